@@ -1,0 +1,95 @@
+# make          build/dfrun; installs nothing
+# make demo     trains the CNN on Fashion-MNIST
+# make test     every test; `make test-FOLDER` runs one folder's
+# make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages
+# The last three first install what scripts/packages.txt lists for them and this machine lacks.
+
+BUILD ?= build
+CFLAGS ?= -O2 -g
+JOBS ?= $(shell nproc)
+
+# In include order: a folder may include only those before it.
+FOLDERS := base graph parser rewrite devices io engine run cli
+
+WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
+            -Wformat=2 -Wfloat-conversion -Wwrite-strings -Wpointer-arith
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I.
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
+LIBRARIES := -Wl,--as-needed -ldnnl -lyaml -ljansson -lz -lm -fopenmp -pthread
+
+sources_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c)))
+objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c,$(call sources_in,$(1))))
+C_FILES := $(call sources_in,$(FOLDERS) tests bench)
+H_FILES := $(wildcard $(foreach folder,$(FOLDERS) tests bench,$(folder)/*.h $(folder)/*/*.h))
+
+.PHONY: all demo test lint format clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+all: $(BUILD)/dfrun
+
+-include devices/cpu/flags.mk
+
+$(BUILD)/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) -c $< -o $@
+
+$(BUILD)/dfrun: $(BUILD)/cli/main.o $(call objects_in,$(FOLDERS))
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
+
+demo:
+	@scripts/install-packages build demo
+	@$(MAKE) -s -j$(JOBS) all
+	$(BUILD)/dfrun train configs/cnn.yaml
+
+# One test program for each folder, linked with only the folders that its tests need.
+NEEDS_base := base
+NEEDS_graph := base graph
+NEEDS_parser := base graph parser
+NEEDS_rewrite := base graph parser rewrite
+NEEDS_devices := base graph devices
+NEEDS_io := base graph io
+NEEDS_engine := base graph parser rewrite devices engine
+NEEDS_run := $(filter-out cli,$(FOLDERS))
+NEEDS_cli := base graph io
+TESTED := $(filter $(FOLDERS),$(notdir $(patsubst %/,%,$(dir $(call sources_in,tests)))))
+TEST_FLAGS ?= -j$(JOBS) --timeout 300
+
+.SECONDEXPANSION:
+$(BUILD)/test-%: $$(call objects_in,tests/$$* tests/support $$(NEEDS_$$*))
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -lcriterion $(LIBRARIES) -o $@
+
+test-cli: $(BUILD)/dfrun
+$(FOLDERS:%=test-%): test-%: $(BUILD)/test-%
+	DFRUN=$(abspath $(BUILD)/dfrun) $< $(TEST_FLAGS)
+
+test:
+	@scripts/install-packages build test
+	@$(MAKE) -s -j$(JOBS) all $(sort $(TESTED:%=$(BUILD)/test-%))
+	@$(MAKE) -s -k $(sort $(TESTED:%=test-%))
+
+# A stamp for each file, so that only what changed is checked again.
+$(BUILD)/%.linted: %.c .clang-tidy .clang-format
+	@mkdir -p $(@D)
+	clang-format --dry-run -Werror $<
+	$(COMPILE) -Werror -MT $@ -MF $@.d -c $< -o /dev/null
+	clang-tidy --quiet $< -- $(LANGUAGE) $(filter -m% -D%,$(FILE_FLAGS)) >$@.log 2>&1 || { cat $@.log; false; }
+	@touch $@
+
+stamps_in = $(patsubst %.c,$(BUILD)/%.linted,$(call sources_in,$(1)))
+$(FOLDERS:%=lint-%): lint-%: $$(call stamps_in,$$* tests/$$*)
+
+lint:
+	@scripts/install-packages build test lint
+	clang-format --dry-run -Werror $(H_FILES)
+	scripts/check-includes $(FOLDERS)
+	shellcheck .ci/run $(filter-out %.txt,$(wildcard scripts/*))
+	$(if $(wildcard man/*),mandoc -T lint -W warning $(wildcard man/*))
+	@$(MAKE) -s -k -j$(JOBS) $(C_FILES:%.c=$(BUILD)/%.linted)
+
+format:
+	clang-format -i $(C_FILES) $(H_FILES)
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(wildcard $(C_FILES:%.c=$(BUILD)/%.d) $(C_FILES:%.c=$(BUILD)/%.linted.d))

@@ -1,0 +1,204 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+struct AtomicFile {
+    Arena arena;
+    const char *shown_path, *final_path;
+    const char *temporary_path; /* NULL when writing directly */
+    int descriptor;
+};
+
+static bool cannot(const char *verb, const char *path, Error *error)
+{
+    return fail(error, STATUS_FILE, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+static bool too_large(const char *path, size_t limit, Error *error)
+{
+    return fail(error, STATUS_FILE, "%s is larger than the limit of %s", path,
+                format_bytes((double)limit).text);
+}
+
+static bool read_stream(int descriptor, const char *path, size_t limit, FileContent *content, Error *error)
+{
+    Text text = {0};
+    char piece[1 << 16];
+    ssize_t got;
+    text_append(&text, "", 0);
+    while (text.size <= limit && (got = read(descriptor, piece, sizeof piece))) {
+        if (got > 0) {
+            text_append(&text, piece, (size_t)got);
+        } else if (errno != EINTR) {
+            cannot("read", path, error);
+            text_free(&text);
+            return false;
+        }
+    }
+    if (text.size > limit) {
+        text_free(&text);
+        return too_large(path, limit, error);
+    }
+    *content = (FileContent){.bytes = (const uint8_t *)text.bytes, .size = text.size};
+    return true;
+}
+
+static bool read_open_file(int descriptor, const char *path, size_t limit, FileContent *content, Error *error)
+{
+    struct stat status;
+    if (fstat(descriptor, &status))
+        return cannot("read", path, error);
+    if (!S_ISREG(status.st_mode) || !status.st_size)
+        return read_stream(descriptor, path, limit, content, error);
+    size_t size = (size_t)status.st_size;
+    if (size > limit)
+        return too_large(path, limit, error);
+    void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (bytes == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
+        return cannot("map", path, error);
+    *content = (FileContent){.bytes = bytes, .size = size, .is_mapped = true};
+    return true;
+}
+
+bool file_read(const char *path, size_t limit, FileContent *content, Error *error)
+{
+    *content = (FileContent){0};
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return cannot("read", path, error);
+    bool ok = read_open_file(descriptor, path, limit, content, error);
+    close(descriptor);
+    return ok;
+}
+
+void file_release(FileContent *content)
+{
+    if (content->is_mapped)
+        munmap((void *)content->bytes, content->size);
+    else
+        free((void *)content->bytes);
+    *content = (FileContent){0};
+}
+
+bool write_all(int descriptor, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(descriptor, (const char *)bytes + done, size - done);
+        if (written < 0 && errno != EINTR)
+            return false;
+        done += (size_t)max_i64(written, 0);
+    }
+    return true;
+}
+
+AtomicFile *atomic_open(const char *path, Error *error)
+{
+    AtomicFile *file = allocate(1, sizeof *file);
+    file->shown_path = arena_string(&file->arena, path);
+    /* Renaming onto a symbolic link would replace the link instead of its file. */
+    char *resolved = realpath(path, NULL);
+    file->final_path = arena_string(&file->arena, resolved ? resolved : path);
+    free(resolved);
+
+    struct stat status;
+    if (stat(path, &status) || S_ISREG(status.st_mode))
+        file->temporary_path = arena_printf(&file->arena, "%s.%d.tmp", file->final_path, (int)getpid());
+    file->descriptor = open(file->temporary_path ? file->temporary_path : path,
+                            O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (file->descriptor >= 0)
+        return file;
+    cannot("write", path, error);
+    atomic_abandon(file);
+    return NULL;
+}
+
+bool atomic_write(AtomicFile *file, const void *bytes, size_t size, Error *error)
+{
+    return write_all(file->descriptor, bytes, size) || cannot("write", file->shown_path, error);
+}
+
+/* Makes the rename itself survive a power cut, where the file system can. */
+static void sync_folder_of(Arena *arena, const char *path)
+{
+    int folder = open(dirname(arena_string(arena, path)), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+}
+
+bool atomic_commit(AtomicFile *file, Error *error)
+{
+    bool ok = !file->temporary_path ||
+              (!fsync(file->descriptor) && !rename(file->temporary_path, file->final_path));
+    if (!ok) {
+        cannot("write", file->shown_path, error);
+    } else if (file->temporary_path) {
+        sync_folder_of(&file->arena, file->final_path);
+        file->temporary_path = NULL;
+    }
+    atomic_abandon(file);
+    return ok;
+}
+
+void atomic_abandon(AtomicFile *file)
+{
+    if (!file)
+        return;
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    if (file->temporary_path)
+        unlink(file->temporary_path);
+    arena_free(&file->arena);
+    free(file);
+}
+
+bool file_write(const char *path, const void *bytes, size_t size, Error *error)
+{
+    AtomicFile *file = atomic_open(path, error);
+    if (file && atomic_write(file, bytes, size, error))
+        return atomic_commit(file, error);
+    atomic_abandon(file);
+    return false;
+}
+
+bool path_exists(const char *path)
+{
+    return !access(path, F_OK);
+}
+
+bool path_is_folder(const char *path)
+{
+    struct stat status;
+    return !stat(path, &status) && S_ISDIR(status.st_mode);
+}
+
+bool make_folder(const char *path, Error *error)
+{
+    Arena arena = {0};
+    char *parent = arena_string(&arena, path);
+    for (char *slash = strchr(parent, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(parent, 0777); /* a parent that cannot be made shows in the last call */
+        *slash = '/';
+    }
+    arena_free(&arena);
+    return path_is_folder(path) || !mkdir(path, 0777) || cannot("make the folder", path, error);
+}
+
+char *path_join(Arena *arena, const char *folder, const char *name)
+{
+    if (*name == '/' || !*folder)
+        return arena_string(arena, name);
+    return arena_printf(arena, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+}

@@ -1,0 +1,156 @@
+#include "base/json.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arena.h"
+
+static void *allocate_for_jansson(size_t size)
+{
+    return allocate(1, size);
+}
+
+/* With this allocator no Jansson call fails for lack of memory. */
+__attribute__((constructor)) static void use_checked_allocation(void)
+{
+    json_set_alloc_funcs(allocate_for_jansson, free);
+}
+
+static json_t *inner(const Json *json)
+{
+    return (json_t *)json;
+}
+
+Json *json_new_object(void)
+{
+    return (Json *)json_object();
+}
+
+Json *json_new_array(void)
+{
+    return (Json *)json_array();
+}
+
+Json *json_new_text(const char *text)
+{
+    json_t *string = json_string(text);
+    if (string)
+        return (Json *)string;
+    char *ascii = allocate(strlen(text) + 1, 1);
+    for (size_t k = 0; text[k]; k++)
+        ascii[k] = (char)(text[k] & 0x80 ? '?' : text[k]);
+    string = json_string(ascii);
+    free(ascii);
+    return (Json *)string;
+}
+
+Json *json_new_int(int64_t number)
+{
+    return (Json *)json_integer(number);
+}
+
+Json *json_new_number(double number)
+{
+    return (Json *)(isfinite(number) ? json_real(number) : json_null());
+}
+
+Json *json_new_bool(bool truth)
+{
+    return (Json *)json_boolean(truth);
+}
+
+Json *json_clone(const Json *json)
+{
+    return (Json *)json_deep_copy(inner(json));
+}
+
+void json_free(Json *json)
+{
+    json_decref(inner(json));
+}
+
+Json *json_put(Json *object, const char *key, Json *value)
+{
+    Json *valid_key = json_new_text(key);
+    json_object_set_new(inner(object), json_as_text(valid_key), inner(value));
+    json_free(valid_key);
+    return value;
+}
+
+Json *json_push(Json *array, Json *value)
+{
+    json_array_append_new(inner(array), inner(value));
+    return value;
+}
+
+Json *json_parse(const char *bytes, size_t size, const char *what, Error *error)
+{
+    json_error_t problem;
+    json_t *json = json_loadb(bytes, size, JSON_REJECT_DUPLICATES, &problem);
+    if (!json)
+        error_set(error, STATUS_FILE, "%s is not valid JSON: %s, at byte %d", what, problem.text,
+                  problem.position);
+    return (Json *)json;
+}
+
+static int append_piece(const char *bytes, size_t size, void *text)
+{
+    text_append(text, bytes, size);
+    return 0;
+}
+
+void json_write(Text *text, const Json *json, int digits)
+{
+    json_dump_callback(inner(json), append_piece, text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
+}
+
+const Json *json_member(const Json *object, const char *key)
+{
+    return (const Json *)json_object_get(inner(object), key);
+}
+
+const char *json_next_key(const Json *object, const char *key)
+{
+    json_t *table = inner(object);
+    return json_object_iter_key(key ? json_object_iter_next(table, json_object_iter_at(table, key))
+                                    : json_object_iter(table));
+}
+
+int json_length(const Json *array)
+{
+    return json_is_array(inner(array)) ? (int)json_array_size(inner(array)) : NONE;
+}
+
+const Json *json_item(const Json *array, int index)
+{
+    return (const Json *)json_array_get(inner(array), (size_t)index);
+}
+
+bool json_holds_object(const Json *json)
+{
+    return json_is_object(inner(json));
+}
+
+bool json_same(const Json *a, const Json *b)
+{
+    return a == b || json_equal(inner(a), inner(b));
+}
+
+const char *json_as_text(const Json *json)
+{
+    return json_string_value(inner(json));
+}
+
+bool json_as_int(const Json *json, int64_t *number)
+{
+    *number = json_integer_value(inner(json));
+    return json_is_integer(inner(json));
+}
+
+bool json_as_number(const Json *json, double *number)
+{
+    *number = json_number_value(inner(json));
+    return json_is_number(inner(json));
+}

@@ -1,0 +1,20 @@
+/* The share of this machine that the process may use, under its affinity mask and cgroups (v1 or v2). */
+#pragma once
+
+#include "base/vec.h"
+
+/* Logical CPUs, one of each physical core first, then their second hardware threads. */
+typedef struct {
+    IntVec cpus;
+    int usable; /* the default thread count: the physical cores among them, or the CPU quota if less */
+} Cores;
+
+Cores machine_cores(Arena *arena);
+
+/* What could be allocated without swapping or meeting a limit. */
+size_t machine_free_memory(void);
+
+/* The tightest limits on this process's cgroup and those above it; INFINITY for none. `root` is the
+ * folder that holds proc/ and sys/: "/" outside tests. */
+double cgroup_cpu_limit(const char *root);
+double cgroup_memory_limit(const char *root);

@@ -1,0 +1,94 @@
+/* What a kind of device must provide: one table of functions.
+ *
+ * A back end is shown its device's whole part of a plan, and answers with kernels and the buffers that
+ * they touch. So it is free to fuse nodes, choose layouts and keep masks. It never sees an address while
+ * compiling: the engine lays buffers out afterwards by their lifetimes, and orders kernels by what they
+ * read and write.
+ *
+ * Every call on a Context comes from that device's own thread, one at a time. */
+#pragma once
+
+#include "graph/block.h"
+
+typedef struct Context Context; /* a device's handles; each back end defines its own */
+typedef struct Memory Memory;   /* one allocation on a device */
+
+typedef struct {
+    Memory *memory;
+    size_t offset;
+} Region;
+
+/* Buffers with memory of their own start at a multiple of this. Views promise only their element's size. */
+enum { BUFFER_ALIGNMENT = 64 };
+
+/* How one state tensor is kept, across all plans. The first program that uses it settles this; a run
+ * compiles its main plan first, and `load` and `save` last. */
+typedef struct {
+    bool is_settled;
+    int64_t layout; /* the back end's own number; 0 is PyTorch's layout */
+    size_t bytes;   /* starts as the plain size */
+} StateLayout;
+
+typedef int BufferId;
+
+typedef struct {
+    size_t bytes;
+    BufferId base; /* NONE, or the buffer that this one lies in, `offset` bytes from its start */
+    size_t offset;
+    bool must_be_plain; /* the engine or a view reads or writes it, so it has PyTorch's layout */
+    StateLayout *state; /* NULL unless it lasts from step to step */
+} Buffer;
+
+typedef struct {
+    /* The node that it stands at. Kernels run as if in this order, among themselves and among the
+     * engine's own nodes; those at one node keep the order in which they were added. */
+    NodeId node;
+    const char *name;   /* what it does: "conv2d", "batch_norm_apply+relu", "reorder" */
+    const char *method; /* how, for profiles: "jit:avx512_core" */
+    double flops;
+    IntVec reads, writes; /* BufferIds. Scratch space is written; what changes in place is in both */
+    /* If not NONE, writes[0] may get this read buffer's address when nothing reads that later. */
+    BufferId may_overwrite;
+    void *code; /* the back end's own */
+} Kernel;
+
+/* One device's part of one plan. */
+typedef struct {
+    Arena *arena; /* lasts as long as the kernels */
+    const Block *block;
+    /* In order, every node that touches this device's values. Those with ROLE_ENGINE get no kernel, but
+     * no kernel may move across one that writes what it reads, or touches what it writes. */
+    IntVec nodes;
+    /* Buffer k starts as value k in PyTorch's layout. A back end may add buffers, and may resize or give
+     * a base to any that has none and is not state; the size of state is in its StateLayout. A buffer
+     * that nothing touches gets no memory. What a buffer holds before it is written is arbitrary. */
+    VEC(Buffer) buffers;
+    VEC(Kernel) kernels; /* the answer, in order of `node` */
+} Program;
+
+typedef struct {
+    int index;      /* the N of KIND:N */
+    IntVec cpus;    /* the logical CPUs that its host threads may use, one thread each */
+    bool may_pin;   /* the threads should be pinned to them */
+    bool is_shared; /* other devices run on the same CPUs, so waiting threads must not spin */
+} DeviceOptions;
+
+typedef struct {
+    /* Also sets up the calling thread as the device's. */
+    Context *(*open)(const DeviceOptions *options, Error *error);
+    /* Also frees the code of every kernel compiled on it. */
+    void (*close)(Context *context);
+
+    /* Zeroed, resident and aligned to BUFFER_ALIGNMENT. */
+    Memory *(*allocate)(Context *context, size_t bytes, Error *error);
+    void (*release)(Context *context, Memory *memory);
+    /* Where the host can read and write a region. Any thread may ask. */
+    void *(*host_address)(Region region);
+
+    bool (*compile)(Context *context, Program *program, Error *error);
+    /* `regions` is indexed by BufferId, and is the same at every launch of a kernel. Returns when the
+     * work is done, and allocates nothing. The same inputs always give the same bits. */
+    bool (*launch)(Context *context, const Kernel *kernel, const Region *regions, Error *error);
+} Backend;
+
+extern const Backend cpu_backend;

@@ -1,0 +1,67 @@
+#include "devices/program.h"
+
+#include "graph/op.h"
+
+static Buffer buffer_for(const Value *value, StateLayout *slots)
+{
+    bool is_view = value->base != NONE;
+    return (Buffer){
+        .bytes = value_bytes(value),
+        .base = value->base,
+        .offset = (size_t)value->offset * type_size(value->type),
+        .state = value->slot != NONE && !is_view ? &slots[value->slot] : NULL,
+    };
+}
+
+/* Returns whether any of the operands is on the place. */
+static bool mark_operands(Program *program, const Node *node, IntVec operands, PlaceId place)
+{
+    bool is_here = false;
+    vec_each (const int, id, operands) {
+        const Value *value = &program->block->values.items[*id];
+        if (value->place != place)
+            continue;
+        is_here = true;
+        if (node->op->role == ROLE_ENGINE || value->base != NONE) {
+            program->buffers.items[*id].must_be_plain = true;
+            program->buffers.items[value_root(program->block, *id)].must_be_plain = true;
+        }
+    }
+    return is_here;
+}
+
+Program program_make(Arena *arena, const Block *block, PlaceId place, StateLayout *slots)
+{
+    Program program = {.arena = arena, .block = block};
+    vec_each (const Value, value, block->values)
+        vec_push(arena, &program.buffers, buffer_for(value, slots));
+    for (NodeId id = 0; id < block->nodes.count; id++) {
+        const Node *node = &block->nodes.items[id];
+        bool reads_here = mark_operands(&program, node, node->in, place);
+        bool writes_here = mark_operands(&program, node, node->out, place);
+        if (reads_here || writes_here)
+            vec_push(arena, &program.nodes, id);
+    }
+    vec_each (const Buffer, buffer, program.buffers)
+        if (buffer->state && buffer->must_be_plain)
+            buffer->state->is_settled = true;
+    return program;
+}
+
+BufferId program_add_buffer(Program *program, size_t bytes)
+{
+    vec_push(program->arena, &program->buffers, (Buffer){.bytes = bytes, .base = NONE});
+    return program->buffers.count - 1;
+}
+
+BufferId program_root(const Program *program, BufferId buffer, size_t *offset)
+{
+    for (; program->buffers.items[buffer].base != NONE; buffer = program->buffers.items[buffer].base)
+        *offset += program->buffers.items[buffer].offset;
+    return buffer;
+}
+
+size_t buffer_bytes(const Buffer *buffer)
+{
+    return buffer->state ? buffer->state->bytes : buffer->bytes;
+}

@@ -1,0 +1,14 @@
+/* Setting up a Program for a back end to compile. */
+#pragma once
+
+#include "devices/backend.h"
+
+/* The part of `block` that is on `place`, with no kernels yet. `slots` is indexed by Value.slot. */
+Program program_make(Arena *arena, const Block *block, PlaceId place, StateLayout *slots);
+
+BufferId program_add_buffer(Program *program, size_t bytes);
+
+/* Follows bases to the buffer that has memory of its own, and adds the way there to `*offset`. */
+BufferId program_root(const Program *program, BufferId buffer, size_t *offset);
+
+size_t buffer_bytes(const Buffer *buffer);

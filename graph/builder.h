@@ -1,0 +1,42 @@
+/* What an op's `train` and `gradient` rules use to emit nodes. */
+#pragma once
+
+#include "graph/ops/ops.h"
+#include "graph/recipe.h"
+
+struct Builder {
+    Block *block;
+    const Recipe *recipe;
+    const bool *is_frozen; /* by state tensor; NULL: none is */
+    Node source;           /* new nodes take its name, layer and phase */
+    const bool *wanted;    /* in `gradient`: for each input, whether its gradient is needed */
+    ValueId kept;          /* what `train` leaves for `gradient` of the same node, or NONE */
+    ValueId scalars[FEED_COUNT];
+};
+
+Builder builder_make(Block *block, const Recipe *recipe);
+
+/* A list of values for one call. */
+#define VALUES(...) ((IntVec){(int[]){__VA_ARGS__}, COUNT_OF(((int[]){__VA_ARGS__})), 0})
+#define NO_VALUES ((IntVec){0})
+
+/* A copy, which later additions to the block leave alone. */
+Value builder_value(const Builder *builder, ValueId id);
+
+/* A new value, named after the source node and `role`. */
+ValueId new_value(Builder *builder, const char *role, ElementType type, ValueKind kind, Shape shape);
+/* A new value for the gradient of `of`: rows for rows, a sum over the step for a parameter. */
+ValueId new_gradient(Builder *builder, ValueId of);
+
+/* Copies both lists. `settings` NULL: the op's defaults. The pointer is good until the next node. */
+Node *emit(Builder *builder, const Op *op, const Setting *settings, IntVec in, IntVec out);
+/* Emits a node with one output, new_gradient(of), and returns that. */
+ValueId emit_gradient(Builder *builder, const Op *op, const Setting *settings, IntVec in, ValueId of);
+/* The gradient of `of`, given `factor` · `gradient` in the shape that `of` was broadcast to. */
+ValueId emit_unbroadcast(Builder *builder, ValueId gradient, double factor, ValueId of);
+
+/* The op's defaults, with one attribute set. */
+Setting *settings_with(Builder *builder, const Op *op, const char *name, double number);
+
+/* The step's number, learning rate or valid rows, fed once. */
+ValueId emit_scalar(Builder *builder, Feed feed);

@@ -1,0 +1,102 @@
+/* An op is one descriptor: attributes, shape rule, gradient and cost. Kernels belong to back ends.
+ * graph/ops/ops.h lists every op with its operands. */
+#pragma once
+
+#include "graph/block.h"
+
+typedef enum {
+    ATTR_INT,
+    ATTR_FLOAT,
+    ATTR_BOOL,   /* 0 or 1 */
+    ATTR_CHOICE, /* an index into `choices` */
+    ATTR_SIZE,   /* height and width: always two integers, though users may write one */
+    ATTR_INTS,
+    ATTR_FLOATS,
+} AttributeType;
+
+/* Bounds, both included. A zeroed Range allows everything. */
+typedef struct {
+    double min, max;
+} Range;
+
+#define MAX_SIZE 2147483647.0
+#define AT_LEAST(bound)                                                                                      \
+    {                                                                                                        \
+        bound, MAX_SIZE                                                                                      \
+    }
+
+typedef struct {
+    const char *name;
+    AttributeType type;
+    double fallback;            /* the default, unless required or optional */
+    bool is_required;           /* there is no default */
+    bool is_optional;           /* stays absent, and the op knows what that means */
+    bool is_internal;           /* set by passes; users cannot write it */
+    Range range;                /* for each number */
+    const char *const *choices; /* ends with NULL */
+    const char *help;
+} Attribute;
+
+typedef enum {
+    ROLE_LAYER,     /* users write it, and other nodes read its result */
+    ROLE_PARAMETER, /* users write it; it only gives a name to a trained tensor */
+    ROLE_LOSS,      /* users write it; feeds nothing, is reported and minimised */
+    ROLE_METRIC,    /* users write it; feeds nothing, is reported; higher is better */
+    ROLE_KERNEL,    /* made by passes, and run by a back end */
+    ROLE_ENGINE,    /* made by passes, and run by the engine itself */
+} OpRole;
+
+enum { ANY_NUMBER = 1 << 16 };
+
+typedef struct Inference Inference;
+typedef struct Builder Builder;
+
+struct Op {
+    const char *name;
+    const char *help;
+    OpRole role;
+    const Attribute *attributes;
+    int attribute_count;
+
+    int min_inputs, max_inputs; /* in a model file, where parameters are not counted */
+    bool takes_integers;        /* as its first input; a loss's target is the shape rule's business */
+    bool takes_parameters;      /* a `parameter` node may be an input */
+    bool keeps_bytes;           /* the output is the first input's elements in the same order */
+    bool has_init;              /* the node's `init` key applies */
+
+    /* The shape rule: checks the inputs, declares parameters and gives the result's shape. */
+    bool (*infer)(Inference *inference);
+
+    /* Emits what training runs in place of `node`, writing the same output. NULL: the node itself. */
+    void (*train)(Builder *builder, const Node *node);
+
+    /* Emits nodes for dx[k], the gradient of each input k that the builder wants, given the output's
+     * gradient dy (NONE for a loss). NULL: no gradient passes. */
+    void (*gradient)(Builder *builder, const Node *node, ValueId dy, ValueId *dx);
+
+    /* Arithmetic operations. NULL: about one for each element. */
+    double (*flops)(const Block *block, const Node *node);
+};
+
+#define ATTRIBUTES(table) .attributes = (table), .attribute_count = COUNT_OF(table)
+
+/* Every op, in the order of graph/ops/ops.h. */
+extern const Op *const all_ops[];
+extern const int op_count;
+
+/* NULL if there is none. */
+const Op *op_find(const char *name);
+bool op_is_public(const Op *op);
+/* Whether it is a loss or a metric. */
+bool op_is_reported(const Op *op);
+
+/* NONE if the op has no such attribute. */
+int op_attribute_index(const Op *op, const char *name);
+/* Every attribute at its default; the required and optional ones are absent. */
+Setting *op_default_settings(Arena *arena, const Op *op);
+/* Copies the numbers. One number for a size stands for both. */
+void op_set(Arena *arena, const Op *op, Setting *settings, const char *name, const double *numbers,
+            int count);
+void op_set_number(Arena *arena, const Op *op, Setting *settings, const char *name, double number);
+
+double node_flops(const Block *block, const Node *node);

@@ -1,0 +1,118 @@
+/* Every op, with its operands: this is the contract between passes and back ends. Arithmetic is PyTorch's.
+ *
+ * Operands are F32 unless marked. `[x]` may be left out. B is the node's own rows, at least one. An output
+ * without rows, from inputs with rows, is the sum over just those rows; it is overwritten, never added
+ * to. A gradient op has the attributes of its forward op. By the time a node is in a block, its `dim`,
+ * `dims`, `start`, `end` and pooling `stride` are present and not negative. */
+#pragma once
+
+#include "graph/op.h"
+
+/* clang-format off */
+#define EVERY_OP(X) \
+    /* dense.c. x[B, …, in]; weight[out, in], or [in, out] when `transposed` */ \
+    X(linear)                 /* x, weight, [bias] → y */ \
+    X(linear_grad_input)      /* dy, weight → dx */ \
+    X(linear_grad_weight)     /* dy, x → dweight, [dbias] */ \
+    X(matmul)                 /* a[B, …, n, k], b[B, …, k, m] → y. Sizes of 1 in … broadcast; `transpose_a` \
+                                 and `transpose_b` swap an operand's last two dimensions. Or a[B, …, k] and \
+                                 b[k, m] without rows, which is `linear` with `transposed` */ \
+    /* convolution.c, pooling.c. x[B, C, H, W] */ \
+    X(conv2d)                 /* x, weight, [bias] → y */ \
+    X(conv2d_grad_input)      /* dy, weight → dx */ \
+    X(conv2d_grad_weight)     /* dy, x → dweight, [dbias] */ \
+    X(max_pool2d)             /* x → y */ \
+    X(max_pool2d_grad)        /* dy, x → dx; a window's first maximum takes its gradient */ \
+    X(avg_pool2d)             /* x → y; padding counts in the divisor */ \
+    X(avg_pool2d_grad)        /* dy → dx */ \
+    X(global_avg_pool)        /* x → y[B, C] */ \
+    X(global_avg_pool_grad)   /* dy → dx */ \
+    /* batch_norm.c. x[B, C, …]. `sums` is F64[2C + 1]: Σx for each channel, Σx² for each, and the number \
+       of values in one channel. The sums that an op reads may cover more rows than its own. \
+       x̂ = (x - mean) / sqrt(biased variance + eps) */ \
+    X(batch_norm)             /* x, weight, bias, running_mean, running_var → y, as in evaluation */ \
+    X(batch_norm_grad_frozen) /* dy, weight, running_var → dx of the above */ \
+    X(batch_norm_sums)        /* x → sums. Must keep the variance's digits when the mean is 1000 deviations */ \
+    X(batch_norm_apply)       /* x, sums, weight, bias → y */ \
+    X(batch_norm_track)       /* sums, running_mean, running_var → running_mean, running_var */ \
+    X(batch_norm_grad_sums)   /* dy, x, sums → grad_sums F64[2C] (Σdy, then Σdy·x̂), dweight, dbias */ \
+    X(batch_norm_grad_input)  /* dy, x, sums, grad_sums, weight → dx */ \
+    /* activations.c. A NaN stays a NaN */ \
+    X(relu)                   /* x → y */ \
+    X(relu_grad)              /* dy, y → dx */ \
+    X(leaky_relu)             /* x → y */ \
+    X(leaky_relu_grad)        /* dy, x → dx */ \
+    X(silu)                   /* x → y */ \
+    X(silu_grad)              /* dy, x → dx */ \
+    X(gelu)                   /* x → y */ \
+    X(gelu_grad)              /* dy, x → dx */ \
+    X(sigmoid)                /* x → y */ \
+    X(sigmoid_grad)           /* dy, y → dx */ \
+    X(tanh)                   /* x → y */ \
+    X(tanh_grad)              /* dy, y → dx */ \
+    X(softmax)                /* x → y */ \
+    X(softmax_grad)           /* dy, y → dx */ \
+    X(log_softmax)            /* x → y */ \
+    X(log_softmax_grad)       /* dy, y → dx */ \
+    X(dropout)                /* x → x, as in evaluation */ \
+    X(dropout_apply)          /* x, step I32[1] → y; its own gradient. Element i of the global batch is 0 if \
+                                 random_uniform(random_split(key, step), i) < p, else x / (1 - p) */ \
+    /* arithmetic.c. Shapes are aligned at their ends; missing dimensions and those of size 1 broadcast */ \
+    X(parameter)              /* weight → nothing; readers take the tensor itself, so no plan holds this */ \
+    X(add)                    /* a, b, … → y */ \
+    X(average)                /* a, b, … → y */ \
+    X(sub)                    /* a, b → y */ \
+    X(mul)                    /* a, b → y */ \
+    X(scale)                  /* x → y */ \
+    X(mean)                   /* x → y */ \
+    X(sum)                    /* x → y */ \
+    X(broadcast)              /* x → factor · x, repeated to the output's shape */ \
+    X(sum_to)                 /* x → factor · x, summed over what the output's shape would broadcast */ \
+    /* movement.c. F32 or I32 */ \
+    X(concat)                 /* a, b, … → y. An operand without rows is repeated for each */ \
+    X(slice)                  /* x → y */ \
+    X(slice_grad)             /* dy → dx, zero outside the slice */ \
+    X(transpose)              /* x → y */ \
+    X(reshape)                /* x → y in the output's shape; this and the next three keep the bytes */ \
+    X(flatten)                /* x → y */ \
+    X(identity)               /* x → x */ \
+    X(stop_gradient)          /* x → x */ \
+    /* losses.c. `total` is F64[2]: the sum, and the mean's divisor. Rows from valid_rows I32[1] on, \
+       counted in the global batch, are left out, whatever they hold. A target has the prediction's \
+       elements in the same order, or one I32 class for each position outside `dim` */ \
+    X(cross_entropy)          /* x, target I32, [valid_rows] → total */ \
+    X(cross_entropy_count)    /* target I32 → count F64[1], the same divisor */ \
+    X(cross_entropy_grad)     /* x, target I32, count → dx of weight · sum / count; 0 if count is 0 */ \
+    X(accuracy)               /* x, target I32, [valid_rows] → total. Of equal logits the first ranks higher */ \
+    X(mse_loss)               /* x, target F32 or I32, [valid_rows] → total */ \
+    X(mse_loss_grad)          /* x, target → dx of factor · sum */ \
+    X(l1_loss)                /* x, target F32 or I32, [valid_rows] → total */ \
+    X(l1_loss_grad)           /* x, target → dx of factor · sum */ \
+    X(bce_with_logits)        /* x, target F32 or I32, [valid_rows] → total */ \
+    X(bce_with_logits_grad)   /* x, target → dx of factor · sum */ \
+    /* updates.c. Element by element, so they also take flat pieces of a tensor. lr is F32[1]; step is \
+       I32[1], from 1. `squares` is F64[1], Σ grad² before clipping: not finite if an element is not. With \
+       all_squares F64[1], grad is first multiplied by min(1, max_norm / (sqrt(all_squares) + 1e-6)) */ \
+    X(accumulate)             /* a, b, … → their sum, from the left; all F32 or all F64, of one size */ \
+    X(sum_of_squares)         /* grad → squares */ \
+    X(sgd_update)             /* grad, weight, [velocity if momentum], lr, [all_squares] → squares, weight, [velocity] */ \
+    X(adam_update)            /* grad, weight, m, v, lr, step, [all_squares] → squares, weight, m, v */ \
+    X(assign)                 /* x → the same elements; how state is loaded and saved, whatever its layout */ \
+    /* transfers.c. No back end has kernels for these */ \
+    X(input)                  /* → x, from the host */ \
+    X(output)                 /* x, … → to the host */ \
+    X(copy)                   /* a, … → a, … on the node's device */ \
+    X(join_rows)              /* a, b, … → their rows, one after another; becomes copies */ \
+    X(source_tick)            /* the step begins on this rank */ \
+    X(sink_tick)              /* the step is done on this rank */
+/* clang-format on */
+
+#define DECLARE_OP(name) extern const Op op_##name;
+EVERY_OP(DECLARE_OP)
+#undef DECLARE_OP
+
+/* The `from` attribute of `input`. With `index`: which input of the net, or which state tensor. */
+typedef enum { FEED_DATA, FEED_STATE, FEED_STEP, FEED_LEARNING_RATE, FEED_VALID_ROWS, FEED_COUNT } Feed;
+
+/* The `to` attribute of `output`. With `index`: which node of the net, predicted value or state tensor. */
+typedef enum { RESULT_METRIC, RESULT_PREDICTION, RESULT_STATE, RESULT_GRADIENT_SQUARES } Result;

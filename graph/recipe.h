@@ -1,0 +1,57 @@
+/* How a net is trained: the model file's `train` section, with defaults filled in. */
+#pragma once
+
+#include "base/names.h"
+
+typedef enum { OPTIMIZER_SGD, OPTIMIZER_ADAM, OPTIMIZER_ADAMW } OptimizerType;
+
+typedef struct {
+    OptimizerType type;
+    double lr, weight_decay;
+    double momentum; /* sgd */
+    bool nesterov;
+    double betas[2], eps; /* adam, adamw */
+} Optimizer;
+
+typedef enum { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_LINEAR, SCHEDULE_STEP } ScheduleType;
+
+typedef struct {
+    ScheduleType type;
+    int64_t warmup_steps, step_size;
+    double min_lr, gamma;
+} Schedule;
+
+typedef struct {
+    const char *metric; /* "loss", or a loss or metric by name; NULL: never stop early */
+    int64_t patience;   /* evaluations without improvement */
+    Span span;
+} EarlyStopping;
+
+typedef struct {
+    int64_t batch_size;
+    Span batch_size_span;
+    int64_t epochs, steps; /* exactly one is above 0 */
+    int microbatches;      /* 1 … batch_size */
+    bool shuffle;
+    uint64_t seed;
+    Optimizer optimizer;
+    Schedule schedule;
+    double clip_grad_norm; /* 0: none */
+    PatternVec freeze, no_decay;
+    bool sync_batch_norm;
+    int64_t eval_every, checkpoint_every; /* in steps; 0: the default */
+    EarlyStopping early_stopping;
+} Recipe;
+
+Recipe recipe_defaults(void);
+
+/* `step` counts from 0 of `steps`. */
+double learning_rate_at(const Recipe *recipe, int64_t step, int64_t steps);
+
+/* Rows begin … end-1 of a batch. */
+typedef struct {
+    int64_t begin, end;
+} RowRange;
+
+/* Earlier microbatches take the odd rows. */
+RowRange microbatch_rows(const Recipe *recipe, int microbatch);
