@@ -1,0 +1,49 @@
+/* The model language (man/dfrun.5): a YAML file becomes descriptions of data, recipe and placement, and
+ * then a net. This is the only header of parser/ that other folders include.
+ *
+ * Every failure is STATUS_USAGE, and points into the file or the flag that caused it. */
+#pragma once
+
+#include "graph/net.h"
+#include "graph/recipe.h"
+
+typedef enum {
+    OVERRIDE_SET,     /* "PATH=VALUE": a bare name is a var, a number indexes a list, VALUE is YAML */
+    OVERRIDE_DEVICES, /* "A,B": replaces placement.devices */
+    OVERRIDE_PLACE,   /* "PATTERN,PATTERN=A,B": pins that come after the file's */
+} OverrideKind;
+
+/* A change to the model from the command line. Paths in it are relative to the current directory. */
+typedef struct {
+    const char *flag;       /* what errors call it: "--set", "--epochs" */
+    const char *assignment; /* "train.epochs=3" */
+    OverrideKind kind;
+} Override;
+typedef VEC(Override) OverrideVec;
+
+typedef struct {
+    const char *name, *path;
+    DataSpec data;
+    Recipe recipe;
+    Placement placement;
+
+    Arena arena; /* holds all of the above, the texts that their spans point into, and the net */
+    struct Definition *definition; /* the parser's own */
+} Model;
+
+/* Reads the file and those that it includes, and applies the overrides in order. The model keeps no
+ * pointer to an argument. NULL on failure. */
+Model *model_read(const char *path, OverrideVec overrides, const Notes *notes, Error *error);
+
+/* The same from memory. `path` need not exist: it names the text in errors, its stem is the model's default
+ * name, and relative paths start from its folder. */
+Model *model_parse(const char *path, const char *text, OverrideVec overrides, const Notes *notes,
+                   Error *error);
+
+/* Expands `net` for the shapes and classes that model->data.inputs has now, so whatever is learned from the
+ * data goes there first. Checks the recipe's and the placement's names against the result, and fills in
+ * each input's ignored label. The net lives in the model's arena. NULL on failure. */
+Net *model_build_net(Model *model, const Notes *notes, Error *error);
+
+/* Takes NULL. */
+void model_free(Model *model);
