@@ -1,0 +1,46 @@
+/* The safetensors format: a JSON header, then the tensors' bytes. Every failure is STATUS_FILE and names
+ * the file. An open file is only read, so threads may share it. */
+#pragma once
+
+#include "base/json.h"
+#include "graph/shape.h"
+
+typedef struct Safetensors Safetensors;
+
+/* Borrowed from its file. */
+typedef struct {
+    const char *name;
+    const char *dtype; /* as the file spells it: "F32", "I64" */
+    Shape shape;
+    const uint8_t *bytes; /* not aligned */
+} StoredTensor;
+
+/* Maps the file, and checks every offset and size in its header. */
+Safetensors *safetensors_open(const char *path, Error *error);
+/* Takes NULL. */
+void safetensors_close(Safetensors *file);
+
+int safetensors_count(const Safetensors *file);
+const StoredTensor *safetensors_tensor(const Safetensors *file, int index);
+/* Both give NULL for what is absent. */
+const StoredTensor *safetensors_find(const Safetensors *file, const char *name);
+const char *safetensors_metadata(const Safetensors *file, const char *key);
+
+/* F32, F64, F16 or BF16: what the next two functions take. */
+bool stored_is_float(const StoredTensor *tensor);
+/* Writes all its elements as F32. */
+void stored_to_floats(const StoredTensor *tensor, float *destination);
+/* The first element that is not finite as F32, or NONE. */
+int64_t stored_find_not_finite(const StoredTensor *tensor);
+
+typedef struct {
+    const char *name;
+    Shape shape;
+    const float *values;
+} NamedTensor;
+
+/* Blocks; atomic. The tensors go to the file straight from the caller's memory, as F32. `metadata` is
+ * borrowed: an object or NULL. A member that is no string is stored as its JSON text, with exact digits,
+ * and "format": "pt" is added. */
+bool safetensors_write(const char *path, const NamedTensor *tensors, int count, const Json *metadata,
+                       Error *error);

@@ -1,0 +1,34 @@
+/* The values that a net's state starts from: a weights file's, or drawn from the seed. */
+#pragma once
+
+#include "base/names.h"
+#include "graph/net.h"
+
+/* In a run's folder. */
+#define WEIGHTS_FILE_NAME "weights.safetensors"
+
+typedef struct Weights Weights;
+
+typedef struct {
+    const Net *net; /* outlives the Weights */
+    uint64_t seed;
+    const char *path;   /* a safetensors file or a run's folder; NULL: everything is drawn */
+    bool is_init;       /* the path came from --init, so errors may suggest --reinit */
+    PatternVec reinit;  /* drawn, whatever the file holds */
+    const bool *needed; /* for each tensor of net->state, whether the file must have it; NULL: all */
+    const Notes *notes;
+} WeightsOptions;
+
+/* Blocks while it checks that every needed tensor is there, fits and is finite (else STATUS_FILE). A
+ * pattern that matches nothing is STATUS_USAGE. */
+Weights *weights_open(const WeightsOptions *options, Error *error);
+/* Takes NULL. */
+void weights_close(Weights *weights);
+
+/* Writes the whole of net->state.items[state]. What is not taken from the file is a pure function of the
+ * seed, the tensor's name and the element's index. Several threads may fill at once. */
+void weights_fill(const Weights *weights, int state, float *destination);
+
+/* Both are borrowed, and NULL without a file; the second also without the key. */
+const char *weights_path(const Weights *weights);
+const char *weights_metadata(const Weights *weights, const char *key);
