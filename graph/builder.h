@@ -11,6 +11,7 @@ struct Builder {
     Node source;           /* new nodes take its name, layer and phase */
     const bool *wanted;    /* in `gradient`: for each input, whether its gradient is needed */
     ValueId kept;          /* what `train` leaves for `gradient` of the same node, or NONE */
+    const char *problem;   /* set by a rule that finds the node unfit for this recipe */
     ValueId scalars[FEED_COUNT];
 };
 
@@ -40,3 +41,9 @@ Setting *settings_with(Builder *builder, const Op *op, const char *name, double 
 
 /* The step's number, learning rate or valid rows, fed once. */
 ValueId emit_scalar(Builder *builder, Feed feed);
+
+/* The gradient rule of an op whose output is its input. */
+void pass_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx);
+/* The gradient rule of x, weight, [bias] → y, given the ops for its two halves. */
+void emit_weighted_gradients(Builder *builder, const Node *node, const Setting *settings,
+                             const Op *grad_input, const Op *grad_weight, ValueId dy, ValueId *dx);

@@ -53,7 +53,7 @@ typedef struct Builder Builder;
 
 struct Op {
     const char *name;
-    const char *help;
+    const char *help; /* NULL unless users may write it */
     OpRole role;
     const Attribute *attributes;
     int attribute_count;

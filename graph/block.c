@@ -1,0 +1,102 @@
+#include "graph/block.h"
+
+#include <assert.h>
+
+#include "graph/op.h"
+
+Value value_make(const char *name, ElementType type, ValueKind kind, Shape shape)
+{
+    return (Value){.name = name,
+                   .type = type,
+                   .kind = kind,
+                   .shape = shape,
+                   .input = NONE,
+                   .state = NONE,
+                   .place = NONE,
+                   .slot = NONE,
+                   .base = NONE};
+}
+
+Node node_make(const Op *op, const Setting *settings)
+{
+    return (Node){.op = op,
+                  .settings = settings,
+                  .layer = NONE,
+                  .state = NONE,
+                  .phase = PHASE_FORWARD,
+                  .place = NONE,
+                  .microbatch = NONE,
+                  .bucket = NONE,
+                  .channel = NONE,
+                  .peer = NONE};
+}
+
+ValueId block_add_value(Block *block, Value value)
+{
+    vec_push(block->arena, &block->values, value);
+    return block->values.count - 1;
+}
+
+NodeId block_add_node(Block *block, Node node)
+{
+    vec_push(block->arena, &block->nodes, node);
+    return block->nodes.count - 1;
+}
+
+size_t value_bytes(const Value *value)
+{
+    return (size_t)shape_elements(value->shape) * type_size(value->type);
+}
+
+ValueId value_root(const Block *block, ValueId id)
+{
+    ValueId base = block->values.items[id].base;
+    return base == NONE ? id : base;
+}
+
+bool value_is_sum(const Value *value)
+{
+    return value->kind == VALUE_MICROBATCH_SUM || value->kind == VALUE_STEP_SUM;
+}
+
+bool node_has_rows(const Block *block, const Node *node)
+{
+    for (int k = 0; k < node->in.count; k++)
+        if (node_input(block, node, k)->kind == VALUE_ROWS)
+            return true;
+    for (int k = 0; k < node->out.count; k++)
+        if (node_output(block, node, k)->kind == VALUE_ROWS)
+            return true;
+    return false;
+}
+
+Setting node_setting(const Node *node, const char *name)
+{
+    int index = op_attribute_index(node->op, name);
+    assert(index != NONE);
+    return node->settings[index];
+}
+
+double node_number(const Node *node, const char *name)
+{
+    Setting setting = node_setting(node, name);
+    assert(setting.count > 0);
+    return setting.numbers[0];
+}
+
+int64_t node_int(const Node *node, const char *name)
+{
+    return (int64_t)node_number(node, name);
+}
+
+bool node_flag(const Node *node, const char *name)
+{
+    return node_number(node, name) != 0;
+}
+
+int64_t node_size(const Node *node, const char *name, int axis)
+{
+    Setting setting = node_setting(node, name);
+    assert(setting.count == 2);
+    return (int64_t)setting.numbers[axis];
+}

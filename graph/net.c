@@ -1,0 +1,180 @@
+#include "graph/net.h"
+
+#include "graph/inference.h"
+#include "graph/ops/ops.h"
+
+Net *net_new(Arena *arena, int64_t rows)
+{
+    Net *net = arena_new(arena, Net, 1);
+    net->block.arena = arena;
+    net->rows = rows;
+    return net;
+}
+
+void net_append(Net *net, Node node, Layer layer)
+{
+    node.layer = net->block.nodes.count;
+    block_add_node(&net->block, node);
+    vec_push(net->block.arena, &net->layers, layer);
+}
+
+static bool add_result(Net *net, Node *node, Value value, Span span, ValueId *result, Error *error)
+{
+    if (shape_elements(value.shape) > MAX_ELEMENTS)
+        return fail_at(error, span, "a batch of '%s' would be %s, past the limit of 2^44 elements",
+                       value.name, format_shape(value.shape).text);
+    *result = block_add_value(&net->block, value);
+    node->out = ints_copy(net->block.arena, result, 1);
+    return true;
+}
+
+bool net_add_input(Net *net, const InputSpec *input, ValueId *result, Error *error)
+{
+    if (input->shape.rank >= MAX_RANK)
+        return fail_at(error, input->span, "'%s' is past the limit of %d dimensions a sample", input->name,
+                       MAX_RANK - 1);
+    Setting *settings = op_default_settings(net->block.arena, &op_input);
+    op_set_number(net->block.arena, &op_input, settings, "index", net->input_count);
+    Node node = node_make(&op_input, settings);
+    node.name = input->name;
+    Value value =
+        value_make(input->name, input_type(input), VALUE_ROWS, shape_with_rows(net->rows, input->shape));
+    value.classes = input->classes;
+    value.input = net->input_count++;
+    if (!add_result(net, &node, value, input->span, result, error))
+        return false;
+    net_append(net, node, (Layer){.span = input->span});
+    net_name_value(net, input->name, *result);
+    return true;
+}
+
+static bool check_input_count(Inference *inference)
+{
+    const Op *op = inference->node.op;
+    int count = inference->node.in.count;
+    if (count >= op->min_inputs && count <= op->max_inputs)
+        return true;
+    if (op_is_reported(op))
+        return reject(inference, NULL, "%s takes two inputs, not %d; write in: [PREDICTION, TARGET]",
+                      op->name, count);
+    return reject(inference, NULL, "%s takes %d%s input%s, not %d; list them under 'in'", op->name,
+                  op->min_inputs, op->max_inputs > op->min_inputs ? " or more" : "", plural(op->min_inputs),
+                  count);
+}
+
+static bool check_input_kinds(Inference *inference)
+{
+    const Op *op = inference->node.op;
+    for (int k = 0; k < inference->node.in.count; k++) {
+        Value value = operand(inference, k);
+        bool may_be_integer = k == 0 ? op->takes_integers : op_is_reported(op);
+        if (value_is_sum(&value))
+            return reject(inference, NULL,
+                          "'%s' is a loss or a metric, and cannot feed %s; name another node under 'in'",
+                          value.name, op->name);
+        if (value.kind == VALUE_WHOLE && !op->takes_parameters)
+            return reject(
+                inference, NULL,
+                "the parameter '%s' cannot feed %s; it can feed add, average, sub, mul, matmul and concat",
+                value.name, op->name);
+        if (value.type == TYPE_I32 && !may_be_integer)
+            return reject(
+                inference, NULL, "%s needs floats, but '%s' holds classes; %s", op->name, value.name,
+                op_is_reported(op) ? "write in: [PREDICTION, TARGET], in that order"
+                                   : "name another node under 'in', or drop 'classes' from that input");
+    }
+    return true;
+}
+
+static Value result_of(const Inference *inference)
+{
+    const char *name = inference->call->name;
+    if (op_is_reported(inference->node.op))
+        return value_make(name, TYPE_F64, VALUE_STEP_SUM, SHAPE(2));
+    Value value = value_make(name, TYPE_F32, VALUE_ROWS, inference->shape), first = operand(inference, 0);
+    if (first.type == TYPE_I32 && inference->node.op->takes_integers) {
+        value.type = TYPE_I32;
+        value.classes = first.classes;
+        value.input = first.input;
+    }
+    return value;
+}
+
+bool net_add_layer(Net *net, const LayerCall *call, ValueId *result, Error *error)
+{
+    Inference inference = {
+        .net = net, .call = call, .node = node_make(call->op, call->settings), .error = error};
+    Node *node = &inference.node;
+    node->name = call->name;
+    node->in = ints_copy(net->block.arena, call->inputs.items, call->inputs.count);
+    if (!check_input_count(&inference) || !check_input_kinds(&inference))
+        return false;
+    if (call->init.kind != INIT_DEFAULT && !call->op->has_init)
+        return reject(&inference, NULL, "%s has no weight for 'init' to set; remove the key", call->op->name);
+    if (node->in.count)
+        inference.shape = operand(&inference, 0).shape;
+    if (!call->op->infer(&inference))
+        return false;
+    if (call->op->role == ROLE_PARAMETER)
+        *result = node->in.items[0];
+    else if (!add_result(net, node, result_of(&inference), call->layer.span, result, error))
+        return false;
+    net_append(net, *node, call->layer);
+    net_name_value(net, call->name, *result);
+    return true;
+}
+
+void net_name_value(Net *net, const char *name, ValueId value)
+{
+    int index = map_get(&net->name_index, name);
+    if (index != NONE) {
+        net->names.items[index].value = value;
+        return;
+    }
+    map_put(net->block.arena, &net->name_index, name, net->names.count);
+    vec_push(net->block.arena, &net->names, (NamedValue){name, value});
+}
+
+ValueId net_find_value(const Net *net, const char *name)
+{
+    int index = map_get(&net->name_index, name);
+    return index == NONE ? NONE : net->names.items[index].value;
+}
+
+int net_find_state(const Net *net, const char *name)
+{
+    return map_get(&net->state_index, name);
+}
+
+static bool consumes_input(const Block *block, const Node *node, int input)
+{
+    if (node->out.count && node_output(block, node, 0)->type == TYPE_I32)
+        return false; /* it only passes the labels on */
+    for (int k = 0; k < node->in.count; k++)
+        if (node_input(block, node, k)->input == input)
+            return true;
+    return false;
+}
+
+bool net_ignored_label(const Net *net, int input, int64_t *label)
+{
+    bool is_known = false;
+    vec_each (const Node, node, net->block.nodes) {
+        if (!consumes_input(&net->block, node, input))
+            continue;
+        if (op_attribute_index(node->op, "ignore_index") == NONE ||
+            (is_known && *label != node_int(node, "ignore_index")))
+            return false;
+        *label = node_int(node, "ignore_index");
+        is_known = true;
+    }
+    return is_known;
+}
+
+int64_t net_parameter_count(const Net *net)
+{
+    int64_t count = 0;
+    vec_each (const StateTensor, tensor, net->state)
+        count += tensor->role == STATE_PARAMETER ? shape_elements(tensor->shape) : 0;
+    return count;
+}

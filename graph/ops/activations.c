@@ -1,0 +1,92 @@
+/* Functions of each element, softmax, and dropout. */
+#include "base/random.h"
+#include "graph/builder.h"
+#include "graph/inference.h"
+
+/* Defines an activation and its gradient op, which reads dy and the node's `in` or `out`. */
+#define ACTIVATION(op, side, text, ...)                                                                      \
+    static void op##_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)                   \
+    {                                                                                                        \
+        dx[0] = emit_gradient(builder, &op_##op##_grad, node->settings, VALUES(dy, node->side.items[0]),     \
+                              node->in.items[0]);                                                            \
+    }                                                                                                        \
+    const Op op_##op = {#op, text, ROLE_LAYER, ONE_INPUT, .gradient = op##_gradient, __VA_ARGS__};           \
+    const Op op_##op##_grad = {#op "_grad", .role = ROLE_KERNEL, __VA_ARGS__}
+
+static const Attribute leaky_attributes[] = {
+    {"negative_slope", ATTR_FLOAT, .fallback = 0.01, .help = "slope below zero"},
+};
+
+static const Attribute gelu_attributes[] = {
+    {"approximate", ATTR_CHOICE, .choices = (const char *const[]){"none", "tanh", NULL},
+     .help = "the exact function, or its tanh approximation"},
+};
+
+static const Attribute softmax_attributes[] = {
+    {"dim", ATTR_INT, .fallback = -1, .help = "the dimension that sums to one"},
+};
+
+static bool infer_softmax(Inference *inference)
+{
+    return resolve_dims(inference, "dim", inference->shape.rank);
+}
+
+ACTIVATION(relu, out, "max(x, 0)", .infer = infer_same_shape);
+ACTIVATION(sigmoid, out, "1 / (1 + exp(-x))", .infer = infer_same_shape);
+ACTIVATION(tanh, out, "the hyperbolic tangent", .infer = infer_same_shape);
+ACTIVATION(silu, in, "x times its sigmoid", .infer = infer_same_shape);
+ACTIVATION(leaky_relu, in, "x, scaled where it is negative", .infer = infer_same_shape,
+           ATTRIBUTES(leaky_attributes));
+ACTIVATION(gelu, in, "x times the normal distribution function", .infer = infer_same_shape,
+           ATTRIBUTES(gelu_attributes));
+ACTIVATION(softmax, out, "exp(x), scaled to sum to one", .infer = infer_softmax,
+           ATTRIBUTES(softmax_attributes));
+ACTIVATION(log_softmax, out, "the logarithm of softmax", .infer = infer_softmax,
+           ATTRIBUTES(softmax_attributes));
+
+static const Attribute dropout_attributes[] = {
+    {"p", ATTR_FLOAT, .fallback = 0.5, .range = {0, 1},
+     .help = "chance that an element is zeroed in training"},
+    {"key", ATTR_INT, .is_internal = true},
+};
+
+/* The mask is drawn again for the gradient, not stored. */
+static void emit_dropout(Builder *builder, const Node *node, ValueId x, ValueId y)
+{
+    Setting *settings = settings_with(builder, &op_dropout_apply, "p", node_number(node, "p"));
+    RandomKey key =
+        random_key(builder->recipe ? builder->recipe->seed : 0, node->name) >> 12; /* exact in a double */
+    op_set_number(builder->block->arena, &op_dropout_apply, settings, "key", (double)key);
+    ValueId step = emit_scalar(builder, FEED_STEP);
+    emit(builder, &op_dropout_apply, settings, VALUES(x, step), VALUES(y));
+}
+
+static void train_dropout(Builder *builder, const Node *node)
+{
+    if (node_number(node, "p") == 0)
+        emit(builder, node->op, node->settings, node->in, node->out);
+    else
+        emit_dropout(builder, node, node->in.items[0], node->out.items[0]);
+}
+
+static void dropout_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    dx[0] = dy;
+    if (node_number(node, "p") != 0) {
+        dx[0] = new_gradient(builder, node->in.items[0]);
+        emit_dropout(builder, node, dy, dx[0]);
+    }
+}
+
+const Op op_dropout = {
+    "dropout",
+    "zeroes random elements in training",
+    ROLE_LAYER,
+    ATTRIBUTES(dropout_attributes),
+    ONE_INPUT,
+    .keeps_bytes = true,
+    .infer = infer_same_shape,
+    .train = train_dropout,
+    .gradient = dropout_gradient,
+};
+const Op op_dropout_apply = {"dropout_apply", .role = ROLE_KERNEL, ATTRIBUTES(dropout_attributes)};

@@ -1,0 +1,87 @@
+/* Two-dimensional convolution. */
+#include <inttypes.h>
+
+#include "graph/builder.h"
+#include "graph/inference.h"
+
+static const Attribute attributes[] = {
+    {"out_channels", ATTR_INT, .is_required = true, .range = AT_LEAST(1), .help = "channels of the result"},
+    {"kernel_size", ATTR_SIZE, .is_required = true, .range = AT_LEAST(1), .help = "size of the window"},
+    {"stride", ATTR_SIZE, .fallback = 1, .range = AT_LEAST(1), .help = "distance between windows"},
+    {"padding", ATTR_SIZE, .fallback = 0, .range = AT_LEAST(0), .help = "zeros added on each side"},
+    {"dilation", ATTR_SIZE, .fallback = 1, .range = AT_LEAST(1),
+     .help = "distance between a window's points"},
+    {"groups", ATTR_INT, .fallback = 1, .range = AT_LEAST(1), .help = "independent groups of channels"},
+    {"bias", ATTR_BOOL, .fallback = true, .help = "add a trained offset to each channel"},
+};
+
+static bool infer(Inference *inference)
+{
+    if (!require_image(inference))
+        return false;
+    const Node *node = &inference->node;
+    int64_t *dims = inference->shape.dims, in = dims[1], out = node_int(node, "out_channels"),
+            groups = node_int(node, "groups");
+    if (in % groups || out % groups)
+        return reject(inference, "groups",
+                      "conv2d's %" PRId64 " groups must divide both the %" PRId64
+                      " channels of %s and the %" PRId64 " out_channels",
+                      groups, in, describe_operand(inference, 0).text, out);
+    dims[1] = out;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t reach = (node_size(node, "kernel_size", axis) - 1) * node_size(node, "dilation", axis) + 1;
+        int64_t room = dims[2 + axis] + 2 * node_size(node, "padding", axis);
+        if (reach > room)
+            return reject(inference, "kernel_size",
+                          "conv2d's window spans %" PRId64
+                          ", more than the padded %s of %s; add padding, or shrink kernel_size",
+                          reach, axis ? "width" : "height", describe_operand(inference, 0).text);
+        dims[2 + axis] = (room - reach) / node_size(node, "stride", axis) + 1;
+    }
+    Shape weight =
+        SHAPE(out, in / groups, node_size(node, "kernel_size", 0), node_size(node, "kernel_size", 1));
+    int64_t fan_out = shape_elements(SHAPE(out, weight.dims[2], weight.dims[3]));
+    return declare_weight_and_bias(inference, weight, out, shape_product(weight, 1, 4), fan_out);
+}
+
+static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    emit_weighted_gradients(builder, node, node->settings, &op_conv2d_grad_input, &op_conv2d_grad_weight, dy,
+                            dx);
+}
+
+static double products(const Value *y, const Value *weight)
+{
+    return 2 * (double)shape_elements(y->shape) * (double)shape_product(weight->shape, 1, 4);
+}
+
+static double forward_flops(const Block *block, const Node *node)
+{
+    return products(node_output(block, node, 0), node_input(block, node, 1));
+}
+
+static double grad_input_flops(const Block *block, const Node *node)
+{
+    return products(node_input(block, node, 0), node_input(block, node, 1));
+}
+
+static double grad_weight_flops(const Block *block, const Node *node)
+{
+    return products(node_input(block, node, 0), node_output(block, node, 0));
+}
+
+const Op op_conv2d = {
+    "conv2d",
+    "convolution over height and width",
+    ROLE_LAYER,
+    ATTRIBUTES(attributes),
+    ONE_INPUT,
+    .has_init = true,
+    .infer = infer,
+    .gradient = gradient,
+    .flops = forward_flops,
+};
+const Op op_conv2d_grad_input = {"conv2d_grad_input", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                                 .flops = grad_input_flops};
+const Op op_conv2d_grad_weight = {"conv2d_grad_weight", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                                  .flops = grad_weight_flops};

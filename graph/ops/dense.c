@@ -1,0 +1,152 @@
+/* Matrix products. */
+#include <inttypes.h>
+
+#include "graph/builder.h"
+#include "graph/inference.h"
+
+static const Attribute linear_attributes[] = {
+    {"out_features", ATTR_INT, .is_required = true, .range = AT_LEAST(1),
+     .help = "size of the result's last dimension"},
+    {"bias", ATTR_BOOL, .fallback = true, .help = "add a trained offset"},
+    {"transposed", ATTR_BOOL, .help = "store the weight as [in, out], as GPT-2 does"},
+};
+
+static bool infer_linear(Inference *inference)
+{
+    Shape *shape = &inference->shape;
+    if (shape->rank < 2)
+        return reject(inference, NULL,
+                      "linear needs at least one dimension a sample, but gets %s; give it the shape [1]",
+                      describe_operand(inference, 0).text);
+    int64_t in = shape->dims[shape->rank - 1], out = node_int(&inference->node, "out_features");
+    shape->dims[shape->rank - 1] = out;
+    Shape weight = node_flag(&inference->node, "transposed") ? SHAPE(in, out) : SHAPE(out, in);
+    return declare_weight_and_bias(inference, weight, out, in, out);
+}
+
+static void linear_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    emit_weighted_gradients(builder, node, node->settings, &op_linear_grad_input, &op_linear_grad_weight, dy,
+                            dx);
+}
+
+static double products_with(const Value *rows, const Value *weight)
+{
+    return 2 * (double)shape_product(rows->shape, 0, rows->shape.rank - 1) *
+           (double)shape_elements(weight->shape);
+}
+
+static double linear_flops(const Block *block, const Node *node)
+{
+    return products_with(node_input(block, node, 0), node_input(block, node, 1));
+}
+
+static double linear_grad_weight_flops(const Block *block, const Node *node)
+{
+    return products_with(node_input(block, node, 0), node_output(block, node, 0));
+}
+
+const Op op_linear = {
+    "linear",
+    "x times a trained matrix, plus a bias",
+    ROLE_LAYER,
+    ATTRIBUTES(linear_attributes),
+    ONE_INPUT,
+    .has_init = true,
+    .infer = infer_linear,
+    .gradient = linear_gradient,
+    .flops = linear_flops,
+};
+const Op op_linear_grad_input = {"linear_grad_input", .role = ROLE_KERNEL, ATTRIBUTES(linear_attributes),
+                                 .flops = linear_flops};
+const Op op_linear_grad_weight = {"linear_grad_weight", .role = ROLE_KERNEL, ATTRIBUTES(linear_attributes),
+                                  .flops = linear_grad_weight_flops};
+
+static const Attribute matmul_attributes[] = {
+    {"transpose_a", ATTR_BOOL, .is_internal = true},
+    {"transpose_b", ATTR_BOOL, .is_internal = true},
+};
+
+static bool infer_matmul(Inference *inference)
+{
+    Value a = operand(inference, 0), b = operand(inference, 1);
+    Label first = describe_operand(inference, 0), second = describe_operand(inference, 1);
+    int rank = a.shape.rank;
+    bool by_parameter = b.kind == VALUE_WHOLE;
+    if (a.kind == VALUE_WHOLE)
+        return reject(inference, NULL,
+                      "matmul takes the parameter %s only as its second input; swap and transpose the inputs",
+                      first.text);
+    if (by_parameter && (b.shape.rank != 2 || rank < 2))
+        return reject(inference, NULL,
+                      "matmul cannot multiply %s by %s: it needs samples of […, k] and a parameter of [k, m]",
+                      first.text, second.text);
+    if (!by_parameter && (rank < 3 || b.shape.rank != rank))
+        return reject(inference, NULL,
+                      "matmul cannot multiply %s by %s without mixing the rows of the batch; reshape both to "
+                      "matrices of the same rank",
+                      first.text, second.text);
+    if (a.shape.dims[rank - 1] != b.shape.dims[b.shape.rank - 2])
+        return reject(inference, NULL,
+                      "matmul cannot multiply %s by %s: the first has %" PRId64
+                      " columns and the second %" PRId64 " rows; make them equal",
+                      first.text, second.text, a.shape.dims[rank - 1], b.shape.dims[b.shape.rank - 2]);
+    for (int k = 1; !by_parameter && k < rank - 2; k++) {
+        if (a.shape.dims[k] != b.shape.dims[k] && a.shape.dims[k] != 1 && b.shape.dims[k] != 1)
+            return reject(inference, NULL,
+                          "matmul cannot multiply %s by %s: dimension %d must be equal, or 1 in one of them",
+                          first.text, second.text, k);
+        inference->shape.dims[k] = max_i64(a.shape.dims[k], b.shape.dims[k]);
+    }
+    inference->shape.dims[rank - 1] = b.shape.dims[b.shape.rank - 1];
+    return true;
+}
+
+static ValueId emit_factor_gradient(Builder *builder, const char *transposed, IntVec factors, ValueId dy,
+                                    ValueId of)
+{
+    Shape shape = builder_value(builder, dy).shape, own = builder_value(builder, of).shape;
+    for (int k = shape.rank - 2; k < shape.rank; k++)
+        shape.dims[k] = own.dims[k];
+    ValueId product = new_value(builder, "product", TYPE_F32, VALUE_ROWS, shape);
+    emit(builder, &op_matmul, settings_with(builder, &op_matmul, transposed, true), factors, VALUES(product));
+    return emit_unbroadcast(builder, product, 1, of);
+}
+
+static void matmul_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    ValueId a = node->in.items[0], b = node->in.items[1];
+    Value second = builder_value(builder, b);
+    if (second.kind == VALUE_WHOLE) {
+        Setting *as_linear = settings_with(builder, &op_linear, "transposed", true);
+        op_set_number(builder->block->arena, &op_linear, as_linear, "bias", false);
+        op_set_number(builder->block->arena, &op_linear, as_linear, "out_features",
+                      (double)second.shape.dims[1]);
+        emit_weighted_gradients(builder, node, as_linear, &op_linear_grad_input, &op_linear_grad_weight, dy,
+                                dx);
+        return;
+    }
+    if (builder->wanted[0])
+        dx[0] = emit_factor_gradient(builder, "transpose_b", VALUES(dy, b), dy, a);
+    if (builder->wanted[1])
+        dx[1] = emit_factor_gradient(builder, "transpose_a", VALUES(a, dy), dy, b);
+}
+
+static double matmul_flops(const Block *block, const Node *node)
+{
+    Shape a = node_input(block, node, 0)->shape;
+    int64_t depth = a.dims[a.rank - 1 - node_flag(node, "transpose_a")];
+    return 2 * (double)shape_elements(node_output(block, node, 0)->shape) * (double)depth;
+}
+
+const Op op_matmul = {
+    "matmul",
+    "each sample's matrix product",
+    ROLE_LAYER,
+    ATTRIBUTES(matmul_attributes),
+    TWO_INPUTS,
+    .takes_parameters = true,
+    .infer = infer_matmul,
+    .gradient = matmul_gradient,
+    .flops = matmul_flops,
+};

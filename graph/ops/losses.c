@@ -1,0 +1,213 @@
+/* Losses and metrics. Each gives a sum and a count, so that parts of a batch can be added up. */
+#include <inttypes.h>
+
+#include "graph/builder.h"
+#include "graph/inference.h"
+
+#define WEIGHT_ATTRIBUTE                                                                                     \
+    {                                                                                                        \
+        "weight", ATTR_FLOAT, .fallback = 1, .help = "its factor in the total loss"                          \
+    }
+#define CLASS_ATTRIBUTES                                                                                     \
+    {"dim", ATTR_INT, .fallback = -1, .help = "the dimension of the classes"},                               \
+    {                                                                                                        \
+        "ignore_index", ATTR_INT, .fallback = -100, .range = {-MAX_SIZE, MAX_SIZE},                          \
+                                  .help = "a label that does not count"                                      \
+    }
+
+static Shape without_last_one(Shape shape)
+{
+    shape.rank -= shape.rank > 1 && shape.dims[shape.rank - 1] == 1;
+    return shape;
+}
+
+static bool shapes_agree(Shape a, Shape b)
+{
+    return shape_equal(a, b) || shape_equal(without_last_one(a), b) || shape_equal(a, without_last_one(b));
+}
+
+/* Checks the target against the logits, and gives the size of their class dimension. */
+static bool infer_classifier(Inference *inference, int64_t *logits)
+{
+    const char *op = inference->node.op->name;
+    Shape x = operand(inference, 0).shape, positions = {0};
+    if (operand(inference, 1).type != TYPE_I32)
+        return reject(inference, NULL,
+                      "%s needs a target of classes, but %s holds floats; give that input 'classes'", op,
+                      describe_operand(inference, 1).text);
+    if (!resolve_dims(inference, "dim", x.rank))
+        return false;
+    int64_t dim = node_int(&inference->node, "dim");
+    *logits = x.dims[dim];
+    for (int d = 0; d < x.rank; d++)
+        if (d != dim)
+            positions.dims[positions.rank++] = x.dims[d];
+    return shapes_agree(positions, operand(inference, 1).shape) ||
+           reject(inference, NULL,
+                  "%s has its classes in dimension %" PRId64
+                  " of %s, so it needs a target of %s, not %s; set 'dim', or flatten or pool before it",
+                  op, dim, describe_operand(inference, 0).text, format_shape(shape_of_sample(positions)).text,
+                  describe_operand(inference, 1).text);
+}
+
+static bool require_classes(Inference *inference, int64_t logits, int64_t told_apart)
+{
+    Value target = operand(inference, 1);
+    return target.classes <= told_apart ||
+           reject(inference, NULL,
+                  "%s gets %" PRId64 " logit%s from '%s', but '%s' has %" PRId64
+                  " classes; give it one for each class ($INPUT.classes)",
+                  inference->node.op->name, logits, plural(logits), operand(inference, 0).name, target.name,
+                  target.classes);
+}
+
+static const Attribute cross_entropy_attributes[] = {
+    CLASS_ATTRIBUTES,
+    {"label_smoothing", ATTR_FLOAT, .range = {0, 1}, .help = "share of the target spread over all classes"},
+    {"class_weights", ATTR_FLOATS, .is_optional = true, .range = AT_LEAST(0),
+     .help = "a weight for each class"},
+    WEIGHT_ATTRIBUTE,
+};
+
+static bool infer_cross_entropy(Inference *inference)
+{
+    int64_t logits = 0;
+    if (!infer_classifier(inference, &logits) || !require_classes(inference, logits, logits))
+        return false;
+    int weights = node_setting(&inference->node, "class_weights").count;
+    return !weights || weights == logits ||
+           reject(inference, "class_weights",
+                  "class_weights has %d number%s for %" PRId64 " classes; give one for each", weights,
+                  plural(weights), logits);
+}
+
+static void cross_entropy_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    (void)dy;
+    ValueId x = node->in.items[0], target = node->in.items[1];
+    ValueId count = new_value(builder, "count", TYPE_F64, VALUE_STEP_SUM, SHAPE(1));
+    emit(builder, &op_cross_entropy_count, node->settings, VALUES(target), VALUES(count));
+    dx[0] = emit_gradient(builder, &op_cross_entropy_grad, node->settings, VALUES(x, target, count), x);
+}
+
+const Op op_cross_entropy = {
+    "cross_entropy",
+    "the loss of logits against classes",
+    ROLE_LOSS,
+    ATTRIBUTES(cross_entropy_attributes),
+    TWO_INPUTS,
+    .infer = infer_cross_entropy,
+    .gradient = cross_entropy_gradient,
+};
+const Op op_cross_entropy_count = {"cross_entropy_count", .role = ROLE_KERNEL,
+                                   ATTRIBUTES(cross_entropy_attributes)};
+const Op op_cross_entropy_grad = {"cross_entropy_grad", .role = ROLE_KERNEL,
+                                  ATTRIBUTES(cross_entropy_attributes)};
+
+static const Attribute accuracy_attributes[] = {
+    CLASS_ATTRIBUTES,
+    {"top_k", ATTR_INT, .fallback = 1, .range = AT_LEAST(1),
+     .help = "how many of the highest logits count as right"},
+};
+
+static bool infer_accuracy(Inference *inference)
+{
+    if (inference->shape.rank == 1)
+        reshape_operand(inference, 0, SHAPE(inference->net->rows, 1));
+    int64_t logits = 0, top_k = node_int(&inference->node, "top_k");
+    if (!infer_classifier(inference, &logits) || !require_classes(inference, logits, max_i64(logits, 2)))
+        return false;
+    return top_k <= logits ||
+           reject(inference, "top_k", "top_k is %" PRId64 ", but there are only %" PRId64 " logits; lower it",
+                  top_k, logits);
+}
+
+const Op op_accuracy = {
+    "accuracy", "the share of right predictions", ROLE_METRIC, ATTRIBUTES(accuracy_attributes),
+    TWO_INPUTS, .infer = infer_accuracy,
+};
+
+static const Attribute regression_attributes[] = {WEIGHT_ATTRIBUTE};
+static const Attribute factor_attributes[] = {{"factor", ATTR_FLOAT, .fallback = 1}};
+
+static bool infer_regression(Inference *inference)
+{
+    return shapes_agree(operand(inference, 0).shape, operand(inference, 1).shape) ||
+           reject(inference, NULL, "%s compares %s with %s, and does not broadcast; give both the same shape",
+                  inference->node.op->name, describe_operand(inference, 0).text,
+                  describe_operand(inference, 1).text);
+}
+
+static bool infer_binary(Inference *inference)
+{
+    Value target = operand(inference, 1);
+    if (target.classes > 2)
+        return reject(inference, NULL,
+                      "bce_with_logits tells two classes apart, but '%s' has %" PRId64 "; use cross_entropy",
+                      target.name, target.classes);
+    return infer_regression(inference);
+}
+
+/* Every element counts, so the divisor is known in advance. */
+static double mean_factor(const Builder *builder, const Node *node)
+{
+    return node_number(node, "weight") /
+           (double)shape_elements(builder_value(builder, node->in.items[0]).shape);
+}
+
+static ValueId emit_prediction_gradient(Builder *builder, const Node *node, const Op *op)
+{
+    Setting *settings = settings_with(builder, op, "factor", mean_factor(builder, node));
+    return emit_gradient(builder, op, settings, VALUES(node->in.items[0], node->in.items[1]),
+                         node->in.items[0]);
+}
+
+/* `factor` times a value in the prediction's shape, which may differ from the target's by a last 1. */
+static ValueId emit_target_gradient(Builder *builder, const Node *node, ValueId from, double factor)
+{
+    ValueId scaled = emit_unbroadcast(builder, from, factor, node->in.items[0]);
+    return emit_gradient(builder, &op_reshape, NULL, VALUES(scaled), node->in.items[1]);
+}
+
+static void distance_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    (void)dy;
+    dx[0] = emit_prediction_gradient(builder, node,
+                                     node->op == &op_mse_loss ? &op_mse_loss_grad : &op_l1_loss_grad);
+    if (builder->wanted[1])
+        dx[1] = emit_target_gradient(builder, node, dx[0], -1);
+}
+
+static void binary_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    (void)dy;
+    if (builder->wanted[0])
+        dx[0] = emit_prediction_gradient(builder, node, &op_bce_with_logits_grad);
+    if (builder->wanted[1])
+        dx[1] = emit_target_gradient(builder, node, node->in.items[0], -mean_factor(builder, node));
+}
+
+#define REGRESSION ROLE_LOSS, ATTRIBUTES(regression_attributes), TWO_INPUTS
+
+const Op op_mse_loss = {
+    "mse_loss",
+    "the mean squared difference",
+    REGRESSION,
+    .infer = infer_regression,
+    .gradient = distance_gradient,
+};
+const Op op_l1_loss = {
+    "l1_loss",
+    "the mean absolute difference",
+    REGRESSION,
+    .infer = infer_regression,
+    .gradient = distance_gradient,
+};
+const Op op_bce_with_logits = {
+    "bce_with_logits",           "the loss of logits against yes or no", REGRESSION, .infer = infer_binary,
+    .gradient = binary_gradient,
+};
+const Op op_mse_loss_grad = {"mse_loss_grad", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes)};
+const Op op_l1_loss_grad = {"l1_loss_grad", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes)};
+const Op op_bce_with_logits_grad = {"bce_with_logits_grad", .role = ROLE_KERNEL,
+                                    ATTRIBUTES(factor_attributes)};

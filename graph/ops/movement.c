@@ -1,0 +1,211 @@
+/* Ops that only move or rename elements. */
+#include <inttypes.h>
+
+#include "graph/builder.h"
+#include "graph/inference.h"
+
+static const Attribute concat_attributes[] = {
+    {"dim", ATTR_INT, .fallback = 1, .help = "the dimension to join along"}};
+
+static bool infer_concat(Inference *inference)
+{
+    int widest = 0;
+    if (!align_operands(inference, &widest))
+        return false;
+    Shape *result = &inference->shape;
+    *result = aligned_shape(inference, 0, widest);
+    if (!resolve_dims(inference, "dim", result->rank))
+        return false;
+    int64_t dim = node_int(&inference->node, "dim");
+    for (int k = 1; k < inference->node.in.count; k++) {
+        Shape shape = aligned_shape(inference, k, widest);
+        result->dims[dim] += shape.dims[dim];
+        shape.dims[dim] = result->dims[dim];
+        if (!shape_equal(shape, *result))
+            return reject(inference, NULL,
+                          "concat cannot join %s and %s along dimension %" PRId64
+                          "; their other sizes must be equal",
+                          describe_operand(inference, 0).text, describe_operand(inference, k).text, dim);
+    }
+    return true;
+}
+
+static void concat_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    Shape shape = builder_value(builder, dy).shape;
+    int64_t dim = node_int(node, "dim"), start = 0;
+    for (int k = 0; k < node->in.count; k++, start += shape.dims[dim]) {
+        shape.dims[dim] = shape_padded(builder_value(builder, node->in.items[k]).shape, shape.rank).dims[dim];
+        if (!builder->wanted[k])
+            continue;
+        Setting *settings = settings_with(builder, &op_slice, "dim", (double)dim);
+        op_set_number(builder->block->arena, &op_slice, settings, "start", (double)start);
+        op_set_number(builder->block->arena, &op_slice, settings, "end", (double)(start + shape.dims[dim]));
+        ValueId part = new_value(builder, "part", TYPE_F32, VALUE_ROWS, shape);
+        emit(builder, &op_slice, settings, VALUES(dy), VALUES(part));
+        dx[k] = emit_unbroadcast(builder, part, 1, node->in.items[k]);
+    }
+}
+
+const Op op_concat = {
+    "concat",
+    "joins its inputs along a dimension",
+    ROLE_LAYER,
+    ATTRIBUTES(concat_attributes),
+    .min_inputs = 1,
+    .max_inputs = ANY_NUMBER,
+    .takes_parameters = true,
+    .infer = infer_concat,
+    .gradient = concat_gradient,
+};
+
+static const Attribute slice_attributes[] = {
+    {"dim", ATTR_INT, .fallback = 1, .help = "the dimension to cut"},
+    {"start", ATTR_INT, .fallback = 0, .help = "first index kept; negative counts from the end"},
+    {"end", ATTR_INT, .is_optional = true, .help = "first index left out; the size unless given"},
+};
+
+/* As Python does: from the end when negative, and never outside. */
+static int64_t settle_index(Inference *inference, const char *attribute, int64_t size)
+{
+    Setting setting = node_setting(&inference->node, attribute);
+    double index = setting.count ? setting.numbers[0] : (double)size;
+    index += index < 0 ? (double)size : 0;
+    index = index < 0 ? 0 : index > (double)size ? (double)size : index;
+    settle(inference, attribute, &index, 1);
+    return (int64_t)index;
+}
+
+static bool infer_slice(Inference *inference)
+{
+    if (!resolve_dims(inference, "dim", inference->shape.rank))
+        return false;
+    int64_t dim = node_int(&inference->node, "dim"), *size = &inference->shape.dims[dim];
+    int64_t start = settle_index(inference, "start", *size), end = settle_index(inference, "end", *size);
+    *size = end - start;
+    return *size > 0 || reject(inference, "start",
+                               "slice keeps nothing of %s: along dimension %" PRId64 " it starts at %" PRId64
+                               " and ends at %" PRId64 "; start before the end",
+                               describe_operand(inference, 0).text, dim, start, end);
+}
+
+static void slice_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    dx[0] = emit_gradient(builder, &op_slice_grad, node->settings, VALUES(dy), node->in.items[0]);
+}
+
+const Op op_slice = {
+    "slice",   "a range of one dimension", ROLE_LAYER,           ATTRIBUTES(slice_attributes),
+    ONE_INPUT, .takes_integers = true,     .infer = infer_slice, .gradient = slice_gradient,
+};
+const Op op_slice_grad = {"slice_grad", .role = ROLE_KERNEL, ATTRIBUTES(slice_attributes)};
+
+static const Attribute transpose_attributes[] = {
+    {"dims", ATTR_INTS, .is_required = true, .help = "the two dimensions to swap"}};
+
+static bool infer_transpose(Inference *inference)
+{
+    if (node_setting(&inference->node, "dims").count != 2)
+        return reject(inference, "dims", "transpose swaps two dimensions; write dims: [A, B]");
+    if (!resolve_dims(inference, "dims", inference->shape.rank))
+        return false;
+    Shape before = inference->shape;
+    for (int k = 0; k < 2; k++)
+        inference->shape.dims[node_size(&inference->node, "dims", k)] =
+            before.dims[node_size(&inference->node, "dims", 1 - k)];
+    return true;
+}
+
+static void transpose_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    dx[0] = emit_gradient(builder, &op_transpose, node->settings, VALUES(dy), node->in.items[0]);
+}
+
+const Op op_transpose = {
+    "transpose",
+    "swaps two dimensions",
+    ROLE_LAYER,
+    ATTRIBUTES(transpose_attributes),
+    ONE_INPUT,
+    .takes_integers = true,
+    .infer = infer_transpose,
+    .gradient = transpose_gradient,
+};
+
+static const Attribute reshape_attributes[] = {
+    {"shape", ATTR_INTS, .is_required = true, .range = AT_LEAST(-1),
+     .help = "a sample's new shape; one size may be -1"},
+};
+
+static bool infer_reshape(Inference *inference)
+{
+    Setting sizes = node_setting(&inference->node, "shape");
+    if (sizes.count >= MAX_RANK)
+        return reject(inference, "shape", "this shape is past the limit of %d dimensions a sample",
+                      MAX_RANK - 1);
+    Shape sample = {.rank = sizes.count}, written = sample;
+    int open = NONE;
+    for (int k = 0; k < sizes.count; k++) {
+        written.dims[k] = (int64_t)sizes.numbers[k];
+        if (written.dims[k] == 0 || (written.dims[k] < 0 && open != NONE))
+            return reject(inference, "shape", "reshape's sizes must be above 0, but for a single -1");
+        open = written.dims[k] < 0 ? k : open;
+        sample.dims[k] = max_i64(written.dims[k], 1);
+    }
+    int64_t elements = shape_elements(shape_of_sample(inference->shape));
+    if (open != NONE)
+        sample.dims[open] = elements / shape_elements(sample);
+    if (shape_elements(sample) != elements)
+        return reject(inference, "shape",
+                      "reshape cannot lay out the %" PRId64
+                      " values of %s as %s; write one sample's shape, without the batch",
+                      elements, describe_operand(inference, 0).text, format_shape(written).text);
+    inference->shape = shape_with_rows(inference->net->rows, sample);
+    return true;
+}
+
+static const Attribute flatten_attributes[] = {
+    {"start_dim", ATTR_INT, .fallback = 1, .help = "the first dimension to merge"}};
+
+static bool infer_flatten(Inference *inference)
+{
+    Shape *shape = &inference->shape;
+    if (!resolve_dims(inference, "start_dim", shape->rank))
+        return false;
+    int start = (int)node_int(&inference->node, "start_dim");
+    shape->dims[start] = shape_product(*shape, start, shape->rank);
+    shape->rank = start + 1;
+    return true;
+}
+
+static void reshape_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    dx[0] = emit_gradient(builder, &op_reshape, NULL, VALUES(dy), node->in.items[0]);
+}
+
+#define RENAMING ONE_INPUT, .takes_integers = true, .keeps_bytes = true
+
+const Op op_reshape = {
+    "reshape",
+    "the same values in another shape",
+    ROLE_LAYER,
+    ATTRIBUTES(reshape_attributes),
+    RENAMING,
+    .infer = infer_reshape,
+    .gradient = reshape_gradient,
+};
+const Op op_flatten = {
+    "flatten",
+    "merges the last dimensions into one",
+    ROLE_LAYER,
+    ATTRIBUTES(flatten_attributes),
+    RENAMING,
+    .infer = infer_flatten,
+    .gradient = reshape_gradient,
+};
+const Op op_identity = {
+    "identity", "its input", ROLE_LAYER, RENAMING, .infer = infer_same_shape, .gradient = pass_gradient,
+};
+const Op op_stop_gradient = {
+    "stop_gradient", "its input, with no gradient", ROLE_LAYER, RENAMING, .infer = infer_same_shape,
+};

@@ -1,0 +1,75 @@
+/* Pooling over height and width. */
+#include <inttypes.h>
+
+#include "graph/builder.h"
+#include "graph/inference.h"
+
+static const Attribute attributes[] = {
+    {"kernel_size", ATTR_SIZE, .is_required = true, .range = AT_LEAST(1), .help = "size of the window"},
+    {"stride", ATTR_SIZE, .is_optional = true, .range = AT_LEAST(1),
+     .help = "distance between windows; kernel_size unless given"},
+    {"padding", ATTR_SIZE, .fallback = 0, .range = AT_LEAST(0), .help = "border added on each side"},
+};
+
+static bool infer_window(Inference *inference)
+{
+    if (!require_image(inference))
+        return false;
+    const Node *node = &inference->node;
+    if (!node_setting(node, "stride").count)
+        settle(inference, "stride", node_setting(node, "kernel_size").numbers, 2);
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t *size = &inference->shape.dims[2 + axis];
+        int64_t kernel = node_size(node, "kernel_size", axis), padding = node_size(node, "padding", axis);
+        if (2 * padding > kernel)
+            return reject(inference, "padding",
+                          "%s's padding of %" PRId64 " must be at most half its kernel_size of %" PRId64,
+                          node->op->name, padding, kernel);
+        if (kernel > *size + 2 * padding)
+            return reject(inference, "kernel_size",
+                          "%s's window spans %" PRId64
+                          ", more than the padded %s of %s; pool less often, or shrink kernel_size",
+                          node->op->name, kernel, axis ? "width" : "height",
+                          describe_operand(inference, 0).text);
+        *size = (*size + 2 * padding - kernel) / node_size(node, "stride", axis) + 1;
+    }
+    return true;
+}
+
+static bool infer_global(Inference *inference)
+{
+    inference->shape.rank = 2;
+    return require_image(inference);
+}
+
+static void max_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    ValueId x = node->in.items[0];
+    dx[0] = emit_gradient(builder, &op_max_pool2d_grad, node->settings, VALUES(dy, x), x);
+}
+
+static void average_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    dx[0] = emit_gradient(builder, &op_avg_pool2d_grad, node->settings, VALUES(dy), node->in.items[0]);
+}
+
+static void global_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    dx[0] = emit_gradient(builder, &op_global_avg_pool_grad, NULL, VALUES(dy), node->in.items[0]);
+}
+
+const Op op_max_pool2d = {
+    "max_pool2d",          "the largest value of each window", ROLE_LAYER, ATTRIBUTES(attributes), ONE_INPUT,
+    .infer = infer_window, .gradient = max_gradient,
+};
+const Op op_max_pool2d_grad = {"max_pool2d_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
+const Op op_avg_pool2d = {
+    "avg_pool2d",          "the mean of each window",    ROLE_LAYER, ATTRIBUTES(attributes), ONE_INPUT,
+    .infer = infer_window, .gradient = average_gradient,
+};
+const Op op_avg_pool2d_grad = {"avg_pool2d_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
+const Op op_global_avg_pool = {
+    "global_avg_pool", "the mean of each channel", ROLE_LAYER,
+    ONE_INPUT,         .infer = infer_global,      .gradient = global_gradient,
+};
+const Op op_global_avg_pool_grad = {"global_avg_pool_grad", .role = ROLE_KERNEL};
