@@ -15,7 +15,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prot
             -Wformat=2 -Wfloat-conversion -Wwrite-strings -Wpointer-arith
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I.
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
-LIBRARIES := -Wl,--as-needed -ldnnl -lyaml -ljansson -lz -lm -fopenmp -pthread
+LIBRARIES := -Wl,--as-needed -ldnnl -lyaml -ljansson -ldeflate -lz -lm -fopenmp -pthread
 
 sources_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c)))
 objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c,$(call sources_in,$(1))))

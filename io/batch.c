@@ -1,0 +1,120 @@
+#include "io/batch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "io/permutation.h"
+
+static int compare_pieces(const void *a, const void *b)
+{
+    const BatchPiece *left = a, *right = b;
+    if (left->input != right->input)
+        return left->input - right->input;
+    return (left->rows.begin > right->rows.begin) - (left->rows.begin < right->rows.begin);
+}
+
+static void list_pieces(Arena *arena, const LoaderOptions *options, BatchLayout *layout)
+{
+    for (int k = 0; !options->requests && k < dataset_spec(options->dataset)->inputs.count; k++)
+        if (dataset_has_input(options->dataset, k))
+            vec_push(arena, &layout->pieces, (BatchPiece){.input = k, .rows = {0, options->batch_size}});
+    for (int k = 0; options->requests && k < options->request_count; k++) {
+        RowRequest request = options->requests[k];
+        if (request.rows.begin < request.rows.end)
+            vec_push(arena, &layout->pieces, (BatchPiece){.input = request.input, .rows = request.rows});
+    }
+}
+
+/* So that a row which several devices want is read once, and any requested range is one copy. */
+static void merge_pieces(BatchLayout *layout)
+{
+    if (!layout->pieces.count)
+        return;
+    qsort(layout->pieces.items, layout->pieces.count, sizeof(BatchPiece), compare_pieces);
+    BatchPiece *last = layout->pieces.items;
+    vec_each (const BatchPiece, piece, layout->pieces) {
+        if (piece->input == last->input && piece->rows.begin <= last->rows.end)
+            last->rows.end = max_i64(last->rows.end, piece->rows.end);
+        else
+            *++last = *piece;
+    }
+    layout->pieces.count = (int)(last - layout->pieces.items) + 1;
+}
+
+static bool place_piece(const LoaderOptions *options, BatchPiece *piece, size_t *size, Error *error)
+{
+    const InputSpec *input = &dataset_spec(options->dataset)->inputs.items[piece->input];
+    if (!dataset_has_input(options->dataset, piece->input) || piece->rows.begin < 0 ||
+        piece->rows.end > options->batch_size)
+        return fail(error, STATUS_DEVICE, "the plan asks for rows of input '%s' that no batch has",
+                    input->name);
+    piece->offset = *size;
+    piece->row_size = shape_elements(input->shape) * type_size(input_type(input));
+    piece->augment_key =
+        hash_bytes(random_key(options->seed, "augmentation"), input->name, strlen(input->name));
+    size_t bytes;
+    if (__builtin_mul_overflow(piece->row_size, piece->rows.end - piece->rows.begin, &bytes) ||
+        __builtin_add_overflow(*size, bytes, size))
+        return fail(error, STATUS_DEVICE, "a batch of input '%s' cannot fit in memory; lower batch_size",
+                    input->name);
+    return true;
+}
+
+bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layout, Error *error)
+{
+    bool is_training = options->mode != LOADER_EVALUATION;
+    int64_t rows = dataset_rows(options->dataset);
+    *layout = (BatchLayout){
+        .dataset = options->dataset,
+        .is_training = is_training,
+        .shuffle = is_training && options->shuffle,
+        .batch_size = options->batch_size,
+        .epoch_batches = is_training ? rows / options->batch_size : divide_up(rows, options->batch_size),
+        .order_key = random_key(options->seed, "row order"),
+    };
+    list_pieces(arena, options, layout);
+    merge_pieces(layout);
+    vec_each (BatchPiece, piece, layout->pieces)
+        if (!place_piece(options, piece, &layout->size, error))
+            return false;
+    return true;
+}
+
+/* Where the batch starts in its epoch's order. */
+static int64_t first_position(const BatchLayout *layout, int64_t batch)
+{
+    return batch % layout->epoch_batches * layout->batch_size;
+}
+
+int64_t batch_valid_rows(const BatchLayout *layout, int64_t batch)
+{
+    return min_i64(layout->batch_size, dataset_rows(layout->dataset) - first_position(layout, batch));
+}
+
+const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRange rows)
+{
+    vec_each (const BatchPiece, piece, layout->pieces)
+        if (piece->input == input && piece->rows.begin <= rows.begin && rows.end <= piece->rows.end)
+            return piece;
+    return NULL;
+}
+
+void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint8_t *bytes)
+{
+    RandomKey order = random_split(layout->order_key, batch / layout->epoch_batches);
+    int64_t rows = dataset_rows(layout->dataset), first = first_position(layout, batch);
+    vec_each (const BatchPiece, piece, layout->pieces) {
+        RandomKey step_key = random_split(piece->augment_key, batch);
+        uint8_t *destination = bytes + piece->offset;
+        for (int64_t k = piece->rows.begin; k < piece->rows.end; k++, destination += piece->row_size) {
+            if (first + k >= rows) {
+                memset(destination, 0, piece->row_size);
+                continue;
+            }
+            int64_t row = layout->shuffle ? permuted_index(order, first + k, rows) : first + k;
+            RandomKey draw = random_split(step_key, k);
+            dataset_read(layout->dataset, piece->input, row, layout->is_training ? &draw : NULL, scratch,
+                         destination);
+        }
+    }
+}

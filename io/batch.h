@@ -1,0 +1,31 @@
+/* What a batch holds, and how this process's rows of it lie in memory. No threads here: see io/loader.h. */
+#pragma once
+
+#include "io/loader.h"
+
+/* Consecutive rows of one input. */
+typedef struct {
+    int input;
+    RowRange rows;
+    size_t offset, row_size; /* in bytes */
+    RandomKey augment_key;
+} BatchPiece;
+
+typedef struct {
+    const Dataset *dataset;
+    bool is_training, shuffle;
+    int64_t batch_size, epoch_batches;
+    RandomKey order_key;
+    VEC(BatchPiece) pieces; /* by input and row; those of one input neither overlap nor touch */
+    size_t size;            /* of all pieces, in bytes */
+} BatchLayout;
+
+bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layout, Error *error);
+
+int64_t batch_valid_rows(const BatchLayout *layout, int64_t batch);
+
+/* The piece that holds all these rows, or NULL. */
+const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRange rows);
+
+/* Fills layout->size bytes, as a pure function of `batch`. `scratch` is as for dataset_read. */
+void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint8_t *bytes);

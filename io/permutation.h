@@ -1,0 +1,7 @@
+/* Random orders that take no memory: any position of one can be asked for alone. */
+#pragma once
+
+#include "base/random.h"
+
+/* For each key, a bijection from 0 … count-1 to itself. Users' seeds depend on these exact values. */
+int64_t permuted_index(RandomKey key, int64_t index, int64_t count);

@@ -1,0 +1,24 @@
+/* From one sample's raw values to what the net is fed, and whether they can be fed at all. */
+#pragma once
+
+#include "graph/data.h"
+#include "io/scalar.h"
+
+/* Bytes that hold a sample of this input in any type; a multiple of malloc's alignment. */
+size_t sample_buffer_size(const InputSpec *input);
+
+/* How many indices the first dimension has: the most means and deviations that an input can have. */
+int64_t sample_channels(const InputSpec *input);
+
+/* transform(raw) * scale, for elements first … first+count-1. */
+void sample_scale(const InputSpec *input, Scalars raw, int64_t first, int64_t count, double *destination);
+
+/* Writes the whole sample in input_type(). Classes must have passed sample_check. */
+void sample_convert(const InputSpec *input, Scalars raw, void *destination);
+
+/* False if no value of this type could fail sample_check. */
+bool sample_needs_check(const InputSpec *input, ScalarType type);
+
+/* Fails with STATUS_FILE and a message for the caller to put the file and row before. `scratch` is a sample
+ * buffer other than the one that holds `raw`. */
+bool sample_check(const InputSpec *input, Scalars raw, void *scratch, Error *error);
