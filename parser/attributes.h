@@ -1,0 +1,14 @@
+/* The keys of a node that say how its op behaves. All that is known of an op comes from its descriptor. */
+#pragma once
+
+#include "graph/net.h"
+#include "parser/values.h"
+
+/* The attribute of this name that users may write, or NULL. */
+const Attribute *public_attribute(const Op *op, const char *name);
+
+/* Fills `call`'s settings and their spans from the node's mapping. The spans live in `scratch`. */
+bool read_attributes(Reader *reader, Term node, Arena *scratch, LayerCall *call);
+
+/* A null leaves `init` alone. */
+bool read_init(Reader *reader, Term term, Init *init);

@@ -1,0 +1,41 @@
+/* What a model keeps from its reading until its net is built, and the stages that fill and use it. */
+#pragma once
+
+#include "parser/model.h"
+#include "parser/section.h"
+
+typedef struct {
+    const char *name;
+    Span span;
+    const Tree *arguments; /* a mapping from names to defaults, or null */
+    Map argument_index;
+    StringVec inputs;
+    Map input_index;
+    const Tree *net;
+} BlockDefinition;
+
+typedef struct Definition {
+    const Tree *root; /* with the overrides applied */
+    Map var_index, input_index, block_index;
+    VEC(BlockDefinition) blocks;
+} Definition;
+
+/* overrides.c. Returns a changed copy of the tree, or NULL. */
+const Tree *apply_override(Arena *arena, const Tree *root, Override override, Error *error);
+
+/* model.c. A file must be a mapping of top-level keys, in a version that this program knows. */
+bool check_file(Reader *reader, Term root);
+/* model.c. The keys of `vars` or `args`, which '$' must be able to name. */
+bool index_variables(Reader *reader, Term mapping, Map *index);
+
+/* data.c. The `inputs` section, into model->data. */
+bool read_inputs(Reader *reader, Term inputs, Model *model);
+
+/* blocks.c. Those of the file, and of all that it includes. */
+bool read_blocks(Reader *reader, Term root, Definition *definition);
+
+/* expand.c. `net` and `outputs`. NULL on failure. */
+Net *expand_net(Reader *reader, Term root, const Model *model);
+
+/* checks.c. The names in the recipe and the placement, and those of losses and metrics. */
+bool check_names_in_net(Reader *reader, const Model *model, const Net *net);

@@ -1,0 +1,188 @@
+/* The command line's changes to a model's tree. Aliases share nodes, so each change copies those on its
+ * path. What is set keeps its place in the flag's text, for the errors of whoever reads it later. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "parser/definition.h"
+#include "parser/limits.h"
+#include "parser/source.h"
+
+typedef struct {
+    Arena *arena;
+    Error *error;
+    const Source *source;
+    VEC(const Tree *) path;
+    const Tree *value;
+    const char *displaced; /* a key beside the last one, which goes away; may be NULL */
+} Change;
+
+static const Tree *new_scalar(Change *change, const char *text, Span span)
+{
+    Tree tree = tree_scalar(text, span);
+    return arena_copy(change->arena, &tree, sizeof tree);
+}
+
+static const Tree *piece_of_flag(Change *change, const char *start, const char *end)
+{
+    size_t size = (size_t)(end - start);
+    return new_scalar(change, arena_copy(change->arena, start, size),
+                      source_span(change->source, (size_t)(start - change->source->text), size));
+}
+
+static void add_key(Change *change, const Tree *key)
+{
+    vec_push(change->arena, &change->path, key);
+}
+
+/* A key that the flag only implies. */
+static void add_implied_key(Change *change, const char *name)
+{
+    add_key(change, new_scalar(change, name, source_span(change->source, 0, change->source->size)));
+}
+
+static bool path_starts(const Change *change, const char *first, const char *second)
+{
+    return change->path.count >= 2 && !strcmp(change->path.items[0]->text, first) &&
+           !strcmp(change->path.items[1]->text, second);
+}
+
+static bool find_item(Change *change, const Tree *list, const Tree *key, int *index)
+{
+    bool is_number = strspn(key->text, "0123456789") == key->size;
+    long number = is_number ? strtol(key->text, NULL, 10) : -1;
+    *index = (int)number;
+    return (number >= 0 && number < list->entries.count) ||
+           fail_at(change->error, key->span,
+                   "'%s' is not an item of this list of %d; items are numbered from 0", key->text,
+                   list->entries.count);
+}
+
+/* A copy of `tree` (NULL if absent) with the value set at the path from `depth` on. A mapping's changed
+ * entry keeps its position, except that a pin moves to the end, where it wins. */
+static const Tree *with_change(Change *change, const Tree *tree, int depth)
+{
+    if (depth == change->path.count)
+        return change->value;
+    const Tree *key = change->path.items[depth];
+    if (tree && tree->kind == TREE_SCALAR) {
+        error_set_at(change->error, STATUS_USAGE, key->span,
+                     "'%s' is the single value '%.80s', so it has no '%s'; set all of it",
+                     change->path.items[depth - 1]->text, tree->text, key->text);
+        return NULL;
+    }
+    Tree old =
+        tree && tree->kind != TREE_NULL ? *tree : (Tree){.kind = TREE_MAPPING, .span = key->span, .text = ""};
+    int index = tree_find(&old, key->text);
+    if (old.kind == TREE_LIST && !find_item(change, &old, key, &index))
+        return NULL;
+    const Tree *value = with_change(change, index == NONE ? NULL : old.entries.items[index].value, depth + 1);
+    if (!value)
+        return NULL;
+
+    bool is_last = depth + 1 == change->path.count;
+    int dropped = is_last && change->displaced ? tree_find(&old, change->displaced) : NONE;
+    Entry changed = {old.kind == TREE_LIST ? NULL : key, value};
+    Tree *copy = arena_new(change->arena, Tree, 1);
+    *copy = (Tree){.kind = old.kind, .span = old.span, .text = ""};
+    for (int k = 0; k < old.entries.count; k++)
+        if (k != dropped)
+            vec_push(change->arena, &copy->entries,
+                     k == index ? (Entry){old.entries.items[k].key, value} : old.entries.items[k]);
+    if (index == NONE || index == dropped)
+        vec_push(change->arena, &copy->entries, changed);
+    return copy;
+}
+
+static bool check_var_exists(Change *change, const Tree *root, const Tree *name)
+{
+    const Tree *vars = term_member(term_make(root, NULL, ""), "vars").tree;
+    if (tree_find(vars, name->text) != NONE)
+        return true;
+    Suggestion suggestion = {.wrong = name->text};
+    for (int k = 0; vars->kind == TREE_MAPPING && k < vars->entries.count; k++)
+        suggest(&suggestion, vars->entries.items[k].key->text);
+    error_set_at(change->error, STATUS_USAGE, name->span, "the model has no var '%s'%s", name->text,
+                 did_you_mean(&suggestion).text);
+    const Section *home = section_with_key(name->text);
+    if (home && !strchr(home->title, ' '))
+        error_add_line(change->error, "a key is set by its whole path: %s.%s", home->title, name->text);
+    return false;
+}
+
+static bool split_path(Change *change, const char *end)
+{
+    for (const char *at = change->source->text; at <= end; at++) {
+        /* A pin's key is a pattern, which has dots of its own. */
+        const char *dot =
+            path_starts(change, "placement", "pin") ? NULL : memchr(at, '.', (size_t)(end - at));
+        const Tree *key = piece_of_flag(change, at, dot ? dot : end);
+        if (!key->size)
+            return fail_at(change->error, key->span,
+                           "a name is missing here; write PATH=VALUE, as in train.optimizer.lr=0.01");
+        if (change->path.count == MAX_NESTING)
+            return fail_at(change->error, key->span, "this path is deeper than the limit of %d", MAX_NESTING);
+        add_key(change, key);
+        at += key->size;
+    }
+    return true;
+}
+
+static bool parse_set(Change *change, const Tree *root)
+{
+    const char *text = change->source->text, *equals = strchr(text, '=');
+    if (!equals)
+        return fail_at(change->error, source_span(change->source, 0, change->source->size),
+                       "expected PATH=VALUE, as in train.optimizer.lr=0.01");
+    if (!split_path(change, equals))
+        return false;
+    if (change->path.count == 1) {
+        const Tree *name = change->path.items[--change->path.count];
+        if (!check_var_exists(change, root, name))
+            return false;
+        add_implied_key(change, "vars");
+        add_key(change, name);
+    }
+    if (path_starts(change, "train", "epochs"))
+        change->displaced = "steps";
+    if (path_starts(change, "train", "steps"))
+        change->displaced = "epochs";
+    change->value = tree_load(change->arena, change->source, (size_t)(equals + 1 - text), change->error);
+    return change->value;
+}
+
+static bool parse_devices(Change *change, const Tree *root)
+{
+    (void)root;
+    const char *text = change->source->text;
+    add_implied_key(change, "placement");
+    add_implied_key(change, "devices");
+    change->value = piece_of_flag(change, text, text + change->source->size);
+    return true;
+}
+
+static bool parse_place(Change *change, const Tree *root)
+{
+    (void)root;
+    const char *text = change->source->text, *equals = strchr(text, '=');
+    if (!equals || equals == text || !equals[1])
+        return fail_at(change->error, source_span(change->source, 0, change->source->size),
+                       "expected PATTERN=DEVICES, as in layer1,layer2=cpu:0,cpu:1");
+    add_implied_key(change, "placement");
+    add_implied_key(change, "pin");
+    add_key(change, piece_of_flag(change, text, equals));
+    change->value = piece_of_flag(change, equals + 1, text + change->source->size);
+    return true;
+}
+
+const Tree *apply_override(Arena *arena, const Tree *root, Override override, Error *error)
+{
+    static bool (*const parsers[])(Change *, const Tree *) = {
+        [OVERRIDE_SET] = parse_set, [OVERRIDE_DEVICES] = parse_devices, [OVERRIDE_PLACE] = parse_place};
+    Change change = {
+        .arena = arena, .error = error, .source = source_of_flag(arena, override.flag, override.assignment)};
+    if (!parsers[override.kind](&change, root))
+        return NULL;
+    if (change.path.count == 3 && path_starts(&change, "placement", "pin"))
+        change.displaced = vec_last(change.path)->text;
+    return with_change(&change, root, 0);
+}

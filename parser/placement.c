@@ -1,0 +1,44 @@
+/* The `placement` section. */
+#include "parser/section.h"
+
+static bool read_pin(Reader *reader, Term key, Term value, Placement *placement)
+{
+    PatternVec patterns = {0};
+    DeviceNameVec devices = {0};
+    if (!term_follow(reader, &value))
+        return false;
+    if (term_is_null(value) && !value.tree->size)
+        return fail_on(reader, key,
+                       "the pin '%s' has no devices; write PATTERN: DEVICE or PATTERN: [DEVICE, DEVICE]",
+                       key.tree->text);
+    if (term_is_null(value))
+        return true;
+    if (!read_patterns(reader, key, &patterns) || !read_devices(reader, value, &devices))
+        return false;
+    vec_each (const Pattern, pattern, patterns)
+        vec_push(reader->arena, &placement->pins, (Pin){*pattern, devices});
+    return true;
+}
+
+static bool field_pins(Reader *reader, const Key *key, Term term, void *placement)
+{
+    (void)key;
+    if (!read_mapping(reader, &term))
+        return false;
+    for (int k = 0; k < term.tree->entries.count; k++)
+        if (!read_pin(reader, term_make(term.tree->entries.items[k].key, term.scope, term.key),
+                      term_entry(term, k), placement))
+            return false;
+    return true;
+}
+
+static const char *const strategies[] = {
+    [STRATEGY_AUTO] = "auto", [STRATEGY_DATA] = "data", [STRATEGY_PIPELINE] = "pipeline", NULL};
+
+static const Key placement_keys[] = {
+    {FIELD(Placement, devices, field_devices)},
+    {FIELD(Placement, strategy, field_choice), .choices = strategies},
+    {"pin", .read = field_pins},
+    {FIELD(Placement, ranks, field_int), .bounds = {1, MAX_RANKS}},
+};
+const Section placement_section = {"placement", KEYS(placement_keys)};

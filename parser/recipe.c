@@ -1,0 +1,193 @@
+/* The `train` section. */
+#include <math.h>
+#include <string.h>
+
+#include "graph/op.h"
+#include "graph/recipe.h"
+#include "parser/section.h"
+#include "parser/source.h"
+
+#define NOT_NEGATIVE .bounds = {0, INFINITY}
+#define POSITIVE .bounds = {0, INFINITY, .excludes_min = true}
+#define COUNT_FROM(least) .bounds = {least, MAX_SIZE}
+
+static const char *const optimizer_types[] = {
+    [OPTIMIZER_SGD] = "sgd", [OPTIMIZER_ADAM] = "adam", [OPTIMIZER_ADAMW] = "adamw", NULL};
+
+static bool fail_on_other_optimizer(Reader *reader, Term term, const Optimizer *optimizer, const char *owner)
+{
+    return fail_on(reader, term,
+                   "'%s' is for %s, but the optimizer's type is %s; change the type, or leave '%s' out",
+                   term.key, owner, optimizer_types[optimizer->type], term.key);
+}
+
+static bool needs_sgd(Reader *reader, Term term, void *target)
+{
+    const Optimizer *optimizer = target;
+    return optimizer->type == OPTIMIZER_SGD || fail_on_other_optimizer(reader, term, optimizer, "sgd");
+}
+
+static bool needs_adam(Reader *reader, Term term, void *target)
+{
+    const Optimizer *optimizer = target;
+    return optimizer->type != OPTIMIZER_SGD ||
+           fail_on_other_optimizer(reader, term, optimizer, "adam and adamw");
+}
+
+static bool needs_momentum(Reader *reader, Term term, void *target)
+{
+    const Optimizer *optimizer = target;
+    return needs_sgd(reader, term, target) &&
+           (!optimizer->nesterov || optimizer->momentum > 0 ||
+            fail_on(reader, term, "'nesterov' needs a 'momentum' above 0, such as 0.9"));
+}
+
+static bool set_default_decay(Reader *reader, Term term, void *target)
+{
+    (void)reader, (void)term;
+    Optimizer *optimizer = target;
+    if (optimizer->type != OPTIMIZER_ADAMW)
+        optimizer->weight_decay = 0;
+    return true;
+}
+
+static bool field_betas(Reader *reader, const Key *key, Term term, void *field)
+{
+    NumberVec betas;
+    if (!field_numbers(reader, key, term, &betas))
+        return false;
+    if (betas.count != 2)
+        return fail_on(reader, term, "'betas' takes two numbers, such as [0.9, 0.999], not %d", betas.count);
+    memcpy(field, betas.items, 2 * sizeof(double));
+    return true;
+}
+
+static const Key optimizer_keys[] = {
+    {FIELD(Optimizer, type, field_choice), .choices = optimizer_types, .rule = set_default_decay},
+    {FIELD(Optimizer, lr, field_number), NOT_NEGATIVE},
+    {FIELD(Optimizer, weight_decay, field_number), NOT_NEGATIVE},
+    {FIELD(Optimizer, momentum, field_number), NOT_NEGATIVE, .rule = needs_sgd},
+    {FIELD(Optimizer, nesterov, field_boolean), .rule = needs_momentum},
+    {FIELD(Optimizer, betas, field_betas), .bounds = {0, 1, .excludes_max = true}, .rule = needs_adam},
+    {FIELD(Optimizer, eps, field_number), NOT_NEGATIVE, .rule = needs_adam},
+};
+const Section optimizer_section = {"train.optimizer", KEYS(optimizer_keys)};
+
+static const char *const schedule_types[] = {[SCHEDULE_CONSTANT] = "constant",
+                                             [SCHEDULE_COSINE] = "cosine",
+                                             [SCHEDULE_LINEAR] = "linear",
+                                             [SCHEDULE_STEP] = "step",
+                                             NULL};
+
+/* Only a warning, so that --set can try another type of schedule on a finished model. */
+static bool warn_unless(Reader *reader, bool is_used, Term term, const Schedule *schedule)
+{
+    if (!is_used)
+        add_note(reader->notes, NOTE_WARNING, "%s: '%s' has no effect on a %s schedule",
+                 format_span(term.span).text, term.key, schedule_types[schedule->type]);
+    return true;
+}
+
+static bool wants_steps(Reader *reader, Term term, void *target)
+{
+    const Schedule *schedule = target;
+    return warn_unless(reader, schedule->type == SCHEDULE_STEP, term, schedule);
+}
+
+static bool wants_descent(Reader *reader, Term term, void *target)
+{
+    const Schedule *schedule = target;
+    return warn_unless(reader, schedule->type == SCHEDULE_COSINE || schedule->type == SCHEDULE_LINEAR, term,
+                       schedule);
+}
+
+static bool finish_schedule(Reader *reader, Term term, void *target)
+{
+    const Schedule *schedule = target;
+    return schedule->type != SCHEDULE_STEP || schedule->step_size ||
+           fail_on(reader, term_member(term, "type"),
+                   "a step schedule needs 'step_size', the number of steps between its drops");
+}
+
+static const Key schedule_keys[] = {
+    {FIELD(Schedule, type, field_choice), .choices = schedule_types},
+    {FIELD(Schedule, warmup_steps, field_int64), COUNT_FROM(0)},
+    {FIELD(Schedule, min_lr, field_number), NOT_NEGATIVE, .rule = wants_descent},
+    {FIELD(Schedule, step_size, field_int64), COUNT_FROM(1), .rule = wants_steps},
+    {FIELD(Schedule, gamma, field_number), NOT_NEGATIVE, .rule = wants_steps},
+};
+const Section schedule_section = {"train.schedule", KEYS(schedule_keys), finish_schedule};
+
+static bool finish_early_stopping(Reader *reader, Term term, void *target)
+{
+    EarlyStopping *stopping = target;
+    if (term_is_null(term))
+        return true;
+    if (!stopping->patience)
+        return fail_on(
+            reader, term,
+            "'early_stopping' needs 'patience', the number of evaluations to wait for a better one");
+    if (reader->data->sources[SPLIT_EVAL].kind == SOURCE_ABSENT)
+        return fail_on(
+            reader, term,
+            "'early_stopping' needs an eval split; add one under 'data', such as eval: {holdout: 0.1}");
+    stopping->metric = stopping->metric ? stopping->metric : "loss";
+    stopping->span = term_member(term, "metric").span;
+    return true;
+}
+
+static const Key early_stopping_keys[] = {
+    {FIELD(EarlyStopping, metric, field_text)},
+    {FIELD(EarlyStopping, patience, field_int64), COUNT_FROM(1)},
+};
+const Section early_stopping_section = {"train.early_stopping", KEYS(early_stopping_keys),
+                                        finish_early_stopping};
+
+static bool keep_batch_size_span(Reader *reader, Term term, void *target)
+{
+    (void)reader;
+    ((Recipe *)target)->batch_size_span = term_span(term);
+    return true;
+}
+
+static bool excludes_epochs(Reader *reader, Term term, void *target)
+{
+    return !((const Recipe *)target)->epochs ||
+           fail_on(reader, term, "'epochs' and 'steps' both give the run's length; keep one");
+}
+
+static bool fits_in_batch(Reader *reader, Term term, void *target)
+{
+    const Recipe *recipe = target;
+    return recipe->microbatches <= recipe->batch_size ||
+           fail_on(reader, term, "a batch_size of %lld cannot be cut into %d microbatches; each needs a row",
+                   (long long)recipe->batch_size, recipe->microbatches);
+}
+
+static bool finish_train(Reader *reader, Term term, void *target)
+{
+    (void)reader, (void)term;
+    Recipe *recipe = target;
+    if (!recipe->epochs && !recipe->steps)
+        recipe->epochs = recipe_defaults().epochs;
+    return true;
+}
+
+static const Key train_keys[] = {
+    {FIELD(Recipe, batch_size, field_int64), COUNT_FROM(1), .rule = keep_batch_size_span},
+    {FIELD(Recipe, epochs, field_int64), COUNT_FROM(1)},
+    {FIELD(Recipe, steps, field_int64), COUNT_FROM(1), .rule = excludes_epochs},
+    {FIELD(Recipe, microbatches, field_int), COUNT_FROM(1), .rule = fits_in_batch},
+    {FIELD(Recipe, shuffle, field_boolean)},
+    {FIELD(Recipe, seed, field_int64), NOT_NEGATIVE},
+    {FIELD(Recipe, optimizer, field_section), .section = &optimizer_section},
+    {FIELD(Recipe, schedule, field_section), .section = &schedule_section},
+    {FIELD(Recipe, clip_grad_norm, field_number), POSITIVE},
+    {FIELD(Recipe, freeze, field_patterns)},
+    {FIELD(Recipe, no_decay, field_patterns)},
+    {FIELD(Recipe, sync_batch_norm, field_boolean)},
+    {FIELD(Recipe, eval_every, field_int64), COUNT_FROM(1)},
+    {FIELD(Recipe, checkpoint_every, field_int64), COUNT_FROM(1)},
+    {FIELD(Recipe, early_stopping, field_section), .section = &early_stopping_section},
+};
+const Section train_section = {"train", KEYS(train_keys), finish_train};
