@@ -103,6 +103,8 @@
     X(output)                 /* x, … → to the host */ \
     X(copy)                   /* a, … → a, … on the node's device */ \
     X(join_rows)              /* a, b, … → their rows, one after another; becomes copies */ \
+    X(send)                   /* a, … → to the `recv` with the same channel, on the peer */ \
+    X(recv)                   /* → a, … */ \
     X(source_tick)            /* the step begins on this rank */ \
     X(sink_tick)              /* the step is done on this rank */
 /* clang-format on */

@@ -39,5 +39,7 @@ const Op op_copy = {
     .gradient = pass_gradient,
 };
 const Op op_join_rows = {"join_rows", .role = ROLE_ENGINE};
+const Op op_send = {"send", .role = ROLE_ENGINE};
+const Op op_recv = {"recv", .role = ROLE_ENGINE};
 const Op op_source_tick = {"source_tick", .role = ROLE_ENGINE};
 const Op op_sink_tick = {"sink_tick", .role = ROLE_ENGINE};

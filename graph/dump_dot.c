@@ -1,0 +1,148 @@
+/* A plan as a Graphviz picture: a box for each rank and device, a colour for each kind of work. */
+#include "graph/dump.h"
+#include "graph/ops/ops.h"
+
+typedef struct {
+    const char *legend, *fill;
+} Style;
+
+enum { FORWARD, BACKWARD, UPDATE, TRANSFER, HOST };
+
+static const Style styles[] = {
+    [FORWARD] = {"forward", "#cfe3f7"},
+    [BACKWARD] = {"backward", "#fbdcc0"},
+    [UPDATE] = {"update", "#d3ecd0"},
+    [TRANSFER] = {"copy, send, recv", "#fff2a8"},
+    [HOST] = {"input, output, tick", "#ffffff"},
+};
+
+static bool is_transfer(const Node *node)
+{
+    return node->op == &op_copy || node->op == &op_send || node->op == &op_recv || node->op == &op_join_rows;
+}
+
+static const Style *style_of(const Node *node)
+{
+    if (node->op->role == ROLE_ENGINE)
+        return &styles[is_transfer(node) ? TRANSFER : HOST];
+    return &styles[node->phase == PHASE_UPDATE ? UPDATE : node->phase == PHASE_BACKWARD ? BACKWARD : FORWARD];
+}
+
+static void write_escaped(Text *out, const char *text)
+{
+    for (; *text; text++) {
+        if (*text == '&' || *text == '<' || *text == '>' || *text == '"' || *text == '\\')
+            text_printf(out, "&#%d;", *text);
+        else
+            text_append(out, (unsigned char)*text < ' ' ? " " : text, 1);
+    }
+}
+
+static void write_node(Arena *arena, const Plan *plan, NodeId id, const char **names, Text *out)
+{
+    const Node *node = &plan->block.nodes.items[id];
+    IntVec shown = node->out.count ? node->out : node->in;
+    text_printf(out, "    n%d [fillcolor=\"%s\", label=<<b>%s</b>", id, style_of(node)->fill, node->op->name);
+    if (shown.count) {
+        /* An update is known by the weight that it changes, not by its first output. */
+        bool is_update = node->phase == PHASE_UPDATE && node->op->role == ROLE_KERNEL && shown.count > 1;
+        text_printf(out, "<br/>");
+        write_escaped(out, names[shown.items[is_update]]);
+        text_printf(out, "%s", shown.count > 1 && !is_update ? ", …" : "");
+    }
+    if (node->shares.count)
+        text_printf(out, "<br/><i>%s</i>", node_devices(arena, plan, node));
+    text_printf(out, ">];\n");
+}
+
+static void write_nodes_on(Arena *arena, const Plan *plan, PlaceId place, const char **names, Text *out)
+{
+    for (NodeId id = 0; id < plan->block.nodes.count; id++)
+        if (plan->block.nodes.items[id].place == place)
+            write_node(arena, plan, id, names, out);
+}
+
+static void write_rank(Arena *arena, const Plan *plan, int rank, const char **names, Text *out)
+{
+    if (plan->ranks > 1)
+        text_printf(out,
+                    "  subgraph cluster_rank%d {\n  label=\"rank %d\"; style=dashed; color=\"#777777\";\n",
+                    rank, rank);
+    for (PlaceId place = 0; place < plan->places.count; place++) {
+        if (plan->places.items[place].rank != rank)
+            continue;
+        text_printf(out, "  subgraph cluster_device%d {\n", place);
+        text_printf(out,
+                    "    label=\"%s\"; style=\"rounded,filled\"; color=\"#bbbbbb\"; fillcolor=\"#f5f5f5\";\n",
+                    format_device(plan->places.items[place]).text);
+        write_nodes_on(arena, plan, place, names, out);
+        text_printf(out, "  }\n");
+    }
+    if (plan->ranks > 1)
+        text_printf(out, "  }\n");
+}
+
+static bool overlaps(const Value *a, const Value *b)
+{
+    return a->offset < b->offset + shape_elements(b->shape) &&
+           b->offset < a->offset + shape_elements(a->shape);
+}
+
+/* The earlier nodes that wrote what this one reads. */
+static IntVec producers_of(Arena *arena, const Block *block, const Node *node, const IntVec *writers)
+{
+    IntVec producers = {0};
+    vec_each (const int, read, node->in) {
+        ValueId root = value_root(block, *read);
+        vec_each (const int, writer, writers[root])
+            vec_each (const int, written, block->nodes.items[*writer].out)
+                if (value_root(block, *written) == root &&
+                    overlaps(&block->values.items[*read], &block->values.items[*written]))
+                    ints_add_once(arena, &producers, *writer);
+    }
+    return producers;
+}
+
+/* A final plan shows what each op waits for: solid where data flows, dotted where only order matters. */
+static void write_edges(Arena *arena, const Plan *plan, Text *out)
+{
+    const Block *block = &plan->block;
+    IntVec *writers = arena_new(arena, IntVec, block->values.count);
+    for (NodeId id = 0; id < block->nodes.count; id++) {
+        const Node *node = &block->nodes.items[id];
+        IntVec producers = producers_of(arena, block, node, writers);
+        IntVec sources = plan->stage == STAGE_FINAL ? node->after : producers;
+        if (node->op == &op_recv)
+            text_printf(out, "  n%d -> n%d [color=\"#c0392b\", penwidth=2];\n", id - 1, id);
+        vec_each (const int, source, sources) {
+            const char *look = ints_find(producers, *source) == NONE ? " [style=dotted]"
+                               : block->nodes.items[*source].place != node->place
+                                   ? " [color=\"#c0392b\", penwidth=2]"
+                                   : "";
+            text_printf(out, "  n%d -> n%d%s;\n", *source, id, look);
+        }
+        vec_each (const int, written, node->out)
+            vec_push(arena, &writers[value_root(block, *written)], id);
+    }
+}
+
+void dump_dot(Arena *arena, const Plan *plan, Text *out)
+{
+    const char **names = unique_value_names(arena, plan);
+    text_printf(out, "digraph plan {\n  graph [fontname=Helvetica, newrank=true, nodesep=0.2, ranksep=0.22, "
+                     "labelloc=t];\n");
+    text_printf(out, "  node [fontname=Helvetica, fontsize=10, shape=box, style=\"rounded,filled\", "
+                     "color=\"#777777\", height=0.3, margin=\"0.08,0.03\"];\n");
+    text_printf(out, "  edge [color=\"#555555\", arrowsize=0.6];\n");
+    write_nodes_on(arena, plan, NONE, names, out);
+    for (int rank = 0; plan->stage >= STAGE_EXPANDED && rank < plan->ranks; rank++)
+        write_rank(arena, plan, rank, names, out);
+    write_edges(arena, plan, out);
+    text_printf(out, "  label=<<table border=\"0\" cellpadding=\"4\"><tr><td><b>%s plan, %s</b></td>",
+                plan_kind_name(plan->kind), stage_name(plan->stage));
+    for (int k = 0; k < COUNT_OF(styles); k++)
+        text_printf(
+            out, "<td border=\"1\" color=\"#777777\" bgcolor=\"%s\"><font point-size=\"10\">%s</font></td>",
+            styles[k].fill, styles[k].legend);
+    text_printf(out, "</tr></table>>;\n}\n");
+}

@@ -1,0 +1,28 @@
+#include "graph/plan.h"
+
+#include "graph/op.h"
+
+const char *plan_kind_name(PlanKind kind)
+{
+    static const char *const names[PLAN_KIND_COUNT] = {"train", "eval", "predict", "load", "save"};
+    return names[kind];
+}
+
+const char *stage_name(Stage stage)
+{
+    static const char *const names[STAGE_COUNT] = {"parsed",   "pruned", "backward", "placed",
+                                                   "expanded", "copies", "split",    "final"};
+    return names[stage];
+}
+
+Label plan_place_name(const Plan *plan, PlaceId place)
+{
+    return format_place(plan->places.items[place], plan->ranks);
+}
+
+Label plan_describe_node(const Plan *plan, const Node *node)
+{
+    return label_printf(
+        "%s%s%s", node->op->name, node->name ? label_printf(" of '%.100s'", node->name).text : "",
+        node->place == NONE ? "" : label_printf(" on %s", plan_place_name(plan, node->place).text).text);
+}

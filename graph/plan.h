@@ -1,0 +1,42 @@
+/* A Plan is a Block at some stage of rewriting, with the devices that it names. */
+#pragma once
+
+#include "graph/block.h"
+
+/* A run's plans share one table of state. */
+typedef enum { PLAN_TRAIN, PLAN_EVAL, PLAN_PREDICT, PLAN_LOAD, PLAN_SAVE, PLAN_KIND_COUNT } PlanKind;
+
+typedef enum {
+    STAGE_PARSED,
+    STAGE_PRUNED,
+    STAGE_BACKWARD,
+    STAGE_PLACED,
+    STAGE_EXPANDED,
+    STAGE_COPIES,
+    STAGE_SPLIT,
+    STAGE_FINAL,
+    STAGE_COUNT,
+} Stage;
+
+/* In the final stage the order of the nodes is the stamped order, in which a `recv` directly follows its
+ * `send` and shares its position. */
+typedef struct {
+    PlanKind kind;
+    Stage stage;
+    Block block;
+    PlaceVec places; /* the same in all plans of a run */
+    int ranks;
+    const char *const *reasons; /* by Node.layer, why it is where it is; NULL before `placed` */
+} Plan;
+
+const char *plan_kind_name(PlanKind kind);
+const char *stage_name(Stage stage);
+
+static inline int node_rank(const Plan *plan, const Node *node)
+{
+    return node->place == NONE ? 0 : plan->places.items[node->place].rank;
+}
+
+Label plan_place_name(const Plan *plan, PlaceId place);
+/* "conv2d of 'layer1.0.conv1' on cpu:0" */
+Label plan_describe_node(const Plan *plan, const Node *node);

@@ -1,0 +1,224 @@
+/* `backward`: puts each op in its training form, then adds gradients, clipping and the optimizer as
+ * ordinary nodes. Each update stands as early as it can. */
+#include "graph/builder.h"
+#include "rewrite/passes.h"
+
+typedef struct {
+    Rewrite *rewrite;
+    const Blueprint *blueprint;
+    Builder builder;
+    IntVec *parts;     /* by value of the net: the terms of its gradient so far */
+    int *readers_left; /* by value of the net: the terms still to come */
+    IntVec clipped;    /* the parameters whose updates wait for the global norm */
+    IntVec squares;    /* and the terms of that norm's square */
+} Backward;
+
+static bool has_gradient(const Backward *pass, const Node *node)
+{
+    return node->op->gradient && pass->blueprint->has_gradient[node->out.items[0]];
+}
+
+static ValueId whole_gradient(Backward *pass, ValueId of)
+{
+    IntVec *parts = &pass->parts[of];
+    if (parts->count > 1) {
+        const Op *op = builder_value(&pass->builder, of).kind == VALUE_ROWS ? &op_add : &op_accumulate;
+        parts->items[0] = emit_gradient(&pass->builder, op, NULL, *parts, of);
+        parts->count = 1;
+    }
+    return parts->count ? parts->items[0] : NONE;
+}
+
+static ValueId new_squares(Builder *builder, const char *name)
+{
+    return block_add_value(builder->block, value_make(arena_printf(builder->block->arena, "%s.squares", name),
+                                                      TYPE_F64, VALUE_STEP_SUM, SHAPE(1)));
+}
+
+static Setting *update_settings(Backward *pass, const Op *op, const char *name)
+{
+    const Recipe *recipe = pass->blueprint->recipe;
+    const Optimizer *optimizer = &recipe->optimizer;
+    const struct {
+        const char *name;
+        double number;
+    } known[] = {
+        {"weight_decay", any_pattern_matches(recipe->no_decay, name) ? 0 : optimizer->weight_decay},
+        {"max_norm", recipe->clip_grad_norm},
+        {"momentum", optimizer->momentum},
+        {"nesterov", optimizer->nesterov},
+        {"beta1", optimizer->betas[0]},
+        {"beta2", optimizer->betas[1]},
+        {"eps", optimizer->eps},
+        {"decoupled", optimizer->type == OPTIMIZER_ADAMW},
+    };
+    Arena *arena = pass->builder.block->arena;
+    Setting *settings = op_default_settings(arena, op);
+    for (int k = 0; k < COUNT_OF(known); k++)
+        if (op_attribute_index(op, known[k].name) != NONE)
+            op_set_number(arena, op, settings, known[k].name, known[k].number);
+    return settings;
+}
+
+static void work_on_parameter(Backward *pass, int state, Phase phase)
+{
+    pass->builder.source = pass->blueprint->net->block.nodes.items[pass->blueprint->state.items[state].layer];
+    pass->builder.source.phase = phase;
+}
+
+static void emit_update(Backward *pass, int state, ValueId all_squares)
+{
+    Builder *builder = &pass->builder;
+    Arena *scratch = pass->rewrite->scratch;
+    const StateTensor *tensor = &pass->blueprint->state.items[state];
+    const Residence *residence = &pass->blueprint->residences[state];
+    const Op *op =
+        pass->blueprint->recipe->optimizer.type == OPTIMIZER_SGD ? &op_sgd_update : &op_adam_update;
+    work_on_parameter(pass, state, PHASE_UPDATE);
+
+    IntVec in = VALUES(whole_gradient(pass, tensor->value), tensor->value);
+    IntVec out = VALUES(new_squares(builder, tensor->name), tensor->value);
+    for (int k = 0; k < residence->moment_count; k++) {
+        Value moment = value_make(pass->blueprint->state.items[residence->moments[k]].name, TYPE_F32,
+                                  VALUE_WHOLE, tensor->shape);
+        moment.state = residence->moments[k];
+        vec_push(scratch, &in, block_add_value(builder->block, moment));
+        vec_push(scratch, &out, vec_last(in));
+    }
+    vec_push(scratch, &in, emit_scalar(builder, FEED_LEARNING_RATE));
+    if (op == &op_adam_update)
+        vec_push(scratch, &in, emit_scalar(builder, FEED_STEP));
+    if (all_squares != NONE)
+        vec_push(scratch, &in, all_squares);
+    emit(builder, op, update_settings(pass, op, tensor->name), in, out)->state = state;
+
+    /* The host learns from this whether the gradient was finite. */
+    Setting *settings = settings_with(builder, &op_output, "to", RESULT_GRADIENT_SQUARES);
+    op_set_number(builder->block->arena, &op_output, settings, "index", state);
+    emit(builder, &op_output, settings, VALUES(out.items[0]), NO_VALUES)->state = state;
+}
+
+static void finish_parameter(Backward *pass, int state)
+{
+    if (!pass->blueprint->recipe->clip_grad_norm) {
+        emit_update(pass, state, NONE);
+        return;
+    }
+    const StateTensor *tensor = &pass->blueprint->state.items[state];
+    work_on_parameter(pass, state, PHASE_BACKWARD);
+    ValueId gradient = whole_gradient(pass, tensor->value),
+            squares = new_squares(&pass->builder, pass->builder.block->values.items[gradient].name);
+    emit(&pass->builder, &op_sum_of_squares, NULL, VALUES(gradient), VALUES(squares))->state = state;
+    vec_push(pass->rewrite->scratch, &pass->clipped, state);
+    vec_push(pass->rewrite->scratch, &pass->squares, squares);
+}
+
+static void emit_clipped_updates(Backward *pass)
+{
+    pass->builder.source = node_make(NULL, NULL);
+    pass->builder.source.phase = PHASE_UPDATE;
+    ValueId all_squares = new_squares(&pass->builder, "gradients");
+    emit(&pass->builder, &op_accumulate, NULL, pass->squares, VALUES(all_squares));
+    vec_each (const int, state, pass->clipped)
+        emit_update(pass, *state, all_squares);
+}
+
+static void differentiate(Backward *pass, const Node *node, ValueId kept)
+{
+    Builder *builder = &pass->builder;
+    Arena *scratch = pass->rewrite->scratch;
+    bool *wanted = arena_new(scratch, bool, node->in.count);
+    ValueId *dx = arena_indices(scratch, node->in.count);
+    for (int k = 0; k < node->in.count; k++)
+        wanted[k] = pass->blueprint->has_gradient[node->in.items[k]];
+    builder->source = *node;
+    builder->source.phase = PHASE_BACKWARD;
+    builder->wanted = wanted;
+    builder->kept = kept;
+    node->op->gradient(builder, node, whole_gradient(pass, node->out.items[0]), dx);
+
+    for (int k = 0; k < node->in.count; k++) {
+        ValueId input = node->in.items[k];
+        if (!wanted[k])
+            continue;
+        vec_push(scratch, &pass->parts[input], dx[k]);
+        int state = builder_value(builder, input).state;
+        if (state != NONE && --pass->readers_left[input] == 0)
+            finish_parameter(pass, state);
+    }
+}
+
+static bool emit_forward(Backward *pass, const Node *node, ValueId *kept)
+{
+    Builder *builder = &pass->builder;
+    builder->source = *node;
+    builder->kept = NONE;
+    if (node->op->train)
+        node->op->train(builder, node);
+    else
+        block_add_node(builder->block, *node);
+    *kept = builder->kept;
+    if (has_gradient(pass, node))
+        vec_each (const int, input, node->in)
+            pass->readers_left[*input]++;
+    return !builder->problem ||
+           fail_at(pass->rewrite->error, pass->blueprint->net->layers.items[node->layer].span,
+                   "'%s' cannot be trained: %s", node->name, builder->problem);
+}
+
+/* An op with rows that reads a sum over the whole step would make each microbatch wait for the last,
+ * unless that sum, and all it needs, is computed first. */
+static void mark_prelude(Rewrite *rewrite)
+{
+    Block *block = &rewrite->plan->block;
+    bool *is_early = arena_new(rewrite->scratch, bool, block->values.count);
+    for (NodeId id = block->nodes.count - 1; id >= 0; id--) {
+        Node *node = &block->nodes.items[id];
+        if (node->out.count && is_early[node->out.items[0]])
+            node->phase = PHASE_PRELUDE;
+        bool has_rows = node_has_rows(block, node);
+        for (int k = 0; k < node->in.count; k++)
+            if (node->phase == PHASE_PRELUDE ||
+                (has_rows && node_input(block, node, k)->kind == VALUE_STEP_SUM))
+                is_early[node->in.items[k]] = true;
+    }
+}
+
+static bool has_something_to_train(const Rewrite *rewrite)
+{
+    const Blueprint *blueprint = rewrite->blueprint;
+    for (int state = 0; state < blueprint->net->state.count; state++)
+        if (is_trained(blueprint, state))
+            return true;
+    PatternVec freeze = blueprint->recipe->freeze;
+    return fail_at(rewrite->error,
+                   freeze.count ? freeze.items[0].span : vec_last(blueprint->net->layers).span,
+                   "no loss depends on a parameter that may change, so there is nothing to train; %s",
+                   freeze.count ? "freeze less" : "put a layer such as linear before the loss");
+}
+
+bool add_gradients(Rewrite *rewrite)
+{
+    if (rewrite->request.kind != PLAN_TRAIN)
+        return true;
+    if (!has_something_to_train(rewrite))
+        return false;
+    Block *block = &rewrite->plan->block;
+    NodeVec nodes = take_nodes(rewrite);
+    Backward pass = {rewrite, rewrite->blueprint, builder_make(block, rewrite->blueprint->recipe),
+                     .parts = arena_new(rewrite->scratch, IntVec, block->values.count),
+                     .readers_left = arena_new(rewrite->scratch, int, block->values.count)};
+    pass.builder.is_frozen = rewrite->blueprint->is_frozen;
+
+    ValueId *kept = arena_indices(rewrite->scratch, nodes.count);
+    for (NodeId id = 0; id < nodes.count; id++)
+        if (!emit_forward(&pass, &nodes.items[id], &kept[id]))
+            return false;
+    for (NodeId id = nodes.count - 1; id >= 0; id--)
+        if (has_gradient(&pass, &nodes.items[id]))
+            differentiate(&pass, &nodes.items[id], kept[id]);
+    if (pass.clipped.count)
+        emit_clipped_updates(&pass);
+    mark_prelude(rewrite);
+    return true;
+}

@@ -1,0 +1,81 @@
+#include "rewrite/blueprint.h"
+
+#include <math.h>
+
+Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, const Placement *placement,
+                          Error *error)
+{
+    Blueprint *blueprint = arena_new(arena, Blueprint, 1);
+    *blueprint = (Blueprint){.arena = arena, .net = net, .recipe = recipe};
+    if (!assign_devices(blueprint, placement, error))
+        return NULL;
+    trace_gradients(blueprint);
+    house_state(blueprint);
+    return blueprint;
+}
+
+static bool any_has(const bool *flags, IntVec values)
+{
+    vec_each (const int, id, values)
+        if (flags[*id])
+            return true;
+    return false;
+}
+
+void trace_gradients(Blueprint *blueprint)
+{
+    const Net *net = blueprint->net;
+    const Block *block = &net->block;
+    bool *varies = arena_new(blueprint->arena, bool, block->values.count);
+    bool *flows = blueprint->has_gradient = arena_new(blueprint->arena, bool, block->values.count);
+    blueprint->is_frozen = arena_new(blueprint->arena, bool, net->state.count);
+    for (int k = 0; k < net->state.count; k++) {
+        const StateTensor *tensor = &net->state.items[k];
+        blueprint->is_frozen[k] = any_pattern_matches(blueprint->recipe->freeze, tensor->name);
+        varies[tensor->value] = tensor->role == STATE_PARAMETER && !blueprint->is_frozen[k];
+    }
+    vec_each (const Node, node, block->nodes)
+        if (node->op->gradient && any_has(varies, node->in))
+            varies[node->out.items[0]] = true;
+
+    for (NodeId id = block->nodes.count - 1; id >= 0; id--) {
+        const Node *node = &block->nodes.items[id];
+        if (node->op->role == ROLE_LOSS)
+            flows[node->out.items[0]] = varies[node->out.items[0]];
+        if (any_has(flows, node->out))
+            vec_each (const int, input, node->in)
+                flows[*input] = varies[*input];
+    }
+}
+
+bool is_trained(const Blueprint *blueprint, int state)
+{
+    return state < blueprint->net->state.count &&
+           blueprint->has_gradient[blueprint->net->state.items[state].value];
+}
+
+static int64_t rows_before(ShareVec shares, int index, int64_t rows)
+{
+    double before = 0, total = 0;
+    for (int k = 0; k < shares.count; k++) {
+        before += k < index ? shares.items[k].weight : 0;
+        total += shares.items[k].weight;
+    }
+    /* Shaved, so that rounding cannot lift a whole number to the next. */
+    return index == shares.count ? rows : (int64_t)ceil((double)rows * before / total * (1 - 1e-13));
+}
+
+RowRange share_of_rows(ShareVec shares, int index, RowRange rows)
+{
+    int64_t count = rows.end - rows.begin;
+    return (RowRange){rows.begin + rows_before(shares, index, count),
+                      rows.begin + rows_before(shares, index + 1, count)};
+}
+
+PlaceId first_place_of(const Blueprint *blueprint, int rank)
+{
+    PlaceId place = 0;
+    while (blueprint->places.items[place].rank != rank)
+        place++;
+    return place;
+}

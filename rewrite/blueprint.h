@@ -1,0 +1,60 @@
+/* What all plans of a run must agree on: where each layer runs, what is trained, and where state lives.
+ * It is decided once, from the parsed net, and needs no device to be present. */
+#pragma once
+
+#include "graph/net.h"
+#include "graph/plan.h"
+#include "graph/recipe.h"
+
+/* Elements offset … offset+count-1 of a tensor, whose owner gets their summed gradient and updates them. */
+typedef struct {
+    PlaceId owner;
+    int64_t offset, count;
+} Piece;
+typedef VEC(Piece) PieceVec;
+
+enum { MAX_MOMENTS = 2 };
+
+/* Where one state tensor lives. */
+typedef struct {
+    IntVec holders;  /* the places with a whole copy each. A moment has none: it lives in its pieces */
+    PieceVec pieces; /* of a trained parameter, and of its moments */
+    int first_slot;  /* slots follow in the order of the holders, or of a moment's pieces */
+    int bucket;      /* NONE unless its gradient is exchanged */
+    int moments[MAX_MOMENTS], moment_count; /* the optimizer's state for it, as entries of the table */
+} Residence;
+
+typedef struct {
+    Arena *arena; /* borrowed; also holds the plans that are built from this */
+    const Net *net;
+    const Recipe *recipe;
+
+    PlaceVec places; /* by rank, with at least one for each */
+    int ranks;
+    ShareVec *shares;     /* by layer */
+    const char **reasons; /* by layer */
+
+    bool *is_frozen;    /* by tensor of the net's state */
+    bool *has_gradient; /* by value of the net: it depends on a trained parameter, and a loss on it */
+
+    StateVec state;        /* the net's, then the optimizer's */
+    Residence *residences; /* by state tensor */
+    int slot_count, bucket_count;
+} Blueprint;
+
+/* Borrows the net and the recipe. */
+Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, const Placement *placement,
+                          Error *error);
+
+bool is_trained(const Blueprint *blueprint, int state);
+
+/* The part of `rows` that falls to shares.items[index]. Earlier devices take the odd rows. */
+RowRange share_of_rows(ShareVec shares, int index, RowRange rows);
+
+/* The first place of a rank: it holds the rank's ticks. */
+PlaceId first_place_of(const Blueprint *blueprint, int rank);
+
+/* The steps of blueprint_make, in order. */
+bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *error);
+void trace_gradients(Blueprint *blueprint);
+void house_state(Blueprint *blueprint);

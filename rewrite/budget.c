@@ -1,0 +1,74 @@
+#include "rewrite/budget.h"
+
+#include <stdlib.h>
+
+#include "graph/ops/ops.h"
+#include "rewrite/lifetimes.h"
+
+static void count_work(const Plan *plan, Budget *budgets)
+{
+    const Block *block = &plan->block;
+    vec_each (const Node, node, block->nodes) {
+        budgets[node->place].flops += node_flops(block, node);
+        for (int k = 0; k < node->in.count; k++) {
+            const Value *source = node_input(block, node, k);
+            if (node->op == &op_send || source->place != node->place)
+                budgets[source->place].sent_bytes += (double)value_bytes(source);
+        }
+        for (int k = 0; k < node->out.count; k++)
+            if (node->op == &op_recv ||
+                (node->op == &op_copy && node_input(block, node, k)->place != node->place))
+                budgets[node->place].received_bytes += (double)value_bytes(node_output(block, node, k));
+    }
+}
+
+/* By value. One that only renames another has none of its own, and keeps that one alive. */
+static Lifetime *find_lifetimes(Arena *arena, const Block *block)
+{
+    Lifetime *lifetimes = arena_new(arena, Lifetime, block->values.count);
+    ValueId *holder = arena_new(arena, ValueId, block->values.count);
+    for (ValueId id = 0; id < block->values.count; id++) {
+        lifetimes[id] = UNUSED_LIFETIME;
+        lifetimes[id].bytes = value_bytes(&block->values.items[id]);
+        holder[id] = id;
+    }
+    for (NodeId id = 0; id < block->nodes.count; id++) {
+        const Node *node = &block->nodes.items[id];
+        if (node->op->keeps_bytes)
+            holder[node->out.items[0]] = holder[value_root(block, node->in.items[0])];
+        vec_each (const int, input, node->in)
+            lifetime_touch(&lifetimes[holder[value_root(block, *input)]], id);
+        vec_each (const int, output, node->out)
+            lifetime_touch(&lifetimes[holder[value_root(block, *output)]], id);
+    }
+    return lifetimes;
+}
+
+Budget *plan_budgets(Arena *arena, const Blueprint *blueprint, const Plan *plan)
+{
+    const Block *block = &plan->block;
+    Arena scratch = {0};
+    Budget *budgets = arena_new(arena, Budget, plan->places.count);
+    count_work(plan, budgets);
+    const Lifetime *lifetimes = find_lifetimes(&scratch, block);
+    typedef VEC(Lifetime) LifetimeVec;
+    LifetimeVec *working = arena_new(&scratch, LifetimeVec, plan->places.count);
+    for (ValueId id = 0; id < block->values.count; id++) {
+        const Value *value = &block->values.items[id];
+        Budget *budget = &budgets[value->place];
+        if (lifetimes[id].first == NONE)
+            continue;
+        if (!budget->largest || value_bytes(value) > value_bytes(budget->largest))
+            budget->largest = value;
+        if (value->slot == NONE)
+            vec_push(&scratch, &working[value->place], lifetimes[id]);
+        else if (blueprint->state.items[value->state].role == STATE_MOMENT)
+            budget->optimizer_bytes += (double)value_bytes(value);
+        else
+            budget->state_bytes += (double)value_bytes(value);
+    }
+    for (PlaceId place = 0; place < plan->places.count; place++)
+        budgets[place].working_bytes = (double)lay_out_lifetimes(working[place].items, working[place].count);
+    arena_free(&scratch);
+    return budgets;
+}

@@ -1,0 +1,139 @@
+/* `copies`: after it, only `copy` nodes read across devices. Each element goes to a device at most once,
+ * and what a reader, or a whole bucket, lacks from one device travels in one copy. */
+#include <inttypes.h>
+
+#include "graph/builder.h"
+#include "rewrite/passes.h"
+#include "rewrite/physical.h"
+
+/* `copy` holds what `source`, a value or a view, holds. */
+typedef struct {
+    ValueId source, copy;
+} Delivery;
+typedef VEC(Delivery) DeliveryVec;
+
+typedef struct {
+    Physical physical;
+    DeliveryVec *deliveries; /* by the root of their source */
+    DeliveryVec pending;     /* promised, but not yet given a node */
+} Copier;
+
+static DeliveryVec *deliveries_from(const Copier *copier, ValueId source)
+{
+    return &copier->deliveries[value_root(copier->physical.block, source)];
+}
+
+/* `id` itself, or a copy of it that the place has; NONE if there is neither. A copy never goes stale: the
+ * only values that change are state, and no plan both changes a tensor and reads it from afar. */
+static ValueId find_on(Copier *copier, ValueId id, PlaceId place)
+{
+    Physical *physical = &copier->physical;
+    Value wanted = physical_value(physical, id);
+    if (wanted.place == place)
+        return id;
+    vec_each (const Delivery, delivery, *deliveries_from(copier, id)) {
+        Value source = physical_value(physical, delivery->source);
+        int64_t offset = wanted.offset - source.offset;
+        if (physical_value(physical, delivery->copy).place == place && offset >= 0 &&
+            offset + shape_elements(wanted.shape) <= shape_elements(source.shape))
+            return view_of(physical, delivery->copy, offset, wanted.shape,
+                           name_on(physical, wanted.name, place));
+    }
+    return NONE;
+}
+
+static void promise(Copier *copier, ValueId source, ValueId copy)
+{
+    Physical *physical = &copier->physical;
+    vec_push(physical->scratch, &copier->pending, (Delivery){source, copy});
+    if (physical_value(physical, source).place != physical_value(physical, copy).place)
+        vec_push(physical->scratch, deliveries_from(copier, source), (Delivery){source, copy});
+}
+
+static void add_pending_copies(Copier *copier, const Node *reader)
+{
+    Physical *physical = &copier->physical;
+    while (copier->pending.count) {
+        PlaceId origin = physical_value(physical, copier->pending.items[0].source).place;
+        IntVec from = {0}, to = {0};
+        int left = 0;
+        vec_each (const Delivery, delivery, copier->pending) {
+            if (physical_value(physical, delivery->source).place == origin) {
+                vec_push(physical->scratch, &from, delivery->source);
+                vec_push(physical->scratch, &to, delivery->copy);
+            } else {
+                copier->pending.items[left++] = *delivery;
+            }
+        }
+        copier->pending.count = left;
+        add_beside(physical, reader, &op_copy, reader->place, from, to);
+    }
+}
+
+static void localise_inputs(Copier *copier, Node *node)
+{
+    Physical *physical = &copier->physical;
+    vec_each (int, input, node->in) {
+        ValueId local = find_on(copier, *input, node->place);
+        if (local == NONE) {
+            Value source = physical_value(physical, *input);
+            local = add_transient(physical, source, name_on(physical, source.name, node->place), node->place);
+            promise(copier, *input, local);
+        }
+        *input = local;
+    }
+}
+
+static void copy_into(Copier *copier, ValueId source, ValueId destination, PlaceId place)
+{
+    ValueId local = find_on(copier, source, place);
+    promise(copier, local == NONE ? source : local, destination);
+}
+
+static void lower_join(Copier *copier, const Node *join)
+{
+    Physical *physical = &copier->physical;
+    int64_t offset = 0;
+    vec_each (const int, input, join->in) {
+        Value part = physical_value(physical, *input);
+        copy_into(copier, *input,
+                  view_of(physical, join->out.items[0], offset, part.shape,
+                          name_on(physical, part.name, join->place)),
+                  join->place);
+        offset += shape_elements(part.shape);
+    }
+    add_pending_copies(copier, join);
+}
+
+static bool travel_together(const Node *first, const Node *next)
+{
+    return first->bucket != NONE && next->bucket == first->bucket && next->place == first->place &&
+           next->op == first->op;
+}
+
+bool insert_copies(Rewrite *rewrite)
+{
+    Block *block = &rewrite->plan->block;
+    NodeVec nodes = take_nodes(rewrite);
+    Copier copier = {physical_make(rewrite->blueprint, block, rewrite->scratch),
+                     .deliveries = arena_new(rewrite->scratch, DeliveryVec, block->values.count)};
+    for (NodeId id = 0, served = 0; id < nodes.count; id++) {
+        Node *node = &nodes.items[id];
+        if (node->op == &op_join_rows) {
+            lower_join(&copier, node);
+            continue;
+        }
+        if (node->op == &op_copy && node->bucket == NONE) {
+            /* The user's own `copy` is the move, and later readers may use it. */
+            copy_into(&copier, node->in.items[0], node->out.items[0], node->place);
+            node->in.items[0] = copier.pending.items[--copier.pending.count].source;
+        } else if (node->op != &op_copy && id >= served) {
+            for (served = id;
+                 served == id || (served < nodes.count && travel_together(node, &nodes.items[served]));)
+                localise_inputs(&copier, &nodes.items[served++]);
+            add_pending_copies(&copier, node);
+        }
+        block_add_node(block, *node);
+    }
+    return true;
+}

@@ -1,0 +1,153 @@
+/* `final`: stamps one order on the ops of all ranks, adds each rank's ticks, and writes down what each op
+ * waits for. */
+#include <stdlib.h>
+
+#include "graph/ops/ops.h"
+#include "rewrite/ancestry.h"
+#include "rewrite/hazards.h"
+#include "rewrite/passes.h"
+
+typedef struct {
+    int64_t time;
+    NodeId node;
+} Stamp;
+
+/* A layer's depth is the number of times that rows change devices on the longest way to it. */
+typedef struct {
+    int *of_layer;
+    int count;
+} Depths;
+
+static bool same_devices(ShareVec a, ShareVec b)
+{
+    for (int k = 0; k < a.count && a.count == b.count; k++)
+        if (a.items[k].place != b.items[k].place)
+            return false;
+    return a.count == b.count;
+}
+
+static Depths find_depths(const Blueprint *blueprint, Arena *scratch)
+{
+    const Net *net = blueprint->net;
+    Depths depths = {arena_new(scratch, int, net->layers.count), 1};
+    int *producer = arena_indices(scratch, net->block.values.count);
+    for (int layer = net->input_count; layer < net->layers.count; layer++) {
+        const Node *node = &net->block.nodes.items[layer];
+        int *depth = &depths.of_layer[layer];
+        vec_each (const int, input, node->in) {
+            int source = producer[*input];
+            if (source != NONE)
+                *depth =
+                    (int)max_i64(*depth, depths.of_layer[source] + !same_devices(blueprint->shares[source],
+                                                                                 blueprint->shares[layer]));
+        }
+        vec_each (const int, output, node->out)
+            producer[*output] = layer;
+        depths.count = (int)max_i64(depths.count, *depth + 1);
+    }
+    return depths;
+}
+
+/* One forward, one backward: a microbatch goes down the stages and back up, a stage a beat, and the next
+ * starts two beats later. So no stage holds more microbatches than there are stages from it on. */
+static int64_t beat_of(const Node *node, Depths depths)
+{
+    if (node->layer == NONE || node->phase == PHASE_PRELUDE || node->phase == PHASE_UPDATE)
+        return -1;
+    int depth = depths.of_layer[node->layer];
+    return 2 * (int64_t)node->microbatch +
+           (node->phase == PHASE_FORWARD ? depth : 2 * depths.count - 1 - depth);
+}
+
+static int compare_stamps(const void *a, const void *b)
+{
+    const Stamp *left = a, *right = b;
+    return left->time != right->time ? (left->time > right->time) - (left->time < right->time)
+                                     : left->node - right->node;
+}
+
+/* No node is stamped before one that it depends on, and ties keep the program's order. */
+static Stamp *sorted_stamps(const Rewrite *rewrite)
+{
+    const Block *block = &rewrite->plan->block;
+    Depths depths = find_depths(rewrite->blueprint, rewrite->scratch);
+    Hazards hazards = hazards_make(rewrite->scratch, block->values.count);
+    Stamp *stamps = arena_new(rewrite->scratch, Stamp, block->nodes.count);
+    IntVec after = {0};
+    for (NodeId id = 0; id < block->nodes.count; id++) {
+        const Node *node = &block->nodes.items[id];
+        stamps[id] = (Stamp){beat_of(node, depths), id};
+        after.count = 0;
+        hazards_of_node(&hazards, block, id, &after);
+        vec_each (const int, earlier, after)
+            stamps[id].time = max_i64(stamps[id].time, stamps[*earlier].time);
+        if (node->op == &op_recv)
+            stamps[id].time = stamps[id - 1].time = max_i64(stamps[id].time, stamps[id - 1].time);
+    }
+    qsort(stamps, (size_t)block->nodes.count, sizeof *stamps, compare_stamps);
+    return stamps;
+}
+
+static void add_ticks(Rewrite *rewrite, const Op *tick)
+{
+    for (int rank = 0; rank < rewrite->plan->ranks; rank++) {
+        Node node = node_make(tick, NULL);
+        node.place = first_place_of(rewrite->blueprint, rank);
+        block_add_node(&rewrite->plan->block, node);
+    }
+}
+
+/* Data edges; the control edges that hold a device's next forward pass until its backward pass is done;
+ * and the source tick for whatever else would have nothing to wait for. */
+static void add_edges(Rewrite *rewrite)
+{
+    Plan *plan = rewrite->plan;
+    Block *block = &plan->block;
+    Hazards hazards = hazards_make(rewrite->scratch, block->values.count);
+    Ancestry ancestry = ancestry_make(rewrite->scratch, block->nodes.count);
+    NodeId *last_backward = arena_indices(rewrite->scratch, plan->places.count);
+    IntVec after = {0};
+    for (NodeId id = 0; id < block->nodes.count; id++) {
+        Node *node = &block->nodes.items[id];
+        NodeId backward = last_backward[node->place];
+        after.count = 0;
+        bool is_forward_work = node->phase == PHASE_FORWARD && node->op != &op_send && node->op != &op_recv;
+        if (is_forward_work && backward != NONE && block->nodes.items[backward].microbatch < node->microbatch)
+            vec_push(rewrite->scratch, &after, backward);
+        hazards_of_node(&hazards, block, id, &after);
+        if (!after.count && node->op != &op_source_tick)
+            vec_push(rewrite->scratch, &after, node_rank(plan, node));
+        ancestry_add(&ancestry, &after);
+        node->after = ints_copy(block->arena, after.items, after.count);
+        if (node->phase == PHASE_BACKWARD && node->op->role != ROLE_ENGINE)
+            last_backward[node->place] = id;
+    }
+}
+
+static void add_sinks(Rewrite *rewrite)
+{
+    Plan *plan = rewrite->plan;
+    Block *block = &plan->block;
+    NodeId first_sink = block->nodes.count;
+    bool *is_awaited = arena_new(rewrite->scratch, bool, first_sink);
+    vec_each (const Node, node, block->nodes)
+        vec_each (const int, earlier, node->after)
+            is_awaited[*earlier] = true;
+    add_ticks(rewrite, &op_sink_tick);
+    for (NodeId id = 0; id < first_sink; id++)
+        if (!is_awaited[id])
+            vec_push(block->arena,
+                     &block->nodes.items[first_sink + node_rank(plan, &block->nodes.items[id])].after, id);
+}
+
+bool stamp_order(Rewrite *rewrite)
+{
+    const Stamp *stamps = sorted_stamps(rewrite);
+    NodeVec nodes = take_nodes(rewrite);
+    add_ticks(rewrite, &op_source_tick);
+    for (int k = 0; k < nodes.count; k++)
+        block_add_node(&rewrite->plan->block, nodes.items[stamps[k].node]);
+    add_edges(rewrite);
+    add_sinks(rewrite);
+    return true;
+}

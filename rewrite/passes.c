@@ -1,0 +1,49 @@
+#include "rewrite/passes.h"
+
+#include "rewrite/verify.h"
+
+static bool (*const passes[STAGE_COUNT])(Rewrite *) = {
+    [STAGE_PRUNED] = prune_to_targets, [STAGE_BACKWARD] = add_gradients, [STAGE_PLACED] = place_nodes,
+    [STAGE_EXPANDED] = expand_rows,    [STAGE_COPIES] = insert_copies,   [STAGE_SPLIT] = split_by_rank,
+    [STAGE_FINAL] = stamp_order,
+};
+
+NodeVec take_nodes(Rewrite *rewrite)
+{
+    Block *block = &rewrite->plan->block;
+    NodeVec nodes = {
+        arena_copy(rewrite->scratch, block->nodes.items, (size_t)block->nodes.count * sizeof(Node)),
+        block->nodes.count, block->nodes.count};
+    block->nodes.count = 0;
+    return nodes;
+}
+
+static void copy_net(const Net *net, Block *block)
+{
+    vec_each (const Value, value, net->block.values)
+        block_add_value(block, *value);
+    vec_each (const Node, node, net->block.nodes)
+        block_add_node(block, *node);
+}
+
+Plan *plan_build(const Blueprint *blueprint, PlanRequest request, Stage stage, Error *error)
+{
+    Arena scratch = {0};
+    Plan *plan = arena_new(blueprint->arena, Plan, 1);
+    *plan = (Plan){request.kind,      STAGE_PARSED,     {.arena = blueprint->arena},
+                   blueprint->places, blueprint->ranks, NULL};
+    Rewrite rewrite = {blueprint, request, plan, &scratch, error};
+    if (request.kind == PLAN_LOAD || request.kind == PLAN_SAVE) {
+        move_state(&rewrite);
+        plan->stage = STAGE_EXPANDED;
+    } else {
+        copy_net(blueprint->net, &plan->block);
+    }
+    bool ok = true;
+    while (ok && plan->stage < stage) {
+        ok = passes[++plan->stage](&rewrite);
+        arena_free(&scratch);
+    }
+    arena_free(&scratch);
+    return ok && (stage != STAGE_FINAL || verify_plan(plan, error)) ? plan : NULL;
+}

@@ -1,0 +1,39 @@
+/* From a blueprint to plans. Every decision about a run is one of these rewrites. */
+#pragma once
+
+#include "rewrite/blueprint.h"
+
+typedef struct {
+    PlanKind kind;
+    IntVec outputs;      /* PLAN_PREDICT: the values of the net to hand over */
+    const bool *tensors; /* PLAN_LOAD, PLAN_SAVE: by state tensor, which to move */
+} PlanRequest;
+
+/* Runs the passes up to `stage`; a final plan has also passed the verifier. Load and save plans begin at
+ * STAGE_EXPANDED. The plan lives in the blueprint's arena. */
+Plan *plan_build(const Blueprint *blueprint, PlanRequest request, Stage stage, Error *error);
+
+/* What a pass works on. It replaces or extends plan->block, whose arrays no one else shares. */
+typedef struct {
+    const Blueprint *blueprint;
+    PlanRequest request;
+    Plan *plan;
+    Arena *scratch; /* freed after the pass */
+    Error *error;
+} Rewrite;
+
+bool prune_to_targets(Rewrite *rewrite);
+bool add_gradients(Rewrite *rewrite);
+bool place_nodes(Rewrite *rewrite);
+bool expand_rows(Rewrite *rewrite);
+bool insert_copies(Rewrite *rewrite);
+bool split_by_rank(Rewrite *rewrite);
+bool stamp_order(Rewrite *rewrite);
+
+/* The expanded stage of a load or save plan. */
+void move_state(Rewrite *rewrite);
+
+typedef VEC(Node) NodeVec;
+
+/* Takes the nodes out of the plan's block, for a pass to put back what it wants. */
+NodeVec take_nodes(Rewrite *rewrite);

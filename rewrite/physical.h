@@ -1,0 +1,39 @@
+/* Making the values of a block whose nodes each have one device: views, state in its slots, and names. */
+#pragma once
+
+#include "base/map.h"
+#include "rewrite/blueprint.h"
+
+typedef struct {
+    const Blueprint *blueprint;
+    Block *block;
+    Arena *scratch;
+    ValueId *slot_values; /* by slot; NONE until asked for */
+    Map views;
+} Physical;
+
+Physical physical_make(const Blueprint *blueprint, Block *block, Arena *scratch);
+
+static inline Value physical_value(const Physical *physical, ValueId id)
+{
+    return physical->block->values.items[id];
+}
+
+/* A value with memory of its own, of the type and shape of `like`. */
+ValueId add_transient(Physical *physical, Value like, const char *name, PlaceId place);
+
+/* The elements of `of` from `offset` on, in `shape`; `of` itself if that is all of it. Made once. */
+ValueId view_of(Physical *physical, ValueId of, int64_t offset, Shape shape, const char *name);
+/* A piece of a value in a parameter's shape, flat and named NAME#BEGIN:END. */
+ValueId view_of_piece(Physical *physical, ValueId of, Piece piece);
+
+/* The copy of a parameter or statistic on `place` if there is one, else its first. */
+ValueId state_on(Physical *physical, int state, PlaceId place);
+/* What the owner of a piece holds of a parameter or of one of its moments. */
+ValueId state_piece(Physical *physical, int state, int piece);
+
+/* "C-cuda0" */
+const char *name_on(const Physical *physical, const char *name, PlaceId place);
+
+/* Adds a node with the op's default settings, which belongs to the same work as `beside`. */
+Node *add_beside(Physical *physical, const Node *beside, const Op *op, PlaceId place, IntVec in, IntVec out);

@@ -1,0 +1,26 @@
+/* `placed`: a node takes its layer's devices; one that is about a state tensor, that tensor's. */
+#include "rewrite/passes.h"
+
+static ShareVec owners_of(const Blueprint *blueprint, int state)
+{
+    const Residence *residence = &blueprint->residences[state];
+    ShareVec shares = {0};
+    vec_each (const Piece, piece, residence->pieces)
+        vec_push(blueprint->arena, &shares, (Share){piece->owner, 1});
+    if (!shares.count)
+        vec_push(blueprint->arena, &shares, (Share){residence->holders.items[0], 1});
+    return shares;
+}
+
+bool place_nodes(Rewrite *rewrite)
+{
+    const Blueprint *blueprint = rewrite->blueprint;
+    vec_each (Node, node, rewrite->plan->block.nodes) {
+        if (node->state != NONE)
+            node->shares = owners_of(blueprint, node->state);
+        else if (node->layer != NONE)
+            node->shares = blueprint->shares[node->layer];
+    }
+    rewrite->plan->reasons = blueprint->reasons;
+    return true;
+}
