@@ -248,6 +248,7 @@ bool array_file_open(const char *path, ArrayFile *array, Error *error)
         array_file_close(array);
         return false;
     }
+    array->row_size = shape_product(array->shape, 1, array->shape.rank) * scalar_size(array->elements.type);
     array->is_big_endian &= scalar_size(array->elements.type) > 1;
     array->is_column_major &= array->shape.rank > 1;
     return true;
@@ -286,16 +287,24 @@ Scalars array_file_row(const ArrayFile *array, int64_t row, void *scratch)
 {
     Scalars sample = array->elements;
     size_t size = scalar_size(sample.type);
-    int64_t count = shape_product(array->shape, 1, array->shape.rank);
     if (array->is_column_major) {
         gather(&array->shape, 1, array->shape.dims[0] * size, size, sample.bytes + row * size, scratch);
         sample.bytes = scratch;
     } else {
-        sample.bytes += row * count * size;
+        sample.bytes += row * array->row_size;
     }
     if (array->is_big_endian) {
-        swap_byte_order(sample.bytes, count, size, scratch);
+        swap_byte_order(sample.bytes, array->row_size / size, size, scratch);
         sample.bytes = scratch;
     }
     return sample;
+}
+
+/* Further into a long row, the processor sees the pattern by itself. */
+void array_file_prefetch(const ArrayFile *array, int64_t row)
+{
+    enum { CACHE_LINE = 64, MOST_BYTES = 1024, FOR_READING = 0, INTO_SECOND_LEVEL = 2 };
+    for (size_t at = 0; !array->is_column_major && at < array->row_size && at < MOST_BYTES; at += CACHE_LINE)
+        __builtin_prefetch(array->elements.bytes + row * array->row_size + at, FOR_READING,
+                           INTO_SECOND_LEVEL);
 }

@@ -9,6 +9,7 @@ typedef struct {
     FileContent content;
     Scalars elements; /* within `content` */
     Shape shape;      /* rows first, and at least one of them */
+    size_t row_size;
     bool is_big_endian, is_column_major;
 } ArrayFile;
 
@@ -19,3 +20,5 @@ void array_file_close(ArrayFile *array);
 
 /* One row, row-major and little-endian: in place if it is stored so, else gathered into `scratch`. */
 Scalars array_file_row(const ArrayFile *array, int64_t row, void *scratch);
+/* Starts bringing a row into the cache. */
+void array_file_prefetch(const ArrayFile *array, int64_t row);

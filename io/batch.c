@@ -99,22 +99,38 @@ const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRang
     return NULL;
 }
 
+/* Finds each row, and starts fetching it, a few rows before it is read. */
+static void read_rows(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, int64_t count,
+                      void *scratch, uint8_t *destination)
+{
+    enum { AHEAD = 4 };
+    const Dataset *dataset = layout->dataset;
+    RandomKey order = random_split(layout->order_key, batch / layout->epoch_batches);
+    RandomKey step_key = random_split(piece->augment_key, batch);
+    int64_t first = first_position(layout, batch) + piece->rows.begin, coming[AHEAD] = {0};
+    for (int64_t found = 0, read = -AHEAD; read < count; found++, read++) {
+        int64_t *row = &coming[found % AHEAD];
+        if (read >= 0) {
+            RandomKey draw = random_split(step_key, piece->rows.begin + read);
+            dataset_read(dataset, piece->input, *row, layout->is_training ? &draw : NULL, scratch,
+                         destination + read * piece->row_size);
+        }
+        if (found < count) {
+            *row =
+                layout->shuffle ? permuted_index(order, first + found, dataset_rows(dataset)) : first + found;
+            dataset_prefetch(dataset, piece->input, *row);
+        }
+    }
+}
+
 void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint8_t *bytes)
 {
-    RandomKey order = random_split(layout->order_key, batch / layout->epoch_batches);
-    int64_t rows = dataset_rows(layout->dataset), first = first_position(layout, batch);
+    int64_t valid = batch_valid_rows(layout, batch);
     vec_each (const BatchPiece, piece, layout->pieces) {
-        RandomKey step_key = random_split(piece->augment_key, batch);
+        int64_t rows = piece->rows.end - piece->rows.begin;
+        int64_t count = min_i64(max_i64(valid - piece->rows.begin, 0), rows);
         uint8_t *destination = bytes + piece->offset;
-        for (int64_t k = piece->rows.begin; k < piece->rows.end; k++, destination += piece->row_size) {
-            if (first + k >= rows) {
-                memset(destination, 0, piece->row_size);
-                continue;
-            }
-            int64_t row = layout->shuffle ? permuted_index(order, first + k, rows) : first + k;
-            RandomKey draw = random_split(step_key, k);
-            dataset_read(layout->dataset, piece->input, row, layout->is_training ? &draw : NULL, scratch,
-                         destination);
-        }
+        read_rows(layout, piece, batch, count, scratch, destination);
+        memset(destination + count * piece->row_size, 0, (rows - count) * piece->row_size);
     }
 }

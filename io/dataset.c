@@ -165,10 +165,22 @@ size_t dataset_scratch_size(const Dataset *dataset)
     return 2 * largest;
 }
 
+static int64_t source_row(const Dataset *dataset, int64_t row)
+{
+    return dataset->source_rows ? dataset->source_rows[row] : row;
+}
+
+void dataset_prefetch(const Dataset *dataset, int input, int64_t row)
+{
+    const RowSource *source = dataset->shared->source;
+    if (source->prefetch)
+        source->prefetch(source, input, source_row(dataset, row));
+}
+
 Scalars dataset_read_raw(const Dataset *dataset, int input, int64_t row, void *scratch)
 {
     const RowSource *source = dataset->shared->source;
-    return source->read(source, input, dataset->source_rows ? dataset->source_rows[row] : row, scratch);
+    return source->read(source, input, source_row(dataset, row), scratch);
 }
 
 void dataset_read(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,

@@ -43,3 +43,5 @@ size_t dataset_scratch_size(const Dataset *dataset);
  * augmentation is applied, as a pure function of that key. */
 void dataset_read(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,
                   void *destination);
+/* A hint that this read comes soon: shuffled rows otherwise spend most of their time waiting for memory. */
+void dataset_prefetch(const Dataset *dataset, int input, int64_t row);

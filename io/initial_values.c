@@ -31,6 +31,12 @@ static void build_layers(void)
     heights[LAYERS] = 1;
 }
 
+/* In [-1, 1), from the high bits. */
+static inline double signed_fraction(uint64_t bits)
+{
+    return (double)(int32_t)(bits >> 32) * 0x1p-31;
+}
+
 /* In (0, 1]. */
 static double next_uniform(uint64_t *bits)
 {
@@ -52,7 +58,7 @@ static inline double normal_of_bits(uint64_t bits)
 {
     for (;; bits = random_split(bits, 0)) {
         int layer = (int)(bits % LAYERS);
-        double x = (double)(int32_t)(bits >> 32) * 0x1p-31 * widths[layer];
+        double x = signed_fraction(bits) * widths[layer];
         if (fabs(x) < widths[layer + 1])
             return x;
         if (!layer)
@@ -70,8 +76,8 @@ void draw_initial_values(Init init, RandomKey key, int64_t count, float *destina
         for (int64_t k = 0; k < count; k++)
             destination[k] = (float)(init.scale * normal_of_bits(random_split(key, k)));
     } else if (init.kind == INIT_UNIFORM) {
-        float bound = (float)init.scale;
-        VECTOR_LOOP(k, count, destination[k] = bound * (2 * random_uniform(key, k) - 1));
+        for (int64_t k = 0; k < count; k++)
+            destination[k] = (float)(init.scale * signed_fraction(random_split(key, k)));
     } else {
         float value = init.kind == INIT_ONES;
         VECTOR_LOOP(k, count, destination[k] = value);

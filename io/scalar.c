@@ -98,10 +98,15 @@ void scalars_to_floats(Scalars scalars, int64_t first, int64_t count, float *des
 
 int64_t floats_find_not_finite(const float *values, int64_t count)
 {
-    /* A loop that may stop early does not vectorise, so the usual answer is found first. */
-    int any = 0;
-    VECTOR_LOOP(k, count, any |= !isfinite(values[k]));
-    for (int64_t k = 0; any && k < count; k++)
+    /* A loop that may stop early does not vectorise, so whole blocks are first ruled out together. */
+    int seen[LANES] = {0}, any = 0;
+    int64_t first = 0;
+    for (; first + LANES <= count; first += LANES)
+        for (int k = 0; k < LANES; k++)
+            seen[k] |= !isfinite(values[first + k]);
+    for (int k = 0; k < LANES; k++)
+        any |= seen[k];
+    for (int64_t k = any ? 0 : first; k < count; k++)
         if (!isfinite(values[k]))
             return k;
     return NONE;

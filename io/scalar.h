@@ -29,18 +29,23 @@ enum {
     LANES = 16,
 };
 
-/* Runs the statements for each `index` below `count`. At -O2, gcc vectorises only loops whose length is
- * known to be a multiple of the vector's, so the tail gets a loop of its own. */
+/* Runs the statements for each `index` below `count`. At -O2, gcc vectorises only loops whose length is a
+ * known multiple of the vector's: hence whole blocks first, then the rest. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define VECTOR_LOOP(index, count, ...)                                                                       \
     do {                                                                                                     \
-        int64_t index = 0, index##_end = (count); /* NOLINT(bugprone-macro-parentheses) */                   \
-        for (; (index) < (index##_end & -LANES); (index)++) {                                                \
-            __VA_ARGS__;                                                                                     \
+        int64_t loop_start = 0, loop_end = (count);                                                          \
+        for (; loop_start + LANES <= loop_end; loop_start += LANES) {                                        \
+            for (int64_t lane = 0; lane < LANES; lane++) {                                                   \
+                int64_t index = loop_start + lane;                                                           \
+                __VA_ARGS__;                                                                                 \
+            }                                                                                                \
         }                                                                                                    \
-        for (; (index) < index##_end; (index)++) {                                                           \
+        for (int64_t index = loop_start; index < loop_end; index++) {                                        \
             __VA_ARGS__;                                                                                     \
         }                                                                                                    \
     } while (0)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef struct {
     ScalarType type;

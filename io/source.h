@@ -12,6 +12,8 @@ struct RowSource {
     /* One sample of a needed input, row-major: in the source's own memory, or in `scratch`, which has
      * sample_buffer_size() bytes. Several threads may read at once. */
     Scalars (*read)(const RowSource *source, int input, int64_t row, void *scratch);
+    /* A hint that this read comes soon. May be NULL. */
+    void (*prefetch)(const RowSource *source, int input, int64_t row);
     void (*close)(RowSource *source);
 };
 

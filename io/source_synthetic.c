@@ -37,8 +37,9 @@ RowSource *open_synthetic(const SourceRequest *request, Error *error)
     (void)error;
     const DataSpec *spec = request->spec;
     Synthetic *synthetic = allocate(1, sizeof *synthetic + spec->inputs.count * sizeof *synthetic->keys);
-    synthetic->source =
-        (RowSource){spec->sources[request->split].synthetic_rows, read_synthetic, close_synthetic};
+    synthetic->source = (RowSource){.rows = spec->sources[request->split].synthetic_rows,
+                                    .read = read_synthetic,
+                                    .close = close_synthetic};
     synthetic->spec = spec;
     /* Each split has samples of its own. */
     RandomKey key = random_split(random_key(request->seed, "synthetic data"), request->split);
