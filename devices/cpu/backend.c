@@ -1,0 +1,138 @@
+/* The CPU's table of functions: opening a device, its memory, and launching kernels. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "devices/cpu/context.h"
+
+struct Memory {
+    char *bytes;
+    void *mapping;
+    size_t mapped;
+};
+
+/* Narrowest first. */
+static const char *const isa_names[] = {"baseline", "avx2", "avx512"};
+
+static const Loops *widest_loops(int cap)
+{
+#if defined(__x86_64__)
+    if (cap >= 2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
+        return &avx512_loops;
+    if (cap >= 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return &avx2_loops;
+#endif
+    (void)cap;
+    return &baseline_loops;
+}
+
+static const Loops *choose_loops(Error *error)
+{
+    const char *cap = getenv("DFRUN_MAX_ISA");
+    if (!cap || !*cap)
+        return widest_loops(COUNT_OF(isa_names));
+    for (int k = 0; k < COUNT_OF(isa_names); k++)
+        if (strcmp(cap, isa_names[k]) == 0)
+            return widest_loops(k);
+    error_set(error, STATUS_USAGE, "DFRUN_MAX_ISA is '%.100s'; set it to baseline, avx2 or avx512", cap);
+    return NULL;
+}
+
+static void close_device(Context *context)
+{
+    if (context->library)
+        library_close(context->library);
+    arena_free(&context->arena);
+    free(context);
+}
+
+static Context *open_device(const DeviceOptions *options, Error *error)
+{
+    const Loops *loops = choose_loops(error);
+    if (!loops)
+        return NULL;
+    const char *fuse = getenv("DFRUN_FUSE");
+    Context *context = allocate(1, sizeof *context);
+    context->loops = loops;
+    context->may_fuse = !fuse || strcmp(fuse, "0") != 0;
+    team_start(&context->team, &context->arena, options);
+    context->library = library_open(&context->arena, loops->lanes, error);
+    if (context->library)
+        return context;
+    close_device(context);
+    return NULL;
+}
+
+enum { HUGE_PAGE = 2 << 20 };
+
+/* The team takes the page faults now, so that no step does. */
+static void touch_pages(const void *job, Tasks tasks)
+{
+    const Memory *memory = job;
+    int64_t page = sysconf(_SC_PAGESIZE);
+    for (int64_t at = tasks.begin; at < tasks.end; at += page)
+        ((volatile char *)memory->bytes)[at] = 0;
+}
+
+static Memory *allocate_memory(Context *context, size_t bytes, Error *error)
+{
+    /* Huge pages need whole, aligned stretches; a small block would only waste one. */
+    bool is_huge = bytes >= HUGE_PAGE / 2;
+    size_t mapped = bytes > SIZE_MAX / 2 ? bytes : bytes + (is_huge ? 2 * HUGE_PAGE : BUFFER_ALIGNMENT);
+    char *mapping = mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) {
+        error_set(error, STATUS_DEVICE,
+                  "cannot allocate %s of memory (%s); lower batch_size or raise microbatches",
+                  format_bytes((double)bytes).text, strerror(errno));
+        return NULL;
+    }
+    Memory *memory = allocate(1, sizeof *memory);
+    *memory = (Memory){mapping, mapping, mapped};
+    if (is_huge) {
+        memory->bytes += -(uintptr_t)mapping % HUGE_PAGE;
+        (void)madvise(mapping, mapped, MADV_HUGEPAGE);
+    }
+    Stage touch = {touch_pages, memory, (int64_t)bytes, HUGE_PAGE, is_huge ? context->team.threads : 1};
+    team_run(&context->team, &touch);
+    return memory;
+}
+
+static void release_memory(Context *context, Memory *memory)
+{
+    (void)context;
+    if (memory)
+        munmap(memory->mapping, memory->mapped);
+    free(memory);
+}
+
+static void *host_address(Region region)
+{
+    return region.memory->bytes + region.offset;
+}
+
+static bool launch(Context *context, const Kernel *kernel, const Region *regions, Error *error)
+{
+    const Code *code = kernel->code;
+    vec_each (const Binding, binding, code->bindings) {
+        void *address = host_address(regions[binding->buffer]);
+        memcpy(binding->slot, &address, sizeof address);
+    }
+    if (code->primitive && !library_run(context->library, code->primitive, code->operands, error))
+        return false;
+    vec_each (const Stage, stage, code->stages)
+        team_run(&context->team, stage);
+    return true;
+}
+
+const Backend cpu_backend = {
+    .open = open_device,
+    .close = close_device,
+    .allocate = allocate_memory,
+    .release = release_memory,
+    .host_address = host_address,
+    .compile = cpu_compile,
+    .launch = launch,
+};

@@ -1,0 +1,28 @@
+/* A CPU device, and what its kernels are made of. */
+#pragma once
+
+#include "devices/cpu/onednn.h"
+
+struct Context {
+    Arena arena;
+    Team team;
+    const Loops *loops;
+    Library *library;
+    bool may_fuse;
+};
+
+/* A pointer in a job, and the buffer that it must point to. */
+typedef struct {
+    void *slot;
+    BufferId buffer;
+} Binding;
+
+/* What Kernel.code points to: a primitive, if there is one, and then the stages. */
+typedef struct {
+    VEC(Binding) bindings;
+    const Primitive *primitive;
+    void *operands[OPERAND_COUNT];
+    VEC(Stage) stages;
+} Code;
+
+bool cpu_compile(Context *context, Program *program, Error *error);

@@ -1,0 +1,14 @@
+# Only the isa_ files get more than the baseline instruction set, so the program runs on any processor.
+built_from = $(BUILD)/devices/cpu/$(1).o $(BUILD)/devices/cpu/$(1).linted
+
+# Neither of the last two changes what becomes of a NaN or an infinity.
+LOOP_FLAGS := -O3 -ffp-contract=fast -fno-math-errno
+
+$(call built_from,team): FILE_FLAGS := -fopenmp
+$(call built_from,isa_baseline): FILE_FLAGS := $(LOOP_FLAGS)
+
+ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
+$(call built_from,isa_avx2): FILE_FLAGS := $(LOOP_FLAGS) -mavx2 -mfma
+$(call built_from,isa_avx512): FILE_FLAGS := $(LOOP_FLAGS) -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma \
+                                             -mprefer-vector-width=512
+endif

@@ -1,0 +1,219 @@
+/* The back end's own loops, and the job that each is given. A job's sizes are fixed when it is compiled,
+ * and its pointers at launch. An optional operand is NULL when absent.
+ *
+ * `lanes` is the number of floats in a vector. A blocked image is [rows, blocks, positions, lanes], with
+ * zeros in the lanes past its last channel; a plane is one [positions, lanes] of it. */
+#pragma once
+
+#include "devices/cpu/team.h"
+
+/* Element by element: out = f(first, [second]). Tasks are elements. */
+typedef struct {
+    const float *first, *second;
+    float *out;
+    float factor, offset;
+} MapJob;
+
+/* out = factor · Σ terms, added from the left. Tasks are elements. */
+typedef struct {
+    const void **terms;
+    int count;
+    void *out;
+    float factor;
+    bool rectifies;
+} SumJob;
+
+/* Tasks are elements. */
+typedef struct {
+    const float *x;
+    const int32_t *step;
+    float *y;
+    uint64_t key, first_index;
+    float p, factor;
+} DropoutJob;
+
+enum { WALK_OUT, WALK_FIRST, WALK_SECOND, WALK_OPERANDS };
+
+/* A way through up to three tensors at once. Strides are in elements, and 0 where one is repeated. */
+typedef struct {
+    int rank;
+    int64_t dims[MAX_RANK];
+    int64_t strides[MAX_RANK][WALK_OPERANDS];
+} Walk;
+
+typedef enum { COMBINE_COPY, COMBINE_SCALE, COMBINE_ADD, COMBINE_SUB, COMBINE_MUL } Combination;
+
+/* out = factor · (first ∘ second); a copy moves bits, so it serves integers too. Tasks are elements. */
+typedef struct {
+    const float *first, *second;
+    float *out;
+    int64_t first_start, out_start;
+    Walk walk;
+    Combination how;
+    float factor;
+} StridedJob;
+
+/* out = factor · the sum of x over `summed`. One of the two walks ends in x's last dimension. Tasks are
+ * the elements of out. */
+typedef struct {
+    const float *x;
+    float *out;
+    Walk kept, summed;
+    double factor;
+} ReduceJob;
+
+/* A tensor seen as [outer, length, inner]. Tasks are its outer · inner lines. */
+typedef struct {
+    int64_t length, inner;
+} Lines;
+
+typedef struct {
+    const float *x; /* or, in a gradient, the forward result */
+    const float *dy;
+    float *out;
+    Lines lines;
+} SoftmaxJob;
+
+/* What each thread has added up, and where `add_up` puts the total. */
+typedef struct {
+    double (*parts)[2];
+    int threads;
+    double *total;
+} Tally;
+
+/* Tasks are targets. */
+typedef struct {
+    const float *x;
+    const void *target;
+    bool has_integer_target;
+    const int32_t *valid_rows;
+    int64_t first_row, targets_in_row;
+    Tally tally;
+    float *dx;
+    float factor;
+
+    /* For classes: */
+    Lines lines;
+    int64_t ignored, top_k;
+    const float *class_weights;
+    float smoothing, weight_sum;
+    const double *count;
+} LossJob;
+
+/* Tasks are elements. */
+typedef struct {
+    const float *grad, *lr;
+    const int32_t *step;
+    const double *all_squares;
+    float *weight, *first_moment, *second_moment;
+    Tally squares;
+    double momentum, beta1, beta2, eps, weight_decay, max_norm;
+    bool is_nesterov, is_decoupled;
+} UpdateJob;
+
+/* A product is made of tiles of TILE_ROWS rows and one panel's columns, PANEL_DEPTH terms at a time. */
+enum { TILE_ROWS = 6, PANEL_DEPTH = 256 };
+
+/* c[rows, columns] = a[rows, depth] · b[depth, columns] for each place of `batch`. One of b's strides is
+ * 1. Tasks are [batch, bands of rows, panels]. */
+typedef struct {
+    const float *a, *b;
+    float *c;
+    const float *bias; /* [columns] */
+    const float *gate; /* as c, which is 0 where this is not above 0 */
+    bool rectifies;
+    float *panels; /* scratch: [threads, PANEL_DEPTH, a panel's columns] */
+    int64_t rows, columns, depth, bands;
+    int64_t a_row_stride, a_depth_stride, b_depth_stride, b_column_stride;
+    Walk batch;
+} ProductJob;
+
+typedef struct {
+    int64_t rows, channels, blocks, positions;
+} Image;
+
+/* Height, then width. */
+typedef struct {
+    int64_t in[2], out[2], size[2], stride[2], padding[2], dilation[2];
+} Window;
+
+/* One bit for each lane of a vector. */
+typedef uint16_t LaneBits;
+
+/* Which place in its window each maximum came from: a byte, or an int32_t if a byte is too small. */
+typedef struct {
+    void *places;
+    bool is_wide;
+} Winners;
+
+/* Tasks are planes. `in` and `out` are those of the loop, so for a gradient they are dy and dx. */
+typedef struct {
+    const float *in;
+    float *out;
+    Image image; /* of the forward input */
+    Window window;
+    Winners winners;
+    const LaneBits *signs; /* of a gradient: the lanes of dy that count */
+} PoolJob;
+
+/* Batch norm in both directions, with whatever is fused to it. Tasks are [blocks, parts of the rows]. */
+typedef struct {
+    Image image;
+    int64_t parts;
+    double eps, momentum;
+    const float *x, *weight, *bias;
+    float *running_mean, *running_var;
+    double *sums, *grad_sums;
+    double *partial_sums; /* scratch: [blocks, parts, 2, lanes] */
+
+    const float *addend; /* added to y, or to dy */
+    bool rectifies;
+    LaneBits *signs; /* where y is above 0 */
+    float *y;
+
+    bool pools; /* y, dy and signs are then of the pooled size */
+    Window window;
+    Winners winners;
+    float *peaks; /* x at each winner */
+
+    const float *dy;
+    float *gated; /* dy after the addend and the signs; may lie where dy does */
+    float *dx, *dweight, *dbias;
+} NormJob;
+
+/* clang-format off */
+#define EVERY_LOOP(X) \
+    /* MapJob; a gradient's operands are dy and the saved value */ \
+    X(copy) X(zero) X(scale) X(subtract) X(multiply) \
+    X(relu) X(leaky_relu) X(silu) X(gelu) X(gelu_tanh) X(sigmoid) X(tanh) \
+    X(relu_grad) X(leaky_relu_grad) X(silu_grad) X(gelu_grad) X(gelu_tanh_grad) X(sigmoid_grad) X(tanh_grad) \
+    /* SumJob, DropoutJob, StridedJob, ReduceJob, ProductJob, Tally */ \
+    X(sum_floats) X(sum_doubles) X(dropout) X(strided) X(reduce) X(product) X(add_up) \
+    /* SoftmaxJob */ \
+    X(softmax) X(softmax_grad) X(log_softmax) X(log_softmax_grad) \
+    /* LossJob */ \
+    X(cross_entropy) X(cross_entropy_count) X(cross_entropy_grad) X(accuracy) \
+    X(mse_loss) X(l1_loss) X(bce_with_logits) X(mse_loss_grad) X(l1_loss_grad) X(bce_with_logits_grad) \
+    /* UpdateJob */ \
+    X(sum_of_squares) X(sgd_update) X(adam_update) \
+    /* PoolJob */ \
+    X(max_pool) X(max_pool_grad) X(avg_pool) X(avg_pool_grad) X(global_avg_pool) X(global_avg_pool_grad) \
+    /* NormJob. `collect` and `track` have one task a block. The last two do all of a block's steps */ \
+    X(norm_count) X(norm_measure) X(norm_collect) X(norm_track) X(norm_apply) \
+    X(norm_grad_measure) X(norm_grad_collect) X(norm_grad_apply) X(norm_forward) X(norm_backward)
+/* clang-format on */
+
+/* The loops as compiled for one instruction set. */
+typedef struct {
+    const char *name;
+    int lanes;
+    int panel_columns;
+#define DECLARE_LOOP(name) Loop *name; /* NOLINT(bugprone-macro-parentheses) */
+    EVERY_LOOP(DECLARE_LOOP)
+#undef DECLARE_LOOP
+} Loops;
+
+extern const Loops baseline_loops;
+#if defined(__x86_64__)
+extern const Loops avx2_loops, avx512_loops;
+#endif

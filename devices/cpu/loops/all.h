@@ -1,0 +1,17 @@
+/* The loops are written once, in these headers, and each isa_ file compiles them for its own vectors. */
+#pragma once
+
+#include "devices/cpu/loops/batch_norm.h"
+#include "devices/cpu/loops/elementwise.h"
+#include "devices/cpu/loops/losses.h"
+#include "devices/cpu/loops/pooling.h"
+#include "devices/cpu/loops/product.h"
+#include "devices/cpu/loops/softmax.h"
+#include "devices/cpu/loops/strided.h"
+#include "devices/cpu/loops/updates.h"
+
+#define LIST_LOOP(name) .name = loop_##name,
+#define LOOPS_NAMED(text)                                                                                    \
+    {                                                                                                        \
+        .name = (text), .lanes = LANES, .panel_columns = PANEL_COLUMNS, EVERY_LOOP(LIST_LOOP)                \
+    }

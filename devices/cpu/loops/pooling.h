@@ -1,0 +1,204 @@
+/* Pooling on blocked images: a vector holds one position of several channels. */
+#pragma once
+
+#include "devices/cpu/loops/functions.h"
+#include "devices/cpu/loops/strided.h"
+
+/* The places of a window, along one axis, that fall inside the image; place 0 is at `origin`. */
+typedef struct {
+    int64_t origin, begin, end;
+} Reach;
+
+INLINE Reach reach_of(const Window *window, int axis, int64_t out)
+{
+    int64_t origin = out * window->stride[axis] - window->padding[axis];
+    return (Reach){origin, max_i64(0, -origin), min_i64(window->size[axis], window->in[axis] - origin)};
+}
+
+INLINE int64_t pooled_positions(const Window *window)
+{
+    return window->out[0] * window->out[1];
+}
+
+/* `at` counts vectors. */
+INLINE Ints load_winners(Winners winners, int64_t at)
+{
+    return winners.is_wide ? (Ints)load((const float *)winners.places + at * LANES)
+                           : load_bytes((const uint8_t *)winners.places + at * LANES);
+}
+
+INLINE void store_winners(Winners winners, int64_t at, Ints places)
+{
+    if (winners.is_wide)
+        store((float *)winners.places + at * LANES, (Floats)places);
+    else
+        store_bytes((uint8_t *)winners.places + at * LANES, places);
+}
+
+/* y = (x - centre) · scale + shift, for one block of channels. */
+typedef struct {
+    Floats centre, scale, shift;
+} Affine;
+
+INLINE Floats affine_at(const Affine *affine, Floats x)
+{
+    return (x - affine->centre) * affine->scale + affine->shift;
+}
+
+typedef struct {
+    Floats y, x;
+    Ints place;
+} Maximum;
+
+/* The first maximum in one window of a plane, after `affine` if there is one. A NaN beats everything. */
+INLINE Maximum window_maximum(const Window *window, const float *plane, Reach down, Reach across,
+                              const Affine *affine)
+{
+    int32_t first_place = (int32_t)(down.begin * window->size[1] + across.begin);
+    Maximum best = {.y = splat(-INFINITY), .place = first_place + (Ints){0}};
+    for (int64_t row = down.begin; row < down.end; row++) {
+        int64_t start = (down.origin + row) * window->in[1] + across.origin;
+        for (int64_t column = across.begin; column < across.end; column++) {
+            Floats x = load(plane + (start + column) * LANES), y = affine ? affine_at(affine, x) : x;
+            Mask wins = (y > best.y) | (y != y); /* NOLINT(misc-redundant-expression) */
+            Ints place = (int32_t)(row * window->size[1] + column) + (Ints){0};
+            best.y = choose(wins, y, best.y);
+            best.x = choose(wins, x, best.x);
+            best.place = (Ints)choose(wins, (Floats)place, (Floats)best.place);
+        }
+    }
+    return best;
+}
+
+/* Adds `dy` to a plane of dx: in each lane at its winner's place, or without `winners` at every place. */
+INLINE void window_add(const Window *window, float *plane, Reach down, Reach across, Floats dy,
+                       const Ints *winners)
+{
+    for (int64_t row = down.begin; row < down.end; row++) {
+        int64_t start = (down.origin + row) * window->in[1] + across.origin;
+        for (int64_t column = across.begin; column < across.end; column++) {
+            float *dx = plane + (start + column) * LANES;
+            int32_t place = (int32_t)(row * window->size[1] + column);
+            store(dx, load(dx) + (winners ? keep(*winners == place, dy) : dy));
+        }
+    }
+}
+
+/* Adds scale · dy, of plane number `plane`, to where the job's pooling took its values from. */
+INLINE void unpool_plane(const PoolJob *job, int64_t plane, Floats scale)
+{
+    const Window window = job->window;
+    float *dx = job->out + plane * job->image.positions * LANES;
+    int64_t at = plane * pooled_positions(&window);
+    for (int64_t row = 0; row < window.out[0]; row++) {
+        Reach down = reach_of(&window, 0, row);
+        for (int64_t column = 0; column < window.out[1]; column++, at++) {
+            Floats dy = load(job->in + at * LANES) * scale;
+            if (job->signs)
+                dy = keep_lanes(job->signs[at], dy);
+            if (job->winners.places) {
+                Ints winners = load_winners(job->winners, at);
+                window_add(&window, dx, down, reach_of(&window, 1, column), dy, &winners);
+            } else {
+                window_add(&window, dx, down, reach_of(&window, 1, column), dy, NULL);
+            }
+        }
+    }
+}
+
+INLINE void unpool(const PoolJob *job, Tasks tasks, float scale)
+{
+    int64_t plane_floats = job->image.positions * LANES;
+    for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
+        memset(job->out + plane * plane_floats, 0, (size_t)plane_floats * sizeof(float));
+        unpool_plane(job, plane, splat(scale));
+    }
+}
+
+/* With no `out`, it only finds the winners. */
+static void loop_max_pool(const void *data, Tasks tasks)
+{
+    const PoolJob job = *(const PoolJob *)data;
+    int64_t at = tasks.begin * pooled_positions(&job.window);
+    for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
+        const float *x = job.in + plane * job.image.positions * LANES;
+        for (int64_t row = 0; row < job.window.out[0]; row++) {
+            Reach down = reach_of(&job.window, 0, row);
+            for (int64_t column = 0; column < job.window.out[1]; column++, at++) {
+                Maximum best = window_maximum(&job.window, x, down, reach_of(&job.window, 1, column), NULL);
+                if (job.out)
+                    store(job.out + at * LANES, best.y);
+                if (job.winners.places)
+                    store_winners(job.winners, at, best.place);
+            }
+        }
+    }
+}
+
+static void loop_max_pool_grad(const void *job, Tasks tasks)
+{
+    unpool(job, tasks, 1);
+}
+
+INLINE float window_share(const Window *window)
+{
+    return 1 / (float)(window->size[0] * window->size[1]);
+}
+
+INLINE Floats window_sum(const Window *window, const float *plane, Reach down, Reach across)
+{
+    Floats sum = {0};
+    for (int64_t row = down.begin; row < down.end; row++)
+        for (int64_t column = across.begin; column < across.end; column++)
+            sum += load(plane + ((down.origin + row) * window->in[1] + across.origin + column) * LANES);
+    return sum;
+}
+
+static void loop_avg_pool(const void *data, Tasks tasks)
+{
+    const PoolJob job = *(const PoolJob *)data;
+    int64_t at = tasks.begin * pooled_positions(&job.window);
+    for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
+        const float *x = job.in + plane * job.image.positions * LANES;
+        for (int64_t row = 0; row < job.window.out[0]; row++) {
+            Reach down = reach_of(&job.window, 0, row);
+            for (int64_t column = 0; column < job.window.out[1]; column++, at++) {
+                Floats sum = window_sum(&job.window, x, down, reach_of(&job.window, 1, column));
+                store(job.out + at * LANES, sum * window_share(&job.window));
+            }
+        }
+    }
+}
+
+static void loop_avg_pool_grad(const void *data, Tasks tasks)
+{
+    const PoolJob *job = data;
+    unpool(job, tasks, window_share(&job->window));
+}
+
+static void loop_global_avg_pool(const void *data, Tasks tasks)
+{
+    const PoolJob *job = data;
+    const Image image = job->image;
+    for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
+        int64_t row = plane / image.blocks, channel = plane % image.blocks * LANES;
+        Doubles sums = {0};
+        add_vectors(&sums, job->in + plane * image.positions * LANES, image.positions, LANES, LANES);
+        store_some(job->out + row * image.channels + channel, NARROW(sums / (double)image.positions),
+                   image.channels - channel);
+    }
+}
+
+static void loop_global_avg_pool_grad(const void *data, Tasks tasks)
+{
+    const PoolJob *job = data;
+    const Image image = job->image;
+    for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
+        int64_t row = plane / image.blocks, channel = plane % image.blocks * LANES;
+        Floats dy = load_some(job->in + row * image.channels + channel, image.channels - channel);
+        Floats share = dy / (float)image.positions;
+        float *dx = job->out + plane * image.positions * LANES;
+        for (int64_t at = 0; at < image.positions; at++)
+            store(dx + at * LANES, share);
+    }
+}

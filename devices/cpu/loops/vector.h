@@ -1,0 +1,220 @@
+/* The widest vector that the including file is compiled for. All that differs between instruction sets
+ * is here. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "devices/cpu/jobs.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#if defined(__AVX512F__)
+#define LANES 16L
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#elif defined(__AVX2__)
+#define LANES 8L
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#else
+#define LANES 4L
+#define LANE_NUMBERS 0, 1, 2, 3
+#define ZIP_LOW 0, 4, 1, 5
+#define ZIP_HIGH 2, 6, 3, 7
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define VECTOR_REGISTERS 32
+#else
+#define VECTOR_REGISTERS 16
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint8_t Bytes __attribute__((vector_size(LANES)));
+/* Two registers wide, so it is never passed by value. */
+typedef double Doubles __attribute__((vector_size(8 * LANES), aligned(8)));
+typedef float UnalignedFloats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+#define WIDEN(floats) __builtin_convertvector(floats, Doubles)
+#define NARROW(doubles) __builtin_convertvector(doubles, Floats)
+
+/* The result of comparing vectors: each lane is 0 or -1. */
+typedef Ints Mask;
+
+INLINE Floats splat(float value)
+{
+    return value - (Floats){0};
+}
+
+INLINE Floats load(const float *from)
+{
+    return *(const UnalignedFloats *)from;
+}
+
+INLINE void store(float *to, Floats value)
+{
+    *(UnalignedFloats *)to = value;
+}
+
+INLINE Mask first_lanes(int64_t count)
+{
+    return (Ints){LANE_NUMBERS} < (int32_t)min_i64(count, LANES);
+}
+
+INLINE Floats choose(Mask mask, Floats yes, Floats no)
+{
+    return (Floats)(((Ints)yes & mask) | ((Ints)no & ~mask));
+}
+
+INLINE Floats keep(Mask mask, Floats value)
+{
+    return (Floats)((Ints)value & mask);
+}
+
+/* These two touch at most `count` floats, which is at least 1. The other lanes load as 0. */
+INLINE Floats load_some(const float *from, int64_t count)
+{
+    if (count >= LANES)
+        return load(from);
+#if defined(__AVX512F__)
+    return _mm512_maskz_loadu_ps((1U << count) - 1, from);
+#elif defined(__AVX2__)
+    return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
+#else
+    return (Floats){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+#endif
+}
+
+INLINE void store_some(float *to, Floats value, int64_t count)
+{
+    if (count >= LANES) {
+        store(to, value);
+        return;
+    }
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_ps(to, (1U << count) - 1, value);
+#elif defined(__AVX2__)
+    _mm256_maskstore_ps(to, (__m256i)first_lanes(count), value);
+#else
+    memcpy(to, &value, (size_t)count * sizeof(float));
+#endif
+}
+
+INLINE Floats load_strided(const float *from, int64_t stride, int64_t count)
+{
+    if (stride == 1)
+        return load_some(from, count);
+    if (stride == 0)
+        return splat(*from);
+    Floats value = {0};
+    for (int lane = 0; lane < min_i64(count, LANES); lane++)
+        value[lane] = from[lane * stride];
+    return value;
+}
+
+INLINE void store_strided(float *to, int64_t stride, Floats value, int64_t count)
+{
+    if (stride == 1) {
+        store_some(to, value, count);
+        return;
+    }
+    for (int lane = 0; lane < min_i64(count, LANES); lane++)
+        to[lane * stride] = value[lane];
+}
+
+/* The lanes that are above 0, or NaN: where a ReLU lets the gradient pass. */
+INLINE LaneBits signs_of(Floats value)
+{
+#if defined(__AVX512F__)
+    return _mm512_cmp_ps_mask(value, splat(0), _CMP_NLE_UQ);
+#elif defined(__AVX2__)
+    return _mm256_movemask_ps((Floats) ~(value <= 0));
+#else
+    Ints bits = ~(value <= 0) & (Ints){1, 2, 4, 8};
+    return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+INLINE Floats keep_lanes(LaneBits bits, Floats value)
+{
+#if defined(__AVX512F__)
+    return _mm512_maskz_mov_ps(bits, value);
+#else
+    return keep((bits & (1 << (Ints){LANE_NUMBERS})) != 0, value);
+#endif
+}
+
+/* A NaN in `value` stays. */
+INLINE Floats at_least(Floats bound, Floats value)
+{
+#if defined(__AVX512F__)
+    return _mm512_max_ps(bound, value);
+#elif defined(__AVX2__)
+    return _mm256_max_ps(bound, value);
+#else
+    return choose(bound > value, bound, value);
+#endif
+}
+
+INLINE Floats square_root(Floats value)
+{
+#if defined(__AVX512F__)
+    return _mm512_sqrt_ps(value);
+#elif defined(__AVX2__)
+    return _mm256_sqrt_ps(value);
+#else
+    return (Floats){sqrtf(value[0]), sqrtf(value[1]), sqrtf(value[2]), sqrtf(value[3])};
+#endif
+}
+
+INLINE Ints load_bytes(const uint8_t *from)
+{
+#if defined(__AVX512F__)
+    return (Ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from));
+#elif defined(__AVX2__)
+    return (Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from));
+#else
+    return (Ints){from[0], from[1], from[2], from[3]};
+#endif
+}
+
+INLINE void store_bytes(uint8_t *to, Ints value)
+{
+    Bytes bytes = __builtin_convertvector(value, Bytes);
+    memcpy(to, &bytes, sizeof bytes);
+}
+
+INLINE double lane_sum(Floats value)
+{
+    double sum = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        sum += value[lane];
+    return sum;
+}
+
+/* Zipping the two halves of a square matrix log2(LANES) times transposes it. */
+INLINE void transpose(Floats rows[LANES])
+{
+    UNROLLED
+    for (int round = 0; round < __builtin_ctzl(LANES); round++) {
+        Floats zipped[LANES];
+        UNROLLED
+        for (int64_t k = 0; k < LANES / 2; k++) {
+            zipped[2 * k] = __builtin_shufflevector(rows[k], rows[k + LANES / 2], ZIP_LOW);
+            zipped[2 * k + 1] = __builtin_shufflevector(rows[k], rows[k + LANES / 2], ZIP_HIGH);
+        }
+        UNROLLED
+        for (int k = 0; k < LANES; k++)
+            rows[k] = zipped[k];
+    }
+}

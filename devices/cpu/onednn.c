@@ -1,0 +1,253 @@
+#include "devices/cpu/onednn.h"
+
+#include <oneapi/dnnl/dnnl.h>
+#include <oneapi/dnnl/dnnl_debug.h>
+#include <string.h>
+
+#include "base/map.h"
+
+#if DNNL_VERSION_MAJOR != 2
+#error "dfrun needs version 2 of oneDNN"
+#endif
+
+typedef dnnl_memory_desc_t Descriptor;
+
+typedef struct PrimitiveHandles {
+    dnnl_primitive_t primitive;
+    int count;
+    dnnl_exec_arg_t arguments[OPERAND_COUNT];
+    Operand operands[OPERAND_COUNT]; /* which one each argument is */
+} PrimitiveHandles;
+
+struct Library {
+    Arena *arena;
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    dnnl_primitive_attr_t attributes;
+    VEC(Descriptor) layouts; /* Layout k is item k - 1 */
+    VEC(Primitive *) primitives;
+    Map primitive_index;
+};
+
+static bool check(dnnl_status_t status, const char *action, Error *error)
+{
+    return status == dnnl_success ||
+           fail(error, STATUS_DEVICE, "oneDNN could not %s (%s)", action, dnnl_status2str(status));
+}
+
+Library *library_open(Arena *arena, int max_lanes, Error *error)
+{
+    if (max_lanes < 16)
+        (void)dnnl_set_max_cpu_isa(max_lanes == 8 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
+    Library *library = arena_new(arena, Library, 1);
+    library->arena = arena;
+    if (check(dnnl_engine_create(&library->engine, dnnl_cpu, 0), "start", error) &&
+        check(dnnl_stream_create(&library->stream, library->engine, dnnl_stream_in_order), "start", error) &&
+        check(dnnl_primitive_attr_create(&library->attributes), "start", error) &&
+        check(dnnl_primitive_attr_set_scratchpad_mode(library->attributes, dnnl_scratchpad_mode_user),
+              "start", error))
+        return library;
+    library_close(library);
+    return NULL;
+}
+
+void library_close(Library *library)
+{
+    for (int k = 0; k < library->primitives.count; k++) {
+        const PrimitiveHandles *handles = library->primitives.items[k]->handles;
+        for (int argument = 0; argument < handles->count; argument++)
+            dnnl_memory_destroy(handles->arguments[argument].memory);
+        dnnl_primitive_destroy(handles->primitive);
+    }
+    dnnl_primitive_attr_destroy(library->attributes);
+    dnnl_stream_destroy(library->stream);
+    if (library->engine)
+        dnnl_engine_destroy(library->engine);
+}
+
+static Descriptor describe(Shape shape, dnnl_format_tag_t tag)
+{
+    dnnl_dims_t dims = {0};
+    memcpy(dims, shape.dims, sizeof shape.dims);
+    Descriptor descriptor = {0};
+    dnnl_memory_desc_init_by_tag(&descriptor, shape.rank, dims, dnnl_f32, tag);
+    return descriptor;
+}
+
+static Descriptor plain_like(const Descriptor *other)
+{
+    Descriptor plain = {0};
+    dnnl_memory_desc_init_by_strides(&plain, other->ndims, other->dims, dnnl_f32, NULL);
+    return plain;
+}
+
+static const Descriptor *descriptor_of(const Library *library, Layout layout)
+{
+    return &library->layouts.items[layout - 1];
+}
+
+static Layout layout_of(Library *library, Descriptor descriptor)
+{
+    Descriptor plain = plain_like(&descriptor);
+    if (dnnl_memory_desc_equal(&descriptor, &plain))
+        return PLAIN;
+    for (Layout layout = 1; layout <= library->layouts.count; layout++)
+        if (dnnl_memory_desc_equal(&descriptor, descriptor_of(library, layout)))
+            return layout;
+    vec_push(library->arena, &library->layouts, descriptor);
+    return library->layouts.count;
+}
+
+Layout blocked_layout(Library *library, Shape shape, int lanes)
+{
+    int64_t positions = shape_product(shape, 2, shape.rank);
+    if (positions == 1 && shape.dims[1] % lanes == 0)
+        return PLAIN;
+    if (shape.rank != 4)
+        shape = SHAPE(shape.dims[0], shape.dims[1], positions, 1);
+    return layout_of(library, describe(shape, lanes == 16  ? dnnl_nChw16c
+                                              : lanes == 8 ? dnnl_nChw8c
+                                                           : dnnl_nChw4c));
+}
+
+Layout tiled_layout(Library *library, Shape shape, int lanes)
+{
+    dnnl_format_tag_t tag = lanes == 16 ? dnnl_OIhw16i16o : lanes == 8 ? dnnl_OIhw8i8o : dnnl_OIhw4i4o;
+    return layout_of(library, describe(shape, tag));
+}
+
+size_t layout_bytes(const Library *library, Layout layout)
+{
+    return dnnl_memory_desc_get_size(descriptor_of(library, layout));
+}
+
+bool layouts_meet(const Library *library, Layout a, Layout b)
+{
+    if (a == PLAIN || b == PLAIN)
+        return true;
+    const Descriptor *first = descriptor_of(library, a), *second = descriptor_of(library, b);
+    return first->ndims == second->ndims &&
+           memcmp(first->dims, second->dims, (size_t)first->ndims * sizeof first->dims[0]) == 0;
+}
+
+static bool add_argument(Library *library, Primitive *primitive, const_dnnl_primitive_desc_t plan,
+                         Operand operand, int name, Error *error)
+{
+    const Descriptor *descriptor = dnnl_primitive_desc_query_md(plan, dnnl_query_exec_arg_md, name);
+    size_t bytes = descriptor ? dnnl_memory_desc_get_size(descriptor) : 0;
+    if (bytes == 0)
+        return true;
+    if (operand == OPERAND_SCRATCH)
+        primitive->scratch_bytes = bytes;
+    else
+        primitive->layouts[operand] = layout_of(library, *descriptor);
+    PrimitiveHandles *handles = primitive->handles;
+    dnnl_exec_arg_t *argument = &handles->arguments[handles->count];
+    handles->operands[handles->count++] = operand;
+    argument->arg = name;
+    return check(dnnl_memory_create(&argument->memory, descriptor, library->engine, DNNL_MEMORY_NONE),
+                 "describe a tensor", error);
+}
+
+/* Takes `plan`. `names` has oneDNN's name for each operand, or 0. */
+static const Primitive *add_primitive(Library *library, dnnl_primitive_desc_t plan, const int *names,
+                                      const void *key, size_t key_size, Error *error)
+{
+    Primitive *primitive = arena_new(library->arena, Primitive, 1);
+    primitive->handles = arena_new(library->arena, PrimitiveHandles, 1);
+    vec_push(library->arena, &library->primitives, primitive);
+    const char *method = "";
+    dnnl_primitive_desc_query(plan, dnnl_query_impl_info_str, 0, &method);
+    primitive->method = arena_string(library->arena, method);
+    bool is_made = check(dnnl_primitive_create(&primitive->handles->primitive, plan), "make a kernel", error);
+    for (Operand operand = 0; is_made && operand < OPERAND_COUNT; operand++)
+        is_made = !names[operand] || add_argument(library, primitive, plan, operand, names[operand], error);
+    dnnl_primitive_desc_destroy(plan);
+    if (!is_made)
+        return NULL;
+    map_put_bytes(library->arena, &library->primitive_index, key, key_size, library->primitives.count - 1);
+    return primitive;
+}
+
+static dnnl_status_t plan_convolution(Library *library, const Convolution *conv, dnnl_alg_kind_t algorithm,
+                                      dnnl_primitive_desc_t *plan)
+{
+    const Window *window = &conv->window;
+    int64_t groups = conv->groups, in = conv->in_channels, out = conv->out_channels;
+    Shape filters = groups == 1 ? SHAPE(out, in, window->size[0], window->size[1])
+                                : SHAPE(groups, out / groups, in / groups, window->size[0], window->size[1]);
+    Descriptor x = describe(SHAPE(conv->rows, in, window->in[0], window->in[1]), dnnl_format_tag_any);
+    Descriptor y = describe(SHAPE(conv->rows, out, window->out[0], window->out[1]), dnnl_format_tag_any);
+    Descriptor weight = describe(filters, dnnl_format_tag_any), biases = describe(SHAPE(out), dnnl_a);
+    const Descriptor *bias = conv->has_bias ? &biases : NULL;
+    dnnl_dims_t stride = {window->stride[0], window->stride[1]},
+                pad = {window->padding[0], window->padding[1]};
+    dnnl_dims_t gaps = {window->dilation[0] - 1, window->dilation[1] - 1};
+
+    dnnl_convolution_desc_t operation;
+    dnnl_status_t status =
+        conv->pass == CONV_FORWARD
+            ? dnnl_dilated_convolution_forward_desc_init(&operation, dnnl_forward_training, algorithm, &x,
+                                                         &weight, bias, &y, stride, gaps, pad, pad)
+        : conv->pass == CONV_GRAD_INPUT
+            ? dnnl_dilated_convolution_backward_data_desc_init(&operation, algorithm, &x, &weight, &y, stride,
+                                                               gaps, pad, pad)
+            : dnnl_dilated_convolution_backward_weights_desc_init(&operation, algorithm, &x, &weight, bias,
+                                                                  &y, stride, gaps, pad, pad);
+    if (status != dnnl_success)
+        return status;
+    return dnnl_primitive_desc_create(plan, &operation, library->attributes, library->engine, NULL);
+}
+
+const Primitive *library_convolution(Library *library, const Convolution *convolution, Error *error)
+{
+    static const int names[][OPERAND_COUNT] = {
+        [CONV_FORWARD] = {DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_SCRATCHPAD},
+        [CONV_GRAD_INPUT] = {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, 0, DNNL_ARG_SCRATCHPAD},
+        [CONV_GRAD_WEIGHT] = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_BIAS,
+                              DNNL_ARG_SCRATCHPAD},
+    };
+    int known = map_get_bytes(&library->primitive_index, convolution, sizeof *convolution);
+    if (known != NONE)
+        return library->primitives.items[known];
+    dnnl_primitive_desc_t plan = NULL;
+    bool is_planned =
+        convolution->prefers_winograd &&
+        plan_convolution(library, convolution, dnnl_convolution_winograd, &plan) == dnnl_success;
+    if (!is_planned && !check(plan_convolution(library, convolution, dnnl_convolution_direct, &plan),
+                              "find a way to do this convolution", error))
+        return NULL;
+    return add_primitive(library, plan, names[convolution->pass], convolution, sizeof *convolution, error);
+}
+
+const Primitive *library_reorder(Library *library, Layout from, Layout to, Error *error)
+{
+    static const int names[OPERAND_COUNT] = {DNNL_ARG_FROM, DNNL_ARG_TO, 0, 0, DNNL_ARG_SCRATCHPAD};
+    Layout key[] = {from, to};
+    int known = map_get_bytes(&library->primitive_index, key, sizeof key);
+    if (known != NONE)
+        return library->primitives.items[known];
+    Descriptor source =
+        from == PLAIN ? plain_like(descriptor_of(library, to)) : *descriptor_of(library, from);
+    Descriptor target = to == PLAIN ? plain_like(&source) : *descriptor_of(library, to);
+    dnnl_primitive_desc_t plan = NULL;
+    if (!check(dnnl_reorder_primitive_desc_create(&plan, &source, library->engine, &target, library->engine,
+                                                  library->attributes),
+               "change a tensor's layout", error))
+        return NULL;
+    return add_primitive(library, plan, names, key, sizeof key, error);
+}
+
+bool library_run(Library *library, const Primitive *primitive, void *const addresses[OPERAND_COUNT],
+                 Error *error)
+{
+    const PrimitiveHandles *handles = primitive->handles;
+    for (int k = 0; k < handles->count; k++)
+        if (!check(dnnl_memory_set_data_handle(handles->arguments[k].memory, addresses[handles->operands[k]]),
+                   "take a tensor", error))
+            return false;
+    return check(dnnl_primitive_execute(handles->primitive, library->stream, handles->count,
+                                        handles->arguments),
+                 "run a kernel", error) &&
+           check(dnnl_stream_wait(library->stream), "finish a kernel", error);
+}

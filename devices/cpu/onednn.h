@@ -1,0 +1,51 @@
+/* All that the back end asks of oneDNN: convolutions, their layouts, and reorders between layouts.
+ * Nothing of its API shows outside onednn.c. What a Library returns lasts until it is closed. */
+#pragma once
+
+#include "devices/cpu/jobs.h"
+
+typedef struct Library Library;
+
+/* How a tensor of one shape lies in memory; equal numbers are equal layouts. PLAIN fits every shape. */
+typedef int Layout;
+enum { PLAIN = 0 };
+
+typedef enum { CONV_FORWARD, CONV_GRAD_INPUT, CONV_GRAD_WEIGHT } ConvPass;
+
+/* Only integers of one size, so that it can be a key. */
+typedef struct {
+    int64_t pass, has_bias, prefers_winograd;
+    int64_t rows, groups, in_channels, out_channels;
+    Window window;
+} Convolution;
+
+/* In a gradient pass, each stands for the tensor or for its gradient. A reorder goes from X to Y. */
+typedef enum { OPERAND_X, OPERAND_Y, OPERAND_WEIGHT, OPERAND_BIAS, OPERAND_SCRATCH, OPERAND_COUNT } Operand;
+
+/* Prepared for the number of threads that the calling thread's team has. */
+typedef struct {
+    const char *method;
+    Layout layouts[OPERAND_COUNT];
+    size_t scratch_bytes;
+    struct PrimitiveHandles *handles;
+} Primitive;
+
+/* `max_lanes` caps the instruction set, for the whole process and only until its first primitive. */
+Library *library_open(Arena *arena, int max_lanes, Error *error);
+void library_close(Library *library);
+
+/* For [rows, channels, …]: the blocked image of jobs.h. */
+Layout blocked_layout(Library *library, Shape shape, int lanes);
+/* For a convolution's weight: [out blocks, in blocks, height, width, in lanes, out lanes]. */
+Layout tiled_layout(Library *library, Shape shape, int lanes);
+/* With its padding. Not for PLAIN. */
+size_t layout_bytes(const Library *library, Layout layout);
+/* False if the two split the tensor into different groups; a reorder must then go by way of PLAIN. */
+bool layouts_meet(const Library *library, Layout a, Layout b);
+
+/* Both give the same Primitive when asked the same again, and NULL on failure. */
+const Primitive *library_convolution(Library *library, const Convolution *convolution, Error *error);
+const Primitive *library_reorder(Library *library, Layout from, Layout to, Error *error);
+
+bool library_run(Library *library, const Primitive *primitive, void *const addresses[OPERAND_COUNT],
+                 Error *error);
