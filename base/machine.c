@@ -104,6 +104,7 @@ Cores machine_cores(Arena *arena)
         vec_push(arena, list, cpu);
         ints_add_once(arena, &physical, core);
     }
+    cores.physical = cores.cpus.count;
     /* Rounded down: threads that spin on a fraction of a core are throttled all together. */
     cores.usable = (int)fmax(1, fmin(cores.cpus.count, floor(cgroup_cpu_limit("/"))));
     vec_each (const int, cpu, second_threads)

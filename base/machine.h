@@ -6,7 +6,8 @@
 /* Logical CPUs, one of each physical core first, then their second hardware threads. */
 typedef struct {
     IntVec cpus;
-    int usable; /* the default thread count: the physical cores among them, or the CPU quota if less */
+    int physical; /* how many come first */
+    int usable;   /* the default thread count: the physical cores among them, or the CPU quota if less */
 } Cores;
 
 Cores machine_cores(Arena *arena);

@@ -79,3 +79,8 @@ PlaceId first_place_of(const Blueprint *blueprint, int rank)
         place++;
     return place;
 }
+
+PlaceId door_for(const Blueprint *blueprint, PlaceId place)
+{
+    return blueprint->places.items[place].rank == 0 ? place : first_place_of(blueprint, 0);
+}

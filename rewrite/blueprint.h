@@ -54,6 +54,10 @@ RowRange share_of_rows(ShareVec shares, int index, RowRange rows);
 /* The first place of a rank: it holds the rank's ticks. */
 PlaceId first_place_of(const Blueprint *blueprint, int rank);
 
+/* Only rank 0 has the files. Tensors to and from them pass through this place, which is `place` itself
+ * if that is on rank 0. */
+PlaceId door_for(const Blueprint *blueprint, PlaceId place);
+
 /* The steps of blueprint_make, in order. */
 bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *error);
 void trace_gradients(Blueprint *blueprint);

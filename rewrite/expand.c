@@ -67,8 +67,10 @@ static void expand_over_rows(Expansion *expansion, const Node *node, int microba
     RowRange slice = microbatch_rows(expansion->blueprint->recipe, microbatch);
     for (int k = 0; k < node->shares.count; k++) {
         RowRange rows = share_of_rows(node->shares, k, slice);
+        PlaceId place = node->shares.items[k].place;
         if (rows.end > rows.begin)
-            expand_once(expansion, node, microbatch, rows, node->shares.items[k].place);
+            expand_once(expansion, node, microbatch, rows,
+                        node->op == &op_output ? door_for(expansion->blueprint, place) : place);
     }
 }
 

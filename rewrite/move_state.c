@@ -15,11 +15,6 @@ static void address_host(Physical *physical, Node *node, const char *direction, 
     node->settings = settings;
 }
 
-static PlaceId door_for(const Blueprint *blueprint, PlaceId place)
-{
-    return blueprint->places.items[place].rank == 0 ? place : first_place_of(blueprint, 0);
-}
-
 static ValueId add_plain(Physical *physical, Value kept, PlaceId place)
 {
     return add_transient(physical, kept, arena_printf(physical->block->arena, "%s.plain", kept.name), place);

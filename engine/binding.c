@@ -1,0 +1,193 @@
+#include "engine/binding.h"
+
+#include "devices/program.h"
+#include "graph/ops/ops.h"
+#include "rewrite/ancestry.h"
+#include "rewrite/hazards.h"
+#include "rewrite/lifetimes.h"
+
+/* What an exchange of gradients uses stays reserved for this many more actions of each device. Reusing it
+ * at once would make the backward pass wait for the exchange that it is meant to hide. */
+enum { EXCHANGE_SLACK = 48 };
+
+typedef struct {
+    int station;
+    BufferId buffer;
+    bool is_write;
+} Access;
+typedef VEC(Access) AccessVec;
+
+static Program *program_of(const Binding *binding, int station)
+{
+    return &binding->stations[station].programs[binding->plan->kind];
+}
+
+static Region *regions_of(const Binding *binding, int station)
+{
+    return binding->stations[station].regions[binding->plan->kind];
+}
+
+static const Node *node_of(const Binding *binding, const Action *action)
+{
+    return &binding->plan->block.nodes.items[action->node];
+}
+
+void list_actions(Arena *arena, Binding *binding)
+{
+    const Block *block = &binding->plan->block;
+    int *next_kernel = arena_new(arena, int, binding->station_count);
+    for (NodeId id = 0; id < block->nodes.count; id++) {
+        int own = binding->station_of[block->nodes.items[id].place], before = binding->actions.count;
+        for (int station = 0; station < binding->station_count; station++) {
+            const Program *program = program_of(binding, station);
+            for (int *k = &next_kernel[station];
+                 *k < program->kernels.count && program->kernels.items[*k].node <= id; ++*k)
+                vec_push(arena, &binding->actions, (Action){id, station, &program->kernels.items[*k]});
+        }
+        if (own != NONE &&
+            (block->nodes.items[id].op->role == ROLE_ENGINE || binding->actions.count == before))
+            vec_push(arena, &binding->actions, (Action){id, own, NULL});
+    }
+}
+
+/* Reads come first. */
+static void list_accesses(Arena *arena, const Binding *binding, const Action *action, AccessVec *accesses)
+{
+    const Node *node = node_of(binding, action);
+    const Kernel *kernel = action->kernel;
+    accesses->count = 0;
+    for (int is_write = 0; is_write < 2 && (kernel || node->op->role == ROLE_ENGINE); is_write++) {
+        IntVec buffers =
+            kernel ? (is_write ? kernel->writes : kernel->reads) : (is_write ? node->out : node->in);
+        vec_each (const int, buffer, buffers) {
+            int station = kernel ? action->station
+                                 : binding->station_of[binding->plan->block.values.items[*buffer].place];
+            vec_push(arena, accesses, (Access){station, *buffer, is_write});
+        }
+    }
+}
+
+static BufferId root_of(const Program *program, BufferId buffer)
+{
+    size_t offset = 0;
+    return program_root(program, buffer, &offset);
+}
+
+static void note_overwrite(const Program *program, const Kernel *kernel, Lifetime *lifetimes)
+{
+    if (kernel->may_overwrite == NONE || !kernel->writes.count)
+        return;
+    size_t offset = 0;
+    BufferId heir = program_root(program, kernel->writes.items[0], &offset);
+    BufferId donor = program_root(program, kernel->may_overwrite, &offset);
+    if (!offset && lifetimes[heir].first == NONE)
+        lifetimes[heir].donor = donor;
+}
+
+static void trace_lifetimes(Arena *scratch, const Binding *binding, Lifetime **lifetimes)
+{
+    AccessVec accesses = {0};
+    for (int index = 0; index < binding->actions.count; index++) {
+        const Action *action = &binding->actions.items[index];
+        const Node *node = node_of(binding, action);
+        int slack = node->bucket == NONE ? 0 : EXCHANGE_SLACK * binding->station_count;
+        if (action->kernel)
+            note_overwrite(program_of(binding, action->station), action->kernel, lifetimes[action->station]);
+        list_accesses(scratch, binding, action, &accesses);
+        vec_each (const Access, access, accesses) {
+            const Program *program = program_of(binding, access->station);
+            BufferId root = root_of(program, access->buffer);
+            if (program->buffers.items[root].state)
+                continue;
+            lifetime_touch(&lifetimes[access->station][root], index);
+            lifetime_touch(&lifetimes[access->station][root], index + slack);
+        }
+    }
+}
+
+void lay_out_buffers(Arena *arena, Binding *binding)
+{
+    Arena scratch = {0};
+    Lifetime **lifetimes = arena_new(&scratch, Lifetime *, binding->station_count);
+    for (int station = 0; station < binding->station_count; station++) {
+        const Program *program = program_of(binding, station);
+        lifetimes[station] = arena_new(&scratch, Lifetime, program->buffers.count);
+        for (BufferId buffer = 0; buffer < program->buffers.count; buffer++) {
+            lifetimes[station][buffer] = UNUSED_LIFETIME;
+            lifetimes[station][buffer].bytes = program->buffers.items[buffer].bytes;
+        }
+    }
+    trace_lifetimes(&scratch, binding, lifetimes);
+    for (int index = 0; index < binding->station_count; index++) {
+        Station *station = &binding->stations[index];
+        int count = program_of(binding, index)->buffers.count;
+        size_t bytes = lay_out_lifetimes(lifetimes[index], count);
+        station->working_bytes = bytes > station->working_bytes ? bytes : station->working_bytes;
+        Region *regions = station->regions[binding->plan->kind] = arena_new(arena, Region, count);
+        for (BufferId buffer = 0; buffer < count; buffer++)
+            regions[buffer].offset = lifetimes[index][buffer].offset;
+    }
+    arena_free(&scratch);
+}
+
+void attach_memory(Binding *binding, const StateLayout *slots, const size_t *slot_offsets)
+{
+    for (int index = 0; index < binding->station_count; index++) {
+        const Station *station = &binding->stations[index];
+        const Program *program = program_of(binding, index);
+        Region *regions = regions_of(binding, index);
+        for (BufferId buffer = 0; buffer < program->buffers.count; buffer++) {
+            size_t offset = 0;
+            BufferId root = program_root(program, buffer, &offset);
+            const StateLayout *state = program->buffers.items[root].state;
+            regions[buffer] = state ? (Region){station->state, slot_offsets[state - slots] + offset}
+                                    : (Region){station->working, regions[root].offset + offset};
+        }
+    }
+}
+
+static Extent extent_of(const Binding *binding, const Access *access)
+{
+    Region region = regions_of(binding, access->station)[access->buffer];
+    size_t bytes = buffer_bytes(&program_of(binding, access->station)->buffers.items[access->buffer]);
+    int storage = 2 * access->station + (region.memory == binding->stations[access->station].state);
+    return (Extent){storage, (int64_t)region.offset, (int64_t)(region.offset + bytes)};
+}
+
+/* An action waits for what the plan says that its node waits for, for the node's earlier actions, and
+ * for the earlier users of its memory. All of these are before it, so binding cannot add a deadlock. */
+void order_actions(Arena *arena, const Binding *binding, Task *tasks)
+{
+    Arena scratch = {0};
+    Hazards hazards = hazards_make(&scratch, 2 * binding->station_count);
+    Ancestry ancestry = ancestry_make(&scratch, binding->actions.count);
+    int *last_action = arena_indices(&scratch, binding->plan->block.nodes.count);
+    AccessVec accesses = {0};
+    IntVec after = {0};
+    for (int index = 0; index < binding->actions.count; index++) {
+        const Action *action = &binding->actions.items[index];
+        after.count = 0;
+        if (last_action[action->node] != NONE)
+            vec_push(&scratch, &after, last_action[action->node]);
+        vec_each (const int, earlier, node_of(binding, action)->after)
+            vec_push(&scratch, &after, last_action[*earlier]);
+        list_accesses(&scratch, binding, action, &accesses);
+        vec_each (const Access, access, accesses) {
+            if (access->is_write)
+                hazards_write(&hazards, extent_of(binding, access), index, &after);
+            else
+                hazards_read(&hazards, extent_of(binding, access), index, &after);
+        }
+        ints_sort_unique(&after);
+        ancestry_add(&ancestry, &after);
+        tasks[index].after = ints_copy(arena, after.items, after.count);
+        last_action[action->node] = index;
+    }
+    arena_free(&scratch);
+}
+
+void *value_address(const Binding *binding, ValueId value)
+{
+    int station = binding->station_of[binding->plan->block.values.items[value].place];
+    return binding->stations[station].device.backend->host_address(regions_of(binding, station)[value]);
+}

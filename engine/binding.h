@@ -1,0 +1,47 @@
+/* One rank's part of one plan, made ready to run: its kernels in the stamped order, an address for every
+ * buffer, and the order that reading and writing those addresses asks for. */
+#pragma once
+
+#include "devices/manager.h"
+#include "engine/engine.h"
+#include "graph/plan.h"
+
+/* A device of this rank, with what it holds for all plans. */
+typedef struct {
+    PlaceId place;
+    Device device;
+    Arena arena;                       /* used on the device's thread while it compiles */
+    Program programs[PLAN_KIND_COUNT]; /* zeroed where the run has no such plan */
+    Region *regions[PLAN_KIND_COUNT];  /* by BufferId */
+    Memory *state, *working;           /* plans take turns, and share the working memory */
+    size_t state_bytes, working_bytes;
+} Station;
+
+/* What one task does: a kernel, one of the engine's own nodes, or nothing for a node fused into another. */
+typedef struct {
+    NodeId node;
+    int station;
+    const Kernel *kernel;
+} Action;
+
+typedef struct {
+    const Plan *plan;
+    Station *stations; /* a task's lane is its station's index */
+    int station_count;
+    int *station_of; /* by PlaceId; NONE on other ranks */
+    VEC(Action) actions;
+} Binding;
+
+/* The steps of binding, in order. Between the second and the third, the stations get their memory. */
+
+/* Once the stations have compiled the plan. */
+void list_actions(Arena *arena, Binding *binding);
+/* Gives the working buffers their offsets, and raises each station's working_bytes to fit them. */
+void lay_out_buffers(Arena *arena, Binding *binding);
+/* Completes the regions. `slot_offsets` is indexed like `slots`. */
+void attach_memory(Binding *binding, const StateLayout *slots, const size_t *slot_offsets);
+/* Fills in `after` for a task for each action. */
+void order_actions(Arena *arena, const Binding *binding, Task *tasks);
+
+/* Where the host finds an operand of one of the engine's own nodes. */
+void *value_address(const Binding *binding, ValueId value);

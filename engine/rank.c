@@ -1,0 +1,345 @@
+#include "engine/rank.h"
+
+#include <stdlib.h>
+
+#include "base/machine.h"
+#include "devices/program.h"
+#include "engine/actions.h"
+#include "graph/ops/ops.h"
+
+/* Batches are cheap next to the steps that they feed, so the loader gets a thread for every few cores. */
+enum { CORES_PER_LOADER = 4 };
+
+struct Rank {
+    Arena arena;
+    RankOptions options;
+    const Plan *main; /* the first of its plans */
+    VEC(Station) stations;
+    int *station_of;
+
+    int slot_count;
+    StateLayout *slots;
+    PlaceId *slot_places; /* NONE for a slot that no plan uses */
+    size_t *slot_offsets;
+
+    Engine *engine;
+    Pool *loaders;
+    BoundPlan bound[PLAN_KIND_COUNT];
+};
+
+static bool *find_busy_places(Rank *rank)
+{
+    bool *is_busy = arena_new(&rank->arena, bool, rank->main->places.count);
+    vec_each (const Node, node, rank->main->block.nodes)
+        is_busy[node->place] |= node->op->role != ROLE_ENGINE;
+    return is_busy;
+}
+
+/* The devices that compute divide the cores. One that only passes things on takes none from them. */
+static bool find_stations(Rank *rank, Error *error)
+{
+    PlaceVec places = rank->main->places;
+    const bool *is_busy = find_busy_places(rank);
+    int busy_count = 0, busy_index = 0;
+    for (PlaceId place = 0; place < places.count; place++)
+        busy_count += is_busy[place] && places.items[place].rank == rank->options.rank;
+    rank->station_of = arena_indices(&rank->arena, places.count);
+    for (PlaceId place = 0; place < places.count; place++) {
+        if (places.items[place].rank != rank->options.rank)
+            continue;
+        CoreShare cores = {{rank->options.cores.cpus.items, 1, 0}, .is_shared = true};
+        if (is_busy[place])
+            cores = divide_cores(rank->options.cores, busy_index++, busy_count);
+        Station station = {.place = place};
+        if (!device_find(places.items[place], cores, &station.device, error))
+            return false;
+        rank->station_of[place] = rank->stations.count;
+        vec_push(&rank->arena, &rank->stations, station);
+    }
+    return true;
+}
+
+static void find_slots(Rank *rank)
+{
+    const Plan *const *plans = rank->options.plans;
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
+        for (ValueId id = 0; plans[kind] && id < plans[kind]->block.values.count; id++)
+            rank->slot_count = (int)max_i64(rank->slot_count, plans[kind]->block.values.items[id].slot + 1);
+    rank->slots = arena_new(&rank->arena, StateLayout, rank->slot_count);
+    rank->slot_places = arena_indices(&rank->arena, rank->slot_count);
+    rank->slot_offsets = arena_new(&rank->arena, size_t, rank->slot_count);
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+        for (ValueId id = 0; plans[kind] && id < plans[kind]->block.values.count; id++) {
+            const Value *value = &plans[kind]->block.values.items[id];
+            if (value->slot != NONE && value->base == NONE) {
+                rank->slots[value->slot].bytes = value_bytes(value);
+                rank->slot_places[value->slot] = value->place;
+            }
+        }
+    }
+}
+
+static void unblock_tasks(void *context, const Error *failure)
+{
+    const Rank *rank = context;
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
+        if (rank->bound[kind].loader)
+            loader_cancel(rank->bound[kind].loader);
+    if (rank->options.transport)
+        rank->options.transport->abort(rank->options.transport->context, failure);
+}
+
+static bool start_engine(Rank *rank, Error *error)
+{
+    const char **names = arena_new(&rank->arena, const char *, rank->stations.count);
+    bool may_spin = true;
+    for (int k = 0; k < rank->stations.count; k++) {
+        const Station *station = &rank->stations.items[k];
+        names[k] = arena_string(&rank->arena, format_device(rank->main->places.items[station->place]).text);
+        may_spin &= !station->device.options.is_shared;
+    }
+    rank->engine =
+        engine_start(&(EngineOptions){rank->stations.count, names, may_spin, unblock_tasks, rank}, error);
+    return rank->engine != NULL;
+}
+
+static bool on_every_station(Rank *rank, TaskOutcome (*run)(void *station, void *rank, Error *),
+                             bool survives_failure, Error *error)
+{
+    Task *tasks = arena_new(&rank->arena, Task, rank->stations.count);
+    for (int k = 0; k < rank->stations.count; k++)
+        tasks[k] = (Task){k, run, .context = &rank->stations.items[k]};
+    Round round = {task_graph_make(&rank->arena, tasks, rank->stations.count), rank,
+                   .survives_failure = survives_failure};
+    engine_submit(rank->engine, &round);
+    return engine_wait(rank->engine, &round, error);
+}
+
+static TaskOutcome failed_on(const Rank *rank, const Station *station, Error *error)
+{
+    error_set(error, error->status, "on %s: %s", plan_place_name(rank->main, station->place).text,
+              error->message);
+    return TASK_FAILED;
+}
+
+/* In the order of PlanKind, so that the main plan chooses how state is kept. */
+static TaskOutcome compile_station(void *context, void *rank_context, Error *error)
+{
+    Station *station = context;
+    const Rank *rank = rank_context;
+    Device *device = &station->device;
+    if (!device_open(device, error))
+        return failed_on(rank, station, error);
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+        if (!rank->options.plans[kind])
+            continue;
+        station->programs[kind] =
+            program_make(&station->arena, &rank->options.plans[kind]->block, station->place, rank->slots);
+        if (!device->backend->compile(device->context, &station->programs[kind], error))
+            return failed_on(rank, station, error);
+    }
+    return TASK_DONE;
+}
+
+static TaskOutcome allocate_station(void *context, void *rank, Error *error)
+{
+    Station *station = context;
+    const Device *device = &station->device;
+    station->state =
+        device->backend->allocate(device->context, station->state_bytes + BUFFER_ALIGNMENT, error);
+    if (station->state)
+        station->working =
+            device->backend->allocate(device->context, station->working_bytes + BUFFER_ALIGNMENT, error);
+    return station->working ? TASK_DONE : failed_on(rank, station, error);
+}
+
+static TaskOutcome close_station(void *context, void *rank, Error *error)
+{
+    (void)rank, (void)error;
+    Station *station = context;
+    if (station->working)
+        station->device.backend->release(station->device.context, station->working);
+    if (station->state)
+        station->device.backend->release(station->device.context, station->state);
+    device_close(&station->device);
+    return TASK_DONE;
+}
+
+static void lay_out_memory(Rank *rank)
+{
+    for (int slot = 0; slot < rank->slot_count; slot++) {
+        if (rank->slot_places[slot] == NONE || rank->station_of[rank->slot_places[slot]] == NONE)
+            continue;
+        Station *station = &rank->stations.items[rank->station_of[rank->slot_places[slot]]];
+        rank->slot_offsets[slot] = station->state_bytes;
+        station->state_bytes += (size_t)round_up((int64_t)rank->slots[slot].bytes, BUFFER_ALIGNMENT);
+    }
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+        BoundPlan *bound = &rank->bound[kind];
+        if (!rank->options.plans[kind])
+            continue;
+        bound->binding = (Binding){rank->options.plans[kind], rank->stations.items, rank->stations.count,
+                                   .station_of = rank->station_of};
+        bound->options = &rank->options;
+        bound->engine = rank->engine;
+        list_actions(&rank->arena, &bound->binding);
+        lay_out_buffers(&rank->arena, &bound->binding);
+    }
+}
+
+bool fits_in_memory(const Plan *plan, int rank, double bytes, Error *error)
+{
+    double free_bytes = (double)machine_free_memory();
+    if (bytes <= free_bytes)
+        return true;
+    const Value *largest = NULL;
+    vec_each (const Value, value, plan->block.values)
+        if (plan->places.items[value->place].rank == rank &&
+            (!largest || value_bytes(value) > value_bytes(largest)))
+            largest = value;
+    error_set(error, STATUS_DEVICE, "the net needs %s of memory, but this machine has %s free",
+              format_bytes(bytes).text, format_bytes(free_bytes).text);
+    if (largest)
+        error_add_line(error, "the largest tensor is '%s' %s, of %s; %s", largest->name,
+                       format_shape(largest->shape).text, format_bytes((double)value_bytes(largest)).text,
+                       largest->kind == VALUE_ROWS ? "lower batch_size, or raise train.microbatches"
+                                                   : "make that layer smaller");
+    return false;
+}
+
+static bool get_memory(Rank *rank, Error *error)
+{
+    double bytes = 0;
+    vec_each (const Station, station, rank->stations)
+        bytes += (double)station->state_bytes + (double)station->working_bytes;
+    return fits_in_memory(rank->main, rank->options.rank, bytes, error) &&
+           on_every_station(rank, allocate_station, false, error);
+}
+
+static bool open_loader(Rank *rank, PlanKind kind, Error *error)
+{
+    const RankOptions *options = &rank->options;
+    RowRequestVec requests = rows_fed(&rank->arena, options->plans[kind], options->rank);
+    if (!requests.count)
+        return true;
+    int threads = (int)divide_up(options->cores.cpus.count, CORES_PER_LOADER);
+    if (!rank->loaders && !(rank->loaders = pool_start("loader", threads, error)))
+        return false;
+    LoaderOptions loader = {
+        .dataset = options->data[kind],
+        .pool = rank->loaders,
+        .threads = threads,
+        .mode = kind != PLAN_TRAIN           ? LOADER_EVALUATION
+                : options->repeats_one_batch ? LOADER_BENCHMARK
+                                             : LOADER_TRAINING,
+        .batch_size = options->recipe->batch_size,
+        .shuffle = options->recipe->shuffle,
+        .seed = options->recipe->seed,
+        .requests = requests.items,
+        .request_count = requests.count,
+    };
+    rank->bound[kind].loader = loader_open(&loader, error);
+    return rank->bound[kind].loader != NULL;
+}
+
+static bool bind_plans(Rank *rank, Error *error)
+{
+    find_slots(rank);
+    if (!find_stations(rank, error) || !start_engine(rank, error) ||
+        !on_every_station(rank, compile_station, false, error))
+        return false;
+    lay_out_memory(rank);
+    if (!get_memory(rank, error))
+        return false;
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+        if (!rank->options.plans[kind])
+            continue;
+        attach_memory(&rank->bound[kind].binding, rank->slots, rank->slot_offsets);
+        make_task_graph(&rank->arena, &rank->bound[kind]);
+        if (!open_loader(rank, kind, error))
+            return false;
+    }
+    return true;
+}
+
+Rank *rank_open(const RankOptions *options, Error *error)
+{
+    Rank *rank = allocate(1, sizeof *rank);
+    rank->options = *options;
+    for (int kind = 0; !rank->main; kind++)
+        rank->main = options->plans[kind];
+    if (bind_plans(rank, error))
+        return rank;
+    rank_close(rank);
+    return NULL;
+}
+
+void rank_close(Rank *rank)
+{
+    if (!rank)
+        return;
+    if (rank->engine) {
+        Error reason;
+        error_set(&reason, STATUS_DEVICE, "rank %d has closed", rank->options.rank);
+        rank_abort(rank, &reason);
+        on_every_station(rank, close_station, true, &reason);
+        engine_stop(rank->engine);
+    }
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
+        loader_close(rank->bound[kind].loader);
+    pool_stop(rank->loaders);
+    vec_each (Station, station, rank->stations)
+        arena_free(&station->arena);
+    arena_free(&rank->arena);
+    free(rank);
+}
+
+void rank_submit(Rank *rank, Step *step)
+{
+    step->round = (Round){rank->bound[step->order.plan].graph, step,
+                          .times = step->order.is_timed ? step->times : NULL};
+    engine_submit(rank->engine, &step->round);
+}
+
+bool rank_wait(Rank *rank, Step *step, Error *error)
+{
+    return engine_wait(rank->engine, &step->round, error);
+}
+
+void rank_abort(Rank *rank, const Error *reason)
+{
+    engine_fail(rank->engine, reason);
+}
+
+int rank_task_count(const Rank *rank, PlanKind plan)
+{
+    return rank->bound[plan].binding.actions.count;
+}
+
+TaskLabel rank_task_label(const Rank *rank, PlanKind plan, int task)
+{
+    const Binding *binding = &rank->bound[plan].binding;
+    const Action *action = &binding->actions.items[task];
+    const Node *node = &binding->plan->block.nodes.items[action->node];
+    const Kernel *kernel = action->kernel;
+    return (TaskLabel){
+        .name = kernel                          ? kernel->name
+                : node->op->role == ROLE_ENGINE ? node->op->name
+                                                : NULL,
+        .method = kernel && kernel->method ? kernel->method : "",
+        .node = node->name ? node->name : "",
+        .place = binding->stations[action->station].place,
+        .microbatch = node->microbatch,
+        .phase = node->phase,
+        .is_exchange = !kernel && (node->op == &op_copy || node->op == &op_send || node->op == &op_recv),
+        .flops = kernel ? kernel->flops : 0,
+    };
+}
+
+DeviceUse rank_device_use(const Rank *rank, PlaceId place)
+{
+    if (rank->station_of[place] == NONE)
+        return (DeviceUse){0};
+    const Station *station = &rank->stations.items[rank->station_of[place]];
+    return (DeviceUse){station->state_bytes, station->working_bytes, station->device.options.cpus.count};
+}

@@ -1,0 +1,103 @@
+/* One rank of a run: it binds its part of the plans to its devices, then runs the steps that it is told
+ * to. A step allocates nothing and decides nothing. */
+#pragma once
+
+#include "devices/manager.h"
+#include "engine/engine.h"
+#include "engine/transport.h"
+#include "graph/plan.h"
+#include "graph/recipe.h"
+#include "io/dataset.h"
+
+typedef struct Rank Rank;
+
+/* Rank 0's word: "run this plan, as this step". */
+typedef struct {
+    PlanKind plan;
+    int64_t sequence; /* counts the run's orders, of all plans */
+    int64_t step;     /* of training, from 1 */
+    double lr;
+    int64_t batch, batch_end; /* which batch of the plan's data, and how far to read ahead */
+    int64_t valid_rows;       /* of that batch */
+    bool is_timed;
+} Order;
+
+/* The two numbers of an `output` of a metric (sum, count) or of a gradient's squares (sum, unused). */
+typedef struct {
+    double sum, count;
+} Report;
+
+/* The caller owns a step, and leaves it alone from rank_submit until it is over. */
+typedef struct Step {
+    Order order;
+    Report *reports; /* room for one for each of the rank's reporting_nodes */
+    TaskTime *times; /* if the order is timed: room for one for each of its tasks */
+    double began, ended;
+    /* May be NULL. Called on a device's thread as the last act of a step that went well. */
+    void (*on_done)(struct Step *step);
+    void *context;
+    Round round; /* the rank's own */
+} Step;
+
+/* Whole tensors enter and leave through these, on the devices' threads, several at once. */
+typedef struct {
+    void (*fill)(void *context, const Node *input, void *destination, size_t bytes);
+    void (*take)(void *context, const Order *order, const Node *output, const void *source, size_t bytes);
+    void *context;
+} Host;
+
+/* Everything here is borrowed for the rank's life. */
+typedef struct {
+    int rank;
+    const Plan *plans[PLAN_KIND_COUNT];   /* final; NULL where the run has no such plan */
+    const Dataset *data[PLAN_KIND_COUNT]; /* for each plan that feeds this rank */
+    const Recipe *recipe;                 /* its batch size, shuffling and seed */
+    bool repeats_one_batch;               /* for benchmarks */
+    CoreShare cores;
+    Host host;                  /* rank 0 only */
+    const Transport *transport; /* NULL in a run of one rank */
+} RankOptions;
+
+/* Blocks while the devices open, compile and get their memory. */
+Rank *rank_open(const RankOptions *options, Error *error);
+/* Gives up the steps that are under way, and blocks until they are over. Takes NULL. */
+void rank_close(Rank *rank);
+
+/* Never blocks. Steps run one after another. */
+void rank_submit(Rank *rank, Step *step);
+/* Blocks. A failure names its op, device and rank; all later steps fail with it too. */
+bool rank_wait(Rank *rank, Step *step, Error *error);
+/* Fails the steps that are under way, and all later ones. Any thread may call it. */
+void rank_abort(Rank *rank, const Error *reason);
+
+/* The `output` nodes of one rank that give a Report, in order. */
+IntVec reporting_nodes(Arena *arena, const Plan *plan, int rank);
+/* Marks the inputs of the net that the plan feeds to this rank, or to any for NONE. Returns whether
+ * there are any. */
+bool mark_fed_inputs(const Plan *plan, int rank, bool *is_fed);
+
+/* A task, for profiles and traces. The strings live as long as the rank. */
+typedef struct {
+    const char *name;   /* NULL for a task that does nothing */
+    const char *method; /* may be empty */
+    const char *node;   /* of the net; may be empty */
+    PlaceId place;
+    int microbatch;
+    Phase phase;
+    bool is_exchange; /* it moves data between devices or ranks */
+    double flops;
+} TaskLabel;
+
+int rank_task_count(const Rank *rank, PlanKind plan);
+TaskLabel rank_task_label(const Rank *rank, PlanKind plan, int task);
+
+typedef struct {
+    size_t state_bytes, working_bytes;
+    int threads;
+} DeviceUse;
+
+/* Zeroed for a place of another rank. */
+DeviceUse rank_device_use(const Rank *rank, PlaceId place);
+
+/* Whether this machine has `bytes` free. The error names the rank's largest tensor. */
+bool fits_in_memory(const Plan *plan, int rank, double bytes, Error *error);
