@@ -40,6 +40,7 @@ typedef struct {
     Arena scratch;
     Names names;
     Call *call; /* the innermost */
+    int ops;
 } Expander;
 
 static const char *callee_name(const Step *step)
@@ -181,7 +182,7 @@ static bool add_layer(Expander *expander, const Call *call, ValueId *result)
 {
     Reader *reader = expander->reader;
     const Step *step = call->step;
-    if (expander->net->block.nodes.count - expander->net->input_count == MAX_OPS)
+    if (expander->ops++ == MAX_OPS)
         return fail_on(reader, call->term, "with this node, the net is past the limit of %s ops",
                        format_count(MAX_OPS).text);
     LayerCall layer = {

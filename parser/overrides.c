@@ -13,7 +13,7 @@ typedef struct {
     const Source *source;
     VEC(const Tree *) path;
     const Tree *value;
-    const char *displaced; /* a key beside the last one, which goes away; may be NULL */
+    const char *displaced; /* a key to remove from the mapping that gets the value; may be NULL */
 } Change;
 
 static const Tree *new_scalar(Change *change, const char *text, Span span)
@@ -57,8 +57,7 @@ static bool find_item(Change *change, const Tree *list, const Tree *key, int *in
                    list->entries.count);
 }
 
-/* A copy of `tree` (NULL if absent) with the value set at the path from `depth` on. A mapping's changed
- * entry keeps its position, except that a pin moves to the end, where it wins. */
+/* A copy of `tree` (NULL if absent) with the value set at the path from `depth` on. */
 static const Tree *with_change(Change *change, const Tree *tree, int depth)
 {
     if (depth == change->path.count)
@@ -182,6 +181,7 @@ const Tree *apply_override(Arena *arena, const Tree *root, Override override, Er
         .arena = arena, .error = error, .source = source_of_flag(arena, override.flag, override.assignment)};
     if (!parsers[override.kind](&change, root))
         return NULL;
+    /* A pin moves to the end, where it wins. */
     if (change.path.count == 3 && path_starts(&change, "placement", "pin"))
         change.displaced = vec_last(change.path)->text;
     return with_change(&change, root, 0);

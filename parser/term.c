@@ -60,6 +60,11 @@ static bool on_same_line(Span a, Span b)
     return a.source == b.source && a.line == b.line;
 }
 
+bool term_is_direct(Term term)
+{
+    return on_same_line(term.span, term.tree->span) && term.span.column == term.tree->span.column;
+}
+
 void term_error(Reader *reader, Term term, const char *format, ...)
 {
     va_list arguments;

@@ -75,6 +75,8 @@ bool term_follow(Reader *reader, Term *term);
 /* Follows the term and replaces the variables in its text. */
 bool term_phrase(Reader *reader, Term term, Phrase *phrase);
 
+/* Whether the value stands where it is used, and did not come from a variable. */
+bool term_is_direct(Term term);
 /* Where to point for a wrong value: its use, unless the command line gave it. */
 Span term_span(Term term);
 /* An error at term_span, which also names the other place if there are two. */

@@ -63,7 +63,7 @@ static bool check_number(Reader *reader, Term term, NumberType type, double numb
 /* A truth value may count as a number in an expression, but `lr: yes` is a slip. */
 static bool evaluate_numeric(Reader *reader, Term *term, Operand *operand)
 {
-    if (boolean_word(term->tree->text, term->tree->size) != NONE)
+    if (term_is_direct(*term) && boolean_word(term->tree->text, term->tree->size) != NONE)
         return fail_on(reader, *term, "'%s' must be a number, not %s", term->key, describe_term(*term).text);
     return term_follow(reader, term) && expression_evaluate(reader, *term, operand);
 }
@@ -100,7 +100,7 @@ bool read_numbers(Reader *reader, Term term, NumberType type, NumberVec *numbers
 /* An expression is true unless it is zero, but `bias: 0.1` is a slip. */
 bool read_boolean(Reader *reader, Term term, bool *truth)
 {
-    bool is_literal = strspn(term.tree->text, "0123456789.-") == term.tree->size;
+    bool is_literal = term_is_direct(term) && strspn(term.tree->text, "0123456789.-") == term.tree->size;
     Operand operand = {.list = term.tree};
     if (term.tree->kind == TREE_SCALAR && !expression_evaluate(reader, term, &operand))
         return false;
@@ -183,8 +183,7 @@ static bool split_at_commas(Reader *reader, Term term, PatternVec *pieces)
     const char *text;
     if (!term_follow(reader, &term) || !read_text(reader, term, &text))
         return false;
-    bool is_as_written = text == term.tree->text && term_span(term).column == term.tree->span.column &&
-                         term_span(term).line == term.tree->span.line;
+    bool is_as_written = text == term.tree->text && term_is_direct(term);
     for (const char *at = text;; at++) {
         at += strspn(at, " ");
         size_t reach = strcspn(at, ","), size = reach;
