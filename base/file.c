@@ -193,7 +193,10 @@ bool make_folder(const char *path, Error *error)
         *slash = '/';
     }
     arena_free(&arena);
-    return path_is_folder(path) || !mkdir(path, 0777) || cannot("make the folder", path, error);
+    /* Looks only afterwards, since another process may make the same folder at the same time. */
+    int problem = mkdir(path, 0777) ? errno : 0;
+    return !problem || path_is_folder(path) ||
+           fail(error, STATUS_FILE, "cannot make the folder %s: %s", path, strerror(problem));
 }
 
 char *path_join(Arena *arena, const char *folder, const char *name)
