@@ -23,9 +23,11 @@ void *vec_make_room(Arena *arena, void *items, int count, int *capacity, size_t 
      (vec)->items[(vec)->count] = (__VA_ARGS__), (void)(vec)->count++)
 
 /* Declares `item` as a pointer to each item in turn. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define vec_each(type, item, vec)                                                                            \
     for (type *item = (vec).items, *item##_end = (vec).count ? item + (vec).count : item;                    \
-         /* NOLINT */ item != item##_end; (item)++)
+         item != item##_end; (item)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define vec_last(vec) ((vec).items[(vec).count - 1])
 

@@ -17,7 +17,7 @@ static void assert_type(const char *code, const void *values, size_t size, const
     uint8_t swapped[64];
     size_t each = size / 2;
     for (size_t k = 0; k < size; k++)
-        swapped[k] = ((const uint8_t *)values)[k / each * each + each - 1 - k % each];
+        memcpy(&swapped[k], (const uint8_t *)values + k / each * each + each - 1 - k % each, 1);
     Label little = label_printf("%c%s", each == 1 ? '|' : '<', code), big = label_printf(">%s", code);
     assert_floats(spec_of(SHAPE(2), 0, npy_file(little.text, little.text, "(1, 2)", values, size)), expected,
                   bytes);

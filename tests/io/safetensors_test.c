@@ -61,8 +61,8 @@ Test(safetensors, reads_back_tensors_and_metadata)
         const StoredTensor *stored = safetensors_find(file, tensors[k].name);
         cr_assert(stored == safetensors_tensor(file, k) && shape_equal(stored->shape, tensors[k].shape));
         stored_to_floats(stored, values);
-        for (int64_t at = 0; at < shape_elements(stored->shape); at++)
-            cr_assert_eq(values[at], tensors[k].values[at]);
+        if (tensors[k].values)
+            cr_assert_arr_eq(values, tensors[k].values, shape_elements(stored->shape) * sizeof *values);
     }
     cr_assert_str_eq(safetensors_metadata(file, "text"), "plain");
     cr_assert_str_eq(safetensors_metadata(file, "list"), "[0.10000000000000001]");

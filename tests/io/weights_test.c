@@ -40,14 +40,8 @@ static WeightsOptions options_for(const char *path)
 }
 
 #define SAVED(...) options_for(save(VALUES(NamedTensor, __VA_ARGS__)))
-#define MATRIX(name)                                                                                         \
-    {                                                                                                        \
-        name, SHAPE(2, 3), counting                                                                          \
-    }
-#define VECTOR(name)                                                                                         \
-    {                                                                                                        \
-        name, SHAPE(2), counting                                                                             \
-    }
+#define MATRIX(name) ((NamedTensor){name, SHAPE(2, 3), counting})
+#define VECTOR(name) ((NamedTensor){name, SHAPE(2), counting})
 
 static const char *save(const NamedTensor *tensors, size_t size)
 {

@@ -1,5 +1,5 @@
 /* Makes sanitizer findings fail the test that caused them, with nothing to set in the environment.
- * Criterion ignores how a test's process exits once the test has reported, but not a crash before that. */
+ * Each one aborts: Criterion fails for a crash, but overlooks a report that only changes the exit status. */
 #include <stdlib.h>
 
 const char *__asan_default_options(void);
