@@ -5,6 +5,8 @@
 
 static Error error;
 
+TestSuite(pool, .timeout = 120);
+
 typedef struct {
     Job job;
     Pool *pool;
