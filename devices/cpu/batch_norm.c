@@ -156,25 +156,42 @@ static void take_pooled_gradient(Draft *draft, NormJob *job, const Node *pool_gr
     read_winners(draft, &job->winners, facts->winners, &job->window);
 }
 
-/* The ReLU's gradient is stored only if others read it, or if it saves reading two terms again. */
 static void take_gated_gradient(Draft *draft, NormJob *job, const Node *relu_grad, Layout layout)
 {
-    const Node *add = member(draft, &op_add), *first = add ? add : relu_grad;
-    const ValueFacts *facts = &draft->compiler->values[relu_grad->in.items[1]];
-    take(draft, &job->dy, first, 0, layout);
+    const Node *add = member(draft, &op_add);
+    take(draft, &job->dy, add ? add : relu_grad, 0, layout);
     if (add)
         take(draft, &job->addend, add, 1, layout);
     if (!made_with(draft->compiler, relu_grad->in.items[1], &op_max_pool2d))
-        read_buffer(draft, &job->signs, facts->signs);
-    if (add || is_read_outside(draft->compiler, draft->chain, relu_grad->out.items[0]))
-        give_over(draft, &job->gated, relu_grad, first->in.items[0], layout);
+        read_buffer(draft, &job->signs, draft->compiler->values[relu_grad->in.items[1]].signs);
+}
+
+/* The ReLU's gradient is stored only if others read it, or if it saves reading two terms again. */
+static void take_gradient(Draft *draft, NormJob *job, Layout layout)
+{
+    Compiler *compiler = draft->compiler;
+    ValueId dy = draft->node->in.items[0];
+    if (!member(draft, &op_relu_grad) && !compiler->values[dy].is_implied) {
+        take(draft, &job->dy, draft->node, 0, layout);
+        return;
+    }
+    const Node *relu_grad = made_with(compiler, dy, &op_relu_grad), *add = member(draft, &op_add);
+    const Node *pool_grad = made_with(compiler, dy, &op_max_pool2d_grad);
+    ValueId source = (pool_grad ? pool_grad : add ? add : relu_grad)->in.items[0];
+    if (pool_grad)
+        take_pooled_gradient(draft, job, pool_grad);
+    else
+        take_gated_gradient(draft, job, relu_grad, layout);
+    if (!compiler->values[dy].is_implied && (add || is_needed_elsewhere(compiler, draft->chain, dy)))
+        give_over(draft, &job->gated, relu_grad, source, layout);
+    else
+        compiler->values[dy].is_implied = compiler->values[source].is_aliased = true;
 }
 
 void draft_batch_norm_grad(Draft *draft)
 {
     const Node *node = draft->node, *sums = member(draft, &op_batch_norm_grad_sums);
-    const Node *input = member(draft, &op_batch_norm_grad_input), *relu_grad = member(draft, &op_relu_grad);
-    const Node *pool_grad = member(draft, &op_max_pool2d_grad);
+    const Node *input = member(draft, &op_batch_norm_grad_input);
     const Loops *loops = draft->loops;
     Shape shape = input_shape(draft, node, 1);
     Layout layout = image_layout(draft, shape);
@@ -186,12 +203,7 @@ void draft_batch_norm_grad(Draft *draft)
         give(draft, &job->dx, input, 0, layout);
         allow_overwrite(draft, x);
     }
-    if (pool_grad)
-        take_pooled_gradient(draft, job, pool_grad);
-    else if (relu_grad)
-        take_gated_gradient(draft, job, relu_grad, layout);
-    else
-        take(draft, &job->dy, node, 0, layout);
+    take_gradient(draft, job, layout);
     if (sums) {
         give(draft, &job->grad_sums, sums, 0, PLAIN);
         give(draft, &job->dweight, sums, 1, PLAIN);

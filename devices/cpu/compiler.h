@@ -31,6 +31,7 @@ typedef struct {
     Layout layout; /* unless it is state */
     VEC(Copy) copies;
     bool is_aliased; /* another value that may still be needed has the same bytes */
+    bool is_implied; /* never stored: its readers work it out from what its writer read */
 
     /* What the forward pass keeps in place of this value, or NONE: */
     BufferId signs;   /* of a ReLU's result; after pooling if that was fused */
@@ -77,7 +78,9 @@ const Node *chain_member(const Compiler *compiler, const Chain *chain, const Op 
 const Node *find_reader(const Compiler *compiler, ValueId value, const Op *op);
 /* The member with this op of the chain that writes the value. */
 const Node *made_with(const Compiler *compiler, ValueId value, const Op *op);
-bool is_read_outside(const Compiler *compiler, const Chain *chain, ValueId value);
+/* For a gradient that a chain of batch_norm_grad_sums makes: whether anything reads it but that chain and
+ * the same norm's batch_norm_grad_input, which can make it again. */
+bool is_needed_elsewhere(const Compiler *compiler, const Chain *chain, ValueId value);
 
 /* draft.c */
 

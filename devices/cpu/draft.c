@@ -55,9 +55,9 @@ void allow_overwrite(Draft *draft, BufferId read)
     const Program *program = draft->compiler->program;
     size_t offset = 0;
     const Buffer *old = &program->buffers.items[program_root(program, read, &offset)];
-    const Buffer *new = &program->buffers.items[draft->kernel.writes.items[0]];
+    const Buffer *heir = &program->buffers.items[draft->kernel.writes.items[0]];
     bool is_whole = old->bytes == program->buffers.items[read].bytes;
-    if (is_whole && !old->state && !new->state &&new->base == NONE &&new->bytes == old->bytes)
+    if (is_whole && !old->state && !heir->state && heir->base == NONE && heir->bytes == old->bytes)
         draft->kernel.may_overwrite = read;
 }
 

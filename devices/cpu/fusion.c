@@ -29,11 +29,15 @@ const Node *made_with(const Compiler *compiler, ValueId value, const Op *op)
 }
 
 /* A value that must be plain may be read through a view, or by the engine. */
-bool is_read_outside(const Compiler *compiler, const Chain *chain, ValueId value)
+bool is_needed_elsewhere(const Compiler *compiler, const Chain *chain, ValueId value)
 {
-    vec_each (const int, reader, compiler->values[value].readers)
-        if (compiler->chains[*reader] != chain)
+    ValueId x = node_at(compiler, chain->nodes[0])->in.items[1];
+    vec_each (const int, id, compiler->values[value].readers) {
+        const Node *reader = node_at(compiler, *id);
+        if (compiler->chains[*id] != chain &&
+            (reader->op != &op_batch_norm_grad_input || reader->in.items[1] != x))
             return true;
+    }
     return compiler->program->buffers.items[value].must_be_plain;
 }
 
@@ -154,7 +158,7 @@ static const Node *masked_pool(const Growth *growth, const Op *op)
 {
     const Compiler *compiler = growth->compiler;
     const Node *relu_grad = chain_member(compiler, growth->chain, &op_relu_grad);
-    if (!relu_grad || is_read_outside(compiler, growth->chain, relu_grad->out.items[0]))
+    if (!relu_grad || is_needed_elsewhere(compiler, growth->chain, relu_grad->out.items[0]))
         return NULL;
     ValueId y = relu_grad->in.items[1];
     const Node *apply = made_with(compiler, y, &op_batch_norm_apply);

@@ -1,0 +1,262 @@
+#include "tests/devices/runner.h"
+
+#include <criterion/criterion.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "devices/program.h"
+#include "graph/builder.h"
+#include "tests/support/scratch.h"
+
+enum { POISON = 0xFF, GUARD = BUFFER_ALIGNMENT };
+
+typedef struct {
+    Arena *arena;
+    const Device *device;
+    const Trial *trial;
+    StateLayout *slots;
+    Memory **state; /* by slot */
+    double **results;
+} Runner;
+
+/* A program with its memory. Kernel k runs at time 2k + 1, and the engine's nodes before it at 2k. */
+typedef struct {
+    Program program;
+    Region *regions;
+    int *last_use; /* by root; NONE if there is none */
+    bool *has_heir;
+    VEC(Memory *) blocks;
+} Bound;
+
+Device open_cpu(int threads)
+{
+    Device device;
+    Error error;
+    CoreShare cores = {.cpus = {arena_new(test_arena(), int, threads), threads, 0}};
+    cr_assert(device_find((Place){.kind = DEVICE_CPU}, cores, &device, &error), "%s", error.message);
+    cr_assert(device_open(&device, &error), "%s", error.message);
+    return device;
+}
+
+static unsigned char *address_of(const Runner *runner, Region region)
+{
+    return runner->device->backend->host_address(region);
+}
+
+static Memory *allocate_poisoned(const Runner *runner, size_t bytes)
+{
+    Error error;
+    Memory *memory = runner->device->backend->allocate(runner->device->context, bytes + 2L * GUARD, &error);
+    cr_assert_not_null(memory, "%s", error.message);
+    memset(address_of(runner, (Region){memory, 0}), POISON, bytes + 2L * GUARD);
+    return memory;
+}
+
+static void check_guards(const Runner *runner, Region region, size_t bytes)
+{
+    const unsigned char *start = address_of(runner, region);
+    for (size_t k = 0; k < GUARD; k++)
+        if ((start - GUARD)[k] != POISON || start[bytes + k] != POISON)
+            cr_assert_fail("a kernel wrote outside a buffer of %zu bytes", bytes);
+}
+
+static BufferId root_of(const Program *program, BufferId buffer)
+{
+    size_t offset = 0;
+    return program_root(program, buffer, &offset);
+}
+
+static void note_uses(Bound *bound, IntVec buffers, int time)
+{
+    vec_each (const int, buffer, buffers) {
+        int *last = &bound->last_use[root_of(&bound->program, *buffer)];
+        *last = (int)max_i64(*last, time);
+    }
+}
+
+static void trace_uses(const Runner *runner, Bound *bound)
+{
+    const Program *program = &bound->program;
+    bound->last_use = arena_indices(runner->arena, program->buffers.count);
+    int next = 0;
+    for (NodeId id = 0; id < program->block->nodes.count; id++) {
+        for (; next < program->kernels.count && program->kernels.items[next].node <= id; next++) {
+            note_uses(bound, program->kernels.items[next].reads, 2 * next + 1);
+            note_uses(bound, program->kernels.items[next].writes, 2 * next + 1);
+        }
+        const Node *node = &program->block->nodes.items[id];
+        if (node->op->role == ROLE_ENGINE) {
+            note_uses(bound, node->in, 2 * next);
+            note_uses(bound, node->out, 2 * next);
+        }
+    }
+}
+
+/* Gives memory to those of the buffers that have none yet. */
+static void place(const Runner *runner, Bound *bound, IntVec buffers)
+{
+    vec_each (const int, buffer, buffers) {
+        size_t offset = 0;
+        BufferId root = program_root(&bound->program, *buffer, &offset);
+        const Buffer *own = &bound->program.buffers.items[root];
+        if (own->state) {
+            bound->regions[root] = (Region){runner->state[own->state - runner->slots], GUARD};
+        } else if (!bound->regions[root].memory) {
+            vec_push(runner->arena, &bound->blocks, allocate_poisoned(runner, own->bytes));
+            bound->regions[root] = (Region){vec_last(bound->blocks), GUARD};
+        }
+        bound->regions[*buffer] = (Region){bound->regions[root].memory, GUARD + offset};
+    }
+}
+
+static void retire(const Runner *runner, const Bound *bound, IntVec buffers, int time)
+{
+    vec_each (const int, buffer, buffers) {
+        BufferId root = root_of(&bound->program, *buffer);
+        const Buffer *own = &bound->program.buffers.items[root];
+        check_guards(runner, bound->regions[root], buffer_bytes(own));
+        if (bound->last_use[root] == time && !own->state && !bound->has_heir[root])
+            memset(address_of(runner, bound->regions[root]), POISON, own->bytes);
+    }
+}
+
+static void run_kernel(const Runner *runner, Bound *bound, int index)
+{
+    const Kernel *kernel = &bound->program.kernels.items[index];
+    int time = 2 * index + 1;
+    place(runner, bound, kernel->reads);
+    if (kernel->may_overwrite != NONE) {
+        BufferId donor = root_of(&bound->program, kernel->may_overwrite);
+        Region *heir = &bound->regions[root_of(&bound->program, kernel->writes.items[0])];
+        if (bound->last_use[donor] == time && !heir->memory) {
+            *heir = bound->regions[donor];
+            bound->has_heir[donor] = true;
+        }
+    }
+    place(runner, bound, kernel->writes);
+    Error error;
+    if (!runner->device->backend->launch(runner->device->context, kernel, bound->regions, &error))
+        cr_assert_fail("%s", error.message);
+    retire(runner, bound, kernel->reads, time);
+    retire(runner, bound, kernel->writes, time);
+}
+
+/* In the plans that load and save, a tensor's plain copy has the number of the tensor itself. */
+static void run_engine_node(const Runner *runner, Bound *bound, const Node *node)
+{
+    bool is_input = node->op == &op_input;
+    ValueId id = (is_input ? node->out : node->in).items[0];
+    const Value *value = &bound->program.block->values.items[id];
+    place(runner, bound, VALUES(id));
+    void *at = address_of(runner, bound->regions[id]);
+    int64_t count = shape_elements(value->shape);
+    double *numbers = is_input ? runner->trial->start[id] : arena_new(runner->arena, double, count);
+    for (int64_t k = 0; k < count; k++) {
+        if (is_input && value->type == TYPE_I32)
+            ((int32_t *)at)[k] = (int32_t)numbers[k];
+        else if (is_input)
+            ((float *)at)[k] = (float)numbers[k];
+        else
+            numbers[k] = value->type == TYPE_I32   ? ((int32_t *)at)[k]
+                         : value->type == TYPE_F32 ? (double)((float *)at)[k]
+                                                   : ((double *)at)[k];
+    }
+    if (!is_input)
+        runner->results[id] = numbers;
+}
+
+static void run_program(const Runner *runner, const Program *program)
+{
+    Bound bound = {.program = *program,
+                   .regions = arena_new(runner->arena, Region, program->buffers.count),
+                   .has_heir = arena_new(runner->arena, bool, program->buffers.count)};
+    trace_uses(runner, &bound);
+    int next = 0;
+    for (NodeId id = 0; id < program->block->nodes.count; id++) {
+        for (; next < program->kernels.count && program->kernels.items[next].node <= id; next++)
+            run_kernel(runner, &bound, next);
+        if (program->block->nodes.items[id].op->role == ROLE_ENGINE)
+            run_engine_node(runner, &bound, &program->block->nodes.items[id]);
+    }
+    for (int k = 0; k < bound.blocks.count; k++)
+        runner->device->backend->release(runner->device->context, bound.blocks.items[k]);
+}
+
+static const Block *state_mover(const Runner *runner, bool saves)
+{
+    const Block *source = &runner->trial->block;
+    Block *block = arena_new(runner->arena, Block, 1);
+    block->arena = runner->arena;
+    vec_each (const Value, value, source->values)
+        block_add_value(block, *value);
+    vec_each (Value, value, block->values)
+        value->slot = NONE;
+    Builder builder = builder_make(block, NULL);
+    for (ValueId plain = 0; plain < source->values.count; plain++) {
+        if (source->values.items[plain].state == NONE)
+            continue;
+        ValueId kept = block_add_value(block, source->values.items[plain]);
+        if (!saves)
+            emit(&builder, &op_input, NULL, NO_VALUES, VALUES(plain));
+        emit(&builder, &op_assign, NULL, VALUES(saves ? kept : plain), VALUES(saves ? plain : kept));
+        if (saves)
+            emit(&builder, &op_output, NULL, VALUES(plain), NO_VALUES);
+    }
+    return block;
+}
+
+static Program compile(const Runner *runner, const Block *block)
+{
+    Program program = program_make(runner->arena, block, 0, runner->slots);
+    Error error;
+    cr_assert(runner->device->backend->compile(runner->device->context, &program, &error), "%s",
+              error.message);
+    return program;
+}
+
+Outcome run_trial(Arena *arena, const Device *device, const Trial *trial)
+{
+    Runner runner = {arena,
+                     device,
+                     trial,
+                     arena_new(arena, StateLayout, trial->slot_count),
+                     arena_new(arena, Memory *, trial->slot_count),
+                     arena_new(arena, double *, trial->block.values.count)};
+    vec_each (const Value, value, trial->block.values)
+        if (value->slot != NONE)
+            runner.slots[value->slot].bytes = value_bytes(value);
+    Program step = compile(&runner, &trial->block);
+    Program load = compile(&runner, state_mover(&runner, false));
+    Program save = compile(&runner, state_mover(&runner, true));
+    for (int slot = 0; slot < trial->slot_count; slot++)
+        runner.state[slot] = allocate_poisoned(&runner, runner.slots[slot].bytes);
+    run_program(&runner, &load);
+    run_program(&runner, &step);
+    run_program(&runner, &save);
+    for (int slot = 0; slot < trial->slot_count; slot++)
+        device->backend->release(device->context, runner.state[slot]);
+
+    Outcome outcome = {runner.results, " "};
+    vec_each (const Kernel, kernel, step.kernels)
+        outcome.kernels = arena_printf(arena, "%s%s ", outcome.kernels, kernel->name);
+    return outcome;
+}
+
+void expect_close(const Trial *trial, double **got, double **expected, double tolerance, const char *title)
+{
+    for (ValueId id = 0; id < trial->block.values.count; id++) {
+        const Value *value = &trial->block.values.items[id];
+        int64_t count = got[id] ? shape_elements(value->shape) : 0, at = 0;
+        double largest = 1;
+        for (int64_t k = 0; k < count; k++)
+            largest = isfinite(expected[id][k]) ? fmax(largest, fabs(expected[id][k])) : largest;
+        while (at < count &&
+               (got[id][at] == expected[id][at] || (isnan(got[id][at]) && isnan(expected[id][at])) ||
+                fabs(got[id][at] - expected[id][at]) <= tolerance * largest))
+            at++;
+        if (at < count)
+            cr_expect_fail("%s: element %" PRId64 " of %s is %.9g, not %.9g", title, at, value->name,
+                           got[id][at], expected[id][at]);
+    }
+}

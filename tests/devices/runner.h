@@ -1,0 +1,20 @@
+/* Runs a trial through the back-end interface, as strictly as the interface allows: buffers start as NaN,
+ * become NaN again after their last use, have guards between them, and are overwritten wherever a kernel
+ * says that they may be. */
+#pragma once
+
+#include "devices/manager.h"
+#include "tests/devices/cases.h"
+
+typedef struct {
+    double **values;     /* by ValueId: what was output, and the state afterwards; else NULL */
+    const char *kernels; /* their names in order, each between spaces */
+} Outcome;
+
+/* On the calling thread, and not pinned. */
+Device open_cpu(int threads);
+
+Outcome run_trial(Arena *arena, const Device *device, const Trial *trial);
+
+/* Reports, under `title`, each value of `got` that strays from `expected`. */
+void expect_close(const Trial *trial, double **got, double **expected, double tolerance, const char *title);
