@@ -1,11 +1,21 @@
 #include "parser/attributes.h"
 
 #include <float.h>
+#include <string.h>
 
 const Attribute *public_attribute(const Op *op, const char *name)
 {
     int index = op_attribute_index(op, name);
     return index == NONE || op->attributes[index].is_internal ? NULL : &op->attributes[index];
+}
+
+bool is_inferred_attribute(const char *name)
+{
+    static const char *const names[] = {"in_features", "in_channels", "num_features", "inplace"};
+    for (int k = 0; k < COUNT_OF(names); k++)
+        if (!strcmp(name, names[k]))
+            return true;
+    return false;
 }
 
 /* Without a range of its own, a number must still fit the 32 bits that kernels hold it in. */

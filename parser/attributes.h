@@ -7,6 +7,9 @@
 /* The attribute of this name that users may write, or NULL. */
 const Attribute *public_attribute(const Op *op, const char *name);
 
+/* Whether PyTorch asks for this, where the shape rules and the planner work it out. */
+bool is_inferred_attribute(const char *name);
+
 /* Fills `call`'s settings and their spans from the node's mapping. The spans live in `scratch`. */
 bool read_attributes(Reader *reader, Term node, Arena *scratch, LayerCall *call);
 

@@ -35,6 +35,11 @@ static bool needs_floats(Reader *reader, Term term, void *target)
                    term.key, input->name);
 }
 
+static bool check_standardize(Reader *reader, Term term, void *target)
+{
+    return !((const InputSpec *)target)->standardize || needs_floats(reader, term, target);
+}
+
 static bool check_statistic(Reader *reader, Term term, InputSpec *input, NumberVec numbers)
 {
     if (!needs_floats(reader, term, input))
@@ -91,7 +96,7 @@ static const Key input_keys[] = {
     {FIELD(InputSpec, shape, field_shape), .bounds = {1, MAX_SIZE}},
     {"transform", field_transform, offsetof(InputSpec, log1p), .choices = transforms, .rule = needs_floats},
     {FIELD(InputSpec, scale, field_number), .rule = needs_floats},
-    {FIELD(InputSpec, standardize, field_boolean), .rule = needs_floats},
+    {FIELD(InputSpec, standardize, field_boolean), .rule = check_standardize},
     {FIELD(InputSpec, mean, field_numbers), .rule = check_mean},
     {FIELD(InputSpec, std, field_numbers), .rule = check_std},
     {FIELD(InputSpec, augment, field_section), .section = &augment_section, .rule = needs_pictures},
@@ -152,8 +157,11 @@ bool read_inputs(Reader *reader, Term inputs, Model *model)
     /* All classes come first, so that any shape may use any $INPUT.classes. */
     for (int k = 0; k < specs->count; k++) {
         Term input = term_entry(inputs, k);
-        if (!term_follow(reader, &input) ||
-            !read_classes(reader, term_member(input, "classes"), &specs->items[k]))
+        if (!term_follow(reader, &input))
+            return false;
+        if (input.tree->kind == TREE_LIST)
+            return fail_on(reader, input, "an input is a mapping; write %s: {shape: [...]}", input.key);
+        if (!read_classes(reader, term_member(input, "classes"), &specs->items[k]))
             return false;
     }
     for (int k = 0; k < specs->count; k++)

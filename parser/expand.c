@@ -62,10 +62,15 @@ static bool fail_on_unknown_op(Expander *expander, Term term, const char *name)
 
 static bool fail_without_op(Reader *reader, Term node)
 {
-    vec_each (const Entry, entry, node.tree->entries)
-        if (!strncmp(entry->key->text, "op:", 3))
-            return fail_at(reader->error, entry->key->span, "YAML needs a space after the colon: 'op: %s'",
-                           entry->key->text + 3);
+    vec_each (const Entry, entry, node.tree->entries) {
+        const Tree *key = entry->key;
+        if (!strncmp(key->text, "op:", 3))
+            return fail_at(reader->error, key->span, "YAML needs a space after the colon: 'op: %s'",
+                           key->text + 3);
+        if (op_find(key->text) && entry == node.tree->entries.items)
+            return fail_at(reader->error, key->span,
+                           "an op's name is not a key; write {op: %s, ATTRIBUTE: VALUE, ...}", key->text);
+    }
     return fail_on(reader, node,
                    "this node has no 'op'; write a name alone, or {op: NAME, ATTRIBUTE: VALUE, ...}");
 }
@@ -93,6 +98,10 @@ static bool read_callee(Expander *expander, Step *step)
 
 static bool fail_on_unknown_attribute(Expander *expander, const Step *step, Entry entry)
 {
+    if (step->op && is_inferred_attribute(entry.key->text))
+        return fail_at(expander->reader->error, entry.key->span,
+                       "%s has no attribute '%s', since that follows from the net; remove it", step->op->name,
+                       entry.key->text);
     StringVec known = {0};
     for (int k = 0; step->block && k < step->block->arguments->entries.count; k++)
         vec_push(&expander->scratch, &known, step->block->arguments->entries.items[k].key->text);

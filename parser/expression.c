@@ -10,6 +10,7 @@
 
 #include "base/names.h"
 #include "parser/limits.h"
+#include "parser/operators.h"
 
 typedef struct {
     Reader *reader;
@@ -18,58 +19,6 @@ typedef struct {
     int depth;
     bool is_skipping;
 } Cursor;
-
-typedef enum {
-    LEVEL_OR,
-    LEVEL_AND,
-    LEVEL_NOT,
-    LEVEL_COMPARISON,
-    LEVEL_SUM,
-    LEVEL_PRODUCT,
-    LEVEL_SIGN,
-    LEVEL_POWER,
-} Level;
-
-typedef enum {
-    OR,
-    AND,
-    EQUAL,
-    UNEQUAL,
-    AT_MOST,
-    NO_LESS,
-    LESS,
-    GREATER,
-    PLUS,
-    MINUS,
-    POWER,
-    TIMES,
-    FLOOR_DIVIDE,
-    DIVIDE,
-    MODULO,
-    OPERATOR_COUNT,
-} Operator;
-
-/* A spelling comes before those that it starts with. */
-static const struct {
-    const char *spelling;
-    Level level;
-} operators[OPERATOR_COUNT] = {
-    [OR] = {"or", LEVEL_OR},
-    [AND] = {"and", LEVEL_AND},
-    [EQUAL] = {"==", LEVEL_COMPARISON},
-    [UNEQUAL] = {"!=", LEVEL_COMPARISON},
-    [AT_MOST] = {"<=", LEVEL_COMPARISON},
-    [NO_LESS] = {">=", LEVEL_COMPARISON},
-    [LESS] = {"<", LEVEL_COMPARISON},
-    [GREATER] = {">", LEVEL_COMPARISON},
-    [PLUS] = {"+", LEVEL_SUM},
-    [MINUS] = {"-", LEVEL_SUM},
-    [POWER] = {"**", LEVEL_POWER},
-    [TIMES] = {"*", LEVEL_PRODUCT},
-    [FLOOR_DIVIDE] = {"//", LEVEL_PRODUCT},
-    [DIVIDE] = {"/", LEVEL_PRODUCT},
-    [MODULO] = {"%", LEVEL_PRODUCT},
-};
 
 /* What people bring from other languages. */
 static const struct {
@@ -306,6 +255,8 @@ static bool fail_on_word(Cursor *cursor, size_t size)
     static const char *const words[] = {"true", "false", "min", "max", "sqrt"};
     for (int k = 0; k < COUNT_OF(words); k++)
         suggest(&suggestion, words[k]);
+    if (!strcasecmp(word.text, "none"))
+        suggestion.best = label_printf("null");
     for (const Scope *scope = cursor->term.scope; scope; scope = scope->outer)
         for (int k = 0; k < scope->count; k++)
             if (!strcmp(scope->bindings[k].name, word.text))
@@ -379,32 +330,6 @@ static bool read_prefixed(Cursor *cursor, Level level, Operand *result)
     return true;
 }
 
-/* The remainder takes the divisor's sign. */
-static double modulo(double a, double b)
-{
-    double rest = fmod(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-static double calculate(Operator operation, double a, double b)
-{
-    switch (operation) {
-    case EQUAL: return a == b;
-    case UNEQUAL: return a != b;
-    case AT_MOST: return a <= b;
-    case NO_LESS: return a >= b;
-    case LESS: return a < b;
-    case GREATER: return a > b;
-    case PLUS: return a + b;
-    case MINUS: return a - b;
-    case POWER: return pow(a, b);
-    case TIMES: return a * b;
-    case FLOOR_DIVIDE: return round((a - modulo(a, b)) / b);
-    case DIVIDE: return a / b;
-    default: return modulo(a, b);
-    }
-}
-
 static bool apply(Cursor *cursor, const char *start, Operator operation, Operand a, Operand b,
                   Operand *result)
 {
@@ -415,7 +340,7 @@ static bool apply(Cursor *cursor, const char *start, Operator operation, Operand
     bool divides = operation == FLOOR_DIVIDE || operation == DIVIDE || operation == MODULO;
     if (divides ? b.number == 0 : operation == POWER && a.number == 0 && b.number < 0)
         return fail_from(cursor, start, "this divides by zero");
-    return give(cursor, start, calculate(operation, a.number, b.number), result);
+    return give(cursor, start, operator_apply(operation, a.number, b.number), result);
 }
 
 static Operator next_operator(const Cursor *cursor)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "parser/definition.h"
+#include "parser/lookalikes.h"
 #include "parser/source.h"
 
 enum { LANGUAGE_VERSION = 1 };
@@ -127,6 +128,7 @@ static Model *finish_reading(Model *model, const Source *source, OverrideVec ove
 {
     if (source && read_model(model, source, overrides, notes, error))
         return model;
+    explain_lookalike(error);
     model_free(model);
     return NULL;
 }
@@ -149,8 +151,10 @@ Net *model_build_net(Model *model, const Notes *notes, Error *error)
 {
     Reader reader = reader_make(model, notes, error);
     Net *net = expand_net(&reader, root_term(model), model);
-    if (!net || !check_names_in_net(&reader, model, net))
+    if (!net || !check_names_in_net(&reader, model, net)) {
+        explain_lookalike(error);
         return NULL;
+    }
     for (int k = 0; k < model->data.inputs.count; k++) {
         InputSpec *input = &model->data.inputs.items[k];
         if (input->classes && !reader_spend(&reader, net->block.nodes.count, input->span))

@@ -69,9 +69,9 @@ static const Tree *with_change(Change *change, const Tree *tree, int depth)
                      change->path.items[depth - 1]->text, tree->text, key->text);
         return NULL;
     }
-    Tree old =
-        tree && tree->kind != TREE_NULL ? *tree : (Tree){.kind = TREE_MAPPING, .span = key->span, .text = ""};
-    int index = tree_find(&old, key->text);
+    bool is_new = !tree || tree->kind == TREE_NULL;
+    Tree old = is_new ? (Tree){.kind = TREE_MAPPING, .span = key->span, .text = ""} : *tree;
+    int index = is_new ? NONE : tree_find(tree, key->text);
     if (old.kind == TREE_LIST && !find_item(change, &old, key, &index))
         return NULL;
     const Tree *value = with_change(change, index == NONE ? NULL : old.entries.items[index].value, depth + 1);

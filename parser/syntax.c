@@ -21,6 +21,7 @@ static const struct {
     {"could not find expected ':'", NULL, "write each entry as 'key: value', with a space after the colon"},
     {"escape", NULL, "a backslash is special between double quotes, so use single ones"},
     {"scanning a quoted scalar", NULL, "the closing quote is missing"},
+    {"cannot start any token", "`", "remove the ``` lines of a Markdown code fence, or quote the text"},
     {"cannot start any token", NULL, "put quotes around text that starts with this character"},
     {"parsing a block", NULL, "check that this lines up with the entries beside it"},
 };
@@ -63,6 +64,12 @@ bool fail_with_syntax_error(const yaml_parser_t *yaml, Span start, Error *error)
     char character = *source_text_at(span);
     if (character == '\t')
         return fail_at(error, span, "YAML does not allow a tab here; indent with spaces");
+
+    /* To YAML such a line is the start of a text, and what fails is the key on a later one. */
+    const char *colon = strstr(start.source->text, ":\xC2\xA0");
+    if (colon && colon < source_text_at(span) && strstr(yaml->problem, "mapping values"))
+        return fail_at(error, source_span(start.source, (size_t)(colon + 1 - start.source->text), 2),
+                       "invalid YAML: a key's colon needs a plain space after it");
 
     Label complaint = label_printf("%s %s", yaml->problem, yaml->context ? yaml->context : "");
     const char *advice = advice_for(complaint.text, character);

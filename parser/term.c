@@ -243,8 +243,13 @@ bool term_phrase(Reader *reader, Term term, Phrase *phrase)
     if (!term_follow(reader, &term))
         return false;
     /* A null that is spelt out gets here only where there is no default: a class may be called "null". */
-    if (term.tree->kind != TREE_SCALAR && !term.tree->size)
-        return fail_on(reader, term, "'%s' must be text, not %s", term.key, describe_term(term).text);
+    if (term.tree->kind != TREE_SCALAR && !term.tree->size) {
+        term_error(reader, term, "'%s' must be text, not %s", term.key, describe_term(term).text);
+        if (term.tree->kind == TREE_MAPPING && term.tree->entries.count == 1)
+            error_add_line(reader->error, "a colon with a space after it makes a mapping; remove the space, "
+                                          "or put quotes around the text");
+        return false;
+    }
     Phrase result = {term.tree->text, term.tree->span.source};
     if (strchr(result.text, '$')) {
         Text text = {0};

@@ -308,7 +308,7 @@ static bool load_stream(Loader *loader, const Tree **root)
         Loaded document;
         if (!next_event(loader) || !load_node(loader, 0, &document))
             return false;
-        if (document.tree->kind == TREE_NULL)
+        if (document.tree->kind == TREE_NULL && !document.tree->size)
             continue;
         if ((*root)->kind != TREE_NULL)
             return fail_at(loader->error, start, "a second YAML document starts here; a model has only one");

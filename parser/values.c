@@ -155,8 +155,8 @@ bool read_choice(Reader *reader, Term term, const char *const *choices, int *ind
         suggest(&suggestion, *choices);
         label_list_add(&all, *choices);
     }
-    return fail_on(reader, term, "'%s' must be one of %s, not '%.80s'%s", term.key, all.text, text,
-                   did_you_mean(&suggestion).text);
+    return fail_on(reader, term, "'%s' must be %s%s, not '%.80s'%s", term.key, *index > 1 ? "one of " : "",
+                   all.text, text, did_you_mean(&suggestion).text);
 }
 
 bool read_path(Reader *reader, Term term, const char **path)

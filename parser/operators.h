@@ -1,0 +1,44 @@
+/* The binary operators of expressions: their spelling, precedence and arithmetic. */
+#pragma once
+
+/* From the loosest to the tightest. */
+typedef enum {
+    LEVEL_OR,
+    LEVEL_AND,
+    LEVEL_NOT,
+    LEVEL_COMPARISON,
+    LEVEL_SUM,
+    LEVEL_PRODUCT,
+    LEVEL_SIGN,
+    LEVEL_POWER,
+} Level;
+
+typedef enum {
+    OR,
+    AND,
+    EQUAL,
+    UNEQUAL,
+    AT_MOST,
+    NO_LESS,
+    LESS,
+    GREATER,
+    PLUS,
+    MINUS,
+    POWER,
+    TIMES,
+    FLOOR_DIVIDE,
+    DIVIDE,
+    MODULO,
+    OPERATOR_COUNT,
+} Operator;
+
+typedef struct {
+    const char *spelling;
+    Level level;
+} OperatorSyntax;
+
+/* A spelling comes before those that it starts with. */
+extern const OperatorSyntax operators[OPERATOR_COUNT];
+
+/* Not for `and` and `or`, which choose an operand. */
+double operator_apply(Operator operation, double a, double b);
