@@ -98,7 +98,7 @@ static bool read_callee(Expander *expander, Step *step)
 
 static bool fail_on_unknown_attribute(Expander *expander, const Step *step, Entry entry)
 {
-    if (step->op && is_inferred_attribute(entry.key->text))
+    if (!step->block && is_inferred_attribute(entry.key->text))
         return fail_at(expander->reader->error, entry.key->span,
                        "%s has no attribute '%s', since that follows from the net; remove it", step->op->name,
                        entry.key->text);

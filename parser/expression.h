@@ -6,8 +6,7 @@
 /* Follows the term; a list is its own result. A number is always finite. */
 bool expression_evaluate(Reader *reader, Term term, Operand *result);
 
-/* Reads the `[k]` at `*at`, a position in the term's text, moves past it, and replaces `*list` by its item.
- */
+/* Reads the `[k]` at `*at` in the term's text, moves past it, and replaces `*list` by its item. */
 bool expression_subscript(Reader *reader, Term term, const char **at, Term *list);
 
 /* 1 for true, yes or on, 0 for false, no or off, in any letter case; else NONE. */

@@ -3,11 +3,12 @@
 #include <string.h>
 
 /* Where two have a key of one name, the first is the likelier meaning. */
-static const Section *const sections[] = {
+const Section *const all_sections[] = {
     &train_section,     &optimizer_section, &schedule_section, &early_stopping_section,
     &placement_section, &model_section,     &input_section,    &augment_section,
     &data_section,      &source_section,    &node_section,     &block_section,
 };
+const int section_count = COUNT_OF(all_sections);
 
 bool field_number(Reader *reader, const Key *key, Term term, void *field)
 {
@@ -83,9 +84,9 @@ bool section_has_key(const Section *section, const char *name)
 
 const Section *section_with_key(const char *name)
 {
-    for (int k = 0; k < COUNT_OF(sections); k++)
-        if (section_has_key(sections[k], name))
-            return sections[k];
+    for (int k = 0; k < section_count; k++)
+        if (section_has_key(all_sections[k], name))
+            return all_sections[k];
     return NULL;
 }
 

@@ -48,7 +48,7 @@ static void add_operand(Net *net, const char *name, const char *text)
         add_call(net, call_of(net, name, call.text, ""));
         return;
     }
-    double numbers[2 * MAX_RANK];
+    double numbers[2 * MAX_RANK] = {0};
     InputSpec input = {.name = name, .classes = strtol(text, NULL, 10)};
     input.shape.rank = read_list(sizes, numbers);
     for (int k = 0; k < input.shape.rank; k++)
