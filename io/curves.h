@@ -1,0 +1,18 @@
+/* Draws a run's records as an SVG picture: a panel for each loss and metric, and one for the learning rate.
+ * Memory and the picture's size depend on the number of names, not on the length of the run. */
+#pragma once
+
+#include "base/json.h"
+
+typedef struct Curves Curves;
+
+Curves *curves_new(void) NEVER_NULL;
+
+/* Reads a line of metrics.jsonl. Ignores one whose step is not above the previous one of its split. */
+void curves_add(Curves *curves, const Json *record);
+
+/* Appends a whole document. The title may hold any bytes. */
+void curves_draw(const Curves *curves, const char *title, Text *svg);
+
+/* Takes NULL. */
+void curves_free(Curves *curves);
