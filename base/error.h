@@ -11,11 +11,12 @@
 /* The program's exit statuses. */
 typedef enum {
     STATUS_OK = 0,
-    STATUS_UNMET = 1,    /* an --expect does not hold */
-    STATUS_USAGE = 2,    /* the command line or the model file */
-    STATUS_FILE = 3,     /* a data, weights or output file */
-    STATUS_DEVICE = 4,   /* a device, memory or a peer */
-    STATUS_DIVERGED = 5, /* a loss or a gradient is not finite */
+    STATUS_UNMET = 1,       /* an --expect does not hold */
+    STATUS_USAGE = 2,       /* the command line or the model file */
+    STATUS_FILE = 3,        /* a data, weights or output file */
+    STATUS_DEVICE = 4,      /* a device, memory or a peer */
+    STATUS_DIVERGED = 5,    /* a loss or a gradient is not finite */
+    STATUS_SIGNALLED = 128, /* plus the number of the signal that stopped a run */
 } Status;
 
 /* A UTF-8 text that errors can point into. */

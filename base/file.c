@@ -1,7 +1,9 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +13,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
+
+#define TEMPORARY_SUFFIX ".dfrun-tmp"
 
 struct AtomicFile {
     Arena arena;
@@ -112,7 +116,8 @@ AtomicFile *atomic_open(const char *path, Error *error)
 
     struct stat status;
     if (stat(path, &status) || S_ISREG(status.st_mode))
-        file->temporary_path = arena_printf(&file->arena, "%s.%d.tmp", file->final_path, (int)getpid());
+        file->temporary_path =
+            arena_printf(&file->arena, "%s.%d" TEMPORARY_SUFFIX, file->final_path, (int)getpid());
     file->descriptor = open(file->temporary_path ? file->temporary_path : path,
                             O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (file->descriptor >= 0)
@@ -172,6 +177,17 @@ bool file_write(const char *path, const void *bytes, size_t size, Error *error)
     return false;
 }
 
+void remove_abandoned_files(const char *folder)
+{
+    DIR *files = opendir(folder);
+    if (!files)
+        return;
+    for (const struct dirent *entry; (entry = readdir(files));)
+        if (!fnmatch("*" TEMPORARY_SUFFIX, entry->d_name, 0))
+            unlinkat(dirfd(files), entry->d_name, 0);
+    closedir(files);
+}
+
 bool path_exists(const char *path)
 {
     return !access(path, F_OK);
@@ -181,6 +197,13 @@ bool path_is_folder(const char *path)
 {
     struct stat status;
     return !stat(path, &status) && S_ISDIR(status.st_mode);
+}
+
+bool paths_are_one_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
 }
 
 bool make_folder(const char *path, Error *error)

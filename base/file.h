@@ -27,11 +27,15 @@ void atomic_abandon(AtomicFile *file);
 
 bool file_write(const char *path, const void *bytes, size_t size, Error *error);
 
+/* Removes the temporary files that killed writers left in a folder, to which no one else may be writing. */
+void remove_abandoned_files(const char *folder);
+
 /* Loops over short writes. False leaves the reason in errno. */
 bool write_all(int descriptor, const void *bytes, size_t size);
 
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
+bool paths_are_one_file(const char *a, const char *b);
 /* With its parents; fine if it is there. */
 bool make_folder(const char *path, Error *error);
 /* `name` itself if it is absolute. */

@@ -25,7 +25,7 @@ void *vec_make_room(Arena *arena, void *items, int count, int *capacity, size_t 
 /* Declares `item` as a pointer to each item in turn. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define vec_each(type, item, vec)                                                                            \
-    for (type *item = (vec).items, *item##_end = (vec).count ? item + (vec).count : item;                    \
+    for (__typeof__(type) *item = (vec).items, *item##_end = (vec).count ? item + (vec).count : item;        \
          item != item##_end; (item)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 

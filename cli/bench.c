@@ -1,0 +1,94 @@
+#include <sys/resource.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/table.h"
+#include "run/benchmark.h"
+
+static double peak_memory(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return 1024 * (double)usage.ru_maxrss;
+}
+
+static void describe_profile(Text *out, Profile profile)
+{
+    double total = 0;
+    vec_each (const ProfileRow, row, profile)
+        total += row->seconds;
+    Table table = {.alignments = "lrrrrl"};
+    table_add_titles(&table, "kernel|calls|ms|share|GFLOP/s|method");
+    vec_each (const ProfileRow, row, profile) {
+        table_add(&table, "%s", row->name);
+        table_add(&table, "%.0f", row->calls);
+        table_add(&table, "%.3f", 1e3 * row->seconds);
+        table_add(&table, "%.1f%%", 100 * row->seconds / total);
+        table_add(&table, "%s", row->flops ? label_printf("%.1f", row->flops / row->seconds / 1e9).text : "");
+        table_add(&table, "%s", row->method);
+    }
+    table_finish(&table, out);
+    text_printf(out, "\n");
+}
+
+static void print_report(const Setup *setup, const Options *options, const Benchmark *result, Profile profile)
+{
+    Text text = {0};
+    if (options->wants_profile)
+        describe_profile(&text, profile);
+    text_printf(&text, "step        %.3f ms (median of %s; least %.3f ms)\n", 1e3 * result->median_seconds,
+                format_count(result->steps).text, 1e3 * result->least_seconds);
+    text_printf(&text, "samples/s   %s, in batches of %s\n",
+                format_count((int64_t)((double)setup->net->rows / result->median_seconds + 0.5)).text,
+                format_count(setup->net->rows).text);
+    text_printf(&text, "first step  done %.0f ms after the start\n",
+                1e3 * (result->first_step_ended - options->started));
+    text_printf(&text, "memory      %s planned, %s at the peak\n",
+                format_bytes((double)result->planned_bytes).text, format_bytes(peak_memory()).text);
+    fputs(text_string(&text), stdout);
+    text_free(&text);
+}
+
+static void print_json_report(const Setup *setup, const Options *options, const Benchmark *result,
+                              Profile profile)
+{
+    Json *report = json_new_object();
+    json_put(report, "step_ms", json_new_number(1e3 * result->median_seconds));
+    json_put(report, "step_ms_min", json_new_number(1e3 * result->least_seconds));
+    json_put(report, "steps", json_new_int(result->steps));
+    json_put(report, "batch_size", json_new_int(setup->net->rows));
+    json_put(report, "samples_per_second",
+             json_new_number((double)setup->net->rows / result->median_seconds));
+    json_put(report, "first_step_ms", json_new_number(1e3 * (result->first_step_ended - options->started)));
+    json_put(report, "threads", json_new_int(result->threads));
+    json_put(report, "planned_bytes", json_new_int((int64_t)result->planned_bytes));
+    json_put(report, "peak_bytes", json_new_int((int64_t)peak_memory()));
+    if (options->wants_profile) {
+        Json *rows = json_put(report, "profile", json_new_array());
+        vec_each (const ProfileRow, row, profile) {
+            Json *entry = json_push(rows, json_new_object());
+            json_put(entry, "kernel", json_new_text(row->name));
+            json_put(entry, "method", json_new_text(row->method));
+            json_put(entry, "calls", json_new_number(row->calls));
+            json_put(entry, "ms", json_new_number(1e3 * row->seconds));
+            json_put(entry, "flops", json_new_number(row->flops));
+        }
+    }
+    print_json(report);
+    json_free(report);
+}
+
+bool command_bench(Setup *setup, const Options *options, Error *error)
+{
+    Benchmark result;
+    if (!run_benchmark(setup, &options->launch,
+                       (BenchmarkOptions){options->timed_steps, options->wants_profile}, &result, error))
+        return false;
+    Profile profile = timeline_profile(&result.timeline);
+    if (options->wants_json)
+        print_json_report(setup, options, &result, profile);
+    else
+        print_report(setup, options, &result, profile);
+    timeline_free(&result.timeline);
+    return true;
+}

@@ -1,0 +1,128 @@
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/layer_table.h"
+#include "cli/table.h"
+#include "rewrite/budget.h"
+
+/* Training, if the net has a loss and something to train; else whatever it can do. */
+static bool main_request(Setup *setup, PlanRequest *request, Error *error)
+{
+    bool has_loss = false, has_metric = false;
+    vec_each (const Node, node, setup->net->block.nodes) {
+        has_loss |= node->op->role == ROLE_LOSS;
+        has_metric |= node->op->role == ROLE_METRIC;
+    }
+    *request = (PlanRequest){.kind = has_loss ? PLAN_TRAIN : PLAN_EVAL};
+    if (!has_loss)
+        add_note(setup->notes, NOTE_INFO, "the net has no loss, so it cannot be trained; checking it for %s",
+                 has_metric ? "eval" : "predict");
+    return has_loss || has_metric || prediction_request(setup, (StringVec){0}, request, error);
+}
+
+static void describe_budgets(Text *out, const Plan *plan, const Budget *budgets)
+{
+    Table table = {.alignments = "lrrrrrrr"};
+    table_add_titles(&table, "device|weights|optimizer|working|memory|sends|receives|GFLOP");
+    for (PlaceId place = 0; place < plan->places.count; place++) {
+        const Budget *budget = &budgets[place];
+        const double bytes[] = {
+            budget->state_bytes,   budget->optimizer_bytes,
+            budget->working_bytes, budget->state_bytes + budget->optimizer_bytes + budget->working_bytes,
+            budget->sent_bytes,    budget->received_bytes};
+        table_add(&table, "%s", plan_place_name(plan, place).text);
+        for (int k = 0; k < COUNT_OF(bytes); k++)
+            table_add(&table, "%s", format_bytes(bytes[k]).text);
+        table_add(&table, "%.3f", budget->flops / 1e9);
+    }
+    table_finish(&table, out);
+}
+
+static void print_report(const Setup *setup, const Plan *plan, const Budget *budgets)
+{
+    Text text = {0};
+    describe_layers(&text, setup->blueprint, true);
+    text_printf(&text, "\nOne %s step of %s sample%s:\n", plan_kind_name(plan->kind),
+                format_count(setup->net->rows).text, plural(setup->net->rows));
+    describe_budgets(&text, plan, budgets);
+    text_printf(&text, "\nThe plan's %s ops are proved free of races and deadlock.\n",
+                format_count(plan->block.nodes.count).text);
+    fputs(text_string(&text), stdout);
+    text_free(&text);
+}
+
+static void put_layers(Json *layers, Setup *setup)
+{
+    const Net *net = setup->net;
+    const int64_t *parameters = parameters_by_layer(&setup->arena, net);
+    vec_each (const Node, node, net->block.nodes) {
+        Json *layer = json_push(layers, json_new_object());
+        json_put(layer, "name", json_new_text(node->name));
+        json_put(layer, "op", json_new_text(node->op->name));
+        if (node->out.count && node_output(&net->block, node, 0)->kind == VALUE_ROWS) {
+            Shape shape = node_output(&net->block, node, 0)->shape;
+            Json *dims = json_put(layer, "shape", json_new_array());
+            for (int k = 1; k < shape.rank; k++)
+                json_push(dims, json_new_int(shape.dims[k]));
+        }
+        json_put(layer, "parameters", json_new_int(parameters[node->layer]));
+        json_put(layer, "devices",
+                 json_new_text(describe_shares(&setup->arena, setup->blueprint,
+                                               setup->blueprint->shares[node->layer])));
+        json_put(layer, "why", json_new_text(setup->blueprint->reasons[node->layer]));
+    }
+}
+
+static void put_budgets(Json *devices, const Plan *plan, const Budget *budgets)
+{
+    for (PlaceId place = 0; place < plan->places.count; place++) {
+        const Budget *budget = &budgets[place];
+        Json *device = json_push(devices, json_new_object());
+        json_put(device, "rank", json_new_int(plan->places.items[place].rank));
+        json_put(device, "device", json_new_text(format_device(plan->places.items[place]).text));
+        json_put(device, "weights_bytes", json_new_int((int64_t)budget->state_bytes));
+        json_put(device, "optimizer_bytes", json_new_int((int64_t)budget->optimizer_bytes));
+        json_put(device, "working_bytes", json_new_int((int64_t)budget->working_bytes));
+        json_put(device, "sent_bytes", json_new_int((int64_t)budget->sent_bytes));
+        json_put(device, "received_bytes", json_new_int((int64_t)budget->received_bytes));
+        json_put(device, "flops", json_new_number(budget->flops));
+    }
+}
+
+static void print_json_report(Setup *setup, const Plan *plan, const Budget *budgets)
+{
+    Json *report = json_new_object();
+    json_put(report, "name", json_new_text(setup->model->name));
+    json_put(report, "parameters", json_new_int(net_parameter_count(setup->net)));
+    json_put(report, "trained_parameters", json_new_int(trained_parameter_count(setup->blueprint)));
+    json_put(report, "plan", json_new_text(plan_kind_name(plan->kind)));
+    json_put(report, "ops", json_new_int(plan->block.nodes.count));
+    json_put(report, "ranks", json_new_int(plan->ranks));
+    put_budgets(json_put(report, "devices", json_new_array()), plan, budgets);
+    put_layers(json_put(report, "layers", json_new_array()), setup);
+    print_json(report);
+    json_free(report);
+}
+
+bool command_check(Setup *setup, const Options *options, Error *error)
+{
+    PlanRequest request;
+    if (!main_request(setup, &request, error))
+        return false;
+    if (options->wants_dump)
+        return print_graph(setup, request, options, error);
+    if (!setup_plan(setup, request, error))
+        return false;
+    const Plan *plan = setup->plans[request.kind];
+    const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, plan);
+    if (options->wants_json)
+        print_json_report(setup, plan, budgets);
+    else
+        print_report(setup, plan, budgets);
+    if (request.kind == PLAN_TRAIN)
+        warn_of_idle_parameters(setup);
+    /* Only a warning: the model may be meant for a larger machine. */
+    Error shortage;
+    if (!setup_check_memory(setup, 0, &shortage))
+        add_note(setup->notes, NOTE_WARNING, "%s", shortage.message);
+    return true;
+}

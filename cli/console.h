@@ -1,0 +1,27 @@
+/* Standard error: errors, notes, and on a terminal one status line that the others are printed above.
+ * Any thread may call these. */
+#pragma once
+
+#include "base/error.h"
+#include "base/json.h"
+
+void console_start(bool is_quiet);
+
+/* Whether standard error is a terminal that can redraw a line. */
+bool console_is_live(void);
+int console_width(void);
+
+/* Replaces the status line; "" removes it. */
+void console_status(const char *line);
+/* Whole lines, which --quiet drops. */
+void console_printf(const char *format, ...) PRINTF_LIKE(1, 2);
+void console_error(const Error *error);
+
+extern const Notes console_notes;
+
+/* One line on standard output. */
+void print_json(const Json *json);
+/* "loss 0.2541  accuracy 0.9074": the losses and metrics of a record. */
+void describe_record(Text *text, const Json *record);
+/* A record as a command's result, on standard output. */
+void print_record(const Json *record, bool as_json);

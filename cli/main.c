@@ -1,0 +1,118 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+
+#define VERSION "0.1.0"
+
+const Command commands[COMMAND_COUNT] = {
+    [COMMAND_TRAIN] = {"train", "MODEL", "trains a net, evaluates it and saves its weights", command_train},
+    [COMMAND_EVAL] = {"eval", "MODEL --weights W", "gives the losses and metrics over the eval split",
+                      command_eval},
+    [COMMAND_PREDICT] = {"predict", "MODEL --weights W --to FILE.npy",
+                         "computes a net's outputs for each sample", command_predict},
+    [COMMAND_CHECK] = {"check", "MODEL", "validates a model, and shows its shapes, placement and memory",
+                       command_check},
+    [COMMAND_BENCH] = {"bench", "MODEL", "times training steps on synthetic data", command_bench},
+};
+
+static void print_help(FILE *file)
+{
+    fprintf(file,
+            "Usage: dfrun COMMAND [MODEL] [FLAGS]\n\nTrains neural nets that are described in YAML.\n\n");
+    for (int k = 0; k < COMMAND_COUNT; k++)
+        fprintf(file, "  %-9s %s\n", commands[k].name, commands[k].summary);
+    fprintf(
+        file,
+        "\n`dfrun COMMAND --help` lists a command's flags. See dfrun(1), and dfrun(5) for model files.\n");
+}
+
+static void exit_without_memory(size_t bytes)
+{
+    fprintf(stderr, "dfrun: error: out of memory while asking for %s; use a smaller net or batch\n",
+            format_bytes((double)bytes).text);
+    _exit(STATUS_DEVICE);
+}
+
+static int find_command(const char *name, Error *error)
+{
+    Suggestion suggestion = {.wrong = name};
+    for (int k = 0; k < COMMAND_COUNT; k++) {
+        if (!strcmp(commands[k].name, name))
+            return k;
+        suggest(&suggestion, commands[k].name);
+    }
+    error_set(error, STATUS_USAGE, "there is no command '%s'%s", name, did_you_mean(&suggestion).text);
+    error_add_line(error,
+                   "the command comes first, as in `dfrun train model.yaml`; `dfrun --help` lists them");
+    return NONE;
+}
+
+static bool run_command(CommandId command, const Options *options, Error *error)
+{
+    if (options->wants_help) {
+        print_command_help(stdout, command);
+        return true;
+    }
+    console_start(options->is_quiet);
+    Setup setup = {0};
+    bool ok =
+        (!options->model || setup_open(&setup, options->model, options->overrides, &console_notes, error)) &&
+        commands[command].run(&setup, options, error);
+    setup_close(&setup);
+    return ok;
+}
+
+static bool run(char **arguments, Options *options, Error *error)
+{
+    const char *first = arguments[0];
+    if (!strcmp(first, "--version")) {
+        puts("dfrun " VERSION);
+        return true;
+    }
+    options->wants_help = !strcmp(first, "help") || !strcmp(first, "--help") || !strcmp(first, "-h");
+    if (options->wants_help && !arguments[1]) {
+        print_help(stdout);
+        return true;
+    }
+    int command = find_command(arguments[options->wants_help], error);
+    return command != NONE && options_parse(options, command, arguments + 1, error) &&
+           run_command(command, options, error);
+}
+
+/* A reader that has left, as `head` does, is no failure. */
+static bool flush_results(Error *error)
+{
+    return (!fflush(stdout) && !ferror(stdout)) || errno == EPIPE ||
+           fail(error, STATUS_FILE, "cannot write to standard output: %s", strerror(errno));
+}
+
+int main(int count, char **arguments)
+{
+    Options options = {.started = now_seconds()};
+    set_out_of_memory_handler(exit_without_memory);
+    /* Writes then fail with a reason, and a run outlives whoever reads its progress. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    if (count < 2) {
+        print_help(stderr);
+        return STATUS_USAGE;
+    }
+    console_start(false);
+    Error error;
+    bool ok = run(arguments + 1, &options, &error) && flush_results(&error);
+    arena_free(&options.arena);
+    if (ok)
+        return STATUS_OK;
+    fflush(stdout);
+    if (error.status > STATUS_SIGNALLED)
+        console_printf("dfrun: %s\n%s", error.message, error.detail);
+    else
+        console_error(&error);
+    return (int)error.status;
+}

@@ -1,0 +1,302 @@
+#include "cli/options.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Flag Flag;
+
+struct Flag {
+    const char *name;
+    const char *operand; /* NULL for a switch; starts with '[' if it may be left out */
+    unsigned commands;   /* a bit for each CommandId */
+    bool (*take)(Options *options, const Flag *flag, const char *value, Error *error);
+    size_t offset;   /* of the field that it sets */
+    const char *key; /* of the model, for a flag that is short for --set */
+    const char *help;
+};
+
+static void *field_of(Options *options, const Flag *flag)
+{
+    return (char *)options + flag->offset;
+}
+
+static bool take_switch(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)value, (void)error;
+    *(bool *)field_of(options, flag) = true;
+    return true;
+}
+
+static bool take_text(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    *(const char **)field_of(options, flag) = value;
+    return true;
+}
+
+static bool take_texts(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    StringVec *texts = field_of(options, flag);
+    vec_push(&options->arena, texts, value);
+    return true;
+}
+
+static bool take_count(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    char *end;
+    errno = 0;
+    int64_t count = *(int64_t *)field_of(options, flag) = strtoll(value, &end, 10);
+    return (!*end && !errno && count >= 1 && count <= INT32_MAX) ||
+           fail(error, STATUS_USAGE, "%s takes a whole number from 1 to %s, not '%s'", flag->name,
+                format_count(INT32_MAX).text, value);
+}
+
+/* "90", "1.5h", "1h30m" */
+static bool take_duration(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    static const char units[] = "smhd";
+    static const double unit_seconds[] = {1, 60, 3600, 86400};
+    double seconds = 0;
+    const char *at = value;
+    for (char *end; *at == '.' || (*at >= '0' && *at <= '9'); at = end + (*end != '\0')) {
+        double number = strtod(at, &end);
+        const char *unit = *end ? strchr(units, *end) : units;
+        if (end == at || !unit)
+            break;
+        seconds += number * unit_seconds[unit - units];
+    }
+    *(double *)field_of(options, flag) = seconds;
+    return (!*at && seconds > 0 && isfinite(seconds)) ||
+           fail(error, STATUS_USAGE, "%s takes a time such as 90s, 5m or 1h30m, not '%s'", flag->name, value);
+}
+
+static bool add_override(Options *options, const Flag *flag, const char *assignment, OverrideKind kind)
+{
+    vec_push(&options->arena, &options->overrides, (Override){flag->name, assignment, kind});
+    return true;
+}
+
+static bool take_setting(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    return add_override(options, flag,
+                        flag->key ? arena_printf(&options->arena, "%s=%s", flag->key, value) : value,
+                        OVERRIDE_SET);
+}
+
+static bool take_devices(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    return add_override(options, flag, value, OVERRIDE_DEVICES);
+}
+
+static bool take_pins(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    return add_override(options, flag, value, OVERRIDE_PLACE);
+}
+
+static bool take_patterns(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    PatternVec *patterns = field_of(options, flag);
+    Source *source = arena_new(&options->arena, Source, 1);
+    *source = (Source){flag->name, value, strlen(value), true};
+    for (const char *at = value; *at;) {
+        size_t length = strcspn(at, ",");
+        Span span = {source, 1, (int)(at - value) + 1, (int)length};
+        vec_push(&options->arena, patterns, (Pattern){arena_copy(&options->arena, at, length), span});
+        at += length + (at[length] == ',');
+    }
+    return true;
+}
+
+static bool take_expectation(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)flag;
+    Expectation expectation;
+    if (!expectation_parse(&options->arena, value, &expectation, error))
+        return false;
+    vec_push(&options->arena, &options->expectations, expectation);
+    return true;
+}
+
+static int choose(const Flag *flag, const char *value, const char *const *names, int count, Error *error)
+{
+    Label all = {""};
+    for (int k = 0; k < count; k++) {
+        if (!strcmp(value, names[k]))
+            return k;
+        all = label_printf("%s%s%s", all.text, k ? ", " : "", names[k]);
+    }
+    error_set(error, STATUS_USAGE, "%s takes one of %s; not '%s'", flag->name, all.text, value);
+    return NONE;
+}
+
+static bool take_stage(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    const char *names[STAGE_COUNT];
+    for (int stage = 0; stage < STAGE_COUNT; stage++)
+        names[stage] = stage_name(stage);
+    int stage = value ? choose(flag, value, names, STAGE_COUNT, error) : STAGE_FINAL;
+    options->wants_dump = true;
+    options->dump_stage = (Stage)stage;
+    return stage != NONE;
+}
+
+static bool take_format(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    static const char *const names[] = {[DUMP_TEXT] = "text", [DUMP_DOT] = "dot", [DUMP_JSON] = "json"};
+    int format = choose(flag, value, names, COUNT_OF(names), error);
+    options->dump_format = (DumpFormat)format;
+    return format != NONE;
+}
+
+enum {
+    TRAIN = 1 << COMMAND_TRAIN,
+    EVAL = 1 << COMMAND_EVAL,
+    PREDICT = 1 << COMMAND_PREDICT,
+    CHECK = 1 << COMMAND_CHECK,
+    BENCH = 1 << COMMAND_BENCH,
+    RUNNING = TRAIN | EVAL | PREDICT | BENCH,
+    PLANNING = TRAIN | EVAL | PREDICT | CHECK,
+    MODELS = RUNNING | CHECK,
+    ALL = (1 << COMMAND_COUNT) - 1,
+};
+
+#define INTO(field) offsetof(Options, field), NULL
+#define SETS(key) take_setting, 0, key
+
+/* clang-format off */
+static const Flag flags[] = {
+    {"--weights", "W", EVAL | PREDICT, take_text, INTO(weights), "a run's folder, or a safetensors file"},
+    {"--output", "NAME", PREDICT, take_texts, INTO(predict.outputs), "the node or input to give"},
+    {"--data", "[INPUT=]PATH", PREDICT, take_texts, INTO(predict.data), "arrays to read in place of the eval split"},
+    {"--to", "FILE.npy", PREDICT, take_text, INTO(predict.destination), "where the predictions go"},
+    {"--out", "DIR", TRAIN, take_text, INTO(train.folder), "the run's folder (default: runs/NAME-N)"},
+    {"--resume", NULL, TRAIN, take_switch, INTO(train.resumes), "go on from the checkpoint in --out, if there is one"},
+    {"--force", NULL, TRAIN, take_switch, INTO(train.replaces), "replace the run that --out holds"},
+    {"--init", "W", TRAIN, take_text, INTO(train.init), "start from a run's folder or a safetensors file"},
+    {"--reinit", "PATTERN", TRAIN, take_patterns, INTO(train.reinit), "parameters to draw afresh, whatever --init holds"},
+    {"--stop-after", "N", TRAIN, take_count, INTO(train.stop_after), "save and pause once step N is done"},
+    {"--max-time", "TIME", TRAIN, take_duration, INTO(train.max_seconds), "end early, as a finished run does: 90s, 5m, 2h"},
+    {"--log-every", "N", TRAIN, take_count, INTO(train.log_every), "a train record every N steps (default: 10)"},
+    {"--expect", "CONDITION", TRAIN | EVAL, take_expectation, 0, NULL, "exit 1 unless it holds: 'accuracy>=0.9'"},
+    {"--profile", NULL, BENCH, take_switch, INTO(wants_profile), "show where the time goes, by kernel"},
+    {"--steps", "N", BENCH, take_count, INTO(timed_steps), "steps to time (default: about a second's)"},
+    {"--set", "PATH=VALUE", MODELS, SETS(NULL), "override a key (train.optimizer.lr=0.01) or a var"},
+    {"--epochs", "N", PLANNING, SETS("train.epochs"), "short for --set train.epochs=N"},
+    {"--steps", "N", PLANNING, SETS("train.steps"), "short for --set train.steps=N"},
+    {"--batch-size", "N", MODELS, SETS("train.batch_size"), "short for --set train.batch_size=N"},
+    {"--seed", "N", MODELS, SETS("train.seed"), "short for --set train.seed=N"},
+    {"--devices", "A,B", MODELS, take_devices, 0, NULL, "where to run: cpu:0,cpu:1"},
+    {"--strategy", "S", MODELS, SETS("placement.strategy"), "auto, data or pipeline"},
+    {"--place", "PATTERN=A,B", MODELS, take_pins, 0, NULL, "pin the nodes that match to these devices"},
+    {"--ranks", "N", MODELS, SETS("placement.ranks"), "processes on this machine"},
+    {"--threads", "N", MODELS, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
+    {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
+    {"--graph-format", "FORMAT", PLANNING, take_format, 0, NULL, "text, dot or json"},
+    {"--trace", "FILE", RUNNING, take_text, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},
+    {"--json", NULL, MODELS, take_switch, INTO(wants_json), "print the result as one JSON object"},
+    {"--quiet", NULL, ALL, take_switch, INTO(is_quiet), "print only results, warnings and errors"},
+    {"--help", NULL, ALL, take_switch, INTO(wants_help), "print this"},
+};
+/* clang-format on */
+
+static bool belongs_to(const Flag *flag, CommandId command)
+{
+    return flag->commands >> command & 1;
+}
+
+static bool is_optional(const Flag *flag)
+{
+    return flag->operand && !strncmp(flag->operand, "[=", 2);
+}
+
+static const Flag *find_flag(CommandId command, const char *name, Error *error)
+{
+    Suggestion suggestion = {.wrong = name};
+    const Flag *elsewhere = NULL;
+    for (const Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+        if (!strcmp(flag->name, name) && belongs_to(flag, command))
+            return flag;
+        if (!strcmp(flag->name, name))
+            elsewhere = flag;
+        if (belongs_to(flag, command))
+            suggest(&suggestion, flag->name);
+    }
+    if (elsewhere)
+        error_set(error, STATUS_USAGE, "%s is a flag of `dfrun %s`, not of `dfrun %s`", name,
+                  commands[__builtin_ctz(elsewhere->commands)].name, commands[command].name);
+    else
+        error_set(error, STATUS_USAGE, "there is no flag '%s'%s", name, did_you_mean(&suggestion).text);
+    error_add_line(error, "`dfrun %s --help` lists the flags", commands[command].name);
+    return NULL;
+}
+
+/* Moves `*at` to the last argument that it used. */
+static bool parse_flag(Options *options, CommandId command, char ***at, Error *error)
+{
+    const char *argument = !strcmp(**at, "-h") ? "--help" : **at, *equals = strchr(argument, '=');
+    const char *name = arena_copy(&options->arena, argument, strcspn(argument, "="));
+    const Flag *flag = find_flag(command, name, error);
+    if (!flag)
+        return false;
+    const char *value = equals ? equals + 1 : NULL, *next = (*at)[1];
+    if (value && !flag->operand)
+        return fail(error, STATUS_USAGE, "%s takes no value", name);
+    if (flag->operand && !is_optional(flag)) {
+        if (!value && next && strncmp(next, "--", 2) != 0)
+            value = *++*at;
+        if (!value || !*value)
+            return fail(error, STATUS_USAGE, "%s needs a value: %s %s", name, name, flag->operand);
+    }
+    return flag->take(options, flag, value, error);
+}
+
+static bool take_operand(Options *options, CommandId command, const char *operand, Error *error)
+{
+    if (*commands[command].operands && !options->model) {
+        options->model = operand;
+        return true;
+    }
+    error_set(error, STATUS_USAGE, "`dfrun %s` takes %s, so '%s' is one argument too many",
+              commands[command].name, options->model ? "one model file" : "only flags", operand);
+    if (options->wants_dump)
+        error_add_line(error, "a stage follows an equals sign, as in --dump-graph=placed");
+    return false;
+}
+
+bool options_parse(Options *options, CommandId command, char **arguments, Error *error)
+{
+    bool takes_flags = true;
+    for (char **at = arguments; *at && !options->wants_help; at++) {
+        if (takes_flags && !strcmp(*at, "--"))
+            takes_flags = false;
+        else if (takes_flags && **at == '-' ? !parse_flag(options, command, &at, error)
+                                            : !take_operand(options, command, *at, error))
+            return false;
+    }
+    return options->wants_help || options->model || !*commands[command].operands ||
+           fail(error, STATUS_USAGE, "which model? The form is: dfrun %s %s", commands[command].name,
+                commands[command].operands);
+}
+
+void print_command_help(FILE *file, CommandId command)
+{
+    const Command *entry = &commands[command];
+    fprintf(file, "Usage: dfrun %s %s%s[FLAGS]\n\nIt %s.\n\n", entry->name, entry->operands,
+            *entry->operands ? " " : "", entry->summary);
+    for (const Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
+        if (belongs_to(flag, command))
+            fprintf(file, "  %-24s %s\n",
+                    label_printf("%s%s%s", flag->name, flag->operand && !is_optional(flag) ? " " : "",
+                                 flag->operand ? flag->operand : "")
+                        .text,
+                    flag->help);
+    fprintf(file, "\nSee dfrun(1), and dfrun(5) for model files.\n");
+}

@@ -1,0 +1,51 @@
+/* The command line, parsed. One table of flags drives parsing and --help. */
+#pragma once
+
+#include <stdio.h>
+
+#include "graph/dump.h"
+#include "run/expectation.h"
+#include "run/predict.h"
+#include "run/train.h"
+
+typedef enum {
+    COMMAND_TRAIN,
+    COMMAND_EVAL,
+    COMMAND_PREDICT,
+    COMMAND_CHECK,
+    COMMAND_BENCH,
+    COMMAND_COUNT,
+} CommandId;
+
+/* Strings point into the arguments, or into the arena. */
+typedef struct {
+    Arena arena;
+    double started; /* when the program did, by now_seconds() */
+    const char *model;
+    OverrideVec overrides;
+    Launch launch;
+    TrainOptions train;
+    PredictOptions predict;
+    const char *weights;
+    ExpectationVec expectations;
+    int64_t timed_steps;
+    bool wants_help, wants_json, wants_profile, is_quiet;
+    bool wants_dump;
+    Stage dump_stage;
+    DumpFormat dump_format;
+} Options;
+
+typedef struct {
+    const char *name;
+    const char *operands; /* for the usage line; "" if it takes no model */
+    const char *summary;
+    /* `setup` is open if the command takes a model. */
+    bool (*run)(Setup *setup, const Options *options, Error *error);
+} Command;
+
+extern const Command commands[COMMAND_COUNT];
+
+/* `arguments` are those after the command's name, and end with NULL. */
+bool options_parse(Options *options, CommandId command, char **arguments, Error *error);
+
+void print_command_help(FILE *file, CommandId command);

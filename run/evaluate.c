@@ -1,0 +1,73 @@
+#include "run/evaluate.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+Sweep sweep_make(const Crew *crew, const Setup *setup, PlanKind plan)
+{
+    return (Sweep){crew, plan, dataset_rows(setup->data[SPLIT_EVAL]), setup->model->recipe.batch_size,
+                   .is_traced = setup_main_plan(setup)->kind == plan};
+}
+
+bool sweep_next(void *context, Order *order)
+{
+    Sweep *sweep = context;
+    int64_t batch = sweep->next_batch++, batches = divide_up(sweep->rows, sweep->batch_size);
+    *order = (Order){sweep->plan,
+                     .step = batch + 1,
+                     .batch = batch,
+                     .batch_end = batches,
+                     .valid_rows = min_i64(sweep->batch_size, sweep->rows - batch * sweep->batch_size),
+                     .is_timed = sweep->is_traced && crew_traces(sweep->crew, batch, batches)};
+    return batch < batches;
+}
+
+typedef struct {
+    Sweep sweep;
+    const Net *net;
+    Report *totals;
+} Evaluation;
+
+static bool add_batch(void *context, const Outcome *outcome, Error *error)
+{
+    (void)error;
+    const Evaluation *evaluation = context;
+    for (int layer = 0; layer < evaluation->net->layers.count; layer++) {
+        evaluation->totals[layer].sum += outcome->totals[layer].sum;
+        evaluation->totals[layer].count += outcome->totals[layer].count;
+    }
+    return true;
+}
+
+bool evaluate(Crew *crew, const Setup *setup, Json *record, Error *error)
+{
+    Evaluation evaluation = {sweep_make(crew, setup, PLAN_EVAL), setup->net,
+                             allocate((size_t)setup->net->layers.count, sizeof(Report))};
+    bool ok = crew_run(crew, (Series){sweep_next, add_batch, .context = &evaluation}, error);
+    json_put(record, "samples", json_new_int(evaluation.sweep.rows));
+    record_add_means(record, setup->net, evaluation.totals);
+    free(evaluation.totals);
+    return ok;
+}
+
+Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, Error *error)
+{
+    if (!setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) || !setup_check_memory(setup, 0, error) ||
+        !setup_trained_weights(setup, weights, error) || !setup_data(setup, PLAN_EVAL, error))
+        return NULL;
+    Json *record = record_new(SPLIT_EVAL);
+    const char *step = weights_metadata(setup->weights, STEP_KEY);
+    json_put(record, "step", json_new_int(step ? strtoll(step, NULL, 10) : 0));
+    Crew *crew = crew_open(setup, launch, (Host){fill_from_weights, NULL, setup}, false, error);
+    bool ok = crew && crew_run_once(crew, PLAN_LOAD, error) && evaluate(crew, setup, record, error) &&
+              crew_write_trace(crew, error);
+    crew_close(crew);
+    if (ok && !isfinite(record_number(record, "loss")))
+        ok = fail(error, STATUS_DIVERGED,
+                  "the loss over the eval split is not finite; check that the inputs are scaled as they were "
+                  "for these weights");
+    if (ok)
+        return record;
+    json_free(record);
+    return NULL;
+}

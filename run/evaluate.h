@@ -1,0 +1,25 @@
+/* Passes over the `eval` split, which take each sample once, in order. */
+#pragma once
+
+#include "run/crew.h"
+#include "run/record.h"
+
+/* Gives the orders for one pass. */
+typedef struct {
+    const Crew *crew;
+    PlanKind plan;
+    int64_t rows, batch_size;
+    bool is_traced;
+    int64_t next_batch;
+} Sweep;
+
+/* Only the main plan's sweep is traced. */
+Sweep sweep_make(const Crew *crew, const Setup *setup, PlanKind plan);
+/* A Series's `next`, for a context that starts with a Sweep. */
+bool sweep_next(void *sweep, Order *order);
+
+/* Blocks. Adds `samples`, the losses and the metrics to the record. */
+bool evaluate(Crew *crew, const Setup *setup, Json *record, Error *error);
+
+/* The whole `eval` command. The caller frees the record; NULL on failure. */
+Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, Error *error);

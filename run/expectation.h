@@ -1,0 +1,21 @@
+/* Conditions on a record, as in --expect 'accuracy>=0.9'. */
+#pragma once
+
+#include "run/record.h"
+
+typedef struct {
+    const char *text; /* as it was written */
+    const char *key;
+    bool if_less, if_equal, if_greater;
+    double bound;
+} Expectation;
+typedef VEC(Expectation) ExpectationVec;
+
+/* Borrows the text. */
+bool expectation_parse(Arena *arena, const char *text, Expectation *expectation, Error *error);
+
+/* Before a run: whether each names a number that this net's records of `split` will have. */
+bool expectations_check_keys(ExpectationVec expectations, const Net *net, Split split, Error *error);
+
+/* Fails with STATUS_UNMET, and names every one that does not hold. */
+bool expectations_judge(ExpectationVec expectations, const Json *record, Error *error);

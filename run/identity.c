@@ -1,0 +1,210 @@
+#include "run/identity.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The fewest digits that read back as the same number. */
+static Label format_exact(double number)
+{
+    Label label = label_printf("%.15g", number);
+    return strtod(label.text, NULL) == number ? label : label_printf("%.17g", number);
+}
+
+static void append_numbers(Text *text, const char *name, const double *numbers, int count)
+{
+    text_printf(text, " %s=", name);
+    for (int k = 0; k < count; k++)
+        text_printf(text, "%s%s", k ? "," : "", format_exact(numbers[k]).text);
+}
+
+static void append_unless(Text *text, const char *name, double number, double usual)
+{
+    if (number != usual)
+        append_numbers(text, name, &number, 1);
+}
+
+/* Empties the text. An empty one is left out. */
+static void put_text(Json *identity, const char *section, const char *name, Text *text)
+{
+    Text key = {0};
+    text_printf(&key, "%s.%s", section, name);
+    if (text->size)
+        json_put(identity, text_string(&key), json_new_text(text->bytes + (*text->bytes == ' ')));
+    text_free(&key);
+    text_free(text);
+}
+
+static void put_number(Json *identity, const char *name, double number, double usual)
+{
+    Text text = {0};
+    if (number != usual)
+        text_printf(&text, "%s", format_exact(number).text);
+    put_text(identity, "train", name, &text);
+}
+
+static bool is_default(const Attribute *attribute, Setting setting)
+{
+    for (int k = 0; k < setting.count; k++)
+        if (attribute->is_required || attribute->is_optional || setting.numbers[k] != attribute->fallback)
+            return false;
+    return true;
+}
+
+static void put_layer(Json *identity, const Net *net, const Node *node)
+{
+    Text text = {0};
+    text_printf(&text, "%s(", node->op->name);
+    for (int k = 0; k < node->in.count; k++)
+        text_printf(&text, "%s%s", k ? ", " : "", node_input(&net->block, node, k)->name);
+    text_printf(&text, ")");
+    for (int k = 0; k < node->op->attribute_count; k++) {
+        const Attribute *attribute = &node->op->attributes[k];
+        if (!attribute->is_internal && !is_default(attribute, node->settings[k]))
+            append_numbers(&text, attribute->name, node->settings[k].numbers, node->settings[k].count);
+    }
+    put_text(identity, "net", node->name, &text);
+}
+
+static void put_input(Json *identity, const InputSpec *input)
+{
+    Text text = {0};
+    text_printf(&text, "%s", format_shape(input->shape).text);
+    append_unless(&text, "classes", (double)input->classes, 0);
+    if (!input->classes) {
+        append_unless(&text, "log1p", input->log1p, false);
+        append_unless(&text, "scale", input->scale, 1);
+        append_unless(&text, "standardize", input->standardize, false);
+    }
+    if (!input->classes && !input->standardize) {
+        append_numbers(&text, "mean", input->mean.items, input->mean.count);
+        append_numbers(&text, "std", input->std.items, input->std.count);
+    }
+    append_unless(&text, "hflip", input->augment.hflip, false);
+    append_unless(&text, "crop_padding", (double)input->augment.crop_padding, 0);
+    append_unless(&text, "random_resized_crop", input->augment.random_resized_crop, false);
+    put_text(identity, "inputs", input->name, &text);
+}
+
+static void put_optimizer(Json *identity, const Optimizer *optimizer)
+{
+    static const char *const types[] = {
+        [OPTIMIZER_SGD] = "sgd", [OPTIMIZER_ADAM] = "adam", [OPTIMIZER_ADAMW] = "adamw"};
+    Text text = {0};
+    text_printf(&text, "%s", types[optimizer->type]);
+    append_numbers(&text, "lr", &optimizer->lr, 1);
+    append_unless(&text, "weight_decay", optimizer->weight_decay, 0);
+    if (optimizer->type == OPTIMIZER_SGD) {
+        append_unless(&text, "momentum", optimizer->momentum, 0);
+        append_unless(&text, "nesterov", optimizer->nesterov, false);
+    } else {
+        append_numbers(&text, "betas", optimizer->betas, 2);
+        append_numbers(&text, "eps", &optimizer->eps, 1);
+    }
+    put_text(identity, "train", "optimizer", &text);
+}
+
+static void put_schedule(Json *identity, const Schedule *schedule)
+{
+    static const char *const types[] = {[SCHEDULE_CONSTANT] = "constant",
+                                        [SCHEDULE_COSINE] = "cosine",
+                                        [SCHEDULE_LINEAR] = "linear",
+                                        [SCHEDULE_STEP] = "step"};
+    Text text = {0};
+    text_printf(&text, "%s", types[schedule->type]);
+    append_unless(&text, "warmup_steps", (double)schedule->warmup_steps, 0);
+    append_unless(&text, "min_lr", schedule->min_lr, 0);
+    if (schedule->type == SCHEDULE_STEP) {
+        append_unless(&text, "step_size", (double)schedule->step_size, 0);
+        append_numbers(&text, "gamma", &schedule->gamma, 1);
+    }
+    put_text(identity, "train", "schedule", &text);
+}
+
+static void put_patterns(Json *identity, const char *name, PatternVec patterns)
+{
+    Text text = {0};
+    vec_each (const Pattern, pattern, patterns)
+        text_printf(&text, " %s", pattern->text);
+    put_text(identity, "train", name, &text);
+}
+
+/* The run's length, and how often it evaluates and saves, may change. */
+static void put_recipe(Json *identity, const Recipe *recipe)
+{
+    Text text = {0};
+    text_printf(&text, "%" PRIu64, recipe->seed);
+    put_text(identity, "train", "seed", &text);
+    put_number(identity, "batch_size", (double)recipe->batch_size, 0);
+    put_number(identity, "microbatches", recipe->microbatches, 1);
+    put_number(identity, "shuffle", recipe->shuffle, true);
+    put_number(identity, "clip_grad_norm", recipe->clip_grad_norm, 0);
+    put_number(identity, "sync_batch_norm", recipe->sync_batch_norm, true);
+    put_optimizer(identity, &recipe->optimizer);
+    put_schedule(identity, &recipe->schedule);
+    put_patterns(identity, "freeze", recipe->freeze);
+    put_patterns(identity, "no_decay", recipe->no_decay);
+    if (recipe->early_stopping.metric)
+        text_printf(&text, "%s patience=%" PRId64, recipe->early_stopping.metric,
+                    recipe->early_stopping.patience);
+    put_text(identity, "train", "early_stopping", &text);
+}
+
+Json *identity_of(const Setup *setup)
+{
+    Json *identity = json_new_object();
+    vec_each (const InputSpec, input, setup->model->data.inputs)
+        put_input(identity, input);
+    for (int layer = setup->net->input_count; layer < setup->net->layers.count; layer++)
+        put_layer(identity, setup->net, &setup->net->block.nodes.items[layer]);
+    put_recipe(identity, &setup->model->recipe);
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        Text text = {0};
+        if (setup->data[split])
+            text_printf(&text, "%" PRId64 " rows with fingerprint %016" PRIx64,
+                        dataset_rows(setup->data[split]), dataset_fingerprint(setup->data[split]));
+        put_text(identity, "data", split == SPLIT_TRAIN ? "train" : "eval", &text);
+    }
+    return identity;
+}
+
+static void list_changes(Arena *arena, const Json *from, const Json *other, bool only_absent, StringVec *keys)
+{
+    for (const char *key = json_next_key(from, NULL); key; key = json_next_key(from, key)) {
+        const Json *counterpart = json_member(other, key);
+        if (!counterpart || (!only_absent && !json_same(json_member(from, key), counterpart)))
+            vec_push(arena, keys, key);
+    }
+}
+
+static const char *describe_entry(const Json *identity, const char *key)
+{
+    const char *text = json_as_text(json_member(identity, key));
+    return text ? text : strncmp(key, "train.", 6) ? "absent" : "the default";
+}
+
+bool identities_match(const Json *saved, const Json *current, const char *path, Error *error)
+{
+    enum { MOST_SHOWN = 8 };
+    Arena arena = {0};
+    StringVec keys = {0};
+    list_changes(&arena, saved, current, false, &keys);
+    list_changes(&arena, current, saved, true, &keys);
+    bool is_only_data = true;
+    vec_each (const char *, key, keys)
+        is_only_data &= !strncmp(*key, "data.", 5);
+    if (keys.count)
+        error_set(error, is_only_data ? STATUS_FILE : STATUS_USAGE, "cannot resume %s: the %s has changed",
+                  path, is_only_data ? "data" : "model");
+    for (int k = 0; k < keys.count && k < MOST_SHOWN; k++)
+        error_add_line(error, "%.100s was %.200s; now it is %.200s", keys.items[k],
+                       describe_entry(saved, keys.items[k]), describe_entry(current, keys.items[k]));
+    if (keys.count > MOST_SHOWN)
+        error_add_line(error, "and %d more", keys.count - MOST_SHOWN);
+    if (keys.count)
+        error_add_line(error,
+                       "undo that, or start a new run from these weights: --init with this folder, and "
+                       "another --out");
+    arena_free(&arena);
+    return !keys.count;
+}

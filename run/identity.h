@@ -1,0 +1,14 @@
+/* What a resumed run must share with its checkpoint: the net, the inputs, the recipe and the data.
+ *
+ * An identity is a flat JSON object of texts. It is stored, so its spelling is part of the checkpoint
+ * format. Whatever has its default is left out, which lets later versions add keys and attributes. */
+#pragma once
+
+#include "base/json.h"
+#include "run/setup.h"
+
+/* Blocks while it reads the open datasets. The caller frees the result. */
+Json *identity_of(const Setup *setup);
+
+/* Fails with what changed: STATUS_FILE if only the data did, else STATUS_USAGE. */
+bool identities_match(const Json *saved, const Json *current, const char *path, Error *error);

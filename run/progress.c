@@ -1,0 +1,67 @@
+#include "run/progress.h"
+
+typedef struct {
+    const char *key;
+    size_t offset;
+} Field;
+
+static const Field counts[] = {
+    {"step", offsetof(Progress, step)},
+    {"steps", offsetof(Progress, steps)},
+    {"records", offsetof(Progress, records)},
+    {"misses", offsetof(Progress, misses)},
+};
+
+static const Field objects[] = {
+    {"last_train", offsetof(Progress, last[0])}, {"last_eval", offsetof(Progress, last[1])},
+    {"best", offsetof(Progress, best)},          {"learned", offsetof(Progress, learned)},
+    {"identity", offsetof(Progress, identity)},
+};
+
+static void *field_of(const Progress *progress, Field field)
+{
+    return (char *)progress + field.offset;
+}
+
+Json *progress_to_json(const Progress *progress)
+{
+    Json *json = json_new_object();
+    for (int k = 0; k < COUNT_OF(counts); k++)
+        json_put(json, counts[k].key, json_new_int(*(int64_t *)field_of(progress, counts[k])));
+    for (int k = 0; k < COUNT_OF(objects); k++) {
+        const Json *object = *(Json **)field_of(progress, objects[k]);
+        if (object)
+            json_put(json, objects[k].key, json_clone(object));
+    }
+    return json;
+}
+
+bool progress_from_json(Progress *progress, const Json *json, const char *path, Error *error)
+{
+    *progress = (Progress){0};
+    bool ok = true;
+    for (int k = 0; k < COUNT_OF(counts); k++) {
+        int64_t *count = field_of(progress, counts[k]);
+        ok = ok && json_as_int(json_member(json, counts[k].key), count) && *count >= 0;
+    }
+    for (int k = 0; k < COUNT_OF(objects); k++) {
+        const Json *object = json_member(json, objects[k].key);
+        *(Json **)field_of(progress, objects[k]) = json_holds_object(object) ? json_clone(object) : NULL;
+    }
+    return (ok && progress->identity && progress->last[0]) ||
+           fail(error, STATUS_FILE, "%s was altered: it does not say how far the run had come", path);
+}
+
+void progress_free(Progress *progress)
+{
+    for (int k = 0; k < COUNT_OF(objects); k++)
+        json_free(*(Json **)field_of(progress, objects[k]));
+    *progress = (Progress){0};
+}
+
+int64_t step_of(const Json *record)
+{
+    int64_t step = 0;
+    json_as_int(json_member(record, "step"), &step);
+    return step;
+}

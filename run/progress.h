@@ -1,0 +1,24 @@
+/* How far a run has come: with the tensors, all that a checkpoint holds. The position in the data and
+ * every random number follow from the step. */
+#pragma once
+
+#include "base/json.h"
+
+typedef struct {
+    int64_t step;             /* done */
+    int64_t steps;            /* in the whole run */
+    int64_t records;          /* in metrics.jsonl */
+    Json *last[2];            /* the latest record of each Split, logged or not; or NULL */
+    Json *best;               /* under early stopping: the best evaluation so far, or NULL */
+    int64_t misses;           /* evaluations since that one */
+    Json *identity, *learned; /* see run/identity.h; what training learned from the data */
+} Progress;
+
+/* The caller frees it. */
+Json *progress_to_json(const Progress *progress);
+/* `path` is for the error. */
+bool progress_from_json(Progress *progress, const Json *json, const char *path, Error *error);
+void progress_free(Progress *progress);
+
+/* 0 for NULL. */
+int64_t step_of(const Json *record);

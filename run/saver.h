@@ -1,0 +1,37 @@
+/* Copies of a run's state on the host, and the thread that writes them while training goes on. */
+#pragma once
+
+#include "io/checkpoint.h"
+#include "run/crew.h"
+#include "run/folder.h"
+#include "run/progress.h"
+
+typedef struct Saver Saver;
+
+/* The most memory that a saver takes. */
+double saver_bytes(const Setup *setup);
+
+/* Borrows both. */
+Saver *saver_open(const Setup *setup, Folder *folder, Error *error);
+/* Blocks until a write that is under way has ended. Takes NULL. */
+void saver_close(Saver *saver);
+
+/* For the Host's `take` of a save plan. */
+void saver_take(Saver *saver, const Node *output, const void *source, size_t bytes);
+
+/* Blocks until the last write has ended, then copies the devices' state as it is after `step`. Fails with
+ * STATUS_DIVERGED if any of it is not finite. */
+bool saver_capture(Saver *saver, Crew *crew, int64_t step, Error *error);
+/* The captured weights become the best: those that the weights file gets from now on. */
+void saver_keep_as_best(Saver *saver);
+
+/* Starts to write what was captured, as a checkpoint with this progress; then the weights and the curves. */
+void saver_write(Saver *saver, const Progress *progress);
+/* Gives the last write's failure. One that is under way is waited for only if `waits`. */
+bool saver_check(Saver *saver, bool waits, Error *error);
+
+/* Checks that the checkpoint has every tensor, and takes over its best weights if it should have them. */
+bool saver_restore(Saver *saver, const Checkpoint *checkpoint, bool has_best, const char *path, Error *error);
+/* For the Host's `fill` of a load plan, after saver_restore. */
+void saver_fill(const Saver *saver, const Checkpoint *checkpoint, const Node *input, void *destination,
+                size_t bytes);

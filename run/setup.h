@@ -1,0 +1,54 @@
+/* What rank 0 holds before anything runs: the model, its net, the plans and the data. */
+#pragma once
+
+#include "io/dataset.h"
+#include "io/weights.h"
+#include "parser/model.h"
+#include "rewrite/passes.h"
+
+/* Keys of a weights file's metadata. */
+#define LEARNED_KEY "dfrun.learned"
+#define STEP_KEY "dfrun.step"
+
+typedef struct {
+    Arena arena;
+    const Notes *notes;
+    Model *model;
+    Net *net;
+    Blueprint *blueprint;
+    const Plan *plans[PLAN_KIND_COUNT]; /* NULL until asked for */
+    Dataset *data[SPLIT_COUNT];         /* likewise */
+    Weights *weights;                   /* likewise */
+} Setup;
+
+/* Reads the model and places its net. Close the setup whatever the outcome. */
+bool setup_open(Setup *setup, const char *path, OverrideVec overrides, const Notes *notes, Error *error);
+void setup_close(Setup *setup);
+
+/* Adds a final plan. The first is the run's main plan. */
+bool setup_plan(Setup *setup, PlanRequest request, Error *error);
+const Plan *setup_main_plan(const Setup *setup);
+/* For a load or save plan of training. */
+PlanRequest request_for_all_state(Setup *setup, PlanKind kind);
+/* By input: whether the main plan reads it. */
+const bool *setup_fed_inputs(Setup *setup);
+
+/* Refuses a main plan whose state alone, with `host_bytes` more, cannot fit on this machine. */
+bool setup_check_memory(const Setup *setup, double host_bytes, Error *error);
+
+/* Opens the split that a plan is fed from, for just the inputs that it reads. */
+bool setup_data(Setup *setup, PlanKind kind, Error *error);
+Split split_for(PlanKind kind);
+
+/* For a main plan that only reads state: opens `path`, which may be NULL if the plan needs nothing from
+ * it, restores what training learned from the data, and adds the load plan. */
+bool setup_trained_weights(Setup *setup, const char *path, Error *error);
+
+/* For training: opens `init`, which may be NULL. */
+bool setup_initial_weights(Setup *setup, const char *init, PatternVec reinit, Error *error);
+
+/* A Host's `fill`, with a Setup as its context. The optimizer starts from zero. */
+void fill_from_weights(void *setup, const Node *input, void *destination, size_t bytes);
+
+/* Warns of each parameter that is not frozen but that no gradient reaches. */
+void warn_of_idle_parameters(const Setup *setup);

@@ -1,0 +1,127 @@
+#include "run/timeline.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/map.h"
+
+void timeline_add(Timeline *timeline, TaskLabel label, int64_t step, TaskTime time)
+{
+    if (!label.name)
+        return;
+    label.name = arena_string(&timeline->arena, label.name);
+    label.method = arena_string(&timeline->arena, label.method);
+    label.node = arena_string(&timeline->arena, label.node);
+    vec_push(&timeline->arena, &timeline->events, (Event){label, step, time.begin, time.end});
+}
+
+void timeline_free(Timeline *timeline)
+{
+    arena_free(&timeline->arena);
+    *timeline = (Timeline){0};
+}
+
+static Json *push_event(Json *events, const char *name, const char *type, const Plan *plan, PlaceId place)
+{
+    Json *event = json_push(events, json_new_object());
+    json_put(event, "name", json_new_text(name));
+    json_put(event, "ph", json_new_text(type));
+    json_put(event, "pid", json_new_int(plan->places.items[place].rank));
+    json_put(event, "tid", json_new_int(place));
+    return event;
+}
+
+static void push_title(Json *events, const char *kind, const char *title, const Plan *plan, PlaceId place)
+{
+    Json *event = push_event(events, kind, "M", plan, place);
+    json_put(json_put(event, "args", json_new_object()), "name", json_new_text(title));
+}
+
+static Json *push_task(Json *events, const Event *task, const char *type, double time, const Plan *plan)
+{
+    static const char *const phases[] = {[PHASE_PRELUDE] = "prelude",
+                                         [PHASE_FORWARD] = "forward",
+                                         [PHASE_BACKWARD] = "backward",
+                                         [PHASE_UPDATE] = "update"};
+    const TaskLabel *label = &task->label;
+    Json *event = push_event(events, label->name, type, plan, label->place);
+    json_put(event, "cat", json_new_text(label->is_exchange ? "exchange" : phases[label->phase]));
+    json_put(event, "ts", json_new_number(1e6 * time));
+    Json *details = json_put(event, "args", json_new_object());
+    json_put(details, "step", json_new_int(task->step));
+    if (*label->node)
+        json_put(details, "node", json_new_text(label->node));
+    if (*label->method)
+        json_put(details, "method", json_new_text(label->method));
+    if (label->microbatch != NONE)
+        json_put(details, "microbatch", json_new_int(label->microbatch));
+    return event;
+}
+
+/* Sends and recvs overlap each other and the device's own work, so they are asynchronous events. */
+static bool holds_no_device(const TaskLabel *label)
+{
+    return label->is_exchange && strcmp(label->name, "copy") != 0;
+}
+
+bool timeline_write_trace(const Timeline *timeline, const Plan *plan, const char *path, Error *error)
+{
+    Json *trace = json_new_object(), *events = json_put(trace, "traceEvents", json_new_array());
+    for (PlaceId place = 0; place < plan->places.count; place++) {
+        Place device = plan->places.items[place];
+        push_title(events, "process_name", label_printf("rank %d", device.rank).text, plan, place);
+        push_title(events, "thread_name", format_device(device).text, plan, place);
+    }
+    double origin = INFINITY;
+    vec_each (const Event, task, timeline->events)
+        origin = fmin(origin, task->begin);
+    for (int k = 0; k < timeline->events.count; k++) {
+        const Event *task = &timeline->events.items[k];
+        if (holds_no_device(&task->label)) {
+            json_put(push_task(events, task, "b", task->begin - origin, plan), "id", json_new_int(k));
+            json_put(push_task(events, task, "e", task->end - origin, plan), "id", json_new_int(k));
+        } else {
+            json_put(push_task(events, task, "X", task->begin - origin, plan), "dur",
+                     json_new_number(1e6 * (task->end - task->begin)));
+        }
+    }
+    Text text = {0};
+    json_write(&text, trace, 12);
+    text_append(&text, "\n", 1);
+    bool ok = file_write(path, text.bytes, text.size, error);
+    text_free(&text);
+    json_free(trace);
+    return ok;
+}
+
+static int compare_rows(const void *a, const void *b)
+{
+    const ProfileRow *left = a, *right = b;
+    return (left->seconds < right->seconds) - (left->seconds > right->seconds);
+}
+
+Profile timeline_profile(Timeline *timeline)
+{
+    Profile profile = {0};
+    Map row_of = {0};
+    vec_each (const Event, task, timeline->events) {
+        const TaskLabel *label = &task->label;
+        if (holds_no_device(label))
+            continue;
+        const char *key = arena_printf(&timeline->arena, "%s\n%s", label->name, label->method);
+        if (map_get(&row_of, key) == NONE) {
+            map_put(&timeline->arena, &row_of, key, profile.count);
+            vec_push(&timeline->arena, &profile, (ProfileRow){label->name, .method = label->method});
+        }
+        ProfileRow *row = &profile.items[map_get(&row_of, key)];
+        row->calls += 1.0 / timeline->steps;
+        row->seconds += (task->end - task->begin) / timeline->steps;
+        row->flops += label->flops / timeline->steps;
+    }
+    if (profile.count)
+        qsort(profile.items, (size_t)profile.count, sizeof *profile.items, compare_rows);
+    return profile;
+}

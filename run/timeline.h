@@ -1,0 +1,35 @@
+/* When each task of some timed steps ran, on every rank, by rank 0's clock. */
+#pragma once
+
+#include "engine/rank.h"
+
+typedef struct {
+    TaskLabel label;
+    int64_t step;
+    double begin, end;
+} Event;
+
+/* A zeroed Timeline is empty and ready. */
+typedef struct {
+    Arena arena;
+    VEC(Event) events;
+    int steps;
+} Timeline;
+
+/* Copies the label's strings. Tasks that do nothing are left out. */
+void timeline_add(Timeline *timeline, TaskLabel label, int64_t step, TaskTime time);
+void timeline_free(Timeline *timeline);
+
+/* In the Trace Event format that Perfetto and chrome://tracing open: a process for each rank, a thread for
+ * each device. */
+bool timeline_write_trace(const Timeline *timeline, const Plan *plan, const char *path, Error *error);
+
+/* All tasks with one name and method. */
+typedef struct {
+    const char *name, *method;
+    double calls, seconds, flops; /* for each step */
+} ProfileRow;
+typedef VEC(ProfileRow) Profile;
+
+/* The slowest first. It lives as long as the timeline. */
+Profile timeline_profile(Timeline *timeline);

@@ -1,0 +1,219 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "io/loader.h"
+#include "io/standardize.h"
+#include "run/identity.h"
+#include "run/trainer.h"
+
+static bool has_eval_split(const Setup *setup)
+{
+    return setup->model->data.sources[SPLIT_EVAL].kind != SOURCE_ABSENT;
+}
+
+static bool check_options(const Setup *setup, const TrainOptions *options, ExpectationVec expectations,
+                          Error *error)
+{
+    const EarlyStopping *stopping = &setup->model->recipe.early_stopping;
+    if (options->resumes && (options->replaces || !options->folder))
+        return fail(error, STATUS_USAGE, "%s",
+                    options->replaces ? "--resume keeps a run and --force replaces it; give one of them"
+                                      : "--resume needs the run's folder; add --out DIR");
+    if (options->reinit.count && !options->init)
+        return fail(error, STATUS_USAGE,
+                    "--reinit makes exceptions to --init; without that, every parameter is drawn afresh");
+    if (stopping->metric && !has_eval_split(setup))
+        return fail_at(error, stopping->span,
+                       "early stopping needs evaluations; add an eval split, such as eval: {holdout: 0.1}");
+    return expectations_check_keys(expectations, setup->net, has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN,
+                                   error);
+}
+
+static bool make_plans(Setup *setup, Error *error)
+{
+    return setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
+           setup_check_memory(setup, saver_bytes(setup), error) &&
+           (!has_eval_split(setup) || setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error)) &&
+           setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
+           setup_plan(setup, request_for_all_state(setup, PLAN_SAVE), error);
+}
+
+static bool open_folder(Trainer *trainer, Error *error)
+{
+    const TrainOptions *options = trainer->options;
+    trainer->folder = folder_open(options->folder, trainer->setup->model->name, error);
+    if (!trainer->folder)
+        return false;
+    if (!options->resumes && !options->replaces && folder_holds_run(trainer->folder))
+        return fail(
+            error, STATUS_USAGE,
+            "%s already holds a run; add --resume to go on with it or --force to replace it, or choose "
+            "another --out",
+            folder_path(trainer->folder));
+    trainer->saver = saver_open(trainer->setup, trainer->folder, error);
+    return trainer->saver != NULL;
+}
+
+static bool open_data(Trainer *trainer, Error *error)
+{
+    Setup *setup = trainer->setup;
+    const Recipe *recipe = &setup->model->recipe;
+    if (!setup_data(setup, PLAN_TRAIN, error) ||
+        !loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->batch_size, recipe->batch_size_span,
+                                 error) ||
+        (has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error)))
+        return false;
+    trainer->epoch_steps = dataset_rows(setup->data[SPLIT_TRAIN]) / recipe->batch_size;
+    double steps =
+        recipe->steps ? (double)recipe->steps : (double)recipe->epochs * (double)trainer->epoch_steps;
+    if (steps > INT32_MAX)
+        return fail(error, STATUS_USAGE,
+                    "the run would have %.0f steps, past the limit of %s; lower train.epochs", steps,
+                    format_count(INT32_MAX).text);
+    trainer->progress.steps = (int64_t)steps;
+    trainer->progress.identity = identity_of(setup);
+    return true;
+}
+
+static bool start_afresh(Trainer *trainer, Error *error)
+{
+    Setup *setup = trainer->setup;
+    standardize_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN]);
+    trainer->progress.learned = json_new_object();
+    json_put(trainer->progress.learned, "standardize", standardize_to_json(&setup->model->data));
+    return setup_initial_weights(setup, trainer->options->init, trainer->options->reinit, error);
+}
+
+static bool check_length(const Progress *saved, int64_t steps, const char *path, Error *error)
+{
+    return steps >= saved->steps ||
+           fail(error, STATUS_USAGE,
+                "cannot resume %s: its run has %" PRId64 " steps, and this one only %" PRId64
+                "; a run may grow but not shrink, so end it early with --stop-after or --max-time",
+                path, saved->steps, steps);
+}
+
+static bool resume_from(Trainer *trainer, const char *path, Error *error)
+{
+    Setup *setup = trainer->setup;
+    Progress *progress = &trainer->progress, current = *progress;
+    if (!checkpoint_open(path, &trainer->checkpoint, error))
+        return false;
+    bool ok = progress_from_json(progress, trainer->checkpoint.progress, path, error) &&
+              identities_match(progress->identity, current.identity, path, error) &&
+              check_length(progress, current.steps, path, error) &&
+              saver_restore(trainer->saver, &trainer->checkpoint, progress->best, path, error) &&
+              standardize_restore(&setup->arena, &setup->model->data, setup_fed_inputs(setup),
+                                  json_member(progress->learned, "standardize"), path, error);
+    progress->steps = current.steps;
+    trainer->saved_step = progress->step;
+    progress_free(&current);
+    return ok;
+}
+
+static bool find_start(Trainer *trainer, Error *error)
+{
+    const char *path = folder_file(trainer->folder, CHECKPOINT_FILE_NAME);
+    const char *weights = folder_file(trainer->folder, WEIGHTS_FILE_NAME);
+    if (trainer->options->resumes && path_exists(path))
+        return resume_from(trainer, path, error);
+    if (!start_afresh(trainer, error))
+        return false;
+    /* A run writes its checkpoint before its weights, so these are all that is left of an earlier one. */
+    const char *init = weights_path(trainer->setup->weights);
+    return !trainer->options->resumes || !path_exists(weights) ||
+           (init && paths_are_one_file(init, weights)) ||
+           fail(error, STATUS_FILE,
+                "%s holds weights but no checkpoint, and starting afresh would replace them; start from them "
+                "with --init, or use --force in place of --resume",
+                folder_path(trainer->folder));
+}
+
+static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
+{
+    Trainer *trainer = context;
+    if (trainer->checkpoint.file)
+        saver_fill(trainer->saver, &trainer->checkpoint, input, destination, bytes);
+    else
+        fill_from_weights(trainer->setup, input, destination, bytes);
+}
+
+static void take_state(void *context, const Order *order, const Node *output, const void *source,
+                       size_t bytes)
+{
+    (void)order;
+    saver_take(((Trainer *)context)->saver, output, source, bytes);
+}
+
+/* The folder's old content goes only now, when nothing is left that could refuse the run. */
+static bool begin(Trainer *trainer, Error *error)
+{
+    Setup *setup = trainer->setup;
+    trainer->crew = crew_open(setup, trainer->launch, (Host){fill_state, take_state, trainer}, false, error);
+    if (!trainer->crew || !crew_run_once(trainer->crew, PLAN_LOAD, error) ||
+        (!trainer->progress.step && !folder_drop_run(trainer->folder, weights_path(setup->weights), error)) ||
+        !folder_keep_records(trainer->folder, trainer->progress.records, error))
+        return false;
+    checkpoint_close(&trainer->checkpoint);
+    Outline outline = {folder_path(trainer->folder), trainer->progress.step + 1, trainer->progress.steps,
+                       trainer->epoch_steps};
+    trainer->observer->begin(trainer->observer->context, &outline);
+    return true;
+}
+
+/* What is left after a failure, and how to go on. */
+static void add_advice(Trainer *trainer, Error *error)
+{
+    Error unsaved;
+    folder_flush(trainer->folder, &unsaved);
+    if (error->status == STATUS_DIVERGED)
+        error_add_line(error, "lower train.optimizer.lr, set train.clip_grad_norm, or scale the inputs");
+    if (trainer->saved_step && saver_check(trainer->saver, true, &unsaved))
+        error_add_line(error, "the checkpoint of step %" PRId64 " is in %s%s", trainer->saved_step,
+                       folder_path(trainer->folder),
+                       error->status == STATUS_DIVERGED ? "" : "; go on with --resume and that --out");
+}
+
+static bool finish(Trainer *trainer, Ending ending, Training *result, Error *error)
+{
+    const Progress *progress = &trainer->progress;
+    if (ending == ENDED_SIGNALLED) {
+        int signal = trainer->observer->stop_signal(trainer->observer->context);
+        return fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s after step %" PRId64 " of %" PRId64,
+                    sigabbrev_np(signal), progress->step, progress->steps);
+    }
+    const Json *last =
+        progress->last[step_of(progress->last[SPLIT_EVAL]) == progress->step ? SPLIT_EVAL : SPLIT_TRAIN];
+    if (ending == ENDED_FINISHED && progress->best && step_of(progress->best) != progress->step) {
+        last = progress->best;
+        folder_add_record(trainer->folder, last);
+        add_note(trainer->setup->notes, NOTE_INFO, "the weights kept are the best, those of step %" PRId64,
+                 step_of(last));
+    }
+    if (!folder_flush(trainer->folder, error) || !crew_write_trace(trainer->crew, error))
+        return false;
+    *result = (Training){ending == ENDED_PAUSED, json_clone(last),
+                         arena_string(&trainer->setup->arena, folder_path(trainer->folder))};
+    return true;
+}
+
+bool run_training(Setup *setup, const Launch *launch, const TrainOptions *options,
+                  ExpectationVec expectations, const Observer *observer, Training *result, Error *error)
+{
+    Trainer trainer = {setup, launch, options, .observer = observer};
+    bool ok = make_plans(setup, error) && check_options(setup, options, expectations, error) &&
+              open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
+              begin(&trainer, error);
+    Ending ending;
+    if (ok && !(train_loop(&trainer, &ending, error) && finish(&trainer, ending, result, error))) {
+        add_advice(&trainer, error);
+        ok = false;
+    }
+    crew_close(trainer.crew);
+    saver_close(trainer.saver);
+    checkpoint_close(&trainer.checkpoint);
+    folder_close(trainer.folder);
+    progress_free(&trainer.progress);
+    return ok;
+}
