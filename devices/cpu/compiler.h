@@ -149,6 +149,14 @@ Walk walk_over(Shape shape);
 /* Makes `operand` step through a plain tensor of `shape`, broadcast to the walk, of items of `unit`. */
 void walk_through(Walk *walk, int operand, Shape shape, int64_t unit);
 
+/* convolution.c: binds the node's operands as blocked images and a tiled weight. `slots` is indexed by
+ * Operand. Also adds the stage for the gradient of a bias. */
+void bind_blocked_convolution(Draft *draft, const Convolution *conv, void *const *slots);
+
+/* winograd.c */
+bool suits_winograd(const Convolution *conv);
+void draft_winograd(Draft *draft, const Convolution *conv);
+
 /* pooling.c */
 Image image_of(const Draft *draft, Shape shape);
 /* For a pooling or convolution node, or a gradient of one. */

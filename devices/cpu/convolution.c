@@ -22,7 +22,7 @@ static Convolution convolution_of(const Draft *draft)
 }
 
 /* Binds the node's operands to `slots`, in `layouts`. Both are indexed by Operand. */
-static void bind_convolution(Draft *draft, ConvPass pass, void **slots, const Layout *layouts)
+static void bind_convolution(Draft *draft, ConvPass pass, void *const *slots, const Layout *layouts)
 {
     static const struct {
         Operand in[3], out[2];
@@ -32,17 +32,47 @@ static void bind_convolution(Draft *draft, ConvPass pass, void **slots, const La
         [CONV_GRAD_WEIGHT] = {{OPERAND_Y, OPERAND_X}, {OPERAND_WEIGHT, OPERAND_BIAS}},
     };
     for (int k = 0; k < COUNT_OF(operands[pass].in); k++)
-        take(draft, &slots[operands[pass].in[k]], draft->node, k, layouts[operands[pass].in[k]]);
+        take(draft, slots[operands[pass].in[k]], draft->node, k, layouts[operands[pass].in[k]]);
     for (int k = 0; k < COUNT_OF(operands[pass].out); k++)
-        give(draft, &slots[operands[pass].out[k]], draft->node, k, layouts[operands[pass].out[k]]);
+        give(draft, slots[operands[pass].out[k]], draft->node, k, layouts[operands[pass].out[k]]);
+}
+
+void bind_blocked_convolution(Draft *draft, const Convolution *conv, void *const *slots)
+{
+    const Window *window = &conv->window;
+    Shape y = SHAPE(conv->rows, conv->out_channels, window->out[0], window->out[1]);
+    Shape weight = SHAPE(conv->out_channels, conv->in_channels, window->size[0], window->size[1]);
+    const Layout layouts[OPERAND_COUNT] = {
+        [OPERAND_X] = image_layout(draft, SHAPE(conv->rows, conv->in_channels, window->in[0], window->in[1])),
+        [OPERAND_Y] = image_layout(draft, y),
+        [OPERAND_WEIGHT] = tiled_layout(draft->compiler->context->library, weight, draft->loops->lanes),
+    };
+    bind_convolution(draft, (ConvPass)conv->pass, slots, layouts);
+    if (conv->pass == CONV_GRAD_WEIGHT && conv->has_bias) {
+        PoolJob *job = new_job(draft, PoolJob);
+        job->image = image_of(draft, y);
+        take(draft, &job->in, draft->node, 0, layouts[OPERAND_Y]);
+        give(draft, &job->out, draft->node, 1, PLAIN);
+        add_stage(draft, draft->loops->channel_sums, job, job->image.blocks, shape_elements(y));
+    }
+}
+
+static void draft_by_library(Draft *draft, const Convolution *conv)
+{
+    Compiler *compiler = draft->compiler;
+    const Primitive *primitive = library_convolution(compiler->context->library, conv, compiler->error);
+    void **operands = draft->code->operands;
+    void *slots[] = {&operands[OPERAND_X], &operands[OPERAND_Y], &operands[OPERAND_WEIGHT],
+                     &operands[OPERAND_BIAS]};
+    if (use_primitive(draft, primitive))
+        bind_convolution(draft, (ConvPass)conv->pass, slots, primitive->layouts);
 }
 
 void draft_convolution(Draft *draft)
 {
-    Compiler *compiler = draft->compiler;
-    Convolution convolution = convolution_of(draft);
-    const Primitive *primitive =
-        library_convolution(compiler->context->library, &convolution, compiler->error);
-    if (use_primitive(draft, primitive))
-        bind_convolution(draft, (ConvPass)convolution.pass, draft->code->operands, primitive->layouts);
+    Convolution conv = convolution_of(draft);
+    if (suits_winograd(&conv))
+        draft_winograd(draft, &conv);
+    else
+        draft_by_library(draft, &conv);
 }

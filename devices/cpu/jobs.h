@@ -137,6 +137,35 @@ typedef struct {
     int64_t in[2], out[2], size[2], stride[2], padding[2], dilation[2];
 } Window;
 
+/* A patch of PATCH_SIZE² results of a 3×3 convolution depends on PATCH_REACH² inputs. */
+enum { PATCH_SIZE = 4, PATCH_REACH = PATCH_SIZE + 2, PATCH_POINTS = PATCH_REACH * PATCH_REACH };
+
+/* A blocked image, as if it had `padding` zeros above and to the left. */
+typedef struct {
+    float *at;
+    int64_t blocks, height, width, padding[2];
+} Planes;
+
+/* Scratch for transformed patches or filters: a matrix for each of the PATCH_POINTS, whose columns are
+ * channels in panels. Strides are in floats. */
+typedef struct {
+    float *at;
+    int64_t thread_stride, point_stride, panel_stride, row_stride;
+} Spectrum;
+
+/* A convolution from `in` to `out`; or, in the _grad_ loops, the weight's gradient from both. The weight is
+ * tiled (see onednn.h). Tasks are patches, blocks of channels, or [in blocks, out blocks] of filters. */
+typedef struct {
+    Planes in, out;
+    float *weight, *bias;
+    int64_t channels; /* of the bias */
+    bool is_mirrored; /* the weight is that of the convolution from `out` to `in` */
+    int64_t patches[2], patch_count;
+    Spectrum inputs, filters, outputs;
+    int64_t band_patches, band_blocks; /* how many patches, and blocks of `in`, are taken at a time */
+    int threads;
+} WinogradJob;
+
 /* One bit for each lane of a vector. */
 typedef uint16_t LaneBits;
 
@@ -198,6 +227,10 @@ typedef struct {
     X(sum_of_squares) X(sgd_update) X(adam_update) \
     /* PoolJob */ \
     X(max_pool) X(max_pool_grad) X(avg_pool) X(avg_pool_grad) X(global_avg_pool) X(global_avg_pool_grad) \
+    X(channel_sums) \
+    /* WinogradJob */ \
+    X(winograd_filters) X(winograd_by_patches) X(winograd_inputs) X(winograd_by_channels) \
+    X(winograd_grad_by_patches) X(winograd_grad_filters) X(winograd_grad_by_channels) \
     /* NormJob. `collect` and `track` have one task a block. The last two do all of a block's steps */ \
     X(norm_count) X(norm_measure) X(norm_collect) X(norm_track) X(norm_apply) \
     X(norm_grad_measure) X(norm_grad_collect) X(norm_grad_apply) X(norm_forward) X(norm_backward)

@@ -169,8 +169,7 @@ static const Primitive *add_primitive(Library *library, dnnl_primitive_desc_t pl
     return primitive;
 }
 
-static dnnl_status_t plan_convolution(Library *library, const Convolution *conv, dnnl_alg_kind_t algorithm,
-                                      dnnl_primitive_desc_t *plan)
+static dnnl_status_t plan_convolution(Library *library, const Convolution *conv, dnnl_primitive_desc_t *plan)
 {
     const Window *window = &conv->window;
     int64_t groups = conv->groups, in = conv->in_channels, out = conv->out_channels;
@@ -184,6 +183,7 @@ static dnnl_status_t plan_convolution(Library *library, const Convolution *conv,
                 pad = {window->padding[0], window->padding[1]};
     dnnl_dims_t gaps = {window->dilation[0] - 1, window->dilation[1] - 1};
 
+    const dnnl_alg_kind_t algorithm = dnnl_convolution_direct;
     dnnl_convolution_desc_t operation;
     dnnl_status_t status =
         conv->pass == CONV_FORWARD
@@ -211,11 +211,7 @@ const Primitive *library_convolution(Library *library, const Convolution *convol
     if (known != NONE)
         return library->primitives.items[known];
     dnnl_primitive_desc_t plan = NULL;
-    bool is_planned =
-        convolution->prefers_winograd &&
-        plan_convolution(library, convolution, dnnl_convolution_winograd, &plan) == dnnl_success;
-    if (!is_planned && !check(plan_convolution(library, convolution, dnnl_convolution_direct, &plan),
-                              "find a way to do this convolution", error))
+    if (!check(plan_convolution(library, convolution, &plan), "find a way to do this convolution", error))
         return NULL;
     return add_primitive(library, plan, names[convolution->pass], convolution, sizeof *convolution, error);
 }

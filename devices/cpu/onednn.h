@@ -14,7 +14,7 @@ typedef enum { CONV_FORWARD, CONV_GRAD_INPUT, CONV_GRAD_WEIGHT } ConvPass;
 
 /* Only integers of one size, so that it can be a key. */
 typedef struct {
-    int64_t pass, has_bias, prefers_winograd;
+    int64_t pass, has_bias;
     int64_t rows, groups, in_channels, out_channels;
     Window window;
 } Convolution;

@@ -30,6 +30,8 @@ const Case cases[] = {
     {.net = "input shape=7,48,7,7; conv2d out_channels=80 kernel_size=3 padding=1"},
     {.net = "input shape=1,32,27,34; conv2d out_channels=32 kernel_size=3"},
     {.net = "input shape=40,32,5,9; conv2d out_channels=32 kernel_size=3 padding=2,0"},
+    {.net = "input shape=19,80,8,8; conv2d out_channels=72 kernel_size=3 padding=1"},
+    {.net = "input shape=135,272,3,3;" SAME(112)},
     {.net = "input shape=1,144,7,7;" SAME(128)},
     {.net = "input shape=3,40,11,13; conv2d out_channels=35 kernel_size=3 padding=1"},
     {.net = "input shape=2,32,14,15;" SAME(48) " stride=2"},

@@ -9,6 +9,7 @@
 #include "devices/cpu/loops/softmax.h"
 #include "devices/cpu/loops/strided.h"
 #include "devices/cpu/loops/updates.h"
+#include "devices/cpu/loops/winograd.h"
 
 #define LIST_LOOP(name) .name = loop_##name,
 #define LOOPS_NAMED(text)                                                                                    \

@@ -189,6 +189,19 @@ static void loop_global_avg_pool(const void *data, Tasks tasks)
     }
 }
 
+/* Over rows and positions: the gradient of a convolution's bias. Tasks are blocks. */
+static void loop_channel_sums(const void *data, Tasks tasks)
+{
+    const PoolJob *job = data;
+    const Image image = job->image;
+    for (int64_t block = tasks.begin; block < tasks.end; block++) {
+        Doubles sums = {0};
+        for (int64_t plane = block; plane < image.rows * image.blocks; plane += image.blocks)
+            add_vectors(&sums, job->in + plane * image.positions * LANES, image.positions, LANES, LANES);
+        store_some(job->out + block * LANES, NARROW(sums), image.channels - block * LANES);
+    }
+}
+
 static void loop_global_avg_pool_grad(const void *data, Tasks tasks)
 {
     const PoolJob *job = data;

@@ -17,6 +17,7 @@ typedef struct {
     const float *bias; /* or else starts from this, if there is one */
     const float *gate; /* see ProductJob */
     bool rectifies;
+    const float *ahead; /* the next panel of b, to be fetched meanwhile, a vector for each term */
 } Tile;
 
 INLINE void finish_tile(const Tile *tile, Floats sums[TILE_ROWS][TILE_VECTORS], int rows, int vectors)
@@ -45,8 +46,15 @@ INLINE void multiply_tile_of(const Tile *tile, int rows, int vectors)
     Floats sums[TILE_ROWS][TILE_VECTORS] = {0};
     const int64_t row_stride = tile->a_row_stride, a_step = tile->a_depth_stride,
                   b_step = tile->b_depth_stride;
-    const float *a = tile->a, *b = tile->b;
-    for (int64_t left = tile->depth; left > 0; left--, a += a_step, b += b_step) {
+    const float *a = tile->a, *b = tile->b, *ahead = tile->ahead ? tile->ahead : b;
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int k = 0; k < vectors; k++)
+            __builtin_prefetch(tile->c + row * tile->c_row_stride + k * LANES, 1);
+    }
+    for (int64_t left = tile->depth; left > 0; left--, a += a_step, b += b_step, ahead += LANES) {
+        __builtin_prefetch(ahead, 0, 2);
         Floats across[TILE_VECTORS];
         UNROLLED
         for (int k = 0; k < vectors; k++)
@@ -101,6 +109,7 @@ static void multiply_rows(Tile tile, int64_t rows)
         tile.a += count * tile.a_row_stride;
         tile.c += count * tile.c_row_stride;
         tile.gate = tile.gate ? tile.gate + count * tile.c_row_stride : NULL;
+        tile.ahead = tile.ahead ? tile.ahead + tile.depth * LANES : NULL;
         rows -= count;
     }
 }

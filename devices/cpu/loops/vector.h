@@ -218,3 +218,16 @@ INLINE void transpose(Floats rows[LANES])
             rows[k] = zipped[k];
     }
 }
+
+/* From LANES adjacent vectors, to vectors that are `stride` floats apart. */
+INLINE void transpose_square(const float *from, float *to, int64_t stride)
+{
+    Floats square[LANES];
+    UNROLLED
+    for (int k = 0; k < LANES; k++)
+        square[k] = load(from + k * LANES);
+    transpose(square);
+    UNROLLED
+    for (int k = 0; k < LANES; k++)
+        store(to + k * stride, square[k]);
+}

@@ -1,0 +1,437 @@
+/* 3×3 convolutions by Winograd's F(4×4, 3×3): 36 products for a patch of 4×4 results, in place of 144.
+ *
+ * With x the 6×6 inputs of a patch and g a filter, y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ x B)] A. Summed over channels,
+ * each of the 36 points is one matrix product. The filter's gradient is Gᵀ [(A dy Aᵀ) ⊙ (Bᵀ x B)] G, summed
+ * over patches. */
+#pragma once
+
+#include "devices/cpu/loops/strided.h"
+#include "devices/cpu/loops/tile.h"
+
+/* The polynomials are evaluated at 0, ±NEAR, ±FAR and ∞, which lose fewer digits than the usual ±1 and ±2. */
+#define NEAR 0.625F
+#define FAR 1.5F
+#define NEAR2 (NEAR * NEAR)
+#define FAR2 (FAR * FAR)
+#define ZERO_SHARE (1 / (NEAR2 * FAR2))
+#define NEAR_SHARE (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
+#define FAR_SHARE (1 / (2 * FAR2 * (FAR2 - NEAR2)))
+
+typedef void Transform(const Floats *from, Floats *to);
+
+/* Bᵀ */
+INLINE void spread_input(const Floats *x, Floats *to)
+{
+    Floats near_even = x[4] - FAR2 * x[2], near_odd = x[3] - FAR2 * x[1];
+    Floats far_even = x[4] - NEAR2 * x[2], far_odd = x[3] - NEAR2 * x[1];
+    to[0] = x[4] - (NEAR2 + FAR2) * x[2] + NEAR2 * FAR2 * x[0];
+    to[1] = near_even + NEAR * near_odd;
+    to[2] = near_even - NEAR * near_odd;
+    to[3] = far_even + FAR * far_odd;
+    to[4] = far_even - FAR * far_odd;
+    to[5] = x[5] - (NEAR2 + FAR2) * x[3] + NEAR2 * FAR2 * x[1];
+}
+
+/* G */
+INLINE void spread_filter(const Floats *g, Floats *to)
+{
+    Floats near_even = NEAR_SHARE * g[0] + NEAR_SHARE * NEAR2 * g[2];
+    Floats far_even = FAR_SHARE * g[0] + FAR_SHARE * FAR2 * g[2];
+    to[0] = ZERO_SHARE * g[0];
+    to[1] = near_even + NEAR_SHARE * NEAR * g[1];
+    to[2] = near_even - NEAR_SHARE * NEAR * g[1];
+    to[3] = far_even + FAR_SHARE * FAR * g[1];
+    to[4] = far_even - FAR_SHARE * FAR * g[1];
+    to[5] = g[2];
+}
+
+/* Gᵀ */
+INLINE void gather_filter(const Floats *from, Floats *g)
+{
+    Floats near = from[1] + from[2], far = from[3] + from[4];
+    g[0] = ZERO_SHARE * from[0] + NEAR_SHARE * near + FAR_SHARE * far;
+    g[1] = NEAR_SHARE * NEAR * (from[1] - from[2]) + FAR_SHARE * FAR * (from[3] - from[4]);
+    g[2] = from[5] + NEAR_SHARE * NEAR2 * near + FAR_SHARE * FAR2 * far;
+}
+
+/* A */
+INLINE void spread_output(const Floats *y, Floats *to)
+{
+    Floats near_even = y[0] + NEAR2 * y[2], near_odd = y[1] + NEAR2 * y[3];
+    Floats far_even = y[0] + FAR2 * y[2], far_odd = y[1] + FAR2 * y[3];
+    to[0] = y[0];
+    to[1] = near_even + NEAR * near_odd;
+    to[2] = near_even - NEAR * near_odd;
+    to[3] = far_even + FAR * far_odd;
+    to[4] = far_even - FAR * far_odd;
+    to[5] = y[3];
+}
+
+/* Aᵀ */
+INLINE void gather_output(const Floats *from, Floats *y)
+{
+    Floats near_even = from[1] + from[2], near_odd = from[1] - from[2];
+    Floats far_even = from[3] + from[4], far_odd = from[3] - from[4];
+    y[0] = from[0] + near_even + far_even;
+    y[1] = NEAR * near_odd + FAR * far_odd;
+    y[2] = NEAR2 * near_even + FAR2 * far_even;
+    y[3] = from[5] + NEAR * NEAR2 * near_odd + FAR * FAR2 * far_odd;
+}
+
+/* Vectors in rows and columns. Strides are in floats. */
+typedef struct {
+    float *at;
+    int64_t row_stride, column_stride;
+} Square;
+
+/* Applies `transform`, which makes `to_size` vectors from `from_size`, along both axes. */
+INLINE void transform_square(Transform *transform, Square from, int from_size, Square to, int to_size)
+{
+    Floats half[PATCH_REACH][PATCH_REACH], in[PATCH_REACH], out[PATCH_REACH];
+    UNROLLED
+    for (int row = 0; row < from_size; row++, from.at += from.row_stride) {
+        UNROLLED
+        for (int k = 0; k < from_size; k++)
+            in[k] = load(from.at + k * from.column_stride);
+        transform(in, half[row]);
+    }
+    UNROLLED
+    for (int column = 0; column < to_size; column++, to.at += to.column_stride) {
+        UNROLLED
+        for (int k = 0; k < from_size; k++)
+            in[k] = half[k][column];
+        transform(in, out);
+        UNROLLED
+        for (int k = 0; k < to_size; k++)
+            store(to.at + k * to.row_stride, out[k]);
+    }
+}
+
+INLINE Spectrum own_part(Spectrum spectrum, int thread)
+{
+    spectrum.at += thread * spectrum.thread_stride;
+    return spectrum;
+}
+
+INLINE float *spectrum_at(const Spectrum *spectrum, int64_t row, int64_t block)
+{
+    return spectrum->at + row * spectrum->row_stride + block / TILE_VECTORS * spectrum->panel_stride +
+           block % TILE_VECTORS * LANES;
+}
+
+INLINE Square points_of(const Spectrum *spectrum, int64_t row, int64_t block)
+{
+    return (Square){spectrum_at(spectrum, row, block), PATCH_REACH * spectrum->point_stride,
+                    spectrum->point_stride};
+}
+
+/* Numbers first … first + count - 1, of patches or of blocks. */
+typedef struct {
+    int64_t first, count;
+} Stretch;
+
+/* The next of the even stretches, none longer than `longest`, that fill at … end-1. */
+INLINE Stretch stretch_from(int64_t at, int64_t end, int64_t longest, int64_t multiple)
+{
+    int64_t left = end - at;
+    return (Stretch){
+        at, left > 0 ? min_i64(round_up(divide_up(left, divide_up(left, longest)), multiple), left) : 0};
+}
+
+#define EACH_STRETCH(name, begin, end, longest, multiple)                                                    \
+    for (Stretch name = stretch_from(begin, end, longest, multiple); (name).count > 0;                       \
+         (name) = stretch_from((name).first + (name).count, end, longest, multiple))
+
+typedef struct {
+    int64_t row, down, across;
+} Patch;
+
+INLINE Patch patch_number(const WinogradJob *job, int64_t number)
+{
+    return (Patch){number / job->patches[1] / job->patches[0], number / job->patches[1] % job->patches[0],
+                   number % job->patches[1]};
+}
+
+INLINE void next_patch(const WinogradJob *job, Patch *patch)
+{
+    if (++patch->across < job->patches[1])
+        return;
+    patch->across = 0;
+    if (++patch->down < job->patches[0])
+        return;
+    patch->down = 0;
+    patch->row++;
+}
+
+INLINE float *plane_at(const Planes *planes, Patch patch, int64_t block)
+{
+    return planes->at + (patch.row * planes->blocks + block) * planes->height * planes->width * LANES;
+}
+
+/* The patch's square of a plane. Where that crosses the edge, it is copied to `spare` with zeros around. */
+INLINE Square read_patch(const Planes *planes, Patch patch, int64_t block, int size, float *spare)
+{
+    int64_t top = patch.down * PATCH_SIZE - planes->padding[0],
+            left = patch.across * PATCH_SIZE - planes->padding[1];
+    float *plane = plane_at(planes, patch, block);
+    if (top >= 0 && left >= 0 && top + size <= planes->height && left + size <= planes->width)
+        return (Square){plane + (top * planes->width + left) * LANES, planes->width * LANES, LANES};
+    for (int64_t row = top; row < top + size; row++) {
+        uint64_t width = row >= 0 && row < planes->height ? (uint64_t)planes->width : 0;
+        UNROLLED
+        for (int k = 0; k < size; k++)
+            store(spare + ((row - top) * size + k) * LANES,
+                  (uint64_t)(left + k) < width ? load(plane + (row * planes->width + left + k) * LANES)
+                                               : splat(0));
+    }
+    return (Square){spare, size * LANES, LANES};
+}
+
+/* Row 0 of the spectrum gets the first of the patches. */
+INLINE void spread_patches(const WinogradJob *job, Planes planes, Stretch patches, Stretch blocks,
+                           Spectrum to, Transform *transform, int size)
+{
+    Floats spare[PATCH_POINTS];
+    for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
+        Patch patch = patch_number(job, patches.first);
+        for (int64_t k = 0; k < patches.count; k++, next_patch(job, &patch))
+            transform_square(transform, read_patch(&planes, patch, block, size, (float *)spare), size,
+                             points_of(&to, k, block), PATCH_REACH);
+    }
+}
+
+static void spread_inputs(const WinogradJob *job, Stretch patches, Stretch blocks, Spectrum to)
+{
+    spread_patches(job, job->in, patches, blocks, to, spread_input, PATCH_REACH);
+}
+
+static void spread_outputs(const WinogradJob *job, Stretch patches, Stretch blocks, Spectrum to)
+{
+    spread_patches(job, job->out, patches, blocks, to, spread_output, PATCH_SIZE);
+}
+
+/* The spectrum starts at the first of the patches and the first of the blocks. */
+static void gather_outputs(const WinogradJob *job, Stretch patches, Stretch blocks, Spectrum from)
+{
+    const Planes planes = job->out;
+    for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
+        Floats bias =
+            job->bias ? load_some(job->bias + block * LANES, job->channels - block * LANES) : splat(0);
+        Patch patch = patch_number(job, patches.first);
+        for (int64_t k = 0; k < patches.count; k++, next_patch(job, &patch)) {
+            Floats y[PATCH_SIZE][PATCH_SIZE];
+            transform_square(gather_output, points_of(&from, k, block - blocks.first), PATCH_REACH,
+                             (Square){(float *)y, PATCH_SIZE * LANES, LANES}, PATCH_SIZE);
+            int64_t top = patch.down * PATCH_SIZE, left = patch.across * PATCH_SIZE;
+            float *corner = plane_at(&planes, patch, block) + (top * planes.width + left) * LANES;
+            UNROLLED
+            for (int at = 0; at < PATCH_SIZE * PATCH_SIZE; at++) {
+                int row = at / PATCH_SIZE, column = at % PATCH_SIZE;
+                if (top + row < planes.height && left + column < planes.width)
+                    store(corner + (row * planes.width + column) * LANES, y[row][column] + bias);
+            }
+        }
+    }
+}
+
+/* The filters between two blocks: [3, 3, in lanes, out lanes]. */
+#define FILTER_TILE (9 * LANES * LANES)
+
+INLINE Square filter_of(float *tile, int64_t lane)
+{
+    return (Square){tile + lane * LANES, 3 * LANES * LANES, LANES * LANES};
+}
+
+/* Fills LANES rows of one block of the spectrum. */
+static void spread_filters(const WinogradJob *job, int64_t in_block, int64_t out_block, Spectrum to,
+                           int64_t row, int64_t block)
+{
+    Floats mirrored[9][LANES];
+    float *tile = job->weight + (out_block * job->in.blocks + in_block) * FILTER_TILE;
+    if (job->is_mirrored) {
+        tile = job->weight + (in_block * job->out.blocks + out_block) * FILTER_TILE;
+        for (int place = 0; place < 9; place++)
+            transpose_square(tile + (8 - place) * LANES * LANES, (float *)mirrored[place], LANES);
+        tile = (float *)mirrored;
+    }
+    for (int64_t lane = 0; lane < LANES; lane++)
+        transform_square(spread_filter, filter_of(tile, lane), 3, points_of(&to, row + lane, block),
+                         PATCH_REACH);
+}
+
+/* One product for each point, of one panel's width at most. */
+static void multiply_points(Tile tile, int64_t rows, int64_t a_stride, int64_t b_stride, int64_t c_stride)
+{
+    for (int point = 0; point < PATCH_POINTS; point++) {
+        tile.ahead = tile.b + b_stride;
+        multiply_rows(tile, rows);
+        tile.a += a_stride;
+        tile.b += b_stride;
+        tile.c += c_stride;
+    }
+}
+
+/* outputs = inputs · filters, each from its start. */
+INLINE void convolve_points(Spectrum inputs, Spectrum filters, Spectrum outputs, int64_t patches,
+                            int64_t in_blocks, int64_t out_blocks, bool accumulates)
+{
+    Tile tile = {
+        .a = inputs.at,
+        .b = filters.at,
+        .c = outputs.at,
+        .depth = in_blocks * LANES,
+        .columns = out_blocks * LANES,
+        .a_row_stride = inputs.row_stride,
+        .a_depth_stride = 1,
+        .b_depth_stride = filters.row_stride,
+        .c_row_stride = outputs.row_stride,
+        .accumulates = accumulates,
+    };
+    multiply_points(tile, patches, inputs.point_stride, filters.point_stride, outputs.point_stride);
+}
+
+/* filters = inputsᵀ · outputs, each from its start. */
+INLINE void correlate_points(Spectrum inputs, Spectrum filters, Spectrum outputs, int64_t patches,
+                             int64_t in_blocks, int64_t out_blocks, bool accumulates)
+{
+    Tile tile = {
+        .a = inputs.at,
+        .b = outputs.at,
+        .c = filters.at,
+        .depth = patches,
+        .columns = out_blocks * LANES,
+        .a_row_stride = 1,
+        .a_depth_stride = inputs.row_stride,
+        .b_depth_stride = outputs.row_stride,
+        .c_row_stride = filters.row_stride,
+        .accumulates = accumulates,
+    };
+    multiply_points(tile, in_blocks * LANES, inputs.point_stride, outputs.point_stride, filters.point_stride);
+}
+
+INLINE Spectrum starting_at(Spectrum spectrum, int64_t row, int64_t block)
+{
+    spectrum.at = spectrum_at(&spectrum, row, block);
+    return spectrum;
+}
+
+INLINE Stretch panel_number(const WinogradJob *job, int64_t panel)
+{
+    return (Stretch){panel * TILE_VECTORS, min_i64(TILE_VECTORS, job->out.blocks - panel * TILE_VECTORS)};
+}
+
+static void loop_winograd_filters(const void *data, Tasks tasks)
+{
+    const WinogradJob *job = data;
+    for (int64_t task = tasks.begin; task < tasks.end; task++) {
+        int64_t in = task / job->out.blocks, out = task % job->out.blocks;
+        spread_filters(job, in, out, job->filters, in * LANES, out);
+    }
+}
+
+static void loop_winograd_inputs(const void *data, Tasks tasks)
+{
+    const WinogradJob *job = data;
+    spread_inputs(job, (Stretch){0, job->patch_count}, (Stretch){tasks.begin, tasks.end - tasks.begin},
+                  job->inputs);
+}
+
+static void loop_winograd_by_patches(const void *data, Tasks tasks)
+{
+    const WinogradJob *job = data;
+    Spectrum inputs = own_part(job->inputs, tasks.thread), outputs = own_part(job->outputs, tasks.thread);
+    EACH_STRETCH(patches, tasks.begin, tasks.end, job->band_patches, TILE_ROWS)
+    {
+        spread_inputs(job, patches, (Stretch){0, job->in.blocks}, inputs);
+        for (int64_t panel = 0; panel * TILE_VECTORS < job->out.blocks; panel++) {
+            Stretch blocks = panel_number(job, panel);
+            convolve_points(inputs, starting_at(job->filters, 0, blocks.first), outputs, patches.count,
+                            job->in.blocks, blocks.count, false);
+            gather_outputs(job, patches, blocks, outputs);
+        }
+    }
+}
+
+static void convolve_panel(const WinogradJob *job, Stretch patches, Stretch out, int thread)
+{
+    Spectrum filters = own_part(job->filters, thread), outputs = own_part(job->outputs, thread);
+    EACH_STRETCH(in, 0, job->in.blocks, job->band_blocks, 1)
+    {
+        for (int64_t block = 0; block < out.count; block++)
+            for (int64_t k = 0; k < in.count; k++)
+                spread_filters(job, in.first + k, out.first + block, filters, k * LANES, block);
+        convolve_points(starting_at(job->inputs, patches.first, in.first), filters, outputs, patches.count,
+                        in.count, out.count, in.first > 0);
+    }
+    gather_outputs(job, patches, out, outputs);
+}
+
+static void loop_winograd_by_channels(const void *data, Tasks tasks)
+{
+    const WinogradJob *job = data;
+    EACH_STRETCH(patches, 0, job->patch_count, job->band_patches, TILE_ROWS)
+    EACH_STRETCH(out, tasks.begin, tasks.end, TILE_VECTORS, 1)
+    convolve_panel(job, patches, out, tasks.thread);
+}
+
+/* Writes the gradient of one tile of filters from the sum of `parts` threads' spectra. */
+static void gather_filters(const WinogradJob *job, int64_t in_block, int64_t out_block, Spectrum from,
+                           int parts)
+{
+    float *tile = job->weight + (out_block * job->in.blocks + in_block) * FILTER_TILE;
+    for (int64_t lane = 0; lane < LANES; lane++) {
+        Square points = points_of(&from, lane, 0);
+        for (int part = 1; part < parts; part++)
+            for (float *at = points.at; at < points.at + PATCH_POINTS * from.point_stride;
+                 at += from.point_stride)
+                store(at, load(at) + load(at + part * from.thread_stride));
+        transform_square(gather_filter, points, PATCH_REACH, filter_of(tile, lane), 3);
+    }
+}
+
+static void loop_winograd_grad_by_patches(const void *data, Tasks tasks)
+{
+    const WinogradJob *job = data;
+    Spectrum inputs = own_part(job->inputs, tasks.thread), outputs = own_part(job->outputs, tasks.thread);
+    Spectrum filters = own_part(job->filters, tasks.thread);
+    if (tasks.begin == tasks.end)
+        memset(filters.at, 0, (size_t)filters.thread_stride * sizeof(float));
+    EACH_STRETCH(patches, tasks.begin, tasks.end, job->band_patches, 1)
+    {
+        spread_inputs(job, patches, (Stretch){0, job->in.blocks}, inputs);
+        for (int64_t panel = 0; panel * TILE_VECTORS < job->out.blocks; panel++) {
+            Stretch blocks = panel_number(job, panel);
+            spread_outputs(job, patches, blocks, outputs);
+            correlate_points(inputs, starting_at(filters, 0, blocks.first), outputs, patches.count,
+                             job->in.blocks, blocks.count, patches.first > tasks.begin);
+        }
+    }
+}
+
+static void loop_winograd_grad_filters(const void *data, Tasks tasks)
+{
+    const WinogradJob *job = data;
+    for (int64_t task = tasks.begin; task < tasks.end; task++) {
+        int64_t in = task / job->out.blocks, out = task % job->out.blocks;
+        gather_filters(job, in, out, starting_at(job->filters, in * LANES, out), job->threads);
+    }
+}
+
+static void loop_winograd_grad_by_channels(const void *data, Tasks tasks)
+{
+    const WinogradJob *job = data;
+    Spectrum filters = own_part(job->filters, tasks.thread), outputs = own_part(job->outputs, tasks.thread);
+    EACH_STRETCH(out, tasks.begin, tasks.end, TILE_VECTORS, TILE_VECTORS)
+    {
+        spread_outputs(job, (Stretch){0, job->patch_count}, out, outputs);
+        EACH_STRETCH(in, 0, job->in.blocks, job->band_blocks, 1)
+        {
+            correlate_points(starting_at(job->inputs, 0, in.first), filters, outputs, job->patch_count,
+                             in.count, out.count, false);
+            for (int64_t block = 0; block < out.count; block++)
+                for (int64_t k = 0; k < in.count; k++)
+                    gather_filters(job, in.first + k, out.first + block,
+                                   starting_at(filters, k * LANES, block), 1);
+        }
+    }
+}
