@@ -39,7 +39,7 @@ static Quantity *quantity_named(Curves *curves, const char *name)
     return quantity;
 }
 
-/* The total and its only term may have been rounded on different ways. */
+/* The total and its only term may have been rounded in different ways. */
 static bool are_alike(double a, double b)
 {
     return (isnan(a) && isnan(b)) || fabs(a - b) <= 1e-6 * fabs(a);
@@ -87,9 +87,9 @@ static int choose_panels(const Curves *curves, Arena *arena, const CurvePanel **
         const Quantity *quantity = curves->quantities.items[k];
         if (k == loss || k == rate)
             continue;
-        if (quantity->differs_from_loss || total->alias)
+        if (quantity->differs_from_loss)
             panels[count++] = &quantity->panel;
-        else
+        else if (!total->alias)
             total->alias = quantity->panel.name;
     }
     if (rate != NONE)

@@ -67,6 +67,10 @@ static Axis linear_axis(double least, double most)
     double spacing = round_spacing((axis.high - axis.low) / (WANTED_INTERVALS + 1));
     if (axis.low > 0 && axis.low < spacing / 2)
         axis.low = 0;
+    /* Reaches a tick that is near, so that an accuracy has its 1.0 in view. */
+    double next_tick = ceil(most / spacing) * spacing;
+    if (next_tick - axis.high < spacing / 2)
+        axis.high = fmax(axis.high, next_tick);
     for (int64_t k = (int64_t)ceil(axis.low / spacing); (double)k * spacing <= axis.high; k++)
         add_tick(&axis, (double)k * spacing, linear_label((double)k * spacing, spacing, largest));
     return axis;

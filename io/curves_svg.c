@@ -178,8 +178,10 @@ static void draw_series(const Plot *plot, const CurvePanel *panel, RecordSplit s
     const Series *series = &panel->series[split];
     if (!series->count)
         return;
+    /* Over many powers of ten the noise does not show, and a mean would only follow its largest term. */
+    bool is_vast = plot->values.is_logarithmic && plot->values.high - plot->values.low > 7;
+    bool is_smoothed = split == RECORD_TRAIN && !panel->is_exact && !is_vast && series_is_noisy(series);
     Series smooth;
-    bool is_smoothed = split == RECORD_TRAIN && !panel->is_exact && series_is_noisy(series);
     if (is_smoothed) {
         draw_line(plot, series, colors[split], true);
         series_smooth(series, &smooth);
@@ -216,7 +218,7 @@ static void draw_panel(Text *svg, const CurvePanel *panel, const Axis *steps)
     text_printf(svg, "<text x=\"%d\" y=\"29\" font-size=\"15\" font-weight=\"bold\">", PANEL_PADDING);
     int room = put_text(svg, panel->name, NAME_LETTERS);
     if (panel->alias) {
-        text_printf(svg, "<tspan font-size=\"13\" font-weight=\"normal\" fill=\"" MUTED "\"> = ");
+        text_printf(svg, "<tspan dx=\"6\" font-size=\"13\" font-weight=\"normal\" fill=\"" MUTED "\">= ");
         put_text(svg, panel->alias, room);
         text_printf(svg, "</tspan>");
     }

@@ -24,13 +24,10 @@ enum {
     EVENT_STEP = 2 << 3 | WIRE_VARINT,
     EVENT_FILE_VERSION = 3 << 3 | WIRE_BYTES,
     EVENT_SUMMARY = 5 << 3 | WIRE_BYTES,
-    EVENT_SESSION_LOG = 7 << 3 | WIRE_BYTES,
-    SESSION_LOG_STATUS = 1 << 3 | WIRE_VARINT,
     SUMMARY_VALUE = 1 << 3 | WIRE_BYTES,
     VALUE_TAG = 1 << 3 | WIRE_BYTES,
     VALUE_SIMPLE_VALUE = 2 << 3 | WIRE_32_BITS,
 };
-enum { SESSION_START = 1 };
 
 struct EventFile {
     Arena arena;
@@ -133,7 +130,7 @@ static bool remove_earlier_files(Arena *arena, const char *folder, Error *error)
 
 static bool start_file(EventFile *file, const char *folder, Error *error)
 {
-    /* A TensorBoard that is already watching moves on only to a name that sorts later. */
+    /* A TensorBoard that is already watching would take a name used before for the file it has read. */
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     Label name = label_printf(EVENTS_FILE_PREFIX "%010lld.%09ld" EVENTS_FILE_SUFFIX, (long long)now.tv_sec,
@@ -145,9 +142,6 @@ static bool start_file(EventFile *file, const char *folder, Error *error)
 
     static const char version[] = "brain.Event:2";
     put_event(&file->buffer, 0, EVENT_FILE_VERSION, version, strlen(version));
-    /* Tells such a TensorBoard to forget what it read from the removed files. */
-    static const uint8_t start[] = {SESSION_LOG_STATUS, SESSION_START};
-    put_event(&file->buffer, 0, EVENT_SESSION_LOG, start, sizeof start);
     return events_flush(file, error);
 }
 
