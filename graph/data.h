@@ -12,14 +12,22 @@ typedef struct {
     int64_t crop_padding;
 } Augmentation;
 
+typedef enum { CLASSES_COUNTED, CLASSES_LISTED, CLASSES_AUTO } ClassOrigin;
+/* What becomes of an empty cell. */
+typedef enum { MISSING_ERROR, MISSING_DROP, MISSING_MEAN, MISSING_UNKNOWN, MISSING_NUMBER } MissingRule;
+
+/* A new field, here or in a source, also needs a row in io/data_json.c. */
 typedef struct {
     const char *name;
     Span span;
     Shape shape; /* of one sample */
 
-    /* An integer input has classes: a count, or as many as it has names. */
+    /* An integer input has classes. Under `auto` the count is 1 until the names are known. */
     int64_t classes;
+    ClassOrigin class_origin;
     StringVec class_names;
+    bool knows_names;       /* they were listed or learned; if there are none, the data holds indices */
+    bool has_unknown_class; /* the last, which is counted but has no name */
     /* A label outside the classes that every reader ignores. Known once the net is built. */
     bool has_ignored_label;
     int64_t ignored_label;
@@ -29,11 +37,31 @@ typedef struct {
     double scale;
     NumberVec mean, std; /* one number, or one for each index of the first dimension; never empty */
     bool standardize;    /* mean and std are to be learned from the training rows */
+
+    /* From a table: */
+    StringVec columns; /* none: the one with the input's name */
+    bool has_patterns; /* among the columns, until the training file resolves them */
+    bool has_shape;    /* the model gives it; otherwise it follows from the columns */
+    MissingRule missing;
+    NumberVec fills; /* raw values for empty cells: one, or one for each column; none until learned */
+
+    /* From pictures: */
+    int64_t resize; /* of the shorter side; 0: just enough to cover the shape */
     Augmentation augment;
 } InputSpec;
 typedef VEC(InputSpec) InputSpecVec;
 
-typedef enum { SOURCE_ABSENT, SOURCE_ARRAYS, SOURCE_SYNTHETIC, SOURCE_HOLDOUT } SourceKind;
+typedef enum {
+    SOURCE_ABSENT,
+    SOURCE_ARRAYS,
+    SOURCE_SYNTHETIC,
+    SOURCE_HOLDOUT,
+    SOURCE_CSV,
+    SOURCE_IMAGES,
+    SOURCE_TEXT,
+    SOURCE_TOKENS,
+    SOURCE_KIND_COUNT,
+} SourceKind;
 
 typedef struct {
     const char *path; /* ready to open; NULL when the model names none for this input */
@@ -46,6 +74,10 @@ typedef struct {
     DataFile *arrays; /* one for each input */
     int64_t synthetic_rows;
     double holdout;
+    DataFile file;           /* of the other kinds; for pictures, a folder too */
+    char delimiter, decimal; /* of a table; 0: as its content shows */
+    /* For predictions: rows that `missing: drop` would remove stay, as do pictures in no class's folder. */
+    bool keeps_every_row;
 } SourceSpec;
 
 typedef enum { SPLIT_TRAIN, SPLIT_EVAL, SPLIT_COUNT } Split;
@@ -58,4 +90,20 @@ typedef struct {
 static inline ElementType input_type(const InputSpec *input)
 {
     return input->classes ? TYPE_I32 : TYPE_F32;
+}
+
+/* Whether the net cannot be built before the data, or what training learned from it, has been looked at. */
+static inline bool input_awaits_data(const InputSpec *input)
+{
+    return input->has_patterns || (input->class_origin == CLASSES_AUTO && !input->knows_names);
+}
+
+static inline int input_column_count(const InputSpec *input)
+{
+    return input->columns.count ? input->columns.count : 1;
+}
+
+static inline const char *input_column(const InputSpec *input, int index)
+{
+    return input->columns.count ? input->columns.items[index] : input->name;
 }

@@ -211,3 +211,11 @@ uint64_t dataset_fingerprint(const Dataset *dataset)
     free(scratch);
     return hash;
 }
+
+uint64_t dataset_input_fingerprint(const Dataset *dataset, int input)
+{
+    void *scratch = allocate(1, dataset_scratch_size(dataset));
+    uint64_t hash = hash_input(dataset, input, mix64(dataset->rows), scratch);
+    free(scratch);
+    return hash;
+}

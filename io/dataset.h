@@ -19,6 +19,8 @@ typedef struct {
     /* The other split of the same spec and seed, if it is open; or NULL. Under `holdout` the two then
      * share their files, and may still be closed in either order. */
     const Dataset *sibling;
+    /* If not NULL, no picture is read whose real path, after symbolic links, lies outside this folder. */
+    const char *root;
 } DatasetOptions;
 
 /* Blocks while it reads and checks the files. What is wrong with them is STATUS_FILE; a split, or a needed
@@ -35,6 +37,8 @@ bool dataset_has_input(const Dataset *dataset, int input);
 /* Tells data apart by its raw values, wherever the files lie: all rows of the needed inputs, or evenly
  * spaced rows of an input above 256 MiB. Blocks while it reads them. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
+/* The same for one needed input and the row count, whichever other inputs are needed. */
+uint64_t dataset_input_fingerprint(const Dataset *dataset, int input);
 
 /* Each reading thread brings this much scratch memory, aligned as by malloc. */
 size_t dataset_scratch_size(const Dataset *dataset);
