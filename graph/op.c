@@ -27,6 +27,11 @@ bool op_is_reported(const Op *op)
     return op->role == ROLE_LOSS || op->role == ROLE_METRIC;
 }
 
+bool op_changes_state(const Op *op)
+{
+    return strstr(op->signature, "state") != NULL;
+}
+
 int op_attribute_index(const Op *op, const char *name)
 {
     for (int k = 0; k < op->attribute_count; k++)

@@ -50,6 +50,7 @@ enum { ANY_NUMBER = 1 << 16 };
 
 typedef struct Inference Inference;
 typedef struct Builder Builder;
+typedef struct Operands Operands;
 
 struct Op {
     const char *name;
@@ -67,6 +68,14 @@ struct Op {
     /* The shape rule: checks the inputs, declares parameters and gives the result's shape. */
     bool (*infer)(Inference *inference);
 
+    /* The operands of a node in a plan, a word each: "f32 f32 f32? -> f32". `f64[2]` fixes the shape,
+     * `f32/i32` allows either type, `same` is the first input's, and `state` is an f32 tensor that changes
+     * in place, and so is on both sides. The last may end in `?` (optional) or `*` (any number). A bar
+     * separates alternatives. */
+    const char *signature;
+    /* Whether the shapes of those operands agree with each other and with the attributes. */
+    bool (*fits)(const Operands *operands);
+
     /* Emits what training runs in place of `node`, writing the same output. NULL: the node itself. */
     void (*train)(Builder *builder, const Node *node);
 
@@ -79,6 +88,7 @@ struct Op {
 };
 
 #define ATTRIBUTES(table) .attributes = (table), .attribute_count = COUNT_OF(table)
+#define OPERANDS(words, rule) .signature = (words), .fits = (rule)
 
 /* Every op, in the order of graph/ops/ops.h. */
 extern const Op *const all_ops[];
@@ -89,6 +99,8 @@ const Op *op_find(const char *name);
 bool op_is_public(const Op *op);
 /* Whether it is a loss or a metric. */
 bool op_is_reported(const Op *op);
+/* Whether it changes state in place. */
+bool op_changes_state(const Op *op);
 
 /* NONE if the op has no such attribute. */
 int op_attribute_index(const Op *op, const char *name);

@@ -79,7 +79,7 @@ void hazards_write(Hazards *hazards, Extent extent, int task, IntVec *after)
     history->segments.count -= end - first - 1;
 }
 
-static Extent extent_of(const Block *block, ValueId id)
+Extent value_extent(const Block *block, ValueId id)
 {
     const Value *value = &block->values.items[id];
     return (Extent){value_root(block, id), value->offset, value->offset + shape_elements(value->shape)};
@@ -90,11 +90,11 @@ ValueId hazards_of_node(Hazards *hazards, const Block *block, NodeId id, IntVec 
     const Node *node = &block->nodes.items[id];
     ValueId unwritten = NONE;
     vec_each (const int, input, node->in)
-        if (!hazards_read(hazards, extent_of(block, *input), id, after) &&
+        if (!hazards_read(hazards, value_extent(block, *input), id, after) &&
             block->values.items[*input].slot == NONE)
             unwritten = *input;
     vec_each (const int, output, node->out)
-        hazards_write(hazards, extent_of(block, *output), id, after);
+        hazards_write(hazards, value_extent(block, *output), id, after);
     ints_sort_unique(after);
     return unwritten;
 }

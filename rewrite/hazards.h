@@ -22,6 +22,9 @@ Hazards hazards_make(Arena *arena, int storage_count);
 bool hazards_read(Hazards *hazards, Extent extent, int task, IntVec *after);
 void hazards_write(Hazards *hazards, Extent extent, int task, IntVec *after);
 
+/* In elements, with a storage for each value of the block. */
+Extent value_extent(const Block *block, ValueId id);
+
 /* For a block, with a storage for each value. Leaves `after` sorted and without repeats. Returns a value
  * that the node reads although nothing has written it and it is not state, or NONE. */
 ValueId hazards_of_node(Hazards *hazards, const Block *block, NodeId id, IntVec *after);

@@ -3,16 +3,9 @@
 #include "graph/ops/ops.h"
 #include "rewrite/ancestry.h"
 #include "rewrite/hazards.h"
+#include "rewrite/verifier.h"
 
-typedef struct {
-    const Plan *plan;
-    const Node *nodes;
-    int count;
-    Arena *scratch;
-    Error *error;
-} Verifier;
-
-PRINTF_LIKE(3, 4) static void report(const Verifier *verifier, NodeId id, const char *format, ...)
+void report_broken(const Verifier *verifier, NodeId id, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -23,11 +16,7 @@ PRINTF_LIKE(3, 4) static void report(const Verifier *verifier, NodeId id, const 
                                          plan_describe_node(verifier->plan, &verifier->nodes[id]).text);
     error_set(verifier->error, STATUS_DEVICE, "the %s plan is not safe to run: %s%s",
               plan_kind_name(verifier->plan->kind), op.text, fault);
-    error_add_line(verifier->error,
-                   "this is a fault in dfrun; please report it with the output of --dump-graph=split");
 }
-
-#define broken(...) (report(__VA_ARGS__), false)
 
 static int rank_of(const Verifier *verifier, NodeId id)
 {
@@ -51,18 +40,12 @@ static bool operands_are_on(const Verifier *verifier, NodeId id, IntVec operands
 {
     const Plan *plan = verifier->plan;
     vec_each (const int, operand, operands) {
-        const Value *value = &plan->block.values.items[*operand],
-                    *root = &plan->block.values.items[value_root(&plan->block, *operand)];
+        const Value *value = &plan->block.values.items[*operand];
         bool is_reachable = anywhere_on_rank ? plan->places.items[value->place].rank == rank_of(verifier, id)
                                              : value->place == verifier->nodes[id].place;
         if (!is_reachable)
             return broken(verifier, id, "uses '%s', which is on %s", value->name,
                           plan_place_name(plan, value->place).text);
-        if (root->base != NONE || root->place != value->place || root->type != value->type ||
-            root->slot != value->slot || value->offset < 0 ||
-            value->offset + shape_elements(value->shape) > shape_elements(root->shape))
-            return broken(verifier, id, "uses the view '%s', which does not lie within '%s'", value->name,
-                          root->name);
     }
     return true;
 }
@@ -85,11 +68,34 @@ static bool values_are_local(const Verifier *verifier)
 {
     for (NodeId id = 0; id < verifier->count; id++) {
         const Node *node = &verifier->nodes[id];
-        bool is_copy = node->op == &op_copy;
-        if (!operands_are_on(verifier, id, node->in, is_copy) ||
-            !operands_are_on(verifier, id, node->out, false) ||
-            (is_copy && !operands_match(verifier, id, node->in, node->out)))
+        if (!operands_are_on(verifier, id, node->in, node->op == &op_copy) ||
+            !operands_are_on(verifier, id, node->out, false))
             return false;
+    }
+    return true;
+}
+
+/* Back ends fuse and alias on the strength of this: only state changes, and only by the ops meant for it. */
+static bool values_are_written_once(const Verifier *verifier)
+{
+    const Block *block = &verifier->plan->block;
+    Hazards writes = hazards_make(verifier->scratch, block->values.count);
+    NodeId *last_reader = arena_indices(verifier->scratch, block->values.count);
+    IntVec earlier = {0};
+    for (NodeId id = 0, write = 0; id < verifier->count; id++) {
+        const Node *node = &verifier->nodes[id];
+        vec_each (const int, input, node->in)
+            last_reader[value_root(block, *input)] = id;
+        vec_each (const int, output, node->out) {
+            const Value *value = &block->values.items[*output];
+            bool moves = node->op->role == ROLE_ENGINE || node->op == &op_assign;
+            if (value->slot == NONE)
+                hazards_write(&writes, value_extent(block, *output), write++, &earlier);
+            else if (moves ? last_reader[value_root(block, *output)] == id : !op_changes_state(node->op))
+                return broken(verifier, id, "may not change the state '%s'", value->name);
+            if (earlier.count)
+                return broken(verifier, id, "writes '%s' a second time", value->name);
+        }
     }
     return true;
 }
@@ -150,7 +156,7 @@ static bool each_rank_has_one(const Verifier *verifier, const Op *tick)
     for (NodeId id = 0; id < verifier->count; id++)
         ticks[rank_of(verifier, id)] += verifier->nodes[id].op == tick;
     for (int rank = 0; rank < verifier->plan->ranks; rank++)
-        if (ticks[rank] != 1)
+        if (ticks[rank] != 1 && verifier_covers(verifier, rank))
             return broken(verifier, NONE, "rank %d has %d of %s", rank, ticks[rank], tick->name);
     return true;
 }
@@ -174,12 +180,21 @@ static bool ticks_enclose_each_rank(const Verifier *verifier)
     return true;
 }
 
+bool keeps_own_promises(const Verifier *verifier)
+{
+    return plan_is_well_formed(verifier) && edges_run_forward(verifier) && values_are_local(verifier) &&
+           values_are_written_once(verifier) && accesses_are_ordered(verifier) &&
+           ticks_enclose_each_rank(verifier);
+}
+
 bool verify_plan(const Plan *plan, Error *error)
 {
     Arena scratch = {0};
-    Verifier verifier = {plan, plan->block.nodes.items, plan->block.nodes.count, &scratch, error};
-    bool ok = edges_run_forward(&verifier) && values_are_local(&verifier) && channels_pair_up(&verifier) &&
-              accesses_are_ordered(&verifier) && ticks_enclose_each_rank(&verifier);
+    Verifier verifier = {plan, plan->block.nodes.items, plan->block.nodes.count, NONE, &scratch, error};
+    bool ok = keeps_own_promises(&verifier) && channels_pair_up(&verifier);
+    if (!ok)
+        error_add_line(error,
+                       "this is a fault in dfrun; please report it with the output of --dump-graph=split");
     arena_free(&scratch);
     return ok;
 }

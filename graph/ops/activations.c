@@ -2,6 +2,7 @@
 #include "base/random.h"
 #include "graph/builder.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 /* Defines an activation and its gradient op, which reads dy and the node's `in` or `out`. */
 #define ACTIVATION(op, side, text, ...)                                                                      \
@@ -10,8 +11,14 @@
         dx[0] = emit_gradient(builder, &op_##op##_grad, node->settings, VALUES(dy, node->side.items[0]),     \
                               node->in.items[0]);                                                            \
     }                                                                                                        \
-    const Op op_##op = {#op, text, ROLE_LAYER, ONE_INPUT, .gradient = op##_gradient, __VA_ARGS__};           \
-    const Op op_##op##_grad = {#op "_grad", .role = ROLE_KERNEL, __VA_ARGS__}
+    const Op op_##op = {#op,                                                                                 \
+                        text,                                                                                \
+                        ROLE_LAYER,                                                                          \
+                        ONE_INPUT,                                                                           \
+                        .gradient = op##_gradient,                                                           \
+                        .signature = "f32 -> f32",                                                           \
+                        __VA_ARGS__};                                                                        \
+    const Op op_##op##_grad = {#op "_grad", .role = ROLE_KERNEL, .signature = "f32 f32 -> f32", __VA_ARGS__}
 
 static const Attribute leaky_attributes[] = {
     {"negative_slope", ATTR_FLOAT, .fallback = 0.01, .help = "slope below zero"},
@@ -31,18 +38,22 @@ static bool infer_softmax(Inference *inference)
     return resolve_dims(inference, "dim", inference->shape.rank);
 }
 
-ACTIVATION(relu, out, "max(x, 0)", .infer = infer_same_shape);
-ACTIVATION(sigmoid, out, "1 / (1 + exp(-x))", .infer = infer_same_shape);
-ACTIVATION(tanh, out, "the hyperbolic tangent", .infer = infer_same_shape);
-ACTIVATION(silu, in, "x times its sigmoid", .infer = infer_same_shape);
-ACTIVATION(leaky_relu, in, "x, scaled where it is negative", .infer = infer_same_shape,
-           ATTRIBUTES(leaky_attributes));
-ACTIVATION(gelu, in, "x times the normal distribution function", .infer = infer_same_shape,
-           ATTRIBUTES(gelu_attributes));
-ACTIVATION(softmax, out, "exp(x), scaled to sum to one", .infer = infer_softmax,
-           ATTRIBUTES(softmax_attributes));
-ACTIVATION(log_softmax, out, "the logarithm of softmax", .infer = infer_softmax,
-           ATTRIBUTES(softmax_attributes));
+static bool fits_softmax(const Operands *operands)
+{
+    return fits_one_shape(operands) && names_dims_of(operands->node, "dim", operands->in[0]);
+}
+
+#define EACH_ELEMENT .infer = infer_same_shape, .fits = fits_one_shape
+#define EACH_LINE .infer = infer_softmax, .fits = fits_softmax, ATTRIBUTES(softmax_attributes)
+
+ACTIVATION(relu, out, "max(x, 0)", EACH_ELEMENT);
+ACTIVATION(sigmoid, out, "1 / (1 + exp(-x))", EACH_ELEMENT);
+ACTIVATION(tanh, out, "the hyperbolic tangent", EACH_ELEMENT);
+ACTIVATION(silu, in, "x times its sigmoid", EACH_ELEMENT);
+ACTIVATION(leaky_relu, in, "x, scaled where it is negative", EACH_ELEMENT, ATTRIBUTES(leaky_attributes));
+ACTIVATION(gelu, in, "x times the normal distribution function", EACH_ELEMENT, ATTRIBUTES(gelu_attributes));
+ACTIVATION(softmax, out, "exp(x), scaled to sum to one", EACH_LINE);
+ACTIVATION(log_softmax, out, "the logarithm of softmax", EACH_LINE);
 
 static const Attribute dropout_attributes[] = {
     {"p", ATTR_FLOAT, .fallback = 0.5, .range = {0, 1},
@@ -78,6 +89,11 @@ static void dropout_gradient(Builder *builder, const Node *node, ValueId dy, Val
     }
 }
 
+static bool fits_dropout(const Operands *operands)
+{
+    return shape_equal(operands->in[0], operands->out[0]);
+}
+
 const Op op_dropout = {
     "dropout",
     "zeroes random elements in training",
@@ -88,5 +104,7 @@ const Op op_dropout = {
     .infer = infer_same_shape,
     .train = train_dropout,
     .gradient = dropout_gradient,
+    OPERANDS("f32 -> f32", fits_dropout),
 };
-const Op op_dropout_apply = {"dropout_apply", .role = ROLE_KERNEL, ATTRIBUTES(dropout_attributes)};
+const Op op_dropout_apply = {"dropout_apply", .role = ROLE_KERNEL, ATTRIBUTES(dropout_attributes),
+                             OPERANDS("f32 i32[1] -> f32", fits_dropout)};

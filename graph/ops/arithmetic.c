@@ -1,6 +1,7 @@
 /* Arithmetic with broadcasting, sums within a sample, and free-standing parameters. */
 #include "graph/builder.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 static const Attribute parameter_attributes[] = {
     {"shape", ATTR_INTS, .is_required = true, .range = AT_LEAST(1), .help = "its shape, without a batch"},
@@ -22,9 +23,13 @@ static bool infer_parameter(Inference *inference)
 }
 
 const Op op_parameter = {
-    "parameter",      "a trained tensor, the same for each sample",
-    ROLE_PARAMETER,   ATTRIBUTES(parameter_attributes),
-    .has_init = true, .infer = infer_parameter,
+    "parameter",
+    "a trained tensor, the same for each sample",
+    ROLE_PARAMETER,
+    ATTRIBUTES(parameter_attributes),
+    .has_init = true,
+    .infer = infer_parameter,
+    OPERANDS("f32 ->", fits_any_shapes),
 };
 
 static bool infer_broadcast(Inference *inference)
@@ -87,19 +92,51 @@ static void mul_gradient(Builder *builder, const Node *node, ValueId dy, ValueId
     }
 }
 
+static bool fits_broadcast(const Operands *operands)
+{
+    for (int k = 0; k < operands->node->in.count; k++)
+        if (!shape_broadcasts_to(node_input(operands->block, operands->node, k)->shape, operands->out[0]))
+            return false;
+    return true;
+}
+
 #define BROADCASTING .takes_parameters = true, .infer = infer_broadcast
 
 const Op op_add = {
-    "add", "the sum of its inputs", ROLE_LAYER, MANY_INPUTS, BROADCASTING, .gradient = add_gradient,
+    "add",
+    "the sum of its inputs",
+    ROLE_LAYER,
+    MANY_INPUTS,
+    BROADCASTING,
+    .gradient = add_gradient,
+    OPERANDS("f32 f32 f32* -> f32", fits_broadcast),
 };
 const Op op_average = {
-    "average", "the mean of its inputs", ROLE_LAYER, MANY_INPUTS, BROADCASTING, .gradient = average_gradient,
+    "average",
+    "the mean of its inputs",
+    ROLE_LAYER,
+    MANY_INPUTS,
+    BROADCASTING,
+    .gradient = average_gradient,
+    OPERANDS("f32 f32 f32* -> f32", fits_broadcast),
 };
 const Op op_sub = {
-    "sub", "the first input minus the second", ROLE_LAYER, TWO_INPUTS, BROADCASTING, .gradient = sub_gradient,
+    "sub",
+    "the first input minus the second",
+    ROLE_LAYER,
+    TWO_INPUTS,
+    BROADCASTING,
+    .gradient = sub_gradient,
+    OPERANDS("f32 f32 -> f32", fits_broadcast),
 };
 const Op op_mul = {
-    "mul", "the product, element by element", ROLE_LAYER, TWO_INPUTS, BROADCASTING, .gradient = mul_gradient,
+    "mul",
+    "the product, element by element",
+    ROLE_LAYER,
+    TWO_INPUTS,
+    BROADCASTING,
+    .gradient = mul_gradient,
+    OPERANDS("f32 f32 -> f32", fits_broadcast),
 };
 
 static const Attribute scale_attributes[] = {
@@ -120,6 +157,7 @@ const Op op_scale = {
     ONE_INPUT,
     .infer = infer_same_shape,
     .gradient = scale_gradient,
+    OPERANDS("f32 -> f32", fits_one_shape),
 };
 
 static const Attribute reduction_attributes[] = {
@@ -157,6 +195,14 @@ static bool infer_reduction(Inference *inference)
     return true;
 }
 
+static bool fits_reduction(const Operands *operands)
+{
+    const Node *node = operands->node;
+    Shape x = operands->in[0];
+    return names_dims_of(node, "dim", x) &&
+           shape_equal(operands->out[0], reduced_shape(x, reduced_dims(node), node_flag(node, "keepdim")));
+}
+
 static void reduction_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
 {
     ValueId x = node->in.items[0];
@@ -179,6 +225,7 @@ const Op op_mean = {
     ONE_INPUT,
     .infer = infer_reduction,
     .gradient = reduction_gradient,
+    OPERANDS("f32 -> f32", fits_reduction),
 };
 const Op op_sum = {
     "sum",
@@ -188,9 +235,17 @@ const Op op_sum = {
     ONE_INPUT,
     .infer = infer_reduction,
     .gradient = reduction_gradient,
+    OPERANDS("f32 -> f32", fits_reduction),
 };
 
 static const Attribute factor_attributes[] = {{"factor", ATTR_FLOAT, .fallback = 1}};
 
-const Op op_broadcast = {"broadcast", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes)};
-const Op op_sum_to = {"sum_to", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes)};
+static bool fits_sum_to(const Operands *operands)
+{
+    return shape_broadcasts_to(operands->out[0], operands->in[0]);
+}
+
+const Op op_broadcast = {"broadcast", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes),
+                         OPERANDS("f32 -> f32", fits_broadcast)};
+const Op op_sum_to = {"sum_to", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes),
+                      OPERANDS("f32 -> f32", fits_sum_to)};

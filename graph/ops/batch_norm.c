@@ -2,6 +2,7 @@
  * directions, so that it comes out the same however the rows are split. */
 #include "graph/builder.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 enum { X, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR };
 
@@ -73,6 +74,41 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
                               VALUES(dy, in[X], sums, grad_sums, in[WEIGHT]), in[X]);
 }
 
+/* `roles` has a letter for each input, then for each output: x for the data's shape, c for a number for
+ * each channel, s for `sums`, and g for `grad_sums`. */
+static bool fits_roles(const Operands *operands, const char *roles, Shape x)
+{
+    int64_t channels = x.dims[1];
+    for (int k = 0, inputs = operands->node->in.count; roles[k]; k++) {
+        int64_t size = roles[k] == 'c' ? channels : 2 * channels + (roles[k] == 's');
+        if (!shape_equal(k < inputs ? operands->in[k] : operands->out[k - inputs],
+                         roles[k] == 'x' ? x : SHAPE(size)))
+            return false;
+    }
+    return true;
+}
+
+static bool fits(const Operands *operands)
+{
+    static const struct {
+        const Op *op;
+        const char *roles;
+    } forms[] = {
+        {&op_batch_norm, "xccccx"},           {&op_batch_norm_grad_frozen, "xccx"},
+        {&op_batch_norm_sums, "xs"},          {&op_batch_norm_apply, "xsccx"},
+        {&op_batch_norm_grad_sums, "xxsgcc"}, {&op_batch_norm_grad_input, "xxsgcx"},
+    };
+    for (int k = 0; k < COUNT_OF(forms); k++)
+        if (forms[k].op == operands->node->op)
+            return operands->in[0].rank >= 2 && fits_roles(operands, forms[k].roles, operands->in[0]);
+    return false;
+}
+
+static bool fits_track(const Operands *operands)
+{
+    return fits_roles(operands, "scccc", SHAPE(1, shape_elements(operands->in[1])));
+}
+
 const Op op_batch_norm = {
     "batch_norm",
     "normalises each channel over the batch",
@@ -83,10 +119,17 @@ const Op op_batch_norm = {
     .infer = infer,
     .train = train,
     .gradient = gradient,
+    OPERANDS("f32 f32 f32 f32 f32 -> f32", fits),
 };
-const Op op_batch_norm_grad_frozen = {"batch_norm_grad_frozen", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
-const Op op_batch_norm_sums = {"batch_norm_sums", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
-const Op op_batch_norm_apply = {"batch_norm_apply", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
-const Op op_batch_norm_track = {"batch_norm_track", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
-const Op op_batch_norm_grad_sums = {"batch_norm_grad_sums", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
-const Op op_batch_norm_grad_input = {"batch_norm_grad_input", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
+const Op op_batch_norm_grad_frozen = {"batch_norm_grad_frozen", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                                      OPERANDS("f32 f32 f32 -> f32", fits)};
+const Op op_batch_norm_sums = {"batch_norm_sums", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                               OPERANDS("f32 -> f64", fits)};
+const Op op_batch_norm_apply = {"batch_norm_apply", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                                OPERANDS("f32 f64 f32 f32 -> f32", fits)};
+const Op op_batch_norm_track = {"batch_norm_track", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                                OPERANDS("f64 state state -> state state", fits_track)};
+const Op op_batch_norm_grad_sums = {"batch_norm_grad_sums", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                                    OPERANDS("f32 f32 f64 -> f64 f32 f32", fits)};
+const Op op_batch_norm_grad_input = {"batch_norm_grad_input", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                                     OPERANDS("f32 f32 f64 f64 f32 -> f32", fits)};

@@ -3,6 +3,7 @@
 
 #include "graph/builder.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 static const Attribute attributes[] = {
     {"out_channels", ATTR_INT, .is_required = true, .range = AT_LEAST(1), .help = "channels of the result"},
@@ -14,6 +15,23 @@ static const Attribute attributes[] = {
     {"groups", ATTR_INT, .fallback = 1, .range = AT_LEAST(1), .help = "independent groups of channels"},
     {"bias", ATTR_BOOL, .fallback = true, .help = "add a trained offset to each channel"},
 };
+
+static int64_t reach_of(const Node *node, int axis)
+{
+    return (node_size(node, "kernel_size", axis) - 1) * node_size(node, "dilation", axis) + 1;
+}
+
+static int64_t count_windows(const Node *node, int axis, int64_t size)
+{
+    int64_t spare = size + 2 * node_size(node, "padding", axis) - reach_of(node, axis);
+    return spare < 0 ? 0 : spare / node_size(node, "stride", axis) + 1;
+}
+
+static Shape weight_shape(const Node *node, int64_t in_channels)
+{
+    return SHAPE(node_int(node, "out_channels"), in_channels / node_int(node, "groups"),
+                 node_size(node, "kernel_size", 0), node_size(node, "kernel_size", 1));
+}
 
 static bool infer(Inference *inference)
 {
@@ -29,19 +47,32 @@ static bool infer(Inference *inference)
                       groups, in, describe_operand(inference, 0).text, out);
     dims[1] = out;
     for (int axis = 0; axis < 2; axis++) {
-        int64_t reach = (node_size(node, "kernel_size", axis) - 1) * node_size(node, "dilation", axis) + 1;
-        int64_t room = dims[2 + axis] + 2 * node_size(node, "padding", axis);
-        if (reach > room)
+        dims[2 + axis] = count_windows(node, axis, dims[2 + axis]);
+        if (!dims[2 + axis])
             return reject(inference, "kernel_size",
                           "conv2d's window spans %" PRId64
                           ", more than the padded %s of %s; add padding, or shrink kernel_size",
-                          reach, axis ? "width" : "height", describe_operand(inference, 0).text);
-        dims[2 + axis] = (room - reach) / node_size(node, "stride", axis) + 1;
+                          reach_of(node, axis), axis ? "width" : "height",
+                          describe_operand(inference, 0).text);
     }
-    Shape weight =
-        SHAPE(out, in / groups, node_size(node, "kernel_size", 0), node_size(node, "kernel_size", 1));
+    Shape weight = weight_shape(node, in);
     int64_t fan_out = shape_elements(SHAPE(out, weight.dims[2], weight.dims[3]));
     return declare_weight_and_bias(inference, weight, out, shape_product(weight, 1, 4), fan_out);
+}
+
+static bool fits(const Operands *operands)
+{
+    const Node *node = operands->node;
+    Weighted shapes = weighted_operands(operands, node->op == &op_conv2d              ? WEIGHTED_FORWARD
+                                                  : node->op == &op_conv2d_grad_input ? WEIGHTED_GRAD_INPUT
+                                                                                      : WEIGHTED_GRAD_WEIGHT);
+    const int64_t *x = shapes.x.dims;
+    int64_t out = node_int(node, "out_channels"), groups = node_int(node, "groups");
+    return shapes.x.rank == 4 && x[1] % groups == 0 && out % groups == 0 &&
+           shape_equal(shapes.weight, weight_shape(node, x[1])) &&
+           shape_equal(shapes.y,
+                       SHAPE(x[0], out, count_windows(node, 0, x[2]), count_windows(node, 1, x[3]))) &&
+           (!shapes.bias || shape_equal(*shapes.bias, SHAPE(out)));
 }
 
 static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
@@ -80,8 +111,9 @@ const Op op_conv2d = {
     .infer = infer,
     .gradient = gradient,
     .flops = forward_flops,
+    OPERANDS("f32 f32 f32? -> f32", fits),
 };
 const Op op_conv2d_grad_input = {"conv2d_grad_input", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
-                                 .flops = grad_input_flops};
+                                 .flops = grad_input_flops, OPERANDS("f32 f32 -> f32", fits)};
 const Op op_conv2d_grad_weight = {"conv2d_grad_weight", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
-                                  .flops = grad_weight_flops};
+                                  .flops = grad_weight_flops, OPERANDS("f32 f32 -> f32 f32?", fits)};

@@ -3,6 +3,7 @@
 
 #include "graph/builder.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 static const Attribute linear_attributes[] = {
     {"out_features", ATTR_INT, .is_required = true, .range = AT_LEAST(1),
@@ -22,6 +23,26 @@ static bool infer_linear(Inference *inference)
     shape->dims[shape->rank - 1] = out;
     Shape weight = node_flag(&inference->node, "transposed") ? SHAPE(in, out) : SHAPE(out, in);
     return declare_weight_and_bias(inference, weight, out, in, out);
+}
+
+static bool fits_product(Weighted shapes, bool is_transposed)
+{
+    if (shapes.x.rank < 2 || shapes.weight.rank != 2)
+        return false;
+    int64_t in = shapes.weight.dims[!is_transposed], out = shapes.weight.dims[is_transposed];
+    Shape y = shapes.x;
+    y.dims[y.rank - 1] = out;
+    return shapes.x.dims[y.rank - 1] == in && shape_equal(shapes.y, y) &&
+           (!shapes.bias || shape_equal(*shapes.bias, SHAPE(out)));
+}
+
+static bool fits_linear(const Operands *operands)
+{
+    const Node *node = operands->node;
+    WeightedForm form = node->op == &op_linear              ? WEIGHTED_FORWARD
+                        : node->op == &op_linear_grad_input ? WEIGHTED_GRAD_INPUT
+                                                            : WEIGHTED_GRAD_WEIGHT;
+    return fits_product(weighted_operands(operands, form), node_flag(node, "transposed"));
 }
 
 static void linear_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
@@ -56,11 +77,13 @@ const Op op_linear = {
     .infer = infer_linear,
     .gradient = linear_gradient,
     .flops = linear_flops,
+    OPERANDS("f32 f32 f32? -> f32", fits_linear),
 };
 const Op op_linear_grad_input = {"linear_grad_input", .role = ROLE_KERNEL, ATTRIBUTES(linear_attributes),
-                                 .flops = linear_flops};
+                                 .flops = linear_flops, OPERANDS("f32 f32 -> f32", fits_linear)};
 const Op op_linear_grad_weight = {"linear_grad_weight", .role = ROLE_KERNEL, ATTRIBUTES(linear_attributes),
-                                  .flops = linear_grad_weight_flops};
+                                  .flops = linear_grad_weight_flops,
+                                  OPERANDS("f32 f32 -> f32 f32?", fits_linear)};
 
 static const Attribute matmul_attributes[] = {
     {"transpose_a", ATTR_BOOL, .is_internal = true},
@@ -100,6 +123,22 @@ static bool infer_matmul(Inference *inference)
     }
     inference->shape.dims[rank - 1] = b.shape.dims[b.shape.rank - 1];
     return true;
+}
+
+static bool fits_matmul(const Operands *operands)
+{
+    Shape a = operands->in[0], b = operands->in[1], y = operands->out[0];
+    bool swaps_a = node_flag(operands->node, "transpose_a"),
+         swaps_b = node_flag(operands->node, "transpose_b");
+    if (b.rank == 2)
+        return !swaps_a && fits_product(weighted_operands(operands, WEIGHTED_FORWARD), !swaps_b);
+    if (y.rank < 3 || a.rank != y.rank || b.rank != y.rank)
+        return false;
+    int batch = y.rank - 2;
+    a.rank = b.rank = y.rank = batch;
+    return a.dims[batch + swaps_a] == y.dims[batch] && a.dims[batch + !swaps_a] == b.dims[batch + swaps_b] &&
+           b.dims[batch + !swaps_b] == y.dims[batch + 1] && shape_broadcasts_to(a, y) &&
+           shape_broadcasts_to(b, y);
 }
 
 static ValueId emit_factor_gradient(Builder *builder, const char *transposed, IntVec factors, ValueId dy,
@@ -149,4 +188,5 @@ const Op op_matmul = {
     .infer = infer_matmul,
     .gradient = matmul_gradient,
     .flops = matmul_flops,
+    OPERANDS("f32 f32 -> f32", fits_matmul),
 };

@@ -3,6 +3,7 @@
 
 #include "graph/builder.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 #define WEIGHT_ATTRIBUTE                                                                                     \
     {                                                                                                        \
@@ -61,6 +62,30 @@ static bool require_classes(Inference *inference, int64_t logits, int64_t told_a
                   target.classes);
 }
 
+/* There is one target for every `span` elements of the prediction. A gradient has the prediction's shape. */
+static bool fits_target(const Operands *operands, int64_t span)
+{
+    Shape x = operands->in[0], target = operands->in[1];
+    return x.rank > 0 && target.rank > 0 && target.dims[0] == x.dims[0] &&
+           shape_elements(target) == shape_elements(x) / span &&
+           (op_is_reported(operands->node->op) || shape_equal(operands->out[0], x));
+}
+
+static bool fits_classifier(const Operands *operands)
+{
+    const Node *node = operands->node;
+    if (!names_dims_of(node, "dim", operands->in[0]))
+        return false;
+    int64_t logits = operands->in[0].dims[node_int(node, "dim")];
+    int weights = node->op == &op_accuracy ? 0 : node_setting(node, "class_weights").count;
+    return fits_target(operands, logits) && (!weights || weights == logits);
+}
+
+static bool fits_regression(const Operands *operands)
+{
+    return fits_target(operands, 1);
+}
+
 static const Attribute cross_entropy_attributes[] = {
     CLASS_ATTRIBUTES,
     {"label_smoothing", ATTR_FLOAT, .range = {0, 1}, .help = "share of the target spread over all classes"},
@@ -98,11 +123,14 @@ const Op op_cross_entropy = {
     TWO_INPUTS,
     .infer = infer_cross_entropy,
     .gradient = cross_entropy_gradient,
+    OPERANDS("f32 i32 i32[1]? -> f64[2]", fits_classifier),
 };
 const Op op_cross_entropy_count = {"cross_entropy_count", .role = ROLE_KERNEL,
-                                   ATTRIBUTES(cross_entropy_attributes)};
+                                   ATTRIBUTES(cross_entropy_attributes),
+                                   OPERANDS("i32 -> f64[1]", fits_any_shapes)};
 const Op op_cross_entropy_grad = {"cross_entropy_grad", .role = ROLE_KERNEL,
-                                  ATTRIBUTES(cross_entropy_attributes)};
+                                  ATTRIBUTES(cross_entropy_attributes),
+                                  OPERANDS("f32 i32 f64[1] -> f32", fits_classifier)};
 
 static const Attribute accuracy_attributes[] = {
     CLASS_ATTRIBUTES,
@@ -123,8 +151,13 @@ static bool infer_accuracy(Inference *inference)
 }
 
 const Op op_accuracy = {
-    "accuracy", "the share of right predictions", ROLE_METRIC, ATTRIBUTES(accuracy_attributes),
-    TWO_INPUTS, .infer = infer_accuracy,
+    "accuracy",
+    "the share of right predictions",
+    ROLE_METRIC,
+    ATTRIBUTES(accuracy_attributes),
+    TWO_INPUTS,
+    .infer = infer_accuracy,
+    OPERANDS("f32 i32 i32[1]? -> f64[2]", fits_classifier),
 };
 
 static const Attribute regression_attributes[] = {WEIGHT_ATTRIBUTE};
@@ -187,7 +220,9 @@ static void binary_gradient(Builder *builder, const Node *node, ValueId dy, Valu
         dx[1] = emit_target_gradient(builder, node, node->in.items[0], -mean_factor(builder, node));
 }
 
-#define REGRESSION ROLE_LOSS, ATTRIBUTES(regression_attributes), TWO_INPUTS
+#define REGRESSION                                                                                           \
+    ROLE_LOSS, ATTRIBUTES(regression_attributes), TWO_INPUTS,                                                \
+        OPERANDS("f32 f32/i32 i32[1]? -> f64[2]", fits_regression)
 
 const Op op_mse_loss = {
     "mse_loss",
@@ -207,7 +242,10 @@ const Op op_bce_with_logits = {
     "bce_with_logits",           "the loss of logits against yes or no", REGRESSION, .infer = infer_binary,
     .gradient = binary_gradient,
 };
-const Op op_mse_loss_grad = {"mse_loss_grad", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes)};
-const Op op_l1_loss_grad = {"l1_loss_grad", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes)};
+const Op op_mse_loss_grad = {"mse_loss_grad", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes),
+                             OPERANDS("f32 f32/i32 -> f32", fits_regression)};
+const Op op_l1_loss_grad = {"l1_loss_grad", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes),
+                            OPERANDS("f32 f32/i32 -> f32", fits_regression)};
 const Op op_bce_with_logits_grad = {"bce_with_logits_grad", .role = ROLE_KERNEL,
-                                    ATTRIBUTES(factor_attributes)};
+                                    ATTRIBUTES(factor_attributes),
+                                    OPERANDS("f32 f32/i32 -> f32", fits_regression)};

@@ -3,6 +3,7 @@
 
 #include "graph/builder.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 static const Attribute concat_attributes[] = {
     {"dim", ATTR_INT, .fallback = 1, .help = "the dimension to join along"}};
@@ -28,6 +29,23 @@ static bool infer_concat(Inference *inference)
                           describe_operand(inference, 0).text, describe_operand(inference, k).text, dim);
     }
     return true;
+}
+
+static bool fits_concat(const Operands *operands)
+{
+    const Node *node = operands->node;
+    Shape part = operands->out[0];
+    if (!names_dims_of(node, "dim", part))
+        return false;
+    int64_t dim = node_int(node, "dim"), left = part.dims[dim];
+    for (int k = 0; k < node->in.count && left >= 0; k++) {
+        Shape own = node_input(operands->block, node, k)->shape;
+        part.dims[dim] = shape_padded(own, part.rank).dims[dim];
+        if (!shape_broadcasts_to(own, part))
+            return false;
+        left -= part.dims[dim];
+    }
+    return left == 0;
 }
 
 static void concat_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
@@ -57,6 +75,7 @@ const Op op_concat = {
     .takes_parameters = true,
     .infer = infer_concat,
     .gradient = concat_gradient,
+    OPERANDS("f32/i32 same* -> same", fits_concat),
 };
 
 static const Attribute slice_attributes[] = {
@@ -89,19 +108,47 @@ static bool infer_slice(Inference *inference)
                                describe_operand(inference, 0).text, dim, start, end);
 }
 
+static bool fits_slice(const Operands *operands)
+{
+    const Node *node = operands->node;
+    bool is_gradient = node->op == &op_slice_grad;
+    Shape shape = is_gradient ? operands->out[0] : operands->in[0];
+    int64_t dim = node_int(node, "dim"), start = node_int(node, "start"), end = node_int(node, "end");
+    if (!names_dims_of(node, "dim", shape) || start < 0 || end > shape.dims[dim])
+        return false;
+    shape.dims[dim] = end - start;
+    return shape_equal(shape, is_gradient ? operands->in[0] : operands->out[0]);
+}
+
 static void slice_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
 {
     dx[0] = emit_gradient(builder, &op_slice_grad, node->settings, VALUES(dy), node->in.items[0]);
 }
 
 const Op op_slice = {
-    "slice",   "a range of one dimension", ROLE_LAYER,           ATTRIBUTES(slice_attributes),
-    ONE_INPUT, .takes_integers = true,     .infer = infer_slice, .gradient = slice_gradient,
+    "slice",
+    "a range of one dimension",
+    ROLE_LAYER,
+    ATTRIBUTES(slice_attributes),
+    ONE_INPUT,
+    .takes_integers = true,
+    .infer = infer_slice,
+    .gradient = slice_gradient,
+    OPERANDS("f32/i32 -> same", fits_slice),
 };
-const Op op_slice_grad = {"slice_grad", .role = ROLE_KERNEL, ATTRIBUTES(slice_attributes)};
+const Op op_slice_grad = {"slice_grad", .role = ROLE_KERNEL, ATTRIBUTES(slice_attributes),
+                          OPERANDS("f32/i32 -> same", fits_slice)};
 
 static const Attribute transpose_attributes[] = {
     {"dims", ATTR_INTS, .is_required = true, .help = "the two dimensions to swap"}};
+
+static Shape transposed_shape(const Node *node, Shape before)
+{
+    Shape after = before;
+    for (int k = 0; k < 2; k++)
+        after.dims[node_size(node, "dims", k)] = before.dims[node_size(node, "dims", 1 - k)];
+    return after;
+}
 
 static bool infer_transpose(Inference *inference)
 {
@@ -109,11 +156,15 @@ static bool infer_transpose(Inference *inference)
         return reject(inference, "dims", "transpose swaps two dimensions; write dims: [A, B]");
     if (!resolve_dims(inference, "dims", inference->shape.rank))
         return false;
-    Shape before = inference->shape;
-    for (int k = 0; k < 2; k++)
-        inference->shape.dims[node_size(&inference->node, "dims", k)] =
-            before.dims[node_size(&inference->node, "dims", 1 - k)];
+    inference->shape = transposed_shape(&inference->node, inference->shape);
     return true;
+}
+
+static bool fits_transpose(const Operands *operands)
+{
+    const Node *node = operands->node;
+    return node_setting(node, "dims").count == 2 && names_dims_of(node, "dims", operands->in[0]) &&
+           shape_equal(operands->out[0], transposed_shape(node, operands->in[0]));
 }
 
 static void transpose_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
@@ -130,6 +181,7 @@ const Op op_transpose = {
     .takes_integers = true,
     .infer = infer_transpose,
     .gradient = transpose_gradient,
+    OPERANDS("f32/i32 -> same", fits_transpose),
 };
 
 static const Attribute reshape_attributes[] = {
@@ -183,6 +235,11 @@ static void reshape_gradient(Builder *builder, const Node *node, ValueId dy, Val
     dx[0] = emit_gradient(builder, &op_reshape, NULL, VALUES(dy), node->in.items[0]);
 }
 
+static bool fits_reshape(const Operands *operands)
+{
+    return shape_elements(operands->in[0]) == shape_elements(operands->out[0]);
+}
+
 #define RENAMING ONE_INPUT, .takes_integers = true, .keeps_bytes = true
 
 const Op op_reshape = {
@@ -193,6 +250,7 @@ const Op op_reshape = {
     RENAMING,
     .infer = infer_reshape,
     .gradient = reshape_gradient,
+    OPERANDS("f32/i32 -> same", fits_reshape),
 };
 const Op op_flatten = {
     "flatten",
@@ -202,10 +260,18 @@ const Op op_flatten = {
     RENAMING,
     .infer = infer_flatten,
     .gradient = reshape_gradient,
+    OPERANDS("f32/i32 -> same", fits_reshape),
 };
 const Op op_identity = {
-    "identity", "its input", ROLE_LAYER, RENAMING, .infer = infer_same_shape, .gradient = pass_gradient,
+    "identity",
+    "its input",
+    ROLE_LAYER,
+    RENAMING,
+    .infer = infer_same_shape,
+    .gradient = pass_gradient,
+    OPERANDS("f32/i32 -> same", fits_one_shape),
 };
 const Op op_stop_gradient = {
-    "stop_gradient", "its input, with no gradient", ROLE_LAYER, RENAMING, .infer = infer_same_shape,
+    "stop_gradient", "its input, with no gradient", ROLE_LAYER,
+    RENAMING,        .infer = infer_same_shape,     OPERANDS("f32/i32 -> same", fits_one_shape),
 };

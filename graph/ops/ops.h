@@ -100,7 +100,7 @@
     X(assign)                 /* x → the same elements; how state is loaded and saved, whatever its layout */ \
     /* transfers.c. No back end has kernels for these */ \
     X(input)                  /* → x, from the host */ \
-    X(output)                 /* x, … → to the host */ \
+    X(output)                 /* x → to the host */ \
     X(copy)                   /* a, … → a, … on the node's device */ \
     X(join_rows)              /* a, b, … → their rows, one after another; becomes copies */ \
     X(send)                   /* a, … → to the `recv` with the same channel, on the peer */ \

@@ -3,6 +3,7 @@
 
 #include "graph/builder.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 static const Attribute attributes[] = {
     {"kernel_size", ATTR_SIZE, .is_required = true, .range = AT_LEAST(1), .help = "size of the window"},
@@ -10,6 +11,14 @@ static const Attribute attributes[] = {
      .help = "distance between windows; kernel_size unless given"},
     {"padding", ATTR_SIZE, .fallback = 0, .range = AT_LEAST(0), .help = "border added on each side"},
 };
+
+/* 0 if the window is too large, or could lie wholly in the padding. */
+static int64_t count_windows(const Node *node, int axis, int64_t size)
+{
+    int64_t kernel = node_size(node, "kernel_size", axis), padding = node_size(node, "padding", axis);
+    int64_t spare = size + 2 * padding - kernel;
+    return spare < 0 || 2 * padding > kernel ? 0 : spare / node_size(node, "stride", axis) + 1;
+}
 
 static bool infer_window(Inference *inference)
 {
@@ -31,7 +40,7 @@ static bool infer_window(Inference *inference)
                           ", more than the padded %s of %s; pool less often, or shrink kernel_size",
                           node->op->name, kernel, axis ? "width" : "height",
                           describe_operand(inference, 0).text);
-        *size = (*size + 2 * padding - kernel) / node_size(node, "stride", axis) + 1;
+        *size = count_windows(node, axis, *size);
     }
     return true;
 }
@@ -40,6 +49,27 @@ static bool infer_global(Inference *inference)
 {
     inference->shape.rank = 2;
     return require_image(inference);
+}
+
+static bool pools_to(const Node *node, Shape x, Shape y)
+{
+    if (x.rank != 4)
+        return false;
+    if (op_attribute_index(node->op, "kernel_size") == NONE)
+        return shape_equal(y, SHAPE(x.dims[0], x.dims[1]));
+    return shape_equal(
+        y, SHAPE(x.dims[0], x.dims[1], count_windows(node, 0, x.dims[2]), count_windows(node, 1, x.dims[3])));
+}
+
+static bool fits_pool(const Operands *operands)
+{
+    return pools_to(operands->node, operands->in[0], operands->out[0]);
+}
+
+static bool fits_pool_grad(const Operands *operands)
+{
+    return pools_to(operands->node, operands->out[0], operands->in[0]) &&
+           (operands->node->in.count == 1 || shape_equal(operands->in[1], operands->out[0]));
 }
 
 static void max_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
@@ -59,17 +89,37 @@ static void global_gradient(Builder *builder, const Node *node, ValueId dy, Valu
 }
 
 const Op op_max_pool2d = {
-    "max_pool2d",          "the largest value of each window", ROLE_LAYER, ATTRIBUTES(attributes), ONE_INPUT,
-    .infer = infer_window, .gradient = max_gradient,
+    "max_pool2d",
+    "the largest value of each window",
+    ROLE_LAYER,
+    ATTRIBUTES(attributes),
+    ONE_INPUT,
+    .infer = infer_window,
+    .gradient = max_gradient,
+    OPERANDS("f32 -> f32", fits_pool),
 };
-const Op op_max_pool2d_grad = {"max_pool2d_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
+const Op op_max_pool2d_grad = {"max_pool2d_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                               OPERANDS("f32 f32 -> f32", fits_pool_grad)};
 const Op op_avg_pool2d = {
-    "avg_pool2d",          "the mean of each window",    ROLE_LAYER, ATTRIBUTES(attributes), ONE_INPUT,
-    .infer = infer_window, .gradient = average_gradient,
+    "avg_pool2d",
+    "the mean of each window",
+    ROLE_LAYER,
+    ATTRIBUTES(attributes),
+    ONE_INPUT,
+    .infer = infer_window,
+    .gradient = average_gradient,
+    OPERANDS("f32 -> f32", fits_pool),
 };
-const Op op_avg_pool2d_grad = {"avg_pool2d_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes)};
+const Op op_avg_pool2d_grad = {"avg_pool2d_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+                               OPERANDS("f32 -> f32", fits_pool_grad)};
 const Op op_global_avg_pool = {
-    "global_avg_pool", "the mean of each channel", ROLE_LAYER,
-    ONE_INPUT,         .infer = infer_global,      .gradient = global_gradient,
+    "global_avg_pool",
+    "the mean of each channel",
+    ROLE_LAYER,
+    ONE_INPUT,
+    .infer = infer_global,
+    .gradient = global_gradient,
+    OPERANDS("f32 -> f32", fits_pool),
 };
-const Op op_global_avg_pool_grad = {"global_avg_pool_grad", .role = ROLE_KERNEL};
+const Op op_global_avg_pool_grad = {"global_avg_pool_grad", .role = ROLE_KERNEL,
+                                    OPERANDS("f32 -> f32", fits_pool_grad)};

@@ -1,6 +1,7 @@
 /* Ops that the engine runs itself: whatever enters, leaves or crosses a device. */
 #include "graph/builder.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 static const char *const feeds[] = {
     [FEED_DATA] = "data",        [FEED_STATE] = "state",           [FEED_STEP] = "step",
@@ -27,8 +28,50 @@ static const Attribute output_attributes[] = {
     {"offset", .type = ATTR_INT},
 };
 
-const Op op_input = {"input", .role = ROLE_ENGINE, ATTRIBUTES(input_attributes)};
-const Op op_output = {"output", .role = ROLE_ENGINE, ATTRIBUTES(output_attributes)};
+static bool fits_input(const Operands *operands)
+{
+    Feed feed = (Feed)node_int(operands->node, "from");
+    ElementType type = node_output(operands->block, operands->node, 0)->type;
+    if (feed == FEED_DATA)
+        return operands->out[0].rank > 0;
+    if (feed == FEED_STATE)
+        return type == TYPE_F32;
+    return type == (feed == FEED_LEARNING_RATE ? TYPE_F32 : TYPE_I32) &&
+           shape_equal(operands->out[0], SHAPE(1));
+}
+
+static bool fits_output(const Operands *operands)
+{
+    Result result = (Result)node_int(operands->node, "to");
+    bool is_wide = node_input(operands->block, operands->node, 0)->type == TYPE_F64;
+    if (result == RESULT_PREDICTION || result == RESULT_STATE)
+        return !is_wide;
+    return is_wide && shape_equal(operands->in[0], SHAPE(result == RESULT_METRIC ? 2 : 1));
+}
+
+static bool fits_copy(const Operands *operands)
+{
+    const Node *node = operands->node;
+    for (int k = 0; k < node->in.count && node->in.count == node->out.count; k++) {
+        const Value *from = node_input(operands->block, node, k), *to = node_output(operands->block, node, k);
+        if (from->type != to->type || value_bytes(from) != value_bytes(to))
+            return false;
+    }
+    return node->in.count == node->out.count;
+}
+
+static bool fits_join(const Operands *operands)
+{
+    int64_t left = shape_elements(operands->out[0]);
+    for (int k = 0; k < operands->node->in.count && left >= 0; k++)
+        left -= shape_elements(node_input(operands->block, operands->node, k)->shape);
+    return left == 0;
+}
+
+const Op op_input = {"input", .role = ROLE_ENGINE, ATTRIBUTES(input_attributes),
+                     OPERANDS("-> f32/i32", fits_input)};
+const Op op_output = {"output", .role = ROLE_ENGINE, ATTRIBUTES(output_attributes),
+                      OPERANDS("any ->", fits_output)};
 const Op op_copy = {
     "copy",
     "its input, moved to the node's device",
@@ -37,9 +80,10 @@ const Op op_copy = {
     .takes_integers = true,
     .infer = infer_same_shape,
     .gradient = pass_gradient,
+    OPERANDS("any any* -> any any*", fits_copy),
 };
-const Op op_join_rows = {"join_rows", .role = ROLE_ENGINE};
-const Op op_send = {"send", .role = ROLE_ENGINE};
-const Op op_recv = {"recv", .role = ROLE_ENGINE};
-const Op op_source_tick = {"source_tick", .role = ROLE_ENGINE};
-const Op op_sink_tick = {"sink_tick", .role = ROLE_ENGINE};
+const Op op_join_rows = {"join_rows", .role = ROLE_ENGINE, OPERANDS("any same* -> same", fits_join)};
+const Op op_send = {"send", .role = ROLE_ENGINE, OPERANDS("any any* ->", fits_any_shapes)};
+const Op op_recv = {"recv", .role = ROLE_ENGINE, OPERANDS("-> any any*", fits_any_shapes)};
+const Op op_source_tick = {"source_tick", .role = ROLE_ENGINE, OPERANDS("->", fits_any_shapes)};
+const Op op_sink_tick = {"sink_tick", .role = ROLE_ENGINE, OPERANDS("->", fits_any_shapes)};

@@ -1,4 +1,5 @@
 /* Ops on whole tensors or flat pieces of them: sums of sums, and the optimizers. */
+#include "graph/operands.h"
 #include "graph/ops/ops.h"
 
 static const Attribute sgd_attributes[] = {
@@ -14,8 +15,30 @@ static const Attribute adam_attributes[] = {
     {"decoupled", .type = ATTR_BOOL},       {"max_norm", .type = ATTR_FLOAT},
 };
 
-const Op op_accumulate = {"accumulate", .role = ROLE_KERNEL};
-const Op op_sum_of_squares = {"sum_of_squares", .role = ROLE_KERNEL};
-const Op op_sgd_update = {"sgd_update", .role = ROLE_KERNEL, ATTRIBUTES(sgd_attributes)};
-const Op op_adam_update = {"adam_update", .role = ROLE_KERNEL, ATTRIBUTES(adam_attributes)};
-const Op op_assign = {"assign", .role = ROLE_KERNEL};
+/* The outputs after the first are the weight and its moments. */
+static bool fits_update(const Operands *operands)
+{
+    for (int k = 1; k < operands->node->out.count; k++)
+        if (!shape_equal(operands->out[k], operands->in[0]))
+            return false;
+    return true;
+}
+
+static bool fits_sgd(const Operands *operands)
+{
+    bool has_velocity = operands->node->out.count > 2;
+    return has_velocity == (node_number(operands->node, "momentum") != 0) && fits_update(operands);
+}
+
+const Op op_accumulate = {"accumulate", .role = ROLE_KERNEL,
+                          OPERANDS("f32/f64 same* -> same", fits_one_shape)};
+const Op op_sum_of_squares = {"sum_of_squares", .role = ROLE_KERNEL,
+                              OPERANDS("f32 -> f64[1]", fits_any_shapes)};
+const Op op_sgd_update = {"sgd_update", .role = ROLE_KERNEL, ATTRIBUTES(sgd_attributes),
+                          OPERANDS("f32 state f32[1] f64[1]? -> f64[1] state | "
+                                   "f32 state state f32[1] f64[1]? -> f64[1] state state",
+                                   fits_sgd)};
+const Op op_adam_update = {
+    "adam_update", .role = ROLE_KERNEL, ATTRIBUTES(adam_attributes),
+    OPERANDS("f32 state state state f32[1] i32[1] f64[1]? -> f64[1] state state state", fits_update)};
+const Op op_assign = {"assign", .role = ROLE_KERNEL, OPERANDS("f32 -> f32", fits_one_shape)};

@@ -1,0 +1,193 @@
+#include "graph/operands.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { F32 = 1 << TYPE_F32, I32 = 1 << TYPE_I32, F64 = 1 << TYPE_F64, AS_FIRST_INPUT = 0 };
+
+/* The words of a signature; see Op.signature. */
+typedef struct {
+    const char *text;
+    int types;
+    int elements; /* 0: any shape */
+    bool is_changed;
+} Word;
+
+static const Word words[] = {
+    {"f32", .types = F32},
+    {"i32", .types = I32},
+    {"f64", .types = F64},
+    {"f32[1]", F32, .elements = 1},
+    {"i32[1]", I32, .elements = 1},
+    {"f64[1]", F64, .elements = 1},
+    {"f64[2]", F64, .elements = 2},
+    {"f32/i32", .types = F32 | I32},
+    {"f32/f64", .types = F32 | F64},
+    {"any", .types = F32 | I32 | F64},
+    {"same", .types = AS_FIRST_INPUT},
+    {"state", F32, .is_changed = true},
+};
+
+static const Word *find_word(const char *text, size_t length)
+{
+    for (const Word *word = words; word < words + COUNT_OF(words); word++)
+        if (strncmp(word->text, text, length) == 0 && !word->text[length])
+            return word;
+    return NULL;
+}
+
+static bool matches_word(const Block *block, const Node *node, const Word *word, ValueId id)
+{
+    const Value *value = &block->values.items[id];
+    int types = word->types == AS_FIRST_INPUT ? 1 << node_input(block, node, 0)->type : word->types;
+    return types >> value->type & 1 && (!word->elements || shape_equal(value->shape, SHAPE(word->elements)));
+}
+
+/* The operands that a side of a signature calls `state`. */
+typedef struct {
+    ValueId items[MAX_FIXED_OPERANDS];
+    int count;
+} Changed;
+
+/* Reads `text` up to the arrow, a bar or its end. */
+static bool matches_side(const Block *block, const Node *node, const char *text, IntVec operands,
+                         Changed *changed)
+{
+    int next = 0;
+    for (text += strspn(text, " "); !strchr("-|", *text); text += strspn(text, " ?*")) {
+        size_t length = strcspn(text, " ?*");
+        const Word *word = find_word(text, length);
+        text += length;
+        if (!word || (next == operands.count && *text != '?' && *text != '*'))
+            return false;
+        for (int end = *text == '*' ? operands.count : (int)min_i64(next + 1, operands.count); next < end;
+             next++) {
+            if (!matches_word(block, node, word, operands.items[next]))
+                return false;
+            if (word->is_changed)
+                changed->items[changed->count++] = operands.items[next];
+        }
+    }
+    return next == operands.count;
+}
+
+static bool matches_signature(const Block *block, const Node *node)
+{
+    for (const char *form = node->op->signature; form; form = strchr(form, '|')) {
+        form += *form == '|';
+        Changed read = {0}, written = {0};
+        if (matches_side(block, node, form, node->in, &read) &&
+            matches_side(block, node, strchr(form, '>') + 1, node->out, &written) &&
+            ints_equal((IntVec){read.items, read.count, 0}, (IntVec){written.items, written.count, 0}))
+            return true;
+    }
+    return false;
+}
+
+static Range range_of(const Attribute *attribute)
+{
+    if (attribute->type == ATTR_BOOL)
+        return (Range){0, 1};
+    if (attribute->type == ATTR_CHOICE) {
+        int count = 0;
+        while (attribute->choices[count])
+            count++;
+        return (Range){0, count - 1};
+    }
+    return attribute->range;
+}
+
+static bool is_allowed(const Attribute *attribute, Setting setting)
+{
+    bool is_list = attribute->type == ATTR_INTS || attribute->type == ATTR_FLOATS;
+    bool is_whole = attribute->type != ATTR_FLOAT && attribute->type != ATTR_FLOATS;
+    if (!is_list && setting.count != (attribute->type == ATTR_SIZE ? 2 : 1))
+        return false;
+    Range range = range_of(attribute);
+    for (int k = 0; k < setting.count; k++) {
+        double number = setting.numbers[k];
+        if (is_whole && !(fabs(number) <= 0x1p53 && number == floor(number)))
+            return false;
+        if (range.min != range.max && !(range.min <= number && number <= range.max))
+            return false;
+    }
+    return true;
+}
+
+static Label list_shapes(const Block *block, IntVec values)
+{
+    Label list = {""};
+    for (int k = 0; k < values.count && k < MAX_FIXED_OPERANDS; k++)
+        list =
+            label_printf("%s %s", list.text, format_shape(block->values.items[values.items[k]].shape).text);
+    return list;
+}
+
+bool node_is_sound(const Block *block, const Node *node, Label *fault)
+{
+    const Op *op = node->op;
+    for (int k = 0; k < op->attribute_count; k++) {
+        if (!is_allowed(&op->attributes[k], node->settings[k])) {
+            *fault = label_printf("has a bad '%s'", op->attributes[k].name);
+            return false;
+        }
+    }
+    if (!matches_signature(block, node)) {
+        *fault = label_printf("does not have the operands %s", op->signature);
+        return false;
+    }
+    Operands operands = {.block = block, .node = node};
+    for (int k = 0; k < node->in.count && k < MAX_FIXED_OPERANDS; k++)
+        operands.in[k] = node_input(block, node, k)->shape;
+    for (int k = 0; k < node->out.count && k < MAX_FIXED_OPERANDS; k++)
+        operands.out[k] = node_output(block, node, k)->shape;
+    if (op->fits(&operands))
+        return true;
+    *fault = label_printf("has operands that do not fit each other or its attributes:%s ->%s",
+                          list_shapes(block, node->in).text, list_shapes(block, node->out).text);
+    return false;
+}
+
+bool fits_one_shape(const Operands *operands)
+{
+    for (int k = 0; k < operands->node->in.count; k++)
+        if (!shape_equal(node_input(operands->block, operands->node, k)->shape, operands->out[0]))
+            return false;
+    return true;
+}
+
+bool fits_any_shapes(const Operands *operands)
+{
+    (void)operands;
+    return true;
+}
+
+bool shape_broadcasts_to(Shape shape, Shape whole)
+{
+    if (shape.rank > whole.rank)
+        return false;
+    shape = shape_padded(shape, whole.rank);
+    for (int d = 0; d < whole.rank; d++)
+        if (shape.dims[d] != 1 && shape.dims[d] != whole.dims[d])
+            return false;
+    return true;
+}
+
+bool names_dims_of(const Node *node, const char *attribute, Shape shape)
+{
+    Setting dims = node_setting(node, attribute);
+    for (int k = 0; k < dims.count; k++)
+        if (dims.numbers[k] < 1 || dims.numbers[k] >= shape.rank)
+            return false;
+    return true;
+}
+
+Weighted weighted_operands(const Operands *operands, WeightedForm form)
+{
+    const Shape *in = operands->in, *out = operands->out;
+    if (form == WEIGHTED_FORWARD)
+        return (Weighted){in[0], in[1], out[0], operands->node->in.count > 2 ? &in[2] : NULL};
+    if (form == WEIGHTED_GRAD_INPUT)
+        return (Weighted){out[0], in[1], in[0], NULL};
+    return (Weighted){in[1], out[0], in[0], operands->node->out.count > 1 ? &out[1] : NULL};
+}

@@ -1,0 +1,37 @@
+/* Whether a node's attributes and operands are what its op's kernels expect. Nothing is taken on trust but
+ * that its ValueIds name values of a real type, with sizes above 0 and at most MAX_ELEMENTS elements. */
+#pragma once
+
+#include "graph/op.h"
+
+/* If not, `fault` completes a sentence about the node: "has a bad 'stride'". */
+bool node_is_sound(const Block *block, const Node *node, Label *fault);
+
+enum { MAX_FIXED_OPERANDS = 7 };
+
+/* What an op's `fits` rule works with. The attributes and the signature have been checked by then. */
+struct Operands {
+    const Block *block;
+    const Node *node;
+    Shape in[MAX_FIXED_OPERANDS], out[MAX_FIXED_OPERANDS]; /* of the first few; zeroed where left out */
+};
+
+/* The rule of an op whose operands all have one shape. */
+bool fits_one_shape(const Operands *operands);
+/* The rule of an op whose signature says it all. */
+bool fits_any_shapes(const Operands *operands);
+
+/* Whether `shape` can be repeated to `whole`. */
+bool shape_broadcasts_to(Shape shape, Shape whole);
+/* Whether every number of the attribute is a dimension of `shape` other than the batch. */
+bool names_dims_of(const Node *node, const char *attribute, Shape shape);
+
+/* The operands of a layer with a weight, wherever the node has them or their gradients. */
+typedef struct {
+    Shape x, weight, y;
+    const Shape *bias; /* NULL if left out */
+} Weighted;
+
+typedef enum { WEIGHTED_FORWARD, WEIGHTED_GRAD_INPUT, WEIGHTED_GRAD_WEIGHT } WeightedForm;
+
+Weighted weighted_operands(const Operands *operands, WeightedForm form);
