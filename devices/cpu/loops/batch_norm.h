@@ -25,6 +25,13 @@ INLINE int64_t plane_of(const NormJob *job, NormPart part, int64_t row)
     return row * job->image.blocks + part.block;
 }
 
+/* How many floats ahead of its reading a loop fetches. The processor cannot foresee the jump to the next
+ * row's plane, so with short planes that is the target. */
+INLINE int64_t lead_of(const NormJob *job, int64_t positions)
+{
+    return (positions <= 256 ? job->image.blocks * positions : 64) * LANES;
+}
+
 INLINE Doubles *partial_sums_of(const NormJob *job, int64_t task)
 {
     return (Doubles *)job->partial_sums + 2 * task;
@@ -70,13 +77,14 @@ INLINE Affine affine_around(const Doubles *mean, const Doubles *scale, const Dou
 
 /* Adds Σx and Σx² of `count` vectors to sums[0] and sums[1]. Each run is summed as its distance from its
  * first vector, so floats keep the variance's digits however large the mean is. */
-INLINE void measure_vectors(Doubles sums[2], const float *x, int64_t count)
+INLINE void measure_vectors(Doubles sums[2], const float *x, int64_t count, int64_t lead)
 {
     for (int64_t start = 0; start < count; start += NORM_RUN) {
         int64_t end = min_i64(start + NORM_RUN, count), at = start + (end - start) % 2;
         Floats origin = load(x + start * LANES), linear[2] = {0}, square[2] = {0};
         for (; at < end; at += 2) {
             for (int k = 0; k < 2; k++) {
+                fetch(x + (at + k) * LANES + lead);
                 Floats distance = load(x + (at + k) * LANES) - origin;
                 linear[k] += distance;
                 square[k] += distance * distance;
@@ -97,7 +105,8 @@ static void loop_norm_measure(const void *data, Tasks tasks)
         NormPart part = norm_part(job, task);
         Doubles sums[2] = {0};
         for (int64_t row = part.first_row; row < part.end_row; row++)
-            measure_vectors(sums, job->x + plane_of(job, part, row) * positions * LANES, positions);
+            measure_vectors(sums, job->x + plane_of(job, part, row) * positions * LANES, positions,
+                            lead_of(job, positions));
         memcpy(partial_sums_of(job, task), sums, sizeof sums);
     }
 }
@@ -141,10 +150,12 @@ static void loop_norm_track(const void *data, Tasks tasks)
 
 INLINE void apply_plane(const NormJob *job, int64_t plane, const Affine *affine)
 {
+    int64_t lead = lead_of(job, job->image.positions);
     for (int64_t at = plane * job->image.positions, end = at + job->image.positions; at < end; at++) {
-        Floats y = affine_at(affine, load(job->x + at * LANES));
+        Floats y = affine_at(affine, load_ahead(job->x + at * LANES, lead));
+        fetch(job->y + at * LANES + lead);
         if (job->addend)
-            y += load(job->addend + at * LANES);
+            y += load_ahead(job->addend + at * LANES, lead);
         if (job->signs)
             job->signs[at] = signs_of(y);
         store(job->y + at * LANES, job->rectifies ? rectify(y) : y);
@@ -152,22 +163,28 @@ INLINE void apply_plane(const NormJob *job, int64_t plane, const Affine *affine)
 }
 
 /* ReLU keeps the order of what it leaves above 0, so it can come after the maximum. */
-INLINE void apply_and_pool_plane(const NormJob *job, int64_t plane, const Affine *affine)
+INLINE void apply_and_pool_plane(const NormJob *job, int64_t plane, const Affine *affine, bool halves)
 {
     const Window *window = &job->window;
     const float *x = job->x + plane * job->image.positions * LANES;
-    int64_t at = plane * pooled_positions(window);
+    int64_t at = plane * pooled_positions(window), lead = lead_of(job, job->image.positions);
+    int64_t pooled_lead = lead_of(job, pooled_positions(window));
     for (int64_t row = 0; row < window->out[0]; row++) {
         Reach down = reach_of(window, 0, row);
         for (int64_t column = 0; column < window->out[1]; column++, at++) {
-            Maximum best = window_maximum(window, x, down, reach_of(window, 1, column), affine);
+            Maximum best = halves ? quad_maximum(x + 2 * (row * window->in[1] + column) * LANES,
+                                                 window->in[1], affine, lead)
+                                  : window_maximum(window, x, down, reach_of(window, 1, column), affine);
+            fetch(job->y + at * LANES + pooled_lead);
             store(job->y + at * LANES, rectify(best.y));
             if (job->signs) {
                 job->signs[at] = signs_of(best.y);
                 store_winners(job->winners, at, best.place);
             }
-            if (job->peaks)
+            if (job->peaks) {
+                fetch(job->peaks + at * LANES + pooled_lead);
                 store(job->peaks + at * LANES, best.x);
+            }
         }
     }
 }
@@ -184,8 +201,10 @@ static void loop_norm_apply(const void *data, Tasks tasks)
         Doubles shift = WIDEN(job.bias ? load_some(job.bias + part.channel, part.lanes) : splat(0));
         Affine affine = affine_around(&statistics.mean, &scale, &shift);
         for (int64_t row = part.first_row; row < part.end_row; row++) {
-            if (job.pools)
-                apply_and_pool_plane(&job, plane_of(&job, part, row), &affine);
+            if (job.pools && is_halving(&job.window))
+                apply_and_pool_plane(&job, plane_of(&job, part, row), &affine, true);
+            else if (job.pools)
+                apply_and_pool_plane(&job, plane_of(&job, part, row), &affine, false);
             else
                 apply_plane(&job, plane_of(&job, part, row), &affine);
         }
@@ -205,23 +224,23 @@ static void loop_norm_forward(const void *data, Tasks tasks)
     }
 }
 
-INLINE Floats gated_gradient(const NormJob *job, int64_t at)
+INLINE Floats gated_gradient(const NormJob *job, int64_t at, int64_t lead)
 {
-    Floats dy = load(job->dy + at * LANES);
+    Floats dy = load_ahead(job->dy + at * LANES, lead);
     if (job->addend)
-        dy += load(job->addend + at * LANES);
+        dy += load_ahead(job->addend + at * LANES, lead);
     return job->signs ? keep_lanes(job->signs[at], dy) : dy;
 }
 
 /* Adds Σdy and Σdy·(x - centre) of vectors start … end-1 to sums[0] and sums[1]. */
 INLINE void measure_gradient_run(const NormJob *job, Doubles sums[2], const float *x, Floats centre,
-                                 int64_t start, int64_t end)
+                                 int64_t start, int64_t end, int64_t lead)
 {
     Floats linear = {0}, product = {0};
     for (int64_t at = start; at < end; at++) {
-        Floats dy = gated_gradient(job, at);
+        Floats dy = gated_gradient(job, at, lead);
         linear += dy;
-        product += dy * (load(x + at * LANES) - centre);
+        product += dy * (load_ahead(x + at * LANES, lead) - centre);
         if (job->gated)
             store(job->gated + at * LANES, dy);
     }
@@ -244,7 +263,8 @@ static void loop_norm_grad_measure(const void *data, Tasks tasks)
         for (int64_t row = part.first_row; row < part.end_row; row++) {
             int64_t start = plane_of(&job, part, row) * positions, end = start + positions;
             for (; start < end; start += NORM_RUN)
-                measure_gradient_run(&job, sums, x, centre, start, min_i64(start + NORM_RUN, end));
+                measure_gradient_run(&job, sums, x, centre, start, min_i64(start + NORM_RUN, end),
+                                     lead_of(&job, positions));
         }
         sums[1] = (sums[1] - sums[0] * (statistics.mean - WIDEN(centre))) * statistics.inverse_deviation;
         memcpy(partial_sums_of(&job, task), sums, sizeof sums);
@@ -264,21 +284,49 @@ static void loop_norm_grad_collect(const void *data, Tasks tasks)
     }
 }
 
+/* Each position is in just one window, so one pass does. */
+INLINE void apply_halved_gradient_plane(const NormJob *job, int64_t plane, Floats scale,
+                                        const Affine *through_statistics)
+{
+    const Window *window = &job->window;
+    int64_t at = plane * pooled_positions(window), lead = lead_of(job, job->image.positions);
+    int64_t pooled_lead = lead_of(job, pooled_positions(window));
+    for (int64_t row = 0; row < window->out[0]; row++) {
+        for (int64_t column = 0; column < window->out[1]; column++, at++) {
+            Floats dy = gated_gradient(job, at, pooled_lead) * scale;
+            Ints winners = load_winners(job->winners, at);
+            int64_t corner = plane * job->image.positions + 2 * (row * window->in[1] + column);
+            UNROLLED
+            for (int place = 0; place < 4; place++) {
+                int64_t offset = (corner + place / 2 * window->in[1] + place % 2) * LANES;
+                Floats shared = affine_at(through_statistics, load_ahead(job->x + offset, lead));
+                store(job->dx + offset, shared + keep(winners == place, dy));
+            }
+        }
+    }
+}
+
 /* dx = dy · scale + through_statistics(x). */
 INLINE void apply_gradient_plane(const NormJob *job, int64_t plane, Floats scale,
                                  const Affine *through_statistics)
 {
     int64_t start = plane * job->image.positions, end = start + job->image.positions;
+    int64_t lead = lead_of(job, job->image.positions);
+    if (job->pools && is_halving(&job->window)) {
+        apply_halved_gradient_plane(job, plane, scale, through_statistics);
+        return;
+    }
     if (job->pools) {
         for (int64_t at = start; at < end; at++)
-            store(job->dx + at * LANES, affine_at(through_statistics, load(job->x + at * LANES)));
+            store(job->dx + at * LANES, affine_at(through_statistics, load_ahead(job->x + at * LANES, lead)));
         PoolJob pool = {job->dy, job->dx, job->image, job->window, job->winners, job->signs};
         unpool_plane(&pool, plane, scale);
         return;
     }
     for (int64_t at = start; at < end; at++) {
-        Floats dy = job->gated ? load(job->gated + at * LANES) : gated_gradient(job, at);
-        store(job->dx + at * LANES, dy * scale + affine_at(through_statistics, load(job->x + at * LANES)));
+        Floats dy = job->gated ? load_ahead(job->gated + at * LANES, lead) : gated_gradient(job, at, lead);
+        store(job->dx + at * LANES,
+              dy * scale + affine_at(through_statistics, load_ahead(job->x + at * LANES, lead)));
     }
 }
 

@@ -50,7 +50,39 @@ typedef struct {
     Ints place;
 } Maximum;
 
-/* The first maximum in one window of a plane, after `affine` if there is one. A NaN beats everything. */
+/* The first maximum stays, but a NaN beats everything. */
+INLINE void challenge(Maximum *best, Floats y, Floats x, int32_t place)
+{
+    Mask wins = (y > best->y) | (y != y); /* NOLINT(misc-redundant-expression) */
+    best->y = choose(wins, y, best->y);
+    best->x = choose(wins, x, best->x);
+    best->place = (Ints)choose(wins, (Floats)(place + (Ints){0}), (Floats)best->place);
+}
+
+/* Whether the windows are the usual 2×2 ones, and tile the image. */
+INLINE bool is_halving(const Window *window)
+{
+    for (int axis = 0; axis < 2; axis++)
+        if (window->size[axis] != 2 || window->stride[axis] != 2 ||
+            window->in[axis] != 2 * window->out[axis] || window->padding[axis] != 0)
+            return false;
+    return true;
+}
+
+/* window_maximum for such a window. */
+INLINE Maximum quad_maximum(const float *corner, int64_t width, const Affine *affine, int64_t lead)
+{
+    Maximum best = {.x = load_ahead(corner, lead)};
+    best.y = affine_at(affine, best.x);
+    UNROLLED
+    for (int place = 1; place < 4; place++) {
+        Floats x = load_ahead(corner + (place / 2 * width + place % 2) * LANES, lead);
+        challenge(&best, affine_at(affine, x), x, place);
+    }
+    return best;
+}
+
+/* The maximum in one window of a plane, after `affine` if there is one. */
 INLINE Maximum window_maximum(const Window *window, const float *plane, Reach down, Reach across,
                               const Affine *affine)
 {
@@ -60,11 +92,7 @@ INLINE Maximum window_maximum(const Window *window, const float *plane, Reach do
         int64_t start = (down.origin + row) * window->in[1] + across.origin;
         for (int64_t column = across.begin; column < across.end; column++) {
             Floats x = load(plane + (start + column) * LANES), y = affine ? affine_at(affine, x) : x;
-            Mask wins = (y > best.y) | (y != y); /* NOLINT(misc-redundant-expression) */
-            Ints place = (int32_t)(row * window->size[1] + column) + (Ints){0};
-            best.y = choose(wins, y, best.y);
-            best.x = choose(wins, x, best.x);
-            best.place = (Ints)choose(wins, (Floats)place, (Floats)best.place);
+            challenge(&best, y, x, (int32_t)(row * window->size[1] + column));
         }
     }
     return best;

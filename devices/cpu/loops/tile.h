@@ -54,7 +54,7 @@ INLINE void multiply_tile_of(const Tile *tile, int rows, int vectors)
             __builtin_prefetch(tile->c + row * tile->c_row_stride + k * LANES, 1);
     }
     for (int64_t left = tile->depth; left > 0; left--, a += a_step, b += b_step, ahead += LANES) {
-        __builtin_prefetch(ahead, 0, 2);
+        fetch(ahead);
         Floats across[TILE_VECTORS];
         UNROLLED
         for (int k = 0; k < vectors; k++)

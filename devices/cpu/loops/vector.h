@@ -66,6 +66,18 @@ INLINE void store(float *to, Floats value)
     *(UnalignedFloats *)to = value;
 }
 
+/* Asks for the line to be brought into the core's second cache. Any address will do. */
+INLINE void fetch(const float *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
+INLINE Floats load_ahead(const float *from, int64_t lead)
+{
+    fetch(from + lead);
+    return load(from);
+}
+
 INLINE Mask first_lanes(int64_t count)
 {
     return (Ints){LANE_NUMBERS} < (int32_t)min_i64(count, LANES);

@@ -5,107 +5,8 @@
  * over patches. */
 #pragma once
 
-#include "devices/cpu/loops/strided.h"
 #include "devices/cpu/loops/tile.h"
-
-/* The polynomials are evaluated at 0, ±NEAR, ±FAR and ∞, which lose fewer digits than the usual ±1 and ±2. */
-#define NEAR 0.625F
-#define FAR 1.5F
-#define NEAR2 (NEAR * NEAR)
-#define FAR2 (FAR * FAR)
-#define ZERO_SHARE (1 / (NEAR2 * FAR2))
-#define NEAR_SHARE (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
-#define FAR_SHARE (1 / (2 * FAR2 * (FAR2 - NEAR2)))
-
-typedef void Transform(const Floats *from, Floats *to);
-
-/* Bᵀ */
-INLINE void spread_input(const Floats *x, Floats *to)
-{
-    Floats near_even = x[4] - FAR2 * x[2], near_odd = x[3] - FAR2 * x[1];
-    Floats far_even = x[4] - NEAR2 * x[2], far_odd = x[3] - NEAR2 * x[1];
-    to[0] = x[4] - (NEAR2 + FAR2) * x[2] + NEAR2 * FAR2 * x[0];
-    to[1] = near_even + NEAR * near_odd;
-    to[2] = near_even - NEAR * near_odd;
-    to[3] = far_even + FAR * far_odd;
-    to[4] = far_even - FAR * far_odd;
-    to[5] = x[5] - (NEAR2 + FAR2) * x[3] + NEAR2 * FAR2 * x[1];
-}
-
-/* G */
-INLINE void spread_filter(const Floats *g, Floats *to)
-{
-    Floats near_even = NEAR_SHARE * g[0] + NEAR_SHARE * NEAR2 * g[2];
-    Floats far_even = FAR_SHARE * g[0] + FAR_SHARE * FAR2 * g[2];
-    to[0] = ZERO_SHARE * g[0];
-    to[1] = near_even + NEAR_SHARE * NEAR * g[1];
-    to[2] = near_even - NEAR_SHARE * NEAR * g[1];
-    to[3] = far_even + FAR_SHARE * FAR * g[1];
-    to[4] = far_even - FAR_SHARE * FAR * g[1];
-    to[5] = g[2];
-}
-
-/* Gᵀ */
-INLINE void gather_filter(const Floats *from, Floats *g)
-{
-    Floats near = from[1] + from[2], far = from[3] + from[4];
-    g[0] = ZERO_SHARE * from[0] + NEAR_SHARE * near + FAR_SHARE * far;
-    g[1] = NEAR_SHARE * NEAR * (from[1] - from[2]) + FAR_SHARE * FAR * (from[3] - from[4]);
-    g[2] = from[5] + NEAR_SHARE * NEAR2 * near + FAR_SHARE * FAR2 * far;
-}
-
-/* A */
-INLINE void spread_output(const Floats *y, Floats *to)
-{
-    Floats near_even = y[0] + NEAR2 * y[2], near_odd = y[1] + NEAR2 * y[3];
-    Floats far_even = y[0] + FAR2 * y[2], far_odd = y[1] + FAR2 * y[3];
-    to[0] = y[0];
-    to[1] = near_even + NEAR * near_odd;
-    to[2] = near_even - NEAR * near_odd;
-    to[3] = far_even + FAR * far_odd;
-    to[4] = far_even - FAR * far_odd;
-    to[5] = y[3];
-}
-
-/* Aᵀ */
-INLINE void gather_output(const Floats *from, Floats *y)
-{
-    Floats near_even = from[1] + from[2], near_odd = from[1] - from[2];
-    Floats far_even = from[3] + from[4], far_odd = from[3] - from[4];
-    y[0] = from[0] + near_even + far_even;
-    y[1] = NEAR * near_odd + FAR * far_odd;
-    y[2] = NEAR2 * near_even + FAR2 * far_even;
-    y[3] = from[5] + NEAR * NEAR2 * near_odd + FAR * FAR2 * far_odd;
-}
-
-/* Vectors in rows and columns. Strides are in floats. */
-typedef struct {
-    float *at;
-    int64_t row_stride, column_stride;
-} Square;
-
-/* Applies `transform`, which makes `to_size` vectors from `from_size`, along both axes. */
-INLINE void transform_square(Transform *transform, Square from, int from_size, Square to, int to_size)
-{
-    Floats half[PATCH_REACH][PATCH_REACH], in[PATCH_REACH], out[PATCH_REACH];
-    UNROLLED
-    for (int row = 0; row < from_size; row++, from.at += from.row_stride) {
-        UNROLLED
-        for (int k = 0; k < from_size; k++)
-            in[k] = load(from.at + k * from.column_stride);
-        transform(in, half[row]);
-    }
-    UNROLLED
-    for (int column = 0; column < to_size; column++, to.at += to.column_stride) {
-        UNROLLED
-        for (int k = 0; k < from_size; k++)
-            in[k] = half[k][column];
-        transform(in, out);
-        UNROLLED
-        for (int k = 0; k < to_size; k++)
-            store(to.at + k * to.row_stride, out[k]);
-    }
-}
+#include "devices/cpu/loops/winograd_transforms.h"
 
 INLINE Spectrum own_part(Spectrum spectrum, int thread)
 {
@@ -168,35 +69,34 @@ INLINE float *plane_at(const Planes *planes, Patch patch, int64_t block)
     return planes->at + (patch.row * planes->blocks + block) * planes->height * planes->width * LANES;
 }
 
-/* The patch's square of a plane. Where that crosses the edge, it is copied to `spare` with zeros around. */
-INLINE Square read_patch(const Planes *planes, Patch patch, int64_t block, int size, float *spare)
+/* Transforms the patch's square of one plane, which has zeros beyond its edges. */
+INLINE void spread_patch(const Planes *planes, Patch patch, int64_t block, Square to, Transform *transform,
+                         int size)
 {
     int64_t top = patch.down * PATCH_SIZE - planes->padding[0],
             left = patch.across * PATCH_SIZE - planes->padding[1];
-    float *plane = plane_at(planes, patch, block);
-    if (top >= 0 && left >= 0 && top + size <= planes->height && left + size <= planes->width)
-        return (Square){plane + (top * planes->width + left) * LANES, planes->width * LANES, LANES};
-    for (int64_t row = top; row < top + size; row++) {
-        uint64_t width = row >= 0 && row < planes->height ? (uint64_t)planes->width : 0;
+    const float *plane = plane_at(planes, patch, block);
+    Floats half[PATCH_REACH][PATCH_REACH], in[PATCH_REACH];
+    UNROLLED
+    for (int row = 0; row < size; row++) {
+        uint64_t width = (uint64_t)(top + row) < (uint64_t)planes->height ? (uint64_t)planes->width : 0;
+        int64_t start = (top + row) * planes->width + left;
         UNROLLED
         for (int k = 0; k < size; k++)
-            store(spare + ((row - top) * size + k) * LANES,
-                  (uint64_t)(left + k) < width ? load(plane + (row * planes->width + left + k) * LANES)
-                                               : splat(0));
+            in[k] = (uint64_t)(left + k) < width ? load(plane + (start + k) * LANES) : splat(0);
+        transform(in, half[row]);
     }
-    return (Square){spare, size * LANES, LANES};
+    transform_columns(transform, half, size, to, PATCH_REACH);
 }
 
 /* Row 0 of the spectrum gets the first of the patches. */
 INLINE void spread_patches(const WinogradJob *job, Planes planes, Stretch patches, Stretch blocks,
                            Spectrum to, Transform *transform, int size)
 {
-    Floats spare[PATCH_POINTS];
     for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
         Patch patch = patch_number(job, patches.first);
         for (int64_t k = 0; k < patches.count; k++, next_patch(job, &patch))
-            transform_square(transform, read_patch(&planes, patch, block, size, (float *)spare), size,
-                             points_of(&to, k, block), PATCH_REACH);
+            spread_patch(&planes, patch, block, points_of(&to, k, block), transform, size);
     }
 }
 
@@ -259,21 +159,51 @@ static void spread_filters(const WinogradJob *job, int64_t in_block, int64_t out
                          PATCH_REACH);
 }
 
-/* One product for each point, of one panel's width at most. */
-static void multiply_points(Tile tile, int64_t rows, int64_t a_stride, int64_t b_stride, int64_t c_stride)
+/* What the next transforms will read and write. Fetched during the products, it costs no waiting. */
+typedef struct {
+    const WinogradJob *job;
+    Stretch patches, in, out;
+} Upcoming;
+
+/* The next band's part of this panel of `out`; with the first panel, also its part of `in`. */
+INLINE Upcoming upcoming(const WinogradJob *job, Stretch patches, int64_t end, Stretch panel)
 {
-    for (int point = 0; point < PATCH_POINTS; point++) {
-        tile.ahead = tile.b + b_stride;
+    Stretch next = stretch_from(patches.first + patches.count, end, job->band_patches, 1);
+    return (Upcoming){job, next, {0, panel.first == 0 ? job->in.blocks : 0}, panel};
+}
+
+INLINE void fetch_patch(const Planes *planes, Patch patch, Stretch blocks)
+{
+    int64_t top = patch.down * PATCH_SIZE + planes->padding[0] * (patch.down > 0),
+            left = patch.across * PATCH_SIZE;
+    int64_t end = min_i64((patch.down + 1) * PATCH_SIZE + planes->padding[0], planes->height);
+    for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++)
+        for (int64_t row = top; row < end; row++)
+            for (int k = 0; k < PATCH_SIZE; k++)
+                fetch(plane_at(planes, patch, block) + (row * planes->width + left + k) * LANES);
+}
+
+/* One product for each point, of one panel's width at most. `strides` lead a, b and c to the next point. */
+static void multiply_points(Tile tile, int64_t rows, const int64_t strides[3], Upcoming next)
+{
+    for (int64_t point = 0; point < PATCH_POINTS; point++) {
+        int64_t end = next.patches.count * (point + 1) / PATCH_POINTS;
+        for (int64_t k = next.patches.count * point / PATCH_POINTS; k < end; k++) {
+            Patch patch = patch_number(next.job, next.patches.first + k);
+            fetch_patch(&next.job->in, patch, next.in);
+            fetch_patch(&next.job->out, patch, next.out);
+        }
+        tile.ahead = tile.b + strides[1];
         multiply_rows(tile, rows);
-        tile.a += a_stride;
-        tile.b += b_stride;
-        tile.c += c_stride;
+        tile.a += strides[0];
+        tile.b += strides[1];
+        tile.c += strides[2];
     }
 }
 
 /* outputs = inputs · filters, each from its start. */
 INLINE void convolve_points(Spectrum inputs, Spectrum filters, Spectrum outputs, int64_t patches,
-                            int64_t in_blocks, int64_t out_blocks, bool accumulates)
+                            int64_t in_blocks, int64_t out_blocks, bool accumulates, Upcoming next)
 {
     Tile tile = {
         .a = inputs.at,
@@ -287,12 +217,13 @@ INLINE void convolve_points(Spectrum inputs, Spectrum filters, Spectrum outputs,
         .c_row_stride = outputs.row_stride,
         .accumulates = accumulates,
     };
-    multiply_points(tile, patches, inputs.point_stride, filters.point_stride, outputs.point_stride);
+    multiply_points(tile, patches,
+                    (int64_t[]){inputs.point_stride, filters.point_stride, outputs.point_stride}, next);
 }
 
 /* filters = inputsᵀ · outputs, each from its start. */
 INLINE void correlate_points(Spectrum inputs, Spectrum filters, Spectrum outputs, int64_t patches,
-                             int64_t in_blocks, int64_t out_blocks, bool accumulates)
+                             int64_t in_blocks, int64_t out_blocks, bool accumulates, Upcoming next)
 {
     Tile tile = {
         .a = inputs.at,
@@ -306,7 +237,8 @@ INLINE void correlate_points(Spectrum inputs, Spectrum filters, Spectrum outputs
         .c_row_stride = filters.row_stride,
         .accumulates = accumulates,
     };
-    multiply_points(tile, in_blocks * LANES, inputs.point_stride, outputs.point_stride, filters.point_stride);
+    multiply_points(tile, in_blocks * LANES,
+                    (int64_t[]){inputs.point_stride, outputs.point_stride, filters.point_stride}, next);
 }
 
 INLINE Spectrum starting_at(Spectrum spectrum, int64_t row, int64_t block)
@@ -346,7 +278,7 @@ static void loop_winograd_by_patches(const void *data, Tasks tasks)
         for (int64_t panel = 0; panel * TILE_VECTORS < job->out.blocks; panel++) {
             Stretch blocks = panel_number(job, panel);
             convolve_points(inputs, starting_at(job->filters, 0, blocks.first), outputs, patches.count,
-                            job->in.blocks, blocks.count, false);
+                            job->in.blocks, blocks.count, false, upcoming(job, patches, tasks.end, blocks));
             gather_outputs(job, patches, blocks, outputs);
         }
     }
@@ -361,7 +293,7 @@ static void convolve_panel(const WinogradJob *job, Stretch patches, Stretch out,
             for (int64_t k = 0; k < in.count; k++)
                 spread_filters(job, in.first + k, out.first + block, filters, k * LANES, block);
         convolve_points(starting_at(job->inputs, patches.first, in.first), filters, outputs, patches.count,
-                        in.count, out.count, in.first > 0);
+                        in.count, out.count, in.first > 0, (Upcoming){0});
     }
     gather_outputs(job, patches, out, outputs);
 }
@@ -403,7 +335,8 @@ static void loop_winograd_grad_by_patches(const void *data, Tasks tasks)
             Stretch blocks = panel_number(job, panel);
             spread_outputs(job, patches, blocks, outputs);
             correlate_points(inputs, starting_at(filters, 0, blocks.first), outputs, patches.count,
-                             job->in.blocks, blocks.count, patches.first > tasks.begin);
+                             job->in.blocks, blocks.count, patches.first > tasks.begin,
+                             upcoming(job, patches, tasks.end, blocks));
         }
     }
 }
@@ -427,7 +360,7 @@ static void loop_winograd_grad_by_channels(const void *data, Tasks tasks)
         EACH_STRETCH(in, 0, job->in.blocks, job->band_blocks, 1)
         {
             correlate_points(starting_at(job->inputs, 0, in.first), filters, outputs, job->patch_count,
-                             in.count, out.count, false);
+                             in.count, out.count, false, (Upcoming){0});
             for (int64_t block = 0; block < out.count; block++)
                 for (int64_t k = 0; k < in.count; k++)
                     gather_filters(job, in.first + k, out.first + block,
