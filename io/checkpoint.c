@@ -3,6 +3,8 @@
 #include <libdeflate.h>
 #include <string.h>
 
+#include "base/file.h"
+
 #define FORMAT_KEY "dfrun.checkpoint"
 #define PROGRESS_KEY "dfrun.progress"
 #define CHECKSUM_KEY "dfrun.checksum"
@@ -55,9 +57,14 @@ static bool is_intact(const Safetensors *file)
 
 static bool read_checkpoint(const char *path, Checkpoint *checkpoint, Error *error)
 {
+    FileContent content;
+    if (!file_read(path, SIZE_MAX, &content, error))
+        return false;
+    file_release(&content);
+    /* dfrun wrote a safetensors file here, so one that can be read but is no such file was damaged since. */
     checkpoint->file = safetensors_open(path, error);
     if (!checkpoint->file)
-        return false;
+        return fail(error, STATUS_FILE, "%s was cut short or altered after it was written", path);
     const char *version = safetensors_metadata(checkpoint->file, FORMAT_KEY);
     if (!version)
         return fail(error, STATUS_FILE, "%s is not a dfrun checkpoint, or its header was altered", path);

@@ -20,6 +20,7 @@ struct Saver {
     NamedTensor *tensors;
     int state_count, net_count;
     float *values;
+    NamedTensor *best_weights; /* the best copy again, under the net's own names */
     bool has_best;
     int64_t captured_step; /* or NONE */
 
@@ -30,6 +31,7 @@ struct Saver {
     /* The writer's, while it writes: */
     Json *progress, *weights_metadata;
     Text curves;
+    int64_t stored_step; /* of the checkpoint that is on the disk; 0 for none */
     bool has_failed;
     Error error;
 };
@@ -62,6 +64,11 @@ static void list_tensors(Saver *saver)
         saver->tensors[k] = (NamedTensor){name, tensor->shape, next};
         next += shape_elements(tensor->shape);
     }
+    saver->best_weights = arena_new(&saver->arena, NamedTensor, count - state.count);
+    for (int k = 0; k < count - state.count; k++) {
+        saver->best_weights[k] = saver->tensors[state.count + k];
+        saver->best_weights[k].name = saver->tensors[k].name;
+    }
 }
 
 static float *values_of(const Saver *saver, int tensor)
@@ -70,18 +77,29 @@ static float *values_of(const Saver *saver, int tensor)
 }
 
 /* The records reach the disk first, so that a checkpoint never counts more of them than there are. */
+static bool write_checkpoint(Saver *saver, Error *error)
+{
+    int count = saver->state_count + (saver->has_best ? saver->net_count : 0);
+    if (!folder_sync(saver->folder, error) ||
+        !checkpoint_write(saver->checkpoint_path, saver->tensors, count, saver->progress, error))
+        return false;
+    saver->stored_step = step_of(saver->progress);
+    return true;
+}
+
 static void write_files(void *context)
 {
     Saver *saver = context;
     Error *error = &saver->error;
     saver->has_failed =
-        !folder_sync(saver->folder, error) ||
-        !checkpoint_write(saver->checkpoint_path, saver->tensors,
-                          saver->state_count + (saver->has_best ? saver->net_count : 0), saver->progress,
-                          error) ||
-        !safetensors_write(saver->weights_path, saver->tensors + (saver->has_best ? saver->state_count : 0),
+        !write_checkpoint(saver, error) ||
+        !safetensors_write(saver->weights_path, saver->has_best ? saver->best_weights : saver->tensors,
                            saver->net_count, saver->weights_metadata, error) ||
         !file_write(saver->curves_path, saver->curves.bytes, saver->curves.size, error);
+    if (saver->has_failed && saver->stored_step)
+        error_add_line(error,
+                       "the checkpoint of step %" PRId64 " is in %s; go on with --resume and that --out",
+                       saver->stored_step, folder_path(saver->folder));
     json_free(saver->progress);
     json_free(saver->weights_metadata);
     text_free(&saver->curves);
@@ -173,6 +191,7 @@ bool saver_check(Saver *saver, bool waits, Error *error)
 
 bool saver_restore(Saver *saver, const Checkpoint *checkpoint, bool has_best, const char *path, Error *error)
 {
+    saver->stored_step = step_of(checkpoint->progress);
     saver->has_best = has_best && saver->setup->model->recipe.early_stopping.metric;
     for (int k = 0; k < saver->state_count + (saver->has_best ? saver->net_count : 0); k++) {
         const NamedTensor *wanted = &saver->tensors[k];
