@@ -4,6 +4,8 @@
 #include "parser/model.h"
 #include "parser/section.h"
 
+enum { LANGUAGE_VERSION = 1 };
+
 typedef struct {
     const char *name;
     Span span;
@@ -23,6 +25,10 @@ typedef struct Definition {
 /* overrides.c. Returns a changed copy of the tree, or NULL. */
 const Tree *apply_override(Arena *arena, const Tree *root, Override override, Error *error);
 
+/* model.c. */
+Reader reader_make(Model *model, const Notes *notes, Error *error);
+/* model.c. The whole model, in a scope whose vars have no results yet. */
+Term root_term(Model *model);
 /* model.c. A file must be a mapping of top-level keys, in a version that this program knows. */
 bool check_file(Reader *reader, Term root);
 /* model.c. The keys of `vars` or `args`, which '$' must be able to name. */

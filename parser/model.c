@@ -7,8 +7,6 @@
 #include "parser/lookalikes.h"
 #include "parser/source.h"
 
-enum { LANGUAGE_VERSION = 1 };
-
 static const Key model_keys[] = {
     {.name = "dfrun"},
     {FIELD(Model, name, field_text)},
@@ -59,7 +57,7 @@ bool index_variables(Reader *reader, Term mapping, Map *index)
     return true;
 }
 
-static Reader reader_make(Model *model, const Notes *notes, Error *error)
+Reader reader_make(Model *model, const Notes *notes, Error *error)
 {
     return (Reader){.arena = &model->arena,
                     .error = error,
@@ -68,8 +66,7 @@ static Reader reader_make(Model *model, const Notes *notes, Error *error)
                     .input_index = &model->definition->input_index};
 }
 
-/* The whole model, in a scope whose vars have no results yet. */
-static Term root_term(Model *model)
+Term root_term(Model *model)
 {
     Scope *scope = arena_new(&model->arena, Scope, 1);
     Term root = term_make(model->definition->root, scope, "the model"), vars = term_member(root, "vars");

@@ -1,5 +1,5 @@
 /* The model language (man/dfrun.5): a YAML file becomes descriptions of data, recipe and placement, and
- * then a net. This is the only header of parser/ that other folders include.
+ * then a net. Other folders include only this header and resolved.h.
  *
  * Every failure is STATUS_USAGE, and points into the file or the flag that caused it. */
 #pragma once

@@ -15,6 +15,7 @@
 #include "io/curves.h"
 #include "io/tensorboard.h"
 #include "io/weights.h"
+#include "parser/resolved.h"
 
 #define RUNS_FOLDER "runs"
 
@@ -149,6 +150,58 @@ bool folder_drop_run(Folder *folder, const char *spared, Error *error)
     const char *weights = folder_file(folder, WEIGHTS_FILE_NAME);
     return remove_file(folder_file(folder, CHECKPOINT_FILE_NAME), error) &&
            ((spared && paths_are_one_file(weights, spared)) || remove_file(weights, error));
+}
+
+static bool file_starts_with(const char *path, const char *text, bool is_all)
+{
+    Error ignored;
+    FileContent content;
+    if (!file_read(path, SIZE_MAX, &content, &ignored))
+        return false;
+    size_t size = strlen(text);
+    bool starts =
+        (is_all ? content.size == size : content.size >= size) && !memcmp(content.bytes, text, size);
+    file_release(&content);
+    return starts;
+}
+
+static bool may_hold_model(const char *path, const Model *model, const char *resolved)
+{
+    return !path_exists(path) ||
+           (paths_are_one_file(path, model->path) ? file_starts_with(path, resolved, true)
+                                                  : file_starts_with(path, RESOLVED_HEADING, false));
+}
+
+static bool write_model(Folder *folder, const Setup *setup, const char *resolved, Error *error)
+{
+    const char *usual = folder_file(folder, "model.yaml"),
+               *spare = folder_file(folder, "model.resolved.yaml");
+    bool is_spare_free = may_hold_model(spare, setup->model, resolved);
+    if (may_hold_model(usual, setup->model, resolved))
+        return file_write(usual, resolved, strlen(resolved), error) &&
+               (!is_spare_free || paths_are_one_file(spare, setup->model->path) || remove_file(spare, error));
+    if (!is_spare_free) {
+        add_note(setup->notes, NOTE_WARNING, "the model as run is not saved: that would replace %s or %s",
+                 usual, spare);
+        return true;
+    }
+    add_note(setup->notes, NOTE_INFO, "%s stays as it is; the model as run is in %s", usual, spare);
+    return file_write(spare, resolved, strlen(resolved), error);
+}
+
+bool folder_keep_model(Folder *folder, const Setup *setup, Error *error)
+{
+    Strategy strategy = setup->model->placement.strategy;
+    Choices choices = {strategy == STRATEGY_AUTO ? STRATEGY_DATA : strategy, setup->blueprint->ranks};
+    Text resolved = {0};
+    Error reason;
+    bool ok = true;
+    if (model_write_resolved(setup->model, choices, &resolved, &reason))
+        ok = write_model(folder, setup, text_string(&resolved), error);
+    else
+        add_note(setup->notes, NOTE_WARNING, "the model as run is not saved: %s", reason.message);
+    text_free(&resolved);
+    return ok;
 }
 
 static void show_record(Folder *folder, const Json *record)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "run/setup.h"
 
 typedef struct Folder Folder;
 
@@ -18,6 +19,9 @@ const char *folder_file(Folder *folder, const char *name);
 bool folder_holds_run(Folder *folder);
 /* Removes the checkpoint, and the weights unless they are the file `spared`, which may be NULL. */
 bool folder_drop_run(Folder *folder, const char *spared, Error *error);
+
+/* Writes the model as it is run. A model.yaml that is being run, or that dfrun did not write, stays. */
+bool folder_keep_model(Folder *folder, const Setup *setup, Error *error);
 
 /* Keeps the first `count` records and drops the rest. It comes before any is added. */
 bool folder_keep_records(Folder *folder, int64_t count, Error *error);

@@ -153,7 +153,8 @@ static bool begin(Trainer *trainer, Error *error)
     trainer->crew = crew_open(setup, trainer->launch, (Host){fill_state, take_state, trainer}, false, error);
     if (!trainer->crew || !crew_run_once(trainer->crew, PLAN_LOAD, error) ||
         (!trainer->progress.step && !folder_drop_run(trainer->folder, weights_path(setup->weights), error)) ||
-        !folder_keep_records(trainer->folder, trainer->progress.records, error))
+        !folder_keep_records(trainer->folder, trainer->progress.records, error) ||
+        !folder_keep_model(trainer->folder, setup, error))
         return false;
     checkpoint_close(&trainer->checkpoint);
     Outline outline = {folder_path(trainer->folder), trainer->progress.step + 1, trainer->progress.steps,

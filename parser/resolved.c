@@ -1,0 +1,255 @@
+#include "parser/resolved.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <yaml.h>
+
+#include "base/file.h"
+#include "parser/definition.h"
+
+/* The keys of a split of `data` under which every value is a path. */
+static const char *const path_keys[] = {"arrays", "csv", "images", "text", "tokens"};
+
+typedef struct {
+    Reader reader;
+    const char *current_folder;
+    yaml_emitter_t yaml;
+    bool has_failed; /* later events are dropped, so that callers need not check each one */
+} Writer;
+
+static int append_output(void *out, unsigned char *bytes, size_t size)
+{
+    text_append(out, bytes, size);
+    return 1;
+}
+
+/* Takes the event, if `is_made`. */
+static void emit(Writer *writer, int is_made, yaml_event_t *event)
+{
+    if (writer->has_failed && is_made)
+        yaml_event_delete(event);
+    else if (!writer->has_failed && !(is_made && yaml_emitter_emit(&writer->yaml, event)))
+        writer->has_failed =
+            !fail(writer->reader.error, STATUS_FILE, "%s",
+                  is_made ? writer->yaml.problem : "a path or a name in it is not UTF-8, which YAML needs");
+}
+
+/* The emitter adds the quotes that YAML's syntax needs; `is_quoted` is for those that change the meaning. */
+static void write_scalar(Writer *writer, const char *text, bool is_quoted)
+{
+    yaml_event_t event;
+    emit(writer,
+         yaml_scalar_event_initialize(&event, NULL, NULL, (yaml_char_t *)text, (int)strlen(text), true, true,
+                                      is_quoted ? YAML_DOUBLE_QUOTED_SCALAR_STYLE : YAML_ANY_SCALAR_STYLE),
+         &event);
+}
+
+static void write_word(Writer *writer, const char *word)
+{
+    write_scalar(writer, word, false);
+}
+
+/* Text that was already evaluated, so its dollar signs are no variables. */
+static void write_literal(Writer *writer, const char *text)
+{
+    Text escaped = {0};
+    for (const char *at = text; *at; at++)
+        text_append(&escaped, *at == '$' ? "$$" : at, *at == '$' ? 2 : 1);
+    write_scalar(writer, text_string(&escaped), true);
+    text_free(&escaped);
+}
+
+static void open_collection(Writer *writer, TreeKind kind, bool is_flow)
+{
+    yaml_event_t event;
+    emit(writer,
+         kind == TREE_LIST
+             ? yaml_sequence_start_event_initialize(
+                   &event, NULL, NULL, true, is_flow ? YAML_FLOW_SEQUENCE_STYLE : YAML_ANY_SEQUENCE_STYLE)
+             : yaml_mapping_start_event_initialize(
+                   &event, NULL, NULL, true, is_flow ? YAML_FLOW_MAPPING_STYLE : YAML_ANY_MAPPING_STYLE),
+         &event);
+}
+
+static void close_collection(Writer *writer, TreeKind kind)
+{
+    yaml_event_t event;
+    emit(writer,
+         kind == TREE_LIST ? yaml_sequence_end_event_initialize(&event)
+                           : yaml_mapping_end_event_initialize(&event),
+         &event);
+}
+
+typedef void TermWriter(Writer *writer, Term term);
+
+static bool is_collection(Term term)
+{
+    return term.tree->kind == TREE_LIST || term.tree->kind == TREE_MAPPING;
+}
+
+static void write_entries(Writer *writer, Term collection, bool is_flow, TermWriter *write_value)
+{
+    open_collection(writer, collection.tree->kind, is_flow);
+    for (int k = 0; k < collection.tree->entries.count; k++) {
+        const Tree *key = collection.tree->entries.items[k].key;
+        if (key)
+            write_scalar(writer, key->text, key->is_quoted || !key->size);
+        write_value(writer, term_entry(collection, k));
+    }
+    close_collection(writer, collection.tree->kind);
+}
+
+static void write_as_given(Writer *writer, Term term)
+{
+    const Tree *tree = term.tree;
+    if (is_collection(term))
+        write_entries(writer, term, tree->is_flow, write_as_given);
+    else if (tree->kind == TREE_NULL)
+        write_word(writer, tree->size ? tree->text : "null");
+    else
+        write_scalar(writer, tree->text, tree->is_quoted);
+}
+
+/* The model was read before, so following a variable again succeeds. */
+static Term followed(Writer *writer, Term term)
+{
+    writer->has_failed = writer->has_failed || !term_follow(&writer->reader, &term);
+    return term;
+}
+
+/* A path that is absolute keeps its variables, so that --set can still move it. */
+static void write_paths(Writer *writer, Term given)
+{
+    Term term = followed(writer, given);
+    Phrase phrase;
+    const char *path;
+    if (is_collection(term))
+        write_entries(writer, term, false, write_paths);
+    else if (term_is_null(term) || (term_phrase(&writer->reader, term, &phrase) && *phrase.text == '/'))
+        write_as_given(writer, given);
+    else if (read_path(&writer->reader, term, &path))
+        write_literal(writer, path_join(writer->reader.arena, writer->current_folder, path));
+    else
+        writer->has_failed = true;
+}
+
+static void write_source_key(Writer *writer, Term term)
+{
+    bool holds_paths = false;
+    for (int k = 0; k < COUNT_OF(path_keys); k++)
+        holds_paths |= !strcmp(term.key, path_keys[k]);
+    (holds_paths ? write_paths : write_as_given)(writer, term);
+}
+
+static void write_mapping(Writer *writer, Term given, TermWriter *write_value)
+{
+    Term term = followed(writer, given);
+    if (is_collection(term))
+        write_entries(writer, term, false, write_value);
+    else
+        write_as_given(writer, given);
+}
+
+static void write_split(Writer *writer, Term split)
+{
+    write_mapping(writer, split, write_source_key);
+}
+
+static void write_member(Writer *writer, const char *key, const Tree *tree)
+{
+    if (tree->kind == TREE_NULL)
+        return;
+    write_word(writer, key);
+    write_as_given(writer, term_make(tree, NULL, key));
+}
+
+static void write_blocks(Writer *writer, const Definition *definition)
+{
+    if (!definition->blocks.count)
+        return;
+    write_word(writer, "blocks");
+    open_collection(writer, TREE_MAPPING, false);
+    vec_each (const BlockDefinition, block, definition->blocks) {
+        write_word(writer, block->name);
+        open_collection(writer, TREE_MAPPING, false);
+        write_member(writer, "args", block->arguments);
+        write_word(writer, "inputs");
+        open_collection(writer, TREE_LIST, true);
+        vec_each (const char *, input, block->inputs)
+            write_word(writer, *input);
+        close_collection(writer, TREE_LIST);
+        write_member(writer, "net", block->net);
+        close_collection(writer, TREE_MAPPING);
+    }
+    close_collection(writer, TREE_MAPPING);
+}
+
+static void write_placement(Writer *writer, Term placement, const Model *model, Choices choices)
+{
+    write_word(writer, "placement");
+    open_collection(writer, TREE_MAPPING, false);
+    write_word(writer, "devices");
+    if (model->placement.devices.count)
+        write_as_given(writer, term_member(placement, "devices"));
+    else
+        write_word(writer, "cpu:0");
+    write_word(writer, "strategy");
+    write_word(writer, choices.strategy == STRATEGY_PIPELINE ? "pipeline" : "data");
+    write_member(writer, "pin", term_member(placement, "pin").tree);
+    if (choices.ranks > 1) {
+        write_word(writer, "ranks");
+        write_word(writer, label_printf("%d", choices.ranks).text);
+    }
+    close_collection(writer, TREE_MAPPING);
+}
+
+static void write_model(Writer *writer, Model *model, Choices choices)
+{
+    Term root = root_term(model);
+    open_collection(writer, TREE_MAPPING, false);
+    write_word(writer, "dfrun");
+    write_word(writer, label_printf("%d", LANGUAGE_VERSION).text);
+    write_word(writer, "name");
+    write_literal(writer, model->name);
+    write_member(writer, "vars", term_member(root, "vars").tree);
+    write_member(writer, "inputs", term_member(root, "inputs").tree);
+    write_word(writer, "data");
+    write_mapping(writer, term_member(root, "data"), write_split);
+    write_blocks(writer, model->definition);
+    write_member(writer, "net", term_member(root, "net").tree);
+    write_member(writer, "outputs", term_member(root, "outputs").tree);
+    write_member(writer, "train", term_member(root, "train").tree);
+    write_placement(writer, followed(writer, term_member(root, "placement")), model, choices);
+    close_collection(writer, TREE_MAPPING);
+}
+
+static void write_document(Writer *writer, Model *model, Choices choices, Text *out)
+{
+    yaml_event_t event;
+    text_printf(out, RESOLVED_HEADING);
+    yaml_emitter_set_output(&writer->yaml, append_output, out);
+    yaml_emitter_set_unicode(&writer->yaml, true);
+    yaml_emitter_set_width(&writer->yaml, -1);
+    emit(writer, yaml_stream_start_event_initialize(&event, YAML_UTF8_ENCODING), &event);
+    emit(writer, yaml_document_start_event_initialize(&event, NULL, NULL, NULL, true), &event);
+    write_model(writer, model, choices);
+    emit(writer, yaml_document_end_event_initialize(&event, true), &event);
+    emit(writer, yaml_stream_end_event_initialize(&event), &event);
+}
+
+bool model_write_resolved(Model *model, Choices choices, Text *out, Error *error)
+{
+    char *current_folder = getcwd(NULL, 0);
+    if (!current_folder)
+        return fail(error, STATUS_FILE, "cannot tell the current folder: %s", strerror(errno));
+    Writer writer = {reader_make(model, NULL, error), .current_folder = current_folder};
+    if (yaml_emitter_initialize(&writer.yaml))
+        write_document(&writer, model, choices, out);
+    else
+        writer.has_failed = !fail(error, STATUS_DEVICE, "out of memory");
+    yaml_emitter_delete(&writer.yaml);
+    free(current_folder);
+    return !writer.has_failed;
+}
