@@ -114,8 +114,15 @@ void print_json(const Json *json)
 
 void describe_record(Text *text, const Json *record)
 {
-    for (const char *key = json_member(record, "loss") ? "loss" : NULL; key; key = json_next_key(record, key))
-        text_printf(text, "%s%s %#.4g", strcmp(key, "loss") ? "  " : "", key, record_number(record, key));
+    double loss = record_number(record, "loss");
+    bool has_skipped = false;
+    text_printf(text, "loss %#.4g", loss);
+    for (const char *key = json_next_key(record, "loss"); key; key = json_next_key(record, key)) {
+        if (!has_skipped && record_number(record, key) == loss)
+            has_skipped = true;
+        else
+            text_printf(text, "  %s %#.4g", key, record_number(record, key));
+    }
 }
 
 void print_record(const Json *record, bool as_json)

@@ -21,7 +21,8 @@ extern const Notes console_notes;
 
 /* One line on standard output. */
 void print_json(const Json *json);
-/* "loss 0.2541  accuracy 0.9074": the losses and metrics of a record. */
+/* "loss 0.2541  accuracy 0.9074": the losses and metrics of a record, but for a lone loss's own name,
+ * which would only repeat `loss`. */
 void describe_record(Text *text, const Json *record);
 /* A record as a command's result, on standard output. */
 void print_record(const Json *record, bool as_json);

@@ -17,6 +17,8 @@ static void show_beginning(void *context, const Outline *outline)
 {
     Display *display = context;
     const Setup *setup = display->setup;
+    /* Until now there was nothing to save, so a signal simply ended the program. */
+    catch_stop_signals();
     if (!display->has_begun) {
         Text table = {0};
         describe_layers(&table, setup->blueprint, false);
@@ -34,8 +36,6 @@ static void show_beginning(void *context, const Outline *outline)
                        format_count(setup->net->rows).text, outline->folder);
     display->has_begun = true;
     display->bar = progress_bar_make(outline, setup->net->rows, now_seconds());
-    /* Until now there was nothing to save, so a signal simply ended the program. */
-    catch_stop_signals();
 }
 
 static void show_step(void *context, int64_t step, double loss, double ended)
