@@ -1,4 +1,5 @@
 # make          build/dfrun; installs nothing
+# make bench    measures what the engine costs for each task
 # make demo     trains the CNN on Fashion-MNIST
 # make test     every test; `make test-FOLDER` runs one folder's
 # make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages
@@ -22,7 +23,7 @@ objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c,$(call sources_
 C_FILES := $(call sources_in,$(FOLDERS) tests bench)
 H_FILES := $(wildcard $(foreach folder,$(FOLDERS) tests bench,$(folder)/*.h $(folder)/*/*.h))
 
-.PHONY: all demo test lint format clean
+.PHONY: all demo bench test lint format clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 all: $(BUILD)/dfrun
@@ -45,10 +46,10 @@ demo:
 NEEDS_base := base
 NEEDS_graph := base graph
 NEEDS_parser := base graph parser
-NEEDS_rewrite := base graph parser rewrite
+NEEDS_rewrite := base graph parser rewrite tests/plans
 NEEDS_devices := base graph devices
 NEEDS_io := base graph io
-NEEDS_engine := base graph parser rewrite devices engine
+NEEDS_engine := base graph parser rewrite devices io engine tests/plans
 NEEDS_run := $(filter-out cli,$(FOLDERS))
 NEEDS_cli := base graph io
 TESTED := $(filter $(FOLDERS),$(notdir $(patsubst %/,%,$(dir $(call sources_in,tests)))))
@@ -66,6 +67,13 @@ test:
 	@scripts/install-packages build test
 	@$(MAKE) -s -j$(JOBS) all $(sort $(TESTED:%=$(BUILD)/test-%))
 	@$(MAKE) -s -k $(sort $(TESTED:%=test-%))
+
+# A program for each file in bench/.
+$(BUILD)/bench-%: $(BUILD)/bench/%.o $(call objects_in,$(FOLDERS))
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
+
+bench: $(BUILD)/bench-engine
+	$<
 
 # A stamp for each file, so that only what changed is checked again.
 $(BUILD)/%.linted: %.c .clang-tidy .clang-format

@@ -9,6 +9,9 @@
 /* What an exchange of gradients uses stays reserved for this many more actions of each device. Reusing it
  * at once would make the backward pass wait for the exchange that it is meant to hide. */
 enum { EXCHANGE_SLACK = 48 };
+/* Likewise a recv's buffer is reserved this many actions early, so that it can be posted while the device
+ * is still at work, and a send's this many late, so that the device need not wait for the link. */
+enum { TRANSFER_SLACK = 16 };
 
 typedef struct {
     int station;
@@ -84,23 +87,29 @@ static void note_overwrite(const Program *program, const Kernel *kernel, Lifetim
         lifetimes[heir].donor = donor;
 }
 
+/* The actions, around the one at `index`, during which its buffers may not be used for anything else. */
+static void reserve(Lifetime *lifetime, const Binding *binding, int index)
+{
+    const Node *node = node_of(binding, &binding->actions.items[index]);
+    int before = node->op == &op_recv ? TRANSFER_SLACK : 0;
+    int after = node->bucket != NONE ? EXCHANGE_SLACK : node->op == &op_send ? TRANSFER_SLACK : 0;
+    lifetime_touch(lifetime, (int)max_i64(index - before * binding->station_count, 0));
+    lifetime_touch(lifetime, index + after * binding->station_count);
+}
+
 static void trace_lifetimes(Arena *scratch, const Binding *binding, Lifetime **lifetimes)
 {
     AccessVec accesses = {0};
     for (int index = 0; index < binding->actions.count; index++) {
         const Action *action = &binding->actions.items[index];
-        const Node *node = node_of(binding, action);
-        int slack = node->bucket == NONE ? 0 : EXCHANGE_SLACK * binding->station_count;
         if (action->kernel)
             note_overwrite(program_of(binding, action->station), action->kernel, lifetimes[action->station]);
         list_accesses(scratch, binding, action, &accesses);
         vec_each (const Access, access, accesses) {
             const Program *program = program_of(binding, access->station);
             BufferId root = root_of(program, access->buffer);
-            if (program->buffers.items[root].state)
-                continue;
-            lifetime_touch(&lifetimes[access->station][root], index);
-            lifetime_touch(&lifetimes[access->station][root], index + slack);
+            if (!program->buffers.items[root].state)
+                reserve(&lifetimes[access->station][root], binding, index);
         }
     }
 }

@@ -50,6 +50,15 @@ struct Engine {
     atomic_int visitors; /* outside threads in engine_finish_task */
 };
 
+/* The task that this thread is running. One that finishes itself before it returns is ended afterwards:
+ * ending it at once would run its successors inside it, and a long chain would overflow the stack. */
+typedef struct {
+    const Engine *engine;
+    int task;
+    bool has_finished;
+} Running;
+static _Thread_local Running *running;
+
 TaskGraph *task_graph_make(Arena *arena, const Task *tasks, int count)
 {
     TaskGraph *graph = arena_new(arena, TaskGraph, 1);
@@ -159,8 +168,11 @@ static void run_task(Engine *engine, int index, int *own)
         round->times[index].begin = now_seconds();
     if (task->run && (round->survives_failure || !atomic_load(&engine->has_failed))) {
         Error error;
+        Running own_task = {engine, index, false}, *outer = running;
+        running = &own_task;
         TaskOutcome outcome = task->run(task->context, round->context, &error);
-        if (outcome == TASK_PENDING)
+        running = outer;
+        if (outcome == TASK_PENDING && !own_task.has_finished)
             return;
         if (outcome == TASK_FAILED)
             engine_fail(engine, &error);
@@ -291,9 +303,13 @@ void engine_finish_task(Engine *engine, int task, const Error *failure)
     atomic_fetch_add(&engine->visitors, 1);
     if (failure)
         engine_fail(engine, failure);
-    int own = NONE;
-    end_task(engine, task, &own);
-    run_own_tasks(engine, own);
+    if (running && running->engine == engine && running->task == task) {
+        running->has_finished = true;
+    } else {
+        int own = NONE;
+        end_task(engine, task, &own);
+        run_own_tasks(engine, own);
+    }
     atomic_fetch_sub(&engine->visitors, 1);
 }
 

@@ -207,6 +207,24 @@ bool fits_in_memory(const Plan *plan, int rank, double bytes, Error *error)
     return false;
 }
 
+/* Spares the back ends shapes that could never run. */
+static bool each_value_fits(const Rank *rank, Error *error)
+{
+    const Plan *culprit = rank->main;
+    size_t most = 0;
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+        const Plan *plan = rank->options.plans[kind];
+        for (ValueId id = 0; plan && id < plan->block.values.count; id++) {
+            const Value *value = &plan->block.values.items[id];
+            if (plan->places.items[value->place].rank == rank->options.rank && value_bytes(value) > most) {
+                most = value_bytes(value);
+                culprit = plan;
+            }
+        }
+    }
+    return fits_in_memory(culprit, rank->options.rank, (double)most, error);
+}
+
 static bool get_memory(Rank *rank, Error *error)
 {
     double bytes = 0;
@@ -245,7 +263,7 @@ static bool open_loader(Rank *rank, PlanKind kind, Error *error)
 static bool bind_plans(Rank *rank, Error *error)
 {
     find_slots(rank);
-    if (!find_stations(rank, error) || !start_engine(rank, error) ||
+    if (!find_stations(rank, error) || !each_value_fits(rank, error) || !start_engine(rank, error) ||
         !on_every_station(rank, compile_station, false, error))
         return false;
     lay_out_memory(rank);

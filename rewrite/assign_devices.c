@@ -57,6 +57,31 @@ static DeviceNameVec strategy_devices(const Placement *placement)
     return placement->devices.count ? placement->devices : (DeviceNameVec){&first_cpu, 1, 1};
 }
 
+/* The first layer that reads an input, or NULL. */
+static const Node *first_reader(const Net *net, int input)
+{
+    vec_each (const Node, node, net->block.nodes)
+        if (ints_find(node->in, net->block.nodes.items[input].out.items[0]) != NONE)
+            return node;
+    return NULL;
+}
+
+/* A pin that matches only inputs would change nothing. */
+static bool check_pin(const Net *net, Pattern pattern, Error *error)
+{
+    int layer = net->layers.count - 1;
+    while (layer >= 0 && !pattern_matches(pattern.text, net->block.nodes.items[layer].name))
+        layer--;
+    if (layer < 0 || layer >= net->input_count)
+        return true;
+    const Node *reader = first_reader(net, layer);
+    return fail_at(error, pattern.span,
+                   "the input '%s' cannot be pinned, because each device is fed the rows that it reads; pin "
+                   "the nodes that read it%s",
+                   net->block.nodes.items[layer].name,
+                   reader ? label_printf(", such as '%.100s'", reader->name).text : "");
+}
+
 static void find_pins(Assignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
@@ -271,6 +296,9 @@ bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *err
     Assignment assignment = {blueprint, placement, arena_new(arena, DeviceNameVec, layers),
                              arena_indices(arena, blueprint->net->block.values.count),
                              arena_indices(arena, layers)};
+    vec_each (const Pin, pin, placement->pins)
+        if (!check_pin(blueprint->net, pin->pattern, error))
+            return false;
     find_pins(&assignment);
     if (!count_ranks(&assignment, error))
         return false;

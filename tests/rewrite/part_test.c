@@ -1,0 +1,179 @@
+#include "rewrite/part.h"
+
+#include "tests/plans/mutation.h"
+
+static Design design;
+static Parts parts;
+
+static void make_parts(void)
+{
+    design = every_op("optimizer: {type: adam}, microbatches: 2", "devices: [0/cpu, 1/cpu:0, 1/cpu:1]");
+    parts = parts_of(design, 1);
+}
+
+TestSuite(parts, .init = make_parts, .timeout = 120);
+
+/* Then starts afresh. */
+static void assert_refused(const char *reason)
+{
+    Error error;
+    cr_assert_not(parts_are_safe(design, parts, 1, &error), "should say: %s", reason);
+    cr_assert_eq(error.status, STATUS_DEVICE);
+    assert_contains(error.message, reason);
+    make_parts();
+}
+
+static Node *training_node(const Op *op)
+{
+    return find_node(parts.of[PLAN_TRAIN], op, 1);
+}
+
+static void set_attribute(Node *node, const char *name, double number)
+{
+    Setting *settings =
+        arena_copy(test_arena(), node->settings, (size_t)node->op->attribute_count * sizeof *settings);
+    op_set_number(test_arena(), node->op, settings, name, number);
+    node->settings = settings;
+}
+
+static Value *first_state(PlanKind kind)
+{
+    Value *value = parts.of[kind]->block.values.items;
+    while (value->slot == NONE)
+        value++;
+    return value;
+}
+
+Test(parts, hold_a_ranks_nodes_in_order_with_the_same_operands)
+{
+    const Plan *whole = training_plan(design), *part = parts.of[PLAN_TRAIN];
+    const Node *own = part->block.nodes.items;
+    vec_each (const Node, node, whole->block.nodes) {
+        if (node_rank(whole, node) != 1)
+            continue;
+        cr_assert(own->op == node->op && own->channel == node->channel &&
+                  own->after.count == node->after.count);
+        for (int k = 0; k < node->in.count; k++)
+            cr_assert_str_eq(node_input(&part->block, own, k)->name,
+                             node_input(&whole->block, node, k)->name);
+        own++;
+    }
+    cr_assert_eq(own - part->block.nodes.items, part->block.nodes.count);
+    cr_assert_lt(part->block.values.count, whole->block.values.count);
+    cr_assert_null(part->reasons);
+}
+
+Test(parts, of_real_plans_are_accepted)
+{
+    static const char *const placements[] = {"ranks: 3", "ranks: 3, strategy: pipeline",
+                                             "devices: [0/cpu, 2/cpu]",
+                                             "ranks: 3, pin: {second: [2/cpu:1, 1/cpu], logits: 2/cpu}"};
+    for (int k = 0; k < COUNT_OF(placements); k++) {
+        design = every_op("clip_grad_norm: 1, microbatches: 3", placements[k]);
+        for (int rank = 1; rank < 3; rank++) {
+            Error error;
+            parts = parts_of(design, rank);
+            parts.of[PLAN_PREDICT] =
+                plan_part(test_arena(), plan_at(design, PLAN_PREDICT, STAGE_FINAL), rank);
+            cr_expect(parts_are_safe(design, parts, rank, &error), "%s: %s", placements[k], error.message);
+        }
+    }
+}
+
+Test(parts, must_be_one_ranks_parts_of_one_run)
+{
+    parts = (Parts){0};
+    assert_refused("was sent no plan");
+    parts.of[PLAN_EVAL] = parts.of[PLAN_TRAIN];
+    assert_refused("of another kind");
+    parts.of[PLAN_SAVE]->places.count--;
+    assert_refused("names other ranks or devices");
+    parts.of[PLAN_TRAIN] = training_plan(design);
+    assert_refused("is on none of the devices");
+    parts.of[PLAN_TRAIN]->places.items[2].index = 0;
+    assert_refused("listed twice");
+}
+
+Test(parts, may_ask_only_for_data_that_exists)
+{
+    set_attribute(training_node(&op_input), "index", 3);
+    assert_refused("an input that the data does not have");
+    set_attribute(training_node(&op_input), "index", 2);
+    assert_refused("type and shape of the input 'amount'");
+    training_node(&op_input)->first_row = 11;
+    assert_refused("rows outside the batch");
+    training_node(&op_input)->first_row = -1;
+    assert_refused("first row");
+}
+
+Test(parts, may_not_call_the_host)
+{
+    Node *input = find_node(parts.of[PLAN_LOAD], &op_recv, 1);
+    input->op = &op_input;
+    input->settings = op_default_settings(test_arena(), &op_input);
+    set_attribute(input, "from", FEED_STATE);
+    assert_refused("only rank 0");
+    Node *output = find_node(parts.of[PLAN_SAVE], &op_send, 1);
+    output->op = &op_output;
+    output->settings = op_default_settings(test_arena(), &op_output);
+    set_attribute(output, "to", RESULT_STATE);
+    assert_refused("only rank 0");
+}
+
+Test(parts, need_channels_of_their_own_to_other_ranks)
+{
+    training_node(&op_send)->channel = training_node(&op_recv)->channel;
+    assert_refused("no channel of its own");
+    training_node(&op_send)->channel = MAX_CHANNELS;
+    assert_refused("no channel of its own");
+    training_node(&op_recv)->peer = 1;
+    assert_refused("no other rank");
+    training_node(&op_recv)->peer = 2;
+    assert_refused("no other rank");
+}
+
+Test(parts, must_agree_on_their_slots)
+{
+    first_state(PLAN_LOAD)->slot = MAX_SLOTS;
+    assert_refused("past the limit");
+    first_state(PLAN_LOAD)->slot =
+        node_input(&parts.of[PLAN_TRAIN]->block, training_node(&op_linear), 1)->slot;
+    assert_refused("cannot share a slot with 'logits.weight");
+    block_add_value(&parts.of[PLAN_EVAL]->block, *first_state(PLAN_EVAL));
+    assert_refused("of the eval plan");
+}
+
+Test(parts, may_not_hold_what_no_device_runs)
+{
+    training_node(&op_identity)->op = &op_join_rows;
+    assert_refused("has no place in a final plan");
+}
+
+Test(parts, may_not_be_so_large_that_sizes_overflow)
+{
+    Value huge = value_make("huge", TYPE_F64, VALUE_WHOLE, SHAPE(MAX_ELEMENTS));
+    huge.place = 1;
+    for (int k = 0; k < 64; k++)
+        block_add_value(&parts.of[PLAN_EVAL]->block, huge);
+    assert_refused("past the limit");
+}
+
+/* tests/engine runs the mutants that are accepted. */
+Test(parts, that_are_damaged_at_random_get_an_answer)
+{
+    enum { MUTANTS = 2000 };
+    int refused = 0;
+    for (uint64_t seed = 0; seed < MUTANTS; seed++) {
+        Arena arena = {0};
+        Parts mutant = copy_parts(&arena, parts, 1);
+        for (uint64_t k = 0; k <= seed % 3; k++)
+            mutate(&arena, mutant, 3 * seed + k);
+        Error error = {0};
+        if (!parts_are_safe(design, mutant, 1, &error)) {
+            cr_assert(error.status == STATUS_DEVICE && *error.message, "seed %d", (int)seed);
+            refused++;
+        }
+        arena_free(&arena);
+    }
+    cr_expect_gt(refused, MUTANTS / 2);
+}
