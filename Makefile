@@ -69,7 +69,7 @@ test:
 	@$(MAKE) -s -k $(sort $(TESTED:%=test-%))
 
 # A program for each file in bench/.
-$(BUILD)/bench-%: $(BUILD)/bench/%.o $(call objects_in,$(FOLDERS))
+$(BUILD)/bench-%: $(BUILD)/bench/%.o $(call objects_in,$(filter-out cli,$(FOLDERS)))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
 
 bench: $(BUILD)/bench-engine

@@ -1,0 +1,229 @@
+/* Real plans, bound to the CPU and run. */
+#include "engine/rank.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "tests/engine/switchboard.h"
+#include "tests/plans/mutation.h"
+
+enum { MAX_TEST_RANKS = 4, STEPS = 3 };
+
+static Switchboard board;
+static Dataset *data;
+static Error error;
+
+static void set_up(void)
+{
+    switchboard_open(&board);
+}
+
+static void tear_down(void)
+{
+    dataset_close(data);
+    switchboard_close(&board);
+}
+
+TestSuite(rank, .init = set_up, .fini = tear_down, .timeout = 240);
+
+/* Small and positive, so that they also serve as variances and moments. */
+static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
+{
+    (void)context;
+    RandomKey key = random_key((uint64_t)node_int(input, "index"), "state");
+    for (size_t k = 0; k < bytes / sizeof(float); k++)
+        ((float *)destination)[k] = 0.2F * random_uniform(key, (uint64_t)node_int(input, "offset") + k);
+}
+
+/* One thread for each device: libgomp's would mislead ThreadSanitizer. */
+static Rank *try_rank(Design design, Parts parts, int rank, const Transport *transport)
+{
+    static int first_cpu[] = {0};
+    if (!data)
+        data = dataset_open(&(DatasetOptions){&design.model->data, .split = SPLIT_TRAIN}, &error);
+    cr_assert(data, "%s", error.message);
+    RankOptions options = {rank,
+                           .data = {data, data},
+                           .recipe = &design.model->recipe,
+                           .cores = {{first_cpu, 1, 0}, .is_shared = true},
+                           .host = {.fill = fill_state},
+                           .transport = transport};
+    for (PlanKind kind = 0; kind < PLAN_KIND_COUNT; kind++)
+        options.plans[kind] = parts.of[kind];
+    return rank_open(&options, &error);
+}
+
+static Rank *open_rank(Design design, Parts parts, int index)
+{
+    Rank *rank = try_rank(design, parts, index, &board.transport);
+    cr_assert(rank, "%s", error.message);
+    return rank;
+}
+
+static Step *submit(Arena *arena, Rank *rank, PlanKind plan, int sequence)
+{
+    Step *step = arena_new(arena, Step, 1);
+    step->order =
+        (Order){plan,           sequence,        .step = sequence, .lr = 0.05, .batch = sequence % 2,
+                .batch_end = 2, .valid_rows = 11};
+    step->reports = arena_new(arena, Report, rank_task_count(rank, plan));
+    rank_submit(rank, step);
+    return step;
+}
+
+static double sum_of_metrics(const Plan *part, int rank, const Step *step)
+{
+    IntVec nodes = reporting_nodes(test_arena(), part, rank);
+    double sum = 0;
+    for (int k = 0; k < nodes.count; k++)
+        if (node_int(&part->block.nodes.items[nodes.items[k]], "to") == RESULT_METRIC)
+            sum += step->reports[k].sum;
+    return sum;
+}
+
+/* Loads, trains and evaluates, each rank knowing only its own parts. */
+static double score_after_training(const char *placement)
+{
+    Design design =
+        every_op("microbatches: 2, clip_grad_norm: 1, optimizer: {type: sgd, momentum: 0.9}", placement);
+    int count = design.blueprint->ranks;
+    Parts parts[MAX_TEST_RANKS];
+    Rank *ranks[MAX_TEST_RANKS];
+    Step *evaluations[MAX_TEST_RANKS];
+    for (int k = 0; k < count; k++) {
+        parts[k] = parts_of(design, k);
+        ranks[k] = open_rank(design, parts[k], k);
+        for (int sequence = 0; sequence <= STEPS; sequence++)
+            submit(test_arena(), ranks[k], sequence ? PLAN_TRAIN : PLAN_LOAD, sequence);
+        evaluations[k] = submit(test_arena(), ranks[k], PLAN_EVAL, STEPS + 1);
+    }
+    double score = 0;
+    for (int k = 0; k < count; k++) {
+        cr_assert(rank_wait(ranks[k], evaluations[k], &error), "%s", error.message);
+        score += sum_of_metrics(parts[k].of[PLAN_EVAL], k, evaluations[k]);
+    }
+    for (int k = 0; k < count; k++)
+        rank_close(ranks[k]);
+    switchboard_close(&board);
+    switchboard_open(&board);
+    return score;
+}
+
+Test(rank, every_placement_gives_the_result_of_one_device)
+{
+    static const char *const placements[] = {
+        "devices: [cpu:0, cpu:1*3]",
+        "ranks: 3",
+        "ranks: 4, strategy: pipeline",
+        "devices: [0/cpu, 2/cpu], pin: {second: [1/cpu:0, 1/cpu:1], turned: 3/cpu, logits: [2/cpu, 1/cpu:1]}",
+    };
+    double expected = score_after_training("");
+    cr_assert(isfinite(expected) && expected > 0);
+    for (int k = 0; k < COUNT_OF(placements); k++) {
+        double score = score_after_training(placements[k]);
+        cr_expect_float_eq(score, expected, 1e-5 * expected, "%s: %.9g, not %.9g", placements[k], score,
+                           expected);
+        cr_expect_eq(score_after_training(placements[k]), score, "%s varies from run to run", placements[k]);
+    }
+}
+
+static size_t working_bytes(const char *devices, int microbatches, PlaceId place)
+{
+    Design design = pipeline_of(12, devices, microbatches);
+    int index = design.blueprint->places.items[place].rank;
+    Rank *rank = open_rank(design, parts_of(design, index), index);
+    size_t bytes = rank_device_use(rank, place).working_bytes;
+    rank_close(rank);
+    return bytes;
+}
+
+Test(rank, a_pipelines_memory_does_not_grow_with_the_microbatches)
+{
+    static const char *const devices[] = {"cpu:0, cpu:1, cpu:2", "0/cpu, 1/cpu, 2/cpu"};
+    for (int k = 0; k < COUNT_OF(devices); k++) {
+        for (PlaceId place = 0; place < 3; place++) {
+            size_t few = working_bytes(devices[k], 8, place), many = working_bytes(devices[k], 32, place);
+            cr_expect(few > 0 && 10 * many <= 11 * few, "%s: stage %d takes %zu, then %zu", devices[k], place,
+                      few, many);
+        }
+    }
+}
+
+/* One lane runs everything, so the clock only tells the order in which tasks began. */
+Test(rank, a_recv_is_posted_while_earlier_kernels_are_still_to_run)
+{
+    enum { LEAD = 12 };
+    Design design = pipeline_of(12, "0/cpu, 1/cpu", 8);
+    Rank *rank = try_rank(design, parts_of(design, 1), 1, &lonely_transport);
+    cr_assert(rank, "%s", error.message);
+    int count = rank_task_count(rank, PLAN_TRAIN), recvs = 0;
+    Step step = {{PLAN_TRAIN, .step = 1, .batch_end = 1, .is_timed = true},
+                 arena_new(test_arena(), Report, count),
+                 .times = arena_new(test_arena(), TaskTime, count)};
+    rank_submit(rank, &step);
+    cr_assert(rank_wait(rank, &step, &error), "%s", error.message);
+    for (int task = LEAD; task < count; task++) {
+        TaskLabel label = rank_task_label(rank, PLAN_TRAIN, task);
+        if (!label.is_exchange || strcmp(label.name, "recv") != 0 || label.microbatch < 1)
+            continue;
+        recvs++;
+        for (int earlier = task - LEAD; earlier < task; earlier++)
+            if (rank_task_label(rank, PLAN_TRAIN, earlier).flops > 0)
+                cr_expect_leq(step.times[task].begin, step.times[earlier].begin, "task %d", task);
+    }
+    cr_expect_eq(recvs, 7);
+    rank_close(rank);
+}
+
+Test(rank, an_abort_ends_a_step_that_waits_for_its_peer)
+{
+    Design design = pipeline_of(12, "0/cpu, 1/cpu", 8);
+    Rank *rank = open_rank(design, parts_of(design, 1), 1);
+    Step *step = submit(test_arena(), rank, PLAN_TRAIN, 1);
+    switchboard_await_transfer(&board);
+    Error reason;
+    error_set(&reason, STATUS_DEVICE, "rank 0 is lost");
+    rank_abort(rank, &reason);
+    cr_expect_not(rank_wait(rank, step, &error));
+    cr_expect_str_eq(error.message, reason.message);
+    rank_close(rank);
+}
+
+Test(rank, a_tensor_beyond_any_memory_is_refused_by_name)
+{
+    Design design =
+        design_of("inputs: {x: {shape: [4]}}\ndata: {train: {synthetic: 4}}\n"
+                  "net: [{op: linear, name: vast, out_features: 2 ** 30}]\ntrain: {batch_size: 8192}\n");
+    Parts parts = {.of[PLAN_PREDICT] = plan_at(design, PLAN_PREDICT, STAGE_FINAL)};
+    cr_assert_null(try_rank(design, parts, 0, NULL));
+    cr_expect_eq(error.status, STATUS_DEVICE);
+    assert_contains(error.detail, "'vast'");
+}
+
+/* It may fail to open, for want of memory or of a back end. */
+static bool runs_to_its_end(Arena *arena, Design design, Parts parts)
+{
+    Rank *rank = try_rank(design, parts, 1, &lonely_transport);
+    for (PlanKind kind = 0; rank && kind < PLAN_KIND_COUNT; kind++)
+        if (parts.of[kind])
+            cr_assert(rank_wait(rank, submit(arena, rank, kind, 1), &error), "%s", error.message);
+    rank_close(rank);
+    return rank != NULL;
+}
+
+Test(rank, damaged_parts_that_pass_the_verifier_run_to_their_end)
+{
+    enum { MUTANTS = 600 };
+    Design design =
+        every_op("optimizer: {type: adam}", "devices: [1/cpu], pin: {logits: [0/cpu, 1/cpu:0, 1/cpu:1]}");
+    Parts parts = parts_of(design, 1);
+    int runs = 0;
+    for (uint64_t seed = 0; seed < MUTANTS; seed++) {
+        Arena arena = {0};
+        Parts mutant = copy_parts(&arena, parts, 1);
+        mutate(&arena, mutant, seed);
+        runs += parts_are_safe(design, mutant, 1, &error) && runs_to_its_end(&arena, design, mutant);
+        arena_free(&arena);
+    }
+    cr_expect_gt(runs, MUTANTS / 10);
+}

@@ -1,0 +1,127 @@
+/* Random programs, ordered by what they read and write, against the same programs run in order. */
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "base/pool.h"
+#include "base/random.h"
+#include "engine/engine.h"
+#include "rewrite/ancestry.h"
+#include "rewrite/hazards.h"
+
+enum { STORAGES = 3, CELLS = 48, ROUNDS = 3 };
+
+typedef struct {
+    uint64_t cells[STORAGES][CELLS];
+} Cells;
+
+typedef struct {
+    int index;
+    Extent reads[2], write;
+    Engine *engine;
+    Pool *pool; /* if not NULL it does the work, as links do for a transfer */
+    Job job;
+    Cells *cells;
+} Instruction;
+
+/* Any two orders that matter give different cells. */
+static void execute(const Instruction *instruction, Cells *memory)
+{
+    uint64_t hash = (uint64_t)instruction->index;
+    for (const Extent *read = instruction->reads; read < instruction->reads + 2; read++)
+        for (int64_t at = read->begin; at < read->end; at++)
+            hash = random_split(hash, memory->cells[read->storage][at]);
+    for (int64_t at = instruction->write.begin; at < instruction->write.end; at++)
+        memory->cells[instruction->write.storage][at] = random_split(hash, (uint64_t)at);
+}
+
+static void execute_and_finish(void *context)
+{
+    const Instruction *instruction = context;
+    execute(instruction, instruction->cells);
+    engine_finish_task(instruction->engine, instruction->index, NULL);
+}
+
+static TaskOutcome run_instruction(void *context, void *cells, Error *error)
+{
+    (void)error;
+    Instruction *instruction = context;
+    if (!instruction->pool) {
+        execute(instruction, cells);
+        return TASK_DONE;
+    }
+    instruction->cells = cells;
+    instruction->job = (Job){execute_and_finish, .context = instruction};
+    pool_submit(instruction->pool, &instruction->job);
+    return TASK_PENDING;
+}
+
+static Extent draw_extent(RandomKey key)
+{
+    int64_t begin = (int64_t)random_below(key, 0, CELLS);
+    return (Extent){(int)random_below(key, 1, STORAGES), begin,
+                    min_i64(begin + (int64_t)random_below(key, 2, 7), CELLS)};
+}
+
+static void order_tasks(Arena *arena, Task *tasks, int count)
+{
+    Hazards hazards = hazards_make(arena, STORAGES);
+    Ancestry ancestry = ancestry_make(arena, count);
+    for (int k = 0; k < count; k++) {
+        const Instruction *instruction = tasks[k].context;
+        hazards_read(&hazards, instruction->reads[0], k, &tasks[k].after);
+        hazards_read(&hazards, instruction->reads[1], k, &tasks[k].after);
+        hazards_write(&hazards, instruction->write, k, &tasks[k].after);
+        ints_sort_unique(&tasks[k].after);
+        ancestry_add(&ancestry, &tasks[k].after);
+    }
+}
+
+static bool agrees_with_program_order(int seed, int count, Pool *pool)
+{
+    Arena arena = {0};
+    Error error;
+    int lanes = 1 + seed % 4;
+    Engine *engine = engine_start(&(EngineOptions){lanes, .may_spin = seed % 16 == 1}, &error);
+    cr_assert(engine);
+    Instruction *program = arena_new(&arena, Instruction, count);
+    Task *tasks = arena_new(&arena, Task, count);
+    for (int k = 0; k < count; k++) {
+        RandomKey key = random_split(random_key((uint64_t)seed, "tasks"), (uint64_t)k);
+        program[k] = (Instruction){k,
+                                   {draw_extent(random_split(key, 0)), draw_extent(random_split(key, 1))},
+                                   draw_extent(random_split(key, 2)),
+                                   engine,
+                                   .pool = random_below(key, 0, 8) ? NULL : pool};
+        int lane = (int)random_below(key, 1, (uint64_t)lanes + 1) - 1; /* or NONE */
+        tasks[k] = (Task){lane, run_instruction, .context = &program[k]};
+    }
+    order_tasks(&arena, tasks, count);
+
+    Cells threaded = {0}, in_order = {0};
+    TaskGraph *graph = task_graph_make(&arena, tasks, count);
+    Round rounds[ROUNDS];
+    for (int k = 0; k < ROUNDS; k++) {
+        rounds[k] = (Round){graph, .context = &threaded};
+        engine_submit(engine, &rounds[k]);
+    }
+    cr_assert(engine_wait(engine, &rounds[ROUNDS - 1], &error));
+    for (int k = 0; k < ROUNDS * count; k++)
+        execute(&program[k % count], &in_order);
+    engine_stop(engine);
+    arena_free(&arena);
+    return memcmp(&threaded, &in_order, sizeof threaded) == 0;
+}
+
+TestSuite(stress, .timeout = 240);
+
+Test(stress, threads_agree_with_program_order)
+{
+    Error error;
+    Pool *pool = pool_start("links", 2, &error);
+    cr_assert(pool);
+    for (int seed = 0; seed < 200; seed++)
+        cr_expect(agrees_with_program_order(seed, 1 + 2 * seed, pool), "seed %d", seed);
+    /* Longer than the window within which redundant edges are dropped. */
+    cr_expect(agrees_with_program_order(3, 10000, pool));
+    pool_stop(pool);
+}
