@@ -89,9 +89,9 @@ Test(interruption, thirty_kills_lose_nothing)
         program_await(program, has_begun, program, "training began");
         int resumed = number_after(program_errors(program), "after step ");
         cr_assert_geq(resumed, saved, "kill %d lost a checkpoint", (int)kill);
-        /* A step's record is written once the checkpoint of the step before it is whole. */
+        /* One checkpoint at a time is on its way, so at most the last two steps can be lost. */
         saved = resumed + (int)random_below(key, 3 * kill, 3);
-        await_step(program, saved + 1);
+        await_step(program, saved + 2);
         sleep_seconds(0.004 * random_uniform(key, 3 * kill + 1));
         program_signal(program, SIGKILL);
         assert_status(program_wait(program), -SIGKILL);
