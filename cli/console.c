@@ -1,5 +1,6 @@
 #include "cli/console.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,8 +15,17 @@ static struct {
     bool shows_status; /* guarded by the lock of stderr */
 } console;
 
+/* The number of a closed standard stream would go to the next file opened, and our messages into that. */
+static void occupy_closed_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+}
+
 void console_start(bool is_quiet)
 {
+    occupy_closed_streams();
     const char *terminal = getenv("TERM"), *no_colour = getenv("NO_COLOR");
     console.is_quiet = is_quiet;
     console.is_live = isatty(STDERR_FILENO) && terminal && strcmp(terminal, "dumb") != 0;

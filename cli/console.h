@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
+/* Comes before any file is opened. */
 void console_start(bool is_quiet);
 
 /* Whether standard error is a terminal that can redraw a line. */

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "run/evaluate.h"
 #include "run/trainer.h"
 
@@ -238,6 +239,17 @@ static bool conclude(Loop *loop, Error *error)
     return evaluate_once(loop, error);
 }
 
+/* The trace is written at the end, which is too late to learn that its folder is missing. */
+static bool check_trace_path(const char *path, Error *error)
+{
+    if (!path || path_exists(path))
+        return true;
+    AtomicFile *file = atomic_open(path, error);
+    bool is_writable = file != NULL;
+    atomic_abandon(file);
+    return is_writable;
+}
+
 bool train_loop(Trainer *trainer, Ending *ending, Error *error)
 {
     Progress *progress = &trainer->progress;
@@ -248,7 +260,8 @@ bool train_loop(Trainer *trainer, Ending *ending, Error *error)
                  .ordered = progress->step,
                  .logged_step = folder_last_step(trainer->folder),
                  .saved_at = now_seconds()};
-    if (!advance(&loop, ending, error) || (*ending == ENDED_FINISHED && !conclude(&loop, error)))
+    if (!check_trace_path(trainer->launch->trace_path, error) || !advance(&loop, ending, error) ||
+        (*ending == ENDED_FINISHED && !conclude(&loop, error)))
         return false;
     return !progress->step || (save(&loop, error) && saver_check(trainer->saver, true, error));
 }

@@ -78,3 +78,10 @@ Test(console, a_models_text_cannot_drive_the_terminal)
     Ran ran = dfrun_fails(2, "?[2J", "check model.yaml --set 'net.1=\"\\e[2J\"'");
     cr_assert(!strchr(ran.err, '\033'));
 }
+
+Test(console, messages_for_closed_streams_do_not_land_in_the_runs_files)
+{
+    dfrun_ok("train model.yaml --out open");
+    assert_status(dfrun_under((Conditions){.has_closed_streams = true}, "train model.yaml --out closed"), 0);
+    assert_same_run("open", "closed", 0);
+}

@@ -75,6 +75,8 @@ static void impose(const Conditions *conditions)
         putenv(arena_string(test_arena(), conditions->environment[k]));
     if (conditions->largest_file)
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){conditions->largest_file, conditions->largest_file});
+    for (int stream = STDOUT_FILENO; conditions->has_closed_streams && stream <= STDERR_FILENO; stream++)
+        close(stream);
     if (conditions->obeys_permissions)
         prctl(PR_CAPBSET_DROP, CAP_DAC_OVERRIDE);
     /* A shell ignores SIGINT for its background jobs, and the runner may be one. */
@@ -106,9 +108,10 @@ Program *program_spawn(Conditions conditions, const char *const *arguments)
     if (!program->id) {
         setpgid(0, 0);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        bool is_connected = dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0 &&
+                            dup2(out, STDOUT_FILENO) >= 0 && dup2(err, STDERR_FILENO) >= 0;
         impose(&conditions);
-        if (path && dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0 &&
-            dup2(out, STDOUT_FILENO) >= 0 && dup2(err, STDERR_FILENO) >= 0 && !chdir(folder))
+        if (path && is_connected && !chdir(folder))
             execv(path, (char *const *)words.items);
         _exit(127);
     }

@@ -218,7 +218,7 @@ Test(train, a_trace_shows_every_devices_work_and_changes_nothing)
         devices_seen |= 1 << (int)number_at(event, "tid");
     }
     cr_assert_eq(devices_seen, 3);
-    dfrun_fails(3, "absent/trace.json", "train model.yaml --trace absent/trace.json");
+    dfrun_fails(3, "absent/trace.json", "train model.yaml --steps 2e9 --trace absent/trace.json");
 }
 
 Test(train, what_cannot_run_here_is_status_4_and_leaves_no_folder)
