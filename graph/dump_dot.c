@@ -1,4 +1,5 @@
-/* A plan as a Graphviz picture: a box for each rank and device, a colour for each kind of work. */
+/* A plan as a Graphviz picture: a box for each rank, device and turn of a microbatch, a colour for each kind
+ * of work. */
 #include "graph/dump.h"
 #include "graph/ops/ops.h"
 
@@ -15,6 +16,8 @@ static const Style styles[] = {
     [TRANSFER] = {"copy, send, recv", "#fff2a8"},
     [HOST] = {"input, output, tick", "#ffffff"},
 };
+
+static const char CROSSING_COLOUR[] = "#c0392b", DATA_COLOUR[] = "#444444", ORDER_COLOUR[] = "#aaaaaa";
 
 static bool is_transfer(const Node *node)
 {
@@ -55,11 +58,41 @@ static void write_node(Arena *arena, const Plan *plan, NodeId id, const char **n
     text_printf(out, ">];\n");
 }
 
+static bool has_microbatches(const Plan *plan)
+{
+    vec_each (const Node, node, plan->block.nodes)
+        if (node->microbatch > 0)
+            return true;
+    return false;
+}
+
+/* Graphviz joins the subgraphs of one name, so each node may open its turn's box anew. */
+static void open_turn(const Node *node, Text *out)
+{
+    bool is_backward = node->phase == PHASE_BACKWARD;
+    const char *direction = styles[is_backward ? BACKWARD : FORWARD].legend;
+    text_printf(out,
+                "    subgraph cluster_%s%d_on%d { label=\"%s %d\"; labeljust=l; fontsize=12; color=\"%s\"; "
+                "fillcolor=\"%s\";\n",
+                direction, node->microbatch, node->place, direction, node->microbatch + 1,
+                is_backward ? "#e0a46c" : "#7fa9d4", is_backward ? "#fff6ed" : "#eef5fc");
+}
+
 static void write_nodes_on(Arena *arena, const Plan *plan, PlaceId place, const char **names, Text *out)
 {
-    for (NodeId id = 0; id < plan->block.nodes.count; id++)
-        if (plan->block.nodes.items[id].place == place)
-            write_node(arena, plan, id, names, out);
+    bool shows_turns = has_microbatches(plan);
+    for (NodeId id = 0; id < plan->block.nodes.count; id++) {
+        const Node *node = &plan->block.nodes.items[id];
+        if (node->place != place)
+            continue;
+        bool has_turn = shows_turns && node->microbatch != NONE &&
+                        (node->phase == PHASE_FORWARD || node->phase == PHASE_BACKWARD);
+        if (has_turn)
+            open_turn(node, out);
+        write_node(arena, plan, id, names, out);
+        if (has_turn)
+            text_printf(out, "    }\n");
+    }
 }
 
 static void write_rank(Arena *arena, const Plan *plan, int rank, const char **names, Text *out)
@@ -103,7 +136,17 @@ static IntVec producers_of(Arena *arena, const Block *block, const Node *node, c
     return producers;
 }
 
-/* A final plan shows what each op waits for: solid where data flows, dotted where only order matters. */
+static void write_edge(NodeId from, NodeId to, bool carries_data, bool crosses, Text *out)
+{
+    if (!carries_data)
+        text_printf(out, "  n%d -> n%d [color=\"%s\", style=dashed, weight=0];\n", from, to, ORDER_COLOUR);
+    else if (crosses)
+        text_printf(out, "  n%d -> n%d [color=\"%s\", penwidth=2.5];\n", from, to, CROSSING_COLOUR);
+    else
+        text_printf(out, "  n%d -> n%d [weight=4];\n", from, to);
+}
+
+/* A final plan shows what each op waits for: solid where data flows, dashed where only order matters. */
 static void write_edges(Arena *arena, const Plan *plan, Text *out)
 {
     const Block *block = &plan->block;
@@ -113,17 +156,31 @@ static void write_edges(Arena *arena, const Plan *plan, Text *out)
         IntVec producers = producers_of(arena, block, node, writers);
         IntVec sources = plan->stage == STAGE_FINAL ? node->after : producers;
         if (node->op == &op_recv)
-            text_printf(out, "  n%d -> n%d [color=\"#c0392b\", penwidth=2];\n", id - 1, id);
-        vec_each (const int, source, sources) {
-            const char *look = ints_find(producers, *source) == NONE ? " [style=dotted]"
-                               : block->nodes.items[*source].place != node->place
-                                   ? " [color=\"#c0392b\", penwidth=2]"
-                                   : "";
-            text_printf(out, "  n%d -> n%d%s;\n", *source, id, look);
-        }
+            write_edge(id - 1, id, true, true, out);
+        vec_each (const int, source, sources)
+            write_edge(*source, id, ints_find(producers, *source) != NONE,
+                       block->nodes.items[*source].place != node->place, out);
         vec_each (const int, written, node->out)
             vec_push(arena, &writers[value_root(block, *written)], id);
     }
+}
+
+static void write_legend(const Plan *plan, Text *out)
+{
+    text_printf(out, "  label=<<table border=\"0\" cellpadding=\"4\"><tr><td><b>%s plan, %s</b></td>",
+                plan_kind_name(plan->kind), stage_name(plan->stage));
+    for (int k = 0; k < COUNT_OF(styles); k++)
+        text_printf(
+            out, "<td border=\"1\" color=\"#777777\" bgcolor=\"%s\"><font point-size=\"10\">%s</font></td>",
+            styles[k].fill, styles[k].legend);
+    if (plan->stage >= STAGE_EXPANDED)
+        text_printf(
+            out,
+            "</tr><tr><td colspan=\"%d\"><font point-size=\"11\">→ data &#160; <font color=\"%s\">→ data "
+            "between devices</font> &#160; <font color=\"#888888\">⇢ order only</font> &#160; [0:2] rows "
+            "of the batch</font></td>",
+            COUNT_OF(styles) + 1, CROSSING_COLOUR);
+    text_printf(out, "</tr></table>>;\n");
 }
 
 void dump_dot(Arena *arena, const Plan *plan, Text *out)
@@ -133,16 +190,11 @@ void dump_dot(Arena *arena, const Plan *plan, Text *out)
                      "labelloc=t];\n");
     text_printf(out, "  node [fontname=Helvetica, fontsize=10, shape=box, style=\"rounded,filled\", "
                      "color=\"#777777\", height=0.3, margin=\"0.08,0.03\"];\n");
-    text_printf(out, "  edge [color=\"#555555\", arrowsize=0.6];\n");
+    text_printf(out, "  edge [color=\"%s\", arrowsize=0.6];\n", DATA_COLOUR);
     write_nodes_on(arena, plan, NONE, names, out);
     for (int rank = 0; plan->stage >= STAGE_EXPANDED && rank < plan->ranks; rank++)
         write_rank(arena, plan, rank, names, out);
     write_edges(arena, plan, out);
-    text_printf(out, "  label=<<table border=\"0\" cellpadding=\"4\"><tr><td><b>%s plan, %s</b></td>",
-                plan_kind_name(plan->kind), stage_name(plan->stage));
-    for (int k = 0; k < COUNT_OF(styles); k++)
-        text_printf(
-            out, "<td border=\"1\" color=\"#777777\" bgcolor=\"%s\"><font point-size=\"10\">%s</font></td>",
-            styles[k].fill, styles[k].legend);
-    text_printf(out, "</tr></table>>;\n}\n");
+    write_legend(plan, out);
+    text_printf(out, "}\n");
 }
