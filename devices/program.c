@@ -33,8 +33,10 @@ static bool mark_operands(Program *program, const Node *node, IntVec operands, P
 Program program_make(Arena *arena, const Block *block, PlaceId place, StateLayout *slots)
 {
     Program program = {.arena = arena, .block = block};
-    vec_each (const Value, value, block->values)
-        vec_push(arena, &program.buffers, buffer_for(value, slots));
+    program.buffers.items = arena_new(arena, Buffer, block->values.count);
+    program.buffers.count = program.buffers.capacity = block->values.count;
+    for (ValueId id = 0; id < block->values.count; id++)
+        program.buffers.items[id] = buffer_for(&block->values.items[id], slots);
     for (NodeId id = 0; id < block->nodes.count; id++) {
         const Node *node = &block->nodes.items[id];
         bool reads_here = mark_operands(&program, node, node->in, place);

@@ -45,7 +45,7 @@ void bind_blocked_convolution(Draft *draft, const Convolution *conv, void *const
     const Layout layouts[OPERAND_COUNT] = {
         [OPERAND_X] = image_layout(draft, SHAPE(conv->rows, conv->in_channels, window->in[0], window->in[1])),
         [OPERAND_Y] = image_layout(draft, y),
-        [OPERAND_WEIGHT] = tiled_layout(draft->compiler->context->library, weight, draft->loops->lanes),
+        [OPERAND_WEIGHT] = tiled_layout(draft->compiler->context->library, weight),
     };
     bind_convolution(draft, (ConvPass)conv->pass, slots, layouts);
     if (conv->pass == CONV_GRAD_WEIGHT && conv->has_bias) {

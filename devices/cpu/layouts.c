@@ -51,7 +51,7 @@ Layout shared_layout(const Draft *draft, const Node *node, int count, bool allow
 
 Layout image_layout(const Draft *draft, Shape shape)
 {
-    return blocked_layout(draft->compiler->context->library, shape, draft->loops->lanes);
+    return blocked_layout(draft->compiler->context->library, shape);
 }
 
 static void settle_state(Compiler *compiler, ValueId value, Layout wish)

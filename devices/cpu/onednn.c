@@ -1,16 +1,10 @@
 #include "devices/cpu/onednn.h"
 
-#include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 #include <string.h>
 
 #include "base/map.h"
-
-#if DNNL_VERSION_MAJOR != 2
-#error "dfrun needs version 2 of oneDNN"
-#endif
-
-typedef dnnl_memory_desc_t Descriptor;
+#include "devices/cpu/onednn_versions.h"
 
 typedef struct PrimitiveHandles {
     dnnl_primitive_t primitive;
@@ -21,6 +15,7 @@ typedef struct PrimitiveHandles {
 
 struct Library {
     Arena *arena;
+    int lanes;
     dnnl_engine_t engine;
     dnnl_stream_t stream;
     dnnl_primitive_attr_t attributes;
@@ -35,12 +30,13 @@ static bool check(dnnl_status_t status, const char *action, Error *error)
            fail(error, STATUS_DEVICE, "oneDNN could not %s (%s)", action, dnnl_status2str(status));
 }
 
-Library *library_open(Arena *arena, int max_lanes, Error *error)
+Library *library_open(Arena *arena, int lanes, Error *error)
 {
-    if (max_lanes < 16)
-        (void)dnnl_set_max_cpu_isa(max_lanes == 8 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
+    if (lanes < 16)
+        (void)dnnl_set_max_cpu_isa(lanes == 8 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
     Library *library = arena_new(arena, Library, 1);
     library->arena = arena;
+    library->lanes = lanes;
     if (check(dnnl_engine_create(&library->engine, dnnl_cpu, 0), "start", error) &&
         check(dnnl_stream_create(&library->stream, library->engine, dnnl_stream_in_order), "start", error) &&
         check(dnnl_primitive_attr_create(&library->attributes), "start", error) &&
@@ -59,6 +55,8 @@ void library_close(Library *library)
             dnnl_memory_destroy(handles->arguments[argument].memory);
         dnnl_primitive_destroy(handles->primitive);
     }
+    for (int k = 0; k < library->layouts.count; k++)
+        descriptor_free(library->layouts.items[k]);
     dnnl_primitive_attr_destroy(library->attributes);
     dnnl_stream_destroy(library->stream);
     if (library->engine)
@@ -69,51 +67,65 @@ static Descriptor describe(Shape shape, dnnl_format_tag_t tag)
 {
     dnnl_dims_t dims = {0};
     memcpy(dims, shape.dims, sizeof shape.dims);
-    Descriptor descriptor = {0};
-    dnnl_memory_desc_init_by_tag(&descriptor, shape.rank, dims, dnnl_f32, tag);
-    return descriptor;
+    return descriptor_new(shape.rank, dims, tag);
 }
 
-static Descriptor plain_like(const Descriptor *other)
+static Descriptor plain_like(ConstDescriptor other)
 {
-    Descriptor plain = {0};
-    dnnl_memory_desc_init_by_strides(&plain, other->ndims, other->dims, dnnl_f32, NULL);
-    return plain;
+    static const dnnl_format_tag_t tags[] = {dnnl_a, dnnl_ab, dnnl_abc, dnnl_abcd, dnnl_abcde};
+    Shape shape = descriptor_shape(other);
+    return describe(shape, tags[shape.rank - 1]);
 }
 
-static const Descriptor *descriptor_of(const Library *library, Layout layout)
+static ConstDescriptor descriptor_of(const Library *library, Layout layout)
 {
-    return &library->layouts.items[layout - 1];
+    return library->layouts.items[layout - 1];
 }
 
-static Layout layout_of(Library *library, Descriptor descriptor)
+static Layout layout_of(Library *library, ConstDescriptor descriptor)
 {
-    Descriptor plain = plain_like(&descriptor);
-    if (dnnl_memory_desc_equal(&descriptor, &plain))
+    Descriptor plain = plain_like(descriptor);
+    bool is_plain = dnnl_memory_desc_equal(descriptor, plain);
+    descriptor_free(plain);
+    if (is_plain)
         return PLAIN;
     for (Layout layout = 1; layout <= library->layouts.count; layout++)
-        if (dnnl_memory_desc_equal(&descriptor, descriptor_of(library, layout)))
+        if (dnnl_memory_desc_equal(descriptor, descriptor_of(library, layout)))
             return layout;
-    vec_push(library->arena, &library->layouts, descriptor);
+    vec_push(library->arena, &library->layouts, descriptor_clone(descriptor));
     return library->layouts.count;
 }
 
-Layout blocked_layout(Library *library, Shape shape, int lanes)
+static Layout tagged_layout(Library *library, Shape shape, dnnl_format_tag_t tag)
+{
+    Descriptor descriptor = describe(shape, tag);
+    Layout layout = layout_of(library, descriptor);
+    descriptor_free(descriptor);
+    return layout;
+}
+
+static dnnl_format_tag_t blocked_tag(const Library *library)
+{
+    return library->lanes == 16 ? dnnl_nChw16c : library->lanes == 8 ? dnnl_nChw8c : dnnl_nChw4c;
+}
+
+Layout blocked_layout(Library *library, Shape shape)
 {
     int64_t positions = shape_product(shape, 2, shape.rank);
-    if (positions == 1 && shape.dims[1] % lanes == 0)
+    if (positions == 1 && shape.dims[1] % library->lanes == 0)
         return PLAIN;
     if (shape.rank != 4)
         shape = SHAPE(shape.dims[0], shape.dims[1], positions, 1);
-    return layout_of(library, describe(shape, lanes == 16  ? dnnl_nChw16c
-                                              : lanes == 8 ? dnnl_nChw8c
-                                                           : dnnl_nChw4c));
+    return tagged_layout(library, shape, blocked_tag(library));
 }
 
-Layout tiled_layout(Library *library, Shape shape, int lanes)
+Layout tiled_layout(Library *library, Shape shape)
 {
-    dnnl_format_tag_t tag = lanes == 16 ? dnnl_OIhw16i16o : lanes == 8 ? dnnl_OIhw8i8o : dnnl_OIhw4i4o;
-    return layout_of(library, describe(shape, tag));
+    int lanes = library->lanes;
+    return tagged_layout(library, shape,
+                         lanes == 16  ? dnnl_OIhw16i16o
+                         : lanes == 8 ? dnnl_OIhw8i8o
+                                      : dnnl_OIhw4i4o);
 }
 
 size_t layout_bytes(const Library *library, Layout layout)
@@ -123,24 +135,29 @@ size_t layout_bytes(const Library *library, Layout layout)
 
 bool layouts_meet(const Library *library, Layout a, Layout b)
 {
-    if (a == PLAIN || b == PLAIN)
-        return true;
-    const Descriptor *first = descriptor_of(library, a), *second = descriptor_of(library, b);
-    return first->ndims == second->ndims &&
-           memcmp(first->dims, second->dims, (size_t)first->ndims * sizeof first->dims[0]) == 0;
+    return a == PLAIN || b == PLAIN ||
+           shape_equal(descriptor_shape(descriptor_of(library, a)),
+                       descriptor_shape(descriptor_of(library, b)));
+}
+
+static const char *method_of(const_dnnl_primitive_desc_t plan)
+{
+    const char *method = "";
+    dnnl_primitive_desc_query(plan, dnnl_query_impl_info_str, 0, &method);
+    return method;
 }
 
 static bool add_argument(Library *library, Primitive *primitive, const_dnnl_primitive_desc_t plan,
                          Operand operand, int name, Error *error)
 {
-    const Descriptor *descriptor = dnnl_primitive_desc_query_md(plan, dnnl_query_exec_arg_md, name);
+    ConstDescriptor descriptor = dnnl_primitive_desc_query_md(plan, dnnl_query_exec_arg_md, name);
     size_t bytes = descriptor ? dnnl_memory_desc_get_size(descriptor) : 0;
     if (bytes == 0)
         return true;
     if (operand == OPERAND_SCRATCH)
         primitive->scratch_bytes = bytes;
     else
-        primitive->layouts[operand] = layout_of(library, *descriptor);
+        primitive->layouts[operand] = layout_of(library, descriptor);
     PrimitiveHandles *handles = primitive->handles;
     dnnl_exec_arg_t *argument = &handles->arguments[handles->count];
     handles->operands[handles->count++] = operand;
@@ -156,9 +173,7 @@ static const Primitive *add_primitive(Library *library, dnnl_primitive_desc_t pl
     Primitive *primitive = arena_new(library->arena, Primitive, 1);
     primitive->handles = arena_new(library->arena, PrimitiveHandles, 1);
     vec_push(library->arena, &library->primitives, primitive);
-    const char *method = "";
-    dnnl_primitive_desc_query(plan, dnnl_query_impl_info_str, 0, &method);
-    primitive->method = arena_string(library->arena, method);
+    primitive->method = arena_string(library->arena, method_of(plan));
     bool is_made = check(dnnl_primitive_create(&primitive->handles->primitive, plan), "make a kernel", error);
     for (Operand operand = 0; is_made && operand < OPERAND_COUNT; operand++)
         is_made = !names[operand] || add_argument(library, primitive, plan, operand, names[operand], error);
@@ -169,34 +184,43 @@ static const Primitive *add_primitive(Library *library, dnnl_primitive_desc_t pl
     return primitive;
 }
 
-static dnnl_status_t plan_convolution(Library *library, const Convolution *conv, dnnl_primitive_desc_t *plan)
+static dnnl_status_t plan_in_layouts(Library *library, const Convolution *conv, dnnl_format_tag_t x_tag,
+                                     dnnl_format_tag_t y_tag, dnnl_primitive_desc_t *plan)
 {
     const Window *window = &conv->window;
     int64_t groups = conv->groups, in = conv->in_channels, out = conv->out_channels;
     Shape filters = groups == 1 ? SHAPE(out, in, window->size[0], window->size[1])
                                 : SHAPE(groups, out / groups, in / groups, window->size[0], window->size[1]);
-    Descriptor x = describe(SHAPE(conv->rows, in, window->in[0], window->in[1]), dnnl_format_tag_any);
-    Descriptor y = describe(SHAPE(conv->rows, out, window->out[0], window->out[1]), dnnl_format_tag_any);
-    Descriptor weight = describe(filters, dnnl_format_tag_any), biases = describe(SHAPE(out), dnnl_a);
-    const Descriptor *bias = conv->has_bias ? &biases : NULL;
-    dnnl_dims_t stride = {window->stride[0], window->stride[1]},
-                pad = {window->padding[0], window->padding[1]};
-    dnnl_dims_t gaps = {window->dilation[0] - 1, window->dilation[1] - 1};
-
-    const dnnl_alg_kind_t algorithm = dnnl_convolution_direct;
-    dnnl_convolution_desc_t operation;
+    ConvolutionArguments arguments = {
+        .x = describe(SHAPE(conv->rows, in, window->in[0], window->in[1]), x_tag),
+        .weight = describe(filters, dnnl_format_tag_any),
+        .bias = conv->has_bias ? describe(SHAPE(out), dnnl_a) : NULL,
+        .y = describe(SHAPE(conv->rows, out, window->out[0], window->out[1]), y_tag),
+        .stride = {window->stride[0], window->stride[1]},
+        .gaps = {window->dilation[0] - 1, window->dilation[1] - 1},
+        .padding = {window->padding[0], window->padding[1]},
+    };
     dnnl_status_t status =
-        conv->pass == CONV_FORWARD
-            ? dnnl_dilated_convolution_forward_desc_init(&operation, dnnl_forward_training, algorithm, &x,
-                                                         &weight, bias, &y, stride, gaps, pad, pad)
-        : conv->pass == CONV_GRAD_INPUT
-            ? dnnl_dilated_convolution_backward_data_desc_init(&operation, algorithm, &x, &weight, &y, stride,
-                                                               gaps, pad, pad)
-            : dnnl_dilated_convolution_backward_weights_desc_init(&operation, algorithm, &x, &weight, bias,
-                                                                  &y, stride, gaps, pad, pad);
-    if (status != dnnl_success)
-        return status;
-    return dnnl_primitive_desc_create(plan, &operation, library->attributes, library->engine, NULL);
+        convolution_plan_new(plan, (ConvPass)conv->pass, &arguments, library->engine, library->attributes);
+    descriptor_free(arguments.x);
+    descriptor_free(arguments.weight);
+    descriptor_free(arguments.bias);
+    descriptor_free(arguments.y);
+    return status;
+}
+
+/* Left to choose, version 3 puts channels last, which would cost a reorder on each side. So blocked images
+ * come first, if there is generated code for them. That reads a picture's few channels as they are. */
+static dnnl_status_t plan_convolution(Library *library, const Convolution *conv, dnnl_primitive_desc_t *plan)
+{
+    dnnl_format_tag_t blocked = blocked_tag(library);
+    if (plan_in_layouts(library, conv, conv->in_channels <= 3 ? dnnl_nchw : blocked, blocked, plan) ==
+        dnnl_success) {
+        if (strncmp(method_of(*plan), "jit", 3) == 0)
+            return dnnl_success;
+        dnnl_primitive_desc_destroy(*plan);
+    }
+    return plan_in_layouts(library, conv, dnnl_format_tag_any, dnnl_format_tag_any, plan);
 }
 
 const Primitive *library_convolution(Library *library, const Convolution *convolution, Error *error)
@@ -223,13 +247,13 @@ const Primitive *library_reorder(Library *library, Layout from, Layout to, Error
     int known = map_get_bytes(&library->primitive_index, key, sizeof key);
     if (known != NONE)
         return library->primitives.items[known];
-    Descriptor source =
-        from == PLAIN ? plain_like(descriptor_of(library, to)) : *descriptor_of(library, from);
-    Descriptor target = to == PLAIN ? plain_like(&source) : *descriptor_of(library, to);
+    Descriptor plain = plain_like(descriptor_of(library, from == PLAIN ? to : from));
     dnnl_primitive_desc_t plan = NULL;
-    if (!check(dnnl_reorder_primitive_desc_create(&plan, &source, library->engine, &target, library->engine,
-                                                  library->attributes),
-               "change a tensor's layout", error))
+    dnnl_status_t status = dnnl_reorder_primitive_desc_create(
+        &plan, from == PLAIN ? plain : descriptor_of(library, from), library->engine,
+        to == PLAIN ? plain : descriptor_of(library, to), library->engine, library->attributes);
+    descriptor_free(plain);
+    if (!check(status, "change a tensor's layout", error))
         return NULL;
     return add_primitive(library, plan, names, key, sizeof key, error);
 }

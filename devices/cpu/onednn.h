@@ -30,14 +30,15 @@ typedef struct {
     struct PrimitiveHandles *handles;
 } Primitive;
 
-/* `max_lanes` caps the instruction set, for the whole process and only until its first primitive. */
-Library *library_open(Arena *arena, int max_lanes, Error *error);
+/* `lanes` is the size of a block of channels. It also caps the instruction set: for the whole process, and
+ * only before its first primitive. */
+Library *library_open(Arena *arena, int lanes, Error *error);
 void library_close(Library *library);
 
 /* For [rows, channels, …]: the blocked image of jobs.h. */
-Layout blocked_layout(Library *library, Shape shape, int lanes);
+Layout blocked_layout(Library *library, Shape shape);
 /* For a convolution's weight: [out blocks, in blocks, height, width, in lanes, out lanes]. */
-Layout tiled_layout(Library *library, Shape shape, int lanes);
+Layout tiled_layout(Library *library, Shape shape);
 /* With its padding. Not for PLAIN. */
 size_t layout_bytes(const Library *library, Layout layout);
 /* False if the two split the tensor into different groups; a reorder must then go by way of PLAIN. */

@@ -214,6 +214,12 @@ INLINE double lane_sum(Floats value)
     return sum;
 }
 
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Ints){__VA_ARGS__})
+#endif
+
 /* Zipping the two halves of a square matrix log2(LANES) times transposes it. */
 INLINE void transpose(Floats rows[LANES])
 {
@@ -222,8 +228,8 @@ INLINE void transpose(Floats rows[LANES])
         Floats zipped[LANES];
         UNROLLED
         for (int64_t k = 0; k < LANES / 2; k++) {
-            zipped[2 * k] = __builtin_shufflevector(rows[k], rows[k + LANES / 2], ZIP_LOW);
-            zipped[2 * k + 1] = __builtin_shufflevector(rows[k], rows[k + LANES / 2], ZIP_HIGH);
+            zipped[2 * k] = SHUFFLE(rows[k], rows[k + LANES / 2], ZIP_LOW);
+            zipped[2 * k + 1] = SHUFFLE(rows[k], rows[k + LANES / 2], ZIP_HIGH);
         }
         UNROLLED
         for (int k = 0; k < LANES; k++)
