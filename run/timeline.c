@@ -112,11 +112,13 @@ Profile timeline_profile(Timeline *timeline)
         if (holds_no_device(label))
             continue;
         const char *key = arena_printf(&timeline->arena, "%s\n%s", label->name, label->method);
-        if (map_get(&row_of, key) == NONE) {
-            map_put(&timeline->arena, &row_of, key, profile.count);
+        int index = profile.count ? map_get(&row_of, key) : NONE;
+        if (index == NONE) {
+            index = profile.count;
+            map_put(&timeline->arena, &row_of, key, index);
             vec_push(&timeline->arena, &profile, (ProfileRow){label->name, .method = label->method});
         }
-        ProfileRow *row = &profile.items[map_get(&row_of, key)];
+        ProfileRow *row = &profile.items[index];
         row->calls += 1.0 / timeline->steps;
         row->seconds += (task->end - task->begin) / timeline->steps;
         row->flops += label->flops / timeline->steps;

@@ -8,7 +8,8 @@
 
 TestSuite(placement, .timeout = 3000);
 
-/* DFRUN_TEST_NETS asks for a longer search. */
+/* DFRUN_TEST_NETS asks for a longer search. One net in several hundred then fails because rounding tips a
+ * max pool or a relu; the sign of that is that one device jumps the same way when the rate moves by 1e-6. */
 static void check_every_other_net(int first)
 {
     static const Machines one_process = {.devices = {"cpu:0", "cpu:1", "cpu:2", "cpu:3", "cpu:4"}};

@@ -195,13 +195,14 @@ RandomNet random_net(uint64_t seed)
 static void add_devices(Text *flags, Dice *dice, const Machines *machines)
 {
     static const char *const weights[] = {"", "", "", "", "*2", "*20"};
-    StringVec left = {0};
-    for (int k = 0; k < COUNT_OF(machines->devices) && machines->devices[k]; k++)
-        vec_push(test_arena(), &left, machines->devices[k]);
-    for (int count = 1 + roll(dice, left.count); count; count--) {
-        int chosen = roll(dice, left.count);
-        text_printf(flags, "%s%s%s", left.items[chosen], PICK(dice, weights), count > 1 ? "," : "");
-        left.items[chosen] = left.items[--left.count];
+    Machines unused = *machines;
+    int left = 1;
+    while (left < COUNT_OF(unused.devices) && unused.devices[left])
+        left++;
+    for (int count = 1 + roll(dice, left); count; count--) {
+        int chosen = roll(dice, left);
+        text_printf(flags, "%s%s%s", unused.devices[chosen], PICK(dice, weights), count > 1 ? "," : "");
+        unused.devices[chosen] = unused.devices[--left];
     }
 }
 
