@@ -10,16 +10,19 @@ CFLAGS ?= -O2 -g
 JOBS ?= $(shell nproc)
 
 # In include order: a folder may include only those before it.
-FOLDERS := base graph parser rewrite devices io engine run cli
+FOLDERS := base graph parser rewrite devices io engine rpc run cli
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
             -Wformat=2 -Wfloat-conversion -Wwrite-strings -Wpointer-arith
-LANGUAGE := -std=c11 -D_GNU_SOURCE -I.
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
-LIBRARIES := -Wl,--as-needed -ldnnl -lyaml -ljansson -ldeflate -lz -lm -fopenmp -pthread
+LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedcrypto -ldnnl -lyaml -ljansson -ldeflate -lz -lm -fopenmp -pthread
+
+WIRE := $(BUILD)/generated/wire.pb-c
 
 sources_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c)))
-objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c,$(call sources_in,$(1))))
+objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c,$(call sources_in,$(1)))) \
+             $(if $(filter rpc,$(1)),$(WIRE).o)
 C_FILES := $(call sources_in,$(FOLDERS) tests bench)
 H_FILES := $(wildcard $(foreach folder,$(FOLDERS) tests bench,$(folder)/*.h $(folder)/*/*.h))
 
@@ -33,6 +36,16 @@ all: $(BUILD)/dfrun
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
+
+$(WIRE).c $(WIRE).h &: rpc/wire.proto
+	@mkdir -p $(@D)
+	protoc-c --proto_path=rpc --c_out=$(@D) wire.proto
+
+$(WIRE).o: $(WIRE).c
+	$(CC) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
+
+# -MMD leaves out system headers, as which the generated one counts.
+$(foreach stem,$(basename $(call sources_in,rpc tests/rpc bench)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(WIRE).h
 
 $(BUILD)/dfrun: $(BUILD)/cli/main.o $(call objects_in,$(FOLDERS))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
@@ -50,14 +63,18 @@ NEEDS_rewrite := base graph parser rewrite tests/plans
 NEEDS_devices := base graph devices
 NEEDS_io := base graph io
 NEEDS_engine := base graph parser rewrite devices io engine tests/plans
+NEEDS_rpc := $(filter-out run cli,$(FOLDERS))
 NEEDS_run := $(filter-out cli,$(FOLDERS))
 NEEDS_cli := base graph io
 TESTED := $(filter $(FOLDERS),$(notdir $(patsubst %/,%,$(dir $(call sources_in,tests)))))
 TEST_FLAGS ?= -j$(JOBS) --timeout 300
 
+# Criterion takes symbols from nanomsg that nng also exports, so nanomsg must come first.
+CRITERION := -lcriterion -Wl,--push-state,--no-as-needed -l:libnanomsg.so.5 -Wl,--pop-state
+
 .SECONDEXPANSION:
 $(BUILD)/test-%: $$(call objects_in,tests/$$* tests/support $$(NEEDS_$$*))
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ -lcriterion $(LIBRARIES) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CRITERION) $(LIBRARIES) -o $@
 
 test-cli: $(BUILD)/dfrun
 $(FOLDERS:%=test-%): test-%: $(BUILD)/test-%

@@ -19,7 +19,7 @@ void set_out_of_memory_handler(void (*handler)(size_t bytes))
     out_of_memory_handler = handler;
 }
 
-_Noreturn static void out_of_memory(size_t bytes)
+_Noreturn void out_of_memory(size_t bytes)
 {
     if (out_of_memory_handler)
         out_of_memory_handler(bytes);

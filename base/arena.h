@@ -10,6 +10,7 @@
 
 /* `handler` must not return. The default aborts. */
 void set_out_of_memory_handler(void (*handler)(size_t bytes));
+_Noreturn void out_of_memory(size_t bytes);
 
 /* Zeroed; release with free(). */
 void *allocate(size_t count, size_t size) NEVER_NULL;

@@ -8,6 +8,7 @@ bool command_eval(Setup *setup, const Options *options, Error *error);
 bool command_predict(Setup *setup, const Options *options, Error *error);
 bool command_check(Setup *setup, const Options *options, Error *error);
 bool command_bench(Setup *setup, const Options *options, Error *error);
+bool command_worker(Setup *setup, const Options *options, Error *error);
 
 /* --dump-graph, in place of a command. */
 bool print_graph(const Setup *setup, PlanRequest request, const Options *options, Error *error);

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/signals.h"
 
 #define VERSION "0.1.0"
 
@@ -19,6 +20,8 @@ const Command commands[COMMAND_COUNT] = {
     [COMMAND_CHECK] = {"check", "MODEL", "validates a model, and shows its shapes, placement and memory",
                        command_check},
     [COMMAND_BENCH] = {"bench", "MODEL", "times training steps on synthetic data", command_bench},
+    [COMMAND_WORKER] = {"worker", "", "serves as a rank for the runs that name it in --peers",
+                        command_worker},
 };
 
 static void print_help(FILE *file)
@@ -94,7 +97,7 @@ static bool flush_results(Error *error)
 
 int main(int count, char **arguments)
 {
-    Options options = {.started = now_seconds()};
+    Options options = {.started = now_seconds(), .launch.stop_signal = caught_signal};
     set_out_of_memory_handler(exit_without_memory);
     /* Writes then fail with a reason, and a run outlives whoever reads its progress. */
     signal(SIGPIPE, SIG_IGN);

@@ -45,14 +45,24 @@ static bool take_texts(Options *options, const Flag *flag, const char *value, Er
     return true;
 }
 
-static bool take_count(Options *options, const Flag *flag, const char *value, Error *error)
+static bool take_whole(Options *options, const Flag *flag, const char *value, int least, Error *error)
 {
     char *end;
     errno = 0;
     int64_t count = *(int64_t *)field_of(options, flag) = strtoll(value, &end, 10);
-    return (!*end && !errno && count >= 1 && count <= INT32_MAX) ||
-           fail(error, STATUS_USAGE, "%s takes a whole number from 1 to %s, not '%s'", flag->name,
+    return (!*end && !errno && count >= least && count <= INT32_MAX) ||
+           fail(error, STATUS_USAGE, "%s takes a whole number from %d to %s, not '%s'", flag->name, least,
                 format_count(INT32_MAX).text, value);
+}
+
+static bool take_count(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    return take_whole(options, flag, value, 1, error);
+}
+
+static bool take_count_or_zero(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    return take_whole(options, flag, value, 0, error);
 }
 
 /* "90", "1.5h", "1h30m" */
@@ -98,6 +108,22 @@ static bool take_pins(Options *options, const Flag *flag, const char *value, Err
 {
     (void)error;
     return add_override(options, flag, value, OVERRIDE_PLACE);
+}
+
+/* Each peer is a rank, besides this process. */
+static bool take_peers(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    StringVec *addresses = &options->launch.peers.addresses;
+    for (const char *at = value; *at;) {
+        size_t length = strcspn(at, ",");
+        if (!length)
+            return fail(error, STATUS_USAGE, "--peers has an empty address in '%s'", value);
+        vec_push(&options->arena, addresses, arena_copy(&options->arena, at, length));
+        at += length + (at[length] == ',');
+    }
+    return add_override(options, flag,
+                        arena_printf(&options->arena, "placement.ranks=%d", addresses->count + 1),
+                        OVERRIDE_SET);
 }
 
 static bool take_patterns(Options *options, const Flag *flag, const char *value, Error *error)
@@ -162,6 +188,7 @@ enum {
     PREDICT = 1 << COMMAND_PREDICT,
     CHECK = 1 << COMMAND_CHECK,
     BENCH = 1 << COMMAND_BENCH,
+    WORKER = 1 << COMMAND_WORKER,
     RUNNING = TRAIN | EVAL | PREDICT | BENCH,
     PLANNING = TRAIN | EVAL | PREDICT | CHECK,
     MODELS = RUNNING | CHECK,
@@ -197,7 +224,16 @@ static const Flag flags[] = {
     {"--strategy", "S", MODELS, SETS("placement.strategy"), "auto, data or pipeline"},
     {"--place", "PATTERN=A,B", MODELS, take_pins, 0, NULL, "pin the nodes that match to these devices"},
     {"--ranks", "N", MODELS, SETS("placement.ranks"), "processes on this machine"},
-    {"--threads", "N", MODELS, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
+    {"--peers", "ADDRESS,...", MODELS, take_peers, 0, NULL, "running workers, which become ranks 1, 2, ..."},
+    {"--peer-timeout", "SECONDS", RUNNING, take_duration, INTO(launch.peers.timeout), "silence after which a peer is lost (default: 10)"},
+    {"--peer-wait", "SECONDS", RUNNING, take_duration, INTO(launch.peers.patience), "time that a peer has to start (default: 60)"},
+    {"--restarts", "N", TRAIN, take_count_or_zero, INTO(train.restarts), "after a lost peer, go on from the checkpoint, up to N times"},
+    {"--tls-ca", "FILE", RUNNING, take_text, INTO(launch.peers.authority), "certificates that vouch for tls+tcp:// peers"},
+    {"--listen", "ADDRESS", WORKER, take_text, INTO(worker.address), "default: tcp://127.0.0.1:7464; 0.0.0.0 for every interface"},
+    {"--data-root", "DIR", WORKER, take_text, INTO(worker.data_root), "read data only under it (default: this directory)"},
+    {"--tls-cert", "FILE", WORKER, take_text, INTO(worker.certificate), "its certificate, for a tls+tcp:// address"},
+    {"--tls-key", "FILE", WORKER, take_text, INTO(worker.key), "the certificate's key, unless that file holds it"},
+    {"--threads", "N", MODELS | WORKER, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
     {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
     {"--graph-format", "FORMAT", PLANNING, take_format, 0, NULL, "text, dot or json"},
     {"--trace", "FILE", RUNNING, take_text, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},

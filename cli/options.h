@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "graph/dump.h"
+#include "rpc/worker.h"
 #include "run/expectation.h"
 #include "run/predict.h"
 #include "run/train.h"
@@ -14,6 +15,7 @@ typedef enum {
     COMMAND_PREDICT,
     COMMAND_CHECK,
     COMMAND_BENCH,
+    COMMAND_WORKER,
     COMMAND_COUNT,
 } CommandId;
 
@@ -26,6 +28,7 @@ typedef struct {
     Launch launch;
     TrainOptions train;
     PredictOptions predict;
+    WorkerOptions worker;
     const char *weights;
     ExpectationVec expectations;
     int64_t timed_steps;

@@ -48,18 +48,12 @@ static void show_evaluation(void *context, const Json *record)
     progress_bar_evaluated(&((Display *)context)->bar, record, now_seconds());
 }
 
-static int stop_signal(void *context)
-{
-    (void)context;
-    return caught_signal();
-}
-
 bool command_train(Setup *setup, const Options *options, Error *error)
 {
     if (options->wants_dump)
         return print_graph(setup, (PlanRequest){.kind = PLAN_TRAIN}, options, error);
     Display display = {.setup = setup};
-    Observer observer = {show_beginning, show_step, show_evaluation, stop_signal, &display, options->started};
+    Observer observer = {show_beginning, show_step, show_evaluation, &display, options->started};
     Training training;
     if (!run_training(setup, &options->launch, &options->train, options->expectations, &observer, &training,
                       error))

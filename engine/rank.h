@@ -22,6 +22,9 @@ typedef struct {
     bool is_timed;
 } Order;
 
+/* How far orders may run ahead of the steps that every rank has reported. */
+enum { MOST_ORDERS_AHEAD = 64 };
+
 /* The two numbers of an `output` of a metric (sum, count) or of a gradient's squares (sum, unused). */
 typedef struct {
     double sum, count;

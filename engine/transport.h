@@ -20,6 +20,7 @@ typedef struct Transfer {
      * touched again. */
     void (*done)(struct Transfer *transfer, const Error *failure);
     void *context;
+    struct Transfer *next; /* the transport's own */
 } Transfer;
 
 /* Neither function blocks, and any thread may call them. */

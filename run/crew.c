@@ -9,7 +9,7 @@
 /* Orders run about this far ahead. Further would delay a stop; nearer, and waking this thread would take
  * a visible share of short steps. */
 static const double LEAD_SECONDS = 0.1;
-enum { MOST_AHEAD = 64, TRACE_WARM_UP = 2, TRACED_STEPS = 5 };
+enum { TRACE_WARM_UP = 2, TRACED_STEPS = 5 };
 
 /* What one of a rank's reports is about. */
 typedef struct {
@@ -23,12 +23,14 @@ struct Crew {
     const Setup *setup;
     const Launch *launch;
     Rank *rank;
-    SubjectVec subjects[PLAN_KIND_COUNT];
+    Coordinator *coordinator; /* NULL in a run of one rank */
+    SubjectVec *subjects;     /* by rank and plan */
     IntVec reported_layers;
 
-    Step steps[MOST_AHEAD]; /* by sequence */
+    Step steps[MOST_ORDERS_AHEAD]; /* by sequence */
     int64_t submitted, collected;
     double step_seconds[PLAN_KIND_COUNT]; /* of each plan's latest step */
+    double last_ended;
     Report *totals;
     Timeline timeline;
 };
@@ -45,16 +47,22 @@ static SubjectVec find_subjects(Arena *arena, const Plan *plan, int rank)
     return subjects;
 }
 
+static SubjectVec *subjects_of(const Crew *crew, int rank, PlanKind kind)
+{
+    return &crew->subjects[rank * PLAN_KIND_COUNT + kind];
+}
+
 static void prepare_reports(Crew *crew)
 {
     const Setup *setup = crew->setup;
     int most = 0;
+    crew->subjects = arena_new(&crew->arena, SubjectVec, setup->blueprint->ranks * PLAN_KIND_COUNT);
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
-        if (setup->plans[kind])
-            crew->subjects[kind] = find_subjects(&crew->arena, setup->plans[kind], 0);
-        most = (int)max_i64(most, crew->subjects[kind].count);
+        for (int rank = 0; setup->plans[kind] && rank < setup->blueprint->ranks; rank++)
+            *subjects_of(crew, rank, kind) = find_subjects(&crew->arena, setup->plans[kind], rank);
+        most = (int)max_i64(most, subjects_of(crew, 0, kind)->count);
     }
-    for (int k = 0; k < MOST_AHEAD; k++)
+    for (int k = 0; k < MOST_ORDERS_AHEAD; k++)
         crew->steps[k].reports = arena_new(&crew->arena, Report, most);
     crew->totals = arena_new(&crew->arena, Report, setup->net->layers.count);
     vec_each (const Node, node, setup->net->block.nodes)
@@ -62,13 +70,20 @@ static void prepare_reports(Crew *crew)
             vec_push(&crew->arena, &crew->reported_layers, node->layer);
 }
 
+/* The other ranks bind while this one does. */
+static bool open_ranks(Crew *crew, RankOptions *options, Error *error)
+{
+    const Launch *launch = crew->launch;
+    CoordinatorOptions others = {launch->peers, (int)launch->threads, &crew->setup->model->data,
+                                 crew->setup->notes, launch->stop_signal};
+    if (crew->setup->blueprint->ranks > 1 && !(crew->coordinator = coordinator_open(&others, options, error)))
+        return false;
+    crew->rank = rank_open(options, error);
+    return crew->rank && (!crew->coordinator || coordinator_begin(crew->coordinator, crew->rank, error));
+}
+
 Crew *crew_open(const Setup *setup, const Launch *launch, Host host, bool repeats_one_batch, Error *error)
 {
-    if (setup->blueprint->ranks > 1) {
-        error_set(error, STATUS_DEVICE, "the placement names %d ranks, but this dfrun runs only rank 0",
-                  setup->blueprint->ranks);
-        return NULL;
-    }
     Crew *crew = allocate(1, sizeof *crew);
     crew->setup = setup;
     crew->launch = launch;
@@ -79,10 +94,9 @@ Crew *crew_open(const Setup *setup, const Launch *launch, Host host, bool repeat
                            .host = host};
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         options.plans[kind] = setup->plans[kind];
-        options.data[kind] = setup->data[split_for(kind)];
+        options.data[kind] = kind == PLAN_LOAD || kind == PLAN_SAVE ? NULL : setup->data[split_for(kind)];
     }
-    crew->rank = rank_open(&options, error);
-    if (crew->rank)
+    if (open_ranks(crew, &options, error))
         return crew;
     crew_close(crew);
     return NULL;
@@ -92,7 +106,10 @@ void crew_close(Crew *crew)
 {
     if (!crew)
         return;
-    rank_close(crew->rank);
+    if (crew->coordinator)
+        coordinator_close(crew->coordinator);
+    else
+        rank_close(crew->rank);
     timeline_free(&crew->timeline);
     arena_free(&crew->arena);
     free(crew);
@@ -100,7 +117,7 @@ void crew_close(Crew *crew)
 
 static Step *step_at(Crew *crew, int64_t sequence)
 {
-    return &crew->steps[sequence % MOST_AHEAD];
+    return &crew->steps[sequence % MOST_ORDERS_AHEAD];
 }
 
 static void submit(Crew *crew, Order order)
@@ -110,6 +127,8 @@ static void submit(Crew *crew, Order order)
     step->order = order;
     if (order.is_timed)
         step->times = arena_new(&crew->arena, TaskTime, rank_task_count(crew->rank, order.plan));
+    if (crew->coordinator)
+        coordinator_order(crew->coordinator, &order);
     rank_submit(crew->rank, step);
 }
 
@@ -127,28 +146,47 @@ static void add_reports(Crew *crew, SubjectVec subjects, const Report *reports, 
     }
 }
 
+static bool collect_others(Crew *crew, Outcome *outcome, Error *error)
+{
+    const Order *order = &outcome->order;
+    for (int rank = 1; rank < crew->setup->blueprint->ranks; rank++) {
+        SubjectVec subjects = *subjects_of(crew, rank, order->plan);
+        RemoteStep step;
+        if (!coordinator_collect(crew->coordinator, rank, order->sequence, subjects.count, &step, error))
+            return false;
+        add_reports(crew, subjects, step.reports, outcome);
+        outcome->ended = fmax(outcome->ended, step.ended);
+        for (int task = 0; task < step.task_count; task++)
+            timeline_add(&crew->timeline, step.labels[task], order->step, step.times[task]);
+    }
+    return true;
+}
+
 static bool collect(Crew *crew, Outcome *outcome, Error *error)
 {
     Step *step = step_at(crew, crew->collected++);
     if (!rank_wait(crew->rank, step, error))
         return false;
     PlanKind plan = step->order.plan;
-    crew->step_seconds[plan] = step->ended - step->began;
     vec_each (const int, layer, crew->reported_layers)
         crew->totals[*layer] = (Report){0};
     *outcome = (Outcome){step->order, crew->totals, NONE, step->ended};
-    add_reports(crew, crew->subjects[plan], step->reports, outcome);
+    add_reports(crew, *subjects_of(crew, 0, plan), step->reports, outcome);
     crew->timeline.steps += step->order.is_timed;
     for (int task = 0; step->order.is_timed && task < rank_task_count(crew->rank, plan); task++)
         timeline_add(&crew->timeline, rank_task_label(crew->rank, plan, task), step->order.step,
                      step->times[task]);
+    if (!collect_others(crew, outcome, error))
+        return false;
+    crew->step_seconds[plan] = outcome->ended - fmax(step->began, crew->last_ended);
+    crew->last_ended = outcome->ended;
     return true;
 }
 
 static int lead_for(const Crew *crew, PlanKind plan, int most)
 {
     double seconds = crew->step_seconds[plan];
-    return seconds > 0 ? (int)fmin(ceil(LEAD_SECONDS / seconds), most ? most : MOST_AHEAD) : 1;
+    return seconds > 0 ? (int)fmin(ceil(LEAD_SECONDS / seconds), most ? most : MOST_ORDERS_AHEAD) : 1;
 }
 
 /* Sleeps until half of the orders are done, not just one. */
@@ -187,6 +225,17 @@ bool crew_run_once(Crew *crew, PlanKind plan, Error *error)
     Outcome outcome;
     submit(crew, (Order){.plan = plan});
     return collect(crew, &outcome, error);
+}
+
+int crew_stop_signal(const Crew *crew)
+{
+    int own = crew->launch->stop_signal();
+    return own || !crew->coordinator ? own : coordinator_signal(crew->coordinator);
+}
+
+bool crew_has_lost_peer(const Crew *crew)
+{
+    return crew->coordinator && coordinator_has_lost_peer(crew->coordinator);
 }
 
 bool crew_traces(const Crew *crew, int64_t index, int64_t count)

@@ -1,6 +1,7 @@
 /* All ranks of a run, driven as one: orders go out a few steps ahead, and outcomes come back in order. */
 #pragma once
 
+#include "rpc/coordinator.h"
 #include "run/setup.h"
 #include "run/timeline.h"
 
@@ -10,13 +11,15 @@ typedef struct Crew Crew;
 typedef struct {
     int64_t threads;        /* on this machine; 0: all that it allows */
     const char *trace_path; /* NULL: no trace */
+    Peers peers;
+    int (*stop_signal)(void); /* the number of a signal that asks this process to stop, or 0 */
 } Launch;
 
 typedef struct {
     Order order;
     const Report *totals; /* by layer: each loss and metric, summed over the devices */
     int unsound_state;    /* a parameter whose gradient is not finite, or NONE */
-    double ended;         /* on rank 0 */
+    double ended;         /* on the last rank to end it */
 } Outcome;
 
 /* Steps that follow each other without a pause. Both functions are called on the caller's thread. */
@@ -37,6 +40,11 @@ void crew_close(Crew *crew);
 /* Both block. After a failure the crew can only be closed. */
 bool crew_run(Crew *crew, Series series, Error *error);
 bool crew_run_once(Crew *crew, PlanKind plan, Error *error);
+
+/* The number of a signal that asks any rank to stop, or 0. */
+int crew_stop_signal(const Crew *crew);
+/* After a failure: whether a rank went away, so that a new crew might get further. */
+bool crew_has_lost_peer(const Crew *crew);
 
 /* Whether to time step `index`, from 0, of `count`: a trace takes a few once they have warmed up. */
 bool crew_traces(const Crew *crew, int64_t index, int64_t count);

@@ -167,7 +167,8 @@ static bool begin(Trainer *trainer, Error *error)
 static void add_advice(Trainer *trainer, Error *error)
 {
     Error unsaved;
-    folder_flush(trainer->folder, &unsaved);
+    if (trainer->crew)
+        folder_flush(trainer->folder, &unsaved);
     if (error->status == STATUS_DIVERGED)
         error_add_line(error, "lower train.optimizer.lr, set train.clip_grad_norm, or scale the inputs");
     if (trainer->saved_step && saver_check(trainer->saver, true, &unsaved))
@@ -180,7 +181,7 @@ static bool finish(Trainer *trainer, Ending ending, Training *result, Error *err
 {
     const Progress *progress = &trainer->progress;
     if (ending == ENDED_SIGNALLED) {
-        int signal = trainer->observer->stop_signal(trainer->observer->context);
+        int signal = crew_stop_signal(trainer->crew);
         return fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s after step %" PRId64 " of %" PRId64,
                     sigabbrev_np(signal), progress->step, progress->steps);
     }
@@ -199,22 +200,60 @@ static bool finish(Trainer *trainer, Ending ending, Training *result, Error *err
     return true;
 }
 
-bool run_training(Setup *setup, const Launch *launch, const TrainOptions *options,
-                  ExpectationVec expectations, const Observer *observer, Training *result, Error *error)
+static void close_attempt(Trainer *trainer)
 {
-    Trainer trainer = {setup, launch, options, .observer = observer};
-    bool ok = make_plans(setup, error) && check_options(setup, options, expectations, error) &&
+    crew_close(trainer->crew);
+    saver_close(trainer->saver);
+    checkpoint_close(&trainer->checkpoint);
+    folder_close(trainer->folder);
+    progress_free(&trainer->progress);
+    trainer->crew = NULL;
+    trainer->saver = NULL;
+    trainer->folder = NULL;
+    trainer->saved_step = 0;
+}
+
+/* From here on it is as if the command had been given again with --resume. */
+static bool restart(Trainer *trainer, TrainOptions *options, int64_t count, Error *error)
+{
+    Setup *setup = trainer->setup;
+    add_note(setup->notes, NOTE_WARNING, "%s; restart %" PRId64 " of %" PRId64, error->message, count,
+             options->restarts);
+    options->folder = arena_string(&setup->arena, folder_path(trainer->folder));
+    options->resumes = true;
+    options->replaces = false;
+    Progress fresh = {.steps = trainer->progress.steps, .identity = json_clone(trainer->progress.identity)};
+    close_attempt(trainer);
+    weights_close(setup->weights);
+    setup->weights = NULL;
+    trainer->progress = fresh;
+    return open_folder(trainer, error) && find_start(trainer, error) && begin(trainer, error);
+}
+
+static bool train_to_end(Trainer *trainer, TrainOptions *options, Training *result, Error *error)
+{
+    Ending ending;
+    for (int64_t restarts = 0; !train_loop(trainer, &ending, error);) {
+        bool may_help = error->status == STATUS_DEVICE && crew_has_lost_peer(trainer->crew) &&
+                        !crew_stop_signal(trainer->crew);
+        if (!may_help || ++restarts > options->restarts || !restart(trainer, options, restarts, error))
+            return false;
+    }
+    return finish(trainer, ending, result, error);
+}
+
+bool run_training(Setup *setup, const Launch *launch, const TrainOptions *given, ExpectationVec expectations,
+                  const Observer *observer, Training *result, Error *error)
+{
+    TrainOptions options = *given;
+    Trainer trainer = {setup, launch, &options, .observer = observer};
+    bool ok = make_plans(setup, error) && check_options(setup, &options, expectations, error) &&
               open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
               begin(&trainer, error);
-    Ending ending;
-    if (ok && !(train_loop(&trainer, &ending, error) && finish(&trainer, ending, result, error))) {
+    if (ok && !train_to_end(&trainer, &options, result, error)) {
         add_advice(&trainer, error);
         ok = false;
     }
-    crew_close(trainer.crew);
-    saver_close(trainer.saver);
-    checkpoint_close(&trainer.checkpoint);
-    folder_close(trainer.folder);
-    progress_free(&trainer.progress);
+    close_attempt(&trainer);
     return ok;
 }

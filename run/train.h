@@ -12,6 +12,7 @@ typedef struct {
     int64_t stop_after; /* 0: do not pause */
     double max_seconds; /* 0: no limit */
     int64_t log_every;  /* 0: the default */
+    int64_t restarts;   /* after lost peers */
 } TrainOptions;
 
 typedef struct {
@@ -26,8 +27,6 @@ typedef struct {
     /* Steps are reported in bunches; `ended` is when this one really did. */
     void (*step)(void *context, int64_t step, double loss, double ended);
     void (*evaluated)(void *context, const Json *record);
-    /* The number of a signal that asks the run to save and stop, or 0. Called often. */
-    int (*stop_signal)(void *context);
     void *context;
     double started; /* when the time limit began to run, by now_seconds() */
 } Observer;
@@ -39,5 +38,5 @@ typedef struct {
 } Training;
 
 /* Checks the expectations' names, but does not judge them. A signal is a failure, after the checkpoint. */
-bool run_training(Setup *setup, const Launch *launch, const TrainOptions *options,
-                  ExpectationVec expectations, const Observer *observer, Training *result, Error *error);
+bool run_training(Setup *setup, const Launch *launch, const TrainOptions *given, ExpectationVec expectations,
+                  const Observer *observer, Training *result, Error *error);

@@ -40,7 +40,7 @@ static int64_t eval_period(const Loop *loop)
 
 static bool is_signalled(const Loop *loop)
 {
-    return loop->trainer->observer->stop_signal(loop->trainer->observer->context) != 0;
+    return crew_stop_signal(loop->trainer->crew) != 0;
 }
 
 static bool is_out_of_time(const Loop *loop)

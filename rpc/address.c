@@ -1,0 +1,172 @@
+#include "rpc/address.h"
+
+#include <nng/supplemental/tls/tls.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+enum { LONGEST_SOCKET_PATH = 106, LARGEST_PEM = 1 << 20 };
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return !strncmp(text, prefix, strlen(prefix));
+}
+
+bool address_is_tls(const char *address)
+{
+    return starts_with(address, "tls+tcp://");
+}
+
+static bool is_port(const char *text)
+{
+    return *text && strlen(text) <= 5 && !text[strspn(text, "0123456789")] && strtol(text, NULL, 10) <= 65535;
+}
+
+const char *address_complete(Arena *arena, const char *text, const char *flag, Error *error)
+{
+    const char *separator = strstr(text, "://"), *host = separator ? separator + 3 : text;
+    if ((starts_with(text, "ipc://") || starts_with(text, "abstract://")) && *host) {
+        if (strlen(host) <= LONGEST_SOCKET_PATH)
+            return arena_string(arena, text);
+        error_set(error, STATUS_USAGE, "%s %s: the path is longer than the limit of %d bytes", flag, text,
+                  LONGEST_SOCKET_PATH);
+        return NULL;
+    }
+    size_t length = is_port(host)  ? 0
+                    : *host == '[' ? strcspn(host, "]") + (strchr(host, ']') != NULL)
+                                   : strcspn(host, ":/ ");
+    const char *port = is_port(host)         ? host
+                       : host[length] == ':' ? host + length + 1
+                       : host[length]        ? ""
+                                             : DEFAULT_PORT;
+    if (is_port(port) && (!separator || starts_with(text, "tcp://") || address_is_tls(text)))
+        return arena_printf(arena, "%s://%s:%s", address_is_tls(text) ? "tls+tcp" : "tcp",
+                            length ? (char *)arena_copy(arena, host, length) : "127.0.0.1", port);
+    error_set(error, STATUS_USAGE,
+              "%s: '%s' is not an address; write tcp://HOST:PORT, tcp://[IPV6]:PORT, tls+tcp://HOST:PORT or "
+              "ipc://PATH",
+              flag, text);
+    return NULL;
+}
+
+static void start_threads(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    nng_aio *first;
+    if (!nng_aio_alloc(&first, NULL, NULL))
+        nng_aio_free(first);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void start_nng(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_threads);
+}
+
+const char *read_pem(Arena *arena, const char *path, Error *error)
+{
+    FileContent content;
+    if (!file_read(path, LARGEST_PEM, &content, error))
+        return NULL;
+    const char *text = arena_copy(arena, content.bytes, content.size);
+    file_release(&content);
+    if (strstr(text, "-----BEGIN "))
+        return text;
+    error_set(error, STATUS_FILE, "%s is not a PEM file: it has no -----BEGIN line", path);
+    return NULL;
+}
+
+static int trust(nng_stream_dialer *dialer, const char *address, const char *authority)
+{
+    nng_tls_config *config;
+    nng_url *url;
+    int result = nng_tls_config_alloc(&config, NNG_TLS_MODE_CLIENT);
+    if (result)
+        return result;
+    if (!(result = nng_url_parse(&url, address))) {
+        result = nng_tls_config_server_name(config, url->u_hostname);
+        nng_url_free(url);
+    }
+    if (!result && !(result = nng_tls_config_ca_chain(config, authority, NULL)) &&
+        !(result = nng_tls_config_auth_mode(config, NNG_TLS_AUTH_MODE_REQUIRED)))
+        result = nng_stream_dialer_set_ptr(dialer, NNG_OPT_TLS_CONFIG, config);
+    nng_tls_config_free(config);
+    return result;
+}
+
+nng_stream_dialer *dialer_open(const char *address, const char *authority, Error *error)
+{
+    start_nng();
+    if (address_is_tls(address) && !authority) {
+        error_set(error, STATUS_USAGE, "%s needs --tls-ca FILE: the worker's certificate, or its signer's",
+                  address);
+        return NULL;
+    }
+    nng_stream_dialer *dialer;
+    int result = nng_stream_dialer_alloc(&dialer, address);
+    if (result) {
+        error_set(error, STATUS_USAGE, "cannot dial %s: %s", address, nng_strerror(result));
+        return NULL;
+    }
+    if (!address_is_tls(address) || !(result = trust(dialer, address, authority)))
+        return dialer;
+    error_set(error, STATUS_FILE, "cannot use the certificates of --tls-ca for %s: %s", address,
+              nng_strerror(result));
+    nng_stream_dialer_free(dialer);
+    return NULL;
+}
+
+static bool identify(nng_stream_listener *listener, const char *certificate, const char *key, Error *error)
+{
+    nng_tls_config *config;
+    int result = nng_tls_config_alloc(&config, NNG_TLS_MODE_SERVER);
+    if (!result) {
+        if (!(result = nng_tls_config_own_cert(config, certificate, key, NULL)))
+            result = nng_stream_listener_set_ptr(listener, NNG_OPT_TLS_CONFIG, config);
+        nng_tls_config_free(config);
+    }
+    return !result || fail(error, STATUS_FILE,
+                           "cannot use --tls-cert and --tls-key: %s; they must hold a certificate and its "
+                           "unencrypted key",
+                           nng_strerror(result));
+}
+
+static bool cannot_listen(const char *address, int result, Error *error)
+{
+    return fail(error, STATUS_DEVICE, "cannot listen on %s: %s; %s", address, nng_strerror(result),
+                result == NNG_EADDRINUSE ? "stop what listens there, or choose another port"
+                                         : "give --listen an address of this machine, or 0.0.0.0 for all");
+}
+
+nng_stream_listener *listener_open(Arena *arena, const char *address, const char *certificate,
+                                   const char *key, const char **bound, Error *error)
+{
+    start_nng();
+    nng_stream_listener *listener;
+    int port, result = nng_stream_listener_alloc(&listener, address);
+    if (result) {
+        cannot_listen(address, result, error);
+        return NULL;
+    }
+    if ((address_is_tls(address) && !identify(listener, certificate, key, error)) ||
+        ((result = nng_stream_listener_listen(listener)) && !cannot_listen(address, result, error))) {
+        nng_stream_listener_free(listener);
+        return NULL;
+    }
+    *bound = nng_stream_listener_get_int(listener, NNG_OPT_TCP_BOUND_PORT, &port)
+                 ? address
+                 : arena_printf(arena, "%.*s:%d", (int)(strrchr(address, ':') - address), address, port);
+    return listener;
+}
+
+void stream_tune(nng_stream *stream)
+{
+    nng_stream_set_bool(stream, NNG_OPT_TCP_NODELAY, true); /* other transports have no such option */
+}

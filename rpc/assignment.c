@@ -1,0 +1,219 @@
+#include "rpc/assignment.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "graph/ops/ops.h"
+#include "io/data_json.h"
+#include "rewrite/part.h"
+#include "rpc/plan_wire.h"
+
+static const char *own_string(Arena *arena, char *allocated)
+{
+    const char *copy = allocated ? arena_string(arena, allocated) : NULL;
+    free(allocated);
+    return copy;
+}
+
+static void put_places(Arena *arena, Wire__Assignment *assignment, PlaceVec places)
+{
+    assignment->places = arena_new(arena, Wire__Place *, places.count);
+    vec_each (const Place, place, places) {
+        Wire__Place *message = assignment->places[assignment->n_places++] = arena_new(arena, Wire__Place, 1);
+        wire__place__init(message);
+        message->rank = (uint32_t)place->rank;
+        message->kind = place->kind;
+        message->index = (uint32_t)place->index;
+    }
+}
+
+static Wire__Plan *describe_data(Arena *arena, PlanKind kind, const Dataset *dataset, int inputs)
+{
+    Wire__Plan *plan = arena_new(arena, Wire__Plan, 1);
+    wire__plan__init(plan);
+    plan->kind = kind;
+    plan->n_fingerprints = (size_t)inputs;
+    plan->fingerprints = arena_new(arena, uint64_t, inputs);
+    plan->has_rows = true;
+    plan->rows = dataset ? dataset_rows(dataset) : 0;
+    for (int input = 0; dataset && input < inputs; input++)
+        if (dataset_has_input(dataset, input))
+            plan->fingerprints[input] = dataset_input_fingerprint(dataset, input);
+    return plan;
+}
+
+Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const DataSpec *data)
+{
+    Wire__Assignment *assignment = arena_new(arena, Wire__Assignment, 1);
+    wire__assignment__init(assignment);
+    assignment->plans = arena_new(arena, Wire__Plan *, PLAN_KIND_COUNT);
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+        if (!run->plans[kind])
+            continue;
+        if (!assignment->n_plans)
+            put_places(arena, assignment, run->plans[kind]->places);
+        assignment->plans[assignment->n_plans++] =
+            describe_data(arena, kind, run->data[kind], data->inputs.count);
+    }
+    Json *json = data_spec_to_json(data);
+    Text text = {0};
+    json_write(&text, json, JSON_EXACT_DIGITS);
+    assignment->data = arena_string(arena, text_string(&text));
+    text_free(&text);
+    json_free(json);
+    const char *folder = own_string(arena, getcwd(NULL, 0));
+    assignment->folder = (char *)(folder ? folder : "/");
+    assignment->batch_size = run->recipe->batch_size;
+    assignment->shuffle = run->recipe->shuffle;
+    assignment->seed = run->recipe->seed;
+    assignment->repeats_one_batch = run->repeats_one_batch;
+    return assignment;
+}
+
+void assignment_set_parts(Arena *arena, Wire__Assignment *assignment, const RankOptions *run, int rank)
+{
+    for (size_t k = 0; k < assignment->n_plans; k++) {
+        Wire__Plan *plan = assignment->plans[k];
+        const Wire__Plan *part = plan_to_wire(arena, plan_part(arena, run->plans[plan->kind], rank));
+        plan->n_values = part->n_values;
+        plan->values = part->values;
+        plan->n_nodes = part->n_nodes;
+        plan->nodes = part->nodes;
+    }
+}
+
+static bool malformed(const char *what, Error *error)
+{
+    return fail(error, STATUS_DEVICE, "refused an assignment with %s", what);
+}
+
+static bool read_data_spec(Duty *duty, const Wire__Assignment *assignment, Error *error)
+{
+    Json *json = json_parse(assignment->data, strlen(assignment->data), "the description of the data", error);
+    bool ok = json && data_spec_from_json(&duty->arena, json, &duty->data, error);
+    json_free(json);
+    return ok;
+}
+
+static bool read_plans(Duty *duty, const Wire__Assignment *assignment, int ranks, Error *error)
+{
+    PlaceVec places = {0};
+    for (size_t k = 0; k < assignment->n_places; k++) {
+        const Wire__Place *place = assignment->places[k];
+        vec_push(&duty->arena, &places,
+                 (Place){(int)place->rank, (DeviceKind)place->kind, (int)place->index});
+    }
+    for (size_t k = 0; k < assignment->n_plans; k++) {
+        const Wire__Plan *plan = assignment->plans[k];
+        if (plan->kind >= PLAN_KIND_COUNT || duty->options.plans[plan->kind] ||
+            plan->n_fingerprints != (size_t)duty->data.inputs.count)
+            return malformed("a plan of an unknown or repeated kind", error);
+        if (!(duty->options.plans[plan->kind] = plan_from_wire(&duty->arena, plan, places, ranks, error)))
+            return false;
+    }
+    return assignment->n_plans || malformed("no plan", error);
+}
+
+static bool lies_under(const char *path, const char *root)
+{
+    size_t length = strlen(root);
+    return !strncmp(path, root, length) && (path[length] == '/' || !path[length] || root[length - 1] == '/');
+}
+
+/* A relative path is looked for under the root, then where it leads from rank 0's directory. What lies
+ * outside gets one answer, whether it exists or not. */
+static bool confine(Arena *arena, DataFile *file, const char *folder, const char *root, Error *error)
+{
+    const char *candidates[] = {path_join(arena, root, file->path), path_join(arena, folder, file->path)};
+    for (int k = 0; k < COUNT_OF(candidates); k++) {
+        const char *real = own_string(arena, realpath(candidates[k], NULL));
+        if (real && lies_under(real, root)) {
+            file->path = real;
+            return true;
+        }
+    }
+    error_set(error, STATUS_FILE, "there is no %s under this worker's data root, %s", file->path, root);
+    error_add_line(error, "put the data there, or start the worker with a --data-root that holds it");
+    return false;
+}
+
+static bool matches_rank_0(const Duty *duty, const Wire__Plan *plan, const char *split, Error *error)
+{
+    const Dataset *dataset = duty->datasets[plan->kind];
+    if (dataset_rows(dataset) != plan->rows)
+        return fail(error, STATUS_FILE,
+                    "its %s data is different from rank 0's: %" PRId64 " rows, not %" PRId64
+                    "; copy the files again",
+                    split, dataset_rows(dataset), plan->rows);
+    for (int input = 0; input < duty->data.inputs.count; input++)
+        if (dataset_has_input(dataset, input) &&
+            dataset_input_fingerprint(dataset, input) != plan->fingerprints[input])
+            return fail(error, STATUS_FILE,
+                        "its %s data for '%s' is different from rank 0's; copy the files again", split,
+                        duty->data.inputs.items[input].name);
+    return true;
+}
+
+static bool open_data(Duty *duty, const Wire__Plan *plan, const char *folder, const char *root, Error *error)
+{
+    Split split = plan->kind == PLAN_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL;
+    bool *is_fed = arena_new(&duty->arena, bool, duty->data.inputs.count);
+    if (!mark_fed_inputs(duty->options.plans[plan->kind], duty->options.rank, is_fed))
+        return true;
+    DataFileVec files = data_spec_files(&duty->arena, &duty->data, split, is_fed);
+    vec_each (DataFile *, file, files)
+        if (root && !confine(&duty->arena, *file, folder, root, error))
+            return false;
+    DatasetOptions options = {&duty->data,
+                              split,
+                              is_fed,
+                              duty->recipe.seed,
+                              split == SPLIT_EVAL ? duty->datasets[PLAN_TRAIN] : NULL,
+                              .root = root};
+    duty->options.data[plan->kind] = duty->datasets[plan->kind] = dataset_open(&options, error);
+    return duty->datasets[plan->kind] &&
+           matches_rank_0(duty, plan, split == SPLIT_TRAIN ? "train" : "eval", error);
+}
+
+bool duty_open(Duty *duty, const Wire__Assignment *assignment, int rank, int ranks, const char *data_root,
+               Error *error)
+{
+    *duty =
+        (Duty){.options = {rank, .recipe = &duty->recipe, .repeats_one_batch = assignment->repeats_one_batch},
+               .recipe = {assignment->batch_size, .shuffle = assignment->shuffle, .seed = assignment->seed}};
+    if (assignment->batch_size < 1 || assignment->batch_size > INT32_MAX ||
+        assignment->n_addresses != (size_t)ranks || assignment->n_titles != (size_t)ranks)
+        return malformed("a wrong batch size or list of peers", error);
+    if (!read_data_spec(duty, assignment, error) || !read_plans(duty, assignment, ranks, error) ||
+        !verify_parts(duty->options.plans, rank, &duty->data, assignment->batch_size, error))
+        return false;
+    for (size_t k = 0; k < assignment->n_plans; k++)
+        if (!open_data(duty, assignment->plans[k], assignment->folder, data_root, error))
+            return false;
+    return true;
+}
+
+void duty_close(Duty *duty)
+{
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
+        dataset_close(duty->datasets[kind]);
+    arena_free(&duty->arena);
+    *duty = (Duty){0};
+}
+
+int count_channels(const RankOptions *options)
+{
+    int count = 0;
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+        if (!options->plans[kind])
+            continue;
+        vec_each (const Node, node, options->plans[kind]->block.nodes)
+            if (node->op == &op_send || node->op == &op_recv)
+                count = (int)max_i64(count, node->channel + 1);
+    }
+    return count;
+}

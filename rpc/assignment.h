@@ -1,0 +1,30 @@
+/* All that a rank is told before the first step: its parts of the plans, its data, and where its peers are.
+ */
+#pragma once
+
+#include "engine/rank.h"
+#include "wire.pb-c.h"
+
+/* What all ranks are told alike. `run` is rank 0's own, with the whole plans. The result borrows from it, and
+ * lives in the arena. Blocks while it takes the data's fingerprints. */
+Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const DataSpec *data);
+/* Replaces the plans with one rank's parts. */
+void assignment_set_parts(Arena *arena, Wire__Assignment *assignment, const RankOptions *run, int rank);
+
+/* An assignment on its rank, checked and ready for rank_open. */
+typedef struct {
+    Arena arena;
+    RankOptions options; /* but for its cores and transport */
+    Recipe recipe;
+    DataSpec data;
+    Dataset *datasets[PLAN_KIND_COUNT];
+} Duty;
+
+/* Verifies the plans, then blocks while it opens the data that they read and compares it with rank 0's.
+ * `data_root` is a real path, or NULL for no limit. Close the duty whatever the outcome. */
+bool duty_open(Duty *duty, const Wire__Assignment *assignment, int rank, int ranks, const char *data_root,
+               Error *error);
+void duty_close(Duty *duty);
+
+/* One more than the highest channel of any send or recv. */
+int count_channels(const RankOptions *options);

@@ -1,0 +1,478 @@
+#include "rpc/coordinator.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "graph/op.h"
+#include "rpc/address.h"
+#include "rpc/assignment.h"
+#include "rpc/local_rank.h"
+#include "rpc/mesh.h"
+
+static const double DEFAULT_TIMEOUT = 10, DEFAULT_PATIENCE = 60;
+static const double POLL_SECONDS = 0.001, NOTE_SECONDS = 2, PARTING_SECONDS = 0.3;
+
+typedef struct {
+    const char *address, *title;
+    LocalRank local;
+    bool is_ready, is_lost;
+    Wire__Report *reports[MOST_ORDERS_AHEAD]; /* by sequence */
+    int64_t reported;
+    /* What must be added to its clock to give rank 0's lies between these: */
+    double least_offset, most_offset;
+} Member;
+
+struct Coordinator {
+    Arena arena, step_arena;
+    CoordinatorOptions options;
+    int ranks;
+    PlaceVec places;
+    Member *members; /* by rank; the first is unused */
+    const char *authority;
+    Mesh *mesh;
+    Transport transport;
+    sem_t wake;
+
+    pthread_mutex_t lock; /* of all below, and of what changes in the members */
+    Rank *own;
+    int64_t ordered;
+    double ordered_at[MOST_ORDERS_AHEAD];
+    int signal;
+    bool has_failed, has_lost_peer;
+    Error failure;
+};
+
+static void fail_run(Coordinator *coordinator, const Error *failure, bool is_loss)
+{
+    if (coordinator->has_failed)
+        return;
+    coordinator->has_failed = true;
+    coordinator->has_lost_peer = is_loss;
+    coordinator->failure = *failure;
+    if (coordinator->own)
+        rank_abort(coordinator->own, failure);
+}
+
+/* A local rank's exit status says more than its closed connection. */
+static void lose(Coordinator *coordinator, int rank, const Error *reason)
+{
+    Member *member = &coordinator->members[rank];
+    Error failure = *reason;
+    if (!coordinator->options.peers.addresses.count && local_rank_has_ended(&member->local))
+        error_set(&failure, STATUS_DEVICE, "lost %s: it %s", member->title, member->local.fate.text);
+    member->is_lost = true;
+    fail_run(coordinator, &failure, member->is_ready);
+}
+
+static void on_loss(void *context, int peer, const Error *failure)
+{
+    Coordinator *coordinator = context;
+    pthread_mutex_lock(&coordinator->lock);
+    lose(coordinator, peer, failure);
+    pthread_mutex_unlock(&coordinator->lock);
+    sem_post(&coordinator->wake);
+}
+
+static bool take_failure(Coordinator *coordinator, const Notice *notice)
+{
+    Wire__Failure *message = wire__failure__unpack(NULL, notice->size, notice->bytes);
+    if (!message)
+        return false;
+    Error failure;
+    error_set(&failure, message->status == STATUS_FILE ? STATUS_FILE : STATUS_DEVICE, "%s: %s",
+              coordinator->members[notice->peer].title, message->message);
+    snprintf(failure.detail, sizeof failure.detail, "%s", message->detail);
+    if (message->has_lost_rank && message->lost_rank && message->lost_rank < (uint32_t)coordinator->ranks)
+        lose(coordinator, (int)message->lost_rank, &failure);
+    else
+        fail_run(coordinator, &failure, false);
+    wire__failure__free_unpacked(message, NULL);
+    return true;
+}
+
+static bool take_report(Coordinator *coordinator, const Notice *notice)
+{
+    Member *member = &coordinator->members[notice->peer];
+    if (notice->sequence != member->reported || notice->sequence >= coordinator->ordered)
+        return false;
+    int slot = (int)(notice->sequence % MOST_ORDERS_AHEAD);
+    wire__report__free_unpacked(member->reports[slot], NULL);
+    const Wire__Report *report = member->reports[slot] =
+        wire__report__unpack(NULL, notice->size, notice->bytes);
+    if (!report)
+        return false;
+    member->least_offset = fmax(member->least_offset, coordinator->ordered_at[slot] - report->ordered_at);
+    member->most_offset = fmin(member->most_offset, now_seconds() - report->reported_at);
+    member->reported++;
+    return true;
+}
+
+static bool take_signal(Coordinator *coordinator, const Notice *notice)
+{
+    Wire__Signal *message = wire__signal__unpack(NULL, notice->size, notice->bytes);
+    if (!message)
+        return false;
+    coordinator->signal = message->number == SIGINT ? SIGINT : SIGTERM;
+    wire__signal__free_unpacked(message, NULL);
+    return true;
+}
+
+static bool take_readiness(Coordinator *coordinator, const Notice *notice)
+{
+    return coordinator->members[notice->peer].is_ready = true;
+}
+
+static bool on_notice(void *context, const Notice *notice)
+{
+    static bool (*const takers[NOTICE_COUNT])(Coordinator *,
+                                              const Notice *) = {[NOTICE_READY] = take_readiness,
+                                                                 [NOTICE_REPORT] = take_report,
+                                                                 [NOTICE_FAILURE] = take_failure,
+                                                                 [NOTICE_SIGNAL] = take_signal};
+    Coordinator *coordinator = context;
+    pthread_mutex_lock(&coordinator->lock);
+    bool ok = takers[notice->kind] && takers[notice->kind](coordinator, notice);
+    pthread_mutex_unlock(&coordinator->lock);
+    sem_post(&coordinator->wake);
+    return ok;
+}
+
+static bool start_local_ranks(Coordinator *coordinator, Token *token, Error *error)
+{
+    Label secret = unguessable_text();
+    *token = token_from_text(secret.text);
+    for (int rank = 1; rank < coordinator->ranks; rank++) {
+        Member *member = &coordinator->members[rank];
+        if (!local_rank_start(&coordinator->arena, &member->local, secret.text, error))
+            return false;
+        member->address = member->local.address;
+        member->title =
+            arena_printf(&coordinator->arena, "rank %d (process %d)", rank, (int)member->local.process);
+    }
+    return true;
+}
+
+static bool name_workers(Coordinator *coordinator, Token *token, Error *error)
+{
+    const Peers *peers = &coordinator->options.peers;
+    if (peers->addresses.count != coordinator->ranks - 1)
+        return fail(error, STATUS_USAGE, "%d ranks need %d of --peers, not %d", coordinator->ranks,
+                    coordinator->ranks - 1, peers->addresses.count);
+    for (int rank = 1; rank < coordinator->ranks; rank++) {
+        Member *member = &coordinator->members[rank];
+        if (!(member->address =
+                  address_complete(&coordinator->arena, peers->addresses.items[rank - 1], "--peers", error)))
+            return false;
+        member->title = arena_printf(&coordinator->arena, "rank %d (%s)", rank, member->address);
+        for (int other = 1; other < rank; other++)
+            if (!strcmp(coordinator->members[other].address, member->address))
+                return fail(error, STATUS_USAGE, "--peers names %s twice; a worker is one rank",
+                            member->address);
+        if (peers->authority && !address_is_tls(member->address))
+            return fail(error, STATUS_USAGE,
+                        "--tls-ca is given, but %s would not be encrypted; write tls+tcp://",
+                        member->address);
+    }
+    return (!peers->authority ||
+            (coordinator->authority = read_pem(&coordinator->arena, peers->authority, error))) &&
+           token_load(token, error);
+}
+
+static bool dial_members(Coordinator *coordinator, const RankOptions *run, Error *error)
+{
+    const Peers *peers = &coordinator->options.peers;
+    MeshOptions mesh = {.ranks = coordinator->ranks,
+                        .timeout = peers->timeout ? fmin(fmax(peers->timeout, 0.1), 1e6) : DEFAULT_TIMEOUT,
+                        .on_notice = on_notice,
+                        .on_loss = on_loss,
+                        .context = coordinator};
+    fill_unguessable(&mesh.run, sizeof mesh.run);
+    if (!(peers->addresses.count ? name_workers : start_local_ranks)(coordinator, &mesh.token, error) ||
+        !(coordinator->mesh = mesh_open(&mesh, error)))
+        return false;
+    coordinator->transport = mesh_transport(coordinator->mesh);
+    int channels = count_channels(run);
+    for (int rank = 1; rank < coordinator->ranks; rank++) {
+        const Member *member = &coordinator->members[rank];
+        link_open_channels(mesh_link(coordinator->mesh, rank), channels);
+        if (!mesh_connect(coordinator->mesh,
+                          &(PeerOptions){rank, member->title, member->address, coordinator->authority,
+                                         peers->patience ? peers->patience : DEFAULT_PATIENCE},
+                          error))
+            return false;
+    }
+    return true;
+}
+
+static bool has_not_failed(Coordinator *coordinator, Error *error)
+{
+    pthread_mutex_lock(&coordinator->lock);
+    bool has_failed = coordinator->has_failed;
+    if (has_failed)
+        *error = coordinator->failure;
+    pthread_mutex_unlock(&coordinator->lock);
+    return !has_failed;
+}
+
+static bool keep_waiting(Coordinator *coordinator, int rank, Error *error)
+{
+    const CoordinatorOptions *options = &coordinator->options;
+    wait_for_posts(&coordinator->wake, POLL_SECONDS);
+    pthread_mutex_lock(&coordinator->lock);
+    if (!options->peers.addresses.count && local_rank_has_ended(&coordinator->members[rank].local))
+        lose(coordinator, rank, &(Error){0});
+    pthread_mutex_unlock(&coordinator->lock);
+    int signal = options->stop_signal();
+    return has_not_failed(coordinator, error) &&
+           (!signal || fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s while waiting for %s",
+                            sigabbrev_np(signal), coordinator->members[rank].title));
+}
+
+static bool await_members(Coordinator *coordinator, Error *error)
+{
+    for (int rank = 1; rank < coordinator->ranks; rank++) {
+        double note_at = now_seconds() + NOTE_SECONDS;
+        while (!link_status(mesh_link(coordinator->mesh, rank)).heard_at) {
+            if (!keep_waiting(coordinator, rank, error))
+                return false;
+            if (now_seconds() < note_at || !coordinator->options.peers.addresses.count)
+                continue;
+            Label obstacle = mesh_obstacle(coordinator->mesh, rank);
+            add_note(coordinator->options.notes, NOTE_INFO,
+                     "waiting for %s: %s. `dfrun worker --listen` must run there",
+                     coordinator->members[rank].title, *obstacle.text ? obstacle.text : "no answer yet");
+            note_at = INFINITY;
+        }
+    }
+    return true;
+}
+
+/* Ranks that compute divide this machine's cores; one that only passes things on takes none from them. */
+static int *share_cores(Coordinator *coordinator, const Plan *plan, int *count)
+{
+    int *index_of = arena_indices(&coordinator->arena, coordinator->ranks);
+    vec_each (const Node, node, plan->block.nodes)
+        if (node->op->role != ROLE_ENGINE)
+            index_of[node_rank(plan, node)] = 0;
+    *count = 0;
+    for (int rank = 0; rank < coordinator->ranks; rank++)
+        index_of[rank] = index_of[rank] == NONE ? 0 : (*count)++;
+    *count = (int)max_i64(*count, 1);
+    return index_of;
+}
+
+static bool send_assignment(Coordinator *coordinator, Wire__Assignment *assignment, const RankOptions *run,
+                            int rank, Error *error)
+{
+    Arena parts = {0};
+    assignment_set_parts(&parts, assignment, run, rank);
+    bool fits = wire__assignment__get_packed_size(assignment) <= LARGEST_NOTICE;
+    if (fits)
+        link_notify(mesh_link(coordinator->mesh, rank), NOTICE_ASSIGNMENT, 0, &assignment->base);
+    arena_free(&parts);
+    return fits || fail(error, STATUS_USAGE,
+                        "rank %d's plans are larger than the limit of %s; use fewer microbatches", rank,
+                        format_bytes(LARGEST_NOTICE).text);
+}
+
+static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main, Error *error)
+{
+    Arena *arena = &coordinator->arena;
+    Wire__Assignment *assignment = assignment_make(arena, run, coordinator->options.data);
+    assignment->n_addresses = assignment->n_titles = (size_t)coordinator->ranks;
+    assignment->addresses = arena_new(arena, char *, coordinator->ranks);
+    assignment->titles = arena_new(arena, char *, coordinator->ranks);
+    assignment->authority = (char *)coordinator->authority;
+    for (int rank = 0; rank < coordinator->ranks; rank++) {
+        assignment->addresses[rank] = (char *)coordinator->members[rank].address;
+        assignment->titles[rank] = (char *)coordinator->members[rank].title;
+    }
+    int core_count;
+    const int *core_index = share_cores(coordinator, main, &core_count);
+    bool is_local = !coordinator->options.peers.addresses.count;
+    assignment->has_threads = assignment->has_core_index = assignment->has_core_count = is_local;
+    assignment->threads = (uint32_t)coordinator->options.threads;
+    assignment->core_count = (uint32_t)core_count;
+    if (is_local)
+        run->cores = divide_cores(run->cores, core_index[0], core_count);
+    run->transport = &coordinator->transport;
+    /* A rank dials its peers as soon as it is assigned, so all must know of the run before any is. */
+    if (!await_members(coordinator, error))
+        return false;
+    for (int rank = 1; rank < coordinator->ranks; rank++) {
+        assignment->core_index = (uint32_t)core_index[rank];
+        if (!send_assignment(coordinator, assignment, run, rank, error))
+            return false;
+    }
+    return true;
+}
+
+Coordinator *coordinator_open(const CoordinatorOptions *options, RankOptions *run, Error *error)
+{
+    const Plan *main = NULL;
+    for (int kind = 0; !main; kind++)
+        main = run->plans[kind];
+    Coordinator *coordinator = allocate(1, sizeof *coordinator);
+    coordinator->options = *options;
+    coordinator->ranks = main->ranks;
+    coordinator->places = main->places;
+    coordinator->members = arena_new(&coordinator->arena, Member, main->ranks);
+    for (int rank = 0; rank < main->ranks; rank++)
+        coordinator->members[rank] =
+            (Member){"", "rank 0", .least_offset = -INFINITY, .most_offset = INFINITY};
+    pthread_mutex_init(&coordinator->lock, NULL);
+    sem_init(&coordinator->wake, 0, 0);
+    if (dial_members(coordinator, run, error) && assign(coordinator, run, main, error))
+        return coordinator;
+    coordinator_close(coordinator);
+    return NULL;
+}
+
+static bool is_ready(Coordinator *coordinator, int rank)
+{
+    pthread_mutex_lock(&coordinator->lock);
+    bool answer = coordinator->members[rank].is_ready;
+    pthread_mutex_unlock(&coordinator->lock);
+    return answer;
+}
+
+bool coordinator_begin(Coordinator *coordinator, Rank *own, Error *error)
+{
+    pthread_mutex_lock(&coordinator->lock);
+    coordinator->own = own;
+    pthread_mutex_unlock(&coordinator->lock);
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        while (!is_ready(coordinator, rank))
+            if (!keep_waiting(coordinator, rank, error))
+                return false;
+    return has_not_failed(coordinator, error);
+}
+
+static bool awaits_goodbye_ack(Coordinator *coordinator, int rank)
+{
+    pthread_mutex_lock(&coordinator->lock);
+    bool is_lost = coordinator->members[rank].is_lost;
+    pthread_mutex_unlock(&coordinator->lock);
+    LinkStatus status = link_status(mesh_link(coordinator->mesh, rank));
+    return !is_lost && status.heard_at && status.awaits_goodbye_ack;
+}
+
+static void say_goodbye(Coordinator *coordinator)
+{
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        link_notify(mesh_link(coordinator->mesh, rank), NOTICE_GOODBYE, 0, NULL);
+    double until = now_seconds() + PARTING_SECONDS;
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        while (awaits_goodbye_ack(coordinator, rank) && now_seconds() < until)
+            wait_for_posts(&coordinator->wake, POLL_SECONDS / 4);
+}
+
+void coordinator_close(Coordinator *coordinator)
+{
+    if (!coordinator)
+        return;
+    pthread_mutex_lock(&coordinator->lock);
+    Rank *own = coordinator->own;
+    double parting_seconds = own && !coordinator->has_failed ? PARTING_SECONDS : 0;
+    coordinator->own = NULL;
+    pthread_mutex_unlock(&coordinator->lock);
+    rank_close(own);
+    if (coordinator->mesh)
+        say_goodbye(coordinator);
+    mesh_close(coordinator->mesh);
+    for (Member *member = coordinator->members; member < coordinator->members + coordinator->ranks;
+         member++) {
+        local_rank_end(&member->local, parting_seconds);
+        for (int slot = 0; slot < MOST_ORDERS_AHEAD; slot++)
+            wire__report__free_unpacked(member->reports[slot], NULL);
+    }
+    arena_free(&coordinator->step_arena);
+    arena_free(&coordinator->arena);
+    free(coordinator);
+}
+
+void coordinator_order(Coordinator *coordinator, const Order *order)
+{
+    Wire__Order message = WIRE__ORDER__INIT;
+    message.plan = order->plan;
+    message.step = order->step;
+    message.lr = order->lr;
+    message.batch = order->batch;
+    message.batch_end = order->batch_end;
+    message.valid_rows = order->valid_rows;
+    message.is_timed = order->is_timed;
+    pthread_mutex_lock(&coordinator->lock);
+    coordinator->ordered_at[coordinator->ordered++ % MOST_ORDERS_AHEAD] = now_seconds();
+    pthread_mutex_unlock(&coordinator->lock);
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        link_notify(mesh_link(coordinator->mesh, rank), NOTICE_ORDER, order->sequence, &message.base);
+}
+
+static bool read_tasks(Coordinator *coordinator, const Wire__Report *report, double offset, RemoteStep *step)
+{
+    arena_free(&coordinator->step_arena);
+    TaskLabel *labels = arena_new(&coordinator->step_arena, TaskLabel, report->n_tasks);
+    TaskTime *times = arena_new(&coordinator->step_arena, TaskTime, report->n_tasks);
+    for (size_t k = 0; k < report->n_tasks; k++) {
+        const Wire__Task *task = report->tasks[k];
+        if (task->place >= (uint32_t)coordinator->places.count || task->phase > PHASE_UPDATE)
+            return false;
+        labels[k] = (TaskLabel){task->name,       task->method, task->node,        (PlaceId)task->place,
+                                task->microbatch, task->phase,  task->is_exchange, task->flops};
+        times[k] = (TaskTime){task->begin + offset, task->end + offset};
+    }
+    *step = (RemoteStep){step->reports, step->ended, (int)report->n_tasks, labels, times};
+    return true;
+}
+
+/* Ranks on one machine have one clock, and bounds that allow for it. */
+static double clock_offset(const Member *member)
+{
+    return member->least_offset <= 0 && member->most_offset >= 0
+               ? 0
+               : (member->least_offset + member->most_offset) / 2;
+}
+
+bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, int report_count,
+                         RemoteStep *step, Error *error)
+{
+    const Member *member = &coordinator->members[rank];
+    pthread_mutex_lock(&coordinator->lock);
+    while (member->reported <= sequence && !coordinator->has_failed) {
+        pthread_mutex_unlock(&coordinator->lock);
+        wait_for_posts(&coordinator->wake, 1);
+        pthread_mutex_lock(&coordinator->lock);
+    }
+    const Wire__Report *report =
+        member->reported > sequence ? member->reports[sequence % MOST_ORDERS_AHEAD] : NULL;
+    double offset = clock_offset(member);
+    pthread_mutex_unlock(&coordinator->lock);
+    if (!report)
+        return has_not_failed(coordinator, error);
+    *step = (RemoteStep){(const Report *)report->numbers, .ended = report->reported_at + offset};
+    return (report->n_numbers == 2 * (size_t)report_count &&
+            (!report->n_tasks || read_tasks(coordinator, report, offset, step))) ||
+           fail(error, STATUS_DEVICE, "%s broke the protocol: its report does not fit its plan",
+                member->title);
+}
+
+int coordinator_signal(Coordinator *coordinator)
+{
+    pthread_mutex_lock(&coordinator->lock);
+    int signal = coordinator->signal;
+    pthread_mutex_unlock(&coordinator->lock);
+    return signal;
+}
+
+bool coordinator_has_lost_peer(Coordinator *coordinator)
+{
+    pthread_mutex_lock(&coordinator->lock);
+    bool answer = coordinator->has_lost_peer;
+    pthread_mutex_unlock(&coordinator->lock);
+    return answer;
+}

@@ -1,0 +1,53 @@
+/* Rank 0's side of a run with several ranks: it reaches the others, hands them their parts, passes on orders
+ * and gathers reports. One thread makes all these calls. */
+#pragma once
+
+#include "engine/rank.h"
+
+typedef struct Coordinator Coordinator;
+
+/* How to find the other ranks. Zeroes mean the defaults. */
+typedef struct {
+    StringVec addresses;   /* of running workers, for ranks 1, 2, …; none: start them on this machine */
+    double timeout;        /* seconds of silence after which a peer is lost */
+    double patience;       /* seconds in which a peer must first answer */
+    const char *authority; /* a PEM file, for TLS */
+} Peers;
+
+typedef struct {
+    Peers peers;
+    int threads; /* that the ranks of this machine share; 0: all that it allows */
+    const DataSpec *data;
+    const Notes *notes;
+    int (*stop_signal)(void); /* a signal's number ends the wait for peers */
+} CoordinatorOptions;
+
+/* Blocks until every rank has answered and has been sent its assignment. `run` is rank 0's own: this sets its
+ * transport, and its share of the cores. */
+Coordinator *coordinator_open(const CoordinatorOptions *options, RankOptions *run, Error *error);
+/* Blocks until every rank has bound its plans. From then on, a failure anywhere aborts `own`. */
+bool coordinator_begin(Coordinator *coordinator, Rank *own, Error *error);
+/* Closes rank 0's own rank too. Blocks while it says goodbye, and until local ranks have ended. Takes NULL.
+ */
+void coordinator_close(Coordinator *coordinator);
+
+/* Never blocks. At most MOST_ORDERS_AHEAD orders may be uncollected. */
+void coordinator_order(Coordinator *coordinator, const Order *order);
+
+/* It lasts until the next call. Times are by rank 0's clock. */
+typedef struct {
+    const Report *reports;
+    double ended;
+    int task_count;
+    const TaskLabel *labels;
+    const TaskTime *times;
+} RemoteStep;
+
+/* Blocks until the rank has done that order. */
+bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, int report_count,
+                         RemoteStep *step, Error *error);
+
+/* The number of a stop signal that another rank has had, or 0. */
+int coordinator_signal(Coordinator *coordinator);
+/* Whether the first failure was the loss of a peer, which a restart might cure. */
+bool coordinator_has_lost_peer(Coordinator *coordinator);

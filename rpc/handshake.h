@@ -1,0 +1,72 @@
+/* How a connection begins. Each side proves that it knows the token, over both sides' fresh random numbers,
+ * without sending it. All four messages have a fixed size, so a stranger costs a fixed amount of memory.
+ *
+ * A handshake runs on nng's threads, and posts its owner's semaphore when it needs the owner. */
+#pragma once
+
+#include <nng/nng.h>
+#include <semaphore.h>
+
+#include "rpc/token.h"
+
+enum { PROTOCOL_VERSION = 1 };
+
+/* What the dialling rank says of itself. The lower rank of two always dials. */
+typedef struct {
+    uint64_t run;
+    uint32_t from, to, ranks;
+    uint32_t timeout_ms; /* of silence */
+    uint32_t begins_run; /* rank 0's first connection */
+    uint32_t unused;
+} Greeting;
+
+typedef enum {
+    /* A listener's verdicts: */
+    VERDICT_WELCOME,
+    VERDICT_BUSY,        /* with another run */
+    VERDICT_LATER,       /* its last run is ending */
+    VERDICT_UNKNOWN_RUN, /* as after a restart */
+    VERDICT_WRONG_TOKEN,
+    /* What else a handshake can come to: */
+    VERDICT_WRONG_VERSION,
+    VERDICT_STRANGER, /* the other side is no dfrun */
+    VERDICT_BROKEN,
+} Verdict;
+
+typedef enum {
+    HANDSHAKE_DIALLING,
+    HANDSHAKE_TALKING,
+    HANDSHAKE_WANTS_VERDICT, /* the dialer has proved itself; answer with handshake_judge */
+    HANDSHAKE_OVER,
+} HandshakeState;
+
+typedef struct Handshake Handshake;
+
+typedef struct {
+    const Token *token; /* borrowed, as `wake` is */
+    sem_t *wake;
+    double seconds; /* for each message */
+} HandshakeOptions;
+
+Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, Greeting greeting);
+/* Takes the stream. */
+Handshake *handshake_answer(HandshakeOptions options, nng_stream *stream);
+
+HandshakeState handshake_state(const Handshake *handshake);
+Greeting handshake_greeting(const Handshake *handshake);
+void handshake_judge(Handshake *handshake, Verdict verdict);
+
+typedef struct {
+    Verdict verdict;
+    nng_stream *stream; /* the caller's now, if the verdict is a welcome */
+    int nng_error;      /* of a broken one */
+    uint32_t version;   /* the other side's */
+} HandshakeResult;
+
+/* Frees it in any state; one that is not over is broken off, which blocks briefly. */
+HandshakeResult handshake_finish(Handshake *handshake);
+
+/* nng_aio_alloc, with failure going to the out-of-memory handler. */
+nng_aio *aio_new(void (*callback)(void *), void *context);
+/* Waits for one post or until the time is up, then takes all other posts too. */
+void wait_for_posts(sem_t *semaphore, double seconds);

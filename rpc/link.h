@@ -1,0 +1,79 @@
+/* Everything that passes between two ranks, over one stream that may be replaced at any time.
+ *
+ * A message is named by its channel and its step's sequence number, so one that comes twice does no harm,
+ * and whatever was not acknowledged is sent again on the next stream. A small one goes at once, into a side
+ * buffer; a large one waits until its recv has cleared it, then flows in pieces from buffer to buffer. So the
+ * stream is always being read, and nothing overwrites live data.
+ *
+ * Reading and writing happen on nng's threads. Any thread may call these functions, and none blocks unless
+ * it says so. */
+#pragma once
+
+#include <nng/nng.h>
+#include <protobuf-c/protobuf-c.h>
+#include <semaphore.h>
+
+#include "engine/transport.h"
+
+typedef struct Link Link;
+
+/* Messages about a run rather than within a plan; see rpc/wire.proto. Each kind is a channel of its own. */
+typedef enum {
+    NOTICE_ASSIGNMENT,
+    NOTICE_READY,
+    NOTICE_ORDER,
+    NOTICE_REPORT,
+    NOTICE_FAILURE,
+    NOTICE_SIGNAL,
+    NOTICE_GOODBYE,
+    NOTICE_COUNT,
+} NoticeKind;
+
+enum { LARGEST_NOTICE = 512 << 20 };
+
+typedef struct {
+    int peer;
+    NoticeKind kind;
+    int64_t sequence;
+    const uint8_t *bytes; /* until the call returns */
+    size_t size;
+} Notice;
+
+typedef struct {
+    int peer;
+    /* Called once for each notice, one at a time. False means that it made no sense. */
+    bool (*on_notice)(void *context, const Notice *notice);
+    void *context;
+    sem_t *wake; /* posted when the stream breaks */
+} LinkOptions;
+
+Link *link_new(LinkOptions options);
+/* Closes the stream, and blocks until no callback can come any more. No transfer may be under way. */
+void link_stop(Link *link);
+/* After link_stop, here and on every link whose callbacks may use this one. */
+void link_free(Link *link);
+
+/* Takes the stream, in place of any earlier one. Blocks until nng has let go of that. One thread at a time.
+ */
+void link_attach(Link *link, nng_stream *stream);
+
+/* Once, before the first transfer in either direction: their channels are 0 … count-1. */
+void link_open_channels(Link *link, int count);
+
+/* As Transport's functions. Notices still pass after an abort. */
+void link_start(Link *link, Transfer *transfer);
+void link_abort(Link *link, const Error *failure);
+
+/* Copies the message, which may be NULL. The sequence numbers of one kind must rise. */
+void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message);
+/* Sends something, if only a heartbeat. */
+void link_beat(Link *link);
+
+typedef struct {
+    bool is_connected;
+    double heard_at, spoke_at, broke_at; /* by now_seconds() */
+    const char *fault;                   /* how the peer broke the protocol, or NULL */
+    bool awaits_goodbye_ack;
+} LinkStatus;
+
+LinkStatus link_status(Link *link);

@@ -1,0 +1,221 @@
+/* Reads frames through a small buffer, and the bulk of a payload straight to its place. */
+#include <stdalign.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "rpc/link_state.h"
+
+/* Room for one unpacked header, so that reading it allocates nothing. */
+typedef struct {
+    alignas(max_align_t) char bytes[512];
+    size_t used;
+} Room;
+
+static void *take_room(void *context, size_t size)
+{
+    Room *room = context;
+    if (size > sizeof room->bytes - room->used)
+        return NULL;
+    char *start = room->bytes + room->used;
+    room->used += (size_t)round_up((int64_t)size, alignof(max_align_t));
+    return start;
+}
+
+static void leave_room(void *context, void *memory)
+{
+    (void)context, (void)memory;
+}
+
+static bool unpack_header(const uint8_t *bytes, size_t size, Wire__Frame *frame)
+{
+    Room room;
+    room.used = 0;
+    const Wire__Frame *unpacked =
+        wire__frame__unpack(&(ProtobufCAllocator){take_room, leave_room, &room}, size, bytes);
+    if (unpacked)
+        *frame = *unpacked;
+    return unpacked != NULL;
+}
+
+/* These return what is wrong with the frame, or NULL. */
+
+static const char *begin_parcel(Reader *reader, Channel *channel)
+{
+    const Wire__Frame *frame = &reader->frame;
+    if (channel->number >= NOTICE_COUNT &&
+        (frame->size > LARGEST_PARCEL || channel->parked.count == PARCEL_WINDOW))
+        return "more than the side buffer holds";
+    reader->parcel = parcel_take(channel, frame->sequence, frame->size);
+    if (!reader->parcel)
+        return "a message for which there is no memory";
+    reader->parcel->wants_ack = frame->wants_ack;
+    reader->parcel_bytes = (Bytes){reader->parcel->bytes, frame->size};
+    reader->payload.part = &reader->parcel_bytes;
+    return NULL;
+}
+
+static const char *begin_piece(Link *link, Channel *channel)
+{
+    Reader *reader = &link->reader;
+    const Wire__Frame *frame = &reader->frame;
+    const Transfer *recv = channel->recv;
+    if (link->is_aborted)
+        return NULL;
+    if (!recv || recv->sequence != frame->sequence || recv->size <= LARGEST_PARCEL ||
+        frame->offset > channel->received || frame->size > recv->size - frame->offset)
+        return "a piece that was not asked for";
+    if (frame->offset == channel->received) {
+        reader->payload = cursor_at(recv->parts.items, frame->offset, frame->size);
+        reader->piece_of = channel;
+    }
+    return NULL;
+}
+
+static const char *begin_frame(Link *link)
+{
+    Reader *reader = &link->reader;
+    const Wire__Frame *frame = &reader->frame;
+    bool has_payload = frame->kind == FRAME_PARCEL || frame->kind == FRAME_PIECE;
+    if (frame->kind > FRAME_ACK || frame->channel >= (uint32_t)link->channel_count || frame->sequence < 0)
+        return "a frame of an unknown kind or channel";
+    if (frame->size > (has_payload ? LARGEST_NOTICE : 0))
+        return "an oversized frame";
+    Channel *channel = link_channel(link, (int)frame->channel);
+    reader->has_frame = true;
+    reader->payload = (Cursor){.left = frame->size};
+    if (has_payload && frame->sequence <= channel->arrived) {
+        if (frame->sequence <= channel->delivered)
+            link_owe_ack(link, channel, true);
+        return NULL;
+    }
+    if (has_payload)
+        return frame->kind == FRAME_PARCEL ? begin_parcel(reader, channel) : begin_piece(link, channel);
+    if (frame->kind == FRAME_CLEAR && frame->sequence > channel->cleared) {
+        channel->cleared = frame->sequence;
+        channel->sent = frame->offset;
+    } else if (frame->kind == FRAME_ACK) {
+        channel->acknowledged = max_i64(channel->acknowledged, frame->sequence);
+    }
+    return NULL;
+}
+
+static const char *hand_over_notice(Link *link, Channel *channel, Parcel *parcel)
+{
+    Notice notice = {link->options.peer, channel->number, parcel->sequence, parcel->bytes, parcel->size};
+    link_unlock(link);
+    bool makes_sense = link->options.on_notice(link->options.context, &notice);
+    pthread_mutex_lock(&link->lock);
+    channel->delivered = parcel->sequence;
+    link_owe_ack(link, channel, parcel->wants_ack);
+    parcel_give_back(channel, parcel);
+    return makes_sense ? NULL : "a message that is malformed or out of turn";
+}
+
+static const char *end_frame(Link *link)
+{
+    Reader *reader = &link->reader;
+    Channel *channel = link_channel(link, (int)reader->frame.channel);
+    Parcel *parcel = reader->parcel;
+    channel->received += reader->piece_of ? reader->frame.size : 0;
+    reader->has_frame = false;
+    reader->piece_of = NULL;
+    reader->parcel = NULL;
+    if (parcel) {
+        channel->arrived = parcel->sequence;
+        if (channel->number < NOTICE_COUNT)
+            return hand_over_notice(link, channel, parcel);
+        parcels_push(&channel->parked, parcel);
+    }
+    link_settle(link, channel);
+    return NULL;
+}
+
+static const char *take_buffered(Link *link)
+{
+    Reader *reader = &link->reader;
+    const char *fault = NULL;
+    while (!fault) {
+        const uint8_t *bytes = reader->buffer + reader->begin;
+        size_t count = reader->end - reader->begin;
+        if (reader->has_frame) {
+            count = count < reader->payload.left ? count : reader->payload.left;
+            if (reader->payload.part)
+                cursor_write(&reader->payload, bytes, count);
+            else
+                cursor_advance(&reader->payload, count);
+            reader->begin += count;
+            if (reader->payload.left)
+                break;
+            fault = end_frame(link);
+        } else if (count && bytes[0] > LARGEST_HEADER) {
+            fault = "an oversized frame";
+        } else if (count && count > bytes[0]) {
+            reader->begin += 1 + (size_t)bytes[0];
+            fault =
+                unpack_header(bytes + 1, bytes[0], &reader->frame) ? begin_frame(link) : "a malformed frame";
+        } else {
+            break;
+        }
+    }
+    return fault;
+}
+
+static void read_more(Link *link)
+{
+    Reader *reader = &link->reader;
+    memmove(reader->buffer, reader->buffer + reader->begin, reader->end - reader->begin);
+    reader->end -= reader->begin;
+    reader->begin = 0;
+    nng_iov iovs[MOST_IOVS];
+    unsigned count = 0;
+    bool has_place = reader->has_frame && reader->payload.part;
+    reader->direct = has_place ? cursor_list(reader->payload, iovs, &count, MOST_IOVS - 1) : 0;
+    if (!has_place || reader->direct == reader->payload.left)
+        iovs[count++] = (nng_iov){reader->buffer + reader->end, sizeof reader->buffer - reader->end};
+    nng_aio_set_iov(reader->aio, count, iovs);
+    link_call(link, nng_stream_recv, reader->aio);
+}
+
+/* A frame that was cut off counts for nothing. */
+static void stop_reading(Link *link)
+{
+    Reader *reader = &link->reader;
+    Channel *interrupted = reader->piece_of;
+    if (reader->parcel)
+        parcel_give_back(link_channel(link, (int)reader->frame.channel), reader->parcel);
+    reader->parcel = NULL;
+    reader->piece_of = NULL;
+    reader->has_frame = reader->is_busy = false;
+    reader->begin = reader->end = 0;
+    if (interrupted)
+        link_settle(link, interrupted);
+}
+
+void on_link_read(void *context)
+{
+    Link *link = context;
+    Reader *reader = &link->reader;
+    pthread_mutex_lock(&link->lock);
+    if (nng_aio_result(reader->aio)) {
+        link_break(link, NULL);
+    } else {
+        size_t count = nng_aio_count(reader->aio), direct = count < reader->direct ? count : reader->direct;
+        link->status.heard_at = now_seconds();
+        cursor_advance(&reader->payload, direct);
+        reader->end += count - direct;
+        const char *fault = take_buffered(link);
+        if (fault)
+            link_break(link, fault);
+    }
+    if (link->status.is_connected)
+        read_more(link);
+    else
+        stop_reading(link);
+    link_unlock(link);
+}
+
+void reader_start(Link *link)
+{
+    link->reader.is_busy = true;
+    read_more(link);
+}

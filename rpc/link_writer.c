@@ -1,0 +1,140 @@
+/* Gathers all that is queued into one write: acknowledgements, clearances and parcels first, then one piece
+ * of a large message, straight from its buffer. */
+#include "base/clock.h"
+#include "rpc/link_state.h"
+
+/* Small frames wait at most this long behind a large message, and a broken stream loses at most this much. */
+enum { LARGEST_PIECE = 2 << 20 };
+
+void writer_enqueue(Link *link, QueueKind kind, Channel *channel)
+{
+    Queue *queue = &link->writer.queues[kind];
+    if (channel->is_queued[kind])
+        return;
+    channel->is_queued[kind] = true;
+    channel->next[kind] = NULL;
+    *(queue->first ? &queue->last->next[kind] : &queue->first) = channel;
+    queue->last = channel;
+}
+
+static void dequeue(Writer *writer, QueueKind kind)
+{
+    Channel *first = writer->queues[kind].first;
+    first->is_queued[kind] = false;
+    writer->queues[kind].first = first->next[kind];
+}
+
+static void stage_header(Writer *writer, FrameKind kind, int channel, int64_t sequence, size_t offset,
+                         size_t size, bool wants_ack)
+{
+    Wire__Frame frame = WIRE__FRAME__INIT;
+    frame.kind = kind;
+    frame.has_channel = (frame.channel = (uint32_t)channel) != 0;
+    frame.has_sequence = (frame.sequence = sequence) != 0;
+    frame.has_offset = (frame.offset = offset) != 0;
+    frame.has_size = (frame.size = size) != 0;
+    frame.has_wants_ack = frame.wants_ack = wants_ack;
+    uint8_t bytes[1 + LARGEST_HEADER];
+    bytes[0] = (uint8_t)wire__frame__pack(&frame, bytes + 1);
+    text_append(&writer->staged, bytes, 1 + (size_t)bytes[0]);
+}
+
+static void stage_frames(Writer *writer, Channel *channel)
+{
+    const Transfer *recv = channel->recv;
+    if (channel->owes_ack)
+        stage_header(writer, FRAME_ACK, channel->number, channel->delivered, 0, 0, false);
+    if (channel->owes_clear && recv && recv->size > LARGEST_PARCEL)
+        stage_header(writer, FRAME_CLEAR, channel->number, recv->sequence, channel->received, 0, false);
+    channel->owes_ack = channel->owes_clear = false;
+    for (const Parcel *parcel = channel->unwritten; parcel; parcel = parcel->next) {
+        stage_header(writer, FRAME_PARCEL, channel->number, parcel->sequence, 0, parcel->size,
+                     parcel->wants_ack);
+        text_append(&writer->staged, parcel->bytes, parcel->size);
+    }
+    channel->unwritten = NULL;
+}
+
+/* Large messages go one after another, in the order in which they became ready. */
+static void stage_piece(Writer *writer)
+{
+    for (Channel *channel; (channel = writer->queues[QUEUE_PIECES].first); dequeue(writer, QUEUE_PIECES)) {
+        const Transfer *send = channel->send;
+        if (!send || channel->cleared != send->sequence || channel->sent >= send->size)
+            continue;
+        size_t size = (size_t)min_i64((int64_t)(send->size - channel->sent), LARGEST_PIECE);
+        stage_header(writer, FRAME_PIECE, channel->number, send->sequence, channel->sent, size, false);
+        writer->payload = cursor_at(send->parts.items, channel->sent, size);
+        writer->piece_of = channel;
+        channel->sent += size;
+        return;
+    }
+}
+
+static void end_batch(Link *link)
+{
+    Writer *writer = &link->writer;
+    Channel *channel = writer->piece_of;
+    writer->staged.size = writer->written = 0;
+    writer->payload = (Cursor){0};
+    writer->piece_of = NULL;
+    if (channel)
+        link_settle(link, channel);
+}
+
+static void stage_batch(Writer *writer)
+{
+    for (; writer->queues[QUEUE_FRAMES].first; dequeue(writer, QUEUE_FRAMES))
+        stage_frames(writer, writer->queues[QUEUE_FRAMES].first);
+    stage_piece(writer);
+    if (writer->owes_beat && !writer->staged.size)
+        stage_header(writer, FRAME_HEARTBEAT, 0, 0, 0, 0, false);
+    writer->owes_beat = false;
+}
+
+static void write_rest(Link *link)
+{
+    Writer *writer = &link->writer;
+    nng_iov iovs[MOST_IOVS];
+    unsigned count = 0;
+    if (writer->written < writer->staged.size)
+        iovs[count++] =
+            (nng_iov){writer->staged.bytes + writer->written, writer->staged.size - writer->written};
+    cursor_list(writer->payload, iovs, &count, MOST_IOVS);
+    nng_aio_set_iov(writer->aio, count, iovs);
+    link->status.spoke_at = now_seconds();
+    link_call(link, nng_stream_send, writer->aio);
+}
+
+void on_link_written(void *context)
+{
+    Link *link = context;
+    Writer *writer = &link->writer;
+    pthread_mutex_lock(&link->lock);
+    if (nng_aio_result(writer->aio)) {
+        link_break(link, NULL);
+    } else {
+        size_t count = nng_aio_count(writer->aio);
+        size_t staged = (size_t)min_i64((int64_t)count, (int64_t)(writer->staged.size - writer->written));
+        writer->written += staged;
+        cursor_advance(&writer->payload, count - staged);
+    }
+    if (!link->status.is_connected || (writer->written == writer->staged.size && !writer->payload.left))
+        end_batch(link);
+    if (link->status.is_connected && !writer->staged.size)
+        stage_batch(writer);
+    writer->is_busy = writer->staged.size > 0;
+    if (writer->is_busy)
+        write_rest(link);
+    link_unlock(link);
+}
+
+/* An empty write that ends at once hands the work to one of nng's threads. */
+void writer_wake(Link *link)
+{
+    if (link->writer.is_busy || !link->status.is_connected)
+        return;
+    link->writer.is_busy = true;
+    if (nng_aio_begin(link->writer.aio))
+        nng_aio_finish(link->writer.aio, 0);
+}

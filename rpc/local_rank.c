@@ -1,0 +1,88 @@
+#include "rpc/local_rank.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/vec.h"
+#include "rpc/token.h"
+#include "rpc/worker.h"
+
+static bool sets_variable(const char *entry, const char *name)
+{
+    return !strncmp(entry, name, strlen(name)) && entry[strlen(name)] == '=';
+}
+
+static char **make_environment(Arena *arena, const char *token)
+{
+    VEC(char *) entries = {0};
+    for (char **entry = environ; *entry; entry++)
+        if (!sets_variable(*entry, TOKEN_VARIABLE) && !sets_variable(*entry, PARENT_VARIABLE))
+            vec_push(arena, &entries, *entry);
+    char *own[] = {arena_printf(arena, TOKEN_VARIABLE "=%s", token),
+                   arena_printf(arena, PARENT_VARIABLE "=%d", (int)getpid()), NULL};
+    for (int k = 0; k < COUNT_OF(own); k++)
+        vec_push(arena, &entries, own[k]);
+    return entries.items;
+}
+
+bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, Error *error)
+{
+    *rank = (LocalRank){.address = arena_printf(arena, "abstract://dfrun-%s", unguessable_text().text)};
+    const char *arguments[] = {"dfrun", "worker", "--listen", rank->address, NULL};
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_t files;
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGINT);
+    sigaddset(&blocked, SIGTERM);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &blocked);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    /* Through /proc, it is this very program even if the file has been replaced since. */
+    int result = posix_spawn(&rank->process, "/proc/self/exe", &files, &attributes, (char **)arguments,
+                             make_environment(arena, token));
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+    if (result)
+        rank->process = 0;
+    return !result ||
+           fail(error, STATUS_DEVICE, "cannot start a local rank: %s; use fewer ranks", strerror(result));
+}
+
+static bool reap(LocalRank *rank, int flags)
+{
+    int status = 0;
+    pid_t result = 0;
+    while (rank->process && (result = waitpid(rank->process, &status, flags)) < 0 && errno == EINTR)
+        continue;
+    if (!result)
+        return !rank->process;
+    rank->process = 0;
+    rank->fate = !WIFSIGNALED(status) ? label_printf("exited with status %d", WEXITSTATUS(status))
+                 : WTERMSIG(status) == SIGKILL
+                     ? (Label){"was killed by SIGKILL, as happens when memory runs out"}
+                     : label_printf("was killed: %s", strsignal(WTERMSIG(status)));
+    return true;
+}
+
+bool local_rank_has_ended(LocalRank *rank)
+{
+    return reap(rank, WNOHANG);
+}
+
+void local_rank_end(LocalRank *rank, double seconds)
+{
+    for (double until = now_seconds() + seconds; !local_rank_has_ended(rank) && now_seconds() < until;)
+        usleep(500);
+    if (rank->process)
+        kill(rank->process, SIGKILL);
+    reap(rank, 0);
+}

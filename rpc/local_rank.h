@@ -1,0 +1,21 @@
+/* A rank on this machine: this program again, as a worker. It listens on an abstract socket, which leaves no
+ * file behind, and the kernel ends it when the thread that started it ends. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/text.h"
+
+typedef struct {
+    pid_t process; /* 0 if there is none, or it has been waited for */
+    const char *address;
+    Label fate; /* "was killed by SIGKILL"; empty while it runs */
+} LocalRank;
+
+bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, Error *error);
+/* Never blocks. Sets the fate of one that has ended. */
+bool local_rank_has_ended(LocalRank *rank);
+/* Blocks until it has ended: by itself within `seconds`, else by force. */
+void local_rank_end(LocalRank *rank, double seconds);

@@ -1,0 +1,278 @@
+#include "rpc/mesh.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/pool.h"
+#include "rpc/address.h"
+
+static const double TICK_SECONDS = 0.05;
+/* How long a broken stream may take to be replaced. The dialling side must name a dead peer within two
+ * seconds; the other side only has to outlast it. */
+static const double REDIAL_SECONDS = 1.2, AWAIT_REDIAL_SECONDS = 3;
+static const double FIRST_PAUSE = 0.001, LONGEST_PAUSE = 0.1;
+/* A gap this long between ticks means that this process was stopped, not that its peers fell silent. */
+static const double SUSPENSION_SECONDS = 1;
+
+typedef struct {
+    Link *link;
+    const char *title; /* NULL for a rank that this one does not talk to */
+    bool has_connected, is_lost;
+    double patience, waiting_since;
+    nng_stream *admitted;
+
+    nng_stream_dialer *dialer;
+    Handshake *handshake;
+    double dial_at, pause;
+    Label obstacle;
+} Peer;
+
+struct Mesh {
+    MeshOptions options;
+    Arena arena;
+    Peer *peers; /* by rank */
+    pthread_mutex_t lock;
+    pthread_t thread;
+    sem_t wake;
+    atomic_bool is_closing;
+    double awake_since;
+};
+
+PRINTF_LIKE(3, 4) static void give_up(Mesh *mesh, Peer *peer, const char *format, ...)
+{
+    Error failure;
+    va_list arguments;
+    va_start(arguments, format);
+    error_vset_at(&failure, STATUS_DEVICE, (Span){0}, format, arguments);
+    va_end(arguments);
+    peer->is_lost = true;
+    mesh->options.on_loss(mesh->options.context, (int)(peer - mesh->peers), &failure);
+}
+
+static void attach(Peer *peer, nng_stream *stream)
+{
+    link_attach(peer->link, stream);
+    peer->has_connected = true;
+    peer->pause = 0;
+}
+
+static void refuse(Mesh *mesh, Peer *peer, HandshakeResult result)
+{
+    if (result.verdict == VERDICT_BUSY)
+        give_up(mesh, peer, "%s is busy with another run; wait for that to end, or use another worker",
+                peer->title);
+    else if (result.verdict == VERDICT_UNKNOWN_RUN)
+        give_up(mesh, peer, "lost %s: it has left the run, or was restarted", peer->title);
+    else if (result.verdict == VERDICT_WRONG_TOKEN)
+        give_up(mesh, peer,
+                "%s has another token than %s; copy one token file to every machine, or give all the "
+                "same " TOKEN_VARIABLE,
+                peer->title, mesh->options.token.origin.text);
+    else if (result.verdict == VERDICT_WRONG_VERSION)
+        give_up(mesh, peer,
+                "%s speaks protocol %u, and this dfrun %d; install the same version on every machine",
+                peer->title, result.version, PROTOCOL_VERSION);
+    else if (result.verdict == VERDICT_STRANGER)
+        give_up(mesh, peer, "%s is not a dfrun worker; check the address and the port", peer->title);
+    else
+        give_up(mesh, peer,
+                "%s has no certificate that --tls-ca vouches for under that host name, or does not speak TLS",
+                peer->title);
+}
+
+static void end_dial(Mesh *mesh, Peer *peer)
+{
+    HandshakeResult result = handshake_finish(peer->handshake);
+    peer->handshake = NULL;
+    bool is_distrusted = result.nng_error == NNG_EPEERAUTH || result.nng_error == NNG_ECRYPTO;
+    if (result.stream) {
+        attach(peer, result.stream);
+    } else if (result.verdict == VERDICT_LATER ||
+               (result.verdict == VERDICT_BROKEN && (!is_distrusted || peer->has_connected))) {
+        peer->obstacle =
+            label_printf("%s", result.verdict == VERDICT_LATER      ? "its last run is still ending"
+                               : result.nng_error == NNG_EADDRINVAL ? "the host name is unknown"
+                                                                    : nng_strerror(result.nng_error));
+        peer->pause = fmin(fmax(1.5 * peer->pause, FIRST_PAUSE), LONGEST_PAUSE);
+        peer->dial_at = now_seconds() + peer->pause;
+    } else {
+        refuse(mesh, peer, result);
+    }
+}
+
+static void begin_dial(Mesh *mesh, Peer *peer)
+{
+    const MeshOptions *options = &mesh->options;
+    Greeting greeting = {options->run,
+                         (uint32_t)options->rank,
+                         (uint32_t)(peer - mesh->peers),
+                         (uint32_t)options->ranks,
+                         (uint32_t)(1e3 * options->timeout),
+                         .begins_run = options->rank == 0 && !peer->has_connected};
+    peer->handshake = handshake_dial((HandshakeOptions){&options->token, &mesh->wake, options->timeout},
+                                     peer->dialer, greeting);
+}
+
+static void tend_broken(Mesh *mesh, Peer *peer, LinkStatus status, double now)
+{
+    double waited =
+        now - fmax(peer->has_connected ? status.broke_at : peer->waiting_since, mesh->awake_since);
+    bool is_answering = peer->handshake && handshake_state(peer->handshake) != HANDSHAKE_DIALLING;
+    double limit = !peer->has_connected ? peer->patience
+                   : is_answering       ? mesh->options.timeout
+                   : peer->dialer       ? REDIAL_SECONDS
+                                        : AWAIT_REDIAL_SECONDS;
+    if (waited > limit && peer->has_connected)
+        give_up(mesh, peer, "lost %s: the connection closed", peer->title);
+    else if (waited > limit)
+        give_up(mesh, peer, "could not reach %s within %g s%s%s", peer->title, limit,
+                *peer->obstacle.text ? ": " : "", peer->obstacle.text);
+    else if (peer->dialer && !peer->handshake && now >= peer->dial_at)
+        begin_dial(mesh, peer);
+}
+
+/* Returns how soon the peer needs looking at again. */
+static double tend(Mesh *mesh, Peer *peer)
+{
+    if (peer->admitted)
+        attach(peer, peer->admitted);
+    peer->admitted = NULL;
+    if (peer->handshake && handshake_state(peer->handshake) == HANDSHAKE_OVER)
+        end_dial(mesh, peer);
+    if (peer->is_lost)
+        return TICK_SECONDS;
+    LinkStatus status = link_status(peer->link);
+    double now = now_seconds(), timeout = mesh->options.timeout;
+    if (status.fault)
+        give_up(mesh, peer, "%s broke the protocol: it sent %s", peer->title, status.fault);
+    else if (!status.is_connected)
+        tend_broken(mesh, peer, status, now);
+    else if (now - fmax(status.heard_at, mesh->awake_since) > timeout)
+        give_up(mesh, peer, "lost %s: it has been silent for %g s, so it is frozen or cut off", peer->title,
+                timeout);
+    else if (now - status.spoke_at > fmin(timeout / 8, 0.5))
+        link_beat(peer->link);
+    return !status.is_connected && peer->dialer && !peer->handshake ? fmax(peer->dial_at - now, 0)
+                                                                    : TICK_SECONDS;
+}
+
+static void *keep_links(void *context)
+{
+    Mesh *mesh = context;
+    for (double last = now_seconds(); !atomic_load(&mesh->is_closing);) {
+        double pause = TICK_SECONDS, now = now_seconds();
+        if (now - last > fmin(SUSPENSION_SECONDS, mesh->options.timeout / 2))
+            mesh->awake_since = now;
+        last = now;
+        pthread_mutex_lock(&mesh->lock);
+        for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++)
+            if (peer->title && !peer->is_lost)
+                pause = fmin(pause, tend(mesh, peer));
+        pthread_mutex_unlock(&mesh->lock);
+        wait_for_posts(&mesh->wake, pause);
+    }
+    return NULL;
+}
+
+static void mesh_free(Mesh *mesh)
+{
+    for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++) {
+        nng_stream *dialled = peer->handshake ? handshake_finish(peer->handshake).stream : NULL;
+        if (dialled || peer->admitted)
+            nng_stream_free(dialled ? dialled : peer->admitted);
+        link_stop(peer->link);
+    }
+    for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++) {
+        link_free(peer->link);
+        if (peer->dialer)
+            nng_stream_dialer_free(peer->dialer);
+    }
+    arena_free(&mesh->arena);
+    free(mesh);
+}
+
+Mesh *mesh_open(const MeshOptions *options, Error *error)
+{
+    Mesh *mesh = allocate(1, sizeof *mesh);
+    mesh->options = *options;
+    pthread_mutex_init(&mesh->lock, NULL);
+    sem_init(&mesh->wake, 0, 0);
+    mesh->peers = arena_new(&mesh->arena, Peer, options->ranks);
+    for (int rank = 0; rank < options->ranks; rank++)
+        mesh->peers[rank].link =
+            link_new((LinkOptions){rank, options->on_notice, options->context, &mesh->wake});
+    if (thread_start(&mesh->thread, "links", keep_links, mesh, error))
+        return mesh;
+    mesh_free(mesh);
+    return NULL;
+}
+
+void mesh_close(Mesh *mesh)
+{
+    if (!mesh)
+        return;
+    atomic_store(&mesh->is_closing, true);
+    sem_post(&mesh->wake);
+    pthread_join(mesh->thread, NULL);
+    mesh_free(mesh);
+}
+
+bool mesh_connect(Mesh *mesh, const PeerOptions *options, Error *error)
+{
+    nng_stream_dialer *dialer = NULL;
+    if (options->rank > mesh->options.rank &&
+        !(dialer = dialer_open(options->address, options->authority, error)))
+        return false;
+    pthread_mutex_lock(&mesh->lock);
+    Peer *peer = &mesh->peers[options->rank];
+    peer->title = arena_string(&mesh->arena, options->title);
+    peer->dialer = dialer;
+    peer->patience = options->patience;
+    peer->waiting_since = now_seconds();
+    pthread_mutex_unlock(&mesh->lock);
+    sem_post(&mesh->wake);
+    return true;
+}
+
+void mesh_admit(Mesh *mesh, int rank, nng_stream *stream)
+{
+    pthread_mutex_lock(&mesh->lock);
+    Peer *peer = &mesh->peers[rank];
+    if (peer->admitted)
+        nng_stream_free(peer->admitted);
+    peer->admitted = stream;
+    pthread_mutex_unlock(&mesh->lock);
+    sem_post(&mesh->wake);
+}
+
+Label mesh_obstacle(Mesh *mesh, int peer)
+{
+    pthread_mutex_lock(&mesh->lock);
+    Label obstacle = mesh->peers[peer].obstacle;
+    pthread_mutex_unlock(&mesh->lock);
+    return obstacle;
+}
+
+Link *mesh_link(const Mesh *mesh, int peer)
+{
+    return mesh->peers[peer].link;
+}
+
+static void start_transfer(void *mesh, Transfer *transfer)
+{
+    link_start(mesh_link(mesh, transfer->peer), transfer);
+}
+
+static void abort_transfers(void *context, const Error *failure)
+{
+    const Mesh *mesh = context;
+    for (int rank = 0; rank < mesh->options.ranks; rank++)
+        link_abort(mesh_link(mesh, rank), failure);
+}
+
+Transport mesh_transport(Mesh *mesh)
+{
+    return (Transport){start_transfer, abort_transfers, mesh};
+}

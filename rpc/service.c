@@ -1,0 +1,353 @@
+/* Notices arrive on nng's threads. Orders go straight to the engine from there; everything else only changes
+ * the state, and the worker's own thread acts on it. */
+#include "rpc/service.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "graph/ops/ops.h"
+#include "rpc/assignment.h"
+#include "rpc/plan_wire.h"
+
+static const double SIGNAL_POLL_SECONDS = 0.02, PARTING_SECONDS = 1;
+/* Peers open their data before they dial, which may take long; rank 0 watches over them meanwhile. */
+static const double PEER_PATIENCE = 1e9;
+
+/* A step is reported just before the engine lets go of it, so a slot rests a whole window before reuse. */
+enum { SLOT_COUNT = 2 * MOST_ORDERS_AHEAD };
+
+typedef struct {
+    Step step;
+    double ordered_at;
+} Slot;
+
+struct Service {
+    const WorkerOptions *options;
+    Greeting greeting;
+    Mesh *mesh;
+    sem_t wake;
+    Arena arena;
+    Duty duty;
+    Transport transport;
+    int report_counts[PLAN_KIND_COUNT];
+    Slot slots[SLOT_COUNT];
+    bool has_passed_signal;
+
+    pthread_mutex_t lock; /* of all below */
+    Arena assignment_arena;
+    const Wire__Assignment *assignment;
+    Rank *rank;
+    int64_t ordered, reported;
+    bool has_goodbye, is_orphaned, has_failed;
+    Error failure;
+    int lost_rank;
+};
+
+static Link *link_home(const Service *service)
+{
+    return mesh_link(service->mesh, 0);
+}
+
+static void note_failure(Service *service, const Error *failure, int lost_rank)
+{
+    pthread_mutex_lock(&service->lock);
+    if (!service->has_failed) {
+        service->failure = *failure;
+        service->lost_rank = lost_rank;
+    }
+    service->has_failed = true;
+    service->is_orphaned |= lost_rank == 0;
+    pthread_mutex_unlock(&service->lock);
+    sem_post(&service->wake);
+}
+
+static void on_loss(void *service, int peer, const Error *failure)
+{
+    note_failure(service, failure, peer);
+}
+
+static void start_transfer(void *context, Transfer *transfer)
+{
+    link_start(mesh_link(((Service *)context)->mesh, transfer->peer), transfer);
+}
+
+/* This is how the service hears of the engine's first failure. */
+static void abort_transfers(void *context, const Error *failure)
+{
+    Service *service = context;
+    Transport links = mesh_transport(service->mesh);
+    note_failure(service, failure, NONE);
+    links.abort(links.context, failure);
+}
+
+static void put_tasks(Arena *arena, const Rank *rank, const Step *step, Wire__Report *report)
+{
+    int count = rank_task_count(rank, step->order.plan);
+    report->tasks = arena_new(arena, Wire__Task *, count);
+    for (int index = 0; index < count; index++) {
+        TaskLabel label = rank_task_label(rank, step->order.plan, index);
+        if (!label.name)
+            continue;
+        Wire__Task *task = report->tasks[report->n_tasks++] = arena_new(arena, Wire__Task, 1);
+        wire__task__init(task);
+        task->name = (char *)label.name;
+        task->method = (char *)label.method;
+        task->node = (char *)label.node;
+        task->place = (uint32_t)label.place;
+        task->microbatch = label.microbatch;
+        task->phase = label.phase;
+        task->is_exchange = label.is_exchange;
+        task->flops = label.flops;
+        task->begin = step->times[index].begin;
+        task->end = fmax(task->begin, step->times[index].end); /* the sink tick has not ended yet */
+    }
+}
+
+static void report_step(Step *step)
+{
+    Service *service = step->context;
+    Arena arena = {0};
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.n_numbers = 2 * (size_t)service->report_counts[step->order.plan];
+    report.numbers = (double *)step->reports;
+    pthread_mutex_lock(&service->lock);
+    const Rank *rank = service->rank;
+    service->reported++;
+    pthread_mutex_unlock(&service->lock);
+    if (step->order.is_timed && rank)
+        put_tasks(&arena, rank, step, &report);
+    report.ordered_at = ((const Slot *)step)->ordered_at;
+    report.reported_at = now_seconds();
+    link_notify(link_home(service), NOTICE_REPORT, step->order.sequence, &report.base);
+    arena_free(&arena);
+}
+
+static bool is_sound(const Service *service, const Wire__Order *order, int64_t sequence)
+{
+    return order && service->rank && sequence == service->ordered &&
+           sequence - service->reported < MOST_ORDERS_AHEAD && order->plan < PLAN_KIND_COUNT &&
+           service->duty.options.plans[order->plan] && order->batch >= 0 &&
+           order->batch <= order->batch_end && order->batch_end <= INT32_MAX && order->valid_rows >= 0 &&
+           order->valid_rows <= service->duty.recipe.batch_size;
+}
+
+static bool take_order(Service *service, const Notice *notice)
+{
+    Wire__Order *order = wire__order__unpack(NULL, notice->size, notice->bytes);
+    bool ok = is_sound(service, order, notice->sequence);
+    if (ok) {
+        Slot *slot = &service->slots[service->ordered++ % SLOT_COUNT];
+        slot->ordered_at = now_seconds();
+        slot->step.order = (Order){order->plan,  notice->sequence, order->step,       order->lr,
+                                   order->batch, order->batch_end, order->valid_rows, order->is_timed};
+        free(slot->step.times);
+        slot->step.times =
+            order->is_timed ? allocate((size_t)rank_task_count(service->rank, order->plan), sizeof(TaskTime))
+                            : NULL;
+        rank_submit(service->rank, &slot->step);
+    }
+    wire__order__free_unpacked(order, NULL);
+    return ok;
+}
+
+static bool on_notice(void *context, const Notice *notice)
+{
+    Service *service = context;
+    if (notice->peer != 0)
+        return false;
+    pthread_mutex_lock(&service->lock);
+    bool ok = false;
+    if (notice->kind == NOTICE_ORDER)
+        ok = service->has_failed || service->has_goodbye || take_order(service, notice);
+    else if (notice->kind == NOTICE_GOODBYE)
+        ok = service->has_goodbye = true;
+    else if (notice->kind == NOTICE_ASSIGNMENT && !service->assignment)
+        ok = (service->assignment = unpack_into(&service->assignment_arena, &wire__assignment__descriptor,
+                                                notice->bytes, notice->size)) != NULL;
+    pthread_mutex_unlock(&service->lock);
+    if (notice->kind != NOTICE_ORDER)
+        sem_post(&service->wake);
+    return ok;
+}
+
+Service *service_open(const WorkerOptions *options, const Token *token, const Greeting *greeting,
+                      Error *error)
+{
+    Service *service = allocate(1, sizeof *service);
+    service->options = options;
+    service->greeting = *greeting;
+    service->transport = (Transport){start_transfer, abort_transfers, service};
+    pthread_mutex_init(&service->lock, NULL);
+    sem_init(&service->wake, 0, 0);
+    double timeout = greeting->timeout_ms / 1e3;
+    service->mesh = mesh_open(&(MeshOptions){greeting->run, (int)greeting->to, (int)greeting->ranks, timeout,
+                                             *token, on_notice, on_loss, service},
+                              error);
+    if (service->mesh &&
+        mesh_connect(service->mesh, &(PeerOptions){0, "the coordinator", .patience = timeout}, error))
+        return service;
+    service_close(service);
+    return NULL;
+}
+
+static bool connect_peers(Service *service, const Wire__Assignment *assignment, Error *error)
+{
+    const RankOptions *options = &service->duty.options;
+    int ranks = (int)service->greeting.ranks, channels = count_channels(options);
+    bool *is_peer = arena_new(&service->arena, bool, ranks);
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
+        for (NodeId id = 0; options->plans[kind] && id < options->plans[kind]->block.nodes.count; id++) {
+            const Node *node = &options->plans[kind]->block.nodes.items[id];
+            if (node->op == &op_send || node->op == &op_recv)
+                is_peer[node->peer] = true;
+        }
+    for (int rank = 0; rank < ranks; rank++) {
+        if (!is_peer[rank])
+            continue;
+        link_open_channels(mesh_link(service->mesh, rank), channels);
+        PeerOptions peer = {rank, assignment->titles[rank], assignment->addresses[rank],
+                            assignment->authority,
+                            rank > options->rank ? service->greeting.timeout_ms / 1e3 : PEER_PATIENCE};
+        if (rank && !mesh_connect(service->mesh, &peer, error))
+            return false;
+    }
+    return true;
+}
+
+static CoreShare choose_cores(Service *service, const Wire__Assignment *assignment)
+{
+    if (assignment->core_index >= assignment->core_count || assignment->core_count > MAX_RANKS)
+        return cores_for_threads(&service->arena, service->options->threads);
+    return divide_cores(cores_for_threads(&service->arena, (int)min_i64(assignment->threads, INT32_MAX)),
+                        (int)assignment->core_index, (int)assignment->core_count);
+}
+
+static void prepare_slots(Service *service)
+{
+    const RankOptions *options = &service->duty.options;
+    int most = 0;
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+        if (options->plans[kind])
+            service->report_counts[kind] =
+                reporting_nodes(&service->arena, options->plans[kind], options->rank).count;
+        most = (int)max_i64(most, service->report_counts[kind]);
+    }
+    for (int k = 0; k < SLOT_COUNT; k++)
+        service->slots[k].step = (Step){
+            .reports = arena_new(&service->arena, Report, most), .on_done = report_step, .context = service};
+}
+
+static void prepare(Service *service, const Wire__Assignment *assignment)
+{
+    Error error;
+    Duty *duty = &service->duty;
+    Rank *rank = NULL;
+    if (duty_open(duty, assignment, (int)service->greeting.to, (int)service->greeting.ranks,
+                  service->options->data_root, &error) &&
+        connect_peers(service, assignment, &error)) {
+        duty->options.cores = choose_cores(service, assignment);
+        duty->options.transport = &service->transport;
+        prepare_slots(service);
+        rank = rank_open(&duty->options, &error);
+    }
+    pthread_mutex_lock(&service->lock);
+    service->rank = rank;
+    /* Closing a half-opened rank aborts it, which must not hide why it could not open. */
+    service->has_failed &= rank || service->lost_rank != NONE;
+    pthread_mutex_unlock(&service->lock);
+    if (rank)
+        link_notify(link_home(service), NOTICE_READY, 0, NULL);
+    else
+        note_failure(service, &error, NONE);
+}
+
+static void pass_on_signal(Service *service)
+{
+    Wire__Signal signal = WIRE__SIGNAL__INIT;
+    signal.number = (uint32_t)service->options->stop_signal();
+    if (signal.number && !service->has_passed_signal)
+        link_notify(link_home(service), NOTICE_SIGNAL, 0, &signal.base);
+    service->has_passed_signal = signal.number != 0;
+}
+
+/* The links stay up until the goodbye, so that no other rank takes this one for lost and hides the cause. */
+static void pass_on_failure(Service *service)
+{
+    Error *error = &service->failure;
+    add_note(service->options->notes, NOTE_WARNING, "the run has failed: %s", error->message);
+    Wire__Failure failure = WIRE__FAILURE__INIT;
+    failure.status = error->status;
+    failure.message = error->message;
+    failure.detail = error->detail;
+    failure.has_lost_rank = service->lost_rank != NONE;
+    failure.lost_rank = (uint32_t)service->lost_rank;
+    link_notify(link_home(service), NOTICE_FAILURE, 0, &failure.base);
+    if (service->rank)
+        rank_abort(service->rank, error);
+}
+
+void service_run(Service *service)
+{
+    for (bool is_prepared = false, has_told = false, is_over = false; !is_over;) {
+        wait_for_posts(&service->wake, SIGNAL_POLL_SECONDS);
+        pass_on_signal(service);
+        pthread_mutex_lock(&service->lock);
+        const Wire__Assignment *assignment = service->assignment;
+        bool has_failed = service->has_failed;
+        is_over = service->has_goodbye || service->is_orphaned;
+        pthread_mutex_unlock(&service->lock);
+        if (has_failed && !has_told)
+            pass_on_failure(service);
+        else if (assignment && !is_prepared && !has_failed && !is_over)
+            prepare(service, assignment);
+        has_told |= has_failed;
+        is_prepared |= assignment != NULL;
+    }
+}
+
+/* Rank 0 closes the stream once its goodbye is acknowledged. Closing first could cut that off. */
+static void await_parting(Service *service)
+{
+    for (double until = now_seconds() + PARTING_SECONDS;
+         link_status(link_home(service)).is_connected && now_seconds() < until;)
+        wait_for_posts(&service->wake, 0.001);
+}
+
+void service_close(Service *service)
+{
+    if (!service)
+        return;
+    pthread_mutex_lock(&service->lock);
+    Rank *rank = service->rank;
+    service->rank = NULL;
+    service->has_failed = true;
+    bool has_goodbye = service->has_goodbye;
+    pthread_mutex_unlock(&service->lock);
+    rank_close(rank);
+    if (has_goodbye)
+        await_parting(service);
+    mesh_close(service->mesh);
+    for (int k = 0; k < SLOT_COUNT; k++)
+        free(service->slots[k].step.times);
+    duty_close(&service->duty);
+    arena_free(&service->assignment_arena);
+    arena_free(&service->arena);
+    free(service);
+}
+
+Mesh *service_mesh(const Service *service)
+{
+    return service->mesh;
+}
+
+bool service_is_ending(Service *service)
+{
+    pthread_mutex_lock(&service->lock);
+    bool is_over = service->has_goodbye || service->is_orphaned;
+    pthread_mutex_unlock(&service->lock);
+    LinkStatus home = link_status(link_home(service));
+    return is_over || (!home.is_connected && home.broke_at > 0);
+}

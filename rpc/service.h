@@ -1,0 +1,20 @@
+/* One run, as a worker sees it: from rank 0's greeting to its goodbye. */
+#pragma once
+
+#include "rpc/mesh.h"
+#include "rpc/worker.h"
+
+typedef struct Service Service;
+
+/* Borrows the options, whose `data_root` is a real path, or NULL for no limit. */
+Service *service_open(const WorkerOptions *options, const Token *token, const Greeting *greeting,
+                      Error *error);
+/* Blocks until the run is over. Whatever fails is told to rank 0. */
+void service_run(Service *service);
+/* Blocks. Takes NULL. */
+void service_close(Service *service);
+
+/* Any thread may call these. */
+Mesh *service_mesh(const Service *service);
+/* Rank 0 has left, or seems to have. */
+bool service_is_ending(Service *service);
