@@ -78,6 +78,26 @@ static bool channels_are_distinct(const Verifier *verifier)
     return true;
 }
 
+/* A back end may keep a mask in place of a ReLU's result, for the one gradient that passes give it. */
+static bool each_relu_has_one_gradient(const Verifier *verifier)
+{
+    int count = verifier->plan->block.values.count;
+    bool *is_rectified = arena_new(verifier->scratch, bool, count),
+         *is_taken = arena_new(verifier->scratch, bool, count);
+    for (NodeId id = 0; id < verifier->count; id++) {
+        const Node *node = &verifier->nodes[id];
+        if (node->op == &op_relu)
+            is_rectified[node->out.items[0]] = true;
+        if (node->op != &op_relu_grad)
+            continue;
+        ValueId dy = node->in.items[0], y = node->in.items[1];
+        if (is_rectified[dy] || is_taken[y])
+            return broken(verifier, id, "reads the result of a relu whose gradient it is not");
+        is_taken[y] = is_rectified[y];
+    }
+    return true;
+}
+
 /* The whole shape must agree, not just the size: a back end's layout for a slot follows from it. */
 static bool claim_slot(Inspection *inspection, const Value *value)
 {
@@ -143,7 +163,7 @@ bool verify_parts(const Plan *const parts[PLAN_KIND_COUNT], int rank, const Data
             (Verifier){part, part->block.nodes.items, part->block.nodes.count, rank, &scratch, error};
         ok = is_part_of_run(part, kind, first, rank, error) && keeps_own_promises(&inspection.verifier) &&
              channels_are_distinct(&inspection.verifier) && needs_only_a_worker(&inspection) &&
-             memory_is_consistent(&inspection);
+             each_relu_has_one_gradient(&inspection.verifier) && memory_is_consistent(&inspection);
     }
     arena_free(&scratch);
     return ok && (first || fail(error, STATUS_DEVICE, "rank %d was sent no plan", rank));

@@ -227,3 +227,38 @@ Test(rank, damaged_parts_that_pass_the_verifier_run_to_their_end)
     }
     cr_expect_gt(runs, MUTANTS / 10);
 }
+
+/* Back ends fuse by patterns, which near misses must not lead astray. */
+Test(rank, rewired_parts_that_pass_the_verifier_run_to_their_end)
+{
+    enum { WALKS = 400, LENGTH = 24 };
+    Design design = design_of("inputs: {x: {shape: [3, 4, 4]}, y: {shape: [3, 4, 4]}}\n"
+                              "data: {train: {synthetic: 8}}\n"
+                              "net:\n"
+                              "  - {op: batch_norm, in: x}\n"
+                              "  - {op: relu, name: first}\n"
+                              "  - batch_norm\n"
+                              "  - relu\n"
+                              "  - {op: max_pool2d, kernel_size: 3, stride: 1, padding: 1}\n"
+                              "  - {op: batch_norm, name: last}\n"
+                              "  - {op: add, in: [last, first]}\n"
+                              "  - {op: relu, name: result}\n"
+                              "  - {op: mse_loss, in: [result, y]}\n"
+                              "train: {batch_size: 2}\n"
+                              "placement: {devices: [1/cpu]}\n");
+    Parts sound = {.of[PLAN_TRAIN] = parts_of(design, 1).of[PLAN_TRAIN]};
+    int runs = 0;
+    for (uint64_t walk = 0; walk < WALKS; walk++) {
+        Arena arena = {0};
+        Parts parts = sound;
+        for (uint64_t step = 0; step <= walk % LENGTH; step++) {
+            Parts next = copy_parts(&arena, parts, 1);
+            rewire(&arena, next.of[PLAN_TRAIN], walk * LENGTH + step);
+            if (parts_are_safe(design, next, 1, &error))
+                parts = next;
+        }
+        runs += parts.of[PLAN_TRAIN] != sound.of[PLAN_TRAIN] && runs_to_its_end(&arena, design, parts);
+        arena_free(&arena);
+    }
+    cr_expect_gt(runs, WALKS / 2);
+}

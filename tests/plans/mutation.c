@@ -42,6 +42,19 @@ static void change_list(Mutator *mutator, IntVec *list)
         change_int(mutator, &list->items[draw(mutator, list->count)]);
 }
 
+/* To another value that would suit it, so that the net is rewired in ways that no pass would make. */
+static void change_input(Mutator *mutator, Node *node)
+{
+    if (!node->in.count)
+        return;
+    const Value *values = mutator->block->values.items;
+    int count = mutator->block->values.count, *input = &node->in.items[draw(mutator, node->in.count)];
+    int id = draw(mutator, count);
+    while (values[id].type != values[*input].type || !shape_equal(values[id].shape, values[*input].shape))
+        id = (id + 1) % count;
+    *input = id;
+}
+
 static void change_setting(Mutator *mutator, Node *node)
 {
     if (!node->op->attribute_count)
@@ -128,6 +141,19 @@ Parts copy_parts(Arena *arena, Parts parts, int rank)
         places->items = arena_copy(arena, places->items, (size_t)places->count * sizeof(Place));
     }
     return parts;
+}
+
+void rewire(Arena *arena, Plan *part, uint64_t seed)
+{
+    Mutator mutator = {arena, &part->block, .key = random_key(seed, "rewiring")};
+    Node *nodes = part->block.nodes.items;
+    for (NodeId id = 1; id < part->block.nodes.count; id++)
+        nodes[id].after = ints_copy(arena, &(int){id - 1}, 1);
+    Node *node = &nodes[draw(&mutator, part->block.nodes.count)];
+    if (draw(&mutator, 3))
+        change_input(&mutator, node);
+    else
+        change_op(&mutator, node);
 }
 
 void mutate(Arena *arena, Parts parts, uint64_t seed)

@@ -149,6 +149,13 @@ Test(parts, may_not_hold_what_no_device_runs)
     assert_refused("has no place in a final plan");
 }
 
+Test(parts, may_give_a_relu_only_one_gradient)
+{
+    Node *gradient = training_node(&op_relu_grad);
+    gradient->in.items[0] = gradient->in.items[1];
+    assert_refused("a relu whose gradient it is not");
+}
+
 Test(parts, may_not_be_so_large_that_sizes_overflow)
 {
     Value huge = value_make("huge", TYPE_F64, VALUE_WHOLE, SHAPE(MAX_ELEMENTS));
