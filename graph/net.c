@@ -57,6 +57,8 @@ static bool check_input_count(Inference *inference)
     if (op_is_reported(op))
         return reject(inference, NULL, "%s takes two inputs, not %d; write in: [PREDICTION, TARGET]",
                       op->name, count);
+    if (op->max_inputs > op->min_inputs && op->max_inputs != ANY_NUMBER)
+        return reject(inference, NULL, "%s takes at most %d inputs, not %d", op->name, op->max_inputs, count);
     return reject(inference, NULL, "%s takes %d%s input%s, not %d; list them under 'in'", op->name,
                   op->min_inputs, op->max_inputs > op->min_inputs ? " or more" : "", plural(op->min_inputs),
                   count);
@@ -67,7 +69,7 @@ static bool check_input_kinds(Inference *inference)
     const Op *op = inference->node.op;
     for (int k = 0; k < inference->node.in.count; k++) {
         Value value = operand(inference, k);
-        bool may_be_integer = k == 0 ? op->takes_integers : op_is_reported(op);
+        bool may_be_integer = k == 0 ? op->takes_integers || op->looks_up_integers : op_is_reported(op);
         if (value_is_sum(&value))
             return reject(inference, NULL,
                           "'%s' is a loss or a metric, and cannot feed %s; name another node under 'in'",
@@ -81,7 +83,7 @@ static bool check_input_kinds(Inference *inference)
             return reject(
                 inference, NULL, "%s needs floats, but '%s' holds classes; %s", op->name, value.name,
                 op_is_reported(op) ? "write in: [PREDICTION, TARGET], in that order"
-                                   : "name another node under 'in', or drop 'classes' from that input");
+                                   : "put an embedding between them, or drop 'classes' from that input");
     }
     return true;
 }

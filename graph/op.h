@@ -61,6 +61,7 @@ struct Op {
 
     int min_inputs, max_inputs; /* in a model file, where parameters are not counted */
     bool takes_integers;        /* as its first input; a loss's target is the shape rule's business */
+    bool looks_up_integers;     /* likewise, but its result holds floats */
     bool takes_parameters;      /* a `parameter` node may be an input */
     bool keeps_bytes;           /* the output is the first input's elements in the same order */
     bool has_init;              /* the node's `init` key applies */

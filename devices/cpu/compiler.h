@@ -139,6 +139,7 @@ Drafter draft_broadcast, draft_reduction, draft_concat, draft_slice, draft_slice
 Drafter draft_renaming, draft_assign, draft_sum_of_squares, draft_sgd_update, draft_adam_update;
 Drafter draft_linear, draft_linear_grad_input, draft_linear_grad_weight, draft_matmul, draft_convolution;
 Drafter draft_pool, draft_pool_grad, draft_batch_norm, draft_batch_norm_grad;
+Drafter draft_embedding, draft_positions, draft_line_norm, draft_line_norm_grad, draft_attention;
 
 /* strided.c: the node's inputs combined from the left, each broadcast to the result's shape. */
 void draft_broadcasting(Draft *draft, Combination how, float factor);

@@ -195,6 +195,8 @@ static const struct {
     {&op_batch_norm_grad_sums, &op_relu_grad, BEFORE, masked_relu},
     {&op_batch_norm_grad_sums, &op_max_pool2d_grad, BEFORE, masked_pool},
     {&op_batch_norm_grad_sums, &op_add, BEFORE, summed_gradient},
+    {&op_layer_norm_grad, &op_add, AFTER, residual},
+    {&op_rms_norm_grad, &op_add, AFTER, residual},
     {&op_linear, &op_relu, AFTER, next_in_line},
     {&op_linear_grad_input, &op_relu_grad, AFTER, next_in_line},
     {&op_add, &op_relu, AFTER, after_plain_sum},

@@ -5,6 +5,7 @@
  * zeros in the lanes past its last channel; a plane is one [positions, lanes] of it. */
 #pragma once
 
+#include "devices/cpu/sequence_jobs.h"
 #include "devices/cpu/team.h"
 
 /* Element by element: out = f(first, [second]). Tasks are elements. */
@@ -218,6 +219,9 @@ typedef struct {
     X(relu_grad) X(leaky_relu_grad) X(silu_grad) X(gelu_grad) X(gelu_tanh_grad) X(sigmoid_grad) X(tanh_grad) \
     /* SumJob, DropoutJob, StridedJob, ReduceJob, ProductJob, Tally */ \
     X(sum_floats) X(sum_doubles) X(dropout) X(strided) X(reduce) X(product) X(add_up) \
+    /* LookupJob, PositionJob, LineNormJob, AttentionJob */ \
+    X(embedding) X(embedding_grad) X(add_positions) X(add_positions_grad) \
+    X(line_norm) X(line_norm_grad) X(line_norm_collect) X(attention) X(attention_grad) \
     /* SoftmaxJob */ \
     X(softmax) X(softmax_grad) X(log_softmax) X(log_softmax_grad) \
     /* LossJob */ \

@@ -37,6 +37,20 @@
     X(batch_norm_track)       /* sums, running_mean, running_var → running_mean, running_var */ \
     X(batch_norm_grad_sums)   /* dy, x, sums → grad_sums F64[2C] (Σdy, then Σdy·x̂), dweight, dbias */ \
     X(batch_norm_grad_input)  /* dy, x, sums, grad_sums, weight → dx */ \
+    /* layer_norm.c. x[B, …, D]; weight and bias are [D] */ \
+    X(layer_norm)             /* x, weight, [bias] → y */ \
+    X(layer_norm_grad)        /* dy, x, weight → dx, dweight, [dbias] */ \
+    X(rms_norm)               /* x, weight → y */ \
+    X(rms_norm_grad)          /* dy, x, weight → dx, dweight */ \
+    /* embedding.c. weight[entries, D]. An id outside the table gives zeros, and has no gradient */ \
+    X(embedding)              /* ids I32[B, …], weight → y[B, …, D] */ \
+    X(embedding_grad)         /* dy, ids I32 → dweight */ \
+    X(positional_embedding)   /* x[B, T, D], weight → y */ \
+    X(positional_embedding_grad) /* dy → dweight, zero from row T on */ \
+    /* attention.c. `qkv` is one tensor [B, T, 3D], or q[B, T, D], k[B, S, D], v[B, S, D]. Under `causal`, \
+       query t sees keys 0 … t. normalisers[B, heads, T] are the logs of each query's Σ e^(q·k / √(D / heads)) */ \
+    X(attention)              /* qkv → y[B, T, D], [normalisers] */ \
+    X(attention_grad)         /* dy, y, normalisers, qkv → dqkv */ \
     /* activations.c. A NaN stays a NaN */ \
     X(relu)                   /* x → y */ \
     X(relu_grad)              /* dy, y → dx */ \

@@ -50,6 +50,25 @@ const Case cases[] = {
     {.net = "input shape=2,16,4,4; conv2d out_channels=32 kernel_size=4; batch_norm; flatten; linear out_features=3",
      .tolerance = 1e-3},
 
+    /* Transformers */
+    {.net = "input shape=5 classes=3; embedding embedding_dim=1"},
+    {.net = "input shape=9,70 classes=11; embedding embedding_dim=67 num_embeddings=14"},
+    {.net = "input shape=3,5,7; positional_embedding"},
+    {.net = "input shape=9,61,70; positional_embedding max_length=90"},
+    {.net = "input shape=3,2; layer_norm eps=0.1"},
+    {.net = "input shape=7,50,37; layer_norm"},
+    {.net = "input shape=2,3,64 mean=100; layer_norm bias=0", .tolerance = 1e-4},
+    {.net = "x: input shape=5,30,64; y: layer_norm; add x y"},
+    {.net = "x: input shape=4,21 mean=1; y: rms_norm; add y x"},
+    {.net = "input shape=3,1,3; attention num_heads=1"},
+    {.net = "input shape=2,9,36; attention num_heads=3 causal=1"},
+    {.net = "input shape=2,64,192; attention num_heads=2 causal=1"},
+    {.net = "input shape=1,203,30 deviation=3; attention num_heads=2 causal=1"},
+    {.net = "input shape=1,101,210; attention num_heads=1"},
+    {.net = "q: input shape=2,5,12; k: input shape=2,99,12; v: input shape=2,99,12; attention q k v num_heads=4"},
+    {.net = "q: input shape=1,70,8; k: input shape=1,37,8; attention q k k num_heads=2 causal=1"},
+    {.net = "q: input shape=1,19,8; k: input shape=1,40,8; attention q k k num_heads=1 causal=1"},
+
     /* Pooling */
     {.net = "input shape=3,19,9,8; max_pool2d kernel_size=2"},
     {.net = "input shape=2,32,23,24; max_pool2d kernel_size=3 stride=2 padding=1"},

@@ -29,4 +29,5 @@ int64_t broadcast_index(Shape whole, int64_t index, Shape part);
 
 Twin twin_linear, twin_matmul, twin_convolution, twin_pool, twin_global_pool;
 Twin twin_norm_sums, twin_norm, twin_norm_track, twin_norm_grad_sums, twin_norm_grad;
+Twin twin_embedding, twin_positions, twin_line_norm, twin_line_norm_grad, twin_attention;
 Twin twin_softmax, twin_classes, twin_class_count, twin_regression, twin_squares, twin_sgd, twin_adam;

@@ -1,8 +1,11 @@
 /* The loops are written once, in these headers, and each isa_ file compiles them for its own vectors. */
 #pragma once
 
+#include "devices/cpu/loops/attention.h"
 #include "devices/cpu/loops/batch_norm.h"
 #include "devices/cpu/loops/elementwise.h"
+#include "devices/cpu/loops/embedding.h"
+#include "devices/cpu/loops/layer_norm.h"
 #include "devices/cpu/loops/losses.h"
 #include "devices/cpu/loops/pooling.h"
 #include "devices/cpu/loops/product.h"

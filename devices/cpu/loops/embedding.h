@@ -1,0 +1,56 @@
+/* Looking up vectors by id or position, and adding up their gradients. */
+#pragma once
+
+#include "devices/cpu/loops/vector.h"
+
+INLINE void add_floats(float *sum, const float *first, const float *second, int64_t count)
+{
+    for (int64_t at = 0; at < count; at += LANES)
+        store_some(sum + at, load_some(first + at, count - at) + load_some(second + at, count - at),
+                   count - at);
+}
+
+/* Readers of data refuse an id outside the table. */
+static void loop_embedding(const void *data, Tasks tasks)
+{
+    const LookupJob *job = data;
+    size_t bytes = (size_t)job->width * sizeof(float);
+    for (int64_t k = tasks.begin; k < tasks.end; k++) {
+        int64_t id = job->ids[k];
+        if (id >= 0 && id < job->entries)
+            memcpy(job->vectors + k * job->width, job->table + id * job->width, bytes);
+        else
+            memset(job->vectors + k * job->width, 0, bytes);
+    }
+}
+
+/* Each thread goes through all ids for its own entries, so every sum has one order. */
+static void loop_embedding_grad(const void *data, Tasks tasks)
+{
+    const LookupJob *job = data;
+    memset(job->table + tasks.begin * job->width, 0,
+           (size_t)((tasks.end - tasks.begin) * job->width) * sizeof(float));
+    for (int64_t k = 0; k < job->id_count; k++) {
+        int64_t id = job->ids[k];
+        if (id >= tasks.begin && id < tasks.end)
+            add_floats(job->table + id * job->width, job->table + id * job->width,
+                       job->vectors + k * job->width, job->width);
+    }
+}
+
+static void loop_add_positions(const void *data, Tasks tasks)
+{
+    const PositionJob *job = data;
+    for (int64_t row = tasks.begin; row < tasks.end; row++)
+        add_floats(job->y + row * job->length, job->x + row * job->length, job->table, job->length);
+}
+
+static void loop_add_positions_grad(const void *data, Tasks tasks)
+{
+    const PositionJob *job = data;
+    float *sums = job->table + tasks.begin;
+    memset(sums, 0, (size_t)(tasks.end - tasks.begin) * sizeof(float));
+    for (int64_t row = 0; row < job->rows && tasks.begin < job->length; row++)
+        add_floats(sums, sums, job->x + row * job->length + tasks.begin,
+                   min_i64(tasks.end, job->length) - tasks.begin);
+}

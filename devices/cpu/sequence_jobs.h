@@ -1,0 +1,50 @@
+/* The jobs of embeddings, layer norms and attention; see jobs.h. */
+#pragma once
+
+#include "base/common.h"
+
+/* Tasks are ids; for the gradient, entries of the table. */
+typedef struct {
+    const int32_t *ids;
+    float *table, *vectors; /* or their gradients */
+    int64_t id_count, entries, width;
+} LookupJob;
+
+/* y[rows, length] = x + table[length]. Tasks are rows; for the gradient, elements of the table. */
+typedef struct {
+    const float *x;
+    float *table, *y;
+    int64_t rows, length;
+} PositionJob;
+
+/* Tasks are lines of `width` floats; for `collect`, places in a line. */
+typedef struct {
+    const float *x, *weight, *bias, *dy;
+    const float *addend; /* to dx */
+    float *out, *dweight, *dbias;
+    float *partial_sums; /* scratch: [threads, 2, padded_width] */
+    int64_t width, padded_width;
+    int threads;
+    float eps;
+    bool centres;
+} LineNormJob;
+
+/* Keys are taken this many at a time, against one panel of queries. */
+enum { KEY_BLOCK = 96 };
+
+/* [rows, length, heads · depth], as columns `start` … of a tensor whose rows are `pitch` floats long. */
+typedef struct {
+    float *at;
+    int64_t start, pitch;
+} Sequence;
+
+/* Tasks are [rows, heads, panels of queries]; for the gradient, [rows, heads]. */
+typedef struct {
+    Sequence q, k, v, y, dq, dk, dv, dy;
+    float *normalisers; /* [rows, heads, queries]; may be absent forward */
+    int64_t heads, queries, keys, depth, padded_depth;
+    bool is_causal;
+    float *scratch; /* for each thread, ATTENTION_PANELS of padded_depth rows and two of KEY_BLOCK */
+} AttentionJob;
+
+enum { ATTENTION_PANELS = 5 };
