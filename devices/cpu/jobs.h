@@ -155,7 +155,7 @@ typedef struct {
 } Spectrum;
 
 /* A convolution from `in` to `out`; or, in the _grad_ loops, the weight's gradient from both. The weight is
- * tiled (see onednn.h). Tasks are patches, blocks of channels, or [in blocks, out blocks] of filters. */
+ * tiled (see onednn.h). */
 typedef struct {
     Planes in, out;
     float *weight, *bias;

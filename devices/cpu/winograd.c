@@ -9,6 +9,8 @@ enum { FEWEST_CHANNELS = 16, FEWEST_PATCHES = 4 };
  * fit the shared one are cheaper to transform again for each band than to read. */
 enum { SMALL_FILTERS = 640 << 10, LARGE_FILTERS = 4 << 20 };
 enum { SHORT_BAND = 4 * TILE_ROWS, USUAL_BAND = 8 * TILE_ROWS, LONG_BAND = 22 * TILE_ROWS };
+/* In channels. Each band goes over all of the outputs again, so more patches call for wider bands. */
+enum { NARROW_BAND = 48, WIDE_BAND = 256 };
 
 static int64_t patches_along(const Convolution *conv, int axis)
 {
@@ -94,19 +96,21 @@ static void split_by_channels(Draft *draft, WinogradJob *job, bool is_for_filter
 {
     const Loops *loops = draft->loops;
     int64_t work = work_of(draft, job), panel = blocks_in_panel(draft, job);
-    /* Each band of channels goes over all of the outputs again, so more patches call for wider bands. */
-    job->band_blocks = min_i64(job->in.blocks, (job->patch_count <= SHORT_BAND ? 48
-                                                : is_for_filters               ? 128
-                                                                               : 256) /
-                                                   loops->lanes);
-    job->band_patches = is_for_filters ? job->patch_count : min_i64(job->patch_count, LONG_BAND);
+    int64_t channels = job->patch_count <= SHORT_BAND ? NARROW_BAND
+                       : is_for_filters               ? WIDE_BAND / 2
+                                                      : WIDE_BAND;
+    job->band_blocks = min_i64(job->in.blocks, channels / loops->lanes);
+    job->band_patches = min_i64(job->patch_count, LONG_BAND);
     add_rows(draft, &job->inputs, job->patch_count, job->in.blocks, 1);
     add_panels(draft, &job->outputs, job->band_patches, panel, job->threads);
     add_panels(draft, &job->filters, job->band_blocks * loops->lanes, panel, job->threads);
     add_stage(draft, loops->winograd_inputs, job, job->in.blocks, work);
-    add_stage(draft, is_for_filters ? loops->winograd_grad_by_channels : loops->winograd_by_channels, job,
-              job->out.blocks, work);
-    vec_last(draft->code->stages).grain = is_for_filters ? panel : 1;
+    if (is_for_filters)
+        add_stage(draft, loops->winograd_grad_by_channels, job,
+                  divide_up(job->out.blocks, panel) * job->in.blocks, work);
+    else
+        add_stage(draft, loops->winograd_by_channels, job,
+                  divide_up(job->patch_count, job->band_patches) * job->out.blocks, work);
 }
 
 static Planes planes_of(const Draft *draft, int64_t channels, const int64_t *size)

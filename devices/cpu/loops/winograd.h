@@ -252,6 +252,7 @@ INLINE Stretch panel_number(const WinogradJob *job, int64_t panel)
     return (Stretch){panel * TILE_VECTORS, min_i64(TILE_VECTORS, job->out.blocks - panel * TILE_VECTORS)};
 }
 
+/* Tasks are [in blocks, out blocks]. */
 static void loop_winograd_filters(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
@@ -261,6 +262,7 @@ static void loop_winograd_filters(const void *data, Tasks tasks)
     }
 }
 
+/* Tasks are in blocks. */
 static void loop_winograd_inputs(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
@@ -268,6 +270,7 @@ static void loop_winograd_inputs(const void *data, Tasks tasks)
                   job->inputs);
 }
 
+/* Tasks are patches. */
 static void loop_winograd_by_patches(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
@@ -298,29 +301,39 @@ static void convolve_panel(const WinogradJob *job, Stretch patches, Stretch out,
     gather_outputs(job, patches, out, outputs);
 }
 
+/* Where tasks are [outer, `inner`]: the inner numbers of those at one outer number. */
+INLINE Tasks inner_tasks(Tasks tasks, int64_t outer, int64_t inner)
+{
+    return (Tasks){max_i64(tasks.begin - outer * inner, 0), min_i64(tasks.end - outer * inner, inner),
+                   tasks.thread};
+}
+
+/* Tasks are [bands of patches, out blocks]. */
 static void loop_winograd_by_channels(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
+    int64_t band = 0;
     EACH_STRETCH(patches, 0, job->patch_count, job->band_patches, TILE_ROWS)
-    EACH_STRETCH(out, tasks.begin, tasks.end, TILE_VECTORS, 1)
-    convolve_panel(job, patches, out, tasks.thread);
-}
-
-/* Writes the gradient of one tile of filters from the sum of `parts` threads' spectra. */
-static void gather_filters(const WinogradJob *job, int64_t in_block, int64_t out_block, Spectrum from,
-                           int parts)
-{
-    float *tile = job->weight + (out_block * job->in.blocks + in_block) * FILTER_TILE;
-    for (int64_t lane = 0; lane < LANES; lane++) {
-        Square points = points_of(&from, lane, 0);
-        for (int part = 1; part < parts; part++)
-            for (float *at = points.at; at < points.at + PATCH_POINTS * from.point_stride;
-                 at += from.point_stride)
-                store(at, load(at) + load(at + part * from.thread_stride));
-        transform_square(gather_filter, points, PATCH_REACH, filter_of(tile, lane), 3);
+    {
+        Tasks own = inner_tasks(tasks, band++, job->out.blocks);
+        EACH_STRETCH(out, own.begin, own.end, TILE_VECTORS, 1)
+        convolve_panel(job, patches, out, tasks.thread);
     }
 }
 
+/* Gives one tile of filters its gradient, from the spectrum's first LANES rows. */
+static void gather_filters(const WinogradJob *job, int64_t in_block, int64_t out_block, Spectrum from,
+                           bool accumulates)
+{
+    float part[FILTER_TILE], *tile = job->weight + (out_block * job->in.blocks + in_block) * FILTER_TILE;
+    for (int64_t lane = 0; lane < LANES; lane++)
+        transform_square(gather_filter, points_of(&from, lane, 0), PATCH_REACH,
+                         filter_of(accumulates ? part : tile, lane), 3);
+    for (int64_t at = 0; accumulates && at < FILTER_TILE; at += LANES)
+        store(tile + at, load(tile + at) + load(part + at));
+}
+
+/* Tasks are patches. Each thread sums into a spectrum of its own. */
 static void loop_winograd_grad_by_patches(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
@@ -341,30 +354,44 @@ static void loop_winograd_grad_by_patches(const void *data, Tasks tasks)
     }
 }
 
+/* Tasks are [in blocks, out blocks]. */
 static void loop_winograd_grad_filters(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t in = task / job->out.blocks, out = task % job->out.blocks;
-        gather_filters(job, in, out, starting_at(job->filters, in * LANES, out), job->threads);
+        for (int thread = 0; thread < job->threads; thread++)
+            gather_filters(job, in, out, starting_at(own_part(job->filters, thread), in * LANES, out),
+                           thread > 0);
     }
 }
 
+static void correlate_panel(const WinogradJob *job, Stretch patches, Stretch out, Tasks in_blocks)
+{
+    Spectrum filters = own_part(job->filters, in_blocks.thread),
+             outputs = own_part(job->outputs, in_blocks.thread);
+    spread_outputs(job, patches, out, outputs);
+    EACH_STRETCH(in, in_blocks.begin, in_blocks.end, job->band_blocks, 1)
+    {
+        correlate_points(starting_at(job->inputs, patches.first, in.first), filters, outputs, patches.count,
+                         in.count, out.count, false, (Upcoming){0});
+        for (int64_t block = 0; block < out.count; block++)
+            for (int64_t k = 0; k < in.count; k++)
+                gather_filters(job, in.first + k, out.first + block, starting_at(filters, k * LANES, block),
+                               patches.first > 0);
+    }
+}
+
+/* Tasks are [panels of out blocks, in blocks]. */
 static void loop_winograd_grad_by_channels(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
-    Spectrum filters = own_part(job->filters, tasks.thread), outputs = own_part(job->outputs, tasks.thread);
-    EACH_STRETCH(out, tasks.begin, tasks.end, TILE_VECTORS, TILE_VECTORS)
+    EACH_STRETCH(patches, 0, job->patch_count, job->band_patches, 1)
     {
-        spread_outputs(job, (Stretch){0, job->patch_count}, out, outputs);
-        EACH_STRETCH(in, 0, job->in.blocks, job->band_blocks, 1)
-        {
-            correlate_points(starting_at(job->inputs, 0, in.first), filters, outputs, job->patch_count,
-                             in.count, out.count, false, (Upcoming){0});
-            for (int64_t block = 0; block < out.count; block++)
-                for (int64_t k = 0; k < in.count; k++)
-                    gather_filters(job, in.first + k, out.first + block,
-                                   starting_at(filters, k * LANES, block), 1);
+        for (int64_t panel = 0; panel * TILE_VECTORS < job->out.blocks; panel++) {
+            Tasks own = inner_tasks(tasks, panel, job->in.blocks);
+            if (own.begin < own.end)
+                correlate_panel(job, patches, panel_number(job, panel), own);
         }
     }
 }
