@@ -1,5 +1,7 @@
 /* Operands without rows. Each device keeps one running term of a sum, and the terms are added in a fixed
  * order: for every reader of a small sum, and piece by piece, on its owner, for a gradient. */
+#include <assert.h>
+
 #include "graph/builder.h"
 #include "rewrite/expansion.h"
 
@@ -18,6 +20,7 @@ static ValueId remember(Expansion *expansion, ValueId logical, int index, PlaceI
 
 static ValueId add_up(Physical *physical, const Node *beside, IntVec terms, const char *name, PlaceId place)
 {
+    assert(terms.count > 0);
     ValueId total = add_transient(physical, physical_value(physical, terms.items[0]), name, place);
     add_beside(physical, beside, &op_accumulate, place, terms, VALUES(total));
     return total;

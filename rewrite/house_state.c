@@ -83,14 +83,14 @@ static void fill_buckets(Blueprint *blueprint)
 /* Named as in the state of PyTorch's optimizers. */
 static void add_moments(Blueprint *blueprint, int state)
 {
-    static const char *const adam[] = {"exp_avg", "exp_avg_sq"}, *const sgd[] = {"momentum_buffer"};
+    static const char *const adam[] = {"exp_avg", "exp_avg_sq"}, *const sgd = "momentum_buffer";
     const Optimizer *optimizer = &blueprint->recipe->optimizer;
     bool is_sgd = optimizer->type == OPTIMIZER_SGD;
     Residence *residence = &blueprint->residences[state];
-    residence->moment_count = is_sgd ? optimizer->momentum != 0 : COUNT_OF(adam);
-    for (int k = 0; k < residence->moment_count; k++) {
+    int count = residence->moment_count = is_sgd ? optimizer->momentum != 0 : COUNT_OF(adam);
+    for (int k = 0; k < count; k++) {
         StateTensor moment = blueprint->state.items[state];
-        moment.name = arena_printf(blueprint->arena, "%s:%s", moment.name, (is_sgd ? sgd : adam)[k]);
+        moment.name = arena_printf(blueprint->arena, "%s:%s", moment.name, is_sgd ? sgd : adam[k]);
         moment.role = STATE_MOMENT;
         moment.init = (Init){INIT_ZEROS, 0};
         moment.value = NONE;

@@ -40,7 +40,7 @@ Plan *plan_build(const Blueprint *blueprint, PlanRequest request, Stage stage, E
         copy_net(blueprint->net, &plan->block);
     }
     bool ok = true;
-    while (ok && plan->stage < stage) {
+    while (ok && plan->stage < stage && plan->stage < STAGE_FINAL) {
         ok = passes[++plan->stage](&rewrite);
         arena_free(&scratch);
     }

@@ -1,5 +1,6 @@
 /* What a worker checks beyond a plan's own promises: that its parts ask only for what a worker has, and
  * agree with each other. */
+#include <assert.h>
 #include <string.h>
 
 #include "base/map.h"
@@ -111,6 +112,7 @@ static bool claim_slot(Inspection *inspection, const Value *value)
         vec_push(verifier->scratch, &inspection->tenants, (Tenant){value, verifier->plan->kind});
         return true;
     }
+    assert(inspection->tenants.items);
     Tenant *tenant = &inspection->tenants.items[index];
     if (tenant->part == verifier->plan->kind || tenant->value->place != value->place ||
         !shape_equal(tenant->value->shape, value->shape))

@@ -17,7 +17,7 @@ static Design wide_net(int batch_size, const char *placement)
                      batch_size, placement);
 }
 
-static const double WIDE_NET_BYTES = 2 * (256 * 256 + 256) * sizeof(float);
+static const double WIDE_NET_BYTES = 2.0 * (256 * 256 + 256) * sizeof(float);
 
 static const Budget *budgets_of(Design design)
 {
