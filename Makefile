@@ -16,7 +16,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prot
             -Wformat=2 -Wfloat-conversion -Wwrite-strings -Wpointer-arith
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
-LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedcrypto -ldnnl -lyaml -ljansson -ldeflate -lz -lm -fopenmp -pthread
+LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -ldeflate -lz -lm -fopenmp -pthread
 
 WIRE := $(BUILD)/generated/wire.pb-c
 

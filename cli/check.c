@@ -1,3 +1,4 @@
+#include "cli/check_data.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/layer_table.h"
@@ -37,7 +38,7 @@ static void describe_budgets(Text *out, const Plan *plan, const Budget *budgets)
     table_finish(&table, out);
 }
 
-static void print_report(const Setup *setup, const Plan *plan, const Budget *budgets)
+static void print_report(Setup *setup, const Plan *plan, const Budget *budgets)
 {
     Text text = {0};
     describe_layers(&text, setup->blueprint, true);
@@ -46,6 +47,7 @@ static void print_report(const Setup *setup, const Plan *plan, const Budget *bud
     describe_budgets(&text, plan, budgets);
     text_printf(&text, "\nThe plan's %s ops are proved free of races and deadlock.\n",
                 format_count(plan->block.nodes.count).text);
+    describe_data(&text, setup);
     fputs(text_string(&text), stdout);
     text_free(&text);
 }
@@ -99,6 +101,7 @@ static void print_json_report(Setup *setup, const Plan *plan, const Budget *budg
     json_put(report, "ranks", json_new_int(plan->ranks));
     put_budgets(json_put(report, "devices", json_new_array()), plan, budgets);
     put_layers(json_put(report, "layers", json_new_array()), setup);
+    json_put(report, "data", data_to_json(setup));
     print_json(report);
     json_free(report);
 }
@@ -114,6 +117,8 @@ bool command_check(Setup *setup, const Options *options, Error *error)
         return false;
     const Plan *plan = setup->plans[request.kind];
     const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, plan);
+    /* What is wrong with the data comes last, below a report that is still of use. */
+    bool data_is_sound = options->skips_data || check_data(setup, error);
     if (options->wants_json)
         print_json_report(setup, plan, budgets);
     else
@@ -124,5 +129,7 @@ bool command_check(Setup *setup, const Options *options, Error *error)
     Error shortage;
     if (!setup_check_memory(setup, 0, &shortage))
         add_note(setup->notes, NOTE_WARNING, "%s", shortage.message);
-    return true;
+    if (!data_is_sound)
+        error_add_line(error, "--no-data checks the model without its data");
+    return data_is_sound;
 }

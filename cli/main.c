@@ -15,9 +15,10 @@ const Command commands[COMMAND_COUNT] = {
     [COMMAND_TRAIN] = {"train", "MODEL", "trains a net, evaluates it and saves its weights", command_train},
     [COMMAND_EVAL] = {"eval", "MODEL --weights W", "gives the losses and metrics over the eval split",
                       command_eval},
-    [COMMAND_PREDICT] = {"predict", "MODEL --weights W --to FILE.npy",
-                         "computes a net's outputs for each sample", command_predict},
-    [COMMAND_CHECK] = {"check", "MODEL", "validates a model, and shows its shapes, placement and memory",
+    [COMMAND_PREDICT] = {"predict", "MODEL --weights W", "computes a net's outputs for each sample",
+                         command_predict},
+    [COMMAND_CHECK] = {"check", "MODEL",
+                       "validates a model and its data, and shows shapes, placement and memory",
                        command_check},
     [COMMAND_BENCH] = {"bench", "MODEL", "times training steps on synthetic data", command_bench},
     [COMMAND_WORKER] = {"worker", "", "serves as a rank for the runs that name it in --peers",
@@ -64,9 +65,10 @@ static bool run_command(CommandId command, const Options *options, Error *error)
     }
     console_start(options->is_quiet);
     Setup setup = {0};
-    bool ok =
-        (!options->model || setup_open(&setup, options->model, options->overrides, &console_notes, error)) &&
-        commands[command].run(&setup, options, error);
+    EarlierRun earlier = {options->weights, options->train.resumes ? options->train.folder : NULL};
+    bool ok = (!options->model ||
+               setup_open(&setup, options->model, options->overrides, earlier, &console_notes, error)) &&
+              commands[command].run(&setup, options, error);
     setup_close(&setup);
     return ok;
 }

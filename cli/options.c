@@ -202,8 +202,10 @@ enum {
 static const Flag flags[] = {
     {"--weights", "W", EVAL | PREDICT, take_text, INTO(weights), "a run's folder, or a safetensors file"},
     {"--output", "NAME", PREDICT, take_texts, INTO(predict.outputs), "the node or input to give"},
-    {"--data", "[INPUT=]PATH", PREDICT, take_texts, INTO(predict.data), "arrays to read in place of the eval split"},
-    {"--to", "FILE.npy", PREDICT, take_text, INTO(predict.destination), "where the predictions go"},
+    {"--data", "[INPUT=]PATH", EVAL | PREDICT, take_texts, INTO(predict.data), "a table, pictures or arrays in place of the eval split"},
+    {"--to", "FILE", PREDICT, take_text, INTO(predict.destination), ".npy for a raw tensor, else CSV (default: standard output)"},
+    {"--keep", "COLUMN", PREDICT, take_texts, INTO(predict.kept_columns), "copy this column of the table into the results"},
+    {"--no-data", NULL, CHECK, take_switch, INTO(skips_data), "do not read the data"},
     {"--out", "DIR", TRAIN, take_text, INTO(train.folder), "the run's folder (default: runs/NAME-N)"},
     {"--resume", NULL, TRAIN, take_switch, INTO(train.resumes), "go on from the checkpoint in --out, if there is one"},
     {"--force", NULL, TRAIN, take_switch, INTO(train.replaces), "replace the run that --out holds"},

@@ -32,7 +32,7 @@ typedef struct {
     const char *weights;
     ExpectationVec expectations;
     int64_t timed_steps;
-    bool wants_help, wants_json, wants_profile, is_quiet;
+    bool wants_help, wants_json, wants_profile, is_quiet, skips_data;
     bool wants_dump;
     Stage dump_stage;
     DumpFormat dump_format;

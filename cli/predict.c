@@ -17,15 +17,20 @@ bool command_predict(Setup *setup, const Options *options, Error *error)
 {
     PredictOptions predict = options->predict;
     predict.weights = options->weights;
+    predict.stream = stdout;
     if (options->wants_dump) {
         PlanRequest request;
         return prediction_request(setup, predict.outputs, &request, error) &&
                print_graph(setup, request, options, error);
     }
+    if (options->wants_json && !predict.destination)
+        return fail(error, STATUS_USAGE,
+                    "--json and the predictions would both go to standard output; add --to FILE");
     Shape written;
     if (!run_prediction(setup, &options->launch, &predict, &written, error))
         return false;
-    console_printf("wrote %s to %s\n", format_shape(written).text, predict.destination);
+    if (predict.destination)
+        console_printf("wrote %s to %s\n", format_shape(written).text, predict.destination);
     if (options->wants_json)
         print_result(predict.destination, written);
     return true;

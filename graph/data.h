@@ -107,3 +107,12 @@ static inline const char *input_column(const InputSpec *input, int index)
 {
     return input->columns.count ? input->columns.items[index] : input->name;
 }
+
+/* Or NONE. */
+static inline int first_input_of_type(const DataSpec *spec, ElementType type)
+{
+    for (int k = 0; k < spec->inputs.count; k++)
+        if (input_type(&spec->inputs.items[k]) == type)
+            return k;
+    return NONE;
+}

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "io/permutation.h"
-
 static int compare_pieces(const void *a, const void *b)
 {
     const BatchPiece *left = a, *right = b;
@@ -63,7 +61,7 @@ static bool place_piece(const LoaderOptions *options, BatchPiece *piece, size_t 
 bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layout, Error *error)
 {
     bool is_training = options->mode != LOADER_EVALUATION;
-    int64_t rows = dataset_rows(options->dataset);
+    int64_t rows = loader_epoch_rows(options->dataset, is_training && options->shuffle);
     *layout = (BatchLayout){
         .dataset = options->dataset,
         .is_training = is_training,
@@ -116,8 +114,7 @@ static void read_rows(const BatchLayout *layout, const BatchPiece *piece, int64_
                          destination + read * piece->row_size);
         }
         if (found < count) {
-            *row =
-                layout->shuffle ? permuted_index(order, first + found, dataset_rows(dataset)) : first + found;
+            *row = layout->shuffle ? dataset_shuffled_row(dataset, order, first + found) : first + found;
             dataset_prefetch(dataset, piece->input, *row);
         }
     }

@@ -12,15 +12,16 @@
 enum { FINGERPRINT_BYTES = 256 << 20 };
 
 static RowSource *(*const openers[])(const SourceRequest *request, Error *error) = {
-    [SOURCE_ARRAYS] = open_arrays,
-    [SOURCE_SYNTHETIC] = open_synthetic,
+    [SOURCE_ARRAYS] = open_arrays, [SOURCE_SYNTHETIC] = open_synthetic, [SOURCE_CSV] = open_csv,
+    [SOURCE_IMAGES] = open_images, [SOURCE_TEXT] = open_tokens,         [SOURCE_TOKENS] = open_tokens,
 };
 
 /* An open source, which under `holdout` may serve both splits. */
 typedef struct {
     RowSource *source;
     atomic_int users;
-    /* Under `holdout`, the source's rows: the training ones, then those held out, each in file order. */
+    /* Under `holdout`, the source's rows: the training ones, then those held out, each in file order.
+     * NULL where those are the tail. */
     int64_t *partition;
     int64_t training_rows;
 } SharedSource;
@@ -28,8 +29,8 @@ typedef struct {
 struct Dataset {
     const DataSpec *spec;
     SharedSource *shared;
-    const int64_t *source_rows; /* NULL: all of them */
-    int64_t rows;
+    const int64_t *source_rows; /* NULL: they follow each other from `first_row` on */
+    int64_t first_row, rows;
     bool needed[];
 };
 
@@ -48,11 +49,14 @@ static bool hold_out(SharedSource *shared, const SourceSpec *holdout, Error *err
                      holdout->holdout, format_count(rows).text, plural(rows));
         return false;
     }
+    shared->training_rows = rows - held;
+    /* Neighbouring windows of a text share too much to test each other. */
+    if (shared->source->window)
+        return true;
     shared->partition = calloc(rows, sizeof *shared->partition);
     if (!shared->partition)
         return fail(error, STATUS_DEVICE, "not enough memory for a holdout from %s rows",
                     format_count(rows).text);
-    shared->training_rows = rows - held;
     RandomKey key = random_key(0, "holdout");
     for (int64_t row = 0, next_training = 0, next_held = shared->training_rows; row < rows; row++)
         shared->partition[permuted_index(key, row, rows) < held ? next_held++ : next_training++] = row;
@@ -71,12 +75,13 @@ static void release_source(SharedSource *shared)
 static SharedSource *open_source(const DatasetOptions *options, const bool *needed, Error *error)
 {
     const DataSpec *spec = options->spec;
-    SourceRequest request = {spec, holds_out(spec) ? SPLIT_TRAIN : options->split, needed, options->seed};
+    SourceRequest request = {spec, holds_out(spec) ? SPLIT_TRAIN : options->split, needed, options};
     const SourceSpec *named = &spec->sources[request.split];
     if (named->kind >= COUNT_OF(openers) || !openers[named->kind]) {
-        error_set_at(error, STATUS_USAGE, spec->sources[options->split].span,
-                     "the model has no %s; add one, such as {arrays: {INPUT: FILE}}",
-                     split_key(request.split));
+        error_set_at(
+            error, STATUS_USAGE, spec->sources[options->split].span,
+            "the model has no %s; add one, such as {csv: FILE}, {images: FOLDER} or {arrays: {INPUT: FILE}}",
+            split_key(request.split));
         return NULL;
     }
     RowSource *source = openers[named->kind](&request, error);
@@ -111,8 +116,10 @@ Dataset *dataset_open(const DatasetOptions *options, Error *error)
         dataset->needed[k] = !options->needed || options->needed[k];
         any_is_needed |= dataset->needed[k];
     }
-    /* Even then something must say how many rows there are. */
-    if (!any_is_needed && input_count)
+    /* Even then an array must say how many rows there are. */
+    const SourceSpec *named =
+        &options->spec->sources[holds_out(options->spec) ? SPLIT_TRAIN : options->split];
+    if (!any_is_needed && input_count && named->kind < SOURCE_CSV)
         dataset->needed[0] = true;
 
     SharedSource *shared;
@@ -125,9 +132,10 @@ Dataset *dataset_open(const DatasetOptions *options, Error *error)
     }
     dataset->shared = shared;
     dataset->rows = shared->source->rows;
-    if (shared->partition) {
+    if (shared->training_rows) {
         bool is_training = options->split == SPLIT_TRAIN;
-        dataset->source_rows = shared->partition + (is_training ? 0 : shared->training_rows);
+        dataset->first_row = is_training ? 0 : shared->training_rows;
+        dataset->source_rows = shared->partition ? shared->partition + dataset->first_row : NULL;
         dataset->rows = is_training ? shared->training_rows : dataset->rows - shared->training_rows;
     }
     return dataset;
@@ -162,12 +170,58 @@ size_t dataset_scratch_size(const Dataset *dataset)
     for (int k = 0; k < dataset->spec->inputs.count; k++)
         if (dataset->needed[k])
             largest = max_i64(largest, sample_buffer_size(&dataset->spec->inputs.items[k]));
-    return 2 * largest;
+    return 2 * max_i64(largest, 1);
 }
 
 static int64_t source_row(const Dataset *dataset, int64_t row)
 {
-    return dataset->source_rows ? dataset->source_rows[row] : row;
+    return dataset->source_rows ? dataset->source_rows[row] : dataset->first_row + row;
+}
+
+StringVec dataset_tag_names(const Dataset *dataset)
+{
+    return dataset->shared->source->tag_names;
+}
+
+const char *dataset_tag(const Dataset *dataset, int64_t row, int tag)
+{
+    const RowSource *source = dataset->shared->source;
+    return source->tag(source, source_row(dataset, row), tag);
+}
+
+bool dataset_row_has_gap(const Dataset *dataset, int64_t row)
+{
+    const bool *gaps = dataset->shared->source->gaps;
+    return gaps && gaps[source_row(dataset, row)];
+}
+
+int64_t dataset_dropped_rows(const Dataset *dataset)
+{
+    return dataset->shared->source->dropped_rows;
+}
+
+int64_t dataset_empty_cells(const Dataset *dataset, int input)
+{
+    const int64_t *counts = dataset->shared->source->empty_cells;
+    return counts ? counts[input] : 0;
+}
+
+int64_t dataset_shuffled_rows(const Dataset *dataset)
+{
+    return dataset->rows - (dataset->shared->source->window > 0);
+}
+
+int64_t dataset_shuffled_row(const Dataset *dataset, RandomKey order, int64_t position)
+{
+    const RowSource *source = dataset->shared->source;
+    int64_t offset = source->window ? (int64_t)random_below(mix64(order), 0, source->window) : 0;
+    return permuted_index(order, position, dataset_shuffled_rows(dataset)) + offset * source->rows;
+}
+
+bool dataset_check_reads(const Dataset *dataset, Error *error)
+{
+    const RowSource *source = dataset->shared->source;
+    return !source->check_reads || source->check_reads(source, error);
 }
 
 void dataset_prefetch(const Dataset *dataset, int input, int64_t row)
@@ -183,16 +237,66 @@ Scalars dataset_read_raw(const Dataset *dataset, int input, int64_t row, void *s
     return source->read(source, input, source_row(dataset, row), scratch);
 }
 
+Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void *scratch)
+{
+    const InputSpec *spec = &dataset->spec->inputs.items[input];
+    Scalars raw = dataset_read_raw(dataset, input, row, scratch);
+    if (!spec->fills.count || !dataset_empty_cells(dataset, input))
+        return raw;
+    double *values = scratch;
+    int64_t elements = shape_elements(spec->shape);
+    scalars_to_doubles(raw, 0, elements, values);
+    for (int64_t k = 0; k < elements; k++)
+        if (isnan(values[k]))
+            values[k] = spec->fills.items[spec->fills.count > 1 ? k : 0];
+    return (Scalars){SCALAR_F64, scratch};
+}
+
 void dataset_read(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,
                   void *destination)
 {
     const InputSpec *spec = &dataset->spec->inputs.items[input];
-    Scalars raw = dataset_read_raw(dataset, input, row, scratch);
+    const RowSource *source = dataset->shared->source;
+    if (draw && source->read_cropped && spec->augment.random_resized_crop) {
+        InputSpec cropped = *spec;
+        cropped.augment.random_resized_crop = false;
+        RandomKey crop = mix64(*draw);
+        Scalars raw = source->read_cropped(source, source_row(dataset, row), &crop, scratch);
+        sample_convert(spec, augment_sample(&cropped, raw, *draw, scratch), destination);
+        return;
+    }
+    Scalars raw = dataset_read_filled(dataset, input, row, scratch);
     sample_convert(spec, draw ? augment_sample(spec, raw, *draw, scratch) : raw, destination);
+}
+
+int64_t dataset_highest_label(const Dataset *dataset, int input)
+{
+    const RowSource *source = dataset->shared->source;
+    const InputSpec *spec = &dataset->spec->inputs.items[input];
+    uint8_t *scratch = allocate(2, sample_buffer_size(spec));
+    int32_t *labels = (int32_t *)(scratch + sample_buffer_size(spec));
+    int64_t highest = 0, elements = shape_elements(spec->shape);
+    /* Both windows of a sequence count, so that the two inputs agree. */
+    int first = source->window ? 0 : input, last = source->window ? 1 : input;
+    for (int64_t row = 0; row < source->rows; row++) {
+        for (int read = first; read <= last; read++) {
+            sample_convert(spec, source->read(source, read, row, scratch), labels);
+            for (int64_t k = 0; k < elements; k++)
+                highest = max_i64(highest, labels[k]);
+        }
+    }
+    free(scratch);
+    return highest;
 }
 
 static uint64_t hash_input(const Dataset *dataset, int input, uint64_t hash, void *scratch)
 {
+    const RowSource *source = dataset->shared->source;
+    if (source->hash_picture && !dataset->spec->inputs.items[input].classes) {
+        for (int64_t row = 0; row < dataset->rows; row++)
+            hash = source->hash_picture(source, source_row(dataset, row), hash);
+        return hash;
+    }
     size_t size = shape_elements(dataset->spec->inputs.items[input].shape) *
                   scalar_size(dataset_read_raw(dataset, input, 0, scratch).type);
     int64_t step = divide_up(dataset->rows, max_i64(FINGERPRINT_BYTES / size, 1));

@@ -1,13 +1,16 @@
 /* One split of the data, opened and checked: numbered rows that can be read in any order.
  *
- * All that can be wrong with a file is found at opening, so reading cannot fail. Functions that take a
- * const Dataset may run on several threads at once. */
+ * All that can be wrong with a file is found at opening, but for the inside of a picture: see
+ * dataset_check_reads. Functions that take a const Dataset may run on several threads at once. */
 #pragma once
 
 #include "base/random.h"
 #include "graph/data.h"
 
 typedef struct Dataset Dataset;
+
+/* How much of each picture is looked at when a dataset is opened. */
+typedef enum { SCRUTINY_NONE, SCRUTINY_HEADERS, SCRUTINY_FULL } Scrutiny;
 
 typedef struct {
     /* Outlives the dataset. Means and deviations are looked up at each read, so they may be learned after
@@ -21,6 +24,9 @@ typedef struct {
     const Dataset *sibling;
     /* If not NULL, no picture is read whose real path, after symbolic links, lies outside this folder. */
     const char *root;
+    Scrutiny scrutiny;
+    StringVec kept_columns; /* of a table: they become the rows' tags */
+    const Notes *notes;     /* told of whatever is dropped, filled or skipped */
 } DatasetOptions;
 
 /* Blocks while it reads and checks the files. What is wrong with them is STATUS_FILE; a split, or a needed
@@ -34,8 +40,23 @@ int64_t dataset_rows(const Dataset *dataset);
 const DataSpec *dataset_spec(const Dataset *dataset);
 bool dataset_has_input(const Dataset *dataset, int input);
 
+/* Tags tell a user which row is which: a picture's file, or a table's kept columns. */
+StringVec dataset_tag_names(const Dataset *dataset);
+const char *dataset_tag(const Dataset *dataset, int64_t row, int tag);
+/* Whether `missing: drop` would have removed the row, had the source not been told to keep every one. */
+bool dataset_row_has_gap(const Dataset *dataset, int64_t row);
+/* Both count in the whole file, held out or not. */
+int64_t dataset_dropped_rows(const Dataset *dataset);
+int64_t dataset_empty_cells(const Dataset *dataset, int input);
+
+/* A shuffled epoch has this many rows, and visits them in an order that follows from `order`. Windows of
+ * tokens then start at a random offset, so there is one fewer, and the row given is only good for reading. */
+int64_t dataset_shuffled_rows(const Dataset *dataset);
+int64_t dataset_shuffled_row(const Dataset *dataset, RandomKey order, int64_t position);
+
 /* Tells data apart by its raw values, wherever the files lie: all rows of the needed inputs, or evenly
- * spaced rows of an input above 256 MiB. Blocks while it reads them. */
+ * spaced rows of an input above 256 MiB. Pictures count by their names and sizes, and the content of a
+ * few. Blocks while it reads them. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
 /* The same for one needed input and the row count, whichever other inputs are needed. */
 uint64_t dataset_input_fingerprint(const Dataset *dataset, int input);
@@ -47,5 +68,7 @@ size_t dataset_scratch_size(const Dataset *dataset);
  * augmentation is applied, as a pure function of that key. */
 void dataset_read(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,
                   void *destination);
+/* A picture that cannot be decoded reads as zeros, and this fails from then on, naming the file. */
+bool dataset_check_reads(const Dataset *dataset, Error *error);
 /* A hint that this read comes soon: shuffled rows otherwise spend most of their time waiting for memory. */
 void dataset_prefetch(const Dataset *dataset, int input, int64_t row);

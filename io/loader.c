@@ -100,9 +100,15 @@ static void wake_workers(Loader *loader)
     }
 }
 
-bool loader_check_batch_size(const Dataset *training, int64_t batch_size, Span span, Error *error)
+int64_t loader_epoch_rows(const Dataset *training, bool shuffle)
 {
-    int64_t rows = dataset_rows(training);
+    return shuffle ? dataset_shuffled_rows(training) : dataset_rows(training);
+}
+
+bool loader_check_batch_size(const Dataset *training, bool shuffle, int64_t batch_size, Span span,
+                             Error *error)
+{
+    int64_t rows = loader_epoch_rows(training, shuffle);
     if (rows >= batch_size)
         return true;
     bool has_holdout = dataset_spec(training)->sources[SPLIT_EVAL].kind == SOURCE_HOLDOUT;
@@ -134,7 +140,8 @@ static bool allocate_slots(Loader *loader, int threads, Error *error)
 Loader *loader_open(const LoaderOptions *options, Error *error)
 {
     if (options->mode != LOADER_EVALUATION &&
-        !loader_check_batch_size(options->dataset, options->batch_size, options->batch_size_span, error))
+        !loader_check_batch_size(options->dataset, options->shuffle, options->batch_size,
+                                 options->batch_size_span, error))
         return NULL;
     Loader *loader = allocate(1, sizeof *loader);
     loader->pool = options->pool;
@@ -227,6 +234,7 @@ bool loader_copy_rows(Loader *loader, int64_t batch, int input, int64_t first_ro
     pthread_mutex_lock(&loader->lock);
     bool is_ready = await_batch(loader, batch, error);
     pthread_mutex_unlock(&loader->lock);
+    is_ready = is_ready && dataset_check_reads(loader->layout.dataset, error);
     if (is_ready)
         memcpy(destination,
                slot_of(loader, batch)->bytes + piece->offset +

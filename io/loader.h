@@ -39,8 +39,11 @@ typedef struct {
     int request_count;
 } LoaderOptions;
 
+/* The rows of one epoch, of which the last partial batch is then dropped. */
+int64_t loader_epoch_rows(const Dataset *training, bool shuffle);
 /* Training on fewer rows than one batch is STATUS_FILE. loader_open makes this check too. */
-bool loader_check_batch_size(const Dataset *training, int64_t batch_size, Span span, Error *error);
+bool loader_check_batch_size(const Dataset *training, bool shuffle, int64_t batch_size, Span span,
+                             Error *error);
 
 /* Nothing is served before loader_start. */
 Loader *loader_open(const LoaderOptions *options, Error *error);
@@ -58,7 +61,8 @@ void loader_start(Loader *loader, int64_t first, int64_t end);
 
 /* Blocks until the batch is ready, and prepares it itself if the pool has not begun to. Several threads
  * may copy at once, from any batches not yet released; one that is too far ahead waits for releases.
- * Fails with STATUS_DEVICE after loader_cancel, and for a batch or rows that are not being served. */
+ * Fails with STATUS_DEVICE after loader_cancel, and for a batch or rows that are not being served; and with
+ * STATUS_FILE once a picture could not be decoded. */
 bool loader_copy_rows(Loader *loader, int64_t batch, int input, int64_t first_row, int64_t row_count,
                       void *destination, Error *error);
 

@@ -110,7 +110,7 @@ bool sample_needs_check(const InputSpec *input, ScalarType type)
     return false;
 }
 
-static bool check_class(const InputSpec *input, double label, Error *error)
+bool sample_check_class(const InputSpec *input, double label, Error *error)
 {
     bool is_ignored = input->has_ignored_label && label == (double)input->ignored_label;
     if ((label >= 0 && label < (double)input->classes && label == (double)(int32_t)label) ||
@@ -152,7 +152,7 @@ bool sample_check(const InputSpec *input, Scalars raw, void *scratch, Error *err
     if (input->classes) {
         scalars_to_doubles(raw, 0, elements, values);
         for (int64_t k = 0; k < elements; k++)
-            if (!check_class(input, values[k], error))
+            if (!sample_check_class(input, values[k], error))
                 return false;
         return true;
     }
@@ -162,4 +162,11 @@ bool sample_check(const InputSpec *input, Scalars raw, void *scratch, Error *err
         return true;
     scalars_to_doubles(raw, wrong, 1, values);
     return explain_not_finite(input, values[0], error);
+}
+
+double sample_restore(const InputSpec *input, int64_t element, double value)
+{
+    int run = (int)(element / (shape_elements(input->shape) / count_runs(input)));
+    double raw = (value * number_for_run(input->std, run) + number_for_run(input->mean, run)) / input->scale;
+    return input->log1p ? expm1(raw) : raw;
 }

@@ -22,3 +22,8 @@ bool sample_needs_check(const InputSpec *input, ScalarType type);
 /* Fails with STATUS_FILE and a message for the caller to put the file and row before. `scratch` is a sample
  * buffer other than the one that holds `raw`. */
 bool sample_check(const InputSpec *input, Scalars raw, void *scratch, Error *error);
+/* The same for one label. */
+bool sample_check_class(const InputSpec *input, double label, Error *error);
+
+/* The inverse of sample_convert for one element of a float input: a value in the data's own units. */
+double sample_restore(const InputSpec *input, int64_t element, double value);

@@ -15,6 +15,22 @@ struct RowSource {
     /* A hint that this read comes soon. May be NULL. */
     void (*prefetch)(const RowSource *source, int input, int64_t row);
     void (*close)(RowSource *source);
+
+    /* The rest is zero where it does not apply. */
+
+    /* Rows are windows of this many tokens, end to end. Row r + k * rows is row r, k tokens later. */
+    int64_t window;
+    /* For pictures, which feed the float input: a random crop is cut from the whole file, and hashing does
+     * not decode. A read that fails gives zeros, and check_reads fails from then on. */
+    Scalars (*read_cropped)(const RowSource *source, int64_t row, const RandomKey *crop, void *scratch);
+    uint64_t (*hash_picture)(const RowSource *source, int64_t row, uint64_t hash);
+    bool (*check_reads)(const RowSource *source, Error *error);
+    /* See io/dataset.h for these. */
+    StringVec tag_names;
+    const char *(*tag)(const RowSource *source, int64_t row, int tag);
+    const bool *gaps;     /* for each row */
+    int64_t *empty_cells; /* for each input */
+    int64_t dropped_rows;
 };
 
 /* Borrowed while opening, but for `spec`, which outlives the source. */
@@ -22,15 +38,22 @@ typedef struct {
     const DataSpec *spec;
     Split split;
     const bool *needed; /* for each input */
-    uint64_t seed;
+    const DatasetOptions *options;
 } SourceRequest;
 
-/* Once a source is open, every sample that it can give passes sample_check. */
+/* Once a source is open, every sample that it can give passes sample_check, once its gaps are filled. */
 RowSource *open_arrays(const SourceRequest *request, Error *error);
 RowSource *open_synthetic(const SourceRequest *request, Error *error);
+RowSource *open_csv(const SourceRequest *request, Error *error);
+RowSource *open_images(const SourceRequest *request, Error *error);
+RowSource *open_tokens(const SourceRequest *request, Error *error);
 
-/* A dataset's row as its source gives it. */
+/* A dataset's row as its source gives it, and the same with its empty cells filled. */
 Scalars dataset_read_raw(const Dataset *dataset, int input, int64_t row, void *scratch);
+Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void *scratch);
+
+/* Among all rows of the source, held out or not. */
+int64_t dataset_highest_label(const Dataset *dataset, int input);
 
 /* The split's key in the model file. */
 static inline const char *split_key(Split split)

@@ -42,7 +42,7 @@ RowSource *open_synthetic(const SourceRequest *request, Error *error)
                                     .close = close_synthetic};
     synthetic->spec = spec;
     /* Each split has samples of its own. */
-    RandomKey key = random_split(random_key(request->seed, "synthetic data"), request->split);
+    RandomKey key = random_split(random_key(request->options->seed, "synthetic data"), request->split);
     for (int k = 0; k < spec->inputs.count; k++)
         synthetic->keys[k] = hash_bytes(key, spec->inputs.items[k].name, strlen(spec->inputs.items[k].name));
     return &synthetic->source;

@@ -51,7 +51,7 @@ static void learn_input(Arena *arena, InputSpec *input, int index, const Dataset
     Moments *moments = allocate(channels, sizeof *moments);
     double *values = allocate(elements, sizeof *values); /* [channels, length] */
     for (int64_t row = 0; row < rows; row++) {
-        sample_scale(input, dataset_read_raw(training, index, row, scratch), 0, elements, values);
+        sample_scale(input, dataset_read_filled(training, index, row, scratch), 0, elements, values);
         for (int64_t channel = 0; channel < channels; channel++) {
             if (!row)
                 moments[channel].origin = values[channel * length];

@@ -178,8 +178,13 @@ static bool input_classes(Cursor *cursor, const char *dollar, size_t size, Opera
 {
     const Reader *reader = cursor->reader;
     int index = map_get_bytes(reader->input_index, dollar + 1, size);
-    if (index != NONE && reader->data->inputs.items[index].classes)
-        return give(cursor, dollar, (double)reader->data->inputs.items[index].classes, result);
+    const InputSpec *named = index == NONE ? NULL : &reader->data->inputs.items[index];
+    if (named && named->class_origin == CLASSES_AUTO && !named->knows_names)
+        return fail_from(cursor, dollar,
+                         "classes that are 'auto' are counted only after the data is read, so use this in "
+                         "'net' or 'blocks', or give their count");
+    if (named && named->classes)
+        return give(cursor, dollar, (double)named->classes, result);
     Label name = label_printf("%.*s", (int)size, dollar + 1);
     if (index != NONE)
         return fail_from(cursor, dollar, label_printf("input '%s' has no 'classes' so far", name.text).text);

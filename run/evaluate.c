@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "run/data_flag.h"
+
 Sweep sweep_make(const Crew *crew, const Setup *setup, PlanKind plan)
 {
     return (Sweep){crew, plan, dataset_rows(setup->data[SPLIT_EVAL]), setup->model->recipe.batch_size,
@@ -26,6 +28,10 @@ typedef struct {
     Sweep sweep;
     const Net *net;
     Report *totals;
+    /* Only in the `eval` command: */
+    ConfusionVec confusions;
+    Collector *collector;
+    void *scratch;
 } Evaluation;
 
 static bool add_batch(void *context, const Outcome *outcome, Error *error)
@@ -36,31 +42,50 @@ static bool add_batch(void *context, const Outcome *outcome, Error *error)
         evaluation->totals[layer].sum += outcome->totals[layer].sum;
         evaluation->totals[layer].count += outcome->totals[layer].count;
     }
+    if (evaluation->collector)
+        confusions_add(evaluation->confusions, evaluation->collector, &outcome->order, evaluation->scratch);
     return true;
 }
 
-bool evaluate(Crew *crew, const Setup *setup, Json *record, Error *error)
+static bool sweep_into(Evaluation evaluation, Crew *crew, const Setup *setup, Json *record, Error *error)
 {
-    Evaluation evaluation = {sweep_make(crew, setup, PLAN_EVAL), setup->net,
-                             allocate((size_t)setup->net->layers.count, sizeof(Report))};
-    bool ok = crew_run(crew, (Series){sweep_next, add_batch, .context = &evaluation}, error);
+    evaluation.sweep = sweep_make(crew, setup, PLAN_EVAL);
+    evaluation.net = setup->net;
+    evaluation.totals = allocate((size_t)setup->net->layers.count, sizeof(Report));
+    Series series = {sweep_next, add_batch, &evaluation, evaluation.confusions.count ? COLLECTED_BATCHES : 0};
+    bool ok = crew_run(crew, series, error);
     json_put(record, "samples", json_new_int(evaluation.sweep.rows));
     record_add_means(record, setup->net, evaluation.totals);
     free(evaluation.totals);
     return ok;
 }
 
-Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, Error *error)
+bool evaluate(Crew *crew, const Setup *setup, Json *record, Error *error)
 {
-    if (!setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) || !setup_check_memory(setup, 0, error) ||
-        !setup_trained_weights(setup, weights, error) || !setup_data(setup, PLAN_EVAL, error))
+    return sweep_into((Evaluation){0}, crew, setup, record, error);
+}
+
+Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, StringVec data,
+                     ConfusionVec *confusions, Error *error)
+{
+    PlanRequest request = {.kind = PLAN_EVAL};
+    *confusions = confusions_make(setup, &request.outputs);
+    if (!setup_plan(setup, request, error) ||
+        !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
+        !setup_trained_weights(setup, weights, error) || !replace_eval_data(setup, data, error) ||
+        !setup_data(setup, PLAN_EVAL, error))
         return NULL;
+    Collector collector = collector_make(setup, request.outputs);
+    Evaluation evaluation = {
+        .confusions = *confusions,
+        .collector = &collector,
+        .scratch = arena_allocate(&setup->arena, 1, dataset_scratch_size(setup->data[SPLIT_EVAL]))};
     Json *record = record_new(SPLIT_EVAL);
     const char *step = weights_metadata(setup->weights, STEP_KEY);
     json_put(record, "step", json_new_int(step ? strtoll(step, NULL, 10) : 0));
-    Crew *crew = crew_open(setup, launch, (Host){fill_from_weights, NULL, setup}, false, error);
-    bool ok = crew && crew_run_once(crew, PLAN_LOAD, error) && evaluate(crew, setup, record, error) &&
-              crew_write_trace(crew, error);
+    Crew *crew = crew_open(setup, launch, collector_host(&collector), false, error);
+    bool ok = crew && crew_run_once(crew, PLAN_LOAD, error) &&
+              sweep_into(evaluation, crew, setup, record, error) && crew_write_trace(crew, error);
     crew_close(crew);
     if (ok && !isfinite(record_number(record, "loss")))
         ok = fail(error, STATUS_DIVERGED,

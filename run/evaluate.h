@@ -1,7 +1,7 @@
 /* Passes over the `eval` split, which take each sample once, in order. */
 #pragma once
 
-#include "run/crew.h"
+#include "run/confusion.h"
 #include "run/record.h"
 
 /* Gives the orders for one pass. */
@@ -21,5 +21,6 @@ bool sweep_next(void *sweep, Order *order);
 /* Blocks. Adds `samples`, the losses and the metrics to the record. */
 bool evaluate(Crew *crew, const Setup *setup, Json *record, Error *error);
 
-/* The whole `eval` command. The caller frees the record; NULL on failure. */
-Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, Error *error);
+/* The whole `eval` command; for `data`, see run/data_flag.h. The caller frees the record; NULL on failure. */
+Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, StringVec data,
+                     ConfusionVec *confusions, Error *error);

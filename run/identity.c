@@ -80,6 +80,10 @@ static void put_input(Json *identity, const InputSpec *input)
         append_numbers(&text, "mean", input->mean.items, input->mean.count);
         append_numbers(&text, "std", input->std.items, input->std.count);
     }
+    append_unless(&text, "resize", (double)input->resize, 0);
+    append_unless(&text, "missing", input->missing, MISSING_ERROR);
+    if (input->missing == MISSING_NUMBER)
+        append_numbers(&text, "fill", input->fills.items, input->fills.count);
     append_unless(&text, "hflip", input->augment.hflip, false);
     append_unless(&text, "crop_padding", (double)input->augment.crop_padding, 0);
     append_unless(&text, "random_resized_crop", input->augment.random_resized_crop, false);

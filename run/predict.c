@@ -1,20 +1,24 @@
 #include "run/predict.h"
 
-#include <stdlib.h>
+#include <errno.h>
 #include <string.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "io/npy_writer.h"
+#include "run/data_flag.h"
 #include "run/evaluate.h"
-
-enum { BATCHES_AHEAD = 4 };
+#include "run/prediction_table.h"
 
 typedef struct {
     Sweep sweep;
-    Setup *setup;
-    size_t row_bytes;
-    char *batches; /* [BATCHES_AHEAD, batch size, row_bytes] */
-    NpyWriter *writer;
+    Collector collector;
+    /* One of these three takes the results. */
+    NpyWriter *array;
+    AtomicFile *file;
+    FILE *stream;
+    PredictionTable table;
+    Text text; /* not yet written */
 } Prediction;
 
 static bool find_output(const Net *net, const char *name, ValueId *value, Error *error)
@@ -50,88 +54,125 @@ bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, E
     return true;
 }
 
-static int input_named(const DataSpec *spec, const char *name, size_t length)
-{
-    for (int input = 0; input < spec->inputs.count; input++)
-        if (strlen(spec->inputs.items[input].name) == length &&
-            !memcmp(spec->inputs.items[input].name, name, length))
-            return input;
-    return NONE;
-}
-
-static bool replace_data(Setup *setup, StringVec data, Error *error)
-{
-    DataSpec *spec = &setup->model->data;
-    const bool *is_fed = setup_fed_inputs(setup);
-    DataFile *files = arena_new(&setup->arena, DataFile, spec->inputs.count);
-    vec_each (const char *, entry, data) {
-        const char *equals = strchr(*entry, '=');
-        int input = equals ? input_named(spec, *entry, (size_t)(equals - *entry)) : NONE;
-        const char *path = input == NONE ? *entry : equals + 1;
-        for (int k = 0; input == NONE && k < spec->inputs.count; k++)
-            input = is_fed[k] ? k : NONE;
-        if (input == NONE || files[input].path)
-            return fail(error, STATUS_USAGE, "--data %s: say which input it is for, once, as INPUT=PATH",
-                        *entry);
-        files[input].path = path;
-    }
-    for (int input = 0; input < spec->inputs.count; input++)
-        if (is_fed[input] && !files[input].path)
-            return fail(error, STATUS_USAGE, "the output also needs the input '%s'; add --data %s=PATH",
-                        spec->inputs.items[input].name, spec->inputs.items[input].name);
-    spec->sources[SPLIT_EVAL] = (SourceSpec){SOURCE_ARRAYS, .arrays = files};
-    return true;
-}
-
-static bool check_destination(const char *path, PlanRequest request, Error *error)
+static bool is_array_name(const char *path)
 {
     size_t length = path ? strlen(path) : 0;
-    if (length < 4 || strcasecmp(path + length - 4, ".npy") != 0)
-        return fail(error, STATUS_USAGE, "predictions are written as a NumPy array; give --to FILE.npy");
+    return length >= 4 && !strcasecmp(path + length - 4, ".npy");
+}
+
+static bool check_destination(const PredictOptions *options, PlanRequest request, Error *error)
+{
+    const char *path = options->destination;
+    if (!is_array_name(path))
+        return true;
+    if (options->kept_columns.count)
+        return fail(error, STATUS_USAGE,
+                    "%s holds only numbers, so it cannot --keep a column; write to a .csv file", path);
     return request.outputs.count == 1 ||
            fail(error, STATUS_USAGE,
                 "%s holds one tensor, but there are %d outputs; choose one with --output", path,
                 request.outputs.count);
 }
 
-static char *row_address(const Prediction *prediction, int64_t batch, int64_t row)
+static bool check_overwrites_no_data(Setup *setup, const char *path, Error *error)
 {
-    return prediction->batches +
-           (size_t)(batch % BATCHES_AHEAD * prediction->sweep.batch_size + row) * prediction->row_bytes;
+    for (int split = 0; path && split < SPLIT_COUNT; split++) {
+        const char *data = setup->model->data.sources[split].file.path;
+        if (data && paths_are_one_file(data, path))
+            return fail(error, STATUS_USAGE,
+                        "--to %s would replace the data; write the predictions to another file", path);
+    }
+    return true;
 }
 
-static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
+static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
 {
-    fill_from_weights(((Prediction *)context)->setup, input, destination, bytes);
+    SourceSpec *sources = setup->model->data.sources, *source = &sources[SPLIT_EVAL];
+    if (!check_overwrites_no_data(setup, options->destination, error) ||
+        !replace_eval_data(setup, options->data, error) ||
+        !check_overwrites_no_data(setup, options->destination, error))
+        return false;
+    if (source->kind == SOURCE_ABSENT)
+        return fail(error, STATUS_USAGE,
+                    "the model has no data.eval to predict for; add one, or give --data PATH");
+    if (options->kept_columns.count &&
+        (source->kind == SOURCE_HOLDOUT ? &sources[SPLIT_TRAIN] : source)->kind != SOURCE_CSV)
+        return fail(error, STATUS_USAGE,
+                    "--keep copies a column of a table, but this data is no CSV file; remove it");
+    /* A holdout has the rows that it had in training, and so none with gaps. */
+    source->keeps_every_row = source->kind != SOURCE_HOLDOUT;
+    setup->kept_columns = options->kept_columns;
+    return setup_data(setup, PLAN_PREDICT, error);
 }
 
-static void take_rows(void *context, const Order *order, const Node *output, const void *source, size_t bytes)
+/* The rows that `missing: drop` leaves without results become NaN, or -1 among integers. */
+static bool write_array_rows(const Prediction *prediction, const Order *order, Error *error)
 {
-    memcpy(row_address(context, order->batch, output->first_row), source, bytes);
+    const Collector *collector = &prediction->collector;
+    for (int64_t index = 0; index < order->valid_rows; index++)
+        if (dataset_row_has_gap(collector->setup->data[SPLIT_EVAL],
+                                order->batch * prediction->sweep.batch_size + index))
+            memset(collected_row(collector, 0, order->batch, index), 0xFF, collector->row_bytes[0]);
+    return npy_writer_append(prediction->array, collected_row(collector, 0, order->batch, 0),
+                             order->valid_rows, error);
 }
 
 static bool write_batch(void *context, const Outcome *outcome, Error *error)
 {
-    const Prediction *prediction = context;
-    return npy_writer_append(prediction->writer, row_address(prediction, outcome->order.batch, 0),
-                             outcome->order.valid_rows, error);
+    Prediction *prediction = context;
+    if (prediction->array)
+        return write_array_rows(prediction, &outcome->order, error);
+    Text *text = &prediction->text;
+    prediction_table_add(&prediction->table, &prediction->collector, &outcome->order, text);
+    size_t size = text->size;
+    text->size = 0;
+    if (prediction->file)
+        return atomic_write(prediction->file, text->bytes, size, error);
+    if (fwrite(text->bytes, 1, size, prediction->stream) == size && !fflush(prediction->stream))
+        return true;
+    if (errno != EPIPE)
+        return fail(error, STATUS_FILE, "cannot write the predictions: %s", strerror(errno));
+    /* The reader has left, as `head` does: no failure, but no reason to go on either. */
+    clearerr(prediction->stream);
+    prediction->sweep.rows = 0;
+    return true;
 }
 
 static bool sweep_into(Prediction *prediction, const Launch *launch, Error *error)
 {
-    Crew *crew =
-        crew_open(prediction->setup, launch, (Host){fill_state, take_rows, prediction}, false, error);
+    Setup *setup = prediction->collector.setup;
+    Crew *crew = crew_open(setup, launch, collector_host(&prediction->collector), false, error);
     if (!crew)
         return false;
-    prediction->sweep = sweep_make(crew, prediction->setup, PLAN_PREDICT);
-    prediction->batches =
-        allocate(BATCHES_AHEAD * (size_t)prediction->sweep.batch_size, prediction->row_bytes);
+    prediction->sweep = sweep_make(crew, setup, PLAN_PREDICT);
     bool ok = crew_run_once(crew, PLAN_LOAD, error) &&
-              crew_run(crew, (Series){sweep_next, write_batch, prediction, BATCHES_AHEAD}, error) &&
+              crew_run(crew, (Series){sweep_next, write_batch, prediction, COLLECTED_BATCHES}, error) &&
               crew_write_trace(crew, error);
     crew_close(crew);
-    free(prediction->batches);
     return ok;
+}
+
+static bool predict_array(Prediction *prediction, const Launch *launch, const char *path, ElementType type,
+                          Shape shape, Error *error)
+{
+    prediction->array = npy_writer_open(path, type, shape, error);
+    if (prediction->array && sweep_into(prediction, launch, error))
+        return npy_writer_commit(prediction->array, error);
+    npy_writer_abandon(prediction->array);
+    return false;
+}
+
+static bool predict_table(Prediction *prediction, const Launch *launch, const char *path, IntVec outputs,
+                          Error *error)
+{
+    if (path && !(prediction->file = atomic_open(path, error)))
+        return false;
+    prediction->table = prediction_table_begin(prediction->collector.setup, outputs, &prediction->text);
+    bool ok = sweep_into(prediction, launch, error);
+    text_free(&prediction->text);
+    if (path && !ok)
+        atomic_abandon(prediction->file);
+    return ok && (!path || atomic_commit(prediction->file, error));
 }
 
 bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *options, Shape *written,
@@ -139,21 +180,14 @@ bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *op
 {
     PlanRequest request;
     if (!prediction_request(setup, options->outputs, &request, error) ||
-        !check_destination(options->destination, request, error) || !setup_plan(setup, request, error))
+        !check_destination(options, request, error) || !setup_plan(setup, request, error) ||
+        !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
+        !setup_trained_weights(setup, options->weights, error) || !open_data(setup, options, error))
         return false;
     const Value *output = &setup->net->block.values.items[request.outputs.items[0]];
-    if (!setup_check_memory(setup, BATCHES_AHEAD * (double)value_bytes(output), error) ||
-        !setup_trained_weights(setup, options->weights, error) ||
-        (options->data.count && !replace_data(setup, options->data, error)) ||
-        !setup_data(setup, PLAN_PREDICT, error))
-        return false;
-
     *written = shape_with_rows(dataset_rows(setup->data[SPLIT_EVAL]), shape_of_sample(output->shape));
-    Prediction prediction = {.setup = setup,
-                             .row_bytes = value_bytes(output) / (size_t)output->shape.dims[0],
-                             .writer = npy_writer_open(options->destination, output->type, *written, error)};
-    if (prediction.writer && sweep_into(&prediction, launch, error))
-        return npy_writer_commit(prediction.writer, error);
-    npy_writer_abandon(prediction.writer);
-    return false;
+    Prediction prediction = {.collector = collector_make(setup, request.outputs), .stream = options->stream};
+    return is_array_name(options->destination)
+               ? predict_array(&prediction, launch, options->destination, output->type, *written, error)
+               : predict_table(&prediction, launch, options->destination, request.outputs, error);
 }

@@ -2,15 +2,67 @@
 
 #include <string.h>
 
+#include "base/file.h"
 #include "engine/rank.h"
+#include "io/checkpoint.h"
+#include "io/learned.h"
 #include "io/standardize.h"
+#include "io/survey.h"
 #include "rewrite/budget.h"
 
-bool setup_open(Setup *setup, const char *path, OverrideVec overrides, const Notes *notes, Error *error)
+/* `text` may be NULL, and `learned` then is too. */
+static bool parse_learned(const char *text, const char *path, Json **learned, Error *error)
 {
-    *setup = (Setup){.notes = notes};
+    *learned = text ? json_parse(text, strlen(text), path, error) : NULL;
+    return *learned || !text;
+}
+
+static bool restore_names(Setup *setup, const Json *learned, const char *path, const Notes *notes,
+                          Error *error)
+{
+    return learned_restore_names(&setup->model->arena, &setup->model->data, learned, path, notes, error);
+}
+
+static bool recall_from_weights(Setup *setup, const char *given, Error *error)
+{
+    const char *path = path_is_folder(given) ? path_join(&setup->arena, given, WEIGHTS_FILE_NAME) : given;
+    Safetensors *file = safetensors_open(path, error);
+    Json *learned = NULL;
+    bool ok = file && parse_learned(safetensors_metadata(file, LEARNED_KEY), path, &learned, error) &&
+              restore_names(setup, learned, path, NULL, error);
+    json_free(learned);
+    safetensors_close(file);
+    return ok;
+}
+
+static bool recall_from_checkpoint(Setup *setup, const char *folder, Error *error)
+{
+    const char *path = path_join(&setup->arena, folder, CHECKPOINT_FILE_NAME);
+    Checkpoint checkpoint = {0};
+    bool ok = !path_exists(path) ||
+              (checkpoint_open(path, &checkpoint, error) &&
+               restore_names(setup, json_member(checkpoint.progress, "learned"), path, NULL, error));
+    checkpoint_close(&checkpoint);
+    return ok;
+}
+
+static bool complete_inputs(Setup *setup, EarlierRun earlier, Error *error)
+{
+    bool awaits_data = false;
+    vec_each (const InputSpec, input, setup->model->data.inputs)
+        awaits_data |= input_awaits_data(input);
+    return !awaits_data ||
+           ((!earlier.weights || recall_from_weights(setup, earlier.weights, error)) &&
+            (!earlier.resumed_folder || recall_from_checkpoint(setup, earlier.resumed_folder, error)) &&
+            survey_data(&setup->model->arena, &setup->model->data, NULL, setup->notes, error));
+}
+
+bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRun earlier, const Notes *notes,
+                Error *error)
+{
+    *setup = (Setup){.notes = notes, .scrutiny = SCRUTINY_HEADERS};
     setup->model = model_read(path, overrides, notes, error);
-    if (setup->model)
+    if (setup->model && complete_inputs(setup, earlier, error))
         setup->net = model_build_net(setup->model, notes, error);
     if (setup->net)
         setup->blueprint =
@@ -84,39 +136,77 @@ const bool *setup_fed_inputs(Setup *setup)
     return fed_inputs(setup, setup_main_plan(setup));
 }
 
+/* Weights from elsewhere know no class names. Without the training data, the `eval` split has to give them.
+ */
+static bool learn_class_names(Setup *setup, Split split, const bool *needed, Error *error)
+{
+    DataSpec *spec = &setup->model->data;
+    SourceSpec training = spec->sources[SPLIT_TRAIN];
+    bool stands_in = split == SPLIT_EVAL && spec->sources[SPLIT_EVAL].kind != SOURCE_HOLDOUT &&
+                     training.file.path && !path_exists(training.file.path);
+    bool *was_known = arena_new(&setup->arena, bool, spec->inputs.count);
+    for (int k = 0; k < spec->inputs.count; k++)
+        was_known[k] = spec->inputs.items[k].knows_names;
+    if (stands_in)
+        spec->sources[SPLIT_TRAIN].kind = SOURCE_ABSENT;
+    bool ok = survey_data(&setup->model->arena, spec, needed, setup->notes, error);
+    spec->sources[SPLIT_TRAIN] = training;
+    for (int k = 0; ok && stands_in && k < spec->inputs.count; k++)
+        if (!was_known[k] && spec->inputs.items[k].class_names.count)
+            add_note(
+                setup->notes, NOTE_WARNING,
+                "%s is not there, so the classes of input '%s' are numbered by the names in the eval split; "
+                "to be sure of the order, list them under `classes`",
+                training.file.path, spec->inputs.items[k].name);
+    return ok;
+}
+
+bool setup_split(Setup *setup, Split split, const bool *needed, Error *error)
+{
+    DatasetOptions options = {&setup->model->data,
+                              split,
+                              needed,
+                              setup->model->recipe.seed,
+                              setup->data[split == SPLIT_TRAIN],
+                              .scrutiny = setup->scrutiny,
+                              .kept_columns = setup->kept_columns,
+                              .notes = setup->notes};
+    return learn_class_names(setup, split, needed, error) &&
+           (setup->data[split] = dataset_open(&options, error));
+}
+
 bool setup_data(Setup *setup, PlanKind kind, Error *error)
 {
-    Split split = split_for(kind);
-    DatasetOptions options = {&setup->model->data, split, fed_inputs(setup, setup->plans[kind]),
-                              setup->model->recipe.seed, setup->data[split == SPLIT_TRAIN]};
-    setup->data[split] = dataset_open(&options, error);
-    return setup->data[split] != NULL;
+    return setup_split(setup, split_for(kind), fed_inputs(setup, setup->plans[kind]), error);
 }
 
 /* Without weights, as when `predict --output` shows an input, the training rows are asked again. */
 static bool learn_again(Setup *setup, const bool *is_fed, Error *error)
 {
-    DataSpec *spec = &setup->model->data;
-    Dataset *training =
-        dataset_open(&(DatasetOptions){spec, SPLIT_TRAIN, is_fed, .seed = setup->model->recipe.seed}, error);
-    if (!training)
-        return false;
-    standardize_learn(&setup->arena, spec, training);
-    dataset_close(training);
-    return true;
+    bool ok = setup_split(setup, SPLIT_TRAIN, is_fed, error) &&
+              statistics_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN], error);
+    dataset_close(setup->data[SPLIT_TRAIN]);
+    setup->data[SPLIT_TRAIN] = NULL;
+    return ok;
 }
 
 static bool restore_learned(Setup *setup, Error *error)
 {
+    DataSpec *spec = &setup->model->data;
     const bool *is_fed = setup_fed_inputs(setup);
-    const char *path = weights_path(setup->weights), *text = weights_metadata(setup->weights, LEARNED_KEY);
-    if (!standardize_is_wanted(&setup->model->data, is_fed))
-        return true;
+    const char *path = weights_path(setup->weights);
     if (!path)
-        return learn_again(setup, is_fed, error);
-    Json *learned = text ? json_parse(text, strlen(text), path, error) : NULL;
-    bool ok = (learned || !text) && standardize_restore(&setup->arena, &setup->model->data, is_fed,
-                                                        json_member(learned, "standardize"), path, error);
+        return !statistics_are_wanted(spec, is_fed) || learn_again(setup, is_fed, error);
+    Json *learned;
+    bool ok = parse_learned(weights_metadata(setup->weights, LEARNED_KEY), path, &learned, error) &&
+              restore_names(setup, learned, path, setup->notes, error) &&
+              statistics_restore(&setup->arena, spec, is_fed, learned, path, error);
+    /* A target is not fed, but predictions are given in its units. */
+    bool *only = arena_new(&setup->arena, bool, spec->inputs.count);
+    for (int k = 0; ok && k < spec->inputs.count; only[k++] = false) {
+        only[k] = !is_fed[k] && json_member(json_member(learned, "standardize"), spec->inputs.items[k].name);
+        ok = standardize_restore(&setup->arena, spec, only, json_member(learned, "standardize"), path, error);
+    }
     json_free(learned);
     return ok;
 }

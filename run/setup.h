@@ -19,10 +19,21 @@ typedef struct {
     const Plan *plans[PLAN_KIND_COUNT]; /* NULL until asked for */
     Dataset *data[SPLIT_COUNT];         /* likewise */
     Weights *weights;                   /* likewise */
+    /* For the datasets that are opened from now on: */
+    Scrutiny scrutiny;
+    StringVec kept_columns;
 } Setup;
 
-/* Reads the model and places its net. Close the setup whatever the outcome. */
-bool setup_open(Setup *setup, const char *path, OverrideVec overrides, const Notes *notes, Error *error);
+/* Where an earlier run keeps what it learned from the data. Either may be NULL. */
+typedef struct {
+    const char *weights;
+    const char *resumed_folder; /* which need not hold a checkpoint */
+} EarlierRun;
+
+/* Reads the model and places its net. If that takes columns or classes from the data, they come from the
+ * earlier run, else from the training data. Close the setup whatever the outcome. */
+bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRun earlier, const Notes *notes,
+                Error *error);
 void setup_close(Setup *setup);
 
 /* Adds a final plan. The first is the run's main plan. */
@@ -38,6 +49,8 @@ bool setup_check_memory(const Setup *setup, double host_bytes, Error *error);
 
 /* Opens the split that a plan is fed from, for just the inputs that it reads. */
 bool setup_data(Setup *setup, PlanKind kind, Error *error);
+/* The same for any inputs. */
+bool setup_split(Setup *setup, Split split, const bool *needed, Error *error);
 Split split_for(PlanKind kind);
 
 /* For a main plan that only reads state: opens `path`, which may be NULL if the plan needs nothing from

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "io/learned.h"
 #include "io/loader.h"
-#include "io/standardize.h"
 #include "run/identity.h"
 #include "run/trainer.h"
 
@@ -60,11 +60,11 @@ static bool open_data(Trainer *trainer, Error *error)
     Setup *setup = trainer->setup;
     const Recipe *recipe = &setup->model->recipe;
     if (!setup_data(setup, PLAN_TRAIN, error) ||
-        !loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->batch_size, recipe->batch_size_span,
-                                 error) ||
+        !loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size,
+                                 recipe->batch_size_span, error) ||
         (has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error)))
         return false;
-    trainer->epoch_steps = dataset_rows(setup->data[SPLIT_TRAIN]) / recipe->batch_size;
+    trainer->epoch_steps = loader_epoch_rows(setup->data[SPLIT_TRAIN], recipe->shuffle) / recipe->batch_size;
     double steps =
         recipe->steps ? (double)recipe->steps : (double)recipe->epochs * (double)trainer->epoch_steps;
     if (steps > INT32_MAX)
@@ -79,9 +79,9 @@ static bool open_data(Trainer *trainer, Error *error)
 static bool start_afresh(Trainer *trainer, Error *error)
 {
     Setup *setup = trainer->setup;
-    standardize_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN]);
-    trainer->progress.learned = json_new_object();
-    json_put(trainer->progress.learned, "standardize", standardize_to_json(&setup->model->data));
+    if (!statistics_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN], error))
+        return false;
+    trainer->progress.learned = learned_to_json(&setup->model->data);
     return setup_initial_weights(setup, trainer->options->init, trainer->options->reinit, error);
 }
 
@@ -104,8 +104,8 @@ static bool resume_from(Trainer *trainer, const char *path, Error *error)
               identities_match(progress->identity, current.identity, path, error) &&
               check_length(progress, current.steps, path, error) &&
               saver_restore(trainer->saver, &trainer->checkpoint, progress->best, path, error) &&
-              standardize_restore(&setup->arena, &setup->model->data, setup_fed_inputs(setup),
-                                  json_member(progress->learned, "standardize"), path, error);
+              statistics_restore(&setup->arena, &setup->model->data, setup_fed_inputs(setup),
+                                 progress->learned, path, error);
     progress->steps = current.steps;
     trainer->saved_step = progress->step;
     progress_free(&current);

@@ -177,7 +177,7 @@ Test(loader, refuses_to_train_on_less_than_a_batch_but_evaluates_it)
     options.batch_size = ROWS + 1;
     cr_assert(!loader_open(&options, &error) && error.status == STATUS_FILE);
     assert_contains(error.message, "batch_size is 51, but the training data has only 50 rows");
-    cr_assert(loader_check_batch_size(dataset, ROWS, (Span){0}, &error));
+    cr_assert(loader_check_batch_size(dataset, true, ROWS, (Span){0}, &error));
     options.mode = LOADER_EVALUATION;
     Loader *loader = start(options, 0, 1);
     cr_assert_eq(loader_valid_rows(loader, 0), ROWS);

@@ -1,0 +1,28 @@
+/* Class names: learning them, and finding a name's number. */
+#pragma once
+
+#include "base/map.h"
+#include "graph/data.h"
+
+typedef struct {
+    Arena *arena;
+    const InputSpec *input;
+    Map exact, folded;
+} ClassIndex;
+
+ClassIndex class_index_make(Arena *arena, const InputSpec *input);
+
+/* The exact name, else the only one that differs just in letter case or spaces, else NONE. */
+int class_index_find(ClassIndex *index, const char *name);
+/* The same, but a name that is not found is the unknown class, or else STATUS_FILE with a message for the
+ * caller to give a place. */
+bool class_index_number(ClassIndex *index, const char *name, int32_t *number, Error *error);
+
+/* Sorts `names`, all those of the training data in `path`, and makes them the input's. */
+bool classes_adopt(InputSpec *input, StringVec names, const char *path, const Notes *notes, Error *error);
+
+/* What results call a class: its name, "unknown", or else its number. */
+const char *class_name(Arena *arena, const InputSpec *input, int64_t number);
+/* "a, b, c, …" */
+Label list_names(StringVec names);
+void sort_names(StringVec *names);

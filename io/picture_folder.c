@@ -1,0 +1,145 @@
+#include "io/picture_folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/classes.h"
+#include "io/picture.h"
+#include "io/unicode.h"
+
+/* The folders on the way to a file, innermost first. */
+typedef struct Trail {
+    struct stat status;
+    const struct Trail *outer;
+} Trail;
+
+typedef struct {
+    Arena *arena;
+    const char *root;
+    PictureList *list;
+    Error *error;
+} Walk;
+
+bool check_inside_root(const char *path, const char *root, Error *error)
+{
+    if (!root)
+        return true;
+    char *real = realpath(path, NULL), *real_root = realpath(root, NULL);
+    size_t length = real_root && real_root[1] ? strlen(real_root) : 0;
+    bool is_inside =
+        real && real_root && !strncmp(real, real_root, length) && (!real[length] || real[length] == '/');
+    free(real);
+    free(real_root);
+    return is_inside ||
+           fail(error, STATUS_FILE, "%s is not within %s, the folder that this rank may read; copy it there",
+                path, root);
+}
+
+static bool is_picture(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    if (dot && (!strcasecmp(dot, ".jpg") || !strcasecmp(dot, ".jpeg") || !strcasecmp(dot, ".png")))
+        return true;
+    uint8_t start[8];
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return false;
+    ssize_t size = read(descriptor, start, sizeof start);
+    close(descriptor);
+    return size > 0 && picture_type(start, size) != PICTURE_NONE;
+}
+
+/* Besides dot files, what Windows and network drives leave in folders of photos. */
+static bool is_hidden(const char *name)
+{
+    return *name == '.' || !strcasecmp(name, "Thumbs.db") || !strcasecmp(name, "desktop.ini") ||
+           !strcmp(name, "@eaDir");
+}
+
+static bool read_names(Arena *arena, const char *path, StringVec *names, Error *error)
+{
+    DIR *folder = opendir(path);
+    if (!folder)
+        return fail(error, STATUS_FILE, "cannot read %s: %s", path, strerror(errno));
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (!is_hidden(entry->d_name))
+            vec_push(arena, names, arena_string(arena, entry->d_name));
+    closedir(folder);
+    sort_names(names);
+    return true;
+}
+
+static bool walk_folder(const Walk *walk, const char *path, size_t top_length, const Trail *trail);
+
+static bool visit(const Walk *walk, const char *path, size_t top_length, const Trail *outer)
+{
+    PictureList *list = walk->list;
+    Trail here = {.outer = outer};
+    if (lstat(path, &here.status))
+        return fail(walk->error, STATUS_FILE, "cannot read %s: %s", path, strerror(errno));
+    bool is_link = S_ISLNK(here.status.st_mode);
+    if ((is_link || !outer) && !check_inside_root(path, walk->root, walk->error))
+        return false;
+    if (is_link && stat(path, &here.status))
+        return fail(walk->error, STATUS_FILE, "the link %s leads nowhere; mend it, or remove it", path);
+    if (S_ISDIR(here.status.st_mode))
+        return walk_folder(walk, path, top_length, &here);
+    int folder = outer && outer->outer ? list->folders.count : NONE;
+    if (S_ISREG(here.status.st_mode) && (!outer || is_picture(path)))
+        vec_push(walk->arena, &list->files,
+                 (PictureFile){path, path + top_length, here.status.st_size, folder});
+    else if (!list->skipped++)
+        list->first_skipped = path;
+    return true;
+}
+
+static bool walk_folder(const Walk *walk, const char *path, size_t top_length, const Trail *trail)
+{
+    for (const Trail *outer = trail->outer; outer; outer = outer->outer)
+        if (outer->status.st_dev == trail->status.st_dev && outer->status.st_ino == trail->status.st_ino)
+            return fail(walk->error, STATUS_FILE, "the link %s leads to a folder that holds it; remove it",
+                        path);
+    Arena scratch = {0};
+    StringVec names = {0};
+    PictureList *list = walk->list;
+    bool ok = read_names(&scratch, path, &names, walk->error);
+    for (int k = 0; ok && k < names.count; k++) {
+        const char *inner = path_join(walk->arena, path, names.items[k]);
+        size_t prefix = trail->outer ? top_length : strlen(inner) - strlen(names.items[k]);
+        int before = list->files.count;
+        ok = visit(walk, inner, prefix, trail);
+        if (!trail->outer && list->files.count > before && vec_last(list->files).folder != NONE)
+            vec_push(walk->arena, &list->folders, inner + prefix);
+    }
+    arena_free(&scratch);
+    return ok;
+}
+
+bool list_pictures(Arena *arena, const char *path, const char *root, PictureList *list, Error *error)
+{
+    *list = (PictureList){0};
+    if (!visit(&(Walk){arena, root, list, error}, arena_string(arena, path), 0, NULL))
+        return false;
+    if (list->files.count)
+        return true;
+    error_set(error, STATUS_FILE,
+              "%s holds no JPEG or PNG file; put the pictures of each class in a folder within it", path);
+    if (list->skipped)
+        error_add_line(error, "files of other kinds, such as %s, have to be converted", list->first_skipped);
+    return false;
+}
+
+const char *folder_class_name(Arena *arena, const char *folder)
+{
+    Text text = {0};
+    append_as_utf8(&text, folder, strlen(folder));
+    const char *name = arena_string(arena, text_string(&text));
+    text_free(&text);
+    return name;
+}

@@ -1,0 +1,29 @@
+/* The pictures in and below a folder, in sorted order. */
+#pragma once
+
+#include "base/error.h"
+#include "base/vec.h"
+
+typedef struct {
+    const char *path; /* ready to open */
+    const char *name; /* its end: the part below the folder */
+    int64_t size;
+    int folder; /* an index into `folders`; NONE for a picture that lies in none */
+} PictureFile;
+
+typedef struct {
+    VEC(PictureFile) files;
+    StringVec folders; /* those directly below the top that hold a picture */
+    int64_t skipped;   /* files of other kinds; hidden ones do not count */
+    const char *first_skipped;
+} PictureList;
+
+/* `path` may also be one picture. A file counts if it is named or starts like a JPEG or a PNG. Finding none
+ * is STATUS_FILE, as is a link that leads out of `root`, which may be NULL. Blocks. */
+bool list_pictures(Arena *arena, const char *path, const char *root, PictureList *list, Error *error);
+
+/* True without a root. */
+bool check_inside_root(const char *path, const char *root, Error *error);
+
+/* A folder's name as UTF-8. */
+const char *folder_class_name(Arena *arena, const char *folder);
