@@ -1,5 +1,5 @@
 # make          build/dfrun; installs nothing
-# make bench    measures what the engine costs for each task
+# make bench    measures what the engine costs for each task, and how fast a table loads
 # make demo     trains the CNN on Fashion-MNIST
 # make test     every test; `make test-FOLDER` runs one folder's
 # make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages
@@ -89,8 +89,9 @@ test:
 $(BUILD)/bench-%: $(BUILD)/bench/%.o $(call objects_in,$(filter-out cli,$(FOLDERS)))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
 
-bench: $(BUILD)/bench-engine
-	$<
+bench: $(BUILD)/bench-engine $(BUILD)/bench-csv
+	$(BUILD)/bench-engine
+	$(BUILD)/bench-csv
 
 # A stamp for each file, so that only what changed is checked again.
 $(BUILD)/%.linted: %.c .clang-tidy .clang-format

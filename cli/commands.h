@@ -7,6 +7,7 @@ bool command_train(Setup *setup, const Options *options, Error *error);
 bool command_eval(Setup *setup, const Options *options, Error *error);
 bool command_predict(Setup *setup, const Options *options, Error *error);
 bool command_check(Setup *setup, const Options *options, Error *error);
+bool command_init(Setup *setup, const Options *options, Error *error);
 bool command_bench(Setup *setup, const Options *options, Error *error);
 bool command_worker(Setup *setup, const Options *options, Error *error);
 

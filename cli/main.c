@@ -23,6 +23,8 @@ const Command commands[COMMAND_COUNT] = {
     [COMMAND_BENCH] = {"bench", "MODEL", "times training steps on synthetic data", command_bench},
     [COMMAND_WORKER] = {"worker", "", "serves as a rank for the runs that name it in --peers",
                         command_worker},
+    [COMMAND_INIT] = {"init", "table|images|text", "looks at your data and writes a commented model for it",
+                      command_init},
 };
 
 static void print_help(FILE *file)

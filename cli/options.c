@@ -189,6 +189,7 @@ enum {
     CHECK = 1 << COMMAND_CHECK,
     BENCH = 1 << COMMAND_BENCH,
     WORKER = 1 << COMMAND_WORKER,
+    INIT = 1 << COMMAND_INIT,
     RUNNING = TRAIN | EVAL | PREDICT | BENCH,
     PLANNING = TRAIN | EVAL | PREDICT | CHECK,
     MODELS = RUNNING | CHECK,
@@ -205,6 +206,9 @@ static const Flag flags[] = {
     {"--data", "[INPUT=]PATH", EVAL | PREDICT, take_texts, INTO(predict.data), "a table, pictures or arrays in place of the eval split"},
     {"--to", "FILE", PREDICT, take_text, INTO(predict.destination), ".npy for a raw tensor, else CSV (default: standard output)"},
     {"--keep", "COLUMN", PREDICT, take_texts, INTO(predict.kept_columns), "copy this column of the table into the results"},
+    {"--data", "PATH", INIT, take_text, INTO(init.data), "the CSV file, folder of pictures or text to write the model for"},
+    {"--target", "COLUMN", INIT, take_text, INTO(init.target), "what to predict from a table (default: the last column)"},
+    {"--to", "FILE", INIT, take_text, INTO(init.destination), "the new model file (default: model.yaml)"},
     {"--no-data", NULL, CHECK, take_switch, INTO(skips_data), "do not read the data"},
     {"--out", "DIR", TRAIN, take_text, INTO(train.folder), "the run's folder (default: runs/NAME-N)"},
     {"--resume", NULL, TRAIN, take_switch, INTO(train.resumes), "go on from the checkpoint in --out, if there is one"},
@@ -296,14 +300,23 @@ static bool parse_flag(Options *options, CommandId command, char ***at, Error *e
     return flag->take(options, flag, value, error);
 }
 
+static const char **operand_of(Options *options, CommandId command)
+{
+    return command == COMMAND_INIT ? &options->init.template : &options->model;
+}
+
 static bool take_operand(Options *options, CommandId command, const char *operand, Error *error)
 {
-    if (*commands[command].operands && !options->model) {
-        options->model = operand;
+    if (*commands[command].operands && !*operand_of(options, command)) {
+        *operand_of(options, command) = operand;
         return true;
     }
     error_set(error, STATUS_USAGE, "`dfrun %s` takes %s, so '%s' is one argument too many",
-              commands[command].name, options->model ? "one model file" : "only flags", operand);
+              commands[command].name,
+              options->model           ? "one model file"
+              : options->init.template ? "one template"
+                                       : "only flags",
+              operand);
     if (options->wants_dump)
         error_add_line(error, "a stage follows an equals sign, as in --dump-graph=placed");
     return false;
@@ -319,8 +332,9 @@ bool options_parse(Options *options, CommandId command, char **arguments, Error 
                                             : !take_operand(options, command, *at, error))
             return false;
     }
-    return options->wants_help || options->model || !*commands[command].operands ||
-           fail(error, STATUS_USAGE, "which model? The form is: dfrun %s %s", commands[command].name,
+    return options->wants_help || *operand_of(options, command) || !*commands[command].operands ||
+           fail(error, STATUS_USAGE, "which %s? The form is: dfrun %s %s",
+                command == COMMAND_INIT ? "template" : "model", commands[command].name,
                 commands[command].operands);
 }
 

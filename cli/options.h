@@ -16,8 +16,13 @@ typedef enum {
     COMMAND_CHECK,
     COMMAND_BENCH,
     COMMAND_WORKER,
+    COMMAND_INIT,
     COMMAND_COUNT,
 } CommandId;
+
+typedef struct {
+    const char *template, *data, *target, *destination;
+} InitOptions;
 
 /* Strings point into the arguments, or into the arena. */
 typedef struct {
@@ -29,6 +34,7 @@ typedef struct {
     TrainOptions train;
     PredictOptions predict;
     WorkerOptions worker;
+    InitOptions init;
     const char *weights;
     ExpectationVec expectations;
     int64_t timed_steps;
@@ -40,7 +46,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    const char *operands; /* for the usage line; "" if it takes no model */
+    const char *operands; /* for the usage line; "" if it takes none */
     const char *summary;
     /* `setup` is open if the command takes a model. */
     bool (*run)(Setup *setup, const Options *options, Error *error);

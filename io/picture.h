@@ -6,6 +6,7 @@
 
 /* 16,384 by 8,192. */
 enum { MOST_PIXELS = 1 << 27 };
+enum { MOST_PICTURE_BYTES = 1 << 30 };
 
 typedef enum { PICTURE_NONE, PICTURE_JPEG, PICTURE_PNG } PictureType;
 

@@ -11,7 +11,7 @@
 #include "io/resample.h"
 #include "io/source.h"
 
-enum { MOST_FILE_BYTES = 1 << 30, MOST_NAMED = 10, HASHED_FILES = 64 };
+enum { MOST_NAMED = 10, HASHED_FILES = 64 };
 
 typedef struct {
     pthread_mutex_t lock;
@@ -36,7 +36,7 @@ static bool load_picture(const Images *images, int64_t row, const RandomKey *cro
 {
     const char *path = images->list.files.items[row].path;
     FileContent file;
-    if (!check_inside_root(path, images->root, error) || !file_read(path, MOST_FILE_BYTES, &file, error))
+    if (!check_inside_root(path, images->root, error) || !file_read(path, MOST_PICTURE_BYTES, &file, error))
         return false;
     bool ok = sample ? picture_to_sample(file, &images->spec->inputs.items[images->picture_input], crop,
                                          sample, error)
@@ -89,7 +89,7 @@ static uint64_t hash_picture(const RowSource *source, int64_t row, uint64_t hash
     Error ignored; /* reading the row meets it again */
     if (row % divide_up(source->rows, HASHED_FILES) ||
         !check_inside_root(file->path, images->root, &ignored) ||
-        !file_read(file->path, MOST_FILE_BYTES, &content, &ignored))
+        !file_read(file->path, MOST_PICTURE_BYTES, &content, &ignored))
         return hash;
     hash = hash_bytes(hash, content.bytes, content.size);
     file_release(&content);

@@ -1,0 +1,34 @@
+/* The templates of `dfrun init`, a file each, and what they share. */
+#pragma once
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/vec.h"
+
+typedef struct {
+    Arena arena;
+    const char *destination; /* of the model */
+    const char *data;        /* as the user typed it; NULL for a model with placeholders */
+    const char *target;      /* or NULL */
+    const Notes *notes;
+    Text text; /* the model */
+} Starter;
+
+bool write_table_model(Starter *starter, Error *error);
+bool write_images_model(Starter *starter, Error *error);
+bool write_text_model(Starter *starter, Error *error);
+
+/* As a value of the model language, which may stand inside brackets. */
+const char *yaml_text(Starter *starter, const char *text);
+/* The same for a path from the command line, which the model needs relative to itself. */
+const char *yaml_path(Starter *starter, const char *path);
+/* On one line, and without what YAML forbids even in a comment. */
+const char *yaml_comment(Starter *starter, const char *text);
+
+/* The model's first comment: what it does, and the commands to try. `more` ends the `predict` command. */
+void write_heading(Starter *starter, const char *purpose, const char *more);
+
+/* How many epochs make about `steps`, within these bounds. */
+int epochs_for(int64_t steps, int64_t rows, int64_t batch_size, int fewest, int most);
+/* The largest power of two, up to `most`, that gives an epoch a few steps. */
+int batch_size_for(int64_t rows, int most);
