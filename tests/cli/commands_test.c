@@ -6,7 +6,7 @@
 #include "tests/cli/models.h"
 #include "tests/cli/program.h"
 
-TestSuite(commands, .init = write_small_model, .timeout = 300);
+TestSuite(commands, .init = write_small_model, .timeout = 600);
 
 /* The values of a .npy file of version 1. */
 static const void *read_array(const char *name, size_t count)

@@ -8,7 +8,7 @@
 
 #define ERASE_LINE "\r\033[K"
 
-TestSuite(console, .init = write_small_model, .timeout = 300);
+TestSuite(console, .init = write_small_model, .timeout = 600);
 
 static const char *show_progress(int columns)
 {

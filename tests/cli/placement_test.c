@@ -6,7 +6,7 @@
 #include "tests/cli/program.h"
 #include "tests/cli/random_net.h"
 
-TestSuite(placement, .timeout = 3000);
+TestSuite(placement, .timeout = 600);
 
 /* DFRUN_TEST_NETS asks for a longer search. One net in several hundred then fails because rounding tips a
  * max pool or a relu; the sign of that is that one device jumps the same way when the rate moves by 1e-6. */

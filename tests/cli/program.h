@@ -1,7 +1,7 @@
 /* Runs the program that $DFRUN names, as a user would, in the test's scratch folder.
  *
  * Whatever goes wrong fails the test, and so does waiting longer than PATIENCE_SECONDS for anything. Give
- * each suite a `.timeout` as well. Results live in the test's arena, and no program outlives its test. */
+ * each suite `.timeout = 600` as well. Results live in the test's arena, and no program outlives its test. */
 #pragma once
 
 #include <sys/types.h>

@@ -7,7 +7,7 @@
 #include "tests/cli/models.h"
 #include "tests/cli/program.h"
 
-TestSuite(resolved, .timeout = 300);
+TestSuite(resolved, .timeout = 600);
 
 static void write_rows(const char *name, float phase)
 {

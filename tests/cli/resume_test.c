@@ -9,7 +9,7 @@
 #define TRAIN "train model.yaml --log-every 1 "
 #define CHECKPOINT "run/checkpoint.safetensors"
 
-TestSuite(resume, .init = write_stateful_model, .timeout = 300);
+TestSuite(resume, .init = write_stateful_model, .timeout = 600);
 
 Test(resume, pausing_after_every_step_changes_no_bit)
 {

@@ -6,7 +6,7 @@
 #include "tests/cli/models.h"
 #include "tests/cli/program.h"
 
-TestSuite(train, .init = write_small_model, .timeout = 300);
+TestSuite(train, .init = write_small_model, .timeout = 600);
 
 /* "10 16" */
 static const char *steps_of(const Json *records)

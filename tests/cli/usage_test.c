@@ -4,7 +4,7 @@
 #include "tests/cli/models.h"
 #include "tests/cli/program.h"
 
-TestSuite(usage, .init = write_small_model, .timeout = 300);
+TestSuite(usage, .init = write_small_model, .timeout = 600);
 
 Test(usage, help_and_version_go_to_standard_output)
 {

@@ -6,7 +6,7 @@
 #include "run/progress.h"
 #include "tests/support/scratch.h"
 
-TestSuite(checkpoint, .timeout = 120);
+TestSuite(checkpoint, .timeout = 60);
 
 static const float values[] = {1, -2, 0.5F, 3, 0, 1e-30F};
 
