@@ -1,7 +1,7 @@
 # The smallest useful model: a perceptron with two hidden layers that sorts Fashion-MNIST's pictures into
 # ten kinds of clothing. Start here; cnn.yaml and resnet.yaml add to it, and `man 5 dfrun` has every key.
 #
-#   dfrun check configs/mlp.yaml                    shapes, parameters and memory; reads no data
+#   dfrun check configs/mlp.yaml                    shapes, parameters and memory
 #   dfrun train configs/mlp.yaml
 #   dfrun train configs/mlp.yaml --set hidden=1024 --set train.optimizer.lr=5e-4
 

@@ -72,7 +72,7 @@ Test(commands, predict_reads_other_data_and_gives_any_node)
 
 Test(commands, check_counts_parameters_and_traffic_without_data_or_devices)
 {
-    const char *no_data = "--set 'data.train={arrays: {x: absent.npy, y: absent.npy}}'";
+    const char *no_data = "--no-data --set 'data.train={arrays: {x: absent.npy, y: absent.npy}}'";
     assert_contains(dfrun_ok("check model.yaml %s", no_data).out, "67 parameters");
     const Json *report = parse_json(
         dfrun_ok("check model.yaml --json --devices cpu:0,cuda:7 --strategy pipeline %s", no_data).out);

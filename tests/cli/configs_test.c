@@ -14,7 +14,7 @@ Test(configs, each_passes_check_and_trains_without_a_warning)
     cr_assert(!glob("configs/*.yaml", 0, NULL, &found));
     for (size_t k = 0; k < found.gl_pathc; k++) {
         char *path = realpath(found.gl_pathv[k], NULL);
-        Ran checked = dfrun_ok("check '%s'", path);
+        Ran checked = dfrun_ok("check '%s' --no-data", path);
         Ran trained =
             dfrun_ok("train '%s' --json --steps 3 --batch-size 32 --set 'data.train={synthetic: 64}' "
                      "--set 'data.eval={synthetic: 8}'",

@@ -107,3 +107,15 @@ Test(resolved, a_path_that_yaml_cannot_hold_does_not_stop_the_run)
     assert_contains(dfrun_ok("train caf\xE9/model.yaml --out run").err, "the model as run is not saved");
     cr_assert(scratch_exists("run/weights.safetensors") && !scratch_exists("run/model.yaml"));
 }
+
+Test(resolved, a_tables_path_is_made_absolute_but_not_the_keys_beside_it)
+{
+    scratch_text("here/rows.csv", "a;b\n1;2\n2;3\n3;5\n4;4\n");
+    scratch_text("here/model.yaml", "inputs: {a: {shape: [1]}, b: {shape: [1]}}\n"
+                                    "data: {train: {csv: rows.csv, delimiter: ';'}}\n"
+                                    "net: [{op: linear, out_features: 1}, {op: mse_loss, in: [linear, b]}]\n"
+                                    "train: {batch_size: 2}\n");
+    dfrun_ok("train here/model.yaml --out first");
+    dfrun_ok("train first/model.yaml --out second");
+    assert_same_run("first", "second", 0);
+}

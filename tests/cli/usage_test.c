@@ -8,7 +8,7 @@ TestSuite(usage, .init = write_small_model, .timeout = 600);
 
 Test(usage, help_and_version_go_to_standard_output)
 {
-    static const char *const commands[] = {"train", "eval", "predict", "check", "bench"};
+    static const char *const commands[] = {"train", "eval", "predict", "check", "bench", "worker", "init"};
     Ran overview = dfrun_ok("--help");
     for (int k = 0; k < COUNT_OF(commands); k++) {
         assert_contains(overview.out, commands[k]);
