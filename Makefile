@@ -1,5 +1,5 @@
 # make          build/dfrun; installs nothing
-# make bench    measures what the engine costs for each task, and how fast a table loads
+# make bench    measures what the engine costs for each task, and the speeds of loading a table and of a link
 # make demo     trains the CNN on Fashion-MNIST
 # make test     every test; `make test-FOLDER` runs one folder's
 # make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages
@@ -16,7 +16,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prot
             -Wformat=2 -Wfloat-conversion -Wwrite-strings -Wpointer-arith
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
-LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -ldeflate -lz -lm -fopenmp -pthread
+LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -ldeflate -lz -lm -fopenmp -pthread
 
 WIRE := $(BUILD)/generated/wire.pb-c
 
@@ -63,9 +63,9 @@ NEEDS_rewrite := base graph parser rewrite tests/plans
 NEEDS_devices := base graph devices
 NEEDS_io := base graph io
 NEEDS_engine := base graph parser rewrite devices io engine tests/plans
-NEEDS_rpc := $(filter-out run cli,$(FOLDERS))
+NEEDS_rpc := $(filter-out run cli,$(FOLDERS)) tests/plans tests/relay
 NEEDS_run := $(filter-out cli,$(FOLDERS))
-NEEDS_cli := base graph io
+NEEDS_cli := base graph io tests/relay
 TESTED := $(filter $(FOLDERS),$(notdir $(patsubst %/,%,$(dir $(call sources_in,tests)))))
 TEST_FLAGS ?= -j$(JOBS) --timeout 300
 
@@ -89,9 +89,10 @@ test:
 $(BUILD)/bench-%: $(BUILD)/bench/%.o $(call objects_in,$(filter-out cli,$(FOLDERS)))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
 
-bench: $(BUILD)/bench-engine $(BUILD)/bench-csv
+bench: $(BUILD)/bench-engine $(BUILD)/bench-csv $(BUILD)/bench-link
 	$(BUILD)/bench-engine
 	$(BUILD)/bench-csv
+	$(BUILD)/bench-link
 
 # A stamp for each file, so that only what changed is checked again.
 $(BUILD)/%.linted: %.c .clang-tidy .clang-format

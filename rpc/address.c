@@ -1,5 +1,7 @@
 #include "rpc/address.h"
 
+#include <mbedtls/version.h>
+#include <mbedtls/x509_crt.h>
 #include <nng/supplemental/tls/tls.h>
 #include <pthread.h>
 #include <signal.h>
@@ -8,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "rpc/token.h"
 
 enum { LONGEST_SOCKET_PATH = 106, LARGEST_PEM = 1 << 20 };
 
@@ -43,7 +46,8 @@ const char *address_complete(Arena *arena, const char *text, const char *flag, E
                        : host[length] == ':' ? host + length + 1
                        : host[length]        ? ""
                                              : DEFAULT_PORT;
-    if (is_port(port) && (!separator || starts_with(text, "tcp://") || address_is_tls(text)))
+    bool is_host = *host == '[' ? host[length - 1] == ']' : !length || strspn(host, "0123456789") < length;
+    if (is_host && is_port(port) && (!separator || starts_with(text, "tcp://") || address_is_tls(text)))
         return arena_printf(arena, "%s://%s:%s", address_is_tls(text) ? "tls+tcp" : "tcp",
                             length ? (char *)arena_copy(arena, host, length) : "127.0.0.1", port);
     error_set(error, STATUS_USAGE,
@@ -123,10 +127,40 @@ nng_stream_dialer *dialer_open(const char *address, const char *authority, Error
     return NULL;
 }
 
+#if MBEDTLS_VERSION_MAJOR >= 3
+static int draw_bytes(void *context, unsigned char *bytes, size_t size)
+{
+    (void)context;
+    fill_unguessable(bytes, size);
+    return 0;
+}
+#define WITH_RANDOMNESS(...) __VA_ARGS__, draw_bytes, NULL
+#else
+#define WITH_RANDOMNESS(...) __VA_ARGS__
+#endif
+
+/* nng takes any key, and then every handshake fails as if the peer's --tls-ca were wrong. */
+static bool are_a_pair(const char *certificate_text, const char *key_text)
+{
+    mbedtls_x509_crt certificate;
+    mbedtls_pk_context key;
+    mbedtls_x509_crt_init(&certificate);
+    mbedtls_pk_init(&key);
+    bool ok = !mbedtls_x509_crt_parse(&certificate, (const uint8_t *)certificate_text,
+                                      strlen(certificate_text) + 1) &&
+              !mbedtls_pk_parse_key(
+                  WITH_RANDOMNESS(&key, (const uint8_t *)key_text, strlen(key_text) + 1, NULL, 0)) &&
+              !mbedtls_pk_check_pair(WITH_RANDOMNESS(&certificate.pk, &key));
+    mbedtls_pk_free(&key);
+    mbedtls_x509_crt_free(&certificate);
+    return ok;
+}
+
 static bool identify(nng_stream_listener *listener, const char *certificate, const char *key, Error *error)
 {
     nng_tls_config *config;
-    int result = nng_tls_config_alloc(&config, NNG_TLS_MODE_SERVER);
+    int result =
+        are_a_pair(certificate, key) ? nng_tls_config_alloc(&config, NNG_TLS_MODE_SERVER) : NNG_ECRYPTO;
     if (!result) {
         if (!(result = nng_tls_config_own_cert(config, certificate, key, NULL)))
             result = nng_stream_listener_set_ptr(listener, NNG_OPT_TLS_CONFIG, config);
@@ -134,7 +168,7 @@ static bool identify(nng_stream_listener *listener, const char *certificate, con
     }
     return !result || fail(error, STATUS_FILE,
                            "cannot use --tls-cert and --tls-key: %s; they must hold a certificate and its "
-                           "unencrypted key",
+                           "own unencrypted key, RSA or ECDSA",
                            nng_strerror(result));
 }
 

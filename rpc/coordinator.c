@@ -410,7 +410,13 @@ void coordinator_order(Coordinator *coordinator, const Order *order)
     coordinator->ordered_at[coordinator->ordered++ % MOST_ORDERS_AHEAD] = now_seconds();
     pthread_mutex_unlock(&coordinator->lock);
     for (int rank = 1; rank < coordinator->ranks; rank++)
-        link_notify(mesh_link(coordinator->mesh, rank), NOTICE_ORDER, order->sequence, &message.base);
+        link_queue_notice(mesh_link(coordinator->mesh, rank), NOTICE_ORDER, order->sequence, &message.base);
+}
+
+void coordinator_send_orders(Coordinator *coordinator)
+{
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        link_flush(mesh_link(coordinator->mesh, rank));
 }
 
 static bool read_tasks(Coordinator *coordinator, const Wire__Report *report, double offset, RemoteStep *step)

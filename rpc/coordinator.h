@@ -31,8 +31,10 @@ bool coordinator_begin(Coordinator *coordinator, Rank *own, Error *error);
  */
 void coordinator_close(Coordinator *coordinator);
 
-/* Never blocks. At most MOST_ORDERS_AHEAD orders may be uncollected. */
+/* Neither blocks. Orders are gathered, so send them before waiting for any. At most MOST_ORDERS_AHEAD may be
+ * uncollected. */
 void coordinator_order(Coordinator *coordinator, const Order *order);
+void coordinator_send_orders(Coordinator *coordinator);
 
 /* It lasts until the next call. Times are by rank 0's clock. */
 typedef struct {

@@ -1,5 +1,6 @@
 #include "rpc/handshake.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,6 +43,8 @@ struct Handshake {
     bool is_dialer;
     nng_aio *aio;
     atomic_int state;
+    pthread_mutex_t lock; /* keeps a new read or write apart from the end */
+    bool is_finishing;
     Transcript said;
     Turn turn;
     size_t position;
@@ -125,8 +128,6 @@ static void end_dialer_turn(Handshake *handshake)
         take_verdict(handshake);
     } else if (handshake->turn != TURN_REPLY) {
         begin_turn(handshake, handshake->turn + 1);
-    } else if (memcmp(said->listener.magic, MAGIC, sizeof MAGIC) != 0) {
-        end_with(handshake, VERDICT_STRANGER);
     } else if ((handshake->result.version = said->listener.version) != PROTOCOL_VERSION) {
         end_with(handshake, VERDICT_WRONG_VERSION);
     } else {
@@ -135,7 +136,7 @@ static void end_dialer_turn(Handshake *handshake)
     }
 }
 
-void handshake_judge(Handshake *handshake, Verdict verdict)
+static void give_verdict(Handshake *handshake, Verdict verdict)
 {
     handshake->said.verdict = handshake->result.verdict = verdict;
     /* A stranger gets nothing to try guesses against. */
@@ -145,19 +146,24 @@ void handshake_judge(Handshake *handshake, Verdict verdict)
     begin_turn(handshake, TURN_VERDICT);
 }
 
+void handshake_judge(Handshake *handshake, Verdict verdict)
+{
+    pthread_mutex_lock(&handshake->lock);
+    give_verdict(handshake, verdict);
+    pthread_mutex_unlock(&handshake->lock);
+}
+
 static void end_listener_turn(Handshake *handshake)
 {
     const Transcript *said = &handshake->said;
     Turn turn = handshake->turn;
-    if (turn == TURN_HELLO && memcmp(said->dialer.magic, MAGIC, sizeof MAGIC) != 0) {
-        end_with(handshake, VERDICT_STRANGER);
-    } else if (turn == TURN_REPLY && (handshake->result.version = said->dialer.version) != PROTOCOL_VERSION) {
+    if (turn == TURN_REPLY && (handshake->result.version = said->dialer.version) != PROTOCOL_VERSION) {
         handshake->result.verdict = VERDICT_WRONG_VERSION;
         begin_turn(handshake, TURN_PARTING);
     } else if (turn == TURN_GREETING && is_proved(handshake, said->dialer_proof)) {
         wake_owner(handshake, HANDSHAKE_WANTS_VERDICT);
     } else if (turn == TURN_GREETING) {
-        handshake_judge(handshake, VERDICT_WRONG_TOKEN);
+        give_verdict(handshake, VERDICT_WRONG_TOKEN);
     } else if (turn == TURN_PARTING || (turn == TURN_VERDICT && said->verdict == VERDICT_WELCOME)) {
         end_with(handshake, handshake->result.verdict);
     } else {
@@ -165,9 +171,27 @@ static void end_listener_turn(Handshake *handshake)
     }
 }
 
-static void on_progress(void *context)
+/* The first wrong byte tells, since another program may say less than a hello and then wait. */
+static bool hears_stranger(const Handshake *handshake)
 {
-    Handshake *handshake = context;
+    size_t start = turn_starts[handshake->turn];
+    size_t size = (size_t)min_i64((int64_t)(handshake->position - start), sizeof MAGIC);
+    return handshake->turn <= TURN_REPLY && memcmp((const char *)&handshake->said + start, MAGIC, size) != 0;
+}
+
+static void end_move(Handshake *handshake)
+{
+    handshake->position += nng_aio_count(handshake->aio);
+    if (hears_stranger(handshake))
+        end_with(handshake, VERDICT_STRANGER);
+    else if (handshake->position < turn_starts[handshake->turn + 1])
+        move_bytes(handshake);
+    else
+        (handshake->is_dialer ? end_dialer_turn : end_listener_turn)(handshake);
+}
+
+static void advance(Handshake *handshake)
+{
     if ((handshake->result.nng_error = nng_aio_result(handshake->aio))) {
         end_with(handshake, handshake->turn == TURN_PARTING ? handshake->result.verdict : VERDICT_BROKEN);
     } else if (!handshake->result.stream) {
@@ -175,11 +199,20 @@ static void on_progress(void *context)
         stream_tune(handshake->result.stream);
         atomic_store(&handshake->state, HANDSHAKE_TALKING);
         begin_turn(handshake, TURN_HELLO);
-    } else if ((handshake->position += nng_aio_count(handshake->aio)) < turn_starts[handshake->turn + 1]) {
-        move_bytes(handshake);
     } else {
-        (handshake->is_dialer ? end_dialer_turn : end_listener_turn)(handshake);
+        end_move(handshake);
     }
+}
+
+static void on_progress(void *context)
+{
+    Handshake *handshake = context;
+    pthread_mutex_lock(&handshake->lock);
+    if (!handshake->is_finishing)
+        advance(handshake);
+    else if (!handshake->result.stream && !nng_aio_result(handshake->aio))
+        handshake->result.stream = nng_aio_get_output(handshake->aio, 0);
+    pthread_mutex_unlock(&handshake->lock);
 }
 
 static Handshake *handshake_new(HandshakeOptions options, bool is_dialer)
@@ -187,6 +220,7 @@ static Handshake *handshake_new(HandshakeOptions options, bool is_dialer)
     Handshake *handshake = allocate(1, sizeof *handshake);
     handshake->options = options;
     handshake->is_dialer = is_dialer;
+    pthread_mutex_init(&handshake->lock, NULL);
     handshake->aio = aio_new(on_progress, handshake);
     atomic_init(&handshake->state, is_dialer ? HANDSHAKE_DIALLING : HANDSHAKE_TALKING);
     Hello *own = is_dialer ? &handshake->said.dialer : &handshake->said.listener;
@@ -201,7 +235,9 @@ Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, G
     Handshake *handshake = handshake_new(options, true);
     handshake->said.greeting = greeting;
     nng_aio_set_timeout(handshake->aio, (nng_duration)(1e3 * options.seconds));
+    pthread_mutex_lock(&handshake->lock);
     nng_stream_dialer_dial(dialer, handshake->aio);
+    pthread_mutex_unlock(&handshake->lock);
     return handshake;
 }
 
@@ -210,7 +246,9 @@ Handshake *handshake_answer(HandshakeOptions options, nng_stream *stream)
     Handshake *handshake = handshake_new(options, false);
     handshake->result.stream = stream;
     stream_tune(stream);
+    pthread_mutex_lock(&handshake->lock);
     begin_turn(handshake, TURN_HELLO);
+    pthread_mutex_unlock(&handshake->lock);
     return handshake;
 }
 
@@ -226,6 +264,12 @@ Greeting handshake_greeting(const Handshake *handshake)
 
 HandshakeResult handshake_finish(Handshake *handshake)
 {
+    pthread_mutex_lock(&handshake->lock);
+    handshake->is_finishing = true;
+    /* nng cannot cancel a TLS write that waits for a silent peer's certificate; only closing ends it. */
+    if (handshake->result.stream && handshake_state(handshake) != HANDSHAKE_OVER)
+        nng_stream_close(handshake->result.stream);
+    pthread_mutex_unlock(&handshake->lock);
     nng_aio_stop(handshake->aio);
     HandshakeResult result = handshake->result;
     if (handshake_state(handshake) != HANDSHAKE_OVER)

@@ -65,7 +65,6 @@ static Parcel *new_outgoing(Link *link, Channel *channel, int64_t sequence, size
     if (!channel->unwritten)
         channel->unwritten = parcel;
     writer_enqueue(link, QUEUE_FRAMES, channel);
-    writer_wake(link);
     return parcel;
 }
 
@@ -87,6 +86,7 @@ static void settle_send(Link *link, Channel *channel)
         parcel->wants_ack = channel->unacknowledged.count > PARCEL_WINDOW / 2;
         Cursor source = cursor_at(send->parts.items, 0, send->size);
         cursor_read(&source, parcel->bytes, send->size);
+        writer_wake(link);
         finish(link, &channel->send);
     } else if (!is_small && channel->cleared == send->sequence && channel->sent < send->size) {
         writer_enqueue(link, QUEUE_PIECES, channel);
@@ -143,6 +143,13 @@ void link_settle(Link *link, Channel *channel)
         settle_recv(link, channel);
 }
 
+/* nng never ends a read or a write that begins after the close, so that waits for the last caller. */
+static void close_if_broken(Link *link)
+{
+    if (!link->status.is_connected && !link->callers)
+        nng_stream_close(link->stream);
+}
+
 void link_break(Link *link, const char *fault)
 {
     if (!link->status.fault)
@@ -150,7 +157,7 @@ void link_break(Link *link, const char *fault)
     if (link->status.is_connected) {
         link->status.is_connected = false;
         link->status.broke_at = now_seconds();
-        nng_stream_close(link->stream);
+        close_if_broken(link);
     }
     sem_post(link->options.wake);
 }
@@ -163,6 +170,7 @@ void link_call(Link *link, void (*operation)(nng_stream *, nng_aio *), nng_aio *
     operation(stream, aio);
     pthread_mutex_lock(&link->lock);
     link->callers--;
+    close_if_broken(link);
 }
 
 void link_unlock(Link *link)
@@ -242,7 +250,10 @@ void link_attach(Link *link, nng_stream *stream)
     detach(link);
     link->stream = stream;
     link->status.is_connected = true;
-    link->status.heard_at = link->status.spoke_at = now_seconds();
+    /* A handshake is no news: streams that carry nothing else must not keep a run waiting for ever. */
+    if (!link->status.heard_at)
+        link->status.heard_at = now_seconds();
+    link->writer.owes_beat = true;
     vec_each (Channel *, used, link->used) {
         Channel *channel = *used;
         channel->unwritten = channel->unacknowledged.first;
@@ -297,7 +308,7 @@ void link_abort(Link *link, const Error *failure)
     link_unlock(link);
 }
 
-void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message)
+void link_queue_notice(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message)
 {
     size_t size = message ? protobuf_c_message_get_packed_size(message) : 0;
     pthread_mutex_lock(&link->lock);
@@ -306,6 +317,20 @@ void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCM
     if (message)
         protobuf_c_message_pack(message, parcel->bytes);
     link_unlock(link);
+}
+
+void link_flush(Link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    if (link->writer.queues[QUEUE_FRAMES].first)
+        writer_wake(link);
+    link_unlock(link);
+}
+
+void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message)
+{
+    link_queue_notice(link, kind, sequence, message);
+    link_flush(link);
 }
 
 void link_beat(Link *link)

@@ -66,6 +66,9 @@ void link_abort(Link *link, const Error *failure);
 
 /* Copies the message, which may be NULL. The sequence numbers of one kind must rise. */
 void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message);
+/* The same, but it waits for company: the next frame of any kind, or link_flush. */
+void link_queue_notice(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message);
+void link_flush(Link *link);
 /* Sends something, if only a heartbeat. */
 void link_beat(Link *link);
 

@@ -191,11 +191,14 @@ static void stop_reading(Link *link)
         link_settle(link, interrupted);
 }
 
+/* This thread stands in for an idle writer, so that all answers to one read leave together, and at once. */
 void on_link_read(void *context)
 {
     Link *link = context;
     Reader *reader = &link->reader;
     pthread_mutex_lock(&link->lock);
+    bool writes_too = !link->writer.is_busy;
+    link->writer.is_busy = true;
     if (nng_aio_result(reader->aio)) {
         link_break(link, NULL);
     } else {
@@ -211,6 +214,8 @@ void on_link_read(void *context)
         read_more(link);
     else
         stop_reading(link);
+    if (writes_too)
+        writer_go_on(link);
     link_unlock(link);
 }
 

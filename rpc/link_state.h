@@ -92,6 +92,7 @@ typedef struct {
 typedef struct {
     nng_aio *aio;
     bool is_busy, owes_beat;
+    bool is_wanted; /* something that is queued cannot wait for company */
     Queue queues[2];
     /* The batch under way: headers and parcels, then at most one piece. */
     Text staged;
@@ -154,3 +155,5 @@ void on_link_written(void *link);
 void writer_enqueue(Link *link, QueueKind queue, Channel *channel);
 /* Makes sure that what is queued gets written. */
 void writer_wake(Link *link);
+/* Writes the next batch, if one is wanted, on this thread, which must have set the writer's `is_busy`. */
+void writer_go_on(Link *link);

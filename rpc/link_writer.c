@@ -90,6 +90,7 @@ static void stage_batch(Writer *writer)
     if (writer->owes_beat && !writer->staged.size)
         stage_header(writer, FRAME_HEARTBEAT, 0, 0, 0, 0, false);
     writer->owes_beat = false;
+    writer->is_wanted = writer->piece_of && writer->piece_of->next[QUEUE_PIECES];
 }
 
 static void write_rest(Link *link)
@@ -104,6 +105,16 @@ static void write_rest(Link *link)
     nng_aio_set_iov(writer->aio, count, iovs);
     link->status.spoke_at = now_seconds();
     link_call(link, nng_stream_send, writer->aio);
+}
+
+void writer_go_on(Link *link)
+{
+    Writer *writer = &link->writer;
+    if (link->status.is_connected && !writer->staged.size && writer->is_wanted)
+        stage_batch(writer);
+    writer->is_busy = writer->staged.size > 0;
+    if (writer->is_busy)
+        write_rest(link);
 }
 
 void on_link_written(void *context)
@@ -121,17 +132,14 @@ void on_link_written(void *context)
     }
     if (!link->status.is_connected || (writer->written == writer->staged.size && !writer->payload.left))
         end_batch(link);
-    if (link->status.is_connected && !writer->staged.size)
-        stage_batch(writer);
-    writer->is_busy = writer->staged.size > 0;
-    if (writer->is_busy)
-        write_rest(link);
+    writer_go_on(link);
     link_unlock(link);
 }
 
 /* An empty write that ends at once hands the work to one of nng's threads. */
 void writer_wake(Link *link)
 {
+    link->writer.is_wanted = true;
     if (link->writer.is_busy || !link->status.is_connected)
         return;
     link->writer.is_busy = true;

@@ -20,7 +20,7 @@ typedef struct {
     Link *link;
     const char *title; /* NULL for a rank that this one does not talk to */
     bool has_connected, is_lost;
-    double patience, waiting_since;
+    double patience, waiting_since, attached_at;
     nng_stream *admitted;
 
     nng_stream_dialer *dialer;
@@ -55,6 +55,7 @@ static void attach(Peer *peer, nng_stream *stream)
 {
     link_attach(peer->link, stream);
     peer->has_connected = true;
+    peer->attached_at = now_seconds();
     peer->pause = 0;
 }
 
@@ -82,6 +83,16 @@ static void refuse(Mesh *mesh, Peer *peer, HandshakeResult result)
                 peer->title);
 }
 
+static const char *describe_obstacle(HandshakeResult result)
+{
+    int error = result.nng_error;
+    if (result.verdict == VERDICT_LATER)
+        return "its last run is still ending";
+    if (error == NNG_ECONNSHUT || error == NNG_ECONNRESET || error == NNG_ECLOSED)
+        return "it hangs up, as happens when only one side has tls+tcp://";
+    return error == NNG_EADDRINVAL ? "the host name is unknown" : nng_strerror(error);
+}
+
 static void end_dial(Mesh *mesh, Peer *peer)
 {
     HandshakeResult result = handshake_finish(peer->handshake);
@@ -91,10 +102,7 @@ static void end_dial(Mesh *mesh, Peer *peer)
         attach(peer, result.stream);
     } else if (result.verdict == VERDICT_LATER ||
                (result.verdict == VERDICT_BROKEN && (!is_distrusted || peer->has_connected))) {
-        peer->obstacle =
-            label_printf("%s", result.verdict == VERDICT_LATER      ? "its last run is still ending"
-                               : result.nng_error == NNG_EADDRINVAL ? "the host name is unknown"
-                                                                    : nng_strerror(result.nng_error));
+        peer->obstacle = label_printf("%s", describe_obstacle(result));
         peer->pause = fmin(fmax(1.5 * peer->pause, FIRST_PAUSE), LONGEST_PAUSE);
         peer->dial_at = now_seconds() + peer->pause;
     } else {
@@ -115,61 +123,75 @@ static void begin_dial(Mesh *mesh, Peer *peer)
                                      peer->dialer, greeting);
 }
 
-static void tend_broken(Mesh *mesh, Peer *peer, LinkStatus status, double now)
+static void give_up_reaching(Mesh *mesh, Peer *peer)
 {
-    double waited =
-        now - fmax(peer->has_connected ? status.broke_at : peer->waiting_since, mesh->awake_since);
+    const char *advice = mesh->options.rank == 0 ? "start `dfrun worker --listen` there, or raise --peer-wait"
+                         : peer->dialer ? "a worker must reach the later ones at their addresses in --peers"
+                                        : "check the network";
+    give_up(mesh, peer, "could not reach %s within %g s: %s; %s", peer->title, peer->patience,
+            *peer->obstacle.text ? peer->obstacle.text : "no answer", advice);
+}
+
+static void judge(Mesh *mesh, Peer *peer, LinkStatus status, double now)
+{
     bool is_answering = peer->handshake && handshake_state(peer->handshake) != HANDSHAKE_DIALLING;
-    double limit = !peer->has_connected ? peer->patience
-                   : is_answering       ? mesh->options.timeout
-                   : peer->dialer       ? REDIAL_SECONDS
-                                        : AWAIT_REDIAL_SECONDS;
-    if (waited > limit && peer->has_connected)
+    if (status.fault) {
+        give_up(mesh, peer, "%s broke the protocol: it sent %s; install the same version on every machine",
+                peer->title, status.fault);
+    } else if (!peer->has_connected) {
+        if (now - fmax(peer->waiting_since, mesh->awake_since) > peer->patience)
+            give_up_reaching(mesh, peer);
+    } else if (now - fmax(status.heard_at, mesh->awake_since) > mesh->options.timeout) {
+        give_up(mesh, peer,
+                "lost %s: it has been silent for %g s (--peer-timeout), so it is frozen or cut off",
+                peer->title, mesh->options.timeout);
+    } else if (!status.is_connected && !is_answering &&
+               now - fmax(status.broke_at, mesh->awake_since) >
+                   (peer->dialer ? REDIAL_SECONDS : AWAIT_REDIAL_SECONDS)) {
         give_up(mesh, peer, "lost %s: the connection closed", peer->title);
-    else if (waited > limit)
-        give_up(mesh, peer, "could not reach %s within %g s%s%s", peer->title, limit,
-                *peer->obstacle.text ? ": " : "", peer->obstacle.text);
-    else if (peer->dialer && !peer->handshake && now >= peer->dial_at)
-        begin_dial(mesh, peer);
+    }
 }
 
 /* Returns how soon the peer needs looking at again. */
-static double tend(Mesh *mesh, Peer *peer)
+static double tend(Mesh *mesh, Peer *peer, double now)
 {
     if (peer->admitted)
         attach(peer, peer->admitted);
     peer->admitted = NULL;
     if (peer->handshake && handshake_state(peer->handshake) == HANDSHAKE_OVER)
         end_dial(mesh, peer);
-    if (peer->is_lost)
-        return TICK_SECONDS;
     LinkStatus status = link_status(peer->link);
-    double now = now_seconds(), timeout = mesh->options.timeout;
-    if (status.fault)
-        give_up(mesh, peer, "%s broke the protocol: it sent %s", peer->title, status.fault);
-    else if (!status.is_connected)
-        tend_broken(mesh, peer, status, now);
-    else if (now - fmax(status.heard_at, mesh->awake_since) > timeout)
-        give_up(mesh, peer, "lost %s: it has been silent for %g s, so it is frozen or cut off", peer->title,
-                timeout);
-    else if (now - status.spoke_at > fmin(timeout / 8, 0.5))
+    /* A peer may dial long before this rank has opened its data and learned of it. It gets heartbeats. */
+    if (peer->title && !peer->is_lost)
+        judge(mesh, peer, status, now);
+    if (peer->is_lost)
+        return INFINITY;
+    double timeout = mesh->options.timeout;
+    if (status.is_connected && now - status.spoke_at > fmin(timeout / 8, BEAT_SECONDS))
         link_beat(peer->link);
-    return !status.is_connected && peer->dialer && !peer->handshake ? fmax(peer->dial_at - now, 0)
-                                                                    : TICK_SECONDS;
+    /* A stream can also die without a word, as when a router forgets it. It serves until another is up. */
+    bool wants_stream = !status.is_connected || now - fmax(status.heard_at, peer->attached_at) > timeout / 2;
+    if (!wants_stream || !peer->dialer || peer->handshake)
+        return INFINITY;
+    if (now < peer->dial_at)
+        return peer->dial_at - now;
+    begin_dial(mesh, peer);
+    return INFINITY;
 }
 
 static void *keep_links(void *context)
 {
     Mesh *mesh = context;
+    double timeout = mesh->options.timeout;
     for (double last = now_seconds(); !atomic_load(&mesh->is_closing);) {
-        double pause = TICK_SECONDS, now = now_seconds();
-        if (now - last > fmin(SUSPENSION_SECONDS, mesh->options.timeout / 2))
+        double pause = fmin(TICK_SECONDS, timeout / 16), now = now_seconds();
+        if (now - last > fmin(SUSPENSION_SECONDS, timeout / 2))
             mesh->awake_since = now;
         last = now;
         pthread_mutex_lock(&mesh->lock);
         for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++)
-            if (peer->title && !peer->is_lost)
-                pause = fmin(pause, tend(mesh, peer));
+            if ((peer->title || peer->admitted || peer->has_connected) && !peer->is_lost)
+                pause = fmin(pause, tend(mesh, peer, now));
         pthread_mutex_unlock(&mesh->lock);
         wait_for_posts(&mesh->wake, pause);
     }

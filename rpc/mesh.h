@@ -7,6 +7,9 @@
 
 typedef struct Mesh Mesh;
 
+/* The longest pause between two frames of a live peer. */
+#define BEAT_SECONDS 0.5
+
 typedef struct {
     uint64_t run;
     int rank, ranks;

@@ -19,6 +19,9 @@ static const double PEER_PATIENCE = 1e9;
 /* A step is reported just before the engine lets go of it, so a slot rests a whole window before reuse. */
 enum { SLOT_COUNT = 2 * MOST_ORDERS_AHEAD };
 
+/* While this many more orders are at hand, a report waits for company, but not for longer than a bunch. */
+enum { ORDERS_IN_RESERVE = 4, REPORTS_IN_BUNCH = 8 };
+
 typedef struct {
     Step step;
     double ordered_at;
@@ -116,12 +119,16 @@ static void report_step(Step *step)
     pthread_mutex_lock(&service->lock);
     const Rank *rank = service->rank;
     service->reported++;
+    bool may_wait =
+        service->ordered - service->reported >= ORDERS_IN_RESERVE && service->reported % REPORTS_IN_BUNCH;
     pthread_mutex_unlock(&service->lock);
     if (step->order.is_timed && rank)
         put_tasks(&arena, rank, step, &report);
     report.ordered_at = ((const Slot *)step)->ordered_at;
     report.reported_at = now_seconds();
-    link_notify(link_home(service), NOTICE_REPORT, step->order.sequence, &report.base);
+    link_queue_notice(link_home(service), NOTICE_REPORT, step->order.sequence, &report.base);
+    if (!may_wait)
+        link_flush(link_home(service));
     arena_free(&arena);
 }
 
@@ -296,7 +303,7 @@ void service_run(Service *service)
         pass_on_signal(service);
         pthread_mutex_lock(&service->lock);
         const Wire__Assignment *assignment = service->assignment;
-        bool has_failed = service->has_failed;
+        bool has_failed = service->has_failed && !service->has_goodbye;
         is_over = service->has_goodbye || service->is_orphaned;
         pthread_mutex_unlock(&service->lock);
         if (has_failed && !has_told)
@@ -349,5 +356,5 @@ bool service_is_ending(Service *service)
     bool is_over = service->has_goodbye || service->is_orphaned;
     pthread_mutex_unlock(&service->lock);
     LinkStatus home = link_status(link_home(service));
-    return is_over || (!home.is_connected && home.broke_at > 0);
+    return is_over || !home.is_connected || now_seconds() - home.heard_at > 3 * BEAT_SECONDS;
 }

@@ -132,6 +132,12 @@ static void submit(Crew *crew, Order order)
     rank_submit(crew->rank, step);
 }
 
+static void send_orders(Crew *crew)
+{
+    if (crew->coordinator)
+        coordinator_send_orders(crew->coordinator);
+}
+
 /* In one order, rank by rank, so that the same placement gives the same bits. */
 static void add_reports(Crew *crew, SubjectVec subjects, const Report *reports, Outcome *outcome)
 {
@@ -214,6 +220,7 @@ bool crew_run(Crew *crew, Series series, Error *error)
             if (!has_ended)
                 submit(crew, order);
         }
+        send_orders(crew);
         if (crew->collected < crew->submitted && !collect_some(crew, series, has_ended, error))
             return false;
     }
@@ -224,6 +231,7 @@ bool crew_run_once(Crew *crew, PlanKind plan, Error *error)
 {
     Outcome outcome;
     submit(crew, (Order){.plan = plan});
+    send_orders(crew);
     return collect(crew, &outcome, error);
 }
 
