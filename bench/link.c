@@ -1,0 +1,161 @@
+/* Moves a 100 MB tensor over loopback TCP, in turns through two ranks' meshes and through a plain socket.
+ * Each move ends when the sender knows that it has arrived. */
+#include <math.h>
+#include <netinet/in.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "rpc/address.h"
+#include "rpc/gate.h"
+#include "rpc/mesh.h"
+
+enum { SIZE = 100 * 1000 * 1000, TURNS = 30 };
+static const double TIMEOUT = 60;
+
+static uint8_t *source, *destination;
+static sem_t done;
+static Error error;
+
+static void require(bool ok, const char *what)
+{
+    if (ok)
+        return;
+    fprintf(stderr, "error: cannot %s. %s\n", what, error.message);
+    exit(STATUS_DEVICE);
+}
+
+static bool on_notice(void *context, const Notice *notice)
+{
+    (void)context, (void)notice;
+    return false;
+}
+
+static void on_loss(void *context, int peer, const Error *failure)
+{
+    (void)context, (void)peer;
+    error = *failure;
+    require(false, "keep the link");
+}
+
+static Verdict welcome(void *mesh, const Greeting *greeting)
+{
+    (void)mesh, (void)greeting;
+    return VERDICT_WELCOME;
+}
+
+static void admit(void *mesh, const Greeting *greeting, nng_stream *stream)
+{
+    mesh_admit(mesh, (int)greeting->from, stream);
+}
+
+static Gate *open_meshes(Arena *arena, Mesh *meshes[2])
+{
+    const char *address = NULL;
+    Token token = token_from_text(unguessable_text().text);
+    nng_stream_listener *listener = listener_open(arena, "tcp://127.0.0.1:0", NULL, NULL, &address, &error);
+    require(listener, "listen");
+    for (int rank = 0; rank < 2; rank++) {
+        meshes[rank] =
+            mesh_open(&(MeshOptions){1, rank, 2, TIMEOUT, token, on_notice, on_loss, NULL}, &error);
+        require(
+            meshes[rank] &&
+                mesh_connect(meshes[rank], &(PeerOptions){!rank, "the peer", address, NULL, TIMEOUT}, &error),
+            "open a mesh");
+        link_open_channels(mesh_link(meshes[rank], !rank), 1);
+    }
+    Gate *gate = gate_open(&(GateOptions){listener, token, welcome, admit, meshes[1], NULL}, &error);
+    require(gate, "open the gate");
+    return gate;
+}
+
+static void on_done(Transfer *transfer, const Error *failure)
+{
+    (void)transfer, (void)failure;
+    sem_post(&done);
+}
+
+static double time_link(Mesh *meshes[2], int turn)
+{
+    Transfer transfers[2];
+    Bytes parts[2] = {{source, SIZE}, {destination, SIZE}};
+    double began = now_seconds();
+    for (int rank = 0; rank < 2; rank++) {
+        transfers[rank] = (Transfer){rank == 0, !rank, 0, turn, {&parts[rank], 1, 0}, SIZE, .done = on_done};
+        link_start(mesh_link(meshes[rank], !rank), &transfers[rank]);
+    }
+    sem_wait(&done);
+    sem_wait(&done);
+    return now_seconds() - began;
+}
+
+static void open_sockets(int ends[2])
+{
+    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    ends[0] = socket(AF_INET, SOCK_STREAM, 0);
+    require(!bind(listener, (struct sockaddr *)&address, size) && !listen(listener, 1) &&
+                !getsockname(listener, (struct sockaddr *)&address, &size) &&
+                !connect(ends[0], (struct sockaddr *)&address, size),
+            "connect two sockets");
+    ends[1] = accept(listener, NULL, NULL);
+    close(listener);
+}
+
+static void *receive_plainly(void *context)
+{
+    const int *end = context;
+    for (int turn = 0; turn < TURNS; turn++)
+        require(recv(*end, destination, SIZE, MSG_WAITALL) == SIZE && write_all(*end, "", 1), "receive");
+    return NULL;
+}
+
+static double time_socket(int end)
+{
+    char answer;
+    double began = now_seconds();
+    require(write_all(end, source, SIZE) && read(end, &answer, 1) == 1, "send");
+    return now_seconds() - began;
+}
+
+static void check_and_clear(void)
+{
+    require(!memcmp(source, destination, SIZE), "find the same bytes at both ends");
+    memset(destination, 0, SIZE);
+}
+
+int main(void)
+{
+    Arena arena = {0};
+    Mesh *meshes[2];
+    int ends[2];
+    pthread_t receiver;
+    source = allocate(1, SIZE);
+    destination = allocate(1, SIZE);
+    for (size_t k = 0; k < SIZE; k++)
+        source[k] = (uint8_t)(k % 251);
+    sem_init(&done, 0, 0);
+    Gate *gate = open_meshes(&arena, meshes);
+    open_sockets(ends);
+    require(!pthread_create(&receiver, NULL, receive_plainly, &ends[1]), "start a thread");
+    double link = INFINITY, plain = INFINITY;
+    for (int turn = 0; turn < TURNS; turn++) {
+        link = fmin(link, time_link(meshes, turn));
+        check_and_clear();
+        plain = fmin(plain, time_socket(ends[0]));
+        check_and_clear();
+    }
+    pthread_join(receiver, NULL);
+    printf("100 MB over loopback TCP, best of %d: link %.2f GB/s, plain socket %.2f GB/s, ratio %.2f\n",
+           TURNS, 1e-9 * SIZE / link, 1e-9 * SIZE / plain, plain / link);
+    gate_close(gate);
+    mesh_close(meshes[0]);
+    mesh_close(meshes[1]);
+    arena_free(&arena);
+    return 0;
+}

@@ -1,0 +1,218 @@
+#include "tests/relay/relay.h"
+
+#include <criterion/criterion.h>
+#include <limits.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arena.h"
+#include "base/random.h"
+
+/* The sizes of the handshake's messages, where a greeting names its sender, and a frame's size field. */
+enum { HELLO = 48, GREETING = 64, VERDICT = 40, SENDER_AT = 8, SIZE_FIELD = 5 };
+enum { MOST_RANKS = 8, LARGEST_FRAME = 4 << 20 };
+
+struct Relay {
+    RelayOptions options;
+    int listener, port;
+    atomic_int connections, muted; /* those with a lower number than `muted` are */
+    atomic_int cuts[MOST_RANKS];
+    _Atomic(const void *) injection;
+    size_t injection_size;
+    _Atomic(const char *) watched;
+    atomic_bool has_seen;
+};
+
+typedef struct {
+    Relay *relay;
+    int number, dialler, listener;
+    atomic_int rank;
+    atomic_llong bytes_left; /* before the cut */
+} Connection;
+
+typedef struct {
+    Connection *connection;
+    int from, to;
+    uint8_t *bytes;
+} Pump;
+
+static bool take(const Pump *pump, size_t offset, size_t size)
+{
+    return !size || (offset + size <= LARGEST_FRAME &&
+                     recv(pump->from, pump->bytes + offset, size, MSG_WAITALL) == (ssize_t)size);
+}
+
+static bool give(const Pump *pump, const void *bytes, size_t size)
+{
+    Connection *connection = pump->connection;
+    const char *watched = connection->relay->watched;
+    if (watched && memmem(bytes, size, watched, strlen(watched)))
+        connection->relay->has_seen = true;
+    int64_t left = atomic_fetch_sub(&connection->bytes_left, (int64_t)size);
+    size_t allowed = (size_t)max_i64(0, min_i64(left, (int64_t)size));
+    if (left >= 0 && allowed < size)
+        connection->relay->cuts[connection->rank]++;
+    return send(pump->to, bytes, allowed, MSG_NOSIGNAL) == (ssize_t)size;
+}
+
+static void plan_cut(Connection *connection, int rank)
+{
+    const Relay *relay = connection->relay;
+    RandomKey key = random_split(relay->options.seed, (uint64_t)rank);
+    connection->rank = rank;
+    if (relay->cuts[rank] < relay->options.cuts)
+        connection->bytes_left =
+            (int64_t)random_below(key, (uint64_t)relay->cuts[rank], (uint64_t)relay->options.reach);
+}
+
+static uint64_t read_varint(const uint8_t **at)
+{
+    uint64_t value = 0;
+    for (int shift = 0;; shift += 7) {
+        value |= (uint64_t)(**at & 0x7F) << shift;
+        if (!(*(*at)++ & 0x80))
+            return value;
+    }
+}
+
+static size_t payload_size(const uint8_t *frame)
+{
+    for (const uint8_t *at = frame + 1; at <= frame + frame[0];) {
+        uint64_t field = read_varint(&at) >> 3, value = read_varint(&at);
+        if (field == SIZE_FIELD)
+            return value;
+    }
+    return 0;
+}
+
+static bool pass_handshake(const Pump *pump)
+{
+    bool is_dialler = pump->from == pump->connection->dialler;
+    size_t size = is_dialler ? GREETING : VERDICT;
+    if (!take(pump, 0, HELLO) || !give(pump, pump->bytes, HELLO) || !take(pump, 0, size))
+        return false;
+    if (is_dialler)
+        plan_cut(pump->connection, pump->bytes[SENDER_AT] % MOST_RANKS);
+    return give(pump, pump->bytes, size);
+}
+
+static bool pass_frame(const Pump *pump)
+{
+    Relay *relay = pump->connection->relay;
+    if (!take(pump, 0, 1) || !take(pump, 1, pump->bytes[0]))
+        return false;
+    size_t header = 1 + (size_t)pump->bytes[0], size = header + payload_size(pump->bytes);
+    if (!take(pump, header, size - header))
+        return false;
+    if (pump->connection->number < relay->muted)
+        return true;
+    if (relay->options.delay)
+        usleep((useconds_t)(1e6 * relay->options.delay));
+    const void *extra =
+        pump->from == pump->connection->dialler ? atomic_exchange(&relay->injection, NULL) : NULL;
+    return (!extra || give(pump, extra, relay->injection_size)) && give(pump, pump->bytes, size) &&
+           (!relay->options.doubles || give(pump, pump->bytes, size));
+}
+
+static bool pass_bytes(const Pump *pump)
+{
+    ssize_t size = read(pump->from, pump->bytes, LARGEST_FRAME);
+    return size > 0 && give(pump, pump->bytes, (size_t)size);
+}
+
+static void *run_pump(void *context)
+{
+    Pump *pump = context;
+    bool is_opaque = pump->connection->relay->options.is_opaque;
+    pump->bytes = allocate(1, LARGEST_FRAME);
+    setsockopt(pump->to, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    for (bool goes_on = is_opaque || pass_handshake(pump); goes_on;)
+        goes_on = is_opaque ? pass_bytes(pump) : pass_frame(pump);
+    shutdown(pump->from, SHUT_RDWR);
+    shutdown(pump->to, SHUT_RDWR);
+    free(pump->bytes);
+    return NULL;
+}
+
+static void *run_connection(void *context)
+{
+    Connection *connection = context;
+    Pump forth = {connection, connection->dialler, connection->listener, NULL};
+    Pump back = {connection, connection->listener, connection->dialler, NULL};
+    pthread_t thread;
+    if (connection->relay->options.is_opaque)
+        plan_cut(connection, 0);
+    if (connection->listener != NONE && !pthread_create(&thread, NULL, run_pump, &back)) {
+        run_pump(&forth);
+        pthread_join(thread, NULL);
+        close(connection->listener);
+    }
+    close(connection->dialler);
+    free(connection);
+    return NULL;
+}
+
+static void *accept_connections(void *context)
+{
+    Relay *relay = context;
+    for (int dialler; (dialler = accept4(relay->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
+        Connection *connection = allocate(1, sizeof *connection);
+        *connection = (Connection){
+            relay, relay->connections++, dialler, connect_to_port(relay->options.port), 0, INT64_MAX};
+        pthread_t thread;
+        if (!pthread_create(&thread, NULL, run_connection, connection))
+            pthread_detach(thread);
+    }
+    return NULL;
+}
+
+Relay *relay_open(RelayOptions options)
+{
+    Relay *relay = allocate(1, sizeof *relay);
+    relay->options = options;
+    relay->listener = listen_on_loopback(&relay->port);
+    pthread_t thread;
+    cr_assert(!pthread_create(&thread, NULL, accept_connections, relay) && !pthread_detach(thread));
+    return relay;
+}
+
+int relay_port(const Relay *relay)
+{
+    return relay->port;
+}
+
+int relay_cuts(Relay *relay, int rank)
+{
+    return relay->cuts[rank];
+}
+
+int relay_connections(Relay *relay)
+{
+    return relay->connections;
+}
+
+void relay_mute(Relay *relay, bool for_ever)
+{
+    relay->muted = for_ever ? INT_MAX : relay->connections;
+}
+
+void relay_inject(Relay *relay, const void *bytes, size_t size)
+{
+    relay->injection_size = size;
+    relay->injection = bytes;
+}
+
+void relay_watch_for(Relay *relay, const char *text)
+{
+    relay->watched = text;
+}
+
+bool relay_has_seen(Relay *relay)
+{
+    return relay->has_seen;
+}

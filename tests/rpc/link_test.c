@@ -1,0 +1,179 @@
+/* Two meshes exchange steps of small and large messages, each rank at its own pace. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "tests/rpc/ends.h"
+
+TestSuite(link, .timeout = 300);
+
+enum { STEPS = 60, MOST_PARTS = 12, LARGEST = 5 << 20 };
+
+typedef struct {
+    Transfer transfer;
+    Bytes parts[MOST_PARTS];
+    uint8_t *bytes;
+    RandomKey key;
+    atomic_int ends, failures;
+} Message;
+
+typedef struct {
+    End *end;
+    int rank;
+    uint64_t seed;
+    Message messages[TEST_CHANNELS];
+} Side;
+
+static void on_done(Transfer *transfer, const Error *failure)
+{
+    Message *message = transfer->context;
+    message->failures += failure != NULL;
+    message->ends++;
+}
+
+static uint8_t byte_at(RandomKey key, size_t index)
+{
+    return (uint8_t)(key + index + (index >> 8) * 7 + (index >> 16) * 13);
+}
+
+/* Around every limit: empty, the largest parcel, the smallest that is not one, and several pieces. */
+static size_t draw_size(RandomKey key)
+{
+    static const size_t sizes[] = {0, 1, 100, 20000, 64 << 10, (64 << 10) + 1, 300000};
+    return random_below(key, 0, 40) ? sizes[random_below(key, 1, COUNT_OF(sizes))] : LARGEST;
+}
+
+/* The two ends cut a message into different parts, some of them empty. */
+static void start(End *end, Message *message, Transfer transfer, RandomKey key)
+{
+    uint8_t *bytes = message->bytes;
+    transfer.parts.items = message->parts;
+    transfer.parts.count = 1 + (int)random_below(key, 2 + transfer.is_send, MOST_PARTS);
+    for (size_t k = 0, at = 0; k < (size_t)transfer.parts.count; at += message->parts[k++].size) {
+        size_t left = transfer.size - at;
+        size_t size = random_below(key, 9 + 2 * k + transfer.is_send, 4) ? left / 3 : 0;
+        message->parts[k] = (Bytes){bytes + at, k + 1 == (size_t)transfer.parts.count ? left : size};
+    }
+    for (size_t k = 0; k < transfer.size; k++)
+        bytes[k] = byte_at(key, k) ^ !transfer.is_send;
+    transfer.done = on_done;
+    transfer.context = message;
+    message->transfer = transfer;
+    message->key = key;
+    link_start(end->link, &message->transfer);
+}
+
+static void run_step(Side *side, int step)
+{
+    RandomKey key = random_split(side->seed, (uint64_t)step);
+    link_notify(side->end->link, NOTICE_ORDER, step, NULL);
+    for (int k = 0; k < TEST_CHANNELS; k++) {
+        int channel = side->rank ? k : TEST_CHANNELS - 1 - k;
+        RandomKey own = random_split(key, (uint64_t)channel);
+        if (!random_below(own, 4 + (uint64_t)side->rank, 10))
+            usleep(1000);
+        start(side->end, &side->messages[channel],
+              (Transfer){channel % 2 == side->rank, !side->rank, channel, step, .size = draw_size(own)}, own);
+    }
+    for (Message *message = side->messages; message < side->messages + TEST_CHANNELS; message++) {
+        AWAIT(message->ends > step || side->end->is_lost);
+        cr_assert(!side->end->is_lost, "%s", side->end->loss.message);
+        size_t same = 0;
+        while (same < message->transfer.size && message->bytes[same] == byte_at(message->key, same))
+            same++;
+        cr_assert(message->ends == step + 1 && !message->failures && same == message->transfer.size,
+                  "step %d, channel %d, byte %zu", step, message->transfer.channel, same);
+        memset(message->bytes, 0xEE, message->transfer.size); /* the link must be done with it */
+    }
+}
+
+static void *run_side(void *context)
+{
+    Side *side = context;
+    for (int k = 0; k < TEST_CHANNELS; k++)
+        side->messages[k].bytes = allocate(1, LARGEST);
+    for (int step = 0; step < STEPS; step++)
+        run_step(side, step);
+    AWAIT(side->end->notices[NOTICE_ORDER] == STEPS);
+    for (int k = 0; k < TEST_CHANNELS; k++)
+        free(side->messages[k].bytes);
+    return NULL;
+}
+
+static void exchange(RelayOptions options)
+{
+    Side sides[2] = {{.seed = options.seed}, {end_listen(60), 1, .seed = options.seed}};
+    end_expect(sides[1].end);
+    options.port = sides[1].end->port;
+    Relay *relay = relay_open(options);
+    sides[0].end = end_dial(relay_port(relay), 60);
+    pthread_t thread;
+    cr_assert(!pthread_create(&thread, NULL, run_side, &sides[1]));
+    run_side(&sides[0]);
+    pthread_join(thread, NULL);
+    cr_assert_eq(relay_cuts(relay, 0), options.cuts);
+    cr_assert_eq(relay_connections(relay), options.cuts + 1);
+    end_close(sides[0].end);
+    end_close(sides[1].end);
+}
+
+Test(link, messages_of_all_sizes_arrive_whole_and_once)
+{
+    exchange((RelayOptions){.seed = 1});
+}
+
+Test(link, frames_that_come_twice_do_no_harm)
+{
+    exchange((RelayOptions){.seed = 2, .doubles = true});
+}
+
+/* DFRUN_TEST_SEEDS asks for a longer search. */
+Test(link, cuts_lose_nothing)
+{
+    const char *count = getenv("DFRUN_TEST_SEEDS");
+    for (long seed = 0; seed < (count ? strtol(count, NULL, 10) : 4); seed++)
+        exchange((RelayOptions){.seed = (uint64_t)seed,
+                                .cuts = seed % 2 ? 200 : 20,
+                                .reach = seed % 2 ? 40000 : 1500000,
+                                .doubles = seed % 4 > 1});
+}
+
+Test(link, a_sender_runs_only_a_few_small_messages_ahead)
+{
+    End *receiver = end_listen(60), *sender = end_dial(receiver->port, 60);
+    uint8_t sent, received;
+    Message send = {.bytes = &sent}, recv = {.bytes = &received};
+    for (int step = 0; step < 5; step++) {
+        AWAIT(send.ends == step);
+        start(sender, &send, (Transfer){true, 1, 0, step, .size = 1}, (RandomKey)step);
+    }
+    usleep(50000);
+    cr_assert_eq(send.ends, 4);
+    for (int step = 0; step < 5; step++) {
+        start(receiver, &recv, (Transfer){false, 0, 0, step, .size = 1}, (RandomKey)step);
+        AWAIT(recv.ends > step);
+        cr_assert_eq(received, step);
+    }
+    AWAIT(send.ends == 5);
+    end_close(sender);
+    end_close(receiver);
+}
+
+Test(link, an_abort_ends_every_transfer_once_and_lets_notices_pass)
+{
+    End *receiver = end_listen(60), *sender = end_dial(receiver->port, 60);
+    Message messages[3] = {0};
+    for (int k = 0; k < 3; k++) {
+        if (k == 2)
+            link_abort(sender->link, &(Error){.status = STATUS_DEVICE});
+        messages[k].bytes = arena_new(test_arena(), uint8_t, 100000);
+        start(sender, &messages[k], (Transfer){k % 2, 1, k, 0, .size = 100000}, 0);
+    }
+    link_notify(sender->link, NOTICE_GOODBYE, 0, NULL);
+    AWAIT(receiver->notices[NOTICE_GOODBYE] && !link_status(sender->link).awaits_goodbye_ack);
+    end_close(sender);
+    end_close(receiver);
+    for (int k = 0; k < 3; k++)
+        cr_assert(messages[k].ends == 1 && messages[k].failures == 1);
+}
