@@ -31,7 +31,7 @@ static void stop(void)
     engine_stop(engine);
 }
 
-TestSuite(engine, .init = start, .fini = stop, .timeout = 120);
+TestSuite(engine, .init = start, .fini = stop, .timeout = 240);
 
 #define AFTER(...) ((IntVec){(int[]){__VA_ARGS__}, COUNT_OF(((int[]){__VA_ARGS__})), 0})
 

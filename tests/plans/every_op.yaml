@@ -3,6 +3,7 @@ inputs:
   image: {shape: [2, 6, 6]}
   label: {classes: 3}
   amount: {shape: [3]}
+  tokens: {shape: [5], classes: 6}
 data:
   train: {synthetic: 24}
 net:
@@ -22,8 +23,14 @@ net:
   - log_softmax
   - {op: mean, name: means, dim: 1}
   - {op: sum, name: sums, in: square, dim: 2}
+  - {op: embedding, in: tokens, embedding_dim: 4}
+  - positional_embedding
+  - {op: layer_norm, name: normed}
+  - {op: attention, in: [normed, normed, normed], num_heads: 2, causal: true}
+  - rms_norm
+  - {op: mean, name: words, dim: 1}
   - {op: parameter, name: offset, shape: [4]}
-  - {op: add, name: added, in: [channels, means, offset]}
+  - {op: add, name: added, in: [channels, means, words, offset]}
   - {op: average, name: averaged, in: [added, sums]}
   - {op: stop_gradient, name: held, in: means}
   - {op: sub, name: less, in: [averaged, held]}

@@ -96,7 +96,7 @@ Test(parts, must_be_one_ranks_parts_of_one_run)
 
 Test(parts, may_ask_only_for_data_that_exists)
 {
-    set_attribute(training_node(&op_input), "index", 3);
+    set_attribute(training_node(&op_input), "index", 4);
     assert_refused("an input that the data does not have");
     set_attribute(training_node(&op_input), "index", 2);
     assert_refused("type and shape of the input 'amount'");
