@@ -85,8 +85,7 @@ static const char *reason_to_leave_out(const Design *design, const ColumnProfile
         return arena_printf(arena, "it holds numbers, but line %" PRId64 " has %s; correct that to use it",
                             column->first_word_line, column->first_word.text);
     if ((column->words || is_id) && !repeats_values(column))
-        return arena_printf(arena, "few rows share a value, as with ids, dates and free text (%.40s)",
-                            list_names((StringVec){column->distinct.items, 1, 0}).text);
+        return "few rows share a value, as with ids, dates and free text";
     bool counts_rows = !column->words && column->is_whole && column->is_rising &&
                        column->numbers > MOST_NUMBERED_CLASSES &&
                        column->highest - column->lowest < 1.1 * (double)column->numbers;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/mman.h>
 
 #include "base/names.h"
@@ -35,7 +36,7 @@ static bool check_is_text(const char *path, FileContent content, Error *error)
            fail(error, STATUS_FILE, "%s is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV", path);
 }
 
-/* Past byte-order marks, Excel's "sep=;" line, and before the end-of-file mark of DOS. */
+/* Past byte-order marks, and Excel's "sep=;" line. */
 static CsvScanner start_scanning(const SourceSpec *source, FileContent content)
 {
     const char *text = (const char *)content.bytes;
@@ -181,6 +182,24 @@ static bool check_width(Csv *csv, Error *error)
                                        : "complete the row, or remove it if it is a note or a total");
 }
 
+/* A spreadsheet's sums may pass for a sample. */
+static void warn_of_totals(Csv *csv)
+{
+    enum { LAST_BYTES = 256 };
+    static const char *const words[] = {"total", "totals", "total:", "grand total", "sum", "average"};
+    if (csv->row.end - csv->row.at > LAST_BYTES)
+        return;
+    for (const char *at = csv->row.at; at < csv->row.end; at++)
+        if ((uint8_t)*at > ' ' && *at != csv->row.delimiter)
+            return;
+    const char *first = csv_text(csv, csv->row.cells[0]);
+    for (int k = 0; k < COUNT_OF(words); k++)
+        if (!strcasecmp(first, words[k]))
+            add_note(csv->notes, NOTE_WARNING,
+                     "%s:%" PRId64 ": the last row starts with '%s'; remove it unless it is a sample",
+                     csv->row.path, csv->row.line, first);
+}
+
 CsvStep csv_next(Csv *csv, Error *error)
 {
     CsvStep step;
@@ -190,6 +209,8 @@ CsvStep csv_next(Csv *csv, Error *error)
             add_note(csv->notes, NOTE_INFO,
                      "%s: lines that repeat the header, as %" PRId64 " does, are skipped", csv->row.path,
                      csv->row.line);
+    if (step == CSV_ROW)
+        warn_of_totals(csv);
     return step == CSV_ROW && !check_width(csv, error) ? CSV_FAILED : step;
 }
 

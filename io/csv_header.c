@@ -125,7 +125,6 @@ static bool choose_layout(const CsvScanner *scanner, const Map *expected, Layout
     for (const char *delimiter = ";\t|"; !scanner->delimiter && *delimiter; delimiter++) {
         Layout layout = try_delimiter(scanner, *delimiter, expected);
         int order = compare_layouts(layout, *best);
-        /* In a table of one column, the delimiter that splits least is right. */
         if (order > 0)
             *best = layout, rival = 0;
         else if (!order && is_regular(layout))

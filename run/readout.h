@@ -14,8 +14,8 @@ typedef struct {
     ReadoutKind kind;
     const Value *value;
     int64_t width;     /* elements in a sample */
-    const Node *judge; /* NULL if raw, as is the next NONE */
-    int target;        /* an input */
+    const Node *judge; /* NULL if raw */
+    int target;        /* an input; NONE if raw */
 } Readout;
 
 Readout readout_of(const Net *net, ValueId value);

@@ -131,3 +131,18 @@ void assert_floats(const DataSpec *spec, const float *expected, size_t size)
     }
     dataset_close(dataset);
 }
+
+static const char *gathered = "";
+
+static void gather_note(void *context, NoteLevel level, const char *text)
+{
+    (void)context, (void)level;
+    gathered = arena_printf(test_arena(), "%s%s\n", gathered, text);
+}
+
+const Notes test_notes = {.emit = gather_note};
+
+const char *note_text(void)
+{
+    return gathered;
+}

@@ -32,3 +32,7 @@ const char *open_error(const DataSpec *spec, Status status);
 void *read_sample(const Dataset *dataset, int input, int64_t row, const RandomKey *draw);
 /* The first input's rows, all of them, in order. */
 void assert_floats(const DataSpec *spec, const float *expected, size_t size);
+
+/* Gathers remarks into note_text(). */
+extern const Notes test_notes;
+const char *note_text(void);

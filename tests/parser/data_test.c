@@ -114,3 +114,62 @@ Test(data, is_checked)
     };
     check_errors(SMALL_MODEL "data: @", cases, COUNT_OF(cases));
 }
+
+Test(inputs, take_their_shape_from_their_columns)
+{
+    static const Case cases[] = {
+        {"{columns: [a, b], mean: [1, 2]}", "[2]"},
+        {"{column: a}", "[1]"},
+        {"{column: a, classes: 2}", "[]"},
+        {"{columns: a, classes: 2}", "[1]"},
+        {"{columns: [a, b], shape: [2, 1]}", "[2, 1]"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++)
+        cr_expect_str_eq(format_shape(first_input(cases[k].text)->shape).text, cases[k].expected);
+    const char *from_table = "inputs: {x: }\ndata: {eval: {csv: a.csv}}\nnet: identity";
+    cr_assert_eq(good_model(from_table).model->data.inputs.items->shape.rank, 1);
+}
+
+Test(inputs, may_leave_things_to_the_data)
+{
+    cr_assert(input_awaits_data(first_input("{columns: 'a*'}")) &&
+              input_awaits_data(first_input("{classes: auto}")));
+    cr_assert_not(input_awaits_data(first_input("{column: 'a*', classes: 3}")));
+    cr_assert_eq(first_input("{classes: [a, b], unknown: true}")->classes, 3);
+    cr_assert_eq(first_input("{classes: 2, missing: unknown}")->classes, 3);
+    cr_assert_eq(first_input("{missing: 1/2}")->fills.items[0], 0.5);
+}
+
+Test(inputs, of_tables_and_pictures_are_checked)
+{
+    static const Case cases[] = {
+        {"{column: a, columns: [b]}", "'column' or 'columns'; keep one"},
+        {"{column: [a, b]}", "for a list, write 'columns'"},
+        {"{columns: []}", "at least one name"},
+        {"{columns: [a, b], shape: 3}", "the shape [3] does not hold 2 columns"},
+        {"{missing: median}", "'missing' is error, drop, mean, unknown or a number"},
+        {"{missing: unknown}", "'x' has none"},
+        {"{missing: mean, classes: 2}", "write drop or unknown"},
+        {"{missing: -1, transform: log1p}", "must be above -1"},
+        {"{missing: unknown, classes: 2, unknown: false}", "write 'unknown: true'"},
+        {"{unknown: true}", "needs 'classes'"},
+        {"{resize: 8}", "'resize' is for pictures"},
+        {"{shape: [3, 32, 32], resize: 8}", "smaller than the shape"},
+        {"{classes: auto, shape: $x.classes}", "counted only after the data is read"},
+    };
+    check_errors(input_frame, cases, COUNT_OF(cases));
+}
+
+Test(data, a_table_may_say_how_it_is_written)
+{
+    const SourceSpec *table =
+        good_model(SMALL_MODEL "data: {train: {csv: a.csv, delimiter: tab, decimal: ','}}")
+            .model->data.sources;
+    cr_assert(table->kind == SOURCE_CSV && table->delimiter == '\t' && table->decimal == ',');
+    static const Case cases[] = {
+        {"{csv: a, text: b}", "this has 'csv' and 'text'"},
+        {"{images: a, decimal: .}", "it belongs beside 'csv'"},
+        {"{csv: a, delimiter: x}", "tab or space"},
+    };
+    check_errors(SMALL_MODEL "data: {train: @}", cases, COUNT_OF(cases));
+}

@@ -1,0 +1,42 @@
+#include "tests/cli/data_files.h"
+
+#include "base/random.h"
+#include "base/text.h"
+#include "tests/support/pictures.h"
+#include "tests/support/scratch.h"
+
+void write_penguins(const char *name, int rows, bool has_labels)
+{
+    static const char *const species[] = {"Adelie", "Chinstrap", "Gentoo"}, *const sexes[] = {"male",
+                                                                                              "female", "NA"};
+    Text text = {0};
+    text_printf(&text, "%s,island,bill_length_mm,body_mass_g,sex\n", has_labels ? "species" : "id");
+    for (int row = 0; row < rows; row++) {
+        int kind = row % 3;
+        text_printf(&text, "%s,%s,%s,%.0f,%s\n",
+                    has_labels ? species[kind] : label_printf("bird %d", row).text,
+                    row % 2 ? "Dream" : "Biscoe",
+                    row == 7 ? "" : label_printf("%.1f", 35 + 8 * kind + random_normal(1, row)).text,
+                    3000 + 1000 * kind + 50 * random_normal(2, row), sexes[row % 7 % 3]);
+    }
+    scratch_text(name, text_string(&text));
+    text_free(&text);
+}
+
+static uint8_t reddish(int x, int y, int channel)
+{
+    return (uint8_t)((channel == 0 ? 180 : 20) + random_bits(channel, 100 * y + x) % 64);
+}
+
+static uint8_t bluish(int x, int y, int channel)
+{
+    return reddish(x, y, 2 - channel);
+}
+
+void write_photos(const char *folder, int count)
+{
+    for (int k = 0; k < count / 2; k++) {
+        scratch_png(label_printf("%s/cat/%d.png", folder, k).text, 12 + k, 12, reddish);
+        scratch_jpeg(label_printf("%s/dog/%d.jpg", folder, k).text, 12, 12 + k, bluish, 0);
+    }
+}

@@ -1,0 +1,42 @@
+/* Runs the commands of the tutorials, on invented data under the names that they use. */
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "tests/cli/data_files.h"
+#include "tests/cli/program.h"
+
+TestSuite(tutorial, .timeout = 300);
+
+/* Gives all that they printed as results. */
+static const char *follow(const char *page)
+{
+    static const char prompt[] = "\n$ dfrun ";
+    const char *results = "";
+    for (const char *at = read_whole(page, NULL); (at = strstr(at, prompt));) {
+        at += strlen(prompt);
+        results =
+            arena_printf(test_arena(), "%s%s", results, dfrun_ok("%.*s", (int)strcspn(at, "\n"), at).out);
+    }
+    return results;
+}
+
+Test(tutorial, of_tables)
+{
+    write_penguins("penguins.csv", 150, true);
+    write_penguins("new.csv", 3, false);
+    const char *results = follow("docs/tables.md");
+    assert_contains(results, "precision  recall");
+    assert_contains(results, "id,predicted_species,p_Adelie,p_Chinstrap,p_Gentoo\nbird 0,Adelie,");
+    assert_contains(scratch_read("masses.csv"), "body_mass_g,predicted_body_mass_g\n");
+}
+
+Test(tutorial, of_pictures)
+{
+    write_photos("photos", 20);
+    write_photos("unsorted", 2);
+    size_t size;
+    const char *bytes = read_whole(scratch_path("photos/dog/0.jpg"), &size);
+    scratch_bytes("rex.jpg", bytes, size);
+    assert_contains(follow("docs/pictures.md"), "file,predicted_label,p_cat,p_dog\nrex.jpg,dog,");
+    assert_contains(scratch_read("sorted.csv"), "\nunsorted/cat/0.png,cat,");
+}
