@@ -12,6 +12,10 @@
 
 enum { COLUMNS = 20, ROWS = 1000000, DISTINCT_ROWS = 10000, TRIALS = 3 };
 
+typedef struct {
+    double seconds, processor_seconds;
+} Cost;
+
 static bool write_table(const char *path, int64_t rows)
 {
     Text block = {0};
@@ -41,8 +45,8 @@ static bool load(const char *path)
     return false;
 }
 
-/* The best of a few trials, each a process of its own so that its peak memory is known; 0 on failure. */
-static double measure(const char *path, int64_t rows)
+/* The best of a few trials, each a process of its own so that its peak memory is known; zeroed on failure. */
+static Cost measure(const char *path, int64_t rows)
 {
     double best = 0, processor = 0, peak = 0;
     for (int trial = 0; trial < TRIALS; trial++) {
@@ -53,7 +57,7 @@ static double measure(const char *path, int64_t rows)
         int status;
         struct rusage usage;
         if (child < 0 || wait4(child, &status, 0, &usage) < 0 || status)
-            return 0;
+            return (Cost){0};
         double seconds = now_seconds() - start;
         if (trial && seconds >= best)
             continue;
@@ -64,7 +68,7 @@ static double measure(const char *path, int64_t rows)
     }
     printf("%10s rows: %6.2f s (%.2f s of CPU), %s at most, %.2f times the tensor\n", format_count(rows).text,
            best, processor, format_bytes(peak).text, peak / (double)(rows * COLUMNS * sizeof(float)));
-    return best;
+    return (Cost){best, processor};
 }
 
 int main(void)
@@ -73,13 +77,15 @@ int main(void)
     const char *folder = getenv("TMPDIR");
     char *path = path_join(&arena, folder ? folder : "/tmp", "dfrun-bench-XXXXXX");
     int descriptor = mkstemp(path);
-    double small = descriptor >= 0 && write_table(path, ROWS) ? measure(path, ROWS) : 0;
-    double large = small && write_table(path, 10 * (int64_t)ROWS) ? measure(path, 10 * (int64_t)ROWS) : 0;
-    if (large)
-        printf("ten times the rows take %.1f times as long\n", large / small);
+    Cost small = descriptor >= 0 && write_table(path, ROWS) ? measure(path, ROWS) : (Cost){0};
+    Cost large = small.seconds && write_table(path, 10 * (int64_t)ROWS) ? measure(path, 10 * (int64_t)ROWS)
+                                                                        : (Cost){0};
+    if (large.seconds)
+        printf("ten times the rows take %.1f times as long (%.1f times the CPU)\n",
+               large.seconds / small.seconds, large.processor_seconds / small.processor_seconds);
     else
         fprintf(stderr, "cannot write and load %s; set TMPDIR to a folder with 2 GB free\n", path);
     unlink(path);
     arena_free(&arena);
-    return !large;
+    return !large.seconds;
 }

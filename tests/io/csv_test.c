@@ -137,7 +137,7 @@ Test(csv, has_limits)
     char *text = allocate(size, 1);
     memset(text, 'a', size);
     assert_contains(read_bytes(text, size, "a"), "limit of 16.0 MiB");
-    text[1] = ',', text[3] = '\n';
+    text[1] = ',', text[2] = 'b', text[3] = '\n';
     memset(text + 4, ',', CSV_MOST_COLUMNS);
     assert_contains(read_bytes(text, CSV_MOST_COLUMNS + 10, "a"),
                     "t.csv:2: this row is past the limit of 100,000 columns");

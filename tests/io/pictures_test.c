@@ -26,7 +26,8 @@ static uint8_t noise(int x, int y, int channel)
 static DataSpec *pictures_spec(const char *path, Shape shape)
 {
     DataSpec *spec = spec_of(shape, 0, NULL);
-    spec->sources[SPLIT_TRAIN] = (SourceSpec){SOURCE_IMAGES, .file = {.path = path}};
+    spec->sources[SPLIT_TRAIN].kind = SOURCE_IMAGES;
+    spec->sources[SPLIT_TRAIN].file.path = path;
     return spec;
 }
 
@@ -77,10 +78,10 @@ Test(pictures, are_turned_upright_even_when_scaled_while_decoding)
                                       {0, 0, 0, 1}, {0, 1, 0, 0}, {1, 1, 1, 0}, {1, 0, 1, 1}};
     for (int turn = 0; turn < 8; turn++) {
         const float *sample = read_first(
-            pictures_spec(scratch_jpeg("a", 240, 160, coordinates, turn + 1), SHAPE(3, 10, 10)), NULL);
+            pictures_spec(scratch_jpeg("a", 224, 160, coordinates, turn + 1), SHAPE(3, 10, 10)), NULL);
         /* The centre's 160 pixels go in steps of 16. */
         for (int k = 0; k < 4; k++)
-            cr_expect_float_eq(sample[k / 2 * 9 + k % 2 * 100], (k % 2 ? 8 : 48) + 144 * corners[turn][k], 4,
+            cr_expect_float_eq(sample[k / 2 * 9 + k % 2 * 100], (k % 2 ? 8 : 40) + 144 * corners[turn][k], 4,
                                "orientation %d", turn + 1);
     }
 }
