@@ -137,6 +137,7 @@ const Case cases[] = {
     {.net = "input shape=6,33,5,47; transpose dims=1,3"},
     {.net = "input shape=2,3,4,5; transpose dims=1,2; flatten start_dim=2; reshape shape=-1,6"},
     {.net = "input shape=3,5,7 classes=1000; transpose dims=1,2; slice start=1; flatten"},
+    {.net = "input shape=1,2 classes=1000; slice start=1"},
     {.net = PRIVATE "flatten; linear out_features=5"},
     {.net = "input shape=5,32,6,6; max_pool2d kernel_size=2; flatten; linear out_features=20"},
     {.net = "input shape=2,9; tanh; stop_gradient"},

@@ -59,14 +59,20 @@ INLINE void combine_run(const StridedJob *job, const Cursor *cursor, int64_t cou
     float *out = job->out + job->out_start + cursor->offsets[WALK_OUT];
     const Combination how = job->how;
     const float factor = job->factor;
+    /* A loop of its own, or a compiler may multiply by 1, which flushes small integers to zero. */
+    if (how == COMBINE_COPY) {
+        for (int64_t at = 0; at < count; at += LANES)
+            store_strided(out + at * out_stride, out_stride,
+                          load_strided(first + at * first_stride, first_stride, count - at), count - at);
+        return;
+    }
     for (int64_t at = 0; at < count; at += LANES) {
         Floats value = load_strided(first + at * first_stride, first_stride, count - at);
         if (second) {
             Floats other = load_strided(second + at * second_stride, second_stride, count - at);
             value = how == COMBINE_ADD ? value + other : how == COMBINE_SUB ? value - other : value * other;
         }
-        store_strided(out + at * out_stride, out_stride, how == COMBINE_COPY ? value : value * factor,
-                      count - at);
+        store_strided(out + at * out_stride, out_stride, value * factor, count - at);
     }
 }
 
