@@ -204,3 +204,9 @@ void stream_tune(nng_stream *stream)
 {
     nng_stream_set_bool(stream, NNG_OPT_TCP_NODELAY, true); /* other transports have no such option */
 }
+
+bool stream_is_tls(nng_stream *stream)
+{
+    bool is_verified;
+    return nng_stream_get_bool(stream, NNG_OPT_TLS_VERIFIED, &is_verified) != NNG_ENOTSUP;
+}

@@ -28,3 +28,4 @@ nng_stream_listener *listener_open(Arena *arena, const char *address, const char
 
 /* Makes a TCP stream send small frames at once. */
 void stream_tune(nng_stream *stream);
+bool stream_is_tls(nng_stream *stream);

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "rpc/address.h"
 #include "rpc/handshake.h"
 #include "rpc/link_state.h"
 
@@ -162,15 +163,31 @@ void link_break(Link *link, const char *fault)
     sem_post(link->options.wake);
 }
 
-void link_call(Link *link, void (*operation)(nng_stream *, nng_aio *), nng_aio *aio)
+static void call(Link *link, Request request, nng_aio *aio, bool gives_up)
 {
     nng_stream *stream = link->stream;
     link->callers++;
     link_unlock(link);
-    operation(stream, aio);
+    nng_aio_set_iov(aio, request.count, request.iovs);
+    request.operation(stream, aio);
+    if (gives_up) {
+        nng_aio_cancel(aio);
+        nng_aio_wait(aio);
+    }
     pthread_mutex_lock(&link->lock);
     link->callers--;
     close_if_broken(link);
+}
+
+void link_call(Link *link, Request request, nng_aio *aio)
+{
+    call(link, request, aio, false);
+}
+
+size_t link_try(Link *link, Request request, nng_aio *trial)
+{
+    call(link, request, trial, true);
+    return nng_aio_count(trial);
 }
 
 void link_unlock(Link *link)
@@ -197,6 +214,8 @@ Link *link_new(LinkOptions options)
     link->channel_count = NOTICE_COUNT;
     link->reader.aio = aio_new(on_link_read, link);
     link->writer.aio = aio_new(on_link_written, link);
+    link->reader.trial = aio_new(NULL, NULL);
+    link->writer.trial = aio_new(NULL, NULL);
     return link;
 }
 
@@ -232,6 +251,8 @@ void link_free(Link *link)
 {
     nng_aio_free(link->reader.aio);
     nng_aio_free(link->writer.aio);
+    nng_aio_free(link->reader.trial);
+    nng_aio_free(link->writer.trial);
     vec_each (Channel *, channel, link->used) {
         free_parcels((*channel)->spares);
         free_parcels((*channel)->unacknowledged.first);
@@ -249,6 +270,7 @@ void link_attach(Link *link, nng_stream *stream)
     pthread_mutex_lock(&link->lock);
     detach(link);
     link->stream = stream;
+    link->allows_trials = !stream_is_tls(stream);
     link->status.is_connected = true;
     /* A handshake is no news: streams that carry nothing else must not keep a run waiting for ever. */
     if (!link->status.heard_at)

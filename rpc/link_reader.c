@@ -160,20 +160,19 @@ static const char *take_buffered(Link *link)
     return fault;
 }
 
-static void read_more(Link *link)
+static Request next_read(Reader *reader)
 {
-    Reader *reader = &link->reader;
     memmove(reader->buffer, reader->buffer + reader->begin, reader->end - reader->begin);
     reader->end -= reader->begin;
     reader->begin = 0;
-    nng_iov iovs[MOST_IOVS];
-    unsigned count = 0;
+    Request request = {.operation = nng_stream_recv};
     bool has_place = reader->has_frame && reader->payload.part;
-    reader->direct = has_place ? cursor_list(reader->payload, iovs, &count, MOST_IOVS - 1) : 0;
+    reader->direct =
+        has_place ? cursor_list(reader->payload, request.iovs, &request.count, MOST_IOVS - 1) : 0;
     if (!has_place || reader->direct == reader->payload.left)
-        iovs[count++] = (nng_iov){reader->buffer + reader->end, sizeof reader->buffer - reader->end};
-    nng_aio_set_iov(reader->aio, count, iovs);
-    link_call(link, nng_stream_recv, reader->aio);
+        request.iovs[request.count++] =
+            (nng_iov){reader->buffer + reader->end, sizeof reader->buffer - reader->end};
+    return request;
 }
 
 /* A frame that was cut off counts for nothing. */
@@ -191,36 +190,48 @@ static void stop_reading(Link *link)
         link_settle(link, interrupted);
 }
 
+static void take_read(Link *link, size_t count)
+{
+    Reader *reader = &link->reader;
+    size_t direct = count < reader->direct ? count : reader->direct;
+    link->status.heard_at = now_seconds();
+    cursor_advance(&reader->payload, direct);
+    reader->end += count - direct;
+    const char *fault = take_buffered(link);
+    if (fault)
+        link_break(link, fault);
+}
+
 /* This thread stands in for an idle writer, so that all answers to one read leave together, and at once. */
 void on_link_read(void *context)
 {
     Link *link = context;
     Reader *reader = &link->reader;
     pthread_mutex_lock(&link->lock);
-    bool writes_too = !link->writer.is_busy;
-    link->writer.is_busy = true;
-    if (nng_aio_result(reader->aio)) {
+    if (nng_aio_result(reader->aio))
         link_break(link, NULL);
-    } else {
-        size_t count = nng_aio_count(reader->aio), direct = count < reader->direct ? count : reader->direct;
-        link->status.heard_at = now_seconds();
-        cursor_advance(&reader->payload, direct);
-        reader->end += count - direct;
-        const char *fault = take_buffered(link);
-        if (fault)
-            link_break(link, fault);
+    size_t count = nng_aio_count(reader->aio);
+    for (int tries = 0, expects_more = true; expects_more; tries++) {
+        bool writes_too = !link->writer.is_busy;
+        link->writer.is_busy = true;
+        if (count)
+            take_read(link, count);
+        expects_more = link->status.is_connected && link->allows_trials && count && reader->has_frame &&
+                       tries < MOST_TRIES;
+        if (!link->status.is_connected)
+            stop_reading(link);
+        else if (!expects_more)
+            link_call(link, next_read(reader), reader->aio);
+        if (writes_too)
+            writer_go_on(link);
+        if (expects_more)
+            count = link_try(link, next_read(reader), reader->trial);
     }
-    if (link->status.is_connected)
-        read_more(link);
-    else
-        stop_reading(link);
-    if (writes_too)
-        writer_go_on(link);
     link_unlock(link);
 }
 
 void reader_start(Link *link)
 {
     link->reader.is_busy = true;
-    read_more(link);
+    link_call(link, next_read(&link->reader), link->reader.aio);
 }

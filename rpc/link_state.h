@@ -14,7 +14,8 @@ enum {
      * link could fill up with messages whose recvs wait for the one that it holds back. */
     PARCEL_WINDOW = 4,
     LARGEST_HEADER = 63,
-    MOST_IOVS = 8, /* nng's limit */
+    MOST_IOVS = 8,   /* nng's limit */
+    MOST_TRIES = 16, /* in a row, so that one busy link cannot keep a thread from the others */
 };
 
 typedef enum {
@@ -73,8 +74,15 @@ typedef struct {
     size_t offset, left;
 } Cursor;
 
+/* nng_stream_send or nng_stream_recv, with its memory. */
 typedef struct {
-    nng_aio *aio;
+    void (*operation)(nng_stream *, nng_aio *);
+    unsigned count;
+    nng_iov iovs[MOST_IOVS];
+} Request;
+
+typedef struct {
+    nng_aio *aio, *trial; /* the second has no callback */
     bool is_busy;
     uint8_t buffer[16 << 10];
     size_t begin, end;
@@ -90,7 +98,7 @@ typedef struct {
 } Reader;
 
 typedef struct {
-    nng_aio *aio;
+    nng_aio *aio, *trial;
     bool is_busy, owes_beat;
     bool is_wanted; /* something that is queued cannot wait for company */
     Queue queues[2];
@@ -106,7 +114,8 @@ struct Link {
     pthread_mutex_t lock;
     pthread_cond_t is_quiet;
     nng_stream *stream;
-    int callers; /* threads that are using the stream without the lock */
+    bool allows_trials; /* cancelling ends a TLS stream */
+    int callers;        /* threads that are using the stream without the lock */
     LinkStatus status;
 
     Arena arena;
@@ -132,8 +141,11 @@ void link_settle(Link *link, Channel *channel);
 void link_owe_ack(Link *link, Channel *channel, bool at_once);
 /* Closes the stream. With a `fault`, no other will help. */
 void link_break(Link *link, const char *fault);
-/* Releases the lock for as long as nng works on the stream. */
-void link_call(Link *link, void (*operation)(nng_stream *, nng_aio *), nng_aio *aio);
+/* Both release the lock for as long as nng works on the stream. The first ends in the aio's callback, which
+ * wakes another thread even if nothing had to be waited for. The second moves what it can at once, and
+ * returns how much; errors are left for the first to find. */
+void link_call(Link *link, Request request, nng_aio *aio);
+size_t link_try(Link *link, Request request, nng_aio *trial);
 /* Releases the lock, and tells the finished transfers. */
 void link_unlock(Link *link);
 

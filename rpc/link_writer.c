@@ -93,45 +93,51 @@ static void stage_batch(Writer *writer)
     writer->is_wanted = writer->piece_of && writer->piece_of->next[QUEUE_PIECES];
 }
 
-static void write_rest(Link *link)
+static Request rest_of_batch(const Writer *writer)
+{
+    Request request = {.operation = nng_stream_send};
+    if (writer->written < writer->staged.size)
+        request.iovs[request.count++] =
+            (nng_iov){writer->staged.bytes + writer->written, writer->staged.size - writer->written};
+    cursor_list(writer->payload, request.iovs, &request.count, MOST_IOVS);
+    return request;
+}
+
+static void take_written(Link *link, size_t count)
 {
     Writer *writer = &link->writer;
-    nng_iov iovs[MOST_IOVS];
-    unsigned count = 0;
-    if (writer->written < writer->staged.size)
-        iovs[count++] =
-            (nng_iov){writer->staged.bytes + writer->written, writer->staged.size - writer->written};
-    cursor_list(writer->payload, iovs, &count, MOST_IOVS);
-    nng_aio_set_iov(writer->aio, count, iovs);
-    link->status.spoke_at = now_seconds();
-    link_call(link, nng_stream_send, writer->aio);
+    size_t staged = (size_t)min_i64((int64_t)count, (int64_t)(writer->staged.size - writer->written));
+    writer->written += staged;
+    cursor_advance(&writer->payload, count - staged);
+    if (!link->status.is_connected || (writer->written == writer->staged.size && !writer->payload.left))
+        end_batch(link);
 }
 
 void writer_go_on(Link *link)
 {
     Writer *writer = &link->writer;
-    if (link->status.is_connected && !writer->staged.size && writer->is_wanted)
-        stage_batch(writer);
-    writer->is_busy = writer->staged.size > 0;
-    if (writer->is_busy)
-        write_rest(link);
+    for (int tries = 0;; tries++) {
+        bool is_full = tries && writer->staged.size;
+        if (link->status.is_connected && !writer->staged.size && writer->is_wanted)
+            stage_batch(writer);
+        writer->is_busy = writer->staged.size > 0;
+        if (!writer->is_busy)
+            return;
+        link->status.spoke_at = now_seconds();
+        if (is_full || tries == MOST_TRIES || !link->allows_trials)
+            break;
+        take_written(link, link_try(link, rest_of_batch(writer), writer->trial));
+    }
+    link_call(link, rest_of_batch(writer), writer->aio);
 }
 
 void on_link_written(void *context)
 {
     Link *link = context;
-    Writer *writer = &link->writer;
     pthread_mutex_lock(&link->lock);
-    if (nng_aio_result(writer->aio)) {
+    if (nng_aio_result(link->writer.aio))
         link_break(link, NULL);
-    } else {
-        size_t count = nng_aio_count(writer->aio);
-        size_t staged = (size_t)min_i64((int64_t)count, (int64_t)(writer->staged.size - writer->written));
-        writer->written += staged;
-        cursor_advance(&writer->payload, count - staged);
-    }
-    if (!link->status.is_connected || (writer->written == writer->staged.size && !writer->payload.left))
-        end_batch(link);
+    take_written(link, nng_aio_count(link->writer.aio));
     writer_go_on(link);
     link_unlock(link);
 }
