@@ -65,6 +65,8 @@ static void lose(Coordinator *coordinator, int rank, const Error *reason)
     Error failure = *reason;
     if (!coordinator->options.peers.addresses.count && local_rank_has_ended(&member->local))
         error_set(&failure, STATUS_DEVICE, "lost %s: it %s", member->title, member->local.fate.text);
+    else if (coordinator->options.peers.addresses.count && member->is_ready)
+        error_add_line(&failure, "check that worker and the network; under --restarts, train waits for it");
     member->is_lost = true;
     fail_run(coordinator, &failure, member->is_ready);
 }

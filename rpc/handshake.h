@@ -24,6 +24,7 @@ typedef enum {
     /* A listener's verdicts: */
     VERDICT_WELCOME,
     VERDICT_BUSY,        /* with another run */
+    VERDICT_TAKEN,       /* it is another rank of this very run */
     VERDICT_LATER,       /* its last run is ending */
     VERDICT_UNKNOWN_RUN, /* as after a restart */
     VERDICT_WRONG_TOKEN,

@@ -159,12 +159,12 @@ void cursor_write(Cursor *cursor, const void *source, size_t size);
 size_t cursor_list(Cursor cursor, nng_iov *iovs, unsigned *count, unsigned most);
 
 /* link_reader.c */
-void on_link_read(void *link);
+void on_link_read(void *context);
 void reader_start(Link *link);
 
 /* link_writer.c */
-void on_link_written(void *link);
-void writer_enqueue(Link *link, QueueKind queue, Channel *channel);
+void on_link_written(void *context);
+void writer_enqueue(Link *link, QueueKind kind, Channel *channel);
 /* Makes sure that what is queued gets written. */
 void writer_wake(Link *link);
 /* Writes the next batch, if one is wanted, on this thread, which must have set the writer's `is_busy`. */

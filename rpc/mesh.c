@@ -64,6 +64,9 @@ static void refuse(Mesh *mesh, Peer *peer, HandshakeResult result)
     if (result.verdict == VERDICT_BUSY)
         give_up(mesh, peer, "%s is busy with another run; wait for that to end, or use another worker",
                 peer->title);
+    else if (result.verdict == VERDICT_TAKEN)
+        give_up(mesh, peer, "%s is already another rank of this run; name each worker once in --peers",
+                peer->title);
     else if (result.verdict == VERDICT_UNKNOWN_RUN)
         give_up(mesh, peer, "lost %s: it has left the run, or was restarted", peer->title);
     else if (result.verdict == VERDICT_WRONG_TOKEN)

@@ -37,7 +37,7 @@ typedef struct {
 /* Copies the strings. Once for each peer that this rank talks to. */
 bool mesh_connect(Mesh *mesh, const PeerOptions *peer, Error *error);
 /* Takes a stream that a lower rank has dialled. */
-void mesh_admit(Mesh *mesh, int peer, nng_stream *stream);
+void mesh_admit(Mesh *mesh, int rank, nng_stream *stream);
 /* Why the last dial failed; empty if none has. */
 Label mesh_obstacle(Mesh *mesh, int peer);
 

@@ -44,6 +44,17 @@ static bool belongs_to_run(const Worker *worker, const Greeting *greeting)
            greeting->ranks == worker->greeting.ranks;
 }
 
+static Verdict decide(Worker *worker, const Greeting *greeting)
+{
+    if (worker->service && greeting->run == worker->greeting.run)
+        return belongs_to_run(worker, greeting) ? VERDICT_WELCOME : VERDICT_TAKEN;
+    if (!greeting->begins_run || greeting->from)
+        return VERDICT_UNKNOWN_RUN;
+    if (worker->is_tidying || (worker->service && service_is_ending(worker->service)))
+        return VERDICT_LATER;
+    return worker->service ? VERDICT_BUSY : begin_service(worker, greeting);
+}
+
 static Verdict judge(void *context, const Greeting *greeting)
 {
     Worker *worker = context;
@@ -51,12 +62,7 @@ static Verdict judge(void *context, const Greeting *greeting)
         !greeting->timeout_ms || greeting->timeout_ms > INT32_MAX)
         return VERDICT_UNKNOWN_RUN;
     pthread_mutex_lock(&worker->lock);
-    Verdict verdict = belongs_to_run(worker, greeting)          ? VERDICT_WELCOME
-                      : !greeting->begins_run || greeting->from ? VERDICT_UNKNOWN_RUN
-                      : worker->is_tidying                      ? VERDICT_LATER
-                      : !worker->service                        ? begin_service(worker, greeting)
-                      : service_is_ending(worker->service)      ? VERDICT_LATER
-                                                                : VERDICT_BUSY;
+    Verdict verdict = decide(worker, greeting);
     pthread_mutex_unlock(&worker->lock);
     return verdict;
 }

@@ -137,7 +137,10 @@ Test(ranks_guard, wrong_flags_say_what_to_do)
     dfrun_fails(2, "would not be encrypted", TRAIN "--peers 1 --tls-ca model.yaml");
     dfrun_fails(3, "not a PEM file", TRAIN "--peers tls+tcp://127.0.0.1:1 --tls-ca model.yaml");
     dfrun_fails(2, "--tls-cert", "worker --listen tls+tcp://127.0.0.1:0");
-    dfrun_fails(4, "another port", "worker --listen %s", start_worker().address);
+    Worker worker = start_worker();
+    dfrun_fails(4, "another port", "worker --listen %s", worker.address);
+    const char *alias = relay_address(relay_open((RelayOptions){.port = worker.port}));
+    dfrun_fails(4, "name each worker once", TRAIN "--peers %s,%s", worker.address, alias);
 }
 
 static void make_certificate(const char *name, const char *host)

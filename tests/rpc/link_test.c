@@ -6,9 +6,17 @@
 #include "base/random.h"
 #include "tests/rpc/ends.h"
 
-TestSuite(link, .timeout = 300);
-
 enum { STEPS = 60, MOST_PARTS = 12, LARGEST = 5 << 20 };
+
+static uint64_t noise[LARGEST / sizeof(uint64_t) * 2];
+
+static void make_noise(void)
+{
+    for (int k = 0; k < COUNT_OF(noise); k++)
+        noise[k] = random_split(0, (uint64_t)k);
+}
+
+TestSuite(link, .init = make_noise, .timeout = 300);
 
 typedef struct {
     Transfer transfer;
@@ -32,9 +40,9 @@ static void on_done(Transfer *transfer, const Error *failure)
     message->ends++;
 }
 
-static uint8_t byte_at(RandomKey key, size_t index)
+static const uint8_t *content_of(RandomKey key)
 {
-    return (uint8_t)(key + index + (index >> 8) * 7 + (index >> 16) * 13);
+    return (const uint8_t *)noise + key % LARGEST;
 }
 
 /* Around every limit: empty, the largest parcel, the smallest that is not one, and several pieces. */
@@ -55,8 +63,8 @@ static void start(End *end, Message *message, Transfer transfer, RandomKey key)
         size_t size = random_below(key, 9 + 2 * k + transfer.is_send, 4) ? left / 3 : 0;
         message->parts[k] = (Bytes){bytes + at, k + 1 == (size_t)transfer.parts.count ? left : size};
     }
-    for (size_t k = 0; k < transfer.size; k++)
-        bytes[k] = byte_at(key, k) ^ !transfer.is_send;
+    if (transfer.is_send)
+        memcpy(bytes, content_of(key), transfer.size);
     transfer.done = on_done;
     transfer.context = message;
     message->transfer = transfer;
@@ -79,11 +87,9 @@ static void run_step(Side *side, int step)
     for (Message *message = side->messages; message < side->messages + TEST_CHANNELS; message++) {
         AWAIT(message->ends > step || side->end->is_lost);
         cr_assert(!side->end->is_lost, "%s", side->end->loss.message);
-        size_t same = 0;
-        while (same < message->transfer.size && message->bytes[same] == byte_at(message->key, same))
-            same++;
-        cr_assert(message->ends == step + 1 && !message->failures && same == message->transfer.size,
-                  "step %d, channel %d, byte %zu", step, message->transfer.channel, same);
+        cr_assert(message->ends == step + 1 && !message->failures &&
+                      !memcmp(message->bytes, content_of(message->key), message->transfer.size),
+                  "step %d, channel %d", step, message->transfer.channel);
         memset(message->bytes, 0xEE, message->transfer.size); /* the link must be done with it */
     }
 }
@@ -153,7 +159,7 @@ Test(link, a_sender_runs_only_a_few_small_messages_ahead)
     for (int step = 0; step < 5; step++) {
         start(receiver, &recv, (Transfer){false, 0, 0, step, .size = 1}, (RandomKey)step);
         AWAIT(recv.ends > step);
-        cr_assert_eq(received, step);
+        cr_assert_eq(received, *content_of((RandomKey)step));
     }
     AWAIT(send.ends == 5);
     end_close(sender);
