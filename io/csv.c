@@ -229,7 +229,7 @@ static void explain_absent_column(Csv *csv, const char *name, Error *error)
     if (csv->columns.count == 1)
         error_add_line(error, "if that is several names, say what parts them with `delimiter`, beside `csv`");
     else if (!*suggestion.best.text)
-        error_add_line(error, "name one of these, or give the file a first row that names its columns");
+        error_add_line(error, "add the column, or name one of these");
     text_free(&all);
 }
 

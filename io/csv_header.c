@@ -1,5 +1,6 @@
 /* Each delimiter is tried on the first rows. The header is the row with most of the expected names; among
- * equals, the first that is as wide as the table and mostly filled, which a title is not. */
+ * equals, the first that is as wide as the table and mostly filled, which a title is not, and
+ * not all numbers, as data is. */
 #include "io/csv_header.h"
 
 #include <stdlib.h>
@@ -51,7 +52,7 @@ static int count_of_width(const RowTraits *rows, int count, int width)
 static bool looks_like_header(RowTraits row, int width, int most_filled)
 {
     return abs(row.width - width) <= 1 && row.filled > (width > 2 || row.width != width) &&
-           2 * row.filled > most_filled;
+           2 * row.filled > most_filled && row.numbers < row.filled;
 }
 
 static Layout choose_header(const RowTraits *rows, int count)

@@ -28,6 +28,8 @@ static bool find_columns(Csv *csv, Feed *feed, Error *error)
         int column = csv_find_column(csv, input_column(input, k), error);
         if (column == NONE) {
             error_add_line(error, "input '%s' reads it", input->name);
+            if (header_is_numbers(csv))
+                error_add_line(error, "if that line is a sample, add a row of names above it");
             return false;
         }
         vec_push(&csv->arena, &feed->columns, column);

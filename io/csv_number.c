@@ -173,6 +173,14 @@ bool cell_is_number(Cell cell)
            parse_number(cell, ',').is_valid;
 }
 
+bool header_is_numbers(const Csv *csv)
+{
+    for (int k = 0; k < csv->header.count; k++)
+        if (csv->header.cells[k].size && !cell_is_number(csv->header.cells[k]))
+            return false;
+    return true;
+}
+
 static bool scout_row(Csv *csv)
 {
     Error ignored; /* the reading proper meets it again */

@@ -7,6 +7,8 @@
 bool cell_is_missing(Cell cell, bool is_for_number);
 /* With either decimal mark. */
 bool cell_is_number(Cell cell);
+/* As in a file that has no header. */
+bool header_is_numbers(const Csv *csv);
 /* "7", and "7.0" as programs write a column of integers that has gaps. */
 bool cell_as_integer(Cell cell, int64_t *integer);
 

@@ -51,7 +51,7 @@ static int exif_orientation(const uint8_t *tiff, size_t size)
 
 static bool allocate_pixels(Pixels *pixels, int channels, Error *error)
 {
-    pixels->rgb = malloc(pixels->width * pixels->height * channels);
+    pixels->rgb = calloc(pixels->width * pixels->height, channels);
     return pixels->rgb || fail(error, STATUS_DEVICE, "not enough memory to decode it; scale it down");
 }
 

@@ -85,6 +85,12 @@ static bool resolve_patterns(const Survey *survey, Csv *csv, InputSpec *input, c
 
 static bool resolve_all_patterns(const Survey *survey, Csv *csv)
 {
+    if (header_is_numbers(csv))
+        add_note(
+            survey->notes, NOTE_WARNING,
+            "%s:%" PRId64
+            ": these numbers are taken for the header; if they are a sample, add a row of names above them",
+            csv->row.path, csv->header.line);
     bool *is_named = arena_new(&csv->arena, bool, csv->columns.count);
     vec_each (const InputSpec, input, survey->spec->inputs) {
         for (int k = 0; k < input_column_count(input); k++) {

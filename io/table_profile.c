@@ -70,12 +70,10 @@ static void finish_column(ColumnProfile *column, const Tally *tally)
             (tally->sums[2] / count - 3 * mean * variance - mean * mean * mean) / pow(variance, 1.5);
 }
 
-static bool check_has_header(Csv *csv, Error *error)
+static bool check_has_header(const Csv *csv, Error *error)
 {
-    for (int k = 0; k < csv->header.count; k++)
-        if (csv->header.cells[k].size && !cell_is_number(csv->header.cells[k]))
-            return true;
-    return csv_fail(&csv->header, error,
+    return !header_is_numbers(csv) ||
+           csv_fail(&csv->header, error,
                     "this row holds only numbers; add a first row that names the columns");
 }
 

@@ -139,3 +139,15 @@ Test(classes, auto_counts_the_labels_of_an_array)
     cr_assert_str_eq(survey(spec), "");
     cr_assert_eq(spec->inputs.items[0].classes, 7);
 }
+
+Test(learned, a_pattern_does_not_take_a_sample_for_the_header_without_a_word)
+{
+    DataSpec *spec = table_spec("x\n1,5\n2,5\n");
+    add_columns(spec, "x", "*", 0);
+    cr_assert_str_eq(survey(spec), "");
+    cr_assert_str_eq(read_rows(spec, SPLIT_TRAIN, 0), "1.5; 2.5");
+    spec = table_spec("1,2\n3,4\n");
+    add_columns(spec, "x", "*", 0);
+    cr_assert_str_eq(survey(spec), "");
+    assert_contains(note_text(), "t.csv:1: these numbers are taken for the header");
+}
