@@ -51,7 +51,8 @@ bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, E
     }
     for (int k = 0; !outputs.count && k < setup->net->outputs.count; k++)
         ints_add_once(&setup->arena, &request->outputs, setup->net->outputs.items[k].value);
-    return true;
+    return request->outputs.count ||
+           fail(error, STATUS_USAGE, "the model has no outputs; name one with --output");
 }
 
 static bool is_array_name(const char *path)

@@ -18,7 +18,7 @@ typedef struct {
     int target;        /* an input; NONE if raw */
 } Readout;
 
-Readout readout_of(const Net *net, ValueId value);
+Readout readout_of(const Net *net, ValueId id);
 
 /* For READOUT_CLASS: how many there are, and the likeliest. */
 int64_t readout_classes(const Readout *readout);

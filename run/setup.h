@@ -61,7 +61,7 @@ bool setup_trained_weights(Setup *setup, const char *path, Error *error);
 bool setup_initial_weights(Setup *setup, const char *init, PatternVec reinit, Error *error);
 
 /* A Host's `fill`, with a Setup as its context. The optimizer starts from zero. */
-void fill_from_weights(void *setup, const Node *input, void *destination, size_t bytes);
+void fill_from_weights(void *context, const Node *input, void *destination, size_t bytes);
 
 /* Warns of each parameter that is not frozen but that no gradient reaches. */
 void warn_of_idle_parameters(const Setup *setup);

@@ -33,8 +33,7 @@ Test(csv, every_dialect_gives_the_same_numbers)
         "größe,b\n1.5,2\n-3,4000\n",
         "\xEF\xBB\xBFgröße,b\r\n1.5,2\r\n-3,4000\r\n,\r\n\r\n",
         "größe,b\r1.5,2\r\r-3,4e3",
-        "gr\xF6\xDF"
-        "e;b\n1,5;2\n-3;4.000\n",
+        "gr\366\337e;b\n1,5;2\n-3;4.000\n",
         "gro\xCC\x88ße\tb\n1.5\t2\n−3\t4 000\n",
         " B | GRÖßE \n2 | +1.5\n4'000 | (3)\n",
         "Sales, spring\n\n,größe,b\n0,1.5,2\n1,-3,4000\n",
@@ -43,8 +42,7 @@ Test(csv, every_dialect_gives_the_same_numbers)
         "größe,b\n1.5,2,\n-3,4000,\n",
         "größe,b,\n1.5,2\n-3,4000\n",
         "größe,b\n\"1,5\",2\ngröße,b\n-3,=\"4000\"\n",
-        "größe,b\n150%,2\xC2\xA0\n-300%,\xA0"
-        "4000\n",
+        "größe,b\n150%,2\xC2\xA0\n-300%,\2404000\n",
     };
     for (int k = 0; k < COUNT_OF(texts); k++)
         cr_expect_str_eq(read_columns(texts[k], "größe|b"), "1.5 2; -3 4000", "%s", texts[k]);
