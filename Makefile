@@ -11,20 +11,23 @@ JOBS ?= $(shell nproc)
 
 # In include order: a folder may include only those before it.
 FOLDERS := base graph parser rewrite devices io engine rpc run cli
+# These become shared objects, and no part of the program.
+PLUGIN_FOLDERS := devices/gpu devices/opencl devices/cuda
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
             -Wformat=2 -Wfloat-conversion -Wwrite-strings -Wpointer-arith
-LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Iinclude -isystem $(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
-LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -ldeflate -lz -lm -fopenmp -pthread
+LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -ldeflate -lz -ldl -lm -fopenmp -pthread
 
 WIRE := $(BUILD)/generated/wire.pb-c
 
 sources_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c)))
-objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c,$(call sources_in,$(1)))) \
+objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c $(addsuffix /%,$(PLUGIN_FOLDERS)),$(call sources_in,$(1)))) \
              $(if $(filter rpc,$(1)),$(WIRE).o)
 C_FILES := $(call sources_in,$(FOLDERS) tests bench)
-H_FILES := $(wildcard $(foreach folder,$(FOLDERS) tests bench,$(folder)/*.h $(folder)/*/*.h))
+H_FILES := $(wildcard $(foreach folder,$(FOLDERS) tests bench,$(folder)/*.h $(folder)/*/*.h $(folder)/*/*/*.h)) \
+           include/dfrun/backend.h
 
 .PHONY: all demo bench test lint format clean
 .DELETE_ON_ERROR:
@@ -32,6 +35,7 @@ H_FILES := $(wildcard $(foreach folder,$(FOLDERS) tests bench,$(folder)/*.h $(fo
 all: $(BUILD)/dfrun
 
 -include devices/cpu/flags.mk
+include devices/plugins.mk
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)

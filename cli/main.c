@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/signals.h"
+#include "devices/plugins.h"
 
 #define VERSION "0.1.0"
 
@@ -111,6 +112,7 @@ int main(int count, char **arguments)
         return STATUS_USAGE;
     }
     console_start(false);
+    plugins_announce();
     Error error;
     bool ok = run(arguments + 1, &options, &error) && flush_results(&error);
     arena_free(&options.arena);

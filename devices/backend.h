@@ -5,13 +5,17 @@
  * compiling: the engine lays buffers out afterwards by their lifetimes, and orders kernels by what they
  * read and write.
  *
- * Every call on a Context comes from that device's own thread, one at a time. */
+ * Calls on a Context come from that device's own thread, one at a time, unless they say otherwise. This is
+ * the interface inside the program: devices/adapter.c puts plugins behind it. */
 #pragma once
+
+#include <dfrun/backend.h>
 
 #include "graph/block.h"
 
 typedef struct Context Context; /* a device's handles; each back end defines its own */
 typedef struct Memory Memory;   /* one allocation on a device */
+typedef struct Fence Fence;     /* a place in an accelerator's queue of kernels */
 
 typedef struct {
     Memory *memory;
@@ -67,10 +71,11 @@ typedef struct {
 } Program;
 
 typedef struct {
-    int index;      /* the N of KIND:N */
-    IntVec cpus;    /* the logical CPUs that its host threads may use, one thread each */
-    bool may_pin;   /* the threads should be pinned to them */
-    bool is_shared; /* other devices run on the same CPUs, so waiting threads must not spin */
+    int index;                  /* the N of KIND:N */
+    IntVec cpus;                /* the logical CPUs that its host threads may use, one thread each */
+    bool may_pin;               /* the threads should be pinned to them */
+    bool is_shared;             /* other devices run on the same CPUs, so waiting threads must not spin */
+    const DfrunBackend *plugin; /* NULL for the CPU */
 } DeviceOptions;
 
 typedef struct {
@@ -79,16 +84,27 @@ typedef struct {
     /* Also frees the code of every kernel compiled on it. */
     void (*close)(Context *context);
 
-    /* Zeroed, resident and aligned to BUFFER_ALIGNMENT. */
+    /* Resident, and aligned to BUFFER_ALIGNMENT. */
     Memory *(*allocate)(Context *context, size_t bytes, Error *error);
     void (*release)(Context *context, Memory *memory);
-    /* Where the host can read and write a region. Any thread may ask. */
+    /* Where the host can read and write a region. Any thread may ask. NULL for an accelerator. */
     void *(*host_address)(Region region);
 
     bool (*compile)(Context *context, Program *program, Error *error);
     /* `regions` is indexed by BufferId, and is the same at every launch of a kernel. Returns when the
-     * work is done, and allocates nothing. The same inputs always give the same bits. */
+     * work is done, or on an accelerator queued, and allocates nothing. The same inputs always give the same
+     * bits. */
     bool (*launch)(Context *context, const Kernel *kernel, const Region *regions, Error *error);
+
+    /* An accelerator has these instead of host_address. Any thread may transfer, which blocks; `copy` is for
+     * devices that copies_directly allows. */
+    bool (*write)(Context *context, Region to, const void *from, size_t bytes, Error *error);
+    bool (*read)(Context *context, void *to, Region from, size_t bytes, Error *error);
+    bool (*copy)(Context *context, Region to, Context *source, Region from, size_t bytes, Error *error);
+    /* Puts the fence behind all that is queued. `*fence` starts as NULL, and goes with the context. */
+    bool (*place_fence)(Context *context, Fence **fence, Error *error);
+    /* Any thread may block in this until the kernels before the fence have ended. */
+    bool (*await_fence)(Context *context, Fence *fence, Error *error);
 } Backend;
 
 extern const Backend cpu_backend;

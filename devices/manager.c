@@ -1,6 +1,8 @@
 #include "devices/manager.h"
 
 #include "base/machine.h"
+#include "devices/adapter.h"
+#include "devices/plugins.h"
 
 /* A run that takes only some of the cores is not pinned: two such runs would choose the same ones. */
 CoreShare cores_for_threads(Arena *arena, int threads)
@@ -21,14 +23,25 @@ CoreShare divide_cores(CoreShare whole, int index, int count)
         {whole.cpus.items + begin, end - begin, 0}, whole.may_pin && !too_few, whole.is_shared || too_few};
 }
 
+bool is_accelerator(const Device *device)
+{
+    return !device->backend->host_address;
+}
+
+bool copies_directly(const Device *from, const Device *to)
+{
+    return from->options.plugin == to->options.plugin && to->options.plugin->copy;
+}
+
 bool device_find(Place place, CoreShare cores, Device *device, Error *error)
 {
-    static const Backend *const backends[DEVICE_KIND_COUNT] = {[DEVICE_CPU] = &cpu_backend};
-    *device = (Device){backends[place.kind], {place.index, cores.cpus, cores.may_pin, cores.is_shared}, NULL};
-    return device->backend ||
-           fail(error, STATUS_DEVICE,
-                "cannot use %s: this dfrun has no %s back end; run on cpu:0 with --devices",
-                format_device(place).text, device_kind_name(place.kind));
+    bool is_cpu = place.kind == DEVICE_CPU;
+    const DfrunBackend *plugin = is_cpu ? NULL : plugin_load(place.kind, error);
+    *device = (Device){is_cpu ? &cpu_backend : &plugin_adapter,
+                       {place.index, cores.cpus, cores.may_pin, cores.is_shared, plugin},
+                       NULL};
+    return is_cpu || plugin ||
+           fail(error, STATUS_DEVICE, "cannot use %s: %s", format_device(place).text, error->message);
 }
 
 bool device_open(Device *device, Error *error)

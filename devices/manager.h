@@ -22,7 +22,12 @@ typedef struct {
     Context *context; /* NULL until device_open */
 } Device;
 
-/* Finds the back end, but opens nothing. */
+/* Whether it has memory and a queue of its own. */
+bool is_accelerator(const Device *device);
+/* Whether bytes can pass between two accelerators without stopping on the host. */
+bool copies_directly(const Device *from, const Device *to);
+
+/* Loads the back end, but opens nothing. */
 bool device_find(Place place, CoreShare cores, Device *device, Error *error);
 
 /* Both on the device's own thread. Opening an open device, or closing a closed one, does nothing. */

@@ -63,6 +63,28 @@ BufferId program_root(const Program *program, BufferId buffer, size_t *offset)
     return buffer;
 }
 
+static const Buffer *root_of(const Program *program, BufferId buffer)
+{
+    size_t offset = 0;
+    return &program->buffers.items[program_root(program, buffer, &offset)];
+}
+
+bool program_may_overwrite(const Program *program, BufferId heir, BufferId read)
+{
+    const Buffer *old = root_of(program, read), *next = &program->buffers.items[heir];
+    bool is_whole = old->bytes == program->buffers.items[read].bytes;
+    return is_whole && !old->state && !next->state && next->base == NONE && next->bytes == old->bytes;
+}
+
+bool program_alias(Program *program, BufferId target, BufferId source)
+{
+    Buffer *buffer = &program->buffers.items[target];
+    if (root_of(program, source)->state || buffer->state || buffer->base != NONE)
+        return false;
+    buffer->base = source;
+    return true;
+}
+
 size_t buffer_bytes(const Buffer *buffer)
 {
     return buffer->state ? buffer->state->bytes : buffer->bytes;

@@ -1,35 +1,24 @@
 #include "engine/actions.h"
 
-#include <string.h>
-
 #include "base/clock.h"
+#include "engine/work.h"
 #include "graph/ops/ops.h"
 
-/* A task's context: all that it needs, looked up before the first step. */
-typedef struct {
-    BoundPlan *bound;
-    const Node *node;
-    const Kernel *kernel;
-    const Station *station;
-    int task;
-    int index; /* of an input: which one; of a report: its place in the step's reports */
-    Bytes *from, *to;
-    Transfer transfer;
-} Work;
-
-typedef TaskOutcome (*TaskFunction)(void *work, void *step, Error *error);
+TaskOutcome work_failed(const Work *work, Error *error)
+{
+    error_set(error, error->status, "%s failed: %s",
+              plan_describe_node(work->bound->binding.plan, work->node).text, error->message);
+    return TASK_FAILED;
+}
 
 static TaskOutcome launch_kernel(void *context, void *step, Error *error)
 {
     (void)step;
     const Work *work = context;
-    const Plan *plan = work->bound->binding.plan;
     const Device *device = &work->station->device;
-    if (device->backend->launch(device->context, work->kernel, work->station->regions[plan->kind], error))
-        return TASK_DONE;
-    error_set(error, error->status, "%s failed: %s", plan_describe_node(plan, work->node).text,
-              error->message);
-    return TASK_FAILED;
+    const Region *regions = work->station->regions[work->bound->binding.plan->kind];
+    return device->backend->launch(device->context, work->kernel, regions, error) ? TASK_DONE
+                                                                                  : work_failed(work, error);
 }
 
 static TaskOutcome begin_step(void *context, void *step_context, Error *error)
@@ -109,15 +98,6 @@ static TaskOutcome take_tensor(void *context, void *step, Error *error)
     return TASK_DONE;
 }
 
-static TaskOutcome copy_values(void *context, void *step, Error *error)
-{
-    (void)step, (void)error;
-    const Work *work = context;
-    for (int k = 0; k < work->node->in.count; k++)
-        memcpy(work->to[k].address, work->from[k].address, work->from[k].size);
-    return TASK_DONE;
-}
-
 static void end_transfer(Transfer *transfer, const Error *failure)
 {
     const Work *work = transfer->context;
@@ -177,15 +157,6 @@ bool mark_fed_inputs(const Plan *plan, int rank, bool *is_fed)
     return requests.count > 0;
 }
 
-static Bytes *addresses_of(Arena *arena, const Binding *binding, IntVec values)
-{
-    Bytes *list = arena_new(arena, Bytes, values.count);
-    for (int k = 0; k < values.count; k++)
-        list[k] = (Bytes){value_address(binding, values.items[k]),
-                          value_bytes(&binding->plan->block.values.items[values.items[k]])};
-    return list;
-}
-
 static void prepare_transfer(Work *work)
 {
     const Node *node = work->node;
@@ -208,11 +179,12 @@ static TaskFunction prepare_input(Work *work)
     return feed == FEED_DATA ? feed_rows : feed == FEED_STATE ? feed_state : feed_scalar;
 }
 
-static TaskFunction prepare_engine_node(Arena *arena, Work *work, int *report_count)
+/* NULL for a node that is nothing but moves. */
+static TaskFunction prepare_engine_node(Work *work, ActionRole role, int *report_count)
 {
     const Node *node = work->node;
-    work->from = addresses_of(arena, &work->bound->binding, node->in);
-    work->to = addresses_of(arena, &work->bound->binding, node->out);
+    if (node->op == &op_copy || role == ACTION_STAGING)
+        return NULL;
     if (node->op == &op_input)
         return prepare_input(work);
     if (is_report(node)) {
@@ -223,29 +195,47 @@ static TaskFunction prepare_engine_node(Arena *arena, Work *work, int *report_co
         prepare_transfer(work);
         return begin_transfer;
     }
-    return node->op == &op_output        ? take_tensor
-           : node->op == &op_copy        ? copy_values
-           : node->op == &op_source_tick ? begin_step
-                                         : end_step;
+    return node->op == &op_output ? take_tensor : node->op == &op_source_tick ? begin_step : end_step;
+}
+
+/* A copy from an accelerator to the CPU waits on the accelerator's second lane, and leaves the CPU free. */
+static int lane_for(const Binding *binding, const Work *work, int station)
+{
+    const Node *node = work->node;
+    if (work->kernel)
+        return station;
+    if (node->op->role != ROLE_ENGINE || work->run == begin_transfer)
+        return NONE;
+    const Station *source =
+        node->op == &op_copy ? station_of_value(binding, node->in.items[0]) : work->station;
+    return (is_accelerator(&source->device) && !is_accelerator(&work->station->device) ? source
+                                                                                       : work->station)
+        ->transfer_lane;
 }
 
 void make_task_graph(Arena *arena, BoundPlan *bound)
 {
     const Binding *binding = &bound->binding;
-    Task *tasks = arena_new(arena, Task, binding->actions.count);
-    int report_count = 0;
-    for (int index = 0; index < binding->actions.count; index++) {
+    int count = binding->actions.count, report_count = 0;
+    Task *tasks = arena_new(arena, Task, count);
+    Work *works = arena_new(arena, Work, count);
+    void *const *staging = make_staging(arena, binding);
+    for (int index = 0; index < count; index++) {
         const Action *action = &binding->actions.items[index];
-        Work *work = arena_new(arena, Work, 1);
-        *work = (Work){bound, &binding->plan->block.nodes.items[action->node], action->kernel,
-                       &binding->stations[action->station], .task = index};
-        TaskFunction run = action->kernel ? launch_kernel
-                           : work->node->op->role == ROLE_ENGINE
-                               ? prepare_engine_node(arena, work, &report_count)
-                               : NULL;
-        bool needs_no_device = !run || run == begin_transfer;
-        tasks[index] = (Task){needs_no_device ? NONE : action->station, run, .context = work};
+        works[index] = (Work){bound,          &binding->plan->block.nodes.items[action->node],
+                              action->kernel, &binding->stations[action->station],
+                              index,          .run = action->kernel ? launch_kernel : NULL};
+    }
+    for (int index = 0; index < count; index++) {
+        const Action *action = &binding->actions.items[index];
+        Work *work = &works[index];
+        if (!work->kernel && work->node->op->role == ROLE_ENGINE) {
+            locate_operands(arena, works, index, staging);
+            work->run = prepare_engine_node(work, action->role, &report_count);
+        }
+        tasks[index] = (Task){lane_for(binding, work, action->station), work->run, .context = work};
     }
     order_actions(arena, binding, tasks);
-    bound->graph = task_graph_make(arena, tasks, binding->actions.count);
+    add_fences(arena, works, tasks, count);
+    bound->graph = task_graph_make(arena, tasks, count);
 }

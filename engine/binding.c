@@ -10,7 +10,8 @@
  * at once would make the backward pass wait for the exchange that it is meant to hide. */
 enum { EXCHANGE_SLACK = 48 };
 /* Likewise a recv's buffer is reserved this many actions early, so that it can be posted while the device
- * is still at work, and a send's this many late, so that the device need not wait for the link. */
+ * is still at work, and a send's this many late, so that the device need not wait for the link. So is
+ * whatever is moved to or from an accelerator; there, the smallest buffers are never used twice. */
 enum { TRANSFER_SLACK = 16 };
 
 typedef struct {
@@ -35,6 +36,17 @@ static const Node *node_of(const Binding *binding, const Action *action)
     return &binding->plan->block.nodes.items[action->node];
 }
 
+static void add_own_actions(Arena *arena, Binding *binding, NodeId id, int station)
+{
+    const Op *op = binding->plan->block.nodes.items[id].op;
+    bool is_staged = (op == &op_send || op == &op_recv) && is_accelerator(&binding->stations[station].device);
+    if (is_staged && op == &op_send)
+        vec_push(arena, &binding->actions, (Action){id, station, NULL, ACTION_STAGING});
+    vec_push(arena, &binding->actions, (Action){id, station, NULL, is_staged ? ACTION_LINK : ACTION_WHOLE});
+    if (is_staged && op == &op_recv)
+        vec_push(arena, &binding->actions, (Action){id, station, NULL, ACTION_STAGING});
+}
+
 void list_actions(Arena *arena, Binding *binding)
 {
     const Block *block = &binding->plan->block;
@@ -45,11 +57,12 @@ void list_actions(Arena *arena, Binding *binding)
             const Program *program = program_of(binding, station);
             for (int *k = &next_kernel[station];
                  *k < program->kernels.count && program->kernels.items[*k].node <= id; ++*k)
-                vec_push(arena, &binding->actions, (Action){id, station, &program->kernels.items[*k]});
+                vec_push(arena, &binding->actions,
+                         (Action){id, station, &program->kernels.items[*k], ACTION_WHOLE});
         }
         if (own != NONE &&
             (block->nodes.items[id].op->role == ROLE_ENGINE || binding->actions.count == before))
-            vec_push(arena, &binding->actions, (Action){id, own, NULL});
+            add_own_actions(arena, binding, id, own);
     }
 }
 
@@ -59,7 +72,8 @@ static void list_accesses(Arena *arena, const Binding *binding, const Action *ac
     const Node *node = node_of(binding, action);
     const Kernel *kernel = action->kernel;
     accesses->count = 0;
-    for (int is_write = 0; is_write < 2 && (kernel || node->op->role == ROLE_ENGINE); is_write++) {
+    bool has_operands = kernel || (node->op->role == ROLE_ENGINE && action->role != ACTION_LINK);
+    for (int is_write = 0; is_write < 2 && has_operands; is_write++) {
         IntVec buffers =
             kernel ? (is_write ? kernel->writes : kernel->reads) : (is_write ? node->out : node->in);
         vec_each (const int, buffer, buffers) {
@@ -88,11 +102,14 @@ static void note_overwrite(const Program *program, const Kernel *kernel, Lifetim
 }
 
 /* The actions, around the one at `index`, during which its buffers may not be used for anything else. */
-static void reserve(Lifetime *lifetime, const Binding *binding, int index)
+static void reserve(Lifetime *lifetime, const Binding *binding, int index, int station)
 {
     const Node *node = node_of(binding, &binding->actions.items[index]);
-    int before = node->op == &op_recv ? TRANSFER_SLACK : 0;
-    int after = node->bucket != NONE ? EXCHANGE_SLACK : node->op == &op_send ? TRANSFER_SLACK : 0;
+    bool is_moved = node->op->role == ROLE_ENGINE && is_accelerator(&binding->stations[station].device);
+    int before = node->op == &op_recv || is_moved ? TRANSFER_SLACK : 0;
+    int after = node->bucket != NONE ? EXCHANGE_SLACK : node->op == &op_send || is_moved ? TRANSFER_SLACK : 0;
+    if (is_moved && lifetime->bytes <= BUFFER_ALIGNMENT)
+        before = after = binding->actions.count / binding->station_count;
     lifetime_touch(lifetime, (int)max_i64(index - before * binding->station_count, 0));
     lifetime_touch(lifetime, index + after * binding->station_count);
 }
@@ -109,7 +126,7 @@ static void trace_lifetimes(Arena *scratch, const Binding *binding, Lifetime **l
             const Program *program = program_of(binding, access->station);
             BufferId root = root_of(program, access->buffer);
             if (!program->buffers.items[root].state)
-                reserve(&lifetimes[access->station][root], binding, index);
+                reserve(&lifetimes[access->station][root], binding, index, access->station);
         }
     }
 }
@@ -195,8 +212,7 @@ void order_actions(Arena *arena, const Binding *binding, Task *tasks)
     arena_free(&scratch);
 }
 
-void *value_address(const Binding *binding, ValueId value)
+const Station *station_of_value(const Binding *binding, ValueId value)
 {
-    int station = binding->station_of[binding->plan->block.values.items[value].place];
-    return binding->stations[station].device.backend->host_address(regions_of(binding, station)[value]);
+    return &binding->stations[binding->station_of[binding->plan->block.values.items[value].place]];
 }

@@ -10,6 +10,7 @@
 typedef struct {
     PlaceId place;
     Device device;
+    int transfer_lane;                 /* an accelerator's second lane; else its only one */
     Arena arena;                       /* used on the device's thread while it compiles */
     Program programs[PLAN_KIND_COUNT]; /* zeroed where the run has no such plan */
     Region *regions[PLAN_KIND_COUNT];  /* by BufferId */
@@ -17,11 +18,16 @@ typedef struct {
     size_t state_bytes, working_bytes;
 } Station;
 
+/* A send or recv on an accelerator is two actions: the link's, and one that moves the bytes between the
+ * device and the host. */
+typedef enum { ACTION_WHOLE, ACTION_LINK, ACTION_STAGING } ActionRole;
+
 /* What one task does: a kernel, one of the engine's own nodes, or nothing for a node fused into another. */
 typedef struct {
     NodeId node;
     int station;
     const Kernel *kernel;
+    ActionRole role;
 } Action;
 
 typedef struct {
@@ -43,5 +49,4 @@ void attach_memory(Binding *binding, const StateLayout *slots, const size_t *slo
 /* Fills in `after` for a task for each action. */
 void order_actions(Arena *arena, const Binding *binding, Task *tasks);
 
-/* Where the host finds an operand of one of the engine's own nodes. */
-void *value_address(const Binding *binding, ValueId value);
+const Station *station_of_value(const Binding *binding, ValueId value);

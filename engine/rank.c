@@ -1,6 +1,7 @@
 #include "engine/rank.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/machine.h"
 #include "devices/program.h"
@@ -31,11 +32,12 @@ static bool *find_busy_places(Rank *rank)
 {
     bool *is_busy = arena_new(&rank->arena, bool, rank->main->places.count);
     vec_each (const Node, node, rank->main->block.nodes)
-        is_busy[node->place] |= node->op->role != ROLE_ENGINE;
+        is_busy[node->place] |=
+            node->op->role != ROLE_ENGINE && rank->main->places.items[node->place].kind == DEVICE_CPU;
     return is_busy;
 }
 
-/* The devices that compute divide the cores. One that only passes things on takes none from them. */
+/* The CPU devices that compute divide the cores. One that only passes things on takes none from them. */
 static bool find_stations(Rank *rank, Error *error)
 {
     PlaceVec places = rank->main->places;
@@ -91,15 +93,17 @@ static void unblock_tasks(void *context, const Error *failure)
 
 static bool start_engine(Rank *rank, Error *error)
 {
-    const char **names = arena_new(&rank->arena, const char *, rank->stations.count);
+    const char **names = arena_new(&rank->arena, const char *, 2 * rank->stations.count);
     bool may_spin = true;
+    int lanes = rank->stations.count;
     for (int k = 0; k < rank->stations.count; k++) {
-        const Station *station = &rank->stations.items[k];
+        Station *station = &rank->stations.items[k];
+        station->transfer_lane = is_accelerator(&station->device) ? lanes++ : k;
+        names[station->transfer_lane] = "transfers";
         names[k] = arena_string(&rank->arena, format_device(rank->main->places.items[station->place]).text);
         may_spin &= !station->device.options.is_shared;
     }
-    rank->engine =
-        engine_start(&(EngineOptions){rank->stations.count, names, may_spin, unblock_tasks, rank}, error);
+    rank->engine = engine_start(&(EngineOptions){lanes, names, may_spin, unblock_tasks, rank}, error);
     return rank->engine != NULL;
 }
 
@@ -117,8 +121,10 @@ static bool on_every_station(Rank *rank, TaskOutcome (*run)(void *station, void 
 
 static TaskOutcome failed_on(const Rank *rank, const Station *station, Error *error)
 {
-    error_set(error, error->status, "on %s: %s", plan_place_name(rank->main, station->place).text,
-              error->message);
+    Error cause = *error;
+    error_set(error, cause.status, "on %s: %s", plan_place_name(rank->main, station->place).text,
+              cause.message);
+    memcpy(error->detail, cause.detail, sizeof cause.detail);
     return TASK_FAILED;
 }
 
@@ -216,7 +222,8 @@ static bool each_value_fits(const Rank *rank, Error *error)
         const Plan *plan = rank->options.plans[kind];
         for (ValueId id = 0; plan && id < plan->block.values.count; id++) {
             const Value *value = &plan->block.values.items[id];
-            if (plan->places.items[value->place].rank == rank->options.rank && value_bytes(value) > most) {
+            Place place = plan->places.items[value->place];
+            if (place.rank == rank->options.rank && place.kind == DEVICE_CPU && value_bytes(value) > most) {
                 most = value_bytes(value);
                 culprit = plan;
             }
@@ -229,7 +236,8 @@ static bool get_memory(Rank *rank, Error *error)
 {
     double bytes = 0;
     vec_each (const Station, station, rank->stations)
-        bytes += (double)station->state_bytes + (double)station->working_bytes;
+        if (!is_accelerator(&station->device))
+            bytes += (double)station->state_bytes + (double)station->working_bytes;
     return fits_in_memory(rank->main, rank->options.rank, bytes, error) &&
            on_every_station(rank, allocate_station, false, error);
 }
@@ -341,9 +349,10 @@ TaskLabel rank_task_label(const Rank *rank, PlanKind plan, int task)
     const Node *node = &binding->plan->block.nodes.items[action->node];
     const Kernel *kernel = action->kernel;
     return (TaskLabel){
-        .name = kernel                          ? kernel->name
-                : node->op->role == ROLE_ENGINE ? node->op->name
-                                                : NULL,
+        .name = kernel                           ? kernel->name
+                : action->role == ACTION_STAGING ? op_copy.name
+                : node->op->role == ROLE_ENGINE  ? node->op->name
+                                                 : NULL,
         .method = kernel && kernel->method ? kernel->method : "",
         .node = node->name ? node->name : "",
         .place = binding->stations[action->station].place,

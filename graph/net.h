@@ -39,6 +39,7 @@ typedef VEC(StateTensor) StateVec;
 typedef struct {
     Span span;
     DeviceNameVec devices; /* its own `device`, else its nearest block's; or empty */
+    bool has_own_devices;
 } Layer;
 
 typedef struct {

@@ -4,14 +4,67 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct {
-    const char *name;
-    DeviceKind kind;
-} kinds[] = {{"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {"opencl", DEVICE_OPENCL}, {"gpu", DEVICE_CUDA}};
+static struct {
+    Label names[DEVICE_KIND_COUNT];
+    int count;
+    DeviceCatalog catalog;
+} kinds = {{{"cpu"}, {"cuda"}, {"opencl"}}, .count = DEVICE_FIRST_PLUGIN};
+
+int device_kind_count(void)
+{
+    return kinds.count;
+}
+
+int device_kind_find(const char *name)
+{
+    for (int kind = 0; kind < kinds.count; kind++)
+        if (!strcmp(name, kinds.names[kind].text))
+            return kind;
+    return strcmp(name, "gpu") ? NONE : DEVICE_CUDA;
+}
+
+void device_kind_add(const char *name)
+{
+    if (device_kind_find(name) == NONE && strcmp(name, "all") != 0 && kinds.count < DEVICE_KIND_COUNT)
+        kinds.names[kinds.count++] = label_printf("%s", name);
+}
+
+void set_device_catalog(DeviceCatalog catalog)
+{
+    kinds.catalog = catalog;
+}
+
+bool kind_runs_every_layer(DeviceKind kind)
+{
+    return !kinds.catalog.layers_of || !kinds.catalog.layers_of(kind);
+}
+
+bool kind_runs_layer(DeviceKind kind, const char *op)
+{
+    if (kind_runs_every_layer(kind))
+        return true;
+    const char *const *layer = kinds.catalog.layers_of(kind);
+    while (*layer && strcmp(*layer, op) != 0)
+        layer++;
+    return *layer != NULL;
+}
+
+DeviceNameVec spell_out_devices(Arena *arena, DeviceNameVec names)
+{
+    DeviceNameVec spelt = {0};
+    vec_each (const DeviceName, name, names) {
+        int gpus = name->is_all && kinds.catalog.count_gpus ? kinds.catalog.count_gpus() : 0;
+        for (int index = 0; index < gpus; index++)
+            vec_push(arena, &spelt, (DeviceName){{NONE, DEVICE_CUDA, index}, 1, false, name->span});
+        vec_push(arena, &spelt,
+                 name->is_all ? (DeviceName){{NONE, DEVICE_CPU, 0}, 1, false, name->span} : *name);
+    }
+    return spelt;
+}
 
 const char *device_kind_name(DeviceKind kind)
 {
-    return kinds[kind].name;
+    return (int)kind < kinds.count ? kinds.names[kind].text : "device";
 }
 
 Label format_device(Place place)
@@ -44,15 +97,19 @@ static bool take(const char **at, char wanted)
 
 static bool find_kind(const char *word, Span span, DeviceKind *kind, Error *error)
 {
-    Suggestion suggestion = {.wrong = word};
-    for (int k = 0; k < COUNT_OF(kinds); k++) {
-        *kind = kinds[k].kind;
-        if (!strcmp(word, kinds[k].name))
-            return true;
-        suggest(&suggestion, kinds[k].name);
+    int found = device_kind_find(word);
+    if (found != NONE) {
+        *kind = (DeviceKind)found;
+        return true;
     }
+    Suggestion suggestion = {.wrong = word};
+    for (int k = 0; k < kinds.count; k++)
+        suggest(&suggestion, kinds.names[k].text);
+    suggest(&suggestion, "gpu");
     return fail_at(error, span, "there is no kind of device '%s'%s", word,
-                   *suggestion.best.text ? did_you_mean(&suggestion).text : "; use cpu, cuda or opencl");
+                   *suggestion.best.text
+                       ? did_you_mean(&suggestion).text
+                       : "; use cpu, cuda or opencl, or put its plugin in DFRUN_PLUGIN_PATH");
 }
 
 bool device_name_parse(const char *text, Span span, DeviceName *name, Error *error)

@@ -3,7 +3,14 @@
 
 #include "base/names.h"
 
-typedef enum { DEVICE_CPU, DEVICE_CUDA, DEVICE_OPENCL, DEVICE_KIND_COUNT } DeviceKind;
+/* Kinds that plugins add are numbered as device_kind_add is told of them. */
+typedef enum {
+    DEVICE_CPU,
+    DEVICE_CUDA,
+    DEVICE_OPENCL,
+    DEVICE_FIRST_PLUGIN,
+    DEVICE_KIND_COUNT = 32
+} DeviceKind;
 
 enum { MAX_RANKS = 1024, MAX_DEVICE_INDEX = 1023 };
 
@@ -47,6 +54,25 @@ typedef struct {
 } Placement;
 
 bool device_name_parse(const char *text, Span span, DeviceName *name, Error *error);
+
+/* What an installation can say about its devices without opening one. */
+typedef struct {
+    const char *const *(*layers_of)(DeviceKind kind); /* as a plugin's `layers`; NULL: all */
+    int (*count_gpus)(void);
+} DeviceCatalog;
+
+/* Both are for the whole process, and come before any other thread starts. Without them, there are only the
+ * three usual kinds, which run every op, and no GPU. A known name, and any past the limit, is ignored. */
+void device_kind_add(const char *name);
+void set_device_catalog(DeviceCatalog catalog);
+
+int device_kind_count(void);
+/* NONE for an unknown name. */
+int device_kind_find(const char *name);
+bool kind_runs_every_layer(DeviceKind kind);
+bool kind_runs_layer(DeviceKind kind, const char *op);
+/* The list with `all` replaced by every GPU and the CPU. */
+DeviceNameVec spell_out_devices(Arena *arena, DeviceNameVec names);
 
 const char *device_kind_name(DeviceKind kind);
 /* "cuda:0" */

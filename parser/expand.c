@@ -198,7 +198,7 @@ static bool add_layer(Expander *expander, const Call *call, ValueId *result)
         .op = step->op,
         .name = call->name,
         .inputs = step->op->max_inputs ? step->inputs : (IntVec){0},
-        .layer = {call->term.span, call->devices},
+        .layer = {call->term.span, call->devices, !term_is_null(term_member(call->term, "device"))},
         .find_shared = find_shared,
         .context = expander,
     };

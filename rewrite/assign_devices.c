@@ -11,6 +11,7 @@ enum { FLOPS_PER_ELEMENT = 50 };
 typedef struct {
     Blueprint *blueprint;
     const Placement *placement;
+    DeviceNameVec devices; /* where the strategy puts nodes */
     DeviceNameVec *pinned; /* by layer; empty if nothing pins it */
     int *producer;         /* by value: its layer */
     int *leader;           /* by layer: the one whose devices it takes, maybe itself; NONE if it needs none */
@@ -43,7 +44,7 @@ static void add_place(Blueprint *blueprint, Place place)
 
 static Place on_rank(const DeviceName *name, int rank)
 {
-    return name->is_all ? (Place){rank, DEVICE_CPU, 0} : (Place){rank, name->place.kind, name->place.index};
+    return (Place){rank, name->place.kind, name->place.index};
 }
 
 static bool names_rank(const DeviceName *name, int rank)
@@ -51,10 +52,11 @@ static bool names_rank(const DeviceName *name, int rank)
     return name->place.rank == NONE || name->place.rank == rank;
 }
 
-static DeviceNameVec strategy_devices(const Placement *placement)
+static DeviceNameVec strategy_devices(Arena *arena, const Placement *placement)
 {
     static DeviceName first_cpu = {.place = {NONE, DEVICE_CPU, 0}, .weight = 1};
-    return placement->devices.count ? placement->devices : (DeviceNameVec){&first_cpu, 1, 1};
+    return placement->devices.count ? spell_out_devices(arena, placement->devices)
+                                    : (DeviceNameVec){&first_cpu, 1, 1};
 }
 
 /* The first layer that reads an input, or NULL. */
@@ -96,13 +98,14 @@ static void find_pins(Assignment *assignment)
                     arena_printf(blueprint->arena, "pinned by '%s'", pin->pattern.text);
             }
         }
+        assignment->pinned[layer] = spell_out_devices(blueprint->arena, assignment->pinned[layer]);
     }
 }
 
 /* List 0 is the strategy's; the rest are the layers' pins. */
 static DeviceNameVec device_list(const Assignment *assignment, int index)
 {
-    return index ? assignment->pinned[index - 1] : strategy_devices(assignment->placement);
+    return index ? assignment->pinned[index - 1] : assignment->devices;
 }
 
 static bool count_ranks(Assignment *assignment, Error *error)
@@ -134,7 +137,10 @@ static void collect_places(Assignment *assignment)
                 if (names_rank(name, rank))
                     add_place(blueprint, on_rank(name, rank));
         }
-        if (blueprint->places.count == before)
+        bool needs_cpu = blueprint->places.count == before;
+        for (PlaceId place = before; place < blueprint->places.count; place++)
+            needs_cpu |= !kind_runs_every_layer(blueprint->places.items[place].kind);
+        if (needs_cpu)
             add_place(blueprint, (Place){rank, DEVICE_CPU, 0});
     }
 }
@@ -245,7 +251,7 @@ static bool place_leaders(Assignment *assignment, Error *error)
 {
     Blueprint *blueprint = assignment->blueprint;
     ShareVec devices = {0};
-    if (!resolve(blueprint, strategy_devices(assignment->placement), &devices, error))
+    if (!resolve(blueprint, assignment->devices, &devices, error))
         return false;
     IntVec free_layers = {0};
     for (int layer = 0; layer < blueprint->net->layers.count; layer++) {
@@ -293,7 +299,10 @@ bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *err
     int layers = blueprint->net->layers.count;
     blueprint->shares = arena_new(arena, ShareVec, layers);
     blueprint->reasons = arena_new(arena, const char *, layers);
-    Assignment assignment = {blueprint, placement, arena_new(arena, DeviceNameVec, layers),
+    Assignment assignment = {blueprint,
+                             placement,
+                             strategy_devices(arena, placement),
+                             arena_new(arena, DeviceNameVec, layers),
                              arena_indices(arena, blueprint->net->block.values.count),
                              arena_indices(arena, layers)};
     vec_each (const Pin, pin, placement->pins)

@@ -7,7 +7,7 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
 {
     Blueprint *blueprint = arena_new(arena, Blueprint, 1);
     *blueprint = (Blueprint){.arena = arena, .net = net, .recipe = recipe};
-    if (!assign_devices(blueprint, placement, error))
+    if (!assign_devices(blueprint, placement, error) || !fall_back_to_cpu(blueprint, placement, error))
         return NULL;
     trace_gradients(blueprint);
     house_state(blueprint);

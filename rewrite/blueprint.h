@@ -33,6 +33,7 @@ typedef struct {
     int ranks;
     ShareVec *shares;     /* by layer */
     const char **reasons; /* by layer */
+    StringVec fallbacks;  /* notes on ops that a device lacks, and that the CPU runs instead */
 
     bool *is_frozen;    /* by tensor of the net's state */
     bool *has_gradient; /* by value of the net: it depends on a trained parameter, and a loss on it */
@@ -60,5 +61,6 @@ PlaceId door_for(const Blueprint *blueprint, PlaceId place);
 
 /* The steps of blueprint_make, in order. */
 bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *error);
+bool fall_back_to_cpu(Blueprint *blueprint, const Placement *placement, Error *error);
 void trace_gradients(Blueprint *blueprint);
 void house_state(Blueprint *blueprint);

@@ -27,6 +27,7 @@ static void put_places(Arena *arena, Wire__Assignment *assignment, PlaceVec plac
         wire__place__init(message);
         message->rank = (uint32_t)place->rank;
         message->kind = place->kind;
+        message->plugin = place->kind >= DEVICE_FIRST_PLUGIN ? (char *)device_kind_name(place->kind) : NULL;
         message->index = (uint32_t)place->index;
     }
 }
@@ -104,8 +105,13 @@ static bool read_plans(Duty *duty, const Wire__Assignment *assignment, int ranks
     PlaceVec places = {0};
     for (size_t k = 0; k < assignment->n_places; k++) {
         const Wire__Place *place = assignment->places[k];
-        vec_push(&duty->arena, &places,
-                 (Place){(int)place->rank, (DeviceKind)place->kind, (int)place->index});
+        bool is_own_plugin = place->plugin && (int)place->rank == duty->options.rank;
+        int kind = is_own_plugin ? device_kind_find(place->plugin) : (int)place->kind;
+        if (is_own_plugin && kind == NONE)
+            return fail(error, STATUS_DEVICE,
+                        "it has no back end for '%.100s'; put that plugin in its DFRUN_PLUGIN_PATH",
+                        place->plugin);
+        vec_push(&duty->arena, &places, (Place){(int)place->rank, (DeviceKind)kind, (int)place->index});
     }
     for (size_t k = 0; k < assignment->n_plans; k++) {
         const Wire__Plan *plan = assignment->plans[k];

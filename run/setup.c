@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "devices/plugins.h"
 #include "engine/rank.h"
 #include "io/checkpoint.h"
 #include "io/learned.h"
@@ -67,7 +68,14 @@ bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRu
     if (setup->net)
         setup->blueprint =
             blueprint_make(&setup->arena, setup->net, &setup->model->recipe, &setup->model->placement, error);
-    return setup->blueprint != NULL;
+    if (!setup->blueprint)
+        return false;
+    vec_each (const char *, text, setup->blueprint->fallbacks)
+        add_note(notes, NOTE_INFO, "%s", *text);
+    if (!setup->model->placement.devices.count && setup->blueprint->places.count == 1 && gpu_seems_present())
+        add_note(notes, NOTE_INFO,
+                 "this runs on the CPU, but the machine has a GPU; to use it, add --devices cuda:0");
+    return true;
 }
 
 void setup_close(Setup *setup)
@@ -110,7 +118,8 @@ bool setup_check_memory(const Setup *setup, double host_bytes, Error *error)
     double bytes = host_bytes;
     for (PlaceId place = 0; place < plan->places.count; place++) {
         const Budget *budget = &budgets[place];
-        if (plan->places.items[place].rank != 0 || !budget->largest)
+        if (plan->places.items[place].rank != 0 || plan->places.items[place].kind != DEVICE_CPU ||
+            !budget->largest)
             continue;
         bytes += budget->state_bytes + budget->optimizer_bytes;
         bytes += budget->largest->slot == NONE ? (double)value_bytes(budget->largest) : 0;

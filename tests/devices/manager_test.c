@@ -29,7 +29,8 @@ Test(manager, a_kind_without_a_back_end_is_an_error)
 {
     Device device;
     Error error;
-    cr_assert_not(device_find((Place){.kind = DEVICE_CUDA}, five_cores(), &device, &error));
+    device_kind_add("fpga");
+    cr_assert_not(device_find((Place){.kind = DEVICE_FIRST_PLUGIN}, five_cores(), &device, &error));
     cr_assert_eq(error.status, STATUS_DEVICE);
-    assert_contains(error.message, "cuda:0");
+    assert_contains(error.message, "cannot use fpga:0: there is no libdfrun-fpga.so");
 }

@@ -1,0 +1,306 @@
+#include "devices/adapter.h"
+
+#include <dfrun/backend.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "devices/program.h"
+#include "devices/stand_in.h"
+#include "graph/ops/ops.h"
+
+_Static_assert((int)DFRUN_F32 == TYPE_F32 && (int)DFRUN_I32 == TYPE_I32 && (int)DFRUN_F64 == TYPE_F64 &&
+                   (int)DFRUN_MAX_RANK == MAX_RANK,
+               "plugins see the graph's own types and shapes");
+
+struct Fence {
+    DfrunEvent *event;
+};
+
+/* What Kernel.code points to. */
+typedef struct {
+    const Node *node;
+    void *code; /* the plugin's; or else: */
+    StandIn *stand_in;
+    BufferId scratch;
+    DfrunRegion *regions; /* the inputs', then the outputs' */
+} Call;
+
+typedef struct {
+    Arena arena;
+    const DfrunBackend *plugin;
+    DfrunDevice *device;
+    pthread_mutex_t transfer_lock;
+    VEC(Call) calls; /* to be freed */
+    VEC(Fence *) fences;
+    Fence *drained; /* for stand-ins */
+    Context *cpu;   /* likewise */
+} Adapter;
+
+static Adapter *adapter_of(Context *context)
+{
+    return (Adapter *)context;
+}
+
+static bool pass_on(bool ok, const DfrunError *reason, Error *error)
+{
+    return ok || fail(error, STATUS_DEVICE, "%.*s", (int)sizeof reason->text - 1, reason->text);
+}
+
+/* Calls one of the plugin's functions that take the device first and an error last. */
+#define ASK(adapter, function, error, ...)                                                                   \
+    pass_on((reason.text[0] = '\0', (adapter)->plugin->function((adapter)->device, __VA_ARGS__, &reason)),   \
+            &reason, error)
+
+static DfrunRegion outward(Region region)
+{
+    return (DfrunRegion){(DfrunMemory *)region.memory, region.offset};
+}
+
+static Context *open_device(const DeviceOptions *options, Error *error)
+{
+    DfrunError reason = {""};
+    DfrunDevice *device = options->plugin->open(options->index, &reason);
+    if (!pass_on(device, &reason, error))
+        return NULL;
+    Adapter *adapter = allocate(1, sizeof *adapter);
+    adapter->plugin = options->plugin;
+    adapter->device = device;
+    pthread_mutex_init(&adapter->transfer_lock, NULL);
+    return (Context *)adapter;
+}
+
+static void close_device(Context *context)
+{
+    Adapter *adapter = adapter_of(context);
+    vec_each (const Call, call, adapter->calls) {
+        if (call->stand_in)
+            stand_in_free(call->stand_in);
+        else if (adapter->plugin->discard)
+            adapter->plugin->discard(adapter->device, call->code);
+    }
+    vec_each (Fence *, fence, adapter->fences)
+        if ((*fence)->event)
+            adapter->plugin->release_event(adapter->device, (*fence)->event);
+    if (adapter->cpu)
+        cpu_backend.close(adapter->cpu);
+    adapter->plugin->close(adapter->device);
+    arena_free(&adapter->arena);
+    free(adapter);
+}
+
+static Memory *allocate_memory(Context *context, size_t bytes, Error *error)
+{
+    const Adapter *adapter = adapter_of(context);
+    DfrunError reason = {""};
+    DfrunMemory *memory = adapter->plugin->allocate(adapter->device, bytes, &reason);
+    if (!memory)
+        error_set(error, STATUS_DEVICE,
+                  "cannot allocate %s of its memory (%.500s); lower batch_size, raise train.microbatches, or "
+                  "use more devices",
+                  format_bytes((double)bytes).text, reason.text);
+    return (Memory *)memory;
+}
+
+static void release_memory(Context *context, Memory *memory)
+{
+    adapter_of(context)->plugin->release(adapter_of(context)->device, (DfrunMemory *)memory);
+}
+
+static bool write_memory(Context *context, Region to, const void *from, size_t bytes, Error *error)
+{
+    Adapter *adapter = adapter_of(context);
+    DfrunError reason;
+    pthread_mutex_lock(&adapter->transfer_lock);
+    bool ok = ASK(adapter, write, error, outward(to), from, bytes);
+    pthread_mutex_unlock(&adapter->transfer_lock);
+    return ok;
+}
+
+static bool read_memory(Context *context, void *to, Region from, size_t bytes, Error *error)
+{
+    Adapter *adapter = adapter_of(context);
+    DfrunError reason;
+    pthread_mutex_lock(&adapter->transfer_lock);
+    bool ok = ASK(adapter, read, error, to, outward(from), bytes);
+    pthread_mutex_unlock(&adapter->transfer_lock);
+    return ok;
+}
+
+static bool copy_memory(Context *context, Region to, Context *source_context, Region from, size_t bytes,
+                        Error *error)
+{
+    Adapter *adapter = adapter_of(context), *source = adapter_of(source_context);
+    bool comes_first = (uintptr_t)adapter < (uintptr_t)source;
+    DfrunError reason;
+    pthread_mutex_lock(&(comes_first ? adapter : source)->transfer_lock);
+    if (adapter != source)
+        pthread_mutex_lock(&(comes_first ? source : adapter)->transfer_lock);
+    bool ok = ASK(adapter, copy, error, outward(to), source->device, outward(from), bytes);
+    pthread_mutex_unlock(&adapter->transfer_lock);
+    if (adapter != source)
+        pthread_mutex_unlock(&source->transfer_lock);
+    return ok;
+}
+
+static bool place_fence(Context *context, Fence **fence, Error *error)
+{
+    Adapter *adapter = adapter_of(context);
+    DfrunError reason;
+    if (!*fence) {
+        *fence = arena_new(&adapter->arena, Fence, 1);
+        vec_push(&adapter->arena, &adapter->fences, *fence);
+    }
+    return !adapter->plugin->record || ASK(adapter, record, error, &(*fence)->event);
+}
+
+static bool await_fence(Context *context, Fence *fence, Error *error)
+{
+    const Adapter *adapter = adapter_of(context);
+    DfrunError reason;
+    return !adapter->plugin->wait || ASK(adapter, wait, error, fence->event);
+}
+
+static const DfrunTensor *describe_values(Arena *arena, const Block *block, IntVec ids)
+{
+    DfrunTensor *tensors = arena_new(arena, DfrunTensor, ids.count);
+    for (int k = 0; k < ids.count; k++) {
+        const Value *value = &block->values.items[ids.items[k]];
+        tensors[k] = (DfrunTensor){(DfrunType)value->type, .rank = value->shape.rank};
+        memcpy(tensors[k].dims, value->shape.dims, (size_t)value->shape.rank * sizeof *tensors->dims);
+    }
+    return tensors;
+}
+
+static const DfrunNode *describe_node(Arena *arena, const Block *block, const Node *node)
+{
+    const Op *op = node->op;
+    DfrunAttribute *attributes = arena_new(arena, DfrunAttribute, op->attribute_count);
+    for (int k = 0; k < op->attribute_count; k++)
+        attributes[k] =
+            (DfrunAttribute){op->attributes[k].name, node->settings[k].count, node->settings[k].numbers};
+    DfrunNode described = {op->name,
+                           describe_values(arena, block, node->in),
+                           describe_values(arena, block, node->out),
+                           attributes,
+                           node->in.count,
+                           node->out.count,
+                           op->attribute_count,
+                           node->first_row};
+    return arena_copy(arena, &described, sizeof described);
+}
+
+static bool make_stand_in(Adapter *adapter, const Block *block, Call *call, Error *error)
+{
+    static int any_cpu;
+    if (!adapter->cpu &&
+        !(adapter->cpu = cpu_backend.open(&(DeviceOptions){.cpus = {&any_cpu, 1, 0}}, error)))
+        return false;
+    call->stand_in = stand_in_make(adapter->cpu, block, call->node, error);
+    return call->stand_in != NULL;
+}
+
+static bool add_kernel(Adapter *adapter, Program *program, NodeId id, const Node *node, Error *error)
+{
+    Arena *arena = program->arena;
+    DfrunError reason;
+    DfrunKernel prepared = {0};
+    if (!ASK(adapter, prepare, error, describe_node(&adapter->arena, program->block, node), &prepared))
+        return false;
+    Call *call = arena_new(arena, Call, 1);
+    *call = (Call){node, prepared.code, NULL, NONE,
+                   arena_new(arena, DfrunRegion, node->in.count + node->out.count)};
+    if (!prepared.code && !make_stand_in(adapter, program->block, call, error))
+        return false;
+    vec_push(&adapter->arena, &adapter->calls, *call);
+    Kernel kernel = {id,
+                     node->op->name,
+                     !prepared.code ? STAND_IN_METHOD
+                                    : arena_string(arena, prepared.method ? prepared.method : ""),
+                     node_flops(program->block, node),
+                     node->in,
+                     ints_copy(arena, node->out.items, node->out.count),
+                     NONE,
+                     call};
+    if (prepared.code && prepared.scratch_bytes) {
+        call->scratch = program_add_buffer(program, prepared.scratch_bytes);
+        vec_push(arena, &kernel.writes, call->scratch);
+    }
+    if (prepared.code && prepared.works_in_place &&
+        program_may_overwrite(program, node->out.items[0], node->in.items[0]))
+        kernel.may_overwrite = node->in.items[0];
+    vec_push(arena, &program->kernels, kernel);
+    return true;
+}
+
+static bool compile_node(Adapter *adapter, Program *program, NodeId id, Error *error)
+{
+    const Node *node = &program->block->nodes.items[id];
+    if (node->op->role == ROLE_ENGINE)
+        return true;
+    if (!node->op->keeps_bytes && node->op != &op_dropout)
+        return add_kernel(adapter, program, id, node, error);
+    if (program_alias(program, node->out.items[0], node->in.items[0]))
+        return true;
+    Node *copy = arena_copy(program->arena, node, sizeof *node);
+    copy->op = &op_assign;
+    return add_kernel(adapter, program, id, copy, error);
+}
+
+static bool compile(Context *context, Program *program, Error *error)
+{
+    vec_each (const int, id, program->nodes) {
+        const Node *node = &program->block->nodes.items[*id];
+        if (compile_node(adapter_of(context), program, *id, error))
+            continue;
+        error_add_line(error, "in %s of '%s'", node->op->name, node->name ? node->name : "the step");
+        return false;
+    }
+    return true;
+}
+
+static bool run_stand_in(Context *context, const Call *call, const Region *regions, Error *error)
+{
+    Fence **drained = &adapter_of(context)->drained;
+    if (!place_fence(context, drained, error) || !await_fence(context, *drained, error))
+        return false;
+    const Node *node = call->node;
+    for (int k = 0; k < node->in.count; k++) {
+        HostBytes room = stand_in_operand(call->stand_in, false, k);
+        if (!read_memory(context, room.address, regions[node->in.items[k]], room.size, error))
+            return false;
+    }
+    bool ok = stand_in_run(call->stand_in, error);
+    for (int k = 0; ok && k < node->out.count; k++) {
+        HostBytes room = stand_in_operand(call->stand_in, true, k);
+        ok = write_memory(context, regions[node->out.items[k]], room.address, room.size, error);
+    }
+    return ok;
+}
+
+static bool launch(Context *context, const Kernel *kernel, const Region *regions, Error *error)
+{
+    const Call *call = kernel->code;
+    if (call->stand_in)
+        return run_stand_in(context, call, regions, error);
+    IntVec in = call->node->in, out = call->node->out;
+    for (int k = 0; k < in.count + out.count; k++)
+        call->regions[k] = outward(regions[k < in.count ? in.items[k] : out.items[k - in.count]]);
+    DfrunOperands operands = {call->regions, call->regions + in.count,
+                              outward(call->scratch == NONE ? (Region){0} : regions[call->scratch])};
+    DfrunError reason;
+    return ASK(adapter_of(context), launch, error, call->code, &operands);
+}
+
+const Backend plugin_adapter = {
+    .open = open_device,
+    .close = close_device,
+    .allocate = allocate_memory,
+    .release = release_memory,
+    .compile = compile,
+    .launch = launch,
+    .write = write_memory,
+    .read = read_memory,
+    .copy = copy_memory,
+    .place_fence = place_fence,
+    .await_fence = await_fence,
+};

@@ -1,0 +1,55 @@
+/* What the shared host code needs from a driver, and what it gives in return. A GPU plugin is this folder
+ * plus one driver, which also fills in the rest of the DfrunBackend table. */
+#pragma once
+
+#include <dfrun/backend.h>
+
+#include "devices/gpu/jobs.h"
+
+#define DECLARE_KERNEL(name, Job) KERNEL_##name,
+typedef enum { EVERY_KERNEL(DECLARE_KERNEL) KERNEL_COUNT } KernelId;
+#undef DECLARE_KERNEL
+
+/* The entry points: "kernel_map", … Each takes its job, an Offsets, and MAX_OPERANDS memories. */
+extern const char *const kernel_names[KERNEL_COUNT];
+
+typedef struct {
+    KernelId kernel;
+    int64_t groups; /* of GROUP_SIZE threads; from 1 to INT32_MAX */
+    const void *job;
+    size_t job_size;
+    DfrunRegion operands[MAX_OPERANDS]; /* an absent one has no memory */
+} Launch;
+
+/* A row-major matrix as it is stored, and its stride in a batch, which may be 0 for a or b. In elements. */
+typedef struct {
+    int64_t pitch, stride;
+    bool is_transposed; /* never for c */
+} Storage;
+
+/* c[rows, columns] = factor · a[rows, depth] · b[depth, columns], `batch` times. Unless it accumulates, what
+ * c holds is not read. The matrices of a batch may interleave, but those of c share no element. */
+typedef struct {
+    int64_t rows, columns, depth, batch;
+    Storage a, b, c;
+    float factor;
+    bool accumulates;
+    void *cache; /* the driver's own; starts as NULL */
+} Product;
+
+/* Each driver defines these. The first two only queue the work. */
+bool driver_launch(DfrunDevice *device, const Launch *launch, DfrunError *error);
+/* `operands` are a, b and c, and are the same at every call for one product. */
+bool driver_multiply(DfrunDevice *device, Product *product, const DfrunRegion operands[3], DfrunError *error);
+void driver_forget_product(DfrunDevice *device, Product *product);
+/* For profiles: the library behind driver_multiply. */
+extern const char driver_product_method[];
+
+/* The shared `prepare`, `launch` and `discard`, for every op. */
+bool gpu_prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, DfrunError *error);
+bool gpu_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, DfrunError *error);
+void gpu_discard(DfrunDevice *device, void *code);
+
+void gpu_report(DfrunError *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* For `return gpu_fail(...)`. */
+#define gpu_fail(...) (gpu_report(__VA_ARGS__), false)

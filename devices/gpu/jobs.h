@@ -1,0 +1,159 @@
+/* The shared kernels, and the job that each is given by value. C, OpenCL C and CUDA all read this file, so
+ * a job holds only 8-byte fields. Comments list a kernel's operands; `[x]` may be absent. */
+#pragma once
+
+#ifdef DFRUN_OPENCL_C
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef long int64_t;
+typedef ulong uint64_t;
+typedef int int32_t;
+typedef uint uint32_t;
+#else
+#include <stdint.h>
+#endif
+
+/* Every launch is a row of groups of GROUP_SIZE threads. A `team` is the threads of a group that share one
+ * line of a tensor: a power of two. */
+#define GROUP_SIZE 256
+#define MAX_OPERANDS 8
+#define MAX_WALK_RANK 8
+
+/* Where each operand starts in its memory, in bytes; negative if it is absent. */
+typedef struct {
+    int64_t at[MAX_OPERANDS];
+} Offsets;
+
+/* clang-format off */
+enum {
+    MAP_ZERO, MAP_SCALE, MAP_RELU, MAP_LEAKY_RELU, MAP_SILU, MAP_GELU, MAP_GELU_TANH, MAP_SIGMOID, MAP_TANH,
+    /* first is dy, second the saved value: */
+    MAP_RELU_GRAD, MAP_LEAKY_RELU_GRAD, MAP_SILU_GRAD, MAP_GELU_GRAD, MAP_GELU_TANH_GRAD, MAP_SIGMOID_GRAD,
+    MAP_TANH_GRAD,
+    /* first is the prediction, second the target: */
+    MAP_MSE, MAP_L1, MAP_BCE, MAP_MSE_GRAD, MAP_L1_GRAD, MAP_BCE_GRAD,
+};
+/* clang-format on */
+
+typedef struct {
+    int64_t count, formula, has_integer_second;
+    double factor, offset;
+    int64_t first_row, row_size; /* for `valid_rows` */
+} MapJob;
+
+typedef struct {
+    int64_t count, first_index;
+    uint64_t key;
+    double p, factor;
+} DropoutJob;
+
+/* A way through up to three tensors at once. Strides are in elements, and 0 where one is repeated. */
+typedef struct {
+    int64_t rank, count;
+    int64_t dims[MAX_WALK_RANK], strides[MAX_WALK_RANK][3];
+} Walk;
+
+enum { COMBINE_COPY, COMBINE_SCALE, COMBINE_ADD, COMBINE_SUB, COMBINE_MUL };
+
+typedef struct {
+    Walk walk;
+    int64_t how;
+    double factor;
+} CombineJob;
+
+/* A group makes `across` results at once, for one of the `parts` of the summed walk. */
+typedef struct {
+    Walk kept, summed;
+    int64_t across, parts, accumulates;
+    double factor;
+} ReduceJob;
+
+/* Doubles [count, width]. */
+typedef struct {
+    int64_t count, width;
+} TotalJob;
+
+/* A tensor seen as [outer, length, inner], which has count = outer · inner lines. */
+typedef struct {
+    int64_t count, length, inner, team;
+} Lines;
+
+typedef struct {
+    Lines lines;
+    int64_t is_log;
+} SoftmaxJob;
+
+typedef struct {
+    Lines lines;
+    int64_t ignored, top_k, first_row, row_size;
+    double smoothing, weight_sum, factor;
+} ClassJob;
+
+typedef struct {
+    Lines lines;
+    int64_t centres;
+    double eps;
+} LineNormJob;
+
+/* Scores [matrices, queries, keys] of the queries from `first_query` on. A matrix's normalisers, y and dy
+ * lie the given strides after the previous one's. */
+typedef struct {
+    Lines lines;
+    int64_t queries, first_query, is_causal;
+    int64_t normaliser_stride, y_stride, y_pitch, depth;
+} ScoreJob;
+
+typedef struct {
+    int64_t ids, entries, width;
+} LookupJob;
+
+/* `planes` images of in[0] × in[1], and their windows. Height comes first. */
+typedef struct {
+    int64_t planes, in[2], out[2], size[2], stride[2], padding[2], dilation[2];
+    int64_t averages;
+} WindowJob;
+
+/* x[rows, channels, positions]. */
+typedef struct {
+    int64_t rows, channels, positions, parts;
+    double eps, momentum;
+} NormJob;
+
+typedef struct {
+    int64_t count, is_adam, is_nesterov, is_decoupled;
+    double momentum, beta1, beta2, eps, weight_decay, max_norm;
+} UpdateJob;
+
+/* clang-format off */
+#define EVERY_KERNEL(X) \
+    X(map, MapJob)                    /* out, [first], [second] */ \
+    X(regression, MapJob)             /* terms F64[groups, 2], x, target, [valid_rows] */ \
+    X(dropout, DropoutJob)            /* y, x, step */ \
+    X(combine, CombineJob)            /* out, first, [second]: factor · (first ∘ second); a copy moves bits */ \
+    X(reduce, ReduceJob)              /* out[parts, kept], x */ \
+    X(total, TotalJob)                /* out F64[width], terms; one group */ \
+    X(add_doubles, TotalJob)          /* out, first, [second] */ \
+    X(softmax, SoftmaxJob)            /* y, x */ \
+    X(softmax_grad, SoftmaxJob)       /* dx, dy, y */ \
+    X(cross_entropy, ClassJob)        /* terms F64[lines, 2], x, target, [valid_rows], [class weights] */ \
+    X(cross_entropy_grad, ClassJob)   /* dx, x, target, count, [class weights] */ \
+    X(class_count, ClassJob)          /* terms F64[groups], target, [class weights] */ \
+    X(accuracy, ClassJob)             /* terms F64[lines, 2], x, target, [valid_rows] */ \
+    X(line_norm, LineNormJob)         /* y, x, weight, [bias] */ \
+    X(line_norm_grad, LineNormJob)    /* dx, x, weight, dy, dy · x̂ */ \
+    X(scores_softmax, ScoreJob)       /* scores (changed to probabilities), [normalisers] */ \
+    X(scores_grad, ScoreJob)          /* scores (likewise), normalisers, their gradients (changed), y, dy */ \
+    X(embedding, LookupJob)           /* y, ids, table */ \
+    X(embedding_grad, LookupJob)      /* table (zeroed before), ids, dy; a group for each id */ \
+    X(unfold, WindowJob)              /* columns[planes, size, out], x */ \
+    X(fold, WindowJob)                /* dx, columns */ \
+    X(pool, WindowJob)                /* y, x */ \
+    X(pool_grad, WindowJob)           /* dx, dy, [x] */ \
+    X(norm_measure, NormJob)          /* terms F64[parts, 2, channels], x, [dy], [sums] */ \
+    X(norm_collect, NormJob)          /* sums or grad_sums, terms, [dweight], [dbias] */ \
+    X(norm_coefficients, NormJob)     /* coefficients[channels, 4], weight, [bias], [sums], [grad_sums], \
+                                         [running_mean], [running_var] */ \
+    X(norm_apply, NormJob)            /* out, coefficients, [x], [dy] */ \
+    X(norm_track, NormJob)            /* running_mean, running_var, sums */ \
+    X(update, UpdateJob)              /* squares F64[groups], grad, [weight], [first moment], [second], \
+                                         [lr], [step], [all_squares] */
+/* clang-format on */

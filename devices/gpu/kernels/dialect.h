@@ -1,0 +1,106 @@
+/* All that differs between OpenCL C and CUDA, and the helpers that every kernel uses. No kernel uses
+ * atomics, and every sum has one order, so results do not depend on how groups are scheduled. */
+#pragma once
+
+#include "devices/gpu/jobs.h"
+
+#ifdef DFRUN_OPENCL_C
+#define ENTRY __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
+#define BY_VALUE const
+#define HELPER static inline __attribute__((always_inline))
+#define GLOBAL __global
+#define SHARED __local
+#define LOCAL __local
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define THREAD ((int)get_local_id(0))
+#define GROUP ((int64_t)get_group_id(0))
+#define GROUPS ((int64_t)get_num_groups(0))
+#else
+#define ENTRY extern "C" __global__ __launch_bounds__(GROUP_SIZE)
+#define BY_VALUE const __grid_constant__
+#define HELPER static __device__ __forceinline__
+#define GLOBAL
+#define SHARED __shared__
+#define LOCAL
+#define BARRIER() __syncthreads()
+#define THREAD ((int)threadIdx.x)
+#define GROUP ((int64_t)blockIdx.x)
+#define GROUPS ((int64_t)gridDim.x)
+#endif
+
+#define KERNEL(name, Job)                                                                                    \
+    ENTRY void kernel_##name(BY_VALUE Job job, BY_VALUE Offsets offsets, GLOBAL char *memory0,               \
+                             GLOBAL char *memory1, GLOBAL char *memory2, GLOBAL char *memory3,               \
+                             GLOBAL char *memory4, GLOBAL char *memory5, GLOBAL char *memory6,               \
+                             GLOBAL char *memory7)
+#define HAS(k) (offsets.at[k] >= 0)
+#define OPERAND(type, k) ((GLOBAL type *)(memory##k + offsets.at[k]))
+#define FLOATS(k) OPERAND(float, k)
+#define DOUBLES(k) OPERAND(double, k)
+#define INTS(k) OPERAND(int32_t, k)
+
+/* Neighbouring threads take neighbouring elements. */
+#define FOR_EACH(index, count)                                                                               \
+    for (int64_t index = GROUP * GROUP_SIZE + THREAD; index < (count); index += GROUPS * GROUP_SIZE)
+
+/* Divides `*index` by `size`, and gives the remainder. 64-bit division is slow on GPUs, and rarely needed. */
+HELPER int64_t take_digit(int64_t *index, int64_t size)
+{
+    int64_t rest = (*index | size) >> 32 ? *index / size : (int64_t)((uint32_t)*index / (uint32_t)size);
+    int64_t digit = *index - rest * size;
+    *index = rest;
+    return digit;
+}
+
+HELPER int64_t smaller(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Every thread of the group must call these two, and gets the result of its team. `shared` has a place for
+ * each thread. */
+HELPER double team_fold(LOCAL double *shared, double value, int team, bool takes_maximum)
+{
+    int thread = THREAD, member = thread & (team - 1);
+    shared[thread] = value;
+    BARRIER();
+    for (int distance = GROUP_SIZE / 2; distance > 0; distance /= 2) {
+        if (distance < team && member < distance) {
+            double own = shared[thread], other = shared[thread + distance];
+            shared[thread] = takes_maximum ? fmax(own, other) : own + other;
+        }
+        BARRIER();
+    }
+    double result = shared[thread - member];
+    BARRIER();
+    return result;
+}
+
+HELPER double team_sum(LOCAL double *shared, double value, int team)
+{
+    return team_fold(shared, value, team, false);
+}
+
+/* A thread's part in a line. A team past the last line has a length of 0, but still meets the barriers. */
+typedef struct {
+    int64_t index, start, length, stride;
+    int member, team;
+} Line;
+
+HELPER Line own_line(Lines lines)
+{
+    Line line;
+    line.team = (int)lines.team;
+    line.member = THREAD & (line.team - 1);
+    line.index = GROUP * (GROUP_SIZE / line.team) + THREAD / line.team;
+    line.length = line.index < lines.count ? lines.length : 0;
+    line.stride = lines.inner;
+    int64_t outer = line.index, inner = take_digit(&outer, lines.inner);
+    line.start = outer * lines.length * lines.inner + inner;
+    return line;
+}
+
+/* `place` runs over the thread's places in the line, and `at` over their elements. */
+#define FOR_LINE(place, at, line)                                                                            \
+    for (int64_t place = (line).member, at = (line).start + place * (line).stride; place < (line).length;    \
+         place += (line).team, at += (line).team * (line).stride)

@@ -1,0 +1,150 @@
+#include "devices/plugins.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <libgen.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+
+#define PATH_VARIABLE "DFRUN_PLUGIN_PATH"
+#define PREFIX "libdfrun-"
+#define SUFFIX ".so"
+
+/* An empty entry of the path does not mean the current directory, whose files may be anyone's. */
+static StringVec plugin_folders(Arena *arena)
+{
+    StringVec folders = {0};
+    const char *path = getenv(PATH_VARIABLE);
+    for (char *rest = path ? arena_string(arena, path) : NULL; rest;) {
+        const char *folder = strsep(&rest, ":");
+        if (*folder)
+            vec_push(arena, &folders, folder);
+    }
+    char *program = realpath("/proc/self/exe", NULL);
+    if (program) {
+        const char *own = arena_string(arena, dirname(program));
+        vec_push(arena, &folders, own);
+        vec_push(arena, &folders, path_join(arena, own, "../lib/dfrun"));
+    }
+    free(program);
+    return folders;
+}
+
+static const char *find_file(Arena *arena, DeviceKind kind)
+{
+    StringVec folders = plugin_folders(arena);
+    vec_each (const char *, folder, folders) {
+        const char *path = arena_printf(arena, "%s/" PREFIX "%s" SUFFIX, *folder, device_kind_name(kind));
+        if (path_exists(path))
+            return path;
+    }
+    return NULL;
+}
+
+static bool is_complete(const DfrunBackend *backend)
+{
+    return backend->list && backend->open && backend->close && backend->allocate && backend->release &&
+           backend->prepare && backend->launch && backend->write && backend->read &&
+           !backend->record == !backend->wait && !backend->record == !backend->release_event;
+}
+
+static const DfrunBackend *load_file(const char *path, Error *error)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const DfrunBackend *backend = library ? dlsym(library, "dfrun_backend") : NULL;
+    if (!backend)
+        error_set(error, STATUS_DEVICE, "its back end cannot be loaded: %s", dlerror());
+    else if (backend->version < 1 || backend->version > DFRUN_BACKEND_VERSION)
+        error_set(error, STATUS_DEVICE,
+                  "%s is written for interface %d, but this dfrun has %d; use a newer dfrun", path,
+                  backend->version, DFRUN_BACKEND_VERSION);
+    else if (!is_complete(backend))
+        error_set(error, STATUS_DEVICE,
+                  "%s leaves out a function that every back end needs; see dfrun/backend.h", path);
+    else
+        return backend;
+    return NULL;
+}
+
+const DfrunBackend *plugin_load(DeviceKind kind, Error *error)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static const DfrunBackend *loaded[DEVICE_KIND_COUNT];
+    Arena arena = {0};
+    pthread_mutex_lock(&lock);
+    const char *path = loaded[kind] ? NULL : find_file(&arena, kind);
+    if (path)
+        loaded[kind] = load_file(path, error);
+    else if (!loaded[kind])
+        error_set(error, STATUS_DEVICE,
+                  "there is no " PREFIX "%s" SUFFIX " beside the program or in " PATH_VARIABLE "%s",
+                  device_kind_name(kind),
+                  kind == DEVICE_CUDA     ? "; `make` builds it where it finds the CUDA toolkit"
+                  : kind == DEVICE_OPENCL ? "; `make` builds it where it finds OpenCL and CLBlast"
+                                          : "");
+    const DfrunBackend *backend = loaded[kind];
+    pthread_mutex_unlock(&lock);
+    arena_free(&arena);
+    return backend;
+}
+
+bool gpu_seems_present(void)
+{
+    Arena arena = {0};
+    bool is_present = path_exists("/dev/nvidiactl") && find_file(&arena, DEVICE_CUDA);
+    arena_free(&arena);
+    return is_present;
+}
+
+/* The back ends that come with dfrun run every op, so planning for them loads nothing. */
+static const char *const *layers_of(DeviceKind kind)
+{
+    Error ignored;
+    const DfrunBackend *backend = kind >= DEVICE_FIRST_PLUGIN ? plugin_load(kind, &ignored) : NULL;
+    return backend ? backend->layers : NULL;
+}
+
+static int count_gpus(void)
+{
+    Error ignored;
+    const DfrunBackend *backend = plugin_load(DEVICE_CUDA, &ignored);
+    return backend ? backend->list(NULL, 0, &(DfrunError){""}) : 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void list_kinds(Arena *arena, const char *folder, StringVec *names)
+{
+    DIR *files = opendir(folder);
+    if (!files)
+        return;
+    for (const struct dirent *entry; (entry = readdir(files));) {
+        if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0)
+            continue;
+        const char *name = entry->d_name + strlen(PREFIX);
+        size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz_");
+        if (length && !strcmp(name + length, SUFFIX))
+            vec_push(arena, names, arena_copy(arena, name, length));
+    }
+    closedir(files);
+}
+
+/* In the order of their names, so that machines with the same plugins order their devices alike. */
+void plugins_announce(void)
+{
+    Arena arena = {0};
+    StringVec folders = plugin_folders(&arena), names = {0};
+    vec_each (const char *, folder, folders)
+        list_kinds(&arena, *folder, &names);
+    if (names.count)
+        qsort(names.items, (size_t)names.count, sizeof *names.items, compare_names);
+    vec_each (const char *, name, names)
+        device_kind_add(*name);
+    set_device_catalog((DeviceCatalog){layers_of, count_gpus});
+    arena_free(&arena);
+}

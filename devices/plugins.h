@@ -1,0 +1,17 @@
+/* Back ends that are shared objects: libdfrun-KIND.so in a folder of DFRUN_PLUGIN_PATH, beside the program,
+ * or in ../lib/dfrun from there. One is loaded when it is first needed, and stays. Any thread may ask. */
+#pragma once
+
+#include <dfrun/backend.h>
+
+#include "graph/placement.h"
+
+/* Makes the kinds that have a file known to the parser and the passes. Once, before any other thread starts.
+ */
+void plugins_announce(void);
+
+/* NULL if it is missing or cannot be loaded; the error says why. */
+const DfrunBackend *plugin_load(DeviceKind kind, Error *error);
+
+/* Without loading anything: whether this machine has NVIDIA's driver, and dfrun its back end. */
+bool gpu_seems_present(void);

@@ -1,0 +1,138 @@
+/* To the engine, an accelerator's kernel is done once it is queued: the device keeps its own kernels in
+ * order. Any other task that depends on one waits for a fence behind it, on the device's second lane, so
+ * transfers overlap with the kernels that come later. */
+#include "engine/work.h"
+#include "graph/ops/ops.h"
+
+static bool is_on_accelerator(const Binding *binding, ValueId value)
+{
+    return is_accelerator(&station_of_value(binding, value)->device);
+}
+
+static size_t size_of(const Binding *binding, ValueId value)
+{
+    return value_bytes(&binding->plan->block.values.items[value]);
+}
+
+static Spot spot_of(const Binding *binding, ValueId value)
+{
+    const Station *station = station_of_value(binding, value);
+    return spot_on(&station->device, station->regions[binding->plan->kind][value]);
+}
+
+static bool is_link(const Node *node)
+{
+    return node->op == &op_send || node->op == &op_recv;
+}
+
+void *const *make_staging(Arena *arena, const Binding *binding)
+{
+    size_t *sizes = arena_new(arena, size_t, binding->station_count);
+    vec_each (const Action, action, binding->actions) {
+        const Node *node = &binding->plan->block.nodes.items[action->node];
+        if (node->op->role != ROLE_ENGINE || is_link(node) ||
+            !is_accelerator(&binding->stations[action->station].device))
+            continue;
+        IntVec values = node->op == &op_input ? node->out : node->in;
+        vec_each (const int, value, values)
+            if ((node->op != &op_copy || is_on_accelerator(binding, *value)) &&
+                size_of(binding, *value) > sizes[action->station])
+                sizes[action->station] = size_of(binding, *value);
+    }
+    void **staging = arena_new(arena, void *, binding->station_count);
+    for (int station = 0; station < binding->station_count; station++)
+        staging[station] = arena_allocate(arena, sizes[station], 1);
+    return staging;
+}
+
+/* A link holds its bytes for long, so each of its values gets host memory of its own. */
+static Bytes *host_copies(Arena *arena, const Binding *binding, IntVec values, bool are_written,
+                          void *staging, MoveVec *moves)
+{
+    Bytes *list = arena_new(arena, Bytes, values.count);
+    for (int k = 0; k < values.count; k++) {
+        Spot own = spot_of(binding, values.items[k]);
+        size_t size = size_of(binding, values.items[k]);
+        Spot host = !own.device ? own : (Spot){.address = staging ? staging : arena_allocate(arena, size, 1)};
+        list[k] = (Bytes){host.address, size};
+        if (own.device)
+            vec_push(arena, moves, (Move){are_written ? host : own, are_written ? own : host, size});
+    }
+    return list;
+}
+
+void locate_operands(Arena *arena, Work *works, int index, void *const *staging)
+{
+    Work *work = &works[index];
+    const Binding *binding = &work->bound->binding;
+    const Action *action = &binding->actions.items[index];
+    const Node *node = work->node;
+    if (node->op == &op_copy) {
+        for (int k = 0; k < node->in.count; k++)
+            add_moves(arena, &work->before,
+                      (Move){spot_of(binding, node->in.items[k]), spot_of(binding, node->out.items[k]),
+                             size_of(binding, node->in.items[k])},
+                      staging[action->station]);
+    } else if (action->role != ACTION_STAGING) {
+        /* A send's moves belong to the action before it, and a recv's to the one after. */
+        int mover = action->role == ACTION_LINK ? index + (node->op == &op_send ? -1 : 1) : index;
+        void *shared = is_link(node) ? NULL : staging[action->station];
+        work->from = host_copies(arena, binding, node->in, false, shared, &works[mover].before);
+        work->to = host_copies(arena, binding, node->out, true, shared, &works[mover].after);
+    }
+}
+
+static TaskOutcome run_with_fences(void *context, void *step, Error *error)
+{
+    Work *work = context;
+    vec_each (Work *, awaited, work->awaited) {
+        const Device *device = &(*awaited)->station->device;
+        if (!device->backend->await_fence(device->context, (*awaited)->fence, error))
+            return work_failed(*awaited, error);
+    }
+    if (!make_moves(work->before, error))
+        return work_failed(work, error);
+    if (work->run && work->run(work, step, error) == TASK_FAILED)
+        return TASK_FAILED;
+    const Device *device = &work->station->device;
+    return make_moves(work->after, error) &&
+                   (!work->is_awaited || device->backend->place_fence(device->context, &work->fence, error))
+               ? TASK_DONE
+               : work_failed(work, error);
+}
+
+/* Tasks without a lane may not block, so they hand on what they would have waited for. */
+static void find_unfinished(Arena *scratch, const Work *works, const Task *tasks, int index,
+                            IntVec *unfinished)
+{
+    vec_each (const int, earlier, tasks[index].after) {
+        if (works[*earlier].kernel && is_accelerator(&works[*earlier].station->device))
+            vec_push(scratch, &unfinished[index], *earlier);
+        else if (tasks[*earlier].lane == NONE)
+            vec_each (const int, kernel, unfinished[*earlier])
+                vec_push(scratch, &unfinished[index], *kernel);
+    }
+    ints_sort_unique(&unfinished[index]);
+}
+
+void add_fences(Arena *arena, Work *works, Task *tasks, int count)
+{
+    Arena scratch = {0};
+    IntVec *unfinished = arena_new(&scratch, IntVec, count);
+    for (int index = 0; index < count; index++) {
+        Work *work = &works[index];
+        find_unfinished(&scratch, works, tasks, index, unfinished);
+        vec_each (const int, kernel, unfinished[index]) {
+            if (tasks[index].lane == NONE || (work->kernel && work->station == works[*kernel].station))
+                continue;
+            works[*kernel].is_awaited = true;
+            vec_push(arena, &work->awaited, &works[*kernel]);
+        }
+    }
+    for (int index = 0; index < count; index++) {
+        const Work *work = &works[index];
+        if (work->awaited.count || work->before.count || work->after.count || work->is_awaited)
+            tasks[index].run = run_with_fences;
+    }
+    arena_free(&scratch);
+}

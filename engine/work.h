@@ -1,0 +1,39 @@
+/* A task's context: all that it needs, looked up before the first step. Shared by actions.c, which has what
+ * tasks do, and accelerators.c, which has what they must do besides when a device works on its own. */
+#pragma once
+
+#include "engine/actions.h"
+#include "engine/moves.h"
+
+typedef TaskOutcome (*TaskFunction)(void *work, void *step, Error *error);
+
+typedef struct Work {
+    BoundPlan *bound;
+    const Node *node;
+    const Kernel *kernel;
+    const Station *station;
+    int task;
+    int index;        /* of an input: which one; of a report: its place in the step's reports */
+    Bytes *from, *to; /* the node's operands, or their copies on the host */
+    Transfer transfer;
+
+    /* In this order, where an accelerator is involved: */
+    VEC(struct Work *) awaited; /* kernels that have been launched, but may not have ended */
+    MoveVec before;
+    TaskFunction run; /* may be NULL */
+    MoveVec after;
+    bool is_awaited;
+    Fence *fence;
+} Work;
+
+/* Names the op and its device in front of the error. */
+TaskOutcome work_failed(const Work *work, Error *error);
+
+/* Gives an engine node's work the addresses of its operands, and the moves that fill and empty them. `works`
+ * is indexed by action, and `staging` by station. */
+void locate_operands(Arena *arena, Work *works, int index, void *const *staging);
+/* For each station: host memory for the largest value that passes between it and the host. */
+void *const *make_staging(Arena *arena, const Binding *binding);
+
+/* Once the tasks have their edges. Wraps those that must move bytes, or wait for a kernel to really end. */
+void add_fences(Arena *arena, Work *works, Task *tasks, int count);
