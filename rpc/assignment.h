@@ -2,8 +2,9 @@
  */
 #pragma once
 
+#include <wire.pb-c.h>
+
 #include "engine/rank.h"
-#include "wire.pb-c.h"
 
 /* What all ranks are told alike. `run` is rank 0's own, with the whole plans. The result borrows from it, and
  * lives in the arena. Blocks while it takes the data's fingerprints. */

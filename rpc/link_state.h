@@ -3,10 +3,10 @@
 #pragma once
 
 #include <pthread.h>
+#include <wire.pb-c.h>
 
 #include "base/text.h"
 #include "rpc/link.h"
-#include "wire.pb-c.h"
 
 enum {
     LARGEST_PARCEL = 64 << 10,

@@ -1,9 +1,10 @@
 /* A rank's part of a plan, to and from its protobuf form. Both results live in the arena. */
 #pragma once
 
+#include <wire.pb-c.h>
+
 #include "base/error.h"
 #include "graph/plan.h"
-#include "wire.pb-c.h"
 
 /* Borrows the plan's strings and lists. */
 Wire__Plan *plan_to_wire(Arena *arena, const Plan *part);

@@ -1,7 +1,8 @@
 #include "tests/rpc/ends.h"
 
+#include <wire.pb-c.h>
+
 #include "rpc/address.h"
-#include "wire.pb-c.h"
 
 const char *loopback_address(int port)
 {
