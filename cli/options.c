@@ -179,6 +179,8 @@ static bool take_format(Options *options, const Flag *flag, const char *value, E
     static const char *const names[] = {[DUMP_TEXT] = "text", [DUMP_DOT] = "dot", [DUMP_JSON] = "json"};
     int format = choose(flag, value, names, COUNT_OF(names), error);
     options->dump_format = (DumpFormat)format;
+    options->dump_stage = options->wants_dump ? options->dump_stage : STAGE_FINAL;
+    options->wants_dump = true;
     return format != NONE;
 }
 
@@ -241,7 +243,7 @@ static const Flag flags[] = {
     {"--tls-key", "FILE", WORKER, take_text, INTO(worker.key), "the certificate's key, unless that file holds it"},
     {"--threads", "N", MODELS | WORKER, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
     {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
-    {"--graph-format", "FORMAT", PLANNING, take_format, 0, NULL, "text, dot or json"},
+    {"--graph-format", "FORMAT", PLANNING, take_format, 0, NULL, "text, dot or json; implies --dump-graph"},
     {"--trace", "FILE", RUNNING, take_text, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},
     {"--json", NULL, MODELS, take_switch, INTO(wants_json), "print the result as one JSON object"},
     {"--quiet", NULL, ALL, take_switch, INTO(is_quiet), "print only results, warnings and errors"},

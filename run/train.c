@@ -15,7 +15,6 @@ static bool has_eval_split(const Setup *setup)
 static bool check_options(const Setup *setup, const TrainOptions *options, ExpectationVec expectations,
                           Error *error)
 {
-    const EarlyStopping *stopping = &setup->model->recipe.early_stopping;
     if (options->resumes && (options->replaces || !options->folder))
         return fail(error, STATUS_USAGE, "%s",
                     options->replaces ? "--resume keeps a run and --force replaces it; give one of them"
@@ -23,9 +22,6 @@ static bool check_options(const Setup *setup, const TrainOptions *options, Expec
     if (options->reinit.count && !options->init)
         return fail(error, STATUS_USAGE,
                     "--reinit makes exceptions to --init; without that, every parameter is drawn afresh");
-    if (stopping->metric && !has_eval_split(setup))
-        return fail_at(error, stopping->span,
-                       "early stopping needs evaluations; add an eval split, such as eval: {holdout: 0.1}");
     return expectations_check_keys(expectations, setup->net, has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN,
                                    error);
 }
