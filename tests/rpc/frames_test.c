@@ -161,29 +161,25 @@ Test(frames, an_abort_frees_a_buffer_from_a_piece_that_never_ends)
     await_close(peer);
 }
 
-static void abort_victim(Transfer *transfer, const Error *failure)
+static void break_victim(Transfer *transfer, const Error *failure)
 {
-    link_abort(victim, &(Error){.status = STATUS_DEVICE});
+    pthread_mutex_lock(&victim->lock);
+    link_break(victim, NULL);
+    link_unlock(victim);
     count_end(transfer, failure);
 }
 
-/* The abort comes after the reader has chosen to read on, and before nng hears of that read. */
+/* A transfer is told after the reader has chosen to read on, and before nng hears of that read. */
 Test(frames, a_stream_that_breaks_between_two_reads_is_let_go)
 {
     open_victim();
-    uint8_t byte;
-    Transfer recv = {.channel = IDLE_CHANNEL - NOTICE_COUNT, .size = 1, .done = abort_victim};
+    uint8_t byte = 1;
+    Transfer recv = {.channel = IDLE_CHANNEL - NOTICE_COUNT, .size = 1, .done = break_victim};
     vec_push(test_arena(), &recv.parts, (Bytes){&byte, 1});
     link_start(victim, &recv);
-    /* clang-format off */
-    static const uint8_t parcel_then_piece[] = {
-        6, 0x08, FRAME_PARCEL, 0x10, IDLE_CHANNEL, 0x28, 1, 'x',
-        6, 0x08, FRAME_PIECE, 0x10, LARGE_CHANNEL, 0x28, 100,
-    };
-    /* clang-format on */
-    cr_assert(write_all(peer, parcel_then_piece, sizeof parcel_then_piece));
-    AWAIT(ended == 3);
-    cr_assert_eq(byte, 'x');
-    link_stop(victim);
-    link_free(victim);
+    send_frame((Header){FRAME_PARCEL, IDLE_CHANNEL, .size = 1});
+    AWAIT(ended == 1);
+    cr_assert_eq(byte, 0);
+    ended = 0;
+    close_victim();
 }
