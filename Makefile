@@ -2,8 +2,9 @@
 # make bench    measures what the engine costs for each task, and the speeds of loading a table and of a link
 # make demo     trains the CNN on Fashion-MNIST
 # make test     every test; `make test-FOLDER` runs one folder's
-# make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages
-# The last three first install what scripts/packages.txt lists for them and this machine lacks.
+# make test-interop   against PyTorch, timm, transformers and onnxruntime; downloads them and three models
+# make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages, Python
+# The last four first install what scripts/packages.txt lists for them and this machine lacks.
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
@@ -21,15 +22,17 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FL
 LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -ldeflate -lz -ldl -lm -fopenmp -pthread
 
 WIRE := $(BUILD)/generated/wire.pb-c
+ONNX := $(BUILD)/generated/onnx.pb-c
+vpath %.proto rpc io/onnx
 
 sources_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c)))
 objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c $(addsuffix /%,$(PLUGIN_FOLDERS)),$(call sources_in,$(1)))) \
-             $(if $(filter rpc,$(1)),$(WIRE).o)
+             $(if $(filter rpc,$(1)),$(WIRE).o) $(if $(filter io,$(1)),$(ONNX).o)
 C_FILES := $(call sources_in,$(FOLDERS) tests bench)
 H_FILES := $(wildcard $(foreach folder,$(FOLDERS) tests bench,$(folder)/*.h $(folder)/*/*.h $(folder)/*/*/*.h)) \
            include/dfrun/backend.h
 
-.PHONY: all demo bench test lint format clean
+.PHONY: all demo bench test test-interop lint format clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 all: $(BUILD)/dfrun
@@ -41,15 +44,16 @@ $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
-$(WIRE).c $(WIRE).h &: rpc/wire.proto
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
 	@mkdir -p $(@D)
-	protoc-c --proto_path=rpc --c_out=$(@D) wire.proto
+	protoc-c --proto_path=$(<D) --c_out=$(@D) $(<F)
 
-$(WIRE).o: $(WIRE).c
+$(WIRE).o $(ONNX).o: %.o: %.c
 	$(CC) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
 
-# -MMD leaves out system headers, as which the generated one counts.
+# -MMD leaves out system headers, as which the generated ones count.
 $(foreach stem,$(basename $(call sources_in,rpc tests/rpc bench)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(WIRE).h
+$(foreach stem,$(basename $(wildcard io/onnx/*.c tests/io/onnx_*.c tests/cli/export_*.c)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(ONNX).h
 
 $(BUILD)/dfrun: $(BUILD)/cli/main.o $(call objects_in,$(FOLDERS))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
@@ -89,6 +93,13 @@ test:
 	@$(MAKE) -s -j$(JOBS) all $(sort $(TESTED:%=$(BUILD)/test-%))
 	@$(MAKE) -s -k $(sort $(TESTED:%=test-%))
 
+# PYTHON may name an interpreter that has interop/requirements.txt already.
+test-interop:
+	@scripts/install-packages build
+	@$(MAKE) -s -j$(JOBS) all
+	$(if $(PYTHON),,@scripts/make-venv $(BUILD)/venv-interop interop/requirements.txt)
+	DFRUN=$(abspath $(BUILD)/dfrun) $(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B -m unittest discover -s interop $(INTEROP_FLAGS)
+
 # A program for each file in bench/.
 $(BUILD)/bench-%: $(BUILD)/bench/%.o $(call objects_in,$(filter-out cli,$(FOLDERS)))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
@@ -109,7 +120,14 @@ $(BUILD)/%.linted: %.c .clang-tidy .clang-format
 stamps_in = $(patsubst %.c,$(BUILD)/%.linted,$(call sources_in,$(1)))
 $(FOLDERS:%=lint-%): lint-%: $$(call stamps_in,$$* tests/$$*)
 
-lint:
+.PHONY: lint-interop
+lint-interop:
+	@scripts/make-venv $(BUILD)/venv-lint interop/requirements-lint.txt
+	$(BUILD)/venv-lint/bin/ruff check --quiet --no-cache interop
+	$(BUILD)/venv-lint/bin/ruff format --quiet --no-cache --diff interop
+	$(BUILD)/venv-lint/bin/mypy --config-file interop/pyproject.toml --cache-dir $(BUILD)/mypy interop
+
+lint: lint-interop
 	@scripts/install-packages build test lint
 	clang-format --dry-run -Werror $(H_FILES)
 	scripts/check-includes $(FOLDERS)

@@ -18,6 +18,10 @@ const Command commands[COMMAND_COUNT] = {
                       command_eval},
     [COMMAND_PREDICT] = {"predict", "MODEL --weights W", "computes a net's outputs for each sample",
                          command_predict},
+    [COMMAND_GENERATE] = {"generate", "MODEL --weights W --prompt TEXT",
+                          "continues a prompt with a language model", command_generate},
+    [COMMAND_EXPORT] = {"export", "MODEL --weights W --to FILE.onnx", "writes a trained net as an ONNX file",
+                        command_export},
     [COMMAND_CHECK] = {"check", "MODEL",
                        "validates a model and its data, and shows shapes, placement and memory",
                        command_check},
@@ -102,7 +106,8 @@ static bool flush_results(Error *error)
 
 int main(int count, char **arguments)
 {
-    Options options = {.started = now_seconds(), .launch.stop_signal = caught_signal};
+    Options options = {
+        .started = now_seconds(), .launch.stop_signal = caught_signal, .generate = GENERATE_DEFAULTS};
     set_out_of_memory_handler(exit_without_memory);
     /* Writes then fail with a reason, and a run outlives whoever reads its progress. */
     signal(SIGPIPE, SIG_IGN);

@@ -65,6 +65,14 @@ static bool take_count_or_zero(Options *options, const Flag *flag, const char *v
     return take_whole(options, flag, value, 0, error);
 }
 
+static bool take_amount(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    char *end;
+    double amount = *(double *)field_of(options, flag) = strtod(value, &end);
+    return (!*end && amount >= 0 && isfinite(amount)) ||
+           fail(error, STATUS_USAGE, "%s takes a number from 0 up, such as 0.8, not '%s'", flag->name, value);
+}
+
 /* "90", "1.5h", "1h30m" */
 static bool take_duration(Options *options, const Flag *flag, const char *value, Error *error)
 {
@@ -188,11 +196,13 @@ enum {
     TRAIN = 1 << COMMAND_TRAIN,
     EVAL = 1 << COMMAND_EVAL,
     PREDICT = 1 << COMMAND_PREDICT,
+    GENERATE = 1 << COMMAND_GENERATE,
+    EXPORT = 1 << COMMAND_EXPORT,
     CHECK = 1 << COMMAND_CHECK,
     BENCH = 1 << COMMAND_BENCH,
     WORKER = 1 << COMMAND_WORKER,
     INIT = 1 << COMMAND_INIT,
-    RUNNING = TRAIN | EVAL | PREDICT | BENCH,
+    RUNNING = TRAIN | EVAL | PREDICT | GENERATE | BENCH,
     PLANNING = TRAIN | EVAL | PREDICT | CHECK,
     MODELS = RUNNING | CHECK,
     ALL = (1 << COMMAND_COUNT) - 1,
@@ -203,8 +213,8 @@ enum {
 
 /* clang-format off */
 static const Flag flags[] = {
-    {"--weights", "W", EVAL | PREDICT, take_text, INTO(weights), "a run's folder, or a safetensors file"},
-    {"--output", "NAME", PREDICT, take_texts, INTO(predict.outputs), "the node or input to give"},
+    {"--weights", "W", EVAL | PREDICT | GENERATE | EXPORT, take_text, INTO(weights), "a run's folder, or a safetensors file"},
+    {"--output", "NAME", PREDICT | EXPORT, take_texts, INTO(predict.outputs), "the node or input to give"},
     {"--data", "[INPUT=]PATH", EVAL | PREDICT, take_texts, INTO(predict.data), "a table, pictures or arrays in place of the eval split"},
     {"--to", "FILE", PREDICT, take_text, INTO(predict.destination), ".npy for a raw tensor, else CSV (default: standard output)"},
     {"--keep", "COLUMN", PREDICT, take_texts, INTO(predict.kept_columns), "copy this column of the table into the results"},
@@ -212,6 +222,12 @@ static const Flag flags[] = {
     {"--target", "COLUMN", INIT, take_text, INTO(init.target), "what to predict from a table (default: the last column)"},
     {"--to", "FILE", INIT, take_text, INTO(init.destination), "the new model file (default: model.yaml)"},
     {"--no-data", NULL, CHECK, take_switch, INTO(skips_data), "do not read the data"},
+    {"--to", "FILE.onnx", EXPORT, take_text, INTO(predict.destination), "the file to write"},
+    {"--prompt", "TEXT", GENERATE, take_text, INTO(generate.text), "for a model of bytes (default: a newline)"},
+    {"--prompt-ids", "ID,...", GENERATE, take_text, INTO(generate.ids), "for any model; ids then come out too"},
+    {"--length", "N", GENERATE, take_count, INTO(generate.length), "tokens to add (default: 200)"},
+    {"--temperature", "T", GENERATE, take_amount, INTO(generate.sampling.temperature), "lower is tamer; 0 always takes the likeliest token (default: 1)"},
+    {"--top-k", "N", GENERATE, take_count_or_zero, INTO(generate.sampling.top_k), "choose among the N likeliest tokens (default: all)"},
     {"--out", "DIR", TRAIN, take_text, INTO(train.folder), "the run's folder (default: runs/NAME-N)"},
     {"--resume", NULL, TRAIN, take_switch, INTO(train.resumes), "go on from the checkpoint in --out, if there is one"},
     {"--force", NULL, TRAIN, take_switch, INTO(train.replaces), "replace the run that --out holds"},
@@ -223,10 +239,10 @@ static const Flag flags[] = {
     {"--expect", "CONDITION", TRAIN | EVAL, take_expectation, 0, NULL, "exit 1 unless it holds: 'accuracy>=0.9'"},
     {"--profile", NULL, BENCH, take_switch, INTO(wants_profile), "show where the time goes, by kernel"},
     {"--steps", "N", BENCH, take_count, INTO(timed_steps), "steps to time (default: about a second's)"},
-    {"--set", "PATH=VALUE", MODELS, SETS(NULL), "override a key (train.optimizer.lr=0.01) or a var"},
+    {"--set", "PATH=VALUE", MODELS | EXPORT, SETS(NULL), "override a key (train.optimizer.lr=0.01) or a var"},
     {"--epochs", "N", PLANNING, SETS("train.epochs"), "short for --set train.epochs=N"},
     {"--steps", "N", PLANNING, SETS("train.steps"), "short for --set train.steps=N"},
-    {"--batch-size", "N", MODELS, SETS("train.batch_size"), "short for --set train.batch_size=N"},
+    {"--batch-size", "N", MODELS & ~GENERATE, SETS("train.batch_size"), "short for --set train.batch_size=N"},
     {"--seed", "N", MODELS, SETS("train.seed"), "short for --set train.seed=N"},
     {"--devices", "A,B", MODELS, take_devices, 0, NULL, "where to run: cpu:0,cpu:1"},
     {"--strategy", "S", MODELS, SETS("placement.strategy"), "auto, data or pipeline"},
@@ -245,7 +261,7 @@ static const Flag flags[] = {
     {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
     {"--graph-format", "FORMAT", PLANNING, take_format, 0, NULL, "text, dot or json; implies --dump-graph"},
     {"--trace", "FILE", RUNNING, take_text, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},
-    {"--json", NULL, MODELS, take_switch, INTO(wants_json), "print the result as one JSON object"},
+    {"--json", NULL, MODELS | EXPORT, take_switch, INTO(wants_json), "print the result as one JSON object"},
     {"--quiet", NULL, ALL, take_switch, INTO(is_quiet), "print only results, warnings and errors"},
     {"--help", NULL, ALL, take_switch, INTO(wants_help), "print this"},
 };

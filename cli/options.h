@@ -6,6 +6,7 @@
 #include "graph/dump.h"
 #include "rpc/worker.h"
 #include "run/expectation.h"
+#include "run/generate.h"
 #include "run/predict.h"
 #include "run/train.h"
 
@@ -13,6 +14,8 @@ typedef enum {
     COMMAND_TRAIN,
     COMMAND_EVAL,
     COMMAND_PREDICT,
+    COMMAND_GENERATE,
+    COMMAND_EXPORT,
     COMMAND_CHECK,
     COMMAND_BENCH,
     COMMAND_WORKER,
@@ -33,6 +36,7 @@ typedef struct {
     Launch launch;
     TrainOptions train;
     PredictOptions predict;
+    GenerateOptions generate;
     WorkerOptions worker;
     InitOptions init;
     const char *weights;

@@ -141,6 +141,16 @@ Dataset *dataset_open(const DatasetOptions *options, Error *error)
     return dataset;
 }
 
+Dataset *dataset_of_source(const DataSpec *spec, int input, RowSource *source)
+{
+    Dataset *dataset = allocate(1, sizeof *dataset + spec->inputs.count * sizeof *dataset->needed);
+    *dataset = (Dataset){spec, allocate(1, sizeof(SharedSource)), .rows = source->rows};
+    dataset->shared->source = source;
+    atomic_init(&dataset->shared->users, 1);
+    dataset->needed[input] = true;
+    return dataset;
+}
+
 void dataset_close(Dataset *dataset)
 {
     if (dataset)

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/map.h"
@@ -12,7 +14,12 @@
 
 #define METADATA_KEY "__metadata__"
 
-enum { LENGTH_SIZE = sizeof(uint64_t), HEADER_ALIGNMENT = 8, LARGEST_HEADER = 100000000 };
+enum {
+    LENGTH_SIZE = sizeof(uint64_t),
+    HEADER_ALIGNMENT = 8,
+    LARGEST_HEADER = 100000000,
+    PIECE_ELEMENTS = 1 << 18
+};
 
 struct Safetensors {
     Arena arena;
@@ -99,6 +106,7 @@ static bool add_tensor(Safetensors *file, const char *path, size_t data_start, E
         return fail(error, STATUS_FILE, "%s is damaged: tensor '%s' is %s %s, but has %s bytes", path,
                     tensor.name, tensor.dtype, format_shape(tensor.shape).text, format_count(bytes).text);
     tensor.bytes = file->content.bytes + data_start + extent->begin;
+    tensor.is_mapped = file->content.is_mapped;
     map_put(&file->arena, &file->index, tensor.name, file->tensors.count);
     vec_push(&file->arena, &file->tensors, tensor);
     return true;
@@ -201,29 +209,41 @@ bool stored_is_float(const StoredTensor *tensor)
     return find_dtype(tensor->dtype).is_float;
 }
 
-static Scalars scalars_of(const StoredTensor *tensor)
+/* The mapping is only read, so a page that is needed again simply comes back from the file. */
+static void release_pages(const uint8_t *begin, const uint8_t *end)
 {
-    return (Scalars){find_dtype(tensor->dtype).type, tensor->bytes};
+    begin -= (uintptr_t)begin % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise((void *)begin, (size_t)(end - begin), MADV_DONTNEED);
+}
+
+void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination)
+{
+    Dtype dtype = find_dtype(tensor->dtype);
+    for (int64_t at = first, end; at < first + count; at = end) {
+        end = min_i64(at + PIECE_ELEMENTS, first + count);
+        scalars_to_floats((Scalars){dtype.type, tensor->bytes}, at, end - at, destination + (at - first));
+        if (tensor->is_mapped)
+            release_pages(tensor->bytes + at * dtype.size, tensor->bytes + end * dtype.size);
+    }
 }
 
 void stored_to_floats(const StoredTensor *tensor, float *destination)
 {
-    scalars_to_floats(scalars_of(tensor), 0, shape_elements(tensor->shape), destination);
+    stored_read(tensor, 0, shape_elements(tensor->shape), destination);
 }
 
 int64_t stored_find_not_finite(const StoredTensor *tensor)
 {
-    float values[1024];
-    Scalars scalars = scalars_of(tensor);
-    int64_t elements = shape_elements(tensor->shape);
-    for (int64_t first = 0; first < elements; first += COUNT_OF(values)) {
-        int64_t count = min_i64(elements - first, COUNT_OF(values));
-        scalars_to_floats(scalars, first, count, values);
-        int64_t wrong = floats_find_not_finite(values, count);
-        if (wrong != NONE)
-            return first + wrong;
+    int64_t elements = shape_elements(tensor->shape), found = NONE;
+    float *piece = allocate((size_t)min_i64(elements, PIECE_ELEMENTS) + 1, sizeof *piece);
+    for (int64_t first = 0; first < elements && found == NONE; first += PIECE_ELEMENTS) {
+        int64_t count = min_i64(elements - first, PIECE_ELEMENTS);
+        stored_read(tensor, first, count, piece);
+        int64_t wrong = floats_find_not_finite(piece, count);
+        found = wrong == NONE ? NONE : first + wrong;
     }
-    return NONE;
+    free(piece);
+    return found;
 }
 
 static Json *describe_metadata(const Json *metadata)

@@ -13,6 +13,7 @@ typedef struct {
     const char *dtype; /* as the file spells it: "F32", "I64" */
     Shape shape;
     const uint8_t *bytes; /* not aligned */
+    bool is_mapped;
 } StoredTensor;
 
 /* Maps the file, and checks every offset and size in its header. */
@@ -26,9 +27,11 @@ const StoredTensor *safetensors_tensor(const Safetensors *file, int index);
 const StoredTensor *safetensors_find(const Safetensors *file, const char *name);
 const char *safetensors_metadata(const Safetensors *file, const char *key);
 
-/* F32, F64, F16 or BF16: what the next two functions take. */
+/* F32, F64, F16 or BF16: what the next functions take. They let go of the pages that they have read, so a
+ * mapped file never adds up to a second copy of the weights. */
 bool stored_is_float(const StoredTensor *tensor);
-/* Writes all its elements as F32. */
+/* Both write F32: elements first … first+count-1, or all. */
+void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination);
 void stored_to_floats(const StoredTensor *tensor, float *destination);
 /* The first element that is not finite as F32, or NONE. */
 int64_t stored_find_not_finite(const StoredTensor *tensor);

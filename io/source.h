@@ -48,6 +48,9 @@ RowSource *open_csv(const SourceRequest *request, Error *error);
 RowSource *open_images(const SourceRequest *request, Error *error);
 RowSource *open_tokens(const SourceRequest *request, Error *error);
 
+/* All rows of a source that the caller has made, which gives this one input. The dataset closes it. */
+Dataset *dataset_of_source(const DataSpec *spec, int input, RowSource *source);
+
 /* A dataset's row as its source gives it, and the same with its empty cells filled. */
 Scalars dataset_read_raw(const Dataset *dataset, int input, int64_t row, void *scratch);
 Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void *scratch);

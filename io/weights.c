@@ -5,9 +5,8 @@
 
 #include "base/file.h"
 #include "io/initial_values.h"
-#include "io/safetensors.h"
 
-enum { MOST_MISFITS_SHOWN = 12, MOST_EXTRAS_SHOWN = 4 };
+enum { MOST_MISFITS_SHOWN = 12, MOST_EXTRAS_SHOWN = 4, MOST_NODES_SUGGESTED = 4 };
 
 struct Weights {
     Arena arena;
@@ -124,15 +123,31 @@ static int node_length(const char *name)
     return (int)(dot ? (size_t)(dot - name) : strlen(name));
 }
 
-static bool report_misfits(const Weights *weights, IntVec misfits, bool is_init, Error *error)
+/* "fc,head": the nodes of the misfits, or only the first if there are many. */
+static const char *list_nodes(Arena *arena, const StateTensor *state, IntVec misfits)
+{
+    StringVec nodes = {0};
+    for (int k = 0; k < misfits.count; k++) {
+        const char *name = state[misfits.items[k]].name, *node = arena_copy(arena, name, node_length(name));
+        if (!k || strcmp(node, vec_last(nodes)) != 0)
+            vec_push(arena, &nodes, node);
+    }
+    const char *list = "";
+    for (int k = 0; k < (nodes.count <= MOST_NODES_SUGGESTED ? nodes.count : 1); k++)
+        list = arena_printf(arena, "%s%s%s", list, k ? "," : "", nodes.items[k]);
+    return list;
+}
+
+static bool report_misfits(Weights *weights, IntVec misfits, bool is_init, Error *error)
 {
     const StateTensor *state = weights->net->state.items;
-    const char *first = state[misfits.items[0]].name;
-    Label advice = is_init ? label_printf("to draw new values for a layer, name it: --reinit %.*s",
-                                          node_length(first), first)
-                           : label_printf("use the model file that these weights were trained with");
-    error_set(error, STATUS_FILE, "%s does not fit the net: %d tensor%s missing or different; %s",
-              weights->path, misfits.count, misfits.count == 1 ? " is" : "s are", advice.text);
+    error_set(
+        error, STATUS_FILE, "%s does not fit the net: %d tensor%s missing or different; %s --reinit %s",
+        weights->path, misfits.count, misfits.count == 1 ? " is" : "s are",
+        is_init
+            ? "to draw new values for a layer, name it:"
+            : "use the model file that these weights were trained with, or train from them with --init and",
+        list_nodes(&weights->arena, state, misfits));
     for (int k = 0; k < min_i64(misfits.count, MOST_MISFITS_SHOWN); k++)
         describe_misfit(&state[misfits.items[k]], weights->stored[misfits.items[k]], error);
     if (misfits.count > MOST_MISFITS_SHOWN)
@@ -214,6 +229,11 @@ void weights_fill(const Weights *weights, int state, float *destination)
     else
         draw_initial_values(tensor->init, random_key(weights->seed, tensor->name),
                             shape_elements(tensor->shape), destination);
+}
+
+const StoredTensor *weights_stored(const Weights *weights, int state)
+{
+    return weights->stored[state];
 }
 
 const char *weights_path(const Weights *weights)

@@ -3,6 +3,7 @@
 
 #include "base/names.h"
 #include "graph/net.h"
+#include "io/safetensors.h"
 
 /* In a run's folder. */
 #define WEIGHTS_FILE_NAME "weights.safetensors"
@@ -28,6 +29,9 @@ void weights_close(Weights *weights);
 /* Writes the whole of net->state.items[state]. What is not taken from the file is a pure function of the
  * seed, the tensor's name and the element's index. Several threads may fill at once. */
 void weights_fill(const Weights *weights, int state, float *destination);
+
+/* Borrowed. NULL for a tensor that is drawn. */
+const StoredTensor *weights_stored(const Weights *weights, int state);
 
 /* Both are borrowed, and NULL without a file; the second also without the key. */
 const char *weights_path(const Weights *weights);

@@ -96,7 +96,7 @@ Test(weights, come_from_a_file_or_the_folder_of_a_run)
     assert_refused(options_for(scratch_path("")), STATUS_FILE, "has no " WEIGHTS_FILE_NAME);
 }
 
-Test(weights, lists_misfits_and_suggests_reinit_only_for_init)
+Test(weights, lists_misfits_and_suggests_reinit)
 {
     WeightsOptions options = SAVED(MATRIX("body.weight"), {"head.weight", SHAPE(3, 2), counting});
     assert_refused(options, STATUS_FILE, "--reinit head");
@@ -104,7 +104,8 @@ Test(weights, lists_misfits_and_suggests_reinit_only_for_init)
     assert_contains(error.detail, "head.bias: the net has [2], the file has none");
     options.is_init = false;
     assert_refused(options, STATUS_FILE, "2 tensors are missing or different");
-    cr_assert_null(strstr(error.message, "--reinit"));
+    assert_contains(error.message, "train from them with --init and --reinit head");
+    assert_refused(SAVED(VECTOR("other")), STATUS_FILE, "--reinit body,head");
 }
 
 Test(weights, cuts_a_long_list_of_misfits)

@@ -1,0 +1,77 @@
+# Every layer's op, with the attributes that change how it is exported. Each output ends one family of them.
+inputs:
+  image: {shape: [2, 7, 8], scale: 3, mean: [1, 2], std: [0.5, 2]}
+  amounts: {shape: [3], transform: log1p, standardize: true}
+  level: {mean: 0.5}
+  words: {shape: [2, 3], classes: 11}
+  label: {classes: [cat, dog, "naïve, \"quoted\""]}
+
+data:
+  train: {synthetic: 32}
+
+net:
+  - {op: conv2d, name: conv, in: image, out_channels: 4, kernel_size: [3, 2], padding: [2, 1], dilation: [2, 1]}
+  - batch_norm
+  - relu
+  - {op: max_pool2d, kernel_size: 3, stride: [2, 1], padding: 1}
+  - {op: conv2d, out_channels: 4, kernel_size: 1, stride: [1, 2], groups: 2, bias: false}
+  - {op: avg_pool2d, name: pooled, kernel_size: [2, 3], stride: 1, padding: 1}
+  - {op: global_avg_pool, name: channels}
+
+  - {op: transpose, in: words, dims: [1, 2]}
+  - flatten
+  - {op: slice, name: ids, start: 1}
+  - {op: embedding, name: table, embedding_dim: 6}
+  - {op: positional_embedding, max_length: 9}
+  - positional_embedding
+  - {op: layer_norm, name: tokens, eps: 0.01}
+  - {op: linear, out_features: 18, transposed: true}
+  - {op: attention, num_heads: 2, causal: true}
+  - {op: parameter, name: first, shape: [6], init: {normal: 1}}
+  - {op: concat, in: [first, attention]}
+  - {op: rms_norm, name: queries, eps: 0.01}
+  - {op: layer_norm, name: keys, in: tokens, bias: false}
+  - {op: attention, name: seen, in: [queries, keys, tokens], num_heads: 3}
+  - {op: attention, name: seen_so_far, in: [seen, keys, tokens], num_heads: 1, causal: true}
+  - {op: linear, name: tied, out_features: 11, bias: false, share: table}
+  - {op: softmax, name: sequence, dim: 1}
+
+  - {op: reshape, name: column, in: amounts, shape: [3, 1]}
+  - {op: transpose, name: row, dims: [-1, -2]}
+  - {op: matmul, name: square, in: [column, row]}
+  - {op: parameter, name: matrix, shape: [3, 3], init: {normal: 1}}
+  - {op: matmul, name: product, in: [square, matrix]}
+  - {op: sub, name: difference, in: [matrix, row]}
+  - {op: average, in: [product, difference, column]}
+  - {op: mul, in: [average, column]}
+  - {op: add, name: constant, in: [matrix, matrix]}
+  - {op: add, name: added, in: [mul, constant, matrix]}
+  - {op: mean, dim: 1, keepdim: true}
+  - {op: sum, name: total, dim: [1, 2]}
+  - {op: add, name: arithmetic, in: [total, level]}
+
+  - {op: scale, in: amounts, factor: -1.5, offset: 0.25}
+  - {op: leaky_relu, negative_slope: 0.2}
+  - silu
+  - gelu
+  - {op: scale, name: stretched, factor: 4}
+  - {op: gelu, name: rough, approximate: tanh}
+  - sigmoid
+  - tanh
+  - dropout
+  - identity
+  - stop_gradient
+  - copy
+  - {op: log_softmax, name: curves}
+
+  - {op: flatten, name: flat, in: sequence}
+  - {op: reshape, name: single, in: arithmetic, shape: [1]}
+  - {op: concat, name: features, in: [channels, flat, single, curves]}
+  - {op: batch_norm, name: normed, eps: 0.1}
+  - {op: linear, name: hidden, out_features: 5, transposed: true, bias: false}
+  - {op: linear, name: logits, out_features: 3}
+  - {op: cross_entropy, in: [logits, label]}
+
+outputs: [logits, pooled, channels, ids, seen, sequence, constant, arithmetic, rough, curves]
+
+train: {batch_size: 8, steps: 10, optimizer: {lr: 0.02}}

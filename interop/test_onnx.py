@@ -1,0 +1,76 @@
+"""Exports pass ONNX's checker, and onnxruntime agrees with `dfrun predict`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from harness import HERE, Case
+
+EVERY_OP = HERE / "every_op.yaml"
+
+TABLE_MODEL = """
+inputs:
+  sizes: {columns: [height, weight], standardize: true, missing: mean}
+  colour: {classes: auto, unknown: true}
+  price: {transform: log1p, standardize: true}
+data: {train: {csv: table.csv}, eval: {csv: table.csv}}
+net:
+  - {op: embedding, in: colour, embedding_dim: 2}
+  - {op: concat, in: [sizes, embedding]}
+  - {op: linear, name: estimate, out_features: 1}
+  - {op: mse_loss, in: [estimate, price]}
+train: {batch_size: 2, epochs: 5}
+"""
+TABLE = "height,weight,colour,price\n150,50,red,10\n180,,blue,200\n165,70,red,35\n,90,green,900\n"
+
+
+class Export(Case):
+    def export(self, model: Path, *flags: object) -> onnxruntime.InferenceSession:
+        self.dfrun("export", model, "--weights=run", "--to=net.onnx", *flags)
+        onnx.checker.check_model(self.folder / "net.onnx", full_check=True)
+        return onnxruntime.InferenceSession(self.folder / "net.onnx")
+
+    def test_every_op_at_any_batch_size(self) -> None:
+        self.dfrun("train", EVERY_OP, "--out=run")
+        session = self.export(EVERY_OP)
+        self.assertEqual(len(session.get_outputs()), 10)
+        for rows in (1, 13):
+            raw = {
+                "image": self.random.random((rows, 2, 7, 8), np.float32),
+                "amounts": self.random.random((rows, 3), np.float32),
+                "level": self.random.random(rows, np.float32),
+                "words": self.random.integers(0, 11, (rows, 2, 3)),
+            }
+            data = self.arrays("eval", **raw)
+            for output, served in zip(session.get_outputs(), session.run(None, raw), strict=True):
+                expected = self.predict(EVERY_OP, "run", "--output", output.name, *data)
+                self.assert_close(f"every op, '{output.name}' at batch size {rows}", served, expected, 1e-4)
+        names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
+        self.assertEqual(names, ["cat", "dog", 'naïve, "quoted"'])
+
+    def test_an_input_can_be_an_output(self) -> None:
+        self.dfrun("train", EVERY_OP, "--out=run")
+        session = self.export(EVERY_OP, "--output=level")
+        (fed,) = session.run(None, {"level": np.array([2, 3], np.float32)})
+        self.assertEqual(fed.tolist(), [1.5, 2.5])
+
+    def test_the_metadata_suffices_to_serve_a_table(self) -> None:
+        model = self.folder / "model.yaml"
+        model.write_text(TABLE_MODEL)
+        (self.folder / "table.csv").write_text(TABLE)
+        self.dfrun("train", model, "--out=run")
+        session = self.export(model)
+        metadata = session.get_modelmeta().custom_metadata_map
+        inputs = json.loads(metadata["dfrun.inputs"])
+        self.assertEqual(inputs["sizes"]["columns"], ["height", "weight"])
+
+        colours = [inputs["colour"]["class_names"].index(name) for name in ("red", "blue", "red", "green")]
+        sizes = np.array([[150, 50], [180, np.nan], [165, 70], [np.nan, 90]], np.float32)
+        (served,) = session.run(None, {"sizes": sizes, "colour": np.array(colours)})
+        target = inputs[json.loads(metadata["dfrun.targets"])["estimate"]]
+        prices = np.expm1((served[:, 0] * target["std"] + target["mean"]) / target["scale"])
+        rows = self.dfrun("predict", model, "--weights=run").splitlines()[1:]
+        self.assert_close("a table's prices", prices, [float(row) for row in rows], 1e-4)

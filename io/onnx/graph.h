@@ -1,0 +1,51 @@
+/* An ONNX graph, built node by node. Values are known by their names, which are unique. Everything lives in
+ * the graph's arena, and every argument is copied. */
+#pragma once
+
+#include <onnx.pb-c.h>
+
+#include "base/map.h"
+#include "base/vec.h"
+#include "graph/shape.h"
+
+/* The first set of operators with LayerNormalization, and one that serving runtimes widely support. */
+enum { ONNX_OPERATOR_SET = 17, ONNX_IR_VERSION = 8 };
+
+typedef VEC(Onnx__Port *) PortVec;
+
+/* Start as (OnnxGraph){arena}. */
+typedef struct {
+    Arena *arena;
+    const char *scope; /* what new nodes and constants are named after */
+    VEC(Onnx__Node *) nodes;
+    VEC(Onnx__Tensor *) constants;
+    PortVec inputs, outputs;
+    Map taken_names;
+} OnnxGraph;
+
+/* `wanted`, or with a number after it if that is taken. */
+const char *onnx_new_name(OnnxGraph *graph, const char *wanted);
+
+/* Adds a node and names its result. `operands` ends with NULL. */
+const char *onnx_add_node(OnnxGraph *graph, const char *operation, const char *const *operands);
+#define onnx_apply(graph, operation, ...)                                                                    \
+    onnx_add_node(graph, operation, (const char *const[]){__VA_ARGS__, NULL})
+
+/* These change the node that was added last. */
+void onnx_set_int(OnnxGraph *graph, const char *attribute, int64_t value);
+void onnx_set_ints(OnnxGraph *graph, const char *attribute, Shape values);
+void onnx_set_float(OnnxGraph *graph, const char *attribute, double value);
+void onnx_set_float_tensor(OnnxGraph *graph, const char *attribute, double value);
+void onnx_name_result(OnnxGraph *graph, const char *name);
+
+/* Constants. A Shape serves as a short list of integers. */
+const char *onnx_floats(OnnxGraph *graph, Shape shape, const double *values);
+const char *onnx_float(OnnxGraph *graph, double value);
+const char *onnx_int(OnnxGraph *graph, int64_t value);
+const char *onnx_ints(OnnxGraph *graph, Shape values);
+
+/* A tensor without its bytes, which is no part of the graph. */
+Onnx__Tensor *onnx_tensor(Arena *arena, const char *name, Onnx__Element element, Shape shape);
+
+/* An input or output for any number of samples. Classes are int64, as ONNX's tools expect. */
+Onnx__Port *onnx_port(Arena *arena, const char *name, ElementType type, Shape sample);

@@ -1,0 +1,16 @@
+/* Arbitrary bytes, as they arrive, made into text that a terminal only shows and never obeys. */
+#pragma once
+
+#include "base/text.h"
+
+/* A zeroed one is at the start of a text. */
+typedef struct {
+    uint8_t pending[4]; /* the start of a UTF-8 character */
+    int count;
+} Printable;
+
+/* Appends only whole characters. What is not UTF-8 becomes U+FFFD, as do control characters but for newlines
+ * and tabs. Carriage returns are dropped. */
+void printable_add(Printable *filter, uint8_t byte, Text *text);
+/* Gives up on a character that is not whole. */
+void printable_end(Printable *filter, Text *text);

@@ -1,0 +1,129 @@
+#include <criterion/criterion.h>
+#include <onnx.pb-c.h>
+#include <string.h>
+
+#include "base/map.h"
+#include "tests/cli/models.h"
+#include "tests/cli/program.h"
+
+TestSuite(export, .timeout = 600);
+
+static void *take_memory(void *arena, size_t size)
+{
+    return arena_allocate(arena, 1, size);
+}
+
+static void keep_memory(void *arena, void *memory)
+{
+    (void)arena, (void)memory;
+}
+
+static const Onnx__Model *read_model(void)
+{
+    size_t size;
+    const char *bytes = read_whole(scratch_path("net.onnx"), &size);
+    ProtobufCAllocator allocator = {take_memory, keep_memory, test_arena()};
+    const Onnx__Model *model = onnx__model__unpack(&allocator, size, (const uint8_t *)bytes);
+    cr_assert(model && model->graph);
+    return model;
+}
+
+static const char *operations_of(const Onnx__Graph *graph)
+{
+    const char *list = "";
+    for (size_t k = 0; k < graph->n_nodes; k++)
+        list = arena_printf(test_arena(), "%s%s%s", list, k ? " " : "", graph->nodes[k]->operation);
+    return list;
+}
+
+static const char *property_of(const Onnx__Model *model, const char *key)
+{
+    for (size_t k = 0; k < model->n_metadata; k++)
+        if (!strcmp(model->metadata[k]->key, key))
+            return model->metadata[k]->value;
+    return "absent";
+}
+
+Test(export, gives_a_free_batch_the_normalisation_and_the_class_names)
+{
+    write_small_model();
+    const char *model = "model.yaml --set 'inputs.y.classes=[a, b, c]' --set inputs.x.standardize=true";
+    dfrun_ok("train %s --out run", model);
+    Ran ran = dfrun_ok("export %s --weights run --to net.onnx --json", model);
+    assert_contains(ran.err, "x: float32 [batch, 4]");
+    cr_expect(json_same(json_member(parse_json(ran.out), "outputs"),
+                        parse_json("{\"logits\": {\"type\": \"float32\", \"shape\": [\"batch\", 3]}}")));
+
+    const Onnx__Model *file = read_model();
+    const Onnx__Graph *graph = file->graph;
+    cr_expect_str_eq(operations_of(graph), "Sub Div Gemm Relu Gemm");
+    cr_assert_eq(graph->n_inputs, 1, "the label is no input");
+    cr_expect_str_eq(graph->inputs[0]->type->tensor->shape->dims[0]->symbol, "batch");
+    cr_expect(json_same(parse_json(property_of(file, "class_names")), parse_json("[\"a\", \"b\", \"c\"]")));
+    const Onnx__Tensor *last = graph->initializers[graph->n_initializers - 1];
+    cr_expect_str_eq(last->name, "logits.bias");
+    cr_expect_arr_eq(last->bytes.data, read_weight("run", "logits.bias", NULL), 3 * sizeof(float));
+}
+
+Test(export, holds_only_what_the_chosen_output_needs_and_shared_weights_once)
+{
+    scratch_text("model.yaml", "inputs: {x: {shape: [4]}}\n"
+                               "data: {train: {synthetic: 32}}\n"
+                               "net:\n"
+                               "  - {op: linear, name: first, out_features: 4, bias: false}\n"
+                               "  - {op: linear, name: twin, out_features: 4, bias: false, share: first}\n"
+                               "  - {op: linear, name: last, out_features: 4}\n"
+                               "  - {op: mse_loss, in: [last, x]}\n");
+    dfrun_ok("train model.yaml --out run");
+    dfrun_ok("export model.yaml --weights run --to net.onnx --output twin");
+    const Onnx__Graph *graph = read_model()->graph;
+    cr_expect_str_eq(operations_of(graph), "Gemm Gemm");
+    cr_expect_str_eq(graph->outputs[0]->name, "twin");
+    cr_assert_eq(graph->n_initializers, 1);
+    cr_expect_str_eq(graph->nodes[1]->inputs[1], "first.weight");
+}
+
+static bool is_known(Map *names, const char *name)
+{
+    bool was_known = map_get(names, name) != NONE;
+    map_put(test_arena(), names, name, 0);
+    return was_known;
+}
+
+Test(export, defines_each_value_once_and_before_its_use_for_every_op)
+{
+    scratch_text("model.yaml", read_whole("interop/every_op.yaml", NULL));
+    dfrun_ok("train model.yaml --out run");
+    dfrun_ok("export model.yaml --weights run --to net.onnx --output logits --output image --output ids");
+    const Onnx__Graph *graph = read_model()->graph;
+    Map names = {0};
+    for (size_t k = 0; k < graph->n_inputs; k++)
+        cr_expect_not(is_known(&names, graph->inputs[k]->name));
+    for (size_t k = 0; k < graph->n_initializers; k++)
+        cr_expect_not(is_known(&names, graph->initializers[k]->name));
+    for (size_t k = 0; k < graph->n_nodes; k++) {
+        const Onnx__Node *node = graph->nodes[k];
+        for (size_t j = 0; j < node->n_inputs; j++)
+            cr_expect(is_known(&names, node->inputs[j]), "%s reads %s", node->name, node->inputs[j]);
+        cr_expect_not(is_known(&names, node->output), "%s", node->output);
+    }
+    cr_assert_eq(graph->n_outputs, 3);
+    for (size_t k = 0; k < graph->n_outputs; k++)
+        cr_expect(is_known(&names, graph->outputs[k]->name));
+}
+
+Test(export, says_what_stands_in_its_way_and_leaves_no_file)
+{
+    write_small_model();
+    dfrun_ok("train model.yaml --out run");
+    dfrun_fails(2, "--to FILE.onnx", "export model.yaml --weights run");
+    dfrun_fails(2, "give --weights", "export model.yaml --to net.onnx");
+    dfrun_fails(2, "did you mean 'hidden'", "export model.yaml --weights run --to net.onnx --output hiden");
+    dfrun_fails(2, "limit of 2 GiB", "export model.yaml --weights run --to net.onnx --set width=80_000_000");
+    dfrun_fails(3, "does not fit", "export model.yaml --weights run --to net.onnx --set width=9");
+    dfrun_fails(2, "would replace", "export model.yaml --weights run --to run/weights.safetensors");
+    dfrun_fails(3, "cannot write", "export model.yaml --weights run --to absent/net.onnx");
+    assert_status(
+        dfrun_under((Conditions){.largest_file = 400}, "export model.yaml --weights run --to net.onnx"), 3);
+    cr_expect_not(scratch_exists("net.onnx"));
+}
