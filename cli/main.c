@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -104,8 +105,23 @@ static bool flush_results(Error *error)
            fail(error, STATUS_FILE, "cannot write to standard output: %s", strerror(errno));
 }
 
+/* By default OpenMP's threads spin for milliseconds, which makes steps many times slower when another program
+ * wants the same cores. libgomp reads its settings only while it loads, so the program starts itself again.
+ */
+static void shorten_spinning(char **arguments)
+{
+    bool was_loaded_by_hand = !getauxval(AT_BASE); /* /proc/self/exe is then the loader */
+    if (getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY") || was_loaded_by_hand)
+        return;
+    char *program = realpath("/proc/self/exe", NULL);
+    if (program && !setenv("GOMP_SPINCOUNT", "10000", false))
+        execv(program, arguments);
+    free(program);
+}
+
 int main(int count, char **arguments)
 {
+    shorten_spinning(arguments);
     Options options = {
         .started = now_seconds(), .launch.stop_signal = caught_signal, .generate = GENERATE_DEFAULTS};
     set_out_of_memory_handler(exit_without_memory);

@@ -73,7 +73,7 @@ static void write_settings(const Node *node, Text *out)
             if (attribute->type == ATTR_CHOICE || attribute->type == ATTR_BOOL)
                 text_printf(out, "%s",
                             attribute->choices ? attribute->choices[(int)number]
-                            : number           ? "true"
+                            : number != 0      ? "true"
                                                : "false");
             else
                 text_printf(out, "%.*g", attribute->type == ATTR_INT ? 17 : 9, number);

@@ -5,7 +5,7 @@
 
 typedef struct {
     PlanKind kind;
-    IntVec outputs;      /* PLAN_PREDICT: the values of the net to hand over */
+    IntVec outputs;      /* PLAN_PREDICT, PLAN_EVAL: the values of the net to hand over */
     const bool *tensors; /* PLAN_LOAD, PLAN_SAVE: by state tensor, which to move */
 } PlanRequest;
 

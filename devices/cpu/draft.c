@@ -52,12 +52,7 @@ BufferId write_new_buffer(Draft *draft, void *slot, int64_t bytes)
 
 void allow_overwrite(Draft *draft, BufferId read)
 {
-    const Program *program = draft->compiler->program;
-    size_t offset = 0;
-    const Buffer *old = &program->buffers.items[program_root(program, read, &offset)];
-    const Buffer *heir = &program->buffers.items[draft->kernel.writes.items[0]];
-    bool is_whole = old->bytes == program->buffers.items[read].bytes;
-    if (is_whole && !old->state && !heir->state && heir->base == NONE && heir->bytes == old->bytes)
+    if (program_may_overwrite(draft->compiler->program, draft->kernel.writes.items[0], read))
         draft->kernel.may_overwrite = read;
 }
 
