@@ -53,9 +53,10 @@ net:
   - {op: scale, in: amounts, factor: -1.5, offset: 0.25}
   - {op: leaky_relu, negative_slope: 0.2}
   - silu
-  - gelu
   - {op: scale, name: stretched, factor: 4}
   - {op: gelu, name: rough, approximate: tanh}
+  - {op: gelu, name: exact, in: stretched}
+  - {op: add, name: bent, in: [rough, exact]}
   - sigmoid
   - tanh
   - dropout
@@ -72,6 +73,6 @@ net:
   - {op: linear, name: logits, out_features: 3}
   - {op: cross_entropy, in: [logits, label]}
 
-outputs: [logits, pooled, channels, ids, seen, sequence, constant, arithmetic, rough, curves]
+outputs: [logits, pooled, channels, ids, seen, sequence, constant, arithmetic, bent, curves]
 
 train: {batch_size: 8, steps: 10, optimizer: {lr: 0.02}}

@@ -208,8 +208,8 @@ static void gelu(const Translation *layer, const char *operation)
     } else {
         curve = onnx_apply(graph, operation, with_number(graph, "Div", x, M_SQRT2));
     }
-    const char *half = with_number(graph, "Mul", x, 0.5);
-    onnx_apply(graph, "Mul", half, with_number(graph, "Add", curve, 1));
+    /* Halving comes last: onnxruntime would merge two nodes' x / 2, then lose it in fusing one of them. */
+    with_number(graph, "Mul", onnx_apply(graph, "Mul", x, with_number(graph, "Add", curve, 1)), 0.5);
 }
 
 static void along_dim(const Translation *layer, const char *operation)
