@@ -1,6 +1,7 @@
 # make          build/dfrun; installs nothing
 # make bench    measures what the engine costs for each task, and the speeds of loading a table and of a link
 # make demo     trains the CNN on Fashion-MNIST
+# make gpu-check, gpu-bundle, install-header, example-plugin   see docs/devices.md
 # make test     every test; `make test-FOLDER` runs one folder's
 # make test-interop   against PyTorch, timm, transformers and onnxruntime; downloads them and three models
 # make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages, Python
@@ -28,7 +29,7 @@ vpath %.proto rpc io/onnx
 sources_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c)))
 objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c $(addsuffix /%,$(PLUGIN_FOLDERS)),$(call sources_in,$(1)))) \
              $(if $(filter rpc,$(1)),$(WIRE).o) $(if $(filter io,$(1)),$(ONNX).o)
-C_FILES := $(call sources_in,$(FOLDERS) tests bench)
+C_FILES := $(call sources_in,$(FOLDERS) tests bench examples)
 H_FILES := $(wildcard $(foreach folder,$(FOLDERS) tests bench,$(folder)/*.h $(folder)/*/*.h $(folder)/*/*/*.h)) \
            include/dfrun/backend.h
 
@@ -39,6 +40,7 @@ all: $(BUILD)/dfrun
 
 -include devices/cpu/flags.mk
 include devices/plugins.mk
+include devices/checks.mk
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)

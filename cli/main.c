@@ -31,6 +31,8 @@ const Command commands[COMMAND_COUNT] = {
                         command_worker},
     [COMMAND_INIT] = {"init", "table|images|text", "looks at your data and writes a commented model for it",
                       command_init},
+    [COMMAND_DEVICES] = {"devices", "[--test [DEVICE]]", "lists the devices here, or tests their kernels",
+                         command_devices},
 };
 
 static void print_help(FILE *file)

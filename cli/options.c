@@ -202,6 +202,7 @@ enum {
     BENCH = 1 << COMMAND_BENCH,
     WORKER = 1 << COMMAND_WORKER,
     INIT = 1 << COMMAND_INIT,
+    DEVICES = 1 << COMMAND_DEVICES,
     RUNNING = TRAIN | EVAL | PREDICT | GENERATE | BENCH,
     PLANNING = TRAIN | EVAL | PREDICT | CHECK,
     MODELS = RUNNING | CHECK,
@@ -253,15 +254,16 @@ static const Flag flags[] = {
     {"--peer-wait", "SECONDS", RUNNING, take_duration, INTO(launch.peers.patience), "time that a peer has to start (default: 60)"},
     {"--restarts", "N", TRAIN, take_count_or_zero, INTO(train.restarts), "after a lost peer, go on from the checkpoint, up to N times"},
     {"--tls-ca", "FILE", RUNNING, take_text, INTO(launch.peers.authority), "certificates that vouch for tls+tcp:// peers"},
+    {"--test", NULL, DEVICES, take_switch, INTO(tests_devices), "compare every kernel of DEVICE, or of each accelerator, with the CPU"},
     {"--listen", "ADDRESS", WORKER, take_text, INTO(worker.address), "default: tcp://127.0.0.1:7464; 0.0.0.0 for every interface"},
     {"--data-root", "DIR", WORKER, take_text, INTO(worker.data_root), "read data only under it (default: this directory)"},
     {"--tls-cert", "FILE", WORKER, take_text, INTO(worker.certificate), "its certificate, for a tls+tcp:// address"},
     {"--tls-key", "FILE", WORKER, take_text, INTO(worker.key), "the certificate's key, unless that file holds it"},
-    {"--threads", "N", MODELS | WORKER, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
+    {"--threads", "N", MODELS | WORKER | DEVICES, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
     {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
     {"--graph-format", "FORMAT", PLANNING, take_format, 0, NULL, "text, dot or json; implies --dump-graph"},
     {"--trace", "FILE", RUNNING, take_text, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},
-    {"--json", NULL, MODELS | EXPORT, take_switch, INTO(wants_json), "print the result as one JSON object"},
+    {"--json", NULL, MODELS | EXPORT | DEVICES, take_switch, INTO(wants_json), "print the result as one JSON object"},
     {"--quiet", NULL, ALL, take_switch, INTO(is_quiet), "print only results, warnings and errors"},
     {"--help", NULL, ALL, take_switch, INTO(wants_help), "print this"},
 };
@@ -320,6 +322,8 @@ static bool parse_flag(Options *options, CommandId command, char ***at, Error *e
 
 static const char **operand_of(Options *options, CommandId command)
 {
+    if (command == COMMAND_DEVICES)
+        return &options->device;
     return command == COMMAND_INIT ? &options->init.template : &options->model;
 }
 
@@ -333,6 +337,7 @@ static bool take_operand(Options *options, CommandId command, const char *operan
               commands[command].name,
               options->model           ? "one model file"
               : options->init.template ? "one template"
+              : options->device        ? "one device"
                                        : "only flags",
               operand);
     if (options->wants_dump)
@@ -350,7 +355,8 @@ bool options_parse(Options *options, CommandId command, char **arguments, Error 
                                             : !take_operand(options, command, *at, error))
             return false;
     }
-    return options->wants_help || *operand_of(options, command) || !*commands[command].operands ||
+    bool needs_operand = *commands[command].operands && *commands[command].operands != '[';
+    return options->wants_help || *operand_of(options, command) || !needs_operand ||
            fail(error, STATUS_USAGE, "which %s? The form is: dfrun %s %s",
                 command == COMMAND_INIT ? "template" : "model", commands[command].name,
                 commands[command].operands);

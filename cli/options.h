@@ -20,6 +20,7 @@ typedef enum {
     COMMAND_BENCH,
     COMMAND_WORKER,
     COMMAND_INIT,
+    COMMAND_DEVICES,
     COMMAND_COUNT,
 } CommandId;
 
@@ -43,6 +44,8 @@ typedef struct {
     ExpectationVec expectations;
     int64_t timed_steps;
     bool wants_help, wants_json, wants_profile, is_quiet, skips_data;
+    bool tests_devices;
+    const char *device; /* to test; NULL: every accelerator */
     bool wants_dump;
     Stage dump_stage;
     DumpFormat dump_format;
@@ -50,7 +53,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    const char *operands; /* for the usage line; "" if it takes none */
+    const char *operands; /* for the usage line; "" if it takes none, and in brackets if it need not */
     const char *summary;
     /* `setup` is open if the command takes a model. */
     bool (*run)(Setup *setup, const Options *options, Error *error);

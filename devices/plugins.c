@@ -55,8 +55,11 @@ static const DfrunBackend *load_file(const char *path, Error *error)
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const DfrunBackend *backend = library ? dlsym(library, "dfrun_backend") : NULL;
     if (!backend)
-        error_set(error, STATUS_DEVICE, "its back end cannot be loaded: %s", dlerror());
-    else if (backend->version < 1 || backend->version > DFRUN_BACKEND_VERSION)
+        error_set(error, STATUS_DEVICE,
+                  "its back end cannot be loaded (%s); install what it lacks, or build it again", dlerror());
+    else if (backend->version < 1)
+        error_set(error, STATUS_DEVICE, "%s gives no version; set it to DFRUN_BACKEND_VERSION", path);
+    else if (backend->version > DFRUN_BACKEND_VERSION)
         error_set(error, STATUS_DEVICE,
                   "%s is written for interface %d, but this dfrun has %d; use a newer dfrun", path,
                   backend->version, DFRUN_BACKEND_VERSION);

@@ -1,0 +1,28 @@
+# Plugins from outside the program, and the check of a machine with a GPU. See docs/devices.md.
+
+PREFIX ?= /usr/local
+DEVICE ?= cuda:0
+EXAMPLE := $(abspath $(BUILD))/example-plugin
+
+.PHONY: install-header example-plugin gpu-check gpu-bundle
+
+install-header:
+	install -D -p -m 644 include/dfrun/backend.h $(DESTDIR)$(PREFIX)/include/dfrun/backend.h
+
+# As anyone's plugin is built: by its own Makefile, against an installed header.
+example-plugin:
+	@$(MAKE) -s install-header DESTDIR= PREFIX=$(EXAMPLE)
+	@$(MAKE) -s -C examples/plugin PREFIX=$(EXAMPLE) OUT=$(EXAMPLE)
+
+FAULTS := wrong poisoned failing idle future incomplete
+$(BUILD)/faulty-plugins/libdfrun-%.so: tests/plugins/faulty.c examples/plugin/fpga.c include/dfrun/backend.h
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -DFAULT=FAULT_$* -fPIC -fvisibility=hidden -shared $< -o $@
+
+test-cli: example-plugin $(FAULTS:%=$(BUILD)/faulty-plugins/libdfrun-%.so)
+
+gpu-check: all
+	DFRUN=$(BUILD)/dfrun scripts/gpu-check $(DEVICE)
+
+gpu-bundle: all
+	scripts/gpu-bundle $(BUILD)

@@ -1,0 +1,70 @@
+#include "devices/inventory.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/machine.h"
+#include "devices/cpu/context.h"
+#include "devices/plugins.h"
+
+static const char *processor_name(Arena *arena)
+{
+    char line[256], name[256] = "processor";
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    for (bool is_found = !file; !is_found && fgets(line, sizeof line, file);)
+        is_found = sscanf(line, "model name : %255[^\n]", name) == 1;
+    if (file)
+        fclose(file);
+    return arena_string(arena, name);
+}
+
+/* Only an open CPU device knows which loops it has chosen. */
+static bool add_cpu(Arena *arena, Inventory *inventory, Error *error)
+{
+    Cores cores = machine_cores(arena);
+    Context *cpu = cpu_backend.open(&(DeviceOptions){.cpus = {cores.cpus.items, 1, 0}}, error);
+    if (!cpu)
+        return false;
+    int lanes = cpu->loops->lanes;
+    cpu_backend.close(cpu);
+    double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    vec_push(arena, &inventory->devices,
+             (FoundDevice){{0, DEVICE_CPU, 0},
+                           processor_name(arena),
+                           fmin(installed, cgroup_memory_limit("/")),
+                           cores.usable,
+                           lanes == 16  ? "avx512"
+                           : lanes == 8 ? "avx2"
+                                        : "baseline"});
+    return true;
+}
+
+static void add_kind(Arena *arena, Inventory *inventory, DeviceKind kind)
+{
+    enum { ROOM = MAX_DEVICE_INDEX + 1 };
+    Error error;
+    DfrunError reason = {"its back end finds no device"};
+    const DfrunBackend *backend = plugin_load(kind, &error);
+    DfrunDeviceInfo *found = arena_new(arena, DfrunDeviceInfo, ROOM);
+    int count = backend ? backend->list(found, ROOM, &reason) : 0;
+    if (count <= 0)
+        vec_push(arena, &inventory->absences,
+                 (Absence){kind, backend ? arena_copy(arena, reason.text, sizeof reason.text)
+                                         : arena_string(arena, error.message)});
+    for (int k = 0; k < count && k < ROOM; k++)
+        vec_push(arena, &inventory->devices,
+                 (FoundDevice){{0, kind, k},
+                               arena_copy(arena, found[k].name, sizeof found[k].name),
+                               .memory_bytes = (double)found[k].memory_bytes});
+}
+
+bool inventory_take(Arena *arena, Inventory *inventory, Error *error)
+{
+    *inventory = (Inventory){0};
+    if (!add_cpu(arena, inventory, error))
+        return false;
+    for (int kind = DEVICE_CPU + 1; kind < device_kind_count(); kind++)
+        add_kind(arena, inventory, kind);
+    return true;
+}

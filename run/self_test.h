@@ -1,0 +1,30 @@
+/* `dfrun devices --test`: tiny built-in models, which together use every kernel, are trained and evaluated on
+ * a device and on the CPU, and must give the same numbers. */
+#pragma once
+
+#include "base/error.h"
+#include "base/vec.h"
+
+/* Rounding stays some hundred times below this. */
+#define SELF_TEST_TOLERANCE 1e-3
+
+typedef struct {
+    const char *name;
+    const char *inputs, *net, *train; /* the insides of a model's sections, in YAML's flow style */
+} SelfTest;
+
+extern const SelfTest self_tests[];
+extern const int self_test_count;
+
+typedef struct {
+    /* The largest, as a share of a loss or of how far a tensor moved; infinite if a number is not finite. */
+    double difference;
+    const char *worst;  /* the loss, metric or tensor that shows it */
+    StringVec kernels;  /* the ops that the device ran itself */
+    StringVec methods;  /* how it did, for all of them together */
+    StringVec left_out; /* the ops that the CPU ran for it */
+} Comparison;
+
+/* Blocks. Fails if either run does. `device` is a name such as "cuda:0"; the result lives in the arena. */
+bool self_test_run(Arena *arena, const SelfTest *test, const char *device, int64_t threads,
+                   Comparison *result, Error *error);
