@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/vec.h"
 
-/* Rounding stays some hundred times below this. */
-#define SELF_TEST_TOLERANCE 1e-3
+/* Rounding stays more than ten times below this. */
+#define SELF_TEST_TOLERANCE 2e-4
 
 typedef struct {
     const char *name;

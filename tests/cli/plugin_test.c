@@ -1,0 +1,106 @@
+/* Where plugins are found, and what a user sees of one that lacks an op, or is broken. */
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/cli/plugin_paths.h"
+#include "tests/cli/ranks_workers.h"
+
+static void prepare(void)
+{
+    offer_devices();
+    write_small_model();
+}
+
+TestSuite(plugin, .init = prepare, .timeout = 600);
+
+static void copy_example(const char *name)
+{
+    size_t size;
+    const char *bytes = read_whole(built_path("example-plugin/libdfrun-fpga.so"), &size);
+    scratch_bytes(name, bytes, size);
+}
+
+Test(plugin, the_example_gives_the_cpus_numbers_and_a_note_for_each_op_that_it_lacks)
+{
+    dfrun_ok(TRAIN "--out cpu");
+    Ran ran = dfrun_ok(TRAIN "--out card --devices fpga:1");
+    assert_contains(ran.err, "fpga:1 has no cross_entropy, so the CPU runs it");
+    assert_contains(ran.err, "fpga:1 has no accuracy");
+    cr_assert(!strstr(ran.err, "has no linear") && !strstr(ran.err, "has no relu"), "%s", ran.err);
+    assert_same_run("cpu", "card", 1e-4);
+    dfrun_ok(TRAIN "--out cards --devices fpga:0,fpga:1 --ranks 2");
+    assert_same_run("cpu", "cards", 1e-4);
+    assert_contains(dfrun_ok("bench model.yaml --devices fpga --steps 1 --profile").out, "circuit");
+}
+
+Test(plugin, only_a_pin_by_the_nodes_own_name_refuses_to_fall_back)
+{
+    Ran ran =
+        dfrun_fails(2, "'accuracy' is pinned to a device that cannot run it", TRAIN "--place accuracy=fpga");
+    assert_contains(ran.err, "fpga:0 has no accuracy");
+    assert_contains(dfrun_ok(TRAIN "--place acc*=fpga").err, "so the CPU runs it");
+    dfrun_fails(2, "'tanh' is pinned", TRAIN "--set 'net.1={op: tanh, device: fpga}'");
+}
+
+Test(plugin, the_cpu_stands_in_for_every_op_that_is_declined)
+{
+    write_stateful_model();
+    dfrun_ok(TRAIN "--out cpu");
+    dfrun_ok(TRAIN "--out idle --devices idle:0,idle:1");
+    assert_same_run("cpu", "idle", 1e-4);
+}
+
+Test(plugin, none_is_loaded_from_the_current_directory)
+{
+    copy_example("libdfrun-planted.so");
+    static const char *const paths[] = {"", ":", "/nowhere:", "::/nowhere"};
+    for (int k = 0; k < COUNT_OF(paths); k++) {
+        setenv("DFRUN_PLUGIN_PATH", paths[k], 1);
+        dfrun_fails(2, "no kind of device 'planted'", TRAIN "--devices planted:0");
+    }
+    unsetenv("DFRUN_PLUGIN_PATH");
+    dfrun_fails(2, "DFRUN_PLUGIN_PATH", TRAIN "--devices planted:0");
+    setenv("DFRUN_PLUGIN_PATH", scratch_path("."), 1);
+    dfrun_ok(TRAIN "--devices planted:0");
+}
+
+Test(plugin, one_that_cannot_be_used_is_status_4_and_harms_no_other_run)
+{
+    dfrun_fails(4, "use a newer dfrun", TRAIN "--devices future:0");
+    dfrun_fails(4, "leaves out a function", TRAIN "--devices incomplete:0");
+    assert_contains(dfrun_fails(4, "only two cards", TRAIN "--devices fpga:2").err, "fpga:2");
+    dfrun_fails(4, "the card has only 1 GiB",
+                "bench model.yaml --devices fpga --set width=99999 --batch-size 9999");
+
+    scratch_text("plugins/libdfrun-broken.so", "not a shared object");
+    setenv("DFRUN_PLUGIN_PATH", scratch_path("plugins"), 1);
+    assert_contains(dfrun_fails(4, "cannot use broken:0", TRAIN "--devices broken").err,
+                    "libdfrun-broken.so");
+    assert_contains(dfrun_ok("devices").out, "no broken: its back end cannot be loaded");
+    dfrun_ok(TRAIN);
+}
+
+Test(plugin, a_launch_that_fails_ends_the_run_and_is_named_once)
+{
+    static const char *const placements[] = {"failing:0", "cpu:0,fpga:0,failing:0", "0/cpu:0,1/failing:0"};
+    for (int k = 0; k < COUNT_OF(placements); k++) {
+        Ran ran = dfrun_fails(4, "the card is too hot", ENDLESS "--devices %s", placements[k]);
+        assert_contains(ran.err, "relu_grad of 'relu' on ");
+        assert_contains(ran.err, "failing:0 failed");
+        cr_assert(!strstr(strstr(ran.err, "too hot") + 1, "too hot"), "%s", ran.err);
+    }
+}
+
+/* Not even to their libraries. oneDNN itself may need the OpenCL loader, which loads no driver until asked.
+ */
+Test(plugin, the_program_links_to_no_back_end)
+{
+    cr_assert(shell("ldd \"$DFRUN\" >linked && readelf -d \"$DFRUN\" >needed"));
+    assert_contains(scratch_read("linked"), "libc.so");
+    assert_contains(scratch_read("needed"), "libc.so");
+    static const char *const foreign[] = {"libdfrun", "clblast", "libcu", "libnv", "pocl"};
+    for (int k = 0; k < COUNT_OF(foreign); k++)
+        cr_assert(!strstr(scratch_read("linked"), foreign[k]), "%s", scratch_read("linked"));
+    cr_assert(!strstr(scratch_read("needed"), "OpenCL"));
+}
