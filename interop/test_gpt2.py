@@ -6,9 +6,11 @@ import numpy as np
 import onnxruntime
 import torch
 from numpy.typing import NDArray
-from transformers import AutoTokenizer, GPT2LMHeadModel
+from transformers import AutoTokenizer, GPT2LMHeadModel, logging
 
 from harness import CONFIGS, Case, published_weights
+
+logging.disable_progress_bar()
 
 GPT2 = "openai-community/gpt2"
 MODEL = CONFIGS / "gpt2.yaml"
