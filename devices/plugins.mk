@@ -21,4 +21,5 @@ $(BUILD)/libdfrun-opencl.so: $(call plugin_objects,opencl) $(BUILD)/generated/ke
 	$(LINK_PLUGIN) -lclblast -lOpenCL
 
 PLUGINS := $(if $(call has_headers,CL/cl.h clblast_c.h),$(BUILD)/libdfrun-opencl.so)
+include devices/cuda/cuda.mk
 all test-devices test-cli: $(PLUGINS)

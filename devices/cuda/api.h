@@ -1,0 +1,33 @@
+/* The calls into libcuda, which comes with the GPU's driver. */
+#pragma once
+
+#include <cuda.h>
+
+#include "devices/cuda/library.h"
+#include "devices/gpu/driver.h"
+
+/* clang-format off */
+#define CUDA_FUNCTIONS(X) \
+    X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) \
+    X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceTotalMem) X(cuDeviceCanAccessPeer) \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuCtxEnablePeerAccess) \
+    X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) \
+    X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) \
+    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) \
+    X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) \
+    X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemcpyPeerAsync)
+/* clang-format on */
+
+typedef struct {
+    CUDA_FUNCTIONS(FUNCTION_FIELD)
+} CudaFunctions;
+
+/* Usable once cuda_start has succeeded. */
+extern CudaFunctions cuda;
+
+/* Loads and starts the driver, the first time. Any thread may call it. */
+bool cuda_start(DfrunError *error);
+
+/* Whether `status` is success; if not, the error names the call and says what to do. */
+bool cuda_check(CUresult status, const char *call, DfrunError *error);
+#define CUDA_CALL(error, function, ...) cuda_check(cuda.function(__VA_ARGS__), #function, error)

@@ -1,0 +1,53 @@
+# The CUDA back end. It links to none of NVIDIA's libraries: it loads them when it runs.
+
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME:%=%/bin/nvcc) /usr/local/cuda/bin/nvcc))
+# Machine code for each of these, and PTX for the last, which the driver compiles for later GPUs.
+CUDA_ARCHITECTURES ?= 80 90
+
+CUDA_INCLUDE := $(if $(NVCC),$(addprefix -isystem ,$(filter-out /usr/include,$(realpath $(dir $(realpath $(shell command -v $(NVCC))))../include))))
+has_cuda_header = $(if $(NVCC),$(shell $(CC) $(CPPFLAGS) $(CUDA_INCLUDE) -include $(1) -E -x c /dev/null >/dev/null 2>&1 && echo yes))
+CUDA_BUILDS := $(BUILD)/devices/cuda/% $(BUILD)/tests/cuda/%
+
+.PHONY: skip-cuda skip-cudnn
+
+ifneq ($(call has_cuda_header,cublasLt.h),)
+
+$(CUDA_BUILDS): LANGUAGE += $(CUDA_INCLUDE)
+
+NVCC_FLAGS = -I. -O3 $(foreach number,$(CUDA_ARCHITECTURES),-gencode arch=compute_$(number),code=sm_$(number)) \
+             $(foreach number,$(lastword $(CUDA_ARCHITECTURES)),-gencode arch=compute_$(number),code=compute_$(number))
+CUDA_MODULE_FILES := devices/cuda/module.cu devices/cuda/tiles.h $(KERNEL_FILES)
+
+$(BUILD)/generated/cuda_module.bin: $(CUDA_MODULE_FILES)
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCC_FLAGS) -fatbin $< -o $@
+
+$(BUILD)/devices/cuda/module.linted: $(CUDA_MODULE_FILES) .clang-format
+	@mkdir -p $(@D)
+	clang-format --dry-run -Werror $<
+	$(NVCC) $(NVCC_FLAGS) -Werror all-warnings -fatbin $< -o $@
+lint: $(BUILD)/devices/cuda/module.linted
+
+# cudnn_graph.h came with version 9.
+ifneq ($(call has_cuda_header,cudnn_graph.h),)
+CUDA_UNUSED := %/dnn_absent.o
+else
+CUDA_UNUSED := %/dnn.o
+C_FILES := $(filter-out devices/cuda/dnn.c,$(C_FILES))
+$(BUILD)/devices/cuda/dnn_absent.o lint: | skip-cudnn
+skip-cudnn:
+	@echo "skipping cuDNN: its headers, of version 9, were not found"
+endif
+
+$(BUILD)/libdfrun-cuda.so: $(filter-out $(CUDA_UNUSED),$(call plugin_objects,cuda)) $(BUILD)/generated/cuda_module.embedded.o
+	$(LINK_PLUGIN) -ldl
+PLUGINS += $(BUILD)/libdfrun-cuda.so
+
+else
+
+C_FILES := $(filter-out devices/cuda/% tests/cuda/%,$(C_FILES))
+all lint: skip-cuda
+skip-cuda:
+	@echo "skipping the CUDA back end: no toolkit was found on PATH, under CUDA_HOME or in /usr/local/cuda"
+
+endif

@@ -1,0 +1,336 @@
+#include "devices/cuda/dnn.h"
+
+#include <cudnn.h>
+#include <stdlib.h>
+
+#include "base/common.h"
+
+/* An engine may have this much workspace, besides room for two copies of its tensors in another layout. */
+enum { SPARE_WORKSPACE_BYTES = 64 << 20 };
+enum { MOST_CANDIDATES = 64, MOST_NOTES = 32 };
+
+/* clang-format off */
+#define DNN_FUNCTIONS(X) \
+    X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream) X(cudnnGetErrorString) \
+    X(cudnnBackendCreateDescriptor) X(cudnnBackendDestroyDescriptor) X(cudnnBackendSetAttribute) \
+    X(cudnnBackendGetAttribute) X(cudnnBackendFinalize) X(cudnnBackendExecute)
+/* clang-format on */
+
+static struct {
+    DNN_FUNCTIONS(FUNCTION_FIELD)
+} dnn;
+static bool is_loaded;
+
+typedef cudnnBackendDescriptor_t Descriptor;
+
+/* A descriptor may refer to those it was made from, so a plan keeps them all, the newest first. */
+typedef struct Owned {
+    struct Owned *next;
+    Descriptor descriptor;
+} Owned;
+
+struct DnnPlan {
+    DnnPlan *next;
+    DnnProblem problem;
+    Owned *owned;
+    Descriptor execution; /* NULL if cuDNN declined */
+    int64_t workspace_bytes;
+};
+
+struct Dnn {
+    cudnnHandle_t handle;
+    DnnPlan *plans;
+};
+
+typedef struct {
+    cudnnBackendAttributeName_t name;
+    cudnnBackendAttributeType_t type;
+    int64_t count;
+    const void *values;
+} Setting;
+
+#define SETTING(name, type, count, values) ((Setting){CUDNN_ATTR_##name, CUDNN_TYPE_##type, count, values})
+
+static const int64_t tensor_ids[] = {[DNN_X] = 'x', [DNN_WEIGHT] = 'w', [DNN_Y] = 'y'};
+
+static void load_once(void)
+{
+    static const char *const names[] = {"libcudnn.so.9", NULL};
+    static const char *const symbols[] = {DNN_FUNCTIONS(FUNCTION_SYMBOL) NULL};
+    is_loaded = !variable_is("DFRUN_CUDNN", "0") && library_bind(library_find(names), symbols, &dnn);
+}
+
+/* Not before the first convolution, since cuDNN is large. Some of its engines need cuBLASLt. */
+static void seek_library(DfrunDevice *device)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (device->has_sought_dnn || !device->blas)
+        return;
+    device->has_sought_dnn = true;
+    pthread_once(&once, load_once);
+    cudnnHandle_t handle;
+    if (!is_loaded || dnn.cudnnCreate(&handle) != CUDNN_STATUS_SUCCESS)
+        return;
+    if (dnn.cudnnSetStream(handle, device->compute) == CUDNN_STATUS_SUCCESS &&
+        (device->dnn = calloc(1, sizeof *device->dnn)))
+        device->dnn->handle = handle;
+    else
+        dnn.cudnnDestroy(handle);
+}
+
+static void destroy_owned(DnnPlan *plan)
+{
+    for (Owned *owned; (owned = plan->owned); free(owned)) {
+        plan->owned = owned->next;
+        dnn.cudnnBackendDestroyDescriptor(owned->descriptor);
+    }
+}
+
+void dnn_close(DfrunDevice *device)
+{
+    if (!device->dnn)
+        return;
+    for (DnnPlan *plan; (plan = device->dnn->plans); free(plan)) {
+        device->dnn->plans = plan->next;
+        destroy_owned(plan);
+    }
+    dnn.cudnnDestroy(device->dnn->handle);
+    free(device->dnn);
+}
+
+/* NULL on failure, as from every function below that gives a descriptor. */
+static Descriptor blank(DnnPlan *plan, cudnnBackendDescriptorType_t type)
+{
+    Owned *owned = malloc(sizeof *owned);
+    if (!owned || dnn.cudnnBackendCreateDescriptor(type, &owned->descriptor) != CUDNN_STATUS_SUCCESS) {
+        free(owned);
+        return NULL;
+    }
+    owned->next = plan->owned;
+    plan->owned = owned;
+    return owned->descriptor;
+}
+
+static cudnnStatus_t finalize(Descriptor descriptor, const Setting *settings, int count)
+{
+    cudnnStatus_t status = CUDNN_STATUS_SUCCESS;
+    for (const Setting *own = settings; own < settings + count && status == CUDNN_STATUS_SUCCESS; own++)
+        status = dnn.cudnnBackendSetAttribute(descriptor, own->name, own->type, own->count, own->values);
+    return status == CUDNN_STATUS_SUCCESS ? dnn.cudnnBackendFinalize(descriptor) : status;
+}
+
+static Descriptor make(DnnPlan *plan, cudnnBackendDescriptorType_t type, const Setting *settings, int count)
+{
+    Descriptor descriptor = blank(plan, type);
+    return descriptor && finalize(descriptor, settings, count) == CUDNN_STATUS_SUCCESS ? descriptor : NULL;
+}
+
+/* Returns how many values it wrote, or -1. Descriptors among them must have been created beforehand. */
+static int64_t get(Descriptor descriptor, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                   int64_t room, void *values)
+{
+    int64_t count = 0;
+    return dnn.cudnnBackendGetAttribute(descriptor, name, type, room, &count, values) == CUDNN_STATUS_SUCCESS
+               ? min_i64(count, room)
+               : -1;
+}
+
+static Descriptor describe_tensor(DnnPlan *plan, int which)
+{
+    const int64_t *dims = plan->problem.dims[which];
+    const int64_t strides[] = {dims[1] * dims[2] * dims[3], dims[2] * dims[3], dims[3], 1};
+    const Setting settings[] = {
+        SETTING(TENSOR_DATA_TYPE, DATA_TYPE, 1, &(cudnnDataType_t){CUDNN_DATA_FLOAT}),
+        SETTING(TENSOR_DIMENSIONS, INT64, 4, dims),
+        SETTING(TENSOR_STRIDES, INT64, 4, strides),
+        SETTING(TENSOR_UNIQUE_ID, INT64, 1, &tensor_ids[which]),
+        SETTING(TENSOR_BYTE_ALIGNMENT, INT64, 1, &plan->problem.alignment),
+    };
+    return make(plan, CUDNN_BACKEND_TENSOR_DESCRIPTOR, settings, COUNT_OF(settings));
+}
+
+static Descriptor describe_window(DnnPlan *plan)
+{
+    const Setting settings[] = {
+        SETTING(CONVOLUTION_COMP_TYPE, DATA_TYPE, 1, &(cudnnDataType_t){CUDNN_DATA_FLOAT}),
+        SETTING(CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, 1, &(int){CUDNN_CROSS_CORRELATION}),
+        SETTING(CONVOLUTION_SPATIAL_DIMS, INT64, 1, &(int64_t){2}),
+        SETTING(CONVOLUTION_PRE_PADDINGS, INT64, 2, plan->problem.padding),
+        SETTING(CONVOLUTION_POST_PADDINGS, INT64, 2, plan->problem.padding),
+        SETTING(CONVOLUTION_DILATIONS, INT64, 2, plan->problem.dilation),
+        SETTING(CONVOLUTION_FILTER_STRIDES, INT64, 2, plan->problem.stride),
+    };
+    return make(plan, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, settings, COUNT_OF(settings));
+}
+
+static Descriptor describe_operation(DnnPlan *plan)
+{
+#define OF(kind, name) CUDNN_ATTR_OPERATION_CONVOLUTION_##kind##_##name
+#define FORM(type, kind, x, weight, y)                                                                       \
+    {                                                                                                        \
+        CUDNN_BACKEND_OPERATION_CONVOLUTION_##type##_DESCRIPTOR, OF(kind, ALPHA), OF(kind, BETA),            \
+            {OF(kind, x), OF(kind, weight), OF(kind, y), OF(kind, CONV_DESC)},                               \
+    }
+    static const struct Form {
+        cudnnBackendDescriptorType_t type;
+        cudnnBackendAttributeName_t alpha, beta, parts[4];
+    } forms[] = {
+        [DNN_FORWARD] = FORM(FORWARD, FORWARD, X, W, Y),
+        [DNN_TO_INPUT] = FORM(BACKWARD_DATA, BWD_DATA, DX, W, DY),
+        [DNN_TO_WEIGHT] = FORM(BACKWARD_FILTER, BWD_FILTER, X, DW, DY),
+    };
+    const struct Form *form = &forms[plan->problem.direction];
+    Descriptor parts[4];
+    Setting settings[6] = {[4] = {form->alpha, CUDNN_TYPE_FLOAT, 1, &(float){1}},
+                           [5] = {form->beta, CUDNN_TYPE_FLOAT, 1, &(float){0}}};
+    for (int k = 0; k < 4; k++) {
+        parts[k] = k <= DNN_Y ? describe_tensor(plan, k) : describe_window(plan);
+        if (!parts[k])
+            return NULL;
+        settings[k] = (Setting){form->parts[k], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &parts[k]};
+    }
+    return make(plan, form->type, settings, COUNT_OF(settings));
+}
+
+/* The handle attributes are marked as deprecated in later versions of cuDNN 9, but early ones need them. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+static Descriptor describe_graph(const DfrunDevice *device, DnnPlan *plan)
+{
+    Descriptor operation = describe_operation(plan);
+    const Setting settings[] = {
+        SETTING(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, 1, &operation),
+        SETTING(OPERATIONGRAPH_HANDLE, HANDLE, 1, &device->dnn->handle),
+    };
+    return operation ? make(plan, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, settings, COUNT_OF(settings))
+                     : NULL;
+}
+
+/* Tensor cores take floats as TF32. FFTs and the largest Winograd tiles lose too many digits. */
+static bool is_exact_enough(const DfrunDevice *device, DnnPlan *plan, Descriptor configuration)
+{
+    Descriptor engine = blank(plan, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    if (!engine ||
+        get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engine) < 0)
+        return false;
+    cudnnBackendNumericalNote_t notes[MOST_NOTES];
+    int64_t count =
+        get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, MOST_NOTES, notes);
+    for (int64_t k = 0; k < count; k++)
+        if (notes[k] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
+            notes[k] == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+            notes[k] == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
+            notes[k] == CUDNN_NUMERICAL_NOTE_FFT || notes[k] == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13 ||
+            (notes[k] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !device->allows_tf32))
+            return false;
+    return count >= 0;
+}
+
+static int64_t workspace_limit(const DnnProblem *problem)
+{
+    int64_t floats = 0;
+    for (int k = DNN_X; k <= DNN_Y; k++)
+        floats += problem->dims[k][0] * problem->dims[k][1] * problem->dims[k][2] * problem->dims[k][3];
+    return SPARE_WORKSPACE_BYTES + 2 * floats * (int64_t)sizeof(float);
+}
+
+/* Only finalizing a plan shows whether its engine supports the problem. */
+static Descriptor try_engine(const DfrunDevice *device, DnnPlan *plan, Descriptor configuration)
+{
+    const Setting settings[] = {
+        SETTING(EXECUTION_PLAN_HANDLE, HANDLE, 1, &device->dnn->handle),
+        SETTING(EXECUTION_PLAN_ENGINE_CONFIG, BACKEND_DESCRIPTOR, 1, &configuration),
+    };
+    Descriptor execution = make(plan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, settings, COUNT_OF(settings));
+    bool fits = execution &&
+                get(execution, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
+                    &plan->workspace_bytes) >= 0 &&
+                plan->workspace_bytes <= workspace_limit(&plan->problem);
+    return fits ? execution : NULL;
+}
+
+/* The first that will do, in the heuristic's order. Nothing is timed, so every run chooses alike. */
+static Descriptor choose_engine(const DfrunDevice *device, DnnPlan *plan, Descriptor graph,
+                                cudnnBackendHeurMode_t mode)
+{
+    const Setting settings[] = {
+        SETTING(ENGINEHEUR_OPERATION_GRAPH, BACKEND_DESCRIPTOR, 1, &graph),
+        SETTING(ENGINEHEUR_MODE, HEUR_MODE, 1, &mode),
+    };
+    Descriptor heuristic = make(plan, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, settings, COUNT_OF(settings));
+    int64_t count = 0;
+    if (!heuristic ||
+        dnn.cudnnBackendGetAttribute(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                                     0, &count, NULL) != CUDNN_STATUS_SUCCESS)
+        return NULL;
+    Descriptor candidates[MOST_CANDIDATES] = {0}, execution = NULL;
+    count = min_i64(count, MOST_CANDIDATES);
+    for (int64_t k = 0; k < count; k++)
+        if (!(candidates[k] = blank(plan, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)))
+            return NULL;
+    count = get(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, count, candidates);
+    for (int64_t k = 0; k < count && !execution; k++)
+        if (is_exact_enough(device, plan, candidates[k]))
+            execution = try_engine(device, plan, candidates[k]);
+    return execution;
+}
+
+const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem)
+{
+    seek_library(device);
+    if (!device->dnn)
+        return NULL;
+    DnnPlan *plan = device->dnn->plans;
+    while (plan && memcmp(&plan->problem, problem, sizeof *problem) != 0)
+        plan = plan->next;
+    if (!plan && (plan = malloc(sizeof *plan))) {
+        *plan = (DnnPlan){device->dnn->plans, *problem, .owned = NULL};
+        device->dnn->plans = plan;
+        Descriptor graph = describe_graph(device, plan);
+        if (graph && !(plan->execution = choose_engine(device, plan, graph, CUDNN_HEUR_MODE_A)))
+            plan->execution = choose_engine(device, plan, graph, CUDNN_HEUR_MODE_FALLBACK);
+        if (!plan->execution)
+            destroy_owned(plan);
+    }
+    return plan && plan->execution ? plan : NULL;
+}
+
+int64_t dnn_workspace_bytes(const DnnPlan *plan)
+{
+    return plan->workspace_bytes;
+}
+
+/* A DnnBinding is a variant pack. */
+static cudnnStatus_t bind_addresses(const CUdeviceptr tensors[3], CUdeviceptr workspace, DnnBinding **binding)
+{
+    void *pointers[] = {as_pointer(tensors[DNN_X]), as_pointer(tensors[DNN_WEIGHT]),
+                        as_pointer(tensors[DNN_Y])};
+    const Setting settings[] = {
+        SETTING(VARIANT_PACK_DATA_POINTERS, VOID_PTR, 3, pointers),
+        SETTING(VARIANT_PACK_UNIQUE_IDS, INT64, 3, tensor_ids),
+        SETTING(VARIANT_PACK_WORKSPACE, VOID_PTR, 1, &(void *){as_pointer(workspace)}),
+    };
+    Descriptor pack;
+    cudnnStatus_t status = dnn.cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack);
+    if (status != CUDNN_STATUS_SUCCESS)
+        return status;
+    *binding = (DnnBinding *)pack;
+    return finalize(pack, settings, COUNT_OF(settings));
+}
+
+bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
+                 CUdeviceptr workspace, DnnBinding **binding, DfrunError *error)
+{
+    cudnnStatus_t status = *binding ? CUDNN_STATUS_SUCCESS : bind_addresses(tensors, workspace, binding);
+    if (status == CUDNN_STATUS_SUCCESS)
+        status = dnn.cudnnBackendExecute(device->dnn->handle, plan->execution, (Descriptor)*binding);
+    return status == CUDNN_STATUS_SUCCESS ||
+           gpu_fail(error, "cuDNN gave %s; CUDNN_LOGLEVEL_DBG=2 shows why, and DFRUN_CUDNN=0 does without it",
+                    dnn.cudnnGetErrorString(status));
+}
+
+void dnn_unbind(DnnBinding *binding)
+{
+    if (binding)
+        dnn.cudnnBackendDestroyDescriptor((Descriptor)binding);
+}

@@ -1,0 +1,31 @@
+/* Convolutions and their gradients through cuDNN's graph API. Where cuDNN is missing, at build time or at run
+ * time, there are no plans. */
+#pragma once
+
+#include "devices/cuda/context.h"
+
+enum { DNN_FORWARD, DNN_TO_INPUT, DNN_TO_WEIGHT };
+/* In a gradient, some of these stand for their gradients. */
+enum { DNN_X, DNN_WEIGHT, DNN_Y };
+enum { DNN_WORKSPACE_ALIGNMENT = 256 };
+
+/* Compared by its bytes. cuDNN infers the groups from the channels of x and the weight. */
+typedef struct {
+    int64_t direction, dims[3][4], stride[2], padding[2], dilation[2];
+    int64_t alignment; /* in bytes, of all three tensors */
+} DnnProblem;
+
+typedef struct DnnPlan DnnPlan;
+typedef struct DnnBinding DnnBinding;
+
+/* NULL if cuDNN has no deterministic engine for it, or fails. The device keeps its plans until it closes. */
+const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem);
+int64_t dnn_workspace_bytes(const DnnPlan *plan);
+
+/* Only queues the work. `*binding` is NULL the first time; it keeps the addresses, which may not change. */
+bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
+                 CUdeviceptr workspace, DnnBinding **binding, DfrunError *error);
+/* `binding` may be NULL. */
+void dnn_unbind(DnnBinding *binding);
+
+void dnn_close(DfrunDevice *device);

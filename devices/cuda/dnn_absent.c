@@ -1,0 +1,31 @@
+/* Takes the place of dnn.c where cuDNN's headers are not installed. */
+#include "devices/cuda/dnn.h"
+
+const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem)
+{
+    (void)device, (void)problem;
+    return NULL;
+}
+
+int64_t dnn_workspace_bytes(const DnnPlan *plan)
+{
+    (void)plan;
+    return 0;
+}
+
+bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
+                 CUdeviceptr workspace, DnnBinding **binding, DfrunError *error)
+{
+    (void)device, (void)plan, (void)tensors, (void)workspace, (void)binding;
+    return gpu_fail(error, "the plugin was built without cuDNN");
+}
+
+void dnn_unbind(DnnBinding *binding)
+{
+    (void)binding;
+}
+
+void dnn_close(DfrunDevice *device)
+{
+    (void)device;
+}
