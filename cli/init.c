@@ -160,12 +160,14 @@ bool command_init(Setup *setup, const Options *options, Error *error)
     int template = find_template(init, error);
     if (template == NONE)
         return false;
-    if (init->target && templates[template].write != write_table_model)
-        return fail(error, STATUS_USAGE,
-                    "--target names a column, so it belongs to `dfrun init table`; remove it");
+    const char *flag = init->target ? "--target" : init->delimiter ? "--delimiter" : "--decimal";
+    if ((init->target || init->delimiter || init->decimal) && templates[template].write != write_table_model)
+        return fail(error, STATUS_USAGE, "%s belongs to `dfrun init table`; remove it", flag);
     Starter starter = {.destination = init->destination ? init->destination : "model.yaml",
                        .data = init->data,
                        .target = init->target,
+                       .delimiter = init->delimiter,
+                       .decimal = init->decimal,
                        .notes = &console_notes};
     if (path_exists(starter.destination))
         return refuse_to_replace(starter.destination, error);

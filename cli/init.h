@@ -10,6 +10,8 @@ typedef struct {
     const char *destination; /* of the model */
     const char *data;        /* as the user typed it; NULL for a model with placeholders */
     const char *target;      /* or NULL */
+    /* Of a table, as the user typed them; or NULL. */
+    const char *delimiter, *decimal;
     const Notes *notes;
     Text text; /* the model */
 } Starter;

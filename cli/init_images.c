@@ -55,6 +55,7 @@ static bool look_at_album(Starter *starter, Album *album, Error *error)
         train && list_pictures(&starter->arena, train, NULL, &list, error) && list.folders.count > 1;
     if (!is_split && !list_pictures(&starter->arena, starter->data, NULL, &list, error))
         return false;
+    report_skipped_files(&list, starter->notes);
     bool has_eval =
         is_split && eval && list_pictures(&starter->arena, eval, NULL, &held, error) && held.folders.count;
     *album = (Album){is_split ? train : starter->data, has_eval ? eval : NULL, .classes = list.folders};

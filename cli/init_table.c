@@ -16,6 +16,7 @@ typedef enum { USE_NUMBER, USE_SKEWED, USE_CATEGORY, USE_NONE } Use;
 
 typedef struct {
     Starter *starter;
+    Text source_keys; /* beside `csv` */
     TableProfile profile;
     const ColumnProfile *target;
     bool is_classifier;
@@ -69,6 +70,18 @@ static bool extends_name(Arena *arena, const char *name, const char *base)
     return !strncmp(folded, start, length) && folded[length] && strchr(" _(", folded[length]);
 }
 
+static bool holds_names(const Design *design, const ColumnProfile *column)
+{
+    return column->words || column->has_leading_zeros ||
+           is_named_as_id(&design->starter->arena, column->name);
+}
+
+/* `key` starts with its backquote. */
+static bool asks_for_key(const Error *error, const char *key)
+{
+    return strstr(error->message, key) || strstr(error->detail, key);
+}
+
 static const char *reason_to_leave_out(const Design *design, const ColumnProfile *column)
 {
     Arena *arena = &design->starter->arena;
@@ -86,10 +99,27 @@ static const char *reason_to_leave_out(const Design *design, const ColumnProfile
                             column->first_word_line, column->first_word.text);
     if ((column->words || is_id) && !repeats_values(column))
         return "few rows share a value, as with ids, dates and free text";
+    if (column->number_error && !holds_names(design, column) &&
+        !asks_for_key(column->number_error, "`decimal"))
+        return arena_printf(arena, "%s: %s", column->number_error->where, column->number_error->message);
     bool counts_rows = !column->words && column->is_whole && column->is_rising &&
                        column->numbers > MOST_NUMBERED_CLASSES &&
                        column->highest - column->lowest < 1.1 * (double)column->numbers;
     return counts_rows ? "it numbers the rows" : NULL;
+}
+
+/* A model that `train` would refuse is of no use, and a slip should not turn numbers into names unnoticed. */
+static bool check_reading(const Design *design, const ColumnProfile *column, bool as_names, Error *error)
+{
+    if (as_names && column->words && column->numbers >= 9 * column->words)
+        add_note(design->starter->notes, NOTE_WARNING,
+                 "%s:%" PRId64 ": column '%s' has %s among numbers, so all its cells are taken for names; "
+                 "if that is a slip, correct it and start again",
+                 design->starter->data, column->first_word_line, column->name, column->first_word.text);
+    if (as_names || !column->number_error)
+        return true;
+    *error = *column->number_error;
+    return false;
 }
 
 static bool choose_uses(Design *design, Error *error)
@@ -102,8 +132,9 @@ static bool choose_uses(Design *design, Error *error)
     for (int k = 0; k < count; k++) {
         const ColumnProfile *column = &design->profile.columns.items[k];
         design->reasons[k] = column == design->target ? NULL : reason_to_leave_out(design, column);
-        bool has_names =
-            column->words || column->has_leading_zeros || is_named_as_id(&starter->arena, column->name);
+        bool has_names = column == design->target ? design->is_classifier : holds_names(design, column);
+        if (!design->reasons[k] && !check_reading(design, column, has_names, error))
+            return false;
         design->uses[k] = column == design->target || design->reasons[k] ? USE_NONE
                           : has_names                                    ? USE_CATEGORY
                           : is_skewed(column)                            ? USE_SKEWED
@@ -331,10 +362,10 @@ static void write_model(Design *design, const char *path)
                                design->target->name, path),
                   "--data new.csv --to predictions.csv");
     write_inputs(design);
-    text_printf(
-        &starter->text,
-        "\ndata:\n  train: {csv: %s}\n  eval: {holdout: %g} # rows set aside to judge by; or {csv: FILE}\n\n",
-        yaml_path(starter, path), holdout);
+    text_printf(&starter->text,
+                "\ndata:\n  train: {csv: %s%s}\n  eval: {holdout: %g} # rows set aside to judge by; or {csv: "
+                "FILE}\n\n",
+                yaml_path(starter, path), text_string(&design->source_keys), holdout);
     write_net(design, rows < 5000 ? 64 : 256);
     text_printf(&starter->text,
                 "train:\n"
@@ -367,15 +398,50 @@ static void imagine_table(Starter *starter, TableProfile *profile)
              "the columns are examples; with --data FILE --target COLUMN they are your table's");
 }
 
+/* `choices` holds pairs of a name and its character, and the user may give either. */
+static bool take_mark(Design *design, const char *key, const char *given, const char *const *choices,
+                      char *mark, Error *error)
+{
+    StringVec names = {0};
+    for (; given && *choices; choices += 2) {
+        if (!strcmp(given, choices[0]) || !strcmp(given, choices[1])) {
+            *mark = *choices[1];
+            text_printf(&design->source_keys, ", %s: %s", key, choices[0]);
+            return true;
+        }
+        vec_push(&design->starter->arena, &names, choices[0]);
+    }
+    return !given || fail(error, STATUS_USAGE, "--%s cannot be '%s'; give one of %s", key, given,
+                          list_names(names).text);
+}
+
+static bool look_at_table(Design *design, Error *error)
+{
+    static const char *const delimiters[] = {"comma", ",",     "semicolon", ";",     "tab", "\t", "bar",
+                                             "|",     "space", " ",         "colon", ":",   NULL};
+    static const char *const decimals[] = {"point", ".", "comma", ",", NULL};
+    Starter *starter = design->starter;
+    SourceSpec source = {SOURCE_CSV, .file = {.path = starter->data}};
+    if (!take_mark(design, "delimiter", starter->delimiter, delimiters, &source.delimiter, error) ||
+        !take_mark(design, "decimal", starter->decimal, decimals, &source.decimal, error))
+        return false;
+    if (starter->data)
+        return profile_table(&starter->arena, &source, starter->target, starter->notes, &design->profile,
+                             error);
+    imagine_table(starter, &design->profile);
+    return true;
+}
+
 bool write_table_model(Starter *starter, Error *error)
 {
     Design design = {.starter = starter};
-    if (!starter->data)
-        imagine_table(starter, &design.profile);
-    else if (!profile_table(&starter->arena, starter->data, starter->target, &design.profile, error))
-        return false;
-    if (!choose_target(&design, error) || !choose_uses(&design, error))
-        return false;
-    write_model(&design, starter->data ? starter->data : "data.csv");
-    return true;
+    bool ok = look_at_table(&design, error) && choose_target(&design, error) && choose_uses(&design, error);
+    if (ok)
+        write_model(&design, starter->data ? starter->data : "data.csv");
+    else if (asks_for_key(error, "`decimal"))
+        error_add_line(error, "`dfrun init` writes that key if you add --decimal point or --decimal comma");
+    else if (asks_for_key(error, "`delimiter"))
+        error_add_line(error, "`dfrun init` writes that key if you add a flag such as --delimiter semicolon");
+    text_free(&design.source_keys);
+    return ok;
 }

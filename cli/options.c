@@ -221,6 +221,8 @@ static const Flag flags[] = {
     {"--keep", "COLUMN", PREDICT, take_texts, INTO(predict.kept_columns), "copy this column of the table into the results"},
     {"--data", "PATH", INIT, take_text, INTO(init.data), "the CSV file, folder of pictures or text to write the model for"},
     {"--target", "COLUMN", INIT, take_text, INTO(init.target), "what to predict from a table (default: the last column)"},
+    {"--delimiter", "MARK", INIT, take_text, INTO(init.delimiter), "between a table's cells: comma, semicolon, tab, bar, space or colon"},
+    {"--decimal", "MARK", INIT, take_text, INTO(init.decimal), "a table's decimal mark: point or comma"},
     {"--to", "FILE", INIT, take_text, INTO(init.destination), "the new model file (default: model.yaml)"},
     {"--no-data", NULL, CHECK, take_switch, INTO(skips_data), "do not read the data"},
     {"--to", "FILE.onnx", EXPORT, take_text, INTO(predict.destination), "the file to write"},

@@ -25,7 +25,7 @@ typedef enum {
 } CommandId;
 
 typedef struct {
-    const char *template, *data, *target, *destination;
+    const char *template, *data, *target, *delimiter, *decimal, *destination;
 } InitOptions;
 
 /* Strings point into the arguments, or into the arena. */

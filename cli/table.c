@@ -6,8 +6,12 @@ void table_add(Table *table, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    const char *cell = arena_vprintf(&table->arena, format, arguments);
+    char *cell = arena_vprintf(&table->arena, format, arguments);
     va_end(arguments);
+    /* Class names come from users' files, and must neither break a row nor drive the terminal. */
+    for (char *at = cell; *at; at++)
+        if ((uint8_t)*at < ' ' || *at == 0x7F)
+            *at = '?';
     vec_push(&table->arena, &table->cells, cell);
 }
 

@@ -8,7 +8,8 @@
 #include "engine/actions.h"
 #include "graph/ops/ops.h"
 
-/* Batches are cheap next to the steps that they feed, so the loader gets a thread for every few cores. */
+/* Batches are cheap next to the steps that they feed, so the loader gets a thread for every few cores.
+ * Pictures are not: decoding one can take longer than a small net or an accelerator needs for it. */
 enum { CORES_PER_LOADER = 4 };
 
 struct Rank {
@@ -248,7 +249,10 @@ static bool open_loader(Rank *rank, PlanKind kind, Error *error)
     RowRequestVec requests = rows_fed(&rank->arena, options->plans[kind], options->rank);
     if (!requests.count)
         return true;
-    int threads = (int)divide_up(options->cores.cpus.count, CORES_PER_LOADER);
+    const SourceSpec *sources = dataset_spec(options->data[kind])->sources;
+    bool has_pictures =
+        sources[SPLIT_TRAIN].kind == SOURCE_IMAGES || sources[SPLIT_EVAL].kind == SOURCE_IMAGES;
+    int threads = (int)divide_up(options->cores.cpus.count, has_pictures ? 1 : CORES_PER_LOADER);
     if (!rank->loaders && !(rank->loaders = pool_start("loader", threads, error)))
         return false;
     LoaderOptions loader = {

@@ -5,9 +5,19 @@
 #include <string.h>
 
 #include "base/names.h"
+#include "io/csv_number.h"
 #include "io/unicode.h"
 
 enum { AMBIGUOUS = INT32_MAX };
+
+/* Programs write a column of integers as 7.0 as soon as it has a gap, so one file may and the next not. */
+static const char *fold_class_name(Arena *arena, const char *name)
+{
+    const char *folded = fold_name(arena, name);
+    bool is_integer =
+        cell_as_integer((Cell){.text = folded, .size = (uint32_t)strlen(folded)}, &(int64_t){0});
+    return is_integer ? arena_printf(arena, "%.*s", (int)strcspn(folded, ".,"), folded) : folded;
+}
 
 ClassIndex class_index_make(Arena *arena, const InputSpec *input)
 {
@@ -24,11 +34,11 @@ int class_index_find(ClassIndex *index, const char *name)
         return number;
     StringVec names = index->input->class_names;
     for (int k = index->folded.count ? names.count : 0; k < names.count; k++) {
-        const char *folded = fold_name(index->arena, names.items[k]);
+        const char *folded = fold_class_name(index->arena, names.items[k]);
         map_put(index->arena, &index->folded, folded,
                 map_get(&index->folded, folded) == NONE ? k : AMBIGUOUS);
     }
-    number = map_get(&index->folded, fold_name(index->arena, name));
+    number = map_get(&index->folded, fold_class_name(index->arena, name));
     return number == AMBIGUOUS ? NONE : number;
 }
 
@@ -67,7 +77,7 @@ static void warn_of_near_twins(const InputSpec *input, const char *path, const N
     Arena arena = {0};
     Map seen = {0};
     for (int k = 0; notes && k < input->class_names.count; k++) {
-        const char *name = input->class_names.items[k], *folded = fold_name(&arena, name);
+        const char *name = input->class_names.items[k], *folded = fold_class_name(&arena, name);
         int twin = map_get(&seen, folded);
         if (twin != NONE) {
             add_note(notes, NOTE_WARNING,

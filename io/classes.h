@@ -12,7 +12,7 @@ typedef struct {
 
 ClassIndex class_index_make(Arena *arena, const InputSpec *input);
 
-/* The exact name, else the only one that differs just in letter case or spaces, else NONE. */
+/* The exact name, else the only one that differs just in letter case, spaces or a final ".0", else NONE. */
 int class_index_find(ClassIndex *index, const char *name);
 /* The same, but a name that is not found is the unknown class, or else STATUS_FILE with a message for the
  * caller to give a place. */

@@ -252,8 +252,8 @@ static bool choose_reading(Csv *csv, CsvColumn *column, Cell cell, Reading *read
     return column->decimal ||
            csv_fail(
                &csv->row, error,
-               "column '%s' has %s, which may be %.15g or %.15g; write `decimal: \".\"` or `decimal: \",\"` "
-               "beside `csv`",
+               "column '%s' has %s, which may be %.15g or %.15g; write `decimal: \".\"` for the first or "
+               "`decimal: \",\"` for the second, beside `csv`",
                column->name, csv_quote(csv, cell).text, by_point.number, by_comma.number);
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "io/csv_number.h"
+#include "io/unicode.h"
 
 /* A signed number is no formula, and should stay a number. */
 static bool could_be_formula(const char *text)
@@ -14,7 +15,7 @@ static bool could_be_formula(const char *text)
     return !cell_is_number((Cell){.text = first, .size = (uint32_t)strlen(first)});
 }
 
-void csv_put_text(Text *row, const char *text)
+static void put_cell(Text *row, const char *text)
 {
     /* Semicolons and tabs part cells in some spreadsheets, and could start a formula there. */
     bool is_quoted = text[strcspn(text, ",;\t\"\r\n")];
@@ -22,6 +23,15 @@ void csv_put_text(Text *row, const char *text)
     for (const char *quote; (quote = strchr(text, '"')); text = quote + 1)
         text_printf(row, "%.*s\"\"", (int)(quote - text), text);
     text_printf(row, "%s%s,", text, is_quoted ? "\"" : "");
+}
+
+/* A file's name may be in any encoding, and one stray byte makes strict readers refuse the whole table. */
+void csv_put_text(Text *row, const char *text)
+{
+    Text valid = {0};
+    append_as_utf8(&valid, text, strlen(text));
+    put_cell(row, text_string(&valid));
+    text_free(&valid);
 }
 
 void csv_put_number(Text *row, double number, int digits)

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "io/classes.h"
 #include "io/picture.h"
 #include "io/unicode.h"
@@ -113,9 +114,12 @@ static bool walk_folder(const Walk *walk, const char *path, size_t top_length, c
         const char *inner = path_join(walk->arena, path, names.items[k]);
         size_t prefix = trail->outer ? top_length : strlen(inner) - strlen(names.items[k]);
         int before = list->files.count;
+        int64_t skipped = list->skipped;
         ok = visit(walk, inner, prefix, trail);
         if (!trail->outer && list->files.count > before && vec_last(list->files).folder != NONE)
             vec_push(walk->arena, &list->folders, inner + prefix);
+        else if (!trail->outer && list->skipped > skipped && path_is_folder(inner))
+            vec_push(walk->arena, &list->unreadable_folders, inner + prefix);
     }
     arena_free(&scratch);
     return ok;
@@ -133,6 +137,18 @@ bool list_pictures(Arena *arena, const char *path, const char *root, PictureList
     if (list->skipped)
         error_add_line(error, "files of other kinds, such as %s, have to be converted", list->first_skipped);
     return false;
+}
+
+void report_skipped_files(const PictureList *list, const Notes *notes)
+{
+    if (list->skipped)
+        add_note(notes, NOTE_INFO, "skipped %s file%s of another kind than JPEG or PNG, such as %s",
+                 format_count(list->skipped).text, plural(list->skipped), list->first_skipped);
+    if (list->unreadable_folders.count)
+        add_note(notes, NOTE_WARNING,
+                 "a folder whose files are neither JPEG nor PNG is no class (%s); convert them if they are "
+                 "pictures",
+                 list_names(list->unreadable_folders).text);
 }
 
 const char *folder_class_name(Arena *arena, const char *folder)

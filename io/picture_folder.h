@@ -16,6 +16,7 @@ typedef struct {
     StringVec folders; /* those directly below the top that hold a picture */
     int64_t skipped;   /* files of other kinds; hidden ones do not count */
     const char *first_skipped;
+    StringVec unreadable_folders; /* like `folders`, but all their files were skipped */
 } PictureList;
 
 /* `path` may also be one picture. A file counts if it is named or starts like a JPEG or a PNG. Finding none
@@ -27,3 +28,5 @@ bool check_inside_root(const char *path, const char *root, Error *error);
 
 /* A folder's name as UTF-8. */
 const char *folder_class_name(Arena *arena, const char *folder);
+
+void report_skipped_files(const PictureList *list, const Notes *notes);

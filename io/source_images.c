@@ -234,9 +234,7 @@ static bool find_rows(Images *images, const SourceRequest *request, Error *error
     if (!check_inputs(request, images->picture_input, label_input, error) ||
         !list_pictures(&images->arena, named->file.path, images->root, list, error))
         return false;
-    if (list->skipped)
-        add_note(options->notes, NOTE_INFO, "skipped %s file%s of another kind than JPEG or PNG, such as %s",
-                 format_count(list->skipped).text, plural(list->skipped), list->first_skipped);
+    report_skipped_files(list, options->notes);
     if (label_input != NONE && list->folders.count && !named->keeps_every_row)
         leave_out_loose_pictures(list, options->notes);
     images->source.rows = list->files.count;

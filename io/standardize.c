@@ -79,6 +79,12 @@ void standardize_learn(Arena *arena, DataSpec *spec, const Dataset *training)
     free(scratch);
 }
 
+bool standardize_is_known(const InputSpec *input)
+{
+    return input->standardize &&
+           (input->mean.count > 1 || input->mean.items[0] != 0 || input->std.items[0] != 1);
+}
+
 static Json *numbers_to_json(NumberVec numbers)
 {
     Json *array = json_new_array();

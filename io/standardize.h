@@ -19,3 +19,6 @@ Json *standardize_to_json(const DataSpec *spec);
  * STATUS_FILE, and names `path`. */
 bool standardize_restore(Arena *arena, DataSpec *spec, const bool *needed, const Json *learned,
                          const char *path, Error *error);
+
+/* Whether the input has `standardize`, and its means and deviations have been learned or restored. */
+bool standardize_is_known(const InputSpec *input);

@@ -48,9 +48,11 @@ static void add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column, T
         column->has_leading_zeros |=
             cell.size > 1 && *cell.text == '0' && cell.text[1] >= '0' && cell.text[1] <= '9';
         double number;
-        Error ignored; /* a number that reads two ways: training says how to settle it */
-        if (csv_number(csv, index, &number, &ignored))
+        Error error; /* it matters only if the column is to be read as numbers */
+        if (csv_number(csv, index, &number, &error))
             add_number(column, tally, number);
+        else if (!column->number_error)
+            column->number_error = arena_copy(arena, &error, sizeof error);
     } else if (!column->words++) {
         column->first_word = csv_quote(csv, cell);
         column->first_word_line = csv->row.line;
@@ -77,6 +79,22 @@ static bool check_has_header(const Csv *csv, Error *error)
                     "this row holds only numbers; add a first row that names the columns");
 }
 
+/* As in a file without a header: each name is a number, or a word that its column goes on to hold. */
+static bool check_header_is_no_sample(Csv *csv, const Tally *tallies, Error *error)
+{
+    int numbers = 0;
+    for (int k = 0; k < csv->header.count; k++) {
+        Cell cell = csv->header.cells[k];
+        if (cell_is_number(cell))
+            numbers++;
+        else if (cell.size && map_get_bytes(&tallies[k].seen, cell.text, cell.size) == NONE)
+            return true;
+    }
+    return !numbers || numbers == csv->header.count ||
+           csv_fail(&csv->header, error,
+                    "this row looks like a sample; add a first row that names the columns");
+}
+
 static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, Error *error)
 {
     Tally *tallies = arena_new(&csv->arena, Tally, csv->columns.count);
@@ -90,14 +108,14 @@ static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, Error *erro
             add_cell(arena, csv, k, &profile->columns.items[k], &tallies[k]);
     for (int k = 0; k < csv->columns.count; k++)
         finish_column(&profile->columns.items[k], &tallies[k]);
-    return step == CSV_END;
+    return step == CSV_END && check_header_is_no_sample(csv, tallies, error);
 }
 
-bool profile_table(Arena *arena, const char *path, const char *target, TableProfile *profile, Error *error)
+bool profile_table(Arena *arena, const SourceSpec *source, const char *target, const Notes *notes,
+                   TableProfile *profile, Error *error)
 {
     *profile = (TableProfile){.target = NONE};
-    Csv *csv = csv_open(&(SourceSpec){SOURCE_CSV, .file = {.path = path}},
-                        (StringVec){&target, target != NULL, 0}, NULL, error);
+    Csv *csv = csv_open(source, (StringVec){&target, target != NULL, 0}, notes, error);
     bool ok = csv &&
               (target ? (profile->target = csv_find_column(csv, target, error)) != NONE
                       : check_has_header(csv, error)) &&

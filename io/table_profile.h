@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "base/vec.h"
+#include "graph/data.h"
 
 typedef struct {
     const char *name;
@@ -13,6 +13,7 @@ typedef struct {
     bool is_varied;                  /* it has too many to list them all */
     Label first_word;                /* quoted */
     int64_t first_word_line;
+    const Error *number_error; /* the first that reading it as numbers would meet, or NULL */
 
     /* Of the numbers: */
     double lowest, highest, mean, deviation, skew;
@@ -28,4 +29,5 @@ typedef struct {
 } TableProfile;
 
 /* `target` may be NULL. Reads the whole file; fails as io/csv.h does. */
-bool profile_table(Arena *arena, const char *path, const char *target, TableProfile *profile, Error *error);
+bool profile_table(Arena *arena, const SourceSpec *source, const char *target, const Notes *notes,
+                   TableProfile *profile, Error *error);

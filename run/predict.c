@@ -1,6 +1,7 @@
 #include "run/predict.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 
@@ -86,10 +87,27 @@ static bool check_overwrites_no_data(Setup *setup, const char *path, Error *erro
     return true;
 }
 
+static bool check_overwrites_no_source(const Setup *setup, const char *path, Error *error)
+{
+    const char *weights = weights_path(setup->weights), *victim = NULL;
+    if (!path)
+        return true;
+    if (paths_are_one_file(path, setup->model->path))
+        victim = "the model";
+    else if (weights && paths_are_one_file(path, weights))
+        victim = "the weights";
+    else if (!fnmatch("*.@(jpg|jpeg|png|safetensors)", path, FNM_CASEFOLD | FNM_EXTMATCH) &&
+             path_exists(path))
+        victim = "a file that holds no predictions";
+    return !victim || fail(error, STATUS_USAGE,
+                           "--to %s would replace %s; write the predictions to another file", path, victim);
+}
+
 static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
 {
     SourceSpec *sources = setup->model->data.sources, *source = &sources[SPLIT_EVAL];
-    if (!check_overwrites_no_data(setup, options->destination, error) ||
+    if (!check_overwrites_no_source(setup, options->destination, error) ||
+        !check_overwrites_no_data(setup, options->destination, error) ||
         !replace_eval_data(setup, options->data, error) ||
         !check_overwrites_no_data(setup, options->destination, error))
         return false;
