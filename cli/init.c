@@ -90,7 +90,7 @@ const char *yaml_path(Starter *starter, const char *path)
     return yaml_text(starter, take_text(starter, &relative));
 }
 
-void write_heading(Starter *starter, const char *purpose, const char *more)
+void write_heading(Starter *starter, const char *purpose, const char *command, const char *flags)
 {
     const char *model = yaml_comment(starter, starter->destination);
     text_printf(&starter->text,
@@ -101,9 +101,7 @@ void write_heading(Starter *starter, const char *purpose, const char *more)
                 "#   dfrun train %s --out run\n"
                 "#   dfrun eval %s --weights run\n",
                 yaml_comment(starter, purpose), model, model, model);
-    if (more)
-        text_printf(&starter->text, "#   dfrun predict %s --weights run %s\n", model, more);
-    text_printf(&starter->text, "\n");
+    text_printf(&starter->text, "#   dfrun %s %s --weights run %s\n\n", command, model, flags);
 }
 
 int epochs_for(int64_t steps, int64_t rows, int64_t batch_size, int fewest, int most)

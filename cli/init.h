@@ -27,8 +27,9 @@ const char *yaml_path(Starter *starter, const char *path);
 /* On one line, and without what YAML forbids even in a comment. */
 const char *yaml_comment(Starter *starter, const char *text);
 
-/* The model's first comment: what it does, and the commands to try. `more` ends the `predict` command. */
-void write_heading(Starter *starter, const char *purpose, const char *more);
+/* The model's first comment: what it does, and the commands to try. The last, which uses the weights, is
+ * `command` with `flags`. */
+void write_heading(Starter *starter, const char *purpose, const char *command, const char *flags);
 
 /* How many epochs make about `steps`, within these bounds. */
 int epochs_for(int64_t steps, int64_t rows, int64_t batch_size, int fewest, int most);

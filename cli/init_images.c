@@ -114,7 +114,7 @@ bool write_images_model(Starter *starter, Error *error)
                   arena_printf(&starter->arena,
                                "Tells apart the classes of the pictures in %s, which has a folder for each.",
                                album.train),
-                  "--data photo.jpg");
+                  "predict", "--data photo.jpg");
     write_inputs(starter, &album);
     text_printf(
         &starter->text,

@@ -360,7 +360,7 @@ static void write_model(Design *design, const char *path)
     write_heading(starter,
                   arena_printf(&starter->arena, "Predicts '%s' from the other columns of %s.",
                                design->target->name, path),
-                  "--data new.csv --to predictions.csv");
+                  "predict", "--data new.csv --to predictions.csv");
     write_inputs(design);
     text_printf(&starter->text,
                 "\ndata:\n  train: {csv: %s%s}\n  eval: {holdout: %g} # rows set aside to judge by; or {csv: "

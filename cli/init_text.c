@@ -1,10 +1,20 @@
 /* `dfrun init text`: a small transformer over bytes, in the manner of GPT-2. */
+#include <string.h>
+
 #include "cli/init.h"
 #include "io/gzip.h"
 
 enum { LONGEST_CONTEXT = 64, FEWEST_BYTES = 1000, WINDOWS_WANTED = 200, MOST_STEPS = 2000, MOST_EPOCHS = 20 };
 
-static bool measure_text(const char *path, int64_t *size, Error *error)
+/* Any bytes can be learned, but those of a Word file are not the words that its owner sees. */
+static bool looks_like_plain_text(FileContent content)
+{
+    enum { SNIFFED_BYTES = 4096 };
+    return content.size < 4 || (memcmp(content.bytes, "%PDF", 4) != 0 &&
+                                !memchr(content.bytes, 0, min_i64(content.size, SNIFFED_BYTES)));
+}
+
+static bool measure_text(const char *path, const Notes *notes, int64_t *size, Error *error)
 {
     FileContent content;
     if (path_is_folder(path))
@@ -13,6 +23,12 @@ static bool measure_text(const char *path, int64_t *size, Error *error)
     if (!file_read_unpacked(path, &content, error))
         return false;
     *size = (int64_t)content.size;
+    if (!looks_like_plain_text(content))
+        add_note(
+            notes, NOTE_WARNING,
+            "%s is learned byte by byte, but is no plain text; if it is a document or in UTF-16, save it as "
+            "text in UTF-8",
+            path);
     file_release(&content);
     return *size >= FEWEST_BYTES ||
            fail(error, STATUS_FILE,
@@ -47,7 +63,7 @@ bool write_text_model(Starter *starter, Error *error)
 {
     const char *path = starter->data ? starter->data : "text.txt";
     int64_t size = 1 << 20;
-    if (starter->data && !measure_text(path, &size, error))
+    if (starter->data && !measure_text(path, starter->notes, &size, error))
         return false;
     int context = LONGEST_CONTEXT;
     while (context > 8 && size / context < WINDOWS_WANTED)
@@ -57,7 +73,8 @@ bool write_text_model(Starter *starter, Error *error)
     int64_t windows = size / context * 9 / 10 - 2;
     int batch_size = batch_size_for(windows, 32),
         steps = (int)min_i64(MOST_EPOCHS * (windows / batch_size), MOST_STEPS);
-    write_heading(starter, arena_printf(&starter->arena, "Learns to continue %s, byte by byte.", path), NULL);
+    write_heading(starter, arena_printf(&starter->arena, "Learns to continue %s, byte by byte.", path),
+                  "generate", "--prompt 'The '");
     text_printf(&starter->text,
                 "vars: # larger is better and slower, given enough text\n"
                 "  context: %d # how many bytes the net sees at once\n"

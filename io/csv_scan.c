@@ -125,7 +125,7 @@ static bool scan_row(CsvScanner *scanner, bool *is_blank, Error *error)
 
 CsvStep csv_scan(CsvScanner *scanner, Error *error)
 {
-    while (scanner->at < scanner->end) {
+    for (scanner->follows_blank_row = false; scanner->at < scanner->end; scanner->follows_blank_row = true) {
         bool is_blank = true;
         if (!scan_row(scanner, &is_blank, error))
             return CSV_FAILED;

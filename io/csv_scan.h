@@ -20,6 +20,7 @@ typedef struct {
     int64_t next_line, line; /* `line` is where the current row starts */
     Cell *cells;             /* of the current row; release with free() */
     int count, capacity;
+    bool follows_blank_row;
 } CsvScanner;
 
 typedef enum { CSV_ROW, CSV_END, CSV_FAILED } CsvStep;

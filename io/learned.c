@@ -2,11 +2,13 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "io/classes.h"
 #include "io/source.h"
 #include "io/standardize.h"
 #include "io/survey.h"
+#include "io/unicode.h"
 
 static Json *names_to_json(StringVec names)
 {
@@ -89,6 +91,25 @@ static void warn_of_other_names(const InputSpec *input, const Json *trained, con
     json_free(listed);
 }
 
+/* Weights and means go by position, so a list that was reordered after training gives wrong answers. */
+static void warn_of_other_columns(Arena *arena, const InputSpec *input, const Json *trained, const char *path,
+                                  const Notes *notes)
+{
+    StringVec names = {0};
+    if (!notes || !names_from_json(arena, trained, &names))
+        return;
+    for (int k = 0; k < names.count && k < input_column_count(input); k++) {
+        if (!strcmp(fold_name(arena, names.items[k]), fold_name(arena, input_column(input, k))))
+            continue;
+        add_note(
+            notes, NOTE_WARNING,
+            "%s was trained with column '%s' where input '%s' now reads '%s'; unless that is its new name, "
+            "list the columns as in training",
+            path, names.items[k], input->name, input_column(input, k));
+        return;
+    }
+}
+
 bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, const char *path,
                            const Notes *notes, Error *error)
 {
@@ -100,6 +121,7 @@ bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, co
             !(names_from_json(arena, columns, &names) ? input_set_columns(input, names, path, error)
                                                       : refuse(input, "columns", path, error)))
             return false;
+        warn_of_other_columns(arena, input, columns, path, notes);
         if (input->class_origin == CLASSES_LISTED)
             warn_of_other_names(input, classes, path, notes);
         if (input->classes && !input->knows_names && classes &&

@@ -46,7 +46,7 @@ typedef struct {
     InputReader *inputs;
     IntVec kept;
     int64_t capacity; /* in rows */
-    bool keeps_every_row;
+    bool keeps_every_row, has_met_blank_row;
     Label first_dropped;
 } Loading;
 
@@ -225,6 +225,19 @@ static bool read_classes(Loading *loading, InputReader *reader, Values *values, 
     return true;
 }
 
+/* Predictions are often pasted beside the rows that they are for. */
+static void warn_of_blank_row(Loading *loading)
+{
+    const CsvScanner *row = &loading->csv->row;
+    if (!row->follows_blank_row || loading->has_met_blank_row || loading->kept.count)
+        return;
+    loading->has_met_blank_row = true;
+    add_note(loading->csv->notes, NOTE_WARNING,
+             "%s:%" PRId64 ": a blank row above this one gets no row of results, so the two files are out of "
+             "step from here on; remove it, or --keep a column that tells the rows apart",
+             row->path, row->line);
+}
+
 static bool read_row(Loading *loading, Error *error)
 {
     Table *table = loading->table;
@@ -239,8 +252,10 @@ static bool read_row(Loading *loading, Error *error)
     }
     if (!make_room(loading, error))
         return false;
-    if (loading->keeps_every_row)
+    if (loading->keeps_every_row) {
         *row_of(&table->gaps, table->source.rows) = false;
+        warn_of_blank_row(loading);
+    }
     for (int k = 0; k < table->input_count; k++) {
         Values *values = &table->values[k];
         if (!(values->type == SCALAR_I32 ? read_classes : read_numbers)(loading, &loading->inputs[k], values,

@@ -72,6 +72,34 @@ Test(slips, another_unit_than_in_training_gets_a_warning)
                     "saw in 'mass' (about 4");
 }
 
+Test(slips, columns_in_another_order_than_in_training_get_a_warning)
+{
+    train_on("a,b,y", "#,#.@,@");
+    const char *command = "eval model.yaml --weights run --set inputs.numbers.columns";
+    cr_assert_null(strstr(dfrun_ok("%s=[A,B]", command).err, "warning"));
+    assert_contains(dfrun_ok("%s=[b,a]", command).err, "column 'a' where input 'numbers' now reads 'b'");
+}
+
+Test(slips, a_blank_row_does_not_put_predictions_out_of_step_unnoticed)
+{
+    train_on("a,b,y", "#,#.@,@");
+    scratch_text("new.csv", "a,b\n20,20\n,\n30,30\n");
+    assert_contains(dfrun_ok("predict model.yaml --weights run --data new.csv").err,
+                    "new.csv:4: a blank row");
+    cr_assert_str_empty(dfrun_ok("predict model.yaml --weights run --data new.csv --keep a").err);
+    cr_assert_str_empty(dfrun_ok("predict model.yaml --weights run --data t.csv").err);
+}
+
+Test(slips, init_tells_a_document_from_a_text)
+{
+    const char *words = "the quick brown fox jumps over the dog";
+    write_table("plain.txt", "A title", words, "");
+    cr_assert_null(strstr(dfrun_ok("init text --data plain.txt").err, "warning"));
+    assert_contains(scratch_read("model.yaml"), "dfrun generate model.yaml --weights run");
+    write_table("book.pdf", "%PDF-1.7", words, "");
+    assert_contains(dfrun_ok("init text --data book.pdf --to book.yaml").err, "is no plain text");
+}
+
 Test(slips, init_asks_for_the_marks_that_the_table_does_not_show)
 {
     write_table("t.csv", "x y", "# #,500", "");
