@@ -12,7 +12,7 @@ static double peak_memory(void)
     return 1024 * (double)usage.ru_maxrss;
 }
 
-static void describe_profile(Text *out, Profile profile)
+static void describe_profile(Text *out, Profile profile, TimeShares shares)
 {
     double total = 0;
     vec_each (const ProfileRow, row, profile)
@@ -28,14 +28,15 @@ static void describe_profile(Text *out, Profile profile)
         table_add(&table, "%s", row->method);
     }
     table_finish(&table, out);
-    text_printf(out, "\n");
+    text_printf(out, "\ndevices     %.0f%% compute, %.0f%% exchange, %.0f%% waiting\n", 100 * shares.compute,
+                100 * shares.exchange, 100 * shares.waiting);
 }
 
 static void print_report(const Setup *setup, const Options *options, const Benchmark *result, Profile profile)
 {
     Text text = {0};
     if (options->wants_profile)
-        describe_profile(&text, profile);
+        describe_profile(&text, profile, timeline_shares(&result->timeline));
     text_printf(&text, "step        %.3f ms (median of %s; least %.3f ms)\n", 1e3 * result->median_seconds,
                 format_count(result->steps).text, 1e3 * result->least_seconds);
     text_printf(&text, "samples/s   %s, in batches of %s\n",
@@ -64,6 +65,10 @@ static void print_json_report(const Setup *setup, const Options *options, const 
     json_put(report, "planned_bytes", json_new_int((int64_t)result->planned_bytes));
     json_put(report, "peak_bytes", json_new_int((int64_t)peak_memory()));
     if (options->wants_profile) {
+        TimeShares shares = timeline_shares(&result->timeline);
+        json_put(report, "compute_share", json_new_number(shares.compute));
+        json_put(report, "exchange_share", json_new_number(shares.exchange));
+        json_put(report, "waiting_share", json_new_number(shares.waiting));
         Json *rows = json_put(report, "profile", json_new_array());
         vec_each (const ProfileRow, row, profile) {
             Json *entry = json_push(rows, json_new_object());

@@ -29,6 +29,7 @@ typedef struct {
     Arena arena;
     const DfrunBackend *plugin;
     DfrunDevice *device;
+    bool allows_bf16;
     pthread_mutex_t transfer_lock;
     VEC(Call) calls; /* to be freed */
     VEC(Fence *) fences;
@@ -65,6 +66,7 @@ static Context *open_device(const DeviceOptions *options, Error *error)
     Adapter *adapter = allocate(1, sizeof *adapter);
     adapter->plugin = options->plugin;
     adapter->device = device;
+    adapter->allows_bf16 = options->allows_bf16;
     pthread_mutex_init(&adapter->transfer_lock, NULL);
     return (Context *)adapter;
 }
@@ -171,8 +173,9 @@ static const DfrunTensor *describe_values(Arena *arena, const Block *block, IntV
     return tensors;
 }
 
-static const DfrunNode *describe_node(Arena *arena, const Block *block, const Node *node)
+static const DfrunNode *describe_node(Adapter *adapter, const Block *block, const Node *node)
 {
+    Arena *arena = &adapter->arena;
     const Op *op = node->op;
     DfrunAttribute *attributes = arena_new(arena, DfrunAttribute, op->attribute_count);
     for (int k = 0; k < op->attribute_count; k++)
@@ -185,7 +188,8 @@ static const DfrunNode *describe_node(Arena *arena, const Block *block, const No
                            node->in.count,
                            node->out.count,
                            op->attribute_count,
-                           node->first_row};
+                           node->first_row,
+                           adapter->allows_bf16};
     return arena_copy(arena, &described, sizeof described);
 }
 
@@ -204,7 +208,7 @@ static bool add_kernel(Adapter *adapter, Program *program, NodeId id, const Node
     Arena *arena = program->arena;
     DfrunError reason;
     DfrunKernel prepared = {0};
-    if (!ASK(adapter, prepare, error, describe_node(&adapter->arena, program->block, node), &prepared))
+    if (!ASK(adapter, prepare, error, describe_node(adapter, program->block, node), &prepared))
         return false;
     Call *call = arena_new(arena, Call, 1);
     *call = (Call){node, prepared.code, NULL, NONE,

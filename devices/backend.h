@@ -76,6 +76,7 @@ typedef struct {
     bool may_pin;               /* the threads should be pinned to them */
     bool is_shared;             /* other devices run on the same CPUs, so waiting threads must not spin */
     const DfrunBackend *plugin; /* NULL for the CPU */
+    bool allows_bf16;
 } DeviceOptions;
 
 typedef struct {
@@ -108,3 +109,4 @@ typedef struct {
 } Backend;
 
 extern const Backend cpu_backend;
+bool cpu_has_bf16(void);

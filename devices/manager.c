@@ -38,7 +38,7 @@ bool device_find(Place place, CoreShare cores, Device *device, Error *error)
     bool is_cpu = place.kind == DEVICE_CPU;
     const DfrunBackend *plugin = is_cpu ? NULL : plugin_load(place.kind, error);
     *device = (Device){is_cpu ? &cpu_backend : &plugin_adapter,
-                       {place.index, cores.cpus, cores.may_pin, cores.is_shared, plugin},
+                       {place.index, cores.cpus, cores.may_pin, cores.is_shared, .plugin = plugin},
                        NULL};
     return is_cpu || plugin ||
            fail(error, STATUS_DEVICE, "cannot use %s: %s", format_device(place).text, error->message);

@@ -56,6 +56,7 @@ static bool find_stations(Rank *rank, Error *error)
         Station station = {.place = place};
         if (!device_find(places.items[place], cores, &station.device, error))
             return false;
+        station.device.options.allows_bf16 = rank->options.recipe->precision == PRECISION_BF16;
         rank->station_of[place] = rank->stations.count;
         vec_push(&rank->arena, &rank->stations, station);
     }

@@ -54,7 +54,7 @@ typedef struct {
     int rank;
     const Plan *plans[PLAN_KIND_COUNT];   /* final; NULL where the run has no such plan */
     const Dataset *data[PLAN_KIND_COUNT]; /* for each plan that feeds this rank */
-    const Recipe *recipe;                 /* its batch size, shuffling and seed */
+    const Recipe *recipe;                 /* its batch size, shuffling, seed and precision */
     bool repeats_one_batch;               /* for benchmarks */
     CoreShare cores;
     Host host;                  /* rank 0 only */

@@ -27,6 +27,8 @@ typedef struct {
     Span span;
 } EarlyStopping;
 
+typedef enum { PRECISION_FP32, PRECISION_BF16 } Precision;
+
 typedef struct {
     int64_t batch_size;
     Span batch_size_span;
@@ -39,6 +41,7 @@ typedef struct {
     double clip_grad_norm; /* 0: none */
     PatternVec freeze, no_decay;
     bool sync_batch_norm;
+    Precision precision;
     int64_t eval_every, checkpoint_every; /* in steps; 0: the default */
     EarlyStopping early_stopping;
 } Recipe;

@@ -70,6 +70,7 @@ Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const Da
     assignment->folder = (char *)(folder ? folder : "/");
     assignment->batch_size = run->recipe->batch_size;
     assignment->shuffle = run->recipe->shuffle;
+    assignment->allows_bf16 = run->recipe->precision == PRECISION_BF16;
     assignment->seed = run->recipe->seed;
     assignment->repeats_one_batch = run->repeats_one_batch;
     return assignment;
@@ -190,7 +191,8 @@ bool duty_open(Duty *duty, const Wire__Assignment *assignment, int rank, int ran
 {
     *duty =
         (Duty){.options = {rank, .recipe = &duty->recipe, .repeats_one_batch = assignment->repeats_one_batch},
-               .recipe = {assignment->batch_size, .shuffle = assignment->shuffle, .seed = assignment->seed}};
+               .recipe = {assignment->batch_size, .shuffle = assignment->shuffle, .seed = assignment->seed,
+                          .precision = assignment->allows_bf16 ? PRECISION_BF16 : PRECISION_FP32}};
     if (assignment->batch_size < 1 || assignment->batch_size > INT32_MAX ||
         assignment->n_addresses != (size_t)ranks || assignment->n_titles != (size_t)ranks)
         return malformed("a wrong batch size or list of peers", error);

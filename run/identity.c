@@ -144,6 +144,9 @@ static void put_recipe(Json *identity, const Recipe *recipe)
     put_number(identity, "shuffle", recipe->shuffle, true);
     put_number(identity, "clip_grad_norm", recipe->clip_grad_norm, 0);
     put_number(identity, "sync_batch_norm", recipe->sync_batch_norm, true);
+    if (recipe->precision == PRECISION_BF16)
+        text_printf(&text, "bf16");
+    put_text(identity, "train", "precision", &text);
     put_optimizer(identity, &recipe->optimizer);
     put_schedule(identity, &recipe->schedule);
     put_patterns(identity, "freeze", recipe->freeze);

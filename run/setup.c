@@ -58,6 +58,23 @@ static bool complete_inputs(Setup *setup, EarlierRun earlier, Error *error)
             survey_data(&setup->model->arena, &setup->model->data, NULL, setup->notes, error));
 }
 
+static void note_placement(const Setup *setup)
+{
+    const Blueprint *blueprint = setup->blueprint;
+    vec_each (const char *, text, blueprint->fallbacks)
+        add_note(setup->notes, NOTE_INFO, "%s", *text);
+    if (!setup->model->placement.devices.count && blueprint->places.count == 1 && gpu_seems_present())
+        add_note(setup->notes, NOTE_INFO,
+                 "this runs on the CPU, but the machine has a GPU; to use it, add --devices cuda:0");
+    vec_each (const Place, place, blueprint->places) {
+        bool lacks_bf16 =
+            place->kind == DEVICE_OPENCL || (place->kind == DEVICE_CPU && !place->rank && !cpu_has_bf16());
+        if (lacks_bf16 && blueprint->recipe->precision == PRECISION_BF16)
+            add_note(setup->notes, NOTE_INFO, "%s has no bf16 arithmetic, so it computes in fp32",
+                     format_place(*place, blueprint->ranks).text);
+    }
+}
+
 bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRun earlier, const Notes *notes,
                 Error *error)
 {
@@ -68,14 +85,9 @@ bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRu
     if (setup->net)
         setup->blueprint =
             blueprint_make(&setup->arena, setup->net, &setup->model->recipe, &setup->model->placement, error);
-    if (!setup->blueprint)
-        return false;
-    vec_each (const char *, text, setup->blueprint->fallbacks)
-        add_note(notes, NOTE_INFO, "%s", *text);
-    if (!setup->model->placement.devices.count && setup->blueprint->places.count == 1 && gpu_seems_present())
-        add_note(notes, NOTE_INFO,
-                 "this runs on the CPU, but the machine has a GPU; to use it, add --devices cuda:0");
-    return true;
+    if (setup->blueprint)
+        note_placement(setup);
+    return setup->blueprint != NULL;
 }
 
 void setup_close(Setup *setup)

@@ -97,6 +97,25 @@ bool timeline_write_trace(const Timeline *timeline, const Plan *plan, const char
     return ok;
 }
 
+TimeShares timeline_shares(const Timeline *timeline)
+{
+    Arena arena = {0};
+    IntVec devices = {0};
+    double first = INFINITY, last = -INFINITY, busy[2] = {0};
+    vec_each (const Event, task, timeline->events) {
+        first = fmin(first, task->begin);
+        last = fmax(last, task->end);
+        if (task->label.flops > 0)
+            ints_add_once(&arena, &devices, task->label.place);
+        if (!holds_no_device(&task->label))
+            busy[task->label.is_exchange] += task->end - task->begin;
+    }
+    double whole = fmax((last - first) * devices.count, busy[0] + busy[1]);
+    arena_free(&arena);
+    return whole > 0 ? (TimeShares){busy[0] / whole, busy[1] / whole, 1 - (busy[0] + busy[1]) / whole}
+                     : (TimeShares){0};
+}
+
 static int compare_rows(const void *a, const void *b)
 {
     const ProfileRow *left = a, *right = b;

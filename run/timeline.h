@@ -31,5 +31,13 @@ typedef struct {
 } ProfileRow;
 typedef VEC(ProfileRow) Profile;
 
+/* Of the computing devices' time, from the first task's beginning to the last one's end. Exchange is the
+ * copying that a device does itself; a link's time shows only as far as a device waits for it. */
+typedef struct {
+    double compute, exchange, waiting;
+} TimeShares;
+
+TimeShares timeline_shares(const Timeline *timeline);
+
 /* The slowest first. It lives as long as the timeline. */
 Profile timeline_profile(Timeline *timeline);

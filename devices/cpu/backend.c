@@ -41,6 +41,22 @@ static const Loops *choose_loops(Error *error)
     return NULL;
 }
 
+static const Loops *narrow_loops_for(const Loops *loops)
+{
+#if defined(__x86_64__)
+    if (loops == &avx512_loops && __builtin_cpu_supports("avx512bf16"))
+        return &avx512_bf16_loops;
+#endif
+    (void)loops;
+    return NULL;
+}
+
+bool cpu_has_bf16(void)
+{
+    Error ignored;
+    return narrow_loops_for(choose_loops(&ignored)) != NULL;
+}
+
 static void close_device(Context *context)
 {
     if (context->library)
@@ -57,6 +73,7 @@ static Context *open_device(const DeviceOptions *options, Error *error)
     const char *fuse = getenv("DFRUN_FUSE");
     Context *context = allocate(1, sizeof *context);
     context->loops = loops;
+    context->narrow_loops = options->allows_bf16 ? narrow_loops_for(loops) : NULL;
     context->may_fuse = !fuse || strcmp(fuse, "0") != 0;
     team_start(&context->team, &context->arena, options);
     context->library = library_open(&context->arena, loops->lanes, error);

@@ -12,6 +12,7 @@ static int64_t norm_work(const NormJob *job)
 /* A block stays with one thread unless that would leave the team idle for over an eighth of the time. */
 static NormJob *new_norm_job(Draft *draft, Shape shape)
 {
+    narrow_if(draft, shape.rank == 4);
     NormJob *job = new_job(draft, NormJob);
     job->image = image_of(draft, shape);
     job->eps = node_number(draft->node, "eps");
@@ -194,8 +195,8 @@ void draft_batch_norm_grad(Draft *draft)
     const Node *input = member(draft, &op_batch_norm_grad_input);
     const Loops *loops = draft->loops;
     Shape shape = input_shape(draft, node, 1);
-    Layout layout = image_layout(draft, shape);
     NormJob *job = new_norm_job(draft, shape);
+    Layout layout = image_layout(draft, shape);
     BufferId x = take(draft, &job->x, node, 1, layout);
     take(draft, &job->sums, node, 2, PLAIN);
     if (input) {

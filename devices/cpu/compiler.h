@@ -63,6 +63,7 @@ typedef struct {
     const Loops *loops;
     const Chain *chain;
     const Node *node; /* the chain's leader */
+    bool is_narrow;   /* its images hold bf16, and its products round to that */
     Kernel kernel;
     Code *code;
     VEC(Delivery) deliveries;
@@ -86,6 +87,9 @@ bool is_needed_elsewhere(const Compiler *compiler, const Chain *chain, ValueId v
 
 Draft draft_begin(Compiler *compiler, const Chain *chain, const char *name);
 void draft_end(Draft *draft);
+
+/* Makes the draft narrow if the device computes in bf16 and the condition holds. Before any stage. */
+void narrow_if(Draft *draft, bool condition);
 
 /* A zeroed job that lasts as long as the kernel. */
 #define new_job(draft, type) arena_new((draft)->compiler->program->arena, type, 1)
@@ -127,6 +131,10 @@ void deliver(Compiler *compiler, const Chain *chain, const Delivery *delivery);
 Layout current_layout(const Compiler *compiler, ValueId value);
 /* The first private layout among the node's first `count` inputs, or PLAIN. */
 Layout shared_layout(const Draft *draft, const Node *node, int count, bool allows_padding);
+/* The same, and makes the draft narrow if that layout is. */
+Layout adopt_layout(Draft *draft, int count, bool allows_padding);
+/* For state that has none yet. */
+void suggest_layout(Draft *draft, ValueId state, Layout layout);
 Layout image_layout(const Draft *draft, Shape shape);
 /* With padding. */
 int64_t stored_elements(const Compiler *compiler, ValueId value, Layout layout);

@@ -7,6 +7,7 @@ struct Context {
     Arena arena;
     Team team;
     const Loops *loops;
+    const Loops *narrow_loops; /* NULL unless it computes in bf16 */
     Library *library;
     bool may_fuse;
 };

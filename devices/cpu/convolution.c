@@ -13,6 +13,7 @@ static Convolution convolution_of(const Draft *draft)
     return (Convolution){
         .pass = pass,
         .has_bias = node->in.count + node->out.count > 3,
+        .is_narrow = draft->is_narrow,
         .rows = x.dims[0],
         .groups = node_int(node, "groups"),
         .in_channels = x.dims[1],
@@ -64,12 +65,17 @@ static void draft_by_library(Draft *draft, const Convolution *conv)
     void **operands = draft->code->operands;
     void *slots[] = {&operands[OPERAND_X], &operands[OPERAND_Y], &operands[OPERAND_WEIGHT],
                      &operands[OPERAND_BIAS]};
+    /* Only copies of a weight are narrow. It stays in floats, where its gradient will be. */
+    if (conv->is_narrow && conv->groups == 1 && conv->pass != CONV_GRAD_WEIGHT)
+        suggest_layout(draft, draft->node->in.items[1],
+                       tiled_layout(compiler->context->library, input_shape(draft, draft->node, 1)));
     if (use_primitive(draft, primitive))
         bind_convolution(draft, (ConvPass)conv->pass, slots, primitive->layouts);
 }
 
 void draft_convolution(Draft *draft)
 {
+    narrow_if(draft, true);
     Convolution conv = convolution_of(draft);
     if (suits_winograd(&conv))
         draft_winograd(draft, &conv);

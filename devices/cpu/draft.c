@@ -61,9 +61,29 @@ int threads_for(const Draft *draft, int64_t work)
     return work < TEAM_WORK ? 1 : draft->compiler->context->team.threads;
 }
 
+void narrow_if(Draft *draft, bool condition)
+{
+    const Loops *narrow = draft->compiler->context->narrow_loops;
+    draft->is_narrow = narrow && condition;
+    if (draft->is_narrow)
+        draft->kernel.method = narrow->name;
+}
+
+static Loop *narrowed(const Context *context, Loop *loop)
+{
+#define PAIR(name) {context->loops->name, context->narrow_loops->name},
+    Loop *const pairs[][2] = {PAIR(product) EVERY_PIXEL_LOOP(PAIR)};
+#undef PAIR
+    for (int k = 0; k < COUNT_OF(pairs); k++)
+        if (pairs[k][0] == loop)
+            return pairs[k][1];
+    return loop;
+}
+
 void add_stage(Draft *draft, Loop *loop, const void *job, int64_t tasks, int64_t work)
 {
-    Stage stage = {loop, job, tasks, 1, tasks > 1 ? threads_for(draft, work) : 1};
+    Stage stage = {draft->is_narrow ? narrowed(draft->compiler->context, loop) : loop, job, tasks, 1,
+                   tasks > 1 ? threads_for(draft, work) : 1};
     vec_push(draft->compiler->program->arena, &draft->code->stages, stage);
 }
 

@@ -7,7 +7,7 @@ static MapJob *draft_map(Draft *draft, Loop *loop, bool keeps_zero, int cost)
 {
     const Node *node = draft->node;
     MapJob *job = new_job(draft, MapJob);
-    Layout layout = shared_layout(draft, node, node->in.count, keeps_zero);
+    Layout layout = adopt_layout(draft, node->in.count, keeps_zero);
     BufferId first = take(draft, &job->first, node, 0, layout);
     take(draft, &job->second, node, 1, layout);
     give(draft, &job->out, node, 0, layout);
@@ -111,7 +111,7 @@ void draft_sum(Draft *draft)
     SumJob *job = new_job(draft, SumJob);
     *job = (SumJob){.count = node->in.count, .factor = factor, .rectifies = relu != NULL};
     job->terms = arena_new(draft->compiler->program->arena, const void *, job->count);
-    Layout layout = shared_layout(draft, node, job->count, node->op != &op_accumulate);
+    Layout layout = adopt_layout(draft, job->count, node->op != &op_accumulate);
     BufferId first = take(draft, &job->terms[0], node, 0, layout);
     for (int k = 1; k < job->count; k++)
         take(draft, &job->terms[k], node, k, layout);

@@ -8,10 +8,18 @@
 #include "devices/cpu/sequence_jobs.h"
 #include "devices/cpu/team.h"
 
+/* An element of an image in a private layout. A narrow draft's are bf16, for which the loops that touch them
+ * are compiled once more. */
+#ifdef NARROW_PIXELS
+typedef uint16_t Pixel;
+#else
+typedef float Pixel;
+#endif
+
 /* Element by element: out = f(first, [second]). Tasks are elements. */
 typedef struct {
-    const float *first, *second;
-    float *out;
+    const Pixel *first, *second;
+    Pixel *out;
     float factor, offset;
 } MapJob;
 
@@ -129,6 +137,15 @@ typedef struct {
     Walk batch;
 } ProductJob;
 
+/* Rounds a[lines, length] to bf16, with neighbouring terms in pairs: along its lines, which are then the
+ * tasks, or across them, the tasks being pairs of lines. `pitch` is in words, a multiple of the lanes. */
+typedef struct {
+    const float *a;
+    float *pairs;
+    int64_t lines, length, pitch;
+    bool is_across;
+} PairJob;
+
 typedef struct {
     int64_t rows, channels, blocks, positions;
 } Image;
@@ -143,7 +160,7 @@ enum { PATCH_SIZE = 4, PATCH_REACH = PATCH_SIZE + 2, PATCH_POINTS = PATCH_REACH 
 
 /* A blocked image, as if it had `padding` zeros above and to the left. */
 typedef struct {
-    float *at;
+    Pixel *at;
     int64_t blocks, height, width, padding[2];
 } Planes;
 
@@ -178,8 +195,8 @@ typedef struct {
 
 /* Tasks are planes. `in` and `out` are those of the loop, so for a gradient they are dy and dx. */
 typedef struct {
-    const float *in;
-    float *out;
+    const Pixel *in;
+    Pixel *out;  /* where either has no positions, it holds plain floats */
     Image image; /* of the forward input */
     Window window;
     Winners winners;
@@ -191,34 +208,49 @@ typedef struct {
     Image image;
     int64_t parts;
     double eps, momentum;
-    const float *x, *weight, *bias;
+    const Pixel *x;
+    const float *weight, *bias;
     float *running_mean, *running_var;
     double *sums, *grad_sums;
     double *partial_sums; /* scratch: [blocks, parts, 2, lanes] */
 
-    const float *addend; /* added to y, or to dy */
+    const Pixel *addend; /* added to y, or to dy */
     bool rectifies;
     LaneBits *signs; /* where y is above 0 */
-    float *y;
+    Pixel *y;
 
     bool pools; /* y, dy and signs are then of the pooled size */
     Window window;
     Winners winners;
-    float *peaks; /* x at each winner */
+    Pixel *peaks; /* x at each winner */
 
-    const float *dy;
-    float *gated; /* dy after the addend and the signs; may lie where dy does */
-    float *dx, *dweight, *dbias;
+    const Pixel *dy;
+    Pixel *gated; /* dy after the addend and the signs; may lie where dy does */
+    Pixel *dx;
+    float *dweight, *dbias;
 } NormJob;
 
 /* clang-format off */
-#define EVERY_LOOP(X) \
+#define EVERY_PIXEL_LOOP(X) \
     /* MapJob; a gradient's operands are dy and the saved value */ \
     X(copy) X(zero) X(scale) X(subtract) X(multiply) \
     X(relu) X(leaky_relu) X(silu) X(gelu) X(gelu_tanh) X(sigmoid) X(tanh) \
     X(relu_grad) X(leaky_relu_grad) X(silu_grad) X(gelu_grad) X(gelu_tanh_grad) X(sigmoid_grad) X(tanh_grad) \
+    /* SumJob */ \
+    X(sum_floats) \
+    /* PoolJob */ \
+    X(max_pool) X(max_pool_grad) X(avg_pool) X(avg_pool_grad) X(global_avg_pool) X(global_avg_pool_grad) \
+    X(channel_sums) \
+    /* WinogradJob */ \
+    X(winograd_by_patches) X(winograd_inputs) X(winograd_by_channels) \
+    X(winograd_grad_by_patches) X(winograd_grad_by_channels) \
+    /* NormJob. The last two do all of a block's steps */ \
+    X(norm_measure) X(norm_apply) X(norm_grad_measure) X(norm_grad_apply) X(norm_forward) X(norm_backward)
+
+#define EVERY_LOOP(X) \
+    EVERY_PIXEL_LOOP(X) \
     /* SumJob, DropoutJob, StridedJob, ReduceJob, ProductJob, Tally */ \
-    X(sum_floats) X(sum_doubles) X(dropout) X(strided) X(reduce) X(product) X(add_up) \
+    X(sum_doubles) X(dropout) X(strided) X(reduce) X(product) X(add_up) \
     /* LookupJob, PositionJob, LineNormJob, AttentionJob */ \
     X(embedding) X(embedding_grad) X(add_positions) X(add_positions_grad) \
     X(line_norm) X(line_norm_grad) X(line_norm_collect) X(attention) X(attention_grad) \
@@ -229,15 +261,10 @@ typedef struct {
     X(mse_loss) X(l1_loss) X(bce_with_logits) X(mse_loss_grad) X(l1_loss_grad) X(bce_with_logits_grad) \
     /* UpdateJob */ \
     X(sum_of_squares) X(sgd_update) X(adam_update) \
-    /* PoolJob */ \
-    X(max_pool) X(max_pool_grad) X(avg_pool) X(avg_pool_grad) X(global_avg_pool) X(global_avg_pool_grad) \
-    X(channel_sums) \
     /* WinogradJob */ \
-    X(winograd_filters) X(winograd_by_patches) X(winograd_inputs) X(winograd_by_channels) \
-    X(winograd_grad_by_patches) X(winograd_grad_filters) X(winograd_grad_by_channels) \
-    /* NormJob. `collect` and `track` have one task a block. The last two do all of a block's steps */ \
-    X(norm_count) X(norm_measure) X(norm_collect) X(norm_track) X(norm_apply) \
-    X(norm_grad_measure) X(norm_grad_collect) X(norm_grad_apply) X(norm_forward) X(norm_backward)
+    X(winograd_filters) X(winograd_grad_filters) \
+    /* NormJob. `collect` and `track` have one task a block */ \
+    X(norm_count) X(norm_collect) X(norm_track) X(norm_grad_collect)
 /* clang-format on */
 
 /* The loops as compiled for one instruction set. */
@@ -248,9 +275,11 @@ typedef struct {
 #define DECLARE_LOOP(name) Loop *name; /* NOLINT(bugprone-macro-parentheses) */
     EVERY_LOOP(DECLARE_LOOP)
 #undef DECLARE_LOOP
+    Loop *pair_terms; /* only with a product in bf16 */
 } Loops;
 
 extern const Loops baseline_loops;
 #if defined(__x86_64__)
 extern const Loops avx2_loops, avx512_loops;
+extern const Loops avx512_bf16_loops; /* only the product, and the loops over pixels */
 #endif

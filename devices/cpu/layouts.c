@@ -1,8 +1,8 @@
 /* Which layout each value is in, and the reorders between them.
  *
  * A value takes the layout that its writer gives it, unless it must be plain. State takes the layout that
- * its first kernel asks for, unless that has padding: so its size never changes, and an optimizer can
- * treat it as flat. Padding always holds zeros. */
+ * its first kernel asks for, unless that has padding or is narrow: so its size never changes, and an
+ * optimizer can treat it as flat. Padding always holds zeros. */
 #include "devices/cpu/compiler.h"
 #include "devices/program.h"
 
@@ -22,15 +22,21 @@ static size_t stored_bytes(const Compiler *compiler, ValueId value, Layout layou
                            : layout_bytes(compiler->context->library, layout);
 }
 
-static bool has_padding(const Compiler *compiler, ValueId value, Layout layout)
+static bool is_narrow(const Compiler *compiler, Layout layout)
 {
-    return stored_bytes(compiler, value, layout) != stored_bytes(compiler, value, PLAIN);
+    return layout != PLAIN && layout_is_narrow(compiler->context->library, layout);
 }
 
 int64_t stored_elements(const Compiler *compiler, ValueId value, Layout layout)
 {
-    return (int64_t)(stored_bytes(compiler, value, layout) /
-                     type_size(compiler->block->values.items[value].type));
+    size_t size =
+        is_narrow(compiler, layout) ? sizeof(uint16_t) : type_size(compiler->block->values.items[value].type);
+    return (int64_t)(stored_bytes(compiler, value, layout) / size);
+}
+
+static bool has_padding(const Compiler *compiler, ValueId value, Layout layout)
+{
+    return stored_elements(compiler, value, layout) != stored_elements(compiler, value, PLAIN);
 }
 
 Layout current_layout(const Compiler *compiler, ValueId value)
@@ -49,9 +55,16 @@ Layout shared_layout(const Draft *draft, const Node *node, int count, bool allow
     return PLAIN;
 }
 
+Layout adopt_layout(Draft *draft, int count, bool allows_padding)
+{
+    Layout layout = shared_layout(draft, draft->node, count, allows_padding);
+    narrow_if(draft, is_narrow(draft->compiler, layout));
+    return layout;
+}
+
 Layout image_layout(const Draft *draft, Shape shape)
 {
-    return blocked_layout(draft->compiler->context->library, shape);
+    return blocked_layout(draft->compiler->context->library, shape, draft->is_narrow);
 }
 
 static void settle_state(Compiler *compiler, ValueId value, Layout wish)
@@ -59,8 +72,13 @@ static void settle_state(Compiler *compiler, ValueId value, Layout wish)
     StateLayout *state = buffer_at(compiler, value)->state;
     if (state && !state->is_settled) {
         state->is_settled = true;
-        state->layout = has_padding(compiler, value, wish) ? PLAIN : wish;
+        state->layout = has_padding(compiler, value, wish) || is_narrow(compiler, wish) ? PLAIN : wish;
     }
+}
+
+void suggest_layout(Draft *draft, ValueId state, Layout layout)
+{
+    settle_state(draft->compiler, state, layout);
 }
 
 static void draft_reorder(Draft *draft, Copy from, Copy to)
@@ -200,7 +218,9 @@ static void draft_copy(Draft *draft, Layout layout)
     MapJob *job = new_job(draft, MapJob);
     take(draft, &job->first, node, 0, layout);
     give(draft, &job->out, node, 0, layout);
-    int64_t words = (int64_t)(stored_bytes(draft->compiler, node->in.items[0], layout) / sizeof(float));
+    narrow_if(draft, is_narrow(draft->compiler, layout));
+    int64_t words = (int64_t)(stored_bytes(draft->compiler, node->in.items[0], layout) /
+                              (draft->is_narrow ? sizeof(uint16_t) : sizeof(float)));
     add_flat_stage(draft, draft->loops->copy, job, words, words);
 }
 

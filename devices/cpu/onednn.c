@@ -63,18 +63,18 @@ void library_close(Library *library)
         dnnl_engine_destroy(library->engine);
 }
 
-static Descriptor describe(Shape shape, dnnl_format_tag_t tag)
+static Descriptor describe(Shape shape, dnnl_format_tag_t tag, bool is_narrow)
 {
     dnnl_dims_t dims = {0};
     memcpy(dims, shape.dims, sizeof shape.dims);
-    return descriptor_new(shape.rank, dims, tag);
+    return descriptor_new(shape.rank, dims, is_narrow ? dnnl_bf16 : dnnl_f32, tag);
 }
 
 static Descriptor plain_like(ConstDescriptor other)
 {
     static const dnnl_format_tag_t tags[] = {dnnl_a, dnnl_ab, dnnl_abc, dnnl_abcd, dnnl_abcde};
     Shape shape = descriptor_shape(other);
-    return describe(shape, tags[shape.rank - 1]);
+    return describe(shape, tags[shape.rank - 1], false);
 }
 
 static ConstDescriptor descriptor_of(const Library *library, Layout layout)
@@ -96,9 +96,9 @@ static Layout layout_of(Library *library, ConstDescriptor descriptor)
     return library->layouts.count;
 }
 
-static Layout tagged_layout(Library *library, Shape shape, dnnl_format_tag_t tag)
+static Layout tagged_layout(Library *library, Shape shape, dnnl_format_tag_t tag, bool is_narrow)
 {
-    Descriptor descriptor = describe(shape, tag);
+    Descriptor descriptor = describe(shape, tag, is_narrow);
     Layout layout = layout_of(library, descriptor);
     descriptor_free(descriptor);
     return layout;
@@ -109,14 +109,14 @@ static dnnl_format_tag_t blocked_tag(const Library *library)
     return library->lanes == 16 ? dnnl_nChw16c : library->lanes == 8 ? dnnl_nChw8c : dnnl_nChw4c;
 }
 
-Layout blocked_layout(Library *library, Shape shape)
+Layout blocked_layout(Library *library, Shape shape, bool is_narrow)
 {
     int64_t positions = shape_product(shape, 2, shape.rank);
-    if (positions == 1 && shape.dims[1] % library->lanes == 0)
+    if (!is_narrow && positions == 1 && shape.dims[1] % library->lanes == 0)
         return PLAIN;
     if (shape.rank != 4)
         shape = SHAPE(shape.dims[0], shape.dims[1], positions, 1);
-    return tagged_layout(library, shape, blocked_tag(library));
+    return tagged_layout(library, shape, blocked_tag(library), is_narrow);
 }
 
 Layout tiled_layout(Library *library, Shape shape)
@@ -125,12 +125,18 @@ Layout tiled_layout(Library *library, Shape shape)
     return tagged_layout(library, shape,
                          lanes == 16  ? dnnl_OIhw16i16o
                          : lanes == 8 ? dnnl_OIhw8i8o
-                                      : dnnl_OIhw4i4o);
+                                      : dnnl_OIhw4i4o,
+                         false);
 }
 
 size_t layout_bytes(const Library *library, Layout layout)
 {
     return dnnl_memory_desc_get_size(descriptor_of(library, layout));
+}
+
+bool layout_is_narrow(const Library *library, Layout layout)
+{
+    return descriptor_type(descriptor_of(library, layout)) == dnnl_bf16;
 }
 
 bool layouts_meet(const Library *library, Layout a, Layout b)
@@ -192,10 +198,10 @@ static dnnl_status_t plan_in_layouts(Library *library, const Convolution *conv, 
     Shape filters = groups == 1 ? SHAPE(out, in, window->size[0], window->size[1])
                                 : SHAPE(groups, out / groups, in / groups, window->size[0], window->size[1]);
     ConvolutionArguments arguments = {
-        .x = describe(SHAPE(conv->rows, in, window->in[0], window->in[1]), x_tag),
-        .weight = describe(filters, dnnl_format_tag_any),
-        .bias = conv->has_bias ? describe(SHAPE(out), dnnl_a) : NULL,
-        .y = describe(SHAPE(conv->rows, out, window->out[0], window->out[1]), y_tag),
+        .x = describe(SHAPE(conv->rows, in, window->in[0], window->in[1]), x_tag, conv->is_narrow),
+        .weight = describe(filters, dnnl_format_tag_any, conv->is_narrow && conv->pass != CONV_GRAD_WEIGHT),
+        .bias = conv->has_bias ? describe(SHAPE(out), dnnl_a, false) : NULL,
+        .y = describe(SHAPE(conv->rows, out, window->out[0], window->out[1]), y_tag, conv->is_narrow),
         .stride = {window->stride[0], window->stride[1]},
         .gaps = {window->dilation[0] - 1, window->dilation[1] - 1},
         .padding = {window->padding[0], window->padding[1]},
@@ -220,7 +226,10 @@ static dnnl_status_t plan_convolution(Library *library, const Convolution *conv,
             return dnnl_success;
         dnnl_primitive_desc_destroy(*plan);
     }
-    return plan_in_layouts(library, conv, dnnl_format_tag_any, dnnl_format_tag_any, plan);
+    Convolution wide = *conv;
+    wide.is_narrow = false;
+    return conv->is_narrow ? plan_convolution(library, &wide, plan)
+                           : plan_in_layouts(library, conv, dnnl_format_tag_any, dnnl_format_tag_any, plan);
 }
 
 const Primitive *library_convolution(Library *library, const Convolution *convolution, Error *error)

@@ -15,6 +15,7 @@ typedef enum { CONV_FORWARD, CONV_GRAD_INPUT, CONV_GRAD_WEIGHT } ConvPass;
 /* Only integers of one size, so that it can be a key. */
 typedef struct {
     int64_t pass, has_bias;
+    int64_t is_narrow; /* in bf16, if there is fast code for that; the weight's gradient is still in floats */
     int64_t rows, groups, in_channels, out_channels;
     Window window;
 } Convolution;
@@ -36,11 +37,13 @@ Library *library_open(Arena *arena, int lanes, Error *error);
 void library_close(Library *library);
 
 /* For [rows, channels, …]: the blocked image of jobs.h. */
-Layout blocked_layout(Library *library, Shape shape);
+Layout blocked_layout(Library *library, Shape shape, bool is_narrow);
 /* For a convolution's weight: [out blocks, in blocks, height, width, in lanes, out lanes]. */
 Layout tiled_layout(Library *library, Shape shape);
 /* With its padding. Not for PLAIN. */
 size_t layout_bytes(const Library *library, Layout layout);
+/* Whether it holds bf16. Not for PLAIN, which never does. */
+bool layout_is_narrow(const Library *library, Layout layout);
 /* False if the two split the tensor into different groups; a reorder must then go by way of PLAIN. */
 bool layouts_meet(const Library *library, Layout a, Layout b);
 

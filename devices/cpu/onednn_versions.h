@@ -22,10 +22,11 @@ typedef struct {
 
 #if DNNL_VERSION_MAJOR == 2
 
-static inline Descriptor descriptor_new(int rank, const dnnl_dims_t dims, dnnl_format_tag_t tag)
+static inline Descriptor descriptor_new(int rank, const dnnl_dims_t dims, dnnl_data_type_t type,
+                                        dnnl_format_tag_t tag)
 {
     Descriptor descriptor = allocate(1, sizeof *descriptor);
-    dnnl_memory_desc_init_by_tag(descriptor, rank, dims, dnnl_f32, tag);
+    dnnl_memory_desc_init_by_tag(descriptor, rank, dims, type, tag);
     return descriptor;
 }
 
@@ -37,6 +38,11 @@ static inline Descriptor descriptor_clone(ConstDescriptor other)
 static inline void descriptor_free(Descriptor descriptor)
 {
     free(descriptor);
+}
+
+static inline dnnl_data_type_t descriptor_type(ConstDescriptor descriptor)
+{
+    return descriptor->data_type;
 }
 
 static inline Shape descriptor_shape(ConstDescriptor descriptor)
@@ -69,10 +75,11 @@ static inline dnnl_status_t convolution_plan_new(dnnl_primitive_desc_t *plan, Co
 
 #else
 
-static inline Descriptor descriptor_new(int rank, const dnnl_dims_t dims, dnnl_format_tag_t tag)
+static inline Descriptor descriptor_new(int rank, const dnnl_dims_t dims, dnnl_data_type_t type,
+                                        dnnl_format_tag_t tag)
 {
     Descriptor descriptor = NULL;
-    dnnl_memory_desc_create_with_tag(&descriptor, rank, dims, dnnl_f32, tag);
+    dnnl_memory_desc_create_with_tag(&descriptor, rank, dims, type, tag);
     return descriptor;
 }
 
@@ -86,6 +93,13 @@ static inline Descriptor descriptor_clone(ConstDescriptor other)
 static inline void descriptor_free(Descriptor descriptor)
 {
     dnnl_memory_desc_destroy(descriptor);
+}
+
+static inline dnnl_data_type_t descriptor_type(ConstDescriptor descriptor)
+{
+    dnnl_data_type_t type = dnnl_data_type_undef;
+    dnnl_memory_desc_query(descriptor, dnnl_query_data_type, &type);
+    return type;
 }
 
 static inline Shape descriptor_shape(ConstDescriptor descriptor)

@@ -70,6 +70,7 @@ void draft_pool(Draft *draft)
 {
     const Node *node = draft->node;
     const Loops *loops = draft->loops;
+    narrow_if(draft, true);
     Shape x = input_shape(draft, node, 0), y = output_shape(draft, node, 0);
     Loop *loop = node->op == &op_max_pool2d   ? loops->max_pool
                  : node->op == &op_avg_pool2d ? loops->avg_pool
@@ -113,6 +114,7 @@ void draft_pool_grad(Draft *draft)
 {
     const Node *node = draft->node;
     const Loops *loops = draft->loops;
+    narrow_if(draft, true);
     Shape x = output_shape(draft, node, 0), y = input_shape(draft, node, 0);
     Loop *average = node->op == &op_avg_pool2d_grad ? loops->avg_pool_grad : loops->global_avg_pool_grad;
     PoolJob *job = node->op == &op_max_pool2d_grad ? add_max_pool_grad_stages(draft, x, y)

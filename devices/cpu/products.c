@@ -40,6 +40,30 @@ static int64_t count_bands(const ProductJob *job, int64_t matrices, int64_t pane
     return best;
 }
 
+/* Binds the node's input as the job's a, and gives the matrix that the product will find there. In bf16 that
+ * is a rounded copy, with a stride for each pair of terms; a product of few rows would not repay making it.
+ */
+static Matrix take_factor(Draft *draft, ProductJob *job, int input, Matrix a)
+{
+    narrow_if(draft, a.rows >= PACKING_ROWS);
+    if (!draft->is_narrow) {
+        take(draft, &job->a, draft->node, input, PLAIN);
+        return a;
+    }
+    PairJob *pairs = new_job(draft, PairJob);
+    bool is_across = a.column_stride != 1;
+    int64_t lanes = draft->loops->lanes, words = divide_up(a.columns, 2), lines = is_across ? words : a.rows;
+    /* An odd number of cache lines, so that lines do not compete for a cache's sets. */
+    int64_t pitch = (divide_up(is_across ? a.rows : words, lanes) | 1) * lanes;
+    *pairs = (PairJob){
+        .lines = a.columns, .length = is_across ? a.rows : a.columns, .pitch = pitch, .is_across = is_across};
+    take(draft, &pairs->a, draft->node, input, PLAIN);
+    write_buffer(draft, &job->a,
+                 write_new_buffer(draft, &pairs->pairs, lines * pitch * (int64_t)sizeof(float)));
+    add_stage(draft, draft->compiler->context->narrow_loops->pair_terms, pairs, lines, a.rows * a.columns);
+    return (Matrix){a.rows, a.columns, is_across ? 1 : pitch, is_across ? pitch : 1};
+}
+
 /* Once the job's operands are bound. */
 static void add_product(Draft *draft, ProductJob *job, Matrix a, Matrix b, int64_t matrices)
 {
@@ -65,7 +89,7 @@ static void draft_by_weight(Draft *draft, bool transposes_weight)
     const Node *node = draft->node, *relu = member(draft, &op_relu),
                *relu_grad = member(draft, &op_relu_grad);
     ProductJob *job = new_job(draft, ProductJob);
-    take(draft, &job->a, node, 0, PLAIN);
+    Matrix x = take_factor(draft, job, 0, flat_matrix(input_shape(draft, node, 0)));
     take(draft, &job->b, node, 1, PLAIN);
     take(draft, &job->bias, node, 2, PLAIN);
     if (relu_grad)
@@ -73,7 +97,7 @@ static void draft_by_weight(Draft *draft, bool transposes_weight)
     job->rectifies = relu != NULL;
     give(draft, &job->c, relu ? relu : relu_grad ? relu_grad : node, 0, PLAIN);
     Matrix weight = transposed_if(transposes_weight, flat_matrix(input_shape(draft, node, 1)));
-    add_product(draft, job, flat_matrix(input_shape(draft, node, 0)), weight, 1);
+    add_product(draft, job, x, weight, 1);
 }
 
 void draft_linear(Draft *draft)
@@ -92,11 +116,11 @@ void draft_linear_grad_weight(Draft *draft)
     const Node *node = draft->node;
     int left = node_flag(node, "transposed"), right = 1 - left;
     ProductJob *job = new_job(draft, ProductJob);
-    take(draft, &job->a, node, left, PLAIN);
+    Matrix a =
+        take_factor(draft, job, left, transposed_if(true, flat_matrix(input_shape(draft, node, left))));
     take(draft, &job->b, node, right, PLAIN);
     give(draft, &job->c, node, 0, PLAIN);
-    add_product(draft, job, transposed_if(true, flat_matrix(input_shape(draft, node, left))),
-                flat_matrix(input_shape(draft, node, right)), 1);
+    add_product(draft, job, a, flat_matrix(input_shape(draft, node, right)), 1);
     if (node->out.count > 1) {
         ReduceJob *bias = new_job(draft, ReduceJob);
         bias->factor = 1;

@@ -134,7 +134,7 @@ void draft_winograd(Draft *draft, const Convolution *conv)
     job->channels = conv->out_channels;
     job->threads = threads_for(draft, work_of(draft, job));
     bind_blocked_convolution(draft, conv, (void *[]){&x->at, &y->at, &job->weight, &job->bias});
-    draft->kernel.method = arena_printf(draft->compiler->program->arena, "winograd:%s", draft->loops->name);
+    draft->kernel.method = arena_printf(draft->compiler->program->arena, "winograd:%s", draft->kernel.method);
 
     bool is_for_filters = conv->pass == CONV_GRAD_WEIGHT;
     if (job->patch_count > LONG_BAND / 2 && filter_bytes(draft, job) < LARGE_FILTERS)

@@ -62,6 +62,7 @@ typedef struct {
     const DfrunAttribute *attributes;
     int input_count, output_count, attribute_count;
     int64_t first_row; /* where its rows start in the whole batch */
+    bool allows_bf16;  /* products may round their factors to bf16; the tensors stay as they are */
 } DfrunNode;
 
 /* A tensor's offset is a multiple of its element's size; scratch space starts at a multiple of 64. */

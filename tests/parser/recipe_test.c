@@ -23,11 +23,12 @@ Test(recipe, reads_every_key)
 {
     Recipe recipe = recipe_of(
         "batch_size: 12, steps: 50, microbatches: 3, shuffle: no, seed: 2 ** 40, clip_grad_norm: 2, "
-        "sync_batch_norm: no, precision: fp32, eval_every: 5, checkpoint_every: 7, freeze: head.weight, "
+        "sync_batch_norm: no, precision: bf16, eval_every: 5, checkpoint_every: 7, freeze: head.weight, "
         "no_decay: ['*.bias', head], early_stopping: {metric: accuracy, patience: 4}");
     cr_assert(recipe.batch_size == 12 && recipe.steps == 50 && !recipe.epochs && recipe.microbatches == 3);
     cr_assert(!recipe.shuffle && recipe.seed == (uint64_t)1 << 40 && recipe.clip_grad_norm == 2);
-    cr_assert(!recipe.sync_batch_norm && recipe.eval_every == 5 && recipe.checkpoint_every == 7);
+    cr_assert(recipe.precision == PRECISION_BF16 && !recipe.sync_batch_norm && recipe.eval_every == 5 &&
+              recipe.checkpoint_every == 7);
     cr_assert(recipe.freeze.count == 1 && recipe.no_decay.count == 2 && recipe.early_stopping.patience == 4);
     cr_assert_str_eq(recipe.no_decay.items[0].text, "*.bias");
     cr_assert_str_eq(recipe.early_stopping.metric, "accuracy");
@@ -73,7 +74,7 @@ Test(recipe, is_checked)
         {"seed: -1", "'seed' must be at least 0"},
         {"seed: 2 ** 53", "past the limit for a whole number"},
         {"clip_grad_norm: 0", "must be above 0"},
-        {"precision: fp8", "'precision' must be fp32"},
+        {"precision: fp8", "'precision' must be"},
         {"momentum: 0.9", "m.yaml:4:9: train has no key 'momentum'; it belongs in train.optimizer"},
         {"optimizer: sgd", "write {type: sgd}"},
         {"optimizer: {type: Adam}", "did you mean 'adam'?"},

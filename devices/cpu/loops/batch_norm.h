@@ -77,7 +77,7 @@ INLINE Affine affine_around(const Doubles *mean, const Doubles *scale, const Dou
 
 /* Adds Σx and Σx² of `count` vectors to sums[0] and sums[1]. Each run is summed as its distance from its
  * first vector, so floats keep the variance's digits however large the mean is. */
-INLINE void measure_vectors(Doubles sums[2], const float *x, int64_t count, int64_t lead)
+INLINE void measure_vectors(Doubles sums[2], const Pixel *x, int64_t count, int64_t lead)
 {
     for (int64_t start = 0; start < count; start += NORM_RUN) {
         int64_t end = min_i64(start + NORM_RUN, count), at = start + (end - start) % 2;
@@ -166,7 +166,7 @@ INLINE void apply_plane(const NormJob *job, int64_t plane, const Affine *affine)
 INLINE void apply_and_pool_plane(const NormJob *job, int64_t plane, const Affine *affine, bool halves)
 {
     const Window *window = &job->window;
-    const float *x = job->x + plane * job->image.positions * LANES;
+    const Pixel *x = job->x + plane * job->image.positions * LANES;
     int64_t at = plane * pooled_positions(window), lead = lead_of(job, job->image.positions);
     int64_t pooled_lead = lead_of(job, pooled_positions(window));
     for (int64_t row = 0; row < window->out[0]; row++) {
@@ -233,7 +233,7 @@ INLINE Floats gated_gradient(const NormJob *job, int64_t at, int64_t lead)
 }
 
 /* Adds Σdy and Σdy·(x - centre) of vectors start … end-1 to sums[0] and sums[1]. */
-INLINE void measure_gradient_run(const NormJob *job, Doubles sums[2], const float *x, Floats centre,
+INLINE void measure_gradient_run(const NormJob *job, Doubles sums[2], const Pixel *x, Floats centre,
                                  int64_t start, int64_t end, int64_t lead)
 {
     Floats linear = {0}, product = {0};
@@ -252,7 +252,7 @@ INLINE void measure_gradient_run(const NormJob *job, Doubles sums[2], const floa
 static void loop_norm_grad_measure(const void *data, Tasks tasks)
 {
     const NormJob job = *(const NormJob *)data;
-    const float *x = job.pools ? job.peaks : job.x;
+    const Pixel *x = job.pools ? job.peaks : job.x;
     int64_t positions = job.pools ? pooled_positions(&job.window) : job.image.positions;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         NormPart part = norm_part(&job, task);

@@ -8,7 +8,7 @@ typedef Floats Formula(const MapJob *job, Floats a, Floats b);
 
 INLINE void map(MapJob job, Tasks tasks, Formula *formula)
 {
-    const float *second = job.second ? job.second : job.first;
+    const Pixel *second = job.second ? job.second : job.first;
     int64_t at = tasks.begin;
     for (; at + LANES <= tasks.end; at += LANES)
         store(job.out + at, formula(&job, load(job.first + at), load(second + at)));
@@ -70,7 +70,7 @@ MAP(tanh_grad,       dy, y,     dy * (1 - y * y))
 static void loop_zero(const void *data, Tasks tasks)
 {
     const MapJob *job = data;
-    memset(job->out + tasks.begin, 0, (size_t)(tasks.end - tasks.begin) * sizeof(float));
+    memset(job->out + tasks.begin, 0, (size_t)(tasks.end - tasks.begin) * sizeof(Pixel));
 }
 
 static void loop_sum_floats(const void *data, Tasks tasks)
@@ -78,11 +78,11 @@ static void loop_sum_floats(const void *data, Tasks tasks)
     const SumJob job = *(const SumJob *)data;
     for (int64_t at = tasks.begin; at < tasks.end; at += LANES) {
         int64_t left = tasks.end - at;
-        Floats sum = load_some((const float *)job.terms[0] + at, left);
+        Floats sum = load_some((const Pixel *)job.terms[0] + at, left);
         for (int k = 1; k < job.count; k++)
-            sum += load_some((const float *)job.terms[k] + at, left);
+            sum += load_some((const Pixel *)job.terms[k] + at, left);
         sum *= job.factor;
-        store_some((float *)job.out + at, job.rectifies ? rectify(sum) : sum, left);
+        store_some((Pixel *)job.out + at, job.rectifies ? rectify(sum) : sum, left);
     }
 }
 

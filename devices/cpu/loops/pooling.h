@@ -70,7 +70,7 @@ INLINE bool is_halving(const Window *window)
 }
 
 /* window_maximum for such a window. */
-INLINE Maximum quad_maximum(const float *corner, int64_t width, const Affine *affine, int64_t lead)
+INLINE Maximum quad_maximum(const Pixel *corner, int64_t width, const Affine *affine, int64_t lead)
 {
     Maximum best = {.x = load_ahead(corner, lead)};
     best.y = affine_at(affine, best.x);
@@ -83,7 +83,7 @@ INLINE Maximum quad_maximum(const float *corner, int64_t width, const Affine *af
 }
 
 /* The maximum in one window of a plane, after `affine` if there is one. */
-INLINE Maximum window_maximum(const Window *window, const float *plane, Reach down, Reach across,
+INLINE Maximum window_maximum(const Window *window, const Pixel *plane, Reach down, Reach across,
                               const Affine *affine)
 {
     int32_t first_place = (int32_t)(down.begin * window->size[1] + across.begin);
@@ -99,13 +99,13 @@ INLINE Maximum window_maximum(const Window *window, const float *plane, Reach do
 }
 
 /* Adds `dy` to a plane of dx: in each lane at its winner's place, or without `winners` at every place. */
-INLINE void window_add(const Window *window, float *plane, Reach down, Reach across, Floats dy,
+INLINE void window_add(const Window *window, Pixel *plane, Reach down, Reach across, Floats dy,
                        const Ints *winners)
 {
     for (int64_t row = down.begin; row < down.end; row++) {
         int64_t start = (down.origin + row) * window->in[1] + across.origin;
         for (int64_t column = across.begin; column < across.end; column++) {
-            float *dx = plane + (start + column) * LANES;
+            Pixel *dx = plane + (start + column) * LANES;
             int32_t place = (int32_t)(row * window->size[1] + column);
             store(dx, load(dx) + (winners ? keep(*winners == place, dy) : dy));
         }
@@ -116,7 +116,7 @@ INLINE void window_add(const Window *window, float *plane, Reach down, Reach acr
 INLINE void unpool_plane(const PoolJob *job, int64_t plane, Floats scale)
 {
     const Window window = job->window;
-    float *dx = job->out + plane * job->image.positions * LANES;
+    Pixel *dx = job->out + plane * job->image.positions * LANES;
     int64_t at = plane * pooled_positions(&window);
     for (int64_t row = 0; row < window.out[0]; row++) {
         Reach down = reach_of(&window, 0, row);
@@ -136,9 +136,9 @@ INLINE void unpool_plane(const PoolJob *job, int64_t plane, Floats scale)
 
 INLINE void unpool(const PoolJob *job, Tasks tasks, float scale)
 {
-    int64_t plane_floats = job->image.positions * LANES;
+    int64_t plane_size = job->image.positions * LANES;
     for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
-        memset(job->out + plane * plane_floats, 0, (size_t)plane_floats * sizeof(float));
+        memset(job->out + plane * plane_size, 0, (size_t)plane_size * sizeof(Pixel));
         unpool_plane(job, plane, splat(scale));
     }
 }
@@ -149,7 +149,7 @@ static void loop_max_pool(const void *data, Tasks tasks)
     const PoolJob job = *(const PoolJob *)data;
     int64_t at = tasks.begin * pooled_positions(&job.window);
     for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
-        const float *x = job.in + plane * job.image.positions * LANES;
+        const Pixel *x = job.in + plane * job.image.positions * LANES;
         for (int64_t row = 0; row < job.window.out[0]; row++) {
             Reach down = reach_of(&job.window, 0, row);
             for (int64_t column = 0; column < job.window.out[1]; column++, at++) {
@@ -173,7 +173,7 @@ INLINE float window_share(const Window *window)
     return 1 / (float)(window->size[0] * window->size[1]);
 }
 
-INLINE Floats window_sum(const Window *window, const float *plane, Reach down, Reach across)
+INLINE Floats window_sum(const Window *window, const Pixel *plane, Reach down, Reach across)
 {
     Floats sum = {0};
     for (int64_t row = down.begin; row < down.end; row++)
@@ -187,7 +187,7 @@ static void loop_avg_pool(const void *data, Tasks tasks)
     const PoolJob job = *(const PoolJob *)data;
     int64_t at = tasks.begin * pooled_positions(&job.window);
     for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
-        const float *x = job.in + plane * job.image.positions * LANES;
+        const Pixel *x = job.in + plane * job.image.positions * LANES;
         for (int64_t row = 0; row < job.window.out[0]; row++) {
             Reach down = reach_of(&job.window, 0, row);
             for (int64_t column = 0; column < job.window.out[1]; column++, at++) {
@@ -204,6 +204,16 @@ static void loop_avg_pool_grad(const void *data, Tasks tasks)
     unpool(job, tasks, window_share(&job->window));
 }
 
+INLINE void add_plane(Doubles *sums, const Pixel *plane, int64_t positions)
+{
+    for (int64_t start = 0; start < positions; start += SHORT_SUM) {
+        Floats sum = {0};
+        for (int64_t at = start; at < min_i64(start + SHORT_SUM, positions); at++)
+            sum += load(plane + at * LANES);
+        *sums += WIDEN(sum);
+    }
+}
+
 static void loop_global_avg_pool(const void *data, Tasks tasks)
 {
     const PoolJob *job = data;
@@ -211,8 +221,8 @@ static void loop_global_avg_pool(const void *data, Tasks tasks)
     for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
         int64_t row = plane / image.blocks, channel = plane % image.blocks * LANES;
         Doubles sums = {0};
-        add_vectors(&sums, job->in + plane * image.positions * LANES, image.positions, LANES, LANES);
-        store_some(job->out + row * image.channels + channel, NARROW(sums / (double)image.positions),
+        add_plane(&sums, job->in + plane * image.positions * LANES, image.positions);
+        store_some((float *)job->out + row * image.channels + channel, NARROW(sums / (double)image.positions),
                    image.channels - channel);
     }
 }
@@ -225,8 +235,8 @@ static void loop_channel_sums(const void *data, Tasks tasks)
     for (int64_t block = tasks.begin; block < tasks.end; block++) {
         Doubles sums = {0};
         for (int64_t plane = block; plane < image.rows * image.blocks; plane += image.blocks)
-            add_vectors(&sums, job->in + plane * image.positions * LANES, image.positions, LANES, LANES);
-        store_some(job->out + block * LANES, NARROW(sums), image.channels - block * LANES);
+            add_plane(&sums, job->in + plane * image.positions * LANES, image.positions);
+        store_some((float *)job->out + block * LANES, NARROW(sums), image.channels - block * LANES);
     }
 }
 
@@ -236,9 +246,10 @@ static void loop_global_avg_pool_grad(const void *data, Tasks tasks)
     const Image image = job->image;
     for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
         int64_t row = plane / image.blocks, channel = plane % image.blocks * LANES;
-        Floats dy = load_some(job->in + row * image.channels + channel, image.channels - channel);
+        Floats dy =
+            load_some((const float *)job->in + row * image.channels + channel, image.channels - channel);
         Floats share = dy / (float)image.positions;
-        float *dx = job->out + plane * image.positions * LANES;
+        Pixel *dx = job->out + plane * image.positions * LANES;
         for (int64_t at = 0; at < image.positions; at++)
             store(dx + at * LANES, share);
     }

@@ -33,15 +33,18 @@ INLINE void pack_transposed_panel(float *panel, const float *b, int64_t stride, 
     }
 }
 
-static void multiply_panel(const ProductJob *job, const int64_t *offsets, int64_t first_row, int64_t rows,
-                           int64_t column, float *panel)
+typedef void Multiplier(Tile tile, int64_t rows);
+
+INLINE void multiply_panel(const ProductJob *job, const int64_t *offsets, int64_t first_row, int64_t rows,
+                           int64_t column, float *panel, Multiplier *multiply, int terms_in_word)
 {
     int64_t c_start = offsets[WALK_OUT] + first_row * job->columns + column;
     int64_t step = round_up(divide_up(job->depth, divide_up(job->depth, PANEL_DEPTH)), LANES);
     for (int64_t term = 0; term < job->depth; term += step) {
         bool is_last = term + step >= job->depth;
         Tile tile = {
-            .a = job->a + offsets[WALK_FIRST] + first_row * job->a_row_stride + term * job->a_depth_stride,
+            .a = job->a + offsets[WALK_FIRST] + first_row * job->a_row_stride +
+                 term / terms_in_word * job->a_depth_stride,
             .b = panel,
             .c = job->c + c_start,
             .depth = min_i64(step, job->depth - term),
@@ -61,13 +64,12 @@ static void multiply_panel(const ProductJob *job, const int64_t *offsets, int64_
             pack_panel(panel, b, job->b_depth_stride, tile.depth, tile.columns);
         else
             pack_transposed_panel(panel, b, job->b_column_stride, tile.depth, tile.columns);
-        multiply_rows(tile, rows);
+        multiply(tile, rows);
     }
 }
 
-static void loop_product(const void *data, Tasks tasks)
+INLINE void multiply_panels(const ProductJob *job, Tasks tasks, Multiplier *multiply, int terms_in_word)
 {
-    const ProductJob *job = data;
     int64_t panels = divide_up(job->columns, PANEL_COLUMNS);
     float *panel = job->panels + PANEL_COLUMNS * PANEL_DEPTH * tasks.thread;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
@@ -75,6 +77,11 @@ static void loop_product(const void *data, Tasks tasks)
         int64_t first_row = job->rows * band / job->bands, end_row = job->rows * (band + 1) / job->bands;
         Cursor place = cursor_at(&job->batch, task / panels / job->bands);
         multiply_panel(job, place.offsets, first_row, end_row - first_row, task % panels * PANEL_COLUMNS,
-                       panel);
+                       panel, multiply, terms_in_word);
     }
+}
+
+static void loop_product(const void *job, Tasks tasks)
+{
+    multiply_panels(job, tasks, multiply_rows, 1);
 }

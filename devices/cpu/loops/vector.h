@@ -67,7 +67,7 @@ INLINE void store(float *to, Floats value)
 }
 
 /* Asks for the line to be brought into the core's second cache. Any address will do. */
-INLINE void fetch(const float *address)
+INLINE void fetch(const void *address)
 {
     __builtin_prefetch(address, 0, 2);
 }

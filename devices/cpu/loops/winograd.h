@@ -64,7 +64,7 @@ INLINE void next_patch(const WinogradJob *job, Patch *patch)
     patch->row++;
 }
 
-INLINE float *plane_at(const Planes *planes, Patch patch, int64_t block)
+INLINE Pixel *plane_at(const Planes *planes, Patch patch, int64_t block)
 {
     return planes->at + (patch.row * planes->blocks + block) * planes->height * planes->width * LANES;
 }
@@ -75,7 +75,7 @@ INLINE void spread_patch(const Planes *planes, Patch patch, int64_t block, Squar
 {
     int64_t top = patch.down * PATCH_SIZE - planes->padding[0],
             left = patch.across * PATCH_SIZE - planes->padding[1];
-    const float *plane = plane_at(planes, patch, block);
+    const Pixel *plane = plane_at(planes, patch, block);
     Floats half[PATCH_REACH][PATCH_REACH], in[PATCH_REACH];
     UNROLLED
     for (int row = 0; row < size; row++) {
@@ -123,7 +123,7 @@ static void gather_outputs(const WinogradJob *job, Stretch patches, Stretch bloc
             transform_square(gather_output, points_of(&from, k, block - blocks.first), PATCH_REACH,
                              (Square){(float *)y, PATCH_SIZE * LANES, LANES}, PATCH_SIZE);
             int64_t top = patch.down * PATCH_SIZE, left = patch.across * PATCH_SIZE;
-            float *corner = plane_at(&planes, patch, block) + (top * planes.width + left) * LANES;
+            Pixel *corner = plane_at(&planes, patch, block) + (top * planes.width + left) * LANES;
             UNROLLED
             for (int at = 0; at < PATCH_SIZE * PATCH_SIZE; at++) {
                 int row = at / PATCH_SIZE, column = at % PATCH_SIZE;

@@ -1,0 +1,79 @@
+/* `precision: bf16` against the twins. On a processor without bf16, this checks that fp32 takes over. */
+#include <criterion/criterion.h>
+#include <math.h>
+
+#include "tests/devices/runner.h"
+#include "tests/devices/twin.h"
+#include "tests/support/scratch.h"
+
+static Outcome run_narrow(Arena *arena, const Trial *trial, int threads)
+{
+    Device device = open_cpu(threads);
+    device_close(&device);
+    device.options.allows_bf16 = true;
+    Error error;
+    cr_assert(device_open(&device, &error), "%s", error.message);
+    Outcome outcome = run_trial(arena, &device, trial);
+    device_close(&device);
+    return outcome;
+}
+
+/* Over the whole tensor: rounding flips a few ReLUs and maxima, and their gradients with them. */
+static double relative_error(const Value *value, const double *got, const double *expected)
+{
+    double error = 0, size = 0;
+    int64_t count = shape_elements(value->shape);
+    for (int64_t k = 0; k < count; k++) {
+        error += (got[k] - expected[k]) * (got[k] - expected[k]);
+        size += expected[k] * expected[k];
+    }
+    return sqrt(error / fmax(size, (double)count));
+}
+
+/* Eight bits cannot hold data that lies far from 0, or the variance of a few values. */
+static bool suits_bf16(const Case *source)
+{
+    return !source->tolerance && !strstr(source->net, "mean=");
+}
+
+static void check_case(const Case *source, Form form, int threads)
+{
+    Arena arena = {0};
+    Trial trial = make_trial(&arena, source, form);
+    double **expected = run_twin(&arena, &trial), **got = run_narrow(&arena, &trial, threads).values;
+    bool has_kinks = strstr(source->net, "relu") || strstr(source->net, "max_pool");
+    for (ValueId id = 0; id < trial.block.values.count; id++) {
+        const Value *value = &trial.block.values.items[id];
+        double error = got[id] ? relative_error(value, got[id], expected[id]) : 0;
+        cr_expect(error <= (id != trial.result && has_kinks ? 0.2 : 0.02), "%s (form %d): %s is off by %g",
+                  source->net, form, value->name, error);
+    }
+    arena_free(&arena);
+}
+
+Test(bf16, stays_near_the_twins)
+{
+    for (const Case *source = cases; source < cases + case_count; source++) {
+        if (!suits_bf16(source))
+            continue;
+        check_case(source, FORM_GRADIENTS, 1);
+        check_case(source, strstr(source->net, "batch_norm") ? FORM_SHARED : FORM_TRAINING, 2);
+    }
+}
+
+Test(bf16, really_rounds_where_the_processor_has_it)
+{
+    static const char *const nets[] = {
+        "input shape=16,64; linear out_features=32",
+        "input shape=2,16,8,8; conv2d out_channels=16 kernel_size=1",
+        "input shape=2,16,8,8; conv2d out_channels=16 kernel_size=3 padding=1",
+        "input shape=2,16,8,8; batch_norm",
+    };
+    for (int k = 0; k < COUNT_OF(nets); k++) {
+        Trial trial = make_trial(test_arena(), &(Case){.net = nets[k]}, FORM_GRADIENTS);
+        double error = relative_error(&trial.block.values.items[trial.result],
+                                      run_narrow(test_arena(), &trial, 1).values[trial.result],
+                                      run_twin(test_arena(), &trial)[trial.result]);
+        cr_expect_eq(error > 1e-4, cpu_has_bf16(), "%s is off by %g", nets[k], error);
+    }
+}
