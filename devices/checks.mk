@@ -19,7 +19,11 @@ $(BUILD)/faulty-plugins/libdfrun-%.so: tests/plugins/faulty.c examples/plugin/fp
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -DFAULT=FAULT_$* -fPIC -fvisibility=hidden -shared $< -o $@
 
-test-cli: example-plugin $(FAULTS:%=$(BUILD)/faulty-plugins/libdfrun-%.so)
+$(BUILD)/faulty-plugins/libdfrun-lazy.so: tests/plugins/lazy.c include/dfrun/backend.h
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -pthread -fPIC -fvisibility=hidden -shared $< -ldl -o $@
+
+test-cli: example-plugin $(patsubst %,$(BUILD)/faulty-plugins/libdfrun-%.so,$(FAULTS) lazy)
 
 gpu-check: all
 	DFRUN=$(BUILD)/dfrun scripts/gpu-check $(DEVICE)

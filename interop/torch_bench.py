@@ -8,7 +8,6 @@ import json
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import nn
@@ -79,7 +78,7 @@ def gpt2(parts: nn.ModuleList) -> list[Layer]:
     ]
 
 
-def make_step(model: str, device: str, batch: int, context: int) -> Callable[[], Any]:
+def make_step(model: str, device: str, batch: int, context: int) -> Callable[[], None]:
     parts, is_resnet = nn.ModuleList(), model == "resnet50"
     layers = resnet50(parts) if is_resnet else gpt2(parts)
     parameters = list(parts.to(device).parameters())
@@ -92,7 +91,7 @@ def make_step(model: str, device: str, batch: int, context: int) -> Callable[[],
         labels = torch.randint(TOKENS, (batch * context,), device=device)
         optimizer = torch.optim.AdamW(parameters, 1e-6, fused=True)
 
-    def step() -> Any:
+    def step() -> None:
         optimizer.zero_grad()
         x = inputs
         for layer in layers:
@@ -102,7 +101,7 @@ def make_step(model: str, device: str, batch: int, context: int) -> Callable[[],
         if not is_resnet:
             nn.utils.clip_grad_norm_(parameters, 1)
         optimizer.step()
-        return loss.item()  # waits for all that is queued
+        loss.item()  # waits for all that is queued
 
     return step
 

@@ -1,5 +1,6 @@
 /* Runs on accelerators, alone and mixed with other devices, give the numbers of one CPU device. */
 #include <criterion/criterion.h>
+#include <stdlib.h>
 
 #include "tests/cli/plugin_paths.h"
 #include "tests/cli/random_net.h"
@@ -53,9 +54,23 @@ Test(devices_mixed, checkpoints_and_weights_move_between_opencl_and_the_cpu)
                        number_at(last_record("alone", "eval"), "loss"), ROUNDING);
 }
 
+/* DFRUN_TEST_NETS asks for a longer search. */
+static void check_nets(uint64_t first, const Machines *machines)
+{
+    const char *count = getenv("DFRUN_TEST_NETS");
+    for (long k = 0; k < (count ? strtol(count, NULL, 10) : 3); k++)
+        check_random_net(first + (uint64_t)k, machines);
+}
+
 Test(devices_mixed, random_nets_give_the_one_device_result)
 {
-    static const Machines mixed = {.devices = {"cpu:0", "opencl:0", "opencl:1", "idle:0"}};
-    for (uint64_t seed = 0; seed < 3; seed++)
-        check_random_net(seed, &mixed);
+    check_nets(0, &(Machines){.devices = {"cpu:0", "opencl:0", "opencl:1", "idle:0"}});
+}
+
+Test(devices_mixed, transfers_wait_for_kernels_that_start_as_late_as_they_may)
+{
+    dfrun_ok(TRAIN "--out alone");
+    dfrun_ok(TRAIN "--out lazy --devices lazy:0");
+    assert_same_run("alone", "lazy", ROUNDING);
+    check_nets(100, &(Machines){.devices = {"0/cpu:0", "0/lazy:0", "0/lazy:1", "1/lazy:0"}, "--ranks 2"});
 }
