@@ -1,11 +1,11 @@
 # make          build/dfrun; installs nothing
-# make bench    measures what the engine costs for each task, and the speeds of loading a table and of a link
-# make demo     trains the CNN on Fashion-MNIST
 # make gpu-check, gpu-bundle, install-header, example-plugin   see docs/devices.md
+# make bench    the figures of docs/performance.md; downloads PyTorch
+# make demo     trains the CNN on Fashion-MNIST
 # make test     every test; `make test-FOLDER` runs one folder's
 # make test-interop   against PyTorch, timm, transformers and onnxruntime; downloads them and three models
 # make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages, Python
-# The last four first install what scripts/packages.txt lists for them and this machine lacks.
+# The last five first install what scripts/packages.txt lists for them and this machine lacks.
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
@@ -106,10 +106,16 @@ test-interop:
 $(BUILD)/bench-%: $(BUILD)/bench/%.o $(call objects_in,$(filter-out cli,$(FOLDERS)))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
 
-bench: $(BUILD)/bench-engine $(BUILD)/bench-csv $(BUILD)/bench-link
+$(BUILD)/bench/peak.o: FILE_FLAGS := -ffp-contract=fast
+
+bench:
+	@scripts/install-packages build
+	@$(MAKE) -s -j$(JOBS) all $(patsubst bench/%.c,$(BUILD)/bench-%,$(wildcard bench/*.c))
+	$(if $(PYTHON),,@scripts/make-venv $(BUILD)/venv-interop interop/requirements.txt)
 	$(BUILD)/bench-engine
 	$(BUILD)/bench-csv
 	$(BUILD)/bench-link
+	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_speed.py --build $(BUILD)
 
 # A stamp for each file, so that only what changed is checked again.
 $(BUILD)/%.linted: %.c .clang-tidy .clang-format
