@@ -22,6 +22,13 @@ static bool check_pattern(const Net *net, const Pattern *pattern, Error *error)
     vec_each (const StateTensor, tensor, net->state)
         if (pattern_matches(pattern->text, tensor->name))
             return true;
+    vec_each (const Node, node, net->block.nodes)
+        for (int k = 0; node->name && pattern_matches(pattern->text, node->name) && k < net->state.count; k++)
+            if (ints_find(node->in, net->state.items[k].value) != NONE)
+                return fail_at(
+                    error, pattern->span,
+                    "'%s' shares '%s', which goes by its first owner's name; give --reinit that name",
+                    node->name, net->state.items[k].name);
     Suggestion suggestion = {.wrong = pattern->text};
     vec_each (const StateTensor, tensor, net->state)
         suggest_with_prefixes(&suggestion, tensor->name);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "graph/ops/ops.h"
+#include "run/destination.h"
 
 /* Orders run about this far ahead. Further would delay a stop; nearer, and waking this thread would take
  * a visible share of short steps. */
@@ -84,6 +85,11 @@ static bool open_ranks(Crew *crew, RankOptions *options, Error *error)
 
 Crew *crew_open(const Setup *setup, const Launch *launch, Host host, bool repeats_one_batch, Error *error)
 {
+    if (launch->trace_path && destination_holds_other_content(launch->trace_path, "{\"traceEvents\"")) {
+        error_set(error, STATUS_USAGE, "--trace %s would replace a file that is no trace; name a new one",
+                  launch->trace_path);
+        return NULL;
+    }
     Crew *crew = allocate(1, sizeof *crew);
     crew->setup = setup;
     crew->launch = launch;

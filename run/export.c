@@ -1,8 +1,11 @@
 #include "run/export.h"
 
+#include <fnmatch.h>
+
 #include "base/file.h"
 #include "io/classes.h"
 #include "io/onnx/export.h"
+#include "run/destination.h"
 #include "run/readout.h"
 
 /* A value may have several names. The file uses the one that was asked for. */
@@ -74,11 +77,12 @@ static Json *make_metadata(Setup *setup, const OnnxExport *export)
 static bool check_destination(const Setup *setup, const char *path, Error *error)
 {
     const char *weights = weights_path(setup->weights);
-    bool is_source =
-        paths_are_one_file(path, setup->model->path) || (weights && paths_are_one_file(path, weights));
-    return !is_source ||
-           fail(error, STATUS_USAGE,
-                "--to %s would replace a file that is being exported; name a new FILE.onnx", path);
+    if (paths_are_one_file(path, setup->model->path) || (weights && paths_are_one_file(path, weights)))
+        return fail(error, STATUS_USAGE,
+                    "--to %s would replace a file that is being exported; name a new FILE.onnx", path);
+    return !fnmatch("*.onnx", path, FNM_CASEFOLD) || !destination_holds_other_content(path, ONNX_OPENING) ||
+           fail(error, STATUS_USAGE, "--to %s would replace a file that is no export; name a new FILE.onnx",
+                path);
 }
 
 Json *run_export(Setup *setup, const PredictOptions *options, Error *error)

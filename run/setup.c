@@ -241,8 +241,8 @@ bool setup_trained_weights(Setup *setup, const char *path, Error *error)
             continue;
         if (!path)
             return fail(error, STATUS_USAGE,
-                        "%s needs the trained '%s'; give --weights a run's folder or a safetensors file",
-                        plan_kind_name(plan->kind), setup->blueprint->state.items[value->state].name);
+                        "the net needs the trained '%s'; give --weights a run's folder or a safetensors file",
+                        setup->blueprint->state.items[value->state].name);
         is_used[value->state] = true;
     }
     setup->weights = weights_open(

@@ -4,6 +4,9 @@
 #include "base/json.h"
 #include "io/weights.h"
 
+/* How each exported file starts: with the format's version and the producer. */
+#define ONNX_OPENING "\010\010\022\005dfrun"
+
 typedef struct {
     const char *name;
     const Net *net;

@@ -112,6 +112,24 @@ Test(export, defines_each_value_once_and_before_its_use_for_every_op)
         cr_expect(is_known(&names, graph->outputs[k]->name));
 }
 
+Test(export, replaces_only_exports)
+{
+    write_small_model();
+    dfrun_ok("train model.yaml --out run");
+    dfrun_fails(2, "is no export", "export model.yaml --weights run --to run/checkpoint.safetensors");
+    dfrun_ok("train model.yaml --out run --resume --epochs 3");
+    scratch_text("data.csv", "x,y\n");
+    dfrun_fails(2, "is no export", "export model.yaml --weights run --to data.csv");
+    cr_expect_str_eq(scratch_read("data.csv"), "x,y\n");
+
+    scratch_text("net.onnx", "from another producer");
+    dfrun_ok("export model.yaml --weights run --to net.onnx");
+    cr_expect_str_eq(read_model()->producer, "dfrun");
+    scratch_text("reserved", "");
+    for (int k = 0; k < 2; k++)
+        dfrun_ok("export model.yaml --weights run --to reserved");
+}
+
 Test(export, says_what_stands_in_its_way_and_leaves_no_file)
 {
     write_small_model();

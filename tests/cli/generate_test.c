@@ -122,7 +122,7 @@ Test(generate, says_what_is_wrong_with_its_flags)
     static const struct {
         const char *flags, *words;
     } cases[] = {
-        {"--prompt a", "give --weights"},
+        {"--prompt a", "the net needs the trained 'table.weight'; give --weights"},
         {"--prompt a --prompt-ids 1", "keep one"},
         {"--prompt-ids 1,256", "from 0 to 255, as in 1,2,3; not '256'"},
         {"--prompt-ids 1,-2", "not '-2'"},

@@ -221,6 +221,22 @@ Test(train, a_trace_shows_every_devices_work_and_changes_nothing)
     dfrun_fails(3, "absent/trace.json", "train model.yaml --steps 2e9 --trace absent/trace.json");
 }
 
+Test(train, a_trace_replaces_only_a_trace)
+{
+    dfrun_ok("train model.yaml --out run --trace trace.json");
+    dfrun_fails(2, "is no trace", "train model.yaml --trace model.yaml");
+    dfrun_fails(2, "is no trace", "eval model.yaml --weights run --trace run/weights.safetensors");
+    dfrun_ok("eval model.yaml --weights run --trace trace.json");
+}
+
+Test(train, reinit_of_a_shared_layer_names_the_owner)
+{
+    const char *tied = "model.yaml --set width=4 --set 'net.1={op: linear, name: twin, out_features: 4, "
+                       "share: hidden}'";
+    dfrun_ok("train %s --out run", tied);
+    dfrun_fails(2, "'twin' shares 'hidden.weight'", "train %s --init run --reinit twin", tied);
+}
+
 Test(train, what_cannot_run_here_is_status_4_and_leaves_no_folder)
 {
     dfrun_fails(4, "cuda:999", "train model.yaml --out run --devices cuda:999");
