@@ -44,7 +44,8 @@ static Adapter *adapter_of(Context *context)
 
 static bool pass_on(bool ok, const DfrunError *reason, Error *error)
 {
-    return ok || fail(error, STATUS_DEVICE, "%.*s", (int)sizeof reason->text - 1, reason->text);
+    return ok || fail(error, STATUS_DEVICE, "%.*s", (int)sizeof reason->text - 1,
+                      *reason->text ? reason->text : "its back end gives no reason");
 }
 
 /* Calls one of the plugin's functions that take the device first and an error last. */

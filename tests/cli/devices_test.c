@@ -80,7 +80,7 @@ static bool reaches_back_ends(const Op *op)
 
 Test(devices, the_self_test_covers_every_op_and_opencl_runs_them_all)
 {
-    /* With a cold cache, the driver compiles for longer than the usual patience. */
+    /* With a cold cache, the driver may compile for longer than the usual patience. */
     Program *program = program_start((Conditions){0}, "devices --test opencl:0 --json");
     while (program_is_running(program))
         sleep_seconds(0.05);
