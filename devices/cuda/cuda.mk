@@ -33,7 +33,7 @@ ifneq ($(call has_cuda_header,cudnn_graph.h),)
 CUDA_UNUSED := %/dnn_absent.o
 else
 CUDA_UNUSED := %/dnn.o
-C_FILES := $(filter-out devices/cuda/dnn.c,$(C_FILES))
+C_FILES := $(filter-out devices/cuda/dnn.c tests/cuda/double_dnn.c,$(C_FILES))
 $(BUILD)/devices/cuda/dnn_absent.o lint: | skip-cudnn
 skip-cudnn:
 	@echo "skipping cuDNN: its headers, of version 9, were not found"
@@ -42,6 +42,20 @@ endif
 $(BUILD)/libdfrun-cuda.so: $(filter-out $(CUDA_UNUSED),$(call plugin_objects,cuda)) $(BUILD)/generated/cuda_module.embedded.o
 	$(LINK_PLUGIN) -ldl
 PLUGINS += $(BUILD)/libdfrun-cuda.so
+
+# The test double for NVIDIA's libraries, under each of their names.
+CUDA_DOUBLE := $(BUILD)/tests/cuda/libcuda.so.1
+$(BUILD)/tests/cuda/%.o: FILE_FLAGS += -fPIC
+
+$(BUILD)/tests/cuda/double_kernels.o: tests/cuda/double_kernels.cpp tests/cuda/double.h $(CUDA_MODULE_FILES)
+	@mkdir -p $(@D)
+	$(CXX) -I. $(CUDA_INCLUDE) -O2 -g -fPIC -fno-exceptions -fcf-protection=none -Wall -c $< -o $@
+
+$(CUDA_DOUBLE): $(patsubst %.c,$(BUILD)/%.o,$(filter tests/cuda/%,$(C_FILES))) $(BUILD)/tests/cuda/double_kernels.o
+	$(LINK_PLUGIN)
+	ln -sf $(@F) $(@D)/libcublasLt.so.13
+	ln -sf $(@F) $(@D)/libcudnn.so.9
+test-cli: $(CUDA_DOUBLE)
 
 else
 

@@ -1,0 +1,125 @@
+/* The CUDA back end without a GPU: how it fails, and how it drives the test double in tests/cuda/. */
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "tests/cli/models.h"
+#include "tests/cli/plugin_paths.h"
+#include "tests/cli/program.h"
+
+#define ROUNDING 1e-4
+
+TestSuite(cuda, .init = write_small_model, .timeout = 600);
+
+static const char *reason_or_no_plugin(const char *reason)
+{
+    return path_exists(built_path("libdfrun-cuda.so")) ? reason : "there is no libdfrun-cuda.so";
+}
+
+/* Hiding the GPUs makes a machine that has some fail too, though for another reason. */
+Test(cuda, without_a_gpu_a_run_ends_with_status_4_and_the_reason)
+{
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    char *model = realpath("configs/mlp.yaml", NULL);
+    static const char *const devices[][2] = {
+        {"cuda:0", "cuda:0"}, {"gpu:0", "cuda:0"}, {"cuda:63", "cuda:63"}};
+    for (int k = 0; k < COUNT_OF(devices); k++) {
+        Ran ran = dfrun_fails(4, devices[k][1],
+                              "train '%s' --devices %s --set 'data.train={synthetic: 256}' "
+                              "--set 'data.eval={synthetic: 8}'",
+                              model, devices[k][0]);
+        assert_contains(ran.err, reason_or_no_plugin("CUDA"));
+        cr_assert(!strstr(ran.err, "cannot be loaded"), "%s", ran.err);
+    }
+    free(model);
+}
+
+static void use_test_double(void)
+{
+    const char *folder = built_path("tests/cuda");
+    if (!path_exists(built_path("tests/cuda/libcuda.so.1")))
+        cr_skip_test("the CUDA back end is not built");
+    setenv("LD_LIBRARY_PATH", folder, 1);
+    static const char *const variables[] = {"DFRUN_CUDA_LIBRARY_PATH", "DFRUN_CUBLAS", "DFRUN_CUDNN",
+                                            "DFRUN_TF32"};
+    for (int k = 0; k < COUNT_OF(variables); k++)
+        unsetenv(variables[k]);
+    write_stateful_model();
+}
+
+/* It is built without cuDNN where the plugin is. */
+static bool double_has_cudnn(void)
+{
+    return path_exists(built_path("tests/cuda/double_dnn.o"));
+}
+
+TestSuite(cuda_test_double, .timeout = 600);
+
+Test(cuda_test_double, passes_the_self_test_with_the_libraries)
+{
+    use_test_double();
+    Ran ran = dfrun_ok("devices --test cuda:1");
+    assert_contains(ran.out, "cublaslt");
+    cr_assert_eq(strstr(ran.out, "cudnn") != NULL, double_has_cudnn(), "%s", ran.out);
+}
+
+Test(cuda_test_double, passes_the_self_test_with_the_driver_alone)
+{
+    use_test_double();
+    setenv("DFRUN_CUBLAS", "0", 1);
+    Ran ran = dfrun_ok("devices --test cuda:0");
+    assert_contains(ran.out, "tiled");
+    cr_assert(!strstr(ran.out, "cublaslt") && !strstr(ran.out, "cudnn"), "%s", ran.out);
+}
+
+/* With rows of 3 · 5 · 5 floats, most microbatches start at addresses that are aligned to only 4 bytes. */
+Test(cuda_test_double, two_devices_and_the_cpu_give_the_cpus_numbers)
+{
+    use_test_double();
+    const char *train = "train model.yaml --threads 1 --set 'inputs.x.shape=[3, 5, 5]' --batch-size 9 "
+                        "--set train.microbatches=3";
+    dfrun_ok("%s --out alone", train);
+    dfrun_ok("%s --out rows --strategy data --devices cuda:0,cuda:1,cpu:0", train);
+    assert_same_run("alone", "rows", ROUNDING);
+    dfrun_ok("%s --out stages --place conv=cuda:1 --place norm=cuda:0 --place logits=cuda:1", train);
+    assert_same_run("alone", "stages", ROUNDING);
+}
+
+/* The hidden layer's weight fills two stages and a part of a third. */
+Test(cuda_test_double, large_transfers_keep_every_bit)
+{
+    use_test_double();
+    write_small_model();
+    const char *train = "train model.yaml --steps 1 --batch-size 2 --set train.optimizer.lr=0 "
+                        "--set 'inputs.x.shape=[1100]' --set width=1100";
+    dfrun_ok("%s --out alone", train);
+    dfrun_ok("%s --out moved --devices cuda:0", train);
+    assert_same_weights("alone", "moved", 0);
+}
+
+Test(cuda_test_double, variables_turn_tf32_on_and_cudnn_off)
+{
+    use_test_double();
+    const char *train = "train model.yaml --steps 2 --devices cuda:0";
+    dfrun_ok("%s --out exact", train);
+    assert_status(dfrun_under((Conditions){.environment = {"DFRUN_TF32=1"}}, "%s --out rough", train), 0);
+    cr_assert(weight_differs("exact", "rough", "logits.weight"));
+
+    const char *profile = "bench model.yaml --steps 1 --profile --devices cuda:0";
+    cr_assert_eq(strstr(dfrun_ok("%s", profile).out, "cudnn") != NULL, double_has_cudnn());
+    setenv("DFRUN_CUDNN", "0", 1);
+    Ran ran = dfrun_ok("%s", profile);
+    cr_assert(strstr(ran.out, "cublaslt") && !strstr(ran.out, "cudnn"), "%s", ran.out);
+}
+
+Test(cuda_test_double, failures_say_what_to_do)
+{
+    use_test_double();
+    write_small_model();
+    dfrun_fails(4, "CUDA has only 2 devices here", "train model.yaml --out far --devices cuda:63");
+    dfrun_fails(4, "what else is using the GPU",
+                "bench model.yaml --devices cuda:0 --batch-size 20000 --set width=20000");
+    setenv("DOUBLE_DRIVER_VERSION", "11040", 1);
+    dfrun_fails(4, "driver is for CUDA 11", "train model.yaml --out old --devices cuda:0");
+}
