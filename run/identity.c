@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/ops/ops.h"
+
 /* The fewest digits that read back as the same number. */
 static Label format_exact(double number)
 {
@@ -51,6 +53,15 @@ static bool is_default(const Attribute *attribute, Setting setting)
     return true;
 }
 
+static void append_attributes(Text *text, const Node *node)
+{
+    for (int k = 0; k < node->op->attribute_count; k++) {
+        const Attribute *attribute = &node->op->attributes[k];
+        if (!attribute->is_internal && !is_default(attribute, node->settings[k]))
+            append_numbers(text, attribute->name, node->settings[k].numbers, node->settings[k].count);
+    }
+}
+
 static void put_layer(Json *identity, const Net *net, const Node *node)
 {
     Text text = {0};
@@ -58,11 +69,7 @@ static void put_layer(Json *identity, const Net *net, const Node *node)
     for (int k = 0; k < node->in.count; k++)
         text_printf(&text, "%s%s", k ? ", " : "", node_input(&net->block, node, k)->name);
     text_printf(&text, ")");
-    for (int k = 0; k < node->op->attribute_count; k++) {
-        const Attribute *attribute = &node->op->attributes[k];
-        if (!attribute->is_internal && !is_default(attribute, node->settings[k]))
-            append_numbers(&text, attribute->name, node->settings[k].numbers, node->settings[k].count);
-    }
+    append_attributes(&text, node);
     put_text(identity, "net", node->name, &text);
 }
 
@@ -214,4 +221,48 @@ bool identities_match(const Json *saved, const Json *current, const char *path, 
                        "another --out");
     arena_free(&arena);
     return !keys.count;
+}
+
+/* Dropout ends with training, and the others follow the input's size, which may change. */
+static bool is_fixed_by_training(const Op *op)
+{
+    return op->role == ROLE_LAYER && op != &op_dropout && op != &op_reshape && op != &op_slice &&
+           op != &op_positional_embedding;
+}
+
+Json *identity_of_layers(const Net *net)
+{
+    Json *layers = json_new_object();
+    vec_each (const Node, node, net->block.nodes) {
+        if (!is_fixed_by_training(node->op))
+            continue;
+        Text text = {0};
+        text_printf(&text, "%s", node->op->name);
+        append_attributes(&text, node);
+        json_put(layers, node->name, json_new_text(text_string(&text)));
+        text_free(&text);
+    }
+    return layers;
+}
+
+void warn_of_changed_layers(const Setup *setup)
+{
+    const char *path = weights_path(setup->weights), *text = weights_metadata(setup->weights, LAYERS_KEY);
+    Error ignored;
+    Json *trained = text ? json_parse(text, strlen(text), path, &ignored) : NULL;
+    if (!trained)
+        return;
+    Json *layers = identity_of_layers(setup->net);
+    for (const char *name = json_next_key(layers, NULL); name; name = json_next_key(layers, name)) {
+        const char *was = json_as_text(json_member(trained, name)), *is = describe_entry(layers, name);
+        if (was && strcmp(was, is) != 0) {
+            add_note(setup->notes, NOTE_WARNING,
+                     "%s was trained with '%s' as %.200s, but now it is %s; unless you mean that, repeat the "
+                     "training's --set, or use its folder's model.yaml",
+                     path, name, was, is);
+            break;
+        }
+    }
+    json_free(layers);
+    json_free(trained);
 }

@@ -12,3 +12,13 @@ Json *identity_of(const Setup *setup);
 
 /* Fails with what changed: STATUS_FILE if only the data did, else STATUS_USAGE. */
 bool identities_match(const Json *saved, const Json *current, const char *path, Error *error);
+
+/* In the weights' metadata. */
+#define LAYERS_KEY "dfrun.layers"
+
+/* Each layer's op and attributes, by name. The caller frees the result. */
+Json *identity_of_layers(const Net *net);
+
+/* Weights fit a net with other heads, strides or masks just as well, and then give wrong results. Warns of
+ * the first layer that differs from what the setup's weights record. */
+void warn_of_changed_layers(const Setup *setup);

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/pool.h"
 #include "io/scalar.h"
+#include "run/identity.h"
 
 struct Saver {
     Arena arena;
@@ -172,6 +173,7 @@ void saver_write(Saver *saver, const Progress *progress)
     json_put(saver->weights_metadata, STEP_KEY,
              json_new_int(saver->has_best ? step_of(progress->best) : progress->step));
     json_put(saver->weights_metadata, LEARNED_KEY, json_clone(progress->learned));
+    json_put(saver->weights_metadata, LAYERS_KEY, identity_of_layers(saver->setup->net));
     folder_draw_curves(saver->folder, &saver->curves);
     saver->is_writing = true;
     pool_submit(saver->writer, &saver->job);

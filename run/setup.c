@@ -10,6 +10,7 @@
 #include "io/standardize.h"
 #include "io/survey.h"
 #include "rewrite/budget.h"
+#include "run/identity.h"
 
 /* `text` may be NULL, and `learned` then is too. */
 static bool parse_learned(const char *text, const char *path, Json **learned, Error *error)
@@ -80,8 +81,9 @@ bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRu
 {
     *setup = (Setup){.notes = notes, .scrutiny = SCRUTINY_HEADERS};
     setup->model = model_read(path, overrides, notes, error);
-    if (setup->model && complete_inputs(setup, earlier, error))
-        setup->net = model_build_net(setup->model, notes, error);
+    if (!setup->model || !complete_inputs(setup, earlier, error))
+        return false;
+    setup->net = model_build_net(setup->model, notes, error);
     if (setup->net)
         setup->blueprint =
             blueprint_make(&setup->arena, setup->net, &setup->model->recipe, &setup->model->placement, error);
@@ -247,7 +249,10 @@ bool setup_trained_weights(Setup *setup, const char *path, Error *error)
     }
     setup->weights = weights_open(
         &(WeightsOptions){setup->net, .path = path, .needed = is_used, .notes = setup->notes}, error);
-    return setup->weights && restore_learned(setup, error) &&
+    if (!setup->weights)
+        return false;
+    warn_of_changed_layers(setup);
+    return restore_learned(setup, error) &&
            setup_plan(setup, (PlanRequest){PLAN_LOAD, .tensors = is_used}, error);
 }
 

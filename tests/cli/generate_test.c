@@ -84,6 +84,16 @@ Test(generate, keeps_the_whole_window_if_a_parameter_depends_on_it)
     cr_expect_eq(json_length(json_member(parse_json(generated("--length 2 --json")), "ids")), 2);
 }
 
+Test(generate, warns_if_the_weights_fit_but_were_trained_for_other_layers)
+{
+    train_causal_model(1);
+    cr_expect_str_empty(dfrun_ok("generate model.yaml --weights run --length 2").err);
+    const char *warning = "'mixed' as attention num_heads=2 causal=1, but now it is attention num_heads=4";
+    const char *changed = "model.yaml --weights run --set net.3.num_heads=4";
+    assert_contains(dfrun_ok("generate %s --length 2", changed).err, warning);
+    assert_contains(dfrun_ok("export %s --to net.onnx", changed).err, warning);
+}
+
 Test(generate, shows_tokens_long_before_it_ends)
 {
     train_causal_model(1);
