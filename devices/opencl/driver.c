@@ -203,11 +203,15 @@ bool driver_multiply(DfrunDevice *device, Product *product, const DfrunRegion op
     if (!is_within_reach(product, operands))
         return gpu_fail(error, "its matrices lie past CLBlast's limit of 8 GiB; raise train.microbatches");
     product->c.stride += !product->c.stride; /* CLBlast refuses 0 even for a batch of one */
+    /* All devices share CLBlast's caches, which two threads can corrupt. The call only queues the work. */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     CLBlastStatusCode status = CLBlastSgemmStridedBatched(
         CLBlastLayoutRowMajor, transposition(product->a), transposition(product->b), (size_t)product->rows,
         (size_t)product->columns, (size_t)product->depth, product->factor, MATRIX(product->a, operands[0]),
         MATRIX(product->b, operands[1]), product->accumulates, MATRIX(product->c, operands[2]),
         (size_t)product->batch, &device->compute, NULL);
+    pthread_mutex_unlock(&lock);
     return opencl_check(status, "CLBlastSgemmStridedBatched", error);
 }
 
