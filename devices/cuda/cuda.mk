@@ -52,7 +52,7 @@ $(BUILD)/tests/cuda/double_kernels.o: tests/cuda/double_kernels.cpp tests/cuda/d
 	$(CXX) -I. $(CUDA_INCLUDE) -O2 -g -fPIC -fno-exceptions -fcf-protection=none -Wall -c $< -o $@
 
 $(CUDA_DOUBLE): $(patsubst %.c,$(BUILD)/%.o,$(filter tests/cuda/%,$(C_FILES))) $(BUILD)/tests/cuda/double_kernels.o
-	$(LINK_PLUGIN)
+	$(LINK_PLUGIN) -Wl,-soname,$(@F)
 	ln -sf $(@F) $(@D)/libcublasLt.so.13
 	ln -sf $(@F) $(@D)/libcudnn.so.9
 test-cli: $(CUDA_DOUBLE)

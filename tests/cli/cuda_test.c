@@ -1,5 +1,7 @@
 /* The CUDA back end without a GPU: how it fails, and how it drives the test double in tests/cuda/. */
 #include <criterion/criterion.h>
+#include <dfrun/backend.h>
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -73,7 +75,6 @@ Test(cuda_test_double, passes_the_self_test_with_the_driver_alone)
     cr_assert(!strstr(ran.out, "cublaslt") && !strstr(ran.out, "cudnn"), "%s", ran.out);
 }
 
-/* With rows of 3 · 5 · 5 floats, most microbatches start at addresses that are aligned to only 4 bytes. */
 Test(cuda_test_double, two_devices_and_the_cpu_give_the_cpus_numbers)
 {
     use_test_double();
@@ -84,6 +85,53 @@ Test(cuda_test_double, two_devices_and_the_cpu_give_the_cpus_numbers)
     assert_same_run("alone", "rows", ROUNDING);
     dfrun_ok("%s --out stages --place conv=cuda:1 --place norm=cuda:0 --place logits=cuda:1", train);
     assert_same_run("alone", "stages", ROUNDING);
+}
+
+/* Runs an op that multiplies two lines of four numbers, each 4 bytes past an aligned address. */
+static float multiply_unaligned(const DfrunBackend *backend, DfrunNode node, const char *method)
+{
+    float numbers[16] = {[1] = 1, 2, 3, 4, [9] = 1, 10, 100, 1000}, result;
+    DfrunError error = {""};
+    DfrunKernel kernel = {0};
+    DfrunEvent *event = NULL;
+    DfrunDevice *device = backend->open(0, &error);
+    cr_assert(device && backend->prepare(device, &node, &kernel, &error), "%s", error.text);
+    cr_assert_str_eq(kernel.method, method);
+    DfrunMemory *memory = backend->allocate(device, sizeof numbers + kernel.scratch_bytes + 1, &error);
+    DfrunRegion regions[] = {{memory, 4}, {memory, 36}, {memory, 60}};
+    DfrunOperands operands = {regions, regions + 2, {memory, sizeof numbers}};
+    cr_assert(memory && backend->write(device, (DfrunRegion){memory, 0}, numbers, sizeof numbers, &error) &&
+                  backend->launch(device, kernel.code, &operands, &error) &&
+                  backend->record(device, &event, &error) && backend->wait(device, event, &error) &&
+                  backend->read(device, &result, regions[2], sizeof result, &error),
+              "%s", error.text);
+    backend->discard(device, kernel.code);
+    backend->release_event(device, event);
+    backend->release(device, memory);
+    backend->close(device);
+    return result;
+}
+
+/* Binding aligns most tensors better than the interface promises, so this calls the plugin itself. */
+Test(cuda_test_double, the_libraries_take_operands_that_are_aligned_to_only_4_bytes)
+{
+    use_test_double();
+    setenv("DFRUN_CUDA_LIBRARY_PATH", built_path("tests/cuda"), 1);
+    cr_assert(dlopen(built_path("tests/cuda/libcuda.so.1"), RTLD_NOW), "%s", dlerror());
+    void *plugin = dlopen(built_path("libdfrun-cuda.so"), RTLD_NOW);
+    cr_assert(plugin, "%s", dlerror());
+    const DfrunBackend *backend = dlsym(plugin, "dfrun_backend");
+
+    const DfrunTensor lines[] = {{DFRUN_F32, 2, {1, 4}}, {DFRUN_F32, 2, {1, 4}}, {DFRUN_F32, 2, {1, 1}}};
+    DfrunNode linear = {"linear", lines, lines + 2, .input_count = 2, .output_count = 1};
+    cr_assert_eq(multiply_unaligned(backend, linear, "cublaslt"), 4321);
+
+    const DfrunTensor images[] = {
+        {DFRUN_F32, 4, {1, 4, 1, 1}}, {DFRUN_F32, 4, {1, 4, 1, 1}}, {DFRUN_F32, 4, {1, 1, 1, 1}}};
+    static const double ones[] = {1, 1};
+    const DfrunAttribute window[] = {{"kernel_size", 2, ones}, {"stride", 2, ones}, {"groups", 1, ones}};
+    DfrunNode convolution = {"conv2d", images, images + 2, window, 2, 1, .attribute_count = COUNT_OF(window)};
+    cr_assert_eq(multiply_unaligned(backend, convolution, double_has_cudnn() ? "cudnn" : "cublaslt"), 4321);
 }
 
 /* The hidden layer's weight fills two stages and a part of a third. */
