@@ -207,7 +207,7 @@ static Descriptor describe_graph(const DfrunDevice *device, DnnPlan *plan)
 }
 
 /* Tensor cores take floats as TF32. FFTs and the largest Winograd tiles lose too many digits. */
-static bool is_exact_enough(const DfrunDevice *device, DnnPlan *plan, Descriptor configuration)
+static bool is_exact_enough(DnnPlan *plan, Descriptor configuration)
 {
     Descriptor engine = blank(plan, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     if (!engine ||
@@ -221,7 +221,7 @@ static bool is_exact_enough(const DfrunDevice *device, DnnPlan *plan, Descriptor
             notes[k] == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
             notes[k] == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
             notes[k] == CUDNN_NUMERICAL_NOTE_FFT || notes[k] == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13 ||
-            (notes[k] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !device->allows_tf32))
+            (notes[k] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !plan->problem.allows_tensor_cores))
             return false;
     return count >= 0;
 }
@@ -270,7 +270,7 @@ static Descriptor choose_engine(const DfrunDevice *device, DnnPlan *plan, Descri
             return NULL;
     count = get(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, count, candidates);
     for (int64_t k = 0; k < count && !execution; k++)
-        if (is_exact_enough(device, plan, candidates[k]))
+        if (is_exact_enough(plan, candidates[k]))
             execution = try_engine(device, plan, candidates[k]);
     return execution;
 }

@@ -13,6 +13,7 @@ enum { DNN_WORKSPACE_ALIGNMENT = 256 };
 typedef struct {
     int64_t direction, dims[3][4], stride[2], padding[2], dilation[2];
     int64_t alignment; /* in bytes, of all three tensors */
+    int64_t allows_tensor_cores;
 } DnnProblem;
 
 typedef struct DnnPlan DnnPlan;

@@ -46,6 +46,8 @@ static bool find_plans(DfrunDevice *device, const DfrunNode *node, Code *code)
             continue;
         DnnProblem aligned = problem_of(node, direction, VECTOR_BYTES);
         DnnProblem unaligned = problem_of(node, direction, sizeof(float));
+        aligned.allows_tensor_cores = unaligned.allows_tensor_cores =
+            device->allows_tf32 || node->allows_bf16;
         if ((code->unaligned = dnn_plan(device, &unaligned)) && (code->aligned = dnn_plan(device, &aligned)))
             code->places = convolutions[direction].places;
     }

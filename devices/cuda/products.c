@@ -100,8 +100,10 @@ static bool describe_matrix(cublasLtMatrixLayout_t *layout, Storage storage, int
 static bool describe_product(Choice *choice, const Product *product, bool allows_tf32, DfrunError *error)
 {
     int64_t rows = product->rows, columns = product->columns, depth = product->depth, batch = product->batch;
-    return BLAS_CALL(error, cublasLtMatmulDescCreate, &choice->operation,
-                     allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F) &&
+    cublasComputeType_t arithmetic = product->allows_bf16 ? CUBLAS_COMPUTE_32F_FAST_16BF
+                                     : allows_tf32        ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                          : CUBLAS_COMPUTE_32F;
+    return BLAS_CALL(error, cublasLtMatmulDescCreate, &choice->operation, arithmetic, CUDA_R_32F) &&
            SET(error, MatmulDesc, choice->operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t,
                product->b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
            SET(error, MatmulDesc, choice->operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,

@@ -34,7 +34,8 @@ typedef struct {
     Storage a, b, c;
     float factor;
     bool accumulates;
-    void *cache; /* the driver's own; starts as NULL */
+    bool allows_bf16; /* to round a and b to */
+    void *cache;      /* the driver's own; starts as NULL */
 } Product;
 
 /* Each driver defines these. The first two only queue the work. */

@@ -136,6 +136,7 @@ void add_launch(Recipe *recipe, KernelId kernel, int64_t groups, const void *job
 
 void add_product(Recipe *recipe, Product product, Operand a, Operand b, Operand c)
 {
+    product.allows_bf16 = recipe->node->allows_bf16;
     Step *step = add_step(recipe, 0);
     if (step)
         *step = (Step){.operands = {a, b, c}, .is_product = true, .product = product};

@@ -87,6 +87,20 @@ Test(cuda_test_double, two_devices_and_the_cpu_give_the_cpus_numbers)
     assert_same_run("alone", "stages", ROUNDING);
 }
 
+Test(cuda_test_double, bf16_lets_products_round_their_factors)
+{
+    use_test_double();
+    setenv("DFRUN_CUDNN", "0", 1);
+    double losses[2];
+    for (int k = 0; k < 2; k++) {
+        Ran ran = dfrun_ok("train model.yaml --devices cuda:0 --steps 1 --json --set train.precision=%s",
+                           k ? "bf16" : "fp32");
+        losses[k] = strtod(strstr(ran.out, "\"loss\":") + strlen("\"loss\":"), NULL);
+    }
+    cr_assert_neq(losses[0], losses[1]);
+    cr_assert_float_eq(losses[0], losses[1], 0.02);
+}
+
 /* Runs an op that multiplies two lines of four numbers, each 4 bytes past an aligned address. */
 static float multiply_unaligned(const DfrunBackend *backend, DfrunNode node, const char *method)
 {

@@ -64,8 +64,8 @@ HELPER double team_fold(LOCAL double *shared, double value, int team, bool takes
     int thread = THREAD, member = thread & (team - 1);
     shared[thread] = value;
     BARRIER();
-    for (int distance = GROUP_SIZE / 2; distance > 0; distance /= 2) {
-        if (distance < team && member < distance) {
+    for (int distance = team / 2; distance > 0; distance /= 2) {
+        if (member < distance) {
             double own = shared[thread], other = shared[thread + distance];
             shared[thread] = takes_maximum ? fmax(own, other) : own + other;
         }

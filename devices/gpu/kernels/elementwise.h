@@ -98,11 +98,10 @@ HELPER float uniform_draw(uint64_t key, uint64_t index)
 KERNEL(dropout, DropoutJob)
 {
     uint64_t key = step_key(job.key, (uint64_t)*INTS(2));
-    FOR_EACH (k, job.count)
-        FLOATS(0)
-        [k] = uniform_draw(key, (uint64_t)(job.first_index + k)) < (float)job.p
-                  ? 0
-                  : FLOATS(1)[k] * (float)job.factor;
+    FOR_EACH (k, job.count) {
+        bool is_dropped = uniform_draw(key, (uint64_t)(job.first_index + k)) < (float)job.p;
+        FLOATS(0)[k] = is_dropped ? 0 : FLOATS(1)[k] * (float)job.factor;
+    }
 }
 
 typedef struct {

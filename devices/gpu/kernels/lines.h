@@ -158,9 +158,10 @@ KERNEL(line_norm, LineNormJob)
     SHARED double shared[GROUP_SIZE];
     Line line = own_line(job.lines);
     LineScale own = measure_line(shared, &job, FLOATS(1), line);
-    FOR_LINE (place, at, line)
-        FLOATS(0)
-        [at] = (FLOATS(1)[at] - own.mean) * own.scale * FLOATS(2)[place] + (HAS(3) ? FLOATS(3)[place] : 0);
+    FOR_LINE (place, at, line) {
+        float normalised = (FLOATS(1)[at] - own.mean) * own.scale;
+        FLOATS(0)[at] = normalised * FLOATS(2)[place] + (HAS(3) ? FLOATS(3)[place] : 0);
+    }
 }
 
 /* With g = dy · weight: dx = scale · (g - mean(g) - x̂ · mean(g · x̂)); an RMS norm has no mean(g). */
@@ -205,9 +206,9 @@ KERNEL(scores_softmax, ScoreJob)
     Normaliser normaliser = normalise(shared, FLOATS(0), seen);
     FOR_LINE (place, at, line)
         FLOATS(0)[at] = place < query.seen ? exp(FLOATS(0)[at] - normaliser.peak) / normaliser.sum : 0;
+    int64_t own = query.matrix * job.normaliser_stride + query.position;
     if (HAS(1) && line.length && line.member == 0)
-        FLOATS(1)
-        [query.matrix * job.normaliser_stride + query.position] = normaliser.peak + log(normaliser.sum);
+        FLOATS(1)[own] = normaliser.peak + log(normaliser.sum);
 }
 
 /* The scores' gradient is p · (dp - Σ p·dp), and that sum is the query's dy · y. */
