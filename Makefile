@@ -41,6 +41,9 @@ all: $(BUILD)/dfrun
 -include devices/cpu/flags.mk
 include devices/plugins.mk
 include devices/checks.mk
+-include rpc/mpi/mpi.mk
+-include tests/checks.mk
+-include packaging/install.mk
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
