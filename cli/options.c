@@ -106,6 +106,21 @@ static bool take_setting(Options *options, const Flag *flag, const char *value, 
                         OVERRIDE_SET);
 }
 
+/* A setting's value is YAML with variables, and a path is neither. */
+static bool take_path_setting(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    Text quoted = {0};
+    for (const unsigned char *at = (const unsigned char *)value; *at; at++) {
+        if (*at < ' ' || *at == 0x7F)
+            text_printf(&quoted, "\\x%02x", *at);
+        else
+            text_printf(&quoted, "%s%c", *at == '$' ? "$" : strchr("\"\\", *at) ? "\\" : "", *at);
+    }
+    const char *literal = arena_printf(&options->arena, "\"%s\"", text_string(&quoted));
+    text_free(&quoted);
+    return take_setting(options, flag, literal, error);
+}
+
 static bool take_devices(Options *options, const Flag *flag, const char *value, Error *error)
 {
     (void)error;
@@ -250,6 +265,8 @@ static const Flag flags[] = {
     {"--devices", "A,B", MODELS, take_devices, 0, NULL, "where to run: cpu:0,cpu:1"},
     {"--strategy", "S", MODELS, SETS("placement.strategy"), "auto, data or pipeline"},
     {"--place", "PATTERN=A,B", MODELS, take_pins, 0, NULL, "pin the nodes that match to these devices"},
+    {"--memory-limit", "SIZE", MODELS, SETS("placement.memory_limit"), "the most that one device may hold: 600M, 16G"},
+    {"--cluster", "FILE", PLANNING, take_path_setting, 0, "placement.cluster", "plan for the machines that this file describes"},
     {"--ranks", "N", MODELS, SETS("placement.ranks"), "processes on this machine"},
     {"--peers", "ADDRESS,...", MODELS, take_peers, 0, NULL, "running workers, which become ranks 1, 2, ..."},
     {"--peer-timeout", "SECONDS", RUNNING, take_duration, INTO(launch.peers.timeout), "silence after which a peer is lost (default: 10)"},
