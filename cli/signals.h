@@ -1,4 +1,5 @@
-/* SIGINT and SIGTERM. The first is only noted, so that a run can save; a second ends the program. */
+/* SIGINT, SIGTERM, and the SIGUSR1 with which schedulers give notice. The first is only noted, so that a run
+ * can save; a second ends the program. */
 #pragma once
 
 void catch_stop_signals(void);

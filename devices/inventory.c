@@ -7,6 +7,7 @@
 #include "base/machine.h"
 #include "devices/cpu/context.h"
 #include "devices/plugins.h"
+#include "devices/share.h"
 
 static const char *processor_name(Arena *arena)
 {
@@ -52,7 +53,9 @@ static void add_kind(Arena *arena, Inventory *inventory, DeviceKind kind)
         vec_push(arena, &inventory->absences,
                  (Absence){kind, backend ? arena_copy(arena, reason.text, sizeof reason.text)
                                          : arena_string(arena, error.message)});
-    for (int k = 0; k < count && k < ROOM; k++)
+    DeviceRange own = own_accelerators((int)min_i64(count, ROOM));
+    found += own.first;
+    for (int k = 0; k < own.count; k++)
         vec_push(arena, &inventory->devices,
                  (FoundDevice){{0, kind, k},
                                arena_copy(arena, found[k].name, sizeof found[k].name),

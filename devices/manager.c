@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "devices/adapter.h"
 #include "devices/plugins.h"
+#include "devices/share.h"
 
 /* A run that takes only some of the cores is not pinned: two such runs would choose the same ones. */
 CoreShare cores_for_threads(Arena *arena, int threads)
@@ -33,6 +34,20 @@ bool copies_directly(const Device *from, const Device *to)
     return from->options.plugin == to->options.plugin && to->options.plugin->copy;
 }
 
+/* With no device at all, opening one gives the back end's own reason. */
+static bool find_among_own(Place place, DeviceOptions *options, Error *error)
+{
+    int sharers = accelerator_sharers();
+    int visible = sharers > 1 ? options->plugin->list(NULL, 0, &(DfrunError){""}) : 0;
+    DeviceRange own = own_accelerators(visible);
+    options->index += own.first;
+    return !own.count || place.index < own.count ||
+           fail(error, STATUS_DEVICE,
+                "cannot use %s: %d ranks divide this machine's %d, so each has %d, numbered from 0; name "
+                "fewer devices, or start fewer ranks",
+                format_device(place).text, sharers, visible, own.count);
+}
+
 bool device_find(Place place, CoreShare cores, Device *device, Error *error)
 {
     bool is_cpu = place.kind == DEVICE_CPU;
@@ -40,7 +55,9 @@ bool device_find(Place place, CoreShare cores, Device *device, Error *error)
     *device = (Device){is_cpu ? &cpu_backend : &plugin_adapter,
                        {place.index, cores.cpus, cores.may_pin, cores.is_shared, .plugin = plugin},
                        NULL};
-    return is_cpu || plugin ||
+    if (plugin)
+        return find_among_own(place, &device->options, error);
+    return is_cpu ||
            fail(error, STATUS_DEVICE, "cannot use %s: %s", format_device(place).text, error->message);
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "devices/share.h"
 
 #define PATH_VARIABLE "DFRUN_PLUGIN_PATH"
 #define PREFIX "libdfrun-"
@@ -32,11 +33,11 @@ static StringVec plugin_folders(Arena *arena)
     return folders;
 }
 
-static const char *find_file(Arena *arena, DeviceKind kind)
+const char *plugin_find(Arena *arena, const char *name)
 {
     StringVec folders = plugin_folders(arena);
     vec_each (const char *, folder, folders) {
-        const char *path = arena_printf(arena, "%s/" PREFIX "%s" SUFFIX, *folder, device_kind_name(kind));
+        const char *path = arena_printf(arena, "%s/" PREFIX "%s" SUFFIX, *folder, name);
         if (path_exists(path))
             return path;
     }
@@ -77,7 +78,7 @@ const DfrunBackend *plugin_load(DeviceKind kind, Error *error)
     static const DfrunBackend *loaded[DEVICE_KIND_COUNT];
     Arena arena = {0};
     pthread_mutex_lock(&lock);
-    const char *path = loaded[kind] ? NULL : find_file(&arena, kind);
+    const char *path = loaded[kind] ? NULL : plugin_find(&arena, device_kind_name(kind));
     if (path)
         loaded[kind] = load_file(path, error);
     else if (!loaded[kind])
@@ -96,7 +97,7 @@ const DfrunBackend *plugin_load(DeviceKind kind, Error *error)
 bool gpu_seems_present(void)
 {
     Arena arena = {0};
-    bool is_present = path_exists("/dev/nvidiactl") && find_file(&arena, DEVICE_CUDA);
+    bool is_present = path_exists("/dev/nvidiactl") && plugin_find(&arena, device_kind_name(DEVICE_CUDA));
     arena_free(&arena);
     return is_present;
 }
@@ -113,7 +114,7 @@ static int count_gpus(void)
 {
     Error ignored;
     const DfrunBackend *backend = plugin_load(DEVICE_CUDA, &ignored);
-    return backend ? backend->list(NULL, 0, &(DfrunError){""}) : 0;
+    return backend ? own_accelerators(backend->list(NULL, 0, &(DfrunError){""})).count : 0;
 }
 
 static int compare_names(const void *a, const void *b)

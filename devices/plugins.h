@@ -10,6 +10,9 @@
  */
 void plugins_announce(void);
 
+/* The path of libdfrun-NAME.so, or NULL. A name with a hyphen is no kind of device. */
+const char *plugin_find(Arena *arena, const char *name);
+
 /* NULL if it is missing or cannot be loaded; the error says why. */
 const DfrunBackend *plugin_load(DeviceKind kind, Error *error);
 
