@@ -6,6 +6,10 @@
  * group before, and so on. Rows are reused in a ring. */
 enum { WORDS = 64, WINDOW = 64 * WORDS };
 
+/* A row always reaches this far, wherever its task lies in its group. So what is known depends on distances
+ * alone, and these only shrink when a plan is cut into the ranks' parts. */
+enum { REACH = WINDOW - 64 };
+
 Ancestry ancestry_make(Arena *arena, int task_count)
 {
     return (Ancestry){arena_new(arena, uint64_t, WORDS * min_i64(task_count, WINDOW)), NONE};
@@ -23,8 +27,8 @@ static int words_back(const Ancestry *ancestry, int earlier)
 
 bool ancestry_includes(const Ancestry *ancestry, int earlier)
 {
-    int word = words_back(ancestry, earlier);
-    return word < WORDS && row_of(ancestry, ancestry->task)[word] >> (earlier % 64) & 1;
+    return ancestry->task - earlier <= REACH &&
+           row_of(ancestry, ancestry->task)[words_back(ancestry, earlier)] >> (earlier % 64) & 1;
 }
 
 void ancestry_add(Ancestry *ancestry, IntVec *after)
