@@ -54,22 +54,43 @@ bool is_trained(const Blueprint *blueprint, int state)
            blueprint->has_gradient[blueprint->net->state.items[state].value];
 }
 
-static int64_t rows_before(ShareVec shares, int index, int64_t rows)
+static double weight_before(ShareVec shares, int index)
 {
-    double before = 0, total = 0;
-    for (int k = 0; k < shares.count; k++) {
-        before += k < index ? shares.items[k].weight : 0;
-        total += shares.items[k].weight;
-    }
-    /* Shaved, so that rounding cannot lift a whole number to the next. */
-    return index == shares.count ? rows : (int64_t)ceil((double)rows * before / total * (1 - 1e-13));
+    double weight = 0;
+    for (int k = 0; k < index; k++)
+        weight += shares.items[k].weight;
+    return weight;
+}
+
+/* Shaved, so that rounding cannot lift a whole number to the next. */
+static int64_t row_at(RowRange rows, double weight, double total)
+{
+    return weight == total
+               ? rows.end
+               : rows.begin + (int64_t)ceil((double)(rows.end - rows.begin) * weight / total * (1 - 1e-13));
 }
 
 RowRange share_of_rows(ShareVec shares, int index, RowRange rows)
 {
-    int64_t count = rows.end - rows.begin;
-    return (RowRange){rows.begin + rows_before(shares, index, count),
-                      rows.begin + rows_before(shares, index + 1, count)};
+    double before = weight_before(shares, index), total = weight_before(shares, shares.count);
+    return (RowRange){row_at(rows, before, total), row_at(rows, before + shares.items[index].weight, total)};
+}
+
+RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows)
+{
+    RowRange *parts = arena_new(arena, RowRange, shares.count);
+    double before = 0, total = weight_before(shares, shares.count);
+    for (int k = 0; k < shares.count; k++) {
+        parts[k].begin = row_at(rows, before, total);
+        before += shares.items[k].weight;
+        parts[k].end = row_at(rows, before, total);
+    }
+    return parts;
+}
+
+Group group_of(const Blueprint *blueprint, Arena *arena, IntVec places)
+{
+    return group_make(arena, blueprint->places, blueprint->machine_of_rank, places);
 }
 
 PlaceId first_place_of(const Blueprint *blueprint, int rank)

@@ -5,6 +5,7 @@
 #include "graph/net.h"
 #include "graph/plan.h"
 #include "graph/recipe.h"
+#include "rewrite/groups.h"
 
 /* Elements offset … offset+count-1 of a tensor, whose owner gets their summed gradient and updates them. */
 typedef struct {
@@ -17,10 +18,15 @@ enum { MAX_MOMENTS = 2 };
 
 /* Where one state tensor lives. */
 typedef struct {
-    IntVec holders;  /* the places with a whole copy each. A moment has none: it lives in its pieces */
-    PieceVec pieces; /* of a trained parameter, and of its moments */
-    int first_slot;  /* slots follow in the order of the holders, or of a moment's pieces */
-    int bucket;      /* NONE unless its gradient is exchanged */
+    IntVec holders;     /* the places with a whole copy each. A moment has none: it lives in its pieces */
+    int *holder_at;     /* by place: its position among the holders, or NONE */
+    const Group *group; /* of the holders */
+    PieceVec pieces;    /* of a trained parameter, and of its moments */
+    int first_slot;     /* slots follow in the order of the holders, or of a moment's pieces */
+    int bucket;         /* NONE unless its gradient is exchanged */
+    struct {
+        int64_t begin, end, total;
+    } in_bucket;                            /* in elements, with the bucket's tensors laid end to end */
     int moments[MAX_MOMENTS], moment_count; /* the optimizer's state for it, as entries of the table */
 } Residence;
 
@@ -31,6 +37,8 @@ typedef struct {
 
     PlaceVec places; /* by rank, with at least one for each */
     int ranks;
+    const int
+        *machine_of_rank; /* equal for ranks that share a machine; NULL: none do. Set before house_state */
     ShareVec *shares;     /* by layer */
     const char **reasons; /* by layer */
     StringVec fallbacks;  /* notes on ops that a device lacks, and that the CPU runs instead */
@@ -51,6 +59,12 @@ bool is_trained(const Blueprint *blueprint, int state);
 
 /* The part of `rows` that falls to shares.items[index]. Earlier devices take the odd rows. */
 RowRange share_of_rows(ShareVec shares, int index, RowRange rows);
+/* The same for every share at once. */
+RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows);
+
+Group group_of(const Blueprint *blueprint, Arena *arena, IntVec places);
+/* What falls to one seat, of a trained parameter, when a group divides its bucket evenly. It may be empty. */
+Piece piece_of_seat(const Residence *residence, const Group *group, int seat);
 
 /* The first place of a rank: it holds the rank's ticks. */
 PlaceId first_place_of(const Blueprint *blueprint, int rank);

@@ -1,5 +1,6 @@
 /* `expanded`: one node for each microbatch and device, on its range of rows. Sums over rows are added up
- * where they are read. This file walks the block; expand_rows.c and expand_sums.c find the operands. */
+ * where they are read. This file walks the block; expand_rows.c and expand_sums.c find the operands,
+ * and expand_owners.c has the work on parameters. */
 #include "graph/ops/ops.h"
 #include "rewrite/expansion.h"
 
@@ -52,7 +53,7 @@ static void expand_once(Expansion *expansion, const Node *logical, int microbatc
     for (int k = 0; k < node.out.count; k++) {
         ValueId output = logical->out.items[k];
         if (logical_value(expansion, output)->kind == VALUE_ROWS)
-            vec_push(expansion->physical.scratch, &expansion->traces[output].shards[microbatch],
+            vec_push(expansion->physical.scratch, &expansion->traces[output].shards[microbatch].made,
                      (Shard){node.out.items[k], rows, place});
         else if (value_is_sum(logical_value(expansion, output)))
             add_term(expansion, &node, output, node.out.items[k]);
@@ -63,10 +64,11 @@ static void expand_over_rows(Expansion *expansion, const Node *node, int microba
 {
     vec_each (const int, output, node->out)
         if (logical_value(expansion, *output)->kind == VALUE_MICROBATCH_SUM)
-            expansion->traces[*output].terms.count = 0;
-    RowRange slice = microbatch_rows(expansion->blueprint->recipe, microbatch);
+            forget_terms(expansion, *output);
+    const RowRange *parts = divide_rows(expansion->physical.scratch, node->shares,
+                                        microbatch_rows(expansion->blueprint->recipe, microbatch));
     for (int k = 0; k < node->shares.count; k++) {
-        RowRange rows = share_of_rows(node->shares, k, slice);
+        RowRange rows = parts[k];
         PlaceId place = node->shares.items[k].place;
         if (rows.end > rows.begin)
             expand_once(expansion, node, microbatch, rows,
@@ -154,14 +156,17 @@ bool expand_rows(Rewrite *rewrite)
     Arena *scratch = rewrite->scratch;
     Block *block = &rewrite->plan->block;
     int microbatches = blueprint->recipe->microbatches;
-    Expansion expansion = {blueprint, *block, physical_make(blueprint, block, scratch),
+    Expansion expansion = {blueprint,
+                           *block,
+                           physical_make(blueprint, block, scratch),
                            arena_new(scratch, Trace, block->values.count),
+                           arena_new(scratch, IntVec, blueprint->state.count),
                            .waiting = arena_new(scratch, NodeVec, blueprint->bucket_count)};
     *block = (Block){.arena = block->arena};
     trace_values(&expansion);
     for (ValueId id = 0; id < expansion.logical.values.count; id++)
         if (logical_value(&expansion, id)->kind == VALUE_ROWS)
-            expansion.traces[id].shards = arena_new(scratch, ShardVec, microbatches);
+            expansion.traces[id].shards = arena_new(scratch, Shards, microbatches);
 
     const bool *ends_bucket = find_bucket_ends(&expansion);
     for (int microbatch = 0; microbatch < microbatches; microbatch++)
@@ -171,7 +176,7 @@ bool expand_rows(Rewrite *rewrite)
         for (int microbatch = 1;
              expansion.traces[id].feed && expansion.traces[id].shards && microbatch < microbatches;
              microbatch++)
-            expansion.traces[id].shards[microbatch].count = 0;
+            expansion.traces[id].shards[microbatch].brought.count = 0;
     for (int microbatch = 0; microbatch < microbatches; microbatch++)
         expand_microbatch(&expansion, microbatch, false, ends_bucket);
     return true;

@@ -1,5 +1,6 @@
 /* Operands with rows: a reader gets exactly its range, from wherever those rows are. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "graph/builder.h"
 #include "rewrite/expansion.h"
@@ -42,31 +43,37 @@ static ValueId view_of_rows(Expansion *expansion, ValueId logical, const Shard *
         shape_with_rows(rows.end - rows.begin, sample), name_of_rows(expansion, whole->name, rows));
 }
 
+static int compare_row_to_shard(const void *row, const void *shard)
+{
+    RowRange rows = ((const Shard *)shard)->rows;
+    return (*(const int64_t *)row >= rows.end) - (*(const int64_t *)row < rows.begin);
+}
+
 /* The shard to take `wanted`'s first rows from: the longest that the place has, else the producer's, up
  * to where the place's own rows begin. Shortens `wanted` to what that shard gives. */
-static const Shard *next_source(ShardVec shards, PlaceId place, RowRange *wanted)
+static const Shard *next_source(const Shards *shards, PlaceId place, RowRange *wanted)
 {
-    const Shard *local = NULL, *producer = NULL;
+    const Shard *source = bsearch(&wanted->begin, shards->made.items, (size_t)shards->made.count,
+                                  sizeof(Shard), compare_row_to_shard);
+    if (source->place == place && source->rows.end >= wanted->end)
+        return source;
     int64_t local_begin = wanted->end;
-    vec_each (const Shard, shard, shards) {
-        bool has_first = shard->rows.begin <= wanted->begin && wanted->begin < shard->rows.end;
-        if (has_first && !producer)
-            producer = shard;
-        if (shard->place == place && has_first && (!local || shard->rows.end > local->rows.end))
-            local = shard;
-        if (shard->place == place && shard->rows.begin > wanted->begin)
+    vec_each (const Shard, shard, shards->brought) {
+        if (shard->place != place || shard->rows.end <= wanted->begin)
+            continue;
+        if (shard->rows.begin > wanted->begin)
             local_begin = min_i64(local_begin, shard->rows.begin);
+        else if (source->place != place || shard->rows.end > source->rows.end)
+            source = shard;
     }
-    const Shard *source = local ? local : producer;
-    if (source)
-        wanted->end = min_i64(source->rows.end, local ? wanted->end : local_begin);
+    wanted->end = min_i64(source->rows.end, source->place == place ? wanted->end : local_begin);
     return source;
 }
 
 /* Data is never copied between devices: each is fed the rows that it reads. */
 static ValueId feed_rows(Expansion *expansion, const Node *reader, ValueId logical, RowRange rows)
 {
-    ShardVec *shards = &expansion->traces[logical].shards[reader->microbatch];
+    ShardVec *shards = &expansion->traces[logical].shards[reader->microbatch].brought;
     vec_each (const Shard, shard, *shards)
         if (shard->place == reader->place && shard->rows.begin <= rows.begin && rows.end <= shard->rows.end)
             return view_of_rows(expansion, logical, shard, rows);
@@ -81,11 +88,11 @@ ValueId fetch_rows(Expansion *expansion, const Node *reader, ValueId logical, Ro
     if (expansion->traces[logical].feed)
         return feed_rows(expansion, reader, logical, rows);
     Physical *physical = &expansion->physical;
-    ShardVec *shards = &expansion->traces[logical].shards[reader->microbatch];
+    Shards *shards = &expansion->traces[logical].shards[reader->microbatch];
     IntVec parts = {0};
     bool is_new_here = false;
     for (RowRange part = rows; part.begin < rows.end; part = (RowRange){part.end, rows.end}) {
-        const Shard *source = next_source(*shards, reader->place, &part);
+        const Shard *source = next_source(shards, reader->place, &part);
         is_new_here |= source->place != reader->place;
         vec_push(physical->scratch, &parts, view_of_rows(expansion, logical, source, part));
     }
@@ -97,6 +104,6 @@ ValueId fetch_rows(Expansion *expansion, const Node *reader, ValueId logical, Ro
             rows.begin;
     }
     if (is_new_here || parts.count > 1)
-        vec_push(physical->scratch, shards, (Shard){value, rows, reader->place});
+        vec_push(physical->scratch, &shards->brought, (Shard){value, rows, reader->place});
     return value;
 }

@@ -1,4 +1,4 @@
-/* Shared by the three files of the `expanded` pass. Values of the placed block are called logical here;
+/* Shared by the files of the `expanded` pass. Values of the placed block are called logical here;
  * the block being made is physical. A physical node may still read a value on another device. */
 #pragma once
 
@@ -13,12 +13,20 @@ typedef struct {
 } Shard;
 typedef VEC(Shard) ShardVec;
 
+/* One microbatch of a logical value. */
+typedef struct {
+    ShardVec made;    /* by the node that writes it, in the order of their rows */
+    ShardVec brought; /* fed, copied or joined for its readers */
+} Shards;
+
 /* What is known of one logical value. */
 typedef struct {
-    const Node *feed;  /* the `input` node that gives it, or NULL */
-    ShardVec *shards;  /* with rows: by microbatch */
-    IntVec terms;      /* a sum: one physical term for each device that has added to it */
-    ValueId whole_sum; /* a sum: the logical sum that it is part of, maybe itself */
+    const Node *feed;    /* the `input` node that gives it, or NULL */
+    Shards *shards;      /* with rows: by microbatch */
+    ValueId *nearest;    /* without: by place, what a reader there gets; NULL until one asks */
+    IntVec contributors; /* a sum: the places that have added to it */
+    ValueId *terms;      /* a sum: by place, its running term; NULL while there is none */
+    ValueId whole_sum;   /* a sum: the logical sum that it is part of, maybe itself */
     bool is_read;
 } Trace;
 
@@ -26,10 +34,10 @@ typedef struct {
     const Blueprint *blueprint;
     Block logical;
     Physical physical;
-    Trace *traces;    /* by logical value */
-    Map made;         /* totals and scalars, so that each is made once for a device */
-    int next_root;    /* takes turns, so that no device does all the summing */
-    NodeVec *waiting; /* by bucket: its nodes, held back until all of them can run */
+    Trace *traces;     /* by logical value */
+    IntVec *gradients; /* by state tensor, then by piece: the summed gradient */
+    int turn;          /* devices take turns, so that none does all the summing */
+    NodeVec *waiting;  /* by bucket: its nodes, held back until all of them can run */
 } Expansion;
 
 /* In all of these, `reader` is the physical node that is about to be added, with its place, microbatch
@@ -47,7 +55,13 @@ void feed_value(Expansion *expansion, const Node *reader, ValueId logical, Value
 ValueId fetch_whole(Expansion *expansion, const Node *reader, ValueId logical);
 /* Counts `term`, which `writer` has just written, towards a logical sum. */
 void add_term(Expansion *expansion, const Node *writer, ValueId logical, ValueId term);
+/* NONE if the place has added nothing to the sum. */
+ValueId term_on(const Expansion *expansion, ValueId logical, PlaceId place);
+/* Begins a sum afresh, for the next microbatch. */
+void forget_terms(Expansion *expansion, ValueId logical);
 /* Hands each device's term to the host, which adds them up. */
 void output_terms(Expansion *expansion, Node output);
-/* Runs nodes that are each about one trained parameter, on the owners of its pieces. */
+
+/* expand_owners.c */
+/* Runs the nodes of one phase that are about the parameters of one bucket, on the owners of its pieces. */
 void expand_on_owners(Expansion *expansion, NodeVec nodes);

@@ -31,6 +31,19 @@ static void add_share(Arena *arena, ShareVec *shares, Share share)
     vec_push(arena, shares, share);
 }
 
+static bool can_run(const Blueprint *blueprint, PlaceId place, const Op *op)
+{
+    return !needs_kernel(op) || kind_runs_layer(blueprint->places.items[place].kind, op->name);
+}
+
+static bool all_can_run(const Blueprint *blueprint, ShareVec shares, const Op *op)
+{
+    vec_each (const Share, share, shares)
+        if (!can_run(blueprint, share->place, op))
+            return false;
+    return true;
+}
+
 static void note_once(Blueprint *blueprint, Map *noted, const char *text)
 {
     if (map_get(noted, text) != NONE)
@@ -44,10 +57,12 @@ bool fall_back_to_cpu(Blueprint *blueprint, const Placement *placement, Error *e
     Arena *arena = blueprint->arena;
     Map noted = {0};
     vec_each (const Node, node, blueprint->net->block.nodes) {
+        if (all_can_run(blueprint, blueprint->shares[node->layer], node->op))
+            continue;
         ShareVec shares = {0};
         vec_each (const Share, share, blueprint->shares[node->layer]) {
             Place place = blueprint->places.items[share->place];
-            if (!needs_kernel(node->op) || kind_runs_layer(place.kind, node->op->name)) {
+            if (can_run(blueprint, share->place, node->op)) {
                 add_share(arena, &shares, *share);
                 continue;
             }

@@ -5,57 +5,97 @@ enum {
     /* A bucket closes at this many elements: enough to hide a message's fixed cost, and few enough that
      * the exchange starts early in the backward pass. */
     BUCKET_ELEMENTS = 256 << 10,
+    /* With many holders a bucket grows, until each one's piece is worth a message. */
+    PIECE_ELEMENTS = 16 << 10,
     PIECE_MULTIPLE = 64, /* whole cache lines */
 };
 
 /* Microbatches have at most two sizes, and the first and the last show both. */
-static bool ever_gets_rows(const Recipe *recipe, ShareVec shares, int index)
+static IntVec places_with_rows(Arena *arena, const Recipe *recipe, ShareVec shares)
 {
-    RowRange first = share_of_rows(shares, index, microbatch_rows(recipe, 0));
-    RowRange last = share_of_rows(shares, index, microbatch_rows(recipe, recipe->microbatches - 1));
-    return first.end > first.begin || last.end > last.begin;
+    const RowRange *first = divide_rows(arena, shares, microbatch_rows(recipe, 0));
+    const RowRange *last = divide_rows(arena, shares, microbatch_rows(recipe, recipe->microbatches - 1));
+    IntVec places = {0};
+    for (int k = 0; k < shares.count; k++)
+        if (first[k].end > first[k].begin || last[k].end > last[k].begin)
+            vec_push(arena, &places, shares.items[k].place);
+    return places;
 }
 
-static void add_holders(Blueprint *blueprint, int layer)
+static void add_holders(Blueprint *blueprint, Arena *scratch, int layer)
 {
     const Block *block = &blueprint->net->block;
     const Node *node = &block->nodes.items[layer];
-    ShareVec shares = blueprint->shares[layer];
+    IntVec places = places_with_rows(scratch, blueprint->recipe, blueprint->shares[layer]);
     bool is_live = false;
     for (int k = 0; k < node->in.count; k++) {
         int state = node_input(block, node, k)->state;
         if (state == NONE)
             continue;
-        IntVec *holders = &blueprint->residences[state].holders;
+        Residence *residence = &blueprint->residences[state];
         bool is_statistic = blueprint->state.items[state].role == STATE_STATISTIC;
         is_live |= !is_statistic && !blueprint->is_frozen[state];
-        /* Statistics that change have one home, which updates them in one order. */
-        for (int share = 0; share < shares.count && !(is_statistic && is_live && holders->count); share++)
-            if (ever_gets_rows(blueprint->recipe, shares, share))
-                ints_add_once(blueprint->arena, holders, shares.items[share].place);
+        vec_each (const int, place, places) {
+            /* Statistics that change have one home, which updates them in one order. */
+            if (residence->holder_at[*place] != NONE || (is_statistic && is_live && residence->holders.count))
+                continue;
+            residence->holder_at[*place] = residence->holders.count;
+            vec_push(blueprint->arena, &residence->holders, *place);
+        }
     }
 }
 
-/* Lays the bucket's tensors end to end, and gives each holder an equal stretch. */
+/* Neighbouring tensors mostly have the same holders, and share their group. */
+static void group_holders(Blueprint *blueprint)
+{
+    const Residence *earlier = NULL;
+    for (int state = 0; state < blueprint->state.count; state++) {
+        Residence *residence = &blueprint->residences[state];
+        if (earlier && ints_equal(earlier->holders, residence->holders)) {
+            residence->group = earlier->group;
+        } else if (residence->holders.count) {
+            Group group = group_of(blueprint, blueprint->arena, residence->holders);
+            residence->group = arena_copy(blueprint->arena, &group, sizeof group);
+            earlier = residence;
+        }
+    }
+}
+
+/* It depends only on seat / seats, so groups of different sizes cut in the same places. */
+static int64_t cut_before(const Residence *residence, int64_t seat, int64_t seats)
+{
+    int64_t total = residence->in_bucket.total, begin = residence->in_bucket.begin;
+    int64_t cut = total / seats * seat + divide_up(total % seats * seat, seats);
+    return min_i64(round_up(max_i64(cut - begin, 0), PIECE_MULTIPLE), residence->in_bucket.end - begin);
+}
+
+Piece piece_of_seat(const Residence *residence, const Group *group, int seat)
+{
+    int64_t offset = cut_before(residence, seat, group->seats.count);
+    return (Piece){group->seats.items[seat], offset,
+                   cut_before(residence, seat + 1, group->seats.count) - offset};
+}
+
 static void divide_bucket(Blueprint *blueprint, IntVec tensors, int64_t elements)
 {
-    IntVec holders = blueprint->residences[tensors.items[0]].holders;
-    int64_t start = 0;
+    const Group *group = blueprint->residences[tensors.items[0]].group;
+    int bucket = group->seats.count > 1 ? blueprint->bucket_count++ : NONE;
     vec_each (const int, state, tensors) {
         Residence *residence = &blueprint->residences[*state];
-        int64_t size = shape_elements(blueprint->state.items[*state].shape), offset = 0;
-        for (int k = 0; k < holders.count; k++) {
-            int64_t stretch_end = divide_up(elements, holders.count) * (k + 1) - start;
-            int64_t end = min_i64(size, round_up(max_i64(stretch_end, 0), PIECE_MULTIPLE));
-            if (end > offset)
-                vec_push(blueprint->arena, &residence->pieces,
-                         (Piece){holders.items[k], offset, end - offset});
-            offset = end;
+        residence->bucket = bucket;
+        residence->in_bucket.total = elements;
+        for (int seat = 0; seat < group->seats.count; seat++) {
+            Piece piece = piece_of_seat(residence, group, seat);
+            if (piece.count)
+                vec_push(blueprint->arena, &residence->pieces, piece);
         }
-        residence->bucket = holders.count > 1 ? blueprint->bucket_count : NONE;
-        start += size;
     }
-    blueprint->bucket_count += holders.count > 1;
+}
+
+static bool may_join(const Residence *residence, const Residence *first, int64_t elements)
+{
+    return elements < max_i64(BUCKET_ELEMENTS, (int64_t)PIECE_ELEMENTS * first->holders.count) &&
+           ints_equal(first->holders, residence->holders);
 }
 
 /* From the last tensor to the first, which is the order in which gradients become whole. */
@@ -66,15 +106,15 @@ static void fill_buckets(Blueprint *blueprint)
     for (int state = blueprint->state.count - 1; state >= 0; state--) {
         if (!is_trained(blueprint, state))
             continue;
-        if (tensors.count &&
-            (elements >= BUCKET_ELEMENTS || !ints_equal(blueprint->residences[tensors.items[0]].holders,
-                                                        blueprint->residences[state].holders))) {
+        Residence *residence = &blueprint->residences[state];
+        if (tensors.count && !may_join(residence, &blueprint->residences[tensors.items[0]], elements)) {
             divide_bucket(blueprint, tensors, elements);
             tensors.count = 0;
             elements = 0;
         }
         vec_push(blueprint->arena, &tensors, state);
-        elements += shape_elements(blueprint->state.items[state].shape);
+        residence->in_bucket.begin = elements;
+        residence->in_bucket.end = elements += shape_elements(blueprint->state.items[state].shape);
     }
     if (tensors.count)
         divide_bucket(blueprint, tensors, elements);
@@ -108,9 +148,13 @@ void house_state(Blueprint *blueprint)
     for (int state = 0; state < net->state.count; state++) {
         vec_push(blueprint->arena, &blueprint->state, net->state.items[state]);
         blueprint->residences[state].bucket = NONE;
+        blueprint->residences[state].holder_at = arena_indices(blueprint->arena, blueprint->places.count);
     }
+    Arena scratch = {0};
     for (int layer = 0; layer < net->layers.count; layer++)
-        add_holders(blueprint, layer);
+        add_holders(blueprint, &scratch, layer);
+    arena_free(&scratch);
+    group_holders(blueprint);
     fill_buckets(blueprint);
     for (int state = 0; state < net->state.count; state++)
         if (is_trained(blueprint, state))

@@ -1,6 +1,9 @@
 #include "rewrite/physical.h"
 
+#include <assert.h>
 #include <inttypes.h>
+
+#include "graph/builder.h"
 
 Physical physical_make(const Blueprint *blueprint, Block *block, Arena *scratch)
 {
@@ -34,7 +37,7 @@ ValueId view_of(Physical *physical, ValueId of, int64_t offset, Shape shape, con
     return id;
 }
 
-static Value cut_to_piece(const Physical *physical, Value value, Piece piece)
+Value cut_to_piece(const Physical *physical, Value value, Piece piece)
 {
     if (piece.count < shape_elements(value.shape)) {
         value.name = arena_printf(physical->block->arena, "%s#%" PRId64 ":%" PRId64, value.name, piece.offset,
@@ -68,7 +71,7 @@ static ValueId put_in_slot(Physical *physical, Value value, int slot, PlaceId pl
 ValueId state_on(Physical *physical, int state, PlaceId place)
 {
     const Residence *residence = &physical->blueprint->residences[state];
-    int holder = (int)max_i64(ints_find(residence->holders, place), 0), slot = residence->first_slot + holder;
+    int holder = (int)max_i64(residence->holder_at[place], 0), slot = residence->first_slot + holder;
     if (physical->slot_values[slot] != NONE)
         return physical->slot_values[slot];
     Value value = whole_tensor(physical, state);
@@ -110,4 +113,12 @@ Node *add_beside(Physical *physical, const Node *beside, const Op *op, PlaceId p
     }
     NodeId id = block_add_node(block, node);
     return &block->nodes.items[id];
+}
+
+ValueId add_up(Physical *physical, const Node *beside, IntVec terms, const char *name, PlaceId place)
+{
+    assert(terms.count > 0);
+    ValueId total = add_transient(physical, physical_value(physical, terms.items[0]), name, place);
+    add_beside(physical, beside, &op_accumulate, place, terms, VALUES(total));
+    return total;
 }

@@ -24,7 +24,8 @@ ValueId add_transient(Physical *physical, Value like, const char *name, PlaceId 
 
 /* The elements of `of` from `offset` on, in `shape`; `of` itself if that is all of it. Made once. */
 ValueId view_of(Physical *physical, ValueId of, int64_t offset, Shape shape, const char *name);
-/* A piece of a value in a parameter's shape, flat and named NAME#BEGIN:END. */
+/* A piece of a value is flat and named NAME#BEGIN:END, unless it is all of it. */
+Value cut_to_piece(const Physical *physical, Value value, Piece piece);
 ValueId view_of_piece(Physical *physical, ValueId of, Piece piece);
 
 /* The copy of a parameter or statistic on `place` if there is one, else its first. */
@@ -37,3 +38,5 @@ const char *name_on(const Physical *physical, const char *name, PlaceId place);
 
 /* Adds a node with the op's default settings, which belongs to the same work as `beside`. */
 Node *add_beside(Physical *physical, const Node *beside, const Op *op, PlaceId place, IntVec in, IntVec out);
+/* A new value on `place` for the sum of the terms, from the left. */
+ValueId add_up(Physical *physical, const Node *beside, IntVec terms, const char *name, PlaceId place);

@@ -7,7 +7,7 @@
 #include "tests/engine/switchboard.h"
 #include "tests/plans/mutation.h"
 
-enum { MAX_TEST_RANKS = 4, STEPS = 3 };
+enum { MAX_TEST_RANKS = 17, STEPS = 3 };
 
 static Switchboard board;
 static Dataset *data;
@@ -82,10 +82,8 @@ static double sum_of_metrics(const Plan *part, int rank, const Step *step)
 }
 
 /* Loads, trains and evaluates, each rank knowing only its own parts. */
-static double score_after_training(const char *placement)
+static double score_of(Design design)
 {
-    Design design =
-        every_op("microbatches: 2, clip_grad_norm: 1, optimizer: {type: sgd, momentum: 0.9}", placement);
     int count = design.blueprint->ranks;
     Parts parts[MAX_TEST_RANKS];
     Rank *ranks[MAX_TEST_RANKS];
@@ -109,6 +107,12 @@ static double score_after_training(const char *placement)
     return score;
 }
 
+static double score_after_training(const char *placement)
+{
+    return score_of(
+        every_op("microbatches: 2, clip_grad_norm: 1, optimizer: {type: sgd, momentum: 0.9}", placement));
+}
+
 Test(rank, every_placement_gives_the_result_of_one_device)
 {
     static const char *const placements[] = {
@@ -124,6 +128,61 @@ Test(rank, every_placement_gives_the_result_of_one_device)
         cr_expect_float_eq(score, expected, 1e-5 * expected, "%s: %.9g, not %.9g", placements[k], score,
                            expected);
         cr_expect_eq(score_after_training(placements[k]), score, "%s varies from run to run", placements[k]);
+    }
+}
+
+/* Every device owns a piece, and pieces straddle tensors. Through `side`, `shift` can have holders that add
+ * nothing to its gradient. */
+static Design crowded_net(const char *recipe, const char *placement)
+{
+    return design_of("inputs: {x: {shape: [50]}, y: {classes: 3}}\n"
+                     "data: {train: {synthetic: 64}}\n"
+                     "net:\n"
+                     "  - {op: parameter, name: shift, shape: [8, 50]}\n"
+                     "  - {op: reshape, name: row, in: x, shape: [1, 50]}\n"
+                     "  - {op: add, name: shifted, in: [row, shift]}\n"
+                     "  - flatten\n"
+                     "  - {op: linear, out_features: 37}\n"
+                     "  - batch_norm\n"
+                     "  - tanh\n"
+                     "  - {op: linear, name: logits, out_features: 3}\n"
+                     "  - {op: cross_entropy, in: [logits, y]}\n"
+                     "  - {op: add, name: side, in: [row, shift]}\n"
+                     "  - flatten\n"
+                     "  - {op: slice, name: guess, start: 0, end: 3}\n"
+                     "  - {op: accuracy, in: [guess, y]}\n"
+                     "train: {batch_size: 23, optimizer: {type: sgd, momentum: 0.9}, %s}\n"
+                     "placement: {strategy: data, %s}\n",
+                     recipe, placement);
+}
+
+Test(rank, many_ranks_and_odd_numbers_of_them_give_the_result_of_one_device)
+{
+    static const char *const recipes[] = {"", "microbatches: 2, clip_grad_norm: 0.1"};
+    static const struct {
+        const char *placement;
+        int machines;
+    } clusters[] = {
+        {"ranks: 3", 3},
+        {"ranks: 5", 5},
+        {"ranks: 6", 1},
+        {"ranks: 7, devices: [cpu:0, cpu:1*2]", 3},
+        {"ranks: 16", 16},
+        {"ranks: 17", 2},
+        {"devices: [4/cpu, 1/cpu:0, 1/cpu:1*5, 1/cpu:2, 1/cpu:3, 1/cpu:4, 0/cpu:0, 0/cpu:1, 2/cpu:0*0.01, "
+         "2/cpu:1]",
+         5},
+        {"ranks: 7, pin: {shifted: [1/cpu, 5/cpu, 6/cpu]}", 7},
+        {"ranks: 7, pin: {shifted: 2/cpu}", 7},
+    };
+    for (int recipe = 0; recipe < COUNT_OF(recipes); recipe++) {
+        double expected = score_of(crowded_net(recipes[recipe], ""));
+        for (int k = 0; k < COUNT_OF(clusters); k++) {
+            double score = score_of(
+                on_machines(crowded_net(recipes[recipe], clusters[k].placement), clusters[k].machines));
+            cr_expect_float_eq(score, expected, 1e-5 * expected, "%s; %s: %.9g, not %.9g", recipes[recipe],
+                               clusters[k].placement, score, expected);
+        }
     }
 }
 

@@ -29,6 +29,19 @@ Design design_of(const char *format, ...)
     return design;
 }
 
+Design on_machines(Design design, int machines)
+{
+    Blueprint *blueprint = arena_copy(test_arena(), design.blueprint, sizeof *blueprint);
+    int *machine_of_rank = arena_new(test_arena(), int, blueprint->ranks);
+    for (int rank = 0; rank < blueprint->ranks; rank++)
+        machine_of_rank[rank] = rank % machines;
+    blueprint->machine_of_rank = machine_of_rank;
+    blueprint->state = (StateVec){0};
+    blueprint->slot_count = blueprint->bucket_count = 0;
+    house_state(blueprint);
+    return (Design){design.model, blueprint};
+}
+
 Plan *plan_at(Design design, PlanKind kind, Stage stage)
 {
     const Blueprint *blueprint = design.blueprint;

@@ -16,6 +16,8 @@ typedef struct {
 Design try_design(const char *text, Error *error);
 /* The model is given as for printf. Fails the test if it is refused. */
 Design design_of(const char *format, ...) PRINTF_LIKE(1, 2);
+/* The same, with rank r on machine r % `machines`. */
+Design on_machines(Design design, int machines);
 
 /* Load and save plans move all state; a predict plan gives the net's usual outputs. */
 Plan *plan_at(Design design, PlanKind kind, Stage stage);
