@@ -13,6 +13,16 @@
 #define PREFIX "libdfrun-"
 #define SUFFIX ".so"
 
+const char *path_from_program(Arena *arena, const char *relative)
+{
+    char *program = realpath("/proc/self/exe", NULL);
+    char *path = program ? realpath(path_join(arena, dirname(program), relative), NULL) : NULL;
+    const char *kept = path ? arena_string(arena, path) : NULL;
+    free(path);
+    free(program);
+    return kept;
+}
+
 /* An empty entry of the path does not mean the current directory, whose files may be anyone's. */
 static StringVec plugin_folders(Arena *arena)
 {
@@ -23,13 +33,12 @@ static StringVec plugin_folders(Arena *arena)
         if (*folder)
             vec_push(arena, &folders, folder);
     }
-    char *program = realpath("/proc/self/exe", NULL);
-    if (program) {
-        const char *own = arena_string(arena, dirname(program));
-        vec_push(arena, &folders, own);
-        vec_push(arena, &folders, path_join(arena, own, "../lib/dfrun"));
+    static const char *const own[] = {".", "../lib/dfrun"};
+    for (int k = 0; k < COUNT_OF(own); k++) {
+        const char *folder = path_from_program(arena, own[k]);
+        if (folder)
+            vec_push(arena, &folders, folder);
     }
-    free(program);
     return folders;
 }
 
@@ -122,7 +131,7 @@ static int compare_names(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static void list_kinds(Arena *arena, const char *folder, StringVec *names)
+static void list_plugins(Arena *arena, const char *folder, StringVec *names)
 {
     DIR *files = opendir(folder);
     if (!files)
@@ -131,24 +140,34 @@ static void list_kinds(Arena *arena, const char *folder, StringVec *names)
         if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0)
             continue;
         const char *name = entry->d_name + strlen(PREFIX);
-        size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz_");
+        size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz_-");
         if (length && !strcmp(name + length, SUFFIX))
             vec_push(arena, names, arena_copy(arena, name, length));
     }
     closedir(files);
 }
 
+StringVec plugin_names(Arena *arena)
+{
+    StringVec folders = plugin_folders(arena), found = {0}, names = {0};
+    vec_each (const char *, folder, folders)
+        list_plugins(arena, *folder, &found);
+    if (found.count)
+        qsort(found.items, (size_t)found.count, sizeof *found.items, compare_names);
+    vec_each (const char *, name, found)
+        if ((!names.count || strcmp(vec_last(names), *name) != 0) && plugin_find(arena, *name))
+            vec_push(arena, &names, *name);
+    return names;
+}
+
 /* In the order of their names, so that machines with the same plugins order their devices alike. */
 void plugins_announce(void)
 {
     Arena arena = {0};
-    StringVec folders = plugin_folders(&arena), names = {0};
-    vec_each (const char *, folder, folders)
-        list_kinds(&arena, *folder, &names);
-    if (names.count)
-        qsort(names.items, (size_t)names.count, sizeof *names.items, compare_names);
+    StringVec names = plugin_names(&arena);
     vec_each (const char *, name, names)
-        device_kind_add(*name);
+        if (!strchr(*name, '-'))
+            device_kind_add(*name);
     set_device_catalog((DeviceCatalog){layers_of, count_gpus});
     arena_free(&arena);
 }

@@ -6,6 +6,12 @@
 
 #include "graph/placement.h"
 
+/* The real path of what lies at `relative` from the program's folder; NULL if nothing does. */
+const char *path_from_program(Arena *arena, const char *relative);
+
+/* The NAME of every libdfrun-NAME.so in those folders, sorted and each once. */
+StringVec plugin_names(Arena *arena);
+
 /* Makes the kinds that have a file known to the parser and the passes. Once, before any other thread starts.
  */
 void plugins_announce(void);

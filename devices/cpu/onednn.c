@@ -30,6 +30,12 @@ static bool check(dnnl_status_t status, const char *action, Error *error)
            fail(error, STATUS_DEVICE, "oneDNN could not %s (%s)", action, dnnl_status2str(status));
 }
 
+Label library_version(void)
+{
+    const dnnl_version_t *version = dnnl_version();
+    return label_printf("oneDNN %d.%d.%d", version->major, version->minor, version->patch);
+}
+
 Library *library_open(Arena *arena, int lanes, Error *error)
 {
     if (lanes < 16)

@@ -31,6 +31,9 @@ typedef struct {
     struct PrimitiveHandles *handles;
 } Primitive;
 
+/* "oneDNN 2.6.3" */
+Label library_version(void);
+
 /* `lanes` is the size of a block of channels. It also caps the instruction set: for the whole process, and
  * only before its first primitive. */
 Library *library_open(Arena *arena, int lanes, Error *error);
