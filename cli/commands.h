@@ -12,6 +12,7 @@ bool command_check(Setup *setup, const Options *options, Error *error);
 bool command_init(Setup *setup, const Options *options, Error *error);
 bool command_bench(Setup *setup, const Options *options, Error *error);
 bool command_devices(Setup *setup, const Options *options, Error *error);
+bool command_schema(Setup *setup, const Options *options, Error *error);
 bool command_worker(Setup *setup, const Options *options, Error *error);
 
 /* --dump-graph, in place of a command. */

@@ -7,11 +7,11 @@
 
 #include "base/clock.h"
 #include "cli/commands.h"
+#include "cli/complete.h"
 #include "cli/console.h"
 #include "cli/signals.h"
+#include "cli/version.h"
 #include "devices/plugins.h"
-
-#define VERSION "0.1.0"
 
 const Command commands[COMMAND_COUNT] = {
     [COMMAND_TRAIN] = {"train", "MODEL", "trains a net, evaluates it and saves its weights", command_train},
@@ -33,6 +33,7 @@ const Command commands[COMMAND_COUNT] = {
                       command_init},
     [COMMAND_DEVICES] = {"devices", "[--test [DEVICE]]", "lists the devices here, or tests their kernels",
                          command_devices},
+    [COMMAND_SCHEMA] = {"schema", "", "prints a JSON Schema of model files, for editors", command_schema},
 };
 
 static void print_help(FILE *file)
@@ -44,6 +45,11 @@ static void print_help(FILE *file)
     fprintf(
         file,
         "\n`dfrun COMMAND --help` lists a command's flags. See dfrun(1), and dfrun(5) for model files.\n");
+    Arena arena = {0};
+    const char *examples = examples_folder(&arena);
+    if (examples)
+        fprintf(file, "Commented examples are in %s.\n", examples);
+    arena_free(&arena);
 }
 
 static void exit_without_memory(size_t bytes)
@@ -87,7 +93,11 @@ static bool run(char **arguments, Options *options, Error *error)
 {
     const char *first = arguments[0];
     if (!strcmp(first, "--version")) {
-        puts("dfrun " VERSION);
+        print_version();
+        return true;
+    }
+    if (!strcmp(first, "--complete")) {
+        print_completions(arguments + 1);
         return true;
     }
     options->wants_help = !strcmp(first, "help") || !strcmp(first, "--help") || !strcmp(first, "-h");

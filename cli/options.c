@@ -280,7 +280,7 @@ static const Flag flags[] = {
     {"--tls-key", "FILE", WORKER, take_text, INTO(worker.key), "the certificate's key, unless that file holds it"},
     {"--threads", "N", MODELS | WORKER | DEVICES, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
     {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
-    {"--graph-format", "FORMAT", PLANNING, take_format, 0, NULL, "text, dot or json; implies --dump-graph"},
+    {"--graph-format", "text|dot|json", PLANNING, take_format, 0, NULL, "the form of that graph; implies --dump-graph"},
     {"--trace", "FILE", RUNNING, take_text, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},
     {"--json", NULL, MODELS | EXPORT | DEVICES, take_switch, INTO(wants_json), "print the result as one JSON object"},
     {"--quiet", NULL, ALL, take_switch, INTO(is_quiet), "print only results, warnings and errors"},
@@ -381,6 +381,17 @@ bool options_parse(Options *options, CommandId command, char **arguments, Error 
                 commands[command].operands);
 }
 
+bool describe_flag(CommandId command, int index, FlagUsage *usage)
+{
+    for (const Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+        if (belongs_to(flag, command) && !index--) {
+            *usage = (FlagUsage){flag->name, flag->operand, flag->help, is_optional(flag)};
+            return true;
+        }
+    }
+    return false;
+}
+
 void print_command_help(FILE *file, CommandId command)
 {
     const Command *entry = &commands[command];
@@ -388,7 +399,7 @@ void print_command_help(FILE *file, CommandId command)
             *entry->operands ? " " : "", entry->summary);
     for (const Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
         if (belongs_to(flag, command))
-            fprintf(file, "  %-24s %s\n",
+            fprintf(file, "  %-28s %s\n",
                     label_printf("%s%s%s", flag->name, flag->operand && !is_optional(flag) ? " " : "",
                                  flag->operand ? flag->operand : "")
                         .text,

@@ -21,6 +21,7 @@ typedef enum {
     COMMAND_WORKER,
     COMMAND_INIT,
     COMMAND_DEVICES,
+    COMMAND_SCHEMA,
     COMMAND_COUNT,
 } CommandId;
 
@@ -63,5 +64,13 @@ extern const Command commands[COMMAND_COUNT];
 
 /* `arguments` are those after the command's name, and end with NULL. */
 bool options_parse(Options *options, CommandId command, char **arguments, Error *error);
+
+typedef struct {
+    const char *name, *operand, *help; /* a switch has no operand */
+    bool is_optional;                  /* the operand may be left out, so it follows an equals sign */
+} FlagUsage;
+
+/* The command's flag number `index`; false past the last. */
+bool describe_flag(CommandId command, int index, FlagUsage *usage);
 
 void print_command_help(FILE *file, CommandId command);

@@ -19,7 +19,7 @@ bool is_inferred_attribute(const char *name)
 }
 
 /* Without a range of its own, a number must still fit the 32 bits that kernels hold it in. */
-static NumberType number_type(const Attribute *attribute)
+NumberType attribute_number_type(const Attribute *attribute)
 {
     NumberType type = {{.min = attribute->range.min, .max = attribute->range.max},
                        .is_whole = attribute->type != ATTR_FLOAT && attribute->type != ATTR_FLOATS};
@@ -37,7 +37,7 @@ static bool read_setting(Reader *reader, Term term, const Attribute *attribute, 
     int choice;
     switch (attribute->type) {
     case ATTR_INT:
-    case ATTR_FLOAT: return read_number(reader, term, number_type(attribute), numbers->items);
+    case ATTR_FLOAT: return read_number(reader, term, attribute_number_type(attribute), numbers->items);
     case ATTR_BOOL:
         if (!read_boolean(reader, term, &truth))
             return false;
@@ -49,14 +49,14 @@ static bool read_setting(Reader *reader, Term term, const Attribute *attribute, 
         *numbers->items = choice;
         return true;
     case ATTR_SIZE:
-        return read_numbers(reader, term, number_type(attribute), numbers) &&
+        return read_numbers(reader, term, attribute_number_type(attribute), numbers) &&
                (numbers->count == 1 || numbers->count == 2 ||
                 fail_on(reader, term, "'%s' takes one number or [height, width], not %d numbers", term.key,
                         numbers->count));
     case ATTR_INTS:
     case ATTR_FLOATS: break;
     }
-    return read_numbers(reader, term, number_type(attribute), numbers);
+    return read_numbers(reader, term, attribute_number_type(attribute), numbers);
 }
 
 bool read_attributes(Reader *reader, Term node, Arena *scratch, LayerCall *call)
@@ -86,9 +86,9 @@ bool read_attributes(Reader *reader, Term node, Arena *scratch, LayerCall *call)
     return true;
 }
 
-static const char *const init_words[] = {"zeros", "ones", "kaiming_normal", "xavier_uniform", NULL};
+const char *const init_words[] = {"zeros", "ones", "kaiming_normal", "xavier_uniform", NULL};
 static const InitKind init_word_kinds[] = {INIT_ZEROS, INIT_ONES, INIT_KAIMING_NORMAL, INIT_XAVIER_UNIFORM};
-static const char *const init_keys[] = {"normal", "uniform", NULL};
+const char *const init_keys[] = {"normal", "uniform", NULL};
 static const InitKind init_key_kinds[] = {INIT_NORMAL, INIT_UNIFORM};
 
 static bool read_scaled_init(Reader *reader, Term term, Init *init)

@@ -164,17 +164,7 @@ static bool fits_in_batch(Reader *reader, Term term, void *target)
                    (long long)recipe->batch_size, recipe->microbatches);
 }
 
-static bool field_precision(Reader *reader, const Key *key, Term term, void *field)
-{
-    (void)key;
-    int index;
-    if (!read_choice(reader, term,
-                     (const char *const[]){[PRECISION_FP32] = "fp32", [PRECISION_BF16] = "bf16", NULL},
-                     &index))
-        return false;
-    *(Precision *)field = (Precision)index;
-    return true;
-}
+static const char *const precisions[] = {[PRECISION_FP32] = "fp32", [PRECISION_BF16] = "bf16", NULL};
 
 static bool finish_train(Reader *reader, Term term, void *target)
 {
@@ -198,7 +188,7 @@ static const Key train_keys[] = {
     {FIELD(Recipe, freeze, field_patterns)},
     {FIELD(Recipe, no_decay, field_patterns)},
     {FIELD(Recipe, sync_batch_norm, field_boolean)},
-    {FIELD(Recipe, precision, field_precision)},
+    {FIELD(Recipe, precision, field_choice), .choices = precisions},
     {FIELD(Recipe, eval_every, field_int64), COUNT_FROM(1)},
     {FIELD(Recipe, checkpoint_every, field_int64), COUNT_FROM(1)},
     {FIELD(Recipe, early_stopping, field_section), .section = &early_stopping_section},
