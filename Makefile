@@ -118,6 +118,7 @@ bench:
 	$(BUILD)/bench-engine
 	$(BUILD)/bench-csv
 	$(BUILD)/bench-link
+	$(BUILD)/bench-plan
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_speed.py --build $(BUILD)
 
 # A stamp for each file, so that only what changed is checked again.
