@@ -61,11 +61,11 @@ static Gate *open_meshes(Arena *arena, Mesh *meshes[2])
     require(listener, "listen");
     for (int rank = 0; rank < 2; rank++) {
         meshes[rank] =
-            mesh_open(&(MeshOptions){1, rank, 2, TIMEOUT, token, on_notice, on_loss, NULL}, &error);
-        require(
-            meshes[rank] &&
-                mesh_connect(meshes[rank], &(PeerOptions){!rank, "the peer", address, NULL, TIMEOUT}, &error),
-            "open a mesh");
+            mesh_open(&(MeshOptions){1, rank, 2, TIMEOUT, token, on_notice, .on_loss = on_loss}, &error);
+        require(meshes[rank] &&
+                    mesh_connect(meshes[rank],
+                                 &(PeerOptions){!rank, "the peer", address, .patience = TIMEOUT}, &error),
+                "open a mesh");
         link_open_channels(mesh_link(meshes[rank], !rank), 1);
     }
     Gate *gate = gate_open(&(GateOptions){listener, token, welcome, admit, meshes[1], NULL}, &error);
