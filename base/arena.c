@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK_BYTES = 64 << 10 };
+#include "base/sanitizer.h"
+
+enum { CHUNK_BYTES = 64 << 10, GAP_BYTES = CHECKS_ADDRESSES ? 16 : 0 };
 
 typedef struct ArenaChunk {
     struct ArenaChunk *next;
@@ -56,12 +58,12 @@ static char *add_chunk(Arena *arena, size_t bytes)
     ArenaChunk *chunk = allocate(1, sizeof *chunk + bytes);
     chunk->next = arena->chunks;
     arena->chunks = chunk;
+    forbid_memory(chunk->bytes, bytes);
     return (char *)chunk->bytes;
 }
 
-void *arena_allocate(Arena *arena, size_t count, size_t size)
+static char *take_bytes(Arena *arena, size_t bytes)
 {
-    size_t bytes = (size_t)round_up((int64_t)total_bytes(count, size), alignof(max_align_t));
     if (bytes > CHUNK_BYTES / 4)
         return add_chunk(arena, bytes);
     if (bytes > arena->left) {
@@ -71,6 +73,14 @@ void *arena_allocate(Arena *arena, size_t count, size_t size)
     arena->next += bytes;
     arena->left -= bytes;
     return arena->next - bytes;
+}
+
+void *arena_allocate(Arena *arena, size_t count, size_t size)
+{
+    size_t bytes = total_bytes(count, size);
+    char *memory = take_bytes(arena, (size_t)round_up((int64_t)bytes, alignof(max_align_t)) + GAP_BYTES);
+    permit_memory(memory, bytes);
+    return memory;
 }
 
 void *arena_copy(Arena *arena, const void *bytes, size_t size)

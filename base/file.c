@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/sanitizer.h"
 #include "base/text.h"
 
 #define TEMPORARY_SUFFIX ".dfrun-tmp"
@@ -57,6 +58,11 @@ static bool read_stream(int descriptor, const char *path, size_t limit, FileCont
     return true;
 }
 
+static size_t rest_of_page(size_t size)
+{
+    return -size % (size_t)sysconf(_SC_PAGESIZE);
+}
+
 static bool read_open_file(int descriptor, const char *path, size_t limit, FileContent *content, Error *error)
 {
     struct stat status;
@@ -71,6 +77,7 @@ static bool read_open_file(int descriptor, const char *path, size_t limit, FileC
     if (bytes == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
         return cannot("map", path, error);
     *content = (FileContent){.bytes = bytes, .size = size, .is_mapped = true};
+    forbid_memory(content->bytes + size, rest_of_page(size));
     return true;
 }
 
@@ -87,10 +94,12 @@ bool file_read(const char *path, size_t limit, FileContent *content, Error *erro
 
 void file_release(FileContent *content)
 {
-    if (content->is_mapped)
+    if (content->is_mapped) {
+        permit_memory(content->bytes + content->size, rest_of_page(content->size));
         munmap((void *)content->bytes, content->size);
-    else
+    } else {
         free((void *)content->bytes);
+    }
     *content = (FileContent){0};
 }
 

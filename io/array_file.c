@@ -205,6 +205,10 @@ static bool check_size(const char *path, const ArrayFile *array, bool is_npy, Er
     double claimed = (double)scalar_size(array->elements.type);
     for (int k = 0; k < shape.rank; k++)
         claimed *= (double)shape.dims[k];
+    if (claimed == 0)
+        return fail(error, STATUS_FILE,
+                    "%s has empty rows: its shape is %s; save an array with a sample a row", path,
+                    format_shape(shape).text);
     size_t present = array->content.bytes + array->content.size - array->elements.bytes;
     if (claimed > (double)present)
         return fail(error, STATUS_FILE,

@@ -152,6 +152,7 @@ Test(array_file, refuses_what_is_no_array_of_numbers)
     assert_refused(npy_with_header("a", 1, "{'descr': [('a', '<f4')], 'fortran_order': False}", "", 0),
                    "records");
     assert_refused(npy_file("a", "<f4", "(0, 2)", "", 0), "no rows");
+    assert_refused(npy_file("a", "<f4", "(2, 4294967296, 4294967296, 0)", "", 0), "empty rows");
     assert_refused(npy_file("a", "<f4", "()", VALUES(float, 1)), "no rows");
 }
 

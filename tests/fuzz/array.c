@@ -1,0 +1,40 @@
+/* npy and IDX files, gzipped or not, read as numbers and as labels of the shape that they claim. */
+#include "io/array_file.h"
+#include "io/learned.h"
+#include "tests/fuzz/samples.h"
+#include "tests/fuzz/targets.h"
+
+static bool read_as(Arena *arena, InputSpec input, const char *path, Error *error)
+{
+    DataSpec spec = {{&input, 1, 1}, {{SOURCE_ARRAYS, .arrays = &(DataFile){.path = path}}}};
+    Dataset *dataset = dataset_open(&(DatasetOptions){&spec, .notes = &unheard_notes}, error);
+    bool ok = dataset && statistics_learn(arena, &spec, dataset, error);
+    if (ok)
+        read_samples(dataset);
+    dataset_close(dataset);
+    return verdict(ok, error);
+}
+
+bool fuzz_array(Input input)
+{
+    Arena arena = {0};
+    Error error = {0};
+    ArrayFile file;
+    const char *path = put_file(&arena, "array", input);
+    bool ok = verdict(array_file_open(path, &file, &error), &error);
+    if (ok) {
+        Shape shape = shape_of_sample(file.shape);
+        InputSpec numbers = {"x",
+                             .shape = shape,
+                             .scale = 1,
+                             .mean = {&(double){0}, 1, 1},
+                             .std = {&(double){1}, 1, 1},
+                             .standardize = true,
+                             .augment = {shape.rank == 3, shape.rank == 3, shape.rank == 3}};
+        read_as(&arena, (InputSpec){"y", .shape = shape, .classes = 200}, path, &error);
+        ok = read_as(&arena, numbers, path, &error);
+        array_file_close(&file);
+    }
+    arena_free(&arena);
+    return ok;
+}

@@ -1,0 +1,81 @@
+/* Resumes the run in tests/cli/format1 from the input. An input that is JSON stands for the checkpoint's
+ * progress, and gets the stored tensors and a true checksum, which no change of bytes would. */
+#include "io/checkpoint.h"
+#include "base/file.h"
+#include "run/train.h"
+#include "tests/fuzz/targets.h"
+
+#define STORED_RUN "tests/cli/format1/"
+
+static void seal(Arena *arena, const char *path, const Json *progress)
+{
+    Error error;
+    Safetensors *stored = safetensors_open(STORED_RUN CHECKPOINT_FILE_NAME, &error);
+    REQUIRE(stored, &error);
+    int count = safetensors_count(stored);
+    NamedTensor *tensors = arena_new(arena, NamedTensor, count);
+    for (int k = 0; k < count; k++) {
+        const StoredTensor *tensor = safetensors_tensor(stored, k);
+        float *values = arena_new(arena, float, shape_elements(tensor->shape));
+        stored_to_floats(tensor, values);
+        tensors[k] = (NamedTensor){tensor->name, tensor->shape, values};
+    }
+    REQUIRE(checkpoint_write(path, tensors, count, progress, &error), &error);
+    safetensors_close(stored);
+}
+
+static void check_outline(void *context, const Outline *outline)
+{
+    (void)context;
+    REQUIRE(outline->first_step >= 1 && outline->first_step <= outline->steps + 1, NULL);
+}
+
+static void ignore_step(void *context, int64_t step, double loss, double ended)
+{
+    (void)context, (void)step, (void)loss, (void)ended;
+}
+
+static void ignore_record(void *context, const Json *record)
+{
+    (void)context, (void)record;
+}
+
+static int no_signal(void)
+{
+    return 0;
+}
+
+static bool resume(Arena *arena, Error *error)
+{
+    put_file(arena, "metrics.jsonl", load_input(arena, STORED_RUN "metrics.jsonl"));
+    Setup setup;
+    Training training = {0};
+    bool ok =
+        setup_open(&setup, STORED_RUN "model.yaml", (OverrideVec){0},
+                   (EarlierRun){.resumed_folder = target_folder}, &unheard_notes, error) &&
+        run_training(&setup, &(Launch){.threads = 1, .stop_signal = no_signal},
+                     &(TrainOptions){target_folder, .resumes = true}, (ExpectationVec){0},
+                     &(Observer){check_outline, ignore_step, .evaluated = ignore_record}, &training, error);
+    /* What the command goes on to print. */
+    REQUIRE(!ok || json_as_text(json_member(training.record, "split")), NULL);
+    json_free(training.record);
+    setup_close(&setup);
+    return ok;
+}
+
+bool fuzz_checkpoint(Input input)
+{
+    Arena arena = {0};
+    Error error = {0};
+    const char *path = put_file(&arena, CHECKPOINT_FILE_NAME, input);
+    Json *progress = json_parse((const char *)input.bytes, input.size, "the input", &error);
+    if (progress)
+        seal(&arena, path, progress);
+    json_free(progress);
+    Checkpoint checkpoint;
+    bool ok = checkpoint_open(path, &checkpoint, &error);
+    checkpoint_close(&checkpoint);
+    ok = ok && resume(&arena, &error);
+    arena_free(&arena);
+    return verdict(ok, &error);
+}

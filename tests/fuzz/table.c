@@ -1,0 +1,106 @@
+/* Two targets on a table's model, which learns its columns, classes and statistics: from a CSV file when it
+ * trains, and from the weights' metadata afterwards. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "io/learned.h"
+#include "io/table_profile.h"
+#include "run/setup.h"
+#include "tests/fuzz/samples.h"
+#include "tests/fuzz/targets.h"
+
+static const char model[] = "inputs:\n"
+                            "  x: {columns: ['x*'], standardize: true, missing: mean}\n"
+                            "  kind: {classes: auto, missing: unknown}\n"
+                            "  y: {classes: auto, missing: drop}\n"
+                            "data: {train: {csv: table.csv}, eval: {csv: table.csv}}\n"
+                            "net:\n"
+                            "  - {op: embedding, name: e, in: kind, embedding_dim: 2}\n"
+                            "  - {op: linear, name: l, in: x, out_features: 2}\n"
+                            "  - {op: add, name: logits, in: [e, l]}\n"
+                            "  - {op: cross_entropy, in: [logits, y]}\n"
+                            "train: {batch_size: 2}\n";
+
+static bool open_setup(Arena *arena, Setup *setup, const char *weights, Error *error)
+{
+    return setup_open(setup, put_file(arena, "table.yaml", text_input(model)), (OverrideVec){0},
+                      (EarlierRun){.weights = weights}, &unheard_notes, error);
+}
+
+static bool learn_from_table(Setup *setup, Error *error)
+{
+    vec_push(&setup->arena, &setup->kept_columns, "kind");
+    if (!setup_split(setup, SPLIT_TRAIN, (bool[]){true, true, true}, error) ||
+        !statistics_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN], error))
+        return false;
+    read_samples(setup->data[SPLIT_TRAIN]);
+    json_free(learned_to_json(&setup->model->data));
+    return true;
+}
+
+bool fuzz_csv(Input input)
+{
+    Arena arena = {0};
+    Error error = {0};
+    SourceSpec source = {SOURCE_CSV, .file.path = put_file(&arena, "table.csv", input)};
+    verdict(profile_table(&arena, &source, NULL, &unheard_notes, &(TableProfile){0}, &error), &error);
+    Setup setup;
+    bool ok = open_setup(&arena, &setup, NULL, &error) && learn_from_table(&setup, &error);
+    setup_close(&setup);
+    arena_free(&arena);
+    return verdict(ok, &error);
+}
+
+/* An input that starts with the header gets its length put in front, so that a header can grow and shrink.
+ * That header ends with its line. */
+static Input with_header_length(Arena *arena, Input input)
+{
+    const uint8_t *end = input.size && *input.bytes == '{' ? memchr(input.bytes, '\n', input.size) : NULL;
+    if (!end)
+        return input;
+    uint64_t length = (uint64_t)(end + 1 - input.bytes);
+    uint8_t *bytes = arena_new(arena, uint8_t, sizeof length + input.size);
+    memcpy(mempcpy(bytes, &length, sizeof length), input.bytes, input.size);
+    return (Input){bytes, sizeof length + input.size};
+}
+
+static bool read_every_tensor(const char *path, Error *error)
+{
+    Safetensors *file = safetensors_open(path, error);
+    for (int k = 0; file && k < safetensors_count(file); k++) {
+        const StoredTensor *tensor = safetensors_tensor(file, k);
+        REQUIRE(safetensors_find(file, tensor->name) == tensor, NULL);
+        if (stored_is_float(tensor))
+            stored_find_not_finite(tensor);
+    }
+    safetensors_close(file);
+    return file != NULL;
+}
+
+static bool use_weights(Setup *setup, const char *path, Error *error)
+{
+    if (!setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) ||
+        !setup_trained_weights(setup, path, error) || !setup_data(setup, PLAN_EVAL, error))
+        return false;
+    read_samples(setup->data[SPLIT_EVAL]);
+    for (int state = 0; state < setup->net->state.count; state++) {
+        float *values = allocate((size_t)shape_elements(setup->net->state.items[state].shape), sizeof(float));
+        weights_fill(setup->weights, state, values);
+        free(values);
+    }
+    return true;
+}
+
+bool fuzz_safetensors(Input input)
+{
+    Arena arena = {0};
+    Error error = {0};
+    Setup setup = {0};
+    put_file(&arena, "table.csv", text_input("x1,x2,kind,y\n1,2,a,no\n3,,b,yes\n5,7,,no\n"));
+    const char *path = put_file(&arena, "weights.safetensors", with_header_length(&arena, input));
+    bool ok = read_every_tensor(path, &error) && open_setup(&arena, &setup, path, &error) &&
+              use_weights(&setup, path, &error);
+    setup_close(&setup);
+    arena_free(&arena);
+    return verdict(ok, &error);
+}
