@@ -10,13 +10,11 @@
 
 enum { GAP = 4 * BUFFER_ALIGNMENT, GAP_BYTE = 0xA5 };
 
-/* NOLINTBEGIN(bugprone-reserved-identifier) */
 extern const Backend __real_cpu_backend;
 extern Backend __wrap_cpu_backend;
 Backend __wrap_cpu_backend;
 static const Backend *const cpu = &__real_cpu_backend;
 static Backend *const guarded = &__wrap_cpu_backend;
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 /* What Kernel.code points to. */
 typedef struct {

@@ -10,12 +10,10 @@
 #include "base/text.h"
 #include "tests/fuzz/plan_mutator.h"
 
-/* NOLINTBEGIN(readability-identifier-naming) */
 int LLVMFuzzerInitialize(const int *count, char ***arguments);
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t capacity, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *bytes, size_t size, size_t capacity);
-/* NOLINTEND(readability-identifier-naming) */
 
 #define ENTRY(name, function, seeds) {#name, function, seeds},
 static const Target targets[] = {EVERY_TARGET(ENTRY)};
