@@ -29,3 +29,13 @@ fuzzer:
 fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 $(FUZZ_TARGETS:%=fuzz-%): fuzz-%: fuzzer
 	tests/fuzz/run $(BUILD)/fuzz/fuzzer $* -max_total_time=$(FUZZ_SECONDS) $(FUZZ_FLAGS)
+
+.PHONY: all-tests lint-test-scripts
+all-tests:
+	@$(MAKE) -s -j$(JOBS) all $(sort $(TESTED:%=$(BUILD)/test-%)) $(BUILD)/test-fuzz
+	@$(MAKE) -s -k $(sort $(TESTED:%=test-%)) test-fuzz
+
+lint: lint-test-scripts
+lint-test-scripts:
+	@scripts/install-packages lint
+	shellcheck tests/fuzz/run tests/support/fixed-addresses
