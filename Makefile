@@ -95,8 +95,7 @@ $(FOLDERS:%=test-%): test-%: $(BUILD)/test-%
 
 test:
 	@scripts/install-packages build test
-	@$(MAKE) -s -j$(JOBS) all $(sort $(TESTED:%=$(BUILD)/test-%))
-	@$(MAKE) -s -k $(sort $(TESTED:%=test-%))
+	@$(MAKE) -s all-tests
 
 # PYTHON may name an interpreter that has interop/requirements.txt already.
 test-interop:
