@@ -1,4 +1,5 @@
 # make          build/dfrun; installs nothing
+# make install, uninstall, deb, dist, test-deb, test-toolchains   see docs/install.md
 # make gpu-check, gpu-bundle, install-header, example-plugin   see docs/devices.md
 # make bench    the figures of docs/performance.md; downloads PyTorch
 # make demo     trains the CNN on Fashion-MNIST
@@ -17,7 +18,9 @@ FOLDERS := base graph parser rewrite devices io engine rpc run cli
 PLUGIN_FOLDERS := devices/gpu devices/opencl devices/cuda
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
-            -Wformat=2 -Wfloat-conversion -Wwrite-strings -Wpointer-arith
+            -Wformat=2 -Wwrite-strings -Wpointer-arith -Wno-missing-field-initializers
+# clang's version of this one also objects to asking whether a double is zero.
+WARNINGS += $(if $(findstring clang,$(shell $(CC) --version)),,-Wfloat-conversion)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Iinclude -isystem $(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
 LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -ldeflate -lz -ldl -lm -fopenmp -pthread
@@ -83,7 +86,7 @@ TESTED := $(filter $(FOLDERS),$(notdir $(patsubst %/,%,$(dir $(call sources_in,t
 TEST_FLAGS ?= -j$(JOBS) --timeout 300
 
 # Criterion takes symbols from nanomsg that nng also exports, so nanomsg must come first.
-CRITERION := -lcriterion -Wl,--push-state,--no-as-needed -l:libnanomsg.so.5 -Wl,--pop-state
+CRITERION := $(TEST_OBJECTS) -lcriterion -Wl,--push-state,--no-as-needed -l:libnanomsg.so.5 -Wl,--pop-state
 
 .SECONDEXPANSION:
 $(BUILD)/test-%: $$(call objects_in,tests/$$* tests/support $$(NEEDS_$$*))
@@ -131,18 +134,22 @@ $(BUILD)/%.linted: %.c .clang-tidy .clang-format
 stamps_in = $(patsubst %.c,$(BUILD)/%.linted,$(call sources_in,$(1)))
 $(FOLDERS:%=lint-%): lint-%: $$(call stamps_in,$$* tests/$$*)
 
-.PHONY: lint-interop
-lint-interop:
+PYTHON_FOLDERS := interop tests/packaging
+.PHONY: lint-python
+lint-python:
 	@scripts/make-venv $(BUILD)/venv-lint interop/requirements-lint.txt
-	$(BUILD)/venv-lint/bin/ruff check --quiet --no-cache interop
-	$(BUILD)/venv-lint/bin/ruff format --quiet --no-cache --diff interop
-	$(BUILD)/venv-lint/bin/mypy --config-file interop/pyproject.toml --cache-dir $(BUILD)/mypy interop
+	$(BUILD)/venv-lint/bin/ruff check --quiet --no-cache $(PYTHON_FOLDERS)
+	$(BUILD)/venv-lint/bin/ruff format --quiet --no-cache --diff $(PYTHON_FOLDERS)
+	for folder in $(PYTHON_FOLDERS); do \
+	    $(BUILD)/venv-lint/bin/mypy --config-file $$folder/pyproject.toml --cache-dir $(BUILD)/mypy/$$folder $$folder || exit; \
+	done
 
-lint: lint-interop
+lint: lint-python
 	@scripts/install-packages build test lint
 	clang-format --dry-run -Werror $(H_FILES)
 	scripts/check-includes $(FOLDERS)
-	shellcheck .ci/run $(filter-out %.txt,$(wildcard scripts/*))
+	shellcheck .ci/run $(filter-out %.txt,$(wildcard scripts/*)) packaging/*-files packaging/make-deb \
+	    packaging/completions/*.bash examples/ci/check-model
 	$(if $(wildcard man/*),mandoc -T lint -W warning $(wildcard man/*))
 	@$(MAKE) -s -k -j$(JOBS) $(C_FILES:%.c=$(BUILD)/%.linted)
 

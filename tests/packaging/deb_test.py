@@ -1,0 +1,22 @@
+"""The package that `make deb` has made. `make test-deb` runs this."""
+
+from harness import DFRUN, Case
+
+
+class Package(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        version = self.dfrun("--version").split()[1]
+        (self.package,) = DFRUN.parent.glob(f"dfrun_{version}_*.deb")
+
+    def test_lintian_finds_nothing(self) -> None:
+        self.command("lintian", "--fail-on", "error,warning", self.package)
+
+    def test_it_works_when_unpacked(self) -> None:
+        self.command("dpkg-deb", "--extract", self.package, "root")
+        self.assert_installation_works(self.folder / "root" / "usr")
+
+    def test_it_needs_only_the_libraries_of_the_program(self) -> None:
+        needs = self.command("dpkg-deb", "--field", self.package, "Depends").stdout
+        self.assertIn("libdnnl", needs)
+        self.assertNotRegex(needs, "opencl|clblast|mpi")
