@@ -98,7 +98,7 @@ $(FOLDERS:%=test-%): test-%: $(BUILD)/test-%
 
 test:
 	@scripts/install-packages build test
-	@$(MAKE) -s all-tests
+	@$(MAKE) -s -k all-tests test-packaging
 
 # PYTHON may name an interpreter that has interop/requirements.txt already.
 test-interop:

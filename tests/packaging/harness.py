@@ -73,5 +73,7 @@ class Case(unittest.TestCase):
         # This example includes another file.
         example = Path(parts["examples"], "gpt.yaml")
         made_up = ("--set=data.train={synthetic: 4}", "--set=data.eval={synthetic: 2}", "--batch-size=2")
-        self.command(program, "train", example, "--steps", 2, "--ranks", 2, "--out", "run", *made_up)
+        self.command(
+            program, "train", example, "--steps", 2, "--ranks=2", "--strategy=data", "--out", "run", *made_up
+        )
         self.assertTrue((self.folder / "run" / "weights.safetensors").exists())
