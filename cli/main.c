@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/complete.h"
 #include "cli/console.h"
+#include "cli/launch.h"
 #include "cli/signals.h"
 #include "cli/version.h"
 #include "devices/plugins.h"
@@ -73,13 +74,18 @@ static int find_command(const char *name, Error *error)
     return NONE;
 }
 
-static bool run_command(CommandId command, const Options *options, Error *error)
+static bool run_command(CommandId command, Options *options, Error *error)
 {
     if (options->wants_help) {
         print_command_help(stdout, command);
         return true;
     }
     console_start(options->is_quiet);
+    bool leads = true;
+    if (command_has_ranks(command) && !join_launched_ranks(options, &leads, error))
+        return false;
+    if (!leads)
+        return true;
     Setup setup = {0};
     EarlierRun earlier = {options->weights, options->train.resumes ? options->train.folder : NULL};
     bool ok = (!options->model ||
@@ -117,6 +123,16 @@ static bool flush_results(Error *error)
            fail(error, STATUS_FILE, "cannot write to standard output: %s", strerror(errno));
 }
 
+/* An empty message is that of a failure which rank 0 reports. */
+static void report(const Error *error)
+{
+    fflush(stdout);
+    if (*error->message && error->status > STATUS_SIGNALLED)
+        console_printf("dfrun: %s\n%s", error->message, error->detail);
+    else if (*error->message)
+        console_error(error);
+}
+
 /* By default OpenMP's threads spin for milliseconds, which makes steps many times slower when another program
  * wants the same cores. libgomp reads its settings only while it loads, so the program starts itself again.
  */
@@ -134,8 +150,10 @@ static void shorten_spinning(char **arguments)
 int main(int count, char **arguments)
 {
     shorten_spinning(arguments);
-    Options options = {
-        .started = now_seconds(), .launch.stop_signal = caught_signal, .generate = GENERATE_DEFAULTS};
+    Options options = {.started = now_seconds(),
+                       .role.rank = NONE,
+                       .launch.stop_signal = caught_signal,
+                       .generate = GENERATE_DEFAULTS};
     set_out_of_memory_handler(exit_without_memory);
     /* Writes then fail with a reason, and a run outlives whoever reads its progress. */
     signal(SIGPIPE, SIG_IGN);
@@ -148,13 +166,10 @@ int main(int count, char **arguments)
     plugins_announce();
     Error error;
     bool ok = run(arguments + 1, &options, &error) && flush_results(&error);
+    if (!ok)
+        report(&error);
+    Status status = ok ? STATUS_OK : error.status;
+    team_close(options.team, status);
     arena_free(&options.arena);
-    if (ok)
-        return STATUS_OK;
-    fflush(stdout);
-    if (error.status > STATUS_SIGNALLED)
-        console_printf("dfrun: %s\n%s", error.message, error.detail);
-    else
-        console_error(&error);
-    return (int)error.status;
+    return (int)status;
 }

@@ -133,6 +133,11 @@ static bool take_pins(Options *options, const Flag *flag, const char *value, Err
     return add_override(options, flag, value, OVERRIDE_PLACE);
 }
 
+static bool take_ranks(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    return take_count(options, flag, value, error) && take_setting(options, flag, value, error);
+}
+
 /* Each peer is a rank, besides this process. */
 static bool take_peers(Options *options, const Flag *flag, const char *value, Error *error)
 {
@@ -207,6 +212,13 @@ static bool take_format(Options *options, const Flag *flag, const char *value, E
     return format != NONE;
 }
 
+static bool take_transport(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    static const char *const names[] = {"nng", "mpi"};
+    options->launch.peers.uses_mpi = !strcmp(value, "mpi");
+    return choose(flag, value, names, COUNT_OF(names), error) != NONE;
+}
+
 enum {
     TRAIN = 1 << COMMAND_TRAIN,
     EVAL = 1 << COMMAND_EVAL,
@@ -267,10 +279,13 @@ static const Flag flags[] = {
     {"--place", "PATTERN=A,B", MODELS, take_pins, 0, NULL, "pin the nodes that match to these devices"},
     {"--memory-limit", "SIZE", MODELS, SETS("placement.memory_limit"), "the most that one device may hold: 600M, 16G"},
     {"--cluster", "FILE", PLANNING, take_path_setting, 0, "placement.cluster", "plan for the machines that this file describes"},
-    {"--ranks", "N", MODELS, SETS("placement.ranks"), "processes on this machine"},
+    {"--ranks", "N", MODELS, take_ranks, offsetof(Options, role.ranks), "placement.ranks", "processes on this machine; with --rank, in all"},
+    {"--rank", "N", MODELS, take_count_or_zero, INTO(role.rank), "this process's number, from 0, if you start each rank by hand"},
+    {"--coordinator", "ADDRESS", MODELS, take_text, INTO(role.coordinator), "where rank 0 awaits the others (default: as the launcher says)"},
+    {"--transport", "nng|mpi", MODELS, take_transport, 0, NULL, "what carries tensors between ranks (default: nng)"},
     {"--peers", "ADDRESS,...", MODELS, take_peers, 0, NULL, "running workers, which become ranks 1, 2, ..."},
-    {"--peer-timeout", "SECONDS", RUNNING, take_duration, INTO(launch.peers.timeout), "silence after which a peer is lost (default: 10)"},
-    {"--peer-wait", "SECONDS", RUNNING, take_duration, INTO(launch.peers.patience), "time that a peer has to start (default: 60)"},
+    {"--peer-timeout", "SECONDS", MODELS, take_duration, INTO(launch.peers.timeout), "silence after which a peer is lost (default: 10)"},
+    {"--peer-wait", "SECONDS", MODELS, take_duration, INTO(launch.peers.patience), "time that a peer has to start (default: 60)"},
     {"--restarts", "N", TRAIN, take_count_or_zero, INTO(train.restarts), "after a lost peer, go on from the checkpoint, up to N times"},
     {"--tls-ca", "FILE", RUNNING, take_text, INTO(launch.peers.authority), "certificates that vouch for tls+tcp:// peers"},
     {"--test", NULL, DEVICES, take_switch, INTO(tests_devices), "compare every kernel of DEVICE, or of each accelerator, with the CPU"},
@@ -291,6 +306,11 @@ static const Flag flags[] = {
 static bool belongs_to(const Flag *flag, CommandId command)
 {
     return flag->commands >> command & 1;
+}
+
+bool command_has_ranks(CommandId command)
+{
+    return MODELS >> command & 1;
 }
 
 static bool is_optional(const Flag *flag)

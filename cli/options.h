@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "graph/dump.h"
+#include "rpc/team.h"
 #include "rpc/worker.h"
 #include "run/expectation.h"
 #include "run/generate.h"
@@ -36,6 +37,8 @@ typedef struct {
     const char *model;
     OverrideVec overrides;
     Launch launch;
+    RoleFlags role;
+    Team *team; /* once joined; main closes it */
     TrainOptions train;
     PredictOptions predict;
     GenerateOptions generate;
@@ -72,5 +75,8 @@ typedef struct {
 
 /* The command's flag number `index`; false past the last. */
 bool describe_flag(CommandId command, int index, FlagUsage *usage);
+
+/* Whether the command places a net, and so makes one run of the ranks that a launcher has started. */
+bool command_has_ranks(CommandId command);
 
 void print_command_help(FILE *file, CommandId command);

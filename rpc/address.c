@@ -1,5 +1,6 @@
 #include "rpc/address.h"
 
+#include <arpa/inet.h>
 #include <mbedtls/version.h>
 #include <mbedtls/x509_crt.h>
 #include <nng/supplemental/tls/tls.h>
@@ -7,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -22,6 +24,45 @@ static bool starts_with(const char *text, const char *prefix)
 bool address_is_tls(const char *address)
 {
     return starts_with(address, "tls+tcp://");
+}
+
+bool address_is_tcp(const char *address)
+{
+    return starts_with(address, "tcp://");
+}
+
+bool address_is_everywhere(const char *address)
+{
+    return starts_with(address, "tcp://0.0.0.0:") || starts_with(address, "tcp://[::]:");
+}
+
+Label address_host(const char *tcp_address)
+{
+    const char *host = tcp_address + strlen("tcp://");
+    return label_printf("%.*s", (int)(strrchr(host, ':') - host), host);
+}
+
+const char *address_with_host(Arena *arena, const char *tcp_address, const char *host)
+{
+    return arena_printf(arena, "tcp://%s%s", host, strrchr(tcp_address, ':'));
+}
+
+bool host_is_literal(const char *host)
+{
+    return *host == '[' || !host[strspn(host, "0123456789.")] || !strcmp(host, "localhost");
+}
+
+bool host_is_loopback(const char *host)
+{
+    return host_is_literal(host) &&
+           (starts_with(host, "127.") || !strcmp(host, "[::1]") || !strcmp(host, "localhost"));
+}
+
+Label host_name(void)
+{
+    Label name = {"localhost"};
+    gethostname(name.text, sizeof name.text - 1);
+    return name;
 }
 
 static bool is_port(const char *text)
@@ -176,7 +217,7 @@ static bool cannot_listen(const char *address, int result, Error *error)
 {
     return fail(error, STATUS_DEVICE, "cannot listen on %s: %s; %s", address, nng_strerror(result),
                 result == NNG_EADDRINUSE ? "stop what listens there, or choose another port"
-                                         : "give --listen an address of this machine, or 0.0.0.0 for all");
+                                         : "give an address of this machine, or 0.0.0.0 for all");
 }
 
 nng_stream_listener *listener_open(Arena *arena, const char *address, const char *certificate,
@@ -198,6 +239,30 @@ nng_stream_listener *listener_open(Arena *arena, const char *address, const char
                  ? address
                  : arena_printf(arena, "%.*s:%d", (int)(strrchr(address, ':') - address), address, port);
     return listener;
+}
+
+nng_stream_listener *listener_open_everywhere(Arena *arena, const char *port, const char **bound,
+                                              Error *error)
+{
+    nng_stream_listener *both =
+        listener_open(arena, arena_printf(arena, "tcp://[::]:%s", port), NULL, NULL, bound, error);
+    return both ? both
+                : listener_open(arena, arena_printf(arena, "tcp://0.0.0.0:%s", port), NULL, NULL, bound,
+                                error);
+}
+
+Label stream_host(nng_stream *stream, const char *end)
+{
+    nng_sockaddr where;
+    char text[INET6_ADDRSTRLEN];
+    if (nng_stream_get_addr(stream, end, &where) ||
+        (where.s_family != NNG_AF_INET && where.s_family != NNG_AF_INET6))
+        return (Label){""};
+    if (where.s_family == NNG_AF_INET)
+        return label_printf("%s", inet_ntop(AF_INET, &where.s_in.sa_addr, text, sizeof text));
+    inet_ntop(AF_INET6, where.s_in6.sa_addr, text, sizeof text);
+    /* A listener for both versions shows IPv4 as ::ffff:10.0.0.1. */
+    return strchr(text, '.') ? label_printf("%s", strrchr(text, ':') + 1) : label_printf("[%s]", text);
 }
 
 void stream_tune(nng_stream *stream)

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +11,14 @@
 #include "rpc/address.h"
 #include "rpc/assignment.h"
 #include "rpc/local_rank.h"
-#include "rpc/mesh.h"
+#include "rpc/meeting.h"
+#include "rpc/team.h"
 
-static const double DEFAULT_TIMEOUT = 10, DEFAULT_PATIENCE = 60;
 static const double POLL_SECONDS = 0.001, NOTE_SECONDS = 2, PARTING_SECONDS = 0.3;
 
 typedef struct {
     const char *address, *title;
+    int cores; /* the lowest rank that has the same; NONE if it has its own */
     LocalRank local;
     bool is_ready, is_lost;
     Wire__Report *reports[MOST_ORDERS_AHEAD]; /* by sequence */
@@ -27,14 +27,18 @@ typedef struct {
     double least_offset, most_offset;
 } Member;
 
+typedef enum { RANKS_LOCAL, RANKS_WORKERS, RANKS_LAUNCHED } Origin;
+
 struct Coordinator {
     Arena arena, step_arena;
     CoordinatorOptions options;
     int ranks;
+    Origin origin;
     PlaceVec places;
     Member *members; /* by rank; the first is unused */
     const char *authority;
     Mesh *mesh;
+    Fabric *fabric; /* NULL: tensors go over the mesh */
     Transport transport;
     sem_t wake;
 
@@ -63,9 +67,9 @@ static void lose(Coordinator *coordinator, int rank, const Error *reason)
 {
     Member *member = &coordinator->members[rank];
     Error failure = *reason;
-    if (!coordinator->options.peers.addresses.count && local_rank_has_ended(&member->local))
+    if (coordinator->origin == RANKS_LOCAL && local_rank_has_ended(&member->local))
         error_set(&failure, STATUS_DEVICE, "lost %s: it %s", member->title, member->local.fate.text);
-    else if (coordinator->options.peers.addresses.count && member->is_ready)
+    else if (coordinator->origin == RANKS_WORKERS && member->is_ready)
         error_add_line(&failure, "check that worker and the network; under --restarts, train waits for it");
     member->is_lost = true;
     fail_run(coordinator, &failure, member->is_ready);
@@ -116,12 +120,7 @@ static bool take_report(Coordinator *coordinator, const Notice *notice)
 
 static bool take_signal(Coordinator *coordinator, const Notice *notice)
 {
-    Wire__Signal *message = wire__signal__unpack(NULL, notice->size, notice->bytes);
-    if (!message)
-        return false;
-    coordinator->signal = message->number == SIGINT ? SIGINT : SIGTERM;
-    wire__signal__free_unpacked(message, NULL);
-    return true;
+    return (coordinator->signal = signal_in(notice)) != 0;
 }
 
 static bool take_readiness(Coordinator *coordinator, const Notice *notice)
@@ -162,6 +161,7 @@ static bool start_local_ranks(Coordinator *coordinator, Token *token, Error *err
 static bool name_workers(Coordinator *coordinator, Token *token, Error *error)
 {
     const Peers *peers = &coordinator->options.peers;
+    coordinator->members[0].cores = NONE;
     if (peers->addresses.count != coordinator->ranks - 1)
         return fail(error, STATUS_USAGE, "%d ranks need %d of --peers, not %d", coordinator->ranks,
                     coordinator->ranks - 1, peers->addresses.count);
@@ -171,6 +171,7 @@ static bool name_workers(Coordinator *coordinator, Token *token, Error *error)
                   address_complete(&coordinator->arena, peers->addresses.items[rank - 1], "--peers", error)))
             return false;
         member->title = arena_printf(&coordinator->arena, "rank %d (%s)", rank, member->address);
+        member->cores = NONE;
         for (int other = 1; other < rank; other++)
             if (!strcmp(coordinator->members[other].address, member->address))
                 return fail(error, STATUS_USAGE, "--peers names %s twice; a worker is one rank",
@@ -185,16 +186,44 @@ static bool name_workers(Coordinator *coordinator, Token *token, Error *error)
            token_load(token, error);
 }
 
+static bool call_team(Coordinator *coordinator, Token *token, Error *error)
+{
+    const Team *team = coordinator->options.peers.team;
+    if (coordinator->ranks > team_role(team)->ranks)
+        return fail(error, STATUS_USAGE, "the run needs %d ranks, but %s has started %d", coordinator->ranks,
+                    team_role(team)->launcher, team_role(team)->ranks);
+    for (int rank = 1; rank < coordinator->ranks; rank++) {
+        const Seat *seat = &team_seats(team)[rank];
+        coordinator->members[rank].address = seat->address;
+        coordinator->members[rank].title = seat->title;
+        coordinator->members[rank].cores = seat->cores;
+    }
+    *token = team_meeting(team)->token;
+    coordinator->fabric = team_meeting(team)->fabric;
+    return true;
+}
+
+static const struct {
+    bool (*find)(Coordinator *coordinator, Token *token, Error *error);
+    const char *advice; /* for one that cannot be reached */
+} origins[] = {
+    [RANKS_LOCAL] = {start_local_ranks, "raise --peer-wait"},
+    [RANKS_WORKERS] = {name_workers, "start `dfrun worker --listen` there, or raise --peer-wait"},
+    [RANKS_LAUNCHED] = {call_team, "the job's machines must be able to reach each other on any TCP port"},
+};
+
 static bool dial_members(Coordinator *coordinator, const RankOptions *run, Error *error)
 {
     const Peers *peers = &coordinator->options.peers;
     MeshOptions mesh = {.ranks = coordinator->ranks,
-                        .timeout = peers->timeout ? fmin(fmax(peers->timeout, 0.1), 1e6) : DEFAULT_TIMEOUT,
+                        .timeout = timeout_or_default(peers->timeout),
                         .on_notice = on_notice,
                         .on_loss = on_loss,
                         .context = coordinator};
     fill_unguessable(&mesh.run, sizeof mesh.run);
-    if (!(peers->addresses.count ? name_workers : start_local_ranks)(coordinator, &mesh.token, error) ||
+    if (peers->uses_mpi && !peers->team)
+        return fail(error, STATUS_USAGE, "--transport mpi needs ranks that mpirun or srun has started");
+    if (!origins[coordinator->origin].find(coordinator, &mesh.token, error) ||
         !(coordinator->mesh = mesh_open(&mesh, error)))
         return false;
     coordinator->transport = mesh_transport(coordinator->mesh);
@@ -204,7 +233,8 @@ static bool dial_members(Coordinator *coordinator, const RankOptions *run, Error
         link_open_channels(mesh_link(coordinator->mesh, rank), channels);
         if (!mesh_connect(coordinator->mesh,
                           &(PeerOptions){rank, member->title, member->address, coordinator->authority,
-                                         peers->patience ? peers->patience : DEFAULT_PATIENCE},
+                                         patience_or_default(peers->patience),
+                                         origins[coordinator->origin].advice},
                           error))
             return false;
     }
@@ -226,11 +256,12 @@ static bool keep_waiting(Coordinator *coordinator, int rank, Error *error)
     const CoordinatorOptions *options = &coordinator->options;
     wait_for_posts(&coordinator->wake, POLL_SECONDS);
     pthread_mutex_lock(&coordinator->lock);
-    if (!options->peers.addresses.count && local_rank_has_ended(&coordinator->members[rank].local))
+    if (coordinator->origin == RANKS_LOCAL && local_rank_has_ended(&coordinator->members[rank].local))
         lose(coordinator, rank, &(Error){0});
     pthread_mutex_unlock(&coordinator->lock);
     int signal = options->stop_signal();
     return has_not_failed(coordinator, error) &&
+           (!options->peers.team || roster_check(team_roster(options->peers.team), error)) &&
            (!signal || fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s while waiting for %s",
                             sigabbrev_np(signal), coordinator->members[rank].title));
 }
@@ -242,7 +273,7 @@ static bool await_members(Coordinator *coordinator, Error *error)
         while (!link_status(mesh_link(coordinator->mesh, rank)).heard_at) {
             if (!keep_waiting(coordinator, rank, error))
                 return false;
-            if (now_seconds() < note_at || !coordinator->options.peers.addresses.count)
+            if (now_seconds() < note_at || coordinator->origin != RANKS_WORKERS)
                 continue;
             Label obstacle = mesh_obstacle(coordinator->mesh, rank);
             add_note(coordinator->options.notes, NOTE_INFO,
@@ -254,18 +285,38 @@ static bool await_members(Coordinator *coordinator, Error *error)
     return true;
 }
 
-/* Ranks that compute divide this machine's cores; one that only passes things on takes none from them. */
-static int *share_cores(Coordinator *coordinator, const Plan *plan, int *count)
+static const bool *find_computing_ranks(Coordinator *coordinator, const Plan *plan)
 {
-    int *index_of = arena_indices(&coordinator->arena, coordinator->ranks);
+    bool *computes = arena_new(&coordinator->arena, bool, coordinator->ranks);
     vec_each (const Node, node, plan->block.nodes)
-        if (node->op->role != ROLE_ENGINE)
-            index_of[node_rank(plan, node)] = 0;
-    *count = 0;
-    for (int rank = 0; rank < coordinator->ranks; rank++)
-        index_of[rank] = index_of[rank] == NONE ? 0 : (*count)++;
-    *count = (int)max_i64(*count, 1);
-    return index_of;
+        computes[node_rank(plan, node)] |= node->op->role != ROLE_ENGINE;
+    return computes;
+}
+
+/* Ranks that compute divide the cores that they share; one that only passes things on takes none from them.
+ */
+static void share_cores(const Coordinator *coordinator, const bool *computes, int rank,
+                        Wire__Assignment *assignment)
+{
+    int cores = coordinator->members[rank].cores;
+    assignment->has_threads = assignment->has_core_index = assignment->has_core_count = cores != NONE;
+    assignment->threads = (uint32_t)coordinator->options.threads;
+    assignment->core_index = assignment->core_count = 0;
+    for (int other = 0; other < coordinator->ranks; other++) {
+        bool competes = computes[other] && coordinator->members[other].cores == cores;
+        assignment->core_index += competes && other < rank && computes[rank];
+        assignment->core_count += competes;
+    }
+    assignment->core_count += !assignment->core_count;
+}
+
+static bool begin_fabric(Coordinator *coordinator, const RankOptions *run, Wire__Assignment *assignment,
+                         Error *error)
+{
+    assignment->has_first_tag = true;
+    assignment->first_tag = (uint32_t)fabric_reserve_tags(coordinator->fabric, count_channels(run));
+    return fabric_begin(coordinator->fabric, assignment->first_tag, count_channels(run),
+                        &coordinator->transport, error);
 }
 
 static bool send_assignment(Coordinator *coordinator, Wire__Assignment *assignment, const RankOptions *run,
@@ -294,20 +345,17 @@ static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main,
         assignment->addresses[rank] = (char *)coordinator->members[rank].address;
         assignment->titles[rank] = (char *)coordinator->members[rank].title;
     }
-    int core_count;
-    const int *core_index = share_cores(coordinator, main, &core_count);
-    bool is_local = !coordinator->options.peers.addresses.count;
-    assignment->has_threads = assignment->has_core_index = assignment->has_core_count = is_local;
-    assignment->threads = (uint32_t)coordinator->options.threads;
-    assignment->core_count = (uint32_t)core_count;
-    if (is_local)
-        run->cores = divide_cores(run->cores, core_index[0], core_count);
+    const bool *computes = find_computing_ranks(coordinator, main);
+    share_cores(coordinator, computes, 0, assignment);
+    if (assignment->has_core_count)
+        run->cores = divide_cores(run->cores, (int)assignment->core_index, (int)assignment->core_count);
     run->transport = &coordinator->transport;
     /* A rank dials its peers as soon as it is assigned, so all must know of the run before any is. */
-    if (!await_members(coordinator, error))
+    if (!await_members(coordinator, error) ||
+        (coordinator->fabric && !begin_fabric(coordinator, run, assignment, error)))
         return false;
     for (int rank = 1; rank < coordinator->ranks; rank++) {
-        assignment->core_index = (uint32_t)core_index[rank];
+        share_cores(coordinator, computes, rank, assignment);
         if (!send_assignment(coordinator, assignment, run, rank, error))
             return false;
     }
@@ -322,6 +370,9 @@ Coordinator *coordinator_open(const CoordinatorOptions *options, RankOptions *ru
     Coordinator *coordinator = allocate(1, sizeof *coordinator);
     coordinator->options = *options;
     coordinator->ranks = main->ranks;
+    coordinator->origin = options->peers.team              ? RANKS_LAUNCHED
+                          : options->peers.addresses.count ? RANKS_WORKERS
+                                                           : RANKS_LOCAL;
     coordinator->places = main->places;
     coordinator->members = arena_new(&coordinator->arena, Member, main->ranks);
     for (int rank = 0; rank < main->ranks; rank++)
@@ -384,6 +435,7 @@ void coordinator_close(Coordinator *coordinator)
     coordinator->own = NULL;
     pthread_mutex_unlock(&coordinator->lock);
     rank_close(own);
+    fabric_end(coordinator->fabric);
     if (coordinator->mesh)
         say_goodbye(coordinator);
     mesh_close(coordinator->mesh);
@@ -475,6 +527,11 @@ int coordinator_signal(Coordinator *coordinator)
     int signal = coordinator->signal;
     pthread_mutex_unlock(&coordinator->lock);
     return signal;
+}
+
+int peers_signal(const Peers *peers)
+{
+    return peers->team ? roster_signal(team_roster(peers->team)) : 0;
 }
 
 bool coordinator_has_lost_peer(Coordinator *coordinator)

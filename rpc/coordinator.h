@@ -5,6 +5,7 @@
 #include "engine/rank.h"
 
 typedef struct Coordinator Coordinator;
+typedef struct Team Team;
 
 /* How to find the other ranks. Zeroes mean the defaults. */
 typedef struct {
@@ -12,11 +13,13 @@ typedef struct {
     double timeout;        /* seconds of silence after which a peer is lost */
     double patience;       /* seconds in which a peer must first answer */
     const char *authority; /* a PEM file, for TLS */
+    Team *team;    /* gathered by a launcher, in place of either; a run takes as many as it has ranks */
+    bool uses_mpi; /* for tensors; it takes a team */
 } Peers;
 
 typedef struct {
     Peers peers;
-    int threads; /* that the ranks of this machine share; 0: all that it allows */
+    int threads; /* for each group of ranks that share cores; 0: all that it allows */
     const DataSpec *data;
     const Notes *notes;
     int (*stop_signal)(void); /* a signal's number ends the wait for peers */
@@ -51,5 +54,7 @@ bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, i
 
 /* The number of a stop signal that another rank has had, or 0. */
 int coordinator_signal(Coordinator *coordinator);
+/* Likewise for launched ranks, in or out of a run. */
+int peers_signal(const Peers *peers);
 /* Whether the first failure was the loss of a peer, which a restart might cure. */
 bool coordinator_has_lost_peer(Coordinator *coordinator);

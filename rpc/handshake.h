@@ -9,15 +9,15 @@
 
 #include "rpc/token.h"
 
-enum { PROTOCOL_VERSION = 1 };
+enum { PROTOCOL_VERSION = 2 };
 
-/* What the dialling rank says of itself. The lower rank of two always dials. */
+/* What the dialling rank says of itself. In a run, the lower rank of two dials. */
 typedef struct {
     uint64_t run;
     uint32_t from, to, ranks;
     uint32_t timeout_ms; /* of silence */
-    uint32_t begins_run; /* rank 0's first connection */
-    uint32_t unused;
+    uint32_t begins_run; /* rank 0's first connection; or, at a meeting, any rank's */
+    uint32_t caller;     /* tells two processes apart that claim one rank; never 0 */
 } Greeting;
 
 typedef enum {
@@ -27,6 +27,9 @@ typedef enum {
     VERDICT_TAKEN,       /* it is another rank of this very run */
     VERDICT_LATER,       /* its last run is ending */
     VERDICT_UNKNOWN_RUN, /* as after a restart */
+    VERDICT_OTHER_JOB,   /* these three from the rank 0 of a meeting */
+    VERDICT_OTHER_SIZE,
+    VERDICT_RANK_CLAIMED,
     VERDICT_WRONG_TOKEN,
     /* What else a handshake can come to: */
     VERDICT_WRONG_VERSION,

@@ -1,3 +1,4 @@
+#include <signal.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -353,6 +354,23 @@ void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCM
 {
     link_queue_notice(link, kind, sequence, message);
     link_flush(link);
+}
+
+void link_pass_signal(Link *link, int number)
+{
+    Wire__Signal signal = WIRE__SIGNAL__INIT;
+    signal.number = (uint32_t)number;
+    link_notify(link, NOTICE_SIGNAL, 0, &signal.base);
+}
+
+int signal_in(const Notice *notice)
+{
+    Wire__Signal *message = wire__signal__unpack(NULL, notice->size, notice->bytes);
+    if (!message)
+        return 0;
+    int number = message->number == SIGINT || message->number == SIGUSR1 ? (int)message->number : SIGTERM;
+    wire__signal__free_unpacked(message, NULL);
+    return number;
 }
 
 void link_beat(Link *link)

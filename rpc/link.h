@@ -26,6 +26,8 @@ typedef enum {
     NOTICE_FAILURE,
     NOTICE_SIGNAL,
     NOTICE_GOODBYE,
+    NOTICE_ENROLMENT,
+    NOTICE_ADMISSION,
     NOTICE_COUNT,
 } NoticeKind;
 
@@ -69,6 +71,10 @@ void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCM
 /* The same, but it waits for company: the next frame of any kind, or link_flush. */
 void link_queue_notice(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message);
 void link_flush(Link *link);
+/* Once: tells the peer that this rank has had a signal. */
+void link_pass_signal(Link *link, int number);
+/* The stop signal that such a notice names; 0 if it is malformed. */
+int signal_in(const Notice *notice);
 /* Sends something, if only a heartbeat. */
 void link_beat(Link *link);
 

@@ -8,6 +8,7 @@
 #include "base/pool.h"
 #include "rpc/address.h"
 
+static const double DEFAULT_TIMEOUT = 10, DEFAULT_PATIENCE = 60;
 static const double TICK_SECONDS = 0.05;
 /* How long a broken stream may take to be replaced. The dialling side must name a dead peer within two
  * seconds; the other side only has to outlast it. */
@@ -19,6 +20,7 @@ static const double SUSPENSION_SECONDS = 1;
 typedef struct {
     Link *link;
     const char *title; /* NULL for a rank that this one does not talk to */
+    const char *advice;
     bool has_connected, is_lost;
     double patience, waiting_since, attached_at;
     nng_stream *admitted;
@@ -38,7 +40,18 @@ struct Mesh {
     sem_t wake;
     atomic_bool is_closing;
     double awake_since;
+    uint32_t caller;
 };
+
+double timeout_or_default(double seconds)
+{
+    return seconds ? fmin(fmax(seconds, 0.1), 1e6) : DEFAULT_TIMEOUT;
+}
+
+double patience_or_default(double seconds)
+{
+    return seconds ? seconds : DEFAULT_PATIENCE;
+}
 
 PRINTF_LIKE(3, 4) static void give_up(Mesh *mesh, Peer *peer, const char *format, ...)
 {
@@ -69,6 +82,18 @@ static void refuse(Mesh *mesh, Peer *peer, HandshakeResult result)
                 peer->title);
     else if (result.verdict == VERDICT_UNKNOWN_RUN)
         give_up(mesh, peer, "lost %s: it has left the run, or was restarted", peer->title);
+    else if (result.verdict == VERDICT_OTHER_JOB)
+        give_up(mesh, peer,
+                "%s belongs to another job, or is a worker; give this job a --coordinator of its own",
+                peer->title);
+    else if (result.verdict == VERDICT_OTHER_SIZE)
+        give_up(mesh, peer, "%s does not have %d ranks; give every rank the same --ranks", peer->title,
+                mesh->options.ranks);
+    else if (result.verdict == VERDICT_RANK_CLAIMED)
+        give_up(
+            mesh, peer,
+            "%s already has a rank %d; give each process its own --rank, and each job its own --coordinator",
+            peer->title, mesh->options.rank);
     else if (result.verdict == VERDICT_WRONG_TOKEN)
         give_up(mesh, peer,
                 "%s has another token than %s; copy one token file to every machine, or give all the "
@@ -90,7 +115,7 @@ static const char *describe_obstacle(HandshakeResult result)
 {
     int error = result.nng_error;
     if (result.verdict == VERDICT_LATER)
-        return "its last run is still ending";
+        return "it is still busy with an earlier run";
     if (error == NNG_ECONNSHUT || error == NNG_ECONNRESET || error == NNG_ECLOSED)
         return "it hangs up, as happens when only one side has tls+tcp://";
     return error == NNG_EADDRINVAL ? "the host name is unknown" : nng_strerror(error);
@@ -121,18 +146,17 @@ static void begin_dial(Mesh *mesh, Peer *peer)
                          (uint32_t)(peer - mesh->peers),
                          (uint32_t)options->ranks,
                          (uint32_t)(1e3 * options->timeout),
-                         .begins_run = options->rank == 0 && !peer->has_connected};
+                         .begins_run = (options->rank == 0 || options->dials_down) && !peer->has_connected,
+                         .caller = mesh->caller};
     peer->handshake = handshake_dial((HandshakeOptions){&options->token, &mesh->wake, options->timeout},
                                      peer->dialer, greeting);
 }
 
 static void give_up_reaching(Mesh *mesh, Peer *peer)
 {
-    const char *advice = mesh->options.rank == 0 ? "start `dfrun worker --listen` there, or raise --peer-wait"
-                         : peer->dialer ? "a worker must reach the later ones at their addresses in --peers"
-                                        : "check the network";
     give_up(mesh, peer, "could not reach %s within %g s: %s; %s", peer->title, peer->patience,
-            *peer->obstacle.text ? peer->obstacle.text : "no answer", advice);
+            *peer->obstacle.text ? peer->obstacle.text : "no answer",
+            peer->advice ? peer->advice : "check the network");
 }
 
 static void judge(Mesh *mesh, Peer *peer, LinkStatus status, double now)
@@ -222,6 +246,8 @@ Mesh *mesh_open(const MeshOptions *options, Error *error)
 {
     Mesh *mesh = allocate(1, sizeof *mesh);
     mesh->options = *options;
+    while (!mesh->caller)
+        fill_unguessable(&mesh->caller, sizeof mesh->caller);
     pthread_mutex_init(&mesh->lock, NULL);
     sem_init(&mesh->wake, 0, 0);
     mesh->peers = arena_new(&mesh->arena, Peer, options->ranks);
@@ -247,13 +273,14 @@ void mesh_close(Mesh *mesh)
 bool mesh_connect(Mesh *mesh, const PeerOptions *options, Error *error)
 {
     nng_stream_dialer *dialer = NULL;
-    if (options->rank > mesh->options.rank &&
+    if ((options->rank > mesh->options.rank) != mesh->options.dials_down &&
         !(dialer = dialer_open(options->address, options->authority, error)))
         return false;
     pthread_mutex_lock(&mesh->lock);
     Peer *peer = &mesh->peers[options->rank];
     peer->title = arena_string(&mesh->arena, options->title);
     peer->dialer = dialer;
+    peer->advice = options->advice;
     peer->patience = options->patience;
     peer->waiting_since = now_seconds();
     pthread_mutex_unlock(&mesh->lock);

@@ -20,7 +20,12 @@ typedef struct {
      * mesh_admit or mesh_obstacle. */
     void (*on_loss)(void *context, int peer, const Error *failure);
     void *context;
+    bool dials_down; /* the higher rank of two dials, not the lower */
 } MeshOptions;
+
+/* For what the user gave, or 0. */
+double timeout_or_default(double seconds);
+double patience_or_default(double seconds);
 
 Mesh *mesh_open(const MeshOptions *options, Error *error);
 /* Blocks until no callback can come any more. No transfer may be under way. Takes NULL. */
@@ -29,14 +34,15 @@ void mesh_close(Mesh *mesh);
 typedef struct {
     int rank;
     const char *title;     /* "rank 1 (tcp://host:7464)" */
-    const char *address;   /* of a higher rank, which is dialled; a lower one is waited for */
+    const char *address;   /* of a rank that is dialled, not waited for */
     const char *authority; /* for TLS, or NULL */
     double patience;       /* for the first connection, in seconds */
+    const char *advice;    /* if that does not come; static. NULL: to check the network */
 } PeerOptions;
 
 /* Copies the strings. Once for each peer that this rank talks to. */
 bool mesh_connect(Mesh *mesh, const PeerOptions *peer, Error *error);
-/* Takes a stream that a lower rank has dialled. */
+/* Takes a stream that the peer has dialled. */
 void mesh_admit(Mesh *mesh, int rank, nng_stream *stream);
 /* Why the last dial failed; empty if none has. */
 Label mesh_obstacle(Mesh *mesh, int peer);

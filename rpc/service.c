@@ -34,7 +34,8 @@ struct Service {
     sem_t wake;
     Arena arena;
     Duty duty;
-    Transport transport;
+    Transport carrier;   /* the links, or MPI */
+    Transport transport; /* the same, for the engine */
     int report_counts[PLAN_KIND_COUNT];
     Slot slots[SLOT_COUNT];
     bool has_passed_signal;
@@ -74,16 +75,16 @@ static void on_loss(void *service, int peer, const Error *failure)
 
 static void start_transfer(void *context, Transfer *transfer)
 {
-    link_start(mesh_link(((Service *)context)->mesh, transfer->peer), transfer);
+    const Transport *carrier = &((Service *)context)->carrier;
+    carrier->start(carrier->context, transfer);
 }
 
 /* This is how the service hears of the engine's first failure. */
 static void abort_transfers(void *context, const Error *failure)
 {
     Service *service = context;
-    Transport links = mesh_transport(service->mesh);
     note_failure(service, failure, NONE);
-    links.abort(links.context, failure);
+    service->carrier.abort(service->carrier.context, failure);
 }
 
 static void put_tasks(Arena *arena, const Rank *rank, const Step *step, Wire__Report *report)
@@ -191,7 +192,7 @@ Service *service_open(const WorkerOptions *options, const Token *token, const Gr
     sem_init(&service->wake, 0, 0);
     double timeout = greeting->timeout_ms / 1e3;
     service->mesh = mesh_open(&(MeshOptions){greeting->run, (int)greeting->to, (int)greeting->ranks, timeout,
-                                             *token, on_notice, on_loss, service},
+                                             *token, on_notice, on_loss, .context = service},
                               error);
     if (service->mesh &&
         mesh_connect(service->mesh, &(PeerOptions){0, "the coordinator", .patience = timeout}, error))
@@ -215,13 +216,28 @@ static bool connect_peers(Service *service, const Wire__Assignment *assignment, 
         if (!is_peer[rank])
             continue;
         link_open_channels(mesh_link(service->mesh, rank), channels);
-        PeerOptions peer = {rank, assignment->titles[rank], assignment->addresses[rank],
+        PeerOptions peer = {rank,
+                            assignment->titles[rank],
+                            assignment->addresses[rank],
                             assignment->authority,
-                            rank > options->rank ? service->greeting.timeout_ms / 1e3 : PEER_PATIENCE};
+                            rank > options->rank ? service->greeting.timeout_ms / 1e3 : PEER_PATIENCE,
+                            "each rank must be able to reach the later ones at their addresses; check those, "
+                            "and any firewall"};
         if (rank && !mesh_connect(service->mesh, &peer, error))
             return false;
     }
     return true;
+}
+
+static bool open_carrier(Service *service, const Wire__Assignment *assignment, Error *error)
+{
+    Fabric *fabric = service->options->fabric;
+    if (assignment->has_first_tag != (fabric != NULL))
+        return fail(error, STATUS_DEVICE, "its --transport is not rank 0's; give every rank the same");
+    service->carrier = mesh_transport(service->mesh);
+    return fabric ? fabric_begin(fabric, assignment->first_tag, count_channels(&service->duty.options),
+                                 &service->carrier, error)
+                  : connect_peers(service, assignment, error);
 }
 
 static CoreShare choose_cores(Service *service, const Wire__Assignment *assignment)
@@ -254,7 +270,7 @@ static void prepare(Service *service, const Wire__Assignment *assignment)
     Rank *rank = NULL;
     if (duty_open(duty, assignment, (int)service->greeting.to, (int)service->greeting.ranks,
                   service->options->data_root, &error) &&
-        connect_peers(service, assignment, &error)) {
+        open_carrier(service, assignment, &error)) {
         duty->options.cores = choose_cores(service, assignment);
         duty->options.transport = &service->transport;
         prepare_slots(service);
@@ -273,11 +289,10 @@ static void prepare(Service *service, const Wire__Assignment *assignment)
 
 static void pass_on_signal(Service *service)
 {
-    Wire__Signal signal = WIRE__SIGNAL__INIT;
-    signal.number = (uint32_t)service->options->stop_signal();
-    if (signal.number && !service->has_passed_signal)
-        link_notify(link_home(service), NOTICE_SIGNAL, 0, &signal.base);
-    service->has_passed_signal = signal.number != 0;
+    int signal = service->options->stop_signal();
+    if (signal && !service->has_passed_signal)
+        link_pass_signal(link_home(service), signal);
+    service->has_passed_signal = signal != 0;
 }
 
 /* The links stay up until the goodbye, so that no other rank takes this one for lost and hides the cause. */
@@ -334,6 +349,7 @@ void service_close(Service *service)
     bool has_goodbye = service->has_goodbye;
     pthread_mutex_unlock(&service->lock);
     rank_close(rank);
+    fabric_end(service->options->fabric);
     if (has_goodbye)
         await_parting(service);
     mesh_close(service->mesh);

@@ -9,10 +9,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "graph/placement.h"
 #include "rpc/address.h"
-#include "rpc/gate.h"
-#include "rpc/service.h"
+#include "rpc/server.h"
 
 static const double SIGNAL_POLL_SECONDS = 0.05;
 
@@ -20,86 +18,8 @@ typedef struct {
     Arena arena;
     WorkerOptions options;
     bool is_local;
-    Token token;
     sem_t wake;
-
-    pthread_mutex_t lock; /* of all below */
-    Service *service;     /* NULL when idle */
-    Greeting greeting;    /* that began it */
-    bool is_tidying;      /* after a run; the next must wait for its memory */
 } Worker;
-
-static Verdict begin_service(Worker *worker, const Greeting *greeting)
-{
-    Error error;
-    worker->service = service_open(&worker->options, &worker->token, greeting, &error);
-    worker->greeting = *greeting;
-    sem_post(&worker->wake);
-    return worker->service ? VERDICT_WELCOME : VERDICT_LATER;
-}
-
-static bool belongs_to_run(const Worker *worker, const Greeting *greeting)
-{
-    return worker->service && greeting->run == worker->greeting.run && greeting->to == worker->greeting.to &&
-           greeting->ranks == worker->greeting.ranks;
-}
-
-static Verdict decide(Worker *worker, const Greeting *greeting)
-{
-    if (worker->service && greeting->run == worker->greeting.run)
-        return belongs_to_run(worker, greeting) ? VERDICT_WELCOME : VERDICT_TAKEN;
-    if (!greeting->begins_run || greeting->from)
-        return VERDICT_UNKNOWN_RUN;
-    if (worker->is_tidying || (worker->service && service_is_ending(worker->service)))
-        return VERDICT_LATER;
-    return worker->service ? VERDICT_BUSY : begin_service(worker, greeting);
-}
-
-static Verdict judge(void *context, const Greeting *greeting)
-{
-    Worker *worker = context;
-    if (greeting->from >= greeting->to || greeting->to >= greeting->ranks || greeting->ranks > MAX_RANKS ||
-        !greeting->timeout_ms || greeting->timeout_ms > INT32_MAX)
-        return VERDICT_UNKNOWN_RUN;
-    pthread_mutex_lock(&worker->lock);
-    Verdict verdict = decide(worker, greeting);
-    pthread_mutex_unlock(&worker->lock);
-    return verdict;
-}
-
-static void admit(void *context, const Greeting *greeting, nng_stream *stream)
-{
-    Worker *worker = context;
-    pthread_mutex_lock(&worker->lock);
-    if (belongs_to_run(worker, greeting))
-        mesh_admit(service_mesh(worker->service), (int)greeting->from, stream);
-    else
-        nng_stream_free(stream);
-    pthread_mutex_unlock(&worker->lock);
-}
-
-/* Returns whether there was a run to serve. */
-static bool serve_one(Worker *worker)
-{
-    pthread_mutex_lock(&worker->lock);
-    Service *service = worker->service;
-    Greeting greeting = worker->greeting;
-    pthread_mutex_unlock(&worker->lock);
-    if (!service)
-        return false;
-    add_note(worker->options.notes, NOTE_INFO, "serving as rank %u of %u", greeting.to, greeting.ranks);
-    service_run(service);
-    pthread_mutex_lock(&worker->lock);
-    worker->service = NULL;
-    worker->is_tidying = true;
-    pthread_mutex_unlock(&worker->lock);
-    service_close(service);
-    pthread_mutex_lock(&worker->lock);
-    worker->is_tidying = worker->is_local || worker->options.stop_signal();
-    pthread_mutex_unlock(&worker->lock);
-    add_note(worker->options.notes, NOTE_INFO, "the run is over");
-    return true;
-}
 
 /* A local rank goes with its coordinator, however that ends. It starts with its signals blocked, so that one
  * meant for the whole run cannot kill it before it can pass it on. */
@@ -149,38 +69,35 @@ static nng_stream_listener *listen_as_told(Worker *worker, const char **bound, E
     return listener_open(arena, address, certificate, key, bound, error);
 }
 
-static Gate *open_gate(Worker *worker, Error *error)
+static Server *open_server(Worker *worker, Error *error)
 {
     const char *parent = getenv(PARENT_VARIABLE), *bound;
+    Token token;
     if (!(parent ? follow_parent(worker, parent, error) : find_data_root(worker, error)) ||
-        !token_load(&worker->token, error))
+        !token_load(&token, error))
         return NULL;
     nng_stream_listener *listener = listen_as_told(worker, &bound, error);
-    Gate *gate =
-        listener
-            ? gate_open(&(GateOptions){listener, worker->token, judge, admit, worker, worker->options.notes},
-                        error)
-            : NULL;
-    if (gate && worker->options.on_listening)
+    Server *server = listener ? server_open(&worker->options, &token, listener, &worker->wake, error) : NULL;
+    if (server && worker->options.on_listening)
         worker->options.on_listening(bound);
-    return gate;
+    return server;
 }
 
 bool worker_serve(const WorkerOptions *options, Error *error)
 {
-    Worker worker = {.options = *options, .lock = PTHREAD_MUTEX_INITIALIZER};
+    Worker worker = {.options = *options};
     sem_init(&worker.wake, 0, 0);
-    Gate *gate = open_gate(&worker, error);
-    for (bool goes_on = gate != NULL; goes_on;) {
+    Server *server = open_server(&worker, error);
+    bool has_opened = server != NULL;
+    for (bool goes_on = has_opened; goes_on;) {
         wait_for_posts(&worker.wake, SIGNAL_POLL_SECONDS);
-        bool has_served = serve_one(&worker);
+        bool has_served = server_serve(server);
         goes_on = worker.is_local ? !has_served : !options->stop_signal();
     }
-    gate_close(gate);
-    service_close(worker.service);
+    server_close(server);
     arena_free(&worker.arena);
-    if (!gate || worker.is_local)
-        return gate != NULL;
+    if (!has_opened || worker.is_local)
+        return has_opened;
     return fail(error, STATUS_SIGNALLED + options->stop_signal(), "stopped by SIG%s",
                 sigabbrev_np(options->stop_signal()));
 }

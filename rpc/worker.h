@@ -1,7 +1,7 @@
 /* A process that listens, and serves as a rank of one coordinator's run after another. */
 #pragma once
 
-#include "base/error.h"
+#include "rpc/fabric.h"
 
 /* In the environment of a rank that a coordinator starts on its own machine: the coordinator's process id. */
 #define PARENT_VARIABLE "DFRUN_PARENT"
@@ -15,6 +15,7 @@ typedef struct {
     void (*on_listening)(const char *address);
     /* The number of a signal that asks it to stop, or 0. Called often. */
     int (*stop_signal)(void);
+    Fabric *fabric; /* NULL: tensors go over the links */
 } WorkerOptions;
 
 /* Blocks until a signal, which it passes on to the coordinator of a run that is under way, and then fails

@@ -243,8 +243,10 @@ bool crew_run_once(Crew *crew, PlanKind plan, Error *error)
 
 int crew_stop_signal(const Crew *crew)
 {
-    int own = crew->launch->stop_signal();
-    return own || !crew->coordinator ? own : coordinator_signal(crew->coordinator);
+    int signal = crew->launch->stop_signal();
+    if (!signal && crew->coordinator)
+        signal = coordinator_signal(crew->coordinator);
+    return signal ? signal : peers_signal(&crew->launch->peers);
 }
 
 bool crew_has_lost_peer(const Crew *crew)

@@ -13,6 +13,7 @@ typedef struct {
     const char *trace_path; /* NULL: no trace */
     Peers peers;
     int (*stop_signal)(void); /* the number of a signal that asks this process to stop, or 0 */
+    IntVec machines; /* by rank: the lowest rank on its machine. Empty unless a launcher has started them */
 } Launch;
 
 typedef struct {

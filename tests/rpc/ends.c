@@ -34,9 +34,9 @@ static End *end_open(int rank, double timeout)
     static uint64_t runs;
     Error error;
     End *end = arena_new(test_arena(), End, 1);
-    end->mesh = mesh_open(
-        &(MeshOptions){++runs, rank, 2, timeout, token_from_text(TEST_TOKEN), on_notice, on_loss, end},
-        &error);
+    end->mesh = mesh_open(&(MeshOptions){++runs, rank, 2, timeout, token_from_text(TEST_TOKEN), on_notice,
+                                         on_loss, .context = end},
+                          &error);
     cr_assert(end->mesh, "%s", error.message);
     end->link = mesh_link(end->mesh, !rank);
     link_open_channels(end->link, TEST_CHANNELS);
@@ -79,7 +79,8 @@ End *end_dial(int port, double timeout)
 {
     Error error;
     End *end = end_open(0, timeout);
-    cr_assert(mesh_connect(end->mesh, &(PeerOptions){1, "rank 1", loopback_address(port), NULL, 60}, &error));
+    cr_assert(
+        mesh_connect(end->mesh, &(PeerOptions){1, "rank 1", loopback_address(port), .patience = 60}, &error));
     return end;
 }
 

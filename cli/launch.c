@@ -1,0 +1,71 @@
+#include "cli/launch.h"
+
+#include <unistd.h>
+
+#include "base/machine.h"
+#include "cli/console.h"
+#include "cli/signals.h"
+
+static bool check_flags(const Options *options, const Role *role, Error *error)
+{
+    const Peers *peers = &options->launch.peers;
+    if (role->ranks > 1 && (peers->addresses.count || peers->authority))
+        return fail(error, STATUS_USAGE, "%s is for workers, but this run's ranks come from %s; leave it out",
+                    peers->addresses.count ? "--peers" : "--tls-ca", role->launcher);
+    return true;
+}
+
+/* Launchers give a rank one core unless they are told otherwise, which is easy to miss on a large machine. */
+static void note_idle_cores(Options *options, const Role *role, const Seat *seats)
+{
+    int neighbours = 0;
+    for (int rank = 0; rank < role->ranks; rank++)
+        neighbours += seats[rank].machine == 0;
+    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    if (role->more_cores && machine_cores(&options->arena).physical == 1 && cpus >= 4L * neighbours)
+        add_note(&console_notes, NOTE_INFO,
+                 "%s has given rank 0 one core of this machine's %ld; for more, add %s", role->launcher, cpus,
+                 role->more_cores);
+}
+
+static bool lead(Options *options, const Role *role, Error *error)
+{
+    if (!team_gather(options->team, error))
+        return false;
+    const Seat *seats = team_seats(options->team);
+    options->launch.peers.team = options->team;
+    for (int rank = 0; rank < role->ranks; rank++)
+        vec_push(&options->arena, &options->launch.machines, seats[rank].machine);
+    vec_push(&options->arena, &options->overrides,
+             (Override){role->launcher, arena_printf(&options->arena, "placement.ranks=%d", role->ranks),
+                        OVERRIDE_SET});
+    if (options->train.restarts)
+        add_note(
+            &console_notes, NOTE_WARNING,
+            "--restarts cannot bring back a launched rank; have the whole job started again, with --resume");
+    options->train.restarts = 0;
+    note_idle_cores(options, role, seats);
+    return true;
+}
+
+bool join_launched_ranks(Options *options, bool *leads, Error *error)
+{
+    const Peers *peers = &options->launch.peers;
+    options->team = team_open(&(TeamOptions){options->role, peers->uses_mpi, peers->timeout, peers->patience,
+                                             &console_notes, caught_signal},
+                              error);
+    if (!options->team)
+        return false;
+    const Role *role = team_role(options->team);
+    *leads = role->rank == 0;
+    if (!check_flags(options, role, error))
+        return false;
+    if (*leads)
+        return role->ranks == 1 || lead(options, role, error);
+    catch_stop_signals();
+    if (team_follow(options->team, error))
+        return true;
+    if (*error->message)
+        error_add_line(error, "this is rank %d of %d, by %s", role->rank, role->ranks, role->launcher);
+    return false;
+}
