@@ -230,7 +230,7 @@ nng_stream_listener *listener_open(Arena *arena, const char *address, const char
         cannot_listen(address, result, error);
         return NULL;
     }
-    if ((address_is_tls(address) && !identify(listener, certificate, key, error)) ||
+    if ((certificate && !identify(listener, certificate, key, error)) ||
         ((result = nng_stream_listener_listen(listener)) && !cannot_listen(address, result, error))) {
         nng_stream_listener_free(listener);
         return NULL;

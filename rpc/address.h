@@ -34,7 +34,8 @@ const char *read_pem(Arena *arena, const char *path, Error *error);
 /* A TLS peer must show a certificate for the address's host, signed by one in the PEM text `authority`. */
 nng_stream_dialer *dialer_open(const char *address, const char *authority, Error *error);
 
-/* A TLS listener needs the PEM texts. `*bound` is the address, with the port that the system chose for 0. */
+/* Only a TLS listener has the PEM texts. `*bound` is the address, with the port that the system chose for 0.
+ */
 nng_stream_listener *listener_open(Arena *arena, const char *address, const char *certificate,
                                    const char *key, const char **bound, Error *error);
 /* Plain TCP on every interface, over IPv6 too where the machine has it. */

@@ -15,5 +15,5 @@ $(MPI_PLUGIN): $(BUILD)/rpc/mpi/plugin.o
 
 ifneq ($(and $(MPI_COMMAND),$(shell printf '\043include <mpi.h>\n' | $(CC) $(MPI_INCLUDES) -E -x c - >/dev/null 2>&1 && echo yes)),)
 PLUGINS += $(MPI_PLUGIN)
-all test-cli: $(MPI_PLUGIN)
+all test-rpc test-cli: $(MPI_PLUGIN)
 endif
