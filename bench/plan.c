@@ -15,23 +15,47 @@
 #include "rewrite/budget.h"
 #include "rewrite/passes.h"
 
-enum { TRIALS = 3, GPUS_PER_RANK = 8, ROWS_PER_GPU = 8, FEW_OPS = 1000, MANY_OPS = 10000 };
+enum { TRIALS = 5, GPUS_PER_RANK = 8, ROWS_PER_GPU = 8, FEW_OPS = 1000, MANY_OPS = 10000 };
 
-/* A net is `head`, then `unit` again and again, then a loss. */
+/* Each writes the nodes of a net of about `ops` ops, the last of them named `body`. */
+static void write_chain(Text *net, int ops)
+{
+    for (int k = 0; k < ops / 2; k++)
+        text_printf(net, "- {op: linear, out_features: 16}\n- relu\n");
+    text_printf(net, "- {op: identity, name: body}\n");
+}
+
+static void write_residual_blocks(Text *net, int ops)
+{
+    text_printf(net, "- {op: residual, name: body, repeat: %d}\n", ops / 5);
+}
+
+static void write_branches(Text *net, int ops)
+{
+    text_printf(net, "- {op: linear, name: stem, out_features: 16}\n");
+    for (int k = 0; k < ops / 2; k++)
+        text_printf(net, "- {op: linear, in: stem, out_features: 16}\n- {op: relu, name: b%d}\n", k);
+    text_printf(net, "- {op: add, name: body, in: [stem");
+    for (int k = 0; k < ops / 2; k++)
+        text_printf(net, ", b%d", k);
+    text_printf(net, "]}\n");
+}
+
 typedef struct {
-    const char *name, *unit;
-    int ops_per_unit;
-    const char *placement;
+    const char *name;
+    void (*write)(Text *net, int ops);
+    const char *settings;
 } Arrangement;
 
-#define LAYER "{op: linear, out_features: 16}, relu"
-#define RESIDUAL "{op: batch_norm, name: a}, " LAYER ", {op: tanh, name: b}, {op: add, in: [a, b]}"
+#define THREE_DEVICES(strategy) "placement: {devices: [cpu:0, cpu:1, cpu:2], strategy: " strategy "}"
 
 static const Arrangement arrangements[] = {
-    {"a chain", LAYER, 2, ""},
-    {"residual blocks", RESIDUAL, 5, ""},
-    {"residual blocks, data parallel", RESIDUAL, 5, "devices: [cpu:0, cpu:1, cpu:2], strategy: data"},
-    {"residual blocks, in a pipeline", RESIDUAL, 5, "devices: [cpu:0, cpu:1, cpu:2], strategy: pipeline"},
+    {"a chain", write_chain, ""},
+    {"a chain, with clipping", write_chain, "train: {clip_grad_norm: 1}"},
+    {"branches side by side", write_branches, ""},
+    {"residual blocks", write_residual_blocks, ""},
+    {"residual blocks, data parallel", write_residual_blocks, THREE_DEVICES("data")},
+    {"residual blocks, in a pipeline", write_residual_blocks, THREE_DEVICES("pipeline")},
 };
 
 typedef struct {
@@ -58,17 +82,20 @@ static Model *read_resnet(Arena *arena, int ranks, Error *error)
     return model_read("configs/resnet50.yaml", (OverrideVec){overrides, COUNT_OF(overrides), 0}, NULL, error);
 }
 
-static Model *read_arrangement(Arena *arena, const Arrangement *arrangement, int ops, Error *error)
+static Model *read_arrangement(const Arrangement *arrangement, int ops, Error *error)
 {
-    const char *text =
-        arena_printf(arena,
-                     "inputs: {x: {shape: [16]}, y: {classes: 16}}\n"
-                     "data: {train: {synthetic: 64}}\n"
-                     "blocks: {unit: {net: [%s]}}\n"
-                     "net: [{op: unit, name: body, in: x, repeat: %d}, {op: cross_entropy, in: [body, y]}]\n"
-                     "placement: {%s}\n",
-                     arrangement->unit, ops / arrangement->ops_per_unit, arrangement->placement);
-    return model_parse("plan.yaml", text, (OverrideVec){0}, NULL, error);
+    Text text = {0};
+    text_printf(&text,
+                "inputs: {x: {shape: [16]}, y: {classes: 16}}\n"
+                "data: {train: {synthetic: 64}}\n"
+                "blocks: {residual: {net: [{op: batch_norm, name: a}, {op: linear, out_features: 16},\n"
+                "                          relu, {op: tanh, name: b}, {op: add, in: [a, b]}]}}\n"
+                "net:\n");
+    arrangement->write(&text, ops);
+    text_printf(&text, "- {op: cross_entropy, in: [body, y]}\n%s\n", arrangement->settings);
+    Model *model = model_parse("plan.yaml", text_string(&text), (OverrideVec){0}, NULL, error);
+    text_free(&text);
+    return model;
 }
 
 static const Blueprint *plan_training(Arena *arena, Model *model, const Plan **plans, Error *error)
@@ -109,7 +136,7 @@ static bool take_trial(Subject subject, Figures *figures, Error *error)
     Arena arena = {0};
     RankOptions options = {0};
     double began = now_seconds();
-    Model *model = subject.arrangement ? read_arrangement(&arena, subject.arrangement, subject.size, error)
+    Model *model = subject.arrangement ? read_arrangement(subject.arrangement, subject.size, error)
                                        : read_resnet(&arena, subject.size, error);
     const Blueprint *blueprint = plan_training(&arena, model, options.plans, error);
     if (!blueprint)
@@ -147,17 +174,17 @@ static bool take_trial_apart(Subject subject, Figures *figures)
     return child > 0 && waitpid(child, NULL, 0) == child && ok;
 }
 
-/* The best trial, since other work on the machine only ever adds time. */
+/* The best times, since other work on the machine only ever adds to them. */
 static bool measure(Subject subject, Figures *best)
 {
-    for (int trial = 0; trial < TRIALS; trial++) {
-        Figures figures;
-        if (!take_trial_apart(subject, &figures))
-            return false;
-        if (trial == 0 || figures.first + figures.second < best->first + best->second)
-            *best = figures;
+    bool ok = take_trial_apart(subject, best);
+    for (int trial = 1; ok && trial < TRIALS; trial++) {
+        Figures figures = *best;
+        ok = take_trial_apart(subject, &figures);
+        best->first = fmin(best->first, figures.first);
+        best->second = fmin(best->second, figures.second);
     }
-    return true;
+    return ok;
 }
 
 static bool vary_devices(void)

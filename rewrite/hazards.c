@@ -1,43 +1,52 @@
 #include "rewrite/hazards.h"
 
-#include <string.h>
+/* A list runs from the latest reader back. The halves of a segment that is cut share theirs. */
+typedef struct Reader {
+    int task;
+    const struct Reader *earlier;
+} Reader;
 
-/* Reaches to where the next one begins. */
+/* Units that have had the same accesses. Segments never overlap, and untouched units have none. */
 typedef struct {
-    int64_t begin;
+    TreeItem bounds;       /* `key` is its end, and `tie` its beginning */
+    const Reader *readers; /* since the writer */
     int writer;
-    IntVec readers; /* since the writer */
 } Segment;
-
-typedef struct History {
-    VEC(Segment) segments;
-} History;
 
 Hazards hazards_make(Arena *arena, int storage_count)
 {
-    return (Hazards){arena, arena_new(arena, History, storage_count)};
+    return (Hazards){arena, arena_new(arena, TreeItem *, storage_count)};
 }
 
-/* The index of the segment that begins at `at`, which is made if need be. */
-static int cut_at(Arena *arena, History *history, int64_t at)
+static Segment *add_segment(Hazards *hazards, Extent extent, const Segment *like)
 {
-    if (!history->segments.count)
-        vec_push(arena, &history->segments, (Segment){.writer = NONE});
-    int low = 0, high = history->segments.count;
-    while (high - low > 1) {
-        int middle = low + (high - low) / 2;
-        *(history->segments.items[middle].begin <= at ? &low : &high) = middle;
+    Segment *segment = arena_new(hazards->arena, Segment, 1);
+    *segment =
+        (Segment){{extent.end, .tie = extent.begin}, like ? like->readers : NULL, like ? like->writer : NONE};
+    tree_insert(&hazards->segments[extent.storage], &segment->bounds);
+    return segment;
+}
+
+/* The segment that begins with the extent and ends within it, which is made or cut out if need be. Takes it
+ * off the extent. */
+static Segment *take_segment(Hazards *hazards, Extent *extent)
+{
+    Extent head = *extent;
+    Segment *segment = (Segment *)tree_first_from(hazards->segments[head.storage], head.begin + 1);
+    if (!segment || segment->bounds.tie > head.begin) {
+        head.end = segment ? min_i64(head.end, segment->bounds.tie) : head.end;
+        segment = add_segment(hazards, head, NULL);
     }
-    Segment tail = history->segments.items[low];
-    if (tail.begin == at)
-        return low;
-    tail.begin = at;
-    tail.readers.capacity = 0; /* shares the items until it is pushed to */
-    vec_push(arena, &history->segments, tail);
-    Segment *segments = history->segments.items;
-    memmove(&segments[high + 1], &segments[high], (size_t)(history->segments.count - 1 - high) * sizeof tail);
-    segments[high] = tail;
-    return high;
+    if (segment->bounds.tie < head.begin) {
+        add_segment(hazards, (Extent){head.storage, segment->bounds.tie, head.begin}, segment);
+        segment->bounds.tie = head.begin;
+    }
+    if (segment->bounds.key > head.end) {
+        segment->bounds.tie = head.end;
+        segment = add_segment(hazards, head, segment);
+    }
+    extent->begin = segment->bounds.key;
+    return segment;
 }
 
 static void wait_for(Arena *arena, IntVec *after, int earlier, int task)
@@ -48,35 +57,32 @@ static void wait_for(Arena *arena, IntVec *after, int earlier, int task)
 
 bool hazards_read(Hazards *hazards, Extent extent, int task, IntVec *after)
 {
-    History *history = &hazards->histories[extent.storage];
-    int first = cut_at(hazards->arena, history, extent.begin),
-        end = cut_at(hazards->arena, history, extent.end);
     bool is_written = true;
-    for (int k = first; k < end; k++) {
-        Segment *segment = &history->segments.items[k];
+    while (extent.begin < extent.end) {
+        Segment *segment = take_segment(hazards, &extent);
         wait_for(hazards->arena, after, segment->writer, task);
-        vec_push(hazards->arena, &segment->readers, task);
+        Reader *reader = arena_new(hazards->arena, Reader, 1);
+        *reader = (Reader){task, segment->readers};
+        segment->readers = reader;
         is_written &= segment->writer != NONE;
     }
     return is_written;
 }
 
+/* The last segment grows to take the place of the others. */
 void hazards_write(Hazards *hazards, Extent extent, int task, IntVec *after)
 {
-    if (extent.begin == extent.end)
-        return;
-    History *history = &hazards->histories[extent.storage];
-    int first = cut_at(hazards->arena, history, extent.begin),
-        end = cut_at(hazards->arena, history, extent.end);
-    Segment *segments = history->segments.items;
-    for (int k = first; k < end; k++) {
-        wait_for(hazards->arena, after, segments[k].writer, task);
-        vec_each (const int, reader, segments[k].readers)
-            wait_for(hazards->arena, after, *reader, task);
+    for (Extent rest = extent; rest.begin < rest.end;) {
+        Segment *segment = take_segment(hazards, &rest);
+        wait_for(hazards->arena, after, segment->writer, task);
+        for (const Reader *reader = segment->readers; reader; reader = reader->earlier)
+            wait_for(hazards->arena, after, reader->task, task);
+        if (rest.begin < rest.end)
+            tree_remove(&hazards->segments[extent.storage], &segment->bounds);
+        segment->bounds.tie = extent.begin;
+        segment->writer = task;
+        segment->readers = NULL;
     }
-    segments[first] = (Segment){.begin = extent.begin, .writer = task};
-    memmove(&segments[first + 1], &segments[end], (size_t)(history->segments.count - end) * sizeof *segments);
-    history->segments.count -= end - first - 1;
 }
 
 Extent value_extent(const Block *block, ValueId id)

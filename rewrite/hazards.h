@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/block.h"
+#include "rewrite/tree.h"
 
 /* Units begin … end-1 of one piece of storage. */
 typedef struct {
@@ -12,7 +13,7 @@ typedef struct {
 
 typedef struct {
     Arena *arena;
-    struct History *histories; /* by storage */
+    TreeItem **segments; /* by storage */
 } Hazards;
 
 Hazards hazards_make(Arena *arena, int storage_count);

@@ -1,18 +1,22 @@
 #include "rewrite/lifetimes.h"
 
 #include <stdlib.h>
-#include <string.h>
+
+#include "rewrite/tree.h"
 
 /* Small buffers have a heap of their own, where they cannot keep large gaps from joining. */
 enum { ALIGNMENT = 64, SMALL_BYTES = 16 << 10 };
 
 typedef struct {
-    size_t begin, end;
+    TreeItem by_end, by_size; /* the tie of both is where it begins */
 } Gap;
 
+/* No two gaps touch. */
 typedef struct {
-    VEC(Gap) gaps; /* in order; no two touch */
-    size_t size;
+    TreeItem *by_end, *by_size;
+    int64_t size;
+    VEC(Gap *) spare;
+    Arena *arena;
 } Heap;
 
 typedef struct {
@@ -28,46 +32,52 @@ void lifetime_touch(Lifetime *lifetime, int task)
     lifetime->last = (int)max_i64(lifetime->last, task);
 }
 
-static void remove_gap(Heap *heap, Gap *gap)
+static void add_gap(Heap *heap, int64_t begin, int64_t end)
 {
-    memmove(gap, gap + 1, (size_t)(&vec_last(heap->gaps) - gap) * sizeof *gap);
-    heap->gaps.count--;
+    Gap *gap = heap->spare.count ? heap->spare.items[--heap->spare.count] : arena_new(heap->arena, Gap, 1);
+    *gap = (Gap){{end, .tie = begin}, {end - begin, .tie = begin}};
+    tree_insert(&heap->by_end, &gap->by_end);
+    tree_insert(&heap->by_size, &gap->by_size);
 }
 
-/* The tightest gap that fits; failing that, the heap grows. */
-static size_t take(Heap *heap, size_t bytes)
+/* Takes an item of the tree by ends. */
+static void remove_gap(Heap *heap, TreeItem *item)
 {
-    Gap *best = NULL;
-    vec_each (Gap, gap, heap->gaps)
-        if (gap->end - gap->begin >= bytes && (!best || gap->end - gap->begin < best->end - best->begin))
-            best = gap;
-    if (!best) {
-        if (heap->gaps.count && vec_last(heap->gaps).end == heap->size)
-            heap->size = heap->gaps.items[--heap->gaps.count].begin;
-        heap->size += bytes;
-        return heap->size - bytes;
-    }
-    size_t offset = best->begin;
-    best->begin += bytes;
-    if (best->begin == best->end)
-        remove_gap(heap, best);
-    return offset;
+    Gap *gap = (Gap *)item;
+    tree_remove(&heap->by_end, &gap->by_end);
+    tree_remove(&heap->by_size, &gap->by_size);
+    vec_push(heap->arena, &heap->spare, gap);
 }
 
-static void give_back(Arena *arena, Heap *heap, Gap freed)
+/* Removes the gap that ends at `end`, if there is one, and returns where the free space begins. */
+static int64_t claim_gap_before(Heap *heap, int64_t end)
 {
-    vec_push(arena, &heap->gaps, freed);
-    Gap *gaps = heap->gaps.items;
-    int at = heap->gaps.count - 1;
-    for (; at > 0 && gaps[at - 1].begin > freed.begin; at--)
-        gaps[at] = gaps[at - 1];
-    gaps[at] = freed;
-    for (int k = at; k >= 0 && k >= at - 1; k--) {
-        if (k + 1 < heap->gaps.count && gaps[k].end == gaps[k + 1].begin) {
-            gaps[k].end = gaps[k + 1].end;
-            remove_gap(heap, &gaps[k + 1]);
-        }
+    TreeItem *gap = tree_first_from(heap->by_end, end);
+    if (!gap || gap->key != end)
+        return end;
+    remove_gap(heap, gap);
+    return gap->tie;
+}
+
+/* The first of the tightest gaps that fit; failing that, the heap grows. */
+static int64_t take(Heap *heap, int64_t bytes)
+{
+    const TreeItem *best = tree_first_from(heap->by_size, bytes);
+    int64_t end = best ? best->tie + best->key : heap->size, begin = claim_gap_before(heap, end);
+    if (begin + bytes < end)
+        add_gap(heap, begin + bytes, end);
+    heap->size = max_i64(heap->size, begin + bytes);
+    return begin;
+}
+
+static void give_back(Heap *heap, int64_t begin, int64_t end)
+{
+    TreeItem *next = tree_first_from(heap->by_end, end);
+    if (next && next->tie == end) {
+        end = next->key;
+        remove_gap(heap, next);
     }
+    add_gap(heap, claim_gap_before(heap, begin), end);
 }
 
 /* Within a task, buffers begin before any ends, the large ones first. */
@@ -104,7 +114,7 @@ size_t lay_out_lifetimes(Lifetime *lifetimes, int count)
     }
     qsort(events, event_count, sizeof *events, compare_events);
 
-    Heap large = {0}, small = {0};
+    Heap large = {.arena = &arena}, small = {.arena = &arena};
     bool *has_heir = arena_new(&arena, bool, count);
     for (const Event *event = events; event < events + event_count; event++) {
         Lifetime *lifetime = &lifetimes[event->lifetime];
@@ -112,17 +122,17 @@ size_t lay_out_lifetimes(Lifetime *lifetimes, int count)
         int donor = lifetime->donor;
         if (event->is_end) {
             if (!has_heir[event->lifetime])
-                give_back(&arena, heap, (Gap){lifetime->offset, lifetime->offset + event->bytes});
+                give_back(heap, (int64_t)lifetime->offset, (int64_t)(lifetime->offset + event->bytes));
         } else if (donor != NONE && !has_heir[donor] && can_inherit(lifetime, &lifetimes[donor])) {
             lifetime->offset = lifetimes[donor].offset;
             has_heir[donor] = true;
         } else {
-            lifetime->offset = take(heap, event->bytes);
+            lifetime->offset = (size_t)take(heap, (int64_t)event->bytes);
         }
     }
     for (int k = 0; k < count; k++)
         if (lifetimes[k].first != NONE && padded(&lifetimes[k]) <= SMALL_BYTES)
-            lifetimes[k].offset += large.size;
+            lifetimes[k].offset += (size_t)large.size;
     arena_free(&arena);
-    return large.size + small.size;
+    return (size_t)(large.size + small.size);
 }

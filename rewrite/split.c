@@ -5,6 +5,8 @@
 bool split_by_rank(Rewrite *rewrite)
 {
     Plan *plan = rewrite->plan;
+    if (plan->ranks == 1)
+        return true;
     NodeVec nodes = take_nodes(rewrite);
     int channels = 0;
     vec_each (const Node, node, nodes) {
