@@ -7,6 +7,7 @@
 #include "devices/program.h"
 #include "engine/actions.h"
 #include "graph/ops/ops.h"
+#include "rewrite/part.h"
 
 /* Batches are cheap next to the steps that they feed, so the loader gets a thread for every few cores.
  * Pictures are not: decoding one can take longer than a small net or an accelerator needs for it. */
@@ -297,8 +298,13 @@ Rank *rank_open(const RankOptions *options, Error *error)
 {
     Rank *rank = allocate(1, sizeof *rank);
     rank->options = *options;
-    for (int kind = 0; !rank->main; kind++)
-        rank->main = options->plans[kind];
+    for (int kind = PLAN_KIND_COUNT - 1; kind >= 0; kind--) {
+        const Plan **plan = &rank->options.plans[kind];
+        /* Each device keeps tables by value, and rank 0 is given those of the whole cluster. */
+        if (*plan && (*plan)->ranks > 1 && options->rank == 0)
+            *plan = plan_part(&rank->arena, *plan, 0);
+        rank->main = *plan ? *plan : rank->main;
+    }
     if (bind_plans(rank, error))
         return rank;
     rank_close(rank);

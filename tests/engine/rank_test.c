@@ -186,6 +186,19 @@ Test(rank, many_ranks_and_odd_numbers_of_them_give_the_result_of_one_device)
     }
 }
 
+/* Ranks of unequal sizes cut the bucket in different places, so some sums are made a run at a time. */
+Test(rank, a_piece_that_straddles_the_stretches_of_a_rank_is_still_summed_right)
+{
+    Design design = crowded_net("", "devices: [0/cpu, 1/cpu:0, 1/cpu:1, 1/cpu:2]");
+    const Plan *plan = training_plan(design);
+    int runs = 0;
+    vec_each (const Node, node, plan->block.nodes)
+        runs += node->op == &op_accumulate && node_output(&plan->block, node, 0)->base != NONE;
+    cr_assert_gt(runs, 0);
+    double expected = score_of(crowded_net("", ""));
+    cr_expect_float_eq(score_of(design), expected, 1e-5 * expected);
+}
+
 static size_t working_bytes(const char *devices, int microbatches, PlaceId place)
 {
     Design design = pipeline_of(12, devices, microbatches);
