@@ -35,7 +35,12 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+/* Given a count, clang unrolls before it inlines and knows the bounds, and the sums then stay in memory. */
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
