@@ -1,5 +1,8 @@
 #include "devices/cpu/compiler.h"
 
+#define ACTIVATION_DRAFTERS(with, op, ...)                                                                   \
+    {&op_##op, draft_activation}, {&op_##op##_grad, draft_activation_grad},
+
 static const struct {
     const Op *op;
     Drafter *drafter;
@@ -34,18 +37,6 @@ static const struct {
     {&op_positional_embedding_grad, draft_positions},
     {&op_attention, draft_attention},
     {&op_attention_grad, draft_attention},
-    {&op_relu, draft_activation},
-    {&op_relu_grad, draft_activation_grad},
-    {&op_leaky_relu, draft_activation},
-    {&op_leaky_relu_grad, draft_activation_grad},
-    {&op_silu, draft_activation},
-    {&op_silu_grad, draft_activation_grad},
-    {&op_gelu, draft_activation},
-    {&op_gelu_grad, draft_activation_grad},
-    {&op_sigmoid, draft_activation},
-    {&op_sigmoid_grad, draft_activation_grad},
-    {&op_tanh, draft_activation},
-    {&op_tanh_grad, draft_activation_grad},
     {&op_softmax, draft_softmax},
     {&op_softmax_grad, draft_softmax_grad},
     {&op_log_softmax, draft_softmax},
@@ -84,6 +75,7 @@ static const struct {
     {&op_sgd_update, draft_sgd_update},
     {&op_adam_update, draft_adam_update},
     {&op_assign, draft_assign},
+    EVERY_ACTIVATION(ACTIVATION_DRAFTERS, ) /* all that activations.h lists */
 };
 
 static Drafter *drafter_for(const Op *op)

@@ -17,34 +17,24 @@ static MapJob *draft_map(Draft *draft, Loop *loop, bool keeps_zero, int cost)
     return job;
 }
 
-enum { CHEAP = 1, TRANSCENDENTAL = 8 };
+#define DESCRIBE(all, op, cost, keeps_zero, ...)                                                             \
+    {{&op_##op, &op_##op##_grad}, {(all)->op, (all)->op##_grad}, cost, keeps_zero},
 
 static void draft_either_direction(Draft *draft, bool is_gradient)
 {
     const Node *node = draft->node;
-    const Loops *loops = draft->loops;
-    bool is_approximate =
-        op_attribute_index(node->op, "approximate") != NONE && node_flag(node, "approximate");
     const struct {
         const Op *ops[2];
         Loop *loops[2];
         int cost;
-    } activations[] = {
-        {{&op_relu, &op_relu_grad}, {loops->relu, loops->relu_grad}, CHEAP},
-        {{&op_leaky_relu, &op_leaky_relu_grad}, {loops->leaky_relu, loops->leaky_relu_grad}, CHEAP},
-        {{&op_silu, &op_silu_grad}, {loops->silu, loops->silu_grad}, TRANSCENDENTAL},
-        {{&op_sigmoid, &op_sigmoid_grad}, {loops->sigmoid, loops->sigmoid_grad}, TRANSCENDENTAL},
-        {{&op_tanh, &op_tanh_grad}, {loops->tanh, loops->tanh_grad}, TRANSCENDENTAL},
-        {{&op_gelu, &op_gelu_grad},
-         {is_approximate ? loops->gelu_tanh : loops->gelu,
-          is_approximate ? loops->gelu_tanh_grad : loops->gelu_grad},
-         TRANSCENDENTAL},
-    };
-    int k = 0;
-    while (k + 1 < COUNT_OF(activations) && activations[k].ops[is_gradient] != node->op)
-        k++;
-    MapJob *job =
-        draft_map(draft, activations[k].loops[is_gradient], node->op != &op_sigmoid, activations[k].cost);
+        bool keeps_zero;
+    } activations[] = {EVERY_ACTIVATION(DESCRIBE, draft->loops)}, *found = activations;
+    while (found->ops[is_gradient] != node->op)
+        found++;
+    Loop *loop = found->loops[is_gradient];
+    if (found->ops[0] == &op_gelu && node_flag(node, "approximate"))
+        loop = is_gradient ? draft->loops->gelu_tanh_grad : draft->loops->gelu_tanh;
+    MapJob *job = draft_map(draft, loop, is_gradient || found->keeps_zero, found->cost);
     if (op_attribute_index(node->op, "negative_slope") != NONE)
         job->factor = (float)node_number(node, "negative_slope");
 }

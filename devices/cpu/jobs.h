@@ -5,6 +5,7 @@
  * zeros in the lanes past its last channel; a plane is one [positions, lanes] of it. */
 #pragma once
 
+#include "devices/cpu/activations.h"
 #include "devices/cpu/sequence_jobs.h"
 #include "devices/cpu/team.h"
 
@@ -231,11 +232,11 @@ typedef struct {
 } NormJob;
 
 /* clang-format off */
+#define BOTH_DIRECTIONS(X, op, ...) X(op) X(op##_grad)
 #define EVERY_PIXEL_LOOP(X) \
     /* MapJob; a gradient's operands are dy and the saved value */ \
     X(copy) X(zero) X(scale) X(subtract) X(multiply) \
-    X(relu) X(leaky_relu) X(silu) X(gelu) X(gelu_tanh) X(sigmoid) X(tanh) \
-    X(relu_grad) X(leaky_relu_grad) X(silu_grad) X(gelu_grad) X(gelu_tanh_grad) X(sigmoid_grad) X(tanh_grad) \
+    EVERY_ACTIVATION(BOTH_DIRECTIONS, X) X(gelu_tanh) X(gelu_tanh_grad) \
     /* SumJob */ \
     X(sum_floats) \
     /* PoolJob */ \

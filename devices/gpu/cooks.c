@@ -3,6 +3,8 @@
 
 #include "devices/gpu/recipe.h"
 
+#define BOTH_WORDS(op, y, dx) #op " " #op "_grad "
+
 static const struct {
     Cook *cook;
     const char *ops; /* each between spaces */
@@ -24,8 +26,7 @@ static const struct {
     {cook_positions, " positional_embedding "},
     {cook_positions_grad, " positional_embedding_grad "},
     {cook_attention, " attention attention_grad "},
-    {cook_map, " scale relu leaky_relu silu gelu sigmoid tanh "},
-    {cook_map, " relu_grad leaky_relu_grad silu_grad gelu_grad sigmoid_grad tanh_grad "},
+    {cook_map, " scale " EVERY_ACTIVATION(BOTH_WORDS)},
     {cook_map, " mse_loss l1_loss bce_with_logits mse_loss_grad l1_loss_grad bce_with_logits_grad "},
     {cook_softmax, " softmax softmax_grad log_softmax log_softmax_grad "},
     {cook_dropout, " dropout_apply "},

@@ -13,28 +13,19 @@ void add_total(Recipe *recipe, Operand terms, int64_t count, int64_t width)
     LAUNCH(recipe, total, 1, job, output(recipe, 0), terms);
 }
 
+#define BOTH_NAMES(op, y, dx) [MAP_##op] = #op, [MAP_##op##_grad] = #op "_grad",
+
 static int64_t formula_for(const Recipe *recipe)
 {
     static const char *const ops[] = {
         [MAP_SCALE] = "scale",
-        [MAP_RELU] = "relu",
-        [MAP_LEAKY_RELU] = "leaky_relu",
-        [MAP_SILU] = "silu",
-        [MAP_GELU] = "gelu",
-        [MAP_SIGMOID] = "sigmoid",
-        [MAP_TANH] = "tanh",
-        [MAP_RELU_GRAD] = "relu_grad",
-        [MAP_LEAKY_RELU_GRAD] = "leaky_relu_grad",
-        [MAP_SILU_GRAD] = "silu_grad",
-        [MAP_GELU_GRAD] = "gelu_grad",
-        [MAP_SIGMOID_GRAD] = "sigmoid_grad",
-        [MAP_TANH_GRAD] = "tanh_grad",
         [MAP_MSE] = "mse_loss",
         [MAP_L1] = "l1_loss",
         [MAP_BCE] = "bce_with_logits",
         [MAP_MSE_GRAD] = "mse_loss_grad",
         [MAP_L1_GRAD] = "l1_loss_grad",
         [MAP_BCE_GRAD] = "bce_with_logits_grad",
+        EVERY_ACTIVATION(BOTH_NAMES) /* all that kernels/activations.h lists */
     };
     if (number(recipe, "approximate"))
         return is_op(recipe, "gelu") ? MAP_GELU_TANH : MAP_GELU_TANH_GRAD;

@@ -2,6 +2,8 @@
  * a job holds only 8-byte fields. Comments list a kernel's operands; `[x]` may be absent. */
 #pragma once
 
+#include "devices/gpu/kernels/activations.h"
+
 #ifdef DFRUN_OPENCL_C
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 typedef long int64_t;
@@ -24,11 +26,11 @@ typedef struct {
 } Offsets;
 
 /* clang-format off */
+#define BOTH_FORMULAS(op, y, dx) MAP_##op, MAP_##op##_grad,
 enum {
-    MAP_ZERO, MAP_SCALE, MAP_RELU, MAP_LEAKY_RELU, MAP_SILU, MAP_GELU, MAP_GELU_TANH, MAP_SIGMOID, MAP_TANH,
-    /* first is dy, second the saved value: */
-    MAP_RELU_GRAD, MAP_LEAKY_RELU_GRAD, MAP_SILU_GRAD, MAP_GELU_GRAD, MAP_GELU_TANH_GRAD, MAP_SIGMOID_GRAD,
-    MAP_TANH_GRAD,
+    MAP_ZERO, MAP_SCALE,
+    /* for a gradient, first is dy and second the saved value: */
+    EVERY_ACTIVATION(BOTH_FORMULAS) MAP_GELU_TANH, MAP_GELU_TANH_GRAD,
     /* first is the prediction, second the target: */
     MAP_MSE, MAP_L1, MAP_BCE, MAP_MSE_GRAD, MAP_L1_GRAD, MAP_BCE_GRAD,
 };

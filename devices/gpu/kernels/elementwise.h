@@ -20,26 +20,20 @@ HELPER float gated_slope(float x, float u, float u_slope)
     return gate + gate * (1 - gate) * x * u_slope;
 }
 
+#define BOTH_CASES(op, y, dx)                                                                                \
+    case MAP_##op: return y;                                                                                 \
+    case MAP_##op##_grad: return dx;
+
 HELPER float formula(int64_t which, float a, float b, float factor, float offset)
 {
+    float x = a, dy = a, saved = b;
     switch (which) {
+        EVERY_ACTIVATION(BOTH_CASES)
     case MAP_SCALE: return a * factor + offset;
-    case MAP_RELU: return a < 0 ? 0 : a;
-    case MAP_LEAKY_RELU: return a > 0 ? a : a * factor;
-    case MAP_SILU: return a * logistic(a);
-    case MAP_GELU: return 0.5F * a * erfc(-a * SQRT_HALF);
     case MAP_GELU_TANH: return a * logistic(a * (GELU_LINEAR + GELU_CUBIC * a * a));
-    case MAP_SIGMOID: return logistic(a);
-    case MAP_TANH: return tanh(a);
-    case MAP_RELU_GRAD: return b <= 0 ? 0 : a;
-    case MAP_LEAKY_RELU_GRAD: return b > 0 ? a : a * factor;
-    case MAP_SILU_GRAD: return a * gated_slope(b, b, 1);
-    case MAP_GELU_GRAD: return a * (0.5F * erfc(-b * SQRT_HALF) + NORMAL_PEAK * b * exp(-0.5F * b * b));
     case MAP_GELU_TANH_GRAD:
         return a *
                gated_slope(b, b * (GELU_LINEAR + GELU_CUBIC * b * b), GELU_LINEAR + 3 * GELU_CUBIC * b * b);
-    case MAP_SIGMOID_GRAD: return a * b * (1 - b);
-    case MAP_TANH_GRAD: return a * (1 - b * b);
     case MAP_MSE: return (a - b) * (a - b);
     case MAP_L1: return fabs(a - b);
     case MAP_BCE: return (a < 0 ? 0 : a) - a * b + log1p(exp(-fabs(a)));
