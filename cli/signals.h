@@ -1,5 +1,5 @@
-/* SIGINT, SIGTERM, and the SIGUSR1 with which schedulers give notice. The first is only noted, so that a run
- * can save; a second ends the program. */
+/* SIGINT, SIGTERM, and the SIGUSR1 and SIGUSR2 with which schedulers give notice. The first is only noted, so
+ * that a run can save; a second ends the program. */
 #pragma once
 
 void catch_stop_signals(void);
