@@ -37,8 +37,8 @@ typedef struct {
 
     PlaceVec places; /* by rank, with at least one for each */
     int ranks;
-    const int
-        *machine_of_rank; /* equal for ranks that share a machine; NULL: none do. Set before house_state */
+    /* Equal for ranks that share a machine; NULL: none do. It must be set before house_state. */
+    const int *machine_of_rank;
     ShareVec *shares;     /* by layer */
     const char **reasons; /* by layer */
     StringVec fallbacks;  /* notes on ops that a device lacks, and that the CPU runs instead */
