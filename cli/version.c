@@ -20,7 +20,7 @@ const char *examples_folder(Arena *arena)
 
 static void print_part(const char *name, const char *value)
 {
-    printf("%-9s %s\n", name, value);
+    printf("%-14s %s\n", name, value);
 }
 
 void print_version(void)
