@@ -6,7 +6,7 @@ FUZZ_CC ?= clang
 
 ADDRESS_FLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
-TARGET_OBJECTS = $(filter-out %/libfuzzer.o %/plan_mutator.o %_test.o,$(call objects_in,tests/fuzz)) \
+TARGET_OBJECTS = $(filter-out %/libfuzzer.o %/mutators.o %_test.o,$(call objects_in,tests/fuzz)) \
                  $(BUILD)/tests/engine/switchboard.o $(call objects_in,$(filter-out cli,$(FOLDERS)))
 $(foreach stem,$(basename $(wildcard tests/fuzz/*.c)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(BUILD)/generated/wire.pb-c.h
 GUARD_CPU := -Wl,--wrap=cpu_backend
@@ -14,7 +14,7 @@ GUARD_CPU := -Wl,--wrap=cpu_backend
 $(BUILD)/test-fuzz: $(BUILD)/tests/fuzz/replay_test.o $(TARGET_OBJECTS) $(call objects_in,tests/support)
 	$(CC) $(CFLAGS) $(LDFLAGS) $(GUARD_CPU) $^ $(CRITERION) $(LIBRARIES) -o $@
 
-$(BUILD)/fuzzer: $(BUILD)/tests/fuzz/libfuzzer.o $(BUILD)/tests/fuzz/plan_mutator.o $(TARGET_OBJECTS)
+$(BUILD)/fuzzer: $(BUILD)/tests/fuzz/libfuzzer.o $(BUILD)/tests/fuzz/mutators.o $(TARGET_OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer $(GUARD_CPU) $^ $(LIBRARIES) -o $@
 
 .PHONY: test-fuzz fuzzer fuzz $(FUZZ_TARGETS:%=fuzz-%)

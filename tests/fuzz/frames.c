@@ -12,7 +12,9 @@
 #include "rpc/link_state.h"
 #include "tests/fuzz/targets.h"
 
-enum { SMALL = 8, LARGE = LARGEST_PARCEL + 2, TRANSFERS = 4, CHANNELS = TRANSFERS + 1 };
+enum { SMALL = 8, LARGE = LARGEST_PARCEL + 2 };
+/* The channels. The last has no transfer. */
+enum { SMALL_RECV, LARGE_RECV, SMALL_SEND, LARGE_SEND, TRANSFERS, CHANNELS };
 
 typedef struct {
     atomic_int ended, received;
@@ -38,8 +40,8 @@ static void start_transfers(Arena *arena, Link *link, Tally *tally)
     for (int channel = 0; channel < TRANSFERS; channel++) {
         size_t size = channel % 2 ? LARGE : SMALL;
         Transfer *transfer = arena_new(arena, Transfer, 1);
-        *transfer =
-            (Transfer){channel >= 2, .channel = channel, .size = size, .done = count_end, .context = tally};
+        *transfer = (Transfer){channel >= SMALL_SEND, .channel = channel, .size = size, .done = count_end,
+                               .context = tally};
         vec_push(arena, &transfer->parts, (Bytes){arena_allocate(arena, 1, 3), 3});
         vec_push(arena, &transfer->parts, (Bytes){arena_allocate(arena, 1, size - 3), size - 3});
         link_start(link, transfer);
@@ -100,4 +102,49 @@ bool fuzz_frames(Input input)
     close(peer);
     arena_free(&arena);
     return tally.received > 0;
+}
+
+typedef struct {
+    FrameKind kind;
+    int channel; /* a notice's is below 0 */
+    uint64_t offset, size;
+} Header;
+
+/* Every field is written out, for the fuzzer to change. A large payload is left to the zeros. */
+static Input pack_frames(Arena *arena, const Header *headers, int count)
+{
+    uint8_t *bytes = arena_new(arena, uint8_t, count * (1 + LARGEST_HEADER + SMALL)), *end = bytes;
+    for (const Header *header = headers; header < headers + count; header++) {
+        Wire__Frame frame = WIRE__FRAME__INIT;
+        frame.has_channel = frame.has_sequence = frame.has_offset = frame.has_size = frame.has_wants_ack =
+            true;
+        frame.kind = header->kind;
+        frame.channel = (uint32_t)(NOTICE_COUNT + header->channel);
+        frame.offset = header->offset;
+        frame.size = header->size;
+        *end = (uint8_t)wire__frame__pack(&frame, end + 1);
+        end += 1 + *end + (header->size <= SMALL ? header->size : 0);
+    }
+    return (Input){bytes, (size_t)(end - bytes)};
+}
+
+InputVec make_frame_seeds(Arena *arena)
+{
+    static const Header small[] = {
+        {.kind = FRAME_HEARTBEAT},
+        {FRAME_PARCEL, SMALL_RECV, .size = SMALL},
+        {FRAME_PARCEL, SMALL_RECV, .size = SMALL},
+        {FRAME_PARCEL, TRANSFERS, .size = 1},
+        {FRAME_ACK, .channel = SMALL_SEND},
+        {FRAME_PARCEL, NOTICE_ORDER - NOTICE_COUNT, .size = 3},
+    };
+    static const Header large[] = {
+        {FRAME_CLEAR, LARGE_SEND, .offset = 5},  {FRAME_ACK, .channel = LARGE_SEND},
+        {FRAME_PIECE, LARGE_RECV, .size = 5},    {FRAME_PIECE, LARGE_RECV, .size = 5},
+        {FRAME_PIECE, LARGE_RECV, 5, LARGE - 5},
+    };
+    InputVec seeds = {0};
+    vec_push(arena, &seeds, pack_frames(arena, small, COUNT_OF(small)));
+    vec_push(arena, &seeds, pack_frames(arena, large, COUNT_OF(large)));
+    return seeds;
 }

@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "tests/fuzz/plan_mutator.h"
+#include "tests/fuzz/mutators.h"
 
 int LLVMFuzzerInitialize(const int *count, char ***arguments);
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
@@ -57,7 +57,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t capacity, unsigned seed)
 {
-    size_t changed =
-        target->run == fuzz_plan && seed % 4 ? mutate_assignment(bytes, size, capacity, seed) : 0;
+    size_t changed = 0;
+    if (target->run == fuzz_plan && seed % 4)
+        changed = mutate_assignment(bytes, size, capacity, seed);
+    else if (seed % 4 < (target->run == fuzz_model ? 3 : 1))
+        changed = mutate_number(bytes, size, capacity, seed);
     return changed ? changed : LLVMFuzzerMutate(bytes, size, capacity);
 }

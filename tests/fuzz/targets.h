@@ -21,13 +21,13 @@ typedef struct {
 } Target;
 
 #define EVERY_TARGET(X)                                                                                      \
-    X(model, fuzz_model, NULL)                                                                               \
+    X(model, fuzz_model, make_model_seeds)                                                                   \
     X(npy, fuzz_array, NULL)                                                                                 \
     X(idx, fuzz_array, NULL)                                                                                 \
     X(csv, fuzz_csv, NULL)                                                                                   \
     X(safetensors, fuzz_safetensors, NULL)                                                                   \
     X(checkpoint, fuzz_checkpoint, NULL)                                                                     \
-    X(frames, fuzz_frames, NULL)                                                                             \
+    X(frames, fuzz_frames, make_frame_seeds)                                                                 \
     X(plan, fuzz_plan, make_plan_seeds)
 
 bool fuzz_model(Input input);
@@ -37,6 +37,8 @@ bool fuzz_safetensors(Input input);
 bool fuzz_checkpoint(Input input);
 bool fuzz_frames(Input input);
 bool fuzz_plan(Input input);
+InputVec make_model_seeds(Arena *arena);
+InputVec make_frame_seeds(Arena *arena);
 InputVec make_plan_seeds(Arena *arena);
 
 /* An empty folder for the targets' files, by its real path. The driver sets it. */

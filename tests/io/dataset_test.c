@@ -29,7 +29,7 @@ Test(dataset, takes_shapes_that_differ_by_ones_or_by_being_flat)
 Test(dataset, refuses_other_shapes_with_advice)
 {
     assert_contains(refusal(six_values(SHAPE(2), "(2, 3)")), "shape [3], but input 'x' has shape [2]");
-    assert_contains(refusal(six_values(SHAPE(2), "(2, 0)")), "shape [0]");
+    assert_contains(refusal(six_values(SHAPE(2), "(2, 0)")), "empty rows");
     assert_contains(refusal(six_values(SHAPE(3, 2, 1), "(1, 2, 1, 3)")), "transpose");
     DataSpec *one_hot = six_values(SCALAR_SHAPE, "(2, 3)");
     one_hot->inputs.items[0].classes = 3;

@@ -1,5 +1,8 @@
-#include "tests/fuzz/plan_mutator.h"
+#include "tests/fuzz/mutators.h"
 
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/random.h"
@@ -26,6 +29,39 @@ static int64_t other_number(Mutator *mutator, int64_t old)
     return way == 0  ? extremes[draw(mutator, COUNT_OF(extremes))]
            : way < 4 ? sizes[draw(mutator, COUNT_OF(sizes))]
                      : (int64_t)((uint64_t)old + draw(mutator, 5) - 2);
+}
+
+static bool starts_number(const char *text, size_t at)
+{
+    return isdigit((unsigned char)text[at]) && (!at || !isalnum((unsigned char)text[at - 1]));
+}
+
+size_t mutate_number(uint8_t *bytes, size_t size, size_t capacity, uint64_t seed)
+{
+    Mutator mutator = {.key = mix64(seed)};
+    const char *text = arena_copy(&mutator.arena, bytes, size);
+    IntVec starts = {0};
+    for (size_t at = 0; at < size; at++)
+        if (starts_number(text, at))
+            vec_push(&mutator.arena, &starts, (int)at);
+    size_t chosen = starts.count ? (size_t)starts.items[draw(&mutator, (size_t)starts.count)] : size;
+    int64_t old = strtoll(text + chosen, NULL, 10), number = other_number(&mutator, old);
+    bool is_everywhere = !draw(&mutator, 4);
+    Text result = {0};
+    for (size_t at = 0; at < size;) {
+        if (at == chosen ||
+            (is_everywhere && starts_number(text, at) && strtoll(text + at, NULL, 10) == old)) {
+            text_printf(&result, "%" PRId64, number);
+            at += strspn(text + at, "0123456789");
+        } else {
+            text_append(&result, text + at++, 1);
+        }
+    }
+    size = starts.count && result.size <= capacity ? result.size : 0;
+    memcpy(bytes, text_string(&result), size);
+    text_free(&result);
+    arena_free(&mutator.arena);
+    return size;
 }
 
 static void change_element(Mutator *mutator, ProtobufCType type, void *elements, size_t index)
