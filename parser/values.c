@@ -1,9 +1,11 @@
 #include "parser/values.h"
 
 #include <math.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "parser/expression.h"
@@ -159,6 +161,16 @@ bool read_choice(Reader *reader, Term term, const char *const *choices, int *ind
                    all.text, text, did_you_mean(&suggestion).text);
 }
 
+/* As in a shell: a user with no home keeps the tilde, and hears of it only if the file is needed. */
+static const char *home_folder(void)
+{
+    const char *home = getenv("HOME");
+    if (home && *home)
+        return home;
+    const struct passwd *user = getpwuid(getuid());
+    return user && *user->pw_dir ? user->pw_dir : "~";
+}
+
 bool read_path(Reader *reader, Term term, const char **path)
 {
     Phrase phrase;
@@ -170,10 +182,7 @@ bool read_path(Reader *reader, Term term, const char **path)
         *path = path_join(reader->arena, source_folder(reader->arena, phrase.origin), phrase.text);
         return true;
     }
-    const char *home = getenv("HOME");
-    if (!home || !*home)
-        return fail_on(reader, term, "HOME is not set, so '~/' has no meaning; write the path in full");
-    *path = path_join(reader->arena, home, phrase.text + 1 + strspn(phrase.text + 1, "/"));
+    *path = path_join(reader->arena, home_folder(), phrase.text + 1 + strspn(phrase.text + 1, "/"));
     return true;
 }
 

@@ -1,6 +1,9 @@
 /* The `inputs` and `data` sections. */
+#include <pwd.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "base/file.h"
 #include "tests/parser/models.h"
 
 static const char input_frame[] = "inputs: {x: @, y: {classes: 5}}\nnet: identity";
@@ -97,6 +100,17 @@ Test(data, paths_start_from_where_they_were_written)
         cr_assert(reading.net, "%s", reading.error);
         cr_expect_str_eq(reading.model->data.sources[SPLIT_TRAIN].arrays[0].path, cases[k].expected);
     }
+}
+
+Test(data, without_HOME_the_tilde_is_the_users_home_if_there_is_one)
+{
+    unsetenv("HOME");
+    const struct passwd *user = getpwuid(getuid());
+    const char *expected = path_join(test_arena(), user ? user->pw_dir : "~", "x.npy");
+    const char *path = scratch_text("m.yaml", SMALL_MODEL "data: {train: {arrays: {x: ~/x.npy}}}");
+    Reading reading = read_model_file(path, (OverrideVec){0});
+    cr_assert(reading.net, "%s", reading.error);
+    cr_expect_str_eq(reading.model->data.sources[SPLIT_TRAIN].arrays[0].path, expected);
 }
 
 Test(data, is_checked)
