@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/file.h"
@@ -122,4 +123,10 @@ size_t machine_free_memory(void)
     if (!getrlimit(RLIMIT_AS, &address_space))
         bytes = fmin(bytes, (double)address_space.rlim_cur);
     return (size_t)fmin(fmin(bytes, cgroup_memory_limit("/")), 0x1p62);
+}
+
+bool machine_grants(size_t bytes)
+{
+    void *trial = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return trial != MAP_FAILED && !munmap(trial, bytes); /* NOLINT(performance-no-int-to-ptr) */
 }

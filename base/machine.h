@@ -14,6 +14,8 @@ Cores machine_cores(Arena *arena);
 
 /* What could be allocated without swapping or meeting a limit. */
 size_t machine_free_memory(void);
+/* Whether the system would grant this much right now. */
+bool machine_grants(size_t bytes);
 
 /* The tightest limits on this process's cgroup and those above it; INFINITY for none. `root` is the
  * folder that holds proc/ and sys/: "/" outside tests. */

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/machine.h"
 #include "devices/cpu/context.h"
 
 struct Memory {
@@ -57,6 +58,13 @@ bool cpu_has_bf16(void)
     return narrow_loops_for(choose_loops(&ignored)) != NULL;
 }
 
+bool check_headroom(Error *error)
+{
+    enum { HEADROOM = 32 << 20 };
+    return machine_grants(HEADROOM) ||
+           fail(error, STATUS_DEVICE, "too little memory is left to make kernels; check `ulimit -v`");
+}
+
 static void close_device(Context *context)
 {
     if (context->library)
@@ -68,7 +76,7 @@ static void close_device(Context *context)
 static Context *open_device(const DeviceOptions *options, Error *error)
 {
     const Loops *loops = choose_loops(error);
-    if (!loops)
+    if (!loops || !check_headroom(error))
         return NULL;
     const char *fuse = getenv("DFRUN_FUSE");
     Context *context = allocate(1, sizeof *context);

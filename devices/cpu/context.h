@@ -26,4 +26,7 @@ typedef struct {
     VEC(Stage) stages;
 } Code;
 
+/* oneDNN crashes where it cannot get memory for the code that it generates, so this comes before. */
+bool check_headroom(Error *error);
+
 bool cpu_compile(Context *context, Program *program, Error *error);

@@ -1,4 +1,6 @@
 /* Kernels for convolutions. */
+#include <math.h>
+
 #include "devices/cpu/compiler.h"
 
 static Convolution convolution_of(const Draft *draft)
@@ -58,9 +60,37 @@ void bind_blocked_convolution(Draft *draft, const Convolution *conv, void *const
     }
 }
 
+/* oneDNN's generated code counts a tensor's elements, and the bytes within a sample or the weight, in 32
+ * bits. Both include padding, of the borders and of the channels. */
+static bool check_library_limits(const Convolution *conv, int lanes, Error *error)
+{
+    const Window *window = &conv->window;
+    double in = (double)round_up(conv->in_channels, lanes), out = (double)round_up(conv->out_channels, lanes);
+    double weight = in * out / (double)conv->groups;
+    for (int axis = 0; axis < 2; axis++) {
+        in *= (double)max_i64(window->in[axis] + 2 * window->padding[axis],
+                              max_i64(window->stride[axis], window->dilation[axis]));
+        out *= (double)window->out[axis];
+        weight *= (double)window->size[axis];
+    }
+    if (sizeof(float) * fmax(fmax(in, out), weight) > INT32_MAX)
+        return fail(error, STATUS_DEVICE,
+                    "a convolution's padded sample or weight is past the CPU's limit of 2 GiB; use smaller "
+                    "pictures or fewer channels");
+    return (double)conv->rows * fmax(in, out) <= INT32_MAX ||
+           fail(error, STATUS_DEVICE,
+                "a convolution's tensor is past the CPU's limit of 2^31 elements; lower batch_size, or raise "
+                "train.microbatches");
+}
+
 static void draft_by_library(Draft *draft, const Convolution *conv)
 {
     Compiler *compiler = draft->compiler;
+    if (!check_library_limits(conv, draft->loops->lanes, compiler->error) ||
+        !check_headroom(compiler->error)) {
+        compiler->has_failed = true;
+        return;
+    }
     const Primitive *primitive = library_convolution(compiler->context->library, conv, compiler->error);
     void **operands = draft->code->operands;
     void *slots[] = {&operands[OPERAND_X], &operands[OPERAND_Y], &operands[OPERAND_WEIGHT],

@@ -86,8 +86,11 @@ static void draft_reorder(Draft *draft, Copy from, Copy to)
     Compiler *compiler = draft->compiler;
     read_buffer(draft, &draft->code->operands[OPERAND_X], from.buffer);
     write_buffer(draft, &draft->code->operands[OPERAND_Y], to.buffer);
-    use_primitive(draft,
-                  library_reorder(compiler->context->library, from.layout, to.layout, compiler->error));
+    if (check_headroom(compiler->error))
+        use_primitive(draft,
+                      library_reorder(compiler->context->library, from.layout, to.layout, compiler->error));
+    else
+        compiler->has_failed = true;
 }
 
 static Copy new_copy(Compiler *compiler, ValueId value, Layout layout)

@@ -20,11 +20,20 @@ static int64_t count_windows(const Node *node, int axis, int64_t size)
     return spare < 0 || 2 * padding > kernel ? 0 : spare / node_size(node, "stride", axis) + 1;
 }
 
+/* Kernels number a window's places with 32 bits. */
+static bool has_countable_window(const Node *node)
+{
+    return node_size(node, "kernel_size", 0) * node_size(node, "kernel_size", 1) <= INT32_MAX;
+}
+
 static bool infer_window(Inference *inference)
 {
     if (!require_image(inference))
         return false;
     const Node *node = &inference->node;
+    if (!has_countable_window(node))
+        return reject(inference, "kernel_size",
+                      "%s's window is past the limit of 2^31 places; shrink kernel_size", node->op->name);
     if (!node_setting(node, "stride").count)
         settle(inference, "stride", node_setting(node, "kernel_size").numbers, 2);
     for (int axis = 0; axis < 2; axis++) {
@@ -57,8 +66,9 @@ static bool pools_to(const Node *node, Shape x, Shape y)
         return false;
     if (op_attribute_index(node->op, "kernel_size") == NONE)
         return shape_equal(y, SHAPE(x.dims[0], x.dims[1]));
-    return shape_equal(
-        y, SHAPE(x.dims[0], x.dims[1], count_windows(node, 0, x.dims[2]), count_windows(node, 1, x.dims[3])));
+    return has_countable_window(node) &&
+           shape_equal(y, SHAPE(x.dims[0], x.dims[1], count_windows(node, 0, x.dims[2]),
+                                count_windows(node, 1, x.dims[3])));
 }
 
 static bool fits_pool(const Operands *operands)

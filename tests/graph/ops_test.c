@@ -88,6 +88,7 @@ static const Case refused[] = {
     {"conv2d out_channels=1 kernel_size=3 dilation=2", "[1,5,4]", "spans 5, more than the padded width"},
     {"max_pool2d kernel_size=3", "[1,2,9]", "spans 3, more than the padded height"},
     {"avg_pool2d kernel_size=3 padding=2", "[1,9,9]", "at most half its kernel_size"},
+    {"max_pool2d kernel_size=65536 padding=32768", "[1,9,9]", "limit of 2^31 places"},
     {"global_avg_pool", "[4]", "but gets 'a' [4]"},
     {"batch_norm", "[]", "needs a dimension of channels"},
     {"softmax dim=0", "[4]", "which is the batch"},
