@@ -8,7 +8,7 @@
 
 #include "base/common.h"
 
-/* `handler` must not return. The default aborts. */
+/* `handler` must not return. The default aborts. `bytes` is 0 if a library did not say what it lacked. */
 void set_out_of_memory_handler(void (*handler)(size_t bytes));
 _Noreturn void out_of_memory(size_t bytes);
 

@@ -95,9 +95,21 @@ Json *json_parse(const char *bytes, size_t size, const char *what, Error *error)
     return (Json *)json;
 }
 
+/* JSON allows the control characters from U+007F to U+009F in a string, but terminals obey some of them.
+ * Jansson never cuts a piece within a character. */
 static int append_piece(const char *bytes, size_t size, void *text)
 {
-    text_append(text, bytes, size);
+    size_t copied = 0;
+    for (size_t k = 0; k < size; k++) {
+        bool is_pair = bytes[k] == '\xC2' && k + 1 < size && (uint8_t)bytes[k + 1] <= 0x9F;
+        if (!is_pair && bytes[k] != '\x7F')
+            continue;
+        text_append(text, bytes + copied, k - copied);
+        k += is_pair;
+        text_printf(text, "\\u%04X", (uint8_t)bytes[k]);
+        copied = k + 1;
+    }
+    text_append(text, bytes + copied, size - copied);
     return 0;
 }
 

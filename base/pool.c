@@ -33,6 +33,29 @@ bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), voi
     return true;
 }
 
+static void *pass_gate(void *gate)
+{
+    pthread_mutex_lock(gate);
+    pthread_mutex_unlock(gate);
+    return NULL;
+}
+
+bool threads_can_start(int count)
+{
+    pthread_t *threads = allocate((size_t)count, sizeof *threads);
+    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    Error ignored;
+    int started = 0;
+    pthread_mutex_lock(&gate);
+    while (started < count && thread_start(&threads[started], "trial", pass_gate, &gate, &ignored))
+        started++;
+    pthread_mutex_unlock(&gate);
+    for (int k = 0; k < started; k++)
+        pthread_join(threads[k], NULL);
+    free(threads);
+    return started == count;
+}
+
 static void *serve(void *context)
 {
     Pool *pool = context;

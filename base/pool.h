@@ -22,3 +22,5 @@ void pool_stop(Pool *pool);
 
 /* A named thread with all signals blocked, so that they reach the main thread alone. */
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context, Error *error);
+/* Whether this many more can run at once. Blocks while it tries. */
+bool threads_can_start(int count);

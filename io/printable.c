@@ -33,3 +33,11 @@ void printable_add(Printable *filter, uint8_t byte, Text *text)
         filter->count = 0;
     printable_end(filter, text);
 }
+
+void append_printable(Text *text, const char *bytes, size_t size)
+{
+    Printable filter = {0};
+    for (size_t k = 0; k < size; k++)
+        printable_add(&filter, (uint8_t)bytes[k], text);
+    printable_end(&filter, text);
+}

@@ -14,3 +14,6 @@ typedef struct {
 void printable_add(Printable *filter, uint8_t byte, Text *text);
 /* Gives up on a character that is not whole. */
 void printable_end(Printable *filter, Text *text);
+
+/* Both, for a whole text. */
+void append_printable(Text *text, const char *bytes, size_t size);

@@ -69,6 +69,11 @@ Test(json, readers_check_types_and_take_what_is_absent)
     json_free(json);
 }
 
+Test(json, escapes_all_that_a_terminal_would_obey)
+{
+    assert_written(json_new_text("\033a\x7F\xC2\x9B£\xC2\x80"), 9, "\"\\u001Ba\\u007F\\u009B£\\u0080\"");
+}
+
 Test(json, a_clone_is_equal_and_its_own)
 {
     Json *json = parse("[[1]]"), *clone = json_clone(json);
