@@ -36,6 +36,13 @@ Json *progress_to_json(const Progress *progress)
     return json;
 }
 
+/* It may be absent. */
+static bool is_record_up_to(const Json *record, int64_t step)
+{
+    return !record ||
+           (json_as_text(json_member(record, "split")) && step_of(record) >= 1 && step_of(record) <= step);
+}
+
 bool progress_from_json(Progress *progress, const Json *json, const char *path, Error *error)
 {
     *progress = (Progress){0};
@@ -48,6 +55,10 @@ bool progress_from_json(Progress *progress, const Json *json, const char *path, 
         const Json *object = json_member(json, objects[k].key);
         *(Json **)field_of(progress, objects[k]) = json_holds_object(object) ? json_clone(object) : NULL;
     }
+    ok = ok && progress->step <= progress->steps && progress->misses <= progress->step &&
+         is_record_up_to(progress->last[0], progress->step) &&
+         is_record_up_to(progress->last[1], progress->step) &&
+         is_record_up_to(progress->best, progress->step);
     return (ok && progress->identity && progress->last[0]) ||
            fail(error, STATUS_FILE, "%s was altered: it does not say how far the run had come", path);
 }
