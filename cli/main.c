@@ -10,6 +10,7 @@
 #include "cli/complete.h"
 #include "cli/console.h"
 #include "cli/launch.h"
+#include "cli/shortage.h"
 #include "cli/signals.h"
 #include "cli/version.h"
 #include "devices/plugins.h"
@@ -51,13 +52,6 @@ static void print_help(FILE *file)
     if (examples)
         fprintf(file, "Commented examples are in %s.\n", examples);
     arena_free(&arena);
-}
-
-static void exit_without_memory(size_t bytes)
-{
-    fprintf(stderr, "dfrun: error: out of memory while asking for %s; use a smaller net or batch\n",
-            format_bytes((double)bytes).text);
-    _exit(STATUS_DEVICE);
 }
 
 static int find_command(const char *name, Error *error)
@@ -154,7 +148,6 @@ int main(int count, char **arguments)
                        .role.rank = NONE,
                        .launch.stop_signal = caught_signal,
                        .generate = GENERATE_DEFAULTS};
-    set_out_of_memory_handler(exit_without_memory);
     /* Writes then fail with a reason, and a run outlives whoever reads its progress. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -162,6 +155,7 @@ int main(int count, char **arguments)
         print_help(stderr);
         return STATUS_USAGE;
     }
+    watch_for_shortage();
     console_start(false);
     plugins_announce();
     Error error;
@@ -171,5 +165,6 @@ int main(int count, char **arguments)
     Status status = ok ? STATUS_OK : error.status;
     team_close(options.team, status);
     arena_free(&options.arena);
+    expect_exit();
     return (int)status;
 }

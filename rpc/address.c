@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/pool.h"
 #include "base/text.h"
 #include "rpc/token.h"
 
@@ -98,8 +99,19 @@ const char *address_complete(Arena *arena, const char *text, const char *flag, E
     return NULL;
 }
 
+/* nng crashes or hangs if it gets only some of its threads: workers, a timer for each processor, and a few
+ * for other jobs. */
+static void check_room_for_threads(void)
+{
+    enum { MOST_WORKERS = 16, OTHERS = 8 };
+    int64_t processors = sysconf(_SC_NPROCESSORS_ONLN);
+    if (!threads_can_start((int)(min_i64(2 * processors, MOST_WORKERS) + processors + OTHERS)))
+        out_of_memory(0);
+}
+
 static void start_threads(void)
 {
+    check_room_for_threads();
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);

@@ -75,12 +75,20 @@ static void impose(const Conditions *conditions)
         putenv(arena_string(test_arena(), conditions->environment[k]));
     if (conditions->largest_file)
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){conditions->largest_file, conditions->largest_file});
+    if (conditions->address_space)
+        setrlimit(RLIMIT_AS, &(struct rlimit){conditions->address_space, conditions->address_space});
+    if (conditions->has_one_stream)
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+    int ends[2];
+    if (conditions->has_lost_reader && !pipe2(ends, O_CLOEXEC))
+        dup2(ends[1], STDOUT_FILENO);
     for (int stream = STDOUT_FILENO; conditions->has_closed_streams && stream <= STDERR_FILENO; stream++)
         close(stream);
     if (conditions->obeys_permissions)
         prctl(PR_CAPBSET_DROP, CAP_DAC_OVERRIDE);
     /* A shell ignores SIGINT for its background jobs, and the runner may be one. */
     signal(SIGINT, SIG_DFL);
+    signal(SIGPIPE, SIG_DFL);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

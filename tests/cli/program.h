@@ -17,6 +17,9 @@ typedef struct {
     const char *folder;         /* to start in, inside the scratch folder; it is made */
     int terminal_columns;       /* not 0: standard error is a terminal this wide */
     int64_t largest_file;       /* not 0: in bytes; it limits the program's output too */
+    int64_t address_space;      /* not 0: in bytes, as `ulimit -v` limits it */
+    bool has_one_stream;        /* standard output goes where standard error does */
+    bool has_lost_reader;       /* standard output is a pipe whose other end is closed */
     bool has_closed_streams;    /* it starts without standard output and error */
     bool obeys_permissions;     /* even if the tests run as root */
 } Conditions;
