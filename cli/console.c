@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "io/printable.h"
 #include "run/record.h"
 
 static struct {
@@ -61,10 +62,7 @@ void console_status(const char *line)
 /* Messages quote users' files, whose control characters must not drive the terminal. */
 static void append_harmless(Text *out, const char *text)
 {
-    for (const char *at = text; *at; at++) {
-        bool is_control = ((unsigned char)*at < ' ' && *at != '\n') || *at == 0x7F;
-        text_append(out, is_control ? "?" : at, 1);
-    }
+    append_printable(out, text, strlen(text));
 }
 
 void console_printf(const char *format, ...)

@@ -37,6 +37,20 @@ static bool take_text(Options *options, const Flag *flag, const char *value, Err
     return true;
 }
 
+/* Many programs take "-" for standard output, so nobody who gives that wants a file of the name. */
+static bool take_new_file(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    if (!strcmp(value, "-"))
+        return fail(error, STATUS_USAGE, "%s needs a file's name here, not '-' for standard output",
+                    flag->name);
+    return take_text(options, flag, value, error);
+}
+
+static bool take_file_or_output(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    return take_text(options, flag, strcmp(value, "-") ? value : NULL, error);
+}
+
 static bool take_texts(Options *options, const Flag *flag, const char *value, Error *error)
 {
     (void)error;
@@ -244,15 +258,15 @@ static const Flag flags[] = {
     {"--weights", "W", EVAL | PREDICT | GENERATE | EXPORT, take_text, INTO(weights), "a run's folder, or a safetensors file"},
     {"--output", "NAME", PREDICT | EXPORT, take_texts, INTO(predict.outputs), "the node or input to give"},
     {"--data", "[INPUT=]PATH", EVAL | PREDICT, take_texts, INTO(predict.data), "a table, pictures or arrays in place of the eval split"},
-    {"--to", "FILE", PREDICT, take_text, INTO(predict.destination), ".npy for a raw tensor, else CSV (default: standard output)"},
+    {"--to", "FILE", PREDICT, take_file_or_output, INTO(predict.destination), ".npy for a raw tensor, else CSV (default: standard output)"},
     {"--keep", "COLUMN", PREDICT, take_texts, INTO(predict.kept_columns), "copy this column of the table into the results"},
     {"--data", "PATH", INIT, take_text, INTO(init.data), "the CSV file, folder of pictures or text to write the model for"},
     {"--target", "COLUMN", INIT, take_text, INTO(init.target), "what to predict from a table (default: the last column)"},
     {"--delimiter", "MARK", INIT, take_text, INTO(init.delimiter), "between a table's cells: comma, semicolon, tab, bar, space or colon"},
     {"--decimal", "MARK", INIT, take_text, INTO(init.decimal), "a table's decimal mark: point or comma"},
-    {"--to", "FILE", INIT, take_text, INTO(init.destination), "the new model file (default: model.yaml)"},
+    {"--to", "FILE", INIT, take_new_file, INTO(init.destination), "the new model file (default: model.yaml)"},
     {"--no-data", NULL, CHECK, take_switch, INTO(skips_data), "do not read the data"},
-    {"--to", "FILE.onnx", EXPORT, take_text, INTO(predict.destination), "the file to write"},
+    {"--to", "FILE.onnx", EXPORT, take_new_file, INTO(predict.destination), "the file to write"},
     {"--prompt", "TEXT", GENERATE, take_text, INTO(generate.text), "for a model of bytes (default: a newline)"},
     {"--prompt-ids", "ID,...", GENERATE, take_text, INTO(generate.ids), "for any model; ids then come out too"},
     {"--length", "N", GENERATE, take_count, INTO(generate.length), "tokens to add (default: 200)"},
@@ -296,7 +310,7 @@ static const Flag flags[] = {
     {"--threads", "N", MODELS | WORKER | DEVICES, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
     {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
     {"--graph-format", "text|dot|json", PLANNING, take_format, 0, NULL, "the form of that graph; implies --dump-graph"},
-    {"--trace", "FILE", RUNNING, take_text, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},
+    {"--trace", "FILE", RUNNING, take_new_file, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},
     {"--json", NULL, MODELS | EXPORT | DEVICES, take_switch, INTO(wants_json), "print the result as one JSON object"},
     {"--quiet", NULL, ALL, take_switch, INTO(is_quiet), "print only results, warnings and errors"},
     {"--help", NULL, ALL, take_switch, INTO(wants_help), "print this"},

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "io/printable.h"
+
 void table_add(Table *table, const char *format, ...)
 {
     va_list arguments;
@@ -9,10 +11,12 @@ void table_add(Table *table, const char *format, ...)
     char *cell = arena_vprintf(&table->arena, format, arguments);
     va_end(arguments);
     /* Class names come from users' files, and must neither break a row nor drive the terminal. */
-    for (char *at = cell; *at; at++)
-        if ((uint8_t)*at < ' ' || *at == 0x7F)
-            *at = '?';
-    vec_push(&table->arena, &table->cells, cell);
+    for (char *at = cell; (at = strpbrk(at, "\t\n"));)
+        *at = ' ';
+    Text shown = {0};
+    append_printable(&shown, cell, strlen(cell));
+    vec_push(&table->arena, &table->cells, arena_string(&table->arena, text_string(&shown)));
+    text_free(&shown);
 }
 
 void table_add_titles(Table *table, const char *titles)

@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "io/checkpoint.h"
 #include "io/curves.h"
+#include "io/printable.h"
 #include "io/tensorboard.h"
 #include "io/weights.h"
 #include "parser/resolved.h"
@@ -37,7 +38,10 @@ static bool cannot(const char *verb, const char *path, Error *error)
 
 static const char *file_name_for(Arena *arena, const char *model_name)
 {
-    char *name = arena_printf(arena, "%.200s", model_name);
+    Text shown = {0};
+    append_printable(&shown, model_name, strnlen(model_name, 200));
+    char *name = arena_printf(arena, "%.200s", text_string(&shown));
+    text_free(&shown);
     for (char *at = name; *at; at++)
         if (*at == '/' || iscntrl((unsigned char)*at))
             *at = '_';

@@ -4,9 +4,11 @@
 #include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "io/npy_writer.h"
+#include "io/printable.h"
 #include "run/data_flag.h"
 #include "run/evaluate.h"
 #include "run/prediction_table.h"
@@ -136,6 +138,19 @@ static bool write_array_rows(const Prediction *prediction, const Order *order, E
                              order->valid_rows, error);
 }
 
+/* A pipe or a file gets users' text as it is, but a terminal must not obey it. */
+static bool show_rows(const char *rows, size_t size, FILE *stream)
+{
+    Text shown = {0};
+    if (isatty(fileno(stream)))
+        append_printable(&shown, rows, size);
+    else
+        text_append(&shown, rows, size);
+    bool ok = fwrite(text_string(&shown), 1, shown.size, stream) == shown.size && !fflush(stream);
+    text_free(&shown);
+    return ok;
+}
+
 static bool write_batch(void *context, const Outcome *outcome, Error *error)
 {
     Prediction *prediction = context;
@@ -147,7 +162,7 @@ static bool write_batch(void *context, const Outcome *outcome, Error *error)
     text->size = 0;
     if (prediction->file)
         return atomic_write(prediction->file, text->bytes, size, error);
-    if (fwrite(text->bytes, 1, size, prediction->stream) == size && !fflush(prediction->stream))
+    if (show_rows(text->bytes, size, prediction->stream))
         return true;
     if (errno != EPIPE)
         return fail(error, STATUS_FILE, "cannot write the predictions: %s", strerror(errno));

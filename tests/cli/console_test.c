@@ -75,7 +75,7 @@ Test(console, quiet_leaves_only_results_and_errors)
 
 Test(console, a_models_text_cannot_drive_the_terminal)
 {
-    Ran ran = dfrun_fails(2, "?[2J", "check model.yaml --set 'net.1=\"\\e[2J\"'");
+    Ran ran = dfrun_fails(2, "\uFFFD[2J", "check model.yaml --set 'net.1=\"\\e[2J\"'");
     cr_assert(!strchr(ran.err, '\033'));
 }
 

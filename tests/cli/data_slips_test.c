@@ -141,7 +141,7 @@ Test(slips, init_does_not_take_a_sample_for_the_header)
 Test(slips, class_names_cannot_drive_the_terminal)
 {
     train_on("x,y", "#,\"a\x1B[2J\nb@\"");
-    assert_contains(dfrun_ok("eval model.yaml --weights run").out, "a?[2J?b1");
+    assert_contains(dfrun_ok("eval model.yaml --weights run").out, "a\uFFFD[2J b1");
 }
 
 static uint8_t stripes(int x, int y, int channel)
