@@ -1,7 +1,9 @@
 #include "rpc/launcher.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <netdb.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -60,11 +62,40 @@ static bool is_under_hydra(void)
     return *variable("MPI_LOCALNRANKS") && *variable("PMI_SIZE");
 }
 
-/* A batch script is no step, and a command typed into the shell of `srun --pty` is not one of its tasks. */
+/* Empty if it cannot be read. */
+static Label process_file(long process, const char *name)
+{
+    Label start = {""};
+    FILE *file = fopen(label_printf("/proc/%ld/%s", process, name).text, "re");
+    if (file) {
+        start.text[fread(start.text, 1, sizeof start.text - 1, file)] = '\0';
+        fclose(file);
+    }
+    return start;
+}
+
+/* A script that was submitted from within a step inherits that step's variables. Only the title of its
+ * parent, "slurmstepd: [7.batch]", tells. */
+static bool is_batch_script(long process)
+{
+    Label status = process_file(process, "status");
+    const char *parent = strstr(status.text, "PPid:");
+    return parent &&
+           strstr(process_file(strtol(parent + strlen("PPid:"), NULL, 10), "cmdline").text, ".batch]");
+}
+
+static bool has_terminal(void)
+{
+    int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
+    return terminal >= 0 && !close(terminal);
+}
+
+/* A command that is typed into the shell of `srun --pty` is not one of its tasks. */
 static bool is_slurm_task(void)
 {
-    bool is_typed = *variable("SLURM_PTY_PORT") && strtol(variable("SLURM_TASK_PID"), NULL, 10) != getpid();
-    return *variable("SLURM_STEP_NUM_TASKS") && !is_typed;
+    long task = strtol(variable("SLURM_TASK_PID"), NULL, 10);
+    return *variable("SLURM_STEP_NUM_TASKS") && !is_batch_script(task) &&
+           !(*variable("SLURM_PTY_PORT") && task != getpid() && has_terminal());
 }
 
 /* torchrun's agent keeps MASTER_PORT for itself, and the next port is often the next job's. */
@@ -170,7 +201,8 @@ static uint64_t mix_variable(uint64_t hash, const char *name)
     return hash_bytes(hash, variable(name), strlen(variable(name)) + 1);
 }
 
-const char *private_address(Arena *arena, uint64_t job)
+/* A socket of this machine that only ranks of that job, under this user, would choose. */
+static const char *private_address(Arena *arena, uint64_t job)
 {
     return arena_printf(arena, "abstract://dfrun-%u-%016" PRIx64, (unsigned)getuid(), job);
 }

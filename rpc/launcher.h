@@ -21,6 +21,3 @@ typedef struct {
 
 /* Strings are static, or in the arena. A job of one rank has no address. */
 bool role_find(Arena *arena, RoleFlags flags, Role *role, Error *error);
-
-/* A socket of this machine that only ranks of that job, under this user, would choose. */
-const char *private_address(Arena *arena, uint64_t job);

@@ -1,7 +1,9 @@
 /* From variables and flags to a role. The variables are those that the real launchers set. */
 #include <criterion/criterion.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "rpc/launcher.h"
@@ -79,7 +81,6 @@ Test(launcher, an_allocation_or_a_lone_task_is_a_plain_run)
         SBATCH,
         SBATCH "WORLD_SIZE=4 MASTER_ADDR=head",
         SBATCH "SLURM_STEP_NUM_TASKS=1",
-        SRUN "SLURM_PTY_PORT=4000 SLURM_TASK_PID=1",
         SRUN "OMPI_COMM_WORLD_SIZE=1 OMPI_COMM_WORLD_RANK=0",
         "JOB_COMPLETION_INDEX=3",
         "RANK=captain",
@@ -90,11 +91,30 @@ Test(launcher, an_allocation_or_a_lone_task_is_a_plain_run)
     }
 }
 
-Test(launcher, a_task_of_srun_may_have_a_terminal)
+/* In a session of its own. */
+static int ranks_under_pty(bool is_task, bool has_terminal)
 {
-    const char *variables =
-        arena_printf(test_arena(), SRUN "SLURM_STEP_NODELIST=a SLURM_PTY_PORT=1 SLURM_TASK_PID=%d", getpid());
-    cr_assert_eq(role_with(variables, NO_FLAGS).ranks, 4);
+    int status, terminal = posix_openpt(O_RDWR | O_NOCTTY);
+    cr_assert(terminal >= 0 && !unlockpt(terminal));
+    pid_t child = fork();
+    if (!child) {
+        Role role;
+        Error error;
+        const char *variables =
+            arena_printf(test_arena(), SRUN "SLURM_STEP_NODELIST=a SLURM_PTY_PORT=1 SLURM_TASK_PID=%d",
+                         is_task ? getpid() : getppid());
+        bool is_set_up = setsid() > 0 && (!has_terminal || open(ptsname(terminal), O_RDWR) >= 0);
+        _exit(is_set_up && find(variables, NO_FLAGS, &role, &error) ? role.ranks : 0);
+    }
+    cr_assert_eq(waitpid(child, &status, 0), child);
+    return WEXITSTATUS(status);
+}
+
+Test(launcher, only_a_command_typed_into_the_shell_of_srun_is_no_task)
+{
+    cr_assert_eq(ranks_under_pty(false, true), 1);
+    cr_assert_eq(ranks_under_pty(true, true), 4);
+    cr_assert_eq(ranks_under_pty(false, false), 4, "a step that was started from such a shell");
 }
 
 Test(launcher, ranks_of_one_job_meet_at_one_place_and_other_jobs_elsewhere)
