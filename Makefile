@@ -120,6 +120,7 @@ bench:
 	$(BUILD)/bench-engine
 	$(BUILD)/bench-csv
 	$(BUILD)/bench-link
+	$(BUILD)/bench-auto $(BUILD)/dfrun $(foreach net,mlp cnn gpt resnet50,configs/$(net).yaml)
 	$(BUILD)/bench-plan
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_speed.py --build $(BUILD)
 

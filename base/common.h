@@ -23,6 +23,13 @@ static inline int64_t max_i64(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
+/* For qsort. */
+static inline int compare_doubles(const void *a, const void *b)
+{
+    double left = *(const double *)a, right = *(const double *)b;
+    return (left > right) - (left < right);
+}
+
 static inline int64_t divide_up(int64_t value, int64_t divisor)
 {
     return (value + divisor - 1) / divisor;

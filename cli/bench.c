@@ -1,9 +1,11 @@
 #include <sys/resource.h>
 
+#include "cli/choice_report.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/table.h"
 #include "run/benchmark.h"
+#include "run/placement.h"
 
 static double peak_memory(void)
 {
@@ -64,6 +66,8 @@ static void print_json_report(const Setup *setup, const Options *options, const 
     json_put(report, "threads", json_new_int(result->threads));
     json_put(report, "planned_bytes", json_new_int((int64_t)result->planned_bytes));
     json_put(report, "peak_bytes", json_new_int((int64_t)peak_memory()));
+    if (setup->choice)
+        json_put(report, "auto", choice_to_json(setup));
     if (options->wants_profile) {
         TimeShares shares = timeline_shares(&result->timeline);
         json_put(report, "compute_share", json_new_number(shares.compute));
@@ -86,7 +90,8 @@ static void print_json_report(const Setup *setup, const Options *options, const 
 bool command_bench(Setup *setup, const Options *options, Error *error)
 {
     Benchmark result;
-    if (!run_benchmark(setup, &options->launch,
+    if (!plan_to_run(setup, &options->launch, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
+        !run_benchmark(setup, &options->launch,
                        (BenchmarkOptions){options->timed_steps, options->wants_profile}, &result, error))
         return false;
     Profile profile = timeline_profile(&result.timeline);

@@ -1,9 +1,11 @@
 #include "cli/check_data.h"
+#include "cli/choice_report.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/layer_table.h"
 #include "cli/table.h"
 #include "rewrite/budget.h"
+#include "run/placement.h"
 
 /* Training, if the net has a loss and something to train; else whatever it can do. */
 static bool main_request(Setup *setup, PlanRequest *request, Error *error)
@@ -26,10 +28,8 @@ static void describe_budgets(Text *out, const Plan *plan, const Budget *budgets)
     table_add_titles(&table, "device|weights|optimizer|working|memory|sends|receives|GFLOP");
     for (PlaceId place = 0; place < plan->places.count; place++) {
         const Budget *budget = &budgets[place];
-        const double bytes[] = {
-            budget->state_bytes,   budget->optimizer_bytes,
-            budget->working_bytes, budget->state_bytes + budget->optimizer_bytes + budget->working_bytes,
-            budget->sent_bytes,    budget->received_bytes};
+        const double bytes[] = {budget->state_bytes,  budget->optimizer_bytes, budget->working_bytes,
+                                budget_bytes(budget), budget->sent_bytes,      budget->received_bytes};
         table_add(&table, "%s", plan_place_name(plan, place).text);
         for (int k = 0; k < COUNT_OF(bytes); k++)
             table_add(&table, "%s", format_bytes(bytes[k]).text);
@@ -38,13 +38,24 @@ static void describe_budgets(Text *out, const Plan *plan, const Budget *budgets)
     table_finish(&table, out);
 }
 
+static double predicted_seconds(const Setup *setup)
+{
+    if (setup->choice && setup->choice->winner != NONE)
+        return setup->choice->candidates.items[setup->choice->winner].forecast.seconds;
+    return forecast_plan(setup->blueprint, setup_main_plan(setup), setup->cluster, 0).seconds;
+}
+
 static void print_report(Setup *setup, const Plan *plan, const Budget *budgets)
 {
     Text text = {0};
     describe_layers(&text, setup->blueprint, true);
+    describe_choice(&text, setup);
     text_printf(&text, "\nOne %s step of %s sample%s:\n", plan_kind_name(plan->kind),
                 format_count(setup->net->rows).text, plural(setup->net->rows));
     describe_budgets(&text, plan, budgets);
+    if (setup->cluster && !setup->choice)
+        text_printf(&text, "\nBy simulation, the step takes %s.\n",
+                    format_step(predicted_seconds(setup)).text);
     text_printf(&text, "\nThe plan's %s ops are proved free of races and deadlock.\n",
                 format_count(plan->block.nodes.count).text);
     describe_data(&text, setup);
@@ -99,6 +110,10 @@ static void print_json_report(Setup *setup, const Plan *plan, const Budget *budg
     json_put(report, "plan", json_new_text(plan_kind_name(plan->kind)));
     json_put(report, "ops", json_new_int(plan->block.nodes.count));
     json_put(report, "ranks", json_new_int(plan->ranks));
+    if (setup->cluster)
+        json_put(report, "predicted_step_ms", json_new_number(1e3 * predicted_seconds(setup)));
+    if (setup->choice)
+        json_put(report, "auto", choice_to_json(setup));
     put_budgets(json_put(report, "devices", json_new_array()), plan, budgets);
     put_layers(json_put(report, "layers", json_new_array()), setup);
     json_put(report, "data", data_to_json(setup));
@@ -113,7 +128,7 @@ bool command_check(Setup *setup, const Options *options, Error *error)
         return false;
     if (options->wants_dump)
         return print_graph(setup, request, options, error);
-    if (!setup_plan(setup, request, error))
+    if (!place_to_show(setup, &options->launch, request, error) || !plan_as_placed(setup, request, error))
         return false;
     const Plan *plan = setup->plans[request.kind];
     const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, plan);
@@ -127,9 +142,9 @@ bool command_check(Setup *setup, const Options *options, Error *error)
         warn_of_idle_parameters(setup);
     /* Only a warning: the model may be meant for a larger machine. */
     Error shortage;
-    if (!setup_check_memory(setup, 0, &shortage))
+    if (!setup->model->placement.cluster && !setup_check_memory(setup, 0, &shortage))
         add_note(setup->notes, NOTE_WARNING, "%s", shortage.message);
     if (!data_is_sound)
         error_add_line(error, "--no-data checks the model without its data");
-    return data_is_sound;
+    return data_is_sound && check_memory_limit(setup, budgets, error);
 }

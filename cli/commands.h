@@ -16,4 +16,4 @@ bool command_schema(Setup *setup, const Options *options, Error *error);
 bool command_worker(Setup *setup, const Options *options, Error *error);
 
 /* --dump-graph, in place of a command. */
-bool print_graph(const Setup *setup, PlanRequest request, const Options *options, Error *error);
+bool print_graph(Setup *setup, PlanRequest request, const Options *options, Error *error);

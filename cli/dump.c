@@ -1,8 +1,13 @@
 #include "cli/commands.h"
+#include "run/placement.h"
 
-bool print_graph(const Setup *setup, PlanRequest request, const Options *options, Error *error)
+bool print_graph(Setup *setup, PlanRequest request, const Options *options, Error *error)
 {
-    const Plan *plan = plan_build(setup->blueprint, request, options->dump_stage, error);
+    if (options->dump_stage >= STAGE_PLACED && !place_to_show(setup, &options->launch, request, error))
+        return false;
+    const Plan *plan = setup->choice && setup->choice->plan && options->dump_stage == STAGE_FINAL
+                           ? setup->choice->plan
+                           : plan_build(setup->blueprint, request, options->dump_stage, error);
     if (!plan)
         return false;
     Text text = {0};

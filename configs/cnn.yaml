@@ -3,7 +3,7 @@
 #
 #   dfrun train configs/cnn.yaml --out runs/cnn
 #   dfrun eval configs/cnn.yaml --weights runs/cnn
-#   dfrun train configs/cnn.yaml --devices cpu:0,cpu:1      each device takes half of every batch
+#   dfrun train configs/cnn.yaml --devices cpu:0,cpu:1      uses both, if that is faster
 
 vars:
   dir: /usr/share/datasets/fashion-mnist

@@ -10,6 +10,9 @@ static struct {
     DeviceCatalog catalog;
 } kinds = {{{"cpu"}, {"cuda"}, {"opencl"}}, .count = DEVICE_FIRST_PLUGIN};
 
+const char *const strategy_names[] = {
+    [STRATEGY_AUTO] = "auto", [STRATEGY_DATA] = "data", [STRATEGY_PIPELINE] = "pipeline", NULL};
+
 int device_kind_count(void)
 {
     return kinds.count;
@@ -49,6 +52,14 @@ bool kind_runs_layer(DeviceKind kind, const char *op)
     return *layer != NULL;
 }
 
+DeviceNameVec device_names_copy(Arena *arena, DeviceNameVec names)
+{
+    DeviceNameVec copy = {0};
+    vec_each (const DeviceName, name, names)
+        vec_push(arena, &copy, (DeviceName){name->place, name->weight, .is_all = name->is_all});
+    return copy;
+}
+
 DeviceNameVec spell_out_devices(Arena *arena, DeviceNameVec names)
 {
     DeviceNameVec spelt = {0};
@@ -77,6 +88,20 @@ Label format_place(Place place, int ranks)
     return ranks > 1 ? label_printf("%d/%s", place.rank, format_device(place).text) : format_device(place);
 }
 
+Label format_device_name(DeviceName name, int ranks)
+{
+    Label place = format_place(name.place, name.place.rank == NONE ? 1 : ranks);
+    return name.weight == 1 ? place : label_printf("%s*%.15g", place.text, name.weight);
+}
+
+int compare_places(const void *a, const void *b)
+{
+    const Place *left = a, *right = b;
+    if (left->rank != right->rank)
+        return left->rank - right->rank;
+    return left->kind != right->kind ? (int)left->kind - (int)right->kind : left->index - right->index;
+}
+
 /* Reads digits, if there are any. */
 static bool take_number(const char **at, long *number)
 {
@@ -95,7 +120,7 @@ static bool take(const char **at, char wanted)
     return is_there;
 }
 
-static bool find_kind(const char *word, Span span, DeviceKind *kind, Error *error)
+bool device_kind_parse(const char *word, Span span, DeviceKind *kind, Error *error)
 {
     int found = device_kind_find(word);
     if (found != NONE) {
@@ -140,5 +165,5 @@ bool device_name_parse(const char *text, Span span, DeviceName *name, Error *err
                        MAX_RANKS, MAX_DEVICE_INDEX + 1);
     name->place.rank = (int)rank;
     name->place.index = (int)index;
-    return find_kind(word.text, span, &name->place.kind, error);
+    return device_kind_parse(word.text, span, &name->place.kind, error);
 }

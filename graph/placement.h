@@ -40,19 +40,39 @@ typedef struct {
 typedef VEC(Share) ShareVec;
 
 typedef enum { STRATEGY_AUTO, STRATEGY_DATA, STRATEGY_PIPELINE } Strategy;
+extern const char *const strategy_names[]; /* ends with NULL */
 
 typedef struct {
     Pattern pattern;
     DeviceNameVec devices;
 } Pin;
 
+/* It runs from the node that `first` names, or from the first node of that block, until the next stage. */
+typedef struct {
+    Pattern first;
+    DeviceNameVec devices;
+} PipelineStage;
+typedef VEC(PipelineStage) PipelineStageVec;
+
+typedef struct Cluster Cluster;
+
 typedef struct {
     DeviceNameVec devices; /* empty: cpu:0 */
     Strategy strategy;
     VEC(Pin) pins; /* a later one wins */
     int ranks;     /* 0: one more than the highest rank named */
+
+    PipelineStageVec stages;    /* they settle what `auto` and `pipeline` would decide */
+    DeviceNameVec chosen_among; /* if not empty, the stages hold only while `devices` comes to these */
+    const Cluster *cluster;     /* NULL: the machines at hand */
+    double memory_limit;        /* bytes for each device; 0: none */
+    const int *machine_of_rank; /* equal for ranks that share a machine; NULL: none are known to */
 } Placement;
 
+/* For qsort and bsearch: by rank, kind and index. */
+int compare_places(const void *a, const void *b);
+
+bool device_kind_parse(const char *word, Span span, DeviceKind *kind, Error *error);
 bool device_name_parse(const char *text, Span span, DeviceName *name, Error *error);
 
 /* What an installation can say about its devices without opening one. */
@@ -71,6 +91,8 @@ int device_kind_count(void);
 int device_kind_find(const char *name);
 bool kind_runs_every_layer(DeviceKind kind);
 bool kind_runs_layer(DeviceKind kind, const char *op);
+/* Without their spans, so that the copy may outlive the text. */
+DeviceNameVec device_names_copy(Arena *arena, DeviceNameVec names);
 /* The list with `all` replaced by every GPU and the CPU. */
 DeviceNameVec spell_out_devices(Arena *arena, DeviceNameVec names);
 
@@ -79,3 +101,5 @@ const char *device_kind_name(DeviceKind kind);
 Label format_device(Place place);
 /* "1/cuda:0", or just the device when there is one rank. */
 Label format_place(Place place, int ranks);
+/* As it is written in a model, with its weight. */
+Label format_device_name(DeviceName name, int ranks);

@@ -80,7 +80,8 @@ class Comparison:
 
     def against_torch(self, row: Row, ranks: int, peak: float) -> None:
         """DistributedDataParallel leaves each rank its own batch statistics, so dfrun does too."""
-        flags = ["--batch-size", row.batch * ranks, "--ranks", ranks, "--set", "train.sync_batch_norm=false"]
+        flags = ["--batch-size", row.batch * ranks, "--ranks", ranks, "--strategy", "data"]
+        flags += ["--set", "train.sync_batch_norm=false"]
         ours, theirs = self.in_turns(
             lambda: self.dfrun("bench", row.net, *flags), lambda: time_torch(row, ranks)
         )
@@ -104,9 +105,8 @@ class Comparison:
     def print_changes(self) -> None:
         print("\n| change | before, ms | after, ms | speed |\n| --- | ---: | ---: | ---: |")
         alone, bf16 = "--threads 1 --devices cpu:0", "--set train.precision=bf16"
-        self.against_itself(
-            "cnn: one core, then data parallel on two", "cnn", alone, "--devices cpu:0,cpu:1 --threads 2"
-        )
+        both = "--devices cpu:0,cpu:1 --strategy data --threads 2"
+        self.against_itself("cnn: one core, then data parallel on two", "cnn", alone, both)
         self.against_itself(
             "branches: one core, then one on each", "branches", f"{alone} --place *=cpu:0", "--threads 2"
         )
@@ -115,7 +115,7 @@ class Comparison:
             "resnet50, batch 16: fp32, then bf16", "resnet50", "--batch-size 16", f"--batch-size 16 {bf16}"
         )
         self.against_itself("gpt: fp32, then bf16", "gpt", "", bf16)
-        spread = "--batch-size 16 --ranks 2"
+        spread = "--batch-size 16 --ranks 2 --strategy data"
         title = "resnet50, two ranks of 8: own batch statistics, then shared"
         self.against_itself(title, "resnet50", f"{spread} --set train.sync_batch_norm=false", spread)
 

@@ -1,5 +1,6 @@
 /* The `placement` section. */
-#include "parser/section.h"
+#include "parser/cluster.h"
+#include "parser/quantity.h"
 
 static bool read_pin(Reader *reader, Term key, Term value, Placement *placement)
 {
@@ -32,13 +33,30 @@ static bool field_pins(Reader *reader, const Key *key, Term term, void *placemen
     return true;
 }
 
-static const char *const strategies[] = {
-    [STRATEGY_AUTO] = "auto", [STRATEGY_DATA] = "data", [STRATEGY_PIPELINE] = "pipeline", NULL};
+static bool field_stages(Reader *reader, const Key *key, Term term, void *field)
+{
+    (void)key;
+    PipelineStageVec *stages = field;
+    if (!read_mapping(reader, &term))
+        return false;
+    for (int k = 0; k < term.tree->entries.count; k++) {
+        const Tree *first = term.tree->entries.items[k].key;
+        PipelineStage stage = {.first = {first->text, first->span}};
+        if (!read_devices(reader, term_entry(term, k), &stage.devices))
+            return false;
+        vec_push(reader->arena, stages, stage);
+    }
+    return true;
+}
 
 static const Key placement_keys[] = {
     {FIELD(Placement, devices, field_devices)},
-    {FIELD(Placement, strategy, field_choice), .choices = strategies},
+    {FIELD(Placement, strategy, field_choice), .choices = strategy_names},
     {"pin", .read = field_pins},
     {FIELD(Placement, ranks, field_int), .bounds = {1, MAX_RANKS}},
+    {FIELD(Placement, stages, field_stages)},
+    {FIELD(Placement, chosen_among, field_devices)},
+    {FIELD(Placement, memory_limit, field_bytes)},
+    {FIELD(Placement, cluster, field_cluster)},
 };
-const Section placement_section = {"placement", KEYS(placement_keys)};
+const Section placement_section = {"placement", KEYS(placement_keys), take_devices_from_cluster};

@@ -186,22 +186,50 @@ static void write_blocks(Writer *writer, const Definition *definition)
     close_collection(writer, TREE_MAPPING);
 }
 
-static void write_placement(Writer *writer, Term placement, const Model *model, Choices choices)
+static void write_devices(Writer *writer, const char *key, DeviceNameVec names, int ranks)
+{
+    write_word(writer, key);
+    open_collection(writer, TREE_LIST, true);
+    vec_each (const DeviceName, name, names)
+        write_word(writer, format_device_name(*name, ranks).text);
+    close_collection(writer, TREE_LIST);
+}
+
+static void write_choice(Writer *writer, const Placement *placement, int ranks)
+{
+    write_word(writer, "stages");
+    open_collection(writer, TREE_MAPPING, false);
+    vec_each (const PipelineStage, stage, placement->stages)
+        write_devices(writer, stage->first.text, stage->devices, ranks);
+    close_collection(writer, TREE_MAPPING);
+    write_devices(writer, "chosen_among", placement->chosen_among, ranks);
+}
+
+static void write_placement(Writer *writer, Term given, const Placement *placement, Choices choices)
 {
     write_word(writer, "placement");
     open_collection(writer, TREE_MAPPING, false);
-    write_word(writer, "devices");
-    if (model->placement.devices.count)
-        write_as_given(writer, term_member(placement, "devices"));
-    else
-        write_word(writer, "cpu:0");
+    if (placement->cluster) {
+        write_devices(writer, "devices", placement->devices, choices.ranks);
+    } else {
+        write_word(writer, "devices");
+        if (placement->devices.count)
+            write_as_given(writer, term_member(given, "devices"));
+        else
+            write_word(writer, "cpu:0");
+    }
     write_word(writer, "strategy");
-    write_word(writer, choices.strategy == STRATEGY_PIPELINE ? "pipeline" : "data");
-    write_member(writer, "pin", term_member(placement, "pin").tree);
+    write_word(writer, strategy_names[placement->strategy]);
+    write_member(writer, "pin", term_member(given, "pin").tree);
     if (choices.ranks > 1) {
         write_word(writer, "ranks");
         write_word(writer, label_printf("%d", choices.ranks).text);
     }
+    write_member(writer, "memory_limit", term_member(given, "memory_limit").tree);
+    if (choices.has_chosen_stages)
+        write_choice(writer, placement, choices.ranks);
+    else if (!placement->chosen_among.count)
+        write_member(writer, "stages", term_member(given, "stages").tree);
     close_collection(writer, TREE_MAPPING);
 }
 
@@ -221,7 +249,7 @@ static void write_model(Writer *writer, Model *model, Choices choices)
     write_member(writer, "net", term_member(root, "net").tree);
     write_member(writer, "outputs", term_member(root, "outputs").tree);
     write_member(writer, "train", term_member(root, "train").tree);
-    write_placement(writer, followed(writer, term_member(root, "placement")), model, choices);
+    write_placement(writer, followed(writer, term_member(root, "placement")), &model->placement, choices);
     close_collection(writer, TREE_MAPPING);
 }
 

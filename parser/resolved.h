@@ -10,8 +10,8 @@
 
 /* What the run chose where the model's placement was silent, or said `auto`. */
 typedef struct {
-    Strategy strategy;
     int ranks;
+    bool has_chosen_stages; /* the placement holds them */
 } Choices;
 
 /* Appends to `out`. Fails only for a path or a name that YAML cannot hold, or without a current folder. */

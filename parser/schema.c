@@ -8,6 +8,7 @@
 #include "parser/attributes.h"
 #include "parser/definition.h"
 #include "parser/limits.h"
+#include "parser/quantity.h"
 
 /* Any value may be null, or text with a variable in it. JSON Schema applies `pattern` only to text, `minimum`
  * only to numbers, and so on, so one schema can allow them all and still give an exact complaint. */
@@ -45,13 +46,20 @@ static Json *word_list(const char *const *words)
     return list;
 }
 
+static Json *either(Json *one, Json *other)
+{
+    Json *schema = json_new_object(), *options = json_put(schema, "anyOf", json_new_array());
+    json_push(options, one);
+    json_push(options, other);
+    return schema;
+}
+
 /* One of the words, which it takes, or what `other` describes. */
 static Json *words_or(Json *words, const char *other)
 {
-    Json *schema = json_new_object(), *options = json_put(schema, "anyOf", json_new_array());
-    json_put(json_push(options, json_new_object()), "enum", words);
-    json_push(options, literal(other));
-    return schema;
+    Json *listed = json_new_object();
+    json_put(listed, "enum", words);
+    return either(listed, literal(other));
 }
 
 static Json *choice_schema(const char *const *choices)
@@ -117,10 +125,25 @@ static Json *init_schema(const Key *key)
     Json *schema = literal(MAPPING_OF("false")), *scales = json_put(schema, "properties", json_new_object());
     for (const char *const *name = init_keys; *name; name++)
         json_put(scales, *name, number_schema((NumberType){.bounds = {0, INFINITY}}, false));
-    Json *either = json_new_object(), *options = json_put(either, "anyOf", json_new_array());
-    json_put(json_push(options, json_new_object()), "enum", word_list(init_words));
-    json_push(options, schema);
-    return either;
+    Json *words = json_new_object();
+    json_put(words, "enum", word_list(init_words));
+    return either(words, schema);
+}
+
+static Json *section_schema(const Section *section);
+
+static Json *cluster_schema(const Key *key)
+{
+    (void)key;
+    return either(literal("{'type': 'string'}"), section_schema(&cluster_section));
+}
+
+/* A list's only item may stand in its place. */
+static Json *list_schema(const Section *section)
+{
+    Json *list = literal("{'type': 'array'}");
+    json_put(list, "items", section_schema(section));
+    return either(list, section_schema(section));
 }
 
 static const struct {
@@ -162,9 +185,9 @@ static const struct {
     {&node_section, "device", .literal = USE("texts")},
     {&optimizer_section, "betas", .make = pair_schema},
     {&placement_section, "pin", .literal = MAPPING_OF(USE("texts"))},
+    {&placement_section, "cluster", .make = cluster_schema},
+    {&placement_section, "stages", .literal = MAPPING_OF(USE("texts"))},
 };
-
-static Json *section_schema(const Section *section);
 
 /* A key whose reader is unknown here takes any value. */
 static Json *key_schema(const Section *section, const Key *key)
@@ -176,6 +199,10 @@ static Json *key_schema(const Section *section, const Key *key)
         return choice_schema(key->choices);
     if (key->read == field_section)
         return section_schema(key->section);
+    if (key->item_section)
+        return list_schema(key->item_section);
+    if (key->read == field_bytes || key->read == field_rate || key->read == field_seconds)
+        return number_schema((NumberType){.bounds = {0, INFINITY, .excludes_min = true}}, false);
     bool is_whole = key->read == field_int || key->read == field_int64;
     if (is_whole || key->read == field_number || key->read == field_numbers)
         return number_schema((NumberType){key->bounds, is_whole}, key->read == field_numbers);

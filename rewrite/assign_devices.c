@@ -1,6 +1,7 @@
 /* Gives each layer of the net its devices: from a pin, its own `device`, its first input, or the strategy. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "graph/ops/ops.h"
 #include "rewrite/blueprint.h"
@@ -11,19 +12,12 @@ enum { FLOPS_PER_ELEMENT = 50 };
 typedef struct {
     Blueprint *blueprint;
     const Placement *placement;
-    DeviceNameVec devices; /* where the strategy puts nodes */
-    DeviceNameVec *pinned; /* by layer; empty if nothing pins it */
-    int *producer;         /* by value: its layer */
-    int *leader;           /* by layer: the one whose devices it takes, maybe itself; NONE if it needs none */
+    DeviceNameVec devices;   /* where the strategy puts nodes */
+    PipelineStageVec stages; /* those that hold */
+    DeviceNameVec *pinned;   /* by layer; empty if nothing pins it */
+    int *producer;           /* by value: its layer */
+    int *leader; /* by layer: the one whose devices it takes, maybe itself; NONE if it needs none */
 } Assignment;
-
-static int compare_places(const void *a, const void *b)
-{
-    const Place *left = a, *right = b;
-    if (left->rank != right->rank)
-        return left->rank - right->rank;
-    return left->kind != right->kind ? (int)left->kind - (int)right->kind : left->index - right->index;
-}
 
 static PlaceId find_place(const Blueprint *blueprint, Place place)
 {
@@ -32,24 +26,6 @@ static PlaceId find_place(const Blueprint *blueprint, Place place)
                                        sizeof place, compare_places)
                              : NULL;
     return found ? (PlaceId)(found - blueprint->places.items) : NONE;
-}
-
-static void add_place(Blueprint *blueprint, Place place)
-{
-    if (find_place(blueprint, place) != NONE)
-        return;
-    vec_push(blueprint->arena, &blueprint->places, place);
-    qsort(blueprint->places.items, (size_t)blueprint->places.count, sizeof place, compare_places);
-}
-
-static Place on_rank(const DeviceName *name, int rank)
-{
-    return (Place){rank, name->place.kind, name->place.index};
-}
-
-static bool names_rank(const DeviceName *name, int rank)
-{
-    return name->place.rank == NONE || name->place.rank == rank;
 }
 
 static DeviceNameVec strategy_devices(Arena *arena, const Placement *placement)
@@ -102,77 +78,144 @@ static void find_pins(Assignment *assignment)
     }
 }
 
-/* List 0 is the strategy's; the rest are the layers' pins. */
-static DeviceNameVec device_list(const Assignment *assignment, int index)
+/* Neighbouring names without a rank go rank by rank, so that a pipeline crosses between ranks rarely. */
+static DeviceNameVec with_ranks(const Blueprint *blueprint, DeviceNameVec names)
 {
-    return index ? assignment->pinned[index - 1] : assignment->devices;
+    DeviceNameVec spread = {0};
+    for (int begin = 0, end; begin < names.count; begin = end) {
+        int given = names.items[begin].place.rank;
+        for (end = begin + 1; end < names.count && names.items[end].place.rank == given;)
+            end++;
+        for (int rank = 0; rank < (given == NONE ? blueprint->ranks : 1); rank++) {
+            for (int k = begin; k < end; k++) {
+                vec_push(blueprint->arena, &spread, names.items[k]);
+                vec_last(spread).place.rank = given == NONE ? rank : given;
+            }
+        }
+    }
+    return spread;
+}
+
+static bool count_ranks_in(Assignment *assignment, DeviceNameVec names, Error *error)
+{
+    int given = assignment->placement->ranks;
+    vec_each (const DeviceName, name, names) {
+        if (given && name->place.rank >= given)
+            return fail_at(error, name->span,
+                           "this names rank %d, but the run has %d rank%s, counted from 0; raise --ranks",
+                           name->place.rank, given, plural(given));
+        assignment->blueprint->ranks = (int)max_i64(assignment->blueprint->ranks, name->place.rank + 1);
+    }
+    return true;
+}
+
+static bool count_ranks_of_stages(Assignment *assignment, Error *error)
+{
+    vec_each (const PipelineStage, stage, assignment->placement->stages)
+        if (assignment->placement->strategy != STRATEGY_DATA &&
+            !count_ranks_in(assignment, stage->devices, error))
+            return false;
+    return true;
 }
 
 static bool count_ranks(Assignment *assignment, Error *error)
 {
-    Blueprint *blueprint = assignment->blueprint;
-    int given = assignment->placement->ranks;
-    blueprint->ranks = given ? given : 1;
-    for (int list = 0; list <= blueprint->net->layers.count; list++) {
-        DeviceNameVec names = device_list(assignment, list);
-        vec_each (const DeviceName, name, names) {
-            if (given && name->place.rank >= given)
-                return fail_at(error, name->span,
-                               "this names rank %d, but the run has %d rank%s, counted from 0; raise --ranks",
-                               name->place.rank, given, plural(given));
-            blueprint->ranks = (int)max_i64(blueprint->ranks, name->place.rank + 1);
-        }
-    }
-    return true;
+    const Placement *placement = assignment->placement;
+    assignment->blueprint->ranks = placement->ranks ? placement->ranks : 1;
+    bool ok = count_ranks_in(assignment, assignment->devices, error);
+    for (int layer = 0; ok && layer < assignment->blueprint->net->layers.count; layer++)
+        ok = count_ranks_in(assignment, assignment->pinned[layer], error);
+    if (!placement->chosen_among.count)
+        ok = ok && count_ranks_of_stages(assignment, error);
+    return ok;
 }
 
+static bool same_names(DeviceNameVec a, DeviceNameVec b)
+{
+    for (int k = 0; k < a.count && a.count == b.count; k++)
+        if (compare_places(&a.items[k].place, &b.items[k].place) != 0 ||
+            a.items[k].weight != b.items[k].weight)
+            return false;
+    return a.count == b.count;
+}
+
+/* Weights say how rows are to be split, and so leave `auto` nothing to choose. */
+static void settle_strategy(Assignment *assignment)
+{
+    Blueprint *blueprint = assignment->blueprint;
+    const Placement *placement = assignment->placement;
+    blueprint->offered_ranks = blueprint->ranks;
+    blueprint->offered = with_ranks(blueprint, assignment->devices);
+    bool stages_hold =
+        placement->chosen_among.count
+            ? placement->strategy == STRATEGY_AUTO &&
+                  same_names(with_ranks(blueprint, placement->chosen_among), blueprint->offered)
+            : placement->strategy != STRATEGY_DATA;
+    if (stages_hold)
+        assignment->stages = placement->stages;
+    blueprint->has_chosen_stages = assignment->stages.count && placement->chosen_among.count;
+    blueprint->is_open = placement->strategy == STRATEGY_AUTO && !assignment->stages.count;
+    vec_each (const DeviceName, name, blueprint->offered)
+        blueprint->is_open &= name->weight == 1;
+}
+
+static void add_places(Blueprint *blueprint, Map *seen, DeviceNameVec names)
+{
+    names = with_ranks(blueprint, spell_out_devices(blueprint->arena, names));
+    vec_each (const DeviceName, name, names) {
+        const int key[] = {name->place.rank, (int)name->place.kind, name->place.index};
+        if (map_get_bytes(seen, key, sizeof key) == NONE) {
+            map_put_bytes(blueprint->arena, seen, key, sizeof key, 0);
+            vec_push(blueprint->arena, &blueprint->places, name->place);
+        }
+    }
+}
+
+/* A rank without a device gets a CPU for its ticks, and so does one whose device may need a stand-in. */
 static void collect_places(Assignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
-    for (int rank = 0; rank < blueprint->ranks; rank++) {
-        int before = blueprint->places.count;
-        for (int list = 0; list <= blueprint->net->layers.count; list++) {
-            DeviceNameVec names = device_list(assignment, list);
-            vec_each (const DeviceName, name, names)
-                if (names_rank(name, rank))
-                    add_place(blueprint, on_rank(name, rank));
-        }
-        bool needs_cpu = blueprint->places.count == before;
-        for (PlaceId place = before; place < blueprint->places.count; place++)
-            needs_cpu |= !kind_runs_every_layer(blueprint->places.items[place].kind);
-        if (needs_cpu)
-            add_place(blueprint, (Place){rank, DEVICE_CPU, 0});
+    Map seen = {0};
+    if (!assignment->stages.count)
+        add_places(blueprint, &seen, assignment->devices);
+    vec_each (const PipelineStage, stage, assignment->stages)
+        add_places(blueprint, &seen, stage->devices);
+    for (int layer = 0; layer < blueprint->net->layers.count; layer++)
+        add_places(blueprint, &seen, assignment->pinned[layer]);
+    bool *has_device = arena_new(blueprint->arena, bool, blueprint->ranks);
+    bool *lacks_ops = arena_new(blueprint->arena, bool, blueprint->ranks);
+    vec_each (const Place, place, blueprint->places) {
+        has_device[place->rank] = true;
+        lacks_ops[place->rank] |= !kind_runs_every_layer(place->kind);
     }
+    while (blueprint->has_chosen_stages && !has_device[blueprint->ranks - 1])
+        blueprint->ranks--;
+    for (int rank = 0; rank < blueprint->ranks; rank++)
+        if (!has_device[rank] || lacks_ops[rank])
+            add_places(blueprint, &seen,
+                       (DeviceNameVec){&(DeviceName){.place = {rank, DEVICE_CPU, 0}}, 1, 1});
+    qsort(blueprint->places.items, (size_t)blueprint->places.count, sizeof(Place), compare_places);
 }
 
-static bool add_share(const Blueprint *blueprint, ShareVec *shares, const DeviceName *name, int rank,
-                      Error *error)
+static bool check_each_once(const Blueprint *blueprint, DeviceNameVec ranked, Error *error)
 {
-    Place place = on_rank(name, rank);
-    Share share = {find_place(blueprint, place), name->weight};
-    vec_each (const Share, other, *shares)
-        if (other->place == share.place)
-            return fail_at(error, name->span, "%s is in this list twice; for a larger share write %s*2",
-                           format_place(place, blueprint->ranks).text,
-                           format_place(place, blueprint->ranks).text);
-    vec_push(blueprint->arena, shares, share);
+    for (int k = 0; k < ranked.count; k++) {
+        Place place = ranked.items[k].place;
+        for (int earlier = 0; earlier < k; earlier++)
+            if (!compare_places(&ranked.items[earlier].place, &place))
+                return fail_at(
+                    error, ranked.items[k].span, "%s is in this list twice; for a larger share write %s*2",
+                    format_place(place, blueprint->ranks).text, format_place(place, blueprint->ranks).text);
+    }
     return true;
 }
 
-/* Neighbouring names without a rank go rank by rank, so that a pipeline crosses between ranks rarely. */
 static bool resolve(const Blueprint *blueprint, DeviceNameVec names, ShareVec *shares, Error *error)
 {
-    for (int begin = 0, end; begin < names.count; begin = end) {
-        for (end = begin + 1;
-             end < names.count && names.items[begin].place.rank == names.items[end].place.rank;)
-            end++;
-        for (int rank = 0; rank < blueprint->ranks; rank++)
-            for (int k = begin; k < end; k++)
-                if (names_rank(&names.items[k], rank) &&
-                    !add_share(blueprint, shares, &names.items[k], rank, error))
-                    return false;
-    }
-    return true;
+    names = with_ranks(blueprint, spell_out_devices(blueprint->arena, names));
+    vec_each (const DeviceName, name, names)
+        vec_push(blueprint->arena, shares, (Share){find_place(blueprint, name->place), name->weight});
+    return check_each_once(blueprint, names, error);
 }
 
 static bool has_state(const Block *block, const Node *node)
@@ -196,7 +239,10 @@ static void find_leaders(Assignment *assignment)
         int first = assignment->producer[node->in.items[0]];
         bool follows =
             !assignment->pinned[layer].count && !has_state(&net->block, node) && first >= net->input_count;
+        /* Stages take their nodes whole. Otherwise a residual stream would stay on the first for ever. */
+        follows &= !assignment->stages.count || !blueprint->is_free[first];
         assignment->leader[layer] = follows ? assignment->leader[first] : layer;
+        blueprint->is_free[layer] = follows ? blueprint->is_free[first] : !assignment->pinned[layer].count;
         if (follows)
             blueprint->reasons[layer] =
                 arena_printf(blueprint->arena, "follows its input '%s'", net->block.nodes.items[first].name);
@@ -247,11 +293,63 @@ static void cut_pipeline(Assignment *assignment, IntVec free_layers, ShareVec de
     }
 }
 
+/* The node of that name, or else the first that it matches as a pattern. */
+static bool find_beginning(const Net *net, Pattern first, int *layer, Error *error)
+{
+    Suggestion suggestion = {.wrong = first.text};
+    *layer = NONE;
+    for (int k = net->layers.count - 1; k >= net->input_count; k--) {
+        const char *name = net->block.nodes.items[k].name;
+        if (pattern_matches(first.text, name))
+            *layer = k;
+        if (!strcmp(first.text, name))
+            break;
+    }
+    for (int k = net->input_count; *layer == NONE && k < net->layers.count; k++)
+        suggest_with_prefixes(&suggestion, net->block.nodes.items[k].name);
+    return *layer != NONE || fail_at(error, first.span, "no node or block '%s' for a stage to begin at%s",
+                                     first.text, did_you_mean(&suggestion).text);
+}
+
+static const char *stage_reason(const Assignment *assignment, int stage)
+{
+    const char *origin = assignment->blueprint->has_chosen_stages ? "chosen by auto" : "placement.stages";
+    return assignment->stages.count == 1 ? origin
+                                         : arena_printf(assignment->blueprint->arena, "stage %d of %d, %s",
+                                                        stage + 1, assignment->stages.count, origin);
+}
+
+/* From the last stage to the first, which also takes what comes before it. */
+static bool fill_stages(Assignment *assignment, IntVec free_layers, Error *error)
+{
+    Blueprint *blueprint = assignment->blueprint;
+    int next = blueprint->net->layers.count;
+    for (int stage = assignment->stages.count - 1, begin; stage >= 0; stage--, next = begin) {
+        const PipelineStage *given = &assignment->stages.items[stage];
+        ShareVec shares = {0};
+        if (!find_beginning(blueprint->net, given->first, &begin, error) ||
+            !resolve(blueprint, given->devices, &shares, error))
+            return false;
+        if (begin >= next)
+            return fail_at(error, given[1].first.span,
+                           "'%s' does not come after '%s' in the net; list the stages in the net's order",
+                           given[1].first.text, given->first.text);
+        const char *reason = stage_reason(assignment, stage);
+        for (; free_layers.count && (!stage || vec_last(free_layers) >= begin); free_layers.count--) {
+            blueprint->shares[vec_last(free_layers)] = shares;
+            blueprint->reasons[vec_last(free_layers)] = reason;
+        }
+    }
+    return true;
+}
+
 static bool place_leaders(Assignment *assignment, Error *error)
 {
     Blueprint *blueprint = assignment->blueprint;
     ShareVec devices = {0};
-    if (!resolve(blueprint, assignment->devices, &devices, error))
+    if (!resolve(blueprint,
+                 assignment->stages.count ? assignment->stages.items->devices : assignment->devices, &devices,
+                 error))
         return false;
     IntVec free_layers = {0};
     for (int layer = 0; layer < blueprint->net->layers.count; layer++) {
@@ -262,6 +360,8 @@ static bool place_leaders(Assignment *assignment, Error *error)
         else if (!resolve(blueprint, assignment->pinned[layer], &blueprint->shares[layer], error))
             return false;
     }
+    if (assignment->stages.count)
+        return fill_stages(assignment, free_layers, error);
     if (assignment->placement->strategy == STRATEGY_PIPELINE && devices.count > 1) {
         cut_pipeline(assignment, free_layers, devices);
         return true;
@@ -299,9 +399,11 @@ bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *err
     int layers = blueprint->net->layers.count;
     blueprint->shares = arena_new(arena, ShareVec, layers);
     blueprint->reasons = arena_new(arena, const char *, layers);
+    blueprint->is_free = arena_new(arena, bool, layers);
     Assignment assignment = {blueprint,
                              placement,
                              strategy_devices(arena, placement),
+                             {0},
                              arena_new(arena, DeviceNameVec, layers),
                              arena_indices(arena, blueprint->net->block.values.count),
                              arena_indices(arena, layers)};
@@ -310,6 +412,9 @@ bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *err
             return false;
     find_pins(&assignment);
     if (!count_ranks(&assignment, error))
+        return false;
+    settle_strategy(&assignment);
+    if (blueprint->has_chosen_stages && !count_ranks_of_stages(&assignment, error))
         return false;
     collect_places(&assignment);
     find_leaders(&assignment);

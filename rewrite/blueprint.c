@@ -6,7 +6,8 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
                           Error *error)
 {
     Blueprint *blueprint = arena_new(arena, Blueprint, 1);
-    *blueprint = (Blueprint){.arena = arena, .net = net, .recipe = recipe};
+    *blueprint = (Blueprint){
+        .arena = arena, .net = net, .recipe = recipe, .machine_of_rank = placement->machine_of_rank};
     if (!assign_devices(blueprint, placement, error) || !fall_back_to_cpu(blueprint, placement, error))
         return NULL;
     trace_gradients(blueprint);

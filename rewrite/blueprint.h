@@ -42,6 +42,11 @@ typedef struct {
     ShareVec *shares;     /* by layer */
     const char **reasons; /* by layer */
     StringVec fallbacks;  /* notes on ops that a device lacks, and that the CPU runs instead */
+    int offered_ranks; /* `auto` may use only the first of them, and the others are then no part of the run */
+    DeviceNameVec offered; /* `placement.devices`, each with its rank */
+    bool *is_free;         /* by layer: the strategy places it */
+    bool is_open;          /* the strategy is `auto` and has chosen nothing yet, so the shares are `data`'s */
+    bool has_chosen_stages; /* those that `auto` chose, now or in an earlier run */
 
     bool *is_frozen;    /* by tensor of the net's state */
     bool *has_gradient; /* by value of the net: it depends on a trained parameter, and a loss on it */

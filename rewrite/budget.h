@@ -13,5 +13,10 @@ typedef struct {
     const Value *largest; /* NULL on a device that holds nothing */
 } Budget;
 
+static inline double budget_bytes(const Budget *budget)
+{
+    return budget->state_bytes + budget->optimizer_bytes + budget->working_bytes;
+}
+
 /* One for each place. */
 Budget *plan_budgets(Arena *arena, const Blueprint *blueprint, const Plan *plan);

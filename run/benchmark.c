@@ -4,7 +4,10 @@
 
 #include "base/clock.h"
 
-static const double MEASURE_SECONDS = 1;
+static const double MEASURE_SECONDS = 1, GLANCE_SECONDS = 0.015;
+/* So that the repeated batch is neither learned by heart nor blown up: the work is the same. */
+static const double SMALL_LR = 1e-6;
+enum { FEWEST_GLANCES = 3, MOST_GLANCES = 25 };
 enum { WARM_UP_STEPS = 2, LEAST_STEPS = 5, PROFILED_STEPS = 5 };
 
 typedef struct {
@@ -44,12 +47,6 @@ static bool run_steps(Crew *crew, Stopwatch *watch, int64_t least, double second
     return crew_run(crew, (Series){next_step, note_end, .context = watch}, error);
 }
 
-static int compare_doubles(const void *a, const void *b)
-{
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
 static void summarise(const Stopwatch *watch, Benchmark *result)
 {
     const double *ends = watch->ends.items + WARM_UP_STEPS - 1;
@@ -65,6 +62,13 @@ static void summarise(const Stopwatch *watch, Benchmark *result)
     free(times);
 }
 
+static Timeline take_timeline(Crew *crew)
+{
+    Timeline timeline = *crew_timeline(crew);
+    *crew_timeline(crew) = (Timeline){0};
+    return timeline;
+}
+
 static bool measure(Crew *crew, Stopwatch *watch, const Launch *launch, BenchmarkOptions options,
                     Benchmark *result, Error *error)
 {
@@ -77,25 +81,44 @@ static bool measure(Crew *crew, Stopwatch *watch, const Launch *launch, Benchmar
     if ((options.wants_profile || launch->trace_path) &&
         !(run_steps(crew, watch, PROFILED_STEPS, 0, error) && crew_write_trace(crew, error)))
         return false;
-    result->timeline = *crew_timeline(crew);
-    *crew_timeline(crew) = (Timeline){0};
+    result->timeline = take_timeline(crew);
     return true;
+}
+
+/* For a setup that has its train plan. */
+static Crew *open_on_one_batch(Setup *setup, const Launch *launch, Error *error)
+{
+    const Recipe *recipe = &setup->model->recipe;
+    SourceSpec *sources = setup->model->data.sources;
+    sources[SPLIT_TRAIN] = (SourceSpec){SOURCE_SYNTHETIC, .synthetic_rows = recipe->batch_size};
+    sources[SPLIT_EVAL] = (SourceSpec){.kind = SOURCE_ABSENT};
+    if (!setup_check_memory(setup, 0, error) ||
+        !setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) ||
+        !setup_initial_weights(setup, NULL, (PatternVec){0}, error) || !setup_data(setup, PLAN_TRAIN, error))
+        return NULL;
+    return crew_open(setup, launch, (Host){fill_from_weights, NULL, setup}, true, error);
+}
+
+bool time_tasks(Setup *setup, const Launch *launch, Timeline *timeline, Error *error)
+{
+    Crew *crew = open_on_one_batch(setup, launch, error);
+    Stopwatch watch = {.lr = SMALL_LR};
+    bool ok =
+        crew && crew_run_once(crew, PLAN_LOAD, error) && run_steps(crew, &watch, 1, GLANCE_SECONDS, error);
+    watch.is_timed = true;
+    int64_t steps = min_i64(max_i64(watch.ends.count, FEWEST_GLANCES), MOST_GLANCES);
+    ok = ok && run_steps(crew, &watch, steps, 0, error);
+    *timeline = ok ? take_timeline(crew) : (Timeline){0};
+    crew_close(crew);
+    arena_free(&watch.arena);
+    return ok;
 }
 
 bool run_benchmark(Setup *setup, const Launch *launch, BenchmarkOptions options, Benchmark *result,
                    Error *error)
 {
     *result = (Benchmark){0};
-    const Recipe *recipe = &setup->model->recipe;
-    SourceSpec *sources = setup->model->data.sources;
-    sources[SPLIT_TRAIN] = (SourceSpec){SOURCE_SYNTHETIC, .synthetic_rows = recipe->batch_size};
-    sources[SPLIT_EVAL] = (SourceSpec){.kind = SOURCE_ABSENT};
-    if (!setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
-        !setup_check_memory(setup, 0, error) ||
-        !setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) ||
-        !setup_initial_weights(setup, NULL, (PatternVec){0}, error) || !setup_data(setup, PLAN_TRAIN, error))
-        return false;
-    Crew *crew = crew_open(setup, launch, (Host){fill_from_weights, NULL, setup}, true, error);
+    Crew *crew = open_on_one_batch(setup, launch, error);
     if (!crew)
         return false;
     for (PlaceId place = 0; place < setup->blueprint->places.count; place++) {
@@ -103,8 +126,7 @@ bool run_benchmark(Setup *setup, const Launch *launch, BenchmarkOptions options,
         result->planned_bytes += use.state_bytes + use.working_bytes;
         result->threads += use.threads;
     }
-    /* Small, so that the repeated batch is neither learned by heart nor blown up: the work is the same. */
-    Stopwatch watch = {.lr = 1e-6};
+    Stopwatch watch = {.lr = SMALL_LR};
     bool ok = measure(crew, &watch, launch, options, result, error);
     crew_close(crew);
     arena_free(&watch.arena);

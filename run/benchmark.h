@@ -17,5 +17,10 @@ typedef struct {
     Timeline timeline;                    /* of further steps, for a profile; the caller frees it */
 } Benchmark;
 
+/* Both are for a setup that has its train plan. */
+
+/* A few steps only, once they are warm. The caller frees the timeline. */
+bool time_tasks(Setup *setup, const Launch *launch, Timeline *timeline, Error *error);
+
 bool run_benchmark(Setup *setup, const Launch *launch, BenchmarkOptions options, Benchmark *result,
                    Error *error);

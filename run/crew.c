@@ -77,7 +77,10 @@ static bool open_ranks(Crew *crew, RankOptions *options, Error *error)
     const Launch *launch = crew->launch;
     CoordinatorOptions others = {launch->peers, (int)launch->threads, &crew->setup->model->data,
                                  crew->setup->notes, launch->stop_signal};
-    if (crew->setup->blueprint->ranks > 1 && !(crew->coordinator = coordinator_open(&others, options, error)))
+    const Blueprint *blueprint = crew->setup->blueprint;
+    if (others.peers.addresses.count == blueprint->offered_ranks - 1)
+        others.peers.addresses.count = blueprint->ranks - 1;
+    if (blueprint->ranks > 1 && !(crew->coordinator = coordinator_open(&others, options, error)))
         return false;
     crew->rank = rank_open(options, error);
     return crew->rank && (!crew->coordinator || coordinator_begin(crew->coordinator, crew->rank, error));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "run/data_flag.h"
+#include "run/placement.h"
 
 Sweep sweep_make(const Crew *crew, const Setup *setup, PlanKind plan)
 {
@@ -70,7 +71,7 @@ Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, St
 {
     PlanRequest request = {.kind = PLAN_EVAL};
     *confusions = confusions_make(setup, &request.outputs);
-    if (!setup_plan(setup, request, error) ||
+    if (!plan_to_run(setup, launch, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
         !setup_trained_weights(setup, weights, error) || !replace_eval_data(setup, data, error) ||
         !setup_data(setup, PLAN_EVAL, error))

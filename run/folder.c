@@ -169,6 +169,15 @@ static bool file_starts_with(const char *path, const char *text, bool is_all)
     return starts;
 }
 
+#define MODEL_NAME "model.yaml"
+#define SPARE_MODEL_NAME "model.resolved.yaml"
+
+const char *kept_model_path(Arena *arena, const char *folder)
+{
+    const char *spare = path_join(arena, folder, SPARE_MODEL_NAME);
+    return path_exists(spare) ? spare : path_join(arena, folder, MODEL_NAME);
+}
+
 static bool may_hold_model(const char *path, const Model *model, const char *resolved)
 {
     return !path_exists(path) ||
@@ -178,8 +187,7 @@ static bool may_hold_model(const char *path, const Model *model, const char *res
 
 static bool write_model(Folder *folder, const Setup *setup, const char *resolved, Error *error)
 {
-    const char *usual = folder_file(folder, "model.yaml"),
-               *spare = folder_file(folder, "model.resolved.yaml");
+    const char *usual = folder_file(folder, MODEL_NAME), *spare = folder_file(folder, SPARE_MODEL_NAME);
     bool is_spare_free = may_hold_model(spare, setup->model, resolved);
     if (may_hold_model(usual, setup->model, resolved))
         return file_write(usual, resolved, strlen(resolved), error) &&
@@ -195,8 +203,7 @@ static bool write_model(Folder *folder, const Setup *setup, const char *resolved
 
 bool folder_keep_model(Folder *folder, const Setup *setup, Error *error)
 {
-    Strategy strategy = setup->model->placement.strategy;
-    Choices choices = {strategy == STRATEGY_AUTO ? STRATEGY_DATA : strategy, setup->blueprint->ranks};
+    Choices choices = {setup->blueprint->offered_ranks, setup->blueprint->has_chosen_stages};
     Text resolved = {0};
     Error reason;
     bool ok = true;

@@ -22,6 +22,8 @@ bool folder_drop_run(Folder *folder, const char *spared, Error *error);
 
 /* Writes the model as it is run. A model.yaml that is being run, or that dfrun did not write, stays. */
 bool folder_keep_model(Folder *folder, const Setup *setup, Error *error);
+/* Where that would be, in a folder that need not be open. */
+const char *kept_model_path(Arena *arena, const char *folder);
 
 /* Keeps the first `count` records and drops the rest. It comes before any is added. */
 bool folder_keep_records(Folder *folder, int64_t count, Error *error);

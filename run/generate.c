@@ -9,6 +9,7 @@
 
 #include "io/source.h"
 #include "run/language_model.h"
+#include "run/placement.h"
 
 enum { BYTE_TOKENS = 256, SHORTEST_WINDOW = 8 };
 
@@ -188,14 +189,15 @@ static bool check_feeding(const Setup *setup, Error *error)
     return true;
 }
 
-static bool prepare(Generator *generator, const char *weights, int64_t positions, Error *error)
+static bool prepare(Generator *generator, const Launch *launch, const char *weights, int64_t positions,
+                    Error *error)
 {
     Setup *setup = generator->setup;
     LanguageModel *model = &generator->model;
     if (!language_model_narrow(setup, model, max_i64(positions, SHORTEST_WINDOW), error) ||
-        !setup_plan(setup,
-                    (PlanRequest){PLAN_PREDICT, .outputs = ints_copy(&setup->arena, &model->logits, 1)},
-                    error) ||
+        !plan_to_run(setup, launch,
+                     (PlanRequest){PLAN_PREDICT, .outputs = ints_copy(&setup->arena, &model->logits, 1)},
+                     error) ||
         !check_feeding(setup, error) || !setup_check_memory(setup, 0, error) ||
         !setup_trained_weights(setup, weights, error))
         return false;
@@ -213,7 +215,7 @@ bool run_generation(Setup *setup, const Launch *launch, const char *weights, con
     IntVec prompt = {0};
     if (!language_model_find(setup->net, &generator.model, error) ||
         !read_prompt(&generator, options, &prompt, error) ||
-        !prepare(&generator, weights, prompt.count + options->length - 1, error))
+        !prepare(&generator, launch, weights, prompt.count + options->length - 1, error))
         return false;
     if (prompt.count > generator.model.window)
         add_note(setup->notes, NOTE_INFO, "the net sees only the last %d of the prompt's %s tokens",

@@ -11,6 +11,7 @@
 #include "io/printable.h"
 #include "run/data_flag.h"
 #include "run/evaluate.h"
+#include "run/placement.h"
 #include "run/prediction_table.h"
 
 typedef struct {
@@ -214,7 +215,7 @@ bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *op
 {
     PlanRequest request;
     if (!prediction_request(setup, options->outputs, &request, error) ||
-        !check_destination(options, request, error) || !setup_plan(setup, request, error) ||
+        !check_destination(options, request, error) || !plan_to_run(setup, launch, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
         !setup_trained_weights(setup, options->weights, error) || !open_data(setup, options, error))
         return false;

@@ -31,17 +31,15 @@ typedef struct {
 static bool prepare(Trial *trial, const SelfTest *test, const char *device, Error *error)
 {
     Setup *setup = &trial->setup;
-    const char *text =
-        arena_printf(&setup->arena,
-                     "inputs: {%s}\nnet: [%s]\ntrain: {batch_size: %d, %s}\n"
-                     "data: {train: {synthetic: %d}, eval: {synthetic: %d}}\n"
-                     "placement: {devices: ['%s']}\n",
-                     test->inputs, test->net, BATCH, test->train, 2 * BATCH, BATCH + LAST_ROWS, device);
-    Model *model = setup->model = model_parse("self-test.yaml", text, (OverrideVec){0}, NULL, error);
-    return model && (setup->net = model_build_net(model, NULL, error)) &&
-           (setup->blueprint =
-                blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error)) &&
-           setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
+    Text text = {0};
+    text_printf(&text,
+                "inputs: {%s}\nnet: [%s]\ntrain: {batch_size: %d, %s}\n"
+                "data: {train: {synthetic: %d}, eval: {synthetic: %d}}\n"
+                "placement: {devices: ['%s']}\n",
+                test->inputs, test->net, BATCH, test->train, 2 * BATCH, BATCH + LAST_ROWS, device);
+    bool is_placed = setup_from_text(setup, text_string(&text), error);
+    text_free(&text);
+    return is_placed && setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
            setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) &&
            setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
            setup_plan(setup, request_for_all_state(setup, PLAN_SAVE), error) &&

@@ -59,7 +59,7 @@ static bool complete_inputs(Setup *setup, EarlierRun earlier, Error *error)
             survey_data(&setup->model->arena, &setup->model->data, NULL, setup->notes, error));
 }
 
-static void note_placement(const Setup *setup)
+void note_placement(const Setup *setup)
 {
     const Blueprint *blueprint = setup->blueprint;
     vec_each (const char *, text, blueprint->fallbacks)
@@ -76,6 +76,14 @@ static void note_placement(const Setup *setup)
     }
 }
 
+static bool place_net(Setup *setup, Error *error)
+{
+    Model *model = setup->model;
+    return (setup->net = model_build_net(model, setup->notes, error)) &&
+           (setup->blueprint =
+                blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error));
+}
+
 bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRun earlier, const Notes *notes,
                 Error *error)
 {
@@ -83,13 +91,13 @@ bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRu
     setup->model = model_read(path, overrides, notes, error);
     if (!setup->model || !complete_inputs(setup, earlier, error))
         return false;
-    setup->net = model_build_net(setup->model, notes, error);
-    if (setup->net)
-        setup->blueprint =
-            blueprint_make(&setup->arena, setup->net, &setup->model->recipe, &setup->model->placement, error);
-    if (setup->blueprint)
-        note_placement(setup);
-    return setup->blueprint != NULL;
+    return place_net(setup, error);
+}
+
+bool setup_from_text(Setup *setup, const char *text, Error *error)
+{
+    *setup = (Setup){.model = model_parse("built-in.yaml", text, (OverrideVec){0}, NULL, error)};
+    return setup->model && place_net(setup, error);
 }
 
 void setup_close(Setup *setup)
@@ -98,6 +106,8 @@ void setup_close(Setup *setup)
     for (int split = 0; split < SPLIT_COUNT; split++)
         dataset_close(setup->data[split]);
     model_free(setup->model);
+    if (setup->choice && setup->choice->arena)
+        arena_free(setup->choice->arena);
     arena_free(&setup->arena);
     *setup = (Setup){0};
 }

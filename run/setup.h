@@ -4,7 +4,7 @@
 #include "io/dataset.h"
 #include "io/weights.h"
 #include "parser/model.h"
-#include "rewrite/passes.h"
+#include "rewrite/auto/choose.h"
 
 /* Keys of a weights file's metadata. */
 #define LEARNED_KEY "dfrun.learned"
@@ -16,6 +16,9 @@ typedef struct {
     Model *model;
     Net *net;
     Blueprint *blueprint;
+    const Cluster *cluster;             /* NULL unless a forecast needed one */
+    const char *cluster_origin;         /* "measured just now" */
+    Choice *choice;                     /* NULL unless `auto` had one to make */
     const Plan *plans[PLAN_KIND_COUNT]; /* NULL until asked for */
     Dataset *data[SPLIT_COUNT];         /* likewise */
     Weights *weights;                   /* likewise */
@@ -36,7 +39,13 @@ bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRu
                 Error *error);
 void setup_close(Setup *setup);
 
-/* Adds a final plan. The first is the run's main plan. */
+/* For a model of the program's own: the same from a text, without notes or data to learn from. */
+bool setup_from_text(Setup *setup, const char *text, Error *error);
+
+/* Tells of ops that fall back to the CPU, and the like, once the placement is settled. */
+void note_placement(const Setup *setup);
+
+/* Adds a final plan. The first is the run's main plan: see run/placement.h. */
 bool setup_plan(Setup *setup, PlanRequest request, Error *error);
 const Plan *setup_main_plan(const Setup *setup);
 /* For a load or save plan of training. */

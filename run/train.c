@@ -5,6 +5,7 @@
 #include "io/learned.h"
 #include "io/loader.h"
 #include "run/identity.h"
+#include "run/placement.h"
 #include "run/trainer.h"
 
 static bool has_eval_split(const Setup *setup)
@@ -26,9 +27,11 @@ static bool check_options(const Setup *setup, const TrainOptions *options, Expec
                                    error);
 }
 
-static bool make_plans(Setup *setup, Error *error)
+static bool make_plans(Setup *setup, const Launch *launch, const TrainOptions *options, Error *error)
 {
-    return setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
+    if (options->resumes && options->folder)
+        recall_placement(setup, options->folder);
+    return plan_to_run(setup, launch, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
            setup_check_memory(setup, saver_bytes(setup), error) &&
            (!has_eval_split(setup) || setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error)) &&
            setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
@@ -243,9 +246,9 @@ bool run_training(Setup *setup, const Launch *launch, const TrainOptions *given,
 {
     TrainOptions options = *given;
     Trainer trainer = {setup, launch, &options, .observer = observer};
-    bool ok = make_plans(setup, error) && check_options(setup, &options, expectations, error) &&
-              open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
-              begin(&trainer, error);
+    bool ok = make_plans(setup, launch, &options, error) &&
+              check_options(setup, &options, expectations, error) && open_folder(&trainer, error) &&
+              open_data(&trainer, error) && find_start(&trainer, error) && begin(&trainer, error);
     if (ok && !train_to_end(&trainer, &options, result, error)) {
         add_advice(&trainer, error);
         ok = false;

@@ -13,7 +13,8 @@ void write_small_model(void)
                                "  - {op: linear, name: logits, out_features: 3}\n"
                                "  - {op: cross_entropy, in: [logits, y]}\n"
                                "  - {op: accuracy, in: [logits, y]}\n"
-                               "train: {batch_size: 8, epochs: 2, optimizer: {lr: 0.01}}\n");
+                               "train: {batch_size: 8, epochs: 2, optimizer: {lr: 0.01}}\n"
+                               "placement: {strategy: data}\n");
 }
 
 void write_stateful_model(void)
@@ -36,5 +37,6 @@ void write_stateful_model(void)
                  "  batch_size: 8\n"
                  "  epochs: 3\n"
                  "  optimizer: {type: adamw, lr: 0.01}\n"
-                 "  schedule: {type: cosine, warmup_steps: 2}\n");
+                 "  schedule: {type: cosine, warmup_steps: 2}\n"
+                 "placement: {strategy: data}\n");
 }

@@ -25,7 +25,8 @@ static void write_array_model(void)
     scratch_text("model.yaml", "inputs: {x: {shape: [2]}}\n"
                                "data: {train: {arrays: {x: x.npy}}}\n"
                                "net: [{op: linear, name: y, out_features: 2}, {op: mse_loss, in: [y, x]}]\n"
-                               "train: {batch_size: 4, epochs: 1}\n");
+                               "train: {batch_size: 4, epochs: 1}\n"
+                               "placement: {strategy: data}\n");
 }
 
 static void assert_refused(Worker worker, int status, const char *words, const char *flags)

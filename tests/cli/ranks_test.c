@@ -56,6 +56,7 @@ static void write_pipeline(void)
 {
     scratch_text("model.yaml",
                  "vars: {width: 2200}\n"
+                 "placement: {strategy: data}\n"
                  "inputs: {x: {shape: [16]}, z: {shape: [6]}, y: {classes: 3}}\n"
                  "data: {train: {synthetic: 256}, eval: {synthetic: 40}}\n"
                  "net:\n"

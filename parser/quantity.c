@@ -1,0 +1,73 @@
+#include "parser/quantity.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    const char *name;
+    double factor;
+} Unit;
+
+typedef struct {
+    double prefix_base; /* what a lone K, M, G, T or P counts in; 0: it takes none */
+    const Unit *units;  /* ends with a NULL name */
+    const char *example;
+} Dimension;
+
+static const Unit byte_units[] = {{"", 1}, {"B", 1}, {0}};
+static const Unit rate_units[] = {{"", 1}, {"B/s", 1}, {"bit/s", 0.125}, {0}};
+static const Unit time_units[] = {{"", 1},      {"s", 1},     {"ms", 1e-3}, {"us", 1e-6},
+                                  {"µs", 1e-6}, {"ns", 1e-9}, {0}};
+
+/* Moves past "G" or "Gi", and returns what it multiplies by. */
+static double take_prefix(const char **at, double base)
+{
+    static const char prefixes[] = "KMGTP";
+    const char *prefix = **at && base > 0 ? strchr(prefixes, toupper((unsigned char)**at)) : NULL;
+    if (!prefix)
+        return 1;
+    ++*at;
+    if (**at == 'i')
+        ++*at, base = 1024;
+    else if (**at)
+        base = 1000;
+    return pow(base, (double)(prefix - prefixes + 1));
+}
+
+static bool read_quantity(Reader *reader, Term term, Dimension dimension, double *quantity)
+{
+    const char *text;
+    if (!read_text(reader, term, &text))
+        return false;
+    char *end;
+    double number = strtod(text, &end);
+    const char *at = end + strspn(end, " ");
+    number *= take_prefix(&at, dimension.prefix_base);
+    for (const Unit *unit = dimension.units; unit->name; unit++) {
+        *quantity = number * unit->factor;
+        if (!strcmp(at, unit->name) && *quantity >= 1e-12 && *quantity <= 1e24)
+            return true;
+    }
+    return fail_on(reader, term, "'%s' must be above 0, and written like %s; not '%s'", term.key,
+                   dimension.example, text);
+}
+
+bool field_bytes(Reader *reader, const Key *key, Term term, void *field)
+{
+    (void)key;
+    return read_quantity(reader, term, (Dimension){1024, byte_units, "600M or 16GiB"}, field);
+}
+
+bool field_rate(Reader *reader, const Key *key, Term term, void *field)
+{
+    (void)key;
+    return read_quantity(reader, term, (Dimension){1000, rate_units, "50T, 25GB/s or 100Gbit/s"}, field);
+}
+
+bool field_seconds(Reader *reader, const Key *key, Term term, void *field)
+{
+    (void)key;
+    return read_quantity(reader, term, (Dimension){0, time_units, "5us or 2ms"}, field);
+}

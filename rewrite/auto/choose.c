@@ -1,0 +1,317 @@
+#include "rewrite/auto/choose.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "rewrite/auto/fleet.h"
+#include "rewrite/auto/layout.h"
+#include "rewrite/auto/simulate.h"
+#include "rewrite/budget.h"
+
+/* More devices or stages must gain this much, since predictions are no finer. */
+static const double MARGIN = 1.05;
+/* A layout whose rough time is this much worse than a simulated one's is not worth planning. */
+static const double HOPELESS = 3;
+/* Planning takes time in proportion to the ops, so these bound the search: once a plan fits, and before. */
+static const double OPS_TO_COMPARE = 2e5, OPS_TO_FIT = 4e6;
+enum { MOST_RECUTS = 6, ADVISED_PER_STAGE = 4 };
+
+typedef struct {
+    const Blueprint *open;
+    const Recipe *recipe;
+    const Placement *placement;
+    const Cluster *cluster;
+    PlanRequest request;
+    Loads loads;
+    double ops_planned;
+    Choice *choice;
+    Error *error;
+} Search;
+
+/* A layout, planned. */
+typedef struct {
+    Arena *arena;
+    Blueprint *blueprint;
+    const Plan *plan;
+} Trial;
+
+Forecast forecast_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
+                       double memory_limit)
+{
+    Arena scratch = {0};
+    const ClusterDevice *fleet =
+        fleet_of(&scratch, cluster, plan->places, busy_places(&scratch, plan), memory_limit);
+    const Budget *budgets = plan_budgets(&scratch, blueprint, plan);
+    Forecast forecast = {.seconds = simulate_step(plan, cluster, fleet), .memory = INFINITY};
+    for (PlaceId id = 0; id < plan->places.count; id++) {
+        double bytes = budget_bytes(&budgets[id]),
+               more = bytes / fleet[id].memory - forecast.bytes / forecast.memory;
+        if (more > 0 || (more == 0 && bytes > forecast.bytes))
+            forecast = (Forecast){forecast.seconds, plan->places.items[id], bytes, fleet[id].memory};
+    }
+    arena_free(&scratch);
+    return forecast;
+}
+
+bool candidate_fits(const Candidate *candidate)
+{
+    return candidate->is_simulated && candidate->forecast.bytes <= candidate->forecast.memory;
+}
+
+bool has_choice(const Blueprint *open)
+{
+    bool has_free_layer = false;
+    for (int layer = 0; layer < open->net->layers.count; layer++)
+        has_free_layer |= open->is_free[layer];
+    return open->is_open && has_free_layer && open->offered.count > 1;
+}
+
+static Candidate describe(const Search *search, const Layout *layout)
+{
+    Arena *arena = search->open->arena;
+    return (Candidate){arena_string(arena, layout_title(layout).text),
+                       layout_stages(arena, layout, search->open->net, &search->loads), layout->device_count,
+                       .forecast.seconds = layout_estimate(layout, search->cluster, &search->loads)};
+}
+
+static bool simulate(Search *search, Candidate *candidate, Trial *trial)
+{
+    Placement placement = *search->placement;
+    placement.stages = candidate->stages;
+    placement.chosen_among = search->open->offered;
+    arena_free(trial->arena);
+    trial->blueprint =
+        blueprint_make(trial->arena, search->open->net, search->recipe, &placement, search->error);
+    if (!trial->blueprint ||
+        !(trial->plan = plan_build(trial->blueprint, search->request, STAGE_FINAL, search->error)))
+        return false;
+    search->ops_planned += trial->plan->block.nodes.count;
+    candidate->forecast =
+        forecast_plan(trial->blueprint, trial->plan, search->cluster, placement.memory_limit);
+    candidate->is_simulated = true;
+    return true;
+}
+
+static bool has_roomier_member(const Squad *squad, const Member *full)
+{
+    vec_each (const Member, member, squad->members)
+        if (member->device.memory / member->weight > MARGIN * full->device.memory / full->weight)
+            return true;
+    return false;
+}
+
+/* Takes rows from a device that overflows, or else layers from its stage. False if neither can be done. */
+static bool relieve(const Search *search, Layout *layout, Forecast forecast)
+{
+    double factor = forecast.memory / forecast.bytes / MARGIN;
+    vec_each (Squad, squad, layout->squads) {
+        vec_each (Member, member, squad->members) {
+            if (compare_places(&member->device.place, &forecast.fullest) != 0)
+                continue;
+            if (has_roomier_member(squad, member)) {
+                member->weight = ceil(1000 * member->weight * factor) / 1000;
+                return true;
+            }
+            int size = squad->end - squad->begin;
+            for (int k = 0; k < MOST_RECUTS && layout->squads.count > 1; k++) {
+                squad->room *= factor;
+                layout_cut(layout, search->cluster, &search->loads);
+                if (squad->end - squad->begin < size)
+                    return true;
+            }
+            return false;
+        }
+    }
+    return false;
+}
+
+static bool try_layout(Search *search, Layout *layout, Candidate *candidate, Trial *trial)
+{
+    for (int recuts = 0; recuts <= MOST_RECUTS; recuts++) {
+        Candidate attempt = describe(search, layout);
+        if (!simulate(search, &attempt, trial))
+            return false;
+        if (!recuts || attempt.forecast.bytes / attempt.forecast.memory <
+                           candidate->forecast.bytes / candidate->forecast.memory)
+            *candidate = attempt;
+        if (candidate_fits(&attempt) || search->ops_planned > OPS_TO_FIT ||
+            !relieve(search, layout, attempt.forecast))
+            break;
+    }
+    return true;
+}
+
+static bool beats_winner(const Choice *choice, int index)
+{
+    const Candidate *candidate = &choice->candidates.items[index];
+    if (!candidate_fits(candidate) || choice->winner == NONE)
+        return candidate_fits(candidate);
+    const Candidate *winner = &choice->candidates.items[choice->winner];
+    int more_devices = candidate->device_count - winner->device_count;
+    int more_parts = more_devices ? more_devices : candidate->stages.count - winner->stages.count;
+    return candidate->forecast.seconds * pow(MARGIN, (more_parts > 0) - (more_parts < 0)) <
+           winner->forecast.seconds;
+}
+
+static double expected_ops(const Search *search, const Layout *layout)
+{
+    return (double)search->loads.ops * search->loads.microbatches * layout->device_count /
+           layout->squads.count;
+}
+
+static bool is_worth_planning(const Search *search, const Layout *layout, const Candidate *candidate)
+{
+    const Choice *choice = search->choice;
+    if (choice->winner == NONE)
+        return search->ops_planned < OPS_TO_FIT;
+    return search->ops_planned + expected_ops(search, layout) < OPS_TO_COMPARE &&
+           candidate->forecast.seconds < HOPELESS * choice->candidates.items[choice->winner].forecast.seconds;
+}
+
+/* The most promising of those not yet tried: one that seems to fit, and then the fastest. */
+static int next_to_try(const Choice *choice, const bool *seems_to_fit, const bool *was_tried)
+{
+    int best = NONE;
+    for (int k = 0; k < choice->candidates.count; k++)
+        if (!was_tried[k] &&
+            (best == NONE || seems_to_fit[k] > seems_to_fit[best] ||
+             (seems_to_fit[k] == seems_to_fit[best] && choice->candidates.items[k].forecast.seconds <
+                                                           choice->candidates.items[best].forecast.seconds)))
+            best = k;
+    return best;
+}
+
+static void crown(Choice *choice, int index, Trial *trial)
+{
+    Arena *spare = choice->arena;
+    arena_free(spare);
+    choice->winner = index;
+    choice->arena = trial->arena;
+    trial->arena = spare;
+    choice->blueprint = trial->blueprint;
+    choice->plan = trial->plan;
+}
+
+static bool search_layouts(Search *search)
+{
+    const Blueprint *open = search->open;
+    Choice *choice = search->choice;
+    PlaceVec places = {0};
+    vec_each (const DeviceName, name, open->offered)
+        vec_push(open->arena, &places, name->place);
+    LayoutVec layouts =
+        layouts_list(open->arena, search->cluster, places, search->placement->memory_limit, &search->loads);
+    bool *seems_to_fit = arena_new(open->arena, bool, layouts.count);
+    bool *was_tried = arena_new(open->arena, bool, layouts.count);
+    for (int k = 0; k < layouts.count; k++) {
+        seems_to_fit[k] = layout_cut(&layouts.items[k], search->cluster, &search->loads);
+        vec_push(open->arena, &choice->candidates, describe(search, &layouts.items[k]));
+    }
+    Trial trial = {.arena = arena_new(open->arena, Arena, 1)};
+    choice->arena = arena_new(open->arena, Arena, 1);
+    bool any_was_planned = false;
+    for (int k; (k = next_to_try(choice, seems_to_fit, was_tried)) != NONE; was_tried[k] = true) {
+        if (!is_worth_planning(search, &layouts.items[k], &choice->candidates.items[k]))
+            continue;
+        /* One that is past a limit of planning may leave others that are not. */
+        any_was_planned |= try_layout(search, &layouts.items[k], &choice->candidates.items[k], &trial);
+        if (beats_winner(choice, k))
+            crown(choice, k, &trial);
+    }
+    arena_free(trial.arena);
+    return any_was_planned;
+}
+
+/* The fastest simulated candidate, besides the winner, that fits or does not. */
+static const Candidate *best_other(const Choice *choice, bool fits)
+{
+    const Candidate *best = NULL;
+    vec_each (const Candidate, candidate, choice->candidates)
+        if (candidate->is_simulated && candidate_fits(candidate) == fits &&
+            candidate - choice->candidates.items != choice->winner &&
+            (!best || candidate->forecast.seconds < best->forecast.seconds))
+            best = candidate;
+    return best;
+}
+
+static Label name_of(const Candidate *candidate)
+{
+    return candidate->device_count == 1
+               ? label_printf("%s alone", format_device(candidate->stages.items->devices.items->place).text)
+               : label_printf("%s on %d devices", candidate->title, candidate->device_count);
+}
+
+static const char *explain_failure(const Search *search)
+{
+    const Candidate *nearest = best_other(search->choice, false);
+    vec_each (const Candidate, candidate, search->choice->candidates)
+        if (candidate->is_simulated && candidate->forecast.bytes / candidate->forecast.memory <
+                                           nearest->forecast.bytes / nearest->forecast.memory)
+            nearest = candidate;
+    return arena_printf(search->open->arena, "the nearest, %s, needs %s on %s, which has %s",
+                        name_of(nearest).text, format_bytes(nearest->forecast.bytes).text,
+                        format_place(nearest->forecast.fullest, search->open->ranks).text,
+                        format_bytes(nearest->forecast.memory).text);
+}
+
+static const char *explain_win(const Search *search)
+{
+    const Choice *choice = search->choice;
+    Arena *arena = search->open->arena;
+    const Candidate *second = best_other(choice, true), *unfit = best_other(choice, false);
+    double seconds = choice->candidates.items[choice->winner].forecast.seconds;
+    if (unfit && unfit->forecast.seconds < seconds)
+        return arena_printf(arena, "it is the fastest that fits; %s needs %s on a device that has %s",
+                            name_of(unfit).text, format_bytes(unfit->forecast.bytes).text,
+                            format_bytes(unfit->forecast.memory).text);
+    if (!second)
+        return unfit ? "no other that was simulated fits" : "the others are slower by the rough estimate";
+    if (second->forecast.seconds < seconds)
+        return arena_printf(arena, "%s would gain under %.0f%%, and this is simpler", name_of(second).text,
+                            100 * (MARGIN - 1));
+    return arena_printf(arena, "the next best, %s, takes %.0f%% longer", name_of(second).text,
+                        100 * (second->forecast.seconds / seconds - 1));
+}
+
+/* The same search under a recipe with more microbatches, whose result is only told. */
+static void advise(const Search *search)
+{
+    Choice *choice = search->choice;
+    Recipe recipe = *search->recipe;
+    int64_t wanted = max_i64(2 * (int64_t)recipe.microbatches,
+                             ADVISED_PER_STAGE * min_i64(search->open->offered.count, ADVISED_PER_STAGE));
+    recipe.microbatches = (int)min_i64(recipe.batch_size, wanted);
+    bool is_affordable =
+        search->ops_planned * recipe.microbatches / search->recipe->microbatches < OPS_TO_COMPARE;
+    if (!search->loads.trains || recipe.microbatches <= search->recipe->microbatches || !is_affordable)
+        return;
+    Choice other = {.winner = NONE};
+    Search again = *search;
+    again.recipe = &recipe;
+    again.loads.microbatches = recipe.microbatches;
+    again.choice = &other;
+    search_layouts(&again);
+    arena_free(other.arena);
+    if (other.winner == NONE)
+        return;
+    const Candidate *better = &other.candidates.items[other.winner];
+    double gain = choice->winner == NONE
+                      ? INFINITY
+                      : choice->candidates.items[choice->winner].forecast.seconds / better->forecast.seconds;
+    if (gain > MARGIN * MARGIN)
+        choice->advice = arena_printf(search->open->arena, "with train.microbatches: %d, %s would %s",
+                                      recipe.microbatches, name_of(better).text,
+                                      isinf(gain) ? "fit" : label_printf("be %.1f times as fast", gain).text);
+}
+
+bool choose_stages(const Blueprint *open, const Placement *placement, const Cluster *cluster,
+                   PlanRequest request, Choice *choice, Error *error)
+{
+    *choice = (Choice){.winner = NONE};
+    Search search = {open, open->recipe, placement, cluster, request, .choice = choice, .error = error};
+    if (!loads_find(open->arena, open, request, &search.loads, error) || !search_layouts(&search))
+        return false;
+    choice->reason = choice->winner == NONE ? explain_failure(&search) : explain_win(&search);
+    advise(&search);
+    return true;
+}

@@ -1,0 +1,132 @@
+/* Where a layout's stages begin, and about how long they take. */
+#include <math.h>
+
+#include "rewrite/auto/fleet.h"
+#include "rewrite/auto/layout.h"
+
+/* A squad as one device. */
+typedef struct {
+    Speed speed;
+    double size;
+    double least_memory;
+    double most_rows_per_byte;     /* a member's share of the rows, over its memory */
+    LinkSpeed inner, back, onward; /* between its members, and to its neighbours */
+    double in_flight;              /* the share of the batch whose activations it holds at once */
+} Pooled;
+
+static Pooled pool_squad(const Layout *layout, int index, const Cluster *cluster, const Loads *loads)
+{
+    const Squad *squad = &layout->squads.items[index];
+    const ClusterDevice *first = &squad->members.items[0].device, *last = &vec_last(squad->members).device;
+    Pooled pooled = {.size = squad->members.count,
+                     .least_memory = INFINITY,
+                     .inner = link_between(cluster, first, last),
+                     .in_flight = fmin(1, (double)(layout->squads.count - index) / loads->microbatches)};
+    double weights = 0;
+    vec_each (const Member, member, squad->members)
+        weights += member->weight;
+    vec_each (const Member, member, squad->members) {
+        for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
+            pooled.speed.per_second[kind] += member->device.speed.per_second[kind];
+        double memory = squad->room * member->device.memory;
+        pooled.least_memory = fmin(pooled.least_memory, memory);
+        pooled.most_rows_per_byte = fmax(pooled.most_rows_per_byte, member->weight / weights / memory);
+    }
+    /* Every member launches every op, for each microbatch. */
+    pooled.speed.per_second[WORK_LAUNCHES] /= pooled.size * loads->microbatches;
+    if (index > 0)
+        pooled.back = link_between(cluster, first, &squad[-1].members.items[0].device);
+    if (index + 1 < layout->squads.count)
+        pooled.onward = link_between(cluster, first, &squad[1].members.items[0].device);
+    return pooled;
+}
+
+/* 1 is full. */
+static double fullness(const Pooled *squad, Load load)
+{
+    return (load.state_bytes + load.trained_bytes + load.moment_bytes / squad->size) / squad->least_memory +
+           load.kept_bytes * squad->in_flight * squad->most_rows_per_byte;
+}
+
+/* For segments begin … end-1, with sending the result on and the gradient back. */
+static double stage_seconds(const Pooled *squad, Load load, int begin, int end, const Loads *loads)
+{
+    double seconds = work_seconds(load.work, squad->speed);
+    if (end < loads->segments.count)
+        seconds += squad->onward.latency + loads->segments.items[end].entering_bytes / squad->onward.rate;
+    if (begin > 0 && loads->trains)
+        seconds += squad->back.latency + loads->segments.items[begin].entering_bytes / squad->back.rate;
+    return seconds + load.shared_sums * loads->microbatches * ceil(log2(squad->size)) * squad->inner.latency;
+}
+
+typedef struct {
+    double seconds, fullness;
+} Caps;
+
+/* Each stage goes as far as the caps let it, and leaves a segment for each later one. */
+static bool cut_under(Layout *layout, const Pooled *squads, const Loads *loads, Caps caps)
+{
+    int count = loads->segments.count, begin = 0;
+    for (int stage = 0; stage < layout->squads.count; stage++) {
+        Squad *squad = &layout->squads.items[stage];
+        int later = layout->squads.count - 1 - stage;
+        Load load = {0};
+        squad->begin = squad->end = begin;
+        for (int end = begin + 1; end <= count - later; end++) {
+            load_add(&load, loads->segments.items[end - 1].load);
+            if (fullness(&squads[stage], load) > caps.fullness ||
+                work_seconds(load.work, squads[stage].speed) > caps.seconds)
+                break;
+            if ((later || end == count) &&
+                stage_seconds(&squads[stage], load, begin, end, loads) <= caps.seconds)
+                squad->end = end;
+        }
+        if (squad->end == begin)
+            return false;
+        begin = squad->end;
+    }
+    return true;
+}
+
+/* Bisects one of the caps, by its exponent, and leaves the layout cut under the lowest that works. */
+static void lower_cap(Layout *layout, const Pooled *squads, const Loads *loads, Caps *caps, double *cap)
+{
+    enum { HALVINGS = 20 };
+    double low = -40, high = 100;
+    for (int k = 0; k < HALVINGS; k++) {
+        double middle = (low + high) / 2;
+        *cap = exp2(middle);
+        *(cut_under(layout, squads, loads, *caps) ? &high : &low) = middle;
+    }
+    *cap = high < 100 ? exp2(high) : INFINITY;
+    cut_under(layout, squads, loads, *caps);
+}
+
+bool layout_cut(Layout *layout, const Cluster *cluster, const Loads *loads)
+{
+    Arena scratch = {0};
+    Pooled *squads = arena_new(&scratch, Pooled, layout->squads.count);
+    for (int stage = 0; stage < layout->squads.count; stage++)
+        squads[stage] = pool_squad(layout, stage, cluster, loads);
+    Caps caps = {INFINITY, 1};
+    bool fits = cut_under(layout, squads, loads, caps);
+    lower_cap(layout, squads, loads, &caps, fits ? &caps.seconds : &caps.fullness);
+    arena_free(&scratch);
+    return fits;
+}
+
+double layout_estimate(const Layout *layout, const Cluster *cluster, const Loads *loads)
+{
+    double slowest = 0, all = 0, exchange = 0;
+    for (int stage = 0; stage < layout->squads.count; stage++) {
+        const Squad *squad = &layout->squads.items[stage];
+        Pooled pooled = pool_squad(layout, stage, cluster, loads);
+        Load load = load_of(loads, squad->begin, squad->end);
+        double seconds = stage_seconds(&pooled, load, squad->begin, squad->end, loads);
+        slowest = fmax(slowest, seconds);
+        all += seconds;
+        exchange = fmax(exchange, 2 * load.trained_bytes * (1 - 1 / pooled.size) / pooled.inner.rate);
+    }
+    /* The slowest stage sets the pace; one microbatch must also pass through the others. */
+    return slowest + (all - slowest) / loads->microbatches + exchange;
+}

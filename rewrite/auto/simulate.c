@@ -1,0 +1,232 @@
+#include "rewrite/auto/simulate.h"
+
+#include <math.h>
+
+#include "graph/ops/ops.h"
+#include "rewrite/auto/fleet.h"
+#include "rewrite/auto/work.h"
+
+typedef struct {
+    double time;
+    NodeId node;
+} Entry;
+typedef VEC(Entry) Heap;
+
+/* A device's own thread, which takes its earliest ready op. */
+typedef struct {
+    Heap ready;
+    bool is_working;
+    double owed; /* seconds of its cores that transfers have taken, and that delay its next op */
+} Lane;
+
+/* When each direction of a link is free again. */
+typedef struct {
+    double out, in;
+} Port;
+
+typedef struct {
+    Arena arena;
+    const Plan *plan;
+    const Cluster *cluster;
+    const ClusterDevice *fleet;
+    int *waits;          /* by node: how many others it still waits for */
+    int *first_follower; /* by node, into: */
+    NodeId *followers;
+    Lane *lanes; /* by place */
+    Port *device_ports, *rank_ports;
+    Heap endings;
+    double now;
+} Simulation;
+
+static bool precedes(Entry a, Entry b)
+{
+    return a.time != b.time ? a.time < b.time : a.node < b.node;
+}
+
+static void heap_push(Arena *arena, Heap *heap, Entry entry)
+{
+    vec_push(arena, heap, entry);
+    int at = heap->count - 1;
+    for (; at && precedes(entry, heap->items[(at - 1) / 2]); at = (at - 1) / 2)
+        heap->items[at] = heap->items[(at - 1) / 2];
+    heap->items[at] = entry;
+}
+
+static Entry heap_pop(Heap *heap)
+{
+    Entry first = heap->items[0], last = heap->items[--heap->count];
+    int at = 0;
+    for (int child = 1; child < heap->count; at = child, child = 2 * at + 1) {
+        child += child + 1 < heap->count && precedes(heap->items[child + 1], heap->items[child]);
+        if (!precedes(heap->items[child], last))
+            break;
+        heap->items[at] = heap->items[child];
+    }
+    heap->items[at] = last;
+    return first;
+}
+
+bool *busy_places(Arena *arena, const Plan *plan)
+{
+    bool *is_busy = arena_new(arena, bool, plan->places.count);
+    vec_each (const Node, node, plan->block.nodes)
+        is_busy[node->place] |= node->op->role != ROLE_ENGINE;
+    return is_busy;
+}
+
+static const Node *node_at(const Simulation *simulation, NodeId id)
+{
+    return &simulation->plan->block.nodes.items[id];
+}
+
+/* A send and its recv, which directly follows it, start and end as one. */
+static NodeId task_of(const Simulation *simulation, NodeId id)
+{
+    return id - (node_at(simulation, id)->op == &op_recv);
+}
+
+static void link_followers(Simulation *simulation)
+{
+    int count = simulation->plan->block.nodes.count;
+    int *first = simulation->first_follower = arena_new(&simulation->arena, int, count + 1);
+    simulation->waits = arena_new(&simulation->arena, int, count);
+    for (NodeId id = 0; id < count; id++) {
+        simulation->waits[task_of(simulation, id)] += node_at(simulation, id)->after.count;
+        vec_each (const int, earlier, node_at(simulation, id)->after)
+            first[task_of(simulation, *earlier)]++;
+    }
+    for (NodeId id = 0; id < count; id++)
+        first[id + 1] += first[id];
+    simulation->followers = arena_new(&simulation->arena, NodeId, first[count]);
+    for (NodeId id = 0; id < count; id++)
+        vec_each (const int, earlier, node_at(simulation, id)->after)
+            simulation->followers[--first[task_of(simulation, *earlier)]] = task_of(simulation, id);
+}
+
+static bool is_cpu(const Simulation *simulation, PlaceId place)
+{
+    return simulation->plan->places.items[place].kind == DEVICE_CPU;
+}
+
+static double bytes_of(const Simulation *simulation, IntVec values)
+{
+    double bytes = 0;
+    vec_each (const int, id, values)
+        bytes += (double)value_bytes(&simulation->plan->block.values.items[*id]);
+    return bytes;
+}
+
+/* Transfers queue for a link, but their latencies overlap. Returns when this one has arrived. */
+static double pass_through(const Simulation *simulation, Port *from, Port *to, LinkSpeed link, double bytes)
+{
+    from->out = fmax(from->out, simulation->now) + bytes / link.rate;
+    to->in = fmax(to->in, simulation->now) + bytes / link.rate;
+    return fmax(from->out, to->in) + link.latency;
+}
+
+static double send_ends(Simulation *simulation, const Node *send, const Node *recv)
+{
+    const ClusterDevice *from = &simulation->fleet[send->place], *to = &simulation->fleet[recv->place];
+    LinkSpeed link = link_between(simulation->cluster, from, to);
+    double bytes = bytes_of(simulation, send->in);
+    /* Within a machine the link is its own cores, which copy at both ends. */
+    if (machine_of(simulation->cluster, from->place) == machine_of(simulation->cluster, to->place)) {
+        double seconds = link.latency + bytes / link.rate;
+        simulation->lanes[send->place].owed += is_cpu(simulation, send->place) ? seconds : 0;
+        simulation->lanes[recv->place].owed += is_cpu(simulation, recv->place) ? seconds : 0;
+    }
+    return pass_through(simulation, &simulation->rank_ports[from->place.rank],
+                        &simulation->rank_ports[to->place.rank], link, bytes);
+}
+
+static double copy_ends(Simulation *simulation, const Node *copy)
+{
+    double end = simulation->now;
+    for (int k = 0; k < copy->in.count; k++) {
+        const Value *source = node_input(&simulation->plan->block, copy, k);
+        LinkSpeed link = link_between(simulation->cluster, &simulation->fleet[source->place],
+                                      &simulation->fleet[copy->place]);
+        if (source->place == copy->place)
+            link = (LinkSpeed){0, simulation->fleet[copy->place].speed.per_second[WORK_MEMORY_BYTES] / 2};
+        end = fmax(end,
+                   pass_through(simulation, &simulation->device_ports[source->place],
+                                &simulation->device_ports[copy->place], link, (double)value_bytes(source)));
+    }
+    return end;
+}
+
+/* When the op would end if it began now. */
+static double op_ends(Simulation *simulation, NodeId id)
+{
+    const Node *node = node_at(simulation, id);
+    const ClusterDevice *device = &simulation->fleet[node->place];
+    if (node->op == &op_send)
+        return send_ends(simulation, node, node + 1);
+    if (node->op == &op_copy)
+        return copy_ends(simulation, node);
+    if (node->op == &op_input || node->op == &op_output) {
+        double bytes = bytes_of(simulation, node->op == &op_input ? node->out : node->in);
+        return simulation->now + (is_cpu(simulation, node->place)
+                                      ? 2 * bytes / device->speed.per_second[WORK_MEMORY_BYTES]
+                                      : device->link.latency + bytes / device->link.rate);
+    }
+    return simulation->now + work_seconds(node_work(&simulation->plan->block, node), device->speed);
+}
+
+/* An accelerator's transfers run beside its kernels. */
+static bool holds_lane(const Simulation *simulation, const Node *node)
+{
+    return node->op->role != ROLE_ENGINE || (is_cpu(simulation, node->place) && node->op != &op_send);
+}
+
+static void start_next(Simulation *simulation, Lane *lane)
+{
+    if (lane->is_working || !lane->ready.count)
+        return;
+    NodeId id = heap_pop(&lane->ready).node;
+    heap_push(&simulation->arena, &simulation->endings, (Entry){op_ends(simulation, id) + lane->owed, id});
+    lane->is_working = true;
+    lane->owed = 0;
+}
+
+static void make_ready(Simulation *simulation, NodeId id)
+{
+    const Node *node = node_at(simulation, id);
+    if (holds_lane(simulation, node)) {
+        heap_push(&simulation->arena, &simulation->lanes[node->place].ready, (Entry){0, id});
+        start_next(simulation, &simulation->lanes[node->place]);
+    } else {
+        heap_push(&simulation->arena, &simulation->endings, (Entry){op_ends(simulation, id), id});
+    }
+}
+
+static void end_op(Simulation *simulation, NodeId id)
+{
+    for (int k = simulation->first_follower[id + 1] - 1; k >= simulation->first_follower[id]; k--)
+        if (!--simulation->waits[simulation->followers[k]])
+            make_ready(simulation, simulation->followers[k]);
+    const Node *node = node_at(simulation, id);
+    if (holds_lane(simulation, node)) {
+        simulation->lanes[node->place].is_working = false;
+        start_next(simulation, &simulation->lanes[node->place]);
+    }
+}
+
+double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevice *fleet)
+{
+    Simulation simulation = {.plan = plan, .cluster = cluster, .fleet = fleet};
+    simulation.lanes = arena_new(&simulation.arena, Lane, plan->places.count);
+    simulation.device_ports = arena_new(&simulation.arena, Port, plan->places.count);
+    simulation.rank_ports = arena_new(&simulation.arena, Port, plan->ranks);
+    link_followers(&simulation);
+    for (NodeId id = 0; id < plan->block.nodes.count; id++)
+        if (plan->block.nodes.items[id].op == &op_source_tick)
+            make_ready(&simulation, id);
+    while (simulation.endings.count) {
+        Entry ending = heap_pop(&simulation.endings);
+        simulation.now = ending.time;
+        end_op(&simulation, ending.node);
+    }
+    arena_free(&simulation.arena);
+    return simulation.now;
+}

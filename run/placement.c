@@ -1,0 +1,204 @@
+#include "run/placement.h"
+
+#include <math.h>
+
+#include "base/file.h"
+#include "run/folder.h"
+#include "run/speeds.h"
+
+static PipelineStageVec copy_stages(Arena *arena, PipelineStageVec stages)
+{
+    PipelineStageVec copy = {0};
+    vec_each (const PipelineStage, stage, stages)
+        vec_push(arena, &copy,
+                 (PipelineStage){{.text = arena_string(arena, stage->first.text)},
+                                 device_names_copy(arena, stage->devices)});
+    return copy;
+}
+
+void recall_placement(Setup *setup, const char *folder)
+{
+    Error ignored;
+    Placement *placement = &setup->model->placement;
+    const char *path = kept_model_path(&setup->arena, folder);
+    if (!has_choice(setup->blueprint) || !path_exists(path))
+        return;
+    /* Whatever is wrong with that file only means choosing again. */
+    Model *earlier = model_read(path, (OverrideVec){0}, NULL, &ignored);
+    if (earlier && earlier->placement.chosen_among.count &&
+        earlier->placement.memory_limit == placement->memory_limit) {
+        Placement recalled = *placement;
+        recalled.stages = copy_stages(&setup->arena, earlier->placement.stages);
+        recalled.chosen_among = device_names_copy(&setup->arena, earlier->placement.chosen_among);
+        Blueprint *blueprint =
+            blueprint_make(&setup->arena, setup->net, &setup->model->recipe, &recalled, &ignored);
+        if (blueprint && blueprint->has_chosen_stages) {
+            *placement = recalled;
+            setup->blueprint = blueprint;
+            add_note(setup->notes, NOTE_INFO, "auto keeps this run's placement: %s",
+                     describe_stages(&setup->arena, placement->stages, blueprint->offered_ranks));
+        }
+    }
+    model_free(earlier);
+}
+
+const char *describe_stages(Arena *arena, PipelineStageVec stages, int ranks)
+{
+    enum { MOST_NAMED = 4 };
+    Text text = {0};
+    int most_stages = stages.items->devices.count > 1 ? 2 : MOST_NAMED;
+    for (int stage = 0; stage < stages.count; stage++) {
+        if (stages.count > most_stages && stage > 0 && stage < stages.count - 1) {
+            text_printf(&text, "%s", stage == 1 ? " | ..." : "");
+            continue;
+        }
+        DeviceNameVec names = stages.items[stage].devices;
+        for (int k = 0; k < names.count; k++) {
+            bool is_cut = names.count > MOST_NAMED / (stages.count > 1 ? 2 : 1) && k > 0;
+            if (!is_cut || k == names.count - 1)
+                text_printf(&text, "%s%s",
+                            is_cut  ? " ... "
+                            : k     ? ","
+                            : stage ? " | "
+                                    : "",
+                            format_device_name(names.items[k], ranks).text);
+        }
+    }
+    const char *result = arena_string(arena, text_string(&text));
+    text_free(&text);
+    return result;
+}
+
+static bool choose(Setup *setup, const Launch *launch, PlanRequest request, bool needs_devices, Error *error)
+{
+    Placement *placement = &setup->model->placement;
+    if (placement->cluster) {
+        setup->cluster = placement->cluster;
+        setup->cluster_origin = "from the cluster's description";
+    }
+    if (!has_choice(setup->blueprint))
+        return true;
+    if (!setup->cluster && !find_speeds(setup, launch, needs_devices, error))
+        return false;
+    Choice *choice = setup->choice = arena_new(&setup->arena, Choice, 1);
+    if (!choose_stages(setup->blueprint, placement, setup->cluster, request, choice, error))
+        return false;
+    if (choice->winner != NONE) {
+        placement->stages = choice->candidates.items[choice->winner].stages;
+        placement->chosen_among = setup->blueprint->offered;
+        setup->blueprint = choice->blueprint;
+    }
+    return true;
+}
+
+static bool check_cluster_has_devices(const Setup *setup, Error *error)
+{
+    const Cluster *cluster = setup->model->placement.cluster;
+    const Blueprint *blueprint = setup->blueprint;
+    if (cluster && blueprint->ranks > cluster->ranks.count)
+        return fail(error, STATUS_USAGE, "the placement names rank %d, but the cluster has only %d machine%s",
+                    blueprint->ranks - 1, cluster->ranks.count, plural(cluster->ranks.count));
+    vec_each (const Place, place, blueprint->places)
+        if (cluster && place->kind != DEVICE_CPU && !cluster_find(cluster, *place))
+            return fail(error, STATUS_USAGE, "the placement names %s, which the cluster lacks; add it there",
+                        format_place(*place, blueprint->ranks).text);
+    return true;
+}
+
+/* Sums then go within a machine first. Ranks on one machine get the plan of local ranks. */
+static bool learn_machines(Setup *setup, const Launch *launch, Error *error)
+{
+    Model *model = setup->model;
+    bool are_apart = false;
+    vec_each (const int, machine, launch->machines)
+        are_apart |= *machine != 0;
+    if (!are_apart || launch->machines.count < setup->blueprint->offered_ranks)
+        return true;
+    model->placement.machine_of_rank = launch->machines.items;
+    setup->blueprint = blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error);
+    return setup->blueprint != NULL;
+}
+
+static bool place(Setup *setup, const Launch *launch, PlanRequest request, bool needs_devices, Error *error)
+{
+    if (!check_cluster_has_devices(setup, error) || !learn_machines(setup, launch, error) ||
+        !choose(setup, launch, request, needs_devices, error))
+        return false;
+    note_placement(setup);
+    return true;
+}
+
+bool place_to_show(Setup *setup, const Launch *launch, PlanRequest request, Error *error)
+{
+    return place(setup, launch, request, false, error);
+}
+
+bool plan_as_placed(Setup *setup, PlanRequest request, Error *error)
+{
+    if (!setup->choice || !setup->choice->plan)
+        return setup_plan(setup, request, error);
+    setup->plans[request.kind] = setup->choice->plan;
+    return true;
+}
+
+static bool fail_to_fit(const Setup *setup, Error *error)
+{
+    error_set(error, STATUS_DEVICE, "no placement fits in the devices' memory: %s", setup->choice->reason);
+    error_add_line(error, "%s",
+                   setup->choice->advice ? setup->choice->advice
+                                         : "add devices, lower batch_size, or raise train.microbatches");
+    return false;
+}
+
+bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error)
+{
+    const Placement *placement = &setup->model->placement;
+    const Plan *plan = setup_main_plan(setup);
+    if (!placement->cluster && !placement->memory_limit)
+        return true;
+    if (setup->choice)
+        return setup->choice->winner != NONE || fail_to_fit(setup, error);
+    for (PlaceId id = 0; id < plan->places.count; id++) {
+        const ClusterDevice *device =
+            placement->cluster ? cluster_find(placement->cluster, plan->places.items[id]) : NULL;
+        double limit = fmin(placement->memory_limit ? placement->memory_limit : INFINITY,
+                            device ? device->memory : INFINITY);
+        if (budget_bytes(&budgets[id]) <= limit)
+            continue;
+        error_set(error, STATUS_DEVICE, "%s needs %s of memory, past its limit of %s",
+                  plan_place_name(plan, id).text, format_bytes(budget_bytes(&budgets[id])).text,
+                  format_bytes(limit).text);
+        error_add_line(error, "name more devices and leave the strategy to auto, lower batch_size, or raise "
+                              "train.microbatches");
+        return false;
+    }
+    return true;
+}
+
+static void note_choice(Setup *setup)
+{
+    const Choice *choice = setup->choice;
+    if (!choice || choice->winner == NONE)
+        return;
+    const Candidate *winner = &choice->candidates.items[choice->winner];
+    add_note(setup->notes, NOTE_INFO, "auto chose %s (%s): %s; `dfrun check` compares them", winner->title,
+             describe_stages(&setup->arena, winner->stages, setup->blueprint->offered_ranks), choice->reason);
+    if (choice->advice)
+        add_note(setup->notes, NOTE_INFO, "%s", choice->advice);
+}
+
+bool plan_to_run(Setup *setup, const Launch *launch, PlanRequest request, Error *error)
+{
+    if (!place(setup, launch, request, true, error))
+        return false;
+    if (setup->choice && setup->choice->winner == NONE)
+        return fail_to_fit(setup, error);
+    note_choice(setup);
+    if (!plan_as_placed(setup, request, error))
+        return false;
+    const Placement *placement = &setup->model->placement;
+    bool is_limited = !setup->choice && (placement->cluster || placement->memory_limit);
+    return !is_limited ||
+           check_memory_limit(setup, plan_budgets(&setup->arena, setup->blueprint, setup_main_plan(setup)),
+                              error);
+}

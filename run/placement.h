@@ -1,0 +1,21 @@
+/* Settles a run's placement, which under `auto` means measuring and choosing, and makes its main plan. */
+#pragma once
+
+#include "rewrite/budget.h"
+#include "run/crew.h"
+
+/* Takes over what `auto` chose for the run in this folder, if that was among the same devices. */
+void recall_placement(Setup *setup, const char *folder);
+
+/* All three steps below, for a command that goes on to run the plan. Blocks while devices are measured. */
+bool plan_to_run(Setup *setup, const Launch *launch, PlanRequest request, Error *error);
+
+/* For `check` and dumps, which need no devices or peers: what cannot be measured is taken to be typical. If
+ * nothing fits, the shares stay `data`'s. */
+bool place_to_show(Setup *setup, const Launch *launch, PlanRequest request, Error *error);
+bool plan_as_placed(Setup *setup, PlanRequest request, Error *error);
+/* Refuses a main plan that is past `memory_limit` or the cluster's memory. */
+bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error);
+
+/* "cpu:0, cpu:1 | cpu:2", with long groups cut short. */
+const char *describe_stages(Arena *arena, PipelineStageVec stages, int ranks);

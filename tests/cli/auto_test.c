@@ -1,0 +1,237 @@
+/* `strategy: auto`. Its choices are tested on described clusters, where no measurement can sway them. */
+#include <criterion/criterion.h>
+#include <glob.h>
+#include <string.h>
+
+#include "tests/cli/models.h"
+#include "tests/cli/program.h"
+#include "tests/cli/ranks_workers.h"
+
+TestSuite(automatic, .timeout = 600);
+
+#define GPU "kind: cuda, flops: 1T, bandwidth: 1T, overhead: 1ns"
+#define QUICK "{latency: 1us, rate: 1T}"
+#define SLOW "{latency: 10us, rate: 1G}"
+
+/* Eight equal layers of 4 MiB, with 24 MFLOP for each row of a step. */
+static void write_deep_model(void)
+{
+    scratch_text("model.yaml", "inputs: {x: {shape: [1024]}, y: {shape: [1024]}}\n"
+                               "data: {train: {synthetic: 64}}\n"
+                               "blocks:\n"
+                               "  residual:\n"
+                               "    net: [{op: linear, name: fc, out_features: 1024}, tanh, "
+                               "{op: add, in: [x, tanh]}]\n"
+                               "net:\n"
+                               "  - {op: residual, name: body, in: x, repeat: 8}\n"
+                               "  - {op: mse_loss, in: [body, y]}\n"
+                               "train: {batch_size: 256, steps: 2, optimizer: {type: adam}}\n");
+}
+
+static const Json *check_on(const char *cluster, const char *flags)
+{
+    write_deep_model();
+    scratch_text("cluster.yaml", cluster);
+    return parse_json(dfrun_ok("check model.yaml --no-data --json --cluster cluster.yaml %s", flags).out);
+}
+
+static const char *text_of(const Json *json)
+{
+    Text text = {0};
+    json_write(&text, json, JSON_SHORT_DIGITS);
+    char *result = arena_string(test_arena(), text_string(&text)), *to = result;
+    text_free(&text);
+    for (const char *at = result; *at; at++)
+        if (*at != '"' && *at != ' ')
+            *to++ = *at;
+    *to = '\0';
+    return result;
+}
+
+static const Json *choice_of(const Json *report, const char *key)
+{
+    return json_member(json_member(report, "auto"), key);
+}
+
+static void assert_chosen(const Json *report, const char *stages)
+{
+    cr_assert_str_eq(text_of(json_member(choice_of(report, "chosen"), "stages")), stages);
+}
+
+Test(automatic, shares_rows_by_speed_and_leaves_out_what_would_slow_it)
+{
+    assert_chosen(check_on("machines: [{devices: [{" GPU ", count: 2, link: " QUICK "}]}]", ""),
+                  "{body.0.fc:[cuda:0,cuda:1]}");
+    assert_chosen(check_on("machines: [{devices: [{" GPU ", link: " QUICK "},"
+                           " {kind: cuda, flops: 3T, bandwidth: 3T, overhead: 1ns, link: " QUICK "},"
+                           " {kind: cpu, flops: 1G, link: " SLOW "}]}]",
+                           ""),
+                  "{body.0.fc:[cuda:0,cuda:1*3]}");
+    const Json *report = check_on("{network: " SLOW ", machines: [{count: 2, devices: [{" GPU "}]}]}", "");
+    assert_chosen(report, "{body.0.fc:[0/cuda:0]}");
+    cr_assert_eq(number_at(report, "ranks"), 1);
+    assert_contains(json_as_text(choice_of(report, "advice")),
+                    "train.microbatches: 8, a pipeline of 2 stages");
+}
+
+Test(automatic, cuts_pipelines_where_gradients_would_be_slow_to_travel)
+{
+    const char *flags = "--batch-size 512 --set train.microbatches=16";
+    assert_chosen(check_on("{network: " SLOW ", machines: [{count: 2, devices: [{" GPU "}]}]}", flags),
+                  "{body.0.fc:[0/cuda:0],body.4.fc:[1/cuda:0]}");
+    assert_chosen(check_on("{network: " SLOW ", machines: [{devices: [{kind: cuda, flops: 200G}]},"
+                           " {devices: [{kind: cuda, flops: 600G}]}]}",
+                           flags),
+                  "{body.0.fc:[0/cuda:0],body.2.fc:[1/cuda:0]}");
+    assert_chosen(check_on("{network: " SLOW ", machines: [{count: 2, devices: [{" GPU
+                           ", count: 2, link: " QUICK "}]}]}",
+                           flags),
+                  "{body.0.fc:[0/cuda:0,0/cuda:1],body.4.fc:[1/cuda:0,1/cuda:1]}");
+}
+
+Test(automatic, simulates_what_can_be_worked_out_by_hand)
+{
+    const char *ideal =
+        "machines: [{devices: [{kind: cuda, count: 2, flops: 1T, bandwidth: 1e20, overhead: 1e-12,"
+        " link: {latency: 1e-12, rate: 1e20}}]}]";
+    /* 23 products: the first layer's input needs no gradient. */
+    double whole = 1e3 * 23 * 2 * 256 * 1024 * 1024 / 1e12;
+    cr_assert_float_eq(number_at(check_on(ideal, "--devices cuda:0"), "predicted_step_ms"), whole, 1e-3);
+    cr_assert_float_eq(number_at(check_on(ideal, "--strategy data"), "predicted_step_ms"), whole / 2, 1e-3);
+    /* The second stage has 12 products and never waits. The first stage's 11 for one microbatch come on top,
+     * but for one that overlaps with the second's last weight gradient. */
+    const Json *staged =
+        check_on(ideal, "--set train.microbatches=4 --set 'placement.stages={body: cuda:0, body.4: cuda:1}'");
+    cr_assert_float_eq(number_at(staged, "predicted_step_ms"), whole * (12 + 10.0 / 4) / 23, 1e-3);
+}
+
+Test(automatic, honours_pins_and_weights)
+{
+    const char *cluster = "{network: " SLOW ", machines: [{count: 2, devices: [{" GPU "}]}]}";
+    const Json *layers = json_member(check_on(cluster, "--place body.7.fc=1/cuda:0"), "layers");
+    int pinned = 0;
+    for (int k = 2; k < json_length(layers); k++) {
+        const char *name = json_as_text(json_member(json_item(layers, k), "name"));
+        bool is_pinned = !strcmp(name, "body.7.fc") || !strcmp(name, "body.7.tanh");
+        pinned += is_pinned;
+        if (is_pinned)
+            cr_assert_str_eq(json_as_text(json_member(json_item(layers, k), "devices")), "1/cuda:0");
+    }
+    cr_assert_eq(pinned, 2);
+    cr_assert_null(json_member(check_on(cluster, "--devices 0/cuda:0*2,1/cuda:0"), "auto"));
+}
+
+Test(automatic, fits_unequal_memories)
+{
+    const Json *report = check_on("machines: [{devices: [{" GPU ", memory: 200M, link: " QUICK "}, {" GPU
+                                  ", memory: 4G, link: " QUICK "}]}]",
+                                  "--batch-size 8192");
+    cr_assert_eq(number_at(choice_of(report, "chosen"), "devices"), 2);
+    const Json *small = json_item(json_member(report, "devices"), 0);
+    cr_assert_leq(number_at(small, "weights_bytes") + number_at(small, "optimizer_bytes") +
+                      number_at(small, "working_bytes"),
+                  200 << 20);
+}
+
+static const Conditions own_cache = {.environment = {"XDG_CACHE_HOME=cache"}};
+
+Test(automatic, splits_a_net_that_fits_no_device_and_trains_it)
+{
+    write_deep_model();
+    const char *train = "train model.yaml --batch-size 16 --log-every 1";
+    dfrun_ok("%s --out one", train);
+    dfrun_fails(4, "cpu:0 needs", "%s --memory-limit 65M", train);
+    Ran ran = dfrun_under(own_cache, "%s --out cut --devices cpu:0,cpu:1 --memory-limit 65M", train);
+    assert_contains(assert_status(ran, 0).err, "auto chose a pipeline of 2 stages");
+    assert_same_records("one", "cut", 1e-5);
+    ran = dfrun_under(own_cache, "%s --devices cpu:0,cpu:1 --memory-limit 20M", train);
+    assert_contains(assert_status(ran, 4).err, "no placement fits");
+    assert_status(dfrun_under(own_cache, "check model.yaml --devices cpu:0,cpu:1 --memory-limit 20M"), 4);
+}
+
+static const char *check_small(const char *flags)
+{
+    Ran ran = dfrun_under(own_cache, "check model.yaml --strategy auto %s", flags);
+    return assert_status(ran, 0).out;
+}
+
+Test(automatic, measures_once_and_only_what_it_must)
+{
+    write_small_model();
+    cr_assert_null(strstr(check_small(""), "speeds"));
+    assert_contains(check_small("--devices cuda:5,cuda:6"), "typical of their kinds");
+    assert_contains(check_small("--peers 127.0.0.1:1"), "typical of their kinds");
+    cr_assert_not(scratch_exists("cache/dfrun"));
+    assert_contains(check_small("--ranks 2"), "measured just now");
+    assert_contains(check_small("--ranks 2"), "measured earlier");
+
+    glob_t files;
+    cr_assert_eq(glob(scratch_path("cache/dfrun/speeds-*"), 0, NULL, &files), 0);
+    scratch_text(strstr(files.gl_pathv[0], "cache/dfrun"), "{\"figures\": [1");
+    globfree(&files);
+    assert_contains(check_small("--ranks 2"), "measured just now");
+}
+
+Test(automatic, measures_workers_and_gives_the_numbers_of_one_device)
+{
+    write_stateful_model();
+    dfrun_ok("train model.yaml --out one");
+    Ran ran = dfrun_under(own_cache, "train model.yaml --strategy auto --out far --peers %s",
+                          start_worker().address);
+    assert_contains(assert_status(ran, 0).err, "auto chose");
+    assert_same_run("one", "far", 1e-4);
+}
+
+Test(automatic, leaves_the_last_peers_alone_if_they_get_no_work)
+{
+    write_small_model();
+    dfrun_ok(
+        "train model.yaml --strategy auto --peers %s,127.0.0.1:1 --set 'placement.stages={hidden: 1/cpu}' "
+        "--set placement.chosen_among=cpu",
+        start_worker().address);
+}
+
+Test(automatic, keeps_its_choice_while_the_devices_stay)
+{
+    write_deep_model();
+    scratch_text("quick.yaml", "machines: [{devices: [{kind: cpu, count: 2, link: " SLOW "}]}]");
+    const char *train = "train model.yaml --batch-size 16 --steps 4 --resume --memory-limit 65M";
+    dfrun_ok("%s --out whole --cluster quick.yaml", train);
+    dfrun_ok("%s --out run --cluster quick.yaml --stop-after 1", train);
+    assert_contains(scratch_read("run/model.yaml"), "chosen_among");
+    Ran ran = dfrun_under(own_cache, "%s --out run --devices cpu:0,cpu:1", train);
+    assert_contains(assert_status(ran, 0).err, "keeps this run's placement: cpu:0 | cpu:1");
+    assert_same_run("whole", "run", 0);
+    assert_status(dfrun_under(own_cache, "train run/model.yaml --out again"), 0);
+    assert_same_run("whole", "again", 0);
+    cr_assert_not(scratch_exists("cache/dfrun"));
+    ran = dfrun_ok("check run/model.yaml --devices cpu:1 --memory-limit 1G");
+    cr_assert_null(strstr(ran.out, "cpu:0"));
+}
+
+Test(automatic, names_what_is_wrong_with_stages_and_clusters)
+{
+    static const struct {
+        const char *cluster, *flags, *message;
+    } cases[] = {
+        {"machines: []", "", "cluster.yaml:1:1: error: a cluster needs 'machines'"},
+        {"machines: [{count: 2}]", "", "a machine needs 'devices'"},
+        {"machines: [{devices: [{count: 2}]}]", "", "a device needs a 'kind'"},
+        {"machines: [{devices: [{kind: cude}]}]", "", "did you mean 'cuda'"},
+        {"machines: [{devices: [{kind: cuda, flop: 1T}]}]", "", "did you mean 'flops'"},
+        {"machines: [{devices: [{kind: cuda, memory: lots}]}]", "", "600M or 16GiB"},
+        {"machines: [{devices: [{kind: cuda, overhead: 0}]}]", "", "above 0"},
+        {"machines: [{count: 1024, devices: [{kind: cuda, count: 1024}]}]", "", "at most"},
+        {"machines: [{devices: [{kind: cuda}]}]", "--ranks 2", "only 1 machine"},
+        {"machines: [{devices: [{kind: cuda}]}]", "--devices cuda:1", "the cluster lacks"},
+        {"machines: [{devices: [{kind: cpu}]}]", "--set 'placement.stages={bdy: cpu}'",
+         "did you mean 'body'"},
+        {"machines: [{devices: [{kind: cpu}]}]", "--set 'placement.stages={body.3: cpu, body.1: cpu}'",
+         "in the net's order"},
+    };
+    write_deep_model();
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        scratch_text("cluster.yaml", cases[k].cluster);
+        dfrun_fails(2, cases[k].message, "check model.yaml --cluster cluster.yaml %s", cases[k].flags);
+    }
+}
