@@ -15,6 +15,8 @@ static Json *example_progress(void)
     Progress progress = {.step = 7, .steps = 12, .records = 9, .misses = 2};
     progress.identity = json_new_object();
     progress.last[0] = json_new_object();
+    json_put(progress.last[0], "split", json_new_text("train"));
+    json_put(progress.last[0], "step", json_new_int(7));
     json_put(progress.last[0], "loss", json_new_number(1.0 / 3));
     Json *json = progress_to_json(&progress);
     progress_free(&progress);
