@@ -151,7 +151,8 @@ lint: lint-python
 	scripts/check-includes $(FOLDERS)
 	shellcheck .ci/run $(filter-out %.txt,$(wildcard scripts/*)) packaging/*-files packaging/make-deb \
 	    packaging/completions/*.bash examples/ci/check-model
-	$(if $(wildcard man/*),mandoc -T lint -W warning $(wildcard man/*))
+	mandoc -T lint -W warning man/*
+	! mandoc -T lint man/* | grep -v 'referenced manual not found' # which depends on what is installed
 	@$(MAKE) -s -k -j$(JOBS) $(C_FILES:%.c=$(BUILD)/%.linted)
 
 format:
