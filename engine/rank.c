@@ -9,9 +9,10 @@
 #include "graph/ops/ops.h"
 #include "rewrite/part.h"
 
-/* Batches are cheap next to the steps that they feed, so the loader gets a thread for every few cores.
- * Pictures are not: decoding one can take longer than a small net or an accelerator needs for it. */
-enum { CORES_PER_LOADER = 4 };
+/* Batches are cheap next to the steps that they feed, so the loader gets a thread for every few cores. It
+ * gets two if it can, since a team that lacks one core waits with all. Pictures are not cheap: decoding one
+ * can take longer than a small net or an accelerator needs for it. */
+enum { CORES_PER_LOADER = 4, FEWEST_LOADERS = 2 };
 
 struct Rank {
     Arena arena;
@@ -254,7 +255,10 @@ static bool open_loader(Rank *rank, PlanKind kind, Error *error)
     const SourceSpec *sources = dataset_spec(options->data[kind])->sources;
     bool has_pictures =
         sources[SPLIT_TRAIN].kind == SOURCE_IMAGES || sources[SPLIT_EVAL].kind == SOURCE_IMAGES;
-    int threads = (int)divide_up(options->cores.cpus.count, has_pictures ? 1 : CORES_PER_LOADER);
+    int cores = options->cores.cpus.count;
+    int threads = has_pictures
+                      ? cores
+                      : (int)max_i64(divide_up(cores, CORES_PER_LOADER), min_i64(cores, FEWEST_LOADERS));
     if (!rank->loaders && !(rank->loaders = pool_start("loader", threads, error)))
         return false;
     LoaderOptions loader = {

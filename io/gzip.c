@@ -3,6 +3,8 @@
 #include <libdeflate.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/machine.h"
 
@@ -35,6 +37,10 @@ static bool grow(Unpacked *unpacked, size_t wanted, size_t limit, const char *pa
         return fail(error, STATUS_DEVICE,
                     "%s does not fit in memory when unpacked; gunzip it, since plain files are read in place",
                     path);
+    /* Shuffled rows each lie on another page. A refusal costs only speed. */
+    size_t lead = -(uintptr_t)bytes % (size_t)getpagesize();
+    if (capacity > lead)
+        (void)madvise(bytes + lead, capacity - lead, MADV_HUGEPAGE);
     unpacked->bytes = bytes;
     unpacked->capacity = capacity;
     return true;

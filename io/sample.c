@@ -54,8 +54,9 @@ static void convert_numbers(const InputSpec *input, Scalars raw, int64_t element
 }
 
 /* Bytes have so few digits that single precision, at twice the speed, loses nothing that matters. */
-static void convert_bytes(const InputSpec *input, const uint8_t *restrict bytes, int64_t elements,
-                          float *restrict destination)
+static inline __attribute__((always_inline)) void convert_bytes(const InputSpec *input,
+                                                                const uint8_t *restrict bytes,
+                                                                int64_t elements, float *restrict destination)
 {
     int runs = count_runs(input);
     int64_t run_length = elements / runs;
@@ -64,6 +65,28 @@ static void convert_bytes(const InputSpec *input, const uint8_t *restrict bytes,
         float gain = (float)(input->scale / std), offset = (float)(number_for_run(input->mean, run) / std);
         VECTOR_LOOP(k, run_length, destination[k] = (float)bytes[k] * gain - offset);
     }
+}
+
+/* The same loop in wider vectors, with the same bits. */
+#if defined(__x86_64__)
+__attribute__((target("avx2"))) static void convert_bytes_wide(const InputSpec *input,
+                                                               const uint8_t *restrict bytes,
+                                                               int64_t elements, float *restrict destination)
+{
+    convert_bytes(input, bytes, elements, destination);
+}
+#endif
+
+static void convert_bytes_fastest(const InputSpec *input, const uint8_t *restrict bytes, int64_t elements,
+                                  float *restrict destination)
+{
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2")) {
+        convert_bytes_wide(input, bytes, elements, destination);
+        return;
+    }
+#endif
+    convert_bytes(input, bytes, elements, destination);
 }
 
 static void convert_classes(Scalars raw, int64_t elements, int32_t *destination)
@@ -88,7 +111,7 @@ void sample_convert(const InputSpec *input, Scalars raw, void *destination)
     if (input->classes)
         convert_classes(raw, elements, destination);
     else if (raw.type == SCALAR_U8 && !input->log1p)
-        convert_bytes(input, raw.bytes, elements, destination);
+        convert_bytes_fastest(input, raw.bytes, elements, destination);
     else if (keeps_values(input))
         scalars_to_floats(raw, 0, elements, destination);
     else
