@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "io/sample.h"
+
 static int compare_pieces(const void *a, const void *b)
 {
     const BatchPiece *left = a, *right = b;
@@ -46,8 +48,9 @@ static bool place_piece(const LoaderOptions *options, BatchPiece *piece, size_t 
         piece->rows.end > options->batch_size)
         return fail(error, STATUS_DEVICE, "the plan asks for rows of input '%s' that no batch has",
                     input->name);
-    piece->offset = *size;
-    piece->row_size = shape_elements(input->shape) * type_size(input_type(input));
+    piece->offset = *size = (size_t)round_up((int64_t)*size, sizeof(float));
+    piece->holds_bytes = dataset_has_bytes(options->dataset, piece->input);
+    piece->row_size = shape_elements(input->shape) * (piece->holds_bytes ? 1 : type_size(input_type(input)));
     piece->augment_key =
         hash_bytes(random_key(options->seed, "augmentation"), input->name, strlen(input->name));
     size_t bytes;
@@ -110,8 +113,9 @@ static void read_rows(const BatchLayout *layout, const BatchPiece *piece, int64_
         int64_t *row = &coming[found % AHEAD];
         if (read >= 0) {
             RandomKey draw = random_split(step_key, piece->rows.begin + read);
-            dataset_read(dataset, piece->input, *row, layout->is_training ? &draw : NULL, scratch,
-                         destination + read * piece->row_size);
+            (piece->holds_bytes ? dataset_read_bytes : dataset_read)(
+                dataset, piece->input, *row, layout->is_training ? &draw : NULL, scratch,
+                destination + read * piece->row_size);
         }
         if (found < count) {
             *row = layout->shuffle ? dataset_shuffled_row(dataset, order, first + found) : first + found;
@@ -129,5 +133,25 @@ void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint
         uint8_t *destination = bytes + piece->offset;
         read_rows(layout, piece, batch, count, scratch, destination);
         memset(destination + count * piece->row_size, 0, (rows - count) * piece->row_size);
+    }
+}
+
+void batch_hand_over(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, const uint8_t *bytes,
+                     RowRange rows, uint8_t *destination)
+{
+    const uint8_t *source = bytes + piece->offset + (rows.begin - piece->rows.begin) * piece->row_size;
+    if (!piece->holds_bytes) {
+        memcpy(destination, source, (rows.end - rows.begin) * piece->row_size);
+        return;
+    }
+    const InputSpec *input = &dataset_spec(layout->dataset)->inputs.items[piece->input];
+    size_t converted_size = piece->row_size * type_size(input_type(input));
+    int64_t valid = batch_valid_rows(layout, batch);
+    for (int64_t row = rows.begin; row < rows.end;
+         row++, source += piece->row_size, destination += converted_size) {
+        if (row < valid)
+            sample_convert(input, (Scalars){.type = SCALAR_U8, .bytes = source}, destination);
+        else
+            memset(destination, 0, converted_size);
     }
 }

@@ -8,6 +8,8 @@ typedef struct {
     int input;
     RowRange rows;
     size_t offset, row_size; /* in bytes */
+    /* Bytes are converted only as they are handed over: a quarter as much then passes through memory. */
+    bool holds_bytes;
     RandomKey augment_key;
 } BatchPiece;
 
@@ -26,6 +28,10 @@ int64_t batch_valid_rows(const BatchLayout *layout, int64_t batch);
 
 /* The piece that holds all these rows, or NULL. */
 const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRange rows);
+
+/* Gives these rows of a piece to the net, from the prepared `bytes` of that batch. */
+void batch_hand_over(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, const uint8_t *bytes,
+                     RowRange rows, uint8_t *destination);
 
 /* Fills layout->size bytes, as a pure function of `batch`. `scratch` is as for dataset_read. */
 void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint8_t *bytes);

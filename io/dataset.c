@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "io/augment.h"
 #include "io/permutation.h"
@@ -260,6 +261,23 @@ Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void
         if (isnan(values[k]))
             values[k] = spec->fills.items[spec->fills.count > 1 ? k : 0];
     return (Scalars){SCALAR_F64, scratch};
+}
+
+bool dataset_has_bytes(const Dataset *dataset, int input)
+{
+    const RowSource *source = dataset->shared->source;
+    const InputSpec *spec = &dataset->spec->inputs.items[input];
+    return source->gives_bytes && source->gives_bytes(source, input) && !spec->classes && !spec->log1p &&
+           !spec->augment.random_resized_crop;
+}
+
+void dataset_read_bytes(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,
+                        void *destination)
+{
+    const InputSpec *spec = &dataset->spec->inputs.items[input];
+    Scalars raw = dataset_read_filled(dataset, input, row, scratch);
+    memcpy(destination, (draw ? augment_sample(spec, raw, *draw, scratch) : raw).bytes,
+           (size_t)shape_elements(spec->shape));
 }
 
 void dataset_read(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,

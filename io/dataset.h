@@ -68,6 +68,10 @@ size_t dataset_scratch_size(const Dataset *dataset);
  * augmentation is applied, as a pure function of that key. */
 void dataset_read(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,
                   void *destination);
+/* Whether the input's samples are bytes until sample_convert; and if so, dataset_read up to that point. */
+bool dataset_has_bytes(const Dataset *dataset, int input);
+void dataset_read_bytes(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,
+                        void *destination);
 /* A picture that cannot be decoded reads as zeros, and this fails from then on, naming the file. */
 bool dataset_check_reads(const Dataset *dataset, Error *error);
 /* A hint that this read comes soon: shuffled rows otherwise spend most of their time waiting for memory. */

@@ -236,10 +236,7 @@ bool loader_copy_rows(Loader *loader, int64_t batch, int input, int64_t first_ro
     pthread_mutex_unlock(&loader->lock);
     is_ready = is_ready && dataset_check_reads(loader->layout.dataset, error);
     if (is_ready)
-        memcpy(destination,
-               slot_of(loader, batch)->bytes + piece->offset +
-                   (first_row - piece->rows.begin) * piece->row_size,
-               row_count * piece->row_size);
+        batch_hand_over(&loader->layout, piece, batch, slot_of(loader, batch)->bytes, rows, destination);
     return is_ready;
 }
 

@@ -18,6 +18,9 @@ struct RowSource {
 
     /* The rest is zero where it does not apply. */
 
+    /* Whether every read of this input gives SCALAR_U8. */
+    bool (*gives_bytes)(const RowSource *source, int input);
+
     /* Rows are windows of this many tokens, end to end. Row r + k * rows is row r, k tokens later. */
     int64_t window;
     /* For pictures, which feed the float input: a random crop is cut from the whole file, and hashing does

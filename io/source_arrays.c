@@ -16,6 +16,11 @@ static Scalars read_arrays(const RowSource *source, int input, int64_t row, void
     return array_file_row(&((const Arrays *)source)->files[input], row, scratch);
 }
 
+static bool arrays_give_bytes(const RowSource *source, int input)
+{
+    return ((const Arrays *)source)->files[input].elements.type == SCALAR_U8;
+}
+
 static void prefetch_arrays(const RowSource *source, int input, int64_t row)
 {
     array_file_prefetch(&((const Arrays *)source)->files[input], row);
@@ -124,7 +129,10 @@ RowSource *open_arrays(const SourceRequest *request, Error *error)
 {
     int count = request->spec->inputs.count;
     Arrays *arrays = allocate(1, sizeof *arrays + count * sizeof *arrays->files);
-    arrays->source = (RowSource){.read = read_arrays, .prefetch = prefetch_arrays, .close = close_arrays};
+    arrays->source = (RowSource){.read = read_arrays,
+                                 .prefetch = prefetch_arrays,
+                                 .close = close_arrays,
+                                 .gives_bytes = arrays_give_bytes};
     arrays->count = count;
     if (check_named(request, error) && open_files(request, arrays, error))
         return &arrays->source;
