@@ -272,8 +272,10 @@ HandshakeResult handshake_finish(Handshake *handshake)
     pthread_mutex_unlock(&handshake->lock);
     nng_aio_stop(handshake->aio);
     HandshakeResult result = handshake->result;
-    if (handshake_state(handshake) != HANDSHAKE_OVER)
+    if (handshake_state(handshake) != HANDSHAKE_OVER) {
         result.verdict = VERDICT_BROKEN;
+        result.nng_error = NNG_ETIMEDOUT;
+    }
     if (result.stream && result.verdict != VERDICT_WELCOME) {
         nng_stream_free(result.stream);
         result.stream = NULL;

@@ -13,6 +13,9 @@ static const double TICK_SECONDS = 0.05;
 /* How long a broken stream may take to be replaced. The dialling side must name a dead peer within two
  * seconds; the other side only has to outlast it. */
 static const double REDIAL_SECONDS = 1.2, AWAIT_REDIAL_SECONDS = 3;
+/* A stream or a handshake can also die without a word: a router forgets it, or nng's TLS misses a close that
+ * comes between two reads. The other side may know, so the dialler must try anew within that side's wait. */
+static const double STALL_SECONDS = 2.4 * BEAT_SECONDS;
 static const double FIRST_PAUSE = 0.001, LONGEST_PAUSE = 0.1;
 /* A gap this long between ticks means that this process was stopped, not that its peers fell silent. */
 static const double SUSPENSION_SECONDS = 1;
@@ -28,6 +31,8 @@ typedef struct {
     nng_stream_dialer *dialer;
     Handshake *handshake;
     double dial_at, pause;
+    double answered_at, stalled_at; /* of the handshake under way, and of the last that was broken off */
+    int stalls;                     /* in a row; each doubles the time that the next handshake gets */
     Label obstacle;
 } Peer;
 
@@ -70,6 +75,7 @@ static void attach(Peer *peer, nng_stream *stream)
     peer->has_connected = true;
     peer->attached_at = now_seconds();
     peer->pause = 0;
+    peer->stalls = 0;
 }
 
 static void refuse(Mesh *mesh, Peer *peer, HandshakeResult result)
@@ -125,6 +131,7 @@ static void end_dial(Mesh *mesh, Peer *peer)
 {
     HandshakeResult result = handshake_finish(peer->handshake);
     peer->handshake = NULL;
+    peer->answered_at = 0;
     bool is_distrusted = result.nng_error == NNG_EPEERAUTH || result.nng_error == NNG_ECRYPTO;
     if (result.stream) {
         attach(peer, result.stream);
@@ -135,6 +142,21 @@ static void end_dial(Mesh *mesh, Peer *peer)
         peer->dial_at = now_seconds() + peer->pause;
     } else {
         refuse(mesh, peer, result);
+    }
+}
+
+static void tend_dial(Mesh *mesh, Peer *peer, double now)
+{
+    HandshakeState state = handshake_state(peer->handshake);
+    if (state == HANDSHAKE_OVER) {
+        end_dial(mesh, peer);
+    } else if (state != HANDSHAKE_DIALLING && !peer->answered_at) {
+        peer->answered_at = now;
+    } else if (peer->answered_at &&
+               now - fmax(peer->answered_at, mesh->awake_since) > ldexp(STALL_SECONDS, peer->stalls)) {
+        peer->stalls++;
+        peer->stalled_at = now;
+        end_dial(mesh, peer);
     }
 }
 
@@ -161,7 +183,6 @@ static void give_up_reaching(Mesh *mesh, Peer *peer)
 
 static void judge(Mesh *mesh, Peer *peer, LinkStatus status, double now)
 {
-    bool is_answering = peer->handshake && handshake_state(peer->handshake) != HANDSHAKE_DIALLING;
     if (status.fault) {
         give_up(mesh, peer, "%s broke the protocol: it sent %s; install the same version on every machine",
                 peer->title, status.fault);
@@ -172,8 +193,8 @@ static void judge(Mesh *mesh, Peer *peer, LinkStatus status, double now)
         give_up(mesh, peer,
                 "lost %s: it has been silent for %g s (--peer-timeout), so it is frozen or cut off",
                 peer->title, mesh->options.timeout);
-    } else if (!status.is_connected && !is_answering &&
-               now - fmax(status.broke_at, mesh->awake_since) >
+    } else if (!status.is_connected && !peer->answered_at &&
+               now - fmax(fmax(status.broke_at, peer->stalled_at), mesh->awake_since) >
                    (peer->dialer ? REDIAL_SECONDS : AWAIT_REDIAL_SECONDS)) {
         give_up(mesh, peer, "lost %s: the connection closed", peer->title);
     }
@@ -185,8 +206,8 @@ static double tend(Mesh *mesh, Peer *peer, double now)
     if (peer->admitted)
         attach(peer, peer->admitted);
     peer->admitted = NULL;
-    if (peer->handshake && handshake_state(peer->handshake) == HANDSHAKE_OVER)
-        end_dial(mesh, peer);
+    if (peer->handshake)
+        tend_dial(mesh, peer, now);
     LinkStatus status = link_status(peer->link);
     /* A peer may dial long before this rank has opened its data and learned of it. It gets heartbeats. */
     if (peer->title && !peer->is_lost)
@@ -196,8 +217,9 @@ static double tend(Mesh *mesh, Peer *peer, double now)
     double timeout = mesh->options.timeout;
     if (status.is_connected && now - status.spoke_at > fmin(timeout / 8, BEAT_SECONDS))
         link_beat(peer->link);
-    /* A stream can also die without a word, as when a router forgets it. It serves until another is up. */
-    bool wants_stream = !status.is_connected || now - fmax(status.heard_at, peer->attached_at) > timeout / 2;
+    /* A silent stream serves until another is up. */
+    double silence = now - fmax(fmax(status.heard_at, peer->attached_at), mesh->awake_since);
+    bool wants_stream = !status.is_connected || silence > fmin(timeout / 2, STALL_SECONDS);
     if (!wants_stream || !peer->dialer || peer->handshake)
         return INFINITY;
     if (now < peer->dial_at)

@@ -15,6 +15,7 @@
 
 /* The sizes of the handshake's messages, where a greeting names its sender, and a frame's size field. */
 enum { HELLO = 48, GREETING = 64, VERDICT = 40, SENDER_AT = 8, SIZE_FIELD = 5 };
+_Static_assert(2 * HELLO + GREETING + VERDICT == HANDSHAKE_BYTES, "the header's figure");
 enum { MOST_RANKS = 8, LARGEST_FRAME = 4 << 20 };
 
 struct Relay {
@@ -67,6 +68,7 @@ static void plan_cut(Connection *connection, int rank)
     connection->rank = rank;
     if (relay->cuts[rank] < relay->options.cuts)
         connection->bytes_left =
+            relay->options.spared +
             (int64_t)random_below(key, (uint64_t)relay->cuts[rank], (uint64_t)relay->options.reach);
 }
 
@@ -133,8 +135,12 @@ static void *run_pump(void *context)
     setsockopt(pump->to, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     for (bool goes_on = is_opaque || pass_handshake(pump); goes_on;)
         goes_on = is_opaque ? pass_bytes(pump) : pass_frame(pump);
-    shutdown(pump->from, SHUT_RDWR);
-    shutdown(pump->to, SHUT_RDWR);
+    const Connection *connection = pump->connection;
+    shutdown(connection->listener, SHUT_RDWR);
+    if (connection->relay->options.hides_cuts && connection->bytes_left < 0)
+        while (read(connection->dialler, pump->bytes, LARGEST_FRAME) > 0)
+            continue;
+    shutdown(connection->dialler, SHUT_RDWR);
     free(pump->bytes);
     return NULL;
 }

@@ -17,13 +17,17 @@ void await_close(int descriptor);
 typedef struct {
     int port; /* to pass connections on to */
     uint64_t seed;
-    /* Each dialling rank is cut off this many times, at a random byte among a connection's first `reach`. */
+    /* Each dialling rank is cut off this many times, at a random byte among the `reach` that follow a
+     * connection's first `spared`. */
     int cuts;
-    int64_t reach;
-    bool doubles;   /* delivers every frame twice */
-    bool is_opaque; /* looks for no frames, as with TLS */
-    double delay;   /* of each frame, in seconds */
+    int64_t reach, spared;
+    bool doubles;    /* delivers every frame twice */
+    bool is_opaque;  /* looks for no frames, as with TLS */
+    bool hides_cuts; /* from the dialler, whose connection just falls silent */
+    double delay;    /* of each frame, in seconds */
 } RelayOptions;
+
+enum { HANDSHAKE_BYTES = 200 }; /* of both directions */
 
 typedef struct Relay Relay;
 

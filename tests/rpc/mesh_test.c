@@ -39,6 +39,34 @@ Test(mesh, a_stream_that_dies_without_a_word_is_replaced)
     end_close(ends[1]);
 }
 
+/* Only the dialler can mend it, and must do so before the listener's short wait is over. */
+static void outlast_hidden_cut(RelayOptions options)
+{
+    End *listener = end_listen(1000);
+    end_expect(listener);
+    options.port = listener->port;
+    options.cuts = 1;
+    options.hides_cuts = true;
+    Relay *relay = relay_open(options);
+    End *dialler = end_dial(relay_port(relay), 1000);
+    AWAIT(relay_cuts(relay, 0));
+    link_notify(dialler->link, NOTICE_ORDER, 0, NULL);
+    AWAIT(listener->notices[NOTICE_ORDER] || listener->is_lost || dialler->is_lost);
+    cr_assert(!listener->is_lost && !dialler->is_lost);
+    end_close(dialler);
+    end_close(listener);
+}
+
+Test(mesh, a_cut_that_only_the_listener_sees_is_mended)
+{
+    outlast_hidden_cut((RelayOptions){.reach = 1, .spared = HANDSHAKE_BYTES, .is_opaque = true});
+}
+
+Test(mesh, a_handshake_that_stalls_is_begun_again)
+{
+    outlast_hidden_cut((RelayOptions){.reach = 1, .spared = HANDSHAKE_BYTES / 2, .is_opaque = true});
+}
+
 Test(mesh, handshakes_alone_keep_no_peer_alive)
 {
     End *ends[2];
