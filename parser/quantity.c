@@ -16,10 +16,11 @@ typedef struct {
     const char *example;
 } Dimension;
 
-static const Unit byte_units[] = {{"", 1}, {"B", 1}, {0}};
-static const Unit rate_units[] = {{"", 1}, {"B/s", 1}, {"bit/s", 0.125}, {0}};
-static const Unit time_units[] = {{"", 1},      {"s", 1},     {"ms", 1e-3}, {"us", 1e-6},
-                                  {"µs", 1e-6}, {"ns", 1e-9}, {0}};
+static const Unit byte_units[] = {{"", 1}, {"B", 1}, {"b", 1}, {0}};
+static const Unit rate_units[] = {{"", 1},        {"B/s", 1},   {"bit/s", 0.125}, {"b/s", 0.125},
+                                  {"bps", 0.125}, {"FLOPS", 1}, {"FLOP/s", 1},    {0}};
+static const Unit time_units[] = {{"", 1},      {"s", 1},          {"ms", 1e-3}, {"us", 1e-6},
+                                  {"µs", 1e-6}, {"\u03bcs", 1e-6}, {"ns", 1e-9}, {0}};
 
 /* Moves past "G" or "Gi", and returns what it multiplies by. */
 static double take_prefix(const char **at, double base)

@@ -1,8 +1,8 @@
 #include "run/placement.h"
 
-#include <math.h>
-
 #include "base/file.h"
+#include "rewrite/auto/fleet.h"
+#include "rewrite/auto/simulate.h"
 #include "run/folder.h"
 #include "run/speeds.h"
 
@@ -69,6 +69,57 @@ const char *describe_stages(Arena *arena, PipelineStageVec stages, int ranks)
     return result;
 }
 
+static bool has_memory_limit(const Setup *setup)
+{
+    return setup->model->placement.cluster || setup->model->placement.memory_limit;
+}
+
+/* Against the same figures as `auto` uses. */
+static bool check_budgets(const Setup *setup, const Plan *plan, const Budget *budgets, Error *error)
+{
+    const Placement *placement = &setup->model->placement;
+    Arena scratch = {0};
+    const ClusterDevice *fleet = placement->cluster
+                                     ? fleet_of(&scratch, placement->cluster, plan->places,
+                                                busy_places(&scratch, plan), placement->memory_limit)
+                                     : NULL;
+    bool ok = true;
+    for (PlaceId id = 0; ok && id < plan->places.count; id++) {
+        double limit = fleet ? fleet[id].memory : placement->memory_limit;
+        ok = budget_bytes(&budgets[id]) <= limit ||
+             fail(error, STATUS_DEVICE, "%s needs %s of memory, past its limit of %s",
+                  plan_place_name(plan, id).text, format_bytes(budget_bytes(&budgets[id])).text,
+                  format_bytes(limit).text);
+    }
+    arena_free(&scratch);
+    return ok;
+}
+
+static bool remake_blueprint(Setup *setup, Error *error)
+{
+    setup->blueprint =
+        blueprint_make(&setup->arena, setup->net, &setup->model->recipe, &setup->model->placement, error);
+    return setup->blueprint != NULL;
+}
+
+/* What `auto` chose earlier may not fit beside other pins, or with another batch or limit. */
+static bool reconsider_choice(Setup *setup, PlanRequest request, Error *error)
+{
+    if (!setup->blueprint->has_chosen_stages || !has_memory_limit(setup))
+        return true;
+    const Plan *plan = plan_build(setup->blueprint, request, STAGE_FINAL, error);
+    if (!plan)
+        return false;
+    Error shortage;
+    if (check_budgets(setup, plan, plan_budgets(&setup->arena, setup->blueprint, plan), &shortage))
+        return true;
+    add_note(setup->notes, NOTE_INFO, "auto chooses again, since with its earlier choice %s",
+             shortage.message);
+    setup->model->placement.stages = (PipelineStageVec){0};
+    setup->model->placement.chosen_among = (DeviceNameVec){0};
+    return remake_blueprint(setup, error);
+}
+
 static bool choose(Setup *setup, const Launch *launch, PlanRequest request, bool needs_devices, Error *error)
 {
     Placement *placement = &setup->model->placement;
@@ -108,21 +159,19 @@ static bool check_cluster_has_devices(const Setup *setup, Error *error)
 /* Sums then go within a machine first. Ranks on one machine get the plan of local ranks. */
 static bool learn_machines(Setup *setup, const Launch *launch, Error *error)
 {
-    Model *model = setup->model;
     bool are_apart = false;
     vec_each (const int, machine, launch->machines)
         are_apart |= *machine != 0;
     if (!are_apart || launch->machines.count < setup->blueprint->offered_ranks)
         return true;
-    model->placement.machine_of_rank = launch->machines.items;
-    setup->blueprint = blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error);
-    return setup->blueprint != NULL;
+    setup->model->placement.machine_of_rank = launch->machines.items;
+    return remake_blueprint(setup, error);
 }
 
 static bool place(Setup *setup, const Launch *launch, PlanRequest request, bool needs_devices, Error *error)
 {
     if (!check_cluster_has_devices(setup, error) || !learn_machines(setup, launch, error) ||
-        !choose(setup, launch, request, needs_devices, error))
+        !reconsider_choice(setup, request, error) || !choose(setup, launch, request, needs_devices, error))
         return false;
     note_placement(setup);
     return true;
@@ -152,27 +201,15 @@ static bool fail_to_fit(const Setup *setup, Error *error)
 
 bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error)
 {
-    const Placement *placement = &setup->model->placement;
-    const Plan *plan = setup_main_plan(setup);
-    if (!placement->cluster && !placement->memory_limit)
+    if (!has_memory_limit(setup))
         return true;
     if (setup->choice)
         return setup->choice->winner != NONE || fail_to_fit(setup, error);
-    for (PlaceId id = 0; id < plan->places.count; id++) {
-        const ClusterDevice *device =
-            placement->cluster ? cluster_find(placement->cluster, plan->places.items[id]) : NULL;
-        double limit = fmin(placement->memory_limit ? placement->memory_limit : INFINITY,
-                            device ? device->memory : INFINITY);
-        if (budget_bytes(&budgets[id]) <= limit)
-            continue;
-        error_set(error, STATUS_DEVICE, "%s needs %s of memory, past its limit of %s",
-                  plan_place_name(plan, id).text, format_bytes(budget_bytes(&budgets[id])).text,
-                  format_bytes(limit).text);
-        error_add_line(error, "name more devices and leave the strategy to auto, lower batch_size, or raise "
-                              "train.microbatches");
-        return false;
-    }
-    return true;
+    if (check_budgets(setup, setup_main_plan(setup), budgets, error))
+        return true;
+    error_add_line(error, "name more devices and leave the strategy to auto, lower batch_size, or raise "
+                          "train.microbatches");
+    return false;
 }
 
 static void note_choice(Setup *setup)
@@ -196,9 +233,7 @@ bool plan_to_run(Setup *setup, const Launch *launch, PlanRequest request, Error 
     note_choice(setup);
     if (!plan_as_placed(setup, request, error))
         return false;
-    const Placement *placement = &setup->model->placement;
-    bool is_limited = !setup->choice && (placement->cluster || placement->memory_limit);
-    return !is_limited ||
+    return setup->choice || !has_memory_limit(setup) ||
            check_memory_limit(setup, plan_budgets(&setup->arena, setup->blueprint, setup_main_plan(setup)),
                               error);
 }

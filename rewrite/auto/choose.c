@@ -169,14 +169,14 @@ static bool is_worth_planning(const Search *search, const Layout *layout, const 
 }
 
 /* The most promising of those not yet tried: one that seems to fit, and then the fastest. */
-static int next_to_try(const Choice *choice, const bool *seems_to_fit, const bool *was_tried)
+static int next_to_try(const Choice *choice, const Layout *layouts, const bool *was_tried)
 {
     int best = NONE;
     for (int k = 0; k < choice->candidates.count; k++)
-        if (!was_tried[k] &&
-            (best == NONE || seems_to_fit[k] > seems_to_fit[best] ||
-             (seems_to_fit[k] == seems_to_fit[best] && choice->candidates.items[k].forecast.seconds <
-                                                           choice->candidates.items[best].forecast.seconds)))
+        if (!was_tried[k] && (best == NONE || layouts[k].seems_to_fit > layouts[best].seems_to_fit ||
+                              (layouts[k].seems_to_fit == layouts[best].seems_to_fit &&
+                               choice->candidates.items[k].forecast.seconds <
+                                   choice->candidates.items[best].forecast.seconds)))
             best = k;
     return best;
 }
@@ -201,16 +201,13 @@ static bool search_layouts(Search *search)
         vec_push(open->arena, &places, name->place);
     LayoutVec layouts =
         layouts_list(open->arena, search->cluster, places, search->placement->memory_limit, &search->loads);
-    bool *seems_to_fit = arena_new(open->arena, bool, layouts.count);
     bool *was_tried = arena_new(open->arena, bool, layouts.count);
-    for (int k = 0; k < layouts.count; k++) {
-        seems_to_fit[k] = layout_cut(&layouts.items[k], search->cluster, &search->loads);
-        vec_push(open->arena, &choice->candidates, describe(search, &layouts.items[k]));
-    }
+    vec_each (const Layout, layout, layouts)
+        vec_push(open->arena, &choice->candidates, describe(search, layout));
     Trial trial = {.arena = arena_new(open->arena, Arena, 1)};
     choice->arena = arena_new(open->arena, Arena, 1);
     bool any_was_planned = false;
-    for (int k; (k = next_to_try(choice, seems_to_fit, was_tried)) != NONE; was_tried[k] = true) {
+    for (int k; (k = next_to_try(choice, layouts.items, was_tried)) != NONE; was_tried[k] = true) {
         if (!is_worth_planning(search, &layouts.items[k], &choice->candidates.items[k]))
             continue;
         /* One that is past a limit of planning may leave others that are not. */
@@ -269,6 +266,8 @@ static const char *explain_win(const Search *search)
     if (second->forecast.seconds < seconds)
         return arena_printf(arena, "%s would gain under %.0f%%, and this is simpler", name_of(second).text,
                             100 * (MARGIN - 1));
+    if (second->forecast.seconds < 1.01 * seconds)
+        return arena_printf(arena, "the next best, %s, is no faster", name_of(second).text);
     return arena_printf(arena, "the next best, %s, takes %.0f%% longer", name_of(second).text,
                         100 * (second->forecast.seconds / seconds - 1));
 }

@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     VEC(Squad) squads;
     int device_count;
+    bool seems_to_fit; /* as it was first cut */
 } Layout;
 typedef VEC(Layout) LayoutVec;
 

@@ -133,6 +133,34 @@ Test(automatic, fits_unequal_memories)
                   200 << 20);
 }
 
+Test(automatic, leaves_out_a_device_with_too_little_memory)
+{
+    assert_chosen(check_on("machines: [{devices: [{kind: cuda, flops: 20T, memory: 10M},"
+                           " {kind: cuda, flops: 5T, memory: 1G}]}]",
+                           ""),
+                  "{body.0.fc:[cuda:1]}");
+    assert_chosen(check_on("machines: [{devices: [{" GPU ", memory: 1M}, {" GPU ", count: 2, memory: 65M}]}]",
+                           "--batch-size 16"),
+                  "{body.0.fc:[cuda:1],body.4.fc:[cuda:2]}");
+}
+
+Test(automatic, reads_units_as_data_sheets_write_them)
+{
+    const char *const spellings[][3] = {{"2e-5", "1.25e9", "2e12"},
+                                        {"20 \u03bcs", "10 Gbps", "2 TFLOPS"},
+                                        {"20us", "10Gb/s", "2000 GFLOP/s"}};
+    double plain = 0;
+    for (int k = 0; k < COUNT_OF(spellings); k++) {
+        const char *cluster = arena_printf(
+            test_arena(),
+            "{network: {latency: %s, rate: %s}, machines: [{count: 2, devices: [{kind: cuda, flops: %s}]}]}",
+            spellings[k][0], spellings[k][1], spellings[k][2]);
+        double step = number_at(check_on(cluster, "--strategy data --memory-limit 1gb"), "predicted_step_ms");
+        plain = k ? plain : step;
+        cr_assert_float_eq(step, plain, 1e-6, "%s", cluster);
+    }
+}
+
 static const Conditions own_cache = {.environment = {"XDG_CACHE_HOME=cache"}};
 
 Test(automatic, splits_a_net_that_fits_no_device_and_trains_it)
@@ -207,6 +235,23 @@ Test(automatic, keeps_its_choice_while_the_devices_stay)
     cr_assert_not(scratch_exists("cache/dfrun"));
     ran = dfrun_ok("check run/model.yaml --devices cpu:1 --memory-limit 1G");
     cr_assert_null(strstr(ran.out, "cpu:0"));
+}
+
+Test(automatic, chooses_again_only_if_its_choice_no_longer_fits)
+{
+    write_deep_model();
+    /* Alone, a CPU device has the other's memory too. */
+    scratch_text("halves.yaml",
+                 "machines: [{devices: [{kind: cpu, count: 2, memory: 65M, link: {latency: 1s}}]}]");
+    const char *train = "train model.yaml --batch-size 16 --steps 4 --resume --out run --cluster halves.yaml";
+    assert_contains(dfrun_ok("%s --stop-after 1", train).err, "auto chose one device");
+    Ran ran = dfrun_ok("%s --stop-after 2", train);
+    assert_contains(ran.err, "keeps this run's placement: cpu:0");
+    cr_assert_null(strstr(ran.err, "again"));
+
+    ran = dfrun_ok("train run/model.yaml --out tight --cluster halves.yaml --memory-limit 65M");
+    assert_contains(ran.err, "auto chooses again, since with its earlier choice cpu:0 needs");
+    assert_contains(scratch_read("tight/model.yaml"), "body.4.fc: ['cpu:1']");
 }
 
 Test(automatic, names_what_is_wrong_with_stages_and_clusters)
