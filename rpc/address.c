@@ -287,3 +287,9 @@ bool stream_is_tls(nng_stream *stream)
     bool is_verified;
     return nng_stream_get_bool(stream, NNG_OPT_TLS_VERIFIED, &is_verified) != NNG_ENOTSUP;
 }
+
+bool stream_has_missed_close(nng_stream *stream)
+{
+    nng_sockaddr peer;
+    return stream_is_tls(stream) && nng_stream_get_addr(stream, NNG_OPT_REMADDR, &peer);
+}

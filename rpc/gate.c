@@ -60,6 +60,7 @@ static void end_handshake(Gate *gate, int index)
 static void tend_handshakes(Gate *gate)
 {
     for (int k = 0; k < gate->pending_count; k++) {
+        handshake_check(gate->pending[k]);
         HandshakeState state = handshake_state(gate->pending[k]);
         if (state == HANDSHAKE_WANTS_VERDICT) {
             Greeting greeting = handshake_greeting(gate->pending[k]);
@@ -91,7 +92,7 @@ static void *keep_gate(void *context)
     Gate *gate = context;
     nng_stream_listener_accept(gate->options.listener, gate->accept);
     while (!atomic_load(&gate->is_closing)) {
-        wait_for_posts(&gate->wake, IDLE_SECONDS);
+        wait_for_posts(&gate->wake, gate->pending_count ? HANDSHAKE_SECONDS : IDLE_SECONDS);
         tend_handshakes(gate);
         if (atomic_exchange(&gate->has_accepted, false))
             take_connection(gate);

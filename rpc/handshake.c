@@ -252,6 +252,14 @@ Handshake *handshake_answer(HandshakeOptions options, nng_stream *stream)
     return handshake;
 }
 
+void handshake_check(Handshake *handshake)
+{
+    pthread_mutex_lock(&handshake->lock);
+    if (handshake_state(handshake) == HANDSHAKE_TALKING && stream_has_missed_close(handshake->result.stream))
+        nng_stream_close(handshake->result.stream);
+    pthread_mutex_unlock(&handshake->lock);
+}
+
 HandshakeState handshake_state(const Handshake *handshake)
 {
     return atomic_load(&handshake->state);

@@ -56,6 +56,8 @@ Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, G
 /* Takes the stream. */
 Handshake *handshake_answer(HandshakeOptions options, nng_stream *stream);
 
+/* To be called now and then: ends a handshake whose stream has closed unnoticed. */
+void handshake_check(Handshake *handshake);
 HandshakeState handshake_state(const Handshake *handshake);
 Greeting handshake_greeting(const Handshake *handshake);
 void handshake_judge(Handshake *handshake, Verdict verdict);

@@ -385,6 +385,8 @@ void link_beat(Link *link)
 LinkStatus link_status(Link *link)
 {
     pthread_mutex_lock(&link->lock);
+    if (link->status.is_connected && !link->allows_trials && stream_has_missed_close(link->stream))
+        link_break(link, NULL);
     LinkStatus status = link->status;
     status.awaits_goodbye_ack = link_channel(link, NOTICE_GOODBYE)->unacknowledged.count > 0;
     pthread_mutex_unlock(&link->lock);

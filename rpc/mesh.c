@@ -13,8 +13,8 @@ static const double TICK_SECONDS = 0.05;
 /* How long a broken stream may take to be replaced. The dialling side must name a dead peer within two
  * seconds; the other side only has to outlast it. */
 static const double REDIAL_SECONDS = 1.2, AWAIT_REDIAL_SECONDS = 3;
-/* A stream or a handshake can also die without a word: a router forgets it, or nng's TLS misses a close that
- * comes between two reads. The other side may know, so the dialler must try anew within that side's wait. */
+/* A stream or a handshake can also die without a word, as when a router forgets it. The other side may
+ * have been told, so the dialler must try anew within that side's wait. */
 static const double STALL_SECONDS = 2.4 * BEAT_SECONDS;
 static const double FIRST_PAUSE = 0.001, LONGEST_PAUSE = 0.1;
 /* A gap this long between ticks means that this process was stopped, not that its peers fell silent. */
@@ -147,6 +147,7 @@ static void end_dial(Mesh *mesh, Peer *peer)
 
 static void tend_dial(Mesh *mesh, Peer *peer, double now)
 {
+    handshake_check(peer->handshake);
     HandshakeState state = handshake_state(peer->handshake);
     if (state == HANDSHAKE_OVER) {
         end_dial(mesh, peer);
