@@ -7,7 +7,7 @@ INSTALL_ROOT = $(DESTDIR)$(if $(filter ~/%,$(PREFIX)),$(HOME)$(PREFIX:~%=%),$(PR
 SYSTEM_PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 PYTHON_TESTS = DFRUN=$(abspath $(BUILD)/dfrun) $(SYSTEM_PYTHON) -B -m unittest discover -s tests/packaging
 
-.PHONY: install uninstall deb dist test-packaging test-deb test-toolchains
+.PHONY: install uninstall deb dist test-packaging test-deb test-slurm test-toolchains
 
 install: all
 	packaging/install-files "$(INSTALL_ROOT)" $(BUILD)
@@ -33,6 +33,17 @@ test-deb: deb
 	@scripts/install-packages deb-test
 	$(PYTHON_TESTS) -p 'deb_test.py'
 
+test-slurm:
+	@scripts/install-packages build slurm
+	@$(MAKE) -s -j$(JOBS) all
+	$(if $(filter 0,$(shell id -u)),,sudo) examples/cluster/try-slurm $(BUILD)/dfrun
+
 test-toolchains:
 	@scripts/install-packages build test toolchains
 	JOBS=$(JOBS) scripts/test-toolchains $(BUILD)
+
+.PHONY: lint-examples
+lint: lint-examples
+lint-examples:
+	@scripts/install-packages lint
+	shellcheck examples/cluster/try-slurm examples/cluster/train.sbatch
