@@ -100,6 +100,7 @@ static void gather_facts(Compiler *compiler)
         }
         vec_each (const int, value, node->out) {
             values[*value].writer = *id;
+            vec_push(compiler->arena, &values[value_root(block, *value)].writers, *id);
             vec_push(compiler->arena, &values[value_root(block, *value)].touchers, *id);
         }
     }

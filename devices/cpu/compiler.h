@@ -25,7 +25,8 @@ typedef struct {
 typedef struct {
     IntVec readers;
     NodeId writer;   /* the last one, or NONE */
-    IntVec touchers; /* of a root: the nodes that read or write it or its views */
+    IntVec touchers; /* of a root: the nodes that read or write it or its views, in order */
+    IntVec writers;  /* of a root: those of them that write */
     int version;     /* of a root: how often it has been written so far */
 
     Layout layout; /* unless it is state */

@@ -210,21 +210,49 @@ static bool writes_root(const Compiler *compiler, NodeId id, ValueId root)
     return false;
 }
 
-/* Whether node `id` of the chain may run at `stand`, as far as these operands go. */
+/* Of a sorted list: how many come before `id`. */
+static int count_before(IntVec ids, NodeId id)
+{
+    int low = 0;
+    for (int high = ids.count; low < high;) {
+        int middle = low + (high - low) / 2;
+        if (ids.items[middle] < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Whether node `id` of the chain may run at `stand`, as far as this root goes. Earlier joins have kept every
+ * writer in order with all else that touches the root, so nothing past the nearest writers can be passed. */
+static bool keeps_order_on(const Compiler *compiler, const Chain *chain, NodeId id, ValueId root,
+                           NodeId stand)
+{
+    IntVec members = {(int *)chain->nodes, chain->count, 0};
+    const ValueFacts *facts = &compiler->values[root];
+    IntVec rivals = writes_root(compiler, id, root) ? facts->touchers : facts->writers;
+    int next = count_before(rivals, id);
+    for (int step = -1; step <= 1; step += 2) {
+        for (int k = step < 0 ? next - 1 : next; k >= 0 && k < rivals.count; k += step) {
+            NodeId other = rivals.items[k];
+            if (ints_find(members, other) != NONE)
+                continue;
+            if ((other < id) != (compiler->chains[other]->stand < stand))
+                return false;
+            if (writes_root(compiler, other, root))
+                break;
+        }
+    }
+    return true;
+}
+
 static bool keeps_order(const Compiler *compiler, const Chain *chain, NodeId id, IntVec operands,
                         NodeId stand)
 {
-    IntVec members = {(int *)chain->nodes, chain->count, 0};
-    vec_each (const int, operand, operands) {
-        ValueId root = value_root(compiler->block, *operand);
-        bool writes = writes_root(compiler, id, root);
-        vec_each (const int, other, compiler->values[root].touchers) {
-            bool would_swap = (*other < id) != (compiler->chains[*other]->stand < stand);
-            if (would_swap && ints_find(members, *other) == NONE &&
-                (writes || writes_root(compiler, *other, root)))
-                return false;
-        }
-    }
+    vec_each (const int, operand, operands)
+        if (!keeps_order_on(compiler, chain, id, value_root(compiler->block, *operand), stand))
+            return false;
     return true;
 }
 
