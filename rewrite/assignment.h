@@ -1,0 +1,28 @@
+/* Shared by the files that give layers their devices. assign_devices.c has the steps in order. */
+#pragma once
+
+#include "rewrite/blueprint.h"
+
+typedef struct {
+    Blueprint *blueprint;
+    const Placement *placement;
+    DeviceNameVec devices;   /* where the strategy puts nodes */
+    PipelineStageVec stages; /* those that hold */
+    DeviceNameVec *pinned;   /* by layer; empty if nothing pins it */
+    int *producer;           /* by value: its layer */
+    int *leader; /* by layer: the one whose devices it takes, maybe itself; NONE if it needs none */
+} Assignment;
+
+/* assign_places.c: which ranks and devices the run has. */
+
+/* Once the pins are known. Also settles `devices` and `stages`. */
+bool find_places(Assignment *assignment, Error *error);
+/* Appends a share for each device that the names stand for. */
+bool resolve_shares(const Blueprint *blueprint, DeviceNameVec names, ShareVec *shares, Error *error);
+
+/* assign_stages.c: pipelines. `free_layers` are the leaders that nothing pins, in order. */
+
+/* Cuts them into a stage for each device, by their work. */
+void cut_pipeline(Assignment *assignment, IntVec free_layers, ShareVec devices);
+/* Puts them into the assignment's stages. */
+bool fill_stages(Assignment *assignment, IntVec free_layers, Error *error);
