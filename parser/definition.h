@@ -34,7 +34,7 @@ bool check_file(Reader *reader, Term root);
 /* model.c. The keys of `vars` or `args`, which '$' must be able to name. */
 bool index_variables(Reader *reader, Term mapping, Map *index);
 
-/* data.c. The `inputs` section, into model->data. */
+/* inputs.c. The `inputs` section, into model->data. */
 bool read_inputs(Reader *reader, Term inputs, Model *model);
 
 /* blocks.c. Those of the file, and of all that it includes. */

@@ -4,22 +4,8 @@
 
 #include "parser/attributes.h"
 #include "parser/limits.h"
-#include "parser/naming.h"
 #include "parser/source.h"
-
-static const Key node_keys[] = {{.name = "op"}, {.name = "name"},  {.name = "in"},   {.name = "repeat"},
-                                {.name = "if"}, {.name = "share"}, {.name = "init"}, {.name = "device"}};
-const Section node_section = {"a node", KEYS(node_keys)};
-
-/* An entry of a list of nodes. */
-typedef struct {
-    Term term;
-    const char *name;             /* in full */
-    const Op *op;                 /* either this, */
-    const BlockDefinition *block; /* or this */
-    IntVec inputs;
-    const char *owner; /* the full name of the node that it shares with, or NULL */
-} Step;
+#include "parser/step.h"
 
 /* One copy of a step, while it is being expanded. */
 typedef struct Call {
@@ -42,131 +28,6 @@ typedef struct {
     Call *call; /* the innermost */
     int ops;
 } Expander;
-
-static const char *callee_name(const Step *step)
-{
-    return step->block ? step->block->name : step->op->name;
-}
-
-static bool fail_on_unknown_op(Expander *expander, Term term, const char *name)
-{
-    Suggestion suggestion = {.wrong = name};
-    vec_each (const BlockDefinition, block, expander->definition->blocks)
-        suggest(&suggestion, block->name);
-    for (int k = 0; k < op_count; k++)
-        if (op_is_public(all_ops[k]))
-            suggest(&suggestion, all_ops[k]->name);
-    return fail_on(expander->reader, term, "there is no op or block '%.200s'%s", name,
-                   *suggestion.best.text ? did_you_mean(&suggestion).text : "; dfrun(5) lists the ops");
-}
-
-static bool fail_without_op(Reader *reader, Term node)
-{
-    vec_each (const Entry, entry, node.tree->entries) {
-        const Tree *key = entry->key;
-        if (!strncmp(key->text, "op:", 3))
-            return fail_at(reader->error, key->span, "YAML needs a space after the colon: 'op: %s'",
-                           key->text + 3);
-        if (op_find(key->text) && entry == node.tree->entries.items)
-            return fail_at(reader->error, key->span,
-                           "an op's name is not a key; write {op: %s, ATTRIBUTE: VALUE, ...}", key->text);
-    }
-    return fail_on(reader, node,
-                   "this node has no 'op'; write a name alone, or {op: NAME, ATTRIBUTE: VALUE, ...}");
-}
-
-/* A block hides an op of its name, so that a new op never breaks a model. */
-static bool read_callee(Expander *expander, Step *step)
-{
-    Reader *reader = expander->reader;
-    Term term = step->term.tree->kind == TREE_SCALAR ? step->term : term_member(step->term, "op");
-    const char *name;
-    if (!term_follow(reader, &term))
-        return false;
-    if (term_is_null(term))
-        return fail_without_op(reader, step->term);
-    if (!read_text(reader, term, &name))
-        return false;
-    int block = map_get(&expander->definition->block_index, name);
-    if (block != NONE) {
-        step->block = &expander->definition->blocks.items[block];
-        return true;
-    }
-    step->op = op_find(name);
-    return (step->op && op_is_public(step->op)) || fail_on_unknown_op(expander, term, name);
-}
-
-static bool fail_on_unknown_attribute(Expander *expander, const Step *step, Entry entry)
-{
-    if (!step->block && is_inferred_attribute(entry.key->text))
-        return fail_at(expander->reader->error, entry.key->span,
-                       "%s has no attribute '%s', since that follows from the net; remove it", step->op->name,
-                       entry.key->text);
-    StringVec known = {0};
-    for (int k = 0; step->block && k < step->block->arguments->entries.count; k++)
-        vec_push(&expander->scratch, &known, step->block->arguments->entries.items[k].key->text);
-    for (int k = 0; !step->block && k < step->op->attribute_count; k++)
-        if (!step->op->attributes[k].is_internal)
-            vec_push(&expander->scratch, &known, step->op->attributes[k].name);
-    for (int k = 0; k < node_section.key_count; k++)
-        vec_push(&expander->scratch, &known, node_keys[k].name);
-    return fail_on_unknown_key(expander->reader, entry, callee_name(step),
-                               step->block ? "argument" : "attribute", known);
-}
-
-static bool check_keys(Expander *expander, const Step *step)
-{
-    vec_each (const Entry, entry, step->term.tree->entries) {
-        const char *key = entry->key->text;
-        bool is_own = step->block ? map_get(&step->block->argument_index, key) != NONE
-                                  : public_attribute(step->op, key) != NULL;
-        if (!is_own && !section_has_key(&node_section, key))
-            return fail_on_unknown_attribute(expander, step, *entry);
-    }
-    return true;
-}
-
-static bool read_step_inputs(Expander *expander, const NodeList *list, Step *step, ValueId last)
-{
-    Term names = term_member(step->term, "in");
-    if (!term_follow(expander->reader, &names))
-        return false;
-    for (int k = 0; k < list_length(names); k++) {
-        const char *name;
-        ValueId value;
-        if (!names_resolve(&expander->names, list, list_item(names, k), &name, &value))
-            return false;
-        if (value_is_sum(&expander->net->block.values.items[value]))
-            return fail_on(
-                expander->reader, list_item(names, k),
-                "'%s' is a loss or a metric, and those feed nothing; losses are summed by their 'weight'",
-                name);
-        vec_push(&expander->scratch, &step->inputs, value);
-    }
-    if (step->op && !step->op->max_inputs && step->inputs.count)
-        return fail_on(expander->reader, names, "%s takes no input; remove 'in'", step->op->name);
-    if (!step->inputs.count)
-        step->inputs = ints_copy(&expander->scratch, &last, 1);
-    return true;
-}
-
-static bool read_owner(Expander *expander, const NodeList *list, Step *step, bool is_repeated)
-{
-    Term term = term_member(step->term, "share");
-    const char *name;
-    ValueId value;
-    if (!term_follow(expander->reader, &term))
-        return false;
-    if (term_is_null(term))
-        return true;
-    if (!read_text(expander->reader, term, &name) ||
-        !(step->owner = names_join(&expander->names, list->prefix, name, "", term.span)))
-        return false;
-    size_t size = strlen(step->name);
-    bool is_own_first_copy =
-        is_repeated && !strncmp(step->owner, step->name, size) && !strcmp(step->owner + size, ".0");
-    return is_own_first_copy || names_resolve(&expander->names, list, term, &name, &value);
-}
 
 /* The innermost call whose owner has the tensor decides. Those around it have shared something too. */
 static int find_shared(void *context, const char *name)
@@ -349,8 +210,9 @@ static bool expand_numbered_copy(Expander *expander, Step *step, int number)
     return true;
 }
 
-static bool expand_copies(Expander *expander, Step *step, Term repeat)
+static bool expand_copies(Expander *expander, Step *step)
 {
+    Term repeat = step->repeat;
     if (term_is_null(repeat))
         return expand_copy(expander, step,
                            (Call){.term = step->term, .name = step->name, .owner = step->owner});
@@ -369,38 +231,13 @@ static bool expand_copies(Expander *expander, Step *step, Term repeat)
 
 static bool expand_step(Expander *expander, const NodeList *list, Step *step, ValueId *last)
 {
-    Term repeat = term_member(step->term, "repeat");
-    if (!read_callee(expander, step) || !check_keys(expander, step) ||
-        !term_follow(expander->reader, &repeat))
-        return false;
-    if (!step->name &&
-        !(step->name = names_claim_default(&expander->names, list, callee_name(step), step->term.span)))
-        return false;
-    if (!read_step_inputs(expander, list, step, *last) ||
-        !read_owner(expander, list, step, !term_is_null(repeat)) || !expand_copies(expander, step, repeat))
+    if (!step_read(&expander->names, expander->definition, list, step, *last) ||
+        !expand_copies(expander, step))
         return false;
     net_name_value(expander->net, step->name, step->inputs.items[0]);
     if (step->block || !(op_is_reported(step->op) || step->op->role == ROLE_PARAMETER))
         *last = step->inputs.items[0];
     return true;
-}
-
-static bool claim_written_name(Expander *expander, const NodeList *list, Step *step)
-{
-    Reader *reader = expander->reader;
-    if (!term_follow(reader, &step->term) ||
-        !reader_spend(reader, WORK_PER_NODE / 2 + (int64_t)WORK_PER_VALUE * step->term.tree->entries.count,
-                      step->term.span))
-        return false;
-    if (step->term.tree->kind != TREE_SCALAR && step->term.tree->kind != TREE_MAPPING)
-        return fail_on(reader, step->term, "a node is an op's name or a mapping with 'op', not %s",
-                       describe_term(step->term).text);
-    Term term = term_member(step->term, "name");
-    const char *name;
-    if (!term_follow(reader, &term))
-        return false;
-    return term_is_null(term) || (read_name(reader, term, &name) &&
-                                  (step->name = names_claim(&expander->names, list, name, term_span(term))));
 }
 
 /* `*last` comes in as the first input and leaves as the result. Written names are claimed first, so that
@@ -417,7 +254,7 @@ static bool expand_list(Expander *expander, const NodeList *list, Term nodes, Va
     for (int k = 0; ok && k < count; k++) {
         steps[k].term = list_item(nodes, k);
         steps[k].term.key = "op";
-        ok = claim_written_name(expander, list, &steps[k]);
+        ok = step_claim_name(&expander->names, list, &steps[k]);
     }
     for (int k = 0; ok && k < count; k++)
         ok = expand_step(expander, list, &steps[k], last);

@@ -1,0 +1,289 @@
+/* The `inputs` section. */
+#include <string.h>
+
+#include "parser/definition.h"
+
+static bool field_shape(Reader *reader, const Key *key, Term term, void *field)
+{
+    Shape *shape = field;
+    NumberVec sizes;
+    if (!read_numbers(reader, term, (NumberType){key->bounds, .is_whole = true}, &sizes))
+        return false;
+    if (sizes.count >= MAX_RANK)
+        return fail_on(reader, term, "a sample has %d dimensions here, and the limit is %d", sizes.count,
+                       MAX_RANK - 1);
+    shape->rank = sizes.count;
+    for (int k = 0; k < sizes.count; k++)
+        shape->dims[k] = (int64_t)sizes.items[k];
+    return shape_elements(*shape) <= MAX_ELEMENTS ||
+           fail_on(reader, term, "a sample of shape %s is past the limit of %s values",
+                   format_shape(*shape).text, format_count(MAX_ELEMENTS).text);
+}
+
+static bool field_transform(Reader *reader, const Key *key, Term term, void *field)
+{
+    int index;
+    *(bool *)field = true;
+    return read_choice(reader, term, key->choices, &index);
+}
+
+static bool needs_floats(Reader *reader, Term term, void *target)
+{
+    const InputSpec *input = target;
+    return !input->classes ||
+           fail_on(reader, term, "'%s' is for float inputs, but '%s' has classes; remove one of the two",
+                   term.key, input->name);
+}
+
+static bool check_standardize(Reader *reader, Term term, void *target)
+{
+    return !((const InputSpec *)target)->standardize || needs_floats(reader, term, target);
+}
+
+static bool check_statistic(Reader *reader, Term term, InputSpec *input, NumberVec numbers)
+{
+    if (!needs_floats(reader, term, input))
+        return false;
+    if (input->standardize)
+        return fail_on(reader, term, "'standardize' learns the '%s' from the data; give one or the other",
+                       term.key);
+    return numbers.count == 1 || input->has_patterns ||
+           (input->shape.rank && numbers.count == input->shape.dims[0]) ||
+           fail_on(reader, term,
+                   "'%s' has %d numbers, but the shape is %s; give one, or one for each index of the first "
+                   "dimension",
+                   term.key, numbers.count, format_shape(input->shape).text);
+}
+
+static bool check_mean(Reader *reader, Term term, void *target)
+{
+    InputSpec *input = target;
+    return check_statistic(reader, term, input, input->mean);
+}
+
+static bool check_std(Reader *reader, Term term, void *target)
+{
+    InputSpec *input = target;
+    vec_each (const double, deviation, input->std)
+        if (*deviation == 0)
+            return fail_on(reader, term, "'std' cannot be 0, since values are divided by it");
+    return check_statistic(reader, term, input, input->std);
+}
+
+static bool needs_pictures(Reader *reader, Term term, void *target)
+{
+    const InputSpec *input = target;
+    Augmentation augment = input->augment;
+    if (!augment.hflip && !augment.random_resized_crop && !augment.crop_padding)
+        return true;
+    return needs_floats(reader, term, target) &&
+           (input->shape.rank == 3 ||
+            fail_on(reader, term,
+                    "'augment' is for pictures of shape [channels, height, width], but '%s' is %s",
+                    input->name, format_shape(input->shape).text));
+}
+
+static bool note_shape(Reader *reader, Term term, void *target)
+{
+    (void)reader, (void)term;
+    return ((InputSpec *)target)->has_shape = true;
+}
+
+static bool field_columns(Reader *reader, const Key *key, Term term, void *field)
+{
+    StringVec *columns = field;
+    if (columns->count)
+        return fail_on(reader, term, "an input has 'column' or 'columns'; keep one");
+    if (term.tree->kind == TREE_LIST && !strcmp(key->name, "column"))
+        return fail_on(reader, term, "'column' is one name; for a list, write 'columns'");
+    for (int k = 0; k < list_length(term); k++) {
+        const char *name;
+        if (!read_text(reader, list_item(term, k), &name))
+            return false;
+        vec_push(reader->arena, columns, name);
+    }
+    return columns->count || fail_on(reader, term, "'columns' needs at least one name");
+}
+
+static bool shape_by_columns(Reader *reader, Term term, void *target)
+{
+    InputSpec *input = target;
+    bool is_list = !strcmp(term.key, "columns");
+    vec_each (const char *, name, input->columns)
+        input->has_patterns |= is_list && strchr(*name, '*');
+    if (!input->has_shape && (is_list || !input->classes))
+        input->shape = SHAPE(input->columns.count);
+    return input->has_patterns || shape_elements(input->shape) == input->columns.count ||
+           fail_on(reader, term, "the shape %s does not hold %d column%s; change or remove it",
+                   format_shape(input->shape).text, input->columns.count, plural(input->columns.count));
+}
+
+/* In the order of MissingRule. */
+static const char *const missing_rules[] = {"error", "drop", "mean", "unknown", NULL};
+
+static bool read_missing(Reader *reader, const Key *key, Term term, void *target)
+{
+    InputSpec *input = target;
+    for (int k = 0; key->choices[k]; k++) {
+        input->missing = (MissingRule)k;
+        if (!strcmp(term.tree->text, key->choices[k]))
+            return true;
+    }
+    input->missing = MISSING_NUMBER;
+    double fill;
+    if (!read_number(reader, term, (NumberType){0}, &fill))
+        return fail_on(reader, term, "'missing' is error, drop, mean, unknown or a number, not %s",
+                       describe_term(term).text);
+    vec_push(reader->arena, &input->fills, fill);
+    return !input->log1p || fill > -1 ||
+           fail_on(reader, term, "the number for empty cells goes through log1p too, so it must be above -1");
+}
+
+static bool check_missing(Reader *reader, Term term, void *target)
+{
+    const InputSpec *input = target;
+    if (input->missing == MISSING_UNKNOWN)
+        return input->classes ||
+               fail_on(reader, term, "'unknown' is a class, but '%s' has none; write mean, drop or a number",
+                       input->name);
+    return input->missing <= MISSING_DROP || !input->classes ||
+           fail_on(reader, term,
+                   "'%s' has classes, so no number can fill its empty cells; write drop or unknown",
+                   input->name);
+}
+
+static bool check_resize(Reader *reader, Term term, void *target)
+{
+    const InputSpec *input = target;
+    Shape shape = input->shape;
+    if (input->classes || shape.rank != 3)
+        return fail_on(reader, term,
+                       "'resize' is for pictures of shape [channels, height, width], but '%s' is %s",
+                       input->name, format_shape(shape).text);
+    return input->resize >= min_i64(shape.dims[1], shape.dims[2]) ||
+           fail_on(reader, term,
+                   "pictures resized to this are smaller than the shape %s that is cut from them; raise or "
+                   "remove it",
+                   format_shape(shape).text);
+}
+
+static const Key augment_keys[] = {
+    {FIELD(Augmentation, hflip, field_boolean)},
+    {FIELD(Augmentation, crop_padding, field_int64), .bounds = {0, MAX_SIZE}},
+    {FIELD(Augmentation, random_resized_crop, field_boolean)},
+};
+const Section augment_section = {"an input's 'augment'", KEYS(augment_keys)};
+
+static const char *const transforms[] = {"log1p", NULL};
+
+static const Key input_keys[] = {
+    {.name = "classes"},
+    {FIELD(InputSpec, shape, field_shape), .bounds = {1, MAX_SIZE}, .rule = note_shape},
+    {"column", field_columns, offsetof(InputSpec, columns), .rule = shape_by_columns},
+    {FIELD(InputSpec, columns, field_columns), .rule = shape_by_columns},
+    {"transform", field_transform, offsetof(InputSpec, log1p), .choices = transforms, .rule = needs_floats},
+    {FIELD(InputSpec, scale, field_number), .rule = needs_floats},
+    {FIELD(InputSpec, standardize, field_boolean), .rule = check_standardize},
+    {FIELD(InputSpec, mean, field_numbers), .rule = check_mean},
+    {FIELD(InputSpec, std, field_numbers), .rule = check_std},
+    {"missing", read_missing, .choices = missing_rules, .rule = check_missing},
+    {.name = "unknown"},
+    {FIELD(InputSpec, resize, field_int64), .bounds = {1, MAX_SIZE}, .rule = check_resize},
+    {FIELD(InputSpec, augment, field_section), .section = &augment_section, .rule = needs_pictures},
+};
+const Section input_section = {"an input", KEYS(input_keys)};
+
+static bool read_class_names(Reader *reader, Term list, InputSpec *input)
+{
+    Map seen = {0};
+    for (int k = 0; k < list_length(list); k++) {
+        const char *name;
+        if (!read_text(reader, list_item(list, k), &name))
+            return false;
+        if (map_get(&seen, name) != NONE)
+            return fail_on(reader, list_item(list, k), "the class '%.80s' is listed twice; keep one", name);
+        map_put(reader->arena, &seen, name, k);
+        vec_push(reader->arena, &input->class_names, name);
+    }
+    input->classes = input->class_names.count;
+    input->class_origin = CLASSES_LISTED;
+    input->knows_names = true;
+    return input->classes || fail_on(reader, list, "'classes' needs a count or at least one name");
+}
+
+static bool read_classes(Reader *reader, Term term, InputSpec *input)
+{
+    static const Key count = {.bounds = {1, MAX_SIZE}};
+    if (!term_follow(reader, &term))
+        return false;
+    if (term.tree->kind == TREE_LIST)
+        return read_class_names(reader, term, input);
+    if (!strcmp(term.tree->text, "auto")) {
+        input->class_origin = CLASSES_AUTO;
+        input->classes = 1;
+        return true;
+    }
+    if (term_is_null(term) || field_int64(reader, &count, term, &input->classes))
+        return true;
+    error_add_line(reader->error, "'classes' is a count, or a list of names, or auto");
+    return false;
+}
+
+/* `missing: unknown` needs that class too. */
+static bool read_unknown(Reader *reader, Term keys, InputSpec *input)
+{
+    Term term = term_member(keys, "unknown"), missing = term_member(keys, "missing");
+    if (!term_follow(reader, &term) || !term_follow(reader, &missing))
+        return false;
+    bool is_implied = input->classes && !strcmp(missing.tree->text, "unknown");
+    input->has_unknown_class = is_implied;
+    if (!term_is_null(term) && !read_boolean(reader, term, &input->has_unknown_class))
+        return false;
+    if (is_implied && !input->has_unknown_class)
+        return fail_on(reader, term, "'missing: unknown' needs the unknown class; write 'unknown: true'");
+    if (input->has_unknown_class && (!input->classes || input->classes == INT32_MAX))
+        return fail_on(reader, term, "'unknown' adds a class, so '%s' needs 'classes', such as auto",
+                       input->name);
+    input->classes += input->has_unknown_class;
+    return true;
+}
+
+static NumberVec one_number(Arena *arena, double number)
+{
+    return (NumberVec){arena_copy(arena, &number, sizeof number), 1, 1};
+}
+
+bool read_inputs(Reader *reader, Term inputs, Model *model)
+{
+    InputSpecVec *specs = &model->data.inputs;
+    if (!read_mapping(reader, &inputs))
+        return false;
+    vec_each (const Entry, entry, inputs.tree->entries) {
+        const Tree *name = entry->key;
+        if (!check_name(reader, name->text, name->span))
+            return false;
+        map_put(reader->arena, &model->definition->input_index, name->text, specs->count);
+        vec_push(reader->arena, specs,
+                 (InputSpec){.name = name->text,
+                             .span = name->span,
+                             .scale = 1,
+                             .mean = one_number(reader->arena, 0),
+                             .std = one_number(reader->arena, 1)});
+    }
+    /* All classes come first, so that any shape may use any $INPUT.classes. */
+    for (int k = 0; k < specs->count; k++) {
+        Term input = term_entry(inputs, k);
+        if (!term_follow(reader, &input))
+            return false;
+        if (input.tree->kind == TREE_LIST)
+            return fail_on(reader, input, "an input is a mapping; write %s: {shape: [...]}", input.key);
+        if (!read_classes(reader, term_member(input, "classes"), &specs->items[k]) ||
+            !read_unknown(reader, input, &specs->items[k]))
+            return false;
+    }
+    for (int k = 0; k < specs->count; k++)
+        if (!section_read(reader, &input_section, term_entry(inputs, k), &specs->items[k]))
+            return false;
+    return specs->count ||
+           fail_on(reader, inputs, "a model needs 'inputs', such as inputs: {x: {shape: [4]}}");
+}
