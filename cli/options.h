@@ -1,4 +1,4 @@
-/* The command line, parsed. One table of flags drives parsing and --help. */
+/* The command line, parsed. The flags are in flags.c. */
 #pragma once
 
 #include <stdio.h>

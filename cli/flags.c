@@ -1,0 +1,311 @@
+#include "cli/flags.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void *field_of(Options *options, const Flag *flag)
+{
+    return (char *)options + flag->offset;
+}
+
+static bool take_switch(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)value, (void)error;
+    *(bool *)field_of(options, flag) = true;
+    return true;
+}
+
+static bool take_text(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    *(const char **)field_of(options, flag) = value;
+    return true;
+}
+
+/* Many programs take "-" for standard output, so nobody who gives that wants a file of the name. */
+static bool take_new_file(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    if (!strcmp(value, "-"))
+        return fail(error, STATUS_USAGE, "%s needs a file's name here, not '-' for standard output",
+                    flag->name);
+    return take_text(options, flag, value, error);
+}
+
+static bool take_file_or_output(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    return take_text(options, flag, strcmp(value, "-") ? value : NULL, error);
+}
+
+static bool take_texts(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    StringVec *texts = field_of(options, flag);
+    vec_push(&options->arena, texts, value);
+    return true;
+}
+
+static bool take_whole(Options *options, const Flag *flag, const char *value, int least, Error *error)
+{
+    char *end;
+    errno = 0;
+    int64_t count = *(int64_t *)field_of(options, flag) = strtoll(value, &end, 10);
+    return (!*end && !errno && count >= least && count <= INT32_MAX) ||
+           fail(error, STATUS_USAGE, "%s takes a whole number from %d to %s, not '%s'", flag->name, least,
+                format_count(INT32_MAX).text, value);
+}
+
+static bool take_count(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    return take_whole(options, flag, value, 1, error);
+}
+
+static bool take_count_or_zero(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    return take_whole(options, flag, value, 0, error);
+}
+
+static bool take_amount(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    char *end;
+    double amount = *(double *)field_of(options, flag) = strtod(value, &end);
+    return (!*end && amount >= 0 && isfinite(amount)) ||
+           fail(error, STATUS_USAGE, "%s takes a number from 0 up, such as 0.8, not '%s'", flag->name, value);
+}
+
+/* "90", "1.5h", "1h30m" */
+static bool take_duration(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    static const char units[] = "smhd";
+    static const double unit_seconds[] = {1, 60, 3600, 86400};
+    double seconds = 0;
+    const char *at = value;
+    for (char *end; *at == '.' || (*at >= '0' && *at <= '9'); at = end + (*end != '\0')) {
+        double number = strtod(at, &end);
+        const char *unit = *end ? strchr(units, *end) : units;
+        if (end == at || !unit)
+            break;
+        seconds += number * unit_seconds[unit - units];
+    }
+    *(double *)field_of(options, flag) = seconds;
+    return (!*at && seconds > 0 && isfinite(seconds)) ||
+           fail(error, STATUS_USAGE, "%s takes a time such as 90s, 5m or 1h30m, not '%s'", flag->name, value);
+}
+
+static bool add_override(Options *options, const Flag *flag, const char *assignment, OverrideKind kind)
+{
+    vec_push(&options->arena, &options->overrides, (Override){flag->name, assignment, kind});
+    return true;
+}
+
+static bool take_setting(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    return add_override(options, flag,
+                        flag->key ? arena_printf(&options->arena, "%s=%s", flag->key, value) : value,
+                        OVERRIDE_SET);
+}
+
+/* A setting's value is YAML with variables, and a path is neither. */
+static bool take_path_setting(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    Text quoted = {0};
+    for (const unsigned char *at = (const unsigned char *)value; *at; at++) {
+        if (*at < ' ' || *at == 0x7F)
+            text_printf(&quoted, "\\x%02x", *at);
+        else
+            text_printf(&quoted, "%s%c", *at == '$' ? "$" : strchr("\"\\", *at) ? "\\" : "", *at);
+    }
+    const char *literal = arena_printf(&options->arena, "\"%s\"", text_string(&quoted));
+    text_free(&quoted);
+    return take_setting(options, flag, literal, error);
+}
+
+static bool take_devices(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    return add_override(options, flag, value, OVERRIDE_DEVICES);
+}
+
+static bool take_pins(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    return add_override(options, flag, value, OVERRIDE_PLACE);
+}
+
+static bool take_ranks(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    return take_count(options, flag, value, error) && take_setting(options, flag, value, error);
+}
+
+/* Each peer is a rank, besides this process. */
+static bool take_peers(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    StringVec *addresses = &options->launch.peers.addresses;
+    for (const char *at = value; *at;) {
+        size_t length = strcspn(at, ",");
+        if (!length)
+            return fail(error, STATUS_USAGE, "--peers has an empty address in '%s'", value);
+        vec_push(&options->arena, addresses, arena_copy(&options->arena, at, length));
+        at += length + (at[length] == ',');
+    }
+    return add_override(options, flag,
+                        arena_printf(&options->arena, "placement.ranks=%d", addresses->count + 1),
+                        OVERRIDE_SET);
+}
+
+static bool take_patterns(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)error;
+    PatternVec *patterns = field_of(options, flag);
+    Source *source = arena_new(&options->arena, Source, 1);
+    *source = (Source){flag->name, value, strlen(value), true};
+    for (const char *at = value; *at;) {
+        size_t length = strcspn(at, ",");
+        Span span = {source, 1, (int)(at - value) + 1, (int)length};
+        vec_push(&options->arena, patterns, (Pattern){arena_copy(&options->arena, at, length), span});
+        at += length + (at[length] == ',');
+    }
+    return true;
+}
+
+static bool take_expectation(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)flag;
+    Expectation expectation;
+    if (!expectation_parse(&options->arena, value, &expectation, error))
+        return false;
+    vec_push(&options->arena, &options->expectations, expectation);
+    return true;
+}
+
+static int choose(const Flag *flag, const char *value, const char *const *names, int count, Error *error)
+{
+    Label all = {""};
+    for (int k = 0; k < count; k++) {
+        if (!strcmp(value, names[k]))
+            return k;
+        all = label_printf("%s%s%s", all.text, k ? ", " : "", names[k]);
+    }
+    error_set(error, STATUS_USAGE, "%s takes one of %s; not '%s'", flag->name, all.text, value);
+    return NONE;
+}
+
+static bool take_stage(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    const char *names[STAGE_COUNT];
+    for (int stage = 0; stage < STAGE_COUNT; stage++)
+        names[stage] = stage_name(stage);
+    int stage = value ? choose(flag, value, names, STAGE_COUNT, error) : STAGE_FINAL;
+    options->wants_dump = true;
+    options->dump_stage = (Stage)stage;
+    return stage != NONE;
+}
+
+static bool take_format(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    static const char *const names[] = {[DUMP_TEXT] = "text", [DUMP_DOT] = "dot", [DUMP_JSON] = "json"};
+    int format = choose(flag, value, names, COUNT_OF(names), error);
+    options->dump_format = (DumpFormat)format;
+    options->dump_stage = options->wants_dump ? options->dump_stage : STAGE_FINAL;
+    options->wants_dump = true;
+    return format != NONE;
+}
+
+static bool take_transport(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    static const char *const names[] = {"nng", "mpi"};
+    options->launch.peers.uses_mpi = !strcmp(value, "mpi");
+    return choose(flag, value, names, COUNT_OF(names), error) != NONE;
+}
+
+enum {
+    TRAIN = 1 << COMMAND_TRAIN,
+    EVAL = 1 << COMMAND_EVAL,
+    PREDICT = 1 << COMMAND_PREDICT,
+    GENERATE = 1 << COMMAND_GENERATE,
+    EXPORT = 1 << COMMAND_EXPORT,
+    CHECK = 1 << COMMAND_CHECK,
+    BENCH = 1 << COMMAND_BENCH,
+    WORKER = 1 << COMMAND_WORKER,
+    INIT = 1 << COMMAND_INIT,
+    DEVICES = 1 << COMMAND_DEVICES,
+    RUNNING = TRAIN | EVAL | PREDICT | GENERATE | BENCH,
+    PLANNING = TRAIN | EVAL | PREDICT | CHECK,
+    MODELS = RUNNING | CHECK,
+    ALL = (1 << COMMAND_COUNT) - 1,
+};
+
+#define INTO(field) offsetof(Options, field), NULL
+#define SETS(key) take_setting, 0, key
+
+/* clang-format off */
+const Flag flags[] = {
+    {"--weights", "W", EVAL | PREDICT | GENERATE | EXPORT, take_text, INTO(weights), "a run's folder, or a safetensors file"},
+    {"--output", "NAME", PREDICT | EXPORT, take_texts, INTO(predict.outputs), "the node or input to give"},
+    {"--data", "[INPUT=]PATH", EVAL | PREDICT, take_texts, INTO(predict.data), "a table, pictures or arrays in place of the eval split"},
+    {"--to", "FILE", PREDICT, take_file_or_output, INTO(predict.destination), ".npy for a raw tensor, else CSV (default: standard output)"},
+    {"--keep", "COLUMN", PREDICT, take_texts, INTO(predict.kept_columns), "copy this column of the table into the results"},
+    {"--data", "PATH", INIT, take_text, INTO(init.data), "the CSV file, folder of pictures or text to write the model for"},
+    {"--target", "COLUMN", INIT, take_text, INTO(init.target), "what to predict from a table (default: the last column)"},
+    {"--delimiter", "MARK", INIT, take_text, INTO(init.delimiter), "between a table's cells: comma, semicolon, tab, bar, space or colon"},
+    {"--decimal", "MARK", INIT, take_text, INTO(init.decimal), "a table's decimal mark: point or comma"},
+    {"--to", "FILE", INIT, take_new_file, INTO(init.destination), "the new model file (default: model.yaml)"},
+    {"--no-data", NULL, CHECK, take_switch, INTO(skips_data), "do not read the data"},
+    {"--to", "FILE.onnx", EXPORT, take_new_file, INTO(predict.destination), "the file to write"},
+    {"--prompt", "TEXT", GENERATE, take_text, INTO(generate.text), "for a model of bytes (default: a newline)"},
+    {"--prompt-ids", "ID,...", GENERATE, take_text, INTO(generate.ids), "for any model; ids then come out too"},
+    {"--length", "N", GENERATE, take_count, INTO(generate.length), "tokens to add (default: 200)"},
+    {"--temperature", "T", GENERATE, take_amount, INTO(generate.sampling.temperature), "lower is tamer; 0 always takes the likeliest token (default: 1)"},
+    {"--top-k", "N", GENERATE, take_count_or_zero, INTO(generate.sampling.top_k), "choose among the N likeliest tokens (default: all)"},
+    {"--out", "DIR", TRAIN, take_text, INTO(train.folder), "the run's folder (default: runs/NAME-N)"},
+    {"--resume", NULL, TRAIN, take_switch, INTO(train.resumes), "go on from the checkpoint in --out, if there is one"},
+    {"--force", NULL, TRAIN, take_switch, INTO(train.replaces), "replace the run that --out holds"},
+    {"--init", "W", TRAIN, take_text, INTO(train.init), "start from a run's folder or a safetensors file"},
+    {"--reinit", "PATTERN", TRAIN, take_patterns, INTO(train.reinit), "parameters to draw afresh, whatever --init holds"},
+    {"--stop-after", "N", TRAIN, take_count, INTO(train.stop_after), "save and pause once step N is done"},
+    {"--max-time", "TIME", TRAIN, take_duration, INTO(train.max_seconds), "end early, as a finished run does: 90s, 5m, 2h"},
+    {"--log-every", "N", TRAIN, take_count, INTO(train.log_every), "a train record every N steps (default: 10)"},
+    {"--expect", "CONDITION", TRAIN | EVAL, take_expectation, 0, NULL, "exit 1 unless it holds: 'accuracy>=0.9'"},
+    {"--profile", NULL, BENCH, take_switch, INTO(wants_profile), "show where the time goes, by kernel"},
+    {"--steps", "N", BENCH, take_count, INTO(timed_steps), "steps to time (default: about a second's)"},
+    {"--set", "PATH=VALUE", MODELS | EXPORT, SETS(NULL), "override a key (train.optimizer.lr=0.01) or a var"},
+    {"--epochs", "N", PLANNING, SETS("train.epochs"), "short for --set train.epochs=N"},
+    {"--steps", "N", PLANNING, SETS("train.steps"), "short for --set train.steps=N"},
+    {"--batch-size", "N", MODELS & ~GENERATE, SETS("train.batch_size"), "short for --set train.batch_size=N"},
+    {"--seed", "N", MODELS, SETS("train.seed"), "short for --set train.seed=N"},
+    {"--devices", "A,B", MODELS, take_devices, 0, NULL, "where to run: cpu:0,cpu:1"},
+    {"--strategy", "S", MODELS, SETS("placement.strategy"), "auto, data or pipeline"},
+    {"--place", "PATTERN=A,B", MODELS, take_pins, 0, NULL, "pin the nodes that match to these devices"},
+    {"--memory-limit", "SIZE", MODELS, SETS("placement.memory_limit"), "the most that one device may hold: 600M, 16G"},
+    {"--cluster", "FILE", PLANNING, take_path_setting, 0, "placement.cluster", "plan for the machines that this file describes"},
+    {"--ranks", "N", MODELS, take_ranks, offsetof(Options, role.ranks), "placement.ranks", "processes on this machine; with --rank, in all"},
+    {"--rank", "N", MODELS, take_count_or_zero, INTO(role.rank), "this process's number, from 0, if you start each rank by hand"},
+    {"--coordinator", "ADDRESS", MODELS, take_text, INTO(role.coordinator), "where rank 0 awaits the others (default: as the launcher says)"},
+    {"--transport", "nng|mpi", MODELS, take_transport, 0, NULL, "what carries tensors between ranks (default: nng)"},
+    {"--peers", "ADDRESS,...", MODELS, take_peers, 0, NULL, "running workers, which become ranks 1, 2, ..."},
+    {"--peer-timeout", "SECONDS", MODELS, take_duration, INTO(launch.peers.timeout), "silence after which a peer is lost (default: 10)"},
+    {"--peer-wait", "SECONDS", MODELS, take_duration, INTO(launch.peers.patience), "time that a peer has to start (default: 60)"},
+    {"--restarts", "N", TRAIN, take_count_or_zero, INTO(train.restarts), "after a lost peer, go on from the checkpoint, up to N times"},
+    {"--tls-ca", "FILE", RUNNING, take_text, INTO(launch.peers.authority), "certificates that vouch for tls+tcp:// peers"},
+    {"--test", NULL, DEVICES, take_switch, INTO(tests_devices), "compare every kernel of DEVICE, or of each accelerator, with the CPU"},
+    {"--listen", "ADDRESS", WORKER, take_text, INTO(worker.address), "default: tcp://127.0.0.1:7464; 0.0.0.0 for every interface"},
+    {"--data-root", "DIR", WORKER, take_text, INTO(worker.data_root), "read data only under it (default: this directory)"},
+    {"--tls-cert", "FILE", WORKER, take_text, INTO(worker.certificate), "its certificate, for a tls+tcp:// address"},
+    {"--tls-key", "FILE", WORKER, take_text, INTO(worker.key), "the certificate's key, unless that file holds it"},
+    {"--threads", "N", MODELS | WORKER | DEVICES, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
+    {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
+    {"--graph-format", "text|dot|json", PLANNING, take_format, 0, NULL, "the form of that graph; implies --dump-graph"},
+    {"--trace", "FILE", RUNNING, take_new_file, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},
+    {"--json", NULL, MODELS | EXPORT | DEVICES, take_switch, INTO(wants_json), "print the result as one JSON object"},
+    {"--quiet", NULL, ALL, take_switch, INTO(is_quiet), "print only results, warnings and errors"},
+    {"--help", NULL, ALL, take_switch, INTO(wants_help), "print this"},
+};
+/* clang-format on */
+const int flag_count = COUNT_OF(flags);
+
+bool command_has_ranks(CommandId command)
+{
+    return MODELS >> command & 1;
+}
