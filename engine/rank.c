@@ -31,29 +31,22 @@ struct Rank {
     BoundPlan bound[PLAN_KIND_COUNT];
 };
 
-static bool *find_busy_places(Rank *rank)
-{
-    bool *is_busy = arena_new(&rank->arena, bool, rank->main->places.count);
-    vec_each (const Node, node, rank->main->block.nodes)
-        is_busy[node->place] |=
-            node->op->role != ROLE_ENGINE && rank->main->places.items[node->place].kind == DEVICE_CPU;
-    return is_busy;
-}
-
 /* The CPU devices that compute divide the cores. One that only passes things on takes none from them. */
 static bool find_stations(Rank *rank, Error *error)
 {
     PlaceVec places = rank->main->places;
-    const bool *is_busy = find_busy_places(rank);
+    bool *is_busy_cpu = busy_places(&rank->arena, rank->main);
     int busy_count = 0, busy_index = 0;
-    for (PlaceId place = 0; place < places.count; place++)
-        busy_count += is_busy[place] && places.items[place].rank == rank->options.rank;
+    for (PlaceId place = 0; place < places.count; place++) {
+        is_busy_cpu[place] &= places.items[place].kind == DEVICE_CPU;
+        busy_count += is_busy_cpu[place] && places.items[place].rank == rank->options.rank;
+    }
     rank->station_of = arena_indices(&rank->arena, places.count);
     for (PlaceId place = 0; place < places.count; place++) {
         if (places.items[place].rank != rank->options.rank)
             continue;
         CoreShare cores = {{rank->options.cores.cpus.items, 1, 0}, .is_shared = true};
-        if (is_busy[place])
+        if (is_busy_cpu[place])
             cores = divide_cores(rank->options.cores, busy_index++, busy_count);
         Station station = {.place = place};
         if (!device_find(places.items[place], cores, &station.device, error))

@@ -15,6 +15,14 @@ const char *stage_name(Stage stage)
     return names[stage];
 }
 
+bool *busy_places(Arena *arena, const Plan *plan)
+{
+    bool *is_busy = arena_new(arena, bool, plan->places.count);
+    vec_each (const Node, node, plan->block.nodes)
+        is_busy[node->place] |= node->op->role != ROLE_ENGINE;
+    return is_busy;
+}
+
 Label plan_place_name(const Plan *plan, PlaceId place)
 {
     return format_place(plan->places.items[place], plan->ranks);

@@ -37,6 +37,9 @@ static inline int node_rank(const Plan *plan, const Node *node)
     return node->place == NONE ? 0 : plan->places.items[node->place].rank;
 }
 
+/* By place: whether it runs any kernel. */
+bool *busy_places(Arena *arena, const Plan *plan);
+
 Label plan_place_name(const Plan *plan, PlaceId place);
 /* "conv2d of 'layer1.0.conv1' on cpu:0" */
 Label plan_describe_node(const Plan *plan, const Node *node);

@@ -87,7 +87,7 @@ static int64_t first_position(const BatchLayout *layout, int64_t batch)
     return batch % layout->epoch_batches * layout->batch_size;
 }
 
-int64_t batch_valid_rows(const BatchLayout *layout, int64_t batch)
+static int64_t batch_valid_rows(const BatchLayout *layout, int64_t batch)
 {
     return min_i64(layout->batch_size, dataset_rows(layout->dataset) - first_position(layout, batch));
 }

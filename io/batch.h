@@ -24,8 +24,6 @@ typedef struct {
 
 bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layout, Error *error);
 
-int64_t batch_valid_rows(const BatchLayout *layout, int64_t batch);
-
 /* The piece that holds all these rows, or NULL. */
 const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRange rows);
 

@@ -181,16 +181,6 @@ void loader_close(Loader *loader)
     free(loader);
 }
 
-int64_t loader_epoch_batches(const Loader *loader)
-{
-    return loader->layout.epoch_batches;
-}
-
-int64_t loader_valid_rows(const Loader *loader, int64_t batch)
-{
-    return batch_valid_rows(&loader->layout, batch);
-}
-
 void loader_start(Loader *loader, int64_t first, int64_t end)
 {
     pthread_mutex_lock(&loader->lock);

@@ -11,8 +11,8 @@
 typedef struct Loader Loader;
 
 typedef enum {
-    /* Batch n is of epoch n / loader_epoch_batches(). An epoch is one order of the rows, without its last
-     * partial batch. Samples are augmented. */
+    /* Epoch follows epoch. Each is one order of the rows, without its last partial batch. Samples are
+       augmented. */
     LOADER_TRAINING,
     /* Every row once, in order. The last batch is padded with zeros. */
     LOADER_EVALUATION,
@@ -49,11 +49,6 @@ bool loader_check_batch_size(const Dataset *training, bool shuffle, int64_t batc
 Loader *loader_open(const LoaderOptions *options, Error *error);
 /* Blocks until the pool has let go of the loader. No copy may be under way. Takes NULL. */
 void loader_close(Loader *loader);
-
-/* Batches in one pass over the data. */
-int64_t loader_epoch_batches(const Loader *loader);
-/* The batch size, but for the last batch of an evaluation. */
-int64_t loader_valid_rows(const Loader *loader, int64_t batch);
 
 /* Drops what was prepared and serves batches first … end-1. Blocks while a batch is half prepared. No copy
  * may be under way. */

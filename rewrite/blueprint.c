@@ -55,14 +55,6 @@ bool is_trained(const Blueprint *blueprint, int state)
            blueprint->has_gradient[blueprint->net->state.items[state].value];
 }
 
-static double weight_before(ShareVec shares, int index)
-{
-    double weight = 0;
-    for (int k = 0; k < index; k++)
-        weight += shares.items[k].weight;
-    return weight;
-}
-
 /* Shaved, so that rounding cannot lift a whole number to the next. */
 static int64_t row_at(RowRange rows, double weight, double total)
 {
@@ -71,16 +63,12 @@ static int64_t row_at(RowRange rows, double weight, double total)
                : rows.begin + (int64_t)ceil((double)(rows.end - rows.begin) * weight / total * (1 - 1e-13));
 }
 
-RowRange share_of_rows(ShareVec shares, int index, RowRange rows)
-{
-    double before = weight_before(shares, index), total = weight_before(shares, shares.count);
-    return (RowRange){row_at(rows, before, total), row_at(rows, before + shares.items[index].weight, total)};
-}
-
 RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows)
 {
     RowRange *parts = arena_new(arena, RowRange, shares.count);
-    double before = 0, total = weight_before(shares, shares.count);
+    double before = 0, total = 0;
+    vec_each (const Share, share, shares)
+        total += share->weight;
     for (int k = 0; k < shares.count; k++) {
         parts[k].begin = row_at(rows, before, total);
         before += shares.items[k].weight;

@@ -62,9 +62,7 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
 
 bool is_trained(const Blueprint *blueprint, int state);
 
-/* The part of `rows` that falls to shares.items[index]. Earlier devices take the odd rows. */
-RowRange share_of_rows(ShareVec shares, int index, RowRange rows);
-/* The same for every share at once. */
+/* The part of `rows` that falls to each share. Earlier devices take the odd rows. */
 RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows);
 
 Group group_of(const Blueprint *blueprint, Arena *arena, IntVec places);

@@ -2,7 +2,6 @@
 
 #include "base/file.h"
 #include "rewrite/auto/fleet.h"
-#include "rewrite/auto/simulate.h"
 #include "run/folder.h"
 #include "run/speeds.h"
 

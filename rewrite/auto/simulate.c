@@ -66,14 +66,6 @@ static Entry heap_pop(Heap *heap)
     return first;
 }
 
-bool *busy_places(Arena *arena, const Plan *plan)
-{
-    bool *is_busy = arena_new(arena, bool, plan->places.count);
-    vec_each (const Node, node, plan->block.nodes)
-        is_busy[node->place] |= node->op->role != ROLE_ENGINE;
-    return is_busy;
-}
-
 static const Node *node_at(const Simulation *simulation, NodeId id)
 {
     return &simulation->plan->block.nodes.items[id];

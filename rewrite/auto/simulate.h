@@ -4,8 +4,5 @@
 #include "graph/cluster.h"
 #include "graph/plan.h"
 
-/* By place: whether it runs any kernel. */
-bool *busy_places(Arena *arena, const Plan *plan);
-
 /* The step's seconds. `fleet` has a device for each of the plan's places. */
 double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevice *fleet);

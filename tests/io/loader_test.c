@@ -75,10 +75,8 @@ Test(loader, each_epoch_is_a_new_order_without_repeats)
 {
     enum { EPOCHS = 10 };
     Loader *loader = start(options_for(LOADER_TRAINING), 0, (int64_t)EPOCHS * EPOCH);
-    cr_assert_eq(loader_epoch_batches(loader), EPOCH);
     int last_epoch[ROWS] = {0};
     for (int number = 0; number < EPOCHS * EPOCH; number++) {
-        cr_assert_eq(loader_valid_rows(loader, number), BATCH);
         Batch batch = take(loader, number);
         for (int k = 0; k < BATCH; k++) {
             cr_assert_leq(last_epoch[batch.numbers[k]], number / EPOCH);
@@ -119,11 +117,9 @@ Test(loader, a_batch_follows_from_its_number_and_the_seed)
 Test(loader, evaluation_is_in_order_unaugmented_padded_and_repeatable)
 {
     Loader *loader = start(options_for(LOADER_EVALUATION), 3, 5);
-    cr_assert_eq(loader_epoch_batches(loader), EPOCH + 1);
     for (int pass = 0; pass < 3; pass++) {
         loader_start(loader, 0, EPOCH + 1);
         for (int number = 0; number <= EPOCH; number++) {
-            cr_assert_eq(loader_valid_rows(loader, number), number < EPOCH ? BATCH : ROWS % BATCH);
             Batch batch = take(loader, number);
             for (int k = 0, row = number * BATCH; k < BATCH; k++, row++) {
                 cr_assert_eq(batch.numbers[k], row < ROWS ? row : 0);
@@ -179,9 +175,7 @@ Test(loader, refuses_to_train_on_less_than_a_batch_but_evaluates_it)
     assert_contains(error.message, "batch_size is 51, but the training data has only 50 rows");
     cr_assert(loader_check_batch_size(dataset, true, ROWS, (Span){0}, &error));
     options.mode = LOADER_EVALUATION;
-    Loader *loader = start(options, 0, 1);
-    cr_assert_eq(loader_valid_rows(loader, 0), ROWS);
-    loader_close(loader);
+    loader_close(start(options, 0, 1));
     options.batch_size = INT64_MAX / 2;
     cr_assert(!loader_open(&options, &error) && error.status == STATUS_DEVICE);
 }
