@@ -13,8 +13,7 @@ static bool has_eval_split(const Setup *setup)
     return setup->model->data.sources[SPLIT_EVAL].kind != SOURCE_ABSENT;
 }
 
-static bool check_options(const Setup *setup, const TrainOptions *options, ExpectationVec expectations,
-                          Error *error)
+static bool check_options(const TrainOptions *options, Error *error)
 {
     if (options->resumes && (options->replaces || !options->folder))
         return fail(error, STATUS_USAGE, "%s",
@@ -23,13 +22,12 @@ static bool check_options(const Setup *setup, const TrainOptions *options, Expec
     if (options->reinit.count && !options->init)
         return fail(error, STATUS_USAGE,
                     "--reinit makes exceptions to --init; without that, every parameter is drawn afresh");
-    return expectations_check_keys(expectations, setup->net, has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN,
-                                   error);
+    return true;
 }
 
 static bool make_plans(Setup *setup, const Launch *launch, const TrainOptions *options, Error *error)
 {
-    if (options->resumes && options->folder)
+    if (options->resumes)
         recall_placement(setup, options->folder);
     return plan_to_run(setup, launch, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
            setup_check_memory(setup, saver_bytes(setup), error) &&
@@ -246,9 +244,11 @@ bool run_training(Setup *setup, const Launch *launch, const TrainOptions *given,
 {
     TrainOptions options = *given;
     Trainer trainer = {setup, launch, &options, .observer = observer};
-    bool ok = make_plans(setup, launch, &options, error) &&
-              check_options(setup, &options, expectations, error) && open_folder(&trainer, error) &&
-              open_data(&trainer, error) && find_start(&trainer, error) && begin(&trainer, error);
+    bool ok = check_options(&options, error) && make_plans(setup, launch, &options, error) &&
+              expectations_check_keys(expectations, setup->net,
+                                      has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN, error) &&
+              open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
+              begin(&trainer, error);
     if (ok && !train_to_end(&trainer, &options, result, error)) {
         add_advice(&trainer, error);
         ok = false;
