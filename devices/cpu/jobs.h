@@ -125,14 +125,14 @@ typedef struct {
 enum { TILE_ROWS = 6, PANEL_DEPTH = 256 };
 
 /* c[rows, columns] = a[rows, depth] · b[depth, columns] for each place of `batch`. One of b's strides is
- * 1. Tasks are [batch, bands of rows, panels]. */
+ * 1. Tasks are [batch, bands of rows, strips of panels]. */
 typedef struct {
     const float *a, *b;
     float *c;
     const float *bias; /* [columns] */
     const float *gate; /* as c, which is 0 where this is not above 0 */
     bool rectifies;
-    float *panels; /* scratch: [threads, PANEL_DEPTH, a panel's columns] */
+    float *strips; /* scratch: [threads, a strip's panels, PANEL_DEPTH, a panel's columns] */
     int64_t rows, columns, depth, bands;
     int64_t a_row_stride, a_depth_stride, b_depth_stride, b_column_stride;
     Walk batch;
@@ -272,7 +272,7 @@ typedef struct {
 typedef struct {
     const char *name;
     int lanes;
-    int panel_columns;
+    int panel_columns, strip_columns;
 #define DECLARE_LOOP(name) Loop *name; /* NOLINT(bugprone-macro-parentheses) */
     EVERY_LOOP(DECLARE_LOOP)
 #undef DECLARE_LOOP

@@ -18,19 +18,19 @@ static Matrix flat_matrix(Shape shape)
     return (Matrix){shape_elements(shape) / columns, columns, columns, 1};
 }
 
-/* Packing a panel costs as much as multiplying this many rows by it. */
+/* Packing a strip costs as much as multiplying this many rows by it. */
 enum { PACKING_ROWS = 12 };
-/* Taller bands of a no longer stay in cache from one panel to the next. */
+/* Taller bands of a no longer stay in cache from one strip to the next. */
 enum { MAX_BAND_ROWS = 768 };
 
 /* Cuts the rows into the number of bands that lets the last thread finish soonest. */
-static int64_t count_bands(const ProductJob *job, int64_t matrices, int64_t panel_columns, int threads)
+static int64_t count_bands(const ProductJob *job, int64_t matrices, int64_t strip_columns, int threads)
 {
-    int64_t panels = divide_up(job->columns, panel_columns), fewest = divide_up(job->rows, MAX_BAND_ROWS);
+    int64_t strips = divide_up(job->columns, strip_columns), fewest = divide_up(job->rows, MAX_BAND_ROWS);
     int64_t best = fewest, best_cost = INT64_MAX;
     for (int64_t bands = fewest; bands < fewest + threads && bands <= job->rows; bands++) {
-        int64_t tasks = divide_up(matrices * bands * panels, threads);
-        int64_t columns = tasks / panels * job->columns + tasks % panels * panel_columns;
+        int64_t tasks = divide_up(matrices * bands * strips, threads);
+        int64_t columns = tasks / strips * job->columns + tasks % strips * strip_columns;
         int64_t cost = columns * (divide_up(job->rows, bands) + PACKING_ROWS);
         if (cost < best_cost) {
             best = bands;
@@ -74,13 +74,13 @@ static void add_product(Draft *draft, ProductJob *job, Matrix a, Matrix b, int64
     job->a_depth_stride = a.column_stride;
     job->b_depth_stride = b.row_stride;
     job->b_column_stride = b.column_stride;
-    int64_t width = draft->loops->panel_columns, panels = divide_up(b.columns, width);
+    int64_t width = draft->loops->strip_columns, strips = divide_up(b.columns, width);
     double products = (double)matrices * (double)(a.rows + PACKING_ROWS) * (double)(a.columns * b.columns);
     int64_t work = products < 1e18 ? (int64_t)products / 4 : INT64_MAX;
     int threads = threads_for(draft, work);
     job->bands = count_bands(job, matrices, width, threads);
-    write_new_buffer(draft, &job->panels, width * PANEL_DEPTH * threads * (int64_t)sizeof(float));
-    add_stage(draft, draft->loops->product, job, matrices * job->bands * panels, work);
+    write_new_buffer(draft, &job->strips, width * PANEL_DEPTH * threads * (int64_t)sizeof(float));
+    add_stage(draft, draft->loops->product, job, matrices * job->bands * strips, work);
 }
 
 /* c = input 0 · input 1, where the second is a matrix without rows. */

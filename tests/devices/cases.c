@@ -16,6 +16,7 @@ const Case cases[] = {
     {.net = "input shape=128,96; linear out_features=256; relu; linear out_features=32"},
     {.net = "input shape=5,7,33; linear out_features=49 transposed=1; relu; linear out_features=17 transposed=1"},
     {.net = "input shape=801,9; linear out_features=20"},
+    {.net = "input shape=261,141; linear out_features=101; relu; linear out_features=131"},
     {.net = "a: input shape=3,13,40; b: input shape=3,40,21; matmul a b"},
     {.net = "a: input shape=2,1,3,7,5; b: input shape=2,4,1,5,66; matmul a b"},
     {.net = "a: input shape=4,1,1; b: input shape=4,1,9; matmul a b"},

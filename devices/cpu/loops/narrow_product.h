@@ -96,5 +96,5 @@ static void multiply_narrow_rows(Tile tile, int64_t rows)
 
 static void loop_narrow_product(const void *job, Tasks tasks)
 {
-    multiply_panels(job, tasks, multiply_narrow_rows, 2);
+    multiply_bands(job, tasks, multiply_narrow_rows, 2);
 }

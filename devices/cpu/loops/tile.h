@@ -91,8 +91,9 @@ TILES_WITH(3)
 TILES_WITH(4)
 #endif
 
-/* Any number of rows, by at most one panel's columns. b's rows are read to the end of their last vector. */
-static void multiply_rows(Tile tile, int64_t rows)
+/* At most TILE_ROWS rows, by at most one panel's columns. b's rows are read to the end of their last vector.
+ */
+INLINE void multiply_tile(const Tile *tile, int64_t rows)
 {
     static void (*const by_width[])(const Tile *, int64_t) = {
         multiply_tile_1,
@@ -102,10 +103,16 @@ static void multiply_rows(Tile tile, int64_t rows)
         multiply_tile_4,
 #endif
     };
+    by_width[(tile->columns - 1) / LANES](tile, rows);
+}
+
+/* The same for any number of rows. */
+static void multiply_rows(Tile tile, int64_t rows)
+{
     while (rows > 0) {
         /* A tile of one or two rows cannot keep the multipliers busy, so the last two tiles share. */
         int64_t count = rows <= TILE_ROWS ? rows : rows < 2L * TILE_ROWS ? rows / 2 : TILE_ROWS;
-        by_width[(tile.columns - 1) / LANES](&tile, count);
+        multiply_tile(&tile, count);
         tile.a += count * tile.a_row_stride;
         tile.c += count * tile.c_row_stride;
         tile.gate = tile.gate ? tile.gate + count * tile.c_row_stride : NULL;

@@ -225,6 +225,31 @@ INLINE double lane_sum(Floats value)
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Ints){__VA_ARGS__})
 #endif
 
+#if LANES == 8
+/* AVX2 is slow to cross between a vector's halves, so each half is zipped alone, and they cross only once. */
+INLINE void transpose(Floats rows[LANES])
+{
+    UNROLLED
+    for (int round = 0; round < 2; round++) {
+        Floats zipped[LANES];
+        UNROLLED
+        for (int k = 0; k < LANES; k += 2) {
+            int first = k / 4 * 4 + k / 2 % 2;
+            zipped[k] = _mm256_unpacklo_ps(rows[first], rows[first + 2]);
+            zipped[k + 1] = _mm256_unpackhi_ps(rows[first], rows[first + 2]);
+        }
+        UNROLLED
+        for (int k = 0; k < LANES; k++)
+            rows[k] = zipped[k];
+    }
+    UNROLLED
+    for (int k = 0; k < 4; k++) {
+        Floats low = _mm256_permute2f128_ps(rows[k], rows[k + 4], 0x20);
+        rows[k + 4] = _mm256_permute2f128_ps(rows[k], rows[k + 4], 0x31);
+        rows[k] = low;
+    }
+}
+#else
 /* Zipping the two halves of a square matrix log2(LANES) times transposes it. */
 INLINE void transpose(Floats rows[LANES])
 {
@@ -241,6 +266,7 @@ INLINE void transpose(Floats rows[LANES])
             rows[k] = zipped[k];
     }
 }
+#endif
 
 /* From LANES adjacent vectors, to vectors that are `stride` floats apart. */
 INLINE void transpose_square(const float *from, float *to, int64_t stride)
