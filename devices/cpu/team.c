@@ -47,6 +47,8 @@ void team_start(Team *team, Arena *arena, const DeviceOptions *options)
 {
     /* libgomp's waiting threads always spin, so a device that shares its CPUs has none. */
     *team = (Team){.threads = options->is_shared || options->cpus.count == 0 ? 1 : options->cpus.count};
+    /* oneDNN's threads would wait for ever for those that OMP_THREAD_LIMIT holds back. */
+    team->threads = (int)min_i64(team->threads, omp_get_thread_limit());
     if (options->may_pin && options->cpus.count > 0) {
         team->cpus = ints_copy(arena, options->cpus.items, options->cpus.count).items;
         confine_thread(team->cpus, team->threads == 2 ? 1 : options->cpus.count);
@@ -77,7 +79,7 @@ void team_run(const Team *team, const Stage *stage)
 #pragma omp parallel num_threads(stage->threads)
     {
         settle_in(team, omp_get_thread_num());
-        /* OMP_THREAD_LIMIT can grant fewer threads than were asked for. */
+        /* OpenMP may grant fewer threads than were asked for. */
         for (int part = omp_get_thread_num(); part < stage->threads; part += omp_get_num_threads())
             run_part(stage, part);
     }

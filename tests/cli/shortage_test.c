@@ -48,6 +48,14 @@ Test(shortage, a_team_that_cannot_start_gives_status_4)
     assert_contains(assert_status(ran, 4).err, "lower --threads");
 }
 
+Test(shortage, a_team_makes_do_with_the_threads_that_openmp_allows)
+{
+    dfrun_ok("train model.yaml --threads 1 --out one");
+    assert_status(dfrun_under((Conditions){{"OMP_THREAD_LIMIT=1"}}, "train model.yaml --threads 2 --out two"),
+                  0);
+    assert_same_run("one", "two", 1e-5);
+}
+
 Test(shortage, sizes_that_overflow_are_refused)
 {
     static const struct {
