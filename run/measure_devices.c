@@ -20,7 +20,7 @@ typedef struct {
 #define TWICE(layers) layers ", " layers
 #define FILTER(channels, size)                                                                               \
     "{op: conv2d, out_channels: " #channels ", kernel_size: " #size ", padding: " #size " // 2, bias: "      \
-                                                                                        "false}"
+    "false}"
 
 static const Exercise exercises[WORK_KIND_COUNT] = {
     [WORK_PRODUCTS] = {"1, $size, 256",
@@ -177,7 +177,13 @@ static bool teach(Lesson *lesson, PupilVec pupils)
         for (int growths = 0; ok && growths < MOST_GROWTHS && grow_quick_nets(kind, pupils); growths++)
             ok = run_exercise(lesson, kind, pupils);
     }
-    /* Once more, in case another program was in the way. */
+    return ok;
+}
+
+/* In case another program was in the way the first time. */
+static bool repeat_brief_exercises(Lesson *lesson, PupilVec pupils)
+{
+    bool ok = true;
     for (int kind = 0; ok && kind < WORK_KIND_COUNT; kind++) {
         bool is_brief = true;
         vec_each (const Pupil, pupil, pupils)
@@ -187,18 +193,15 @@ static bool teach(Lesson *lesson, PupilVec pupils)
     return ok;
 }
 
-/* Rank 0's CPU alone: one team of threads is not the sum of several. */
-static bool measure_lone_cpu(Lesson *lesson, Cluster *cluster)
+/* Company makes no device faster; if it seems to, something else was running while the CPU was alone. */
+static void fit_lone_rates(const Pupil *lone, Cluster *cluster)
 {
-    const ClusterDevice *first = cluster->devices.items;
-    Pupil pupil = {.place = first->place};
-    cluster->lone_cpu = first->speed;
-    if (first->place.kind != DEVICE_CPU)
-        return true;
-    if (!teach(lesson, (PupilVec){&pupil, 1, 1}))
-        return false;
-    fit_rates(&pupil, &cluster->lone_cpu);
-    return true;
+    const Speed *in_company = &cluster->devices.items->speed;
+    cluster->lone_cpu = *in_company;
+    fit_rates(lone, &cluster->lone_cpu);
+    for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
+        cluster->lone_cpu.per_second[kind] =
+            fmax(cluster->lone_cpu.per_second[kind], in_company->per_second[kind]);
 }
 
 bool measure_devices(Cluster *cluster, const Launch *launch, Precision precision, Error *error)
@@ -207,9 +210,17 @@ bool measure_devices(Cluster *cluster, const Launch *launch, Precision precision
     PupilVec pupils = {0};
     vec_each (const ClusterDevice, device, cluster->devices)
         vec_push(&lesson.arena, &pupils, (Pupil){.place = device->place});
-    bool ok = measure_lone_cpu(&lesson, cluster) && teach(&lesson, pupils);
+    /* Rank 0's CPU also works alone, since one team of threads is not the sum of several. The two take turns,
+     * so that a busy spell of the machine does not decide between them. */
+    Pupil lone = {.place = cluster->devices.items->place};
+    PupilVec alone = {&lone, 1, 1};
+    bool has_cpu = lone.place.kind == DEVICE_CPU;
+    bool ok = (!has_cpu || teach(&lesson, alone)) && teach(&lesson, pupils) &&
+              (!has_cpu || repeat_brief_exercises(&lesson, alone)) && repeat_brief_exercises(&lesson, pupils);
     for (int k = 0; ok && k < pupils.count; k++)
         fit_rates(&pupils.items[k], &cluster->devices.items[k].speed);
+    if (ok)
+        fit_lone_rates(&lone, cluster);
     arena_free(&lesson.arena);
     return ok;
 }
