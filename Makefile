@@ -1,5 +1,6 @@
 # make          build/dfrun; installs nothing
 # make install, uninstall, deb, dist, test-deb, test-toolchains   see docs/install.md
+# make test-slurm   see docs/clusters.md
 # make gpu-check, gpu-bundle, install-header, example-plugin   see docs/devices.md
 # make bench    the figures of docs/performance.md; downloads PyTorch
 # make demo     trains the CNN on Fashion-MNIST
@@ -20,7 +21,7 @@ PLUGIN_FOLDERS := devices/gpu devices/opencl devices/cuda
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
             -Wformat=2 -Wwrite-strings -Wpointer-arith -Wno-missing-field-initializers
 # clang's version of this one also objects to asking whether a double is zero.
-WARNINGS += $(if $(findstring clang,$(shell $(CC) --version)),,-Wfloat-conversion)
+WARNINGS += $(if $(findstring clang,$(shell $(CC) --version 2>/dev/null)),,-Wfloat-conversion)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Iinclude -isystem $(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
 LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -ldeflate -lz -ldl -lm -fopenmp -pthread
@@ -114,7 +115,7 @@ $(BUILD)/bench-%: $(BUILD)/bench/%.o $(call objects_in,$(filter-out cli,$(FOLDER
 $(BUILD)/bench/peak.o: FILE_FLAGS := -ffp-contract=fast
 
 bench:
-	@scripts/install-packages build
+	@scripts/install-packages build demo
 	@$(MAKE) -s -j$(JOBS) all $(patsubst bench/%.c,$(BUILD)/bench-%,$(wildcard bench/*.c))
 	$(if $(PYTHON),,@scripts/make-venv $(BUILD)/venv-interop interop/requirements.txt)
 	$(BUILD)/bench-engine
@@ -122,6 +123,7 @@ bench:
 	$(BUILD)/bench-link
 	$(BUILD)/bench-auto $(BUILD)/dfrun $(foreach net,mlp cnn gpt resnet50,configs/$(net).yaml)
 	$(BUILD)/bench-plan
+	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/time_training.py --build $(BUILD)
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_speed.py --build $(BUILD)
 
 # A stamp for each file, so that only what changed is checked again.
