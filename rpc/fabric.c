@@ -58,7 +58,9 @@ static const MpiPlugin *load_plugin(Error *error)
                   ".so beside the program or in DFRUN_PLUGIN_PATH; `make` "
                   "builds it where it finds mpicc");
     else if (!plugin || plugin->version != MPI_PLUGIN_VERSION)
-        error_set(error, STATUS_DEVICE, "cannot load %s (%s); build it again, with this machine's mpicc",
+        error_set(error, STATUS_DEVICE,
+                  "cannot load %s (%s); install the MPI that it was built with, or build it again with this "
+                  "machine's mpicc",
                   path, plugin ? "it is from another version" : dlerror());
     arena_free(&arena);
     return plugin && plugin->version == MPI_PLUGIN_VERSION ? plugin : NULL;
