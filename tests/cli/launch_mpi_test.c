@@ -24,6 +24,9 @@ static void prepare_mpi(void)
     setenv("OMPI_MCA_oob_tcp_if_include", "lo", 1);
     setenv("OMPI_MCA_btl", "self,vader", 1);
     setenv("OMPI_MCA_pml", "ob1", 1);
+    /* A container may forbid binding, and reading another process's memory. */
+    setenv("OMPI_MCA_hwloc_base_binding_policy", "none", 1);
+    setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 1);
     /* Two mpiruns that start at once can trip over their common folder. */
     setenv("OMPI_MCA_orte_tmpdir_base", scratch_path("."), 1);
 }
