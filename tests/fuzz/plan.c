@@ -1,5 +1,5 @@
 /* An assignment as a worker gets it, for rank 1 of 2. What the verifier accepts is bound and run, under the
- * watch of guarded_cpu.c. */
+ * watch of guarded_layout.c and guarded_cpu.c. */
 #include "rpc/assignment.h"
 #include "rpc/plan_wire.h"
 #include "tests/fuzz/lone_rank.h"
