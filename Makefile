@@ -2,9 +2,10 @@
 # make install, uninstall, deb, dist, test-deb, test-toolchains   see docs/install.md
 # make test-slurm   see docs/clusters.md
 # make gpu-check, gpu-bundle, install-header, example-plugin   see docs/devices.md
+# make test-address, test-thread, fuzz, soak   see docs/testing.md
 # make bench    the figures of docs/performance.md; downloads PyTorch
 # make demo     trains the CNN on Fashion-MNIST
-# make test     every test; `make test-FOLDER` runs one folder's
+# make test     every test, and most again under sanitizers; `make test-FOLDER` runs one folder's
 # make test-interop   against PyTorch, timm, transformers and onnxruntime; downloads them and three models
 # make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages, Python
 # The last five first install what scripts/packages.txt lists for them and this machine lacks.
@@ -99,7 +100,7 @@ $(FOLDERS:%=test-%): test-%: $(BUILD)/test-%
 
 test:
 	@scripts/install-packages build test
-	@$(MAKE) -s -k all-tests test-packaging
+	@$(MAKE) -s -j1 -k all-tests test-packaging test-address test-thread
 
 # PYTHON may name an interpreter that has interop/requirements.txt already.
 test-interop:

@@ -1,39 +1,52 @@
-# Sanitizers, fuzzers and the soak. See docs/testing.md.
+# The tests as a whole, the fuzzers and the soak. See docs/testing.md.
 
+.PHONY: all-tests test-fuzz fuzzer fuzz soak lint-test-scripts
+
+all-tests:
+	@$(MAKE) -s -j$(JOBS) all $(sort $(TESTED:%=$(BUILD)/test-%)) $(BUILD)/test-fuzz
+	@$(MAKE) -s -k $(sort $(TESTED:%=test-%)) test-fuzz
+
+# As the program does for itself. OpenMP's default wastes a busy machine.
+test-devices: export GOMP_SPINCOUNT := 10000
+
+include tests/sanitizers.mk
+
+# libFuzzer's targets, and the test that replays their stored inputs.
 FUZZ_TARGETS := model npy idx csv safetensors checkpoint frames plan
 FUZZ_SECONDS ?= 300
 FUZZ_CC ?= clang
 
-ADDRESS_FLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-
 TARGET_OBJECTS = $(filter-out %/libfuzzer.o %/mutators.o %_test.o,$(call objects_in,tests/fuzz)) \
                  $(BUILD)/tests/engine/switchboard.o $(call objects_in,$(filter-out cli,$(FOLDERS)))
 $(foreach stem,$(basename $(wildcard tests/fuzz/*.c)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(BUILD)/generated/wire.pb-c.h
-GUARD_CPU := -Wl,--wrap=cpu_backend
+GUARDS := -Wl,--wrap=cpu_backend,--wrap=attach_memory,--wrap=rank_close
 
 $(BUILD)/test-fuzz: $(BUILD)/tests/fuzz/replay_test.o $(TARGET_OBJECTS) $(call objects_in,tests/support)
-	$(CC) $(CFLAGS) $(LDFLAGS) $(GUARD_CPU) $^ $(CRITERION) $(LIBRARIES) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $(GUARDS) $^ $(CRITERION) $(LIBRARIES) -o $@
 
 $(BUILD)/fuzzer: $(BUILD)/tests/fuzz/libfuzzer.o $(BUILD)/tests/fuzz/mutators.o $(TARGET_OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer $(GUARD_CPU) $^ $(LIBRARIES) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer $(GUARDS) $^ $(LIBRARIES) -o $@
 
-.PHONY: test-fuzz fuzzer fuzz $(FUZZ_TARGETS:%=fuzz-%)
 test-fuzz: $(BUILD)/test-fuzz
 	$< $(TEST_FLAGS)
 
+# clang takes minutes to optimize the unrolled loops with their checks.
 fuzzer:
 	@scripts/install-packages build fuzz
-	@$(MAKE) -s -j$(JOBS) BUILD=$(BUILD)/fuzz CC=$(FUZZ_CC) CFLAGS='$(ADDRESS_FLAGS) -fsanitize=fuzzer-no-link' \
-	    LOOP_FLAGS=-fno-sanitize=fuzzer-no-link $(BUILD)/fuzz/fuzzer
+	@$(MAKE) -s -j$(JOBS) BUILD=$(BUILD)/fuzz CC=$(FUZZ_CC) CFLAGS='$(FLAGS_address) -fsanitize=fuzzer-no-link' \
+	    LOOP_FLAGS='-O0 -fno-sanitize=fuzzer-no-link' $(BUILD)/fuzz/fuzzer
 
+.PHONY: $(FUZZ_TARGETS:%=fuzz-%)
 fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 $(FUZZ_TARGETS:%=fuzz-%): fuzz-%: fuzzer
 	tests/fuzz/run $(BUILD)/fuzz/fuzzer $* -max_total_time=$(FUZZ_SECONDS) $(FUZZ_FLAGS)
 
-.PHONY: all-tests lint-test-scripts
-all-tests:
-	@$(MAKE) -s -j$(JOBS) all $(sort $(TESTED:%=$(BUILD)/test-%)) $(BUILD)/test-fuzz
-	@$(MAKE) -s -k $(sort $(TESTED:%=test-%)) test-fuzz
+$(BUILD)/test-soak: $(filter-out %_test.o,$(call objects_in,tests/cli)) $(call objects_in,base graph io tests/relay)
+
+soak:
+	@scripts/install-packages build test
+	@$(MAKE) -s -j$(JOBS) all $(BUILD)/test-soak
+	DFRUN=$(abspath $(BUILD)/dfrun) $(BUILD)/test-soak -j1 $(SOAK_FLAGS)
 
 lint: lint-test-scripts
 lint-test-scripts:

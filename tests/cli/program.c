@@ -264,6 +264,8 @@ Ran program_wait(Program *program)
     close(program->out.descriptor);
     close(program->err.descriptor);
     program->out.descriptor = program->err.descriptor = NONE;
+    /* A rank that it started may report as it exits, and change no status. */
+    cr_assert(!strstr(ran.err, "\nSUMMARY: "), "a sanitizer stopped `%s`:\n%s", ran.command, ran.err);
     return ran;
 }
 
