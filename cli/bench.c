@@ -42,7 +42,7 @@ static void print_report(const Setup *setup, const Options *options, const Bench
     text_printf(&text, "step        %.3f ms (median of %s; least %.3f ms)\n", 1e3 * result->median_seconds,
                 format_count(result->steps).text, 1e3 * result->least_seconds);
     text_printf(&text, "samples/s   %s, in batches of %s\n",
-                format_count((int64_t)((double)setup->net->rows / result->median_seconds + 0.5)).text,
+                format_rate((double)setup->net->rows / result->median_seconds).text,
                 format_count(setup->net->rows).text);
     text_printf(&text, "first step  done %.0f ms after the start\n",
                 1e3 * (result->first_step_ended - options->started));

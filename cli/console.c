@@ -112,6 +112,11 @@ static void emit_note(void *context, NoteLevel level, const char *text)
 
 const Notes console_notes = {emit_note, NULL};
 
+Label format_rate(double per_second)
+{
+    return per_second < 10 ? label_printf("%.2g", per_second) : format_count((int64_t)(per_second + 0.5));
+}
+
 void print_json(const Json *json)
 {
     Text text = {0};

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/text.h"
 
 /* Comes before any file is opened. */
 void console_start(bool is_quiet);
@@ -19,6 +20,8 @@ void console_printf(const char *format, ...) PRINTF_LIKE(1, 2);
 void console_error(const Error *error);
 
 extern const Notes console_notes;
+
+Label format_rate(double per_second); /* 0.37, 7.4, 3,414 */
 
 /* One line on standard output. */
 void print_json(const Json *json);

@@ -48,7 +48,7 @@ void progress_bar_step(ProgressBar *bar, int64_t step, double loss, double now)
     Label figures =
         label_printf("%s  loss %#.4g  %s samples/s  %s left", describe_position(outline, step).text,
                      bar->loss_sum / (double)bar->steps_unshown,
-                     format_count((int64_t)(steps_per_second * (double)bar->batch_size + 0.5)).text,
+                     format_rate(steps_per_second * (double)bar->batch_size).text,
                      format_duration((double)(outline->steps - step) / steps_per_second).text);
     if (console_is_live())
         draw(figures.text, (double)step / (double)outline->steps);
