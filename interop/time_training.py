@@ -80,7 +80,7 @@ def main() -> None:
     for race in (
         reading(ROOT / "configs/mlp.yaml", (200, 1700)),
         reading(ROOT / "configs/cnn.yaml", (10, 110)),
-        saving(4),
+        saving(16),
     ):
         run_race(options.build / "dfrun", race, options.rounds)
 

@@ -18,15 +18,14 @@ typedef struct {
 } Exercise;
 
 #define TWICE(layers) layers ", " layers
-#define FILTER(channels, size)                                                                               \
-    "{op: conv2d, out_channels: " #channels ", kernel_size: " #size ", padding: " #size " // 2, bias: "      \
-    "false}"
+#define FILTER(channels, window) "{op: conv2d, bias: false, out_channels: " #channels ", " window "}"
 
 static const Exercise exercises[WORK_KIND_COUNT] = {
     [WORK_PRODUCTS] = {"1, $size, 256",
                        TWICE("{op: linear, out_features: 512}, relu, {op: linear, out_features: 256}"), 32},
-    [WORK_CONVOLUTIONS] = {"128, $size, 14", TWICE(FILTER(256, 1) ", " FILTER(128, 1)), 14},
-    [WORK_SMALL_FILTERS] = {"64, $size, 14", TWICE(FILTER(64, 3)), 14},
+    [WORK_CONVOLUTIONS] = {"128, $size, 14",
+                           TWICE(FILTER(256, "kernel_size: 1") ", " FILTER(128, "kernel_size: 1")), 14},
+    [WORK_SMALL_FILTERS] = {"64, $size, 14", TWICE(FILTER(64, "kernel_size: 3, padding: 1")), 14},
     [WORK_CACHED_BYTES] = {"1, 128, 128", TWICE("layer_norm, gelu, {op: scale, factor: 2}, relu"), 0},
     [WORK_MEMORY_BYTES] = {"32, $size, 128", TWICE("batch_norm, relu"), 64},
     [WORK_LAUNCHES] = {"1, 1, 16", TWICE(TWICE(TWICE("layer_norm, tanh"))), 0},
