@@ -122,7 +122,7 @@ bench:
 	$(BUILD)/bench-engine
 	$(BUILD)/bench-csv
 	$(BUILD)/bench-link
-	$(BUILD)/bench-auto $(BUILD)/dfrun $(foreach net,mlp cnn gpt resnet50,configs/$(net).yaml)
+	$(BUILD)/bench-auto $(BUILD)/dfrun $(foreach net,mlp cnn gpt resnet50,configs/$(net).yaml) --batch-size 16
 	$(BUILD)/bench-plan
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/time_training.py --build $(BUILD)
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_speed.py --build $(BUILD)

@@ -1,8 +1,9 @@
 /* How well `strategy: auto` chooses and predicts: its plan against one device, `data` and `pipeline`, in
- * turns. Usage: bench-auto DFRUN MODEL... */
+ * turns. Usage: bench-auto DFRUN MODEL [--batch-size N] MODEL ... */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -23,6 +24,11 @@ static const Hardware hardware[] = {
     {"two ranks", "--ranks", "2", NULL},
     {"CPU and OpenCL", "--devices", "cpu:0,opencl:0", "1"},
 };
+
+typedef struct {
+    const char *path;
+    const char *batch; /* NULL: the file's */
+} Workload;
 
 typedef enum { AUTO, ONE_DEVICE, DATA, PIPELINE, CONTESTANTS } Contestant;
 static const char *const strategies[] = {"auto", "data", "data", "pipeline"};
@@ -47,13 +53,17 @@ static Json *run_for_json(const char *const *words)
     return report;
 }
 
-static Json *time_step(const char *dfrun, const char *model, const Hardware *on, Contestant contestant)
+static Json *time_step(const char *dfrun, Workload model, const Hardware *on, Contestant contestant)
 {
     const char *words[MOST_WORDS] = {
-        dfrun, "bench", model, "--json", "--quiet", "--strategy", strategies[contestant]};
+        dfrun, "bench", model.path, "--json", "--quiet", "--strategy", strategies[contestant]};
     int count = 7;
     words[count++] = contestant == ONE_DEVICE ? "--devices" : on->flag;
     words[count++] = contestant == ONE_DEVICE ? "cpu:0" : on->value;
+    if (model.batch) {
+        words[count++] = "--batch-size";
+        words[count++] = model.batch;
+    }
     if (on->steps && contestant >= DATA) {
         words[count++] = "--steps";
         words[count++] = on->steps;
@@ -67,7 +77,7 @@ static double number_in(const Json *object, const char *key)
     return json_as_number(json_member(object, key), &number) ? number : NAN;
 }
 
-static void compare(const char *dfrun, const char *model, const Hardware *on)
+static void compare(const char *dfrun, Workload model, const Hardware *on)
 {
     double ms[CONTESTANTS] = {INFINITY, INFINITY, INFINITY, INFINITY}, predicted = NAN;
     Label choice = {""};
@@ -77,7 +87,7 @@ static void compare(const char *dfrun, const char *model, const Hardware *on)
                 continue;
             Json *report = time_step(dfrun, model, on, k);
             if (!report) {
-                printf("| %s | %s | not run | | | | | | | |\n", model, on->title);
+                printf("| %s | %s | not run | | | | | | | |\n", model.path, on->title);
                 return;
             }
             ms[k] = fmin(ms[k], number_in(report, "step_ms"));
@@ -90,7 +100,7 @@ static void compare(const char *dfrun, const char *model, const Hardware *on)
         }
     }
     double best = fmin(ms[ONE_DEVICE], fmin(ms[DATA], ms[PIPELINE]));
-    printf("| %s | %s | %s | %.2f | %.2f | %.2f | %.2f | %.2f | %.2f | %.2f |\n", model, on->title,
+    printf("| %s | %s | %s | %.2f | %.2f | %.2f | %.2f | %.2f | %.2f | %.2f |\n", model.path, on->title,
            choice.text, predicted, ms[AUTO], ms[ONE_DEVICE], ms[DATA], ms[PIPELINE], ms[AUTO] / best,
            predicted / ms[AUTO]);
 }
@@ -98,14 +108,21 @@ static void compare(const char *dfrun, const char *model, const Hardware *on)
 int main(int count, char **arguments)
 {
     if (count < 3) {
-        fprintf(stderr, "usage: bench-auto DFRUN MODEL...\n");
+        fprintf(stderr, "usage: bench-auto DFRUN MODEL [--batch-size N] MODEL ...\n");
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
     printf("| net | on | auto chose | predicted, ms | auto | one device | data | pipeline | auto / best | "
            "predicted / auto |\n| --- | --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |\n");
-    for (int k = 0; k < COUNT_OF(hardware); k++)
-        for (int model = 2; model < count; model++)
-            compare(arguments[1], arguments[model], &hardware[k]);
+    for (int k = 0; k < COUNT_OF(hardware); k++) {
+        for (int word = 2; word < count; word++) {
+            Workload model = {arguments[word], NULL};
+            if (word + 2 < count && !strcmp(arguments[word + 1], "--batch-size")) {
+                word += 2;
+                model.batch = arguments[word];
+            }
+            compare(arguments[1], model, &hardware[k]);
+        }
+    }
     return 0;
 }
