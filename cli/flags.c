@@ -268,7 +268,7 @@ const Flag flags[] = {
     {"--max-time", "TIME", TRAIN, take_duration, INTO(train.max_seconds), "end early, as a finished run does: 90s, 5m, 2h"},
     {"--log-every", "N", TRAIN, take_count, INTO(train.log_every), "a train record every N steps (default: 10)"},
     {"--expect", "CONDITION", TRAIN | EVAL, take_expectation, 0, NULL, "exit 1 unless it holds: 'accuracy>=0.9'"},
-    {"--profile", NULL, BENCH, take_switch, INTO(wants_profile), "show where the time goes, by kernel"},
+    {"--profile", NULL, BENCH, take_switch, INTO(wants_profile), "show where the time goes, by node and by kernel"},
     {"--steps", "N", BENCH, take_count, INTO(timed_steps), "steps to time (default: about a second's)"},
     {"--set", "PATH=VALUE", MODELS | EXPORT, SETS(NULL), "override a key (train.optimizer.lr=0.01) or a var"},
     {"--epochs", "N", PLANNING, SETS("train.epochs"), "short for --set train.epochs=N"},

@@ -122,7 +122,7 @@ static int compare_rows(const void *a, const void *b)
     return (left->seconds < right->seconds) - (left->seconds > right->seconds);
 }
 
-Profile timeline_profile(Timeline *timeline)
+Profile timeline_profile(Timeline *timeline, Grouping grouping)
 {
     Profile profile = {0};
     Map row_of = {0};
@@ -130,12 +130,14 @@ Profile timeline_profile(Timeline *timeline)
         const TaskLabel *label = &task->label;
         if (holds_no_device(label))
             continue;
-        const char *key = arena_printf(&timeline->arena, "%s\n%s", label->name, label->method);
+        const char *node = grouping == BY_NODE ? label->node : "";
+        const char *key = arena_printf(&timeline->arena, "%s\n%s\n%s", label->name, label->method, node);
         int index = profile.count ? map_get(&row_of, key) : NONE;
         if (index == NONE) {
             index = profile.count;
             map_put(&timeline->arena, &row_of, key, index);
-            vec_push(&timeline->arena, &profile, (ProfileRow){label->name, .method = label->method});
+            vec_push(&timeline->arena, &profile,
+                     (ProfileRow){label->name, .method = label->method, .node = node});
         }
         ProfileRow *row = &profile.items[index];
         row->calls += 1.0 / timeline->steps;

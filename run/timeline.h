@@ -24,9 +24,9 @@ void timeline_free(Timeline *timeline);
  * each device. */
 bool timeline_write_trace(const Timeline *timeline, const Plan *plan, const char *path, Error *error);
 
-/* All tasks with one name and method. */
+/* All tasks with one name and method, and perhaps one node. */
 typedef struct {
-    const char *name, *method;
+    const char *name, *method, *node;
     double calls, seconds, flops; /* for each step */
 } ProfileRow;
 typedef VEC(ProfileRow) Profile;
@@ -39,5 +39,7 @@ typedef struct {
 
 TimeShares timeline_shares(const Timeline *timeline);
 
-/* The slowest first. It lives as long as the timeline. */
-Profile timeline_profile(Timeline *timeline);
+typedef enum { BY_KERNEL, BY_NODE } Grouping;
+
+/* The slowest first. It lives as long as the timeline. BY_KERNEL leaves each row's `node` empty. */
+Profile timeline_profile(Timeline *timeline, Grouping grouping);

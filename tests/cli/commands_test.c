@@ -94,6 +94,8 @@ Test(commands, bench_times_steps_without_data)
     cr_assert_geq(number_at(report, "step_ms_min"), 0);
     cr_assert_geq(number_at(report, "step_ms"), number_at(report, "step_ms_min"));
     cr_assert_gt(json_length(json_member(report, "profile")), 0);
+    cr_assert_gt(json_length(json_member(report, "profile_by_node")),
+                 json_length(json_member(report, "profile")));
     cr_assert_gt(json_length(json_member(parse_json(scratch_read("trace.json")), "traceEvents")), 0);
     const char *text = dfrun_ok("bench model.yaml --steps 3 --profile").out;
     assert_contains(text, "GFLOP/s");

@@ -19,3 +19,16 @@ Test(timeline, shares_count_links_only_as_waiting)
     cr_assert_eq(shares.waiting, 2 / 8.0);
     timeline_free(&timeline);
 }
+
+Test(timeline, a_profile_sums_by_kernel_or_by_node)
+{
+    Timeline timeline = {.steps = 1};
+    timeline_add(&timeline, (TaskLabel){"linear", "", "hidden"}, 1, (TaskTime){0, 1});
+    timeline_add(&timeline, (TaskLabel){"linear", "", "logits"}, 1, (TaskTime){1, 4});
+    timeline_add(&timeline, (TaskLabel){"linear", "", "hidden"}, 1, (TaskTime){4, 5});
+    Profile kernels = timeline_profile(&timeline, BY_KERNEL), nodes = timeline_profile(&timeline, BY_NODE);
+    cr_assert(kernels.count == 1 && kernels.items[0].seconds == 5);
+    cr_assert(nodes.count == 2 && nodes.items[0].seconds == 3 && nodes.items[1].calls == 2);
+    cr_assert_str_eq(nodes.items[0].node, "logits");
+    timeline_free(&timeline);
+}
