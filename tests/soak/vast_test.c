@@ -1,11 +1,13 @@
 /* A tensor that 32 bits cannot index. It takes 9 GiB, which is why `make test` leaves it out. */
 #include <criterion/criterion.h>
-#include <string.h>
 
+#include "base/machine.h"
 #include "tests/cli/program.h"
 
 Test(vast, a_tensor_of_more_than_2_to_the_31_elements_gives_the_right_numbers, .timeout = 600)
 {
+    if (machine_free_memory() < (size_t)10 << 30)
+        cr_skip_test("this machine has too little memory");
     /* The means of an outer product's rows, and the same without that product. */
     scratch_text("model.yaml", "inputs: {x: {shape: [37000, 1]}, z: {shape: [1, 60000]}}\n"
                                "data: {train: {synthetic: 1}}\n"
@@ -22,10 +24,7 @@ Test(vast, a_tensor_of_more_than_2_to_the_31_elements_gives_the_right_numbers, .
                                "  - {op: mse_loss, name: gap, in: [long, short]}\n"
                                "  - {op: mse_loss, name: size, in: [long, half]}\n"
                                "train: {batch_size: 1, steps: 1}\n");
-    Ran ran = dfrun("train model.yaml --out run --devices cpu");
-    if (ran.status == 4 && strstr(ran.err, "memory"))
-        cr_skip_test("this machine has too little memory");
-    assert_status(ran, 0);
+    dfrun_ok("train model.yaml --out run --devices cpu");
     cr_assert_gt(number_at(last_record("run", "train"), "size"), 0.5);
     cr_assert_lt(number_at(last_record("run", "train"), "gap"), 1e-6);
 }
