@@ -5,7 +5,7 @@
 
 #include "cli/table.h"
 
-enum { MOST_ROWS = 40, DEEPEST_GROUP = 4 };
+enum { MOST_ROWS = 40, DEEPEST_GROUP = 4, MOST_DEVICES = 8 };
 
 int64_t *parameters_by_layer(Arena *arena, const Net *net)
 {
@@ -35,6 +35,15 @@ const char *describe_shares(Arena *arena, const Blueprint *blueprint, ShareVec s
     const char *result = arena_string(arena, text_string(&text));
     text_free(&text);
     return result;
+}
+
+static const char *summarise_shares(Arena *arena, const Blueprint *blueprint, ShareVec shares)
+{
+    if (shares.count <= MOST_DEVICES)
+        return describe_shares(arena, blueprint, shares);
+    ShareVec first = {.items = shares.items, .count = 1}, last = {.items = &vec_last(shares), .count = 1};
+    return arena_printf(arena, "%s ... %s (%d)", describe_shares(arena, blueprint, first),
+                        describe_shares(arena, blueprint, last), shares.count);
 }
 
 /* The length of a name's first `depth` parts. */
@@ -112,7 +121,7 @@ void describe_layers(Text *out, const Blueprint *blueprint, bool is_full)
         table_add(&table, "%s", describe_output(net, &net->block.nodes.items[end - 1]).text);
         table_add(&table, "%s", count ? format_count(count).text : "");
         if (extra_columns)
-            table_add(&table, "%s", describe_shares(&table.arena, blueprint, blueprint->shares[first]));
+            table_add(&table, "%s", summarise_shares(&table.arena, blueprint, blueprint->shares[first]));
         if (extra_columns > 1)
             table_add(&table, "%s", blueprint->reasons[first]);
     }

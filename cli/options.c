@@ -77,6 +77,8 @@ static bool take_operand(Options *options, CommandId command, const char *operan
               operand);
     if (options->wants_dump)
         error_add_line(error, "a stage follows an equals sign, as in --dump-graph=placed");
+    if (options->train.resumes)
+        error_add_line(error, "--resume takes no value; the run's folder follows --out");
     return false;
 }
 

@@ -58,7 +58,8 @@ bool command_train(Setup *setup, const Options *options, Error *error)
     if (!run_training(setup, &options->launch, &options->train, options->expectations, &observer, &training,
                       error))
         return false;
-    console_printf(training.is_paused ? "paused; go on with --resume --out %s\n" : "the weights are in %s\n",
+    console_printf(training.is_paused ? "paused; to go on, repeat the command with --resume --out %s\n"
+                                      : "the weights are in %s\n",
                    training.folder);
     print_record(training.record, options->wants_json);
     bool ok = training.is_paused || expectations_judge(options->expectations, training.record, error);

@@ -127,6 +127,10 @@ bool device_kind_parse(const char *word, Span span, DeviceKind *kind, Error *err
         *kind = (DeviceKind)found;
         return true;
     }
+    int letters = (int)strcspn(word, "0123456789");
+    if (word[letters] && device_kind_find(label_printf("%.*s", letters, word).text) != NONE)
+        return fail_at(error, span, "there is no kind of device '%s'; did you mean '%.*s:%s'?", word, letters,
+                       word, word + letters);
     Suggestion suggestion = {.wrong = word};
     for (int k = 0; k < kinds.count; k++)
         suggest(&suggestion, kinds.names[k].text);

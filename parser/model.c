@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "parser/definition.h"
 #include "parser/lookalikes.h"
 #include "parser/source.h"
@@ -20,7 +21,7 @@ static const Key model_keys[] = {
     {"train", field_section, offsetof(Model, recipe), .section = &train_section},
     {FIELD(Model, placement, field_section), .section = &placement_section},
 };
-const Section model_section = {"the top level", KEYS(model_keys)};
+const Section model_section = {"the model's top level", KEYS(model_keys)};
 
 static bool check_is_mapping(Reader *reader, Term root)
 {
@@ -133,7 +134,10 @@ static Model *finish_reading(Model *model, const Source *source, OverrideVec ove
 Model *model_read(const char *path, OverrideVec overrides, const Notes *notes, Error *error)
 {
     Model *model = allocate(1, sizeof *model);
-    return finish_reading(model, source_read(&model->arena, path, (Span){0}, error), overrides, notes, error);
+    const Source *source = source_read(&model->arena, path, (Span){0}, error);
+    if (!source && path_is_folder(path))
+        error_add_line(error, "name the model's YAML file; a run's folder keeps its own as model.yaml");
+    return finish_reading(model, source, overrides, notes, error);
 }
 
 Model *model_parse(const char *path, const char *text, OverrideVec overrides, const Notes *notes,

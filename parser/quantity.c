@@ -14,6 +14,7 @@ typedef struct {
     double prefix_base; /* what a lone K, M, G, T or P counts in; 0: it takes none */
     const Unit *units;  /* ends with a NULL name */
     const char *example;
+    double least_bare, most_bare; /* a number outside these has surely lost its unit */
 } Dimension;
 
 static const Unit byte_units[] = {{"", 1}, {"B", 1}, {"b", 1}, {0}};
@@ -45,6 +46,9 @@ static bool read_quantity(Reader *reader, Term term, Dimension dimension, double
     char *end;
     double number = strtod(text, &end);
     const char *at = end + strspn(end, " ");
+    if (!*at && number > 0 && (number < dimension.least_bare || number > dimension.most_bare))
+        return fail_on(reader, term, "'%s' needs a unit after %s, as in %s", term.key, text,
+                       dimension.example);
     number *= take_prefix(&at, dimension.prefix_base);
     for (const Unit *unit = dimension.units; unit->name; unit++) {
         *quantity = number * unit->factor;
@@ -58,17 +62,18 @@ static bool read_quantity(Reader *reader, Term term, Dimension dimension, double
 bool field_bytes(Reader *reader, const Key *key, Term term, void *field)
 {
     (void)key;
-    return read_quantity(reader, term, (Dimension){1024, byte_units, "600M or 16GiB"}, field);
+    return read_quantity(reader, term, (Dimension){1024, byte_units, "600M or 16GiB", 1e6, INFINITY}, field);
 }
 
 bool field_rate(Reader *reader, const Key *key, Term term, void *field)
 {
     (void)key;
-    return read_quantity(reader, term, (Dimension){1000, rate_units, "50T, 25GB/s or 100Gbit/s"}, field);
+    return read_quantity(reader, term,
+                         (Dimension){1000, rate_units, "50T, 25GB/s or 100Gbit/s", 1e6, INFINITY}, field);
 }
 
 bool field_seconds(Reader *reader, const Key *key, Term term, void *field)
 {
     (void)key;
-    return read_quantity(reader, term, (Dimension){0, time_units, "5us or 2ms"}, field);
+    return read_quantity(reader, term, (Dimension){0, time_units, "5us or 2ms", 0, 0.01}, field);
 }

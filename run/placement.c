@@ -189,12 +189,19 @@ bool plan_as_placed(Setup *setup, PlanRequest request, Error *error)
     return true;
 }
 
+static const char *other_ways_to_fit(const Recipe *recipe)
+{
+    return recipe->microbatches < recipe->batch_size ? "lower batch_size, or raise train.microbatches"
+                                                     : "or make the net or its samples smaller";
+}
+
 static bool fail_to_fit(const Setup *setup, Error *error)
 {
     error_set(error, STATUS_DEVICE, "no placement fits in the devices' memory: %s", setup->choice->reason);
-    error_add_line(error, "%s",
-                   setup->choice->advice ? setup->choice->advice
-                                         : "add devices, lower batch_size, or raise train.microbatches");
+    if (setup->choice->advice)
+        error_add_line(error, "%s", setup->choice->advice);
+    else
+        error_add_line(error, "add devices, %s", other_ways_to_fit(&setup->model->recipe));
     return false;
 }
 
@@ -206,8 +213,8 @@ bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error)
         return setup->choice->winner != NONE || fail_to_fit(setup, error);
     if (check_budgets(setup, setup_main_plan(setup), budgets, error))
         return true;
-    error_add_line(error, "name more devices and leave the strategy to auto, lower batch_size, or raise "
-                          "train.microbatches");
+    error_add_line(error, "name more devices and leave the strategy to auto, %s",
+                   other_ways_to_fit(&setup->model->recipe));
     return false;
 }
 

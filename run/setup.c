@@ -59,9 +59,46 @@ static bool complete_inputs(Setup *setup, EarlierRun earlier, Error *error)
             survey_data(&setup->model->arena, &setup->model->data, NULL, setup->notes, error));
 }
 
+/* Microbatches come in at most two sizes, which the first and the last have. */
+static void warn_of_idle_devices(const Setup *setup)
+{
+    const Blueprint *blueprint = setup->blueprint;
+    const Recipe *recipe = blueprint->recipe;
+    const RowRange sizes[] = {microbatch_rows(recipe, 0), microbatch_rows(recipe, recipe->microbatches - 1)};
+    Arena scratch = {0};
+    bool *is_named = arena_new(&scratch, bool, blueprint->places.count);
+    bool *has_rows = arena_new(&scratch, bool, blueprint->places.count);
+    for (int layer = 0; layer < blueprint->net->layers.count; layer++) {
+        ShareVec shares = blueprint->shares[layer];
+        for (int size = 0; size < COUNT_OF(sizes); size++) {
+            const RowRange *parts = divide_rows(&scratch, shares, sizes[size]);
+            for (int k = 0; k < shares.count; k++) {
+                is_named[shares.items[k].place] = true;
+                has_rows[shares.items[k].place] |= parts[k].end > parts[k].begin;
+            }
+        }
+    }
+    int count = 0;
+    PlaceId first = NONE;
+    for (PlaceId place = 0; place < blueprint->places.count; place++)
+        if (is_named[place] && !has_rows[place] && !count++)
+            first = place;
+    arena_free(&scratch);
+    if (!count)
+        return;
+    bool is_cut = recipe->microbatches > 1;
+    add_note(setup->notes, NOTE_WARNING, "%s%s no samples, since a %s has only %s; raise batch_size%s",
+             format_place(blueprint->places.items[first], blueprint->ranks).text,
+             count > 1 ? label_printf(" and %d more get", count - 1).text : " gets",
+             is_cut ? "microbatch" : "batch", format_count(sizes[0].end - sizes[0].begin).text,
+             is_cut ? ", or lower train.microbatches" : "");
+}
+
 void note_placement(const Setup *setup)
 {
     const Blueprint *blueprint = setup->blueprint;
+    if (!blueprint->is_open)
+        warn_of_idle_devices(setup);
     vec_each (const char *, text, blueprint->fallbacks)
         add_note(setup->notes, NOTE_INFO, "%s", *text);
     if (!setup->model->placement.devices.count && blueprint->places.count == 1 && gpu_seems_present())

@@ -272,17 +272,15 @@ static const char *explain_win(const Search *search)
                         100 * (second->forecast.seconds / seconds - 1));
 }
 
-/* The same search under a recipe with more microbatches, whose result is only told. */
-static void advise(const Search *search)
+/* The same search under a recipe with other microbatches, whose result is only told. */
+static void advise_of(const Search *search, int64_t microbatches)
 {
     Choice *choice = search->choice;
     Recipe recipe = *search->recipe;
-    int64_t wanted = max_i64(2 * (int64_t)recipe.microbatches,
-                             ADVISED_PER_STAGE * min_i64(search->open->offered.count, ADVISED_PER_STAGE));
-    recipe.microbatches = (int)min_i64(recipe.batch_size, wanted);
+    recipe.microbatches = (int)microbatches;
     bool is_affordable =
         search->ops_planned * recipe.microbatches / search->recipe->microbatches < OPS_TO_COMPARE;
-    if (!search->loads.trains || recipe.microbatches <= search->recipe->microbatches || !is_affordable)
+    if (!search->loads.trains || recipe.microbatches == search->recipe->microbatches || !is_affordable)
         return;
     Choice other = {.winner = NONE};
     Search again = *search;
@@ -301,6 +299,17 @@ static void advise(const Search *search)
         choice->advice = arena_printf(search->open->arena, "with train.microbatches: %d, %s would %s",
                                       recipe.microbatches, name_of(better).text,
                                       isinf(gain) ? "fit" : label_printf("be %.1f times as fast", gain).text);
+}
+
+/* More microbatches fill a pipeline; fewer leave each with a sample for every device. */
+static void advise(const Search *search)
+{
+    int64_t batch = search->recipe->batch_size, now = search->recipe->microbatches;
+    int64_t devices = search->open->offered.count;
+    advise_of(search,
+              min_i64(batch, max_i64(2 * now, ADVISED_PER_STAGE * min_i64(devices, ADVISED_PER_STAGE))));
+    if (!search->choice->advice)
+        advise_of(search, min_i64(now, max_i64(batch / devices, 1)));
 }
 
 bool choose_stages(const Blueprint *open, const Placement *placement, const Cluster *cluster,

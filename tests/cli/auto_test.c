@@ -161,6 +161,29 @@ Test(automatic, reads_units_as_data_sheets_write_them)
     }
 }
 
+Test(automatic, tells_when_microbatches_are_too_small_to_share)
+{
+    const char *small = "--batch-size 64 --set train.microbatches=64";
+    const Json *report = check_on("machines: [{devices: [{kind: cuda, count: 2, flops: 1G, bandwidth: 100T,"
+                                  " overhead: 1ns, link: {latency: 3ms, rate: 1T}}]}]",
+                                  small);
+    assert_contains(text_of(json_member(json_member(report, "auto"), "advice")), "train.microbatches:32");
+    const char *check = "check model.yaml --no-data --strategy data --devices cuda:0,cuda:1";
+    assert_contains(dfrun_ok("%s %s", check, small).err,
+                    "cuda:1 gets no samples, since a microbatch has only 1");
+    cr_assert_null(strstr(dfrun_ok("%s --batch-size 3 --set train.microbatches=2", check).err, "no samples"));
+    dfrun_fails(4, "raise train.microbatches", "%s --memory-limit 2M", check);
+    dfrun_fails(4, "make the net or its samples smaller", "%s --memory-limit 2M %s", check, small);
+}
+
+Test(automatic, shortens_long_lists_of_devices)
+{
+    write_deep_model();
+    scratch_text("cluster.yaml", "machines: [{count: 4, devices: [{kind: cuda, count: 8}]}]");
+    assert_contains(dfrun_ok("check model.yaml --no-data --cluster cluster.yaml --strategy data").out,
+                    "0/cuda:0 ... 3/cuda:7 (32)");
+}
+
 static const Conditions own_cache = {.environment = {"XDG_CACHE_HOME=cache"}};
 
 Test(automatic, splits_a_net_that_fits_no_device_and_trains_it)
@@ -266,6 +289,9 @@ Test(automatic, names_what_is_wrong_with_stages_and_clusters)
         {"machines: [{devices: [{kind: cuda, flop: 1T}]}]", "", "did you mean 'flops'"},
         {"machines: [{devices: [{kind: cuda, memory: lots}]}]", "", "600M or 16GiB"},
         {"machines: [{devices: [{kind: cuda, overhead: 0}]}]", "", "above 0"},
+        {"machines: [{devices: [{kind: cuda, overhead: 5}]}]", "", "'overhead' needs a unit after 5"},
+        {"machines: [{devices: [{kind: cuda, flops: 15}]}]", "", "'flops' needs a unit after 15"},
+        {"machines: [{devices: [{kind: cuda}]}]", "--memory-limit 2", "needs a unit after 2"},
         {"machines: [{count: 1024, devices: [{kind: cuda, count: 1024}]}]", "", "at most"},
         {"machines: [{devices: [{kind: cuda}]}]", "--ranks 2", "only 1 machine"},
         {"machines: [{devices: [{kind: cuda}]}]", "--devices cuda:1", "the cluster lacks"},

@@ -27,6 +27,8 @@ Test(usage, a_wrong_command_line_is_status_2_and_makes_nothing)
         {"trian model.yaml", "did you mean 'train'"},
         {"train", "which model?"},
         {"train model.yaml model.yaml", "too many"},
+        {"train model.yaml --resume runs/a", "follows --out"},
+        {"train .", "name the model's YAML file"},
         {"train model.yaml --epoch 3", "did you mean '--epochs'"},
         {"train model.yaml --weights w", "is a flag of `dfrun eval`"},
         {"train model.yaml --out", "--out needs a value"},

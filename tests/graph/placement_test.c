@@ -41,6 +41,7 @@ Test(device_names, are_checked)
         {"cpu*nan", "must be a number"},
         {"1024/cpu", "past the limit"},
         {"cpu:99999999999999999999", "past the limit"},
+        {"cpu1", "did you mean 'cpu:1'?"},
         {"CUDA:0", "did you mean 'cuda'?"},
         {"metal", "use cpu, cuda or opencl"},
     };
