@@ -5,7 +5,7 @@
 # make test-address, test-thread, fuzz, soak   see docs/testing.md
 # make bench    the figures of docs/performance.md; downloads PyTorch
 # make demo     trains the CNN on Fashion-MNIST
-# make test     every test, and most again under sanitizers; `make test-FOLDER` runs one folder's
+# make test     every test, and many again under sanitizers; `make test-FOLDER` runs one folder's
 # make test-interop   against PyTorch, timm, transformers and onnxruntime; downloads them and three models
 # make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages, Python
 # The last five first install what scripts/packages.txt lists for them and this machine lacks.
