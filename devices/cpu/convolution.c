@@ -40,10 +40,24 @@ static void bind_convolution(Draft *draft, ConvPass pass, void *const *slots, co
         give(draft, slots[operands[pass].out[k]], draft->node, k, layouts[operands[pass].out[k]]);
 }
 
+static Shape result_shape(const Convolution *conv)
+{
+    return SHAPE(conv->rows, conv->out_channels, conv->window.out[0], conv->window.out[1]);
+}
+
+static void add_bias_gradient(Draft *draft, Shape y)
+{
+    PoolJob *job = new_job(draft, PoolJob);
+    job->image = image_of(draft, y);
+    take(draft, &job->in, draft->node, 0, image_layout(draft, y));
+    give(draft, &job->out, draft->node, 1, PLAIN);
+    add_stage(draft, draft->loops->channel_sums, job, job->image.blocks, shape_elements(y));
+}
+
 void bind_blocked_convolution(Draft *draft, const Convolution *conv, void *const *slots)
 {
     const Window *window = &conv->window;
-    Shape y = SHAPE(conv->rows, conv->out_channels, window->out[0], window->out[1]);
+    Shape y = result_shape(conv);
     Shape weight = SHAPE(conv->out_channels, conv->in_channels, window->size[0], window->size[1]);
     const Layout layouts[OPERAND_COUNT] = {
         [OPERAND_X] = image_layout(draft, SHAPE(conv->rows, conv->in_channels, window->in[0], window->in[1])),
@@ -51,13 +65,47 @@ void bind_blocked_convolution(Draft *draft, const Convolution *conv, void *const
         [OPERAND_WEIGHT] = tiled_layout(draft->compiler->context->library, weight),
     };
     bind_convolution(draft, (ConvPass)conv->pass, slots, layouts);
-    if (conv->pass == CONV_GRAD_WEIGHT && conv->has_bias) {
-        PoolJob *job = new_job(draft, PoolJob);
-        job->image = image_of(draft, y);
-        take(draft, &job->in, draft->node, 0, layouts[OPERAND_Y]);
-        give(draft, &job->out, draft->node, 1, PLAIN);
-        add_stage(draft, draft->loops->channel_sums, job, job->image.blocks, shape_elements(y));
-    }
+    if (conv->pass == CONV_GRAD_WEIGHT && conv->has_bias)
+        add_bias_gradient(draft, y);
+}
+
+/* A net's first layer, on pictures. oneDNN is fast at its weight's gradient only under AVX-512. With no more
+ * taps than positions, the scratch is no larger than dy. */
+static bool suits_thin_gradient(const Draft *draft, const Convolution *conv)
+{
+    enum { MOST_CHANNELS = 4, AVX512_LANES = 16 };
+    const Window *window = &conv->window;
+    for (int axis = 0; axis < 2; axis++)
+        if (window->dilation[axis] != 1 || window->padding[axis] >= window->size[axis])
+            return false;
+    return conv->pass == CONV_GRAD_WEIGHT && draft->loops->lanes < AVX512_LANES && !conv->is_narrow &&
+           conv->groups == 1 && conv->in_channels <= MOST_CHANNELS &&
+           conv->in_channels * window->size[0] * window->size[1] <= window->out[0] * window->out[1];
+}
+
+static void draft_thin_gradient(Draft *draft, const Convolution *conv)
+{
+    const Window *window = &conv->window;
+    Shape y = result_shape(conv);
+    ThinJob *job = new_job(draft, ThinJob);
+    *job = (ThinJob){.image = image_of(draft, y), .window = *window, .in_channels = conv->in_channels};
+    job->taps = conv->in_channels * window->size[0] * window->size[1];
+    for (int axis = 0; axis < 2; axis++)
+        job->padded[axis] = window->in[axis] + 2 * window->padding[axis];
+    take(draft, &job->dy, draft->node, 0, image_layout(draft, y));
+    take(draft, &job->x, draft->node, 1, PLAIN);
+    give(draft, &job->dweight, draft->node, 0, PLAIN);
+    if (conv->has_bias)
+        add_bias_gradient(draft, y);
+
+    int64_t planes = conv->rows * job->image.blocks, parts = planes * job->taps * draft->loops->lanes;
+    int64_t work = shape_elements(y) * divide_up(job->taps, 4);
+    int64_t sample = conv->in_channels * job->padded[0] * job->padded[1];
+    write_new_buffer(draft, &job->samples, threads_for(draft, work) * sample * (int64_t)sizeof(float));
+    write_new_buffer(draft, &job->parts, parts * (int64_t)sizeof(float));
+    add_stage(draft, draft->loops->thin_grad_planes, job, planes, work);
+    add_stage(draft, draft->loops->thin_grad_collect, job, job->image.blocks * job->taps, parts);
+    draft->kernel.method = arena_printf(draft->compiler->program->arena, "thin:%s", draft->kernel.method);
 }
 
 /* oneDNN's generated code counts a tensor's elements, and the bytes within a sample or the weight, in 32
@@ -109,6 +157,8 @@ void draft_convolution(Draft *draft)
     Convolution conv = convolution_of(draft);
     if (suits_winograd(&conv))
         draft_winograd(draft, &conv);
+    else if (suits_thin_gradient(draft, &conv))
+        draft_thin_gradient(draft, &conv);
     else
         draft_by_library(draft, &conv);
 }

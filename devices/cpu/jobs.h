@@ -185,6 +185,17 @@ typedef struct {
     int threads;
 } WinogradJob;
 
+/* A weight's gradient, from a plain x and a blocked dy. A tap is one of an output channel's weights. */
+typedef struct {
+    const float *x, *dy;
+    float *dweight;
+    float *samples; /* scratch: [threads, in channels, padded height, padded width] */
+    float *parts;   /* scratch: [rows, blocks, taps, lanes] */
+    Image image;    /* of dy */
+    Window window;
+    int64_t in_channels, taps, padded[2];
+} ThinJob;
+
 /* One bit for each lane of a vector. */
 typedef uint16_t LaneBits;
 
@@ -264,6 +275,8 @@ typedef struct {
     X(sum_of_squares) X(sgd_update) X(adam_update) \
     /* WinogradJob */ \
     X(winograd_filters) X(winograd_grad_filters) \
+    /* ThinJob */ \
+    X(thin_grad_planes) X(thin_grad_collect) \
     /* NormJob. `collect` and `track` have one task a block */ \
     X(norm_count) X(norm_collect) X(norm_track) X(norm_grad_collect)
 /* clang-format on */

@@ -11,6 +11,7 @@
 #include "devices/cpu/loops/product.h"
 #include "devices/cpu/loops/softmax.h"
 #include "devices/cpu/loops/strided.h"
+#include "devices/cpu/loops/thin_convolution.h"
 #include "devices/cpu/loops/updates.h"
 #include "devices/cpu/loops/winograd.h"
 
