@@ -34,6 +34,7 @@ typedef struct {
     int number, dialler, listener;
     atomic_int rank;
     atomic_llong bytes_left; /* before the cut */
+    atomic_int ended_pumps;  /* the second to end closes and frees it */
 } Connection;
 
 typedef struct {
@@ -127,6 +128,17 @@ static bool pass_bytes(const Pump *pump)
     return size > 0 && give(pump, pump->bytes, (size_t)size);
 }
 
+/* A test may end at any moment, and ThreadSanitizer reports a thread that is then still to be joined. */
+static void start_detached(void *(*run)(void *), void *context)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    if (pthread_attr_init(&attributes) || pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED) ||
+        pthread_create(&thread, &attributes, run, context))
+        abort();
+    pthread_attr_destroy(&attributes);
+}
+
 static void *run_pump(void *context)
 {
     Pump *pump = context;
@@ -135,44 +147,44 @@ static void *run_pump(void *context)
     setsockopt(pump->to, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     for (bool goes_on = is_opaque || pass_handshake(pump); goes_on;)
         goes_on = is_opaque ? pass_bytes(pump) : pass_frame(pump);
-    const Connection *connection = pump->connection;
+    Connection *connection = pump->connection;
     shutdown(connection->listener, SHUT_RDWR);
     if (connection->relay->options.hides_cuts && connection->bytes_left < 0)
         while (read(connection->dialler, pump->bytes, LARGEST_FRAME) > 0)
             continue;
     shutdown(connection->dialler, SHUT_RDWR);
+    if (connection->ended_pumps++) {
+        close(connection->listener);
+        close(connection->dialler);
+        free(connection);
+    }
     free(pump->bytes);
+    free(pump);
     return NULL;
 }
 
-static void *run_connection(void *context)
+static void start_pump(Connection *connection, int from, int to)
 {
-    Connection *connection = context;
-    Pump forth = {connection, connection->dialler, connection->listener, NULL};
-    Pump back = {connection, connection->listener, connection->dialler, NULL};
-    pthread_t thread;
-    if (connection->relay->options.is_opaque)
-        plan_cut(connection, 0);
-    if (connection->listener != NONE && !pthread_create(&thread, NULL, run_pump, &back)) {
-        run_pump(&forth);
-        pthread_join(thread, NULL);
-        close(connection->listener);
-    }
-    close(connection->dialler);
-    free(connection);
-    return NULL;
+    Pump *pump = allocate(1, sizeof *pump);
+    *pump = (Pump){connection, from, to, NULL};
+    start_detached(run_pump, pump);
 }
 
 static void *accept_connections(void *context)
 {
     Relay *relay = context;
     for (int dialler; (dialler = accept4(relay->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
+        int number = relay->connections++, listener = connect_to_port(relay->options.port);
+        if (listener == NONE) {
+            close(dialler);
+            continue;
+        }
         Connection *connection = allocate(1, sizeof *connection);
-        *connection = (Connection){
-            relay, relay->connections++, dialler, connect_to_port(relay->options.port), 0, INT64_MAX};
-        pthread_t thread;
-        if (!pthread_create(&thread, NULL, run_connection, connection))
-            pthread_detach(thread);
+        *connection = (Connection){relay, number, dialler, listener, 0, INT64_MAX, 0};
+        if (relay->options.is_opaque)
+            plan_cut(connection, 0);
+        start_pump(connection, dialler, listener);
+        start_pump(connection, listener, dialler);
     }
     return NULL;
 }
@@ -182,8 +194,7 @@ Relay *relay_open(RelayOptions options)
     Relay *relay = allocate(1, sizeof *relay);
     relay->options = options;
     relay->listener = listen_on_loopback(&relay->port);
-    pthread_t thread;
-    cr_assert(!pthread_create(&thread, NULL, accept_connections, relay) && !pthread_detach(thread));
+    start_detached(accept_connections, relay);
     return relay;
 }
 
