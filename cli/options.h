@@ -27,7 +27,7 @@ typedef enum {
 } CommandId;
 
 typedef struct {
-    const char *template, *data, *target, *delimiter, *decimal, *destination;
+    const char *template, *data, *target, *task, *delimiter, *decimal, *destination;
 } InitOptions;
 
 /* Strings point into the arguments, or into the arena. */

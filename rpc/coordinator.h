@@ -13,6 +13,7 @@ typedef struct {
     double timeout;        /* seconds of silence after which a peer is lost */
     double patience;       /* seconds in which a peer must first answer */
     const char *authority; /* a PEM file, for TLS */
+    bool is_unsealed;      /* frames over TCP travel in the clear */
     Team *team;    /* gathered by a launcher, in place of either; a run takes as many as it has ranks */
     bool uses_mpi; /* for tensors; it takes a team */
 } Peers;
