@@ -3,25 +3,22 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/sanitizer.h"
+#include "base/temporary.h"
 #include "base/text.h"
-
-#define TEMPORARY_SUFFIX ".dfrun-tmp"
 
 struct AtomicFile {
     Arena arena;
     const char *shown_path, *final_path;
     const char *temporary_path; /* NULL when writing directly */
-    int descriptor;
+    int descriptor, ticket;
 };
 
 static bool cannot(const char *verb, const char *path, Error *error)
@@ -73,10 +70,10 @@ static bool read_open_file(int descriptor, const char *path, size_t limit, FileC
     size_t size = (size_t)status.st_size;
     if (size > limit)
         return too_large(path, limit, error);
-    void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (bytes == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
+    Mapping *mapping = mapping_open(descriptor, path, &status);
+    if (!mapping)
         return cannot("map", path, error);
-    *content = (FileContent){.bytes = bytes, .size = size, .is_mapped = true};
+    *content = (FileContent){mapping_bytes(mapping), size, mapping};
     forbid_memory(content->bytes + size, rest_of_page(size));
     return true;
 }
@@ -94,13 +91,40 @@ bool file_read(const char *path, size_t limit, FileContent *content, Error *erro
 
 void file_release(FileContent *content)
 {
-    if (content->is_mapped) {
+    if (content->mapping) {
         permit_memory(content->bytes + content->size, rest_of_page(content->size));
-        munmap((void *)content->bytes, content->size);
+        mapping_close(content->mapping);
     } else {
         free((void *)content->bytes);
     }
     *content = (FileContent){0};
+}
+
+bool file_check_unchanged(FileContent content, Error *error)
+{
+    return !content.mapping || mapping_check(content.mapping, error);
+}
+
+bool file_starts_with(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return false;
+    while (*text && getc(file) == (unsigned char)*text)
+        text++;
+    fclose(file);
+    return !*text;
+}
+
+void inherit_mode(int descriptor, const char *path)
+{
+    struct stat old;
+    if (stat(path, &old))
+        return;
+    /* Only root may give a file away. Under another group, the group's rights would go to other people. */
+    bool has_group =
+        !fchown(descriptor, old.st_uid, old.st_gid) || !fchown(descriptor, (uid_t)-1, old.st_gid);
+    fchmod(descriptor, old.st_mode & (S_IRWXU | (has_group ? S_IRWXG : 0) | S_IRWXO));
 }
 
 bool write_all(int descriptor, const void *bytes, size_t size)
@@ -124,11 +148,17 @@ AtomicFile *atomic_open(const char *path, Error *error)
     free(resolved);
 
     struct stat status;
-    if (stat(path, &status) || S_ISREG(status.st_mode))
+    bool exists = !stat(path, &status);
+    file->ticket = NONE;
+    if (!exists || S_ISREG(status.st_mode)) {
         file->temporary_path =
             arena_printf(&file->arena, "%s.%d" TEMPORARY_SUFFIX, file->final_path, (int)getpid());
+        file->ticket = temporary_register(file->temporary_path);
+    }
     file->descriptor = open(file->temporary_path ? file->temporary_path : path,
-                            O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+                            O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, exists ? 0600 : 0666);
+    if (file->descriptor >= 0 && file->temporary_path)
+        inherit_mode(file->descriptor, path);
     if (file->descriptor >= 0)
         return file;
     cannot("write", path, error);
@@ -141,10 +171,9 @@ bool atomic_write(AtomicFile *file, const void *bytes, size_t size, Error *error
     return write_all(file->descriptor, bytes, size) || cannot("write", file->shown_path, error);
 }
 
-/* Makes the rename itself survive a power cut, where the file system can. */
-static void sync_folder_of(Arena *arena, const char *path)
+void sync_folder(const char *path)
 {
-    int folder = open(dirname(arena_string(arena, path)), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder >= 0) {
         fsync(folder);
         close(folder);
@@ -158,7 +187,7 @@ bool atomic_commit(AtomicFile *file, Error *error)
     if (!ok) {
         cannot("write", file->shown_path, error);
     } else if (file->temporary_path) {
-        sync_folder_of(&file->arena, file->final_path);
+        sync_folder(path_folder(&file->arena, file->final_path));
         file->temporary_path = NULL;
     }
     atomic_abandon(file);
@@ -173,6 +202,7 @@ void atomic_abandon(AtomicFile *file)
         close(file->descriptor);
     if (file->temporary_path)
         unlink(file->temporary_path);
+    temporary_forget(file->ticket);
     arena_free(&file->arena);
     free(file);
 }
@@ -186,15 +216,17 @@ bool file_write(const char *path, const void *bytes, size_t size, Error *error)
     return false;
 }
 
-void remove_abandoned_files(const char *folder)
+StringVec list_folder(Arena *arena, const char *path)
 {
-    DIR *files = opendir(folder);
+    StringVec names = {0};
+    DIR *files = opendir(path);
     if (!files)
-        return;
+        return names;
     for (const struct dirent *entry; (entry = readdir(files));)
-        if (!fnmatch("*" TEMPORARY_SUFFIX, entry->d_name, 0))
-            unlinkat(dirfd(files), entry->d_name, 0);
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            vec_push(arena, &names, arena_string(arena, entry->d_name));
     closedir(files);
+    return names;
 }
 
 bool path_exists(const char *path)
@@ -236,4 +268,14 @@ char *path_join(Arena *arena, const char *folder, const char *name)
     if (*name == '/' || !*folder)
         return arena_string(arena, name);
     return arena_printf(arena, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+}
+
+char *path_folder(Arena *arena, const char *path)
+{
+    return dirname(arena_string(arena, path));
+}
+
+char *path_name(Arena *arena, const char *path)
+{
+    return basename(arena_string(arena, path));
 }

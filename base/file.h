@@ -3,19 +3,24 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/error.h"
+#include "base/mapping.h"
+#include "base/vec.h"
 
 typedef struct {
     const uint8_t *bytes;
     size_t size;
-    bool is_mapped;
+    Mapping *mapping; /* NULL if the bytes are on the heap */
 } FileContent;
 
 /* Maps a regular file; reads a pipe to its end. Refuses more than `limit` bytes. */
 bool file_read(const char *path, size_t limit, FileContent *content, Error *error);
 void file_release(FileContent *content);
+/* Fails if what has been read of it may be wrong, because the file has changed under its mapping. */
+bool file_check_unchanged(FileContent content, Error *error);
+/* False too if it cannot be read. */
+bool file_starts_with(const char *path, const char *text);
 
-/* Written beside its final name; readers see the old file or the whole new one. A destination that is
+/* Written beside its final name; readers see the old file or the whole new one, with the old one's mode. A destination that is
  * no regular file, such as /dev/null or a pipe, is written directly. */
 typedef struct AtomicFile AtomicFile;
 
@@ -27,8 +32,10 @@ void atomic_abandon(AtomicFile *file);
 
 bool file_write(const char *path, const void *bytes, size_t size, Error *error);
 
-/* Removes the temporary files that killed writers left in a folder, to which no one else may be writing. */
-void remove_abandoned_files(const char *folder);
+/* Gives an open file the permissions, owner and group of `path`, if that exists. */
+void inherit_mode(int descriptor, const char *path);
+/* Makes the renames in a folder survive a power cut, where the file system can. */
+void sync_folder(const char *path);
 
 /* Loops over short writes. False leaves the reason in errno. */
 bool write_all(int descriptor, const void *bytes, size_t size);
@@ -36,7 +43,12 @@ bool write_all(int descriptor, const void *bytes, size_t size);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 bool paths_are_one_file(const char *a, const char *b);
+/* The names in it, in no order; none if it cannot be read. */
+StringVec list_folder(Arena *arena, const char *path);
 /* With its parents; fine if it is there. */
 bool make_folder(const char *path, Error *error);
 /* `name` itself if it is absolute. */
 char *path_join(Arena *arena, const char *folder, const char *name);
+/* As dirname(1) and basename(1) give them. */
+char *path_folder(Arena *arena, const char *path);
+char *path_name(Arena *arena, const char *path);

@@ -20,6 +20,7 @@ bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), voi
 {
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* a blocked fault kills; see base/mapping.h */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int problem = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -1,11 +1,11 @@
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/mapping.h"
 #include "cli/commands.h"
 #include "cli/complete.h"
 #include "cli/console.h"
@@ -86,7 +86,14 @@ static bool run_command(CommandId command, Options *options, Error *error)
                setup_open(&setup, options->model, options->overrides, earlier, &console_notes, error)) &&
               commands[command].run(&setup, options, error);
     setup_close(&setup);
-    return ok;
+    /* A file that was cut reads as zeros, which its reader may have blamed on something else. A worker has
+     * told its runs. */
+    Error cause;
+    if (command == COMMAND_WORKER || mappings_check_faults(&cause))
+        return ok;
+    if (ok || !strstr(error->message, cause.message))
+        *error = cause;
+    return false;
 }
 
 static bool run(char **arguments, Options *options, Error *error)
@@ -148,9 +155,7 @@ int main(int count, char **arguments)
                        .role.rank = NONE,
                        .launch.stop_signal = caught_signal,
                        .generate = GENERATE_DEFAULTS};
-    /* Writes then fail with a reason, and a run outlives whoever reads its progress. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
+    watch_signals();
     if (count < 2) {
         print_help(stderr);
         return STATUS_USAGE;

@@ -11,6 +11,7 @@
 
 #include "base/arena.h"
 #include "base/error.h"
+#include "base/temporary.h"
 #include "base/text.h"
 
 static atomic_bool is_exit_expected;
@@ -23,6 +24,7 @@ static void exit_without_memory(size_t bytes)
     else
         fputs("dfrun: error: a library is out of memory or threads; check `ulimit -v` and `ulimit -u`\n",
               stderr);
+    remove_temporaries();
     _exit(STATUS_DEVICE);
 }
 
@@ -47,6 +49,7 @@ static void check_exit(void)
     if (atomic_load(&is_exit_expected))
         return;
     fputs("dfrun: error: a library gave up; check `ulimit -u` and `ulimit -v`, or lower --threads\n", stderr);
+    remove_temporaries();
     _exit(STATUS_DEVICE);
 }
 

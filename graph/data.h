@@ -16,11 +16,15 @@ typedef enum { CLASSES_COUNTED, CLASSES_LISTED, CLASSES_AUTO } ClassOrigin;
 /* What becomes of an empty cell. */
 typedef enum { MISSING_ERROR, MISSING_DROP, MISSING_MEAN, MISSING_UNKNOWN, MISSING_NUMBER } MissingRule;
 
+/* A feature reaches what a loss or metric judges; a target only what that is judged against. */
+typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
+
 /* A new field, here or in a source, also needs a row in io/data_json.c. */
 typedef struct {
     const char *name;
     Span span;
     Shape shape; /* of one sample */
+    InputRole role; /* known once the net is built */
 
     /* An integer input has classes. Under `auto` the count is 1 until the names are known. */
     int64_t classes;
@@ -78,6 +82,9 @@ typedef struct {
     char delimiter, decimal; /* of a table; 0: as its content shows */
     /* For predictions: rows that `missing: drop` would remove stay, as do pictures in no class's folder. */
     bool keeps_every_row;
+    /* The rows, and those held out, are the ones that a run of checkpoint format 1 had (docs/formats.md). */
+    bool has_format1_rows;
+    int64_t trained_tokens; /* of a holdout: the weights have seen this many, so it starts no earlier */
 } SourceSpec;
 
 typedef enum { SPLIT_TRAIN, SPLIT_EVAL, SPLIT_COUNT } Split;
@@ -86,6 +93,11 @@ typedef struct {
     InputSpecVec inputs;
     SourceSpec sources[SPLIT_COUNT];
 } DataSpec;
+
+static inline bool holds_out(const DataSpec *spec)
+{
+    return spec->sources[SPLIT_EVAL].kind == SOURCE_HOLDOUT;
+}
 
 static inline ElementType input_type(const InputSpec *input)
 {

@@ -173,6 +173,36 @@ bool net_ignored_label(const Net *net, int input, int64_t *label)
     return is_known;
 }
 
+void net_mark_ancestors(const Net *net, bool *is_needed)
+{
+    for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
+        const Node *node = &net->block.nodes.items[id];
+        for (int k = 0; node->out.count && is_needed[node->out.items[0]] && k < node->in.count; k++)
+            is_needed[node->in.items[k]] = true;
+    }
+}
+
+void net_assign_roles(const Net *net, InputSpecVec inputs)
+{
+    Arena scratch = {0};
+    bool *is_judged = arena_new(&scratch, bool, net->block.values.count);
+    bool *is_read = arena_new(&scratch, bool, net->block.values.count), reports = false;
+    vec_each (const Node, node, net->block.nodes) {
+        reports |= op_is_reported(node->op);
+        for (int k = 0; op_is_reported(node->op) && k < node->in.count; k++)
+            (k ? is_read : is_judged)[node->in.items[k]] = true;
+    }
+    for (int k = 0; !reports && k < net->outputs.count; k++)
+        is_judged[net->outputs.items[k].value] = true;
+    net_mark_ancestors(net, is_judged);
+    net_mark_ancestors(net, is_read);
+    for (int k = 0; k < inputs.count; k++) {
+        ValueId value = net->block.nodes.items[k].out.items[0];
+        inputs.items[k].role = is_judged[value] ? INPUT_FEATURE : is_read[value] ? INPUT_TARGET : INPUT_UNUSED;
+    }
+    arena_free(&scratch);
+}
+
 int64_t net_parameter_count(const Net *net)
 {
     int64_t count = 0;

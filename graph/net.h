@@ -93,5 +93,10 @@ int net_find_state(const Net *net, const char *name);
 /* Whether every loss and metric that reads this integer input ignores one and the same label. */
 bool net_ignored_label(const Net *net, int input, int64_t *label);
 
+/* Extends `is_needed`, which has an entry for each value, to all that the marked ones are computed from. */
+void net_mark_ancestors(const Net *net, bool *is_needed);
+/* Sets the role of each input. Without a loss or a metric, the features are what the outputs need. */
+void net_assign_roles(const Net *net, InputSpecVec inputs);
+
 /* Trained or frozen, without running statistics; shared ones count once. */
 int64_t net_parameter_count(const Net *net);

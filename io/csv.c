@@ -135,7 +135,7 @@ void csv_close(Csv *csv)
 
 void csv_forget_before(Csv *csv, const char *at)
 {
-    if (!csv->content.is_mapped || (at >= csv->forgotten && at - csv->forgotten < FORGOTTEN_AT_ONCE))
+    if (!csv->content.mapping || (at >= csv->forgotten && at - csv->forgotten < FORGOTTEN_AT_ONCE))
         return;
     size_t size = (at - (const char *)csv->content.bytes) / FORGOTTEN_AT_ONCE * FORGOTTEN_AT_ONCE;
     const char *end = (const char *)csv->content.bytes + size;

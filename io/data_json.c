@@ -20,6 +20,7 @@ typedef struct {
 static const Field input_fields[] = {
     {INPUT(name), .type = TEXT},
     {INPUT(shape), .type = SIZES},
+    {INPUT(role), CHOICE, 0, INPUT_UNUSED},
     {INPUT(classes), WHOLE, 0, INT32_MAX},
     {INPUT(class_origin), CHOICE, 0, CLASSES_AUTO},
     {INPUT(class_names), .type = TEXTS},
@@ -51,6 +52,8 @@ static const Field source_fields[] = {
     {SOURCE(delimiter), CHARACTER, 0, '~'},
     {SOURCE(decimal), CHARACTER, 0, '.'},
     {SOURCE(keeps_every_row), FLAG, 0, 1},
+    {SOURCE(has_format1_rows), FLAG, 0, 1},
+    {SOURCE(trained_tokens), WHOLE, 0, INT64_MAX / 2},
 };
 
 static Json *path_to_json(const char *path)
@@ -246,7 +249,7 @@ bool data_spec_from_json(Arena *arena, const Json *json, DataSpec *spec, Error *
 DataFileVec data_spec_files(Arena *arena, DataSpec *spec, Split split, const bool *needed)
 {
     SourceSpec *source =
-        &spec->sources[spec->sources[SPLIT_EVAL].kind == SOURCE_HOLDOUT ? SPLIT_TRAIN : split];
+        &spec->sources[holds_out(spec) ? SPLIT_TRAIN : split];
     DataFileVec files = {0};
     if (source->kind >= SOURCE_CSV)
         vec_push(arena, &files, &source->file);

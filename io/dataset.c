@@ -6,11 +6,12 @@
 #include <string.h>
 
 #include "io/augment.h"
+#include "io/holdout.h"
 #include "io/permutation.h"
 #include "io/sample.h"
 #include "io/source.h"
 
-enum { FINGERPRINT_BYTES = 256 << 20 };
+enum { FORMAT1_FINGERPRINT_BYTES = 256 << 20 };
 
 static RowSource *(*const openers[])(const SourceRequest *request, Error *error) = {
     [SOURCE_ARRAYS] = open_arrays, [SOURCE_SYNTHETIC] = open_synthetic, [SOURCE_CSV] = open_csv,
@@ -21,10 +22,7 @@ static RowSource *(*const openers[])(const SourceRequest *request, Error *error)
 typedef struct {
     RowSource *source;
     atomic_int users;
-    /* Under `holdout`, the source's rows: the training ones, then those held out, each in file order.
-     * NULL where those are the tail. */
-    int64_t *partition;
-    int64_t training_rows;
+    Holdout holdout; /* zeroed without one */
 } SharedSource;
 
 struct Dataset {
@@ -35,48 +33,19 @@ struct Dataset {
     bool needed[];
 };
 
-static bool holds_out(const DataSpec *spec)
-{
-    return spec->sources[SPLIT_EVAL].kind == SOURCE_HOLDOUT;
-}
-
-/* The seed plays no part, so runs that differ in it are judged on the same rows. */
-static bool hold_out(SharedSource *shared, const SourceSpec *holdout, Error *error)
-{
-    int64_t rows = shared->source->rows, held = max_i64(llround(holdout->holdout * (double)rows), 1);
-    if (held >= rows) {
-        error_set_at(error, STATUS_FILE, holdout->span,
-                     "a holdout of %g leaves none of the %s row%s to train on; lower it, or add data",
-                     holdout->holdout, format_count(rows).text, plural(rows));
-        return false;
-    }
-    shared->training_rows = rows - held;
-    /* Neighbouring windows of a text share too much to test each other. */
-    if (shared->source->window)
-        return true;
-    shared->partition = calloc(rows, sizeof *shared->partition);
-    if (!shared->partition)
-        return fail(error, STATUS_DEVICE, "not enough memory for a holdout from %s rows",
-                    format_count(rows).text);
-    RandomKey key = random_key(0, "holdout");
-    for (int64_t row = 0, next_training = 0, next_held = shared->training_rows; row < rows; row++)
-        shared->partition[permuted_index(key, row, rows) < held ? next_held++ : next_training++] = row;
-    return true;
-}
-
 static void release_source(SharedSource *shared)
 {
     if (!shared || atomic_fetch_sub(&shared->users, 1) > 1)
         return;
     shared->source->close(shared->source);
-    free(shared->partition);
+    free(shared->holdout.partition);
     free(shared);
 }
 
 static SharedSource *open_source(const DatasetOptions *options, const bool *needed, Error *error)
 {
     const DataSpec *spec = options->spec;
-    SourceRequest request = {spec, holds_out(spec) ? SPLIT_TRAIN : options->split, needed, options};
+    SourceRequest request = {spec, holds_out(spec) ? SPLIT_TRAIN : options->split, .options = options};
     const SourceSpec *named = &spec->sources[request.split];
     if (named->kind >= COUNT_OF(openers) || !openers[named->kind]) {
         error_set_at(
@@ -85,13 +54,19 @@ static SharedSource *open_source(const DatasetOptions *options, const bool *need
             split_key(request.split));
         return NULL;
     }
+    bool splits = holds_out(spec) && !options->ignores_holdout;
+    bool *opened = allocate(spec->inputs.count, sizeof *opened);
+    for (int k = 0; k < spec->inputs.count; k++)
+        opened[k] = needed[k] || (splits && holdout_reads(options, k));
+    request.needed = opened;
     RowSource *source = openers[named->kind](&request, error);
+    free(opened);
     if (!source)
         return NULL;
     SharedSource *shared = allocate(1, sizeof *shared);
     shared->source = source;
     atomic_init(&shared->users, 1);
-    if (!holds_out(spec) || hold_out(shared, &spec->sources[SPLIT_EVAL], error))
+    if (!splits || holdout_choose(source, options, &shared->holdout, error))
         return shared;
     release_source(shared);
     return NULL;
@@ -133,11 +108,12 @@ Dataset *dataset_open(const DatasetOptions *options, Error *error)
     }
     dataset->shared = shared;
     dataset->rows = shared->source->rows;
-    if (shared->training_rows) {
+    const Holdout *holdout = &shared->holdout;
+    if (holdout->training_rows) {
         bool is_training = options->split == SPLIT_TRAIN;
-        dataset->first_row = is_training ? 0 : shared->training_rows;
-        dataset->source_rows = shared->partition ? shared->partition + dataset->first_row : NULL;
-        dataset->rows = is_training ? shared->training_rows : dataset->rows - shared->training_rows;
+        dataset->first_row = is_training ? 0 : holdout->training_rows;
+        dataset->source_rows = holdout->partition ? holdout->partition + dataset->first_row : NULL;
+        dataset->rows = is_training ? holdout->training_rows : dataset->rows - holdout->training_rows;
     }
     return dataset;
 }
@@ -317,37 +293,65 @@ int64_t dataset_highest_label(const Dataset *dataset, int input)
     return highest;
 }
 
-static uint64_t hash_input(const Dataset *dataset, int input, uint64_t hash, void *scratch)
+HeldRows dataset_held_rows(Arena *arena, const Dataset *dataset)
 {
-    const RowSource *source = dataset->shared->source;
-    if (source->hash_picture && !dataset->spec->inputs.items[input].classes) {
+    const Holdout *holdout = &dataset->shared->holdout;
+    int64_t rows = holdout->partition ? dataset->shared->source->rows : 0;
+    uint8_t *bits = arena_new(arena, uint8_t, divide_up(rows, 8));
+    for (int64_t at = holdout->training_rows; at < rows; at++)
+        bits[holdout->partition[at] / 8] |= 1 << holdout->partition[at] % 8;
+    return (HeldRows){rows, bits};
+}
+
+uint64_t dataset_holdout_fingerprint(const Dataset *dataset)
+{
+    return dataset->shared->holdout.fingerprint;
+}
+
+int64_t dataset_trained_tokens(const Dataset *dataset)
+{
+    return dataset->shared->holdout.training_rows * dataset->shared->source->window;
+}
+
+static uint64_t hash_input(const Dataset *dataset, int input, bool is_format1, uint64_t hash)
+{
+    RowSource *source = dataset->shared->source;
+    if (source->digest_picture && !dataset->spec->inputs.items[input].classes) {
         for (int64_t row = 0; row < dataset->rows; row++)
-            hash = source->hash_picture(source, source_row(dataset, row), hash);
+            hash = is_format1 ? source->hash_picture(source, source_row(dataset, row), hash)
+                              : mix64(hash ^ source->digest_picture(source, source_row(dataset, row)));
         return hash;
     }
+    void *scratch = allocate(1, dataset_scratch_size(dataset));
     size_t size = shape_elements(dataset->spec->inputs.items[input].shape) *
                   scalar_size(dataset_read_raw(dataset, input, 0, scratch).type);
-    int64_t step = divide_up(dataset->rows, max_i64(FINGERPRINT_BYTES / size, 1));
+    int64_t step = is_format1 ? divide_up(dataset->rows, max_i64(FORMAT1_FINGERPRINT_BYTES / size, 1)) : 1;
     for (int64_t row = 0; row < dataset->rows; row += step)
         hash = hash_bytes(hash, dataset_read_raw(dataset, input, row, scratch).bytes, size);
+    free(scratch);
+    return hash;
+}
+
+static uint64_t hash_needed_inputs(const Dataset *dataset, bool is_format1)
+{
+    uint64_t hash = mix64(dataset->rows);
+    for (int k = 0; k < dataset->spec->inputs.count; k++)
+        if (dataset->needed[k])
+            hash = hash_input(dataset, k, is_format1, hash);
     return hash;
 }
 
 uint64_t dataset_fingerprint(const Dataset *dataset)
 {
-    void *scratch = allocate(1, dataset_scratch_size(dataset));
-    uint64_t hash = mix64(dataset->rows);
-    for (int k = 0; k < dataset->spec->inputs.count; k++)
-        if (dataset->needed[k])
-            hash = hash_input(dataset, k, hash, scratch);
-    free(scratch);
-    return hash;
+    return hash_needed_inputs(dataset, false);
+}
+
+uint64_t dataset_format1_fingerprint(const Dataset *dataset)
+{
+    return hash_needed_inputs(dataset, true);
 }
 
 uint64_t dataset_input_fingerprint(const Dataset *dataset, int input)
 {
-    void *scratch = allocate(1, dataset_scratch_size(dataset));
-    uint64_t hash = hash_input(dataset, input, mix64(dataset->rows), scratch);
-    free(scratch);
-    return hash;
+    return hash_input(dataset, input, false, mix64(dataset->rows));
 }

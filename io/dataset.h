@@ -12,6 +12,12 @@ typedef struct Dataset Dataset;
 /* How much of each picture is looked at when a dataset is opened. */
 typedef enum { SCRUTINY_NONE, SCRUTINY_HEADERS, SCRUTINY_FULL } Scrutiny;
 
+/* A bit for each row of a source, lowest first: whether it is held out. */
+typedef struct {
+    int64_t rows;
+    const uint8_t *bits;
+} HeldRows;
+
 typedef struct {
     /* Outlives the dataset. Means and deviations are looked up at each read, so they may be learned after
      * opening (see io/standardize.h). */
@@ -27,6 +33,9 @@ typedef struct {
     Scrutiny scrutiny;
     StringVec kept_columns; /* of a table: they become the rows' tags */
     const Notes *notes;     /* told of whatever is dropped, filled or skipped */
+    /* Choosing a holdout takes every input that the net reads. Other ranks are given rank 0's choice. */
+    const HeldRows *given_holdout;
+    bool ignores_holdout; /* for a look at all rows of the training source */
 } DatasetOptions;
 
 /* Blocks while it reads and checks the files. What is wrong with them is STATUS_FILE; a split, or a needed
@@ -54,11 +63,20 @@ int64_t dataset_empty_cells(const Dataset *dataset, int input);
 int64_t dataset_shuffled_rows(const Dataset *dataset);
 int64_t dataset_shuffled_row(const Dataset *dataset, RandomKey order, int64_t position);
 
-/* Tells data apart by its raw values, wherever the files lie: all rows of the needed inputs, or evenly
- * spaced rows of an input above 256 MiB. Pictures count by their names and sizes, and the content of a
- * few. Blocks while it reads them. */
+/* Under `holdout`. No rows where the tail is held out, as of tokens. */
+HeldRows dataset_held_rows(Arena *arena, const Dataset *dataset);
+/* Tells apart the sets of rows that a holdout by content takes, in whatever order; or the streams of tokens.
+ */
+uint64_t dataset_holdout_fingerprint(const Dataset *dataset);
+/* How far into a stream of tokens the training windows of a holdout reach; 0 for other data. */
+int64_t dataset_trained_tokens(const Dataset *dataset);
+
+/* Tells data apart by the raw values of all rows of the needed inputs, wherever the files lie. Blocks while it
+ * reads them. These three are for one thread at a time. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
-/* The same for one needed input and the row count, whichever other inputs are needed. */
+/* As checkpoint format 1 took it: from only some rows of a large input, and only some pictures. */
+uint64_t dataset_format1_fingerprint(const Dataset *dataset);
+/* The first for one needed input and the row count, whichever other inputs are needed. */
 uint64_t dataset_input_fingerprint(const Dataset *dataset, int input);
 
 /* Each reading thread brings this much scratch memory, aligned as by malloc. */
@@ -72,7 +90,8 @@ void dataset_read(const Dataset *dataset, int input, int64_t row, const RandomKe
 bool dataset_has_bytes(const Dataset *dataset, int input);
 void dataset_read_bytes(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,
                         void *destination);
-/* A picture that cannot be decoded reads as zeros, and this fails from then on, naming the file. */
+/* Call it between reading and using. It fails, and names the file, once a picture could not be decoded, or a
+ * file that is read in place has changed. */
 bool dataset_check_reads(const Dataset *dataset, Error *error);
 /* A hint that this read comes soon: shuffled rows otherwise spend most of their time waiting for memory. */
 void dataset_prefetch(const Dataset *dataset, int input, int64_t row);

@@ -85,6 +85,7 @@ bool file_read_unpacked(const char *path, FileContent *content, Error *error)
     bool ok = decompressor ? unpack_members(decompressor, *content, path, &unpacked, error)
                            : fail(error, STATUS_DEVICE, "no memory is left to unpack %s", path);
     libdeflate_free_decompressor(decompressor);
+    ok = file_check_unchanged(*content, error) && ok;
     file_release(content);
     if (ok)
         *content = (FileContent){.bytes = unpacked.bytes, .size = unpacked.size};

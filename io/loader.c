@@ -37,6 +37,8 @@ struct Loader {
     Worker workers[MOST_SLOTS];
     int64_t oldest, next, end;
     bool is_cancelled;
+    bool has_bad_read; /* then no batch is served any more */
+    Error read_error;
 };
 
 static Slot *slot_of(Loader *loader, int64_t batch)
@@ -65,8 +67,14 @@ static bool prepare_next(Loader *loader)
     pthread_mutex_unlock(&loader->lock);
 
     batch_prepare(&loader->layout, batch, slot->scratch, slot->bytes);
+    Error error;
+    bool is_sound = dataset_check_reads(loader->layout.dataset, &error);
 
     pthread_mutex_lock(&loader->lock);
+    if (!is_sound) {
+        loader->has_bad_read = true;
+        loader->read_error = error;
+    }
     slot->batch = batch;
     slot->is_being_prepared = false;
     pthread_cond_broadcast(&loader->has_changed);
@@ -111,7 +119,7 @@ bool loader_check_batch_size(const Dataset *training, bool shuffle, int64_t batc
     int64_t rows = loader_epoch_rows(training, shuffle);
     if (rows >= batch_size)
         return true;
-    bool has_holdout = dataset_spec(training)->sources[SPLIT_EVAL].kind == SOURCE_HOLDOUT;
+    bool has_holdout = holds_out(dataset_spec(training));
     error_set_at(error, STATUS_FILE, span,
                  "batch_size is %" PRId64 ", but the training data has only %" PRId64
                  " row%s%s; lower batch_size, or add data",
@@ -203,6 +211,10 @@ static bool await_batch(Loader *loader, int64_t batch, Error *error)
     while (!loader->is_cancelled) {
         if (batch < loader->oldest || batch >= loader->end)
             return fail(error, STATUS_DEVICE, "batch %" PRId64 " is not being served", batch);
+        if (loader->has_bad_read) {
+            *error = loader->read_error;
+            return false;
+        }
         if (loader->is_benchmark || slot_of(loader, batch)->batch == batch)
             return true;
         if (loader->next > batch || !prepare_next(loader))
@@ -224,7 +236,6 @@ bool loader_copy_rows(Loader *loader, int64_t batch, int input, int64_t first_ro
     pthread_mutex_lock(&loader->lock);
     bool is_ready = await_batch(loader, batch, error);
     pthread_mutex_unlock(&loader->lock);
-    is_ready = is_ready && dataset_check_reads(loader->layout.dataset, error);
     if (is_ready)
         batch_hand_over(&loader->layout, piece, batch, slot_of(loader, batch)->bytes, rows, destination);
     return is_ready;

@@ -106,7 +106,7 @@ static bool add_tensor(Safetensors *file, const char *path, size_t data_start, E
         return fail(error, STATUS_FILE, "%s is damaged: tensor '%s' is %s %s, but has %s bytes", path,
                     tensor.name, tensor.dtype, format_shape(tensor.shape).text, format_count(bytes).text);
     tensor.bytes = file->content.bytes + data_start + extent->begin;
-    tensor.is_mapped = file->content.is_mapped;
+    tensor.is_mapped = file->content.mapping != NULL;
     map_put(&file->arena, &file->index, tensor.name, file->tensors.count);
     vec_push(&file->arena, &file->tensors, tensor);
     return true;
@@ -181,6 +181,11 @@ void safetensors_close(Safetensors *file)
     file_release(&file->content);
     arena_free(&file->arena);
     free(file);
+}
+
+bool safetensors_check_unchanged(const Safetensors *file, Error *error)
+{
+    return !file || file_check_unchanged(file->content, error);
 }
 
 int safetensors_count(const Safetensors *file)

@@ -21,6 +21,9 @@ Safetensors *safetensors_open(const char *path, Error *error);
 /* Takes NULL. */
 void safetensors_close(Safetensors *file);
 
+/* Fails if the file has been written to since it was opened. Takes NULL. */
+bool safetensors_check_unchanged(const Safetensors *file, Error *error);
+
 int safetensors_count(const Safetensors *file);
 const StoredTensor *safetensors_tensor(const Safetensors *file, int index);
 /* Both give NULL for what is absent. */

@@ -23,12 +23,14 @@ struct RowSource {
 
     /* Rows are windows of this many tokens, end to end. Row r + k * rows is row r, k tokens later. */
     int64_t window;
+    uint64_t (*digest_stream)(const RowSource *source); /* of all its tokens */
     /* For pictures, which feed the float input: a random crop is cut from the whole file, and hashing does
-     * not decode. A read that fails gives zeros, and check_reads fails from then on. */
+     * not decode. A read that fails gives zeros. */
     Scalars (*read_cropped)(const RowSource *source, int64_t row, const RandomKey *crop, void *scratch);
-    uint64_t (*hash_picture)(const RowSource *source, int64_t row, uint64_t hash);
-    bool (*check_reads)(const RowSource *source, Error *error);
+    uint64_t (*digest_picture)(RowSource *source, int64_t row); /* the first call reads all files */
+    uint64_t (*hash_picture)(const RowSource *source, int64_t row, uint64_t hash); /* for format 1 */
     /* See io/dataset.h for these. */
+    bool (*check_reads)(const RowSource *source, Error *error);
     StringVec tag_names;
     const char *(*tag)(const RowSource *source, int64_t row, int tag);
     const bool *gaps;     /* for each row */

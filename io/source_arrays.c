@@ -26,6 +26,15 @@ static void prefetch_arrays(const RowSource *source, int input, int64_t row)
     array_file_prefetch(&((const Arrays *)source)->files[input], row);
 }
 
+static bool check_reads(const RowSource *source, Error *error)
+{
+    const Arrays *arrays = (const Arrays *)source;
+    for (int k = 0; k < arrays->count; k++)
+        if (!file_check_unchanged(arrays->files[k].content, error))
+            return false;
+    return true;
+}
+
 static void close_arrays(RowSource *source)
 {
     Arrays *arrays = (Arrays *)source;
@@ -132,6 +141,7 @@ RowSource *open_arrays(const SourceRequest *request, Error *error)
     arrays->source = (RowSource){.read = read_arrays,
                                  .prefetch = prefetch_arrays,
                                  .close = close_arrays,
+ .check_reads = check_reads,
                                  .gives_bytes = arrays_give_bytes};
     arrays->count = count;
     if (check_named(request, error) && open_files(request, arrays, error))

@@ -7,7 +7,7 @@
 #include "base/machine.h"
 #include "base/pool.h"
 #include "io/classes.h"
-#include "io/picture_folder.h"
+#include "io/picture_digests.h"
 #include "io/resample.h"
 #include "io/source.h"
 
@@ -28,6 +28,7 @@ typedef struct {
     PictureList list;
     int32_t *labels; /* for each folder */
     Failure *failure;
+    const uint64_t *digests; /* NULL until asked for */
 } Images;
 
 /* Without a sample, it reads only the header. */
@@ -79,7 +80,15 @@ static bool check_reads(const RowSource *source, Error *error)
     return ok;
 }
 
-/* Every file's name and size, and the content of a few: reading them all would take as long as an epoch. */
+static uint64_t digest_picture(RowSource *source, int64_t row)
+{
+    Images *images = (Images *)source;
+    if (!images->digests)
+        images->digests = digest_pictures(&images->arena, &images->list, images->root);
+    return images->digests[row];
+}
+
+/* Every file's name and size, and the content of a few. */
 static uint64_t hash_picture(const RowSource *source, int64_t row, uint64_t hash)
 {
     const Images *images = (const Images *)source;
@@ -251,6 +260,7 @@ RowSource *open_images(const SourceRequest *request, Error *error)
     Arena *arena = &images->arena;
     images->source = (RowSource){.read = read_images,
                                  .read_cropped = read_cropped,
+                                 .digest_picture = digest_picture,
                                  .hash_picture = hash_picture,
                                  .check_reads = check_reads,
                                  .tag = path_of_row,

@@ -1,5 +1,6 @@
 /* `text` and `tokens`: windows over one long sequence, which is read in place. The second input's window
  * is one token later than the first's. */
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,6 +22,17 @@ static Scalars read_window(const RowSource *source, int input, int64_t row, void
     Scalars tokens = ((const Stream *)source)->tokens;
     int64_t first = row % source->rows * source->window + row / source->rows + input;
     return (Scalars){tokens.type, tokens.bytes + first * scalar_size(tokens.type)};
+}
+
+static uint64_t digest_stream(const RowSource *source)
+{
+    const Stream *stream = (const Stream *)source;
+    return hash_bytes(0, stream->tokens.bytes, stream->count * scalar_size(stream->tokens.type));
+}
+
+static bool check_reads(const RowSource *source, Error *error)
+{
+    return file_check_unchanged(((const Stream *)source)->file.content, error);
 }
 
 static void close_stream(RowSource *source)
@@ -48,19 +60,77 @@ static bool check_inputs(const SourceRequest *request, const char *key, Error *e
     return true;
 }
 
-static bool open_tokens_file(Stream *stream, const char *path, SourceKind kind, Error *error)
+enum { BYTE_VALUES = 256, FEWEST_TELLING_BYTES = 16, MOST_EXAMINED_BYTES = 1 << 16 };
+
+/* Frequent tokens have low ids, so real ones are full of control bytes, which text lacks. */
+static bool looks_like_text(FileContent content)
 {
-    FileContent *content = &stream->file.content;
-    if (!file_read_unpacked(path, content, error))
-        return false;
-    if (kind == SOURCE_TEXT || content->size < 6 || memcmp(content->bytes, "\x93NUMPY", 6) != 0) {
-        stream->tokens = (Scalars){kind == SOURCE_TEXT ? SCALAR_U8 : SCALAR_U16, content->bytes};
-        stream->count = (int64_t)(content->size / scalar_size(stream->tokens.type));
-        return content->size % scalar_size(stream->tokens.type) == 0 ||
-               fail(error, STATUS_FILE,
+    bool is_ascii = true;
+    for (size_t at = 0; at < content.size && at < MOST_EXAMINED_BYTES; at++) {
+        if (content.bytes[at] < ' ' && !isspace(content.bytes[at]))
+            return false;
+        is_ascii &= content.bytes[at] < 0x80;
+    }
+    return content.size >= (is_ascii ? 1 : 4) * (size_t)FEWEST_TELLING_BYTES;
+}
+
+/* Read in halves, every second token is the upper half of an id: 0, or a few for the largest vocabularies. */
+static bool looks_like_wider_ids(FileContent content)
+{
+    enum { UPPER_HALVES = 16 };
+    int highest[2] = {0};
+    for (size_t at = 0; at + 1 < content.size && at < MOST_EXAMINED_BYTES; at += 2)
+        highest[at / 2 % 2] = (int)max_i64(highest[at / 2 % 2], content.bytes[at] | content.bytes[at + 1] << 8);
+    return content.size >= 2 * (size_t)FEWEST_TELLING_BYTES && content.size % 4 == 0 && highest[0] &&
+           (!highest[1] || (highest[1] < UPPER_HALVES && highest[0] > UINT16_MAX / 2));
+}
+
+/* A raw file says nothing of its type, so what is plainly something else is refused. */
+static bool check_raw_tokens(FileContent content, const char *path, Error *error)
+{
+    if (looks_like_text(content) || (content.size >= 2 && !memcmp(content.bytes, "\xFF\xFE", 2)))
+        return fail(error, STATUS_FILE,
+                    "%s is text, not uint16 tokens; name it under `text` for a model of bytes, or save your "
+                    "tokenizer's ids as a .npy file",
+                    path);
+    if (content.size % 2)
+        return fail(error, STATUS_FILE,
                     "%s has an odd number of bytes, so it is not uint16 tokens; if it is text, name it under "
                     "`text`",
                     path);
+    return !looks_like_wider_ids(content) ||
+           fail(error, STATUS_FILE,
+                "%s seems to hold ids of 32 or 64 bits, but raw tokens have 16; a .npy file says which: "
+                "numpy.save('ids.npy', numpy.fromfile(FILE, 'uint32'))",
+                path);
+}
+
+static bool check_bytes_fit(const InputSpec *input, const char *path, Error *error)
+{
+    if (input->classes - input->has_unknown_class <= BYTE_VALUES)
+        return true;
+    return fail_at(error, input->span,
+                   "`text` gives the bytes of %s, but input '%s' has %s classes, so its tokens are no bytes; "
+                   "name your tokenizer's ids under `tokens`, or write `classes: 256`",
+                   path, input->name, format_count(input->classes).text);
+}
+
+static bool open_tokens_file(Stream *stream, const SourceSpec *named, const InputSpec *input, Error *error)
+{
+    const char *path = named->file.path;
+    FileContent *content = &stream->file.content;
+    if (!file_read_unpacked(path, content, error))
+        return false;
+    bool is_array = content->size >= 6 && !memcmp(content->bytes, "\x93NUMPY", 6);
+    if (named->kind == SOURCE_TEXT || !is_array) {
+        stream->tokens = (Scalars){named->kind == SOURCE_TEXT ? SCALAR_U8 : SCALAR_U16, content->bytes};
+        stream->count = (int64_t)(content->size / scalar_size(stream->tokens.type));
+        if (named->has_format1_rows)
+            return true;
+        if (is_array)
+            return fail(error, STATUS_FILE, "%s is a .npy array, not text; name it under `tokens`", path);
+        return named->kind == SOURCE_TEXT ? check_bytes_fit(input, path, error)
+                                          : check_raw_tokens(*content, path, error);
     }
     file_release(content);
     *content = (FileContent){0};
@@ -116,9 +186,9 @@ RowSource *open_tokens(const SourceRequest *request, Error *error)
 {
     const SourceSpec *named = &request->spec->sources[request->split];
     Stream *stream = allocate(1, sizeof *stream);
-    stream->source = (RowSource){.read = read_window, .close = close_stream};
+    stream->source = (RowSource){.read = read_window, .close = close_stream, .digest_stream = digest_stream, .check_reads = check_reads};
     if (check_inputs(request, named->kind == SOURCE_TEXT ? "text" : "tokens", error) &&
-        open_tokens_file(stream, named->file.path, named->kind, error) &&
+        open_tokens_file(stream, named, request->spec->inputs.items, error) &&
         check_stream(request, stream, named->file.path, error))
         return &stream->source;
     close_stream(&stream->source);

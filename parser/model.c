@@ -162,6 +162,7 @@ Net *model_build_net(Model *model, const Notes *notes, Error *error)
             return NULL;
         input->has_ignored_label = input->classes && net_ignored_label(net, k, &input->ignored_label);
     }
+    net_assign_roles(net, model->data.inputs);
     return net;
 }
 

@@ -42,7 +42,7 @@ Model *model_parse(const char *path, const char *text, OverrideVec overrides, co
 
 /* Expands `net` for the shapes and classes that model->data.inputs has now, so whatever is learned from the
  * data goes there first. Checks the recipe's and the placement's names against the result, and fills in
- * each input's ignored label. The net lives in the model's arena. NULL on failure. */
+ * each input's role and ignored label. The net lives in the model's arena. NULL on failure. */
 Net *model_build_net(Model *model, const Notes *notes, Error *error);
 
 /* Takes NULL. */

@@ -41,6 +41,10 @@ static Wire__Plan *describe_data(Arena *arena, PlanKind kind, const Dataset *dat
     plan->fingerprints = arena_new(arena, uint64_t, inputs);
     plan->has_rows = true;
     plan->rows = dataset ? dataset_rows(dataset) : 0;
+    HeldRows held = dataset ? dataset_held_rows(arena, dataset) : (HeldRows){0};
+    plan->has_source_rows = plan->has_held_out = held.rows > 0;
+    plan->source_rows = held.rows;
+    plan->held_out = (ProtobufCBinaryData){(size_t)divide_up(held.rows, 8), (uint8_t *)held.bits};
     for (int input = 0; dataset && input < inputs; input++)
         if (dataset_has_input(dataset, input))
             plan->fingerprints[input] = dataset_input_fingerprint(dataset, input);
@@ -175,12 +179,15 @@ static bool open_data(Duty *duty, const Wire__Plan *plan, const char *folder, co
     vec_each (DataFile *, file, files)
         if (root && !confine(&duty->arena, *file, folder, root, error))
             return false;
+    if (plan->source_rows < 0 || ((uint64_t)plan->source_rows + 7) / 8 != plan->held_out.len)
+        return malformed("a wrong holdout", error);
+    HeldRows held = {plan->source_rows, plan->held_out.data};
     DatasetOptions options = {&duty->data,
                               split,
                               is_fed,
                               duty->recipe.seed,
                               split == SPLIT_EVAL ? duty->datasets[PLAN_TRAIN] : NULL,
-                              .root = root};
+                              .root = root, .given_holdout = &held};
     duty->options.data[plan->kind] = duty->datasets[plan->kind] = dataset_open(&options, error);
     return duty->datasets[plan->kind] &&
            matches_rank_0(duty, plan, split == SPLIT_TRAIN ? "train" : "eval", error);

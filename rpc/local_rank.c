@@ -39,6 +39,7 @@ bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, Error *e
     posix_spawn_file_actions_t files;
     sigset_t blocked;
     sigemptyset(&blocked);
+    sigaddset(&blocked, SIGHUP);
     sigaddset(&blocked, SIGINT);
     sigaddset(&blocked, SIGTERM);
     posix_spawnattr_init(&attributes);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/temporary.h"
 #include "io/checkpoint.h"
 #include "io/curves.h"
 #include "io/printable.h"
@@ -156,7 +157,7 @@ bool folder_drop_run(Folder *folder, const char *spared, Error *error)
            ((spared && paths_are_one_file(weights, spared)) || remove_file(weights, error));
 }
 
-static bool file_starts_with(const char *path, const char *text, bool is_all)
+static bool file_has_text(const char *path, const char *text, bool is_all)
 {
     Error ignored;
     FileContent content;
@@ -181,8 +182,8 @@ const char *kept_model_path(Arena *arena, const char *folder)
 static bool may_hold_model(const char *path, const Model *model, const char *resolved)
 {
     return !path_exists(path) ||
-           (paths_are_one_file(path, model->path) ? file_starts_with(path, resolved, true)
-                                                  : file_starts_with(path, RESOLVED_HEADING, false));
+           (paths_are_one_file(path, model->path) ? file_has_text(path, resolved, true)
+                                                  : file_has_text(path, RESOLVED_HEADING, false));
 }
 
 static bool write_model(Folder *folder, const Setup *setup, const char *resolved, Error *error)
