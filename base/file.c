@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -105,15 +106,21 @@ bool file_check_unchanged(FileContent content, Error *error)
     return !content.mapping || mapping_check(content.mapping, error);
 }
 
-bool file_starts_with(const char *path, const char *text)
+bool file_has_content(const char *path)
+{
+    struct stat status;
+    return !stat(path, &status) && S_ISREG(status.st_mode) && status.st_size;
+}
+
+bool file_start_matches(const char *path, const char *pattern)
 {
     FILE *file = fopen(path, "rbe");
     if (!file)
         return false;
-    while (*text && getc(file) == (unsigned char)*text)
-        text++;
+    char start[512];
+    start[fread(start, 1, sizeof start - 1, file)] = '\0';
     fclose(file);
-    return !*text;
+    return !fnmatch(pattern, start, FNM_EXTMATCH);
 }
 
 void inherit_mode(int descriptor, const char *path)

@@ -17,11 +17,14 @@ bool file_read(const char *path, size_t limit, FileContent *content, Error *erro
 void file_release(FileContent *content);
 /* Fails if what has been read of it may be wrong, because the file has changed under its mapping. */
 bool file_check_unchanged(FileContent content, Error *error);
-/* False too if it cannot be read. */
-bool file_starts_with(const char *path, const char *text);
+/* Whether it is a regular file, and not empty. */
+bool file_has_content(const char *path);
+/* Whether its first 511 bytes, up to any zero, match an extended pattern of fnmatch(3). False if it cannot be
+ * read. */
+bool file_start_matches(const char *path, const char *pattern);
 
-/* Written beside its final name; readers see the old file or the whole new one, with the old one's mode. A destination that is
- * no regular file, such as /dev/null or a pipe, is written directly. */
+/* Written beside its final name; readers see the old file or the whole new one, with the old one's mode. A
+ * destination that is no regular file, such as /dev/null or a pipe, is written directly. */
 typedef struct AtomicFile AtomicFile;
 
 AtomicFile *atomic_open(const char *path, Error *error);

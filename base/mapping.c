@@ -89,8 +89,8 @@ bool mapping_survive_fault(const void *address)
         atomic_store(&mapping->has_faulted, true);
         if (!*first_faulted)
             memcpy(first_faulted, mapping->path, strnlen(mapping->path, sizeof first_faulted - 1));
-        survives =
-            mmap(mapping->bytes, size, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0) == mapping->bytes;
+        survives = mmap(mapping->bytes, size, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0) ==
+                   mapping->bytes;
     }
     pthread_mutex_unlock(&lock);
     return survives;

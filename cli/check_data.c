@@ -27,6 +27,8 @@ bool check_data(Setup *setup, Error *error)
         !loader_check_batch_size(training, recipe->shuffle, recipe->batch_size, recipe->batch_size_span,
                                  &shortage))
         add_note(setup->notes, NOTE_WARNING, "%s", shortage.message);
+    else if (training && setup->plans[PLAN_TRAIN])
+        loader_note_unreached_rows(training, recipe, setup->notes);
     return !training || spec->sources[SPLIT_TRAIN].kind != SOURCE_CSV ||
            statistics_learn(&setup->arena, spec, training, error);
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -125,16 +126,21 @@ void print_json(const Json *json)
     text_free(&text);
 }
 
+Label format_score(double score)
+{
+    return isnan(score) ? label_printf("(no samples)") : label_printf("%#.4g", score);
+}
+
 void describe_record(Text *text, const Json *record)
 {
     double loss = record_number(record, "loss");
     bool has_skipped = false;
-    text_printf(text, "loss %#.4g", loss);
+    text_printf(text, "loss %s", format_score(loss).text);
     for (const char *key = json_next_key(record, "loss"); key; key = json_next_key(record, key)) {
-        if (!has_skipped && record_number(record, key) == loss)
+        if (!has_skipped && json_same(json_member(record, key), json_member(record, "loss")))
             has_skipped = true;
         else
-            text_printf(text, "  %s %#.4g", key, record_number(record, key));
+            text_printf(text, "  %s %s", key, format_score(record_number(record, key)).text);
     }
 }
 

@@ -20,14 +20,12 @@ static void show_ports(const char *side, const Json *ports)
 
 bool command_export(Setup *setup, const Options *options, Error *error)
 {
-    PredictOptions export = options->predict;
-    export.weights = options->weights;
-    Json *file = run_export(setup, &export, error);
+    Json *file = run_export(setup, &options->predict, error);
     if (!file)
         return false;
     double bytes = 0;
     json_as_number(json_member(file, "bytes"), &bytes);
-    console_printf("wrote %s to %s\n", format_bytes(bytes).text, export.destination);
+    console_printf("wrote %s to %s\n", format_bytes(bytes).text, options->predict.destination);
     show_ports("input", json_member(file, "inputs"));
     show_ports("output", json_member(file, "outputs"));
     if (options->wants_json)

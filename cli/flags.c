@@ -242,7 +242,7 @@ enum {
 
 /* clang-format off */
 const Flag flags[] = {
-    {"--weights", "W", EVAL | PREDICT | GENERATE | EXPORT, take_text, INTO(weights), "a run's folder, or a safetensors file"},
+    {"--weights", "W", EVAL | PREDICT | GENERATE | EXPORT, take_text, INTO(weights), "for a MODEL: a safetensors file, or a run's folder"},
     {"--output", "NAME", PREDICT | EXPORT, take_texts, INTO(predict.outputs), "the node or input to give"},
     {"--data", "[INPUT=]PATH", EVAL | PREDICT, take_texts, INTO(predict.data), "a table, pictures or arrays in place of the eval split"},
     {"--to", "FILE", PREDICT, take_file_or_output, INTO(predict.destination), ".npy for a raw tensor, else CSV (default: standard output)"},
@@ -261,7 +261,7 @@ const Flag flags[] = {
     {"--temperature", "T", GENERATE, take_amount, INTO(generate.sampling.temperature), "lower is tamer; 0 always takes the likeliest token (default: 1)"},
     {"--top-k", "N", GENERATE, take_count_or_zero, INTO(generate.sampling.top_k), "choose among the N likeliest tokens (default: all)"},
     {"--out", "DIR", TRAIN, take_text, INTO(train.folder), "the run's folder (default: runs/NAME-N)"},
-    {"--resume", NULL, TRAIN, take_switch, INTO(train.resumes), "go on from the checkpoint in --out, if there is one"},
+    {"--resume", NULL, TRAIN, take_switch, INTO(train.resumes), "go on from the checkpoint in --out or RUN, if there is one"},
     {"--force", NULL, TRAIN, take_switch, INTO(train.replaces), "replace the run that --out holds"},
     {"--init", "W", TRAIN, take_text, INTO(train.init), "start from a run's folder or a safetensors file"},
     {"--reinit", "PATTERN", TRAIN, take_patterns, INTO(train.reinit), "parameters to draw afresh, whatever --init holds"},

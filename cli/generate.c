@@ -69,7 +69,7 @@ bool command_generate(Setup *setup, const Options *options, Error *error)
     json_put(display.result, "prompt_ids", json_new_array());
     json_put(display.result, "ids", json_new_array());
     TokenSink sink = {options->wants_json ? collect_token : stream_token, &display};
-    bool ok = run_generation(setup, &options->launch, options->weights, &options->generate, sink, error);
+    bool ok = run_generation(setup, &options->launch, &options->generate, sink, error);
     if (!options->wants_json)
         end_stream(&display);
     else if (ok)

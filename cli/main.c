@@ -10,20 +10,20 @@
 #include "cli/complete.h"
 #include "cli/console.h"
 #include "cli/launch.h"
+#include "cli/model_operand.h"
 #include "cli/shortage.h"
 #include "cli/signals.h"
 #include "cli/version.h"
 #include "devices/plugins.h"
 
 const Command commands[COMMAND_COUNT] = {
-    [COMMAND_TRAIN] = {"train", "MODEL", "trains a net, evaluates it and saves its weights", command_train},
-    [COMMAND_EVAL] = {"eval", "MODEL --weights W", "gives the losses and metrics over the eval split",
-                      command_eval},
-    [COMMAND_PREDICT] = {"predict", "MODEL --weights W", "computes a net's outputs for each sample",
-                         command_predict},
-    [COMMAND_GENERATE] = {"generate", "MODEL --weights W --prompt TEXT",
-                          "continues a prompt with a language model", command_generate},
-    [COMMAND_EXPORT] = {"export", "MODEL --weights W --to FILE.onnx", "writes a trained net as an ONNX file",
+    [COMMAND_TRAIN] = {"train", "MODEL|RUN", "trains a net, evaluates it and saves its weights",
+                       command_train},
+    [COMMAND_EVAL] = {"eval", "RUN|MODEL", "gives the losses and metrics over the eval split", command_eval},
+    [COMMAND_PREDICT] = {"predict", "RUN|MODEL", "computes a net's outputs for each sample", command_predict},
+    [COMMAND_GENERATE] = {"generate", "RUN|MODEL --prompt TEXT", "continues a prompt with a language model",
+                          command_generate},
+    [COMMAND_EXPORT] = {"export", "RUN|MODEL --to FILE.onnx", "writes a trained net as an ONNX file",
                         command_export},
     [COMMAND_CHECK] = {"check", "MODEL",
                        "validates a model and its data, and shows shapes, placement and memory",
@@ -44,9 +44,9 @@ static void print_help(FILE *file)
             "Usage: dfrun COMMAND [MODEL] [FLAGS]\n\nTrains neural nets that are described in YAML.\n\n");
     for (int k = 0; k < COMMAND_COUNT; k++)
         fprintf(file, "  %-9s %s\n", commands[k].name, commands[k].summary);
-    fprintf(
-        file,
-        "\n`dfrun COMMAND --help` lists a command's flags. See dfrun(1), and dfrun(5) for model files.\n");
+    fprintf(file,
+            "\nA run's folder stands for its model and weights: dfrun predict runs/a --data new.csv\n"
+            "`dfrun COMMAND --help` lists a command's flags. See dfrun(1), and dfrun(5) for model files.\n");
     Arena arena = {0};
     const char *examples = examples_folder(&arena);
     if (examples)
@@ -81,9 +81,7 @@ static bool run_command(CommandId command, Options *options, Error *error)
     if (!leads)
         return true;
     Setup setup = {0};
-    EarlierRun earlier = {options->weights, options->train.resumes ? options->train.folder : NULL};
-    bool ok = (!options->model ||
-               setup_open(&setup, options->model, options->overrides, earlier, &console_notes, error)) &&
+    bool ok = (!options->model || open_model_operand(&setup, command, options, error)) &&
               commands[command].run(&setup, options, error);
     setup_close(&setup);
     /* A file that was cut reads as zeros, which its reader may have blamed on something else. A worker has

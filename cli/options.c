@@ -70,7 +70,7 @@ static bool take_operand(Options *options, CommandId command, const char *operan
     }
     error_set(error, STATUS_USAGE, "`dfrun %s` takes %s, so '%s' is one argument too many",
               commands[command].name,
-              options->model           ? "one model file"
+              options->model           ? "one model file or run"
               : options->init.template ? "one template"
               : options->device        ? "one device"
                                        : "only flags",

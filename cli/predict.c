@@ -16,7 +16,6 @@ static void print_result(const char *path, Shape shape)
 bool command_predict(Setup *setup, const Options *options, Error *error)
 {
     PredictOptions predict = options->predict;
-    predict.weights = options->weights;
     predict.stream = stdout;
     if (options->wants_dump) {
         PlanRequest request;

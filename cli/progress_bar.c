@@ -1,6 +1,7 @@
 #include "cli/progress_bar.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "cli/console.h"
@@ -40,16 +41,15 @@ static void draw(const char *figures, double fraction)
 void progress_bar_step(ProgressBar *bar, int64_t step, double loss, double now)
 {
     const Outline *outline = &bar->outline;
-    bar->loss_sum += loss;
-    bar->steps_unshown++;
+    bar->loss_sum += isnan(loss) ? 0 : loss;
+    bar->steps_unshown += !isnan(loss);
     if (now < bar->shown_at + (console_is_live() ? REDRAW_SECONDS : PLAIN_LINE_SECONDS))
         return;
     double steps_per_second = (double)(step - outline->first_step + 1) / (now - bar->began);
-    Label figures =
-        label_printf("%s  loss %#.4g  %s samples/s  %s left", describe_position(outline, step).text,
-                     bar->loss_sum / (double)bar->steps_unshown,
-                     format_rate(steps_per_second * (double)bar->batch_size).text,
-                     format_duration((double)(outline->steps - step) / steps_per_second).text);
+    Label figures = label_printf("%s  loss %s  %s samples/s  %s left", describe_position(outline, step).text,
+                                 format_score(bar->loss_sum / (double)bar->steps_unshown).text,
+                                 format_rate(steps_per_second * (double)bar->batch_size).text,
+                                 format_duration((double)(outline->steps - step) / steps_per_second).text);
     if (console_is_live())
         draw(figures.text, (double)step / (double)outline->steps);
     else

@@ -5,8 +5,8 @@
  * cut gives an error in place of SIGBUS. */
 void watch_signals(void);
 
-/* SIGHUP, SIGINT, SIGTERM, and the SIGUSR1 and SIGUSR2 with which schedulers give notice. From now on the first
- * is only noted, so that a run can save; a second ends the program. */
+/* SIGHUP, SIGINT, SIGTERM, and the SIGUSR1 and SIGUSR2 with which schedulers give notice. From now on the
+ * first is only noted, so that a run can save; a second ends the program. */
 void catch_stop_signals(void);
 /* 0 until one has come. */
 int caught_signal(void);

@@ -23,8 +23,11 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
 typedef struct {
     const char *name;
     Span span;
-    Shape shape; /* of one sample */
+    Shape shape;    /* of one sample */
     InputRole role; /* known once the net is built */
+
+    bool is_reordered; /* its columns or classes are in the order of its weights, not as the model lists them
+                        */
 
     /* An integer input has classes. Under `auto` the count is 1 until the names are known. */
     int64_t classes;
@@ -97,6 +100,11 @@ typedef struct {
 static inline bool holds_out(const DataSpec *spec)
 {
     return spec->sources[SPLIT_EVAL].kind == SOURCE_HOLDOUT;
+}
+
+static inline bool reads_table(const DataSpec *spec)
+{
+    return spec->sources[SPLIT_TRAIN].kind == SOURCE_CSV || spec->sources[SPLIT_EVAL].kind == SOURCE_CSV;
 }
 
 static inline ElementType input_type(const InputSpec *input)

@@ -198,7 +198,9 @@ void net_assign_roles(const Net *net, InputSpecVec inputs)
     net_mark_ancestors(net, is_read);
     for (int k = 0; k < inputs.count; k++) {
         ValueId value = net->block.nodes.items[k].out.items[0];
-        inputs.items[k].role = is_judged[value] ? INPUT_FEATURE : is_read[value] ? INPUT_TARGET : INPUT_UNUSED;
+        inputs.items[k].role = is_judged[value] ? INPUT_FEATURE
+                               : is_read[value] ? INPUT_TARGET
+                                                : INPUT_UNUSED;
     }
     arena_free(&scratch);
 }

@@ -5,10 +5,8 @@
 
 #include "base/file.h"
 
-#define FORMAT_KEY "dfrun.checkpoint"
-#define PROGRESS_KEY "dfrun.progress"
 #define CHECKSUM_KEY "dfrun.checksum"
-#define FORMAT_VERSION "1"
+#define FORMAT_VERSION "2"
 
 /* The tensors' checksums are added up, so their order in the header does not matter. */
 static uint32_t tensor_checksum(const char *name, Shape shape, const void *values)
@@ -32,7 +30,7 @@ bool checkpoint_write(const char *path, const NamedTensor *tensors, int count, c
     Text text = {0};
     json_write(&text, progress, JSON_EXACT_DIGITS);
     Json *metadata = json_new_object();
-    json_put(metadata, FORMAT_KEY, json_new_text(FORMAT_VERSION));
+    json_put(metadata, CHECKPOINT_FORMAT_KEY, json_new_text(FORMAT_VERSION));
     json_put(metadata, CHECKSUM_KEY, json_new_text(format_checksum(text_string(&text), sum).text));
     json_put(metadata, PROGRESS_KEY, json_new_text(text_string(&text)));
     bool ok = safetensors_write(path, tensors, count, metadata, error);
@@ -65,12 +63,13 @@ static bool read_checkpoint(const char *path, Checkpoint *checkpoint, Error *err
     checkpoint->file = safetensors_open(path, error);
     if (!checkpoint->file)
         return fail(error, STATUS_FILE, "%s was cut short or altered after it was written", path);
-    const char *version = safetensors_metadata(checkpoint->file, FORMAT_KEY);
+    const char *version = safetensors_metadata(checkpoint->file, CHECKPOINT_FORMAT_KEY);
     if (!version)
         return fail(error, STATUS_FILE, "%s is not a dfrun checkpoint, or its header was altered", path);
-    if (strcmp(version, FORMAT_VERSION) != 0)
+    checkpoint->is_format1 = !strcmp(version, "1");
+    if (!checkpoint->is_format1 && strcmp(version, FORMAT_VERSION) != 0)
         return fail(error, STATUS_FILE,
-                    "%s is a checkpoint of format %.20s, but this dfrun reads format " FORMAT_VERSION
+                    "%s is a checkpoint of format %.20s, but this dfrun reads formats up to " FORMAT_VERSION
                     "; use a newer dfrun",
                     path, version);
     if (!is_intact(checkpoint->file))

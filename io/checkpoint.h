@@ -6,6 +6,9 @@
 
 /* In a run's folder. */
 #define CHECKPOINT_FILE_NAME "checkpoint.safetensors"
+/* In its metadata. */
+#define CHECKPOINT_FORMAT_KEY "dfrun.checkpoint"
+#define PROGRESS_KEY "dfrun.progress"
 
 /* Atomic. `progress` is borrowed. */
 bool checkpoint_write(const char *path, const NamedTensor *tensors, int count, const Json *progress,
@@ -14,6 +17,7 @@ bool checkpoint_write(const char *path, const NamedTensor *tensors, int count, c
 typedef struct {
     Safetensors *file;
     Json *progress;
+    bool is_format1;
 } Checkpoint;
 
 /* Reads every byte, and refuses a file that is cut short, altered or of a later format. */

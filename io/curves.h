@@ -4,6 +4,10 @@
 
 #include "base/json.h"
 
+/* How every picture starts, for fnmatch(3). */
+#define CURVES_PATTERN                                                                                       \
+    "<?xml *<svg * font-family=\"Helvetica, Arial, sans-serif\" * stroke-linejoin=\"round\">*"
+
 typedef struct Curves Curves;
 
 Curves *curves_new(void) NEVER_NULL;

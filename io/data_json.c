@@ -21,6 +21,7 @@ static const Field input_fields[] = {
     {INPUT(name), .type = TEXT},
     {INPUT(shape), .type = SIZES},
     {INPUT(role), CHOICE, 0, INPUT_UNUSED},
+    {INPUT(is_reordered), FLAG, 0, 1},
     {INPUT(classes), WHOLE, 0, INT32_MAX},
     {INPUT(class_origin), CHOICE, 0, CLASSES_AUTO},
     {INPUT(class_names), .type = TEXTS},
@@ -248,8 +249,7 @@ bool data_spec_from_json(Arena *arena, const Json *json, DataSpec *spec, Error *
 
 DataFileVec data_spec_files(Arena *arena, DataSpec *spec, Split split, const bool *needed)
 {
-    SourceSpec *source =
-        &spec->sources[holds_out(spec) ? SPLIT_TRAIN : split];
+    SourceSpec *source = &spec->sources[holds_out(spec) ? SPLIT_TRAIN : split];
     DataFileVec files = {0};
     if (source->kind >= SOURCE_CSV)
         vec_push(arena, &files, &source->file);

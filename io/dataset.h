@@ -71,8 +71,8 @@ uint64_t dataset_holdout_fingerprint(const Dataset *dataset);
 /* How far into a stream of tokens the training windows of a holdout reach; 0 for other data. */
 int64_t dataset_trained_tokens(const Dataset *dataset);
 
-/* Tells data apart by the raw values of all rows of the needed inputs, wherever the files lie. Blocks while it
- * reads them. These three are for one thread at a time. */
+/* Tells data apart by the raw values of all rows of the needed inputs, wherever the files lie. Blocks while
+ * it reads them. These three are for one thread at a time. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
 /* As checkpoint format 1 took it: from only some rows of a large input, and only some pictures. */
 uint64_t dataset_format1_fingerprint(const Dataset *dataset);

@@ -79,7 +79,8 @@ static bool stratify_by(Draw *draw, int input)
     }
     for (int64_t row = 0; row < draw->source->rows; row++) {
         double label = read_value(draw, input, row, 0);
-        draw->rows[row].stratum = label >= 0 && (!spec->classes || label < (double)spec->classes) ? (int64_t)label + 1 : 0;
+        draw->rows[row].stratum =
+            label >= 0 && (!spec->classes || label < (double)spec->classes) ? (int64_t)label + 1 : 0;
         draw->stratum_count = max_i64(draw->stratum_count, draw->rows[row].stratum + 1);
     }
     return true;
@@ -129,7 +130,8 @@ static bool must_repeat(const Draw *draw)
     double possible = 1;
     for (int k = 0; k < draw->spec->inputs.count; k++) {
         const InputSpec *input = &draw->spec->inputs.items[k];
-        for (int64_t element = 0; input->role == INPUT_FEATURE && element < shape_elements(input->shape); element++)
+        for (int64_t element = 0; input->role == INPUT_FEATURE && element < shape_elements(input->shape);
+             element++)
             if ((possible *= (double)count_distinct(draw, k, element)) * 2 >= (double)rows)
                 return false;
     }
@@ -213,7 +215,8 @@ static uint64_t take_groups(const Draw *draw, int64_t wanted, bool *is_held)
 
 static bool lack_memory(int64_t rows, Error *error)
 {
-    return fail(error, STATUS_DEVICE, "not enough memory for a holdout from %s rows", format_count(rows).text);
+    return fail(error, STATUS_DEVICE, "not enough memory for a holdout from %s rows",
+                format_count(rows).text);
 }
 
 static bool mark_by_content(RowSource *source, const DatasetOptions *options, int64_t wanted, bool *is_held,

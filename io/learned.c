@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "io/classes.h"
+#include "io/name_order.h"
 #include "io/source.h"
 #include "io/standardize.h"
 #include "io/survey.h"
-#include "io/unicode.h"
 
 static Json *names_to_json(StringVec names)
 {
@@ -79,54 +79,29 @@ static bool restore_classes(Arena *arena, InputSpec *input, const Json *classes,
     return input->knows_names = true;
 }
 
-static void warn_of_other_names(const InputSpec *input, const Json *trained, const char *path,
-                                const Notes *notes)
-{
-    Json *listed = names_to_json(input->class_names);
-    if (json_length(trained) != NONE && !json_same(listed, trained))
-        add_note(notes, NOTE_WARNING,
-                 "%s was trained with other class names, or another order, than input '%s' lists; the list "
-                 "is used",
-                 path, input->name);
-    json_free(listed);
-}
-
-/* Weights and means go by position, so a list that was reordered after training gives wrong answers. */
-static void warn_of_other_columns(Arena *arena, const InputSpec *input, const Json *trained, const char *path,
-                                  const Notes *notes)
+StringVec learned_names(Arena *arena, const Json *learned, const char *key, const InputSpec *input)
 {
     StringVec names = {0};
-    if (!notes || !names_from_json(arena, trained, &names))
-        return;
-    for (int k = 0; k < names.count && k < input_column_count(input); k++) {
-        if (!strcmp(fold_name(arena, names.items[k]), fold_name(arena, input_column(input, k))))
-            continue;
-        add_note(
-            notes, NOTE_WARNING,
-            "%s was trained with column '%s' where input '%s' now reads '%s'; unless that is its new name, "
-            "list the columns as in training",
-            path, names.items[k], input->name, input_column(input, k));
-        return;
-    }
+    return names_from_json(arena, json_member(json_member(learned, key), input->name), &names)
+               ? names
+               : (StringVec){0};
 }
 
-bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, const char *path,
-                           const Notes *notes, Error *error)
+bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, const char *path, Error *error)
 {
     vec_each (InputSpec, input, spec->inputs) {
-        const Json *columns = json_member(json_member(learned, "columns"), input->name);
         const Json *classes = json_member(json_member(learned, "classes"), input->name);
-        StringVec names = {0};
-        if (input->has_patterns && columns &&
-            !(names_from_json(arena, columns, &names) ? input_set_columns(input, names, path, error)
-                                                      : refuse(input, "columns", path, error)))
+        StringVec columns = learned_names(arena, learned, "columns", input);
+        if (input->has_patterns && json_member(json_member(learned, "columns"), input->name) &&
+            !(columns.count ? input_set_columns(input, columns, path, error)
+                            : refuse(input, "columns", path, error)))
             return false;
-        warn_of_other_columns(arena, input, columns, path, notes);
-        if (input->class_origin == CLASSES_LISTED)
-            warn_of_other_names(input, classes, path, notes);
         if (input->classes && !input->knows_names && classes &&
             !restore_classes(arena, input, classes, path, error))
             return false;
+        input->is_reordered |= order_columns_as(arena, input, columns);
+        input->is_reordered |=
+            order_classes_as(arena, input, learned_names(arena, learned, "classes", input));
     }
     return true;
 }

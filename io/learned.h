@@ -13,9 +13,12 @@
 /* The caller frees it, and writes it with JSON_EXACT_DIGITS. */
 Json *learned_to_json(const DataSpec *spec);
 
-/* Sets the columns and class names that `learned` has and the model leaves open. */
-bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, const char *path,
-                           const Notes *notes, Error *error);
+/* The input's "columns" or "classes"; none if there is no such list. */
+StringVec learned_names(Arena *arena, const Json *learned, const char *key, const InputSpec *input);
+
+/* Sets the columns and class names that `learned` has and the model leaves open. Those that it lists in
+ * another order are put in the learned one. */
+bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, const char *path, Error *error);
 
 /* Statistics are the fills of `missing: mean`, and the means and deviations of `standardize`. A NULL
  * `needed` means all inputs. */

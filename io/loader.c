@@ -127,6 +127,21 @@ bool loader_check_batch_size(const Dataset *training, bool shuffle, int64_t batc
     return false;
 }
 
+void loader_note_unreached_rows(const Dataset *training, const Recipe *recipe, const Notes *notes)
+{
+    int64_t rows = loader_epoch_rows(training, recipe->shuffle), epoch_steps = rows / recipe->batch_size;
+    int64_t steps = recipe->steps ? recipe->steps : min_i64(recipe->epochs, 2) * epoch_steps;
+    int64_t tail = rows % recipe->batch_size;
+    if (steps < epoch_steps || (steps == epoch_steps && tail && recipe->shuffle))
+        add_note(notes, NOTE_INFO, "the run reaches %s of the %s training rows; the others need more steps",
+                 format_count(steps * recipe->batch_size).text, format_count(rows).text);
+    else if (epoch_steps && tail && !recipe->shuffle)
+        add_note(notes, NOTE_WARNING,
+                 "no epoch reaches the last %s of the %s training rows, which fill no batch; set "
+                 "train.shuffle, or a batch_size that divides the rows",
+                 format_count(tail).text, format_count(rows).text);
+}
+
 static bool allocate_slots(Loader *loader, int threads, Error *error)
 {
     size_t size = loader->layout.size ? loader->layout.size : 1;

@@ -44,6 +44,8 @@ int64_t loader_epoch_rows(const Dataset *training, bool shuffle);
 /* Training on fewer rows than one batch is STATUS_FILE. loader_open makes this check too. */
 bool loader_check_batch_size(const Dataset *training, bool shuffle, int64_t batch_size, Span span,
                              Error *error);
+/* Tells of rows that the recipe never trains on. */
+void loader_note_unreached_rows(const Dataset *training, const Recipe *recipe, const Notes *notes);
 
 /* Nothing is served before loader_start. */
 Loader *loader_open(const LoaderOptions *options, Error *error);

@@ -42,7 +42,7 @@ bool check_inside_root(const char *path, const char *root, Error *error)
                 path, root);
 }
 
-static bool is_picture(const char *path)
+bool is_picture(const char *path)
 {
     const char *dot = strrchr(path, '.');
     if (dot && (!strcasecmp(dot, ".jpg") || !strcasecmp(dot, ".jpeg") || !strcasecmp(dot, ".png")))

@@ -30,3 +30,6 @@ bool check_inside_root(const char *path, const char *root, Error *error);
 const char *folder_class_name(Arena *arena, const char *folder);
 
 void report_skipped_files(const PictureList *list, const Notes *notes);
+
+/* By its name, or else its first bytes. */
+bool is_picture(const char *path);

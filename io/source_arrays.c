@@ -141,7 +141,7 @@ RowSource *open_arrays(const SourceRequest *request, Error *error)
     arrays->source = (RowSource){.read = read_arrays,
                                  .prefetch = prefetch_arrays,
                                  .close = close_arrays,
- .check_reads = check_reads,
+                                 .check_reads = check_reads,
                                  .gives_bytes = arrays_give_bytes};
     arrays->count = count;
     if (check_named(request, error) && open_files(request, arrays, error))

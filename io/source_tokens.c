@@ -80,7 +80,8 @@ static bool looks_like_wider_ids(FileContent content)
     enum { UPPER_HALVES = 16 };
     int highest[2] = {0};
     for (size_t at = 0; at + 1 < content.size && at < MOST_EXAMINED_BYTES; at += 2)
-        highest[at / 2 % 2] = (int)max_i64(highest[at / 2 % 2], content.bytes[at] | content.bytes[at + 1] << 8);
+        highest[at / 2 % 2] =
+            (int)max_i64(highest[at / 2 % 2], content.bytes[at] | content.bytes[at + 1] << 8);
     return content.size >= 2 * (size_t)FEWEST_TELLING_BYTES && content.size % 4 == 0 && highest[0] &&
            (!highest[1] || (highest[1] < UPPER_HALVES && highest[0] > UINT16_MAX / 2));
 }
@@ -186,7 +187,10 @@ RowSource *open_tokens(const SourceRequest *request, Error *error)
 {
     const SourceSpec *named = &request->spec->sources[request->split];
     Stream *stream = allocate(1, sizeof *stream);
-    stream->source = (RowSource){.read = read_window, .close = close_stream, .digest_stream = digest_stream, .check_reads = check_reads};
+    stream->source = (RowSource){.read = read_window,
+                                 .close = close_stream,
+                                 .digest_stream = digest_stream,
+                                 .check_reads = check_reads};
     if (check_inputs(request, named->kind == SOURCE_TEXT ? "text" : "tokens", error) &&
         open_tokens_file(stream, named, request->spec->inputs.items, error) &&
         check_stream(request, stream, named->file.path, error))

@@ -199,8 +199,9 @@ static bool count_classes(const Survey *survey, int index)
     bool *needed = arena_new(survey->arena, bool, survey->spec->inputs.count);
     needed[index] = true;
     input->classes = INT32_MAX - 1;
-    Dataset *dataset =
-        dataset_open(&(DatasetOptions){survey->spec, survey->split, .needed = needed, .ignores_holdout = true}, survey->error);
+    Dataset *dataset = dataset_open(
+        &(DatasetOptions){survey->spec, survey->split, .needed = needed, .ignores_holdout = true},
+        survey->error);
     if (!dataset)
         return false;
     input->classes = dataset_highest_label(dataset, index) + 1 + input->has_unknown_class;

@@ -111,7 +111,8 @@ static void write_buffer(EventFile *file)
     text_free(&file->buffer);
 }
 
-static bool remove_earlier_files(Arena *arena, const char *folder, Error *error)
+/* The new file, which is still empty, takes over their mode. */
+static bool remove_earlier_files(EventFile *file, const char *folder, Error *error)
 {
     DIR *files = opendir(folder);
     if (!files)
@@ -120,7 +121,10 @@ static bool remove_earlier_files(Arena *arena, const char *folder, Error *error)
     for (const struct dirent *entry; ok && (entry = readdir(files));) {
         if (fnmatch(EVENTS_FILE_PREFIX "*" EVENTS_FILE_SUFFIX, entry->d_name, 0))
             continue;
-        const char *path = path_join(arena, folder, entry->d_name);
+        const char *path = path_join(&file->arena, folder, entry->d_name);
+        if (!strcmp(path, file->path))
+            continue;
+        inherit_mode(file->descriptor, path);
         if (unlink(path) && errno != ENOENT)
             ok = fail(error, STATUS_FILE, "cannot remove %s: %s", path, strerror(errno));
     }
@@ -139,6 +143,8 @@ static bool start_file(EventFile *file, const char *folder, Error *error)
     file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file->descriptor < 0)
         file->problem = errno;
+    else if (!remove_earlier_files(file, folder, error))
+        return false;
 
     static const char version[] = "brain.Event:2";
     put_event(&file->buffer, 0, EVENT_FILE_VERSION, version, strlen(version));
@@ -149,7 +155,7 @@ EventFile *events_open(const char *folder, Error *error)
 {
     EventFile *file = allocate(1, sizeof *file);
     file->descriptor = NONE;
-    if (remove_earlier_files(&file->arena, folder, error) && start_file(file, folder, error))
+    if (start_file(file, folder, error))
         return file;
     events_close(file);
     return NULL;

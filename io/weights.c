@@ -13,7 +13,7 @@ struct Weights {
     const Net *net;
     uint64_t seed;
     const char *path;
-    Safetensors *file;
+    const Safetensors *file;
     const StoredTensor **stored; /* for each tensor of the state; NULL: it is drawn */
 };
 
@@ -189,17 +189,21 @@ static bool check_finite(const Weights *weights, bool is_init, Error *error)
     return true;
 }
 
-static bool open_file(Weights *weights, const WeightsOptions *options, Error *error)
+Safetensors *weights_file_open(Arena *arena, const char *given, const char **path, Error *error)
 {
-    bool is_folder = path_is_folder(options->path);
-    weights->path = is_folder ? path_join(&weights->arena, options->path, WEIGHTS_FILE_NAME)
-                              : arena_string(&weights->arena, options->path);
-    if (is_folder && !path_exists(weights->path))
-        return fail(error, STATUS_FILE, "the folder %s has no %s; give a run's folder, or a safetensors file",
-                    options->path, WEIGHTS_FILE_NAME);
-    weights->file = safetensors_open(weights->path, error);
-    if (!weights->file)
-        return false;
+    bool is_folder = path_is_folder(given);
+    *path = is_folder ? path_join(arena, given, WEIGHTS_FILE_NAME) : arena_string(arena, given);
+    if (!is_folder || path_exists(*path))
+        return safetensors_open(*path, error);
+    error_set(error, STATUS_FILE, "the folder %s has no %s; give a run's folder, or a safetensors file",
+              given, WEIGHTS_FILE_NAME);
+    return NULL;
+}
+
+static bool match_file(Weights *weights, const WeightsOptions *options, Error *error)
+{
+    weights->file = options->file;
+    weights->path = options->path;
     match_names(weights, options->notes);
     return check_fit(weights, options, error) && check_finite(weights, options->is_init, error);
 }
@@ -213,7 +217,7 @@ Weights *weights_open(const WeightsOptions *options, Error *error)
     weights->net = options->net;
     weights->seed = options->seed;
     weights->stored = arena_new(&weights->arena, const StoredTensor *, options->net->state.count);
-    if (!options->path || open_file(weights, options, error))
+    if (!options->file || match_file(weights, options, error))
         return weights;
     weights_close(weights);
     return NULL;
@@ -223,7 +227,6 @@ void weights_close(Weights *weights)
 {
     if (!weights)
         return;
-    safetensors_close(weights->file);
     arena_free(&weights->arena);
     free(weights);
 }
@@ -241,6 +244,11 @@ void weights_fill(const Weights *weights, int state, float *destination)
 const StoredTensor *weights_stored(const Weights *weights, int state)
 {
     return weights->stored[state];
+}
+
+bool weights_check_unchanged(const Weights *weights, Error *error)
+{
+    return !weights || safetensors_check_unchanged(weights->file, error);
 }
 
 const char *weights_path(const Weights *weights)

@@ -118,6 +118,7 @@ static bool include_file(Includer *includer, Term term)
     const Source *source = source_read(reader->arena, path, term_span(term), reader->error);
     if (!source || !reader_spend(reader, (int64_t)source->size, term.span))
         return false;
+    vec_push(reader->arena, reader->files, path);
     const Tree *tree = tree_load(reader->arena, source, 0, reader->error);
     includer->depth++;
     bool ok = tree && check_file(reader, term_make(tree, term.scope, path)) &&

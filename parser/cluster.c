@@ -148,6 +148,7 @@ static bool load_file(Reader *reader, Term *term)
     if (!read_path(reader, *term, &path))
         return false;
     const Source *source = source_read(reader->arena, path, term_span(*term), reader->error);
+    vec_push(reader->arena, reader->files, path);
     const Tree *tree = source ? tree_load(reader->arena, source, 0, reader->error) : NULL;
     if (tree)
         *term = term_make(tree, term->scope, "a cluster file");

@@ -106,9 +106,8 @@ static bool finish_data(Reader *reader, Term term, void *target)
         return fail_at(reader->error, sources[SPLIT_EVAL].span,
                        "'holdout' needs a 'train' split to take its rows from");
     /* A float input that reads the column of its own name is [1], like any other of one column. */
-    bool has_table = sources[SPLIT_TRAIN].kind == SOURCE_CSV || sources[SPLIT_EVAL].kind == SOURCE_CSV;
     vec_each (InputSpec, input, ((DataSpec *)target)->inputs)
-        if (has_table && !input->classes && !input->has_shape && !input->columns.count)
+        if (reads_table(target) && !input->classes && !input->has_shape && !input->columns.count)
             input->shape = SHAPE(1);
     return true;
 }

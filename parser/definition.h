@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct Definition {
     const Tree *root; /* with the overrides applied */
+    bool is_unplaced;
     Map var_index, input_index, block_index;
     VEC(BlockDefinition) blocks;
 } Definition;

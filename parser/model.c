@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "parser/definition.h"
 #include "parser/lookalikes.h"
 #include "parser/source.h"
@@ -64,6 +63,7 @@ Reader reader_make(Model *model, const Notes *notes, Error *error)
                     .error = error,
                     .notes = notes,
                     .data = &model->data,
+                    .files = &model->other_files,
                     .input_index = &model->definition->input_index};
 }
 
@@ -92,8 +92,10 @@ static bool read_tree(Reader *reader, const Source *source, OverrideVec override
     const Tree *tree = tree_load(reader->arena, source, 0, reader->error);
     if (!tree || !check_is_mapping(reader, term_make(tree, NULL, "")))
         return false;
-    for (int k = 0; tree && k < overrides.count; k++)
+    for (int k = 0; tree && k < overrides.count; k++) {
         tree = apply_override(reader->arena, tree, overrides.items[k], reader->error);
+        definition->is_unplaced |= overrides.items[k].kind == OVERRIDE_UNPLACE;
+    }
     if (!tree)
         return false;
     definition->root = tree;
@@ -135,8 +137,6 @@ Model *model_read(const char *path, OverrideVec overrides, const Notes *notes, E
 {
     Model *model = allocate(1, sizeof *model);
     const Source *source = source_read(&model->arena, path, (Span){0}, error);
-    if (!source && path_is_folder(path))
-        error_add_line(error, "name the model's YAML file; a run's folder keeps its own as model.yaml");
     return finish_reading(model, source, overrides, notes, error);
 }
 
@@ -152,6 +152,8 @@ Net *model_build_net(Model *model, const Notes *notes, Error *error)
 {
     Reader reader = reader_make(model, notes, error);
     Net *net = expand_net(&reader, root_term(model), model);
+    for (int k = 0; net && model->definition->is_unplaced && k < net->layers.count; k++)
+        net->layers.items[k] = (Layer){.span = net->layers.items[k].span};
     if (!net || !check_names_in_net(&reader, model, net)) {
         explain_lookalike(error);
         return NULL;

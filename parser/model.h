@@ -11,6 +11,7 @@ typedef enum {
     OVERRIDE_SET,     /* "PATH=VALUE": a bare name is a var, a number indexes a list, VALUE is YAML */
     OVERRIDE_DEVICES, /* "A,B": replaces placement.devices */
     OVERRIDE_PLACE,   /* "PATTERN,PATTERN=A,B": pins that come after the file's */
+    OVERRIDE_UNPLACE, /* "": drops `placement`, and the nodes' own devices */
 } OverrideKind;
 
 /* A change to the model from the command line. Paths in it are relative to the current directory. */
@@ -21,11 +22,15 @@ typedef struct {
 } Override;
 typedef VEC(Override) OverrideVec;
 
+/* Whether it may change what the net computes: it sets a var, an input, a block, a node or the outputs. */
+bool override_reaches_net(Override override);
+
 typedef struct {
     const char *name, *path;
     DataSpec data;
     Recipe recipe;
     Placement placement;
+    StringVec other_files; /* that it was read from: includes, and a cluster file */
 
     Arena arena; /* holds all of the above, the texts that their spans point into, and the net */
     struct Definition *definition; /* the parser's own */

@@ -1,5 +1,6 @@
 /* The command line's changes to a model's tree. Aliases share nodes, so each change copies those on its
  * path. What is set keeps its place in the flag's text, for the errors of whoever reads it later. */
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -173,10 +174,26 @@ static bool parse_place(Change *change, const Tree *root)
     return true;
 }
 
+static bool parse_unplace(Change *change, const Tree *root)
+{
+    (void)root;
+    add_implied_key(change, "placement");
+    change->value = arena_copy(change->arena, &(Tree){.kind = TREE_NULL, .text = ""}, sizeof(Tree));
+    return true;
+}
+
+bool override_reaches_net(Override override)
+{
+    return override.kind == OVERRIDE_SET &&
+           fnmatch("@(data|train|placement).*=*", override.assignment, FNM_EXTMATCH);
+}
+
 const Tree *apply_override(Arena *arena, const Tree *root, Override override, Error *error)
 {
-    static bool (*const parsers[])(Change *, const Tree *) = {
-        [OVERRIDE_SET] = parse_set, [OVERRIDE_DEVICES] = parse_devices, [OVERRIDE_PLACE] = parse_place};
+    static bool (*const parsers[])(Change *, const Tree *) = {[OVERRIDE_SET] = parse_set,
+                                                              [OVERRIDE_DEVICES] = parse_devices,
+                                                              [OVERRIDE_PLACE] = parse_place,
+                                                              [OVERRIDE_UNPLACE] = parse_unplace};
     Change change = {
         .arena = arena, .error = error, .source = source_of_flag(arena, override.flag, override.assignment)};
     if (!parsers[override.kind](&change, root))

@@ -233,6 +233,74 @@ static void write_placement(Writer *writer, Term given, const Placement *placeme
     close_collection(writer, TREE_MAPPING);
 }
 
+static void mark_vars(const Definition *definition, const Tree *vars, const Tree *tree, bool *is_used)
+{
+    for (const char *at = tree->kind == TREE_SCALAR ? tree->text : ""; (at = strchr(at, '$'));) {
+        int var = map_get_bytes(&definition->var_index, at + 1, word_length(at + 1));
+        at++;
+        if (var != NONE && !is_used[var]) {
+            is_used[var] = true;
+            mark_vars(definition, vars, vars->entries.items[var].value, is_used);
+        }
+    }
+    vec_each (const Entry, entry, tree->entries)
+        mark_vars(definition, vars, entry->value, is_used);
+}
+
+/* The others, which may hold private paths, keep only their names, so that --set still finds them. */
+static void write_vars_of_net(Writer *writer, const Definition *definition, Term root)
+{
+    static const char *const sections[] = {"inputs", "net", "outputs"};
+    Term vars = term_member(root, "vars");
+    bool *is_used = arena_new(writer->reader.arena, bool, vars.tree->entries.count);
+    for (int k = 0; k < COUNT_OF(sections); k++)
+        mark_vars(definition, vars.tree, term_member(root, sections[k]).tree, is_used);
+    vec_each (const BlockDefinition, block, definition->blocks) {
+        mark_vars(definition, vars.tree, block->arguments, is_used);
+        mark_vars(definition, vars.tree, block->net, is_used);
+    }
+    write_word(writer, "vars");
+    open_collection(writer, TREE_MAPPING, false);
+    for (int k = 0; k < vars.tree->entries.count; k++) {
+        write_scalar(writer, vars.tree->entries.items[k].key->text,
+                     vars.tree->entries.items[k].key->is_quoted);
+        if (is_used[k])
+            write_as_given(writer, term_entry(vars, k));
+        else
+            write_word(writer, "null");
+    }
+    close_collection(writer, TREE_MAPPING);
+}
+
+/* That the data is a table decides some inputs' shapes. */
+static void write_table_stand_in(Writer *writer)
+{
+    write_word(writer, "data");
+    open_collection(writer, TREE_MAPPING, true);
+    write_word(writer, "train");
+    open_collection(writer, TREE_MAPPING, true);
+    write_word(writer, "csv");
+    write_word(writer, "table");
+    close_collection(writer, TREE_MAPPING);
+    close_collection(writer, TREE_MAPPING);
+}
+
+static void write_net(Writer *writer, Model *model)
+{
+    Term root = root_term(model);
+    open_collection(writer, TREE_MAPPING, false);
+    write_word(writer, "dfrun");
+    write_word(writer, label_printf("%d", LANGUAGE_VERSION).text);
+    write_vars_of_net(writer, model->definition, root);
+    write_member(writer, "inputs", term_member(root, "inputs").tree);
+    if (reads_table(&model->data))
+        write_table_stand_in(writer);
+    write_blocks(writer, model->definition);
+    write_member(writer, "net", term_member(root, "net").tree);
+    write_member(writer, "outputs", term_member(root, "outputs").tree);
+    close_collection(writer, TREE_MAPPING);
+}
+
 static void write_model(Writer *writer, Model *model, Choices choices)
 {
     Term root = root_term(model);
@@ -253,18 +321,25 @@ static void write_model(Writer *writer, Model *model, Choices choices)
     close_collection(writer, TREE_MAPPING);
 }
 
-static void write_document(Writer *writer, Model *model, Choices choices, Text *out)
+/* Without choices, only the net. */
+static bool write_document(Writer *writer, Model *model, const Choices *choices, Text *out)
 {
     yaml_event_t event;
-    text_printf(out, RESOLVED_HEADING);
+    if (!yaml_emitter_initialize(&writer->yaml))
+        return fail(writer->reader.error, STATUS_DEVICE, "out of memory");
     yaml_emitter_set_output(&writer->yaml, append_output, out);
     yaml_emitter_set_unicode(&writer->yaml, true);
     yaml_emitter_set_width(&writer->yaml, -1);
     emit(writer, yaml_stream_start_event_initialize(&event, YAML_UTF8_ENCODING), &event);
     emit(writer, yaml_document_start_event_initialize(&event, NULL, NULL, NULL, true), &event);
-    write_model(writer, model, choices);
+    if (choices)
+        write_model(writer, model, *choices);
+    else
+        write_net(writer, model);
     emit(writer, yaml_document_end_event_initialize(&event, true), &event);
     emit(writer, yaml_stream_end_event_initialize(&event), &event);
+    yaml_emitter_delete(&writer->yaml);
+    return !writer->has_failed;
 }
 
 bool model_write_resolved(Model *model, Choices choices, Text *out, Error *error)
@@ -273,11 +348,13 @@ bool model_write_resolved(Model *model, Choices choices, Text *out, Error *error
     if (!current_folder)
         return fail(error, STATUS_FILE, "cannot tell the current folder: %s", strerror(errno));
     Writer writer = {reader_make(model, NULL, error), .current_folder = current_folder};
-    if (yaml_emitter_initialize(&writer.yaml))
-        write_document(&writer, model, choices, out);
-    else
-        writer.has_failed = !fail(error, STATUS_DEVICE, "out of memory");
-    yaml_emitter_delete(&writer.yaml);
+    text_printf(out, RESOLVED_HEADING);
+    bool ok = write_document(&writer, model, &choices, out);
     free(current_folder);
-    return !writer.has_failed;
+    return ok;
+}
+
+bool model_write_net(Model *model, Text *out, Error *error)
+{
+    return write_document(&(Writer){.reader = reader_make(model, NULL, error)}, model, NULL, out);
 }

@@ -51,6 +51,7 @@ typedef struct {
     const Notes *notes;
     const DataSpec *data; /* for $INPUT.classes */
     const Map *input_index;
+    StringVec *files; /* gains each further file that is read */
     int depth;
     int64_t work;
 } Reader;

@@ -187,7 +187,8 @@ static bool open_data(Duty *duty, const Wire__Plan *plan, const char *folder, co
                               is_fed,
                               duty->recipe.seed,
                               split == SPLIT_EVAL ? duty->datasets[PLAN_TRAIN] : NULL,
-                              .root = root, .given_holdout = &held};
+                              .root = root,
+                              .given_holdout = &held};
     duty->options.data[plan->kind] = duty->datasets[plan->kind] = dataset_open(&options, error);
     return duty->datasets[plan->kind] &&
            matches_rank_0(duty, plan, split == SPLIT_TRAIN ? "train" : "eval", error);

@@ -368,7 +368,8 @@ int signal_in(const Notice *notice)
     Wire__Signal *message = wire__signal__unpack(NULL, notice->size, notice->bytes);
     if (!message)
         return 0;
-    bool is_known = message->number == SIGHUP || message->number == SIGINT || message->number == SIGUSR1 || message->number == SIGUSR2;
+    bool is_known = message->number == SIGHUP || message->number == SIGINT || message->number == SIGUSR1 ||
+                    message->number == SIGUSR2;
     int number = is_known ? (int)message->number : SIGTERM;
     wire__signal__free_unpacked(message, NULL);
     return number;

@@ -94,7 +94,7 @@ static Crew *open_on_one_batch(Setup *setup, const Launch *launch, Error *error)
     sources[SPLIT_EVAL] = (SourceSpec){.kind = SOURCE_ABSENT};
     if (!setup_check_memory(setup, 0, error) ||
         !setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) ||
-        !setup_initial_weights(setup, NULL, (PatternVec){0}, error) || !setup_data(setup, PLAN_TRAIN, error))
+        !setup_initial_weights(setup, (PatternVec){0}, error) || !setup_data(setup, PLAN_TRAIN, error))
         return NULL;
     return crew_open(setup, launch, (Host){fill_from_weights, NULL, setup}, true, error);
 }

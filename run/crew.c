@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "graph/ops/ops.h"
-#include "run/destination.h"
 
 /* Orders run about this far ahead. Further would delay a stop; nearer, and waking this thread would take
  * a visible share of short steps. */
@@ -88,11 +87,6 @@ static bool open_ranks(Crew *crew, RankOptions *options, Error *error)
 
 Crew *crew_open(const Setup *setup, const Launch *launch, Host host, bool repeats_one_batch, Error *error)
 {
-    if (launch->trace_path && destination_holds_other_content(launch->trace_path, "{\"traceEvents\"")) {
-        error_set(error, STATUS_USAGE, "--trace %s would replace a file that is no trace; name a new one",
-                  launch->trace_path);
-        return NULL;
-    }
     Crew *crew = allocate(1, sizeof *crew);
     crew->setup = setup;
     crew->launch = launch;
@@ -241,7 +235,8 @@ bool crew_run_once(Crew *crew, PlanKind plan, Error *error)
     Outcome outcome;
     submit(crew, (Order){.plan = plan});
     send_orders(crew);
-    return collect(crew, &outcome, error);
+    return collect(crew, &outcome, error) &&
+           (plan != PLAN_LOAD || weights_check_unchanged(crew->setup->weights, error));
 }
 
 int crew_stop_signal(const Crew *crew)

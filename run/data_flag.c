@@ -16,6 +16,11 @@ static int named_input(const DataSpec *spec, const char *entry)
     return NONE;
 }
 
+const char *data_entry_path(const DataSpec *spec, const char *entry)
+{
+    return named_input(spec, entry) == NONE ? entry : strchr(entry, '=') + 1;
+}
+
 static bool replace_by_arrays(Setup *setup, StringVec entries, Error *error)
 {
     DataSpec *spec = &setup->model->data;
@@ -23,7 +28,7 @@ static bool replace_by_arrays(Setup *setup, StringVec entries, Error *error)
     DataFile *files = arena_new(&setup->arena, DataFile, spec->inputs.count);
     vec_each (const char *, entry, entries) {
         int input = named_input(spec, *entry);
-        const char *path = input == NONE ? *entry : strchr(*entry, '=') + 1;
+        const char *path = data_entry_path(spec, *entry);
         for (int k = 0; input == NONE && k < spec->inputs.count; k++)
             input = is_fed[k] ? k : NONE;
         if (input == NONE || files[input].path)
@@ -69,7 +74,8 @@ bool replace_eval_data(Setup *setup, StringVec entries, Error *error)
     if (kind == SOURCE_ARRAYS)
         return replace_by_arrays(setup, entries, error);
     sources[SPLIT_EVAL] =
-        (SourceSpec){kind, .file = {.path = path}, .delimiter = usual.delimiter, .decimal = usual.decimal};
+        (SourceSpec){kind, .file = {.path = path}, .delimiter = usual.delimiter, .decimal = usual.decimal,
+                     .has_format1_rows = usual.has_format1_rows && kind >= SOURCE_TEXT};
     return entries.count == 1 || fail(error, STATUS_USAGE, "--data takes one %s; give it once",
                                       kind == SOURCE_IMAGES ? "picture, or one folder of them" : "file");
 }

@@ -1,18 +1,69 @@
 #include "run/destination.h"
 
-#include <stdio.h>
-#include <sys/stat.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
 
-bool destination_holds_other_content(const char *path, const char *opening)
+#include "base/file.h"
+#include "io/onnx/export.h"
+#include "io/picture_folder.h"
+#include "run/run_files.h"
+
+/* Patterns for fnmatch(3). */
+static const struct {
+    const char *flag, *result;
+    const char *safe_names; /* a file that is called so may be replaced, whatever it holds */
+    const char *start;      /* of an earlier result */
+} kinds[] = {
+    [DESTINATION_PREDICTIONS] = {"--to", "predictions", "!(*.safetensors|*.onnx|*.y?(a)ml)", "!(*)"},
+    [DESTINATION_EXPORT] = {"--to", "export", "*.onnx", ONNX_OPENING "*"},
+    [DESTINATION_TRACE] = {"--trace", "trace", "", "{\"traceEvents\"*"},
+};
+
+/* Through links, as far as it exists. */
+static const char *resolve(Arena *arena, const char *path)
 {
-    struct stat status;
-    if (stat(path, &status) || !S_ISREG(status.st_mode) || !status.st_size)
-        return false;
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return true;
-    while (*opening && getc(file) == (unsigned char)*opening)
-        opening++;
-    fclose(file);
-    return *opening != '\0';
+    char *file = realpath(path, NULL), *folder = realpath(path_folder(arena, path), NULL);
+    const char *resolved = file     ? arena_string(arena, file)
+                           : folder ? path_join(arena, folder, path_name(arena, path))
+                                    : path;
+    free(file);
+    free(folder);
+    return resolved;
+}
+
+static const char *find_victim(Arena *arena, const Setup *setup, DestinationKind kind, const char *path)
+{
+    bool has_content = file_has_content(path);
+    if (has_content && setup_reads_file(setup, path))
+        return "a file that this command reads";
+    if (is_run_file_name(path_name(arena, resolve(arena, path))))
+        return has_content ? "a model or a file of a run" : "a file of a run, or pass for one";
+    if (!has_content || file_start_matches(path, kinds[kind].start))
+        return NULL;
+    if (is_picture(path))
+        return "a picture";
+    return fnmatch(kinds[kind].safe_names, path, FNM_CASEFOLD | FNM_EXTMATCH)
+               ? arena_printf(arena, "a file that holds no %s", kinds[kind].result)
+               : NULL;
+}
+
+bool check_destination(const Setup *setup, DestinationKind kind, const char *path, Error *error)
+{
+    Arena arena = {0};
+    const char *victim = path ? find_victim(&arena, setup, kind, path) : NULL;
+    if (victim)
+        error_set(error, STATUS_USAGE, "%s %s would replace %s; name a new file", kinds[kind].flag, path,
+                  victim);
+    arena_free(&arena);
+    return !victim;
+}
+
+bool destinations_collide(const char *a, const char *b)
+{
+    Arena arena = {0};
+    bool collide =
+        a && b && !strcmp(resolve(&arena, a), resolve(&arena, b)) && (!path_exists(a) || file_has_content(a));
+    arena_free(&arena);
+    return collide;
 }

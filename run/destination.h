@@ -1,8 +1,13 @@
-/* Keeps a slip in a flag from replacing someone's model, data or weights. */
+/* Keeps a slip in a flag from replacing someone's model, data or run. */
 #pragma once
 
-#include <stdbool.h>
+#include "run/setup.h"
 
-/* Whether writing to `path` would destroy a regular file that is neither empty nor starts with `opening`, as
- * an earlier result of the same kind does. Blocks. */
-bool destination_holds_other_content(const char *path, const char *opening);
+typedef enum { DESTINATION_PREDICTIONS, DESTINATION_EXPORT, DESTINATION_TRACE } DestinationKind;
+
+/* Fails with STATUS_USAGE if `path` is a file that the command reads, is named like a file of a run, or
+ * plainly holds something else than an earlier result of its kind. It may be NULL. Blocks. */
+bool check_destination(const Setup *setup, DestinationKind kind, const char *path, Error *error);
+
+/* Whether two outputs, which need not exist yet, would be one file. */
+bool destinations_collide(const char *a, const char *b);

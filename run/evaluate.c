@@ -1,10 +1,13 @@
 #include "run/evaluate.h"
 
-#include <math.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "run/data_flag.h"
+#include "run/held_out.h"
+#include "run/model_match.h"
 #include "run/placement.h"
+#include "run/progress.h"
 
 Sweep sweep_make(const Crew *crew, const Setup *setup, PlanKind plan)
 {
@@ -55,6 +58,10 @@ static bool sweep_into(Evaluation evaluation, Crew *crew, const Setup *setup, Js
     evaluation.totals = allocate((size_t)setup->net->layers.count, sizeof(Report));
     Series series = {sweep_next, add_batch, &evaluation, evaluation.confusions.count ? COLLECTED_BATCHES : 0};
     bool ok = crew_run(crew, series, error);
+    if (ok && !losses_are_finite(setup->net, evaluation.totals))
+        ok = fail(error, STATUS_DIVERGED, "the loss over the eval split is not finite%s",
+                  evaluation.collector ? "; check that the inputs are scaled as they were for these weights"
+                                       : label_printf(" after step %" PRId64, step_of(record)).text);
     json_put(record, "samples", json_new_int(evaluation.sweep.rows));
     record_add_means(record, setup->net, evaluation.totals);
     free(evaluation.totals);
@@ -66,15 +73,16 @@ bool evaluate(Crew *crew, const Setup *setup, Json *record, Error *error)
     return sweep_into((Evaluation){0}, crew, setup, record, error);
 }
 
-Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, StringVec data,
-                     ConfusionVec *confusions, Error *error)
+Json *run_evaluation(Setup *setup, const Launch *launch, StringVec data, ConfusionVec *confusions,
+                     Error *error)
 {
     PlanRequest request = {.kind = PLAN_EVAL};
     *confusions = confusions_make(setup, &request.outputs);
     if (!plan_to_run(setup, launch, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
-        !setup_trained_weights(setup, weights, error) || !replace_eval_data(setup, data, error) ||
-        !setup_data(setup, PLAN_EVAL, error))
+        !setup_trained_weights(setup, error) || !check_model_for_scores(setup, error) ||
+        !replace_eval_data(setup, data, error) || !setup_data(setup, PLAN_EVAL, error) ||
+        !check_holdout_is_unseen(setup, error))
         return NULL;
     Collector collector = collector_make(setup, request.outputs);
     Evaluation evaluation = {
@@ -88,10 +96,6 @@ Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, St
     bool ok = crew && crew_run_once(crew, PLAN_LOAD, error) &&
               sweep_into(evaluation, crew, setup, record, error) && crew_write_trace(crew, error);
     crew_close(crew);
-    if (ok && !isfinite(record_number(record, "loss")))
-        ok = fail(error, STATUS_DIVERGED,
-                  "the loss over the eval split is not finite; check that the inputs are scaled as they were "
-                  "for these weights");
     if (ok)
         return record;
     json_free(record);

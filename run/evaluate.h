@@ -18,9 +18,10 @@ Sweep sweep_make(const Crew *crew, const Setup *setup, PlanKind plan);
 /* A Series's `next`, for a context that starts with a Sweep. */
 bool sweep_next(void *sweep, Order *order);
 
-/* Blocks. Adds `samples`, the losses and the metrics to the record. */
+/* Blocks. Adds `samples`, the losses and the metrics to the record. Fails with STATUS_DIVERGED if a loss is
+ * not finite. */
 bool evaluate(Crew *crew, const Setup *setup, Json *record, Error *error);
 
 /* The whole `eval` command; for `data`, see run/data_flag.h. The caller frees the record; NULL on failure. */
-Json *run_evaluation(Setup *setup, const Launch *launch, const char *weights, StringVec data,
-                     ConfusionVec *confusions, Error *error);
+Json *run_evaluation(Setup *setup, const Launch *launch, StringVec data, ConfusionVec *confusions,
+                     Error *error);

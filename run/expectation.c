@@ -87,8 +87,10 @@ bool expectations_judge(ExpectationVec expectations, const Json *record, Error *
                      (expectation->if_equal && value == expectation->bound) ||
                      (expectation->if_greater && value > expectation->bound);
         if (!holds)
-            text_printf(&unmet, "%sexpected %s, but %s is %.*g", unmet.size ? "; " : "", expectation->text,
-                        expectation->key, JSON_SHORT_DIGITS, value);
+            text_printf(&unmet, "%sexpected %s, but %s %s", unmet.size ? "; " : "", expectation->text,
+                        expectation->key,
+                        isnan(value) ? "is no number, since no sample counted towards it"
+                                     : label_printf("is %.*g", JSON_SHORT_DIGITS, value).text);
     }
     bool ok = !unmet.size || fail(error, STATUS_UNMET, "%s", text_string(&unmet));
     text_free(&unmet);

@@ -1,11 +1,9 @@
 #include "run/export.h"
 
-#include <fnmatch.h>
-
-#include "base/file.h"
 #include "io/classes.h"
+#include "io/name_order.h"
 #include "io/onnx/export.h"
-#include "run/destination.h"
+#include "run/model_match.h"
 #include "run/readout.h"
 
 /* A value may have several names. The file uses the one that was asked for. */
@@ -29,7 +27,7 @@ static Json *list_numbers(NumberVec numbers)
 }
 
 /* What a client needs to turn names into an input's numbers, or a prediction into its target's terms. */
-static Json *describe_input(Arena *arena, const InputSpec *input)
+static Json *input_to_json(Arena *arena, const InputSpec *input)
 {
     Json *about = json_new_object();
     if (input->columns.count) {
@@ -56,7 +54,7 @@ static Json *make_metadata(Setup *setup, const OnnxExport *export)
 {
     Json *metadata = json_new_object(), *inputs = json_put(metadata, "dfrun.inputs", json_new_object());
     vec_each (const InputSpec, input, export->data->inputs)
-        json_put(inputs, input->name, describe_input(&setup->arena, input));
+        json_put(inputs, input->name, input_to_json(&setup->arena, input));
     Json *targets = json_put(metadata, "dfrun.targets", json_new_object());
     for (int k = 0; k < export->output_count; k++) {
         Readout readout = readout_of(setup->net, export->outputs[k].value);
@@ -74,15 +72,12 @@ static Json *make_metadata(Setup *setup, const OnnxExport *export)
     return metadata;
 }
 
-static bool check_destination(const Setup *setup, const char *path, Error *error)
+static bool check_ports(const Setup *setup, IntVec outputs, Error *error)
 {
-    const char *weights = weights_path(setup->weights);
-    if (paths_are_one_file(path, setup->model->path) || (weights && paths_are_one_file(path, weights)))
-        return fail(error, STATUS_USAGE,
-                    "--to %s would replace a file that is being exported; name a new FILE.onnx", path);
-    return !fnmatch("*.onnx", path, FNM_CASEFOLD) || !destination_holds_other_content(path, ONNX_OPENING) ||
-           fail(error, STATUS_USAGE, "--to %s would replace a file that is no export; name a new FILE.onnx",
-                path);
+    vec_each (const InputSpec, input, setup->model->data.inputs)
+        if (!check_listed_order(input, "an ONNX file", error))
+            return false;
+    return check_output_units(setup, outputs, error);
 }
 
 Json *run_export(Setup *setup, const PredictOptions *options, Error *error)
@@ -101,7 +96,8 @@ Json *run_export(Setup *setup, const PredictOptions *options, Error *error)
     OnnxExport export = {setup->model->name, setup->net, &setup->model->data, outputs,
                          .output_count = request.outputs.count};
     if (!onnx_check_export(&export, path, error) || !setup_plan(setup, request, error) ||
-        !setup_trained_weights(setup, options->weights, error) || !check_destination(setup, path, error))
+        !setup_trained_weights(setup, error) || !check_model_for(setup, request.outputs, error) ||
+        !check_ports(setup, request.outputs, error))
         return NULL;
     export.weights = setup->weights;
     Json *metadata = make_metadata(setup, &export);

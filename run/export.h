@@ -3,5 +3,5 @@
 
 #include "run/predict.h"
 
-/* Takes the outputs, weights and destination as `predict` does. Blocks. Gives what onnx_export does. */
+/* Takes the outputs and destination as `predict` does. Blocks. Gives what onnx_export does. */
 Json *run_export(Setup *setup, const PredictOptions *options, Error *error);

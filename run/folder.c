@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -12,24 +13,31 @@
 
 #include "base/file.h"
 #include "base/temporary.h"
-#include "io/checkpoint.h"
 #include "io/curves.h"
 #include "io/printable.h"
 #include "io/tensorboard.h"
-#include "io/weights.h"
 #include "parser/resolved.h"
 
 #define RUNS_FOLDER "runs"
 
+enum { SAVED_FILES = RUN_CURVES + 1 };
+
 struct Folder {
     Arena arena;
-    const char *path, *title, *metrics_path;
+    const char *path, *title, *files[RUN_FILE_COUNT];
     bool is_new;
     int metrics; /* holds the lock, which ends with the process however that dies */
     Text unwritten;
     int64_t records, last_step;
-    EventFile *events;
+    EventFile *events; /* NULL until the folder is this run's */
     Curves *curves;
+    const Setup *setup;
+    Text model; /* as it is run; empty if YAML cannot hold it */
+    RunFile model_file;
+
+    bool is_replacing;
+    const char *staged[SAVED_FILES];
+    int tickets[SAVED_FILES];
 };
 
 static bool cannot(const char *verb, const char *path, Error *error)
@@ -83,12 +91,13 @@ static bool claim_next(Folder *folder, Error *error)
 
 static bool lock(Folder *folder, Error *error)
 {
-    folder->metrics_path = folder_file(folder, "metrics.jsonl");
+    for (int file = 0; file < RUN_FILE_COUNT; file++)
+        folder->files[file] = run_file_path(&folder->arena, folder->path, file);
     if (access(folder->path, W_OK | X_OK))
         return cannot("write to the folder", folder->path, error);
-    int metrics = open(folder->metrics_path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    int metrics = open(folder->files[RUN_RECORDS], O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (metrics < 0)
-        return cannot("write", folder->metrics_path, error);
+        return cannot("write", folder->files[RUN_RECORDS], error);
     /* Some network file systems have no locks; a run there goes ahead without one. */
     if (flock(metrics, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) {
         close(metrics);
@@ -111,19 +120,30 @@ Folder *folder_open(const char *path, const char *model_name, Error *error)
     return NULL;
 }
 
+static void drop_staged(Folder *folder)
+{
+    for (int file = 0; file < SAVED_FILES && folder->staged[file]; file++) {
+        unlink(folder->staged[file]);
+        temporary_forget(folder->tickets[file]);
+        folder->staged[file] = NULL;
+    }
+}
+
 void folder_close(Folder *folder)
 {
     if (!folder)
         return;
+    drop_staged(folder);
     events_close(folder->events);
     if (folder->metrics != NONE && folder->is_new && !folder->events) {
-        unlink(folder->metrics_path);
+        unlink(folder->files[RUN_RECORDS]);
         rmdir(folder->path);
     }
     if (folder->metrics != NONE)
         close(folder->metrics);
     curves_free(folder->curves);
     text_free(&folder->unwritten);
+    text_free(&folder->model);
     arena_free(&folder->arena);
     free(folder);
 }
@@ -133,16 +153,65 @@ const char *folder_path(const Folder *folder)
     return folder->path;
 }
 
-const char *folder_file(Folder *folder, const char *name)
+const char *folder_file(const Folder *folder, RunFile file)
 {
-    return path_join(&folder->arena, folder->path, name);
+    return folder->files[file];
 }
 
-bool folder_holds_run(Folder *folder)
+bool folder_holds_run(const Folder *folder)
 {
-    return lseek(folder->metrics, 0, SEEK_END) > 0 ||
-           path_exists(folder_file(folder, CHECKPOINT_FILE_NAME)) ||
-           path_exists(folder_file(folder, WEIGHTS_FILE_NAME));
+    return lseek(folder->metrics, 0, SEEK_END) > 0 || path_exists(folder->files[RUN_CHECKPOINT]) ||
+           path_exists(folder->files[RUN_WEIGHTS]);
+}
+
+static bool is_free(const Folder *folder, RunFile file)
+{
+    return !run_file_is_foreign(folder->path, file) && !setup_reads_file(folder->setup, folder->files[file]);
+}
+
+static bool has_model(const Folder *folder, RunFile file)
+{
+    Error ignored;
+    FileContent content;
+    Text model = folder->model;
+    if (!file_has_content(folder->files[file]) ||
+        !file_read(folder->files[file], model.size, &content, &ignored))
+        return false;
+    bool equals = content.size == model.size && !memcmp(content.bytes, model.bytes, model.size);
+    file_release(&content);
+    return equals;
+}
+
+static void resolve_model(Folder *folder)
+{
+    const Setup *setup = folder->setup;
+    Choices choices = {setup->blueprint->offered_ranks, setup->blueprint->has_chosen_stages};
+    Error reason;
+    if (!model_write_resolved(setup->model, choices, &folder->model, &reason)) {
+        text_free(&folder->model);
+        add_note(setup->notes, NOTE_WARNING,
+                 "the model as run is not saved, so later commands need the model file and --weights: %s",
+                 reason.message);
+    }
+    /* A spare one that stays would hide the usual one. */
+    bool is_usual = (is_free(folder, RUN_MODEL) || has_model(folder, RUN_MODEL)) &&
+                    !setup_reads_file(setup, folder->files[RUN_SPARE_MODEL]);
+    folder->model_file = is_usual ? RUN_MODEL : RUN_SPARE_MODEL;
+}
+
+bool folder_admit(Folder *folder, const Setup *setup, Error *error)
+{
+    folder->setup = setup;
+    resolve_model(folder);
+    for (RunFile file = 0; file < RUN_FILE_COUNT; file++) {
+        bool is_written = file < RUN_MODEL || (file == folder->model_file && !has_model(folder, file));
+        if (is_written && !is_free(folder, file))
+            return fail(
+                error, STATUS_USAGE, "the run would replace %s, which %s; move it, or choose another --out",
+                folder->files[file],
+                setup_reads_file(setup, folder->files[file]) ? "this command reads" : "dfrun did not write");
+    }
+    return true;
 }
 
 static bool remove_file(const char *path, Error *error)
@@ -150,75 +219,29 @@ static bool remove_file(const char *path, Error *error)
     return !unlink(path) || errno == ENOENT || cannot("remove", path, error);
 }
 
-bool folder_drop_run(Folder *folder, const char *spared, Error *error)
+static bool keep_model(Folder *folder, Error *error)
 {
-    const char *weights = folder_file(folder, WEIGHTS_FILE_NAME);
-    return remove_file(folder_file(folder, CHECKPOINT_FILE_NAME), error) &&
-           ((spared && paths_are_one_file(weights, spared)) || remove_file(weights, error));
-}
-
-static bool file_has_text(const char *path, const char *text, bool is_all)
-{
-    Error ignored;
-    FileContent content;
-    if (!file_read(path, SIZE_MAX, &content, &ignored))
-        return false;
-    size_t size = strlen(text);
-    bool starts =
-        (is_all ? content.size == size : content.size >= size) && !memcmp(content.bytes, text, size);
-    file_release(&content);
-    return starts;
-}
-
-#define MODEL_NAME "model.yaml"
-#define SPARE_MODEL_NAME "model.resolved.yaml"
-
-const char *kept_model_path(Arena *arena, const char *folder)
-{
-    const char *spare = path_join(arena, folder, SPARE_MODEL_NAME);
-    return path_exists(spare) ? spare : path_join(arena, folder, MODEL_NAME);
-}
-
-static bool may_hold_model(const char *path, const Model *model, const char *resolved)
-{
-    return !path_exists(path) ||
-           (paths_are_one_file(path, model->path) ? file_has_text(path, resolved, true)
-                                                  : file_has_text(path, RESOLVED_HEADING, false));
-}
-
-static bool write_model(Folder *folder, const Setup *setup, const char *resolved, Error *error)
-{
-    const char *usual = folder_file(folder, MODEL_NAME), *spare = folder_file(folder, SPARE_MODEL_NAME);
-    bool is_spare_free = may_hold_model(spare, setup->model, resolved);
-    if (may_hold_model(usual, setup->model, resolved))
-        return file_write(usual, resolved, strlen(resolved), error) &&
-               (!is_spare_free || paths_are_one_file(spare, setup->model->path) || remove_file(spare, error));
-    if (!is_spare_free) {
-        add_note(setup->notes, NOTE_WARNING, "the model as run is not saved: that would replace %s or %s",
-                 usual, spare);
-        return true;
+    const char *path = folder->files[folder->model_file];
+    Text model = folder->model;
+    if (model.size && !has_model(folder, folder->model_file)) {
+        if (!file_write(path, model.bytes, model.size, error))
+            return false;
+        if (folder->model_file != RUN_MODEL)
+            add_note(folder->setup->notes, NOTE_INFO, "%s stays as it is; the model as run is in %s",
+                     folder->files[RUN_MODEL], path);
     }
-    add_note(setup->notes, NOTE_INFO, "%s stays as it is; the model as run is in %s", usual, spare);
-    return file_write(spare, resolved, strlen(resolved), error);
-}
-
-bool folder_keep_model(Folder *folder, const Setup *setup, Error *error)
-{
-    Choices choices = {setup->blueprint->offered_ranks, setup->blueprint->has_chosen_stages};
-    Text resolved = {0};
-    Error reason;
-    bool ok = true;
-    if (model_write_resolved(setup->model, choices, &resolved, &reason))
-        ok = write_model(folder, setup, text_string(&resolved), error);
-    else
-        add_note(setup->notes, NOTE_WARNING, "the model as run is not saved: %s", reason.message);
-    text_free(&resolved);
-    return ok;
+    /* An earlier run's must not stand for this one. */
+    for (RunFile file = RUN_MODEL; file <= RUN_SPARE_MODEL; file++)
+        if ((!model.size || file > folder->model_file) && is_free(folder, file) &&
+            !remove_file(folder->files[file], error))
+            return false;
+    return true;
 }
 
 static void show_record(Folder *folder, const Json *record)
 {
-    events_add(folder->events, record);
+    if (folder->events)
+        events_add(folder->events, record);
     curves_add(folder->curves, record);
     folder->records++;
     if (json_member(record, "lr"))
@@ -228,12 +251,12 @@ static void show_record(Folder *folder, const Json *record)
 /* Returns how many bytes those records take. */
 static size_t replay_records(Folder *folder, FileContent content, int64_t count)
 {
-    const char *text = (const char *)content.bytes;
+    const char *text = (const char *)content.bytes, *path = folder->files[RUN_RECORDS];
     size_t kept = 0;
     for (const char *end;
          folder->records < count && (end = memchr(text + kept, '\n', content.size - kept));) {
         Error ignored;
-        Json *record = json_parse(text + kept, (size_t)(end - text) - kept, folder->metrics_path, &ignored);
+        Json *record = json_parse(text + kept, (size_t)(end - text) - kept, path, &ignored);
         if (record)
             show_record(folder, record);
         json_free(record);
@@ -242,16 +265,87 @@ static size_t replay_records(Folder *folder, FileContent content, int64_t count)
     return kept;
 }
 
-bool folder_keep_records(Folder *folder, int64_t count, Error *error)
+/* The events and the curves start anew from those records. */
+static bool keep_records(Folder *folder, int64_t count, Error *error)
 {
     FileContent content;
-    remove_abandoned_files(folder->path);
+    const char *path = folder->files[RUN_RECORDS];
+    curves_free(folder->curves);
+    folder->curves = curves_new();
+    folder->records = 0;
     folder->events = events_open(folder->path, error);
-    if (!folder->events || !file_read(folder->metrics_path, SIZE_MAX, &content, error))
+    if (!folder->events || !file_read(path, SIZE_MAX, &content, error))
         return false;
     size_t kept = replay_records(folder, content, count);
     file_release(&content);
-    return !ftruncate(folder->metrics, (off_t)kept) || cannot("write", folder->metrics_path, error);
+    return !ftruncate(folder->metrics, (off_t)kept) || cannot("write", path, error);
+}
+
+/* An empty file, for a save to take its mode from. */
+static bool stage(Folder *folder, RunFile file, Error *error)
+{
+    const char *path = arena_printf(&folder->arena, "%s.new" TEMPORARY_SUFFIX, folder->files[file]);
+    folder->staged[file] = path;
+    folder->tickets[file] = temporary_register(path);
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return cannot("write", path, error);
+    inherit_mode(descriptor, folder->files[file]);
+    close(descriptor);
+    return true;
+}
+
+bool folder_begin_run(Folder *folder, int64_t records, bool replaces, Error *error)
+{
+    remove_abandoned_files(folder->path);
+    folder->is_replacing =
+        replaces && (path_exists(folder->files[RUN_CHECKPOINT]) || path_exists(folder->files[RUN_WEIGHTS]));
+    if (!folder->is_replacing)
+        return keep_records(folder, records, error) && keep_model(folder, error);
+    for (int file = 0; file < SAVED_FILES; file++)
+        if (!stage(folder, file, error))
+            return false;
+    return true;
+}
+
+bool folder_is_replacing(const Folder *folder)
+{
+    return folder->is_replacing;
+}
+
+const char *folder_destination(const Folder *folder, RunFile file)
+{
+    return folder->is_replacing ? folder->staged[file] : folder->files[file];
+}
+
+static bool write_records(Folder *folder, Error *error)
+{
+    bool ok = write_all(folder->metrics, folder->unwritten.bytes, folder->unwritten.size) ||
+              cannot("write", folder->files[RUN_RECORDS], error);
+    text_free(&folder->unwritten);
+    return ok;
+}
+
+static bool move_in(const Folder *folder, RunFile file, Error *error)
+{
+    return !rename(folder->staged[file], folder->files[file]) || cannot("write", folder->files[file], error);
+}
+
+/* The folder has whole weights throughout, and a checkpoint only beside that checkpoint's own records. */
+bool folder_take_over(Folder *folder, Error *error)
+{
+    if (!folder->is_replacing)
+        return true;
+    folder->is_replacing = false;
+    if (!remove_file(folder->files[RUN_CHECKPOINT], error) || !move_in(folder, RUN_WEIGHTS, error) ||
+        !keep_model(folder, error) ||
+        (ftruncate(folder->metrics, 0) && !cannot("write", folder->files[RUN_RECORDS], error)) ||
+        !write_records(folder, error) || !folder_sync(folder, error) ||
+        !move_in(folder, RUN_CHECKPOINT, error) || !move_in(folder, RUN_CURVES, error))
+        return false;
+    sync_folder(folder->path);
+    drop_staged(folder);
+    return keep_records(folder, INT64_MAX, error);
 }
 
 void folder_add_record(Folder *folder, const Json *record)
@@ -273,15 +367,12 @@ int64_t folder_last_step(const Folder *folder)
 
 bool folder_flush(Folder *folder, Error *error)
 {
-    bool ok = write_all(folder->metrics, folder->unwritten.bytes, folder->unwritten.size) ||
-              cannot("write", folder->metrics_path, error);
-    text_free(&folder->unwritten);
-    return ok && events_flush(folder->events, error);
+    return !folder->events || (write_records(folder, error) && events_flush(folder->events, error));
 }
 
 bool folder_sync(const Folder *folder, Error *error)
 {
-    return !fdatasync(folder->metrics) || cannot("write", folder->metrics_path, error);
+    return !fdatasync(folder->metrics) || cannot("write", folder->files[RUN_RECORDS], error);
 }
 
 void folder_draw_curves(const Folder *folder, Text *svg)

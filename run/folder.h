@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "run/run_files.h"
 #include "run/setup.h"
 
 typedef struct Folder Folder;
@@ -14,19 +15,26 @@ void folder_close(Folder *folder);
 
 /* Both last as long as the folder. */
 const char *folder_path(const Folder *folder);
-const char *folder_file(Folder *folder, const char *name);
+const char *folder_file(const Folder *folder, RunFile file);
 
-bool folder_holds_run(Folder *folder);
-/* Removes the checkpoint, and the weights unless they are the file `spared`, which may be NULL. */
-bool folder_drop_run(Folder *folder, const char *spared, Error *error);
+bool folder_holds_run(const Folder *folder);
+/* Refuses a run that would replace a file which dfrun did not write, or one that the command reads. Borrows
+ * the setup, whose placement is settled. */
+bool folder_admit(Folder *folder, const Setup *setup, Error *error);
 
-/* Writes the model as it is run. A model.yaml that is being run, or that dfrun did not write, stays. */
-bool folder_keep_model(Folder *folder, const Setup *setup, Error *error);
-/* Where that would be, in a folder that need not be open. */
-const char *kept_model_path(Arena *arena, const char *folder);
+/* After folder_admit: writes the model as it is run, and keeps the first `records` records. It comes before
+ * any is added.
+ *
+ * If `replaces` and the folder holds a run, that stays as it is until folder_take_over. Records wait in
+ * memory meanwhile, and saves go to temporary names. */
+bool folder_begin_run(Folder *folder, int64_t records, bool replaces, Error *error);
+/* Any thread may call these two, but not during folder_take_over. */
+bool folder_is_replacing(const Folder *folder);
+/* Where to write the checkpoint, the weights or the curves. */
+const char *folder_destination(const Folder *folder, RunFile file);
+/* Once all three are written. Does nothing unless the folder is replacing. */
+bool folder_take_over(Folder *folder, Error *error);
 
-/* Keeps the first `count` records and drops the rest. It comes before any is added. */
-bool folder_keep_records(Folder *folder, int64_t count, Error *error);
 /* Only buffers. */
 void folder_add_record(Folder *folder, const Json *record);
 int64_t folder_record_count(const Folder *folder);

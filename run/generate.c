@@ -9,6 +9,7 @@
 
 #include "io/source.h"
 #include "run/language_model.h"
+#include "run/model_match.h"
 #include "run/placement.h"
 
 enum { BYTE_TOKENS = 256, SHORTEST_WINDOW = 8 };
@@ -189,8 +190,7 @@ static bool check_feeding(const Setup *setup, Error *error)
     return true;
 }
 
-static bool prepare(Generator *generator, const Launch *launch, const char *weights, int64_t positions,
-                    Error *error)
+static bool prepare(Generator *generator, const Launch *launch, int64_t positions, Error *error)
 {
     Setup *setup = generator->setup;
     LanguageModel *model = &generator->model;
@@ -199,7 +199,7 @@ static bool prepare(Generator *generator, const Launch *launch, const char *weig
                      (PlanRequest){PLAN_PREDICT, .outputs = ints_copy(&setup->arena, &model->logits, 1)},
                      error) ||
         !check_feeding(setup, error) || !setup_check_memory(setup, 0, error) ||
-        !setup_trained_weights(setup, weights, error))
+        !setup_trained_weights(setup, error))
         return false;
     generator->window = arena_new(&setup->arena, int32_t, model->window);
     generator->logits = arena_new(&setup->arena, float, model->vocabulary);
@@ -207,15 +207,16 @@ static bool prepare(Generator *generator, const Launch *launch, const char *weig
     return true;
 }
 
-bool run_generation(Setup *setup, const Launch *launch, const char *weights, const GenerateOptions *options,
-                    TokenSink sink, Error *error)
+bool run_generation(Setup *setup, const Launch *launch, const GenerateOptions *options, TokenSink sink,
+                    Error *error)
 {
     Generator generator = {
         {.rows = 1, .read = read_window, .close = keep_window}, setup, .steps = options->length};
     IntVec prompt = {0};
     if (!language_model_find(setup->net, &generator.model, error) ||
+        !check_model_for(setup, ints_copy(&setup->arena, &generator.model.logits, 1), error) ||
         !read_prompt(&generator, options, &prompt, error) ||
-        !prepare(&generator, launch, weights, prompt.count + options->length - 1, error))
+        !prepare(&generator, launch, prompt.count + options->length - 1, error))
         return false;
     if (prompt.count > generator.model.window)
         add_note(setup->notes, NOTE_INFO, "the net sees only the last %d of the prompt's %s tokens",

@@ -53,11 +53,12 @@ static bool is_default(const Attribute *attribute, Setting setting)
     return true;
 }
 
-static void append_attributes(Text *text, const Node *node)
+void describe_attributes(Text *text, const Node *node, const char *skipped)
 {
     for (int k = 0; k < node->op->attribute_count; k++) {
         const Attribute *attribute = &node->op->attributes[k];
-        if (!attribute->is_internal && !is_default(attribute, node->settings[k]))
+        if (!attribute->is_internal && strcmp(attribute->name, skipped) != 0 &&
+            !is_default(attribute, node->settings[k]))
             append_numbers(text, attribute->name, node->settings[k].numbers, node->settings[k].count);
     }
 }
@@ -69,25 +70,30 @@ static void put_layer(Json *identity, const Net *net, const Node *node)
     for (int k = 0; k < node->in.count; k++)
         text_printf(&text, "%s%s", k ? ", " : "", node_input(&net->block, node, k)->name);
     text_printf(&text, ")");
-    append_attributes(&text, node);
+    describe_attributes(&text, node, "");
     put_text(identity, "net", node->name, &text);
+}
+
+void describe_input(Text *text, const InputSpec *input)
+{
+    text_printf(text, "%s", format_shape(input->shape).text);
+    append_unless(text, "classes", (double)input->classes, 0);
+    if (!input->classes) {
+        append_unless(text, "log1p", input->log1p, false);
+        append_unless(text, "scale", input->scale, 1);
+        append_unless(text, "standardize", input->standardize, false);
+    }
+    if (!input->classes && !input->standardize) {
+        append_numbers(text, "mean", input->mean.items, input->mean.count);
+        append_numbers(text, "std", input->std.items, input->std.count);
+    }
+    append_unless(text, "resize", (double)input->resize, 0);
 }
 
 static void put_input(Json *identity, const InputSpec *input)
 {
     Text text = {0};
-    text_printf(&text, "%s", format_shape(input->shape).text);
-    append_unless(&text, "classes", (double)input->classes, 0);
-    if (!input->classes) {
-        append_unless(&text, "log1p", input->log1p, false);
-        append_unless(&text, "scale", input->scale, 1);
-        append_unless(&text, "standardize", input->standardize, false);
-    }
-    if (!input->classes && !input->standardize) {
-        append_numbers(&text, "mean", input->mean.items, input->mean.count);
-        append_numbers(&text, "std", input->std.items, input->std.count);
-    }
-    append_unless(&text, "resize", (double)input->resize, 0);
+    describe_input(&text, input);
     append_unless(&text, "missing", input->missing, MISSING_ERROR);
     if (input->missing == MISSING_NUMBER)
         append_numbers(&text, "fill", input->fills.items, input->fills.count);
@@ -164,7 +170,13 @@ static void put_recipe(Json *identity, const Recipe *recipe)
     put_text(identity, "train", "early_stopping", &text);
 }
 
-Json *identity_of(const Setup *setup)
+Label describe_rows(const Dataset *dataset, bool is_format1)
+{
+    return label_printf("%" PRId64 " rows with fingerprint %016" PRIx64, dataset_rows(dataset),
+                        is_format1 ? dataset_format1_fingerprint(dataset) : dataset_fingerprint(dataset));
+}
+
+Json *identity_of(const Setup *setup, bool is_format1)
 {
     Json *identity = json_new_object();
     vec_each (const InputSpec, input, setup->model->data.inputs)
@@ -175,8 +187,7 @@ Json *identity_of(const Setup *setup)
     for (int split = 0; split < SPLIT_COUNT; split++) {
         Text text = {0};
         if (setup->data[split])
-            text_printf(&text, "%" PRId64 " rows with fingerprint %016" PRIx64,
-                        dataset_rows(setup->data[split]), dataset_fingerprint(setup->data[split]));
+            text_printf(&text, "%s", describe_rows(setup->data[split], is_format1).text);
         put_text(identity, "data", split == SPLIT_TRAIN ? "train" : "eval", &text);
     }
     return identity;
@@ -238,31 +249,9 @@ Json *identity_of_layers(const Net *net)
             continue;
         Text text = {0};
         text_printf(&text, "%s", node->op->name);
-        append_attributes(&text, node);
+        describe_attributes(&text, node, "");
         json_put(layers, node->name, json_new_text(text_string(&text)));
         text_free(&text);
     }
     return layers;
-}
-
-void warn_of_changed_layers(const Setup *setup)
-{
-    const char *path = weights_path(setup->weights), *text = weights_metadata(setup->weights, LAYERS_KEY);
-    Error ignored;
-    Json *trained = text ? json_parse(text, strlen(text), path, &ignored) : NULL;
-    if (!trained)
-        return;
-    Json *layers = identity_of_layers(setup->net);
-    for (const char *name = json_next_key(layers, NULL); name; name = json_next_key(layers, name)) {
-        const char *was = json_as_text(json_member(trained, name)), *is = describe_entry(layers, name);
-        if (was && strcmp(was, is) != 0) {
-            add_note(setup->notes, NOTE_WARNING,
-                     "%s was trained with '%s' as %.200s, but now it is %s; unless you mean that, repeat the "
-                     "training's --set, or use its folder's model.yaml",
-                     path, name, was, is);
-            break;
-        }
-    }
-    json_free(layers);
-    json_free(trained);
 }

@@ -8,17 +8,15 @@
 #include "run/setup.h"
 
 /* Blocks while it reads the open datasets. The caller frees the result. */
-Json *identity_of(const Setup *setup);
+Json *identity_of(const Setup *setup, bool is_format1);
 
 /* Fails with what changed: STATUS_FILE if only the data did, else STATUS_USAGE. */
 bool identities_match(const Json *saved, const Json *current, const char *path, Error *error);
 
-/* In the weights' metadata. */
-#define LAYERS_KEY "dfrun.layers"
-
 /* Each layer's op and attributes, by name. The caller frees the result. */
 Json *identity_of_layers(const Net *net);
 
-/* Weights fit a net with other heads, strides or masks just as well, and then give wrong results. Warns of
- * the first layer that differs from what the setup's weights record. */
-void warn_of_changed_layers(const Setup *setup);
+/* Parts of an identity's lines. The first leaves out what only training sees; `skipped` is an attribute. */
+void describe_input(Text *text, const InputSpec *input);
+void describe_attributes(Text *text, const Node *node, const char *skipped);
+Label describe_rows(const Dataset *dataset, bool is_format1);

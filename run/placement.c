@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "rewrite/auto/fleet.h"
-#include "run/folder.h"
+#include "run/run_files.h"
 #include "run/speeds.h"
 
 static PipelineStageVec copy_stages(Arena *arena, PipelineStageVec stages)
@@ -20,7 +20,7 @@ void recall_placement(Setup *setup, const char *folder)
     Error ignored;
     Placement *placement = &setup->model->placement;
     const char *path = kept_model_path(&setup->arena, folder);
-    if (!has_choice(setup->blueprint) || !path_exists(path))
+    if (!has_choice(setup->blueprint) || !path)
         return;
     /* Whatever is wrong with that file only means choosing again. */
     Model *earlier = model_read(path, (OverrideVec){0}, NULL, &ignored);

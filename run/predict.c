@@ -1,16 +1,18 @@
 #include "run/predict.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "io/name_order.h"
 #include "io/npy_writer.h"
 #include "io/printable.h"
 #include "run/data_flag.h"
 #include "run/evaluate.h"
+#include "run/held_out.h"
+#include "run/model_match.h"
 #include "run/placement.h"
 #include "run/prediction_table.h"
 
@@ -59,13 +61,44 @@ bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, E
            fail(error, STATUS_USAGE, "the model has no outputs; name one with --output");
 }
 
+bool check_output_units(const Setup *setup, IntVec outputs, Error *error)
+{
+    vec_each (const int, output, outputs) {
+        Readout readout = readout_of(setup->net, *output);
+        const InputSpec *target =
+            readout.kind == READOUT_QUANTITY ? &setup->model->data.inputs.items[readout.target] : NULL;
+        if (!target || !target->standardize ||
+            json_member(json_member(setup->origin.learned, "standardize"), target->name))
+            continue;
+        error_set_at(
+            error, STATUS_FILE, target->span,
+            "the weights hold no mean and deviation of '%s', so its predictions have no units; write "
+            "its `mean` and `std` in place of `standardize`",
+            target->name);
+        return false;
+    }
+    return true;
+}
+
+bool check_output_order(const Setup *setup, IntVec outputs, Error *error)
+{
+    vec_each (const int, output, outputs) {
+        Readout readout = readout_of(setup->net, *output);
+        int input = readout.target == NONE ? readout.value->input : readout.target;
+        if (input != NONE &&
+            !check_listed_order(&setup->model->data.inputs.items[input], "a raw output", error))
+            return false;
+    }
+    return true;
+}
+
 static bool is_array_name(const char *path)
 {
     size_t length = path ? strlen(path) : 0;
     return length >= 4 && !strcasecmp(path + length - 4, ".npy");
 }
 
-static bool check_destination(const PredictOptions *options, PlanRequest request, Error *error)
+static bool check_array_fits(const PredictOptions *options, PlanRequest request, Error *error)
 {
     const char *path = options->destination;
     if (!is_array_name(path))
@@ -79,40 +112,10 @@ static bool check_destination(const PredictOptions *options, PlanRequest request
                 request.outputs.count);
 }
 
-static bool check_overwrites_no_data(Setup *setup, const char *path, Error *error)
-{
-    for (int split = 0; path && split < SPLIT_COUNT; split++) {
-        const char *data = setup->model->data.sources[split].file.path;
-        if (data && paths_are_one_file(data, path))
-            return fail(error, STATUS_USAGE,
-                        "--to %s would replace the data; write the predictions to another file", path);
-    }
-    return true;
-}
-
-static bool check_overwrites_no_source(const Setup *setup, const char *path, Error *error)
-{
-    const char *weights = weights_path(setup->weights), *victim = NULL;
-    if (!path)
-        return true;
-    if (paths_are_one_file(path, setup->model->path))
-        victim = "the model";
-    else if (weights && paths_are_one_file(path, weights))
-        victim = "the weights";
-    else if (!fnmatch("*.@(jpg|jpeg|png|safetensors)", path, FNM_CASEFOLD | FNM_EXTMATCH) &&
-             path_exists(path))
-        victim = "a file that holds no predictions";
-    return !victim || fail(error, STATUS_USAGE,
-                           "--to %s would replace %s; write the predictions to another file", path, victim);
-}
-
 static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
 {
     SourceSpec *sources = setup->model->data.sources, *source = &sources[SPLIT_EVAL];
-    if (!check_overwrites_no_source(setup, options->destination, error) ||
-        !check_overwrites_no_data(setup, options->destination, error) ||
-        !replace_eval_data(setup, options->data, error) ||
-        !check_overwrites_no_data(setup, options->destination, error))
+    if (!replace_eval_data(setup, options->data, error))
         return false;
     if (source->kind == SOURCE_ABSENT)
         return fail(error, STATUS_USAGE,
@@ -124,7 +127,7 @@ static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
     /* A holdout has the rows that it had in training, and so none with gaps. */
     source->keeps_every_row = source->kind != SOURCE_HOLDOUT;
     setup->kept_columns = options->kept_columns;
-    return setup_data(setup, PLAN_PREDICT, error);
+    return setup_data(setup, PLAN_PREDICT, error) && check_holdout_is_unseen(setup, error);
 }
 
 /* The rows that `missing: drop` leaves without results become NaN, or -1 among integers. */
@@ -215,9 +218,12 @@ bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *op
 {
     PlanRequest request;
     if (!prediction_request(setup, options->outputs, &request, error) ||
-        !check_destination(options, request, error) || !plan_to_run(setup, launch, request, error) ||
+        !check_array_fits(options, request, error) || !plan_to_run(setup, launch, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
-        !setup_trained_weights(setup, options->weights, error) || !open_data(setup, options, error))
+        !setup_trained_weights(setup, error) || !check_model_for(setup, request.outputs, error) ||
+        !(is_array_name(options->destination) ? check_output_order
+                                              : check_output_units)(setup, request.outputs, error) ||
+        !open_data(setup, options, error))
         return false;
     const Value *output = &setup->net->block.values.items[request.outputs.items[0]];
     *written = shape_with_rows(dataset_rows(setup->data[SPLIT_EVAL]), shape_of_sample(output->shape));

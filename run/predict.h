@@ -9,7 +9,6 @@ typedef struct {
     StringVec outputs; /* names of nodes or inputs; empty: the model's `outputs` */
     StringVec data;    /* see run/data_flag.h; empty: the `eval` split */
     StringVec kept_columns;
-    const char *weights;
     const char *destination; /* a .npy file, or else CSV; NULL: CSV to `stream` */
     FILE *stream;
 } PredictOptions;
@@ -20,3 +19,7 @@ bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, E
 /* Blocks. Gives the shape of the first output, with a row for each sample. */
 bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *options, Shape *written,
                     Error *error);
+
+/* Once the weights are open: whether outputs can be given in their targets' units, and as bare numbers. */
+bool check_output_units(const Setup *setup, IntVec outputs, Error *error);
+bool check_output_order(const Setup *setup, IntVec outputs, Error *error);

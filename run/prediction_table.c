@@ -7,7 +7,6 @@
 #include "io/classes.h"
 #include "io/csv_writer.h"
 #include "io/sample.h"
-#include "io/standardize.h"
 
 /* A float comes back exactly from nine digits, of which about seven mean something. */
 enum { PROBABILITY_DIGITS = 6, QUANTITY_DIGITS = 7, EXACT_DIGITS = 9 };
@@ -46,11 +45,6 @@ static const char **put_titles(Setup *setup, const Readout *readout, const char 
         csv_put_text(text, arena_printf(arena, "%s%s_%s", owner,
                                         readout->kind == READOUT_PROBABILITIES ? "p" : "predicted",
                                         element_name(arena, target->name, target->columns, values, k)));
-    if (readout->kind == READOUT_QUANTITY && target->standardize && !standardize_is_known(target))
-        add_note(setup->notes, NOTE_WARNING,
-                 "the weights hold no mean and deviation of '%s', so its predictions stay standardized; for "
-                 "its own units, write its `mean` and `std`",
-                 target->name);
     if (readout->kind != READOUT_CLASS)
         return NULL;
     const char **names = arena_new(arena, const char *, readout_classes(readout));

@@ -15,7 +15,7 @@ static const Field counts[] = {
 static const Field objects[] = {
     {"last_train", offsetof(Progress, last[0])}, {"last_eval", offsetof(Progress, last[1])},
     {"best", offsetof(Progress, best)},          {"learned", offsetof(Progress, learned)},
-    {"identity", offsetof(Progress, identity)},
+    {"identity", offsetof(Progress, identity)},  {"provenance", offsetof(Progress, provenance)},
 };
 
 static void *field_of(const Progress *progress, Field field)

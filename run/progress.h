@@ -12,6 +12,7 @@ typedef struct {
     Json *best;               /* under early stopping: the best evaluation so far, or NULL */
     int64_t misses;           /* evaluations since that one */
     Json *identity, *learned; /* see run/identity.h; what training learned from the data */
+    Json *provenance;         /* see run/provenance.h */
 } Progress;
 
 /* The caller frees it. */

@@ -5,16 +5,28 @@
 
 static double mean_of(Report total)
 {
-    return total.count ? total.sum / total.count : 0;
+    return total.count ? total.sum / total.count : NAN;
 }
 
 double total_loss(const Net *net, const Report *totals)
 {
     double loss = 0;
+    bool has_samples = false;
+    vec_each (const Node, node, net->block.nodes) {
+        if (node->op->role != ROLE_LOSS || !totals[node->layer].count)
+            continue;
+        loss += node_number(node, "weight") * mean_of(totals[node->layer]);
+        has_samples = true;
+    }
+    return has_samples ? loss : NAN;
+}
+
+bool losses_are_finite(const Net *net, const Report *totals)
+{
     vec_each (const Node, node, net->block.nodes)
-        if (node->op->role == ROLE_LOSS)
-            loss += node_number(node, "weight") * mean_of(totals[node->layer]);
-    return loss;
+        if (node->op->role == ROLE_LOSS && !isfinite(totals[node->layer].sum))
+            return false;
+    return true;
 }
 
 Json *record_new(Split split)

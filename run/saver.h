@@ -25,13 +25,29 @@ bool saver_capture(Saver *saver, Crew *crew, int64_t step, Error *error);
 /* The captured weights become the best: those that the weights file gets from now on. */
 void saver_keep_as_best(Saver *saver);
 
-/* Starts to write what was captured, as a checkpoint with this progress; then the weights and the curves. */
-void saver_write(Saver *saver, const Progress *progress);
+/* Makes what was captured a save with this progress, until the next capture. One that is not due stays in
+ * memory, for saver_rescue. */
+void saver_prepare(Saver *saver, const Progress *progress, bool is_due);
+/* A step has been finite since, or there is no next one. Starts to write a save that is due: the checkpoint,
+ * then the weights and the curves. */
+void saver_confirm(Saver *saver);
 /* Gives the last write's failure. One that is under way is waited for only if `waits`. */
 bool saver_check(Saver *saver, bool waits, Error *error);
 
+/* After a failure, blocks while it writes what would be lost. After divergence, that is a confirmed save, and
+ * the best weights; or failing both, the initial ones. Returns the step of the weights in the folder, or
+ * NONE.
+ */
+int64_t saver_rescue(Saver *saver, const Progress *progress, bool has_diverged);
+
+/* Of the latest checkpoint, which may still be on its way; 0 for none. */
+int64_t saver_stored_step(const Saver *saver);
+/* The default time between saves, in seconds. */
+double saver_period(const Saver *saver);
+
 /* Checks that the checkpoint has every tensor, and takes over its best weights if it should have them. */
-bool saver_restore(Saver *saver, const Checkpoint *checkpoint, bool has_best, const char *path, Error *error);
+bool saver_restore(Saver *saver, const Checkpoint *checkpoint, const Progress *progress, const char *path,
+                   Error *error);
 /* For the Host's `fill` of a load plan, after saver_restore. */
 void saver_fill(const Saver *saver, const Checkpoint *checkpoint, const Node *input, void *destination,
                 size_t bytes);

@@ -43,8 +43,8 @@ static bool prepare(Trial *trial, const SelfTest *test, const char *device, Erro
            setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) &&
            setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
            setup_plan(setup, request_for_all_state(setup, PLAN_SAVE), error) &&
-           setup_initial_weights(setup, NULL, (PatternVec){0}, error) &&
-           setup_data(setup, PLAN_TRAIN, error) && setup_data(setup, PLAN_EVAL, error);
+           setup_initial_weights(setup, (PatternVec){0}, error) && setup_data(setup, PLAN_TRAIN, error) &&
+           setup_data(setup, PLAN_EVAL, error);
 }
 
 static void fill_state(void *context, const Node *input, void *destination, size_t bytes)

@@ -5,58 +5,68 @@
 #include "base/file.h"
 #include "devices/plugins.h"
 #include "engine/rank.h"
-#include "io/checkpoint.h"
+#include "graph/ops/ops.h"
+#include "io/holdout.h"
 #include "io/learned.h"
+#include "io/name_order.h"
 #include "io/standardize.h"
 #include "io/survey.h"
 #include "rewrite/budget.h"
-#include "run/identity.h"
+#include "run/init_names.h"
+#include "run/run_files.h"
 
-/* `text` may be NULL, and `learned` then is too. */
-static bool parse_learned(const char *text, const char *path, Json **learned, Error *error)
+static void add_file_read(Setup *setup, const char *path)
 {
-    *learned = text ? json_parse(text, strlen(text), path, error) : NULL;
-    return *learned || !text;
+    if (path)
+        vec_push(&setup->arena, &setup->files_read, path);
 }
 
-static bool restore_names(Setup *setup, const Json *learned, const char *path, const Notes *notes,
-                          Error *error)
+static void list_files_read(Setup *setup, EarlierRun earlier)
 {
-    return learned_restore_names(&setup->model->arena, &setup->model->data, learned, path, notes, error);
+    const Model *model = setup->model;
+    add_file_read(setup, earlier.has_model ? NULL : model->path);
+    vec_each (const char *, path, model->other_files)
+        add_file_read(setup, *path);
+    for (const SourceSpec *source = model->data.sources; source < model->data.sources + SPLIT_COUNT;
+         source++) {
+        add_file_read(setup, source->file.path);
+        for (int k = 0; source->arrays && k < model->data.inputs.count; k++)
+            add_file_read(setup, source->arrays[k].path);
+    }
 }
 
-static bool recall_from_weights(Setup *setup, const char *given, Error *error)
+bool setup_reads_file(const Setup *setup, const char *path)
 {
-    const char *path = path_is_folder(given) ? path_join(&setup->arena, given, WEIGHTS_FILE_NAME) : given;
-    Safetensors *file = safetensors_open(path, error);
-    Json *learned = NULL;
-    bool ok = file && parse_learned(safetensors_metadata(file, LEARNED_KEY), path, &learned, error) &&
-              restore_names(setup, learned, path, NULL, error);
-    json_free(learned);
-    safetensors_close(file);
+    vec_each (const char *, other, setup->files_read)
+        if (paths_are_one_file(*other, path))
+            return true;
+    return false;
+}
+
+/* Resuming reads all of the checkpoint, and tells what is wrong with it. */
+static bool recall_checkpoint(Setup *setup, const char *path, Error *error)
+{
+    Error ignored;
+    if (!provenance_open(&setup->arena, path, &setup->origin, &ignored))
+        provenance_close(&setup->origin);
+    bool ok = provenance_apply(&setup->origin, setup->model, error);
+    setup->model->data.sources[SPLIT_EVAL].has_format1_rows = setup->origin.rows.is_format1;
+    provenance_close(&setup->origin);
     return ok;
 }
 
-static bool recall_from_checkpoint(Setup *setup, const char *folder, Error *error)
+static bool recall_earlier_run(Setup *setup, EarlierRun earlier, Error *error)
 {
-    const char *path = path_join(&setup->arena, folder, CHECKPOINT_FILE_NAME);
-    Checkpoint checkpoint = {0};
-    bool ok = !path_exists(path) ||
-              (checkpoint_open(path, &checkpoint, error) &&
-               restore_names(setup, json_member(checkpoint.progress, "learned"), path, NULL, error));
-    checkpoint_close(&checkpoint);
-    return ok;
-}
-
-static bool complete_inputs(Setup *setup, EarlierRun earlier, Error *error)
-{
-    bool awaits_data = false;
-    vec_each (const InputSpec, input, setup->model->data.inputs)
-        awaits_data |= input_awaits_data(input);
-    return !awaits_data ||
-           ((!earlier.weights || recall_from_weights(setup, earlier.weights, error)) &&
-            (!earlier.resumed_folder || recall_from_checkpoint(setup, earlier.resumed_folder, error)) &&
-            survey_data(&setup->model->arena, &setup->model->data, NULL, setup->notes, error));
+    const char *checkpoint =
+        earlier.resumed_folder ? run_file_path(&setup->arena, earlier.resumed_folder, RUN_CHECKPOINT) : NULL;
+    if (checkpoint && path_exists(checkpoint))
+        return recall_checkpoint(setup, checkpoint, error);
+    setup->is_init = earlier.init != NULL;
+    const char *weights = earlier.init ? earlier.init : earlier.weights;
+    if (weights && !provenance_open(&setup->arena, weights, &setup->origin, error))
+        return false;
+    add_file_read(setup, setup->origin.path);
+    return setup->is_init || provenance_apply(&setup->origin, setup->model, error);
 }
 
 /* Microbatches come in at most two sizes, which the first and the last have. */
@@ -113,33 +123,52 @@ void note_placement(const Setup *setup)
     }
 }
 
-static bool place_net(Setup *setup, Error *error)
+static bool place_net(Setup *setup, const Notes *notes, Error *error)
 {
     Model *model = setup->model;
-    return (setup->net = model_build_net(model, setup->notes, error)) &&
+    return (setup->net = model_build_net(model, notes, error)) &&
            (setup->blueprint =
                 blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error));
+}
+
+static bool check_class_weights(const Setup *setup, Error *error)
+{
+    vec_each (const Node, node, setup->net->block.nodes) {
+        int target = node->op == &op_cross_entropy && node_setting(node, "class_weights").count
+                         ? node_input(&setup->net->block, node, 1)->input
+                         : NONE;
+        if (target != NONE &&
+            !check_listed_order(&setup->model->data.inputs.items[target], "class_weights", error))
+            return false;
+    }
+    return true;
 }
 
 bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRun earlier, const Notes *notes,
                 Error *error)
 {
-    *setup = (Setup){.notes = notes, .scrutiny = SCRUTINY_HEADERS};
-    setup->model = model_read(path, overrides, notes, error);
-    if (!setup->model || !complete_inputs(setup, earlier, error))
+    *setup = (Setup){.notes = notes, .overrides = overrides, .scrutiny = SCRUTINY_HEADERS};
+    Model *model = setup->model = model_read(path, overrides, notes, error);
+    if (!model)
         return false;
-    return place_net(setup, error);
+    list_files_read(setup, earlier);
+    bool has_changed = false;
+    return recall_earlier_run(setup, earlier, error) &&
+           survey_data(&model->arena, &model->data, NULL, notes, error) && place_net(setup, notes, error) &&
+           (!setup->is_init || adopt_init_names(setup, earlier.reinit, &has_changed, error)) &&
+           (!has_changed || place_net(setup, NULL, error)) && check_class_weights(setup, error);
 }
 
 bool setup_from_text(Setup *setup, const char *text, Error *error)
 {
     *setup = (Setup){.model = model_parse("built-in.yaml", text, (OverrideVec){0}, NULL, error)};
-    return setup->model && place_net(setup, error);
+    return setup->model && place_net(setup, NULL, error);
 }
 
 void setup_close(Setup *setup)
 {
     weights_close(setup->weights);
+    provenance_close(&setup->origin);
     for (int split = 0; split < SPLIT_COUNT; split++)
         dataset_close(setup->data[split]);
     model_free(setup->model);
@@ -221,19 +250,29 @@ static bool learn_class_names(Setup *setup, Split split, const bool *needed, Err
         spec->sources[SPLIT_TRAIN].kind = SOURCE_ABSENT;
     bool ok = survey_data(&setup->model->arena, spec, needed, setup->notes, error);
     spec->sources[SPLIT_TRAIN] = training;
-    for (int k = 0; ok && stands_in && k < spec->inputs.count; k++)
-        if (!was_known[k] && spec->inputs.items[k].class_names.count)
-            add_note(
-                setup->notes, NOTE_WARNING,
-                "%s is not there, so the classes of input '%s' are numbered by the names in the eval split; "
-                "to be sure of the order, list them under `classes`",
-                training.file.path, spec->inputs.items[k].name);
+    for (int k = 0; ok && stands_in && k < spec->inputs.count; k++) {
+        const InputSpec *input = &spec->inputs.items[k];
+        int found = was_known[k] ? 0 : input->class_names.count;
+        if (found && found + input->has_unknown_class < input->classes) {
+            error_set_at(
+                error, STATUS_FILE, input->span,
+                "%s is not there, and the eval split has only %d of the %s classes of input '%s', so "
+                "their numbers are unknown; list all names under `classes`",
+                training.file.path, found, format_count(input->classes).text, input->name);
+            return false;
+        }
+        if (found)
+            add_note(setup->notes, NOTE_INFO,
+                     "%s is not there, so the classes of input '%s' are the eval split's names, sorted",
+                     training.file.path, input->name);
+    }
     return ok;
 }
 
 bool setup_split(Setup *setup, Split split, const bool *needed, Error *error)
 {
-    DatasetOptions options = {&setup->model->data,
+    const DataSpec *spec = &setup->model->data;
+    DatasetOptions options = {spec,
                               split,
                               needed,
                               setup->model->recipe.seed,
@@ -241,7 +280,16 @@ bool setup_split(Setup *setup, Split split, const bool *needed, Error *error)
                               .scrutiny = setup->scrutiny,
                               .kept_columns = setup->kept_columns,
                               .notes = setup->notes};
-    return learn_class_names(setup, split, needed, error) &&
+    SourceKind kind = spec->sources[holds_out(spec) ? SPLIT_TRAIN : split].kind;
+    bool has_names = kind == SOURCE_CSV || kind == SOURCE_IMAGES || kind == SOURCE_SYNTHETIC;
+    bool *is_read = arena_new(&setup->arena, bool, spec->inputs.count);
+    for (int k = 0; k < spec->inputs.count; k++) {
+        is_read[k] = needed[k] || (holds_out(spec) && holdout_reads(&options, k));
+        if (needed[k] && !has_names &&
+            !check_listed_order(&spec->inputs.items[k], "a file of numbers", error))
+            return false;
+    }
+    return learn_class_names(setup, split, is_read, error) &&
            (setup->data[split] = dataset_open(&options, error));
 }
 
@@ -267,47 +315,44 @@ static bool restore_learned(Setup *setup, Error *error)
     const char *path = weights_path(setup->weights);
     if (!path)
         return !statistics_are_wanted(spec, is_fed) || learn_again(setup, is_fed, error);
-    Json *learned;
-    bool ok = parse_learned(weights_metadata(setup->weights, LEARNED_KEY), path, &learned, error) &&
-              restore_names(setup, learned, path, setup->notes, error) &&
-              statistics_restore(&setup->arena, spec, is_fed, learned, path, error);
+    const Json *learned = setup->origin.learned;
+    bool ok = statistics_restore(&setup->arena, spec, is_fed, learned, path, error);
     /* A target is not fed, but predictions are given in its units. */
     bool *only = arena_new(&setup->arena, bool, spec->inputs.count);
     for (int k = 0; ok && k < spec->inputs.count; only[k++] = false) {
         only[k] = !is_fed[k] && json_member(json_member(learned, "standardize"), spec->inputs.items[k].name);
         ok = standardize_restore(&setup->arena, spec, only, json_member(learned, "standardize"), path, error);
     }
-    json_free(learned);
     return ok;
 }
 
-bool setup_trained_weights(Setup *setup, const char *path, Error *error)
+bool setup_trained_weights(Setup *setup, Error *error)
 {
+    const Provenance *origin = &setup->origin;
     const Plan *plan = setup_main_plan(setup);
     bool *is_used = arena_new(&setup->arena, bool, setup->blueprint->state.count);
     vec_each (const Value, value, plan->block.values) {
         if (value->state == NONE)
             continue;
-        if (!path)
+        if (!origin->file)
             return fail(error, STATUS_USAGE,
-                        "the net needs the trained '%s'; give --weights a run's folder or a safetensors file",
+                        "the net needs the trained '%s'; name a run's folder in place of the model, or give "
+                        "--weights a safetensors file",
                         setup->blueprint->state.items[value->state].name);
         is_used[value->state] = true;
     }
-    setup->weights = weights_open(
-        &(WeightsOptions){setup->net, .path = path, .needed = is_used, .notes = setup->notes}, error);
-    if (!setup->weights)
-        return false;
-    warn_of_changed_layers(setup);
-    return restore_learned(setup, error) &&
+    setup->weights = weights_open(&(WeightsOptions){setup->net, .file = origin->file, .path = origin->path,
+                                                    .needed = is_used, .notes = setup->notes},
+                                  error);
+    return setup->weights && restore_learned(setup, error) &&
            setup_plan(setup, (PlanRequest){PLAN_LOAD, .tensors = is_used}, error);
 }
 
-bool setup_initial_weights(Setup *setup, const char *init, PatternVec reinit, Error *error)
+bool setup_initial_weights(Setup *setup, PatternVec reinit, Error *error)
 {
-    setup->weights = weights_open(
-        &(WeightsOptions){setup->net, setup->model->recipe.seed, init, true, reinit, NULL, setup->notes},
-        error);
+    setup->weights = weights_open(&(WeightsOptions){setup->net, setup->model->recipe.seed, setup->origin.file,
+                                                    setup->origin.path, true, reinit, NULL, setup->notes},
+                                  error);
     return setup->weights != NULL;
 }
 

@@ -5,15 +5,16 @@
 #include "io/weights.h"
 #include "parser/model.h"
 #include "rewrite/auto/choose.h"
+#include "run/provenance.h"
 
-/* Keys of a weights file's metadata. */
-#define LEARNED_KEY "dfrun.learned"
-#define STEP_KEY "dfrun.step"
-
-typedef struct {
+struct Setup {
     Arena arena;
     const Notes *notes;
     Model *model;
+    OverrideVec overrides; /* borrowed */
+    Provenance origin;     /* of the weights or the checkpoint that the command starts from */
+    bool is_init;          /* those are only where training starts */
+    StringVec files_read;  /* no output may replace these */
     Net *net;
     Blueprint *blueprint;
     const Cluster *cluster;             /* NULL unless a forecast needed one */
@@ -25,12 +26,15 @@ typedef struct {
     /* For the datasets that are opened from now on: */
     Scrutiny scrutiny;
     StringVec kept_columns;
-} Setup;
+};
 
-/* Where an earlier run keeps what it learned from the data. Either may be NULL. */
+/* What a command starts from. Each may be NULL. */
 typedef struct {
     const char *weights;
     const char *resumed_folder; /* which need not hold a checkpoint */
+    const char *init;           /* unused beside a checkpoint */
+    PatternVec reinit;
+    bool has_model; /* the model is the one that a run's folder keeps, so that run may rewrite it */
 } EarlierRun;
 
 /* Reads the model and places its net. If that takes columns or classes from the data, they come from the
@@ -38,6 +42,8 @@ typedef struct {
 bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRun earlier, const Notes *notes,
                 Error *error);
 void setup_close(Setup *setup);
+
+bool setup_reads_file(const Setup *setup, const char *path);
 
 /* For a model of the program's own: the same from a text, without notes or data to learn from. */
 bool setup_from_text(Setup *setup, const char *text, Error *error);
@@ -62,12 +68,12 @@ bool setup_data(Setup *setup, PlanKind kind, Error *error);
 bool setup_split(Setup *setup, Split split, const bool *needed, Error *error);
 Split split_for(PlanKind kind);
 
-/* For a main plan that only reads state: opens `path`, which may be NULL if the plan needs nothing from
- * it, restores what training learned from the data, and adds the load plan. */
-bool setup_trained_weights(Setup *setup, const char *path, Error *error);
+/* For a main plan that only reads state: matches the earlier run's weights to the net, restores what training
+ * learned from the data, and adds the load plan. A plan without state needs no weights. */
+bool setup_trained_weights(Setup *setup, Error *error);
 
-/* For training: opens `init`, which may be NULL. */
-bool setup_initial_weights(Setup *setup, const char *init, PatternVec reinit, Error *error);
+/* For training: from the earlier run's `init`, or drawn. */
+bool setup_initial_weights(Setup *setup, PatternVec reinit, Error *error);
 
 /* A Host's `fill`, with a Setup as its context. The optimizer starts from zero. */
 void fill_from_weights(void *context, const Node *input, void *destination, size_t bytes);

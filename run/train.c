@@ -4,7 +4,10 @@
 #include "base/file.h"
 #include "io/learned.h"
 #include "io/loader.h"
+#include "run/early_stopping.h"
+#include "run/held_out.h"
 #include "run/identity.h"
+#include "run/init_names.h"
 #include "run/placement.h"
 #include "run/trainer.h"
 
@@ -36,11 +39,23 @@ static bool make_plans(Setup *setup, const Launch *launch, const TrainOptions *o
            setup_plan(setup, request_for_all_state(setup, PLAN_SAVE), error);
 }
 
+/* The trace is written at the end, which is too late to learn that its folder is missing. */
+static bool check_trace_path(const char *path, Error *error)
+{
+    if (!path || path_exists(path))
+        return true;
+    AtomicFile *file = atomic_open(path, error);
+    bool is_writable = file != NULL;
+    atomic_abandon(file);
+    return is_writable;
+}
+
 static bool open_folder(Trainer *trainer, Error *error)
 {
     const TrainOptions *options = trainer->options;
     trainer->folder = folder_open(options->folder, trainer->setup->model->name, error);
-    if (!trainer->folder)
+    if (!trainer->folder || !folder_admit(trainer->folder, trainer->setup, error) ||
+        !check_trace_path(trainer->launch->trace_path, error))
         return false;
     if (!options->resumes && !options->replaces && folder_holds_run(trainer->folder))
         return fail(
@@ -56,7 +71,7 @@ static bool open_data(Trainer *trainer, Error *error)
 {
     Setup *setup = trainer->setup;
     const Recipe *recipe = &setup->model->recipe;
-    if (!setup_data(setup, PLAN_TRAIN, error) ||
+    if (!keep_holdout_unseen(setup, error) || !setup_data(setup, PLAN_TRAIN, error) ||
         !loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size,
                                  recipe->batch_size_span, error) ||
         (has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error)))
@@ -69,8 +84,10 @@ static bool open_data(Trainer *trainer, Error *error)
                     "the run would have %.0f steps, past the limit of %s; lower train.epochs", steps,
                     format_count(INT32_MAX).text);
     trainer->progress.steps = (int64_t)steps;
-    trainer->progress.identity = identity_of(setup);
-    return true;
+    loader_note_unreached_rows(setup->data[SPLIT_TRAIN], recipe, setup->notes);
+    trainer->progress.identity = identity_of(setup, false);
+    trainer->progress.provenance = provenance_of(setup, trainer->progress.identity, error);
+    return trainer->progress.provenance != NULL;
 }
 
 static bool start_afresh(Trainer *trainer, Error *error)
@@ -79,7 +96,7 @@ static bool start_afresh(Trainer *trainer, Error *error)
     if (!statistics_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN], error))
         return false;
     trainer->progress.learned = learned_to_json(&setup->model->data);
-    return setup_initial_weights(setup, trainer->options->init, trainer->options->reinit, error);
+    return setup_initial_weights(setup, trainer->options->reinit, error) && check_init_names(setup, error);
 }
 
 static bool check_length(const Progress *saved, int64_t steps, const char *path, Error *error)
@@ -97,34 +114,34 @@ static bool resume_from(Trainer *trainer, const char *path, Error *error)
     Progress *progress = &trainer->progress, current = *progress;
     if (!checkpoint_open(path, &trainer->checkpoint, error))
         return false;
+    Json *identity = trainer->checkpoint.is_format1 ? identity_of(setup, true) : json_clone(current.identity);
     bool ok = progress_from_json(progress, trainer->checkpoint.progress, path, error) &&
-              identities_match(progress->identity, current.identity, path, error) &&
+              identities_match(progress->identity, identity, path, error) &&
               check_length(progress, current.steps, path, error) &&
-              saver_restore(trainer->saver, &trainer->checkpoint, progress->best, path, error) &&
+              saver_restore(trainer->saver, &trainer->checkpoint, progress, path, error) &&
               statistics_restore(&setup->arena, &setup->model->data, setup_fed_inputs(setup),
                                  progress->learned, path, error);
     progress->steps = current.steps;
-    trainer->saved_step = progress->step;
+    json_free(identity);
+    json_free(progress->identity);
+    json_free(progress->provenance);
+    progress->identity = json_clone(current.identity);
+    progress->provenance = json_clone(current.provenance);
     progress_free(&current);
     return ok;
 }
 
 static bool find_start(Trainer *trainer, Error *error)
 {
-    const char *path = folder_file(trainer->folder, CHECKPOINT_FILE_NAME);
-    const char *weights = folder_file(trainer->folder, WEIGHTS_FILE_NAME);
+    const char *path = folder_file(trainer->folder, RUN_CHECKPOINT);
     if (trainer->options->resumes && path_exists(path))
         return resume_from(trainer, path, error);
-    if (!start_afresh(trainer, error))
-        return false;
-    /* A run writes its checkpoint before its weights, so these are all that is left of an earlier one. */
-    const char *init = weights_path(trainer->setup->weights);
-    return !trainer->options->resumes || !path_exists(weights) ||
-           (init && paths_are_one_file(init, weights)) ||
-           fail(error, STATUS_FILE,
-                "%s holds weights but no checkpoint, and starting afresh would replace them; start from them "
-                "with --init, or use --force in place of --resume",
-                folder_path(trainer->folder));
+    if (trainer->options->resumes && path_exists(folder_file(trainer->folder, RUN_WEIGHTS)))
+        return fail(error, STATUS_FILE,
+                    "%s holds weights but no checkpoint, and starting afresh would replace them; start from "
+                    "them with --init and another --out, or use --force in place of --resume",
+                    folder_path(trainer->folder));
+    return start_afresh(trainer, error);
 }
 
 static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
@@ -143,15 +160,14 @@ static void take_state(void *context, const Order *order, const Node *output, co
     saver_take(((Trainer *)context)->saver, output, source, bytes);
 }
 
-/* The folder's old content goes only now, when nothing is left that could refuse the run. */
+/* The folder changes only now, when nothing is left that could refuse the run. */
 static bool begin(Trainer *trainer, Error *error)
 {
     Setup *setup = trainer->setup;
     trainer->crew = crew_open(setup, trainer->launch, (Host){fill_state, take_state, trainer}, false, error);
     if (!trainer->crew || !crew_run_once(trainer->crew, PLAN_LOAD, error) ||
-        (!trainer->progress.step && !folder_drop_run(trainer->folder, weights_path(setup->weights), error)) ||
-        !folder_keep_records(trainer->folder, trainer->progress.records, error) ||
-        !folder_keep_model(trainer->folder, setup, error))
+        !safetensors_check_unchanged(trainer->checkpoint.file, error) ||
+        !folder_begin_run(trainer->folder, trainer->progress.records, trainer->options->replaces, error))
         return false;
     checkpoint_close(&trainer->checkpoint);
     Outline outline = {folder_path(trainer->folder), trainer->progress.step + 1, trainer->progress.steps,
@@ -160,18 +176,35 @@ static bool begin(Trainer *trainer, Error *error)
     return true;
 }
 
-/* What is left after a failure, and how to go on. */
-static void add_advice(Trainer *trainer, Error *error)
+/* Returns what saver_rescue does. */
+static int64_t rescue(Trainer *trainer, Status status)
 {
     Error unsaved;
-    if (trainer->crew)
-        folder_flush(trainer->folder, &unsaved);
-    if (error->status == STATUS_DIVERGED)
+    if (!trainer->crew)
+        return NONE;
+    folder_flush(trainer->folder, &unsaved);
+    return saver_rescue(trainer->saver, &trainer->progress, status == STATUS_DIVERGED);
+}
+
+/* What is left after a failure, and how to go on. */
+static void add_advice(const Trainer *trainer, int64_t weights_step, Error *error)
+{
+    bool has_diverged = error->status == STATUS_DIVERGED;
+    if (has_diverged)
         error_add_line(error, "lower train.optimizer.lr, set train.clip_grad_norm, or scale the inputs");
-    if (trainer->saved_step && saver_check(trainer->saver, true, &unsaved))
-        error_add_line(error, "the checkpoint of step %" PRId64 " is in %s%s", trainer->saved_step,
-                       folder_path(trainer->folder),
-                       error->status == STATUS_DIVERGED ? "" : "; go on with --resume and that --out");
+    if (!trainer->saver)
+        return;
+    const char *folder = folder_path(trainer->folder);
+    int64_t step = saver_stored_step(trainer->saver);
+    if (folder_is_replacing(trainer->folder))
+        error_add_line(error, "this run had not saved, so %s still holds the earlier one", folder);
+    else if (has_diverged && weights_step != NONE)
+        error_add_line(error, "the weights of step %" PRId64 " are in %s; start from them with --init",
+                       weights_step, folder);
+    else if (step)
+        error_add_line(error,
+                       "the checkpoint of step %" PRId64 " is in %s; go on with --resume and that --out",
+                       step, folder);
 }
 
 static bool finish(Trainer *trainer, Ending ending, Training *result, Error *error)
@@ -184,8 +217,9 @@ static bool finish(Trainer *trainer, Ending ending, Training *result, Error *err
     }
     const Json *last =
         progress->last[step_of(progress->last[SPLIT_EVAL]) == progress->step ? SPLIT_EVAL : SPLIT_TRAIN];
-    if (ending == ENDED_FINISHED && progress->best && step_of(progress->best) != progress->step) {
-        last = progress->best;
+    const Json *best = earlier_best(trainer->setup, progress);
+    if (ending == ENDED_FINISHED && best) {
+        last = best;
         folder_add_record(trainer->folder, last);
         add_note(trainer->setup->notes, NOTE_INFO, "the weights kept are the best, those of step %" PRId64,
                  step_of(last));
@@ -207,19 +241,21 @@ static void close_attempt(Trainer *trainer)
     trainer->crew = NULL;
     trainer->saver = NULL;
     trainer->folder = NULL;
-    trainer->saved_step = 0;
 }
 
-/* From here on it is as if the command had been given again with --resume. */
+/* From here on it is as if the command had been given again, with --resume if the folder is this run's. */
 static bool restart(Trainer *trainer, TrainOptions *options, int64_t count, Error *error)
 {
     Setup *setup = trainer->setup;
     add_note(setup->notes, NOTE_WARNING, "%s; restart %" PRId64 " of %" PRId64, error->message, count,
              options->restarts);
     options->folder = arena_string(&setup->arena, folder_path(trainer->folder));
-    options->resumes = true;
-    options->replaces = false;
-    Progress fresh = {.steps = trainer->progress.steps, .identity = json_clone(trainer->progress.identity)};
+    rescue(trainer, error->status);
+    options->replaces = folder_is_replacing(trainer->folder);
+    options->resumes = !options->replaces;
+    Progress fresh = {.steps = trainer->progress.steps,
+                      .identity = json_clone(trainer->progress.identity),
+                      .provenance = json_clone(trainer->progress.provenance)};
     close_attempt(trainer);
     weights_close(setup->weights);
     setup->weights = NULL;
@@ -250,7 +286,7 @@ bool run_training(Setup *setup, const Launch *launch, const TrainOptions *given,
               open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
               begin(&trainer, error);
     if (ok && !train_to_end(&trainer, &options, result, error)) {
-        add_advice(&trainer, error);
+        add_advice(&trainer, rescue(&trainer, error->status), error);
         ok = false;
     }
     close_attempt(&trainer);

@@ -1,15 +1,14 @@
 /* Training runs in stretches of steps. Between two, the devices are idle, and this file decides whether to
  * evaluate, save or stop. */
 #include <inttypes.h>
-#include <math.h>
 
 #include "base/clock.h"
-#include "base/file.h"
+#include "run/early_stopping.h"
 #include "run/evaluate.h"
 #include "run/trainer.h"
 
-static const double CHECKPOINT_SECONDS = 60, FLUSH_SECONDS = 1;
-enum { DEFAULT_LOG_EVERY = 10 };
+static const double FLUSH_SECONDS = 1;
+enum { DEFAULT_LOG_EVERY = 10, FIRST_SNAPSHOT = 8 };
 
 typedef struct {
     Trainer *trainer;
@@ -51,7 +50,17 @@ static bool is_out_of_time(const Loop *loop)
 
 static bool is_time_to_save(const Loop *loop)
 {
-    return !loop->recipe->checkpoint_every && now_seconds() >= loop->saved_at + CHECKPOINT_SECONDS;
+    return !loop->recipe->checkpoint_every &&
+           now_seconds() >= loop->saved_at + saver_period(loop->trainer->saver);
+}
+
+/* Until its first checkpoint a run keeps a copy in memory, of ever rarer steps, in case it diverges. */
+static int64_t next_snapshot(const Loop *loop, int64_t step)
+{
+    int64_t next = FIRST_SNAPSHOT;
+    while (next <= step)
+        next *= 2;
+    return saver_stored_step(loop->trainer->saver) ? INT64_MAX : next;
 }
 
 static Json *begin_record(const Loop *loop, Split split)
@@ -94,10 +103,10 @@ static bool next_step(void *context, Order *order)
     return true;
 }
 
-static bool check_finite(const Loop *loop, const Outcome *outcome, double loss, Error *error)
+static bool check_finite(const Loop *loop, const Outcome *outcome, Error *error)
 {
     int64_t step = outcome->order.step;
-    if (!isfinite(loss))
+    if (!losses_are_finite(loop->trainer->setup->net, outcome->totals))
         return fail(error, STATUS_DIVERGED, "the loss is not finite at step %" PRId64, step);
     return outcome->unsound_state == NONE ||
            fail(error, STATUS_DIVERGED, "the gradient of '%s' is not finite at step %" PRId64,
@@ -110,8 +119,9 @@ static bool end_step(void *context, const Outcome *outcome, Error *error)
     Trainer *trainer = loop->trainer;
     int64_t step = outcome->order.step;
     double loss = total_loss(trainer->setup->net, outcome->totals);
-    if (!check_finite(loop, outcome, loss, error))
+    if (!check_finite(loop, outcome, error))
         return false;
+    saver_confirm(trainer->saver);
     loop->progress->step = step;
     if (is_multiple(step, log_period(loop)) || step == loop->ordered) {
         Json *record = begin_record(loop, SPLIT_TRAIN);
@@ -131,23 +141,15 @@ static bool run_stretch(Loop *loop, Error *error)
 {
     int64_t step = loop->progress->step, pause = loop->trainer->options->stop_after;
     loop->stretch_end = min_i64(
-        min_i64(loop->progress->steps, pause ? pause : INT64_MAX),
+        min_i64(min_i64(loop->progress->steps, pause ? pause : INT64_MAX), next_snapshot(loop, step)),
         min_i64(next_multiple(step, eval_period(loop)), next_multiple(step, loop->recipe->checkpoint_every)));
     return crew_run(loop->trainer->crew, (Series){next_step, end_step, .context = loop}, error);
-}
-
-static bool is_improvement(const Loop *loop, const Json *record)
-{
-    const char *metric = loop->recipe->early_stopping.metric;
-    const Node *node = find_reported(loop->trainer->setup->net, metric);
-    double gain = record_number(record, metric) - record_number(loop->progress->best, metric);
-    return !loop->progress->best || (node && node->op->role == ROLE_METRIC ? gain > 0 : gain < 0);
 }
 
 static bool track_best(Loop *loop, const Json *record, Error *error)
 {
     Progress *progress = loop->progress;
-    if (!is_improvement(loop, record)) {
+    if (!beats_best(loop->trainer->setup, progress, record)) {
         progress->misses++;
         return true;
     }
@@ -160,7 +162,7 @@ static bool track_best(Loop *loop, const Json *record, Error *error)
     return true;
 }
 
-static bool evaluate_once(Loop *loop, Error *error)
+static bool evaluate_once(Loop *loop, bool is_scheduled, Error *error)
 {
     Trainer *trainer = loop->trainer;
     if (!eval_period(loop) || step_of(loop->progress->last[SPLIT_EVAL]) == loop->progress->step)
@@ -168,37 +170,40 @@ static bool evaluate_once(Loop *loop, Error *error)
     Json *record = begin_record(loop, SPLIT_EVAL);
     if (!evaluate(trainer->crew, trainer->setup, record, error))
         return false;
-    if (!isfinite(record_number(record, "loss")))
-        return fail(error, STATUS_DIVERGED, "the loss over the eval split is not finite after step %" PRId64,
-                    loop->progress->step);
     folder_add_record(trainer->folder, record);
     trainer->observer->evaluated(trainer->observer->context, record);
-    return (!loop->recipe->early_stopping.metric || track_best(loop, record, error)) &&
-           folder_flush(trainer->folder, error);
+    if (loop->recipe->early_stopping.metric && (!check_watched_metric(trainer->setup, record, error) ||
+                                                (is_scheduled && !track_best(loop, record, error))))
+        return false;
+    return folder_flush(trainer->folder, error);
 }
 
-static bool save(Loop *loop, Error *error)
+static bool prepare_save(Loop *loop, bool is_due, Error *error)
 {
     Trainer *trainer = loop->trainer;
     if (!saver_capture(trainer->saver, trainer->crew, loop->progress->step, error) ||
         !folder_flush(trainer->folder, error))
         return false;
     loop->progress->records = folder_record_count(trainer->folder);
-    saver_write(trainer->saver, loop->progress);
-    trainer->saved_step = loop->progress->step;
-    loop->saved_at = now_seconds();
+    saver_prepare(trainer->saver, loop->progress, is_due);
+    if (is_due)
+        loop->saved_at = now_seconds();
     return true;
 }
 
-static bool has_lost_patience(const Loop *loop)
+/* The best weights have taken the place of the last snapshot, if they are this step's. */
+static bool save_if_wanted(Loop *loop, Error *error)
 {
-    return loop->recipe->early_stopping.metric && loop->progress->misses &&
-           loop->progress->misses >= loop->recipe->early_stopping.patience;
+    int64_t step = loop->progress->step;
+    bool is_due = is_multiple(step, loop->recipe->checkpoint_every) || is_time_to_save(loop);
+    bool is_snapshot = next_snapshot(loop, step - 1) == step || step_of(loop->progress->best) == step;
+    return step == loop->first_step || !(is_due || is_snapshot) || prepare_save(loop, is_due, error);
 }
 
 static bool is_finished(const Loop *loop)
 {
-    return loop->progress->step == loop->progress->steps || has_lost_patience(loop) ||
+    return loop->progress->step == loop->progress->steps ||
+           has_lost_patience(loop->trainer->setup, loop->progress) ||
            (loop->progress->step > loop->first_step && is_out_of_time(loop));
 }
 
@@ -212,13 +217,12 @@ static bool advance(Loop *loop, Ending *ending, Error *error)
             return true;
         if (step == loop->progress->steps)
             log_step(loop);
-        if (step && is_multiple(step, eval_period(loop)) && !evaluate_once(loop, error))
+        if (step && is_multiple(step, eval_period(loop)) && !evaluate_once(loop, true, error))
             return false;
         *ending = is_finished(loop) ? ENDED_FINISHED : ENDED_PAUSED;
         if (*ending == ENDED_FINISHED || (pause && step >= pause))
             return true;
-        bool is_due = is_multiple(step, loop->recipe->checkpoint_every) || is_time_to_save(loop);
-        if ((is_due && step > loop->trainer->saved_step && !save(loop, error)) || !run_stretch(loop, error))
+        if (!save_if_wanted(loop, error) || !run_stretch(loop, error))
             return false;
     }
 }
@@ -227,7 +231,7 @@ static bool conclude(Loop *loop, Error *error)
 {
     const Progress *progress = loop->progress;
     const Notes *notes = loop->trainer->setup->notes;
-    if (has_lost_patience(loop))
+    if (has_lost_patience(loop->trainer->setup, loop->progress))
         add_note(notes, NOTE_INFO,
                  "stopping early at step %" PRId64 ": %s has not improved in %" PRId64 " evaluation%s",
                  progress->step, loop->recipe->early_stopping.metric, progress->misses,
@@ -236,18 +240,7 @@ static bool conclude(Loop *loop, Error *error)
         add_note(notes, NOTE_INFO, "--max-time ends the run at step %" PRId64 " of %" PRId64, progress->step,
                  progress->steps);
     log_step(loop);
-    return evaluate_once(loop, error);
-}
-
-/* The trace is written at the end, which is too late to learn that its folder is missing. */
-static bool check_trace_path(const char *path, Error *error)
-{
-    if (!path || path_exists(path))
-        return true;
-    AtomicFile *file = atomic_open(path, error);
-    bool is_writable = file != NULL;
-    atomic_abandon(file);
-    return is_writable;
+    return evaluate_once(loop, false, error);
 }
 
 bool train_loop(Trainer *trainer, Ending *ending, Error *error)
@@ -260,8 +253,12 @@ bool train_loop(Trainer *trainer, Ending *ending, Error *error)
                  .ordered = progress->step,
                  .logged_step = folder_last_step(trainer->folder),
                  .saved_at = now_seconds()};
-    if (!check_trace_path(trainer->launch->trace_path, error) || !advance(&loop, ending, error) ||
-        (*ending == ENDED_FINISHED && !conclude(&loop, error)))
+    if (!advance(&loop, ending, error) || (*ending == ENDED_FINISHED && !conclude(&loop, error)))
         return false;
-    return !progress->step || (save(&loop, error) && saver_check(trainer->saver, true, error));
+    if (!progress->step)
+        return true;
+    if (!prepare_save(&loop, true, error))
+        return false;
+    saver_confirm(trainer->saver);
+    return saver_check(trainer->saver, true, error);
 }

@@ -16,7 +16,6 @@ typedef struct {
     Checkpoint checkpoint; /* open only until its tensors are loaded */
     Progress progress;
     int64_t epoch_steps;
-    int64_t saved_step; /* of the latest checkpoint, which may still be on its way; 0 for none */
 } Trainer;
 
 typedef enum { ENDED_FINISHED, ENDED_PAUSED, ENDED_SIGNALLED } Ending;

@@ -202,8 +202,8 @@ Json *onnx_export(const OnnxExport *export, const char *path, Error *error)
         if (is_computed(&block->nodes.items[id], exporter.is_needed))
             add_layer(&exporter, &block->nodes.items[id]);
     size_t size;
-    bool ok = onnx_write_file(path, &exporter.graph, export->name, exporter.weights, export->metadata, &size,
-                              error);
+    bool ok = onnx_write_file(path, &exporter.graph, export->name, exporter.weights, export->weights,
+                              export->metadata, &size, error);
     Json *file = ok ? describe_file(&exporter.graph, path, size) : NULL;
     arena_free(&arena);
     return file;

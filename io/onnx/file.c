@@ -105,14 +105,15 @@ static bool write_weight(Arena *arena, AtomicFile *file, const OnnxWeight *weigh
     return ok;
 }
 
-static bool write_parts(Arena *arena, const char *path, Text start, OnnxWeightVec weights, Error *error)
+static bool write_parts(Arena *arena, const char *path, Text start, OnnxWeightVec weights,
+                        const Weights *source, Error *error)
 {
     AtomicFile *file = atomic_open(path, error);
     float *piece = arena_new(arena, float, PIECE_ELEMENTS);
     bool ok = file && atomic_write(file, start.bytes, start.size, error);
     for (int k = 0; ok && k < weights.count; k++)
         ok = write_weight(arena, file, &weights.items[k], piece, error);
-    if (ok)
+    if (ok && weights_check_unchanged(source, error))
         return atomic_commit(file, error);
     atomic_abandon(file);
     return false;
@@ -128,7 +129,7 @@ bool onnx_check_size(const char *path, double bytes, Error *error)
 }
 
 bool onnx_write_file(const char *path, const OnnxGraph *graph, const char *name, OnnxWeightVec weights,
-                     const Json *metadata, size_t *size, Error *error)
+                     const Weights *source, const Json *metadata, size_t *size, Error *error)
 {
     size_t weight_bytes = 0;
     vec_each (const OnnxWeight, weight, weights) {
@@ -143,8 +144,8 @@ bool onnx_write_file(const char *path, const OnnxGraph *graph, const char *name,
                onnx__graph__get_packed_size(&message) + weight_bytes);
     append_message(graph->arena, &start, &message.base);
     *size = start.size + weight_bytes;
-    bool ok =
-        onnx_check_size(path, (double)*size, error) && write_parts(graph->arena, path, start, weights, error);
+    bool ok = onnx_check_size(path, (double)*size, error) &&
+              write_parts(graph->arena, path, start, weights, source, error);
     text_free(&start);
     return ok;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "io/onnx/graph.h"
-#include "io/safetensors.h"
+#include "io/weights.h"
 
 typedef struct {
     const char *name; /* in the graph */
@@ -16,4 +16,4 @@ bool onnx_check_size(const char *path, double bytes, Error *error);
 
 /* Blocks; atomic. `metadata` is an object; a member that is no string is stored as its JSON text. */
 bool onnx_write_file(const char *path, const OnnxGraph *graph, const char *name, OnnxWeightVec weights,
-                     const Json *metadata, size_t *size, Error *error);
+                     const Weights *source, const Json *metadata, size_t *size, Error *error);

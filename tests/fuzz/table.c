@@ -5,7 +5,8 @@
 
 #include "io/learned.h"
 #include "io/table_profile.h"
-#include "run/setup.h"
+#include "run/held_out.h"
+#include "run/model_match.h"
 #include "tests/fuzz/samples.h"
 #include "tests/fuzz/targets.h"
 
@@ -77,10 +78,11 @@ static bool read_every_tensor(const char *path, Error *error)
     return file != NULL;
 }
 
-static bool use_weights(Setup *setup, const char *path, Error *error)
+static bool use_weights(Setup *setup, Error *error)
 {
-    if (!setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) ||
-        !setup_trained_weights(setup, path, error) || !setup_data(setup, PLAN_EVAL, error))
+    if (!setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) || !setup_trained_weights(setup, error) ||
+        !check_model_for_scores(setup, error) || !setup_data(setup, PLAN_EVAL, error) ||
+        !check_holdout_is_unseen(setup, error))
         return false;
     read_samples(setup->data[SPLIT_EVAL]);
     for (int state = 0; state < setup->net->state.count; state++) {
@@ -99,7 +101,7 @@ bool fuzz_safetensors(Input input)
     put_file(&arena, "table.csv", text_input("x1,x2,kind,y\n1,2,a,no\n3,,b,yes\n5,7,,no\n"));
     const char *path = put_file(&arena, "weights.safetensors", with_header_length(&arena, input));
     bool ok = read_every_tensor(path, &error) && open_setup(&arena, &setup, path, &error) &&
-              use_weights(&setup, path, &error);
+              use_weights(&setup, &error);
     setup_close(&setup);
     arena_free(&arena);
     return verdict(ok, &error);

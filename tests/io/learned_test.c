@@ -55,7 +55,7 @@ Test(learned, comes_back_without_the_training_file)
     DataSpec *spec = birds();
     scratch_text("t.csv", "m2,extra,KIND,m1\n5,x,TERN,\n");
     Error error;
-    cr_assert(learned_restore_names(test_arena(), spec, learned, "w", NULL, &error) &&
+    cr_assert(learned_restore_names(test_arena(), spec, learned, "w", &error) &&
               statistics_restore(test_arena(), spec, NULL, learned, "w", &error));
     cr_assert_str_eq(read_rows(spec, SPLIT_TRAIN, 0), "2 5");
     cr_assert_str_eq(read_rows(spec, SPLIT_TRAIN, 1), "2");

@@ -27,6 +27,17 @@ static void add_state(Net *net, const char *name, Shape shape, Init init)
 
 enum { BODY, HEAD, BIAS };
 
+static Safetensors *opened[16];
+static int opened_count;
+
+static void close_files(void)
+{
+    while (opened_count)
+        safetensors_close(opened[--opened_count]);
+}
+
+TestSuite(weights, .fini = close_files);
+
 /* "twin" shares the body's weight. */
 static WeightsOptions options_for(const char *path)
 {
@@ -36,7 +47,12 @@ static WeightsOptions options_for(const char *path)
     add_state(net, "head.weight", SHAPE(2, 3), (Init){INIT_NORMAL, 1});
     add_state(net, "head.bias", SHAPE(2), (Init){.kind = INIT_ONES});
     map_put(test_arena(), &net->state_index, "twin.weight", BODY);
-    return (WeightsOptions){.net = net, .path = path, .is_init = true, .notes = &notes};
+    WeightsOptions options = {.net = net, .is_init = true, .notes = &notes};
+    if (path) {
+        options.file = opened[opened_count++] = weights_file_open(test_arena(), path, &options.path, &error);
+        cr_assert(options.file, "%s", error.message);
+    }
+    return options;
 }
 
 #define SAVED(...) options_for(save(VALUES(NamedTensor, __VA_ARGS__)))
@@ -87,13 +103,14 @@ Test(weights, come_from_a_file_or_the_folder_of_a_run)
 {
     WeightsOptions options = SAVED(MATRIX("body.weight"), MATRIX("head.weight"), VECTOR("head.bias"));
     cr_assert_arr_eq(filled(options, HEAD), counting, 6 * sizeof(float));
-    options.path = scratch_path("run");
+    options = options_for(scratch_path("run"));
     Weights *weights = weights_open(&options, &error);
     cr_assert_str_eq(weights_path(weights), scratch_path("run/" WEIGHTS_FILE_NAME));
     cr_assert_str_eq(weights_metadata(weights, "format"), "pt");
     cr_assert_str_empty(noted);
     weights_close(weights);
-    assert_refused(options_for(scratch_path("")), STATUS_FILE, "has no " WEIGHTS_FILE_NAME);
+    cr_assert_null(weights_file_open(test_arena(), scratch_path(""), &options.path, &error));
+    assert_contains(error.message, "has no " WEIGHTS_FILE_NAME);
 }
 
 Test(weights, lists_misfits_and_suggests_reinit)

@@ -49,7 +49,10 @@ Test(folder, keeps_the_records_that_it_is_told_to_and_adds_to_them)
     scratch_text("run/metrics.jsonl", KEPT "{\"split\": \"train\", \"step\": 8, \"lr\": 1}\n{\"spl");
     Error error;
     Folder *folder = open_folder("run", "model");
-    cr_assert(folder_holds_run(folder) && folder_keep_records(folder, 2, &error));
+    Setup setup;
+    cr_assert(setup_from_text(&setup, "inputs: {x: {shape: [1]}}\nnet: [relu]", &error));
+    cr_assert(folder_holds_run(folder) && folder_admit(folder, &setup, &error) &&
+              folder_begin_run(folder, 2, false, &error));
     cr_assert_eq(folder_last_step(folder), 4);
     Json *record = json_new_object();
     json_put(record, "split", json_new_text("eval"));
@@ -59,4 +62,5 @@ Test(folder, keeps_the_records_that_it_is_told_to_and_adds_to_them)
     cr_assert_str_eq(read_whole("run/metrics.jsonl", NULL), KEPT "{\"split\": \"eval\"}\n");
     json_free(record);
     folder_close(folder);
+    setup_close(&setup);
 }

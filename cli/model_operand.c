@@ -1,0 +1,66 @@
+#include "cli/model_operand.h"
+
+#include "base/file.h"
+#include "cli/console.h"
+#include "run/data_flag.h"
+#include "run/destination.h"
+#include "run/run_files.h"
+
+/* A trained net is used wherever the flags say, not on the machines that trained it. */
+static void drop_placement(Options *options)
+{
+    OverrideVec given = options->overrides;
+    options->overrides = (OverrideVec){0};
+    vec_push(&options->arena, &options->overrides, (Override){"the run's folder", "", OVERRIDE_UNPLACE});
+    vec_each (const Override, override, given)
+        vec_push(&options->arena, &options->overrides, *override);
+}
+
+static bool expand_run_folder(CommandId command, Options *options, Error *error)
+{
+    const char *folder = options->model;
+    TrainOptions *train = &options->train;
+    if (!(options->model = kept_model_path(&options->arena, folder)))
+        return fail(
+            error, STATUS_USAGE,
+            "%s is a folder, but holds no model that a run has written; name a model's YAML file, or the "
+            "--out of a run",
+            folder);
+    if (command == COMMAND_TRAIN) {
+        train->folder = train->resumes && !train->folder ? folder : train->folder;
+        if (!train->init && !(train->resumes && paths_are_one_file(train->folder, folder)))
+            train->init = folder;
+    } else if (command == COMMAND_CHECK) {
+        options->weights = path_exists(run_file_path(&options->arena, folder, RUN_WEIGHTS)) ? folder : NULL;
+    } else if (command != COMMAND_BENCH) {
+        options->weights = options->weights ? options->weights : folder;
+        drop_placement(options);
+    }
+    return true;
+}
+
+static bool check_destinations(Setup *setup, CommandId command, const Options *options, Error *error)
+{
+    const char *result = options->predict.destination, *trace = options->launch.trace_path;
+    vec_each (const char *, entry, options->predict.data)
+        vec_push(&setup->arena, &setup->files_read, data_entry_path(&setup->model->data, *entry));
+    if (options->launch.peers.authority)
+        vec_push(&setup->arena, &setup->files_read, options->launch.peers.authority);
+    if (destinations_collide(result, trace))
+        return fail(error, STATUS_USAGE, "--to and --trace both name %s; give each a file of its own", trace);
+    return check_destination(setup, command == COMMAND_EXPORT ? DESTINATION_EXPORT : DESTINATION_PREDICTIONS,
+                             result, error) &&
+           check_destination(setup, DESTINATION_TRACE, trace, error);
+}
+
+bool open_model_operand(Setup *setup, CommandId command, Options *options, Error *error)
+{
+    bool is_folder = path_is_folder(options->model);
+    if (is_folder && !expand_run_folder(command, options, error))
+        return false;
+    const TrainOptions *train = &options->train;
+    EarlierRun earlier = {options->weights, train->resumes ? train->folder : NULL,
+                          options->wants_dump ? NULL : train->init, train->reinit, is_folder};
+    return setup_open(setup, options->model, options->overrides, earlier, &console_notes, error) &&
+           check_destinations(setup, command, options, error);
+}

@@ -1,0 +1,153 @@
+#include "run/held_out.h"
+
+#include <string.h>
+
+#include "io/survey.h"
+#include "run/identity.h"
+
+static bool has_real_holdout(const DataSpec *spec)
+{
+    return holds_out(spec) && spec->sources[SPLIT_TRAIN].kind != SOURCE_SYNTHETIC;
+}
+
+/* Every input that a training run reads. */
+static const bool *used_inputs(Setup *setup)
+{
+    InputSpecVec inputs = setup->model->data.inputs;
+    bool *is_used = arena_new(&setup->arena, bool, inputs.count);
+    for (int k = 0; k < inputs.count; k++)
+        is_used[k] = inputs.items[k].role != INPUT_UNUSED;
+    return is_used;
+}
+
+static bool holdout_matches(const Dataset *held, TrainedRows rows)
+{
+    return held && rows.held_out && !strcmp(describe_held_rows(held, rows.is_format1).text, rows.held_out);
+}
+
+/* The fingerprint of format 1 covers the targets, which `predict` has not opened. */
+static bool format1_holdout_matches(Setup *setup)
+{
+    const bool *is_used = used_inputs(setup);
+    Error ignored;
+    Dataset *held =
+        survey_data(&setup->model->arena, &setup->model->data, is_used, NULL, &ignored)
+            ? dataset_open(&(DatasetOptions){&setup->model->data, SPLIT_EVAL, .needed = is_used}, &ignored)
+            : NULL;
+    bool matches = holdout_matches(held, setup->origin.rows);
+    dataset_close(held);
+    return matches;
+}
+
+bool check_holdout_is_unseen(Setup *setup, Error *error)
+{
+    const Provenance *origin = &setup->origin;
+    TrainedRows rows = origin->rows;
+    if (!has_real_holdout(&setup->model->data))
+        return true;
+    if (rows.is_format1 && !rows.is_known)
+        add_note(setup->notes, NOTE_WARNING,
+                 "%s does not record its rows, so the holdout is only the one of training while the data is "
+                 "unchanged; to have that checked, give the run's folder",
+                 origin->path);
+    if (!rows.trained ||
+        (rows.is_format1 ? format1_holdout_matches(setup) : holdout_matches(setup->data[SPLIT_EVAL], rows)))
+        return true;
+    error_set_at(error, STATUS_FILE, setup->model->data.sources[SPLIT_EVAL].span,
+                 "this holdout could have rows that %s was trained on: %s", origin->path,
+                 rows.held_out ? "the data or the holdout has changed since" : "that run held none out");
+    error_add_line(error, "give rows that it has not seen with --data%s",
+                   rows.held_out ? ", restore the data, or train again" : "");
+    return false;
+}
+
+/* The present data, split as the earlier run split its own. */
+typedef struct {
+    DataSpec spec;
+    Dataset *splits[SPLIT_COUNT]; /* NULL where that fails */
+} Replay;
+
+static void replay_open(Replay *replay, Setup *setup, double holdout)
+{
+    replay->spec = setup->model->data;
+    SourceSpec *eval = &replay->spec.sources[SPLIT_EVAL];
+    provenance_apply_rows(setup->origin.rows, &replay->spec);
+    eval->holdout = holdout;
+    eval->kind = holdout ? SOURCE_HOLDOUT : SOURCE_ABSENT;
+    Error ignored; /* the run meets whatever matters again */
+    DatasetOptions options = {&replay->spec, SPLIT_TRAIN, .needed = used_inputs(setup)};
+    options.sibling = replay->splits[SPLIT_TRAIN] = dataset_open(&options, &ignored);
+    options.split = SPLIT_EVAL;
+    replay->splits[SPLIT_EVAL] = holdout && options.sibling ? dataset_open(&options, &ignored) : NULL;
+}
+
+static void replay_close(Replay *replay)
+{
+    for (int split = 0; split < SPLIT_COUNT; split++)
+        dataset_close(replay->splits[split]);
+}
+
+static bool trained_on_all(Setup *setup)
+{
+    TrainedRows rows = setup->origin.rows;
+    Replay whole;
+    replay_open(&whole, setup, 0);
+    const Dataset *all = whole.splits[SPLIT_TRAIN];
+    bool is_same = all && !strcmp(describe_rows(all, rows.is_format1).text, rows.trained);
+    replay_close(&whole);
+    return is_same;
+}
+
+/* Of tokens, `trained_tokens` sees to that. */
+static bool stays_within(Setup *setup, const Dataset *earlier)
+{
+    double holdout = setup->model->data.sources[SPLIT_EVAL].holdout;
+    if (holdout == setup->origin.rows.holdout || dataset_trained_tokens(earlier))
+        return true;
+    Replay now;
+    replay_open(&now, setup, holdout);
+    HeldRows was = dataset_held_rows(&setup->arena, earlier);
+    HeldRows is = now.splits[SPLIT_EVAL] ? dataset_held_rows(&setup->arena, now.splits[SPLIT_EVAL]) : was;
+    replay_close(&now);
+    for (int64_t k = 0; k < divide_up(was.rows, 8); k++)
+        if (is.bits[k] & ~was.bits[k])
+            return false;
+    return true;
+}
+
+static bool refuse_holdout(const Setup *setup, const char *advice, Error *error)
+{
+    error_set_at(error, STATUS_FILE, setup->model->data.sources[SPLIT_EVAL].span,
+                 "this holdout has rows that %s was trained on; %s", setup->origin.path, advice);
+    return false;
+}
+
+bool keep_holdout_unseen(Setup *setup, Error *error)
+{
+    TrainedRows rows = setup->origin.rows;
+    DataSpec *spec = &setup->model->data;
+    if (!setup->is_init || !has_real_holdout(spec) || (!rows.trained && !rows.is_format1))
+        return true;
+    if (!survey_data(&setup->model->arena, spec, used_inputs(setup), setup->notes, error))
+        return false;
+    Replay earlier = {0};
+    if (rows.holdout)
+        replay_open(&earlier, setup, rows.holdout);
+    bool is_same = holdout_matches(earlier.splits[SPLIT_EVAL], rows);
+    bool is_within = is_same && stays_within(setup, earlier.splits[SPLIT_EVAL]);
+    if (is_same) {
+        rows.trained_tokens = dataset_trained_tokens(earlier.splits[SPLIT_EVAL]);
+        provenance_apply_rows(rows, spec);
+    }
+    replay_close(&earlier);
+    if (is_same)
+        return is_within ||
+               refuse_holdout(setup, label_printf("hold out %.6g as that run did", rows.holdout).text, error);
+    if (rows.trained && trained_on_all(setup))
+        return refuse_holdout(setup, "name a file of other rows under data.eval", error);
+    add_note(setup->notes, NOTE_WARNING,
+             "%s was trained on other data; if that had some of these rows, name a file of unseen ones under "
+             "data.eval in place of the holdout",
+             setup->origin.path);
+    return true;
+}

@@ -1,0 +1,13 @@
+/* Keeps a held-out score honest: no row of a holdout may be one that the weights were trained on. Both
+ * functions block, and fail with STATUS_FILE. */
+#pragma once
+
+#include "run/setup.h"
+
+/* For trained weights, once the eval split is open. */
+bool check_holdout_is_unseen(Setup *setup, Error *error);
+
+/* For training from --init, before the data is opened. On the same data, the run takes over the earlier
+ * split.
+ */
+bool keep_holdout_unseen(Setup *setup, Error *error);

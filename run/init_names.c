@@ -1,0 +1,151 @@
+#include "run/init_names.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "io/classes.h"
+#include "io/learned.h"
+#include "io/name_order.h"
+#include "io/survey.h"
+
+static bool adds_state(Arena *arena, const Net *net, const Node *node, IntVec *state)
+{
+    bool has_state = false;
+    for (int k = 0; k < node->in.count; k++) {
+        int tensor = node_input(&net->block, node, k)->state;
+        has_state |= tensor != NONE;
+        if (tensor != NONE)
+            ints_add_once(arena, state, tensor);
+    }
+    return has_state;
+}
+
+static bool reads_any(const Node *node, const bool *is_marked)
+{
+    vec_each (const int, value, node->in)
+        if (is_marked[*value])
+            return true;
+    return false;
+}
+
+/* The state whose positions stand for the input's names: that of the first layers to read it, and of the last
+ * before a prediction that is judged against it. */
+static IntVec tied_state(Arena *arena, const Net *net, int input)
+{
+    IntVec state = {0};
+    bool *holds_input = arena_new(arena, bool, net->block.values.count);
+    bool *predicts = arena_new(arena, bool, net->block.values.count);
+    holds_input[net->block.nodes.items[input].out.items[0]] = true;
+    vec_each (const Node, node, net->block.nodes) {
+        if (op_is_reported(node->op))
+            predicts[node->in.items[0]] |= holds_input[node->in.items[1]];
+        else if (reads_any(node, holds_input) && !adds_state(arena, net, node, &state))
+            holds_input[node->out.items[0]] = true;
+    }
+    for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
+        const Node *node = &net->block.nodes.items[id];
+        if (node->out.count && predicts[node->out.items[0]] && !adds_state(arena, net, node, &state))
+            vec_each (const int, value, node->in)
+                predicts[*value] = true;
+    }
+    return state;
+}
+
+/* The first tied tensor that is taken from the file, or NULL. */
+static const char *kept_tensor(Setup *setup, int input, PatternVec reinit)
+{
+    IntVec state = tied_state(&setup->arena, setup->net, input);
+    vec_each (const int, tensor, state) {
+        const char *name = setup->net->state.items[*tensor].name;
+        if (setup->weights ? weights_stored(setup->weights, *tensor) != NULL
+                           : !any_pattern_matches(reinit, name))
+            return name;
+    }
+    return NULL;
+}
+
+/* The new data may lack some classes, and may add some where the model has counted more. */
+static bool extend_classes(Arena *arena, InputSpec *input, StringVec trained)
+{
+    IntVec positions = find_names_among(arena, input->class_names, trained);
+    int known = trained.count;
+    for (int k = 0; k < positions.count; k++)
+        if (positions.items[k] == NONE)
+            vec_push(arena, &trained, input->class_names.items[k]);
+    bool is_auto = input->class_origin == CLASSES_AUTO;
+    if (!known || !positions.count ||
+        trained.count > (is_auto ? known : input->classes - input->has_unknown_class))
+        return false;
+    input->class_names = trained;
+    input->classes = is_auto ? known + input->has_unknown_class : input->classes;
+    return true;
+}
+
+bool adopt_init_names(Setup *setup, PatternVec reinit, bool *has_changed, Error *error)
+{
+    Arena *arena = &setup->model->arena;
+    const Json *learned = setup->origin.learned;
+    DataSpec *spec = &setup->model->data;
+    bool *is_named = arena_new(arena, bool, spec->inputs.count);
+    for (int k = 0; k < spec->inputs.count; k++)
+        is_named[k] = spec->inputs.items[k].role != INPUT_UNUSED &&
+                      learned_names(arena, learned, "classes", &spec->inputs.items[k]).count;
+    if (!survey_data(arena, spec, is_named, setup->notes, error))
+        return false;
+    for (int k = 0; k < spec->inputs.count; k++) {
+        InputSpec *input = &spec->inputs.items[k];
+        if (!kept_tensor(setup, k, reinit))
+            continue;
+        StringVec classes = learned_names(arena, learned, "classes", input);
+        input->is_reordered = order_columns_as(arena, input, learned_names(arena, learned, "columns", input));
+        if (input->class_origin == CLASSES_LISTED)
+            input->is_reordered |= order_classes_as(arena, input, classes);
+        else
+            *has_changed |= extend_classes(arena, input, classes);
+    }
+    return true;
+}
+
+/* Names that this command line lists are meant to take the places of the trained ones. */
+static bool is_listed_by_flag(const Setup *setup, const InputSpec *input, const char *key)
+{
+    Label pattern = label_printf("inputs.%s.%s?(s)=!(*[*]*|auto)", input->name, key);
+    vec_each (const Override, override, setup->overrides)
+        if (!fnmatch(pattern.text, override->assignment, FNM_EXTMATCH))
+            return true;
+    return false;
+}
+
+static bool check_names(Setup *setup, int index, bool of_classes, Error *error)
+{
+    const InputSpec *input = &setup->model->data.inputs.items[index];
+    const char *key = of_classes ? "classes" : "columns";
+    StringVec names = of_classes ? input->class_names : input->columns;
+    StringVec trained = learned_names(&setup->arena, setup->origin.learned, key, input);
+    int other = first_other_name(&setup->arena, names, trained);
+    if (other == NONE || other >= min_i64(names.count, trained.count) ||
+        is_listed_by_flag(setup, input, of_classes ? "classes" : "column"))
+        return true;
+    const char *tensor = kept_tensor(setup, index, (PatternVec){0}),
+               *dot = tensor ? strrchr(tensor, '.') : NULL;
+    if (!tensor)
+        return true;
+    error_set_at(
+        error, STATUS_FILE, input->span,
+        "%s was trained with '%.80s' where the %s of input '%s' now have '%.80s'; draw those weights "
+        "afresh with --reinit %.*s",
+        setup->origin.path, trained.items[other], key, input->name, names.items[other],
+        (int)(dot ? (size_t)(dot - tensor) : strlen(tensor)), tensor);
+    error_add_line(error,
+                   "if they only have new names, list those in the order of %s: --set 'inputs.%s.%s=[…]'",
+                   list_names(trained).text, input->name, key);
+    return false;
+}
+
+bool check_init_names(Setup *setup, Error *error)
+{
+    for (int k = 0; k < setup->model->data.inputs.count; k++)
+        if (!check_names(setup, k, false, error) || !check_names(setup, k, true, error))
+            return false;
+    return true;
+}

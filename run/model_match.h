@@ -1,0 +1,13 @@
+/* Whether a model computes what its weights were trained for. Weights fit a net with another activation,
+ * stride or input scaling just as well, and then give wrong results.
+ *
+ * The trained model is rebuilt from the weights' own record, with this command's --set applied to it too, so
+ * what the command line asks for is no difference. Both functions fail with STATUS_FILE. */
+#pragma once
+
+#include "run/setup.h"
+
+/* For all that these values are computed from. */
+bool check_model_for(Setup *setup, IntVec outputs, Error *error);
+/* For the losses and metrics. */
+bool check_model_for_scores(Setup *setup, Error *error);

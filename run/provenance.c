@@ -1,0 +1,175 @@
+#include "run/provenance.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "io/checkpoint.h"
+#include "io/learned.h"
+#include "parser/resolved.h"
+#include "run/identity.h"
+#include "run/run_files.h"
+
+/* A weights file has each under "dfrun." and its name. */
+static const char *const json_keys[] = {"learned", "layers", "rows"};
+
+Label describe_held_rows(const Dataset *held, bool is_format1)
+{
+    return is_format1 ? describe_rows(held, true)
+                      : label_printf("%016" PRIx64, dataset_holdout_fingerprint(held));
+}
+
+static Json *rows_to_json(const Setup *setup, const Json *identity)
+{
+    const DataSpec *spec = &setup->model->data;
+    const Dataset *training = setup->data[SPLIT_TRAIN];
+    bool is_format1 = spec->sources[SPLIT_TRAIN].has_format1_rows;
+    Json *rows = json_new_object();
+    json_put(rows, "format", json_new_int(is_format1 ? 1 : 2));
+    if (spec->sources[SPLIT_TRAIN].kind == SOURCE_SYNTHETIC)
+        return rows;
+    json_put(rows, "trained",
+             is_format1 ? json_new_text(describe_rows(training, true).text)
+                        : json_clone(json_member(identity, "data.train")));
+    if (!holds_out(spec))
+        return rows;
+    json_put(rows, "holdout", json_new_number(spec->sources[SPLIT_EVAL].holdout));
+    json_put(rows, "held_out", json_new_text(describe_held_rows(setup->data[SPLIT_EVAL], is_format1).text));
+    if (dataset_trained_tokens(training))
+        json_put(rows, "trained_tokens", json_new_int(dataset_trained_tokens(training)));
+    return rows;
+}
+
+Json *provenance_of(const Setup *setup, const Json *identity, Error *error)
+{
+    Text model = {0};
+    Json *recorded = NULL;
+    if (model_write_net(setup->model, &model, error)) {
+        recorded = json_new_object();
+        json_put(recorded, "layers", identity_of_layers(setup->net));
+        json_put(recorded, "rows", rows_to_json(setup, identity));
+        json_put(recorded, "model", json_new_text(text_string(&model)));
+    }
+    text_free(&model);
+    return recorded;
+}
+
+Json *provenance_metadata(const Json *recorded, const Json *learned, int64_t step)
+{
+    Json *metadata = json_new_object();
+    json_put(metadata, STEP_KEY, json_new_int(step));
+    json_put(metadata, "dfrun.learned", json_clone(learned));
+    for (const char *key = json_next_key(recorded, NULL); key; key = json_next_key(recorded, key))
+        json_put(metadata, label_printf("dfrun.%s", key).text, json_clone(json_member(recorded, key)));
+    return metadata;
+}
+
+static TrainedRows rows_from_json(const Json *json)
+{
+    int64_t format = 0;
+    json_as_int(json_member(json, "format"), &format);
+    TrainedRows rows = {true, format == 1, .trained = json_as_text(json_member(json, "trained")),
+                        .held_out = json_as_text(json_member(json, "held_out"))};
+    json_as_number(json_member(json, "holdout"), &rows.holdout);
+    json_as_int(json_member(json, "trained_tokens"), &rows.trained_tokens);
+    rows.holdout = rows.holdout > 0 && rows.holdout < 1 ? rows.holdout : 0;
+    rows.trained_tokens = min_i64(max_i64(rows.trained_tokens, 0), INT64_MAX / 2);
+    return rows;
+}
+
+/* Each of its data lines starts with the count of rows. */
+static TrainedRows rows_from_identity(const Json *identity)
+{
+    TrainedRows rows = {true, true, .trained = json_as_text(json_member(identity, "data.train")),
+                        .held_out = json_as_text(json_member(identity, "data.eval"))};
+    double trained = rows.trained ? strtod(rows.trained, NULL) : 0;
+    double held = rows.held_out ? strtod(rows.held_out, NULL) : 0, share = held / (trained + held);
+    rows.holdout = share > 0 && share < 1 ? share : 0;
+    return rows;
+}
+
+/* Keeps the result in `parsed`. An absent key is no failure. */
+static bool parse_metadata(Provenance *provenance, const Safetensors *file, const char *key, Error *error)
+{
+    const char *text = safetensors_metadata(file, key);
+    Json *json = text ? json_parse(text, strlen(text), provenance->path, error) : NULL;
+    if (json)
+        json_put(provenance->parsed, key, json);
+    return json || !text;
+}
+
+static void recall_progress(Provenance *provenance)
+{
+    const Json *progress = json_member(provenance->parsed, PROGRESS_KEY);
+    const Json *recorded = json_member(progress, "provenance");
+    provenance->learned = json_member(progress, "learned");
+    provenance->model = json_as_text(json_member(recorded, "model"));
+    provenance->rows = recorded ? rows_from_json(json_member(recorded, "rows"))
+                                : rows_from_identity(json_member(progress, "identity"));
+}
+
+/* Format 1 recorded the rows only in its checkpoint, and the net only in its model.yaml. */
+static void recall_from_folder(Arena *arena, Provenance *provenance)
+{
+    const char *folder = path_folder(arena, provenance->path), *model = kept_model_path(arena, folder);
+    const char *checkpoint = run_file_path(arena, folder, RUN_CHECKPOINT);
+    Error ignored; /* the weights then stand alone */
+    provenance->rows.is_format1 = true;
+    if (!paths_are_one_file(provenance->path, checkpoint) &&
+        !paths_are_one_file(provenance->path, run_file_path(arena, folder, RUN_WEIGHTS)))
+        return;
+    Safetensors *file = provenance->rows.is_known ? NULL : safetensors_open(checkpoint, &ignored);
+    if (file && parse_metadata(provenance, file, PROGRESS_KEY, &ignored) &&
+        json_same(json_member(json_member(provenance->parsed, PROGRESS_KEY), "learned"), provenance->learned))
+        recall_progress(provenance);
+    safetensors_close(file);
+    FileContent content;
+    if (provenance->model || !model || !file_read(model, SIZE_MAX, &content, &ignored))
+        return;
+    provenance->model = arena_printf(arena, "%.*s", (int)content.size, (const char *)content.bytes);
+    file_release(&content);
+}
+
+bool provenance_open(Arena *arena, const char *given, Provenance *provenance, Error *error)
+{
+    *provenance = (Provenance){.parsed = json_new_object()};
+    const Safetensors *file = provenance->file = weights_file_open(arena, given, &provenance->path, error);
+    bool ok = file && parse_metadata(provenance, file, PROGRESS_KEY, error);
+    for (int k = 0; k < COUNT_OF(json_keys); k++)
+        ok = ok && parse_metadata(provenance, file, label_printf("dfrun.%s", json_keys[k]).text, error);
+    if (!ok)
+        return false;
+    provenance->learned = json_member(provenance->parsed, "dfrun.learned");
+    provenance->layers = json_member(provenance->parsed, "dfrun.layers");
+    provenance->model = safetensors_metadata(file, "dfrun.model");
+    if (json_member(provenance->parsed, "dfrun.rows"))
+        provenance->rows = rows_from_json(json_member(provenance->parsed, "dfrun.rows"));
+    if (json_member(provenance->parsed, PROGRESS_KEY))
+        recall_progress(provenance);
+    if (!provenance->model && (provenance->layers || provenance->rows.is_known))
+        recall_from_folder(arena, provenance);
+    return true;
+}
+
+void provenance_close(Provenance *provenance)
+{
+    safetensors_close(provenance->file);
+    json_free(provenance->parsed);
+    *provenance = (Provenance){0};
+}
+
+void provenance_apply_rows(TrainedRows rows, DataSpec *spec)
+{
+    spec->sources[SPLIT_TRAIN].has_format1_rows = rows.is_format1;
+    spec->sources[SPLIT_EVAL].trained_tokens = rows.trained_tokens;
+}
+
+bool provenance_apply(const Provenance *provenance, Model *model, Error *error)
+{
+    SourceSpec *eval = &model->data.sources[SPLIT_EVAL];
+    provenance_apply_rows(provenance->rows, &model->data);
+    /* Tokens stay what they were for these weights, in whatever file. */
+    eval->has_format1_rows = provenance->rows.is_format1 && eval->kind >= SOURCE_TEXT;
+    return learned_restore_names(&model->arena, &model->data, provenance->learned, provenance->path, error);
+}

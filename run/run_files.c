@@ -1,0 +1,70 @@
+#include "run/run_files.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "io/checkpoint.h"
+#include "io/curves.h"
+#include "io/tensorboard.h"
+#include "parser/resolved.h"
+#include "run/provenance.h"
+
+static const struct {
+    const char *name;
+    const char *pattern; /* for how a text starts */
+    const char *key;     /* in the metadata of tensors */
+} files[] = {
+    [RUN_CHECKPOINT] = {CHECKPOINT_FILE_NAME, .key = CHECKPOINT_FORMAT_KEY},
+    [RUN_WEIGHTS] = {WEIGHTS_FILE_NAME, .key = STEP_KEY},
+    [RUN_CURVES] = {"curves.svg", .pattern = CURVES_PATTERN},
+    /* A power cut can leave zeros, which read as an empty text. */
+    [RUN_RECORDS] = {"metrics.jsonl", .pattern = "?({\"split\": \"@(train|eval)\", \"step\": *)"},
+    [RUN_MODEL] = {"model.yaml", .pattern = RESOLVED_HEADING "*"},
+    [RUN_SPARE_MODEL] = {"model.resolved.yaml", .pattern = RESOLVED_HEADING "*"},
+};
+
+const char *run_file_path(Arena *arena, const char *folder, RunFile file)
+{
+    return path_join(arena, folder, files[file].name);
+}
+
+bool is_run_file_name(const char *name)
+{
+    for (int file = 0; file < RUN_FILE_COUNT; file++)
+        if (!strcmp(name, files[file].name))
+            return true;
+    return !fnmatch(EVENTS_FILE_PREFIX "*", name, 0);
+}
+
+/* What no longer opens is taken for a damaged file of the run, if there is a run. */
+static bool holds_own_tensors(Arena *arena, const char *folder, RunFile file)
+{
+    Error ignored;
+    Safetensors *tensors = safetensors_open(run_file_path(arena, folder, file), &ignored);
+    bool is_own = tensors ? safetensors_metadata(tensors, files[file].key) != NULL
+                          : kept_model_path(arena, folder) != NULL;
+    safetensors_close(tensors);
+    return is_own;
+}
+
+bool run_file_is_foreign(const char *folder, RunFile file)
+{
+    Arena arena = {0};
+    const char *path = run_file_path(&arena, folder, file);
+    bool is_foreign =
+        file_has_content(path) && !(files[file].key ? holds_own_tensors(&arena, folder, file)
+                                                    : file_start_matches(path, files[file].pattern));
+    arena_free(&arena);
+    return is_foreign;
+}
+
+const char *kept_model_path(Arena *arena, const char *folder)
+{
+    for (int file = RUN_SPARE_MODEL; file >= RUN_MODEL; file--) {
+        const char *path = run_file_path(arena, folder, file);
+        if (file_has_content(path) && file_start_matches(path, files[file].pattern))
+            return path;
+    }
+    return NULL;
+}

@@ -1,0 +1,25 @@
+/* The files of a run's folder (docs/formats.md), and how to tell them from someone else's. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+typedef enum {
+    RUN_CHECKPOINT,
+    RUN_WEIGHTS,
+    RUN_CURVES,
+    RUN_RECORDS,
+    RUN_MODEL,
+    RUN_SPARE_MODEL, /* where a model.yaml has to stay */
+    RUN_FILE_COUNT,
+} RunFile;
+
+const char *run_file_path(Arena *arena, const char *folder, RunFile file);
+/* Event files count too. */
+bool is_run_file_name(const char *name);
+
+/* Whether the folder has such a file with something in it, and dfrun did not write that. Blocks. */
+bool run_file_is_foreign(const char *folder, RunFile file);
+
+/* The model as it was run; NULL if the folder has none. */
+const char *kept_model_path(Arena *arena, const char *folder);
