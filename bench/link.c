@@ -1,5 +1,5 @@
-/* Moves a 100 MB tensor over loopback TCP, in turns through two ranks' meshes and through a plain socket.
- * Each move ends when the sender knows that it has arrived. */
+/* Moves a 100 MB tensor over loopback TCP, in turns through a sealed link, an unsealed one and a plain
+ * socket. Each move ends when the sender knows that it has arrived. */
 #include <math.h>
 #include <netinet/in.h>
 #include <pthread.h>
@@ -48,27 +48,29 @@ static Verdict welcome(void *mesh, const Greeting *greeting)
     return VERDICT_WELCOME;
 }
 
-static void admit(void *mesh, const Greeting *greeting, nng_stream *stream)
+static void admit(void *mesh, const Greeting *greeting, Connection connection)
 {
-    mesh_admit(mesh, (int)greeting->from, stream);
+    mesh_admit(mesh, (int)greeting->from, connection);
 }
 
-static Gate *open_meshes(Arena *arena, Mesh *meshes[2])
+static Gate *open_meshes(Arena *arena, Mesh *meshes[2], bool is_unsealed)
 {
     const char *address = NULL;
     Token token = token_from_text(unguessable_text().text);
     nng_stream_listener *listener = listener_open(arena, "tcp://127.0.0.1:0", NULL, NULL, &address, &error);
     require(listener, "listen");
     for (int rank = 0; rank < 2; rank++) {
-        meshes[rank] =
-            mesh_open(&(MeshOptions){1, rank, 2, TIMEOUT, token, on_notice, .on_loss = on_loss}, &error);
+        meshes[rank] = mesh_open(&(MeshOptions){1, rank, 2, TIMEOUT, token, on_notice, .on_loss = on_loss,
+                                                .is_unsealed = is_unsealed},
+                                 &error);
         require(meshes[rank] &&
                     mesh_connect(meshes[rank],
                                  &(PeerOptions){!rank, "the peer", address, .patience = TIMEOUT}, &error),
                 "open a mesh");
         link_open_channels(mesh_link(meshes[rank], !rank), 1);
     }
-    Gate *gate = gate_open(&(GateOptions){listener, token, welcome, admit, meshes[1], NULL}, &error);
+    Gate *gate =
+        gate_open(&(GateOptions){listener, token, welcome, admit, meshes[1], NULL, is_unsealed}, &error);
     require(gate, "open the gate");
     return gate;
 }
@@ -129,10 +131,15 @@ static void check_and_clear(void)
     memset(destination, 0, SIZE);
 }
 
+static void print_rate(const char *way, double seconds, double plain_seconds)
+{
+    printf("  %-13s %5.2f GB/s, ratio %.2f\n", way, 1e-9 * SIZE / seconds, plain_seconds / seconds);
+}
+
 int main(void)
 {
     Arena arena = {0};
-    Mesh *meshes[2];
+    Mesh *sealed[2], *unsealed[2];
     int ends[2];
     pthread_t receiver;
     source = allocate(1, SIZE);
@@ -140,22 +147,28 @@ int main(void)
     for (size_t k = 0; k < SIZE; k++)
         source[k] = (uint8_t)(k % 251);
     sem_init(&done, 0, 0);
-    Gate *gate = open_meshes(&arena, meshes);
+    Gate *gates[] = {open_meshes(&arena, sealed, false), open_meshes(&arena, unsealed, true)};
     open_sockets(ends);
     require(!pthread_create(&receiver, NULL, receive_plainly, &ends[1]), "start a thread");
-    double link = INFINITY, plain = INFINITY;
+    double with_seal = INFINITY, without_seal = INFINITY, plain = INFINITY;
     for (int turn = 0; turn < TURNS; turn++) {
-        link = fmin(link, time_link(meshes, turn));
+        with_seal = fmin(with_seal, time_link(sealed, turn));
+        check_and_clear();
+        without_seal = fmin(without_seal, time_link(unsealed, turn));
         check_and_clear();
         plain = fmin(plain, time_socket(ends[0]));
         check_and_clear();
     }
     pthread_join(receiver, NULL);
-    printf("100 MB over loopback TCP, best of %d: link %.2f GB/s, plain socket %.2f GB/s, ratio %.2f\n",
-           TURNS, 1e-9 * SIZE / link, 1e-9 * SIZE / plain, plain / link);
-    gate_close(gate);
-    mesh_close(meshes[0]);
-    mesh_close(meshes[1]);
+    printf("100 MB over loopback TCP, best of %d:\n", TURNS);
+    print_rate("sealed link", with_seal, plain);
+    print_rate("unsealed link", without_seal, plain);
+    print_rate("plain socket", plain, plain);
+    for (int k = 0; k < 2; k++) {
+        gate_close(gates[k]);
+        mesh_close(sealed[k]);
+        mesh_close(unsealed[k]);
+    }
     arena_free(&arena);
     return 0;
 }

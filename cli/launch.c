@@ -52,7 +52,7 @@ bool join_launched_ranks(Options *options, bool *leads, Error *error)
 {
     const Peers *peers = &options->launch.peers;
     options->team = team_open(&(TeamOptions){options->role, peers->uses_mpi, peers->timeout, peers->patience,
-                                             &console_notes, caught_signal},
+                                             peers->is_unsealed, &console_notes, caught_signal},
                               error);
     if (!options->team)
         return false;

@@ -288,6 +288,19 @@ bool stream_is_tls(nng_stream *stream)
     return nng_stream_get_bool(stream, NNG_OPT_TLS_VERIFIED, &is_verified) != NNG_ENOTSUP;
 }
 
+bool stream_is_unix(nng_stream *stream)
+{
+    nng_sockaddr own;
+    return !nng_stream_get_addr(stream, NNG_OPT_LOCADDR, &own) &&
+           (own.s_family == NNG_AF_IPC || own.s_family == NNG_AF_ABSTRACT);
+}
+
+bool listener_has_port(nng_stream_listener *listener)
+{
+    int port;
+    return !nng_stream_listener_get_int(listener, NNG_OPT_TCP_BOUND_PORT, &port);
+}
+
 bool stream_has_missed_close(nng_stream *stream)
 {
     nng_sockaddr peer;

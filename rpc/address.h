@@ -47,5 +47,8 @@ Label stream_host(nng_stream *stream, const char *end);
 /* Makes a TCP stream send small frames at once. */
 void stream_tune(nng_stream *stream);
 bool stream_is_tls(nng_stream *stream);
+/* False in case of doubt. */
+bool stream_is_unix(nng_stream *stream);
+bool listener_has_port(nng_stream_listener *listener);
 /* nng's TLS misses a close that comes between two reads, and the next read never ends. This finds it out. */
 bool stream_has_missed_close(nng_stream *stream);

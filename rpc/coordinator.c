@@ -149,7 +149,8 @@ static bool start_local_ranks(Coordinator *coordinator, Token *token, Error *err
     *token = token_from_text(secret.text);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
         Member *member = &coordinator->members[rank];
-        if (!local_rank_start(&coordinator->arena, &member->local, secret.text, error))
+        if (!local_rank_start(&coordinator->arena, &member->local, secret.text,
+                              patience_or_default(coordinator->options.peers.patience), error))
             return false;
         member->address = member->local.address;
         member->title =
@@ -177,8 +178,7 @@ static bool name_workers(Coordinator *coordinator, Token *token, Error *error)
                 return fail(error, STATUS_USAGE, "--peers names %s twice; a worker is one rank",
                             member->address);
         if (peers->authority && !address_is_tls(member->address))
-            return fail(error, STATUS_USAGE,
-                        "--tls-ca is given, but %s would not be encrypted; write tls+tcp://",
+            return fail(error, STATUS_USAGE, "--tls-ca is given, but %s would not use TLS; write tls+tcp://",
                         member->address);
     }
     return (!peers->authority ||
@@ -219,7 +219,8 @@ static bool dial_members(Coordinator *coordinator, const RankOptions *run, Error
                         .timeout = timeout_or_default(peers->timeout),
                         .on_notice = on_notice,
                         .on_loss = on_loss,
-                        .context = coordinator};
+                        .context = coordinator,
+                        .is_unsealed = peers->is_unsealed};
     fill_unguessable(&mesh.run, sizeof mesh.run);
     if (peers->uses_mpi && !peers->team)
         return fail(error, STATUS_USAGE, "--transport mpi needs ranks that mpirun or srun has started");
@@ -251,13 +252,24 @@ static bool has_not_failed(Coordinator *coordinator, Error *error)
     return !has_failed;
 }
 
+static void watch_local_start(Coordinator *coordinator, int rank)
+{
+    Member *member = &coordinator->members[rank];
+    double patience = patience_or_default(coordinator->options.peers.patience);
+    if (!local_rank_has_ended(&member->local) && local_rank_seconds_frozen(&member->local) <= patience)
+        return;
+    Error failure;
+    error_set(&failure, STATUS_DEVICE, "%s " FROZE_WHILE_STARTING, member->title, patience);
+    lose(coordinator, rank, &failure);
+}
+
 static bool keep_waiting(Coordinator *coordinator, int rank, Error *error)
 {
     const CoordinatorOptions *options = &coordinator->options;
     wait_for_posts(&coordinator->wake, POLL_SECONDS);
     pthread_mutex_lock(&coordinator->lock);
-    if (coordinator->origin == RANKS_LOCAL && local_rank_has_ended(&coordinator->members[rank].local))
-        lose(coordinator, rank, &(Error){0});
+    if (coordinator->origin == RANKS_LOCAL)
+        watch_local_start(coordinator, rank);
     pthread_mutex_unlock(&coordinator->lock);
     int signal = options->stop_signal();
     return has_not_failed(coordinator, error) &&

@@ -10,7 +10,7 @@ typedef struct Team Team;
 /* How to find the other ranks. Zeroes mean the defaults. */
 typedef struct {
     StringVec addresses;   /* of running workers, for ranks 1, 2, …; none: start them on this machine */
-    double timeout;        /* seconds of silence after which a peer is lost */
+    double timeout;        /* seconds of silence, or of breaks without progress, after which a peer is lost */
     double patience;       /* seconds in which a peer must first answer */
     const char *authority; /* a PEM file, for TLS */
     bool is_unsealed;      /* frames over TCP travel in the clear */

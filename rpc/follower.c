@@ -102,13 +102,14 @@ static bool enrol(Follower *follower, Error *error)
     const Role *role = &meeting->role;
     const char *bound;
     nng_stream_listener *listener = listen_like_rank_0(&follower->arena, role->address, &bound, error);
-    WorkerOptions worker = {.stop_signal = meeting->stop_signal, .fabric = meeting->fabric};
+    WorkerOptions worker = {
+        .stop_signal = meeting->stop_signal, .fabric = meeting->fabric, .is_unsealed = meeting->is_unsealed};
     if (!listener ||
         !(follower->server = server_open(&worker, &meeting->token, listener, &follower->wake, error)) ||
-        !(follower->mesh =
-              mesh_open(&(MeshOptions){role->job, role->rank, role->ranks, meeting->timeout, meeting->token,
-                                       on_notice, on_loss, follower, .dials_down = true},
-                        error)))
+        !(follower->mesh = mesh_open(&(MeshOptions){role->job, role->rank, role->ranks, meeting->timeout,
+                                                    meeting->token, on_notice, on_loss, follower,
+                                                    .dials_down = true, .is_unsealed = meeting->is_unsealed},
+                                     error)))
         return false;
     Wire__Enrolment *self = describe_self(&follower->arena);
     self->address = (char *)bound;

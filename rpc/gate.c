@@ -6,6 +6,7 @@
 #include "base/arena.h"
 #include "base/clock.h"
 #include "base/pool.h"
+#include "rpc/address.h"
 
 static const double HANDSHAKE_SECONDS = 5, RETRY_SECONDS = 0.01, IDLE_SECONDS = 60, COMPLAINT_SECONDS = 1;
 enum { MOST_PENDING = 64 };
@@ -36,6 +37,10 @@ static void complain(Gate *gate, HandshakeResult result)
     if (result.verdict == VERDICT_WRONG_TOKEN)
         add_note(gate->options.notes, NOTE_WARNING, "refused a peer whose token is not that of %s",
                  gate->options.token.origin.text);
+    else if (result.verdict == VERDICT_OTHER_SEALING)
+        add_note(gate->options.notes, NOTE_WARNING,
+                 "refused a peer that %s --no-seal; give it to every rank, or to none",
+                 gate->options.is_unsealed ? "lacks" : "has");
     else
         add_note(gate->options.notes, NOTE_WARNING, "refused a peer that speaks protocol %u, not %d",
                  result.version, PROTOCOL_VERSION);
@@ -49,11 +54,12 @@ static void end_handshake(Gate *gate, int index)
     HandshakeResult result = handshake_finish(gate->pending[index]);
     for (gate->pending_count--; index < gate->pending_count; index++)
         gate->pending[index] = gate->pending[index + 1];
-    if (result.stream && greeting.ranks)
-        gate->options.admit(gate->options.context, &greeting, result.stream);
-    else if (result.stream)
-        nng_stream_free(result.stream);
-    else if (result.verdict == VERDICT_WRONG_TOKEN || result.verdict == VERDICT_WRONG_VERSION)
+    if (result.connection.stream && greeting.ranks)
+        gate->options.admit(gate->options.context, &greeting, result.connection);
+    else if (result.connection.stream)
+        connection_close(&result.connection);
+    else if (result.verdict == VERDICT_WRONG_TOKEN || result.verdict == VERDICT_OTHER_SEALING ||
+             result.verdict == VERDICT_WRONG_VERSION)
         complain(gate, result);
 }
 
@@ -80,9 +86,9 @@ static void take_connection(Gate *gate)
     } else {
         if (gate->pending_count == MOST_PENDING)
             end_handshake(gate, 0);
-        gate->pending[gate->pending_count++] =
-            handshake_answer((HandshakeOptions){&gate->options.token, &gate->wake, HANDSHAKE_SECONDS},
-                             nng_aio_get_output(gate->accept, 0));
+        HandshakeOptions options = {&gate->options.token, &gate->wake, HANDSHAKE_SECONDS,
+                                    gate->options.is_unsealed};
+        gate->pending[gate->pending_count++] = handshake_answer(options, nng_aio_get_output(gate->accept, 0));
     }
     nng_stream_listener_accept(gate->options.listener, gate->accept);
 }
@@ -119,7 +125,8 @@ Gate *gate_open(const GateOptions *options, Error *error)
     gate->options = *options;
     gate->accept = aio_new(on_accept, gate);
     sem_init(&gate->wake, 0, 0);
-    if (thread_start(&gate->thread, "gate", keep_gate, gate, error))
+    bool seals = !options->is_unsealed && listener_has_port(options->listener);
+    if ((!seals || seal_load(error)) && thread_start(&gate->thread, "gate", keep_gate, gate, error))
         return gate;
     gate_free(gate);
     return NULL;

@@ -11,10 +11,11 @@ typedef struct {
     nng_stream_listener *listener; /* taken */
     Token token;
     Verdict (*judge)(void *context, const Greeting *greeting);
-    /* After a welcome. Takes the stream. */
-    void (*admit)(void *context, const Greeting *greeting, nng_stream *stream);
+    /* After a welcome. Takes the connection. */
+    void (*admit)(void *context, const Greeting *greeting, Connection connection);
     void *context;
-    const Notes *notes; /* hears of wrong tokens and versions */
+    const Notes *notes; /* hears of wrong tokens, versions and sealing */
+    bool is_unsealed;
 } GateOptions;
 
 Gate *gate_open(const GateOptions *options, Error *error);

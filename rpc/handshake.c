@@ -19,12 +19,16 @@ typedef struct {
 
 static const char MAGIC[12] = "dfrun link\r\n";
 
+/* What one side wants. A Unix socket needs no seal, but its far end may be a tunnel's, and want one. */
+typedef enum { SEALING_REQUIRED, SEALING_DECLINED, SEALING_EITHER } Sealing;
+
 /* The whole conversation, in order. A proof covers all that stands before it, so the two never agree. */
 typedef struct {
     Hello dialer, listener;
     Greeting greeting;
+    uint64_t dialer_sealing;
     uint8_t dialer_proof[PROOF_SIZE];
-    uint64_t verdict;
+    uint32_t verdict, listener_sealing;
     uint8_t listener_proof[PROOF_SIZE];
     uint8_t never_sent; /* a refusal waits to read this: closing first could cut the verdict off */
 } Transcript;
@@ -89,7 +93,7 @@ static void move_bytes(Handshake *handshake)
     nng_aio_set_timeout(handshake->aio,
                         (nng_duration)max_i64(1, (int64_t)(1e3 * (handshake->deadline - now_seconds()))));
     bool speaks = handshake->is_dialer == (handshake->turn % 2 == 0);
-    (speaks ? nng_stream_send : nng_stream_recv)(handshake->result.stream, handshake->aio);
+    (speaks ? nng_stream_send : nng_stream_recv)(handshake->result.connection.stream, handshake->aio);
 }
 
 static void begin_turn(Handshake *handshake, Turn turn)
@@ -113,12 +117,36 @@ static bool is_proved(const Handshake *handshake, const uint8_t *field)
     return proofs_match(expected, field);
 }
 
+static Sealing own_sealing(const Handshake *handshake)
+{
+    if (stream_is_unix(handshake->result.connection.stream))
+        return SEALING_EITHER;
+    return handshake->options.is_unsealed ? SEALING_DECLINED : SEALING_REQUIRED;
+}
+
+static bool either_side_has(const Transcript *said, Sealing sealing)
+{
+    return said->dialer_sealing == sealing || said->listener_sealing == sealing;
+}
+
+static Verdict agree_on_sealing(const Transcript *said)
+{
+    Error error;
+    if (!either_side_has(said, SEALING_REQUIRED))
+        return VERDICT_WELCOME;
+    if (either_side_has(said, SEALING_DECLINED))
+        return VERDICT_OTHER_SEALING;
+    return seal_load(&error) ? VERDICT_WELCOME : VERDICT_NO_CIPHER;
+}
+
 static void take_verdict(Handshake *handshake)
 {
     const Transcript *said = &handshake->said;
-    end_with(handshake, said->verdict < VERDICT_WRONG_TOKEN && is_proved(handshake, said->listener_proof)
-                            ? (Verdict)said->verdict
-                            : VERDICT_WRONG_TOKEN);
+    if (said->verdict >= VERDICT_WRONG_TOKEN || !is_proved(handshake, said->listener_proof))
+        end_with(handshake, VERDICT_WRONG_TOKEN);
+    else
+        end_with(handshake,
+                 said->verdict == VERDICT_WELCOME ? agree_on_sealing(said) : (Verdict)said->verdict);
 }
 
 static void end_dialer_turn(Handshake *handshake)
@@ -131,6 +159,7 @@ static void end_dialer_turn(Handshake *handshake)
     } else if ((handshake->result.version = said->listener.version) != PROTOCOL_VERSION) {
         end_with(handshake, VERDICT_WRONG_VERSION);
     } else {
+        said->dialer_sealing = own_sealing(handshake);
         prove(handshake, said->dialer_proof, said->dialer_proof);
         begin_turn(handshake, TURN_GREETING);
     }
@@ -153,6 +182,17 @@ void handshake_judge(Handshake *handshake, Verdict verdict)
     pthread_mutex_unlock(&handshake->lock);
 }
 
+static void take_greeting(Handshake *handshake)
+{
+    Transcript *said = &handshake->said;
+    said->listener_sealing = own_sealing(handshake);
+    Verdict verdict = is_proved(handshake, said->dialer_proof) ? agree_on_sealing(said) : VERDICT_WRONG_TOKEN;
+    if (verdict == VERDICT_WELCOME)
+        wake_owner(handshake, HANDSHAKE_WANTS_VERDICT);
+    else
+        give_verdict(handshake, verdict);
+}
+
 static void end_listener_turn(Handshake *handshake)
 {
     const Transcript *said = &handshake->said;
@@ -160,10 +200,8 @@ static void end_listener_turn(Handshake *handshake)
     if (turn == TURN_REPLY && (handshake->result.version = said->dialer.version) != PROTOCOL_VERSION) {
         handshake->result.verdict = VERDICT_WRONG_VERSION;
         begin_turn(handshake, TURN_PARTING);
-    } else if (turn == TURN_GREETING && is_proved(handshake, said->dialer_proof)) {
-        wake_owner(handshake, HANDSHAKE_WANTS_VERDICT);
     } else if (turn == TURN_GREETING) {
-        give_verdict(handshake, VERDICT_WRONG_TOKEN);
+        take_greeting(handshake);
     } else if (turn == TURN_PARTING || (turn == TURN_VERDICT && said->verdict == VERDICT_WELCOME)) {
         end_with(handshake, handshake->result.verdict);
     } else {
@@ -194,9 +232,9 @@ static void advance(Handshake *handshake)
 {
     if ((handshake->result.nng_error = nng_aio_result(handshake->aio))) {
         end_with(handshake, handshake->turn == TURN_PARTING ? handshake->result.verdict : VERDICT_BROKEN);
-    } else if (!handshake->result.stream) {
-        handshake->result.stream = nng_aio_get_output(handshake->aio, 0);
-        stream_tune(handshake->result.stream);
+    } else if (!handshake->result.connection.stream) {
+        handshake->result.connection.stream = nng_aio_get_output(handshake->aio, 0);
+        stream_tune(handshake->result.connection.stream);
         atomic_store(&handshake->state, HANDSHAKE_TALKING);
         begin_turn(handshake, TURN_HELLO);
     } else {
@@ -210,8 +248,8 @@ static void on_progress(void *context)
     pthread_mutex_lock(&handshake->lock);
     if (!handshake->is_finishing)
         advance(handshake);
-    else if (!handshake->result.stream && !nng_aio_result(handshake->aio))
-        handshake->result.stream = nng_aio_get_output(handshake->aio, 0);
+    else if (!handshake->result.connection.stream && !nng_aio_result(handshake->aio))
+        handshake->result.connection.stream = nng_aio_get_output(handshake->aio, 0);
     pthread_mutex_unlock(&handshake->lock);
 }
 
@@ -244,7 +282,7 @@ Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, G
 Handshake *handshake_answer(HandshakeOptions options, nng_stream *stream)
 {
     Handshake *handshake = handshake_new(options, false);
-    handshake->result.stream = stream;
+    handshake->result.connection.stream = stream;
     stream_tune(stream);
     pthread_mutex_lock(&handshake->lock);
     begin_turn(handshake, TURN_HELLO);
@@ -255,8 +293,9 @@ Handshake *handshake_answer(HandshakeOptions options, nng_stream *stream)
 void handshake_check(Handshake *handshake)
 {
     pthread_mutex_lock(&handshake->lock);
-    if (handshake_state(handshake) == HANDSHAKE_TALKING && stream_has_missed_close(handshake->result.stream))
-        nng_stream_close(handshake->result.stream);
+    if (handshake_state(handshake) == HANDSHAKE_TALKING &&
+        stream_has_missed_close(handshake->result.connection.stream))
+        nng_stream_close(handshake->result.connection.stream);
     pthread_mutex_unlock(&handshake->lock);
 }
 
@@ -275,8 +314,8 @@ HandshakeResult handshake_finish(Handshake *handshake)
     pthread_mutex_lock(&handshake->lock);
     handshake->is_finishing = true;
     /* nng cannot cancel a TLS write that waits for a silent peer's certificate; only closing ends it. */
-    if (handshake->result.stream && handshake_state(handshake) != HANDSHAKE_OVER)
-        nng_stream_close(handshake->result.stream);
+    if (handshake->result.connection.stream && handshake_state(handshake) != HANDSHAKE_OVER)
+        nng_stream_close(handshake->result.connection.stream);
     pthread_mutex_unlock(&handshake->lock);
     nng_aio_stop(handshake->aio);
     HandshakeResult result = handshake->result;
@@ -284,10 +323,11 @@ HandshakeResult handshake_finish(Handshake *handshake)
         result.verdict = VERDICT_BROKEN;
         result.nng_error = NNG_ETIMEDOUT;
     }
-    if (result.stream && result.verdict != VERDICT_WELCOME) {
-        nng_stream_free(result.stream);
-        result.stream = NULL;
-    }
+    if (result.verdict != VERDICT_WELCOME)
+        connection_close(&result.connection);
+    else if (either_side_has(&handshake->said, SEALING_REQUIRED))
+        result.connection.seal = seal_new(handshake->options.token, &handshake->said,
+                                          offsetof(Transcript, listener_proof), handshake->is_dialer);
     nng_aio_free(handshake->aio);
     free(handshake);
     return result;

@@ -1,5 +1,6 @@
 /* How a connection begins. Each side proves that it knows the token, over both sides' fresh random numbers,
  * without sending it. All four messages have a fixed size, so a stranger costs a fixed amount of memory.
+ * The proofs also cover what each side wants of sealing, so nobody between the two can turn that off.
  *
  * A handshake runs on nng's threads, and posts its owner's semaphore when it needs the owner. */
 #pragma once
@@ -7,9 +8,9 @@
 #include <nng/nng.h>
 #include <semaphore.h>
 
-#include "rpc/token.h"
+#include "rpc/seal.h"
 
-enum { PROTOCOL_VERSION = 2 };
+enum { PROTOCOL_VERSION = 3 };
 
 /* What the dialling rank says of itself. In a run, the lower rank of two dials. */
 typedef struct {
@@ -30,7 +31,9 @@ typedef enum {
     VERDICT_OTHER_JOB,   /* these three from the rank 0 of a meeting */
     VERDICT_OTHER_SIZE,
     VERDICT_RANK_CLAIMED,
-    VERDICT_WRONG_TOKEN,
+    VERDICT_OTHER_SEALING, /* only one side has --no-seal */
+    VERDICT_NO_CIPHER,     /* it cannot load the library */
+    VERDICT_WRONG_TOKEN,   /* from here on, nothing is proved */
     /* What else a handshake can come to: */
     VERDICT_WRONG_VERSION,
     VERDICT_STRANGER, /* the other side is no dfrun */
@@ -49,7 +52,8 @@ typedef struct Handshake Handshake;
 typedef struct {
     const Token *token; /* borrowed, as `wake` is */
     sem_t *wake;
-    double seconds; /* for each message */
+    double seconds;   /* for each message */
+    bool is_unsealed; /* --no-seal */
 } HandshakeOptions;
 
 Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, Greeting greeting);
@@ -64,9 +68,9 @@ void handshake_judge(Handshake *handshake, Verdict verdict);
 
 typedef struct {
     Verdict verdict;
-    nng_stream *stream; /* the caller's now, if the verdict is a welcome */
-    int nng_error;      /* of a broken one */
-    uint32_t version;   /* the other side's */
+    Connection connection; /* the caller's now, if the verdict is a welcome */
+    int nng_error;         /* of a broken one */
+    uint32_t version;      /* the other side's */
 } HandshakeResult;
 
 /* Frees it in any state; one that is not over is broken off, which blocks briefly. */

@@ -10,8 +10,8 @@ Channel *link_channel(Link *link, int number)
 {
     if (!link->channels[number]) {
         Channel *channel = link->channels[number] = arena_new(&link->arena, Channel, 1);
-        *channel =
-            (Channel){number, .cleared = NONE, .acknowledged = NONE, .arrived = NONE, .delivered = NONE};
+        *channel = (Channel){number,          .cleared = NONE,  .best_cleared = NONE, .acknowledged = NONE,
+                             .arrived = NONE, .delivered = NONE};
         vec_push(&link->arena, &link->used, channel);
     }
     return link->channels[number];
@@ -159,6 +159,8 @@ void link_break(Link *link, const char *fault)
     if (link->status.is_connected) {
         link->status.is_connected = false;
         link->status.broke_at = now_seconds();
+        if (!link->status.setbacks++)
+            link->status.first_setback_at = link->status.broke_at;
         close_if_broken(link);
     }
     sem_post(link->options.wake);
@@ -226,9 +228,9 @@ static void detach(Link *link)
         link_break(link, NULL);
     while (link->reader.is_busy || link->writer.is_busy || link->callers)
         pthread_cond_wait(&link->is_quiet, &link->lock);
-    if (link->stream)
-        nng_stream_free(link->stream);
+    connection_close(&(Connection){link->stream, link->seal});
     link->stream = NULL;
+    link->seal = NULL;
 }
 
 static void free_parcels(Parcel *parcel)
@@ -266,17 +268,20 @@ void link_free(Link *link)
 }
 
 /* Whatever the last stream may have lost, each side says again what it has and what it waits for. */
-void link_attach(Link *link, nng_stream *stream)
+void link_attach(Link *link, Connection connection)
 {
     pthread_mutex_lock(&link->lock);
     detach(link);
-    link->stream = stream;
-    link->allows_trials = !stream_is_tls(stream);
+    link->stream = connection.stream;
+    link->seal = connection.seal;
+    link->allows_trials = !stream_is_tls(link->stream);
+    link->status.is_sealed = link->seal != NULL;
     link->status.is_connected = true;
     /* A handshake is no news: streams that carry nothing else must not keep a run waiting for ever. */
     if (!link->status.heard_at)
         link->status.heard_at = now_seconds();
-    link->writer.owes_beat = true;
+    link->writer.rally_beat = 1;
+    link->writer.owes_redial = false;
     vec_each (Channel *, used, link->used) {
         Channel *channel = *used;
         channel->unwritten = channel->unacknowledged.first;
@@ -379,6 +384,14 @@ void link_beat(Link *link)
 {
     pthread_mutex_lock(&link->lock);
     link->writer.owes_beat = true;
+    writer_wake(link);
+    link_unlock(link);
+}
+
+void link_ask_for_redial(Link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    link->writer.owes_redial = true;
     writer_wake(link);
     link_unlock(link);
 }

@@ -3,7 +3,8 @@
  * A message is named by its channel and its step's sequence number, so one that comes twice does no harm,
  * and whatever was not acknowledged is sent again on the next stream. A small one goes at once, into a side
  * buffer; a large one waits until its recv has cleared it, then flows in pieces from buffer to buffer. So the
- * stream is always being read, and nothing overwrites live data.
+ * stream is always being read, and nothing overwrites live data. On a sealed stream, only bytes that have
+ * proved authentic are looked at or copied anywhere, and damage breaks the stream as a cut would.
  *
  * Reading and writing happen on nng's threads. Any thread may call these functions, and none blocks unless
  * it says so. */
@@ -14,6 +15,7 @@
 #include <semaphore.h>
 
 #include "engine/transport.h"
+#include "rpc/seal.h"
 
 typedef struct Link Link;
 
@@ -55,9 +57,8 @@ void link_stop(Link *link);
 /* After link_stop, here and on every link whose callbacks may use this one. */
 void link_free(Link *link);
 
-/* Takes the stream, in place of any earlier one. Blocks until nng has let go of that. One thread at a time.
- */
-void link_attach(Link *link, nng_stream *stream);
+/* Takes it, in place of any earlier one. Blocks until nng has let go of that. One thread at a time. */
+void link_attach(Link *link, Connection connection);
 
 /* Once, before the first transfer in either direction: their channels are 0 … count-1. */
 void link_open_channels(Link *link, int count);
@@ -77,11 +78,17 @@ void link_pass_signal(Link *link, int number);
 int signal_in(const Notice *notice);
 /* Sends something, if only a heartbeat. */
 void link_beat(Link *link);
+/* Tells the peer that nothing of its arrives, which it cannot know otherwise. */
+void link_ask_for_redial(Link *link);
 
 typedef struct {
-    bool is_connected;
-    double heard_at, spoke_at, broke_at; /* by now_seconds() */
-    const char *fault;                   /* how the peer broke the protocol, or NULL */
+    bool is_connected, is_sealed;
+    double heard_at, spoke_at, broke_at, redial_asked_at; /* by now_seconds() */
+    /* The streams that have ended since the link last got something new across, or had nothing left to: */
+    int setbacks;
+    double first_setback_at;
+    bool has_seen_damage;
+    const char *fault; /* how the peer broke the protocol, or NULL */
     bool awaits_goodbye_ack;
 } LinkStatus;
 

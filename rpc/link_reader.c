@@ -1,9 +1,14 @@
-/* Reads frames through a small buffer, and the bulk of a payload straight to its place. */
+/* Reads frames through a small buffer, and the bulk of a payload straight to its place. A sealed stream is
+ * read into the seal's buffer, and each record that opens is then taken as if it had been read that way. */
 #include <stdalign.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "rpc/link_state.h"
+
+/* Part of a record counts as a sign of life in such amounts, for a slow link's sake. Heartbeats that trickle
+ * into the gap of a record that has lost bytes come to less. */
+enum { SIGN_OF_LIFE = 512 };
 
 /* Room for one unpacked header, so that reading it allocates nothing. */
 typedef struct {
@@ -35,6 +40,60 @@ static bool unpack_header(const uint8_t *bytes, size_t size, Wire__Frame *frame)
     if (unpacked)
         *frame = *unpacked;
     return unpacked != NULL;
+}
+
+static void note_progress(Link *link)
+{
+    link->status.setbacks = 0;
+    link->status.has_seen_damage = false;
+}
+
+static void take_beat(Link *link, int64_t number)
+{
+    if (number >= CAUGHT_UP_BEAT)
+        note_progress(link);
+    if (number && number <= CAUGHT_UP_BEAT) {
+        link->writer.rally_beat = (int)number + 1;
+        writer_wake(link);
+    }
+}
+
+static void take_clearance(Link *link, Channel *channel, const Wire__Frame *frame)
+{
+    channel->cleared = frame->sequence;
+    channel->sent = frame->offset;
+    if (frame->sequence == channel->best_cleared && frame->offset <= channel->best_offset)
+        return;
+    channel->best_cleared = frame->sequence;
+    channel->best_offset = frame->offset;
+    note_progress(link);
+}
+
+static void take_bare_frame(Link *link, Channel *channel, const Wire__Frame *frame)
+{
+    if (frame->kind == FRAME_HEARTBEAT) {
+        take_beat(link, frame->sequence);
+    } else if (frame->kind == FRAME_REDIAL) {
+        link->status.redial_asked_at = now_seconds();
+        sem_post(link->options.wake);
+    } else if (frame->kind == FRAME_CLEAR && frame->sequence > channel->cleared) {
+        take_clearance(link, channel, frame);
+    } else if (frame->kind == FRAME_ACK && frame->sequence > channel->acknowledged) {
+        channel->acknowledged = frame->sequence;
+        note_progress(link);
+    }
+}
+
+/* What has come of a piece is kept even if the stream ends before the rest. */
+static void keep_piece(Link *link)
+{
+    Reader *reader = &link->reader;
+    size_t size = reader->piece_of ? reader->frame.size - reader->payload.left : 0;
+    if (size) {
+        reader->piece_of->received += size;
+        note_progress(link);
+    }
+    reader->piece_of = NULL;
 }
 
 /* These return what is wrong with the frame, or NULL. */
@@ -76,7 +135,8 @@ static const char *begin_frame(Link *link)
     Reader *reader = &link->reader;
     const Wire__Frame *frame = &reader->frame;
     bool has_payload = frame->kind == FRAME_PARCEL || frame->kind == FRAME_PIECE;
-    if (frame->kind > FRAME_ACK || frame->channel >= (uint32_t)link->channel_count || frame->sequence < 0)
+    if (frame->kind >= FRAME_KIND_COUNT || frame->channel >= (uint32_t)link->channel_count ||
+        frame->sequence < 0)
         return "a frame of an unknown kind or channel";
     if (frame->size > (has_payload ? LARGEST_NOTICE : 0))
         return "an oversized frame";
@@ -90,12 +150,7 @@ static const char *begin_frame(Link *link)
     }
     if (has_payload)
         return frame->kind == FRAME_PARCEL ? begin_parcel(reader, channel) : begin_piece(link, channel);
-    if (frame->kind == FRAME_CLEAR && frame->sequence > channel->cleared) {
-        channel->cleared = frame->sequence;
-        channel->sent = frame->offset;
-    } else if (frame->kind == FRAME_ACK) {
-        channel->acknowledged = max_i64(channel->acknowledged, frame->sequence);
-    }
+    take_bare_frame(link, channel, frame);
     return NULL;
 }
 
@@ -116,12 +171,12 @@ static const char *end_frame(Link *link)
     Reader *reader = &link->reader;
     Channel *channel = link_channel(link, (int)reader->frame.channel);
     Parcel *parcel = reader->parcel;
-    channel->received += reader->piece_of ? reader->frame.size : 0;
+    keep_piece(link);
     reader->has_frame = false;
-    reader->piece_of = NULL;
     reader->parcel = NULL;
     if (parcel) {
         channel->arrived = parcel->sequence;
+        note_progress(link);
         if (channel->number < NOTICE_COUNT)
             return hand_over_notice(link, channel, parcel);
         parcels_push(&channel->parked, parcel);
@@ -160,7 +215,7 @@ static const char *take_buffered(Link *link)
     return fault;
 }
 
-static Request next_read(Reader *reader)
+static Request room_for_frames(Reader *reader)
 {
     memmove(reader->buffer, reader->buffer + reader->begin, reader->end - reader->begin);
     reader->end -= reader->begin;
@@ -175,7 +230,13 @@ static Request next_read(Reader *reader)
     return request;
 }
 
-/* A frame that was cut off counts for nothing. */
+static Request next_read(Link *link)
+{
+    return link->seal ? (Request){nng_stream_recv, 1, {seal_room(link->seal)}}
+                      : room_for_frames(&link->reader);
+}
+
+/* A parcel that was cut off counts for nothing. */
 static void stop_reading(Link *link)
 {
     Reader *reader = &link->reader;
@@ -183,14 +244,14 @@ static void stop_reading(Link *link)
     if (reader->parcel)
         parcel_give_back(link_channel(link, (int)reader->frame.channel), reader->parcel);
     reader->parcel = NULL;
-    reader->piece_of = NULL;
+    keep_piece(link);
     reader->has_frame = reader->is_busy = false;
-    reader->begin = reader->end = 0;
+    reader->begin = reader->end = reader->unproved = 0;
     if (interrupted)
         link_settle(link, interrupted);
 }
 
-static void take_read(Link *link, size_t count)
+static bool take_frames(Link *link, size_t count)
 {
     Reader *reader = &link->reader;
     size_t direct = count < reader->direct ? count : reader->direct;
@@ -200,6 +261,47 @@ static void take_read(Link *link, size_t count)
     const char *fault = take_buffered(link);
     if (fault)
         link_break(link, fault);
+    return !fault;
+}
+
+static bool take_plaintext(Link *link, nng_iov plaintext)
+{
+    for (size_t done = 0; done < plaintext.iov_len;) {
+        Request room = room_for_frames(&link->reader);
+        size_t before = done;
+        for (const nng_iov *iov = room.iovs; iov < room.iovs + room.count; iov++) {
+            size_t size = (size_t)min_i64((int64_t)iov->iov_len, (int64_t)(plaintext.iov_len - done));
+            memcpy(iov->iov_buf, (const char *)plaintext.iov_buf + done, size);
+            done += size;
+        }
+        if (!take_frames(link, done - before))
+            return false;
+    }
+    return true;
+}
+
+/* The cipher runs without the lock, so that neither the writer nor a device waits for it. */
+static void take_records(Link *link, size_t count)
+{
+    Reader *reader = &link->reader;
+    seal_mark_received(link->seal, count);
+    if ((reader->unproved += count) >= SIGN_OF_LIFE) {
+        link->status.heard_at = now_seconds();
+        reader->unproved = 0;
+    }
+    for (bool goes_on = true; goes_on && seal_is_inside_record(link->seal);) {
+        nng_iov plaintext;
+        link_unlock(link);
+        RecordState state = seal_open(link->seal, &plaintext);
+        pthread_mutex_lock(&link->lock);
+        if (state == RECORD_OPENED)
+            reader->unproved = 0;
+        if (state == RECORD_DAMAGED) {
+            link->status.has_seen_damage = true;
+            link_break(link, NULL);
+        }
+        goes_on = state == RECORD_OPENED && take_plaintext(link, plaintext);
+    }
 }
 
 /* This thread stands in for an idle writer, so that all answers to one read leave together, and at once. */
@@ -214,18 +316,21 @@ void on_link_read(void *context)
     for (int tries = 0, expects_more = true; expects_more; tries++) {
         bool writes_too = !link->writer.is_busy;
         link->writer.is_busy = true;
-        if (count)
-            take_read(link, count);
-        expects_more = link->status.is_connected && link->allows_trials && count && reader->has_frame &&
-                       tries < MOST_TRIES;
+        if (count && link->seal)
+            take_records(link, count);
+        else if (count)
+            take_frames(link, count);
+        bool is_midway = reader->has_frame || (link->seal && seal_is_inside_record(link->seal));
+        expects_more =
+            link->status.is_connected && link->allows_trials && count && is_midway && tries < MOST_TRIES;
         if (!link->status.is_connected)
             stop_reading(link);
         else if (!expects_more)
-            link_call(link, next_read(reader), reader->aio);
+            link_call(link, next_read(link), reader->aio);
         if (writes_too)
             writer_go_on(link);
         if (expects_more)
-            count = link_try(link, next_read(reader), reader->trial);
+            count = link_try(link, next_read(link), reader->trial);
     }
     link_unlock(link);
 }
@@ -233,5 +338,5 @@ void on_link_read(void *context)
 void reader_start(Link *link)
 {
     link->reader.is_busy = true;
-    link_call(link, next_read(&link->reader), link->reader.aio);
+    link_call(link, next_read(link), link->reader.aio);
 }

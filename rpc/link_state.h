@@ -16,14 +16,21 @@ enum {
     LARGEST_HEADER = 63,
     MOST_IOVS = 8,   /* nng's limit */
     MOST_TRIES = 16, /* in a row, so that one busy link cannot keep a thread from the others */
+    /* A new stream begins with a rally of numbered heartbeats, each sent once its side has nothing else to
+     * write. The first follows a side's clearances, the second the pieces that those ask for, and the third
+     * says that these have come. So from the third on, both directions have caught up. The fourth is for the
+     * other side. */
+    CAUGHT_UP_BEAT = 3,
 };
 
 typedef enum {
-    FRAME_HEARTBEAT,
-    FRAME_PARCEL, /* a whole small message, or a notice */
-    FRAME_PIECE,  /* part of a large one */
-    FRAME_CLEAR,  /* its recv is posted, and has the bytes before `offset` */
-    FRAME_ACK,    /* the channel's messages up to this one are delivered */
+    FRAME_HEARTBEAT, /* its `sequence` is its number in the rally, or 0 */
+    FRAME_PARCEL,    /* a whole small message, or a notice */
+    FRAME_PIECE,     /* part of a large one */
+    FRAME_CLEAR,     /* its recv is posted, and has the bytes before `offset` */
+    FRAME_ACK,       /* the channel's messages up to this one are delivered */
+    FRAME_REDIAL,    /* the other direction has stalled */
+    FRAME_KIND_COUNT,
 } FrameKind;
 
 /* A copy of a small message. */
@@ -50,6 +57,9 @@ typedef struct Channel {
     Transfer *send;
     int64_t cleared, acknowledged; /* sequence numbers, or NONE */
     size_t sent;                   /* of the cleared message */
+    /* The furthest clearance on any stream: */
+    int64_t best_cleared;
+    size_t best_offset;
 
     Parcels parked;
     Transfer *recv;
@@ -86,7 +96,8 @@ typedef struct {
     bool is_busy;
     uint8_t buffer[16 << 10];
     size_t begin, end;
-    size_t direct; /* of the read under way: how much goes straight to the payload's place */
+    size_t direct;   /* of the read under way: how much goes straight to the payload's place */
+    size_t unproved; /* sealed bytes that have come since the peer last counted as heard */
 
     /* The frame whose payload is coming: */
     bool has_frame;
@@ -99,7 +110,8 @@ typedef struct {
 
 typedef struct {
     nng_aio *aio, *trial;
-    bool is_busy, owes_beat;
+    bool is_busy, owes_beat, owes_redial;
+    int rally_beat; /* that it owes, or 0 */
     bool is_wanted; /* something that is queued cannot wait for company */
     Queue queues[2];
     /* The batch under way: headers and parcels, then at most one piece. */
@@ -114,6 +126,7 @@ struct Link {
     pthread_mutex_t lock;
     pthread_cond_t is_quiet;
     nng_stream *stream;
+    Seal *seal;         /* may be NULL. The busy reader and writer each use their half without the lock */
     bool allows_trials; /* cancelling ends a TLS stream */
     int callers;        /* threads that are using the stream without the lock */
     LinkStatus status;

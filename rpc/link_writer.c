@@ -1,5 +1,6 @@
 /* Gathers all that is queued into one write: acknowledgements, clearances and parcels first, then one piece
- * of a large message, straight from its buffer. */
+ * of a large message, straight from its buffer. On a sealed stream the batch passes through the seal's
+ * buffer, a few records at a time. */
 #include "base/clock.h"
 #include "rpc/link_state.h"
 
@@ -86,11 +87,17 @@ static void stage_batch(Writer *writer)
 {
     for (; writer->queues[QUEUE_FRAMES].first; dequeue(writer, QUEUE_FRAMES))
         stage_frames(writer, writer->queues[QUEUE_FRAMES].first);
+    if (writer->owes_redial)
+        stage_header(writer, FRAME_REDIAL, 0, 0, 0, 0, false);
     stage_piece(writer);
+    if (writer->rally_beat && !writer->piece_of) {
+        stage_header(writer, FRAME_HEARTBEAT, 0, writer->rally_beat, 0, 0, false);
+        writer->rally_beat = 0;
+    }
     if (writer->owes_beat && !writer->staged.size)
         stage_header(writer, FRAME_HEARTBEAT, 0, 0, 0, 0, false);
-    writer->owes_beat = false;
-    writer->is_wanted = writer->piece_of && writer->piece_of->next[QUEUE_PIECES];
+    writer->owes_beat = writer->owes_redial = false;
+    writer->is_wanted = writer->piece_of && (writer->piece_of->next[QUEUE_PIECES] || writer->rally_beat);
 }
 
 static Request rest_of_batch(const Writer *writer)
@@ -103,13 +110,45 @@ static Request rest_of_batch(const Writer *writer)
     return request;
 }
 
-static void take_written(Link *link, size_t count)
+static void advance_batch(Writer *writer, size_t count)
 {
-    Writer *writer = &link->writer;
     size_t staged = (size_t)min_i64((int64_t)count, (int64_t)(writer->staged.size - writer->written));
     writer->written += staged;
     cursor_advance(&writer->payload, count - staged);
-    if (!link->status.is_connected || (writer->written == writer->staged.size && !writer->payload.left))
+}
+
+static bool has_unsent_records(const Link *link)
+{
+    return link->seal && seal_unsent(link->seal).iov_len;
+}
+
+static Request next_write(const Link *link)
+{
+    return link->seal ? (Request){nng_stream_send, 1, {seal_unsent(link->seal)}}
+                      : rest_of_batch(&link->writer);
+}
+
+static void take_written(Link *link, size_t count)
+{
+    Writer *writer = &link->writer;
+    if (link->seal)
+        seal_mark_sent(link->seal, count);
+    else
+        advance_batch(writer, count);
+    if (!link->status.is_connected ||
+        (writer->written == writer->staged.size && !writer->payload.left && !has_unsent_records(link)))
+        end_batch(link);
+}
+
+/* Without the lock, so that neither the reader nor a device waits for the cipher. */
+static void seal_more(Link *link)
+{
+    Request rest = rest_of_batch(&link->writer);
+    link_unlock(link);
+    size_t count = seal_put(link->seal, rest.iovs, rest.count);
+    pthread_mutex_lock(&link->lock);
+    advance_batch(&link->writer, count);
+    if (!link->status.is_connected)
         end_batch(link);
 }
 
@@ -117,18 +156,20 @@ void writer_go_on(Link *link)
 {
     Writer *writer = &link->writer;
     for (int tries = 0;; tries++) {
-        bool is_full = tries && writer->staged.size;
+        bool is_full = tries && (link->seal ? has_unsent_records(link) : writer->staged.size > 0);
         if (link->status.is_connected && !writer->staged.size && writer->is_wanted)
             stage_batch(writer);
+        if (link->seal && writer->staged.size && !has_unsent_records(link))
+            seal_more(link);
         writer->is_busy = writer->staged.size > 0;
         if (!writer->is_busy)
             return;
         link->status.spoke_at = now_seconds();
         if (is_full || tries == MOST_TRIES || !link->allows_trials)
             break;
-        take_written(link, link_try(link, rest_of_batch(writer), writer->trial));
+        take_written(link, link_try(link, next_write(link), writer->trial));
     }
-    link_call(link, rest_of_batch(writer), writer->aio);
+    link_call(link, next_write(link), writer->aio);
 }
 
 void on_link_written(void *context)

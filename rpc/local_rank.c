@@ -2,14 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/pool.h"
 #include "base/vec.h"
+#include "rpc/handshake.h"
 #include "rpc/token.h"
 #include "rpc/worker.h"
 
@@ -31,9 +35,37 @@ static char **make_environment(Arena *arena, const char *token)
     return entries.items;
 }
 
-bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, Error *error)
+/* Among the children that `kind` and `id` select; 0 if there is none. */
+static pid_t find_stopped_child(idtype_t kind, pid_t id)
 {
-    *rank = (LocalRank){.address = arena_printf(arena, "abstract://dfrun-%s", unguessable_text().text)};
+    siginfo_t child = {0};
+    return waitid(kind, (id_t)id, &child, WSTOPPED | WNOHANG | WNOWAIT) ? 0 : child.si_pid;
+}
+
+/* posix_spawn sleeps until the child has called exec, and tells its id only then. So a child that is stopped
+ * before that has to be found and killed by another thread. */
+typedef struct {
+    double deadline;
+    sem_t wake;
+    atomic_bool has_spawned;
+    pid_t killed;
+} Watchdog;
+
+static void *watch_spawn(void *context)
+{
+    static const double POLL_SECONDS = 0.05;
+    Watchdog *watchdog = context;
+    for (; !atomic_load(&watchdog->has_spawned); wait_for_posts(&watchdog->wake, POLL_SECONDS)) {
+        pid_t child = now_seconds() > watchdog->deadline ? find_stopped_child(P_ALL, 0) : 0;
+        if (child && !kill(child, SIGKILL))
+            watchdog->killed = child;
+    }
+    return NULL;
+}
+
+/* Returns an errno. */
+static int spawn(Arena *arena, LocalRank *rank, const char *token)
+{
     const char *arguments[] = {"dfrun", "worker", "--listen", rank->address, NULL};
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_t files;
@@ -54,8 +86,36 @@ bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, Error *e
     posix_spawnattr_destroy(&attributes);
     if (result)
         rank->process = 0;
+    return result;
+}
+
+bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, double patience, Error *error)
+{
+    *rank = (LocalRank){.address = arena_printf(arena, "abstract://dfrun-%s", unguessable_text().text)};
+    Watchdog watchdog = {.deadline = now_seconds() + patience};
+    pthread_t thread;
+    sem_init(&watchdog.wake, 0, 0);
+    if (!thread_start(&thread, "local ranks", watch_spawn, &watchdog, error))
+        return false;
+    int result = spawn(arena, rank, token);
+    atomic_store(&watchdog.has_spawned, true);
+    sem_post(&watchdog.wake);
+    pthread_join(thread, NULL);
+    if (watchdog.killed)
+        return fail(error, STATUS_DEVICE, "a local rank (process %d) " FROZE_WHILE_STARTING,
+                    (int)watchdog.killed, patience);
     return !result ||
            fail(error, STATUS_DEVICE, "cannot start a local rank: %s; use fewer ranks", strerror(result));
+}
+
+double local_rank_seconds_frozen(LocalRank *rank)
+{
+    double now = now_seconds();
+    if (!rank->process || !find_stopped_child(P_PID, rank->process))
+        rank->stopped_at = 0;
+    else if (!rank->stopped_at)
+        rank->stopped_at = now;
+    return rank->stopped_at ? now - rank->stopped_at : 0;
 }
 
 static bool reap(LocalRank *rank, int flags)

@@ -8,13 +8,20 @@
 #include "base/error.h"
 #include "base/text.h"
 
+#define FROZE_WHILE_STARTING                                                                                 \
+    "froze while it started, and was given up after %g s (--peer-wait); find out what stopped it"
+
 typedef struct {
     pid_t process; /* 0 if there is none, or it has been waited for */
     const char *address;
-    Label fate; /* "was killed by SIGKILL"; empty while it runs */
+    Label fate;        /* "was killed by SIGKILL"; empty while it runs */
+    double stopped_at; /* since when it has been seen stopped, or 0 */
 } LocalRank;
 
-bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, Error *error);
+/* Blocks until the program is loaded, or has been frozen on the way for `patience` seconds. */
+bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, double patience, Error *error);
+/* Never blocks. For how long every call has found it stopped, as by SIGSTOP. */
+double local_rank_seconds_frozen(LocalRank *rank);
 /* Never blocks. Sets the fate of one that has ended. */
 bool local_rank_has_ended(LocalRank *rank);
 /* Blocks until it has ended: by itself within `seconds`, else by force. */

@@ -16,6 +16,7 @@ typedef struct Meeting {
     Role role;
     Token token;
     double timeout, patience;
+    bool is_unsealed;
     Fabric *fabric; /* NULL: tensors go over the links */
     const Notes *notes;
     int (*stop_signal)(void);

@@ -19,14 +19,18 @@ static const double STALL_SECONDS = 2.4 * BEAT_SECONDS;
 static const double FIRST_PAUSE = 0.001, LONGEST_PAUSE = 0.1;
 /* A gap this long between ticks means that this process was stopped, not that its peers fell silent. */
 static const double SUSPENSION_SECONDS = 1;
+/* A link keeps breaking once this many streams in a row have brought no progress. */
+enum { MANY_SETBACKS = 3 };
+/* When that has lasted, redialling at full speed would use up the machine's ports. */
+static const double SETBACK_PAUSE = 0.01;
 
 typedef struct {
     Link *link;
     const char *title; /* NULL for a rank that this one does not talk to */
     const char *advice;
     bool has_connected, is_lost;
-    double patience, waiting_since, attached_at;
-    nng_stream *admitted;
+    double patience, waiting_since, attached_at, asked_at;
+    Connection admitted;
 
     nng_stream_dialer *dialer;
     Handshake *handshake;
@@ -34,6 +38,7 @@ typedef struct {
     double answered_at, stalled_at; /* of the handshake under way, and of the last that was broken off */
     int stalls;                     /* in a row; each doubles the time that the next handshake gets */
     Label obstacle;
+    Verdict last_verdict;
 } Peer;
 
 struct Mesh {
@@ -69,9 +74,30 @@ PRINTF_LIKE(3, 4) static void give_up(Mesh *mesh, Peer *peer, const char *format
     mesh->options.on_loss(mesh->options.context, (int)(peer - mesh->peers), &failure);
 }
 
-static void attach(Peer *peer, nng_stream *stream)
+static void give_up_mending(Mesh *mesh, Peer *peer, LinkStatus status)
 {
-    link_attach(peer->link, stream);
+    give_up(mesh, peer,
+            "lost %s: the connection %s, and nothing has got through for %.1f s (--peer-timeout); check the "
+            "network and any proxy or firewall on the way",
+            peer->title,
+            status.has_seen_damage ? "keeps damaging what it carries" : "keeps breaking or stalling",
+            now_seconds() - status.first_setback_at);
+}
+
+/* A peer that is gone after many setbacks has given up first. */
+static void give_up_on_absent(Mesh *mesh, Peer *peer, const char *reason)
+{
+    LinkStatus status = link_status(peer->link);
+    if (status.setbacks >= MANY_SETBACKS &&
+        status.broke_at - status.first_setback_at > mesh->options.timeout / 2)
+        give_up_mending(mesh, peer, status);
+    else
+        give_up(mesh, peer, "lost %s: %s", peer->title, reason);
+}
+
+static void attach(Peer *peer, Connection connection)
+{
+    link_attach(peer->link, connection);
     peer->has_connected = true;
     peer->attached_at = now_seconds();
     peer->pause = 0;
@@ -87,7 +113,7 @@ static void refuse(Mesh *mesh, Peer *peer, HandshakeResult result)
         give_up(mesh, peer, "%s is already another rank of this run; name each worker once in --peers",
                 peer->title);
     else if (result.verdict == VERDICT_UNKNOWN_RUN)
-        give_up(mesh, peer, "lost %s: it has left the run, or was restarted", peer->title);
+        give_up_on_absent(mesh, peer, "it has left the run, or was restarted");
     else if (result.verdict == VERDICT_OTHER_JOB)
         give_up(mesh, peer,
                 "%s belongs to another job, or is a worker; give this job a --coordinator of its own",
@@ -100,6 +126,16 @@ static void refuse(Mesh *mesh, Peer *peer, HandshakeResult result)
             mesh, peer,
             "%s already has a rank %d; give each process its own --rank, and each job its own --coordinator",
             peer->title, mesh->options.rank);
+    else if (result.verdict == VERDICT_OTHER_SEALING)
+        give_up(
+            mesh, peer,
+            "%s was started %s --no-seal, and rank %d %s it; give it to every rank and worker, or to none",
+            peer->title, mesh->options.is_unsealed ? "without" : "with", mesh->options.rank,
+            mesh->options.is_unsealed ? "with" : "without");
+    else if (result.verdict == VERDICT_NO_CIPHER)
+        give_up(mesh, peer,
+                "cannot seal the link to %s: one end lacks OpenSSL's libcrypto; install it on both",
+                peer->title);
     else if (result.verdict == VERDICT_WRONG_TOKEN)
         give_up(mesh, peer,
                 "%s has another token than %s; copy one token file to every machine, or give all the "
@@ -122,9 +158,24 @@ static const char *describe_obstacle(HandshakeResult result)
     int error = result.nng_error;
     if (result.verdict == VERDICT_LATER)
         return "it is still busy with an earlier run";
+    if (result.verdict != VERDICT_BROKEN)
+        return "its answer makes no sense";
     if (error == NNG_ECONNSHUT || error == NNG_ECONNRESET || error == NNG_ECLOSED)
         return "it hangs up, as happens when only one side has tls+tcp://";
     return error == NNG_EADDRINVAL ? "the host name is unknown" : nng_strerror(error);
+}
+
+/* A refusal that is not proved may be mere damage. It is believed only if it comes twice, and never of a peer
+ * that has been let in before. */
+static bool is_final(const Peer *peer, HandshakeResult result)
+{
+    if (result.verdict < VERDICT_WRONG_TOKEN)
+        return result.verdict != VERDICT_LATER;
+    if (peer->has_connected)
+        return false;
+    if (result.verdict == VERDICT_BROKEN)
+        return result.nng_error == NNG_EPEERAUTH || result.nng_error == NNG_ECRYPTO;
+    return result.verdict == peer->last_verdict;
 }
 
 static void end_dial(Mesh *mesh, Peer *peer)
@@ -132,11 +183,11 @@ static void end_dial(Mesh *mesh, Peer *peer)
     HandshakeResult result = handshake_finish(peer->handshake);
     peer->handshake = NULL;
     peer->answered_at = 0;
-    bool is_distrusted = result.nng_error == NNG_EPEERAUTH || result.nng_error == NNG_ECRYPTO;
-    if (result.stream) {
-        attach(peer, result.stream);
-    } else if (result.verdict == VERDICT_LATER ||
-               (result.verdict == VERDICT_BROKEN && (!is_distrusted || peer->has_connected))) {
+    if (result.connection.stream) {
+        attach(peer, result.connection);
+    } else if (!is_final(peer, result)) {
+        if (result.verdict != VERDICT_BROKEN)
+            peer->last_verdict = result.verdict;
         peer->obstacle = label_printf("%s", describe_obstacle(result));
         peer->pause = fmin(fmax(1.5 * peer->pause, FIRST_PAUSE), LONGEST_PAUSE);
         peer->dial_at = now_seconds() + peer->pause;
@@ -171,8 +222,9 @@ static void begin_dial(Mesh *mesh, Peer *peer)
                          (uint32_t)(1e3 * options->timeout),
                          .begins_run = (options->rank == 0 || options->dials_down) && !peer->has_connected,
                          .caller = mesh->caller};
-    peer->handshake = handshake_dial((HandshakeOptions){&options->token, &mesh->wake, options->timeout},
-                                     peer->dialer, greeting);
+    peer->handshake = handshake_dial(
+        (HandshakeOptions){&options->token, &mesh->wake, options->timeout, options->is_unsealed},
+        peer->dialer, greeting);
 }
 
 static void give_up_reaching(Mesh *mesh, Peer *peer)
@@ -185,8 +237,12 @@ static void give_up_reaching(Mesh *mesh, Peer *peer)
 static void judge(Mesh *mesh, Peer *peer, LinkStatus status, double now)
 {
     if (status.fault) {
-        give_up(mesh, peer, "%s broke the protocol: it sent %s; install the same version on every machine",
-                peer->title, status.fault);
+        /* Under a seal the peer has really said it, and would again. Without one, other damage may have
+         * passed. */
+        bool may_be_damage = mesh->options.is_unsealed && !status.is_sealed;
+        give_up(mesh, peer, "%s broke the protocol: it sent %s; %s", peer->title, status.fault,
+                may_be_damage ? "the network may have damaged it, so leave out --no-seal"
+                              : "install the same version on every machine");
     } else if (!peer->has_connected) {
         if (now - fmax(peer->waiting_since, mesh->awake_since) > peer->patience)
             give_up_reaching(mesh, peer);
@@ -194,19 +250,42 @@ static void judge(Mesh *mesh, Peer *peer, LinkStatus status, double now)
         give_up(mesh, peer,
                 "lost %s: it has been silent for %g s (--peer-timeout), so it is frozen or cut off",
                 peer->title, mesh->options.timeout);
+    } else if (status.setbacks >= MANY_SETBACKS &&
+               status.broke_at - fmax(status.first_setback_at, mesh->awake_since) > mesh->options.timeout) {
+        give_up_mending(mesh, peer, status);
     } else if (!status.is_connected && !peer->answered_at &&
                now - fmax(fmax(status.broke_at, peer->stalled_at), mesh->awake_since) >
                    (peer->dialer ? REDIAL_SECONDS : AWAIT_REDIAL_SECONDS)) {
-        give_up(mesh, peer, "lost %s: the connection closed", peer->title);
+        give_up_on_absent(mesh, peer, "the connection closed");
     }
+}
+
+/* Returns how soon to look again. A stream that has stalled serves until another is up. */
+static double renew_stream(Mesh *mesh, Peer *peer, LinkStatus status, double now)
+{
+    double limit = fmin(mesh->options.timeout / 2, STALL_SECONDS);
+    bool is_silent = now - fmax(fmax(status.heard_at, peer->attached_at), mesh->awake_since) > limit;
+    if (!peer->dialer && status.is_connected && is_silent && now - peer->asked_at > limit / 2) {
+        link_ask_for_redial(peer->link);
+        peer->asked_at = now;
+    }
+    bool is_unheard = status.redial_asked_at > fmax(peer->attached_at, now - limit);
+    if (!peer->dialer || peer->handshake || (status.is_connected && !is_silent && !is_unheard))
+        return INFINITY;
+    if (status.setbacks && status.broke_at - status.first_setback_at > STALL_SECONDS)
+        peer->dial_at = fmax(peer->dial_at, status.broke_at + SETBACK_PAUSE);
+    if (now < peer->dial_at)
+        return peer->dial_at - now;
+    begin_dial(mesh, peer);
+    return INFINITY;
 }
 
 /* Returns how soon the peer needs looking at again. */
 static double tend(Mesh *mesh, Peer *peer, double now)
 {
-    if (peer->admitted)
+    if (peer->admitted.stream)
         attach(peer, peer->admitted);
-    peer->admitted = NULL;
+    peer->admitted = (Connection){0};
     if (peer->handshake)
         tend_dial(mesh, peer, now);
     LinkStatus status = link_status(peer->link);
@@ -215,18 +294,9 @@ static double tend(Mesh *mesh, Peer *peer, double now)
         judge(mesh, peer, status, now);
     if (peer->is_lost)
         return INFINITY;
-    double timeout = mesh->options.timeout;
-    if (status.is_connected && now - status.spoke_at > fmin(timeout / 8, BEAT_SECONDS))
+    if (status.is_connected && now - status.spoke_at > fmin(mesh->options.timeout / 8, BEAT_SECONDS))
         link_beat(peer->link);
-    /* A silent stream serves until another is up. */
-    double silence = now - fmax(fmax(status.heard_at, peer->attached_at), mesh->awake_since);
-    bool wants_stream = !status.is_connected || silence > fmin(timeout / 2, STALL_SECONDS);
-    if (!wants_stream || !peer->dialer || peer->handshake)
-        return INFINITY;
-    if (now < peer->dial_at)
-        return peer->dial_at - now;
-    begin_dial(mesh, peer);
-    return INFINITY;
+    return renew_stream(mesh, peer, status, now);
 }
 
 static void *keep_links(void *context)
@@ -240,7 +310,7 @@ static void *keep_links(void *context)
         last = now;
         pthread_mutex_lock(&mesh->lock);
         for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++)
-            if ((peer->title || peer->admitted || peer->has_connected) && !peer->is_lost)
+            if ((peer->title || peer->admitted.stream || peer->has_connected) && !peer->is_lost)
                 pause = fmin(pause, tend(mesh, peer, now));
         pthread_mutex_unlock(&mesh->lock);
         wait_for_posts(&mesh->wake, pause);
@@ -251,9 +321,9 @@ static void *keep_links(void *context)
 static void mesh_free(Mesh *mesh)
 {
     for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++) {
-        nng_stream *dialled = peer->handshake ? handshake_finish(peer->handshake).stream : NULL;
-        if (dialled || peer->admitted)
-            nng_stream_free(dialled ? dialled : peer->admitted);
+        Connection dialled = peer->handshake ? handshake_finish(peer->handshake).connection : (Connection){0};
+        connection_close(&dialled);
+        connection_close(&peer->admitted);
         link_stop(peer->link);
     }
     for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++) {
@@ -295,9 +365,12 @@ void mesh_close(Mesh *mesh)
 
 bool mesh_connect(Mesh *mesh, const PeerOptions *options, Error *error)
 {
+    bool dials = (options->rank > mesh->options.rank) != mesh->options.dials_down;
+    bool seals = dials && !mesh->options.is_unsealed &&
+                 (address_is_tcp(options->address) || address_is_tls(options->address));
     nng_stream_dialer *dialer = NULL;
-    if ((options->rank > mesh->options.rank) != mesh->options.dials_down &&
-        !(dialer = dialer_open(options->address, options->authority, error)))
+    if ((seals && !seal_load(error)) ||
+        (dials && !(dialer = dialer_open(options->address, options->authority, error))))
         return false;
     pthread_mutex_lock(&mesh->lock);
     Peer *peer = &mesh->peers[options->rank];
@@ -311,13 +384,12 @@ bool mesh_connect(Mesh *mesh, const PeerOptions *options, Error *error)
     return true;
 }
 
-void mesh_admit(Mesh *mesh, int rank, nng_stream *stream)
+void mesh_admit(Mesh *mesh, int rank, Connection connection)
 {
     pthread_mutex_lock(&mesh->lock);
     Peer *peer = &mesh->peers[rank];
-    if (peer->admitted)
-        nng_stream_free(peer->admitted);
-    peer->admitted = stream;
+    connection_close(&peer->admitted);
+    peer->admitted = connection;
     pthread_mutex_unlock(&mesh->lock);
     sem_post(&mesh->wake);
 }

@@ -1,5 +1,6 @@
 /* One rank's links to the others, and the thread that keeps them: it dials, dials again when a stream
- * breaks, sends heartbeats, and decides when a peer is lost. No function blocks unless it says so. */
+ * breaks or stalls, sends heartbeats, and decides when a peer is lost. No function blocks unless it says so.
+ */
 #pragma once
 
 #include "rpc/handshake.h"
@@ -13,7 +14,7 @@ typedef struct Mesh Mesh;
 typedef struct {
     uint64_t run;
     int rank, ranks;
-    double timeout; /* of silence, in seconds */
+    double timeout; /* of silence, or of breaks without progress; in seconds */
     Token token;
     bool (*on_notice)(void *context, const Notice *notice); /* as a link's */
     /* Called once for each peer that is given up, on the mesh's thread. It must not call mesh_connect,
@@ -21,6 +22,7 @@ typedef struct {
     void (*on_loss)(void *context, int peer, const Error *failure);
     void *context;
     bool dials_down; /* the higher rank of two dials, not the lower */
+    bool is_unsealed;
 } MeshOptions;
 
 /* For what the user gave, or 0. */
@@ -42,8 +44,8 @@ typedef struct {
 
 /* Copies the strings. Once for each peer that this rank talks to. */
 bool mesh_connect(Mesh *mesh, const PeerOptions *peer, Error *error);
-/* Takes a stream that the peer has dialled. */
-void mesh_admit(Mesh *mesh, int rank, nng_stream *stream);
+/* Takes a connection that the peer has dialled. */
+void mesh_admit(Mesh *mesh, int rank, Connection connection);
 /* Why the last dial failed; empty if none has. */
 Label mesh_obstacle(Mesh *mesh, int peer);
 

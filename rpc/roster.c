@@ -67,16 +67,16 @@ static Verdict judge(void *context, const Greeting *greeting)
     return verdict;
 }
 
-static void admit(void *context, const Greeting *greeting, nng_stream *stream)
+static void admit(void *context, const Greeting *greeting, Connection connection)
 {
     Roster *roster = context;
     pthread_mutex_lock(&roster->lock);
     Route *route = &roster->routes[greeting->from];
     if (!route->own_host)
-        *route = (Route){arena_string(&roster->arena, stream_host(stream, NNG_OPT_LOCADDR).text),
-                         arena_string(&roster->arena, stream_host(stream, NNG_OPT_REMADDR).text)};
+        *route = (Route){arena_string(&roster->arena, stream_host(connection.stream, NNG_OPT_LOCADDR).text),
+                         arena_string(&roster->arena, stream_host(connection.stream, NNG_OPT_REMADDR).text)};
     pthread_mutex_unlock(&roster->lock);
-    mesh_admit(roster->mesh, (int)greeting->from, stream);
+    mesh_admit(roster->mesh, (int)greeting->from, connection);
 }
 
 static bool on_notice(void *context, const Notice *notice)
@@ -116,12 +116,14 @@ Roster *roster_open(const Meeting *meeting, nng_stream_listener *listener, Error
     roster->routes = arena_new(&roster->arena, Route, ranks);
     roster->enrolments = arena_new(&roster->arena, const Wire__Enrolment *, ranks);
     roster->enrolments[0] = describe_self(&roster->arena);
-    roster->mesh = mesh_open(&(MeshOptions){meeting->role.job, 0, ranks, meeting->timeout, meeting->token,
-                                            on_notice, on_loss, roster, .dials_down = true},
-                             error);
+    roster->mesh =
+        mesh_open(&(MeshOptions){meeting->role.job, 0, ranks, meeting->timeout, meeting->token, on_notice,
+                                 on_loss, roster, .dials_down = true, .is_unsealed = meeting->is_unsealed},
+                  error);
     if (roster->mesh)
-        roster->gate =
-            gate_open(&(GateOptions){listener, meeting->token, judge, admit, roster, meeting->notes}, error);
+        roster->gate = gate_open(&(GateOptions){listener, meeting->token, judge, admit, roster,
+                                                meeting->notes, meeting->is_unsealed},
+                                 error);
     else
         nng_stream_listener_free(listener);
     if (roster->gate)

@@ -59,14 +59,14 @@ static Verdict judge(void *context, const Greeting *greeting)
     return verdict;
 }
 
-static void admit(void *context, const Greeting *greeting, nng_stream *stream)
+static void admit(void *context, const Greeting *greeting, Connection connection)
 {
     Server *server = context;
     pthread_mutex_lock(&server->lock);
     if (belongs_to_run(server, greeting))
-        mesh_admit(service_mesh(server->service), (int)greeting->from, stream);
+        mesh_admit(service_mesh(server->service), (int)greeting->from, connection);
     else
-        nng_stream_free(stream);
+        connection_close(&connection);
     pthread_mutex_unlock(&server->lock);
 }
 
@@ -75,7 +75,8 @@ Server *server_open(const WorkerOptions *options, const Token *token, nng_stream
 {
     Server *server = allocate(1, sizeof *server);
     *server = (Server){*options, *token, wake, .lock = PTHREAD_MUTEX_INITIALIZER};
-    server->gate = gate_open(&(GateOptions){listener, *token, judge, admit, server, options->notes}, error);
+    server->gate = gate_open(
+        &(GateOptions){listener, *token, judge, admit, server, options->notes, options->is_unsealed}, error);
     if (server->gate)
         return server;
     free(server);

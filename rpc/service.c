@@ -191,9 +191,10 @@ Service *service_open(const WorkerOptions *options, const Token *token, const Gr
     pthread_mutex_init(&service->lock, NULL);
     sem_init(&service->wake, 0, 0);
     double timeout = greeting->timeout_ms / 1e3;
-    service->mesh = mesh_open(&(MeshOptions){greeting->run, (int)greeting->to, (int)greeting->ranks, timeout,
-                                             *token, on_notice, on_loss, .context = service},
-                              error);
+    service->mesh =
+        mesh_open(&(MeshOptions){greeting->run, (int)greeting->to, (int)greeting->ranks, timeout, *token,
+                                 on_notice, on_loss, .context = service, .is_unsealed = options->is_unsealed},
+                  error);
     if (service->mesh &&
         mesh_connect(service->mesh, &(PeerOptions){0, "the coordinator", .patience = timeout}, error))
         return service;

@@ -59,6 +59,7 @@ Team *team_open(const TeamOptions *options, Error *error)
     Team *team = allocate(1, sizeof *team);
     team->meeting = (Meeting){.timeout = timeout_or_default(options->timeout),
                               .patience = patience_or_default(options->patience),
+                              .is_unsealed = options->is_unsealed,
                               .notes = options->notes,
                               .stop_signal = options->stop_signal};
     Role *role = &team->meeting.role;
@@ -97,7 +98,13 @@ static nng_stream_listener *listen_at(Arena *arena, const char *address, const c
     return listener;
 }
 
-/* Ranks that share an MPI world need no token of the user's. */
+/* Between machines MPI may pass a secret on in the clear. So unless it is trusted with the tensors anyway,
+ * the ranks need the user's token. */
+static bool mpi_brings_token(const Team *team)
+{
+    return team->mpi && (team->meeting.fabric || team->world.is_on_one_machine);
+}
+
 static bool exchange_invitation(Team *team, const char *address, Error *error)
 {
     static Invitation invitation; /* outlives a broadcast that never ends */
@@ -105,8 +112,9 @@ static bool exchange_invitation(Team *team, const char *address, Error *error)
     if (!fabric_broadcast(team->mpi, &invitation, sizeof invitation, error))
         return false;
     team->meeting.role.address = arena_copy(&team->arena, invitation.address.text, sizeof invitation.address);
-    team->meeting.token =
-        token_from_text(arena_copy(&team->arena, invitation.secret.text, sizeof invitation.secret));
+    if (mpi_brings_token(team))
+        team->meeting.token =
+            token_from_text(arena_copy(&team->arena, invitation.secret.text, sizeof invitation.secret));
     return true;
 }
 
@@ -119,7 +127,7 @@ bool team_gather(Team *team, Error *error)
         address = team->world.is_on_one_machine
                       ? arena_printf(arena, "abstract://dfrun-%s", unguessable_text().text)
                       : arena_printf(arena, "tcp://%s:0", host_name().text);
-    if (!team->mpi && !token_load(&meeting->token, error))
+    if (!mpi_brings_token(team) && !token_load(&meeting->token, error))
         return false;
     nng_stream_listener *listener = listen_at(arena, address, &meeting->role.address, error);
     if (!listener) {
@@ -136,7 +144,8 @@ bool team_gather(Team *team, Error *error)
 
 bool team_follow(Team *team, Error *error)
 {
-    return (team->mpi ? exchange_invitation(team, "", error) : token_load(&team->meeting.token, error)) &&
+    return (!team->mpi || exchange_invitation(team, "", error)) &&
+           (mpi_brings_token(team) || token_load(&team->meeting.token, error)) &&
            follow(&team->meeting, &team->all_end_well, error);
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     RoleFlags flags;
     bool uses_mpi;
     double timeout, patience; /* as in Peers */
+    bool is_unsealed;
     const Notes *notes;
     int (*stop_signal)(void);
 } TeamOptions;

@@ -11,6 +11,7 @@ typedef struct {
     const char *data_root;         /* NULL: the current directory */
     const char *certificate, *key; /* PEM files, for TLS; the key may be in the first */
     int threads;                   /* 0: all that the machine allows */
+    bool is_unsealed;              /* as in Peers; the two must agree */
     const Notes *notes;
     void (*on_listening)(const char *address);
     /* The number of a signal that asks it to stop, or 0. Called often. */

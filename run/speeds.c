@@ -82,10 +82,10 @@ static const char *describe_conditions(Setup *setup, const Cluster *cluster, con
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     Text text = {0};
-    text_printf(&text, "version %d, %s, %d cores, %s, %s;", CACHE_VERSION, host,
+    text_printf(&text, "version %d, %s, %d cores, %s, %s, %s;", CACHE_VERSION, host,
                 cores_for_threads(&setup->arena, (int)launch->threads).cpus.count,
                 setup->model->recipe.precision == PRECISION_BF16 ? "bf16" : "fp32",
-                launch->peers.uses_mpi ? "mpi" : "nng");
+                launch->peers.uses_mpi ? "mpi" : "nng", launch->peers.is_unsealed ? "unsealed" : "sealed");
     vec_each (const ClusterDevice, device, cluster->devices)
         text_printf(&text, " %d/%s@%d", device->place.rank, format_device(device->place).text,
                     cluster->ranks.items[device->place.rank].machine);

@@ -25,7 +25,7 @@ FILTER_address_cli := @(commands/*|export/*|output/*|resolved/*|resume/*|slips/*
 FILTER_thread_base := pool/*
 FILTER_thread_io := loader/*
 FILTER_thread_engine := !(rank/damaged_*|rank/rewired_*|rank/many_*|rank/a_pipelines_*)
-FILTER_thread_rpc := @(assignment|frames|handshake|link)/*
+FILTER_thread_rpc := @(assignment|frames|handshake|link|seal)/*
 FILTER_thread_cli := @($(ACROSS_RANKS)|resume/goes_on_*)
 
 .PHONY: $(SANITIZERS:%=test-%)

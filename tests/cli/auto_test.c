@@ -218,6 +218,7 @@ Test(automatic, measures_once_and_only_what_it_must)
 
     glob_t files;
     cr_assert_eq(glob(scratch_path("cache/dfrun/speeds-*"), 0, NULL, &files), 0);
+    assert_contains(scratch_read(strstr(files.gl_pathv[0], "cache/dfrun")), ", sealed;");
     scratch_text(strstr(files.gl_pathv[0], "cache/dfrun"), "{\"figures\": [1");
     globfree(&files);
     assert_contains(check_small("--ranks 2"), "measured just now");

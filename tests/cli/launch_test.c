@@ -61,6 +61,8 @@ Test(launch, every_command_gives_what_local_ranks_give_and_rank_0_alone_speaks)
     dfrun_ok(TRAIN SPREAD "--ranks 3 --out local");
     assert_contains(assert_all_end(start_three(TRAIN SPREAD "--out launched"), 0).err, "2/cpu:0");
     assert_same_run("local", "launched", 0);
+    assert_all_end(start_three(TRAIN SPREAD "--out unsealed --no-seal"), 0);
+    assert_same_run("local", "unsealed", 0);
     for (int k = 0; k < COUNT_OF(lines); k++) {
         const char *line = arena_printf(test_arena(), "%s " SPREAD "--threads 1", lines[k]);
         cr_assert_str_eq(assert_all_end(start_three(line), 0).out, dfrun_ok("%s --ranks 3", line).out);
@@ -147,6 +149,7 @@ Test(launch, a_process_that_does_not_belong_is_turned_away_and_the_job_goes_on)
     Program *first = start_rank(0, 3, port, TRAIN "--peer-wait 1000");
     assert_ends_with(start_rank(1, 2, port, TRAIN), 4, "does not have 2 ranks");
     assert_ends_with(start_rank(0, 3, port, TRAIN), 4, "cannot listen");
+    assert_ends_with(start_rank(1, 3, port, TRAIN "--no-seal"), 4, "without --no-seal, and rank 1 with it");
     Conditions other_token = {{"DFRUN_TOKEN=other"}, .folder = NULL};
     assert_ends_with(program_start(other_token, TRAIN "--rank 1 --ranks 3 --coordinator %d", port), 4,
                      "another token");

@@ -1,7 +1,9 @@
 /* Ranks that die, freeze, are cut off or are signalled. Where a loss must not wait for --peer-timeout, that
  * is longer than a test's patience. */
 #include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -69,6 +71,38 @@ Test(ranks_failure, a_killed_local_rank_is_named_with_its_fate)
 Test(ranks_failure, a_frozen_local_rank_is_named_and_ended)
 {
     check_local_rank(SIGSTOP, "--ranks 3 --peer-timeout 2", "silent for 2 s");
+}
+
+/* Most often this catches it before its exec. Wherever it does, the run must end. */
+Test(ranks_failure, a_local_rank_that_freezes_as_it_starts_is_given_up)
+{
+    if (access("/proc/thread-self/children", R_OK))
+        cr_skip_test("this kernel does not list a thread's children");
+    for (int attempt = 0; attempt < 3; attempt++) {
+        Program *run = program_start(
+            (Conditions){0}, ENDLESS "--ranks 2 --peer-wait 0.3 --peer-timeout 5 --out run%d", attempt);
+        int id = (int)program_id(run),
+            file = open(label_printf("/proc/%d/task/%d/children", id, id).text, O_RDONLY | O_CLOEXEC);
+        char children[32] = "";
+        for (double deadline = now_seconds() + PATIENCE_SECONDS;
+             pread(file, children, sizeof children - 1, 0) <= 0;)
+            if (now_seconds() > deadline)
+                cr_assert_fail("it starts no rank");
+        int child = (int)strtol(children, NULL, 10);
+        kill(child, SIGSTOP);
+        close(file);
+        assert_contains(assert_ends_with(run, 4, label_printf("(process %d)", child).text), "--peer-");
+        cr_assert_eq(count_children(run, NULL), 0);
+    }
+}
+
+Test(ranks_failure, a_link_that_keeps_breaking_ends_the_run_and_spares_the_worker)
+{
+    Worker worker = start_worker();
+    Relay *relay = relay_open((RelayOptions){worker.port, .cuts = INT_MAX, .reach = 1, .spared = 2000});
+    dfrun_fails(4, "the connection keeps breaking", TRAIN "--peer-timeout 1 --peers %s",
+                relay_address(relay));
+    dfrun_ok(TRAIN "--peers %s", worker.address);
 }
 
 Test(ranks_failure, a_run_that_is_suspended_as_a_whole_goes_on)

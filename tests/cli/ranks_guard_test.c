@@ -108,15 +108,49 @@ Test(ranks_guard, strangers_are_dropped_and_do_not_disturb_a_run)
     assert_stopped_cleanly(run, SIGINT, "--ranks 2");
 }
 
-Test(ranks_guard, an_oversized_frame_within_a_run_ends_it_and_spares_the_worker)
+Test(ranks_guard, a_frame_slipped_into_a_sealed_link_changes_no_bit)
 {
-    Worker worker = start_worker();
-    Relay *relay = relay_open((RelayOptions){.port = worker.port});
+    Relay *relay = relay_open((RelayOptions){.port = start_worker().port});
     Program *run = start_endless(label_printf("--peers %s", relay_address(relay)).text);
     relay_inject(relay, OVERSIZED_FRAME, sizeof OVERSIZED_FRAME);
+    while (relay_connections(relay) < 2)
+        await_progress(run);
+    await_progress(run);
+    program_signal(run, SIGINT);
+    assert_stopped_cleanly(run, SIGINT, "--ranks 2");
+}
+
+Test(ranks_guard, an_oversized_frame_on_an_unsealed_link_ends_the_run_and_spares_the_worker)
+{
+    Worker worker = launch_worker(new_worker(), NULL, "--no-seal");
+    Relay *relay = relay_open((RelayOptions){.port = worker.port});
+    Program *run = start_endless(label_printf("--no-seal --peers %s", relay_address(relay)).text);
+    relay_inject(relay, OVERSIZED_FRAME, sizeof OVERSIZED_FRAME);
     assert_ends_with(run, 4, "rank 1");
-    program_await_output(worker.program, "it sent an oversized frame");
-    dfrun_ok(TRAIN "--peers %s", worker.address);
+    program_await_output(worker.program, "it sent an oversized frame; the network may have damaged it");
+    dfrun_ok(TRAIN "--no-seal --peers %s", worker.address);
+}
+
+/* The second worker's relay carries its links to rank 0 and to the first worker. */
+static bool shows_names(const char *flags, const char *folder)
+{
+    Relay *relay =
+        relay_open((RelayOptions){launch_worker(new_worker(), NULL, flags).port, .is_opaque = true});
+    relay_watch_for(relay, "logits");
+    dfrun_ok(TRAIN "%s --out %s --peers %s,%s", flags, folder,
+             launch_worker(new_worker(), NULL, flags).address, relay_address(relay));
+    return relay_has_seen(relay);
+}
+
+Test(ranks_guard, traffic_is_hidden_unless_all_have_no_seal)
+{
+    cr_assert(!shows_names("", "sealed") && shows_names("--no-seal", "unsealed"));
+    assert_same_run("sealed", "unsealed", 0);
+    Worker sealed = start_worker(), unsealed = launch_worker(new_worker(), NULL, "--no-seal");
+    assert_refused(sealed, 4, "was started without --no-seal, and rank 0 with it", "--no-seal");
+    program_await_output(sealed.program, "refused a peer that has --no-seal");
+    assert_refused(unsealed, 4, "was started with --no-seal, and rank 0 without it", "");
+    program_await_output(unsealed.program, "refused a peer that lacks --no-seal");
 }
 
 Test(ranks_guard, one_config_folder_needs_no_set_up)
@@ -135,7 +169,7 @@ Test(ranks_guard, wrong_flags_say_what_to_do)
     dfrun_fails(2, "write tcp://HOST:PORT", TRAIN "--peers udp://127.0.0.1:1");
     dfrun_fails(2, "3 ranks need 2", TRAIN "--peers 1 --ranks 3");
     dfrun_fails(2, "needs --tls-ca", TRAIN "--peers tls+tcp://127.0.0.1:1");
-    dfrun_fails(2, "would not be encrypted", TRAIN "--peers 1 --tls-ca model.yaml");
+    dfrun_fails(2, "would not use TLS", TRAIN "--peers 1 --tls-ca model.yaml");
     dfrun_fails(3, "not a PEM file", TRAIN "--peers tls+tcp://127.0.0.1:1 --tls-ca model.yaml");
     dfrun_fails(2, "--tls-cert", "worker --listen tls+tcp://127.0.0.1:0");
     Worker worker = start_worker();
@@ -157,27 +191,34 @@ static const char *tls_address(int port)
     return arena_printf(test_arena(), "tls+tcp://127.0.0.1:%d", port);
 }
 
-static Worker start_tls_worker(const char *name)
+static Worker start_tls_worker(const char *name, const char *flags)
 {
     int port = reserve_port();
     return launch_worker((Worker){NULL, port, tls_address(port)}, NULL,
-                         label_printf("--tls-cert %s.pem --tls-key %s.key", name, name).text);
+                         label_printf("--tls-cert %s.pem --tls-key %s.key %s", name, name, flags).text);
 }
 
 Test(ranks_guard, tls_hides_the_traffic_and_outlasts_cuts)
 {
     make_certificate("own", "127.0.0.1");
-    Relay *plain = relay_open((RelayOptions){start_worker().port, .is_opaque = true});
     Relay *secret = relay_open(
-        (RelayOptions){start_tls_worker("own").port, .cuts = 10, .reach = 40000, .is_opaque = true});
-    relay_watch_for(plain, "logits");
+        (RelayOptions){start_tls_worker("own", "").port, .cuts = 10, .reach = 40000, .is_opaque = true});
     relay_watch_for(secret, "logits");
-    dfrun_ok(TRAIN "--epochs 40 --out plain --peers %s,%s", start_worker().address, relay_address(plain));
-    dfrun_ok(TRAIN "--epochs 40 --out secret --tls-ca own.pem --peers %s,%s", start_tls_worker("own").address,
-             tls_address(relay_port(secret)));
+    dfrun_ok(TRAIN "--epochs 40 --out plain --ranks 3");
+    dfrun_ok(TRAIN "--epochs 40 --out secret --tls-ca own.pem --peers %s,%s",
+             start_tls_worker("own", "").address, tls_address(relay_port(secret)));
     assert_same_run("plain", "secret", 0);
-    cr_assert(relay_has_seen(plain) && !relay_has_seen(secret));
+    cr_assert(!relay_has_seen(secret));
     cr_assert_geq(relay_cuts(secret, 0), 10);
+}
+
+Test(ranks_guard, tls_hides_the_traffic_without_a_seal_too)
+{
+    make_certificate("own", "127.0.0.1");
+    Relay *relay = relay_open((RelayOptions){start_tls_worker("own", "--no-seal").port, .is_opaque = true});
+    relay_watch_for(relay, "logits");
+    dfrun_ok(TRAIN "--no-seal --tls-ca own.pem --peers %s", tls_address(relay_port(relay)));
+    cr_assert(!relay_has_seen(relay));
 }
 
 Test(ranks_guard, tls_refuses_other_signers_other_hosts_and_plain_peers)
@@ -185,9 +226,9 @@ Test(ranks_guard, tls_refuses_other_signers_other_hosts_and_plain_peers)
     make_certificate("own", "127.0.0.1");
     make_certificate("other", "127.0.0.1");
     make_certificate("elsewhere", "elsewhere.invalid");
-    Worker worker = start_tls_worker("own");
+    Worker worker = start_tls_worker("own", "");
     assert_refused(worker, 4, "no certificate that --tls-ca vouches for", "--tls-ca other.pem");
-    assert_refused(start_tls_worker("elsewhere"), 4, "under that host name", "--tls-ca elsewhere.pem");
+    assert_refused(start_tls_worker("elsewhere", ""), 4, "under that host name", "--tls-ca elsewhere.pem");
     dfrun_fails(4, "tls+tcp://", TRAIN "--peer-wait 2 --peers %d", worker.port);
     dfrun_fails(4, "only one side", TRAIN "--peer-wait 2 --tls-ca own.pem --peers %s",
                 tls_address(start_worker().port));

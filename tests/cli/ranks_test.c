@@ -1,5 +1,6 @@
 /* Runs across processes that go well, if not always smoothly. */
 #include <glob.h>
+#include <openssl/macros.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -95,18 +96,19 @@ Test(ranks, an_asymmetric_pipeline_with_one_slow_rank_gives_the_one_device_resul
     assert_same_run("even", "slowed", 0);
 }
 
-static void train_through_relays(RelayOptions options)
+static void train_through_relays(RelayOptions options, const char *flags)
 {
     write_pipeline();
     Relay *relays[2];
     for (int k = 0; k < 2; k++) {
-        options.port = start_worker().port;
+        options.port = launch_worker(new_worker(), NULL, flags).port;
         options.seed = (uint64_t)k;
         relays[k] = relay_open(options);
     }
     const char *train = TRAIN "--epochs 8 --set train.checkpoint_every=10 --set width=4400";
     dfrun_ok("%s --out unbroken --ranks 3", train);
-    dfrun_ok("%s --out relayed --peers %s,%s", train, relay_address(relays[0]), relay_address(relays[1]));
+    dfrun_ok("%s --out relayed %s --peers %s,%s", train, flags, relay_address(relays[0]),
+             relay_address(relays[1]));
     assert_same_run("unbroken", "relayed", 0);
     cr_assert_eq(relay_cuts(relays[0], 0), options.cuts);
     cr_assert_eq(relay_cuts(relays[1], 0), options.cuts);
@@ -115,12 +117,17 @@ static void train_through_relays(RelayOptions options)
 
 Test(ranks, twenty_cuts_of_every_link_change_no_bit)
 {
-    train_through_relays((RelayOptions){.cuts = 20, .reach = 1000000});
+    train_through_relays((RelayOptions){.cuts = 20, .reach = 1000000}, "");
+}
+
+Test(ranks, damage_on_every_link_changes_no_bit)
+{
+    train_through_relays((RelayOptions){.cuts = 10, .reach = 1000000, .harm = HARM_FLIP}, "");
 }
 
 Test(ranks, frames_that_come_twice_change_no_bit)
 {
-    train_through_relays((RelayOptions){.doubles = true});
+    train_through_relays((RelayOptions){.doubles = true}, "--no-seal");
 }
 
 Test(ranks, random_nets_on_random_ranks_give_the_one_device_result)
@@ -166,6 +173,34 @@ Test(ranks, the_thread_count_does_not_grow_with_the_tensors)
         cr_assert(shell("rm -r run"));
     }
     cr_assert_arr_eq(counts[0], counts[1], sizeof counts[0]);
+}
+
+static bool has_cipher(pid_t process)
+{
+    return shell("grep -q /libcrypto /proc/%d/maps", (int)process);
+}
+
+Test(ranks, only_tcp_loads_the_cipher)
+{
+    Program *run = start_endless("--ranks 2");
+    pid_t child;
+    cr_assert_eq(count_children(run, &child), 1);
+    cr_assert(!has_cipher(program_id(run)) && !has_cipher(child));
+    Worker near = launch_worker((Worker){.address = "ipc://socket"}, NULL, "");
+    dfrun_ok(TRAIN "--peers %s", near.address);
+    cr_assert(!has_cipher(program_id(near.program)));
+    cr_assert(has_cipher(program_id(start_worker().program)));
+}
+
+Test(ranks, without_the_cipher_tcp_is_refused_rather_than_left_open)
+{
+    scratch_text("libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION), "no library");
+    Worker worker = launch_worker(new_worker(), NULL, "--no-seal");
+    const char *path = getenv("LD_LIBRARY_PATH");
+    setenv("LD_LIBRARY_PATH", arena_printf(test_arena(), "%s:%s", scratch_path("."), path ? path : ""), 1);
+    dfrun_fails(4, "cannot seal links over TCP", "worker --listen 127.0.0.1:0");
+    dfrun_fails(4, "install OpenSSL", TRAIN "--peers %s", worker.address);
+    dfrun_ok(TRAIN "--no-seal --peers %s", worker.address);
 }
 
 Test(ranks, nothing_is_left_behind)

@@ -1,5 +1,6 @@
 /* The input is all that a peer says to a link which has a small and a large transfer under way in each
- * direction. Zeros follow it, so that a short input can complete a large message. */
+ * direction. Zeros follow it, so that a short input can complete a large message. It is said twice: as it is,
+ * and sealed, with the bare input after the last record. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -49,7 +50,7 @@ static void start_transfers(Arena *arena, Link *link, Tally *tally)
 }
 
 /* Returns the peer's socket. */
-static int connect_peer(Arena *arena, Link *link)
+static int connect_peer(Arena *arena, Link *link, Seal *seal)
 {
     static nng_stream_listener *listener;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -67,21 +68,46 @@ static int connect_peer(Arena *arena, Link *link)
     nng_stream_listener_accept(listener, accepted);
     nng_aio_wait(accepted);
     REQUIRE(!nng_aio_result(accepted), NULL);
-    link_attach(link, nng_aio_get_output(accepted, 0));
+    link_attach(link, (Connection){nng_aio_get_output(accepted, 0), seal});
     nng_aio_free(accepted);
     return peer;
 }
 
-/* The link may hang up at any point. */
-static void speak(int peer, Input input)
+static Seal *make_seal(bool is_dialer)
+{
+    Error error;
+    REQUIRE(seal_load(&error), &error);
+    return seal_new(&(Token){0}, "", 1, is_dialer);
+}
+
+/* The link may hang up at any point. The seal may be NULL. */
+static void say(int peer, Seal *seal, Input input)
+{
+    if (!seal)
+        send(peer, input.bytes, input.size, MSG_NOSIGNAL);
+    for (size_t done = 0; seal && done < input.size;) {
+        /* Records end at many places within the frames. */
+        size_t size = (size_t)min_i64((int64_t)(input.size - done), (int64_t)(1 + done + input.size % 7));
+        done += seal_put(seal, &(nng_iov){(void *)(input.bytes + done), size}, 1);
+        nng_iov records = seal_unsent(seal);
+        send(peer, records.iov_buf, records.iov_len, MSG_NOSIGNAL);
+        seal_mark_sent(seal, records.iov_len);
+    }
+}
+
+static void speak(int peer, Input input, bool is_sealed)
 {
     static const uint8_t zeros[LARGE];
-    send(peer, input.bytes, input.size, MSG_NOSIGNAL);
-    send(peer, zeros, sizeof zeros, MSG_NOSIGNAL);
+    Seal *seal = is_sealed ? make_seal(true) : NULL;
+    say(peer, seal, input);
+    say(peer, seal, (Input){zeros, sizeof zeros});
+    if (seal)
+        say(peer, NULL, input);
+    seal_free(seal);
     shutdown(peer, SHUT_WR);
 }
 
-bool fuzz_frames(Input input)
+static bool delivers(Input input, bool is_sealed)
 {
     Arena arena = {0};
     Tally tally = {0};
@@ -91,10 +117,10 @@ bool fuzz_frames(Input input)
     Link *link = link_new((LinkOptions){1, read_notice, NULL, &has_broken});
     link_open_channels(link, CHANNELS);
     start_transfers(&arena, link, &tally);
-    int peer = connect_peer(&arena, link);
-    speak(peer, input);
-    while (sem_wait(&has_broken))
-        continue;
+    int peer = connect_peer(&arena, link, is_sealed ? make_seal(false) : NULL);
+    speak(peer, input, is_sealed);
+    while (link_status(link).is_connected)
+        sem_wait(&has_broken);
     link_abort(link, &(Error){.status = STATUS_DEVICE});
     link_stop(link);
     REQUIRE(tally.ended == TRANSFERS, NULL);
@@ -102,6 +128,12 @@ bool fuzz_frames(Input input)
     close(peer);
     arena_free(&arena);
     return tally.received > 0;
+}
+
+bool fuzz_frames(Input input)
+{
+    bool is_accepted = delivers(input, false);
+    return delivers(input, true) && is_accepted;
 }
 
 typedef struct {
@@ -132,6 +164,7 @@ InputVec make_frame_seeds(Arena *arena)
 {
     static const Header small[] = {
         {.kind = FRAME_HEARTBEAT},
+        {.kind = FRAME_REDIAL},
         {FRAME_PARCEL, SMALL_RECV, .size = SMALL},
         {FRAME_PARCEL, SMALL_RECV, .size = SMALL},
         {FRAME_PARCEL, TRANSFERS, .size = 1},

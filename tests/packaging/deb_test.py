@@ -19,4 +19,5 @@ class Package(Case):
     def test_it_needs_only_the_libraries_of_the_program(self) -> None:
         needs = self.command("dpkg-deb", "--field", self.package, "Depends").stdout
         self.assertIn("libdnnl", needs)
+        self.assertIn("libssl3", needs)
         self.assertNotRegex(needs, "opencl|clblast|mpi")

@@ -13,15 +13,27 @@
 #include "base/arena.h"
 #include "base/random.h"
 
-/* The sizes of the handshake's messages, where a greeting names its sender, and a frame's size field. */
-enum { HELLO = 48, GREETING = 64, VERDICT = 40, SENDER_AT = 8, SIZE_FIELD = 5 };
-_Static_assert(2 * HELLO + GREETING + VERDICT == HANDSHAKE_BYTES, "the header's figure");
+/* The sizes of the handshake's messages, where a greeting names its sender and its sealing, a frame's size
+ * field, and what a sealed record has around its ciphertext. */
+enum {
+    HELLO = 48,
+    GREETING = 72,
+    VERDICT = 40,
+    SENDER_AT = 8,
+    SEALING_AT = 32,
+    SIZE_FIELD = 5,
+    RECORD_HEAD = 20,
+    TAG = 16
+};
+_Static_assert(2 * HELLO + GREETING + VERDICT == HANDSHAKE_BYTES && 2 * HELLO + SEALING_AT == SEALING_BYTE,
+               "the header's figures");
 enum { MOST_RANKS = 8, LARGEST_FRAME = 4 << 20 };
 
 struct Relay {
     RelayOptions options;
     int listener, port;
-    atomic_int connections, muted; /* those with a lower number than `muted` are */
+    atomic_int connections,
+        muted[2]; /* those with a lower number than `muted` are: to the dialler, to the listener */
     atomic_int cuts[MOST_RANKS];
     _Atomic(const void *) injection;
     size_t injection_size;
@@ -35,6 +47,7 @@ typedef struct {
     atomic_int rank;
     atomic_llong bytes_left; /* before the cut */
     atomic_int ended_pumps;  /* the second to end closes and frees it */
+    atomic_bool is_sealed;
 } Connection;
 
 typedef struct {
@@ -49,17 +62,27 @@ static bool take(const Pump *pump, size_t offset, size_t size)
                      recv(pump->from, pump->bytes + offset, size, MSG_WAITALL) == (ssize_t)size);
 }
 
+static bool send_all(const Pump *pump, const void *bytes, size_t size)
+{
+    return send(pump->to, bytes, size, MSG_NOSIGNAL) == (ssize_t)size;
+}
+
 static bool give(const Pump *pump, const void *bytes, size_t size)
 {
     Connection *connection = pump->connection;
+    Harm harm = connection->relay->options.harm;
     const char *watched = connection->relay->watched;
     if (watched && memmem(bytes, size, watched, strlen(watched)))
         connection->relay->has_seen = true;
     int64_t left = atomic_fetch_sub(&connection->bytes_left, (int64_t)size);
     size_t allowed = (size_t)max_i64(0, min_i64(left, (int64_t)size));
-    if (left >= 0 && allowed < size)
-        connection->relay->cuts[connection->rank]++;
-    return send(pump->to, bytes, allowed, MSG_NOSIGNAL) == (ssize_t)size;
+    if (left < 0 || allowed == size)
+        return (left >= 0 || harm != HARM_CUT) && send_all(pump, bytes, size);
+    connection->relay->cuts[connection->rank]++;
+    const uint8_t *harmed = (const uint8_t *)bytes + allowed;
+    return send_all(pump, bytes, allowed) && harm != HARM_CUT &&
+           (harm == HARM_GAP ||
+            (send_all(pump, &(uint8_t){*harmed ^ 1}, 1) && send_all(pump, harmed + 1, size - allowed - 1)));
 }
 
 static void plan_cut(Connection *connection, int rank)
@@ -99,20 +122,38 @@ static bool pass_handshake(const Pump *pump)
     size_t size = is_dialler ? GREETING : VERDICT;
     if (!take(pump, 0, HELLO) || !give(pump, pump->bytes, HELLO) || !take(pump, 0, size))
         return false;
-    if (is_dialler)
+    if (is_dialler) {
+        pump->connection->is_sealed = !pump->bytes[SEALING_AT];
         plan_cut(pump->connection, pump->bytes[SENDER_AT] % MOST_RANKS);
+    }
     return give(pump, pump->bytes, size);
+}
+
+/* Both return the size, or 0. */
+static size_t take_frame(const Pump *pump)
+{
+    if (!take(pump, 0, 1) || !take(pump, 1, pump->bytes[0]))
+        return 0;
+    size_t header = 1 + (size_t)pump->bytes[0], payload = payload_size(pump->bytes);
+    return take(pump, header, payload) ? header + payload : 0;
+}
+
+static size_t take_record(const Pump *pump)
+{
+    uint32_t size;
+    if (!take(pump, 0, RECORD_HEAD))
+        return 0;
+    memcpy(&size, pump->bytes, sizeof size);
+    return take(pump, RECORD_HEAD, (size_t)size + TAG) ? RECORD_HEAD + size + TAG : 0;
 }
 
 static bool pass_frame(const Pump *pump)
 {
     Relay *relay = pump->connection->relay;
-    if (!take(pump, 0, 1) || !take(pump, 1, pump->bytes[0]))
+    size_t size = pump->connection->is_sealed ? take_record(pump) : take_frame(pump);
+    if (!size)
         return false;
-    size_t header = 1 + (size_t)pump->bytes[0], size = header + payload_size(pump->bytes);
-    if (!take(pump, header, size - header))
-        return false;
-    if (pump->connection->number < relay->muted)
+    if (pump->connection->number < relay->muted[pump->to == pump->connection->listener])
         return true;
     if (relay->options.delay)
         usleep((useconds_t)(1e6 * relay->options.delay));
@@ -124,7 +165,10 @@ static bool pass_frame(const Pump *pump)
 
 static bool pass_bytes(const Pump *pump)
 {
-    ssize_t size = read(pump->from, pump->bytes, LARGEST_FRAME);
+    int rate = pump->connection->relay->options.rate;
+    ssize_t size = read(pump->from, pump->bytes, rate ? (size_t)rate / 50 : LARGEST_FRAME);
+    if (rate && size > 0)
+        usleep((useconds_t)(1000000 * size / rate));
     return size > 0 && give(pump, pump->bytes, (size_t)size);
 }
 
@@ -180,7 +224,7 @@ static void *accept_connections(void *context)
             continue;
         }
         Connection *connection = allocate(1, sizeof *connection);
-        *connection = (Connection){relay, number, dialler, listener, 0, INT64_MAX, 0};
+        *connection = (Connection){relay, number, dialler, listener, 0, INT64_MAX, 0, false};
         if (relay->options.is_opaque)
             plan_cut(connection, 0);
         start_pump(connection, dialler, listener);
@@ -213,9 +257,15 @@ int relay_connections(Relay *relay)
     return relay->connections;
 }
 
+void relay_mute_one_way(Relay *relay, bool to_listener, bool for_ever)
+{
+    relay->muted[to_listener] = for_ever ? INT_MAX : relay->connections;
+}
+
 void relay_mute(Relay *relay, bool for_ever)
 {
-    relay->muted = for_ever ? INT_MAX : relay->connections;
+    relay_mute_one_way(relay, false, for_ever);
+    relay_mute_one_way(relay, true, for_ever);
 }
 
 void relay_inject(Relay *relay, const void *bytes, size_t size)

@@ -14,6 +14,12 @@ int port_of(const char *address);
 /* Blocks, dropping what it reads. Fails the test if the other side takes more than a minute to close. */
 void await_close(int descriptor);
 
+typedef enum {
+    HARM_CUT,
+    HARM_FLIP, /* of one bit */
+    HARM_GAP,  /* the rest of the frame or record goes missing */
+} Harm;
+
 typedef struct {
     int port; /* to pass connections on to */
     uint64_t seed;
@@ -21,13 +27,16 @@ typedef struct {
      * connection's first `spared`. */
     int cuts;
     int64_t reach, spared;
-    bool doubles;    /* delivers every frame twice */
+    bool doubles;    /* delivers every frame, or sealed record, twice */
     bool is_opaque;  /* looks for no frames, as with TLS */
     bool hides_cuts; /* from the dialler, whose connection just falls silent */
     double delay;    /* of each frame, in seconds */
+    Harm harm;       /* what each of the `cuts` is */
+    int rate;        /* of an opaque relay, in bytes a second; 0: no limit */
 } RelayOptions;
 
-enum { HANDSHAKE_BYTES = 200 }; /* of both directions */
+/* Of both directions; and where in them the dialler says what it wants of sealing. */
+enum { HANDSHAKE_BYTES = 208, SEALING_BYTE = 128 };
 
 typedef struct Relay Relay;
 
@@ -40,6 +49,8 @@ int relay_connections(Relay *relay);
 
 /* From now on it swallows the frames of the connections that it has, and of later ones too if `for_ever`. */
 void relay_mute(Relay *relay, bool for_ever);
+/* The same in one direction. */
+void relay_mute_one_way(Relay *relay, bool to_listener, bool for_ever);
 /* Slips these bytes in before the next frame that a dialling rank sends. Borrows them. */
 void relay_inject(Relay *relay, const void *bytes, size_t size);
 /* For finding out whether a text passes in the clear. Borrows it. */

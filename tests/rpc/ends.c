@@ -4,6 +4,8 @@
 
 #include "rpc/address.h"
 
+bool ends_are_unsealed;
+
 const char *loopback_address(int port)
 {
     return arena_printf(test_arena(), "tcp://127.0.0.1:%d", port);
@@ -35,7 +37,7 @@ static End *end_open(int rank, double timeout)
     Error error;
     End *end = arena_new(test_arena(), End, 1);
     end->mesh = mesh_open(&(MeshOptions){++runs, rank, 2, timeout, token_from_text(TEST_TOKEN), on_notice,
-                                         on_loss, .context = end},
+                                         on_loss, .context = end, .is_unsealed = ends_are_unsealed},
                           &error);
     cr_assert(end->mesh, "%s", error.message);
     end->link = mesh_link(end->mesh, !rank);
@@ -49,9 +51,9 @@ static Verdict welcome(void *context, const Greeting *greeting)
     return VERDICT_WELCOME;
 }
 
-static void admit(void *end, const Greeting *greeting, nng_stream *stream)
+static void admit(void *end, const Greeting *greeting, Connection connection)
 {
-    mesh_admit(((End *)end)->mesh, (int)greeting->from, stream);
+    mesh_admit(((End *)end)->mesh, (int)greeting->from, connection);
 }
 
 End *end_listen(double timeout)
@@ -63,8 +65,9 @@ End *end_listen(double timeout)
         listener_open(test_arena(), loopback_address(0), NULL, NULL, &bound, &error);
     cr_assert(listener, "%s", error.message);
     end->port = port_of(bound);
-    end->gate =
-        gate_open(&(GateOptions){listener, token_from_text(TEST_TOKEN), welcome, admit, end, NULL}, &error);
+    end->gate = gate_open(
+        &(GateOptions){listener, token_from_text(TEST_TOKEN), welcome, admit, end, NULL, ends_are_unsealed},
+        &error);
     cr_assert(end->gate, "%s", error.message);
     return end;
 }

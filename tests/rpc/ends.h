@@ -31,6 +31,9 @@ typedef struct {
     Error loss, failure; /* why the peer was given up, and what a failure notice said */
 } End;
 
+/* For the ends that are opened from then on. */
+extern bool ends_are_unsealed;
+
 /* Rank 1, listening. It does not wait for rank 0 until end_expect. */
 End *end_listen(double timeout);
 void end_expect(End *end);

@@ -49,7 +49,7 @@ static void open_victim(void)
     sem_init(&wake, 0, 0);
     victim = link_new((LinkOptions){1, refuse_notice, NULL, &wake});
     link_open_channels(victim, 3);
-    link_attach(victim, nng_aio_get_output(accepted, 0));
+    link_attach(victim, (Connection){nng_aio_get_output(accepted, 0), NULL});
     nng_aio_free(accepted);
     nng_stream_listener_free(listener);
     ended = 0;
@@ -99,7 +99,7 @@ Test(frames, each_wrong_header_closes_the_stream_with_its_reason)
         Header header;
         const char *fault;
     } cases[] = {
-        {{.kind = FRAME_ACK + 1}, "unknown kind"},
+        {{.kind = FRAME_KIND_COUNT}, "unknown kind"},
         {{FRAME_ACK, .channel = IDLE_CHANNEL + 1}, "or channel"},
         {{FRAME_ACK, .channel = UINT32_MAX}, "or channel"},
         {{FRAME_ACK, .sequence = -1}, "unknown"},

@@ -7,30 +7,36 @@
 
 TestSuite(handshake, .timeout = 120);
 
-enum { HELLO_SIZE = 48, GREETING_SIZE = 64, VERDICT_SIZE = 40 };
+enum { HELLO_SIZE = 48, GREETING_SIZE = 72, VERDICT_SIZE = 40 };
 
 static sem_t wake;
 static Token token;
+static bool was_sealed; /* the last outcome */
 
-static Handshake *dial(int port, const char *secret, double seconds)
+static Handshake *dial_address(const char *address, const char *secret, double seconds, bool is_unsealed)
 {
     Error error;
-    static nng_stream_dialer *dialers[4];
+    static nng_stream_dialer *dialers[8];
     static int count;
     token = token_from_text(secret);
     sem_init(&wake, 0, 0);
-    dialers[count] = dialer_open(loopback_address(port), NULL, &error);
-    return handshake_dial((HandshakeOptions){&token, &wake, seconds}, dialers[count++],
+    dialers[count] = dialer_open(address, NULL, &error);
+    return handshake_dial((HandshakeOptions){&token, &wake, seconds, is_unsealed}, dialers[count++],
                           (Greeting){.to = 1, .ranks = 2});
+}
+
+static Handshake *dial(int port, const char *secret, double seconds)
+{
+    return dial_address(loopback_address(port), secret, seconds, false);
 }
 
 static HandshakeResult outcome(Handshake *handshake)
 {
     AWAIT(handshake_state(handshake) == HANDSHAKE_OVER);
     HandshakeResult result = handshake_finish(handshake);
-    cr_assert_eq(result.stream != NULL, result.verdict == VERDICT_WELCOME);
-    if (result.stream)
-        nng_stream_free(result.stream);
+    cr_assert_eq(result.connection.stream != NULL, result.verdict == VERDICT_WELCOME);
+    was_sealed = result.connection.seal != NULL;
+    connection_close(&result.connection);
     return result;
 }
 
@@ -56,6 +62,31 @@ Test(handshake, only_the_right_token_gets_in_and_it_is_never_sent)
     cr_assert_eq(outcome(dial(relay_port(relay), TEST_TOKEN, 60)).verdict, VERDICT_WELCOME);
     AWAIT(link_status(end->link).heard_at);
     cr_assert(!relay_has_seen(relay));
+    end_close(end);
+}
+
+Test(handshake, tcp_is_sealed_unless_both_sides_decline)
+{
+    for (int declining = 0; declining < 4; declining++) {
+        ends_are_unsealed = declining & 1;
+        End *end = end_listen(60);
+        Verdict verdict =
+            outcome(dial_address(loopback_address(end->port), TEST_TOKEN, 60, declining & 2)).verdict;
+        cr_assert_eq(verdict, declining % 3 ? VERDICT_OTHER_SEALING : VERDICT_WELCOME);
+        cr_assert_eq(was_sealed, !declining);
+        end_close(end);
+    }
+}
+
+/* One flipped bit makes a dialler that wants a seal seem to decline it, as the listener does. */
+Test(handshake, nobody_on_the_way_can_turn_sealing_off)
+{
+    ends_are_unsealed = true;
+    End *end = end_listen(60);
+    Relay *relay = relay_open((RelayOptions){end->port, .cuts = 1, .reach = 1, .spared = SEALING_BYTE,
+                                             .is_opaque = true, .harm = HARM_FLIP});
+    cr_assert_eq(outcome(dial(relay_port(relay), TEST_TOKEN, 60)).verdict, VERDICT_WRONG_TOKEN);
+    cr_assert_eq(link_status(end->link).heard_at, 0);
     end_close(end);
 }
 

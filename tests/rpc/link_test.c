@@ -133,18 +133,26 @@ Test(link, messages_of_all_sizes_arrive_whole_and_once)
 
 Test(link, frames_that_come_twice_do_no_harm)
 {
+    ends_are_unsealed = true; /* a seal lets nothing in twice */
     exchange((RelayOptions){.seed = 2, .doubles = true});
+}
+
+Test(link, damage_changes_nothing)
+{
+    exchange((RelayOptions){.seed = 3, .cuts = 40, .reach = 400000, .harm = HARM_FLIP});
 }
 
 /* DFRUN_TEST_SEEDS asks for a longer search. */
 Test(link, cuts_lose_nothing)
 {
     const char *count = getenv("DFRUN_TEST_SEEDS");
-    for (long seed = 0; seed < (count ? strtol(count, NULL, 10) : 4); seed++)
+    for (long seed = 0; seed < (count ? strtol(count, NULL, 10) : 4); seed++) {
+        ends_are_unsealed = seed % 4 > 1;
         exchange((RelayOptions){.seed = (uint64_t)seed,
                                 .cuts = seed % 2 ? 200 : 20,
                                 .reach = seed % 2 ? 40000 : 1500000,
-                                .doubles = seed % 4 > 1});
+                                .doubles = ends_are_unsealed});
+    }
 }
 
 Test(link, a_sender_runs_only_a_few_small_messages_ahead)
