@@ -41,12 +41,22 @@ static bool agree_with_mpi(Team *team, RoleFlags flags, Error *error)
     return false;
 }
 
+/* dfrun cannot seal what MPI carries between machines, be it tensors or a secret. */
+static bool trusts_mpi(const Team *team)
+{
+    return team->mpi && (team->world.is_on_one_machine || team->meeting.is_unsealed);
+}
+
 static bool start_mpi(Team *team, const TeamOptions *options, Error *error)
 {
     team->mpi = fabric_open(team->meeting.patience, options->stop_signal, &team->world, error);
     team->meeting.fabric = options->uses_mpi ? team->mpi : NULL;
     if (team->mpi && agree_with_mpi(team, options->flags, error))
-        return true;
+        return !options->uses_mpi || trusts_mpi(team) ||
+               fail(
+                   error, STATUS_USAGE,
+                   "--transport mpi cannot seal what it carries between machines; add --no-seal if you trust "
+                   "the fabric, or leave --transport out");
     if (!options->uses_mpi)
         error_add_line(error,
                        "%s does not say where rank 0 is; give --coordinator HOST:PORT to do without MPI",
@@ -98,13 +108,6 @@ static nng_stream_listener *listen_at(Arena *arena, const char *address, const c
     return listener;
 }
 
-/* Between machines MPI may pass a secret on in the clear. So unless it is trusted with the tensors anyway,
- * the ranks need the user's token. */
-static bool mpi_brings_token(const Team *team)
-{
-    return team->mpi && (team->meeting.fabric || team->world.is_on_one_machine);
-}
-
 static bool exchange_invitation(Team *team, const char *address, Error *error)
 {
     static Invitation invitation; /* outlives a broadcast that never ends */
@@ -112,7 +115,7 @@ static bool exchange_invitation(Team *team, const char *address, Error *error)
     if (!fabric_broadcast(team->mpi, &invitation, sizeof invitation, error))
         return false;
     team->meeting.role.address = arena_copy(&team->arena, invitation.address.text, sizeof invitation.address);
-    if (mpi_brings_token(team))
+    if (trusts_mpi(team))
         team->meeting.token =
             token_from_text(arena_copy(&team->arena, invitation.secret.text, sizeof invitation.secret));
     return true;
@@ -127,7 +130,7 @@ bool team_gather(Team *team, Error *error)
         address = team->world.is_on_one_machine
                       ? arena_printf(arena, "abstract://dfrun-%s", unguessable_text().text)
                       : arena_printf(arena, "tcp://%s:0", host_name().text);
-    if (!mpi_brings_token(team) && !token_load(&meeting->token, error))
+    if (!trusts_mpi(team) && !token_load(&meeting->token, error))
         return false;
     nng_stream_listener *listener = listen_at(arena, address, &meeting->role.address, error);
     if (!listener) {
@@ -145,7 +148,7 @@ bool team_gather(Team *team, Error *error)
 bool team_follow(Team *team, Error *error)
 {
     return (!team->mpi || exchange_invitation(team, "", error)) &&
-           (mpi_brings_token(team) || token_load(&team->meeting.token, error)) &&
+           (trusts_mpi(team) || token_load(&team->meeting.token, error)) &&
            follow(&team->meeting, &team->all_end_well, error);
 }
 

@@ -134,6 +134,32 @@ Test(launch_mpi, mpi_tells_where_rank_0_is_when_the_variables_do_not)
     assert_same_run("local", "told", 0);
 }
 
+/* Each rank gets a daemon of its own, on loopback, and MPI takes that for a machine. */
+static Program *start_on_two_machines(const char *flags)
+{
+    /* mpirun would pass this on, and its daemons trip over the one folder. */
+    unsetenv("OMPI_MCA_orte_tmpdir_base");
+    setenv("TMPDIR", scratch_path("."), 1);
+    scratch_text("shell",
+                 "export TMPDIR=\"$TMPDIR/$1\" && mkdir -p \"$TMPDIR\" && shift && exec sh -c \"$*\"\n");
+    return start_mpirun(arena_printf(test_arena(),
+                                     "--mca plm_rsh_agent 'sh shell' --mca btl self,tcp --mca "
+                                     "btl_tcp_if_include lo -H 127.0.0.2,127.0.0.3 "
+                                     "-n 2 sh own-token @ " TRAIN "--strategy data --out launched --force %s",
+                                     flags));
+}
+
+Test(launch_mpi, between_machines_mpi_carries_neither_tensors_nor_a_secret_without_no_seal)
+{
+    prepare_mpi();
+    dfrun_ok(TRAIN "--strategy data --ranks 2 --out local");
+    scratch_text("own-token", "DFRUN_TOKEN=token-$OMPI_COMM_WORLD_RANK exec \"$@\"\n");
+    assert_ends_with(start_on_two_machines("--transport mpi"), 2, "add --no-seal");
+    assert_ends_with(start_on_two_machines(""), 4, "another token");
+    assert_status(program_wait(start_on_two_machines("--transport mpi --no-seal")), 0);
+    assert_same_run("local", "launched", 0);
+}
+
 Test(launch_mpi, without_mpirun_the_transport_has_one_rank)
 {
     prepare_mpi();
