@@ -1,5 +1,6 @@
 #include "io/classes.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,6 +71,56 @@ void sort_names(StringVec *names)
 {
     if (names->count)
         qsort(names->items, names->count, sizeof *names->items, compare_names);
+}
+
+bool na_is_a_name(StringVec names, bool is_alone_unquoted)
+{
+    static const char *const regions[] = {"EU", "EUW", "EMEA", "APAC", "LATAM"};
+    if (is_alone_unquoted)
+        return false;
+    int codes = 0;
+    vec_each (const char *, name, names) {
+        for (int k = 0; k < COUNT_OF(regions); k++)
+            if (!strcmp(*name, regions[k]))
+                return true;
+        codes += strlen(*name) == 2 && isupper((uint8_t)(*name)[0]) && isupper((uint8_t)(*name)[1]) &&
+                 strcmp(*name, "NO") != 0;
+    }
+    return codes > 1 && 2 * codes > names.count;
+}
+
+/* Letter case means something in symbols, which are short or have capitals inside a word: a, Co, AaBb. */
+static bool may_be_symbol(const char *name)
+{
+    int letters = 0;
+    for (const char *at = name; *at; at++) {
+        letters += isalpha((uint8_t)*at) || (uint8_t)*at >= 0xC0;
+        if (islower((uint8_t)at[0]) && isupper((uint8_t)at[1]))
+            return true;
+    }
+    return letters && letters < 3 && strcasecmp(name, "no") != 0;
+}
+
+void merge_spellings(StringVec *names)
+{
+    Arena arena = {0};
+    Map first = {0};
+    const char **kept = arena_new(&arena, const char *, names->count);
+    int count = 0;
+    bool has_symbols = false;
+    vec_each (const char *, name, *names) {
+        const char *folded = fold_class_name(&arena, *name);
+        int twin = map_get(&first, folded);
+        if (twin != NONE) {
+            has_symbols |= may_be_symbol(*name) || may_be_symbol(kept[twin]);
+            continue;
+        }
+        map_put(&arena, &first, folded, count);
+        kept[count++] = *name;
+    }
+    if (count && !has_symbols)
+        memcpy(names->items, kept, (names->count = count) * sizeof *kept);
+    arena_free(&arena);
 }
 
 static void warn_of_near_twins(const InputSpec *input, const char *path, const Notes *notes)

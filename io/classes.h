@@ -18,6 +18,12 @@ int class_index_find(ClassIndex *index, const char *name);
  * caller to give a place. */
 bool class_index_number(ClassIndex *index, const char *name, int32_t *number, Error *error);
 
+/* Whether NA is one more of these names rather than a gap: they are codes of countries or of regions. It
+ * is a gap if it alone has no quotes, as R writes it. */
+bool na_is_a_name(StringVec names, bool is_alone_unquoted);
+/* Keeps the first of the names that are one word typed in several ways: Yes, yes and YES, or 7 and 7.0. */
+void merge_spellings(StringVec *names);
+
 /* Sorts `names`, all those of the training data in `path`, and makes them the input's. */
 bool classes_adopt(InputSpec *input, StringVec names, const char *path, const Notes *notes, Error *error);
 

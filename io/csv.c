@@ -1,13 +1,15 @@
 #include "io/csv.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/mman.h>
 
 #include "base/names.h"
 #include "io/csv_header.h"
+#include "io/csv_quotes.h"
+#include "io/csv_totals.h"
 #include "io/gzip.h"
 #include "io/unicode.h"
 
@@ -28,12 +30,26 @@ static bool check_is_text(const char *path, FileContent content, Error *error)
         {"PAR1\x15", "is a Parquet file; export it as CSV"},
         {"\x93NUMPY", "is a NumPy array; name it under `arrays`"},
         {"<!DOCTYPE", "is a web page; download the raw file"},
+        {"<html", "is a web page; download the raw file"},
+        {"<?xml", "is XML; export it as CSV"},
     };
     for (int k = 0; k < COUNT_OF(others); k++)
         if (starts_with(content, others[k].magic))
             return fail(error, STATUS_FILE, "%s %s", path, others[k].advice);
     return !memchr(content.bytes, 0, min_i64(content.size, SNIFFED_BYTES)) ||
-           fail(error, STATUS_FILE, "%s is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV", path);
+           fail(error, STATUS_FILE,
+                "%s has zero bytes, so it is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV",
+                path);
+}
+
+/* An object with its first key, perhaps within an array; or an array of arrays. */
+static bool is_json(const char *at, const char *end)
+{
+    char start[4] = "";
+    for (int count = 0; at < end && count < 3; at++)
+        if (!isspace((uint8_t)*at))
+            start[count++] = *at;
+    return !strncmp(start, "{\"", 2) || !strcmp(start, "[{\"") || !strncmp(start, "[[", 2);
 }
 
 /* Past byte-order marks, and Excel's "sep=;" line. */
@@ -86,6 +102,30 @@ static void add_column(Csv *csv, Cell cell, char decimal)
     map_put(arena, &csv->column_index, name, index);
 }
 
+bool csv_refuse_header(const Csv *csv, Error *error)
+{
+    csv_error(&csv->header, error, "this row looks like a sample; add a first row that names the columns");
+    error_add_line(error,
+                   "if it is the header, name one of its columns in full, under `columns` or with --target");
+    return false;
+}
+
+bool csv_refuse_empty(const Csv *csv, Error *error)
+{
+    return fail(error, STATUS_FILE, "%s has a header but no rows; add a row for each sample", csv->row.path);
+}
+
+/* R leaves out the header's first cell. */
+static void add_unnamed_column(Csv *csv)
+{
+    CsvScanner *header = &csv->header;
+    header->cells = reallocate(header->cells, header->capacity = header->count + 1, sizeof(Cell));
+    memmove(header->cells + 1, header->cells, header->count++ * sizeof(Cell));
+    header->cells[0] = (Cell){.text = ""};
+    add_note(csv->notes, NOTE_INFO,
+             "%s: each row has one cell more than the header, so the first is its name", header->path);
+}
+
 static bool read_header(Csv *csv, const SourceSpec *source, StringVec expected, Error *error)
 {
     const char *path = source->file.path;
@@ -95,9 +135,16 @@ static bool read_header(Csv *csv, const SourceSpec *source, StringVec expected, 
         !check_is_text(path, csv->content, error))
         return false;
     csv->header = start_scanning(source, csv->content);
-    int titles;
-    if (!csv_find_header(&csv->header, expected, &titles, error))
+    if (!csv->has_format1_rows && is_json(csv->header.at, csv->header.end))
+        return fail(error, STATUS_FILE, "%s is JSON or JSON lines, but a table is CSV; export it as CSV",
+                    path);
+    int titles, matches;
+    if (!csv_find_header(&csv->header, expected, &titles, &matches, error))
         return false;
+    if (csv_has_row_names(&csv->header))
+        add_unnamed_column(csv);
+    if (!matches && csv_judge_header(&csv->header) != HEADER_NAMES)
+        return csv_refuse_header(csv, error);
     if (titles)
         add_note(csv->notes, NOTE_INFO, "%s: the header is line %" PRId64 "; what is above it is skipped",
                  path, csv->header.line);
@@ -112,12 +159,16 @@ static bool read_header(Csv *csv, const SourceSpec *source, StringVec expected, 
 Csv *csv_open(const SourceSpec *source, StringVec expected, const Notes *notes, Error *error)
 {
     Csv *csv = allocate(1, sizeof *csv);
+    csv->has_format1_rows = source->has_format1_rows;
     csv->notes = notes;
     csv->is_decimal_given = source->decimal;
-    if (read_header(csv, source, expected, error))
-        return csv;
-    csv_close(csv);
-    return NULL;
+    if (!read_header(csv, source, expected, error)) {
+        csv_close(csv);
+        return NULL;
+    }
+    if (!csv->has_format1_rows)
+        csv_find_totals(csv);
+    return csv;
 }
 
 void csv_close(Csv *csv)
@@ -145,16 +196,30 @@ void csv_forget_before(Csv *csv, const char *at)
 }
 
 /* As where files were joined, or a report has a header on each page. */
-static bool repeats_header(const Csv *csv)
+static bool repeats_header(Csv *csv)
 {
-    if (csv->row.count != csv->header.count || csv->row.count < 2)
+    if (csv->row.count < 2 || !csv_rows_are_equal(&csv->row, &csv->header))
         return false;
-    for (int k = 0; k < csv->row.count; k++) {
-        Cell cell = csv->row.cells[k], name = csv->header.cells[k];
-        if (cell.size != name.size || memcmp(cell.text, name.text, cell.size) != 0)
-            return false;
-    }
+    if (!csv->repeated_headers++)
+        add_note(csv->notes, NOTE_INFO,
+                 "%s: lines that repeat the header, as %" PRId64 " does, are no samples", csv->row.path,
+                 csv->row.line);
     return true;
+}
+
+static bool is_totals(Csv *csv)
+{
+    bool found =
+        csv->totals_passed < csv->totals.count && csv->totals.items[csv->totals_passed] == csv->row.line;
+    csv->totals_passed += found;
+    return found;
+}
+
+static void pad_row(CsvScanner *row, int width)
+{
+    row->cells = reallocate(row->cells, row->capacity = (int)max_i64(row->capacity, width), sizeof(Cell));
+    while (row->count < width)
+        row->cells[row->count++] = (Cell){.text = ""};
 }
 
 /* Empty cells may be left over only if every row has them: otherwise they show that cells have slipped. */
@@ -171,47 +236,49 @@ static bool check_width(Csv *csv, Error *error)
     while (!row->cells[filled - 1].size)
         filled--;
     if (row->count == csv->padded_width && row->count >= named && filled <= width) {
-        row->cells = reallocate(row->cells, row->capacity = (int)max_i64(row->capacity, width), sizeof(Cell));
-        while (row->count < width)
-            row->cells[row->count++] = (Cell){.text = ""};
+        pad_row(row, width);
         return true;
     }
-    return csv_fail(row, error, "this row has %d cell%s, but the header in line %" PRId64 " has %d; %s",
-                    row->count, plural(row->count), csv->header.line, width,
-                    row->count > width ? "put quotes around a cell that holds the delimiter"
-                                       : "complete the row, or remove it if it is a note or a total");
+    csv_error(row, error, "this row has %d cell%s, but the header in line %" PRId64 " has %d; %s", row->count,
+              plural(row->count), csv->header.line, width,
+              row->count > width ? "put quotes around a cell that holds the delimiter"
+                                 : "complete the row, or remove it if it is a note");
+    if (row->next_line > row->line + 1)
+        error_add_line(error, "a quote makes it go on to line %" PRId64 "; remove that if it is a stray one",
+                       row->next_line - 1);
+    else if (row->count == width + 1 && row->count == csv->padded_width)
+        error_add_line(error, "if the first column holds the rows' names, give it a name in the header");
+    return false;
 }
 
-/* A spreadsheet's sums may pass for a sample. */
-static void warn_of_totals(Csv *csv)
+static bool check_sample(Csv *csv, Error *error)
 {
-    enum { LAST_BYTES = 256 };
-    static const char *const words[] = {"total", "totals", "total:", "grand total", "sum", "average"};
-    if (csv->row.end - csv->row.at > LAST_BYTES)
-        return;
-    for (const char *at = csv->row.at; at < csv->row.end; at++)
-        if ((uint8_t)*at > ' ' && *at != csv->row.delimiter)
-            return;
-    const char *first = csv_text(csv, csv->row.cells[0]);
-    for (int k = 0; k < COUNT_OF(words); k++)
-        if (!strcasecmp(first, words[k]))
-            add_note(csv->notes, NOTE_WARNING,
-                     "%s:%" PRId64 ": the last row starts with '%s'; remove it unless it is a sample",
-                     csv->row.path, csv->row.line, first);
+    bool is_one_line = csv->row.next_line == csv->row.line + 1;
+    return check_width(csv, error) && (is_one_line || csv->has_format1_rows || csv_check_quotes(csv, error));
 }
 
 CsvStep csv_next(Csv *csv, Error *error)
 {
+    CsvScanner *row = &csv->row;
     CsvStep step;
-    csv_forget_before(csv, csv->row.at);
-    while ((step = csv_scan(&csv->row, error)) == CSV_ROW && repeats_header(csv))
-        if (!csv->repeated_headers++)
-            add_note(csv->notes, NOTE_INFO,
-                     "%s: lines that repeat the header, as %" PRId64 " does, are skipped", csv->row.path,
-                     csv->row.line);
-    if (step == CSV_ROW)
-        warn_of_totals(csv);
-    return step == CSV_ROW && !check_width(csv, error) ? CSV_FAILED : step;
+    csv_forget_before(csv, row->at);
+    while ((step = csv_scan(row, error)) == CSV_ROW) {
+        csv->is_sample = !is_totals(csv) && !repeats_header(csv);
+        if (csv->is_sample)
+            return check_sample(csv, error) ? CSV_ROW : CSV_FAILED;
+        if (csv->gives_every_row) {
+            pad_row(row, csv->columns.count);
+            break;
+        }
+    }
+    return step;
+}
+
+void csv_rewind(Csv *csv)
+{
+    free(csv->row.cells);
+    csv->row = csv_scanner_fork(&csv->header);
+    csv->totals_passed = 0;
 }
 
 static void explain_absent_column(Csv *csv, const char *name, Error *error)

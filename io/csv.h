@@ -6,7 +6,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "graph/data.h"
-#include "io/csv_scan.h"
+#include "io/csv_names.h"
 
 typedef struct {
     const char *name; /* may be empty */
@@ -19,6 +19,7 @@ typedef struct {
     bool has_points, has_commas; /* as decimal marks, in the rows that the scout has seen */
     bool has_plain_numbers;
     const char *unit;
+    bool may_hold_lists; /* its commas may part whole numbers */
 } CsvColumn;
 
 typedef struct {
@@ -30,21 +31,36 @@ typedef struct {
     CsvScanner header;
     VEC(CsvColumn) columns;
     Map column_index, folded_index;
-    bool is_decimal_given;
+    bool is_decimal_given, has_format1_rows;
     int padded_width; /* of rows, in a file where each ends with a delimiter */
     int64_t repeated_headers;
+    VEC(int64_t) totals; /* the lines of rows that sum up others, rising */
+    int totals_passed;
+    /* For a reader whose results stay in step with the file. It sets the first. */
+    bool gives_every_row;
+    bool is_sample;  /* the current row */
+    Map usual_cells; /* see io/csv_quotes.c */
+    bool has_needed_quotes;
     const char *forgotten; /* the pages before this have been given back */
     Text text;
 } Csv;
 
 /* Finds the encoding, the delimiter and the header. `expected` names help to tell the header from a title
- * above it. NULL on failure. */
+ * above it, and from a sample. NULL on failure. Under the source's `has_format1_rows`, totals are samples,
+ * and stray quotes, lists and JSON are not looked for. */
 Csv *csv_open(const SourceSpec *source, StringVec expected, const Notes *notes, Error *error);
+/* For a header that csv_judge_header doubts. Always false. */
+bool csv_refuse_header(const Csv *csv, Error *error);
+/* For a table without samples. Always false. */
+bool csv_refuse_empty(const Csv *csv, Error *error);
 /* Takes NULL. */
 void csv_close(Csv *csv);
 
-/* Moves to the next row that is not blank, which then has a cell for each column. */
+/* Moves to the next sample, which then has a cell for each column. Under `gives_every_row` it also stops at
+ * totals and at repeats of the header. */
 CsvStep csv_next(Csv *csv, Error *error);
+/* Back to the header. Notes are not given again. */
+void csv_rewind(Csv *csv);
 
 /* Whatever the letter case and spaces, though the exact name wins. NONE on failure. */
 int csv_find_column(Csv *csv, const char *name, Error *error);

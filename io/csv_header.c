@@ -12,7 +12,7 @@ enum { SAMPLED_ROWS = 200, SAMPLED_BYTES = 1 << 20, MOST_TITLES = 60, LONGEST_NA
 
 typedef struct {
     int width, filled, matches;
-    int numbers; /* cells that start with a digit */
+    int numbers; /* cells that start with a digit, or a minus and a digit */
 } RowTraits;
 
 typedef struct {
@@ -20,6 +20,8 @@ typedef struct {
     int header; /* an index into the rows that are not blank */
     RowTraits traits;
     int rows, agreeing; /* from the header on: all, and those as wide as the table */
+    int width;          /* of most rows */
+    bool is_too_wide;   /* a row is past the limit on columns */
 } Layout;
 
 static RowTraits describe_row(const CsvScanner *scanner, const Map *expected)
@@ -29,7 +31,8 @@ static RowTraits describe_row(const CsvScanner *scanner, const Map *expected)
     Text text = {0};
     for (const Cell *cell = scanner->cells; cell < scanner->cells + scanner->count; cell++) {
         traits.filled += cell->size > 0;
-        traits.numbers += cell->size && *cell->text >= '0' && *cell->text <= '9';
+        const char *first = cell->text + (cell->size > 1 && *cell->text == '-');
+        traits.numbers += cell->size && *first >= '0' && *first <= '9';
         if (!cell->size || cell->size > LONGEST_NAME || !expected->count)
             continue;
         text.size = 0;
@@ -75,6 +78,7 @@ static Layout choose_header(const RowTraits *rows, int count)
     return (Layout){.header = header,
                     .traits = rows[header],
                     .rows = count - header,
+                    .width = width,
                     .agreeing = count_of_width(rows + header, count - header, rows[header].width)};
 }
 
@@ -92,6 +96,7 @@ static Layout try_delimiter(const CsvScanner *start, char delimiter, const Map *
     free(scanner.cells);
     Layout layout = count ? choose_header(rows, count) : (Layout){0};
     layout.delimiter = delimiter;
+    layout.is_too_wide = scanner.count == CSV_MOST_COLUMNS;
     return layout;
 }
 
@@ -100,13 +105,18 @@ static bool is_regular(Layout layout)
     return layout.traits.width > 1 && layout.agreeing == layout.rows;
 }
 
-/* Positive if `a` is the better reading. Decimal commas split rows evenly too, but not the header. */
+/* Positive if `a` is the better reading. Decimal commas split rows evenly too, but not the header; a mark in
+ * a title splits that, but not the rows. */
 static int compare_layouts(Layout a, Layout b)
 {
+    if (a.is_too_wide != b.is_too_wide && (a.is_too_wide ? b : a).width <= 1)
+        return a.is_too_wide - b.is_too_wide;
     if (a.traits.matches != b.traits.matches)
         return a.traits.matches - b.traits.matches;
     if ((a.traits.width > 1) != (b.traits.width > 1))
         return a.traits.width - b.traits.width;
+    if ((a.width > 1) != (b.width > 1) && a.traits.width > 1)
+        return a.width - b.width;
     if (!a.traits.numbers != !b.traits.numbers)
         return b.traits.numbers - a.traits.numbers;
     if (is_regular(a) != is_regular(b))
@@ -137,7 +147,7 @@ static bool choose_layout(const CsvScanner *scanner, const Map *expected, Layout
                 scanner->path, delimiter_name(best->delimiter), delimiter_name(rival));
 }
 
-bool csv_find_header(CsvScanner *scanner, StringVec expected, int *titles, Error *error)
+bool csv_find_header(CsvScanner *scanner, StringVec expected, int *titles, int *matches, Error *error)
 {
     Arena arena = {0};
     Map folded = {0};
@@ -150,6 +160,7 @@ bool csv_find_header(CsvScanner *scanner, StringVec expected, int *titles, Error
         return false;
     scanner->delimiter = layout.delimiter;
     *titles = layout.header;
+    *matches = layout.traits.matches;
     CsvStep step = CSV_ROW;
     for (int k = 0; step == CSV_ROW && k <= layout.header; k++)
         step = csv_scan(scanner, error);

@@ -5,5 +5,5 @@
 #include "io/csv_scan.h"
 
 /* Gives the scanner its delimiter, unless it has one, and moves it to the header, past `titles` rows that
- * are not blank. */
-bool csv_find_header(CsvScanner *scanner, StringVec expected, int *titles, Error *error);
+ * are not blank. It has `matches` of the expected names. */
+bool csv_find_header(CsvScanner *scanner, StringVec expected, int *titles, int *matches, Error *error);

@@ -28,8 +28,6 @@ static bool find_columns(Csv *csv, Feed *feed, Error *error)
         int column = csv_find_column(csv, input_column(input, k), error);
         if (column == NONE) {
             error_add_line(error, "input '%s' reads it", input->name);
-            if (header_is_numbers(csv))
-                error_add_line(error, "if that line is a sample, add a row of names above it");
             return false;
         }
         vec_push(&csv->arena, &feed->columns, column);
@@ -56,9 +54,12 @@ Feed *csv_feeds(Csv *csv, const DataSpec *spec, const bool *needed, Error *error
 
 bool feed_cell_is_missing(Csv *csv, Feed *feed, Cell cell)
 {
-    return cell_is_missing(cell, !feed->input->classes) &&
-           (feed->input->class_origin != CLASSES_LISTED ||
-            class_index_find(&feed->classes, csv_text(csv, cell)) == NONE);
+    if (!cell_is_missing(cell, !feed->input->classes))
+        return false;
+    if (cell_is_na(cell) && (feed->takes_na || map_get(&feed->classes.exact, "NA") != NONE))
+        return false;
+    return feed->input->class_origin != CLASSES_LISTED ||
+           class_index_find(&feed->classes, csv_text(csv, cell)) == NONE;
 }
 
 int csv_dropping_column(Csv *csv, Feed *feeds, int count)

@@ -8,6 +8,7 @@ typedef struct {
     const InputSpec *input;
     IntVec columns; /* none if it is not read */
     ClassIndex classes;
+    bool takes_na; /* for a name, before the names are known */
 } Feed;
 
 /* With the spec's column names as the expected ones. */
@@ -17,7 +18,7 @@ Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *n
  * even when they are not needed, if the file has them, so that every reader keeps the same rows. */
 Feed *csv_feeds(Csv *csv, const DataSpec *spec, const bool *needed, Error *error);
 
-/* A word such as NA is no gap where the model lists it as a class. */
+/* A word such as NA is no gap where it is one of the classes. */
 bool feed_cell_is_missing(Csv *csv, Feed *feed, Cell cell);
 /* The column for whose sake the current row is dropped, or NONE. */
 int csv_dropping_column(Csv *csv, Feed *feeds, int count);

@@ -2,7 +2,9 @@
  * 1,234 does, later rows of the column decide, then the other columns; nothing is guessed. */
 #include "io/csv_number.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +39,11 @@ bool cell_is_missing(Cell cell, bool is_for_number)
         return !cell.size;
     return is_for_number ? is_one_of(cell, anywhere, strncasecmp) || is_one_of(cell, for_numbers, strncasecmp)
                          : is_one_of(cell, anywhere, strncmp);
+}
+
+bool cell_is_na(Cell cell)
+{
+    return cell.size == 2 && !memcmp(cell.text, "NA", 2);
 }
 
 bool cell_as_integer(Cell cell, int64_t *integer)
@@ -166,19 +173,69 @@ static Reading parse_number(Cell cell, char mark)
     return (Reading){true, is_bracketed || (sign && *sign != '+') ? -number : number, unit};
 }
 
-bool cell_is_number(Cell cell)
+bool cell_is_infinite(Cell cell)
 {
-    double number;
-    return parse_plain(cell, '.', &number) || parse_number(cell, '.').is_valid ||
-           parse_number(cell, ',').is_valid;
+    static const char *const words[] = {"inf", "infinity", "∞", "1.#INF", NULL};
+    Rest rest = {cell.text, cell.text + cell.size};
+    TAKE(&rest, "-", "+", "−");
+    return is_one_of((Cell){.text = rest.at, .size = (uint32_t)(rest.end - rest.at)}, words, strncasecmp);
 }
 
-bool header_is_numbers(const Csv *csv)
+double cell_rough_number(Cell cell)
 {
-    for (int k = 0; k < csv->header.count; k++)
-        if (csv->header.cells[k].size && !cell_is_number(csv->header.cells[k]))
-            return false;
-    return true;
+    double number;
+    if (parse_plain(cell, '.', &number))
+        return number;
+    if (!cell.size || isalpha((uint8_t)*cell.text))
+        return cell_is_infinite(cell) ? INFINITY : NAN;
+    Reading reading = parse_number(cell, '.');
+    reading = reading.is_valid ? reading : parse_number(cell, ',');
+    return reading.is_valid ? reading.number : cell_is_infinite(cell) ? INFINITY : NAN;
+}
+
+bool cell_is_number(Cell cell)
+{
+    return !isnan(cell_rough_number(cell));
+}
+
+/* The digits after the comma of a cell such as 2,12, where both sides could be whole numbers; else 0. */
+static int second_item_length(Cell cell)
+{
+    const char *comma = memchr(cell.text, ',', cell.size), *end = cell.text + cell.size;
+    for (const char *at = cell.text; comma && at < end; at++)
+        if (at != comma && !is_digit(*at))
+            return 0;
+    return comma && comma > cell.text && (end - comma == 2 || (end - comma > 2 && comma[1] != '0'))
+               ? (int)(end - comma - 1)
+               : 0;
+}
+
+/* Two signs tell lists such as 2,12 from decimals: other columns have decimal points, and 1,20 stands beside
+ * 1,2, whereas programs write all of a column's zeros or none. Semicolons are a sign of decimal commas. */
+static bool looks_like_lists(const Csv *csv, int index)
+{
+    enum { SAMPLED_ROWS = 1000, SAMPLED_BYTES = 1 << 18 };
+    CsvScanner scanner = csv_scanner_fork(&csv->header);
+    Error ignored; /* the reading proper meets it again */
+    bool fits = second_item_length(csv->row.cells[index]), has_points = false;
+    int shortest = INT_MAX, longest_with_zero = 0;
+    for (int rows = 0; fits && rows < SAMPLED_ROWS && scanner.at - csv->header.at < SAMPLED_BYTES &&
+                       csv_scan(&scanner, &ignored) == CSV_ROW;
+         rows++) {
+        for (const Cell *cell = scanner.cells; !has_points && cell < scanner.cells + scanner.count; cell++)
+            has_points = memchr(cell->text, '.', cell->size) && parse_number(*cell, '.').is_valid &&
+                         !parse_number(*cell, ',').is_valid;
+        Cell cell = index < scanner.count ? scanner.cells[index] : (Cell){.text = ""};
+        if (!memchr(cell.text, ',', cell.size) || !cell_is_number(cell))
+            continue;
+        int length = second_item_length(cell);
+        fits = length;
+        shortest = (int)min_i64(shortest, length);
+        if (cell.text[cell.size - 1] == '0')
+            longest_with_zero = (int)max_i64(longest_with_zero, length);
+    }
+    free(scanner.cells);
+    return fits && has_points + (longest_with_zero > shortest) > (csv->row.delimiter == ';');
 }
 
 static bool scout_row(Csv *csv)
@@ -223,11 +280,26 @@ static char settle_decimal(Csv *csv, const CsvColumn *column, Cell cell)
     return has_point && !any_commas && csv->row.delimiter != ';' ? '.' : 0;
 }
 
+static bool refuse_list(Csv *csv, const CsvColumn *column, Cell cell, Error *error)
+{
+    return csv_fail(
+        &csv->row, error,
+        "column '%s' has %s, which may be a list or a number; give a list an input with `classes: "
+        "auto`; for a number write a point, or `decimal: \",\"` beside `csv` if all have commas",
+        column->name, csv_quote(csv, cell).text);
+}
+
 static bool choose_reading(Csv *csv, CsvColumn *column, Cell cell, Reading *reading, Error *error)
 {
     if (column->decimal && (*reading = parse_number(cell, column->decimal)).is_valid)
         return true;
     Reading by_point = parse_number(cell, '.'), by_comma = parse_number(cell, ',');
+    if (cell_is_infinite(cell))
+        return csv_fail(
+            &csv->row, error,
+            "column '%s' has %s, and a net cannot compute with infinity; write a number there, or "
+            "empty the cell",
+            column->name, csv_quote(csv, cell).text);
     if (!by_point.is_valid && !by_comma.is_valid)
         return csv_fail(
             &csv->row, error,
@@ -244,6 +316,11 @@ static bool choose_reading(Csv *csv, CsvColumn *column, Cell cell, Reading *read
     *reading = by_point.is_valid ? by_point : by_comma;
     if (!memchr(cell.text, '.', cell.size) && !memchr(cell.text, ',', cell.size))
         return true;
+    if (column->may_hold_lists || (!by_point.is_valid && !csv->has_format1_rows &&
+                                   looks_like_lists(csv, (int)(column - csv->columns.items)))) {
+        column->may_hold_lists = true;
+        return refuse_list(csv, column, cell, error);
+    }
     column->decimal_line = csv->row.line;
     column->decimal = (char)(!by_comma.is_valid   ? '.'
                              : !by_point.is_valid ? ','

@@ -5,10 +5,12 @@
 
 /* Empty, NA, #N/A and the like. Where numbers belong, more counts as missing: "-", "none", #DIV/0!. */
 bool cell_is_missing(Cell cell, bool is_for_number);
-/* With either decimal mark. */
+bool cell_is_na(Cell cell);
+/* With either decimal mark. Infinity counts, though csv_number refuses it. */
 bool cell_is_number(Cell cell);
-/* As in a file that has no header. */
-bool header_is_numbers(const Csv *csv);
+bool cell_is_infinite(Cell cell);
+/* With a point for the decimal mark if that can be, else a comma; NaN if it is no number. */
+double cell_rough_number(Cell cell);
 /* "7", and "7.0" as programs write a column of integers that has gaps. */
 bool cell_as_integer(Cell cell, int64_t *integer);
 

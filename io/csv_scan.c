@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/arena.h"
 #include "base/text.h"
@@ -45,6 +46,24 @@ static inline Cell trimmed_cell(const char *begin, const char *end, bool is_quot
         last -= 1 + is_pair;
     }
     return (Cell){(const char *)first, (uint32_t)(last - first), is_quoted};
+}
+
+Cell csv_trimmed_cell(const char *begin, const char *end)
+{
+    return trimmed_cell(begin, end, false);
+}
+
+bool cell_equals(Cell a, Cell b)
+{
+    return a.size == b.size && !memcmp(a.text, b.text, a.size);
+}
+
+bool csv_rows_are_equal(const CsvScanner *a, const CsvScanner *b)
+{
+    for (int k = 0; a->count == b->count && k < a->count; k++)
+        if (!cell_equals(a->cells[k], b->cells[k]))
+            return false;
+    return a->count == b->count;
 }
 
 /* The quote that closes a cell whose text starts at `at`, or NULL. Counts the line ends on the way. */
@@ -125,12 +144,14 @@ static bool scan_row(CsvScanner *scanner, bool *is_blank, Error *error)
 
 CsvStep csv_scan(CsvScanner *scanner, Error *error)
 {
-    for (scanner->follows_blank_row = false; scanner->at < scanner->end; scanner->follows_blank_row = true) {
+    scanner->blank_lines = scanner->empty_rows = 0;
+    while (scanner->at < scanner->end) {
         bool is_blank = true;
         if (!scan_row(scanner, &is_blank, error))
             return CSV_FAILED;
         if (!is_blank)
             return CSV_ROW;
+        ++*(scanner->count > 1 || scanner->cells[0].is_quoted ? &scanner->empty_rows : &scanner->blank_lines);
     }
     return CSV_END;
 }

@@ -20,7 +20,8 @@ typedef struct {
     int64_t next_line, line; /* `line` is where the current row starts */
     Cell *cells;             /* of the current row; release with free() */
     int count, capacity;
-    bool follows_blank_row;
+    /* What was passed over on the way to it: lines with nothing, and rows of empty cells. */
+    int64_t blank_lines, empty_rows;
 } CsvScanner;
 
 typedef enum { CSV_ROW, CSV_END, CSV_FAILED } CsvStep;
@@ -29,6 +30,10 @@ typedef enum { CSV_ROW, CSV_END, CSV_FAILED } CsvStep;
 CsvStep csv_scan(CsvScanner *scanner, Error *error);
 /* One that goes on from the same place, and has cells of its own. */
 CsvScanner csv_scanner_fork(const CsvScanner *scanner);
+
+Cell csv_trimmed_cell(const char *begin, const char *end);
+bool cell_equals(Cell a, Cell b);
+bool csv_rows_are_equal(const CsvScanner *a, const CsvScanner *b);
 
 /* STATUS_FILE, at PATH:LINE of the current row. */
 void csv_error(const CsvScanner *scanner, Error *error, const char *format, ...) PRINTF_LIKE(3, 4);

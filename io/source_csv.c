@@ -134,12 +134,16 @@ static bool note_empty_cell(Loading *loading, InputReader *reader, int index, Er
     reader->empty_cells[index]++;
     if (input->missing == MISSING_DROP)
         *row_of(&loading->table->gaps, loading->table->source.rows) = true;
-    return input->missing != MISSING_ERROR ||
-           csv_fail(&csv->row, error, "column '%s' %s%s; fill it in, or give input '%s' %s",
-                    csv->columns.items[column].name, cell.size ? "has no value, only " : "is empty",
-                    cell.size ? csv_quote(csv, cell).text : "", input->name,
-                    input->classes ? "`missing: drop` or `missing: unknown`"
-                                   : "`missing: mean`, `missing: drop` or `missing: NUMBER`");
+    if (input->missing != MISSING_ERROR)
+        return true;
+    csv_error(&csv->row, error, "column '%s' %s%s; fill it in, or give input '%s' %s",
+              csv->columns.items[column].name, cell.size ? "has no value, only " : "is empty",
+              cell.size ? csv_quote(csv, cell).text : "", input->name,
+              input->classes ? "`missing: drop` or `missing: unknown`"
+                             : "`missing: mean`, `missing: drop` or `missing: NUMBER`");
+    if (input->classes && cell.size)
+        error_add_line(error, "if that is a name, list it with the others under `classes`");
+    return false;
 }
 
 static bool refuse_number(Csv *csv, const InputSpec *input, int column, double number, Error *error)
@@ -229,45 +233,84 @@ static bool read_classes(Loading *loading, InputReader *reader, Values *values, 
 static void warn_of_blank_row(Loading *loading)
 {
     const CsvScanner *row = &loading->csv->row;
-    if (!row->follows_blank_row || loading->has_met_blank_row || loading->kept.count)
+    if (!row->blank_lines || loading->has_met_blank_row || loading->kept.count)
         return;
     loading->has_met_blank_row = true;
     add_note(loading->csv->notes, NOTE_WARNING,
-             "%s:%" PRId64 ": a blank row above this one gets no row of results, so the two files are out of "
-             "step from here on; remove it, or --keep a column that tells the rows apart",
+             "%s:%" PRId64
+             ": a blank line above this one is no row, and gets none in the results; before you paste them "
+             "beside this file, remove it, or --keep a column that tells the rows apart",
              row->path, row->line);
+}
+
+/* Tags are empty without `cells`. */
+static void finish_row(Loading *loading, const Cell *cells)
+{
+    Table *table = loading->table;
+    for (int k = 0; k < loading->kept.count; k++) {
+        const char *text = cells ? csv_text(loading->csv, cells[loading->kept.items[k]]) : "";
+        ((int64_t *)row_of(&table->tag_offsets, table->source.rows))[k] = (int64_t)table->tags.size;
+        text_append(&table->tags, text, strlen(text) + 1);
+    }
+    table->source.rows++;
+}
+
+/* For a row that is no sample, but keeps the results in step with the file. */
+static bool add_gap(Loading *loading, const Cell *cells, Error *error)
+{
+    Table *table = loading->table;
+    if (!make_room(loading, error))
+        return false;
+    for (const Values *values = table->values; values < table->values + table->input_count; values++)
+        if (values->width)
+            memset(row_of(values, table->source.rows), 0, values->width * scalar_size(values->type));
+    *row_of(&table->gaps, table->source.rows) = true;
+    finish_row(loading, cells);
+    return true;
+}
+
+/* In a table of one column, a blank line is a row with an empty cell. */
+static bool add_empty_rows(Loading *loading, Error *error)
+{
+    const Csv *csv = loading->csv;
+    bool is_narrow = csv->columns.count == 1;
+    for (int64_t k = 0; k < csv->row.empty_rows + is_narrow * csv->row.blank_lines; k++)
+        if (!add_gap(loading, NULL, error))
+            return false;
+    if (!is_narrow)
+        warn_of_blank_row(loading);
+    return true;
 }
 
 static bool read_row(Loading *loading, Error *error)
 {
     Table *table = loading->table;
     Csv *csv = loading->csv;
+    if (loading->keeps_every_row && !add_empty_rows(loading, error))
+        return false;
+    if (!csv->is_sample)
+        return add_gap(loading, csv->row.cells, error);
     int dropping =
         loading->keeps_every_row ? NONE : csv_dropping_column(csv, loading->feeds, table->input_count);
     if (dropping != NONE) {
         if (!table->source.dropped_rows++)
-            loading->first_dropped = label_printf("line %" PRId64 ", column '%s'", csv->row.line,
-                                                  csv->columns.items[dropping].name);
+            loading->first_dropped = label_printf(
+                "line %" PRId64 ", column '%.80s'%s%s", csv->row.line, csv->columns.items[dropping].name,
+                csv->row.cells[dropping].size ? ", which has " : "",
+                csv->row.cells[dropping].size ? csv_quote(csv, csv->row.cells[dropping]).text : "");
         return true;
     }
     if (!make_room(loading, error))
         return false;
-    if (loading->keeps_every_row) {
+    if (loading->keeps_every_row)
         *row_of(&table->gaps, table->source.rows) = false;
-        warn_of_blank_row(loading);
-    }
     for (int k = 0; k < table->input_count; k++) {
         Values *values = &table->values[k];
         if (!(values->type == SCALAR_I32 ? read_classes : read_numbers)(loading, &loading->inputs[k], values,
                                                                         error))
             return false;
     }
-    for (int k = 0; k < loading->kept.count; k++) {
-        const char *text = csv_text(csv, csv->row.cells[loading->kept.items[k]]);
-        ((int64_t *)row_of(&table->tag_offsets, table->source.rows))[k] = (int64_t)table->tags.size;
-        text_append(&table->tags, text, strlen(text) + 1);
-    }
-    table->source.rows++;
+    finish_row(loading, csv->row.cells);
     return true;
 }
 
@@ -343,7 +386,7 @@ static bool finish_loading(const Loading *loading, Error *error)
                     "`missing: drop` leaves no row of %s (the first goes for %s); fill such cells instead",
                     path, loading->first_dropped.text);
     if (!source->rows)
-        return fail(error, STATUS_FILE, "%s has a header but no rows; add a row for each sample", path);
+        return csv_refuse_empty(loading->csv, error);
     if (source->dropped_rows)
         add_note(loading->csv->notes, NOTE_INFO,
                  "%s: dropped %s of %s rows for an empty cell (the first at %s)", path,
@@ -380,6 +423,7 @@ static bool prepare(Loading *loading, Error *error)
         vec_push(&table->arena, &table->source.tag_names,
                  arena_string(&table->arena, csv->columns.items[column].name));
     }
+    csv->gives_every_row = loading->keeps_every_row;
     table->gaps = (Values){SCALAR_BOOL, .width = loading->keeps_every_row};
     table->tag_offsets = (Values){SCALAR_I64, .width = loading->kept.count};
     return true;

@@ -85,12 +85,6 @@ static bool resolve_patterns(const Survey *survey, Csv *csv, InputSpec *input, c
 
 static bool resolve_all_patterns(const Survey *survey, Csv *csv)
 {
-    if (header_is_numbers(csv))
-        add_note(
-            survey->notes, NOTE_WARNING,
-            "%s:%" PRId64
-            ": these numbers are taken for the header; if they are a sample, add a row of names above them",
-            csv->row.path, csv->header.line);
     bool *is_named = arena_new(&csv->arena, bool, csv->columns.count);
     vec_each (const InputSpec, input, survey->spec->inputs) {
         for (int k = 0; k < input_column_count(input); k++) {
@@ -113,14 +107,19 @@ typedef struct {
     int64_t integers;  /* among the names */
     int64_t word_line; /* where the first name is that is no integer */
     const char *first_word;
+    bool has_na, quotes_na, quotes_names;
 } Found;
 
-static void collect_names(const Survey *survey, Csv *csv, const Feed *feed, Found *found)
+static void collect_names(const Survey *survey, Csv *csv, Feed *feed, bool is_kept, Found *found)
 {
     vec_each (const int, column, feed->columns) {
         Cell cell = csv->row.cells[*column];
-        if (map_get_bytes(&found->cells, cell.text, cell.size) != NONE || cell_is_missing(cell, false))
+        found->has_na |= cell_is_na(cell);
+        found->quotes_na |= cell.is_quoted && cell_is_na(cell);
+        if (!is_kept || map_get_bytes(&found->cells, cell.text, cell.size) != NONE ||
+            feed_cell_is_missing(csv, feed, cell))
             continue;
+        found->quotes_names |= cell.is_quoted;
         map_put_bytes(&csv->arena, &found->cells, cell.text, cell.size, 0);
         const char *text = csv_text(csv, cell);
         if (map_get(&found->texts, text) != NONE)
@@ -134,10 +133,19 @@ static void collect_names(const Survey *survey, Csv *csv, const Feed *feed, Foun
     }
 }
 
-static bool adopt_names(const Survey *survey, Csv *csv, InputSpec *input, const Found *found)
+static bool adopt_names(const Survey *survey, Csv *csv, InputSpec *input, Found *found)
 {
     if (input->class_origin == CLASSES_COUNTED && !found->first_word)
         return input->knows_names = true;
+    int spellings = found->names.count;
+    if (!csv->has_format1_rows)
+        merge_spellings(&found->names);
+    if (found->names.count < spellings)
+        add_note(
+            survey->notes, NOTE_INFO,
+            "%s: names of input '%s' that differ only in spelling, such as in letter case, are one class; "
+            "to keep them apart, list them under `classes`",
+            csv->row.path, input->name);
     if (classes_adopt(input, found->names, csv->row.path, survey->notes, survey->error))
         return true;
     if (found->integers && found->first_word)
@@ -147,6 +155,20 @@ static bool adopt_names(const Survey *survey, Csv *csv, InputSpec *input, const 
     return false;
 }
 
+static bool read_names(const Survey *survey, Csv *csv, Feed *feeds, Found *found)
+{
+    int count = survey->spec->inputs.count;
+    CsvStep step;
+    int64_t rows = 0;
+    for (; (step = csv_next(csv, survey->error)) == CSV_ROW; rows++) {
+        bool is_kept = csv_dropping_column(csv, feeds, count) == NONE;
+        for (int k = 0; k < count; k++)
+            if (survey->wants_names[k])
+                collect_names(survey, csv, &feeds[k], is_kept, &found[k]);
+    }
+    return step == CSV_END && (rows || csv_refuse_empty(csv, survey->error));
+}
+
 static bool find_names(const Survey *survey, Csv *csv)
 {
     int count = survey->spec->inputs.count;
@@ -154,17 +176,28 @@ static bool find_names(const Survey *survey, Csv *csv)
         return true;
     Feed *feeds = csv_feeds(csv, survey->spec, survey->wants_names, survey->error);
     Found *found = arena_new(&csv->arena, Found, count);
-    CsvStep step = CSV_FAILED;
-    while (feeds && (step = csv_next(csv, survey->error)) == CSV_ROW) {
-        bool is_kept = csv_dropping_column(csv, feeds, count) == NONE;
-        for (int k = 0; is_kept && k < count; k++)
-            if (survey->wants_names[k])
-                collect_names(survey, csv, &feeds[k], &found[k]);
+    if (!feeds || !read_names(survey, csv, feeds, found))
+        return false;
+    bool reads_again = false;
+    for (int k = 0; k < count && !csv->has_format1_rows; k++) {
+        if (!found[k].has_na || feeds[k].input->class_origin != CLASSES_AUTO ||
+            !na_is_a_name(found[k].names, found[k].quotes_names && !found[k].quotes_na))
+            continue;
+        reads_again = feeds[k].takes_na = true;
+        add_note(
+            survey->notes, NOTE_INFO,
+            "%s: NA is a class of input '%s', like %s; if it marks a gap, list the others under `classes`",
+            csv->row.path, feeds[k].input->name, found[k].names.items[0]);
     }
-    for (int k = 0; step == CSV_END && k < count; k++)
+    if (reads_again) {
+        csv_rewind(csv);
+        if (!read_names(survey, csv, feeds, found))
+            return false;
+    }
+    for (int k = 0; k < count; k++)
         if (survey->wants_names[k] && !adopt_names(survey, csv, &survey->spec->inputs.items[k], &found[k]))
             return false;
-    return step == CSV_END;
+    return true;
 }
 
 static bool survey_table(const Survey *survey)

@@ -39,6 +39,17 @@ static bool learn_from_table(Setup *setup, Error *error)
     return true;
 }
 
+/* As `predict` reads it: totals and empty rows stay, as gaps. */
+static void read_every_row(Setup *setup)
+{
+    Error error = {0};
+    setup->model->data.sources[SPLIT_EVAL].keeps_every_row = true;
+    if (!verdict(setup_split(setup, SPLIT_EVAL, (bool[]){true, true, true}, &error), &error))
+        return;
+    REQUIRE(dataset_rows(setup->data[SPLIT_EVAL]) >= dataset_rows(setup->data[SPLIT_TRAIN]), NULL);
+    read_samples(setup->data[SPLIT_EVAL]);
+}
+
 bool fuzz_csv(Input input)
 {
     Arena arena = {0};
@@ -47,6 +58,8 @@ bool fuzz_csv(Input input)
     verdict(profile_table(&arena, &source, NULL, &unheard_notes, &(TableProfile){0}, &error), &error);
     Setup setup;
     bool ok = open_setup(&arena, &setup, NULL, &error) && learn_from_table(&setup, &error);
+    if (ok)
+        read_every_row(&setup);
     setup_close(&setup);
     arena_free(&arena);
     return verdict(ok, &error);

@@ -105,6 +105,9 @@ Test(csv, errors_name_the_line_and_the_cause)
         {"", "is empty"},
         {"a,b\n", "a header but no rows"},
         {"PK\3\4", "is a workbook"},
+        {"{\"a\": 1, \"b\": 2}\n{\"a\": 3, \"b\": 4}\n", "is JSON"},
+        {"[\n  {\"a\": 1}\n]\n", "is JSON"},
+        {"a,b\n-Infinity,2\n", "t.csv:2: column 'a' has '-Infinity', and a net cannot compute with infinity"},
         {"a,b\n1,\"x\r\ny\"\nwide,z\n", "t.csv:4: column 'a' has 'wide', which is not a number"},
         {"a,b\n1,2\n,2\n", "t.csv:3: column 'a' is empty"},
         {"a,b\n1,2\ninf,2\n", "t.csv:3: column 'a' has 'inf'"},
@@ -123,10 +126,18 @@ Test(csv, errors_name_the_line_and_the_cause)
         assert_contains(read_columns(cases[k].text, "a"), cases[k].expected);
 }
 
-Test(csv, warns_of_a_row_of_totals)
+Test(csv, lists_are_no_decimals)
 {
-    cr_assert_str_eq(read_columns("id,a\nx,1\nTotal,1\n,\n", "a"), "1; 1");
-    assert_contains(note_text(), "t.csv:3: the last row starts with 'Total'");
+    static const Case cases[] = {
+        {"a,b\n\"1,2\",0.5\n\"2,12\",0.7\n",
+         "t.csv:2: column 'a' has '1,2', which may be a list or a number"},
+        {"a,b\n\"1,2\",5\n\"1,20\",7\n", "may be a list"},
+        {"a,b\n\"1,2\",5\n\"2,12\",7\n", "1.2; 2.12"},
+        {"a,b\n\"1,2\",0.5\n\"2,05\",0.7\n", "1.2; 2.05"},
+        {"a;b\n1,2;0.5\n2,12;0.7\n", "1.2; 2.12"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++)
+        assert_contains(read_columns(cases[k].text, "a"), cases[k].expected);
 }
 
 Test(csv, has_limits)
@@ -139,6 +150,10 @@ Test(csv, has_limits)
     memset(text + 4, ',', CSV_MOST_COLUMNS);
     assert_contains(read_bytes(text, CSV_MOST_COLUMNS + 10, "a"),
                     "t.csv:2: this row is past the limit of 100,000 columns");
+    for (size_t k = 0; k <= CSV_MOST_COLUMNS; k++)
+        text[2 * k] = 'a', text[2 * k + 1] = ';';
+    assert_contains(read_bytes(text, 2 * CSV_MOST_COLUMNS + 1, "a"),
+                    "t.csv:1: this row is past the limit of 100,000 columns");
     free(text);
 }
 

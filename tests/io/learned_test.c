@@ -116,8 +116,24 @@ Test(classes, integers_are_indices_under_a_count_and_names_under_auto)
     assert_contains(read_classes("y\n1\n3\n", 3, CLASSES_COUNTED),
                     "t.csv:3: column 'y': 3 is outside the classes");
     assert_contains(read_classes("y\n0\n1\nl\n", 2, CLASSES_COUNTED), "t.csv:4 has 'l'");
-    cr_assert_str_eq(read_classes("y\nmale\nMale\n", 1, CLASSES_AUTO), "1; 0");
-    assert_contains(note_text(), "'Male' and 'male' are two classes");
+}
+
+Test(classes, spellings_of_a_word_are_one_class_but_symbols_are_not)
+{
+    cr_assert_str_eq(read_classes("y\nmale\nMale\nfemale\n", 1, CLASSES_AUTO), "1; 1; 0");
+    assert_contains(note_text(), "differ only in spelling");
+    cr_assert_str_eq(read_classes("y\nCo\nCO\n", 1, CLASSES_AUTO), "1; 0");
+}
+
+Test(classes, na_is_a_name_among_codes_and_a_gap_elsewhere)
+{
+    cr_assert_str_eq(read_classes("y\nNA\nEU\nAsia\n", 1, CLASSES_AUTO), "2; 1; 0");
+    cr_assert_str_eq(read_classes("y\nFR\nNA\nZA\n", 1, CLASSES_AUTO), "0; 1; 2");
+    assert_contains(note_text(), "NA is a class of input 'y'");
+    static const char *const gaps[] = {"y\ncat\nNA\ndog\n", "\"y\"\n\"FR\"\nNA\n\"ZA\"\n"};
+    for (int k = 0; k < COUNT_OF(gaps); k++)
+        assert_contains(read_classes(gaps[k], 1, CLASSES_AUTO),
+                        "t.csv:3: column 'y' has no value, only 'NA'");
 }
 
 Test(classes, a_listed_name_is_no_gap_and_others_need_the_unknown_class)
@@ -140,7 +156,7 @@ Test(classes, auto_counts_the_labels_of_an_array)
     cr_assert_eq(spec->inputs.items[0].classes, 7);
 }
 
-Test(learned, a_pattern_does_not_take_a_sample_for_the_header_without_a_word)
+Test(learned, a_pattern_does_not_take_a_sample_for_the_header)
 {
     DataSpec *spec = table_spec("x\n1,5\n2,5\n");
     add_columns(spec, "x", "*", 0);
@@ -148,6 +164,5 @@ Test(learned, a_pattern_does_not_take_a_sample_for_the_header_without_a_word)
     cr_assert_str_eq(read_rows(spec, SPLIT_TRAIN, 0), "1.5; 2.5");
     spec = table_spec("1,2\n3,4\n");
     add_columns(spec, "x", "*", 0);
-    cr_assert_str_eq(survey(spec), "");
-    assert_contains(note_text(), "t.csv:1: these numbers are taken for the header");
+    assert_contains(survey(spec), "this row looks like a sample");
 }

@@ -1,0 +1,98 @@
+/* Swallowed rows have the table's width, and cells like those of its other rows. Prose does that by chance at
+ * times, so more is asked of a file whose writer is seen to put quotes where they are needed. */
+#include "io/csv_quotes.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "io/csv_number.h"
+
+enum { SAMPLED_ROWS = 200, SAMPLED_BYTES = 1 << 20, BEYOND_CHANCE = 4 };
+
+static bool has_lines(Cell cell)
+{
+    return memchr(cell.text, '\n', cell.size) || memchr(cell.text, '\r', cell.size);
+}
+
+static uint64_t cell_key(int column, Cell cell)
+{
+    return hash_bytes((uint64_t)column, cell.text, cell.size);
+}
+
+static void sample_cells(Csv *csv)
+{
+    CsvScanner scanner = csv_scanner_fork(&csv->header);
+    Error ignored; /* the reading proper meets it again */
+    for (int row = 0; row < SAMPLED_ROWS && scanner.at - csv->header.at < SAMPLED_BYTES &&
+                      csv_scan(&scanner, &ignored) == CSV_ROW;
+         row++) {
+        for (int k = 0; k < scanner.count; k++) {
+            Cell cell = scanner.cells[k];
+            uint64_t key = cell_key(k, cell);
+            map_put_bytes(&csv->arena, &csv->usual_cells, &key, sizeof key, 0);
+            csv->has_needed_quotes |=
+                cell.is_quoted && !has_lines(cell) &&
+                (memchr(cell.text, scanner.delimiter, cell.size) || memchr(cell.text, '"', cell.size));
+        }
+    }
+    free(scanner.cells);
+}
+
+/* 1 if the cell is like its column's, -1 if it cannot be one of them, else 0. */
+static int likeness(Csv *csv, int column, Cell cell)
+{
+    if (!csv->usual_cells.count)
+        sample_cells(csv);
+    uint64_t key = cell_key(column, cell);
+    if (cell_is_missing(cell, true))
+        return 0;
+    if (cell_is_number(csv->row.cells[column]))
+        return cell_is_number(cell) ? 1 : -1;
+    return map_get_bytes(&csv->usual_cells, &key, sizeof key) != NONE;
+}
+
+static bool holds_rows(Csv *csv, int index)
+{
+    Cell quoted = csv->row.cells[index];
+    const char *begin = quoted.text, *end = begin + quoted.size;
+    while (begin[-1] != '"')
+        begin--;
+    while (*end != '"')
+        end++;
+    char delimiter = csv->row.delimiter;
+    /* Prose has no tabs. */
+    int column = index, rows = 0, score = delimiter == '\t' ? BEYOND_CHANCE : 0;
+    for (const char *at = begin, *start = at; at < end; at++) {
+        if (*at != delimiter && *at != '\n' && *at != '\r')
+            continue;
+        bool ends_line = *at != delimiter, is_blank_line = ends_line && !column && at == start && rows;
+        if (!is_blank_line && ends_line != (column == csv->row.count - 1))
+            return false;
+        if (!is_blank_line && column != index)
+            score += likeness(csv, column, csv_trimmed_cell(start, at));
+        rows += ends_line;
+        column = ends_line ? 0 : column + 1;
+        start = at + 1;
+    }
+    return rows && column == index && score >= (csv->has_needed_quotes ? BEYOND_CHANCE : 1);
+}
+
+bool csv_check_quotes(Csv *csv, Error *error)
+{
+    const CsvScanner *row = &csv->row;
+    for (int k = 0; row->count > 1 && k < row->count; k++) {
+        if (!row->cells[k].is_quoted || !holds_rows(csv, k))
+            continue;
+        csv_error(row, error,
+                  "the quote that opens cell %d takes in the lines up to %" PRId64
+                  ", which look like rows of the table",
+                  k + 1, row->next_line - 1);
+        error_add_line(error,
+                       "if they are, remove the stray quote, or write a cell such as \"a as \"\"\"a\"");
+        error_add_line(error, "if they are one cell, put it on one line");
+        return false;
+    }
+    return true;
+}
