@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/init_check.h"
 #include "io/unicode.h"
 
 static const struct {
@@ -98,10 +99,10 @@ void write_heading(Starter *starter, const char *purpose, const char *command, c
                 "# Change anything; dfrun(5) describes every key.\n"
                 "#\n"
                 "#   dfrun check %s\n"
-                "#   dfrun train %s --out run\n"
-                "#   dfrun eval %s --weights run\n",
-                yaml_comment(starter, purpose), model, model, model);
-    text_printf(&starter->text, "#   dfrun %s %s --weights run %s\n\n", command, model, flags);
+                "#   dfrun train %s --out runs/a\n"
+                "#   dfrun eval runs/a\n"
+                "#   dfrun %s runs/a %s\n\n",
+                yaml_comment(starter, purpose), model, model, command, flags);
 }
 
 int epochs_for(int64_t steps, int64_t rows, int64_t batch_size, int fewest, int most)
@@ -158,21 +159,26 @@ bool command_init(Setup *setup, const Options *options, Error *error)
     int template = find_template(init, error);
     if (template == NONE)
         return false;
-    const char *flag = init->target ? "--target" : init->delimiter ? "--delimiter" : "--decimal";
-    if ((init->target || init->delimiter || init->decimal) && templates[template].write != write_table_model)
+    const char *flag = init->target      ? "--target"
+                       : init->task      ? "--task"
+                       : init->delimiter ? "--delimiter"
+                       : init->decimal   ? "--decimal"
+                                         : NULL;
+    if (flag && templates[template].write != write_table_model)
         return fail(error, STATUS_USAGE, "%s belongs to `dfrun init table`; remove it", flag);
     Starter starter = {.destination = init->destination ? init->destination : "model.yaml",
                        .data = init->data,
                        .target = init->target,
+                       .task = init->task,
                        .delimiter = init->delimiter,
                        .decimal = init->decimal,
                        .notes = &console_notes};
     if (path_exists(starter.destination))
         return refuse_to_replace(starter.destination, error);
-    bool ok = templates[template].write(&starter, error) &&
+    bool ok = templates[template].write(&starter, error) && check_starter(&starter, error) &&
               write_new_file(starter.destination, &starter.text, error);
     if (ok)
-        console_printf("wrote %s; %s: dfrun train %s --out run\n", starter.destination,
+        console_printf("wrote %s; %s: dfrun train %s --out runs/a\n", starter.destination,
                        init->data ? "next" : "put your data's path in it, then", starter.destination);
     text_free(&starter.text);
     arena_free(&starter.arena);

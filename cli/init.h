@@ -11,7 +11,7 @@ typedef struct {
     const char *data;        /* as the user typed it; NULL for a model with placeholders */
     const char *target;      /* or NULL */
     /* Of a table, as the user typed them; or NULL. */
-    const char *delimiter, *decimal;
+    const char *task, *delimiter, *decimal;
     const Notes *notes;
     Text text; /* the model */
 } Starter;

@@ -120,18 +120,21 @@ static void write_inputs(Writer *writer)
     write_categories(writer);
     text_printf(&starter->text, "  # What to predict. Training leaves out rows without it%s.\n",
                 writer->design->is_classifier ? "" : ", and predictions come back in its own units");
-    if (writer->design->is_classifier && !target->words)
-        text_printf(
-            &starter->text,
-            "  # If it is a quantity: `standardize: true` for `classes`, one output, and mse_loss alone.\n");
     begin_input(writer, writer->target_input, target);
     if (writer->design->is_classifier) {
         text_printf(&starter->text, "classes: auto, missing: drop");
         end_with_values(writer, target);
     } else {
-        text_printf(&starter->text, "%sstandardize: true, missing: drop} # from %.10g to %.10g\n",
-                    is_skewed(target) ? "transform: log1p, " : "", target->lowest, target->highest);
+        Label scaling = writer->design->has_log_link ? label_printf("std: %.4g", target->deviation)
+                                                     : (Label){"standardize: true"};
+        text_printf(&starter->text, "%s, missing: drop} # from %.10g to %.10g\n", scaling.text,
+                    target->lowest, target->highest);
     }
+    for (int k = 0; k < writer->design->profile.columns.count; k++)
+        if (writer->design->gives_away[k])
+            text_printf(&starter->text,
+                        "  # '%s' alone gives the target away. Take it out unless it is known in time.\n",
+                        yaml_comment(starter, writer->design->profile.columns.items[k].name));
     for (int k = 0, listed = 0; k < writer->design->profile.columns.count; k++)
         if (writer->design->reasons[k])
             text_printf(&starter->text, "%s  #   '%s': %s\n",
@@ -140,20 +143,64 @@ static void write_inputs(Writer *writer)
                         yaml_comment(starter, writer->design->reasons[k]));
 }
 
-static void write_net(Writer *writer, int width)
+/* Poisson regression, as the logistic loss of a small share. Unlike the squared error of logarithms it has
+ * the mean for its best answer, and unlike that of amounts it is not ruled by the largest few. */
+static void write_log_link(Writer *writer)
+{
+    enum { HEADROOM = 10 };
+    const ColumnProfile *target = writer->design->target;
+    const char *name = writer->target_input;
+    double ceiling = HEADROOM * target->highest;
+    text_printf(
+        &writer->starter->text,
+        "  # The amounts are skewed, so the net learns their logarithm, by a Poisson-like loss under which\n"
+        "  # predictions add up to the true total. A `transform` on the target would make them too low.\n"
+        "  - {op: log_share, name: logits, start: %.4g}\n"
+        "  - {op: scale, name: share, in: %s, factor: 1 / $ceiling}\n"
+        "  - {op: bce_with_logits, name: poisson_loss, in: [logits, share], weight: %.4g}\n"
+        "  - {op: sigmoid, in: logits}\n"
+        "  - {op: scale, name: prediction, factor: $ceiling}\n"
+        "  # Only reported: always guessing the mean gives about 1.\n"
+        "  - {op: mse_loss, in: [prediction, %s], weight: 0}\n\n"
+        "outputs: [prediction]\n\n"
+        "vars:\n"
+        "  ceiling: %.4g # of predictions, in units of the target's `std`\n\n",
+        log(target->mean / (ceiling - target->mean)), name, ceiling / target->mean, name,
+        ceiling / target->deviation);
+}
+
+static void write_blocks(Writer *writer, int width)
+{
+    Text *text = &writer->starter->text;
+    text_printf(text,
+                "blocks:\n"
+                "  layer:\n"
+                "    net:\n"
+                "      - {op: linear, out_features: %d}\n"
+                "      - relu\n",
+                width);
+    /* What is exponential in a noisy logit has another mean once the noise is gone. */
+    if (!writer->design->is_lopsided)
+        text_printf(
+            text,
+            "      - {op: dropout, p: 0.1} # raise it if the training loss falls far below the eval loss\n");
+    /* No op adds a constant or scales a parameter, hence start * (change / start + 1). */
+    if (writer->design->has_log_link)
+        text_printf(text, "  log_share: # a linear layer whose output begins at `start`\n"
+                          "    args: {start: null}\n"
+                          "    net:\n"
+                          "      - {op: linear, out_features: 1, init: zeros}\n"
+                          "      - {op: scale, name: change, factor: 1 / $start}\n"
+                          "      - {op: parameter, name: one, shape: 1, init: ones}\n"
+                          "      - {op: add, in: [change, one]}\n"
+                          "      - {op: scale, factor: $start}\n");
+}
+
+static void write_net(Writer *writer)
 {
     Text *text = &writer->starter->text;
     const char *target = writer->target_input;
-    text_printf(
-        text,
-        "blocks:\n"
-        "  layer:\n"
-        "    net:\n"
-        "      - {op: linear, out_features: %d}\n"
-        "      - relu\n"
-        "      - {op: dropout, p: 0.1} # raise it if the training loss falls far below the eval loss\n\n"
-        "net:\n%s",
-        width, text_string(&writer->embeddings));
+    text_printf(text, "\nnet:\n%s", text_string(&writer->embeddings));
     for (int k = 0; writer->joined.count > 1 && k < writer->joined.count; k++)
         text_printf(text, "%s%s%s", k ? ", " : "  - {op: concat, in: [", writer->joined.items[k],
                     k == writer->joined.count - 1 ? "]}\n" : "");
@@ -161,9 +208,11 @@ static void write_net(Writer *writer, int width)
     if (writer->design->is_classifier)
         text_printf(text,
                     "  - {op: linear, name: logits, out_features: $%s.classes}\n"
-                    "  - {op: cross_entropy, in: [logits, %s], label_smoothing: 0.02}\n"
+                    "  - {op: cross_entropy, in: [logits, %s]}\n"
                     "  - {op: accuracy, in: [logits, %s]}\n\n",
                     target, target, target);
+    else if (writer->design->has_log_link)
+        write_log_link(writer);
     else
         text_printf(text,
                     "  - {op: linear, name: prediction, out_features: 1}\n"
@@ -172,17 +221,45 @@ static void write_net(Writer *writer, int width)
                     target);
 }
 
+/* Where a few rows carry the target, large or noisy steps make the level of all predictions swing from epoch
+ * to epoch, and early stopping would keep one such swing. So steps are small, a batch holds some rare events,
+ * and the weights decay within a few epochs. */
+static void write_recipe(Writer *writer, int64_t rows, int64_t training_rows)
+{
+    enum { LARGEST_BATCH = 512, FEWEST_BATCHES = 50 };
+    const Design *design = writer->design;
+    Text *text = &writer->starter->text;
+    int batch_size = batch_size_for(training_rows, rows < 5000 ? 32 : rows < 200000 ? 128 : LARGEST_BATCH);
+    while (batch_size * design->rare_share < 2 && batch_size < LARGEST_BATCH &&
+           training_rows / batch_size / 2 >= FEWEST_BATCHES)
+        batch_size *= 2;
+    text_printf(text, "train:\n  batch_size: %d\n  epochs: %d\n", batch_size,
+                epochs_for(design->is_lopsided ? 6000 : 20000, training_rows, batch_size, 10, 60));
+    if (design->is_lopsided)
+        text_printf(text,
+                    "  optimizer: {type: adamw, lr: 1e-3, weight_decay: %.2g}\n  no_decay: [\"*.bias\"%s]\n",
+                    fmin(0.5, 200.0 * batch_size / (double)training_rows),
+                    design->has_log_link ? ", logits.one" : "");
+    else
+        text_printf(text, "  optimizer: {type: adamw, lr: 3e-3, weight_decay: 0.05}\n");
+    text_printf(text,
+                "  schedule: {type: cosine}\n"
+                "  # Stops after this many epochs without a better eval loss, and keeps the best weights.\n"
+                "  early_stopping: {metric: loss, patience: 15}\n");
+}
+
 static void write_model(Writer *writer, const char *path)
 {
     Starter *starter = writer->starter;
     static const char *const reserved[] = {"hidden",   "logits",   "prediction", "concat", "cross_entropy",
                                            "accuracy", "mse_loss", "loss",       "null"};
+    static const char *const for_log_link[] = {"share", "poisson_loss", "sigmoid", "ceiling"};
     for (int k = 0; k < COUNT_OF(reserved); k++)
         map_put(&starter->arena, &writer->taken, reserved[k], 0);
+    for (int k = 0; writer->design->has_log_link && k < COUNT_OF(for_log_link); k++)
+        map_put(&starter->arena, &writer->taken, for_log_link[k], 0);
     int64_t rows = filled_cells(writer->design->target);
-    double holdout = rows < 10000 ? 0.2 : 0.1;
-    int64_t training_rows = rows - llround(holdout * (double)rows);
-    int batch_size = batch_size_for(training_rows, rows < 5000 ? 32 : rows < 200000 ? 128 : 512);
+    double holdout = rows < (writer->design->is_lopsided ? 200000 : 10000) ? 0.2 : 0.1;
     write_heading(starter,
                   arena_printf(&starter->arena, "Predicts '%s' from the other columns of %s.",
                                writer->design->target->name, path),
@@ -192,16 +269,9 @@ static void write_model(Writer *writer, const char *path)
                 "\ndata:\n  train: {csv: %s%s}\n  eval: {holdout: %g} # rows set aside to judge by; or {csv: "
                 "FILE}\n\n",
                 yaml_path(starter, path), writer->design->source_keys, holdout);
-    write_net(writer, rows < 5000 ? 64 : 256);
-    text_printf(&starter->text,
-                "train:\n"
-                "  batch_size: %d\n"
-                "  epochs: %d\n"
-                "  optimizer: {type: adamw, lr: 3e-3, weight_decay: 0.05}\n"
-                "  schedule: {type: cosine}\n"
-                "  # Stops after this many epochs without a better eval loss, and keeps the best weights.\n"
-                "  early_stopping: {metric: loss, patience: 15}\n",
-                batch_size, epochs_for(20000, training_rows, batch_size, 10, 60));
+    write_blocks(writer, rows < 5000 || (double)rows * writer->design->rare_share < 500 ? 64 : 256);
+    write_net(writer);
+    write_recipe(writer, rows, rows - llround(holdout * (double)rows));
     text_free(&writer->embeddings);
 }
 

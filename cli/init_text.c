@@ -14,7 +14,7 @@ static bool looks_like_plain_text(FileContent content)
                                 !memchr(content.bytes, 0, min_i64(content.size, SNIFFED_BYTES)));
 }
 
-static bool measure_text(const char *path, const Notes *notes, int64_t *size, Error *error)
+static bool measure_text(const char *path, int64_t *size, Error *error)
 {
     FileContent content;
     if (path_is_folder(path))
@@ -23,13 +23,14 @@ static bool measure_text(const char *path, const Notes *notes, int64_t *size, Er
     if (!file_read_unpacked(path, &content, error))
         return false;
     *size = (int64_t)content.size;
-    if (!looks_like_plain_text(content))
-        add_note(
-            notes, NOTE_WARNING,
-            "%s is learned byte by byte, but is no plain text; if it is a document or in UTF-16, save it as "
-            "text in UTF-8",
-            path);
+    bool is_plain = looks_like_plain_text(content);
     file_release(&content);
+    if (!is_plain)
+        return fail(
+            error, STATUS_FILE,
+            "%s is no plain text; if it is a document or in UTF-16, save it as text in UTF-8; to learn its "
+            "bytes as they are, leave out --data and put its path in the model",
+            path);
     return *size >= FEWEST_BYTES ||
            fail(error, STATUS_FILE,
                 "%s has %s byte%s, which is too little to learn from; give a text of at least %s", path,
@@ -63,7 +64,7 @@ bool write_text_model(Starter *starter, Error *error)
 {
     const char *path = starter->data ? starter->data : "text.txt";
     int64_t size = 1 << 20;
-    if (starter->data && !measure_text(path, starter->notes, &size, error))
+    if (starter->data && !measure_text(path, &size, error))
         return false;
     int context = LONGEST_CONTEXT;
     while (context > 8 && size / context < WINDOWS_WANTED)

@@ -14,20 +14,31 @@ typedef struct {
     Label first_word;                /* quoted */
     int64_t first_word_line;
     const Error *number_error; /* the first that reading it as numbers would meet, or NULL */
+    bool has_infinity;         /* that error is about it */
+    bool may_hold_lists;       /* such as 2,12 */
+    /* [sampled_rows]: a cell's number, -infinity for a gap, and for anything else a hash of its text. */
+    double *sample;
 
     /* Of the numbers: */
     double lowest, highest, mean, deviation, skew;
     bool is_whole;
-    bool is_rising;         /* each is above the one before */
+    bool is_monotonic;      /* each is above the one before, or each below */
+    double step_variation;  /* from each to the next: the deviation over the mean */
     bool has_leading_zeros; /* as codes do: 007 */
 } ColumnProfile;
 
 typedef struct {
-    int64_t rows;
+    int64_t rows;     /* those that have a target; no others are looked at */
+    int sampled_rows; /* drawn from them at random */
     VEC(ColumnProfile) columns;
-    int target; /* the column of that name, or NONE */
+    int target;
+    int64_t rows_without_target;
+    Label first_gap_word; /* that stands for no target, quoted; or empty */
+    bool na_is_class;     /* of the target */
+    int64_t
+        doubtful_nas; /* rows taken to have no target, though nothing shows that NA marks the file's gaps */
 } TableProfile;
 
-/* `target` may be NULL. Reads the whole file; fails as io/csv.h does. */
+/* A NULL `target` is the last column that has a name. Reads the whole file; fails as io/csv.h does. */
 bool profile_table(Arena *arena, const SourceSpec *source, const char *target, const Notes *notes,
                    TableProfile *profile, Error *error);

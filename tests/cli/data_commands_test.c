@@ -122,7 +122,7 @@ Test(own_data, init_copes_with_awkward_columns)
     scratch_text("nets/other", "");
     assert_contains(
         dfrun_ok("init table --data 'sets/my $ data.csv' --target 'price ($)' --to nets/m.yaml").err,
-        "left out 4 columns");
+        "left out column 1: it has no name");
     const char *model = scratch_read("nets/m.yaml");
     assert_contains(model, "\"../sets/my $$ data.csv\"");
     assert_contains(model, "line 12 has 'n.k.'");

@@ -80,12 +80,18 @@ Test(slips, columns_in_another_order_than_in_training_get_a_warning)
     assert_contains(dfrun_ok("%s=[b,a]", command).err, "column 'a' where input 'numbers' now reads 'b'");
 }
 
-Test(slips, a_blank_row_does_not_put_predictions_out_of_step_unnoticed)
+Test(slips, predictions_stay_in_step_with_the_rows_or_say_that_they_do_not)
 {
     train_on("a,b,y", "#,#.@,@");
-    scratch_text("new.csv", "a,b\n20,20\n,\n30,30\n");
+    scratch_text("new.csv", "a,b\n20,20\n,\n30,30\na,b\n40,40\nTotal,90\n");
+    const char *line = dfrun_ok("predict model.yaml --weights run --data new.csv").out;
+    for (int row = 0; row < 6; row++) {
+        line = strchr(line, '\n') + 1;
+        cr_assert_eq(!strncmp(line, ",,\n", 3), row % 2, "row %d: %s", row, line);
+    }
+    scratch_text("new.csv", "a,b\n20,20\n\n30,30\n");
     assert_contains(dfrun_ok("predict model.yaml --weights run --data new.csv").err,
-                    "new.csv:4: a blank row");
+                    "new.csv:4: a blank line");
     cr_assert_str_empty(dfrun_ok("predict model.yaml --weights run --data new.csv --keep a").err);
     cr_assert_str_empty(dfrun_ok("predict model.yaml --weights run --data t.csv").err);
 }
@@ -95,9 +101,9 @@ Test(slips, init_tells_a_document_from_a_text)
     const char *words = "the quick brown fox jumps over the dog";
     write_table("plain.txt", "A title", words, "");
     cr_assert_null(strstr(dfrun_ok("init text --data plain.txt").err, "warning"));
-    assert_contains(scratch_read("model.yaml"), "dfrun generate model.yaml --weights run");
+    assert_contains(scratch_read("model.yaml"), "dfrun generate runs/a --prompt");
     write_table("book.pdf", "%PDF-1.7", words, "");
-    assert_contains(dfrun_ok("init text --data book.pdf --to book.yaml").err, "is no plain text");
+    dfrun_fails(3, "is no plain text", "init text --data book.pdf --to book.yaml");
 }
 
 Test(slips, init_asks_for_the_marks_that_the_table_does_not_show)
@@ -115,7 +121,7 @@ Test(slips, init_asks_for_the_marks_that_the_table_does_not_show)
 Test(slips, init_leaves_out_a_column_that_training_would_refuse)
 {
     write_table("t.csv", "x,price,y", "#,$#,@", "3,5 €,1");
-    assert_contains(dfrun_ok("init table --data t.csv --target y").err, "left out 1 column");
+    assert_contains(dfrun_ok("init table --data t.csv --target y").err, "left out 'price': t.csv:42:");
     assert_contains(scratch_read("model.yaml"), "t.csv:42: column 'price' has '5 €'");
     dfrun_ok("train model.yaml --epochs 1");
     dfrun_fails(3, "another unit", "init table --data t.csv --target price --to price.yaml");
@@ -123,10 +129,10 @@ Test(slips, init_leaves_out_a_column_that_training_would_refuse)
 
 Test(slips, init_says_what_it_skips_and_retypes)
 {
-    write_table("t.csv", "Report\nname,x,rooms,y", "n#,#,@,@", "Total,7,1 or 2,1");
+    write_table("t.csv", "Report\nname,x,rooms,y", "n#,#,@,@", "last,7,1 or 2,1\nTotal,1187,,21");
     const char *notes = dfrun_ok("init table --data t.csv --target y").err;
     assert_contains(notes, "the header is line 2");
-    assert_contains(notes, "starts with 'Total'");
+    assert_contains(notes, "t.csv:44: this row sums up the others");
     assert_contains(notes, "t.csv:43: column 'rooms' has '1 or 2' among numbers");
 }
 

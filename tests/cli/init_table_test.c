@@ -1,0 +1,209 @@
+/* The models that `init table` writes: what they read, and that their answers are right on average. */
+#include <criterion/criterion.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "tests/cli/program.h"
+
+TestSuite(init_table, .timeout = 300);
+
+/* `a` and `b` are standard normal. */
+typedef Label RowMaker(int row, double a, double b);
+
+static void write_rows(const char *header, int rows, RowMaker *make)
+{
+    Text text = {0};
+    text_printf(&text, "%s\n", header);
+    for (int row = 0; row < rows; row++)
+        text_printf(&text, "%s\n", make(row, random_normal(1, row), random_normal(2, row)).text);
+    scratch_text("t.csv", text_string(&text));
+    text_free(&text);
+}
+
+/* Gives its notes. */
+static const char *init_anew(const char *flags)
+{
+    remove(scratch_path("model.yaml"));
+    return dfrun_ok("init table --data t.csv %s", flags).err;
+}
+
+static double last_cell(const char *line, size_t length)
+{
+    return strtod((const char *)memrchr(line, ',', length) + 1, NULL);
+}
+
+static double sum_last_column(const char *table)
+{
+    double sum = 0;
+    for (const char *line = strchr(table, '\n') + 1; *line; line = strchr(line, '\n') + 1)
+        sum += last_cell(line, strcspn(line, "\n"));
+    return sum;
+}
+
+static void assert_predictions_add_up(double tolerance)
+{
+    init_anew("--target y");
+    dfrun_ok("train model.yaml --out run --threads 1");
+    const char *predictions = dfrun_ok("predict model.yaml --weights run --data t.csv --keep a").out;
+    cr_assert_null(strstr(predictions, ",-"));
+    double ratio = sum_last_column(predictions) / sum_last_column(scratch_read("t.csv"));
+    cr_assert_float_eq(ratio, 1, tolerance, "they add up to %.2f of the truth", ratio);
+}
+
+static Label claim(int row, double a, double b)
+{
+    bool is_claimed = random_uniform(3, row) < 1 / (1 + exp(1 - a));
+    return label_printf("%.3f,%.2f", a, is_claimed * exp(7 + 0.7 * b));
+}
+
+Test(init_table, amounts_that_are_often_zero_are_predicted_without_bias)
+{
+    write_rows("a,y", 2000, claim);
+    assert_predictions_add_up(0.15);
+}
+
+static Label fraud(int row, double a, double b)
+{
+    (void)b;
+    return label_printf("%.3f,%d", a, random_uniform(3, row) < 1 / (1 + exp(5 - 1.5 * a)));
+}
+
+Test(init_table, rare_events_get_their_true_odds)
+{
+    write_rows("a,y", 4000, fraud);
+    assert_predictions_add_up(0.3);
+}
+
+static Label patient(int row, double a, double b)
+{
+    return label_printf("%d,%d,%" PRId64 ",%.0f,%.0f,%d,%s", 10000 + 13 * row + row % 7, row * 131 % 400,
+                        4000000000 + (int64_t)random_below(4, row, 5000000000), 50 + 10 * a, 3e4 * exp(b),
+                        2000 + row / 20, a + b > 0 ? "ill" : "well");
+}
+
+Test(init_table, ids_are_found_by_their_values)
+{
+    write_rows("record,ticket,phone,age,paid,year,state", 400, patient);
+    const char *notes = init_anew("--target state");
+    assert_contains(notes, "left out 'record': it counts up or down");
+    assert_contains(notes, "left out 'ticket': each row has a number of its own");
+    assert_contains(notes, "left out 'phone'");
+    assert_contains(scratch_read("model.yaml"), "columns: [age, year]");
+    assert_contains(scratch_read("model.yaml"), "columns: [paid]");
+    cr_assert_null(strstr(notes, "warning"), "%s", notes);
+}
+
+static Label house(int row, double a, double b)
+{
+    double price = 300 + 40 * a + 30 * b;
+    return label_printf("%.1f,%.2f,%s,%.1f,%s", 280 + 40 * a, price * 0.19, row % 3 ? "town" : "village",
+                        price, price > 300 ? "dear" : "cheap");
+}
+
+Test(init_table, a_column_that_gives_the_target_away_is_named_and_a_similar_name_is_kept)
+{
+    write_rows("price_last_year,tax,place,price,band", 300, house);
+    static const char *const targets[] = {"--target price", "--target band"};
+    for (int k = 0; k < COUNT_OF(targets); k++) {
+        const char *notes = init_anew(targets[k]);
+        assert_contains(notes, "column 'tax' alone gives");
+        cr_assert(!strstr(notes, "price_last_year") && !strstr(notes, "place"), "%s", notes);
+        assert_contains(scratch_read("model.yaml"), "columns: [price_last_year, tax");
+    }
+}
+
+static Label review(int row, double a, double b)
+{
+    return label_printf("%.2f,%s,%d,%.0f", a, row % 2 ? "film" : "book", 1 + row % 5, 50 + 10 * b);
+}
+
+Test(init_table, the_task_is_chosen_aloud_or_given)
+{
+    write_rows("a,kind,stars,age", 400, review);
+    assert_contains(init_anew("--target stars"), "the task is to classify");
+    assert_contains(scratch_read("model.yaml"), "cross_entropy");
+    assert_contains(init_anew("--target stars --task regress"), "the task is to regress");
+    assert_contains(scratch_read("model.yaml"), "mse_loss");
+    assert_contains(init_anew("--target age"), "give --task classify");
+    assert_contains(init_anew("--target age --task classify"), "the task is to classify");
+    assert_contains(scratch_read("model.yaml"), "age: {classes: auto");
+    dfrun_fails(3, "t.csv:2: column 'kind' must hold numbers",
+                "init table --data t.csv --target kind --task regress --to m.yaml");
+    dfrun_fails(3, "--task regress", "init table --data t.csv --target a --task classify --to m.yaml");
+    dfrun_fails(2, "give classify or regress", "init table --task rank --to m.yaml");
+    dfrun_fails(2, "--task belongs to", "init text --task regress --to m.yaml");
+    dfrun_ok("init table --task regress --to m.yaml");
+    assert_contains(scratch_read("m.yaml"), "mse_loss");
+}
+
+static Label visit(int row, double a, double b)
+{
+    static const char *const regions[] = {"NA", "EU", "AS", ""};
+    return label_printf("%.2f,\"%d,%d\",%s,%s,%s,%s", a, 1 + row % 2, 12 - row % 3,
+                        row % 4 == 3 ? "late" : "", row % 5 ? "Yes" : "yes",
+                        row == 7 ? "inf" : label_printf("%.2f", b).text, regions[row % 4]);
+}
+
+Test(init_table, odd_cells_are_read_right_or_refused)
+{
+    write_rows("a,tags,remark,agreed,ratio,region", 100, visit);
+    const char *notes = init_anew("--target region");
+    assert_contains(notes, "left out 'remark': it is empty in every row that has a target");
+    assert_contains(notes, "left out 'agreed': it has only one value");
+    assert_contains(scratch_read("model.yaml"), "tags: {classes: auto");
+    dfrun_ok("train model.yaml --steps 1 --out run");
+    assert_contains(dfrun_ok("predict model.yaml --weights run").out, "p_AS,p_EU,p_NA\n");
+    dfrun_fails(3, "t.csv:9: error: column 'ratio' has 'inf'",
+                "init table --data t.csv --target a --to m.yaml");
+}
+
+static Label grade(int row, double a, double b)
+{
+    (void)b;
+    static const char *const grades[] = {"good", "NA", "poor"};
+    return label_printf("%.2f,%s", a, grades[row % 3]);
+}
+
+Test(init_table, a_frequent_na_is_a_gap_only_if_other_columns_have_it)
+{
+    write_rows("a,y", 60, grade);
+    dfrun_fails(3, "has NA in 20 rows, which may be a class or a gap", "init table --data t.csv");
+    scratch_text("t.csv", arena_printf(test_arena(), "%sNA,good\n", scratch_read("t.csv")));
+    assert_contains(init_anew(""), "leaves out the 20 rows without 'y'");
+}
+
+Test(init_table, a_target_that_matches_a_cell_makes_no_header)
+{
+    write_rows("0.25,1", 4000, fraud);
+    dfrun_fails(3, "looks like a sample", "init table --data t.csv --target 1");
+}
+
+static Label spaced(int row, double a, double b)
+{
+    return label_printf("\"%d\" %.2f %.2f", row + 1, a, b);
+}
+
+Test(init_table, the_default_table_of_r_needs_only_its_delimiter)
+{
+    write_rows("\"a\" \"y\"", 60, spaced);
+    dfrun_fails(3, "--delimiter space", "init table --data t.csv");
+    init_anew("--delimiter space");
+    assert_contains(scratch_read("model.yaml"), "columns: [a]");
+}
+
+static Label vast(int row, double a, double b)
+{
+    return label_printf("%.2fe%d,%.2f", a, row == 20 ? 60 : 0, b);
+}
+
+Test(init_table, a_model_that_check_would_refuse_is_not_written)
+{
+    write_rows("a,y", 50, vast);
+    assert_contains(dfrun_fails(3, "t.csv:22:", "init table --data t.csv --target y").err,
+                    "model.yaml is not written");
+    cr_assert_not(scratch_exists("model.yaml"));
+}
