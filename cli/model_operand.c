@@ -23,7 +23,7 @@ static bool expand_run_folder(CommandId command, Options *options, Error *error)
     if (!(options->model = kept_model_path(&options->arena, folder)))
         return fail(
             error, STATUS_USAGE,
-            "%s is a folder, but holds no model that a run has written; name a model's YAML file, or the "
+            "%s is a folder, but holds no model that a run has written; name the model's YAML file, or the "
             "--out of a run",
             folder);
     if (command == COMMAND_TRAIN) {

@@ -446,7 +446,8 @@ RowSource *open_csv(const SourceRequest *request, Error *error)
     CsvStep step = loading.csv && prepare(&loading, error) ? CSV_ROW : CSV_FAILED;
     while (step == CSV_ROW && (step = csv_next(loading.csv, error)) == CSV_ROW)
         step = read_row(&loading, error) ? CSV_ROW : CSV_FAILED;
-    bool ok = step == CSV_END && finish_loading(&loading, error);
+    bool ok = step == CSV_END && file_check_unchanged(loading.csv->content, error) &&
+              finish_loading(&loading, error);
     csv_close(loading.csv);
     if (ok)
         return &table->source;

@@ -199,13 +199,17 @@ static void resolve_model(Folder *folder)
     folder->model_file = is_usual ? RUN_MODEL : RUN_SPARE_MODEL;
 }
 
-bool folder_admit(Folder *folder, const Setup *setup, Error *error)
+bool folder_admit(Folder *folder, const Setup *setup, bool replaces, Error *error)
 {
     folder->setup = setup;
+    folder->is_replacing =
+        replaces && (path_exists(folder->files[RUN_CHECKPOINT]) || path_exists(folder->files[RUN_WEIGHTS]));
     resolve_model(folder);
     for (RunFile file = 0; file < RUN_FILE_COUNT; file++) {
         bool is_written = file < RUN_MODEL || (file == folder->model_file && !has_model(folder, file));
-        if (is_written && !is_free(folder, file))
+        /* --force asks for just that, even of the weights that the new run starts from. */
+        bool is_given_up = replaces && file <= RUN_WEIGHTS && !run_file_is_foreign(folder->path, file);
+        if (is_written && !is_given_up && !is_free(folder, file))
             return fail(
                 error, STATUS_USAGE, "the run would replace %s, which %s; move it, or choose another --out",
                 folder->files[file],
@@ -295,11 +299,9 @@ static bool stage(Folder *folder, RunFile file, Error *error)
     return true;
 }
 
-bool folder_begin_run(Folder *folder, int64_t records, bool replaces, Error *error)
+bool folder_begin_run(Folder *folder, int64_t records, Error *error)
 {
     remove_abandoned_files(folder->path);
-    folder->is_replacing =
-        replaces && (path_exists(folder->files[RUN_CHECKPOINT]) || path_exists(folder->files[RUN_WEIGHTS]));
     if (!folder->is_replacing)
         return keep_records(folder, records, error) && keep_model(folder, error);
     for (int file = 0; file < SAVED_FILES; file++)

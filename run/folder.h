@@ -19,15 +19,14 @@ const char *folder_file(const Folder *folder, RunFile file);
 
 bool folder_holds_run(const Folder *folder);
 /* Refuses a run that would replace a file which dfrun did not write, or one that the command reads. Borrows
- * the setup, whose placement is settled. */
-bool folder_admit(Folder *folder, const Setup *setup, Error *error);
-
-/* After folder_admit: writes the model as it is run, and keeps the first `records` records. It comes before
- * any is added.
+ * the setup, whose placement is settled.
  *
- * If `replaces` and the folder holds a run, that stays as it is until folder_take_over. Records wait in
+ * If `replaces` and the folder holds a saved run, that stays as it is until folder_take_over. Records wait in
  * memory meanwhile, and saves go to temporary names. */
-bool folder_begin_run(Folder *folder, int64_t records, bool replaces, Error *error);
+bool folder_admit(Folder *folder, const Setup *setup, bool replaces, Error *error);
+
+/* Then writes the model as it is run, and keeps the first `records` records. It comes before any is added. */
+bool folder_begin_run(Folder *folder, int64_t records, Error *error);
 /* Any thread may call these two, but not during folder_take_over. */
 bool folder_is_replacing(const Folder *folder);
 /* Where to write the checkpoint, the weights or the curves. */

@@ -54,7 +54,7 @@ static bool open_folder(Trainer *trainer, Error *error)
 {
     const TrainOptions *options = trainer->options;
     trainer->folder = folder_open(options->folder, trainer->setup->model->name, error);
-    if (!trainer->folder || !folder_admit(trainer->folder, trainer->setup, error) ||
+    if (!trainer->folder || !folder_admit(trainer->folder, trainer->setup, options->replaces, error) ||
         !check_trace_path(trainer->launch->trace_path, error))
         return false;
     if (!options->resumes && !options->replaces && folder_holds_run(trainer->folder))
@@ -167,7 +167,7 @@ static bool begin(Trainer *trainer, Error *error)
     trainer->crew = crew_open(setup, trainer->launch, (Host){fill_state, take_state, trainer}, false, error);
     if (!trainer->crew || !crew_run_once(trainer->crew, PLAN_LOAD, error) ||
         !safetensors_check_unchanged(trainer->checkpoint.file, error) ||
-        !folder_begin_run(trainer->folder, trainer->progress.records, trainer->options->replaces, error))
+        !folder_begin_run(trainer->folder, trainer->progress.records, error))
         return false;
     checkpoint_close(&trainer->checkpoint);
     Outline outline = {folder_path(trainer->folder), trainer->progress.step + 1, trainer->progress.steps,

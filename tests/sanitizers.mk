@@ -21,12 +21,12 @@ FOLDERS_thread := base io engine rpc cli
 ACROSS_RANKS := ranks/a_worker_serves_*|ranks/a_trace_*
 FILTER_address_devices := !(opencl/*|twin/*|bf16/stays_*|cpu/baseline_*|cpu/avx512_*|cpu/the_same_threads_*)
 FILTER_address_rpc := !(fabric|mesh)/*
-FILTER_address_cli := @(commands/*|export/*|output/*|resolved/*|resume/*|slips/*|usage/*|$(ACROSS_RANKS))
+FILTER_address_cli := @(commands/*|export/*|format1/*|keeping/force*|output/*|provenance/*|scores/*|resolved/*|resume/*|slips/*|usage/*|$(ACROSS_RANKS))
 FILTER_thread_base := pool/*
 FILTER_thread_io := loader/*
 FILTER_thread_engine := !(rank/damaged_*|rank/rewired_*|rank/many_*|rank/a_pipelines_*)
 FILTER_thread_rpc := @(assignment|frames|handshake|link|seal)/*
-FILTER_thread_cli := @($(ACROSS_RANKS)|resume/goes_on_*)
+FILTER_thread_cli := @($(ACROSS_RANKS)|resume/goes_on_*|keeping/force*|keeping/divergence*)
 
 .PHONY: $(SANITIZERS:%=test-%)
 # The command line's tests only start the program, so those of the plain build serve.

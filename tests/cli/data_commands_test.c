@@ -36,7 +36,8 @@ Test(own_data, a_classifier_needs_no_training_file_once_it_is_trained)
         continue;
     cr_assert_float_eq(sum, 1, 1e-5);
     dfrun_ok("eval model.yaml --weights run --data moved.csv --expect accuracy>=0.95");
-    dfrun_fails(2, "would replace the data", "predict model.yaml --weights run --data new.csv --to new.csv");
+    dfrun_fails(2, "a file that this command reads",
+                "predict model.yaml --weights run --data new.csv --to new.csv");
     dfrun_fails(2, "cannot --keep", "predict model.yaml --weights run --data new.csv --keep id --to a.npy");
     dfrun_fails(3, "no column 'name'", "predict model.yaml --weights run --data new.csv --keep name");
 }

@@ -36,19 +36,6 @@ static void train_on(const char *header, const char *row)
     dfrun_ok("train model.yaml --epochs 1 --out run");
 }
 
-Test(slips, predictions_replace_neither_the_model_nor_weights_nor_a_photo)
-{
-    train_on("x,y", "#,@");
-    dfrun_fails(2, "would replace the model", "predict model.yaml --weights run --to ./model.yaml");
-    dfrun_fails(2, "would replace the weights",
-                "predict model.yaml --weights run --to run/weights.safetensors");
-    scratch_text("rex.JPG", "a photo");
-    dfrun_fails(2, "would replace", "predict model.yaml --weights run --to rex.JPG");
-    scratch_text("earlier.csv", "");
-    dfrun_ok("predict model.yaml --weights run --to earlier.csv");
-    assert_contains(scratch_read("earlier.csv"), "predicted_y");
-}
-
 Test(slips, a_class_is_the_same_with_a_decimal_zero)
 {
     train_on("shop_id,y", "@,@");
@@ -70,14 +57,6 @@ Test(slips, another_unit_than_in_training_gets_a_warning)
     write_table("kilos.csv", "rate,mass", "#%,4.#", "");
     assert_contains(dfrun_ok("predict model.yaml --weights run --data kilos.csv").err,
                     "saw in 'mass' (about 4");
-}
-
-Test(slips, columns_in_another_order_than_in_training_get_a_warning)
-{
-    train_on("a,b,y", "#,#.@,@");
-    const char *command = "eval model.yaml --weights run --set inputs.numbers.columns";
-    cr_assert_null(strstr(dfrun_ok("%s=[A,B]", command).err, "warning"));
-    assert_contains(dfrun_ok("%s=[b,a]", command).err, "column 'a' where input 'numbers' now reads 'b'");
 }
 
 Test(slips, predictions_stay_in_step_with_the_rows_or_say_that_they_do_not)

@@ -116,10 +116,10 @@ Test(export, replaces_only_exports)
 {
     write_small_model();
     dfrun_ok("train model.yaml --out run");
-    dfrun_fails(2, "is no export", "export model.yaml --weights run --to run/checkpoint.safetensors");
+    dfrun_fails(2, "file of a run", "export model.yaml --weights run --to run/checkpoint.safetensors");
     dfrun_ok("train model.yaml --out run --resume --epochs 3");
     scratch_text("data.csv", "x,y\n");
-    dfrun_fails(2, "is no export", "export model.yaml --weights run --to data.csv");
+    dfrun_fails(2, "holds no export", "export model.yaml --weights run --to data.csv");
     cr_expect_str_eq(scratch_read("data.csv"), "x,y\n");
 
     scratch_text("net.onnx", "from another producer");

@@ -84,14 +84,14 @@ Test(generate, keeps_the_whole_window_if_a_parameter_depends_on_it)
     cr_expect_eq(json_length(json_member(parse_json(generated("--length 2 --json")), "ids")), 2);
 }
 
-Test(generate, warns_if_the_weights_fit_but_were_trained_for_other_layers)
+Test(generate, refuses_weights_that_fit_but_were_trained_for_other_layers)
 {
     train_causal_model(1);
-    cr_expect_str_empty(dfrun_ok("generate model.yaml --weights run --length 2").err);
-    const char *warning = "'mixed' as attention num_heads=2 causal=1, but now it is attention num_heads=4";
-    const char *changed = "model.yaml --weights run --set net.3.num_heads=4";
-    assert_contains(dfrun_ok("generate %s --length 2", changed).err, warning);
-    assert_contains(dfrun_ok("export %s --to net.onnx", changed).err, warning);
+    write_language_model("{op: attention, name: mixed, num_heads: 4, causal: true}");
+    dfrun_fails(3, "'mixed' was attention num_heads=2 causal=1; now it is attention num_heads=4",
+                "generate model.yaml --weights run --length 2");
+    cr_expect_str_empty(dfrun_ok("generate run --length 2").err);
+    cr_expect_str_empty(dfrun_ok("generate run --length 2 --set net.3.num_heads=4").err);
 }
 
 Test(generate, shows_tokens_long_before_it_ends)
@@ -132,7 +132,7 @@ Test(generate, says_what_is_wrong_with_its_flags)
     static const struct {
         const char *flags, *words;
     } cases[] = {
-        {"--prompt a", "the net needs the trained 'table.weight'; give --weights"},
+        {"--prompt a", "the net needs the trained 'table.weight'; name a run's folder"},
         {"--prompt a --prompt-ids 1", "keep one"},
         {"--prompt-ids 1,256", "from 0 to 255, as in 1,2,3; not '256'"},
         {"--prompt-ids 1,-2", "not '-2'"},

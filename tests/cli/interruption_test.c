@@ -54,6 +54,22 @@ Test(interruption, sigint_saves_and_exits_130)
     check_signal(SIGINT, "stopped by SIGINT after step ");
 }
 
+Test(interruption, sighup_saves_and_exits_129)
+{
+    signal(SIGHUP, SIG_DFL);
+    check_signal(SIGHUP, "stopped by SIGHUP after step ");
+}
+
+Test(interruption, sighup_stays_ignored_as_under_nohup)
+{
+    signal(SIGHUP, SIG_IGN);
+    Program *program = program_start((Conditions){0}, ENDLESS "--out run");
+    await_step(program, 1);
+    program_signal(program, SIGHUP);
+    program_signal(program, SIGTERM);
+    assert_status(program_wait(program), 143);
+}
+
 Test(interruption, sigterm_saves_and_exits_143)
 {
     check_signal(SIGTERM, "stopped by SIGTERM after step ");
@@ -167,7 +183,7 @@ Test(interruption, a_diverged_run_keeps_its_last_good_checkpoint)
     dfrun_ok("%s --out good --stop-after 4", line);
     for (int attempt = 0; attempt < 2; attempt++) {
         Ran ran = dfrun_fails(5, "not finite", "%s --out run --resume", line);
-        assert_contains(ran.err, "the checkpoint of step 4 is in run");
+        assert_contains(ran.err, "the weights of step 4 are in run");
         assert_same_weights("good", "run", 0);
     }
 }

@@ -162,29 +162,8 @@ Test(resume, a_cut_or_altered_checkpoint_is_named_as_such)
     assert_refused(flipped, size, "altered");
     assert_refused(altered(bytes, size, "\\\"step\\\""), size, "altered");
     assert_refused(altered(bytes, size, "\"logits.bia"), size, "altered");
-    assert_refused(altered(bytes, size, "dfrun.checkpoint"), size, "format 2");
+    assert_refused(altered(bytes, size, "dfrun.checkpoint"), size, "format 3");
     bytes = read_whole(scratch_path("run/weights.safetensors"), &size);
     assert_refused(bytes, size, "not a dfrun checkpoint");
     cr_assert_str_eq(scratch_read("run/metrics.jsonl"), records);
-}
-
-static void copy_stored(const char *name, const char *folder)
-{
-    size_t size;
-    const char *bytes = read_whole(label_printf("tests/cli/format1/%s", name).text, &size);
-    scratch_bytes(label_printf("%s/%s", folder, name).text, bytes, size);
-}
-
-/* The stored files are a promise to users: never make them anew. The checkpoint is that of step 7, and the
- * records are those of the whole run. */
-Test(resume, a_checkpoint_of_format_1_goes_on_as_it_did_when_it_was_written)
-{
-    copy_stored("model.yaml", ".");
-    copy_stored("x.npy", ".");
-    copy_stored("y.npy", ".");
-    copy_stored("checkpoint.safetensors", "run");
-    copy_stored("metrics.jsonl", "run");
-    copy_stored("metrics.jsonl", "whole");
-    assert_contains(dfrun_ok(TRAIN "--out run --resume").err, "after step 7 of 12");
-    assert_same_records("whole", "run", 1e-4);
 }

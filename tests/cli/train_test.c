@@ -171,7 +171,8 @@ Test(train, divergence_is_status_5_and_names_the_step)
     Ran ran = dfrun_fails(5, "not finite at step 2",
                           "train model.yaml --out run --json --set 'train.optimizer={type: sgd, lr: 1e30}'");
     cr_assert_str_empty(ran.out);
-    cr_assert(!scratch_exists("run/weights.safetensors") && !scratch_exists("run/checkpoint.safetensors"));
+    assert_contains(ran.err, "the weights of step 0 are in run");
+    dfrun_ok("eval run");
 }
 
 static void check_early_stopping(const char *metric, double sign)
@@ -224,8 +225,8 @@ Test(train, a_trace_shows_every_devices_work_and_changes_nothing)
 Test(train, a_trace_replaces_only_a_trace)
 {
     dfrun_ok("train model.yaml --out run --trace trace.json");
-    dfrun_fails(2, "is no trace", "train model.yaml --trace model.yaml");
-    dfrun_fails(2, "is no trace", "eval model.yaml --weights run --trace run/weights.safetensors");
+    dfrun_fails(2, "holds no trace", "train model.yaml --trace %s", scratch_text("notes", "mine"));
+    dfrun_fails(2, "this command reads", "eval model.yaml --weights run --trace run/weights.safetensors");
     dfrun_ok("eval model.yaml --weights run --trace trace.json");
 }
 

@@ -43,7 +43,7 @@ Test(onnx, writes_weights_of_any_float_type_and_size_as_float32)
     Error error;
     size_t promised, size;
     cr_assert(onnx_write_file(scratch_path("net.onnx"), &graph, "net", (OnnxWeightVec){weights, 2, 2}, NULL,
-                              &promised, &error));
+                              NULL, &promised, &error));
     const char *bytes = read_whole(scratch_path("net.onnx"), &size);
     cr_assert_eq(size, promised);
     Onnx__Model *model = onnx__model__unpack(NULL, size, (const uint8_t *)bytes);
@@ -66,7 +66,7 @@ Test(onnx, writes_nothing_past_the_limit_of_the_format)
     OnnxGraph graph = {.arena = test_arena()};
     Error error;
     size_t size;
-    cr_assert_not(
-        onnx_write_file("/dev/null", &graph, "net", (OnnxWeightVec){&weight, 1, 1}, NULL, &size, &error));
+    cr_assert_not(onnx_write_file("/dev/null", &graph, "net", (OnnxWeightVec){&weight, 1, 1}, NULL, NULL,
+                                  &size, &error));
     assert_contains(error.message, "past ONNX's limit of 2 GiB");
 }
