@@ -11,6 +11,8 @@
 #include "devices/cpu/loops/elementwise.h"
 #include "devices/cpu/loops/narrow_product.h"
 #include "devices/cpu/loops/winograd.h"
+#include "devices/cpu/loops/winograd_grad_zeros.h"
+#include "devices/cpu/loops/winograd_zeros.h"
 
 #define LIST_LOOP(name) .name = loop_##name,
 const Loops avx512_bf16_loops = {"avx512_bf16",

@@ -156,13 +156,16 @@ typedef struct {
     int64_t in[2], out[2], size[2], stride[2], padding[2], dilation[2];
 } Window;
 
+/* One bit for each lane of a vector. */
+typedef uint16_t LaneBits;
+
 /* A patch of PATCH_SIZE² results of a 3×3 convolution depends on PATCH_REACH² inputs. */
 enum { PATCH_SIZE = 4, PATCH_REACH = PATCH_SIZE + 2, PATCH_POINTS = PATCH_REACH * PATCH_REACH };
 
 /* A blocked image, as if it had `padding` zeros above and to the left. */
 typedef struct {
     Pixel *at;
-    int64_t blocks, height, width, padding[2];
+    int64_t channels, blocks, height, width, padding[2];
 } Planes;
 
 /* Scratch for transformed patches or filters: a matrix for each of the PATCH_POINTS, whose columns are
@@ -172,17 +175,40 @@ typedef struct {
     int64_t thread_stride, point_stride, panel_stride, row_stride;
 } Spectrum;
 
+/* Exact zeros are sought in cells of CELL_SIZE² results; or, in the weight's gradient, in bundles of x's
+ * channels. */
+enum { CELL_SIZE = 3, CELL_REACH = CELL_SIZE + 2, BUNDLE_CHANNELS = 32 };
+
+/* What a thread knows about the channels of a block of `in`. Each of these has a cache line to itself. */
+typedef struct {
+    _Alignas(BUFFER_ALIGNMENT) bool is_read;  /* `dense` and the block's links are known */
+    LaneBits dense;                           /* those that have no zero weight */
+    LaneBits inputs[CELL_REACH * CELL_REACH]; /* those that are nonzero, around the cell at hand */
+} BlockSupport;
+
+/* A position of dy that may give a weight a nonzero term, and its window's corner in the padded x. */
+typedef struct {
+    int32_t position, corner;
+} Lead;
+
 /* A convolution from `in` to `out`; or, in the _grad_ loops, the weight's gradient from both. The weight is
  * tiled (see onednn.h). */
 typedef struct {
     Planes in, out;
     float *weight, *bias;
-    int64_t channels; /* of the bias */
     bool is_mirrored; /* the weight is that of the convolution from `out` to `in` */
-    int64_t patches[2], patch_count;
+    int64_t rows, patches[2], patch_count;
     Spectrum inputs, filters, outputs;
     int64_t band_patches, band_blocks; /* how many patches, and blocks of `in`, are taken at a time */
     int threads;
+
+    /* Scratch for exact zeros. */
+    BlockSupport *supports; /* [threads, in blocks] */
+    int32_t *links;         /* [threads, in blocks, out blocks, 9, lanes]: in lanes with nonzero weights */
+    uint32_t *unproven;     /* [threads, out blocks, 9, lanes]: a bundle's channels without a term so far */
+    uint32_t *marks;        /* [threads, mark_count]: its nonzero channels, at each place of the padded x */
+    Lead *leads;            /* [threads, mark_count] */
+    int64_t mark_count;
 } WinogradJob;
 
 /* A weight's gradient, from a plain x and a blocked dy. A tap is one of an output channel's weights. */
@@ -195,9 +221,6 @@ typedef struct {
     Window window;
     int64_t in_channels, taps, padded[2];
 } ThinJob;
-
-/* One bit for each lane of a vector. */
-typedef uint16_t LaneBits;
 
 /* Which place in its window each maximum came from: a byte, or an int32_t if a byte is too small. */
 typedef struct {
@@ -256,6 +279,7 @@ typedef struct {
     /* WinogradJob */ \
     X(winograd_by_patches) X(winograd_inputs) X(winograd_by_channels) \
     X(winograd_grad_by_patches) X(winograd_grad_by_channels) \
+    X(winograd_zeros) X(winograd_grad_zeros) \
     /* NormJob. The last two do all of a block's steps */ \
     X(norm_measure) X(norm_apply) X(norm_grad_measure) X(norm_grad_apply) X(norm_forward) X(norm_backward)
 

@@ -20,6 +20,9 @@ typedef struct {
     dnnl_dims_t stride, gaps, padding;
 } ConvolutionArguments;
 
+/* With dnnl_convolution_auto, oneDNN could choose Winograd's method, and exact zeros would be lost. */
+static const dnnl_alg_kind_t direct = dnnl_convolution_direct;
+
 #if DNNL_VERSION_MAJOR == 2
 
 static inline Descriptor descriptor_new(int rank, const dnnl_dims_t dims, dnnl_data_type_t type,
@@ -56,7 +59,6 @@ static inline dnnl_status_t convolution_plan_new(dnnl_primitive_desc_t *plan, Co
                                                  const ConvolutionArguments *a, dnnl_engine_t engine,
                                                  const_dnnl_primitive_attr_t attributes)
 {
-    const dnnl_alg_kind_t direct = dnnl_convolution_direct;
     dnnl_convolution_desc_t operation;
     dnnl_status_t status =
         pass == CONV_FORWARD
@@ -117,7 +119,6 @@ static inline dnnl_status_t convolution_plan_new(dnnl_primitive_desc_t *plan, Co
                                                  const ConvolutionArguments *a, dnnl_engine_t engine,
                                                  const_dnnl_primitive_attr_t attributes)
 {
-    const dnnl_alg_kind_t direct = dnnl_convolution_direct;
     if (pass == CONV_FORWARD)
         return dnnl_convolution_forward_primitive_desc_create(plan, engine, dnnl_forward_training, direct,
                                                               a->x, a->weight, a->bias, a->y, a->stride,

@@ -113,9 +113,32 @@ static void split_by_channels(Draft *draft, WinogradJob *job, bool is_for_filter
                   divide_up(job->patch_count, job->band_patches) * job->out.blocks, work);
 }
 
+static void restore_zeros(Draft *draft, WinogradJob *job, bool is_for_filters)
+{
+    const Loops *loops = draft->loops;
+    int64_t work = work_of(draft, job), tiles = job->in.blocks * job->out.blocks;
+    int64_t vector = loops->lanes * (int64_t)sizeof(int32_t);
+    if (is_for_filters) {
+        job->mark_count = staggered((job->out.height + 2) * (job->out.width + 2) + loops->lanes);
+        write_new_buffer(draft, &job->marks, job->threads * job->mark_count * (int64_t)sizeof *job->marks);
+        write_new_buffer(draft, &job->leads, job->threads * job->mark_count * (int64_t)sizeof *job->leads);
+        write_new_buffer(draft, &job->unproven, job->threads * job->out.blocks * 9 * vector);
+        add_stage(draft, loops->winograd_grad_zeros, job,
+                  divide_up(job->in.channels, BUNDLE_CHANNELS) * job->out.blocks, work);
+    } else {
+        write_new_buffer(draft, &job->supports,
+                         job->threads * job->in.blocks * (int64_t)sizeof *job->supports);
+        write_new_buffer(draft, &job->links, job->threads * tiles * 9 * vector);
+        add_stage(draft, loops->winograd_zeros, job, job->rows * divide_up(job->out.height, CELL_SIZE), work);
+    }
+}
+
 static Planes planes_of(const Draft *draft, int64_t channels, const int64_t *size)
 {
-    return (Planes){.blocks = divide_up(channels, draft->loops->lanes), .height = size[0], .width = size[1]};
+    return (Planes){.channels = channels,
+                    .blocks = divide_up(channels, draft->loops->lanes),
+                    .height = size[0],
+                    .width = size[1]};
 }
 
 void draft_winograd(Draft *draft, const Convolution *conv)
@@ -130,8 +153,8 @@ void draft_winograd(Draft *draft, const Convolution *conv)
         job->in.padding[axis] = job->is_mirrored ? 2 - window->padding[axis] : window->padding[axis];
         job->patches[axis] = patches_along(conv, axis);
     }
+    job->rows = conv->rows;
     job->patch_count = conv->rows * job->patches[0] * job->patches[1];
-    job->channels = conv->out_channels;
     job->threads = threads_for(draft, work_of(draft, job));
     bind_blocked_convolution(draft, conv, (void *[]){&x->at, &y->at, &job->weight, &job->bias});
     draft->kernel.method = arena_printf(draft->compiler->program->arena, "winograd:%s", draft->kernel.method);
@@ -141,4 +164,5 @@ void draft_winograd(Draft *draft, const Convolution *conv)
         split_by_patches(draft, job, is_for_filters);
     else
         split_by_channels(draft, job, is_for_filters);
+    restore_zeros(draft, job, is_for_filters);
 }

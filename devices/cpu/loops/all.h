@@ -14,6 +14,8 @@
 #include "devices/cpu/loops/thin_convolution.h"
 #include "devices/cpu/loops/updates.h"
 #include "devices/cpu/loops/winograd.h"
+#include "devices/cpu/loops/winograd_grad_zeros.h"
+#include "devices/cpu/loops/winograd_zeros.h"
 
 #define LIST_LOOP(name) .name = loop_##name,
 #define LOOPS_NAMED(text)                                                                                    \

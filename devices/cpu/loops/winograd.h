@@ -2,7 +2,7 @@
  *
  * With x the 6×6 inputs of a patch and g a filter, y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ x B)] A. Summed over channels,
  * each of the 36 points is one matrix product. The filter's gradient is Gᵀ [(A dy Aᵀ) ⊙ (Bᵀ x B)] G, summed
- * over patches. */
+ * over patches. winograd_zeros.h then restores the exact zeros. */
 #pragma once
 
 #include "devices/cpu/loops/tile.h"
@@ -110,13 +110,17 @@ static void spread_outputs(const WinogradJob *job, Stretch patches, Stretch bloc
     spread_patches(job, job->out, patches, blocks, to, spread_output, PATCH_SIZE);
 }
 
+INLINE Floats bias_of(const WinogradJob *job, int64_t block)
+{
+    return job->bias ? load_some(job->bias + block * LANES, job->out.channels - block * LANES) : splat(0);
+}
+
 /* The spectrum starts at the first of the patches and the first of the blocks. */
 static void gather_outputs(const WinogradJob *job, Stretch patches, Stretch blocks, Spectrum from)
 {
     const Planes planes = job->out;
     for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
-        Floats bias =
-            job->bias ? load_some(job->bias + block * LANES, job->channels - block * LANES) : splat(0);
+        Floats bias = bias_of(job, block);
         Patch patch = patch_number(job, patches.first);
         for (int64_t k = 0; k < patches.count; k++, next_patch(job, &patch)) {
             Floats y[PATCH_SIZE][PATCH_SIZE];
@@ -142,18 +146,24 @@ INLINE Square filter_of(float *tile, int64_t lane)
     return (Square){tile + lane * LANES, 3 * LANES * LANES, LANES * LANES};
 }
 
+/* The tile that leads from `in` to `out`: the weight's own, or its mirror image, made in `mirrored`. */
+INLINE float *filter_tile(const WinogradJob *job, int64_t in_block, int64_t out_block,
+                          Floats mirrored[9][LANES])
+{
+    if (!job->is_mirrored)
+        return job->weight + (out_block * job->in.blocks + in_block) * FILTER_TILE;
+    const float *tile = job->weight + (in_block * job->out.blocks + out_block) * FILTER_TILE;
+    for (int place = 0; place < 9; place++)
+        transpose_square(tile + (8 - place) * LANES * LANES, (float *)mirrored[place], LANES);
+    return (float *)mirrored;
+}
+
 /* Fills LANES rows of one block of the spectrum. */
 static void spread_filters(const WinogradJob *job, int64_t in_block, int64_t out_block, Spectrum to,
                            int64_t row, int64_t block)
 {
     Floats mirrored[9][LANES];
-    float *tile = job->weight + (out_block * job->in.blocks + in_block) * FILTER_TILE;
-    if (job->is_mirrored) {
-        tile = job->weight + (in_block * job->out.blocks + out_block) * FILTER_TILE;
-        for (int place = 0; place < 9; place++)
-            transpose_square(tile + (8 - place) * LANES * LANES, (float *)mirrored[place], LANES);
-        tile = (float *)mirrored;
-    }
+    float *tile = filter_tile(job, in_block, out_block, mirrored);
     for (int64_t lane = 0; lane < LANES; lane++)
         transform_square(spread_filter, filter_of(tile, lane), 3, points_of(&to, row + lane, block),
                          PATCH_REACH);
