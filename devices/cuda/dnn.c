@@ -206,7 +206,24 @@ static Descriptor describe_graph(const DfrunDevice *device, DnnPlan *plan)
                      : NULL;
 }
 
-/* Tensor cores take floats as TF32. FFTs and the largest Winograd tiles lose too many digits. */
+/* Tensor cores take floats as TF32. FFTs and Winograd's method turn exact zeros into rounding noise, for
+ * which a ReLU would pass gradients. */
+static bool rules_out(cudnnBackendNumericalNote_t note, const DnnProblem *problem)
+{
+    switch (note) {
+    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
+    case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
+    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
+    case CUDNN_NUMERICAL_NOTE_FFT:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13: return true;
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return !problem->allows_tensor_cores;
+    default: return false;
+    }
+}
+
 static bool is_exact_enough(DnnPlan *plan, Descriptor configuration)
 {
     Descriptor engine = blank(plan, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
@@ -217,11 +234,7 @@ static bool is_exact_enough(DnnPlan *plan, Descriptor configuration)
     int64_t count =
         get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, MOST_NOTES, notes);
     for (int64_t k = 0; k < count; k++)
-        if (notes[k] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
-            notes[k] == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-            notes[k] == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-            notes[k] == CUDNN_NUMERICAL_NOTE_FFT || notes[k] == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13 ||
-            (notes[k] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !plan->problem.allows_tensor_cores))
+        if (rules_out(notes[k], &plan->problem))
             return false;
     return count >= 0;
 }

@@ -8,7 +8,7 @@
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
-enum { NONDETERMINISTIC, TENSOR_CORES, UNSUPPORTED, GREEDY, PLAIN, ENGINES };
+enum { NONDETERMINISTIC, FFT, WINOGRAD, SMALL_WINOGRAD, TENSOR_CORES, UNSUPPORTED, GREEDY, PLAIN, ENGINES };
 enum { WORKSPACE_BYTES = 1000, MOST_SETTINGS = 8 };
 enum { X, WEIGHT, Y, WINDOW, ALPHA, BETA, PARTS };
 
@@ -153,6 +153,9 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudn
     } else if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE && type == CUDNN_TYPE_NUMERICAL_NOTE) {
         *(cudnnBackendNumericalNote_t *)values =
             object->engine == NONDETERMINISTIC ? CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC
+            : object->engine == FFT            ? CUDNN_NUMERICAL_NOTE_FFT
+            : object->engine == WINOGRAD       ? CUDNN_NUMERICAL_NOTE_WINOGRAD
+            : object->engine == SMALL_WINOGRAD ? CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4
             : object->engine == TENSOR_CORES   ? CUDNN_NUMERICAL_NOTE_TENSOR_CORE
                                                : CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
     } else {
