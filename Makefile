@@ -79,7 +79,7 @@ NEEDS_graph := base graph
 NEEDS_parser := base graph parser
 NEEDS_rewrite := base graph parser rewrite tests/plans
 NEEDS_devices := base graph devices
-NEEDS_io := base graph io
+NEEDS_io := base graph io tests/pictures
 NEEDS_engine := base graph parser rewrite devices io engine tests/plans
 NEEDS_rpc := $(filter-out run cli,$(FOLDERS)) tests/plans tests/relay
 NEEDS_run := $(filter-out cli,$(FOLDERS))
@@ -89,6 +89,9 @@ TEST_FLAGS ?= -j$(JOBS) --timeout 300
 
 # Criterion takes symbols from nanomsg that nng also exports, so nanomsg must come first.
 CRITERION := $(TEST_OBJECTS) -lcriterion -Wl,--push-state,--no-as-needed -l:libnanomsg.so.5 -Wl,--pop-state
+
+# For tests/pictures. The program itself loads a format's library when it meets such a file.
+$(BUILD)/test-io $(BUILD)/test-fuzz $(BUILD)/fuzzer: LIBRARIES += -lwebp -lwebpmux -lgif -ltiff
 
 .SECONDEXPANSION:
 $(BUILD)/test-%: $$(call objects_in,tests/$$* tests/support $$(NEEDS_$$*))

@@ -2,7 +2,7 @@
 #include "cli/init.h"
 #include "io/classes.h"
 #include "io/picture.h"
-#include "io/picture_folder.h"
+#include "io/picture_splits.h"
 
 enum { SAMPLED_PICTURES = 32, LARGEST_SIDE = 64, SMALLEST_SIDE = 8, FEWEST_PICTURES = 5 };
 
@@ -11,69 +11,95 @@ typedef struct {
     int64_t pictures;
     StringVec classes;
     int64_t side;
+    bool is_deep;
 } Album;
 
-static const char *find_folder(Starter *starter, const char *const *names)
-{
-    for (; *names; names++) {
-        const char *path = path_join(&starter->arena, starter->data, *names);
-        if (path_is_folder(path))
-            return path;
-    }
-    return NULL;
-}
-
-/* The mean of the shorter sides, among evenly spaced pictures. */
-static bool measure_side(const PictureList *list, int64_t *side, Error *error)
+/* The side is the mean of the shorter ones, among evenly spaced pictures. */
+static bool measure_pictures(const PictureList *list, Album *album, Error *error)
 {
     int64_t sum = 0, count = 0, step = divide_up(list->files.count, SAMPLED_PICTURES);
-    for (int64_t k = 0; k < list->files.count; k += step, count++) {
+    for (int64_t k = 0; k < list->files.count; k += step) {
         const char *path = list->files.items[k].path;
         FileContent file;
         PictureHeader header;
+        if (list->files.items[k].folder == NONE)
+            continue;
         if (!file_read(path, MOST_PICTURE_BYTES, &file, error))
             return false;
         bool ok = picture_read_header(file, &header, error);
         file_release(&file);
         if (!ok)
-            return fail(error, STATUS_FILE, "%s: %s", path, error->message);
+            return fail(error, error->status, "%s: %s", path, error->message);
         sum += min_i64(header.width, header.height);
+        count++;
+        album->is_deep |= header.is_deep;
     }
-    *side = min_i64(max_i64(sum / max_i64(count, 1), SMALLEST_SIDE), LARGEST_SIDE);
+    album->side = min_i64(max_i64(sum / max_i64(count, 1), SMALLEST_SIDE), LARGEST_SIDE);
     return true;
+}
+
+static void adopt_splits(Starter *starter, const char *top, PictureSplits splits, Album *album)
+{
+    album->train = path_join(&starter->arena, top, splits.train);
+    album->eval = splits.eval ? path_join(&starter->arena, top, splits.eval) : NULL;
+    add_note(starter->notes, NOTE_INFO,
+             "the folders in %s are splits: %s is for training, and %s for evaluation", top, splits.train,
+             splits.eval ? splits.eval : "a part of it");
+    if (splits.unused.count)
+        add_note(starter->notes, NOTE_INFO, "the model does not use %s", list_names(splits.unused).text);
+}
+
+/* Leaves the training pictures in `list`. An archive may have put the splits into one more folder. */
+static bool find_folders(Starter *starter, Album *album, PictureList *list, Error *error)
+{
+    Arena *arena = &starter->arena;
+    const char *top = album->train = starter->data;
+    if (!list_pictures(arena, top, NULL, false, list, error))
+        return false;
+    PictureSplits splits = find_splits(arena, list);
+    report_doubtful_classes(list, &splits, starter->notes);
+    for (PictureList inner = *list; !splits.train && inner.folders.count == 1;) {
+        top = path_join(arena, top, inner.folders.items[0]);
+        if (!list_pictures(arena, top, NULL, false, &inner, error))
+            return false;
+        splits = find_splits(arena, &inner);
+    }
+    if (!splits.train)
+        return true;
+    adopt_splits(starter, top, splits, album);
+    return list_pictures(arena, album->train, NULL, false, list, error);
 }
 
 static bool look_at_album(Starter *starter, Album *album, Error *error)
 {
-    const char *train =
-        find_folder(starter, (const char *[]){"train", "Train", "training", "Training", NULL});
-    const char *eval = find_folder(starter, (const char *[]){"val", "valid", "validation", "Validation",
-                                                             "eval", "test", "Test", "testing", NULL});
-    PictureList list, held;
-    /* A folder called "train" is a split if it holds folders, and else a class, beside "bus" and "car". */
-    bool is_split =
-        train && list_pictures(&starter->arena, train, NULL, &list, error) && list.folders.count > 1;
-    if (!is_split && !list_pictures(&starter->arena, starter->data, NULL, &list, error))
+    PictureList list;
+    *album = (Album){0};
+    if (!find_folders(starter, album, &list, error))
         return false;
-    report_skipped_files(&list, starter->notes);
-    bool has_eval =
-        is_split && eval && list_pictures(&starter->arena, eval, NULL, &held, error) && held.folders.count;
-    *album = (Album){is_split ? train : starter->data, has_eval ? eval : NULL, .classes = list.folders};
+    album->classes = list.folders;
     vec_each (const PictureFile, file, list.files)
         album->pictures += file->folder != NONE;
-    if (list.folders.count < 2 || album->pictures < FEWEST_PICTURES)
+    report_skipped_files(&list, starter->notes);
+    if (list.folders.count >= 2 && album->pictures >= FEWEST_PICTURES)
+        return measure_pictures(&list, album, error);
+    if (!list.folders.count)
         return fail(error, STATUS_FILE,
-                    "%s has %s picture%s in %d folder%s; give a folder that holds one for each of two or "
-                    "more classes, "
-                    "with at least %d pictures in all",
-                    album->train, format_count(album->pictures).text, plural(album->pictures),
-                    list.folders.count, plural(list.folders.count), FEWEST_PICTURES);
-    return measure_side(&list, &album->side, error);
+                    "the pictures in %s have no classes; put those of each class in a folder within it",
+                    album->train);
+    return fail(error, STATUS_FILE,
+                "%s has %s picture%s in %d folder%s; give a folder that holds one for each of two or more "
+                "classes, with at least %d pictures in all",
+                album->train, format_count(album->pictures).text, plural(album->pictures), list.folders.count,
+                plural(list.folders.count), FEWEST_PICTURES);
 }
 
 static void write_inputs(Starter *starter, const Album *album)
 {
     int side = (int)album->side;
+    const char *scaling =
+        album->is_deep
+            ? "    standardize: true # pictures of more than 8 bits often use a small part of their range\n"
+            : "    scale: 1/255\n    mean: 0.5\n    std: 0.25\n";
     text_printf(
         &starter->text,
         "inputs:\n"
@@ -81,16 +107,14 @@ static void write_inputs(Starter *starter, const Album *album)
         "    # [channels, height, width]. Each picture is scaled to cover this, and its centre is cut out.\n"
         "    # Twice the size shows finer detail, and takes four times as long.\n"
         "    shape: [3, %d, %d]\n"
-        "    scale: 1/255\n"
-        "    mean: 0.5\n"
-        "    std: 0.25\n"
+        "%s"
         "    # In training, pictures are shifted at random. Add `hflip: true` if a mirror image has the\n"
         "    # same class, as a cat does and a letter does not.\n"
         "    augment: {crop_padding: %d}\n"
         "  label: {classes: auto} # the folders' names: %s\n\n"
         "data:\n"
         "  train: {images: %s}\n",
-        side, side, (int)divide_up(side, 16), yaml_comment(starter, list_names(album->classes).text),
+        side, side, scaling, (int)divide_up(side, 16), yaml_comment(starter, list_names(album->classes).text),
         yaml_path(starter, album->train));
     if (album->eval)
         text_printf(&starter->text, "  eval: {images: %s}\n\n", yaml_path(starter, album->eval));

@@ -53,7 +53,9 @@ typedef struct {
     NumberVec fills; /* raw values for empty cells: one, or one for each column; none until learned */
 
     /* From pictures: */
-    int64_t resize; /* of the shorter side; 0: just enough to cover the shape */
+    int64_t resize;       /* of the shorter side; 0: just enough to cover the shape */
+    NumberVec background; /* under clear parts, 0 to 255: a grey, or red, green and blue; empty: mid-grey */
+    bool ignores_alpha;   /* `background: none`: clear parts show the colours that they store */
     Augmentation augment;
 } InputSpec;
 typedef VEC(InputSpec) InputSpecVec;
@@ -126,6 +128,15 @@ static inline int input_column_count(const InputSpec *input)
 static inline const char *input_column(const InputSpec *input, int index)
 {
     return input->columns.count ? input->columns.items[index] : input->name;
+}
+
+enum { MID_GREY = 128 };
+
+/* Of red, green or blue. */
+static inline double input_background(const InputSpec *input, int channel)
+{
+    NumberVec given = input->background;
+    return given.count ? given.items[given.count > 1 ? channel : 0] : MID_GREY;
 }
 
 /* Or NONE. */

@@ -40,6 +40,8 @@ static const Field input_fields[] = {
     {INPUT(missing), CHOICE, 0, MISSING_NUMBER},
     {INPUT(fills), .type = NUMBERS},
     {INPUT(resize), WHOLE, 0, INT32_MAX},
+    {INPUT(background), .type = NUMBERS},
+    {INPUT(ignores_alpha), FLAG, 0, 1},
     {INPUT(augment.hflip), FLAG, 0, 1},
     {INPUT(augment.random_resized_crop), FLAG, 0, 1},
     {INPUT(augment.crop_padding), WHOLE, 0, INT32_MAX},
@@ -180,6 +182,14 @@ static bool fits_channels(const InputSpec *input, NumberVec numbers)
     return numbers.count == 1 || (input->shape.rank && numbers.count == input->shape.dims[0]);
 }
 
+static bool is_colour(NumberVec numbers)
+{
+    vec_each (const double, number, numbers)
+        if (!(*number >= 0 && *number <= UINT8_MAX))
+            return false;
+    return numbers.count <= 1 || numbers.count == 3;
+}
+
 static const char *input_from_json(Arena *arena, const Json *json, InputSpec *input)
 {
     const char *wrong = fields_from_json(arena, input_fields, COUNT_OF(input_fields), json, input);
@@ -202,6 +212,8 @@ static const char *input_from_json(Arena *arena, const Json *json, InputSpec *in
         return "missing";
     if (input->fills.count && (!takes_number || (input->fills.count > 1 && input->fills.count != elements)))
         return "fills";
+    if (!is_colour(input->background))
+        return "background";
     Augmentation augment = input->augment;
     bool is_augmented = augment.hflip || augment.random_resized_crop || augment.crop_padding;
     return is_augmented && (input->classes || input->shape.rank != 3) ? "augment" : NULL;

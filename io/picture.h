@@ -1,5 +1,6 @@
-/* JPEG and PNG files, decoded to bytes. Any thread may call these. Failures are STATUS_FILE, with a message
- * for the caller to put the file's name before. */
+/* Picture files, decoded to opaque pixels. Any thread may call these. Failures are STATUS_FILE, or
+ * STATUS_DEVICE for want of memory or a library, with a message for the caller to put the file's name
+ * before. */
 #pragma once
 
 #include "base/file.h"
@@ -7,30 +8,57 @@
 /* 16,384 by 8,192. */
 enum { MOST_PIXELS = 1 << 27 };
 enum { MOST_PICTURE_BYTES = 1 << 30 };
+/* As many of a file's first bytes as picture_type looks at. */
+enum { PICTURE_SIGNATURE_SIZE = 32 };
 
-typedef enum { PICTURE_NONE, PICTURE_JPEG, PICTURE_PNG } PictureType;
+#define PICTURE_FORMAT_NAMES "JPEG, PNG, WebP, GIF, BMP or TIFF"
+
+typedef enum {
+    PICTURE_NONE,
+    PICTURE_JPEG,
+    PICTURE_PNG,
+    PICTURE_WEBP,
+    PICTURE_GIF,
+    PICTURE_BMP,
+    PICTURE_TIFF,
+    PICTURE_UNSUPPORTED, /* a picture, but of a format such as HEIC */
+} PictureType;
 
 typedef struct {
     PictureType type;
     int64_t width, height; /* as stored */
     int orientation;       /* as EXIF numbers them, 1 to 8 */
+    bool is_deep;          /* it has more than 8 bits a channel */
+    bool lacks_end_marker; /* a JPEG that is whole but for that */
 } PictureHeader;
 
+/* What shows where a picture is clear. */
 typedef struct {
-    uint8_t *rgb; /* [height, width, 3] as stored; release with free() */
+    uint8_t rgb[3];
+    bool ignores_alpha; /* the stored colours show in place of `rgb` */
+} Background;
+
+typedef struct {
+    /* [height, width, 3] as stored, with 255 for white: floats if the picture is deep, else bytes. Release
+     * with free(). */
+    void *rgb;
+    bool is_deep;
     int64_t width, height;
     int reduction; /* how many stored pixels lie along one side of one of these */
+    Background background;
 } Pixels;
 
-/* From the first 8 bytes. */
 PictureType picture_type(const uint8_t *bytes, size_t size);
+/* What the ending of a file's name suggests. */
+PictureType picture_type_of_name(const char *name);
 
 /* Also refuses a picture past the limit, and most files that are cut short. */
 bool picture_read_header(FileContent file, PictureHeader *header, Error *error);
 
-/* After picture_read_header. A JPEG is made up to `most_reduction` times smaller while it is decoded. */
-bool picture_decode(FileContent file, PictureHeader header, double most_reduction, Pixels *pixels,
-                    Error *error);
+/* After picture_read_header. A JPEG is made up to `most_reduction` times smaller while it is decoded. Of an
+ * animation or of several pages, it gives the first. */
+bool picture_decode(FileContent file, PictureHeader header, double most_reduction, Background background,
+                    Pixels *pixels, Error *error);
 
 static inline bool picture_is_transposed(PictureHeader header)
 {

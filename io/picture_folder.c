@@ -25,6 +25,7 @@ typedef struct {
     const char *root;
     PictureList *list;
     Error *error;
+    bool only_jpeg_and_png;
 } Walk;
 
 bool check_inside_root(const char *path, const char *root, Error *error)
@@ -42,18 +43,54 @@ bool check_inside_root(const char *path, const char *root, Error *error)
                 path, root);
 }
 
-bool is_picture(const char *path)
+static PictureType type_of_content(const char *path)
 {
-    const char *dot = strrchr(path, '.');
-    if (dot && (!strcasecmp(dot, ".jpg") || !strcasecmp(dot, ".jpeg") || !strcasecmp(dot, ".png")))
-        return true;
-    uint8_t start[8];
+    uint8_t start[PICTURE_SIGNATURE_SIZE];
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
-        return false;
+        return PICTURE_NONE;
     ssize_t size = read(descriptor, start, sizeof start);
     close(descriptor);
-    return size > 0 && picture_type(start, size) != PICTURE_NONE;
+    return size > 0 ? picture_type(start, size) : PICTURE_NONE;
+}
+
+bool is_picture(const char *path)
+{
+    return picture_type_of_name(path) != PICTURE_NONE || type_of_content(path) != PICTURE_NONE;
+}
+
+/* As converters and cameras leave them: a.jpg or a.heic.jpg beside a.heic. */
+static bool has_converted_copy(const char *path)
+{
+    static const char *const endings[] = {"jpg", "JPG", "jpeg", "JPEG", "png", "PNG", "tif", "tiff", "webp"};
+    const char *dot = strrchr(path, '.');
+    int stem = (int)(dot && !strchr(dot, '/') ? (size_t)(dot - path) : strlen(path));
+    Arena arena = {0};
+    bool is_found = false;
+    for (int k = 0; k < COUNT_OF(endings) && !is_found; k++)
+        is_found = path_exists(arena_printf(&arena, "%.*s.%s", stem, path, endings[k])) ||
+                   path_exists(arena_printf(&arena, "%s.%s", path, endings[k]));
+    arena_free(&arena);
+    return is_found;
+}
+
+static bool is_jpeg_or_png(PictureType type)
+{
+    return type == PICTURE_JPEG || type == PICTURE_PNG;
+}
+
+static bool is_listed(const Walk *walk, const char *path)
+{
+    PictureType named = picture_type_of_name(path);
+    if (walk->only_jpeg_and_png)
+        return is_jpeg_or_png(named) || is_jpeg_or_png(type_of_content(path));
+    if (named != PICTURE_NONE && named != PICTURE_UNSUPPORTED)
+        return true;
+    PictureType found = type_of_content(path);
+    /* Most cameras' raw files start like a TIFF. */
+    if (found == PICTURE_UNSUPPORTED || (named == PICTURE_UNSUPPORTED && !is_jpeg_or_png(found)))
+        return !has_converted_copy(path);
+    return found != PICTURE_NONE;
 }
 
 /* Besides dot files, what Windows and network drives leave in folders of photos. */
@@ -92,7 +129,7 @@ static bool visit(const Walk *walk, const char *path, size_t top_length, const T
     if (S_ISDIR(here.status.st_mode))
         return walk_folder(walk, path, top_length, &here);
     int folder = outer && outer->outer ? list->folders.count : NONE;
-    if (S_ISREG(here.status.st_mode) && (!outer || is_picture(path)))
+    if (S_ISREG(here.status.st_mode) && (!outer || is_listed(walk, path)))
         vec_push(walk->arena, &list->files,
                  (PictureFile){path, path + top_length, here.status.st_size, folder});
     else if (!list->skipped++)
@@ -125,15 +162,16 @@ static bool walk_folder(const Walk *walk, const char *path, size_t top_length, c
     return ok;
 }
 
-bool list_pictures(Arena *arena, const char *path, const char *root, PictureList *list, Error *error)
+bool list_pictures(Arena *arena, const char *path, const char *root, bool only_jpeg_and_png,
+                   PictureList *list, Error *error)
 {
     *list = (PictureList){0};
-    if (!visit(&(Walk){arena, root, list, error}, arena_string(arena, path), 0, NULL))
+    if (!visit(&(Walk){arena, root, list, error, only_jpeg_and_png}, arena_string(arena, path), 0, NULL))
         return false;
     if (list->files.count)
         return true;
-    error_set(error, STATUS_FILE,
-              "%s holds no JPEG or PNG file; put the pictures of each class in a folder within it", path);
+    error_set(error, STATUS_FILE, "%s holds no %s file; put the pictures of each class in a folder within it",
+              path, only_jpeg_and_png ? "JPEG or PNG" : PICTURE_FORMAT_NAMES);
     if (list->skipped)
         error_add_line(error, "files of other kinds, such as %s, have to be converted", list->first_skipped);
     return false;
@@ -142,12 +180,10 @@ bool list_pictures(Arena *arena, const char *path, const char *root, PictureList
 void report_skipped_files(const PictureList *list, const Notes *notes)
 {
     if (list->skipped)
-        add_note(notes, NOTE_INFO, "skipped %s file%s of another kind than JPEG or PNG, such as %s",
+        add_note(notes, NOTE_INFO, "skipped %s file%s of another kind, such as %s",
                  format_count(list->skipped).text, plural(list->skipped), list->first_skipped);
     if (list->unreadable_folders.count)
-        add_note(notes, NOTE_WARNING,
-                 "a folder whose files are neither JPEG nor PNG is no class (%s); convert them if they are "
-                 "pictures",
+        add_note(notes, NOTE_WARNING, "a folder whose files are no pictures is no class (%s)",
                  list_names(list->unreadable_folders).text);
 }
 

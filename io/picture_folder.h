@@ -19,9 +19,12 @@ typedef struct {
     StringVec unreadable_folders; /* like `folders`, but all their files were skipped */
 } PictureList;
 
-/* `path` may also be one picture. A file counts if it is named or starts like a JPEG or a PNG. Finding none
- * is STATUS_FILE, as is a link that leads out of `root`, which may be NULL. Blocks. */
-bool list_pictures(Arena *arena, const char *path, const char *root, PictureList *list, Error *error);
+/* `path` may also be one picture. A file counts if it is named or starts like a picture. So does one of
+ * an unsupported format, which is then refused rather than lost, unless a converted copy lies beside it.
+ * With `only_jpeg_and_png`, all other formats are skipped, as for the runs of checkpoint format 1.
+ * Finding none is STATUS_FILE, as is a link that leads out of `root`, which may be NULL. Blocks. */
+bool list_pictures(Arena *arena, const char *path, const char *root, bool only_jpeg_and_png,
+                   PictureList *list, Error *error);
 
 /* True without a root. */
 bool check_inside_root(const char *path, const char *root, Error *error);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "io/augment.h"
+#include "io/sample.h"
 
 /* The decoder's own scaling is crude, so it leaves at least this much for the filter to do. */
 static const double least_filtered_ratio = 2;
@@ -84,55 +85,87 @@ static Filter make_filter(Arena *arena, Axis axis, int64_t size, int reduction)
     return filter;
 }
 
-static void add_line(float *restrict sums, const uint8_t *restrict line, float weight, int64_t count)
+static void add_bytes(float *restrict sums, const uint8_t *restrict line, float weight, int64_t count)
 {
     VECTOR_LOOP(k, count, sums[k] += weight * (float)line[k]);
 }
 
-/* `line` starts at the filter's first pixel. */
-static void filter_line(const float *line, Filter filter, Axis axis, Shape shape, uint8_t *destination)
+static void add_floats(float *restrict sums, const float *restrict line, float weight, int64_t count)
+{
+    VECTOR_LOOP(k, count, sums[k] += weight * line[k]);
+}
+
+static inline void store(void *sample, bool is_deep, int64_t at, float value)
+{
+    if (is_deep)
+        ((float *)sample)[at] = value;
+    else
+        ((uint8_t *)sample)[at] = (uint8_t)value;
+}
+
+/* `line` starts at the filter's first pixel. Inlined, so that each depth has its own loop. */
+static inline __attribute__((always_inline)) void
+filter_line(const float *line, Filter filter, Axis axis, Shape shape, bool is_deep, void *sample, int64_t at)
 {
     int64_t plane = shape.dims[1] * shape.dims[2];
-    for (int64_t k = 0; k < axis.count; k++, destination += axis.stride) {
+    for (int64_t k = 0; k < axis.count; k++, at += axis.stride) {
         const float *pixel = line + 3 * (filter.first[k] - filter.first[0]),
                     *weights = filter.weights + k * filter.taps;
-        float red = 0.5F, green = 0.5F, blue = 0.5F; /* so that truncation rounds */
+        float red = is_deep ? 0 : 0.5F, green = red, blue = red; /* so that truncation to bytes rounds */
         for (int64_t tap = 0; tap < filter.taps; tap++, pixel += 3) {
             red += weights[tap] * pixel[0];
             green += weights[tap] * pixel[1];
             blue += weights[tap] * pixel[2];
         }
         if (shape.dims[0] == 1) {
-            *destination = (uint8_t)(0.299F * red + 0.587F * green + 0.114F * blue);
+            store(sample, is_deep, at, 0.299F * red + 0.587F * green + 0.114F * blue);
         } else {
-            destination[0] = (uint8_t)red;
-            destination[plane] = (uint8_t)green;
-            destination[2 * plane] = (uint8_t)blue;
+            store(sample, is_deep, at, red);
+            store(sample, is_deep, at + plane, green);
+            store(sample, is_deep, at + 2 * plane, blue);
         }
     }
 }
 
 /* Lines are blended first, since that vectorises, and one at a time, so that they stay in the cache. */
-static void resample(Pixels pixels, Axis across, Axis down, Shape shape, uint8_t *sample)
+static void resample(Pixels pixels, Axis across, Axis down, Shape shape, void *sample)
 {
     Arena arena = {0};
     Filter columns = make_filter(&arena, across, pixels.width, pixels.reduction);
     Filter lines = make_filter(&arena, down, pixels.height, pixels.reduction);
     int64_t left = columns.first[0], count = 3 * (columns.first[across.count - 1] + columns.taps - left);
     float *line = arena_new(&arena, float, count);
-    memset(sample, 0, shape_elements(shape));
+    memset(sample, 0, shape_elements(shape) * (pixels.is_deep ? sizeof(float) : 1));
     for (int64_t y = 0; y < down.count; y++) {
         memset(line, 0, count * sizeof *line);
-        for (int64_t tap = 0; tap < lines.taps; tap++)
-            add_line(line, pixels.rgb + 3 * ((lines.first[y] + tap) * pixels.width + left),
-                     lines.weights[y * lines.taps + tap], count);
-        filter_line(line, columns, across, shape, sample + across.offset + down.offset + y * down.stride);
+        for (int64_t tap = 0; tap < lines.taps; tap++) {
+            int64_t first = 3 * ((lines.first[y] + tap) * pixels.width + left);
+            float weight = lines.weights[y * lines.taps + tap];
+            if (pixels.is_deep)
+                add_floats(line, (const float *)pixels.rgb + first, weight, count);
+            else
+                add_bytes(line, (const uint8_t *)pixels.rgb + first, weight, count);
+        }
+        int64_t at = across.offset + down.offset + y * down.stride;
+        if (pixels.is_deep)
+            filter_line(line, columns, across, shape, true, sample, at);
+        else
+            filter_line(line, columns, across, shape, false, sample, at);
     }
     arena_free(&arena);
 }
 
-bool picture_to_sample(FileContent file, const InputSpec *input, const RandomKey *crop, uint8_t *sample,
-                       Error *error)
+/* A TIFF may hold any float, such as NaN for a missing measurement. */
+static bool check_floats(const InputSpec *input, const void *sample, Error *error)
+{
+    void *scratch = allocate(shape_elements(input->shape), sizeof(double));
+    bool ok = sample_check(input, (Scalars){SCALAR_F32, sample}, scratch, error);
+    free(scratch);
+    return ok;
+}
+
+bool picture_to_sample(FileContent file, const InputSpec *input, const RandomKey *crop, void *sample,
+                       ScalarType *type, Error *error)
 {
     PictureHeader header;
     if (!picture_read_header(file, &header, error))
@@ -140,10 +173,14 @@ bool picture_to_sample(FileContent file, const InputSpec *input, const RandomKey
     Axis across, down;
     choose_axes(header, input, crop, &across, &down);
     double ratio = fmin(across.length / (double)across.count, down.length / (double)down.count);
+    Background background = {.ignores_alpha = input->ignores_alpha};
+    for (int channel = 0; channel < 3; channel++)
+        background.rgb[channel] = (uint8_t)input_background(input, channel);
     Pixels pixels;
-    if (!picture_decode(file, header, ratio / least_filtered_ratio, &pixels, error))
+    if (!picture_decode(file, header, ratio / least_filtered_ratio, background, &pixels, error))
         return false;
     resample(pixels, across, down, input->shape, sample);
     free(pixels.rgb);
-    return true;
+    *type = pixels.is_deep ? SCALAR_F32 : SCALAR_U8;
+    return !pixels.is_deep || check_floats(input, sample, error);
 }

@@ -5,8 +5,10 @@
 #include "base/random.h"
 #include "graph/data.h"
 #include "io/picture.h"
+#include "io/scalar.h"
 
-/* Writes bytes of the input's shape, [1 or 3, height, width]. With `crop`, the box is RandomResizedCrop's
- * under that key; otherwise the centre after `resize`. Fails as picture_decode does. */
-bool picture_to_sample(FileContent file, const InputSpec *input, const RandomKey *crop, uint8_t *sample,
-                       Error *error);
+/* Writes a sample of the input's shape, [1 or 3, height, width], to a sample buffer: floats for a deep
+ * picture and else bytes, as `type` then says. With `crop`, the box is RandomResizedCrop's under that key;
+ * otherwise the centre after `resize`. Fails as picture_decode and sample_check do. */
+bool picture_to_sample(FileContent file, const InputSpec *input, const RandomKey *crop, void *sample,
+                       ScalarType *type, Error *error);

@@ -8,7 +8,9 @@
 #include "base/pool.h"
 #include "io/classes.h"
 #include "io/picture_digests.h"
+#include "io/picture_splits.h"
 #include "io/resample.h"
+#include "io/sample.h"
 #include "io/source.h"
 
 enum { MOST_NAMED = 10, HASHED_FILES = 64 };
@@ -32,15 +34,15 @@ typedef struct {
 } Images;
 
 /* Without a sample, it reads only the header. */
-static bool load_picture(const Images *images, int64_t row, const RandomKey *crop, uint8_t *sample,
-                         Error *error)
+static bool load_picture(const Images *images, int64_t row, const RandomKey *crop, void *sample,
+                         ScalarType *type, Error *error)
 {
     const char *path = images->list.files.items[row].path;
     FileContent file;
     if (!check_inside_root(path, images->root, error) || !file_read(path, MOST_PICTURE_BYTES, &file, error))
         return false;
     bool ok = sample ? picture_to_sample(file, &images->spec->inputs.items[images->picture_input], crop,
-                                         sample, error)
+                                         sample, type, error)
                      : picture_read_header(file, &(PictureHeader){0}, error);
     file_release(&file);
     return ok || fail(error, error->status, "%s: %s", path, error->message);
@@ -50,7 +52,9 @@ static Scalars read_cropped(const RowSource *source, int64_t row, const RandomKe
 {
     const Images *images = (const Images *)source;
     Error error;
-    if (!load_picture(images, row, crop, scratch, &error)) {
+    ScalarType type;
+    if (!load_picture(images, row, crop, scratch, &type, &error)) {
+        type = SCALAR_U8;
         memset(scratch, 0, shape_elements(images->spec->inputs.items[images->picture_input].shape));
         pthread_mutex_lock(&images->failure->lock);
         if (!images->failure->has_happened)
@@ -58,7 +62,7 @@ static Scalars read_cropped(const RowSource *source, int64_t row, const RandomKe
         images->failure->has_happened = true;
         pthread_mutex_unlock(&images->failure->lock);
     }
-    return (Scalars){SCALAR_U8, scratch};
+    return (Scalars){type, scratch};
 }
 
 static Scalars read_images(const RowSource *source, int input, int64_t row, void *scratch)
@@ -132,7 +136,8 @@ static void inspect_rows(void *context)
     uint8_t *sample = inspection->sample_size ? allocate(1, inspection->sample_size) : NULL;
     Error error;
     for (int row; (row = atomic_fetch_add(&inspection->next_row, 1)) < inspection->images->source.rows;)
-        inspection->is_bad[row] = !load_picture(inspection->images, row, NULL, sample, &error);
+        inspection->is_bad[row] =
+            !load_picture(inspection->images, row, NULL, sample, &(ScalarType){0}, &error);
     free(sample);
 }
 
@@ -145,7 +150,7 @@ static bool report_bad_files(Images *images, const Inspection *inspection, Error
     for (int64_t row = 0; row < images->source.rows; row++) {
         Error reason;
         if (!inspection->is_bad[row] ||
-            (count < MOST_NAMED && load_picture(images, row, NULL, sample, &reason)))
+            (count < MOST_NAMED && load_picture(images, row, NULL, sample, &(ScalarType){0}, &reason)))
             continue;
         if (!count)
             *error = reason;
@@ -160,8 +165,8 @@ static bool report_bad_files(Images *images, const Inspection *inspection, Error
 
 static bool inspect(Images *images, Scrutiny scrutiny, Error *error)
 {
-    Shape shape = images->spec->inputs.items[images->picture_input].shape;
-    Inspection inspection = {images, scrutiny == SCRUTINY_FULL ? shape_elements(shape) : 0,
+    const InputSpec *input = &images->spec->inputs.items[images->picture_input];
+    Inspection inspection = {images, scrutiny == SCRUTINY_FULL ? sample_buffer_size(input) : 0,
                              .is_bad = arena_new(&images->arena, bool, images->source.rows)};
     int threads = machine_cores(&images->arena).usable;
     Pool *pool = pool_start("pictures", threads, error);
@@ -234,6 +239,32 @@ static bool label_folders(Images *images, const InputSpec *input, const char *pa
     return true;
 }
 
+/* Classes that the model lists, or that another folder taught, show what is meant. */
+static bool check_holds_no_splits(const PictureList *list, const InputSpec *input,
+                                  const SourceRequest *request, Error *error)
+{
+    Arena arena = {0};
+    ClassIndex index = class_index_make(&arena, input);
+    bool is_settled = input->class_origin == CLASSES_LISTED ||
+                      (request->split == SPLIT_EVAL && request->spec->sources[SPLIT_TRAIN].kind);
+    bool has_known_class = false;
+    vec_each (const char *, folder, list->folders)
+        has_known_class |= class_index_find(&index, folder_class_name(&arena, *folder)) != NONE;
+    PictureSplits splits = is_settled && has_known_class ? (PictureSplits){0} : find_splits(&arena, list);
+    report_doubtful_classes(list, &splits, request->options->notes);
+    const char *path = request->spec->sources[request->split].file.path;
+    if (splits.train) {
+        error_set(error, STATUS_FILE,
+                  "the folders in %s (%s) are splits, not classes; name one of them, such as %s", path,
+                  list_names(list->folders).text,
+                  path_join(&arena, path,
+                            request->split == SPLIT_EVAL && splits.eval ? splits.eval : splits.train));
+        error_add_line(error, "if they are classes, list them in the `classes` of input '%s'", input->name);
+    }
+    arena_free(&arena);
+    return !splits.train;
+}
+
 static bool find_rows(Images *images, const SourceRequest *request, Error *error)
 {
     const SourceSpec *named = &request->spec->sources[request->split];
@@ -241,15 +272,18 @@ static bool find_rows(Images *images, const SourceRequest *request, Error *error
     PictureList *list = &images->list;
     int label_input = first_input_of_type(request->spec, TYPE_I32);
     if (!check_inputs(request, images->picture_input, label_input, error) ||
-        !list_pictures(&images->arena, named->file.path, images->root, list, error))
+        !list_pictures(&images->arena, named->file.path, images->root, named->has_format1_rows, list, error))
         return false;
     report_skipped_files(list, options->notes);
     if (label_input != NONE && list->folders.count && !named->keeps_every_row)
         leave_out_loose_pictures(list, options->notes);
     images->source.rows = list->files.count;
-    if (label_input != NONE && request->needed[label_input] &&
-        !label_folders(images, &request->spec->inputs.items[label_input], named->file.path, error))
-        return false;
+    if (label_input != NONE && request->needed[label_input]) {
+        const InputSpec *label = &request->spec->inputs.items[label_input];
+        if ((!named->has_format1_rows && !check_holds_no_splits(list, label, request, error)) ||
+            !label_folders(images, label, named->file.path, error))
+            return false;
+    }
     return !options->scrutiny || images->picture_input == NONE || !request->needed[images->picture_input] ||
            inspect(images, options->scrutiny, error);
 }

@@ -214,7 +214,8 @@ static bool survey_pictures(const Survey *survey, InputSpec *input)
     Arena scratch = {0};
     PictureList list;
     StringVec names = {0};
-    bool ok = list_pictures(&scratch, path, NULL, &list, survey->error);
+    bool ok = list_pictures(&scratch, path, NULL, survey->spec->sources[survey->split].has_format1_rows,
+                            &list, survey->error);
     vec_each (const char *, folder, list.folders)
         vec_push(survey->arena, &names, folder_class_name(survey->arena, *folder));
     arena_free(&scratch);

@@ -152,14 +152,39 @@ static bool check_missing(Reader *reader, Term term, void *target)
                    input->name);
 }
 
+static bool needs_picture_shape(Reader *reader, Term term, const InputSpec *input)
+{
+    return (!input->classes && input->shape.rank == 3) ||
+           fail_on(reader, term, "'%s' is for pictures of shape [channels, height, width], but '%s' is %s",
+                   term.key, input->name, format_shape(input->shape).text);
+}
+
+static bool read_background(Reader *reader, const Key *key, Term term, void *target)
+{
+    InputSpec *input = target;
+    input->ignores_alpha = !strcmp(term.tree->text, "none");
+    if (input->ignores_alpha)
+        return true;
+    NumberVec *levels = &input->background;
+    if (read_numbers(reader, term, (NumberType){key->bounds, .is_whole = true}, levels) &&
+        (levels->count == 1 || levels->count == 3 ||
+         fail_on(reader, term, "'background' has %d numbers; give one or three", levels->count)))
+        return true;
+    error_add_line(reader->error, "'background' is a grey, or [red, green, blue], or none");
+    return false;
+}
+
+static bool check_background(Reader *reader, Term term, void *target)
+{
+    return needs_picture_shape(reader, term, target);
+}
+
 static bool check_resize(Reader *reader, Term term, void *target)
 {
     const InputSpec *input = target;
     Shape shape = input->shape;
-    if (input->classes || shape.rank != 3)
-        return fail_on(reader, term,
-                       "'resize' is for pictures of shape [channels, height, width], but '%s' is %s",
-                       input->name, format_shape(shape).text);
+    if (!needs_picture_shape(reader, term, input))
+        return false;
     return input->resize >= min_i64(shape.dims[1], shape.dims[2]) ||
            fail_on(reader, term,
                    "pictures resized to this are smaller than the shape %s that is cut from them; raise or "
@@ -189,6 +214,7 @@ static const Key input_keys[] = {
     {"missing", read_missing, .choices = missing_rules, .rule = check_missing},
     {.name = "unknown"},
     {FIELD(InputSpec, resize, field_int64), .bounds = {1, MAX_SIZE}, .rule = check_resize},
+    {"background", read_background, .bounds = {0, UINT8_MAX}, .rule = check_background},
     {FIELD(InputSpec, augment, field_section), .section = &augment_section, .rule = needs_pictures},
 };
 const Section input_section = {"an input", KEYS(input_keys)};

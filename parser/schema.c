@@ -119,6 +119,12 @@ static Json *missing_schema(const Key *key)
     return words_or(word_list(key->choices), "{'type': ['number', 'string', 'null'], " EXPRESSION "}");
 }
 
+static Json *background_schema(const Key *key)
+{
+    return either(literal("{'const': 'none'}"),
+                  with_lengths(number_schema((NumberType){key->bounds, .is_whole = true}, true), 1, 3));
+}
+
 static Json *init_schema(const Key *key)
 {
     (void)key;
@@ -167,6 +173,7 @@ static const struct {
     {&input_section, "columns", .literal = USE("texts")},
     {&input_section, "missing", .make = missing_schema},
     {&input_section, "unknown", .literal = USE("boolean")},
+    {&input_section, "background", .make = background_schema},
     {&source_section, "arrays", .literal = MAPPING_OF(USE("text"))},
     {&source_section, "csv", .literal = USE("text")},
     {&source_section, "images", .literal = USE("text")},

@@ -12,12 +12,12 @@ test-devices: export GOMP_SPINCOUNT := 10000
 include tests/sanitizers.mk
 
 # libFuzzer's targets, and the test that replays their stored inputs.
-FUZZ_TARGETS := model npy idx csv safetensors checkpoint frames plan
+FUZZ_TARGETS := model npy idx csv picture safetensors checkpoint frames plan
 FUZZ_SECONDS ?= 300
 FUZZ_CC ?= clang
 
 TARGET_OBJECTS = $(filter-out %/libfuzzer.o %/mutators.o %_test.o,$(call objects_in,tests/fuzz)) \
-                 $(BUILD)/tests/engine/switchboard.o $(call objects_in,$(filter-out cli,$(FOLDERS)))
+                 $(BUILD)/tests/engine/switchboard.o $(call objects_in,tests/pictures $(filter-out cli,$(FOLDERS)))
 $(foreach stem,$(basename $(wildcard tests/fuzz/*.c)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(BUILD)/generated/wire.pb-c.h
 GUARDS := -Wl,--wrap=cpu_backend,--wrap=attach_memory,--wrap=rank_close
 

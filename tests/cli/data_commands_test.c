@@ -154,6 +154,14 @@ Test(own_data, init_finds_the_splits_of_an_album)
     dfrun_ok("init images --data album");
     assert_contains(scratch_read("model.yaml"), "eval: {images: album/val}");
     dfrun_ok("train model.yaml --steps 2 --ranks 2 --strategy data");
+    dfrun_fails(3, "are splits, not classes", "check model.yaml --set data.train.images=album");
+    dfrun_fails(3, "pictures in album/val/cat have no classes",
+                "init images --data album/val/cat --to a.yaml");
+    write_photos("archive/pets/training_set", 8);
+    write_photos("archive/pets/test_set", 2);
+    dfrun_ok("init images --data archive --to pets.yaml");
+    assert_contains(scratch_read("pets.yaml"), "train: {images: archive/pets/training_set}\n"
+                                               "  eval: {images: archive/pets/test_set}");
     scratch_text("album/train/cat/broken.jpg", "");
     dfrun_fails(3, "album/train/cat/broken.jpg", "train model.yaml");
 }

@@ -137,9 +137,11 @@ static uint8_t stripes(int x, int y, int channel)
 Test(slips, a_class_of_unreadable_photos_is_named_and_file_names_become_utf8)
 {
     write_photos("album", 12);
-    scratch_text("album/bird/1.heic", "another kind");
-    assert_contains(dfrun_ok("init images --data album").err, "is no class (bird)");
-    assert_contains(dfrun_ok("train model.yaml --steps 1 --out run").err, "is no class (bird)");
+    scratch_text("album/notes/1.txt", "another kind");
+    assert_contains(dfrun_ok("init images --data album").err, "is no class (notes)");
+    assert_contains(dfrun_ok("train model.yaml --steps 1 --out run").err, "is no class (notes)");
+    scratch_text("album/bird/1.heic", "....ftypheic");
+    dfrun_fails(3, "bird/1.heic: this is no JPEG", "train model.yaml --steps 1 --out other");
     scratch_png("new/caf\xE9.png", 8, 8, stripes);
     assert_contains(dfrun_ok("predict model.yaml --weights run --data new").out, "new/café.png,");
 }

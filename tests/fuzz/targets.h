@@ -25,6 +25,7 @@ typedef struct {
     X(npy, fuzz_array, NULL)                                                                                 \
     X(idx, fuzz_array, NULL)                                                                                 \
     X(csv, fuzz_csv, NULL)                                                                                   \
+    X(picture, fuzz_picture, make_picture_seeds)                                                             \
     X(safetensors, fuzz_safetensors, NULL)                                                                   \
     X(checkpoint, fuzz_checkpoint, NULL)                                                                     \
     X(frames, fuzz_frames, make_frame_seeds)                                                                 \
@@ -33,11 +34,13 @@ typedef struct {
 bool fuzz_model(Input input);
 bool fuzz_array(Input input);
 bool fuzz_csv(Input input);
+bool fuzz_picture(Input input);
 bool fuzz_safetensors(Input input);
 bool fuzz_checkpoint(Input input);
 bool fuzz_frames(Input input);
 bool fuzz_plan(Input input);
 InputVec make_model_seeds(Arena *arena);
+InputVec make_picture_seeds(Arena *arena);
 InputVec make_frame_seeds(Arena *arena);
 InputVec make_plan_seeds(Arena *arena);
 

@@ -98,6 +98,8 @@ Test(data_json, refuses_what_no_model_could_say)
     REFUSES(inputs.items[0].mean = NUMBERS(1, 2, 3), "mean");
     REFUSES(inputs.items[0].std = NUMBERS(0), "std");
     REFUSES(inputs.items[0].fills = NUMBERS(1, 2, 3), "fills");
+    REFUSES(inputs.items[0].background = NUMBERS(1, 2), "background");
+    REFUSES(inputs.items[0].background = NUMBERS(256), "background");
     REFUSES(inputs.items[0].missing = MISSING_UNKNOWN, "missing");
     REFUSES(inputs.items[1].classes = 1, "classes");
     REFUSES(sources[SPLIT_EVAL].kind = SOURCE_KIND_COUNT, "kind");

@@ -169,7 +169,7 @@ Test(pictures, all_bad_headers_are_named_at_opening)
     scratch_png("bad/b.png", 64, 64, noise);
     cut_in_half("bad/a.jpg");
     cut_in_half("bad/b.png");
-    scratch_text("bad/c.jpg", "RIFF....WEBP");
+    scratch_text("bad/c.jpg", "....ftypheic");
     size_t size;
     uint8_t *huge = (uint8_t *)read_whole(scratch_png("bad/d.png", 1, 1, noise), &size);
     huge[17] = huge[21] = 1;
@@ -182,7 +182,7 @@ Test(pictures, all_bad_headers_are_named_at_opening)
         &error));
     assert_contains(error.message, "a.jpg: this JPEG is cut short");
     assert_contains(error.detail, "b.png: this PNG is cut short");
-    assert_contains(error.detail, "c.jpg: this is no JPEG or PNG, but a WebP picture");
+    assert_contains(error.detail, "c.jpg: this is no JPEG, PNG, WebP, GIF, BMP or TIFF, but a HEIC picture");
     assert_contains(error.detail, "d.png: 65,537 by 65,537 is past the limit");
 }
 

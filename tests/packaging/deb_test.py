@@ -21,3 +21,10 @@ class Package(Case):
         self.assertIn("libdnnl", needs)
         self.assertIn("libssl3", needs)
         self.assertNotRegex(needs, "opencl|clblast|mpi")
+
+    def test_it_needs_the_picture_libraries_that_the_program_only_loads(self) -> None:
+        needs = self.command("dpkg-deb", "--field", self.package, "Depends").stdout
+        linked = self.command("readelf", "--dynamic", DFRUN).stdout
+        for library in ("libwebpdemux", "libgif", "libstb", "libtiff"):
+            self.assertIn(library, needs)
+            self.assertNotIn(library, linked)

@@ -144,6 +144,14 @@ Test(inputs, take_their_shape_from_their_columns)
     cr_assert_eq(good_model(from_table).model->data.inputs.items->shape.rank, 1);
 }
 
+Test(inputs, have_a_background)
+{
+    cr_assert_eq(input_background(first_input("{shape: [3, 8, 8]}"), 2), 128);
+    cr_assert_eq(input_background(first_input("{shape: [3, 8, 8], background: 0}"), 2), 0);
+    cr_assert_eq(input_background(first_input("{shape: [3, 8, 8], background: [1, 2, 3]}"), 2), 3);
+    cr_assert(first_input("{shape: [3, 8, 8], background: none}")->ignores_alpha);
+}
+
 Test(inputs, may_leave_things_to_the_data)
 {
     cr_assert(input_awaits_data(first_input("{columns: 'a*'}")) &&
@@ -169,6 +177,10 @@ Test(inputs, of_tables_and_pictures_are_checked)
         {"{unknown: true}", "needs 'classes'"},
         {"{resize: 8}", "'resize' is for pictures"},
         {"{shape: [3, 32, 32], resize: 8}", "smaller than the shape"},
+        {"{background: 0}", "'background' is for pictures"},
+        {"{shape: [3, 8, 8], background: [1, 2]}", "give one or three"},
+        {"{shape: [3, 8, 8], background: 256}", "255"},
+        {"{shape: [3, 8, 8], background: 0.5}", "whole"},
         {"{classes: auto, shape: $x.classes}", "counted only after the data is read"},
     };
     check_errors(input_frame, cases, COUNT_OF(cases));
