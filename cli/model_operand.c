@@ -59,6 +59,9 @@ bool open_model_operand(Setup *setup, CommandId command, Options *options, Error
     if (is_folder && !expand_run_folder(command, options, error))
         return false;
     const TrainOptions *train = &options->train;
+    /* A dump needs no weights, but takes columns and classes from those that are there. */
+    if (options->wants_dump && options->weights && !path_exists(options->weights))
+        options->weights = NULL;
     EarlierRun earlier = {options->weights, train->resumes ? train->folder : NULL,
                           options->wants_dump ? NULL : train->init, train->reinit, is_folder};
     return setup_open(setup, options->model, options->overrides, earlier, &console_notes, error) &&

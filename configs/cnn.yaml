@@ -2,7 +2,7 @@
 # mlp.yaml shows.
 #
 #   dfrun train configs/cnn.yaml --out runs/cnn
-#   dfrun eval configs/cnn.yaml --weights runs/cnn
+#   dfrun eval runs/cnn
 #   dfrun train configs/cnn.yaml --devices cpu:0,cpu:1      uses both, if that is faster
 
 vars:

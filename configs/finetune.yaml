@@ -2,7 +2,7 @@
 # pictures for each class often suffice. docs/pretrained.md says where the weights come from.
 #
 #   dfrun train configs/finetune.yaml --set dir=photos --init model.safetensors --reinit fc --out runs/photos
-#   dfrun predict configs/finetune.yaml --weights runs/photos --data new-photos/
+#   dfrun predict runs/photos --data new-photos/
 #
 # To let the last stage adapt too, go on from that run, gently:
 #

@@ -1,7 +1,7 @@
 # A small GPT that reads and writes bytes, so it takes any text and needs no tokenizer.
 #
 #   dfrun train configs/gpt.yaml --set text=plays.txt --out runs/plays
-#   dfrun generate configs/gpt.yaml --weights runs/plays --prompt 'ROMEO:' --length 400 --temperature 0.8
+#   dfrun generate runs/plays --prompt 'ROMEO:' --length 400 --temperature 0.8
 
 include: blocks/gpt.yaml
 

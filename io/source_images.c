@@ -41,9 +41,17 @@ static bool load_picture(const Images *images, int64_t row, const RandomKey *cro
     FileContent file;
     if (!check_inside_root(path, images->root, error) || !file_read(path, MOST_PICTURE_BYTES, &file, error))
         return false;
-    bool ok = sample ? picture_to_sample(file, &images->spec->inputs.items[images->picture_input], crop,
-                                         sample, type, error)
-                     : picture_read_header(file, &(PictureHeader){0}, error);
+    bool ok;
+    if (images->digests && images->digests[row] != hash_bytes(0, file.bytes, file.size))
+        ok = fail(
+            error, STATUS_FILE,
+            "it has changed since it was first read; restore it, or give the run a copy that nothing else "
+            "writes to");
+    else if (sample)
+        ok = picture_to_sample(file, &images->spec->inputs.items[images->picture_input], crop, sample, type,
+                               error);
+    else
+        ok = picture_read_header(file, &(PictureHeader){0}, error);
     file_release(&file);
     return ok || fail(error, error->status, "%s: %s", path, error->message);
 }

@@ -206,7 +206,10 @@ bool folder_admit(Folder *folder, const Setup *setup, bool replaces, Error *erro
         replaces && (path_exists(folder->files[RUN_CHECKPOINT]) || path_exists(folder->files[RUN_WEIGHTS]));
     resolve_model(folder);
     for (RunFile file = 0; file < RUN_FILE_COUNT; file++) {
-        bool is_written = file < RUN_MODEL || (file == folder->model_file && !has_model(folder, file));
+        /* Without --force, a checkpoint is either resumed or refused. */
+        bool is_written = file == RUN_CHECKPOINT
+                              ? replaces
+                              : file < RUN_MODEL || (file == folder->model_file && !has_model(folder, file));
         /* --force asks for just that, even of the weights that the new run starts from. */
         bool is_given_up = replaces && file <= RUN_WEIGHTS && !run_file_is_foreign(folder->path, file);
         if (is_written && !is_given_up && !is_free(folder, file))

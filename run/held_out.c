@@ -70,6 +70,8 @@ typedef struct {
 static void replay_open(Replay *replay, Setup *setup, double holdout)
 {
     replay->spec = setup->model->data;
+    InputSpecVec *inputs = &replay->spec.inputs;
+    inputs->items = arena_copy(&setup->arena, inputs->items, (size_t)inputs->count * sizeof *inputs->items);
     SourceSpec *eval = &replay->spec.sources[SPLIT_EVAL];
     provenance_apply_rows(setup->origin.rows, &replay->spec);
     eval->holdout = holdout;

@@ -90,10 +90,21 @@ void describe_input(Text *text, const InputSpec *input)
     append_unless(text, "resize", (double)input->resize, 0);
 }
 
-static void put_input(Json *identity, const InputSpec *input)
+void describe_background(Text *text, const InputSpec *input)
+{
+    double rgb[] = {input_background(input, 0), input_background(input, 1), input_background(input, 2)};
+    if (input->ignores_alpha)
+        text_printf(text, " background=none");
+    else if (rgb[0] != MID_GREY || rgb[1] != MID_GREY || rgb[2] != MID_GREY)
+        append_numbers(text, "background", rgb, COUNT_OF(rgb));
+}
+
+static void put_input(Json *identity, const InputSpec *input, bool is_format1)
 {
     Text text = {0};
     describe_input(&text, input);
+    if (!is_format1 || !input->ignores_alpha)
+        describe_background(&text, input);
     append_unless(&text, "missing", input->missing, MISSING_ERROR);
     if (input->missing == MISSING_NUMBER)
         append_numbers(&text, "fill", input->fills.items, input->fills.count);
@@ -180,7 +191,7 @@ Json *identity_of(const Setup *setup, bool is_format1)
 {
     Json *identity = json_new_object();
     vec_each (const InputSpec, input, setup->model->data.inputs)
-        put_input(identity, input);
+        put_input(identity, input, is_format1);
     for (int layer = setup->net->input_count; layer < setup->net->layers.count; layer++)
         put_layer(identity, setup->net, &setup->net->block.nodes.items[layer]);
     put_recipe(identity, &setup->model->recipe);

@@ -89,6 +89,7 @@ static const char *input_text(Match *match, const InputSpec *input, const InputS
     Text text = {0};
     text_printf(&text, "%s ", input->name);
     describe_input(&text, input);
+    describe_background(&text, input);
     if (input->missing == MISSING_NUMBER && other->missing > MISSING_DROP)
         text_printf(&text, " missing=%.17g", input->fills.items[0]);
     return keep_text(match, &text);

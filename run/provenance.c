@@ -163,6 +163,9 @@ void provenance_apply_rows(TrainedRows rows, DataSpec *spec)
 {
     spec->sources[SPLIT_TRAIN].has_format1_rows = rows.is_format1;
     spec->sources[SPLIT_EVAL].trained_tokens = rows.trained_tokens;
+    vec_each (InputSpec, input, spec->inputs)
+        input->ignores_alpha |=
+            rows.is_format1 && input->shape.rank == 3 && !input->classes && !input->background.count;
 }
 
 bool provenance_apply(const Provenance *provenance, Model *model, Error *error)

@@ -34,7 +34,7 @@ void provenance_close(Provenance *provenance);
 
 /* Makes a model's data read as it did for these weights: by their names, and with their split. */
 bool provenance_apply(const Provenance *provenance, Model *model, Error *error);
-/* Only the split. */
+/* Only the rows and their split. Format 1 also ignored the alpha of pictures. */
 void provenance_apply_rows(TrainedRows rows, DataSpec *spec);
 
 /* The metadata of a weights file, from what provenance_of gave. The caller frees it. */

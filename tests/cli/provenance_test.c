@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "tests/cli/data_files.h"
 #include "tests/cli/pets.h"
 #include "tests/cli/program.h"
 
@@ -13,6 +14,11 @@ TestSuite(provenance, .init = write_pets, .timeout = 600);
 static double loss_of(const char *line)
 {
     return number_at(parse_json(dfrun_ok("%s --json", line).out), "loss");
+}
+
+static void assert_close(double loss, double other)
+{
+    cr_assert_float_eq(loss, other, 1e-5);
 }
 
 Test(provenance, a_forgotten_setting_is_refused_with_the_difference)
@@ -37,6 +43,18 @@ Test(provenance, a_forgotten_setting_is_refused_with_the_difference)
         cr_assert_eq(loss_of(label_printf("eval model.yaml --weights run --set %s", changes[k].setting).text),
                      loss);
     }
+}
+
+Test(provenance, a_forgotten_picture_size_or_background_is_refused)
+{
+    write_photos("photos", 20);
+    dfrun_ok("init images --data photos --to photos.yaml");
+    dfrun_ok("train photos.yaml --steps 1 --out white --set inputs.image.background=255");
+    dfrun_fails(3, "background=255,255,255", "predict photos.yaml --weights white");
+    dfrun_fails(2, "background=255,255,255", "train photos.yaml --steps 1 --out white --resume");
+    dfrun_ok("train photos.yaml --steps 1 --out large --set inputs.image.shape=[3,40,40] --set "
+             "inputs.image.resize=40");
+    dfrun_fails(3, "[3, 40, 40]", "predict photos.yaml --weights large");
 }
 
 Test(provenance, weights_need_no_folder_and_hold_no_path)
@@ -101,9 +119,9 @@ Test(provenance, init_matches_columns_and_classes_by_name)
 {
     double loss = loss_of("train model.yaml --out run");
     write_other_model("[a, b, c]", "[c, b, a]");
-    cr_assert_float_eq(
-        loss_of("train other.yaml --init run --out a --set inputs.kind.classes=[dog,cat]" NUDGE), loss, 1e-5);
-    cr_assert_float_eq(loss_of("eval a"), loss, 1e-5);
+    assert_close(loss_of("train other.yaml --init run --out a --set inputs.kind.classes=[dog,cat]" NUDGE),
+                 loss);
+    assert_close(loss_of("eval a"), loss);
 
     scratch_text("dogs.csv", "a,b,c,kind\n-2,1,0,dog\n-1,2,0,dog\n");
     Ran ran =
@@ -137,7 +155,7 @@ Test(provenance, a_runs_folder_stands_for_its_model_and_weights)
     assert_contains(dfrun_ok("check run").out, "cpu:1");
     cr_assert_null(strstr(dfrun_ok("predict run --dump-graph").out, "cpu:1"));
     assert_contains(dfrun_ok("predict run --dump-graph --devices cpu:1").out, "cpu:1");
-    cr_assert_float_eq(loss_of("train run --out tuned" NUDGE), loss_of("eval run"), 1e-5);
+    assert_close(loss_of("train run --out tuned" NUDGE), loss_of("eval run"));
 }
 
 Test(provenance, predictions_without_units_are_refused)

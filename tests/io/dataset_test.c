@@ -1,4 +1,5 @@
 #include <criterion/criterion.h>
+#include <fcntl.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
@@ -160,63 +161,6 @@ Test(dataset, subtracts_a_large_mean_before_rounding)
     assert_floats(spec, VALUES(float, 0.5F, -0.25F));
 }
 
-static DataSpec *with_holdout(int rows, double fraction)
-{
-    DataSpec *spec = spec_of(SCALAR_SHAPE, rows, counting_file("rows.npy", rows));
-    spec->sources[SPLIT_EVAL] = (SourceSpec){SOURCE_HOLDOUT, .holdout = fraction};
-    return spec;
-}
-
-Test(holdout, divides_the_rows_at_random_and_keeps_their_order)
-{
-    DataSpec *spec = with_holdout(1000, 0.2);
-    int seen[1000] = {0}, early_held = 0;
-    for (Split split = 0; split < SPLIT_COUNT; split++) {
-        Error error;
-        Dataset *dataset = dataset_open(&(DatasetOptions){spec, split, .seed = 10 + split}, &error);
-        cr_assert_eq(dataset_rows(dataset), split == SPLIT_TRAIN ? 800 : 200);
-        for (int row = 0, last = -1; row < dataset_rows(dataset); row++) {
-            int32_t number = *(int32_t *)read_sample(dataset, 0, row, NULL);
-            cr_assert(number > last && !seen[number]++);
-            early_held += split == SPLIT_EVAL && number < 500;
-            last = number;
-        }
-        dataset_close(dataset);
-    }
-    cr_assert(early_held > 75 && early_held < 125, "%d", early_held);
-}
-
-Test(holdout, is_rounded_and_leaves_a_row_on_each_side)
-{
-    static const struct {
-        double fraction;
-        int rows;
-    } cases[] = {{0.001, 1}, {0.24, 2}, {0.26, 3}, {0.94, 9}};
-    for (int k = 0; k < COUNT_OF(cases); k++) {
-        Dataset *dataset = open_split(with_holdout(10, cases[k].fraction), SPLIT_EVAL);
-        cr_assert_eq(dataset_rows(dataset), cases[k].rows);
-        dataset_close(dataset);
-    }
-    assert_contains(refusal(with_holdout(10, 0.96)), "leaves none of the 10 rows");
-}
-
-Test(holdout, shares_the_open_files_of_a_sibling_that_has_every_needed_input)
-{
-    Error error;
-    DataSpec *spec = with_holdout(10, 0.5);
-    add_input(spec, "y", SCALAR_SHAPE, 10, counting_file("y.npy", 10));
-    Dataset *narrow =
-        dataset_open(&(DatasetOptions){spec, SPLIT_TRAIN, .needed = (bool[]){true, false}}, &error);
-    Dataset *wide = dataset_open(&(DatasetOptions){spec, SPLIT_TRAIN, .sibling = narrow}, &error);
-    cr_assert_eq(unlink(scratch_path("y.npy")), 0);
-    Dataset *held = dataset_open(&(DatasetOptions){spec, SPLIT_EVAL, .sibling = wide}, &error);
-    cr_assert_not_null(held, "%s", error.message);
-    dataset_close(narrow);
-    dataset_close(wide);
-    cr_assert_arr_eq(read_sample(held, 0, 4, NULL), read_sample(held, 1, 4, NULL), sizeof(int32_t));
-    dataset_close(held);
-}
-
 static Dataset *open_synthetic_split(Split split, uint64_t seed)
 {
     DataSpec *spec = spec_of(SHAPE(500), 0, NULL);
@@ -266,4 +210,23 @@ Test(dataset, fingerprints_values_and_not_files)
     cr_assert_eq(fingerprint_of(path), fingerprint_of(gzip_file("b", path, 1)));
     cr_assert_neq(fingerprint_of(path), fingerprint_of(npy_file("c", "<f4", "(3,)", VALUES(float, 1, 2, 4))));
     cr_assert_neq(fingerprint_of(path), fingerprint_of(npy_file("d", "<f4", "(3,)", VALUES(float, 2, 1, 3))));
+}
+
+/* The file has no blocks but its first and one more. */
+Test(dataset, fingerprints_every_row_of_a_large_array)
+{
+    enum { ROWS = 300, ROW_BYTES = 1 << 20 };
+    size_t header;
+    const char *path = npy_file("large", "|u1", "(300, 1048576)", "", 0);
+    read_whole(path, &header);
+    uint64_t fingerprints[2];
+    for (int k = 0; k < 2; k++) {
+        int file = open(path, O_WRONLY);
+        cr_assert(!ftruncate(file, (off_t)header + (off_t)ROWS * ROW_BYTES) &&
+                  pwrite(file, &k, 1, (off_t)header + ROW_BYTES + 5) == 1 && !close(file));
+        Dataset *dataset = open_split(spec_of(SHAPE(ROW_BYTES), 0, path), SPLIT_TRAIN);
+        fingerprints[k] = dataset_fingerprint(dataset);
+        dataset_close(dataset);
+    }
+    cr_assert_neq(fingerprints[0], fingerprints[1]);
 }

@@ -60,3 +60,20 @@ Test(tokens, are_checked)
     assert_contains(open_error(stream_spec(SOURCE_TEXT, scratch_text("d", "abc"), 2, 0), STATUS_USAGE),
                     "classes: COUNT");
 }
+
+Test(tokens, are_not_guessed_from_text_or_wider_ids)
+{
+    const char *text = scratch_text("book", "It was the best of times, it was the worst of times.");
+    assert_contains(open_error(stream_spec(SOURCE_TOKENS, text, 2, 50257), STATUS_FILE), "is text");
+    assert_contains(open_error(stream_spec(SOURCE_TEXT, text, 2, 50257), STATUS_USAGE), "no bytes");
+    assert_contains(open_error(stream_spec(SOURCE_TEXT, counting_file("ids", 9), 2, 256), STATUS_FILE),
+                    "under `tokens`");
+    uint32_t wide[32];
+    uint16_t narrow[COUNT_OF(wide)];
+    for (int k = 0; k < COUNT_OF(wide); k++)
+        wide[k] = narrow[k] = (uint16_t)(k * k * 97 % 50257);
+    const char *path = scratch_bytes("wide", wide, sizeof wide);
+    assert_contains(open_error(stream_spec(SOURCE_TOKENS, path, 2, 50257), STATUS_FILE), "32 or 64 bits");
+    path = scratch_bytes("narrow", narrow, sizeof narrow);
+    dataset_close(open_split(stream_spec(SOURCE_TOKENS, path, 2, 50257), SPLIT_TRAIN));
+}
