@@ -66,8 +66,7 @@ static bool read_checkpoint(const char *path, Checkpoint *checkpoint, Error *err
     const char *version = safetensors_metadata(checkpoint->file, CHECKPOINT_FORMAT_KEY);
     if (!version)
         return fail(error, STATUS_FILE, "%s is not a dfrun checkpoint, or its header was altered", path);
-    checkpoint->is_format1 = !strcmp(version, "1");
-    if (!checkpoint->is_format1 && strcmp(version, FORMAT_VERSION) != 0)
+    if (strcmp(version, "1") != 0 && strcmp(version, FORMAT_VERSION) != 0)
         return fail(error, STATUS_FILE,
                     "%s is a checkpoint of format %.20s, but this dfrun reads formats up to " FORMAT_VERSION
                     "; use a newer dfrun",

@@ -17,7 +17,6 @@ bool checkpoint_write(const char *path, const NamedTensor *tensors, int count, c
 typedef struct {
     Safetensors *file;
     Json *progress;
-    bool is_format1;
 } Checkpoint;
 
 /* Reads every byte, and refuses a file that is cut short, altered or of a later format. */

@@ -114,7 +114,8 @@ static bool resume_from(Trainer *trainer, const char *path, Error *error)
     Progress *progress = &trainer->progress, current = *progress;
     if (!checkpoint_open(path, &trainer->checkpoint, error))
         return false;
-    Json *identity = trainer->checkpoint.is_format1 ? identity_of(setup, true) : json_clone(current.identity);
+    bool is_format1 = !json_member(trainer->checkpoint.progress, "provenance");
+    Json *identity = is_format1 ? identity_of(setup, true) : json_clone(current.identity);
     bool ok = progress_from_json(progress, trainer->checkpoint.progress, path, error) &&
               identities_match(progress->identity, identity, path, error) &&
               check_length(progress, current.steps, path, error) &&

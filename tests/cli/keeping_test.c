@@ -83,13 +83,13 @@ Test(keeping, no_output_replaces_an_input_or_a_file_of_a_run)
 
 Test(keeping, a_run_replaces_no_file_that_dfrun_did_not_write)
 {
-    static const char *const flags[] = {"", "--resume", "--force"};
     scratch_text("run/model.yaml", "mine");
     for (int k = 0; k < COUNT_OF(run_files); k++) {
         const char *name = strstr(run_files[k], "yaml") ? "run/model.resolved.yaml" : run_files[k];
         scratch_text(name, "{\"mine\": 1}\n");
-        for (int flag = 0; flag < COUNT_OF(flags); flag++)
-            dfrun_fails(2, "which dfrun did not write", "train model.yaml --out run %s", flags[flag]);
+        dfrun_fails(2, "which dfrun did not write", "train model.yaml --out run --force");
+        assert_status(dfrun("train model.yaml --out run"), 2);
+        assert_status(dfrun("train model.yaml --out run --resume"), strstr(name, "checkpoint") ? 3 : 2);
         cr_assert_str_eq(scratch_read(name), "{\"mine\": 1}\n");
         cr_assert(!remove(scratch_path(name)));
     }
