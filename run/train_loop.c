@@ -1,8 +1,10 @@
 /* Training runs in stretches of steps. Between two, the devices are idle, and this file decides whether to
  * evaluate, save or stop. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/clock.h"
+#include "io/metric_record.h"
 #include "run/early_stopping.h"
 #include "run/evaluate.h"
 #include "run/trainer.h"
@@ -72,10 +74,17 @@ static Json *begin_record(const Loop *loop, Split split)
     return loop->progress->last[split] = record;
 }
 
+/* A step without samples added nothing, and the log says 0. As a run's result it stays no number. */
 static void log_step(Loop *loop)
 {
-    if (loop->logged_step != loop->progress->step)
-        folder_add_record(loop->trainer->folder, loop->progress->last[SPLIT_TRAIN]);
+    if (loop->logged_step == loop->progress->step)
+        return;
+    Json *record = json_clone(loop->progress->last[SPLIT_TRAIN]);
+    for (const char *key = NULL; (key = record_next_scalar(record, key));)
+        if (isnan(record_number(record, key)))
+            json_put(record, key, json_new_number(0));
+    folder_add_record(loop->trainer->folder, record);
+    json_free(record);
     loop->logged_step = loop->progress->step;
 }
 

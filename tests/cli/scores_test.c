@@ -79,6 +79,9 @@ Test(scores, a_score_of_no_samples_is_no_number)
     dfrun_fails(1, "loss is no number", "%s --expect loss<1", line);
     dfrun_fails(1, "accuracy is no number", "eval run --expect accuracy!=1");
     dfrun_fails(3, "no sample of the eval split", "%s --set train.early_stopping.patience=2", line);
+    dfrun_fails(1, "loss is no number",
+                "%s --set data.eval=null --set file=cats.csv --batch-size 1 --expect loss<1", line);
+    cr_assert_eq(number_at(last_record("run", "train"), "loss"), 0);
 }
 
 Test(scores, the_evaluation_after_max_time_uses_no_patience)
