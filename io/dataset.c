@@ -298,7 +298,7 @@ HeldRows dataset_held_rows(Arena *arena, const Dataset *dataset)
     const Holdout *holdout = &dataset->shared->holdout;
     int64_t rows = holdout->partition ? dataset->shared->source->rows : 0;
     uint8_t *bits = arena_new(arena, uint8_t, divide_up(rows, 8));
-    for (int64_t at = holdout->training_rows; at < rows; at++)
+    for (int64_t at = holdout->training_rows; holdout->partition && at < rows; at++)
         bits[holdout->partition[at] / 8] |= 1 << holdout->partition[at] % 8;
     return (HeldRows){rows, bits};
 }

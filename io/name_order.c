@@ -17,7 +17,7 @@ IntVec find_names_among(Arena *arena, StringVec names, StringVec known)
 int first_other_name(Arena *arena, StringVec names, StringVec known)
 {
     IntVec positions = find_names_among(arena, names, known);
-    for (int k = 0; k < names.count; k++)
+    for (int k = 0; k < positions.count; k++)
         if (k >= known.count || (positions.items[k] != k && strcmp(names.items[k], known.items[k]) != 0))
             return k;
     return names.count < known.count ? names.count : NONE;

@@ -44,7 +44,7 @@ Test(file, reads_files_and_pipes_up_to_the_limit)
     for (int k = 0; k < COUNT_OF(paths); k++) {
         FileContent content;
         cr_assert(file_read(paths[k], 5, &content, &error), "%s", error.message);
-        cr_assert(content.size == 5 && !content.mapping == k);
+        cr_assert(content.size == 5 && (content.mapping == NULL) == k);
         cr_assert_arr_eq(content.bytes, "12345", 5);
         file_release(&content);
         assert_failed(file_read(longer[k], 5, &content, &error), longer[k], "limit of 5 B");
