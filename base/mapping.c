@@ -62,10 +62,11 @@ const uint8_t *mapping_bytes(const Mapping *mapping)
 
 static bool fail_as_changed(const char *path, Error *error)
 {
-    return fail(error, STATUS_FILE,
-                "%s was cut, rewritten or lost while it was being read; restore it, or give the run a copy "
-                "that nothing else writes to",
-                path);
+    return fail(
+        error, STATUS_FILE,
+        "%s was cut, written to or touched while it was being read; restore it, or give the run a copy "
+        "that nothing else writes to",
+        path);
 }
 
 bool mapping_check(const Mapping *mapping, Error *error)

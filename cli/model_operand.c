@@ -1,5 +1,7 @@
 #include "cli/model_operand.h"
 
+#include <fnmatch.h>
+
 #include "base/file.h"
 #include "cli/console.h"
 #include "run/data_flag.h"
@@ -28,8 +30,13 @@ static bool expand_run_folder(CommandId command, Options *options, Error *error)
             folder);
     if (command == COMMAND_TRAIN) {
         train->folder = train->resumes && !train->folder ? folder : train->folder;
-        if (!train->init && !(train->resumes && paths_are_one_file(train->folder, folder)))
-            train->init = folder;
+        if (train->resumes && !train->init && !paths_are_one_file(train->folder, folder))
+            return fail(
+                error, STATUS_USAGE,
+                "a run goes on in its own folder, so drop --out, or copy %s to %s first; for a new run "
+                "from its weights, add --init %s",
+                folder, train->folder, folder);
+        train->init = train->init || train->resumes ? train->init : folder;
     } else if (command == COMMAND_CHECK) {
         options->weights = path_exists(run_file_path(&options->arena, folder, RUN_WEIGHTS)) ? folder : NULL;
     } else if (command != COMMAND_BENCH) {
@@ -56,6 +63,10 @@ static bool check_destinations(Setup *setup, CommandId command, const Options *o
 bool open_model_operand(Setup *setup, CommandId command, Options *options, Error *error)
 {
     bool is_folder = path_is_folder(options->model);
+    if (!fnmatch("*.safetensors", options->model, 0))
+        return fail(error, STATUS_USAGE,
+                    "%s holds weights; name its run's folder, or a model file with %s %s", options->model,
+                    command == COMMAND_TRAIN ? "--init" : "--weights", options->model);
     if (is_folder && !expand_run_folder(command, options, error))
         return false;
     const TrainOptions *train = &options->train;

@@ -8,6 +8,7 @@
 #include "io/augment.h"
 #include "io/holdout.h"
 #include "io/permutation.h"
+#include "io/row_keys.h"
 #include "io/sample.h"
 #include "io/source.h"
 
@@ -311,6 +312,16 @@ uint64_t dataset_holdout_fingerprint(const Dataset *dataset)
 int64_t dataset_trained_tokens(const Dataset *dataset)
 {
     return dataset->shared->holdout.training_rows * dataset->shared->source->window;
+}
+
+RowSample dataset_sample_rows(const Dataset *dataset)
+{
+    return sample_rows(dataset->shared->source, dataset->spec);
+}
+
+bool dataset_meets_sample(const Dataset *dataset, const RowSample *sample)
+{
+    return meets_sample(dataset->shared->source, dataset->spec, sample);
 }
 
 static uint64_t hash_input(const Dataset *dataset, int input, bool is_format1, uint64_t hash)

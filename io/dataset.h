@@ -18,6 +18,15 @@ typedef struct {
     const uint8_t *bits;
 } HeldRows;
 
+enum { MOST_ROW_KEYS = 64 };
+
+/* Enough to know a source's rows again in a file that has been edited. */
+typedef struct {
+    int count;
+    uint64_t keys[MOST_ROW_KEYS]; /* of the features of evenly spaced rows */
+    uint64_t targets;            /* of a table: of all its targets, in order; else 0 */
+} RowSample;
+
 typedef struct {
     /* Outlives the dataset. Means and deviations are looked up at each read, so they may be learned after
      * opening (see io/standardize.h). */
@@ -70,6 +79,10 @@ HeldRows dataset_held_rows(Arena *arena, const Dataset *dataset);
 uint64_t dataset_holdout_fingerprint(const Dataset *dataset);
 /* How far into a stream of tokens the training windows of a holdout reach; 0 for other data. */
 int64_t dataset_trained_tokens(const Dataset *dataset);
+
+/* Both are about all rows of the source, held out or not, and need every input that has a role. */
+RowSample dataset_sample_rows(const Dataset *dataset);
+bool dataset_meets_sample(const Dataset *dataset, const RowSample *sample);
 
 /* Tells data apart by the raw values of all rows of the needed inputs, wherever the files lie. Blocks while
  * it reads them. These three are for one thread at a time. */

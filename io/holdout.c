@@ -8,7 +8,7 @@
 
 #include "base/map.h"
 #include "io/permutation.h"
-#include "io/sample.h"
+#include "io/row_keys.h"
 
 typedef struct {
     uint64_t key;    /* equal within a group */
@@ -41,22 +41,9 @@ bool holdout_reads(const DatasetOptions *options, int input)
            options->spec->inputs.items[input].role != INPUT_UNUSED;
 }
 
-static uint64_t hash_sample(const Draw *draw, int input, int64_t row, uint64_t hash)
-{
-    const InputSpec *spec = &draw->spec->inputs.items[input];
-    RowSource *source = draw->source;
-    if (source->digest_picture && !spec->classes)
-        return mix64(hash ^ source->digest_picture(source, row));
-    Scalars raw = source->read(source, input, row, draw->scratch);
-    return hash_bytes(hash, raw.bytes, shape_elements(spec->shape) * scalar_size(raw.type));
-}
-
 static uint64_t hash_inputs(const Draw *draw, InputRole role, int64_t row, uint64_t hash)
 {
-    for (int k = 0; k < draw->spec->inputs.count; k++)
-        if (draw->spec->inputs.items[k].role == role)
-            hash = hash_sample(draw, k, row, hash);
-    return hash;
+    return hash_row(draw->source, draw->spec, role, row, hash, draw->scratch);
 }
 
 static double read_value(const Draw *draw, int input, int64_t row, int64_t element)
@@ -122,17 +109,18 @@ static int64_t count_distinct(const Draw *draw, int input, int64_t element)
  * rows are no copies, and holding a group out would keep a whole case from training. */
 static bool must_repeat(const Draw *draw)
 {
+    enum { FEWEST_REPEATS = 10 };
     int64_t rows = draw->source->rows, groups = 0;
     for (int64_t at = 0; at < rows; at = end_of_group(draw, at))
         groups++;
-    if (2 * groups >= rows || draw->source->digest_picture)
+    if (FEWEST_REPEATS * groups > rows || draw->source->digest_picture)
         return false;
     double possible = 1;
     for (int k = 0; k < draw->spec->inputs.count; k++) {
         const InputSpec *input = &draw->spec->inputs.items[k];
         for (int64_t element = 0; input->role == INPUT_FEATURE && element < shape_elements(input->shape);
              element++)
-            if ((possible *= (double)count_distinct(draw, k, element)) * 2 >= (double)rows)
+            if ((possible *= (double)count_distinct(draw, k, element)) * FEWEST_REPEATS > (double)rows)
                 return false;
     }
     return true;
@@ -225,17 +213,18 @@ static bool mark_by_content(RowSource *source, const DatasetOptions *options, in
     Draw draw = {source, options->spec, .rows = calloc(source->rows, sizeof(KeyedRow)), .stratum_count = 1};
     if (!draw.rows)
         return lack_memory(source->rows, error);
-    int64_t largest = 1;
-    vec_each (const InputSpec, input, draw.spec->inputs)
-        largest = max_i64(largest, input->role == INPUT_UNUSED ? 0 : sample_buffer_size(input));
-    draw.scratch = allocate(1, largest);
+    draw.scratch = allocate(1, hash_row_scratch_size(draw.spec));
     for (int64_t row = 0; row < source->rows; row++)
         draw.rows[row] = (KeyedRow){hash_inputs(&draw, INPUT_FEATURE, row, 0), .row = row};
     for (int k = 0; k < draw.spec->inputs.count && !stratify_by(&draw, k);)
         k++;
     sort_rows(&draw);
-    if (must_repeat(&draw))
+    if (must_repeat(&draw)) {
+        add_note(
+            options->notes, NOTE_INFO,
+            "the features allow only a few different rows, so the holdout has the same cases as training");
         dissolve_groups(&draw);
+    }
     *fingerprint = take_groups(&draw, wanted, is_held);
     free(draw.scratch);
     free(draw.rows);

@@ -1,7 +1,9 @@
 #include "run/held_out.h"
 
+#include <math.h>
 #include <string.h>
 
+#include "io/learned.h"
 #include "io/survey.h"
 #include "run/identity.h"
 
@@ -18,47 +20,6 @@ static const bool *used_inputs(Setup *setup)
     for (int k = 0; k < inputs.count; k++)
         is_used[k] = inputs.items[k].role != INPUT_UNUSED;
     return is_used;
-}
-
-static bool holdout_matches(const Dataset *held, TrainedRows rows)
-{
-    return held && rows.held_out && !strcmp(describe_held_rows(held, rows.is_format1).text, rows.held_out);
-}
-
-/* The fingerprint of format 1 covers the targets, which `predict` has not opened. */
-static bool format1_holdout_matches(Setup *setup)
-{
-    const bool *is_used = used_inputs(setup);
-    Error ignored;
-    Dataset *held =
-        survey_data(&setup->model->arena, &setup->model->data, is_used, NULL, &ignored)
-            ? dataset_open(&(DatasetOptions){&setup->model->data, SPLIT_EVAL, .needed = is_used}, &ignored)
-            : NULL;
-    bool matches = holdout_matches(held, setup->origin.rows);
-    dataset_close(held);
-    return matches;
-}
-
-bool check_holdout_is_unseen(Setup *setup, Error *error)
-{
-    const Provenance *origin = &setup->origin;
-    TrainedRows rows = origin->rows;
-    if (!has_real_holdout(&setup->model->data))
-        return true;
-    if (rows.is_format1 && !rows.is_known)
-        add_note(setup->notes, NOTE_WARNING,
-                 "%s does not record its rows, so the holdout is only the one of training while the data is "
-                 "unchanged; to have that checked, give the run's folder",
-                 origin->path);
-    if (!rows.trained ||
-        (rows.is_format1 ? format1_holdout_matches(setup) : holdout_matches(setup->data[SPLIT_EVAL], rows)))
-        return true;
-    error_set_at(error, STATUS_FILE, setup->model->data.sources[SPLIT_EVAL].span,
-                 "this holdout could have rows that %s was trained on: %s", origin->path,
-                 rows.held_out ? "the data or the holdout has changed since" : "that run held none out");
-    error_add_line(error, "give rows that it has not seen with --data%s",
-                   rows.held_out ? ", restore the data, or train again" : "");
-    return false;
 }
 
 /* The present data, split as the earlier run split its own. */
@@ -89,13 +50,89 @@ static void replay_close(Replay *replay)
         dataset_close(replay->splits[split]);
 }
 
-static bool trained_on_all(Setup *setup)
+static bool holdout_matches(const Dataset *held, TrainedRows rows)
+{
+    return held && rows.held_out && !strcmp(describe_held_rows(held, rows.is_format1).text, rows.held_out);
+}
+
+/* The fingerprint of format 1 covers the targets, which `predict` has not opened. */
+static bool format1_holdout_matches(Setup *setup)
+{
+    const bool *is_used = used_inputs(setup);
+    Error ignored;
+    Dataset *held =
+        survey_data(&setup->model->arena, &setup->model->data, is_used, NULL, &ignored)
+            ? dataset_open(&(DatasetOptions){&setup->model->data, SPLIT_EVAL, .needed = is_used}, &ignored)
+            : NULL;
+    bool matches = holdout_matches(held, setup->origin.rows);
+    dataset_close(held);
+    return matches;
+}
+
+static bool means_match(const InputSpec *input, const Json *trained)
+{
+    for (int k = 0; k < input->mean.count; k++) {
+        double mean;
+        if (!json_as_number(json_item(trained, k), &mean) ||
+            fabs(mean - input->mean.items[k]) > 1e-9 * (fabs(mean) + input->std.items[k]))
+            return false;
+    }
+    return true;
+}
+
+/* Weights of format 1 without their checkpoint record no rows, but their means came from the training rows.
+ */
+static bool format1_means_match(Setup *setup)
+{
+    const Json *learned = json_member(setup->origin.learned, "standardize");
+    if (!json_next_key(learned, NULL)) {
+        add_note(setup->notes, NOTE_WARNING,
+                 "%s has no checkpoint beside it to tell whether the data has changed, which would move the "
+                 "holdout; if it has, give unseen rows with --data",
+                 setup->origin.path);
+        return true;
+    }
+    Error ignored;
+    if (!survey_data(&setup->model->arena, &setup->model->data, used_inputs(setup), NULL, &ignored))
+        return false;
+    Replay replay;
+    replay_open(&replay, setup, setup->model->data.sources[SPLIT_EVAL].holdout);
+    const Dataset *training = replay.splits[SPLIT_TRAIN];
+    bool matches = training && statistics_learn(&setup->arena, &replay.spec, training, &ignored);
+    vec_each (const InputSpec, input, replay.spec.inputs)
+        if (matches && input->standardize && input->role != INPUT_UNUSED)
+            matches = means_match(input, json_member(json_member(learned, input->name), "mean"));
+    replay_close(&replay);
+    return matches;
+}
+
+bool check_holdout_is_unseen(Setup *setup, Error *error)
+{
+    const Provenance *origin = &setup->origin;
+    TrainedRows rows = origin->rows;
+    if (!has_real_holdout(&setup->model->data) || (!rows.trained && (rows.is_known || !rows.is_format1)))
+        return true;
+    if (!rows.is_format1 ? holdout_matches(setup->data[SPLIT_EVAL], rows)
+        : rows.is_known  ? format1_holdout_matches(setup)
+                         : format1_means_match(setup))
+        return true;
+    bool had_none = rows.is_known && !rows.held_out;
+    error_set_at(error, STATUS_FILE, setup->model->data.sources[SPLIT_EVAL].span,
+                 "this holdout could have rows that %s was trained on: %s", origin->path,
+                 had_none ? "that run held none out" : "the data, or how it is divided, has changed since");
+    error_add_line(error, "give rows that it has not seen with --data%s",
+                   had_none ? "" : ", restore the data, or train again");
+    return false;
+}
+
+static bool has_earlier_rows(Setup *setup)
 {
     TrainedRows rows = setup->origin.rows;
     Replay whole;
     replay_open(&whole, setup, 0);
     const Dataset *all = whole.splits[SPLIT_TRAIN];
-    bool is_same = all && !strcmp(describe_rows(all, rows.is_format1).text, rows.trained);
+    bool is_same = all && (dataset_meets_sample(all, &setup->origin.sample) ||
+                           !strcmp(describe_rows(all, rows.is_format1).text, rows.trained));
     replay_close(&whole);
     return is_same;
 }
@@ -120,7 +157,7 @@ static bool stays_within(Setup *setup, const Dataset *earlier)
 static bool refuse_holdout(const Setup *setup, const char *advice, Error *error)
 {
     error_set_at(error, STATUS_FILE, setup->model->data.sources[SPLIT_EVAL].span,
-                 "this holdout has rows that %s was trained on; %s", setup->origin.path, advice);
+                 "this holdout could have rows that %s was trained on; %s", setup->origin.path, advice);
     return false;
 }
 
@@ -145,11 +182,12 @@ bool keep_holdout_unseen(Setup *setup, Error *error)
     if (is_same)
         return is_within ||
                refuse_holdout(setup, label_printf("hold out %.6g as that run did", rows.holdout).text, error);
-    if (rows.trained && trained_on_all(setup))
-        return refuse_holdout(setup, "name a file of other rows under data.eval", error);
+    if (rows.trained && has_earlier_rows(setup))
+        return refuse_holdout(setup, "name a file of unseen rows under data.eval, or train without --init",
+                              error);
     add_note(setup->notes, NOTE_WARNING,
-             "%s was trained on other data; if that had some of these rows, name a file of unseen ones under "
-             "data.eval in place of the holdout",
+             "%s seems to come from other data; if it was trained on some of these rows, name a file of "
+             "unseen ones under data.eval in place of the holdout",
              setup->origin.path);
     return true;
 }

@@ -3,6 +3,7 @@
  */
 #include "run/model_match.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "graph/ops/ops.h"
@@ -87,7 +88,6 @@ static StringVec columns_of(Match *match, const DataSpec *data, const InputSpec 
 static const char *input_text(Match *match, const InputSpec *input, const InputSpec *other)
 {
     Text text = {0};
-    text_printf(&text, "%s ", input->name);
     describe_input(&text, input);
     describe_background(&text, input);
     if (input->missing == MISSING_NUMBER && other->missing > MISSING_DROP)
@@ -103,7 +103,7 @@ static bool compare_inputs(Match *match, Pair pair)
     return compare_names(match, pair.now, "column", columns_of(match, match->now.data, now),
                          columns_of(match, match->then.data, then)) &&
            compare_names(match, pair.now, "class", now->class_names, then->class_names) &&
-           (!strcmp(is, was) || refuse(match, pair.now, "the input", was, is));
+           (!strcmp(is, was) || refuse(match, pair.now, label_printf("input '%s'", now->name).text, was, is));
 }
 
 /* What only steers training, or only chooses what is reported, is left out. */
@@ -159,7 +159,8 @@ static bool operands_correspond(const Match *match, ValueId now, ValueId then)
     if (now_maker == NONE || then_maker == NONE)
         return now_maker == then_maker && !strcmp(match->now.net->block.values.items[now].name,
                                                   match->then.net->block.values.items[then].name);
-    return node_at(match->now, now_maker)->op == node_at(match->then, then_maker)->op;
+    const Node *is = node_at(match->now, now_maker), *was = node_at(match->then, then_maker);
+    return is->op == was->op && (is->op != &op_input || !strcmp(is->name, was->name));
 }
 
 static bool compare_nodes(Match *match, Pair pair)
@@ -229,6 +230,22 @@ static Net *build_trained(const Setup *setup, OverrideVec overrides, Model **mod
     return *model && provenance_apply(origin, *model, error) ? model_build_net(*model, NULL, error) : NULL;
 }
 
+/* Under format 1 the text is the folder's model.yaml, which may have been edited since. */
+static bool has_true_model(const Setup *setup)
+{
+    const Provenance *origin = &setup->origin;
+    if (!origin->model || !origin->layers || !origin->rows.is_format1)
+        return origin->model != NULL;
+    Model *model = NULL;
+    Error ignored;
+    Net *net = build_trained(setup, (OverrideVec){0}, &model, &ignored);
+    Json *layers = net ? identity_of_layers(net) : NULL;
+    bool is_true = layers && json_same(layers, origin->layers);
+    json_free(layers);
+    model_free(model);
+    return is_true;
+}
+
 static bool compare_with_trained(Match *match, OverrideVec overrides, IntVec outputs)
 {
     Model *model = NULL;
@@ -250,29 +267,56 @@ static bool compare_with_trained(Match *match, OverrideVec overrides, IntVec out
     return ok;
 }
 
-/* Weights of format 1 that have left their folder know only their names, and their layers in order. */
-static bool compare_with_layers(Match *match)
+/* The layers of the model's file, without the flags. NULL if it makes no net by itself. */
+static Json *layers_as_written(const Setup *setup)
 {
-    const Provenance *origin = &match->setup->origin;
+    Error ignored;
+    Model *model = model_read(setup->model->path, (OverrideVec){0}, NULL, &ignored);
+    Net *net = model && provenance_apply(&setup->origin, model, &ignored)
+                   ? model_build_net(model, NULL, &ignored)
+                   : NULL;
+    Json *layers = net ? identity_of_layers(net) : NULL;
+    model_free(model);
+    return layers;
+}
+
+static bool compare_learned_names(Match *match, NodeId id, OverrideVec overrides)
+{
+    const InputSpec *input = &match->now.data->inputs.items[id];
+    const Json *learned = match->setup->origin.learned;
+    Label pattern = label_printf("inputs.%s[.=]*", input->name);
+    vec_each (const Override, override, overrides)
+        if (!fnmatch(pattern.text, override->assignment, 0))
+            return true;
+    return compare_names(match, id, "column", input->columns,
+                         learned_names(&match->arena, learned, "columns", input)) &&
+           compare_names(match, id, "class", input->class_names,
+                         learned_names(&match->arena, learned, "classes", input));
+}
+
+/* Weights of format 1 without their model know only their names, and their layers in order. A layer that the
+ * flags have changed is wanted. */
+static bool compare_with_layers(Match *match, OverrideVec overrides)
+{
+    const Json *trained = match->setup->origin.layers;
     const Net *net = match->now.net;
     Json *layers = identity_of_layers(net);
-    const char *key = json_next_key(origin->layers, NULL);
+    Json *written = trained && overrides.count ? layers_as_written(match->setup) : json_clone(layers);
+    const char *key = json_next_key(trained, NULL);
     bool ok = true;
     for (NodeId id = 0; ok && id < net->block.nodes.count; id++) {
         const Node *node = node_at(match->now, id);
-        const char *is = json_as_text(json_member(layers, node->name));
-        const char *was = is && key ? json_as_text(json_member(origin->layers, key)) : NULL;
-        key = was ? json_next_key(origin->layers, key) : key;
+        const Json *is = json_member(layers, node->name), *was = is && key ? json_member(trained, key) : NULL;
+        key = was ? json_next_key(trained, key) : key;
         if (!node->out.count || !match->is_needed[node->out.items[0]])
             continue;
-        const InputSpec *input = id < net->input_count ? &match->now.data->inputs.items[id] : NULL;
-        ok = input ? compare_names(match, id, "column", input->columns,
-                                   learned_names(&match->arena, origin->learned, "columns", input)) &&
-                         compare_names(match, id, "class", input->class_names,
-                                       learned_names(&match->arena, origin->learned, "classes", input))
-                   : !was || !strcmp(was, is) ||
-                         refuse(match, id, label_printf("'%s'", node->name).text, was, is);
+        if (id < net->input_count)
+            ok = compare_learned_names(match, id, overrides);
+        else if (json_as_text(was) && !json_same(is, was) && json_same(is, json_member(written, node->name)))
+            ok =
+                refuse(match, id, label_printf("'%s'", node->name).text, json_as_text(was), json_as_text(is));
     }
+    json_free(written);
     json_free(layers);
     return ok;
 }
@@ -290,9 +334,9 @@ static bool check_model(Setup *setup, IntVec roots, bool gives_scores, Error *er
     vec_each (const Override, override, setup->overrides)
         if (override_reaches_net(*override))
             vec_push(&match.arena, &overrides, *override);
-    bool ok = setup->origin.model
+    bool ok = has_true_model(setup)
                   ? compare_with_trained(&match, overrides, gives_scores ? (IntVec){0} : roots)
-                  : overrides.count || compare_with_layers(&match);
+                  : compare_with_layers(&match, overrides);
     arena_free(&match.arena);
     return ok;
 }

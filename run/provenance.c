@@ -41,6 +41,35 @@ static Json *rows_to_json(const Setup *setup, const Json *identity)
     return rows;
 }
 
+static Label format_key(uint64_t key)
+{
+    return label_printf("%016" PRIx64, key);
+}
+
+static Json *sample_to_json(const Setup *setup)
+{
+    const DataSpec *spec = &setup->model->data;
+    const Dataset *training = setup->data[SPLIT_TRAIN];
+    bool has_rows = spec->sources[SPLIT_TRAIN].kind != SOURCE_SYNTHETIC;
+    for (int k = 0; k < spec->inputs.count; k++)
+        has_rows &= spec->inputs.items[k].role == INPUT_UNUSED || dataset_has_input(training, k);
+    RowSample sample = has_rows ? dataset_sample_rows(training) : (RowSample){0};
+    Json *keys = json_new_array();
+    json_push(keys, json_new_text(format_key(sample.targets).text));
+    for (int k = 0; k < sample.count; k++)
+        json_push(keys, json_new_text(format_key(sample.keys[k]).text));
+    return keys;
+}
+
+static RowSample sample_from_json(const Json *keys)
+{
+    RowSample sample = {0};
+    const char *key;
+    for (int k = 0; k <= MOST_ROW_KEYS && (key = json_as_text(json_item(keys, k))); k++)
+        *(k ? &sample.keys[sample.count++] : &sample.targets) = strtoull(key, NULL, 16);
+    return sample;
+}
+
 Json *provenance_of(const Setup *setup, const Json *identity, Error *error)
 {
     Text model = {0};
@@ -49,6 +78,7 @@ Json *provenance_of(const Setup *setup, const Json *identity, Error *error)
         recorded = json_new_object();
         json_put(recorded, "layers", identity_of_layers(setup->net));
         json_put(recorded, "rows", rows_to_json(setup, identity));
+        json_put(recorded, "sample", sample_to_json(setup));
         json_put(recorded, "model", json_new_text(text_string(&model)));
     }
     text_free(&model);
@@ -60,8 +90,11 @@ Json *provenance_metadata(const Json *recorded, const Json *learned, int64_t ste
     Json *metadata = json_new_object();
     json_put(metadata, STEP_KEY, json_new_int(step));
     json_put(metadata, "dfrun.learned", json_clone(learned));
-    for (const char *key = json_next_key(recorded, NULL); key; key = json_next_key(recorded, key))
-        json_put(metadata, label_printf("dfrun.%s", key).text, json_clone(json_member(recorded, key)));
+    /* Not the sample: weights get published, and a short row can be guessed from its hash. */
+    static const char *const keys[] = {"layers", "rows", "model"};
+    for (int k = 0; k < COUNT_OF(keys); k++)
+        json_put(metadata, label_printf("dfrun.%s", keys[k]).text,
+                 json_clone(json_member(recorded, keys[k])));
     return metadata;
 }
 
@@ -105,23 +138,34 @@ static void recall_progress(Provenance *provenance)
     const Json *recorded = json_member(progress, "provenance");
     provenance->learned = json_member(progress, "learned");
     provenance->model = json_as_text(json_member(recorded, "model"));
+    provenance->sample = sample_from_json(json_member(recorded, "sample"));
     provenance->rows = recorded ? rows_from_json(json_member(recorded, "rows"))
                                 : rows_from_identity(json_member(progress, "identity"));
 }
 
-/* Format 1 recorded the rows only in its checkpoint, and the net only in its model.yaml. */
+static bool is_of_same_run(const Provenance *provenance, const Json *progress)
+{
+    const Json *rows = json_member(provenance->parsed, "dfrun.rows"),
+               *recorded = json_member(progress, "provenance");
+    const char *model = json_as_text(json_member(recorded, "model"));
+    return json_same(json_member(progress, "learned"), provenance->learned) &&
+           (!rows || (json_same(json_member(recorded, "rows"), rows) && model && provenance->model &&
+                      !strcmp(model, provenance->model)));
+}
+
+/* Only the checkpoint has the sample. Format 1 recorded its rows only there too, and its net in model.yaml.
+ */
 static void recall_from_folder(Arena *arena, Provenance *provenance)
 {
     const char *folder = path_folder(arena, provenance->path), *model = kept_model_path(arena, folder);
     const char *checkpoint = run_file_path(arena, folder, RUN_CHECKPOINT);
     Error ignored; /* the weights then stand alone */
-    provenance->rows.is_format1 = true;
-    if (!paths_are_one_file(provenance->path, checkpoint) &&
-        !paths_are_one_file(provenance->path, run_file_path(arena, folder, RUN_WEIGHTS)))
+    bool is_weights = paths_are_one_file(provenance->path, run_file_path(arena, folder, RUN_WEIGHTS));
+    if (!is_weights && !paths_are_one_file(provenance->path, checkpoint))
         return;
-    Safetensors *file = provenance->rows.is_known ? NULL : safetensors_open(checkpoint, &ignored);
+    Safetensors *file = is_weights ? safetensors_open(checkpoint, &ignored) : NULL;
     if (file && parse_metadata(provenance, file, PROGRESS_KEY, &ignored) &&
-        json_same(json_member(json_member(provenance->parsed, PROGRESS_KEY), "learned"), provenance->learned))
+        is_of_same_run(provenance, json_member(provenance->parsed, PROGRESS_KEY)))
         recall_progress(provenance);
     safetensors_close(file);
     FileContent content;
@@ -147,7 +191,8 @@ bool provenance_open(Arena *arena, const char *given, Provenance *provenance, Er
         provenance->rows = rows_from_json(json_member(provenance->parsed, "dfrun.rows"));
     if (json_member(provenance->parsed, PROGRESS_KEY))
         recall_progress(provenance);
-    if (!provenance->model && (provenance->layers || provenance->rows.is_known))
+    provenance->rows.is_format1 |= provenance->layers && !provenance->rows.is_known;
+    if (provenance->layers || provenance->rows.is_known)
         recall_from_folder(arena, provenance);
     return true;
 }

@@ -25,7 +25,8 @@ typedef struct {
     const Json *learned, *layers;
     const char *model; /* its text */
     TrainedRows rows;
-    Json *parsed; /* owns what the others point into */
+    RowSample sample; /* empty unless the run's checkpoint is at hand */
+    Json *parsed;     /* owns what the others point into */
 } Provenance;
 
 /* From a weights file, a checkpoint or a run's folder. Blocks. Close it whatever the outcome. */

@@ -54,8 +54,7 @@ static bool open_folder(Trainer *trainer, Error *error)
 {
     const TrainOptions *options = trainer->options;
     trainer->folder = folder_open(options->folder, trainer->setup->model->name, error);
-    if (!trainer->folder || !folder_admit(trainer->folder, trainer->setup, options->replaces, error) ||
-        !check_trace_path(trainer->launch->trace_path, error))
+    if (!trainer->folder)
         return false;
     if (!options->resumes && !options->replaces && folder_holds_run(trainer->folder))
         return fail(
@@ -63,6 +62,9 @@ static bool open_folder(Trainer *trainer, Error *error)
             "%s already holds a run; add --resume to go on with it or --force to replace it, or choose "
             "another --out",
             folder_path(trainer->folder));
+    if (!folder_admit(trainer->folder, trainer->setup, options->replaces, error) ||
+        !check_trace_path(trainer->launch->trace_path, error))
+        return false;
     trainer->saver = saver_open(trainer->setup, trainer->folder, error);
     return trainer->saver != NULL;
 }
@@ -132,12 +134,24 @@ static bool resume_from(Trainer *trainer, const char *path, Error *error)
     return ok;
 }
 
+/* A run that diverged at once leaves its initial weights, which are no loss. */
+static bool holds_trained_weights(const Folder *folder)
+{
+    Error ignored;
+    const char *path = folder_file(folder, RUN_WEIGHTS);
+    Safetensors *file = safetensors_open(path, &ignored);
+    const char *step = file ? safetensors_metadata(file, STEP_KEY) : NULL;
+    bool are_initial = step && !strcmp(step, "0");
+    safetensors_close(file);
+    return path_exists(path) && !are_initial;
+}
+
 static bool find_start(Trainer *trainer, Error *error)
 {
     const char *path = folder_file(trainer->folder, RUN_CHECKPOINT);
     if (trainer->options->resumes && path_exists(path))
         return resume_from(trainer, path, error);
-    if (trainer->options->resumes && path_exists(folder_file(trainer->folder, RUN_WEIGHTS)))
+    if (trainer->options->resumes && holds_trained_weights(trainer->folder))
         return fail(error, STATUS_FILE,
                     "%s holds weights but no checkpoint, and starting afresh would replace them; start from "
                     "them with --init and another --out, or use --force in place of --resume",
@@ -200,8 +214,7 @@ static void add_advice(const Trainer *trainer, int64_t weights_step, Error *erro
     if (folder_is_replacing(trainer->folder))
         error_add_line(error, "this run had not saved, so %s still holds the earlier one", folder);
     else if (has_diverged && weights_step != NONE)
-        error_add_line(error, "the weights of step %" PRId64 " are in %s; start from them with --init",
-                       weights_step, folder);
+        error_add_line(error, "the weights of step %" PRId64 " are in %s", weights_step, folder);
     else if (step)
         error_add_line(error,
                        "the checkpoint of step %" PRId64 " is in %s; go on with --resume and that --out",

@@ -68,10 +68,15 @@ Test(format1, a_run_refuses_changed_data_and_another_model)
     copy_stored("table/weights.safetensors", "alone");
     dfrun_fails(3, "another model", "eval other/model.yaml --weights run");
     dfrun_fails(3, "'relu' was tanh", "eval other/model.yaml --weights alone");
-    assert_scores_as_after_epoch("eval run --weights alone", 2);
+    dfrun_fails(3, "'relu' was tanh", "eval other/model.yaml --weights alone --set net.0.bias=true");
+    assert_scores_as_after_epoch("eval other/model.yaml --weights alone --set net.1=tanh", 2);
+    dfrun_ok("eval run --weights alone --set net.1=gelu");
+    copy_stored("table/weights.safetensors", "other");
+    dfrun_fails(3, "'relu' was tanh", "eval other");
 
     scratch_text("shops.csv",
                  arena_printf(test_arena(), "%snew,1,2,7\nnext,2,3,9\n", scratch_read("shops.csv")));
     dfrun_fails(3, "could have rows that run/weights.safetensors was trained on", "eval run");
+    dfrun_fails(3, "could have rows", "eval run --weights alone");
     dfrun_fails(3, "the data has changed", "train run --resume");
 }

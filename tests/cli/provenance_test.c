@@ -28,7 +28,7 @@ Test(provenance, a_forgotten_setting_is_refused_with_the_difference)
     } changes[] = {
         {"act=tanh", "what 'middle.0' reads was 'tanh' (tanh); now it is 'relu' (relu)"},
         {"depth=3", "'middle.2.weight'"},
-        {"inputs.x.scale=0.5", "was x [3] scale=0.5"},
+        {"inputs.x.scale=0.5", "input 'x' was [3] scale=0.5"},
         {"inputs.x.standardize=true", "standardize=1"},
         {"inputs.x.columns=[a,b,A]", "column 3 of input 'x' was 'A'; now it is 'c'"},
     };
@@ -148,6 +148,8 @@ Test(provenance, a_runs_folder_stands_for_its_model_and_weights)
     dfrun_ok("train model.yaml --out whole --set act=tanh --epochs 12 --devices cpu:0,cpu:1 --strategy data");
     dfrun_ok("train model.yaml --out run --set act=tanh --devices cpu:0,cpu:1 --strategy data");
     cr_assert(!remove(scratch_path("model.yaml")));
+    dfrun_fails(2, "goes on in its own folder", "train run --resume --out copy");
+    dfrun_fails(2, "name its run's folder", "eval run/weights.safetensors");
     dfrun_ok("train run --resume --epochs 10");
     dfrun_ok("train run --resume --epochs 12");
     assert_same_run("whole", "run", 0);

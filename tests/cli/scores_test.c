@@ -40,7 +40,7 @@ Test(scores, weights_that_saw_every_row_have_no_holdout)
 {
     dfrun_ok("train model.yaml --out run --set data.eval=null");
     dfrun_fails(3, "held none out", "eval model.yaml --weights run");
-    dfrun_fails(3, "has rows that run/weights.safetensors was trained on", "train model.yaml --init run");
+    dfrun_fails(3, REFUSAL, "train model.yaml --init run");
 }
 
 Test(scores, training_from_weights_holds_out_none_of_their_rows)
@@ -49,8 +49,12 @@ Test(scores, training_from_weights_holds_out_none_of_their_rows)
     cr_assert_null(strstr(dfrun_ok("train run").err, "warning"));
     dfrun_ok("train run --set data.eval.holdout=0.1");
     dfrun_fails(3, "hold out 0.2 as that run did", "train run --set data.eval.holdout=0.4");
+    dfrun_ok("predict run --data pets.csv --output x --keep kind --to cleaned.csv");
+    dfrun_fails(3, REFUSAL, "train run --set file=cleaned.csv --set inputs.x.columns=[a,b,a]");
     write_pet_rows("pets.csv", 100, 400);
-    assert_contains(dfrun_ok("train run").err, "was trained on other data");
+    dfrun_fails(3, REFUSAL, "train run");
+    write_pet_rows("pets.csv", 200, 400);
+    assert_contains(dfrun_ok("train run").err, "seems to come from other data");
 }
 
 Test(scores, a_holdout_of_text_starts_after_what_was_trained_on)

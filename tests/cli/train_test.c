@@ -173,6 +173,7 @@ Test(train, divergence_is_status_5_and_names_the_step)
     cr_assert_str_empty(ran.out);
     assert_contains(ran.err, "the weights of step 0 are in run");
     dfrun_ok("eval run");
+    dfrun_ok("train model.yaml --out run --resume");
 }
 
 static void check_early_stopping(const char *metric, double sign)

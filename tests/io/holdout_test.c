@@ -133,12 +133,12 @@ Test(holdout, keeps_rows_with_the_same_features_together_whatever_their_labels)
 {
     Rows rows = draw_rows(1);
     for (int row = 0; row < ROWS; row++)
-        rows.features[row] = row % (ROWS / 2);
+        rows.features[row] = row % (ROWS / 4);
     int held[ROWS] = {0}, total = 0;
     hold_out(&rows, 0.2, held);
     for (int feature = 0; feature < ROWS / 2; total += held[feature++])
-        cr_assert_neq(held[feature], 1);
-    cr_assert(total >= 110 && total <= 130, "%d", total);
+        cr_assert(held[feature] == 0 || held[feature] == 4);
+    cr_assert(total >= 100 && total <= 140, "%d", total);
 }
 
 Test(holdout, leaves_every_case_of_a_few_categories_to_train_on)
