@@ -236,6 +236,11 @@ StringVec list_folder(Arena *arena, const char *path)
     return names;
 }
 
+bool remove_file(const char *path, Error *error)
+{
+    return !unlink(path) || errno == ENOENT || cannot("remove", path, error);
+}
+
 bool path_exists(const char *path)
 {
     return !access(path, F_OK);

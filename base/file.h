@@ -43,6 +43,9 @@ void sync_folder(const char *path);
 /* Loops over short writes. False leaves the reason in errno. */
 bool write_all(int descriptor, const void *bytes, size_t size);
 
+/* Fine if it is not there. */
+bool remove_file(const char *path, Error *error);
+
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 bool paths_are_one_file(const char *a, const char *b);

@@ -6,6 +6,7 @@
 #include "cli/table.h"
 #include "rewrite/budget.h"
 #include "run/placement.h"
+#include "run/setup_notes.h"
 
 /* Training, if the net has a loss and something to train; else whatever it can do. */
 static bool main_request(Setup *setup, PlanRequest *request, Error *error)

@@ -6,6 +6,7 @@
 #include "cli/layer_table.h"
 #include "cli/progress_bar.h"
 #include "cli/signals.h"
+#include "run/setup_notes.h"
 
 typedef struct {
     const Setup *setup;

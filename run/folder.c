@@ -16,7 +16,7 @@
 #include "io/curves.h"
 #include "io/printable.h"
 #include "io/tensorboard.h"
-#include "parser/resolved.h"
+#include "run/kept_model.h"
 
 #define RUNS_FOLDER "runs"
 
@@ -31,9 +31,7 @@ struct Folder {
     int64_t records, last_step;
     EventFile *events; /* NULL until the folder is this run's */
     Curves *curves;
-    const Setup *setup;
-    Text model; /* as it is run; empty if YAML cannot hold it */
-    RunFile model_file;
+    KeptModel model;
 
     bool is_replacing;
     const char *staged[SAVED_FILES];
@@ -143,7 +141,7 @@ void folder_close(Folder *folder)
         close(folder->metrics);
     curves_free(folder->curves);
     text_free(&folder->unwritten);
-    text_free(&folder->model);
+    text_free(&folder->model.text);
     arena_free(&folder->arena);
     free(folder);
 }
@@ -164,84 +162,24 @@ bool folder_holds_run(const Folder *folder)
            path_exists(folder->files[RUN_WEIGHTS]);
 }
 
-static bool is_free(const Folder *folder, RunFile file)
-{
-    return !run_file_is_foreign(folder->path, file) && !setup_reads_file(folder->setup, folder->files[file]);
-}
-
-static bool has_model(const Folder *folder, RunFile file)
-{
-    Error ignored;
-    FileContent content;
-    Text model = folder->model;
-    if (!file_has_content(folder->files[file]) ||
-        !file_read(folder->files[file], model.size, &content, &ignored))
-        return false;
-    bool equals = content.size == model.size && !memcmp(content.bytes, model.bytes, model.size);
-    file_release(&content);
-    return equals;
-}
-
-static void resolve_model(Folder *folder)
-{
-    const Setup *setup = folder->setup;
-    Choices choices = {setup->blueprint->offered_ranks, setup->blueprint->has_chosen_stages};
-    Error reason;
-    if (!model_write_resolved(setup->model, choices, &folder->model, &reason)) {
-        text_free(&folder->model);
-        add_note(setup->notes, NOTE_WARNING,
-                 "the model as run is not saved, so later commands need the model file and --weights: %s",
-                 reason.message);
-    }
-    /* A spare one that stays would hide the usual one. */
-    bool is_usual = (is_free(folder, RUN_MODEL) || has_model(folder, RUN_MODEL)) &&
-                    !setup_reads_file(setup, folder->files[RUN_SPARE_MODEL]);
-    folder->model_file = is_usual ? RUN_MODEL : RUN_SPARE_MODEL;
-}
-
 bool folder_admit(Folder *folder, const Setup *setup, bool replaces, Error *error)
 {
-    folder->setup = setup;
     folder->is_replacing =
         replaces && (path_exists(folder->files[RUN_CHECKPOINT]) || path_exists(folder->files[RUN_WEIGHTS]));
-    resolve_model(folder);
+    folder->model = kept_model_make(setup, folder->path);
     for (RunFile file = 0; file < RUN_FILE_COUNT; file++) {
         /* Without --force, a checkpoint is either resumed or refused. */
         bool is_written = file == RUN_CHECKPOINT
                               ? replaces
-                              : file < RUN_MODEL || (file == folder->model_file && !has_model(folder, file));
+                              : file < RUN_MODEL || (file == folder->model.file && !folder->model.is_there);
         /* --force asks for just that, even of the weights that the new run starts from. */
         bool is_given_up = replaces && file <= RUN_WEIGHTS && !run_file_is_foreign(folder->path, file);
-        if (is_written && !is_given_up && !is_free(folder, file))
+        if (is_written && !is_given_up && !run_may_replace(setup, folder->path, file))
             return fail(
                 error, STATUS_USAGE, "the run would replace %s, which %s; move it, or choose another --out",
                 folder->files[file],
                 setup_reads_file(setup, folder->files[file]) ? "this command reads" : "dfrun did not write");
     }
-    return true;
-}
-
-static bool remove_file(const char *path, Error *error)
-{
-    return !unlink(path) || errno == ENOENT || cannot("remove", path, error);
-}
-
-static bool keep_model(Folder *folder, Error *error)
-{
-    const char *path = folder->files[folder->model_file];
-    Text model = folder->model;
-    if (model.size && !has_model(folder, folder->model_file)) {
-        if (!file_write(path, model.bytes, model.size, error))
-            return false;
-        if (folder->model_file != RUN_MODEL)
-            add_note(folder->setup->notes, NOTE_INFO, "%s stays as it is; the model as run is in %s",
-                     folder->files[RUN_MODEL], path);
-    }
-    /* An earlier run's must not stand for this one. */
-    for (RunFile file = RUN_MODEL; file <= RUN_SPARE_MODEL; file++)
-        if ((!model.size || file > folder->model_file) && is_free(folder, file) &&
-            !remove_file(folder->files[file], error))
-            return false;
     return true;
 }
 
@@ -306,7 +244,7 @@ bool folder_begin_run(Folder *folder, int64_t records, Error *error)
 {
     remove_abandoned_files(folder->path);
     if (!folder->is_replacing)
-        return keep_records(folder, records, error) && keep_model(folder, error);
+        return keep_records(folder, records, error) && kept_model_write(&folder->model, error);
     for (int file = 0; file < SAVED_FILES; file++)
         if (!stage(folder, file, error))
             return false;
@@ -343,7 +281,7 @@ bool folder_take_over(Folder *folder, Error *error)
         return true;
     folder->is_replacing = false;
     if (!remove_file(folder->files[RUN_CHECKPOINT], error) || !move_in(folder, RUN_WEIGHTS, error) ||
-        !keep_model(folder, error) ||
+        !kept_model_write(&folder->model, error) ||
         (ftruncate(folder->metrics, 0) && !cannot("write", folder->files[RUN_RECORDS], error)) ||
         !write_records(folder, error) || !folder_sync(folder, error) ||
         !move_in(folder, RUN_CHECKPOINT, error) || !move_in(folder, RUN_CURVES, error))

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "rewrite/auto/fleet.h"
 #include "run/run_files.h"
+#include "run/setup_notes.h"
 #include "run/speeds.h"
 
 static PipelineStageVec copy_stages(Arena *arena, PipelineStageVec stages)

@@ -8,7 +8,6 @@
 #include "io/curves.h"
 #include "io/tensorboard.h"
 #include "parser/resolved.h"
-#include "run/provenance.h"
 
 static const struct {
     const char *name;
@@ -57,6 +56,14 @@ bool run_file_is_foreign(const char *folder, RunFile file)
                                                     : file_start_matches(path, files[file].pattern));
     arena_free(&arena);
     return is_foreign;
+}
+
+bool run_may_replace(const Setup *setup, const char *folder, RunFile file)
+{
+    Arena arena = {0};
+    bool is_read = setup_reads_file(setup, run_file_path(&arena, folder, file));
+    arena_free(&arena);
+    return !is_read && !run_file_is_foreign(folder, file);
 }
 
 const char *kept_model_path(Arena *arena, const char *folder)

@@ -1,8 +1,7 @@
 /* The files of a run's folder (docs/formats.md), and how to tell them from someone else's. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/error.h"
+#include "run/setup.h"
 
 typedef enum {
     RUN_CHECKPOINT,
@@ -20,6 +19,9 @@ bool is_run_file_name(const char *name);
 
 /* Whether the folder has such a file with something in it, and dfrun did not write that. Blocks. */
 bool run_file_is_foreign(const char *folder, RunFile file);
+
+/* Whether it is neither that, nor a file that the command reads. */
+bool run_may_replace(const Setup *setup, const char *folder, RunFile file);
 
 /* The model as it was run; NULL if the folder has none. */
 const char *kept_model_path(Arena *arena, const char *folder);

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "devices/plugins.h"
 #include "engine/rank.h"
 #include "graph/ops/ops.h"
 #include "io/holdout.h"
@@ -67,60 +66,6 @@ static bool recall_earlier_run(Setup *setup, EarlierRun earlier, Error *error)
         return false;
     add_file_read(setup, setup->origin.path);
     return setup->is_init || provenance_apply(&setup->origin, setup->model, error);
-}
-
-/* Microbatches come in at most two sizes, which the first and the last have. */
-static void warn_of_idle_devices(const Setup *setup)
-{
-    const Blueprint *blueprint = setup->blueprint;
-    const Recipe *recipe = blueprint->recipe;
-    const RowRange sizes[] = {microbatch_rows(recipe, 0), microbatch_rows(recipe, recipe->microbatches - 1)};
-    Arena scratch = {0};
-    bool *is_named = arena_new(&scratch, bool, blueprint->places.count);
-    bool *has_rows = arena_new(&scratch, bool, blueprint->places.count);
-    for (int layer = 0; layer < blueprint->net->layers.count; layer++) {
-        ShareVec shares = blueprint->shares[layer];
-        for (int size = 0; size < COUNT_OF(sizes); size++) {
-            const RowRange *parts = divide_rows(&scratch, shares, sizes[size]);
-            for (int k = 0; k < shares.count; k++) {
-                is_named[shares.items[k].place] = true;
-                has_rows[shares.items[k].place] |= parts[k].end > parts[k].begin;
-            }
-        }
-    }
-    int count = 0;
-    PlaceId first = NONE;
-    for (PlaceId place = 0; place < blueprint->places.count; place++)
-        if (is_named[place] && !has_rows[place] && !count++)
-            first = place;
-    arena_free(&scratch);
-    if (!count)
-        return;
-    bool is_cut = recipe->microbatches > 1;
-    add_note(setup->notes, NOTE_WARNING, "%s%s no samples, since a %s has only %s; raise batch_size%s",
-             format_place(blueprint->places.items[first], blueprint->ranks).text,
-             count > 1 ? label_printf(" and %d more get", count - 1).text : " gets",
-             is_cut ? "microbatch" : "batch", format_count(sizes[0].end - sizes[0].begin).text,
-             is_cut ? ", or lower train.microbatches" : "");
-}
-
-void note_placement(const Setup *setup)
-{
-    const Blueprint *blueprint = setup->blueprint;
-    if (!blueprint->is_open)
-        warn_of_idle_devices(setup);
-    vec_each (const char *, text, blueprint->fallbacks)
-        add_note(setup->notes, NOTE_INFO, "%s", *text);
-    if (!setup->model->placement.devices.count && blueprint->places.count == 1 && gpu_seems_present())
-        add_note(setup->notes, NOTE_INFO,
-                 "this runs on the CPU, but the machine has a GPU; to use it, add --devices cuda:0");
-    vec_each (const Place, place, blueprint->places) {
-        bool lacks_bf16 =
-            place->kind == DEVICE_OPENCL || (place->kind == DEVICE_CPU && !place->rank && !cpu_has_bf16());
-        if (lacks_bf16 && blueprint->recipe->precision == PRECISION_BF16)
-            add_note(setup->notes, NOTE_INFO, "%s has no bf16 arithmetic, so it computes in fp32",
-                     format_place(*place, blueprint->ranks).text);
-    }
 }
 
 static bool place_net(Setup *setup, const Notes *notes, Error *error)
@@ -364,23 +309,4 @@ void fill_from_weights(void *context, const Node *input, void *destination, size
         weights_fill(setup->weights, state, destination);
     else
         memset(destination, 0, bytes);
-}
-
-void warn_of_idle_parameters(const Setup *setup)
-{
-    enum { MOST_NAMED = 5 };
-    int count = 0;
-    for (int state = 0; state < setup->net->state.count; state++) {
-        const StateTensor *tensor = &setup->net->state.items[state];
-        bool is_idle = tensor->role == STATE_PARAMETER && !setup->blueprint->is_frozen[state] &&
-                       !is_trained(setup->blueprint, state);
-        if (is_idle && count++ < MOST_NAMED)
-            add_note(
-                setup->notes, NOTE_WARNING,
-                "no gradient reaches '%s', so it stays as it is; if that is meant, list it in train.freeze",
-                tensor->name);
-    }
-    if (count > MOST_NAMED)
-        add_note(setup->notes, NOTE_WARNING, "no gradient reaches %d more parameter%s", count - MOST_NAMED,
-                 plural(count - MOST_NAMED));
 }

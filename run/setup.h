@@ -48,9 +48,6 @@ bool setup_reads_file(const Setup *setup, const char *path);
 /* For a model of the program's own: the same from a text, without notes or data to learn from. */
 bool setup_from_text(Setup *setup, const char *text, Error *error);
 
-/* Tells of ops that fall back to the CPU, and the like, once the placement is settled. */
-void note_placement(const Setup *setup);
-
 /* Adds a final plan. The first is the run's main plan: see run/placement.h. */
 bool setup_plan(Setup *setup, PlanRequest request, Error *error);
 const Plan *setup_main_plan(const Setup *setup);
@@ -77,6 +74,3 @@ bool setup_initial_weights(Setup *setup, PatternVec reinit, Error *error);
 
 /* A Host's `fill`, with a Setup as its context. The optimizer starts from zero. */
 void fill_from_weights(void *context, const Node *input, void *destination, size_t bytes);
-
-/* Warns of each parameter that is not frozen but that no gradient reaches. */
-void warn_of_idle_parameters(const Setup *setup);
