@@ -107,7 +107,15 @@ static Direction direction_new(bool encrypts, bool is_from_dialer)
 Seal *seal_new(const Token *token, const void *transcript, size_t size, bool is_dialer)
 {
     Seal *seal = allocate(1, sizeof *seal);
-    insist(!mbedtls_hkdf_extract(sha256(), transcript, size, token->key, sizeof token->key, seal->secret));
+    /* Domain separation: the handshake's proofs, which anyone may see, are HMACs of the same two things. */
+    struct {
+        char label[16];
+        uint8_t key[sizeof token->key];
+    } material = {"dfrun seal"};
+    memcpy(material.key, token->key, sizeof material.key);
+    insist(!mbedtls_hkdf_extract(sha256(), transcript, size, (const uint8_t *)&material, sizeof material,
+                                 seal->secret));
+    explicit_bzero(&material, sizeof material);
     seal->out = direction_new(true, is_dialer);
     seal->in = direction_new(false, !is_dialer);
     return seal;

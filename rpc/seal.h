@@ -22,8 +22,8 @@ typedef struct Seal Seal;
 /* Loads OpenSSL's libcrypto, once. Linking it would add 2 ms to the start of every command. */
 bool seal_load(Error *error);
 
-/* The keys come by HKDF-SHA256 from the token and the `transcript`, which must hold both sides' fresh random
- * numbers. Only after seal_load has succeeded. */
+/* The keys come by HKDF-SHA256 from a label, the token and the `transcript`, which must hold both sides'
+ * fresh random numbers. Only after seal_load has succeeded. */
 Seal *seal_new(const Token *token, const void *transcript, size_t size, bool is_dialer);
 /* Takes NULL. */
 void seal_free(Seal *seal);

@@ -100,13 +100,14 @@ static Record seal_plainly(uint64_t number)
     Token token = token_from_text(SECRET);
     const uint64_t purpose[] = {true, number / RECORDS_PER_KEY},
                    nonces[2][2] = {{2 * number}, {2 * number + 1}};
-    uint8_t key[32];
+    uint8_t key[32], material[16 + sizeof token.key] = "dfrun seal";
+    memcpy(material + 16, token.key, sizeof token.key);
     Record record = {{sizeof WORDS}};
     uint8_t *body = record.bytes + RECORD_HEAD;
     mbedtls_gcm_context gcm;
     mbedtls_gcm_init(&gcm);
     cr_assert(!mbedtls_hkdf(mbedtls_md_info_from_type(MBEDTLS_MD_SHA256), (const uint8_t *)TRANSCRIPT,
-                            strlen(TRANSCRIPT), token.key, sizeof token.key, (const uint8_t *)purpose,
+                            strlen(TRANSCRIPT), material, sizeof material, (const uint8_t *)purpose,
                             sizeof purpose, key, sizeof key) &&
               !mbedtls_gcm_setkey(&gcm, MBEDTLS_CIPHER_ID_AES, key, 256) &&
               !mbedtls_gcm_crypt_and_tag(&gcm, MBEDTLS_GCM_ENCRYPT, 0, (const uint8_t *)nonces[0], 12,
