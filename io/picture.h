@@ -56,7 +56,8 @@ PictureType picture_type_of_name(const char *name);
 bool picture_read_header(FileContent file, PictureHeader *header, Error *error);
 
 /* After picture_read_header. A JPEG is made up to `most_reduction` times smaller while it is decoded. Of an
- * animation or of several pages, it gives the first. */
+ * animation or of several pages, it gives the first. Of a PNG whose `is_deep` the caller has cleared, it
+ * gives the high bytes. */
 bool picture_decode(FileContent file, PictureHeader header, double most_reduction, Background background,
                     Pixels *pixels, Error *error);
 

@@ -51,10 +51,10 @@ static bool run(spng_ctx *codec, FileContent file, PictureHeader *header, Pixels
         return false;
     header->width = fields.width;
     header->height = fields.height;
-    header->is_deep = fields.bit_depth == 16;
     if (!picture_check_size(header, error))
         return false;
     if (!pixels) {
+        header->is_deep = fields.bit_depth == 16;
         if (!spng_get_exif(codec, &exif))
             header->orientation = exif_orientation((const uint8_t *)exif.data, exif.length);
         return !memcmp(file.bytes + file.size - 8, "IEND", 4) || memmem(file.bytes, file.size, "IEND", 4) ||

@@ -164,12 +164,13 @@ static bool check_floats(const InputSpec *input, const void *sample, Error *erro
     return ok;
 }
 
-bool picture_to_sample(FileContent file, const InputSpec *input, const RandomKey *crop, void *sample,
-                       ScalarType *type, Error *error)
+bool picture_to_sample(FileContent file, const InputSpec *input, bool is_format1, const RandomKey *crop,
+                       void *sample, ScalarType *type, Error *error)
 {
     PictureHeader header;
     if (!picture_read_header(file, &header, error))
         return false;
+    header.is_deep &= !is_format1 || header.type != PICTURE_PNG;
     Axis across, down;
     choose_axes(header, input, crop, &across, &down);
     double ratio = fmin(across.length / (double)across.count, down.length / (double)down.count);

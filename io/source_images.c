@@ -48,8 +48,9 @@ static bool load_picture(const Images *images, int64_t row, const RandomKey *cro
             "it has changed since it was first read; restore it, or give the run a copy that nothing else "
             "writes to");
     else if (sample)
-        ok = picture_to_sample(file, &images->spec->inputs.items[images->picture_input], crop, sample, type,
-                               error);
+        ok =
+            picture_to_sample(file, &images->spec->inputs.items[images->picture_input],
+                              images->spec->sources[SPLIT_TRAIN].has_format1_rows, crop, sample, type, error);
     else
         ok = picture_read_header(file, &(PictureHeader){0}, error);
     file_release(&file);

@@ -16,7 +16,7 @@ static bool scale(Arena *arena, FileContent file, Shape shape, const RandomKey *
                        .std = {&(double){1}, 1, 1},
                        .ignores_alpha = crop != NULL};
     void *sample = arena_allocate(arena, 1, sample_buffer_size(&input));
-    return picture_to_sample(file, &input, crop, sample, &(ScalarType){0}, error);
+    return picture_to_sample(file, &input, crop != NULL, crop, sample, &(ScalarType){0}, error);
 }
 
 bool fuzz_picture(Input input)

@@ -74,6 +74,28 @@ Test(picture_formats, the_background_is_a_grey_a_colour_or_none)
     }
 }
 
+Test(picture_formats, weights_of_format_1_get_the_high_bytes_of_a_png_from_any_source)
+{
+    for (const Variant *variant = variants; variant < variants + variant_count; variant++) {
+        if (variant->encode != encode_png || variant->bits != 16)
+            continue;
+        DataSpec *spec =
+            spec_for(variant->encode(test_arena(), variant), SHAPE(3, SCENE_HEIGHT, SCENE_WIDTH));
+        spec->sources[SPLIT_EVAL] = spec->sources[SPLIT_TRAIN];
+        spec->sources[SPLIT_TRAIN].has_format1_rows = spec->inputs.items[0].ignores_alpha = true;
+        for (Split split = 0; split < SPLIT_COUNT; split++) {
+            Dataset *dataset = open_split(spec, split);
+            const float *sample = read_sample(dataset, 0, 0, NULL);
+            dataset_close(dataset);
+            for (int k = 0; k < 3 * PIXELS; k++) {
+                int colour = scene_colour(k % SCENE_WIDTH, k % PIXELS / SCENE_WIDTH);
+                long high = lround(UINT16_MAX * colour_level(variant, colour, k / PIXELS)) >> 8;
+                cr_assert_eq(sample[k], high, "%s has %g for %ld", variant->name, sample[k], high);
+            }
+        }
+    }
+}
+
 /* The first `size` bytes, in memory of just that size. No items if they are refused. */
 static ByteVec decode(ByteVec whole, int size, Error *error)
 {
