@@ -20,10 +20,10 @@ static const struct {
     [PICTURE_GIF] = {"GIF", read_gif, " gif "},
     [PICTURE_BMP] = {"BMP", read_bmp, " bmp "},
     [PICTURE_TIFF] = {"TIFF", read_tiff, " tif tiff "},
-    /* From "arw" on, cameras' raw files. */
-    [PICTURE_UNSUPPORTED] = {.endings =
-                                 " avif dcm dds exr fits heic heif hif j2k jp2 jxl jxr pam pbm pcx pgm pnm"
-                                 " ppm psd qoi svg tga xcf arw cr2 cr3 dng nef orf pef raf rw2 "},
+    /* Formats of photos and scans, and from "arw" on, cameras' raw files. Drawings and editors' documents
+     * are no samples that could be lost. */
+    [PICTURE_UNSUPPORTED] = {.endings = " avif dcm exr fits heic heif hif j2k jp2 jxl jxr pam pbm pcx pgm pnm"
+                                        " ppm qoi tga arw cr2 cr3 dng nef orf pef raf rw2 "},
 };
 
 /* The first that matches counts. '?' stands for any byte. */
@@ -50,8 +50,11 @@ static const struct Signature {
     {BYTES("\0\0\0\x0CJXL "), PICTURE_UNSUPPORTED, "a JPEG XL picture"},
     {BYTES("\0\0\0\x0CjP  "), PICTURE_UNSUPPORTED, "a JPEG 2000 picture"},
     {BYTES("\xFF\x4F\xFF\x51"), PICTURE_UNSUPPORTED, "a JPEG 2000 picture"},
-    {BYTES("8BPS\0"), PICTURE_UNSUPPORTED, "a Photoshop picture"},
     {BYTES("v/1\1"), PICTURE_UNSUPPORTED, "an OpenEXR picture"},
+    /* These only name a file that its ending made a picture. */
+    {BYTES("P?\n"), PICTURE_NONE, "a Netpbm picture (PPM, PGM or PBM)"},
+    {BYTES("P? "), PICTURE_NONE, "a Netpbm picture (PPM, PGM or PBM)"},
+    {BYTES("8BPS\0"), PICTURE_NONE, "a Photoshop document"},
     {BYTES("<"), PICTURE_NONE, "a web page or an SVG drawing"},
 };
 
@@ -65,7 +68,7 @@ static struct Signature find_signature(const uint8_t *bytes, size_t size)
         if (at == known->size)
             return *known;
     }
-    return (struct Signature){.type = PICTURE_NONE, .name = size ? "something else" : "empty"};
+    return (struct Signature){.type = PICTURE_NONE, .name = size ? "a file of another format" : "empty"};
 }
 
 PictureType picture_type(const uint8_t *bytes, size_t size)

@@ -21,7 +21,7 @@ typedef enum {
     PICTURE_GIF,
     PICTURE_BMP,
     PICTURE_TIFF,
-    PICTURE_UNSUPPORTED, /* a picture, but of a format such as HEIC */
+    PICTURE_UNSUPPORTED, /* a photo, but of a format such as HEIC */
 } PictureType;
 
 typedef struct {

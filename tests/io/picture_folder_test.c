@@ -22,14 +22,18 @@ static const char *listing(const char *folder, bool only_jpeg_and_png)
 
 Test(picture_folder, lists_pictures_by_name_or_content_even_those_that_cannot_be_read)
 {
-    static const char *const files[][2] = {
-        {"a.JPG", ""},         {"b.webp", ""}, {"c.tiff", ""}, {"d", "GIF89a"},  {"e.heic", ""},
-        {"f", "....ftypavif"}, {"g.heic", ""}, {"g.jpg", ""},  {"h.txt", "BMW"}, {"i.gif", "\xFF\xD8\xFF"},
-        {"Thumbs.db", ""}};
+    static const char *const files[][2] = {{"a.JPG", ""},      {"b.webp", ""},
+                                           {"c.tiff", ""},     {"d", "GIF89a"},
+                                           {"e.heic", ""},     {"f", "....ftypavif"},
+                                           {"g.heic", ""},     {"g.jpg", ""},
+                                           {"h.txt", "BMW"},   {"i.gif", "\xFF\xD8\xFF"},
+                                           {"j.svg", "<svg>"}, {"k.psd", "8BPS"},
+                                           {"l.ppm", "P6\n"},  {"m.txt", "P1 is done"},
+                                           {"Thumbs.db", ""}};
     for (int k = 0; k < COUNT_OF(files); k++)
         scratch_text(label_printf("mixed/%s", files[k][0]).text, files[k][1]);
-    cr_expect_str_eq(listing("mixed", false), "a.JPG b.webp c.tiff d e.heic f g.jpg i.gif skipped 2");
-    cr_expect_str_eq(listing("mixed", true), "a.JPG g.jpg i.gif skipped 7");
+    cr_expect_str_eq(listing("mixed", false), "a.JPG b.webp c.tiff d e.heic f g.jpg i.gif l.ppm skipped 5");
+    cr_expect_str_eq(listing("mixed", true), "a.JPG g.jpg i.gif skipped 11");
 }
 
 /* `layout` is like "train/cat:4|val/cat", with the count of pictures, or else one. Gives the folder. */

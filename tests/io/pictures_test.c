@@ -170,6 +170,7 @@ Test(pictures, all_bad_headers_are_named_at_opening)
     cut_in_half("bad/a.jpg");
     cut_in_half("bad/b.png");
     scratch_text("bad/c.jpg", "....ftypheic");
+    scratch_text("bad/e.ppm", "P6\n1 1\n255\nrgb");
     size_t size;
     uint8_t *huge = (uint8_t *)read_whole(scratch_png("bad/d.png", 1, 1, noise), &size);
     huge[17] = huge[21] = 1;
@@ -184,6 +185,8 @@ Test(pictures, all_bad_headers_are_named_at_opening)
     assert_contains(error.detail, "b.png: this PNG is cut short");
     assert_contains(error.detail, "c.jpg: this is no JPEG, PNG, WebP, GIF, BMP or TIFF, but a HEIC picture");
     assert_contains(error.detail, "d.png: 65,537 by 65,537 is past the limit");
+    assert_contains(error.detail,
+                    "e.ppm: this is no JPEG, PNG, WebP, GIF, BMP or TIFF, but a Netpbm picture");
 }
 
 Test(pictures, damage_inside_fails_the_loader_or_a_full_inspection)
