@@ -45,11 +45,13 @@ static void adopt_splits(Starter *starter, const char *top, PictureSplits splits
     add_note(starter->notes, NOTE_INFO,
              "the folders in %s are splits: %s is for training, and %s for evaluation", top, splits.train,
              splits.eval ? splits.eval : "a part of it");
-    if (splits.unused.count)
-        add_note(starter->notes, NOTE_INFO, "the model does not use %s", list_names(splits.unused).text);
+    vec_each (const UnusedSplit, unused, splits.unused)
+        add_note(starter->notes, unused->is_misnamed ? NOTE_WARNING : NOTE_INFO,
+                 "the model does not use %s: %s", unused->name, unused->reason);
 }
 
-/* Leaves the training pictures in `list`. An archive may have put the splits into one more folder. */
+/* Leaves the training pictures in `list`. An archive may have put the splits into more folders, which may
+ * themselves be named like splits, so the innermost splits count. */
 static bool find_folders(Starter *starter, Album *album, PictureList *list, Error *error)
 {
     Arena *arena = &starter->arena;
@@ -57,14 +59,22 @@ static bool find_folders(Starter *starter, Album *album, PictureList *list, Erro
     if (!list_pictures(arena, top, NULL, false, list, error))
         return false;
     PictureSplits splits = find_splits(arena, list);
-    report_doubtful_classes(list, &splits, starter->notes);
-    for (PictureList inner = *list; !splits.train && inner.folders.count == 1;) {
-        top = path_join(arena, top, inner.folders.items[0]);
-        if (!list_pictures(arena, top, NULL, false, &inner, error))
+    if (!check_reading(top, list, &splits, starter->notes, error))
+        return false;
+    const char *path = top;
+    for (PictureList inner = *list; inner.folders.count == 1;) {
+        path = path_join(arena, path, inner.folders.items[0]);
+        if (!list_pictures(arena, path, NULL, false, &inner, error))
             return false;
-        splits = find_splits(arena, &inner);
+        PictureSplits deeper = find_splits(arena, &inner);
+        if (!check_reading(path, &inner, &deeper, NULL, error))
+            return false;
+        if (deeper.reading == FOLDERS_ARE_SPLITS) {
+            splits = deeper;
+            top = path;
+        }
     }
-    if (!splits.train)
+    if (splits.reading != FOLDERS_ARE_SPLITS)
         return true;
     adopt_splits(starter, top, splits, album);
     return list_pictures(arena, album->train, NULL, false, list, error);

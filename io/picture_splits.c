@@ -9,9 +9,10 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "io/classes.h"
+#include "io/unicode.h"
 
-/* Training, validation, test and one more; only names can make more folders splits. */
-enum { MOST_SPLITS = 4 };
+/* Beside splits, there may be this many folders whose names say nothing, such as "samples". */
+enum { MOST_STRAYS = 3 };
 
 /* In the order in which they are preferred for evaluation. */
 typedef enum { ROLE_NONE, ROLE_OTHER, ROLE_TEST, ROLE_VALIDATION, ROLE_TRAINING } Role;
@@ -21,72 +22,81 @@ typedef struct {
     const char *name;
     const char *path; /* the name, or deeper where an archive has added a level, as in train/train */
     Role role;
+    bool is_compound; /* its name has other words too, as seg_train and test_tube do */
     int64_t pictures;
     bool has_loose_pictures; /* directly in `path` */
     StringVec inner;         /* the folders in `path` */
-    IntVec counts;           /* of their pictures */
-    Map index;               /* of their names */
+    Map index;               /* of their folded names */
+    int shared;              /* how many of them the main part has too */
 } Part;
 
-static Role role_of_word(const char *word)
+#define FILLER "set?(s)|data?(set?(s))|image?(s)|img?(s)|daten|集|データ"
+
+/* `word` is folded. Each role has its words in English, and in other languages. */
+static Role role_of_word(Arena *arena, const char *word)
 {
-    static const char *const patterns[] = {
-        [ROLE_OTHER] = "@(fold|split|extra|unlabel?(l)ed|pred?(ict|iction))",
-        [ROLE_TEST] = "@(test?(ing)|holdout|heldout)",
-        [ROLE_VALIDATION] = "@(val?(id|idate|idation|idating)|eval?(uate|uation)|dev)",
-        [ROLE_TRAINING] = "train?(ing|val)",
+    static const char *const patterns[][2] = {
+        [ROLE_OTHER] = {"fold|split|extra|unlabel?(l)ed|pred?(ict|iction?(s))", ""},
+        [ROLE_TEST] = {"test?(s|ing)|holdout|heldout",
+                       "teste|prueba?(s)|pr@(ü|ue)f@(en|ung)|тест|测试|測試|テスト"},
+        [ROLE_VALIDATION] = {"val?(id|idate|idation|idating)|eval?(uate|uation)|dev",
+                             "valida@(ci@(ó|o)n|ção|cao|zione)|validierung?(s)|валидация|验证|驗證|検証"},
+        [ROLE_TRAINING] =
+            {"train?(ing?(s)|val)",
+             "entra@(î|i)nement|apprentissage|entrenamiento|trein@(o|amento)|addestramento|lernen|"
+             "обучение|训练|訓練|学習"},
     };
     for (Role role = ROLE_OTHER; role <= ROLE_TRAINING; role++)
-        if (!fnmatch(label_printf("%s?(set|data|images)?(s)", patterns[role]).text, word,
-                     FNM_EXTMATCH | FNM_CASEFOLD))
-            return role;
+        for (int k = 0; k < 2 && *patterns[role][k]; k++)
+            if (!fnmatch(arena_printf(arena, "@(%s)?(" FILLER ")", patterns[role][k]), word, FNM_EXTMATCH))
+                return role;
     return ROLE_NONE;
 }
 
 /* By its words, which "seg_train", "TrainData" and "val2017" each have. */
-static Role role_of_name(const char *name)
+static void read_name(Arena *arena, Part *part)
 {
-    Role role = ROLE_NONE;
+    const char *name = part->name;
     for (int length; *name; name += length ? length : 1) {
         const unsigned char *letters = (const unsigned char *)name;
         length = 0;
-        while (isalpha(letters[length]) &&
+        while ((isalpha(letters[length]) || !isascii(letters[length])) &&
                !(length && isupper(letters[length]) && islower(letters[length - 1])))
             length++;
-        if (length)
-            role = (Role)max_i64(role, role_of_word(label_printf("%.*s", length, name).text));
+        if (!length)
+            continue;
+        const char *word = fold_name(arena, arena_copy(arena, name, length));
+        Role role = role_of_word(arena, word);
+        part->role = (Role)max_i64(part->role, role);
+        part->is_compound |= !role && fnmatch("@(" FILLER ")", word, FNM_EXTMATCH) != 0;
     }
-    return role;
 }
 
-static void count_inner_folders(Arena *arena, const PictureFile *files, Part *part)
+static void find_inner_folders(Arena *arena, const PictureFile *files, Part *part)
 {
     size_t start = strlen(part->path) + 1;
     for (int64_t k = 0; k < part->pictures; k++) {
         const char *name = files[k].name + start, *end = strchr(name, '/');
         part->has_loose_pictures |= !end;
-        if (!end)
-            continue;
-        if (!part->inner.count || strncmp(files[k - 1].name + start, name, end - name + 1) != 0) {
+        if (end && (!part->inner.count || strncmp(files[k - 1].name + start, name, end - name + 1) != 0)) {
             vec_push(arena, &part->inner, arena_copy(arena, name, end - name));
-            map_put(arena, &part->index, vec_last(part->inner), part->counts.count);
-            vec_push(arena, &part->counts, 0);
+            map_put(arena, &part->index, fold_name(arena, vec_last(part->inner)), 0);
         }
-        vec_last(part->counts)++;
     }
 }
 
 static Part describe_part(Arena *arena, const char *name, const PictureFile *files, int64_t count)
 {
-    Part part = {name, name, role_of_name(name), count};
-    count_inner_folders(arena, files, &part);
+    Part part = {name, name, .pictures = count};
+    find_inner_folders(arena, files, &part);
     while (part.inner.count == 1 && !part.has_loose_pictures) {
-        Part deeper = {name, path_join(arena, part.path, part.inner.items[0]), part.role, count};
-        count_inner_folders(arena, files, &deeper);
+        Part deeper = {name, path_join(arena, part.path, part.inner.items[0]), .pictures = count};
+        find_inner_folders(arena, files, &deeper);
         if (deeper.inner.count < 2 && deeper.has_loose_pictures)
             break;
         part = deeper;
     }
+    read_name(arena, &part);
     return part;
 }
 
@@ -105,62 +115,44 @@ static Part *describe_parts(Arena *arena, const PictureList *list)
     return parts;
 }
 
-static int count_shared_names(const Part *part, const Part *main)
+static bool is_held_out(const Part *part)
 {
-    int count = 0;
-    vec_each (const char *, name, part->inner)
-        count += map_get(&main->index, *name) != NONE;
-    return count;
+    return part->role == ROLE_TEST || part->role == ROLE_VALIDATION;
 }
 
-/* Whether it holds just folders, mostly with the names of the main part's. */
-static bool mirrors(const Part *part, const Part *main)
+/* Its folders are its own, like those of a class that is divided into kinds. */
+static bool has_own_folders(const Part *part)
 {
-    int shared = count_shared_names(part, main);
-    return !part->has_loose_pictures && shared >= 2 && 4 * shared >= 3 * part->inner.count;
+    return part->inner.count >= 2 && !part->shared;
 }
 
-/* A training split has at least twice the other's pictures of every class. Dates and serial numbers are more
- * likely batches of pictures than classes, and splits within classes are no classes either. */
-static bool is_divided_like_splits(const Part *part, const Part *main)
+/* Sets `named` to a folder whose name speaks for splits. */
+static FolderReading read_folders(const Part *parts, int count, const Part *main, const char **named)
 {
-    for (int k = 0; k < part->inner.count; k++) {
-        const char *name = part->inner.items[k];
-        int index = map_get(&main->index, name);
-        if (strpbrk(name, "0123456789") || role_of_name(name) == ROLE_TEST ||
-            role_of_name(name) == ROLE_VALIDATION ||
-            (index != NONE && main->counts.items[index] < 2 * part->counts.items[k]))
-            return false;
-    }
-    return true;
-}
-
-/* Classes are called "train" and "valid" too, beside "bus" and "invalid". */
-static bool is_surely_split(const Part *part)
-{
-    return part->role && strcasecmp(part->name, "train") != 0 && strcasecmp(part->name, "valid") != 0;
-}
-
-static bool are_splits(const Part *parts, int count, const Part *main, bool are_mirrored)
-{
-    int named = 0;
-    bool has_held_out = false, has_sure_name = false, is_dwarfed = true, is_divided = true;
+    bool holds_classes = main->inner.count >= 2, is_for_training = main->role == ROLE_TRAINING;
+    bool has_held_out = false, shares_classes = false, has_divided_class = false;
+    int strays = 0;
     for (const Part *part = parts; part < parts + count; part++) {
-        named += part->role != ROLE_NONE;
-        has_sure_name |= is_surely_split(part);
-        if (part == main)
+        /* A compound name counts only around classes to train on: seg_train/sea, but not test_tube. */
+        if (!part->role ||
+            (part->is_compound && (!is_for_training || !holds_classes || has_own_folders(part)))) {
+            strays++;
+            has_divided_class |= !part->role && has_own_folders(part);
             continue;
-        has_held_out |= part->role == ROLE_TEST || part->role == ROLE_VALIDATION;
-        is_dwarfed &= main->pictures >= 2 * part->pictures;
-        is_divided &= is_divided_like_splits(part, main);
+        }
+        has_held_out |= is_held_out(part);
+        shares_classes |= is_held_out(part) && part->shared;
+        /* Alone, "valid" is a class beside "invalid". */
+        if (!*named && strcasecmp(part->name, "valid") != 0)
+            *named = part->name;
     }
-    bool is_for_training = main->role == ROLE_TRAINING, holds_classes = main->inner.count >= 2;
-    if (2 * named > count && ((is_for_training && has_held_out) || are_mirrored))
-        return true;
-    if (count > MOST_SPLITS || !holds_classes)
-        return false;
-    return (is_for_training && (has_held_out || is_dwarfed || named == count)) ||
-           (are_mirrored && (has_sure_name || is_divided));
+    if (is_for_training && has_held_out && (shares_classes || 2 * strays < count))
+        return FOLDERS_ARE_SPLITS;
+    if (!holds_classes || !*named || has_divided_class || strays > MOST_STRAYS)
+        return FOLDERS_ARE_CLASSES;
+    return strays                         ? FOLDERS_ARE_AMBIGUOUS
+           : is_for_training || count > 1 ? FOLDERS_ARE_SPLITS
+                                          : FOLDERS_ARE_CLASSES;
 }
 
 static int training_rank(const Part *part)
@@ -187,7 +179,7 @@ static const Part *find_eval_part(const Part *parts, int count, const Part *main
 {
     const Part *eval = NULL;
     for (const Part *part = parts; part < parts + count; part++) {
-        if (part == main || part->role == ROLE_TRAINING || !count_shared_names(part, main))
+        if (part == main || part->role == ROLE_TRAINING || !part->shared)
             continue;
         if (!eval || part->role > eval->role || (part->role == eval->role && part->pictures > eval->pictures))
             eval = part;
@@ -195,31 +187,69 @@ static const Part *find_eval_part(const Part *parts, int count, const Part *main
     return eval;
 }
 
+static const char *why_unused(Arena *arena, const Part *part, const Part *main, const Part *eval)
+{
+    if (part->role == ROLE_TRAINING)
+        return arena_printf(arena, "it is for training too, and may overlap %s", main->name);
+    if (part->shared)
+        return arena_printf(arena, "one split is evaluated, and that is %s", eval->name);
+    if (!part->inner.count)
+        return "it has no folders of classes";
+    return arena_printf(arena,
+                        "its folders (%s) are not the classes of %s (%s); if they should be, rename them",
+                        list_names(part->inner).text, main->name, list_names(main->inner).text);
+}
+
 PictureSplits find_splits(Arena *arena, const PictureList *list)
 {
     int count = list->folders.count;
     if (!count)
         return (PictureSplits){0};
-    const Part *parts = describe_parts(arena, list), *main = find_main_part(parts, count);
-    bool are_mirrored = count >= 2;
-    for (const Part *part = parts; part < parts + count; part++)
-        are_mirrored &= mirrors(part, main);
-    if (!are_splits(parts, count, main, are_mirrored))
-        return (PictureSplits){.shared_names =
-                                   are_mirrored && count <= MOST_SPLITS ? main->inner : (StringVec){0}};
+    Part *parts = describe_parts(arena, list);
+    const Part *main = find_main_part(parts, count);
+    bool are_mirrored = count >= 2 && count <= 1 + MOST_STRAYS;
+    for (Part *part = parts; part < parts + count; part++) {
+        vec_each (const char *, name, part->inner)
+            part->shared += map_get(&main->index, fold_name(arena, *name)) != NONE;
+        are_mirrored &= part->shared >= 2;
+    }
+    PictureSplits splits = {.inner = main->inner};
+    splits.reading = read_folders(parts, count, main, &splits.named);
+    if (splits.reading != FOLDERS_ARE_CLASSES || are_mirrored ||
+        (main->role == ROLE_TRAINING && main->inner.count >= 2))
+        splits.train = main->path;
+    if (splits.reading != FOLDERS_ARE_SPLITS)
+        return splits;
     const Part *eval = find_eval_part(parts, count, main);
-    PictureSplits splits = {main->path, eval ? eval->path : NULL};
+    splits.eval = eval ? eval->path : NULL;
     for (const Part *part = parts; part < parts + count; part++)
         if (part != main && part != eval)
-            vec_push(arena, &splits.unused, part->name);
+            vec_push(arena, &splits.unused,
+                     (UnusedSplit){part->name, why_unused(arena, part, main, eval),
+                                   is_held_out(part) && has_own_folders(part)});
     return splits;
 }
 
-void report_doubtful_classes(const PictureList *list, const PictureSplits *splits, const Notes *notes)
+bool check_reading(const char *path, const PictureList *list, const PictureSplits *splits, const Notes *notes,
+                   Error *error)
 {
-    if (splits->shared_names.count)
-        add_note(notes, NOTE_INFO,
-                 "the classes are the outer folders (%s); if they are the inner ones (%s), name one outer "
-                 "folder as the data",
-                 list_names(list->folders).text, list_names(splits->shared_names).text);
+    if (!splits->train || splits->reading == FOLDERS_ARE_SPLITS)
+        return true;
+    Arena arena = {0};
+    Label outer = list_names(list->folders);
+    const char *other = arena_printf(&arena, "if they are the inner ones (%s), name %s as the data",
+                                     list_names(splits->inner).text, path_join(&arena, path, splits->train));
+    if (splits->reading == FOLDERS_ARE_CLASSES) {
+        add_note(notes, NOTE_INFO, "the classes are the outer folders (%s); %s", outer.text, other);
+    } else {
+        error_set(error, STATUS_FILE, "the folders in %s may be classes or splits", path);
+        error_add_line(
+            error,
+            "if the classes are the outer folders (%s), give %s a name that no split has, or list them "
+            "under `classes` in a model",
+            outer.text, splits->named);
+        error_add_line(error, "%s", other);
+    }
+    arena_free(&arena);
+    return splits->reading == FOLDERS_ARE_CLASSES;
 }

@@ -260,9 +260,10 @@ static bool check_holds_no_splits(const PictureList *list, const InputSpec *inpu
     vec_each (const char *, folder, list->folders)
         has_known_class |= class_index_find(&index, folder_class_name(&arena, *folder)) != NONE;
     PictureSplits splits = is_settled && has_known_class ? (PictureSplits){0} : find_splits(&arena, list);
-    report_doubtful_classes(list, &splits, request->options->notes);
     const char *path = request->spec->sources[request->split].file.path;
-    if (splits.train) {
+    bool ok = check_reading(path, list, &splits, request->options->notes, error);
+    if (splits.reading == FOLDERS_ARE_SPLITS) {
+        ok = false;
         error_set(error, STATUS_FILE,
                   "the folders in %s (%s) are splits, not classes; name one of them, such as %s", path,
                   list_names(list->folders).text,
@@ -271,7 +272,7 @@ static bool check_holds_no_splits(const PictureList *list, const InputSpec *inpu
         error_add_line(error, "if they are classes, list them in the `classes` of input '%s'", input->name);
     }
     arena_free(&arena);
-    return !splits.train;
+    return ok;
 }
 
 static bool find_rows(Images *images, const SourceRequest *request, Error *error)

@@ -166,6 +166,25 @@ Test(own_data, init_finds_the_splits_of_an_album)
     dfrun_fails(3, "album/train/cat/broken.jpg", "train model.yaml");
 }
 
+Test(own_data, init_says_how_it_reads_folders_or_refuses_them)
+{
+    write_photos("scans/healthy", 8);
+    write_photos("scans/sick", 2);
+    assert_contains(dfrun_ok("init images --data scans").err,
+                    "inner ones (cat, dog), name scans/healthy as the data");
+    assert_contains(scratch_read("model.yaml"), "train: {images: scans}");
+    dfrun_ok("check model.yaml");
+    write_photos("scans/train", 2);
+    dfrun_fails(3, "the outer folders (healthy, sick, train)", "init images --data scans --to a.yaml");
+    dfrun_fails(3, "inner ones (cat, dog), name scans/train as the data", "check model.yaml");
+    write_photos("zip/training_data/train", 8);
+    write_photos("zip/training_data/val/cats", 2);
+    write_photos("zip/training_data/val/dogs", 2);
+    assert_contains(dfrun_ok("init images --data zip --to b.yaml").err,
+                    "does not use val: its folders (cats, dogs) are not the classes of train (cat, dog)");
+    assert_contains(scratch_read("b.yaml"), "training_data/train}");
+}
+
 Test(own_data, a_text_is_learned)
 {
     Text text = {0};

@@ -60,10 +60,28 @@ Test(picture_folder, tells_splits_from_classes)
         {"train/cat|train/dog", "train, none"},
         {"train|test", "train, none"},
         {"lernen/katze:4|lernen/hund:4|pruefen/katze|pruefen/hund", "lernen, pruefen"},
+        {"训练集/a|训练集/b|测试集/a|测试集/b", "训练集, 测试集"},
+        {"Entraînement/a|Entraînement/b|Validación/a|Validación/b", "Entraînement, Validación"},
+        {"Trainingsdaten/a|Trainingsdaten/b|Testdaten/a|Testdaten/b", "Trainingsdaten, Testdaten"},
+        {"Train2017/a|Train2017/b|dev/a|dev/b|logos|maps|misc|samples", "Train2017, dev"},
+        {"asl_train/a|asl_train/b|asl_test", "asl_train, none"},
+        {"fold1/a:2|fold1/b|fold2/a|fold2/b", "fold1, fold2"},
+        {"train/cat|train/dog|val/Cat|val/DOG", "train, val"},
+        {"train/cat|train/dog|val/cats|val/dogs", "train, none"},
+        {"train/cat|train/dog|samples", "ambiguous"},
+        {"bus/red|bus/blue|train/red|train/blue", "ambiguous"},
+        {"first/cat|first/dog|test/cat|test/dog", "ambiguous"},
+        {"test_tube/glass|test_tube/plastic|training_shoe/red|training_shoe/blue", "ambiguous"},
+        {"healthy/left:9|healthy/right:9|sick/left|sick/right", "classes"},
+        {"train/steam:4|train/diesel:4|bus/city|bus/coach|car", "classes"},
+        {"train/steam|train/diesel|bike|bus|car|ship", "classes"},
+        {"test_tube|training_shoe", "classes"},
+        {"test_passed/front|test_passed/back|test_failed/front|test_failed/back", "classes"},
+        {"valid/front|valid/back|invalid/front|invalid/back", "classes"},
         {"cat|dog", "classes"},
         {"bus|car|train", "classes"},
         {"valid|invalid", "classes"},
-        {"bus/red|bus/blue|train/red|train/blue", "classes"},
+        {"bus/red|bus/blue|trains/red|trains/blue", "classes"},
         {"cat/2023:4|cat/2024:4|dog/2023|dog/2024", "classes"},
         {"cat/train:4|cat/test:4|dog/train|dog/test", "classes"},
         {"contest|latest|training_shoe", "classes"},
@@ -74,8 +92,10 @@ Test(picture_folder, tells_splits_from_classes)
         const char *top = lay_out(label_printf("%d", k).text, cases[k][0]);
         cr_assert(list_pictures(test_arena(), top, NULL, false, &list, &error), "%s", error.message);
         PictureSplits splits = find_splits(test_arena(), &list);
-        Label found = splits.train ? label_printf("%s, %s", splits.train, splits.eval ? splits.eval : "none")
-                                   : label_printf("classes");
+        Label found =
+            splits.reading == FOLDERS_ARE_SPLITS
+                ? label_printf("%s, %s", splits.train, splits.eval ? splits.eval : "none")
+                : label_printf("%s", splits.reading == FOLDERS_ARE_CLASSES ? "classes" : "ambiguous");
         cr_expect_str_eq(found.text, cases[k][1], "%s: %s", cases[k][0], found.text);
     }
 }
