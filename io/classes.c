@@ -73,20 +73,14 @@ void sort_names(StringVec *names)
         qsort(names->items, names->count, sizeof *names->items, compare_names);
 }
 
-bool na_is_a_name(StringVec names, bool is_alone_unquoted)
+bool na_is_a_name(Csv *csv, StringVec names, bool quotes_names, bool quotes_na)
 {
     static const char *const regions[] = {"EU", "EUW", "EMEA", "APAC", "LATAM"};
-    if (is_alone_unquoted)
-        return false;
-    int codes = 0;
-    vec_each (const char *, name, names) {
+    vec_each (const char *, name, names)
         for (int k = 0; k < COUNT_OF(regions); k++)
             if (!strcmp(*name, regions[k]))
-                return true;
-        codes += strlen(*name) == 2 && isupper((uint8_t)(*name)[0]) && isupper((uint8_t)(*name)[1]) &&
-                 strcmp(*name, "NO") != 0;
-    }
-    return codes > 1 && 2 * codes > names.count;
+                return quotes_na || (!quotes_names && !csv_has_na_among_numbers(csv));
+    return false;
 }
 
 /* Letter case means something in symbols, which are short or have capitals inside a word: a, Co, AaBb. */
@@ -101,25 +95,22 @@ static bool may_be_symbol(const char *name)
     return letters && letters < 3 && strcasecmp(name, "no") != 0;
 }
 
+/* The spellings of one word stand or fall together: a merged one must match a single class. */
 void merge_spellings(StringVec *names)
 {
     Arena arena = {0};
-    Map first = {0};
-    const char **kept = arena_new(&arena, const char *, names->count);
+    Map symbols = {0}, seen = {0};
+    vec_each (const char *, name, *names)
+        if (may_be_symbol(*name))
+            map_put(&arena, &symbols, fold_class_name(&arena, *name), 0);
     int count = 0;
-    bool has_symbols = false;
     vec_each (const char *, name, *names) {
         const char *folded = fold_class_name(&arena, *name);
-        int twin = map_get(&first, folded);
-        if (twin != NONE) {
-            has_symbols |= may_be_symbol(*name) || may_be_symbol(kept[twin]);
-            continue;
-        }
-        map_put(&arena, &first, folded, count);
-        kept[count++] = *name;
+        if (map_get(&seen, folded) == NONE || map_get(&symbols, folded) != NONE)
+            names->items[count++] = *name;
+        map_put(&arena, &seen, folded, 0);
     }
-    if (count && !has_symbols)
-        memcpy(names->items, kept, (names->count = count) * sizeof *kept);
+    names->count = count;
     arena_free(&arena);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/map.h"
 #include "graph/data.h"
+#include "io/csv.h"
 
 typedef struct {
     Arena *arena;
@@ -18,9 +19,9 @@ int class_index_find(ClassIndex *index, const char *name);
  * caller to give a place. */
 bool class_index_number(ClassIndex *index, const char *name, int32_t *number, Error *error);
 
-/* Whether NA is one more of these names rather than a gap: they are codes of countries or of regions. It
- * is a gap if it alone has no quotes, as R writes it. */
-bool na_is_a_name(StringVec names, bool is_alone_unquoted);
+/* Whether NA is one more of a column's names rather than a gap: they are regions, such as EU. It is a gap all
+ * the same if it has no quotes and either they have, as R writes it, or the table's numbers have NA too. */
+bool na_is_a_name(Csv *csv, StringVec names, bool quotes_names, bool quotes_na);
 /* Keeps the first of the names that are one word typed in several ways: Yes, yes and YES, or 7 and 7.0. */
 void merge_spellings(StringVec *names);
 

@@ -162,13 +162,10 @@ Csv *csv_open(const SourceSpec *source, StringVec expected, const Notes *notes, 
     csv->has_format1_rows = source->has_format1_rows;
     csv->notes = notes;
     csv->is_decimal_given = source->decimal;
-    if (!read_header(csv, source, expected, error)) {
-        csv_close(csv);
-        return NULL;
-    }
-    if (!csv->has_format1_rows)
-        csv_find_totals(csv);
-    return csv;
+    if (read_header(csv, source, expected, error) && (csv->has_format1_rows || csv_find_totals(csv, error)))
+        return csv;
+    csv_close(csv);
+    return NULL;
 }
 
 void csv_close(Csv *csv)

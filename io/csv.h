@@ -20,6 +20,10 @@ typedef struct {
     bool has_plain_numbers;
     const char *unit;
     bool may_hold_lists; /* its commas may part whole numbers */
+
+    /* Of the first rows; see io/csv_quotes.c. */
+    double lowest, highest;
+    int cells_with_lines;
 } CsvColumn;
 
 typedef struct {
@@ -40,6 +44,7 @@ typedef struct {
     bool gives_every_row;
     bool is_sample;  /* the current row */
     Map usual_cells; /* see io/csv_quotes.c */
+    int sampled_rows;
     bool has_needed_quotes;
     const char *forgotten; /* the pages before this have been given back */
     Text text;

@@ -210,32 +210,47 @@ static int second_item_length(Cell cell)
                : 0;
 }
 
-/* Two signs tell lists such as 2,12 from decimals: other columns have decimal points, and 1,20 stands beside
- * 1,2, whereas programs write all of a column's zeros or none. Semicolons are a sign of decimal commas. */
+/* Whether the cell is a number with this decimal mark, and none with the other. */
+static bool has_only_mark(Cell cell, char mark)
+{
+    return memchr(cell.text, mark, cell.size) && parse_number(cell, mark).is_valid &&
+           !parse_number(cell, mark == '.' ? ',' : '.').is_valid;
+}
+
+/* Three signs tell lists such as 2,12 from decimals: commas also part the cells; other columns have decimal
+ * points; and 1,20 stands beside 1,2, whereas programs write all of a column's zeros or none. Semicolons are
+ * a sign of decimal commas, and so are those of other columns. A list's items are alike, so 72,7 and 68,0,
+ * with more digits before the comma than ever after it, are numbers. */
 static bool looks_like_lists(const Csv *csv, int index)
 {
     enum { SAMPLED_ROWS = 1000, SAMPLED_BYTES = 1 << 18 };
     CsvScanner scanner = csv_scanner_fork(&csv->header);
     Error ignored; /* the reading proper meets it again */
-    bool fits = second_item_length(csv->row.cells[index]), has_points = false;
-    int shortest = INT_MAX, longest_with_zero = 0;
+    bool fits = second_item_length(csv->row.cells[index]), has_points = false, has_commas = false;
+    int shortest = INT_MAX, longest = 0, longest_with_zero = 0, cells = 0, longer_first_items = 0;
     for (int rows = 0; fits && rows < SAMPLED_ROWS && scanner.at - csv->header.at < SAMPLED_BYTES &&
                        csv_scan(&scanner, &ignored) == CSV_ROW;
          rows++) {
-        for (const Cell *cell = scanner.cells; !has_points && cell < scanner.cells + scanner.count; cell++)
-            has_points = memchr(cell->text, '.', cell->size) && parse_number(*cell, '.').is_valid &&
-                         !parse_number(*cell, ',').is_valid;
+        for (const Cell *cell = scanner.cells; cell < scanner.cells + scanner.count; cell++) {
+            has_points = has_points || has_only_mark(*cell, '.');
+            has_commas = has_commas || (!second_item_length(*cell) && has_only_mark(*cell, ','));
+        }
         Cell cell = index < scanner.count ? scanner.cells[index] : (Cell){.text = ""};
         if (!memchr(cell.text, ',', cell.size) || !cell_is_number(cell))
             continue;
         int length = second_item_length(cell);
         fits = length;
+        cells++;
+        longer_first_items += (int)cell.size - 1 - length > length;
         shortest = (int)min_i64(shortest, length);
+        longest = (int)max_i64(longest, length);
         if (cell.text[cell.size - 1] == '0')
             longest_with_zero = (int)max_i64(longest_with_zero, length);
     }
     free(scanner.cells);
-    return fits && has_points + (longest_with_zero > shortest) > (csv->row.delimiter == ';');
+    char delimiter = csv->row.delimiter;
+    return fits && !(shortest == longest && 2 * longer_first_items > cells) &&
+           (delimiter == ',') + has_points + (longest_with_zero > shortest) > (delimiter == ';') + has_commas;
 }
 
 static bool scout_row(Csv *csv)
@@ -306,13 +321,18 @@ static bool choose_reading(Csv *csv, CsvColumn *column, Cell cell, Reading *read
             "column '%s' has %s, which is not a number; correct it, or give the column an input with "
             "`classes: auto` if it holds names",
             column->name, csv_quote(csv, cell).text);
+    if (csv->is_decimal_given)
+        return csv_fail(
+            &csv->row, error,
+            "column '%s' has %s, but the model's decimal mark is '%c'; correct the cell or the mark, or give "
+            "the column an input with `classes: auto` if it holds names",
+            column->name, csv_quote(csv, cell).text, column->decimal);
     if (column->decimal)
         return csv_fail(&csv->row, error,
-                        "column '%s' has %s, but its decimal mark is '%c' by %s; correct the cell, or set "
+                        "column '%s' has %s, but its decimal mark is '%c' by line %" PRId64
+                        "; correct the cell, or set "
                         "`decimal` beside `csv`",
-                        column->name, csv_quote(csv, cell).text, column->decimal,
-                        csv->is_decimal_given ? "the model"
-                                              : label_printf("line %" PRId64, column->decimal_line).text);
+                        column->name, csv_quote(csv, cell).text, column->decimal, column->decimal_line);
     *reading = by_point.is_valid ? by_point : by_comma;
     if (!memchr(cell.text, '.', cell.size) && !memchr(cell.text, ',', cell.size))
         return true;
@@ -363,4 +383,29 @@ bool csv_number(Csv *csv, int index, double *number, Error *error)
                                               check_unit(csv, column, cell, reading, error));
     *number = reading.number;
     return ok;
+}
+
+bool csv_has_na_among_numbers(Csv *csv)
+{
+    enum { NA = 1, NUMBER = 2, WORD = 4 };
+    uint8_t *kinds = allocate(csv->columns.count, sizeof *kinds);
+    CsvScanner scanner = csv_scanner_fork(&csv->header);
+    Error ignored; /* the reading proper meets it again */
+    while (csv_scan(&scanner, &ignored) == CSV_ROW) {
+        csv_forget_before(csv, scanner.at);
+        if (csv_rows_are_equal(&scanner, &csv->header))
+            continue;
+        for (int k = 0; k < scanner.count && k < csv->columns.count; k++) {
+            Cell cell = scanner.cells[k];
+            if (!(kinds[k] & WORD))
+                kinds[k] |= cell_is_na(cell)              ? NA
+                            : cell_is_number(cell)        ? NUMBER
+                            : cell_is_missing(cell, true) ? 0
+                                                          : WORD;
+        }
+    }
+    bool found = memchr(kinds, NA | NUMBER, csv->columns.count);
+    free(scanner.cells);
+    free(kinds);
+    return found;
 }

@@ -17,3 +17,6 @@ bool cell_as_integer(Cell cell, int64_t *integer);
 /* The current row's number in a column; NaN if it is missing. What it comes to depends on the file alone,
  * never on which other columns are read. */
 bool csv_number(Csv *csv, int column, double *number, Error *error);
+
+/* Whether a column of numbers has NA, which then is the file's word for a gap. Reads the whole table. */
+bool csv_has_na_among_numbers(Csv *csv);

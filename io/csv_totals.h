@@ -4,6 +4,7 @@
 
 #include "io/csv.h"
 
-/* Fills csv->totals. It goes by all columns, so whoever reads any of them gets the same rows. Reads the whole
- * table only if its first row or one of its last might be such a row. */
-void csv_find_totals(Csv *csv);
+/* Fills csv->totals. It goes by all columns, so whoever reads any of them gets the same rows. Of a large
+ * table it reads the whole only if its start or one of its last rows might have such a row. Fails at a row
+ * that looks like totals but does not add up. */
+bool csv_find_totals(Csv *csv, Error *error);

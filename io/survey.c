@@ -181,7 +181,7 @@ static bool find_names(const Survey *survey, Csv *csv)
     bool reads_again = false;
     for (int k = 0; k < count && !csv->has_format1_rows; k++) {
         if (!found[k].has_na || feeds[k].input->class_origin != CLASSES_AUTO ||
-            !na_is_a_name(found[k].names, found[k].quotes_names && !found[k].quotes_na))
+            !na_is_a_name(csv, found[k].names, found[k].quotes_names, found[k].quotes_na))
             continue;
         reads_again = feeds[k].takes_na = true;
         add_note(

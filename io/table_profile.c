@@ -147,11 +147,12 @@ static bool read_table(Arena *arena, Csv *csv, int target, TableProfile *profile
     Tally *tallies = arena_new(&csv->arena, Tally, csv->columns.count), *seen = &tallies[target];
     if (!read_rows(arena, csv, profile, tallies, error))
         return false;
-    bool is_alone_unquoted = seen->quotes_names && !seen->quotes_na, marks_gaps = is_alone_unquoted;
+    bool marks_gaps = seen->quotes_names && !seen->quotes_na;
     for (int k = 0; k < csv->columns.count; k++)
         marks_gaps |= k != target && tallies[k].nas;
     profile->doubtful_nas = marks_gaps ? 0 : seen->nas;
-    if (!seen->nas || !na_is_a_name(profile->columns.items[target].distinct, is_alone_unquoted))
+    if (!seen->nas ||
+        !na_is_a_name(csv, profile->columns.items[target].distinct, seen->quotes_names, seen->quotes_na))
         return true;
     *profile = (TableProfile){.target = target, .na_is_class = true};
     tallies = arena_new(&csv->arena, Tally, csv->columns.count);

@@ -49,7 +49,8 @@ Test(csv_totals, are_no_samples)
         "shop,a,b\n" SHOPS "Every shop,25,17.5\n",
         "shop,a,b\n" SHOPS "\nGrand total:,25,\nAverage,5,3.5\n",
         "shop,a,b\n" SHOPS "Total,25\n",
-        "shop,a,b\n" SHOPS "Total,250,175\n",
+        "shop,a,b\n" SHOPS "Min,3,1.5\nMean,5,3.5\nMedian,5,3.5\nMax,7,5.5\n",
+        "shop,a,b\nTotal east,7,4\nn,3,1.5\no,4,2.5\nTotal west,18,13.5\np,5,3.5\nq,6,4.5\nr,7,5.5\n",
         "shop,a,b\nAll,25,17.5\n" SHOPS,
         "shop,a,b\n,25,17.5\n" SHOPS,
         "shop,a,b\nn,3,1.5\no,4,2.5\nSubtotal,7,4\np,5,3.5\nq,6,4.5\nr,7,5.5\nSubtotal,18,13.5\nTotal,25,17."
@@ -65,6 +66,14 @@ Test(csv_totals, a_name_or_a_chance_sum_makes_none)
 {
     static const char *const texts[] = {
         "firm,a,b\n" SHOPS "Total,5,2.25\n",
+        "firm,a,b\n" SHOPS "Total Fitness,9,7.5\n",
+        "firm,a,b\n" SHOPS "Total Wine,,6\n",
+        "firm,a,b\nTotal,9,7.5\n" SHOPS,
+        "firm,a,b\n" SHOPS "Max,7,5.5\n",
+        "film,b\nn,1.5\no,2.5\np,3.5\nq,4.5\nr,5.5\nTotal Recall,3.5\n",
+        "film,won,b\nn,0,8\no,1,7\np,0,9\nq,0,6\nr,0,8\nTotal Recall,1,7\n",
+        "n,time\n65536,3\n65536,4\n65536,3\n65536,5\n65536,4\n327680,22\n",
+        "pool,lr,size\nmax,0.25,384\nsum,0.25,384\nmean,0.25,384\nmax,0.5,384\nsum,0.5,384\nmean,0.5,384\n",
         "shop,a,b\n" SHOPS "s,900,700\n",
         "a,b\n1,1\n1,1\n2,2\n4,4\n8,8\n16,16\n",
         "visits,b\n1,7\n0,8\n1,7\n0,9\n1,8\n3,8\n",
@@ -72,6 +81,57 @@ Test(csv_totals, a_name_or_a_chance_sum_makes_none)
     };
     for (int k = 0; k < COUNT_OF(texts); k++)
         cr_expect_eq(count_samples(texts[k], false), 6, "%s", texts[k]);
+}
+
+Test(csv_totals, a_label_with_large_numbers_that_do_not_add_up_is_refused)
+{
+    assert_contains(read_column("shop,a,b\n" SHOPS "Total,250,175\n", "a"),
+                    "t.csv:7: this row has 'Total' and numbers as large as totals");
+    cr_assert_eq(count_samples("shop,a,b\n" SHOPS "Max,7,5.5\nTotal,32,23\n", false), 6);
+}
+
+typedef enum { BELOW, ABOVE, AMID } Place;
+
+/* Groups of shops with a row of sums for each; or, AMID them, one for all. Gives the count of samples. */
+static int write_groups(Text *text, int groups, int size, Place place, const char *label)
+{
+    text->size = 0;
+    text_printf(text, "shop,units,price\n");
+    int span = place == AMID ? groups * size : size;
+    for (int first = 0; first < groups * size; first += span) {
+        int units = 0, cents = 0, at = first + (place == ABOVE ? 0 : place == AMID ? span / 2 : span);
+        for (int row = first; row < first + span; row++)
+            units += 10 + (int)random_below(1, row, 90), cents += 1500 + (int)random_below(2, row, 1000);
+        for (int row = first; row <= first + span; row++) {
+            if (row == at)
+                text_printf(text, "%s,%d,%.2f\n", label, units, cents / 100.0);
+            if (row < first + span)
+                text_printf(text, "s%d,%d,%.2f\n", row, 10 + (int)random_below(1, row, 90),
+                            15 + (int)random_below(2, row, 1000) / 100.0);
+        }
+    }
+    return groups * size;
+}
+
+Test(csv_totals, are_found_above_below_and_amid_their_rows_with_any_label)
+{
+    static const char *const labels[] = {"Total", "", "World"};
+    Text text = {0};
+    for (Place place = BELOW; place <= AMID; place++) {
+        for (int k = 0; k < COUNT_OF(labels); k++) {
+            int rows = write_groups(&text, 4, 30, place, labels[k]);
+            cr_expect_eq(count_samples(text_string(&text), false), rows, "place %d, '%s'", place, labels[k]);
+        }
+    }
+    /* Past the part of a table that is always searched. */
+    for (Place place = BELOW; place <= ABOVE; place++) {
+        for (int groups = 1; groups <= 100; groups *= 100) {
+            int rows = write_groups(&text, groups, 60000 / groups, place, "");
+            cr_expect_eq(count_samples(text_string(&text), false), rows, "place %d, %d groups", place,
+                         groups);
+        }
+    }
+    text_free(&text);
 }
 
 /* Counts, flags, measurements, amounts with a long tail, and running sums. */
@@ -121,7 +181,7 @@ Test(csv_totals, are_found_in_random_tables_that_have_them_and_in_no_others)
     }
     /* Long enough for the search to give up early on a table without totals. */
     for (int seed = 0; seed < 8; seed++) {
-        int rows = write_random_table(&text, seed, 4000, seed < 6 ? labels[seed % 3] : NULL);
+        int rows = write_random_table(&text, seed, 60000, seed < 3 ? labels[seed] : NULL);
         cr_expect_eq(count_samples(text_string(&text), false), rows, "seed %d", seed);
     }
     text_free(&text);
@@ -134,6 +194,8 @@ Test(csv_quotes, stray_ones_swallow_no_rows)
          "t.csv:2: the quote that opens cell 1 takes in the lines up to 4"},
         {"a,size,b\n1,big,2\n2,\"wide,3\n3,small,4\n4,12\",5\n",
          "t.csv:3: the quote that opens cell 2 takes in"},
+        {"a,size,b\n1,big,2\n2,\",3\n3,\",2\n4,\",3\n5,\",2\n6,\",3\n7,\",2\n",
+         "t.csv:3: the quote that opens cell 2 takes in"},
         {"a,size,b\n1,big,2\n2,\"wide,3\n3,small,4\"\n5,big,6\n", "a quote makes it go on to line 4"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++)
@@ -145,10 +207,15 @@ Test(csv_quotes, a_cell_may_have_lines_and_commas)
     static const char *const texts[] = {
         "a,address\n1,\"High Street\nLeeds, England\"\n2,none\n",
         "a,note,b\n1,\"Good, cheap\nbut late, sadly\",5\n2,fine,6\n",
+        "a,b,note\n1,0.5,\"Sizes tried:\n8,9,10\"\n2,0.7,fine\n",
         "note\ta\n\"two\nlines\"\t1\nfine\t2\n",
     };
     for (int k = 0; k < COUNT_OF(texts); k++)
         cr_expect_str_eq(read_column(texts[k], "a"), "1; 2", "%s", texts[k]);
+    cr_expect_str_eq(
+        read_column(
+            "home,a,b\n\"Ring, 2, 1\nBonn\",1,2\n\"Markt, 1, 3\nUlm\",2,1\n\"Damm, 3, 2\nKiel\",3,3\n", "a"),
+        "1; 2; 3");
 }
 
 Test(csv_header, a_sample_is_none)

@@ -41,7 +41,7 @@ Test(csv, every_dialect_gives_the_same_numbers)
         "sep=;\ngröße;b\n\"1.5\";$2\n-3;$4000\n",
         "größe,b\n1.5,2,\n-3,4000,\n",
         "größe,b,\n1.5,2\n-3,4000\n",
-        "größe,b\n\"1,5\",2\ngröße,b\n-3,=\"4000\"\n",
+        "größe,b\n\"1,5e0\",2\ngröße,b\n-3,=\"4000\"\n",
         "größe,b\n150%,2\xC2\xA0\n-300%,\2404000\n",
     };
     for (int k = 0; k < COUNT_OF(texts); k++)
@@ -132,7 +132,11 @@ Test(csv, lists_are_no_decimals)
         {"a,b\n\"1,2\",0.5\n\"2,12\",0.7\n",
          "t.csv:2: column 'a' has '1,2', which may be a list or a number"},
         {"a,b\n\"1,2\",5\n\"1,20\",7\n", "may be a list"},
-        {"a,b\n\"1,2\",5\n\"2,12\",7\n", "1.2; 2.12"},
+        {"a,b\n\"1,2\",5\n\"2,12\",7\n", "may be a list"},
+        {"a,b\n\"1,2\",\"-0,5\"\n\"2,12\",7\n", "1.2; 2.12"},
+        {"a,b\n\"72,7\",5\n\"68,0\",7\n", "72.7; 68"},
+        {"a\tb\n72,7\t1.2\n68,1\t1.3\n", "72.7; 68.1"},
+        {"a\tb\n1,2\t1.2\n2,12\t1.3\n", "may be a list"},
         {"a,b\n\"1,2\",0.5\n\"2,05\",0.7\n", "1.2; 2.05"},
         {"a;b\n1,2;0.5\n2,12;0.7\n", "1.2; 2.12"},
     };

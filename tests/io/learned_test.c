@@ -123,14 +123,16 @@ Test(classes, spellings_of_a_word_are_one_class_but_symbols_are_not)
     cr_assert_str_eq(read_classes("y\nmale\nMale\nfemale\n", 1, CLASSES_AUTO), "1; 1; 0");
     assert_contains(note_text(), "differ only in spelling");
     cr_assert_str_eq(read_classes("y\nCo\nCO\n", 1, CLASSES_AUTO), "1; 0");
+    cr_assert_str_eq(read_classes("y\nYes\nyes\nY\ny\n", 1, CLASSES_AUTO), "1; 1; 0; 2");
 }
 
-Test(classes, na_is_a_name_among_codes_and_a_gap_elsewhere)
+Test(classes, na_is_a_name_among_regions_and_a_gap_elsewhere)
 {
     cr_assert_str_eq(read_classes("y\nNA\nEU\nAsia\n", 1, CLASSES_AUTO), "2; 1; 0");
-    cr_assert_str_eq(read_classes("y\nFR\nNA\nZA\n", 1, CLASSES_AUTO), "0; 1; 2");
+    cr_assert_str_eq(read_classes("y,z\n\"EU\",1\n\"NA\",NA\n", 1, CLASSES_AUTO), "0; 1");
     assert_contains(note_text(), "NA is a class of input 'y'");
-    static const char *const gaps[] = {"y\ncat\nNA\ndog\n", "\"y\"\n\"FR\"\nNA\n\"ZA\"\n"};
+    static const char *const gaps[] = {"y\ncat\nNA\ndog\n", "y\nCR\nNA\nPD\n", "\"y\"\n\"EU\"\nNA\n\"AS\"\n",
+                                       "y,z\nEU,1\nNA,2\nAS,NA\n"};
     for (int k = 0; k < COUNT_OF(gaps); k++)
         assert_contains(read_classes(gaps[k], 1, CLASSES_AUTO),
                         "t.csv:3: column 'y' has no value, only 'NA'");
