@@ -12,6 +12,7 @@
 #include "cli/console.h"
 #include "cli/init_check.h"
 #include "io/unicode.h"
+#include "run/run_files.h"
 
 static const struct {
     const char *name;
@@ -123,6 +124,24 @@ static bool refuse_to_replace(const char *path, Error *error)
     return fail(error, STATUS_FILE, "%s is already there; remove it, or give --to another name", path);
 }
 
+static bool holds_run(Arena *arena, const char *folder)
+{
+    for (int file = 0; file < RUN_FILE_COUNT; file++)
+        if (file_has_content(run_file_path(arena, folder, file)) && !run_file_is_foreign(folder, file))
+            return true;
+    return false;
+}
+
+static bool check_new_model_path(Arena *arena, const char *path, Error *error)
+{
+    if (path_exists(path))
+        return refuse_to_replace(path, error);
+    const char *folder = path_folder(arena, path);
+    return !is_run_file_name(path_name(arena, path)) || !holds_run(arena, folder) ||
+           fail(error, STATUS_USAGE,
+                "%s would pass for a file of the run in its folder; give --to another name", path);
+}
+
 static bool write_new_file(const char *path, const Text *text, Error *error)
 {
     int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
@@ -173,9 +192,8 @@ bool command_init(Setup *setup, const Options *options, Error *error)
                        .delimiter = init->delimiter,
                        .decimal = init->decimal,
                        .notes = &console_notes};
-    if (path_exists(starter.destination))
-        return refuse_to_replace(starter.destination, error);
-    bool ok = templates[template].write(&starter, error) && check_starter(&starter, error) &&
+    bool ok = check_new_model_path(&starter.arena, starter.destination, error) &&
+              templates[template].write(&starter, error) && check_starter(&starter, error) &&
               write_new_file(starter.destination, &starter.text, error);
     if (ok)
         console_printf("wrote %s; %s: dfrun train %s --out runs/a\n", starter.destination,

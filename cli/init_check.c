@@ -1,5 +1,7 @@
 #include "cli/init_check.h"
 
+#include <string.h>
+
 #include "cli/check_data.h"
 #include "io/loader.h"
 #include "io/survey.h"
@@ -28,6 +30,14 @@ static bool check_starter_data(Setup *setup, Error *error)
                                    error);
 }
 
+/* As in "correct it, or give input 'label' `unknown: true`": there is no model yet to put a key in. */
+static void drop_advice_on_keys(Error *error)
+{
+    char *advice = strstr(error->message, ", or give ");
+    if (advice && strchr(advice, '`'))
+        *advice = '\0';
+}
+
 /* Without notes: the template has given those that matter now, and `train` gives the rest. */
 bool check_starter(Starter *starter, Error *error)
 {
@@ -43,7 +53,10 @@ bool check_starter(Starter *starter, Error *error)
               setup_plan(&setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
               check_starter_data(&setup, error);
     setup_close(&setup);
-    if (!ok)
-        error_add_line(error, "%s is not written, since it would not train", starter->destination);
-    return ok;
+    if (ok)
+        return true;
+    drop_advice_on_keys(error);
+    error_add_line(error, "%s is not written, since it would not train; correct the data, and start again",
+                   starter->destination);
+    return false;
 }

@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 
-enum { FEWEST_ROWS = 20, MANY_ROWS = 100 };
+enum { FEWEST_ROWS = 20 };
 
 typedef struct {
     double key, target;
@@ -31,33 +31,62 @@ static Pair *sorted_pairs(const double *keys, const double *targets, int count)
     return pairs;
 }
 
-/* The birthday problem: measurements in a narrow range must coincide, and least often if they are spread
- * evenly. Numbers that do so far less often than that were handed out one by one. */
-static bool avoids_repeats(const TableProfile *profile, const ColumnProfile *column)
+/* Among the sampled rows: gives the numbers that an earlier row has too, and counts all. */
+static int count_repeats(const TableProfile *profile, const ColumnProfile *column, int *count)
 {
     Pair *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
-    double count = 0, repeats = 0, range = column->highest - column->lowest + 1;
+    int repeats = *count = 0;
     for (int k = 0; k < profile->sampled_rows; k++) {
-        count += isfinite(pairs[k].key);
+        *count += isfinite(pairs[k].key);
         repeats += k && isfinite(pairs[k].key) && pairs[k].key == pairs[k - 1].key;
     }
     free(pairs);
-    double expected = count + range * expm1(-count / range);
-    /* Telephone numbers and the like are too long for that test, but all of one length. */
-    bool is_long = column->lowest >= 1e9 && floor(log10(column->lowest)) == floor(log10(column->highest));
-    return 2 * count >= MANY_ROWS &&
-           ((expected >= 10 && 10 * repeats < expected && 20 * repeats < count) || (is_long && repeats == 0));
+    return repeats;
 }
 
 const char *sign_of_ids(const TableProfile *profile, const ColumnProfile *column)
 {
-    if (column->words || !column->is_whole || column->numbers <= FEWEST_ROWS)
+    if (column->words || !column->is_whole)
         return NULL;
-    /* A table may also be sorted by a measurement, whose steps are uneven, and which soon repeats itself. */
-    if (column->is_monotonic &&
-        (column->step_variation < 0.5 || (column->numbers >= MANY_ROWS && fabs(column->skew) < 1)))
+    /* A table may also be sorted by a measurement, whose steps are uneven. */
+    if (column->is_monotonic && column->step_variation < 0.5 && column->numbers > FEWEST_ROWS)
         return "it counts up or down with the rows, as ids and times do";
-    return avoids_repeats(profile, column) ? "each row has a number of its own, as with ids" : NULL;
+    int count, repeats = count_repeats(profile, column, &count);
+    double range = column->highest - column->lowest + 1;
+    /* The birthday problem: measurements in a narrow range must coincide, and least often if they are spread
+     * evenly. Numbers that do so far less often than that were handed out one by one. */
+    double expected = count + range * expm1(-count / range);
+    bool is_permutation = !repeats && range == (double)column->numbers;
+    return is_permutation || (expected >= 10 && 10 * repeats < expected && 20 * repeats < count)
+               ? "each row has a number of its own, as with ids"
+               : NULL;
+}
+
+bool has_distinct_integers(const TableProfile *profile, const ColumnProfile *column)
+{
+    int count;
+    return !column->words && column->is_whole && !count_repeats(profile, column, &count) &&
+           count > FEWEST_ROWS;
+}
+
+/* Past the commonest value each has fewer rows than the one before, but for noise, down to a few. */
+bool tails_off_like_counts(const TableProfile *profile, const ColumnProfile *column)
+{
+    enum { FEW_ROWS = 8 };
+    int rows = profile->sampled_rows, most = 0, last = 0, before = 0;
+    Pair *pairs = sorted_pairs(column->sample, NULL, rows);
+    bool falls = true;
+    for (int first = 0, end = 0; first < rows; first = end) {
+        while (end < rows && pairs[end].key == pairs[first].key)
+            end++;
+        int count = end - first;
+        before = first && pairs[first].key == pairs[first - 1].key + 1 ? last : 0;
+        falls = count > most || (falls && count - before <= 3 * sqrt(count + before));
+        most = (int)max_i64(most, last = count);
+    }
+    free(pairs);
+    return column->lowest >= 0 && column->distinct.count > 2 && falls && 2 * before < most &&
+           5 * last <= most && last <= max_i64(rows / 50, FEW_ROWS);
 }
 
 /* Each target's rank, which ties share. Gives what two rows drawn by chance differ by: how often for classes,

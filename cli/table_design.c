@@ -46,11 +46,12 @@ static bool is_named_as_id(Arena *arena, const char *name)
             (name[given - 2] == 'I' && islower((uint8_t)name[given - 3])));
 }
 
-/* Codes that look like numbers. A name can only tell what whole numbers stand for; it never decides alone. */
+/* Codes that look like numbers. A name only tells what recurring numbers stand for; it drops no column. */
 static bool holds_codes(const Design *design, const ColumnProfile *column)
 {
     return column->is_whole &&
-           (column->has_leading_zeros || is_named_as_id(&design->starter->arena, column->name));
+           (column->has_leading_zeros ||
+            (repeats_values(column) && is_named_as_id(&design->starter->arena, column->name)));
 }
 
 /* A column with one value and gaps is a tick box. */
@@ -86,7 +87,7 @@ static const char *reason_to_leave_out(const Design *design, const ColumnProfile
         return arena_printf(arena, "it holds numbers, but line %" PRId64 " has %s; correct that to use it",
                             column->first_word_line, column->first_word.text);
     if (column->may_hold_lists && !repeats_values(column))
-        return "it seems to hold lists, and few rows share one; if they are numbers, write them with a point";
+        return "it seems to hold lists, and few rows share one; if they are numbers, add --decimal comma";
     if (holds_names(design, column))
         return repeats_values(column) ? NULL : "few rows share a value, as with ids, dates and free text";
     if (column->number_error && !column->has_infinity && !asks_for_key(column->number_error, "`decimal"))
@@ -105,8 +106,8 @@ static bool check_reading(const Design *design, const ColumnProfile *column, boo
     else if (as_names && column->may_hold_lists)
         add_note(
             design->starter->notes, NOTE_INFO,
-            "column '%s' seems to hold lists, so its cells are taken for names; if they are numbers, write "
-            "them with a point",
+            "column '%s' seems to hold lists, so its cells are taken for names; if they are numbers, add "
+            "--decimal comma",
             column->name);
     if (as_names || !column->number_error)
         return true;
@@ -138,6 +139,12 @@ static void leave_out_ids(Design *design)
                 design->starter->notes, NOTE_WARNING,
                 "column '%s' is used, since there is no other, but %s; if it is one, nothing can be learned",
                 design->profile.columns.items[k].name, signs[k]);
+        else if (is_input(design, k) &&
+                 has_distinct_integers(&design->profile, &design->profile.columns.items[k]))
+            add_note(design->starter->notes, NOTE_INFO,
+                     "column '%s' is used, though no two rows share a number; if it holds ids, take it out "
+                     "of the model",
+                     design->profile.columns.items[k].name);
     }
 }
 
@@ -262,9 +269,10 @@ static bool choose_task(Design *design, Error *error)
                     "give --task classify",
                     starter->data, target->first_word_line, target->name,
                     starter->task ? "must hold" : "holds", target->first_word.text);
-    bool has_codes =
-        target->is_whole && (target->has_leading_zeros ||
-                             (target->distinct.count <= MOST_NUMBERED_CLASSES && repeats_values(target)));
+    bool has_codes = !target->words && target->is_whole &&
+                     (target->has_leading_zeros ||
+                      (target->distinct.count <= MOST_NUMBERED_CLASSES && repeats_values(target) &&
+                       !tails_off_like_counts(&design->profile, target)));
     design->is_classifier =
         starter->task ? is_told_classes : target->words || (has_codes && !target->has_infinity);
     if (design->is_classifier &&

@@ -9,13 +9,13 @@
 
 TestSuite(slips, .timeout = 300);
 
-/* Forty rows of `row`, in which # becomes the row's number from 10 on, and @ that modulo 2. */
+/* Forty rows of `row`, in which # becomes a number from 10 to 48, and @ that modulo 2. */
 static void write_table(const char *name, const char *header, const char *row, const char *last)
 {
     Text text = {0};
     text_printf(&text, "%s\n", header);
     for (int k = 0; k < 40; k++) {
-        int number = 10 + k * 7 % 40;
+        int number = 10 + k * 7 % 39;
         for (const char *at = row; *at; at++) {
             if (*at == '#' || *at == '@')
                 text_printf(&text, "%d", *at == '#' ? number : number % 2);
@@ -93,8 +93,16 @@ Test(slips, init_asks_for_the_marks_that_the_table_does_not_show)
     dfrun_fails(2, "one of point, comma", "init table --data t.csv --decimal dot");
     dfrun_fails(2, "--decimal belongs to", "init text --decimal point");
     dfrun_ok("init table --data t.csv --target y --delimiter space --decimal .");
-    assert_contains(scratch_read("model.yaml"), "from 10500 to 49500");
+    assert_contains(scratch_read("model.yaml"), "from 10500 to 48500");
     dfrun_ok("train model.yaml --epochs 1");
+}
+
+Test(slips, a_given_decimal_mark_leaves_out_a_column_that_has_the_other)
+{
+    write_table("t.csv", "version\tmass\ty", "1.@\t#,5\t@", "");
+    assert_contains(dfrun_ok("init table --data t.csv --target y --decimal comma").err,
+                    "left out 'version': t.csv:2:");
+    assert_contains(scratch_read("model.yaml"), "columns: [mass]");
 }
 
 Test(slips, init_leaves_out_a_column_that_training_would_refuse)
@@ -108,7 +116,7 @@ Test(slips, init_leaves_out_a_column_that_training_would_refuse)
 
 Test(slips, init_says_what_it_skips_and_retypes)
 {
-    write_table("t.csv", "Report\nname,x,rooms,y", "n#,#,@,@", "last,7,1 or 2,1\nTotal,1187,,21");
+    write_table("t.csv", "Report\nname,x,rooms,y", "n#,#,@,@", "last,7,1 or 2,1\nTotal,1148,,20");
     const char *notes = dfrun_ok("init table --data t.csv --target y").err;
     assert_contains(notes, "the header is line 2");
     assert_contains(notes, "t.csv:44: this row sums up the others");

@@ -91,10 +91,58 @@ Test(init_table, ids_are_found_by_their_values)
     const char *notes = init_anew("--target state");
     assert_contains(notes, "left out 'record': it counts up or down");
     assert_contains(notes, "left out 'ticket': each row has a number of its own");
-    assert_contains(notes, "left out 'phone'");
-    assert_contains(scratch_read("model.yaml"), "columns: [age, year]");
+    assert_contains(notes, "column 'phone' is used, though no two rows share a number");
+    assert_contains(scratch_read("model.yaml"), "columns: [phone, age, year]");
     assert_contains(scratch_read("model.yaml"), "columns: [paid]");
     cr_assert_null(strstr(notes, "warning"), "%s", notes);
+}
+
+static Label passenger(int row, double a, double b)
+{
+    return label_printf("%d,%.0f,%.2f", 1 + row * 5 % 12, 200 + 50 * a, b);
+}
+
+Test(init_table, a_shuffled_range_is_ids_at_any_size_and_a_name_drops_no_column)
+{
+    write_rows("number,pipe ID,y", 12, passenger);
+    assert_contains(init_anew("--target y"), "left out 'number'");
+    assert_contains(scratch_read("model.yaml"), "columns: [\"pipe ID\"]");
+}
+
+static Label car(int row, double a, double b)
+{
+    return label_printf("%d,%.2f,%.2f", 600 * (row / 2) + row % 2 * (1 + row % 50), a, b - row / 30.0);
+}
+
+Test(init_table, a_measurement_that_the_table_is_sorted_by_stays)
+{
+    write_rows("mileage,a,y", 300, car);
+    init_anew("--target y");
+    assert_contains(scratch_read("model.yaml"), "columns: [mileage, a]");
+}
+
+static Label visits(int row, double a, double b)
+{
+    (void)b;
+    int count = 0;
+    for (double time = 0; (time -= log(1.0 - random_uniform(10 + count, row))) < exp(0.4 * a);)
+        count++;
+    return label_printf("%.3f,%d", a, count);
+}
+
+static Label digit(int row, double a, double b)
+{
+    (void)b;
+    return label_printf("%.3f,%d", a, row % 200 ? row % 9 : 9);
+}
+
+Test(init_table, counts_are_amounts_and_codes_are_classes)
+{
+    write_rows("a,y", 1000, visits);
+    assert_contains(init_anew("--target y"), "the task is to regress");
+    assert_predictions_add_up(0.1);
+    write_rows("a,y", 1000, digit);
+    assert_contains(init_anew("--target y"), "the task is to classify");
 }
 
 static Label house(int row, double a, double b)
@@ -203,7 +251,19 @@ static Label vast(int row, double a, double b)
 Test(init_table, a_model_that_check_would_refuse_is_not_written)
 {
     write_rows("a,y", 50, vast);
-    assert_contains(dfrun_fails(3, "t.csv:22:", "init table --data t.csv --target y").err,
-                    "model.yaml is not written");
+    const char *message = dfrun_fails(3, "t.csv:22:", "init table --data t.csv --target y").err;
+    assert_contains(message, "correct it\n");
+    assert_contains(message, "model.yaml is not written");
     cr_assert_not(scratch_exists("model.yaml"));
+}
+
+Test(init_table, no_model_passes_for_a_file_of_a_run)
+{
+    write_rows("a,y", 50, visits);
+    init_anew("--target y");
+    dfrun_ok("train model.yaml --steps 1 --out run");
+    dfrun_fails(2, "would pass for a file of the run", "init table --to run/model.resolved.yaml");
+    cr_assert_not(scratch_exists("run/model.resolved.yaml"));
+    dfrun_ok("init table --to run/other.yaml");
+    dfrun_ok("init table --to model.resolved.yaml");
 }
