@@ -1,7 +1,5 @@
 #include "base/temporary.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdatomic.h>
@@ -42,21 +40,7 @@ void remove_temporaries(void)
 {
     for (int k = 0; k < MOST_TEMPORARIES; k++)
         if (atomic_load(&entries[k].state) == ENTRY_FILLED)
-            remove_temporary(entries[k].path);
-}
-
-/* getdents64, because opendir allocates. */
-void remove_temporary(const char *path)
-{
-    int folder = unlink(path) ? open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : NONE;
-    if (folder < 0)
-        return;
-    _Alignas(struct dirent64) char names[4096];
-    for (ssize_t size; (size = getdents64(folder, names, sizeof names)) > 0;)
-        for (ssize_t at = 0; at < size; at += ((const struct dirent64 *)(names + at))->d_reclen)
-            unlinkat(folder, names + at + offsetof(struct dirent64, d_name), 0);
-    close(folder);
-    rmdir(path);
+            unlink(entries[k].path);
 }
 
 void remove_abandoned_files(const char *folder)
@@ -65,6 +49,6 @@ void remove_abandoned_files(const char *folder)
     StringVec names = list_folder(&arena, folder);
     vec_each (const char *, name, names)
         if (!fnmatch("*" TEMPORARY_SUFFIX, *name, 0))
-            remove_temporary(path_join(&arena, folder, *name));
+            unlink(path_join(&arena, folder, *name));
     arena_free(&arena);
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/temporary.h"
 
 enum { LARGEST_TOKEN = 4096 };
 
@@ -47,7 +48,7 @@ static bool make_token_file(Arena *arena, const char *folder, const char *path, 
         return false;
     char *temporary = arena_printf(arena, "%s.XXXXXX", path);
     const char *line = arena_printf(arena, "%s\n", unguessable_text().text);
-    int file = mkstemp(temporary);
+    int file = mkstemp(temporary), ticket = file < 0 ? NONE : temporary_register(temporary);
     bool ok = file >= 0 && write_all(file, line, strlen(line)) && !fsync(file) &&
               (!link(temporary, path) || errno == EEXIST);
     if (!ok)
@@ -55,6 +56,7 @@ static bool make_token_file(Arena *arena, const char *folder, const char *path, 
     if (file >= 0) {
         close(file);
         unlink(temporary);
+        temporary_forget(ticket);
     }
     return ok;
 }

@@ -80,7 +80,7 @@ bool check_output_units(const Setup *setup, IntVec outputs, Error *error)
     return true;
 }
 
-bool check_output_order(const Setup *setup, IntVec outputs, Error *error)
+static bool check_output_order(const Setup *setup, IntVec outputs, Error *error)
 {
     vec_each (const int, output, outputs) {
         Readout readout = readout_of(setup->net, *output);

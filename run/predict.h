@@ -20,6 +20,5 @@ bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, E
 bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *options, Shape *written,
                     Error *error);
 
-/* Once the weights are open: whether outputs can be given in their targets' units, and as bare numbers. */
+/* Once the weights are open: whether outputs can be given in their targets' units. */
 bool check_output_units(const Setup *setup, IntVec outputs, Error *error);
-bool check_output_order(const Setup *setup, IntVec outputs, Error *error);
