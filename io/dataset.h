@@ -24,7 +24,7 @@ enum { MOST_ROW_KEYS = 64 };
 typedef struct {
     int count;
     uint64_t keys[MOST_ROW_KEYS]; /* of the features of evenly spaced rows */
-    uint64_t targets;            /* of a table: of all its targets, in order; else 0 */
+    uint64_t targets;             /* of a table: of all its targets, in order; else 0 */
 } RowSample;
 
 typedef struct {
