@@ -15,9 +15,9 @@ CFLAGS ?= -O2 -g
 JOBS ?= $(shell nproc)
 
 # In include order: a folder may include only those before it.
-FOLDERS := base graph parser rewrite devices io engine rpc run cli
+FOLDERS := base graph parser rewrite devices data formats report engine rpc run cli
 # These become shared objects, and no part of the program.
-PLUGIN_FOLDERS := devices/gpu devices/opencl devices/cuda
+PLUGIN_SOURCES := devices/gpu/% devices/opencl/% devices/cuda/% rpc/mpi/plugin.c
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
             -Wformat=2 -Wwrite-strings -Wpointer-arith -Wno-missing-field-initializers
@@ -29,14 +29,15 @@ LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -
 
 WIRE := $(BUILD)/generated/wire.pb-c
 ONNX := $(BUILD)/generated/onnx.pb-c
-vpath %.proto rpc io/onnx
+vpath %.proto rpc formats/onnx
 
-sources_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c)))
-objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c $(addsuffix /%,$(PLUGIN_FOLDERS)),$(call sources_in,$(1)))) \
-             $(if $(filter rpc,$(1)),$(WIRE).o) $(if $(filter io,$(1)),$(ONNX).o)
+files_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/$(2) $(folder)/*/$(2) $(folder)/*/*/$(2))))
+sources_in = $(call files_in,$(1),*.c)
+objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c $(PLUGIN_SOURCES),$(call sources_in,$(1)))) \
+             $(if $(filter rpc,$(1)),$(WIRE).o) $(if $(filter formats,$(1)),$(ONNX).o)
+helpers_in = $(filter-out %_test.o,$(call objects_in,$(1)))
 C_FILES := $(call sources_in,$(FOLDERS) tests bench examples)
-H_FILES := $(wildcard $(foreach folder,$(FOLDERS) tests bench,$(folder)/*.h $(folder)/*/*.h $(folder)/*/*/*.h)) \
-           include/dfrun/backend.h
+H_FILES := $(call files_in,$(FOLDERS) tests bench include,*.h)
 
 .PHONY: all demo bench test test-interop lint format clean
 .DELETE_ON_ERROR:
@@ -63,7 +64,7 @@ $(WIRE).o $(ONNX).o: %.o: %.c
 
 # -MMD leaves out system headers, as which the generated ones count.
 $(foreach stem,$(basename $(call sources_in,rpc tests/rpc bench)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(WIRE).h
-$(foreach stem,$(basename $(wildcard io/onnx/*.c tests/io/onnx_*.c tests/cli/export_*.c)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(ONNX).h
+$(foreach stem,$(basename $(call sources_in,formats/onnx tests/formats/onnx) tests/cli/commands/export_test.c),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(ONNX).h
 
 $(BUILD)/dfrun: $(BUILD)/cli/main.o $(call objects_in,$(FOLDERS))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
@@ -79,19 +80,22 @@ NEEDS_graph := base graph
 NEEDS_parser := base graph parser
 NEEDS_rewrite := base graph parser rewrite tests/plans
 NEEDS_devices := base graph devices
-NEEDS_io := base graph io tests/pictures
-NEEDS_engine := base graph parser rewrite devices io engine tests/plans
+NEEDS_data := base graph data tests/pictures
+NEEDS_formats := base graph data formats
+NEEDS_report := base report
+NEEDS_engine := base graph parser rewrite devices data formats engine tests/plans
 NEEDS_rpc := $(filter-out run cli,$(FOLDERS)) tests/plans tests/relay
 NEEDS_run := $(filter-out cli,$(FOLDERS))
-NEEDS_cli := base graph io tests/relay
-TESTED := $(filter $(FOLDERS),$(notdir $(patsubst %/,%,$(dir $(call sources_in,tests)))))
+NEEDS_cli := base graph data formats report tests/relay
 TEST_FLAGS ?= -j$(JOBS) --timeout 300
 
 # Criterion takes symbols from nanomsg that nng also exports, so nanomsg must come first.
 CRITERION := $(TEST_OBJECTS) -lcriterion -Wl,--push-state,--no-as-needed -l:libnanomsg.so.5 -Wl,--pop-state
 
 # For tests/pictures. The program itself loads a format's library when it meets such a file.
-$(BUILD)/test-io $(BUILD)/test-fuzz $(BUILD)/fuzzer: LIBRARIES += -lwebp -lwebpmux -lgif -ltiff
+$(BUILD)/test-data $(BUILD)/test-fuzz $(BUILD)/fuzzer: LIBRARIES += -lwebp -lwebpmux -lgif -ltiff
+
+$(BUILD)/test-formats: $(call helpers_in,tests/data)
 
 .SECONDEXPANSION:
 $(BUILD)/test-%: $$(call objects_in,tests/$$* tests/support $$(NEEDS_$$*))

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "io/dataset.h"
+#include "data/dataset.h"
 
 enum { COLUMNS = 20, ROWS = 1000000, DISTINCT_ROWS = 10000, TRIALS = 3 };
 

@@ -10,9 +10,9 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "rpc/address.h"
-#include "rpc/gate.h"
-#include "rpc/mesh.h"
+#include "rpc/link/acceptor.h"
+#include "rpc/link/address.h"
+#include "rpc/link/peer_links.h"
 
 enum { SIZE = 100 * 1000 * 1000, TURNS = 30 };
 static const double TIMEOUT = 60;

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "base/machine.h"
-#include "cli/console.h"
 #include "cli/signals.h"
+#include "cli/terminal/console.h"
 
 static bool check_flags(const Options *options, const Role *role, Error *error)
 {

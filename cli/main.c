@@ -6,13 +6,13 @@
 
 #include "base/clock.h"
 #include "base/mapping.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/complete.h"
-#include "cli/console.h"
 #include "cli/launch.h"
 #include "cli/model_operand.h"
 #include "cli/shortage.h"
 #include "cli/signals.h"
+#include "cli/terminal/console.h"
 #include "cli/version.h"
 #include "devices/plugins.h"
 

@@ -3,9 +3,9 @@
 #include <fnmatch.h>
 
 #include "base/file.h"
-#include "cli/console.h"
-#include "run/data_flag.h"
+#include "cli/terminal/console.h"
 #include "run/destination.h"
+#include "run/infer/data_flag.h"
 #include "run/run_files.h"
 
 /* A trained net is used wherever the flags say, not on the machines that trained it. */

@@ -4,12 +4,12 @@
 #include <stdio.h>
 
 #include "graph/dump.h"
-#include "rpc/team.h"
+#include "rpc/launch/process_group.h"
 #include "rpc/worker.h"
 #include "run/expectation.h"
-#include "run/generate.h"
-#include "run/predict.h"
-#include "run/train.h"
+#include "run/infer/generate.h"
+#include "run/infer/predict.h"
+#include "run/train/train.h"
 
 typedef enum {
     COMMAND_TRAIN,

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "devices/cpu/onednn.h"
 #include "devices/plugins.h"
-#include "rpc/libraries.h"
+#include "rpc/link/libraries.h"
 
 const char *examples_folder(Arena *arena)
 {

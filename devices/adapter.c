@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "devices/cpu_fallback.h"
 #include "devices/program.h"
-#include "devices/stand_in.h"
 #include "graph/ops/ops.h"
 
 _Static_assert((int)DFRUN_F32 == TYPE_F32 && (int)DFRUN_I32 == TYPE_I32 && (int)DFRUN_F64 == TYPE_F64 &&

@@ -3,10 +3,10 @@
 has_headers = $(shell printf '\043include <%s>\n' $(1) | $(CC) $(CPPFLAGS) -E -x c - >/dev/null 2>&1 && echo yes)
 
 KERNEL_FILES := devices/gpu/jobs.h $(wildcard devices/gpu/kernels/*.h)
-plugin_objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard devices/gpu/*.c devices/$(1)/*.c))
+plugin_objects = $(patsubst %.c,$(BUILD)/%.o,$(call sources_in,devices/gpu devices/$(1)))
 LINK_PLUGIN = $(CC) $(CFLAGS) $(LDFLAGS) -shared -pthread $(filter %.o,$^) -lm -o $@
 
-$(foreach folder,$(PLUGIN_FOLDERS),$(BUILD)/$(folder)/%.o): FILE_FLAGS += -fPIC -fvisibility=hidden
+$(patsubst %,$(BUILD)/%.o,$(filter devices/%,$(PLUGIN_SOURCES))): FILE_FLAGS += -fPIC -fvisibility=hidden
 
 # An object whose symbol, named after the file's stem, holds the file and a final zero.
 $(BUILD)/generated/%.embedded.o: $(BUILD)/generated/%.bin

@@ -1,9 +1,9 @@
 /* What the tasks of a bound plan do when they run: launch kernels, feed, report, copy, send and receive. */
 #pragma once
 
+#include "data/loader.h"
 #include "engine/binding.h"
 #include "engine/rank.h"
-#include "io/loader.h"
 
 typedef struct {
     Binding binding;

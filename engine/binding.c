@@ -2,9 +2,9 @@
 
 #include "devices/program.h"
 #include "graph/ops/ops.h"
-#include "rewrite/ancestry.h"
-#include "rewrite/hazards.h"
-#include "rewrite/lifetimes.h"
+#include "graph/schedule/ancestry.h"
+#include "graph/schedule/hazards.h"
+#include "graph/schedule/lifetimes.h"
 
 /* What an exchange of gradients uses stays reserved for this many more actions of each device. Reusing it
  * at once would make the backward pass wait for the exchange that it is meant to hide. */

@@ -2,12 +2,12 @@
  * to. A step allocates nothing and decides nothing. */
 #pragma once
 
+#include "data/dataset.h"
 #include "devices/manager.h"
 #include "engine/engine.h"
 #include "engine/transport.h"
 #include "graph/plan.h"
 #include "graph/recipe.h"
-#include "io/dataset.h"
 
 typedef struct Rank Rank;
 

@@ -19,7 +19,7 @@ typedef enum { MISSING_ERROR, MISSING_DROP, MISSING_MEAN, MISSING_UNKNOWN, MISSI
 /* A feature reaches what a loss or metric judges; a target only what that is judged against. */
 typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
 
-/* A new field, here or in a source, also needs a row in io/data_json.c. */
+/* A new field, here or in a source, also needs a row in data/data_json.c. */
 typedef struct {
     const char *name;
     Span span;

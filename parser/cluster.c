@@ -5,7 +5,7 @@
 
 #include "graph/cluster.h"
 #include "parser/quantity.h"
-#include "parser/source.h"
+#include "parser/yaml/source.h"
 
 enum { MAX_CLUSTER_DEVICES = 1 << 16 };
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "parser/definition.h"
-#include "parser/lookalikes.h"
-#include "parser/source.h"
+#include "parser/yaml/lookalikes.h"
+#include "parser/yaml/source.h"
 
 static const Key model_keys[] = {
     {.name = "dfrun"},

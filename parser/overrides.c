@@ -6,7 +6,7 @@
 
 #include "parser/definition.h"
 #include "parser/limits.h"
-#include "parser/source.h"
+#include "parser/yaml/source.h"
 
 typedef struct {
     Arena *arena;

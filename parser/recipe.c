@@ -5,7 +5,7 @@
 #include "graph/op.h"
 #include "graph/recipe.h"
 #include "parser/section.h"
-#include "parser/source.h"
+#include "parser/yaml/source.h"
 
 #define NOT_NEGATIVE .bounds = {0, INFINITY}
 #define POSITIVE .bounds = {0, INFINITY, .excludes_min = true}

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "parser/attributes.h"
 #include "parser/definition.h"
 #include "parser/limits.h"
+#include "parser/net/attributes.h"
 #include "parser/quantity.h"
 
 /* Any value may be null, or text with a variable in it. JSON Schema applies `pattern` only to text, `minimum`

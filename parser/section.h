@@ -1,7 +1,7 @@
 /* A section is a mapping with fixed keys, described by a table: adding a key is adding a row. */
 #pragma once
 
-#include "parser/values.h"
+#include "parser/values/values.h"
 
 typedef struct Key Key;
 typedef struct Section Section;

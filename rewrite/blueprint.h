@@ -5,7 +5,7 @@
 #include "graph/net.h"
 #include "graph/plan.h"
 #include "graph/recipe.h"
-#include "rewrite/groups.h"
+#include "rewrite/partition/groups.h"
 
 /* Elements offset … offset+count-1 of a tensor, whose owner gets their summed gradient and updates them. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "graph/ops/ops.h"
-#include "rewrite/lifetimes.h"
+#include "graph/schedule/lifetimes.h"
 
 static void count_work(const Plan *plan, Budget *budgets)
 {

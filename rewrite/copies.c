@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "graph/builder.h"
+#include "rewrite/distribute/physical.h"
 #include "rewrite/passes.h"
-#include "rewrite/physical.h"
 
 /* `copy` holds what `source`, a value or a view, holds. */
 typedef struct {

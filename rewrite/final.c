@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "graph/ops/ops.h"
-#include "rewrite/ancestry.h"
-#include "rewrite/hazards.h"
+#include "graph/schedule/ancestry.h"
+#include "graph/schedule/hazards.h"
 #include "rewrite/passes.h"
 
 typedef struct {

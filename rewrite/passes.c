@@ -1,6 +1,6 @@
 #include "rewrite/passes.h"
 
-#include "rewrite/verify.h"
+#include "rewrite/verify/verify.h"
 
 static bool (*const passes[STAGE_COUNT])(Rewrite *) = {
     [STAGE_PRUNED] = prune_to_targets, [STAGE_BACKWARD] = add_gradients, [STAGE_PLACED] = place_nodes,

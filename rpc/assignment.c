@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "data/data_json.h"
 #include "graph/ops/ops.h"
-#include "io/data_json.h"
 #include "rewrite/part.h"
 #include "rpc/plan_wire.h"
 

@@ -8,11 +8,11 @@
 
 #include "base/clock.h"
 #include "graph/op.h"
-#include "rpc/address.h"
 #include "rpc/assignment.h"
+#include "rpc/launch/process_group.h"
+#include "rpc/launch/rendezvous.h"
+#include "rpc/link/address.h"
 #include "rpc/local_rank.h"
-#include "rpc/meeting.h"
-#include "rpc/team.h"
 
 static const double POLL_SECONDS = 0.001, NOTE_SECONDS = 2, PARTING_SECONDS = 0.3;
 

@@ -13,8 +13,8 @@
 #include "base/clock.h"
 #include "base/pool.h"
 #include "base/vec.h"
-#include "rpc/handshake.h"
-#include "rpc/token.h"
+#include "rpc/link/handshake.h"
+#include "rpc/link/token.h"
 #include "rpc/worker.h"
 
 static bool sets_variable(const char *entry, const char *name)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "graph/placement.h"
-#include "rpc/gate.h"
+#include "rpc/link/acceptor.h"
 #include "rpc/service.h"
 
 struct Server {

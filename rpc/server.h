@@ -1,7 +1,7 @@
 /* A listener at which coordinators begin runs, one at a time, and at which a run's ranks reach this one. */
 #pragma once
 
-#include "rpc/handshake.h"
+#include "rpc/link/handshake.h"
 #include "rpc/worker.h"
 
 typedef struct Server Server;

@@ -1,7 +1,7 @@
 /* One run, as a worker sees it: from rank 0's greeting to its goodbye. */
 #pragma once
 
-#include "rpc/mesh.h"
+#include "rpc/link/peer_links.h"
 #include "rpc/worker.h"
 
 typedef struct Service Service;

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "rpc/address.h"
+#include "rpc/link/address.h"
 #include "rpc/server.h"
 
 static const double SIGNAL_POLL_SECONDS = 0.05;

@@ -1,7 +1,7 @@
 /* A process that listens, and serves as a rank of one coordinator's run after another. */
 #pragma once
 
-#include "rpc/fabric.h"
+#include "rpc/mpi/transport.h"
 
 /* In the environment of a rank that a coordinator starts on its own machine: the coordinator's process id. */
 #define PARENT_VARIABLE "DFRUN_PARENT"

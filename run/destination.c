@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "io/onnx/export.h"
-#include "io/picture_folder.h"
+#include "data/pictures/folder.h"
+#include "formats/onnx/export.h"
 #include "run/run_files.h"
 
 /* Patterns for fnmatch(3). */

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "io/learned.h"
-#include "io/survey.h"
+#include "data/learned.h"
+#include "data/survey.h"
 #include "run/identity.h"
 
 static bool has_real_holdout(const DataSpec *spec)

@@ -3,10 +3,10 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "io/classes.h"
-#include "io/learned.h"
-#include "io/name_order.h"
-#include "io/survey.h"
+#include "data/classes.h"
+#include "data/learned.h"
+#include "data/name_order.h"
+#include "data/survey.h"
 
 static bool adds_state(Arena *arena, const Net *net, const Node *node, IntVec *state)
 {

@@ -1,10 +1,10 @@
 #include "run/placement.h"
 
 #include "base/file.h"
-#include "rewrite/auto/fleet.h"
+#include "rewrite/auto/effective_devices.h"
+#include "run/measure/speeds.h"
 #include "run/run_files.h"
 #include "run/setup_notes.h"
-#include "run/speeds.h"
 
 static PipelineStageVec copy_stages(Arena *arena, PipelineStageVec stages)
 {

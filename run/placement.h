@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rewrite/budget.h"
-#include "run/crew.h"
+#include "run/session.h"
 
 /* Takes over what `auto` chose for the run in this folder, if that was among the same devices. */
 void recall_placement(Setup *setup, const char *folder);

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "io/checkpoint.h"
-#include "io/learned.h"
+#include "data/learned.h"
+#include "formats/checkpoint.h"
 #include "parser/resolved.h"
 #include "run/identity.h"
 #include "run/run_files.h"

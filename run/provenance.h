@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/json.h"
-#include "io/dataset.h"
-#include "io/weights.h"
+#include "data/dataset.h"
+#include "formats/weights.h"
 #include "parser/model.h"
 
 /* In a weights file's metadata. */

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "io/checkpoint.h"
-#include "io/curves.h"
-#include "io/tensorboard.h"
+#include "formats/checkpoint.h"
 #include "parser/resolved.h"
+#include "report/curves.h"
+#include "report/tensorboard.h"
 
 static const struct {
     const char *name;

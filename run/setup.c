@@ -3,13 +3,13 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "data/holdout.h"
+#include "data/learned.h"
+#include "data/name_order.h"
+#include "data/standardize.h"
+#include "data/survey.h"
 #include "engine/rank.h"
 #include "graph/ops/ops.h"
-#include "io/holdout.h"
-#include "io/learned.h"
-#include "io/name_order.h"
-#include "io/standardize.h"
-#include "io/survey.h"
 #include "rewrite/budget.h"
 #include "run/init_names.h"
 #include "run/run_files.h"

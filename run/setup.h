@@ -1,8 +1,8 @@
 /* What rank 0 holds before anything runs: the model, its net, the plans and the data. */
 #pragma once
 
-#include "io/dataset.h"
-#include "io/weights.h"
+#include "data/dataset.h"
+#include "formats/weights.h"
 #include "parser/model.h"
 #include "rewrite/auto/choose.h"
 #include "run/provenance.h"

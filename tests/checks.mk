@@ -3,8 +3,8 @@
 .PHONY: all-tests test-fuzz fuzzer fuzz soak lint-test-scripts
 
 all-tests:
-	@$(MAKE) -s -j$(JOBS) all $(sort $(TESTED:%=$(BUILD)/test-%)) $(BUILD)/test-fuzz
-	@$(MAKE) -s -k $(sort $(TESTED:%=test-%)) test-fuzz
+	@$(MAKE) -s -j$(JOBS) all $(FOLDERS:%=$(BUILD)/test-%) $(BUILD)/test-fuzz
+	@$(MAKE) -s -k $(FOLDERS:%=test-%) test-fuzz
 
 # As the program does for itself. OpenMP's default wastes a busy machine.
 test-devices: export GOMP_SPINCOUNT := 10000
@@ -41,7 +41,7 @@ fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 $(FUZZ_TARGETS:%=fuzz-%): fuzz-%: fuzzer
 	tests/fuzz/run $(BUILD)/fuzz/fuzzer $* -max_total_time=$(FUZZ_SECONDS) $(FUZZ_FLAGS)
 
-$(BUILD)/test-soak: $(filter-out %_test.o,$(call objects_in,tests/cli)) $(call objects_in,base graph io tests/relay)
+$(BUILD)/test-soak: $(call helpers_in,tests/cli) $(call objects_in,base graph data formats report tests/relay)
 
 soak:
 	@scripts/install-packages build test

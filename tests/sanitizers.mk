@@ -13,8 +13,8 @@ ENVIRONMENT_address := ASAN_OPTIONS=abort_on_error=1:intercept_tls_get_addr=0 GO
 ENVIRONMENT_thread := TSAN_OPTIONS=halt_on_error=1:abort_on_error=1:ignore_interceptors_accesses=1:atexit_sleep_ms=0 \
                       OMP_THREAD_LIMIT=1
 
-FOLDERS_address := base graph parser rewrite devices io engine rpc run fuzz cli
-FOLDERS_thread := base io engine rpc cli
+FOLDERS_address := base graph parser rewrite devices data formats report engine rpc run fuzz cli
+FOLDERS_thread := base data engine rpc cli
 
 # Where a folder has a filter, it leaves out the tests that take long, that wait for a timeout, or that load
 # OpenCL or MPI.
@@ -23,7 +23,7 @@ FILTER_address_devices := !(opencl/*|twin/*|bf16/stays_*|cpu/baseline_*|cpu/avx5
 FILTER_address_rpc := !(fabric|mesh)/*
 FILTER_address_cli := @(commands/*|export/*|format1/*|keeping/force*|output/*|provenance/*|scores/*|resolved/*|resume/*|slips/*|usage/*|$(ACROSS_RANKS))
 FILTER_thread_base := pool/*
-FILTER_thread_io := loader/*
+FILTER_thread_data := loader/*
 FILTER_thread_engine := !(rank/damaged_*|rank/rewired_*|rank/many_*|rank/a_pipelines_*)
 FILTER_thread_rpc := @(assignment|frames|handshake|link|seal)/*
 FILTER_thread_cli := @($(ACROSS_RANKS)|resume/goes_on_*|keeping/force*|keeping/divergence*)
@@ -40,9 +40,9 @@ sanitized = SANITIZER=$(1) BUILD=$(BUILD)/$(1) CFLAGS='$(FLAGS_$(1))' LOOP_FLAGS
 
 ifdef SANITIZER
 # Each instruction set takes long to compile with checks. AVX2 is the one that runs, whatever else a machine has.
-$(foreach isa,baseline avx512 avx512_bf16,$(BUILD)/devices/cpu/isa_$(isa).o): FILE_FLAGS += -O0
+$(foreach isa,baseline avx512 avx512_bf16,$(BUILD)/devices/cpu/loops/isa_$(isa).o): FILE_FLAGS += -O0
 # The twins are slow already, and no part of the program.
-$(BUILD)/tests/devices/twi%.o: FILE_FLAGS := -O2 -fno-sanitize=all
+$(BUILD)/tests/devices/referenc%.o: FILE_FLAGS := -O2 -fno-sanitize=all
 
 TEST_PROGRAM = $(BUILD)/$(if $(filter cli,$*),../)test-$*
 SELECTION = --filter '$(or $(FILTER),$(FILTER_$(SANITIZER)_$*),*)'

@@ -7,7 +7,7 @@
 
 #include "devices/cpu/activations.h"
 #include "devices/cpu/sequence_jobs.h"
-#include "devices/cpu/team.h"
+#include "devices/cpu/threads.h"
 
 /* An element of an image in a private layout. A narrow draft's are bf16, for which the loops that touch them
  * are compiled once more. */

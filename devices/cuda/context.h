@@ -72,7 +72,7 @@ bool memory_read(DfrunDevice *device, void *to, DfrunRegion from, size_t bytes, 
 bool memory_copy(DfrunDevice *device, DfrunRegion to, DfrunDevice *source, DfrunRegion from, size_t bytes,
                  DfrunError *error);
 
-/* products.c. A missing cuBLASLt is no failure. */
+/* gemm.c. A missing cuBLASLt is no failure. */
 bool blas_open(DfrunDevice *device, DfrunError *error);
 void blas_close(DfrunDevice *device);
 

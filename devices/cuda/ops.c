@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "devices/cuda/dnn.h"
-#include "devices/gpu/recipe.h"
+#include "devices/gpu/lowering.h"
 
 /* Where an op has each of cuDNN's tensors: an input's index, or its first output. */
 enum { RESULT = -1 };

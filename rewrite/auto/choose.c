@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "rewrite/auto/fleet.h"
-#include "rewrite/auto/layout.h"
+#include "rewrite/auto/effective_devices.h"
+#include "rewrite/auto/partition.h"
 #include "rewrite/auto/simulate.h"
 #include "rewrite/budget.h"
 

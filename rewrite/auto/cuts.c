@@ -1,8 +1,8 @@
 /* Where a layout's stages begin, and about how long they take. */
 #include <math.h>
 
-#include "rewrite/auto/fleet.h"
-#include "rewrite/auto/layout.h"
+#include "rewrite/auto/effective_devices.h"
+#include "rewrite/auto/partition.h"
 
 /* A squad as one device. */
 typedef struct {

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "graph/ops/ops.h"
-#include "rewrite/auto/fleet.h"
-#include "rewrite/auto/work.h"
+#include "rewrite/auto/cost_model.h"
+#include "rewrite/auto/effective_devices.h"
 
 typedef struct {
     double time;

@@ -8,9 +8,8 @@ MPI_INCLUDES := $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_COMMAND)))
 # Some wrappers do not record where their library is. The system's own needs no record.
 MPI_RUN_PATHS := $(patsubst -L%,-Xlinker -rpath=%,$(filter-out -L/usr/lib%,$(filter -L%,$(MPI_COMMAND))))
 
-PLUGIN_FOLDERS += rpc/mpi
-$(BUILD)/rpc/mpi/%: LANGUAGE += $(MPI_INCLUDES)
-$(BUILD)/rpc/mpi/%.o: FILE_FLAGS += -fPIC -fvisibility=hidden
+$(BUILD)/rpc/mpi/plugin.%: LANGUAGE += $(MPI_INCLUDES)
+$(BUILD)/rpc/mpi/plugin.o: FILE_FLAGS += -fPIC -fvisibility=hidden
 
 $(MPI_PLUGIN): $(BUILD)/rpc/mpi/plugin.o
 	$(MPICC) $(CFLAGS) $(LDFLAGS) -shared $(MPI_RUN_PATHS) $^ -o $@

@@ -2,7 +2,7 @@
 #include <mpi.h>
 #include <stdlib.h>
 
-#include "rpc/mpi_plugin.h"
+#include "rpc/mpi/plugin.h"
 
 /* MPI counts in ints. */
 static const size_t LARGEST_BLOCK = 1 << 30;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "io/safetensors.h"
+#include "formats/safetensors.h"
 #include "tests/cli/program.h"
 
 bool scratch_exists(const char *name)

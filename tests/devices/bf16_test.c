@@ -2,8 +2,8 @@
 #include <criterion/criterion.h>
 #include <math.h>
 
+#include "tests/devices/reference.h"
 #include "tests/devices/runner.h"
-#include "tests/devices/twin.h"
 #include "tests/support/scratch.h"
 
 static Outcome run_narrow(Arena *arena, const Trial *trial, int threads)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/devices/reference.h"
 #include "tests/devices/runner.h"
-#include "tests/devices/twin.h"
 #include "tests/support/scratch.h"
 
 #define USUAL_TOLERANCE 2e-5

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "devices/adapter.h"
+#include "devices/cpu_fallback.h"
 #include "devices/plugins.h"
-#include "devices/stand_in.h"
+#include "tests/devices/reference.h"
 #include "tests/devices/runner.h"
-#include "tests/devices/twin.h"
 #include "tests/support/scratch.h"
 
 #define USUAL_TOLERANCE 2e-5

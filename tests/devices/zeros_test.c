@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "tests/devices/reference.h"
 #include "tests/devices/runner.h"
-#include "tests/devices/twin.h"
 #include "tests/support/scratch.h"
 
 #define TOLERANCE 2e-5

@@ -5,8 +5,8 @@
 #include "base/pool.h"
 #include "base/random.h"
 #include "engine/engine.h"
-#include "rewrite/ancestry.h"
-#include "rewrite/hazards.h"
+#include "graph/schedule/ancestry.h"
+#include "graph/schedule/hazards.h"
 
 enum { STORAGES = 3, CELLS = 48, ROUNDS = 3 };
 

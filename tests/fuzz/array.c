@@ -1,6 +1,6 @@
 /* npy and IDX files, gzipped or not, read as numbers and as labels of the shape that they claim. */
-#include "io/array_file.h"
-#include "io/learned.h"
+#include "data/arrays/array_file.h"
+#include "data/learned.h"
 #include "tests/fuzz/samples.h"
 #include "tests/fuzz/targets.h"
 

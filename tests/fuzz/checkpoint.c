@@ -1,8 +1,8 @@
 /* Resumes the run in tests/cli/format1 from the input. An input that is JSON stands for the checkpoint's
  * progress, and gets the stored tensors and a true checksum, which no change of bytes would. */
-#include "io/checkpoint.h"
+#include "formats/checkpoint.h"
 #include "base/file.h"
-#include "run/train.h"
+#include "run/train/train.h"
 #include "tests/fuzz/targets.h"
 
 #define STORED_RUN "tests/cli/format1/"

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "base/random.h"
-#include "rpc/address.h"
-#include "rpc/handshake.h"
-#include "rpc/link_state.h"
+#include "rpc/link/address.h"
+#include "rpc/link/handshake.h"
+#include "rpc/link/state.h"
 #include "tests/fuzz/targets.h"
 
 enum { SMALL = 8, LARGE = LARGEST_PARCEL + 2 };

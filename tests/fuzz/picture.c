@@ -1,6 +1,6 @@
 /* Picture files of every format, decoded and scaled: about the centre, and as a random crop in grey. */
-#include "io/resample.h"
-#include "io/sample.h"
+#include "data/pictures/resample.h"
+#include "data/sample.h"
 #include "tests/fuzz/targets.h"
 #include "tests/pictures/variants.h"
 

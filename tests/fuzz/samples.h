@@ -1,7 +1,7 @@
 /* Using a dataset as training does. */
 #pragma once
 
-#include "io/dataset.h"
+#include "data/dataset.h"
 
 /* Takes its fingerprint, then reads its first rows, plain and augmented, and their tags. A label must be one
  * of its input's classes. */

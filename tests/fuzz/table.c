@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "io/learned.h"
-#include "io/table_profile.h"
+#include "data/csv/table_profile.h"
+#include "data/learned.h"
 #include "run/held_out.h"
-#include "run/model_match.h"
+#include "run/infer/model_match.h"
 #include "tests/fuzz/samples.h"
 #include "tests/fuzz/targets.h"
 

@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "base/random.h"
-#include "io/npy_writer.h"
+#include "formats/npy_writer.h"
 #include "rewrite/part.h"
 #include "rpc/assignment.h"
 #include "rpc/plan_wire.h"

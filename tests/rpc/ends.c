@@ -2,7 +2,7 @@
 
 #include <wire.pb-c.h>
 
-#include "rpc/address.h"
+#include "rpc/link/address.h"
 
 bool ends_are_unsealed;
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "rpc/gate.h"
-#include "rpc/mesh.h"
+#include "rpc/link/acceptor.h"
+#include "rpc/link/peer_links.h"
 #include "tests/relay/relay.h"
 #include "tests/support/scratch.h"
 

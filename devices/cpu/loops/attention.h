@@ -3,7 +3,7 @@
  * read where they lie. */
 #pragma once
 
-#include "devices/cpu/loops/product.h"
+#include "devices/cpu/loops/gemm.h"
 
 /* One panel of one head's queries. */
 typedef struct {

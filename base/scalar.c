@@ -1,0 +1,113 @@
+#include "base/scalar.h"
+
+#include <math.h>
+#include <string.h>
+
+static inline float float_of_bits(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Never goes through a subnormal float, which the calling thread may be set to flush to zero. */
+static inline float float_of_half(uint32_t half)
+{
+    uint32_t magnitude = half & 0x7FFF, exponent_shift = magnitude >= 0x7C00 ? 255 - 31 : 127 - 15;
+    float value = magnitude < 0x400 ? (float)magnitude * 0x1p-24F
+                                    : float_of_bits((magnitude << 13) + (exponent_shift << 23));
+    return half & 0x8000 ? -value : value;
+}
+
+#define DECODER(name, Stored, meaning)                                                                       \
+    static void name(const uint8_t *restrict bytes, int64_t count, double *restrict values)                  \
+    {                                                                                                        \
+        VECTOR_LOOP(k, count, Stored stored; memcpy(&stored, bytes + k * sizeof stored, sizeof stored);      \
+                    values[k] = (double)(meaning));                                                          \
+    }
+
+DECODER(decode_u8, uint8_t, stored)
+DECODER(decode_u16, uint16_t, stored)
+DECODER(decode_u32, uint32_t, stored)
+DECODER(decode_u64, uint64_t, stored)
+DECODER(decode_i8, int8_t, stored)
+DECODER(decode_i16, int16_t, stored)
+DECODER(decode_i32, int32_t, stored)
+DECODER(decode_i64, int64_t, stored)
+DECODER(decode_bool, uint8_t, stored != 0)
+DECODER(decode_f16, uint16_t, float_of_half(stored))
+DECODER(decode_bf16, uint16_t, float_of_bits((uint32_t)stored << 16))
+DECODER(decode_f32, float, stored)
+DECODER(decode_f64, double, stored)
+DECODER(decode_long_double, long double, stored)
+
+static const struct {
+    size_t size;
+    double lowest, highest;
+    void (*decode)(const uint8_t *bytes, int64_t count, double *values);
+} types[] = {
+    [SCALAR_U8] = {1, 0, UINT8_MAX, decode_u8},
+    [SCALAR_U16] = {2, 0, UINT16_MAX, decode_u16},
+    [SCALAR_U32] = {4, 0, UINT32_MAX, decode_u32},
+    [SCALAR_U64] = {8, 0, 0x1p64, decode_u64},
+    [SCALAR_I8] = {1, INT8_MIN, INT8_MAX, decode_i8},
+    [SCALAR_I16] = {2, INT16_MIN, INT16_MAX, decode_i16},
+    [SCALAR_I32] = {4, INT32_MIN, INT32_MAX, decode_i32},
+    [SCALAR_I64] = {8, -0x1p63, 0x1p63, decode_i64},
+    [SCALAR_BOOL] = {1, 0, 1, decode_bool},
+    [SCALAR_F16] = {2, -INFINITY, INFINITY, decode_f16},
+    [SCALAR_BF16] = {2, -INFINITY, INFINITY, decode_bf16},
+    [SCALAR_F32] = {4, -INFINITY, INFINITY, decode_f32},
+    [SCALAR_F64] = {8, -INFINITY, INFINITY, decode_f64},
+    [SCALAR_LONG_DOUBLE] = {sizeof(long double), -INFINITY, INFINITY, decode_long_double},
+};
+
+size_t scalar_size(ScalarType type)
+{
+    return types[type].size;
+}
+
+double scalar_lowest(ScalarType type)
+{
+    return types[type].lowest;
+}
+
+double scalar_highest(ScalarType type)
+{
+    return types[type].highest;
+}
+
+void scalars_to_doubles(Scalars scalars, int64_t first, int64_t count, double *destination)
+{
+    types[scalars.type].decode(scalars.bytes + first * scalar_size(scalars.type), count, destination);
+}
+
+void scalars_to_floats(Scalars scalars, int64_t first, int64_t count, float *destination)
+{
+    if (scalars.type == SCALAR_F32) {
+        memcpy(destination, scalars.bytes + first * sizeof(float), count * sizeof(float));
+        return;
+    }
+    for (int64_t done = 0; done < count; done += SCALAR_CHUNK) {
+        double values[SCALAR_CHUNK];
+        int64_t length = min_i64(count - done, SCALAR_CHUNK);
+        scalars_to_doubles(scalars, first + done, length, values);
+        VECTOR_LOOP(k, length, destination[done + k] = (float)values[k]);
+    }
+}
+
+int64_t floats_find_not_finite(const float *values, int64_t count)
+{
+    /* A loop that may stop early does not vectorise, so whole blocks are first ruled out together. */
+    int seen[LANES] = {0}, any = 0;
+    int64_t first = 0;
+    for (; first + LANES <= count; first += LANES)
+        for (int k = 0; k < LANES; k++)
+            seen[k] |= !isfinite(values[first + k]);
+    for (int k = 0; k < LANES; k++)
+        any |= seen[k];
+    for (int64_t k = any ? 0 : first; k < count; k++)
+        if (!isfinite(values[k]))
+            return k;
+    return NONE;
+}

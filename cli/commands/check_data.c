@@ -1,0 +1,139 @@
+#include "cli/commands/check_data.h"
+
+#include <stdlib.h>
+
+#include "cli/terminal/table.h"
+#include "data/classes.h"
+#include "data/learned.h"
+#include "data/loader.h"
+
+enum { MOST_LISTED = 20, MOST_COUNTED = 1 << 20 };
+
+static const char *const split_names[] = {[SPLIT_TRAIN] = "train", [SPLIT_EVAL] = "eval"};
+
+bool check_data(Setup *setup, Error *error)
+{
+    DataSpec *spec = &setup->model->data;
+    const Recipe *recipe = &setup->model->recipe;
+    setup->scrutiny = SCRUTINY_FULL;
+    for (int split = 0; split < SPLIT_COUNT; split++)
+        if (spec->sources[split].kind != SOURCE_ABSENT &&
+            !setup_split(setup, split, setup_fed_inputs(setup), error))
+            return false;
+    const Dataset *training = setup->data[SPLIT_TRAIN];
+    /* Only a warning, like a lack of memory: the real data may be larger. */
+    Error shortage;
+    if (training && setup->plans[PLAN_TRAIN] &&
+        !loader_check_batch_size(training, recipe->shuffle, recipe->batch_size, recipe->batch_size_span,
+                                 &shortage))
+        add_note(setup->notes, NOTE_WARNING, "%s", shortage.message);
+    else if (training && setup->plans[PLAN_TRAIN])
+        loader_note_unreached_rows(training, recipe, setup->notes);
+    return !training || spec->sources[SPLIT_TRAIN].kind != SOURCE_CSV ||
+           statistics_learn(&setup->arena, spec, training, error);
+}
+
+/* The rows of each class, for an input that has one class in a sample; else NULL. */
+static const int64_t *count_classes(Setup *setup, Split split, int index)
+{
+    const Dataset *dataset = setup->data[split];
+    const InputSpec *input = &setup->model->data.inputs.items[index];
+    if (!dataset || !dataset_has_input(dataset, index) || !input->classes || input->classes > MOST_COUNTED ||
+        shape_elements(input->shape) != 1 || setup->model->data.sources[SPLIT_TRAIN].kind == SOURCE_SYNTHETIC)
+        return NULL;
+    int64_t *counts = arena_new(&setup->arena, int64_t, input->classes);
+    void *scratch = allocate(1, dataset_scratch_size(dataset));
+    for (int64_t row = 0; row < dataset_rows(dataset); row++) {
+        int32_t label;
+        dataset_read(dataset, index, row, NULL, scratch, &label);
+        if (label >= 0 && label < input->classes)
+            counts[label]++;
+    }
+    free(scratch);
+    return counts;
+}
+
+/* Under `holdout`, the training split speaks for the whole file. */
+static bool has_own_file(const Setup *setup, Split split)
+{
+    return setup->data[split] && setup->model->data.sources[split].kind != SOURCE_HOLDOUT;
+}
+
+static void describe_classes(Text *out, Setup *setup, int index)
+{
+    const InputSpec *input = &setup->model->data.inputs.items[index];
+    const int64_t *counts[] = {count_classes(setup, SPLIT_TRAIN, index),
+                               count_classes(setup, SPLIT_EVAL, index)};
+    if (!counts[SPLIT_TRAIN] && !counts[SPLIT_EVAL])
+        return;
+    Table table = {.alignments = "lrr"};
+    table_add(&table, "%s: %s classes", input->name, format_count(input->classes).text);
+    table_add_titles(&table, "train|eval");
+    for (int64_t k = 0; k < min_i64(input->classes, MOST_LISTED); k++) {
+        table_add(&table, "%s", class_name(&setup->arena, input, k));
+        for (int split = 0; split < SPLIT_COUNT; split++)
+            table_add(&table, "%s", counts[split] ? format_count(counts[split][k]).text : "-");
+    }
+    text_printf(out, "\n");
+    table_finish(&table, out);
+    if (input->classes > MOST_LISTED)
+        text_printf(out, "and %s more, which --json gives\n",
+                    format_count(input->classes - MOST_LISTED).text);
+}
+
+void describe_data(Text *out, Setup *setup)
+{
+    InputSpecVec inputs = setup->model->data.inputs;
+    if (!setup->data[SPLIT_TRAIN] && !setup->data[SPLIT_EVAL])
+        return;
+    Table table = {.alignments = "lrrr"};
+    table_add_titles(&table, "data|rows|rows dropped|missing values");
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        const Dataset *dataset = setup->data[split];
+        if (!dataset)
+            continue;
+        int64_t empty = 0;
+        for (int k = 0; k < inputs.count; k++)
+            empty += dataset_empty_cells(dataset, k);
+        bool is_own = has_own_file(setup, split);
+        table_add(&table, "%s%s", split_names[split], is_own ? "" : " (held out)");
+        table_add(&table, "%s", format_count(dataset_rows(dataset)).text);
+        table_add(&table, "%s", is_own ? format_count(dataset_dropped_rows(dataset)).text : "-");
+        table_add(&table, "%s", is_own ? format_count(empty).text : "-");
+    }
+    text_printf(out, "\n");
+    table_finish(&table, out);
+    for (int k = 0; k < inputs.count; k++)
+        describe_classes(out, setup, k);
+}
+
+static void put_split(Json *entry, Setup *setup, Split split)
+{
+    const Dataset *dataset = setup->data[split];
+    bool is_own = has_own_file(setup, split);
+    json_put(entry, "rows", json_new_int(dataset_rows(dataset)));
+    json_put(entry, "dropped_rows", json_new_int(is_own ? dataset_dropped_rows(dataset) : 0));
+    Json *missing = json_put(entry, "missing_values", json_new_object());
+    Json *classes = json_put(entry, "classes", json_new_object());
+    for (int k = 0; k < setup->model->data.inputs.count; k++) {
+        const InputSpec *input = &setup->model->data.inputs.items[k];
+        if (is_own && dataset_empty_cells(dataset, k))
+            json_put(missing, input->name, json_new_int(dataset_empty_cells(dataset, k)));
+        const int64_t *counts = count_classes(setup, split, k);
+        Json *list = counts ? json_put(classes, input->name, json_new_array()) : NULL;
+        for (int64_t number = 0; list && number < input->classes; number++) {
+            Json *one = json_push(list, json_new_object());
+            json_put(one, "name", json_new_text(class_name(&setup->arena, input, number)));
+            json_put(one, "rows", json_new_int(counts[number]));
+        }
+    }
+}
+
+Json *data_to_json(Setup *setup)
+{
+    Json *data = json_new_object();
+    for (int split = 0; split < SPLIT_COUNT; split++)
+        if (setup->data[split])
+            put_split(json_put(data, split_names[split], json_new_object()), setup, split);
+    return data;
+}

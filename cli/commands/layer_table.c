@@ -1,0 +1,134 @@
+#include "cli/commands/layer_table.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "cli/terminal/table.h"
+
+enum { MOST_ROWS = 40, DEEPEST_GROUP = 4, MOST_DEVICES = 8 };
+
+int64_t *parameters_by_layer(Arena *arena, const Net *net)
+{
+    int64_t *counts = arena_new(arena, int64_t, net->layers.count);
+    vec_each (const StateTensor, tensor, net->state)
+        counts[tensor->layer] += tensor->role == STATE_PARAMETER ? shape_elements(tensor->shape) : 0;
+    return counts;
+}
+
+int64_t trained_parameter_count(const Blueprint *blueprint)
+{
+    int64_t count = 0;
+    for (int state = 0; state < blueprint->net->state.count; state++)
+        count += is_trained(blueprint, state) ? shape_elements(blueprint->state.items[state].shape) : 0;
+    return count;
+}
+
+const char *describe_shares(Arena *arena, const Blueprint *blueprint, ShareVec shares)
+{
+    Text text = {0};
+    vec_each (const Share, share, shares) {
+        text_printf(&text, "%s%s", text.size ? "," : "",
+                    format_place(blueprint->places.items[share->place], blueprint->ranks).text);
+        if (share->weight != 1)
+            text_printf(&text, "*%g", share->weight);
+    }
+    const char *result = arena_string(arena, text_string(&text));
+    text_free(&text);
+    return result;
+}
+
+static const char *summarise_shares(Arena *arena, const Blueprint *blueprint, ShareVec shares)
+{
+    if (shares.count <= MOST_DEVICES)
+        return describe_shares(arena, blueprint, shares);
+    ShareVec first = {.items = shares.items, .count = 1}, last = {.items = &vec_last(shares), .count = 1};
+    return arena_printf(arena, "%s ... %s (%d)", describe_shares(arena, blueprint, first),
+                        describe_shares(arena, blueprint, last), shares.count);
+}
+
+/* The length of a name's first `depth` parts. */
+static size_t prefix_length(const char *name, int depth)
+{
+    size_t length = strcspn(name, ".");
+    while (--depth > 0 && name[length])
+        length += 1 + strcspn(name + length + 1, ".");
+    return length;
+}
+
+static bool same_shares(ShareVec a, ShareVec b)
+{
+    for (int k = 0; a.count == b.count && k < a.count; k++)
+        if (a.items[k].place != b.items[k].place || a.items[k].weight != b.items[k].weight)
+            return false;
+    return a.count == b.count;
+}
+
+/* A row is a run of layers that share their devices and the start of their names. */
+static int end_of_row(const Blueprint *blueprint, int first, int depth)
+{
+    const Node *nodes = blueprint->net->block.nodes.items;
+    size_t length = prefix_length(nodes[first].name, depth);
+    int end = first + 1;
+    while (end < blueprint->net->layers.count && prefix_length(nodes[end].name, depth) == length &&
+           !memcmp(nodes[first].name, nodes[end].name, length) &&
+           same_shares(blueprint->shares[first], blueprint->shares[end]))
+        end++;
+    return end;
+}
+
+static int choose_depth(const Blueprint *blueprint)
+{
+    int depth = DEEPEST_GROUP;
+    for (; depth > 1; depth--) {
+        int rows = 0;
+        for (int layer = 0; layer < blueprint->net->layers.count; layer = end_of_row(blueprint, layer, depth))
+            rows++;
+        if (rows <= MOST_ROWS)
+            break;
+    }
+    return depth;
+}
+
+static Label describe_output(const Net *net, const Node *node)
+{
+    const Value *value =
+        node->out.count ? node_output(&net->block, node, 0) : node_input(&net->block, node, 0);
+    if (value_is_sum(value))
+        return (Label){""};
+    Label shape = format_shape(value->kind == VALUE_ROWS ? shape_of_sample(value->shape) : value->shape);
+    return value->classes ? label_printf("%s of %s", shape.text, format_count(value->classes).text) : shape;
+}
+
+void describe_layers(Text *out, const Blueprint *blueprint, bool is_full)
+{
+    const Net *net = blueprint->net;
+    int extra_columns = blueprint->places.count > 1 ? 1 + is_full : 0;
+    Table table = {.alignments = (const char *const[]){"lllr", "lllrl", "lllrll"}[extra_columns]};
+    const int64_t *parameters = parameters_by_layer(&table.arena, net);
+    table_add_titles(&table, "layer|op|output|parameters");
+    table_add_titles(&table, (const char *const[]){"", "devices", "devices|why"}[extra_columns]);
+    int depth = is_full || net->layers.count <= MOST_ROWS ? INT_MAX : choose_depth(blueprint);
+    for (int first = 0, end; first < net->layers.count; first = end) {
+        end = end_of_row(blueprint, first, depth);
+        const Node *node = &net->block.nodes.items[first];
+        int64_t count = 0;
+        for (int layer = first; layer < end; layer++)
+            count += parameters[layer];
+        table_add(&table, "%.*s", (int)prefix_length(node->name, end - first > 1 ? depth : INT_MAX),
+                  node->name);
+        table_add(&table, "%s",
+                  end - first > 1 ? label_printf("(%d ops)", end - first).text : node->op->name);
+        table_add(&table, "%s", describe_output(net, &net->block.nodes.items[end - 1]).text);
+        table_add(&table, "%s", count ? format_count(count).text : "");
+        if (extra_columns)
+            table_add(&table, "%s", summarise_shares(&table.arena, blueprint, blueprint->shares[first]));
+        if (extra_columns > 1)
+            table_add(&table, "%s", blueprint->reasons[first]);
+    }
+    table_finish(&table, out);
+    int64_t all = net_parameter_count(net), trained = trained_parameter_count(blueprint);
+    text_printf(out, "%s parameter%s", format_count(all).text, plural(all));
+    if (trained != all)
+        text_printf(out, ", %s of them trained", format_count(trained).text);
+    text_printf(out, "\n");
+}

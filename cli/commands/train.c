@@ -1,0 +1,69 @@
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/layer_table.h"
+#include "cli/signals.h"
+#include "cli/terminal/console.h"
+#include "cli/terminal/progress_bar.h"
+#include "run/setup_notes.h"
+
+typedef struct {
+    const Setup *setup;
+    bool has_begun;
+    ProgressBar bar;
+} Display;
+
+static void show_beginning(void *context, const Outline *outline)
+{
+    Display *display = context;
+    const Setup *setup = display->setup;
+    /* Until now there was nothing to save, so a signal simply ended the program. */
+    catch_stop_signals();
+    if (!display->has_begun) {
+        Text table = {0};
+        describe_layers(&table, setup->blueprint, false);
+        console_printf("%s\n", text_string(&table));
+        text_free(&table);
+        warn_of_idle_parameters(setup);
+    }
+    if (outline->first_step > 1)
+        console_printf("resuming %s after step %" PRId64 " of %" PRId64 "\n", outline->folder,
+                       outline->first_step - 1, outline->steps);
+    else
+        console_printf("training on %s samples: %s step%s of %s, into %s\n",
+                       format_count(dataset_rows(setup->data[SPLIT_TRAIN])).text,
+                       format_count(outline->steps).text, plural(outline->steps),
+                       format_count(setup->net->rows).text, outline->folder);
+    display->has_begun = true;
+    display->bar = progress_bar_make(outline, setup->net->rows, now_seconds());
+}
+
+static void show_step(void *context, int64_t step, double loss, double ended)
+{
+    progress_bar_step(&((Display *)context)->bar, step, loss, ended);
+}
+
+static void show_evaluation(void *context, const Json *record)
+{
+    progress_bar_evaluated(&((Display *)context)->bar, record, now_seconds());
+}
+
+bool command_train(Setup *setup, const Options *options, Error *error)
+{
+    if (options->wants_dump)
+        return print_graph(setup, (PlanRequest){.kind = PLAN_TRAIN}, options, error);
+    Display display = {.setup = setup};
+    Observer observer = {show_beginning, show_step, show_evaluation, &display, options->started};
+    Training training;
+    if (!run_training(setup, &options->launch, &options->train, options->expectations, &observer, &training,
+                      error))
+        return false;
+    console_printf(training.is_paused ? "paused; to go on, repeat the command with --resume --out %s\n"
+                                      : "the weights are in %s\n",
+                   training.folder);
+    print_record(training.record, options->wants_json);
+    bool ok = training.is_paused || expectations_judge(options->expectations, training.record, error);
+    json_free(training.record);
+    return ok;
+}

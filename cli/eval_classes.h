@@ -1,6 +1,0 @@
-/* A classifier's precision, recall and confusion matrix, for people. */
-#pragma once
-
-#include "run/confusion.h"
-
-void describe_confusion(Text *out, Setup *setup, const Confusion *confusion);

@@ -1,0 +1,62 @@
+#include "cli/init/check.h"
+
+#include <string.h>
+
+#include "cli/commands/check_data.h"
+#include "data/loader.h"
+#include "data/survey.h"
+
+enum { MOST_DECODED_PICTURES = 2000 };
+
+static bool check_starter_data(Setup *setup, Error *error)
+{
+    const DataSpec *spec = &setup->model->data;
+    int64_t pictures = 0;
+    for (int split = 0; split < SPLIT_COUNT && spec->sources[SPLIT_TRAIN].kind == SOURCE_IMAGES; split++) {
+        if (!setup_split(setup, split, setup_fed_inputs(setup), error))
+            return false;
+        pictures += dataset_rows(setup->data[split]);
+    }
+    if (pictures <= MOST_DECODED_PICTURES) {
+        for (int split = 0; split < SPLIT_COUNT; split++) {
+            dataset_close(setup->data[split]);
+            setup->data[split] = NULL;
+        }
+        if (!check_data(setup, error))
+            return false;
+    }
+    const Recipe *recipe = &setup->model->recipe;
+    return loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size, (Span){0},
+                                   error);
+}
+
+/* As in "correct it, or give input 'label' `unknown: true`": there is no model yet to put a key in. */
+static void drop_advice_on_keys(Error *error)
+{
+    char *advice = strstr(error->message, ", or give ");
+    if (advice && strchr(advice, '`'))
+        *advice = '\0';
+}
+
+/* Without notes: the template has given those that matter now, and `train` gives the rest. */
+bool check_starter(Starter *starter, Error *error)
+{
+    if (!starter->data)
+        return true;
+    Model *model =
+        model_parse(starter->destination, text_string(&starter->text), (OverrideVec){0}, NULL, error);
+    Setup setup = {.model = model, .scrutiny = SCRUTINY_HEADERS};
+    bool ok = model && survey_data(&model->arena, &model->data, NULL, NULL, error) &&
+              (setup.net = model_build_net(model, NULL, error)) &&
+              (setup.blueprint =
+                   blueprint_make(&setup.arena, setup.net, &model->recipe, &model->placement, error)) &&
+              setup_plan(&setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
+              check_starter_data(&setup, error);
+    setup_close(&setup);
+    if (ok)
+        return true;
+    drop_advice_on_keys(error);
+    error_add_line(error, "%s is not written, since it would not train; correct the data, and start again",
+                   starter->destination);
+    return false;
+}

@@ -1,0 +1,184 @@
+/* `dfrun init images`: a convolutional net that is small enough to train on a CPU. */
+#include "cli/init/init.h"
+#include "data/classes.h"
+#include "data/pictures/picture.h"
+#include "data/pictures/splits.h"
+
+enum { SAMPLED_PICTURES = 32, LARGEST_SIDE = 64, SMALLEST_SIDE = 8, FEWEST_PICTURES = 5 };
+
+typedef struct {
+    const char *train, *eval; /* the second may be NULL */
+    int64_t pictures;
+    StringVec classes;
+    int64_t side;
+    bool is_deep;
+} Album;
+
+/* The side is the mean of the shorter ones, among evenly spaced pictures. */
+static bool measure_pictures(const PictureList *list, Album *album, Error *error)
+{
+    int64_t sum = 0, count = 0, step = divide_up(list->files.count, SAMPLED_PICTURES);
+    for (int64_t k = 0; k < list->files.count; k += step) {
+        const char *path = list->files.items[k].path;
+        FileContent file;
+        PictureHeader header;
+        if (list->files.items[k].folder == NONE)
+            continue;
+        if (!file_read(path, MOST_PICTURE_BYTES, &file, error))
+            return false;
+        bool ok = picture_read_header(file, &header, error);
+        file_release(&file);
+        if (!ok)
+            return fail(error, error->status, "%s: %s", path, error->message);
+        sum += min_i64(header.width, header.height);
+        count++;
+        album->is_deep |= header.is_deep;
+    }
+    album->side = min_i64(max_i64(sum / max_i64(count, 1), SMALLEST_SIDE), LARGEST_SIDE);
+    return true;
+}
+
+static void adopt_splits(Starter *starter, const char *top, PictureSplits splits, Album *album)
+{
+    album->train = path_join(&starter->arena, top, splits.train);
+    album->eval = splits.eval ? path_join(&starter->arena, top, splits.eval) : NULL;
+    add_note(starter->notes, NOTE_INFO,
+             "the folders in %s are splits: %s is for training, and %s for evaluation", top, splits.train,
+             splits.eval ? splits.eval : "a part of it");
+    vec_each (const UnusedSplit, unused, splits.unused)
+        add_note(starter->notes, unused->is_misnamed ? NOTE_WARNING : NOTE_INFO,
+                 "the model does not use %s: %s", unused->name, unused->reason);
+}
+
+/* Leaves the training pictures in `list`. An archive may have put the splits into more folders, which may
+ * themselves be named like splits, so the innermost splits count. */
+static bool find_folders(Starter *starter, Album *album, PictureList *list, Error *error)
+{
+    Arena *arena = &starter->arena;
+    const char *top = album->train = starter->data;
+    if (!list_pictures(arena, top, NULL, false, list, error))
+        return false;
+    PictureSplits splits = find_splits(arena, list);
+    if (!check_reading(top, list, &splits, starter->notes, error))
+        return false;
+    const char *path = top;
+    for (PictureList inner = *list; inner.folders.count == 1;) {
+        path = path_join(arena, path, inner.folders.items[0]);
+        if (!list_pictures(arena, path, NULL, false, &inner, error))
+            return false;
+        PictureSplits deeper = find_splits(arena, &inner);
+        if (!check_reading(path, &inner, &deeper, NULL, error))
+            return false;
+        if (deeper.reading == FOLDERS_ARE_SPLITS) {
+            splits = deeper;
+            top = path;
+        }
+    }
+    if (splits.reading != FOLDERS_ARE_SPLITS)
+        return true;
+    adopt_splits(starter, top, splits, album);
+    return list_pictures(arena, album->train, NULL, false, list, error);
+}
+
+static bool look_at_album(Starter *starter, Album *album, Error *error)
+{
+    PictureList list;
+    *album = (Album){0};
+    if (!find_folders(starter, album, &list, error))
+        return false;
+    album->classes = list.folders;
+    vec_each (const PictureFile, file, list.files)
+        album->pictures += file->folder != NONE;
+    report_skipped_files(&list, starter->notes);
+    if (list.folders.count >= 2 && album->pictures >= FEWEST_PICTURES)
+        return measure_pictures(&list, album, error);
+    if (!list.folders.count)
+        return fail(error, STATUS_FILE,
+                    "the pictures in %s have no classes; put those of each class in a folder within it",
+                    album->train);
+    return fail(error, STATUS_FILE,
+                "%s has %s picture%s in %d folder%s; give a folder that holds one for each of two or more "
+                "classes, with at least %d pictures in all",
+                album->train, format_count(album->pictures).text, plural(album->pictures), list.folders.count,
+                plural(list.folders.count), FEWEST_PICTURES);
+}
+
+static void write_inputs(Starter *starter, const Album *album)
+{
+    int side = (int)album->side;
+    const char *scaling =
+        album->is_deep
+            ? "    standardize: true # pictures of more than 8 bits often use a small part of their range\n"
+            : "    scale: 1/255\n    mean: 0.5\n    std: 0.25\n";
+    text_printf(
+        &starter->text,
+        "inputs:\n"
+        "  image:\n"
+        "    # [channels, height, width]. Each picture is scaled to cover this, and its centre is cut out.\n"
+        "    # Twice the size shows finer detail, and takes four times as long.\n"
+        "    shape: [3, %d, %d]\n"
+        "%s"
+        "    # In training, pictures are shifted at random. Add `hflip: true` if a mirror image has the\n"
+        "    # same class, as a cat does and a letter does not.\n"
+        "    augment: {crop_padding: %d}\n"
+        "  label: {classes: auto} # the folders' names: %s\n\n"
+        "data:\n"
+        "  train: {images: %s}\n",
+        side, side, scaling, (int)divide_up(side, 16), yaml_comment(starter, list_names(album->classes).text),
+        yaml_path(starter, album->train));
+    if (album->eval)
+        text_printf(&starter->text, "  eval: {images: %s}\n\n", yaml_path(starter, album->eval));
+    else
+        text_printf(&starter->text,
+                    "  eval: {holdout: %g} # pictures set aside to judge by; or {images: FOLDER}\n\n",
+                    album->pictures < 5000 ? 0.2 : 0.1);
+}
+
+bool write_images_model(Starter *starter, Error *error)
+{
+    static const char *examples[] = {"cat", "dog"};
+    Album album = {"pictures", NULL, 1000, {examples, 2, 0}, LARGEST_SIDE};
+    if (starter->data && !look_at_album(starter, &album, error))
+        return false;
+    int stages = album.side > 40 ? 4 : album.side >= 16 ? 3 : 2;
+    int64_t rows = album.eval ? album.pictures : album.pictures * 4 / 5;
+    int batch_size = batch_size_for(rows, rows < 5000 ? 32 : 64),
+        epochs = epochs_for(3000, rows, batch_size, 5, 40);
+    write_heading(starter,
+                  arena_printf(&starter->arena,
+                               "Tells apart the classes of the pictures in %s, which has a folder for each.",
+                               album.train),
+                  "predict", "--data photo.jpg");
+    write_inputs(starter, &album);
+    text_printf(
+        &starter->text,
+        "blocks:\n"
+        "  filters:\n"
+        "    args: {width: null}\n"
+        "    net:\n"
+        "      - {op: conv2d, name: conv, out_channels: $width, kernel_size: 3, padding: 1, bias: false}\n"
+        "      - {op: batch_norm, name: norm}\n"
+        "      - relu\n"
+        "  halve:\n"
+        "    args: {width: null}\n"
+        "    net:\n"
+        "      - {op: filters, width: $width}\n"
+        "      - {op: max_pool2d, kernel_size: 2}\n\n"
+        "net:\n"
+        "  # Each stage halves the picture and doubles the channels.\n"
+        "  - {op: halve, name: stages, repeat: %d, width: %d * 2 ** $i}\n"
+        "  - {op: filters, name: last, width: 128}\n"
+        "  - global_avg_pool\n"
+        "  - {op: dropout, p: 0.2}\n"
+        "  - {op: linear, name: logits, out_features: $label.classes}\n"
+        "  - {op: cross_entropy, in: [logits, label]}\n"
+        "  - {op: accuracy, in: [logits, label]}\n\n"
+        "train:\n"
+        "  batch_size: %d\n"
+        "  epochs: %d\n"
+        "  optimizer: {type: adamw, lr: 2e-3, weight_decay: 0.05}\n"
+        "  schedule: {type: cosine, warmup_steps: %d}\n",
+        stages, stages == 4 ? 16 : 32, batch_size, epochs,
+        (int)min_i64(epochs * (rows / batch_size) / 20, 200));
+    return true;
+}

@@ -1,0 +1,204 @@
+#include "cli/init/init.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "cli/commands/commands.h"
+#include "cli/init/check.h"
+#include "cli/terminal/console.h"
+#include "data/unicode.h"
+#include "run/run_files.h"
+
+static const struct {
+    const char *name;
+    bool (*write)(Starter *starter, Error *error);
+} templates[] = {{"table", write_table_model}, {"images", write_images_model}, {"text", write_text_model}};
+
+/* The length of a control character, or of one that YAML takes for a line end; else 0. */
+static int control_length(const char *text)
+{
+    const uint8_t *bytes = (const uint8_t *)text;
+    if (bytes[0] == 0xC2 && bytes[1] < 0xA0)
+        return 2;
+    return bytes[0] == 0xE2 && bytes[1] == 0x80 && (bytes[2] | 1) == 0xA9
+               ? 3
+               : bytes[0] < ' ' || bytes[0] == 0x7F;
+}
+
+static const char *take_text(Starter *starter, Text *text)
+{
+    const char *copy = arena_string(&starter->arena, text_string(text));
+    text_free(text);
+    return copy;
+}
+
+const char *yaml_text(Starter *starter, const char *text)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./";
+    if (*text && !text[strspn(text, plain)] && strcasecmp(text, "null") != 0)
+        return text;
+    Text quoted = {0};
+    for (int length; *text; text += length ? length : 1) {
+        length = control_length(text);
+        if (length == 3)
+            text_printf(&quoted, "\\u%04X", 0x2000 + (text[2] & 0x3F));
+        else if (length)
+            text_printf(&quoted, "\\x%02X", (uint8_t)text[length - 1]);
+        else
+            text_printf(&quoted, "%s%c", *text == '$' ? "$" : strchr("\"\\", *text) ? "\\" : "", *text);
+    }
+    return arena_printf(&starter->arena, "\"%s\"", take_text(starter, &quoted));
+}
+
+const char *yaml_comment(Starter *starter, const char *text)
+{
+    Text valid = {0}, line = {0};
+    append_as_utf8(&valid, text, strlen(text));
+    text = take_text(starter, &valid);
+    for (int length; *text; text += length ? length : 1) {
+        length = control_length(text);
+        text_append(&line, length ? " " : text, 1);
+    }
+    return take_text(starter, &line);
+}
+
+static bool path_starts_with(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+    return !strncmp(path, folder, length) && (path[length] == '/' || length == 1);
+}
+
+const char *yaml_path(Starter *starter, const char *path)
+{
+    Arena *arena = &starter->arena;
+    const char *folder = dirname(arena_string(arena, starter->destination));
+    if (*path == '/' || paths_are_one_file(folder, "."))
+        return yaml_text(starter, *path == '~' ? path_join(arena, ".", path) : path);
+    char *from = realpath(folder, NULL), *here = realpath(".", NULL);
+    const char *whole = here ? path_join(arena, here, path) : path;
+    Text relative = {0};
+    /* Up from the model's folder, until the data lies below. */
+    for (char *slash; from && here && (slash = strrchr(from, '/')) && !path_starts_with(whole, from);
+         *slash = '\0')
+        text_printf(&relative, "../");
+    text_printf(&relative, "%s", from && here ? whole + strlen(from) + (whole[strlen(from)] == '/') : whole);
+    free(from);
+    free(here);
+    return yaml_text(starter, take_text(starter, &relative));
+}
+
+void write_heading(Starter *starter, const char *purpose, const char *command, const char *flags)
+{
+    const char *model = yaml_comment(starter, starter->destination);
+    text_printf(&starter->text,
+                "# %s\n"
+                "# Change anything; dfrun(5) describes every key.\n"
+                "#\n"
+                "#   dfrun check %s\n"
+                "#   dfrun train %s --out runs/a\n"
+                "#   dfrun eval runs/a\n"
+                "#   dfrun %s runs/a %s\n\n",
+                yaml_comment(starter, purpose), model, model, command, flags);
+}
+
+int epochs_for(int64_t steps, int64_t rows, int64_t batch_size, int fewest, int most)
+{
+    return (int)min_i64(max_i64(steps / max_i64(rows / batch_size, 1), fewest), most);
+}
+
+int batch_size_for(int64_t rows, int most)
+{
+    enum { FEWEST_STEPS = 4 };
+    while (most > 1 && (int64_t)most * FEWEST_STEPS > rows)
+        most /= 2;
+    return most;
+}
+
+static bool refuse_to_replace(const char *path, Error *error)
+{
+    return fail(error, STATUS_FILE, "%s is already there; remove it, or give --to another name", path);
+}
+
+static bool holds_run(Arena *arena, const char *folder)
+{
+    for (int file = 0; file < RUN_FILE_COUNT; file++)
+        if (file_has_content(run_file_path(arena, folder, file)) && !run_file_is_foreign(folder, file))
+            return true;
+    return false;
+}
+
+static bool check_new_model_path(Arena *arena, const char *path, Error *error)
+{
+    if (path_exists(path))
+        return refuse_to_replace(path, error);
+    const char *folder = path_folder(arena, path);
+    return !is_run_file_name(path_name(arena, path)) || !holds_run(arena, folder) ||
+           fail(error, STATUS_USAGE,
+                "%s would pass for a file of the run in its folder; give --to another name", path);
+}
+
+static bool write_new_file(const char *path, const Text *text, Error *error)
+{
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0 && errno == EEXIST)
+        return refuse_to_replace(path, error);
+    bool ok = descriptor >= 0 && write_all(descriptor, text->bytes, text->size);
+    if (descriptor >= 0 && !close(descriptor) && ok)
+        return true;
+    error_set(error, STATUS_FILE, "cannot write %s: %s", path, strerror(errno));
+    if (descriptor >= 0)
+        unlink(path);
+    return false;
+}
+
+static int find_template(const InitOptions *options, Error *error)
+{
+    Suggestion suggestion = {.wrong = options->template};
+    for (int k = 0; k < COUNT_OF(templates); k++) {
+        if (!strcmp(templates[k].name, options->template))
+            return k;
+        suggest(&suggestion, templates[k].name);
+    }
+    error_set(error, STATUS_USAGE, "there is no template '%s'%s", options->template,
+              did_you_mean(&suggestion).text);
+    error_add_line(error,
+                   "the templates are table, images and text, as in `dfrun init table --data FILE.csv`");
+    return NONE;
+}
+
+bool command_init(Setup *setup, const Options *options, Error *error)
+{
+    (void)setup;
+    const InitOptions *init = &options->init;
+    int template = find_template(init, error);
+    if (template == NONE)
+        return false;
+    const char *flag = init->target      ? "--target"
+                       : init->task      ? "--task"
+                       : init->delimiter ? "--delimiter"
+                       : init->decimal   ? "--decimal"
+                                         : NULL;
+    if (flag && templates[template].write != write_table_model)
+        return fail(error, STATUS_USAGE, "%s belongs to `dfrun init table`; remove it", flag);
+    Starter starter = {.destination = init->destination ? init->destination : "model.yaml",
+                       .data = init->data,
+                       .target = init->target,
+                       .task = init->task,
+                       .delimiter = init->delimiter,
+                       .decimal = init->decimal,
+                       .notes = &console_notes};
+    bool ok = check_new_model_path(&starter.arena, starter.destination, error) &&
+              templates[template].write(&starter, error) && check_starter(&starter, error) &&
+              write_new_file(starter.destination, &starter.text, error);
+    if (ok)
+        console_printf("wrote %s; %s: dfrun train %s --out runs/a\n", starter.destination,
+                       init->data ? "next" : "put your data's path in it, then", starter.destination);
+    text_free(&starter.text);
+    arena_free(&starter.arena);
+    return ok;
+}

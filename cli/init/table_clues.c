@@ -1,0 +1,149 @@
+#include "cli/init/table_clues.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+
+enum { FEWEST_ROWS = 20 };
+
+typedef struct {
+    double key, target;
+    uint32_t lot; /* breaks ties, since the file may be sorted by the target */
+    int row;
+} Pair;
+
+static int compare_pairs(const void *a, const void *b)
+{
+    const Pair *left = a, *right = b;
+    int order = compare_doubles(&left->key, &right->key);
+    return order ? order : (left->lot > right->lot) - (left->lot < right->lot);
+}
+
+/* The caller frees them. `targets` may be NULL. */
+static Pair *sorted_pairs(const double *keys, const double *targets, int count)
+{
+    Pair *pairs = allocate(count, sizeof *pairs);
+    for (int row = 0; row < count; row++)
+        pairs[row] = (Pair){keys[row], targets ? targets[row] : 0, random_bits(0, row), row};
+    qsort(pairs, count, sizeof *pairs, compare_pairs);
+    return pairs;
+}
+
+/* Among the sampled rows: gives the numbers that an earlier row has too, and counts all. */
+static int count_repeats(const TableProfile *profile, const ColumnProfile *column, int *count)
+{
+    Pair *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
+    int repeats = *count = 0;
+    for (int k = 0; k < profile->sampled_rows; k++) {
+        *count += isfinite(pairs[k].key);
+        repeats += k && isfinite(pairs[k].key) && pairs[k].key == pairs[k - 1].key;
+    }
+    free(pairs);
+    return repeats;
+}
+
+const char *sign_of_ids(const TableProfile *profile, const ColumnProfile *column)
+{
+    if (column->words || !column->is_whole)
+        return NULL;
+    /* A table may also be sorted by a measurement, whose steps are uneven. */
+    if (column->is_monotonic && column->step_variation < 0.5 && column->numbers > FEWEST_ROWS)
+        return "it counts up or down with the rows, as ids and times do";
+    int count, repeats = count_repeats(profile, column, &count);
+    double range = column->highest - column->lowest + 1;
+    /* The birthday problem: measurements in a narrow range must coincide, and least often if they are spread
+     * evenly. Numbers that do so far less often than that were handed out one by one. */
+    double expected = count + range * expm1(-count / range);
+    bool is_permutation = !repeats && range == (double)column->numbers;
+    return is_permutation || (expected >= 10 && 10 * repeats < expected && 20 * repeats < count)
+               ? "each row has a number of its own, as with ids"
+               : NULL;
+}
+
+bool has_distinct_integers(const TableProfile *profile, const ColumnProfile *column)
+{
+    int count;
+    return !column->words && column->is_whole && !count_repeats(profile, column, &count) &&
+           count > FEWEST_ROWS;
+}
+
+/* Past the commonest value each has fewer rows than the one before, but for noise, down to a few. */
+bool tails_off_like_counts(const TableProfile *profile, const ColumnProfile *column)
+{
+    enum { FEW_ROWS = 8 };
+    int rows = profile->sampled_rows, most = 0, last = 0, before = 0;
+    Pair *pairs = sorted_pairs(column->sample, NULL, rows);
+    bool falls = true;
+    for (int first = 0, end = 0; first < rows; first = end) {
+        while (end < rows && pairs[end].key == pairs[first].key)
+            end++;
+        int count = end - first;
+        before = first && pairs[first].key == pairs[first - 1].key + 1 ? last : 0;
+        falls = count > most || (falls && count - before <= 3 * sqrt(count + before));
+        most = (int)max_i64(most, last = count);
+    }
+    free(pairs);
+    return column->lowest >= 0 && column->distinct.count > 2 && falls && 2 * before < most &&
+           5 * last <= most && last <= max_i64(rows / 50, FEW_ROWS);
+}
+
+/* Each target's rank, which ties share. Gives what two rows drawn by chance differ by: how often for classes,
+ * and for amounts the mean square of their ranks' distance. */
+static double rank_targets(const TableProfile *profile, bool is_classifier, double *ranks, int *distinct)
+{
+    int count = profile->sampled_rows;
+    Pair *pairs = sorted_pairs(profile->columns.items[profile->target].sample, NULL, count);
+    double chance = 0;
+    for (int first = 0, end = 0; first < count; first = end, ++*distinct) {
+        while (end < count && pairs[end].key == pairs[first].key)
+            end++;
+        double share = (double)(end - first) / count, rank = (first + end) / 2.0 / count;
+        chance += is_classifier ? share * (1 - share) : 2 * share * (rank - 0.5) * (rank - 0.5);
+        for (int k = first; k < end; k++)
+            ranks[pairs[k].row] = rank;
+    }
+    free(pairs);
+    return chance;
+}
+
+double commonest_share(const TableProfile *profile, const ColumnProfile *column)
+{
+    Pair *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
+    int most = 0;
+    for (int k = 0, run = 0; k < profile->sampled_rows; k++) {
+        run = k && pairs[k].key == pairs[k - 1].key ? run + 1 : 1;
+        most = (int)max_i64(most, run);
+    }
+    free(pairs);
+    return most / fmax(profile->sampled_rows, 1);
+}
+
+/* Nearest neighbours: in the column's order, each row's target is guessed to be that of the row before. */
+bool gives_target_away(const TableProfile *profile, const ColumnProfile *column, bool is_classifier)
+{
+    double most_error = is_classifier ? 0.01 : 0.05; /* as a share of a blind guess's */
+    int count = profile->sampled_rows, distinct = 0, ties = 0;
+    if (count < FEWEST_ROWS)
+        return false;
+    double *ranks = allocate(count, sizeof *ranks);
+    double chance = rank_targets(profile, is_classifier, ranks, &distinct), error = 0, error_in_ties = 0;
+    Pair *pairs = sorted_pairs(column->sample, ranks, count);
+    for (int k = 1; k < count; k++) {
+        double distance = pairs[k].target - pairs[k - 1].target;
+        double miss = is_classifier ? distance != 0 : distance * distance;
+        bool is_tie = pairs[k].key == pairs[k - 1].key;
+        error += miss;
+        error_in_ties += is_tie * miss;
+        ties += is_tie;
+    }
+    free(pairs);
+    free(ranks);
+    if (is_classifier && chance * count < FEWEST_ROWS / 2.0)
+        return false;
+    /* Each class has to begin somewhere. */
+    error -= is_classifier ? distinct - 1 : 0;
+    return error < most_error * chance * count ||
+           (4 * ties >= 3 * count && error_in_ties < most_error * chance * ties);
+}

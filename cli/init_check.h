@@ -1,8 +1,0 @@
-/* `init` tries what it has written before it keeps it. */
-#pragma once
-
-#include "cli/init.h"
-
-/* Fails as `dfrun check` would on the model in the starter's text, or `train` for want of rows. Reads the
- * data, if there is any; of a large folder of pictures, only the headers. */
-bool check_starter(Starter *starter, Error *error);

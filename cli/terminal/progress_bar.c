@@ -1,0 +1,69 @@
+#include "cli/terminal/progress_bar.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "cli/terminal/console.h"
+#include "run/progress.h"
+
+static const double REDRAW_SECONDS = 0.2, PLAIN_LINE_SECONDS = 10;
+enum { WIDEST_BAR = 30, NARROWEST_BAR = 5 };
+
+ProgressBar progress_bar_make(const Outline *outline, int64_t batch_size, double now)
+{
+    return (ProgressBar){*outline, batch_size, .began = now, .shown_at = now};
+}
+
+static Label describe_position(const Outline *outline, int64_t step)
+{
+    return label_printf("epoch %" PRId64 "/%" PRId64 "  step %" PRId64 "/%" PRId64,
+                        divide_up(step, outline->epoch_steps),
+                        divide_up(outline->steps, outline->epoch_steps), step, outline->steps);
+}
+
+/* A line as wide as the terminal would wrap, and could not be redrawn. */
+static void draw(const char *figures, double fraction)
+{
+    int room = console_width() - 1, width = (int)min_i64(WIDEST_BAR, room - (int)strlen(figures) - 3);
+    Text line = {0};
+    if (width >= NARROWEST_BAR) {
+        text_printf(&line, "[");
+        for (int k = 0; k < width; k++)
+            text_printf(&line, "%c", k < (int)(fraction * width) ? '#' : '.');
+        text_printf(&line, "] ");
+    }
+    text_printf(&line, "%.*s", room, figures);
+    console_status(text_string(&line));
+    text_free(&line);
+}
+
+void progress_bar_step(ProgressBar *bar, int64_t step, double loss, double now)
+{
+    const Outline *outline = &bar->outline;
+    bar->loss_sum += isnan(loss) ? 0 : loss;
+    bar->steps_unshown += !isnan(loss);
+    if (now < bar->shown_at + (console_is_live() ? REDRAW_SECONDS : PLAIN_LINE_SECONDS))
+        return;
+    double steps_per_second = (double)(step - outline->first_step + 1) / (now - bar->began);
+    Label figures = label_printf("%s  loss %s  %s samples/s  %s left", describe_position(outline, step).text,
+                                 format_score(bar->loss_sum / (double)bar->steps_unshown).text,
+                                 format_rate(steps_per_second * (double)bar->batch_size).text,
+                                 format_duration((double)(outline->steps - step) / steps_per_second).text);
+    if (console_is_live())
+        draw(figures.text, (double)step / (double)outline->steps);
+    else
+        console_printf("%s\n", figures.text);
+    bar->shown_at = now;
+    bar->loss_sum = 0;
+    bar->steps_unshown = 0;
+}
+
+void progress_bar_evaluated(const ProgressBar *bar, const Json *record, double now)
+{
+    Text figures = {0};
+    describe_record(&figures, record);
+    console_printf("%s  eval %s  (%s)\n", describe_position(&bar->outline, step_of(record)).text,
+                   text_string(&figures), format_duration(now - bar->began).text);
+    text_free(&figures);
+}

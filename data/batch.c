@@ -1,0 +1,157 @@
+#include "data/batch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/sample.h"
+
+static int compare_pieces(const void *a, const void *b)
+{
+    const BatchPiece *left = a, *right = b;
+    if (left->input != right->input)
+        return left->input - right->input;
+    return (left->rows.begin > right->rows.begin) - (left->rows.begin < right->rows.begin);
+}
+
+static void list_pieces(Arena *arena, const LoaderOptions *options, BatchLayout *layout)
+{
+    for (int k = 0; !options->requests && k < dataset_spec(options->dataset)->inputs.count; k++)
+        if (dataset_has_input(options->dataset, k))
+            vec_push(arena, &layout->pieces, (BatchPiece){.input = k, .rows = {0, options->batch_size}});
+    for (int k = 0; options->requests && k < options->request_count; k++) {
+        RowRequest request = options->requests[k];
+        if (request.rows.begin < request.rows.end)
+            vec_push(arena, &layout->pieces, (BatchPiece){.input = request.input, .rows = request.rows});
+    }
+}
+
+/* So that a row which several devices want is read once, and any requested range is one copy. */
+static void merge_pieces(BatchLayout *layout)
+{
+    if (!layout->pieces.count)
+        return;
+    qsort(layout->pieces.items, layout->pieces.count, sizeof(BatchPiece), compare_pieces);
+    BatchPiece *last = layout->pieces.items;
+    vec_each (const BatchPiece, piece, layout->pieces) {
+        if (piece->input == last->input && piece->rows.begin <= last->rows.end)
+            last->rows.end = max_i64(last->rows.end, piece->rows.end);
+        else
+            *++last = *piece;
+    }
+    layout->pieces.count = (int)(last - layout->pieces.items) + 1;
+}
+
+static bool place_piece(const LoaderOptions *options, BatchPiece *piece, size_t *size, Error *error)
+{
+    const InputSpec *input = &dataset_spec(options->dataset)->inputs.items[piece->input];
+    if (!dataset_has_input(options->dataset, piece->input) || piece->rows.begin < 0 ||
+        piece->rows.end > options->batch_size)
+        return fail(error, STATUS_DEVICE, "the plan asks for rows of input '%s' that no batch has",
+                    input->name);
+    piece->offset = *size = (size_t)round_up((int64_t)*size, sizeof(float));
+    piece->holds_bytes = dataset_has_bytes(options->dataset, piece->input);
+    piece->row_size = shape_elements(input->shape) * (piece->holds_bytes ? 1 : type_size(input_type(input)));
+    piece->augment_key =
+        hash_bytes(random_key(options->seed, "augmentation"), input->name, strlen(input->name));
+    size_t bytes;
+    if (__builtin_mul_overflow(piece->row_size, piece->rows.end - piece->rows.begin, &bytes) ||
+        __builtin_add_overflow(*size, bytes, size))
+        return fail(error, STATUS_DEVICE, "a batch of input '%s' cannot fit in memory; lower batch_size",
+                    input->name);
+    return true;
+}
+
+bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layout, Error *error)
+{
+    bool is_training = options->mode != LOADER_EVALUATION;
+    int64_t rows = loader_epoch_rows(options->dataset, is_training && options->shuffle);
+    *layout = (BatchLayout){
+        .dataset = options->dataset,
+        .is_training = is_training,
+        .shuffle = is_training && options->shuffle,
+        .batch_size = options->batch_size,
+        .epoch_batches = is_training ? rows / options->batch_size : divide_up(rows, options->batch_size),
+        .order_key = random_key(options->seed, "row order"),
+    };
+    list_pieces(arena, options, layout);
+    merge_pieces(layout);
+    vec_each (BatchPiece, piece, layout->pieces)
+        if (!place_piece(options, piece, &layout->size, error))
+            return false;
+    return true;
+}
+
+/* Where the batch starts in its epoch's order. */
+static int64_t first_position(const BatchLayout *layout, int64_t batch)
+{
+    return batch % layout->epoch_batches * layout->batch_size;
+}
+
+static int64_t batch_valid_rows(const BatchLayout *layout, int64_t batch)
+{
+    return min_i64(layout->batch_size, dataset_rows(layout->dataset) - first_position(layout, batch));
+}
+
+const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRange rows)
+{
+    vec_each (const BatchPiece, piece, layout->pieces)
+        if (piece->input == input && piece->rows.begin <= rows.begin && rows.end <= piece->rows.end)
+            return piece;
+    return NULL;
+}
+
+/* Finds each row, and starts fetching it, a few rows before it is read. */
+static void read_rows(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, int64_t count,
+                      void *scratch, uint8_t *destination)
+{
+    enum { AHEAD = 4 };
+    const Dataset *dataset = layout->dataset;
+    RandomKey order = random_split(layout->order_key, batch / layout->epoch_batches);
+    RandomKey step_key = random_split(piece->augment_key, batch);
+    int64_t first = first_position(layout, batch) + piece->rows.begin, coming[AHEAD] = {0};
+    for (int64_t found = 0, read = -AHEAD; read < count; found++, read++) {
+        int64_t *row = &coming[found % AHEAD];
+        if (read >= 0) {
+            RandomKey draw = random_split(step_key, piece->rows.begin + read);
+            (piece->holds_bytes ? dataset_read_bytes : dataset_read)(
+                dataset, piece->input, *row, layout->is_training ? &draw : NULL, scratch,
+                destination + read * piece->row_size);
+        }
+        if (found < count) {
+            *row = layout->shuffle ? dataset_shuffled_row(dataset, order, first + found) : first + found;
+            dataset_prefetch(dataset, piece->input, *row);
+        }
+    }
+}
+
+void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint8_t *bytes)
+{
+    int64_t valid = batch_valid_rows(layout, batch);
+    vec_each (const BatchPiece, piece, layout->pieces) {
+        int64_t rows = piece->rows.end - piece->rows.begin;
+        int64_t count = min_i64(max_i64(valid - piece->rows.begin, 0), rows);
+        uint8_t *destination = bytes + piece->offset;
+        read_rows(layout, piece, batch, count, scratch, destination);
+        memset(destination + count * piece->row_size, 0, (rows - count) * piece->row_size);
+    }
+}
+
+void batch_hand_over(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, const uint8_t *bytes,
+                     RowRange rows, uint8_t *destination)
+{
+    const uint8_t *source = bytes + piece->offset + (rows.begin - piece->rows.begin) * piece->row_size;
+    if (!piece->holds_bytes) {
+        memcpy(destination, source, (rows.end - rows.begin) * piece->row_size);
+        return;
+    }
+    const InputSpec *input = &dataset_spec(layout->dataset)->inputs.items[piece->input];
+    size_t converted_size = piece->row_size * type_size(input_type(input));
+    int64_t valid = batch_valid_rows(layout, batch);
+    for (int64_t row = rows.begin; row < rows.end;
+         row++, source += piece->row_size, destination += converted_size) {
+        if (row < valid)
+            sample_convert(input, (Scalars){.type = SCALAR_U8, .bytes = source}, destination);
+        else
+            memset(destination, 0, converted_size);
+    }
+}

@@ -1,0 +1,35 @@
+/* What a batch holds, and how this process's rows of it lie in memory. No threads here: see data/loader.h. */
+#pragma once
+
+#include "data/loader.h"
+
+/* Consecutive rows of one input. */
+typedef struct {
+    int input;
+    RowRange rows;
+    size_t offset, row_size; /* in bytes */
+    /* Bytes are converted only as they are handed over: a quarter as much then passes through memory. */
+    bool holds_bytes;
+    RandomKey augment_key;
+} BatchPiece;
+
+typedef struct {
+    const Dataset *dataset;
+    bool is_training, shuffle;
+    int64_t batch_size, epoch_batches;
+    RandomKey order_key;
+    VEC(BatchPiece) pieces; /* by input and row; those of one input neither overlap nor touch */
+    size_t size;            /* of all pieces, in bytes */
+} BatchLayout;
+
+bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layout, Error *error);
+
+/* The piece that holds all these rows, or NULL. */
+const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRange rows);
+
+/* Gives these rows of a piece to the net, from the prepared `bytes` of that batch. */
+void batch_hand_over(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, const uint8_t *bytes,
+                     RowRange rows, uint8_t *destination);
+
+/* Fills layout->size bytes, as a pure function of `batch`. `scratch` is as for dataset_read. */
+void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint8_t *bytes);

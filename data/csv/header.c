@@ -1,0 +1,171 @@
+/* Each delimiter is tried on the first rows. The header is the row with most of the expected names; among
+ * equals, the first that is as wide as the table and mostly filled, which a title is not, and
+ * not all numbers, as data is. */
+#include "data/csv/header.h"
+
+#include <stdlib.h>
+
+#include "base/map.h"
+#include "data/unicode.h"
+
+enum { SAMPLED_ROWS = 200, SAMPLED_BYTES = 1 << 20, MOST_TITLES = 60, LONGEST_NAME = 1024 };
+
+typedef struct {
+    int width, filled, matches;
+    int numbers; /* cells that start with a digit, or a minus and a digit */
+} RowTraits;
+
+typedef struct {
+    char delimiter;
+    int header; /* an index into the rows that are not blank */
+    RowTraits traits;
+    int rows, agreeing; /* from the header on: all, and those as wide as the table */
+    int width;          /* of most rows */
+    bool is_too_wide;   /* a row is past the limit on columns */
+} Layout;
+
+static RowTraits describe_row(const CsvScanner *scanner, const Map *expected)
+{
+    RowTraits traits = {.width = scanner->count};
+    Arena arena = {0};
+    Text text = {0};
+    for (const Cell *cell = scanner->cells; cell < scanner->cells + scanner->count; cell++) {
+        traits.filled += cell->size > 0;
+        const char *first = cell->text + (cell->size > 1 && *cell->text == '-');
+        traits.numbers += cell->size && *first >= '0' && *first <= '9';
+        if (!cell->size || cell->size > LONGEST_NAME || !expected->count)
+            continue;
+        text.size = 0;
+        append_as_utf8(&text, cell->text, cell->size);
+        traits.matches += map_get(expected, fold_name(&arena, text_string(&text))) != NONE;
+    }
+    text_free(&text);
+    arena_free(&arena);
+    return traits;
+}
+
+static int count_of_width(const RowTraits *rows, int count, int width)
+{
+    int found = 0;
+    for (int k = 0; k < count; k++)
+        found += rows[k].width == width;
+    return found;
+}
+
+static bool looks_like_header(RowTraits row, int width, int most_filled)
+{
+    return abs(row.width - width) <= 1 && row.filled > (width > 2 || row.width != width) &&
+           2 * row.filled > most_filled && row.numbers < row.filled;
+}
+
+static Layout choose_header(const RowTraits *rows, int count)
+{
+    int width = 0, most_filled = 0;
+    for (int k = 0; k < count; k++) {
+        if (count_of_width(rows, count, rows[k].width) >= count_of_width(rows, count, width))
+            width = rows[k].width;
+        most_filled = (int)max_i64(most_filled, rows[k].filled);
+    }
+    int header = 0, best = 0;
+    for (int k = 0; k < count && k <= MOST_TITLES; k++) {
+        /* A title yields to a fuller row of words right below it. */
+        bool is_title = k + 1 < count && rows[k + 1].filled > rows[k].filled && !rows[k + 1].numbers &&
+                        (rows[k].filled == 1 || rows[k].width != width);
+        int score = 2 * rows[k].matches + (looks_like_header(rows[k], width, most_filled) && !is_title);
+        if (score > best)
+            best = score, header = k;
+    }
+    return (Layout){.header = header,
+                    .traits = rows[header],
+                    .rows = count - header,
+                    .width = width,
+                    .agreeing = count_of_width(rows + header, count - header, rows[header].width)};
+}
+
+static Layout try_delimiter(const CsvScanner *start, char delimiter, const Map *expected)
+{
+    RowTraits rows[SAMPLED_ROWS];
+    CsvScanner scanner = csv_scanner_fork(start);
+    scanner.delimiter = delimiter;
+    Error ignored; /* the reading proper meets it again */
+    int count = 0;
+    for (; count < SAMPLED_ROWS && (count < 4 || scanner.at - start->at < SAMPLED_BYTES) &&
+           csv_scan(&scanner, &ignored) == CSV_ROW;
+         count++)
+        rows[count] = describe_row(&scanner, count <= MOST_TITLES ? expected : &(Map){0});
+    free(scanner.cells);
+    Layout layout = count ? choose_header(rows, count) : (Layout){0};
+    layout.delimiter = delimiter;
+    layout.is_too_wide = scanner.count == CSV_MOST_COLUMNS;
+    return layout;
+}
+
+static bool is_regular(Layout layout)
+{
+    return layout.traits.width > 1 && layout.agreeing == layout.rows;
+}
+
+/* Positive if `a` is the better reading. Decimal commas split rows evenly too, but not the header; a mark in
+ * a title splits that, but not the rows. */
+static int compare_layouts(Layout a, Layout b)
+{
+    if (a.is_too_wide != b.is_too_wide && (a.is_too_wide ? b : a).width <= 1)
+        return a.is_too_wide - b.is_too_wide;
+    if (a.traits.matches != b.traits.matches)
+        return a.traits.matches - b.traits.matches;
+    if ((a.traits.width > 1) != (b.traits.width > 1))
+        return a.traits.width - b.traits.width;
+    if ((a.width > 1) != (b.width > 1) && a.traits.width > 1)
+        return a.width - b.width;
+    if (!a.traits.numbers != !b.traits.numbers)
+        return b.traits.numbers - a.traits.numbers;
+    if (is_regular(a) != is_regular(b))
+        return is_regular(a) - is_regular(b);
+    return a.agreeing - b.agreeing;
+}
+
+static const char *delimiter_name(char delimiter)
+{
+    return delimiter == '\t' ? "tab" : delimiter == ',' ? "\",\"" : delimiter == ';' ? "\";\"" : "\"|\"";
+}
+
+static bool choose_layout(const CsvScanner *scanner, const Map *expected, Layout *best, Error *error)
+{
+    *best = try_delimiter(scanner, (char)(scanner->delimiter ? scanner->delimiter : ','), expected);
+    char rival = 0;
+    for (const char *delimiter = ";\t|"; !scanner->delimiter && *delimiter; delimiter++) {
+        Layout layout = try_delimiter(scanner, *delimiter, expected);
+        int order = compare_layouts(layout, *best);
+        if (order > 0)
+            *best = layout, rival = 0;
+        else if (!order && is_regular(layout))
+            rival = *delimiter;
+    }
+    return !rival ||
+           fail(error, STATUS_FILE,
+                "%s splits into columns in two ways; write `delimiter: %s` or `delimiter: %s` beside `csv`",
+                scanner->path, delimiter_name(best->delimiter), delimiter_name(rival));
+}
+
+bool csv_find_header(CsvScanner *scanner, StringVec expected, int *titles, int *matches, Error *error)
+{
+    Arena arena = {0};
+    Map folded = {0};
+    vec_each (const char *, name, expected)
+        map_put(&arena, &folded, fold_name(&arena, *name), 0);
+    Layout layout;
+    bool ok = choose_layout(scanner, &folded, &layout, error);
+    arena_free(&arena);
+    if (!ok)
+        return false;
+    scanner->delimiter = layout.delimiter;
+    *titles = layout.header;
+    *matches = layout.traits.matches;
+    CsvStep step = CSV_ROW;
+    for (int k = 0; step == CSV_ROW && k <= layout.header; k++)
+        step = csv_scan(scanner, error);
+    if (step == CSV_END)
+        error_set(error, STATUS_FILE, "%s is empty; a table has a header row, then a sample in each row",
+                  scanner->path);
+    return step == CSV_ROW;
+}

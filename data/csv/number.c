@@ -1,0 +1,411 @@
+/* A column's decimal mark is set by its first number that has one. Where that number reads both ways, as
+ * 1,234 does, later rows of the column decide, then the other columns; nothing is guessed. */
+#include "data/csv/number.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { LONGEST_NUMBER = 400, MOST_EXACT_DIGITS = 19 };
+
+static const char percent[] = "%";
+
+static inline bool is_digit(char byte)
+{
+    return byte >= '0' && byte <= '9';
+}
+
+static bool is_one_of(Cell cell, const char *const *words, int (*compare)(const char *, const char *, size_t))
+{
+    for (; *words; words++)
+        if (strlen(*words) == cell.size && !compare(cell.text, *words, cell.size))
+            return true;
+    return false;
+}
+
+bool cell_is_missing(Cell cell, bool is_for_number)
+{
+    /* Letter case matters among names: Na and Nan may be meant. */
+    static const char *const anywhere[] = {"NA",   "N/A",  "n/a", "NaN",  "nan", "#N/A", "#NA",
+                                           "null", "NULL", "?",   "<NA>", "\\N", NULL};
+    static const char *const for_numbers[] = {"-",       "--",      "–",     "—",       ".",
+                                              "none",    "-nan",    "n.a.",  "missing", "#NV",
+                                              "#DIV/0!", "#VALUE!", "#NUM!", "#NULL!",  NULL};
+    if (!cell.size || is_digit(*cell.text))
+        return !cell.size;
+    return is_for_number ? is_one_of(cell, anywhere, strncasecmp) || is_one_of(cell, for_numbers, strncasecmp)
+                         : is_one_of(cell, anywhere, strncmp);
+}
+
+bool cell_is_na(Cell cell)
+{
+    return cell.size == 2 && !memcmp(cell.text, "NA", 2);
+}
+
+bool cell_as_integer(Cell cell, int64_t *integer)
+{
+    const char *at = cell.text, *end = at + cell.size;
+    bool is_negative = at < end && *at == '-';
+    const char *first = at += is_negative;
+    for (*integer = 0; at < end && is_digit(*at) && at - first < MOST_EXACT_DIGITS - 1; at++)
+        *integer = *integer * 10 + (*at - '0');
+    *integer = is_negative ? -*integer : *integer;
+    if (at > first && at < end && (*at == '.' || *at == ','))
+        for (const char *mark = at++; at < end && *at == '0' && at - mark < 3;)
+            at++;
+    return at > first && at == end;
+}
+
+/* Digits with at most a minus and the mark: nearly every cell, several times faster than strtod. */
+static inline bool parse_plain(Cell cell, char mark, double *number)
+{
+    static const double powers[MOST_EXACT_DIGITS + 1] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,
+                                                         1e7,  1e8,  1e9,  1e10, 1e11, 1e12, 1e13,
+                                                         1e14, 1e15, 1e16, 1e17, 1e18, 1e19};
+    const char *at = cell.text, *end = at + cell.size, *fraction = end;
+    if (at == end)
+        return false;
+    bool is_negative = *at == '-';
+    const char *first = at += is_negative;
+    uint64_t digits = 0;
+    for (; at < end && is_digit(*at); at++)
+        digits = digits * 10 + (*at - '0');
+    int64_t count = at - first;
+    if (at < end && mark && *at == mark)
+        for (fraction = ++at; at < end && is_digit(*at); at++)
+            digits = digits * 10 + (*at - '0');
+    count += end - fraction;
+    if (at != end || !count || count > MOST_EXACT_DIGITS)
+        return false;
+    *number = (1 - 2 * is_negative) * (double)digits / powers[end - fraction];
+    return true;
+}
+
+typedef struct {
+    const char *at, *end;
+} Rest;
+
+/* Gives the first of the words that the text starts with, or NULL. */
+static const char *take_one_of(Rest *rest, const char *const *words)
+{
+    for (; *words; words++) {
+        size_t length = strlen(*words);
+        if ((size_t)(rest->end - rest->at) >= length && !memcmp(rest->at, *words, length)) {
+            rest->at += length;
+            return *words;
+        }
+    }
+    return NULL;
+}
+
+#define TAKE(rest, ...) take_one_of(rest, (const char *const[]){__VA_ARGS__, NULL})
+/* Those of one byte above ASCII are Windows-1252. */
+#define SPACES " ", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x89", "\xA0"
+
+static const char *take_unit(Rest *rest)
+{
+    static const char *const units[] = {percent, "$", "€", "£", "¥", "₹", "\x80", "\xA3", "\xA5", NULL};
+    TAKE(rest, SPACES);
+    const char *unit = take_one_of(rest, units);
+    TAKE(rest, SPACES);
+    return unit;
+}
+
+static int take_digits(Rest *rest, char **to)
+{
+    int count = 0;
+    for (; rest->at < rest->end && is_digit(*rest->at); count++)
+        *(*to)++ = *rest->at++;
+    return count;
+}
+
+/* Thousands come in threes, or in India in twos before the last three. Gives the digits' count, or NONE. */
+static int take_whole_part(Rest *rest, char mark, char **to)
+{
+    bool starts_with_zero = rest->at < rest->end && *rest->at == '0';
+    int group = take_digits(rest, to), count = group, groups = 1;
+    for (Rest ahead = *rest; TAKE(&ahead, mark == '.' ? "," : ".", "'", "’", SPACES) &&
+                             ahead.at < ahead.end && is_digit(*ahead.at);
+         *rest = ahead, groups++) {
+        if (starts_with_zero || group > 3 || group < (groups > 1 ? 2 : 1))
+            return NONE;
+        count += group = take_digits(&ahead, to);
+    }
+    return groups > 1 && group != 3 ? NONE : count;
+}
+
+typedef struct {
+    bool is_valid;
+    double number;
+    const char *unit;
+} Reading;
+
+static Reading parse_number(Cell cell, char mark)
+{
+    if (cell.size > LONGEST_NUMBER)
+        return (Reading){0};
+    char plain[LONGEST_NUMBER + 1], *to = plain;
+    Rest rest = {cell.text, cell.text + cell.size};
+    TAKE(&rest, "'");
+    bool is_bracketed = TAKE(&rest, "(");
+    const char *sign = TAKE(&rest, "-", "+", "−", "–"), *unit = take_unit(&rest);
+    sign = sign ? sign : TAKE(&rest, "-", "−");
+    int digits = take_whole_part(&rest, mark, &to);
+    if (digits != NONE && TAKE(&rest, mark == '.' ? "." : ",")) {
+        *to++ = '.';
+        digits += take_digits(&rest, &to);
+    }
+    if (TAKE(&rest, "e", "E")) {
+        *to++ = 'e';
+        if (rest.at < rest.end && (*rest.at == '-' || *rest.at == '+'))
+            *to++ = *rest.at++;
+        digits = take_digits(&rest, &to) ? digits : 0;
+    }
+    *to = '\0';
+    unit = unit ? unit : take_unit(&rest);
+    if (digits <= 0 || (is_bracketed && (sign || !TAKE(&rest, ")"))) || rest.at != rest.end)
+        return (Reading){0};
+    double number = strtod(plain, NULL) / (unit == percent ? 100 : 1);
+    return (Reading){true, is_bracketed || (sign && *sign != '+') ? -number : number, unit};
+}
+
+bool cell_is_infinite(Cell cell)
+{
+    static const char *const words[] = {"inf", "infinity", "∞", "1.#INF", NULL};
+    Rest rest = {cell.text, cell.text + cell.size};
+    TAKE(&rest, "-", "+", "−");
+    return is_one_of((Cell){.text = rest.at, .size = (uint32_t)(rest.end - rest.at)}, words, strncasecmp);
+}
+
+double cell_rough_number(Cell cell)
+{
+    double number;
+    if (parse_plain(cell, '.', &number))
+        return number;
+    if (!cell.size || isalpha((uint8_t)*cell.text))
+        return cell_is_infinite(cell) ? INFINITY : NAN;
+    Reading reading = parse_number(cell, '.');
+    reading = reading.is_valid ? reading : parse_number(cell, ',');
+    return reading.is_valid ? reading.number : cell_is_infinite(cell) ? INFINITY : NAN;
+}
+
+bool cell_is_number(Cell cell)
+{
+    return !isnan(cell_rough_number(cell));
+}
+
+/* The digits after the comma of a cell such as 2,12, where both sides could be whole numbers; else 0. */
+static int second_item_length(Cell cell)
+{
+    const char *comma = memchr(cell.text, ',', cell.size), *end = cell.text + cell.size;
+    for (const char *at = cell.text; comma && at < end; at++)
+        if (at != comma && !is_digit(*at))
+            return 0;
+    return comma && comma > cell.text && (end - comma == 2 || (end - comma > 2 && comma[1] != '0'))
+               ? (int)(end - comma - 1)
+               : 0;
+}
+
+/* Whether the cell is a number with this decimal mark, and none with the other. */
+static bool has_only_mark(Cell cell, char mark)
+{
+    return memchr(cell.text, mark, cell.size) && parse_number(cell, mark).is_valid &&
+           !parse_number(cell, mark == '.' ? ',' : '.').is_valid;
+}
+
+/* Three signs tell lists such as 2,12 from decimals: commas also part the cells; other columns have decimal
+ * points; and 1,20 stands beside 1,2, whereas programs write all of a column's zeros or none. Semicolons are
+ * a sign of decimal commas, and so are those of other columns. A list's items are alike, so 72,7 and 68,0,
+ * with more digits before the comma than ever after it, are numbers. */
+static bool looks_like_lists(const Csv *csv, int index)
+{
+    enum { SAMPLED_ROWS = 1000, SAMPLED_BYTES = 1 << 18 };
+    CsvScanner scanner = csv_scanner_fork(&csv->header);
+    Error ignored; /* the reading proper meets it again */
+    bool fits = second_item_length(csv->row.cells[index]), has_points = false, has_commas = false;
+    int shortest = INT_MAX, longest = 0, longest_with_zero = 0, cells = 0, longer_first_items = 0;
+    for (int rows = 0; fits && rows < SAMPLED_ROWS && scanner.at - csv->header.at < SAMPLED_BYTES &&
+                       csv_scan(&scanner, &ignored) == CSV_ROW;
+         rows++) {
+        for (const Cell *cell = scanner.cells; cell < scanner.cells + scanner.count; cell++) {
+            has_points = has_points || has_only_mark(*cell, '.');
+            has_commas = has_commas || (!second_item_length(*cell) && has_only_mark(*cell, ','));
+        }
+        Cell cell = index < scanner.count ? scanner.cells[index] : (Cell){.text = ""};
+        if (!memchr(cell.text, ',', cell.size) || !cell_is_number(cell))
+            continue;
+        int length = second_item_length(cell);
+        fits = length;
+        cells++;
+        longer_first_items += (int)cell.size - 1 - length > length;
+        shortest = (int)min_i64(shortest, length);
+        longest = (int)max_i64(longest, length);
+        if (cell.text[cell.size - 1] == '0')
+            longest_with_zero = (int)max_i64(longest_with_zero, length);
+    }
+    free(scanner.cells);
+    char delimiter = csv->row.delimiter;
+    return fits && !(shortest == longest && 2 * longer_first_items > cells) &&
+           (delimiter == ',') + has_points + (longest_with_zero > shortest) > (delimiter == ';') + has_commas;
+}
+
+static bool scout_row(Csv *csv)
+{
+    Error ignored; /* the reading proper meets it again */
+    csv_forget_before(csv, csv->scout.at);
+    if (csv_scan(&csv->scout, &ignored) != CSV_ROW) {
+        csv->scout.at = csv->scout.end;
+        return false;
+    }
+    for (int k = 0; k < csv->scout.count && k < csv->columns.count; k++) {
+        CsvColumn *column = &csv->columns.items[k];
+        Cell cell = csv->scout.cells[k];
+        if (column->has_points || column->has_commas ||
+            (!memchr(cell.text, '.', cell.size) && !memchr(cell.text, ',', cell.size)))
+            continue;
+        bool by_point = parse_number(cell, '.').is_valid, by_comma = parse_number(cell, ',').is_valid;
+        column->has_points = by_point && !by_comma;
+        column->has_commas = by_comma && !by_point;
+    }
+    return true;
+}
+
+/* For a cell that reads both ways. 0 if nothing tells. */
+static char settle_decimal(Csv *csv, const CsvColumn *column, Cell cell)
+{
+    bool has_point = memchr(cell.text, '.', cell.size);
+    if (has_point && csv->row.delimiter == ',')
+        return '.';
+    while (!column->has_points && !column->has_commas && scout_row(csv))
+        continue;
+    if (column->has_points || column->has_commas)
+        return column->has_points ? '.' : ',';
+    bool any_points = false, any_commas = false;
+    vec_each (const CsvColumn, other, csv->columns) {
+        any_points |= other->has_points;
+        any_commas |= other->has_commas;
+    }
+    if (any_points != any_commas)
+        return any_points ? '.' : ',';
+    /* Semicolons come from the places that write a thousand as 1.000. */
+    return has_point && !any_commas && csv->row.delimiter != ';' ? '.' : 0;
+}
+
+static bool refuse_list(Csv *csv, const CsvColumn *column, Cell cell, Error *error)
+{
+    return csv_fail(
+        &csv->row, error,
+        "column '%s' has %s, which may be a list or a number; give a list an input with `classes: "
+        "auto`; for a number write a point, or `decimal: \",\"` beside `csv` if all have commas",
+        column->name, csv_quote(csv, cell).text);
+}
+
+static bool choose_reading(Csv *csv, CsvColumn *column, Cell cell, Reading *reading, Error *error)
+{
+    if (column->decimal && (*reading = parse_number(cell, column->decimal)).is_valid)
+        return true;
+    Reading by_point = parse_number(cell, '.'), by_comma = parse_number(cell, ',');
+    if (cell_is_infinite(cell))
+        return csv_fail(
+            &csv->row, error,
+            "column '%s' has %s, and a net cannot compute with infinity; write a number there, or "
+            "empty the cell",
+            column->name, csv_quote(csv, cell).text);
+    if (!by_point.is_valid && !by_comma.is_valid)
+        return csv_fail(
+            &csv->row, error,
+            "column '%s' has %s, which is not a number; correct it, or give the column an input with "
+            "`classes: auto` if it holds names",
+            column->name, csv_quote(csv, cell).text);
+    if (csv->is_decimal_given)
+        return csv_fail(
+            &csv->row, error,
+            "column '%s' has %s, but the model's decimal mark is '%c'; correct the cell or the mark, or give "
+            "the column an input with `classes: auto` if it holds names",
+            column->name, csv_quote(csv, cell).text, column->decimal);
+    if (column->decimal)
+        return csv_fail(&csv->row, error,
+                        "column '%s' has %s, but its decimal mark is '%c' by line %" PRId64
+                        "; correct the cell, or set "
+                        "`decimal` beside `csv`",
+                        column->name, csv_quote(csv, cell).text, column->decimal, column->decimal_line);
+    *reading = by_point.is_valid ? by_point : by_comma;
+    if (!memchr(cell.text, '.', cell.size) && !memchr(cell.text, ',', cell.size))
+        return true;
+    if (column->may_hold_lists || (!by_point.is_valid && !csv->has_format1_rows &&
+                                   looks_like_lists(csv, (int)(column - csv->columns.items)))) {
+        column->may_hold_lists = true;
+        return refuse_list(csv, column, cell, error);
+    }
+    column->decimal_line = csv->row.line;
+    column->decimal = (char)(!by_comma.is_valid   ? '.'
+                             : !by_point.is_valid ? ','
+                                                  : settle_decimal(csv, column, cell));
+    *reading = column->decimal == '.' ? by_point : by_comma;
+    return column->decimal ||
+           csv_fail(
+               &csv->row, error,
+               "column '%s' has %s, which may be %.15g or %.15g; write `decimal: \".\"` for the first or "
+               "`decimal: \",\"` for the second, beside `csv`",
+               column->name, csv_quote(csv, cell).text, by_point.number, by_comma.number);
+}
+
+static bool check_unit(Csv *csv, CsvColumn *column, Cell cell, Reading reading, Error *error)
+{
+    if (reading.unit && !column->unit) {
+        column->unit = reading.unit;
+        if (reading.unit == percent)
+            add_note(csv->notes, NOTE_INFO, "%s: column '%s' has percentages, so %s is read as %g",
+                     csv->row.path, column->name, csv_quote(csv, cell).text, reading.number);
+    }
+    column->has_plain_numbers |= !reading.unit && reading.number != 0;
+    return ((!reading.unit || reading.unit == column->unit) &&
+            !(column->unit == percent && column->has_plain_numbers)) ||
+           csv_fail(&csv->row, error,
+                    "column '%s' has %s, but another unit in earlier rows; write it in one unit",
+                    column->name, csv_quote(csv, cell).text);
+}
+
+bool csv_number(Csv *csv, int index, double *number, Error *error)
+{
+    CsvColumn *column = &csv->columns.items[index];
+    Cell cell = csv->row.cells[index];
+    if (!column->unit && parse_plain(cell, column->decimal, number)) {
+        column->has_plain_numbers |= *number != 0;
+        return true;
+    }
+    Reading reading = {.number = NAN};
+    bool ok = cell_is_missing(cell, true) || (choose_reading(csv, column, cell, &reading, error) &&
+                                              check_unit(csv, column, cell, reading, error));
+    *number = reading.number;
+    return ok;
+}
+
+bool csv_has_na_among_numbers(Csv *csv)
+{
+    enum { NA = 1, NUMBER = 2, WORD = 4 };
+    uint8_t *kinds = allocate(csv->columns.count, sizeof *kinds);
+    CsvScanner scanner = csv_scanner_fork(&csv->header);
+    Error ignored; /* the reading proper meets it again */
+    while (csv_scan(&scanner, &ignored) == CSV_ROW) {
+        csv_forget_before(csv, scanner.at);
+        if (csv_rows_are_equal(&scanner, &csv->header))
+            continue;
+        for (int k = 0; k < scanner.count && k < csv->columns.count; k++) {
+            Cell cell = scanner.cells[k];
+            if (!(kinds[k] & WORD))
+                kinds[k] |= cell_is_na(cell)              ? NA
+                            : cell_is_number(cell)        ? NUMBER
+                            : cell_is_missing(cell, true) ? 0
+                                                          : WORD;
+        }
+    }
+    bool found = memchr(kinds, NA | NUMBER, csv->columns.count);
+    free(scanner.cells);
+    free(kinds);
+    return found;
+}

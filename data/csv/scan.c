@@ -1,0 +1,157 @@
+#include "data/csv/scan.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arena.h"
+#include "base/text.h"
+
+void csv_error(const CsvScanner *scanner, Error *error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    error_vset_at(error, STATUS_FILE, (Span){0}, format, arguments);
+    va_end(arguments);
+    snprintf(error->where, sizeof error->where, "%.480s:%" PRId64, scanner->path, scanner->line);
+}
+
+CsvScanner csv_scanner_fork(const CsvScanner *scanner)
+{
+    return (CsvScanner){scanner->path, scanner->delimiter, scanner->at, scanner->end,
+                        .next_line = scanner->next_line};
+}
+
+static inline bool ends_cell(char byte, char delimiter)
+{
+    return byte == delimiter || byte == '\n' || byte == '\r';
+}
+
+static inline bool is_padding(char byte, char delimiter)
+{
+    return (byte == ' ' || byte == '\t') && byte != delimiter;
+}
+
+/* The no-break space, in UTF-8 or alone as Windows-1252 has it, is a space too. */
+static inline Cell trimmed_cell(const char *begin, const char *end, bool is_quoted)
+{
+    const uint8_t *first = (const uint8_t *)begin, *last = (const uint8_t *)end;
+    while (first < last &&
+           (*first <= ' ' || *first == 0xA0 || (*first == 0xC2 && last - first > 1 && first[1] == 0xA0)))
+        first++;
+    while (first < last && (last[-1] <= ' ' || last[-1] == 0xA0)) {
+        bool is_pair = last[-1] == 0xA0 && last - first > 1 && last[-2] >= 0x80;
+        if (is_pair && last[-2] != 0xC2)
+            break;
+        last -= 1 + is_pair;
+    }
+    return (Cell){(const char *)first, (uint32_t)(last - first), is_quoted};
+}
+
+Cell csv_trimmed_cell(const char *begin, const char *end)
+{
+    return trimmed_cell(begin, end, false);
+}
+
+bool cell_equals(Cell a, Cell b)
+{
+    return a.size == b.size && !memcmp(a.text, b.text, a.size);
+}
+
+bool csv_rows_are_equal(const CsvScanner *a, const CsvScanner *b)
+{
+    for (int k = 0; a->count == b->count && k < a->count; k++)
+        if (!cell_equals(a->cells[k], b->cells[k]))
+            return false;
+    return a->count == b->count;
+}
+
+/* The quote that closes a cell whose text starts at `at`, or NULL. Counts the line ends on the way. */
+static const char *find_closing_quote(const char *at, const char *end, int64_t *lines)
+{
+    for (; at < end; at++) {
+        *lines += *at == '\r' || (*at == '\n' && at[-1] != '\r');
+        if (*at == '"' && (at + 1 == end || at[1] != '"'))
+            return at;
+        at += *at == '"';
+    }
+    return NULL;
+}
+
+/* Gives the end of the cell, or NULL. A cell such as `"Hank" Pym` is taken as it stands. */
+static const char *scan_cell(CsvScanner *scanner, const char *at, const char *end, Cell *cell)
+{
+    char delimiter = scanner->delimiter;
+    while (at < end && is_padding(*at, delimiter))
+        at++;
+    const char *begin = at;
+    /* Spreadsheets write ="007" to protect leading zeros. */
+    const char *quote = end - at > 1 && at[0] == '=' ? at + 1 : at;
+    if (quote < end && *quote == '"') {
+        int64_t lines = 0;
+        const char *closing = find_closing_quote(quote + 1, end, &lines);
+        if (!closing)
+            return NULL;
+        for (at = closing + 1; at < end && is_padding(*at, delimiter);)
+            at++;
+        if (at == end || ends_cell(*at, delimiter)) {
+            scanner->next_line += lines;
+            *cell = trimmed_cell(quote + 1, closing, true);
+            return at;
+        }
+        if (lines)
+            return NULL;
+    }
+    while (at < end && !ends_cell(*at, delimiter))
+        at++;
+    *cell = trimmed_cell(begin, at, false);
+    return at;
+}
+
+static bool scan_row(CsvScanner *scanner, bool *is_blank, Error *error)
+{
+    const char *at = scanner->at, *end = at + min_i64(scanner->end - at, CSV_MOST_ROW_BYTES);
+    scanner->line = scanner->next_line++;
+    scanner->count = 0;
+    for (;; at++) {
+        if (scanner->count == CSV_MOST_COLUMNS)
+            return csv_fail(scanner, error,
+                            "this row is past the limit of %s columns; save such data as a .npy array",
+                            format_count(CSV_MOST_COLUMNS).text);
+        if (scanner->count == scanner->capacity) {
+            scanner->capacity = 2 * scanner->capacity + 32;
+            scanner->cells = reallocate(scanner->cells, scanner->capacity, sizeof(Cell));
+        }
+        Cell *cell = &scanner->cells[scanner->count++];
+        if (!(at = scan_cell(scanner, at, end, cell)))
+            return csv_fail(
+                scanner, error,
+                "the quote that opens cell %d is never closed; close it, or write a quote inside a "
+                "cell twice",
+                scanner->count);
+        *is_blank &= !cell->size;
+        if (at == end || *at != scanner->delimiter)
+            break;
+    }
+    if (at == end && end != scanner->end)
+        return csv_fail(scanner, error, "this row is past the limit of %s; check that the file is a table",
+                        format_bytes(CSV_MOST_ROW_BYTES).text);
+    if (at < end)
+        at += 1 + (*at == '\r' && at + 1 < scanner->end && at[1] == '\n');
+    scanner->at = at;
+    return true;
+}
+
+CsvStep csv_scan(CsvScanner *scanner, Error *error)
+{
+    scanner->blank_lines = scanner->empty_rows = 0;
+    while (scanner->at < scanner->end) {
+        bool is_blank = true;
+        if (!scan_row(scanner, &is_blank, error))
+            return CSV_FAILED;
+        if (!is_blank)
+            return CSV_ROW;
+        ++*(scanner->count > 1 || scanner->cells[0].is_quoted ? &scanner->empty_rows : &scanner->blank_lines);
+    }
+    return CSV_END;
+}

@@ -1,0 +1,456 @@
+/* `csv`: the needed columns of a table, parsed once and kept in memory. An empty cell that is to be filled
+ * is kept as NaN, since the mean that fills it is learned later. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/csv/inputs.h"
+#include "data/csv/number.h"
+#include "data/sample.h"
+#include "data/source.h"
+#include "data/standardize.h"
+
+/* Up to here a float holds every whole number. */
+static const double largest_exact = 0x1p24, largest_allowed = 1e38;
+
+typedef struct {
+    ScalarType type;
+    int64_t width;
+    uint8_t *bytes; /* [rows, width]; NULL if the input is not needed */
+} Values;
+
+typedef struct {
+    RowSource source;
+    Arena arena;
+    int input_count;
+    Values *values;     /* for each input */
+    Values gaps;        /* bool: see dataset_row_has_gap */
+    Values tag_offsets; /* int64, into `tags` */
+    Text tags;
+} Table;
+
+typedef struct {
+    Feed *feed;
+    Map seen; /* from a cell's bytes to an index into `numbers` */
+    IntVec numbers;
+    int64_t *empty_cells; /* for each of its columns */
+    int64_t unseen_names;
+} InputReader;
+
+typedef struct {
+    const SourceRequest *request;
+    Table *table;
+    Csv *csv;
+    Feed *feeds;
+    InputReader *inputs;
+    IntVec kept;
+    int64_t capacity; /* in rows */
+    bool keeps_every_row, has_met_blank_row;
+    Label first_dropped;
+} Loading;
+
+static uint8_t *row_of(const Values *values, int64_t row)
+{
+    return values->bytes + row * values->width * scalar_size(values->type);
+}
+
+static Scalars read_table(const RowSource *source, int input, int64_t row, void *scratch)
+{
+    (void)scratch;
+    const Values *values = &((const Table *)source)->values[input];
+    return (Scalars){values->type, row_of(values, row)};
+}
+
+static void prefetch_table(const RowSource *source, int input, int64_t row)
+{
+    __builtin_prefetch(row_of(&((const Table *)source)->values[input], row));
+}
+
+static const char *tag_of_row(const RowSource *source, int64_t row, int tag)
+{
+    const Table *table = (const Table *)source;
+    return table->tags.bytes + ((const int64_t *)row_of(&table->tag_offsets, row))[tag];
+}
+
+static void close_table(RowSource *source)
+{
+    Table *table = (Table *)source;
+    for (int k = 0; k < table->input_count; k++)
+        free(table->values[k].bytes);
+    free(table->gaps.bytes);
+    free(table->tag_offsets.bytes);
+    text_free(&table->tags);
+    arena_free(&table->arena);
+    free(table);
+}
+
+/* Pages that no row has reached cost no memory, and large blocks grow without being copied. */
+static bool resize_values(const Loading *loading, Values *values, Error *error)
+{
+    if (!values->width)
+        return true;
+    uint8_t *bytes = realloc(values->bytes, loading->capacity * values->width * scalar_size(values->type));
+    if (!bytes)
+        return fail(error, STATUS_DEVICE,
+                    "%s does not fit in memory; save it as .npy arrays, which are read in place",
+                    loading->csv->row.path);
+    values->bytes = bytes;
+    return true;
+}
+
+static bool make_room(Loading *loading, Error *error)
+{
+    Table *table = loading->table;
+    if (table->source.rows < loading->capacity)
+        return true;
+    loading->capacity += loading->capacity / 2 + 16;
+    for (int k = 0; k < table->input_count; k++)
+        if (!resize_values(loading, &table->values[k], error))
+            return false;
+    return resize_values(loading, &table->gaps, error) && resize_values(loading, &table->tag_offsets, error);
+}
+
+/* Times and sums of money need more digits than a float has, until their mean is taken away. */
+static bool widen(const Loading *loading, Values *values, int64_t count, Error *error)
+{
+    values->type = SCALAR_F64;
+    if (!resize_values(loading, values, error))
+        return false;
+    while (count--) {
+        float narrow;
+        memcpy(&narrow, values->bytes + count * sizeof narrow, sizeof narrow);
+        memcpy(values->bytes + count * sizeof(double), &(double){narrow}, sizeof(double));
+    }
+    return true;
+}
+
+static bool note_empty_cell(Loading *loading, InputReader *reader, int index, Error *error)
+{
+    Csv *csv = loading->csv;
+    const InputSpec *input = reader->feed->input;
+    int column = reader->feed->columns.items[index];
+    Cell cell = csv->row.cells[column];
+    reader->empty_cells[index]++;
+    if (input->missing == MISSING_DROP)
+        *row_of(&loading->table->gaps, loading->table->source.rows) = true;
+    if (input->missing != MISSING_ERROR)
+        return true;
+    csv_error(&csv->row, error, "column '%s' %s%s; fill it in, or give input '%s' %s",
+              csv->columns.items[column].name, cell.size ? "has no value, only " : "is empty",
+              cell.size ? csv_quote(csv, cell).text : "", input->name,
+              input->classes ? "`missing: drop` or `missing: unknown`"
+                             : "`missing: mean`, `missing: drop` or `missing: NUMBER`");
+    if (input->classes && cell.size)
+        error_add_line(error, "if that is a name, list it with the others under `classes`");
+    return false;
+}
+
+static bool refuse_number(Csv *csv, const InputSpec *input, int column, double number, Error *error)
+{
+    return csv_fail(&csv->row, error, "column '%s' has %s, but input '%s' %s",
+                    csv->columns.items[column].name, csv_quote(csv, csv->row.cells[column]).text, input->name,
+                    input->log1p && number <= -1
+                        ? "needs values above -1; correct it, or remove the `transform`"
+                        : "is a 32-bit float; correct it, or give a smaller `scale`");
+}
+
+static bool read_numbers(Loading *loading, InputReader *reader, Values *values, Error *error)
+{
+    const InputSpec *input = reader->feed->input;
+    int64_t at = loading->table->source.rows * values->width;
+    for (int k = 0; k < values->width; k++, at++) {
+        int column = reader->feed->columns.items[k];
+        double number;
+        if (!csv_number(loading->csv, column, &number, error))
+            return false;
+        if (isnan(number) && !note_empty_cell(loading, reader, k, error))
+            return false;
+        if (isnan(number) && input->missing == MISSING_DROP)
+            number = 0;
+        if (input->log1p ? number <= -1 || isinf(number) : fabs(number * input->scale) > largest_allowed)
+            return refuse_number(loading->csv, input, column, number, error);
+        if (values->type == SCALAR_F32 && fabs(number) > largest_exact && !widen(loading, values, at, error))
+            return false;
+        if (values->type == SCALAR_F32)
+            ((float *)values->bytes)[at] = (float)number;
+        else
+            ((double *)values->bytes)[at] = number;
+    }
+    return true;
+}
+
+static bool number_class(Csv *csv, Feed *feed, Cell cell, int32_t *number, Error *error)
+{
+    const InputSpec *input = feed->input;
+    if (input->class_names.count)
+        return class_index_number(&feed->classes, csv_text(csv, cell), number, error);
+    int64_t index;
+    bool is_index = cell_as_integer(cell, &index);
+    if (is_index && sample_check_class(input, (double)index, error))
+        *number = (int32_t)index;
+    else if (input->has_unknown_class)
+        *number = (int32_t)input->classes - 1;
+    else if (is_index)
+        return fail(error, STATUS_FILE, "%s; if the numbers are names, write `classes: auto`",
+                    error->message);
+    else
+        return fail(error, STATUS_FILE,
+                    "%s is not a class number, and input '%s' has no class names; list them under `classes`",
+                    csv_quote(csv, cell).text, input->name);
+    return true;
+}
+
+static bool read_classes(Loading *loading, InputReader *reader, Values *values, Error *error)
+{
+    Csv *csv = loading->csv;
+    const InputSpec *input = reader->feed->input;
+    int32_t *numbers = (int32_t *)row_of(values, loading->table->source.rows);
+    for (int k = 0; k < values->width; k++) {
+        int column = reader->feed->columns.items[k];
+        Cell cell = csv->row.cells[column];
+        int seen = map_get_bytes(&reader->seen, cell.text, cell.size);
+        if (seen != NONE) {
+            numbers[k] = reader->numbers.items[seen];
+        } else if (feed_cell_is_missing(csv, reader->feed, cell)) {
+            numbers[k] = (int32_t)input->classes - 1;
+            if (!note_empty_cell(loading, reader, k, error))
+                return false;
+            continue;
+        } else if (number_class(csv, reader->feed, cell, &numbers[k], error)) {
+            map_put_bytes(&csv->arena, &reader->seen, cell.text, cell.size, reader->numbers.count);
+            vec_push(&csv->arena, &reader->numbers, numbers[k]);
+        } else {
+            return csv_fail(&csv->row, error, "column '%s': %s", csv->columns.items[column].name,
+                            error->message);
+        }
+        reader->unseen_names += input->has_unknown_class && numbers[k] == input->classes - 1;
+    }
+    return true;
+}
+
+/* Predictions are often pasted beside the rows that they are for. */
+static void warn_of_blank_row(Loading *loading)
+{
+    const CsvScanner *row = &loading->csv->row;
+    if (!row->blank_lines || loading->has_met_blank_row || loading->kept.count)
+        return;
+    loading->has_met_blank_row = true;
+    add_note(loading->csv->notes, NOTE_WARNING,
+             "%s:%" PRId64
+             ": a blank line above this one is no row, and gets none in the results; before you paste them "
+             "beside this file, remove it, or --keep a column that tells the rows apart",
+             row->path, row->line);
+}
+
+/* Tags are empty without `cells`. */
+static void finish_row(Loading *loading, const Cell *cells)
+{
+    Table *table = loading->table;
+    for (int k = 0; k < loading->kept.count; k++) {
+        const char *text = cells ? csv_text(loading->csv, cells[loading->kept.items[k]]) : "";
+        ((int64_t *)row_of(&table->tag_offsets, table->source.rows))[k] = (int64_t)table->tags.size;
+        text_append(&table->tags, text, strlen(text) + 1);
+    }
+    table->source.rows++;
+}
+
+/* For a row that is no sample, but keeps the results in step with the file. */
+static bool add_gap(Loading *loading, const Cell *cells, Error *error)
+{
+    Table *table = loading->table;
+    if (!make_room(loading, error))
+        return false;
+    for (const Values *values = table->values; values < table->values + table->input_count; values++)
+        if (values->width)
+            memset(row_of(values, table->source.rows), 0, values->width * scalar_size(values->type));
+    *row_of(&table->gaps, table->source.rows) = true;
+    finish_row(loading, cells);
+    return true;
+}
+
+/* In a table of one column, a blank line is a row with an empty cell. */
+static bool add_empty_rows(Loading *loading, Error *error)
+{
+    const Csv *csv = loading->csv;
+    bool is_narrow = csv->columns.count == 1;
+    for (int64_t k = 0; k < csv->row.empty_rows + is_narrow * csv->row.blank_lines; k++)
+        if (!add_gap(loading, NULL, error))
+            return false;
+    if (!is_narrow)
+        warn_of_blank_row(loading);
+    return true;
+}
+
+static bool read_row(Loading *loading, Error *error)
+{
+    Table *table = loading->table;
+    Csv *csv = loading->csv;
+    if (loading->keeps_every_row && !add_empty_rows(loading, error))
+        return false;
+    if (!csv->is_sample)
+        return add_gap(loading, csv->row.cells, error);
+    int dropping =
+        loading->keeps_every_row ? NONE : csv_dropping_column(csv, loading->feeds, table->input_count);
+    if (dropping != NONE) {
+        if (!table->source.dropped_rows++)
+            loading->first_dropped = label_printf(
+                "line %" PRId64 ", column '%.80s'%s%s", csv->row.line, csv->columns.items[dropping].name,
+                csv->row.cells[dropping].size ? ", which has " : "",
+                csv->row.cells[dropping].size ? csv_quote(csv, csv->row.cells[dropping]).text : "");
+        return true;
+    }
+    if (!make_room(loading, error))
+        return false;
+    if (loading->keeps_every_row)
+        *row_of(&table->gaps, table->source.rows) = false;
+    for (int k = 0; k < table->input_count; k++) {
+        Values *values = &table->values[k];
+        if (!(values->type == SCALAR_I32 ? read_classes : read_numbers)(loading, &loading->inputs[k], values,
+                                                                        error))
+            return false;
+    }
+    finish_row(loading, csv->row.cells);
+    return true;
+}
+
+static void report_input(const Loading *loading, int index)
+{
+    const InputReader *reader = &loading->inputs[index];
+    const InputSpec *input = reader->feed->input;
+    const char *path = loading->csv->row.path;
+    Csv *csv = loading->csv;
+    StringVec columns = {0};
+    int64_t *total = &loading->table->source.empty_cells[index];
+    for (int k = 0; k < loading->table->values[index].width; k++) {
+        *total += reader->empty_cells[k];
+        if (reader->empty_cells[k])
+            vec_push(&csv->arena, &columns,
+                     arena_printf(&csv->arena, "%s in '%s'", format_count(reader->empty_cells[k]).text,
+                                  input_column(input, k)));
+    }
+    if (*total)
+        add_note(csv->notes, NOTE_INFO, "%s: %s empty cell%s (%s): %s", path, format_count(*total).text,
+                 plural(*total), list_names(columns).text,
+                 input->missing == MISSING_DROP      ? "such rows get no results"
+                 : input->missing == MISSING_MEAN    ? "the training mean is used"
+                 : input->missing == MISSING_UNKNOWN ? "the unknown class is used"
+                                                     : "the number under `missing` is used");
+    if (reader->unseen_names)
+        add_note(csv->notes, NOTE_INFO,
+                 "%s: %s cell%s with a name that input '%s' lacks: the unknown class is used", path,
+                 format_count(reader->unseen_names).text, plural(reader->unseen_names), input->name);
+}
+
+/* Another unit, or 12 where training had 12%, gives confident nonsense and no error. At most one training
+ * row in 16 lies four deviations from the mean; among a few rows, though, most may well be outliers. */
+static void warn_of_other_units(const Loading *loading, int index)
+{
+    enum { SAMPLED_ROWS = 1000, FEW_ROWS = 10 };
+    const Table *table = loading->table;
+    const Values *values = &table->values[index];
+    const InputSpec *input = loading->feeds[index].input;
+    if (!values->width || !standardize_is_known(input))
+        return;
+    Arena *arena = &loading->csv->arena;
+    float *scores = arena_new(arena, float, values->width);
+    int *far = arena_new(arena, int, values->width), *filled = arena_new(arena, int, values->width);
+    float limit = table->source.rows < FEW_ROWS ? 20 : 4;
+    for (int64_t row = 0; row < table->source.rows; row += divide_up(table->source.rows, SAMPLED_ROWS)) {
+        if (loading->keeps_every_row && *row_of(&table->gaps, row))
+            continue;
+        sample_convert(input, (Scalars){values->type, row_of(values, row)}, scores);
+        for (int k = 0; k < values->width; k++) {
+            filled[k] += !isnan(scores[k]);
+            far[k] += fabsf(scores[k]) > limit;
+        }
+    }
+    StringVec columns = {0};
+    for (int k = 0; k < values->width; k++)
+        if (2 * far[k] > filled[k])
+            vec_push(arena, &columns,
+                     arena_printf(arena, "'%s' (about %.4g in training)", input_column(input, k),
+                                  sample_restore(input, k, 0)));
+    if (columns.count)
+        add_note(loading->csv->notes, NOTE_WARNING,
+                 "%s: most numbers are far from those that training saw in %s; check the unit",
+                 loading->csv->row.path, list_names(columns).text);
+}
+
+static bool finish_loading(const Loading *loading, Error *error)
+{
+    RowSource *source = &loading->table->source;
+    const char *path = loading->csv->row.path;
+    if (!source->rows && source->dropped_rows)
+        return fail(error, STATUS_FILE,
+                    "`missing: drop` leaves no row of %s (the first goes for %s); fill such cells instead",
+                    path, loading->first_dropped.text);
+    if (!source->rows)
+        return csv_refuse_empty(loading->csv, error);
+    if (source->dropped_rows)
+        add_note(loading->csv->notes, NOTE_INFO,
+                 "%s: dropped %s of %s rows for an empty cell (the first at %s)", path,
+                 format_count(source->dropped_rows).text,
+                 format_count(source->rows + source->dropped_rows).text, loading->first_dropped.text);
+    for (int k = 0; k < loading->table->input_count; k++) {
+        report_input(loading, k);
+        warn_of_other_units(loading, k);
+    }
+    source->gaps = (const bool *)loading->table->gaps.bytes;
+    return true;
+}
+
+static bool prepare(Loading *loading, Error *error)
+{
+    const SourceRequest *request = loading->request;
+    Table *table = loading->table;
+    Csv *csv = loading->csv;
+    if (!(loading->feeds = csv_feeds(csv, request->spec, request->needed, error)))
+        return false;
+    loading->inputs = arena_new(&csv->arena, InputReader, table->input_count);
+    for (int k = 0; k < table->input_count; k++) {
+        Feed *feed = &loading->feeds[k];
+        loading->inputs[k] =
+            (InputReader){feed, .empty_cells = arena_new(&csv->arena, int64_t, feed->columns.count)};
+        table->values[k] = (Values){feed->input->classes ? SCALAR_I32 : SCALAR_F32,
+                                    .width = request->needed[k] ? feed->columns.count : 0};
+    }
+    vec_each (const char *, name, request->options->kept_columns) {
+        int column = csv_find_column(csv, *name, error);
+        if (column == NONE)
+            return false;
+        vec_push(&csv->arena, &loading->kept, column);
+        vec_push(&table->arena, &table->source.tag_names,
+                 arena_string(&table->arena, csv->columns.items[column].name));
+    }
+    csv->gives_every_row = loading->keeps_every_row;
+    table->gaps = (Values){SCALAR_BOOL, .width = loading->keeps_every_row};
+    table->tag_offsets = (Values){SCALAR_I64, .width = loading->kept.count};
+    return true;
+}
+
+RowSource *open_csv(const SourceRequest *request, Error *error)
+{
+    const SourceSpec *named = &request->spec->sources[request->split];
+    int count = request->spec->inputs.count;
+    Table *table = allocate(1, sizeof *table);
+    table->source = (RowSource){.read = read_table,
+                                .prefetch = prefetch_table,
+                                .tag = tag_of_row,
+                                .close = close_table,
+                                .empty_cells = arena_new(&table->arena, int64_t, count)};
+    table->input_count = count;
+    table->values = arena_new(&table->arena, Values, count);
+    Loading loading = {request, table, csv_open_for(request->spec, named, request->options->notes, error),
+                       .keeps_every_row = named->keeps_every_row};
+    CsvStep step = loading.csv && prepare(&loading, error) ? CSV_ROW : CSV_FAILED;
+    while (step == CSV_ROW && (step = csv_next(loading.csv, error)) == CSV_ROW)
+        step = read_row(&loading, error) ? CSV_ROW : CSV_FAILED;
+    bool ok = step == CSV_END && file_check_unchanged(loading.csv->content, error) &&
+              finish_loading(&loading, error);
+    csv_close(loading.csv);
+    if (ok)
+        return &table->source;
+    close_table(&table->source);
+    return NULL;
+}

@@ -1,0 +1,373 @@
+/* A row is one of totals if its numbers match the sums or means of samples. A label such as "Total" lowers
+ * the evidence that is needed, but is none by itself: it may be a firm's name. */
+#include "data/csv/totals.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "data/csv/number.h"
+#include "data/csv/tally.h"
+
+enum {
+    LAST_ROWS = 10,
+    EDGE_ROWS = 4,
+    FEWEST_ADDENDS = 5,
+    ALWAYS_SEARCHED_BYTES = 512 << 10,
+    MOST_WORDS = 1000
+};
+
+typedef struct {
+    Csv csv; /* a copy that reads for itself */
+    Arena arena;
+    VEC(int64_t) totals;
+    Tally all, group, ahead; /* the samples so far, those since the last totals, and some that follow */
+    Map words;               /* of the samples: all that look like labels, and the first of the others */
+    TalliedRow row, next, last[LAST_ROWS];
+    const char *edge;   /* where the last few rows start */
+    const char *footer; /* where those start that have a label or no number, up to the end */
+    int footer_rows;
+    int64_t next_head; /* the line after a group that has its totals above it */
+    int64_t aside;     /* a line that stays out of the sums; or 0 */
+    TalliedRow chief;  /* that row; else the sample that is likeliest to sum up all others */
+    bool chief_is_first;
+} Search;
+
+static bool is_word(const char *text, size_t size, const char *const *words)
+{
+    for (; *words; words++)
+        if (strlen(*words) == size && !strncasecmp(text, *words, size))
+            return true;
+    return false;
+}
+
+typedef enum { LABEL_NONE, LABEL_STATISTIC, LABEL_MEAN, LABEL_SUM, LABEL_TOTAL } LabelKind;
+
+/* "Total", "Grand total:", "Total sales", "Average". */
+static LabelKind label_kind(Cell cell)
+{
+    static const char *const totals[] = {"total",  "totals", "subtotal", "sub-total", "totale",
+                                         "totaal", "totalt", "summe",    "gesamt",    "Итого",
+                                         "合計",   "合计",   NULL};
+    static const char *const sums[] = {"sum", "sums", "all", NULL};
+    static const char *const means[] = {"average", "avg", "mean", "overall", NULL};
+    static const char *const statistics[] = {"median", "min", "minimum", "max",     "maximum", "count",
+                                             "sd",     "std", "stdev",   "std dev", NULL};
+    size_t size = cell.size - (cell.size && cell.text[cell.size - 1] == ':');
+    if (!size || size >= 60)
+        return LABEL_NONE;
+    const char *end = cell.text + size, *first = memchr(cell.text, ' ', size),
+               *last = memrchr(cell.text, ' ', size);
+    if (is_word(cell.text, (first ? first : end) - cell.text, totals) ||
+        (last && is_word(last + 1, end - last - 1, totals)))
+        return LABEL_TOTAL;
+    return is_word(cell.text, size, sums)         ? LABEL_SUM
+           : is_word(cell.text, size, means)      ? LABEL_MEAN
+           : is_word(cell.text, size, statistics) ? LABEL_STATISTIC
+                                                  : LABEL_NONE;
+}
+
+static void make_row(Search *search, TalliedRow *row)
+{
+    int width = search->csv.columns.count;
+    *row = (TalliedRow){0, arena_new(&search->arena, Cell, width), arena_new(&search->arena, double, width),
+                        NONE};
+}
+
+static void copy_row(TalliedRow *to, const TalliedRow *from, int width)
+{
+    memcpy(to->cells, from->cells, width * sizeof *to->cells);
+    memcpy(to->numbers, from->numbers, width * sizeof *to->numbers);
+    to->line = from->line;
+    to->label = from->label;
+}
+
+/* Errors are left to the reading proper, which meets them again. */
+static bool read_row(Search *search, TalliedRow *row)
+{
+    Csv *csv = &search->csv;
+    Error ignored;
+    do {
+        if (csv_scan(&csv->row, &ignored) != CSV_ROW)
+            return false;
+    } while (csv_rows_are_equal(&csv->row, &csv->header));
+    row->line = csv->row.line;
+    row->label = NONE;
+    /* The cells of a row that is too wide have slipped. */
+    int count = csv->row.count > csv->columns.count + 1 ? 0 : csv->row.count;
+    for (int k = 0; k < csv->columns.count; k++) {
+        Cell cell = row->cells[k] = k < count ? csv->row.cells[k] : (Cell){.text = ""};
+        if (cell_is_number(cell) && csv_number(csv, k, &row->numbers[k], &ignored))
+            continue;
+        row->numbers[k] = NAN;
+        if (row->label == NONE && label_kind(cell) != LABEL_NONE)
+            row->label = k;
+    }
+    csv_forget_before(csv, csv->row.at);
+    return true;
+}
+
+static bool is_usual_word(const Search *search, Cell cell)
+{
+    return map_get_bytes(&search->words, cell.text, cell.size) != NONE;
+}
+
+static bool has_own_label(const Search *search, const TalliedRow *row)
+{
+    return row->label != NONE && !is_usual_word(search, row->cells[row->label]);
+}
+
+static bool has_usual_word(const Search *search, const TalliedRow *row)
+{
+    for (int k = 0; k < search->all.width; k++)
+        if (isnan(row->numbers[k]) && is_usual_word(search, row->cells[k]))
+            return true;
+    return false;
+}
+
+static bool has_numbers(const Search *search, const TalliedRow *row)
+{
+    for (int k = 0; k < search->all.width; k++)
+        if (!isnan(row->numbers[k]))
+            return true;
+    return false;
+}
+
+/* `trials` is the number of places where chance had the same opening. A gap where every sample has a cell
+ * speaks for totals, and a name that samples have against them. */
+static bool is_beyond_chance(const Search *search, const TalliedRow *row, const Tally *tally, double trials)
+{
+    if (tally->rows < 2 || !tally_matches_a_sum(tally, row))
+        return false;
+    Evidence seen = tally_weigh(tally, row);
+    int others = seen.others + seen.weak_means, numbers = seen.sums + seen.means + others;
+    double chance = trials * seen.chance * (seen.holes ? 0.1 : 1) * (has_usual_word(search, row) ? 100 : 1);
+    /* A small group's sums are not far out, so its row must have the gaps of one. */
+    bool has_precedent = search->totals.count > (search->aside != 0);
+    if (seen.holes && seen.sums > 1 && !others && (has_precedent ? seen.chance < 0.05 : chance < 1e-5))
+        return true;
+    return tally->rows >= FEWEST_ADDENDS && seen.telling && chance < 1e-3 && 2 * others <= numbers &&
+           (2 * seen.beyond >= numbers || !others);
+}
+
+/* Small whole numbers, such as flags, match a sum easily, and one number a mean. */
+static bool bears_out_label(const Search *search, const TalliedRow *row, const Tally *tally)
+{
+    if (!tally->rows || !has_own_label(search, row))
+        return false;
+    LabelKind kind = label_kind(row->cells[row->label]);
+    Evidence seen = tally_weigh(tally, row);
+    if (kind == LABEL_STATISTIC || tally->rows == 1)
+        return kind == LABEL_TOTAL && !seen.others && seen.sums > 1 && seen.chance < 0.01;
+    return (seen.chance < 0.02 && (seen.telling || seen.sums + seen.means >= seen.others)) ||
+           (!seen.others && (seen.beyond || seen.means > (kind != LABEL_MEAN)));
+}
+
+static bool sums_up(const Search *search, const TalliedRow *row, const Tally *tally, bool is_at_edge)
+{
+    return bears_out_label(search, row, tally) ||
+           is_beyond_chance(search, row, tally, is_at_edge ? 1 : 100 * (double)tally->rows);
+}
+
+/* Reads on while the sums may yet reach the current row's numbers, and comes back. */
+static bool heads_a_group(Search *search)
+{
+    const TalliedRow *row = &search->row;
+    bool has_label = has_own_label(search, row);
+    if (search->all.rows && !has_label && row->line != search->next_head &&
+        !tally_is_dwarfed(&search->all, row))
+        return false;
+    CsvScanner *scanner = &search->csv.row, start = *scanner;
+    Tally *ahead = &search->ahead;
+    tally_clear(ahead);
+    bool found = false, is_matched = false;
+    while (!tally_has_passed(ahead, row)) {
+        bool has_next = read_row(search, &search->next);
+        if (has_next && is_matched)
+            search->next_head = search->next.line;
+        if (!has_next || (has_label && has_own_label(search, &search->next))) {
+            found |= bears_out_label(search, row, ahead);
+            break;
+        }
+        tally_add(ahead, &search->next);
+        found |= is_matched = is_beyond_chance(search, row, ahead, 100 * (double)ahead->rows);
+    }
+    scanner->at = start.at;
+    scanner->next_line = start.next_line;
+    return found;
+}
+
+static void add_sample(Search *search)
+{
+    const TalliedRow *row = &search->row;
+    int width = search->all.width;
+    bool is_first = !search->all.rows;
+    if (!search->aside && (is_first || (!(search->chief_is_first && has_own_label(search, &search->chief)) &&
+                                        tally_ranks_higher(&search->all, row, &search->chief)))) {
+        copy_row(&search->chief, row, width);
+        search->chief_is_first = is_first;
+    }
+    tally_add(&search->all, row);
+    tally_add(&search->group, row);
+    /* The first row's label stays its own until another sample has it. */
+    for (int k = 0; k < width; k++)
+        if (isnan(row->numbers[k]) && row->cells[k].size &&
+            (k == row->label ? !is_first : search->words.count < MOST_WORDS))
+            map_put_bytes(&search->arena, &search->words, row->cells[k].text, row->cells[k].size, 0);
+}
+
+/* From the end backwards, by lines that are not blank. Where a cell has several, fewer rows are found. */
+static void read_last_rows(Search *search)
+{
+    CsvScanner *scanner = &search->csv.row, start = *scanner;
+    const char *at = search->edge = search->footer = scanner->end;
+    for (int k = 0; k < LAST_ROWS && at > start.at; k++) {
+        while (at > start.at && ((uint8_t)at[-1] <= ' ' || at[-1] == start.delimiter))
+            at--;
+        while (at > start.at && at[-1] != '\n' && at[-1] != '\r')
+            at--;
+        scanner->at = at;
+        search->edge = k < EDGE_ROWS ? at : search->edge;
+        TalliedRow *row = &search->last[k];
+        make_row(search, row);
+        if (read_row(search, row) && search->footer_rows == k &&
+            (row->label != NONE || !has_numbers(search, row))) {
+            search->footer = at;
+            search->footer_rows++;
+        }
+    }
+    scanner->at = start.at;
+    scanner->next_line = start.next_line;
+}
+
+/* A median cannot be checked in passing, but the sum or the mean beside it vouches for it. */
+static bool footer_is_summary(const Search *search)
+{
+    for (int k = 0; k < search->footer_rows; k++)
+        if (search->all.rows > 1 && bears_out_label(search, &search->last[k], &search->all))
+            return true;
+    return false;
+}
+
+static bool is_suspect(const Search *search, const TalliedRow *row)
+{
+    return row->line && (has_own_label(search, row) || tally_may_be_summed_by(&search->all, row));
+}
+
+static bool has_suspects(const Search *search)
+{
+    bool found = search->totals.count || is_suspect(search, &search->chief);
+    for (int k = 0; k < LAST_ROWS && (k < EDGE_ROWS || k < search->footer_rows); k++)
+        found |= is_suspect(search, &search->last[k]);
+    return found;
+}
+
+/* False if it stops early, since no suspect is left. */
+static bool judge_rows(Search *search)
+{
+    const CsvScanner *scanner = &search->csv.row;
+    const TalliedRow *row = &search->row;
+    bool is_in_footer = false, is_in_summary = false;
+    for (int64_t next_look = ALWAYS_SEARCHED_BYTES; read_row(search, &search->row);) {
+        if (!is_in_footer && (is_in_footer = scanner->at > search->footer))
+            is_in_summary = footer_is_summary(search);
+        bool is_at_edge = scanner->at > search->edge;
+        if (row->line == search->aside) {
+            copy_row(&search->chief, row, search->all.width);
+            vec_push(&search->arena, &search->totals, row->line);
+        } else if ((is_in_summary && has_own_label(search, row)) ||
+                   sums_up(search, row, &search->all, is_at_edge) ||
+                   (search->totals.count && sums_up(search, row, &search->group, false)) ||
+                   heads_a_group(search)) {
+            vec_push(&search->arena, &search->totals, row->line);
+            tally_clear(&search->group);
+        } else {
+            add_sample(search);
+        }
+        if (search->aside || scanner->at - search->csv.header.at < next_look)
+            continue;
+        if (!has_suspects(search))
+            return false;
+        next_look += next_look / 2;
+    }
+    return true;
+}
+
+static bool search_table(Search *search, const Csv *csv, int64_t aside)
+{
+    int width = csv->columns.count;
+    *search = (Search){*csv, .aside = aside};
+    search->csv.row = csv_scanner_fork(&csv->header);
+    search->csv.scout = csv_scanner_fork(&csv->header);
+    search->csv.columns.items = arena_copy(&search->arena, csv->columns.items, width * sizeof(CsvColumn));
+    search->csv.text = (Text){0};
+    search->csv.notes = NULL;
+    search->all = (Tally){width, arena_new(&search->arena, ColumnTally, width)};
+    search->group = (Tally){width, arena_new(&search->arena, ColumnTally, width)};
+    search->ahead = (Tally){width, arena_new(&search->arena, ColumnTally, width)};
+    make_row(search, &search->row);
+    make_row(search, &search->next);
+    make_row(search, &search->chief);
+    read_last_rows(search);
+    return judge_rows(search);
+}
+
+static void end_search(Search *search)
+{
+    free(search->csv.row.cells);
+    free(search->csv.scout.cells);
+    text_free(&search->csv.text);
+    arena_free(&search->arena);
+}
+
+static void adopt_totals(Csv *csv, const Search *search)
+{
+    csv->totals.count = 0;
+    vec_each (const int64_t, line, search->totals)
+        vec_push(&csv->arena, &csv->totals, *line);
+}
+
+/* A row that sums up all others must stay out of the sums, so it has a search of its own. */
+static bool judge_chief(Csv *csv, int64_t line, bool is_first, Error *error)
+{
+    Search search;
+    search_table(&search, csv, line);
+    const TalliedRow *row = &search.chief;
+    Evidence seen = tally_weigh(&search.all, row);
+    bool is_totals = sums_up(&search, row, &search.all, is_first);
+    bool is_doubtful = !is_totals && has_own_label(&search, row) &&
+                       label_kind(row->cells[row->label]) >= LABEL_SUM && search.all.rows >= FEWEST_ADDENDS &&
+                       2 * seen.large > seen.sums + seen.means + seen.weak_means + seen.others;
+    if (is_totals)
+        adopt_totals(csv, &search);
+    if (is_doubtful)
+        csv_error(
+            &(CsvScanner){csv->row.path, .line = line}, error,
+            "this row has %s and numbers as large as totals, but they are not the sums of the other rows; "
+            "remove it, or give it another name if it is a sample",
+            csv_quote(csv, row->cells[row->label]).text);
+    end_search(&search);
+    return !is_doubtful;
+}
+
+bool csv_find_totals(Csv *csv, Error *error)
+{
+    Search search;
+    int64_t chief =
+        search_table(&search, csv, 0) && is_suspect(&search, &search.chief) ? search.chief.line : 0;
+    bool is_first = search.chief_is_first;
+    adopt_totals(csv, &search);
+    end_search(&search);
+    if (chief && !judge_chief(csv, chief, is_first, error))
+        return false;
+    if (csv->totals.count == 1)
+        add_note(csv->notes, NOTE_INFO, "%s:%" PRId64 ": this row sums up the others, so it is no sample",
+                 csv->row.path, csv->totals.items[0]);
+    else if (csv->totals.count)
+        add_note(csv->notes, NOTE_INFO,
+                 "%s: %d rows sum up others, so they are no samples (the first is line %" PRId64 ")",
+                 csv->row.path, csv->totals.count, csv->totals.items[0]);
+    return true;
+}

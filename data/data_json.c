@@ -1,0 +1,278 @@
+#include "data/data_json.h"
+
+#include <string.h>
+
+/* Far above any real sample, and low enough that a peer cannot ask for terabytes of scratch memory. */
+enum { MOST_SAMPLE_VALUES = 1 << 28 };
+
+typedef enum { FLAG, CHARACTER, CHOICE, WHOLE, NUMBER, TEXT, TEXTS, NUMBERS, SIZES } FieldType;
+
+typedef struct {
+    const char *key;
+    size_t offset;
+    FieldType type;
+    int64_t lowest, highest; /* of a whole number, a choice or a character */
+} Field;
+
+#define INPUT(member) #member, offsetof(InputSpec, member)
+#define SOURCE(member) #member, offsetof(SourceSpec, member)
+
+static const Field input_fields[] = {
+    {INPUT(name), .type = TEXT},
+    {INPUT(shape), .type = SIZES},
+    {INPUT(role), CHOICE, 0, INPUT_UNUSED},
+    {INPUT(is_reordered), FLAG, 0, 1},
+    {INPUT(classes), WHOLE, 0, INT32_MAX},
+    {INPUT(class_origin), CHOICE, 0, CLASSES_AUTO},
+    {INPUT(class_names), .type = TEXTS},
+    {INPUT(knows_names), FLAG, 0, 1},
+    {INPUT(has_unknown_class), FLAG, 0, 1},
+    {INPUT(has_ignored_label), FLAG, 0, 1},
+    {INPUT(ignored_label), WHOLE, INT64_MIN, INT64_MAX},
+    {INPUT(log1p), FLAG, 0, 1},
+    {INPUT(scale), .type = NUMBER},
+    {INPUT(mean), .type = NUMBERS},
+    {INPUT(std), .type = NUMBERS},
+    {INPUT(standardize), FLAG, 0, 1},
+    {INPUT(columns), .type = TEXTS},
+    {INPUT(has_patterns), FLAG, 0, 1},
+    {INPUT(has_shape), FLAG, 0, 1},
+    {INPUT(missing), CHOICE, 0, MISSING_NUMBER},
+    {INPUT(fills), .type = NUMBERS},
+    {INPUT(resize), WHOLE, 0, INT32_MAX},
+    {INPUT(background), .type = NUMBERS},
+    {INPUT(ignores_alpha), FLAG, 0, 1},
+    {INPUT(augment.hflip), FLAG, 0, 1},
+    {INPUT(augment.random_resized_crop), FLAG, 0, 1},
+    {INPUT(augment.crop_padding), WHOLE, 0, INT32_MAX},
+};
+
+static const Field source_fields[] = {
+    {SOURCE(kind), CHOICE, 0, SOURCE_KIND_COUNT - 1},
+    {SOURCE(synthetic_rows), WHOLE, 0, INT32_MAX},
+    {SOURCE(holdout), .type = NUMBER},
+    {SOURCE(file.path), .type = TEXT},
+    {SOURCE(delimiter), CHARACTER, 0, '~'},
+    {SOURCE(decimal), CHARACTER, 0, '.'},
+    {SOURCE(keeps_every_row), FLAG, 0, 1},
+    {SOURCE(has_format1_rows), FLAG, 0, 1},
+    {SOURCE(trained_tokens), WHOLE, 0, INT64_MAX / 2},
+};
+
+static Json *path_to_json(const char *path)
+{
+    return json_new_text(path ? path : "");
+}
+
+static Json *list_to_json(FieldType type, const void *field)
+{
+    Json *list = json_new_array();
+    const StringVec *texts = field;
+    const NumberVec *numbers = field;
+    const Shape *shape = field;
+    for (int k = 0; type == TEXTS && k < texts->count; k++)
+        json_push(list, json_new_text(texts->items[k]));
+    for (int k = 0; type == NUMBERS && k < numbers->count; k++)
+        json_push(list, json_new_number(numbers->items[k]));
+    for (int k = 0; type == SIZES && k < shape->rank; k++)
+        json_push(list, json_new_int(shape->dims[k]));
+    return list;
+}
+
+static Json *field_to_json(FieldType type, const void *field)
+{
+    switch (type) {
+    case FLAG: return json_new_int(*(const bool *)field);
+    case CHARACTER: return json_new_int(*(const unsigned char *)field);
+    case CHOICE: return json_new_int(*(const int *)field);
+    case WHOLE: return json_new_int(*(const int64_t *)field);
+    case NUMBER: return json_new_number(*(const double *)field);
+    case TEXT: return path_to_json(*(const char *const *)field);
+    default: return list_to_json(type, field);
+    }
+}
+
+static Json *fields_to_json(const Field *fields, int count, const void *owner)
+{
+    Json *object = json_new_object();
+    for (const Field *field = fields; field < fields + count; field++)
+        json_put(object, field->key, field_to_json(field->type, (const char *)owner + field->offset));
+    return object;
+}
+
+Json *data_spec_to_json(const DataSpec *spec)
+{
+    Json *json = json_new_object(), *inputs = json_put(json, "inputs", json_new_array());
+    vec_each (const InputSpec, input, spec->inputs)
+        json_push(inputs, fields_to_json(input_fields, COUNT_OF(input_fields), input));
+    Json *sources = json_put(json, "sources", json_new_array());
+    for (const SourceSpec *source = spec->sources; source < spec->sources + SPLIT_COUNT; source++) {
+        Json *object = json_push(sources, fields_to_json(source_fields, COUNT_OF(source_fields), source));
+        Json *arrays = json_put(object, "arrays", json_new_array());
+        for (int k = 0; source->kind == SOURCE_ARRAYS && k < spec->inputs.count; k++)
+            json_push(arrays, path_to_json(source->arrays[k].path));
+    }
+    return json;
+}
+
+/* An empty text stands for NULL. */
+static bool text_from_json(Arena *arena, const Json *json, const char **text)
+{
+    const char *given = json_as_text(json);
+    *text = given && *given ? arena_string(arena, given) : NULL;
+    return given != NULL;
+}
+
+static bool item_from_json(Arena *arena, FieldType type, const Json *item, void *field)
+{
+    if (type == SIZES) {
+        Shape *shape = field;
+        int64_t *size = &shape->dims[shape->rank++];
+        return shape->rank < MAX_RANK && json_as_int(item, size) && *size >= 1 && *size <= MOST_SAMPLE_VALUES;
+    }
+    double number;
+    if (type == NUMBERS && json_as_number(item, &number))
+        vec_push(arena, (NumberVec *)field, number);
+    else if (type == TEXTS && json_as_text(item))
+        vec_push(arena, (StringVec *)field, arena_string(arena, json_as_text(item)));
+    else
+        return false;
+    return true;
+}
+
+static bool field_from_json(Arena *arena, const Field *field, const Json *json, void *target)
+{
+    if (field->type == NUMBER)
+        return json_as_number(json, target);
+    if (field->type == TEXT)
+        return text_from_json(arena, json, target);
+    if (field->type >= TEXTS) {
+        for (int k = 0; k < json_length(json); k++)
+            if (!item_from_json(arena, field->type, json_item(json, k), target))
+                return false;
+        return json_length(json) != NONE;
+    }
+    int64_t whole;
+    if (!json_as_int(json, &whole) || whole < field->lowest || whole > field->highest)
+        return false;
+    if (field->type == FLAG)
+        *(bool *)target = whole;
+    else if (field->type == CHARACTER)
+        *(char *)target = (char)whole;
+    else if (field->type == CHOICE)
+        *(int *)target = (int)whole;
+    else
+        *(int64_t *)target = whole;
+    return true;
+}
+
+/* These give the key that is wrong, or NULL. */
+
+static const char *fields_from_json(Arena *arena, const Field *fields, int count, const Json *object,
+                                    void *owner)
+{
+    for (const Field *field = fields; field < fields + count; field++)
+        if (!field_from_json(arena, field, json_member(object, field->key), (char *)owner + field->offset))
+            return field->key;
+    return NULL;
+}
+
+static bool fits_channels(const InputSpec *input, NumberVec numbers)
+{
+    return numbers.count == 1 || (input->shape.rank && numbers.count == input->shape.dims[0]);
+}
+
+static bool is_colour(NumberVec numbers)
+{
+    vec_each (const double, number, numbers)
+        if (!(*number >= 0 && *number <= UINT8_MAX))
+            return false;
+    return numbers.count <= 1 || numbers.count == 3;
+}
+
+static const char *input_from_json(Arena *arena, const Json *json, InputSpec *input)
+{
+    const char *wrong = fields_from_json(arena, input_fields, COUNT_OF(input_fields), json, input);
+    if (wrong || !input->name)
+        return wrong ? wrong : "name";
+    int64_t elements = shape_elements(input->shape);
+    if (elements > MOST_SAMPLE_VALUES)
+        return "shape";
+    if (input->class_names.count + input->has_unknown_class > input->classes)
+        return "classes";
+    if (!fits_channels(input, input->mean))
+        return "mean";
+    bool divides = fits_channels(input, input->std);
+    vec_each (const double, deviation, input->std)
+        divides &= *deviation != 0;
+    if (!divides)
+        return "std";
+    bool takes_number = input->missing == MISSING_MEAN || input->missing == MISSING_NUMBER;
+    if (input->missing == MISSING_UNKNOWN ? !input->has_unknown_class : takes_number && input->classes)
+        return "missing";
+    if (input->fills.count && (!takes_number || (input->fills.count > 1 && input->fills.count != elements)))
+        return "fills";
+    if (!is_colour(input->background))
+        return "background";
+    Augmentation augment = input->augment;
+    bool is_augmented = augment.hflip || augment.random_resized_crop || augment.crop_padding;
+    return is_augmented && (input->classes || input->shape.rank != 3) ? "augment" : NULL;
+}
+
+static const char *source_from_json(Arena *arena, const Json *json, DataSpec *spec, Split split)
+{
+    SourceSpec *source = &spec->sources[split];
+    const char *wrong = fields_from_json(arena, source_fields, COUNT_OF(source_fields), json, source);
+    if (wrong)
+        return wrong;
+    if (source->kind == SOURCE_ARRAYS) {
+        source->arrays = arena_new(arena, DataFile, spec->inputs.count);
+        for (int k = 0; k < spec->inputs.count; k++)
+            if (!text_from_json(arena, json_item(json_member(json, "arrays"), k), &source->arrays[k].path))
+                return "arrays";
+    }
+    if (source->kind == SOURCE_SYNTHETIC && !source->synthetic_rows)
+        return "synthetic_rows";
+    if (source->kind == SOURCE_HOLDOUT &&
+        (split != SPLIT_EVAL || source->holdout <= 0 || source->holdout >= 1))
+        return "holdout";
+    if (source->kind >= SOURCE_CSV && !source->file.path)
+        return "file.path";
+    if (source->delimiter && strchr("\"\r\n", source->delimiter))
+        return "delimiter";
+    return source->decimal && !strchr(".,", source->decimal) ? "decimal" : NULL;
+}
+
+bool data_spec_from_json(Arena *arena, const Json *json, DataSpec *spec, Error *error)
+{
+    *spec = (DataSpec){0};
+    const Json *inputs = json_member(json, "inputs"), *sources = json_member(json, "sources");
+    const char *wrong = json_length(inputs) < 1 ? "inputs" : NULL;
+    for (int k = 0; !wrong && k < json_length(inputs); k++) {
+        vec_push(arena, &spec->inputs, (InputSpec){0});
+        wrong = input_from_json(arena, json_item(inputs, k), &vec_last(spec->inputs));
+    }
+    for (int split = 0; !wrong && split < SPLIT_COUNT; split++)
+        wrong = source_from_json(arena, json_item(sources, split), spec, split);
+    return !wrong ||
+           fail(error, STATUS_DEVICE,
+                "the description of the data has a wrong '%s'; run the same dfrun on every rank", wrong);
+}
+
+DataFileVec data_spec_files(Arena *arena, DataSpec *spec, Split split, const bool *needed)
+{
+    SourceSpec *source = &spec->sources[holds_out(spec) ? SPLIT_TRAIN : split];
+    DataFileVec files = {0};
+    if (source->kind >= SOURCE_CSV)
+        vec_push(arena, &files, &source->file);
+    if (source->kind != SOURCE_ARRAYS)
+        return files;
+    bool any_is_needed = !needed;
+    for (int k = 0; needed && k < spec->inputs.count; k++)
+        any_is_needed |= needed[k];
+    /* With no input needed, the first still says how many rows there are. */
+    for (int k = 0; k < spec->inputs.count; k++)
+        if ((any_is_needed ? !needed || needed[k] : !k) && source->arrays[k].path)
+            vec_push(arena, &files, &source->arrays[k]);
+    return files;
+}

@@ -1,0 +1,368 @@
+#include "data/dataset.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "data/holdout.h"
+#include "data/permutation.h"
+#include "data/pictures/augment.h"
+#include "data/row_keys.h"
+#include "data/sample.h"
+#include "data/source.h"
+
+enum { FORMAT1_FINGERPRINT_BYTES = 256 << 20 };
+
+static RowSource *(*const openers[])(const SourceRequest *request, Error *error) = {
+    [SOURCE_ARRAYS] = open_arrays, [SOURCE_SYNTHETIC] = open_synthetic, [SOURCE_CSV] = open_csv,
+    [SOURCE_IMAGES] = open_images, [SOURCE_TEXT] = open_tokens,         [SOURCE_TOKENS] = open_tokens,
+};
+
+/* An open source, which under `holdout` may serve both splits. */
+typedef struct {
+    RowSource *source;
+    atomic_int users;
+    Holdout holdout; /* zeroed without one */
+} SharedSource;
+
+struct Dataset {
+    const DataSpec *spec;
+    SharedSource *shared;
+    const int64_t *source_rows; /* NULL: they follow each other from `first_row` on */
+    int64_t first_row, rows;
+    bool needed[];
+};
+
+static void release_source(SharedSource *shared)
+{
+    if (!shared || atomic_fetch_sub(&shared->users, 1) > 1)
+        return;
+    shared->source->close(shared->source);
+    free(shared->holdout.partition);
+    free(shared);
+}
+
+static SharedSource *open_source(const DatasetOptions *options, const bool *needed, Error *error)
+{
+    const DataSpec *spec = options->spec;
+    SourceRequest request = {spec, holds_out(spec) ? SPLIT_TRAIN : options->split, .options = options};
+    const SourceSpec *named = &spec->sources[request.split];
+    if (named->kind >= COUNT_OF(openers) || !openers[named->kind]) {
+        error_set_at(
+            error, STATUS_USAGE, spec->sources[options->split].span,
+            "the model has no %s; add one, such as {csv: FILE}, {images: FOLDER} or {arrays: {INPUT: FILE}}",
+            split_key(request.split));
+        return NULL;
+    }
+    bool splits = holds_out(spec) && !options->ignores_holdout;
+    bool *opened = allocate(spec->inputs.count, sizeof *opened);
+    for (int k = 0; k < spec->inputs.count; k++)
+        opened[k] = needed[k] || (splits && holdout_reads(options, k));
+    request.needed = opened;
+    RowSource *source = openers[named->kind](&request, error);
+    free(opened);
+    if (!source)
+        return NULL;
+    SharedSource *shared = allocate(1, sizeof *shared);
+    shared->source = source;
+    atomic_init(&shared->users, 1);
+    if (!splits || holdout_choose(source, options, &shared->holdout, error))
+        return shared;
+    release_source(shared);
+    return NULL;
+}
+
+static bool can_share(const Dataset *dataset, const Dataset *sibling)
+{
+    if (!sibling || sibling->spec != dataset->spec || !holds_out(dataset->spec))
+        return false;
+    for (int k = 0; k < dataset->spec->inputs.count; k++)
+        if (dataset->needed[k] && !sibling->needed[k])
+            return false;
+    return true;
+}
+
+Dataset *dataset_open(const DatasetOptions *options, Error *error)
+{
+    int input_count = options->spec->inputs.count;
+    Dataset *dataset = allocate(1, sizeof *dataset + input_count * sizeof *dataset->needed);
+    dataset->spec = options->spec;
+    bool any_is_needed = false;
+    for (int k = 0; k < input_count; k++) {
+        dataset->needed[k] = !options->needed || options->needed[k];
+        any_is_needed |= dataset->needed[k];
+    }
+    /* Even then an array must say how many rows there are. */
+    const SourceSpec *named =
+        &options->spec->sources[holds_out(options->spec) ? SPLIT_TRAIN : options->split];
+    if (!any_is_needed && input_count && named->kind < SOURCE_CSV)
+        dataset->needed[0] = true;
+
+    SharedSource *shared;
+    if (can_share(dataset, options->sibling)) {
+        shared = options->sibling->shared;
+        atomic_fetch_add(&shared->users, 1);
+    } else if (!(shared = open_source(options, dataset->needed, error))) {
+        free(dataset);
+        return NULL;
+    }
+    dataset->shared = shared;
+    dataset->rows = shared->source->rows;
+    const Holdout *holdout = &shared->holdout;
+    if (holdout->training_rows) {
+        bool is_training = options->split == SPLIT_TRAIN;
+        dataset->first_row = is_training ? 0 : holdout->training_rows;
+        dataset->source_rows = holdout->partition ? holdout->partition + dataset->first_row : NULL;
+        dataset->rows = is_training ? holdout->training_rows : dataset->rows - holdout->training_rows;
+    }
+    return dataset;
+}
+
+Dataset *dataset_of_source(const DataSpec *spec, int input, RowSource *source)
+{
+    Dataset *dataset = allocate(1, sizeof *dataset + spec->inputs.count * sizeof *dataset->needed);
+    *dataset = (Dataset){spec, allocate(1, sizeof(SharedSource)), .rows = source->rows};
+    dataset->shared->source = source;
+    atomic_init(&dataset->shared->users, 1);
+    dataset->needed[input] = true;
+    return dataset;
+}
+
+void dataset_close(Dataset *dataset)
+{
+    if (dataset)
+        release_source(dataset->shared);
+    free(dataset);
+}
+
+int64_t dataset_rows(const Dataset *dataset)
+{
+    return dataset->rows;
+}
+
+const DataSpec *dataset_spec(const Dataset *dataset)
+{
+    return dataset->spec;
+}
+
+bool dataset_has_input(const Dataset *dataset, int input)
+{
+    return dataset->needed[input];
+}
+
+/* Augmentation goes back and forth between two buffers. */
+size_t dataset_scratch_size(const Dataset *dataset)
+{
+    int64_t largest = 0;
+    for (int k = 0; k < dataset->spec->inputs.count; k++)
+        if (dataset->needed[k])
+            largest = max_i64(largest, sample_buffer_size(&dataset->spec->inputs.items[k]));
+    return 2 * max_i64(largest, 1);
+}
+
+static int64_t source_row(const Dataset *dataset, int64_t row)
+{
+    return dataset->source_rows ? dataset->source_rows[row] : dataset->first_row + row;
+}
+
+StringVec dataset_tag_names(const Dataset *dataset)
+{
+    return dataset->shared->source->tag_names;
+}
+
+const char *dataset_tag(const Dataset *dataset, int64_t row, int tag)
+{
+    const RowSource *source = dataset->shared->source;
+    return source->tag(source, source_row(dataset, row), tag);
+}
+
+bool dataset_row_has_gap(const Dataset *dataset, int64_t row)
+{
+    const bool *gaps = dataset->shared->source->gaps;
+    return gaps && gaps[source_row(dataset, row)];
+}
+
+int64_t dataset_dropped_rows(const Dataset *dataset)
+{
+    return dataset->shared->source->dropped_rows;
+}
+
+int64_t dataset_empty_cells(const Dataset *dataset, int input)
+{
+    const int64_t *counts = dataset->shared->source->empty_cells;
+    return counts ? counts[input] : 0;
+}
+
+int64_t dataset_shuffled_rows(const Dataset *dataset)
+{
+    return dataset->rows - (dataset->shared->source->window > 0);
+}
+
+int64_t dataset_shuffled_row(const Dataset *dataset, RandomKey order, int64_t position)
+{
+    const RowSource *source = dataset->shared->source;
+    int64_t offset = source->window ? (int64_t)random_below(mix64(order), 0, source->window) : 0;
+    return permuted_index(order, position, dataset_shuffled_rows(dataset)) + offset * source->rows;
+}
+
+bool dataset_check_reads(const Dataset *dataset, Error *error)
+{
+    const RowSource *source = dataset->shared->source;
+    return !source->check_reads || source->check_reads(source, error);
+}
+
+void dataset_prefetch(const Dataset *dataset, int input, int64_t row)
+{
+    const RowSource *source = dataset->shared->source;
+    if (source->prefetch)
+        source->prefetch(source, input, source_row(dataset, row));
+}
+
+Scalars dataset_read_raw(const Dataset *dataset, int input, int64_t row, void *scratch)
+{
+    const RowSource *source = dataset->shared->source;
+    return source->read(source, input, source_row(dataset, row), scratch);
+}
+
+Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void *scratch)
+{
+    const InputSpec *spec = &dataset->spec->inputs.items[input];
+    Scalars raw = dataset_read_raw(dataset, input, row, scratch);
+    if (!spec->fills.count || !dataset_empty_cells(dataset, input))
+        return raw;
+    double *values = scratch;
+    int64_t elements = shape_elements(spec->shape);
+    scalars_to_doubles(raw, 0, elements, values);
+    for (int64_t k = 0; k < elements; k++)
+        if (isnan(values[k]))
+            values[k] = spec->fills.items[spec->fills.count > 1 ? k : 0];
+    return (Scalars){SCALAR_F64, scratch};
+}
+
+bool dataset_has_bytes(const Dataset *dataset, int input)
+{
+    const RowSource *source = dataset->shared->source;
+    const InputSpec *spec = &dataset->spec->inputs.items[input];
+    return source->gives_bytes && source->gives_bytes(source, input) && !spec->classes && !spec->log1p &&
+           !spec->augment.random_resized_crop;
+}
+
+void dataset_read_bytes(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,
+                        void *destination)
+{
+    const InputSpec *spec = &dataset->spec->inputs.items[input];
+    Scalars raw = dataset_read_filled(dataset, input, row, scratch);
+    memcpy(destination, (draw ? augment_sample(spec, raw, *draw, scratch) : raw).bytes,
+           (size_t)shape_elements(spec->shape));
+}
+
+void dataset_read(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,
+                  void *destination)
+{
+    const InputSpec *spec = &dataset->spec->inputs.items[input];
+    const RowSource *source = dataset->shared->source;
+    if (draw && source->read_cropped && spec->augment.random_resized_crop) {
+        InputSpec cropped = *spec;
+        cropped.augment.random_resized_crop = false;
+        RandomKey crop = mix64(*draw);
+        Scalars raw = source->read_cropped(source, source_row(dataset, row), &crop, scratch);
+        sample_convert(spec, augment_sample(&cropped, raw, *draw, scratch), destination);
+        return;
+    }
+    Scalars raw = dataset_read_filled(dataset, input, row, scratch);
+    sample_convert(spec, draw ? augment_sample(spec, raw, *draw, scratch) : raw, destination);
+}
+
+int64_t dataset_highest_label(const Dataset *dataset, int input)
+{
+    const RowSource *source = dataset->shared->source;
+    const InputSpec *spec = &dataset->spec->inputs.items[input];
+    uint8_t *scratch = allocate(2, sample_buffer_size(spec));
+    int32_t *labels = (int32_t *)(scratch + sample_buffer_size(spec));
+    int64_t highest = 0, elements = shape_elements(spec->shape);
+    /* Both windows of a sequence count, so that the two inputs agree. */
+    int first = source->window ? 0 : input, last = source->window ? 1 : input;
+    for (int64_t row = 0; row < source->rows; row++) {
+        for (int read = first; read <= last; read++) {
+            sample_convert(spec, source->read(source, read, row, scratch), labels);
+            for (int64_t k = 0; k < elements; k++)
+                highest = max_i64(highest, labels[k]);
+        }
+    }
+    free(scratch);
+    return highest;
+}
+
+HeldRows dataset_held_rows(Arena *arena, const Dataset *dataset)
+{
+    const Holdout *holdout = &dataset->shared->holdout;
+    int64_t rows = holdout->partition ? dataset->shared->source->rows : 0;
+    uint8_t *bits = arena_new(arena, uint8_t, divide_up(rows, 8));
+    for (int64_t at = holdout->training_rows; holdout->partition && at < rows; at++)
+        bits[holdout->partition[at] / 8] |= 1 << holdout->partition[at] % 8;
+    return (HeldRows){rows, bits};
+}
+
+uint64_t dataset_holdout_fingerprint(const Dataset *dataset)
+{
+    return dataset->shared->holdout.fingerprint;
+}
+
+int64_t dataset_trained_tokens(const Dataset *dataset)
+{
+    return dataset->shared->holdout.training_rows * dataset->shared->source->window;
+}
+
+RowSample dataset_sample_rows(const Dataset *dataset)
+{
+    return sample_rows(dataset->shared->source, dataset->spec);
+}
+
+bool dataset_meets_sample(const Dataset *dataset, const RowSample *sample)
+{
+    return meets_sample(dataset->shared->source, dataset->spec, sample);
+}
+
+static uint64_t hash_input(const Dataset *dataset, int input, bool is_format1, uint64_t hash)
+{
+    RowSource *source = dataset->shared->source;
+    if (source->digest_picture && !dataset->spec->inputs.items[input].classes) {
+        for (int64_t row = 0; row < dataset->rows; row++)
+            hash = is_format1 ? source->hash_picture(source, source_row(dataset, row), hash)
+                              : mix64(hash ^ source->digest_picture(source, source_row(dataset, row)));
+        return hash;
+    }
+    void *scratch = allocate(1, dataset_scratch_size(dataset));
+    size_t size = shape_elements(dataset->spec->inputs.items[input].shape) *
+                  scalar_size(dataset_read_raw(dataset, input, 0, scratch).type);
+    int64_t step = is_format1 ? divide_up(dataset->rows, max_i64(FORMAT1_FINGERPRINT_BYTES / size, 1)) : 1;
+    for (int64_t row = 0; row < dataset->rows; row += step)
+        hash = hash_bytes(hash, dataset_read_raw(dataset, input, row, scratch).bytes, size);
+    free(scratch);
+    return hash;
+}
+
+static uint64_t hash_needed_inputs(const Dataset *dataset, bool is_format1)
+{
+    uint64_t hash = mix64(dataset->rows);
+    for (int k = 0; k < dataset->spec->inputs.count; k++)
+        if (dataset->needed[k])
+            hash = hash_input(dataset, k, is_format1, hash);
+    return hash;
+}
+
+uint64_t dataset_fingerprint(const Dataset *dataset)
+{
+    return hash_needed_inputs(dataset, false);
+}
+
+uint64_t dataset_format1_fingerprint(const Dataset *dataset)
+{
+    return hash_needed_inputs(dataset, true);
+}
+
+uint64_t dataset_input_fingerprint(const Dataset *dataset, int input)
+{
+    return hash_input(dataset, input, false, mix64(dataset->rows));
+}

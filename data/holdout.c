@@ -1,0 +1,303 @@
+/* A stratified group split. Rows with the same features are a group, groups are taken in the order of a hash
+ * of those features, and each class has a quota. So the order of the file plays no part, and rows that are
+ * added later move few of the others. */
+#include "data/holdout.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/map.h"
+#include "data/permutation.h"
+#include "data/row_keys.h"
+
+typedef struct {
+    uint64_t key;    /* equal within a group */
+    int64_t stratum; /* its class, from 1; 0 for an ignored label, or without classes */
+    int64_t row;
+} KeyedRow;
+
+typedef struct {
+    int64_t rows, quota, held;
+} Stratum;
+
+typedef struct {
+    RowSource *source;
+    const DataSpec *spec;
+    void *scratch;
+    KeyedRow *rows;
+    int64_t stratum_count;
+} Draw;
+
+static bool goes_by_content(const DataSpec *spec)
+{
+    const SourceSpec *source = &spec->sources[SPLIT_TRAIN];
+    return !source->has_format1_rows &&
+           (source->kind == SOURCE_ARRAYS || source->kind == SOURCE_CSV || source->kind == SOURCE_IMAGES);
+}
+
+bool holdout_reads(const DatasetOptions *options, int input)
+{
+    return !options->given_holdout && goes_by_content(options->spec) &&
+           options->spec->inputs.items[input].role != INPUT_UNUSED;
+}
+
+static uint64_t hash_inputs(const Draw *draw, InputRole role, int64_t row, uint64_t hash)
+{
+    return hash_row(draw->source, draw->spec, role, row, hash, draw->scratch);
+}
+
+static double read_value(const Draw *draw, int input, int64_t row, int64_t element)
+{
+    double value;
+    scalars_to_doubles(draw->source->read(draw->source, input, row, draw->scratch), element, 1, &value);
+    return value;
+}
+
+/* Whether this input gives each row one class: a label, or the float 0 or 1 of a binary loss. */
+static bool stratify_by(Draw *draw, int input)
+{
+    const InputSpec *spec = &draw->spec->inputs.items[input];
+    if (spec->role != INPUT_TARGET || shape_elements(spec->shape) != 1)
+        return false;
+    for (int64_t row = 0; !spec->classes && row < draw->source->rows; row++) {
+        double value = draw->source->digest_picture ? NAN : read_value(draw, input, row, 0);
+        if (value != 0 && value != 1)
+            return false;
+    }
+    for (int64_t row = 0; row < draw->source->rows; row++) {
+        double label = read_value(draw, input, row, 0);
+        draw->rows[row].stratum =
+            label >= 0 && (!spec->classes || label < (double)spec->classes) ? (int64_t)label + 1 : 0;
+        draw->stratum_count = max_i64(draw->stratum_count, draw->rows[row].stratum + 1);
+    }
+    return true;
+}
+
+static int compare_rows(const void *a, const void *b)
+{
+    const KeyedRow *left = a, *right = b;
+    return left->key != right->key ? (left->key > right->key) - (left->key < right->key)
+                                   : (left->row > right->row) - (left->row < right->row);
+}
+
+static void sort_rows(Draw *draw)
+{
+    qsort(draw->rows, (size_t)draw->source->rows, sizeof *draw->rows, compare_rows);
+}
+
+static int64_t end_of_group(const Draw *draw, int64_t first)
+{
+    int64_t end = first + 1;
+    while (end < draw->source->rows && draw->rows[end].key == draw->rows[first].key)
+        end++;
+    return end;
+}
+
+static int64_t count_distinct(const Draw *draw, int input, int64_t element)
+{
+    Arena arena = {0};
+    Map seen = {0};
+    for (int64_t at = 0; at < draw->source->rows; at = end_of_group(draw, at)) {
+        double value = read_value(draw, input, draw->rows[at].row, element);
+        map_put_bytes(&arena, &seen, &value, sizeof value, 0);
+    }
+    arena_free(&arena);
+    return (int64_t)seen.count;
+}
+
+/* Features that allow only a few different rows, as a handful of categories do, repeat by their nature. Those
+ * rows are no copies, and holding a group out would keep a whole case from training. */
+static bool must_repeat(const Draw *draw)
+{
+    enum { FEWEST_REPEATS = 10 };
+    int64_t rows = draw->source->rows, groups = 0;
+    for (int64_t at = 0; at < rows; at = end_of_group(draw, at))
+        groups++;
+    if (FEWEST_REPEATS * groups > rows || draw->source->digest_picture)
+        return false;
+    double possible = 1;
+    for (int k = 0; k < draw->spec->inputs.count; k++) {
+        const InputSpec *input = &draw->spec->inputs.items[k];
+        for (int64_t element = 0; input->role == INPUT_FEATURE && element < shape_elements(input->shape);
+             element++)
+            if ((possible *= (double)count_distinct(draw, k, element)) * FEWEST_REPEATS > (double)rows)
+                return false;
+    }
+    return true;
+}
+
+/* Each row becomes a group: its key also covers its targets, and how many rows like it come before. */
+static void dissolve_groups(Draw *draw)
+{
+    for (KeyedRow *row = draw->rows; row < draw->rows + draw->source->rows; row++)
+        row->key = hash_inputs(draw, INPUT_TARGET, row->row, row->key);
+    sort_rows(draw);
+    for (int64_t first = 0, end; first < draw->source->rows; first = end) {
+        end = end_of_group(draw, first);
+        for (int64_t at = first; at < end; at++)
+            draw->rows[at].key = random_split(draw->rows[at].key, at - first);
+    }
+    sort_rows(draw);
+}
+
+/* What one class is rounded by passes on to the next, so the quotas add up to `wanted` where they can. Each
+ * stays within a row of its share, and leaves its class a row to train on. */
+static Stratum *set_quotas(const Draw *draw, int64_t wanted)
+{
+    Stratum *strata = allocate((size_t)draw->stratum_count, sizeof *strata);
+    for (int64_t at = 0; at < draw->source->rows; at++)
+        strata[draw->rows[at].stratum].rows++;
+    double fraction = draw->spec->sources[SPLIT_EVAL].holdout;
+    int64_t passed = 0, given = 0;
+    for (Stratum *stratum = strata; stratum < strata + draw->stratum_count; stratum++) {
+        double share = fraction * (double)stratum->rows, slack = 1e-9 * share;
+        passed += stratum->rows;
+        int64_t due = llround((double)wanted * (double)passed / (double)draw->source->rows) - given;
+        due = max_i64(min_i64(due, (int64_t)ceil(share - slack)), (int64_t)floor(share + slack));
+        given += stratum->quota = max_i64(min_i64(due, stratum->rows - 1), 0);
+    }
+    return strata;
+}
+
+/* Takes a group unless that overshoots the quotas by more than it fills them, or leaves a class no row. */
+static bool take_group(Stratum *strata, const KeyedRow *first, const KeyedRow *end)
+{
+    int64_t gain = 0;
+    bool empties = false;
+    for (const KeyedRow *row = first; row < end; row++) {
+        Stratum *stratum = &strata[row->stratum];
+        gain += stratum->held++ < stratum->quota ? 1 : -1;
+        empties |= stratum->held == stratum->rows;
+    }
+    if (gain >= 0 && !empties)
+        return true;
+    for (const KeyedRow *row = first; row < end; row++)
+        strata[row->stratum].held--;
+    return false;
+}
+
+/* Returns the sum of the keys that it took. */
+static uint64_t take_groups(const Draw *draw, int64_t wanted, bool *is_held)
+{
+    Stratum *strata = set_quotas(draw, wanted);
+    int64_t rows = draw->source->rows, taken = 0, smallest = 0, smallest_size = rows;
+    for (int64_t first = 0, end; first < rows; first = end) {
+        end = end_of_group(draw, first);
+        bool takes = take_group(strata, draw->rows + first, draw->rows + end);
+        for (int64_t at = first; takes && at < end; at++, taken++)
+            is_held[draw->rows[at].row] = true;
+        if (end - first < smallest_size) {
+            smallest = first;
+            smallest_size = end - first;
+        }
+    }
+    free(strata);
+    /* Where nothing fits, there still has to be something to judge by. */
+    for (int64_t at = smallest; !taken && at < smallest + smallest_size; at++)
+        is_held[draw->rows[at].row] = true;
+    uint64_t sum = 0;
+    for (const KeyedRow *row = draw->rows; row < draw->rows + rows; row++)
+        sum += is_held[row->row] ? mix64(row->key) : 0;
+    return sum;
+}
+
+static bool lack_memory(int64_t rows, Error *error)
+{
+    return fail(error, STATUS_DEVICE, "not enough memory for a holdout from %s rows",
+                format_count(rows).text);
+}
+
+static bool mark_by_content(RowSource *source, const DatasetOptions *options, int64_t wanted, bool *is_held,
+                            uint64_t *fingerprint, Error *error)
+{
+    Draw draw = {source, options->spec, .rows = calloc(source->rows, sizeof(KeyedRow)), .stratum_count = 1};
+    if (!draw.rows)
+        return lack_memory(source->rows, error);
+    draw.scratch = allocate(1, hash_row_scratch_size(draw.spec));
+    for (int64_t row = 0; row < source->rows; row++)
+        draw.rows[row] = (KeyedRow){hash_inputs(&draw, INPUT_FEATURE, row, 0), .row = row};
+    for (int k = 0; k < draw.spec->inputs.count && !stratify_by(&draw, k);)
+        k++;
+    sort_rows(&draw);
+    if (must_repeat(&draw)) {
+        add_note(
+            options->notes, NOTE_INFO,
+            "the features allow only a few different rows, so the holdout has the same cases as training");
+        dissolve_groups(&draw);
+    }
+    *fingerprint = take_groups(&draw, wanted, is_held);
+    free(draw.scratch);
+    free(draw.rows);
+    return true;
+}
+
+static bool mark_as_given(const HeldRows *given, int64_t rows, bool *is_held, Error *error)
+{
+    if (given->rows != rows)
+        return fail(error, STATUS_FILE,
+                    "its train data is different from rank 0's: %s rows, not %s; copy the files again",
+                    format_count(rows).text, format_count(given->rows).text);
+    for (int64_t row = 0; row < rows; row++)
+        is_held[row] = given->bits[row / 8] >> row % 8 & 1;
+    return true;
+}
+
+static bool mark_rows(RowSource *source, const DatasetOptions *options, int64_t wanted, bool *is_held,
+                      uint64_t *fingerprint, Error *error)
+{
+    if (options->given_holdout)
+        return mark_as_given(options->given_holdout, source->rows, is_held, error);
+    if (goes_by_content(options->spec))
+        return mark_by_content(source, options, wanted, is_held, fingerprint, error);
+    RandomKey key = random_key(0, "holdout");
+    for (int64_t row = 0; row < source->rows; row++)
+        is_held[row] = permuted_index(key, row, source->rows) < wanted;
+    return true;
+}
+
+static bool partition_rows(const bool *is_held, int64_t rows, Span span, Holdout *holdout, Error *error)
+{
+    for (int64_t row = 0; row < rows; row++)
+        holdout->training_rows += !is_held[row];
+    if (!holdout->training_rows || holdout->training_rows == rows) {
+        error_set_at(error, STATUS_FILE, span,
+                     "all %s rows have the same features, so none can be held out; add data that differs",
+                     format_count(rows).text);
+        return false;
+    }
+    if (!(holdout->partition = calloc(rows, sizeof *holdout->partition)))
+        return lack_memory(rows, error);
+    for (int64_t row = 0, next_training = 0, next_held = holdout->training_rows; row < rows; row++)
+        holdout->partition[is_held[row] ? next_held++ : next_training++] = row;
+    return true;
+}
+
+bool holdout_choose(RowSource *source, const DatasetOptions *options, Holdout *holdout, Error *error)
+{
+    const SourceSpec *named = &options->spec->sources[SPLIT_EVAL];
+    int64_t rows = source->rows, wanted = max_i64(llround(named->holdout * (double)rows), 1);
+    *holdout = (Holdout){0};
+    if (wanted >= rows) {
+        error_set_at(error, STATUS_FILE, named->span,
+                     "a holdout of %g leaves none of the %s row%s to train on; lower it, or add data",
+                     named->holdout, format_count(rows).text, plural(rows));
+        return false;
+    }
+    /* Neighbouring windows of a text share too much to test each other. */
+    if (source->window) {
+        holdout->training_rows = max_i64(rows - wanted, divide_up(named->trained_tokens, source->window));
+        holdout->fingerprint = options->given_holdout ? 0 : source->digest_stream(source);
+        if (holdout->training_rows >= rows)
+            error_set_at(error, STATUS_FILE, named->span,
+                         "no whole window is left after the %s tokens that training saw; evaluate other "
+                         "data with --data",
+                         format_count(named->trained_tokens).text);
+        return holdout->training_rows < rows;
+    }
+    bool *is_held = calloc(rows, sizeof *is_held);
+    bool ok = is_held ? mark_rows(source, options, wanted, is_held, &holdout->fingerprint, error) &&
+                            partition_rows(is_held, rows, named->span, holdout, error)
+                      : lack_memory(rows, error);
+    free(is_held);
+    return ok;
+}

@@ -1,0 +1,45 @@
+#include "data/pictures/digests.h"
+
+#include <stdatomic.h>
+
+#include "base/machine.h"
+#include "base/pool.h"
+#include "base/random.h"
+#include "data/pictures/picture.h"
+
+typedef struct {
+    const PictureList *list;
+    const char *root;
+    uint64_t *digests;
+    atomic_int next;
+} Digesting;
+
+static void *digest_files(void *context)
+{
+    Digesting *work = context;
+    for (int k; (k = atomic_fetch_add(&work->next, 1)) < work->list->files.count;) {
+        const char *path = work->list->files.items[k].path;
+        FileContent content;
+        Error ignored; /* reading the row meets it again */
+        if (!check_inside_root(path, work->root, &ignored) ||
+            !file_read(path, MOST_PICTURE_BYTES, &content, &ignored))
+            continue;
+        work->digests[k] = hash_bytes(0, content.bytes, content.size);
+        file_release(&content);
+    }
+    return NULL;
+}
+
+const uint64_t *digest_pictures(Arena *arena, const PictureList *list, const char *root)
+{
+    Digesting work = {list, root, .digests = arena_new(arena, uint64_t, list->files.count)};
+    int wanted = machine_cores(arena).usable - 1, started = 0;
+    pthread_t *threads = arena_new(arena, pthread_t, wanted);
+    Error ignored; /* fewer threads only take longer */
+    while (started < wanted && thread_start(&threads[started], "pictures", digest_files, &work, &ignored))
+        started++;
+    digest_files(&work);
+    while (started)
+        pthread_join(threads[--started], NULL);
+    return work.digests;
+}

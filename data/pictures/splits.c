@@ -1,0 +1,255 @@
+#include "data/pictures/splits.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "base/text.h"
+#include "data/classes.h"
+#include "data/unicode.h"
+
+/* Beside splits, there may be this many folders whose names say nothing, such as "samples". */
+enum { MOST_STRAYS = 3 };
+
+/* In the order in which they are preferred for evaluation. */
+typedef enum { ROLE_NONE, ROLE_OTHER, ROLE_TEST, ROLE_VALIDATION, ROLE_TRAINING } Role;
+
+/* A folder directly below the top. */
+typedef struct {
+    const char *name;
+    const char *path; /* the name, or deeper where an archive has added a level, as in train/train */
+    Role role;
+    bool is_compound; /* its name has other words too, as seg_train and test_tube do */
+    int64_t pictures;
+    bool has_loose_pictures; /* directly in `path` */
+    StringVec inner;         /* the folders in `path` */
+    Map index;               /* of their folded names */
+    int shared;              /* how many of them the main part has too */
+} Part;
+
+#define FILLER "set?(s)|data?(set?(s))|image?(s)|img?(s)|daten|集|データ"
+
+/* `word` is folded. Each role has its words in English, and in other languages. */
+static Role role_of_word(Arena *arena, const char *word)
+{
+    static const char *const patterns[][2] = {
+        [ROLE_OTHER] = {"fold|split|extra|unlabel?(l)ed|pred?(ict|iction?(s))", ""},
+        [ROLE_TEST] = {"test?(s|ing)|holdout|heldout",
+                       "teste|prueba?(s)|pr@(ü|ue)f@(en|ung)|тест|测试|測試|テスト"},
+        [ROLE_VALIDATION] = {"val?(id|idate|idation|idating)|eval?(uate|uation)|dev",
+                             "valida@(ci@(ó|o)n|ção|cao|zione)|validierung?(s)|валидация|验证|驗證|検証"},
+        [ROLE_TRAINING] =
+            {"train?(ing?(s)|val)",
+             "entra@(î|i)nement|apprentissage|entrenamiento|trein@(o|amento)|addestramento|lernen|"
+             "обучение|训练|訓練|学習"},
+    };
+    for (Role role = ROLE_OTHER; role <= ROLE_TRAINING; role++)
+        for (int k = 0; k < 2 && *patterns[role][k]; k++)
+            if (!fnmatch(arena_printf(arena, "@(%s)?(" FILLER ")", patterns[role][k]), word, FNM_EXTMATCH))
+                return role;
+    return ROLE_NONE;
+}
+
+/* By its words, which "seg_train", "TrainData" and "val2017" each have. */
+static void read_name(Arena *arena, Part *part)
+{
+    const char *name = part->name;
+    for (int length; *name; name += length ? length : 1) {
+        const unsigned char *letters = (const unsigned char *)name;
+        length = 0;
+        while ((isalpha(letters[length]) || !isascii(letters[length])) &&
+               !(length && isupper(letters[length]) && islower(letters[length - 1])))
+            length++;
+        if (!length)
+            continue;
+        const char *word = fold_name(arena, arena_copy(arena, name, length));
+        Role role = role_of_word(arena, word);
+        part->role = (Role)max_i64(part->role, role);
+        part->is_compound |= !role && fnmatch("@(" FILLER ")", word, FNM_EXTMATCH) != 0;
+    }
+}
+
+static void find_inner_folders(Arena *arena, const PictureFile *files, Part *part)
+{
+    size_t start = strlen(part->path) + 1;
+    for (int64_t k = 0; k < part->pictures; k++) {
+        const char *name = files[k].name + start, *end = strchr(name, '/');
+        part->has_loose_pictures |= !end;
+        if (end && (!part->inner.count || strncmp(files[k - 1].name + start, name, end - name + 1) != 0)) {
+            vec_push(arena, &part->inner, arena_copy(arena, name, end - name));
+            map_put(arena, &part->index, fold_name(arena, vec_last(part->inner)), 0);
+        }
+    }
+}
+
+static Part describe_part(Arena *arena, const char *name, const PictureFile *files, int64_t count)
+{
+    Part part = {name, name, .pictures = count};
+    find_inner_folders(arena, files, &part);
+    while (part.inner.count == 1 && !part.has_loose_pictures) {
+        Part deeper = {name, path_join(arena, part.path, part.inner.items[0]), .pictures = count};
+        find_inner_folders(arena, files, &deeper);
+        if (deeper.inner.count < 2 && deeper.has_loose_pictures)
+            break;
+        part = deeper;
+    }
+    read_name(arena, &part);
+    return part;
+}
+
+/* The files of a folder follow each other in the list. */
+static Part *describe_parts(Arena *arena, const PictureList *list)
+{
+    Part *parts = arena_new(arena, Part, list->folders.count);
+    const PictureFile *files = list->files.items;
+    for (int first = 0, end = 0; first < list->files.count; first = end) {
+        int folder = files[first].folder;
+        while (end < list->files.count && files[end].folder == folder)
+            end++;
+        if (folder != NONE)
+            parts[folder] = describe_part(arena, list->folders.items[folder], files + first, end - first);
+    }
+    return parts;
+}
+
+static bool is_held_out(const Part *part)
+{
+    return part->role == ROLE_TEST || part->role == ROLE_VALIDATION;
+}
+
+/* Its folders are its own, like those of a class that is divided into kinds. */
+static bool has_own_folders(const Part *part)
+{
+    return part->inner.count >= 2 && !part->shared;
+}
+
+/* Sets `named` to a folder whose name speaks for splits. */
+static FolderReading read_folders(const Part *parts, int count, const Part *main, const char **named)
+{
+    bool holds_classes = main->inner.count >= 2, is_for_training = main->role == ROLE_TRAINING;
+    bool has_held_out = false, shares_classes = false, has_divided_class = false;
+    int strays = 0;
+    for (const Part *part = parts; part < parts + count; part++) {
+        /* A compound name counts only around classes to train on: seg_train/sea, but not test_tube. */
+        if (!part->role ||
+            (part->is_compound && (!is_for_training || !holds_classes || has_own_folders(part)))) {
+            strays++;
+            has_divided_class |= !part->role && has_own_folders(part);
+            continue;
+        }
+        has_held_out |= is_held_out(part);
+        shares_classes |= is_held_out(part) && part->shared;
+        /* Alone, "valid" is a class beside "invalid". */
+        if (!*named && strcasecmp(part->name, "valid") != 0)
+            *named = part->name;
+    }
+    if (is_for_training && has_held_out && (shares_classes || 2 * strays < count))
+        return FOLDERS_ARE_SPLITS;
+    if (!holds_classes || !*named || has_divided_class || strays > MOST_STRAYS)
+        return FOLDERS_ARE_CLASSES;
+    return strays                         ? FOLDERS_ARE_AMBIGUOUS
+           : is_for_training || count > 1 ? FOLDERS_ARE_SPLITS
+                                          : FOLDERS_ARE_CLASSES;
+}
+
+static int training_rank(const Part *part)
+{
+    if (part->role != ROLE_TRAINING)
+        return part->role < ROLE_TEST;
+    return strcasestr(part->name, "val") ? 2 : 3; /* "trainval" holds the validation split too */
+}
+
+/* The largest of those whose names suit training best. */
+static const Part *find_main_part(const Part *parts, int count)
+{
+    const Part *main = parts;
+    for (const Part *part = parts; part < parts + count; part++) {
+        int rank = training_rank(part), best = training_rank(main);
+        if (rank > best || (rank == best && part->pictures > main->pictures))
+            main = part;
+    }
+    return main;
+}
+
+/* Or NULL. Another split for training may overlap the main one, as "train_augmented" does "train". */
+static const Part *find_eval_part(const Part *parts, int count, const Part *main)
+{
+    const Part *eval = NULL;
+    for (const Part *part = parts; part < parts + count; part++) {
+        if (part == main || part->role == ROLE_TRAINING || !part->shared)
+            continue;
+        if (!eval || part->role > eval->role || (part->role == eval->role && part->pictures > eval->pictures))
+            eval = part;
+    }
+    return eval;
+}
+
+static const char *why_unused(Arena *arena, const Part *part, const Part *main, const Part *eval)
+{
+    if (part->role == ROLE_TRAINING)
+        return arena_printf(arena, "it is for training too, and may overlap %s", main->name);
+    if (part->shared)
+        return arena_printf(arena, "one split is evaluated, and that is %s", eval->name);
+    if (!part->inner.count)
+        return "it has no folders of classes";
+    return arena_printf(arena,
+                        "its folders (%s) are not the classes of %s (%s); if they should be, rename them",
+                        list_names(part->inner).text, main->name, list_names(main->inner).text);
+}
+
+PictureSplits find_splits(Arena *arena, const PictureList *list)
+{
+    int count = list->folders.count;
+    if (!count)
+        return (PictureSplits){0};
+    Part *parts = describe_parts(arena, list);
+    const Part *main = find_main_part(parts, count);
+    bool are_mirrored = count >= 2 && count <= 1 + MOST_STRAYS;
+    for (Part *part = parts; part < parts + count; part++) {
+        vec_each (const char *, name, part->inner)
+            part->shared += map_get(&main->index, fold_name(arena, *name)) != NONE;
+        are_mirrored &= part->shared >= 2;
+    }
+    PictureSplits splits = {.inner = main->inner};
+    splits.reading = read_folders(parts, count, main, &splits.named);
+    if (splits.reading != FOLDERS_ARE_CLASSES || are_mirrored ||
+        (main->role == ROLE_TRAINING && main->inner.count >= 2))
+        splits.train = main->path;
+    if (splits.reading != FOLDERS_ARE_SPLITS)
+        return splits;
+    const Part *eval = find_eval_part(parts, count, main);
+    splits.eval = eval ? eval->path : NULL;
+    for (const Part *part = parts; part < parts + count; part++)
+        if (part != main && part != eval)
+            vec_push(arena, &splits.unused,
+                     (UnusedSplit){part->name, why_unused(arena, part, main, eval),
+                                   is_held_out(part) && has_own_folders(part)});
+    return splits;
+}
+
+bool check_reading(const char *path, const PictureList *list, const PictureSplits *splits, const Notes *notes,
+                   Error *error)
+{
+    if (!splits->train || splits->reading == FOLDERS_ARE_SPLITS)
+        return true;
+    Arena arena = {0};
+    Label outer = list_names(list->folders);
+    const char *other = arena_printf(&arena, "if they are the inner ones (%s), name %s as the data",
+                                     list_names(splits->inner).text, path_join(&arena, path, splits->train));
+    if (splits->reading == FOLDERS_ARE_CLASSES) {
+        add_note(notes, NOTE_INFO, "the classes are the outer folders (%s); %s", outer.text, other);
+    } else {
+        error_set(error, STATUS_FILE, "the folders in %s may be classes or splits", path);
+        error_add_line(
+            error,
+            "if the classes are the outer folders (%s), give %s a name that no split has, or list them "
+            "under `classes` in a model",
+            outer.text, splits->named);
+        error_add_line(error, "%s", other);
+    }
+    arena_free(&arena);
+    return splits->reading == FOLDERS_ARE_CLASSES;
+}

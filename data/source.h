@@ -1,0 +1,70 @@
+/* What each kind of source gives a dataset: numbered rows of raw values. Holding out, augmenting and
+ * normalising are the dataset's work. A new kind is one file, and one line in data/dataset.c. */
+#pragma once
+
+#include "base/scalar.h"
+#include "data/dataset.h"
+
+/* The first member of each kind's own struct. */
+typedef struct RowSource RowSource;
+struct RowSource {
+    int64_t rows; /* at least 1 */
+    /* One sample of a needed input, row-major: in the source's own memory, or in `scratch`, which has
+     * sample_buffer_size() bytes. Several threads may read at once. */
+    Scalars (*read)(const RowSource *source, int input, int64_t row, void *scratch);
+    /* A hint that this read comes soon. May be NULL. */
+    void (*prefetch)(const RowSource *source, int input, int64_t row);
+    void (*close)(RowSource *source);
+
+    /* The rest is zero where it does not apply. */
+
+    /* Whether every read of this input gives SCALAR_U8. */
+    bool (*gives_bytes)(const RowSource *source, int input);
+
+    /* Rows are windows of this many tokens, end to end. Row r + k * rows is row r, k tokens later. */
+    int64_t window;
+    uint64_t (*digest_stream)(const RowSource *source); /* of all its tokens */
+    /* For pictures, which feed the float input: a random crop is cut from the whole file, and hashing does
+     * not decode. A read that fails gives zeros. */
+    Scalars (*read_cropped)(const RowSource *source, int64_t row, const RandomKey *crop, void *scratch);
+    uint64_t (*digest_picture)(RowSource *source, int64_t row); /* the first call reads all files */
+    uint64_t (*hash_picture)(const RowSource *source, int64_t row, uint64_t hash); /* for format 1 */
+    /* See data/dataset.h for these. */
+    bool (*check_reads)(const RowSource *source, Error *error);
+    StringVec tag_names;
+    const char *(*tag)(const RowSource *source, int64_t row, int tag);
+    const bool *gaps;     /* for each row */
+    int64_t *empty_cells; /* for each input */
+    int64_t dropped_rows;
+};
+
+/* Borrowed while opening, but for `spec`, which outlives the source. */
+typedef struct {
+    const DataSpec *spec;
+    Split split;
+    const bool *needed; /* for each input */
+    const DatasetOptions *options;
+} SourceRequest;
+
+/* Once a source is open, every sample that it can give passes sample_check, once its gaps are filled. */
+RowSource *open_arrays(const SourceRequest *request, Error *error);
+RowSource *open_synthetic(const SourceRequest *request, Error *error);
+RowSource *open_csv(const SourceRequest *request, Error *error);
+RowSource *open_images(const SourceRequest *request, Error *error);
+RowSource *open_tokens(const SourceRequest *request, Error *error);
+
+/* All rows of a source that the caller has made, which gives this one input. The dataset closes it. */
+Dataset *dataset_of_source(const DataSpec *spec, int input, RowSource *source);
+
+/* A dataset's row as its source gives it, and the same with its empty cells filled. */
+Scalars dataset_read_raw(const Dataset *dataset, int input, int64_t row, void *scratch);
+Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void *scratch);
+
+/* Among all rows of the source, held out or not. */
+int64_t dataset_highest_label(const Dataset *dataset, int input);
+
+/* The split's key in the model file. */
+static inline const char *split_key(Split split)
+{
+    return split == SPLIT_TRAIN ? "data.train" : "data.eval";
+}

@@ -1,0 +1,293 @@
+#include "data/survey.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "data/csv/inputs.h"
+#include "data/csv/number.h"
+#include "data/pictures/folder.h"
+#include "data/sample.h"
+#include "data/source.h"
+#include "data/unicode.h"
+
+typedef struct {
+    Arena *arena; /* the spec's */
+    DataSpec *spec;
+    Split split;
+    bool *wants_names; /* for each input */
+    const Notes *notes;
+    Error *error;
+} Survey;
+
+bool input_set_columns(InputSpec *input, StringVec columns, const char *origin, Error *error)
+{
+    input->columns = columns;
+    input->has_patterns = false;
+    if (!input->has_shape)
+        input->shape = SHAPE(columns.count);
+    int64_t channels = sample_channels(input);
+    bool fits = (input->mean.count == 1 || input->mean.count == channels) &&
+                (input->std.count == 1 || input->std.count == channels);
+    if (fits && shape_elements(input->shape) == columns.count)
+        return true;
+    error_set_at(error, STATUS_FILE, input->span,
+                 "input '%s' has %d column%s by %s (%s), which does not fit its %s; change or remove that",
+                 input->name, columns.count, plural(columns.count), origin, list_names(columns).text,
+                 fits ? "`shape`" : "`mean` and `std`");
+    return false;
+}
+
+/* Only `*` is special in a pattern. */
+static bool column_matches(Csv *csv, const char *pattern, const CsvColumn *column)
+{
+    Text glob = {0};
+    for (const char *at = fold_name(&csv->arena, pattern); *at; at++)
+        text_printf(&glob, "%s%c", strchr("?[\\", *at) ? "\\" : "", *at);
+    bool matches = !fnmatch(text_string(&glob), column->folded_name, 0);
+    text_free(&glob);
+    return matches;
+}
+
+/* A column that is really called "a*b" is no pattern. */
+static bool is_pattern(const Csv *csv, const char *name)
+{
+    return strchr(name, '*') && map_get(&csv->column_index, name) == NONE;
+}
+
+static bool resolve_patterns(const Survey *survey, Csv *csv, InputSpec *input, const bool *is_named)
+{
+    StringVec columns = {0};
+    bool *is_taken = arena_copy(&csv->arena, is_named, csv->columns.count * sizeof *is_named);
+    vec_each (const char *, name, input->columns) {
+        int before = columns.count;
+        if (!is_pattern(csv, *name))
+            vec_push(survey->arena, &columns, *name);
+        for (int k = 0; is_pattern(csv, *name) && k < csv->columns.count; k++) {
+            const CsvColumn *column = &csv->columns.items[k];
+            if (is_taken[k] || !column_matches(csv, *name, column))
+                continue;
+            is_taken[k] = true;
+            if (*column->name)
+                vec_push(survey->arena, &columns, arena_string(survey->arena, column->name));
+            else
+                add_note(survey->notes, NOTE_INFO, "%s: column %d has no name, so '%s' skips it",
+                         csv->row.path, k + 1, *name);
+        }
+        if (columns.count == before)
+            return csv_fail(&csv->header, survey->error,
+                            "the pattern '%s' of input '%s' matches no column that is not named outright; "
+                            "correct or remove it",
+                            *name, input->name);
+    }
+    return input_set_columns(input, columns, csv->row.path, survey->error);
+}
+
+static bool resolve_all_patterns(const Survey *survey, Csv *csv)
+{
+    bool *is_named = arena_new(&csv->arena, bool, csv->columns.count);
+    vec_each (const InputSpec, input, survey->spec->inputs) {
+        for (int k = 0; k < input_column_count(input); k++) {
+            Error ignored; /* it matters only if the input is read */
+            const char *name = input_column(input, k);
+            int column = is_pattern(csv, name) ? NONE : csv_find_column(csv, name, &ignored);
+            if (column != NONE)
+                is_named[column] = true;
+        }
+    }
+    vec_each (InputSpec, input, survey->spec->inputs)
+        if (input->has_patterns && !resolve_patterns(survey, csv, input, is_named))
+            return false;
+    return true;
+}
+
+typedef struct {
+    Map cells, texts; /* those seen, as in the file and as UTF-8 */
+    StringVec names;
+    int64_t integers;  /* among the names */
+    int64_t word_line; /* where the first name is that is no integer */
+    const char *first_word;
+    bool has_na, quotes_na, quotes_names;
+} Found;
+
+static void collect_names(const Survey *survey, Csv *csv, Feed *feed, bool is_kept, Found *found)
+{
+    vec_each (const int, column, feed->columns) {
+        Cell cell = csv->row.cells[*column];
+        found->has_na |= cell_is_na(cell);
+        found->quotes_na |= cell.is_quoted && cell_is_na(cell);
+        if (!is_kept || map_get_bytes(&found->cells, cell.text, cell.size) != NONE ||
+            feed_cell_is_missing(csv, feed, cell))
+            continue;
+        found->quotes_names |= cell.is_quoted;
+        map_put_bytes(&csv->arena, &found->cells, cell.text, cell.size, 0);
+        const char *text = csv_text(csv, cell);
+        if (map_get(&found->texts, text) != NONE)
+            continue;
+        map_put(&csv->arena, &found->texts, text, 0);
+        vec_push(survey->arena, &found->names, arena_string(survey->arena, text));
+        if (cell_as_integer(cell, &(int64_t){0}))
+            found->integers++;
+        else if (!found->first_word)
+            found->first_word = vec_last(found->names), found->word_line = csv->row.line;
+    }
+}
+
+static bool adopt_names(const Survey *survey, Csv *csv, InputSpec *input, Found *found)
+{
+    if (input->class_origin == CLASSES_COUNTED && !found->first_word)
+        return input->knows_names = true;
+    int spellings = found->names.count;
+    if (!csv->has_format1_rows)
+        merge_spellings(&found->names);
+    if (found->names.count < spellings)
+        add_note(
+            survey->notes, NOTE_INFO,
+            "%s: names of input '%s' that differ only in spelling, such as in letter case, are one class; "
+            "to keep them apart, list them under `classes`",
+            csv->row.path, input->name);
+    if (classes_adopt(input, found->names, csv->row.path, survey->notes, survey->error))
+        return true;
+    if (found->integers && found->first_word)
+        error_add_line(survey->error,
+                       "they are names and not class numbers because %s:%" PRId64 " has '%.80s'",
+                       csv->row.path, found->word_line, found->first_word);
+    return false;
+}
+
+static bool read_names(const Survey *survey, Csv *csv, Feed *feeds, Found *found)
+{
+    int count = survey->spec->inputs.count;
+    CsvStep step;
+    int64_t rows = 0;
+    for (; (step = csv_next(csv, survey->error)) == CSV_ROW; rows++) {
+        bool is_kept = csv_dropping_column(csv, feeds, count) == NONE;
+        for (int k = 0; k < count; k++)
+            if (survey->wants_names[k])
+                collect_names(survey, csv, &feeds[k], is_kept, &found[k]);
+    }
+    return step == CSV_END && (rows || csv_refuse_empty(csv, survey->error));
+}
+
+static bool find_names(const Survey *survey, Csv *csv)
+{
+    int count = survey->spec->inputs.count;
+    if (!memchr(survey->wants_names, true, count))
+        return true;
+    Feed *feeds = csv_feeds(csv, survey->spec, survey->wants_names, survey->error);
+    Found *found = arena_new(&csv->arena, Found, count);
+    if (!feeds || !read_names(survey, csv, feeds, found))
+        return false;
+    bool reads_again = false;
+    for (int k = 0; k < count && !csv->has_format1_rows; k++) {
+        if (!found[k].has_na || feeds[k].input->class_origin != CLASSES_AUTO ||
+            !na_is_a_name(csv, found[k].names, found[k].quotes_names, found[k].quotes_na))
+            continue;
+        reads_again = feeds[k].takes_na = true;
+        add_note(
+            survey->notes, NOTE_INFO,
+            "%s: NA is a class of input '%s', like %s; if it marks a gap, list the others under `classes`",
+            csv->row.path, feeds[k].input->name, found[k].names.items[0]);
+    }
+    if (reads_again) {
+        csv_rewind(csv);
+        if (!read_names(survey, csv, feeds, found))
+            return false;
+    }
+    for (int k = 0; k < count; k++)
+        if (survey->wants_names[k] && !adopt_names(survey, csv, &survey->spec->inputs.items[k], &found[k]))
+            return false;
+    return true;
+}
+
+static bool survey_table(const Survey *survey)
+{
+    Csv *csv = csv_open_for(survey->spec, &survey->spec->sources[survey->split], NULL, survey->error);
+    bool ok = csv && resolve_all_patterns(survey, csv) && find_names(survey, csv);
+    csv_close(csv);
+    return ok;
+}
+
+static bool survey_pictures(const Survey *survey, InputSpec *input)
+{
+    const char *path = survey->spec->sources[survey->split].file.path;
+    Arena scratch = {0};
+    PictureList list;
+    StringVec names = {0};
+    bool ok = list_pictures(&scratch, path, NULL, survey->spec->sources[survey->split].has_format1_rows,
+                            &list, survey->error);
+    vec_each (const char *, folder, list.folders)
+        vec_push(survey->arena, &names, folder_class_name(survey->arena, *folder));
+    arena_free(&scratch);
+    if (ok && !names.count)
+        return fail(survey->error, STATUS_FILE,
+                    "%s has no classes for input '%s'; put the pictures of each class in a folder within it",
+                    path, input->name);
+    return ok && classes_adopt(input, names, path, survey->notes, survey->error);
+}
+
+/* Where labels are numbers, `auto` is one more than the highest. */
+static bool count_classes(const Survey *survey, int index)
+{
+    InputSpec *input = &survey->spec->inputs.items[index];
+    bool *needed = arena_new(survey->arena, bool, survey->spec->inputs.count);
+    needed[index] = true;
+    input->classes = INT32_MAX - 1;
+    Dataset *dataset = dataset_open(
+        &(DatasetOptions){survey->spec, survey->split, .needed = needed, .ignores_holdout = true},
+        survey->error);
+    if (!dataset)
+        return false;
+    input->classes = dataset_highest_label(dataset, index) + 1 + input->has_unknown_class;
+    dataset_close(dataset);
+    return input->knows_names = true;
+}
+
+static bool survey_input(const Survey *survey, int index)
+{
+    InputSpec *input = &survey->spec->inputs.items[index];
+    SourceKind kind = survey->spec->sources[survey->split].kind;
+    if (input->has_patterns)
+        return fail_at(survey->error, input->span,
+                       "the patterns of input '%s' stand for columns of the training table, but data.train "
+                       "is no `csv`; list the columns",
+                       input->name);
+    if (!survey->wants_names[index])
+        return true;
+    if (kind == SOURCE_IMAGES && index == first_input_of_type(survey->spec, TYPE_I32))
+        return survey_pictures(survey, input);
+    if (input->class_origin != CLASSES_AUTO)
+        return true;
+    if (kind == SOURCE_ARRAYS || kind == SOURCE_TOKENS)
+        return count_classes(survey, index);
+    if (kind != SOURCE_TEXT)
+        return fail_at(survey->error, input->span,
+                       "`classes: auto` is learned from the training data, which has no classes for input "
+                       "'%s'; give their count",
+                       input->name);
+    input->classes = UINT8_MAX + 1;
+    return input->knows_names = true;
+}
+
+bool survey_data(Arena *arena, DataSpec *spec, const bool *named, const Notes *notes, Error *error)
+{
+    Survey survey = {arena,
+                     spec,
+                     spec->sources[SPLIT_TRAIN].kind == SOURCE_ABSENT ? SPLIT_EVAL : SPLIT_TRAIN,
+                     arena_new(arena, bool, spec->inputs.count),
+                     notes,
+                     error};
+    bool has_work = false;
+    for (int k = 0; k < spec->inputs.count; k++) {
+        const InputSpec *input = &spec->inputs.items[k];
+        survey.wants_names[k] = input->classes && !input->knows_names &&
+                                (input->class_origin == CLASSES_AUTO || (named && named[k]));
+        has_work |= survey.wants_names[k] || input->has_patterns;
+    }
+    if (has_work && spec->sources[survey.split].kind == SOURCE_CSV)
+        return survey_table(&survey);
+    for (int k = 0; has_work && k < spec->inputs.count; k++)
+        if (!survey_input(&survey, k))
+            return false;
+    return true;
+}

@@ -1,0 +1,176 @@
+/* Compiling a Program. Nodes are first gathered into chains (fusion.c); then each chain is drafted as one
+ * kernel by the function that compiler.c lists for its leading op. A draft names the layout that it wants
+ * for each operand, and layouts.c adds whatever reorders that takes. */
+#pragma once
+
+#include "devices/cpu/context.h"
+#include "graph/ops/ops.h"
+
+enum { MAX_CHAIN = 6 };
+
+/* Nodes that become one kernel. No op is in it twice. */
+typedef struct {
+    int count;
+    NodeId nodes[MAX_CHAIN]; /* the leader first */
+    NodeId stand;            /* where the kernel runs */
+} Chain;
+
+/* A value in another layout than its own. */
+typedef struct {
+    Layout layout;
+    BufferId buffer;
+    int version;
+} Copy;
+
+typedef struct {
+    IntVec readers;
+    NodeId writer;   /* the last one, or NONE */
+    IntVec touchers; /* of a root: the nodes that read or write it or its views, in order */
+    IntVec writers;  /* of a root: those of them that write */
+    int version;     /* of a root: how often it has been written so far */
+
+    Layout layout; /* unless it is state */
+    VEC(Copy) copies;
+    bool is_aliased; /* another value that may still be needed has the same bytes */
+    bool is_implied; /* never stored: its readers work it out from what its writer read */
+
+    /* What the forward pass keeps in place of this value, or NONE: */
+    BufferId signs;   /* of a ReLU's result; after pooling if that was fused */
+    BufferId winners; /* of `pool`, which read it */
+    BufferId peaks;   /* see NormJob */
+    const Node *pool;
+} ValueFacts;
+
+typedef struct {
+    Context *context;
+    Program *program;
+    const Block *block;
+    Arena *arena;       /* for what dies with the compiler */
+    ValueFacts *values; /* by ValueId */
+    Chain **chains;     /* by NodeId; each node of the program is in one */
+    Error *error;
+    bool has_failed;
+} Compiler;
+
+/* A result that its value cannot take as it is made. */
+typedef struct {
+    ValueId value;
+    Copy made;
+} Delivery;
+
+/* A kernel in the making. One with nothing to run is dropped. */
+typedef struct {
+    Compiler *compiler;
+    const Loops *loops;
+    const Chain *chain;
+    const Node *node; /* the chain's leader */
+    bool is_narrow;   /* its images hold bf16, and its products round to that */
+    Kernel kernel;
+    Code *code;
+    VEC(Delivery) deliveries;
+} Draft;
+
+typedef void Drafter(Draft *draft);
+
+/* fusion.c */
+
+void find_chains(Compiler *compiler);
+/* These three give NULL if there is none. */
+const Node *chain_member(const Compiler *compiler, const Chain *chain, const Op *op);
+const Node *find_reader(const Compiler *compiler, ValueId value, const Op *op);
+/* The member with this op of the chain that writes the value. */
+const Node *made_with(const Compiler *compiler, ValueId value, const Op *op);
+/* For a gradient that a chain of batch_norm_grad_sums makes: whether anything reads it but that chain and
+ * the same norm's batch_norm_grad_input, which can make it again. */
+bool is_needed_elsewhere(const Compiler *compiler, const Chain *chain, ValueId value);
+
+/* lowering.c */
+
+Draft draft_begin(Compiler *compiler, const Chain *chain, const char *name);
+void draft_end(Draft *draft);
+
+/* Makes the draft narrow if the device computes in bf16 and the condition holds. Before any stage. */
+void narrow_if(Draft *draft, bool condition);
+
+/* A zeroed job that lasts as long as the kernel. */
+#define new_job(draft, type) arena_new((draft)->compiler->program->arena, type, 1)
+
+/* `slot` is the address of a pointer in a job; each launch points it at the buffer. */
+void read_buffer(Draft *draft, void *slot, BufferId buffer);
+void write_buffer(Draft *draft, void *slot, BufferId buffer);
+BufferId write_new_buffer(Draft *draft, void *slot, int64_t bytes);
+/* Lets the first buffer written take the place of `read`, if they are alike. */
+void allow_overwrite(Draft *draft, BufferId read);
+
+/* `work` is about the number of floats that the stage touches; it decides whether to wake the team. */
+int threads_for(const Draft *draft, int64_t work);
+void add_stage(Draft *draft, Loop *loop, const void *job, int64_t tasks, int64_t work);
+/* For tasks that are single elements: threads get whole cache lines. */
+void add_flat_stage(Draft *draft, Loop *loop, const void *job, int64_t elements, int64_t work);
+/* Adds up `width` numbers from each thread of the last stage. */
+void add_tally_stage(Draft *draft, Tally *tally, int width);
+/* Takes NULL, as a failure that the compiler's error describes. */
+bool use_primitive(Draft *draft, const Primitive *primitive);
+
+const Node *member(const Draft *draft, const Op *op);
+Shape input_shape(const Draft *draft, const Node *node, int index);
+Shape output_shape(const Draft *draft, const Node *node, int index);
+
+/* layouts.c */
+
+/* Each binds an operand of the node in the given layout, and does nothing (NONE) if it has no such one. */
+BufferId take(Draft *draft, void *slot, const Node *node, int input, Layout layout);
+BufferId give(Draft *draft, void *slot, const Node *node, int output, Layout layout);
+/* For state that changes in place. */
+void change(Draft *draft, void *slot, const Node *node, int input, Layout layout);
+/* As `give`, but where `spent` lies if this chain is the last to need that. */
+void give_over(Draft *draft, void *slot, const Node *node, ValueId spent, Layout layout);
+/* Makes output 0 the same elements as input 0, with no kernel if that can be. */
+void pass_on(Draft *draft, Layout layout);
+void deliver(Compiler *compiler, const Chain *chain, const Delivery *delivery);
+
+Layout current_layout(const Compiler *compiler, ValueId value);
+/* The first private layout among the node's first `count` inputs, or PLAIN. */
+Layout shared_layout(const Draft *draft, const Node *node, int count, bool allows_padding);
+/* The same, and makes the draft narrow if that layout is. */
+Layout adopt_layout(Draft *draft, int count, bool allows_padding);
+/* For state that has none yet. */
+void suggest_layout(Draft *draft, ValueId state, Layout layout);
+Layout image_layout(const Draft *draft, Shape shape);
+/* With padding. */
+int64_t stored_elements(const Compiler *compiler, ValueId value, Layout layout);
+
+/* The drafters, and what they share */
+
+Drafter draft_activation, draft_activation_grad, draft_scale, draft_dropout, draft_sum, draft_binary;
+Drafter draft_softmax, draft_softmax_grad, draft_loss, draft_loss_grad, draft_class_count;
+Drafter draft_broadcast, draft_reduction, draft_concat, draft_slice, draft_slice_grad, draft_transpose;
+Drafter draft_renaming, draft_assign, draft_sum_of_squares, draft_sgd_update, draft_adam_update;
+Drafter draft_linear, draft_linear_grad_input, draft_linear_grad_weight, draft_matmul, draft_convolution;
+Drafter draft_pool, draft_pool_grad, draft_batch_norm, draft_batch_norm_grad;
+Drafter draft_embedding, draft_positions, draft_line_norm, draft_line_norm_grad, draft_attention;
+
+/* strided.c: the node's inputs combined from the left, each broadcast to the result's shape. */
+void draft_broadcasting(Draft *draft, Combination how, float factor);
+/* Adds the stage that sums a plain x of `shape` over the dimensions whose bits are in `summed`. */
+void add_reduction(Draft *draft, ReduceJob *job, Shape shape, unsigned summed);
+/* A walk over `shape` that stands still. */
+Walk walk_over(Shape shape);
+/* Makes `operand` step through a plain tensor of `shape`, broadcast to the walk, of items of `unit`. */
+void walk_through(Walk *walk, int operand, Shape shape, int64_t unit);
+
+/* convolution.c: binds the node's operands as blocked images and a tiled weight. `slots` is indexed by
+ * Operand. Also adds the stage for the gradient of a bias. */
+void bind_blocked_convolution(Draft *draft, const Convolution *conv, void *const *slots);
+
+/* winograd.c */
+bool suits_winograd(const Convolution *conv);
+void draft_winograd(Draft *draft, const Convolution *conv);
+
+/* pooling.c */
+Image image_of(const Draft *draft, Shape shape);
+/* For a pooling or convolution node, or a gradient of one. */
+Window window_of(const Node *node, Shape x, Shape y);
+BufferId write_winners(Draft *draft, Winners *winners, Image image, const Window *window);
+void read_winners(Draft *draft, Winners *winners, BufferId buffer, const Window *window);
+bool same_pooling(const Node *a, const Node *b);

@@ -1,0 +1,24 @@
+/* The loops over images again, on pixels of bf16; and products in bf16. */
+#define NARROW_PIXELS
+#include "devices/cpu/jobs.h"
+
+#if defined(__x86_64__)
+#include "devices/cpu/loops/bf16.h"
+
+/* The headers also hold loops that touch no pixel. */
+#pragma GCC diagnostic ignored "-Wunused-function"
+#include "devices/cpu/loops/batch_norm.h"
+#include "devices/cpu/loops/elementwise.h"
+#include "devices/cpu/loops/gemm_bf16.h"
+#include "devices/cpu/loops/winograd.h"
+#include "devices/cpu/loops/winograd_grad_zeros.h"
+#include "devices/cpu/loops/winograd_zeros.h"
+
+#define LIST_LOOP(name) .name = loop_##name,
+const Loops avx512_bf16_loops = {"avx512_bf16",
+                                 LANES,
+                                 PANEL_COLUMNS,
+                                 .product = loop_narrow_product,
+                                 .pair_terms = loop_pair_terms,
+                                 EVERY_PIXEL_LOOP(LIST_LOOP)};
+#endif

@@ -1,0 +1,162 @@
+/* Kernels for linear layers and matrix products. All work on plain tensors. */
+#include "devices/cpu/compiler/compiler.h"
+
+/* A matrix as a product sees it. */
+typedef struct {
+    int64_t rows, columns, row_stride, column_stride;
+} Matrix;
+
+static Matrix transposed_if(bool condition, Matrix m)
+{
+    return condition ? (Matrix){m.columns, m.rows, m.column_stride, m.row_stride} : m;
+}
+
+/* Every dimension but the last counts as rows. */
+static Matrix flat_matrix(Shape shape)
+{
+    int64_t columns = shape.dims[shape.rank - 1];
+    return (Matrix){shape_elements(shape) / columns, columns, columns, 1};
+}
+
+/* Packing a strip costs as much as multiplying this many rows by it. */
+enum { PACKING_ROWS = 12 };
+/* Taller bands of a no longer stay in cache from one strip to the next. */
+enum { MAX_BAND_ROWS = 768 };
+
+/* Cuts the rows into the number of bands that lets the last thread finish soonest. */
+static int64_t count_bands(const ProductJob *job, int64_t matrices, int64_t strip_columns, int threads)
+{
+    int64_t strips = divide_up(job->columns, strip_columns), fewest = divide_up(job->rows, MAX_BAND_ROWS);
+    int64_t best = fewest, best_cost = INT64_MAX;
+    for (int64_t bands = fewest; bands < fewest + threads && bands <= job->rows; bands++) {
+        int64_t tasks = divide_up(matrices * bands * strips, threads);
+        int64_t columns = tasks / strips * job->columns + tasks % strips * strip_columns;
+        int64_t cost = columns * (divide_up(job->rows, bands) + PACKING_ROWS);
+        if (cost < best_cost) {
+            best = bands;
+            best_cost = cost;
+        }
+    }
+    return best;
+}
+
+/* Binds the node's input as the job's a, and gives the matrix that the product will find there. In bf16 that
+ * is a rounded copy, with a stride for each pair of terms; a product of few rows would not repay making it.
+ */
+static Matrix take_factor(Draft *draft, ProductJob *job, int input, Matrix a)
+{
+    narrow_if(draft, a.rows >= PACKING_ROWS);
+    if (!draft->is_narrow) {
+        take(draft, &job->a, draft->node, input, PLAIN);
+        return a;
+    }
+    PairJob *pairs = new_job(draft, PairJob);
+    bool is_across = a.column_stride != 1;
+    int64_t lanes = draft->loops->lanes, words = divide_up(a.columns, 2), lines = is_across ? words : a.rows;
+    /* An odd number of cache lines, so that lines do not compete for a cache's sets. */
+    int64_t pitch = (divide_up(is_across ? a.rows : words, lanes) | 1) * lanes;
+    *pairs = (PairJob){
+        .lines = a.columns, .length = is_across ? a.rows : a.columns, .pitch = pitch, .is_across = is_across};
+    take(draft, &pairs->a, draft->node, input, PLAIN);
+    write_buffer(draft, &job->a,
+                 write_new_buffer(draft, &pairs->pairs, lines * pitch * (int64_t)sizeof(float)));
+    add_stage(draft, draft->compiler->context->narrow_loops->pair_terms, pairs, lines, a.rows * a.columns);
+    return (Matrix){a.rows, a.columns, is_across ? 1 : pitch, is_across ? pitch : 1};
+}
+
+/* Once the job's operands are bound. */
+static void add_product(Draft *draft, ProductJob *job, Matrix a, Matrix b, int64_t matrices)
+{
+    job->rows = a.rows;
+    job->depth = a.columns;
+    job->columns = b.columns;
+    job->a_row_stride = a.row_stride;
+    job->a_depth_stride = a.column_stride;
+    job->b_depth_stride = b.row_stride;
+    job->b_column_stride = b.column_stride;
+    int64_t width = draft->loops->strip_columns, strips = divide_up(b.columns, width);
+    double products = (double)matrices * (double)(a.rows + PACKING_ROWS) * (double)(a.columns * b.columns);
+    int64_t work = products < 1e18 ? (int64_t)products / 4 : INT64_MAX;
+    int threads = threads_for(draft, work);
+    job->bands = count_bands(job, matrices, width, threads);
+    write_new_buffer(draft, &job->strips, width * PANEL_DEPTH * threads * (int64_t)sizeof(float));
+    add_stage(draft, draft->loops->product, job, matrices * job->bands * strips, work);
+}
+
+/* c = input 0 · input 1, where the second is a matrix without rows. */
+static void draft_by_weight(Draft *draft, bool transposes_weight)
+{
+    const Node *node = draft->node, *relu = member(draft, &op_relu),
+               *relu_grad = member(draft, &op_relu_grad);
+    ProductJob *job = new_job(draft, ProductJob);
+    Matrix x = take_factor(draft, job, 0, flat_matrix(input_shape(draft, node, 0)));
+    take(draft, &job->b, node, 1, PLAIN);
+    take(draft, &job->bias, node, 2, PLAIN);
+    if (relu_grad)
+        take(draft, &job->gate, relu_grad, 1, PLAIN);
+    job->rectifies = relu != NULL;
+    give(draft, &job->c, relu ? relu : relu_grad ? relu_grad : node, 0, PLAIN);
+    Matrix weight = transposed_if(transposes_weight, flat_matrix(input_shape(draft, node, 1)));
+    add_product(draft, job, x, weight, 1);
+}
+
+void draft_linear(Draft *draft)
+{
+    draft_by_weight(draft, !node_flag(draft->node, "transposed"));
+}
+
+void draft_linear_grad_input(Draft *draft)
+{
+    draft_by_weight(draft, node_flag(draft->node, "transposed"));
+}
+
+/* dweight = dyᵀ · x, or xᵀ · dy when it is stored transposed. */
+void draft_linear_grad_weight(Draft *draft)
+{
+    const Node *node = draft->node;
+    int left = node_flag(node, "transposed"), right = 1 - left;
+    ProductJob *job = new_job(draft, ProductJob);
+    Matrix a =
+        take_factor(draft, job, left, transposed_if(true, flat_matrix(input_shape(draft, node, left))));
+    take(draft, &job->b, node, right, PLAIN);
+    give(draft, &job->c, node, 0, PLAIN);
+    add_product(draft, job, a, flat_matrix(input_shape(draft, node, right)), 1);
+    if (node->out.count > 1) {
+        ReduceJob *bias = new_job(draft, ReduceJob);
+        bias->factor = 1;
+        take(draft, &bias->x, node, 0, PLAIN);
+        give(draft, &bias->out, node, 1, PLAIN);
+        Matrix dy = flat_matrix(input_shape(draft, node, 0));
+        add_reduction(draft, bias, SHAPE(dy.rows, dy.columns), 1);
+    }
+}
+
+/* Makes `operand` step from matrix to matrix of a tensor, and gives one of them. */
+static Matrix batch_of_matrices(Walk *batch, int operand, Shape shape)
+{
+    int64_t rows = shape.dims[shape.rank - 2], columns = shape.dims[shape.rank - 1];
+    shape.rank -= 2;
+    walk_through(batch, operand, shape, rows * columns);
+    return (Matrix){rows, columns, columns, 1};
+}
+
+void draft_matmul(Draft *draft)
+{
+    const Node *node = draft->node;
+    if (input_shape(draft, node, 1).rank == 2) {
+        draft_by_weight(draft, node_flag(node, "transpose_b"));
+        return;
+    }
+    ProductJob *job = new_job(draft, ProductJob);
+    take(draft, &job->a, node, 0, PLAIN);
+    take(draft, &job->b, node, 1, PLAIN);
+    give(draft, &job->c, node, 0, PLAIN);
+    Shape batch = output_shape(draft, node, 0);
+    batch.rank -= 2;
+    job->batch = walk_over(batch);
+    batch_of_matrices(&job->batch, WALK_OUT, output_shape(draft, node, 0));
+    Matrix a = batch_of_matrices(&job->batch, WALK_FIRST, input_shape(draft, node, 0));
+    Matrix b = batch_of_matrices(&job->batch, WALK_SECOND, input_shape(draft, node, 1));
+    add_product(draft, job, transposed_if(node_flag(node, "transpose_a"), a),
+                transposed_if(node_flag(node, "transpose_b"), b), shape_elements(batch));
+}

@@ -1,0 +1,144 @@
+/* Kernels for softmax, losses and metrics. All work on plain tensors. */
+#include "devices/cpu/compiler/compiler.h"
+
+/* An exponential costs about as much as moving this many floats, and a line as much as LINE_COST. */
+enum { POWER_COST = 8, LINE_COST = 128 };
+
+static Lines lines_of(const Node *node, Shape shape)
+{
+    int dim = (int)node_int(node, "dim");
+    return (Lines){shape.dims[dim], shape_product(shape, dim + 1, shape.rank)};
+}
+
+static void add_line_stage(Draft *draft, Loop *loop, const void *job, Lines lines)
+{
+    int64_t count = shape_elements(input_shape(draft, draft->node, 0)) / lines.length;
+    add_stage(draft, loop, job, count, count * (lines.length * POWER_COST + LINE_COST));
+}
+
+static void draft_softmax_with(Draft *draft, Loop *loop, bool is_gradient)
+{
+    const Node *node = draft->node;
+    SoftmaxJob *job = new_job(draft, SoftmaxJob);
+    job->lines = lines_of(node, input_shape(draft, node, 0));
+    BufferId first = take(draft, is_gradient ? &job->dy : &job->x, node, 0, PLAIN);
+    take(draft, &job->x, node, 1, PLAIN);
+    give(draft, &job->out, node, 0, PLAIN);
+    allow_overwrite(draft, first);
+    add_line_stage(draft, loop, job, job->lines);
+}
+
+void draft_softmax(Draft *draft)
+{
+    const Loops *loops = draft->loops;
+    draft_softmax_with(draft, draft->node->op == &op_softmax ? loops->softmax : loops->log_softmax, false);
+}
+
+void draft_softmax_grad(Draft *draft)
+{
+    const Loops *loops = draft->loops;
+    bool is_log = draft->node->op == &op_log_softmax_grad;
+    draft_softmax_with(draft, is_log ? loops->log_softmax_grad : loops->softmax_grad, true);
+}
+
+static Loop *loss_loop(const Draft *draft)
+{
+    const Loops *loops = draft->loops;
+    const struct {
+        const Op *op;
+        Loop *loop;
+    } losses[] = {
+        {&op_cross_entropy, loops->cross_entropy},
+        {&op_cross_entropy_grad, loops->cross_entropy_grad},
+        {&op_accuracy, loops->accuracy},
+        {&op_mse_loss, loops->mse_loss},
+        {&op_mse_loss_grad, loops->mse_loss_grad},
+        {&op_l1_loss, loops->l1_loss},
+        {&op_l1_loss_grad, loops->l1_loss_grad},
+        {&op_bce_with_logits, loops->bce_with_logits},
+        {&op_bce_with_logits_grad, loops->bce_with_logits_grad},
+    };
+    int k = 0;
+    while (k + 1 < COUNT_OF(losses) && losses[k].op != draft->node->op)
+        k++;
+    return losses[k].loop;
+}
+
+static bool has_classes(const Node *node)
+{
+    return op_attribute_index(node->op, "ignore_index") != NONE;
+}
+
+/* Once job->lines is known. */
+static void read_class_attributes(Draft *draft, LossJob *job)
+{
+    const Node *node = draft->node;
+    job->ignored = node_int(node, "ignore_index");
+    if (node->op == &op_accuracy) {
+        job->top_k = node_int(node, "top_k");
+        return;
+    }
+    job->smoothing = (float)node_number(node, "label_smoothing");
+    Setting given = node_setting(node, "class_weights");
+    float *weights = given.count ? arena_new(draft->compiler->program->arena, float, given.count) : NULL;
+    double sum = 0;
+    for (int k = 0; k < given.count; k++) {
+        weights[k] = (float)given.numbers[k];
+        sum += given.numbers[k];
+    }
+    job->class_weights = weights;
+    job->weight_sum = weights ? (float)sum : (float)job->lines.length;
+}
+
+/* Adds the stage that compares the prediction with the target. */
+static LossJob *draft_comparison(Draft *draft)
+{
+    const Node *node = draft->node;
+    Shape shape = input_shape(draft, node, 0);
+    LossJob *job = new_job(draft, LossJob);
+    take(draft, &job->x, node, 0, PLAIN);
+    take(draft, &job->target, node, 1, PLAIN);
+    job->has_integer_target = node_input(draft->compiler->block, node, 1)->type == TYPE_I32;
+    job->first_row = node->first_row;
+    job->targets_in_row = shape_elements(input_shape(draft, node, 1)) / shape.dims[0];
+    if (has_classes(node)) {
+        job->lines = lines_of(node, shape);
+        read_class_attributes(draft, job);
+        add_line_stage(draft, loss_loop(draft), job, job->lines);
+    } else {
+        add_flat_stage(draft, loss_loop(draft), job, shape_elements(shape), 2 * shape_elements(shape));
+    }
+    return job;
+}
+
+void draft_loss(Draft *draft)
+{
+    LossJob *job = draft_comparison(draft);
+    take(draft, &job->valid_rows, draft->node, 2, PLAIN);
+    give(draft, &job->tally.total, draft->node, 0, PLAIN);
+    add_tally_stage(draft, &job->tally, 2);
+}
+
+void draft_loss_grad(Draft *draft)
+{
+    const Node *node = draft->node;
+    LossJob *job = draft_comparison(draft);
+    job->factor = (float)node_number(node, has_classes(node) ? "weight" : "factor");
+    take(draft, &job->count, node, 2, PLAIN);
+    give(draft, &job->dx, node, 0, PLAIN);
+    allow_overwrite(draft, draft->kernel.reads.items[0]);
+}
+
+void draft_class_count(Draft *draft)
+{
+    const Node *node = draft->node;
+    LossJob *job = new_job(draft, LossJob);
+    int weights = node_setting(node, "class_weights").count;
+    job->lines.length = weights ? weights : INT32_MAX;
+    read_class_attributes(draft, job);
+    take(draft, &job->target, node, 0, PLAIN);
+    give(draft, &job->tally.total, node, 0, PLAIN);
+    int64_t targets = shape_elements(input_shape(draft, node, 0));
+    add_stage(draft, draft->loops->cross_entropy_count, job, targets, targets);
+    add_tally_stage(draft, &job->tally, 1);
+}

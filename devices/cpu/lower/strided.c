@@ -1,0 +1,179 @@
+/* Kernels that broadcast, move or sum along dimensions. All work on plain tensors. */
+#include <string.h>
+
+#include "devices/cpu/compiler/compiler.h"
+
+Walk walk_over(Shape shape)
+{
+    Walk walk = {.rank = shape.rank};
+    memcpy(walk.dims, shape.dims, sizeof walk.dims);
+    return walk;
+}
+
+void walk_through(Walk *walk, int operand, Shape shape, int64_t unit)
+{
+    shape = shape_padded(shape, walk->rank);
+    for (int dim = walk->rank - 1; dim >= 0; unit *= shape.dims[dim--])
+        walk->strides[dim][operand] = shape.dims[dim] == 1 ? 0 : unit;
+}
+
+static bool continues(const Walk *outer, const Walk *inner, int dim)
+{
+    for (int k = 0; k < WALK_OPERANDS; k++)
+        if (outer->strides[outer->rank - 1][k] != inner->strides[dim][k] * inner->dims[dim])
+            return false;
+    return true;
+}
+
+/* The same walk in as few dimensions as can be, but at least one: the loops are fast along the last. */
+static Walk shortened(Walk walk)
+{
+    Walk merged = {.dims = {1}};
+    for (int dim = 0; dim < walk.rank; dim++) {
+        if (walk.dims[dim] == 1)
+            continue;
+        if (merged.rank > 0 && continues(&merged, &walk, dim))
+            merged.dims[merged.rank - 1] *= walk.dims[dim];
+        else
+            merged.dims[merged.rank++] = walk.dims[dim];
+        memcpy(merged.strides[merged.rank - 1], walk.strides[dim], sizeof walk.strides[dim]);
+    }
+    merged.rank += merged.rank == 0;
+    return merged;
+}
+
+/* A job that visits `shape`, reading a tensor of shape `from` and writing one of shape `to`. */
+static StridedJob *new_move(Draft *draft, Shape shape, Shape from, Shape to)
+{
+    StridedJob *job = new_job(draft, StridedJob);
+    job->walk = walk_over(shape);
+    walk_through(&job->walk, WALK_FIRST, from, 1);
+    walk_through(&job->walk, WALK_OUT, to, 1);
+    return job;
+}
+
+static void add_move(Draft *draft, StridedJob *job)
+{
+    job->walk = shortened(job->walk);
+    int64_t elements = 1;
+    for (int dim = 0; dim < job->walk.rank; dim++)
+        elements *= job->walk.dims[dim];
+    add_flat_stage(draft, draft->loops->strided, job, elements, 2 * elements);
+}
+
+static void add_move_of_input(Draft *draft, StridedJob *job, int input)
+{
+    take(draft, &job->first, draft->node, input, PLAIN);
+    give(draft, &job->out, draft->node, 0, PLAIN);
+    add_move(draft, job);
+}
+
+void draft_broadcasting(Draft *draft, Combination how, float factor)
+{
+    const Node *node = draft->node;
+    Shape shape = output_shape(draft, node, 0);
+    int stages = node->in.count > 1 ? node->in.count - 1 : 1;
+    for (int k = 0; k < stages; k++) {
+        StridedJob *job = new_move(draft, shape, k == 0 ? input_shape(draft, node, 0) : shape, shape);
+        job->how = how;
+        job->factor = k + 1 == stages ? factor : 1;
+        BufferId out = give(draft, &job->out, node, 0, PLAIN);
+        if (k == 0)
+            take(draft, &job->first, node, 0, PLAIN);
+        else
+            write_buffer(draft, &job->first, out);
+        if (take(draft, &job->second, node, k + 1, PLAIN) != NONE)
+            walk_through(&job->walk, WALK_SECOND, input_shape(draft, node, k + 1), 1);
+        add_move(draft, job);
+    }
+}
+
+void draft_concat(Draft *draft)
+{
+    const Node *node = draft->node;
+    Shape whole = output_shape(draft, node, 0), part = whole;
+    int dim = (int)node_int(node, "dim");
+    int64_t start = 0;
+    for (int k = 0; k < node->in.count; k++, start += part.dims[dim]) {
+        Shape own = shape_padded(input_shape(draft, node, k), whole.rank);
+        part.dims[dim] = own.dims[dim];
+        StridedJob *job = new_move(draft, part, own, whole);
+        job->out_start = start * shape_product(whole, dim + 1, whole.rank);
+        add_move_of_input(draft, job, k);
+    }
+}
+
+static int64_t slice_start(const Node *node, Shape whole)
+{
+    return node_int(node, "start") * shape_product(whole, (int)node_int(node, "dim") + 1, whole.rank);
+}
+
+void draft_slice(Draft *draft)
+{
+    Shape whole = input_shape(draft, draft->node, 0), part = output_shape(draft, draft->node, 0);
+    StridedJob *job = new_move(draft, part, whole, part);
+    job->first_start = slice_start(draft->node, whole);
+    add_move_of_input(draft, job, 0);
+}
+
+void draft_slice_grad(Draft *draft)
+{
+    Shape part = input_shape(draft, draft->node, 0), whole = output_shape(draft, draft->node, 0);
+    MapJob *clear = new_job(draft, MapJob);
+    give(draft, &clear->out, draft->node, 0, PLAIN);
+    add_flat_stage(draft, draft->loops->zero, clear, shape_elements(whole), shape_elements(whole));
+    StridedJob *job = new_move(draft, part, part, whole);
+    job->out_start = slice_start(draft->node, whole);
+    add_move_of_input(draft, job, 0);
+}
+
+void draft_transpose(Draft *draft)
+{
+    const Node *node = draft->node;
+    Shape shape = output_shape(draft, node, 0);
+    StridedJob *job = new_move(draft, shape, input_shape(draft, node, 0), shape);
+    int64_t *a = &job->walk.strides[node_size(node, "dims", 0)][WALK_FIRST];
+    int64_t *b = &job->walk.strides[node_size(node, "dims", 1)][WALK_FIRST];
+    int64_t swapped = *a;
+    *a = *b;
+    *b = swapped;
+    add_move_of_input(draft, job, 0);
+}
+
+void add_reduction(Draft *draft, ReduceJob *job, Shape shape, unsigned summed)
+{
+    Walk kept = walk_over(shape);
+    walk_through(&kept, WALK_FIRST, shape, 1);
+    Walk over = kept;
+    int64_t results = 1;
+    for (int dim = 0; dim < shape.rank; dim++) {
+        (summed >> dim & 1 ? &kept : &over)->dims[dim] = 1;
+        results *= kept.dims[dim];
+    }
+    job->kept = shortened(kept);
+    job->summed = shortened(over);
+    add_flat_stage(draft, draft->loops->reduce, job, results, shape_elements(shape));
+}
+
+void draft_reduction(Draft *draft)
+{
+    const Node *node = draft->node;
+    Shape shape = input_shape(draft, node, 0), result = output_shape(draft, node, 0);
+    ReduceJob *job = new_job(draft, ReduceJob);
+    unsigned summed = 0;
+    if (node->op == &op_sum_to) {
+        result = shape_padded(result, shape.rank);
+        for (int dim = 0; dim < shape.rank; dim++)
+            summed |= (unsigned)(result.dims[dim] == 1) << dim;
+        job->factor = node_number(node, "factor");
+    } else {
+        Setting dims = node_setting(node, "dim");
+        for (int k = 0; k < dims.count; k++)
+            summed |= 1U << (int)dims.numbers[k];
+        job->factor =
+            node->op == &op_mean ? (double)shape_elements(result) / (double)shape_elements(shape) : 1;
+    }
+    take(draft, &job->x, node, 0, PLAIN);
+    give(draft, &job->out, node, 0, PLAIN);
+    add_reduction(draft, job, shape, summed);
+}

@@ -1,0 +1,86 @@
+#include "devices/cpu/threads.h"
+
+#include <omp.h>
+#include <sched.h>
+
+#if defined(__x86_64__)
+#include <pmmintrin.h>
+#endif
+
+/* Arithmetic on denormals can be a hundred times slower, and decaying moments run into them. */
+static void flush_denormals(void)
+{
+#if defined(__x86_64__)
+    _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+#elif defined(__aarch64__)
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    __asm__ volatile("msr fpcr, %0" : : "r"(control | 1U << 24));
+#endif
+}
+
+/* A refusal costs only speed, so it is not reported. */
+static void confine_thread(const int *cpus, int count)
+{
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    for (int k = 0; k < count; k++)
+        CPU_SET(cpus[k], &set);
+    (void)sched_setaffinity(0, sizeof set, &set);
+}
+
+/* oneDNN may run a region with fewer threads. libgomp then ends the others and later makes new ones,
+ * which inherit the leader's CPUs. So members settle in whenever they find themselves new, and a leader
+ * whose team can shrink in this way keeps all of the device's CPUs. */
+static void settle_in(const Team *team, int thread)
+{
+    static _Thread_local const Team *settled_in;
+    if (thread == 0 || settled_in == team)
+        return;
+    settled_in = team;
+    flush_denormals();
+    if (team->cpus)
+        confine_thread(&team->cpus[thread], 1);
+}
+
+void team_start(Team *team, Arena *arena, const DeviceOptions *options)
+{
+    /* libgomp's waiting threads always spin, so a device that shares its CPUs has none. */
+    *team = (Team){.threads = options->is_shared || options->cpus.count == 0 ? 1 : options->cpus.count};
+    /* oneDNN's threads would wait for ever for those that OMP_THREAD_LIMIT holds back. */
+    team->threads = (int)min_i64(team->threads, omp_get_thread_limit());
+    if (options->may_pin && options->cpus.count > 0) {
+        team->cpus = ints_copy(arena, options->cpus.items, options->cpus.count).items;
+        confine_thread(team->cpus, team->threads == 2 ? 1 : options->cpus.count);
+    }
+    flush_denormals();
+    omp_set_dynamic(0);
+    omp_set_num_threads(team->threads);
+    if (team->threads > 1) {
+#pragma omp parallel
+        settle_in(team, omp_get_thread_num());
+    }
+}
+
+static void run_part(const Stage *stage, int part)
+{
+    int64_t grains = divide_up(stage->count, stage->grain);
+    int64_t begin = grains * part / stage->threads * stage->grain;
+    int64_t end = grains * (part + 1) / stage->threads * stage->grain;
+    stage->loop(stage->job, (Tasks){min_i64(begin, stage->count), min_i64(end, stage->count), part});
+}
+
+void team_run(const Team *team, const Stage *stage)
+{
+    if (stage->threads == 1) {
+        stage->loop(stage->job, (Tasks){0, stage->count, 0});
+        return;
+    }
+#pragma omp parallel num_threads(stage->threads)
+    {
+        settle_in(team, omp_get_thread_num());
+        /* OpenMP may grant fewer threads than were asked for. */
+        for (int part = omp_get_thread_num(); part < stage->threads; part += omp_get_num_threads())
+            run_part(stage, part);
+    }
+}

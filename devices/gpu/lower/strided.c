@@ -1,0 +1,248 @@
+/* Recipes for ops that broadcast, sum over dimensions or move elements. All are walks. */
+#include "devices/gpu/lowering.h"
+
+enum { OUT, FIRST, SECOND };
+
+/* A sum is cut into parts until about this many groups have work, or each thread has only a few terms. */
+enum { BUSY_GROUPS = 512, LEAST_TERMS = 16, WIDEST_READ = 32 };
+
+#define FLOATS(...) ((DfrunTensor){DFRUN_F32, COUNT_OF(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
+
+Walk walk_over(const DfrunTensor *tensor)
+{
+    Walk walk = {tensor->rank, .count = dfrun_elements(tensor)};
+    memcpy(walk.dims, tensor->dims, sizeof walk.dims);
+    return walk;
+}
+
+void walk_through(Walk *walk, int which, const DfrunTensor *tensor, int64_t unit)
+{
+    for (int64_t own = tensor->rank - 1, dim = walk->rank - 1; own >= 0 && dim >= 0; own--, dim--) {
+        walk->strides[dim][which] = tensor->dims[own] == 1 ? 0 : unit;
+        unit *= tensor->dims[own];
+    }
+}
+
+Walk simplified(Walk walk)
+{
+    Walk result = {.count = 1};
+    for (int dim = 0; dim < walk.rank; dim++) {
+        if (walk.dims[dim] == 1)
+            continue;
+        bool continues = result.rank > 0;
+        for (int which = 0; continues && which < 3; which++)
+            continues = result.strides[result.rank - 1][which] == walk.strides[dim][which] * walk.dims[dim];
+        if (!continues)
+            result.dims[result.rank++] = 1;
+        result.dims[result.rank - 1] *= walk.dims[dim];
+        memcpy(result.strides[result.rank - 1], walk.strides[dim], sizeof walk.strides[dim]);
+        result.count *= walk.dims[dim];
+    }
+    if (!result.rank)
+        result.dims[result.rank++] = 1;
+    return result;
+}
+
+static Walk walk_of(const DfrunTensor *out, const DfrunTensor *first, const DfrunTensor *second)
+{
+    Walk walk = walk_over(out);
+    walk_through(&walk, OUT, out, 1);
+    walk_through(&walk, FIRST, first, 1);
+    if (second)
+        walk_through(&walk, SECOND, second, 1);
+    return walk;
+}
+
+static void add_combination(Recipe *recipe, Walk walk, int how, double factor, Operand out, Operand first,
+                            Operand second)
+{
+    CombineJob job = {simplified(walk), how, factor};
+    LAUNCH(recipe, combine, groups_for(job.walk.count), job, out, first, second);
+}
+
+void add_bias(Recipe *recipe, Operand out, Operand bias, int64_t outer, int64_t length, int64_t inner)
+{
+    DfrunTensor all = FLOATS(outer, length, inner);
+    if (bias.origin)
+        add_combination(recipe, walk_of(&all, &all, &FLOATS(length, 1)), COMBINE_ADD, 1, out, out, bias);
+}
+
+/* From the left, two at a time. */
+static void add_chain(Recipe *recipe, int how, double factor, bool is_flat)
+{
+    const DfrunNode *node = recipe->node;
+    DfrunTensor flat = FLOATS(dfrun_elements(&node->outputs[0]));
+    const DfrunTensor *out = is_flat ? &flat : &node->outputs[0];
+    for (int k = 1; k < node->input_count; k++)
+        add_combination(
+            recipe, walk_of(out, k > 1 || is_flat ? out : &node->inputs[0], is_flat ? out : &node->inputs[k]),
+            how, k + 1 == node->input_count ? factor : 1, output(recipe, 0),
+            k > 1 ? output(recipe, 0) : input(recipe, 0), input(recipe, k));
+    recipe->kernel->works_in_place = node->input_count == 2;
+}
+
+void cook_arithmetic(Recipe *recipe)
+{
+    add_chain(recipe,
+              is_op(recipe, "sub")   ? COMBINE_SUB
+              : is_op(recipe, "mul") ? COMBINE_MUL
+                                     : COMBINE_ADD,
+              is_op(recipe, "average") ? 1.0 / recipe->node->input_count : 1, false);
+}
+
+void cook_assign(Recipe *recipe)
+{
+    const DfrunTensor *out = &recipe->node->outputs[0];
+    DfrunTensor words = FLOATS(dfrun_elements(out) * (out->type == DFRUN_F64 ? 2 : 1));
+    add_combination(recipe, walk_of(&words, &words, NULL), COMBINE_COPY, 1, output(recipe, 0),
+                    input(recipe, 0), ABSENT);
+}
+
+void cook_accumulate(Recipe *recipe)
+{
+    const DfrunNode *node = recipe->node;
+    TotalJob job = {dfrun_elements(&node->outputs[0]), 1};
+    if (node->input_count == 1)
+        cook_assign(recipe);
+    else if (node->outputs[0].type == DFRUN_F32)
+        add_chain(recipe, COMBINE_ADD, 1, true);
+    else
+        for (int k = 1; k < node->input_count; k++)
+            LAUNCH(recipe, add_doubles, groups_for(job.count), job, output(recipe, 0),
+                   k > 1 ? output(recipe, 0) : input(recipe, 0), input(recipe, k));
+}
+
+void cook_broadcast(Recipe *recipe)
+{
+    add_combination(recipe, walk_of(&recipe->node->outputs[0], &recipe->node->inputs[0], NULL), COMBINE_SCALE,
+                    number(recipe, "factor"), output(recipe, 0), input(recipe, 0), ABSENT);
+}
+
+/* `summed` has a bit for each dimension of x. */
+static ReduceJob plan_reduction(const DfrunTensor *x, unsigned summed)
+{
+    Walk kept = walk_over(x);
+    walk_through(&kept, 0, x, 1);
+    Walk terms = kept;
+    for (int dim = 0; dim < x->rank; dim++)
+        (summed >> dim & 1 ? &kept : &terms)->dims[dim] = 1;
+    ReduceJob job = {simplified(kept), simplified(terms), .factor = 1};
+    bool sums_last = job.summed.strides[job.summed.rank - 1][0] == 1;
+    job.across = GROUP_SIZE / power_of_two_for(job.summed.count, GROUP_SIZE);
+    if (!sums_last)
+        job.across = max_i64(job.across, power_of_two_for(job.kept.count, WIDEST_READ));
+    job.parts = max_i64(1, min_i64(BUSY_GROUPS / divide_up(job.kept.count, job.across),
+                                   job.summed.count * job.across / GROUP_SIZE / LEAST_TERMS));
+    return job;
+}
+
+static void add_reduction(Recipe *recipe, Operand out, Operand x, const DfrunTensor *shape, unsigned summed,
+                          double factor, bool accumulates)
+{
+    ReduceJob job = plan_reduction(shape, summed);
+    if (job.parts > 1) {
+        Operand parts = new_scratch(recipe, job.parts * job.kept.count * (int64_t)sizeof(float));
+        LAUNCH(recipe, reduce, divide_up(job.kept.count, job.across) * job.parts, job, parts, x);
+        x = parts;
+        job = plan_reduction(&FLOATS(job.parts, job.kept.count), 1);
+    }
+    job.parts = 1;
+    job.factor = factor;
+    job.accumulates = accumulates;
+    LAUNCH(recipe, reduce, divide_up(job.kept.count, job.across), job, out, x);
+}
+
+void add_sum(Recipe *recipe, Operand out, Operand x, int64_t outer, int64_t length, int64_t inner,
+             bool accumulates)
+{
+    if (out.origin)
+        add_reduction(recipe, out, x, &FLOATS(outer, length, inner), 1 | 4, 1, accumulates);
+}
+
+void cook_reduction(Recipe *recipe)
+{
+    const DfrunTensor *x = &recipe->node->inputs[0], *y = &recipe->node->outputs[0];
+    const DfrunAttribute *dims = dfrun_attribute(recipe->node, "dim");
+    unsigned summed = 0;
+    for (int k = 0; dims && k < dims->count; k++)
+        summed |= 1U << (int)dims->numbers[k];
+    for (int dim = 0, own = y->rank - x->rank; !dims && dim < x->rank; dim++, own++)
+        summed |= (unsigned)(own < 0 || y->dims[own] == 1) << dim;
+    double factor = !dims                  ? number(recipe, "factor")
+                    : is_op(recipe, "sum") ? 1
+                                           : (double)dfrun_elements(y) / (double)dfrun_elements(x);
+    add_reduction(recipe, output(recipe, 0), input(recipe, 0), x, summed, factor, false);
+}
+
+void cook_global_pool(Recipe *recipe)
+{
+    const DfrunTensor *x = &recipe->node->inputs[0];
+    add_reduction(recipe, output(recipe, 0), input(recipe, 0), x, 4 | 8, 1 / (double)span(x, 2, 4), false);
+}
+
+void cook_global_pool_grad(Recipe *recipe)
+{
+    const DfrunTensor *dx = &recipe->node->outputs[0];
+    add_combination(recipe, walk_of(dx, &FLOATS(dx->dims[0], dx->dims[1], 1, 1), NULL), COMBINE_SCALE,
+                    1 / (double)span(dx, 2, 4), output(recipe, 0), input(recipe, 0), ABSENT);
+}
+
+void cook_positions(Recipe *recipe)
+{
+    const DfrunTensor *x = &recipe->node->inputs[0];
+    add_combination(recipe, walk_of(x, x, &FLOATS(x->dims[1], x->dims[2])), COMBINE_ADD, 1, output(recipe, 0),
+                    input(recipe, 0), input(recipe, 1));
+    recipe->kernel->works_in_place = true;
+}
+
+void cook_positions_grad(Recipe *recipe)
+{
+    const DfrunTensor *dy = &recipe->node->inputs[0];
+    add_zeroing(recipe, output(recipe, 0), dfrun_elements(&recipe->node->outputs[0]));
+    add_sum(recipe, output(recipe, 0), input(recipe, 0), dy->dims[0], span(dy, 1, 3), 1, false);
+}
+
+/* Copies between `part` and the stretch of `all` from `start` on along `dim`. Returns the stretch's size. */
+static int64_t add_window_copy(Recipe *recipe, Operand all, const DfrunTensor *all_shape, Operand part,
+                               const DfrunTensor *part_shape, int64_t start, bool fills_all)
+{
+    int dim = (int)whole(recipe, "dim", 0), own = dim - all_shape->rank + part_shape->rank;
+    Walk walk = walk_over(all_shape);
+    walk.dims[dim] = own < 0 ? 1 : part_shape->dims[own];
+    walk_through(&walk, fills_all ? OUT : FIRST, all_shape, 1);
+    walk_through(&walk, fills_all ? FIRST : OUT, part_shape, 1);
+    all = shifted(all, start * span(all_shape, dim + 1, all_shape->rank));
+    add_combination(recipe, walk, COMBINE_COPY, 1, fills_all ? all : part, fills_all ? part : all, ABSENT);
+    return walk.dims[dim];
+}
+
+void cook_concat(Recipe *recipe)
+{
+    const DfrunNode *node = recipe->node;
+    int64_t start = 0;
+    for (int k = 0; k < node->input_count; k++)
+        start += add_window_copy(recipe, output(recipe, 0), node->outputs, input(recipe, k), &node->inputs[k],
+                                 start, true);
+}
+
+void cook_slice(Recipe *recipe)
+{
+    const DfrunNode *node = recipe->node;
+    int64_t start = whole(recipe, "start", 0);
+    if (is_op(recipe, "slice")) {
+        add_window_copy(recipe, input(recipe, 0), node->inputs, output(recipe, 0), node->outputs, start,
+                        false);
+        return;
+    }
+    add_zeroing(recipe, output(recipe, 0), dfrun_elements(node->outputs));
+    add_window_copy(recipe, output(recipe, 0), node->outputs, input(recipe, 0), node->inputs, start, true);
+}
+
+void cook_transpose(Recipe *recipe)
+{
+    Walk walk = walk_of(recipe->node->outputs, recipe->node->inputs, NULL);
+    int64_t a = whole(recipe, "dims", 0), b = whole(recipe, "dims", 1), stride = walk.strides[a][FIRST];
+    walk.strides[a][FIRST] = walk.strides[b][FIRST];
+    walk.strides[b][FIRST] = stride;
+    add_combination(recipe, walk, COMBINE_COPY, 1, output(recipe, 0), input(recipe, 0), ABSENT);
+}

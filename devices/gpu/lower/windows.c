@@ -1,0 +1,134 @@
+/* Recipes for pooling and convolutions. A convolution unfolds a few images at a time into columns, one for
+ * each window, and multiplies them by the weight. */
+#include "devices/gpu/lowering.h"
+
+/* Images are taken as many at a time as keep the scratch space under this many floats. */
+enum { SCRATCH_FLOATS = 32 << 20 };
+
+static WindowJob window_job(const Recipe *recipe, const DfrunTensor *x, const DfrunTensor *y)
+{
+    WindowJob job = {.planes = x->dims[0] * x->dims[1]};
+    for (int axis = 0; axis < 2; axis++) {
+        job.in[axis] = x->dims[2 + axis];
+        job.out[axis] = y->dims[2 + axis];
+        job.size[axis] = whole(recipe, "kernel_size", axis);
+        job.stride[axis] = whole(recipe, "stride", axis);
+        job.padding[axis] = whole(recipe, "padding", axis);
+        job.dilation[axis] = max_i64(whole(recipe, "dilation", axis), 1);
+    }
+    return job;
+}
+
+void cook_pool(Recipe *recipe)
+{
+    const DfrunTensor *in = recipe->node->inputs, *out = recipe->node->outputs;
+    bool is_gradient = is_op(recipe, "max_pool2d_grad") || is_op(recipe, "avg_pool2d_grad");
+    WindowJob job = window_job(recipe, is_gradient ? out : in, is_gradient ? in : out);
+    job.averages = is_op(recipe, "avg_pool2d") || is_op(recipe, "avg_pool2d_grad");
+    add_launch(recipe, is_gradient ? KERNEL_pool_grad : KERNEL_pool, groups_for(dfrun_elements(out)), &job,
+               sizeof job, (Operand[MAX_OPERANDS]){output(recipe, 0), input(recipe, 0), input(recipe, 1)});
+}
+
+typedef enum { FORWARD, TO_INPUT, TO_WEIGHT } Direction;
+
+/* In a gradient, some operands stand for their gradients. For each image and group, the weight is
+ * [outputs, taps], the columns are [taps, positions], and y is [outputs, positions]. */
+typedef struct {
+    Direction direction;
+    Operand x, weight, y;
+    WindowJob window;
+    int64_t images, channels, groups, outputs, taps, positions;
+    bool needs_unfolding;
+} Convolution;
+
+static Convolution describe(const Recipe *recipe)
+{
+    const DfrunTensor *in = recipe->node->inputs, *out = recipe->node->outputs;
+    Direction direction = is_op(recipe, "conv2d")              ? FORWARD
+                          : is_op(recipe, "conv2d_grad_input") ? TO_INPUT
+                                                               : TO_WEIGHT;
+    const DfrunTensor *x = (const DfrunTensor *[]){in, out, in + 1}[direction],
+                      *y = direction == FORWARD ? out : in;
+    Convolution conv = {direction,
+                        (Operand[]){input(recipe, 0), output(recipe, 0), input(recipe, 1)}[direction],
+                        direction == TO_WEIGHT ? output(recipe, 0) : input(recipe, 1),
+                        direction == FORWARD ? output(recipe, 0) : input(recipe, 0),
+                        window_job(recipe, x, y),
+                        x->dims[0],
+                        x->dims[1],
+                        whole(recipe, "groups", 0),
+                        .positions = span(y, 2, 4)};
+    conv.outputs = y->dims[1] / conv.groups;
+    conv.taps = conv.channels / conv.groups * conv.window.size[0] * conv.window.size[1];
+    for (int axis = 0; axis < 2; axis++)
+        conv.needs_unfolding |=
+            conv.window.size[axis] > 1 || conv.window.stride[axis] > 1 || conv.window.padding[axis] > 0;
+    return conv;
+}
+
+/* One strided batch runs over the images or the groups, whichever are more; the others become steps. For
+ * the weight's gradient, `weight` has room for each image's share. */
+static void add_products(Recipe *recipe, const Convolution *conv, int64_t images, Operand weight,
+                         Operand columns, Operand y)
+{
+    enum { WEIGHT, COLUMNS, Y };
+    const Operand operands[] = {weight, columns, y};
+    const int64_t sizes[] = {conv->outputs * conv->taps, conv->taps * conv->positions,
+                             conv->outputs * conv->positions};
+    static const int orders[][3] = {[FORWARD] = {WEIGHT, COLUMNS, Y},
+                                    [TO_INPUT] = {WEIGHT, Y, COLUMNS},
+                                    [TO_WEIGHT] = {Y, COLUMNS, WEIGHT}};
+    const int *order = orders[conv->direction];
+    bool spans_images = images >= conv->groups;
+    Storage storages[3];
+    int64_t steps[3];
+    for (int k = 0; k < 3; k++) {
+        int64_t by_group = sizes[order[k]];
+        int64_t by_image = order[k] == WEIGHT && conv->direction != TO_WEIGHT ? 0 : conv->groups * by_group;
+        storages[k] =
+            (Storage){order[k] == WEIGHT ? conv->taps : conv->positions, spans_images ? by_image : by_group,
+                      conv->direction == (k ? TO_WEIGHT : TO_INPUT) && k < 2};
+        steps[k] = spans_images ? by_group : by_image;
+    }
+    Product product = {conv->direction == TO_INPUT ? conv->taps : conv->outputs,
+                       storages[2].pitch,
+                       (int64_t[]){conv->taps, conv->outputs, conv->positions}[conv->direction],
+                       max_i64(images, conv->groups),
+                       storages[0],
+                       storages[1],
+                       storages[2],
+                       .factor = 1};
+    for (int64_t index = 0; index < min_i64(images, conv->groups); index++)
+        add_product(recipe, product, shifted(operands[order[0]], index * steps[0]),
+                    shifted(operands[order[1]], index * steps[1]),
+                    shifted(operands[order[2]], index * steps[2]));
+}
+
+void cook_convolution(Recipe *recipe)
+{
+    Convolution conv = describe(recipe);
+    WindowJob *window = &conv.window;
+    int64_t x_size = conv.channels * window->in[0] * window->in[1], filters = conv.groups * conv.outputs;
+    int64_t column_size = conv.needs_unfolding ? conv.groups * conv.taps * conv.positions : 0;
+    int64_t share_size = conv.direction == TO_WEIGHT ? filters * conv.taps : 0;
+    int64_t most = max_i64(1, min_i64(conv.images, SCRATCH_FLOATS / max_i64(column_size + share_size, 1)));
+    Operand unfolded = new_scratch(recipe, most * column_size * (int64_t)sizeof(float));
+    Operand shares = new_scratch(recipe, most * share_size * (int64_t)sizeof(float));
+    for (int64_t first = 0; first < conv.images; first += most) {
+        int64_t images = min_i64(most, conv.images - first);
+        Operand x = shifted(conv.x, first * x_size), columns = conv.needs_unfolding ? unfolded : x;
+        window->planes = images * conv.channels;
+        if (conv.needs_unfolding && conv.direction != TO_INPUT)
+            LAUNCH(recipe, unfold, groups_for(images * column_size), *window, columns, x);
+        add_products(recipe, &conv, images, share_size ? shares : conv.weight, columns,
+                     shifted(conv.y, first * filters * conv.positions));
+        if (conv.needs_unfolding && conv.direction == TO_INPUT)
+            LAUNCH(recipe, fold, groups_for(images * x_size), *window, x, columns);
+        if (share_size)
+            add_sum(recipe, conv.weight, shares, images, share_size, 1, first > 0);
+    }
+    if (conv.direction == FORWARD)
+        add_bias(recipe, conv.y, input(recipe, 2), conv.images, filters, conv.positions);
+    else
+        add_sum(recipe, output(recipe, 1), conv.y, conv.images, filters, conv.positions, false);
+}

@@ -1,0 +1,25 @@
+/* Checkpoint files (docs/formats.md): safetensors, with the run's progress, a format version and a checksum
+ * in the metadata. Every failure is STATUS_FILE and names the file. Both functions block. */
+#pragma once
+
+#include "formats/safetensors.h"
+
+/* In a run's folder. */
+#define CHECKPOINT_FILE_NAME "checkpoint.safetensors"
+/* In its metadata. */
+#define CHECKPOINT_FORMAT_KEY "dfrun.checkpoint"
+#define PROGRESS_KEY "dfrun.progress"
+
+/* Atomic. `progress` is borrowed. */
+bool checkpoint_write(const char *path, const NamedTensor *tensors, int count, const Json *progress,
+                      Error *error);
+
+typedef struct {
+    Safetensors *file;
+    Json *progress;
+} Checkpoint;
+
+/* Reads every byte, and refuses a file that is cut short, altered or of a later format. */
+bool checkpoint_open(const char *path, Checkpoint *checkpoint, Error *error);
+/* Takes a zeroed one, and leaves one. */
+void checkpoint_close(Checkpoint *checkpoint);

@@ -1,0 +1,176 @@
+#include "formats/onnx/graph.h"
+
+const char *onnx_new_name(OnnxGraph *graph, const char *wanted)
+{
+    /* A name's entry is the next number to try after it. */
+    int number = map_get(&graph->taken_names, wanted);
+    const char *name = arena_string(graph->arena, wanted);
+    while (map_get(&graph->taken_names, name) != NONE)
+        name = arena_printf(graph->arena, "%s_%d", wanted, number++);
+    map_put(graph->arena, &graph->taken_names, wanted, number);
+    map_put(graph->arena, &graph->taken_names, name, 1);
+    return name;
+}
+
+static char *scoped_name(OnnxGraph *graph, const char *leaf)
+{
+    return (char *)onnx_new_name(graph, arena_printf(graph->arena, "%s/%s", graph->scope, leaf));
+}
+
+const char *onnx_add_node(OnnxGraph *graph, const char *operation, const char *const *operands)
+{
+    Onnx__Node *node = arena_new(graph->arena, Onnx__Node, 1);
+    onnx__node__init(node);
+    while (operands[node->n_inputs])
+        node->n_inputs++;
+    node->inputs = arena_new(graph->arena, char *, node->n_inputs);
+    for (size_t k = 0; k < node->n_inputs; k++)
+        node->inputs[k] = arena_string(graph->arena, operands[k]);
+    node->operation = arena_string(graph->arena, operation);
+    node->name = node->output = scoped_name(graph, operation);
+    vec_push(graph->arena, &graph->nodes, node);
+    return node->output;
+}
+
+void onnx_name_result(OnnxGraph *graph, const char *name)
+{
+    vec_last(graph->nodes)->output = arena_string(graph->arena, name);
+}
+
+static Onnx__Attribute *add_attribute(OnnxGraph *graph, const char *name, Onnx__Attribute__Kind kind)
+{
+    Onnx__Attribute *attribute = arena_new(graph->arena, Onnx__Attribute, 1);
+    onnx__attribute__init(attribute);
+    attribute->name = arena_string(graph->arena, name);
+    attribute->kind = kind;
+
+    Onnx__Node *node = vec_last(graph->nodes);
+    Onnx__Attribute **all = arena_new(graph->arena, Onnx__Attribute *, node->n_attributes + 1);
+    for (size_t k = 0; k < node->n_attributes; k++)
+        all[k] = node->attributes[k];
+    node->attributes = all;
+    return all[node->n_attributes++] = attribute;
+}
+
+void onnx_set_int(OnnxGraph *graph, const char *attribute, int64_t value)
+{
+    Onnx__Attribute *added = add_attribute(graph, attribute, ONNX__ATTRIBUTE__KIND__INTEGER);
+    added->has_integer = true;
+    added->integer = value;
+}
+
+static int64_t *copy_ints(Arena *arena, Shape values)
+{
+    int64_t *copy = arena_new(arena, int64_t, values.rank);
+    for (int k = 0; k < values.rank; k++)
+        copy[k] = values.dims[k];
+    return copy;
+}
+
+void onnx_set_ints(OnnxGraph *graph, const char *attribute, Shape values)
+{
+    Onnx__Attribute *added = add_attribute(graph, attribute, ONNX__ATTRIBUTE__KIND__INTEGERS);
+    added->n_integers = (size_t)values.rank;
+    added->integers = copy_ints(graph->arena, values);
+}
+
+void onnx_set_float(OnnxGraph *graph, const char *attribute, double value)
+{
+    Onnx__Attribute *added = add_attribute(graph, attribute, ONNX__ATTRIBUTE__KIND__NUMBER);
+    added->has_number = true;
+    added->number = (float)value;
+}
+
+Onnx__Tensor *onnx_tensor(Arena *arena, const char *name, Onnx__Element element, Shape shape)
+{
+    Onnx__Tensor *tensor = arena_new(arena, Onnx__Tensor, 1);
+    onnx__tensor__init(tensor);
+    tensor->name = name ? arena_string(arena, name) : NULL;
+    tensor->element = element;
+    tensor->n_dims = (size_t)shape.rank;
+    tensor->dims = copy_ints(arena, shape);
+    return tensor;
+}
+
+static Onnx__Tensor *with_bytes(Onnx__Tensor *tensor, void *bytes, size_t size)
+{
+    tensor->has_bytes = true;
+    tensor->bytes = (ProtobufCBinaryData){size, bytes};
+    return tensor;
+}
+
+static Onnx__Tensor *float_tensor(Arena *arena, Shape shape, const double *values)
+{
+    int64_t count = shape_elements(shape);
+    float *floats = arena_new(arena, float, count);
+    for (int64_t k = 0; k < count; k++)
+        floats[k] = (float)values[k];
+    return with_bytes(onnx_tensor(arena, NULL, ONNX__ELEMENT__FLOAT, shape), floats, count * sizeof *floats);
+}
+
+static Onnx__Tensor *int_tensor(Arena *arena, Shape shape, Shape values)
+{
+    return with_bytes(onnx_tensor(arena, NULL, ONNX__ELEMENT__INT64, shape), copy_ints(arena, values),
+                      values.rank * sizeof *values.dims);
+}
+
+void onnx_set_float_tensor(OnnxGraph *graph, const char *attribute, double value)
+{
+    add_attribute(graph, attribute, ONNX__ATTRIBUTE__KIND__TENSOR)->tensor =
+        float_tensor(graph->arena, SHAPE(1), &value);
+}
+
+static const char *add_constant(OnnxGraph *graph, Onnx__Tensor *tensor)
+{
+    tensor->name = scoped_name(graph, "constant");
+    vec_push(graph->arena, &graph->constants, tensor);
+    return tensor->name;
+}
+
+const char *onnx_floats(OnnxGraph *graph, Shape shape, const double *values)
+{
+    return add_constant(graph, float_tensor(graph->arena, shape, values));
+}
+
+const char *onnx_float(OnnxGraph *graph, double value)
+{
+    return onnx_floats(graph, (Shape){0}, &value);
+}
+
+const char *onnx_int(OnnxGraph *graph, int64_t value)
+{
+    return add_constant(graph, int_tensor(graph->arena, (Shape){0}, SHAPE(value)));
+}
+
+const char *onnx_ints(OnnxGraph *graph, Shape values)
+{
+    return add_constant(graph, int_tensor(graph->arena, SHAPE(values.rank), values));
+}
+
+Onnx__Port *onnx_port(Arena *arena, const char *name, ElementType type, Shape sample)
+{
+    struct Parts {
+        Onnx__Port port;
+        Onnx__Type type;
+        Onnx__TensorType tensor;
+        Onnx__Shape shape;
+        Onnx__Dimension dims[MAX_RANK], *list[MAX_RANK];
+    } *parts = arena_new(arena, struct Parts, 1);
+    *parts = (struct Parts){ONNX__PORT__INIT, ONNX__TYPE__INIT, ONNX__TENSOR_TYPE__INIT,
+                            .shape = ONNX__SHAPE__INIT};
+    for (int k = 0; k <= sample.rank; k++) {
+        Onnx__Dimension *dim = parts->list[k] = &parts->dims[k];
+        onnx__dimension__init(dim);
+        dim->symbol = k ? NULL : arena_string(arena, "batch");
+        dim->has_size = k > 0;
+        dim->size = k ? sample.dims[k - 1] : 0;
+    }
+    parts->shape.n_dims = (size_t)sample.rank + 1;
+    parts->shape.dims = parts->list;
+    parts->tensor.element = type == TYPE_I32 ? ONNX__ELEMENT__INT64 : ONNX__ELEMENT__FLOAT;
+    parts->tensor.shape = &parts->shape;
+    parts->type.tensor = &parts->tensor;
+    parts->port.type = &parts->type;
+    parts->port.name = arena_string(arena, name);
+    return &parts->port;
+}

@@ -1,0 +1,326 @@
+/* Eight bytes give the header's length. The header maps each name to {dtype, shape, data_offsets}, with
+ * offsets that count from its own end, and "__metadata__" to strings. */
+#include "formats/safetensors.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/map.h"
+#include "base/scalar.h"
+#include "base/vec.h"
+
+#define METADATA_KEY "__metadata__"
+
+enum {
+    LENGTH_SIZE = sizeof(uint64_t),
+    HEADER_ALIGNMENT = 8,
+    LARGEST_HEADER = 100000000,
+    PIECE_ELEMENTS = 1 << 18
+};
+
+struct Safetensors {
+    Arena arena;
+    FileContent content;
+    Json *header;
+    VEC(StoredTensor) tensors;
+    Map index;
+};
+
+typedef struct {
+    const char *name;
+    int64_t size;
+    bool is_float; /* and one that can be decoded, as `type` */
+    ScalarType type;
+} Dtype;
+
+static const Dtype dtypes[] = {
+    {"F32", 4, true, SCALAR_F32},
+    {"F64", 8, true, SCALAR_F64},
+    {"F16", 2, true, SCALAR_F16},
+    {"BF16", 2, true, SCALAR_BF16},
+    {"I64", .size = 8},
+    {"U64", .size = 8},
+    {"I32", .size = 4},
+    {"U32", .size = 4},
+    {"I16", .size = 2},
+    {"U16", .size = 2},
+    {"I8", .size = 1},
+    {"U8", .size = 1},
+    {"BOOL", .size = 1},
+    {"F8_E4M3", .size = 1},
+    {"F8_E5M2", .size = 1},
+};
+
+/* A type that the format gained later has size 0: such a tensor can be passed over, but not read. */
+static Dtype find_dtype(const char *name)
+{
+    for (int k = 0; k < COUNT_OF(dtypes); k++)
+        if (!strcmp(name, dtypes[k].name))
+            return dtypes[k];
+    return (Dtype){.name = name};
+}
+
+/* Bytes of the data that one tensor takes. */
+typedef struct {
+    int64_t begin, end;
+    const char *name;
+} Extent;
+
+static bool parse_shape(const Json *list, Shape *shape)
+{
+    shape->rank = json_length(list);
+    if (shape->rank < 0 || shape->rank > MAX_RANK)
+        return false;
+    for (int k = 0; k < shape->rank; k++)
+        if (!json_as_int(json_item(list, k), &shape->dims[k]) || shape->dims[k] < 0)
+            return false;
+    return shape_elements(*shape) <= MAX_ELEMENTS;
+}
+
+static bool parse_extent(const Json *pair, Extent *extent)
+{
+    return json_length(pair) == 2 && json_as_int(json_item(pair, 0), &extent->begin) &&
+           json_as_int(json_item(pair, 1), &extent->end) && extent->begin >= 0 &&
+           extent->begin <= extent->end;
+}
+
+static bool add_tensor(Safetensors *file, const char *path, size_t data_start, Extent *extent, Error *error)
+{
+    const Json *entry = json_member(file->header, extent->name);
+    StoredTensor tensor = {.name = extent->name, .dtype = json_as_text(json_member(entry, "dtype"))};
+    const char *wrong = !tensor.dtype                                               ? "dtype"
+                        : !parse_shape(json_member(entry, "shape"), &tensor.shape)  ? "shape"
+                        : !parse_extent(json_member(entry, "data_offsets"), extent) ? "data_offsets"
+                                                                                    : NULL;
+    if (wrong)
+        return fail(error, STATUS_FILE, "%s is damaged: tensor '%s' has no valid %s", path, tensor.name,
+                    wrong);
+    if ((uint64_t)extent->end > file->content.size - data_start)
+        return fail(error, STATUS_FILE, "%s is cut short in tensor '%s'; download or copy it again", path,
+                    tensor.name);
+    int64_t size = find_dtype(tensor.dtype).size, bytes = extent->end - extent->begin;
+    if (size && size * shape_elements(tensor.shape) != bytes)
+        return fail(error, STATUS_FILE, "%s is damaged: tensor '%s' is %s %s, but has %s bytes", path,
+                    tensor.name, tensor.dtype, format_shape(tensor.shape).text, format_count(bytes).text);
+    tensor.bytes = file->content.bytes + data_start + extent->begin;
+    tensor.is_mapped = file->content.mapping != NULL;
+    map_put(&file->arena, &file->index, tensor.name, file->tensors.count);
+    vec_push(&file->arena, &file->tensors, tensor);
+    return true;
+}
+
+static int compare_extents(const void *a, const void *b)
+{
+    const Extent *left = a, *right = b;
+    return (left->begin > right->begin) - (left->begin < right->begin);
+}
+
+static bool add_tensors(Safetensors *file, const char *path, size_t data_start, Error *error)
+{
+    VEC(Extent) extents = {0};
+    for (const char *key = json_next_key(file->header, NULL); key; key = json_next_key(file->header, key)) {
+        Extent extent = {.name = key};
+        if (strcmp(key, METADATA_KEY) != 0 && !add_tensor(file, path, data_start, &extent, error))
+            return false;
+        if (extent.begin < extent.end)
+            vec_push(&file->arena, &extents, extent);
+    }
+    if (extents.count)
+        qsort(extents.items, extents.count, sizeof(Extent), compare_extents);
+    for (int k = 1; k < extents.count; k++)
+        if (extents.items[k].begin < extents.items[k - 1].end)
+            return fail(error, STATUS_FILE, "%s is damaged: tensors '%s' and '%s' overlap", path,
+                        extents.items[k - 1].name, extents.items[k].name);
+    return true;
+}
+
+static const char *advise_on_format(FileContent content)
+{
+    static const char pointer[] = "version https://git-lfs";
+    if (content.size >= 4 && (!memcmp(content.bytes, "PK\x03\x04", 4) || content.bytes[0] == 0x80))
+        return "it looks like a PyTorch pickle: load it in Python and use safetensors.torch.save_file";
+    if (content.size >= sizeof pointer && !memcmp(content.bytes, pointer, strlen(pointer)))
+        return "it is a Git LFS pointer: fetch the real file with `git lfs pull`";
+    return "give a run's folder, or a file that the safetensors library wrote";
+}
+
+static bool parse(Safetensors *file, const char *path, Error *error)
+{
+    FileContent content = file->content;
+    uint64_t length;
+    if (content.size <= LENGTH_SIZE || content.bytes[LENGTH_SIZE] != '{')
+        return fail(error, STATUS_FILE, "%s is not a safetensors file; %s", path, advise_on_format(content));
+    memcpy(&length, content.bytes, LENGTH_SIZE);
+    if (length > LARGEST_HEADER)
+        return fail(error, STATUS_FILE, "%s is damaged: it claims a header of %s, past the limit of %s", path,
+                    format_bytes((double)length).text, format_bytes(LARGEST_HEADER).text);
+    if (length > content.size - LENGTH_SIZE)
+        return fail(error, STATUS_FILE, "%s is cut short inside its header; download or copy it again", path);
+    file->header = json_parse((const char *)content.bytes + LENGTH_SIZE, length,
+                              arena_printf(&file->arena, "the header of %s", path), error);
+    return file->header && add_tensors(file, path, LENGTH_SIZE + length, error);
+}
+
+Safetensors *safetensors_open(const char *path, Error *error)
+{
+    Safetensors *file = allocate(1, sizeof *file);
+    if (file_read(path, SIZE_MAX, &file->content, error) && parse(file, path, error))
+        return file;
+    safetensors_close(file);
+    return NULL;
+}
+
+void safetensors_close(Safetensors *file)
+{
+    if (!file)
+        return;
+    json_free(file->header);
+    file_release(&file->content);
+    arena_free(&file->arena);
+    free(file);
+}
+
+bool safetensors_check_unchanged(const Safetensors *file, Error *error)
+{
+    return !file || file_check_unchanged(file->content, error);
+}
+
+int safetensors_count(const Safetensors *file)
+{
+    return file->tensors.count;
+}
+
+const StoredTensor *safetensors_tensor(const Safetensors *file, int index)
+{
+    return &file->tensors.items[index];
+}
+
+const StoredTensor *safetensors_find(const Safetensors *file, const char *name)
+{
+    int index = map_get(&file->index, name);
+    return index == NONE ? NULL : &file->tensors.items[index];
+}
+
+const char *safetensors_metadata(const Safetensors *file, const char *key)
+{
+    return json_as_text(json_member(json_member(file->header, METADATA_KEY), key));
+}
+
+bool stored_is_float(const StoredTensor *tensor)
+{
+    return find_dtype(tensor->dtype).is_float;
+}
+
+/* The mapping is only read, so a page that is needed again simply comes back from the file. */
+static void release_pages(const uint8_t *begin, const uint8_t *end)
+{
+    begin -= (uintptr_t)begin % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise((void *)begin, (size_t)(end - begin), MADV_DONTNEED);
+}
+
+void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination)
+{
+    Dtype dtype = find_dtype(tensor->dtype);
+    for (int64_t at = first, end; at < first + count; at = end) {
+        end = min_i64(at + PIECE_ELEMENTS, first + count);
+        scalars_to_floats((Scalars){dtype.type, tensor->bytes}, at, end - at, destination + (at - first));
+        if (tensor->is_mapped)
+            release_pages(tensor->bytes + at * dtype.size, tensor->bytes + end * dtype.size);
+    }
+}
+
+void stored_to_floats(const StoredTensor *tensor, float *destination)
+{
+    stored_read(tensor, 0, shape_elements(tensor->shape), destination);
+}
+
+int64_t stored_find_not_finite(const StoredTensor *tensor)
+{
+    int64_t elements = shape_elements(tensor->shape), found = NONE;
+    float *piece = allocate((size_t)min_i64(elements, PIECE_ELEMENTS) + 1, sizeof *piece);
+    for (int64_t first = 0; first < elements && found == NONE; first += PIECE_ELEMENTS) {
+        int64_t count = min_i64(elements - first, PIECE_ELEMENTS);
+        stored_read(tensor, first, count, piece);
+        int64_t wrong = floats_find_not_finite(piece, count);
+        found = wrong == NONE ? NONE : first + wrong;
+    }
+    free(piece);
+    return found;
+}
+
+static Json *describe_metadata(const Json *metadata)
+{
+    Json *strings = json_new_object();
+    json_put(strings, "format", json_new_text("pt"));
+    for (const char *key = json_next_key(metadata, NULL); key; key = json_next_key(metadata, key)) {
+        const Json *value = json_member(metadata, key);
+        Text text = {0};
+        if (!json_as_text(value))
+            json_write(&text, value, JSON_EXACT_DIGITS);
+        json_put(strings, key, json_new_text(text.size ? text.bytes : json_as_text(value)));
+        text_free(&text);
+    }
+    return strings;
+}
+
+static Json *list_of(const int64_t *numbers, int count)
+{
+    Json *list = json_new_array();
+    for (int k = 0; k < count; k++)
+        json_push(list, json_new_int(numbers[k]));
+    return list;
+}
+
+static int64_t bytes_of(const NamedTensor *tensor)
+{
+    return shape_elements(tensor->shape) * (int64_t)sizeof(float);
+}
+
+/* With its length before it, and padded so that the tensors are aligned for those who map them. */
+static Text make_header(const NamedTensor *tensors, int count, const Json *metadata)
+{
+    Json *header = json_new_object();
+    json_put(header, METADATA_KEY, describe_metadata(metadata));
+    int64_t offset = 0;
+    for (int k = 0; k < count; offset += bytes_of(&tensors[k++])) {
+        Json *entry = json_put(header, tensors[k].name, json_new_object());
+        json_put(entry, "dtype", json_new_text("F32"));
+        json_put(entry, "shape", list_of(tensors[k].shape.dims, tensors[k].shape.rank));
+        json_put(entry, "data_offsets", list_of((int64_t[]){offset, offset + bytes_of(&tensors[k])}, 2));
+    }
+    Text text = {0};
+    uint64_t length = 0;
+    text_append(&text, &length, LENGTH_SIZE);
+    json_write(&text, header, JSON_EXACT_DIGITS);
+    json_free(header);
+    while (text.size % HEADER_ALIGNMENT)
+        text_append(&text, " ", 1);
+    length = text.size - LENGTH_SIZE;
+    memcpy(text.bytes, &length, LENGTH_SIZE);
+    return text;
+}
+
+bool safetensors_write(const char *path, const NamedTensor *tensors, int count, const Json *metadata,
+                       Error *error)
+{
+    for (int k = 0; k < count; k++)
+        if (!strcmp(tensors[k].name, METADATA_KEY))
+            return fail(error, STATUS_FILE,
+                        "cannot write %s: the format reserves the name '%s'; rename the node", path,
+                        METADATA_KEY);
+    AtomicFile *file = atomic_open(path, error);
+    if (!file)
+        return false;
+    Text header = make_header(tensors, count, metadata);
+    bool ok = atomic_write(file, header.bytes, header.size, error);
+    text_free(&header);
+    for (int k = 0; ok && k < count; k++)
+        ok = atomic_write(file, tensors[k].values, bytes_of(&tensors[k]), error);
+    if (ok)
+        return atomic_commit(file, error);
+    atomic_abandon(file);
+    return false;
+}

@@ -1,0 +1,138 @@
+#include "graph/schedule/lifetimes.h"
+
+#include <stdlib.h>
+
+#include "base/ordered_set.h"
+
+/* Small buffers have a heap of their own, where they cannot keep large gaps from joining. */
+enum { ALIGNMENT = 64, SMALL_BYTES = 16 << 10 };
+
+typedef struct {
+    TreeItem by_end, by_size; /* the tie of both is where it begins */
+} Gap;
+
+/* No two gaps touch. */
+typedef struct {
+    TreeItem *by_end, *by_size;
+    int64_t size;
+    VEC(Gap *) spare;
+    Arena *arena;
+} Heap;
+
+typedef struct {
+    int task;
+    bool is_end;
+    size_t bytes;
+    int lifetime;
+} Event;
+
+void lifetime_touch(Lifetime *lifetime, int task)
+{
+    lifetime->first = lifetime->first == NONE ? task : (int)min_i64(lifetime->first, task);
+    lifetime->last = (int)max_i64(lifetime->last, task);
+}
+
+static void add_gap(Heap *heap, int64_t begin, int64_t end)
+{
+    Gap *gap = heap->spare.count ? heap->spare.items[--heap->spare.count] : arena_new(heap->arena, Gap, 1);
+    *gap = (Gap){{end, .tie = begin}, {end - begin, .tie = begin}};
+    tree_insert(&heap->by_end, &gap->by_end);
+    tree_insert(&heap->by_size, &gap->by_size);
+}
+
+/* Takes an item of the tree by ends. */
+static void remove_gap(Heap *heap, TreeItem *item)
+{
+    Gap *gap = (Gap *)item;
+    tree_remove(&heap->by_end, &gap->by_end);
+    tree_remove(&heap->by_size, &gap->by_size);
+    vec_push(heap->arena, &heap->spare, gap);
+}
+
+/* Removes the gap that ends at `end`, if there is one, and returns where the free space begins. */
+static int64_t claim_gap_before(Heap *heap, int64_t end)
+{
+    TreeItem *gap = tree_first_from(heap->by_end, end);
+    if (!gap || gap->key != end)
+        return end;
+    remove_gap(heap, gap);
+    return gap->tie;
+}
+
+/* The first of the tightest gaps that fit; failing that, the heap grows. */
+static int64_t take(Heap *heap, int64_t bytes)
+{
+    const TreeItem *best = tree_first_from(heap->by_size, bytes);
+    int64_t end = best ? best->tie + best->key : heap->size, begin = claim_gap_before(heap, end);
+    if (begin + bytes < end)
+        add_gap(heap, begin + bytes, end);
+    heap->size = max_i64(heap->size, begin + bytes);
+    return begin;
+}
+
+static void give_back(Heap *heap, int64_t begin, int64_t end)
+{
+    TreeItem *next = tree_first_from(heap->by_end, end);
+    if (next && next->tie == end) {
+        end = next->key;
+        remove_gap(heap, next);
+    }
+    add_gap(heap, claim_gap_before(heap, begin), end);
+}
+
+/* Within a task, buffers begin before any ends, the large ones first. */
+static int compare_events(const void *a, const void *b)
+{
+    const Event *left = a, *right = b;
+    if (left->task != right->task || left->is_end != right->is_end)
+        return left->task != right->task ? left->task - right->task : left->is_end - right->is_end;
+    return left->bytes != right->bytes ? (left->bytes < right->bytes) - (left->bytes > right->bytes)
+                                       : left->lifetime - right->lifetime;
+}
+
+static size_t padded(const Lifetime *lifetime)
+{
+    return (size_t)round_up(max_i64((int64_t)lifetime->bytes, 1), ALIGNMENT);
+}
+
+static bool can_inherit(const Lifetime *heir, const Lifetime *donor)
+{
+    return donor->first != NONE && donor->first < heir->first && donor->last == heir->first &&
+           padded(donor) == padded(heir);
+}
+
+size_t lay_out_lifetimes(Lifetime *lifetimes, int count)
+{
+    Arena arena = {0};
+    Event *events = arena_new(&arena, Event, 2 * (size_t)count);
+    size_t event_count = 0;
+    for (int k = 0; k < count; k++) {
+        if (lifetimes[k].first != NONE) {
+            events[event_count++] = (Event){lifetimes[k].first, false, padded(&lifetimes[k]), k};
+            events[event_count++] = (Event){lifetimes[k].last, true, padded(&lifetimes[k]), k};
+        }
+    }
+    qsort(events, event_count, sizeof *events, compare_events);
+
+    Heap large = {.arena = &arena}, small = {.arena = &arena};
+    bool *has_heir = arena_new(&arena, bool, count);
+    for (const Event *event = events; event < events + event_count; event++) {
+        Lifetime *lifetime = &lifetimes[event->lifetime];
+        Heap *heap = event->bytes > SMALL_BYTES ? &large : &small;
+        int donor = lifetime->donor;
+        if (event->is_end) {
+            if (!has_heir[event->lifetime])
+                give_back(heap, (int64_t)lifetime->offset, (int64_t)(lifetime->offset + event->bytes));
+        } else if (donor != NONE && !has_heir[donor] && can_inherit(lifetime, &lifetimes[donor])) {
+            lifetime->offset = lifetimes[donor].offset;
+            has_heir[donor] = true;
+        } else {
+            lifetime->offset = (size_t)take(heap, (int64_t)event->bytes);
+        }
+    }
+    for (int k = 0; k < count; k++)
+        if (lifetimes[k].first != NONE && padded(&lifetimes[k]) <= SMALL_BYTES)
+            lifetimes[k].offset += (size_t)large.size;
+    arena_free(&arena);
+    return (size_t)(large.size + small.size);
+}

@@ -1,7 +1,0 @@
-/* A hash of each picture's file, by which copies are known and changes are noticed. */
-#pragma once
-
-#include "io/picture_folder.h"
-
-/* Blocks while all cores read the files. One that cannot be read, or lies outside `root`, gets 0. */
-const uint64_t *digest_pictures(Arena *arena, const PictureList *list, const char *root);

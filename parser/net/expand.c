@@ -1,0 +1,320 @@
+/* Writes out blocks, `repeat` and `if`, and hands each op to the net. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "parser/limits.h"
+#include "parser/net/attributes.h"
+#include "parser/net/node_entry.h"
+#include "parser/yaml/source.h"
+
+/* One copy of a step, while it is being expanded. */
+typedef struct Call {
+    struct Call *outer; /* the call of the block that it is in */
+    const Step *step;
+    Term term; /* in a scope that has $i */
+    const char *name, *owner;
+    DeviceNameVec devices;
+    bool has_shared;
+    int depth;
+} Call;
+
+typedef struct {
+    Reader *reader;
+    const Definition *definition;
+    Scope *vars;
+    Net *net;
+    Arena scratch;
+    Names names;
+    Call *call; /* the innermost */
+    int ops;
+} Expander;
+
+/* The innermost call whose owner has the tensor decides. Those around it have shared something too. */
+static int find_shared(void *context, const char *name)
+{
+    Expander *expander = context;
+    int found = NONE;
+    for (Call *call = expander->call; call; call = call->outer) {
+        if (!call->owner)
+            continue;
+        Text twin = {0};
+        text_printf(&twin, "%s%s", call->owner, name + strlen(call->name));
+        int state = net_find_state(expander->net, text_string(&twin));
+        expander->reader->work += (int64_t)twin.size;
+        text_free(&twin);
+        call->has_shared |= state != NONE;
+        found = found == NONE ? state : found;
+    }
+    return found;
+}
+
+static bool add_layer(Expander *expander, const Call *call, ValueId *result)
+{
+    Reader *reader = expander->reader;
+    const Step *step = call->step;
+    if (expander->ops++ == MAX_OPS)
+        return fail_on(reader, call->term, "with this node, the net is past the limit of %s ops",
+                       format_count(MAX_OPS).text);
+    LayerCall layer = {
+        .op = step->op,
+        .name = call->name,
+        .inputs = step->op->max_inputs ? step->inputs : (IntVec){0},
+        .layer = {call->term.span, call->devices, !term_is_null(term_member(call->term, "device"))},
+        .find_shared = find_shared,
+        .context = expander,
+    };
+    return read_attributes(reader, call->term, &expander->scratch, &layer) &&
+           read_init(reader, term_member(call->term, "init"), &layer.init) &&
+           net_add_layer(expander->net, &layer, result, reader->error);
+}
+
+/* An argument stays in its caller's scope; a default is in the block's, where it may use other arguments. */
+static bool bind_arguments(Reader *reader, const Call *call, Scope *scope)
+{
+    const BlockDefinition *block = call->step->block;
+    for (int k = 0; k < scope->count; k++) {
+        Term fallback = term_entry(term_make(block->arguments, scope, ""), k);
+        scope->bindings[k] = (Binding){.name = fallback.key, .term = fallback};
+    }
+    for (int k = 0; k < call->term.tree->entries.count; k++) {
+        Term given = term_entry(call->term, k);
+        int index = map_get(scope->index, given.key);
+        if (index != NONE && !term_follow(reader, &given))
+            return false;
+        if (index != NONE && !term_is_null(given))
+            scope->bindings[index].term = given;
+    }
+    for (int k = 0; k < scope->count; k++)
+        if (term_is_null(scope->bindings[k].term))
+            return fail_on(reader, call->term,
+                           "block '%s' needs the argument '%s'; write {op: %s, %s: VALUE}", block->name,
+                           scope->bindings[k].name, block->name, scope->bindings[k].name);
+    return true;
+}
+
+static bool check_block_call(Reader *reader, const Call *call)
+{
+    const BlockDefinition *block = call->step->block;
+    for (const Call *outer = call->outer; outer; outer = outer->outer)
+        if (outer->step->block == block)
+            return fail_on(reader, call->term, "block '%s' calls itself; %s", block->name,
+                           op_find(block->name) ? "rename it to use the op of that name"
+                                                : "use 'repeat' for a chain");
+    if (call->depth == MAX_NESTING)
+        return fail_on(reader, call->term, "blocks nest deeper than the limit of %d", MAX_NESTING);
+    if (call->step->inputs.count != block->inputs.count)
+        return fail_on(
+            reader, call->term,
+            "block '%s' takes %d input%s, not %d; list them under 'in', and name them under its 'inputs'",
+            block->name, block->inputs.count, plural(block->inputs.count), call->step->inputs.count);
+    Term init = term_member(call->term, "init");
+    return term_is_null(init) ||
+           fail_on(reader, init, "'init' is for one op, not a block; pass it in as an argument");
+}
+
+static bool expand_list(Expander *expander, const NodeList *list, Term nodes, ValueId *last);
+
+static bool call_block(Expander *expander, const Call *call, ValueId *result)
+{
+    Reader *reader = expander->reader;
+    const BlockDefinition *block = call->step->block;
+    Scope scope = {&block->argument_index, .count = block->arguments->entries.count, .outer = expander->vars};
+    NodeList list = {.block = block, .inputs = call->step->inputs};
+    if (!check_block_call(reader, call) ||
+        !reader_spend(reader, (int64_t)WORK_PER_VALUE * scope.count, call->term.span) ||
+        !(list.prefix = names_join(&expander->names, call->name, ".", "", call->term.span)))
+        return false;
+
+    scope.bindings = allocate((size_t)scope.count, sizeof *scope.bindings);
+    bool ok = bind_arguments(reader, call, &scope);
+    *result = list.inputs.items[0];
+    if (ok && !expand_list(expander, &list, term_make(block->net, &scope, "net"), result)) {
+        error_add_line(reader->error, "in block '%s', called as '%s' at %s", block->name, call->name,
+                       format_span(call->term.span).text);
+        ok = false;
+    }
+    free(scope.bindings);
+    return ok;
+}
+
+static bool fail_sharing_nothing(Expander *expander, const Call *call)
+{
+    term_error(expander->reader, term_member(call->term, "share"),
+               "'%s' has no parameter in common with '%s', so there is nothing to share", call->name,
+               call->owner);
+    if (net_find_value(expander->net, arena_printf(&expander->scratch, "%s.0", call->owner)) != NONE)
+        error_add_line(expander->reader->error,
+                       "'%s' is repeated: name one copy, or repeat this node as often", call->owner);
+    return false;
+}
+
+/* Replaces the step's first input by the copy's result, ready for the next copy. */
+static bool expand_copy(Expander *expander, Step *step, Call call)
+{
+    Reader *reader = expander->reader;
+    Term condition = term_member(call.term, "if"), device = term_member(call.term, "device");
+    bool is_wanted = true;
+    if (!reader_spend(reader,
+                      WORK_PER_NODE +
+                          (int64_t)WORK_PER_VALUE * (call.term.tree->entries.count + step->inputs.count),
+                      call.term.span) ||
+        !term_follow(reader, &condition) ||
+        (!term_is_null(condition) && !read_boolean(reader, condition, &is_wanted)))
+        return false;
+    if (!is_wanted)
+        return true;
+    if (!term_follow(reader, &device) ||
+        (!term_is_null(device) && !read_devices(reader, device, &call.devices)))
+        return false;
+
+    call.step = step;
+    call.outer = expander->call;
+    call.depth = call.outer ? call.outer->depth + 1 : 0;
+    if (call.outer && !call.devices.count)
+        call.devices = call.outer->devices;
+    ValueId result;
+    expander->call = &call;
+    bool ok = step->block ? call_block(expander, &call, &result) : add_layer(expander, &call, &result);
+    expander->call = call.outer;
+    if (!ok)
+        return false;
+    step->inputs.items[0] = result;
+    return !call.owner || call.has_shared || fail_sharing_nothing(expander, &call);
+}
+
+static bool expand_numbered_copy(Expander *expander, Step *step, int number)
+{
+    Names *names = &expander->names;
+    Span span = step->term.span;
+    Label suffix = label_printf(".%d", number);
+    Tree digits = tree_scalar(suffix.text + 1, term_member(step->term, "repeat").span);
+    Binding index = {.name = "i", .term = term_make(&digits, NULL, "i")};
+    Scope scope = {.bindings = &index, .count = 1, .outer = step->term.scope};
+    Call call = {.term = step->term, .name = names_join(names, step->name, suffix.text, "", span)};
+    call.term.scope = &scope;
+    if (!call.name || !names_claim_full(names, call.name, span))
+        return false;
+
+    if (step->owner && strcmp(step->owner, call.name) != 0) {
+        const char *twin = names_join(names, step->owner, suffix.text, "", span);
+        if (!twin)
+            return false;
+        call.owner = net_find_value(expander->net, twin) == NONE ? step->owner : twin;
+    }
+    if (!expand_copy(expander, step, call)) {
+        if (!step->block)
+            error_add_line(expander->reader->error, "in '%s', where $i is %d", call.name, number);
+        return false;
+    }
+    net_name_value(expander->net, call.name, step->inputs.items[0]);
+    return true;
+}
+
+static bool expand_copies(Expander *expander, Step *step)
+{
+    Term repeat = step->repeat;
+    if (term_is_null(repeat))
+        return expand_copy(expander, step,
+                           (Call){.term = step->term, .name = step->name, .owner = step->owner});
+    double count;
+    if (!read_number(expander->reader, repeat, (NumberType){.bounds = {0, MAX_OPS}, .is_whole = true},
+                     &count))
+        return false;
+    if (count > 1 && step->op && op_is_reported(step->op))
+        return fail_on(expander->reader, repeat,
+                       "each copy feeds the next, but %s feeds nothing; remove 'repeat'", step->op->name);
+    for (int number = 0; number < (int)count; number++)
+        if (!expand_numbered_copy(expander, step, number))
+            return false;
+    return true;
+}
+
+static bool expand_step(Expander *expander, const NodeList *list, Step *step, ValueId *last)
+{
+    if (!step_read(&expander->names, expander->definition, list, step, *last) ||
+        !expand_copies(expander, step))
+        return false;
+    net_name_value(expander->net, step->name, step->inputs.items[0]);
+    if (step->block || !(op_is_reported(step->op) || step->op->role == ROLE_PARAMETER))
+        *last = step->inputs.items[0];
+    return true;
+}
+
+/* `*last` comes in as the first input and leaves as the result. Written names are claimed first, so that
+ * default ones avoid those further down too. */
+static bool expand_list(Expander *expander, const NodeList *list, Term nodes, ValueId *last)
+{
+    if (!term_follow(expander->reader, &nodes))
+        return false;
+    int count = list_length(nodes);
+    if (!count)
+        return fail_on(expander->reader, nodes, "'net' needs at least one node, such as identity");
+    Step *steps = allocate((size_t)count, sizeof *steps);
+    bool ok = true;
+    for (int k = 0; ok && k < count; k++) {
+        steps[k].term = list_item(nodes, k);
+        steps[k].term.key = "op";
+        ok = step_claim_name(&expander->names, list, &steps[k]);
+    }
+    for (int k = 0; ok && k < count; k++)
+        ok = expand_step(expander, list, &steps[k], last);
+    free(steps);
+    return ok;
+}
+
+static bool add_inputs(Expander *expander, InputSpecVec inputs)
+{
+    vec_each (const InputSpec, input, inputs) {
+        ValueId value;
+        if (!names_claim_full(&expander->names, input->name, input->span) ||
+            !net_add_input(expander->net, input, &value, expander->reader->error))
+            return false;
+    }
+    return true;
+}
+
+static void add_default_output(Net *net, ValueId result)
+{
+    vec_each (const Node, node, net->block.nodes) {
+        if (node->op->role == ROLE_LOSS) {
+            result = node->in.items[0];
+            break;
+        }
+    }
+    vec_push(net->block.arena, &net->outputs, (NamedValue){net->block.values.items[result].name, result});
+}
+
+static bool read_outputs(Expander *expander, const NodeList *list, Term outputs, ValueId result)
+{
+    Net *net = expander->net;
+    if (!term_follow(expander->reader, &outputs))
+        return false;
+    for (int k = 0; k < list_length(outputs); k++) {
+        NamedValue output;
+        if (!names_resolve(&expander->names, list, list_item(outputs, k), &output.name, &output.value))
+            return false;
+        if (net->block.values.items[output.value].kind != VALUE_ROWS)
+            return fail_on(
+                expander->reader, list_item(outputs, k),
+                "'%s' has no row for each sample; an output cannot be a loss, a metric or a parameter",
+                output.name);
+        vec_push(net->block.arena, &net->outputs, output);
+    }
+    if (!net->outputs.count)
+        add_default_output(net, result);
+    return true;
+}
+
+Net *expand_net(Reader *reader, Term root, const Model *model)
+{
+    Net *net = net_new(reader->arena, model->recipe.batch_size);
+    Expander expander = {.reader = reader, .definition = model->definition, .vars = root.scope, .net = net};
+    expander.names = (Names){.reader = reader, .net = net, .scratch = &expander.scratch};
+    NodeList list = {.prefix = ""};
+    bool ok = add_inputs(&expander, model->data.inputs);
+    ValueId result = net_find_value(net, model->data.inputs.items[0].name);
+    ok = ok && expand_list(&expander, &list, term_member(root, "net"), &result) &&
+         read_outputs(&expander, &list, term_member(root, "outputs"), result);
+    arena_free(&expander.scratch);
+    return ok ? net : NULL;
+}

@@ -1,0 +1,115 @@
+#include "report/curves.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/map.h"
+#include "base/vec.h"
+#include "report/curves_svg.h"
+
+typedef struct {
+    CurvePanel panel;
+    bool differs_from_loss;
+} Quantity;
+
+struct Curves {
+    Arena arena;
+    VEC(Quantity *) quantities;
+    Map by_name;
+    RecordOrder order;
+    int64_t epoch;
+};
+
+Curves *curves_new(void)
+{
+    return allocate(1, sizeof(Curves));
+}
+
+static Quantity *quantity_named(Curves *curves, const char *name)
+{
+    int index = map_get(&curves->by_name, name);
+    if (index != NONE)
+        return curves->quantities.items[index];
+    Quantity *quantity = arena_new(&curves->arena, Quantity, 1);
+    quantity->panel.name = arena_string(&curves->arena, name);
+    quantity->panel.is_exact = !strcmp(name, "lr");
+    map_put(&curves->arena, &curves->by_name, name, curves->quantities.count);
+    vec_push(&curves->arena, &curves->quantities, quantity);
+    return quantity;
+}
+
+/* The total and its only term may have been rounded in different ways. */
+static bool are_alike(double a, double b)
+{
+    return (isnan(a) && isnan(b)) || fabs(a - b) <= 1e-6 * fabs(a);
+}
+
+void curves_add(Curves *curves, const Json *record)
+{
+    RecordSplit split;
+    if (!record_accept(&curves->order, record, &split))
+        return;
+    int64_t epoch;
+    if (json_as_int(json_member(record, "epoch"), &epoch))
+        curves->epoch = max_i64(curves->epoch, epoch);
+    double loss = record_scalar(record, "loss");
+    for (const char *name = NULL; (name = record_next_scalar(record, name));) {
+        Quantity *quantity = quantity_named(curves, name);
+        double value = record_scalar(record, name);
+        series_add(&quantity->panel.series[split], curves->order.step[split], value);
+        quantity->differs_from_loss |= !are_alike(loss, value);
+    }
+}
+
+static Label describe_run(const Curves *curves, int64_t steps)
+{
+    if (!curves->quantities.count)
+        return label_printf("no records yet");
+    Label length = label_printf("%s step%s", format_count(steps).text, plural(steps));
+    if (!curves->epoch)
+        return length;
+    return label_printf("%s · %s epoch%s", length.text, format_count(curves->epoch).text,
+                        plural(curves->epoch));
+}
+
+/* The loss comes first and the learning rate last. A model's only loss equals the total, and shares its
+ * panel. Returns the count. */
+static int choose_panels(const Curves *curves, Arena *arena, const CurvePanel **panels)
+{
+    int loss = map_get(&curves->by_name, "loss"), rate = map_get(&curves->by_name, "lr"), count = 0;
+    CurvePanel *total = arena_new(arena, CurvePanel, 1);
+    if (loss != NONE) {
+        *total = curves->quantities.items[loss]->panel;
+        panels[count++] = total;
+    }
+    for (int k = 0; k < curves->quantities.count; k++) {
+        const Quantity *quantity = curves->quantities.items[k];
+        if (k == loss || k == rate)
+            continue;
+        if (quantity->differs_from_loss)
+            panels[count++] = &quantity->panel;
+        else if (!total->alias)
+            total->alias = quantity->panel.name;
+    }
+    if (rate != NONE)
+        panels[count++] = &curves->quantities.items[rate]->panel;
+    return count;
+}
+
+void curves_draw(const Curves *curves, const char *title, Text *svg)
+{
+    Arena arena = {0};
+    const CurvePanel **panels = arena_new(&arena, const CurvePanel *, curves->quantities.count);
+    int count = choose_panels(curves, &arena, panels);
+    int64_t steps = max_i64(curves->order.step[RECORD_TRAIN], curves->order.step[RECORD_EVAL]);
+    draw_curve_page(svg, title, describe_run(curves, steps).text, steps, panels, count);
+    arena_free(&arena);
+}
+
+void curves_free(Curves *curves)
+{
+    if (curves)
+        arena_free(&curves->arena);
+    free(curves);
+}

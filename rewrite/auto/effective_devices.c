@@ -1,0 +1,55 @@
+#include "rewrite/auto/effective_devices.h"
+
+#include <math.h>
+
+typedef struct {
+    int cpus, busy_cpus, busy_devices;
+} Census;
+
+int machine_of(const Cluster *cluster, Place place)
+{
+    return cluster->ranks.items[place.rank].machine;
+}
+
+static void take_over_idle_cpus(ClusterDevice *device, const Cluster *cluster, Census census)
+{
+    double gain = fmax(1, (double)census.cpus / census.busy_cpus);
+    device->memory *= gain;
+    for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
+        device->speed.per_second[kind] *= kind == WORK_LAUNCHES ? 1 : gain;
+    if (census.busy_devices == 1 && !machine_of(cluster, device->place) &&
+        cluster->lone_cpu.per_second[WORK_LAUNCHES] > 0)
+        device->speed = cluster->lone_cpu;
+}
+
+ClusterDevice *fleet_of(Arena *arena, const Cluster *cluster, PlaceVec places, const bool *is_busy,
+                        double memory_limit)
+{
+    Census *machines = arena_new(arena, Census, cluster->ranks.count);
+    vec_each (const ClusterDevice, device, cluster->devices)
+        machines[machine_of(cluster, device->place)].cpus += device->place.kind == DEVICE_CPU;
+    for (PlaceId id = 0; id < places.count; id++) {
+        Census *census = &machines[machine_of(cluster, places.items[id])];
+        census->busy_devices += is_busy[id];
+        census->busy_cpus += is_busy[id] && places.items[id].kind == DEVICE_CPU;
+    }
+    ClusterDevice *fleet = arena_new(arena, ClusterDevice, places.count);
+    for (PlaceId id = 0; id < places.count; id++) {
+        Place place = places.items[id];
+        const ClusterDevice *known = cluster_find(cluster, place);
+        fleet[id] = known ? *known : typical_device(place);
+        if (known && is_busy[id] && place.kind == DEVICE_CPU)
+            take_over_idle_cpus(&fleet[id], cluster, machines[machine_of(cluster, place)]);
+        if (memory_limit > 0)
+            fleet[id].memory = fmin(fleet[id].memory, memory_limit);
+    }
+    return fleet;
+}
+
+LinkSpeed link_between(const Cluster *cluster, const ClusterDevice *from, const ClusterDevice *to)
+{
+    if (from->place.rank == to->place.rank)
+        return slower_link(from->link, to->link);
+    return slower_link(cluster->ranks.items[from->place.rank].link,
+                       cluster->ranks.items[to->place.rank].link);
+}

@@ -1,0 +1,115 @@
+#include "rewrite/auto/net_cost.h"
+
+#include "graph/ops/ops.h"
+
+void load_add(Load *sum, Load term)
+{
+    work_add(&sum->work, term.work);
+    sum->state_bytes += term.state_bytes;
+    sum->trained_bytes += term.trained_bytes;
+    sum->moment_bytes += term.moment_bytes;
+    sum->kept_bytes += term.kept_bytes;
+    sum->shared_sums += term.shared_sums;
+}
+
+Load load_of(const Loads *loads, int begin, int end)
+{
+    Load sum = {0};
+    for (int k = begin; k < end; k++)
+        load_add(&sum, loads->segments.items[k].load);
+    return sum;
+}
+
+static void add_op(const Blueprint *blueprint, const Block *block, const Node *node, bool trains, Load *load)
+{
+    work_add(&load->work, node_work(block, node));
+    vec_each (const int, id, node->out) {
+        const Value *value = &block->values.items[*id];
+        load->shared_sums += value->kind == VALUE_MICROBATCH_SUM && blueprint->recipe->sync_batch_norm;
+        if (trains && value->kind == VALUE_ROWS && node->phase == PHASE_FORWARD && !node->op->keeps_bytes)
+            load->kept_bytes += (double)value_bytes(value);
+    }
+}
+
+static void add_state(const Blueprint *blueprint, const Node *layer, bool trains, Load *load)
+{
+    for (int k = 0; k < layer->in.count; k++) {
+        const Value *value = node_input(&blueprint->net->block, layer, k);
+        if (value->state == NONE)
+            continue;
+        double bytes = (double)value_bytes(value);
+        load->state_bytes += bytes;
+        if (trains && is_trained(blueprint, value->state)) {
+            load->trained_bytes += bytes;
+            load->moment_bytes += bytes * blueprint->residences[value->state].moment_count;
+        }
+    }
+}
+
+static Load *layer_loads(Arena *arena, const Blueprint *blueprint, const Block *block, bool trains)
+{
+    const Net *net = blueprint->net;
+    Load *loads = arena_new(arena, Load, net->layers.count);
+    vec_each (const Node, node, block->nodes) {
+        int layer = node->layer == NONE && node->state != NONE ? blueprint->state.items[node->state].layer
+                                                               : node->layer;
+        if (layer != NONE)
+            add_op(blueprint, block, node, trains, &loads[layer]);
+    }
+    vec_each (const Node, node, net->block.nodes)
+        if (loads[node->layer].work.amounts[WORK_LAUNCHES] > 0)
+            add_state(blueprint, node, trains, &loads[node->layer]);
+    return loads;
+}
+
+/* By layer: the bytes that are made before it and read from it on. Inputs are fed wherever they are read. */
+static double *crossing_bytes(Arena *arena, const Net *net)
+{
+    int *last_reader = arena_new(arena, int, net->block.values.count);
+    vec_each (const Node, node, net->block.nodes)
+        vec_each (const int, input, node->in)
+            last_reader[*input] = node->layer;
+    double *bytes = arena_new(arena, double, net->layers.count + 1);
+    for (int layer = net->input_count; layer < net->layers.count; layer++) {
+        vec_each (const int, output, net->block.nodes.items[layer].out) {
+            if (last_reader[*output] > layer) {
+                bytes[layer + 1] += (double)value_bytes(&net->block.values.items[*output]);
+                bytes[last_reader[*output] + 1] -= (double)value_bytes(&net->block.values.items[*output]);
+            }
+        }
+    }
+    for (int layer = 0; layer < net->layers.count; layer++)
+        bytes[layer + 1] += bytes[layer];
+    return bytes;
+}
+
+static void join_segments(Arena *arena, const Blueprint *blueprint, const Load *by_layer,
+                          const double *crossing, Loads *loads)
+{
+    for (int layer = 0; layer < blueprint->net->layers.count; layer++) {
+        if (!blueprint->is_free[layer])
+            continue;
+        if (!loads->segments.count ||
+            (by_layer[layer].state_bytes > 0 && vec_last(loads->segments).load.state_bytes > 0))
+            vec_push(arena, &loads->segments, (Segment){layer, .entering_bytes = crossing[layer]});
+        load_add(&vec_last(loads->segments).load, by_layer[layer]);
+    }
+}
+
+bool loads_find(Arena *arena, const Blueprint *blueprint, PlanRequest request, Loads *loads, Error *error)
+{
+    Arena scratch = {0};
+    Blueprint borrowed = *blueprint;
+    borrowed.arena = &scratch;
+    const Plan *plan = plan_build(&borrowed, request, STAGE_BACKWARD, error);
+    if (plan) {
+        bool trains = request.kind == PLAN_TRAIN;
+        *loads = (Loads){.ops = plan->block.nodes.count,
+                         .microbatches = blueprint->recipe->microbatches,
+                         .trains = trains};
+        join_segments(arena, blueprint, layer_loads(&scratch, blueprint, &plan->block, trains),
+                      crossing_bytes(&scratch, blueprint->net), loads);
+    }
+    arena_free(&scratch);
+    return plan != NULL;
+}

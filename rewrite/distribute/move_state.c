@@ -1,0 +1,86 @@
+/* Load and save plans. Only rank 0 has the files, so tensors enter and leave there, and reach other
+ * devices through the same copies as any value. */
+#include "graph/builder.h"
+#include "rewrite/distribute/collectives.h"
+#include "rewrite/passes.h"
+
+static void address_host(Physical *physical, Node *node, const char *direction, int choice, int state,
+                         int64_t offset)
+{
+    Arena *arena = physical->block->arena;
+    Setting *settings = op_default_settings(arena, node->op);
+    op_set_number(arena, node->op, settings, direction, choice);
+    op_set_number(arena, node->op, settings, "index", state);
+    op_set_number(arena, node->op, settings, "offset", (double)offset);
+    node->settings = settings;
+}
+
+static ValueId add_plain(Physical *physical, Value kept, PlaceId place)
+{
+    return add_transient(physical, kept, arena_printf(physical->block->arena, "%s.plain", kept.name), place);
+}
+
+static ValueId feed_state(Physical *physical, ValueId id, int64_t offset)
+{
+    Value kept = physical_value(physical, id);
+    PlaceId door = door_for(physical->blueprint, kept.place);
+    ValueId plain = add_plain(physical, kept, door);
+    address_host(physical, add_beside(physical, NULL, &op_input, door, NO_VALUES, VALUES(plain)), "from",
+                 FEED_STATE, kept.state, offset);
+    return plain;
+}
+
+static void add_assign(Physical *physical, ValueId from, ValueId to)
+{
+    add_beside(physical, NULL, &op_assign, physical_value(physical, to).place, VALUES(from), VALUES(to));
+}
+
+static void load(Physical *physical, int state)
+{
+    const Residence *residence = &physical->blueprint->residences[state];
+    if (!residence->holders.count) {
+        for (int k = 0; k < residence->pieces.count; k++) {
+            ValueId piece = state_piece(physical, state, k);
+            add_assign(physical, feed_state(physical, piece, residence->pieces.items[k].offset), piece);
+        }
+        return;
+    }
+    ValueId *nearest = arena_indices(physical->scratch, physical->blueprint->places.count);
+    broadcast(physical, NULL, residence->group,
+              feed_state(physical, state_on(physical, state, residence->holders.items[0]), 0), nearest);
+    vec_each (const int, holder, residence->holders)
+        add_assign(physical, nearest[*holder], state_on(physical, state, *holder));
+}
+
+static void output_state(Physical *physical, ValueId id, int64_t offset)
+{
+    Value kept = physical_value(physical, id);
+    ValueId plain = add_plain(physical, kept, kept.place);
+    add_assign(physical, id, plain);
+    Node *output = add_beside(physical, NULL, &op_output, door_for(physical->blueprint, kept.place),
+                              VALUES(plain), NO_VALUES);
+    address_host(physical, output, "to", RESULT_STATE, kept.state, offset);
+}
+
+/* Places are listed by rank, so the lowest holder is on rank 0 if any is. */
+static void save(Physical *physical, int state)
+{
+    const Residence *residence = &physical->blueprint->residences[state];
+    if (!residence->holders.count) {
+        for (int k = 0; k < residence->pieces.count; k++)
+            output_state(physical, state_piece(physical, state, k), residence->pieces.items[k].offset);
+        return;
+    }
+    PlaceId lowest = 0;
+    while (residence->holder_at[lowest] == NONE)
+        lowest++;
+    output_state(physical, state_on(physical, state, lowest), 0);
+}
+
+void move_state(Rewrite *rewrite)
+{
+    Physical physical = physical_make(rewrite->blueprint, &rewrite->plan->block, rewrite->scratch);
+    for (int state = 0; state < rewrite->blueprint->state.count; state++)
+        if (rewrite->request.tensors[state])
+            (rewrite->request.kind == PLAN_LOAD ? load : save)(&physical, state);
+}

@@ -1,0 +1,172 @@
+/* What a worker checks beyond a plan's own promises: that its parts ask only for what a worker has, and
+ * agree with each other. */
+#include <assert.h>
+#include <string.h>
+
+#include "base/map.h"
+#include "graph/ops/ops.h"
+#include "rewrite/part.h"
+#include "rewrite/verify/verifier.h"
+
+/* Far above any machine, and far enough below 2^63 that padding and scratch space cannot overflow a sum. */
+static const double MAX_PART_BYTES = 0x1p52;
+
+typedef struct {
+    const Value *value;
+    PlanKind part; /* the latest that uses it */
+} Tenant;
+
+typedef struct {
+    Verifier verifier; /* of the part at hand */
+    const DataSpec *data;
+    int64_t batch_size;
+    Map tenant_index; /* by slot */
+    VEC(Tenant) tenants;
+} Inspection;
+
+static bool feeds_known_rows(const Inspection *inspection, NodeId id)
+{
+    const Verifier *verifier = &inspection->verifier;
+    const Node *node = &verifier->nodes[id];
+    const Value *value = node_output(&verifier->plan->block, node, 0);
+    int64_t index = node_int(node, "index");
+    if (verifier->plan->kind == PLAN_LOAD || verifier->plan->kind == PLAN_SAVE)
+        return broken(verifier, id, "asks for data, which this plan has none of");
+    if (index < 0 || index >= inspection->data->inputs.count)
+        return broken(verifier, id, "asks for an input that the data does not have");
+    const InputSpec *input = &inspection->data->inputs.items[index];
+    if (value->type != input_type(input) || !shape_equal(shape_of_sample(value->shape), input->shape))
+        return broken(verifier, id, "does not have the type and shape of the input '%.100s'", input->name);
+    return node->first_row + value->shape.dims[0] <= inspection->batch_size ||
+           broken(verifier, id, "asks for rows outside the batch");
+}
+
+static bool is_for_host(const Node *node)
+{
+    if (node->op == &op_input)
+        return node_int(node, "from") == FEED_STATE;
+    return node->op == &op_output && node_int(node, "to") != RESULT_METRIC &&
+           node_int(node, "to") != RESULT_GRADIENT_SQUARES;
+}
+
+static bool needs_only_a_worker(const Inspection *inspection)
+{
+    const Verifier *verifier = &inspection->verifier;
+    for (NodeId id = 0; id < verifier->count; id++) {
+        const Node *node = &verifier->nodes[id];
+        if (is_for_host(node))
+            return broken(verifier, id, "passes a tensor to or from the host, which only rank 0 may do");
+        if (node->op == &op_input && node_int(node, "from") == FEED_DATA && !feeds_known_rows(inspection, id))
+            return false;
+    }
+    return true;
+}
+
+static bool channels_are_distinct(const Verifier *verifier)
+{
+    Map taken = {0};
+    for (NodeId id = 0; id < verifier->count; id++) {
+        const Node *node = &verifier->nodes[id];
+        if (node->op != &op_send && node->op != &op_recv)
+            continue;
+        if (node->peer < 0 || node->peer >= verifier->plan->ranks || node->peer == verifier->rank)
+            return broken(verifier, id, "names no other rank as its peer");
+        if (node->channel < 0 || node->channel >= MAX_CHANNELS ||
+            map_get_bytes(&taken, &node->channel, sizeof node->channel) != NONE)
+            return broken(verifier, id, "has no channel of its own");
+        map_put_bytes(verifier->scratch, &taken, &node->channel, sizeof node->channel, id);
+    }
+    return true;
+}
+
+/* A back end may keep a mask in place of a ReLU's result, for the one gradient that passes give it. */
+static bool each_relu_has_one_gradient(const Verifier *verifier)
+{
+    int count = verifier->plan->block.values.count;
+    bool *is_rectified = arena_new(verifier->scratch, bool, count),
+         *is_taken = arena_new(verifier->scratch, bool, count);
+    for (NodeId id = 0; id < verifier->count; id++) {
+        const Node *node = &verifier->nodes[id];
+        if (node->op == &op_relu)
+            is_rectified[node->out.items[0]] = true;
+        if (node->op != &op_relu_grad)
+            continue;
+        ValueId dy = node->in.items[0], y = node->in.items[1];
+        if (is_rectified[dy] || is_taken[y])
+            return broken(verifier, id, "reads the result of a relu whose gradient it is not");
+        is_taken[y] = is_rectified[y];
+    }
+    return true;
+}
+
+/* The whole shape must agree, not just the size: a back end's layout for a slot follows from it. */
+static bool claim_slot(Inspection *inspection, const Value *value)
+{
+    const Verifier *verifier = &inspection->verifier;
+    if (value->slot >= MAX_SLOTS)
+        return broken(verifier, NONE, "the slot of '%.100s' is past the limit", value->name);
+    int index = map_get_bytes(&inspection->tenant_index, &value->slot, sizeof value->slot);
+    if (index == NONE) {
+        map_put_bytes(verifier->scratch, &inspection->tenant_index, &value->slot, sizeof value->slot,
+                      inspection->tenants.count);
+        vec_push(verifier->scratch, &inspection->tenants, (Tenant){value, verifier->plan->kind});
+        return true;
+    }
+    assert(inspection->tenants.items);
+    Tenant *tenant = &inspection->tenants.items[index];
+    if (tenant->part == verifier->plan->kind || tenant->value->place != value->place ||
+        !shape_equal(tenant->value->shape, value->shape))
+        return broken(verifier, NONE, "'%.100s' cannot share a slot with '%.100s' of the %s plan",
+                      value->name, tenant->value->name, plan_kind_name(tenant->part));
+    tenant->part = verifier->plan->kind;
+    return true;
+}
+
+static bool memory_is_consistent(Inspection *inspection)
+{
+    double bytes = 0;
+    vec_each (const Value, value, inspection->verifier.plan->block.values) {
+        bytes += (double)value_bytes(value);
+        if (value->slot != NONE && value->base == NONE && !claim_slot(inspection, value))
+            return false;
+    }
+    return bytes <= MAX_PART_BYTES || broken(&inspection->verifier, NONE,
+                                             "its values take %s, past the limit", format_bytes(bytes).text);
+}
+
+static bool is_part_of_run(const Plan *part, PlanKind kind, const Plan *first, int rank, Error *error)
+{
+    const char *name = plan_kind_name(kind);
+    if (part->kind != kind || part->stage != STAGE_FINAL)
+        return fail(error, STATUS_DEVICE, "the %s plan is of another kind, or not final", name);
+    if (rank < 1 || rank >= part->ranks)
+        return fail(error, STATUS_DEVICE, "the %s plan has no worker of rank %d", name, rank);
+    size_t bytes = (size_t)part->places.count * sizeof(Place);
+    if (part->ranks != first->ranks || part->places.count != first->places.count ||
+        (bytes && memcmp(part->places.items, first->places.items, bytes) != 0))
+        return fail(error, STATUS_DEVICE, "the %s plan names other ranks or devices than the %s plan", name,
+                    plan_kind_name(first->kind));
+    return true;
+}
+
+bool verify_parts(const Plan *const parts[PLAN_KIND_COUNT], int rank, const DataSpec *data,
+                  int64_t batch_size, Error *error)
+{
+    Arena scratch = {0};
+    Inspection inspection = {.data = data, .batch_size = batch_size};
+    const Plan *first = NULL;
+    bool ok = true;
+    for (PlanKind kind = 0; ok && kind < PLAN_KIND_COUNT; kind++) {
+        const Plan *part = parts[kind];
+        if (!part)
+            continue;
+        first = first ? first : part;
+        inspection.verifier =
+            (Verifier){part, part->block.nodes.items, part->block.nodes.count, rank, &scratch, error};
+        ok = is_part_of_run(part, kind, first, rank, error) && keeps_own_promises(&inspection.verifier) &&
+             channels_are_distinct(&inspection.verifier) && needs_only_a_worker(&inspection) &&
+             each_relu_has_one_gradient(&inspection.verifier) && memory_is_consistent(&inspection);
+    }
+    arena_free(&scratch);
+    return ok && (first || fail(error, STATUS_DEVICE, "rank %d was sent no plan", rank));
+}

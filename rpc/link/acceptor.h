@@ -1,0 +1,23 @@
+/* A listener, with a thread that lets through the connections that pass the handshake. Strangers and silent
+ * clients hold a place among a few pending handshakes at most, and newcomers push them out. */
+#pragma once
+
+#include "rpc/link/handshake.h"
+
+typedef struct Gate Gate;
+
+/* The functions are called on the gate's thread. */
+typedef struct {
+    nng_stream_listener *listener; /* taken */
+    Token token;
+    Verdict (*judge)(void *context, const Greeting *greeting);
+    /* After a welcome. Takes the connection. */
+    void (*admit)(void *context, const Greeting *greeting, Connection connection);
+    void *context;
+    const Notes *notes; /* hears of wrong tokens, versions and sealing */
+    bool is_unsealed;
+} GateOptions;
+
+Gate *gate_open(const GateOptions *options, Error *error);
+/* Blocks until its thread has ended. Takes NULL. */
+void gate_close(Gate *gate);

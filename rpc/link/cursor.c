@@ -1,0 +1,57 @@
+#include <string.h>
+
+#include "rpc/link/state.h"
+
+static size_t size_at_hand(const Cursor *cursor, size_t wanted)
+{
+    size_t rest = cursor->part->size - cursor->offset;
+    return rest < wanted ? rest : wanted;
+}
+
+static void *address_of(const Cursor *cursor)
+{
+    return (char *)cursor->part->address + cursor->offset;
+}
+
+void cursor_advance(Cursor *cursor, size_t size)
+{
+    cursor->left -= size;
+    cursor->offset += size;
+    while (cursor->part && cursor->left && cursor->offset >= cursor->part->size)
+        cursor->offset -= cursor->part++->size;
+}
+
+Cursor cursor_at(const Bytes *parts, size_t offset, size_t size)
+{
+    Cursor cursor = {parts, 0, offset + size};
+    cursor_advance(&cursor, offset);
+    return cursor;
+}
+
+void cursor_read(Cursor *cursor, void *destination, size_t size)
+{
+    for (size_t done = 0, step; done < size; done += step) {
+        step = size_at_hand(cursor, size - done);
+        memcpy((char *)destination + done, address_of(cursor), step);
+        cursor_advance(cursor, step);
+    }
+}
+
+void cursor_write(Cursor *cursor, const void *source, size_t size)
+{
+    for (size_t done = 0, step; done < size; done += step) {
+        step = size_at_hand(cursor, size - done);
+        memcpy(address_of(cursor), (const char *)source + done, step);
+        cursor_advance(cursor, step);
+    }
+}
+
+size_t cursor_list(Cursor cursor, nng_iov *iovs, unsigned *count, unsigned most)
+{
+    size_t wanted = cursor.left;
+    while (cursor.left && *count < most) {
+        iovs[*count] = (nng_iov){address_of(&cursor), size_at_hand(&cursor, cursor.left)};
+        cursor_advance(&cursor, iovs[(*count)++].iov_len);
+    }
+    return wanted - cursor.left;
+}

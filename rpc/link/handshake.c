@@ -1,0 +1,334 @@
+#include "rpc/link/handshake.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "rpc/link/address.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian, tensors included");
+
+/* This layout never changes, so that any two versions can tell each other apart. */
+typedef struct {
+    char magic[12];
+    uint32_t version;
+    uint8_t nonce[PROOF_SIZE];
+} Hello;
+
+static const char MAGIC[12] = "dfrun link\r\n";
+
+/* What one side wants. A Unix socket needs no seal, but its far end may be a tunnel's, and want one. */
+typedef enum { SEALING_REQUIRED, SEALING_DECLINED, SEALING_EITHER } Sealing;
+
+/* The whole conversation, in order. A proof covers all that stands before it, so the two never agree. */
+typedef struct {
+    Hello dialer, listener;
+    Greeting greeting;
+    uint64_t dialer_sealing;
+    uint8_t dialer_proof[PROOF_SIZE];
+    uint32_t verdict, listener_sealing;
+    uint8_t listener_proof[PROOF_SIZE];
+    uint8_t never_sent; /* a refusal waits to read this: closing first could cut the verdict off */
+} Transcript;
+
+typedef enum { TURN_HELLO, TURN_REPLY, TURN_GREETING, TURN_VERDICT, TURN_PARTING, TURN_COUNT } Turn;
+
+static const size_t turn_starts[TURN_COUNT + 1] = {0,
+                                                   offsetof(Transcript, listener),
+                                                   offsetof(Transcript, greeting),
+                                                   offsetof(Transcript, verdict),
+                                                   offsetof(Transcript, never_sent),
+                                                   offsetof(Transcript, never_sent) + 1};
+
+struct Handshake {
+    HandshakeOptions options;
+    bool is_dialer;
+    nng_aio *aio;
+    atomic_int state;
+    pthread_mutex_t lock; /* keeps a new read or write apart from the end */
+    bool is_finishing;
+    Transcript said;
+    Turn turn;
+    size_t position;
+    double deadline; /* of this turn */
+    HandshakeResult result;
+};
+
+nng_aio *aio_new(void (*callback)(void *), void *context)
+{
+    nng_aio *aio;
+    start_nng();
+    if (nng_aio_alloc(&aio, callback, context))
+        out_of_memory(0);
+    return aio;
+}
+
+void wait_for_posts(sem_t *semaphore, double seconds)
+{
+    struct timespec until = deadline_after(seconds);
+    sem_clockwait(semaphore, CLOCK_MONOTONIC, &until);
+    while (!sem_trywait(semaphore))
+        continue;
+}
+
+static void wake_owner(Handshake *handshake, HandshakeState state)
+{
+    atomic_store(&handshake->state, state);
+    sem_post(handshake->options.wake);
+}
+
+static void end_with(Handshake *handshake, Verdict verdict)
+{
+    handshake->result.verdict = verdict;
+    wake_owner(handshake, HANDSHAKE_OVER);
+}
+
+static void move_bytes(Handshake *handshake)
+{
+    nng_iov rest = {(char *)&handshake->said + handshake->position,
+                    turn_starts[handshake->turn + 1] - handshake->position};
+    nng_aio_set_iov(handshake->aio, 1, &rest);
+    nng_aio_set_timeout(handshake->aio,
+                        (nng_duration)max_i64(1, (int64_t)(1e3 * (handshake->deadline - now_seconds()))));
+    bool speaks = handshake->is_dialer == (handshake->turn % 2 == 0);
+    (speaks ? nng_stream_send : nng_stream_recv)(handshake->result.connection.stream, handshake->aio);
+}
+
+static void begin_turn(Handshake *handshake, Turn turn)
+{
+    handshake->turn = turn;
+    handshake->position = turn_starts[turn];
+    handshake->deadline = now_seconds() + handshake->options.seconds;
+    move_bytes(handshake);
+}
+
+static void prove(const Handshake *handshake, const uint8_t *field, uint8_t proof[PROOF_SIZE])
+{
+    token_prove(handshake->options.token, &handshake->said,
+                (size_t)(field - (const uint8_t *)&handshake->said), proof);
+}
+
+static bool is_proved(const Handshake *handshake, const uint8_t *field)
+{
+    uint8_t expected[PROOF_SIZE];
+    prove(handshake, field, expected);
+    return proofs_match(expected, field);
+}
+
+static Sealing own_sealing(const Handshake *handshake)
+{
+    if (stream_is_unix(handshake->result.connection.stream))
+        return SEALING_EITHER;
+    return handshake->options.is_unsealed ? SEALING_DECLINED : SEALING_REQUIRED;
+}
+
+static bool either_side_has(const Transcript *said, Sealing sealing)
+{
+    return said->dialer_sealing == sealing || said->listener_sealing == sealing;
+}
+
+static Verdict agree_on_sealing(const Transcript *said)
+{
+    Error error;
+    if (!either_side_has(said, SEALING_REQUIRED))
+        return VERDICT_WELCOME;
+    if (either_side_has(said, SEALING_DECLINED))
+        return VERDICT_OTHER_SEALING;
+    return seal_load(&error) ? VERDICT_WELCOME : VERDICT_NO_CIPHER;
+}
+
+static void take_verdict(Handshake *handshake)
+{
+    const Transcript *said = &handshake->said;
+    if (said->verdict >= VERDICT_WRONG_TOKEN || !is_proved(handshake, said->listener_proof))
+        end_with(handshake, VERDICT_WRONG_TOKEN);
+    else
+        end_with(handshake,
+                 said->verdict == VERDICT_WELCOME ? agree_on_sealing(said) : (Verdict)said->verdict);
+}
+
+static void end_dialer_turn(Handshake *handshake)
+{
+    Transcript *said = &handshake->said;
+    if (handshake->turn == TURN_VERDICT) {
+        take_verdict(handshake);
+    } else if (handshake->turn != TURN_REPLY) {
+        begin_turn(handshake, handshake->turn + 1);
+    } else if ((handshake->result.version = said->listener.version) != PROTOCOL_VERSION) {
+        end_with(handshake, VERDICT_WRONG_VERSION);
+    } else {
+        said->dialer_sealing = own_sealing(handshake);
+        prove(handshake, said->dialer_proof, said->dialer_proof);
+        begin_turn(handshake, TURN_GREETING);
+    }
+}
+
+static void give_verdict(Handshake *handshake, Verdict verdict)
+{
+    handshake->said.verdict = handshake->result.verdict = verdict;
+    /* A stranger gets nothing to try guesses against. */
+    if (verdict != VERDICT_WRONG_TOKEN)
+        prove(handshake, handshake->said.listener_proof, handshake->said.listener_proof);
+    atomic_store(&handshake->state, HANDSHAKE_TALKING);
+    begin_turn(handshake, TURN_VERDICT);
+}
+
+void handshake_judge(Handshake *handshake, Verdict verdict)
+{
+    pthread_mutex_lock(&handshake->lock);
+    give_verdict(handshake, verdict);
+    pthread_mutex_unlock(&handshake->lock);
+}
+
+static void take_greeting(Handshake *handshake)
+{
+    Transcript *said = &handshake->said;
+    said->listener_sealing = own_sealing(handshake);
+    Verdict verdict = is_proved(handshake, said->dialer_proof) ? agree_on_sealing(said) : VERDICT_WRONG_TOKEN;
+    if (verdict == VERDICT_WELCOME)
+        wake_owner(handshake, HANDSHAKE_WANTS_VERDICT);
+    else
+        give_verdict(handshake, verdict);
+}
+
+static void end_listener_turn(Handshake *handshake)
+{
+    const Transcript *said = &handshake->said;
+    Turn turn = handshake->turn;
+    if (turn == TURN_REPLY && (handshake->result.version = said->dialer.version) != PROTOCOL_VERSION) {
+        handshake->result.verdict = VERDICT_WRONG_VERSION;
+        begin_turn(handshake, TURN_PARTING);
+    } else if (turn == TURN_GREETING) {
+        take_greeting(handshake);
+    } else if (turn == TURN_PARTING || (turn == TURN_VERDICT && said->verdict == VERDICT_WELCOME)) {
+        end_with(handshake, handshake->result.verdict);
+    } else {
+        begin_turn(handshake, turn + 1);
+    }
+}
+
+/* The first wrong byte tells, since another program may say less than a hello and then wait. */
+static bool hears_stranger(const Handshake *handshake)
+{
+    size_t start = turn_starts[handshake->turn];
+    size_t size = (size_t)min_i64((int64_t)(handshake->position - start), sizeof MAGIC);
+    return handshake->turn <= TURN_REPLY && memcmp((const char *)&handshake->said + start, MAGIC, size) != 0;
+}
+
+static void end_move(Handshake *handshake)
+{
+    handshake->position += nng_aio_count(handshake->aio);
+    if (hears_stranger(handshake))
+        end_with(handshake, VERDICT_STRANGER);
+    else if (handshake->position < turn_starts[handshake->turn + 1])
+        move_bytes(handshake);
+    else
+        (handshake->is_dialer ? end_dialer_turn : end_listener_turn)(handshake);
+}
+
+static void advance(Handshake *handshake)
+{
+    if ((handshake->result.nng_error = nng_aio_result(handshake->aio))) {
+        end_with(handshake, handshake->turn == TURN_PARTING ? handshake->result.verdict : VERDICT_BROKEN);
+    } else if (!handshake->result.connection.stream) {
+        handshake->result.connection.stream = nng_aio_get_output(handshake->aio, 0);
+        stream_tune(handshake->result.connection.stream);
+        atomic_store(&handshake->state, HANDSHAKE_TALKING);
+        begin_turn(handshake, TURN_HELLO);
+    } else {
+        end_move(handshake);
+    }
+}
+
+static void on_progress(void *context)
+{
+    Handshake *handshake = context;
+    pthread_mutex_lock(&handshake->lock);
+    if (!handshake->is_finishing)
+        advance(handshake);
+    else if (!handshake->result.connection.stream && !nng_aio_result(handshake->aio))
+        handshake->result.connection.stream = nng_aio_get_output(handshake->aio, 0);
+    pthread_mutex_unlock(&handshake->lock);
+}
+
+static Handshake *handshake_new(HandshakeOptions options, bool is_dialer)
+{
+    Handshake *handshake = allocate(1, sizeof *handshake);
+    handshake->options = options;
+    handshake->is_dialer = is_dialer;
+    pthread_mutex_init(&handshake->lock, NULL);
+    handshake->aio = aio_new(on_progress, handshake);
+    atomic_init(&handshake->state, is_dialer ? HANDSHAKE_DIALLING : HANDSHAKE_TALKING);
+    Hello *own = is_dialer ? &handshake->said.dialer : &handshake->said.listener;
+    memcpy(own->magic, MAGIC, sizeof MAGIC);
+    own->version = PROTOCOL_VERSION;
+    fill_unguessable(own->nonce, sizeof own->nonce);
+    return handshake;
+}
+
+Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, Greeting greeting)
+{
+    Handshake *handshake = handshake_new(options, true);
+    handshake->said.greeting = greeting;
+    nng_aio_set_timeout(handshake->aio, (nng_duration)(1e3 * options.seconds));
+    pthread_mutex_lock(&handshake->lock);
+    nng_stream_dialer_dial(dialer, handshake->aio);
+    pthread_mutex_unlock(&handshake->lock);
+    return handshake;
+}
+
+Handshake *handshake_answer(HandshakeOptions options, nng_stream *stream)
+{
+    Handshake *handshake = handshake_new(options, false);
+    handshake->result.connection.stream = stream;
+    stream_tune(stream);
+    pthread_mutex_lock(&handshake->lock);
+    begin_turn(handshake, TURN_HELLO);
+    pthread_mutex_unlock(&handshake->lock);
+    return handshake;
+}
+
+void handshake_check(Handshake *handshake)
+{
+    pthread_mutex_lock(&handshake->lock);
+    if (handshake_state(handshake) == HANDSHAKE_TALKING &&
+        stream_has_missed_close(handshake->result.connection.stream))
+        nng_stream_close(handshake->result.connection.stream);
+    pthread_mutex_unlock(&handshake->lock);
+}
+
+HandshakeState handshake_state(const Handshake *handshake)
+{
+    return atomic_load(&handshake->state);
+}
+
+Greeting handshake_greeting(const Handshake *handshake)
+{
+    return handshake->said.greeting;
+}
+
+HandshakeResult handshake_finish(Handshake *handshake)
+{
+    pthread_mutex_lock(&handshake->lock);
+    handshake->is_finishing = true;
+    /* nng cannot cancel a TLS write that waits for a silent peer's certificate; only closing ends it. */
+    if (handshake->result.connection.stream && handshake_state(handshake) != HANDSHAKE_OVER)
+        nng_stream_close(handshake->result.connection.stream);
+    pthread_mutex_unlock(&handshake->lock);
+    nng_aio_stop(handshake->aio);
+    HandshakeResult result = handshake->result;
+    if (handshake_state(handshake) != HANDSHAKE_OVER) {
+        result.verdict = VERDICT_BROKEN;
+        result.nng_error = NNG_ETIMEDOUT;
+    }
+    if (result.verdict != VERDICT_WELCOME)
+        connection_close(&result.connection);
+    else if (either_side_has(&handshake->said, SEALING_REQUIRED))
+        result.connection.seal = seal_new(handshake->options.token, &handshake->said,
+                                          offsetof(Transcript, listener_proof), handshake->is_dialer);
+    nng_aio_free(handshake->aio);
+    free(handshake);
+    return result;
+}

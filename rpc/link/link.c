@@ -1,0 +1,408 @@
+#include <signal.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "rpc/link/address.h"
+#include "rpc/link/handshake.h"
+#include "rpc/link/state.h"
+
+Channel *link_channel(Link *link, int number)
+{
+    if (!link->channels[number]) {
+        Channel *channel = link->channels[number] = arena_new(&link->arena, Channel, 1);
+        *channel = (Channel){number,          .cleared = NONE,  .best_cleared = NONE, .acknowledged = NONE,
+                             .arrived = NONE, .delivered = NONE};
+        vec_push(&link->arena, &link->used, channel);
+    }
+    return link->channels[number];
+}
+
+/* Parcels are used again, so after the first steps a link allocates nothing. */
+Parcel *parcel_take(Channel *channel, int64_t sequence, size_t size)
+{
+    Parcel *parcel = channel->spares;
+    if (parcel)
+        channel->spares = parcel->next;
+    size_t capacity = parcel ? parcel->capacity : 0;
+    if (!parcel || capacity < size) {
+        free(parcel);
+        capacity = (size_t)round_up((int64_t)size, 64);
+        parcel = malloc(sizeof *parcel + capacity);
+    }
+    if (parcel)
+        *parcel = (Parcel){.sequence = sequence, .size = size, .capacity = capacity};
+    return parcel;
+}
+
+void parcel_give_back(Channel *channel, Parcel *parcel)
+{
+    if (parcel->capacity > LARGEST_PARCEL) {
+        free(parcel);
+        return;
+    }
+    parcel->next = channel->spares;
+    channel->spares = parcel;
+}
+
+void parcels_push(Parcels *parcels, Parcel *parcel)
+{
+    *(parcels->count++ ? &parcels->last->next : &parcels->first) = parcel;
+    parcels->last = parcel;
+}
+
+static Parcel *parcels_pop(Parcels *parcels)
+{
+    Parcel *first = parcels->first;
+    parcels->first = first->next;
+    parcels->count--;
+    return first;
+}
+
+static Parcel *new_outgoing(Link *link, Channel *channel, int64_t sequence, size_t size)
+{
+    Parcel *parcel = parcel_take(channel, sequence, size);
+    if (!parcel)
+        out_of_memory(size);
+    parcels_push(&channel->unacknowledged, parcel);
+    if (!channel->unwritten)
+        channel->unwritten = parcel;
+    writer_enqueue(link, QUEUE_FRAMES, channel);
+    return parcel;
+}
+
+static void finish(Link *link, Transfer **slot)
+{
+    (*slot)->next = link->finished;
+    link->finished = *slot;
+    *slot = NULL;
+}
+
+static void settle_send(Link *link, Channel *channel)
+{
+    const Transfer *send = channel->send;
+    bool is_small = send->size <= LARGEST_PARCEL;
+    if (link->is_aborted || (!is_small && channel->acknowledged >= send->sequence)) {
+        finish(link, &channel->send);
+    } else if (is_small && channel->unacknowledged.count < PARCEL_WINDOW) {
+        Parcel *parcel = new_outgoing(link, channel, send->sequence, send->size);
+        parcel->wants_ack = channel->unacknowledged.count > PARCEL_WINDOW / 2;
+        Cursor source = cursor_at(send->parts.items, 0, send->size);
+        cursor_read(&source, parcel->bytes, send->size);
+        writer_wake(link);
+        finish(link, &channel->send);
+    } else if (!is_small && channel->cleared == send->sequence && channel->sent < send->size) {
+        writer_enqueue(link, QUEUE_PIECES, channel);
+        writer_wake(link);
+    }
+}
+
+void link_owe_ack(Link *link, Channel *channel, bool at_once)
+{
+    channel->owes_ack = true;
+    writer_enqueue(link, QUEUE_FRAMES, channel);
+    if (at_once)
+        writer_wake(link);
+}
+
+static void deliver(Link *link, Channel *channel, bool wants_ack)
+{
+    channel->delivered = channel->recv->sequence;
+    link_owe_ack(link, channel, wants_ack);
+    finish(link, &channel->recv);
+}
+
+static void settle_recv(Link *link, Channel *channel)
+{
+    const Transfer *recv = channel->recv;
+    const Parcel *parcel = channel->parked.first;
+    if (link->is_aborted) {
+        finish(link, &channel->recv);
+    } else if (recv->size > LARGEST_PARCEL && channel->received == recv->size) {
+        channel->arrived = recv->sequence;
+        deliver(link, channel, true);
+    } else if (parcel && parcel->sequence == recv->sequence && parcel->size == recv->size) {
+        Cursor destination = cursor_at(recv->parts.items, 0, recv->size);
+        cursor_write(&destination, parcel->bytes, parcel->size);
+        deliver(link, channel, parcel->wants_ack);
+        parcel_give_back(channel, parcels_pop(&channel->parked));
+    } else if (parcel) {
+        link_break(link, "a message that is not the one that the plan expects");
+    }
+}
+
+/* A transfer never ends while nng may still touch its memory. */
+void link_settle(Link *link, Channel *channel)
+{
+    Parcels *unacknowledged = &channel->unacknowledged;
+    while (unacknowledged->count && unacknowledged->first->sequence <= channel->acknowledged) {
+        if (channel->unwritten == unacknowledged->first)
+            channel->unwritten = unacknowledged->first->next;
+        parcel_give_back(channel, parcels_pop(unacknowledged));
+    }
+    if (channel->send && link->writer.piece_of != channel)
+        settle_send(link, channel);
+    if (channel->recv && link->reader.piece_of != channel)
+        settle_recv(link, channel);
+}
+
+/* nng never ends a read or a write that begins after the close, so that waits for the last caller. */
+static void close_if_broken(Link *link)
+{
+    if (!link->status.is_connected && !link->callers)
+        nng_stream_close(link->stream);
+}
+
+void link_break(Link *link, const char *fault)
+{
+    if (!link->status.fault)
+        link->status.fault = fault;
+    if (link->status.is_connected) {
+        link->status.is_connected = false;
+        link->status.broke_at = now_seconds();
+        if (!link->status.setbacks++)
+            link->status.first_setback_at = link->status.broke_at;
+        close_if_broken(link);
+    }
+    sem_post(link->options.wake);
+}
+
+static void call(Link *link, Request request, nng_aio *aio, bool gives_up)
+{
+    nng_stream *stream = link->stream;
+    link->callers++;
+    link_unlock(link);
+    nng_aio_set_iov(aio, request.count, request.iovs);
+    request.operation(stream, aio);
+    if (gives_up) {
+        nng_aio_cancel(aio);
+        nng_aio_wait(aio);
+    }
+    pthread_mutex_lock(&link->lock);
+    link->callers--;
+    close_if_broken(link);
+}
+
+void link_call(Link *link, Request request, nng_aio *aio)
+{
+    call(link, request, aio, false);
+}
+
+size_t link_try(Link *link, Request request, nng_aio *trial)
+{
+    call(link, request, trial, true);
+    return nng_aio_count(trial);
+}
+
+void link_unlock(Link *link)
+{
+    Transfer *finished = link->finished;
+    const Error *failure = link->is_aborted ? &link->failure : NULL;
+    link->finished = NULL;
+    if (!link->status.is_connected)
+        pthread_cond_broadcast(&link->is_quiet);
+    pthread_mutex_unlock(&link->lock);
+    for (Transfer *next; finished; finished = next) {
+        next = finished->next;
+        finished->done(finished, failure);
+    }
+}
+
+Link *link_new(LinkOptions options)
+{
+    Link *link = allocate(1, sizeof *link);
+    link->options = options;
+    pthread_mutex_init(&link->lock, NULL);
+    pthread_cond_init(&link->is_quiet, NULL);
+    link->channels = allocate(NOTICE_COUNT, sizeof *link->channels);
+    link->channel_count = NOTICE_COUNT;
+    link->reader.aio = aio_new(on_link_read, link);
+    link->writer.aio = aio_new(on_link_written, link);
+    link->reader.trial = aio_new(NULL, NULL);
+    link->writer.trial = aio_new(NULL, NULL);
+    return link;
+}
+
+static void detach(Link *link)
+{
+    if (link->status.is_connected)
+        link_break(link, NULL);
+    while (link->reader.is_busy || link->writer.is_busy || link->callers)
+        pthread_cond_wait(&link->is_quiet, &link->lock);
+    connection_close(&(Connection){link->stream, link->seal});
+    link->stream = NULL;
+    link->seal = NULL;
+}
+
+static void free_parcels(Parcel *parcel)
+{
+    for (Parcel *next; parcel; parcel = next) {
+        next = parcel->next;
+        free(parcel);
+    }
+}
+
+void link_stop(Link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    detach(link);
+    pthread_mutex_unlock(&link->lock);
+    nng_aio_stop(link->reader.aio);
+    nng_aio_stop(link->writer.aio);
+}
+
+void link_free(Link *link)
+{
+    nng_aio_free(link->reader.aio);
+    nng_aio_free(link->writer.aio);
+    nng_aio_free(link->reader.trial);
+    nng_aio_free(link->writer.trial);
+    vec_each (Channel *, channel, link->used) {
+        free_parcels((*channel)->spares);
+        free_parcels((*channel)->unacknowledged.first);
+        free_parcels((*channel)->parked.first);
+    }
+    text_free(&link->writer.staged);
+    arena_free(&link->arena);
+    free(link->channels);
+    free(link);
+}
+
+/* Whatever the last stream may have lost, each side says again what it has and what it waits for. */
+void link_attach(Link *link, Connection connection)
+{
+    pthread_mutex_lock(&link->lock);
+    detach(link);
+    link->stream = connection.stream;
+    link->seal = connection.seal;
+    link->allows_trials = !stream_is_tls(link->stream);
+    link->status.is_sealed = link->seal != NULL;
+    link->status.is_connected = true;
+    /* A handshake is no news: streams that carry nothing else must not keep a run waiting for ever. */
+    if (!link->status.heard_at)
+        link->status.heard_at = now_seconds();
+    link->writer.rally_beat = 1;
+    link->writer.owes_redial = false;
+    vec_each (Channel *, used, link->used) {
+        Channel *channel = *used;
+        channel->unwritten = channel->unacknowledged.first;
+        channel->cleared = NONE;
+        channel->owes_ack = channel->delivered != NONE;
+        channel->owes_clear = true;
+        writer_enqueue(link, QUEUE_FRAMES, channel);
+    }
+    writer_wake(link);
+    reader_start(link);
+    link_unlock(link);
+}
+
+void link_open_channels(Link *link, int count)
+{
+    Channel **channels = allocate((size_t)count + NOTICE_COUNT, sizeof *channels);
+    pthread_mutex_lock(&link->lock);
+    for (int number = 0; number < NOTICE_COUNT; number++)
+        channels[number] = link->channels[number];
+    free(link->channels);
+    link->channels = channels;
+    link->channel_count = count + NOTICE_COUNT;
+    pthread_mutex_unlock(&link->lock);
+}
+
+void link_start(Link *link, Transfer *transfer)
+{
+    pthread_mutex_lock(&link->lock);
+    Channel *channel = link_channel(link, NOTICE_COUNT + transfer->channel);
+    *(transfer->is_send ? &channel->send : &channel->recv) = transfer;
+    if (!transfer->is_send && transfer->size > LARGEST_PARCEL) {
+        channel->received = 0;
+        channel->owes_clear = true;
+        writer_enqueue(link, QUEUE_FRAMES, channel);
+        writer_wake(link);
+    }
+    link_settle(link, channel);
+    link_unlock(link);
+}
+
+void link_abort(Link *link, const Error *failure)
+{
+    pthread_mutex_lock(&link->lock);
+    if (!link->is_aborted)
+        link->failure = *failure;
+    link->is_aborted = true;
+    /* Only closing the stream frees a buffer from a piece that a frozen peer will never complete. */
+    if (link->reader.piece_of || link->writer.piece_of)
+        link_break(link, NULL);
+    vec_each (Channel *, channel, link->used)
+        link_settle(link, *channel);
+    link_unlock(link);
+}
+
+void link_queue_notice(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message)
+{
+    size_t size = message ? protobuf_c_message_get_packed_size(message) : 0;
+    pthread_mutex_lock(&link->lock);
+    Parcel *parcel = new_outgoing(link, link_channel(link, kind), sequence, size);
+    parcel->wants_ack = kind == NOTICE_GOODBYE;
+    if (message)
+        protobuf_c_message_pack(message, parcel->bytes);
+    link_unlock(link);
+}
+
+void link_flush(Link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    if (link->writer.queues[QUEUE_FRAMES].first)
+        writer_wake(link);
+    link_unlock(link);
+}
+
+void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message)
+{
+    link_queue_notice(link, kind, sequence, message);
+    link_flush(link);
+}
+
+void link_pass_signal(Link *link, int number)
+{
+    Wire__Signal signal = WIRE__SIGNAL__INIT;
+    signal.number = (uint32_t)number;
+    link_notify(link, NOTICE_SIGNAL, 0, &signal.base);
+}
+
+int signal_in(const Notice *notice)
+{
+    Wire__Signal *message = wire__signal__unpack(NULL, notice->size, notice->bytes);
+    if (!message)
+        return 0;
+    bool is_known = message->number == SIGHUP || message->number == SIGINT || message->number == SIGUSR1 ||
+                    message->number == SIGUSR2;
+    int number = is_known ? (int)message->number : SIGTERM;
+    wire__signal__free_unpacked(message, NULL);
+    return number;
+}
+
+void link_beat(Link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    link->writer.owes_beat = true;
+    writer_wake(link);
+    link_unlock(link);
+}
+
+void link_ask_for_redial(Link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    link->writer.owes_redial = true;
+    writer_wake(link);
+    link_unlock(link);
+}
+
+LinkStatus link_status(Link *link)
+{
+    pthread_mutex_lock(&link->lock);
+    if (link->status.is_connected && !link->allows_trials && stream_has_missed_close(link->stream))
+        link_break(link, NULL);
+    LinkStatus status = link->status;
+    status.awaits_goodbye_ack = link_channel(link, NOTICE_GOODBYE)->unacknowledged.count > 0;
+    pthread_mutex_unlock(&link->lock);
+    return status;
+}

@@ -1,0 +1,95 @@
+/* Everything that passes between two ranks, over one stream that may be replaced at any time.
+ *
+ * A message is named by its channel and its step's sequence number, so one that comes twice does no harm,
+ * and whatever was not acknowledged is sent again on the next stream. A small one goes at once, into a side
+ * buffer; a large one waits until its recv has cleared it, then flows in pieces from buffer to buffer. So the
+ * stream is always being read, and nothing overwrites live data. On a sealed stream, only bytes that have
+ * proved authentic are looked at or copied anywhere, and damage breaks the stream as a cut would.
+ *
+ * Reading and writing happen on nng's threads. Any thread may call these functions, and none blocks unless
+ * it says so. */
+#pragma once
+
+#include <nng/nng.h>
+#include <protobuf-c/protobuf-c.h>
+#include <semaphore.h>
+
+#include "engine/transport.h"
+#include "rpc/link/seal.h"
+
+typedef struct Link Link;
+
+/* Messages about a run rather than within a plan; see rpc/wire.proto. Each kind is a channel of its own. */
+typedef enum {
+    NOTICE_ASSIGNMENT,
+    NOTICE_READY,
+    NOTICE_ORDER,
+    NOTICE_REPORT,
+    NOTICE_FAILURE,
+    NOTICE_SIGNAL,
+    NOTICE_GOODBYE,
+    NOTICE_ENROLMENT,
+    NOTICE_ADMISSION,
+    NOTICE_COUNT,
+} NoticeKind;
+
+enum { LARGEST_NOTICE = 512 << 20 };
+
+typedef struct {
+    int peer;
+    NoticeKind kind;
+    int64_t sequence;
+    const uint8_t *bytes; /* until the call returns */
+    size_t size;
+} Notice;
+
+typedef struct {
+    int peer;
+    /* Called once for each notice, one at a time. False means that it made no sense. */
+    bool (*on_notice)(void *context, const Notice *notice);
+    void *context;
+    sem_t *wake; /* posted when the stream breaks */
+} LinkOptions;
+
+Link *link_new(LinkOptions options);
+/* Closes the stream, and blocks until no callback can come any more. No transfer may be under way. */
+void link_stop(Link *link);
+/* After link_stop, here and on every link whose callbacks may use this one. */
+void link_free(Link *link);
+
+/* Takes it, in place of any earlier one. Blocks until nng has let go of that. One thread at a time. */
+void link_attach(Link *link, Connection connection);
+
+/* Once, before the first transfer in either direction: their channels are 0 … count-1. */
+void link_open_channels(Link *link, int count);
+
+/* As Transport's functions. Notices still pass after an abort. */
+void link_start(Link *link, Transfer *transfer);
+void link_abort(Link *link, const Error *failure);
+
+/* Copies the message, which may be NULL. The sequence numbers of one kind must rise. */
+void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message);
+/* The same, but it waits for company: the next frame of any kind, or link_flush. */
+void link_queue_notice(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message);
+void link_flush(Link *link);
+/* Once: tells the peer that this rank has had a signal. */
+void link_pass_signal(Link *link, int number);
+/* The stop signal that such a notice names; 0 if it is malformed. */
+int signal_in(const Notice *notice);
+/* Sends something, if only a heartbeat. */
+void link_beat(Link *link);
+/* Tells the peer that nothing of its arrives, which it cannot know otherwise. */
+void link_ask_for_redial(Link *link);
+
+typedef struct {
+    bool is_connected, is_sealed;
+    double heard_at, spoke_at, broke_at, redial_asked_at; /* by now_seconds() */
+    /* The streams that have ended since the link last got something new across, or had nothing left to: */
+    int setbacks;
+    double first_setback_at;
+    bool has_seen_damage;
+    const char *fault; /* how the peer broke the protocol, or NULL */
+    bool awaits_goodbye_ack;
+} LinkStatus;
+
+LinkStatus link_status(Link *link);

@@ -1,0 +1,54 @@
+/* One rank's links to the others, and the thread that keeps them: it dials, dials again when a stream
+ * breaks or stalls, sends heartbeats, and decides when a peer is lost. No function blocks unless it says so.
+ */
+#pragma once
+
+#include "rpc/link/handshake.h"
+#include "rpc/link/link.h"
+
+typedef struct Mesh Mesh;
+
+/* The longest pause between two frames of a live peer. */
+#define BEAT_SECONDS 0.5
+
+typedef struct {
+    uint64_t run;
+    int rank, ranks;
+    double timeout; /* of silence, or of breaks without progress; in seconds */
+    Token token;
+    bool (*on_notice)(void *context, const Notice *notice); /* as a link's */
+    /* Called once for each peer that is given up, on the mesh's thread. It must not call mesh_connect,
+     * mesh_admit or mesh_obstacle. */
+    void (*on_loss)(void *context, int peer, const Error *failure);
+    void *context;
+    bool dials_down; /* the higher rank of two dials, not the lower */
+    bool is_unsealed;
+} MeshOptions;
+
+/* For what the user gave, or 0. */
+double timeout_or_default(double seconds);
+double patience_or_default(double seconds);
+
+Mesh *mesh_open(const MeshOptions *options, Error *error);
+/* Blocks until no callback can come any more. No transfer may be under way. Takes NULL. */
+void mesh_close(Mesh *mesh);
+
+typedef struct {
+    int rank;
+    const char *title;     /* "rank 1 (tcp://host:7464)" */
+    const char *address;   /* of a rank that is dialled, not waited for */
+    const char *authority; /* for TLS, or NULL */
+    double patience;       /* for the first connection, in seconds */
+    const char *advice;    /* if that does not come; static. NULL: to check the network */
+} PeerOptions;
+
+/* Copies the strings. Once for each peer that this rank talks to. */
+bool mesh_connect(Mesh *mesh, const PeerOptions *peer, Error *error);
+/* Takes a connection that the peer has dialled. */
+void mesh_admit(Mesh *mesh, int rank, Connection connection);
+/* Why the last dial failed; empty if none has. */
+Label mesh_obstacle(Mesh *mesh, int peer);
+
+Link *mesh_link(const Mesh *mesh, int peer);
+/* Over all links; each must have opened its channels. */
+Transport mesh_transport(Mesh *mesh);

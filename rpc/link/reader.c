@@ -1,0 +1,342 @@
+/* Reads frames through a small buffer, and the bulk of a payload straight to its place. A sealed stream is
+ * read into the seal's buffer, and each record that opens is then taken as if it had been read that way. */
+#include <stdalign.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "rpc/link/state.h"
+
+/* Part of a record counts as a sign of life in such amounts, for a slow link's sake. Heartbeats that trickle
+ * into the gap of a record that has lost bytes come to less. */
+enum { SIGN_OF_LIFE = 512 };
+
+/* Room for one unpacked header, so that reading it allocates nothing. */
+typedef struct {
+    alignas(max_align_t) char bytes[512];
+    size_t used;
+} Room;
+
+static void *take_room(void *context, size_t size)
+{
+    Room *room = context;
+    if (size > sizeof room->bytes - room->used)
+        return NULL;
+    char *start = room->bytes + room->used;
+    room->used += (size_t)round_up((int64_t)size, alignof(max_align_t));
+    return start;
+}
+
+static void leave_room(void *context, void *memory)
+{
+    (void)context, (void)memory;
+}
+
+static bool unpack_header(const uint8_t *bytes, size_t size, Wire__Frame *frame)
+{
+    Room room;
+    room.used = 0;
+    const Wire__Frame *unpacked =
+        wire__frame__unpack(&(ProtobufCAllocator){take_room, leave_room, &room}, size, bytes);
+    if (unpacked)
+        *frame = *unpacked;
+    return unpacked != NULL;
+}
+
+static void note_progress(Link *link)
+{
+    link->status.setbacks = 0;
+    link->status.has_seen_damage = false;
+}
+
+static void take_beat(Link *link, int64_t number)
+{
+    if (number >= CAUGHT_UP_BEAT)
+        note_progress(link);
+    if (number && number <= CAUGHT_UP_BEAT) {
+        link->writer.rally_beat = (int)number + 1;
+        writer_wake(link);
+    }
+}
+
+static void take_clearance(Link *link, Channel *channel, const Wire__Frame *frame)
+{
+    channel->cleared = frame->sequence;
+    channel->sent = frame->offset;
+    if (frame->sequence == channel->best_cleared && frame->offset <= channel->best_offset)
+        return;
+    channel->best_cleared = frame->sequence;
+    channel->best_offset = frame->offset;
+    note_progress(link);
+}
+
+static void take_bare_frame(Link *link, Channel *channel, const Wire__Frame *frame)
+{
+    if (frame->kind == FRAME_HEARTBEAT) {
+        take_beat(link, frame->sequence);
+    } else if (frame->kind == FRAME_REDIAL) {
+        link->status.redial_asked_at = now_seconds();
+        sem_post(link->options.wake);
+    } else if (frame->kind == FRAME_CLEAR && frame->sequence > channel->cleared) {
+        take_clearance(link, channel, frame);
+    } else if (frame->kind == FRAME_ACK && frame->sequence > channel->acknowledged) {
+        channel->acknowledged = frame->sequence;
+        note_progress(link);
+    }
+}
+
+/* What has come of a piece is kept even if the stream ends before the rest. */
+static void keep_piece(Link *link)
+{
+    Reader *reader = &link->reader;
+    size_t size = reader->piece_of ? reader->frame.size - reader->payload.left : 0;
+    if (size) {
+        reader->piece_of->received += size;
+        note_progress(link);
+    }
+    reader->piece_of = NULL;
+}
+
+/* These return what is wrong with the frame, or NULL. */
+
+static const char *begin_parcel(Reader *reader, Channel *channel)
+{
+    const Wire__Frame *frame = &reader->frame;
+    if (channel->number >= NOTICE_COUNT &&
+        (frame->size > LARGEST_PARCEL || channel->parked.count == PARCEL_WINDOW))
+        return "more than the side buffer holds";
+    reader->parcel = parcel_take(channel, frame->sequence, frame->size);
+    if (!reader->parcel)
+        return "a message for which there is no memory";
+    reader->parcel->wants_ack = frame->wants_ack;
+    reader->parcel_bytes = (Bytes){reader->parcel->bytes, frame->size};
+    reader->payload.part = &reader->parcel_bytes;
+    return NULL;
+}
+
+static const char *begin_piece(Link *link, Channel *channel)
+{
+    Reader *reader = &link->reader;
+    const Wire__Frame *frame = &reader->frame;
+    const Transfer *recv = channel->recv;
+    if (link->is_aborted)
+        return NULL;
+    if (!recv || recv->sequence != frame->sequence || recv->size <= LARGEST_PARCEL ||
+        frame->offset > channel->received || frame->size > recv->size - frame->offset)
+        return "a piece that was not asked for";
+    if (frame->offset == channel->received) {
+        reader->payload = cursor_at(recv->parts.items, frame->offset, frame->size);
+        reader->piece_of = channel;
+    }
+    return NULL;
+}
+
+static const char *begin_frame(Link *link)
+{
+    Reader *reader = &link->reader;
+    const Wire__Frame *frame = &reader->frame;
+    bool has_payload = frame->kind == FRAME_PARCEL || frame->kind == FRAME_PIECE;
+    if (frame->kind >= FRAME_KIND_COUNT || frame->channel >= (uint32_t)link->channel_count ||
+        frame->sequence < 0)
+        return "a frame of an unknown kind or channel";
+    if (frame->size > (has_payload ? LARGEST_NOTICE : 0))
+        return "an oversized frame";
+    Channel *channel = link_channel(link, (int)frame->channel);
+    reader->has_frame = true;
+    reader->payload = (Cursor){.left = frame->size};
+    if (has_payload && frame->sequence <= channel->arrived) {
+        if (frame->sequence <= channel->delivered)
+            link_owe_ack(link, channel, true);
+        return NULL;
+    }
+    if (has_payload)
+        return frame->kind == FRAME_PARCEL ? begin_parcel(reader, channel) : begin_piece(link, channel);
+    take_bare_frame(link, channel, frame);
+    return NULL;
+}
+
+static const char *hand_over_notice(Link *link, Channel *channel, Parcel *parcel)
+{
+    Notice notice = {link->options.peer, channel->number, parcel->sequence, parcel->bytes, parcel->size};
+    link_unlock(link);
+    bool makes_sense = link->options.on_notice(link->options.context, &notice);
+    pthread_mutex_lock(&link->lock);
+    channel->delivered = parcel->sequence;
+    link_owe_ack(link, channel, parcel->wants_ack);
+    parcel_give_back(channel, parcel);
+    return makes_sense ? NULL : "a message that is malformed or out of turn";
+}
+
+static const char *end_frame(Link *link)
+{
+    Reader *reader = &link->reader;
+    Channel *channel = link_channel(link, (int)reader->frame.channel);
+    Parcel *parcel = reader->parcel;
+    keep_piece(link);
+    reader->has_frame = false;
+    reader->parcel = NULL;
+    if (parcel) {
+        channel->arrived = parcel->sequence;
+        note_progress(link);
+        if (channel->number < NOTICE_COUNT)
+            return hand_over_notice(link, channel, parcel);
+        parcels_push(&channel->parked, parcel);
+    }
+    link_settle(link, channel);
+    return NULL;
+}
+
+static const char *take_buffered(Link *link)
+{
+    Reader *reader = &link->reader;
+    const char *fault = NULL;
+    while (!fault) {
+        const uint8_t *bytes = reader->buffer + reader->begin;
+        size_t count = reader->end - reader->begin;
+        if (reader->has_frame) {
+            count = count < reader->payload.left ? count : reader->payload.left;
+            if (reader->payload.part)
+                cursor_write(&reader->payload, bytes, count);
+            else
+                cursor_advance(&reader->payload, count);
+            reader->begin += count;
+            if (reader->payload.left)
+                break;
+            fault = end_frame(link);
+        } else if (count && bytes[0] > LARGEST_HEADER) {
+            fault = "an oversized frame";
+        } else if (count && count > bytes[0]) {
+            reader->begin += 1 + (size_t)bytes[0];
+            fault =
+                unpack_header(bytes + 1, bytes[0], &reader->frame) ? begin_frame(link) : "a malformed frame";
+        } else {
+            break;
+        }
+    }
+    return fault;
+}
+
+static Request room_for_frames(Reader *reader)
+{
+    memmove(reader->buffer, reader->buffer + reader->begin, reader->end - reader->begin);
+    reader->end -= reader->begin;
+    reader->begin = 0;
+    Request request = {.operation = nng_stream_recv};
+    bool has_place = reader->has_frame && reader->payload.part;
+    reader->direct =
+        has_place ? cursor_list(reader->payload, request.iovs, &request.count, MOST_IOVS - 1) : 0;
+    if (!has_place || reader->direct == reader->payload.left)
+        request.iovs[request.count++] =
+            (nng_iov){reader->buffer + reader->end, sizeof reader->buffer - reader->end};
+    return request;
+}
+
+static Request next_read(Link *link)
+{
+    return link->seal ? (Request){nng_stream_recv, 1, {seal_room(link->seal)}}
+                      : room_for_frames(&link->reader);
+}
+
+/* A parcel that was cut off counts for nothing. */
+static void stop_reading(Link *link)
+{
+    Reader *reader = &link->reader;
+    Channel *interrupted = reader->piece_of;
+    if (reader->parcel)
+        parcel_give_back(link_channel(link, (int)reader->frame.channel), reader->parcel);
+    reader->parcel = NULL;
+    keep_piece(link);
+    reader->has_frame = reader->is_busy = false;
+    reader->begin = reader->end = reader->unproved = 0;
+    if (interrupted)
+        link_settle(link, interrupted);
+}
+
+static bool take_frames(Link *link, size_t count)
+{
+    Reader *reader = &link->reader;
+    size_t direct = count < reader->direct ? count : reader->direct;
+    link->status.heard_at = now_seconds();
+    cursor_advance(&reader->payload, direct);
+    reader->end += count - direct;
+    const char *fault = take_buffered(link);
+    if (fault)
+        link_break(link, fault);
+    return !fault;
+}
+
+static bool take_plaintext(Link *link, nng_iov plaintext)
+{
+    for (size_t done = 0; done < plaintext.iov_len;) {
+        Request room = room_for_frames(&link->reader);
+        size_t before = done;
+        for (const nng_iov *iov = room.iovs; iov < room.iovs + room.count; iov++) {
+            size_t size = (size_t)min_i64((int64_t)iov->iov_len, (int64_t)(plaintext.iov_len - done));
+            memcpy(iov->iov_buf, (const char *)plaintext.iov_buf + done, size);
+            done += size;
+        }
+        if (!take_frames(link, done - before))
+            return false;
+    }
+    return true;
+}
+
+/* The cipher runs without the lock, so that neither the writer nor a device waits for it. */
+static void take_records(Link *link, size_t count)
+{
+    Reader *reader = &link->reader;
+    seal_mark_received(link->seal, count);
+    if ((reader->unproved += count) >= SIGN_OF_LIFE) {
+        link->status.heard_at = now_seconds();
+        reader->unproved = 0;
+    }
+    for (bool goes_on = true; goes_on && seal_is_inside_record(link->seal);) {
+        nng_iov plaintext;
+        link_unlock(link);
+        RecordState state = seal_open(link->seal, &plaintext);
+        pthread_mutex_lock(&link->lock);
+        if (state == RECORD_OPENED)
+            reader->unproved = 0;
+        if (state == RECORD_DAMAGED) {
+            link->status.has_seen_damage = true;
+            link_break(link, NULL);
+        }
+        goes_on = state == RECORD_OPENED && take_plaintext(link, plaintext);
+    }
+}
+
+/* This thread stands in for an idle writer, so that all answers to one read leave together, and at once. */
+void on_link_read(void *context)
+{
+    Link *link = context;
+    Reader *reader = &link->reader;
+    pthread_mutex_lock(&link->lock);
+    if (nng_aio_result(reader->aio))
+        link_break(link, NULL);
+    size_t count = nng_aio_count(reader->aio);
+    for (int tries = 0, expects_more = true; expects_more; tries++) {
+        bool writes_too = !link->writer.is_busy;
+        link->writer.is_busy = true;
+        if (count && link->seal)
+            take_records(link, count);
+        else if (count)
+            take_frames(link, count);
+        bool is_midway = reader->has_frame || (link->seal && seal_is_inside_record(link->seal));
+        expects_more =
+            link->status.is_connected && link->allows_trials && count && is_midway && tries < MOST_TRIES;
+        if (!link->status.is_connected)
+            stop_reading(link);
+        else if (!expects_more)
+            link_call(link, next_read(link), reader->aio);
+        if (writes_too)
+            writer_go_on(link);
+        if (expects_more)
+            count = link_try(link, next_read(link), reader->trial);
+    }
+    link_unlock(link);
+}
+
+void reader_start(Link *link)
+{
+    link->reader.is_busy = true;
+    link_call(link, next_read(link), link->reader.aio);
+}

@@ -1,0 +1,184 @@
+/* Shared by the three files of a link: link.c keeps the channels, reader.c and writer.c move the
+ * bytes. Everything here is guarded by the link's lock, which the functions expect to be held. */
+#pragma once
+
+#include <pthread.h>
+#include <wire.pb-c.h>
+
+#include "base/text.h"
+#include "rpc/link/link.h"
+
+enum {
+    LARGEST_PARCEL = 64 << 10,
+    /* Parcels of one of a plan's channels that may wait in the receiver's side buffer. A limit for the whole
+     * link could fill up with messages whose recvs wait for the one that it holds back. */
+    PARCEL_WINDOW = 4,
+    LARGEST_HEADER = 63,
+    MOST_IOVS = 8,   /* nng's limit */
+    MOST_TRIES = 16, /* in a row, so that one busy link cannot keep a thread from the others */
+    /* A new stream begins with a rally of numbered heartbeats, each sent once its side has nothing else to
+     * write. The first follows a side's clearances, the second the pieces that those ask for, and the third
+     * says that these have come. So from the third on, both directions have caught up. The fourth is for the
+     * other side. */
+    CAUGHT_UP_BEAT = 3,
+};
+
+typedef enum {
+    FRAME_HEARTBEAT, /* its `sequence` is its number in the rally, or 0 */
+    FRAME_PARCEL,    /* a whole small message, or a notice */
+    FRAME_PIECE,     /* part of a large one */
+    FRAME_CLEAR,     /* its recv is posted, and has the bytes before `offset` */
+    FRAME_ACK,       /* the channel's messages up to this one are delivered */
+    FRAME_REDIAL,    /* the other direction has stalled */
+    FRAME_KIND_COUNT,
+} FrameKind;
+
+/* A copy of a small message. */
+typedef struct Parcel {
+    struct Parcel *next;
+    int64_t sequence;
+    size_t size, capacity;
+    bool wants_ack; /* at once; other acknowledgements wait for company */
+    uint8_t bytes[];
+} Parcel;
+
+typedef struct {
+    Parcel *first, *last;
+    int count;
+} Parcels;
+
+/* Within each direction, a channel's messages arrive in the order of their sequence numbers. */
+typedef struct Channel {
+    int number;
+    Parcel *spares;
+
+    Parcels unacknowledged;
+    Parcel *unwritten; /* the first of those that this stream has not carried */
+    Transfer *send;
+    int64_t cleared, acknowledged; /* sequence numbers, or NONE */
+    size_t sent;                   /* of the cleared message */
+    /* The furthest clearance on any stream: */
+    int64_t best_cleared;
+    size_t best_offset;
+
+    Parcels parked;
+    Transfer *recv;
+    int64_t arrived, delivered; /* sequence numbers, or NONE */
+    size_t received;            /* of the posted recv */
+    bool owes_ack, owes_clear;
+
+    /* Its place in the writer's two queues: */
+    struct Channel *next[2];
+    bool is_queued[2];
+} Channel;
+
+typedef enum { QUEUE_FRAMES, QUEUE_PIECES } QueueKind;
+
+typedef struct {
+    Channel *first, *last;
+} Queue;
+
+/* `left` bytes of a list of parts, from `offset` within the first. */
+typedef struct {
+    const Bytes *part;
+    size_t offset, left;
+} Cursor;
+
+/* nng_stream_send or nng_stream_recv, with its memory. */
+typedef struct {
+    void (*operation)(nng_stream *, nng_aio *);
+    unsigned count;
+    nng_iov iovs[MOST_IOVS];
+} Request;
+
+typedef struct {
+    nng_aio *aio, *trial; /* the second has no callback */
+    bool is_busy;
+    uint8_t buffer[16 << 10];
+    size_t begin, end;
+    size_t direct;   /* of the read under way: how much goes straight to the payload's place */
+    size_t unproved; /* sealed bytes that have come since the peer last counted as heard */
+
+    /* The frame whose payload is coming: */
+    bool has_frame;
+    Wire__Frame frame;
+    Cursor payload; /* with no part, it is drained */
+    Channel *piece_of;
+    Parcel *parcel;
+    Bytes parcel_bytes;
+} Reader;
+
+typedef struct {
+    nng_aio *aio, *trial;
+    bool is_busy, owes_beat, owes_redial;
+    int rally_beat; /* that it owes, or 0 */
+    bool is_wanted; /* something that is queued cannot wait for company */
+    Queue queues[2];
+    /* The batch under way: headers and parcels, then at most one piece. */
+    Text staged;
+    size_t written;
+    Cursor payload;
+    Channel *piece_of;
+} Writer;
+
+struct Link {
+    LinkOptions options;
+    pthread_mutex_t lock;
+    pthread_cond_t is_quiet;
+    nng_stream *stream;
+    Seal *seal;         /* may be NULL. The busy reader and writer each use their half without the lock */
+    bool allows_trials; /* cancelling ends a TLS stream */
+    int callers;        /* threads that are using the stream without the lock */
+    LinkStatus status;
+
+    Arena arena;
+    Channel **channels; /* by number: the notices', then the plans'. NULL until used */
+    int channel_count;
+    VEC(Channel *) used;
+
+    bool is_aborted;
+    Error failure;
+    Transfer *finished; /* to be told, once the lock is released */
+    Reader reader;
+    Writer writer;
+};
+
+/* link.c */
+Channel *link_channel(Link *link, int number);
+/* NULL if there is no memory for it. */
+Parcel *parcel_take(Channel *channel, int64_t sequence, size_t size);
+void parcel_give_back(Channel *channel, Parcel *parcel);
+void parcels_push(Parcels *parcels, Parcel *parcel);
+/* Takes every step that the channel's state now allows. */
+void link_settle(Link *link, Channel *channel);
+void link_owe_ack(Link *link, Channel *channel, bool at_once);
+/* Closes the stream. With a `fault`, no other will help. */
+void link_break(Link *link, const char *fault);
+/* Both release the lock for as long as nng works on the stream. The first ends in the aio's callback, which
+ * wakes another thread even if nothing had to be waited for. The second moves what it can at once, and
+ * returns how much; errors are left for the first to find. */
+void link_call(Link *link, Request request, nng_aio *aio);
+size_t link_try(Link *link, Request request, nng_aio *trial);
+/* Releases the lock, and tells the finished transfers. */
+void link_unlock(Link *link);
+
+/* cursor.c */
+Cursor cursor_at(const Bytes *parts, size_t offset, size_t size);
+void cursor_advance(Cursor *cursor, size_t size);
+/* Both advance the cursor. */
+void cursor_read(Cursor *cursor, void *destination, size_t size);
+void cursor_write(Cursor *cursor, const void *source, size_t size);
+/* Appends to `iovs` until there are `most`, and returns how many bytes it added. */
+size_t cursor_list(Cursor cursor, nng_iov *iovs, unsigned *count, unsigned most);
+
+/* reader.c */
+void on_link_read(void *context);
+void reader_start(Link *link);
+
+/* writer.c */
+void on_link_written(void *context);
+void writer_enqueue(Link *link, QueueKind kind, Channel *channel);
+/* Makes sure that what is queued gets written. */
+void writer_wake(Link *link);
+/* Writes the next batch, if one is wanted, on this thread, which must have set the writer's `is_busy`. */
+void writer_go_on(Link *link);

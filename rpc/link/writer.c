@@ -1,0 +1,195 @@
+/* Gathers all that is queued into one write: acknowledgements, clearances and parcels first, then one piece
+ * of a large message, straight from its buffer. On a sealed stream the batch passes through the seal's
+ * buffer, a few records at a time. */
+#include "base/clock.h"
+#include "rpc/link/state.h"
+
+/* Small frames wait at most this long behind a large message, and a broken stream loses at most this much. */
+enum { LARGEST_PIECE = 2 << 20 };
+
+void writer_enqueue(Link *link, QueueKind kind, Channel *channel)
+{
+    Queue *queue = &link->writer.queues[kind];
+    if (channel->is_queued[kind])
+        return;
+    channel->is_queued[kind] = true;
+    channel->next[kind] = NULL;
+    *(queue->first ? &queue->last->next[kind] : &queue->first) = channel;
+    queue->last = channel;
+}
+
+static void dequeue(Writer *writer, QueueKind kind)
+{
+    Channel *first = writer->queues[kind].first;
+    first->is_queued[kind] = false;
+    writer->queues[kind].first = first->next[kind];
+}
+
+static void stage_header(Writer *writer, FrameKind kind, int channel, int64_t sequence, size_t offset,
+                         size_t size, bool wants_ack)
+{
+    Wire__Frame frame = WIRE__FRAME__INIT;
+    frame.kind = kind;
+    frame.has_channel = (frame.channel = (uint32_t)channel) != 0;
+    frame.has_sequence = (frame.sequence = sequence) != 0;
+    frame.has_offset = (frame.offset = offset) != 0;
+    frame.has_size = (frame.size = size) != 0;
+    frame.has_wants_ack = frame.wants_ack = wants_ack;
+    uint8_t bytes[1 + LARGEST_HEADER];
+    bytes[0] = (uint8_t)wire__frame__pack(&frame, bytes + 1);
+    text_append(&writer->staged, bytes, 1 + (size_t)bytes[0]);
+}
+
+static void stage_frames(Writer *writer, Channel *channel)
+{
+    const Transfer *recv = channel->recv;
+    if (channel->owes_ack)
+        stage_header(writer, FRAME_ACK, channel->number, channel->delivered, 0, 0, false);
+    if (channel->owes_clear && recv && recv->size > LARGEST_PARCEL)
+        stage_header(writer, FRAME_CLEAR, channel->number, recv->sequence, channel->received, 0, false);
+    channel->owes_ack = channel->owes_clear = false;
+    for (const Parcel *parcel = channel->unwritten; parcel; parcel = parcel->next) {
+        stage_header(writer, FRAME_PARCEL, channel->number, parcel->sequence, 0, parcel->size,
+                     parcel->wants_ack);
+        text_append(&writer->staged, parcel->bytes, parcel->size);
+    }
+    channel->unwritten = NULL;
+}
+
+/* Large messages go one after another, in the order in which they became ready. */
+static void stage_piece(Writer *writer)
+{
+    for (Channel *channel; (channel = writer->queues[QUEUE_PIECES].first); dequeue(writer, QUEUE_PIECES)) {
+        const Transfer *send = channel->send;
+        if (!send || channel->cleared != send->sequence || channel->sent >= send->size)
+            continue;
+        size_t size = (size_t)min_i64((int64_t)(send->size - channel->sent), LARGEST_PIECE);
+        stage_header(writer, FRAME_PIECE, channel->number, send->sequence, channel->sent, size, false);
+        writer->payload = cursor_at(send->parts.items, channel->sent, size);
+        writer->piece_of = channel;
+        channel->sent += size;
+        return;
+    }
+}
+
+static void end_batch(Link *link)
+{
+    Writer *writer = &link->writer;
+    Channel *channel = writer->piece_of;
+    writer->staged.size = writer->written = 0;
+    writer->payload = (Cursor){0};
+    writer->piece_of = NULL;
+    if (channel)
+        link_settle(link, channel);
+}
+
+static void stage_batch(Writer *writer)
+{
+    for (; writer->queues[QUEUE_FRAMES].first; dequeue(writer, QUEUE_FRAMES))
+        stage_frames(writer, writer->queues[QUEUE_FRAMES].first);
+    if (writer->owes_redial)
+        stage_header(writer, FRAME_REDIAL, 0, 0, 0, 0, false);
+    stage_piece(writer);
+    if (writer->rally_beat && !writer->piece_of) {
+        stage_header(writer, FRAME_HEARTBEAT, 0, writer->rally_beat, 0, 0, false);
+        writer->rally_beat = 0;
+    }
+    if (writer->owes_beat && !writer->staged.size)
+        stage_header(writer, FRAME_HEARTBEAT, 0, 0, 0, 0, false);
+    writer->owes_beat = writer->owes_redial = false;
+    writer->is_wanted = writer->piece_of && (writer->piece_of->next[QUEUE_PIECES] || writer->rally_beat);
+}
+
+static Request rest_of_batch(const Writer *writer)
+{
+    Request request = {.operation = nng_stream_send};
+    if (writer->written < writer->staged.size)
+        request.iovs[request.count++] =
+            (nng_iov){writer->staged.bytes + writer->written, writer->staged.size - writer->written};
+    cursor_list(writer->payload, request.iovs, &request.count, MOST_IOVS);
+    return request;
+}
+
+static void advance_batch(Writer *writer, size_t count)
+{
+    size_t staged = (size_t)min_i64((int64_t)count, (int64_t)(writer->staged.size - writer->written));
+    writer->written += staged;
+    cursor_advance(&writer->payload, count - staged);
+}
+
+static bool has_unsent_records(const Link *link)
+{
+    return link->seal && seal_unsent(link->seal).iov_len;
+}
+
+static Request next_write(const Link *link)
+{
+    return link->seal ? (Request){nng_stream_send, 1, {seal_unsent(link->seal)}}
+                      : rest_of_batch(&link->writer);
+}
+
+static void take_written(Link *link, size_t count)
+{
+    Writer *writer = &link->writer;
+    if (link->seal)
+        seal_mark_sent(link->seal, count);
+    else
+        advance_batch(writer, count);
+    if (!link->status.is_connected ||
+        (writer->written == writer->staged.size && !writer->payload.left && !has_unsent_records(link)))
+        end_batch(link);
+}
+
+/* Without the lock, so that neither the reader nor a device waits for the cipher. */
+static void seal_more(Link *link)
+{
+    Request rest = rest_of_batch(&link->writer);
+    link_unlock(link);
+    size_t count = seal_put(link->seal, rest.iovs, rest.count);
+    pthread_mutex_lock(&link->lock);
+    advance_batch(&link->writer, count);
+    if (!link->status.is_connected)
+        end_batch(link);
+}
+
+void writer_go_on(Link *link)
+{
+    Writer *writer = &link->writer;
+    for (int tries = 0;; tries++) {
+        bool is_full = tries && (link->seal ? has_unsent_records(link) : writer->staged.size > 0);
+        if (link->status.is_connected && !writer->staged.size && writer->is_wanted)
+            stage_batch(writer);
+        if (link->seal && writer->staged.size && !has_unsent_records(link))
+            seal_more(link);
+        writer->is_busy = writer->staged.size > 0;
+        if (!writer->is_busy)
+            return;
+        link->status.spoke_at = now_seconds();
+        if (is_full || tries == MOST_TRIES || !link->allows_trials)
+            break;
+        take_written(link, link_try(link, next_write(link), writer->trial));
+    }
+    link_call(link, next_write(link), writer->aio);
+}
+
+void on_link_written(void *context)
+{
+    Link *link = context;
+    pthread_mutex_lock(&link->lock);
+    if (nng_aio_result(link->writer.aio))
+        link_break(link, NULL);
+    take_written(link, nng_aio_count(link->writer.aio));
+    writer_go_on(link);
+    link_unlock(link);
+}
+
+/* An empty write that ends at once hands the work to one of nng's threads. */
+void writer_wake(Link *link)
+{
+    link->writer.is_wanted = true;
+    if (link->writer.is_busy || !link->status.is_connected)
+        return;
+    link->writer.is_busy = true;
+    if (nng_aio_begin(link->writer.aio))
+        nng_aio_finish(link->writer.aio, 0);
+}

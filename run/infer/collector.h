@@ -1,0 +1,22 @@
+/* Gathers the rows that a plan hands over, from whichever devices, into whole batches. */
+#pragma once
+
+#include "run/session.h"
+
+/* A Series that uses a collector may have this many orders under way. */
+enum { COLLECTED_BATCHES = 4 };
+
+typedef struct {
+    Setup *setup;
+    size_t *row_bytes; /* for each output */
+    char **rows;       /* for each output: [COLLECTED_BATCHES, batch size, row_bytes] */
+} Collector;
+
+/* What collector_make allocates, in the setup's arena. */
+double collector_bytes(const Setup *setup, IntVec outputs);
+Collector collector_make(Setup *setup, IntVec outputs);
+/* It also fills the state from the setup's weights. */
+Host collector_host(Collector *collector);
+
+/* Valid while the batch's outcome is being handled. */
+void *collected_row(const Collector *collector, int output, int64_t batch, int64_t row);

@@ -1,0 +1,29 @@
+/* How a classifier fares on each class. */
+#pragma once
+
+#include "base/json.h"
+#include "run/infer/collector.h"
+#include "run/infer/readout.h"
+
+/* With more, a confusion matrix is too large to read. */
+enum { MOST_CONFUSED_CLASSES = 20 };
+
+typedef struct {
+    Readout readout;
+    int64_t classes;
+    int64_t *samples, *predicted, *correct; /* for each class */
+    int64_t *matrix;                        /* [true class, predicted class], or NULL */
+} Confusion;
+typedef VEC(Confusion) ConfusionVec;
+
+/* One for each value that is judged as a sample's class, which `outputs` then lists. In the setup's arena. */
+ConfusionVec confusions_make(Setup *setup, IntVec *outputs);
+/* `scratch` is the `eval` dataset's. */
+void confusions_add(ConfusionVec confusions, const Collector *collector, const Order *order, void *scratch);
+
+/* NaN where they have nothing to count. */
+double confusion_precision(const Confusion *confusion, int64_t number);
+double confusion_recall(const Confusion *confusion, int64_t number);
+
+/* [{"output", "target", "classes": [{"name", "samples", "precision", "recall"}], "confusion": [[…]]}] */
+Json *confusions_to_json(Setup *setup, ConfusionVec confusions);

@@ -1,0 +1,81 @@
+#include "run/infer/data_flag.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/file.h"
+
+/* The input that the entry starts with, or NONE. */
+static int named_input(const DataSpec *spec, const char *entry)
+{
+    size_t length = strcspn(entry, "=");
+    for (int input = 0; entry[length] && input < spec->inputs.count; input++)
+        if (strlen(spec->inputs.items[input].name) == length &&
+            !memcmp(spec->inputs.items[input].name, entry, length))
+            return input;
+    return NONE;
+}
+
+const char *data_entry_path(const DataSpec *spec, const char *entry)
+{
+    return named_input(spec, entry) == NONE ? entry : strchr(entry, '=') + 1;
+}
+
+static bool replace_by_arrays(Setup *setup, StringVec entries, Error *error)
+{
+    DataSpec *spec = &setup->model->data;
+    const bool *is_fed = setup_fed_inputs(setup);
+    DataFile *files = arena_new(&setup->arena, DataFile, spec->inputs.count);
+    vec_each (const char *, entry, entries) {
+        int input = named_input(spec, *entry);
+        const char *path = data_entry_path(spec, *entry);
+        for (int k = 0; input == NONE && k < spec->inputs.count; k++)
+            input = is_fed[k] ? k : NONE;
+        if (input == NONE || files[input].path)
+            return fail(error, STATUS_USAGE, "--data %s: say which input it is for, once, as INPUT=PATH",
+                        *entry);
+        files[input].path = path;
+    }
+    for (int input = 0; input < spec->inputs.count; input++)
+        if (is_fed[input] && !files[input].path)
+            return fail(error, STATUS_USAGE, "the output also needs the input '%s'; add --data %s=PATH",
+                        spec->inputs.items[input].name, spec->inputs.items[input].name);
+    spec->sources[SPLIT_EVAL] = (SourceSpec){SOURCE_ARRAYS, .arrays = files};
+    return true;
+}
+
+/* A net that was trained on arrays may be given a photo or a table, and the other way round. */
+static SourceKind kind_of_path(const char *path, SourceKind usual)
+{
+    static const struct {
+        const char *pattern;
+        SourceKind kind;
+    } endings[] = {
+        {"*.npy?(.gz)", SOURCE_ARRAYS}, {"*.[ct]sv?(.gz)", SOURCE_CSV}, {"*.@(jpg|jpeg|png)", SOURCE_IMAGES}};
+    if (usual == SOURCE_TEXT || usual == SOURCE_TOKENS)
+        return usual;
+    if (path_is_folder(path) && usual != SOURCE_CSV)
+        return SOURCE_IMAGES;
+    for (int k = 0; k < COUNT_OF(endings); k++)
+        if (!fnmatch(endings[k].pattern, path, FNM_CASEFOLD | FNM_EXTMATCH))
+            return endings[k].kind;
+    return usual >= SOURCE_CSV ? usual : SOURCE_ARRAYS;
+}
+
+bool replace_eval_data(Setup *setup, StringVec entries, Error *error)
+{
+    if (!entries.count)
+        return true;
+    SourceSpec *sources = setup->model->data.sources;
+    SourceSpec usual = sources[sources[SPLIT_EVAL].kind >= SOURCE_CSV ? SPLIT_EVAL : SPLIT_TRAIN];
+    const char *path = entries.items[0];
+    SourceKind kind =
+        named_input(&setup->model->data, path) == NONE ? kind_of_path(path, usual.kind) : SOURCE_ARRAYS;
+    if (kind == SOURCE_ARRAYS)
+        return replace_by_arrays(setup, entries, error);
+    sources[SPLIT_EVAL] =
+        (SourceSpec){kind, .file = {.path = path}, .delimiter = usual.delimiter, .decimal = usual.decimal,
+                     .has_format1_rows = usual.has_format1_rows && kind >= SOURCE_TEXT};
+    return entries.count == 1 || fail(error, STATUS_USAGE, "--data takes one %s; give it once",
+                                      kind == SOURCE_IMAGES ? "picture, or one folder of them" : "file");
+}

@@ -1,0 +1,120 @@
+#include "run/infer/language_model.h"
+
+#include "graph/ops/ops.h"
+
+/* `outputs` may name probabilities, so the loss knows better where the logits are. */
+static ValueId find_logits(const Net *net)
+{
+    vec_each (const Node, node, net->block.nodes)
+        if (node->op == &op_cross_entropy)
+            return node->in.items[0];
+    return net->outputs.items[0].value;
+}
+
+/* Walks back from the logits. `first_read` is an input that they need, and `second_read` another. */
+static bool trace_logits(const Net *net, ValueId logits, int *first_read, int *second_read, Error *error)
+{
+    Arena scratch = {0};
+    bool *is_needed = arena_new(&scratch, bool, net->block.values.count), ok = true;
+    is_needed[logits] = true;
+    for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
+        const Node *node = &net->block.nodes.items[id];
+        if (!node->out.count || !is_needed[node->out.items[0]])
+            continue;
+        vec_each (const int, input, node->in)
+            is_needed[*input] = true;
+        if (node->op == &op_attention && !node_flag(node, "causal"))
+            ok = fail_at(error, net->layers.items[id].span,
+                         "generate needs a causal language model, but '%s' lets a position see later ones; "
+                         "train the net with causal: true",
+                         node->name);
+        if (id < net->input_count) {
+            *second_read = *first_read;
+            *first_read = id;
+        }
+    }
+    arena_free(&scratch);
+    return ok;
+}
+
+static Span span_of(const Net *net, ValueId value)
+{
+    vec_each (const Node, node, net->block.nodes)
+        if (ints_find(node->out, value) != NONE)
+            return net->layers.items[node->layer].span;
+    return (Span){0};
+}
+
+bool language_model_find(const Net *net, LanguageModel *found, Error *error)
+{
+    ValueId id = find_logits(net);
+    const Value *logits = &net->block.values.items[id];
+    int input = NONE, other = NONE;
+    bool is_causal = trace_logits(net, id, &input, &other, error);
+    if (input == NONE || other != NONE)
+        return fail_at(
+            error, span_of(net, id),
+            "generate needs a language model, which reads just one input of tokens, but '%s' reads "
+            "%s; use `dfrun predict` for this net",
+            logits->name, input == NONE ? "none" : "several");
+    const Value *tokens = node_output(&net->block, &net->block.nodes.items[input], 0);
+    if (!tokens->classes || tokens->shape.rank != 2)
+        return fail_at(
+            error, net->layers.items[input].span,
+            "generate needs a language model, whose input is {shape: [LENGTH], classes: COUNT}, but "
+            "'%s' holds %s %s; use `dfrun predict` for this net",
+            tokens->name, tokens->classes ? "classes" : "floats",
+            format_shape(shape_of_sample(tokens->shape)).text);
+    int64_t window = tokens->shape.dims[1];
+    if (logits->classes || logits->shape.rank != 3 || logits->shape.dims[1] != window ||
+        logits->shape.dims[2] > INT32_MAX)
+        return fail_at(
+            error, span_of(net, id),
+            "generate needs a language model, which gives logits for each position, %s, but '%s' is "
+            "%s; use `dfrun predict` for this net",
+            format_shape(SHAPE(window, tokens->classes)).text, logits->name,
+            format_shape(shape_of_sample(logits->shape)).text);
+    *found = (LanguageModel){input, id, (int)window, (int)logits->shape.dims[2],
+                             (int)min_i64(logits->shape.dims[2], tokens->classes)};
+    return is_causal;
+}
+
+static bool have_same_state(const Net *a, const Net *b)
+{
+    for (int k = 0; a->state.count == b->state.count && k < a->state.count; k++)
+        if (!shape_equal(a->state.items[k].shape, b->state.items[k].shape))
+            return false;
+    return a->state.count == b->state.count;
+}
+
+/* NULL, with the model as it was, if some shape or parameter depends on the window's length. */
+static Net *build_shorter(Setup *setup, LanguageModel *model, int64_t positions)
+{
+    InputSpecVec *inputs = &setup->model->data.inputs;
+    InputSpec *as_written = inputs->items;
+    inputs->items = arena_copy(&setup->model->arena, as_written, (size_t)inputs->count * sizeof *as_written);
+    vec_each (InputSpec, input, *inputs)
+        if (shape_equal(input->shape, SHAPE(model->window)))
+            input->shape = SHAPE(positions);
+    Error ignored;
+    LanguageModel shorter;
+    Net *net = model_build_net(setup->model, NULL, &ignored);
+    if (net && have_same_state(net, setup->net) && language_model_find(net, &shorter, &ignored)) {
+        *model = shorter;
+        return net;
+    }
+    inputs->items = as_written;
+    return NULL;
+}
+
+bool language_model_narrow(Setup *setup, LanguageModel *model, int64_t positions, Error *error)
+{
+    Recipe *recipe = &setup->model->recipe;
+    recipe->batch_size = recipe->microbatches = 1;
+    Net *net = positions < model->window ? build_shorter(setup, model, positions) : NULL;
+    setup->net = net ? net : model_build_net(setup->model, NULL, error);
+    if (!setup->net)
+        return false;
+    setup->blueprint = blueprint_make(&setup->arena, setup->net, recipe, &setup->model->placement, error);
+    return setup->blueprint != NULL;
+}

@@ -1,0 +1,356 @@
+/* The two nets are walked backwards together, from the nodes that must correspond: those with the same state,
+ * the losses and metrics, and outputs of the same name. So other names, and nodes added at the end, are free.
+ */
+#include "run/infer/model_match.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "data/learned.h"
+#include "data/name_order.h"
+#include "graph/ops/ops.h"
+#include "run/identity.h"
+
+typedef struct {
+    const Net *net;
+    const DataSpec *data;
+    NodeId *maker; /* by value; NONE for state */
+} Side;
+
+typedef struct {
+    NodeId now, then;
+} Pair;
+
+typedef struct {
+    Arena arena;
+    const Setup *setup;
+    bool gives_scores;
+    const bool *is_needed; /* by value of the present net */
+    Side now, then;
+    VEC(Pair) pairs; /* all that are to be compared, each once */
+    Map seen;
+    Error *error;
+} Match;
+
+static Side side_make(Arena *arena, const Net *net, const DataSpec *data)
+{
+    Side side = {net, data, arena_new(arena, NodeId, net->block.values.count)};
+    memset(side.maker, 0xFF, (size_t)net->block.values.count * sizeof *side.maker);
+    for (NodeId id = 0; id < net->block.nodes.count; id++)
+        vec_each (const int, value, net->block.nodes.items[id].out)
+            side.maker[*value] = id;
+    return side;
+}
+
+static const Node *node_at(Side side, NodeId id)
+{
+    return &side.net->block.nodes.items[id];
+}
+
+static bool refuse(const Match *match, NodeId id, const char *what, const char *was, const char *is)
+{
+    const char *path = match->setup->origin.path;
+    error_set_at(match->error, STATUS_FILE, match->now.net->layers.items[id].span,
+                 "%s was trained with another model: %.200s was %.300s; now it is %.300s", path, what, was,
+                 is);
+    error_add_line(match->error,
+                   "name the run's folder in place of the model, or repeat the training's --set");
+    error_add_line(match->error, "to change this on purpose, do it with --set");
+    return false;
+}
+
+static const char *keep_text(Match *match, Text *text)
+{
+    const char *kept = arena_string(&match->arena, text_string(text));
+    text_free(text);
+    return kept;
+}
+
+static bool compare_names(Match *match, NodeId id, const char *kind, StringVec now, StringVec then)
+{
+    int other = now.count && then.count ? first_other_name(&match->arena, now, then) : NONE;
+    return other == NONE ||
+           refuse(match, id,
+                  label_printf("%s %d of input '%s'", kind, other + 1, node_at(match->now, id)->name).text,
+                  other < then.count ? label_printf("'%s'", then.items[other]).text : "absent",
+                  other < now.count ? label_printf("'%s'", now.items[other]).text : "absent");
+}
+
+static StringVec columns_of(Match *match, const DataSpec *data, const InputSpec *input)
+{
+    StringVec columns = input->columns;
+    if (!columns.count && reads_table(data))
+        vec_push(&match->arena, &columns, input->name);
+    return columns;
+}
+
+/* A model that refuses or drops empty cells gives no other result for them, only none. */
+static const char *input_text(Match *match, const InputSpec *input, const InputSpec *other)
+{
+    Text text = {0};
+    describe_input(&text, input);
+    describe_background(&text, input);
+    if (input->missing == MISSING_NUMBER && other->missing > MISSING_DROP)
+        text_printf(&text, " missing=%.17g", input->fills.items[0]);
+    return keep_text(match, &text);
+}
+
+static bool compare_inputs(Match *match, Pair pair)
+{
+    const InputSpec *now = &match->now.data->inputs.items[pair.now];
+    const InputSpec *then = &match->then.data->inputs.items[pair.then];
+    const char *is = input_text(match, now, then), *was = input_text(match, then, now);
+    return compare_names(match, pair.now, "column", columns_of(match, match->now.data, now),
+                         columns_of(match, match->then.data, then)) &&
+           compare_names(match, pair.now, "class", now->class_names, then->class_names) &&
+           (!strcmp(is, was) || refuse(match, pair.now, label_printf("input '%s'", now->name).text, was, is));
+}
+
+/* What only steers training, or only chooses what is reported, is left out. */
+static const char *node_text(Match *match, const Node *node)
+{
+    Text text = {0};
+    text_printf(&text, "%s", node->op->name);
+    if (node->op->role == ROLE_LAYER || (node->op->role == ROLE_LOSS && match->gives_scores))
+        describe_attributes(&text, node, "momentum");
+    return keep_text(match, &text);
+}
+
+static ValueId skip_copies(Side side, ValueId value)
+{
+    for (;;) {
+        const Op *op = side.maker[value] == NONE ? NULL : node_at(side, side.maker[value])->op;
+        if (op != &op_dropout && op != &op_identity && op != &op_copy && op != &op_stop_gradient)
+            return value;
+        value = node_at(side, side.maker[value])->in.items[0];
+    }
+}
+
+static void add_pair(Match *match, Pair pair)
+{
+    if (pair.now == NONE || pair.then == NONE || map_get_bytes(&match->seen, &pair, sizeof pair) != NONE)
+        return;
+    map_put_bytes(&match->arena, &match->seen, arena_copy(&match->arena, &pair, sizeof pair), sizeof pair, 0);
+    vec_push(&match->arena, &match->pairs, pair);
+}
+
+static void add_values(Match *match, ValueId now, ValueId then)
+{
+    if (then != NONE)
+        add_pair(match, (Pair){match->now.maker[skip_copies(match->now, now)],
+                               match->then.maker[skip_copies(match->then, then)]});
+}
+
+static const char *operand_text(Match *match, Side side, const Node *node, int index)
+{
+    if (index >= node->in.count)
+        return "absent";
+    ValueId value = skip_copies(side, node->in.items[index]);
+    const char *name = side.net->block.values.items[value].name;
+    return side.maker[value] == NONE
+               ? arena_printf(&match->arena, "'%s'", name)
+               : arena_printf(&match->arena, "'%s' (%s)", name, node_at(side, side.maker[value])->op->name);
+}
+
+/* Which state a node has, and so whether it is the same layer, shows in its operands' names. */
+static bool operands_correspond(const Match *match, ValueId now, ValueId then)
+{
+    NodeId now_maker = match->now.maker[now], then_maker = match->then.maker[then];
+    if (now_maker == NONE || then_maker == NONE)
+        return now_maker == then_maker && !strcmp(match->now.net->block.values.items[now].name,
+                                                  match->then.net->block.values.items[then].name);
+    const Node *is = node_at(match->now, now_maker), *was = node_at(match->then, then_maker);
+    return is->op == was->op && (is->op != &op_input || !strcmp(is->name, was->name));
+}
+
+static bool compare_nodes(Match *match, Pair pair)
+{
+    const Node *now = node_at(match->now, pair.now), *then = node_at(match->then, pair.then);
+    if (now->op == &op_input && then->op == &op_input)
+        return compare_inputs(match, pair);
+    const char *is = node_text(match, now), *was = node_text(match, then);
+    if (strcmp(is, was) != 0)
+        return refuse(match, pair.now, label_printf("'%s'", now->name).text, was, is);
+    for (int k = 0; k < max_i64(now->in.count, then->in.count); k++) {
+        if (k >= min_i64(now->in.count, then->in.count) ||
+            !operands_correspond(match, skip_copies(match->now, now->in.items[k]),
+                                 skip_copies(match->then, then->in.items[k])))
+            return refuse(match, pair.now, label_printf("what '%s' reads", now->name).text,
+                          operand_text(match, match->then, then, k), operand_text(match, match->now, now, k));
+        add_values(match, now->in.items[k], then->in.items[k]);
+    }
+    return true;
+}
+
+static IntVec nodes_with_role(Match *match, Side side, OpRole role)
+{
+    IntVec nodes = {0};
+    for (NodeId id = 0; id < side.net->block.nodes.count; id++)
+        if (node_at(side, id)->op->role == role)
+            vec_push(&match->arena, &nodes, id);
+    return nodes;
+}
+
+/* By name, or else losses in order. A loss also says what its prediction means, and in which units. */
+static void add_judges(Match *match, OpRole role)
+{
+    IntVec now = nodes_with_role(match, match->now, role), then = nodes_with_role(match, match->then, role);
+    for (int k = 0; k < now.count; k++) {
+        const Node *judge = node_at(match->now, now.items[k]);
+        ValueId namesake = net_find_value(match->then.net, judge->name);
+        NodeId other = namesake != NONE                               ? match->then.maker[namesake]
+                       : role == ROLE_LOSS && now.count == then.count ? then.items[k]
+                                                                      : NONE;
+        if (match->is_needed[judge->in.items[0]] && (match->gives_scores || role == ROLE_LOSS))
+            add_pair(match, (Pair){now.items[k], other});
+    }
+}
+
+static void add_anchors(Match *match, IntVec outputs)
+{
+    const Net *net = match->now.net, *trained = match->then.net;
+    vec_each (const StateTensor, tensor, net->state) {
+        const Node *owner = node_at(match->now, tensor->layer);
+        int other = net_find_state(trained, tensor->name);
+        if (other != NONE && owner->out.count && match->is_needed[owner->out.items[0]])
+            add_pair(match, (Pair){tensor->layer, trained->state.items[other].layer});
+    }
+    add_judges(match, ROLE_LOSS);
+    add_judges(match, ROLE_METRIC);
+    vec_each (const NamedValue, named, net->names)
+        if (ints_find(outputs, named->value) != NONE)
+            add_values(match, named->value, net_find_value(trained, named->name));
+}
+
+static Net *build_trained(const Setup *setup, OverrideVec overrides, Model **model, Error *error)
+{
+    const Provenance *origin = &setup->origin;
+    model_free(*model);
+    *model = model_parse(origin->path, origin->model, overrides, NULL, error);
+    return *model && provenance_apply(origin, *model, error) ? model_build_net(*model, NULL, error) : NULL;
+}
+
+/* Under format 1 the text is the folder's model.yaml, which may have been edited since. */
+static bool has_true_model(const Setup *setup)
+{
+    const Provenance *origin = &setup->origin;
+    if (!origin->model || !origin->layers || !origin->rows.is_format1)
+        return origin->model != NULL;
+    Model *model = NULL;
+    Error ignored;
+    Net *net = build_trained(setup, (OverrideVec){0}, &model, &ignored);
+    Json *layers = net ? identity_of_layers(net) : NULL;
+    bool is_true = layers && json_same(layers, origin->layers);
+    json_free(layers);
+    model_free(model);
+    return is_true;
+}
+
+static bool compare_with_trained(Match *match, OverrideVec overrides, IntVec outputs)
+{
+    Model *model = NULL;
+    Error reason;
+    Net *net = build_trained(match->setup, overrides, &model, &reason);
+    /* The flags may be for a file that has been rearranged since. */
+    net = net ? net : build_trained(match->setup, (OverrideVec){0}, &model, &reason);
+    bool ok = net || fail(match->error, STATUS_FILE,
+                          "%s records a model that this dfrun cannot read; use a newer dfrun, or restore the "
+                          "file: %.1000s",
+                          match->setup->origin.path, reason.message);
+    if (ok) {
+        match->then = side_make(&match->arena, net, &model->data);
+        add_anchors(match, outputs);
+    }
+    for (int k = 0; ok && k < match->pairs.count; k++)
+        ok = compare_nodes(match, match->pairs.items[k]);
+    model_free(model);
+    return ok;
+}
+
+/* The layers of the model's file, without the flags. NULL if it makes no net by itself. */
+static Json *layers_as_written(const Setup *setup)
+{
+    Error ignored;
+    Model *model = model_read(setup->model->path, (OverrideVec){0}, NULL, &ignored);
+    Net *net = model && provenance_apply(&setup->origin, model, &ignored)
+                   ? model_build_net(model, NULL, &ignored)
+                   : NULL;
+    Json *layers = net ? identity_of_layers(net) : NULL;
+    model_free(model);
+    return layers;
+}
+
+static bool compare_learned_names(Match *match, NodeId id, OverrideVec overrides)
+{
+    const InputSpec *input = &match->now.data->inputs.items[id];
+    const Json *learned = match->setup->origin.learned;
+    Label pattern = label_printf("inputs.%s[.=]*", input->name);
+    vec_each (const Override, override, overrides)
+        if (!fnmatch(pattern.text, override->assignment, 0))
+            return true;
+    return compare_names(match, id, "column", input->columns,
+                         learned_names(&match->arena, learned, "columns", input)) &&
+           compare_names(match, id, "class", input->class_names,
+                         learned_names(&match->arena, learned, "classes", input));
+}
+
+/* Weights of format 1 without their model know only their names, and their layers in order. A layer that the
+ * flags have changed is wanted. */
+static bool compare_with_layers(Match *match, OverrideVec overrides)
+{
+    const Json *trained = match->setup->origin.layers;
+    const Net *net = match->now.net;
+    Json *layers = identity_of_layers(net);
+    Json *written = trained && overrides.count ? layers_as_written(match->setup) : json_clone(layers);
+    const char *key = json_next_key(trained, NULL);
+    bool ok = true;
+    for (NodeId id = 0; ok && id < net->block.nodes.count; id++) {
+        const Node *node = node_at(match->now, id);
+        const Json *is = json_member(layers, node->name), *was = is && key ? json_member(trained, key) : NULL;
+        key = was ? json_next_key(trained, key) : key;
+        if (!node->out.count || !match->is_needed[node->out.items[0]])
+            continue;
+        if (id < net->input_count)
+            ok = compare_learned_names(match, id, overrides);
+        else if (json_as_text(was) && !json_same(is, was) && json_same(is, json_member(written, node->name)))
+            ok =
+                refuse(match, id, label_printf("'%s'", node->name).text, json_as_text(was), json_as_text(is));
+    }
+    json_free(written);
+    json_free(layers);
+    return ok;
+}
+
+static bool check_model(Setup *setup, IntVec roots, bool gives_scores, Error *error)
+{
+    Match match = {.setup = setup, .gives_scores = gives_scores, .error = error};
+    bool *is_needed = arena_new(&match.arena, bool, setup->net->block.values.count);
+    vec_each (const int, root, roots)
+        is_needed[*root] = true;
+    net_mark_ancestors(setup->net, is_needed);
+    match.is_needed = is_needed;
+    match.now = side_make(&match.arena, setup->net, &setup->model->data);
+    OverrideVec overrides = {0};
+    vec_each (const Override, override, setup->overrides)
+        if (override_reaches_net(*override))
+            vec_push(&match.arena, &overrides, *override);
+    bool ok = has_true_model(setup)
+                  ? compare_with_trained(&match, overrides, gives_scores ? (IntVec){0} : roots)
+                  : compare_with_layers(&match, overrides);
+    arena_free(&match.arena);
+    return ok;
+}
+
+bool check_model_for(Setup *setup, IntVec outputs, Error *error)
+{
+    return check_model(setup, outputs, false, error);
+}
+
+bool check_model_for_scores(Setup *setup, Error *error)
+{
+    IntVec scores = {0};
+    vec_each (const Node, node, setup->net->block.nodes)
+        if (op_is_reported(node->op))
+            vec_push(&setup->arena, &scores, node->out.items[0]);
+    return check_model(setup, scores, true, error);
+}

@@ -1,0 +1,234 @@
+#include "run/infer/predict.h"
+
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/printable.h"
+#include "data/name_order.h"
+#include "formats/npy_writer.h"
+#include "run/held_out.h"
+#include "run/infer/data_flag.h"
+#include "run/infer/evaluate.h"
+#include "run/infer/model_match.h"
+#include "run/infer/prediction_table.h"
+#include "run/placement.h"
+
+typedef struct {
+    Sweep sweep;
+    Collector collector;
+    /* One of these three takes the results. */
+    NpyWriter *array;
+    AtomicFile *file;
+    FILE *stream;
+    PredictionTable table;
+    Text text; /* not yet written */
+} Prediction;
+
+static bool find_output(const Net *net, const char *name, ValueId *value, Error *error)
+{
+    *value = net_find_value(net, name);
+    if (*value != NONE)
+        return net->block.values.items[*value].kind == VALUE_ROWS ||
+               fail(error, STATUS_USAGE,
+                    "--output '%s' has no value for each sample; name a layer or an input, or use `dfrun "
+                    "eval` "
+                    "for losses and metrics",
+                    name);
+    Suggestion suggestion = {.wrong = name};
+    vec_each (const NamedValue, named, net->names)
+        suggest(&suggestion, named->name);
+    error_set(error, STATUS_USAGE, "--output: the net has no node or input '%s'%s", name,
+              did_you_mean(&suggestion).text);
+    error_add_line(error, "`dfrun check` lists the nodes");
+    return false;
+}
+
+bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, Error *error)
+{
+    *request = (PlanRequest){.kind = PLAN_PREDICT};
+    vec_each (const char *, name, outputs) {
+        ValueId value;
+        if (!find_output(setup->net, *name, &value, error))
+            return false;
+        ints_add_once(&setup->arena, &request->outputs, value);
+    }
+    for (int k = 0; !outputs.count && k < setup->net->outputs.count; k++)
+        ints_add_once(&setup->arena, &request->outputs, setup->net->outputs.items[k].value);
+    return request->outputs.count ||
+           fail(error, STATUS_USAGE, "the model has no outputs; name one with --output");
+}
+
+bool check_output_units(const Setup *setup, IntVec outputs, Error *error)
+{
+    vec_each (const int, output, outputs) {
+        Readout readout = readout_of(setup->net, *output);
+        const InputSpec *target =
+            readout.kind == READOUT_QUANTITY ? &setup->model->data.inputs.items[readout.target] : NULL;
+        if (!target || !target->standardize ||
+            json_member(json_member(setup->origin.learned, "standardize"), target->name))
+            continue;
+        error_set_at(
+            error, STATUS_FILE, target->span,
+            "the weights hold no mean and deviation of '%s', so its predictions have no units; write "
+            "its `mean` and `std` in place of `standardize`",
+            target->name);
+        return false;
+    }
+    return true;
+}
+
+static bool check_output_order(const Setup *setup, IntVec outputs, Error *error)
+{
+    vec_each (const int, output, outputs) {
+        Readout readout = readout_of(setup->net, *output);
+        int input = readout.target == NONE ? readout.value->input : readout.target;
+        if (input != NONE &&
+            !check_listed_order(&setup->model->data.inputs.items[input], "a raw output", error))
+            return false;
+    }
+    return true;
+}
+
+static bool is_array_name(const char *path)
+{
+    size_t length = path ? strlen(path) : 0;
+    return length >= 4 && !strcasecmp(path + length - 4, ".npy");
+}
+
+static bool check_array_fits(const PredictOptions *options, PlanRequest request, Error *error)
+{
+    const char *path = options->destination;
+    if (!is_array_name(path))
+        return true;
+    if (options->kept_columns.count)
+        return fail(error, STATUS_USAGE,
+                    "%s holds only numbers, so it cannot --keep a column; write to a .csv file", path);
+    return request.outputs.count == 1 ||
+           fail(error, STATUS_USAGE,
+                "%s holds one tensor, but there are %d outputs; choose one with --output", path,
+                request.outputs.count);
+}
+
+static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
+{
+    SourceSpec *sources = setup->model->data.sources, *source = &sources[SPLIT_EVAL];
+    if (!replace_eval_data(setup, options->data, error))
+        return false;
+    if (source->kind == SOURCE_ABSENT)
+        return fail(error, STATUS_USAGE,
+                    "the model has no data.eval to predict for; add one, or give --data PATH");
+    if (options->kept_columns.count &&
+        (source->kind == SOURCE_HOLDOUT ? &sources[SPLIT_TRAIN] : source)->kind != SOURCE_CSV)
+        return fail(error, STATUS_USAGE,
+                    "--keep copies a column of a table, but this data is no CSV file; remove it");
+    /* A holdout has the rows that it had in training, and so none with gaps. */
+    source->keeps_every_row = source->kind != SOURCE_HOLDOUT;
+    setup->kept_columns = options->kept_columns;
+    return setup_data(setup, PLAN_PREDICT, error) && check_holdout_is_unseen(setup, error);
+}
+
+/* The rows that `missing: drop` leaves without results become NaN, or -1 among integers. */
+static bool write_array_rows(const Prediction *prediction, const Order *order, Error *error)
+{
+    const Collector *collector = &prediction->collector;
+    for (int64_t index = 0; index < order->valid_rows; index++)
+        if (dataset_row_has_gap(collector->setup->data[SPLIT_EVAL],
+                                order->batch * prediction->sweep.batch_size + index))
+            memset(collected_row(collector, 0, order->batch, index), 0xFF, collector->row_bytes[0]);
+    return npy_writer_append(prediction->array, collected_row(collector, 0, order->batch, 0),
+                             order->valid_rows, error);
+}
+
+/* A pipe or a file gets users' text as it is, but a terminal must not obey it. */
+static bool show_rows(const char *rows, size_t size, FILE *stream)
+{
+    Text shown = {0};
+    if (isatty(fileno(stream)))
+        append_printable(&shown, rows, size);
+    else
+        text_append(&shown, rows, size);
+    bool ok = fwrite(text_string(&shown), 1, shown.size, stream) == shown.size && !fflush(stream);
+    text_free(&shown);
+    return ok;
+}
+
+static bool write_batch(void *context, const Outcome *outcome, Error *error)
+{
+    Prediction *prediction = context;
+    if (prediction->array)
+        return write_array_rows(prediction, &outcome->order, error);
+    Text *text = &prediction->text;
+    prediction_table_add(&prediction->table, &prediction->collector, &outcome->order, text);
+    size_t size = text->size;
+    text->size = 0;
+    if (prediction->file)
+        return atomic_write(prediction->file, text->bytes, size, error);
+    if (show_rows(text->bytes, size, prediction->stream))
+        return true;
+    if (errno != EPIPE)
+        return fail(error, STATUS_FILE, "cannot write the predictions: %s", strerror(errno));
+    /* The reader has left, as `head` does: no failure, but no reason to go on either. */
+    clearerr(prediction->stream);
+    prediction->sweep.rows = 0;
+    return true;
+}
+
+static bool sweep_into(Prediction *prediction, const Launch *launch, Error *error)
+{
+    Setup *setup = prediction->collector.setup;
+    Crew *crew = crew_open(setup, launch, collector_host(&prediction->collector), false, error);
+    if (!crew)
+        return false;
+    prediction->sweep = sweep_make(crew, setup, PLAN_PREDICT);
+    bool ok = crew_run_once(crew, PLAN_LOAD, error) &&
+              crew_run(crew, (Series){sweep_next, write_batch, prediction, COLLECTED_BATCHES}, error) &&
+              crew_write_trace(crew, error);
+    crew_close(crew);
+    return ok;
+}
+
+static bool predict_array(Prediction *prediction, const Launch *launch, const char *path, ElementType type,
+                          Shape shape, Error *error)
+{
+    prediction->array = npy_writer_open(path, type, shape, error);
+    if (prediction->array && sweep_into(prediction, launch, error))
+        return npy_writer_commit(prediction->array, error);
+    npy_writer_abandon(prediction->array);
+    return false;
+}
+
+static bool predict_table(Prediction *prediction, const Launch *launch, const char *path, IntVec outputs,
+                          Error *error)
+{
+    if (path && !(prediction->file = atomic_open(path, error)))
+        return false;
+    prediction->table = prediction_table_begin(prediction->collector.setup, outputs, &prediction->text);
+    bool ok = sweep_into(prediction, launch, error);
+    text_free(&prediction->text);
+    if (path && !ok)
+        atomic_abandon(prediction->file);
+    return ok && (!path || atomic_commit(prediction->file, error));
+}
+
+bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *options, Shape *written,
+                    Error *error)
+{
+    PlanRequest request;
+    if (!prediction_request(setup, options->outputs, &request, error) ||
+        !check_array_fits(options, request, error) || !plan_to_run(setup, launch, request, error) ||
+        !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
+        !setup_trained_weights(setup, error) || !check_model_for(setup, request.outputs, error) ||
+        !(is_array_name(options->destination) ? check_output_order
+                                              : check_output_units)(setup, request.outputs, error) ||
+        !open_data(setup, options, error))
+        return false;
+    const Value *output = &setup->net->block.values.items[request.outputs.items[0]];
+    *written = shape_with_rows(dataset_rows(setup->data[SPLIT_EVAL]), shape_of_sample(output->shape));
+    Prediction prediction = {.collector = collector_make(setup, request.outputs), .stream = options->stream};
+    return is_array_name(options->destination)
+               ? predict_array(&prediction, launch, options->destination, output->type, *written, error)
+               : predict_table(&prediction, launch, options->destination, request.outputs, error);
+}

@@ -1,0 +1,51 @@
+#include "run/infer/sampling.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/arena.h"
+
+typedef struct {
+    int token;
+    float logit;
+} Candidate;
+
+static int compare_likeliest_first(const void *a, const void *b)
+{
+    const Candidate *left = a, *right = b;
+    return left->logit > right->logit ? -1 : left->logit < right->logit ? 1 : left->token - right->token;
+}
+
+static double weight_of(Candidate candidate, float highest, double temperature)
+{
+    return exp(((double)candidate.logit - highest) / temperature);
+}
+
+int sample_token(Sampling sampling, const float *logits, int count, RandomKey draw)
+{
+    int best = 0;
+    for (int k = 1; k < count; k++)
+        best = logits[k] > logits[best] ? k : best;
+    if (sampling.temperature == 0)
+        return best;
+
+    Candidate *candidates = allocate((size_t)count, sizeof *candidates);
+    for (int k = 0; k < count; k++)
+        candidates[k] = (Candidate){k, logits[k]};
+    if (sampling.top_k && sampling.top_k < count) {
+        qsort(candidates, (size_t)count, sizeof *candidates, compare_likeliest_first);
+        count = (int)sampling.top_k;
+    }
+    double total = 0, passed = 0;
+    for (int k = 0; k < count; k++)
+        total += weight_of(candidates[k], logits[best], sampling.temperature);
+    /* All 53 bits, since most tokens of a large vocabulary are rarer than one step of a float. */
+    double goal = (double)(mix64(draw) >> 11) * 0x1p-53 * total;
+    int chosen = best;
+    for (int k = 0; k < count && passed <= goal; k++) {
+        passed += weight_of(candidates[k], logits[best], sampling.temperature);
+        chosen = passed > goal ? candidates[k].token : best;
+    }
+    free(candidates);
+    return chosen;
+}

@@ -1,0 +1,26 @@
+/* The `bench` command: whole training steps on one synthetic batch. */
+#pragma once
+
+#include "run/session.h"
+
+typedef struct {
+    int64_t steps; /* to time; 0: as many as fit in about a second */
+    bool wants_profile;
+} BenchmarkOptions;
+
+typedef struct {
+    int64_t steps;
+    double median_seconds, least_seconds; /* from the end of one step to the end of the next */
+    double first_step_ended;              /* by now_seconds() */
+    size_t planned_bytes;                 /* on rank 0's devices */
+    int threads;                          /* of those devices together */
+    Timeline timeline;                    /* of further steps, for a profile; the caller frees it */
+} Benchmark;
+
+/* Both are for a setup that has its train plan. */
+
+/* A few steps only, once they are warm. The caller frees the timeline. */
+bool time_tasks(Setup *setup, const Launch *launch, Timeline *timeline, Error *error);
+
+bool run_benchmark(Setup *setup, const Launch *launch, BenchmarkOptions options, Benchmark *result,
+                   Error *error);

@@ -1,0 +1,25 @@
+/* Measures devices and links by running small nets on them, as any other run would be. */
+#pragma once
+
+#include "run/session.h"
+
+/* Replaces all speeds of a cluster whose devices and ranks are listed. Blocks for about a second. */
+bool measure_cluster(Cluster *cluster, const Launch *launch, Precision precision, Error *error);
+
+/* Its two halves. */
+bool measure_devices(Cluster *cluster, const Launch *launch, Precision precision, Error *error);
+bool measure_links(Cluster *cluster, const Launch *launch, Error *error);
+
+/* A net that has run, and when each task of its steps did. */
+typedef struct {
+    Setup setup;
+    Timeline timeline;
+    int64_t first_step;
+} Probe;
+
+/* Close it whatever the outcome. */
+bool probe_run(Probe *probe, const char *model, const Launch *launch, Error *error);
+void probe_close(Probe *probe);
+
+/* Sorts them. Other programs only ever slow a step down, so it is near the shortest. */
+double typical_seconds(double *seconds, int count);

@@ -1,0 +1,225 @@
+/* Each device trains a net of its own, all at once. There is one net for each kind of work, which takes most
+ * of that net's time; together they give the rates. */
+#include <math.h>
+#include <string.h>
+
+#include "graph/ops/ops.h"
+#include "rewrite/auto/cost_model.h"
+#include "run/measure/measure.h"
+
+/* A step that is shorter shows a device's overheads and not its speed, so its net grows. */
+static const double SHORTEST_STEP = 3e-4, LONGEST_REPEATED_STEP = 0.05;
+enum { ROWS = 4, GROWTH = 8, MOST_GROWTHS = 3 };
+
+typedef struct {
+    const char *shape;  /* of a sample; it grows with $size */
+    const char *layers; /* from the node h to a result of that shape */
+    int size;           /* to begin with; 0: it does not grow */
+} Exercise;
+
+#define TWICE(layers) layers ", " layers
+#define FILTER(channels, window) "{op: conv2d, bias: false, out_channels: " #channels ", " window "}"
+
+static const Exercise exercises[WORK_KIND_COUNT] = {
+    [WORK_PRODUCTS] = {"1, $size, 256",
+                       TWICE("{op: linear, out_features: 512}, relu, {op: linear, out_features: 256}"), 32},
+    [WORK_CONVOLUTIONS] = {"128, $size, 14",
+                           TWICE(FILTER(256, "kernel_size: 1") ", " FILTER(128, "kernel_size: 1")), 14},
+    [WORK_SMALL_FILTERS] = {"64, $size, 14", TWICE(FILTER(64, "kernel_size: 3, padding: 1")), 14},
+    [WORK_CACHED_BYTES] = {"1, 128, 128", TWICE("layer_norm, gelu, {op: scale, factor: 2}, relu"), 0},
+    [WORK_MEMORY_BYTES] = {"32, $size, 128", TWICE("batch_norm, relu"), 64},
+    [WORK_LAUNCHES] = {"1, 1, 16", TWICE(TWICE(TWICE("layer_norm, tanh"))), 0},
+};
+
+/* One device's results, by exercise. */
+typedef struct {
+    Place place;
+    int sizes[WORK_KIND_COUNT];
+    Work work[WORK_KIND_COUNT];
+    double seconds[WORK_KIND_COUNT];
+} Pupil;
+typedef VEC(Pupil) PupilVec;
+
+typedef struct {
+    Arena arena;
+    const Cluster *cluster;
+    const Launch *launch;
+    Precision precision;
+    Error *error;
+} Lesson;
+
+static void write_model(Text *text, const Lesson *lesson, WorkKind kind, PupilVec pupils)
+{
+    const Exercise *exercise = &exercises[kind];
+    text_printf(text,
+                "inputs: {x: {shape: [1, 1, 1]}}\n"
+                "train: {batch_size: %d, optimizer: {type: adamw}, precision: %s}\n"
+                "placement: {strategy: data}\n"
+                "blocks:\n"
+                "  exercise:\n"
+                "    args: {size: 1}\n"
+                "    net: [{op: parameter, name: seed, shape: [%s], init: {normal: 1}},\n"
+                "          {op: add, name: h, in: [x, seed]}, %s, {op: identity, name: y},\n"
+                "          {op: stop_gradient, name: goal, in: h}, {op: mse_loss, in: [y, goal]}]\n"
+                "net:\n",
+                ROWS, lesson->precision == PRECISION_BF16 ? "bf16" : "fp32", exercise->shape,
+                exercise->layers);
+    for (int k = 0; k < pupils.count; k++)
+        text_printf(text, "  - {op: exercise, name: p%d, in: x, size: %d, device: '%d/%s'}\n", k,
+                    pupils.items[k].sizes[kind], pupils.items[k].place.rank,
+                    format_device(pupils.items[k].place).text);
+}
+
+/* From a device's first task of a step to its last, which on an accelerator waits for the kernels. */
+static void mark(Lesson *lesson, const Probe *probe, WorkKind kind, PupilVec pupils)
+{
+    const Plan *plan = setup_main_plan(&probe->setup);
+    int steps = probe->timeline.steps;
+    Work *work = arena_new(&lesson->arena, Work, plan->places.count);
+    double *begins = arena_new(&lesson->arena, double, plan->places.count *steps);
+    double *spans = arena_new(&lesson->arena, double, plan->places.count *steps);
+    vec_each (const Node, node, plan->block.nodes)
+        work_add(&work[node->place], node_work(&plan->block, node));
+    for (int pass = 0; pass < 2; pass++) {
+        vec_each (const Event, event, probe->timeline.events) {
+            if (!strcmp(event->label.name, op_source_tick.name) ||
+                !strcmp(event->label.name, op_sink_tick.name))
+                continue;
+            int64_t at = (int64_t)event->label.place * steps + event->step - probe->first_step;
+            if (pass)
+                spans[at] = fmax(spans[at], event->end - begins[at]);
+            else if (!begins[at] || event->begin < begins[at])
+                begins[at] = event->begin;
+        }
+    }
+    for (PlaceId id = 0, k = 0; id < plan->places.count && k < pupils.count; id++) {
+        if (compare_places(&plan->places.items[id], &pupils.items[k].place) != 0)
+            continue;
+        Pupil *pupil = &pupils.items[k++];
+        pupil->work[kind] = work[id];
+        pupil->seconds[kind] =
+            fmin(pupil->seconds[kind], typical_seconds(&spans[(ptrdiff_t)id * steps], steps));
+    }
+}
+
+static bool share_cores(const Cluster *cluster, Place a, Place b)
+{
+    return a.kind == DEVICE_CPU && b.kind == DEVICE_CPU &&
+           cluster->ranks.items[a.rank].machine == cluster->ranks.items[b.rank].machine;
+}
+
+/* The CPU devices of a machine count as alike. Where they take turns on a core, only the last to end shows
+ * what all of them together get. */
+static void level_cpus(const Cluster *cluster, WorkKind kind, PupilVec pupils)
+{
+    vec_each (Pupil, pupil, pupils)
+        vec_each (const Pupil, other, pupils)
+            if (share_cores(cluster, pupil->place, other->place))
+                pupil->seconds[kind] = fmax(pupil->seconds[kind], other->seconds[kind]);
+}
+
+static bool run_exercise(Lesson *lesson, WorkKind kind, PupilVec pupils)
+{
+    Text model = {0};
+    Probe probe;
+    write_model(&model, lesson, kind, pupils);
+    bool ok = probe_run(&probe, text_string(&model), lesson->launch, lesson->error);
+    if (ok)
+        mark(lesson, &probe, kind, pupils);
+    probe_close(&probe);
+    text_free(&model);
+    level_cpus(lesson->cluster, kind, pupils);
+    return ok;
+}
+
+/* Returns whether any did. */
+static bool grow_quick_nets(WorkKind kind, PupilVec pupils)
+{
+    bool any = false;
+    vec_each (Pupil, pupil, pupils) {
+        if (pupil->sizes[kind] && pupil->seconds[kind] < SHORTEST_STEP) {
+            pupil->sizes[kind] *= GROWTH;
+            pupil->seconds[kind] = INFINITY;
+            any = true;
+        }
+    }
+    return any;
+}
+
+/* Each rate explains what the others leave of its own exercise's time, and at least a part of that time. A
+ * device without the exercise's op keeps the rate that it had. */
+static void fit_rates(const Pupil *pupil, Speed *speed)
+{
+    static const double LEAST_SHARE = 0.3;
+    enum { SWEEPS = 30 };
+    for (int sweep = 0; sweep < SWEEPS; sweep++) {
+        for (int kind = WORK_KIND_COUNT - 1; kind >= 0; kind--) {
+            Work others = pupil->work[kind];
+            others.amounts[kind] = 0;
+            double whole = fmax(pupil->seconds[kind], 1e-9);
+            if (pupil->work[kind].amounts[kind] > 0)
+                speed->per_second[kind] = pupil->work[kind].amounts[kind] /
+                                          fmax(whole - work_seconds(others, *speed), LEAST_SHARE * whole);
+        }
+    }
+}
+
+static bool teach(Lesson *lesson, PupilVec pupils)
+{
+    bool ok = true;
+    for (int kind = 0; ok && kind < WORK_KIND_COUNT; kind++) {
+        vec_each (Pupil, pupil, pupils) {
+            pupil->sizes[kind] = exercises[kind].size;
+            pupil->seconds[kind] = INFINITY;
+        }
+        ok = run_exercise(lesson, kind, pupils);
+        for (int growths = 0; ok && growths < MOST_GROWTHS && grow_quick_nets(kind, pupils); growths++)
+            ok = run_exercise(lesson, kind, pupils);
+    }
+    return ok;
+}
+
+/* In case another program was in the way the first time. */
+static bool repeat_brief_exercises(Lesson *lesson, PupilVec pupils)
+{
+    bool ok = true;
+    for (int kind = 0; ok && kind < WORK_KIND_COUNT; kind++) {
+        bool is_brief = true;
+        vec_each (const Pupil, pupil, pupils)
+            is_brief &= pupil->seconds[kind] < LONGEST_REPEATED_STEP;
+        ok = !is_brief || run_exercise(lesson, kind, pupils);
+    }
+    return ok;
+}
+
+/* Company makes no device faster; if it seems to, something else was running while the CPU was alone. */
+static void fit_lone_rates(const Pupil *lone, Cluster *cluster)
+{
+    const Speed *in_company = &cluster->devices.items->speed;
+    cluster->lone_cpu = *in_company;
+    fit_rates(lone, &cluster->lone_cpu);
+    for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
+        cluster->lone_cpu.per_second[kind] =
+            fmax(cluster->lone_cpu.per_second[kind], in_company->per_second[kind]);
+}
+
+bool measure_devices(Cluster *cluster, const Launch *launch, Precision precision, Error *error)
+{
+    Lesson lesson = {.cluster = cluster, .launch = launch, .precision = precision, .error = error};
+    PupilVec pupils = {0};
+    vec_each (const ClusterDevice, device, cluster->devices)
+        vec_push(&lesson.arena, &pupils, (Pupil){.place = device->place});
+    /* Rank 0's CPU also works alone, since one team of threads is not the sum of several. The two take turns,
+     * so that a busy spell of the machine does not decide between them. */
+    Pupil lone = {.place = cluster->devices.items->place};
+    PupilVec alone = {&lone, 1, 1};
+    bool has_cpu = lone.place.kind == DEVICE_CPU;
+    bool ok = (!has_cpu || teach(&lesson, alone)) && teach(&lesson, pupils) &&
+              (!has_cpu || repeat_brief_exercises(&lesson, alone)) && repeat_brief_exercises(&lesson, pupils);
+    for (int k = 0; ok && k < pupils.count; k++)
+        fit_rates(&pupils.items[k], &cluster->devices.items[k].speed);
+    if (ok)
+        fit_lone_rates(&lone, cluster);
+    arena_free(&lesson.arena);
+    return ok;
+}

@@ -1,0 +1,181 @@
+#include "run/measure/self_test.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "devices/cpu_fallback.h"
+#include "graph/ops/ops.h"
+#include "run/session.h"
+
+enum { BATCH = 7, LAST_ROWS = 3 };
+
+/* The second step starts from the first one's state, and the last batch has rows that must be left out. */
+static const Order orders[] = {
+    {.plan = PLAN_LOAD},
+    {PLAN_TRAIN, .step = 1, .batch = 0, .batch_end = 2},
+    {PLAN_TRAIN, .step = 2, .batch = 1, .batch_end = 2},
+    {PLAN_EVAL, .step = 1, .batch = 0, .batch_end = 2, .valid_rows = BATCH},
+    {PLAN_EVAL, .step = 2, .batch = 1, .batch_end = 2, .valid_rows = LAST_ROWS},
+    {.plan = PLAN_SAVE},
+};
+
+/* One model on one device, and the numbers that it gave. */
+typedef struct {
+    Setup setup;
+    Report *totals[COUNT_OF(orders)]; /* by layer */
+    float **state;
+    int current; /* among the orders */
+    bool is_ordered;
+} Trial;
+
+static bool prepare(Trial *trial, const SelfTest *test, const char *device, Error *error)
+{
+    Setup *setup = &trial->setup;
+    Text text = {0};
+    text_printf(&text,
+                "inputs: {%s}\nnet: [%s]\ntrain: {batch_size: %d, %s}\n"
+                "data: {train: {synthetic: %d}, eval: {synthetic: %d}}\n"
+                "placement: {devices: ['%s']}\n",
+                test->inputs, test->net, BATCH, test->train, 2 * BATCH, BATCH + LAST_ROWS, device);
+    bool is_placed = setup_from_text(setup, text_string(&text), error);
+    text_free(&text);
+    return is_placed && setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
+           setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) &&
+           setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
+           setup_plan(setup, request_for_all_state(setup, PLAN_SAVE), error) &&
+           setup_initial_weights(setup, (PatternVec){0}, error) && setup_data(setup, PLAN_TRAIN, error) &&
+           setup_data(setup, PLAN_EVAL, error);
+}
+
+static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
+{
+    fill_from_weights(&((Trial *)context)->setup, input, destination, bytes);
+}
+
+static void take_state(void *context, const Order *order, const Node *output, const void *source,
+                       size_t bytes)
+{
+    (void)order;
+    memcpy(((Trial *)context)->state[node_int(output, "index")] + node_int(output, "offset"), source, bytes);
+}
+
+static bool give_order(void *context, Order *order)
+{
+    Trial *trial = context;
+    *order = orders[trial->current];
+    order->lr = trial->setup.model->recipe.optimizer.lr;
+    order->is_timed = true;
+    return trial->is_ordered = !trial->is_ordered;
+}
+
+static bool keep_totals(void *context, const Outcome *outcome, Error *error)
+{
+    (void)error;
+    Trial *trial = context;
+    trial->totals[trial->current] = arena_copy(&trial->setup.arena, outcome->totals,
+                                               (size_t)trial->setup.net->layers.count * sizeof(Report));
+    return true;
+}
+
+static void add_once(Arena *arena, StringVec *names, const char *name)
+{
+    vec_each (const char *, known, *names)
+        if (!strcmp(*known, name))
+            return;
+    vec_push(arena, names, arena_string(arena, name));
+}
+
+static void list_kernels(Arena *arena, const Trial *trial, const Timeline *timeline, Comparison *result)
+{
+    DeviceKind tested = trial->setup.model->placement.devices.items->place.kind;
+    vec_each (const Event, event, timeline->events) {
+        const TaskLabel *task = &event->label;
+        const Op *op = op_find(task->name);
+        if (op && op->role == ROLE_ENGINE)
+            continue;
+        bool is_own = trial->setup.blueprint->places.items[task->place].kind == tested &&
+                      strcmp(task->method, STAND_IN_METHOD) != 0;
+        add_once(arena, is_own ? &result->kernels : &result->left_out, task->name);
+        if (is_own && *task->method)
+            add_once(arena, &result->methods, task->method);
+    }
+}
+
+static int never_stop(void)
+{
+    return 0;
+}
+
+/* `result` is NULL for the CPU's own run. */
+static bool run_trial(Arena *arena, Trial *trial, int64_t threads, Comparison *result, Error *error)
+{
+    Setup *setup = &trial->setup;
+    StateVec state = setup->blueprint->state;
+    trial->state = arena_new(&setup->arena, float *, state.count);
+    for (int k = 0; k < state.count; k++)
+        trial->state[k] = arena_new(&setup->arena, float, shape_elements(state.items[k].shape));
+    Launch launch = {threads, .stop_signal = never_stop};
+    Crew *crew = crew_open(setup, &launch, (Host){fill_state, take_state, trial}, false, error);
+    bool ok = crew != NULL;
+    for (; ok && trial->current < COUNT_OF(orders); trial->current++)
+        ok = crew_run(crew, (Series){give_order, keep_totals, .context = trial}, error);
+    if (ok && result)
+        list_kernels(arena, trial, crew_timeline(crew), result);
+    crew_close(crew);
+    return ok;
+}
+
+static void weigh(Arena *arena, Comparison *result, const char *name, double difference, double size)
+{
+    double share = !isfinite(difference) ? INFINITY : difference ? difference / size : 0;
+    if (share <= result->difference)
+        return;
+    result->difference = share;
+    result->worst = arena_string(arena, name);
+}
+
+static void compare_totals(Arena *arena, const Trial *cpu, const Trial *device, Comparison *result)
+{
+    vec_each (const Node, node, cpu->setup.net->block.nodes) {
+        for (int k = 0; op_is_reported(node->op) && k < COUNT_OF(orders); k++) {
+            Report wanted = cpu->totals[k][node->layer], got = device->totals[k][node->layer];
+            weigh(arena, result, node->name, fabs(got.sum - wanted.sum), fabs(wanted.sum));
+            weigh(arena, result, node->name, fabs(got.count - wanted.count), wanted.count);
+        }
+    }
+}
+
+/* Against its size, a tensor that hardly moved would hide any mistake. Against its movement alone, it would
+ * fail by its own rounding; so a little of its size is added. */
+static void compare_state(Arena *arena, Trial *cpu, const Trial *device, int state, Comparison *result)
+{
+    const StateTensor *tensor = &cpu->setup.blueprint->state.items[state];
+    int64_t count = shape_elements(tensor->shape);
+    float *start = arena_new(&cpu->setup.arena, float, count);
+    if (state < cpu->setup.net->state.count)
+        weights_fill(cpu->setup.weights, state, start);
+    double difference = 0, size = 0;
+    for (int64_t k = 0; k < count; k++) {
+        double wanted = cpu->state[state][k], gap = fabs(device->state[state][k] - wanted);
+        difference = isfinite(gap) ? fmax(difference, gap) : INFINITY;
+        size = fmax(size, fabs(wanted - start[k]) + 1e-2 * fabs(wanted));
+    }
+    weigh(arena, result, tensor->name, difference, size);
+}
+
+bool self_test_run(Arena *arena, const SelfTest *test, const char *device, int64_t threads,
+                   Comparison *result, Error *error)
+{
+    *result = (Comparison){.worst = ""};
+    Trial cpu = {0}, other = {0};
+    bool ok = prepare(&cpu, test, "cpu:0", error) && prepare(&other, test, device, error) &&
+              run_trial(arena, &cpu, threads, NULL, error) &&
+              run_trial(arena, &other, threads, result, error);
+    if (ok)
+        compare_totals(arena, &cpu, &other, result);
+    for (int state = 0; ok && state < cpu.setup.blueprint->state.count; state++)
+        compare_state(arena, &cpu, &other, state, result);
+    setup_close(&cpu.setup);
+    setup_close(&other.setup);
+    return ok;
+}

@@ -1,8 +1,0 @@
-/* The speeds and memory of the devices at hand: from the user's cache, or measured and then kept there. */
-#pragma once
-
-#include "run/crew.h"
-
-/* Sets the setup's cluster, for its blueprint's places. Unless it `needs_devices`, it contacts no peer, and
- * takes what it cannot measure to be typical. Blocks. */
-bool find_speeds(Setup *setup, const Launch *launch, bool needs_devices, Error *error);

@@ -1,0 +1,324 @@
+#include "run/train/folder.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/printable.h"
+#include "base/temporary.h"
+#include "report/curves.h"
+#include "report/tensorboard.h"
+#include "run/train/kept_model.h"
+
+#define RUNS_FOLDER "runs"
+
+enum { SAVED_FILES = RUN_CURVES + 1 };
+
+struct Folder {
+    Arena arena;
+    const char *path, *title, *files[RUN_FILE_COUNT];
+    bool is_new;
+    int metrics; /* holds the lock, which ends with the process however that dies */
+    Text unwritten;
+    int64_t records, last_step;
+    EventFile *events; /* NULL until the folder is this run's */
+    Curves *curves;
+    KeptModel model;
+
+    bool is_replacing;
+    const char *staged[SAVED_FILES];
+    int tickets[SAVED_FILES];
+};
+
+static bool cannot(const char *verb, const char *path, Error *error)
+{
+    return fail(error, STATUS_FILE, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+static const char *file_name_for(Arena *arena, const char *model_name)
+{
+    Text shown = {0};
+    append_printable(&shown, model_name, strnlen(model_name, 200));
+    char *name = arena_printf(arena, "%.200s", text_string(&shown));
+    text_free(&shown);
+    for (char *at = name; *at; at++)
+        if (*at == '/' || iscntrl((unsigned char)*at))
+            *at = '_';
+    return name;
+}
+
+static long highest_number_of(const char *name)
+{
+    long highest = 0;
+    size_t length = strlen(name);
+    DIR *runs = opendir(RUNS_FOLDER);
+    for (const struct dirent *entry; runs && (entry = readdir(runs));) {
+        if (strncmp(entry->d_name, name, length) != 0 || entry->d_name[length] != '-')
+            continue;
+        char *end;
+        long number = strtol(entry->d_name + length + 1, &end, 10);
+        highest = !*end && number > highest && number < INT32_MAX ? number : highest;
+    }
+    if (runs)
+        closedir(runs);
+    return highest;
+}
+
+/* Making the folder is what claims its number, so runs that start together get one each. */
+static bool claim_next(Folder *folder, Error *error)
+{
+    const char *name = file_name_for(&folder->arena, folder->title);
+    if (!make_folder(RUNS_FOLDER, error))
+        return false;
+    for (long number = highest_number_of(name) + 1;; number++) {
+        folder->path = arena_printf(&folder->arena, RUNS_FOLDER "/%s-%ld", name, number);
+        if (!mkdir(folder->path, 0777))
+            return true;
+        if (errno != EEXIST)
+            return cannot("make the folder", folder->path, error);
+    }
+}
+
+static bool lock(Folder *folder, Error *error)
+{
+    for (int file = 0; file < RUN_FILE_COUNT; file++)
+        folder->files[file] = run_file_path(&folder->arena, folder->path, file);
+    if (access(folder->path, W_OK | X_OK))
+        return cannot("write to the folder", folder->path, error);
+    int metrics = open(folder->files[RUN_RECORDS], O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (metrics < 0)
+        return cannot("write", folder->files[RUN_RECORDS], error);
+    /* Some network file systems have no locks; a run there goes ahead without one. */
+    if (flock(metrics, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) {
+        close(metrics);
+        return fail(error, STATUS_FILE, "another dfrun is writing to %s", folder->path);
+    }
+    folder->metrics = metrics;
+    return true;
+}
+
+Folder *folder_open(const char *path, const char *model_name, Error *error)
+{
+    Folder *folder = allocate(1, sizeof *folder);
+    *folder = (Folder){.is_new = !path || !path_exists(path), .metrics = NONE, .curves = curves_new()};
+    folder->title = arena_string(&folder->arena, model_name);
+    folder->path = path ? arena_string(&folder->arena, path) : NULL;
+    if ((path ? make_folder(path, error) : claim_next(folder, error)) && lock(folder, error))
+        return folder;
+    error_add_line(error, "choose another folder with --out");
+    folder_close(folder);
+    return NULL;
+}
+
+static void drop_staged(Folder *folder)
+{
+    for (int file = 0; file < SAVED_FILES && folder->staged[file]; file++) {
+        unlink(folder->staged[file]);
+        temporary_forget(folder->tickets[file]);
+        folder->staged[file] = NULL;
+    }
+}
+
+void folder_close(Folder *folder)
+{
+    if (!folder)
+        return;
+    drop_staged(folder);
+    events_close(folder->events);
+    if (folder->metrics != NONE && folder->is_new && !folder->events) {
+        unlink(folder->files[RUN_RECORDS]);
+        rmdir(folder->path);
+    }
+    if (folder->metrics != NONE)
+        close(folder->metrics);
+    curves_free(folder->curves);
+    text_free(&folder->unwritten);
+    text_free(&folder->model.text);
+    arena_free(&folder->arena);
+    free(folder);
+}
+
+const char *folder_path(const Folder *folder)
+{
+    return folder->path;
+}
+
+const char *folder_file(const Folder *folder, RunFile file)
+{
+    return folder->files[file];
+}
+
+bool folder_holds_run(const Folder *folder)
+{
+    return lseek(folder->metrics, 0, SEEK_END) > 0 || path_exists(folder->files[RUN_CHECKPOINT]) ||
+           path_exists(folder->files[RUN_WEIGHTS]);
+}
+
+bool folder_admit(Folder *folder, const Setup *setup, bool replaces, Error *error)
+{
+    folder->is_replacing =
+        replaces && (path_exists(folder->files[RUN_CHECKPOINT]) || path_exists(folder->files[RUN_WEIGHTS]));
+    folder->model = kept_model_make(setup, folder->path);
+    for (RunFile file = 0; file < RUN_FILE_COUNT; file++) {
+        /* Without --force, a checkpoint is either resumed or refused. */
+        bool is_written = file == RUN_CHECKPOINT
+                              ? replaces
+                              : file < RUN_MODEL || (file == folder->model.file && !folder->model.is_there);
+        /* --force asks for just that, even of the weights that the new run starts from. */
+        bool is_given_up = replaces && file <= RUN_WEIGHTS && !run_file_is_foreign(folder->path, file);
+        if (is_written && !is_given_up && !run_may_replace(setup, folder->path, file))
+            return fail(
+                error, STATUS_USAGE, "the run would replace %s, which %s; move it, or choose another --out",
+                folder->files[file],
+                setup_reads_file(setup, folder->files[file]) ? "this command reads" : "dfrun did not write");
+    }
+    return true;
+}
+
+static void show_record(Folder *folder, const Json *record)
+{
+    if (folder->events)
+        events_add(folder->events, record);
+    curves_add(folder->curves, record);
+    folder->records++;
+    if (json_member(record, "lr"))
+        json_as_int(json_member(record, "step"), &folder->last_step);
+}
+
+/* Returns how many bytes those records take. */
+static size_t replay_records(Folder *folder, FileContent content, int64_t count)
+{
+    const char *text = (const char *)content.bytes, *path = folder->files[RUN_RECORDS];
+    size_t kept = 0;
+    for (const char *end;
+         folder->records < count && (end = memchr(text + kept, '\n', content.size - kept));) {
+        Error ignored;
+        Json *record = json_parse(text + kept, (size_t)(end - text) - kept, path, &ignored);
+        if (record)
+            show_record(folder, record);
+        json_free(record);
+        kept = (size_t)(end + 1 - text);
+    }
+    return kept;
+}
+
+/* The events and the curves start anew from those records. */
+static bool keep_records(Folder *folder, int64_t count, Error *error)
+{
+    FileContent content;
+    const char *path = folder->files[RUN_RECORDS];
+    curves_free(folder->curves);
+    folder->curves = curves_new();
+    folder->records = 0;
+    folder->events = events_open(folder->path, error);
+    if (!folder->events || !file_read(path, SIZE_MAX, &content, error))
+        return false;
+    size_t kept = replay_records(folder, content, count);
+    file_release(&content);
+    return !ftruncate(folder->metrics, (off_t)kept) || cannot("write", path, error);
+}
+
+/* An empty file, for a save to take its mode from. */
+static bool stage(Folder *folder, RunFile file, Error *error)
+{
+    const char *path = arena_printf(&folder->arena, "%s.new" TEMPORARY_SUFFIX, folder->files[file]);
+    folder->staged[file] = path;
+    folder->tickets[file] = temporary_register(path);
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return cannot("write", path, error);
+    inherit_mode(descriptor, folder->files[file]);
+    close(descriptor);
+    return true;
+}
+
+bool folder_begin_run(Folder *folder, int64_t records, Error *error)
+{
+    remove_abandoned_files(folder->path);
+    if (!folder->is_replacing)
+        return keep_records(folder, records, error) && kept_model_write(&folder->model, error);
+    for (int file = 0; file < SAVED_FILES; file++)
+        if (!stage(folder, file, error))
+            return false;
+    return true;
+}
+
+bool folder_is_replacing(const Folder *folder)
+{
+    return folder->is_replacing;
+}
+
+const char *folder_destination(const Folder *folder, RunFile file)
+{
+    return folder->is_replacing ? folder->staged[file] : folder->files[file];
+}
+
+static bool write_records(Folder *folder, Error *error)
+{
+    bool ok = write_all(folder->metrics, folder->unwritten.bytes, folder->unwritten.size) ||
+              cannot("write", folder->files[RUN_RECORDS], error);
+    text_free(&folder->unwritten);
+    return ok;
+}
+
+static bool move_in(const Folder *folder, RunFile file, Error *error)
+{
+    return !rename(folder->staged[file], folder->files[file]) || cannot("write", folder->files[file], error);
+}
+
+/* The folder has whole weights throughout, and a checkpoint only beside that checkpoint's own records. */
+bool folder_take_over(Folder *folder, Error *error)
+{
+    if (!folder->is_replacing)
+        return true;
+    folder->is_replacing = false;
+    if (!remove_file(folder->files[RUN_CHECKPOINT], error) || !move_in(folder, RUN_WEIGHTS, error) ||
+        !kept_model_write(&folder->model, error) ||
+        (ftruncate(folder->metrics, 0) && !cannot("write", folder->files[RUN_RECORDS], error)) ||
+        !write_records(folder, error) || !folder_sync(folder, error) ||
+        !move_in(folder, RUN_CHECKPOINT, error) || !move_in(folder, RUN_CURVES, error))
+        return false;
+    sync_folder(folder->path);
+    drop_staged(folder);
+    return keep_records(folder, INT64_MAX, error);
+}
+
+void folder_add_record(Folder *folder, const Json *record)
+{
+    json_write(&folder->unwritten, record, JSON_SHORT_DIGITS);
+    text_append(&folder->unwritten, "\n", 1);
+    show_record(folder, record);
+}
+
+int64_t folder_record_count(const Folder *folder)
+{
+    return folder->records;
+}
+
+int64_t folder_last_step(const Folder *folder)
+{
+    return folder->last_step;
+}
+
+bool folder_flush(Folder *folder, Error *error)
+{
+    return !folder->events || (write_records(folder, error) && events_flush(folder->events, error));
+}
+
+bool folder_sync(const Folder *folder, Error *error)
+{
+    return !fdatasync(folder->metrics) || cannot("write", folder->files[RUN_RECORDS], error);
+}
+
+void folder_draw_curves(const Folder *folder, Text *svg)
+{
+    curves_draw(folder->curves, folder->title, svg);
+}

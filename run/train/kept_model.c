@@ -1,0 +1,56 @@
+#include "run/train/kept_model.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "parser/resolved.h"
+
+static bool file_equals(const char *path, Text text)
+{
+    Error ignored;
+    FileContent content;
+    if (!file_has_content(path) || !file_read(path, text.size, &content, &ignored))
+        return false;
+    bool equals = content.size == text.size && !memcmp(content.bytes, text.bytes, text.size);
+    file_release(&content);
+    return equals;
+}
+
+KeptModel kept_model_make(const Setup *setup, const char *folder)
+{
+    KeptModel model = {setup, .folder = folder};
+    Choices choices = {setup->blueprint->offered_ranks, setup->blueprint->has_chosen_stages};
+    Error reason;
+    if (!model_write_resolved(setup->model, choices, &model.text, &reason)) {
+        text_free(&model.text);
+        add_note(setup->notes, NOTE_WARNING,
+                 "the model as run is not saved, so later commands need the model file and --weights: %s",
+                 reason.message);
+    }
+    Arena arena = {0};
+    const char *usual = run_file_path(&arena, folder, RUN_MODEL),
+               *spare = run_file_path(&arena, folder, RUN_SPARE_MODEL);
+    /* A spare one that stays would hide the usual one. */
+    bool is_usual = (run_may_replace(setup, folder, RUN_MODEL) || file_equals(usual, model.text)) &&
+                    !setup_reads_file(setup, spare);
+    model.file = is_usual ? RUN_MODEL : RUN_SPARE_MODEL;
+    model.is_there = file_equals(is_usual ? usual : spare, model.text);
+    arena_free(&arena);
+    return model;
+}
+
+bool kept_model_write(const KeptModel *model, Error *error)
+{
+    Arena arena = {0};
+    const char *path = run_file_path(&arena, model->folder, model->file);
+    bool writes = model->text.size && !model->is_there;
+    bool ok = !writes || file_write(path, model->text.bytes, model->text.size, error);
+    if (ok && writes && model->file != RUN_MODEL)
+        add_note(model->setup->notes, NOTE_INFO, "%s stays as it is; the model as run is in %s",
+                 run_file_path(&arena, model->folder, RUN_MODEL), path);
+    for (RunFile file = RUN_MODEL; ok && file <= RUN_SPARE_MODEL; file++)
+        if ((!model->text.size || file > model->file) && run_may_replace(model->setup, model->folder, file))
+            ok = remove_file(run_file_path(&arena, model->folder, file), error);
+    arena_free(&arena);
+    return ok;
+}

@@ -1,0 +1,310 @@
+#include "run/train/saver.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/pool.h"
+#include "base/scalar.h"
+#include "run/train/early_stopping.h"
+
+/* Saves come this far apart, or further if they would take more than this share of the time. */
+static const double SHORTEST_PERIOD = 60, MOST_TIME_SAVING = 0.05;
+
+struct Saver {
+    Arena arena;
+    const Setup *setup;
+    Folder *folder;
+
+    /* The blueprint's state, then the best copy of the net's. Their values lie end to end in `values`, whose
+     * pages cost nothing until they are written. */
+    NamedTensor *tensors;
+    int state_count, net_count;
+    float *values;
+    NamedTensor *best_weights; /* the best copy again, under the net's own names */
+    bool has_best;
+    int64_t captured_step; /* or NONE */
+    double capture_seconds, save_seconds;
+
+    /* The save that is prepared; the writer's while it writes. */
+    Json *progress;             /* NULL: no checkpoint */
+    const NamedTensor *weights; /* the state or the best copy */
+    Json *weights_metadata;     /* NULL: no save */
+    int64_t weights_step;
+    bool is_due, is_confirmed;
+    Text curves;
+
+    int64_t stored_step, stored_weights_step; /* of what is on the disk, or on its way */
+    Pool *writer;
+    Job job;
+    sem_t has_written;
+    bool is_writing;
+    /* The writer's results: */
+    int64_t written_step; /* of the checkpoint that is on the disk; 0 for none */
+    double write_seconds;
+    bool has_failed;
+    Error error;
+};
+
+static int64_t count_elements(StateVec state)
+{
+    int64_t elements = 0;
+    vec_each (const StateTensor, tensor, state)
+        elements += shape_elements(tensor->shape);
+    return elements;
+}
+
+double saver_bytes(const Setup *setup)
+{
+    int64_t best = setup->model->recipe.early_stopping.metric ? count_elements(setup->net->state) : 0;
+    return sizeof(float) * (double)(count_elements(setup->blueprint->state) + best);
+}
+
+static void list_tensors(Saver *saver)
+{
+    StateVec state = saver->setup->blueprint->state;
+    int count = state.count + (saver->setup->model->recipe.early_stopping.metric ? saver->net_count : 0);
+    saver->tensors = arena_new(&saver->arena, NamedTensor, count);
+    saver->values = allocate((size_t)saver_bytes(saver->setup), 1);
+    const float *next = saver->values;
+    for (int k = 0; k < count; k++) {
+        const StateTensor *tensor = &state.items[k % state.count];
+        const char *name =
+            k < state.count ? tensor->name : arena_printf(&saver->arena, "%s:best", tensor->name);
+        saver->tensors[k] = (NamedTensor){name, tensor->shape, next};
+        next += shape_elements(tensor->shape);
+    }
+    saver->best_weights = arena_new(&saver->arena, NamedTensor, count - state.count);
+    for (int k = 0; k < count - state.count; k++) {
+        saver->best_weights[k] = saver->tensors[state.count + k];
+        saver->best_weights[k].name = saver->tensors[k].name;
+    }
+}
+
+static float *values_of(const Saver *saver, int tensor)
+{
+    return saver->values + (saver->tensors[tensor].values - saver->values);
+}
+
+static void drop_save(Saver *saver)
+{
+    json_free(saver->progress);
+    json_free(saver->weights_metadata);
+    text_free(&saver->curves);
+    saver->progress = saver->weights_metadata = NULL;
+}
+
+/* The records reach the disk first, so that a checkpoint never counts more of them than there are. */
+static bool write_checkpoint(Saver *saver, Error *error)
+{
+    int count = saver->state_count + (saver->has_best ? saver->net_count : 0);
+    if (!folder_sync(saver->folder, error) ||
+        !checkpoint_write(folder_destination(saver->folder, RUN_CHECKPOINT), saver->tensors, count,
+                          saver->progress, error))
+        return false;
+    saver->written_step = folder_is_replacing(saver->folder) ? 0 : step_of(saver->progress);
+    return true;
+}
+
+static void write_files(void *context)
+{
+    Saver *saver = context;
+    Error *error = &saver->error;
+    double began = now_seconds();
+    saver->has_failed = (saver->progress && !write_checkpoint(saver, error)) ||
+                        !safetensors_write(folder_destination(saver->folder, RUN_WEIGHTS), saver->weights,
+                                           saver->net_count, saver->weights_metadata, error) ||
+                        !file_write(folder_destination(saver->folder, RUN_CURVES), saver->curves.bytes,
+                                    saver->curves.size, error);
+    saver->write_seconds = now_seconds() - began;
+    sem_post(&saver->has_written);
+}
+
+Saver *saver_open(const Setup *setup, Folder *folder, Error *error)
+{
+    Saver *saver = allocate(1, sizeof *saver);
+    *saver = (Saver){.setup = setup,
+                     .folder = folder,
+                     .state_count = setup->blueprint->state.count,
+                     .net_count = setup->net->state.count,
+                     .captured_step = NONE,
+                     .stored_weights_step = NONE,
+                     .writer = pool_start("writer", 1, error),
+                     .job = {write_files, saver, NULL}};
+    sem_init(&saver->has_written, 0, 0);
+    list_tensors(saver);
+    if (saver->writer)
+        return saver;
+    saver_close(saver);
+    return NULL;
+}
+
+void saver_close(Saver *saver)
+{
+    if (!saver)
+        return;
+    pool_stop(saver->writer);
+    drop_save(saver);
+    free(saver->values);
+    arena_free(&saver->arena);
+    free(saver);
+}
+
+void saver_take(Saver *saver, const Node *output, const void *source, size_t bytes)
+{
+    memcpy(values_of(saver, (int)node_int(output, "index")) + node_int(output, "offset"), source, bytes);
+}
+
+bool saver_capture(Saver *saver, Crew *crew, int64_t step, Error *error)
+{
+    if (!saver_check(saver, true, error))
+        return false;
+    if (saver->captured_step == step)
+        return true;
+    double began = now_seconds();
+    drop_save(saver);
+    saver->captured_step = NONE;
+    if (!crew_run_once(crew, PLAN_SAVE, error))
+        return false;
+    for (const NamedTensor *tensor = saver->tensors; tensor < saver->tensors + saver->state_count; tensor++)
+        if (floats_find_not_finite(tensor->values, shape_elements(tensor->shape)) != NONE)
+            return fail(error, STATUS_DIVERGED, "'%s' is not finite after step %" PRId64, tensor->name, step);
+    saver->captured_step = step;
+    saver->capture_seconds = now_seconds() - began;
+    return true;
+}
+
+void saver_keep_as_best(Saver *saver)
+{
+    memcpy(values_of(saver, saver->state_count), saver->values,
+           (size_t)count_elements(saver->setup->net->state) * sizeof(float));
+    saver->has_best = true;
+}
+
+static void prepare_weights(Saver *saver, const Progress *progress, const NamedTensor *weights, int64_t step)
+{
+    json_free(saver->weights_metadata);
+    saver->weights_metadata = provenance_metadata(progress->provenance, progress->learned, step);
+    saver->weights = weights;
+    saver->weights_step = step;
+}
+
+void saver_prepare(Saver *saver, const Progress *progress, bool is_due)
+{
+    const Json *best = earlier_best(saver->setup, progress);
+    drop_save(saver);
+    saver->progress = progress_to_json(progress);
+    prepare_weights(saver, progress, best ? saver->best_weights : saver->tensors,
+                    best ? step_of(best) : progress->step);
+    saver->is_due = is_due;
+    saver->is_confirmed = false;
+}
+
+static void start_writing(Saver *saver)
+{
+    folder_draw_curves(saver->folder, &saver->curves);
+    saver->stored_step = saver->progress ? step_of(saver->progress) : saver->stored_step;
+    saver->stored_weights_step = saver->weights_step;
+    saver->is_writing = true;
+    pool_submit(saver->writer, &saver->job);
+}
+
+void saver_confirm(Saver *saver)
+{
+    saver->is_confirmed = true;
+    if (!saver->is_writing && saver->progress && saver->is_due)
+        start_writing(saver);
+}
+
+static void end_writing(Saver *saver)
+{
+    saver->is_writing = false;
+    saver->save_seconds = saver->capture_seconds + saver->write_seconds;
+    saver->has_failed = saver->has_failed || !folder_take_over(saver->folder, &saver->error);
+    if (saver->has_failed) {
+        saver->stored_step = saver->written_step;
+        saver->stored_weights_step = NONE;
+    }
+    saver->written_step = saver->stored_step;
+    drop_save(saver);
+}
+
+bool saver_check(Saver *saver, bool waits, Error *error)
+{
+    while (saver->is_writing) {
+        if (!(waits ? sem_wait : sem_trywait)(&saver->has_written))
+            end_writing(saver);
+        else if (!waits)
+            return true;
+    }
+    if (saver->has_failed)
+        *error = saver->error;
+    return !saver->has_failed;
+}
+
+/* The checkpoint may stay older than these weights, since resuming finds them again. */
+static void prefer_sound_weights(Saver *saver, const Progress *progress)
+{
+    if (!saver->is_confirmed)
+        drop_save(saver);
+    if (saver->has_best) {
+        prepare_weights(saver, progress, saver->best_weights, step_of(progress->best));
+    } else if (!saver->progress && !saver->stored_step && progress->step) {
+        for (int k = 0; k < saver->net_count; k++)
+            weights_fill(saver->setup->weights, k, values_of(saver, k));
+        prepare_weights(saver, progress, saver->tensors, 0);
+    }
+}
+
+int64_t saver_rescue(Saver *saver, const Progress *progress, bool has_diverged)
+{
+    Error ignored; /* the failure that ended the run is the one to report */
+    if (!saver_check(saver, true, &ignored) || folder_is_replacing(saver->folder))
+        return NONE;
+    if (has_diverged)
+        prefer_sound_weights(saver, progress);
+    if (saver->weights_metadata)
+        start_writing(saver);
+    saver_check(saver, true, &ignored);
+    return saver->stored_weights_step;
+}
+
+int64_t saver_stored_step(const Saver *saver)
+{
+    return saver->stored_step;
+}
+
+double saver_period(const Saver *saver)
+{
+    return fmax(SHORTEST_PERIOD, saver->save_seconds / MOST_TIME_SAVING);
+}
+
+bool saver_restore(Saver *saver, const Checkpoint *checkpoint, const Progress *progress, const char *path,
+                   Error *error)
+{
+    saver->stored_step = saver->written_step = progress->step;
+    saver->has_best = progress->best && saver->setup->model->recipe.early_stopping.metric;
+    saver->stored_weights_step = saver->has_best ? step_of(progress->best) : progress->step;
+    for (int k = 0; k < saver->state_count + (saver->has_best ? saver->net_count : 0); k++) {
+        const NamedTensor *wanted = &saver->tensors[k];
+        const StoredTensor *stored = safetensors_find(checkpoint->file, wanted->name);
+        if (!stored || !shape_equal(stored->shape, wanted->shape))
+            return fail(error, STATUS_FILE, "cannot resume %s: it has no '%s' of shape %s", path,
+                        wanted->name, format_shape(wanted->shape).text);
+        if (k >= saver->state_count)
+            stored_to_floats(stored, values_of(saver, k));
+    }
+    return true;
+}
+
+void saver_fill(const Saver *saver, const Checkpoint *checkpoint, const Node *input, void *destination,
+                size_t bytes)
+{
+    const StoredTensor *stored =
+        safetensors_find(checkpoint->file, saver->tensors[node_int(input, "index")].name);
+    memcpy(destination, stored->bytes + (size_t)node_int(input, "offset") * sizeof(float), bytes);
+}

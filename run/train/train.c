@@ -1,0 +1,308 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "data/learned.h"
+#include "data/loader.h"
+#include "run/held_out.h"
+#include "run/identity.h"
+#include "run/init_names.h"
+#include "run/placement.h"
+#include "run/train/early_stopping.h"
+#include "run/train/trainer.h"
+
+static bool has_eval_split(const Setup *setup)
+{
+    return setup->model->data.sources[SPLIT_EVAL].kind != SOURCE_ABSENT;
+}
+
+static bool check_options(const TrainOptions *options, Error *error)
+{
+    if (options->resumes && (options->replaces || !options->folder))
+        return fail(error, STATUS_USAGE, "%s",
+                    options->replaces ? "--resume keeps a run and --force replaces it; give one of them"
+                                      : "--resume needs the run's folder; add --out DIR");
+    if (options->reinit.count && !options->init)
+        return fail(error, STATUS_USAGE,
+                    "--reinit makes exceptions to --init; without that, every parameter is drawn afresh");
+    return true;
+}
+
+static bool make_plans(Setup *setup, const Launch *launch, const TrainOptions *options, Error *error)
+{
+    if (options->resumes)
+        recall_placement(setup, options->folder);
+    return plan_to_run(setup, launch, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
+           setup_check_memory(setup, saver_bytes(setup), error) &&
+           (!has_eval_split(setup) || setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error)) &&
+           setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
+           setup_plan(setup, request_for_all_state(setup, PLAN_SAVE), error);
+}
+
+/* The trace is written at the end, which is too late to learn that its folder is missing. */
+static bool check_trace_path(const char *path, Error *error)
+{
+    if (!path || path_exists(path))
+        return true;
+    AtomicFile *file = atomic_open(path, error);
+    bool is_writable = file != NULL;
+    atomic_abandon(file);
+    return is_writable;
+}
+
+static bool open_folder(Trainer *trainer, Error *error)
+{
+    const TrainOptions *options = trainer->options;
+    trainer->folder = folder_open(options->folder, trainer->setup->model->name, error);
+    if (!trainer->folder)
+        return false;
+    if (!options->resumes && !options->replaces && folder_holds_run(trainer->folder))
+        return fail(
+            error, STATUS_USAGE,
+            "%s already holds a run; add --resume to go on with it or --force to replace it, or choose "
+            "another --out",
+            folder_path(trainer->folder));
+    if (!folder_admit(trainer->folder, trainer->setup, options->replaces, error) ||
+        !check_trace_path(trainer->launch->trace_path, error))
+        return false;
+    trainer->saver = saver_open(trainer->setup, trainer->folder, error);
+    return trainer->saver != NULL;
+}
+
+static bool open_data(Trainer *trainer, Error *error)
+{
+    Setup *setup = trainer->setup;
+    const Recipe *recipe = &setup->model->recipe;
+    if (!keep_holdout_unseen(setup, error) || !setup_data(setup, PLAN_TRAIN, error) ||
+        !loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size,
+                                 recipe->batch_size_span, error) ||
+        (has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error)))
+        return false;
+    trainer->epoch_steps = loader_epoch_rows(setup->data[SPLIT_TRAIN], recipe->shuffle) / recipe->batch_size;
+    double steps =
+        recipe->steps ? (double)recipe->steps : (double)recipe->epochs * (double)trainer->epoch_steps;
+    if (steps > INT32_MAX)
+        return fail(error, STATUS_USAGE,
+                    "the run would have %.0f steps, past the limit of %s; lower train.epochs", steps,
+                    format_count(INT32_MAX).text);
+    trainer->progress.steps = (int64_t)steps;
+    loader_note_unreached_rows(setup->data[SPLIT_TRAIN], recipe, setup->notes);
+    trainer->progress.identity = identity_of(setup, false);
+    trainer->progress.provenance = provenance_of(setup, trainer->progress.identity, error);
+    return trainer->progress.provenance != NULL;
+}
+
+static bool start_afresh(Trainer *trainer, Error *error)
+{
+    Setup *setup = trainer->setup;
+    if (!statistics_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN], error))
+        return false;
+    trainer->progress.learned = learned_to_json(&setup->model->data);
+    return setup_initial_weights(setup, trainer->options->reinit, error) && check_init_names(setup, error);
+}
+
+static bool check_length(const Progress *saved, int64_t steps, const char *path, Error *error)
+{
+    return steps >= saved->steps ||
+           fail(error, STATUS_USAGE,
+                "cannot resume %s: its run has %" PRId64 " steps, and this one only %" PRId64
+                "; a run may grow but not shrink, so end it early with --stop-after or --max-time",
+                path, saved->steps, steps);
+}
+
+static bool resume_from(Trainer *trainer, const char *path, Error *error)
+{
+    Setup *setup = trainer->setup;
+    Progress *progress = &trainer->progress, current = *progress;
+    if (!checkpoint_open(path, &trainer->checkpoint, error))
+        return false;
+    bool is_format1 = !json_member(trainer->checkpoint.progress, "provenance");
+    Json *identity = is_format1 ? identity_of(setup, true) : json_clone(current.identity);
+    bool ok = progress_from_json(progress, trainer->checkpoint.progress, path, error) &&
+              identities_match(progress->identity, identity, path, error) &&
+              check_length(progress, current.steps, path, error) &&
+              saver_restore(trainer->saver, &trainer->checkpoint, progress, path, error) &&
+              statistics_restore(&setup->arena, &setup->model->data, setup_fed_inputs(setup),
+                                 progress->learned, path, error);
+    progress->steps = current.steps;
+    json_free(identity);
+    json_free(progress->identity);
+    json_free(progress->provenance);
+    progress->identity = json_clone(current.identity);
+    progress->provenance = json_clone(current.provenance);
+    progress_free(&current);
+    return ok;
+}
+
+/* A run that diverged at once leaves its initial weights, which are no loss. */
+static bool holds_trained_weights(const Folder *folder)
+{
+    Error ignored;
+    const char *path = folder_file(folder, RUN_WEIGHTS);
+    Safetensors *file = safetensors_open(path, &ignored);
+    const char *step = file ? safetensors_metadata(file, STEP_KEY) : NULL;
+    bool are_initial = step && !strcmp(step, "0");
+    safetensors_close(file);
+    return path_exists(path) && !are_initial;
+}
+
+static bool find_start(Trainer *trainer, Error *error)
+{
+    const char *path = folder_file(trainer->folder, RUN_CHECKPOINT);
+    if (trainer->options->resumes && path_exists(path))
+        return resume_from(trainer, path, error);
+    if (trainer->options->resumes && holds_trained_weights(trainer->folder))
+        return fail(error, STATUS_FILE,
+                    "%s holds weights but no checkpoint, and starting afresh would replace them; start from "
+                    "them with --init and another --out, or use --force in place of --resume",
+                    folder_path(trainer->folder));
+    return start_afresh(trainer, error);
+}
+
+static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
+{
+    Trainer *trainer = context;
+    if (trainer->checkpoint.file)
+        saver_fill(trainer->saver, &trainer->checkpoint, input, destination, bytes);
+    else
+        fill_from_weights(trainer->setup, input, destination, bytes);
+}
+
+static void take_state(void *context, const Order *order, const Node *output, const void *source,
+                       size_t bytes)
+{
+    (void)order;
+    saver_take(((Trainer *)context)->saver, output, source, bytes);
+}
+
+/* The folder changes only now, when nothing is left that could refuse the run. */
+static bool begin(Trainer *trainer, Error *error)
+{
+    Setup *setup = trainer->setup;
+    trainer->crew = crew_open(setup, trainer->launch, (Host){fill_state, take_state, trainer}, false, error);
+    if (!trainer->crew || !crew_run_once(trainer->crew, PLAN_LOAD, error) ||
+        !safetensors_check_unchanged(trainer->checkpoint.file, error) ||
+        !folder_begin_run(trainer->folder, trainer->progress.records, error))
+        return false;
+    checkpoint_close(&trainer->checkpoint);
+    Outline outline = {folder_path(trainer->folder), trainer->progress.step + 1, trainer->progress.steps,
+                       trainer->epoch_steps};
+    trainer->observer->begin(trainer->observer->context, &outline);
+    return true;
+}
+
+/* Returns what saver_rescue does. */
+static int64_t rescue(Trainer *trainer, Status status)
+{
+    Error unsaved;
+    if (!trainer->crew)
+        return NONE;
+    folder_flush(trainer->folder, &unsaved);
+    return saver_rescue(trainer->saver, &trainer->progress, status == STATUS_DIVERGED);
+}
+
+/* What is left after a failure, and how to go on. */
+static void add_advice(const Trainer *trainer, int64_t weights_step, Error *error)
+{
+    bool has_diverged = error->status == STATUS_DIVERGED;
+    if (has_diverged)
+        error_add_line(error, "lower train.optimizer.lr, set train.clip_grad_norm, or scale the inputs");
+    if (!trainer->saver)
+        return;
+    const char *folder = folder_path(trainer->folder);
+    int64_t step = saver_stored_step(trainer->saver);
+    if (folder_is_replacing(trainer->folder))
+        error_add_line(error, "this run had not saved, so %s still holds the earlier one", folder);
+    else if (has_diverged && weights_step != NONE)
+        error_add_line(error, "the weights of step %" PRId64 " are in %s", weights_step, folder);
+    else if (step)
+        error_add_line(error,
+                       "the checkpoint of step %" PRId64 " is in %s; go on with --resume and that --out",
+                       step, folder);
+}
+
+static bool finish(Trainer *trainer, Ending ending, Training *result, Error *error)
+{
+    const Progress *progress = &trainer->progress;
+    if (ending == ENDED_SIGNALLED) {
+        int signal = crew_stop_signal(trainer->crew);
+        return fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s after step %" PRId64 " of %" PRId64,
+                    sigabbrev_np(signal), progress->step, progress->steps);
+    }
+    const Json *last =
+        progress->last[step_of(progress->last[SPLIT_EVAL]) == progress->step ? SPLIT_EVAL : SPLIT_TRAIN];
+    const Json *best = earlier_best(trainer->setup, progress);
+    if (ending == ENDED_FINISHED && best) {
+        last = best;
+        folder_add_record(trainer->folder, last);
+        add_note(trainer->setup->notes, NOTE_INFO, "the weights kept are the best, those of step %" PRId64,
+                 step_of(last));
+    }
+    if (!folder_flush(trainer->folder, error) || !crew_write_trace(trainer->crew, error))
+        return false;
+    *result = (Training){ending == ENDED_PAUSED, json_clone(last),
+                         arena_string(&trainer->setup->arena, folder_path(trainer->folder))};
+    return true;
+}
+
+static void close_attempt(Trainer *trainer)
+{
+    crew_close(trainer->crew);
+    saver_close(trainer->saver);
+    checkpoint_close(&trainer->checkpoint);
+    folder_close(trainer->folder);
+    progress_free(&trainer->progress);
+    trainer->crew = NULL;
+    trainer->saver = NULL;
+    trainer->folder = NULL;
+}
+
+/* From here on it is as if the command had been given again, with --resume if the folder is this run's. */
+static bool restart(Trainer *trainer, TrainOptions *options, int64_t count, Error *error)
+{
+    Setup *setup = trainer->setup;
+    add_note(setup->notes, NOTE_WARNING, "%s; restart %" PRId64 " of %" PRId64, error->message, count,
+             options->restarts);
+    options->folder = arena_string(&setup->arena, folder_path(trainer->folder));
+    rescue(trainer, error->status);
+    options->replaces = folder_is_replacing(trainer->folder);
+    options->resumes = !options->replaces;
+    Progress fresh = {.steps = trainer->progress.steps,
+                      .identity = json_clone(trainer->progress.identity),
+                      .provenance = json_clone(trainer->progress.provenance)};
+    close_attempt(trainer);
+    weights_close(setup->weights);
+    setup->weights = NULL;
+    trainer->progress = fresh;
+    return open_folder(trainer, error) && find_start(trainer, error) && begin(trainer, error);
+}
+
+static bool train_to_end(Trainer *trainer, TrainOptions *options, Training *result, Error *error)
+{
+    Ending ending;
+    for (int64_t restarts = 0; !train_loop(trainer, &ending, error);) {
+        bool may_help = error->status == STATUS_DEVICE && crew_has_lost_peer(trainer->crew) &&
+                        !crew_stop_signal(trainer->crew);
+        if (!may_help || ++restarts > options->restarts || !restart(trainer, options, restarts, error))
+            return false;
+    }
+    return finish(trainer, ending, result, error);
+}
+
+bool run_training(Setup *setup, const Launch *launch, const TrainOptions *given, ExpectationVec expectations,
+                  const Observer *observer, Training *result, Error *error)
+{
+    TrainOptions options = *given;
+    Trainer trainer = {setup, launch, &options, .observer = observer};
+    bool ok = check_options(&options, error) && make_plans(setup, launch, &options, error) &&
+              expectations_check_keys(expectations, setup->net,
+                                      has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN, error) &&
+              open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
+              begin(&trainer, error);
+    if (ok && !train_to_end(&trainer, &options, result, error)) {
+        add_advice(&trainer, rescue(&trainer, error->status), error);
+        ok = false;
+    }
+    close_attempt(&trainer);
+    return ok;
+}

@@ -1,0 +1,42 @@
+/* The `train` command: steps, evaluations, early stopping, checkpoints and resuming. */
+#pragma once
+
+#include "run/expectation.h"
+#include "run/session.h"
+
+typedef struct {
+    const char *folder; /* NULL: the next free runs/NAME-N */
+    bool resumes, replaces;
+    const char *init;
+    PatternVec reinit;
+    int64_t stop_after; /* 0: do not pause */
+    double max_seconds; /* 0: no limit */
+    int64_t log_every;  /* 0: the default */
+    int64_t restarts;   /* after lost peers */
+} TrainOptions;
+
+typedef struct {
+    const char *folder;
+    int64_t first_step; /* those before it were done by an earlier process */
+    int64_t steps, epoch_steps;
+} Outline;
+
+/* All are called on the caller's thread. */
+typedef struct {
+    void (*begin)(void *context, const Outline *outline);
+    /* Steps are reported in bunches; `ended` is when this one really did. */
+    void (*step)(void *context, int64_t step, double loss, double ended);
+    void (*evaluated)(void *context, const Json *record);
+    void *context;
+    double started; /* when the time limit began to run, by now_seconds() */
+} Observer;
+
+typedef struct {
+    bool is_paused;     /* by `stop_after`, before the end */
+    Json *record;       /* the last; the caller frees it */
+    const char *folder; /* in the setup's arena */
+} Training;
+
+/* Checks the expectations' names, but does not judge them. A signal is a failure, after the checkpoint. */
+bool run_training(Setup *setup, const Launch *launch, const TrainOptions *given, ExpectationVec expectations,
+                  const Observer *observer, Training *result, Error *error);

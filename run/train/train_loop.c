@@ -1,0 +1,273 @@
+/* Training runs in stretches of steps. Between two, the devices are idle, and this file decides whether to
+ * evaluate, save or stop. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/clock.h"
+#include "report/metric_record.h"
+#include "run/infer/evaluate.h"
+#include "run/train/early_stopping.h"
+#include "run/train/trainer.h"
+
+static const double FLUSH_SECONDS = 1;
+enum { DEFAULT_LOG_EVERY = 10, FIRST_SNAPSHOT = 8 };
+
+typedef struct {
+    Trainer *trainer;
+    const Recipe *recipe;
+    Progress *progress;
+    int64_t first_step; /* done before this loop began */
+    int64_t ordered, stretch_end;
+    int64_t logged_step;
+    double saved_at, flushed_at;
+} Loop;
+
+static bool is_multiple(int64_t step, int64_t period)
+{
+    return period && step % period == 0;
+}
+
+static int64_t next_multiple(int64_t step, int64_t period)
+{
+    return period ? (step / period + 1) * period : INT64_MAX;
+}
+
+static int64_t eval_period(const Loop *loop)
+{
+    return !loop->trainer->setup->plans[PLAN_EVAL] ? 0
+           : loop->recipe->eval_every              ? loop->recipe->eval_every
+                                                   : loop->trainer->epoch_steps;
+}
+
+static bool is_signalled(const Loop *loop)
+{
+    return crew_stop_signal(loop->trainer->crew) != 0;
+}
+
+static bool is_out_of_time(const Loop *loop)
+{
+    double limit = loop->trainer->options->max_seconds;
+    return limit && now_seconds() >= loop->trainer->observer->started + limit;
+}
+
+static bool is_time_to_save(const Loop *loop)
+{
+    return !loop->recipe->checkpoint_every &&
+           now_seconds() >= loop->saved_at + saver_period(loop->trainer->saver);
+}
+
+/* Until its first checkpoint a run keeps a copy in memory, of ever rarer steps, in case it diverges. */
+static int64_t next_snapshot(const Loop *loop, int64_t step)
+{
+    int64_t next = FIRST_SNAPSHOT;
+    while (next <= step)
+        next *= 2;
+    return saver_stored_step(loop->trainer->saver) ? INT64_MAX : next;
+}
+
+static Json *begin_record(const Loop *loop, Split split)
+{
+    Json *record = record_new(split);
+    json_put(record, "step", json_new_int(loop->progress->step));
+    json_put(record, "epoch", json_new_int(divide_up(loop->progress->step, loop->trainer->epoch_steps)));
+    json_free(loop->progress->last[split]);
+    return loop->progress->last[split] = record;
+}
+
+/* A step without samples added nothing, and the log says 0. As a run's result it stays no number. */
+static void log_step(Loop *loop)
+{
+    if (loop->logged_step == loop->progress->step)
+        return;
+    Json *record = json_clone(loop->progress->last[SPLIT_TRAIN]);
+    for (const char *key = NULL; (key = record_next_scalar(record, key));)
+        if (isnan(record_number(record, key)))
+            json_put(record, key, json_new_number(0));
+    folder_add_record(loop->trainer->folder, record);
+    json_free(record);
+    loop->logged_step = loop->progress->step;
+}
+
+static int64_t log_period(const Loop *loop)
+{
+    return loop->trainer->options->log_every ? loop->trainer->options->log_every : DEFAULT_LOG_EVERY;
+}
+
+/* A stretch has at least one step. */
+static bool next_step(void *context, Order *order)
+{
+    Loop *loop = context;
+    int64_t done = loop->ordered, steps = loop->progress->steps;
+    if (done > loop->first_step && (is_signalled(loop) || is_out_of_time(loop) || is_time_to_save(loop)))
+        loop->stretch_end = done;
+    if (done == loop->stretch_end)
+        return false;
+    *order = (Order){PLAN_TRAIN,
+                     .step = ++loop->ordered,
+                     .lr = learning_rate_at(loop->recipe, done, steps),
+                     .batch = done,
+                     .batch_end = steps,
+                     .is_timed =
+                         crew_traces(loop->trainer->crew, done - loop->first_step, steps - loop->first_step)};
+    return true;
+}
+
+static bool check_finite(const Loop *loop, const Outcome *outcome, Error *error)
+{
+    int64_t step = outcome->order.step;
+    if (!losses_are_finite(loop->trainer->setup->net, outcome->totals))
+        return fail(error, STATUS_DIVERGED, "the loss is not finite at step %" PRId64, step);
+    return outcome->unsound_state == NONE ||
+           fail(error, STATUS_DIVERGED, "the gradient of '%s' is not finite at step %" PRId64,
+                loop->trainer->setup->blueprint->state.items[outcome->unsound_state].name, step);
+}
+
+static bool end_step(void *context, const Outcome *outcome, Error *error)
+{
+    Loop *loop = context;
+    Trainer *trainer = loop->trainer;
+    int64_t step = outcome->order.step;
+    double loss = total_loss(trainer->setup->net, outcome->totals);
+    if (!check_finite(loop, outcome, error))
+        return false;
+    saver_confirm(trainer->saver);
+    loop->progress->step = step;
+    if (is_multiple(step, log_period(loop)) || step == loop->ordered) {
+        Json *record = begin_record(loop, SPLIT_TRAIN);
+        json_put(record, "lr", json_new_number(outcome->order.lr));
+        record_add_means(record, trainer->setup->net, outcome->totals);
+    }
+    if (is_multiple(step, log_period(loop)))
+        log_step(loop);
+    trainer->observer->step(trainer->observer->context, step, loss, outcome->ended);
+    if (outcome->ended < loop->flushed_at + FLUSH_SECONDS)
+        return true;
+    loop->flushed_at = outcome->ended;
+    return folder_flush(trainer->folder, error) && saver_check(trainer->saver, false, error);
+}
+
+static bool run_stretch(Loop *loop, Error *error)
+{
+    int64_t step = loop->progress->step, pause = loop->trainer->options->stop_after;
+    loop->stretch_end = min_i64(
+        min_i64(min_i64(loop->progress->steps, pause ? pause : INT64_MAX), next_snapshot(loop, step)),
+        min_i64(next_multiple(step, eval_period(loop)), next_multiple(step, loop->recipe->checkpoint_every)));
+    return crew_run(loop->trainer->crew, (Series){next_step, end_step, .context = loop}, error);
+}
+
+static bool track_best(Loop *loop, const Json *record, Error *error)
+{
+    Progress *progress = loop->progress;
+    if (!beats_best(loop->trainer->setup, progress, record)) {
+        progress->misses++;
+        return true;
+    }
+    if (!saver_capture(loop->trainer->saver, loop->trainer->crew, progress->step, error))
+        return false;
+    saver_keep_as_best(loop->trainer->saver);
+    json_free(progress->best);
+    progress->best = json_clone(record);
+    progress->misses = 0;
+    return true;
+}
+
+static bool evaluate_once(Loop *loop, bool is_scheduled, Error *error)
+{
+    Trainer *trainer = loop->trainer;
+    if (!eval_period(loop) || step_of(loop->progress->last[SPLIT_EVAL]) == loop->progress->step)
+        return true;
+    Json *record = begin_record(loop, SPLIT_EVAL);
+    if (!evaluate(trainer->crew, trainer->setup, record, error))
+        return false;
+    folder_add_record(trainer->folder, record);
+    trainer->observer->evaluated(trainer->observer->context, record);
+    if (loop->recipe->early_stopping.metric && (!check_watched_metric(trainer->setup, record, error) ||
+                                                (is_scheduled && !track_best(loop, record, error))))
+        return false;
+    return folder_flush(trainer->folder, error);
+}
+
+static bool prepare_save(Loop *loop, bool is_due, Error *error)
+{
+    Trainer *trainer = loop->trainer;
+    if (!saver_capture(trainer->saver, trainer->crew, loop->progress->step, error) ||
+        !folder_flush(trainer->folder, error))
+        return false;
+    loop->progress->records = folder_record_count(trainer->folder);
+    saver_prepare(trainer->saver, loop->progress, is_due);
+    if (is_due)
+        loop->saved_at = now_seconds();
+    return true;
+}
+
+/* The best weights have taken the place of the last snapshot, if they are this step's. */
+static bool save_if_wanted(Loop *loop, Error *error)
+{
+    int64_t step = loop->progress->step;
+    bool is_due = is_multiple(step, loop->recipe->checkpoint_every) || is_time_to_save(loop);
+    bool is_snapshot = next_snapshot(loop, step - 1) == step || step_of(loop->progress->best) == step;
+    return step == loop->first_step || !(is_due || is_snapshot) || prepare_save(loop, is_due, error);
+}
+
+static bool is_finished(const Loop *loop)
+{
+    return loop->progress->step == loop->progress->steps ||
+           has_lost_patience(loop->trainer->setup, loop->progress) ||
+           (loop->progress->step > loop->first_step && is_out_of_time(loop));
+}
+
+/* A signal does not wait for an evaluation that is due: the resumed run begins with it. */
+static bool advance(Loop *loop, Ending *ending, Error *error)
+{
+    for (int64_t pause = loop->trainer->options->stop_after;;) {
+        int64_t step = loop->progress->step;
+        *ending = ENDED_SIGNALLED;
+        if (is_signalled(loop))
+            return true;
+        if (step == loop->progress->steps)
+            log_step(loop);
+        if (step && is_multiple(step, eval_period(loop)) && !evaluate_once(loop, true, error))
+            return false;
+        *ending = is_finished(loop) ? ENDED_FINISHED : ENDED_PAUSED;
+        if (*ending == ENDED_FINISHED || (pause && step >= pause))
+            return true;
+        if (!save_if_wanted(loop, error) || !run_stretch(loop, error))
+            return false;
+    }
+}
+
+static bool conclude(Loop *loop, Error *error)
+{
+    const Progress *progress = loop->progress;
+    const Notes *notes = loop->trainer->setup->notes;
+    if (has_lost_patience(loop->trainer->setup, loop->progress))
+        add_note(notes, NOTE_INFO,
+                 "stopping early at step %" PRId64 ": %s has not improved in %" PRId64 " evaluation%s",
+                 progress->step, loop->recipe->early_stopping.metric, progress->misses,
+                 plural(progress->misses));
+    else if (progress->step < progress->steps)
+        add_note(notes, NOTE_INFO, "--max-time ends the run at step %" PRId64 " of %" PRId64, progress->step,
+                 progress->steps);
+    log_step(loop);
+    return evaluate_once(loop, false, error);
+}
+
+bool train_loop(Trainer *trainer, Ending *ending, Error *error)
+{
+    Progress *progress = &trainer->progress;
+    Loop loop = {trainer,
+                 &trainer->setup->model->recipe,
+                 progress,
+                 .first_step = progress->step,
+                 .ordered = progress->step,
+                 .logged_step = folder_last_step(trainer->folder),
+                 .saved_at = now_seconds()};
+    if (!advance(&loop, ending, error) || (*ending == ENDED_FINISHED && !conclude(&loop, error)))
+        return false;
+    if (!progress->step)
+        return true;
+    if (!prepare_save(&loop, true, error))
+        return false;
+    saver_confirm(trainer->saver);
+    return saver_check(trainer->saver, true, error);
+}

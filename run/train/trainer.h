@@ -1,0 +1,24 @@
+/* A training run's state, shared by train.c, which prepares and ends the run, and train_loop.c. */
+#pragma once
+
+#include "run/train/saver.h"
+#include "run/train/train.h"
+
+typedef struct {
+    Setup *setup;
+    const Launch *launch;
+    const TrainOptions *options;
+    const Observer *observer;
+
+    Folder *folder;
+    Saver *saver;
+    Crew *crew;
+    Checkpoint checkpoint; /* open only until its tensors are loaded */
+    Progress progress;
+    int64_t epoch_steps;
+} Trainer;
+
+typedef enum { ENDED_FINISHED, ENDED_PAUSED, ENDED_SIGNALLED } Ending;
+
+/* From the loaded state until the run ends or stops, and its checkpoint is on the disk. */
+bool train_loop(Trainer *trainer, Ending *ending, Error *error);

@@ -1,0 +1,257 @@
+/* The twins of products, convolutions, pooling and batch norm. */
+#include <math.h>
+
+#include "graph/ops/ops.h"
+#include "tests/devices/reference.h"
+
+/* The tensors of y = x · weight + bias. In a gradient op, some stand for their gradients. */
+typedef struct {
+    enum { FORWARD, TO_INPUT, TO_WEIGHT } pass;
+    Tensor x, weight, bias, y;
+} Weighted;
+
+static Weighted weighted_operands(const Call *call, const Op *forward, const Op *to_input)
+{
+    const Tensor *in = call->in, *out = call->out;
+    return call->node->op == forward    ? (Weighted){FORWARD, in[0], in[1], in[2], out[0]}
+           : call->node->op == to_input ? (Weighted){TO_INPUT, out[0], in[1], in[2], in[0]}
+                                        : (Weighted){TO_WEIGHT, in[1], out[0], out[1], in[0]};
+}
+
+static void add_product(const Weighted *layer, int64_t x, int64_t weight, int64_t y)
+{
+    if (layer->pass == FORWARD)
+        layer->y.at[y] += layer->x.at[x] * layer->weight.at[weight];
+    else if (layer->pass == TO_INPUT)
+        layer->x.at[x] += layer->y.at[y] * layer->weight.at[weight];
+    else
+        layer->weight.at[weight] += layer->y.at[y] * layer->x.at[x];
+}
+
+static void add_bias(const Weighted *layer, int64_t bias, int64_t y)
+{
+    if (layer->bias.at && layer->pass == FORWARD)
+        layer->y.at[y] += layer->bias.at[bias];
+    else if (layer->bias.at)
+        layer->bias.at[bias] += layer->y.at[y];
+}
+
+static int64_t from_end(Shape shape, int place)
+{
+    return shape.dims[shape.rank - place];
+}
+
+void twin_linear(const Call *call)
+{
+    Weighted layer = weighted_operands(call, &op_linear, &op_linear_grad_input);
+    int64_t in = from_end(layer.x.shape, 1), out = from_end(layer.y.shape, 1);
+    bool is_transposed = node_flag(call->node, "transposed");
+    for (int64_t y = 0; y < layer.y.count; y++) {
+        for (int64_t k = 0; k < in; k++)
+            add_product(&layer, y / out * in + k, is_transposed ? k * out + y % out : y % out * in + k, y);
+        add_bias(&layer, y % out, y);
+    }
+}
+
+/* The matrix of `factor` that goes into matrix number `index` of y. */
+static const double *matrix_of(Tensor factor, Shape y, int64_t index)
+{
+    int64_t size = from_end(factor.shape, 1) * from_end(factor.shape, 2);
+    y.rank -= 2;
+    factor.shape.rank -= 2;
+    return factor.at + broadcast_index(y, index, factor.shape) * size;
+}
+
+void twin_matmul(const Call *call)
+{
+    Tensor y = call->out[0];
+    bool swaps_a = node_flag(call->node, "transpose_a"), swaps_b = node_flag(call->node, "transpose_b");
+    int64_t rows = from_end(y.shape, 2), columns = from_end(y.shape, 1);
+    int64_t depth = from_end(call->in[0].shape, swaps_a ? 2 : 1);
+    for (int64_t at = 0; at < y.count; at++) {
+        const double *a = matrix_of(call->in[0], y.shape, at / columns / rows);
+        const double *b = matrix_of(call->in[1], y.shape, at / columns / rows);
+        int64_t row = at / columns % rows, column = at % columns;
+        for (int64_t k = 0; k < depth; k++)
+            y.at[at] += a[swaps_a ? k * rows + row : row * depth + k] *
+                        b[swaps_b ? column * depth + k : k * columns + column];
+    }
+}
+
+typedef struct {
+    Shape x, y;
+    int64_t size[2], stride[2], padding[2], dilation[2];
+} Sliding;
+
+static Sliding sliding_of(const Node *node, Shape x, Shape y)
+{
+    Sliding sliding = {.x = x, .y = y};
+    for (int axis = 0; axis < 2; axis++) {
+        sliding.size[axis] = node_size(node, "kernel_size", axis);
+        sliding.stride[axis] = node_size(node, "stride", axis);
+        sliding.padding[axis] = node_size(node, "padding", axis);
+        sliding.dilation[axis] =
+            op_attribute_index(node->op, "dilation") == NONE ? 1 : node_size(node, "dilation", axis);
+    }
+    return sliding;
+}
+
+/* The position in a plane of x of one place in the window of element `y`; NONE in the padding. */
+static int64_t position_of(const Sliding *s, int64_t y, int64_t place)
+{
+    int64_t row =
+        y / s->y.dims[3] % s->y.dims[2] * s->stride[0] - s->padding[0] + place / s->size[1] * s->dilation[0];
+    int64_t column = y % s->y.dims[3] * s->stride[1] - s->padding[1] + place % s->size[1] * s->dilation[1];
+    return row < 0 || row >= s->x.dims[2] || column < 0 || column >= s->x.dims[3]
+               ? NONE
+               : row * s->x.dims[3] + column;
+}
+
+void twin_convolution(const Call *call)
+{
+    Weighted layer = weighted_operands(call, &op_conv2d, &op_conv2d_grad_input);
+    Sliding sliding = sliding_of(call->node, layer.x.shape, layer.y.shape);
+    int64_t places = sliding.size[0] * sliding.size[1], depth = layer.weight.shape.dims[1];
+    int64_t x_area = shape_product(sliding.x, 2, 4), y_area = shape_product(sliding.y, 2, 4);
+    int64_t group_size = sliding.y.dims[1] / node_int(call->node, "groups");
+    for (int64_t y = 0; y < layer.y.count; y++) {
+        int64_t channel = y / y_area % sliding.y.dims[1];
+        int64_t first_plane =
+            y / y_area / sliding.y.dims[1] * sliding.x.dims[1] + channel / group_size * depth;
+        for (int64_t place = 0; place < places; place++) {
+            int64_t position = position_of(&sliding, y, place);
+            for (int64_t k = 0; position != NONE && k < depth; k++)
+                add_product(&layer, (first_plane + k) * x_area + position,
+                            (channel * depth + k) * places + place, y);
+        }
+        add_bias(&layer, channel, y);
+    }
+}
+
+void twin_pool(const Call *call)
+{
+    const Op *op = call->node->op;
+    bool is_gradient = op == &op_max_pool2d_grad || op == &op_avg_pool2d_grad;
+    bool is_maximum = op == &op_max_pool2d || op == &op_max_pool2d_grad;
+    Tensor x = is_gradient ? call->out[0] : call->in[0], y = is_gradient ? call->in[0] : call->out[0];
+    const double *compared = call->in[is_gradient].at;
+    Sliding sliding = sliding_of(call->node, x.shape, y.shape);
+    int64_t places = sliding.size[0] * sliding.size[1];
+    for (int64_t at = 0; at < y.count; at++) {
+        int64_t plane = at / shape_product(y.shape, 2, 4) * shape_product(x.shape, 2, 4), best = NONE;
+        for (int64_t place = 0; place < places; place++) {
+            int64_t position = position_of(&sliding, at, place), from = plane + position;
+            if (position == NONE)
+                continue;
+            if (is_maximum)
+                best = best == NONE || compared[from] > compared[best] || isnan(compared[from]) ? from : best;
+            else if (is_gradient)
+                x.at[from] += y.at[at] / (double)places;
+            else
+                y.at[at] += x.at[from] / (double)places;
+        }
+        if (is_maximum && is_gradient)
+            x.at[best] += y.at[at];
+        else if (is_maximum)
+            y.at[at] = x.at[best];
+    }
+}
+
+void twin_global_pool(const Call *call)
+{
+    Tensor from = call->in[0], to = call->out[0];
+    bool is_gradient = call->node->op == &op_global_avg_pool_grad;
+    int64_t area = is_gradient ? to.count / from.count : from.count / to.count;
+    for (int64_t k = 0; k < max_i64(from.count, to.count); k++)
+        to.at[is_gradient ? k : k / area] += from.at[is_gradient ? k / area : k] / (double)area;
+}
+
+static int64_t channel_of(Tensor x, int64_t index)
+{
+    return index / shape_product(x.shape, 2, x.shape.rank) % x.shape.dims[1];
+}
+
+typedef struct {
+    double mean, variance, count;
+} Moments;
+
+static Moments moments_of(Tensor sums, int64_t channel)
+{
+    double count = sums.at[sums.count - 1], mean = sums.at[channel] / count;
+    return (Moments){mean, sums.at[sums.count / 2 + channel] / count - mean * mean, count};
+}
+
+static double deviation_of(const Call *call, Moments moments)
+{
+    return sqrt(moments.variance + node_number(call->node, "eps"));
+}
+
+void twin_norm_sums(const Call *call)
+{
+    Tensor x = call->in[0];
+    double *sums = call->out[0].at;
+    int64_t channels = x.shape.dims[1];
+    for (int64_t k = 0; k < x.count; k++) {
+        sums[channel_of(x, k)] += x.at[k];
+        sums[channels + channel_of(x, k)] += x.at[k] * x.at[k];
+    }
+    sums[2 * channels] = (double)x.count / (double)channels;
+}
+
+void twin_norm(const Call *call)
+{
+    const Tensor *in = call->in;
+    const Op *op = call->node->op;
+    int weight = op == &op_batch_norm_apply ? 2 : 1;
+    for (int64_t k = 0; k < in[0].count; k++) {
+        int64_t channel = channel_of(in[0], k);
+        Moments moments = op == &op_batch_norm_apply ? moments_of(in[1], channel)
+                          : op == &op_batch_norm     ? (Moments){in[3].at[channel], in[4].at[channel], 0}
+                                                     : (Moments){0, in[2].at[channel], 0};
+        double bias = op == &op_batch_norm_grad_frozen ? 0 : in[weight + 1].at[channel];
+        call->out[0].at[k] =
+            (in[0].at[k] - moments.mean) / deviation_of(call, moments) * in[weight].at[channel] + bias;
+    }
+}
+
+void twin_norm_track(const Call *call)
+{
+    double momentum = node_number(call->node, "momentum"), *mean = call->out[0].at,
+           *variance = call->out[1].at;
+    for (int64_t k = 0; k < call->out[0].count; k++) {
+        Moments moments = moments_of(call->in[0], k);
+        mean[k] += momentum * (moments.mean - mean[k]);
+        variance[k] +=
+            momentum * (moments.variance * moments.count / fmax(moments.count - 1, 1) - variance[k]);
+    }
+}
+
+static double normalised(const Call *call, int64_t index)
+{
+    Moments moments = moments_of(call->in[2], channel_of(call->in[1], index));
+    return (call->in[1].at[index] - moments.mean) / deviation_of(call, moments);
+}
+
+void twin_norm_grad_sums(const Call *call)
+{
+    Tensor dy = call->in[0];
+    double *sums = call->out[0].at, *dweight = call->out[1].at, *dbias = call->out[2].at;
+    for (int64_t k = 0; k < dy.count; k++) {
+        int64_t channel = channel_of(dy, k);
+        sums[channel] = dbias[channel] += dy.at[k];
+        sums[dy.shape.dims[1] + channel] = dweight[channel] += dy.at[k] * normalised(call, k);
+    }
+}
+
+void twin_norm_grad(const Call *call)
+{
+    Tensor dy = call->in[0];
+    const double *sums = call->in[3].at, *weight = call->in[4].at;
+    for (int64_t k = 0; k < dy.count; k++) {
+        int64_t channel = channel_of(dy, k);
+        Moments moments = moments_of(call->in[2], channel);
+        double shared =
+            (sums[channel] + normalised(call, k) * sums[dy.shape.dims[1] + channel]) / moments.count;
+        call->out[0].at[k] = (dy.at[k] - shared) * weight[channel] / deviation_of(call, moments);
+    }
+}

@@ -1,0 +1,159 @@
+/* The twins of embeddings, layer norms and attention. */
+#include <math.h>
+
+#include "graph/ops/ops.h"
+#include "tests/devices/reference.h"
+
+void twin_embedding(const Call *call)
+{
+    bool is_gradient = call->node->op == &op_embedding_grad;
+    Tensor ids = call->in[is_gradient], from = call->in[!is_gradient], to = call->out[0];
+    int64_t width = from.shape.dims[from.shape.rank - 1];
+    for (int64_t k = 0; k < ids.count * width; k++) {
+        int64_t entry = (int64_t)ids.at[k / width] * width + k % width;
+        to.at[is_gradient ? entry : k] += from.at[is_gradient ? k : entry];
+    }
+}
+
+void twin_positions(const Call *call)
+{
+    Tensor x = call->in[0], table = call->in[1], out = call->out[0];
+    int64_t length = x.count / x.shape.dims[0];
+    for (int64_t k = 0; k < x.count; k++)
+        out.at[table.at ? k : k % length] += x.at[k] + (table.at ? table.at[k % length] : 0);
+}
+
+typedef struct {
+    double mean, deviation;
+} Line;
+
+static bool centres(const Node *node)
+{
+    return node->op == &op_layer_norm || node->op == &op_layer_norm_grad;
+}
+
+static Line measure(const Node *node, const double *x, int64_t width)
+{
+    double mean = 0, variance = 0;
+    for (int64_t k = 0; centres(node) && k < width; k++)
+        mean += x[k] / (double)width;
+    for (int64_t k = 0; k < width; k++)
+        variance += (x[k] - mean) * (x[k] - mean) / (double)width;
+    return (Line){mean, sqrt(variance + node_number(node, "eps"))};
+}
+
+void twin_line_norm(const Call *call)
+{
+    Tensor x = call->in[0], weight = call->in[1], bias = call->in[2];
+    for (int64_t start = 0; start < x.count; start += weight.count) {
+        Line line = measure(call->node, x.at + start, weight.count);
+        for (int64_t k = 0; k < weight.count; k++)
+            call->out[0].at[start + k] =
+                (x.at[start + k] - line.mean) / line.deviation * weight.at[k] + (bias.at ? bias.at[k] : 0);
+    }
+}
+
+void twin_line_norm_grad(const Call *call)
+{
+    const double *weight = call->in[2].at;
+    int64_t width = call->in[2].count;
+    for (int64_t start = 0; start < call->in[0].count; start += width) {
+        const double *dy = call->in[0].at + start, *x = call->in[1].at + start;
+        Line line = measure(call->node, x, width);
+        double offset = 0, tilt = 0;
+        for (int64_t k = 0; k < width; k++) {
+            double normalised = (x[k] - line.mean) / line.deviation;
+            call->out[1].at[k] += dy[k] * normalised;
+            if (call->out[2].at)
+                call->out[2].at[k] += dy[k];
+            offset += centres(call->node) * dy[k] * weight[k] / (double)width;
+            tilt += dy[k] * weight[k] * normalised / (double)width;
+        }
+        for (int64_t k = 0; k < width; k++)
+            call->out[0].at[start + k] =
+                (dy[k] * weight[k] - offset - tilt * (x[k] - line.mean) / line.deviation) / line.deviation;
+    }
+}
+
+/* One query of one head. */
+typedef struct {
+    int64_t row, head, position, depth;
+    int64_t keys; /* that it sees */
+} Query;
+
+/* The head's part of q, k or v (`which` 0, 1 or 2) at a position; `tensors` are all three, or one. */
+static double *part_of(const Tensor *tensors, int which, Query query, int64_t position)
+{
+    Tensor tensor = tensors[tensors[1].at ? which : 0];
+    int64_t pitch = tensor.shape.dims[2], start = tensors[1].at ? 0 : which * pitch / 3;
+    return tensor.at + (query.row * tensor.shape.dims[1] + position) * pitch + start +
+           query.head * query.depth;
+}
+
+static double dot(const double *a, const double *b, int64_t count)
+{
+    double sum = 0;
+    for (int64_t k = 0; k < count; k++)
+        sum += a[k] * b[k];
+    return sum;
+}
+
+static void add_scaled(double *to, double factor, const double *from, int64_t count)
+{
+    for (int64_t k = 0; k < count; k++)
+        to[k] += factor * from[k];
+}
+
+static double score(const Tensor *inputs, Query query, int64_t key)
+{
+    return dot(part_of(inputs, 0, query, query.position), part_of(inputs, 1, query, key), query.depth) /
+           sqrt((double)query.depth);
+}
+
+static void attend(const Call *call, Query query, int64_t at, int64_t index)
+{
+    double peak = -INFINITY, sum = 0;
+    for (int64_t key = 0; key < query.keys; key++)
+        peak = fmax(peak, score(call->in, query, key));
+    for (int64_t key = 0; key < query.keys; key++)
+        sum += exp(score(call->in, query, key) - peak);
+    for (int64_t key = 0; key < query.keys; key++)
+        add_scaled(call->out[0].at + at, exp(score(call->in, query, key) - peak) / sum,
+                   part_of(call->in, 2, query, key), query.depth);
+    if (call->out[1].at)
+        call->out[1].at[index] = peak + log(sum);
+}
+
+static void attend_backward(const Call *call, Query query, int64_t at, int64_t index)
+{
+    const Tensor *inputs = call->in + 3;
+    const double *dy = call->in[0].at + at, *y = call->in[1].at + at;
+    int64_t depth = query.depth;
+    for (int64_t key = 0; key < query.keys; key++) {
+        double p = exp(score(inputs, query, key) - call->in[2].at[index]);
+        double slope =
+            p * (dot(dy, part_of(inputs, 2, query, key), depth) - dot(dy, y, depth)) / sqrt((double)depth);
+        add_scaled(part_of(call->out, 0, query, query.position), slope, part_of(inputs, 1, query, key),
+                   depth);
+        add_scaled(part_of(call->out, 1, query, key), slope, part_of(inputs, 0, query, query.position),
+                   depth);
+        add_scaled(part_of(call->out, 2, query, key), p, dy, depth);
+    }
+}
+
+void twin_attention(const Call *call)
+{
+    const Node *node = call->node;
+    bool is_gradient = node->op == &op_attention_grad;
+    Shape y = is_gradient ? call->in[0].shape : call->out[0].shape;
+    int64_t heads = node_int(node, "num_heads"), length = y.dims[1],
+            keys = call->in[node->in.count - 1].shape.dims[1];
+    for (int64_t index = 0; index < y.dims[0] * heads * length; index++) {
+        Query query = {index / length / heads, index / length % heads, index % length, y.dims[2] / heads,
+                       keys};
+        if (node_flag(node, "causal"))
+            query.keys = min_i64(keys, query.position + 1);
+        int64_t at = (query.row * length + query.position) * y.dims[2] + query.head * query.depth;
+        (is_gradient ? attend_backward : attend)(call, query, at, index);
+    }
+}

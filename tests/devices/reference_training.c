@@ -1,0 +1,181 @@
+/* The twins of softmax, losses, metrics and optimizers. */
+#include <math.h>
+
+#include "graph/ops/ops.h"
+#include "tests/devices/reference.h"
+
+/* The elements first, first + step, … of a tensor: one run along `dim`. */
+typedef struct {
+    int64_t first, step, length;
+} Line;
+
+static Line line_of(const Call *call, int64_t index)
+{
+    Shape shape = call->in[0].shape;
+    int dim = (int)node_int(call->node, "dim");
+    int64_t step = shape_product(shape, dim + 1, shape.rank), length = shape.dims[dim];
+    return (Line){index / step * step * length + index % step, step, length};
+}
+
+static double log_sum_of_powers(const double *x, Line line)
+{
+    double peak = -INFINITY, sum = 0;
+    for (int64_t k = 0; k < line.length; k++)
+        peak = fmax(peak, x[line.first + k * line.step]);
+    for (int64_t k = 0; k < line.length; k++)
+        sum += exp(x[line.first + k * line.step] - peak);
+    return peak + log(sum);
+}
+
+void twin_softmax(const Call *call)
+{
+    const double *x = call->in[0].at, *dy = x, *y = call->in[1].at;
+    bool is_log = call->node->op == &op_log_softmax || call->node->op == &op_log_softmax_grad;
+    for (int64_t index = 0; index < call->in[0].count / line_of(call, 0).length; index++) {
+        Line line = line_of(call, index);
+        double sum = y ? 0 : log_sum_of_powers(x, line);
+        int64_t end = line.first + line.length * line.step;
+        for (int64_t at = line.first; y && at < end; at += line.step)
+            sum += is_log ? dy[at] : dy[at] * y[at];
+        for (int64_t at = line.first; at < end; at += line.step) {
+            if (y)
+                call->out[0].at[at] = is_log ? dy[at] - exp(y[at]) * sum : y[at] * (dy[at] - sum);
+            else
+                call->out[0].at[at] = is_log ? x[at] - sum : exp(x[at] - sum);
+        }
+    }
+}
+
+static bool is_valid(const Call *call, int64_t target)
+{
+    int64_t row = call->node->first_row + target / (call->in[1].count / call->in[0].shape.dims[0]);
+    return !op_is_reported(call->node->op) || !call->in[2].at || row < (int64_t)call->in[2].at[0];
+}
+
+static double class_weight(const Node *node, int64_t label)
+{
+    Setting weights = node_setting(node, "class_weights");
+    return weights.count ? weights.numbers[label] : 1;
+}
+
+static void add_accuracy(const Call *call, Line line, int64_t label)
+{
+    const double *x = call->in[0].at + line.first;
+    int64_t ahead = 0;
+    for (int64_t k = 0; line.length > 1 && k < line.length; k++)
+        ahead += x[k * line.step] > x[label * line.step] ||
+                 (k < label && x[k * line.step] == x[label * line.step]);
+    call->out[0].at[0] += line.length == 1 ? (*x > 0) == label : ahead < node_int(call->node, "top_k");
+    call->out[0].at[1]++;
+}
+
+static void add_cross_entropy(const Call *call, Line line, int64_t label)
+{
+    const Node *node = call->node;
+    const double *x = call->in[0].at;
+    double *out = call->out[0].at, smoothing = node_number(node, "label_smoothing");
+    double log_sum = log_sum_of_powers(x, line), shares = 0;
+    double factor = node->op == &op_cross_entropy ? 0 : node_number(node, "weight") / call->in[2].at[0];
+    for (int64_t k = 0, at = line.first; k < line.length; k++, at += line.step) {
+        double share =
+            class_weight(node, k) * ((k == label) * (1 - smoothing) + smoothing / (double)line.length);
+        shares += share;
+        if (node->op == &op_cross_entropy)
+            out[0] += share * (log_sum - x[at]);
+        else
+            out[at] = -share * factor;
+    }
+    if (node->op == &op_cross_entropy)
+        out[1] += class_weight(node, label);
+    else
+        for (int64_t k = 0, at = line.first; k < line.length; k++, at += line.step)
+            out[at] += shares * exp(x[at] - log_sum) * factor;
+}
+
+void twin_classes(const Call *call)
+{
+    for (int64_t k = 0; k < call->in[1].count; k++) {
+        int64_t label = (int64_t)call->in[1].at[k];
+        if (label != node_int(call->node, "ignore_index") && is_valid(call, k))
+            (call->node->op == &op_accuracy ? add_accuracy : add_cross_entropy)(call, line_of(call, k),
+                                                                                label);
+    }
+}
+
+void twin_class_count(const Call *call)
+{
+    for (int64_t k = 0; k < call->in[0].count; k++)
+        if ((int64_t)call->in[0].at[k] != node_int(call->node, "ignore_index"))
+            call->out[0].at[0] += class_weight(call->node, (int64_t)call->in[0].at[k]);
+}
+
+static double compare(const Op *op, double x, double target)
+{
+    return op == &op_mse_loss          ? (x - target) * (x - target)
+           : op == &op_l1_loss         ? fabs(x - target)
+           : op == &op_bce_with_logits ? log1p(exp(x)) - x * target
+           : op == &op_mse_loss_grad   ? 2 * (x - target)
+           : op == &op_l1_loss_grad    ? (x > target) - (x < target)
+                                       : 1 / (1 + exp(-x)) - target;
+}
+
+void twin_regression(const Call *call)
+{
+    double *out = call->out[0].at;
+    for (int64_t k = 0; k < call->in[0].count && is_valid(call, k); k++) {
+        double result = compare(call->node->op, call->in[0].at[k], call->in[1].at[k]);
+        if (op_is_reported(call->node->op)) {
+            out[0] += result;
+            out[1]++;
+        } else {
+            out[k] = result * node_number(call->node, "factor");
+        }
+    }
+}
+
+void twin_squares(const Call *call)
+{
+    for (int64_t k = 0; k < call->in[0].count; k++)
+        call->out[0].at[0] += call->in[0].at[k] * call->in[0].at[k];
+}
+
+static double clip_factor(const Call *call, const double *all_squares)
+{
+    return all_squares ? fmin(1, node_number(call->node, "max_norm") / (sqrt(*all_squares) + 1e-6)) : 1;
+}
+
+void twin_sgd(const Call *call)
+{
+    const Node *node = call->node;
+    double *weight = call->out[1].at, *velocity = call->out[2].at, momentum = node_number(node, "momentum");
+    double lr = call->in[node->out.count].at[0], clip = clip_factor(call, call->in[node->out.count + 1].at);
+    twin_squares(call);
+    for (int64_t k = 0; k < call->in[0].count; k++) {
+        double grad = call->in[0].at[k] * clip + node_number(node, "weight_decay") * weight[k];
+        if (velocity) {
+            velocity[k] = momentum * velocity[k] + grad;
+            grad = node_flag(node, "nesterov") ? grad + momentum * velocity[k] : velocity[k];
+        }
+        weight[k] -= lr * grad;
+    }
+}
+
+void twin_adam(const Call *call)
+{
+    const Node *node = call->node;
+    double *weight = call->out[1].at, *first = call->out[2].at, *second = call->out[3].at;
+    double lr = call->in[4].at[0], step = call->in[5].at[0], decay = node_number(node, "weight_decay");
+    double beta1 = node_number(node, "beta1"), beta2 = node_number(node, "beta2");
+    twin_squares(call);
+    for (int64_t k = 0; k < call->in[0].count; k++) {
+        double grad = call->in[0].at[k] * clip_factor(call, call->in[6].at);
+        if (node_flag(node, "decoupled"))
+            weight[k] *= 1 - lr * decay;
+        else
+            grad += decay * weight[k];
+        first[k] = beta1 * first[k] + (1 - beta1) * grad;
+        second[k] = beta2 * second[k] + (1 - beta2) * grad * grad;
+        double deviation = sqrt(second[k] / (1 - pow(beta2, step))) + node_number(node, "eps");
+        weight[k] -= lr * first[k] / (1 - pow(beta1, step)) / deviation;
+    }
+}

@@ -1,0 +1,40 @@
+#include "run/infer/sampling.h"
+
+#include <criterion/criterion.h>
+#include <math.h>
+
+enum { TOKENS = 4, DRAWS = 20000 };
+
+/* The logits are those of the odds 2 : 8 : 4 : 2, far from zero. */
+static void expect_odds(Sampling sampling, const double odds[TOKENS])
+{
+    const float logits[TOKENS] = {500 + logf(2), 500 + logf(8), 500 + logf(4), 500 + logf(2)};
+    int counts[TOKENS] = {0};
+    for (int draw = 0; draw < DRAWS; draw++)
+        counts[sample_token(sampling, logits, TOKENS, random_split(1, draw))]++;
+    for (int k = 0; k < TOKENS; k++) {
+        double share = odds[k] / (odds[0] + odds[1] + odds[2] + odds[3]);
+        cr_expect_leq(fabs(counts[k] - share * DRAWS), 4 * sqrt(DRAWS * share * (1 - share)),
+                      "token %d came %d times", k, counts[k]);
+    }
+}
+
+Test(sampling, follows_the_softmax_at_its_temperature)
+{
+    expect_odds((Sampling){.temperature = 1}, (double[]){2, 8, 4, 2});
+    expect_odds((Sampling){.temperature = 0.5}, (double[]){4, 64, 16, 4});
+    expect_odds((Sampling){.temperature = 1e300}, (double[]){1, 1, 1, 1});
+}
+
+Test(sampling, takes_the_likeliest_when_cold)
+{
+    expect_odds((Sampling){.temperature = 0}, (double[]){0, 1, 0, 0});
+    expect_odds((Sampling){.temperature = 1e-320}, (double[]){0, 1, 0, 0});
+}
+
+Test(sampling, keeps_the_top_k_and_of_equals_the_first)
+{
+    expect_odds((Sampling){1, 1}, (double[]){0, 1, 0, 0});
+    expect_odds((Sampling){1, 3}, (double[]){2, 8, 4, 0});
+    expect_odds((Sampling){1, 99}, (double[]){2, 8, 4, 2});
+}
