@@ -6,14 +6,14 @@
 
 /* Ordered by key, then by tie. While an item is in a tree, these may only change in ways that keep its rank.
  */
-typedef struct TreeItem {
+typedef struct OrderedSetItem {
     int64_t key, tie;
-    struct TreeItem *children[2];
-} TreeItem;
+    struct OrderedSetItem *children[2];
+} OrderedSetItem;
 
 /* No two items may have the same key and tie. */
-void tree_insert(TreeItem **tree, TreeItem *item);
-void tree_remove(TreeItem **tree, const TreeItem *item);
+void ordered_set_insert(OrderedSetItem **set, OrderedSetItem *item);
+void ordered_set_remove(OrderedSetItem **set, const OrderedSetItem *item);
 
 /* The first item whose key is at least `key`, or NULL. */
-TreeItem *tree_first_from(TreeItem *tree, int64_t key);
+OrderedSetItem *ordered_set_first_from(OrderedSetItem *set, int64_t key);

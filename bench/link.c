@@ -42,37 +42,37 @@ static void on_loss(void *context, int peer, const Error *failure)
     require(false, "keep the link");
 }
 
-static Verdict welcome(void *mesh, const Greeting *greeting)
+static Verdict welcome(void *links, const Greeting *greeting)
 {
-    (void)mesh, (void)greeting;
+    (void)links, (void)greeting;
     return VERDICT_WELCOME;
 }
 
-static void admit(void *mesh, const Greeting *greeting, Connection connection)
+static void admit(void *links, const Greeting *greeting, Connection connection)
 {
-    mesh_admit(mesh, (int)greeting->from, connection);
+    peer_links_admit(links, (int)greeting->from, connection);
 }
 
-static Gate *open_meshes(Arena *arena, Mesh *meshes[2], bool is_unsealed)
+static Acceptor *open_links(Arena *arena, PeerLinks *links[2], bool is_unsealed)
 {
     const char *address = NULL;
     Token token = token_from_text(unguessable_text().text);
     nng_stream_listener *listener = listener_open(arena, "tcp://127.0.0.1:0", NULL, NULL, &address, &error);
     require(listener, "listen");
     for (int rank = 0; rank < 2; rank++) {
-        meshes[rank] = mesh_open(&(MeshOptions){1, rank, 2, TIMEOUT, token, on_notice, .on_loss = on_loss,
-                                                .is_unsealed = is_unsealed},
-                                 &error);
-        require(meshes[rank] &&
-                    mesh_connect(meshes[rank],
-                                 &(PeerOptions){!rank, "the peer", address, .patience = TIMEOUT}, &error),
+        links[rank] = peer_links_open(&(PeerLinksOptions){1, rank, 2, TIMEOUT, token, on_notice,
+                                                          .on_loss = on_loss, .is_unsealed = is_unsealed},
+                                      &error);
+        require(links[rank] &&
+                    peer_links_connect(
+                        links[rank], &(PeerOptions){!rank, "the peer", address, .patience = TIMEOUT}, &error),
                 "open a mesh");
-        link_open_channels(mesh_link(meshes[rank], !rank), 1);
+        link_open_channels(peer_link(links[rank], !rank), 1);
     }
-    Gate *gate =
-        gate_open(&(GateOptions){listener, token, welcome, admit, meshes[1], NULL, is_unsealed}, &error);
-    require(gate, "open the gate");
-    return gate;
+    Acceptor *acceptor = acceptor_open(
+        &(AcceptorOptions){listener, token, welcome, admit, links[1], NULL, is_unsealed}, &error);
+    require(acceptor, "open the gate");
+    return acceptor;
 }
 
 static void on_done(Transfer *transfer, const Error *failure)
@@ -81,14 +81,14 @@ static void on_done(Transfer *transfer, const Error *failure)
     sem_post(&done);
 }
 
-static double time_link(Mesh *meshes[2], int turn)
+static double time_link(PeerLinks *links[2], int turn)
 {
     Transfer transfers[2];
     Bytes parts[2] = {{source, SIZE}, {destination, SIZE}};
     double began = now_seconds();
     for (int rank = 0; rank < 2; rank++) {
         transfers[rank] = (Transfer){rank == 0, !rank, 0, turn, {&parts[rank], 1, 0}, SIZE, .done = on_done};
-        link_start(mesh_link(meshes[rank], !rank), &transfers[rank]);
+        link_start(peer_link(links[rank], !rank), &transfers[rank]);
     }
     sem_wait(&done);
     sem_wait(&done);
@@ -139,7 +139,7 @@ static void print_rate(const char *way, double seconds, double plain_seconds)
 int main(void)
 {
     Arena arena = {0};
-    Mesh *sealed[2], *unsealed[2];
+    PeerLinks *sealed[2], *unsealed[2];
     int ends[2];
     pthread_t receiver;
     source = allocate(1, SIZE);
@@ -147,7 +147,7 @@ int main(void)
     for (size_t k = 0; k < SIZE; k++)
         source[k] = (uint8_t)(k % 251);
     sem_init(&done, 0, 0);
-    Gate *gates[] = {open_meshes(&arena, sealed, false), open_meshes(&arena, unsealed, true)};
+    Acceptor *acceptors[] = {open_links(&arena, sealed, false), open_links(&arena, unsealed, true)};
     open_sockets(ends);
     require(!pthread_create(&receiver, NULL, receive_plainly, &ends[1]), "start a thread");
     double with_seal = INFINITY, without_seal = INFINITY, plain = INFINITY;
@@ -165,9 +165,9 @@ int main(void)
     print_rate("unsealed link", without_seal, plain);
     print_rate("plain socket", plain, plain);
     for (int k = 0; k < 2; k++) {
-        gate_close(gates[k]);
-        mesh_close(sealed[k]);
-        mesh_close(unsealed[k]);
+        acceptor_close(acceptors[k]);
+        peer_links_close(sealed[k]);
+        peer_links_close(unsealed[k]);
     }
     arena_free(&arena);
     return 0;

@@ -142,7 +142,7 @@ static bool take_ranks(Options *options, const Flag *flag, const char *value, Er
 /* Each peer is a rank, besides this process. */
 static bool take_peers(Options *options, const Flag *flag, const char *value, Error *error)
 {
-    StringVec *addresses = &options->launch.peers.addresses;
+    StringVec *addresses = &options->session.peers.addresses;
     for (const char *at = value; *at;) {
         size_t length = strcspn(at, ",");
         if (!length)
@@ -199,7 +199,7 @@ static bool take_stage(Options *options, const Flag *flag, const char *value, Er
         names[stage] = stage_name(stage);
     int stage = value ? choose(flag, value, names, STAGE_COUNT, error) : STAGE_FINAL;
     options->wants_dump = true;
-    options->dump_stage = (Stage)stage;
+    options->dump_stage = (PlanStage)stage;
     return stage != NONE;
 }
 
@@ -216,7 +216,7 @@ static bool take_format(Options *options, const Flag *flag, const char *value, E
 static bool take_transport(Options *options, const Flag *flag, const char *value, Error *error)
 {
     static const char *const names[] = {"nng", "mpi"};
-    options->launch.peers.uses_mpi = !strcmp(value, "mpi");
+    options->session.peers.uses_mpi = !strcmp(value, "mpi");
     return choose(flag, value, names, COUNT_OF(names), error) != NONE;
 }
 
@@ -286,20 +286,20 @@ const Flag flags[] = {
     {"--coordinator", "ADDRESS", MODELS, take_text, INTO(role.coordinator), "where rank 0 awaits the others (default: as the launcher says)"},
     {"--transport", "nng|mpi", MODELS, take_transport, 0, NULL, "what carries tensors between ranks (default: nng)"},
     {"--peers", "ADDRESS,...", MODELS, take_peers, 0, NULL, "running workers, which become ranks 1, 2, ..."},
-    {"--peer-timeout", "SECONDS", MODELS, take_duration, INTO(launch.peers.timeout), "silence after which a peer is lost (default: 10)"},
-    {"--peer-wait", "SECONDS", MODELS, take_duration, INTO(launch.peers.patience), "time that a peer has to start (default: 60)"},
+    {"--peer-timeout", "SECONDS", MODELS, take_duration, INTO(session.peers.timeout), "silence after which a peer is lost (default: 10)"},
+    {"--peer-wait", "SECONDS", MODELS, take_duration, INTO(session.peers.patience), "time that a peer has to start (default: 60)"},
     {"--restarts", "N", TRAIN, take_count_or_zero, INTO(train.restarts), "after a lost peer, go on from the checkpoint, up to N times"},
-    {"--tls-ca", "FILE", RUNNING, take_text, INTO(launch.peers.authority), "certificates that vouch for tls+tcp:// peers"},
-    {"--no-seal", NULL, MODELS | WORKER, take_switch, INTO(launch.peers.is_unsealed), "on a trusted network: neither encrypt nor authenticate what TCP carries"},
+    {"--tls-ca", "FILE", RUNNING, take_text, INTO(session.peers.authority), "certificates that vouch for tls+tcp:// peers"},
+    {"--no-seal", NULL, MODELS | WORKER, take_switch, INTO(session.peers.is_unsealed), "on a trusted network: neither encrypt nor authenticate what TCP carries"},
     {"--test", NULL, DEVICES, take_switch, INTO(tests_devices), "compare every kernel of DEVICE, or of each accelerator, with the CPU"},
     {"--listen", "ADDRESS", WORKER, take_text, INTO(worker.address), "default: tcp://127.0.0.1:7464; 0.0.0.0 for every interface"},
     {"--data-root", "DIR", WORKER, take_text, INTO(worker.data_root), "read data only under it (default: this directory)"},
     {"--tls-cert", "FILE", WORKER, take_text, INTO(worker.certificate), "its certificate, for a tls+tcp:// address"},
     {"--tls-key", "FILE", WORKER, take_text, INTO(worker.key), "the certificate's key, unless that file holds it"},
-    {"--threads", "N", MODELS | WORKER | DEVICES, take_count, INTO(launch.threads), "cores to use (default: all that are allowed)"},
+    {"--threads", "N", MODELS | WORKER | DEVICES, take_count, INTO(session.threads), "cores to use (default: all that are allowed)"},
     {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
     {"--graph-format", "text|dot|json", PLANNING, take_format, 0, NULL, "the form of that graph; implies --dump-graph"},
-    {"--trace", "FILE", RUNNING, take_new_file, INTO(launch.trace_path), "write a Perfetto trace of a few steps"},
+    {"--trace", "FILE", RUNNING, take_new_file, INTO(session.trace_path), "write a Perfetto trace of a few steps"},
     {"--json", NULL, MODELS | EXPORT | DEVICES, take_switch, INTO(wants_json), "print the result as one JSON object"},
     {"--quiet", NULL, ALL, take_switch, INTO(is_quiet), "print only results, warnings and errors"},
     {"--help", NULL, ALL, take_switch, INTO(wants_help), "print this"},

@@ -6,9 +6,9 @@
 #include "cli/signals.h"
 #include "cli/terminal/console.h"
 
-static bool check_flags(const Options *options, const Role *role, Error *error)
+static bool check_flags(const Options *options, const LaunchRole *role, Error *error)
 {
-    const Peers *peers = &options->launch.peers;
+    const Peers *peers = &options->session.peers;
     if (role->ranks > 1 && (peers->addresses.count || peers->authority))
         return fail(error, STATUS_USAGE, "%s is for workers, but this run's ranks come from %s; leave it out",
                     peers->addresses.count ? "--peers" : "--tls-ca", role->launcher);
@@ -16,11 +16,11 @@ static bool check_flags(const Options *options, const Role *role, Error *error)
 }
 
 /* Launchers give a rank one core unless they are told otherwise, which is easy to miss on a large machine. */
-static void note_idle_cores(Options *options, const Role *role, const Seat *seats)
+static void note_idle_cores(Options *options, const LaunchRole *role, const RankInfo *infos)
 {
     int neighbours = 0;
     for (int rank = 0; rank < role->ranks; rank++)
-        neighbours += seats[rank].machine == 0;
+        neighbours += infos[rank].machine == 0;
     long cpus = sysconf(_SC_NPROCESSORS_ONLN);
     if (role->more_cores && machine_cores(&options->arena).physical == 1 && cpus >= 4L * neighbours)
         add_note(&console_notes, NOTE_INFO,
@@ -28,14 +28,14 @@ static void note_idle_cores(Options *options, const Role *role, const Seat *seat
                  role->more_cores);
 }
 
-static bool lead(Options *options, const Role *role, Error *error)
+static bool lead(Options *options, const LaunchRole *role, Error *error)
 {
-    if (!team_gather(options->team, error))
+    if (!process_group_gather(options->group, error))
         return false;
-    const Seat *seats = team_seats(options->team);
-    options->launch.peers.team = options->team;
+    const RankInfo *infos = process_group_ranks(options->group);
+    options->session.peers.group = options->group;
     for (int rank = 0; rank < role->ranks; rank++)
-        vec_push(&options->arena, &options->launch.machines, seats[rank].machine);
+        vec_push(&options->arena, &options->session.machines, infos[rank].machine);
     vec_push(&options->arena, &options->overrides,
              (Override){role->launcher, arena_printf(&options->arena, "placement.ranks=%d", role->ranks),
                         OVERRIDE_SET});
@@ -44,26 +44,27 @@ static bool lead(Options *options, const Role *role, Error *error)
             &console_notes, NOTE_WARNING,
             "--restarts cannot bring back a launched rank; have the whole job started again, with --resume");
     options->train.restarts = 0;
-    note_idle_cores(options, role, seats);
+    note_idle_cores(options, role, infos);
     return true;
 }
 
 bool join_launched_ranks(Options *options, bool *leads, Error *error)
 {
-    const Peers *peers = &options->launch.peers;
-    options->team = team_open(&(TeamOptions){options->role, peers->uses_mpi, peers->timeout, peers->patience,
-                                             peers->is_unsealed, &console_notes, caught_signal},
-                              error);
-    if (!options->team)
+    const Peers *peers = &options->session.peers;
+    options->group = process_group_open(&(ProcessGroupOptions){options->role, peers->uses_mpi, peers->timeout,
+                                                               peers->patience, peers->is_unsealed,
+                                                               &console_notes, caught_signal},
+                                        error);
+    if (!options->group)
         return false;
-    const Role *role = team_role(options->team);
+    const LaunchRole *role = process_group_role(options->group);
     *leads = role->rank == 0;
     if (!check_flags(options, role, error))
         return false;
     if (*leads)
         return role->ranks == 1 || lead(options, role, error);
     catch_stop_signals();
-    if (team_follow(options->team, error))
+    if (process_group_follow(options->group, error))
         return true;
     if (*error->message)
         error_add_line(error, "this is rank %d of %d, by %s", role->rank, role->ranks, role->launcher);

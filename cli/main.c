@@ -151,7 +151,7 @@ int main(int count, char **arguments)
     shorten_spinning(arguments);
     Options options = {.started = now_seconds(),
                        .role.rank = NONE,
-                       .launch.stop_signal = caught_signal,
+                       .session.stop_signal = caught_signal,
                        .generate = GENERATE_DEFAULTS};
     watch_signals();
     if (count < 2) {
@@ -166,7 +166,7 @@ int main(int count, char **arguments)
     if (!ok)
         report(&error);
     Status status = ok ? STATUS_OK : error.status;
-    team_close(options.team, status);
+    process_group_close(options.group, status);
     arena_free(&options.arena);
     expect_exit();
     return (int)status;

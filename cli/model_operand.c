@@ -48,11 +48,11 @@ static bool expand_run_folder(CommandId command, Options *options, Error *error)
 
 static bool check_destinations(Setup *setup, CommandId command, const Options *options, Error *error)
 {
-    const char *result = options->predict.destination, *trace = options->launch.trace_path;
+    const char *result = options->predict.destination, *trace = options->session.trace_path;
     vec_each (const char *, entry, options->predict.data)
         vec_push(&setup->arena, &setup->files_read, data_entry_path(&setup->model->data, *entry));
-    if (options->launch.peers.authority)
-        vec_push(&setup->arena, &setup->files_read, options->launch.peers.authority);
+    if (options->session.peers.authority)
+        vec_push(&setup->arena, &setup->files_read, options->session.peers.authority);
     if (destinations_collide(result, trace))
         return fail(error, STATUS_USAGE, "--to and --trace both name %s; give each a file of its own", trace);
     return check_destination(setup, command == COMMAND_EXPORT ? DESTINATION_EXPORT : DESTINATION_PREDICTIONS,

@@ -36,9 +36,9 @@ typedef struct {
     double started; /* when the program did, by now_seconds() */
     const char *model;
     OverrideVec overrides;
-    Launch launch;
+    SessionConfig session;
     RoleFlags role;
-    Team *team; /* once joined; main closes it */
+    ProcessGroup *group; /* once joined; main closes it */
     TrainOptions train;
     PredictOptions predict;
     GenerateOptions generate;
@@ -51,7 +51,7 @@ typedef struct {
     bool tests_devices;
     const char *device; /* to test; NULL: every accelerator */
     bool wants_dump;
-    Stage dump_stage;
+    PlanStage dump_stage;
     DumpFormat dump_format;
 } Options;
 

@@ -16,13 +16,13 @@ typedef struct {
     bool is_being_prepared;
     uint8_t *bytes;
     void *scratch;
-} Slot;
+} BatchSlot;
 
 typedef struct {
     Job job;
     Loader *loader;
     bool is_with_pool; /* queued or running */
-} Worker;
+} LoaderThread;
 
 struct Loader {
     Arena arena;
@@ -33,15 +33,15 @@ struct Loader {
 
     pthread_mutex_t lock;
     pthread_cond_t has_changed;
-    Slot slots[MOST_SLOTS];
-    Worker workers[MOST_SLOTS];
+    BatchSlot slots[MOST_SLOTS];
+    LoaderThread workers[MOST_SLOTS];
     int64_t oldest, next, end;
     bool is_cancelled;
     bool has_bad_read; /* then no batch is served any more */
     Error read_error;
 };
 
-static Slot *slot_of(Loader *loader, int64_t batch)
+static BatchSlot *slot_of(Loader *loader, int64_t batch)
 {
     return &loader->slots[batch % loader->slot_count];
 }
@@ -57,7 +57,7 @@ static int64_t room_ahead(const Loader *loader)
 static bool prepare_next(Loader *loader)
 {
     int64_t batch = loader->next;
-    Slot *slot = slot_of(loader, batch);
+    BatchSlot *slot = slot_of(loader, batch);
     /* A batch that was released without being read may still be on its way into the slot. */
     if (room_ahead(loader) <= 0 || slot->is_being_prepared)
         return false;
@@ -83,7 +83,7 @@ static bool prepare_next(Loader *loader)
 
 static void run_worker(void *context)
 {
-    Worker *worker = context;
+    LoaderThread *worker = context;
     Loader *loader = worker->loader;
     pthread_mutex_lock(&loader->lock);
     while (prepare_next(loader))
@@ -150,8 +150,8 @@ static bool allocate_slots(Loader *loader, int threads, Error *error)
     loader->slot_count = loader->is_benchmark ? 1 : (int)min_i64(wanted, MOST_SLOTS);
     loader->worker_count = (int)min_i64(max_i64(threads, 1), loader->slot_count);
     for (int k = 0; k < loader->slot_count; k++) {
-        Slot *slot = &loader->slots[k];
-        *slot = (Slot){.batch = NONE, .bytes = malloc(size)};
+        BatchSlot *slot = &loader->slots[k];
+        *slot = (BatchSlot){.batch = NONE, .bytes = malloc(size)};
         slot->scratch = malloc(dataset_scratch_size(loader->layout.dataset));
         if (!slot->bytes || !slot->scratch)
             return fail(error, STATUS_DEVICE, "not enough memory for %d batches of %s; lower batch_size",
@@ -177,7 +177,8 @@ Loader *loader_open(const LoaderOptions *options, Error *error)
         return NULL;
     }
     for (int k = 0; k < loader->worker_count; k++)
-        loader->workers[k] = (Worker){{.run = run_worker, .context = &loader->workers[k]}, loader, false};
+        loader->workers[k] =
+            (LoaderThread){{.run = run_worker, .context = &loader->workers[k]}, loader, false};
     if (loader->is_benchmark)
         batch_prepare(&loader->layout, 0, loader->slots[0].scratch, loader->slots[0].bytes);
     return loader;

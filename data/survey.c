@@ -110,7 +110,7 @@ typedef struct {
     bool has_na, quotes_na, quotes_names;
 } Found;
 
-static void collect_names(const Survey *survey, Csv *csv, Feed *feed, bool is_kept, Found *found)
+static void collect_names(const Survey *survey, Csv *csv, CsvInput *feed, bool is_kept, Found *found)
 {
     vec_each (const int, column, feed->columns) {
         Cell cell = csv->row.cells[*column];
@@ -155,7 +155,7 @@ static bool adopt_names(const Survey *survey, Csv *csv, InputSpec *input, Found 
     return false;
 }
 
-static bool read_names(const Survey *survey, Csv *csv, Feed *feeds, Found *found)
+static bool read_names(const Survey *survey, Csv *csv, CsvInput *feeds, Found *found)
 {
     int count = survey->spec->inputs.count;
     CsvStep step;
@@ -174,7 +174,7 @@ static bool find_names(const Survey *survey, Csv *csv)
     int count = survey->spec->inputs.count;
     if (!memchr(survey->wants_names, true, count))
         return true;
-    Feed *feeds = csv_feeds(csv, survey->spec, survey->wants_names, survey->error);
+    CsvInput *feeds = csv_feeds(csv, survey->spec, survey->wants_names, survey->error);
     Found *found = arena_new(&csv->arena, Found, count);
     if (!feeds || !read_names(survey, csv, feeds, found))
         return false;

@@ -20,7 +20,7 @@ struct Fence {
 typedef struct {
     const Node *node;
     void *code; /* the plugin's; or else: */
-    StandIn *stand_in;
+    CpuFallback *fallback;
     BufferId scratch;
     DfrunRegion *regions; /* the inputs', then the outputs' */
 } Call;
@@ -76,8 +76,8 @@ static void close_device(Context *context)
 {
     Adapter *adapter = adapter_of(context);
     vec_each (const Call, call, adapter->calls) {
-        if (call->stand_in)
-            stand_in_free(call->stand_in);
+        if (call->fallback)
+            cpu_fallback_free(call->fallback);
         else if (adapter->plugin->discard)
             adapter->plugin->discard(adapter->device, call->code);
     }
@@ -194,14 +194,14 @@ static const DfrunNode *describe_node(Adapter *adapter, const Block *block, cons
     return arena_copy(arena, &described, sizeof described);
 }
 
-static bool make_stand_in(Adapter *adapter, const Block *block, Call *call, Error *error)
+static bool make_cpu_fallback(Adapter *adapter, const Block *block, Call *call, Error *error)
 {
     static int any_cpu;
     if (!adapter->cpu &&
         !(adapter->cpu = cpu_backend.open(&(DeviceOptions){.cpus = {&any_cpu, 1, 0}}, error)))
         return false;
-    call->stand_in = stand_in_make(adapter->cpu, block, call->node, error);
-    return call->stand_in != NULL;
+    call->fallback = cpu_fallback_make(adapter->cpu, block, call->node, error);
+    return call->fallback != NULL;
 }
 
 static bool add_kernel(Adapter *adapter, Program *program, NodeId id, const Node *node, Error *error)
@@ -214,12 +214,12 @@ static bool add_kernel(Adapter *adapter, Program *program, NodeId id, const Node
     Call *call = arena_new(arena, Call, 1);
     *call = (Call){node, prepared.code, NULL, NONE,
                    arena_new(arena, DfrunRegion, node->in.count + node->out.count)};
-    if (!prepared.code && !make_stand_in(adapter, program->block, call, error))
+    if (!prepared.code && !make_cpu_fallback(adapter, program->block, call, error))
         return false;
     vec_push(&adapter->arena, &adapter->calls, *call);
     Kernel kernel = {id,
                      node->op->name,
-                     !prepared.code ? STAND_IN_METHOD
+                     !prepared.code ? CPU_FALLBACK_METHOD
                                     : arena_string(arena, prepared.method ? prepared.method : ""),
                      node_flops(program->block, node),
                      node->in,
@@ -263,20 +263,20 @@ static bool compile(Context *context, Program *program, Error *error)
     return true;
 }
 
-static bool run_stand_in(Context *context, const Call *call, const Region *regions, Error *error)
+static bool run_cpu_fallback(Context *context, const Call *call, const Region *regions, Error *error)
 {
     Fence **drained = &adapter_of(context)->drained;
     if (!place_fence(context, drained, error) || !await_fence(context, *drained, error))
         return false;
     const Node *node = call->node;
     for (int k = 0; k < node->in.count; k++) {
-        HostBytes room = stand_in_operand(call->stand_in, false, k);
+        HostBytes room = cpu_fallback_operand(call->fallback, false, k);
         if (!read_memory(context, room.address, regions[node->in.items[k]], room.size, error))
             return false;
     }
-    bool ok = stand_in_run(call->stand_in, error);
+    bool ok = cpu_fallback_run(call->fallback, error);
     for (int k = 0; ok && k < node->out.count; k++) {
-        HostBytes room = stand_in_operand(call->stand_in, true, k);
+        HostBytes room = cpu_fallback_operand(call->fallback, true, k);
         ok = write_memory(context, regions[node->out.items[k]], room.address, room.size, error);
     }
     return ok;
@@ -285,8 +285,8 @@ static bool run_stand_in(Context *context, const Call *call, const Region *regio
 static bool launch(Context *context, const Kernel *kernel, const Region *regions, Error *error)
 {
     const Call *call = kernel->code;
-    if (call->stand_in)
-        return run_stand_in(context, call, regions, error);
+    if (call->fallback)
+        return run_cpu_fallback(context, call, regions, error);
     IntVec in = call->node->in, out = call->node->out;
     for (int k = 0; k < in.count + out.count; k++)
         call->regions[k] = outward(regions[k < in.count ? in.items[k] : out.items[k - in.count]]);

@@ -4,9 +4,9 @@
 #include "devices/backend.h"
 
 /* Its Kernel.method. */
-#define STAND_IN_METHOD "on the CPU"
+#define CPU_FALLBACK_METHOD "on the CPU"
 
-typedef struct StandIn StandIn;
+typedef struct CpuFallback CpuFallback;
 
 typedef struct {
     void *address;
@@ -14,9 +14,9 @@ typedef struct {
 } HostBytes;
 
 /* Borrows the CPU's context, and the node's settings. */
-StandIn *stand_in_make(Context *cpu, const Block *block, const Node *node, Error *error);
-void stand_in_free(StandIn *stand_in);
+CpuFallback *cpu_fallback_make(Context *cpu, const Block *block, const Node *node, Error *error);
+void cpu_fallback_free(CpuFallback *fallback);
 
 /* Where to put an input, or find an output. */
-HostBytes stand_in_operand(const StandIn *stand_in, bool is_output, int index);
-bool stand_in_run(const StandIn *stand_in, Error *error);
+HostBytes cpu_fallback_operand(const CpuFallback *fallback, bool is_output, int index);
+bool cpu_fallback_run(const CpuFallback *fallback, Error *error);

@@ -6,7 +6,7 @@
 
 static bool is_on_accelerator(const Binding *binding, ValueId value)
 {
-    return is_accelerator(&station_of_value(binding, value)->device);
+    return is_accelerator(&local_device_of_value(binding, value)->device);
 }
 
 static size_t size_of(const Binding *binding, ValueId value)
@@ -14,10 +14,10 @@ static size_t size_of(const Binding *binding, ValueId value)
     return value_bytes(&binding->plan->block.values.items[value]);
 }
 
-static Spot spot_of(const Binding *binding, ValueId value)
+static Location location_of(const Binding *binding, ValueId value)
 {
-    const Station *station = station_of_value(binding, value);
-    return spot_on(&station->device, station->regions[binding->plan->kind][value]);
+    const LocalDevice *local_device = local_device_of_value(binding, value);
+    return location_on(&local_device->device, local_device->regions[binding->plan->kind][value]);
 }
 
 static bool is_link(const Node *node)
@@ -27,21 +27,21 @@ static bool is_link(const Node *node)
 
 void *const *make_staging(Arena *arena, const Binding *binding)
 {
-    size_t *sizes = arena_new(arena, size_t, binding->station_count);
+    size_t *sizes = arena_new(arena, size_t, binding->local_device_count);
     vec_each (const Action, action, binding->actions) {
         const Node *node = &binding->plan->block.nodes.items[action->node];
         if (node->op->role != ROLE_ENGINE || is_link(node) ||
-            !is_accelerator(&binding->stations[action->station].device))
+            !is_accelerator(&binding->local_devices[action->local_device].device))
             continue;
         IntVec values = node->op == &op_input ? node->out : node->in;
         vec_each (const int, value, values)
             if ((node->op != &op_copy || is_on_accelerator(binding, *value)) &&
-                size_of(binding, *value) > sizes[action->station])
-                sizes[action->station] = size_of(binding, *value);
+                size_of(binding, *value) > sizes[action->local_device])
+                sizes[action->local_device] = size_of(binding, *value);
     }
-    void **staging = arena_new(arena, void *, binding->station_count);
-    for (int station = 0; station < binding->station_count; station++)
-        staging[station] = arena_allocate(arena, sizes[station], 1);
+    void **staging = arena_new(arena, void *, binding->local_device_count);
+    for (int local_device = 0; local_device < binding->local_device_count; local_device++)
+        staging[local_device] = arena_allocate(arena, sizes[local_device], 1);
     return staging;
 }
 
@@ -51,9 +51,10 @@ static Bytes *host_copies(Arena *arena, const Binding *binding, IntVec values, b
 {
     Bytes *list = arena_new(arena, Bytes, values.count);
     for (int k = 0; k < values.count; k++) {
-        Spot own = spot_of(binding, values.items[k]);
+        Location own = location_of(binding, values.items[k]);
         size_t size = size_of(binding, values.items[k]);
-        Spot host = !own.device ? own : (Spot){.address = staging ? staging : arena_allocate(arena, size, 1)};
+        Location host =
+            !own.device ? own : (Location){.address = staging ? staging : arena_allocate(arena, size, 1)};
         list[k] = (Bytes){host.address, size};
         if (own.device)
             vec_push(arena, moves, (Move){are_written ? host : own, are_written ? own : host, size});
@@ -70,13 +71,13 @@ void locate_operands(Arena *arena, Work *works, int index, void *const *staging)
     if (node->op == &op_copy) {
         for (int k = 0; k < node->in.count; k++)
             add_moves(arena, &work->before,
-                      (Move){spot_of(binding, node->in.items[k]), spot_of(binding, node->out.items[k]),
-                             size_of(binding, node->in.items[k])},
-                      staging[action->station]);
+                      (Move){location_of(binding, node->in.items[k]),
+                             location_of(binding, node->out.items[k]), size_of(binding, node->in.items[k])},
+                      staging[action->local_device]);
     } else if (action->role != ACTION_STAGING) {
         /* A send's moves belong to the action before it, and a recv's to the one after. */
         int mover = action->role == ACTION_LINK ? index + (node->op == &op_send ? -1 : 1) : index;
-        void *shared = is_link(node) ? NULL : staging[action->station];
+        void *shared = is_link(node) ? NULL : staging[action->local_device];
         work->from = host_copies(arena, binding, node->in, false, shared, &works[mover].before);
         work->to = host_copies(arena, binding, node->out, true, shared, &works[mover].after);
     }
@@ -86,7 +87,7 @@ static TaskOutcome run_with_fences(void *context, void *step, Error *error)
 {
     Work *work = context;
     vec_each (Work *, awaited, work->awaited) {
-        const Device *device = &(*awaited)->station->device;
+        const Device *device = &(*awaited)->local_device->device;
         if (!device->backend->await_fence(device->context, (*awaited)->fence, error))
             return work_failed(*awaited, error);
     }
@@ -94,7 +95,7 @@ static TaskOutcome run_with_fences(void *context, void *step, Error *error)
         return work_failed(work, error);
     if (work->run && work->run(work, step, error) == TASK_FAILED)
         return TASK_FAILED;
-    const Device *device = &work->station->device;
+    const Device *device = &work->local_device->device;
     return make_moves(work->after, error) &&
                    (!work->is_awaited || device->backend->place_fence(device->context, &work->fence, error))
                ? TASK_DONE
@@ -106,7 +107,7 @@ static void find_unfinished(Arena *scratch, const Work *works, const Task *tasks
                             IntVec *unfinished)
 {
     vec_each (const int, earlier, tasks[index].after) {
-        if (works[*earlier].kernel && is_accelerator(&works[*earlier].station->device))
+        if (works[*earlier].kernel && is_accelerator(&works[*earlier].local_device->device))
             vec_push(scratch, &unfinished[index], *earlier);
         else if (tasks[*earlier].lane == NONE)
             vec_each (const int, kernel, unfinished[*earlier])
@@ -123,7 +124,8 @@ void add_fences(Arena *arena, Work *works, Task *tasks, int count)
         Work *work = &works[index];
         find_unfinished(&scratch, works, tasks, index, unfinished);
         vec_each (const int, kernel, unfinished[index]) {
-            if (tasks[index].lane == NONE || (work->kernel && work->station == works[*kernel].station))
+            if (tasks[index].lane == NONE ||
+                (work->kernel && work->local_device == works[*kernel].local_device))
                 continue;
             works[*kernel].is_awaited = true;
             vec_push(arena, &work->awaited, &works[*kernel]);

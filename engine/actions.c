@@ -15,8 +15,8 @@ static TaskOutcome launch_kernel(void *context, void *step, Error *error)
 {
     (void)step;
     const Work *work = context;
-    const Device *device = &work->station->device;
-    const Region *regions = work->station->regions[work->bound->binding.plan->kind];
+    const Device *device = &work->local_device->device;
+    const Region *regions = work->local_device->regions[work->bound->binding.plan->kind];
     return device->backend->launch(device->context, work->kernel, regions, error) ? TASK_DONE
                                                                                   : work_failed(work, error);
 }
@@ -71,7 +71,7 @@ static TaskOutcome feed_scalar(void *context, void *step, Error *error)
 {
     (void)error;
     const Work *work = context;
-    const Order *order = &((Step *)step)->order;
+    const StepOrder *order = &((Step *)step)->order;
     if (work->index == FEED_LEARNING_RATE)
         *(float *)work->to->address = (float)order->lr;
     else
@@ -85,7 +85,7 @@ static TaskOutcome take_report(void *context, void *step, Error *error)
     const Work *work = context;
     const double *numbers = work->from->address;
     ((Step *)step)->reports[work->index] =
-        (Report){numbers[0], work->from->size > sizeof *numbers ? numbers[1] : 0};
+        (MetricSum){numbers[0], work->from->size > sizeof *numbers ? numbers[1] : 0};
     return TASK_DONE;
 }
 
@@ -199,17 +199,18 @@ static TaskFunction prepare_engine_node(Work *work, ActionRole role, int *report
 }
 
 /* A copy from an accelerator to the CPU waits on the accelerator's second lane, and leaves the CPU free. */
-static int lane_for(const Binding *binding, const Work *work, int station)
+static int lane_for(const Binding *binding, const Work *work, int local_device)
 {
     const Node *node = work->node;
     if (work->kernel)
-        return station;
+        return local_device;
     if (node->op->role != ROLE_ENGINE || work->run == begin_transfer)
         return NONE;
-    const Station *source =
-        node->op == &op_copy ? station_of_value(binding, node->in.items[0]) : work->station;
-    return (is_accelerator(&source->device) && !is_accelerator(&work->station->device) ? source
-                                                                                       : work->station)
+    const LocalDevice *source =
+        node->op == &op_copy ? local_device_of_value(binding, node->in.items[0]) : work->local_device;
+    return (is_accelerator(&source->device) && !is_accelerator(&work->local_device->device)
+                ? source
+                : work->local_device)
         ->transfer_lane;
 }
 
@@ -223,7 +224,7 @@ void make_task_graph(Arena *arena, BoundPlan *bound)
     for (int index = 0; index < count; index++) {
         const Action *action = &binding->actions.items[index];
         works[index] = (Work){bound,          &binding->plan->block.nodes.items[action->node],
-                              action->kernel, &binding->stations[action->station],
+                              action->kernel, &binding->local_devices[action->local_device],
                               index,          .run = action->kernel ? launch_kernel : NULL};
     }
     for (int index = 0; index < count; index++) {
@@ -233,7 +234,7 @@ void make_task_graph(Arena *arena, BoundPlan *bound)
             locate_operands(arena, works, index, staging);
             work->run = prepare_engine_node(work, action->role, &report_count);
         }
-        tasks[index] = (Task){lane_for(binding, work, action->station), work->run, .context = work};
+        tasks[index] = (Task){lane_for(binding, work, action->local_device), work->run, .context = work};
     }
     order_actions(arena, binding, tasks);
     add_fences(arena, works, tasks, count);

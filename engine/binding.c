@@ -15,20 +15,20 @@ enum { EXCHANGE_SLACK = 48 };
 enum { TRANSFER_SLACK = 16 };
 
 typedef struct {
-    int station;
+    int local_device;
     BufferId buffer;
     bool is_write;
 } Access;
 typedef VEC(Access) AccessVec;
 
-static Program *program_of(const Binding *binding, int station)
+static Program *program_of(const Binding *binding, int local_device)
 {
-    return &binding->stations[station].programs[binding->plan->kind];
+    return &binding->local_devices[local_device].programs[binding->plan->kind];
 }
 
-static Region *regions_of(const Binding *binding, int station)
+static Region *regions_of(const Binding *binding, int local_device)
 {
-    return binding->stations[station].regions[binding->plan->kind];
+    return binding->local_devices[local_device].regions[binding->plan->kind];
 }
 
 static const Node *node_of(const Binding *binding, const Action *action)
@@ -36,29 +36,31 @@ static const Node *node_of(const Binding *binding, const Action *action)
     return &binding->plan->block.nodes.items[action->node];
 }
 
-static void add_own_actions(Arena *arena, Binding *binding, NodeId id, int station)
+static void add_own_actions(Arena *arena, Binding *binding, NodeId id, int local_device)
 {
     const Op *op = binding->plan->block.nodes.items[id].op;
-    bool is_staged = (op == &op_send || op == &op_recv) && is_accelerator(&binding->stations[station].device);
+    bool is_staged =
+        (op == &op_send || op == &op_recv) && is_accelerator(&binding->local_devices[local_device].device);
     if (is_staged && op == &op_send)
-        vec_push(arena, &binding->actions, (Action){id, station, NULL, ACTION_STAGING});
-    vec_push(arena, &binding->actions, (Action){id, station, NULL, is_staged ? ACTION_LINK : ACTION_WHOLE});
+        vec_push(arena, &binding->actions, (Action){id, local_device, NULL, ACTION_STAGING});
+    vec_push(arena, &binding->actions,
+             (Action){id, local_device, NULL, is_staged ? ACTION_LINK : ACTION_WHOLE});
     if (is_staged && op == &op_recv)
-        vec_push(arena, &binding->actions, (Action){id, station, NULL, ACTION_STAGING});
+        vec_push(arena, &binding->actions, (Action){id, local_device, NULL, ACTION_STAGING});
 }
 
 void list_actions(Arena *arena, Binding *binding)
 {
     const Block *block = &binding->plan->block;
-    int *next_kernel = arena_new(arena, int, binding->station_count);
+    int *next_kernel = arena_new(arena, int, binding->local_device_count);
     for (NodeId id = 0; id < block->nodes.count; id++) {
-        int own = binding->station_of[block->nodes.items[id].place], before = binding->actions.count;
-        for (int station = 0; station < binding->station_count; station++) {
-            const Program *program = program_of(binding, station);
-            for (int *k = &next_kernel[station];
+        int own = binding->local_device_of[block->nodes.items[id].place], before = binding->actions.count;
+        for (int local_device = 0; local_device < binding->local_device_count; local_device++) {
+            const Program *program = program_of(binding, local_device);
+            for (int *k = &next_kernel[local_device];
                  *k < program->kernels.count && program->kernels.items[*k].node <= id; ++*k)
                 vec_push(arena, &binding->actions,
-                         (Action){id, station, &program->kernels.items[*k], ACTION_WHOLE});
+                         (Action){id, local_device, &program->kernels.items[*k], ACTION_WHOLE});
         }
         if (own != NONE &&
             (block->nodes.items[id].op->role == ROLE_ENGINE || binding->actions.count == before))
@@ -77,9 +79,10 @@ static void list_accesses(Arena *arena, const Binding *binding, const Action *ac
         IntVec buffers =
             kernel ? (is_write ? kernel->writes : kernel->reads) : (is_write ? node->out : node->in);
         vec_each (const int, buffer, buffers) {
-            int station = kernel ? action->station
-                                 : binding->station_of[binding->plan->block.values.items[*buffer].place];
-            vec_push(arena, accesses, (Access){station, *buffer, is_write});
+            int local_device =
+                kernel ? action->local_device
+                       : binding->local_device_of[binding->plan->block.values.items[*buffer].place];
+            vec_push(arena, accesses, (Access){local_device, *buffer, is_write});
         }
     }
 }
@@ -102,16 +105,17 @@ static void note_overwrite(const Program *program, const Kernel *kernel, Lifetim
 }
 
 /* The actions, around the one at `index`, during which its buffers may not be used for anything else. */
-static void reserve(Lifetime *lifetime, const Binding *binding, int index, int station)
+static void reserve(Lifetime *lifetime, const Binding *binding, int index, int local_device)
 {
     const Node *node = node_of(binding, &binding->actions.items[index]);
-    bool is_moved = node->op->role == ROLE_ENGINE && is_accelerator(&binding->stations[station].device);
+    bool is_moved =
+        node->op->role == ROLE_ENGINE && is_accelerator(&binding->local_devices[local_device].device);
     int before = node->op == &op_recv || is_moved ? TRANSFER_SLACK : 0;
     int after = node->bucket != NONE ? EXCHANGE_SLACK : node->op == &op_send || is_moved ? TRANSFER_SLACK : 0;
     if (is_moved && lifetime->bytes <= BUFFER_ALIGNMENT)
-        before = after = binding->actions.count / binding->station_count;
-    lifetime_touch(lifetime, (int)max_i64(index - before * binding->station_count, 0));
-    lifetime_touch(lifetime, index + after * binding->station_count);
+        before = after = binding->actions.count / binding->local_device_count;
+    lifetime_touch(lifetime, (int)max_i64(index - before * binding->local_device_count, 0));
+    lifetime_touch(lifetime, index + after * binding->local_device_count);
 }
 
 static void trace_lifetimes(Arena *scratch, const Binding *binding, Lifetime **lifetimes)
@@ -120,13 +124,14 @@ static void trace_lifetimes(Arena *scratch, const Binding *binding, Lifetime **l
     for (int index = 0; index < binding->actions.count; index++) {
         const Action *action = &binding->actions.items[index];
         if (action->kernel)
-            note_overwrite(program_of(binding, action->station), action->kernel, lifetimes[action->station]);
+            note_overwrite(program_of(binding, action->local_device), action->kernel,
+                           lifetimes[action->local_device]);
         list_accesses(scratch, binding, action, &accesses);
         vec_each (const Access, access, accesses) {
-            const Program *program = program_of(binding, access->station);
+            const Program *program = program_of(binding, access->local_device);
             BufferId root = root_of(program, access->buffer);
             if (!program->buffers.items[root].state)
-                reserve(&lifetimes[access->station][root], binding, index, access->station);
+                reserve(&lifetimes[access->local_device][root], binding, index, access->local_device);
         }
     }
 }
@@ -134,22 +139,23 @@ static void trace_lifetimes(Arena *scratch, const Binding *binding, Lifetime **l
 void lay_out_buffers(Arena *arena, Binding *binding)
 {
     Arena scratch = {0};
-    Lifetime **lifetimes = arena_new(&scratch, Lifetime *, binding->station_count);
-    for (int station = 0; station < binding->station_count; station++) {
-        const Program *program = program_of(binding, station);
-        lifetimes[station] = arena_new(&scratch, Lifetime, program->buffers.count);
+    Lifetime **lifetimes = arena_new(&scratch, Lifetime *, binding->local_device_count);
+    for (int local_device = 0; local_device < binding->local_device_count; local_device++) {
+        const Program *program = program_of(binding, local_device);
+        lifetimes[local_device] = arena_new(&scratch, Lifetime, program->buffers.count);
         for (BufferId buffer = 0; buffer < program->buffers.count; buffer++) {
-            lifetimes[station][buffer] = UNUSED_LIFETIME;
-            lifetimes[station][buffer].bytes = program->buffers.items[buffer].bytes;
+            lifetimes[local_device][buffer] = UNUSED_LIFETIME;
+            lifetimes[local_device][buffer].bytes = program->buffers.items[buffer].bytes;
         }
     }
     trace_lifetimes(&scratch, binding, lifetimes);
-    for (int index = 0; index < binding->station_count; index++) {
-        Station *station = &binding->stations[index];
+    for (int index = 0; index < binding->local_device_count; index++) {
+        LocalDevice *local_device = &binding->local_devices[index];
         int count = program_of(binding, index)->buffers.count;
         size_t bytes = lay_out_lifetimes(lifetimes[index], count);
-        station->working_bytes = bytes > station->working_bytes ? bytes : station->working_bytes;
-        Region *regions = station->regions[binding->plan->kind] = arena_new(arena, Region, count);
+        local_device->working_bytes =
+            bytes > local_device->working_bytes ? bytes : local_device->working_bytes;
+        Region *regions = local_device->regions[binding->plan->kind] = arena_new(arena, Region, count);
         for (BufferId buffer = 0; buffer < count; buffer++)
             regions[buffer].offset = lifetimes[index][buffer].offset;
     }
@@ -158,25 +164,26 @@ void lay_out_buffers(Arena *arena, Binding *binding)
 
 void attach_memory(Binding *binding, const StateLayout *slots, const size_t *slot_offsets)
 {
-    for (int index = 0; index < binding->station_count; index++) {
-        const Station *station = &binding->stations[index];
+    for (int index = 0; index < binding->local_device_count; index++) {
+        const LocalDevice *local_device = &binding->local_devices[index];
         const Program *program = program_of(binding, index);
         Region *regions = regions_of(binding, index);
         for (BufferId buffer = 0; buffer < program->buffers.count; buffer++) {
             size_t offset = 0;
             BufferId root = program_root(program, buffer, &offset);
             const StateLayout *state = program->buffers.items[root].state;
-            regions[buffer] = state ? (Region){station->state, slot_offsets[state - slots] + offset}
-                                    : (Region){station->working, regions[root].offset + offset};
+            regions[buffer] = state ? (Region){local_device->state, slot_offsets[state - slots] + offset}
+                                    : (Region){local_device->working, regions[root].offset + offset};
         }
     }
 }
 
 static Extent extent_of(const Binding *binding, const Access *access)
 {
-    Region region = regions_of(binding, access->station)[access->buffer];
-    size_t bytes = buffer_bytes(&program_of(binding, access->station)->buffers.items[access->buffer]);
-    int storage = 2 * access->station + (region.memory == binding->stations[access->station].state);
+    Region region = regions_of(binding, access->local_device)[access->buffer];
+    size_t bytes = buffer_bytes(&program_of(binding, access->local_device)->buffers.items[access->buffer]);
+    int storage =
+        2 * access->local_device + (region.memory == binding->local_devices[access->local_device].state);
     return (Extent){storage, (int64_t)region.offset, (int64_t)(region.offset + bytes)};
 }
 
@@ -185,7 +192,7 @@ static Extent extent_of(const Binding *binding, const Access *access)
 void order_actions(Arena *arena, const Binding *binding, Task *tasks)
 {
     Arena scratch = {0};
-    Hazards hazards = hazards_make(&scratch, 2 * binding->station_count);
+    Hazards hazards = hazards_make(&scratch, 2 * binding->local_device_count);
     Ancestry ancestry = ancestry_make(&scratch, binding->actions.count);
     int *last_action = arena_indices(&scratch, binding->plan->block.nodes.count);
     AccessVec accesses = {0};
@@ -212,7 +219,7 @@ void order_actions(Arena *arena, const Binding *binding, Task *tasks)
     arena_free(&scratch);
 }
 
-const Station *station_of_value(const Binding *binding, ValueId value)
+const LocalDevice *local_device_of_value(const Binding *binding, ValueId value)
 {
-    return &binding->stations[binding->station_of[binding->plan->block.values.items[value].place]];
+    return &binding->local_devices[binding->local_device_of[binding->plan->block.values.items[value].place]];
 }

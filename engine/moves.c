@@ -2,17 +2,17 @@
 
 #include <string.h>
 
-Spot spot_on(const Device *device, Region region)
+Location location_on(const Device *device, Region region)
 {
-    return is_accelerator(device) ? (Spot){device, region, NULL}
-                                  : (Spot){.address = device->backend->host_address(region)};
+    return is_accelerator(device) ? (Location){device, region, NULL}
+                                  : (Location){.address = device->backend->host_address(region)};
 }
 
 void add_moves(Arena *arena, MoveVec *moves, Move move, void *staging)
 {
     if (move.from.device && move.to.device && !copies_directly(move.from.device, move.to.device)) {
         vec_push(arena, moves, (Move){move.from, {.address = staging}, move.size});
-        move.from = (Spot){.address = staging};
+        move.from = (Location){.address = staging};
     }
     vec_push(arena, moves, move);
 }

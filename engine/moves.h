@@ -8,15 +8,15 @@ typedef struct {
     const Device *device;
     Region region;
     void *address;
-} Spot;
+} Location;
 
 typedef struct {
-    Spot from, to;
+    Location from, to;
     size_t size;
 } Move;
 typedef VEC(Move) MoveVec;
 
-Spot spot_on(const Device *device, Region region);
+Location location_on(const Device *device, Region region);
 
 /* Adds the one or two moves that it takes. Between two accelerators, the bytes may pass through `staging`. */
 void add_moves(Arena *arena, MoveVec *moves, Move move, void *staging);

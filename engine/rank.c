@@ -18,8 +18,8 @@ struct Rank {
     Arena arena;
     RankOptions options;
     const Plan *main; /* the first of its plans */
-    VEC(Station) stations;
-    int *station_of;
+    VEC(LocalDevice) local_devices;
+    int *local_device_of;
 
     int slot_count;
     StateLayout *slots;
@@ -32,7 +32,7 @@ struct Rank {
 };
 
 /* The CPU devices that compute divide the cores. One that only passes things on takes none from them. */
-static bool find_stations(Rank *rank, Error *error)
+static bool find_local_devices(Rank *rank, Error *error)
 {
     PlaceVec places = rank->main->places;
     bool *is_busy_cpu = busy_places(&rank->arena, rank->main);
@@ -41,19 +41,19 @@ static bool find_stations(Rank *rank, Error *error)
         is_busy_cpu[place] &= places.items[place].kind == DEVICE_CPU;
         busy_count += is_busy_cpu[place] && places.items[place].rank == rank->options.rank;
     }
-    rank->station_of = arena_indices(&rank->arena, places.count);
+    rank->local_device_of = arena_indices(&rank->arena, places.count);
     for (PlaceId place = 0; place < places.count; place++) {
         if (places.items[place].rank != rank->options.rank)
             continue;
         CoreShare cores = {{rank->options.cores.cpus.items, 1, 0}, .is_shared = true};
         if (is_busy_cpu[place])
             cores = divide_cores(rank->options.cores, busy_index++, busy_count);
-        Station station = {.place = place};
-        if (!device_find(places.items[place], cores, &station.device, error))
+        LocalDevice local_device = {.place = place};
+        if (!device_find(places.items[place], cores, &local_device.device, error))
             return false;
-        station.device.options.allows_bf16 = rank->options.recipe->precision == PRECISION_BF16;
-        rank->station_of[place] = rank->stations.count;
-        vec_push(&rank->arena, &rank->stations, station);
+        local_device.device.options.allows_bf16 = rank->options.recipe->precision == PRECISION_BF16;
+        rank->local_device_of[place] = rank->local_devices.count;
+        vec_push(&rank->arena, &rank->local_devices, local_device);
     }
     return true;
 }
@@ -90,99 +90,101 @@ static void unblock_tasks(void *context, const Error *failure)
 
 static bool start_engine(Rank *rank, Error *error)
 {
-    const char **names = arena_new(&rank->arena, const char *, 2 * rank->stations.count);
+    const char **names = arena_new(&rank->arena, const char *, 2 * rank->local_devices.count);
     bool may_spin = true;
-    int lanes = rank->stations.count;
-    for (int k = 0; k < rank->stations.count; k++) {
-        Station *station = &rank->stations.items[k];
-        station->transfer_lane = is_accelerator(&station->device) ? lanes++ : k;
-        names[station->transfer_lane] = "transfers";
-        names[k] = arena_string(&rank->arena, format_device(rank->main->places.items[station->place]).text);
-        may_spin &= !station->device.options.is_shared;
+    int lanes = rank->local_devices.count;
+    for (int k = 0; k < rank->local_devices.count; k++) {
+        LocalDevice *local_device = &rank->local_devices.items[k];
+        local_device->transfer_lane = is_accelerator(&local_device->device) ? lanes++ : k;
+        names[local_device->transfer_lane] = "transfers";
+        names[k] =
+            arena_string(&rank->arena, format_device(rank->main->places.items[local_device->place]).text);
+        may_spin &= !local_device->device.options.is_shared;
     }
     rank->engine = engine_start(&(EngineOptions){lanes, names, may_spin, unblock_tasks, rank}, error);
     return rank->engine != NULL;
 }
 
-static bool on_every_station(Rank *rank, TaskOutcome (*run)(void *station, void *rank, Error *),
-                             bool survives_failure, Error *error)
+static bool on_every_local_device(Rank *rank, TaskOutcome (*run)(void *local_device, void *rank, Error *),
+                                  bool survives_failure, Error *error)
 {
-    Task *tasks = arena_new(&rank->arena, Task, rank->stations.count);
-    for (int k = 0; k < rank->stations.count; k++)
-        tasks[k] = (Task){k, run, .context = &rank->stations.items[k]};
-    Round round = {task_graph_make(&rank->arena, tasks, rank->stations.count), rank,
+    Task *tasks = arena_new(&rank->arena, Task, rank->local_devices.count);
+    for (int k = 0; k < rank->local_devices.count; k++)
+        tasks[k] = (Task){k, run, .context = &rank->local_devices.items[k]};
+    Round round = {task_graph_make(&rank->arena, tasks, rank->local_devices.count), rank,
                    .survives_failure = survives_failure};
     engine_submit(rank->engine, &round);
     return engine_wait(rank->engine, &round, error);
 }
 
-static TaskOutcome failed_on(const Rank *rank, const Station *station, Error *error)
+static TaskOutcome failed_on(const Rank *rank, const LocalDevice *local_device, Error *error)
 {
     Error cause = *error;
-    error_set(error, cause.status, "on %s: %s", plan_place_name(rank->main, station->place).text,
+    error_set(error, cause.status, "on %s: %s", plan_place_name(rank->main, local_device->place).text,
               cause.message);
     memcpy(error->detail, cause.detail, sizeof cause.detail);
     return TASK_FAILED;
 }
 
 /* In the order of PlanKind, so that the main plan chooses how state is kept. */
-static TaskOutcome compile_station(void *context, void *rank_context, Error *error)
+static TaskOutcome compile_local_device(void *context, void *rank_context, Error *error)
 {
-    Station *station = context;
+    LocalDevice *local_device = context;
     const Rank *rank = rank_context;
-    Device *device = &station->device;
+    Device *device = &local_device->device;
     if (!device_open(device, error))
-        return failed_on(rank, station, error);
+        return failed_on(rank, local_device, error);
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         if (!rank->options.plans[kind])
             continue;
-        station->programs[kind] =
-            program_make(&station->arena, &rank->options.plans[kind]->block, station->place, rank->slots);
-        if (!device->backend->compile(device->context, &station->programs[kind], error))
-            return failed_on(rank, station, error);
+        local_device->programs[kind] = program_make(&local_device->arena, &rank->options.plans[kind]->block,
+                                                    local_device->place, rank->slots);
+        if (!device->backend->compile(device->context, &local_device->programs[kind], error))
+            return failed_on(rank, local_device, error);
     }
     return TASK_DONE;
 }
 
-static TaskOutcome allocate_station(void *context, void *rank, Error *error)
+static TaskOutcome allocate_local_device(void *context, void *rank, Error *error)
 {
-    Station *station = context;
-    const Device *device = &station->device;
-    station->state =
-        device->backend->allocate(device->context, station->state_bytes + BUFFER_ALIGNMENT, error);
-    if (station->state)
-        station->working =
-            device->backend->allocate(device->context, station->working_bytes + BUFFER_ALIGNMENT, error);
-    return station->working ? TASK_DONE : failed_on(rank, station, error);
+    LocalDevice *local_device = context;
+    const Device *device = &local_device->device;
+    local_device->state =
+        device->backend->allocate(device->context, local_device->state_bytes + BUFFER_ALIGNMENT, error);
+    if (local_device->state)
+        local_device->working =
+            device->backend->allocate(device->context, local_device->working_bytes + BUFFER_ALIGNMENT, error);
+    return local_device->working ? TASK_DONE : failed_on(rank, local_device, error);
 }
 
-static TaskOutcome close_station(void *context, void *rank, Error *error)
+static TaskOutcome close_local_device(void *context, void *rank, Error *error)
 {
     (void)rank, (void)error;
-    Station *station = context;
-    if (station->working)
-        station->device.backend->release(station->device.context, station->working);
-    if (station->state)
-        station->device.backend->release(station->device.context, station->state);
-    device_close(&station->device);
+    LocalDevice *local_device = context;
+    if (local_device->working)
+        local_device->device.backend->release(local_device->device.context, local_device->working);
+    if (local_device->state)
+        local_device->device.backend->release(local_device->device.context, local_device->state);
+    device_close(&local_device->device);
     return TASK_DONE;
 }
 
 static void lay_out_memory(Rank *rank)
 {
     for (int slot = 0; slot < rank->slot_count; slot++) {
-        if (rank->slot_places[slot] == NONE || rank->station_of[rank->slot_places[slot]] == NONE)
+        if (rank->slot_places[slot] == NONE || rank->local_device_of[rank->slot_places[slot]] == NONE)
             continue;
-        Station *station = &rank->stations.items[rank->station_of[rank->slot_places[slot]]];
-        rank->slot_offsets[slot] = station->state_bytes;
-        station->state_bytes += (size_t)round_up((int64_t)rank->slots[slot].bytes, BUFFER_ALIGNMENT);
+        LocalDevice *local_device =
+            &rank->local_devices.items[rank->local_device_of[rank->slot_places[slot]]];
+        rank->slot_offsets[slot] = local_device->state_bytes;
+        local_device->state_bytes += (size_t)round_up((int64_t)rank->slots[slot].bytes, BUFFER_ALIGNMENT);
     }
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         BoundPlan *bound = &rank->bound[kind];
         if (!rank->options.plans[kind])
             continue;
-        bound->binding = (Binding){rank->options.plans[kind], rank->stations.items, rank->stations.count,
-                                   .station_of = rank->station_of};
+        bound->binding = (Binding){rank->options.plans[kind], rank->local_devices.items,
+                                   rank->local_devices.count, .local_device_of = rank->local_device_of};
         bound->options = &rank->options;
         bound->engine = rank->engine;
         list_actions(&rank->arena, &bound->binding);
@@ -232,11 +234,11 @@ static bool each_value_fits(const Rank *rank, Error *error)
 static bool get_memory(Rank *rank, Error *error)
 {
     double bytes = 0;
-    vec_each (const Station, station, rank->stations)
-        if (!is_accelerator(&station->device))
-            bytes += (double)station->state_bytes + (double)station->working_bytes;
+    vec_each (const LocalDevice, local_device, rank->local_devices)
+        if (!is_accelerator(&local_device->device))
+            bytes += (double)local_device->state_bytes + (double)local_device->working_bytes;
     return fits_in_memory(rank->main, rank->options.rank, bytes, error) &&
-           on_every_station(rank, allocate_station, false, error);
+           on_every_local_device(rank, allocate_local_device, false, error);
 }
 
 static bool open_loader(Rank *rank, PlanKind kind, Error *error)
@@ -274,8 +276,8 @@ static bool open_loader(Rank *rank, PlanKind kind, Error *error)
 static bool bind_plans(Rank *rank, Error *error)
 {
     find_slots(rank);
-    if (!find_stations(rank, error) || !each_value_fits(rank, error) || !start_engine(rank, error) ||
-        !on_every_station(rank, compile_station, false, error))
+    if (!find_local_devices(rank, error) || !each_value_fits(rank, error) || !start_engine(rank, error) ||
+        !on_every_local_device(rank, compile_local_device, false, error))
         return false;
     lay_out_memory(rank);
     if (!get_memory(rank, error))
@@ -316,14 +318,14 @@ void rank_close(Rank *rank)
         Error reason;
         error_set(&reason, STATUS_DEVICE, "rank %d has closed", rank->options.rank);
         rank_abort(rank, &reason);
-        on_every_station(rank, close_station, true, &reason);
+        on_every_local_device(rank, close_local_device, true, &reason);
         engine_stop(rank->engine);
     }
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
         loader_close(rank->bound[kind].loader);
     pool_stop(rank->loaders);
-    vec_each (Station, station, rank->stations)
-        arena_free(&station->arena);
+    vec_each (LocalDevice, local_device, rank->local_devices)
+        arena_free(&local_device->arena);
     arena_free(&rank->arena);
     free(rank);
 }
@@ -363,7 +365,7 @@ TaskLabel rank_task_label(const Rank *rank, PlanKind plan, int task)
                                                  : NULL,
         .method = kernel && kernel->method ? kernel->method : "",
         .node = node->name ? node->name : "",
-        .place = binding->stations[action->station].place,
+        .place = binding->local_devices[action->local_device].place,
         .microbatch = node->microbatch,
         .phase = node->phase,
         .is_exchange = !kernel && (node->op == &op_copy || node->op == &op_send || node->op == &op_recv),
@@ -373,8 +375,9 @@ TaskLabel rank_task_label(const Rank *rank, PlanKind plan, int task)
 
 DeviceUse rank_device_use(const Rank *rank, PlaceId place)
 {
-    if (rank->station_of[place] == NONE)
+    if (rank->local_device_of[place] == NONE)
         return (DeviceUse){0};
-    const Station *station = &rank->stations.items[rank->station_of[place]];
-    return (DeviceUse){station->state_bytes, station->working_bytes, station->device.options.cpus.count};
+    const LocalDevice *local_device = &rank->local_devices.items[rank->local_device_of[place]];
+    return (DeviceUse){local_device->state_bytes, local_device->working_bytes,
+                       local_device->device.options.cpus.count};
 }

@@ -20,7 +20,7 @@ typedef struct {
     int64_t batch, batch_end; /* which batch of the plan's data, and how far to read ahead */
     int64_t valid_rows;       /* of that batch */
     bool is_timed;
-} Order;
+} StepOrder;
 
 /* How far orders may run ahead of the steps that every rank has reported. */
 enum { MOST_ORDERS_AHEAD = 64 };
@@ -28,13 +28,13 @@ enum { MOST_ORDERS_AHEAD = 64 };
 /* The two numbers of an `output` of a metric (sum, count) or of a gradient's squares (sum, unused). */
 typedef struct {
     double sum, count;
-} Report;
+} MetricSum;
 
 /* The caller owns a step, and leaves it alone from rank_submit until it is over. */
 typedef struct Step {
-    Order order;
-    Report *reports; /* room for one for each of the rank's reporting_nodes */
-    TaskTime *times; /* if the order is timed: room for one for each of its tasks */
+    StepOrder order;
+    MetricSum *reports; /* room for one for each of the rank's reporting_nodes */
+    TaskTime *times;    /* if the order is timed: room for one for each of its tasks */
     double began, ended;
     /* May be NULL. Called on a device's thread as the last act of a step that went well. */
     void (*on_done)(struct Step *step);
@@ -45,7 +45,7 @@ typedef struct Step {
 /* Whole tensors enter and leave through these, on the devices' threads, several at once. */
 typedef struct {
     void (*fill)(void *context, const Node *input, void *destination, size_t bytes);
-    void (*take)(void *context, const Order *order, const Node *output, const void *source, size_t bytes);
+    void (*take)(void *context, const StepOrder *order, const Node *output, const void *source, size_t bytes);
     void *context;
 } Host;
 
@@ -73,7 +73,7 @@ bool rank_wait(Rank *rank, Step *step, Error *error);
 /* Fails the steps that are under way, and all later ones. Any thread may call it. */
 void rank_abort(Rank *rank, const Error *reason);
 
-/* The `output` nodes of one rank that give a Report, in order. */
+/* The `output` nodes of one rank that give a MetricSum, in order. */
 IntVec reporting_nodes(Arena *arena, const Plan *plan, int rank);
 /* Marks the inputs of the net that the plan feeds to this rank, or to any for NONE. Returns whether
  * there are any. */

@@ -11,7 +11,7 @@ typedef struct Work {
     BoundPlan *bound;
     const Node *node;
     const Kernel *kernel;
-    const Station *station;
+    const LocalDevice *local_device;
     int task;
     int index;        /* of an input: which one; of a report: its place in the step's reports */
     Bytes *from, *to; /* the node's operands, or their copies on the host */
@@ -30,9 +30,9 @@ typedef struct Work {
 TaskOutcome work_failed(const Work *work, Error *error);
 
 /* Gives an engine node's work the addresses of its operands, and the moves that fill and empty them. `works`
- * is indexed by action, and `staging` by station. */
+ * is indexed by action, and `staging` by local device. */
 void locate_operands(Arena *arena, Work *works, int index, void *const *staging);
-/* For each station: host memory for the largest value that passes between it and the host. */
+/* For each local device: host memory for the largest value that passes between it and the host. */
 void *const *make_staging(Arena *arena, const Binding *binding);
 
 /* Once the tasks have their edges. Wraps those that must move bytes, or wait for a kernel to really end. */

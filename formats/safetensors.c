@@ -67,7 +67,7 @@ static Dtype find_dtype(const char *name)
 typedef struct {
     int64_t begin, end;
     const char *name;
-} Extent;
+} ByteRange;
 
 static bool parse_shape(const Json *list, Shape *shape)
 {
@@ -80,14 +80,15 @@ static bool parse_shape(const Json *list, Shape *shape)
     return shape_elements(*shape) <= MAX_ELEMENTS;
 }
 
-static bool parse_extent(const Json *pair, Extent *extent)
+static bool parse_extent(const Json *pair, ByteRange *extent)
 {
     return json_length(pair) == 2 && json_as_int(json_item(pair, 0), &extent->begin) &&
            json_as_int(json_item(pair, 1), &extent->end) && extent->begin >= 0 &&
            extent->begin <= extent->end;
 }
 
-static bool add_tensor(Safetensors *file, const char *path, size_t data_start, Extent *extent, Error *error)
+static bool add_tensor(Safetensors *file, const char *path, size_t data_start, ByteRange *extent,
+                       Error *error)
 {
     const Json *entry = json_member(file->header, extent->name);
     StoredTensor tensor = {.name = extent->name, .dtype = json_as_text(json_member(entry, "dtype"))};
@@ -114,22 +115,22 @@ static bool add_tensor(Safetensors *file, const char *path, size_t data_start, E
 
 static int compare_extents(const void *a, const void *b)
 {
-    const Extent *left = a, *right = b;
+    const ByteRange *left = a, *right = b;
     return (left->begin > right->begin) - (left->begin < right->begin);
 }
 
 static bool add_tensors(Safetensors *file, const char *path, size_t data_start, Error *error)
 {
-    VEC(Extent) extents = {0};
+    VEC(ByteRange) extents = {0};
     for (const char *key = json_next_key(file->header, NULL); key; key = json_next_key(file->header, key)) {
-        Extent extent = {.name = key};
+        ByteRange extent = {.name = key};
         if (strcmp(key, METADATA_KEY) != 0 && !add_tensor(file, path, data_start, &extent, error))
             return false;
         if (extent.begin < extent.end)
             vec_push(&file->arena, &extents, extent);
     }
     if (extents.count)
-        qsort(extents.items, extents.count, sizeof(Extent), compare_extents);
+        qsort(extents.items, extents.count, sizeof(ByteRange), compare_extents);
     for (int k = 1; k < extents.count; k++)
         if (extents.items[k].begin < extents.items[k - 1].end)
             return fail(error, STATUS_FILE, "%s is damaged: tensors '%s' and '%s' overlap", path,

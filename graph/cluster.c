@@ -14,7 +14,7 @@ const ClusterDevice *cluster_find(const Cluster *cluster, Place place)
 Speed speed_from(double flops, double bandwidth, double launch_seconds)
 {
     return (Speed){{
-        [WORK_PRODUCTS] = flops,
+        [WORK_GEMM] = flops,
         [WORK_CONVOLUTIONS] = flops,
         [WORK_SMALL_FILTERS] = flops,
         [WORK_CACHED_BYTES] = bandwidth,

@@ -5,7 +5,7 @@
 
 /* What an op's time is made of. */
 typedef enum {
-    WORK_PRODUCTS,      /* operations of matrix products */
+    WORK_GEMM,          /* operations of matrix products */
     WORK_CONVOLUTIONS,  /* operations of convolutions, but for these: */
     WORK_SMALL_FILTERS, /* 3×3, for which back ends have faster methods */
     WORK_CACHED_BYTES,  /* read and written, as far as a cache holds them */

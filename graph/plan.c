@@ -8,7 +8,7 @@ const char *plan_kind_name(PlanKind kind)
     return names[kind];
 }
 
-const char *stage_name(Stage stage)
+const char *stage_name(PlanStage stage)
 {
     static const char *const names[STAGE_COUNT] = {"parsed",   "pruned", "backward", "placed",
                                                    "expanded", "copies", "split",    "final"};

@@ -16,13 +16,13 @@ typedef enum {
     STAGE_SPLIT,
     STAGE_FINAL,
     STAGE_COUNT,
-} Stage;
+} PlanStage;
 
 /* In the final stage the order of the nodes is the stamped order, in which a `recv` directly follows its
  * `send` and shares its position. */
 typedef struct {
     PlanKind kind;
-    Stage stage;
+    PlanStage stage;
     Block block;
     PlaceVec places; /* the same in all plans of a run */
     int ranks;
@@ -30,7 +30,7 @@ typedef struct {
 } Plan;
 
 const char *plan_kind_name(PlanKind kind);
-const char *stage_name(Stage stage);
+const char *stage_name(PlanStage stage);
 
 static inline int node_rank(const Plan *plan, const Node *node)
 {

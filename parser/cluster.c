@@ -60,7 +60,7 @@ static ClusterDevice complete_device(Place place, const DeviceEntry *entry)
     ClusterDevice typical = typical_device(place);
     const double *rates = typical.speed.per_second;
     return (ClusterDevice){place,
-                           speed_from(given_or(entry->flops, rates[WORK_PRODUCTS]),
+                           speed_from(given_or(entry->flops, rates[WORK_GEMM]),
                                       given_or(entry->bandwidth, rates[WORK_MEMORY_BYTES]),
                                       given_or(entry->overhead, 1 / rates[WORK_LAUNCHES])),
                            given_or(entry->memory, typical.memory), link_or(entry->link, typical.link)};

@@ -73,10 +73,10 @@ Term root_term(Model *model)
     Term root = term_make(model->definition->root, scope, "the model"), vars = term_member(root, "vars");
     scope->index = &model->definition->var_index;
     scope->count = vars.tree->entries.count;
-    scope->bindings = arena_new(&model->arena, Binding, scope->count);
+    scope->variables = arena_new(&model->arena, Variable, scope->count);
     for (int k = 0; k < scope->count; k++) {
         Term value = term_entry(vars, k);
-        scope->bindings[k] = (Binding){.name = value.key, .term = value};
+        scope->variables[k] = (Variable){.name = value.key, .term = value};
     }
     return root;
 }

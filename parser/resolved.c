@@ -17,7 +17,7 @@ typedef struct {
     const char *current_folder;
     yaml_emitter_t yaml;
     bool has_failed; /* later events are dropped, so that callers need not check each one */
-} Writer;
+} ModelWriter;
 
 static int append_output(void *out, unsigned char *bytes, size_t size)
 {
@@ -26,7 +26,7 @@ static int append_output(void *out, unsigned char *bytes, size_t size)
 }
 
 /* Takes the event, if `is_made`. */
-static void emit(Writer *writer, int is_made, yaml_event_t *event)
+static void emit(ModelWriter *writer, int is_made, yaml_event_t *event)
 {
     if (writer->has_failed && is_made)
         yaml_event_delete(event);
@@ -37,7 +37,7 @@ static void emit(Writer *writer, int is_made, yaml_event_t *event)
 }
 
 /* The emitter adds the quotes that YAML's syntax needs; `is_quoted` is for those that change the meaning. */
-static void write_scalar(Writer *writer, const char *text, bool is_quoted)
+static void write_scalar(ModelWriter *writer, const char *text, bool is_quoted)
 {
     yaml_event_t event;
     emit(writer,
@@ -46,13 +46,13 @@ static void write_scalar(Writer *writer, const char *text, bool is_quoted)
          &event);
 }
 
-static void write_word(Writer *writer, const char *word)
+static void write_word(ModelWriter *writer, const char *word)
 {
     write_scalar(writer, word, false);
 }
 
 /* Text that was already evaluated, so its dollar signs are no variables. */
-static void write_literal(Writer *writer, const char *text)
+static void write_literal(ModelWriter *writer, const char *text)
 {
     Text escaped = {0};
     for (const char *at = text; *at; at++)
@@ -61,7 +61,7 @@ static void write_literal(Writer *writer, const char *text)
     text_free(&escaped);
 }
 
-static void open_collection(Writer *writer, TreeKind kind, bool is_flow)
+static void open_collection(ModelWriter *writer, TreeKind kind, bool is_flow)
 {
     yaml_event_t event;
     emit(writer,
@@ -73,7 +73,7 @@ static void open_collection(Writer *writer, TreeKind kind, bool is_flow)
          &event);
 }
 
-static void close_collection(Writer *writer, TreeKind kind)
+static void close_collection(ModelWriter *writer, TreeKind kind)
 {
     yaml_event_t event;
     emit(writer,
@@ -82,14 +82,14 @@ static void close_collection(Writer *writer, TreeKind kind)
          &event);
 }
 
-typedef void TermWriter(Writer *writer, Term term);
+typedef void TermWriter(ModelWriter *writer, Term term);
 
 static bool is_collection(Term term)
 {
     return term.tree->kind == TREE_LIST || term.tree->kind == TREE_MAPPING;
 }
 
-static void write_entries(Writer *writer, Term collection, bool is_flow, TermWriter *write_value)
+static void write_entries(ModelWriter *writer, Term collection, bool is_flow, TermWriter *write_value)
 {
     open_collection(writer, collection.tree->kind, is_flow);
     for (int k = 0; k < collection.tree->entries.count; k++) {
@@ -101,7 +101,7 @@ static void write_entries(Writer *writer, Term collection, bool is_flow, TermWri
     close_collection(writer, collection.tree->kind);
 }
 
-static void write_as_given(Writer *writer, Term term)
+static void write_as_given(ModelWriter *writer, Term term)
 {
     const Tree *tree = term.tree;
     if (is_collection(term))
@@ -113,14 +113,14 @@ static void write_as_given(Writer *writer, Term term)
 }
 
 /* The model was read before, so following a variable again succeeds. */
-static Term followed(Writer *writer, Term term)
+static Term followed(ModelWriter *writer, Term term)
 {
     writer->has_failed = writer->has_failed || !term_follow(&writer->reader, &term);
     return term;
 }
 
 /* A path that is absolute keeps its variables, so that --set can still move it. */
-static void write_paths(Writer *writer, Term given)
+static void write_paths(ModelWriter *writer, Term given)
 {
     Term term = followed(writer, given);
     Phrase phrase;
@@ -135,7 +135,7 @@ static void write_paths(Writer *writer, Term given)
         writer->has_failed = true;
 }
 
-static void write_source_key(Writer *writer, Term term)
+static void write_source_key(ModelWriter *writer, Term term)
 {
     bool holds_paths = false;
     for (int k = 0; k < COUNT_OF(path_keys); k++)
@@ -143,7 +143,7 @@ static void write_source_key(Writer *writer, Term term)
     (holds_paths ? write_paths : write_as_given)(writer, term);
 }
 
-static void write_mapping(Writer *writer, Term given, TermWriter *write_value)
+static void write_mapping(ModelWriter *writer, Term given, TermWriter *write_value)
 {
     Term term = followed(writer, given);
     if (is_collection(term))
@@ -152,12 +152,12 @@ static void write_mapping(Writer *writer, Term given, TermWriter *write_value)
         write_as_given(writer, given);
 }
 
-static void write_split(Writer *writer, Term split)
+static void write_split(ModelWriter *writer, Term split)
 {
     write_mapping(writer, split, write_source_key);
 }
 
-static void write_member(Writer *writer, const char *key, const Tree *tree)
+static void write_member(ModelWriter *writer, const char *key, const Tree *tree)
 {
     if (tree->kind == TREE_NULL)
         return;
@@ -165,7 +165,7 @@ static void write_member(Writer *writer, const char *key, const Tree *tree)
     write_as_given(writer, term_make(tree, NULL, key));
 }
 
-static void write_blocks(Writer *writer, const Definition *definition)
+static void write_blocks(ModelWriter *writer, const Definition *definition)
 {
     if (!definition->blocks.count)
         return;
@@ -186,7 +186,7 @@ static void write_blocks(Writer *writer, const Definition *definition)
     close_collection(writer, TREE_MAPPING);
 }
 
-static void write_devices(Writer *writer, const char *key, DeviceNameVec names, int ranks)
+static void write_devices(ModelWriter *writer, const char *key, DeviceNameVec names, int ranks)
 {
     write_word(writer, key);
     open_collection(writer, TREE_LIST, true);
@@ -195,7 +195,7 @@ static void write_devices(Writer *writer, const char *key, DeviceNameVec names, 
     close_collection(writer, TREE_LIST);
 }
 
-static void write_choice(Writer *writer, const Placement *placement, int ranks)
+static void write_choice(ModelWriter *writer, const Placement *placement, int ranks)
 {
     write_word(writer, "stages");
     open_collection(writer, TREE_MAPPING, false);
@@ -205,7 +205,7 @@ static void write_choice(Writer *writer, const Placement *placement, int ranks)
     write_devices(writer, "chosen_among", placement->chosen_among, ranks);
 }
 
-static void write_placement(Writer *writer, Term given, const Placement *placement, Choices choices)
+static void write_placement(ModelWriter *writer, Term given, const Placement *placement, Choices choices)
 {
     write_word(writer, "placement");
     open_collection(writer, TREE_MAPPING, false);
@@ -248,7 +248,7 @@ static void mark_vars(const Definition *definition, const Tree *vars, const Tree
 }
 
 /* The others, which may hold private paths, keep only their names, so that --set still finds them. */
-static void write_vars_of_net(Writer *writer, const Definition *definition, Term root)
+static void write_vars_of_net(ModelWriter *writer, const Definition *definition, Term root)
 {
     static const char *const sections[] = {"inputs", "net", "outputs"};
     Term vars = term_member(root, "vars");
@@ -273,7 +273,7 @@ static void write_vars_of_net(Writer *writer, const Definition *definition, Term
 }
 
 /* That the data is a table decides some inputs' shapes. */
-static void write_table_stand_in(Writer *writer)
+static void write_table_stand_in(ModelWriter *writer)
 {
     write_word(writer, "data");
     open_collection(writer, TREE_MAPPING, true);
@@ -285,7 +285,7 @@ static void write_table_stand_in(Writer *writer)
     close_collection(writer, TREE_MAPPING);
 }
 
-static void write_net(Writer *writer, Model *model)
+static void write_net(ModelWriter *writer, Model *model)
 {
     Term root = root_term(model);
     open_collection(writer, TREE_MAPPING, false);
@@ -301,7 +301,7 @@ static void write_net(Writer *writer, Model *model)
     close_collection(writer, TREE_MAPPING);
 }
 
-static void write_model(Writer *writer, Model *model, Choices choices)
+static void write_model(ModelWriter *writer, Model *model, Choices choices)
 {
     Term root = root_term(model);
     open_collection(writer, TREE_MAPPING, false);
@@ -322,7 +322,7 @@ static void write_model(Writer *writer, Model *model, Choices choices)
 }
 
 /* Without choices, only the net. */
-static bool write_document(Writer *writer, Model *model, const Choices *choices, Text *out)
+static bool write_document(ModelWriter *writer, Model *model, const Choices *choices, Text *out)
 {
     yaml_event_t event;
     if (!yaml_emitter_initialize(&writer->yaml))
@@ -347,7 +347,7 @@ bool model_write_resolved(Model *model, Choices choices, Text *out, Error *error
     char *current_folder = getcwd(NULL, 0);
     if (!current_folder)
         return fail(error, STATUS_FILE, "cannot tell the current folder: %s", strerror(errno));
-    Writer writer = {reader_make(model, NULL, error), .current_folder = current_folder};
+    ModelWriter writer = {reader_make(model, NULL, error), .current_folder = current_folder};
     text_printf(out, RESOLVED_HEADING);
     bool ok = write_document(&writer, model, &choices, out);
     free(current_folder);
@@ -356,5 +356,5 @@ bool model_write_resolved(Model *model, Choices choices, Text *out, Error *error
 
 bool model_write_net(Model *model, Text *out, Error *error)
 {
-    return write_document(&(Writer){.reader = reader_make(model, NULL, error)}, model, NULL, out);
+    return write_document(&(ModelWriter){.reader = reader_make(model, NULL, error)}, model, NULL, out);
 }

@@ -71,17 +71,17 @@ static void emit_update(Backward *pass, int state, ValueId all_squares)
     Builder *builder = &pass->builder;
     Arena *scratch = pass->rewrite->scratch;
     const StateTensor *tensor = &pass->blueprint->state.items[state];
-    const Residence *residence = &pass->blueprint->residences[state];
+    const StatePlacement *placed = &pass->blueprint->state_placements[state];
     const Op *op =
         pass->blueprint->recipe->optimizer.type == OPTIMIZER_SGD ? &op_sgd_update : &op_adam_update;
     work_on_parameter(pass, state, PHASE_UPDATE);
 
     IntVec in = VALUES(whole_gradient(pass, tensor->value), tensor->value);
     IntVec out = VALUES(new_squares(builder, tensor->name), tensor->value);
-    for (int k = 0; k < residence->moment_count; k++) {
-        Value moment = value_make(pass->blueprint->state.items[residence->moments[k]].name, TYPE_F32,
+    for (int k = 0; k < placed->moment_count; k++) {
+        Value moment = value_make(pass->blueprint->state.items[placed->moments[k]].name, TYPE_F32,
                                   VALUE_WHOLE, tensor->shape);
-        moment.state = residence->moments[k];
+        moment.state = placed->moments[k];
         vec_push(scratch, &in, block_add_value(builder->block, moment));
         vec_push(scratch, &out, vec_last(in));
     }

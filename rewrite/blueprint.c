@@ -11,7 +11,7 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
     if (!assign_devices(blueprint, placement, error) || !fall_back_to_cpu(blueprint, placement, error))
         return NULL;
     trace_gradients(blueprint);
-    house_state(blueprint);
+    place_state(blueprint);
     return blueprint;
 }
 
@@ -90,7 +90,7 @@ PlaceId first_place_of(const Blueprint *blueprint, int rank)
     return place;
 }
 
-PlaceId door_for(const Blueprint *blueprint, PlaceId place)
+PlaceId io_device_for(const Blueprint *blueprint, PlaceId place)
 {
     return blueprint->places.items[place].rank == 0 ? place : first_place_of(blueprint, 0);
 }

@@ -28,7 +28,7 @@ typedef struct {
         int64_t begin, end, total;
     } in_bucket;                            /* in elements, with the bucket's tensors laid end to end */
     int moments[MAX_MOMENTS], moment_count; /* the optimizer's state for it, as entries of the table */
-} Residence;
+} StatePlacement;
 
 typedef struct {
     Arena *arena; /* borrowed; also holds the plans that are built from this */
@@ -37,7 +37,7 @@ typedef struct {
 
     PlaceVec places; /* by rank, with at least one for each */
     int ranks;
-    /* Equal for ranks that share a machine; NULL: none do. It must be set before house_state. */
+    /* Equal for ranks that share a machine; NULL: none do. It must be set before place_state. */
     const int *machine_of_rank;
     ShareVec *shares;     /* by layer */
     const char **reasons; /* by layer */
@@ -51,8 +51,8 @@ typedef struct {
     bool *is_frozen;    /* by tensor of the net's state */
     bool *has_gradient; /* by value of the net: it depends on a trained parameter, and a loss on it */
 
-    StateVec state;        /* the net's, then the optimizer's */
-    Residence *residences; /* by state tensor */
+    StateVec state;                   /* the net's, then the optimizer's */
+    StatePlacement *state_placements; /* by state tensor */
     int slot_count, bucket_count;
 } Blueprint;
 
@@ -67,17 +67,17 @@ RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows);
 
 Group group_of(const Blueprint *blueprint, Arena *arena, IntVec places);
 /* What falls to one seat, of a trained parameter, when a group divides its bucket evenly. It may be empty. */
-Piece piece_of_seat(const Residence *residence, const Group *group, int seat);
+Piece piece_of_seat(const StatePlacement *placed, const Group *group, int seat);
 
 /* The first place of a rank: it holds the rank's ticks. */
 PlaceId first_place_of(const Blueprint *blueprint, int rank);
 
 /* Only rank 0 has the files. Tensors to and from them pass through this place, which is `place` itself
  * if that is on rank 0. */
-PlaceId door_for(const Blueprint *blueprint, PlaceId place);
+PlaceId io_device_for(const Blueprint *blueprint, PlaceId place);
 
 /* The steps of blueprint_make, in order. */
 bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *error);
 bool fall_back_to_cpu(Blueprint *blueprint, const Placement *placement, Error *error);
 void trace_gradients(Blueprint *blueprint);
-void house_state(Blueprint *blueprint);
+void place_state(Blueprint *blueprint);

@@ -9,16 +9,16 @@
 /* `copy` holds what `source`, a value or a view, holds. */
 typedef struct {
     ValueId source, copy;
-} Delivery;
-typedef VEC(Delivery) DeliveryVec;
+} PlannedCopy;
+typedef VEC(PlannedCopy) PlannedCopyVec;
 
 typedef struct {
     Physical physical;
-    DeliveryVec *deliveries; /* by the root of their source */
-    DeliveryVec pending;     /* promised, but not yet given a node */
+    PlannedCopyVec *deliveries; /* by the root of their source */
+    PlannedCopyVec pending;     /* promised, but not yet given a node */
 } Copier;
 
-static DeliveryVec *deliveries_from(const Copier *copier, ValueId source)
+static PlannedCopyVec *deliveries_from(const Copier *copier, ValueId source)
 {
     return &copier->deliveries[value_root(copier->physical.block, source)];
 }
@@ -31,7 +31,7 @@ static ValueId find_on(Copier *copier, ValueId id, PlaceId place)
     Value wanted = physical_value(physical, id);
     if (wanted.place == place)
         return id;
-    vec_each (const Delivery, delivery, *deliveries_from(copier, id)) {
+    vec_each (const PlannedCopy, delivery, *deliveries_from(copier, id)) {
         Value source = physical_value(physical, delivery->source);
         int64_t offset = wanted.offset - source.offset;
         if (physical_value(physical, delivery->copy).place == place && offset >= 0 &&
@@ -45,9 +45,9 @@ static ValueId find_on(Copier *copier, ValueId id, PlaceId place)
 static void promise(Copier *copier, ValueId source, ValueId copy)
 {
     Physical *physical = &copier->physical;
-    vec_push(physical->scratch, &copier->pending, (Delivery){source, copy});
+    vec_push(physical->scratch, &copier->pending, (PlannedCopy){source, copy});
     if (physical_value(physical, source).place != physical_value(physical, copy).place)
-        vec_push(physical->scratch, deliveries_from(copier, source), (Delivery){source, copy});
+        vec_push(physical->scratch, deliveries_from(copier, source), (PlannedCopy){source, copy});
 }
 
 static void add_pending_copies(Copier *copier, const Node *reader)
@@ -57,7 +57,7 @@ static void add_pending_copies(Copier *copier, const Node *reader)
         PlaceId origin = physical_value(physical, copier->pending.items[0].source).place;
         IntVec from = {0}, to = {0};
         int left = 0;
-        vec_each (const Delivery, delivery, copier->pending) {
+        vec_each (const PlannedCopy, delivery, copier->pending) {
             if (physical_value(physical, delivery->source).place == origin) {
                 vec_push(physical->scratch, &from, delivery->source);
                 vec_push(physical->scratch, &to, delivery->copy);
@@ -116,7 +116,7 @@ bool insert_copies(Rewrite *rewrite)
     Block *block = &rewrite->plan->block;
     NodeVec nodes = take_nodes(rewrite);
     Copier copier = {physical_make(rewrite->blueprint, block, rewrite->scratch),
-                     .deliveries = arena_new(rewrite->scratch, DeliveryVec, block->values.count)};
+                     .deliveries = arena_new(rewrite->scratch, PlannedCopyVec, block->values.count)};
     for (NodeId id = 0, served = 0; id < nodes.count; id++) {
         Node *node = &nodes.items[id];
         if (node->op == &op_join_rows) {

@@ -26,7 +26,7 @@ static void copy_net(const Net *net, Block *block)
         block_add_node(block, *node);
 }
 
-Plan *plan_build(const Blueprint *blueprint, PlanRequest request, Stage stage, Error *error)
+Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stage, Error *error)
 {
     Arena scratch = {0};
     Plan *plan = arena_new(blueprint->arena, Plan, 1);

@@ -11,7 +11,7 @@ typedef struct {
 
 /* Runs the passes up to `stage`; a final plan has also passed the verifier. Load and save plans begin at
  * STAGE_EXPANDED. The plan lives in the blueprint's arena. */
-Plan *plan_build(const Blueprint *blueprint, PlanRequest request, Stage stage, Error *error);
+Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stage, Error *error);
 
 /* What a pass works on. It replaces or extends plan->block, whose arrays no one else shares. */
 typedef struct {

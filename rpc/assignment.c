@@ -97,33 +97,34 @@ static bool malformed(const char *what, Error *error)
     return fail(error, STATUS_DEVICE, "refused an assignment with %s", what);
 }
 
-static bool read_data_spec(Duty *duty, const Wire__Assignment *assignment, Error *error)
+static bool read_data_spec(RankAssignment *assigned, const Wire__Assignment *assignment, Error *error)
 {
     Json *json = json_parse(assignment->data, strlen(assignment->data), "the description of the data", error);
-    bool ok = json && data_spec_from_json(&duty->arena, json, &duty->data, error);
+    bool ok = json && data_spec_from_json(&assigned->arena, json, &assigned->data, error);
     json_free(json);
     return ok;
 }
 
-static bool read_plans(Duty *duty, const Wire__Assignment *assignment, int ranks, Error *error)
+static bool read_plans(RankAssignment *assigned, const Wire__Assignment *assignment, int ranks, Error *error)
 {
     PlaceVec places = {0};
     for (size_t k = 0; k < assignment->n_places; k++) {
         const Wire__Place *place = assignment->places[k];
-        bool is_own_plugin = place->plugin && (int)place->rank == duty->options.rank;
+        bool is_own_plugin = place->plugin && (int)place->rank == assigned->options.rank;
         int kind = is_own_plugin ? device_kind_find(place->plugin) : (int)place->kind;
         if (is_own_plugin && kind == NONE)
             return fail(error, STATUS_DEVICE,
                         "it has no back end for '%.100s'; put that plugin in its DFRUN_PLUGIN_PATH",
                         place->plugin);
-        vec_push(&duty->arena, &places, (Place){(int)place->rank, (DeviceKind)kind, (int)place->index});
+        vec_push(&assigned->arena, &places, (Place){(int)place->rank, (DeviceKind)kind, (int)place->index});
     }
     for (size_t k = 0; k < assignment->n_plans; k++) {
         const Wire__Plan *plan = assignment->plans[k];
-        if (plan->kind >= PLAN_KIND_COUNT || duty->options.plans[plan->kind] ||
-            plan->n_fingerprints != (size_t)duty->data.inputs.count)
+        if (plan->kind >= PLAN_KIND_COUNT || assigned->options.plans[plan->kind] ||
+            plan->n_fingerprints != (size_t)assigned->data.inputs.count)
             return malformed("a plan of an unknown or repeated kind", error);
-        if (!(duty->options.plans[plan->kind] = plan_from_wire(&duty->arena, plan, places, ranks, error)))
+        if (!(assigned->options.plans[plan->kind] =
+                  plan_from_wire(&assigned->arena, plan, places, ranks, error)))
             return false;
     }
     return assignment->n_plans || malformed("no plan", error);
@@ -152,73 +153,75 @@ static bool confine(Arena *arena, DataFile *file, const char *folder, const char
     return false;
 }
 
-static bool matches_rank_0(const Duty *duty, const Wire__Plan *plan, const char *split, Error *error)
+static bool matches_rank_0(const RankAssignment *assigned, const Wire__Plan *plan, const char *split,
+                           Error *error)
 {
-    const Dataset *dataset = duty->datasets[plan->kind];
+    const Dataset *dataset = assigned->datasets[plan->kind];
     if (dataset_rows(dataset) != plan->rows)
         return fail(error, STATUS_FILE,
                     "its %s data is different from rank 0's: %" PRId64 " rows, not %" PRId64
                     "; copy the files again",
                     split, dataset_rows(dataset), plan->rows);
-    for (int input = 0; input < duty->data.inputs.count; input++)
+    for (int input = 0; input < assigned->data.inputs.count; input++)
         if (dataset_has_input(dataset, input) &&
             dataset_input_fingerprint(dataset, input) != plan->fingerprints[input])
             return fail(error, STATUS_FILE,
                         "its %s data for '%s' is different from rank 0's; copy the files again", split,
-                        duty->data.inputs.items[input].name);
+                        assigned->data.inputs.items[input].name);
     return true;
 }
 
-static bool open_data(Duty *duty, const Wire__Plan *plan, const char *folder, const char *root, Error *error)
+static bool open_data(RankAssignment *assigned, const Wire__Plan *plan, const char *folder, const char *root,
+                      Error *error)
 {
     Split split = plan->kind == PLAN_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL;
-    bool *is_fed = arena_new(&duty->arena, bool, duty->data.inputs.count);
-    if (!mark_fed_inputs(duty->options.plans[plan->kind], duty->options.rank, is_fed))
+    bool *is_fed = arena_new(&assigned->arena, bool, assigned->data.inputs.count);
+    if (!mark_fed_inputs(assigned->options.plans[plan->kind], assigned->options.rank, is_fed))
         return true;
-    DataFileVec files = data_spec_files(&duty->arena, &duty->data, split, is_fed);
+    DataFileVec files = data_spec_files(&assigned->arena, &assigned->data, split, is_fed);
     vec_each (DataFile *, file, files)
-        if (root && !confine(&duty->arena, *file, folder, root, error))
+        if (root && !confine(&assigned->arena, *file, folder, root, error))
             return false;
     if (plan->source_rows < 0 || ((uint64_t)plan->source_rows + 7) / 8 != plan->held_out.len)
         return malformed("a wrong holdout", error);
     HeldRows held = {plan->source_rows, plan->held_out.data};
-    DatasetOptions options = {&duty->data,
+    DatasetOptions options = {&assigned->data,
                               split,
                               is_fed,
-                              duty->recipe.seed,
-                              split == SPLIT_EVAL ? duty->datasets[PLAN_TRAIN] : NULL,
+                              assigned->recipe.seed,
+                              split == SPLIT_EVAL ? assigned->datasets[PLAN_TRAIN] : NULL,
                               .root = root,
                               .given_holdout = &held};
-    duty->options.data[plan->kind] = duty->datasets[plan->kind] = dataset_open(&options, error);
-    return duty->datasets[plan->kind] &&
-           matches_rank_0(duty, plan, split == SPLIT_TRAIN ? "train" : "eval", error);
+    assigned->options.data[plan->kind] = assigned->datasets[plan->kind] = dataset_open(&options, error);
+    return assigned->datasets[plan->kind] &&
+           matches_rank_0(assigned, plan, split == SPLIT_TRAIN ? "train" : "eval", error);
 }
 
-bool duty_open(Duty *duty, const Wire__Assignment *assignment, int rank, int ranks, const char *data_root,
-               Error *error)
+bool rank_assignment_open(RankAssignment *assigned, const Wire__Assignment *assignment, int rank, int ranks,
+                          const char *data_root, Error *error)
 {
-    *duty =
-        (Duty){.options = {rank, .recipe = &duty->recipe, .repeats_one_batch = assignment->repeats_one_batch},
-               .recipe = {assignment->batch_size, .shuffle = assignment->shuffle, .seed = assignment->seed,
-                          .precision = assignment->allows_bf16 ? PRECISION_BF16 : PRECISION_FP32}};
+    *assigned = (RankAssignment){
+        .options = {rank, .recipe = &assigned->recipe, .repeats_one_batch = assignment->repeats_one_batch},
+        .recipe = {assignment->batch_size, .shuffle = assignment->shuffle, .seed = assignment->seed,
+                   .precision = assignment->allows_bf16 ? PRECISION_BF16 : PRECISION_FP32}};
     if (assignment->batch_size < 1 || assignment->batch_size > INT32_MAX ||
         assignment->n_addresses != (size_t)ranks || assignment->n_titles != (size_t)ranks)
         return malformed("a wrong batch size or list of peers", error);
-    if (!read_data_spec(duty, assignment, error) || !read_plans(duty, assignment, ranks, error) ||
-        !verify_parts(duty->options.plans, rank, &duty->data, assignment->batch_size, error))
+    if (!read_data_spec(assigned, assignment, error) || !read_plans(assigned, assignment, ranks, error) ||
+        !verify_parts(assigned->options.plans, rank, &assigned->data, assignment->batch_size, error))
         return false;
     for (size_t k = 0; k < assignment->n_plans; k++)
-        if (!open_data(duty, assignment->plans[k], assignment->folder, data_root, error))
+        if (!open_data(assigned, assignment->plans[k], assignment->folder, data_root, error))
             return false;
     return true;
 }
 
-void duty_close(Duty *duty)
+void rank_assignment_close(RankAssignment *assigned)
 {
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
-        dataset_close(duty->datasets[kind]);
-    arena_free(&duty->arena);
-    *duty = (Duty){0};
+        dataset_close(assigned->datasets[kind]);
+    arena_free(&assigned->arena);
+    *assigned = (RankAssignment){0};
 }
 
 int count_channels(const RankOptions *options)

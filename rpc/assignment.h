@@ -19,13 +19,13 @@ typedef struct {
     Recipe recipe;
     DataSpec data;
     Dataset *datasets[PLAN_KIND_COUNT];
-} Duty;
+} RankAssignment;
 
 /* Verifies the plans, then blocks while it opens the data that they read and compares it with rank 0's.
  * `data_root` is a real path, or NULL for no limit. Close the duty whatever the outcome. */
-bool duty_open(Duty *duty, const Wire__Assignment *assignment, int rank, int ranks, const char *data_root,
-               Error *error);
-void duty_close(Duty *duty);
+bool rank_assignment_open(RankAssignment *assigned, const Wire__Assignment *assignment, int rank, int ranks,
+                          const char *data_root, Error *error);
+void rank_assignment_close(RankAssignment *assigned);
 
 /* One more than the highest channel of any send or recv. */
 int count_channels(const RankOptions *options);

@@ -25,20 +25,20 @@ typedef struct {
     int64_t reported;
     /* What must be added to its clock to give rank 0's lies between these: */
     double least_offset, most_offset;
-} Member;
+} RemoteRank;
 
-typedef enum { RANKS_LOCAL, RANKS_WORKERS, RANKS_LAUNCHED } Origin;
+typedef enum { RANKS_LOCAL, RANKS_WORKERS, RANKS_LAUNCHED } FailureOrigin;
 
 struct Coordinator {
     Arena arena, step_arena;
     CoordinatorOptions options;
     int ranks;
-    Origin origin;
+    FailureOrigin origin;
     PlaceVec places;
-    Member *members; /* by rank; the first is unused */
+    RemoteRank *members; /* by rank; the first is unused */
     const char *authority;
-    Mesh *mesh;
-    Fabric *fabric; /* NULL: tensors go over the mesh */
+    PeerLinks *links;
+    MpiTransport *mpi; /* NULL: tensors go over the mesh */
     Transport transport;
     sem_t wake;
 
@@ -65,7 +65,7 @@ static void fail_run(Coordinator *coordinator, const Error *failure, bool is_los
 /* A local rank's exit status says more than its closed connection. */
 static void lose(Coordinator *coordinator, int rank, const Error *reason)
 {
-    Member *member = &coordinator->members[rank];
+    RemoteRank *member = &coordinator->members[rank];
     Error failure = *reason;
     if (coordinator->origin == RANKS_LOCAL && local_rank_has_ended(&member->local))
         error_set(&failure, STATUS_DEVICE, "lost %s: it %s", member->title, member->local.fate.text);
@@ -103,7 +103,7 @@ static bool take_failure(Coordinator *coordinator, const Notice *notice)
 
 static bool take_report(Coordinator *coordinator, const Notice *notice)
 {
-    Member *member = &coordinator->members[notice->peer];
+    RemoteRank *member = &coordinator->members[notice->peer];
     if (notice->sequence != member->reported || notice->sequence >= coordinator->ordered)
         return false;
     int slot = (int)(notice->sequence % MOST_ORDERS_AHEAD);
@@ -148,7 +148,7 @@ static bool start_local_ranks(Coordinator *coordinator, Token *token, Error *err
     Label secret = unguessable_text();
     *token = token_from_text(secret.text);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
-        Member *member = &coordinator->members[rank];
+        RemoteRank *member = &coordinator->members[rank];
         if (!local_rank_start(&coordinator->arena, &member->local, secret.text,
                               patience_or_default(coordinator->options.peers.patience), error))
             return false;
@@ -167,7 +167,7 @@ static bool name_workers(Coordinator *coordinator, Token *token, Error *error)
         return fail(error, STATUS_USAGE, "%d ranks need %d of --peers, not %d", coordinator->ranks,
                     coordinator->ranks - 1, peers->addresses.count);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
-        Member *member = &coordinator->members[rank];
+        RemoteRank *member = &coordinator->members[rank];
         if (!(member->address =
                   address_complete(&coordinator->arena, peers->addresses.items[rank - 1], "--peers", error)))
             return false;
@@ -186,20 +186,20 @@ static bool name_workers(Coordinator *coordinator, Token *token, Error *error)
            token_load(token, error);
 }
 
-static bool call_team(Coordinator *coordinator, Token *token, Error *error)
+static bool call_group(Coordinator *coordinator, Token *token, Error *error)
 {
-    const Team *team = coordinator->options.peers.team;
-    if (coordinator->ranks > team_role(team)->ranks)
+    const ProcessGroup *group = coordinator->options.peers.group;
+    if (coordinator->ranks > process_group_role(group)->ranks)
         return fail(error, STATUS_USAGE, "the run needs %d ranks, but %s has started %d", coordinator->ranks,
-                    team_role(team)->launcher, team_role(team)->ranks);
+                    process_group_role(group)->launcher, process_group_role(group)->ranks);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
-        const Seat *seat = &team_seats(team)[rank];
-        coordinator->members[rank].address = seat->address;
-        coordinator->members[rank].title = seat->title;
-        coordinator->members[rank].cores = seat->cores;
+        const RankInfo *info = &process_group_ranks(group)[rank];
+        coordinator->members[rank].address = info->address;
+        coordinator->members[rank].title = info->title;
+        coordinator->members[rank].cores = info->cores;
     }
-    *token = team_meeting(team)->token;
-    coordinator->fabric = team_meeting(team)->fabric;
+    *token = process_group_rendezvous(group)->token;
+    coordinator->mpi = process_group_rendezvous(group)->mpi;
     return true;
 }
 
@@ -209,34 +209,34 @@ static const struct {
 } origins[] = {
     [RANKS_LOCAL] = {start_local_ranks, "raise --peer-wait"},
     [RANKS_WORKERS] = {name_workers, "start `dfrun worker --listen` there, or raise --peer-wait"},
-    [RANKS_LAUNCHED] = {call_team, "the job's machines must be able to reach each other on any TCP port"},
+    [RANKS_LAUNCHED] = {call_group, "the job's machines must be able to reach each other on any TCP port"},
 };
 
 static bool dial_members(Coordinator *coordinator, const RankOptions *run, Error *error)
 {
     const Peers *peers = &coordinator->options.peers;
-    MeshOptions mesh = {.ranks = coordinator->ranks,
-                        .timeout = timeout_or_default(peers->timeout),
-                        .on_notice = on_notice,
-                        .on_loss = on_loss,
-                        .context = coordinator,
-                        .is_unsealed = peers->is_unsealed};
-    fill_unguessable(&mesh.run, sizeof mesh.run);
-    if (peers->uses_mpi && !peers->team)
+    PeerLinksOptions links = {.ranks = coordinator->ranks,
+                              .timeout = timeout_or_default(peers->timeout),
+                              .on_notice = on_notice,
+                              .on_loss = on_loss,
+                              .context = coordinator,
+                              .is_unsealed = peers->is_unsealed};
+    fill_unguessable(&links.run, sizeof links.run);
+    if (peers->uses_mpi && !peers->group)
         return fail(error, STATUS_USAGE, "--transport mpi needs ranks that mpirun or srun has started");
-    if (!origins[coordinator->origin].find(coordinator, &mesh.token, error) ||
-        !(coordinator->mesh = mesh_open(&mesh, error)))
+    if (!origins[coordinator->origin].find(coordinator, &links.token, error) ||
+        !(coordinator->links = peer_links_open(&links, error)))
         return false;
-    coordinator->transport = mesh_transport(coordinator->mesh);
+    coordinator->transport = peer_links_transport(coordinator->links);
     int channels = count_channels(run);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
-        const Member *member = &coordinator->members[rank];
-        link_open_channels(mesh_link(coordinator->mesh, rank), channels);
-        if (!mesh_connect(coordinator->mesh,
-                          &(PeerOptions){rank, member->title, member->address, coordinator->authority,
-                                         patience_or_default(peers->patience),
-                                         origins[coordinator->origin].advice},
-                          error))
+        const RemoteRank *member = &coordinator->members[rank];
+        link_open_channels(peer_link(coordinator->links, rank), channels);
+        if (!peer_links_connect(coordinator->links,
+                                &(PeerOptions){rank, member->title, member->address, coordinator->authority,
+                                               patience_or_default(peers->patience),
+                                               origins[coordinator->origin].advice},
+                                error))
             return false;
     }
     return true;
@@ -254,7 +254,7 @@ static bool has_not_failed(Coordinator *coordinator, Error *error)
 
 static void watch_local_start(Coordinator *coordinator, int rank)
 {
-    Member *member = &coordinator->members[rank];
+    RemoteRank *member = &coordinator->members[rank];
     double patience = patience_or_default(coordinator->options.peers.patience);
     if (!local_rank_has_ended(&member->local) && local_rank_seconds_frozen(&member->local) <= patience)
         return;
@@ -273,7 +273,8 @@ static bool keep_waiting(Coordinator *coordinator, int rank, Error *error)
     pthread_mutex_unlock(&coordinator->lock);
     int signal = options->stop_signal();
     return has_not_failed(coordinator, error) &&
-           (!options->peers.team || roster_check(team_roster(options->peers.team), error)) &&
+           (!options->peers.group ||
+            rank_table_check(process_group_rank_table(options->peers.group), error)) &&
            (!signal || fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s while waiting for %s",
                             sigabbrev_np(signal), coordinator->members[rank].title));
 }
@@ -282,12 +283,12 @@ static bool await_members(Coordinator *coordinator, Error *error)
 {
     for (int rank = 1; rank < coordinator->ranks; rank++) {
         double note_at = now_seconds() + NOTE_SECONDS;
-        while (!link_status(mesh_link(coordinator->mesh, rank)).heard_at) {
+        while (!link_status(peer_link(coordinator->links, rank)).heard_at) {
             if (!keep_waiting(coordinator, rank, error))
                 return false;
             if (now_seconds() < note_at || coordinator->origin != RANKS_WORKERS)
                 continue;
-            Label obstacle = mesh_obstacle(coordinator->mesh, rank);
+            Label obstacle = peer_links_obstacle(coordinator->links, rank);
             add_note(coordinator->options.notes, NOTE_INFO,
                      "waiting for %s: %s. `dfrun worker --listen` must run there",
                      coordinator->members[rank].title, *obstacle.text ? obstacle.text : "no answer yet");
@@ -322,13 +323,13 @@ static void share_cores(const Coordinator *coordinator, const bool *computes, in
     assignment->core_count += !assignment->core_count;
 }
 
-static bool begin_fabric(Coordinator *coordinator, const RankOptions *run, Wire__Assignment *assignment,
-                         Error *error)
+static bool begin_mpi(Coordinator *coordinator, const RankOptions *run, Wire__Assignment *assignment,
+                      Error *error)
 {
     assignment->has_first_tag = true;
-    assignment->first_tag = (uint32_t)fabric_reserve_tags(coordinator->fabric, count_channels(run));
-    return fabric_begin(coordinator->fabric, assignment->first_tag, count_channels(run),
-                        &coordinator->transport, error);
+    assignment->first_tag = (uint32_t)mpi_transport_reserve_tags(coordinator->mpi, count_channels(run));
+    return mpi_transport_begin(coordinator->mpi, assignment->first_tag, count_channels(run),
+                               &coordinator->transport, error);
 }
 
 static bool send_assignment(Coordinator *coordinator, Wire__Assignment *assignment, const RankOptions *run,
@@ -338,7 +339,7 @@ static bool send_assignment(Coordinator *coordinator, Wire__Assignment *assignme
     assignment_set_parts(&parts, assignment, run, rank);
     bool fits = wire__assignment__get_packed_size(assignment) <= LARGEST_NOTICE;
     if (fits)
-        link_notify(mesh_link(coordinator->mesh, rank), NOTICE_ASSIGNMENT, 0, &assignment->base);
+        link_notify(peer_link(coordinator->links, rank), NOTICE_ASSIGNMENT, 0, &assignment->base);
     arena_free(&parts);
     return fits || fail(error, STATUS_USAGE,
                         "rank %d's plans are larger than the limit of %s; use fewer microbatches", rank,
@@ -364,7 +365,7 @@ static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main,
     run->transport = &coordinator->transport;
     /* A rank dials its peers as soon as it is assigned, so all must know of the run before any is. */
     if (!await_members(coordinator, error) ||
-        (coordinator->fabric && !begin_fabric(coordinator, run, assignment, error)))
+        (coordinator->mpi && !begin_mpi(coordinator, run, assignment, error)))
         return false;
     for (int rank = 1; rank < coordinator->ranks; rank++) {
         share_cores(coordinator, computes, rank, assignment);
@@ -382,14 +383,14 @@ Coordinator *coordinator_open(const CoordinatorOptions *options, RankOptions *ru
     Coordinator *coordinator = allocate(1, sizeof *coordinator);
     coordinator->options = *options;
     coordinator->ranks = main->ranks;
-    coordinator->origin = options->peers.team              ? RANKS_LAUNCHED
+    coordinator->origin = options->peers.group             ? RANKS_LAUNCHED
                           : options->peers.addresses.count ? RANKS_WORKERS
                                                            : RANKS_LOCAL;
     coordinator->places = main->places;
-    coordinator->members = arena_new(&coordinator->arena, Member, main->ranks);
+    coordinator->members = arena_new(&coordinator->arena, RemoteRank, main->ranks);
     for (int rank = 0; rank < main->ranks; rank++)
         coordinator->members[rank] =
-            (Member){"", "rank 0", .least_offset = -INFINITY, .most_offset = INFINITY};
+            (RemoteRank){"", "rank 0", .least_offset = -INFINITY, .most_offset = INFINITY};
     pthread_mutex_init(&coordinator->lock, NULL);
     sem_init(&coordinator->wake, 0, 0);
     if (dial_members(coordinator, run, error) && assign(coordinator, run, main, error))
@@ -423,14 +424,14 @@ static bool awaits_goodbye_ack(Coordinator *coordinator, int rank)
     pthread_mutex_lock(&coordinator->lock);
     bool is_lost = coordinator->members[rank].is_lost;
     pthread_mutex_unlock(&coordinator->lock);
-    LinkStatus status = link_status(mesh_link(coordinator->mesh, rank));
+    LinkStatus status = link_status(peer_link(coordinator->links, rank));
     return !is_lost && status.heard_at && status.awaits_goodbye_ack;
 }
 
 static void say_goodbye(Coordinator *coordinator)
 {
     for (int rank = 1; rank < coordinator->ranks; rank++)
-        link_notify(mesh_link(coordinator->mesh, rank), NOTICE_GOODBYE, 0, NULL);
+        link_notify(peer_link(coordinator->links, rank), NOTICE_GOODBYE, 0, NULL);
     double until = now_seconds() + PARTING_SECONDS;
     for (int rank = 1; rank < coordinator->ranks; rank++)
         while (awaits_goodbye_ack(coordinator, rank) && now_seconds() < until)
@@ -447,11 +448,11 @@ void coordinator_close(Coordinator *coordinator)
     coordinator->own = NULL;
     pthread_mutex_unlock(&coordinator->lock);
     rank_close(own);
-    fabric_end(coordinator->fabric);
-    if (coordinator->mesh)
+    mpi_transport_end(coordinator->mpi);
+    if (coordinator->links)
         say_goodbye(coordinator);
-    mesh_close(coordinator->mesh);
-    for (Member *member = coordinator->members; member < coordinator->members + coordinator->ranks;
+    peer_links_close(coordinator->links);
+    for (RemoteRank *member = coordinator->members; member < coordinator->members + coordinator->ranks;
          member++) {
         local_rank_end(&member->local, parting_seconds);
         for (int slot = 0; slot < MOST_ORDERS_AHEAD; slot++)
@@ -462,7 +463,7 @@ void coordinator_close(Coordinator *coordinator)
     free(coordinator);
 }
 
-void coordinator_order(Coordinator *coordinator, const Order *order)
+void coordinator_order(Coordinator *coordinator, const StepOrder *order)
 {
     Wire__Order message = WIRE__ORDER__INIT;
     message.plan = order->plan;
@@ -476,13 +477,13 @@ void coordinator_order(Coordinator *coordinator, const Order *order)
     coordinator->ordered_at[coordinator->ordered++ % MOST_ORDERS_AHEAD] = now_seconds();
     pthread_mutex_unlock(&coordinator->lock);
     for (int rank = 1; rank < coordinator->ranks; rank++)
-        link_queue_notice(mesh_link(coordinator->mesh, rank), NOTICE_ORDER, order->sequence, &message.base);
+        link_queue_notice(peer_link(coordinator->links, rank), NOTICE_ORDER, order->sequence, &message.base);
 }
 
 void coordinator_send_orders(Coordinator *coordinator)
 {
     for (int rank = 1; rank < coordinator->ranks; rank++)
-        link_flush(mesh_link(coordinator->mesh, rank));
+        link_flush(peer_link(coordinator->links, rank));
 }
 
 static bool read_tasks(Coordinator *coordinator, const Wire__Report *report, double offset, RemoteStep *step)
@@ -503,7 +504,7 @@ static bool read_tasks(Coordinator *coordinator, const Wire__Report *report, dou
 }
 
 /* Ranks on one machine have one clock, and bounds that allow for it. */
-static double clock_offset(const Member *member)
+static double clock_offset(const RemoteRank *member)
 {
     return member->least_offset <= 0 && member->most_offset >= 0
                ? 0
@@ -513,7 +514,7 @@ static double clock_offset(const Member *member)
 bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, int report_count,
                          RemoteStep *step, Error *error)
 {
-    const Member *member = &coordinator->members[rank];
+    const RemoteRank *member = &coordinator->members[rank];
     pthread_mutex_lock(&coordinator->lock);
     while (member->reported <= sequence && !coordinator->has_failed) {
         pthread_mutex_unlock(&coordinator->lock);
@@ -526,7 +527,7 @@ bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, i
     pthread_mutex_unlock(&coordinator->lock);
     if (!report)
         return has_not_failed(coordinator, error);
-    *step = (RemoteStep){(const Report *)report->numbers, .ended = report->reported_at + offset};
+    *step = (RemoteStep){(const MetricSum *)report->numbers, .ended = report->reported_at + offset};
     return (report->n_numbers == 2 * (size_t)report_count &&
             (!report->n_tasks || read_tasks(coordinator, report, offset, step))) ||
            fail(error, STATUS_DEVICE, "%s broke the protocol: its report does not fit its plan",
@@ -543,7 +544,7 @@ int coordinator_signal(Coordinator *coordinator)
 
 int peers_signal(const Peers *peers)
 {
-    return peers->team ? roster_signal(team_roster(peers->team)) : 0;
+    return peers->group ? rank_table_signal(process_group_rank_table(peers->group)) : 0;
 }
 
 bool coordinator_has_lost_peer(Coordinator *coordinator)

@@ -5,7 +5,7 @@
 #include "engine/rank.h"
 
 typedef struct Coordinator Coordinator;
-typedef struct Team Team;
+typedef struct ProcessGroup ProcessGroup;
 
 /* How to find the other ranks. Zeroes mean the defaults. */
 typedef struct {
@@ -14,8 +14,8 @@ typedef struct {
     double patience;       /* seconds in which a peer must first answer */
     const char *authority; /* a PEM file, for TLS */
     bool is_unsealed;      /* frames over TCP travel in the clear */
-    Team *team;    /* gathered by a launcher, in place of either; a run takes as many as it has ranks */
-    bool uses_mpi; /* for tensors; it takes a team */
+    ProcessGroup *group; /* gathered by a launcher, in place of either; a run takes as many as it has ranks */
+    bool uses_mpi;       /* for tensors; it takes a process group */
 } Peers;
 
 typedef struct {
@@ -37,12 +37,12 @@ void coordinator_close(Coordinator *coordinator);
 
 /* Neither blocks. Orders are gathered, so send them before waiting for any. At most MOST_ORDERS_AHEAD may be
  * uncollected. */
-void coordinator_order(Coordinator *coordinator, const Order *order);
+void coordinator_order(Coordinator *coordinator, const StepOrder *order);
 void coordinator_send_orders(Coordinator *coordinator);
 
 /* It lasts until the next call. Times are by rank 0's clock. */
 typedef struct {
-    const Report *reports;
+    const MetricSum *reports;
     double ended;
     int task_count;
     const TaskLabel *labels;

@@ -11,7 +11,7 @@ struct Server {
     WorkerOptions options;
     Token token;
     sem_t *wake;
-    Gate *gate;
+    Acceptor *acceptor;
 
     pthread_mutex_t lock; /* of all below */
     Service *service;     /* NULL when idle */
@@ -64,7 +64,7 @@ static void admit(void *context, const Greeting *greeting, Connection connection
     Server *server = context;
     pthread_mutex_lock(&server->lock);
     if (belongs_to_run(server, greeting))
-        mesh_admit(service_mesh(server->service), (int)greeting->from, connection);
+        peer_links_admit(service_links(server->service), (int)greeting->from, connection);
     else
         connection_close(&connection);
     pthread_mutex_unlock(&server->lock);
@@ -75,9 +75,10 @@ Server *server_open(const WorkerOptions *options, const Token *token, nng_stream
 {
     Server *server = allocate(1, sizeof *server);
     *server = (Server){*options, *token, wake, .lock = PTHREAD_MUTEX_INITIALIZER};
-    server->gate = gate_open(
-        &(GateOptions){listener, *token, judge, admit, server, options->notes, options->is_unsealed}, error);
-    if (server->gate)
+    server->acceptor = acceptor_open(
+        &(AcceptorOptions){listener, *token, judge, admit, server, options->notes, options->is_unsealed},
+        error);
+    if (server->acceptor)
         return server;
     free(server);
     return NULL;
@@ -108,7 +109,7 @@ void server_close(Server *server)
 {
     if (!server)
         return;
-    gate_close(server->gate);
+    acceptor_close(server->acceptor);
     service_close(server->service);
     free(server);
 }

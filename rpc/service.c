@@ -25,19 +25,19 @@ enum { ORDERS_IN_RESERVE = 4, REPORTS_IN_BUNCH = 8 };
 typedef struct {
     Step step;
     double ordered_at;
-} Slot;
+} StepSlot;
 
 struct Service {
     const WorkerOptions *options;
     Greeting greeting;
-    Mesh *mesh;
+    PeerLinks *links;
     sem_t wake;
     Arena arena;
-    Duty duty;
+    RankAssignment assigned;
     Transport carrier;   /* the links, or MPI */
     Transport transport; /* the same, for the engine */
     int report_counts[PLAN_KIND_COUNT];
-    Slot slots[SLOT_COUNT];
+    StepSlot slots[SLOT_COUNT];
     bool has_passed_signal;
 
     pthread_mutex_t lock; /* of all below */
@@ -52,7 +52,7 @@ struct Service {
 
 static Link *link_home(const Service *service)
 {
-    return mesh_link(service->mesh, 0);
+    return peer_link(service->links, 0);
 }
 
 static void note_failure(Service *service, const Error *failure, int lost_rank)
@@ -125,7 +125,7 @@ static void report_step(Step *step)
     pthread_mutex_unlock(&service->lock);
     if (step->order.is_timed && rank)
         put_tasks(&arena, rank, step, &report);
-    report.ordered_at = ((const Slot *)step)->ordered_at;
+    report.ordered_at = ((const StepSlot *)step)->ordered_at;
     report.reported_at = now_seconds();
     link_queue_notice(link_home(service), NOTICE_REPORT, step->order.sequence, &report.base);
     if (!may_wait)
@@ -137,9 +137,9 @@ static bool is_sound(const Service *service, const Wire__Order *order, int64_t s
 {
     return order && service->rank && sequence == service->ordered &&
            sequence - service->reported < MOST_ORDERS_AHEAD && order->plan < PLAN_KIND_COUNT &&
-           service->duty.options.plans[order->plan] && order->batch >= 0 &&
+           service->assigned.options.plans[order->plan] && order->batch >= 0 &&
            order->batch <= order->batch_end && order->batch_end <= INT32_MAX && order->valid_rows >= 0 &&
-           order->valid_rows <= service->duty.recipe.batch_size;
+           order->valid_rows <= service->assigned.recipe.batch_size;
 }
 
 static bool take_order(Service *service, const Notice *notice)
@@ -147,10 +147,10 @@ static bool take_order(Service *service, const Notice *notice)
     Wire__Order *order = wire__order__unpack(NULL, notice->size, notice->bytes);
     bool ok = is_sound(service, order, notice->sequence);
     if (ok) {
-        Slot *slot = &service->slots[service->ordered++ % SLOT_COUNT];
+        StepSlot *slot = &service->slots[service->ordered++ % SLOT_COUNT];
         slot->ordered_at = now_seconds();
-        slot->step.order = (Order){order->plan,  notice->sequence, order->step,       order->lr,
-                                   order->batch, order->batch_end, order->valid_rows, order->is_timed};
+        slot->step.order = (StepOrder){order->plan,  notice->sequence, order->step,       order->lr,
+                                       order->batch, order->batch_end, order->valid_rows, order->is_timed};
         free(slot->step.times);
         slot->step.times =
             order->is_timed ? allocate((size_t)rank_task_count(service->rank, order->plan), sizeof(TaskTime))
@@ -191,12 +191,12 @@ Service *service_open(const WorkerOptions *options, const Token *token, const Gr
     pthread_mutex_init(&service->lock, NULL);
     sem_init(&service->wake, 0, 0);
     double timeout = greeting->timeout_ms / 1e3;
-    service->mesh =
-        mesh_open(&(MeshOptions){greeting->run, (int)greeting->to, (int)greeting->ranks, timeout, *token,
-                                 on_notice, on_loss, .context = service, .is_unsealed = options->is_unsealed},
-                  error);
-    if (service->mesh &&
-        mesh_connect(service->mesh, &(PeerOptions){0, "the coordinator", .patience = timeout}, error))
+    service->links = peer_links_open(
+        &(PeerLinksOptions){greeting->run, (int)greeting->to, (int)greeting->ranks, timeout, *token,
+                            on_notice, on_loss, .context = service, .is_unsealed = options->is_unsealed},
+        error);
+    if (service->links &&
+        peer_links_connect(service->links, &(PeerOptions){0, "the coordinator", .patience = timeout}, error))
         return service;
     service_close(service);
     return NULL;
@@ -204,7 +204,7 @@ Service *service_open(const WorkerOptions *options, const Token *token, const Gr
 
 static bool connect_peers(Service *service, const Wire__Assignment *assignment, Error *error)
 {
-    const RankOptions *options = &service->duty.options;
+    const RankOptions *options = &service->assigned.options;
     int ranks = (int)service->greeting.ranks, channels = count_channels(options);
     bool *is_peer = arena_new(&service->arena, bool, ranks);
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
@@ -216,7 +216,7 @@ static bool connect_peers(Service *service, const Wire__Assignment *assignment, 
     for (int rank = 0; rank < ranks; rank++) {
         if (!is_peer[rank])
             continue;
-        link_open_channels(mesh_link(service->mesh, rank), channels);
+        link_open_channels(peer_link(service->links, rank), channels);
         PeerOptions peer = {rank,
                             assignment->titles[rank],
                             assignment->addresses[rank],
@@ -224,7 +224,7 @@ static bool connect_peers(Service *service, const Wire__Assignment *assignment, 
                             rank > options->rank ? service->greeting.timeout_ms / 1e3 : PEER_PATIENCE,
                             "each rank must be able to reach the later ones at their addresses; check those, "
                             "and any firewall"};
-        if (rank && !mesh_connect(service->mesh, &peer, error))
+        if (rank && !peer_links_connect(service->links, &peer, error))
             return false;
     }
     return true;
@@ -232,13 +232,13 @@ static bool connect_peers(Service *service, const Wire__Assignment *assignment, 
 
 static bool open_carrier(Service *service, const Wire__Assignment *assignment, Error *error)
 {
-    Fabric *fabric = service->options->fabric;
-    if (assignment->has_first_tag != (fabric != NULL))
+    MpiTransport *mpi = service->options->mpi;
+    if (assignment->has_first_tag != (mpi != NULL))
         return fail(error, STATUS_DEVICE, "its --transport is not rank 0's; give every rank the same");
-    service->carrier = mesh_transport(service->mesh);
-    return fabric ? fabric_begin(fabric, assignment->first_tag, count_channels(&service->duty.options),
-                                 &service->carrier, error)
-                  : connect_peers(service, assignment, error);
+    service->carrier = peer_links_transport(service->links);
+    return mpi ? mpi_transport_begin(mpi, assignment->first_tag, count_channels(&service->assigned.options),
+                                     &service->carrier, error)
+               : connect_peers(service, assignment, error);
 }
 
 static CoreShare choose_cores(Service *service, const Wire__Assignment *assignment)
@@ -251,7 +251,7 @@ static CoreShare choose_cores(Service *service, const Wire__Assignment *assignme
 
 static void prepare_slots(Service *service)
 {
-    const RankOptions *options = &service->duty.options;
+    const RankOptions *options = &service->assigned.options;
     int most = 0;
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         if (options->plans[kind])
@@ -260,22 +260,23 @@ static void prepare_slots(Service *service)
         most = (int)max_i64(most, service->report_counts[kind]);
     }
     for (int k = 0; k < SLOT_COUNT; k++)
-        service->slots[k].step = (Step){
-            .reports = arena_new(&service->arena, Report, most), .on_done = report_step, .context = service};
+        service->slots[k].step = (Step){.reports = arena_new(&service->arena, MetricSum, most),
+                                        .on_done = report_step,
+                                        .context = service};
 }
 
 static void prepare(Service *service, const Wire__Assignment *assignment)
 {
     Error error;
-    Duty *duty = &service->duty;
+    RankAssignment *assigned = &service->assigned;
     Rank *rank = NULL;
-    if (duty_open(duty, assignment, (int)service->greeting.to, (int)service->greeting.ranks,
-                  service->options->data_root, &error) &&
+    if (rank_assignment_open(assigned, assignment, (int)service->greeting.to, (int)service->greeting.ranks,
+                             service->options->data_root, &error) &&
         open_carrier(service, assignment, &error)) {
-        duty->options.cores = choose_cores(service, assignment);
-        duty->options.transport = &service->transport;
+        assigned->options.cores = choose_cores(service, assignment);
+        assigned->options.transport = &service->transport;
         prepare_slots(service);
-        rank = rank_open(&duty->options, &error);
+        rank = rank_open(&assigned->options, &error);
     }
     pthread_mutex_lock(&service->lock);
     service->rank = rank;
@@ -350,21 +351,21 @@ void service_close(Service *service)
     bool has_goodbye = service->has_goodbye;
     pthread_mutex_unlock(&service->lock);
     rank_close(rank);
-    fabric_end(service->options->fabric);
+    mpi_transport_end(service->options->mpi);
     if (has_goodbye)
         await_parting(service);
-    mesh_close(service->mesh);
+    peer_links_close(service->links);
     for (int k = 0; k < SLOT_COUNT; k++)
         free(service->slots[k].step.times);
-    duty_close(&service->duty);
+    rank_assignment_close(&service->assigned);
     arena_free(&service->assignment_arena);
     arena_free(&service->arena);
     free(service);
 }
 
-Mesh *service_mesh(const Service *service)
+PeerLinks *service_links(const Service *service)
 {
-    return service->mesh;
+    return service->links;
 }
 
 bool service_is_ending(Service *service)

@@ -15,6 +15,6 @@ void service_run(Service *service);
 void service_close(Service *service);
 
 /* Any thread may call these. */
-Mesh *service_mesh(const Service *service);
+PeerLinks *service_links(const Service *service);
 /* Rank 0 has left, or seems to have. */
 bool service_is_ending(Service *service);

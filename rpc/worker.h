@@ -16,7 +16,7 @@ typedef struct {
     void (*on_listening)(const char *address);
     /* The number of a signal that asks it to stop, or 0. Called often. */
     int (*stop_signal)(void);
-    Fabric *fabric; /* NULL: tensors go over the links */
+    MpiTransport *mpi; /* NULL: tensors go over the links */
 } WorkerOptions;
 
 /* Blocks until a signal, which it passes on to the coordinator of a run that is under way, and then fails

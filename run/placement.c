@@ -80,8 +80,8 @@ static bool check_budgets(const Setup *setup, const Plan *plan, const Budget *bu
     const Placement *placement = &setup->model->placement;
     Arena scratch = {0};
     const ClusterDevice *fleet = placement->cluster
-                                     ? fleet_of(&scratch, placement->cluster, plan->places,
-                                                busy_places(&scratch, plan), placement->memory_limit)
+                                     ? effective_devices(&scratch, placement->cluster, plan->places,
+                                                         busy_places(&scratch, plan), placement->memory_limit)
                                      : NULL;
     bool ok = true;
     for (PlaceId id = 0; ok && id < plan->places.count; id++) {
@@ -120,7 +120,8 @@ static bool reconsider_choice(Setup *setup, PlanRequest request, Error *error)
     return remake_blueprint(setup, error);
 }
 
-static bool choose(Setup *setup, const Launch *launch, PlanRequest request, bool needs_devices, Error *error)
+static bool choose(Setup *setup, const SessionConfig *config, PlanRequest request, bool needs_devices,
+                   Error *error)
 {
     Placement *placement = &setup->model->placement;
     if (placement->cluster) {
@@ -129,7 +130,7 @@ static bool choose(Setup *setup, const Launch *launch, PlanRequest request, bool
     }
     if (!has_choice(setup->blueprint))
         return true;
-    if (!setup->cluster && !find_speeds(setup, launch, needs_devices, error))
+    if (!setup->cluster && !find_speeds(setup, config, needs_devices, error))
         return false;
     Choice *choice = setup->choice = arena_new(&setup->arena, Choice, 1);
     if (!choose_stages(setup->blueprint, placement, setup->cluster, request, choice, error))
@@ -157,29 +158,30 @@ static bool check_cluster_has_devices(const Setup *setup, Error *error)
 }
 
 /* Sums then go within a machine first. Ranks on one machine get the plan of local ranks. */
-static bool learn_machines(Setup *setup, const Launch *launch, Error *error)
+static bool learn_machines(Setup *setup, const SessionConfig *config, Error *error)
 {
     bool are_apart = false;
-    vec_each (const int, machine, launch->machines)
+    vec_each (const int, machine, config->machines)
         are_apart |= *machine != 0;
-    if (!are_apart || launch->machines.count < setup->blueprint->offered_ranks)
+    if (!are_apart || config->machines.count < setup->blueprint->offered_ranks)
         return true;
-    setup->model->placement.machine_of_rank = launch->machines.items;
+    setup->model->placement.machine_of_rank = config->machines.items;
     return remake_blueprint(setup, error);
 }
 
-static bool place(Setup *setup, const Launch *launch, PlanRequest request, bool needs_devices, Error *error)
+static bool place(Setup *setup, const SessionConfig *config, PlanRequest request, bool needs_devices,
+                  Error *error)
 {
-    if (!check_cluster_has_devices(setup, error) || !learn_machines(setup, launch, error) ||
-        !reconsider_choice(setup, request, error) || !choose(setup, launch, request, needs_devices, error))
+    if (!check_cluster_has_devices(setup, error) || !learn_machines(setup, config, error) ||
+        !reconsider_choice(setup, request, error) || !choose(setup, config, request, needs_devices, error))
         return false;
     note_placement(setup);
     return true;
 }
 
-bool place_to_show(Setup *setup, const Launch *launch, PlanRequest request, Error *error)
+bool place_to_show(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
 {
-    return place(setup, launch, request, false, error);
+    return place(setup, config, request, false, error);
 }
 
 bool plan_as_placed(Setup *setup, PlanRequest request, Error *error)
@@ -231,9 +233,9 @@ static void note_choice(Setup *setup)
         add_note(setup->notes, NOTE_INFO, "%s", choice->advice);
 }
 
-bool plan_to_run(Setup *setup, const Launch *launch, PlanRequest request, Error *error)
+bool plan_to_run(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
 {
-    if (!place(setup, launch, request, true, error))
+    if (!place(setup, config, request, true, error))
         return false;
     if (setup->choice && setup->choice->winner == NONE)
         return fail_to_fit(setup, error);

@@ -8,11 +8,11 @@
 void recall_placement(Setup *setup, const char *folder);
 
 /* All three steps below, for a command that goes on to run the plan. Blocks while devices are measured. */
-bool plan_to_run(Setup *setup, const Launch *launch, PlanRequest request, Error *error);
+bool plan_to_run(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);
 
 /* For `check` and dumps, which need no devices or peers: what cannot be measured is taken to be typical. If
  * nothing fits, the shares stay `data`'s. */
-bool place_to_show(Setup *setup, const Launch *launch, PlanRequest request, Error *error);
+bool place_to_show(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);
 bool plan_as_placed(Setup *setup, PlanRequest request, Error *error);
 /* Refuses a main plan that is past `memory_limit` or the cluster's memory. */
 bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error);

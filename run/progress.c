@@ -3,22 +3,22 @@
 typedef struct {
     const char *key;
     size_t offset;
-} Field;
+} ProgressField;
 
-static const Field counts[] = {
+static const ProgressField counts[] = {
     {"step", offsetof(Progress, step)},
     {"steps", offsetof(Progress, steps)},
     {"records", offsetof(Progress, records)},
     {"misses", offsetof(Progress, misses)},
 };
 
-static const Field objects[] = {
+static const ProgressField objects[] = {
     {"last_train", offsetof(Progress, last[0])}, {"last_eval", offsetof(Progress, last[1])},
     {"best", offsetof(Progress, best)},          {"learned", offsetof(Progress, learned)},
     {"identity", offsetof(Progress, identity)},  {"provenance", offsetof(Progress, provenance)},
 };
 
-static void *field_of(const Progress *progress, Field field)
+static void *field_of(const Progress *progress, ProgressField field)
 {
     return (char *)progress + field.offset;
 }

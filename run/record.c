@@ -3,12 +3,12 @@
 #include <math.h>
 #include <string.h>
 
-static double mean_of(Report total)
+static double mean_of(MetricSum total)
 {
     return total.count ? total.sum / total.count : NAN;
 }
 
-double total_loss(const Net *net, const Report *totals)
+double total_loss(const Net *net, const MetricSum *totals)
 {
     double loss = 0;
     bool has_samples = false;
@@ -21,7 +21,7 @@ double total_loss(const Net *net, const Report *totals)
     return has_samples ? loss : NAN;
 }
 
-bool losses_are_finite(const Net *net, const Report *totals)
+bool losses_are_finite(const Net *net, const MetricSum *totals)
 {
     vec_each (const Node, node, net->block.nodes)
         if (node->op->role == ROLE_LOSS && !isfinite(totals[node->layer].sum))
@@ -36,7 +36,7 @@ Json *record_new(Split split)
     return record;
 }
 
-void record_add_means(Json *record, const Net *net, const Report *totals)
+void record_add_means(Json *record, const Net *net, const MetricSum *totals)
 {
     json_put(record, "loss", json_new_number(total_loss(net, totals)));
     vec_each (const Node, node, net->block.nodes)

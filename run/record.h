@@ -8,14 +8,14 @@
 /* In all of these, `totals` is indexed by layer. */
 
 /* Each loss's mean times its weight, summed over those that had samples. NaN if none had. */
-double total_loss(const Net *net, const Report *totals);
+double total_loss(const Net *net, const MetricSum *totals);
 /* A loss without samples is no number, but that is no divergence. */
-bool losses_are_finite(const Net *net, const Report *totals);
+bool losses_are_finite(const Net *net, const MetricSum *totals);
 
 /* Holds only `split`. The caller frees it. */
 Json *record_new(Split split);
 /* Adds `loss`, then each loss and metric by name; null for one without samples. */
-void record_add_means(Json *record, const Net *net, const Report *totals);
+void record_add_means(Json *record, const Net *net, const MetricSum *totals);
 
 /* NaN if the key is absent, or its value is not finite. */
 double record_number(const Json *record, const char *key);

@@ -18,10 +18,10 @@ typedef struct {
 } Subject;
 typedef VEC(Subject) SubjectVec;
 
-struct Crew {
+struct Session {
     Arena arena;
     const Setup *setup;
-    const Launch *launch;
+    const SessionConfig *config;
     Rank *rank;
     Coordinator *coordinator; /* NULL in a run of one rank */
     SubjectVec *subjects;     /* by rank and plan */
@@ -31,7 +31,7 @@ struct Crew {
     int64_t submitted, collected;
     double step_seconds[PLAN_KIND_COUNT]; /* of each plan's latest step */
     double last_ended;
-    Report *totals;
+    MetricSum *totals;
     Timeline timeline;
 };
 
@@ -47,229 +47,233 @@ static SubjectVec find_subjects(Arena *arena, const Plan *plan, int rank)
     return subjects;
 }
 
-static SubjectVec *subjects_of(const Crew *crew, int rank, PlanKind kind)
+static SubjectVec *subjects_of(const Session *session, int rank, PlanKind kind)
 {
-    return &crew->subjects[rank * PLAN_KIND_COUNT + kind];
+    return &session->subjects[rank * PLAN_KIND_COUNT + kind];
 }
 
-static void prepare_reports(Crew *crew)
+static void prepare_reports(Session *session)
 {
-    const Setup *setup = crew->setup;
+    const Setup *setup = session->setup;
     int most = 0;
-    crew->subjects = arena_new(&crew->arena, SubjectVec, setup->blueprint->ranks * PLAN_KIND_COUNT);
+    session->subjects = arena_new(&session->arena, SubjectVec, setup->blueprint->ranks * PLAN_KIND_COUNT);
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         for (int rank = 0; setup->plans[kind] && rank < setup->blueprint->ranks; rank++)
-            *subjects_of(crew, rank, kind) = find_subjects(&crew->arena, setup->plans[kind], rank);
-        most = (int)max_i64(most, subjects_of(crew, 0, kind)->count);
+            *subjects_of(session, rank, kind) = find_subjects(&session->arena, setup->plans[kind], rank);
+        most = (int)max_i64(most, subjects_of(session, 0, kind)->count);
     }
     for (int k = 0; k < MOST_ORDERS_AHEAD; k++)
-        crew->steps[k].reports = arena_new(&crew->arena, Report, most);
-    crew->totals = arena_new(&crew->arena, Report, setup->net->layers.count);
+        session->steps[k].reports = arena_new(&session->arena, MetricSum, most);
+    session->totals = arena_new(&session->arena, MetricSum, setup->net->layers.count);
     vec_each (const Node, node, setup->net->block.nodes)
         if (op_is_reported(node->op))
-            vec_push(&crew->arena, &crew->reported_layers, node->layer);
+            vec_push(&session->arena, &session->reported_layers, node->layer);
 }
 
 /* The other ranks bind while this one does. */
-static bool open_ranks(Crew *crew, RankOptions *options, Error *error)
+static bool open_ranks(Session *session, RankOptions *options, Error *error)
 {
-    const Launch *launch = crew->launch;
-    CoordinatorOptions others = {launch->peers, (int)launch->threads, &crew->setup->model->data,
-                                 crew->setup->notes, launch->stop_signal};
-    const Blueprint *blueprint = crew->setup->blueprint;
+    const SessionConfig *config = session->config;
+    CoordinatorOptions others = {config->peers, (int)config->threads, &session->setup->model->data,
+                                 session->setup->notes, config->stop_signal};
+    const Blueprint *blueprint = session->setup->blueprint;
     if (others.peers.addresses.count == blueprint->offered_ranks - 1)
         others.peers.addresses.count = blueprint->ranks - 1;
-    if (blueprint->ranks > 1 && !(crew->coordinator = coordinator_open(&others, options, error)))
+    if (blueprint->ranks > 1 && !(session->coordinator = coordinator_open(&others, options, error)))
         return false;
-    crew->rank = rank_open(options, error);
-    return crew->rank && (!crew->coordinator || coordinator_begin(crew->coordinator, crew->rank, error));
+    session->rank = rank_open(options, error);
+    return session->rank &&
+           (!session->coordinator || coordinator_begin(session->coordinator, session->rank, error));
 }
 
-Crew *crew_open(const Setup *setup, const Launch *launch, Host host, bool repeats_one_batch, Error *error)
+Session *session_open(const Setup *setup, const SessionConfig *config, Host host, bool repeats_one_batch,
+                      Error *error)
 {
-    Crew *crew = allocate(1, sizeof *crew);
-    crew->setup = setup;
-    crew->launch = launch;
-    prepare_reports(crew);
+    Session *session = allocate(1, sizeof *session);
+    session->setup = setup;
+    session->config = config;
+    prepare_reports(session);
     RankOptions options = {.recipe = &setup->model->recipe,
                            .repeats_one_batch = repeats_one_batch,
-                           .cores = cores_for_threads(&crew->arena, (int)launch->threads),
+                           .cores = cores_for_threads(&session->arena, (int)config->threads),
                            .host = host};
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         options.plans[kind] = setup->plans[kind];
         options.data[kind] = kind == PLAN_LOAD || kind == PLAN_SAVE ? NULL : setup->data[split_for(kind)];
     }
-    if (open_ranks(crew, &options, error))
-        return crew;
-    crew_close(crew);
+    if (open_ranks(session, &options, error))
+        return session;
+    session_close(session);
     return NULL;
 }
 
-void crew_close(Crew *crew)
+void session_close(Session *session)
 {
-    if (!crew)
+    if (!session)
         return;
-    if (crew->coordinator)
-        coordinator_close(crew->coordinator);
+    if (session->coordinator)
+        coordinator_close(session->coordinator);
     else
-        rank_close(crew->rank);
-    timeline_free(&crew->timeline);
-    arena_free(&crew->arena);
-    free(crew);
+        rank_close(session->rank);
+    timeline_free(&session->timeline);
+    arena_free(&session->arena);
+    free(session);
 }
 
-static Step *step_at(Crew *crew, int64_t sequence)
+static Step *step_at(Session *session, int64_t sequence)
 {
-    return &crew->steps[sequence % MOST_ORDERS_AHEAD];
+    return &session->steps[sequence % MOST_ORDERS_AHEAD];
 }
 
-static void submit(Crew *crew, Order order)
+static void submit(Session *session, StepOrder order)
 {
-    order.sequence = crew->submitted++;
-    Step *step = step_at(crew, order.sequence);
+    order.sequence = session->submitted++;
+    Step *step = step_at(session, order.sequence);
     step->order = order;
     if (order.is_timed)
-        step->times = arena_new(&crew->arena, TaskTime, rank_task_count(crew->rank, order.plan));
-    if (crew->coordinator)
-        coordinator_order(crew->coordinator, &order);
-    rank_submit(crew->rank, step);
+        step->times = arena_new(&session->arena, TaskTime, rank_task_count(session->rank, order.plan));
+    if (session->coordinator)
+        coordinator_order(session->coordinator, &order);
+    rank_submit(session->rank, step);
 }
 
-static void send_orders(Crew *crew)
+static void send_orders(Session *session)
 {
-    if (crew->coordinator)
-        coordinator_send_orders(crew->coordinator);
+    if (session->coordinator)
+        coordinator_send_orders(session->coordinator);
 }
 
 /* In one order, rank by rank, so that the same placement gives the same bits. */
-static void add_reports(Crew *crew, SubjectVec subjects, const Report *reports, Outcome *outcome)
+static void add_reports(Session *session, SubjectVec subjects, const MetricSum *reports, StepResult *outcome)
 {
     for (int k = 0; k < subjects.count; k++) {
         Subject subject = subjects.items[k];
         if (subject.is_metric) {
-            crew->totals[subject.index].sum += reports[k].sum;
-            crew->totals[subject.index].count += reports[k].count;
+            session->totals[subject.index].sum += reports[k].sum;
+            session->totals[subject.index].count += reports[k].count;
         } else if (!isfinite(reports[k].sum) && outcome->unsound_state == NONE) {
             outcome->unsound_state = subject.index;
         }
     }
 }
 
-static bool collect_others(Crew *crew, Outcome *outcome, Error *error)
+static bool collect_others(Session *session, StepResult *outcome, Error *error)
 {
-    const Order *order = &outcome->order;
-    for (int rank = 1; rank < crew->setup->blueprint->ranks; rank++) {
-        SubjectVec subjects = *subjects_of(crew, rank, order->plan);
+    const StepOrder *order = &outcome->order;
+    for (int rank = 1; rank < session->setup->blueprint->ranks; rank++) {
+        SubjectVec subjects = *subjects_of(session, rank, order->plan);
         RemoteStep step;
-        if (!coordinator_collect(crew->coordinator, rank, order->sequence, subjects.count, &step, error))
+        if (!coordinator_collect(session->coordinator, rank, order->sequence, subjects.count, &step, error))
             return false;
-        add_reports(crew, subjects, step.reports, outcome);
+        add_reports(session, subjects, step.reports, outcome);
         outcome->ended = fmax(outcome->ended, step.ended);
         for (int task = 0; task < step.task_count; task++)
-            timeline_add(&crew->timeline, step.labels[task], order->step, step.times[task]);
+            timeline_add(&session->timeline, step.labels[task], order->step, step.times[task]);
     }
     return true;
 }
 
-static bool collect(Crew *crew, Outcome *outcome, Error *error)
+static bool collect(Session *session, StepResult *outcome, Error *error)
 {
-    Step *step = step_at(crew, crew->collected++);
-    if (!rank_wait(crew->rank, step, error))
+    Step *step = step_at(session, session->collected++);
+    if (!rank_wait(session->rank, step, error))
         return false;
     PlanKind plan = step->order.plan;
-    vec_each (const int, layer, crew->reported_layers)
-        crew->totals[*layer] = (Report){0};
-    *outcome = (Outcome){step->order, crew->totals, NONE, step->ended};
-    add_reports(crew, *subjects_of(crew, 0, plan), step->reports, outcome);
-    crew->timeline.steps += step->order.is_timed;
-    for (int task = 0; step->order.is_timed && task < rank_task_count(crew->rank, plan); task++)
-        timeline_add(&crew->timeline, rank_task_label(crew->rank, plan, task), step->order.step,
+    vec_each (const int, layer, session->reported_layers)
+        session->totals[*layer] = (MetricSum){0};
+    *outcome = (StepResult){step->order, session->totals, NONE, step->ended};
+    add_reports(session, *subjects_of(session, 0, plan), step->reports, outcome);
+    session->timeline.steps += step->order.is_timed;
+    for (int task = 0; step->order.is_timed && task < rank_task_count(session->rank, plan); task++)
+        timeline_add(&session->timeline, rank_task_label(session->rank, plan, task), step->order.step,
                      step->times[task]);
-    if (!collect_others(crew, outcome, error))
+    if (!collect_others(session, outcome, error))
         return false;
-    crew->step_seconds[plan] = outcome->ended - fmax(step->began, crew->last_ended);
-    crew->last_ended = outcome->ended;
+    session->step_seconds[plan] = outcome->ended - fmax(step->began, session->last_ended);
+    session->last_ended = outcome->ended;
     return true;
 }
 
-static int lead_for(const Crew *crew, PlanKind plan, int most)
+static int lead_for(const Session *session, PlanKind plan, int most)
 {
-    double seconds = crew->step_seconds[plan];
+    double seconds = session->step_seconds[plan];
     return seconds > 0 ? (int)fmin(ceil(LEAD_SECONDS / seconds), most ? most : MOST_ORDERS_AHEAD) : 1;
 }
 
 /* Sleeps until half of the orders are done, not just one. */
-static bool collect_some(Crew *crew, Series series, bool has_ended, Error *error)
+static bool collect_some(Session *session, StepSequence steps_to_run, bool has_ended, Error *error)
 {
-    int64_t until = has_ended ? crew->submitted : (crew->collected + crew->submitted + 1) / 2;
+    int64_t until = has_ended ? session->submitted : (session->collected + session->submitted + 1) / 2;
     Error later; /* the steps before a failure are reported first */
-    rank_wait(crew->rank, step_at(crew, until - 1), &later);
-    while (crew->collected < until) {
-        Outcome outcome;
-        if (!collect(crew, &outcome, error) || (series.done && !series.done(series.context, &outcome, error)))
+    rank_wait(session->rank, step_at(session, until - 1), &later);
+    while (session->collected < until) {
+        StepResult outcome;
+        if (!collect(session, &outcome, error) ||
+            (steps_to_run.done && !steps_to_run.done(steps_to_run.context, &outcome, error)))
             return false;
     }
     return true;
 }
 
-bool crew_run(Crew *crew, Series series, Error *error)
+bool session_run(Session *session, StepSequence steps_to_run, Error *error)
 {
-    Order order = {0};
+    StepOrder order = {0};
     for (bool has_ended = false; !has_ended;) {
-        while (!has_ended &&
-               (crew->submitted == crew->collected ||
-                crew->submitted - crew->collected < lead_for(crew, order.plan, series.most_ahead))) {
-            has_ended = !series.next(series.context, &order);
+        while (!has_ended && (session->submitted == session->collected ||
+                              session->submitted - session->collected <
+                                  lead_for(session, order.plan, steps_to_run.most_ahead))) {
+            has_ended = !steps_to_run.next(steps_to_run.context, &order);
             if (!has_ended)
-                submit(crew, order);
+                submit(session, order);
         }
-        send_orders(crew);
-        if (crew->collected < crew->submitted && !collect_some(crew, series, has_ended, error))
+        send_orders(session);
+        if (session->collected < session->submitted && !collect_some(session, steps_to_run, has_ended, error))
             return false;
     }
     return true;
 }
 
-bool crew_run_once(Crew *crew, PlanKind plan, Error *error)
+bool session_run_once(Session *session, PlanKind plan, Error *error)
 {
-    Outcome outcome;
-    submit(crew, (Order){.plan = plan});
-    send_orders(crew);
-    return collect(crew, &outcome, error) &&
-           (plan != PLAN_LOAD || weights_check_unchanged(crew->setup->weights, error));
+    StepResult outcome;
+    submit(session, (StepOrder){.plan = plan});
+    send_orders(session);
+    return collect(session, &outcome, error) &&
+           (plan != PLAN_LOAD || weights_check_unchanged(session->setup->weights, error));
 }
 
-int crew_stop_signal(const Crew *crew)
+int session_stop_signal(const Session *session)
 {
-    int signal = crew->launch->stop_signal();
-    if (!signal && crew->coordinator)
-        signal = coordinator_signal(crew->coordinator);
-    return signal ? signal : peers_signal(&crew->launch->peers);
+    int signal = session->config->stop_signal();
+    if (!signal && session->coordinator)
+        signal = coordinator_signal(session->coordinator);
+    return signal ? signal : peers_signal(&session->config->peers);
 }
 
-bool crew_has_lost_peer(const Crew *crew)
+bool session_has_lost_peer(const Session *session)
 {
-    return crew->coordinator && coordinator_has_lost_peer(crew->coordinator);
+    return session->coordinator && coordinator_has_lost_peer(session->coordinator);
 }
 
-bool crew_traces(const Crew *crew, int64_t index, int64_t count)
+bool session_traces(const Session *session, int64_t index, int64_t count)
 {
     int64_t first = max_i64(0, min_i64(TRACE_WARM_UP, count - TRACED_STEPS));
-    return crew->launch->trace_path && index >= first && index < first + TRACED_STEPS;
+    return session->config->trace_path && index >= first && index < first + TRACED_STEPS;
 }
 
-bool crew_write_trace(const Crew *crew, Error *error)
+bool session_write_trace(const Session *session, Error *error)
 {
-    return !crew->launch->trace_path || timeline_write_trace(&crew->timeline, setup_main_plan(crew->setup),
-                                                             crew->launch->trace_path, error);
+    return !session->config->trace_path ||
+           timeline_write_trace(&session->timeline, setup_main_plan(session->setup),
+                                session->config->trace_path, error);
 }
 
-Timeline *crew_timeline(Crew *crew)
+Timeline *session_timeline(Session *session)
 {
-    return &crew->timeline;
+    return &session->timeline;
 }
 
-DeviceUse crew_device_use(const Crew *crew, PlaceId place)
+DeviceUse session_device_use(const Session *session, PlaceId place)
 {
-    return rank_device_use(crew->rank, place);
+    return rank_device_use(session->rank, place);
 }

@@ -19,8 +19,8 @@ FOLDERS_thread := base data engine rpc cli
 # Where a folder has a filter, it leaves out the tests that take long, that wait for a timeout, or that load
 # OpenCL or MPI.
 ACROSS_RANKS := ranks/a_worker_serves_*|ranks/a_trace_*
-FILTER_address_devices := !(opencl/*|twin/*|bf16/stays_*|cpu/baseline_*|cpu/avx512_*|cpu/the_same_threads_*)
-FILTER_address_rpc := !(fabric|mesh)/*
+FILTER_address_devices := !(opencl/*|reference/*|bf16/stays_*|cpu/baseline_*|cpu/avx512_*|cpu/the_same_threads_*)
+FILTER_address_rpc := !(mpi|peer_links)/*
 FILTER_address_cli := @(commands/*|export/*|format1/*|keeping/force*|output/*|provenance/*|scores/*|resolved/*|resume/*|slips/*|usage/*|$(ACROSS_RANKS))
 FILTER_thread_base := pool/*
 FILTER_thread_data := loader/*
@@ -41,7 +41,7 @@ sanitized = SANITIZER=$(1) BUILD=$(BUILD)/$(1) CFLAGS='$(FLAGS_$(1))' LOOP_FLAGS
 ifdef SANITIZER
 # Each instruction set takes long to compile with checks. AVX2 is the one that runs, whatever else a machine has.
 $(foreach isa,baseline avx512 avx512_bf16,$(BUILD)/devices/cpu/loops/isa_$(isa).o): FILE_FLAGS += -O0
-# The twins are slow already, and no part of the program.
+# The references are slow already, and no part of the program.
 $(BUILD)/tests/devices/referenc%.o: FILE_FLAGS := -O2 -fno-sanitize=all
 
 TEST_PROGRAM = $(BUILD)/$(if $(filter cli,$*),../)test-$*

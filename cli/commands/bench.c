@@ -110,8 +110,8 @@ static void print_json_report(const Setup *setup, const Options *options, Benchm
 bool command_bench(Setup *setup, const Options *options, Error *error)
 {
     Benchmark result;
-    if (!plan_to_run(setup, &options->launch, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
-        !run_benchmark(setup, &options->launch,
+    if (!plan_to_run(setup, &options->session, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
+        !run_benchmark(setup, &options->session,
                        (BenchmarkOptions){options->timed_steps, options->wants_profile}, &result, error))
         return false;
     if (options->wants_json)

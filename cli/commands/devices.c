@@ -78,7 +78,7 @@ static void print_row(const char *test, const char *difference, const char *verd
     fflush(stdout);
 }
 
-static const char *remark_on(Arena *arena, const Comparison *found, bool has_failed)
+static const char *remark_on(Arena *arena, const SelfTestResult *found, bool has_failed)
 {
     if (has_failed)
         return arena_printf(arena, "at '%s'; it ran %s", found->worst, joined(arena, found->kernels));
@@ -91,9 +91,9 @@ static const char *remark_on(Arena *arena, const Comparison *found, bool has_fai
 
 static void try_one(Examination *exam, const SelfTest *test, const char *device)
 {
-    Comparison found;
+    SelfTestResult found;
     Error error;
-    bool has_run = self_test_run(exam->arena, test, device, exam->options->launch.threads, &found, &error);
+    bool has_run = self_test_run(exam->arena, test, device, exam->options->session.threads, &found, &error);
     bool has_failed = !has_run || found.difference > SELF_TEST_TOLERANCE;
     const char *verdict = has_failed ? "FAILED" : found.kernels.count ? "ok" : "skipped";
     exam->tried += has_failed || found.kernels.count;

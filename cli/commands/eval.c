@@ -25,7 +25,7 @@ bool command_eval(Setup *setup, const Options *options, Error *error)
     if (!expectations_check_keys(options->expectations, setup->net, SPLIT_EVAL, error))
         return false;
     ConfusionVec confusions;
-    Json *record = run_evaluation(setup, &options->launch, options->predict.data, &confusions, error);
+    Json *record = run_evaluation(setup, &options->session, options->predict.data, &confusions, error);
     if (!record)
         return false;
     print_results(setup, record, confusions, options->wants_json);

@@ -11,10 +11,10 @@ typedef struct {
     Printable filter;
     Text text;
     Json *result; /* with --json, which shows nothing until the end */
-} Display;
+} TextDisplay;
 
 /* False once the reader has left or the disk is full; main tells those apart. */
-static bool show(Display *display)
+static bool show(TextDisplay *display)
 {
     fwrite(text_string(&display->text), 1, display->text.size, stdout);
     display->text.size = 0;
@@ -25,7 +25,7 @@ static bool show(Display *display)
 static bool stream_token(void *context, int token, bool is_new)
 {
     (void)is_new;
-    Display *display = context;
+    TextDisplay *display = context;
     uint8_t byte = (uint8_t)token;
     if (display->gives_ids)
         text_printf(&display->text, "%s%d", display->count ? "," : "", token);
@@ -38,7 +38,7 @@ static bool stream_token(void *context, int token, bool is_new)
     return show(display);
 }
 
-static void end_stream(Display *display)
+static void end_stream(TextDisplay *display)
 {
     printable_end(&display->filter, &display->text);
     if (display->count && (display->gives_ids || (display->is_terminal && display->last != '\n')))
@@ -48,14 +48,14 @@ static void end_stream(Display *display)
 
 static bool collect_token(void *context, int token, bool is_new)
 {
-    Display *display = context;
+    TextDisplay *display = context;
     json_push((Json *)json_member(display->result, is_new ? "ids" : "prompt_ids"), json_new_int(token));
     if (!display->gives_ids)
         printable_add(&display->filter, (uint8_t)token, &display->text);
     return true;
 }
 
-static void print_result(Display *display)
+static void print_result(TextDisplay *display)
 {
     printable_end(&display->filter, &display->text);
     if (!display->gives_ids)
@@ -65,11 +65,11 @@ static void print_result(Display *display)
 
 bool command_generate(Setup *setup, const Options *options, Error *error)
 {
-    Display display = {options->generate.ids != NULL, isatty(STDOUT_FILENO), .result = json_new_object()};
+    TextDisplay display = {options->generate.ids != NULL, isatty(STDOUT_FILENO), .result = json_new_object()};
     json_put(display.result, "prompt_ids", json_new_array());
     json_put(display.result, "ids", json_new_array());
     TokenSink sink = {options->wants_json ? collect_token : stream_token, &display};
-    bool ok = run_generation(setup, &options->launch, &options->generate, sink, error);
+    bool ok = run_generation(setup, &options->session, &options->generate, sink, error);
     if (!options->wants_json)
         end_stream(&display);
     else if (ok)

@@ -26,7 +26,7 @@ bool command_predict(Setup *setup, const Options *options, Error *error)
         return fail(error, STATUS_USAGE,
                     "--json and the predictions would both go to standard output; add --to FILE");
     Shape written;
-    if (!run_prediction(setup, &options->launch, &predict, &written, error))
+    if (!run_prediction(setup, &options->session, &predict, &written, error))
         return false;
     if (predict.destination)
         console_printf("wrote %s to %s\n", format_shape(written).text, predict.destination);

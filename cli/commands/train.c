@@ -12,11 +12,11 @@ typedef struct {
     const Setup *setup;
     bool has_begun;
     ProgressBar bar;
-} Display;
+} TrainDisplay;
 
 static void show_beginning(void *context, const Outline *outline)
 {
-    Display *display = context;
+    TrainDisplay *display = context;
     const Setup *setup = display->setup;
     /* Until now there was nothing to save, so a signal simply ended the program. */
     catch_stop_signals();
@@ -41,22 +41,22 @@ static void show_beginning(void *context, const Outline *outline)
 
 static void show_step(void *context, int64_t step, double loss, double ended)
 {
-    progress_bar_step(&((Display *)context)->bar, step, loss, ended);
+    progress_bar_step(&((TrainDisplay *)context)->bar, step, loss, ended);
 }
 
 static void show_evaluation(void *context, const Json *record)
 {
-    progress_bar_evaluated(&((Display *)context)->bar, record, now_seconds());
+    progress_bar_evaluated(&((TrainDisplay *)context)->bar, record, now_seconds());
 }
 
 bool command_train(Setup *setup, const Options *options, Error *error)
 {
     if (options->wants_dump)
         return print_graph(setup, (PlanRequest){.kind = PLAN_TRAIN}, options, error);
-    Display display = {.setup = setup};
+    TrainDisplay display = {.setup = setup};
     Observer observer = {show_beginning, show_step, show_evaluation, &display, options->started};
     Training training;
-    if (!run_training(setup, &options->launch, &options->train, options->expectations, &observer, &training,
+    if (!run_training(setup, &options->session, &options->train, options->expectations, &observer, &training,
                       error))
         return false;
     console_printf(training.is_paused ? "paused; to go on, repeat the command with --resume --out %s\n"

@@ -13,8 +13,8 @@ bool command_worker(Setup *setup, const Options *options, Error *error)
 {
     (void)setup;
     WorkerOptions worker = options->worker;
-    worker.threads = (int)options->launch.threads;
-    worker.is_unsealed = options->launch.peers.is_unsealed;
+    worker.threads = (int)options->session.threads;
+    worker.is_unsealed = options->session.peers.is_unsealed;
     worker.notes = &console_notes;
     worker.on_listening = print_address;
     worker.stop_signal = caught_signal;

@@ -16,10 +16,10 @@ typedef struct {
     const char *target_input;
     StringVec joined; /* what the first layer reads */
     Text embeddings;
-} Writer;
+} TableWriter;
 
 /* A name for an input or a node that is like `wanted`, and that nothing else has. */
-static const char *take_name(Writer *writer, const char *wanted)
+static const char *take_name(TableWriter *writer, const char *wanted)
 {
     Arena *arena = &writer->starter->arena;
     char *plain = arena_printf(arena, "%s%.40s", isdigit((uint8_t)*wanted) ? "column_" : "", wanted),
@@ -38,14 +38,14 @@ static const char *take_name(Writer *writer, const char *wanted)
     return name;
 }
 
-static void begin_input(Writer *writer, const char *name, const ColumnProfile *column)
+static void begin_input(TableWriter *writer, const char *name, const ColumnProfile *column)
 {
     text_printf(&writer->starter->text, "  %s: {", name);
     if (strcmp(name, column->name) != 0)
         text_printf(&writer->starter->text, "column: %s, ", yaml_text(writer->starter, column->name));
 }
 
-static void write_numbers(Writer *writer, Use use, const char *name, const char *comment)
+static void write_numbers(TableWriter *writer, Use use, const char *name, const char *comment)
 {
     Starter *starter = writer->starter;
     Text *text = &starter->text;
@@ -73,7 +73,7 @@ static void write_numbers(Writer *writer, Use use, const char *name, const char 
                     use == USE_SKEWED ? "    transform: log1p\n" : "");
 }
 
-static void end_with_values(Writer *writer, const ColumnProfile *column)
+static void end_with_values(TableWriter *writer, const ColumnProfile *column)
 {
     enum { SHOWN = 4 };
     StringVec names = column->distinct;
@@ -83,7 +83,7 @@ static void end_with_values(Writer *writer, const ColumnProfile *column)
                 column->distinct.count > SHOWN && !strstr(list, "…") ? ", …" : "");
 }
 
-static void write_categories(Writer *writer)
+static void write_categories(TableWriter *writer)
 {
     Starter *starter = writer->starter;
     for (int k = 0; k < writer->design->profile.columns.count; k++) {
@@ -108,7 +108,7 @@ static void write_categories(Writer *writer)
     }
 }
 
-static void write_inputs(Writer *writer)
+static void write_inputs(TableWriter *writer)
 {
     Starter *starter = writer->starter;
     const ColumnProfile *target = writer->design->target;
@@ -145,7 +145,7 @@ static void write_inputs(Writer *writer)
 
 /* Poisson regression, as the logistic loss of a small share. Unlike the squared error of logarithms it has
  * the mean for its best answer, and unlike that of amounts it is not ruled by the largest few. */
-static void write_log_link(Writer *writer)
+static void write_log_link(TableWriter *writer)
 {
     enum { HEADROOM = 10 };
     const ColumnProfile *target = writer->design->target;
@@ -169,7 +169,7 @@ static void write_log_link(Writer *writer)
         ceiling / target->deviation);
 }
 
-static void write_blocks(Writer *writer, int width)
+static void write_blocks(TableWriter *writer, int width)
 {
     Text *text = &writer->starter->text;
     text_printf(text,
@@ -196,7 +196,7 @@ static void write_blocks(Writer *writer, int width)
                           "      - {op: scale, factor: $start}\n");
 }
 
-static void write_net(Writer *writer)
+static void write_net(TableWriter *writer)
 {
     Text *text = &writer->starter->text;
     const char *target = writer->target_input;
@@ -224,7 +224,7 @@ static void write_net(Writer *writer)
 /* Where a few rows carry the target, large or noisy steps make the level of all predictions swing from epoch
  * to epoch, and early stopping would keep one such swing. So steps are small, a batch holds some rare events,
  * and the weights decay within a few epochs. */
-static void write_recipe(Writer *writer, int64_t rows, int64_t training_rows)
+static void write_recipe(TableWriter *writer, int64_t rows, int64_t training_rows)
 {
     enum { LARGEST_BATCH = 512, FEWEST_BATCHES = 50 };
     const Design *design = writer->design;
@@ -248,7 +248,7 @@ static void write_recipe(Writer *writer, int64_t rows, int64_t training_rows)
                 "  early_stopping: {metric: loss, patience: 15}\n");
 }
 
-static void write_model(Writer *writer, const char *path)
+static void write_model(TableWriter *writer, const char *path)
 {
     Starter *starter = writer->starter;
     static const char *const reserved[] = {"hidden",   "logits",   "prediction", "concat", "cross_entropy",
@@ -280,6 +280,6 @@ bool write_table_model(Starter *starter, Error *error)
     Design design;
     if (!design_table(starter, &design, error))
         return false;
-    write_model(&(Writer){starter, .design = &design}, starter->data ? starter->data : "data.csv");
+    write_model(&(TableWriter){starter, .design = &design}, starter->data ? starter->data : "data.csv");
     return true;
 }

@@ -12,21 +12,21 @@ typedef struct {
     double key, target;
     uint32_t lot; /* breaks ties, since the file may be sorted by the target */
     int row;
-} Pair;
+} ValueAndTarget;
 
 static int compare_pairs(const void *a, const void *b)
 {
-    const Pair *left = a, *right = b;
+    const ValueAndTarget *left = a, *right = b;
     int order = compare_doubles(&left->key, &right->key);
     return order ? order : (left->lot > right->lot) - (left->lot < right->lot);
 }
 
 /* The caller frees them. `targets` may be NULL. */
-static Pair *sorted_pairs(const double *keys, const double *targets, int count)
+static ValueAndTarget *sorted_pairs(const double *keys, const double *targets, int count)
 {
-    Pair *pairs = allocate(count, sizeof *pairs);
+    ValueAndTarget *pairs = allocate(count, sizeof *pairs);
     for (int row = 0; row < count; row++)
-        pairs[row] = (Pair){keys[row], targets ? targets[row] : 0, random_bits(0, row), row};
+        pairs[row] = (ValueAndTarget){keys[row], targets ? targets[row] : 0, random_bits(0, row), row};
     qsort(pairs, count, sizeof *pairs, compare_pairs);
     return pairs;
 }
@@ -34,7 +34,7 @@ static Pair *sorted_pairs(const double *keys, const double *targets, int count)
 /* Among the sampled rows: gives the numbers that an earlier row has too, and counts all. */
 static int count_repeats(const TableProfile *profile, const ColumnProfile *column, int *count)
 {
-    Pair *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
+    ValueAndTarget *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
     int repeats = *count = 0;
     for (int k = 0; k < profile->sampled_rows; k++) {
         *count += isfinite(pairs[k].key);
@@ -74,7 +74,7 @@ bool tails_off_like_counts(const TableProfile *profile, const ColumnProfile *col
 {
     enum { FEW_ROWS = 8 };
     int rows = profile->sampled_rows, most = 0, last = 0, before = 0;
-    Pair *pairs = sorted_pairs(column->sample, NULL, rows);
+    ValueAndTarget *pairs = sorted_pairs(column->sample, NULL, rows);
     bool falls = true;
     for (int first = 0, end = 0; first < rows; first = end) {
         while (end < rows && pairs[end].key == pairs[first].key)
@@ -94,7 +94,7 @@ bool tails_off_like_counts(const TableProfile *profile, const ColumnProfile *col
 static double rank_targets(const TableProfile *profile, bool is_classifier, double *ranks, int *distinct)
 {
     int count = profile->sampled_rows;
-    Pair *pairs = sorted_pairs(profile->columns.items[profile->target].sample, NULL, count);
+    ValueAndTarget *pairs = sorted_pairs(profile->columns.items[profile->target].sample, NULL, count);
     double chance = 0;
     for (int first = 0, end = 0; first < count; first = end, ++*distinct) {
         while (end < count && pairs[end].key == pairs[first].key)
@@ -110,7 +110,7 @@ static double rank_targets(const TableProfile *profile, bool is_classifier, doub
 
 double commonest_share(const TableProfile *profile, const ColumnProfile *column)
 {
-    Pair *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
+    ValueAndTarget *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
     int most = 0;
     for (int k = 0, run = 0; k < profile->sampled_rows; k++) {
         run = k && pairs[k].key == pairs[k - 1].key ? run + 1 : 1;
@@ -129,7 +129,7 @@ bool gives_target_away(const TableProfile *profile, const ColumnProfile *column,
         return false;
     double *ranks = allocate(count, sizeof *ranks);
     double chance = rank_targets(profile, is_classifier, ranks, &distinct), error = 0, error_in_ties = 0;
-    Pair *pairs = sorted_pairs(column->sample, ranks, count);
+    ValueAndTarget *pairs = sorted_pairs(column->sample, ranks, count);
     for (int k = 1; k < count; k++) {
         double distance = pairs[k].target - pairs[k - 1].target;
         double miss = is_classifier ? distance != 0 : distance * distance;

@@ -14,30 +14,30 @@ typedef struct {
     ArrayFile file; /* only its content, unless it is a .npy file */
     Scalars tokens;
     int64_t count;
-} Stream;
+} TokenStream;
 
 static Scalars read_window(const RowSource *source, int input, int64_t row, void *scratch)
 {
     (void)scratch;
-    Scalars tokens = ((const Stream *)source)->tokens;
+    Scalars tokens = ((const TokenStream *)source)->tokens;
     int64_t first = row % source->rows * source->window + row / source->rows + input;
     return (Scalars){tokens.type, tokens.bytes + first * scalar_size(tokens.type)};
 }
 
 static uint64_t digest_stream(const RowSource *source)
 {
-    const Stream *stream = (const Stream *)source;
+    const TokenStream *stream = (const TokenStream *)source;
     return hash_bytes(0, stream->tokens.bytes, stream->count * scalar_size(stream->tokens.type));
 }
 
 static bool check_reads(const RowSource *source, Error *error)
 {
-    return file_check_unchanged(((const Stream *)source)->file.content, error);
+    return file_check_unchanged(((const TokenStream *)source)->file.content, error);
 }
 
 static void close_stream(RowSource *source)
 {
-    array_file_close(&((Stream *)source)->file);
+    array_file_close(&((TokenStream *)source)->file);
     free(source);
 }
 
@@ -116,7 +116,8 @@ static bool check_bytes_fit(const InputSpec *input, const char *path, Error *err
                    path, input->name, format_count(input->classes).text);
 }
 
-static bool open_tokens_file(Stream *stream, const SourceSpec *named, const InputSpec *input, Error *error)
+static bool open_tokens_file(TokenStream *stream, const SourceSpec *named, const InputSpec *input,
+                             Error *error)
 {
     const char *path = named->file.path;
     FileContent *content = &stream->file.content;
@@ -148,7 +149,7 @@ static bool open_tokens_file(Stream *stream, const SourceSpec *named, const Inpu
            fail(error, STATUS_FILE, "%s is big-endian; save array.astype('<i4')", path);
 }
 
-static bool check_tokens(const Stream *stream, const InputSpec *input, const char *path, Error *error)
+static bool check_tokens(const TokenStream *stream, const InputSpec *input, const char *path, Error *error)
 {
     if (!sample_needs_check(input, stream->tokens.type))
         return true;
@@ -165,7 +166,7 @@ static bool check_tokens(const Stream *stream, const InputSpec *input, const cha
     return true;
 }
 
-static bool check_stream(const SourceRequest *request, Stream *stream, const char *path, Error *error)
+static bool check_stream(const SourceRequest *request, TokenStream *stream, const char *path, Error *error)
 {
     const InputSpec *inputs = request->spec->inputs.items, *checked = NULL;
     int64_t window = stream->source.window = inputs->shape.dims[0];
@@ -186,7 +187,7 @@ static bool check_stream(const SourceRequest *request, Stream *stream, const cha
 RowSource *open_tokens(const SourceRequest *request, Error *error)
 {
     const SourceSpec *named = &request->spec->sources[request->split];
-    Stream *stream = allocate(1, sizeof *stream);
+    TokenStream *stream = allocate(1, sizeof *stream);
     stream->source = (RowSource){.read = read_window,
                                  .close = close_stream,
                                  .digest_stream = digest_stream,

@@ -22,7 +22,7 @@ typedef struct {
     int rows, agreeing; /* from the header on: all, and those as wide as the table */
     int width;          /* of most rows */
     bool is_too_wide;   /* a row is past the limit on columns */
-} Layout;
+} Dialect;
 
 static RowTraits describe_row(const CsvScanner *scanner, const Map *expected)
 {
@@ -58,7 +58,7 @@ static bool looks_like_header(RowTraits row, int width, int most_filled)
            2 * row.filled > most_filled && row.numbers < row.filled;
 }
 
-static Layout choose_header(const RowTraits *rows, int count)
+static Dialect choose_header(const RowTraits *rows, int count)
 {
     int width = 0, most_filled = 0;
     for (int k = 0; k < count; k++) {
@@ -75,14 +75,14 @@ static Layout choose_header(const RowTraits *rows, int count)
         if (score > best)
             best = score, header = k;
     }
-    return (Layout){.header = header,
-                    .traits = rows[header],
-                    .rows = count - header,
-                    .width = width,
-                    .agreeing = count_of_width(rows + header, count - header, rows[header].width)};
+    return (Dialect){.header = header,
+                     .traits = rows[header],
+                     .rows = count - header,
+                     .width = width,
+                     .agreeing = count_of_width(rows + header, count - header, rows[header].width)};
 }
 
-static Layout try_delimiter(const CsvScanner *start, char delimiter, const Map *expected)
+static Dialect try_delimiter(const CsvScanner *start, char delimiter, const Map *expected)
 {
     RowTraits rows[SAMPLED_ROWS];
     CsvScanner scanner = csv_scanner_fork(start);
@@ -94,20 +94,20 @@ static Layout try_delimiter(const CsvScanner *start, char delimiter, const Map *
          count++)
         rows[count] = describe_row(&scanner, count <= MOST_TITLES ? expected : &(Map){0});
     free(scanner.cells);
-    Layout layout = count ? choose_header(rows, count) : (Layout){0};
+    Dialect layout = count ? choose_header(rows, count) : (Dialect){0};
     layout.delimiter = delimiter;
     layout.is_too_wide = scanner.count == CSV_MOST_COLUMNS;
     return layout;
 }
 
-static bool is_regular(Layout layout)
+static bool is_regular(Dialect layout)
 {
     return layout.traits.width > 1 && layout.agreeing == layout.rows;
 }
 
 /* Positive if `a` is the better reading. Decimal commas split rows evenly too, but not the header; a mark in
  * a title splits that, but not the rows. */
-static int compare_layouts(Layout a, Layout b)
+static int compare_layouts(Dialect a, Dialect b)
 {
     if (a.is_too_wide != b.is_too_wide && (a.is_too_wide ? b : a).width <= 1)
         return a.is_too_wide - b.is_too_wide;
@@ -129,12 +129,12 @@ static const char *delimiter_name(char delimiter)
     return delimiter == '\t' ? "tab" : delimiter == ',' ? "\",\"" : delimiter == ';' ? "\";\"" : "\"|\"";
 }
 
-static bool choose_layout(const CsvScanner *scanner, const Map *expected, Layout *best, Error *error)
+static bool choose_layout(const CsvScanner *scanner, const Map *expected, Dialect *best, Error *error)
 {
     *best = try_delimiter(scanner, (char)(scanner->delimiter ? scanner->delimiter : ','), expected);
     char rival = 0;
     for (const char *delimiter = ";\t|"; !scanner->delimiter && *delimiter; delimiter++) {
-        Layout layout = try_delimiter(scanner, *delimiter, expected);
+        Dialect layout = try_delimiter(scanner, *delimiter, expected);
         int order = compare_layouts(layout, *best);
         if (order > 0)
             *best = layout, rival = 0;
@@ -153,7 +153,7 @@ bool csv_find_header(CsvScanner *scanner, StringVec expected, int *titles, int *
     Map folded = {0};
     vec_each (const char *, name, expected)
         map_put(&arena, &folded, fold_name(&arena, *name), 0);
-    Layout layout;
+    Dialect layout;
     bool ok = choose_layout(scanner, &folded, &layout, error);
     arena_free(&arena);
     if (!ok)

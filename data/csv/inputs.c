@@ -14,7 +14,7 @@ Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *n
     return csv;
 }
 
-static bool find_columns(Csv *csv, Feed *feed, Error *error)
+static bool find_columns(Csv *csv, CsvInput *feed, Error *error)
 {
     const InputSpec *input = feed->input;
     int count = input_column_count(input);
@@ -35,9 +35,9 @@ static bool find_columns(Csv *csv, Feed *feed, Error *error)
     return true;
 }
 
-Feed *csv_feeds(Csv *csv, const DataSpec *spec, const bool *needed, Error *error)
+CsvInput *csv_feeds(Csv *csv, const DataSpec *spec, const bool *needed, Error *error)
 {
-    Feed *feeds = arena_new(&csv->arena, Feed, spec->inputs.count);
+    CsvInput *feeds = arena_new(&csv->arena, CsvInput, spec->inputs.count);
     for (int k = 0; k < spec->inputs.count; k++) {
         const InputSpec *input = feeds[k].input = &spec->inputs.items[k];
         if (!needed[k] && input->missing != MISSING_DROP)
@@ -52,7 +52,7 @@ Feed *csv_feeds(Csv *csv, const DataSpec *spec, const bool *needed, Error *error
     return feeds;
 }
 
-bool feed_cell_is_missing(Csv *csv, Feed *feed, Cell cell)
+bool feed_cell_is_missing(Csv *csv, CsvInput *feed, Cell cell)
 {
     if (!cell_is_missing(cell, !feed->input->classes))
         return false;
@@ -62,9 +62,9 @@ bool feed_cell_is_missing(Csv *csv, Feed *feed, Cell cell)
            class_index_find(&feed->classes, csv_text(csv, cell)) == NONE;
 }
 
-int csv_dropping_column(Csv *csv, Feed *feeds, int count)
+int csv_dropping_column(Csv *csv, CsvInput *feeds, int count)
 {
-    for (Feed *feed = feeds; feed < feeds + count; feed++)
+    for (CsvInput *feed = feeds; feed < feeds + count; feed++)
         for (int k = 0; feed->input->missing == MISSING_DROP && k < feed->columns.count; k++)
             if (feed_cell_is_missing(csv, feed, csv->row.cells[feed->columns.items[k]]))
                 return feed->columns.items[k];

@@ -9,16 +9,16 @@ typedef struct {
     IntVec columns; /* none if it is not read */
     ClassIndex classes;
     bool takes_na; /* for a name, before the names are known */
-} Feed;
+} CsvInput;
 
 /* With the spec's column names as the expected ones. */
 Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *notes, Error *error);
 
 /* One for each input, in the table's arena; NULL on failure. Inputs with `missing: drop` have their columns
  * even when they are not needed, if the file has them, so that every reader keeps the same rows. */
-Feed *csv_feeds(Csv *csv, const DataSpec *spec, const bool *needed, Error *error);
+CsvInput *csv_feeds(Csv *csv, const DataSpec *spec, const bool *needed, Error *error);
 
 /* A word such as NA is no gap where it is one of the classes. */
-bool feed_cell_is_missing(Csv *csv, Feed *feed, Cell cell);
+bool feed_cell_is_missing(Csv *csv, CsvInput *feed, Cell cell);
 /* The column for whose sake the current row is dropped, or NONE. */
-int csv_dropping_column(Csv *csv, Feed *feeds, int count);
+int csv_dropping_column(Csv *csv, CsvInput *feeds, int count);

@@ -28,10 +28,10 @@ typedef struct {
     Values gaps;        /* bool: see dataset_row_has_gap */
     Values tag_offsets; /* int64, into `tags` */
     Text tags;
-} Table;
+} CsvSource;
 
 typedef struct {
-    Feed *feed;
+    CsvInput *feed;
     Map seen; /* from a cell's bytes to an index into `numbers` */
     IntVec numbers;
     int64_t *empty_cells; /* for each of its columns */
@@ -40,9 +40,9 @@ typedef struct {
 
 typedef struct {
     const SourceRequest *request;
-    Table *table;
+    CsvSource *table;
     Csv *csv;
-    Feed *feeds;
+    CsvInput *feeds;
     InputReader *inputs;
     IntVec kept;
     int64_t capacity; /* in rows */
@@ -58,24 +58,24 @@ static uint8_t *row_of(const Values *values, int64_t row)
 static Scalars read_table(const RowSource *source, int input, int64_t row, void *scratch)
 {
     (void)scratch;
-    const Values *values = &((const Table *)source)->values[input];
+    const Values *values = &((const CsvSource *)source)->values[input];
     return (Scalars){values->type, row_of(values, row)};
 }
 
 static void prefetch_table(const RowSource *source, int input, int64_t row)
 {
-    __builtin_prefetch(row_of(&((const Table *)source)->values[input], row));
+    __builtin_prefetch(row_of(&((const CsvSource *)source)->values[input], row));
 }
 
 static const char *tag_of_row(const RowSource *source, int64_t row, int tag)
 {
-    const Table *table = (const Table *)source;
+    const CsvSource *table = (const CsvSource *)source;
     return table->tags.bytes + ((const int64_t *)row_of(&table->tag_offsets, row))[tag];
 }
 
 static void close_table(RowSource *source)
 {
-    Table *table = (Table *)source;
+    CsvSource *table = (CsvSource *)source;
     for (int k = 0; k < table->input_count; k++)
         free(table->values[k].bytes);
     free(table->gaps.bytes);
@@ -101,7 +101,7 @@ static bool resize_values(const Loading *loading, Values *values, Error *error)
 
 static bool make_room(Loading *loading, Error *error)
 {
-    Table *table = loading->table;
+    CsvSource *table = loading->table;
     if (table->source.rows < loading->capacity)
         return true;
     loading->capacity += loading->capacity / 2 + 16;
@@ -180,7 +180,7 @@ static bool read_numbers(Loading *loading, InputReader *reader, Values *values, 
     return true;
 }
 
-static bool number_class(Csv *csv, Feed *feed, Cell cell, int32_t *number, Error *error)
+static bool number_class(Csv *csv, CsvInput *feed, Cell cell, int32_t *number, Error *error)
 {
     const InputSpec *input = feed->input;
     if (input->class_names.count)
@@ -246,7 +246,7 @@ static void warn_of_blank_row(Loading *loading)
 /* Tags are empty without `cells`. */
 static void finish_row(Loading *loading, const Cell *cells)
 {
-    Table *table = loading->table;
+    CsvSource *table = loading->table;
     for (int k = 0; k < loading->kept.count; k++) {
         const char *text = cells ? csv_text(loading->csv, cells[loading->kept.items[k]]) : "";
         ((int64_t *)row_of(&table->tag_offsets, table->source.rows))[k] = (int64_t)table->tags.size;
@@ -258,7 +258,7 @@ static void finish_row(Loading *loading, const Cell *cells)
 /* For a row that is no sample, but keeps the results in step with the file. */
 static bool add_gap(Loading *loading, const Cell *cells, Error *error)
 {
-    Table *table = loading->table;
+    CsvSource *table = loading->table;
     if (!make_room(loading, error))
         return false;
     for (const Values *values = table->values; values < table->values + table->input_count; values++)
@@ -284,7 +284,7 @@ static bool add_empty_rows(Loading *loading, Error *error)
 
 static bool read_row(Loading *loading, Error *error)
 {
-    Table *table = loading->table;
+    CsvSource *table = loading->table;
     Csv *csv = loading->csv;
     if (loading->keeps_every_row && !add_empty_rows(loading, error))
         return false;
@@ -347,7 +347,7 @@ static void report_input(const Loading *loading, int index)
 static void warn_of_other_units(const Loading *loading, int index)
 {
     enum { SAMPLED_ROWS = 1000, FEW_ROWS = 10 };
-    const Table *table = loading->table;
+    const CsvSource *table = loading->table;
     const Values *values = &table->values[index];
     const InputSpec *input = loading->feeds[index].input;
     if (!values->width || !standardize_is_known(input))
@@ -403,13 +403,13 @@ static bool finish_loading(const Loading *loading, Error *error)
 static bool prepare(Loading *loading, Error *error)
 {
     const SourceRequest *request = loading->request;
-    Table *table = loading->table;
+    CsvSource *table = loading->table;
     Csv *csv = loading->csv;
     if (!(loading->feeds = csv_feeds(csv, request->spec, request->needed, error)))
         return false;
     loading->inputs = arena_new(&csv->arena, InputReader, table->input_count);
     for (int k = 0; k < table->input_count; k++) {
-        Feed *feed = &loading->feeds[k];
+        CsvInput *feed = &loading->feeds[k];
         loading->inputs[k] =
             (InputReader){feed, .empty_cells = arena_new(&csv->arena, int64_t, feed->columns.count)};
         table->values[k] = (Values){feed->input->classes ? SCALAR_I32 : SCALAR_F32,
@@ -433,7 +433,7 @@ RowSource *open_csv(const SourceRequest *request, Error *error)
 {
     const SourceSpec *named = &request->spec->sources[request->split];
     int count = request->spec->inputs.count;
-    Table *table = allocate(1, sizeof *table);
+    CsvSource *table = allocate(1, sizeof *table);
     table->source = (RowSource){.read = read_table,
                                 .prefetch = prefetch_table,
                                 .tag = tag_of_row,

@@ -18,9 +18,9 @@ typedef struct {
     double squared_steps;
     int64_t nas;
     bool takes_na, quotes_na, quotes_names;
-} Tally;
+} ValueCounts;
 
-static void add_number(ColumnProfile *column, Tally *tally, double number)
+static void add_number(ColumnProfile *column, ValueCounts *tally, double number)
 {
     if (!tally->count)
         column->lowest = column->highest = tally->origin = number;
@@ -39,7 +39,7 @@ static void add_number(ColumnProfile *column, Tally *tally, double number)
 }
 
 /* Gives its value for the sample. */
-static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column, Tally *tally)
+static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column, ValueCounts *tally)
 {
     Cell cell = csv->row.cells[index];
     bool is_name = tally->takes_na && cell_is_na(cell);
@@ -79,7 +79,7 @@ static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column,
     return (double)(hash_bytes(0, cell.text, cell.size) >> 11);
 }
 
-static void finish_column(ColumnProfile *column, const Tally *tally)
+static void finish_column(ColumnProfile *column, const ValueCounts *tally)
 {
     /* "none" is a gap among numbers, but a name among names. */
     *(column->numbers > column->words ? &column->missing : &column->words) += tally->gaps_among_numbers;
@@ -98,7 +98,7 @@ static void finish_column(ColumnProfile *column, const Tally *tally)
             (tally->sums[2] / count - 3 * mean * variance - mean * mean * mean) / pow(variance, 1.5);
 }
 
-static bool lacks_target(Csv *csv, TableProfile *profile, Tally *tally)
+static bool lacks_target(Csv *csv, TableProfile *profile, ValueCounts *tally)
 {
     Cell cell = csv->row.cells[profile->target];
     if (!cell_is_missing(cell, false) || (tally->takes_na && cell_is_na(cell)))
@@ -110,7 +110,7 @@ static bool lacks_target(Csv *csv, TableProfile *profile, Tally *tally)
     return true;
 }
 
-static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, Tally *tallies, Error *error)
+static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, ValueCounts *tallies, Error *error)
 {
     int room = (int)min_i64(MOST_SAMPLED_ROWS, MOST_SAMPLED_CELLS / csv->columns.count + ALWAYS_SAMPLED);
     vec_each (const CsvColumn, column, csv->columns)
@@ -144,7 +144,7 @@ static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, Tally *tall
 static bool read_table(Arena *arena, Csv *csv, int target, TableProfile *profile, Error *error)
 {
     *profile = (TableProfile){.target = target};
-    Tally *tallies = arena_new(&csv->arena, Tally, csv->columns.count), *seen = &tallies[target];
+    ValueCounts *tallies = arena_new(&csv->arena, ValueCounts, csv->columns.count), *seen = &tallies[target];
     if (!read_rows(arena, csv, profile, tallies, error))
         return false;
     bool marks_gaps = seen->quotes_names && !seen->quotes_na;
@@ -155,7 +155,7 @@ static bool read_table(Arena *arena, Csv *csv, int target, TableProfile *profile
         !na_is_a_name(csv, profile->columns.items[target].distinct, seen->quotes_names, seen->quotes_na))
         return true;
     *profile = (TableProfile){.target = target, .na_is_class = true};
-    tallies = arena_new(&csv->arena, Tally, csv->columns.count);
+    tallies = arena_new(&csv->arena, ValueCounts, csv->columns.count);
     tallies[target].takes_na = true;
     csv_rewind(csv);
     return read_rows(arena, csv, profile, tallies, error);

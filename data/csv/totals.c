@@ -33,7 +33,7 @@ typedef struct {
     int64_t aside;     /* a line that stays out of the sums; or 0 */
     TalliedRow chief;  /* that row; else the sample that is likeliest to sum up all others */
     bool chief_is_first;
-} Search;
+} TotalsSearch;
 
 static bool is_word(const char *text, size_t size, const char *const *words)
 {
@@ -69,7 +69,7 @@ static LabelKind label_kind(Cell cell)
                                                   : LABEL_NONE;
 }
 
-static void make_row(Search *search, TalliedRow *row)
+static void make_row(TotalsSearch *search, TalliedRow *row)
 {
     int width = search->csv.columns.count;
     *row = (TalliedRow){0, arena_new(&search->arena, Cell, width), arena_new(&search->arena, double, width),
@@ -85,7 +85,7 @@ static void copy_row(TalliedRow *to, const TalliedRow *from, int width)
 }
 
 /* Errors are left to the reading proper, which meets them again. */
-static bool read_row(Search *search, TalliedRow *row)
+static bool read_row(TotalsSearch *search, TalliedRow *row)
 {
     Csv *csv = &search->csv;
     Error ignored;
@@ -109,17 +109,17 @@ static bool read_row(Search *search, TalliedRow *row)
     return true;
 }
 
-static bool is_usual_word(const Search *search, Cell cell)
+static bool is_usual_word(const TotalsSearch *search, Cell cell)
 {
     return map_get_bytes(&search->words, cell.text, cell.size) != NONE;
 }
 
-static bool has_own_label(const Search *search, const TalliedRow *row)
+static bool has_own_label(const TotalsSearch *search, const TalliedRow *row)
 {
     return row->label != NONE && !is_usual_word(search, row->cells[row->label]);
 }
 
-static bool has_usual_word(const Search *search, const TalliedRow *row)
+static bool has_usual_word(const TotalsSearch *search, const TalliedRow *row)
 {
     for (int k = 0; k < search->all.width; k++)
         if (isnan(row->numbers[k]) && is_usual_word(search, row->cells[k]))
@@ -127,7 +127,7 @@ static bool has_usual_word(const Search *search, const TalliedRow *row)
     return false;
 }
 
-static bool has_numbers(const Search *search, const TalliedRow *row)
+static bool has_numbers(const TotalsSearch *search, const TalliedRow *row)
 {
     for (int k = 0; k < search->all.width; k++)
         if (!isnan(row->numbers[k]))
@@ -137,7 +137,8 @@ static bool has_numbers(const Search *search, const TalliedRow *row)
 
 /* `trials` is the number of places where chance had the same opening. A gap where every sample has a cell
  * speaks for totals, and a name that samples have against them. */
-static bool is_beyond_chance(const Search *search, const TalliedRow *row, const Tally *tally, double trials)
+static bool is_beyond_chance(const TotalsSearch *search, const TalliedRow *row, const Tally *tally,
+                             double trials)
 {
     if (tally->rows < 2 || !tally_matches_a_sum(tally, row))
         return false;
@@ -153,7 +154,7 @@ static bool is_beyond_chance(const Search *search, const TalliedRow *row, const 
 }
 
 /* Small whole numbers, such as flags, match a sum easily, and one number a mean. */
-static bool bears_out_label(const Search *search, const TalliedRow *row, const Tally *tally)
+static bool bears_out_label(const TotalsSearch *search, const TalliedRow *row, const Tally *tally)
 {
     if (!tally->rows || !has_own_label(search, row))
         return false;
@@ -165,14 +166,14 @@ static bool bears_out_label(const Search *search, const TalliedRow *row, const T
            (!seen.others && (seen.beyond || seen.means > (kind != LABEL_MEAN)));
 }
 
-static bool sums_up(const Search *search, const TalliedRow *row, const Tally *tally, bool is_at_edge)
+static bool sums_up(const TotalsSearch *search, const TalliedRow *row, const Tally *tally, bool is_at_edge)
 {
     return bears_out_label(search, row, tally) ||
            is_beyond_chance(search, row, tally, is_at_edge ? 1 : 100 * (double)tally->rows);
 }
 
 /* Reads on while the sums may yet reach the current row's numbers, and comes back. */
-static bool heads_a_group(Search *search)
+static bool heads_a_group(TotalsSearch *search)
 {
     const TalliedRow *row = &search->row;
     bool has_label = has_own_label(search, row);
@@ -199,7 +200,7 @@ static bool heads_a_group(Search *search)
     return found;
 }
 
-static void add_sample(Search *search)
+static void add_sample(TotalsSearch *search)
 {
     const TalliedRow *row = &search->row;
     int width = search->all.width;
@@ -219,7 +220,7 @@ static void add_sample(Search *search)
 }
 
 /* From the end backwards, by lines that are not blank. Where a cell has several, fewer rows are found. */
-static void read_last_rows(Search *search)
+static void read_last_rows(TotalsSearch *search)
 {
     CsvScanner *scanner = &search->csv.row, start = *scanner;
     const char *at = search->edge = search->footer = scanner->end;
@@ -243,7 +244,7 @@ static void read_last_rows(Search *search)
 }
 
 /* A median cannot be checked in passing, but the sum or the mean beside it vouches for it. */
-static bool footer_is_summary(const Search *search)
+static bool footer_is_summary(const TotalsSearch *search)
 {
     for (int k = 0; k < search->footer_rows; k++)
         if (search->all.rows > 1 && bears_out_label(search, &search->last[k], &search->all))
@@ -251,12 +252,12 @@ static bool footer_is_summary(const Search *search)
     return false;
 }
 
-static bool is_suspect(const Search *search, const TalliedRow *row)
+static bool is_suspect(const TotalsSearch *search, const TalliedRow *row)
 {
     return row->line && (has_own_label(search, row) || tally_may_be_summed_by(&search->all, row));
 }
 
-static bool has_suspects(const Search *search)
+static bool has_suspects(const TotalsSearch *search)
 {
     bool found = search->totals.count || is_suspect(search, &search->chief);
     for (int k = 0; k < LAST_ROWS && (k < EDGE_ROWS || k < search->footer_rows); k++)
@@ -265,7 +266,7 @@ static bool has_suspects(const Search *search)
 }
 
 /* False if it stops early, since no suspect is left. */
-static bool judge_rows(Search *search)
+static bool judge_rows(TotalsSearch *search)
 {
     const CsvScanner *scanner = &search->csv.row;
     const TalliedRow *row = &search->row;
@@ -295,10 +296,10 @@ static bool judge_rows(Search *search)
     return true;
 }
 
-static bool search_table(Search *search, const Csv *csv, int64_t aside)
+static bool search_table(TotalsSearch *search, const Csv *csv, int64_t aside)
 {
     int width = csv->columns.count;
-    *search = (Search){*csv, .aside = aside};
+    *search = (TotalsSearch){*csv, .aside = aside};
     search->csv.row = csv_scanner_fork(&csv->header);
     search->csv.scout = csv_scanner_fork(&csv->header);
     search->csv.columns.items = arena_copy(&search->arena, csv->columns.items, width * sizeof(CsvColumn));
@@ -314,7 +315,7 @@ static bool search_table(Search *search, const Csv *csv, int64_t aside)
     return judge_rows(search);
 }
 
-static void end_search(Search *search)
+static void end_search(TotalsSearch *search)
 {
     free(search->csv.row.cells);
     free(search->csv.scout.cells);
@@ -322,7 +323,7 @@ static void end_search(Search *search)
     arena_free(&search->arena);
 }
 
-static void adopt_totals(Csv *csv, const Search *search)
+static void adopt_totals(Csv *csv, const TotalsSearch *search)
 {
     csv->totals.count = 0;
     vec_each (const int64_t, line, search->totals)
@@ -332,7 +333,7 @@ static void adopt_totals(Csv *csv, const Search *search)
 /* A row that sums up all others must stay out of the sums, so it has a search of its own. */
 static bool judge_chief(Csv *csv, int64_t line, bool is_first, Error *error)
 {
-    Search search;
+    TotalsSearch search;
     search_table(&search, csv, line);
     const TalliedRow *row = &search.chief;
     Evidence seen = tally_weigh(&search.all, row);
@@ -354,7 +355,7 @@ static bool judge_chief(Csv *csv, int64_t line, bool is_first, Error *error)
 
 bool csv_find_totals(Csv *csv, Error *error)
 {
-    Search search;
+    TotalsSearch search;
     int64_t chief =
         search_table(&search, csv, 0) && is_suspect(&search, &search.chief) ? search.chief.line : 0;
     bool is_first = search.chief_is_first;

@@ -26,7 +26,7 @@ typedef struct {
     PictureList *list;
     Error *error;
     bool only_jpeg_and_png;
-} Walk;
+} FolderWalk;
 
 bool check_inside_root(const char *path, const char *root, Error *error)
 {
@@ -79,7 +79,7 @@ static bool is_jpeg_or_png(PictureType type)
     return type == PICTURE_JPEG || type == PICTURE_PNG;
 }
 
-static bool is_listed(const Walk *walk, const char *path)
+static bool is_listed(const FolderWalk *walk, const char *path)
 {
     PictureType named = picture_type_of_name(path);
     if (walk->only_jpeg_and_png)
@@ -113,9 +113,9 @@ static bool read_names(Arena *arena, const char *path, StringVec *names, Error *
     return true;
 }
 
-static bool walk_folder(const Walk *walk, const char *path, size_t top_length, const Trail *trail);
+static bool walk_folder(const FolderWalk *walk, const char *path, size_t top_length, const Trail *trail);
 
-static bool visit(const Walk *walk, const char *path, size_t top_length, const Trail *outer)
+static bool visit(const FolderWalk *walk, const char *path, size_t top_length, const Trail *outer)
 {
     PictureList *list = walk->list;
     Trail here = {.outer = outer};
@@ -137,7 +137,7 @@ static bool visit(const Walk *walk, const char *path, size_t top_length, const T
     return true;
 }
 
-static bool walk_folder(const Walk *walk, const char *path, size_t top_length, const Trail *trail)
+static bool walk_folder(const FolderWalk *walk, const char *path, size_t top_length, const Trail *trail)
 {
     for (const Trail *outer = trail->outer; outer; outer = outer->outer)
         if (outer->status.st_dev == trail->status.st_dev && outer->status.st_ino == trail->status.st_ino)
@@ -166,7 +166,8 @@ bool list_pictures(Arena *arena, const char *path, const char *root, bool only_j
                    PictureList *list, Error *error)
 {
     *list = (PictureList){0};
-    if (!visit(&(Walk){arena, root, list, error, only_jpeg_and_png}, arena_string(arena, path), 0, NULL))
+    if (!visit(&(FolderWalk){arena, root, list, error, only_jpeg_and_png}, arena_string(arena, path), 0,
+               NULL))
         return false;
     if (list->files.count)
         return true;

@@ -21,11 +21,11 @@ typedef struct {
     FileContent file;
     size_t position;
     bool has_run_out;
-} Stream;
+} GifInput;
 
 static int read_bytes(GifFileType *gif, GifByteType *destination, int wanted)
 {
-    Stream *stream = gif->UserData;
+    GifInput *stream = gif->UserData;
     int count = (int)min_i64(wanted, (int64_t)(stream->file.size - stream->position));
     memcpy(destination, stream->file.bytes + stream->position, count);
     stream->position += count;
@@ -33,7 +33,7 @@ static int read_bytes(GifFileType *gif, GifByteType *destination, int wanted)
     return count;
 }
 
-static bool explain(const Stream *stream, int failure, const PictureHeader *header, Error *error)
+static bool explain(const GifInput *stream, int failure, const PictureHeader *header, Error *error)
 {
     const char *reason = giflib.GifErrorString(failure);
     return stream->has_run_out ? picture_is_cut(header, error)
@@ -112,7 +112,7 @@ bool read_gif(FileContent file, PictureHeader *header, Pixels *pixels, Error *er
 {
     if (!picture_library_load(&giflib_library, error))
         return false;
-    Stream stream = {file};
+    GifInput stream = {file};
     int failure = 0;
     GifFileType *gif = giflib.DGifOpen(&stream, read_bytes, &failure);
     if (!gif)

@@ -15,7 +15,7 @@ static const double least_filtered_ratio = 2;
 typedef struct {
     double start, length;
     int64_t count, offset, stride;
-} Axis;
+} ResampleAxis;
 
 /* For each pixel of the sample, a triangle over `taps` pixels of the picture from `first` on. */
 typedef struct {
@@ -25,15 +25,17 @@ typedef struct {
 } Filter;
 
 /* A side that is too short after scaling is padded, as by CenterCrop. */
-static Axis centre_axis(int64_t size, double factor, int64_t wanted, int64_t stride)
+static ResampleAxis centre_axis(int64_t size, double factor, int64_t wanted, int64_t stride)
 {
     double scaled = fmax(floor((double)size * factor + 1e-9), 1), step = (double)size / scaled;
     if (scaled < (double)wanted)
-        return (Axis){0, (double)size, (int64_t)scaled, (wanted - (int64_t)scaled) / 2 * stride, stride};
-    return (Axis){nearbyint((scaled - (double)wanted) / 2) * step, (double)wanted * step, wanted, 0, stride};
+        return (ResampleAxis){0, (double)size, (int64_t)scaled, (wanted - (int64_t)scaled) / 2 * stride,
+                              stride};
+    return (ResampleAxis){nearbyint((scaled - (double)wanted) / 2) * step, (double)wanted * step, wanted, 0,
+                          stride};
 }
 
-static void reverse_axis(Axis *axis, int64_t size)
+static void reverse_axis(ResampleAxis *axis, int64_t size)
 {
     axis->start = (double)size - axis->start - axis->length;
     axis->offset += (axis->count - 1) * axis->stride;
@@ -41,8 +43,8 @@ static void reverse_axis(Axis *axis, int64_t size)
 }
 
 /* The box is chosen in the upright picture, then expressed along the stored one's axes. */
-static void choose_axes(PictureHeader header, const InputSpec *input, const RandomKey *crop, Axis *across,
-                        Axis *down)
+static void choose_axes(PictureHeader header, const InputSpec *input, const RandomKey *crop,
+                        ResampleAxis *across, ResampleAxis *down)
 {
     bool is_transposed = picture_is_transposed(header);
     int64_t width = is_transposed ? header.height : header.width,
@@ -51,12 +53,12 @@ static void choose_axes(PictureHeader header, const InputSpec *input, const Rand
     double factor = input->resize
                         ? (double)input->resize / (double)min_i64(width, height)
                         : fmax((double)wanted_width / (double)width, (double)wanted_height / (double)height);
-    Axis x = centre_axis(width, factor, wanted_width, 1),
-         y = centre_axis(height, factor, wanted_height, wanted_width);
+    ResampleAxis x = centre_axis(width, factor, wanted_width, 1),
+                 y = centre_axis(height, factor, wanted_height, wanted_width);
     if (crop) {
         CropBox box = random_crop_box(*crop, height, width);
-        x = (Axis){(double)box.left, (double)box.width, wanted_width, 0, 1};
-        y = (Axis){(double)box.top, (double)box.height, wanted_height, 0, wanted_width};
+        x = (ResampleAxis){(double)box.left, (double)box.width, wanted_width, 0, 1};
+        y = (ResampleAxis){(double)box.top, (double)box.height, wanted_height, 0, wanted_width};
     }
     int turn = header.orientation;
     if (turn == 2 || turn == 3 || turn == 6 || turn == 7)
@@ -67,7 +69,7 @@ static void choose_axes(PictureHeader header, const InputSpec *input, const Rand
     *down = is_transposed ? x : y;
 }
 
-static Filter make_filter(Arena *arena, Axis axis, int64_t size, int reduction)
+static Filter make_filter(Arena *arena, ResampleAxis axis, int64_t size, int reduction)
 {
     double step = axis.length / reduction / (double)axis.count, radius = fmax(step, 1);
     int64_t taps = min_i64((int64_t)ceil(2 * radius), size);
@@ -104,8 +106,9 @@ static inline void store(void *sample, bool is_deep, int64_t at, float value)
 }
 
 /* `line` starts at the filter's first pixel. Inlined, so that each depth has its own loop. */
-static inline __attribute__((always_inline)) void
-filter_line(const float *line, Filter filter, Axis axis, Shape shape, bool is_deep, void *sample, int64_t at)
+static inline __attribute__((always_inline)) void filter_line(const float *line, Filter filter,
+                                                              ResampleAxis axis, Shape shape, bool is_deep,
+                                                              void *sample, int64_t at)
 {
     int64_t plane = shape.dims[1] * shape.dims[2];
     for (int64_t k = 0; k < axis.count; k++, at += axis.stride) {
@@ -128,7 +131,7 @@ filter_line(const float *line, Filter filter, Axis axis, Shape shape, bool is_de
 }
 
 /* Lines are blended first, since that vectorises, and one at a time, so that they stay in the cache. */
-static void resample(Pixels pixels, Axis across, Axis down, Shape shape, void *sample)
+static void resample(Pixels pixels, ResampleAxis across, ResampleAxis down, Shape shape, void *sample)
 {
     Arena arena = {0};
     Filter columns = make_filter(&arena, across, pixels.width, pixels.reduction);
@@ -171,7 +174,7 @@ bool picture_to_sample(FileContent file, const InputSpec *input, bool is_format1
     if (!picture_read_header(file, &header, error))
         return false;
     header.is_deep &= !is_format1 || header.type != PICTURE_PNG;
-    Axis across, down;
+    ResampleAxis across, down;
     choose_axes(header, input, crop, &across, &down);
     double ratio = fmin(across.length / (double)across.count, down.length / (double)down.count);
     Background background = {.ignores_alpha = input->ignores_alpha};

@@ -137,11 +137,11 @@ typedef struct {
     size_t sample_size; /* 0 for headers alone */
     atomic_int next_row;
     bool *is_bad;
-} Inspection;
+} PictureCheck;
 
 static void inspect_rows(void *context)
 {
-    Inspection *inspection = context;
+    PictureCheck *inspection = context;
     uint8_t *sample = inspection->sample_size ? allocate(1, inspection->sample_size) : NULL;
     Error error;
     for (int row; (row = atomic_fetch_add(&inspection->next_row, 1)) < inspection->images->source.rows;)
@@ -151,7 +151,7 @@ static void inspect_rows(void *context)
 }
 
 /* All bad files at once, so that they need not be found one run at a time. */
-static bool report_bad_files(Images *images, const Inspection *inspection, Error *error)
+static bool report_bad_files(Images *images, const PictureCheck *inspection, Error *error)
 {
     uint8_t *sample =
         inspection->sample_size ? arena_allocate(&images->arena, 1, inspection->sample_size) : NULL;
@@ -175,8 +175,8 @@ static bool report_bad_files(Images *images, const Inspection *inspection, Error
 static bool inspect(Images *images, Scrutiny scrutiny, Error *error)
 {
     const InputSpec *input = &images->spec->inputs.items[images->picture_input];
-    Inspection inspection = {images, scrutiny == SCRUTINY_FULL ? sample_buffer_size(input) : 0,
-                             .is_bad = arena_new(&images->arena, bool, images->source.rows)};
+    PictureCheck inspection = {images, scrutiny == SCRUTINY_FULL ? sample_buffer_size(input) : 0,
+                               .is_bad = arena_new(&images->arena, bool, images->source.rows)};
     int threads = machine_cores(&images->arena).usable;
     Pool *pool = pool_start("pictures", threads, error);
     if (!pool)

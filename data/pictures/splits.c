@@ -15,13 +15,13 @@
 enum { MOST_STRAYS = 3 };
 
 /* In the order in which they are preferred for evaluation. */
-typedef enum { ROLE_NONE, ROLE_OTHER, ROLE_TEST, ROLE_VALIDATION, ROLE_TRAINING } Role;
+typedef enum { ROLE_NONE, ROLE_OTHER, ROLE_TEST, ROLE_VALIDATION, ROLE_TRAINING } FolderRole;
 
 /* A folder directly below the top. */
 typedef struct {
     const char *name;
     const char *path; /* the name, or deeper where an archive has added a level, as in train/train */
-    Role role;
+    FolderRole role;
     bool is_compound; /* its name has other words too, as seg_train and test_tube do */
     int64_t pictures;
     bool has_loose_pictures; /* directly in `path` */
@@ -33,7 +33,7 @@ typedef struct {
 #define FILLER "set?(s)|data?(set?(s))|image?(s)|img?(s)|daten|集|データ"
 
 /* `word` is folded. Each role has its words in English, and in other languages. */
-static Role role_of_word(Arena *arena, const char *word)
+static FolderRole role_of_word(Arena *arena, const char *word)
 {
     static const char *const patterns[][2] = {
         [ROLE_OTHER] = {"fold|split|extra|unlabel?(l)ed|pred?(ict|iction?(s))", ""},
@@ -46,7 +46,7 @@ static Role role_of_word(Arena *arena, const char *word)
              "entra@(î|i)nement|apprentissage|entrenamiento|trein@(o|amento)|addestramento|lernen|"
              "обучение|训练|訓練|学習"},
     };
-    for (Role role = ROLE_OTHER; role <= ROLE_TRAINING; role++)
+    for (FolderRole role = ROLE_OTHER; role <= ROLE_TRAINING; role++)
         for (int k = 0; k < 2 && *patterns[role][k]; k++)
             if (!fnmatch(arena_printf(arena, "@(%s)?(" FILLER ")", patterns[role][k]), word, FNM_EXTMATCH))
                 return role;
@@ -66,8 +66,8 @@ static void read_name(Arena *arena, Part *part)
         if (!length)
             continue;
         const char *word = fold_name(arena, arena_copy(arena, name, length));
-        Role role = role_of_word(arena, word);
-        part->role = (Role)max_i64(part->role, role);
+        FolderRole role = role_of_word(arena, word);
+        part->role = (FolderRole)max_i64(part->role, role);
         part->is_compound |= !role && fnmatch("@(" FILLER ")", word, FNM_EXTMATCH) != 0;
     }
 }

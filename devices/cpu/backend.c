@@ -42,7 +42,7 @@ static const Loops *choose_loops(Error *error)
     return NULL;
 }
 
-static const Loops *narrow_loops_for(const Loops *loops)
+static const Loops *bf16_loops_for(const Loops *loops)
 {
 #if defined(__x86_64__)
     if (loops == &avx512_loops && __builtin_cpu_supports("avx512bf16"))
@@ -55,7 +55,7 @@ static const Loops *narrow_loops_for(const Loops *loops)
 bool cpu_has_bf16(void)
 {
     Error ignored;
-    return narrow_loops_for(choose_loops(&ignored)) != NULL;
+    return bf16_loops_for(choose_loops(&ignored)) != NULL;
 }
 
 bool check_headroom(Error *error)
@@ -81,7 +81,7 @@ static Context *open_device(const DeviceOptions *options, Error *error)
     const char *fuse = getenv("DFRUN_FUSE");
     Context *context = allocate(1, sizeof *context);
     context->loops = loops;
-    context->narrow_loops = options->allows_bf16 ? narrow_loops_for(loops) : NULL;
+    context->bf16_loops = options->allows_bf16 ? bf16_loops_for(loops) : NULL;
     context->may_fuse = !fuse || strcmp(fuse, "0") != 0;
     team_start(&context->team, &context->arena, options);
     context->library = library_open(&context->arena, loops->lanes, error);
@@ -120,7 +120,8 @@ static Memory *allocate_memory(Context *context, size_t bytes, Error *error)
         memory->bytes += -(uintptr_t)mapping % HUGE_PAGE;
         (void)madvise(mapping, mapped, MADV_HUGEPAGE);
     }
-    Stage touch = {touch_pages, memory, (int64_t)bytes, HUGE_PAGE, is_huge ? context->team.threads : 1};
+    ParallelLoop touch = {touch_pages, memory, (int64_t)bytes, HUGE_PAGE,
+                          is_huge ? context->team.threads : 1};
     team_run(&context->team, &touch);
     return memory;
 }
@@ -141,13 +142,13 @@ static void *host_address(Region region)
 static bool launch(Context *context, const Kernel *kernel, const Region *regions, Error *error)
 {
     const Code *code = kernel->code;
-    vec_each (const Binding, binding, code->bindings) {
+    vec_each (const PointerSlot, binding, code->bindings) {
         void *address = host_address(regions[binding->buffer]);
         memcpy(binding->slot, &address, sizeof address);
     }
     if (code->primitive && !library_run(context->library, code->primitive, code->operands, error))
         return false;
-    vec_each (const Stage, stage, code->stages)
+    vec_each (const ParallelLoop, stage, code->stages)
         team_run(&context->team, stage);
     return true;
 }

@@ -7,7 +7,7 @@ struct Context {
     Arena arena;
     Team team;
     const Loops *loops;
-    const Loops *narrow_loops; /* NULL unless it computes in bf16 */
+    const Loops *bf16_loops; /* NULL unless it computes in bf16 */
     Library *library;
     bool may_fuse;
 };
@@ -16,14 +16,14 @@ struct Context {
 typedef struct {
     void *slot;
     BufferId buffer;
-} Binding;
+} PointerSlot;
 
 /* What Kernel.code points to: a primitive, if there is one, and then the stages. */
 typedef struct {
-    VEC(Binding) bindings;
+    VEC(PointerSlot) bindings;
     const Primitive *primitive;
     void *operands[OPERAND_COUNT];
-    VEC(Stage) stages;
+    VEC(ParallelLoop) stages;
 } Code;
 
 /* oneDNN crashes where it cannot get memory for the code that it generates, so this comes before. */

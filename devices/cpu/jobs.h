@@ -9,9 +9,9 @@
 #include "devices/cpu/sequence_jobs.h"
 #include "devices/cpu/threads.h"
 
-/* An element of an image in a private layout. A narrow draft's are bf16, for which the loops that touch them
- * are compiled once more. */
-#ifdef NARROW_PIXELS
+/* An element of an image in a private layout. A narrow lowering's are bf16, for which the loops that touch
+ * them are compiled once more. */
+#ifdef BF16_PIXELS
 typedef uint16_t Pixel;
 #else
 typedef float Pixel;
@@ -136,7 +136,7 @@ typedef struct {
     int64_t rows, columns, depth, bands;
     int64_t a_row_stride, a_depth_stride, b_depth_stride, b_column_stride;
     Walk batch;
-} ProductJob;
+} GemmJob;
 
 /* Rounds a[lines, length] to bf16, with neighbouring terms in pairs: along its lines, which are then the
  * tasks, or across them, the tasks being pairs of lines. `pitch` is in words, a multiple of the lanes. */
@@ -285,8 +285,8 @@ typedef struct {
 
 #define EVERY_LOOP(X) \
     EVERY_PIXEL_LOOP(X) \
-    /* SumJob, DropoutJob, StridedJob, ReduceJob, ProductJob, Tally */ \
-    X(sum_doubles) X(dropout) X(strided) X(reduce) X(product) X(add_up) \
+    /* SumJob, DropoutJob, StridedJob, ReduceJob, GemmJob, Tally */ \
+    X(sum_doubles) X(dropout) X(strided) X(reduce) X(gemm) X(add_up) \
     /* LookupJob, PositionJob, LineNormJob, AttentionJob */ \
     X(embedding) X(embedding_grad) X(add_positions) X(add_positions_grad) \
     X(line_norm) X(line_norm_grad) X(line_norm_collect) X(attention) X(attention_grad) \

@@ -10,7 +10,7 @@ typedef struct PrimitiveHandles {
     dnnl_primitive_t primitive;
     int count;
     dnnl_exec_arg_t arguments[OPERAND_COUNT];
-    Operand operands[OPERAND_COUNT]; /* which one each argument is */
+    PrimitiveArgument operands[OPERAND_COUNT]; /* which one each argument is */
 } PrimitiveHandles;
 
 struct Library {
@@ -69,11 +69,11 @@ void library_close(Library *library)
         dnnl_engine_destroy(library->engine);
 }
 
-static Descriptor describe(Shape shape, dnnl_format_tag_t tag, bool is_narrow)
+static Descriptor describe(Shape shape, dnnl_format_tag_t tag, bool is_bf16)
 {
     dnnl_dims_t dims = {0};
     memcpy(dims, shape.dims, sizeof shape.dims);
-    return descriptor_new(shape.rank, dims, is_narrow ? dnnl_bf16 : dnnl_f32, tag);
+    return descriptor_new(shape.rank, dims, is_bf16 ? dnnl_bf16 : dnnl_f32, tag);
 }
 
 static Descriptor plain_like(ConstDescriptor other)
@@ -102,9 +102,9 @@ static Layout layout_of(Library *library, ConstDescriptor descriptor)
     return library->layouts.count;
 }
 
-static Layout tagged_layout(Library *library, Shape shape, dnnl_format_tag_t tag, bool is_narrow)
+static Layout tagged_layout(Library *library, Shape shape, dnnl_format_tag_t tag, bool is_bf16)
 {
-    Descriptor descriptor = describe(shape, tag, is_narrow);
+    Descriptor descriptor = describe(shape, tag, is_bf16);
     Layout layout = layout_of(library, descriptor);
     descriptor_free(descriptor);
     return layout;
@@ -115,14 +115,14 @@ static dnnl_format_tag_t blocked_tag(const Library *library)
     return library->lanes == 16 ? dnnl_nChw16c : library->lanes == 8 ? dnnl_nChw8c : dnnl_nChw4c;
 }
 
-Layout blocked_layout(Library *library, Shape shape, bool is_narrow)
+Layout blocked_layout(Library *library, Shape shape, bool is_bf16)
 {
     int64_t positions = shape_product(shape, 2, shape.rank);
-    if (!is_narrow && positions == 1 && shape.dims[1] % library->lanes == 0)
+    if (!is_bf16 && positions == 1 && shape.dims[1] % library->lanes == 0)
         return PLAIN;
     if (shape.rank != 4)
         shape = SHAPE(shape.dims[0], shape.dims[1], positions, 1);
-    return tagged_layout(library, shape, blocked_tag(library), is_narrow);
+    return tagged_layout(library, shape, blocked_tag(library), is_bf16);
 }
 
 Layout tiled_layout(Library *library, Shape shape)
@@ -140,7 +140,7 @@ size_t layout_bytes(const Library *library, Layout layout)
     return dnnl_memory_desc_get_size(descriptor_of(library, layout));
 }
 
-bool layout_is_narrow(const Library *library, Layout layout)
+bool layout_is_bf16(const Library *library, Layout layout)
 {
     return descriptor_type(descriptor_of(library, layout)) == dnnl_bf16;
 }
@@ -160,7 +160,7 @@ static const char *method_of(const_dnnl_primitive_desc_t plan)
 }
 
 static bool add_argument(Library *library, Primitive *primitive, const_dnnl_primitive_desc_t plan,
-                         Operand operand, int name, Error *error)
+                         PrimitiveArgument operand, int name, Error *error)
 {
     ConstDescriptor descriptor = dnnl_primitive_desc_query_md(plan, dnnl_query_exec_arg_md, name);
     size_t bytes = descriptor ? dnnl_memory_desc_get_size(descriptor) : 0;
@@ -187,7 +187,7 @@ static const Primitive *add_primitive(Library *library, dnnl_primitive_desc_t pl
     vec_push(library->arena, &library->primitives, primitive);
     primitive->method = arena_string(library->arena, method_of(plan));
     bool is_made = check(dnnl_primitive_create(&primitive->handles->primitive, plan), "make a kernel", error);
-    for (Operand operand = 0; is_made && operand < OPERAND_COUNT; operand++)
+    for (PrimitiveArgument operand = 0; is_made && operand < OPERAND_COUNT; operand++)
         is_made = !names[operand] || add_argument(library, primitive, plan, operand, names[operand], error);
     dnnl_primitive_desc_destroy(plan);
     if (!is_made)
@@ -204,10 +204,10 @@ static dnnl_status_t plan_in_layouts(Library *library, const Convolution *conv, 
     Shape filters = groups == 1 ? SHAPE(out, in, window->size[0], window->size[1])
                                 : SHAPE(groups, out / groups, in / groups, window->size[0], window->size[1]);
     ConvolutionArguments arguments = {
-        .x = describe(SHAPE(conv->rows, in, window->in[0], window->in[1]), x_tag, conv->is_narrow),
-        .weight = describe(filters, dnnl_format_tag_any, conv->is_narrow && conv->pass != CONV_GRAD_WEIGHT),
+        .x = describe(SHAPE(conv->rows, in, window->in[0], window->in[1]), x_tag, conv->is_bf16),
+        .weight = describe(filters, dnnl_format_tag_any, conv->is_bf16 && conv->pass != CONV_GRAD_WEIGHT),
         .bias = conv->has_bias ? describe(SHAPE(out), dnnl_a, false) : NULL,
-        .y = describe(SHAPE(conv->rows, out, window->out[0], window->out[1]), y_tag, conv->is_narrow),
+        .y = describe(SHAPE(conv->rows, out, window->out[0], window->out[1]), y_tag, conv->is_bf16),
         .stride = {window->stride[0], window->stride[1]},
         .gaps = {window->dilation[0] - 1, window->dilation[1] - 1},
         .padding = {window->padding[0], window->padding[1]},
@@ -233,9 +233,9 @@ static dnnl_status_t plan_convolution(Library *library, const Convolution *conv,
         dnnl_primitive_desc_destroy(*plan);
     }
     Convolution wide = *conv;
-    wide.is_narrow = false;
-    return conv->is_narrow ? plan_convolution(library, &wide, plan)
-                           : plan_in_layouts(library, conv, dnnl_format_tag_any, dnnl_format_tag_any, plan);
+    wide.is_bf16 = false;
+    return conv->is_bf16 ? plan_convolution(library, &wide, plan)
+                         : plan_in_layouts(library, conv, dnnl_format_tag_any, dnnl_format_tag_any, plan);
 }
 
 const Primitive *library_convolution(Library *library, const Convolution *convolution, Error *error)

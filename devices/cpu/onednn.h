@@ -15,13 +15,20 @@ typedef enum { CONV_FORWARD, CONV_GRAD_INPUT, CONV_GRAD_WEIGHT } ConvPass;
 /* Only integers of one size, so that it can be a key. */
 typedef struct {
     int64_t pass, has_bias;
-    int64_t is_narrow; /* in bf16, if there is fast code for that; the weight's gradient is still in floats */
+    int64_t is_bf16; /* in bf16, if there is fast code for that; the weight's gradient is still in floats */
     int64_t rows, groups, in_channels, out_channels;
     Window window;
 } Convolution;
 
 /* In a gradient pass, each stands for the tensor or for its gradient. A reorder goes from X to Y. */
-typedef enum { OPERAND_X, OPERAND_Y, OPERAND_WEIGHT, OPERAND_BIAS, OPERAND_SCRATCH, OPERAND_COUNT } Operand;
+typedef enum {
+    OPERAND_X,
+    OPERAND_Y,
+    OPERAND_WEIGHT,
+    OPERAND_BIAS,
+    OPERAND_SCRATCH,
+    OPERAND_COUNT
+} PrimitiveArgument;
 
 /* Prepared for the number of threads that the calling thread's team has. */
 typedef struct {
@@ -40,13 +47,13 @@ Library *library_open(Arena *arena, int lanes, Error *error);
 void library_close(Library *library);
 
 /* For [rows, channels, …]: the blocked image of jobs.h. */
-Layout blocked_layout(Library *library, Shape shape, bool is_narrow);
+Layout blocked_layout(Library *library, Shape shape, bool is_bf16);
 /* For a convolution's weight: [out blocks, in blocks, height, width, in lanes, out lanes]. */
 Layout tiled_layout(Library *library, Shape shape);
 /* With its padding. Not for PLAIN. */
 size_t layout_bytes(const Library *library, Layout layout);
 /* Whether it holds bf16. Not for PLAIN, which never does. */
-bool layout_is_narrow(const Library *library, Layout layout);
+bool layout_is_bf16(const Library *library, Layout layout);
 /* False if the two split the tensor into different groups; a reorder must then go by way of PLAIN. */
 bool layouts_meet(const Library *library, Layout a, Layout b);
 

@@ -41,7 +41,7 @@ typedef struct {
 /* Tasks are [rows, heads, panels of queries]; for the gradient, [rows, heads]. */
 typedef struct {
     Sequence q, k, v, y, dq, dk, dv, dy;
-    float *normalisers; /* [rows, heads, queries]; may be absent forward */
+    float *logsumexp; /* [rows, heads, queries]; may be absent forward */
     int64_t heads, queries, keys, depth, padded_depth;
     bool is_causal;
     float *scratch; /* for each thread, ATTENTION_PANELS of padded_depth rows and two of KEY_BLOCK */

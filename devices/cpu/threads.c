@@ -62,7 +62,7 @@ void team_start(Team *team, Arena *arena, const DeviceOptions *options)
     }
 }
 
-static void run_part(const Stage *stage, int part)
+static void run_part(const ParallelLoop *stage, int part)
 {
     int64_t grains = divide_up(stage->count, stage->grain);
     int64_t begin = grains * part / stage->threads * stage->grain;
@@ -70,7 +70,7 @@ static void run_part(const Stage *stage, int part)
     stage->loop(stage->job, (Tasks){min_i64(begin, stage->count), min_i64(end, stage->count), part});
 }
 
-void team_run(const Team *team, const Stage *stage)
+void team_run(const Team *team, const ParallelLoop *stage)
 {
     if (stage->threads == 1) {
         stage->loop(stage->job, (Tasks){0, stage->count, 0});

@@ -18,7 +18,7 @@ typedef struct {
     int64_t count;
     int64_t grain; /* a thread's part starts at a multiple of this */
     int threads;   /* 1, or the whole team: libgomp ends the threads that a smaller region leaves out */
-} Stage;
+} ParallelLoop;
 
 typedef struct {
     int threads;
@@ -29,4 +29,4 @@ typedef struct {
 void team_start(Team *team, Arena *arena, const DeviceOptions *options);
 
 /* From the leader only. Returns when every task is done. */
-void team_run(const Team *team, const Stage *stage);
+void team_run(const Team *team, const ParallelLoop *stage);

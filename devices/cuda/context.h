@@ -12,18 +12,18 @@
 typedef struct {
     void *bytes;
     CUevent used;
-} Stage;
+} StagingBuffer;
 
 struct DfrunDevice {
     CUdevice id;
     CUcontext context; /* the primary one, which cuBLASLt and cuDNN use too */
     CUstream compute, copies;
     CUmodule module;
-    CUfunction kernels[KERNEL_COUNT], tiled_product;
+    CUfunction kernels[KERNEL_COUNT], tiled_gemm;
     bool allows_tf32;
 
     pthread_mutex_t copy_lock; /* `prepare` writes constants while other threads transfer */
-    Stage stages[2];
+    StagingBuffer staging[2];
     uint64_t greeted_peers; /* a bit for each GPU for which direct access has been tried */
 
     struct Blas *blas; /* NULL without cuBLASLt */

@@ -47,9 +47,10 @@ typedef struct {
     cudnnBackendAttributeType_t type;
     int64_t count;
     const void *values;
-} Setting;
+} DnnAttribute;
 
-#define SETTING(name, type, count, values) ((Setting){CUDNN_ATTR_##name, CUDNN_TYPE_##type, count, values})
+#define SETTING(name, type, count, values)                                                                   \
+    ((DnnAttribute){CUDNN_ATTR_##name, CUDNN_TYPE_##type, count, values})
 
 static const int64_t tensor_ids[] = {[DNN_X] = 'x', [DNN_WEIGHT] = 'w', [DNN_Y] = 'y'};
 
@@ -111,15 +112,16 @@ static Descriptor blank(DnnPlan *plan, cudnnBackendDescriptorType_t type)
     return owned->descriptor;
 }
 
-static cudnnStatus_t finalize(Descriptor descriptor, const Setting *settings, int count)
+static cudnnStatus_t finalize(Descriptor descriptor, const DnnAttribute *settings, int count)
 {
     cudnnStatus_t status = CUDNN_STATUS_SUCCESS;
-    for (const Setting *own = settings; own < settings + count && status == CUDNN_STATUS_SUCCESS; own++)
+    for (const DnnAttribute *own = settings; own < settings + count && status == CUDNN_STATUS_SUCCESS; own++)
         status = dnn.cudnnBackendSetAttribute(descriptor, own->name, own->type, own->count, own->values);
     return status == CUDNN_STATUS_SUCCESS ? dnn.cudnnBackendFinalize(descriptor) : status;
 }
 
-static Descriptor make(DnnPlan *plan, cudnnBackendDescriptorType_t type, const Setting *settings, int count)
+static Descriptor make(DnnPlan *plan, cudnnBackendDescriptorType_t type, const DnnAttribute *settings,
+                       int count)
 {
     Descriptor descriptor = blank(plan, type);
     return descriptor && finalize(descriptor, settings, count) == CUDNN_STATUS_SUCCESS ? descriptor : NULL;
@@ -139,7 +141,7 @@ static Descriptor describe_tensor(DnnPlan *plan, int which)
 {
     const int64_t *dims = plan->problem.dims[which];
     const int64_t strides[] = {dims[1] * dims[2] * dims[3], dims[2] * dims[3], dims[3], 1};
-    const Setting settings[] = {
+    const DnnAttribute settings[] = {
         SETTING(TENSOR_DATA_TYPE, DATA_TYPE, 1, &(cudnnDataType_t){CUDNN_DATA_FLOAT}),
         SETTING(TENSOR_DIMENSIONS, INT64, 4, dims),
         SETTING(TENSOR_STRIDES, INT64, 4, strides),
@@ -151,7 +153,7 @@ static Descriptor describe_tensor(DnnPlan *plan, int which)
 
 static Descriptor describe_window(DnnPlan *plan)
 {
-    const Setting settings[] = {
+    const DnnAttribute settings[] = {
         SETTING(CONVOLUTION_COMP_TYPE, DATA_TYPE, 1, &(cudnnDataType_t){CUDNN_DATA_FLOAT}),
         SETTING(CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, 1, &(int){CUDNN_CROSS_CORRELATION}),
         SETTING(CONVOLUTION_SPATIAL_DIMS, INT64, 1, &(int64_t){2}),
@@ -181,13 +183,13 @@ static Descriptor describe_operation(DnnPlan *plan)
     };
     const struct Form *form = &forms[plan->problem.direction];
     Descriptor parts[4];
-    Setting settings[6] = {[4] = {form->alpha, CUDNN_TYPE_FLOAT, 1, &(float){1}},
-                           [5] = {form->beta, CUDNN_TYPE_FLOAT, 1, &(float){0}}};
+    DnnAttribute settings[6] = {[4] = {form->alpha, CUDNN_TYPE_FLOAT, 1, &(float){1}},
+                                [5] = {form->beta, CUDNN_TYPE_FLOAT, 1, &(float){0}}};
     for (int k = 0; k < 4; k++) {
         parts[k] = k <= DNN_Y ? describe_tensor(plan, k) : describe_window(plan);
         if (!parts[k])
             return NULL;
-        settings[k] = (Setting){form->parts[k], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &parts[k]};
+        settings[k] = (DnnAttribute){form->parts[k], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &parts[k]};
     }
     return make(plan, form->type, settings, COUNT_OF(settings));
 }
@@ -198,7 +200,7 @@ static Descriptor describe_operation(DnnPlan *plan)
 static Descriptor describe_graph(const DfrunDevice *device, DnnPlan *plan)
 {
     Descriptor operation = describe_operation(plan);
-    const Setting settings[] = {
+    const DnnAttribute settings[] = {
         SETTING(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, 1, &operation),
         SETTING(OPERATIONGRAPH_HANDLE, HANDLE, 1, &device->dnn->handle),
     };
@@ -250,7 +252,7 @@ static int64_t workspace_limit(const DnnProblem *problem)
 /* Only finalizing a plan shows whether its engine supports the problem. */
 static Descriptor try_engine(const DfrunDevice *device, DnnPlan *plan, Descriptor configuration)
 {
-    const Setting settings[] = {
+    const DnnAttribute settings[] = {
         SETTING(EXECUTION_PLAN_HANDLE, HANDLE, 1, &device->dnn->handle),
         SETTING(EXECUTION_PLAN_ENGINE_CONFIG, BACKEND_DESCRIPTOR, 1, &configuration),
     };
@@ -266,7 +268,7 @@ static Descriptor try_engine(const DfrunDevice *device, DnnPlan *plan, Descripto
 static Descriptor choose_engine(const DfrunDevice *device, DnnPlan *plan, Descriptor graph,
                                 cudnnBackendHeurMode_t mode)
 {
-    const Setting settings[] = {
+    const DnnAttribute settings[] = {
         SETTING(ENGINEHEUR_OPERATION_GRAPH, BACKEND_DESCRIPTOR, 1, &graph),
         SETTING(ENGINEHEUR_MODE, HEUR_MODE, 1, &mode),
     };
@@ -313,12 +315,13 @@ int64_t dnn_workspace_bytes(const DnnPlan *plan)
     return plan->workspace_bytes;
 }
 
-/* A DnnBinding is a variant pack. */
-static cudnnStatus_t bind_addresses(const CUdeviceptr tensors[3], CUdeviceptr workspace, DnnBinding **binding)
+/* A DnnVariantPack is a variant pack. */
+static cudnnStatus_t bind_addresses(const CUdeviceptr tensors[3], CUdeviceptr workspace,
+                                    DnnVariantPack **binding)
 {
     void *pointers[] = {as_pointer(tensors[DNN_X]), as_pointer(tensors[DNN_WEIGHT]),
                         as_pointer(tensors[DNN_Y])};
-    const Setting settings[] = {
+    const DnnAttribute settings[] = {
         SETTING(VARIANT_PACK_DATA_POINTERS, VOID_PTR, 3, pointers),
         SETTING(VARIANT_PACK_UNIQUE_IDS, INT64, 3, tensor_ids),
         SETTING(VARIANT_PACK_WORKSPACE, VOID_PTR, 1, &(void *){as_pointer(workspace)}),
@@ -327,12 +330,12 @@ static cudnnStatus_t bind_addresses(const CUdeviceptr tensors[3], CUdeviceptr wo
     cudnnStatus_t status = dnn.cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack);
     if (status != CUDNN_STATUS_SUCCESS)
         return status;
-    *binding = (DnnBinding *)pack;
+    *binding = (DnnVariantPack *)pack;
     return finalize(pack, settings, COUNT_OF(settings));
 }
 
 bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
-                 CUdeviceptr workspace, DnnBinding **binding, DfrunError *error)
+                 CUdeviceptr workspace, DnnVariantPack **binding, DfrunError *error)
 {
     cudnnStatus_t status = *binding ? CUDNN_STATUS_SUCCESS : bind_addresses(tensors, workspace, binding);
     if (status == CUDNN_STATUS_SUCCESS)
@@ -342,7 +345,7 @@ bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr ten
                     dnn.cudnnGetErrorString(status));
 }
 
-void dnn_unbind(DnnBinding *binding)
+void dnn_unbind(DnnVariantPack *binding)
 {
     if (binding)
         dnn.cudnnBackendDestroyDescriptor((Descriptor)binding);

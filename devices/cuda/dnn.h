@@ -17,7 +17,7 @@ typedef struct {
 } DnnProblem;
 
 typedef struct DnnPlan DnnPlan;
-typedef struct DnnBinding DnnBinding;
+typedef struct DnnVariantPack DnnVariantPack;
 
 /* NULL if cuDNN has no deterministic engine for it, or fails. The device keeps its plans until it closes. */
 const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem);
@@ -25,8 +25,8 @@ int64_t dnn_workspace_bytes(const DnnPlan *plan);
 
 /* Only queues the work. `*binding` is NULL the first time; it keeps the addresses, which may not change. */
 bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
-                 CUdeviceptr workspace, DnnBinding **binding, DfrunError *error);
+                 CUdeviceptr workspace, DnnVariantPack **binding, DfrunError *error);
 /* `binding` may be NULL. */
-void dnn_unbind(DnnBinding *binding);
+void dnn_unbind(DnnVariantPack *binding);
 
 void dnn_close(DfrunDevice *device);

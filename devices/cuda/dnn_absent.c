@@ -14,13 +14,13 @@ int64_t dnn_workspace_bytes(const DnnPlan *plan)
 }
 
 bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
-                 CUdeviceptr workspace, DnnBinding **binding, DfrunError *error)
+                 CUdeviceptr workspace, DnnVariantPack **binding, DfrunError *error)
 {
     (void)device, (void)plan, (void)tensors, (void)workspace, (void)binding;
     return gpu_fail(error, "the plugin was built without cuDNN");
 }
 
-void dnn_unbind(DnnBinding *binding)
+void dnn_unbind(DnnVariantPack *binding)
 {
     (void)binding;
 }

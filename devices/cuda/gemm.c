@@ -11,7 +11,7 @@
 /* The choice of algorithm depends on the workspace's size, so that is the same on every GPU. */
 enum { WORKSPACE_BYTES = 32 << 20 };
 
-const char driver_product_method[] = "cublaslt";
+const char driver_gemm_method[] = "cublaslt";
 
 /* clang-format off */
 #define BLAS_FUNCTIONS(X) \
@@ -41,7 +41,7 @@ typedef struct {
     cublasLtMatmulPreference_t preference;
     cublasLtMatmulAlgo_t algorithm;
     bool has_algorithm;
-} Choice;
+} GemmAlgorithm;
 
 static bool check(cublasStatus_t status, const char *call, DfrunError *error)
 {
@@ -97,20 +97,20 @@ static bool describe_matrix(cublasLtMatrixLayout_t *layout, Storage storage, int
                batch > 1 ? storage.stride : 0);
 }
 
-static bool describe_product(Choice *choice, const Product *product, bool allows_tf32, DfrunError *error)
+static bool describe_gemm(GemmAlgorithm *choice, const Gemm *gemm, bool allows_tf32, DfrunError *error)
 {
-    int64_t rows = product->rows, columns = product->columns, depth = product->depth, batch = product->batch;
-    cublasComputeType_t arithmetic = product->allows_bf16 ? CUBLAS_COMPUTE_32F_FAST_16BF
-                                     : allows_tf32        ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                          : CUBLAS_COMPUTE_32F;
+    int64_t rows = gemm->rows, columns = gemm->columns, depth = gemm->depth, batch = gemm->batch;
+    cublasComputeType_t arithmetic = gemm->allows_bf16 ? CUBLAS_COMPUTE_32F_FAST_16BF
+                                     : allows_tf32     ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                       : CUBLAS_COMPUTE_32F;
     return BLAS_CALL(error, cublasLtMatmulDescCreate, &choice->operation, arithmetic, CUDA_R_32F) &&
            SET(error, MatmulDesc, choice->operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t,
-               product->b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
+               gemm->b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
            SET(error, MatmulDesc, choice->operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,
-               product->a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
-           describe_matrix(&choice->layouts[A], product->a, rows, depth, batch, error) &&
-           describe_matrix(&choice->layouts[B], product->b, depth, columns, batch, error) &&
-           describe_matrix(&choice->layouts[C], product->c, rows, columns, batch, error);
+               gemm->a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
+           describe_matrix(&choice->layouts[A], gemm->a, rows, depth, batch, error) &&
+           describe_matrix(&choice->layouts[B], gemm->b, depth, columns, batch, error) &&
+           describe_matrix(&choice->layouts[C], gemm->c, rows, columns, batch, error);
 }
 
 /* That of every line of every matrix. The cap keeps the choice the same wherever a whole tensor lies. */
@@ -122,17 +122,17 @@ static uint32_t alignment_of(DfrunRegion region, Storage storage, int64_t batch)
 }
 
 /* A split sum may only be put together from the workspace, by a second kernel, in a fixed order. */
-static bool state_preference(Choice *choice, const Product *product, const DfrunRegion operands[3],
+static bool state_preference(GemmAlgorithm *choice, const Gemm *gemm, const DfrunRegion operands[3],
                              DfrunError *error)
 {
-    uint32_t of_c = alignment_of(operands[C], product->c, product->batch);
+    uint32_t of_c = alignment_of(operands[C], gemm->c, gemm->batch);
     const struct {
         cublasLtMatmulPreferenceAttributes_t attribute;
         uint32_t value;
     } limits[] = {
         {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(operands[B], product->b, product->batch)},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(operands[A], product->a, product->batch)},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(operands[B], gemm->b, gemm->batch)},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(operands[A], gemm->a, gemm->batch)},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, of_c},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, of_c},
     };
@@ -145,15 +145,15 @@ static bool state_preference(Choice *choice, const Product *product, const Dfrun
 }
 
 /* By the library's heuristic, and never by timing, so that every run chooses alike. */
-static bool choose(DfrunDevice *device, Product *product, const DfrunRegion operands[3], DfrunError *error)
+static bool choose(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error)
 {
-    Choice *choice = product->cache = calloc(1, sizeof *choice);
+    GemmAlgorithm *choice = gemm->cache = calloc(1, sizeof *choice);
     if (!choice)
         return gpu_fail(error, "out of host memory");
-    if ((product->rows | product->columns | product->depth | product->batch) > INT32_MAX)
+    if ((gemm->rows | gemm->columns | gemm->depth | gemm->batch) > INT32_MAX)
         return true;
-    if (!describe_product(choice, product, device->allows_tf32, error) ||
-        !state_preference(choice, product, operands, error))
+    if (!describe_gemm(choice, gemm, device->allows_tf32, error) ||
+        !state_preference(choice, gemm, operands, error))
         return false;
     cublasLtMatmulHeuristicResult_t best = {0};
     int count = 0;
@@ -171,34 +171,34 @@ static Factor factor_of(Storage storage, int64_t lines, bool stores_lines_as_row
                     stores_lines_as_rows ? 1 : storage.pitch};
 }
 
-static bool multiply_by_tiles(DfrunDevice *device, const Product *product, const DfrunRegion operands[3],
+static bool multiply_by_tiles(DfrunDevice *device, const Gemm *gemm, const DfrunRegion operands[3],
                               DfrunError *error)
 {
-    TileJob job = {factor_of(product->a, product->rows, !product->a.is_transposed),
-                   factor_of(product->b, product->columns, product->b.is_transposed),
-                   product->depth,
-                   product->batch * divide_up(product->rows, TILE) * divide_up(product->columns, TILE),
-                   product->c.pitch,
-                   product->c.stride,
-                   product->accumulates,
-                   product->factor};
+    TileJob job = {factor_of(gemm->a, gemm->rows, !gemm->a.is_transposed),
+                   factor_of(gemm->b, gemm->columns, gemm->b.is_transposed),
+                   gemm->depth,
+                   gemm->batch * divide_up(gemm->rows, TILE) * divide_up(gemm->columns, TILE),
+                   gemm->c.pitch,
+                   gemm->c.stride,
+                   gemm->accumulates,
+                   gemm->factor};
     Launch launch = {.groups = min_i64(job.tiles, INT32_MAX),
                      .job = &job,
                      .job_size = sizeof job,
                      .operands = {operands[A], operands[B], operands[C]}};
-    return kernels_launch(device, device->tiled_product, "kernel_tiled_product", &launch, error);
+    return kernels_launch(device, device->tiled_gemm, "kernel_tiled_gemm", &launch, error);
 }
 
-bool driver_multiply(DfrunDevice *device, Product *product, const DfrunRegion operands[3], DfrunError *error)
+bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error)
 {
-    if (device->blas && !product->cache && !choose(device, product, operands, error))
+    if (device->blas && !gemm->cache && !choose(device, gemm, operands, error))
         return false;
-    Choice *choice = product->cache;
+    GemmAlgorithm *choice = gemm->cache;
     if (device->blas && choice->has_algorithm) {
-        float kept = product->accumulates ? 1 : 0;
+        float kept = gemm->accumulates ? 1 : 0;
         void *c = as_pointer(address_of(operands[C]));
         cublasStatus_t status = blas.cublasLtMatmul(
-            device->blas->handle, choice->operation, &product->factor, as_pointer(address_of(operands[B])),
+            device->blas->handle, choice->operation, &gemm->factor, as_pointer(address_of(operands[B])),
             choice->layouts[B], as_pointer(address_of(operands[A])), choice->layouts[A], &kept, c,
             choice->layouts[C], c, choice->layouts[C], &choice->algorithm,
             as_pointer(device->blas->workspace), WORKSPACE_BYTES, device->compute);
@@ -206,13 +206,13 @@ bool driver_multiply(DfrunDevice *device, Product *product, const DfrunRegion op
             return check(status, "cublasLtMatmul", error);
         choice->has_algorithm = false;
     }
-    return multiply_by_tiles(device, product, operands, error);
+    return multiply_by_tiles(device, gemm, operands, error);
 }
 
-void driver_forget_product(DfrunDevice *device, Product *product)
+void driver_forget_gemm(DfrunDevice *device, Gemm *gemm)
 {
     (void)device;
-    Choice *choice = product->cache;
+    GemmAlgorithm *choice = gemm->cache;
     if (!choice)
         return;
     if (choice->operation)

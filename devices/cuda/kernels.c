@@ -11,8 +11,7 @@ bool kernels_open(DfrunDevice *device, DfrunError *error)
     for (int k = 0; k < KERNEL_COUNT; k++)
         if (!CUDA_CALL(error, cuModuleGetFunction, &device->kernels[k], device->module, kernel_names[k]))
             return false;
-    return CUDA_CALL(error, cuModuleGetFunction, &device->tiled_product, device->module,
-                     "kernel_tiled_product");
+    return CUDA_CALL(error, cuModuleGetFunction, &device->tiled_gemm, device->module, "kernel_tiled_gemm");
 }
 
 /* The driver copies the arguments before it returns. */

@@ -8,7 +8,7 @@ enum { STAGE_BYTES = 2 << 20 };
 
 bool staging_open(DfrunDevice *device, DfrunError *error)
 {
-    for (Stage *stage = device->stages; stage < device->stages + 2; stage++)
+    for (StagingBuffer *stage = device->staging; stage < device->staging + 2; stage++)
         if (!CUDA_CALL(error, cuMemHostAlloc, &stage->bytes, STAGE_BYTES, 0) ||
             !CUDA_CALL(error, cuEventCreate, &stage->used, CU_EVENT_DISABLE_TIMING))
             return false;
@@ -17,7 +17,7 @@ bool staging_open(DfrunDevice *device, DfrunError *error)
 
 void staging_close(DfrunDevice *device)
 {
-    for (Stage *stage = device->stages; stage < device->stages + 2; stage++) {
+    for (StagingBuffer *stage = device->staging; stage < device->staging + 2; stage++) {
         if (stage->bytes)
             cuda.cuMemFreeHost(stage->bytes);
         if (stage->used)
@@ -60,9 +60,9 @@ static bool end_transfer(DfrunDevice *device, bool ok, DfrunError *error)
     return ok;
 }
 
-static const Stage *stage_at(const DfrunDevice *device, size_t start)
+static const StagingBuffer *stage_at(const DfrunDevice *device, size_t start)
 {
-    return &device->stages[start / STAGE_BYTES % 2];
+    return &device->staging[start / STAGE_BYTES % 2];
 }
 
 static size_t piece_at(size_t start, size_t bytes)
@@ -71,7 +71,7 @@ static size_t piece_at(size_t start, size_t bytes)
 }
 
 /* Waiting for an event that was never recorded returns at once. */
-static bool write_piece(DfrunDevice *device, const Stage *stage, CUdeviceptr to, const char *from,
+static bool write_piece(DfrunDevice *device, const StagingBuffer *stage, CUdeviceptr to, const char *from,
                         size_t bytes, DfrunError *error)
 {
     if (!CUDA_CALL(error, cuEventSynchronize, stage->used))
@@ -94,7 +94,7 @@ bool memory_write(DfrunDevice *device, DfrunRegion to, const void *from, size_t 
 static bool request_piece(DfrunDevice *device, DfrunRegion from, size_t start, size_t bytes,
                           DfrunError *error)
 {
-    const Stage *stage = stage_at(device, start);
+    const StagingBuffer *stage = stage_at(device, start);
     return start >= bytes || (CUDA_CALL(error, cuMemcpyDtoHAsync, stage->bytes, address_of(from) + start,
                                         piece_at(start, bytes), device->copies) &&
                               CUDA_CALL(error, cuEventRecord, stage->used, device->copies));
@@ -104,7 +104,7 @@ bool memory_read(DfrunDevice *device, void *to, DfrunRegion from, size_t bytes, 
 {
     bool ok = begin_transfer(device, error) && request_piece(device, from, 0, bytes, error);
     for (size_t start = 0; ok && start < bytes; start += STAGE_BYTES) {
-        const Stage *stage = stage_at(device, start);
+        const StagingBuffer *stage = stage_at(device, start);
         ok = request_piece(device, from, start + STAGE_BYTES, bytes, error) &&
              CUDA_CALL(error, cuEventSynchronize, stage->used);
         if (ok)

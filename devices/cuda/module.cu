@@ -33,7 +33,7 @@ HELPER void add_slab(float sums[SHARE][SHARE], Slab a, Slab b)
         }
 }
 
-KERNEL(tiled_product, TileJob)
+KERNEL(tiled_gemm, TileJob)
 {
     SHARED Slab a, b;
     for (int64_t tile = GROUP; tile < job.tiles; tile += GROUPS) {

@@ -16,11 +16,11 @@ static const struct {
 };
 
 typedef struct {
-    void *recipe; /* the whole op, or what follows cuDNN's part */
+    void *lowering; /* the whole op, or what follows cuDNN's part */
     /* The rest is for cuDNN. Addresses are known only at the launch, so there is a plan for either case. */
     const int *places;
     const DnnPlan *aligned, *unaligned;
-    DnnBinding *binding;
+    DnnVariantPack *binding;
 } Code;
 
 static DnnProblem problem_of(const DfrunNode *node, int direction, int alignment)
@@ -58,20 +58,21 @@ static bool find_plans(DfrunDevice *device, const DfrunNode *node, Code *code)
 static bool prepare_remainder(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, Code *code,
                               DfrunError *error)
 {
-    Recipe *recipe = code->recipe = malloc(sizeof *recipe);
-    if (!recipe)
+    Lowering *lowering = code->lowering = malloc(sizeof *lowering);
+    if (!lowering)
         return gpu_fail(error, "out of host memory");
-    *recipe = (Recipe){device, node, kernel, .error = error};
-    new_scratch(recipe, max_i64(dnn_workspace_bytes(code->aligned), dnn_workspace_bytes(code->unaligned)) +
-                            DNN_WORKSPACE_ALIGNMENT);
+    *lowering = (Lowering){device, node, kernel, .error = error};
+    new_scratch(lowering, max_i64(dnn_workspace_bytes(code->aligned), dnn_workspace_bytes(code->unaligned)) +
+                              DNN_WORKSPACE_ALIGNMENT);
     bool is_forward = code->places[DNN_Y] == RESULT;
     const DfrunTensor *y = is_forward ? node->outputs : node->inputs;
     if (is_forward)
-        add_bias(recipe, output(recipe, 0), input(recipe, 2), y->dims[0], y->dims[1], span(y, 2, 4));
+        add_bias(lowering, output(lowering, 0), input(lowering, 2), y->dims[0], y->dims[1], span(y, 2, 4));
     else
-        add_sum(recipe, output(recipe, 1), input(recipe, 0), y->dims[0], y->dims[1], span(y, 2, 4), false);
+        add_sum(lowering, output(lowering, 1), input(lowering, 0), y->dims[0], y->dims[1], span(y, 2, 4),
+                false);
     kernel->method = "cudnn";
-    return !recipe->has_failed;
+    return !lowering->has_failed;
 }
 
 static bool prepare_shared(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, Code *code,
@@ -79,8 +80,8 @@ static bool prepare_shared(DfrunDevice *device, const DfrunNode *node, DfrunKern
 {
     if (!gpu_prepare(device, node, kernel, error))
         return false;
-    code->recipe = kernel->code;
-    if (kernel->method == driver_product_method && !device->blas)
+    code->lowering = kernel->code;
+    if (kernel->method == driver_gemm_method && !device->blas)
         kernel->method = "tiled";
     return true;
 }
@@ -93,7 +94,7 @@ bool op_prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel,
     bool ok = cuda_enter(device, error) &&
               (find_plans(device, node, code) ? prepare_remainder(device, node, kernel, code, error)
                                               : prepare_shared(device, node, kernel, code, error));
-    kernel->code = ok && code->recipe ? code : NULL;
+    kernel->code = ok && code->lowering ? code : NULL;
     if (!kernel->code)
         op_discard(device, code);
     return ok;
@@ -118,7 +119,7 @@ bool op_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, D
 {
     Code *own = code;
     return cuda_enter(device, error) && (!own->places || launch_convolution(device, own, operands, error)) &&
-           gpu_launch(device, own->recipe, operands, error);
+           gpu_launch(device, own->lowering, operands, error);
 }
 
 void op_discard(DfrunDevice *device, void *code)
@@ -126,7 +127,7 @@ void op_discard(DfrunDevice *device, void *code)
     Code *own = code;
     cuda_enter(device, UNHEARD);
     dnn_unbind(own->binding);
-    if (own->recipe)
-        gpu_discard(device, own->recipe);
+    if (own->lowering)
+        gpu_discard(device, own->lowering);
     free(own);
 }

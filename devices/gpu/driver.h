@@ -36,15 +36,15 @@ typedef struct {
     bool accumulates;
     bool allows_bf16; /* to round a and b to */
     void *cache;      /* the driver's own; starts as NULL */
-} Product;
+} Gemm;
 
 /* Each driver defines these. The first two only queue the work. */
 bool driver_launch(DfrunDevice *device, const Launch *launch, DfrunError *error);
 /* `operands` are a, b and c, and are the same at every call for one product. */
-bool driver_multiply(DfrunDevice *device, Product *product, const DfrunRegion operands[3], DfrunError *error);
-void driver_forget_product(DfrunDevice *device, Product *product);
-/* For profiles: the library behind driver_multiply. */
-extern const char driver_product_method[];
+bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error);
+void driver_forget_gemm(DfrunDevice *device, Gemm *gemm);
+/* For profiles: the library behind driver_gemm. */
+extern const char driver_gemm_method[];
 
 /* The shared `prepare`, `launch` and `discard`, for every op. */
 bool gpu_prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, DfrunError *error);

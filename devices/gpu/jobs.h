@@ -96,12 +96,12 @@ typedef struct {
     double eps;
 } LineNormJob;
 
-/* Scores [matrices, queries, keys] of the queries from `first_query` on. A matrix's normalisers, y and dy
+/* Scores [matrices, queries, keys] of the queries from `first_query` on. A matrix's logsumexp, y and dy
  * lie the given strides after the previous one's. */
 typedef struct {
     Lines lines;
     int64_t queries, first_query, is_causal;
-    int64_t normaliser_stride, y_stride, y_pitch, depth;
+    int64_t logsumexp_stride, y_stride, y_pitch, depth;
 } ScoreJob;
 
 typedef struct {
@@ -142,8 +142,8 @@ typedef struct {
     X(accuracy, ClassJob)             /* terms F64[lines, 2], x, target, [valid_rows] */ \
     X(line_norm, LineNormJob)         /* y, x, weight, [bias] */ \
     X(line_norm_grad, LineNormJob)    /* dx, x, weight, dy, dy · x̂ */ \
-    X(scores_softmax, ScoreJob)       /* scores (changed to probabilities), [normalisers] */ \
-    X(scores_grad, ScoreJob)          /* scores (likewise), normalisers, their gradients (changed), y, dy */ \
+    X(scores_softmax, ScoreJob)       /* scores (changed to probabilities), [logsumexp] */ \
+    X(scores_grad, ScoreJob)          /* scores (likewise), logsumexp, their gradients (changed), y, dy */ \
     X(embedding, LookupJob)           /* y, ids, table */ \
     X(embedding_grad, LookupJob)      /* table (zeroed before), ids, dy; a group for each id */ \
     X(unfold, WindowJob)              /* columns[planes, size, out], x */ \

@@ -4,18 +4,18 @@
 #include "base/common.h"
 #include "devices/gpu/driver.h"
 
-typedef enum { FROM_NOWHERE, FROM_INPUT, FROM_OUTPUT, FROM_SCRATCH, FROM_CONSTANTS } Origin;
+typedef enum { FROM_NOWHERE, FROM_INPUT, FROM_OUTPUT, FROM_SCRATCH, FROM_CONSTANTS } BufferSource;
 
-/* A zeroed Operand is absent. */
+/* A zeroed BufferRef is absent. */
 typedef struct {
-    Origin origin;
+    BufferSource origin;
     int index;
     int64_t offset; /* in bytes */
-} Operand;
+} BufferRef;
 
-#define ABSENT ((Operand){FROM_NOWHERE, 0, 0})
+#define ABSENT ((BufferRef){FROM_NOWHERE, 0, 0})
 
-typedef struct Step Step;
+typedef struct GpuCall GpuCall;
 
 typedef struct {
     DfrunDevice *device;
@@ -23,30 +23,30 @@ typedef struct {
     DfrunKernel *kernel;
     DfrunError *error;
     bool has_failed;
-    Step *first, *last;
+    GpuCall *first, *last;
     DfrunMemory *constants;
-} Recipe;
+} Lowering;
 
 /* Both are absent if the node has no such operand. */
-Operand input(const Recipe *recipe, int index);
-Operand output(const Recipe *recipe, int index);
-Operand new_scratch(Recipe *recipe, int64_t bytes);
+BufferRef input(const Lowering *lowering, int index);
+BufferRef output(const Lowering *lowering, int index);
+BufferRef new_scratch(Lowering *lowering, int64_t bytes);
 /* An attribute's numbers as floats on the device; absent if it has none. Once for a recipe. */
-Operand constants(Recipe *recipe, const char *attribute);
+BufferRef constants(Lowering *lowering, const char *attribute);
 /* `floats` further on. */
-Operand shifted(Operand operand, int64_t floats);
+BufferRef shifted(BufferRef operand, int64_t floats);
 
-bool is_op(const Recipe *recipe, const char *name);
-double number(const Recipe *recipe, const char *attribute);
-int64_t whole(const Recipe *recipe, const char *attribute, int index);
+bool is_op(const Lowering *lowering, const char *name);
+double number(const Lowering *lowering, const char *attribute);
+int64_t whole(const Lowering *lowering, const char *attribute, int index);
 /* The product of dimensions begin … end-1. */
 int64_t span(const DfrunTensor *tensor, int begin, int end);
 
-void add_launch(Recipe *recipe, KernelId kernel, int64_t groups, const void *job, size_t job_size,
-                const Operand operands[MAX_OPERANDS]);
-#define LAUNCH(recipe, kernel, groups, job, ...)                                                             \
-    add_launch(recipe, KERNEL_##kernel, groups, &(job), sizeof(job), (Operand[MAX_OPERANDS]){__VA_ARGS__})
-void add_product(Recipe *recipe, Product product, Operand a, Operand b, Operand c);
+void add_launch(Lowering *lowering, KernelId kernel, int64_t groups, const void *job, size_t job_size,
+                const BufferRef operands[MAX_OPERANDS]);
+#define LAUNCH(lowering, kernel, groups, job, ...)                                                           \
+    add_launch(lowering, KERNEL_##kernel, groups, &(job), sizeof(job), (BufferRef[MAX_OPERANDS]){__VA_ARGS__})
+void add_gemm(Lowering *lowering, Gemm gemm, BufferRef a, BufferRef b, BufferRef c);
 
 /* For a kernel whose threads stride over `count` elements. */
 int64_t groups_for(int64_t count);
@@ -54,22 +54,23 @@ int64_t groups_for(int64_t count);
 int64_t power_of_two_for(int64_t count, int64_t most);
 
 /* Each op's recipe is written by one of these. */
-typedef void Cook(Recipe *recipe);
+typedef void LowerOp(Lowering *lowering);
 
 /* elementwise.c */
-Cook cook_map, cook_dropout, cook_update;
-void add_zeroing(Recipe *recipe, Operand out, int64_t count);
+LowerOp lower_map, lower_dropout, lower_update;
+void add_zeroing(Lowering *lowering, BufferRef out, int64_t count);
 /* Adds up terms F64[count, width] into the first output. */
-void add_total(Recipe *recipe, Operand terms, int64_t count, int64_t width);
+void add_total(Lowering *lowering, BufferRef terms, int64_t count, int64_t width);
 
 /* strided.c */
-Cook cook_arithmetic, cook_accumulate, cook_broadcast, cook_reduction, cook_global_pool,
-    cook_global_pool_grad;
-Cook cook_assign, cook_concat, cook_slice, cook_transpose, cook_positions, cook_positions_grad;
+LowerOp lower_arithmetic, lower_accumulate, lower_broadcast, lower_reduction, lower_global_pool,
+    lower_global_pool_grad;
+LowerOp lower_assign, lower_concat, lower_slice, lower_transpose, lower_positions, lower_positions_grad;
 /* out[outer, length, inner] += bias[length] */
-void add_bias(Recipe *recipe, Operand out, Operand bias, int64_t outer, int64_t length, int64_t inner);
+void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, int64_t length,
+              int64_t inner);
 /* out[length] = the sum of x[outer, length, inner], or out plus that. */
-void add_sum(Recipe *recipe, Operand out, Operand x, int64_t outer, int64_t length, int64_t inner,
+void add_sum(Lowering *lowering, BufferRef out, BufferRef x, int64_t outer, int64_t length, int64_t inner,
              bool accumulates);
 /* A walk over a tensor's dimensions that stands still. */
 Walk walk_over(const DfrunTensor *tensor);
@@ -79,11 +80,12 @@ void walk_through(Walk *walk, int which, const DfrunTensor *tensor, int64_t unit
 Walk simplified(Walk walk);
 
 /* lines.c */
-Cook cook_softmax, cook_classes, cook_class_count, cook_line_norm, cook_line_norm_grad, cook_embedding;
+LowerOp lower_softmax, lower_classes, lower_class_count, lower_line_norm, lower_line_norm_grad,
+    lower_embedding;
 Lines lines_of(int64_t count, int64_t length, int64_t inner);
 int64_t groups_for_lines(Lines lines);
 
 /* gemm.c, attention.c, windows.c, batch_norm.c */
-Cook cook_linear, cook_linear_grad_input, cook_linear_grad_weight, cook_matmul, cook_attention;
-Cook cook_convolution, cook_pool;
-Cook cook_norm_sums, cook_norm, cook_norm_track;
+LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul, lower_attention;
+LowerOp lower_convolution, lower_pool;
+LowerOp lower_norm_sums, lower_norm, lower_norm_track;

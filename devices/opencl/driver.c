@@ -9,7 +9,7 @@
 
 enum { MOST_PLATFORMS = 16, MOST_DEVICES = 64 };
 
-const char driver_product_method[] = "clblast";
+const char driver_gemm_method[] = "clblast";
 
 bool opencl_check(cl_int status, const char *call, DfrunError *error)
 {
@@ -185,39 +185,39 @@ static CLBlastTranspose transposition(Storage storage)
 }
 
 /* CLBlast passes offsets and strides to its kernels as ints. */
-static bool is_within_reach(const Product *product, const DfrunRegion operands[3])
+static bool is_within_reach(const Gemm *gemm, const DfrunRegion operands[3])
 {
-    const Storage storages[] = {product->a, product->b, product->c};
-    const int64_t lines[] = {product->a.is_transposed ? product->depth : product->rows,
-                             product->b.is_transposed ? product->columns : product->depth, product->rows};
+    const Storage storages[] = {gemm->a, gemm->b, gemm->c};
+    const int64_t lines[] = {gemm->a.is_transposed ? gemm->depth : gemm->rows,
+                             gemm->b.is_transposed ? gemm->columns : gemm->depth, gemm->rows};
     for (int k = 0; k < 3; k++)
-        if ((int64_t)(operands[k].offset / sizeof(float)) + (product->batch - 1) * storages[k].stride +
+        if ((int64_t)(operands[k].offset / sizeof(float)) + (gemm->batch - 1) * storages[k].stride +
                 lines[k] * storages[k].pitch >
             INT32_MAX)
             return false;
     return true;
 }
 
-bool driver_multiply(DfrunDevice *device, Product *product, const DfrunRegion operands[3], DfrunError *error)
+bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error)
 {
-    if (!is_within_reach(product, operands))
+    if (!is_within_reach(gemm, operands))
         return gpu_fail(error, "its matrices lie past CLBlast's limit of 8 GiB; raise train.microbatches");
-    product->c.stride += !product->c.stride; /* CLBlast refuses 0 even for a batch of one */
+    gemm->c.stride += !gemm->c.stride; /* CLBlast refuses 0 even for a batch of one */
     /* All devices share CLBlast's caches, which two threads can corrupt. The call only queues the work. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     CLBlastStatusCode status = CLBlastSgemmStridedBatched(
-        CLBlastLayoutRowMajor, transposition(product->a), transposition(product->b), (size_t)product->rows,
-        (size_t)product->columns, (size_t)product->depth, product->factor, MATRIX(product->a, operands[0]),
-        MATRIX(product->b, operands[1]), product->accumulates, MATRIX(product->c, operands[2]),
-        (size_t)product->batch, &device->compute, NULL);
+        CLBlastLayoutRowMajor, transposition(gemm->a), transposition(gemm->b), (size_t)gemm->rows,
+        (size_t)gemm->columns, (size_t)gemm->depth, gemm->factor, MATRIX(gemm->a, operands[0]),
+        MATRIX(gemm->b, operands[1]), gemm->accumulates, MATRIX(gemm->c, operands[2]), (size_t)gemm->batch,
+        &device->compute, NULL);
     pthread_mutex_unlock(&lock);
     return opencl_check(status, "CLBlastSgemmStridedBatched", error);
 }
 
-void driver_forget_product(DfrunDevice *device, Product *product)
+void driver_forget_gemm(DfrunDevice *device, Gemm *gemm)
 {
-    (void)device, (void)product;
+    (void)device, (void)gemm;
 }
 
 static void release_event(DfrunDevice *device, DfrunEvent *event)

@@ -297,9 +297,9 @@ typedef struct {
     const Op *op;
     void (*translate)(const Translation *layer, const char *operation);
     const char *operation; /* the ONNX operator at its heart */
-} Rule;
+} OnnxRule;
 
-static const Rule rules[] = {
+static const OnnxRule rules[] = {
     {&op_linear, linear, "Gemm"},
     {&op_matmul, directly, "MatMul"},
     {&op_conv2d, convolution, "Conv"},
@@ -338,9 +338,9 @@ static const Rule rules[] = {
     {&op_copy, directly, "Identity"},
 };
 
-static const Rule *rule_for(const Op *op)
+static const OnnxRule *rule_for(const Op *op)
 {
-    for (const Rule *rule = rules; rule < rules + COUNT_OF(rules); rule++)
+    for (const OnnxRule *rule = rules; rule < rules + COUNT_OF(rules); rule++)
         if (rule->op == op)
             return rule;
     return NULL;
@@ -353,7 +353,7 @@ bool onnx_can_translate(const Op *op)
 
 void onnx_translate(const Translation *layer)
 {
-    const Rule *rule = rule_for(layer->node->op);
+    const OnnxRule *rule = rule_for(layer->node->op);
     if (rule)
         rule->translate(layer, rule->operation);
 }

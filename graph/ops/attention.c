@@ -12,7 +12,7 @@ static const Attribute attributes[] = {
     {"causal", ATTR_BOOL, .help = "a position sees only itself and those before it"},
 };
 
-/* A gradient op's operands start with dy, y and the normalisers. */
+/* A gradient op's operands start with dy, y and the logsumexp. */
 enum { SAVED_OPERANDS = 3 };
 
 static bool check_operands(Inference *inference)
@@ -51,11 +51,11 @@ static bool infer(Inference *inference)
                   width);
 }
 
-static bool fits_inputs(const Node *node, const Shape *inputs, int count, Shape y, const Shape *normalisers)
+static bool fits_inputs(const Node *node, const Shape *inputs, int count, Shape y, const Shape *logsumexp)
 {
     int64_t heads = node_int(node, "num_heads");
     if (y.rank != 3 || y.dims[2] % heads ||
-        (normalisers && !shape_equal(*normalisers, SHAPE(y.dims[0], heads, y.dims[1]))))
+        (logsumexp && !shape_equal(*logsumexp, SHAPE(y.dims[0], heads, y.dims[1]))))
         return false;
     if (count == 1)
         return shape_equal(inputs[0], SHAPE(y.dims[0], y.dims[1], 3 * y.dims[2]));
@@ -83,7 +83,7 @@ static bool fits_grad(const Operands *operands)
 static void train(Builder *builder, const Node *node)
 {
     Shape y = builder_value(builder, node->out.items[0]).shape;
-    builder->kept = new_value(builder, "normalisers", TYPE_F32, VALUE_ROWS,
+    builder->kept = new_value(builder, "logsumexp", TYPE_F32, VALUE_ROWS,
                               SHAPE(y.dims[0], node_int(node, "num_heads"), y.dims[1]));
     emit(builder, node->op, node->settings, node->in, VALUES(node->out.items[0], builder->kept));
 }

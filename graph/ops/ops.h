@@ -48,9 +48,9 @@
     X(positional_embedding)   /* x[B, T, D], weight → y */ \
     X(positional_embedding_grad) /* dy → dweight, zero from row T on */ \
     /* attention.c. `qkv` is one tensor [B, T, 3D], or q[B, T, D], k[B, S, D], v[B, S, D]. Under `causal`, \
-       query t sees keys 0 … t. normalisers[B, heads, T] are the logs of each query's Σ e^(q·k / √(D / heads)) */ \
-    X(attention)              /* qkv → y[B, T, D], [normalisers] */ \
-    X(attention_grad)         /* dy, y, normalisers, qkv → dqkv */ \
+       query t sees keys 0 … t. logsumexp[B, heads, T] are the logs of each query's Σ e^(q·k / √(D / heads)) */ \
+    X(attention)              /* qkv → y[B, T, D], [logsumexp] */ \
+    X(attention_grad)         /* dy, y, logsumexp, qkv → dqkv */ \
     /* activations.c. A NaN stays a NaN */ \
     X(relu)                   /* x → y */ \
     X(relu_grad)              /* dy, y → dx */ \

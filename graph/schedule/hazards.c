@@ -1,38 +1,39 @@
 #include "graph/schedule/hazards.h"
 
 /* A list runs from the latest reader back. The halves of a segment that is cut share theirs. */
-typedef struct Reader {
+typedef struct SegmentReader {
     int task;
-    const struct Reader *earlier;
-} Reader;
+    const struct SegmentReader *earlier;
+} SegmentReader;
 
 /* Units that have had the same accesses. Segments never overlap, and untouched units have none. */
 typedef struct {
-    TreeItem bounds;       /* `key` is its end, and `tie` its beginning */
-    const Reader *readers; /* since the writer */
+    OrderedSetItem bounds;        /* `key` is its end, and `tie` its beginning */
+    const SegmentReader *readers; /* since the writer */
     int writer;
-} Segment;
+} AccessedRange;
 
 Hazards hazards_make(Arena *arena, int storage_count)
 {
-    return (Hazards){arena, arena_new(arena, TreeItem *, storage_count)};
+    return (Hazards){arena, arena_new(arena, OrderedSetItem *, storage_count)};
 }
 
-static Segment *add_segment(Hazards *hazards, Extent extent, const Segment *like)
+static AccessedRange *add_segment(Hazards *hazards, Extent extent, const AccessedRange *like)
 {
-    Segment *segment = arena_new(hazards->arena, Segment, 1);
-    *segment =
-        (Segment){{extent.end, .tie = extent.begin}, like ? like->readers : NULL, like ? like->writer : NONE};
-    tree_insert(&hazards->segments[extent.storage], &segment->bounds);
+    AccessedRange *segment = arena_new(hazards->arena, AccessedRange, 1);
+    *segment = (AccessedRange){
+        {extent.end, .tie = extent.begin}, like ? like->readers : NULL, like ? like->writer : NONE};
+    ordered_set_insert(&hazards->segments[extent.storage], &segment->bounds);
     return segment;
 }
 
 /* The segment that begins with the extent and ends within it, which is made or cut out if need be. Takes it
  * off the extent. */
-static Segment *take_segment(Hazards *hazards, Extent *extent)
+static AccessedRange *take_segment(Hazards *hazards, Extent *extent)
 {
     Extent head = *extent;
-    Segment *segment = (Segment *)tree_first_from(hazards->segments[head.storage], head.begin + 1);
+    AccessedRange *segment =
+        (AccessedRange *)ordered_set_first_from(hazards->segments[head.storage], head.begin + 1);
     if (!segment || segment->bounds.tie > head.begin) {
         head.end = segment ? min_i64(head.end, segment->bounds.tie) : head.end;
         segment = add_segment(hazards, head, NULL);
@@ -59,10 +60,10 @@ bool hazards_read(Hazards *hazards, Extent extent, int task, IntVec *after)
 {
     bool is_written = true;
     while (extent.begin < extent.end) {
-        Segment *segment = take_segment(hazards, &extent);
+        AccessedRange *segment = take_segment(hazards, &extent);
         wait_for(hazards->arena, after, segment->writer, task);
-        Reader *reader = arena_new(hazards->arena, Reader, 1);
-        *reader = (Reader){task, segment->readers};
+        SegmentReader *reader = arena_new(hazards->arena, SegmentReader, 1);
+        *reader = (SegmentReader){task, segment->readers};
         segment->readers = reader;
         is_written &= segment->writer != NONE;
     }
@@ -73,12 +74,12 @@ bool hazards_read(Hazards *hazards, Extent extent, int task, IntVec *after)
 void hazards_write(Hazards *hazards, Extent extent, int task, IntVec *after)
 {
     for (Extent rest = extent; rest.begin < rest.end;) {
-        Segment *segment = take_segment(hazards, &rest);
+        AccessedRange *segment = take_segment(hazards, &rest);
         wait_for(hazards->arena, after, segment->writer, task);
-        for (const Reader *reader = segment->readers; reader; reader = reader->earlier)
+        for (const SegmentReader *reader = segment->readers; reader; reader = reader->earlier)
             wait_for(hazards->arena, after, reader->task, task);
         if (rest.begin < rest.end)
-            tree_remove(&hazards->segments[extent.storage], &segment->bounds);
+            ordered_set_remove(&hazards->segments[extent.storage], &segment->bounds);
         segment->bounds.tie = extent.begin;
         segment->writer = task;
         segment->readers = NULL;

@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     Arena *arena;
-    TreeItem **segments; /* by storage */
+    OrderedSetItem **segments; /* by storage */
 } Hazards;
 
 Hazards hazards_make(Arena *arena, int storage_count);

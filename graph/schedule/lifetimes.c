@@ -8,23 +8,23 @@
 enum { ALIGNMENT = 64, SMALL_BYTES = 16 << 10 };
 
 typedef struct {
-    TreeItem by_end, by_size; /* the tie of both is where it begins */
+    OrderedSetItem by_end, by_size; /* the tie of both is where it begins */
 } Gap;
 
 /* No two gaps touch. */
 typedef struct {
-    TreeItem *by_end, *by_size;
+    OrderedSetItem *by_end, *by_size;
     int64_t size;
     VEC(Gap *) spare;
     Arena *arena;
-} Heap;
+} FreeList;
 
 typedef struct {
     int task;
     bool is_end;
     size_t bytes;
     int lifetime;
-} Event;
+} LifetimeEvent;
 
 void lifetime_touch(Lifetime *lifetime, int task)
 {
@@ -32,27 +32,27 @@ void lifetime_touch(Lifetime *lifetime, int task)
     lifetime->last = (int)max_i64(lifetime->last, task);
 }
 
-static void add_gap(Heap *heap, int64_t begin, int64_t end)
+static void add_gap(FreeList *heap, int64_t begin, int64_t end)
 {
     Gap *gap = heap->spare.count ? heap->spare.items[--heap->spare.count] : arena_new(heap->arena, Gap, 1);
     *gap = (Gap){{end, .tie = begin}, {end - begin, .tie = begin}};
-    tree_insert(&heap->by_end, &gap->by_end);
-    tree_insert(&heap->by_size, &gap->by_size);
+    ordered_set_insert(&heap->by_end, &gap->by_end);
+    ordered_set_insert(&heap->by_size, &gap->by_size);
 }
 
 /* Takes an item of the tree by ends. */
-static void remove_gap(Heap *heap, TreeItem *item)
+static void remove_gap(FreeList *heap, OrderedSetItem *item)
 {
     Gap *gap = (Gap *)item;
-    tree_remove(&heap->by_end, &gap->by_end);
-    tree_remove(&heap->by_size, &gap->by_size);
+    ordered_set_remove(&heap->by_end, &gap->by_end);
+    ordered_set_remove(&heap->by_size, &gap->by_size);
     vec_push(heap->arena, &heap->spare, gap);
 }
 
 /* Removes the gap that ends at `end`, if there is one, and returns where the free space begins. */
-static int64_t claim_gap_before(Heap *heap, int64_t end)
+static int64_t claim_gap_before(FreeList *heap, int64_t end)
 {
-    TreeItem *gap = tree_first_from(heap->by_end, end);
+    OrderedSetItem *gap = ordered_set_first_from(heap->by_end, end);
     if (!gap || gap->key != end)
         return end;
     remove_gap(heap, gap);
@@ -60,9 +60,9 @@ static int64_t claim_gap_before(Heap *heap, int64_t end)
 }
 
 /* The first of the tightest gaps that fit; failing that, the heap grows. */
-static int64_t take(Heap *heap, int64_t bytes)
+static int64_t take(FreeList *heap, int64_t bytes)
 {
-    const TreeItem *best = tree_first_from(heap->by_size, bytes);
+    const OrderedSetItem *best = ordered_set_first_from(heap->by_size, bytes);
     int64_t end = best ? best->tie + best->key : heap->size, begin = claim_gap_before(heap, end);
     if (begin + bytes < end)
         add_gap(heap, begin + bytes, end);
@@ -70,9 +70,9 @@ static int64_t take(Heap *heap, int64_t bytes)
     return begin;
 }
 
-static void give_back(Heap *heap, int64_t begin, int64_t end)
+static void give_back(FreeList *heap, int64_t begin, int64_t end)
 {
-    TreeItem *next = tree_first_from(heap->by_end, end);
+    OrderedSetItem *next = ordered_set_first_from(heap->by_end, end);
     if (next && next->tie == end) {
         end = next->key;
         remove_gap(heap, next);
@@ -83,7 +83,7 @@ static void give_back(Heap *heap, int64_t begin, int64_t end)
 /* Within a task, buffers begin before any ends, the large ones first. */
 static int compare_events(const void *a, const void *b)
 {
-    const Event *left = a, *right = b;
+    const LifetimeEvent *left = a, *right = b;
     if (left->task != right->task || left->is_end != right->is_end)
         return left->task != right->task ? left->task - right->task : left->is_end - right->is_end;
     return left->bytes != right->bytes ? (left->bytes < right->bytes) - (left->bytes > right->bytes)
@@ -104,21 +104,21 @@ static bool can_inherit(const Lifetime *heir, const Lifetime *donor)
 size_t lay_out_lifetimes(Lifetime *lifetimes, int count)
 {
     Arena arena = {0};
-    Event *events = arena_new(&arena, Event, 2 * (size_t)count);
+    LifetimeEvent *events = arena_new(&arena, LifetimeEvent, 2 * (size_t)count);
     size_t event_count = 0;
     for (int k = 0; k < count; k++) {
         if (lifetimes[k].first != NONE) {
-            events[event_count++] = (Event){lifetimes[k].first, false, padded(&lifetimes[k]), k};
-            events[event_count++] = (Event){lifetimes[k].last, true, padded(&lifetimes[k]), k};
+            events[event_count++] = (LifetimeEvent){lifetimes[k].first, false, padded(&lifetimes[k]), k};
+            events[event_count++] = (LifetimeEvent){lifetimes[k].last, true, padded(&lifetimes[k]), k};
         }
     }
     qsort(events, event_count, sizeof *events, compare_events);
 
-    Heap large = {.arena = &arena}, small = {.arena = &arena};
+    FreeList large = {.arena = &arena}, small = {.arena = &arena};
     bool *has_heir = arena_new(&arena, bool, count);
-    for (const Event *event = events; event < events + event_count; event++) {
+    for (const LifetimeEvent *event = events; event < events + event_count; event++) {
         Lifetime *lifetime = &lifetimes[event->lifetime];
-        Heap *heap = event->bytes > SMALL_BYTES ? &large : &small;
+        FreeList *heap = event->bytes > SMALL_BYTES ? &large : &small;
         int donor = lifetime->donor;
         if (event->is_end) {
             if (!has_heir[event->lifetime])

@@ -65,9 +65,9 @@ typedef struct {
     Map index;
 } Targets;
 
-typedef enum { MATCHED, UNMATCHED, PAST_LIMIT } Match;
+typedef enum { MATCHED, UNMATCHED, PAST_LIMIT } NameMatch;
 
-static Match find_match(Reader *reader, const Targets *targets, Pattern pattern)
+static NameMatch find_match(Reader *reader, const Targets *targets, Pattern pattern)
 {
     if (map_get(&targets->index, pattern.text) != NONE)
         return MATCHED;
@@ -95,7 +95,7 @@ static Label nearest_target(const Targets *targets, Pattern pattern)
 static bool require_match(Reader *reader, const Net *net, const Targets *targets, const char *key,
                           Pattern pattern)
 {
-    Match match = find_match(reader, targets, pattern);
+    NameMatch match = find_match(reader, targets, pattern);
     if (match != UNMATCHED)
         return match == MATCHED;
     bool is_known = net_find_value(net, pattern.text) != NONE || net_find_state(net, pattern.text) != NONE;
@@ -117,7 +117,7 @@ static bool warn_of_unmatched(Reader *reader, const Targets *targets, const char
     enum { MOST_SUGGESTIONS = 4 }; /* each goes over all names */
     int warnings = 0;
     vec_each (const Pattern, pattern, patterns) {
-        Match match = find_match(reader, targets, *pattern);
+        NameMatch match = find_match(reader, targets, *pattern);
         if (match == PAST_LIMIT)
             return false;
         if (match == UNMATCHED)

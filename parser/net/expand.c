@@ -8,15 +8,15 @@
 #include "parser/yaml/source.h"
 
 /* One copy of a step, while it is being expanded. */
-typedef struct Call {
-    struct Call *outer; /* the call of the block that it is in */
-    const Step *step;
+typedef struct BlockCall {
+    struct BlockCall *outer; /* the call of the block that it is in */
+    const NodeEntry *node_entry;
     Term term; /* in a scope that has $i */
     const char *name, *owner;
     DeviceNameVec devices;
     bool has_shared;
     int depth;
-} Call;
+} BlockCall;
 
 typedef struct {
     Reader *reader;
@@ -25,7 +25,7 @@ typedef struct {
     Net *net;
     Arena scratch;
     Names names;
-    Call *call; /* the innermost */
+    BlockCall *call; /* the innermost */
     int ops;
 } Expander;
 
@@ -34,7 +34,7 @@ static int find_shared(void *context, const char *name)
 {
     Expander *expander = context;
     int found = NONE;
-    for (Call *call = expander->call; call; call = call->outer) {
+    for (BlockCall *call = expander->call; call; call = call->outer) {
         if (!call->owner)
             continue;
         Text twin = {0};
@@ -48,17 +48,17 @@ static int find_shared(void *context, const char *name)
     return found;
 }
 
-static bool add_layer(Expander *expander, const Call *call, ValueId *result)
+static bool add_layer(Expander *expander, const BlockCall *call, ValueId *result)
 {
     Reader *reader = expander->reader;
-    const Step *step = call->step;
+    const NodeEntry *node_entry = call->node_entry;
     if (expander->ops++ == MAX_OPS)
         return fail_on(reader, call->term, "with this node, the net is past the limit of %s ops",
                        format_count(MAX_OPS).text);
     LayerCall layer = {
-        .op = step->op,
+        .op = node_entry->op,
         .name = call->name,
-        .inputs = step->op->max_inputs ? step->inputs : (IntVec){0},
+        .inputs = node_entry->op->max_inputs ? node_entry->inputs : (IntVec){0},
         .layer = {call->term.span, call->devices, !term_is_null(term_member(call->term, "device"))},
         .find_shared = find_shared,
         .context = expander,
@@ -69,12 +69,12 @@ static bool add_layer(Expander *expander, const Call *call, ValueId *result)
 }
 
 /* An argument stays in its caller's scope; a default is in the block's, where it may use other arguments. */
-static bool bind_arguments(Reader *reader, const Call *call, Scope *scope)
+static bool bind_arguments(Reader *reader, const BlockCall *call, Scope *scope)
 {
-    const BlockDefinition *block = call->step->block;
+    const BlockDefinition *block = call->node_entry->block;
     for (int k = 0; k < scope->count; k++) {
         Term fallback = term_entry(term_make(block->arguments, scope, ""), k);
-        scope->bindings[k] = (Binding){.name = fallback.key, .term = fallback};
+        scope->variables[k] = (Variable){.name = fallback.key, .term = fallback};
     }
     for (int k = 0; k < call->term.tree->entries.count; k++) {
         Term given = term_entry(call->term, k);
@@ -82,31 +82,31 @@ static bool bind_arguments(Reader *reader, const Call *call, Scope *scope)
         if (index != NONE && !term_follow(reader, &given))
             return false;
         if (index != NONE && !term_is_null(given))
-            scope->bindings[index].term = given;
+            scope->variables[index].term = given;
     }
     for (int k = 0; k < scope->count; k++)
-        if (term_is_null(scope->bindings[k].term))
+        if (term_is_null(scope->variables[k].term))
             return fail_on(reader, call->term,
                            "block '%s' needs the argument '%s'; write {op: %s, %s: VALUE}", block->name,
-                           scope->bindings[k].name, block->name, scope->bindings[k].name);
+                           scope->variables[k].name, block->name, scope->variables[k].name);
     return true;
 }
 
-static bool check_block_call(Reader *reader, const Call *call)
+static bool check_block_call(Reader *reader, const BlockCall *call)
 {
-    const BlockDefinition *block = call->step->block;
-    for (const Call *outer = call->outer; outer; outer = outer->outer)
-        if (outer->step->block == block)
+    const BlockDefinition *block = call->node_entry->block;
+    for (const BlockCall *outer = call->outer; outer; outer = outer->outer)
+        if (outer->node_entry->block == block)
             return fail_on(reader, call->term, "block '%s' calls itself; %s", block->name,
                            op_find(block->name) ? "rename it to use the op of that name"
                                                 : "use 'repeat' for a chain");
     if (call->depth == MAX_NESTING)
         return fail_on(reader, call->term, "blocks nest deeper than the limit of %d", MAX_NESTING);
-    if (call->step->inputs.count != block->inputs.count)
+    if (call->node_entry->inputs.count != block->inputs.count)
         return fail_on(
             reader, call->term,
             "block '%s' takes %d input%s, not %d; list them under 'in', and name them under its 'inputs'",
-            block->name, block->inputs.count, plural(block->inputs.count), call->step->inputs.count);
+            block->name, block->inputs.count, plural(block->inputs.count), call->node_entry->inputs.count);
     Term init = term_member(call->term, "init");
     return term_is_null(init) ||
            fail_on(reader, init, "'init' is for one op, not a block; pass it in as an argument");
@@ -114,18 +114,18 @@ static bool check_block_call(Reader *reader, const Call *call)
 
 static bool expand_list(Expander *expander, const NodeList *list, Term nodes, ValueId *last);
 
-static bool call_block(Expander *expander, const Call *call, ValueId *result)
+static bool call_block(Expander *expander, const BlockCall *call, ValueId *result)
 {
     Reader *reader = expander->reader;
-    const BlockDefinition *block = call->step->block;
+    const BlockDefinition *block = call->node_entry->block;
     Scope scope = {&block->argument_index, .count = block->arguments->entries.count, .outer = expander->vars};
-    NodeList list = {.block = block, .inputs = call->step->inputs};
+    NodeList list = {.block = block, .inputs = call->node_entry->inputs};
     if (!check_block_call(reader, call) ||
         !reader_spend(reader, (int64_t)WORK_PER_VALUE * scope.count, call->term.span) ||
         !(list.prefix = names_join(&expander->names, call->name, ".", "", call->term.span)))
         return false;
 
-    scope.bindings = allocate((size_t)scope.count, sizeof *scope.bindings);
+    scope.variables = allocate((size_t)scope.count, sizeof *scope.variables);
     bool ok = bind_arguments(reader, call, &scope);
     *result = list.inputs.items[0];
     if (ok && !expand_list(expander, &list, term_make(block->net, &scope, "net"), result)) {
@@ -133,11 +133,11 @@ static bool call_block(Expander *expander, const Call *call, ValueId *result)
                        format_span(call->term.span).text);
         ok = false;
     }
-    free(scope.bindings);
+    free(scope.variables);
     return ok;
 }
 
-static bool fail_sharing_nothing(Expander *expander, const Call *call)
+static bool fail_sharing_nothing(Expander *expander, const BlockCall *call)
 {
     term_error(expander->reader, term_member(call->term, "share"),
                "'%s' has no parameter in common with '%s', so there is nothing to share", call->name,
@@ -149,14 +149,14 @@ static bool fail_sharing_nothing(Expander *expander, const Call *call)
 }
 
 /* Replaces the step's first input by the copy's result, ready for the next copy. */
-static bool expand_copy(Expander *expander, Step *step, Call call)
+static bool expand_copy(Expander *expander, NodeEntry *node_entry, BlockCall call)
 {
     Reader *reader = expander->reader;
     Term condition = term_member(call.term, "if"), device = term_member(call.term, "device");
     bool is_wanted = true;
     if (!reader_spend(reader,
-                      WORK_PER_NODE +
-                          (int64_t)WORK_PER_VALUE * (call.term.tree->entries.count + step->inputs.count),
+                      WORK_PER_NODE + (int64_t)WORK_PER_VALUE *
+                                          (call.term.tree->entries.count + node_entry->inputs.count),
                       call.term.span) ||
         !term_follow(reader, &condition) ||
         (!term_is_null(condition) && !read_boolean(reader, condition, &is_wanted)))
@@ -167,76 +167,79 @@ static bool expand_copy(Expander *expander, Step *step, Call call)
         (!term_is_null(device) && !read_devices(reader, device, &call.devices)))
         return false;
 
-    call.step = step;
+    call.node_entry = node_entry;
     call.outer = expander->call;
     call.depth = call.outer ? call.outer->depth + 1 : 0;
     if (call.outer && !call.devices.count)
         call.devices = call.outer->devices;
     ValueId result;
     expander->call = &call;
-    bool ok = step->block ? call_block(expander, &call, &result) : add_layer(expander, &call, &result);
+    bool ok = node_entry->block ? call_block(expander, &call, &result) : add_layer(expander, &call, &result);
     expander->call = call.outer;
     if (!ok)
         return false;
-    step->inputs.items[0] = result;
+    node_entry->inputs.items[0] = result;
     return !call.owner || call.has_shared || fail_sharing_nothing(expander, &call);
 }
 
-static bool expand_numbered_copy(Expander *expander, Step *step, int number)
+static bool expand_numbered_copy(Expander *expander, NodeEntry *node_entry, int number)
 {
     Names *names = &expander->names;
-    Span span = step->term.span;
+    Span span = node_entry->term.span;
     Label suffix = label_printf(".%d", number);
-    Tree digits = tree_scalar(suffix.text + 1, term_member(step->term, "repeat").span);
-    Binding index = {.name = "i", .term = term_make(&digits, NULL, "i")};
-    Scope scope = {.bindings = &index, .count = 1, .outer = step->term.scope};
-    Call call = {.term = step->term, .name = names_join(names, step->name, suffix.text, "", span)};
+    Tree digits = tree_scalar(suffix.text + 1, term_member(node_entry->term, "repeat").span);
+    Variable index = {.name = "i", .term = term_make(&digits, NULL, "i")};
+    Scope scope = {.variables = &index, .count = 1, .outer = node_entry->term.scope};
+    BlockCall call = {.term = node_entry->term,
+                      .name = names_join(names, node_entry->name, suffix.text, "", span)};
     call.term.scope = &scope;
     if (!call.name || !names_claim_full(names, call.name, span))
         return false;
 
-    if (step->owner && strcmp(step->owner, call.name) != 0) {
-        const char *twin = names_join(names, step->owner, suffix.text, "", span);
+    if (node_entry->owner && strcmp(node_entry->owner, call.name) != 0) {
+        const char *twin = names_join(names, node_entry->owner, suffix.text, "", span);
         if (!twin)
             return false;
-        call.owner = net_find_value(expander->net, twin) == NONE ? step->owner : twin;
+        call.owner = net_find_value(expander->net, twin) == NONE ? node_entry->owner : twin;
     }
-    if (!expand_copy(expander, step, call)) {
-        if (!step->block)
+    if (!expand_copy(expander, node_entry, call)) {
+        if (!node_entry->block)
             error_add_line(expander->reader->error, "in '%s', where $i is %d", call.name, number);
         return false;
     }
-    net_name_value(expander->net, call.name, step->inputs.items[0]);
+    net_name_value(expander->net, call.name, node_entry->inputs.items[0]);
     return true;
 }
 
-static bool expand_copies(Expander *expander, Step *step)
+static bool expand_copies(Expander *expander, NodeEntry *node_entry)
 {
-    Term repeat = step->repeat;
+    Term repeat = node_entry->repeat;
     if (term_is_null(repeat))
-        return expand_copy(expander, step,
-                           (Call){.term = step->term, .name = step->name, .owner = step->owner});
+        return expand_copy(
+            expander, node_entry,
+            (BlockCall){.term = node_entry->term, .name = node_entry->name, .owner = node_entry->owner});
     double count;
     if (!read_number(expander->reader, repeat, (NumberType){.bounds = {0, MAX_OPS}, .is_whole = true},
                      &count))
         return false;
-    if (count > 1 && step->op && op_is_reported(step->op))
+    if (count > 1 && node_entry->op && op_is_reported(node_entry->op))
         return fail_on(expander->reader, repeat,
-                       "each copy feeds the next, but %s feeds nothing; remove 'repeat'", step->op->name);
+                       "each copy feeds the next, but %s feeds nothing; remove 'repeat'",
+                       node_entry->op->name);
     for (int number = 0; number < (int)count; number++)
-        if (!expand_numbered_copy(expander, step, number))
+        if (!expand_numbered_copy(expander, node_entry, number))
             return false;
     return true;
 }
 
-static bool expand_step(Expander *expander, const NodeList *list, Step *step, ValueId *last)
+static bool expand_step(Expander *expander, const NodeList *list, NodeEntry *node_entry, ValueId *last)
 {
-    if (!step_read(&expander->names, expander->definition, list, step, *last) ||
-        !expand_copies(expander, step))
+    if (!node_entry_read(&expander->names, expander->definition, list, node_entry, *last) ||
+        !expand_copies(expander, node_entry))
         return false;
-    net_name_value(expander->net, step->name, step->inputs.items[0]);
-    if (step->block || !(op_is_reported(step->op) || step->op->role == ROLE_PARAMETER))
-        *last = step->inputs.items[0];
+    net_name_value(expander->net, node_entry->name, node_entry->inputs.items[0]);
+    if (node_entry->block || !(op_is_reported(node_entry->op) || node_entry->op->role == ROLE_PARAMETER))
+        *last = node_entry->inputs.items[0];
     return true;
 }
 
@@ -249,16 +252,16 @@ static bool expand_list(Expander *expander, const NodeList *list, Term nodes, Va
     int count = list_length(nodes);
     if (!count)
         return fail_on(expander->reader, nodes, "'net' needs at least one node, such as identity");
-    Step *steps = allocate((size_t)count, sizeof *steps);
+    NodeEntry *node_entries = allocate((size_t)count, sizeof *node_entries);
     bool ok = true;
     for (int k = 0; ok && k < count; k++) {
-        steps[k].term = list_item(nodes, k);
-        steps[k].term.key = "op";
-        ok = step_claim_name(&expander->names, list, &steps[k]);
+        node_entries[k].term = list_item(nodes, k);
+        node_entries[k].term.key = "op";
+        ok = node_entry_claim_name(&expander->names, list, &node_entries[k]);
     }
     for (int k = 0; ok && k < count; k++)
-        ok = expand_step(expander, list, &steps[k], last);
-    free(steps);
+        ok = expand_step(expander, list, &node_entries[k], last);
+    free(node_entries);
     return ok;
 }
 

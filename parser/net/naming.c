@@ -34,7 +34,7 @@ bool names_claim_full(Names *names, const char *full_name, Span span)
         return fail_at(names->reader->error, span, "the name '%s' is also used at %s; rename one of the two",
                        full_name, format_span(names->claims.items[earlier].span).text);
     map_put(names->scratch, &names->claim_index, full_name, names->claims.count);
-    vec_push(names->scratch, &names->claims, (Claim){full_name, span});
+    vec_push(names->scratch, &names->claims, (NameClaim){full_name, span});
     return true;
 }
 

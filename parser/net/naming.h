@@ -6,14 +6,14 @@
 typedef struct {
     const char *name;
     Span span;
-} Claim;
+} NameClaim;
 
 /* Every full name in use. A name is claimed before its node is read, and known to the net only after. */
 typedef struct {
     Reader *reader;
     Net *net;
     Arena *scratch;
-    VEC(Claim) claims;
+    VEC(NameClaim) claims;
     Map claim_index;
     Map next_suffix; /* for a full name such as "block.relu", the next number to try after it */
 } Names;

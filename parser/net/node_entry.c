@@ -9,9 +9,9 @@ static const Key node_keys[] = {{.name = "op"}, {.name = "name"},  {.name = "in"
                                 {.name = "if"}, {.name = "share"}, {.name = "init"}, {.name = "device"}};
 const Section node_section = {"a node", KEYS(node_keys)};
 
-static const char *callee_name(const Step *step)
+static const char *callee_name(const NodeEntry *node_entry)
 {
-    return step->block ? step->block->name : step->op->name;
+    return node_entry->block ? node_entry->block->name : node_entry->op->name;
 }
 
 static bool fail_on_unknown_op(Names *names, const Definition *definition, Term term, const char *name)
@@ -42,59 +42,61 @@ static bool fail_without_op(Reader *reader, Term node)
 }
 
 /* A block hides an op of its name, so that a new op never breaks a model. */
-static bool read_callee(Names *names, const Definition *definition, Step *step)
+static bool read_callee(Names *names, const Definition *definition, NodeEntry *node_entry)
 {
     Reader *reader = names->reader;
-    Term term = step->term.tree->kind == TREE_SCALAR ? step->term : term_member(step->term, "op");
+    Term term =
+        node_entry->term.tree->kind == TREE_SCALAR ? node_entry->term : term_member(node_entry->term, "op");
     const char *name;
     if (!term_follow(reader, &term))
         return false;
     if (term_is_null(term))
-        return fail_without_op(reader, step->term);
+        return fail_without_op(reader, node_entry->term);
     if (!read_text(reader, term, &name))
         return false;
     int block = map_get(&definition->block_index, name);
     if (block != NONE) {
-        step->block = &definition->blocks.items[block];
+        node_entry->block = &definition->blocks.items[block];
         return true;
     }
-    step->op = op_find(name);
-    return (step->op && op_is_public(step->op)) || fail_on_unknown_op(names, definition, term, name);
+    node_entry->op = op_find(name);
+    return (node_entry->op && op_is_public(node_entry->op)) ||
+           fail_on_unknown_op(names, definition, term, name);
 }
 
-static bool fail_on_unknown_attribute(Names *names, const Step *step, Entry entry)
+static bool fail_on_unknown_attribute(Names *names, const NodeEntry *node_entry, Entry entry)
 {
-    if (!step->block && is_inferred_attribute(entry.key->text))
+    if (!node_entry->block && is_inferred_attribute(entry.key->text))
         return fail_at(names->reader->error, entry.key->span,
-                       "%s has no attribute '%s', since that follows from the net; remove it", step->op->name,
-                       entry.key->text);
+                       "%s has no attribute '%s', since that follows from the net; remove it",
+                       node_entry->op->name, entry.key->text);
     StringVec known = {0};
-    for (int k = 0; step->block && k < step->block->arguments->entries.count; k++)
-        vec_push(names->scratch, &known, step->block->arguments->entries.items[k].key->text);
-    for (int k = 0; !step->block && k < step->op->attribute_count; k++)
-        if (!step->op->attributes[k].is_internal)
-            vec_push(names->scratch, &known, step->op->attributes[k].name);
+    for (int k = 0; node_entry->block && k < node_entry->block->arguments->entries.count; k++)
+        vec_push(names->scratch, &known, node_entry->block->arguments->entries.items[k].key->text);
+    for (int k = 0; !node_entry->block && k < node_entry->op->attribute_count; k++)
+        if (!node_entry->op->attributes[k].is_internal)
+            vec_push(names->scratch, &known, node_entry->op->attributes[k].name);
     for (int k = 0; k < node_section.key_count; k++)
         vec_push(names->scratch, &known, node_keys[k].name);
-    return fail_on_unknown_key(names->reader, entry, callee_name(step),
-                               step->block ? "argument" : "attribute", known);
+    return fail_on_unknown_key(names->reader, entry, callee_name(node_entry),
+                               node_entry->block ? "argument" : "attribute", known);
 }
 
-static bool check_keys(Names *names, const Step *step)
+static bool check_keys(Names *names, const NodeEntry *node_entry)
 {
-    vec_each (const Entry, entry, step->term.tree->entries) {
+    vec_each (const Entry, entry, node_entry->term.tree->entries) {
         const char *key = entry->key->text;
-        bool is_own = step->block ? map_get(&step->block->argument_index, key) != NONE
-                                  : public_attribute(step->op, key) != NULL;
+        bool is_own = node_entry->block ? map_get(&node_entry->block->argument_index, key) != NONE
+                                        : public_attribute(node_entry->op, key) != NULL;
         if (!is_own && !section_has_key(&node_section, key))
-            return fail_on_unknown_attribute(names, step, *entry);
+            return fail_on_unknown_attribute(names, node_entry, *entry);
     }
     return true;
 }
 
-static bool read_step_inputs(Names *names, const NodeList *list, Step *step, ValueId last)
+static bool read_step_inputs(Names *names, const NodeList *list, NodeEntry *node_entry, ValueId last)
 {
-    Term inputs = term_member(step->term, "in");
+    Term inputs = term_member(node_entry->term, "in");
     if (!term_follow(names->reader, &inputs))
         return false;
     for (int k = 0; k < list_length(inputs); k++) {
@@ -107,18 +109,18 @@ static bool read_step_inputs(Names *names, const NodeList *list, Step *step, Val
                 names->reader, list_item(inputs, k),
                 "'%s' is a loss or a metric, and those feed nothing; losses are summed by their 'weight'",
                 name);
-        vec_push(names->scratch, &step->inputs, value);
+        vec_push(names->scratch, &node_entry->inputs, value);
     }
-    if (step->op && !step->op->max_inputs && step->inputs.count)
-        return fail_on(names->reader, inputs, "%s takes no input; remove 'in'", step->op->name);
-    if (!step->inputs.count)
-        step->inputs = ints_copy(names->scratch, &last, 1);
+    if (node_entry->op && !node_entry->op->max_inputs && node_entry->inputs.count)
+        return fail_on(names->reader, inputs, "%s takes no input; remove 'in'", node_entry->op->name);
+    if (!node_entry->inputs.count)
+        node_entry->inputs = ints_copy(names->scratch, &last, 1);
     return true;
 }
 
-static bool read_owner(Names *names, const NodeList *list, Step *step)
+static bool read_owner(Names *names, const NodeList *list, NodeEntry *node_entry)
 {
-    Term term = term_member(step->term, "share");
+    Term term = term_member(node_entry->term, "share");
     const char *name;
     ValueId value;
     if (!term_follow(names->reader, &term))
@@ -126,39 +128,43 @@ static bool read_owner(Names *names, const NodeList *list, Step *step)
     if (term_is_null(term))
         return true;
     if (!read_text(names->reader, term, &name) ||
-        !(step->owner = names_join(names, list->prefix, name, "", term.span)))
+        !(node_entry->owner = names_join(names, list->prefix, name, "", term.span)))
         return false;
-    size_t size = strlen(step->name);
-    bool is_own_first_copy = !term_is_null(step->repeat) && !strncmp(step->owner, step->name, size) &&
-                             !strcmp(step->owner + size, ".0");
+    size_t size = strlen(node_entry->name);
+    bool is_own_first_copy = !term_is_null(node_entry->repeat) &&
+                             !strncmp(node_entry->owner, node_entry->name, size) &&
+                             !strcmp(node_entry->owner + size, ".0");
     return is_own_first_copy || names_resolve(names, list, term, &name, &value);
 }
 
-bool step_claim_name(Names *names, const NodeList *list, Step *step)
+bool node_entry_claim_name(Names *names, const NodeList *list, NodeEntry *node_entry)
 {
     Reader *reader = names->reader;
-    if (!term_follow(reader, &step->term) ||
-        !reader_spend(reader, WORK_PER_NODE / 2 + (int64_t)WORK_PER_VALUE * step->term.tree->entries.count,
-                      step->term.span))
+    if (!term_follow(reader, &node_entry->term) ||
+        !reader_spend(reader,
+                      WORK_PER_NODE / 2 + (int64_t)WORK_PER_VALUE * node_entry->term.tree->entries.count,
+                      node_entry->term.span))
         return false;
-    if (step->term.tree->kind != TREE_SCALAR && step->term.tree->kind != TREE_MAPPING)
-        return fail_on(reader, step->term, "a node is an op's name or a mapping with 'op', not %s",
-                       describe_term(step->term).text);
-    Term term = term_member(step->term, "name");
+    if (node_entry->term.tree->kind != TREE_SCALAR && node_entry->term.tree->kind != TREE_MAPPING)
+        return fail_on(reader, node_entry->term, "a node is an op's name or a mapping with 'op', not %s",
+                       describe_term(node_entry->term).text);
+    Term term = term_member(node_entry->term, "name");
     const char *name;
     if (!term_follow(reader, &term))
         return false;
-    return term_is_null(term) ||
-           (read_name(reader, term, &name) && (step->name = names_claim(names, list, name, term_span(term))));
+    return term_is_null(term) || (read_name(reader, term, &name) &&
+                                  (node_entry->name = names_claim(names, list, name, term_span(term))));
 }
 
-bool step_read(Names *names, const Definition *definition, const NodeList *list, Step *step, ValueId last)
+bool node_entry_read(Names *names, const Definition *definition, const NodeList *list, NodeEntry *node_entry,
+                     ValueId last)
 {
-    step->repeat = term_member(step->term, "repeat");
-    if (!read_callee(names, definition, step) || !check_keys(names, step) ||
-        !term_follow(names->reader, &step->repeat))
+    node_entry->repeat = term_member(node_entry->term, "repeat");
+    if (!read_callee(names, definition, node_entry) || !check_keys(names, node_entry) ||
+        !term_follow(names->reader, &node_entry->repeat))
         return false;
-    if (!step->name && !(step->name = names_claim_default(names, list, callee_name(step), step->term.span)))
+    if (!node_entry->name && !(node_entry->name = names_claim_default(names, list, callee_name(node_entry),
+                                                                      node_entry->term.span)))
         return false;
-    return read_step_inputs(names, list, step, last) && read_owner(names, list, step);
+    return read_step_inputs(names, list, node_entry, last) && read_owner(names, list, node_entry);
 }

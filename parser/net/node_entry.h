@@ -11,9 +11,10 @@ typedef struct {
     IntVec inputs;
     const char *owner; /* the full name of the node that it shares with, or NULL */
     Term repeat;       /* followed; null if there is none */
-} Step;
+} NodeEntry;
 
 /* Given its `term`: claims the name that it was written with, if any. */
-bool step_claim_name(Names *names, const NodeList *list, Step *step);
+bool node_entry_claim_name(Names *names, const NodeList *list, NodeEntry *node_entry);
 /* Then, once the steps before it are in the net: the rest. `last` is its input unless it names any. */
-bool step_read(Names *names, const Definition *definition, const NodeList *list, Step *step, ValueId last);
+bool node_entry_read(Names *names, const Definition *definition, const NodeList *list, NodeEntry *node_entry,
+                     ValueId last);

@@ -18,7 +18,7 @@ typedef struct {
     const char *at; /* the next token */
     int depth;
     bool is_skipping;
-} Cursor;
+} Scanner;
 
 /* What people bring from other languages. */
 static const struct {
@@ -44,102 +44,102 @@ int boolean_word(const char *word, size_t size)
 }
 
 /* From `start` to the end of the last token read. */
-static Span span_from(const Cursor *cursor, const char *start)
+static Span span_from(const Scanner *scanner, const char *start)
 {
-    const char *end = cursor->at;
+    const char *end = scanner->at;
     while (end > start && isspace((unsigned char)end[-1]))
         end--;
-    return tree_part_span(cursor->term.tree, start, (size_t)(end - start));
+    return tree_part_span(scanner->term.tree, start, (size_t)(end - start));
 }
 
-static bool fail_from(Cursor *cursor, const char *start, const char *problem)
+static bool fail_from(Scanner *scanner, const char *start, const char *problem)
 {
-    return fail_at(cursor->reader->error, span_from(cursor, start), "'%s' cannot be %s: %s", cursor->term.key,
-                   describe_term(cursor->term).text, problem);
+    return fail_at(scanner->reader->error, span_from(scanner, start), "'%s' cannot be %s: %s",
+                   scanner->term.key, describe_term(scanner->term).text, problem);
 }
 
-static bool fail_expecting(Cursor *cursor, const char *expected)
+static bool fail_expecting(Scanner *scanner, const char *expected)
 {
-    const char *start = cursor->at;
+    const char *start = scanner->at;
     for (int k = 0; k < COUNT_OF(habits); k++)
         if (*start == habits[k].character)
-            return fail_from(cursor, start, habits[k].advice);
-    cursor->at += word_length(start);
-    return fail_from(cursor, start,
+            return fail_from(scanner, start, habits[k].advice);
+    scanner->at += word_length(start);
+    return fail_from(scanner, start,
                      label_printf("expected %s %s", expected, *start ? "here" : "at the end").text);
 }
 
-static void advance(Cursor *cursor, size_t size)
+static void advance(Scanner *scanner, size_t size)
 {
-    for (cursor->at += size; isspace((unsigned char)*cursor->at);)
-        cursor->at++;
+    for (scanner->at += size; isspace((unsigned char)*scanner->at);)
+        scanner->at++;
 }
 
-static bool looks_at(const Cursor *cursor, const char *token)
+static bool looks_at(const Scanner *scanner, const char *token)
 {
-    if (*cursor->at != *token)
+    if (*scanner->at != *token)
         return false;
     size_t size = strlen(token);
-    return !strncmp(cursor->at, token, size) && !(word_length(token) && word_length(cursor->at + size));
+    return !strncmp(scanner->at, token, size) && !(word_length(token) && word_length(scanner->at + size));
 }
 
-static bool accept(Cursor *cursor, const char *token)
+static bool accept(Scanner *scanner, const char *token)
 {
-    bool is_there = looks_at(cursor, token);
+    bool is_there = looks_at(scanner, token);
     if (is_there)
-        advance(cursor, strlen(token));
+        advance(scanner, strlen(token));
     return is_there;
 }
 
-static bool expect(Cursor *cursor, const char *token)
+static bool expect(Scanner *scanner, const char *token)
 {
-    return accept(cursor, token) || fail_expecting(cursor, label_printf("'%s'", token).text);
+    return accept(scanner, token) || fail_expecting(scanner, label_printf("'%s'", token).text);
 }
 
-static bool is_true(Operand operand)
+static bool is_true(Evaluated operand)
 {
     return operand.list ? operand.list->entries.count > 0 : operand.number != 0;
 }
 
-static bool need_number(Cursor *cursor, const char *start, Operand operand)
+static bool need_number(Scanner *scanner, const char *start, Evaluated operand)
 {
-    return !operand.list || fail_from(cursor, start, "a list is used as a number; pick an item with [k]");
+    return !operand.list || fail_from(scanner, start, "a list is used as a number; pick an item with [k]");
 }
 
-static bool give(Cursor *cursor, const char *start, double number, Operand *result)
+static bool give(Scanner *scanner, const char *start, double number, Evaluated *result)
 {
-    *result = (Operand){.number = cursor->is_skipping ? 0 : number};
+    *result = (Evaluated){.number = scanner->is_skipping ? 0 : number};
     return isfinite(result->number) ||
-           fail_from(cursor, start,
+           fail_from(scanner, start,
                      isnan(number) ? "this has no real value" : "this is past the limit of 1e308");
 }
 
-static bool descend(Cursor *cursor)
+static bool descend(Scanner *scanner)
 {
-    if (cursor->depth++ == MAX_NESTING)
-        return fail_from(cursor, cursor->at,
+    if (scanner->depth++ == MAX_NESTING)
+        return fail_from(scanner, scanner->at,
                          label_printf("it nests deeper than the limit of %d", MAX_NESTING).text);
-    return reader_descend(cursor->reader, cursor->term.tree->span);
+    return reader_descend(scanner->reader, scanner->term.tree->span);
 }
 
-static bool ascend(Cursor *cursor, bool ok)
+static bool ascend(Scanner *scanner, bool ok)
 {
-    cursor->depth--;
-    cursor->reader->depth--;
+    scanner->depth--;
+    scanner->reader->depth--;
     return ok;
 }
 
-static bool read_conditional(Cursor *cursor, Operand *result);
-static bool read_level(Cursor *cursor, Level level, Operand *result);
+static bool read_conditional(Scanner *scanner, Evaluated *result);
+static bool read_level(Scanner *scanner, Level level, Evaluated *result);
 
-static bool read_inner(Cursor *cursor, Operand *result)
+static bool read_inner(Scanner *scanner, Evaluated *result)
 {
-    return descend(cursor) && ascend(cursor, read_conditional(cursor, result));
+    return descend(scanner) && ascend(scanner, read_conditional(scanner, result));
 }
 
-static bool read_inner_level(Cursor *cursor, Level level, Operand *result)
+static bool read_inner_level(Scanner *scanner, Level level, Evaluated *result)
 {
-    return descend(cursor) && ascend(cursor, read_level(cursor, level, result));
+    return descend(scanner) && ascend(scanner, read_level(scanner, level, result));
 }
 
 /* Digits, with single underscores between them. */
@@ -150,9 +150,9 @@ static const char *skip_digits(const char *at)
     return at;
 }
 
-static bool read_literal(Cursor *cursor, Operand *result)
+static bool read_literal(Scanner *scanner, Evaluated *result)
 {
-    const char *start = cursor->at, *end = skip_digits(start);
+    const char *start = scanner->at, *end = skip_digits(start);
     if (*end == '.')
         end = skip_digits(end + 1);
     if (*end == 'e' || *end == 'E') {
@@ -160,101 +160,102 @@ static bool read_literal(Cursor *cursor, Operand *result)
         end = isdigit((unsigned char)*exponent) ? skip_digits(exponent) : end;
     }
     size_t excess = word_length(end), size = 0;
-    advance(cursor, (size_t)(end - start) + excess);
+    advance(scanner, (size_t)(end - start) + excess);
     if (excess)
-        return fail_from(cursor, start, "this is not a number");
+        return fail_from(scanner, start, "this is not a number");
 
     char digits[512];
     if (end - start >= (ptrdiff_t)sizeof digits)
-        return fail_from(cursor, start, "this number is past the limit of 511 characters");
+        return fail_from(scanner, start, "this number is past the limit of 511 characters");
     for (const char *at = start; at < end; at++)
         if (*at != '_')
             digits[size++] = *at;
     digits[size] = '\0';
-    return give(cursor, start, cursor->is_skipping ? 0 : strtod(digits, NULL), result);
+    return give(scanner, start, scanner->is_skipping ? 0 : strtod(digits, NULL), result);
 }
 
-static bool input_classes(Cursor *cursor, const char *dollar, size_t size, Operand *result)
+static bool input_classes(Scanner *scanner, const char *dollar, size_t size, Evaluated *result)
 {
-    const Reader *reader = cursor->reader;
+    const Reader *reader = scanner->reader;
     int index = map_get_bytes(reader->input_index, dollar + 1, size);
     const InputSpec *named = index == NONE ? NULL : &reader->data->inputs.items[index];
     if (named && named->class_origin == CLASSES_AUTO && !named->knows_names)
-        return fail_from(cursor, dollar,
+        return fail_from(scanner, dollar,
                          "classes that are 'auto' are counted only after the data is read, so use this in "
                          "'net' or 'blocks', or give their count");
     if (named && named->classes)
-        return give(cursor, dollar, (double)named->classes, result);
+        return give(scanner, dollar, (double)named->classes, result);
     Label name = label_printf("%.*s", (int)size, dollar + 1);
     if (index != NONE)
-        return fail_from(cursor, dollar, label_printf("input '%s' has no 'classes' so far", name.text).text);
+        return fail_from(scanner, dollar, label_printf("input '%s' has no 'classes' so far", name.text).text);
     Suggestion suggestion = {.wrong = name.text};
     vec_each (const InputSpec, input, reader->data->inputs)
         suggest(&suggestion, input->name);
     return fail_from(
-        cursor, dollar,
+        scanner, dollar,
         label_printf("there is no input '%s'%s", name.text, did_you_mean(&suggestion).text).text);
 }
 
-static bool read_variable(Cursor *cursor, Operand *result)
+static bool read_variable(Scanner *scanner, Evaluated *result)
 {
-    Reader *reader = cursor->reader;
-    const char *dollar = cursor->at;
+    Reader *reader = scanner->reader;
+    const char *dollar = scanner->at;
     size_t size = word_length(dollar + 1);
-    cursor->at += 1 + size;
-    bool wants_classes = !strncmp(cursor->at, ".classes", 8) && !word_length(cursor->at + 8);
-    advance(cursor, wants_classes ? 8 : 0);
+    scanner->at += 1 + size;
+    bool wants_classes = !strncmp(scanner->at, ".classes", 8) && !word_length(scanner->at + 8);
+    advance(scanner, wants_classes ? 8 : 0);
     if (wants_classes)
-        return cursor->is_skipping || input_classes(cursor, dollar, size, result);
+        return scanner->is_skipping || input_classes(scanner, dollar, size, result);
 
     /* A misspelt name is reported even in a branch that is not taken. */
-    Binding *binding = binding_find(reader, cursor->term, dollar);
-    if (!binding || cursor->is_skipping)
-        return binding;
-    Span use = span_from(cursor, dollar);
-    if (!binding->has_operand)
-        binding->has_operand = binding_enter(reader, binding, use) &&
-                               binding_leave(reader, binding, use,
-                                             expression_evaluate(reader, binding->term, &binding->operand));
-    *result = binding->operand;
-    return binding->has_operand;
+    Variable *variable = variable_find(reader, scanner->term, dollar);
+    if (!variable || scanner->is_skipping)
+        return variable;
+    Span use = span_from(scanner, dollar);
+    if (!variable->is_evaluated)
+        variable->is_evaluated =
+            variable_enter(reader, variable, use) &&
+            variable_leave(reader, variable, use,
+                           expression_evaluate(reader, variable->term, &variable->operand));
+    *result = variable->operand;
+    return variable->is_evaluated;
 }
 
-static bool evaluate_item(Cursor *cursor, Term item, Operand *result)
+static bool evaluate_item(Scanner *scanner, Term item, Evaluated *result)
 {
-    return descend(cursor) && ascend(cursor, expression_evaluate(cursor->reader, item, result));
+    return descend(scanner) && ascend(scanner, expression_evaluate(scanner->reader, item, result));
 }
 
 /* Folds a number, or the numbers of a list, into the least or the greatest so far. */
-static bool fold_extreme(Cursor *cursor, const char *start, Operand operand, bool is_max, double *best)
+static bool fold_extreme(Scanner *scanner, const char *start, Evaluated operand, bool is_max, double *best)
 {
     for (int k = 0; k < (operand.list ? operand.list->entries.count : 1); k++) {
-        Operand item = operand;
+        Evaluated item = operand;
         if (operand.list &&
-            !(evaluate_item(cursor, term_entry(term_make(operand.list, operand.scope, cursor->term.key), k),
+            !(evaluate_item(scanner, term_entry(term_make(operand.list, operand.scope, scanner->term.key), k),
                             &item) &&
-              need_number(cursor, start, item)))
+              need_number(scanner, start, item)))
             return false;
         *best = is_max ? fmax(*best, item.number) : fmin(*best, item.number);
     }
     return true;
 }
 
-static bool read_extreme(Cursor *cursor, const char *start, bool is_max, Operand *result)
+static bool read_extreme(Scanner *scanner, const char *start, bool is_max, Evaluated *result)
 {
     double best = NAN; /* which fmin and fmax pass over */
-    if (!expect(cursor, "("))
+    if (!expect(scanner, "("))
         return false;
     do {
-        if (!read_inner(cursor, result) || !fold_extreme(cursor, start, *result, is_max, &best))
+        if (!read_inner(scanner, result) || !fold_extreme(scanner, start, *result, is_max, &best))
             return false;
-    } while (accept(cursor, ","));
-    return expect(cursor, ")") && give(cursor, start, best, result);
+    } while (accept(scanner, ","));
+    return expect(scanner, ")") && give(scanner, start, best, result);
 }
 
-static bool fail_on_word(Cursor *cursor, size_t size)
+static bool fail_on_word(Scanner *scanner, size_t size)
 {
-    const char *start = cursor->at;
+    const char *start = scanner->at;
     Label word = label_printf("%.*s", (int)size, start), variable = label_printf("$%s", word.text);
     Suggestion suggestion = {.wrong = word.text};
     static const char *const words[] = {"true", "false", "min", "max", "sqrt"};
@@ -262,175 +263,177 @@ static bool fail_on_word(Cursor *cursor, size_t size)
         suggest(&suggestion, words[k]);
     if (!strcasecmp(word.text, "none"))
         suggestion.best = label_printf("null");
-    for (const Scope *scope = cursor->term.scope; scope; scope = scope->outer)
+    for (const Scope *scope = scanner->term.scope; scope; scope = scope->outer)
         for (int k = 0; k < scope->count; k++)
-            if (!strcmp(scope->bindings[k].name, word.text))
+            if (!strcmp(scope->variables[k].name, word.text))
                 suggestion.best = variable;
-    advance(cursor, size);
+    advance(scanner, size);
     return fail_from(
-        cursor, start,
+        scanner, start,
         label_printf("expected a number, true, false or a $variable%s", did_you_mean(&suggestion).text).text);
 }
 
-static bool read_atom(Cursor *cursor, Operand *result)
+static bool read_atom(Scanner *scanner, Evaluated *result)
 {
-    const char *start = cursor->at;
-    *result = (Operand){0};
+    const char *start = scanner->at;
+    *result = (Evaluated){0};
     if (isdigit((unsigned char)start[*start == '.']))
-        return read_literal(cursor, result);
+        return read_literal(scanner, result);
     if (*start == '$')
-        return read_variable(cursor, result);
-    if (accept(cursor, "("))
-        return read_inner(cursor, result) && expect(cursor, ")");
-    if (accept(cursor, "min") || accept(cursor, "max"))
-        return read_extreme(cursor, start, start[1] == 'a', result);
-    if (accept(cursor, "sqrt"))
-        return expect(cursor, "(") && read_inner(cursor, result) && expect(cursor, ")") &&
-               need_number(cursor, start, *result) && give(cursor, start, sqrt(result->number), result);
+        return read_variable(scanner, result);
+    if (accept(scanner, "("))
+        return read_inner(scanner, result) && expect(scanner, ")");
+    if (accept(scanner, "min") || accept(scanner, "max"))
+        return read_extreme(scanner, start, start[1] == 'a', result);
+    if (accept(scanner, "sqrt"))
+        return expect(scanner, "(") && read_inner(scanner, result) && expect(scanner, ")") &&
+               need_number(scanner, start, *result) && give(scanner, start, sqrt(result->number), result);
 
     size_t size = word_length(start);
     int truth = boolean_word(start, size);
     if (truth == NONE)
-        return size ? fail_on_word(cursor, size) : fail_expecting(cursor, "a number");
-    advance(cursor, size);
-    return give(cursor, start, truth, result);
+        return size ? fail_on_word(scanner, size) : fail_expecting(scanner, "a number");
+    advance(scanner, size);
+    return give(scanner, start, truth, result);
 }
 
 /* From the '['. Leaves `*list` alone while skipping. */
-static bool read_subscript(Cursor *cursor, Term *list)
+static bool read_subscript(Scanner *scanner, Term *list)
 {
-    const char *start = cursor->at;
-    Operand index;
-    if (!expect(cursor, "[") || !read_inner(cursor, &index) || !expect(cursor, "]") ||
-        !need_number(cursor, start, index))
+    const char *start = scanner->at;
+    Evaluated index;
+    if (!expect(scanner, "[") || !read_inner(scanner, &index) || !expect(scanner, "]") ||
+        !need_number(scanner, start, index))
         return false;
-    if (cursor->is_skipping)
+    if (scanner->is_skipping)
         return true;
     if (!list->tree || list->tree->kind != TREE_LIST)
-        return fail_from(cursor, start, "only a list has items");
+        return fail_from(scanner, start, "only a list has items");
     int count = list->tree->entries.count;
     if (index.number != floor(index.number) || index.number < -count || index.number >= count)
         return fail_from(
-            cursor, start,
+            scanner, start,
             label_printf("a list of %d has no item %.15g (the first is 0)", count, index.number).text);
     *list = term_entry(*list, (int)index.number + (index.number < 0 ? count : 0));
     return true;
 }
 
-static bool read_prefixed(Cursor *cursor, Level level, Operand *result)
+static bool read_prefixed(Scanner *scanner, Level level, Evaluated *result)
 {
-    const char *start = cursor->at;
-    if (level <= LEVEL_NOT && accept(cursor, "not"))
-        return read_inner_level(cursor, LEVEL_NOT, result) && give(cursor, start, !is_true(*result), result);
-    if (accept(cursor, "-") || accept(cursor, "+"))
-        return read_inner_level(cursor, LEVEL_SIGN, result) && need_number(cursor, start, *result) &&
-               give(cursor, start, *start == '-' ? 0 - result->number : result->number, result);
-    if (!read_atom(cursor, result))
+    const char *start = scanner->at;
+    if (level <= LEVEL_NOT && accept(scanner, "not"))
+        return read_inner_level(scanner, LEVEL_NOT, result) &&
+               give(scanner, start, !is_true(*result), result);
+    if (accept(scanner, "-") || accept(scanner, "+"))
+        return read_inner_level(scanner, LEVEL_SIGN, result) && need_number(scanner, start, *result) &&
+               give(scanner, start, *start == '-' ? 0 - result->number : result->number, result);
+    if (!read_atom(scanner, result))
         return false;
-    while (*cursor->at == '[') {
-        Term item = {.tree = result->list, .scope = result->scope, .key = cursor->term.key};
-        if (!read_subscript(cursor, &item) || (!cursor->is_skipping && !evaluate_item(cursor, item, result)))
+    while (*scanner->at == '[') {
+        Term item = {.tree = result->list, .scope = result->scope, .key = scanner->term.key};
+        if (!read_subscript(scanner, &item) ||
+            (!scanner->is_skipping && !evaluate_item(scanner, item, result)))
             return false;
     }
     return true;
 }
 
-static bool apply(Cursor *cursor, const char *start, Operator operation, Operand a, Operand b,
-                  Operand *result)
+static bool apply(Scanner *scanner, const char *start, Operator operation, Evaluated a, Evaluated b,
+                  Evaluated *result)
 {
-    if (cursor->is_skipping)
-        return give(cursor, start, 0, result);
-    if (!need_number(cursor, start, a) || !need_number(cursor, start, b))
+    if (scanner->is_skipping)
+        return give(scanner, start, 0, result);
+    if (!need_number(scanner, start, a) || !need_number(scanner, start, b))
         return false;
     bool divides = operation == FLOOR_DIVIDE || operation == DIVIDE || operation == MODULO;
     if (divides ? b.number == 0 : operation == POWER && a.number == 0 && b.number < 0)
-        return fail_from(cursor, start, "this divides by zero");
-    return give(cursor, start, operator_apply(operation, a.number, b.number), result);
+        return fail_from(scanner, start, "this divides by zero");
+    return give(scanner, start, operator_apply(operation, a.number, b.number), result);
 }
 
-static Operator next_operator(const Cursor *cursor)
+static Operator next_operator(const Scanner *scanner)
 {
     Operator operation = 0;
-    while (operation < OPERATOR_COUNT && !looks_at(cursor, operators[operation].spelling))
+    while (operation < OPERATOR_COUNT && !looks_at(scanner, operators[operation].spelling))
         operation++;
     return operation;
 }
 
 /* Reads operators of this level and tighter ones. `a < b < c` is `a < b and b < c`. */
-static bool read_level(Cursor *cursor, Level level, Operand *result)
+static bool read_level(Scanner *scanner, Level level, Evaluated *result)
 {
-    const char *start = cursor->at;
-    bool was_skipping = cursor->is_skipping, is_chained = false;
-    Operand right = {0};
-    if (!read_prefixed(cursor, level, result))
+    const char *start = scanner->at;
+    bool was_skipping = scanner->is_skipping, is_chained = false;
+    Evaluated right = {0};
+    if (!read_prefixed(scanner, level, result))
         return false;
     for (Operator operation;
-         (operation = next_operator(cursor)) != OPERATOR_COUNT && operators[operation].level >= level;) {
+         (operation = next_operator(scanner)) != OPERATOR_COUNT && operators[operation].level >= level;) {
         Level own = operators[operation].level;
         is_chained &= own == LEVEL_COMPARISON;
-        Operand left = is_chained ? right : *result;
+        Evaluated left = is_chained ? right : *result;
         bool is_settled =
             operation == OR ? is_true(*result) : (operation == AND || is_chained) && !is_true(*result);
-        advance(cursor, strlen(operators[operation].spelling));
+        advance(scanner, strlen(operators[operation].spelling));
 
-        cursor->is_skipping = was_skipping || is_settled;
-        if (!(operation == POWER ? read_inner_level(cursor, LEVEL_SIGN, &right)
-                                 : read_level(cursor, own + 1, &right)))
+        scanner->is_skipping = was_skipping || is_settled;
+        if (!(operation == POWER ? read_inner_level(scanner, LEVEL_SIGN, &right)
+                                 : read_level(scanner, own + 1, &right)))
             return false;
-        cursor->is_skipping = was_skipping;
+        scanner->is_skipping = was_skipping;
         is_chained = own == LEVEL_COMPARISON;
         if (is_settled)
             continue;
         if (own <= LEVEL_AND)
             *result = right;
-        else if (!apply(cursor, start, operation, left, right, result))
+        else if (!apply(scanner, start, operation, left, right, result))
             return false;
     }
     return true;
 }
 
 /* In `A if C else B`, A comes first but must wait for C: it is skipped, then read again if it is wanted. */
-static bool read_conditional(Cursor *cursor, Operand *result)
+static bool read_conditional(Scanner *scanner, Evaluated *result)
 {
-    Cursor first = *cursor;
-    cursor->is_skipping = true;
-    if (!read_level(cursor, LEVEL_OR, result) ||
-        !reader_spend(cursor->reader, 2 * (cursor->at - first.at) * !first.is_skipping, cursor->term.span))
+    Scanner first = *scanner;
+    scanner->is_skipping = true;
+    if (!read_level(scanner, LEVEL_OR, result) ||
+        !reader_spend(scanner->reader, 2 * (scanner->at - first.at) * !first.is_skipping, scanner->term.span))
         return false;
-    cursor->is_skipping = first.is_skipping;
-    if (accept(cursor, "if")) {
-        Operand condition;
-        if (!read_level(cursor, LEVEL_OR, &condition) || !expect(cursor, "else"))
+    scanner->is_skipping = first.is_skipping;
+    if (accept(scanner, "if")) {
+        Evaluated condition;
+        if (!read_level(scanner, LEVEL_OR, &condition) || !expect(scanner, "else"))
             return false;
-        cursor->is_skipping = first.is_skipping || is_true(condition);
-        if (!read_inner(cursor, result))
+        scanner->is_skipping = first.is_skipping || is_true(condition);
+        if (!read_inner(scanner, result))
             return false;
-        cursor->is_skipping = first.is_skipping;
+        scanner->is_skipping = first.is_skipping;
         if (!is_true(condition))
             return true;
     }
     return first.is_skipping || read_level(&first, LEVEL_OR, result);
 }
 
-bool expression_evaluate(Reader *reader, Term term, Operand *result)
+bool expression_evaluate(Reader *reader, Term term, Evaluated *result)
 {
     if (!term_follow(reader, &term))
         return false;
     if (term.tree->kind == TREE_LIST) {
-        *result = (Operand){.list = term.tree, .scope = term.scope};
+        *result = (Evaluated){.list = term.tree, .scope = term.scope};
         return true;
     }
     if (term.tree->kind != TREE_SCALAR)
         return fail_on(reader, term, "'%s' must be a number, not %s", term.key, describe_term(term).text);
-    Cursor cursor = {.reader = reader, .term = term, .at = term.tree->text};
-    advance(&cursor, 0);
-    return read_conditional(&cursor, result) && (!*cursor.at || fail_expecting(&cursor, "an operator"));
+    Scanner scanner = {.reader = reader, .term = term, .at = term.tree->text};
+    advance(&scanner, 0);
+    return read_conditional(&scanner, result) && (!*scanner.at || fail_expecting(&scanner, "an operator"));
 }
 
 bool expression_subscript(Reader *reader, Term term, const char **at, Term *list)
 {
-    Cursor cursor = {.reader = reader, .term = term, .at = *at};
-    bool ok = read_subscript(&cursor, list);
-    *at = cursor.at;
+    Scanner scanner = {.reader = reader, .term = term, .at = *at};
+    bool ok = read_subscript(&scanner, list);
+    *at = scanner.at;
     return ok;
 }

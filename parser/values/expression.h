@@ -4,7 +4,7 @@
 #include "parser/values/term.h"
 
 /* Follows the term; a list is its own result. A number is always finite. */
-bool expression_evaluate(Reader *reader, Term term, Operand *result);
+bool expression_evaluate(Reader *reader, Term term, Evaluated *result);
 
 /* Reads the `[k]` at `*at` in the term's text, moves past it, and replaces `*list` by its item. */
 bool expression_subscript(Reader *reader, Term term, const char **at, Term *list);

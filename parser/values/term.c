@@ -97,15 +97,15 @@ size_t word_length(const char *text)
     return (size_t)(at - text);
 }
 
-static Binding *find_in_scope(const Scope *scope, const char *name, size_t size)
+static Variable *find_in_scope(const Scope *scope, const char *name, size_t size)
 {
     if (scope->index) {
         int index = map_get_bytes(scope->index, name, size);
-        return index == NONE ? NULL : &scope->bindings[index];
+        return index == NONE ? NULL : &scope->variables[index];
     }
-    for (Binding *binding = scope->bindings; binding < scope->bindings + scope->count; binding++)
-        if (!strncmp(binding->name, name, size) && !binding->name[size])
-            return binding;
+    for (Variable *variable = scope->variables; variable < scope->variables + scope->count; variable++)
+        if (!strncmp(variable->name, name, size) && !variable->name[size])
+            return variable;
     return NULL;
 }
 
@@ -121,7 +121,7 @@ static void report_unknown_variable(Reader *reader, Term term, const char *dolla
     Suggestion suggestion = {.wrong = name.text};
     for (const Scope *scope = term.scope; scope; scope = scope->outer)
         for (int k = 0; k < scope->count; k++)
-            suggest(&suggestion, scope->bindings[k].name);
+            suggest(&suggestion, scope->variables[k].name);
     error_set_at(reader->error, STATUS_USAGE, span, "there is no var or argument '%s'%s", name.text,
                  *suggestion.best.text ? did_you_mean(&suggestion).text : "; define it under 'vars'");
     if (!strcmp(name.text, "i"))
@@ -132,33 +132,33 @@ static void report_unknown_variable(Reader *reader, Term term, const char *dolla
         error_add_line(reader->error, "the class count of that input is $%s.classes", name.text);
 }
 
-Binding *binding_find(Reader *reader, Term term, const char *dollar)
+Variable *variable_find(Reader *reader, Term term, const char *dollar)
 {
     size_t size = word_length(dollar + 1);
     for (const Scope *scope = term.scope; scope; scope = scope->outer) {
-        Binding *binding = find_in_scope(scope, dollar + 1, size);
-        if (binding)
-            return binding;
+        Variable *variable = find_in_scope(scope, dollar + 1, size);
+        if (variable)
+            return variable;
     }
     report_unknown_variable(reader, term, dollar, size);
     return NULL;
 }
 
-bool binding_enter(Reader *reader, Binding *binding, Span use)
+bool variable_enter(Reader *reader, Variable *variable, Span use)
 {
-    if (binding->is_in_use)
+    if (variable->is_in_use)
         return fail_at(reader->error, use,
-                       "'%s' is defined in terms of itself; give one in this cycle a value", binding->name);
-    binding->is_in_use = reader_descend(reader, use);
-    return binding->is_in_use;
+                       "'%s' is defined in terms of itself; give one in this cycle a value", variable->name);
+    variable->is_in_use = reader_descend(reader, use);
+    return variable->is_in_use;
 }
 
-bool binding_leave(Reader *reader, Binding *binding, Span use, bool ok)
+bool variable_leave(Reader *reader, Variable *variable, Span use, bool ok)
 {
     enum { USES_SHOWN = 8 };
-    binding->is_in_use = false;
+    variable->is_in_use = false;
     if (--reader->depth < USES_SHOWN && !ok)
-        error_add_line(reader->error, "in $%s, used at %s", binding->name, format_span(use).text);
+        error_add_line(reader->error, "in $%s, used at %s", variable->name, format_span(use).text);
     return ok;
 }
 
@@ -192,11 +192,11 @@ bool term_follow(Reader *reader, Term *term)
         return true;
 
     Span use = term->tree->span;
-    Binding *binding = binding_find(reader, *term, text);
-    if (!binding || !binding_enter(reader, binding, use) ||
-        !binding_leave(reader, binding, use, term_follow(reader, &binding->term)))
+    Variable *variable = variable_find(reader, *term, text);
+    if (!variable || !variable_enter(reader, variable, use) ||
+        !variable_leave(reader, variable, use, term_follow(reader, &variable->term)))
         return false;
-    Term target = binding->term;
+    Term target = variable->term;
     if (text[1 + size] && target.tree->kind != TREE_LIST)
         return true; /* text with brackets, or an expression that chooses a list */
     if (!follow_subscripts(reader, *term, text + 1 + size, &target))
@@ -209,14 +209,14 @@ bool term_follow(Reader *reader, Term *term)
 static bool variable_phrase(Reader *reader, Term term, const char *dollar, Phrase *phrase)
 {
     Span use = tree_part_span(term.tree, dollar, 1 + word_length(dollar + 1));
-    Binding *binding = binding_find(reader, term, dollar);
-    if (!binding)
+    Variable *variable = variable_find(reader, term, dollar);
+    if (!variable)
         return false;
-    if (!binding->phrase.text &&
-        !(binding_enter(reader, binding, use) &&
-          binding_leave(reader, binding, use, term_phrase(reader, binding->term, &binding->phrase))))
+    if (!variable->phrase.text &&
+        !(variable_enter(reader, variable, use) &&
+          variable_leave(reader, variable, use, term_phrase(reader, variable->term, &variable->phrase))))
         return false;
-    *phrase = binding->phrase;
+    *phrase = variable->phrase;
     return reader_spend(reader, WORK_PER_VALUE + (int64_t)strlen(phrase->text), use);
 }
 

@@ -20,7 +20,7 @@ typedef struct {
     double number;
     const Tree *list; /* if not NULL, it is this list instead */
     Scope *scope;     /* of the list */
-} Operand;
+} Evaluated;
 
 /* Text with its variables replaced. */
 typedef struct {
@@ -32,14 +32,14 @@ typedef struct {
 typedef struct {
     const char *name;
     Term term;
-    bool is_in_use, has_operand;
-    Operand operand;
+    bool is_in_use, is_evaluated;
+    Evaluated operand;
     Phrase phrase;
-} Binding;
+} Variable;
 
 struct Scope {
     const Map *index; /* from a name to its binding; NULL: search them */
-    Binding *bindings;
+    Variable *variables;
     int count;
     Scope *outer;
 };
@@ -90,7 +90,7 @@ Label describe_term(Term term);
 size_t word_length(const char *text);
 
 /* The binding for the `$name` at `dollar`, a position in the term's text. NULL if there is none. */
-Binding *binding_find(Reader *reader, Term term, const char *dollar);
-/* These surround each use of a binding's term, to catch cycles. binding_leave returns `ok`. */
-bool binding_enter(Reader *reader, Binding *binding, Span use);
-bool binding_leave(Reader *reader, Binding *binding, Span use, bool ok);
+Variable *variable_find(Reader *reader, Term term, const char *dollar);
+/* These surround each use of a binding's term, to catch cycles. variable_leave returns `ok`. */
+bool variable_enter(Reader *reader, Variable *variable, Span use);
+bool variable_leave(Reader *reader, Variable *variable, Span use, bool ok);

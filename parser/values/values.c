@@ -63,7 +63,7 @@ static bool check_number(Reader *reader, Term term, NumberType type, double numb
 }
 
 /* A truth value may count as a number in an expression, but `lr: yes` is a slip. */
-static bool evaluate_numeric(Reader *reader, Term *term, Operand *operand)
+static bool evaluate_numeric(Reader *reader, Term *term, Evaluated *operand)
 {
     if (term_is_direct(*term) && boolean_word(term->tree->text, term->tree->size) != NONE)
         return fail_on(reader, *term, "'%s' must be a number, not %s", term->key, describe_term(*term).text);
@@ -72,7 +72,7 @@ static bool evaluate_numeric(Reader *reader, Term *term, Operand *operand)
 
 bool read_number(Reader *reader, Term term, NumberType type, double *number)
 {
-    Operand operand;
+    Evaluated operand;
     if (!evaluate_numeric(reader, &term, &operand))
         return false;
     if (operand.list)
@@ -83,7 +83,7 @@ bool read_number(Reader *reader, Term term, NumberType type, double *number)
 
 bool read_numbers(Reader *reader, Term term, NumberType type, NumberVec *numbers)
 {
-    Operand operand;
+    Evaluated operand;
     if (!evaluate_numeric(reader, &term, &operand))
         return false;
     int count = operand.list ? operand.list->entries.count : 1;
@@ -103,7 +103,7 @@ bool read_numbers(Reader *reader, Term term, NumberType type, NumberVec *numbers
 bool read_boolean(Reader *reader, Term term, bool *truth)
 {
     bool is_literal = term_is_direct(term) && strspn(term.tree->text, "0123456789.-") == term.tree->size;
-    Operand operand = {.list = term.tree};
+    Evaluated operand = {.list = term.tree};
     if (term.tree->kind == TREE_SCALAR && !expression_evaluate(reader, term, &operand))
         return false;
     if (operand.list || (is_literal && operand.number != 0 && operand.number != 1))

@@ -36,7 +36,7 @@ typedef struct {
     VEC(Anchor) anchors;
     VEC(KeyUse) key_uses;
     Map anchor_index, key_index;
-} Loader;
+} TreeBuilder;
 
 Tree tree_scalar(const char *text, Span span)
 {
@@ -61,12 +61,12 @@ Span tree_part_span(const Tree *tree, const char *part, size_t size)
     return span;
 }
 
-static Span event_span(const Loader *loader)
+static Span event_span(const TreeBuilder *loader)
 {
     return span_of_marks(loader->start, loader->event.start_mark, loader->event.end_mark);
 }
 
-static bool next_event(Loader *loader)
+static bool next_event(TreeBuilder *loader)
 {
     yaml_event_delete(&loader->event);
     return yaml_parser_parse(&loader->yaml, &loader->event) ||
@@ -81,7 +81,7 @@ static bool is_one_of(const char *text, const char *const *words)
 }
 
 /* The standard tags are harmless, and say nothing that the key does not. */
-static bool check_tag(Loader *loader, const yaml_char_t *bytes)
+static bool check_tag(TreeBuilder *loader, const yaml_char_t *bytes)
 {
     static const char prefix[] = "tag:yaml.org,2002:";
     static const char *const types[] = {"str", "int", "float", "bool", "null", "seq", "map", NULL};
@@ -93,7 +93,7 @@ static bool check_tag(Loader *loader, const yaml_char_t *bytes)
                    "to negate");
 }
 
-static bool count_nodes(Loader *loader, int nodes, int depth)
+static bool count_nodes(TreeBuilder *loader, int nodes, int depth)
 {
     if (depth > MAX_NESTING)
         return fail_at(loader->error, event_span(loader),
@@ -105,7 +105,7 @@ static bool count_nodes(Loader *loader, int nodes, int depth)
                    format_count(MAX_YAML_NODES).text);
 }
 
-static bool load_alias(Loader *loader, int depth, Loaded *loaded)
+static bool load_alias(TreeBuilder *loader, int depth, Loaded *loaded)
 {
     const char *name = (const char *)loader->event.data.alias.anchor;
     int index = map_get(&loader->anchor_index, name);
@@ -125,7 +125,7 @@ static bool load_alias(Loader *loader, int depth, Loaded *loaded)
     return count_nodes(loader, loaded->nodes, depth + loaded->height);
 }
 
-static bool load_scalar(Loader *loader, Tree *tree)
+static bool load_scalar(TreeBuilder *loader, Tree *tree)
 {
     static const char *const nulls[] = {"", "~", "null", "Null", "NULL", NULL};
     const yaml_event_t *event = &loader->event;
@@ -144,7 +144,7 @@ static bool load_scalar(Loader *loader, Tree *tree)
 }
 
 /* Between brackets, YAML cuts `max(1, 2)` into two entries without a word. */
-static bool check_not_cut(Loader *loader, const Tree *value)
+static bool check_not_cut(TreeBuilder *loader, const Tree *value)
 {
     int open = 0;
     for (const char *at = value->text; *at && !value->is_quoted; at++)
@@ -155,7 +155,7 @@ static bool check_not_cut(Loader *loader, const Tree *value)
                                 value->text);
 }
 
-static bool check_key(Loader *loader, const Tree *key)
+static bool check_key(TreeBuilder *loader, const Tree *key)
 {
     if (key->kind == TREE_LIST || key->kind == TREE_MAPPING)
         return fail_at(loader->error, key->span, "a key must be a name, not a list or a mapping");
@@ -164,7 +164,7 @@ static bool check_key(Loader *loader, const Tree *key)
 }
 
 /* Returns the key with the same text that the mapping being finished already has, or NULL. */
-static const Tree *claim_key(Loader *loader, const Tree *key)
+static const Tree *claim_key(TreeBuilder *loader, const Tree *key)
 {
     int index = map_get(&loader->key_index, key->text);
     if (index == NONE) {
@@ -179,7 +179,7 @@ static const Tree *claim_key(Loader *loader, const Tree *key)
     return NULL;
 }
 
-static bool merge_mapping(Loader *loader, Tree *mapping, const Tree *other, Span span)
+static bool merge_mapping(TreeBuilder *loader, Tree *mapping, const Tree *other, Span span)
 {
     if (other->kind != TREE_MAPPING)
         return fail_at(loader->error, span, "'<<' takes a mapping or a list of them, as in <<: *name");
@@ -190,7 +190,7 @@ static bool merge_mapping(Loader *loader, Tree *mapping, const Tree *other, Span
 }
 
 /* A mapping's own keys win over merged ones, and those of an earlier merge over a later one's. */
-static bool finish_mapping(Loader *loader, Tree *mapping)
+static bool finish_mapping(TreeBuilder *loader, Tree *mapping)
 {
     Entry merge = {0};
     int kept = 0;
@@ -216,10 +216,10 @@ static bool finish_mapping(Loader *loader, Tree *mapping)
     return true;
 }
 
-static bool load_node(Loader *loader, int depth, Loaded *loaded);
+static bool load_node(TreeBuilder *loader, int depth, Loaded *loaded);
 
 /* Loads the node that starts at the current event, and moves to the event after it. */
-static bool load_child(Loader *loader, int depth, bool is_in_flow, Loaded *parent, const Tree **tree)
+static bool load_child(TreeBuilder *loader, int depth, bool is_in_flow, Loaded *parent, const Tree **tree)
 {
     Loaded child;
     bool may_be_cut = is_in_flow && loader->event.type == YAML_SCALAR_EVENT;
@@ -231,7 +231,7 @@ static bool load_child(Loader *loader, int depth, bool is_in_flow, Loaded *paren
     return next_event(loader);
 }
 
-static bool load_collection(Loader *loader, int depth, Tree *tree, Loaded *loaded)
+static bool load_collection(TreeBuilder *loader, int depth, Tree *tree, Loaded *loaded)
 {
     bool is_mapping = tree->kind == TREE_MAPPING;
     if (!next_event(loader))
@@ -253,7 +253,7 @@ static bool load_collection(Loader *loader, int depth, Tree *tree, Loaded *loade
     return !is_mapping || finish_mapping(loader, tree);
 }
 
-static int open_anchor(Loader *loader, const yaml_char_t *bytes)
+static int open_anchor(TreeBuilder *loader, const yaml_char_t *bytes)
 {
     if (!bytes)
         return NONE;
@@ -264,7 +264,7 @@ static int open_anchor(Loader *loader, const yaml_char_t *bytes)
 }
 
 /* From the current event to the node's last. `depth` counts the lists and mappings around it. */
-static bool load_node(Loader *loader, int depth, Loaded *loaded)
+static bool load_node(TreeBuilder *loader, int depth, Loaded *loaded)
 {
     const yaml_event_t *event = &loader->event;
     if (event->type == YAML_ALIAS_EVENT)
@@ -297,7 +297,7 @@ static bool load_node(Loader *loader, int depth, Loaded *loaded)
 }
 
 /* Empty documents, such as a stray `---` leaves, do not count. */
-static bool load_stream(Loader *loader, const Tree **root)
+static bool load_stream(TreeBuilder *loader, const Tree **root)
 {
     while (next_event(loader)) {
         if (loader->event.type == YAML_STREAM_END_EVENT)
@@ -319,7 +319,7 @@ static bool load_stream(Loader *loader, const Tree **root)
 
 const Tree *tree_load(Arena *arena, const Source *source, size_t offset, Error *error)
 {
-    Loader loader = {.arena = arena, .error = error, .start = source_span(source, offset, 0)};
+    TreeBuilder loader = {.arena = arena, .error = error, .start = source_span(source, offset, 0)};
     const Tree *root = arena_copy(arena, &(Tree){.span = loader.start, .text = ""}, sizeof(Tree));
     if (!check_no_tag_directive(source, error))
         return NULL;

@@ -10,7 +10,7 @@
 
 /* More devices or stages must gain this much, since predictions are no finer. */
 static const double MARGIN = 1.05;
-/* A layout whose rough time is this much worse than a simulated one's is not worth planning. */
+/* A partition whose rough time is this much worse than a simulated one's is not worth planning. */
 static const double HOPELESS = 3;
 /* Planning takes time in proportion to the ops, so these bound the search: once a plan fits, and before. */
 static const double OPS_TO_COMPARE = 2e5, OPS_TO_FIT = 4e6;
@@ -22,25 +22,25 @@ typedef struct {
     const Placement *placement;
     const Cluster *cluster;
     PlanRequest request;
-    Loads loads;
+    NetCost net_cost;
     double ops_planned;
     Choice *choice;
     Error *error;
-} Search;
+} PartitionSearch;
 
-/* A layout, planned. */
+/* A partition, planned. */
 typedef struct {
     Arena *arena;
     Blueprint *blueprint;
     const Plan *plan;
-} Trial;
+} PartitionTrial;
 
 Forecast forecast_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
                        double memory_limit)
 {
     Arena scratch = {0};
     const ClusterDevice *fleet =
-        fleet_of(&scratch, cluster, plan->places, busy_places(&scratch, plan), memory_limit);
+        effective_devices(&scratch, cluster, plan->places, busy_places(&scratch, plan), memory_limit);
     const Budget *budgets = plan_budgets(&scratch, blueprint, plan);
     Forecast forecast = {.seconds = simulate_step(plan, cluster, fleet), .memory = INFINITY};
     for (PlaceId id = 0; id < plan->places.count; id++) {
@@ -66,15 +66,16 @@ bool has_choice(const Blueprint *open)
     return open->is_open && has_free_layer && open->offered.count > 1;
 }
 
-static Candidate describe(const Search *search, const Layout *layout)
+static Candidate describe(const PartitionSearch *search, const Partition *partition)
 {
     Arena *arena = search->open->arena;
-    return (Candidate){arena_string(arena, layout_title(layout).text),
-                       layout_stages(arena, layout, search->open->net, &search->loads), layout->device_count,
-                       .forecast.seconds = layout_estimate(layout, search->cluster, &search->loads)};
+    return (Candidate){arena_string(arena, partition_title(partition).text),
+                       partition_stages(arena, partition, search->open->net, &search->net_cost),
+                       partition->device_count,
+                       .forecast.seconds = partition_estimate(partition, search->cluster, &search->net_cost)};
 }
 
-static bool simulate(Search *search, Candidate *candidate, Trial *trial)
+static bool simulate(PartitionSearch *search, Candidate *candidate, PartitionTrial *trial)
 {
     Placement placement = *search->placement;
     placement.stages = candidate->stages;
@@ -92,20 +93,20 @@ static bool simulate(Search *search, Candidate *candidate, Trial *trial)
     return true;
 }
 
-static bool has_roomier_member(const Squad *squad, const Member *full)
+static bool has_roomier_member(const PartitionStage *squad, const Replica *full)
 {
-    vec_each (const Member, member, squad->members)
+    vec_each (const Replica, member, squad->members)
         if (member->device.memory / member->weight > MARGIN * full->device.memory / full->weight)
             return true;
     return false;
 }
 
 /* Takes rows from a device that overflows, or else layers from its stage. False if neither can be done. */
-static bool relieve(const Search *search, Layout *layout, Forecast forecast)
+static bool relieve(const PartitionSearch *search, Partition *partition, Forecast forecast)
 {
     double factor = forecast.memory / forecast.bytes / MARGIN;
-    vec_each (Squad, squad, layout->squads) {
-        vec_each (Member, member, squad->members) {
+    vec_each (PartitionStage, squad, partition->squads) {
+        vec_each (Replica, member, squad->members) {
             if (compare_places(&member->device.place, &forecast.fullest) != 0)
                 continue;
             if (has_roomier_member(squad, member)) {
@@ -113,9 +114,9 @@ static bool relieve(const Search *search, Layout *layout, Forecast forecast)
                 return true;
             }
             int size = squad->end - squad->begin;
-            for (int k = 0; k < MOST_RECUTS && layout->squads.count > 1; k++) {
+            for (int k = 0; k < MOST_RECUTS && partition->squads.count > 1; k++) {
                 squad->room *= factor;
-                layout_cut(layout, search->cluster, &search->loads);
+                partition_cut(partition, search->cluster, &search->net_cost);
                 if (squad->end - squad->begin < size)
                     return true;
             }
@@ -125,17 +126,18 @@ static bool relieve(const Search *search, Layout *layout, Forecast forecast)
     return false;
 }
 
-static bool try_layout(Search *search, Layout *layout, Candidate *candidate, Trial *trial)
+static bool try_partition(PartitionSearch *search, Partition *partition, Candidate *candidate,
+                          PartitionTrial *trial)
 {
     for (int recuts = 0; recuts <= MOST_RECUTS; recuts++) {
-        Candidate attempt = describe(search, layout);
+        Candidate attempt = describe(search, partition);
         if (!simulate(search, &attempt, trial))
             return false;
         if (!recuts || attempt.forecast.bytes / attempt.forecast.memory <
                            candidate->forecast.bytes / candidate->forecast.memory)
             *candidate = attempt;
         if (candidate_fits(&attempt) || search->ops_planned > OPS_TO_FIT ||
-            !relieve(search, layout, attempt.forecast))
+            !relieve(search, partition, attempt.forecast))
             break;
     }
     return true;
@@ -153,35 +155,36 @@ static bool beats_winner(const Choice *choice, int index)
            winner->forecast.seconds;
 }
 
-static double expected_ops(const Search *search, const Layout *layout)
+static double expected_ops(const PartitionSearch *search, const Partition *partition)
 {
-    return (double)search->loads.ops * search->loads.microbatches * layout->device_count /
-           layout->squads.count;
+    return (double)search->net_cost.ops * search->net_cost.microbatches * partition->device_count /
+           partition->squads.count;
 }
 
-static bool is_worth_planning(const Search *search, const Layout *layout, const Candidate *candidate)
+static bool is_worth_planning(const PartitionSearch *search, const Partition *partition,
+                              const Candidate *candidate)
 {
     const Choice *choice = search->choice;
     if (choice->winner == NONE)
         return search->ops_planned < OPS_TO_FIT;
-    return search->ops_planned + expected_ops(search, layout) < OPS_TO_COMPARE &&
+    return search->ops_planned + expected_ops(search, partition) < OPS_TO_COMPARE &&
            candidate->forecast.seconds < HOPELESS * choice->candidates.items[choice->winner].forecast.seconds;
 }
 
 /* The most promising of those not yet tried: one that seems to fit, and then the fastest. */
-static int next_to_try(const Choice *choice, const Layout *layouts, const bool *was_tried)
+static int next_to_try(const Choice *choice, const Partition *partitions, const bool *was_tried)
 {
     int best = NONE;
     for (int k = 0; k < choice->candidates.count; k++)
-        if (!was_tried[k] && (best == NONE || layouts[k].seems_to_fit > layouts[best].seems_to_fit ||
-                              (layouts[k].seems_to_fit == layouts[best].seems_to_fit &&
+        if (!was_tried[k] && (best == NONE || partitions[k].seems_to_fit > partitions[best].seems_to_fit ||
+                              (partitions[k].seems_to_fit == partitions[best].seems_to_fit &&
                                choice->candidates.items[k].forecast.seconds <
                                    choice->candidates.items[best].forecast.seconds)))
             best = k;
     return best;
 }
 
-static void crown(Choice *choice, int index, Trial *trial)
+static void crown(Choice *choice, int index, PartitionTrial *trial)
 {
     Arena *spare = choice->arena;
     arena_free(spare);
@@ -192,26 +195,26 @@ static void crown(Choice *choice, int index, Trial *trial)
     choice->plan = trial->plan;
 }
 
-static bool search_layouts(Search *search)
+static bool search_partitions(PartitionSearch *search)
 {
     const Blueprint *open = search->open;
     Choice *choice = search->choice;
     PlaceVec places = {0};
     vec_each (const DeviceName, name, open->offered)
         vec_push(open->arena, &places, name->place);
-    LayoutVec layouts =
-        layouts_list(open->arena, search->cluster, places, search->placement->memory_limit, &search->loads);
-    bool *was_tried = arena_new(open->arena, bool, layouts.count);
-    vec_each (const Layout, layout, layouts)
-        vec_push(open->arena, &choice->candidates, describe(search, layout));
-    Trial trial = {.arena = arena_new(open->arena, Arena, 1)};
+    PartitionVec partitions = partitions_list(open->arena, search->cluster, places,
+                                              search->placement->memory_limit, &search->net_cost);
+    bool *was_tried = arena_new(open->arena, bool, partitions.count);
+    vec_each (const Partition, partition, partitions)
+        vec_push(open->arena, &choice->candidates, describe(search, partition));
+    PartitionTrial trial = {.arena = arena_new(open->arena, Arena, 1)};
     choice->arena = arena_new(open->arena, Arena, 1);
     bool any_was_planned = false;
-    for (int k; (k = next_to_try(choice, layouts.items, was_tried)) != NONE; was_tried[k] = true) {
-        if (!is_worth_planning(search, &layouts.items[k], &choice->candidates.items[k]))
+    for (int k; (k = next_to_try(choice, partitions.items, was_tried)) != NONE; was_tried[k] = true) {
+        if (!is_worth_planning(search, &partitions.items[k], &choice->candidates.items[k]))
             continue;
         /* One that is past a limit of planning may leave others that are not. */
-        any_was_planned |= try_layout(search, &layouts.items[k], &choice->candidates.items[k], &trial);
+        any_was_planned |= try_partition(search, &partitions.items[k], &choice->candidates.items[k], &trial);
         if (beats_winner(choice, k))
             crown(choice, k, &trial);
     }
@@ -238,7 +241,7 @@ static Label name_of(const Candidate *candidate)
                : label_printf("%s on %d devices", candidate->title, candidate->device_count);
 }
 
-static const char *explain_failure(const Search *search)
+static const char *explain_failure(const PartitionSearch *search)
 {
     const Candidate *nearest = best_other(search->choice, false);
     vec_each (const Candidate, candidate, search->choice->candidates)
@@ -251,7 +254,7 @@ static const char *explain_failure(const Search *search)
                         format_bytes(nearest->forecast.memory).text);
 }
 
-static const char *explain_win(const Search *search)
+static const char *explain_win(const PartitionSearch *search)
 {
     const Choice *choice = search->choice;
     Arena *arena = search->open->arena;
@@ -273,21 +276,21 @@ static const char *explain_win(const Search *search)
 }
 
 /* The same search under a recipe with other microbatches, whose result is only told. */
-static void advise_of(const Search *search, int64_t microbatches)
+static void advise_of(const PartitionSearch *search, int64_t microbatches)
 {
     Choice *choice = search->choice;
     Recipe recipe = *search->recipe;
     recipe.microbatches = (int)microbatches;
     bool is_affordable =
         search->ops_planned * recipe.microbatches / search->recipe->microbatches < OPS_TO_COMPARE;
-    if (!search->loads.trains || recipe.microbatches == search->recipe->microbatches || !is_affordable)
+    if (!search->net_cost.trains || recipe.microbatches == search->recipe->microbatches || !is_affordable)
         return;
     Choice other = {.winner = NONE};
-    Search again = *search;
+    PartitionSearch again = *search;
     again.recipe = &recipe;
-    again.loads.microbatches = recipe.microbatches;
+    again.net_cost.microbatches = recipe.microbatches;
     again.choice = &other;
-    search_layouts(&again);
+    search_partitions(&again);
     arena_free(other.arena);
     if (other.winner == NONE)
         return;
@@ -302,7 +305,7 @@ static void advise_of(const Search *search, int64_t microbatches)
 }
 
 /* More microbatches fill a pipeline; fewer leave each with a sample for every device. */
-static void advise(const Search *search)
+static void advise(const PartitionSearch *search)
 {
     int64_t batch = search->recipe->batch_size, now = search->recipe->microbatches;
     int64_t devices = search->open->offered.count;
@@ -316,8 +319,9 @@ bool choose_stages(const Blueprint *open, const Placement *placement, const Clus
                    PlanRequest request, Choice *choice, Error *error)
 {
     *choice = (Choice){.winner = NONE};
-    Search search = {open, open->recipe, placement, cluster, request, .choice = choice, .error = error};
-    if (!loads_find(open->arena, open, request, &search.loads, error) || !search_layouts(&search))
+    PartitionSearch search = {open,    open->recipe,     placement,     cluster,
+                              request, .choice = choice, .error = error};
+    if (!net_cost_find(open->arena, open, request, &search.net_cost, error) || !search_partitions(&search))
         return false;
     choice->reason = choice->winner == NONE ? explain_failure(&search) : explain_win(&search);
     advise(&search);

@@ -1,4 +1,5 @@
-/* `strategy: auto`: lists layouts, plans and simulates the likely ones, and takes the fastest that fits. */
+/* `strategy: auto`: lists partitions, plans and simulates the likely ones, and takes the fastest that fits.
+ */
 #pragma once
 
 #include "graph/cluster.h"

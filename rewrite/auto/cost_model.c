@@ -23,7 +23,7 @@ static bool has_few_channels(const Block *block, IntVec operands)
 static WorkKind arithmetic_of(const Block *block, const Node *node)
 {
     if (node->op != &op_conv2d && node->op != &op_conv2d_grad_input && node->op != &op_conv2d_grad_weight)
-        return WORK_PRODUCTS;
+        return WORK_GEMM;
     bool is_small = node_int(node, "groups") == 1 && !has_few_channels(block, node->in) &&
                     !has_few_channels(block, node->out);
     for (int axis = 0; axis < 2; axis++)
@@ -39,16 +39,16 @@ static double total_bytes(const Block *block, IntVec operands)
     return bytes;
 }
 
-Work node_work(const Block *block, const Node *node)
+OpCost node_cost(const Block *block, const Node *node)
 {
-    Work work = {0};
+    OpCost work = {0};
     if (node->op->role == ROLE_ENGINE || node->op->keeps_bytes)
         return work;
     /* An op with an operation or so for each element waits for memory, not for arithmetic. */
     if (node->op->flops)
         work.amounts[arithmetic_of(block, node)] = node_flops(block, node);
     if (node->op == &op_attention || node->op == &op_attention_grad)
-        work.amounts[WORK_PRODUCTS] *= ATTENTION_PENALTY;
+        work.amounts[WORK_GEMM] *= ATTENTION_PENALTY;
     double bytes = total_bytes(block, node->in) + total_bytes(block, node->out);
     work.amounts[WORK_CACHED_BYTES] = fmin(bytes, CACHE_BYTES);
     work.amounts[WORK_MEMORY_BYTES] = bytes - work.amounts[WORK_CACHED_BYTES];
@@ -56,13 +56,13 @@ Work node_work(const Block *block, const Node *node)
     return work;
 }
 
-void work_add(Work *sum, Work term)
+void op_cost_add(OpCost *sum, OpCost term)
 {
     for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
         sum->amounts[kind] += term.amounts[kind];
 }
 
-double work_seconds(Work work, Speed speed)
+double op_cost_seconds(OpCost work, Speed speed)
 {
     double seconds = 0;
     for (int kind = 0; kind < WORK_KIND_COUNT; kind++)

@@ -6,10 +6,10 @@
 
 typedef struct {
     double amounts[WORK_KIND_COUNT];
-} Work;
+} OpCost;
 
 /* None for the engine's own ops, and for those that only rename their input. */
-Work node_work(const Block *block, const Node *node);
+OpCost node_cost(const Block *block, const Node *node);
 
-void work_add(Work *sum, Work term);
-double work_seconds(Work work, Speed speed);
+void op_cost_add(OpCost *sum, OpCost term);
+double op_cost_seconds(OpCost work, Speed speed);

@@ -1,4 +1,4 @@
-/* Where a layout's stages begin, and about how long they take. */
+/* Where a partition's stages begin, and about how long they take. */
 #include <math.h>
 
 #include "rewrite/auto/effective_devices.h"
@@ -14,18 +14,20 @@ typedef struct {
     double in_flight;              /* the share of the batch whose activations it holds at once */
 } Pooled;
 
-static Pooled pool_squad(const Layout *layout, int index, const Cluster *cluster, const Loads *loads)
+static Pooled pool_squad(const Partition *partition, int index, const Cluster *cluster,
+                         const NetCost *net_cost)
 {
-    const Squad *squad = &layout->squads.items[index];
+    const PartitionStage *squad = &partition->squads.items[index];
     const ClusterDevice *first = &squad->members.items[0].device, *last = &vec_last(squad->members).device;
     Pooled pooled = {.size = squad->members.count,
                      .least_memory = INFINITY,
                      .inner = link_between(cluster, first, last),
-                     .in_flight = fmin(1, (double)(layout->squads.count - index) / loads->microbatches)};
+                     .in_flight =
+                         fmin(1, (double)(partition->squads.count - index) / net_cost->microbatches)};
     double weights = 0;
-    vec_each (const Member, member, squad->members)
+    vec_each (const Replica, member, squad->members)
         weights += member->weight;
-    vec_each (const Member, member, squad->members) {
+    vec_each (const Replica, member, squad->members) {
         for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
             pooled.speed.per_second[kind] += member->device.speed.per_second[kind];
         double memory = squad->room * member->device.memory;
@@ -33,30 +35,31 @@ static Pooled pool_squad(const Layout *layout, int index, const Cluster *cluster
         pooled.most_rows_per_byte = fmax(pooled.most_rows_per_byte, member->weight / weights / memory);
     }
     /* Every member launches every op, for each microbatch. */
-    pooled.speed.per_second[WORK_LAUNCHES] /= pooled.size * loads->microbatches;
+    pooled.speed.per_second[WORK_LAUNCHES] /= pooled.size * net_cost->microbatches;
     if (index > 0)
         pooled.back = link_between(cluster, first, &squad[-1].members.items[0].device);
-    if (index + 1 < layout->squads.count)
+    if (index + 1 < partition->squads.count)
         pooled.onward = link_between(cluster, first, &squad[1].members.items[0].device);
     return pooled;
 }
 
 /* 1 is full. */
-static double fullness(const Pooled *squad, Load load)
+static double fullness(const Pooled *squad, LayerCost load)
 {
     return (load.state_bytes + load.trained_bytes + load.moment_bytes / squad->size) / squad->least_memory +
            load.kept_bytes * squad->in_flight * squad->most_rows_per_byte;
 }
 
 /* For segments begin … end-1, with sending the result on and the gradient back. */
-static double stage_seconds(const Pooled *squad, Load load, int begin, int end, const Loads *loads)
+static double stage_seconds(const Pooled *squad, LayerCost load, int begin, int end, const NetCost *net_cost)
 {
-    double seconds = work_seconds(load.work, squad->speed);
-    if (end < loads->segments.count)
-        seconds += squad->onward.latency + loads->segments.items[end].entering_bytes / squad->onward.rate;
-    if (begin > 0 && loads->trains)
-        seconds += squad->back.latency + loads->segments.items[begin].entering_bytes / squad->back.rate;
-    return seconds + load.shared_sums * loads->microbatches * ceil(log2(squad->size)) * squad->inner.latency;
+    double seconds = op_cost_seconds(load.work, squad->speed);
+    if (end < net_cost->segments.count)
+        seconds += squad->onward.latency + net_cost->segments.items[end].entering_bytes / squad->onward.rate;
+    if (begin > 0 && net_cost->trains)
+        seconds += squad->back.latency + net_cost->segments.items[begin].entering_bytes / squad->back.rate;
+    return seconds +
+           load.shared_sums * net_cost->microbatches * ceil(log2(squad->size)) * squad->inner.latency;
 }
 
 typedef struct {
@@ -64,21 +67,21 @@ typedef struct {
 } Caps;
 
 /* Each stage goes as far as the caps let it, and leaves a segment for each later one. */
-static bool cut_under(Layout *layout, const Pooled *squads, const Loads *loads, Caps caps)
+static bool cut_under(Partition *partition, const Pooled *squads, const NetCost *net_cost, Caps caps)
 {
-    int count = loads->segments.count, begin = 0;
-    for (int stage = 0; stage < layout->squads.count; stage++) {
-        Squad *squad = &layout->squads.items[stage];
-        int later = layout->squads.count - 1 - stage;
-        Load load = {0};
+    int count = net_cost->segments.count, begin = 0;
+    for (int stage = 0; stage < partition->squads.count; stage++) {
+        PartitionStage *squad = &partition->squads.items[stage];
+        int later = partition->squads.count - 1 - stage;
+        LayerCost load = {0};
         squad->begin = squad->end = begin;
         for (int end = begin + 1; end <= count - later; end++) {
-            load_add(&load, loads->segments.items[end - 1].load);
+            layer_cost_add(&load, net_cost->segments.items[end - 1].load);
             if (fullness(&squads[stage], load) > caps.fullness ||
-                work_seconds(load.work, squads[stage].speed) > caps.seconds)
+                op_cost_seconds(load.work, squads[stage].speed) > caps.seconds)
                 break;
             if ((later || end == count) &&
-                stage_seconds(&squads[stage], load, begin, end, loads) <= caps.seconds)
+                stage_seconds(&squads[stage], load, begin, end, net_cost) <= caps.seconds)
                 squad->end = end;
         }
         if (squad->end == begin)
@@ -88,45 +91,46 @@ static bool cut_under(Layout *layout, const Pooled *squads, const Loads *loads, 
     return true;
 }
 
-/* Bisects one of the caps, by its exponent, and leaves the layout cut under the lowest that works. */
-static void lower_cap(Layout *layout, const Pooled *squads, const Loads *loads, Caps *caps, double *cap)
+/* Bisects one of the caps, by its exponent, and leaves the partition cut under the lowest that works. */
+static void lower_cap(Partition *partition, const Pooled *squads, const NetCost *net_cost, Caps *caps,
+                      double *cap)
 {
     enum { HALVINGS = 20 };
     double low = -40, high = 100;
     for (int k = 0; k < HALVINGS; k++) {
         double middle = (low + high) / 2;
         *cap = exp2(middle);
-        *(cut_under(layout, squads, loads, *caps) ? &high : &low) = middle;
+        *(cut_under(partition, squads, net_cost, *caps) ? &high : &low) = middle;
     }
     *cap = high < 100 ? exp2(high) : INFINITY;
-    cut_under(layout, squads, loads, *caps);
+    cut_under(partition, squads, net_cost, *caps);
 }
 
-bool layout_cut(Layout *layout, const Cluster *cluster, const Loads *loads)
+bool partition_cut(Partition *partition, const Cluster *cluster, const NetCost *net_cost)
 {
     Arena scratch = {0};
-    Pooled *squads = arena_new(&scratch, Pooled, layout->squads.count);
-    for (int stage = 0; stage < layout->squads.count; stage++)
-        squads[stage] = pool_squad(layout, stage, cluster, loads);
+    Pooled *squads = arena_new(&scratch, Pooled, partition->squads.count);
+    for (int stage = 0; stage < partition->squads.count; stage++)
+        squads[stage] = pool_squad(partition, stage, cluster, net_cost);
     Caps caps = {INFINITY, 1};
-    bool fits = cut_under(layout, squads, loads, caps);
-    lower_cap(layout, squads, loads, &caps, fits ? &caps.seconds : &caps.fullness);
+    bool fits = cut_under(partition, squads, net_cost, caps);
+    lower_cap(partition, squads, net_cost, &caps, fits ? &caps.seconds : &caps.fullness);
     arena_free(&scratch);
     return fits;
 }
 
-double layout_estimate(const Layout *layout, const Cluster *cluster, const Loads *loads)
+double partition_estimate(const Partition *partition, const Cluster *cluster, const NetCost *net_cost)
 {
     double slowest = 0, all = 0, exchange = 0;
-    for (int stage = 0; stage < layout->squads.count; stage++) {
-        const Squad *squad = &layout->squads.items[stage];
-        Pooled pooled = pool_squad(layout, stage, cluster, loads);
-        Load load = load_of(loads, squad->begin, squad->end);
-        double seconds = stage_seconds(&pooled, load, squad->begin, squad->end, loads);
+    for (int stage = 0; stage < partition->squads.count; stage++) {
+        const PartitionStage *squad = &partition->squads.items[stage];
+        Pooled pooled = pool_squad(partition, stage, cluster, net_cost);
+        LayerCost load = cost_of_segments(net_cost, squad->begin, squad->end);
+        double seconds = stage_seconds(&pooled, load, squad->begin, squad->end, net_cost);
         slowest = fmax(slowest, seconds);
         all += seconds;
         exchange = fmax(exchange, 2 * load.trained_bytes * (1 - 1 / pooled.size) / pooled.inner.rate);
     }
     /* The slowest stage sets the pace; one microbatch must also pass through the others. */
-    return slowest + (all - slowest) / loads->microbatches + exchange;
+    return slowest + (all - slowest) / net_cost->microbatches + exchange;
 }

@@ -22,8 +22,8 @@ static void take_over_idle_cpus(ClusterDevice *device, const Cluster *cluster, C
         device->speed = cluster->lone_cpu;
 }
 
-ClusterDevice *fleet_of(Arena *arena, const Cluster *cluster, PlaceVec places, const bool *is_busy,
-                        double memory_limit)
+ClusterDevice *effective_devices(Arena *arena, const Cluster *cluster, PlaceVec places, const bool *is_busy,
+                                 double memory_limit)
 {
     Census *machines = arena_new(arena, Census, cluster->ranks.count);
     vec_each (const ClusterDevice, device, cluster->devices)

@@ -5,8 +5,8 @@
 
 /* One for each of `places`. The busy CPU devices of a machine take over the cores and memory of its idle
  * ones. A device that the cluster lacks is a typical one. `memory_limit` 0 is none. */
-ClusterDevice *fleet_of(Arena *arena, const Cluster *cluster, PlaceVec places, const bool *is_busy,
-                        double memory_limit);
+ClusterDevice *effective_devices(Arena *arena, const Cluster *cluster, PlaceVec places, const bool *is_busy,
+                                 double memory_limit);
 
 /* For a transfer between any two. */
 LinkSpeed link_between(const Cluster *cluster, const ClusterDevice *from, const ClusterDevice *to);

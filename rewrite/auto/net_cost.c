@@ -2,9 +2,9 @@
 
 #include "graph/ops/ops.h"
 
-void load_add(Load *sum, Load term)
+void layer_cost_add(LayerCost *sum, LayerCost term)
 {
-    work_add(&sum->work, term.work);
+    op_cost_add(&sum->work, term.work);
     sum->state_bytes += term.state_bytes;
     sum->trained_bytes += term.trained_bytes;
     sum->moment_bytes += term.moment_bytes;
@@ -12,17 +12,18 @@ void load_add(Load *sum, Load term)
     sum->shared_sums += term.shared_sums;
 }
 
-Load load_of(const Loads *loads, int begin, int end)
+LayerCost cost_of_segments(const NetCost *net_cost, int begin, int end)
 {
-    Load sum = {0};
+    LayerCost sum = {0};
     for (int k = begin; k < end; k++)
-        load_add(&sum, loads->segments.items[k].load);
+        layer_cost_add(&sum, net_cost->segments.items[k].load);
     return sum;
 }
 
-static void add_op(const Blueprint *blueprint, const Block *block, const Node *node, bool trains, Load *load)
+static void add_op(const Blueprint *blueprint, const Block *block, const Node *node, bool trains,
+                   LayerCost *load)
 {
-    work_add(&load->work, node_work(block, node));
+    op_cost_add(&load->work, node_cost(block, node));
     vec_each (const int, id, node->out) {
         const Value *value = &block->values.items[*id];
         load->shared_sums += value->kind == VALUE_MICROBATCH_SUM && blueprint->recipe->sync_batch_norm;
@@ -31,7 +32,7 @@ static void add_op(const Blueprint *blueprint, const Block *block, const Node *n
     }
 }
 
-static void add_state(const Blueprint *blueprint, const Node *layer, bool trains, Load *load)
+static void add_state(const Blueprint *blueprint, const Node *layer, bool trains, LayerCost *load)
 {
     for (int k = 0; k < layer->in.count; k++) {
         const Value *value = node_input(&blueprint->net->block, layer, k);
@@ -41,25 +42,25 @@ static void add_state(const Blueprint *blueprint, const Node *layer, bool trains
         load->state_bytes += bytes;
         if (trains && is_trained(blueprint, value->state)) {
             load->trained_bytes += bytes;
-            load->moment_bytes += bytes * blueprint->residences[value->state].moment_count;
+            load->moment_bytes += bytes * blueprint->state_placements[value->state].moment_count;
         }
     }
 }
 
-static Load *layer_loads(Arena *arena, const Blueprint *blueprint, const Block *block, bool trains)
+static LayerCost *layer_loads(Arena *arena, const Blueprint *blueprint, const Block *block, bool trains)
 {
     const Net *net = blueprint->net;
-    Load *loads = arena_new(arena, Load, net->layers.count);
+    LayerCost *net_cost = arena_new(arena, LayerCost, net->layers.count);
     vec_each (const Node, node, block->nodes) {
         int layer = node->layer == NONE && node->state != NONE ? blueprint->state.items[node->state].layer
                                                                : node->layer;
         if (layer != NONE)
-            add_op(blueprint, block, node, trains, &loads[layer]);
+            add_op(blueprint, block, node, trains, &net_cost[layer]);
     }
     vec_each (const Node, node, net->block.nodes)
-        if (loads[node->layer].work.amounts[WORK_LAUNCHES] > 0)
-            add_state(blueprint, node, trains, &loads[node->layer]);
-    return loads;
+        if (net_cost[node->layer].work.amounts[WORK_LAUNCHES] > 0)
+            add_state(blueprint, node, trains, &net_cost[node->layer]);
+    return net_cost;
 }
 
 /* By layer: the bytes that are made before it and read from it on. Inputs are fed wherever they are read. */
@@ -83,20 +84,21 @@ static double *crossing_bytes(Arena *arena, const Net *net)
     return bytes;
 }
 
-static void join_segments(Arena *arena, const Blueprint *blueprint, const Load *by_layer,
-                          const double *crossing, Loads *loads)
+static void join_segments(Arena *arena, const Blueprint *blueprint, const LayerCost *by_layer,
+                          const double *crossing, NetCost *net_cost)
 {
     for (int layer = 0; layer < blueprint->net->layers.count; layer++) {
         if (!blueprint->is_free[layer])
             continue;
-        if (!loads->segments.count ||
-            (by_layer[layer].state_bytes > 0 && vec_last(loads->segments).load.state_bytes > 0))
-            vec_push(arena, &loads->segments, (Segment){layer, .entering_bytes = crossing[layer]});
-        load_add(&vec_last(loads->segments).load, by_layer[layer]);
+        if (!net_cost->segments.count ||
+            (by_layer[layer].state_bytes > 0 && vec_last(net_cost->segments).load.state_bytes > 0))
+            vec_push(arena, &net_cost->segments, (Segment){layer, .entering_bytes = crossing[layer]});
+        layer_cost_add(&vec_last(net_cost->segments).load, by_layer[layer]);
     }
 }
 
-bool loads_find(Arena *arena, const Blueprint *blueprint, PlanRequest request, Loads *loads, Error *error)
+bool net_cost_find(Arena *arena, const Blueprint *blueprint, PlanRequest request, NetCost *net_cost,
+                   Error *error)
 {
     Arena scratch = {0};
     Blueprint borrowed = *blueprint;
@@ -104,11 +106,11 @@ bool loads_find(Arena *arena, const Blueprint *blueprint, PlanRequest request, L
     const Plan *plan = plan_build(&borrowed, request, STAGE_BACKWARD, error);
     if (plan) {
         bool trains = request.kind == PLAN_TRAIN;
-        *loads = (Loads){.ops = plan->block.nodes.count,
-                         .microbatches = blueprint->recipe->microbatches,
-                         .trains = trains};
+        *net_cost = (NetCost){.ops = plan->block.nodes.count,
+                              .microbatches = blueprint->recipe->microbatches,
+                              .trains = trains};
         join_segments(arena, blueprint, layer_loads(&scratch, blueprint, &plan->block, trains),
-                      crossing_bytes(&scratch, blueprint->net), loads);
+                      crossing_bytes(&scratch, blueprint->net), net_cost);
     }
     arena_free(&scratch);
     return plan != NULL;

@@ -1,4 +1,4 @@
-/* What each layer of a net asks of whichever devices get it: enough to balance and rank layouts without
+/* What each layer of a net asks of whichever devices get it: enough to balance and rank partitions without
  * planning them. */
 #pragma once
 
@@ -7,18 +7,18 @@
 
 /* For a whole batch. */
 typedef struct {
-    Work work;
+    OpCost work;
     double state_bytes;   /* a copy on each device */
     double trained_bytes; /* of those: their gradients are exchanged */
     double moment_bytes;  /* divided among the devices */
     double kept_bytes;    /* activations that wait for the backward pass */
     double shared_sums;   /* for which all its devices wait, as for batch norm's */
-} Load;
+} LayerCost;
 
 /* Layers that stay together: one with parameters, and those that follow until the next. */
 typedef struct {
     int first_layer;
-    Load load;
+    LayerCost load;
     double entering_bytes; /* that would travel if a stage began here */
 } Segment;
 
@@ -27,10 +27,11 @@ typedef struct {
     int ops;               /* in the plan for one device */
     int microbatches;
     bool trains;
-} Loads;
+} NetCost;
 
-bool loads_find(Arena *arena, const Blueprint *blueprint, PlanRequest request, Loads *loads, Error *error);
+bool net_cost_find(Arena *arena, const Blueprint *blueprint, PlanRequest request, NetCost *net_cost,
+                   Error *error);
 
-void load_add(Load *sum, Load term);
+void layer_cost_add(LayerCost *sum, LayerCost term);
 /* Of segments begin … end-1. */
-Load load_of(const Loads *loads, int begin, int end);
+LayerCost cost_of_segments(const NetCost *net_cost, int begin, int end);

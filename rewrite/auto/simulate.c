@@ -9,15 +9,15 @@
 typedef struct {
     double time;
     NodeId node;
-} Entry;
-typedef VEC(Entry) Heap;
+} QueuedOp;
+typedef VEC(QueuedOp) Heap;
 
 /* A device's own thread, which takes its earliest ready op. */
 typedef struct {
     Heap ready;
     bool is_working;
     double owed; /* seconds of its cores that transfers have taken, and that delay its next op */
-} Lane;
+} SimulatedLane;
 
 /* When each direction of a link is free again. */
 typedef struct {
@@ -32,18 +32,18 @@ typedef struct {
     int *waits;          /* by node: how many others it still waits for */
     int *first_follower; /* by node, into: */
     NodeId *followers;
-    Lane *lanes; /* by place */
+    SimulatedLane *lanes; /* by place */
     Port *device_ports, *rank_ports;
     Heap endings;
     double now;
 } Simulation;
 
-static bool precedes(Entry a, Entry b)
+static bool precedes(QueuedOp a, QueuedOp b)
 {
     return a.time != b.time ? a.time < b.time : a.node < b.node;
 }
 
-static void heap_push(Arena *arena, Heap *heap, Entry entry)
+static void heap_push(Arena *arena, Heap *heap, QueuedOp entry)
 {
     vec_push(arena, heap, entry);
     int at = heap->count - 1;
@@ -52,9 +52,9 @@ static void heap_push(Arena *arena, Heap *heap, Entry entry)
     heap->items[at] = entry;
 }
 
-static Entry heap_pop(Heap *heap)
+static QueuedOp heap_pop(Heap *heap)
 {
-    Entry first = heap->items[0], last = heap->items[--heap->count];
+    QueuedOp first = heap->items[0], last = heap->items[--heap->count];
     int at = 0;
     for (int child = 1; child < heap->count; at = child, child = 2 * at + 1) {
         child += child + 1 < heap->count && precedes(heap->items[child + 1], heap->items[child]);
@@ -162,7 +162,7 @@ static double op_ends(Simulation *simulation, NodeId id)
                                       ? 2 * bytes / device->speed.per_second[WORK_MEMORY_BYTES]
                                       : device->link.latency + bytes / device->link.rate);
     }
-    return simulation->now + work_seconds(node_work(&simulation->plan->block, node), device->speed);
+    return simulation->now + op_cost_seconds(node_cost(&simulation->plan->block, node), device->speed);
 }
 
 /* An accelerator's transfers run beside its kernels. */
@@ -171,12 +171,12 @@ static bool holds_lane(const Simulation *simulation, const Node *node)
     return node->op->role != ROLE_ENGINE || (is_cpu(simulation, node->place) && node->op != &op_send);
 }
 
-static void start_next(Simulation *simulation, Lane *lane)
+static void start_next(Simulation *simulation, SimulatedLane *lane)
 {
     if (lane->is_working || !lane->ready.count)
         return;
     NodeId id = heap_pop(&lane->ready).node;
-    heap_push(&simulation->arena, &simulation->endings, (Entry){op_ends(simulation, id) + lane->owed, id});
+    heap_push(&simulation->arena, &simulation->endings, (QueuedOp){op_ends(simulation, id) + lane->owed, id});
     lane->is_working = true;
     lane->owed = 0;
 }
@@ -185,10 +185,10 @@ static void make_ready(Simulation *simulation, NodeId id)
 {
     const Node *node = node_at(simulation, id);
     if (holds_lane(simulation, node)) {
-        heap_push(&simulation->arena, &simulation->lanes[node->place].ready, (Entry){0, id});
+        heap_push(&simulation->arena, &simulation->lanes[node->place].ready, (QueuedOp){0, id});
         start_next(simulation, &simulation->lanes[node->place]);
     } else {
-        heap_push(&simulation->arena, &simulation->endings, (Entry){op_ends(simulation, id), id});
+        heap_push(&simulation->arena, &simulation->endings, (QueuedOp){op_ends(simulation, id), id});
     }
 }
 
@@ -207,7 +207,7 @@ static void end_op(Simulation *simulation, NodeId id)
 double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevice *fleet)
 {
     Simulation simulation = {.plan = plan, .cluster = cluster, .fleet = fleet};
-    simulation.lanes = arena_new(&simulation.arena, Lane, plan->places.count);
+    simulation.lanes = arena_new(&simulation.arena, SimulatedLane, plan->places.count);
     simulation.device_ports = arena_new(&simulation.arena, Port, plan->places.count);
     simulation.rank_ports = arena_new(&simulation.arena, Port, plan->ranks);
     link_followers(&simulation);
@@ -215,7 +215,7 @@ double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevi
         if (plan->block.nodes.items[id].op == &op_source_tick)
             make_ready(&simulation, id);
     while (simulation.endings.count) {
-        Entry ending = heap_pop(&simulation.endings);
+        QueuedOp ending = heap_pop(&simulation.endings);
         simulation.now = ending.time;
         end_op(&simulation, ending.node);
     }

@@ -72,13 +72,13 @@ static void expand_over_rows(Expansion *expansion, const Node *node, int microba
         PlaceId place = node->shares.items[k].place;
         if (rows.end > rows.begin)
             expand_once(expansion, node, microbatch, rows,
-                        node->op == &op_output ? door_for(expansion->blueprint, place) : place);
+                        node->op == &op_output ? io_device_for(expansion->blueprint, place) : place);
     }
 }
 
 static int bucket_of(const Expansion *expansion, const Node *node)
 {
-    return node->state == NONE ? NONE : expansion->blueprint->residences[node->state].bucket;
+    return node->state == NONE ? NONE : expansion->blueprint->state_placements[node->state].bucket;
 }
 
 /* By node: whether it is the last of its bucket in its phase. */

@@ -23,9 +23,9 @@ static ValueId add_plain(Physical *physical, Value kept, PlaceId place)
 static ValueId feed_state(Physical *physical, ValueId id, int64_t offset)
 {
     Value kept = physical_value(physical, id);
-    PlaceId door = door_for(physical->blueprint, kept.place);
-    ValueId plain = add_plain(physical, kept, door);
-    address_host(physical, add_beside(physical, NULL, &op_input, door, NO_VALUES, VALUES(plain)), "from",
+    PlaceId io_device = io_device_for(physical->blueprint, kept.place);
+    ValueId plain = add_plain(physical, kept, io_device);
+    address_host(physical, add_beside(physical, NULL, &op_input, io_device, NO_VALUES, VALUES(plain)), "from",
                  FEED_STATE, kept.state, offset);
     return plain;
 }
@@ -37,18 +37,18 @@ static void add_assign(Physical *physical, ValueId from, ValueId to)
 
 static void load(Physical *physical, int state)
 {
-    const Residence *residence = &physical->blueprint->residences[state];
-    if (!residence->holders.count) {
-        for (int k = 0; k < residence->pieces.count; k++) {
+    const StatePlacement *placed = &physical->blueprint->state_placements[state];
+    if (!placed->holders.count) {
+        for (int k = 0; k < placed->pieces.count; k++) {
             ValueId piece = state_piece(physical, state, k);
-            add_assign(physical, feed_state(physical, piece, residence->pieces.items[k].offset), piece);
+            add_assign(physical, feed_state(physical, piece, placed->pieces.items[k].offset), piece);
         }
         return;
     }
     ValueId *nearest = arena_indices(physical->scratch, physical->blueprint->places.count);
-    broadcast(physical, NULL, residence->group,
-              feed_state(physical, state_on(physical, state, residence->holders.items[0]), 0), nearest);
-    vec_each (const int, holder, residence->holders)
+    broadcast(physical, NULL, placed->group,
+              feed_state(physical, state_on(physical, state, placed->holders.items[0]), 0), nearest);
+    vec_each (const int, holder, placed->holders)
         add_assign(physical, nearest[*holder], state_on(physical, state, *holder));
 }
 
@@ -57,7 +57,7 @@ static void output_state(Physical *physical, ValueId id, int64_t offset)
     Value kept = physical_value(physical, id);
     ValueId plain = add_plain(physical, kept, kept.place);
     add_assign(physical, id, plain);
-    Node *output = add_beside(physical, NULL, &op_output, door_for(physical->blueprint, kept.place),
+    Node *output = add_beside(physical, NULL, &op_output, io_device_for(physical->blueprint, kept.place),
                               VALUES(plain), NO_VALUES);
     address_host(physical, output, "to", RESULT_STATE, kept.state, offset);
 }
@@ -65,14 +65,14 @@ static void output_state(Physical *physical, ValueId id, int64_t offset)
 /* Places are listed by rank, so the lowest holder is on rank 0 if any is. */
 static void save(Physical *physical, int state)
 {
-    const Residence *residence = &physical->blueprint->residences[state];
-    if (!residence->holders.count) {
-        for (int k = 0; k < residence->pieces.count; k++)
-            output_state(physical, state_piece(physical, state, k), residence->pieces.items[k].offset);
+    const StatePlacement *placed = &physical->blueprint->state_placements[state];
+    if (!placed->holders.count) {
+        for (int k = 0; k < placed->pieces.count; k++)
+            output_state(physical, state_piece(physical, state, k), placed->pieces.items[k].offset);
         return;
     }
     PlaceId lowest = 0;
-    while (residence->holder_at[lowest] == NONE)
+    while (placed->holder_at[lowest] == NONE)
         lowest++;
     output_state(physical, state_on(physical, state, lowest), 0);
 }

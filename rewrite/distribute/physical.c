@@ -70,22 +70,22 @@ static ValueId put_in_slot(Physical *physical, Value value, int slot, PlaceId pl
 
 ValueId state_on(Physical *physical, int state, PlaceId place)
 {
-    const Residence *residence = &physical->blueprint->residences[state];
-    int holder = (int)max_i64(residence->holder_at[place], 0), slot = residence->first_slot + holder;
+    const StatePlacement *placed = &physical->blueprint->state_placements[state];
+    int holder = (int)max_i64(placed->holder_at[place], 0), slot = placed->first_slot + holder;
     if (physical->slot_values[slot] != NONE)
         return physical->slot_values[slot];
     Value value = whole_tensor(physical, state);
     value.name = holder ? name_on(physical, value.name, place) : value.name;
-    return put_in_slot(physical, value, slot, residence->holders.items[holder]);
+    return put_in_slot(physical, value, slot, placed->holders.items[holder]);
 }
 
 ValueId state_piece(Physical *physical, int state, int piece)
 {
-    const Residence *residence = &physical->blueprint->residences[state];
-    Piece part = residence->pieces.items[piece];
-    if (residence->holders.count)
+    const StatePlacement *placed = &physical->blueprint->state_placements[state];
+    Piece part = placed->pieces.items[piece];
+    if (placed->holders.count)
         return view_of_piece(physical, state_on(physical, state, part.owner), part);
-    int slot = residence->first_slot + piece;
+    int slot = placed->first_slot + piece;
     if (physical->slot_values[slot] != NONE)
         return physical->slot_values[slot];
     return put_in_slot(physical, cut_to_piece(physical, whole_tensor(physical, state), part), slot,

@@ -27,7 +27,7 @@ static int state_of(const Exchange *exchange, int tensor)
 
 static Piece piece_at(const Exchange *exchange, const Group *group, int seat, int tensor)
 {
-    return piece_of_seat(&exchange->expansion->blueprint->residences[state_of(exchange, tensor)], group,
+    return piece_of_seat(&exchange->expansion->blueprint->state_placements[state_of(exchange, tensor)], group,
                          seat);
 }
 
@@ -126,7 +126,7 @@ static void expand_on_piece(Expansion *expansion, const Node *logical, int index
     Physical *physical = &expansion->physical;
     const Value *values = expansion->logical.values.items;
     Node node = *logical;
-    node.place = expansion->blueprint->residences[node.state].pieces.items[index].owner;
+    node.place = expansion->blueprint->state_placements[node.state].pieces.items[index].owner;
     node.in = ints_copy(physical->block->arena, logical->in.items, logical->in.count);
     node.out = ints_copy(physical->block->arena, logical->out.items, logical->out.count);
     vec_each (int, input, node.in)
@@ -192,7 +192,7 @@ void expand_on_owners(Expansion *expansion, NodeVec nodes)
         if (node->op != &op_output)
             vec_push(exchange.physical->scratch, &exchange.nodes, node);
     if (exchange.nodes.count) {
-        const Group *group = expansion->blueprint->residences[state_of(&exchange, 0)].group;
+        const Group *group = expansion->blueprint->state_placements[state_of(&exchange, 0)].group;
         find_gradients(&exchange, group);
         expand_on_pieces(&exchange, group);
         if (op_changes_state(exchange.nodes.items[0]->op))

@@ -27,7 +27,7 @@ static bool check_pin(const Net *net, Pattern pattern, Error *error)
                    reader ? label_printf(", such as '%.100s'", reader->name).text : "");
 }
 
-static void find_pins(Assignment *assignment)
+static void find_pins(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
     const Net *net = blueprint->net;
@@ -53,7 +53,7 @@ static bool has_state(const Block *block, const Node *node)
     return false;
 }
 
-static void find_leaders(Assignment *assignment)
+static void find_leaders(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
     const Net *net = blueprint->net;
@@ -76,7 +76,7 @@ static void find_leaders(Assignment *assignment)
     }
 }
 
-static bool place_leaders(Assignment *assignment, Error *error)
+static bool place_leaders(DeviceAssignment *assignment, Error *error)
 {
     Blueprint *blueprint = assignment->blueprint;
     ShareVec devices = {0};
@@ -107,7 +107,7 @@ static bool place_leaders(Assignment *assignment, Error *error)
 }
 
 /* An input is fed wherever it is read, and is shown where its first reader is. */
-static void place_followers(Assignment *assignment)
+static void place_followers(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
     const Net *net = blueprint->net;
@@ -133,9 +133,9 @@ bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *err
     blueprint->shares = arena_new(arena, ShareVec, layers);
     blueprint->reasons = arena_new(arena, const char *, layers);
     blueprint->is_free = arena_new(arena, bool, layers);
-    Assignment assignment = {blueprint, placement, .pinned = arena_new(arena, DeviceNameVec, layers),
-                             .producer = arena_indices(arena, blueprint->net->block.values.count),
-                             .leader = arena_indices(arena, layers)};
+    DeviceAssignment assignment = {blueprint, placement, .pinned = arena_new(arena, DeviceNameVec, layers),
+                                   .producer = arena_indices(arena, blueprint->net->block.values.count),
+                                   .leader = arena_indices(arena, layers)};
     vec_each (const Pin, pin, placement->pins)
         if (!check_pin(blueprint->net, pin->pattern, error))
             return false;

@@ -37,7 +37,7 @@ static DeviceNameVec with_ranks(const Blueprint *blueprint, DeviceNameVec names)
     return spread;
 }
 
-static bool count_ranks_in(Assignment *assignment, DeviceNameVec names, Error *error)
+static bool count_ranks_in(DeviceAssignment *assignment, DeviceNameVec names, Error *error)
 {
     int given = assignment->placement->ranks;
     vec_each (const DeviceName, name, names) {
@@ -50,7 +50,7 @@ static bool count_ranks_in(Assignment *assignment, DeviceNameVec names, Error *e
     return true;
 }
 
-static bool count_ranks_of_stages(Assignment *assignment, Error *error)
+static bool count_ranks_of_stages(DeviceAssignment *assignment, Error *error)
 {
     vec_each (const PipelineStage, stage, assignment->placement->stages)
         if (assignment->placement->strategy != STRATEGY_DATA &&
@@ -59,7 +59,7 @@ static bool count_ranks_of_stages(Assignment *assignment, Error *error)
     return true;
 }
 
-static bool count_ranks(Assignment *assignment, Error *error)
+static bool count_ranks(DeviceAssignment *assignment, Error *error)
 {
     const Placement *placement = assignment->placement;
     assignment->blueprint->ranks = placement->ranks ? placement->ranks : 1;
@@ -81,7 +81,7 @@ static bool same_names(DeviceNameVec a, DeviceNameVec b)
 }
 
 /* Weights say how rows are to be split, and so leave `auto` nothing to choose. */
-static void settle_strategy(Assignment *assignment)
+static void settle_strategy(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
     const Placement *placement = assignment->placement;
@@ -113,7 +113,7 @@ static void add_places(Blueprint *blueprint, Map *seen, DeviceNameVec names)
 }
 
 /* A rank without a device gets a CPU for its ticks, and so does one whose device may need a stand-in. */
-static void collect_places(Assignment *assignment)
+static void collect_places(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
     Map seen = {0};
@@ -159,7 +159,7 @@ bool resolve_shares(const Blueprint *blueprint, DeviceNameVec names, ShareVec *s
     return check_each_once(blueprint, names, error);
 }
 
-bool find_places(Assignment *assignment, Error *error)
+bool find_places(DeviceAssignment *assignment, Error *error)
 {
     assignment->devices = strategy_devices(assignment->blueprint->arena, assignment->placement);
     if (!count_ranks(assignment, error))

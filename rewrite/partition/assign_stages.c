@@ -9,7 +9,7 @@
 enum { FLOPS_PER_ELEMENT = 50 };
 
 /* The work of each of these layers and those that follow it, summed from the start. */
-static double *cumulative_costs(const Assignment *assignment, IntVec free_layers)
+static double *cumulative_costs(const DeviceAssignment *assignment, IntVec free_layers)
 {
     const Block *block = &assignment->blueprint->net->block;
     double *by_leader = arena_new(assignment->blueprint->arena, double, block->nodes.count);
@@ -27,7 +27,7 @@ static double *cumulative_costs(const Assignment *assignment, IntVec free_layers
 }
 
 /* Each stage ends where it comes nearest to its device's share of the work that is left. */
-void cut_pipeline(Assignment *assignment, IntVec free_layers, ShareVec devices)
+void cut_pipeline(DeviceAssignment *assignment, IntVec free_layers, ShareVec devices)
 {
     Blueprint *blueprint = assignment->blueprint;
     const double *cost = cumulative_costs(assignment, free_layers);
@@ -70,7 +70,7 @@ static bool find_beginning(const Net *net, Pattern first, int *layer, Error *err
                                      first.text, did_you_mean(&suggestion).text);
 }
 
-static const char *stage_reason(const Assignment *assignment, int stage)
+static const char *stage_reason(const DeviceAssignment *assignment, int stage)
 {
     const char *origin = assignment->blueprint->has_chosen_stages ? "chosen by auto" : "placement.stages";
     return assignment->stages.count == 1 ? origin
@@ -79,7 +79,7 @@ static const char *stage_reason(const Assignment *assignment, int stage)
 }
 
 /* From the last stage to the first, which also takes what comes before it. */
-bool fill_stages(Assignment *assignment, IntVec free_layers, Error *error)
+bool fill_stages(DeviceAssignment *assignment, IntVec free_layers, Error *error)
 {
     Blueprint *blueprint = assignment->blueprint;
     int next = blueprint->net->layers.count;

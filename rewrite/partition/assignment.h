@@ -11,18 +11,18 @@ typedef struct {
     DeviceNameVec *pinned;   /* by layer; empty if nothing pins it */
     int *producer;           /* by value: its layer */
     int *leader; /* by layer: the one whose devices it takes, maybe itself; NONE if it needs none */
-} Assignment;
+} DeviceAssignment;
 
 /* assign_places.c: which ranks and devices the run has. */
 
 /* Once the pins are known. Also settles `devices` and `stages`. */
-bool find_places(Assignment *assignment, Error *error);
+bool find_places(DeviceAssignment *assignment, Error *error);
 /* Appends a share for each device that the names stand for. */
 bool resolve_shares(const Blueprint *blueprint, DeviceNameVec names, ShareVec *shares, Error *error);
 
 /* assign_stages.c: pipelines. `free_layers` are the leaders that nothing pins, in order. */
 
 /* Cuts them into a stage for each device, by their work. */
-void cut_pipeline(Assignment *assignment, IntVec free_layers, ShareVec devices);
+void cut_pipeline(DeviceAssignment *assignment, IntVec free_layers, ShareVec devices);
 /* Puts them into the assignment's stages. */
-bool fill_stages(Assignment *assignment, IntVec free_layers, Error *error);
+bool fill_stages(DeviceAssignment *assignment, IntVec free_layers, Error *error);

@@ -10,9 +10,9 @@ static const int most_parts[TIERS] = {[MACHINE] = 4, [RANK] = 4, [DEVICE] = MAX_
 typedef struct {
     int address[TIERS]; /* the last is its position in the caller's list */
     PlaceId place;
-} Member;
+} GroupMember;
 
-static int first_difference(const Member *a, const Member *b)
+static int first_difference(const GroupMember *a, const GroupMember *b)
 {
     return a->address[MACHINE] != b->address[MACHINE] ? MACHINE
            : a->address[RANK] != b->address[RANK]     ? RANK
@@ -21,7 +21,7 @@ static int first_difference(const Member *a, const Member *b)
 
 static int compare_members(const void *a, const void *b)
 {
-    const Member *left = a, *right = b;
+    const GroupMember *left = a, *right = b;
     int tier = first_difference(left, right);
     return (left->address[tier] > right->address[tier]) - (left->address[tier] < right->address[tier]);
 }
@@ -50,7 +50,7 @@ static void fill_seats(Arena *arena, Group *group, int count)
 }
 
 /* The units are the machines, ranks or devices: whichever come first of which there are several. */
-static Group divide(Arena *arena, const Member *members, int count)
+static Group divide(Arena *arena, const GroupMember *members, int count)
 {
     if (count == 1)
         return (Group){.seats = ints_copy(arena, &members->place, 1)};
@@ -74,10 +74,11 @@ static Group divide(Arena *arena, const Member *members, int count)
 
 Group group_make(Arena *arena, PlaceVec places, const int *machine_of_rank, IntVec members)
 {
-    Member *sorted = arena_new(arena, Member, members.count);
+    GroupMember *sorted = arena_new(arena, GroupMember, members.count);
     for (int k = 0; k < members.count; k++) {
         int rank = places.items[members.items[k]].rank;
-        sorted[k] = (Member){{machine_of_rank ? machine_of_rank[rank] : rank, rank, k}, members.items[k]};
+        sorted[k] =
+            (GroupMember){{machine_of_rank ? machine_of_rank[rank] : rank, rank, k}, members.items[k]};
     }
     qsort(sorted, (size_t)members.count, sizeof *sorted, compare_members);
     return divide(arena, sorted, members.count);

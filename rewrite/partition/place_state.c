@@ -32,15 +32,15 @@ static void add_holders(Blueprint *blueprint, Arena *scratch, int layer)
         int state = node_input(block, node, k)->state;
         if (state == NONE)
             continue;
-        Residence *residence = &blueprint->residences[state];
+        StatePlacement *placed = &blueprint->state_placements[state];
         bool is_statistic = blueprint->state.items[state].role == STATE_STATISTIC;
         is_live |= !is_statistic && !blueprint->is_frozen[state];
         vec_each (const int, place, places) {
             /* Statistics that change have one home, which updates them in one order. */
-            if (residence->holder_at[*place] != NONE || (is_statistic && is_live && residence->holders.count))
+            if (placed->holder_at[*place] != NONE || (is_statistic && is_live && placed->holders.count))
                 continue;
-            residence->holder_at[*place] = residence->holders.count;
-            vec_push(blueprint->arena, &residence->holders, *place);
+            placed->holder_at[*place] = placed->holders.count;
+            vec_push(blueprint->arena, &placed->holders, *place);
         }
     }
 }
@@ -48,54 +48,54 @@ static void add_holders(Blueprint *blueprint, Arena *scratch, int layer)
 /* Neighbouring tensors mostly have the same holders, and share their group. */
 static void group_holders(Blueprint *blueprint)
 {
-    const Residence *earlier = NULL;
+    const StatePlacement *earlier = NULL;
     for (int state = 0; state < blueprint->state.count; state++) {
-        Residence *residence = &blueprint->residences[state];
-        if (earlier && ints_equal(earlier->holders, residence->holders)) {
-            residence->group = earlier->group;
-        } else if (residence->holders.count) {
-            Group group = group_of(blueprint, blueprint->arena, residence->holders);
-            residence->group = arena_copy(blueprint->arena, &group, sizeof group);
-            earlier = residence;
+        StatePlacement *placed = &blueprint->state_placements[state];
+        if (earlier && ints_equal(earlier->holders, placed->holders)) {
+            placed->group = earlier->group;
+        } else if (placed->holders.count) {
+            Group group = group_of(blueprint, blueprint->arena, placed->holders);
+            placed->group = arena_copy(blueprint->arena, &group, sizeof group);
+            earlier = placed;
         }
     }
 }
 
 /* It depends only on seat / seats, so groups of different sizes cut in the same places. */
-static int64_t cut_before(const Residence *residence, int64_t seat, int64_t seats)
+static int64_t cut_before(const StatePlacement *placed, int64_t seat, int64_t seats)
 {
-    int64_t total = residence->in_bucket.total, begin = residence->in_bucket.begin;
+    int64_t total = placed->in_bucket.total, begin = placed->in_bucket.begin;
     int64_t cut = total / seats * seat + divide_up(total % seats * seat, seats);
-    return min_i64(round_up(max_i64(cut - begin, 0), PIECE_MULTIPLE), residence->in_bucket.end - begin);
+    return min_i64(round_up(max_i64(cut - begin, 0), PIECE_MULTIPLE), placed->in_bucket.end - begin);
 }
 
-Piece piece_of_seat(const Residence *residence, const Group *group, int seat)
+Piece piece_of_seat(const StatePlacement *placed, const Group *group, int seat)
 {
-    int64_t offset = cut_before(residence, seat, group->seats.count);
+    int64_t offset = cut_before(placed, seat, group->seats.count);
     return (Piece){group->seats.items[seat], offset,
-                   cut_before(residence, seat + 1, group->seats.count) - offset};
+                   cut_before(placed, seat + 1, group->seats.count) - offset};
 }
 
 static void divide_bucket(Blueprint *blueprint, IntVec tensors, int64_t elements)
 {
-    const Group *group = blueprint->residences[tensors.items[0]].group;
+    const Group *group = blueprint->state_placements[tensors.items[0]].group;
     int bucket = group->seats.count > 1 ? blueprint->bucket_count++ : NONE;
     vec_each (const int, state, tensors) {
-        Residence *residence = &blueprint->residences[*state];
-        residence->bucket = bucket;
-        residence->in_bucket.total = elements;
+        StatePlacement *placed = &blueprint->state_placements[*state];
+        placed->bucket = bucket;
+        placed->in_bucket.total = elements;
         for (int seat = 0; seat < group->seats.count; seat++) {
-            Piece piece = piece_of_seat(residence, group, seat);
+            Piece piece = piece_of_seat(placed, group, seat);
             if (piece.count)
-                vec_push(blueprint->arena, &residence->pieces, piece);
+                vec_push(blueprint->arena, &placed->pieces, piece);
         }
     }
 }
 
-static bool may_join(const Residence *residence, const Residence *first, int64_t elements)
+static bool may_join(const StatePlacement *placed, const StatePlacement *first, int64_t elements)
 {
     return elements < max_i64(BUCKET_ELEMENTS, (int64_t)PIECE_ELEMENTS * first->holders.count) &&
-           ints_equal(first->holders, residence->holders);
+           ints_equal(first->holders, placed->holders);
 }
 
 /* From the last tensor to the first, which is the order in which gradients become whole. */
@@ -106,15 +106,15 @@ static void fill_buckets(Blueprint *blueprint)
     for (int state = blueprint->state.count - 1; state >= 0; state--) {
         if (!is_trained(blueprint, state))
             continue;
-        Residence *residence = &blueprint->residences[state];
-        if (tensors.count && !may_join(residence, &blueprint->residences[tensors.items[0]], elements)) {
+        StatePlacement *placed = &blueprint->state_placements[state];
+        if (tensors.count && !may_join(placed, &blueprint->state_placements[tensors.items[0]], elements)) {
             divide_bucket(blueprint, tensors, elements);
             tensors.count = 0;
             elements = 0;
         }
         vec_push(blueprint->arena, &tensors, state);
-        residence->in_bucket.begin = elements;
-        residence->in_bucket.end = elements += shape_elements(blueprint->state.items[state].shape);
+        placed->in_bucket.begin = elements;
+        placed->in_bucket.end = elements += shape_elements(blueprint->state.items[state].shape);
     }
     if (tensors.count)
         divide_bucket(blueprint, tensors, elements);
@@ -126,29 +126,31 @@ static void add_moments(Blueprint *blueprint, int state)
     static const char *const adam[] = {"exp_avg", "exp_avg_sq"}, *const sgd = "momentum_buffer";
     const Optimizer *optimizer = &blueprint->recipe->optimizer;
     bool is_sgd = optimizer->type == OPTIMIZER_SGD;
-    Residence *residence = &blueprint->residences[state];
-    int count = residence->moment_count = is_sgd ? optimizer->momentum != 0 : COUNT_OF(adam);
+    StatePlacement *placed = &blueprint->state_placements[state];
+    int count = placed->moment_count = is_sgd ? optimizer->momentum != 0 : COUNT_OF(adam);
     for (int k = 0; k < count; k++) {
         StateTensor moment = blueprint->state.items[state];
         moment.name = arena_printf(blueprint->arena, "%s:%s", moment.name, is_sgd ? sgd : adam[k]);
         moment.role = STATE_MOMENT;
         moment.init = (Init){INIT_ZEROS, 0};
         moment.value = NONE;
-        residence->moments[k] = blueprint->state.count;
-        blueprint->residences[blueprint->state.count] =
-            (Residence){.pieces = residence->pieces, .bucket = NONE};
+        placed->moments[k] = blueprint->state.count;
+        blueprint->state_placements[blueprint->state.count] =
+            (StatePlacement){.pieces = placed->pieces, .bucket = NONE};
         vec_push(blueprint->arena, &blueprint->state, moment);
     }
 }
 
-void house_state(Blueprint *blueprint)
+void place_state(Blueprint *blueprint)
 {
     const Net *net = blueprint->net;
-    blueprint->residences = arena_new(blueprint->arena, Residence, (1 + MAX_MOMENTS) * net->state.count);
+    blueprint->state_placements =
+        arena_new(blueprint->arena, StatePlacement, (1 + MAX_MOMENTS) * net->state.count);
     for (int state = 0; state < net->state.count; state++) {
         vec_push(blueprint->arena, &blueprint->state, net->state.items[state]);
-        blueprint->residences[state].bucket = NONE;
-        blueprint->residences[state].holder_at = arena_indices(blueprint->arena, blueprint->places.count);
+        blueprint->state_placements[state].bucket = NONE;
+        blueprint->state_placements[state].holder_at =
+            arena_indices(blueprint->arena, blueprint->places.count);
     }
     Arena scratch = {0};
     for (int layer = 0; layer < net->layers.count; layer++)
@@ -160,9 +162,8 @@ void house_state(Blueprint *blueprint)
         if (is_trained(blueprint, state))
             add_moments(blueprint, state);
     for (int state = 0; state < blueprint->state.count; state++) {
-        Residence *residence = &blueprint->residences[state];
-        residence->first_slot = blueprint->slot_count;
-        blueprint->slot_count +=
-            residence->holders.count ? residence->holders.count : residence->pieces.count;
+        StatePlacement *placed = &blueprint->state_placements[state];
+        placed->first_slot = blueprint->slot_count;
+        blueprint->slot_count += placed->holders.count ? placed->holders.count : placed->pieces.count;
     }
 }

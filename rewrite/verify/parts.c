@@ -22,9 +22,9 @@ typedef struct {
     int64_t batch_size;
     Map tenant_index; /* by slot */
     VEC(Tenant) tenants;
-} Inspection;
+} PartCheck;
 
-static bool feeds_known_rows(const Inspection *inspection, NodeId id)
+static bool feeds_known_rows(const PartCheck *inspection, NodeId id)
 {
     const Verifier *verifier = &inspection->verifier;
     const Node *node = &verifier->nodes[id];
@@ -49,7 +49,7 @@ static bool is_for_host(const Node *node)
            node_int(node, "to") != RESULT_GRADIENT_SQUARES;
 }
 
-static bool needs_only_a_worker(const Inspection *inspection)
+static bool needs_only_a_worker(const PartCheck *inspection)
 {
     const Verifier *verifier = &inspection->verifier;
     for (NodeId id = 0; id < verifier->count; id++) {
@@ -100,7 +100,7 @@ static bool each_relu_has_one_gradient(const Verifier *verifier)
 }
 
 /* The whole shape must agree, not just the size: a back end's layout for a slot follows from it. */
-static bool claim_slot(Inspection *inspection, const Value *value)
+static bool claim_slot(PartCheck *inspection, const Value *value)
 {
     const Verifier *verifier = &inspection->verifier;
     if (value->slot >= MAX_SLOTS)
@@ -122,7 +122,7 @@ static bool claim_slot(Inspection *inspection, const Value *value)
     return true;
 }
 
-static bool memory_is_consistent(Inspection *inspection)
+static bool memory_is_consistent(PartCheck *inspection)
 {
     double bytes = 0;
     vec_each (const Value, value, inspection->verifier.plan->block.values) {
@@ -153,7 +153,7 @@ bool verify_parts(const Plan *const parts[PLAN_KIND_COUNT], int rank, const Data
                   int64_t batch_size, Error *error)
 {
     Arena scratch = {0};
-    Inspection inspection = {.data = data, .batch_size = batch_size};
+    PartCheck inspection = {.data = data, .batch_size = batch_size};
     const Plan *first = NULL;
     bool ok = true;
     for (PlanKind kind = 0; ok && kind < PLAN_KIND_COUNT; kind++) {

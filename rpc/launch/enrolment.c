@@ -70,27 +70,28 @@ static const char *reachable_address(Arena *arena, const char *address, const ch
     return address_with_host(arena, address, outer_host && host_is_loopback(host) ? outer_host : host);
 }
 
-Seat *seats_make(Arena *arena, const Wire__Enrolment *const *enrolments, const Route *routes, int ranks)
+RankInfo *rank_infos_make(Arena *arena, const Wire__Enrolment *const *enrolments, const Route *routes,
+                          int ranks)
 {
     const char *outer_host = NULL;
     for (int rank = 1; rank < ranks && !outer_host; rank++)
         if (*routes[rank].own_host && !host_is_loopback(routes[rank].own_host))
             outer_host = routes[rank].own_host;
-    Seat *seats = arena_new(arena, Seat, ranks);
+    RankInfo *infos = arena_new(arena, RankInfo, ranks);
     for (int rank = 0; rank < ranks; rank++) {
         const Wire__Enrolment *own = enrolments[rank];
-        Seat *seat = &seats[rank];
-        seat->title = enrolment_title(arena, own, rank);
-        seat->address =
+        RankInfo *info = &infos[rank];
+        info->title = enrolment_title(arena, own, rank);
+        info->address =
             rank ? reachable_address(arena, own->address, routes[rank].peer_host, outer_host) : "";
-        while (enrolments[seat->machine]->machine != own->machine)
-            seat->machine++;
-        while (enrolments[seat->cores]->cores != own->cores)
-            seat->cores++;
-        while (enrolments[seat->accelerators]->accelerators != own->accelerators)
-            seat->accelerators++;
+        while (enrolments[info->machine]->machine != own->machine)
+            info->machine++;
+        while (enrolments[info->cores]->cores != own->cores)
+            info->cores++;
+        while (enrolments[info->accelerators]->accelerators != own->accelerators)
+            info->accelerators++;
     }
-    return seats;
+    return infos;
 }
 
 const char *enrolment_title(Arena *arena, const Wire__Enrolment *enrolment, int rank)

@@ -15,5 +15,6 @@ typedef struct {
 } Route;
 
 /* All three arrays are by rank. Rank 0's route is not used. */
-Seat *seats_make(Arena *arena, const Wire__Enrolment *const *enrolments, const Route *routes, int ranks);
+RankInfo *rank_infos_make(Arena *arena, const Wire__Enrolment *const *enrolments, const Route *routes,
+                          int ranks);
 const char *enrolment_title(Arena *arena, const Wire__Enrolment *enrolment, int rank);

@@ -16,10 +16,10 @@ typedef struct {
 } Standing;
 
 typedef struct {
-    const Meeting *meeting;
+    const Rendezvous *rendezvous;
     Arena arena;
     Server *server;
-    Mesh *mesh;
+    PeerLinks *links;
     sem_t wake;
 
     pthread_mutex_t lock; /* of all below */
@@ -98,26 +98,28 @@ static nng_stream_listener *listen_like_rank_0(Arena *arena, const char *coordin
 
 static bool enrol(Follower *follower, Error *error)
 {
-    const Meeting *meeting = follower->meeting;
-    const Role *role = &meeting->role;
+    const Rendezvous *rendezvous = follower->rendezvous;
+    const LaunchRole *role = &rendezvous->role;
     const char *bound;
     nng_stream_listener *listener = listen_like_rank_0(&follower->arena, role->address, &bound, error);
-    WorkerOptions worker = {
-        .stop_signal = meeting->stop_signal, .fabric = meeting->fabric, .is_unsealed = meeting->is_unsealed};
+    WorkerOptions worker = {.stop_signal = rendezvous->stop_signal,
+                            .mpi = rendezvous->mpi,
+                            .is_unsealed = rendezvous->is_unsealed};
     if (!listener ||
-        !(follower->server = server_open(&worker, &meeting->token, listener, &follower->wake, error)) ||
-        !(follower->mesh = mesh_open(&(MeshOptions){role->job, role->rank, role->ranks, meeting->timeout,
-                                                    meeting->token, on_notice, on_loss, follower,
-                                                    .dials_down = true, .is_unsealed = meeting->is_unsealed},
-                                     error)))
+        !(follower->server = server_open(&worker, &rendezvous->token, listener, &follower->wake, error)) ||
+        !(follower->links =
+              peer_links_open(&(PeerLinksOptions){role->job, role->rank, role->ranks, rendezvous->timeout,
+                                                  rendezvous->token, on_notice, on_loss, follower,
+                                                  .dials_down = true, .is_unsealed = rendezvous->is_unsealed},
+                              error)))
         return false;
     Wire__Enrolment *self = describe_self(&follower->arena);
     self->address = (char *)bound;
-    link_notify(mesh_link(follower->mesh, 0), NOTICE_ENROLMENT, 0, &self->base);
-    return mesh_connect(
-        follower->mesh,
+    link_notify(peer_link(follower->links, 0), NOTICE_ENROLMENT, 0, &self->base);
+    return peer_links_connect(
+        follower->links,
         &(PeerOptions){0, arena_printf(&follower->arena, "rank 0 (%s)", role->address), role->address, NULL,
-                       meeting->patience,
+                       rendezvous->patience,
                        "check that it runs and that no firewall is between, or raise --peer-wait"},
         error);
 }
@@ -127,11 +129,11 @@ static Standing serve(Follower *follower)
 {
     for (bool has_begun = false, has_passed_signal = false;; wait_for_posts(&follower->wake, POLL_SECONDS)) {
         Standing standing = standing_of(follower);
-        int signal = follower->meeting->stop_signal();
+        int signal = follower->rendezvous->stop_signal();
         if (standing.is_dismissed || standing.is_orphaned || (signal && !standing.is_admitted))
             return standing;
         if (signal && !has_passed_signal)
-            link_pass_signal(mesh_link(follower->mesh, 0), signal);
+            link_pass_signal(peer_link(follower->links, 0), signal);
         has_passed_signal = signal != 0;
         if (standing.is_admitted && !has_begun)
             share_accelerators(standing.accelerator_index, standing.accelerator_sharers);
@@ -145,14 +147,14 @@ static Standing serve(Follower *follower)
 static void await_parting(Follower *follower)
 {
     for (double until = now_seconds() + PARTING_SECONDS;
-         link_status(mesh_link(follower->mesh, 0)).is_connected && now_seconds() < until;)
+         link_status(peer_link(follower->links, 0)).is_connected && now_seconds() < until;)
         wait_for_posts(&follower->wake, 0.001);
 }
 
 static bool serve_to_end(Follower *follower, bool *all_end_well, Error *error)
 {
     Standing standing = serve(follower);
-    int signal = follower->meeting->stop_signal();
+    int signal = follower->rendezvous->stop_signal();
     *all_end_well = standing.all_end_well;
     if (standing.is_dismissed)
         await_parting(follower);
@@ -164,13 +166,13 @@ static bool serve_to_end(Follower *follower, bool *all_end_well, Error *error)
     return error->status == STATUS_OK;
 }
 
-bool follow(const Meeting *meeting, bool *all_end_well, Error *error)
+bool follow(const Rendezvous *rendezvous, bool *all_end_well, Error *error)
 {
-    Follower follower = {meeting, .lock = PTHREAD_MUTEX_INITIALIZER};
+    Follower follower = {rendezvous, .lock = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&follower.wake, 0, 0);
     *all_end_well = false;
     bool ok = enrol(&follower, error) && serve_to_end(&follower, all_end_well, error);
-    mesh_close(follower.mesh);
+    peer_links_close(follower.links);
     server_close(follower.server);
     arena_free(&follower.arena);
     return ok;

@@ -207,7 +207,8 @@ static const char *private_address(Arena *arena, uint64_t job)
     return arena_printf(arena, "abstract://dfrun-%u-%016" PRIx64, (unsigned)getuid(), job);
 }
 
-static bool read_coordinator(Arena *arena, const char *given, const char *source, Role *role, Error *error)
+static bool read_coordinator(Arena *arena, const char *given, const char *source, LaunchRole *role,
+                             Error *error)
 {
     if (!(role->address = address_complete(arena, given, source, error)))
         return false;
@@ -219,9 +220,10 @@ static bool read_coordinator(Arena *arena, const char *given, const char *source
                 source);
 }
 
-static bool read_launcher(Arena *arena, const Launcher *launcher, RoleFlags flags, Role *role, Error *error)
+static bool read_launcher(Arena *arena, const Launcher *launcher, RoleFlags flags, LaunchRole *role,
+                          Error *error)
 {
-    *role = (Role){launcher->name, .more_cores = launcher->more_cores};
+    *role = (LaunchRole){launcher->name, .more_cores = launcher->more_cores};
     if (!read_number(launcher, launcher->ranks, 1, MAX_RANKS, &role->ranks, error) ||
         !read_number(launcher, launcher->rank, 0, role->ranks - 1, &role->rank, error))
         return false;
@@ -246,7 +248,7 @@ static bool read_launcher(Arena *arena, const Launcher *launcher, RoleFlags flag
                                        role, error));
 }
 
-static bool read_flags(Arena *arena, RoleFlags flags, Role *role, Error *error)
+static bool read_flags(Arena *arena, RoleFlags flags, LaunchRole *role, Error *error)
 {
     if (flags.rank == NONE || !flags.ranks || !flags.coordinator)
         return fail(error, STATUS_USAGE,
@@ -259,13 +261,13 @@ static bool read_flags(Arena *arena, RoleFlags flags, Role *role, Error *error)
                     "there is no rank %" PRId64 " of %" PRId64
                     ": ranks count from 0, and there are at most %d",
                     flags.rank, flags.ranks, MAX_RANKS);
-    *role = (Role){"the command line", .rank = (int)flags.rank, .ranks = (int)flags.ranks};
+    *role = (LaunchRole){"the command line", .rank = (int)flags.rank, .ranks = (int)flags.ranks};
     return role->ranks == 1 || read_coordinator(arena, flags.coordinator, "--coordinator", role, error);
 }
 
-bool role_find(Arena *arena, RoleFlags flags, Role *role, Error *error)
+bool role_find(Arena *arena, RoleFlags flags, LaunchRole *role, Error *error)
 {
-    *role = (Role){.ranks = 1};
+    *role = (LaunchRole){.ranks = 1};
     const Launcher *launcher = flags.ranks == 1 ? NULL : find_launcher();
     if (flags.rank != NONE || (flags.coordinator && !launcher))
         return read_flags(arena, flags, role, error);

@@ -17,7 +17,7 @@ typedef struct {
     uint64_t job;           /* tells this job from others that might meet at the same address */
     const char *address;    /* at which rank 0 awaits the others; NULL if only MPI can tell them */
     const char *more_cores; /* how to ask the launcher for more than one core a rank; may be NULL */
-} Role;
+} LaunchRole;
 
 /* Strings are static, or in the arena. A job of one rank has no address. */
-bool role_find(Arena *arena, RoleFlags flags, Role *role, Error *error);
+bool role_find(Arena *arena, RoleFlags flags, LaunchRole *role, Error *error);

@@ -12,25 +12,25 @@ typedef struct {
     Label address, secret;
 } Invitation;
 
-struct Team {
+struct ProcessGroup {
     Arena arena;
-    Meeting meeting;
-    Fabric *mpi; /* NULL unless it carries the tensors or the invitation */
+    Rendezvous rendezvous;
+    MpiTransport *mpi; /* NULL unless it carries the tensors or the invitation */
     MpiWorld world;
-    Roster *roster;
-    const Seat *seats;
+    RankTable *table;
+    const RankInfo *infos;
     bool all_end_well;
 };
 
 /* Under a launcher that dfrun does not know, MPI is the only witness. */
-static bool agree_with_mpi(Team *team, RoleFlags flags, Error *error)
+static bool agree_with_mpi(ProcessGroup *group, RoleFlags flags, Error *error)
 {
-    Role *role = &team->meeting.role;
-    const MpiWorld *world = &team->world;
+    LaunchRole *role = &group->rendezvous.role;
+    const MpiWorld *world = &group->world;
     if (world->ranks > MAX_RANKS)
         return fail(error, STATUS_USAGE, "MPI has %d ranks, past the limit of %d", world->ranks, MAX_RANKS);
     if (!role->launcher)
-        *role = (Role){"MPI", .rank = world->rank, .ranks = world->ranks};
+        *role = (LaunchRole){"MPI", .rank = world->rank, .ranks = world->ranks};
     int ranks = role->ranks == 1 && flags.ranks ? (int)flags.ranks : role->ranks;
     if (world->rank == role->rank && world->ranks == ranks)
         return true;
@@ -42,17 +42,17 @@ static bool agree_with_mpi(Team *team, RoleFlags flags, Error *error)
 }
 
 /* dfrun cannot seal what MPI carries between machines, be it tensors or a secret. */
-static bool trusts_mpi(const Team *team)
+static bool trusts_mpi(const ProcessGroup *group)
 {
-    return team->mpi && (team->world.is_on_one_machine || team->meeting.is_unsealed);
+    return group->mpi && (group->world.is_on_one_machine || group->rendezvous.is_unsealed);
 }
 
-static bool start_mpi(Team *team, const TeamOptions *options, Error *error)
+static bool start_mpi(ProcessGroup *group, const ProcessGroupOptions *options, Error *error)
 {
-    team->mpi = fabric_open(team->meeting.patience, options->stop_signal, &team->world, error);
-    team->meeting.fabric = options->uses_mpi ? team->mpi : NULL;
-    if (team->mpi && agree_with_mpi(team, options->flags, error))
-        return !options->uses_mpi || trusts_mpi(team) ||
+    group->mpi = mpi_transport_open(group->rendezvous.patience, options->stop_signal, &group->world, error);
+    group->rendezvous.mpi = options->uses_mpi ? group->mpi : NULL;
+    if (group->mpi && agree_with_mpi(group, options->flags, error))
+        return !options->uses_mpi || trusts_mpi(group) ||
                fail(
                    error, STATUS_USAGE,
                    "--transport mpi cannot seal what it carries between machines; add --no-seal if you trust "
@@ -60,40 +60,40 @@ static bool start_mpi(Team *team, const TeamOptions *options, Error *error)
     if (!options->uses_mpi)
         error_add_line(error,
                        "%s does not say where rank 0 is; give --coordinator HOST:PORT to do without MPI",
-                       team->meeting.role.launcher);
+                       group->rendezvous.role.launcher);
     return false;
 }
 
-Team *team_open(const TeamOptions *options, Error *error)
+ProcessGroup *process_group_open(const ProcessGroupOptions *options, Error *error)
 {
-    Team *team = allocate(1, sizeof *team);
-    team->meeting = (Meeting){.timeout = timeout_or_default(options->timeout),
-                              .patience = patience_or_default(options->patience),
-                              .is_unsealed = options->is_unsealed,
-                              .notes = options->notes,
-                              .stop_signal = options->stop_signal};
-    Role *role = &team->meeting.role;
-    bool ok = role_find(&team->arena, options->flags, role, error);
+    ProcessGroup *group = allocate(1, sizeof *group);
+    group->rendezvous = (Rendezvous){.timeout = timeout_or_default(options->timeout),
+                                     .patience = patience_or_default(options->patience),
+                                     .is_unsealed = options->is_unsealed,
+                                     .notes = options->notes,
+                                     .stop_signal = options->stop_signal};
+    LaunchRole *role = &group->rendezvous.role;
+    bool ok = role_find(&group->arena, options->flags, role, error);
     bool needs_mpi = options->uses_mpi ? options->flags.ranks != 1 : role->ranks > 1 && !role->address;
-    if (!ok || (needs_mpi && !start_mpi(team, options, error))) {
-        team_close(team, error->status);
+    if (!ok || (needs_mpi && !start_mpi(group, options, error))) {
+        process_group_close(group, error->status);
         return NULL;
     }
     /* MPI hands out the address unless the user has, since then any free port will do. */
-    if (team->mpi && !options->flags.coordinator)
+    if (group->mpi && !options->flags.coordinator)
         role->address = NULL;
-    return team;
+    return group;
 }
 
-void team_close(Team *team, Status status)
+void process_group_close(ProcessGroup *group, Status status)
 {
-    if (!team)
+    if (!group)
         return;
-    if (team->meeting.role.rank == 0)
-        team->all_end_well = team->roster ? roster_close(team->roster, status) : status == STATUS_OK;
-    fabric_close(team->mpi, team->all_end_well);
-    arena_free(&team->arena);
-    free(team);
+    if (group->rendezvous.role.rank == 0)
+        group->all_end_well = group->table ? rank_table_close(group->table, status) : status == STATUS_OK;
+    mpi_transport_close(group->mpi, group->all_end_well);
+    arena_free(&group->arena);
+    free(group);
 }
 
 /* A name may resolve to loopback here and to another address elsewhere, so it is no guide. */
@@ -108,66 +108,67 @@ static nng_stream_listener *listen_at(Arena *arena, const char *address, const c
     return listener;
 }
 
-static bool exchange_invitation(Team *team, const char *address, Error *error)
+static bool exchange_invitation(ProcessGroup *group, const char *address, Error *error)
 {
     static Invitation invitation; /* outlives a broadcast that never ends */
     invitation = (Invitation){label_printf("%s", address), unguessable_text()};
-    if (!fabric_broadcast(team->mpi, &invitation, sizeof invitation, error))
+    if (!mpi_transport_broadcast(group->mpi, &invitation, sizeof invitation, error))
         return false;
-    team->meeting.role.address = arena_copy(&team->arena, invitation.address.text, sizeof invitation.address);
-    if (trusts_mpi(team))
-        team->meeting.token =
-            token_from_text(arena_copy(&team->arena, invitation.secret.text, sizeof invitation.secret));
+    group->rendezvous.role.address =
+        arena_copy(&group->arena, invitation.address.text, sizeof invitation.address);
+    if (trusts_mpi(group))
+        group->rendezvous.token =
+            token_from_text(arena_copy(&group->arena, invitation.secret.text, sizeof invitation.secret));
     return true;
 }
 
-bool team_gather(Team *team, Error *error)
+bool process_group_gather(ProcessGroup *group, Error *error)
 {
-    Arena *arena = &team->arena;
-    Meeting *meeting = &team->meeting;
-    const char *address = meeting->role.address;
+    Arena *arena = &group->arena;
+    Rendezvous *rendezvous = &group->rendezvous;
+    const char *address = rendezvous->role.address;
     if (!address)
-        address = team->world.is_on_one_machine
+        address = group->world.is_on_one_machine
                       ? arena_printf(arena, "abstract://dfrun-%s", unguessable_text().text)
                       : arena_printf(arena, "tcp://%s:0", host_name().text);
-    if (!trusts_mpi(team) && !token_load(&meeting->token, error))
+    if (!trusts_mpi(group) && !token_load(&rendezvous->token, error))
         return false;
-    nng_stream_listener *listener = listen_at(arena, address, &meeting->role.address, error);
+    nng_stream_listener *listener = listen_at(arena, address, &rendezvous->role.address, error);
     if (!listener) {
         error_add_line(error, "rank 0 awaits the others there; --coordinator HOST:PORT names another place");
         return false;
     }
-    if (team->mpi && !exchange_invitation(team, meeting->role.address, error)) {
+    if (group->mpi && !exchange_invitation(group, rendezvous->role.address, error)) {
         nng_stream_listener_free(listener);
         return false;
     }
-    return (team->roster = roster_open(meeting, listener, error)) &&
-           (team->seats = roster_gather(team->roster, error));
+    return (group->table = rank_table_open(rendezvous, listener, error)) &&
+           (group->infos = rank_table_gather(group->table, error));
 }
 
-bool team_follow(Team *team, Error *error)
+bool process_group_follow(ProcessGroup *group, Error *error)
 {
-    return (!team->mpi || exchange_invitation(team, "", error)) &&
-           (trusts_mpi(team) || token_load(&team->meeting.token, error)) &&
-           follow(&team->meeting, &team->all_end_well, error);
+    return (!group->mpi || exchange_invitation(group, "", error)) &&
+           (trusts_mpi(group) || token_load(&group->rendezvous.token, error)) &&
+           follow(&group->rendezvous, &group->all_end_well, error);
 }
 
-const Role *team_role(const Team *team)
+const LaunchRole *process_group_role(const ProcessGroup *group)
 {
-    return &team->meeting.role;
+    return &group->rendezvous.role;
 }
 
-const Seat *team_seats(const Team *team)
+const RankInfo *process_group_ranks(const ProcessGroup *group)
 {
-    return team->seats;
+    return group->infos;
 }
 
-const Meeting *team_meeting(const Team *team)
+const Rendezvous *process_group_rendezvous(const ProcessGroup *group)
 {
-    return &team->meeting;
+    return &group->rendezvous;
 }
 
-Roster *team_roster(const Team *team)
+RankTable *process_group_rank_table(const ProcessGroup *group)
 {
-    return team->roster;
+    return group->table;
 }

@@ -5,7 +5,7 @@
 #include "rpc/launch/launcher.h"
 #include "rpc/launch/rank_info.h"
 
-typedef struct Team Team;
+typedef struct ProcessGroup ProcessGroup;
 
 typedef struct {
     RoleFlags flags;
@@ -14,23 +14,23 @@ typedef struct {
     bool is_unsealed;
     const Notes *notes;
     int (*stop_signal)(void);
-} TeamOptions;
+} ProcessGroupOptions;
 
 /* Finds this process's role; with `uses_mpi`, that blocks until every rank has started. NULL on failure. A
- * plain run is a team of one. */
-Team *team_open(const TeamOptions *options, Error *error);
+ * plain run is a process group of one. */
+ProcessGroup *process_group_open(const ProcessGroupOptions *options, Error *error);
 /* After the last word to the user, since a launcher kills all ranks once one has failed. On rank 0, this
  * makes the others exit with the status. Blocks. Takes NULL. */
-void team_close(Team *team, Status status);
+void process_group_close(ProcessGroup *group, Status status);
 
-const Role *team_role(const Team *team);
+const LaunchRole *process_group_role(const ProcessGroup *group);
 
 /* On rank 0. Blocks until all others have enrolled. */
-bool team_gather(Team *team, Error *error);
+bool process_group_gather(ProcessGroup *group, Error *error);
 /* On the others. Blocks until rank 0 is done. A failure that rank 0 has reported has an empty message. */
-bool team_follow(Team *team, Error *error);
+bool process_group_follow(ProcessGroup *group, Error *error);
 
 /* Once gathered: */
-const Seat *team_seats(const Team *team); /* by rank */
-const struct Meeting *team_meeting(const Team *team);
-struct Roster *team_roster(const Team *team);
+const RankInfo *process_group_ranks(const ProcessGroup *group); /* by rank */
+const struct Rendezvous *process_group_rendezvous(const ProcessGroup *group);
+struct RankTable *process_group_rank_table(const ProcessGroup *group);

@@ -6,4 +6,4 @@ typedef struct {
     const char *address; /* of its listener; "" for rank 0 */
     /* The lowest rank that has the same: */
     int machine, cores, accelerators;
-} Seat;
+} RankInfo;

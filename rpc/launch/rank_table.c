@@ -16,19 +16,19 @@ enum { MOST_NAMED = 8 };
 typedef struct {
     uint32_t caller; /* of the process that has claimed this rank; 0 if none has */
     bool is_watched, is_lost;
-} Claim;
+} RankClaim;
 
-struct Roster {
-    const Meeting *meeting;
+struct RankTable {
+    const Rendezvous *rendezvous;
     int ranks;
-    Mesh *mesh;
-    Gate *gate;
+    PeerLinks *links;
+    Acceptor *acceptor;
     sem_t wake;
 
     pthread_mutex_t lock; /* of all below */
     Arena arena;
     /* By rank: */
-    Claim *claims;
+    RankClaim *claims;
     Route *routes;
     const Wire__Enrolment **enrolments;
     bool is_gathering, has_lost_rank;
@@ -36,21 +36,21 @@ struct Roster {
     int signal;
 };
 
-/* Once the roster is complete, a newcomer belongs to the job's next command, or to its next attempt. */
-static Verdict decide(Roster *roster, const Greeting *greeting)
+/* Once the rank table is complete, a newcomer belongs to the job's next command, or to its next attempt. */
+static Verdict decide(RankTable *table, const Greeting *greeting)
 {
-    if (greeting->run != roster->meeting->role.job)
+    if (greeting->run != table->rendezvous->role.job)
         return VERDICT_OTHER_JOB;
     if (greeting->to || !greeting->from || greeting->from >= greeting->ranks || !greeting->caller)
         return VERDICT_UNKNOWN_RUN;
-    if (greeting->ranks != (uint32_t)roster->ranks)
+    if (greeting->ranks != (uint32_t)table->ranks)
         return VERDICT_OTHER_SIZE;
-    Claim *claim = &roster->claims[greeting->from];
+    RankClaim *claim = &table->claims[greeting->from];
     if (claim->caller == greeting->caller)
         return VERDICT_WELCOME;
     if (!greeting->begins_run)
         return VERDICT_UNKNOWN_RUN;
-    if (!roster->is_gathering)
+    if (!table->is_gathering)
         return VERDICT_LATER;
     if (claim->caller)
         return VERDICT_RANK_CLAIMED;
@@ -60,208 +60,209 @@ static Verdict decide(Roster *roster, const Greeting *greeting)
 
 static Verdict judge(void *context, const Greeting *greeting)
 {
-    Roster *roster = context;
-    pthread_mutex_lock(&roster->lock);
-    Verdict verdict = decide(roster, greeting);
-    pthread_mutex_unlock(&roster->lock);
+    RankTable *table = context;
+    pthread_mutex_lock(&table->lock);
+    Verdict verdict = decide(table, greeting);
+    pthread_mutex_unlock(&table->lock);
     return verdict;
 }
 
 static void admit(void *context, const Greeting *greeting, Connection connection)
 {
-    Roster *roster = context;
-    pthread_mutex_lock(&roster->lock);
-    Route *route = &roster->routes[greeting->from];
+    RankTable *table = context;
+    pthread_mutex_lock(&table->lock);
+    Route *route = &table->routes[greeting->from];
     if (!route->own_host)
-        *route = (Route){arena_string(&roster->arena, stream_host(connection.stream, NNG_OPT_LOCADDR).text),
-                         arena_string(&roster->arena, stream_host(connection.stream, NNG_OPT_REMADDR).text)};
-    pthread_mutex_unlock(&roster->lock);
-    mesh_admit(roster->mesh, (int)greeting->from, connection);
+        *route = (Route){arena_string(&table->arena, stream_host(connection.stream, NNG_OPT_LOCADDR).text),
+                         arena_string(&table->arena, stream_host(connection.stream, NNG_OPT_REMADDR).text)};
+    pthread_mutex_unlock(&table->lock);
+    peer_links_admit(table->links, (int)greeting->from, connection);
 }
 
 static bool on_notice(void *context, const Notice *notice)
 {
-    Roster *roster = context;
-    const Wire__Enrolment **enrolment = &roster->enrolments[notice->peer];
+    RankTable *table = context;
+    const Wire__Enrolment **enrolment = &table->enrolments[notice->peer];
     bool ok = false;
-    pthread_mutex_lock(&roster->lock);
+    pthread_mutex_lock(&table->lock);
     if (notice->kind == NOTICE_ENROLMENT && !*enrolment)
-        ok = (*enrolment = unpack_into(&roster->arena, &wire__enrolment__descriptor, notice->bytes,
+        ok = (*enrolment = unpack_into(&table->arena, &wire__enrolment__descriptor, notice->bytes,
                                        notice->size)) != NULL;
     else if (notice->kind == NOTICE_SIGNAL)
-        ok = (roster->signal = signal_in(notice)) != 0;
-    pthread_mutex_unlock(&roster->lock);
-    sem_post(&roster->wake);
+        ok = (table->signal = signal_in(notice)) != 0;
+    pthread_mutex_unlock(&table->lock);
+    sem_post(&table->wake);
     return ok;
 }
 
 static void on_loss(void *context, int peer, const Error *failure)
 {
-    Roster *roster = context;
-    pthread_mutex_lock(&roster->lock);
-    if (!roster->has_lost_rank)
-        roster->loss = *failure;
-    roster->has_lost_rank = roster->claims[peer].is_lost = true;
-    pthread_mutex_unlock(&roster->lock);
-    sem_post(&roster->wake);
+    RankTable *table = context;
+    pthread_mutex_lock(&table->lock);
+    if (!table->has_lost_rank)
+        table->loss = *failure;
+    table->has_lost_rank = table->claims[peer].is_lost = true;
+    pthread_mutex_unlock(&table->lock);
+    sem_post(&table->wake);
 }
 
-Roster *roster_open(const Meeting *meeting, nng_stream_listener *listener, Error *error)
+RankTable *rank_table_open(const Rendezvous *rendezvous, nng_stream_listener *listener, Error *error)
 {
-    int ranks = meeting->role.ranks;
-    Roster *roster = allocate(1, sizeof *roster);
-    *roster = (Roster){meeting, ranks, .lock = PTHREAD_MUTEX_INITIALIZER, .is_gathering = true};
-    sem_init(&roster->wake, 0, 0);
-    roster->claims = arena_new(&roster->arena, Claim, ranks);
-    roster->routes = arena_new(&roster->arena, Route, ranks);
-    roster->enrolments = arena_new(&roster->arena, const Wire__Enrolment *, ranks);
-    roster->enrolments[0] = describe_self(&roster->arena);
-    roster->mesh =
-        mesh_open(&(MeshOptions){meeting->role.job, 0, ranks, meeting->timeout, meeting->token, on_notice,
-                                 on_loss, roster, .dials_down = true, .is_unsealed = meeting->is_unsealed},
-                  error);
-    if (roster->mesh)
-        roster->gate = gate_open(&(GateOptions){listener, meeting->token, judge, admit, roster,
-                                                meeting->notes, meeting->is_unsealed},
-                                 error);
+    int ranks = rendezvous->role.ranks;
+    RankTable *table = allocate(1, sizeof *table);
+    *table = (RankTable){rendezvous, ranks, .lock = PTHREAD_MUTEX_INITIALIZER, .is_gathering = true};
+    sem_init(&table->wake, 0, 0);
+    table->claims = arena_new(&table->arena, RankClaim, ranks);
+    table->routes = arena_new(&table->arena, Route, ranks);
+    table->enrolments = arena_new(&table->arena, const Wire__Enrolment *, ranks);
+    table->enrolments[0] = describe_self(&table->arena);
+    table->links = peer_links_open(
+        &(PeerLinksOptions){rendezvous->role.job, 0, ranks, rendezvous->timeout, rendezvous->token, on_notice,
+                            on_loss, table, .dials_down = true, .is_unsealed = rendezvous->is_unsealed},
+        error);
+    if (table->links)
+        table->acceptor = acceptor_open(&(AcceptorOptions){listener, rendezvous->token, judge, admit, table,
+                                                           rendezvous->notes, rendezvous->is_unsealed},
+                                        error);
     else
         nng_stream_listener_free(listener);
-    if (roster->gate)
-        return roster;
-    roster_close(roster, error->status);
+    if (table->acceptor)
+        return table;
+    rank_table_close(table, error->status);
     return NULL;
 }
 
-bool roster_check(Roster *roster, Error *error)
+bool rank_table_check(RankTable *table, Error *error)
 {
-    pthread_mutex_lock(&roster->lock);
-    bool is_whole = !roster->has_lost_rank;
+    pthread_mutex_lock(&table->lock);
+    bool is_whole = !table->has_lost_rank;
     if (!is_whole)
-        *error = roster->loss;
-    pthread_mutex_unlock(&roster->lock);
+        *error = table->loss;
+    pthread_mutex_unlock(&table->lock);
     return is_whole;
 }
 
-int roster_signal(Roster *roster)
+int rank_table_signal(RankTable *table)
 {
-    pthread_mutex_lock(&roster->lock);
-    int signal = roster->signal;
-    pthread_mutex_unlock(&roster->lock);
+    pthread_mutex_lock(&table->lock);
+    int signal = table->signal;
+    pthread_mutex_unlock(&table->lock);
     return signal;
 }
 
 /* Has the mesh watch over those that have enrolled, and names the rest: "ranks 2, 5". Empty if there are
  * none.
  */
-static Label watch_enrolled(Roster *roster)
+static Label watch_enrolled(RankTable *table)
 {
     Label numbers = {""};
     int missing = 0;
-    for (int rank = 1; rank < roster->ranks; rank++) {
-        Claim *claim = &roster->claims[rank];
-        pthread_mutex_lock(&roster->lock);
-        const char *title = roster->enrolments[rank] && !claim->is_watched
-                                ? enrolment_title(&roster->arena, roster->enrolments[rank], rank)
+    for (int rank = 1; rank < table->ranks; rank++) {
+        RankClaim *claim = &table->claims[rank];
+        pthread_mutex_lock(&table->lock);
+        const char *title = table->enrolments[rank] && !claim->is_watched
+                                ? enrolment_title(&table->arena, table->enrolments[rank], rank)
                                 : NULL;
-        pthread_mutex_unlock(&roster->lock);
+        pthread_mutex_unlock(&table->lock);
         Error never; /* only dialling can fail */
         if (title)
             claim->is_watched =
-                mesh_connect(roster->mesh, &(PeerOptions){rank, title, .patience = INFINITY}, &never);
+                peer_links_connect(table->links, &(PeerOptions){rank, title, .patience = INFINITY}, &never);
         if (!claim->is_watched && missing++ < MOST_NAMED)
             numbers = label_printf("%s%s%d", numbers.text, missing > 1 ? ", " : "", rank);
     }
     if (missing > MOST_NAMED)
         numbers = label_printf("%s and %d more", numbers.text, missing - MOST_NAMED);
-    return missing ? label_printf("rank%s %s of %d", plural(missing), numbers.text, roster->ranks) : numbers;
+    return missing ? label_printf("rank%s %s of %d", plural(missing), numbers.text, table->ranks) : numbers;
 }
 
-static bool await_enrolments(Roster *roster, Error *error)
+static bool await_enrolments(RankTable *table, Error *error)
 {
-    const Meeting *meeting = roster->meeting;
+    const Rendezvous *rendezvous = table->rendezvous;
     double began = now_seconds(), note_at = began + NOTE_SECONDS;
-    for (Label missing; *(missing = watch_enrolled(roster)).text;) {
-        if (now_seconds() > began + meeting->patience) {
+    for (Label missing; *(missing = watch_enrolled(table)).text;) {
+        if (now_seconds() > began + rendezvous->patience) {
             error_set(error, STATUS_DEVICE, "%s did not call at %s within %g s", missing.text,
-                      meeting->role.address, meeting->patience);
+                      rendezvous->role.address, rendezvous->patience);
             error_add_line(error,
                            "by %s, this is rank 0: start the same command as every rank, with one token, "
                            "or raise --peer-wait; with --ranks 1 it runs alone",
-                           meeting->role.launcher);
+                           rendezvous->role.launcher);
             return false;
         }
         if (now_seconds() > note_at) {
-            add_note(meeting->notes, NOTE_INFO, "waiting at %s for %s", meeting->role.address, missing.text);
+            add_note(rendezvous->notes, NOTE_INFO, "waiting at %s for %s", rendezvous->role.address,
+                     missing.text);
             note_at = INFINITY;
         }
-        if (!roster_check(roster, error))
+        if (!rank_table_check(table, error))
             return false;
-        wait_for_posts(&roster->wake, POLL_SECONDS);
+        wait_for_posts(&table->wake, POLL_SECONDS);
     }
     return true;
 }
 
-static void divide_accelerators(Roster *roster, const Seat *seats)
+static void divide_accelerators(RankTable *table, const RankInfo *infos)
 {
-    for (int rank = 0; rank < roster->ranks; rank++) {
+    for (int rank = 0; rank < table->ranks; rank++) {
         Wire__Admission admission = WIRE__ADMISSION__INIT;
-        for (int other = 0; other < roster->ranks; other++) {
-            bool shares = seats[other].accelerators == seats[rank].accelerators;
+        for (int other = 0; other < table->ranks; other++) {
+            bool shares = infos[other].accelerators == infos[rank].accelerators;
             admission.accelerator_index += shares && other < rank;
             admission.accelerator_sharers += shares;
         }
         if (rank)
-            link_notify(mesh_link(roster->mesh, rank), NOTICE_ADMISSION, 0, &admission.base);
+            link_notify(peer_link(table->links, rank), NOTICE_ADMISSION, 0, &admission.base);
         else
             share_accelerators(0, (int)admission.accelerator_sharers);
     }
 }
 
-const Seat *roster_gather(Roster *roster, Error *error)
+const RankInfo *rank_table_gather(RankTable *table, Error *error)
 {
-    bool is_complete = await_enrolments(roster, error);
-    pthread_mutex_lock(&roster->lock);
-    roster->is_gathering = false;
-    const Seat *seats =
-        is_complete ? seats_make(&roster->arena, roster->enrolments, roster->routes, roster->ranks) : NULL;
-    pthread_mutex_unlock(&roster->lock);
-    if (seats)
-        divide_accelerators(roster, seats);
-    return seats;
+    bool is_complete = await_enrolments(table, error);
+    pthread_mutex_lock(&table->lock);
+    table->is_gathering = false;
+    const RankInfo *infos =
+        is_complete ? rank_infos_make(&table->arena, table->enrolments, table->routes, table->ranks) : NULL;
+    pthread_mutex_unlock(&table->lock);
+    if (infos)
+        divide_accelerators(table, infos);
+    return infos;
 }
 
-static bool awaits_acknowledgement(Roster *roster, int rank)
+static bool awaits_acknowledgement(RankTable *table, int rank)
 {
-    pthread_mutex_lock(&roster->lock);
-    bool is_lost = roster->claims[rank].is_lost;
-    pthread_mutex_unlock(&roster->lock);
-    LinkStatus status = link_status(mesh_link(roster->mesh, rank));
+    pthread_mutex_lock(&table->lock);
+    bool is_lost = table->claims[rank].is_lost;
+    pthread_mutex_unlock(&table->lock);
+    LinkStatus status = link_status(peer_link(table->links, rank));
     return !is_lost && status.is_connected && status.awaits_goodbye_ack;
 }
 
-static bool dismiss(Roster *roster, Status status)
+static bool dismiss(RankTable *table, Status status)
 {
     Error loss;
     Wire__Dismissal dismissal = WIRE__DISMISSAL__INIT;
     dismissal.status = status;
-    dismissal.all_end_well = status == STATUS_OK && roster_check(roster, &loss);
-    for (int rank = 1; rank < roster->ranks; rank++)
-        link_notify(mesh_link(roster->mesh, rank), NOTICE_GOODBYE, 0, &dismissal.base);
+    dismissal.all_end_well = status == STATUS_OK && rank_table_check(table, &loss);
+    for (int rank = 1; rank < table->ranks; rank++)
+        link_notify(peer_link(table->links, rank), NOTICE_GOODBYE, 0, &dismissal.base);
     double until = now_seconds() + PARTING_SECONDS;
-    for (int rank = 1; rank < roster->ranks; rank++)
-        while (awaits_acknowledgement(roster, rank) && now_seconds() < until)
-            wait_for_posts(&roster->wake, 0.001);
+    for (int rank = 1; rank < table->ranks; rank++)
+        while (awaits_acknowledgement(table, rank) && now_seconds() < until)
+            wait_for_posts(&table->wake, 0.001);
     return dismissal.all_end_well;
 }
 
-bool roster_close(Roster *roster, Status status)
+bool rank_table_close(RankTable *table, Status status)
 {
-    if (!roster)
+    if (!table)
         return false;
-    bool all_end_well = roster->gate && dismiss(roster, status);
-    gate_close(roster->gate);
-    mesh_close(roster->mesh);
-    arena_free(&roster->arena);
-    free(roster);
+    bool all_end_well = table->acceptor && dismiss(table, status);
+    acceptor_close(table->acceptor);
+    peer_links_close(table->links);
+    arena_free(&table->arena);
+    free(table);
     return all_end_well;
 }

@@ -4,9 +4,9 @@
 
 #include "rpc/link/handshake.h"
 
-typedef struct Gate Gate;
+typedef struct Acceptor Acceptor;
 
-/* The functions are called on the gate's thread. */
+/* The functions are called on the acceptor's thread. */
 typedef struct {
     nng_stream_listener *listener; /* taken */
     Token token;
@@ -16,8 +16,8 @@ typedef struct {
     void *context;
     const Notes *notes; /* hears of wrong tokens, versions and sealing */
     bool is_unsealed;
-} GateOptions;
+} AcceptorOptions;
 
-Gate *gate_open(const GateOptions *options, Error *error);
+Acceptor *acceptor_open(const AcceptorOptions *options, Error *error);
 /* Blocks until its thread has ended. Takes NULL. */
-void gate_close(Gate *gate);
+void acceptor_close(Acceptor *acceptor);

@@ -2,18 +2,18 @@
 
 #include "rpc/link/state.h"
 
-static size_t size_at_hand(const Cursor *cursor, size_t wanted)
+static size_t size_at_hand(const IovCursor *cursor, size_t wanted)
 {
     size_t rest = cursor->part->size - cursor->offset;
     return rest < wanted ? rest : wanted;
 }
 
-static void *address_of(const Cursor *cursor)
+static void *address_of(const IovCursor *cursor)
 {
     return (char *)cursor->part->address + cursor->offset;
 }
 
-void cursor_advance(Cursor *cursor, size_t size)
+void cursor_advance(IovCursor *cursor, size_t size)
 {
     cursor->left -= size;
     cursor->offset += size;
@@ -21,14 +21,14 @@ void cursor_advance(Cursor *cursor, size_t size)
         cursor->offset -= cursor->part++->size;
 }
 
-Cursor cursor_at(const Bytes *parts, size_t offset, size_t size)
+IovCursor cursor_at(const Bytes *parts, size_t offset, size_t size)
 {
-    Cursor cursor = {parts, 0, offset + size};
+    IovCursor cursor = {parts, 0, offset + size};
     cursor_advance(&cursor, offset);
     return cursor;
 }
 
-void cursor_read(Cursor *cursor, void *destination, size_t size)
+void cursor_read(IovCursor *cursor, void *destination, size_t size)
 {
     for (size_t done = 0, step; done < size; done += step) {
         step = size_at_hand(cursor, size - done);
@@ -37,7 +37,7 @@ void cursor_read(Cursor *cursor, void *destination, size_t size)
     }
 }
 
-void cursor_write(Cursor *cursor, const void *source, size_t size)
+void cursor_write(IovCursor *cursor, const void *source, size_t size)
 {
     for (size_t done = 0, step; done < size; done += step) {
         step = size_at_hand(cursor, size - done);
@@ -46,7 +46,7 @@ void cursor_write(Cursor *cursor, const void *source, size_t size)
     }
 }
 
-size_t cursor_list(Cursor cursor, nng_iov *iovs, unsigned *count, unsigned most)
+size_t cursor_list(IovCursor cursor, nng_iov *iovs, unsigned *count, unsigned most)
 {
     size_t wanted = cursor.left;
     while (cursor.left && *count < most) {

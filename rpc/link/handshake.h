@@ -17,7 +17,7 @@ typedef struct {
     uint64_t run;
     uint32_t from, to, ranks;
     uint32_t timeout_ms; /* of silence */
-    uint32_t begins_run; /* rank 0's first connection; or, at a meeting, any rank's */
+    uint32_t begins_run; /* rank 0's first connection; or, at a rendezvous, any rank's */
     uint32_t caller;     /* tells two processes apart that claim one rank; never 0 */
 } Greeting;
 
@@ -28,7 +28,7 @@ typedef enum {
     VERDICT_TAKEN,       /* it is another rank of this very run */
     VERDICT_LATER,       /* its last run is ending */
     VERDICT_UNKNOWN_RUN, /* as after a restart */
-    VERDICT_OTHER_JOB,   /* these three from the rank 0 of a meeting */
+    VERDICT_OTHER_JOB,   /* these three from the rank 0 of a rendezvous */
     VERDICT_OTHER_SIZE,
     VERDICT_RANK_CLAIMED,
     VERDICT_OTHER_SEALING, /* only one side has --no-seal */

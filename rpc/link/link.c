@@ -86,7 +86,7 @@ static void settle_send(Link *link, Channel *channel)
     } else if (is_small && channel->unacknowledged.count < PARCEL_WINDOW) {
         Parcel *parcel = new_outgoing(link, channel, send->sequence, send->size);
         parcel->wants_ack = channel->unacknowledged.count > PARCEL_WINDOW / 2;
-        Cursor source = cursor_at(send->parts.items, 0, send->size);
+        IovCursor source = cursor_at(send->parts.items, 0, send->size);
         cursor_read(&source, parcel->bytes, send->size);
         writer_wake(link);
         finish(link, &channel->send);
@@ -121,7 +121,7 @@ static void settle_recv(Link *link, Channel *channel)
         channel->arrived = recv->sequence;
         deliver(link, channel, true);
     } else if (parcel && parcel->sequence == recv->sequence && parcel->size == recv->size) {
-        Cursor destination = cursor_at(recv->parts.items, 0, recv->size);
+        IovCursor destination = cursor_at(recv->parts.items, 0, recv->size);
         cursor_write(&destination, parcel->bytes, parcel->size);
         deliver(link, channel, parcel->wants_ack);
         parcel_give_back(channel, parcels_pop(&channel->parked));
@@ -166,7 +166,7 @@ void link_break(Link *link, const char *fault)
     sem_post(link->options.wake);
 }
 
-static void call(Link *link, Request request, nng_aio *aio, bool gives_up)
+static void call(Link *link, StreamRequest request, nng_aio *aio, bool gives_up)
 {
     nng_stream *stream = link->stream;
     link->callers++;
@@ -182,12 +182,12 @@ static void call(Link *link, Request request, nng_aio *aio, bool gives_up)
     close_if_broken(link);
 }
 
-void link_call(Link *link, Request request, nng_aio *aio)
+void link_call(Link *link, StreamRequest request, nng_aio *aio)
 {
     call(link, request, aio, false);
 }
 
-size_t link_try(Link *link, Request request, nng_aio *trial)
+size_t link_try(Link *link, StreamRequest request, nng_aio *trial)
 {
     call(link, request, trial, true);
     return nng_aio_count(trial);

@@ -41,8 +41,8 @@ typedef struct {
     Verdict last_verdict;
 } Peer;
 
-struct Mesh {
-    MeshOptions options;
+struct PeerLinks {
+    PeerLinksOptions options;
     Arena arena;
     Peer *peers; /* by rank */
     pthread_mutex_t lock;
@@ -63,7 +63,7 @@ double patience_or_default(double seconds)
     return seconds ? seconds : DEFAULT_PATIENCE;
 }
 
-PRINTF_LIKE(3, 4) static void give_up(Mesh *mesh, Peer *peer, const char *format, ...)
+PRINTF_LIKE(3, 4) static void give_up(PeerLinks *links, Peer *peer, const char *format, ...)
 {
     Error failure;
     va_list arguments;
@@ -71,12 +71,12 @@ PRINTF_LIKE(3, 4) static void give_up(Mesh *mesh, Peer *peer, const char *format
     error_vset_at(&failure, STATUS_DEVICE, (Span){0}, format, arguments);
     va_end(arguments);
     peer->is_lost = true;
-    mesh->options.on_loss(mesh->options.context, (int)(peer - mesh->peers), &failure);
+    links->options.on_loss(links->options.context, (int)(peer - links->peers), &failure);
 }
 
-static void give_up_mending(Mesh *mesh, Peer *peer, LinkStatus status)
+static void give_up_mending(PeerLinks *links, Peer *peer, LinkStatus status)
 {
-    give_up(mesh, peer,
+    give_up(links, peer,
             "lost %s: the connection %s, and nothing has got through for %.1f s (--peer-timeout); check the "
             "network and any proxy or firewall on the way",
             peer->title,
@@ -85,14 +85,14 @@ static void give_up_mending(Mesh *mesh, Peer *peer, LinkStatus status)
 }
 
 /* A peer that is gone after many setbacks has given up first. */
-static void give_up_on_absent(Mesh *mesh, Peer *peer, const char *reason)
+static void give_up_on_absent(PeerLinks *links, Peer *peer, const char *reason)
 {
     LinkStatus status = link_status(peer->link);
     if (status.setbacks >= MANY_SETBACKS &&
-        status.broke_at - status.first_setback_at > mesh->options.timeout / 2)
-        give_up_mending(mesh, peer, status);
+        status.broke_at - status.first_setback_at > links->options.timeout / 2)
+        give_up_mending(links, peer, status);
     else
-        give_up(mesh, peer, "lost %s: %s", peer->title, reason);
+        give_up(links, peer, "lost %s: %s", peer->title, reason);
 }
 
 static void attach(Peer *peer, Connection connection)
@@ -104,51 +104,51 @@ static void attach(Peer *peer, Connection connection)
     peer->stalls = 0;
 }
 
-static void refuse(Mesh *mesh, Peer *peer, HandshakeResult result)
+static void refuse(PeerLinks *links, Peer *peer, HandshakeResult result)
 {
     if (result.verdict == VERDICT_BUSY)
-        give_up(mesh, peer, "%s is busy with another run; wait for that to end, or use another worker",
+        give_up(links, peer, "%s is busy with another run; wait for that to end, or use another worker",
                 peer->title);
     else if (result.verdict == VERDICT_TAKEN)
-        give_up(mesh, peer, "%s is already another rank of this run; name each worker once in --peers",
+        give_up(links, peer, "%s is already another rank of this run; name each worker once in --peers",
                 peer->title);
     else if (result.verdict == VERDICT_UNKNOWN_RUN)
-        give_up_on_absent(mesh, peer, "it has left the run, or was restarted");
+        give_up_on_absent(links, peer, "it has left the run, or was restarted");
     else if (result.verdict == VERDICT_OTHER_JOB)
-        give_up(mesh, peer,
+        give_up(links, peer,
                 "%s belongs to another job, or is a worker; give this job a --coordinator of its own",
                 peer->title);
     else if (result.verdict == VERDICT_OTHER_SIZE)
-        give_up(mesh, peer, "%s does not have %d ranks; give every rank the same --ranks", peer->title,
-                mesh->options.ranks);
+        give_up(links, peer, "%s does not have %d ranks; give every rank the same --ranks", peer->title,
+                links->options.ranks);
     else if (result.verdict == VERDICT_RANK_CLAIMED)
         give_up(
-            mesh, peer,
+            links, peer,
             "%s already has a rank %d; give each process its own --rank, and each job its own --coordinator",
-            peer->title, mesh->options.rank);
+            peer->title, links->options.rank);
     else if (result.verdict == VERDICT_OTHER_SEALING)
         give_up(
-            mesh, peer,
+            links, peer,
             "%s was started %s --no-seal, and rank %d %s it; give it to every rank and worker, or to none",
-            peer->title, mesh->options.is_unsealed ? "without" : "with", mesh->options.rank,
-            mesh->options.is_unsealed ? "with" : "without");
+            peer->title, links->options.is_unsealed ? "without" : "with", links->options.rank,
+            links->options.is_unsealed ? "with" : "without");
     else if (result.verdict == VERDICT_NO_CIPHER)
-        give_up(mesh, peer,
+        give_up(links, peer,
                 "cannot seal the link to %s: one end lacks OpenSSL's libcrypto; install it on both",
                 peer->title);
     else if (result.verdict == VERDICT_WRONG_TOKEN)
-        give_up(mesh, peer,
+        give_up(links, peer,
                 "%s has another token than %s; copy one token file to every machine, or give all the "
                 "same " TOKEN_VARIABLE,
-                peer->title, mesh->options.token.origin.text);
+                peer->title, links->options.token.origin.text);
     else if (result.verdict == VERDICT_WRONG_VERSION)
-        give_up(mesh, peer,
+        give_up(links, peer,
                 "%s speaks protocol %u, and this dfrun %d; install the same version on every machine",
                 peer->title, result.version, PROTOCOL_VERSION);
     else if (result.verdict == VERDICT_STRANGER)
-        give_up(mesh, peer, "%s is not a dfrun worker; check the address and the port", peer->title);
+        give_up(links, peer, "%s is not a dfrun worker; check the address and the port", peer->title);
     else
-        give_up(mesh, peer,
+        give_up(links, peer,
                 "%s has no certificate that --tls-ca vouches for under that host name, or does not speak TLS",
                 peer->title);
 }
@@ -178,7 +178,7 @@ static bool is_final(const Peer *peer, HandshakeResult result)
     return result.verdict == peer->last_verdict;
 }
 
-static void end_dial(Mesh *mesh, Peer *peer)
+static void end_dial(PeerLinks *links, Peer *peer)
 {
     HandshakeResult result = handshake_finish(peer->handshake);
     peer->handshake = NULL;
@@ -192,79 +192,79 @@ static void end_dial(Mesh *mesh, Peer *peer)
         peer->pause = fmin(fmax(1.5 * peer->pause, FIRST_PAUSE), LONGEST_PAUSE);
         peer->dial_at = now_seconds() + peer->pause;
     } else {
-        refuse(mesh, peer, result);
+        refuse(links, peer, result);
     }
 }
 
-static void tend_dial(Mesh *mesh, Peer *peer, double now)
+static void tend_dial(PeerLinks *links, Peer *peer, double now)
 {
     handshake_check(peer->handshake);
     HandshakeState state = handshake_state(peer->handshake);
     if (state == HANDSHAKE_OVER) {
-        end_dial(mesh, peer);
+        end_dial(links, peer);
     } else if (state != HANDSHAKE_DIALLING && !peer->answered_at) {
         peer->answered_at = now;
     } else if (peer->answered_at &&
-               now - fmax(peer->answered_at, mesh->awake_since) > ldexp(STALL_SECONDS, peer->stalls)) {
+               now - fmax(peer->answered_at, links->awake_since) > ldexp(STALL_SECONDS, peer->stalls)) {
         peer->stalls++;
         peer->stalled_at = now;
-        end_dial(mesh, peer);
+        end_dial(links, peer);
     }
 }
 
-static void begin_dial(Mesh *mesh, Peer *peer)
+static void begin_dial(PeerLinks *links, Peer *peer)
 {
-    const MeshOptions *options = &mesh->options;
+    const PeerLinksOptions *options = &links->options;
     Greeting greeting = {options->run,
                          (uint32_t)options->rank,
-                         (uint32_t)(peer - mesh->peers),
+                         (uint32_t)(peer - links->peers),
                          (uint32_t)options->ranks,
                          (uint32_t)(1e3 * options->timeout),
                          .begins_run = (options->rank == 0 || options->dials_down) && !peer->has_connected,
-                         .caller = mesh->caller};
+                         .caller = links->caller};
     peer->handshake = handshake_dial(
-        (HandshakeOptions){&options->token, &mesh->wake, options->timeout, options->is_unsealed},
+        (HandshakeOptions){&options->token, &links->wake, options->timeout, options->is_unsealed},
         peer->dialer, greeting);
 }
 
-static void give_up_reaching(Mesh *mesh, Peer *peer)
+static void give_up_reaching(PeerLinks *links, Peer *peer)
 {
-    give_up(mesh, peer, "could not reach %s within %g s: %s; %s", peer->title, peer->patience,
+    give_up(links, peer, "could not reach %s within %g s: %s; %s", peer->title, peer->patience,
             *peer->obstacle.text ? peer->obstacle.text : "no answer",
             peer->advice ? peer->advice : "check the network");
 }
 
-static void judge(Mesh *mesh, Peer *peer, LinkStatus status, double now)
+static void judge(PeerLinks *links, Peer *peer, LinkStatus status, double now)
 {
     if (status.fault) {
         /* Under a seal the peer has really said it, and would again. Without one, other damage may have
          * passed. */
-        bool may_be_damage = mesh->options.is_unsealed && !status.is_sealed;
-        give_up(mesh, peer, "%s broke the protocol: it sent %s; %s", peer->title, status.fault,
+        bool may_be_damage = links->options.is_unsealed && !status.is_sealed;
+        give_up(links, peer, "%s broke the protocol: it sent %s; %s", peer->title, status.fault,
                 may_be_damage ? "the network may have damaged it, so leave out --no-seal"
                               : "install the same version on every machine");
     } else if (!peer->has_connected) {
-        if (now - fmax(peer->waiting_since, mesh->awake_since) > peer->patience)
-            give_up_reaching(mesh, peer);
-    } else if (now - fmax(status.heard_at, mesh->awake_since) > mesh->options.timeout) {
-        give_up(mesh, peer,
+        if (now - fmax(peer->waiting_since, links->awake_since) > peer->patience)
+            give_up_reaching(links, peer);
+    } else if (now - fmax(status.heard_at, links->awake_since) > links->options.timeout) {
+        give_up(links, peer,
                 "lost %s: it has been silent for %g s (--peer-timeout), so it is frozen or cut off",
-                peer->title, mesh->options.timeout);
+                peer->title, links->options.timeout);
     } else if (status.setbacks >= MANY_SETBACKS &&
-               status.broke_at - fmax(status.first_setback_at, mesh->awake_since) > mesh->options.timeout) {
-        give_up_mending(mesh, peer, status);
+               status.broke_at - fmax(status.first_setback_at, links->awake_since) > links->options.timeout) {
+        give_up_mending(links, peer, status);
     } else if (!status.is_connected && !peer->answered_at &&
-               now - fmax(fmax(status.broke_at, peer->stalled_at), mesh->awake_since) >
+               now - fmax(fmax(status.broke_at, peer->stalled_at), links->awake_since) >
                    (peer->dialer ? REDIAL_SECONDS : AWAIT_REDIAL_SECONDS)) {
-        give_up_on_absent(mesh, peer, "the connection closed");
+        give_up_on_absent(links, peer, "the connection closed");
     }
 }
 
 /* Returns how soon to look again. A stream that has stalled serves until another is up. */
-static double renew_stream(Mesh *mesh, Peer *peer, LinkStatus status, double now)
+static double renew_stream(PeerLinks *links, Peer *peer, LinkStatus status, double now)
 {
-    double limit = fmin(mesh->options.timeout / 2, STALL_SECONDS);
-    bool is_silent = now - fmax(fmax(status.heard_at, peer->attached_at), mesh->awake_since) > limit;
+    double limit = fmin(links->options.timeout / 2, STALL_SECONDS);
+    bool is_silent = now - fmax(fmax(status.heard_at, peer->attached_at), links->awake_since) > limit;
     if (!peer->dialer && status.is_connected && is_silent && now - peer->asked_at > limit / 2) {
         link_ask_for_redial(peer->link);
         peer->asked_at = now;
@@ -276,150 +276,150 @@ static double renew_stream(Mesh *mesh, Peer *peer, LinkStatus status, double now
         peer->dial_at = fmax(peer->dial_at, status.broke_at + SETBACK_PAUSE);
     if (now < peer->dial_at)
         return peer->dial_at - now;
-    begin_dial(mesh, peer);
+    begin_dial(links, peer);
     return INFINITY;
 }
 
 /* Returns how soon the peer needs looking at again. */
-static double tend(Mesh *mesh, Peer *peer, double now)
+static double tend(PeerLinks *links, Peer *peer, double now)
 {
     if (peer->admitted.stream)
         attach(peer, peer->admitted);
     peer->admitted = (Connection){0};
     if (peer->handshake)
-        tend_dial(mesh, peer, now);
+        tend_dial(links, peer, now);
     LinkStatus status = link_status(peer->link);
     /* A peer may dial long before this rank has opened its data and learned of it. It gets heartbeats. */
     if (peer->title && !peer->is_lost)
-        judge(mesh, peer, status, now);
+        judge(links, peer, status, now);
     if (peer->is_lost)
         return INFINITY;
-    if (status.is_connected && now - status.spoke_at > fmin(mesh->options.timeout / 8, BEAT_SECONDS))
+    if (status.is_connected && now - status.spoke_at > fmin(links->options.timeout / 8, BEAT_SECONDS))
         link_beat(peer->link);
-    return renew_stream(mesh, peer, status, now);
+    return renew_stream(links, peer, status, now);
 }
 
 static void *keep_links(void *context)
 {
-    Mesh *mesh = context;
-    double timeout = mesh->options.timeout;
-    for (double last = now_seconds(); !atomic_load(&mesh->is_closing);) {
+    PeerLinks *links = context;
+    double timeout = links->options.timeout;
+    for (double last = now_seconds(); !atomic_load(&links->is_closing);) {
         double pause = fmin(TICK_SECONDS, timeout / 16), now = now_seconds();
         if (now - last > fmin(SUSPENSION_SECONDS, timeout / 2))
-            mesh->awake_since = now;
+            links->awake_since = now;
         last = now;
-        pthread_mutex_lock(&mesh->lock);
-        for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++)
+        pthread_mutex_lock(&links->lock);
+        for (Peer *peer = links->peers; peer < links->peers + links->options.ranks; peer++)
             if ((peer->title || peer->admitted.stream || peer->has_connected) && !peer->is_lost)
-                pause = fmin(pause, tend(mesh, peer, now));
-        pthread_mutex_unlock(&mesh->lock);
-        wait_for_posts(&mesh->wake, pause);
+                pause = fmin(pause, tend(links, peer, now));
+        pthread_mutex_unlock(&links->lock);
+        wait_for_posts(&links->wake, pause);
     }
     return NULL;
 }
 
-static void mesh_free(Mesh *mesh)
+static void peer_links_free(PeerLinks *links)
 {
-    for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++) {
+    for (Peer *peer = links->peers; peer < links->peers + links->options.ranks; peer++) {
         Connection dialled = peer->handshake ? handshake_finish(peer->handshake).connection : (Connection){0};
         connection_close(&dialled);
         connection_close(&peer->admitted);
         link_stop(peer->link);
     }
-    for (Peer *peer = mesh->peers; peer < mesh->peers + mesh->options.ranks; peer++) {
+    for (Peer *peer = links->peers; peer < links->peers + links->options.ranks; peer++) {
         link_free(peer->link);
         if (peer->dialer)
             nng_stream_dialer_free(peer->dialer);
     }
-    arena_free(&mesh->arena);
-    free(mesh);
+    arena_free(&links->arena);
+    free(links);
 }
 
-Mesh *mesh_open(const MeshOptions *options, Error *error)
+PeerLinks *peer_links_open(const PeerLinksOptions *options, Error *error)
 {
-    Mesh *mesh = allocate(1, sizeof *mesh);
-    mesh->options = *options;
-    while (!mesh->caller)
-        fill_unguessable(&mesh->caller, sizeof mesh->caller);
-    pthread_mutex_init(&mesh->lock, NULL);
-    sem_init(&mesh->wake, 0, 0);
-    mesh->peers = arena_new(&mesh->arena, Peer, options->ranks);
+    PeerLinks *links = allocate(1, sizeof *links);
+    links->options = *options;
+    while (!links->caller)
+        fill_unguessable(&links->caller, sizeof links->caller);
+    pthread_mutex_init(&links->lock, NULL);
+    sem_init(&links->wake, 0, 0);
+    links->peers = arena_new(&links->arena, Peer, options->ranks);
     for (int rank = 0; rank < options->ranks; rank++)
-        mesh->peers[rank].link =
-            link_new((LinkOptions){rank, options->on_notice, options->context, &mesh->wake});
-    if (thread_start(&mesh->thread, "links", keep_links, mesh, error))
-        return mesh;
-    mesh_free(mesh);
+        links->peers[rank].link =
+            link_new((LinkOptions){rank, options->on_notice, options->context, &links->wake});
+    if (thread_start(&links->thread, "links", keep_links, links, error))
+        return links;
+    peer_links_free(links);
     return NULL;
 }
 
-void mesh_close(Mesh *mesh)
+void peer_links_close(PeerLinks *links)
 {
-    if (!mesh)
+    if (!links)
         return;
-    atomic_store(&mesh->is_closing, true);
-    sem_post(&mesh->wake);
-    pthread_join(mesh->thread, NULL);
-    mesh_free(mesh);
+    atomic_store(&links->is_closing, true);
+    sem_post(&links->wake);
+    pthread_join(links->thread, NULL);
+    peer_links_free(links);
 }
 
-bool mesh_connect(Mesh *mesh, const PeerOptions *options, Error *error)
+bool peer_links_connect(PeerLinks *links, const PeerOptions *options, Error *error)
 {
-    bool dials = (options->rank > mesh->options.rank) != mesh->options.dials_down;
-    bool seals = dials && !mesh->options.is_unsealed &&
+    bool dials = (options->rank > links->options.rank) != links->options.dials_down;
+    bool seals = dials && !links->options.is_unsealed &&
                  (address_is_tcp(options->address) || address_is_tls(options->address));
     nng_stream_dialer *dialer = NULL;
     if ((seals && !seal_load(error)) ||
         (dials && !(dialer = dialer_open(options->address, options->authority, error))))
         return false;
-    pthread_mutex_lock(&mesh->lock);
-    Peer *peer = &mesh->peers[options->rank];
-    peer->title = arena_string(&mesh->arena, options->title);
+    pthread_mutex_lock(&links->lock);
+    Peer *peer = &links->peers[options->rank];
+    peer->title = arena_string(&links->arena, options->title);
     peer->dialer = dialer;
     peer->advice = options->advice;
     peer->patience = options->patience;
     peer->waiting_since = now_seconds();
-    pthread_mutex_unlock(&mesh->lock);
-    sem_post(&mesh->wake);
+    pthread_mutex_unlock(&links->lock);
+    sem_post(&links->wake);
     return true;
 }
 
-void mesh_admit(Mesh *mesh, int rank, Connection connection)
+void peer_links_admit(PeerLinks *links, int rank, Connection connection)
 {
-    pthread_mutex_lock(&mesh->lock);
-    Peer *peer = &mesh->peers[rank];
+    pthread_mutex_lock(&links->lock);
+    Peer *peer = &links->peers[rank];
     connection_close(&peer->admitted);
     peer->admitted = connection;
-    pthread_mutex_unlock(&mesh->lock);
-    sem_post(&mesh->wake);
+    pthread_mutex_unlock(&links->lock);
+    sem_post(&links->wake);
 }
 
-Label mesh_obstacle(Mesh *mesh, int peer)
+Label peer_links_obstacle(PeerLinks *links, int peer)
 {
-    pthread_mutex_lock(&mesh->lock);
-    Label obstacle = mesh->peers[peer].obstacle;
-    pthread_mutex_unlock(&mesh->lock);
+    pthread_mutex_lock(&links->lock);
+    Label obstacle = links->peers[peer].obstacle;
+    pthread_mutex_unlock(&links->lock);
     return obstacle;
 }
 
-Link *mesh_link(const Mesh *mesh, int peer)
+Link *peer_link(const PeerLinks *links, int peer)
 {
-    return mesh->peers[peer].link;
+    return links->peers[peer].link;
 }
 
-static void start_transfer(void *mesh, Transfer *transfer)
+static void start_transfer(void *links, Transfer *transfer)
 {
-    link_start(mesh_link(mesh, transfer->peer), transfer);
+    link_start(peer_link(links, transfer->peer), transfer);
 }
 
 static void abort_transfers(void *context, const Error *failure)
 {
-    const Mesh *mesh = context;
-    for (int rank = 0; rank < mesh->options.ranks; rank++)
-        link_abort(mesh_link(mesh, rank), failure);
+    const PeerLinks *links = context;
+    for (int rank = 0; rank < links->options.ranks; rank++)
+        link_abort(peer_link(links, rank), failure);
 }
 
-Transport mesh_transport(Mesh *mesh)
+Transport peer_links_transport(PeerLinks *links)
 {
-    return (Transport){start_transfer, abort_transfers, mesh};
+    return (Transport){start_transfer, abort_transfers, links};
 }

@@ -6,7 +6,7 @@
 #include "rpc/link/handshake.h"
 #include "rpc/link/link.h"
 
-typedef struct Mesh Mesh;
+typedef struct PeerLinks PeerLinks;
 
 /* The longest pause between two frames of a live peer. */
 #define BEAT_SECONDS 0.5
@@ -17,21 +17,21 @@ typedef struct {
     double timeout; /* of silence, or of breaks without progress; in seconds */
     Token token;
     bool (*on_notice)(void *context, const Notice *notice); /* as a link's */
-    /* Called once for each peer that is given up, on the mesh's thread. It must not call mesh_connect,
-     * mesh_admit or mesh_obstacle. */
+    /* Called once for each peer that is given up, on the mesh's thread. It must not call peer_links_connect,
+     * peer_links_admit or peer_links_obstacle. */
     void (*on_loss)(void *context, int peer, const Error *failure);
     void *context;
     bool dials_down; /* the higher rank of two dials, not the lower */
     bool is_unsealed;
-} MeshOptions;
+} PeerLinksOptions;
 
 /* For what the user gave, or 0. */
 double timeout_or_default(double seconds);
 double patience_or_default(double seconds);
 
-Mesh *mesh_open(const MeshOptions *options, Error *error);
+PeerLinks *peer_links_open(const PeerLinksOptions *options, Error *error);
 /* Blocks until no callback can come any more. No transfer may be under way. Takes NULL. */
-void mesh_close(Mesh *mesh);
+void peer_links_close(PeerLinks *links);
 
 typedef struct {
     int rank;
@@ -43,12 +43,12 @@ typedef struct {
 } PeerOptions;
 
 /* Copies the strings. Once for each peer that this rank talks to. */
-bool mesh_connect(Mesh *mesh, const PeerOptions *peer, Error *error);
+bool peer_links_connect(PeerLinks *links, const PeerOptions *peer, Error *error);
 /* Takes a connection that the peer has dialled. */
-void mesh_admit(Mesh *mesh, int rank, Connection connection);
+void peer_links_admit(PeerLinks *links, int rank, Connection connection);
 /* Why the last dial failed; empty if none has. */
-Label mesh_obstacle(Mesh *mesh, int peer);
+Label peer_links_obstacle(PeerLinks *links, int peer);
 
-Link *mesh_link(const Mesh *mesh, int peer);
+Link *peer_link(const PeerLinks *links, int peer);
 /* Over all links; each must have opened its channels. */
-Transport mesh_transport(Mesh *mesh);
+Transport peer_links_transport(PeerLinks *links);

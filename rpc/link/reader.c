@@ -87,7 +87,7 @@ static void take_bare_frame(Link *link, Channel *channel, const Wire__Frame *fra
 /* What has come of a piece is kept even if the stream ends before the rest. */
 static void keep_piece(Link *link)
 {
-    Reader *reader = &link->reader;
+    LinkReader *reader = &link->reader;
     size_t size = reader->piece_of ? reader->frame.size - reader->payload.left : 0;
     if (size) {
         reader->piece_of->received += size;
@@ -98,7 +98,7 @@ static void keep_piece(Link *link)
 
 /* These return what is wrong with the frame, or NULL. */
 
-static const char *begin_parcel(Reader *reader, Channel *channel)
+static const char *begin_parcel(LinkReader *reader, Channel *channel)
 {
     const Wire__Frame *frame = &reader->frame;
     if (channel->number >= NOTICE_COUNT &&
@@ -115,7 +115,7 @@ static const char *begin_parcel(Reader *reader, Channel *channel)
 
 static const char *begin_piece(Link *link, Channel *channel)
 {
-    Reader *reader = &link->reader;
+    LinkReader *reader = &link->reader;
     const Wire__Frame *frame = &reader->frame;
     const Transfer *recv = channel->recv;
     if (link->is_aborted)
@@ -132,7 +132,7 @@ static const char *begin_piece(Link *link, Channel *channel)
 
 static const char *begin_frame(Link *link)
 {
-    Reader *reader = &link->reader;
+    LinkReader *reader = &link->reader;
     const Wire__Frame *frame = &reader->frame;
     bool has_payload = frame->kind == FRAME_PARCEL || frame->kind == FRAME_PIECE;
     if (frame->kind >= FRAME_KIND_COUNT || frame->channel >= (uint32_t)link->channel_count ||
@@ -142,7 +142,7 @@ static const char *begin_frame(Link *link)
         return "an oversized frame";
     Channel *channel = link_channel(link, (int)frame->channel);
     reader->has_frame = true;
-    reader->payload = (Cursor){.left = frame->size};
+    reader->payload = (IovCursor){.left = frame->size};
     if (has_payload && frame->sequence <= channel->arrived) {
         if (frame->sequence <= channel->delivered)
             link_owe_ack(link, channel, true);
@@ -168,7 +168,7 @@ static const char *hand_over_notice(Link *link, Channel *channel, Parcel *parcel
 
 static const char *end_frame(Link *link)
 {
-    Reader *reader = &link->reader;
+    LinkReader *reader = &link->reader;
     Channel *channel = link_channel(link, (int)reader->frame.channel);
     Parcel *parcel = reader->parcel;
     keep_piece(link);
@@ -187,7 +187,7 @@ static const char *end_frame(Link *link)
 
 static const char *take_buffered(Link *link)
 {
-    Reader *reader = &link->reader;
+    LinkReader *reader = &link->reader;
     const char *fault = NULL;
     while (!fault) {
         const uint8_t *bytes = reader->buffer + reader->begin;
@@ -215,12 +215,12 @@ static const char *take_buffered(Link *link)
     return fault;
 }
 
-static Request room_for_frames(Reader *reader)
+static StreamRequest room_for_frames(LinkReader *reader)
 {
     memmove(reader->buffer, reader->buffer + reader->begin, reader->end - reader->begin);
     reader->end -= reader->begin;
     reader->begin = 0;
-    Request request = {.operation = nng_stream_recv};
+    StreamRequest request = {.operation = nng_stream_recv};
     bool has_place = reader->has_frame && reader->payload.part;
     reader->direct =
         has_place ? cursor_list(reader->payload, request.iovs, &request.count, MOST_IOVS - 1) : 0;
@@ -230,16 +230,16 @@ static Request room_for_frames(Reader *reader)
     return request;
 }
 
-static Request next_read(Link *link)
+static StreamRequest next_read(Link *link)
 {
-    return link->seal ? (Request){nng_stream_recv, 1, {seal_room(link->seal)}}
+    return link->seal ? (StreamRequest){nng_stream_recv, 1, {seal_room(link->seal)}}
                       : room_for_frames(&link->reader);
 }
 
 /* A parcel that was cut off counts for nothing. */
 static void stop_reading(Link *link)
 {
-    Reader *reader = &link->reader;
+    LinkReader *reader = &link->reader;
     Channel *interrupted = reader->piece_of;
     if (reader->parcel)
         parcel_give_back(link_channel(link, (int)reader->frame.channel), reader->parcel);
@@ -253,7 +253,7 @@ static void stop_reading(Link *link)
 
 static bool take_frames(Link *link, size_t count)
 {
-    Reader *reader = &link->reader;
+    LinkReader *reader = &link->reader;
     size_t direct = count < reader->direct ? count : reader->direct;
     link->status.heard_at = now_seconds();
     cursor_advance(&reader->payload, direct);
@@ -267,7 +267,7 @@ static bool take_frames(Link *link, size_t count)
 static bool take_plaintext(Link *link, nng_iov plaintext)
 {
     for (size_t done = 0; done < plaintext.iov_len;) {
-        Request room = room_for_frames(&link->reader);
+        StreamRequest room = room_for_frames(&link->reader);
         size_t before = done;
         for (const nng_iov *iov = room.iovs; iov < room.iovs + room.count; iov++) {
             size_t size = (size_t)min_i64((int64_t)iov->iov_len, (int64_t)(plaintext.iov_len - done));
@@ -283,7 +283,7 @@ static bool take_plaintext(Link *link, nng_iov plaintext)
 /* The cipher runs without the lock, so that neither the writer nor a device waits for it. */
 static void take_records(Link *link, size_t count)
 {
-    Reader *reader = &link->reader;
+    LinkReader *reader = &link->reader;
     seal_mark_received(link->seal, count);
     if ((reader->unproved += count) >= SIGN_OF_LIFE) {
         link->status.heard_at = now_seconds();
@@ -308,7 +308,7 @@ static void take_records(Link *link, size_t count)
 void on_link_read(void *context)
 {
     Link *link = context;
-    Reader *reader = &link->reader;
+    LinkReader *reader = &link->reader;
     pthread_mutex_lock(&link->lock);
     if (nng_aio_result(reader->aio))
         link_break(link, NULL);

@@ -42,11 +42,11 @@ typedef struct {
     uint64_t nonces; /* used so far */
     uint8_t *buffer;
     size_t begin, end; /* of what is unsent, or unopened */
-} Direction;
+} SealDirection;
 
 struct Seal {
     uint8_t secret[KEY_SIZE];
-    Direction out, in;
+    SealDirection out, in;
     uint32_t awaited; /* the proved size of the record at `in.begin`, or 0 */
     bool is_damaged;
 };
@@ -96,10 +96,10 @@ static const mbedtls_md_info_t *sha256(void)
     return mbedtls_md_info_from_type(MBEDTLS_MD_SHA256);
 }
 
-static Direction direction_new(bool encrypts, bool is_from_dialer)
+static SealDirection direction_new(bool encrypts, bool is_from_dialer)
 {
-    Direction direction = {crypto.EVP_CIPHER_CTX_new(), encrypts, is_from_dialer,
-                           .buffer = malloc(BUFFER_SIZE)};
+    SealDirection direction = {crypto.EVP_CIPHER_CTX_new(), encrypts, is_from_dialer,
+                               .buffer = malloc(BUFFER_SIZE)};
     insist(direction.context && direction.buffer);
     return direction;
 }
@@ -141,7 +141,7 @@ void connection_close(Connection *connection)
     *connection = (Connection){0};
 }
 
-static void change_key(const Seal *seal, Direction *direction)
+static void change_key(const Seal *seal, SealDirection *direction)
 {
     const uint64_t purpose[] = {direction->is_from_dialer, direction->nonces / NONCES_PER_KEY};
     uint8_t key[KEY_SIZE];
@@ -152,7 +152,7 @@ static void change_key(const Seal *seal, Direction *direction)
     explicit_bzero(key, sizeof key);
 }
 
-static void take_nonce(const Seal *seal, Direction *direction)
+static void take_nonce(const Seal *seal, SealDirection *direction)
 {
     if (direction->nonces % NONCES_PER_KEY == 0)
         change_key(seal, direction);
@@ -163,20 +163,21 @@ static void take_nonce(const Seal *seal, Direction *direction)
 }
 
 /* With no destination, the bytes are only authenticated. */
-static void run_cipher(const Direction *direction, uint8_t *destination, const uint8_t *source, size_t size)
+static void run_cipher(const SealDirection *direction, uint8_t *destination, const uint8_t *source,
+                       size_t size)
 {
     int done;
     insist(crypto.EVP_CipherUpdate(direction->context, destination, &done, source, (int)size));
 }
 
-static void write_tag(const Direction *out, uint8_t *tag)
+static void write_tag(const SealDirection *out, uint8_t *tag)
 {
     int none;
     insist(crypto.EVP_CipherFinal_ex(out->context, tag, &none) &&
            crypto.EVP_CIPHER_CTX_ctrl(out->context, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, tag) > 0);
 }
 
-static bool tag_matches(const Direction *in, uint8_t *tag)
+static bool tag_matches(const SealDirection *in, uint8_t *tag)
 {
     int none;
     return crypto.EVP_CIPHER_CTX_ctrl(in->context, EVP_CTRL_AEAD_SET_TAG, TAG_SIZE, tag) > 0 &&
@@ -186,7 +187,7 @@ static bool tag_matches(const Direction *in, uint8_t *tag)
 /* Of the `size` bytes of the parts that begin at `offset`. */
 static void append_record(Seal *seal, const nng_iov *part, size_t offset, uint32_t size)
 {
-    Direction *out = &seal->out;
+    SealDirection *out = &seal->out;
     uint8_t *head = out->buffer + out->end, *body = head + RECORD_HEAD;
     memcpy(head, &size, sizeof size);
     take_nonce(seal, out);
@@ -229,7 +230,7 @@ void seal_mark_sent(Seal *seal, size_t size)
 
 nng_iov seal_room(Seal *seal)
 {
-    Direction *in = &seal->in;
+    SealDirection *in = &seal->in;
     if (in->begin)
         memmove(in->buffer, in->buffer + in->begin, in->end - in->begin);
     in->end -= in->begin;
@@ -253,7 +254,7 @@ static bool open_head(Seal *seal, uint8_t *head)
 
 RecordState seal_open(Seal *seal, nng_iov *plaintext)
 {
-    Direction *in = &seal->in;
+    SealDirection *in = &seal->in;
     if (!seal->is_damaged && !seal->awaited && in->end - in->begin >= RECORD_HEAD)
         seal->is_damaged = !open_head(seal, in->buffer + in->begin);
     if (seal->is_damaged)

@@ -82,14 +82,14 @@ typedef struct {
 typedef struct {
     const Bytes *part;
     size_t offset, left;
-} Cursor;
+} IovCursor;
 
 /* nng_stream_send or nng_stream_recv, with its memory. */
 typedef struct {
     void (*operation)(nng_stream *, nng_aio *);
     unsigned count;
     nng_iov iovs[MOST_IOVS];
-} Request;
+} StreamRequest;
 
 typedef struct {
     nng_aio *aio, *trial; /* the second has no callback */
@@ -102,11 +102,11 @@ typedef struct {
     /* The frame whose payload is coming: */
     bool has_frame;
     Wire__Frame frame;
-    Cursor payload; /* with no part, it is drained */
+    IovCursor payload; /* with no part, it is drained */
     Channel *piece_of;
     Parcel *parcel;
     Bytes parcel_bytes;
-} Reader;
+} LinkReader;
 
 typedef struct {
     nng_aio *aio, *trial;
@@ -117,9 +117,9 @@ typedef struct {
     /* The batch under way: headers and parcels, then at most one piece. */
     Text staged;
     size_t written;
-    Cursor payload;
+    IovCursor payload;
     Channel *piece_of;
-} Writer;
+} LinkWriter;
 
 struct Link {
     LinkOptions options;
@@ -139,8 +139,8 @@ struct Link {
     bool is_aborted;
     Error failure;
     Transfer *finished; /* to be told, once the lock is released */
-    Reader reader;
-    Writer writer;
+    LinkReader reader;
+    LinkWriter writer;
 };
 
 /* link.c */
@@ -157,19 +157,19 @@ void link_break(Link *link, const char *fault);
 /* Both release the lock for as long as nng works on the stream. The first ends in the aio's callback, which
  * wakes another thread even if nothing had to be waited for. The second moves what it can at once, and
  * returns how much; errors are left for the first to find. */
-void link_call(Link *link, Request request, nng_aio *aio);
-size_t link_try(Link *link, Request request, nng_aio *trial);
+void link_call(Link *link, StreamRequest request, nng_aio *aio);
+size_t link_try(Link *link, StreamRequest request, nng_aio *trial);
 /* Releases the lock, and tells the finished transfers. */
 void link_unlock(Link *link);
 
 /* cursor.c */
-Cursor cursor_at(const Bytes *parts, size_t offset, size_t size);
-void cursor_advance(Cursor *cursor, size_t size);
+IovCursor cursor_at(const Bytes *parts, size_t offset, size_t size);
+void cursor_advance(IovCursor *cursor, size_t size);
 /* Both advance the cursor. */
-void cursor_read(Cursor *cursor, void *destination, size_t size);
-void cursor_write(Cursor *cursor, const void *source, size_t size);
+void cursor_read(IovCursor *cursor, void *destination, size_t size);
+void cursor_write(IovCursor *cursor, const void *source, size_t size);
 /* Appends to `iovs` until there are `most`, and returns how many bytes it added. */
-size_t cursor_list(Cursor cursor, nng_iov *iovs, unsigned *count, unsigned most);
+size_t cursor_list(IovCursor cursor, nng_iov *iovs, unsigned *count, unsigned most);
 
 /* reader.c */
 void on_link_read(void *context);

@@ -18,14 +18,14 @@ void writer_enqueue(Link *link, QueueKind kind, Channel *channel)
     queue->last = channel;
 }
 
-static void dequeue(Writer *writer, QueueKind kind)
+static void dequeue(LinkWriter *writer, QueueKind kind)
 {
     Channel *first = writer->queues[kind].first;
     first->is_queued[kind] = false;
     writer->queues[kind].first = first->next[kind];
 }
 
-static void stage_header(Writer *writer, FrameKind kind, int channel, int64_t sequence, size_t offset,
+static void stage_header(LinkWriter *writer, FrameKind kind, int channel, int64_t sequence, size_t offset,
                          size_t size, bool wants_ack)
 {
     Wire__Frame frame = WIRE__FRAME__INIT;
@@ -40,7 +40,7 @@ static void stage_header(Writer *writer, FrameKind kind, int channel, int64_t se
     text_append(&writer->staged, bytes, 1 + (size_t)bytes[0]);
 }
 
-static void stage_frames(Writer *writer, Channel *channel)
+static void stage_frames(LinkWriter *writer, Channel *channel)
 {
     const Transfer *recv = channel->recv;
     if (channel->owes_ack)
@@ -57,7 +57,7 @@ static void stage_frames(Writer *writer, Channel *channel)
 }
 
 /* Large messages go one after another, in the order in which they became ready. */
-static void stage_piece(Writer *writer)
+static void stage_piece(LinkWriter *writer)
 {
     for (Channel *channel; (channel = writer->queues[QUEUE_PIECES].first); dequeue(writer, QUEUE_PIECES)) {
         const Transfer *send = channel->send;
@@ -74,16 +74,16 @@ static void stage_piece(Writer *writer)
 
 static void end_batch(Link *link)
 {
-    Writer *writer = &link->writer;
+    LinkWriter *writer = &link->writer;
     Channel *channel = writer->piece_of;
     writer->staged.size = writer->written = 0;
-    writer->payload = (Cursor){0};
+    writer->payload = (IovCursor){0};
     writer->piece_of = NULL;
     if (channel)
         link_settle(link, channel);
 }
 
-static void stage_batch(Writer *writer)
+static void stage_batch(LinkWriter *writer)
 {
     for (; writer->queues[QUEUE_FRAMES].first; dequeue(writer, QUEUE_FRAMES))
         stage_frames(writer, writer->queues[QUEUE_FRAMES].first);
@@ -100,9 +100,9 @@ static void stage_batch(Writer *writer)
     writer->is_wanted = writer->piece_of && (writer->piece_of->next[QUEUE_PIECES] || writer->rally_beat);
 }
 
-static Request rest_of_batch(const Writer *writer)
+static StreamRequest rest_of_batch(const LinkWriter *writer)
 {
-    Request request = {.operation = nng_stream_send};
+    StreamRequest request = {.operation = nng_stream_send};
     if (writer->written < writer->staged.size)
         request.iovs[request.count++] =
             (nng_iov){writer->staged.bytes + writer->written, writer->staged.size - writer->written};
@@ -110,7 +110,7 @@ static Request rest_of_batch(const Writer *writer)
     return request;
 }
 
-static void advance_batch(Writer *writer, size_t count)
+static void advance_batch(LinkWriter *writer, size_t count)
 {
     size_t staged = (size_t)min_i64((int64_t)count, (int64_t)(writer->staged.size - writer->written));
     writer->written += staged;
@@ -122,15 +122,15 @@ static bool has_unsent_records(const Link *link)
     return link->seal && seal_unsent(link->seal).iov_len;
 }
 
-static Request next_write(const Link *link)
+static StreamRequest next_write(const Link *link)
 {
-    return link->seal ? (Request){nng_stream_send, 1, {seal_unsent(link->seal)}}
+    return link->seal ? (StreamRequest){nng_stream_send, 1, {seal_unsent(link->seal)}}
                       : rest_of_batch(&link->writer);
 }
 
 static void take_written(Link *link, size_t count)
 {
-    Writer *writer = &link->writer;
+    LinkWriter *writer = &link->writer;
     if (link->seal)
         seal_mark_sent(link->seal, count);
     else
@@ -143,7 +143,7 @@ static void take_written(Link *link, size_t count)
 /* Without the lock, so that neither the reader nor a device waits for the cipher. */
 static void seal_more(Link *link)
 {
-    Request rest = rest_of_batch(&link->writer);
+    StreamRequest rest = rest_of_batch(&link->writer);
     link_unlock(link);
     size_t count = seal_put(link->seal, rest.iovs, rest.count);
     pthread_mutex_lock(&link->lock);
@@ -154,7 +154,7 @@ static void seal_more(Link *link)
 
 void writer_go_on(Link *link)
 {
-    Writer *writer = &link->writer;
+    LinkWriter *writer = &link->writer;
     for (int tries = 0;; tries++) {
         bool is_full = tries && (link->seal ? has_unsent_records(link) : writer->staged.size > 0);
         if (link->status.is_connected && !writer->staged.size && writer->is_wanted)

@@ -21,7 +21,7 @@ static const double FRUITFUL_POLL_SECONDS = 20e-6;
 static const double GRACE_SECONDS = 0.5;
 static const double SIGNAL_POLL_SECONDS = 0.05;
 
-struct Fabric {
+struct MpiTransport {
     const MpiPlugin *plugin;
     MpiWorld world;
     double patience;
@@ -66,147 +66,147 @@ static const MpiPlugin *load_plugin(Error *error)
     return plugin && plugin->version == MPI_PLUGIN_VERSION ? plugin : NULL;
 }
 
-static void submit(Fabric *fabric, void (*run)(void *))
+static void submit(MpiTransport *mpi, void (*run)(void *))
 {
-    fabric->job = (Job){run, fabric, NULL};
-    pool_submit(fabric->thread, &fabric->job);
+    mpi->job = (Job){run, mpi, NULL};
+    pool_submit(mpi->thread, &mpi->job);
 }
 
 /* MPI waits for ever for a rank that never comes. */
-static bool run_with_all_ranks(Fabric *fabric, void (*run)(void *), Error *error)
+static bool run_with_all_ranks(MpiTransport *mpi, void (*run)(void *), Error *error)
 {
-    submit(fabric, run);
-    fabric->is_stuck = true;
-    for (double until = now_seconds() + fabric->patience; fabric->is_stuck;) {
+    submit(mpi, run);
+    mpi->is_stuck = true;
+    for (double until = now_seconds() + mpi->patience; mpi->is_stuck;) {
         struct timespec next = deadline_after(SIGNAL_POLL_SECONDS);
-        fabric->is_stuck = sem_clockwait(&fabric->job_ended, CLOCK_MONOTONIC, &next) != 0;
-        int signal = fabric->is_stuck ? fabric->stop_signal() : 0;
+        mpi->is_stuck = sem_clockwait(&mpi->job_ended, CLOCK_MONOTONIC, &next) != 0;
+        int signal = mpi->is_stuck ? mpi->stop_signal() : 0;
         if (signal)
             return fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s while waiting for MPI",
                         sigabbrev_np(signal));
-        if (fabric->is_stuck && now_seconds() > until)
+        if (mpi->is_stuck && now_seconds() > until)
             return fail(
                 error, STATUS_DEVICE,
                 "MPI is still waiting for some rank after %g s; give every rank the same --transport, "
                 "or raise --peer-wait",
-                fabric->patience);
+                mpi->patience);
     }
-    return !fabric->result || fail(error, STATUS_DEVICE, "MPI has failed: %s", fabric->result);
+    return !mpi->result || fail(error, STATUS_DEVICE, "MPI has failed: %s", mpi->result);
 }
 
 static void start_mpi(void *context)
 {
-    Fabric *fabric = context;
+    MpiTransport *mpi = context;
     prctl(PR_SET_TIMERSLACK, 1000); /* by default, each pause lasts 50 µs longer */
-    fabric->result = fabric->plugin->start(&fabric->world);
-    sem_post(&fabric->job_ended);
+    mpi->result = mpi->plugin->start(&mpi->world);
+    sem_post(&mpi->job_ended);
 }
 
 static void broadcast(void *context)
 {
-    Fabric *fabric = context;
-    fabric->result = fabric->plugin->broadcast(fabric->broadcast.address, (int)fabric->broadcast.size);
-    sem_post(&fabric->job_ended);
+    MpiTransport *mpi = context;
+    mpi->result = mpi->plugin->broadcast(mpi->broadcast.address, (int)mpi->broadcast.size);
+    sem_post(&mpi->job_ended);
 }
 
 static void finish_mpi(void *context)
 {
-    Fabric *fabric = context;
-    fabric->plugin->finish();
-    sem_post(&fabric->job_ended);
+    MpiTransport *mpi = context;
+    mpi->plugin->finish();
+    sem_post(&mpi->job_ended);
 }
 
-Fabric *fabric_open(double patience, int (*stop_signal)(void), MpiWorld *world, Error *error)
+MpiTransport *mpi_transport_open(double patience, int (*stop_signal)(void), MpiWorld *world, Error *error)
 {
     const MpiPlugin *plugin = load_plugin(error);
     Pool *thread = plugin ? pool_start("mpi", 1, error) : NULL;
     if (!thread)
         return NULL;
-    Fabric *fabric = allocate(1, sizeof *fabric);
-    *fabric = (Fabric){plugin,
-                       .patience = patience,
-                       .stop_signal = stop_signal,
-                       .thread = thread,
-                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .queue_end = &fabric->queue};
-    sem_init(&fabric->wake, 0, 0);
-    sem_init(&fabric->job_ended, 0, 0);
-    if (!run_with_all_ranks(fabric, start_mpi, error)) {
-        fabric_close(fabric, false);
+    MpiTransport *mpi = allocate(1, sizeof *mpi);
+    *mpi = (MpiTransport){plugin,
+                          .patience = patience,
+                          .stop_signal = stop_signal,
+                          .thread = thread,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .queue_end = &mpi->queue};
+    sem_init(&mpi->wake, 0, 0);
+    sem_init(&mpi->job_ended, 0, 0);
+    if (!run_with_all_ranks(mpi, start_mpi, error)) {
+        mpi_transport_close(mpi, false);
         return NULL;
     }
-    *world = fabric->world;
-    return fabric;
+    *world = mpi->world;
+    return mpi;
 }
 
-bool fabric_broadcast(Fabric *fabric, void *bytes, int size, Error *error)
+bool mpi_transport_broadcast(MpiTransport *mpi, void *bytes, int size, Error *error)
 {
-    fabric->broadcast = (Bytes){bytes, (size_t)size};
-    return run_with_all_ranks(fabric, broadcast, error);
+    mpi->broadcast = (Bytes){bytes, (size_t)size};
+    return run_with_all_ranks(mpi, broadcast, error);
 }
 
-void fabric_close(Fabric *fabric, bool finishes)
+void mpi_transport_close(MpiTransport *mpi, bool finishes)
 {
     Error ignored; /* the results are safe by now */
-    if (fabric && finishes && !fabric->is_stuck)
-        run_with_all_ranks(fabric, finish_mpi, &ignored);
-    if (!fabric || fabric->is_stuck)
+    if (mpi && finishes && !mpi->is_stuck)
+        run_with_all_ranks(mpi, finish_mpi, &ignored);
+    if (!mpi || mpi->is_stuck)
         return;
-    pool_stop(fabric->thread);
-    free(fabric);
+    pool_stop(mpi->thread);
+    free(mpi);
 }
 
 static void start_transfer(void *context, Transfer *transfer)
 {
-    Fabric *fabric = context;
-    pthread_mutex_lock(&fabric->lock);
+    MpiTransport *mpi = context;
+    pthread_mutex_lock(&mpi->lock);
     transfer->next = NULL;
-    *fabric->queue_end = transfer;
-    fabric->queue_end = &transfer->next;
-    pthread_mutex_unlock(&fabric->lock);
-    sem_post(&fabric->wake);
+    *mpi->queue_end = transfer;
+    mpi->queue_end = &transfer->next;
+    pthread_mutex_unlock(&mpi->lock);
+    sem_post(&mpi->wake);
 }
 
 static void abort_transfers(void *context, const Error *failure)
 {
-    Fabric *fabric = context;
-    pthread_mutex_lock(&fabric->lock);
-    if (!fabric->is_aborted)
-        fabric->failure = *failure;
-    fabric->is_aborted = true;
-    pthread_mutex_unlock(&fabric->lock);
-    sem_post(&fabric->wake);
+    MpiTransport *mpi = context;
+    pthread_mutex_lock(&mpi->lock);
+    if (!mpi->is_aborted)
+        mpi->failure = *failure;
+    mpi->is_aborted = true;
+    pthread_mutex_unlock(&mpi->lock);
+    sem_post(&mpi->wake);
 }
 
 /* The run's failure, if `result` is one. */
-static const Error *check(Fabric *fabric, const char *result)
+static const Error *check(MpiTransport *mpi, const char *result)
 {
     if (!result)
         return NULL;
     Error failure;
     error_set(&failure, STATUS_DEVICE, "MPI has failed: %s; check its network, or use --transport nng",
               result);
-    abort_transfers(fabric, &failure);
-    return &fabric->failure;
+    abort_transfers(mpi, &failure);
+    return &mpi->failure;
 }
 
-static void post_all(Fabric *fabric, Transfer *transfer, const Error *failure)
+static void post_all(MpiTransport *mpi, Transfer *transfer, const Error *failure)
 {
     for (Transfer *next; transfer; transfer = next) {
         next = transfer->next;
-        int tag = (int)((fabric->first_tag + transfer->channel) % fabric->world.tags);
-        if (failure || (failure = check(fabric, fabric->plugin->post(transfer, tag))))
+        int tag = (int)((mpi->first_tag + transfer->channel) % mpi->world.tags);
+        if (failure || (failure = check(mpi, mpi->plugin->post(transfer, tag))))
             transfer->done(transfer, failure);
         else
-            fabric->posted++;
+            mpi->posted++;
     }
 }
 
-static void end_all(Fabric *fabric, Transfer *transfer, const Error *failure)
+static void end_all(MpiTransport *mpi, Transfer *transfer, const Error *failure)
 {
     for (Transfer *next; transfer; transfer = next) {
         next = transfer->next;
-        fabric->posted--;
+        mpi->posted--;
         transfer->done(transfer, failure);
     }
 }
@@ -219,84 +219,85 @@ static double thread_seconds(void)
 }
 
 /* Returns whether anything moved. */
-static bool poll_once(Fabric *fabric, const Error *failure)
+static bool poll_once(MpiTransport *mpi, const Error *failure)
 {
     Transfer *ended;
     double before = thread_seconds();
-    const Error *own = check(fabric, fabric->plugin->poll(&ended));
+    const Error *own = check(mpi, mpi->plugin->poll(&ended));
     bool has_moved = ended || thread_seconds() - before > FRUITFUL_POLL_SECONDS;
-    end_all(fabric, ended, own ? own : failure);
+    end_all(mpi, ended, own ? own : failure);
     return has_moved;
 }
 
-static void give_up_posted(Fabric *fabric, const Error *failure)
+static void give_up_posted(MpiTransport *mpi, const Error *failure)
 {
-    fabric->plugin->cancel_recvs();
-    for (double until = now_seconds() + GRACE_SECONDS; fabric->posted && now_seconds() < until;)
-        if (!poll_once(fabric, failure))
-            wait_for_posts(&fabric->wake, LONGEST_PAUSE);
-    fabric->has_abandoned = fabric->posted > 0;
-    end_all(fabric, fabric->plugin->abandon(), failure);
+    mpi->plugin->cancel_recvs();
+    for (double until = now_seconds() + GRACE_SECONDS; mpi->posted && now_seconds() < until;)
+        if (!poll_once(mpi, failure))
+            wait_for_posts(&mpi->wake, LONGEST_PAUSE);
+    mpi->has_abandoned = mpi->posted > 0;
+    end_all(mpi, mpi->plugin->abandon(), failure);
 }
 
 static void pump(void *context)
 {
-    Fabric *fabric = context;
+    MpiTransport *mpi = context;
     double moved_at = now_seconds();
     for (bool is_ending = false; !is_ending;) {
-        pthread_mutex_lock(&fabric->lock);
-        Transfer *queue = fabric->queue;
-        const Error *failure = fabric->is_aborted ? &fabric->failure : NULL;
-        is_ending = fabric->is_ending;
-        fabric->queue = NULL;
-        fabric->queue_end = &fabric->queue;
-        pthread_mutex_unlock(&fabric->lock);
-        post_all(fabric, queue, failure);
-        if (failure && fabric->posted)
-            give_up_posted(fabric, failure);
-        if ((!failure && poll_once(fabric, NULL)) || queue)
+        pthread_mutex_lock(&mpi->lock);
+        Transfer *queue = mpi->queue;
+        const Error *failure = mpi->is_aborted ? &mpi->failure : NULL;
+        is_ending = mpi->is_ending;
+        mpi->queue = NULL;
+        mpi->queue_end = &mpi->queue;
+        pthread_mutex_unlock(&mpi->lock);
+        post_all(mpi, queue, failure);
+        if (failure && mpi->posted)
+            give_up_posted(mpi, failure);
+        if ((!failure && poll_once(mpi, NULL)) || queue)
             moved_at = now_seconds();
         else if (!is_ending)
-            wait_for_posts(&fabric->wake, fmin(SHORTEST_PAUSE + PAUSE_SHARE * (now_seconds() - moved_at),
-                                               fabric->posted ? LONGEST_PAUSE : IDLE_PAUSE));
+            wait_for_posts(&mpi->wake, fmin(SHORTEST_PAUSE + PAUSE_SHARE * (now_seconds() - moved_at),
+                                            mpi->posted ? LONGEST_PAUSE : IDLE_PAUSE));
     }
-    sem_post(&fabric->job_ended);
+    sem_post(&mpi->job_ended);
 }
 
-int64_t fabric_reserve_tags(Fabric *fabric, int channels)
+int64_t mpi_transport_reserve_tags(MpiTransport *mpi, int channels)
 {
-    int64_t first = fabric->reserved_tags;
-    fabric->reserved_tags = (first + channels) % fabric->world.tags;
+    int64_t first = mpi->reserved_tags;
+    mpi->reserved_tags = (first + channels) % mpi->world.tags;
     return first;
 }
 
-bool fabric_begin(Fabric *fabric, int64_t first_tag, int channels, Transport *transport, Error *error)
+bool mpi_transport_begin(MpiTransport *mpi, int64_t first_tag, int channels, Transport *transport,
+                         Error *error)
 {
-    if (fabric->has_abandoned)
+    if (mpi->has_abandoned)
         return fail(error, STATUS_DEVICE,
                     "MPI still holds messages of a run that failed; start the job again");
-    if (channels > fabric->world.tags)
+    if (channels > mpi->world.tags)
         return fail(error, STATUS_USAGE,
                     "the plans have %s channels, more than this MPI has tags; use fewer microbatches, or "
                     "--transport nng",
                     format_count(channels).text);
-    fabric->first_tag = first_tag;
-    fabric->is_aborted = fabric->is_ending = false;
-    fabric->is_in_run = true;
-    *transport = (Transport){start_transfer, abort_transfers, fabric};
-    submit(fabric, pump);
+    mpi->first_tag = first_tag;
+    mpi->is_aborted = mpi->is_ending = false;
+    mpi->is_in_run = true;
+    *transport = (Transport){start_transfer, abort_transfers, mpi};
+    submit(mpi, pump);
     return true;
 }
 
-void fabric_end(Fabric *fabric)
+void mpi_transport_end(MpiTransport *mpi)
 {
-    if (!fabric || !fabric->is_in_run)
+    if (!mpi || !mpi->is_in_run)
         return;
-    pthread_mutex_lock(&fabric->lock);
-    fabric->is_ending = true;
-    pthread_mutex_unlock(&fabric->lock);
-    sem_post(&fabric->wake);
-    while (sem_wait(&fabric->job_ended))
+    pthread_mutex_lock(&mpi->lock);
+    mpi->is_ending = true;
+    pthread_mutex_unlock(&mpi->lock);
+    sem_post(&mpi->wake);
+    while (sem_wait(&mpi->job_ended))
         continue;
-    fabric->is_in_run = false;
+    mpi->is_in_run = false;
 }

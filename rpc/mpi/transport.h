@@ -4,21 +4,22 @@
 
 #include "rpc/mpi/plugin.h"
 
-typedef struct Fabric Fabric;
+typedef struct MpiTransport MpiTransport;
 
 /* Blocks until every rank has started MPI, for at most `patience` seconds. Once in a process. */
-Fabric *fabric_open(double patience, int (*stop_signal)(void), MpiWorld *world, Error *error);
+MpiTransport *mpi_transport_open(double patience, int (*stop_signal)(void), MpiWorld *world, Error *error);
 /* From rank 0. Blocks likewise. After a failure, `bytes` may be written until the process ends. */
-bool fabric_broadcast(Fabric *fabric, void *bytes, int size, Error *error);
+bool mpi_transport_broadcast(MpiTransport *mpi, void *bytes, int size, Error *error);
 /* All ranks must agree on `finishes`, which blocks until all do. Without it, MPI ends with the process. Takes
  * NULL. */
-void fabric_close(Fabric *fabric, bool finishes);
+void mpi_transport_close(MpiTransport *mpi, bool finishes);
 
 /* On rank 0: the first of `channels` tags that no earlier run has used, so that what a failed run left on its
  * way cannot reach the next. */
-int64_t fabric_reserve_tags(Fabric *fabric, int channels);
+int64_t mpi_transport_reserve_tags(MpiTransport *mpi, int channels);
 
 /* For one run at a time. */
-bool fabric_begin(Fabric *fabric, int64_t first_tag, int channels, Transport *transport, Error *error);
+bool mpi_transport_begin(MpiTransport *mpi, int64_t first_tag, int channels, Transport *transport,
+                         Error *error);
 /* Blocks. No transfer may be under way. Does nothing for NULL, or if no run has begun. */
-void fabric_end(Fabric *fabric);
+void mpi_transport_end(MpiTransport *mpi);

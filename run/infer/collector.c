@@ -34,7 +34,8 @@ static void fill_state(void *context, const Node *input, void *destination, size
     fill_from_weights(((Collector *)context)->setup, input, destination, bytes);
 }
 
-static void take_rows(void *context, const Order *order, const Node *output, const void *source, size_t bytes)
+static void take_rows(void *context, const StepOrder *order, const Node *output, const void *source,
+                      size_t bytes)
 {
     memcpy(collected_row(context, (int)node_int(output, "index"), order->batch, output->first_row), source,
            bytes);

@@ -3,7 +3,7 @@
 
 #include "run/session.h"
 
-/* A Series that uses a collector may have this many orders under way. */
+/* A StepSequence that uses a collector may have this many orders under way. */
 enum { COLLECTED_BATCHES = 4 };
 
 typedef struct {

@@ -36,7 +36,8 @@ static bool is_ignored(const Confusion *confusion, int32_t label)
            (strcmp(judge->op->name, "bce_with_logits") != 0 && label == node_int(judge, "ignore_index"));
 }
 
-void confusions_add(ConfusionVec confusions, const Collector *collector, const Order *order, void *scratch)
+void confusions_add(ConfusionVec confusions, const Collector *collector, const StepOrder *order,
+                    void *scratch)
 {
     const Setup *setup = collector->setup;
     for (int k = 0; k < confusions.count; k++) {

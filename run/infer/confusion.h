@@ -19,7 +19,8 @@ typedef VEC(Confusion) ConfusionVec;
 /* One for each value that is judged as a sample's class, which `outputs` then lists. In the setup's arena. */
 ConfusionVec confusions_make(Setup *setup, IntVec *outputs);
 /* `scratch` is the `eval` dataset's. */
-void confusions_add(ConfusionVec confusions, const Collector *collector, const Order *order, void *scratch);
+void confusions_add(ConfusionVec confusions, const Collector *collector, const StepOrder *order,
+                    void *scratch);
 
 /* NaN where they have nothing to count. */
 double confusion_precision(const Confusion *confusion, int64_t number);

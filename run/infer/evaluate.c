@@ -9,36 +9,36 @@
 #include "run/placement.h"
 #include "run/progress.h"
 
-Sweep sweep_make(const Crew *crew, const Setup *setup, PlanKind plan)
+Sweep sweep_make(const Session *session, const Setup *setup, PlanKind plan)
 {
-    return (Sweep){crew, plan, dataset_rows(setup->data[SPLIT_EVAL]), setup->model->recipe.batch_size,
+    return (Sweep){session, plan, dataset_rows(setup->data[SPLIT_EVAL]), setup->model->recipe.batch_size,
                    .is_traced = setup_main_plan(setup)->kind == plan};
 }
 
-bool sweep_next(void *context, Order *order)
+bool sweep_next(void *context, StepOrder *order)
 {
     Sweep *sweep = context;
     int64_t batch = sweep->next_batch++, batches = divide_up(sweep->rows, sweep->batch_size);
-    *order = (Order){sweep->plan,
-                     .step = batch + 1,
-                     .batch = batch,
-                     .batch_end = batches,
-                     .valid_rows = min_i64(sweep->batch_size, sweep->rows - batch * sweep->batch_size),
-                     .is_timed = sweep->is_traced && crew_traces(sweep->crew, batch, batches)};
+    *order = (StepOrder){sweep->plan,
+                         .step = batch + 1,
+                         .batch = batch,
+                         .batch_end = batches,
+                         .valid_rows = min_i64(sweep->batch_size, sweep->rows - batch * sweep->batch_size),
+                         .is_timed = sweep->is_traced && session_traces(sweep->session, batch, batches)};
     return batch < batches;
 }
 
 typedef struct {
     Sweep sweep;
     const Net *net;
-    Report *totals;
+    MetricSum *totals;
     /* Only in the `eval` command: */
     ConfusionVec confusions;
     Collector *collector;
     void *scratch;
 } Evaluation;
 
-static bool add_batch(void *context, const Outcome *outcome, Error *error)
+static bool add_batch(void *context, const StepResult *outcome, Error *error)
 {
     (void)error;
     const Evaluation *evaluation = context;
@@ -51,13 +51,15 @@ static bool add_batch(void *context, const Outcome *outcome, Error *error)
     return true;
 }
 
-static bool sweep_into(Evaluation evaluation, Crew *crew, const Setup *setup, Json *record, Error *error)
+static bool sweep_into(Evaluation evaluation, Session *session, const Setup *setup, Json *record,
+                       Error *error)
 {
-    evaluation.sweep = sweep_make(crew, setup, PLAN_EVAL);
+    evaluation.sweep = sweep_make(session, setup, PLAN_EVAL);
     evaluation.net = setup->net;
-    evaluation.totals = allocate((size_t)setup->net->layers.count, sizeof(Report));
-    Series series = {sweep_next, add_batch, &evaluation, evaluation.confusions.count ? COLLECTED_BATCHES : 0};
-    bool ok = crew_run(crew, series, error);
+    evaluation.totals = allocate((size_t)setup->net->layers.count, sizeof(MetricSum));
+    StepSequence steps_to_run = {sweep_next, add_batch, &evaluation,
+                                 evaluation.confusions.count ? COLLECTED_BATCHES : 0};
+    bool ok = session_run(session, steps_to_run, error);
     if (ok && !losses_are_finite(setup->net, evaluation.totals))
         ok = fail(error, STATUS_DIVERGED, "the loss over the eval split is not finite%s",
                   evaluation.collector ? "; check that the inputs are scaled as they were for these weights"
@@ -68,17 +70,17 @@ static bool sweep_into(Evaluation evaluation, Crew *crew, const Setup *setup, Js
     return ok;
 }
 
-bool evaluate(Crew *crew, const Setup *setup, Json *record, Error *error)
+bool evaluate(Session *session, const Setup *setup, Json *record, Error *error)
 {
-    return sweep_into((Evaluation){0}, crew, setup, record, error);
+    return sweep_into((Evaluation){0}, session, setup, record, error);
 }
 
-Json *run_evaluation(Setup *setup, const Launch *launch, StringVec data, ConfusionVec *confusions,
+Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, ConfusionVec *confusions,
                      Error *error)
 {
     PlanRequest request = {.kind = PLAN_EVAL};
     *confusions = confusions_make(setup, &request.outputs);
-    if (!plan_to_run(setup, launch, request, error) ||
+    if (!plan_to_run(setup, config, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
         !setup_trained_weights(setup, error) || !check_model_for_scores(setup, error) ||
         !replace_eval_data(setup, data, error) || !setup_data(setup, PLAN_EVAL, error) ||
@@ -92,10 +94,10 @@ Json *run_evaluation(Setup *setup, const Launch *launch, StringVec data, Confusi
     Json *record = record_new(SPLIT_EVAL);
     const char *step = weights_metadata(setup->weights, STEP_KEY);
     json_put(record, "step", json_new_int(step ? strtoll(step, NULL, 10) : 0));
-    Crew *crew = crew_open(setup, launch, collector_host(&collector), false, error);
-    bool ok = crew && crew_run_once(crew, PLAN_LOAD, error) &&
-              sweep_into(evaluation, crew, setup, record, error) && crew_write_trace(crew, error);
-    crew_close(crew);
+    Session *session = session_open(setup, config, collector_host(&collector), false, error);
+    bool ok = session && session_run_once(session, PLAN_LOAD, error) &&
+              sweep_into(evaluation, session, setup, record, error) && session_write_trace(session, error);
+    session_close(session);
     if (ok)
         return record;
     json_free(record);

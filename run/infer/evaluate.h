@@ -6,7 +6,7 @@
 
 /* Gives the orders for one pass. */
 typedef struct {
-    const Crew *crew;
+    const Session *session;
     PlanKind plan;
     int64_t rows, batch_size;
     bool is_traced;
@@ -14,15 +14,15 @@ typedef struct {
 } Sweep;
 
 /* Only the main plan's sweep is traced. */
-Sweep sweep_make(const Crew *crew, const Setup *setup, PlanKind plan);
-/* A Series's `next`, for a context that starts with a Sweep. */
-bool sweep_next(void *sweep, Order *order);
+Sweep sweep_make(const Session *session, const Setup *setup, PlanKind plan);
+/* A StepSequence's `next`, for a context that starts with a Sweep. */
+bool sweep_next(void *sweep, StepOrder *order);
 
 /* Blocks. Adds `samples`, the losses and the metrics to the record. Fails with STATUS_DIVERGED if a loss is
  * not finite. */
-bool evaluate(Crew *crew, const Setup *setup, Json *record, Error *error);
+bool evaluate(Session *session, const Setup *setup, Json *record, Error *error);
 
 /* The whole `eval` command; for `data`, see run/infer/data_flag.h. The caller frees the record; NULL on
  * failure. */
-Json *run_evaluation(Setup *setup, const Launch *launch, StringVec data, ConfusionVec *confusions,
+Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, ConfusionVec *confusions,
                      Error *error);

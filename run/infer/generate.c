@@ -21,7 +21,7 @@ typedef struct {
     RowSource source;
     Setup *setup;
     LanguageModel model;
-    Crew *crew;
+    Session *session;
     int32_t *window;
     int filled;    /* positions of the window that hold text */
     float *logits; /* for the token after those */
@@ -87,7 +87,7 @@ static void fill_state(void *context, const Node *input, void *destination, size
     fill_from_weights(((Generator *)context)->setup, input, destination, bytes);
 }
 
-static void take_logits(void *context, const Order *order, const Node *output, const void *source,
+static void take_logits(void *context, const StepOrder *order, const Node *output, const void *source,
                         size_t bytes)
 {
     (void)order, (void)output, (void)bytes;
@@ -98,14 +98,14 @@ static void take_logits(void *context, const Order *order, const Node *output, c
 }
 
 /* Ordering the same batch again makes the loader read the window afresh. */
-static bool order_once(void *context, Order *order)
+static bool order_once(void *context, StepOrder *order)
 {
     Generator *generator = context;
     if (!generator->is_due)
         return false;
     generator->is_due = false;
-    *order = (Order){PLAN_PREDICT, .step = generator->step + 1, .batch_end = 1, .valid_rows = 1,
-                     .is_timed = crew_traces(generator->crew, generator->step, generator->steps)};
+    *order = (StepOrder){PLAN_PREDICT, .step = generator->step + 1, .batch_end = 1, .valid_rows = 1,
+                         .is_timed = session_traces(generator->session, generator->step, generator->steps)};
     generator->step++;
     return true;
 }
@@ -113,7 +113,7 @@ static bool order_once(void *context, Order *order)
 static bool compute_logits(Generator *generator, Error *error)
 {
     generator->is_due = true;
-    return crew_run(generator->crew, (Series){order_once, .context = generator}, error) &&
+    return session_run(generator->session, (StepSequence){order_once, .context = generator}, error) &&
            (floats_find_not_finite(generator->logits, generator->model.vocabulary) == NONE ||
             fail(error, STATUS_DIVERGED,
                  "the net's logits are not finite; use weights from an earlier step"));
@@ -190,12 +190,12 @@ static bool check_feeding(const Setup *setup, Error *error)
     return true;
 }
 
-static bool prepare(Generator *generator, const Launch *launch, int64_t positions, Error *error)
+static bool prepare(Generator *generator, const SessionConfig *config, int64_t positions, Error *error)
 {
     Setup *setup = generator->setup;
     LanguageModel *model = &generator->model;
     if (!language_model_narrow(setup, model, max_i64(positions, SHORTEST_WINDOW), error) ||
-        !plan_to_run(setup, launch,
+        !plan_to_run(setup, config,
                      (PlanRequest){PLAN_PREDICT, .outputs = ints_copy(&setup->arena, &model->logits, 1)},
                      error) ||
         !check_feeding(setup, error) || !setup_check_memory(setup, 0, error) ||
@@ -207,7 +207,7 @@ static bool prepare(Generator *generator, const Launch *launch, int64_t position
     return true;
 }
 
-bool run_generation(Setup *setup, const Launch *launch, const GenerateOptions *options, TokenSink sink,
+bool run_generation(Setup *setup, const SessionConfig *config, const GenerateOptions *options, TokenSink sink,
                     Error *error)
 {
     Generator generator = {
@@ -216,17 +216,18 @@ bool run_generation(Setup *setup, const Launch *launch, const GenerateOptions *o
     if (!language_model_find(setup->net, &generator.model, error) ||
         !check_model_for(setup, ints_copy(&setup->arena, &generator.model.logits, 1), error) ||
         !read_prompt(&generator, options, &prompt, error) ||
-        !prepare(&generator, launch, prompt.count + options->length - 1, error))
+        !prepare(&generator, config, prompt.count + options->length - 1, error))
         return false;
     if (prompt.count > generator.model.window)
         add_note(setup->notes, NOTE_INFO, "the net sees only the last %d of the prompt's %s tokens",
                  generator.model.window, format_count(prompt.count).text);
-    generator.crew = crew_open(setup, launch, (Host){fill_state, take_logits, &generator}, false, error);
-    bool ok = generator.crew && crew_run_once(generator.crew, PLAN_LOAD, error) &&
+    generator.session =
+        session_open(setup, config, (Host){fill_state, take_logits, &generator}, false, error);
+    bool ok = generator.session && session_run_once(generator.session, PLAN_LOAD, error) &&
               check_causality(&generator, error) &&
               continue_prompt(&generator, prompt, options, sink, error) &&
-              crew_write_trace(generator.crew, error);
-    crew_close(generator.crew);
+              session_write_trace(generator.session, error);
+    session_close(generator.session);
     dataset_close(setup->data[SPLIT_EVAL]);
     setup->data[SPLIT_EVAL] = NULL;
     return ok;

@@ -22,5 +22,5 @@ typedef struct {
 } TokenSink;
 
 /* Blocks. The draws follow from the recipe's seed. */
-bool run_generation(Setup *setup, const Launch *launch, const GenerateOptions *options, TokenSink sink,
+bool run_generation(Setup *setup, const SessionConfig *config, const GenerateOptions *options, TokenSink sink,
                     Error *error);

@@ -15,26 +15,26 @@ typedef struct {
     const Net *net;
     const DataSpec *data;
     NodeId *maker; /* by value; NONE for state */
-} Side;
+} ComparedModel;
 
 typedef struct {
     NodeId now, then;
-} Pair;
+} ValuePair;
 
 typedef struct {
     Arena arena;
     const Setup *setup;
     bool gives_scores;
     const bool *is_needed; /* by value of the present net */
-    Side now, then;
-    VEC(Pair) pairs; /* all that are to be compared, each once */
+    ComparedModel now, then;
+    VEC(ValuePair) pairs; /* all that are to be compared, each once */
     Map seen;
     Error *error;
-} Match;
+} ModelMatch;
 
-static Side side_make(Arena *arena, const Net *net, const DataSpec *data)
+static ComparedModel side_make(Arena *arena, const Net *net, const DataSpec *data)
 {
-    Side side = {net, data, arena_new(arena, NodeId, net->block.values.count)};
+    ComparedModel side = {net, data, arena_new(arena, NodeId, net->block.values.count)};
     memset(side.maker, 0xFF, (size_t)net->block.values.count * sizeof *side.maker);
     for (NodeId id = 0; id < net->block.nodes.count; id++)
         vec_each (const int, value, net->block.nodes.items[id].out)
@@ -42,12 +42,12 @@ static Side side_make(Arena *arena, const Net *net, const DataSpec *data)
     return side;
 }
 
-static const Node *node_at(Side side, NodeId id)
+static const Node *node_at(ComparedModel side, NodeId id)
 {
     return &side.net->block.nodes.items[id];
 }
 
-static bool refuse(const Match *match, NodeId id, const char *what, const char *was, const char *is)
+static bool refuse(const ModelMatch *match, NodeId id, const char *what, const char *was, const char *is)
 {
     const char *path = match->setup->origin.path;
     error_set_at(match->error, STATUS_FILE, match->now.net->layers.items[id].span,
@@ -59,14 +59,14 @@ static bool refuse(const Match *match, NodeId id, const char *what, const char *
     return false;
 }
 
-static const char *keep_text(Match *match, Text *text)
+static const char *keep_text(ModelMatch *match, Text *text)
 {
     const char *kept = arena_string(&match->arena, text_string(text));
     text_free(text);
     return kept;
 }
 
-static bool compare_names(Match *match, NodeId id, const char *kind, StringVec now, StringVec then)
+static bool compare_names(ModelMatch *match, NodeId id, const char *kind, StringVec now, StringVec then)
 {
     int other = now.count && then.count ? first_other_name(&match->arena, now, then) : NONE;
     return other == NONE ||
@@ -76,7 +76,7 @@ static bool compare_names(Match *match, NodeId id, const char *kind, StringVec n
                   other < now.count ? label_printf("'%s'", now.items[other]).text : "absent");
 }
 
-static StringVec columns_of(Match *match, const DataSpec *data, const InputSpec *input)
+static StringVec columns_of(ModelMatch *match, const DataSpec *data, const InputSpec *input)
 {
     StringVec columns = input->columns;
     if (!columns.count && reads_table(data))
@@ -85,7 +85,7 @@ static StringVec columns_of(Match *match, const DataSpec *data, const InputSpec 
 }
 
 /* A model that refuses or drops empty cells gives no other result for them, only none. */
-static const char *input_text(Match *match, const InputSpec *input, const InputSpec *other)
+static const char *input_text(ModelMatch *match, const InputSpec *input, const InputSpec *other)
 {
     Text text = {0};
     describe_input(&text, input);
@@ -95,7 +95,7 @@ static const char *input_text(Match *match, const InputSpec *input, const InputS
     return keep_text(match, &text);
 }
 
-static bool compare_inputs(Match *match, Pair pair)
+static bool compare_inputs(ModelMatch *match, ValuePair pair)
 {
     const InputSpec *now = &match->now.data->inputs.items[pair.now];
     const InputSpec *then = &match->then.data->inputs.items[pair.then];
@@ -107,7 +107,7 @@ static bool compare_inputs(Match *match, Pair pair)
 }
 
 /* What only steers training, or only chooses what is reported, is left out. */
-static const char *node_text(Match *match, const Node *node)
+static const char *node_text(ModelMatch *match, const Node *node)
 {
     Text text = {0};
     text_printf(&text, "%s", node->op->name);
@@ -116,7 +116,7 @@ static const char *node_text(Match *match, const Node *node)
     return keep_text(match, &text);
 }
 
-static ValueId skip_copies(Side side, ValueId value)
+static ValueId skip_copies(ComparedModel side, ValueId value)
 {
     for (;;) {
         const Op *op = side.maker[value] == NONE ? NULL : node_at(side, side.maker[value])->op;
@@ -126,7 +126,7 @@ static ValueId skip_copies(Side side, ValueId value)
     }
 }
 
-static void add_pair(Match *match, Pair pair)
+static void add_pair(ModelMatch *match, ValuePair pair)
 {
     if (pair.now == NONE || pair.then == NONE || map_get_bytes(&match->seen, &pair, sizeof pair) != NONE)
         return;
@@ -134,14 +134,14 @@ static void add_pair(Match *match, Pair pair)
     vec_push(&match->arena, &match->pairs, pair);
 }
 
-static void add_values(Match *match, ValueId now, ValueId then)
+static void add_values(ModelMatch *match, ValueId now, ValueId then)
 {
     if (then != NONE)
-        add_pair(match, (Pair){match->now.maker[skip_copies(match->now, now)],
-                               match->then.maker[skip_copies(match->then, then)]});
+        add_pair(match, (ValuePair){match->now.maker[skip_copies(match->now, now)],
+                                    match->then.maker[skip_copies(match->then, then)]});
 }
 
-static const char *operand_text(Match *match, Side side, const Node *node, int index)
+static const char *operand_text(ModelMatch *match, ComparedModel side, const Node *node, int index)
 {
     if (index >= node->in.count)
         return "absent";
@@ -153,7 +153,7 @@ static const char *operand_text(Match *match, Side side, const Node *node, int i
 }
 
 /* Which state a node has, and so whether it is the same layer, shows in its operands' names. */
-static bool operands_correspond(const Match *match, ValueId now, ValueId then)
+static bool operands_correspond(const ModelMatch *match, ValueId now, ValueId then)
 {
     NodeId now_maker = match->now.maker[now], then_maker = match->then.maker[then];
     if (now_maker == NONE || then_maker == NONE)
@@ -163,7 +163,7 @@ static bool operands_correspond(const Match *match, ValueId now, ValueId then)
     return is->op == was->op && (is->op != &op_input || !strcmp(is->name, was->name));
 }
 
-static bool compare_nodes(Match *match, Pair pair)
+static bool compare_nodes(ModelMatch *match, ValuePair pair)
 {
     const Node *now = node_at(match->now, pair.now), *then = node_at(match->then, pair.then);
     if (now->op == &op_input && then->op == &op_input)
@@ -182,7 +182,7 @@ static bool compare_nodes(Match *match, Pair pair)
     return true;
 }
 
-static IntVec nodes_with_role(Match *match, Side side, OpRole role)
+static IntVec nodes_with_role(ModelMatch *match, ComparedModel side, OpRole role)
 {
     IntVec nodes = {0};
     for (NodeId id = 0; id < side.net->block.nodes.count; id++)
@@ -192,7 +192,7 @@ static IntVec nodes_with_role(Match *match, Side side, OpRole role)
 }
 
 /* By name, or else losses in order. A loss also says what its prediction means, and in which units. */
-static void add_judges(Match *match, OpRole role)
+static void add_judges(ModelMatch *match, OpRole role)
 {
     IntVec now = nodes_with_role(match, match->now, role), then = nodes_with_role(match, match->then, role);
     for (int k = 0; k < now.count; k++) {
@@ -202,18 +202,18 @@ static void add_judges(Match *match, OpRole role)
                        : role == ROLE_LOSS && now.count == then.count ? then.items[k]
                                                                       : NONE;
         if (match->is_needed[judge->in.items[0]] && (match->gives_scores || role == ROLE_LOSS))
-            add_pair(match, (Pair){now.items[k], other});
+            add_pair(match, (ValuePair){now.items[k], other});
     }
 }
 
-static void add_anchors(Match *match, IntVec outputs)
+static void add_anchors(ModelMatch *match, IntVec outputs)
 {
     const Net *net = match->now.net, *trained = match->then.net;
     vec_each (const StateTensor, tensor, net->state) {
         const Node *owner = node_at(match->now, tensor->layer);
         int other = net_find_state(trained, tensor->name);
         if (other != NONE && owner->out.count && match->is_needed[owner->out.items[0]])
-            add_pair(match, (Pair){tensor->layer, trained->state.items[other].layer});
+            add_pair(match, (ValuePair){tensor->layer, trained->state.items[other].layer});
     }
     add_judges(match, ROLE_LOSS);
     add_judges(match, ROLE_METRIC);
@@ -246,7 +246,7 @@ static bool has_true_model(const Setup *setup)
     return is_true;
 }
 
-static bool compare_with_trained(Match *match, OverrideVec overrides, IntVec outputs)
+static bool compare_with_trained(ModelMatch *match, OverrideVec overrides, IntVec outputs)
 {
     Model *model = NULL;
     Error reason;
@@ -280,7 +280,7 @@ static Json *layers_as_written(const Setup *setup)
     return layers;
 }
 
-static bool compare_learned_names(Match *match, NodeId id, OverrideVec overrides)
+static bool compare_learned_names(ModelMatch *match, NodeId id, OverrideVec overrides)
 {
     const InputSpec *input = &match->now.data->inputs.items[id];
     const Json *learned = match->setup->origin.learned;
@@ -296,7 +296,7 @@ static bool compare_learned_names(Match *match, NodeId id, OverrideVec overrides
 
 /* Weights of format 1 without their model know only their names, and their layers in order. A layer that the
  * flags have changed is wanted. */
-static bool compare_with_layers(Match *match, OverrideVec overrides)
+static bool compare_with_layers(ModelMatch *match, OverrideVec overrides)
 {
     const Json *trained = match->setup->origin.layers;
     const Net *net = match->now.net;
@@ -323,7 +323,7 @@ static bool compare_with_layers(Match *match, OverrideVec overrides)
 
 static bool check_model(Setup *setup, IntVec roots, bool gives_scores, Error *error)
 {
-    Match match = {.setup = setup, .gives_scores = gives_scores, .error = error};
+    ModelMatch match = {.setup = setup, .gives_scores = gives_scores, .error = error};
     bool *is_needed = arena_new(&match.arena, bool, setup->net->block.values.count);
     vec_each (const int, root, roots)
         is_needed[*root] = true;

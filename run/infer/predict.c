@@ -131,7 +131,7 @@ static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
 }
 
 /* The rows that `missing: drop` leaves without results become NaN, or -1 among integers. */
-static bool write_array_rows(const Prediction *prediction, const Order *order, Error *error)
+static bool write_array_rows(const Prediction *prediction, const StepOrder *order, Error *error)
 {
     const Collector *collector = &prediction->collector;
     for (int64_t index = 0; index < order->valid_rows; index++)
@@ -155,7 +155,7 @@ static bool show_rows(const char *rows, size_t size, FILE *stream)
     return ok;
 }
 
-static bool write_batch(void *context, const Outcome *outcome, Error *error)
+static bool write_batch(void *context, const StepResult *outcome, Error *error)
 {
     Prediction *prediction = context;
     if (prediction->array)
@@ -176,49 +176,50 @@ static bool write_batch(void *context, const Outcome *outcome, Error *error)
     return true;
 }
 
-static bool sweep_into(Prediction *prediction, const Launch *launch, Error *error)
+static bool sweep_into(Prediction *prediction, const SessionConfig *config, Error *error)
 {
     Setup *setup = prediction->collector.setup;
-    Crew *crew = crew_open(setup, launch, collector_host(&prediction->collector), false, error);
-    if (!crew)
+    Session *session = session_open(setup, config, collector_host(&prediction->collector), false, error);
+    if (!session)
         return false;
-    prediction->sweep = sweep_make(crew, setup, PLAN_PREDICT);
-    bool ok = crew_run_once(crew, PLAN_LOAD, error) &&
-              crew_run(crew, (Series){sweep_next, write_batch, prediction, COLLECTED_BATCHES}, error) &&
-              crew_write_trace(crew, error);
-    crew_close(crew);
+    prediction->sweep = sweep_make(session, setup, PLAN_PREDICT);
+    bool ok =
+        session_run_once(session, PLAN_LOAD, error) &&
+        session_run(session, (StepSequence){sweep_next, write_batch, prediction, COLLECTED_BATCHES}, error) &&
+        session_write_trace(session, error);
+    session_close(session);
     return ok;
 }
 
-static bool predict_array(Prediction *prediction, const Launch *launch, const char *path, ElementType type,
-                          Shape shape, Error *error)
+static bool predict_array(Prediction *prediction, const SessionConfig *config, const char *path,
+                          ElementType type, Shape shape, Error *error)
 {
     prediction->array = npy_writer_open(path, type, shape, error);
-    if (prediction->array && sweep_into(prediction, launch, error))
+    if (prediction->array && sweep_into(prediction, config, error))
         return npy_writer_commit(prediction->array, error);
     npy_writer_abandon(prediction->array);
     return false;
 }
 
-static bool predict_table(Prediction *prediction, const Launch *launch, const char *path, IntVec outputs,
-                          Error *error)
+static bool predict_table(Prediction *prediction, const SessionConfig *config, const char *path,
+                          IntVec outputs, Error *error)
 {
     if (path && !(prediction->file = atomic_open(path, error)))
         return false;
     prediction->table = prediction_table_begin(prediction->collector.setup, outputs, &prediction->text);
-    bool ok = sweep_into(prediction, launch, error);
+    bool ok = sweep_into(prediction, config, error);
     text_free(&prediction->text);
     if (path && !ok)
         atomic_abandon(prediction->file);
     return ok && (!path || atomic_commit(prediction->file, error));
 }
 
-bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *options, Shape *written,
+bool run_prediction(Setup *setup, const SessionConfig *config, const PredictOptions *options, Shape *written,
                     Error *error)
 {
     PlanRequest request;
     if (!prediction_request(setup, options->outputs, &request, error) ||
-        !check_array_fits(options, request, error) || !plan_to_run(setup, launch, request, error) ||
+        !check_array_fits(options, request, error) || !plan_to_run(setup, config, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
         !setup_trained_weights(setup, error) || !check_model_for(setup, request.outputs, error) ||
         !(is_array_name(options->destination) ? check_output_order
@@ -229,6 +230,6 @@ bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *op
     *written = shape_with_rows(dataset_rows(setup->data[SPLIT_EVAL]), shape_of_sample(output->shape));
     Prediction prediction = {.collector = collector_make(setup, request.outputs), .stream = options->stream};
     return is_array_name(options->destination)
-               ? predict_array(&prediction, launch, options->destination, output->type, *written, error)
-               : predict_table(&prediction, launch, options->destination, request.outputs, error);
+               ? predict_array(&prediction, config, options->destination, output->type, *written, error)
+               : predict_table(&prediction, config, options->destination, request.outputs, error);
 }

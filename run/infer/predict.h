@@ -17,7 +17,7 @@ typedef struct {
 bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, Error *error);
 
 /* Blocks. Gives the shape of the first output, with a row for each sample. */
-bool run_prediction(Setup *setup, const Launch *launch, const PredictOptions *options, Shape *written,
+bool run_prediction(Setup *setup, const SessionConfig *config, const PredictOptions *options, Shape *written,
                     Error *error);
 
 /* Once the weights are open: whether outputs can be given in their targets' units. */

@@ -120,7 +120,7 @@ static void put_nothing(const Readout *readout, bool is_alone, Text *text)
         csv_put_text(text, "");
 }
 
-void prediction_table_add(const PredictionTable *table, const Collector *collector, const Order *order,
+void prediction_table_add(const PredictionTable *table, const Collector *collector, const StepOrder *order,
                           Text *text)
 {
     const Dataset *dataset = table->setup->data[SPLIT_EVAL];

@@ -13,5 +13,5 @@ typedef struct {
 
 /* Appends the header. Needs the `eval` split open. */
 PredictionTable prediction_table_begin(Setup *setup, IntVec outputs, Text *text);
-void prediction_table_add(const PredictionTable *table, const Collector *collector, const Order *order,
+void prediction_table_add(const PredictionTable *table, const Collector *collector, const StepOrder *order,
                           Text *text);

@@ -8,15 +8,15 @@
 typedef struct {
     int token;
     float logit;
-} Candidate;
+} RankedToken;
 
 static int compare_likeliest_first(const void *a, const void *b)
 {
-    const Candidate *left = a, *right = b;
+    const RankedToken *left = a, *right = b;
     return left->logit > right->logit ? -1 : left->logit < right->logit ? 1 : left->token - right->token;
 }
 
-static double weight_of(Candidate candidate, float highest, double temperature)
+static double weight_of(RankedToken candidate, float highest, double temperature)
 {
     return exp(((double)candidate.logit - highest) / temperature);
 }
@@ -29,9 +29,9 @@ int sample_token(Sampling sampling, const float *logits, int count, RandomKey dr
     if (sampling.temperature == 0)
         return best;
 
-    Candidate *candidates = allocate((size_t)count, sizeof *candidates);
+    RankedToken *candidates = allocate((size_t)count, sizeof *candidates);
     for (int k = 0; k < count; k++)
-        candidates[k] = (Candidate){k, logits[k]};
+        candidates[k] = (RankedToken){k, logits[k]};
     if (sampling.top_k && sampling.top_k < count) {
         qsort(candidates, (size_t)count, sizeof *candidates, compare_likeliest_first);
         count = (int)sampling.top_k;

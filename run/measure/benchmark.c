@@ -20,18 +20,18 @@ typedef struct {
     VEC(double) ends;
 } Stopwatch;
 
-static bool next_step(void *context, Order *order)
+static bool next_step(void *context, StepOrder *order)
 {
     Stopwatch *watch = context;
     if (watch->ordered >= watch->least_end && now_seconds() >= watch->deadline)
         return false;
     int64_t batch = watch->ordered++;
-    *order = (Order){PLAN_TRAIN,     .step = batch + 1,      .lr = watch->lr,
-                     .batch = batch, .batch_end = INT32_MAX, .is_timed = watch->is_timed};
+    *order = (StepOrder){PLAN_TRAIN,     .step = batch + 1,      .lr = watch->lr,
+                         .batch = batch, .batch_end = INT32_MAX, .is_timed = watch->is_timed};
     return true;
 }
 
-static bool note_end(void *context, const Outcome *outcome, Error *error)
+static bool note_end(void *context, const StepResult *outcome, Error *error)
 {
     (void)error;
     Stopwatch *watch = context;
@@ -39,12 +39,12 @@ static bool note_end(void *context, const Outcome *outcome, Error *error)
     return true;
 }
 
-static bool run_steps(Crew *crew, Stopwatch *watch, int64_t least, double seconds, Error *error)
+static bool run_steps(Session *session, Stopwatch *watch, int64_t least, double seconds, Error *error)
 {
     watch->ends.count = 0;
     watch->least_end = watch->ordered + least;
     watch->deadline = now_seconds() + seconds;
-    return crew_run(crew, (Series){next_step, note_end, .context = watch}, error);
+    return session_run(session, (StepSequence){next_step, note_end, .context = watch}, error);
 }
 
 static void summarise(const Stopwatch *watch, Benchmark *result)
@@ -62,31 +62,31 @@ static void summarise(const Stopwatch *watch, Benchmark *result)
     free(times);
 }
 
-static Timeline take_timeline(Crew *crew)
+static Timeline take_timeline(Session *session)
 {
-    Timeline timeline = *crew_timeline(crew);
-    *crew_timeline(crew) = (Timeline){0};
+    Timeline timeline = *session_timeline(session);
+    *session_timeline(session) = (Timeline){0};
     return timeline;
 }
 
-static bool measure(Crew *crew, Stopwatch *watch, const Launch *launch, BenchmarkOptions options,
+static bool measure(Session *session, Stopwatch *watch, const SessionConfig *config, BenchmarkOptions options,
                     Benchmark *result, Error *error)
 {
-    if (!crew_run_once(crew, PLAN_LOAD, error) ||
-        !run_steps(crew, watch, WARM_UP_STEPS + (options.steps ? options.steps : LEAST_STEPS),
+    if (!session_run_once(session, PLAN_LOAD, error) ||
+        !run_steps(session, watch, WARM_UP_STEPS + (options.steps ? options.steps : LEAST_STEPS),
                    options.steps ? 0 : MEASURE_SECONDS, error))
         return false;
     summarise(watch, result);
     watch->is_timed = true;
-    if ((options.wants_profile || launch->trace_path) &&
-        !(run_steps(crew, watch, PROFILED_STEPS, 0, error) && crew_write_trace(crew, error)))
+    if ((options.wants_profile || config->trace_path) &&
+        !(run_steps(session, watch, PROFILED_STEPS, 0, error) && session_write_trace(session, error)))
         return false;
-    result->timeline = take_timeline(crew);
+    result->timeline = take_timeline(session);
     return true;
 }
 
 /* For a setup that has its train plan. */
-static Crew *open_on_one_batch(Setup *setup, const Launch *launch, Error *error)
+static Session *open_on_one_batch(Setup *setup, const SessionConfig *config, Error *error)
 {
     const Recipe *recipe = &setup->model->recipe;
     SourceSpec *sources = setup->model->data.sources;
@@ -96,39 +96,39 @@ static Crew *open_on_one_batch(Setup *setup, const Launch *launch, Error *error)
         !setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) ||
         !setup_initial_weights(setup, (PatternVec){0}, error) || !setup_data(setup, PLAN_TRAIN, error))
         return NULL;
-    return crew_open(setup, launch, (Host){fill_from_weights, NULL, setup}, true, error);
+    return session_open(setup, config, (Host){fill_from_weights, NULL, setup}, true, error);
 }
 
-bool time_tasks(Setup *setup, const Launch *launch, Timeline *timeline, Error *error)
+bool time_tasks(Setup *setup, const SessionConfig *config, Timeline *timeline, Error *error)
 {
-    Crew *crew = open_on_one_batch(setup, launch, error);
+    Session *session = open_on_one_batch(setup, config, error);
     Stopwatch watch = {.lr = SMALL_LR};
-    bool ok =
-        crew && crew_run_once(crew, PLAN_LOAD, error) && run_steps(crew, &watch, 1, GLANCE_SECONDS, error);
+    bool ok = session && session_run_once(session, PLAN_LOAD, error) &&
+              run_steps(session, &watch, 1, GLANCE_SECONDS, error);
     watch.is_timed = true;
     int64_t steps = min_i64(max_i64(watch.ends.count, FEWEST_GLANCES), MOST_GLANCES);
-    ok = ok && run_steps(crew, &watch, steps, 0, error);
-    *timeline = ok ? take_timeline(crew) : (Timeline){0};
-    crew_close(crew);
+    ok = ok && run_steps(session, &watch, steps, 0, error);
+    *timeline = ok ? take_timeline(session) : (Timeline){0};
+    session_close(session);
     arena_free(&watch.arena);
     return ok;
 }
 
-bool run_benchmark(Setup *setup, const Launch *launch, BenchmarkOptions options, Benchmark *result,
+bool run_benchmark(Setup *setup, const SessionConfig *config, BenchmarkOptions options, Benchmark *result,
                    Error *error)
 {
     *result = (Benchmark){0};
-    Crew *crew = open_on_one_batch(setup, launch, error);
-    if (!crew)
+    Session *session = open_on_one_batch(setup, config, error);
+    if (!session)
         return false;
     for (PlaceId place = 0; place < setup->blueprint->places.count; place++) {
-        DeviceUse use = crew_device_use(crew, place);
+        DeviceUse use = session_device_use(session, place);
         result->planned_bytes += use.state_bytes + use.working_bytes;
         result->threads += use.threads;
     }
     Stopwatch watch = {.lr = SMALL_LR};
-    bool ok = measure(crew, &watch, launch, options, result, error);
-    crew_close(crew);
+    bool ok = measure(session, &watch, config, options, result, error);
+    session_close(session);
     arena_free(&watch.arena);
     return ok;
 }

@@ -20,7 +20,7 @@ typedef struct {
 /* Both are for a setup that has its train plan. */
 
 /* A few steps only, once they are warm. The caller frees the timeline. */
-bool time_tasks(Setup *setup, const Launch *launch, Timeline *timeline, Error *error);
+bool time_tasks(Setup *setup, const SessionConfig *config, Timeline *timeline, Error *error);
 
-bool run_benchmark(Setup *setup, const Launch *launch, BenchmarkOptions options, Benchmark *result,
+bool run_benchmark(Setup *setup, const SessionConfig *config, BenchmarkOptions options, Benchmark *result,
                    Error *error);

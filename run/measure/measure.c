@@ -4,9 +4,9 @@
 
 #include "run/measure/benchmark.h"
 
-bool measure_cluster(Cluster *cluster, const Launch *launch, Precision precision, Error *error)
+bool measure_cluster(Cluster *cluster, const SessionConfig *config, Precision precision, Error *error)
 {
-    Launch untraced = *launch;
+    SessionConfig untraced = *config;
     untraced.trace_path = NULL;
     if (measure_devices(cluster, &untraced, precision, error) && measure_links(cluster, &untraced, error))
         return true;
@@ -14,12 +14,12 @@ bool measure_cluster(Cluster *cluster, const Launch *launch, Precision precision
     return false;
 }
 
-bool probe_run(Probe *probe, const char *model, const Launch *launch, Error *error)
+bool probe_run(Probe *probe, const char *model, const SessionConfig *config, Error *error)
 {
     *probe = (Probe){0};
     if (!setup_from_text(&probe->setup, model, error) ||
         !setup_plan(&probe->setup, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
-        !time_tasks(&probe->setup, launch, &probe->timeline, error))
+        !time_tasks(&probe->setup, config, &probe->timeline, error))
         return false;
     probe->first_step = probe->timeline.events.items->step;
     return true;

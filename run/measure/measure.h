@@ -4,11 +4,11 @@
 #include "run/session.h"
 
 /* Replaces all speeds of a cluster whose devices and ranks are listed. Blocks for about a second. */
-bool measure_cluster(Cluster *cluster, const Launch *launch, Precision precision, Error *error);
+bool measure_cluster(Cluster *cluster, const SessionConfig *config, Precision precision, Error *error);
 
 /* Its two halves. */
-bool measure_devices(Cluster *cluster, const Launch *launch, Precision precision, Error *error);
-bool measure_links(Cluster *cluster, const Launch *launch, Error *error);
+bool measure_devices(Cluster *cluster, const SessionConfig *config, Precision precision, Error *error);
+bool measure_links(Cluster *cluster, const SessionConfig *config, Error *error);
 
 /* A net that has run, and when each task of its steps did. */
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
 } Probe;
 
 /* Close it whatever the outcome. */
-bool probe_run(Probe *probe, const char *model, const Launch *launch, Error *error);
+bool probe_run(Probe *probe, const char *model, const SessionConfig *config, Error *error);
 void probe_close(Probe *probe);
 
 /* Sorts them. Other programs only ever slow a step down, so it is near the shortest. */

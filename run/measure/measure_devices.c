@@ -21,8 +21,8 @@ typedef struct {
 #define FILTER(channels, window) "{op: conv2d, bias: false, out_channels: " #channels ", " window "}"
 
 static const Exercise exercises[WORK_KIND_COUNT] = {
-    [WORK_PRODUCTS] = {"1, $size, 256",
-                       TWICE("{op: linear, out_features: 512}, relu, {op: linear, out_features: 256}"), 32},
+    [WORK_GEMM] = {"1, $size, 256",
+                   TWICE("{op: linear, out_features: 512}, relu, {op: linear, out_features: 256}"), 32},
     [WORK_CONVOLUTIONS] = {"128, $size, 14",
                            TWICE(FILTER(256, "kernel_size: 1") ", " FILTER(128, "kernel_size: 1")), 14},
     [WORK_SMALL_FILTERS] = {"64, $size, 14", TWICE(FILTER(64, "kernel_size: 3, padding: 1")), 14},
@@ -35,7 +35,7 @@ static const Exercise exercises[WORK_KIND_COUNT] = {
 typedef struct {
     Place place;
     int sizes[WORK_KIND_COUNT];
-    Work work[WORK_KIND_COUNT];
+    OpCost work[WORK_KIND_COUNT];
     double seconds[WORK_KIND_COUNT];
 } Pupil;
 typedef VEC(Pupil) PupilVec;
@@ -43,7 +43,7 @@ typedef VEC(Pupil) PupilVec;
 typedef struct {
     Arena arena;
     const Cluster *cluster;
-    const Launch *launch;
+    const SessionConfig *config;
     Precision precision;
     Error *error;
 } Lesson;
@@ -75,11 +75,11 @@ static void mark(Lesson *lesson, const Probe *probe, WorkKind kind, PupilVec pup
 {
     const Plan *plan = setup_main_plan(&probe->setup);
     int steps = probe->timeline.steps;
-    Work *work = arena_new(&lesson->arena, Work, plan->places.count);
+    OpCost *work = arena_new(&lesson->arena, OpCost, plan->places.count);
     double *begins = arena_new(&lesson->arena, double, plan->places.count *steps);
     double *spans = arena_new(&lesson->arena, double, plan->places.count *steps);
     vec_each (const Node, node, plan->block.nodes)
-        work_add(&work[node->place], node_work(&plan->block, node));
+        op_cost_add(&work[node->place], node_cost(&plan->block, node));
     for (int pass = 0; pass < 2; pass++) {
         vec_each (const Event, event, probe->timeline.events) {
             if (!strcmp(event->label.name, op_source_tick.name) ||
@@ -123,7 +123,7 @@ static bool run_exercise(Lesson *lesson, WorkKind kind, PupilVec pupils)
     Text model = {0};
     Probe probe;
     write_model(&model, lesson, kind, pupils);
-    bool ok = probe_run(&probe, text_string(&model), lesson->launch, lesson->error);
+    bool ok = probe_run(&probe, text_string(&model), lesson->config, lesson->error);
     if (ok)
         mark(lesson, &probe, kind, pupils);
     probe_close(&probe);
@@ -154,12 +154,12 @@ static void fit_rates(const Pupil *pupil, Speed *speed)
     enum { SWEEPS = 30 };
     for (int sweep = 0; sweep < SWEEPS; sweep++) {
         for (int kind = WORK_KIND_COUNT - 1; kind >= 0; kind--) {
-            Work others = pupil->work[kind];
+            OpCost others = pupil->work[kind];
             others.amounts[kind] = 0;
             double whole = fmax(pupil->seconds[kind], 1e-9);
             if (pupil->work[kind].amounts[kind] > 0)
                 speed->per_second[kind] = pupil->work[kind].amounts[kind] /
-                                          fmax(whole - work_seconds(others, *speed), LEAST_SHARE * whole);
+                                          fmax(whole - op_cost_seconds(others, *speed), LEAST_SHARE * whole);
         }
     }
 }
@@ -203,14 +203,14 @@ static void fit_lone_rates(const Pupil *lone, Cluster *cluster)
             fmax(cluster->lone_cpu.per_second[kind], in_company->per_second[kind]);
 }
 
-bool measure_devices(Cluster *cluster, const Launch *launch, Precision precision, Error *error)
+bool measure_devices(Cluster *cluster, const SessionConfig *config, Precision precision, Error *error)
 {
-    Lesson lesson = {.cluster = cluster, .launch = launch, .precision = precision, .error = error};
+    Lesson lesson = {.cluster = cluster, .config = config, .precision = precision, .error = error};
     PupilVec pupils = {0};
     vec_each (const ClusterDevice, device, cluster->devices)
         vec_push(&lesson.arena, &pupils, (Pupil){.place = device->place});
-    /* Rank 0's CPU also works alone, since one team of threads is not the sum of several. The two take turns,
-     * so that a busy spell of the machine does not decide between them. */
+    /* Rank 0's CPU also works alone, since one process group of threads is not the sum of several. The two
+     * take turns, so that a busy spell of the machine does not decide between them. */
     Pupil lone = {.place = cluster->devices.items->place};
     PupilVec alone = {&lone, 1, 1};
     bool has_cpu = lone.place.kind == DEVICE_CPU;

@@ -77,7 +77,7 @@ static void set_links(TripVec trips)
     }
 }
 
-bool measure_links(Cluster *cluster, const Launch *launch, Error *error)
+bool measure_links(Cluster *cluster, const SessionConfig *config, Error *error)
 {
     Arena arena = {0};
     TripVec trips = list_trips(&arena, cluster);
@@ -86,7 +86,7 @@ bool measure_links(Cluster *cluster, const Launch *launch, Error *error)
         Text model = {0};
         Probe probe;
         write_model(&model, trips, cluster->ranks.count, is_large ? LARGE_ELEMENTS : SMALL_ELEMENTS);
-        ok = probe_run(&probe, text_string(&model), launch, error);
+        ok = probe_run(&probe, text_string(&model), config, error);
         if (ok)
             time_trips(&arena, &probe, trips, is_large);
         probe_close(&probe);

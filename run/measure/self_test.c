@@ -10,7 +10,7 @@
 enum { BATCH = 7, LAST_ROWS = 3 };
 
 /* The second step starts from the first one's state, and the last batch has rows that must be left out. */
-static const Order orders[] = {
+static const StepOrder orders[] = {
     {.plan = PLAN_LOAD},
     {PLAN_TRAIN, .step = 1, .batch = 0, .batch_end = 2},
     {PLAN_TRAIN, .step = 2, .batch = 1, .batch_end = 2},
@@ -22,13 +22,13 @@ static const Order orders[] = {
 /* One model on one device, and the numbers that it gave. */
 typedef struct {
     Setup setup;
-    Report *totals[COUNT_OF(orders)]; /* by layer */
+    MetricSum *totals[COUNT_OF(orders)]; /* by layer */
     float **state;
     int current; /* among the orders */
     bool is_ordered;
-} Trial;
+} SelfTestRun;
 
-static bool prepare(Trial *trial, const SelfTest *test, const char *device, Error *error)
+static bool prepare(SelfTestRun *trial, const SelfTest *test, const char *device, Error *error)
 {
     Setup *setup = &trial->setup;
     Text text = {0};
@@ -49,31 +49,32 @@ static bool prepare(Trial *trial, const SelfTest *test, const char *device, Erro
 
 static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
 {
-    fill_from_weights(&((Trial *)context)->setup, input, destination, bytes);
+    fill_from_weights(&((SelfTestRun *)context)->setup, input, destination, bytes);
 }
 
-static void take_state(void *context, const Order *order, const Node *output, const void *source,
+static void take_state(void *context, const StepOrder *order, const Node *output, const void *source,
                        size_t bytes)
 {
     (void)order;
-    memcpy(((Trial *)context)->state[node_int(output, "index")] + node_int(output, "offset"), source, bytes);
+    memcpy(((SelfTestRun *)context)->state[node_int(output, "index")] + node_int(output, "offset"), source,
+           bytes);
 }
 
-static bool give_order(void *context, Order *order)
+static bool give_order(void *context, StepOrder *order)
 {
-    Trial *trial = context;
+    SelfTestRun *trial = context;
     *order = orders[trial->current];
     order->lr = trial->setup.model->recipe.optimizer.lr;
     order->is_timed = true;
     return trial->is_ordered = !trial->is_ordered;
 }
 
-static bool keep_totals(void *context, const Outcome *outcome, Error *error)
+static bool keep_totals(void *context, const StepResult *outcome, Error *error)
 {
     (void)error;
-    Trial *trial = context;
+    SelfTestRun *trial = context;
     trial->totals[trial->current] = arena_copy(&trial->setup.arena, outcome->totals,
-                                               (size_t)trial->setup.net->layers.count * sizeof(Report));
+                                               (size_t)trial->setup.net->layers.count * sizeof(MetricSum));
     return true;
 }
 
@@ -85,7 +86,8 @@ static void add_once(Arena *arena, StringVec *names, const char *name)
     vec_push(arena, names, arena_string(arena, name));
 }
 
-static void list_kernels(Arena *arena, const Trial *trial, const Timeline *timeline, Comparison *result)
+static void list_kernels(Arena *arena, const SelfTestRun *trial, const Timeline *timeline,
+                         SelfTestResult *result)
 {
     DeviceKind tested = trial->setup.model->placement.devices.items->place.kind;
     vec_each (const Event, event, timeline->events) {
@@ -94,7 +96,7 @@ static void list_kernels(Arena *arena, const Trial *trial, const Timeline *timel
         if (op && op->role == ROLE_ENGINE)
             continue;
         bool is_own = trial->setup.blueprint->places.items[task->place].kind == tested &&
-                      strcmp(task->method, STAND_IN_METHOD) != 0;
+                      strcmp(task->method, CPU_FALLBACK_METHOD) != 0;
         add_once(arena, is_own ? &result->kernels : &result->left_out, task->name);
         if (is_own && *task->method)
             add_once(arena, &result->methods, task->method);
@@ -107,25 +109,25 @@ static int never_stop(void)
 }
 
 /* `result` is NULL for the CPU's own run. */
-static bool run_trial(Arena *arena, Trial *trial, int64_t threads, Comparison *result, Error *error)
+static bool run_trial(Arena *arena, SelfTestRun *trial, int64_t threads, SelfTestResult *result, Error *error)
 {
     Setup *setup = &trial->setup;
     StateVec state = setup->blueprint->state;
     trial->state = arena_new(&setup->arena, float *, state.count);
     for (int k = 0; k < state.count; k++)
         trial->state[k] = arena_new(&setup->arena, float, shape_elements(state.items[k].shape));
-    Launch launch = {threads, .stop_signal = never_stop};
-    Crew *crew = crew_open(setup, &launch, (Host){fill_state, take_state, trial}, false, error);
-    bool ok = crew != NULL;
+    SessionConfig config = {threads, .stop_signal = never_stop};
+    Session *session = session_open(setup, &config, (Host){fill_state, take_state, trial}, false, error);
+    bool ok = session != NULL;
     for (; ok && trial->current < COUNT_OF(orders); trial->current++)
-        ok = crew_run(crew, (Series){give_order, keep_totals, .context = trial}, error);
+        ok = session_run(session, (StepSequence){give_order, keep_totals, .context = trial}, error);
     if (ok && result)
-        list_kernels(arena, trial, crew_timeline(crew), result);
-    crew_close(crew);
+        list_kernels(arena, trial, session_timeline(session), result);
+    session_close(session);
     return ok;
 }
 
-static void weigh(Arena *arena, Comparison *result, const char *name, double difference, double size)
+static void weigh(Arena *arena, SelfTestResult *result, const char *name, double difference, double size)
 {
     double share = !isfinite(difference) ? INFINITY : difference ? difference / size : 0;
     if (share <= result->difference)
@@ -134,11 +136,12 @@ static void weigh(Arena *arena, Comparison *result, const char *name, double dif
     result->worst = arena_string(arena, name);
 }
 
-static void compare_totals(Arena *arena, const Trial *cpu, const Trial *device, Comparison *result)
+static void compare_totals(Arena *arena, const SelfTestRun *cpu, const SelfTestRun *device,
+                           SelfTestResult *result)
 {
     vec_each (const Node, node, cpu->setup.net->block.nodes) {
         for (int k = 0; op_is_reported(node->op) && k < COUNT_OF(orders); k++) {
-            Report wanted = cpu->totals[k][node->layer], got = device->totals[k][node->layer];
+            MetricSum wanted = cpu->totals[k][node->layer], got = device->totals[k][node->layer];
             weigh(arena, result, node->name, fabs(got.sum - wanted.sum), fabs(wanted.sum));
             weigh(arena, result, node->name, fabs(got.count - wanted.count), wanted.count);
         }
@@ -147,7 +150,8 @@ static void compare_totals(Arena *arena, const Trial *cpu, const Trial *device, 
 
 /* Against its size, a tensor that hardly moved would hide any mistake. Against its movement alone, it would
  * fail by its own rounding; so a little of its size is added. */
-static void compare_state(Arena *arena, Trial *cpu, const Trial *device, int state, Comparison *result)
+static void compare_state(Arena *arena, SelfTestRun *cpu, const SelfTestRun *device, int state,
+                          SelfTestResult *result)
 {
     const StateTensor *tensor = &cpu->setup.blueprint->state.items[state];
     int64_t count = shape_elements(tensor->shape);
@@ -164,10 +168,10 @@ static void compare_state(Arena *arena, Trial *cpu, const Trial *device, int sta
 }
 
 bool self_test_run(Arena *arena, const SelfTest *test, const char *device, int64_t threads,
-                   Comparison *result, Error *error)
+                   SelfTestResult *result, Error *error)
 {
-    *result = (Comparison){.worst = ""};
-    Trial cpu = {0}, other = {0};
+    *result = (SelfTestResult){.worst = ""};
+    SelfTestRun cpu = {0}, other = {0};
     bool ok = prepare(&cpu, test, "cpu:0", error) && prepare(&other, test, device, error) &&
               run_trial(arena, &cpu, threads, NULL, error) &&
               run_trial(arena, &other, threads, result, error);

@@ -23,8 +23,8 @@ typedef struct {
     StringVec kernels;  /* the ops that the device ran itself */
     StringVec methods;  /* how it did, for all of them together */
     StringVec left_out; /* the ops that the CPU ran for it */
-} Comparison;
+} SelfTestResult;
 
 /* Blocks. Fails if either run does. `device` is a name such as "cuda:0"; the result lives in the arena. */
 bool self_test_run(Arena *arena, const SelfTest *test, const char *device, int64_t threads,
-                   Comparison *result, Error *error);
+                   SelfTestResult *result, Error *error);

@@ -18,18 +18,18 @@ enum {
     MOST_RANKS_TO_SHOW = 16, /* that are started only to be measured */
 };
 
-static int machine_of_rank(const Launch *launch, int rank)
+static int machine_of_rank(const SessionConfig *config, int rank)
 {
-    if (rank < launch->machines.count)
-        return launch->machines.items[rank];
-    return launch->peers.addresses.count ? rank : 0;
+    if (rank < config->machines.count)
+        return config->machines.items[rank];
+    return config->peers.addresses.count ? rank : 0;
 }
 
-static Cluster *typical_cluster(Arena *arena, const Blueprint *blueprint, const Launch *launch)
+static Cluster *typical_cluster(Arena *arena, const Blueprint *blueprint, const SessionConfig *config)
 {
     Cluster *cluster = arena_new(arena, Cluster, 1);
     for (int rank = 0; rank < blueprint->ranks; rank++)
-        vec_push(arena, &cluster->ranks, (ClusterRank){machine_of_rank(launch, rank), TYPICAL_NETWORK});
+        vec_push(arena, &cluster->ranks, (ClusterRank){machine_of_rank(config, rank), TYPICAL_NETWORK});
     vec_each (const Place, place, blueprint->places)
         vec_push(arena, &cluster->devices, typical_device(*place));
     return cluster;
@@ -76,20 +76,20 @@ static bool find_memory(Arena *arena, Cluster *cluster)
 }
 
 /* All that the speeds depend on. */
-static const char *describe_conditions(Setup *setup, const Cluster *cluster, const Launch *launch)
+static const char *describe_conditions(Setup *setup, const Cluster *cluster, const SessionConfig *config)
 {
     static const char *const variables[] = {"CUDA_VISIBLE_DEVICES", "DFRUN_MAX_ISA", "DFRUN_FUSE"};
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     Text text = {0};
     text_printf(&text, "version %d, %s, %d cores, %s, %s, %s;", CACHE_VERSION, host,
-                cores_for_threads(&setup->arena, (int)launch->threads).cpus.count,
+                cores_for_threads(&setup->arena, (int)config->threads).cpus.count,
                 setup->model->recipe.precision == PRECISION_BF16 ? "bf16" : "fp32",
-                launch->peers.uses_mpi ? "mpi" : "nng", launch->peers.is_unsealed ? "unsealed" : "sealed");
+                config->peers.uses_mpi ? "mpi" : "nng", config->peers.is_unsealed ? "unsealed" : "sealed");
     vec_each (const ClusterDevice, device, cluster->devices)
         text_printf(&text, " %d/%s@%d", device->place.rank, format_device(device->place).text,
                     cluster->ranks.items[device->place.rank].machine);
-    vec_each (const char *, address, launch->peers.addresses)
+    vec_each (const char *, address, config->peers.addresses)
         text_printf(&text, " %s", *address);
     for (int k = 0; k < COUNT_OF(variables); k++)
         if (getenv(variables[k]))
@@ -167,14 +167,14 @@ static bool write_cache(const char *path, const char *conditions, FigureVec figu
     return ok;
 }
 
-bool find_speeds(Setup *setup, const Launch *launch, bool needs_devices, Error *error)
+bool find_speeds(Setup *setup, const SessionConfig *config, bool needs_devices, Error *error)
 {
     Arena *arena = &setup->arena;
-    Cluster *cluster = typical_cluster(arena, setup->blueprint, launch);
+    Cluster *cluster = typical_cluster(arena, setup->blueprint, config);
     setup->cluster = cluster;
-    bool is_at_hand = find_memory(arena, cluster) && !launch->peers.addresses.count &&
+    bool is_at_hand = find_memory(arena, cluster) && !config->peers.addresses.count &&
                       cluster->ranks.count <= MOST_RANKS_TO_SHOW;
-    const char *conditions = describe_conditions(setup, cluster, launch), *folder = cache_folder(arena);
+    const char *conditions = describe_conditions(setup, cluster, config), *folder = cache_folder(arena);
     const char *path =
         folder ? arena_printf(arena, "%s/speeds-%016" PRIx64 ".json", folder, random_key(0, conditions))
                : NULL;
@@ -188,7 +188,7 @@ bool find_speeds(Setup *setup, const Launch *launch, bool needs_devices, Error *
         return true;
     }
     add_note(setup->notes, NOTE_INFO, "measuring the devices and links, once, for `strategy: auto`");
-    if (!measure_cluster(cluster, launch, setup->model->recipe.precision, error))
+    if (!measure_cluster(cluster, config, setup->model->recipe.precision, error))
         return false;
     setup->cluster_origin = "measured just now";
     Error unsaved;

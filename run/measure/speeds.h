@@ -5,4 +5,4 @@
 
 /* Sets the setup's cluster, for its blueprint's places. Unless it `needs_devices`, it contacts no peer, and
  * takes what it cannot measure to be typical. Blocks. */
-bool find_speeds(Setup *setup, const Launch *launch, bool needs_devices, Error *error);
+bool find_speeds(Setup *setup, const SessionConfig *config, bool needs_devices, Error *error);

@@ -159,7 +159,7 @@ void saver_take(Saver *saver, const Node *output, const void *source, size_t byt
     memcpy(values_of(saver, (int)node_int(output, "index")) + node_int(output, "offset"), source, bytes);
 }
 
-bool saver_capture(Saver *saver, Crew *crew, int64_t step, Error *error)
+bool saver_capture(Saver *saver, Session *session, int64_t step, Error *error)
 {
     if (!saver_check(saver, true, error))
         return false;
@@ -168,7 +168,7 @@ bool saver_capture(Saver *saver, Crew *crew, int64_t step, Error *error)
     double began = now_seconds();
     drop_save(saver);
     saver->captured_step = NONE;
-    if (!crew_run_once(crew, PLAN_SAVE, error))
+    if (!session_run_once(session, PLAN_SAVE, error))
         return false;
     for (const NamedTensor *tensor = saver->tensors; tensor < saver->tensors + saver->state_count; tensor++)
         if (floats_find_not_finite(tensor->values, shape_elements(tensor->shape)) != NONE)

@@ -21,7 +21,7 @@ void saver_take(Saver *saver, const Node *output, const void *source, size_t byt
 
 /* Blocks until the last write has ended, then copies the devices' state as it is after `step`. Fails with
  * STATUS_DIVERGED if any of it is not finite. */
-bool saver_capture(Saver *saver, Crew *crew, int64_t step, Error *error);
+bool saver_capture(Saver *saver, Session *session, int64_t step, Error *error);
 /* The captured weights become the best: those that the weights file gets from now on. */
 void saver_keep_as_best(Saver *saver);
 

@@ -28,11 +28,11 @@ static bool check_options(const TrainOptions *options, Error *error)
     return true;
 }
 
-static bool make_plans(Setup *setup, const Launch *launch, const TrainOptions *options, Error *error)
+static bool make_plans(Setup *setup, const SessionConfig *config, const TrainOptions *options, Error *error)
 {
     if (options->resumes)
         recall_placement(setup, options->folder);
-    return plan_to_run(setup, launch, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
+    return plan_to_run(setup, config, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
            setup_check_memory(setup, saver_bytes(setup), error) &&
            (!has_eval_split(setup) || setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error)) &&
            setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
@@ -63,7 +63,7 @@ static bool open_folder(Trainer *trainer, Error *error)
             "another --out",
             folder_path(trainer->folder));
     if (!folder_admit(trainer->folder, trainer->setup, options->replaces, error) ||
-        !check_trace_path(trainer->launch->trace_path, error))
+        !check_trace_path(trainer->config->trace_path, error))
         return false;
     trainer->saver = saver_open(trainer->setup, trainer->folder, error);
     return trainer->saver != NULL;
@@ -168,7 +168,7 @@ static void fill_state(void *context, const Node *input, void *destination, size
         fill_from_weights(trainer->setup, input, destination, bytes);
 }
 
-static void take_state(void *context, const Order *order, const Node *output, const void *source,
+static void take_state(void *context, const StepOrder *order, const Node *output, const void *source,
                        size_t bytes)
 {
     (void)order;
@@ -179,8 +179,9 @@ static void take_state(void *context, const Order *order, const Node *output, co
 static bool begin(Trainer *trainer, Error *error)
 {
     Setup *setup = trainer->setup;
-    trainer->crew = crew_open(setup, trainer->launch, (Host){fill_state, take_state, trainer}, false, error);
-    if (!trainer->crew || !crew_run_once(trainer->crew, PLAN_LOAD, error) ||
+    trainer->session =
+        session_open(setup, trainer->config, (Host){fill_state, take_state, trainer}, false, error);
+    if (!trainer->session || !session_run_once(trainer->session, PLAN_LOAD, error) ||
         !safetensors_check_unchanged(trainer->checkpoint.file, error) ||
         !folder_begin_run(trainer->folder, trainer->progress.records, error))
         return false;
@@ -195,7 +196,7 @@ static bool begin(Trainer *trainer, Error *error)
 static int64_t rescue(Trainer *trainer, Status status)
 {
     Error unsaved;
-    if (!trainer->crew)
+    if (!trainer->session)
         return NONE;
     folder_flush(trainer->folder, &unsaved);
     return saver_rescue(trainer->saver, &trainer->progress, status == STATUS_DIVERGED);
@@ -225,7 +226,7 @@ static bool finish(Trainer *trainer, Ending ending, Training *result, Error *err
 {
     const Progress *progress = &trainer->progress;
     if (ending == ENDED_SIGNALLED) {
-        int signal = crew_stop_signal(trainer->crew);
+        int signal = session_stop_signal(trainer->session);
         return fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s after step %" PRId64 " of %" PRId64,
                     sigabbrev_np(signal), progress->step, progress->steps);
     }
@@ -238,7 +239,7 @@ static bool finish(Trainer *trainer, Ending ending, Training *result, Error *err
         add_note(trainer->setup->notes, NOTE_INFO, "the weights kept are the best, those of step %" PRId64,
                  step_of(last));
     }
-    if (!folder_flush(trainer->folder, error) || !crew_write_trace(trainer->crew, error))
+    if (!folder_flush(trainer->folder, error) || !session_write_trace(trainer->session, error))
         return false;
     *result = (Training){ending == ENDED_PAUSED, json_clone(last),
                          arena_string(&trainer->setup->arena, folder_path(trainer->folder))};
@@ -247,12 +248,12 @@ static bool finish(Trainer *trainer, Ending ending, Training *result, Error *err
 
 static void close_attempt(Trainer *trainer)
 {
-    crew_close(trainer->crew);
+    session_close(trainer->session);
     saver_close(trainer->saver);
     checkpoint_close(&trainer->checkpoint);
     folder_close(trainer->folder);
     progress_free(&trainer->progress);
-    trainer->crew = NULL;
+    trainer->session = NULL;
     trainer->saver = NULL;
     trainer->folder = NULL;
 }
@@ -281,20 +282,20 @@ static bool train_to_end(Trainer *trainer, TrainOptions *options, Training *resu
 {
     Ending ending;
     for (int64_t restarts = 0; !train_loop(trainer, &ending, error);) {
-        bool may_help = error->status == STATUS_DEVICE && crew_has_lost_peer(trainer->crew) &&
-                        !crew_stop_signal(trainer->crew);
+        bool may_help = error->status == STATUS_DEVICE && session_has_lost_peer(trainer->session) &&
+                        !session_stop_signal(trainer->session);
         if (!may_help || ++restarts > options->restarts || !restart(trainer, options, restarts, error))
             return false;
     }
     return finish(trainer, ending, result, error);
 }
 
-bool run_training(Setup *setup, const Launch *launch, const TrainOptions *given, ExpectationVec expectations,
-                  const Observer *observer, Training *result, Error *error)
+bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions *given,
+                  ExpectationVec expectations, const Observer *observer, Training *result, Error *error)
 {
     TrainOptions options = *given;
-    Trainer trainer = {setup, launch, &options, .observer = observer};
-    bool ok = check_options(&options, error) && make_plans(setup, launch, &options, error) &&
+    Trainer trainer = {setup, config, &options, .observer = observer};
+    bool ok = check_options(&options, error) && make_plans(setup, config, &options, error) &&
               expectations_check_keys(expectations, setup->net,
                                       has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN, error) &&
               open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&

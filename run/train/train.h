@@ -38,5 +38,5 @@ typedef struct {
 } Training;
 
 /* Checks the expectations' names, but does not judge them. A signal is a failure, after the checkpoint. */
-bool run_training(Setup *setup, const Launch *launch, const TrainOptions *given, ExpectationVec expectations,
-                  const Observer *observer, Training *result, Error *error);
+bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions *given,
+                  ExpectationVec expectations, const Observer *observer, Training *result, Error *error);

@@ -20,7 +20,7 @@ typedef struct {
     int64_t ordered, stretch_end;
     int64_t logged_step;
     double saved_at, flushed_at;
-} Loop;
+} TrainLoop;
 
 static bool is_multiple(int64_t step, int64_t period)
 {
@@ -32,32 +32,32 @@ static int64_t next_multiple(int64_t step, int64_t period)
     return period ? (step / period + 1) * period : INT64_MAX;
 }
 
-static int64_t eval_period(const Loop *loop)
+static int64_t eval_period(const TrainLoop *loop)
 {
     return !loop->trainer->setup->plans[PLAN_EVAL] ? 0
            : loop->recipe->eval_every              ? loop->recipe->eval_every
                                                    : loop->trainer->epoch_steps;
 }
 
-static bool is_signalled(const Loop *loop)
+static bool is_signalled(const TrainLoop *loop)
 {
-    return crew_stop_signal(loop->trainer->crew) != 0;
+    return session_stop_signal(loop->trainer->session) != 0;
 }
 
-static bool is_out_of_time(const Loop *loop)
+static bool is_out_of_time(const TrainLoop *loop)
 {
     double limit = loop->trainer->options->max_seconds;
     return limit && now_seconds() >= loop->trainer->observer->started + limit;
 }
 
-static bool is_time_to_save(const Loop *loop)
+static bool is_time_to_save(const TrainLoop *loop)
 {
     return !loop->recipe->checkpoint_every &&
            now_seconds() >= loop->saved_at + saver_period(loop->trainer->saver);
 }
 
 /* Until its first checkpoint a run keeps a copy in memory, of ever rarer steps, in case it diverges. */
-static int64_t next_snapshot(const Loop *loop, int64_t step)
+static int64_t next_snapshot(const TrainLoop *loop, int64_t step)
 {
     int64_t next = FIRST_SNAPSHOT;
     while (next <= step)
@@ -65,7 +65,7 @@ static int64_t next_snapshot(const Loop *loop, int64_t step)
     return saver_stored_step(loop->trainer->saver) ? INT64_MAX : next;
 }
 
-static Json *begin_record(const Loop *loop, Split split)
+static Json *begin_record(const TrainLoop *loop, Split split)
 {
     Json *record = record_new(split);
     json_put(record, "step", json_new_int(loop->progress->step));
@@ -75,7 +75,7 @@ static Json *begin_record(const Loop *loop, Split split)
 }
 
 /* A step without samples added nothing, and the log says 0. As a run's result it stays no number. */
-static void log_step(Loop *loop)
+static void log_step(TrainLoop *loop)
 {
     if (loop->logged_step == loop->progress->step)
         return;
@@ -88,31 +88,31 @@ static void log_step(Loop *loop)
     loop->logged_step = loop->progress->step;
 }
 
-static int64_t log_period(const Loop *loop)
+static int64_t log_period(const TrainLoop *loop)
 {
     return loop->trainer->options->log_every ? loop->trainer->options->log_every : DEFAULT_LOG_EVERY;
 }
 
 /* A stretch has at least one step. */
-static bool next_step(void *context, Order *order)
+static bool next_step(void *context, StepOrder *order)
 {
-    Loop *loop = context;
+    TrainLoop *loop = context;
     int64_t done = loop->ordered, steps = loop->progress->steps;
     if (done > loop->first_step && (is_signalled(loop) || is_out_of_time(loop) || is_time_to_save(loop)))
         loop->stretch_end = done;
     if (done == loop->stretch_end)
         return false;
-    *order = (Order){PLAN_TRAIN,
-                     .step = ++loop->ordered,
-                     .lr = learning_rate_at(loop->recipe, done, steps),
-                     .batch = done,
-                     .batch_end = steps,
-                     .is_timed =
-                         crew_traces(loop->trainer->crew, done - loop->first_step, steps - loop->first_step)};
+    *order = (StepOrder){PLAN_TRAIN,
+                         .step = ++loop->ordered,
+                         .lr = learning_rate_at(loop->recipe, done, steps),
+                         .batch = done,
+                         .batch_end = steps,
+                         .is_timed = session_traces(loop->trainer->session, done - loop->first_step,
+                                                    steps - loop->first_step)};
     return true;
 }
 
-static bool check_finite(const Loop *loop, const Outcome *outcome, Error *error)
+static bool check_finite(const TrainLoop *loop, const StepResult *outcome, Error *error)
 {
     int64_t step = outcome->order.step;
     if (!losses_are_finite(loop->trainer->setup->net, outcome->totals))
@@ -122,9 +122,9 @@ static bool check_finite(const Loop *loop, const Outcome *outcome, Error *error)
                 loop->trainer->setup->blueprint->state.items[outcome->unsound_state].name, step);
 }
 
-static bool end_step(void *context, const Outcome *outcome, Error *error)
+static bool end_step(void *context, const StepResult *outcome, Error *error)
 {
-    Loop *loop = context;
+    TrainLoop *loop = context;
     Trainer *trainer = loop->trainer;
     int64_t step = outcome->order.step;
     double loss = total_loss(trainer->setup->net, outcome->totals);
@@ -146,23 +146,23 @@ static bool end_step(void *context, const Outcome *outcome, Error *error)
     return folder_flush(trainer->folder, error) && saver_check(trainer->saver, false, error);
 }
 
-static bool run_stretch(Loop *loop, Error *error)
+static bool run_stretch(TrainLoop *loop, Error *error)
 {
     int64_t step = loop->progress->step, pause = loop->trainer->options->stop_after;
     loop->stretch_end = min_i64(
         min_i64(min_i64(loop->progress->steps, pause ? pause : INT64_MAX), next_snapshot(loop, step)),
         min_i64(next_multiple(step, eval_period(loop)), next_multiple(step, loop->recipe->checkpoint_every)));
-    return crew_run(loop->trainer->crew, (Series){next_step, end_step, .context = loop}, error);
+    return session_run(loop->trainer->session, (StepSequence){next_step, end_step, .context = loop}, error);
 }
 
-static bool track_best(Loop *loop, const Json *record, Error *error)
+static bool track_best(TrainLoop *loop, const Json *record, Error *error)
 {
     Progress *progress = loop->progress;
     if (!beats_best(loop->trainer->setup, progress, record)) {
         progress->misses++;
         return true;
     }
-    if (!saver_capture(loop->trainer->saver, loop->trainer->crew, progress->step, error))
+    if (!saver_capture(loop->trainer->saver, loop->trainer->session, progress->step, error))
         return false;
     saver_keep_as_best(loop->trainer->saver);
     json_free(progress->best);
@@ -171,13 +171,13 @@ static bool track_best(Loop *loop, const Json *record, Error *error)
     return true;
 }
 
-static bool evaluate_once(Loop *loop, bool is_scheduled, Error *error)
+static bool evaluate_once(TrainLoop *loop, bool is_scheduled, Error *error)
 {
     Trainer *trainer = loop->trainer;
     if (!eval_period(loop) || step_of(loop->progress->last[SPLIT_EVAL]) == loop->progress->step)
         return true;
     Json *record = begin_record(loop, SPLIT_EVAL);
-    if (!evaluate(trainer->crew, trainer->setup, record, error))
+    if (!evaluate(trainer->session, trainer->setup, record, error))
         return false;
     folder_add_record(trainer->folder, record);
     trainer->observer->evaluated(trainer->observer->context, record);
@@ -187,10 +187,10 @@ static bool evaluate_once(Loop *loop, bool is_scheduled, Error *error)
     return folder_flush(trainer->folder, error);
 }
 
-static bool prepare_save(Loop *loop, bool is_due, Error *error)
+static bool prepare_save(TrainLoop *loop, bool is_due, Error *error)
 {
     Trainer *trainer = loop->trainer;
-    if (!saver_capture(trainer->saver, trainer->crew, loop->progress->step, error) ||
+    if (!saver_capture(trainer->saver, trainer->session, loop->progress->step, error) ||
         !folder_flush(trainer->folder, error))
         return false;
     loop->progress->records = folder_record_count(trainer->folder);
@@ -201,7 +201,7 @@ static bool prepare_save(Loop *loop, bool is_due, Error *error)
 }
 
 /* The best weights have taken the place of the last snapshot, if they are this step's. */
-static bool save_if_wanted(Loop *loop, Error *error)
+static bool save_if_wanted(TrainLoop *loop, Error *error)
 {
     int64_t step = loop->progress->step;
     bool is_due = is_multiple(step, loop->recipe->checkpoint_every) || is_time_to_save(loop);
@@ -209,7 +209,7 @@ static bool save_if_wanted(Loop *loop, Error *error)
     return step == loop->first_step || !(is_due || is_snapshot) || prepare_save(loop, is_due, error);
 }
 
-static bool is_finished(const Loop *loop)
+static bool is_finished(const TrainLoop *loop)
 {
     return loop->progress->step == loop->progress->steps ||
            has_lost_patience(loop->trainer->setup, loop->progress) ||
@@ -217,7 +217,7 @@ static bool is_finished(const Loop *loop)
 }
 
 /* A signal does not wait for an evaluation that is due: the resumed run begins with it. */
-static bool advance(Loop *loop, Ending *ending, Error *error)
+static bool advance(TrainLoop *loop, Ending *ending, Error *error)
 {
     for (int64_t pause = loop->trainer->options->stop_after;;) {
         int64_t step = loop->progress->step;
@@ -236,7 +236,7 @@ static bool advance(Loop *loop, Ending *ending, Error *error)
     }
 }
 
-static bool conclude(Loop *loop, Error *error)
+static bool conclude(TrainLoop *loop, Error *error)
 {
     const Progress *progress = loop->progress;
     const Notes *notes = loop->trainer->setup->notes;
@@ -255,13 +255,13 @@ static bool conclude(Loop *loop, Error *error)
 bool train_loop(Trainer *trainer, Ending *ending, Error *error)
 {
     Progress *progress = &trainer->progress;
-    Loop loop = {trainer,
-                 &trainer->setup->model->recipe,
-                 progress,
-                 .first_step = progress->step,
-                 .ordered = progress->step,
-                 .logged_step = folder_last_step(trainer->folder),
-                 .saved_at = now_seconds()};
+    TrainLoop loop = {trainer,
+                      &trainer->setup->model->recipe,
+                      progress,
+                      .first_step = progress->step,
+                      .ordered = progress->step,
+                      .logged_step = folder_last_step(trainer->folder),
+                      .saved_at = now_seconds()};
     if (!advance(&loop, ending, error) || (*ending == ENDED_FINISHED && !conclude(&loop, error)))
         return false;
     if (!progress->step)

@@ -6,13 +6,13 @@
 
 typedef struct {
     Setup *setup;
-    const Launch *launch;
+    const SessionConfig *config;
     const TrainOptions *options;
     const Observer *observer;
 
     Folder *folder;
     Saver *saver;
-    Crew *crew;
+    Session *session;
     Checkpoint checkpoint; /* open only until its tensors are loaded */
     Progress progress;
     int64_t epoch_steps;

@@ -26,7 +26,7 @@ static void __syncthreads();
          kernel_##name(*(const Job *)job, *(const Offsets *)offsets, at[0], at[1], at[2], at[3], at[4],      \
                        at[5], at[6], at[7]);                                                                 \
      }},
-static const HostKernel kernels[] = {EVERY_KERNEL(HOST_KERNEL) HOST_KERNEL(tiled_product, TileJob)};
+static const HostKernel kernels[] = {EVERY_KERNEL(HOST_KERNEL) HOST_KERNEL(tiled_gemm, TileJob)};
 
 const HostKernel *host_kernel(const char *name)
 {

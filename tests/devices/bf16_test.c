@@ -1,4 +1,4 @@
-/* `precision: bf16` against the twins. On a processor without bf16, this checks that fp32 takes over. */
+/* `precision: bf16` against the references. On a processor without bf16, this checks that fp32 takes over. */
 #include <criterion/criterion.h>
 #include <math.h>
 
@@ -40,7 +40,7 @@ static void check_case(const Case *source, Form form, int threads)
 {
     Arena arena = {0};
     Trial trial = make_trial(&arena, source, form);
-    double **expected = run_twin(&arena, &trial), **got = run_narrow(&arena, &trial, threads).values;
+    double **expected = run_reference(&arena, &trial), **got = run_narrow(&arena, &trial, threads).values;
     bool has_kinks = strstr(source->net, "relu") || strstr(source->net, "max_pool");
     for (ValueId id = 0; id < trial.block.values.count; id++) {
         const Value *value = &trial.block.values.items[id];
@@ -51,7 +51,7 @@ static void check_case(const Case *source, Form form, int threads)
     arena_free(&arena);
 }
 
-Test(bf16, stays_near_the_twins)
+Test(bf16, stays_near_the_references)
 {
     for (const Case *source = cases; source < cases + case_count; source++) {
         if (!suits_bf16(source))
@@ -73,7 +73,7 @@ Test(bf16, really_rounds_where_the_processor_has_it)
         Trial trial = make_trial(test_arena(), &(Case){.net = nets[k]}, FORM_GRADIENTS);
         double error = relative_error(&trial.block.values.items[trial.result],
                                       run_narrow(test_arena(), &trial, 1).values[trial.result],
-                                      run_twin(test_arena(), &trial)[trial.result]);
+                                      run_reference(test_arena(), &trial)[trial.result]);
         cr_expect_eq(error > 1e-4, cpu_has_bf16(), "%s is off by %g", nets[k], error);
     }
 }

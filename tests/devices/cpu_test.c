@@ -26,7 +26,7 @@ static void check_case(const Case *source, Form form)
     } ways[] = {{1, true}, {2, true}, {3, true}, {1, false}};
     Arena arena = {0};
     Trial trial = make_trial(&arena, source, form);
-    double **expected = run_twin(&arena, &trial);
+    double **expected = run_reference(&arena, &trial);
     for (int k = 0; k < COUNT_OF(ways); k++) {
         if (ways[k].threads == 3 && form != FORM_TRAINING)
             continue;
@@ -49,17 +49,17 @@ static void check_every_case(const char *instruction_set)
                 check_case(source, form);
 }
 
-Test(cpu, baseline_matches_the_twins)
+Test(cpu, baseline_matches_the_references)
 {
     check_every_case("baseline");
 }
 
-Test(cpu, avx2_matches_the_twins)
+Test(cpu, avx2_matches_the_references)
 {
     check_every_case("avx2");
 }
 
-Test(cpu, avx512_matches_the_twins)
+Test(cpu, avx512_matches_the_references)
 {
     check_every_case("avx512");
 }
@@ -98,7 +98,7 @@ Test(cpu, a_nan_stays_a_nan)
         trial.start[0][0] = NAN;
         Outcome outcome = run_on_cpu(test_arena(), &trial, 1, true);
         cr_expect(isnan(outcome.values[trial.result][0]), "%s", nets[k]);
-        expect_close(&trial, outcome.values, run_twin(test_arena(), &trial), USUAL_TOLERANCE, nets[k]);
+        expect_close(&trial, outcome.values, run_reference(test_arena(), &trial), USUAL_TOLERANCE, nets[k]);
     }
 }
 

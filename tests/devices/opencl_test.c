@@ -1,4 +1,4 @@
-/* The shared GPU kernels against the twins, on the first OpenCL device. */
+/* The shared GPU kernels against the references, on the first OpenCL device. */
 #include <criterion/criterion.h>
 #include <math.h>
 #include <stdlib.h>
@@ -41,7 +41,7 @@ static void *mirror_address(Region region)
 
 static bool launch_mirrored(Context *context, const Kernel *kernel, const Region *regions, Error *error)
 {
-    cr_assert_str_neq(kernel->method, STAND_IN_METHOD, "the device has no %s", kernel->name);
+    cr_assert_str_neq(kernel->method, CPU_FALLBACK_METHOD, "the device has no %s", kernel->name);
     Arena arena = {0};
     IntVec touched = ints_copy(&arena, kernel->reads.items, kernel->reads.count);
     vec_each (const int, id, kernel->writes)
@@ -91,13 +91,14 @@ static void check_case(const Device *device, const Case *source, Form form)
     Trial trial = make_trial(&arena, source, form);
     Outcome outcome = run_trial(&arena, device, &trial);
     cr_assert_not_null(outcome.values[trial.result]);
-    expect_close(&trial, outcome.values, run_twin(&arena, &trial), fmax(source->tolerance, USUAL_TOLERANCE),
+    expect_close(&trial, outcome.values, run_reference(&arena, &trial),
+                 fmax(source->tolerance, USUAL_TOLERANCE),
                  arena_printf(&arena, "%s (form %d)", source->net, form));
     arena_free(&arena);
 }
 
 /* One test, because a cold compiler cache would otherwise be filled once by each. */
-Test(opencl, matches_the_twins)
+Test(opencl, matches_the_references)
 {
     /* More queries than one block, and more images than one unfolding takes. */
     static const Case large[] = {

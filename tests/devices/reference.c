@@ -1,4 +1,4 @@
-/* The table of twins, and those of the ops that map or move elements. */
+/* The table of references, and those of the ops that map or move elements. */
 #include "tests/devices/reference.h"
 
 #include <criterion/criterion.h>
@@ -56,7 +56,7 @@ static double slope(const Node *node, double saved)
                                        : 1 - saved * saved;
 }
 
-static void twin_map(const Call *call)
+static void reference_map(const Call *call)
 {
     const double *first = call->in[0].at, *saved = call->in[1].at;
     for (int64_t k = 0; k < call->out[0].count; k++)
@@ -64,7 +64,7 @@ static void twin_map(const Call *call)
             saved ? first[k] * slope(call->node, saved[k]) : activation(call->node, first[k]);
 }
 
-static void twin_dropout(const Call *call)
+static void reference_dropout(const Call *call)
 {
     Tensor x = call->in[0];
     double p = node_number(call->node, "p");
@@ -74,7 +74,7 @@ static void twin_dropout(const Call *call)
         call->out[0].at[k] = random_uniform(key, (uint64_t)(first + k)) < p ? 0 : x.at[k] / (1 - p);
 }
 
-static void twin_arithmetic(const Call *call)
+static void reference_arithmetic(const Call *call)
 {
     const Node *node = call->node;
     Tensor y = call->out[0];
@@ -93,7 +93,7 @@ static void twin_arithmetic(const Call *call)
     }
 }
 
-static void twin_reduction(const Call *call)
+static void reference_reduction(const Call *call)
 {
     const Node *node = call->node;
     Tensor x = call->in[0], y = call->out[0];
@@ -117,7 +117,7 @@ static int64_t index_in_whole(const Node *node, Shape part, Shape whole, int64_t
     return (index / run * whole.dims[dim] + start) * inner + index % run;
 }
 
-static void twin_slice(const Call *call)
+static void reference_slice(const Call *call)
 {
     bool is_gradient = call->node->op == &op_slice_grad;
     Tensor part = is_gradient ? call->in[0] : call->out[0], whole = is_gradient ? call->out[0] : call->in[0];
@@ -127,7 +127,7 @@ static void twin_slice(const Call *call)
     }
 }
 
-static void twin_concat(const Call *call)
+static void reference_concat(const Call *call)
 {
     Tensor y = call->out[0];
     int64_t start = 0;
@@ -140,7 +140,7 @@ static void twin_concat(const Call *call)
     }
 }
 
-static void twin_transpose(const Call *call)
+static void reference_transpose(const Call *call)
 {
     Tensor x = call->in[0], y = call->out[0];
     int64_t a = node_size(call->node, "dims", 0), b = node_size(call->node, "dims", 1);
@@ -156,50 +156,50 @@ static void twin_transpose(const Call *call)
 }
 
 static const struct {
-    Twin *twin;
+    Reference *reference;
     const Op *ops[20];
-} twins[] = {
-    {twin_linear, {&op_linear, &op_linear_grad_input, &op_linear_grad_weight}},
-    {twin_matmul, {&op_matmul}},
-    {twin_convolution, {&op_conv2d, &op_conv2d_grad_input, &op_conv2d_grad_weight}},
-    {twin_pool, {&op_max_pool2d, &op_max_pool2d_grad, &op_avg_pool2d, &op_avg_pool2d_grad}},
-    {twin_global_pool, {&op_global_avg_pool, &op_global_avg_pool_grad}},
-    {twin_norm_sums, {&op_batch_norm_sums}},
-    {twin_norm, {&op_batch_norm, &op_batch_norm_apply, &op_batch_norm_grad_frozen}},
-    {twin_norm_track, {&op_batch_norm_track}},
-    {twin_norm_grad_sums, {&op_batch_norm_grad_sums}},
-    {twin_norm_grad, {&op_batch_norm_grad_input}},
-    {twin_map, {&op_relu, &op_leaky_relu, &op_silu, &op_gelu, &op_sigmoid, &op_tanh, &op_scale}},
-    {twin_map,
+} references[] = {
+    {reference_linear, {&op_linear, &op_linear_grad_input, &op_linear_grad_weight}},
+    {reference_matmul, {&op_matmul}},
+    {reference_convolution, {&op_conv2d, &op_conv2d_grad_input, &op_conv2d_grad_weight}},
+    {reference_pool, {&op_max_pool2d, &op_max_pool2d_grad, &op_avg_pool2d, &op_avg_pool2d_grad}},
+    {reference_global_pool, {&op_global_avg_pool, &op_global_avg_pool_grad}},
+    {reference_norm_sums, {&op_batch_norm_sums}},
+    {reference_norm, {&op_batch_norm, &op_batch_norm_apply, &op_batch_norm_grad_frozen}},
+    {reference_norm_track, {&op_batch_norm_track}},
+    {reference_norm_grad_sums, {&op_batch_norm_grad_sums}},
+    {reference_norm_grad, {&op_batch_norm_grad_input}},
+    {reference_map, {&op_relu, &op_leaky_relu, &op_silu, &op_gelu, &op_sigmoid, &op_tanh, &op_scale}},
+    {reference_map,
      {&op_relu_grad, &op_leaky_relu_grad, &op_silu_grad, &op_gelu_grad, &op_sigmoid_grad, &op_tanh_grad}},
-    {twin_map, {&op_dropout, &op_reshape, &op_flatten, &op_identity, &op_stop_gradient, &op_assign}},
-    {twin_softmax, {&op_softmax, &op_softmax_grad, &op_log_softmax, &op_log_softmax_grad}},
-    {twin_embedding, {&op_embedding, &op_embedding_grad}},
-    {twin_positions, {&op_positional_embedding, &op_positional_embedding_grad}},
-    {twin_line_norm, {&op_layer_norm, &op_rms_norm}},
-    {twin_line_norm_grad, {&op_layer_norm_grad, &op_rms_norm_grad}},
-    {twin_attention, {&op_attention, &op_attention_grad}},
-    {twin_dropout, {&op_dropout_apply}},
-    {twin_arithmetic, {&op_add, &op_average, &op_sub, &op_mul, &op_broadcast, &op_accumulate}},
-    {twin_reduction, {&op_mean, &op_sum, &op_sum_to}},
-    {twin_slice, {&op_slice, &op_slice_grad}},
-    {twin_concat, {&op_concat}},
-    {twin_transpose, {&op_transpose}},
-    {twin_classes, {&op_cross_entropy, &op_cross_entropy_grad, &op_accuracy}},
-    {twin_class_count, {&op_cross_entropy_count}},
-    {twin_regression, {&op_mse_loss, &op_l1_loss, &op_bce_with_logits}},
-    {twin_regression, {&op_mse_loss_grad, &op_l1_loss_grad, &op_bce_with_logits_grad}},
-    {twin_squares, {&op_sum_of_squares}},
-    {twin_sgd, {&op_sgd_update}},
-    {twin_adam, {&op_adam_update}},
+    {reference_map, {&op_dropout, &op_reshape, &op_flatten, &op_identity, &op_stop_gradient, &op_assign}},
+    {reference_softmax, {&op_softmax, &op_softmax_grad, &op_log_softmax, &op_log_softmax_grad}},
+    {reference_embedding, {&op_embedding, &op_embedding_grad}},
+    {reference_positions, {&op_positional_embedding, &op_positional_embedding_grad}},
+    {reference_line_norm, {&op_layer_norm, &op_rms_norm}},
+    {reference_line_norm_grad, {&op_layer_norm_grad, &op_rms_norm_grad}},
+    {reference_attention, {&op_attention, &op_attention_grad}},
+    {reference_dropout, {&op_dropout_apply}},
+    {reference_arithmetic, {&op_add, &op_average, &op_sub, &op_mul, &op_broadcast, &op_accumulate}},
+    {reference_reduction, {&op_mean, &op_sum, &op_sum_to}},
+    {reference_slice, {&op_slice, &op_slice_grad}},
+    {reference_concat, {&op_concat}},
+    {reference_transpose, {&op_transpose}},
+    {reference_classes, {&op_cross_entropy, &op_cross_entropy_grad, &op_accuracy}},
+    {reference_class_count, {&op_cross_entropy_count}},
+    {reference_regression, {&op_mse_loss, &op_l1_loss, &op_bce_with_logits}},
+    {reference_regression, {&op_mse_loss_grad, &op_l1_loss_grad, &op_bce_with_logits_grad}},
+    {reference_squares, {&op_sum_of_squares}},
+    {reference_sgd, {&op_sgd_update}},
+    {reference_adam, {&op_adam_update}},
 };
 
 static void run_call(const Call *call)
 {
-    for (int k = 0; k < COUNT_OF(twins); k++) {
-        for (const Op *const *op = twins[k].ops; *op; op++) {
+    for (int k = 0; k < COUNT_OF(references); k++) {
+        for (const Op *const *op = references[k].ops; *op; op++) {
             if (*op == call->node->op) {
-                twins[k].twin(call);
+                references[k].reference(call);
                 return;
             }
         }
@@ -215,7 +215,7 @@ static void gather(Tensor *tensors, const Block *block, IntVec ids, double **val
     }
 }
 
-double **run_twin(Arena *arena, const Trial *trial)
+double **run_reference(Arena *arena, const Trial *trial)
 {
     const Block *block = &trial->block;
     double **values = arena_new(arena, double *, block->values.count);

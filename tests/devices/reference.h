@@ -1,12 +1,12 @@
-/* Every op's slow, plain twin, in double precision. */
+/* Every op's slow, plain reference, in double precision. */
 #pragma once
 
 #include "tests/devices/cases.h"
 
 /* Runs the trial once, and gives the elements of every value by ValueId. */
-double **run_twin(Arena *arena, const Trial *trial);
+double **run_reference(Arena *arena, const Trial *trial);
 
-/* What the files of twins share. */
+/* What the files of references share. */
 
 typedef struct {
     double *at; /* NULL for an operand that is left out */
@@ -22,12 +22,15 @@ typedef struct {
     Tensor in[MAX_OPERANDS], out[MAX_OPERANDS];
 } Call;
 
-typedef void Twin(const Call *call);
+typedef void Reference(const Call *call);
 
 /* The element of `part` that is broadcast to element `index` of `whole`. */
 int64_t broadcast_index(Shape whole, int64_t index, Shape part);
 
-Twin twin_linear, twin_matmul, twin_convolution, twin_pool, twin_global_pool;
-Twin twin_norm_sums, twin_norm, twin_norm_track, twin_norm_grad_sums, twin_norm_grad;
-Twin twin_embedding, twin_positions, twin_line_norm, twin_line_norm_grad, twin_attention;
-Twin twin_softmax, twin_classes, twin_class_count, twin_regression, twin_squares, twin_sgd, twin_adam;
+Reference reference_linear, reference_matmul, reference_convolution, reference_pool, reference_global_pool;
+Reference reference_norm_sums, reference_norm, reference_norm_track, reference_norm_grad_sums,
+    reference_norm_grad;
+Reference reference_embedding, reference_positions, reference_line_norm, reference_line_norm_grad,
+    reference_attention;
+Reference reference_softmax, reference_classes, reference_class_count, reference_regression,
+    reference_squares, reference_sgd, reference_adam;

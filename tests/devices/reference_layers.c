@@ -1,4 +1,4 @@
-/* The twins of products, convolutions, pooling and batch norm. */
+/* The references of products, convolutions, pooling and batch norm. */
 #include <math.h>
 
 #include "graph/ops/ops.h"
@@ -41,7 +41,7 @@ static int64_t from_end(Shape shape, int place)
     return shape.dims[shape.rank - place];
 }
 
-void twin_linear(const Call *call)
+void reference_linear(const Call *call)
 {
     Weighted layer = weighted_operands(call, &op_linear, &op_linear_grad_input);
     int64_t in = from_end(layer.x.shape, 1), out = from_end(layer.y.shape, 1);
@@ -62,7 +62,7 @@ static const double *matrix_of(Tensor factor, Shape y, int64_t index)
     return factor.at + broadcast_index(y, index, factor.shape) * size;
 }
 
-void twin_matmul(const Call *call)
+void reference_matmul(const Call *call)
 {
     Tensor y = call->out[0];
     bool swaps_a = node_flag(call->node, "transpose_a"), swaps_b = node_flag(call->node, "transpose_b");
@@ -107,7 +107,7 @@ static int64_t position_of(const Sliding *s, int64_t y, int64_t place)
                : row * s->x.dims[3] + column;
 }
 
-void twin_convolution(const Call *call)
+void reference_convolution(const Call *call)
 {
     Weighted layer = weighted_operands(call, &op_conv2d, &op_conv2d_grad_input);
     Sliding sliding = sliding_of(call->node, layer.x.shape, layer.y.shape);
@@ -128,7 +128,7 @@ void twin_convolution(const Call *call)
     }
 }
 
-void twin_pool(const Call *call)
+void reference_pool(const Call *call)
 {
     const Op *op = call->node->op;
     bool is_gradient = op == &op_max_pool2d_grad || op == &op_avg_pool2d_grad;
@@ -157,7 +157,7 @@ void twin_pool(const Call *call)
     }
 }
 
-void twin_global_pool(const Call *call)
+void reference_global_pool(const Call *call)
 {
     Tensor from = call->in[0], to = call->out[0];
     bool is_gradient = call->node->op == &op_global_avg_pool_grad;
@@ -186,7 +186,7 @@ static double deviation_of(const Call *call, Moments moments)
     return sqrt(moments.variance + node_number(call->node, "eps"));
 }
 
-void twin_norm_sums(const Call *call)
+void reference_norm_sums(const Call *call)
 {
     Tensor x = call->in[0];
     double *sums = call->out[0].at;
@@ -198,7 +198,7 @@ void twin_norm_sums(const Call *call)
     sums[2 * channels] = (double)x.count / (double)channels;
 }
 
-void twin_norm(const Call *call)
+void reference_norm(const Call *call)
 {
     const Tensor *in = call->in;
     const Op *op = call->node->op;
@@ -214,7 +214,7 @@ void twin_norm(const Call *call)
     }
 }
 
-void twin_norm_track(const Call *call)
+void reference_norm_track(const Call *call)
 {
     double momentum = node_number(call->node, "momentum"), *mean = call->out[0].at,
            *variance = call->out[1].at;
@@ -232,7 +232,7 @@ static double normalised(const Call *call, int64_t index)
     return (call->in[1].at[index] - moments.mean) / deviation_of(call, moments);
 }
 
-void twin_norm_grad_sums(const Call *call)
+void reference_norm_grad_sums(const Call *call)
 {
     Tensor dy = call->in[0];
     double *sums = call->out[0].at, *dweight = call->out[1].at, *dbias = call->out[2].at;
@@ -243,7 +243,7 @@ void twin_norm_grad_sums(const Call *call)
     }
 }
 
-void twin_norm_grad(const Call *call)
+void reference_norm_grad(const Call *call)
 {
     Tensor dy = call->in[0];
     const double *sums = call->in[3].at, *weight = call->in[4].at;

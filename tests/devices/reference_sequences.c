@@ -1,10 +1,10 @@
-/* The twins of embeddings, layer norms and attention. */
+/* The references of embeddings, layer norms and attention. */
 #include <math.h>
 
 #include "graph/ops/ops.h"
 #include "tests/devices/reference.h"
 
-void twin_embedding(const Call *call)
+void reference_embedding(const Call *call)
 {
     bool is_gradient = call->node->op == &op_embedding_grad;
     Tensor ids = call->in[is_gradient], from = call->in[!is_gradient], to = call->out[0];
@@ -15,7 +15,7 @@ void twin_embedding(const Call *call)
     }
 }
 
-void twin_positions(const Call *call)
+void reference_positions(const Call *call)
 {
     Tensor x = call->in[0], table = call->in[1], out = call->out[0];
     int64_t length = x.count / x.shape.dims[0];
@@ -42,7 +42,7 @@ static Line measure(const Node *node, const double *x, int64_t width)
     return (Line){mean, sqrt(variance + node_number(node, "eps"))};
 }
 
-void twin_line_norm(const Call *call)
+void reference_line_norm(const Call *call)
 {
     Tensor x = call->in[0], weight = call->in[1], bias = call->in[2];
     for (int64_t start = 0; start < x.count; start += weight.count) {
@@ -53,7 +53,7 @@ void twin_line_norm(const Call *call)
     }
 }
 
-void twin_line_norm_grad(const Call *call)
+void reference_line_norm_grad(const Call *call)
 {
     const double *weight = call->in[2].at;
     int64_t width = call->in[2].count;
@@ -141,7 +141,7 @@ static void attend_backward(const Call *call, Query query, int64_t at, int64_t i
     }
 }
 
-void twin_attention(const Call *call)
+void reference_attention(const Call *call)
 {
     const Node *node = call->node;
     bool is_gradient = node->op == &op_attention_grad;

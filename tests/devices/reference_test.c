@@ -1,4 +1,4 @@
-/* The twins are what back ends are judged by, so they are checked first. */
+/* The references are what back ends are judged by, so they are checked first. */
 #include "tests/devices/reference.h"
 
 #include <criterion/criterion.h>
@@ -14,7 +14,7 @@
 static double objective(const Trial *trial, const Trial *forward)
 {
     Arena arena = {0};
-    const double *result = run_twin(&arena, forward)[trial->result];
+    const double *result = run_reference(&arena, forward)[trial->result];
     double sum = 0;
     for (int64_t k = 0; trial->dy != NONE && k < shape_elements(trial->block.values.items[trial->dy].shape);
          k++)
@@ -50,7 +50,7 @@ static void check_gradient(const Trial *trial, ValueId id, const double *gradien
                        title, value->name, measured, claimed);
 }
 
-Test(twin, gradients_match_finite_differences)
+Test(reference, gradients_match_finite_differences)
 {
     for (const Case *source = cases; source < cases + case_count; source++) {
         /* Σx² loses the digits that so small a step would change. */
@@ -58,7 +58,7 @@ Test(twin, gradients_match_finite_differences)
             continue;
         Arena arena = {0};
         Trial trial = make_trial(&arena, source, FORM_GRADIENTS);
-        double **values = run_twin(&arena, &trial);
+        double **values = run_reference(&arena, &trial);
         for (ValueId id = 0; id < trial.block.values.count; id++)
             if (trial.gradients[id] != NONE)
                 check_gradient(&trial, id, values[trial.gradients[id]], source->net);

@@ -1,4 +1,4 @@
-/* The twins of softmax, losses, metrics and optimizers. */
+/* The references of softmax, losses, metrics and optimizers. */
 #include <math.h>
 
 #include "graph/ops/ops.h"
@@ -27,7 +27,7 @@ static double log_sum_of_powers(const double *x, Line line)
     return peak + log(sum);
 }
 
-void twin_softmax(const Call *call)
+void reference_softmax(const Call *call)
 {
     const double *x = call->in[0].at, *dy = x, *y = call->in[1].at;
     bool is_log = call->node->op == &op_log_softmax || call->node->op == &op_log_softmax_grad;
@@ -92,7 +92,7 @@ static void add_cross_entropy(const Call *call, Line line, int64_t label)
             out[at] += shares * exp(x[at] - log_sum) * factor;
 }
 
-void twin_classes(const Call *call)
+void reference_classes(const Call *call)
 {
     for (int64_t k = 0; k < call->in[1].count; k++) {
         int64_t label = (int64_t)call->in[1].at[k];
@@ -102,7 +102,7 @@ void twin_classes(const Call *call)
     }
 }
 
-void twin_class_count(const Call *call)
+void reference_class_count(const Call *call)
 {
     for (int64_t k = 0; k < call->in[0].count; k++)
         if ((int64_t)call->in[0].at[k] != node_int(call->node, "ignore_index"))
@@ -119,7 +119,7 @@ static double compare(const Op *op, double x, double target)
                                        : 1 / (1 + exp(-x)) - target;
 }
 
-void twin_regression(const Call *call)
+void reference_regression(const Call *call)
 {
     double *out = call->out[0].at;
     for (int64_t k = 0; k < call->in[0].count && is_valid(call, k); k++) {
@@ -133,7 +133,7 @@ void twin_regression(const Call *call)
     }
 }
 
-void twin_squares(const Call *call)
+void reference_squares(const Call *call)
 {
     for (int64_t k = 0; k < call->in[0].count; k++)
         call->out[0].at[0] += call->in[0].at[k] * call->in[0].at[k];
@@ -144,12 +144,12 @@ static double clip_factor(const Call *call, const double *all_squares)
     return all_squares ? fmin(1, node_number(call->node, "max_norm") / (sqrt(*all_squares) + 1e-6)) : 1;
 }
 
-void twin_sgd(const Call *call)
+void reference_sgd(const Call *call)
 {
     const Node *node = call->node;
     double *weight = call->out[1].at, *velocity = call->out[2].at, momentum = node_number(node, "momentum");
     double lr = call->in[node->out.count].at[0], clip = clip_factor(call, call->in[node->out.count + 1].at);
-    twin_squares(call);
+    reference_squares(call);
     for (int64_t k = 0; k < call->in[0].count; k++) {
         double grad = call->in[0].at[k] * clip + node_number(node, "weight_decay") * weight[k];
         if (velocity) {
@@ -160,13 +160,13 @@ void twin_sgd(const Call *call)
     }
 }
 
-void twin_adam(const Call *call)
+void reference_adam(const Call *call)
 {
     const Node *node = call->node;
     double *weight = call->out[1].at, *first = call->out[2].at, *second = call->out[3].at;
     double lr = call->in[4].at[0], step = call->in[5].at[0], decay = node_number(node, "weight_decay");
     double beta1 = node_number(node, "beta1"), beta2 = node_number(node, "beta2");
-    twin_squares(call);
+    reference_squares(call);
     for (int64_t k = 0; k < call->in[0].count; k++) {
         double grad = call->in[0].at[k] * clip_factor(call, call->in[6].at);
         if (node_flag(node, "decoupled"))

@@ -110,7 +110,7 @@ static void check_sparse_trials(const char *instruction_set, bool allows_bf16)
         double *bias = make_sparse(&trial, random_split(1, (uint64_t)seed));
         if (bias && allows_bf16)
             memset(bias, 0, (size_t)trial.block.values.items[trial.result].shape.dims[1] * sizeof *bias);
-        double **expected = run_twin(&arena, &trial),
+        double **expected = run_reference(&arena, &trial),
                **got = run_on_cpu(&arena, &trial, 1 + seed / COUNT_OF(nets) % 3, allows_bf16);
         exact += expect_exact(&trial, got, expected, bias, title);
         expect_close(&trial, got, expected, allows_bf16 ? 0.02 : TOLERANCE, title);
@@ -151,5 +151,5 @@ Test(zeros, do_not_hide_a_weight_that_is_not_finite)
     }
     double **got = run_on_cpu(test_arena(), &trial, 1, false);
     cr_assert(isnan(got[trial.result][0]));
-    expect_close(&trial, got, run_twin(test_arena(), &trial), TOLERANCE, nets[0]);
+    expect_close(&trial, got, run_reference(test_arena(), &trial), TOLERANCE, nets[0]);
 }

@@ -64,9 +64,9 @@ static Step *submit(Arena *arena, Rank *rank, PlanKind plan, int sequence)
 {
     Step *step = arena_new(arena, Step, 1);
     step->order =
-        (Order){plan,           sequence,        .step = sequence, .lr = 0.05, .batch = sequence % 2,
-                .batch_end = 2, .valid_rows = 11};
-    step->reports = arena_new(arena, Report, rank_task_count(rank, plan));
+        (StepOrder){plan,           sequence,        .step = sequence, .lr = 0.05, .batch = sequence % 2,
+                    .batch_end = 2, .valid_rows = 11};
+    step->reports = arena_new(arena, MetricSum, rank_task_count(rank, plan));
     rank_submit(rank, step);
     return step;
 }
@@ -230,7 +230,7 @@ Test(rank, a_recv_is_posted_while_earlier_kernels_are_still_to_run)
     cr_assert(rank, "%s", error.message);
     int count = rank_task_count(rank, PLAN_TRAIN), recvs = 0;
     Step step = {{PLAN_TRAIN, .step = 1, .batch_end = 1, .is_timed = true},
-                 arena_new(test_arena(), Report, count),
+                 arena_new(test_arena(), MetricSum, count),
                  .times = arena_new(test_arena(), TaskTime, count)};
     rank_submit(rank, &step);
     cr_assert(rank_wait(rank, &step, &error), "%s", error.message);

@@ -53,7 +53,7 @@ static bool resume(Arena *arena, Error *error)
     bool ok =
         setup_open(&setup, STORED_RUN "model.yaml", (OverrideVec){0},
                    (EarlierRun){.resumed_folder = target_folder}, &unheard_notes, error) &&
-        run_training(&setup, &(Launch){.threads = 1, .stop_signal = no_signal},
+        run_training(&setup, &(SessionConfig){.threads = 1, .stop_signal = no_signal},
                      &(TrainOptions){target_folder, .resumes = true}, (ExpectationVec){0},
                      &(Observer){check_outline, ignore_step, .evaluated = ignore_record}, &training, error);
     /* What the command goes on to print. */

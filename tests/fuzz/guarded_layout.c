@@ -21,27 +21,28 @@ typedef struct {
 static Arena arena;
 static VEC(Home) homes;
 
-static Cell home_of(const Station *station, const Buffer *root)
+static Cell home_of(const LocalDevice *local_device, const Buffer *root)
 {
     const void *owner = root->state ? (const void *)root->state : root;
     vec_each (const Home, home, homes)
         if (home->owner == owner)
             return home->cell;
-    vec_push(&arena, &homes, (Home){owner, cell_open(station->device.context, buffer_bytes(root))});
+    vec_push(&arena, &homes, (Home){owner, cell_open(local_device->device.context, buffer_bytes(root))});
     return vec_last(homes).cell;
 }
 
 /* First checks the place that the engine gave it. */
-static void move_buffer(const Station *station, PlanKind kind, BufferId buffer)
+static void move_buffer(const LocalDevice *local_device, PlanKind kind, BufferId buffer)
 {
-    const Program *program = &station->programs[kind];
-    Region *region = &station->regions[kind][buffer];
-    if (region->memory != station->state && region->memory != station->working)
+    const Program *program = &local_device->programs[kind];
+    Region *region = &local_device->regions[kind][buffer];
+    if (region->memory != local_device->state && region->memory != local_device->working)
         return;
     size_t bytes = buffer_bytes(&program->buffers.items[buffer]), offset = 0;
-    size_t block_bytes = region->memory == station->state ? station->state_bytes : station->working_bytes;
+    size_t block_bytes =
+        region->memory == local_device->state ? local_device->state_bytes : local_device->working_bytes;
     REQUIRE(bytes <= block_bytes && region->offset <= block_bytes - bytes, NULL);
-    Cell home = home_of(station, &program->buffers.items[program_root(program, buffer, &offset)]);
+    Cell home = home_of(local_device, &program->buffers.items[program_root(program, buffer, &offset)]);
     REQUIRE(bytes <= home.bytes && offset <= home.bytes - bytes, NULL);
     *region = (Region){home.region.memory, home.region.offset + offset};
 }
@@ -55,7 +56,8 @@ static void move_operands(const Binding *binding, const Action *action)
     const IntVec lists[] = {kernel ? kernel->reads : node->in, kernel ? kernel->writes : node->out};
     for (int k = 0; k < COUNT_OF(lists); k++)
         vec_each (const int, buffer, lists[k])
-            move_buffer(kernel ? &binding->stations[action->station] : station_of_value(binding, *buffer),
+            move_buffer(kernel ? &binding->local_devices[action->local_device]
+                               : local_device_of_value(binding, *buffer),
                         binding->plan->kind, *buffer);
 }
 

@@ -34,7 +34,7 @@ static void fill(void *context, const Node *input, void *destination, size_t byt
     memset(destination, 0x3E, bytes); /* about 0.19 */
 }
 
-static void take(void *context, const Order *order, const Node *output, const void *source, size_t bytes)
+static void take(void *context, const StepOrder *order, const Node *output, const void *source, size_t bytes)
 {
     (void)context, (void)order, (void)output;
     hash_bytes(0, source, bytes);
@@ -53,8 +53,8 @@ bool run_alone(RankOptions options, Error *error)
         if (!plan)
             continue;
         Step *step = arena_new(&arena, Step, 1);
-        step->order = (Order){kinds[k], k, .step = 1, .lr = 0.1, .batch_end = 1, .valid_rows = 1};
-        step->reports = arena_new(&arena, Report, reporting_nodes(&arena, plan, options.rank).count);
+        step->order = (StepOrder){kinds[k], k, .step = 1, .lr = 0.1, .batch_end = 1, .valid_rows = 1};
+        step->reports = arena_new(&arena, MetricSum, reporting_nodes(&arena, plan, options.rank).count);
         rank_submit(rank, step);
         REQUIRE(rank_wait(rank, step, error), error);
     }

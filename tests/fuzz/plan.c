@@ -10,14 +10,15 @@ enum { MOST_ROWS = 1000 };
 bool fuzz_plan(Input input)
 {
     Arena arena = {0};
-    Duty duty = {0};
+    RankAssignment assigned = {0};
     Error error = {0};
     const Wire__Assignment *assignment =
         unpack_into(&arena, &wire__assignment__descriptor, input.bytes, input.size);
-    bool ok = assignment && verdict(duty_open(&duty, assignment, 1, 2, target_folder, &error), &error) &&
-              plans_are_light(&duty.options) && duty.recipe.batch_size <= MOST_ROWS &&
-              verdict(run_alone(duty.options, &error), &error);
-    duty_close(&duty);
+    bool ok = assignment &&
+              verdict(rank_assignment_open(&assigned, assignment, 1, 2, target_folder, &error), &error) &&
+              plans_are_light(&assigned.options) && assigned.recipe.batch_size <= MOST_ROWS &&
+              verdict(run_alone(assigned.options, &error), &error);
+    rank_assignment_close(&assigned);
     arena_free(&arena);
     return ok;
 }

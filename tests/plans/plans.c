@@ -38,11 +38,11 @@ Design on_machines(Design design, int machines)
     blueprint->machine_of_rank = machine_of_rank;
     blueprint->state = (StateVec){0};
     blueprint->slot_count = blueprint->bucket_count = 0;
-    house_state(blueprint);
+    place_state(blueprint);
     return (Design){design.model, blueprint};
 }
 
-Plan *plan_at(Design design, PlanKind kind, Stage stage)
+Plan *plan_at(Design design, PlanKind kind, PlanStage stage)
 {
     const Blueprint *blueprint = design.blueprint;
     bool *all = arena_new(test_arena(), bool, blueprint->state.count);

@@ -20,7 +20,7 @@ Design design_of(const char *format, ...) PRINTF_LIKE(1, 2);
 Design on_machines(Design design, int machines);
 
 /* Load and save plans move all state; a predict plan gives the net's usual outputs. */
-Plan *plan_at(Design design, PlanKind kind, Stage stage);
+Plan *plan_at(Design design, PlanKind kind, PlanStage stage);
 Plan *training_plan(Design design);
 
 /* A rank's parts of the train, eval, load and save plans. */

@@ -4,7 +4,7 @@
 Test(golden, each_pass_gives_its_dump)
 {
     Design design = design_of("%s", read_whole("tests/rewrite/golden/model.yaml", NULL));
-    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
+    for (PlanStage stage = 0; stage < STAGE_COUNT; stage++) {
         Label path = label_printf("tests/rewrite/golden/%s.txt", stage_name(stage));
         Text dump = {0};
         dump_plan(plan_at(design, PLAN_TRAIN, stage), DUMP_TEXT, &dump);

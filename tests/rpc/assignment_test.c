@@ -204,12 +204,12 @@ Test(assignment, changed_bytes_are_refused_or_still_make_a_safe_plan)
         wire__assignment__pack(sound, bytes);
         bytes[random_below(seed, 0, size)] ^= (uint8_t)(1 << random_below(seed, 1, 7));
         Arena arena = {0};
-        Duty duty = {0};
+        RankAssignment assigned = {0};
         Error error = {0};
         const Wire__Assignment *spoilt = unpack_into(&arena, &wire__assignment__descriptor, bytes, size);
-        if (spoilt && !duty_open(&duty, spoilt, 1, 2, root, &error))
+        if (spoilt && !rank_assignment_open(&assigned, spoilt, 1, 2, root, &error))
             refused += error.status && *error.message;
-        duty_close(&duty);
+        rank_assignment_close(&assigned);
         arena_free(&arena);
     }
     cr_assert_gt(refused, 300);

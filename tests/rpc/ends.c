@@ -36,11 +36,12 @@ static End *end_open(int rank, double timeout)
     static uint64_t runs;
     Error error;
     End *end = arena_new(test_arena(), End, 1);
-    end->mesh = mesh_open(&(MeshOptions){++runs, rank, 2, timeout, token_from_text(TEST_TOKEN), on_notice,
-                                         on_loss, .context = end, .is_unsealed = ends_are_unsealed},
-                          &error);
-    cr_assert(end->mesh, "%s", error.message);
-    end->link = mesh_link(end->mesh, !rank);
+    end->links =
+        peer_links_open(&(PeerLinksOptions){++runs, rank, 2, timeout, token_from_text(TEST_TOKEN), on_notice,
+                                            on_loss, .context = end, .is_unsealed = ends_are_unsealed},
+                        &error);
+    cr_assert(end->links, "%s", error.message);
+    end->link = peer_link(end->links, !rank);
     link_open_channels(end->link, TEST_CHANNELS);
     return end;
 }
@@ -53,7 +54,7 @@ static Verdict welcome(void *context, const Greeting *greeting)
 
 static void admit(void *end, const Greeting *greeting, Connection connection)
 {
-    mesh_admit(((End *)end)->mesh, (int)greeting->from, connection);
+    peer_links_admit(((End *)end)->links, (int)greeting->from, connection);
 }
 
 End *end_listen(double timeout)
@@ -65,30 +66,30 @@ End *end_listen(double timeout)
         listener_open(test_arena(), loopback_address(0), NULL, NULL, &bound, &error);
     cr_assert(listener, "%s", error.message);
     end->port = port_of(bound);
-    end->gate = gate_open(
-        &(GateOptions){listener, token_from_text(TEST_TOKEN), welcome, admit, end, NULL, ends_are_unsealed},
-        &error);
-    cr_assert(end->gate, "%s", error.message);
+    end->acceptor = acceptor_open(&(AcceptorOptions){listener, token_from_text(TEST_TOKEN), welcome, admit,
+                                                     end, NULL, ends_are_unsealed},
+                                  &error);
+    cr_assert(end->acceptor, "%s", error.message);
     return end;
 }
 
 void end_expect(End *end)
 {
     Error error;
-    cr_assert(mesh_connect(end->mesh, &(PeerOptions){0, "rank 0", .patience = 60}, &error));
+    cr_assert(peer_links_connect(end->links, &(PeerOptions){0, "rank 0", .patience = 60}, &error));
 }
 
 End *end_dial(int port, double timeout)
 {
     Error error;
     End *end = end_open(0, timeout);
-    cr_assert(
-        mesh_connect(end->mesh, &(PeerOptions){1, "rank 1", loopback_address(port), .patience = 60}, &error));
+    cr_assert(peer_links_connect(
+        end->links, &(PeerOptions){1, "rank 1", loopback_address(port), .patience = 60}, &error));
     return end;
 }
 
 void end_close(End *end)
 {
-    gate_close(end->gate);
-    mesh_close(end->mesh);
+    acceptor_close(end->acceptor);
+    peer_links_close(end->links);
 }

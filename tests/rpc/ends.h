@@ -22,9 +22,9 @@ enum { TEST_CHANNELS = 6 };
 
 /* One of the two ranks of a run. */
 typedef struct {
-    Mesh *mesh;
+    PeerLinks *links;
     Link *link;
-    Gate *gate; /* of rank 1 */
+    Acceptor *acceptor; /* of rank 1 */
     int port;
     atomic_int notices[NOTICE_COUNT];
     atomic_bool is_lost;

@@ -1,88 +1,88 @@
 #include "devices/cpu/compiler/compiler.h"
 
-#define ACTIVATION_DRAFTERS(with, op, ...)                                                                   \
-    {&op_##op, draft_activation}, {&op_##op##_grad, draft_activation_grad},
+#define ACTIVATION_LOWERINGS(with, op, ...)                                                                  \
+    {&op_##op, lower_activation}, {&op_##op##_grad, lower_activation_grad},
 
 static const struct {
     const Op *op;
-    Drafter *drafter;
-} drafters[] = {
-    {&op_linear, draft_linear},
-    {&op_linear_grad_input, draft_linear_grad_input},
-    {&op_linear_grad_weight, draft_linear_grad_weight},
-    {&op_matmul, draft_matmul},
-    {&op_conv2d, draft_convolution},
-    {&op_conv2d_grad_input, draft_convolution},
-    {&op_conv2d_grad_weight, draft_convolution},
-    {&op_max_pool2d, draft_pool},
-    {&op_max_pool2d_grad, draft_pool_grad},
-    {&op_avg_pool2d, draft_pool},
-    {&op_avg_pool2d_grad, draft_pool_grad},
-    {&op_global_avg_pool, draft_pool},
-    {&op_global_avg_pool_grad, draft_pool_grad},
-    {&op_batch_norm, draft_batch_norm},
-    {&op_batch_norm_grad_frozen, draft_batch_norm},
-    {&op_batch_norm_sums, draft_batch_norm},
-    {&op_batch_norm_apply, draft_batch_norm},
-    {&op_batch_norm_track, draft_batch_norm},
-    {&op_batch_norm_grad_sums, draft_batch_norm_grad},
-    {&op_batch_norm_grad_input, draft_batch_norm_grad},
-    {&op_layer_norm, draft_line_norm},
-    {&op_layer_norm_grad, draft_line_norm_grad},
-    {&op_rms_norm, draft_line_norm},
-    {&op_rms_norm_grad, draft_line_norm_grad},
-    {&op_embedding, draft_embedding},
-    {&op_embedding_grad, draft_embedding},
-    {&op_positional_embedding, draft_positions},
-    {&op_positional_embedding_grad, draft_positions},
-    {&op_attention, draft_attention},
-    {&op_attention_grad, draft_attention},
-    {&op_softmax, draft_softmax},
-    {&op_softmax_grad, draft_softmax_grad},
-    {&op_log_softmax, draft_softmax},
-    {&op_log_softmax_grad, draft_softmax_grad},
-    {&op_dropout, draft_renaming},
-    {&op_dropout_apply, draft_dropout},
-    {&op_add, draft_sum},
-    {&op_average, draft_sum},
-    {&op_sub, draft_binary},
-    {&op_mul, draft_binary},
-    {&op_scale, draft_scale},
-    {&op_mean, draft_reduction},
-    {&op_sum, draft_reduction},
-    {&op_broadcast, draft_broadcast},
-    {&op_sum_to, draft_reduction},
-    {&op_concat, draft_concat},
-    {&op_slice, draft_slice},
-    {&op_slice_grad, draft_slice_grad},
-    {&op_transpose, draft_transpose},
-    {&op_reshape, draft_renaming},
-    {&op_flatten, draft_renaming},
-    {&op_identity, draft_renaming},
-    {&op_stop_gradient, draft_renaming},
-    {&op_cross_entropy, draft_loss},
-    {&op_cross_entropy_count, draft_class_count},
-    {&op_cross_entropy_grad, draft_loss_grad},
-    {&op_accuracy, draft_loss},
-    {&op_mse_loss, draft_loss},
-    {&op_mse_loss_grad, draft_loss_grad},
-    {&op_l1_loss, draft_loss},
-    {&op_l1_loss_grad, draft_loss_grad},
-    {&op_bce_with_logits, draft_loss},
-    {&op_bce_with_logits_grad, draft_loss_grad},
-    {&op_accumulate, draft_sum},
-    {&op_sum_of_squares, draft_sum_of_squares},
-    {&op_sgd_update, draft_sgd_update},
-    {&op_adam_update, draft_adam_update},
-    {&op_assign, draft_assign},
-    EVERY_ACTIVATION(ACTIVATION_DRAFTERS, ) /* all that activations.h lists */
+    LowerOp *lower;
+} lowerings[] = {
+    {&op_linear, lower_linear},
+    {&op_linear_grad_input, lower_linear_grad_input},
+    {&op_linear_grad_weight, lower_linear_grad_weight},
+    {&op_matmul, lower_matmul},
+    {&op_conv2d, lower_convolution},
+    {&op_conv2d_grad_input, lower_convolution},
+    {&op_conv2d_grad_weight, lower_convolution},
+    {&op_max_pool2d, lower_pool},
+    {&op_max_pool2d_grad, lower_pool_grad},
+    {&op_avg_pool2d, lower_pool},
+    {&op_avg_pool2d_grad, lower_pool_grad},
+    {&op_global_avg_pool, lower_pool},
+    {&op_global_avg_pool_grad, lower_pool_grad},
+    {&op_batch_norm, lower_batch_norm},
+    {&op_batch_norm_grad_frozen, lower_batch_norm},
+    {&op_batch_norm_sums, lower_batch_norm},
+    {&op_batch_norm_apply, lower_batch_norm},
+    {&op_batch_norm_track, lower_batch_norm},
+    {&op_batch_norm_grad_sums, lower_batch_norm_grad},
+    {&op_batch_norm_grad_input, lower_batch_norm_grad},
+    {&op_layer_norm, lower_line_norm},
+    {&op_layer_norm_grad, lower_line_norm_grad},
+    {&op_rms_norm, lower_line_norm},
+    {&op_rms_norm_grad, lower_line_norm_grad},
+    {&op_embedding, lower_embedding},
+    {&op_embedding_grad, lower_embedding},
+    {&op_positional_embedding, lower_positions},
+    {&op_positional_embedding_grad, lower_positions},
+    {&op_attention, lower_attention},
+    {&op_attention_grad, lower_attention},
+    {&op_softmax, lower_softmax},
+    {&op_softmax_grad, lower_softmax_grad},
+    {&op_log_softmax, lower_softmax},
+    {&op_log_softmax_grad, lower_softmax_grad},
+    {&op_dropout, lower_renaming},
+    {&op_dropout_apply, lower_dropout},
+    {&op_add, lower_sum},
+    {&op_average, lower_sum},
+    {&op_sub, lower_binary},
+    {&op_mul, lower_binary},
+    {&op_scale, lower_scale},
+    {&op_mean, lower_reduction},
+    {&op_sum, lower_reduction},
+    {&op_broadcast, lower_broadcast},
+    {&op_sum_to, lower_reduction},
+    {&op_concat, lower_concat},
+    {&op_slice, lower_slice},
+    {&op_slice_grad, lower_slice_grad},
+    {&op_transpose, lower_transpose},
+    {&op_reshape, lower_renaming},
+    {&op_flatten, lower_renaming},
+    {&op_identity, lower_renaming},
+    {&op_stop_gradient, lower_renaming},
+    {&op_cross_entropy, lower_loss},
+    {&op_cross_entropy_count, lower_class_count},
+    {&op_cross_entropy_grad, lower_loss_grad},
+    {&op_accuracy, lower_loss},
+    {&op_mse_loss, lower_loss},
+    {&op_mse_loss_grad, lower_loss_grad},
+    {&op_l1_loss, lower_loss},
+    {&op_l1_loss_grad, lower_loss_grad},
+    {&op_bce_with_logits, lower_loss},
+    {&op_bce_with_logits_grad, lower_loss_grad},
+    {&op_accumulate, lower_sum},
+    {&op_sum_of_squares, lower_sum_of_squares},
+    {&op_sgd_update, lower_sgd_update},
+    {&op_adam_update, lower_adam_update},
+    {&op_assign, lower_assign},
+    EVERY_ACTIVATION(ACTIVATION_LOWERINGS, ) /* all that activations.h lists */
 };
 
-static Drafter *drafter_for(const Op *op)
+static LowerOp *lowering_for(const Op *op)
 {
-    for (int k = 0; k < COUNT_OF(drafters); k++)
-        if (drafters[k].op == op)
-            return drafters[k].drafter;
+    for (int k = 0; k < COUNT_OF(lowerings); k++)
+        if (lowerings[k].op == op)
+            return lowerings[k].lower;
     return NULL;
 }
 
@@ -126,17 +126,17 @@ static void compile_chain(Compiler *compiler, const Chain *chain)
             compiler->values[value_root(compiler->block, *value)].version++;
         return;
     }
-    Drafter *drafter = drafter_for(leader->op);
-    if (!drafter) {
+    LowerOp *lower = lowering_for(leader->op);
+    if (!lower) {
         error_set(compiler->error, STATUS_DEVICE, "the CPU has no kernel for %s", leader->op->name);
         compiler->has_failed = true;
         return;
     }
-    Draft draft = draft_begin(compiler, chain, chain_name(compiler, chain));
+    Lowering lowering = lowering_begin(compiler, chain, chain_name(compiler, chain));
     for (int k = 0; k < chain->count; k++)
-        draft.kernel.flops += node_flops(compiler->block, &compiler->block->nodes.items[chain->nodes[k]]);
-    drafter(&draft);
-    draft_end(&draft);
+        lowering.kernel.flops += node_flops(compiler->block, &compiler->block->nodes.items[chain->nodes[k]]);
+    lower(&lowering);
+    lowering_end(&lowering);
     if (compiler->has_failed && leader->name)
         error_add_line(compiler->error, "in %s of '%s'", leader->op->name, leader->name);
 }

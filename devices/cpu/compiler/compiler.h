@@ -1,5 +1,5 @@
-/* Compiling a Program. Nodes are first gathered into chains (fusion.c); then each chain is drafted as one
- * kernel by the function that compiler.c lists for its leading op. A draft names the layout that it wants
+/* Compiling a Program. Nodes are first gathered into chains (fusion.c); then each chain is lowered as one
+ * kernel by the function that compiler.c lists for its leading op. A lowering names the layout that it wants
  * for each operand, and layouts.c adds whatever reorders that takes. */
 #pragma once
 
@@ -64,13 +64,13 @@ typedef struct {
     const Loops *loops;
     const Chain *chain;
     const Node *node; /* the chain's leader */
-    bool is_narrow;   /* its images hold bf16, and its products round to that */
+    bool is_bf16;     /* its images hold bf16, and its products round to that */
     Kernel kernel;
     Code *code;
     VEC(Delivery) deliveries;
-} Draft;
+} Lowering;
 
-typedef void Drafter(Draft *draft);
+typedef void LowerOp(Lowering *lowering);
 
 /* fusion.c */
 
@@ -86,91 +86,91 @@ bool is_needed_elsewhere(const Compiler *compiler, const Chain *chain, ValueId v
 
 /* lowering.c */
 
-Draft draft_begin(Compiler *compiler, const Chain *chain, const char *name);
-void draft_end(Draft *draft);
+Lowering lowering_begin(Compiler *compiler, const Chain *chain, const char *name);
+void lowering_end(Lowering *lowering);
 
-/* Makes the draft narrow if the device computes in bf16 and the condition holds. Before any stage. */
-void narrow_if(Draft *draft, bool condition);
+/* Makes the lowering narrow if the device computes in bf16 and the condition holds. Before any stage. */
+void use_bf16_if(Lowering *lowering, bool condition);
 
 /* A zeroed job that lasts as long as the kernel. */
-#define new_job(draft, type) arena_new((draft)->compiler->program->arena, type, 1)
+#define new_job(lowering, type) arena_new((lowering)->compiler->program->arena, type, 1)
 
 /* `slot` is the address of a pointer in a job; each launch points it at the buffer. */
-void read_buffer(Draft *draft, void *slot, BufferId buffer);
-void write_buffer(Draft *draft, void *slot, BufferId buffer);
-BufferId write_new_buffer(Draft *draft, void *slot, int64_t bytes);
+void read_buffer(Lowering *lowering, void *slot, BufferId buffer);
+void write_buffer(Lowering *lowering, void *slot, BufferId buffer);
+BufferId write_new_buffer(Lowering *lowering, void *slot, int64_t bytes);
 /* Lets the first buffer written take the place of `read`, if they are alike. */
-void allow_overwrite(Draft *draft, BufferId read);
+void allow_overwrite(Lowering *lowering, BufferId read);
 
 /* `work` is about the number of floats that the stage touches; it decides whether to wake the team. */
-int threads_for(const Draft *draft, int64_t work);
-void add_stage(Draft *draft, Loop *loop, const void *job, int64_t tasks, int64_t work);
+int threads_for(const Lowering *lowering, int64_t work);
+void add_loop(Lowering *lowering, Loop *loop, const void *job, int64_t tasks, int64_t work);
 /* For tasks that are single elements: threads get whole cache lines. */
-void add_flat_stage(Draft *draft, Loop *loop, const void *job, int64_t elements, int64_t work);
+void add_flat_loop(Lowering *lowering, Loop *loop, const void *job, int64_t elements, int64_t work);
 /* Adds up `width` numbers from each thread of the last stage. */
-void add_tally_stage(Draft *draft, Tally *tally, int width);
+void add_tally_loop(Lowering *lowering, Tally *tally, int width);
 /* Takes NULL, as a failure that the compiler's error describes. */
-bool use_primitive(Draft *draft, const Primitive *primitive);
+bool use_primitive(Lowering *lowering, const Primitive *primitive);
 
-const Node *member(const Draft *draft, const Op *op);
-Shape input_shape(const Draft *draft, const Node *node, int index);
-Shape output_shape(const Draft *draft, const Node *node, int index);
+const Node *member(const Lowering *lowering, const Op *op);
+Shape input_shape(const Lowering *lowering, const Node *node, int index);
+Shape output_shape(const Lowering *lowering, const Node *node, int index);
 
 /* layouts.c */
 
 /* Each binds an operand of the node in the given layout, and does nothing (NONE) if it has no such one. */
-BufferId take(Draft *draft, void *slot, const Node *node, int input, Layout layout);
-BufferId give(Draft *draft, void *slot, const Node *node, int output, Layout layout);
+BufferId take(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
+BufferId give(Lowering *lowering, void *slot, const Node *node, int output, Layout layout);
 /* For state that changes in place. */
-void change(Draft *draft, void *slot, const Node *node, int input, Layout layout);
+void change(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
 /* As `give`, but where `spent` lies if this chain is the last to need that. */
-void give_over(Draft *draft, void *slot, const Node *node, ValueId spent, Layout layout);
+void give_over(Lowering *lowering, void *slot, const Node *node, ValueId spent, Layout layout);
 /* Makes output 0 the same elements as input 0, with no kernel if that can be. */
-void pass_on(Draft *draft, Layout layout);
+void pass_on(Lowering *lowering, Layout layout);
 void deliver(Compiler *compiler, const Chain *chain, const Delivery *delivery);
 
 Layout current_layout(const Compiler *compiler, ValueId value);
 /* The first private layout among the node's first `count` inputs, or PLAIN. */
-Layout shared_layout(const Draft *draft, const Node *node, int count, bool allows_padding);
-/* The same, and makes the draft narrow if that layout is. */
-Layout adopt_layout(Draft *draft, int count, bool allows_padding);
+Layout shared_layout(const Lowering *lowering, const Node *node, int count, bool allows_padding);
+/* The same, and makes the lowering narrow if that layout is. */
+Layout adopt_layout(Lowering *lowering, int count, bool allows_padding);
 /* For state that has none yet. */
-void suggest_layout(Draft *draft, ValueId state, Layout layout);
-Layout image_layout(const Draft *draft, Shape shape);
+void suggest_layout(Lowering *lowering, ValueId state, Layout layout);
+Layout image_layout(const Lowering *lowering, Shape shape);
 /* With padding. */
 int64_t stored_elements(const Compiler *compiler, ValueId value, Layout layout);
 
 /* The drafters, and what they share */
 
-Drafter draft_activation, draft_activation_grad, draft_scale, draft_dropout, draft_sum, draft_binary;
-Drafter draft_softmax, draft_softmax_grad, draft_loss, draft_loss_grad, draft_class_count;
-Drafter draft_broadcast, draft_reduction, draft_concat, draft_slice, draft_slice_grad, draft_transpose;
-Drafter draft_renaming, draft_assign, draft_sum_of_squares, draft_sgd_update, draft_adam_update;
-Drafter draft_linear, draft_linear_grad_input, draft_linear_grad_weight, draft_matmul, draft_convolution;
-Drafter draft_pool, draft_pool_grad, draft_batch_norm, draft_batch_norm_grad;
-Drafter draft_embedding, draft_positions, draft_line_norm, draft_line_norm_grad, draft_attention;
+LowerOp lower_activation, lower_activation_grad, lower_scale, lower_dropout, lower_sum, lower_binary;
+LowerOp lower_softmax, lower_softmax_grad, lower_loss, lower_loss_grad, lower_class_count;
+LowerOp lower_broadcast, lower_reduction, lower_concat, lower_slice, lower_slice_grad, lower_transpose;
+LowerOp lower_renaming, lower_assign, lower_sum_of_squares, lower_sgd_update, lower_adam_update;
+LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul, lower_convolution;
+LowerOp lower_pool, lower_pool_grad, lower_batch_norm, lower_batch_norm_grad;
+LowerOp lower_embedding, lower_positions, lower_line_norm, lower_line_norm_grad, lower_attention;
 
 /* strided.c: the node's inputs combined from the left, each broadcast to the result's shape. */
-void draft_broadcasting(Draft *draft, Combination how, float factor);
+void lower_broadcasting(Lowering *lowering, Combination how, float factor);
 /* Adds the stage that sums a plain x of `shape` over the dimensions whose bits are in `summed`. */
-void add_reduction(Draft *draft, ReduceJob *job, Shape shape, unsigned summed);
+void add_reduction(Lowering *lowering, ReduceJob *job, Shape shape, unsigned summed);
 /* A walk over `shape` that stands still. */
 Walk walk_over(Shape shape);
 /* Makes `operand` step through a plain tensor of `shape`, broadcast to the walk, of items of `unit`. */
 void walk_through(Walk *walk, int operand, Shape shape, int64_t unit);
 
 /* convolution.c: binds the node's operands as blocked images and a tiled weight. `slots` is indexed by
- * Operand. Also adds the stage for the gradient of a bias. */
-void bind_blocked_convolution(Draft *draft, const Convolution *conv, void *const *slots);
+ * PrimitiveArgument. Also adds the stage for the gradient of a bias. */
+void bind_blocked_convolution(Lowering *lowering, const Convolution *conv, void *const *slots);
 
 /* winograd.c */
 bool suits_winograd(const Convolution *conv);
-void draft_winograd(Draft *draft, const Convolution *conv);
+void lower_winograd(Lowering *lowering, const Convolution *conv);
 
 /* pooling.c */
-Image image_of(const Draft *draft, Shape shape);
+Image image_of(const Lowering *lowering, Shape shape);
 /* For a pooling or convolution node, or a gradient of one. */
 Window window_of(const Node *node, Shape x, Shape y);
-BufferId write_winners(Draft *draft, Winners *winners, Image image, const Window *window);
-void read_winners(Draft *draft, Winners *winners, BufferId buffer, const Window *window);
+BufferId write_winners(Lowering *lowering, Winners *winners, Image image, const Window *window);
+void read_winners(Lowering *lowering, Winners *winners, BufferId buffer, const Window *window);
 bool same_pooling(const Node *a, const Node *b);

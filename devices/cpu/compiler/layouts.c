@@ -22,15 +22,15 @@ static size_t stored_bytes(const Compiler *compiler, ValueId value, Layout layou
                            : layout_bytes(compiler->context->library, layout);
 }
 
-static bool is_narrow(const Compiler *compiler, Layout layout)
+static bool is_bf16(const Compiler *compiler, Layout layout)
 {
-    return layout != PLAIN && layout_is_narrow(compiler->context->library, layout);
+    return layout != PLAIN && layout_is_bf16(compiler->context->library, layout);
 }
 
 int64_t stored_elements(const Compiler *compiler, ValueId value, Layout layout)
 {
     size_t size =
-        is_narrow(compiler, layout) ? sizeof(uint16_t) : type_size(compiler->block->values.items[value].type);
+        is_bf16(compiler, layout) ? sizeof(uint16_t) : type_size(compiler->block->values.items[value].type);
     return (int64_t)(stored_bytes(compiler, value, layout) / size);
 }
 
@@ -45,26 +45,27 @@ Layout current_layout(const Compiler *compiler, ValueId value)
     return state ? (Layout)state->layout : compiler->values[value].layout;
 }
 
-Layout shared_layout(const Draft *draft, const Node *node, int count, bool allows_padding)
+Layout shared_layout(const Lowering *lowering, const Node *node, int count, bool allows_padding)
 {
     for (int k = 0; k < count; k++) {
-        Layout layout = current_layout(draft->compiler, node->in.items[k]);
-        if (layout != PLAIN && (allows_padding || !has_padding(draft->compiler, node->in.items[k], layout)))
+        Layout layout = current_layout(lowering->compiler, node->in.items[k]);
+        if (layout != PLAIN &&
+            (allows_padding || !has_padding(lowering->compiler, node->in.items[k], layout)))
             return layout;
     }
     return PLAIN;
 }
 
-Layout adopt_layout(Draft *draft, int count, bool allows_padding)
+Layout adopt_layout(Lowering *lowering, int count, bool allows_padding)
 {
-    Layout layout = shared_layout(draft, draft->node, count, allows_padding);
-    narrow_if(draft, is_narrow(draft->compiler, layout));
+    Layout layout = shared_layout(lowering, lowering->node, count, allows_padding);
+    use_bf16_if(lowering, is_bf16(lowering->compiler, layout));
     return layout;
 }
 
-Layout image_layout(const Draft *draft, Shape shape)
+Layout image_layout(const Lowering *lowering, Shape shape)
 {
-    return blocked_layout(draft->compiler->context->library, shape, draft->is_narrow);
+    return blocked_layout(lowering->compiler->context->library, shape, lowering->is_bf16);
 }
 
 static void settle_state(Compiler *compiler, ValueId value, Layout wish)
@@ -72,22 +73,22 @@ static void settle_state(Compiler *compiler, ValueId value, Layout wish)
     StateLayout *state = buffer_at(compiler, value)->state;
     if (state && !state->is_settled) {
         state->is_settled = true;
-        state->layout = has_padding(compiler, value, wish) || is_narrow(compiler, wish) ? PLAIN : wish;
+        state->layout = has_padding(compiler, value, wish) || is_bf16(compiler, wish) ? PLAIN : wish;
     }
 }
 
-void suggest_layout(Draft *draft, ValueId state, Layout layout)
+void suggest_layout(Lowering *lowering, ValueId state, Layout layout)
 {
-    settle_state(draft->compiler, state, layout);
+    settle_state(lowering->compiler, state, layout);
 }
 
-static void draft_reorder(Draft *draft, Copy from, Copy to)
+static void lower_reorder(Lowering *lowering, Copy from, Copy to)
 {
-    Compiler *compiler = draft->compiler;
-    read_buffer(draft, &draft->code->operands[OPERAND_X], from.buffer);
-    write_buffer(draft, &draft->code->operands[OPERAND_Y], to.buffer);
+    Compiler *compiler = lowering->compiler;
+    read_buffer(lowering, &lowering->code->operands[OPERAND_X], from.buffer);
+    write_buffer(lowering, &lowering->code->operands[OPERAND_Y], to.buffer);
     if (check_headroom(compiler->error))
-        use_primitive(draft,
+        use_primitive(lowering,
                       library_reorder(compiler->context->library, from.layout, to.layout, compiler->error));
     else
         compiler->has_failed = true;
@@ -103,10 +104,10 @@ static Copy new_copy(Compiler *compiler, ValueId value, Layout layout)
 
 static void add_reorder_kernel(Compiler *compiler, const Chain *chain, Copy from, Copy to)
 {
-    Draft draft = draft_begin(compiler, chain, "reorder");
-    draft_reorder(&draft, from, to);
+    Lowering lowering = lowering_begin(compiler, chain, "reorder");
+    lower_reorder(&lowering, from, to);
     Program *program = compiler->program;
-    vec_push(program->arena, &program->kernels, draft.kernel);
+    vec_push(program->arena, &program->kernels, lowering.kernel);
 }
 
 static void reorder(Compiler *compiler, const Chain *chain, ValueId value, Copy from, Copy to)
@@ -124,9 +125,9 @@ static Copy own_copy(const Compiler *compiler, ValueId value)
     return (Copy){current_layout(compiler, value), value, *version_of(compiler, value)};
 }
 
-static BufferId buffer_in(Draft *draft, ValueId value, Layout layout)
+static BufferId buffer_in(Lowering *lowering, ValueId value, Layout layout)
 {
-    Compiler *compiler = draft->compiler;
+    Compiler *compiler = lowering->compiler;
     settle_state(compiler, value, layout);
     Copy own = own_copy(compiler, value);
     if (own.layout == layout)
@@ -135,16 +136,16 @@ static BufferId buffer_in(Draft *draft, ValueId value, Layout layout)
         if (copy->layout == layout && copy->version == own.version)
             return copy->buffer;
     Copy copy = new_copy(compiler, value, layout);
-    reorder(compiler, draft->chain, value, own, copy);
+    reorder(compiler, lowering->chain, value, own, copy);
     return copy.buffer;
 }
 
-BufferId take(Draft *draft, void *slot, const Node *node, int input, Layout layout)
+BufferId take(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
 {
     if (input >= node->in.count)
         return NONE;
-    BufferId buffer = buffer_in(draft, node->in.items[input], layout);
-    read_buffer(draft, slot, buffer);
+    BufferId buffer = buffer_in(lowering, node->in.items[input], layout);
+    read_buffer(lowering, slot, buffer);
     return buffer;
 }
 
@@ -155,9 +156,9 @@ static bool is_private(const Compiler *compiler, ValueId value)
     return !buffer->must_be_plain && !buffer->state;
 }
 
-static BufferId write_value(Draft *draft, void *slot, ValueId value, Layout layout)
+static BufferId write_value(Lowering *lowering, void *slot, ValueId value, Layout layout)
 {
-    Compiler *compiler = draft->compiler;
+    Compiler *compiler = lowering->compiler;
     ++*version_of(compiler, value);
     settle_state(compiler, value, layout);
     if (is_private(compiler, value)) {
@@ -167,10 +168,10 @@ static BufferId write_value(Draft *draft, void *slot, ValueId value, Layout layo
     BufferId buffer = value;
     if (current_layout(compiler, value) != layout) {
         Delivery delivery = {value, new_copy(compiler, value, layout)};
-        vec_push(compiler->arena, &draft->deliveries, delivery);
+        vec_push(compiler->arena, &lowering->deliveries, delivery);
         buffer = delivery.made.buffer;
     }
-    write_buffer(draft, slot, buffer);
+    write_buffer(lowering, slot, buffer);
     return buffer;
 }
 
@@ -179,67 +180,67 @@ void deliver(Compiler *compiler, const Chain *chain, const Delivery *delivery)
     reorder(compiler, chain, delivery->value, delivery->made, own_copy(compiler, delivery->value));
 }
 
-BufferId give(Draft *draft, void *slot, const Node *node, int output, Layout layout)
+BufferId give(Lowering *lowering, void *slot, const Node *node, int output, Layout layout)
 {
-    return output < node->out.count ? write_value(draft, slot, node->out.items[output], layout) : NONE;
+    return output < node->out.count ? write_value(lowering, slot, node->out.items[output], layout) : NONE;
 }
 
-void change(Draft *draft, void *slot, const Node *node, int input, Layout layout)
+void change(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
 {
-    Compiler *compiler = draft->compiler;
+    Compiler *compiler = lowering->compiler;
     ValueId value = node->in.items[input];
-    BufferId buffer = take(draft, slot, node, input, layout);
-    write_buffer(draft, slot, buffer);
+    BufferId buffer = take(lowering, slot, node, input, layout);
+    write_buffer(lowering, slot, buffer);
     ++*version_of(compiler, value);
     if (buffer != value)
-        vec_push(compiler->arena, &draft->deliveries,
+        vec_push(compiler->arena, &lowering->deliveries,
                  (Delivery){value, {.layout = layout, .buffer = buffer}});
 }
 
 /* Whether only this chain has yet to read the value. Readers keep their order, as it is written again. */
-static bool is_spent(const Draft *draft, ValueId value)
+static bool is_spent(const Lowering *lowering, ValueId value)
 {
-    const Compiler *compiler = draft->compiler;
+    const Compiler *compiler = lowering->compiler;
     vec_each (const int, reader, compiler->values[value].readers)
-        if (compiler->chains[*reader]->stand > draft->chain->stand)
+        if (compiler->chains[*reader]->stand > lowering->chain->stand)
             return false;
     return is_private(compiler, value) && !compiler->values[value].is_aliased;
 }
 
-void give_over(Draft *draft, void *slot, const Node *node, ValueId spent, Layout layout)
+void give_over(Lowering *lowering, void *slot, const Node *node, ValueId spent, Layout layout)
 {
-    Compiler *compiler = draft->compiler;
+    Compiler *compiler = lowering->compiler;
     ValueId value = node->out.items[0];
-    give(draft, slot, node, 0, layout);
-    if (is_private(compiler, value) && is_spent(draft, spent) && current_layout(compiler, spent) == layout)
+    give(lowering, slot, node, 0, layout);
+    if (is_private(compiler, value) && is_spent(lowering, spent) && current_layout(compiler, spent) == layout)
         buffer_at(compiler, value)->base = spent;
 }
 
-static void draft_copy(Draft *draft, Layout layout)
+static void lower_copy(Lowering *lowering, Layout layout)
 {
-    const Node *node = draft->node;
-    MapJob *job = new_job(draft, MapJob);
-    take(draft, &job->first, node, 0, layout);
-    give(draft, &job->out, node, 0, layout);
-    narrow_if(draft, is_narrow(draft->compiler, layout));
-    int64_t words = (int64_t)(stored_bytes(draft->compiler, node->in.items[0], layout) /
-                              (draft->is_narrow ? sizeof(uint16_t) : sizeof(float)));
-    add_flat_stage(draft, draft->loops->copy, job, words, words);
+    const Node *node = lowering->node;
+    MapJob *job = new_job(lowering, MapJob);
+    take(lowering, &job->first, node, 0, layout);
+    give(lowering, &job->out, node, 0, layout);
+    use_bf16_if(lowering, is_bf16(lowering->compiler, layout));
+    int64_t words = (int64_t)(stored_bytes(lowering->compiler, node->in.items[0], layout) /
+                              (lowering->is_bf16 ? sizeof(uint16_t) : sizeof(float)));
+    add_flat_loop(lowering, lowering->loops->copy, job, words, words);
 }
 
-void pass_on(Draft *draft, Layout layout)
+void pass_on(Lowering *lowering, Layout layout)
 {
-    Compiler *compiler = draft->compiler;
-    ValueId from = draft->node->in.items[0], to = draft->node->out.items[0];
+    Compiler *compiler = lowering->compiler;
+    ValueId from = lowering->node->in.items[0], to = lowering->node->out.items[0];
     if (buffer_at(compiler, to)->must_be_plain)
         layout = PLAIN;
-    BufferId source = buffer_in(draft, from, layout);
+    BufferId source = buffer_in(lowering, from, layout);
     size_t offset = 0;
     const Buffer *root = buffer_at(compiler, program_root(compiler->program, source, &offset));
     Buffer *target = buffer_at(compiler, to);
     /* State changes under an alias, and a view has its place already. */
     if (root->state || target->state || target->base != NONE) {
-        draft_copy(draft, layout);
+        lower_copy(lowering, layout);
         return;
     }
     target->base = source;
@@ -248,25 +249,25 @@ void pass_on(Draft *draft, Layout layout)
     compiler->values[to].is_aliased = compiler->values[from].is_aliased = true;
 }
 
-void draft_renaming(Draft *draft)
+void lower_renaming(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    bool keeps_shape = shape_equal(input_shape(draft, node, 0), output_shape(draft, node, 0));
-    pass_on(draft, keeps_shape ? shared_layout(draft, node, 1, true) : PLAIN);
+    const Node *node = lowering->node;
+    bool keeps_shape = shape_equal(input_shape(lowering, node, 0), output_shape(lowering, node, 0));
+    pass_on(lowering, keeps_shape ? shared_layout(lowering, node, 1, true) : PLAIN);
 }
 
-void draft_assign(Draft *draft)
+void lower_assign(Lowering *lowering)
 {
-    Compiler *compiler = draft->compiler;
-    ValueId from = draft->node->in.items[0], to = draft->node->out.items[0];
+    Compiler *compiler = lowering->compiler;
+    ValueId from = lowering->node->in.items[0], to = lowering->node->out.items[0];
     settle_state(compiler, from, PLAIN);
     settle_state(compiler, to, PLAIN);
     Copy source = own_copy(compiler, from), target = own_copy(compiler, to);
     if (source.layout == target.layout ||
         !layouts_meet(compiler->context->library, source.layout, target.layout)) {
-        draft_copy(draft, target.layout);
+        lower_copy(lowering, target.layout);
         return;
     }
     ++*version_of(compiler, to);
-    draft_reorder(draft, source, target);
+    lower_reorder(lowering, source, target);
 }

@@ -5,11 +5,11 @@
 /* Below this many floats, one thread is done before the team has met. */
 enum { TEAM_WORK = 1 << 15 };
 
-Draft draft_begin(Compiler *compiler, const Chain *chain, const char *name)
+Lowering lowering_begin(Compiler *compiler, const Chain *chain, const char *name)
 {
     const Loops *loops = compiler->context->loops;
     Code *code = arena_new(compiler->program->arena, Code, 1);
-    return (Draft){
+    return (Lowering){
         .compiler = compiler,
         .loops = loops,
         .chain = chain,
@@ -20,59 +20,59 @@ Draft draft_begin(Compiler *compiler, const Chain *chain, const char *name)
     };
 }
 
-void draft_end(Draft *draft)
+void lowering_end(Lowering *lowering)
 {
-    Program *program = draft->compiler->program;
-    if (draft->code->primitive || draft->code->stages.count > 0)
-        vec_push(program->arena, &program->kernels, draft->kernel);
-    vec_each (const Delivery, delivery, draft->deliveries)
-        deliver(draft->compiler, draft->chain, delivery);
+    Program *program = lowering->compiler->program;
+    if (lowering->code->primitive || lowering->code->stages.count > 0)
+        vec_push(program->arena, &program->kernels, lowering->kernel);
+    vec_each (const Delivery, delivery, lowering->deliveries)
+        deliver(lowering->compiler, lowering->chain, delivery);
 }
 
-void read_buffer(Draft *draft, void *slot, BufferId buffer)
+void read_buffer(Lowering *lowering, void *slot, BufferId buffer)
 {
-    Arena *arena = draft->compiler->program->arena;
-    vec_push(arena, &draft->code->bindings, (Binding){slot, buffer});
-    ints_add_once(arena, &draft->kernel.reads, buffer);
+    Arena *arena = lowering->compiler->program->arena;
+    vec_push(arena, &lowering->code->bindings, (PointerSlot){slot, buffer});
+    ints_add_once(arena, &lowering->kernel.reads, buffer);
 }
 
-void write_buffer(Draft *draft, void *slot, BufferId buffer)
+void write_buffer(Lowering *lowering, void *slot, BufferId buffer)
 {
-    Arena *arena = draft->compiler->program->arena;
-    vec_push(arena, &draft->code->bindings, (Binding){slot, buffer});
-    ints_add_once(arena, &draft->kernel.writes, buffer);
+    Arena *arena = lowering->compiler->program->arena;
+    vec_push(arena, &lowering->code->bindings, (PointerSlot){slot, buffer});
+    ints_add_once(arena, &lowering->kernel.writes, buffer);
 }
 
-BufferId write_new_buffer(Draft *draft, void *slot, int64_t bytes)
+BufferId write_new_buffer(Lowering *lowering, void *slot, int64_t bytes)
 {
-    BufferId buffer = program_add_buffer(draft->compiler->program, (size_t)bytes);
-    write_buffer(draft, slot, buffer);
+    BufferId buffer = program_add_buffer(lowering->compiler->program, (size_t)bytes);
+    write_buffer(lowering, slot, buffer);
     return buffer;
 }
 
-void allow_overwrite(Draft *draft, BufferId read)
+void allow_overwrite(Lowering *lowering, BufferId read)
 {
-    if (program_may_overwrite(draft->compiler->program, draft->kernel.writes.items[0], read))
-        draft->kernel.may_overwrite = read;
+    if (program_may_overwrite(lowering->compiler->program, lowering->kernel.writes.items[0], read))
+        lowering->kernel.may_overwrite = read;
 }
 
-int threads_for(const Draft *draft, int64_t work)
+int threads_for(const Lowering *lowering, int64_t work)
 {
-    return work < TEAM_WORK ? 1 : draft->compiler->context->team.threads;
+    return work < TEAM_WORK ? 1 : lowering->compiler->context->team.threads;
 }
 
-void narrow_if(Draft *draft, bool condition)
+void use_bf16_if(Lowering *lowering, bool condition)
 {
-    const Loops *narrow = draft->compiler->context->narrow_loops;
-    draft->is_narrow = narrow && condition;
-    if (draft->is_narrow)
-        draft->kernel.method = narrow->name;
+    const Loops *bf16 = lowering->compiler->context->bf16_loops;
+    lowering->is_bf16 = bf16 && condition;
+    if (lowering->is_bf16)
+        lowering->kernel.method = bf16->name;
 }
 
 static Loop *narrowed(const Context *context, Loop *loop)
 {
-#define PAIR(name) {context->loops->name, context->narrow_loops->name},
-    Loop *const pairs[][2] = {PAIR(product) EVERY_PIXEL_LOOP(PAIR)};
+#define PAIR(name) {context->loops->name, context->bf16_loops->name},
+    Loop *const pairs[][2] = {PAIR(gemm) EVERY_PIXEL_LOOP(PAIR)};
 #undef PAIR
     for (int k = 0; k < COUNT_OF(pairs); k++)
         if (pairs[k][0] == loop)
@@ -80,51 +80,52 @@ static Loop *narrowed(const Context *context, Loop *loop)
     return loop;
 }
 
-void add_stage(Draft *draft, Loop *loop, const void *job, int64_t tasks, int64_t work)
+void add_loop(Lowering *lowering, Loop *loop, const void *job, int64_t tasks, int64_t work)
 {
-    Stage stage = {draft->is_narrow ? narrowed(draft->compiler->context, loop) : loop, job, tasks, 1,
-                   tasks > 1 ? threads_for(draft, work) : 1};
-    vec_push(draft->compiler->program->arena, &draft->code->stages, stage);
+    ParallelLoop stage = {lowering->is_bf16 ? narrowed(lowering->compiler->context, loop) : loop, job, tasks,
+                          1, tasks > 1 ? threads_for(lowering, work) : 1};
+    vec_push(lowering->compiler->program->arena, &lowering->code->stages, stage);
 }
 
-void add_flat_stage(Draft *draft, Loop *loop, const void *job, int64_t elements, int64_t work)
+void add_flat_loop(Lowering *lowering, Loop *loop, const void *job, int64_t elements, int64_t work)
 {
-    add_stage(draft, loop, job, elements, work);
-    vec_last(draft->code->stages).grain = BUFFER_ALIGNMENT / sizeof(float);
+    add_loop(lowering, loop, job, elements, work);
+    vec_last(lowering->code->stages).grain = BUFFER_ALIGNMENT / sizeof(float);
 }
 
-void add_tally_stage(Draft *draft, Tally *tally, int width)
+void add_tally_loop(Lowering *lowering, Tally *tally, int width)
 {
-    tally->threads = vec_last(draft->code->stages).threads;
+    tally->threads = vec_last(lowering->code->stages).threads;
     tally->parts =
-        arena_allocate(draft->compiler->program->arena, (size_t)tally->threads, sizeof *tally->parts);
-    add_stage(draft, draft->loops->add_up, tally, width, 0);
+        arena_allocate(lowering->compiler->program->arena, (size_t)tally->threads, sizeof *tally->parts);
+    add_loop(lowering, lowering->loops->add_up, tally, width, 0);
 }
 
-bool use_primitive(Draft *draft, const Primitive *primitive)
+bool use_primitive(Lowering *lowering, const Primitive *primitive)
 {
     if (!primitive) {
-        draft->compiler->has_failed = true;
+        lowering->compiler->has_failed = true;
         return false;
     }
-    draft->code->primitive = primitive;
-    draft->kernel.method = primitive->method;
+    lowering->code->primitive = primitive;
+    lowering->kernel.method = primitive->method;
     if (primitive->scratch_bytes > 0)
-        write_new_buffer(draft, &draft->code->operands[OPERAND_SCRATCH], (int64_t)primitive->scratch_bytes);
+        write_new_buffer(lowering, &lowering->code->operands[OPERAND_SCRATCH],
+                         (int64_t)primitive->scratch_bytes);
     return true;
 }
 
-const Node *member(const Draft *draft, const Op *op)
+const Node *member(const Lowering *lowering, const Op *op)
 {
-    return chain_member(draft->compiler, draft->chain, op);
+    return chain_member(lowering->compiler, lowering->chain, op);
 }
 
-Shape input_shape(const Draft *draft, const Node *node, int index)
+Shape input_shape(const Lowering *lowering, const Node *node, int index)
 {
-    return node_input(draft->compiler->block, node, index)->shape;
+    return node_input(lowering->compiler->block, node, index)->shape;
 }
 
-Shape output_shape(const Draft *draft, const Node *node, int index)
+Shape output_shape(const Lowering *lowering, const Node *node, int index)
 {
-    return node_output(draft->compiler->block, node, index)->shape;
+    return node_output(lowering->compiler->block, node, index)->shape;
 }

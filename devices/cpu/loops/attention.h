@@ -50,10 +50,10 @@ INLINE float *key_rows(const Queries *queries, Sequence of, int64_t first)
     return of.at + of.start + (queries->row * job->keys + first) * of.pitch + queries->head * job->depth;
 }
 
-INLINE float *normalisers_of(const Queries *queries)
+INLINE float *head_logsumexp(const Queries *queries)
 {
     const AttentionJob *job = queries->job;
-    return job->normalisers + (queries->row * job->heads + queries->head) * job->queries + queries->first;
+    return job->logsumexp + (queries->row * job->heads + queries->head) * job->queries + queries->first;
 }
 
 /* Along the mask's edge, blocks are half a panel, and leave out the queries that they cannot reach. */
@@ -161,8 +161,8 @@ static void attend(const Queries *queries)
     for (int k = 0; k < TILE_VECTORS; k++)
         shares[k] = 1 / sums[k];
     unpack_queries(queries, mixed, shares, job->y);
-    for (int64_t k = 0; job->normalisers && k < queries->count; k++)
-        normalisers_of(queries)[k] =
+    for (int64_t k = 0; job->logsumexp && k < queries->count; k++)
+        head_logsumexp(queries)[k] =
             peaks[k / LANES][k % LANES] * queries->scale + logf(sums[k / LANES][k % LANES]);
 }
 
@@ -207,10 +207,10 @@ static void scatter_to_keys(const Queries *queries, Keys keys, const float *bloc
  * scale · p · (dp - Σ p·dp), where that sum is the query's dy · y. */
 INLINE void differentiate_scores(const Queries *queries, Keys keys, int64_t column, Floats mean_slope)
 {
-    Floats normaliser = load_some(normalisers_of(queries) + column, queries->count - column);
+    Floats logsumexp = load_some(head_logsumexp(queries) + column, queries->count - column);
     for (int64_t key = keys.begin, at = column; key < keys.end; key++, at += PANEL_COLUMNS) {
         Floats p = keep(sees(queries, key, column),
-                        exponential(load(queries->scores + at) * queries->scale - normaliser));
+                        exponential(load(queries->scores + at) * queries->scale - logsumexp));
         store(queries->scores + at, p);
         store(queries->slopes + at, p * queries->scale * (load(queries->slopes + at) - mean_slope));
     }

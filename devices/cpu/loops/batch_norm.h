@@ -71,8 +71,8 @@ static void get_statistics(const NormJob *job, NormPart part, Statistics *statis
 /* (x - mean) · scale + shift. What the mean loses as a float goes into the shift. */
 INLINE Affine affine_around(const Doubles *mean, const Doubles *scale, const Doubles *shift)
 {
-    Floats centre = NARROW(*mean);
-    return (Affine){centre, NARROW(*scale), NARROW(*shift - (*mean - WIDEN(centre)) * *scale)};
+    Floats centre = BF16(*mean);
+    return (Affine){centre, BF16(*scale), BF16(*shift - (*mean - WIDEN(centre)) * *scale)};
 }
 
 /* Adds Σx and Σx² of `count` vectors to sums[0] and sums[1]. Each run is summed as its distance from its
@@ -236,16 +236,16 @@ INLINE Floats gated_gradient(const NormJob *job, int64_t at, int64_t lead)
 INLINE void measure_gradient_run(const NormJob *job, Doubles sums[2], const Pixel *x, Floats centre,
                                  int64_t start, int64_t end, int64_t lead)
 {
-    Floats linear = {0}, product = {0};
+    Floats linear = {0}, gemm = {0};
     for (int64_t at = start; at < end; at++) {
         Floats dy = gated_gradient(job, at, lead);
         linear += dy;
-        product += dy * (load_ahead(x + at * LANES, lead) - centre);
+        gemm += dy * (load_ahead(x + at * LANES, lead) - centre);
         if (job->gated)
             store(job->gated + at * LANES, dy);
     }
     sums[0] += WIDEN(linear);
-    sums[1] += WIDEN(product);
+    sums[1] += WIDEN(gemm);
 }
 
 /* Behind pooling only the winners have a gradient, so the sums need only the peaks. */
@@ -258,7 +258,7 @@ static void loop_norm_grad_measure(const void *data, Tasks tasks)
         NormPart part = norm_part(&job, task);
         Statistics statistics;
         get_statistics(data, part, &statistics);
-        Floats centre = NARROW(statistics.mean);
+        Floats centre = BF16(statistics.mean);
         Doubles sums[2] = {0};
         for (int64_t row = part.first_row; row < part.end_row; row++) {
             int64_t start = plane_of(&job, part, row) * positions, end = start + positions;
@@ -348,7 +348,7 @@ static void loop_norm_grad_apply(const void *data, Tasks tasks)
         slope *= share * statistics.inverse_deviation;
         Affine through_statistics = affine_around(&statistics.mean, &slope, &shift);
         for (int64_t row = part.first_row; row < part.end_row; row++)
-            apply_gradient_plane(&job, plane_of(&job, part, row), NARROW(scale), &through_statistics);
+            apply_gradient_plane(&job, plane_of(&job, part, row), BF16(scale), &through_statistics);
     }
 }
 

@@ -40,7 +40,7 @@ INLINE Floats load_pixels_ahead(const Pixel *from, int64_t lead)
     return load_pixels(from);
 }
 
-#define BY_TYPE(pointer, narrow, wide) _Generic(*(pointer), Pixel : (narrow), default : (wide))
+#define BY_TYPE(pointer, bf16, wide) _Generic(*(pointer), Pixel : (bf16), default : (wide))
 #define load(from) BY_TYPE(from, load_pixels, load)(from)
 #define load_ahead(from, lead) BY_TYPE(from, load_pixels_ahead, load_ahead)(from, lead)
 #define load_some(from, count) BY_TYPE(from, load_some_pixels, load_some)(from, count)

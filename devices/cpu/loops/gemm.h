@@ -37,7 +37,7 @@ INLINE void pack_transposed_panel(float *panel, const float *b, int64_t stride, 
     }
 }
 
-INLINE void pack_strip(float *strip, const ProductJob *job, const float *b, int64_t depth, int64_t columns)
+INLINE void pack_strip(float *strip, const GemmJob *job, const float *b, int64_t depth, int64_t columns)
 {
     for (int64_t column = 0; column < columns; column += PANEL_COLUMNS) {
         float *panel = strip + column * PANEL_DEPTH;
@@ -102,7 +102,7 @@ static void multiply_strip(Tile strip, int64_t rows)
 
 typedef void Multiplier(Tile tile, int64_t rows);
 
-INLINE void multiply_band(const ProductJob *job, const int64_t *offsets, int64_t first_row, int64_t rows,
+INLINE void multiply_band(const GemmJob *job, const int64_t *offsets, int64_t first_row, int64_t rows,
                           int64_t column, float *strip, Multiplier *multiply, int terms_in_word)
 {
     int64_t c_start = offsets[WALK_OUT] + first_row * job->columns + column;
@@ -132,7 +132,7 @@ INLINE void multiply_band(const ProductJob *job, const int64_t *offsets, int64_t
     }
 }
 
-INLINE void multiply_bands(const ProductJob *job, Tasks tasks, Multiplier *multiply, int terms_in_word)
+INLINE void multiply_bands(const GemmJob *job, Tasks tasks, Multiplier *multiply, int terms_in_word)
 {
     int64_t strips = divide_up(job->columns, STRIP_COLUMNS);
     float *strip = job->strips + STRIP_COLUMNS * PANEL_DEPTH * tasks.thread;
@@ -145,7 +145,7 @@ INLINE void multiply_bands(const ProductJob *job, Tasks tasks, Multiplier *multi
     }
 }
 
-static void loop_product(const void *job, Tasks tasks)
+static void loop_gemm(const void *job, Tasks tasks)
 {
     multiply_bands(job, tasks, multiply_strip, 1);
 }

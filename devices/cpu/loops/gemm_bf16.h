@@ -71,7 +71,7 @@ INLINE void multiply_pairs(const Tile *tile, int64_t rows, int vectors)
 }
 
 /* Inlined, it would have to share the registers with the packing's constants. */
-__attribute__((noinline)) static void multiply_narrow_tile(const Tile *tile, int64_t rows)
+__attribute__((noinline)) static void multiply_bf16_tile(const Tile *tile, int64_t rows)
 {
     switch (divide_up(tile->columns, LANES)) {
     case 1: multiply_pairs(tile, rows, 1); break;
@@ -82,19 +82,19 @@ __attribute__((noinline)) static void multiply_narrow_tile(const Tile *tile, int
 }
 
 /* As multiply_rows, for an a that is in pairs already and a panel that it may change. */
-static void multiply_narrow_rows(Tile tile, int64_t rows)
+static void multiply_bf16_rows(Tile tile, int64_t rows)
 {
     pair_panel((float *)tile.b, tile.depth, tile.columns);
     tile.depth = divide_up(tile.depth, 2);
     for (; rows > 0; rows -= TILE_ROWS) {
-        multiply_narrow_tile(&tile, min_i64(rows, TILE_ROWS));
+        multiply_bf16_tile(&tile, min_i64(rows, TILE_ROWS));
         tile.a += TILE_ROWS * tile.a_row_stride;
         tile.c += TILE_ROWS * tile.c_row_stride;
         tile.gate = tile.gate ? tile.gate + TILE_ROWS * tile.c_row_stride : NULL;
     }
 }
 
-static void loop_narrow_product(const void *job, Tasks tasks)
+static void loop_gemm_bf16(const void *job, Tasks tasks)
 {
-    multiply_bands(job, tasks, multiply_narrow_rows, 2);
+    multiply_bands(job, tasks, multiply_bf16_rows, 2);
 }

@@ -1,5 +1,5 @@
 /* The loops over images again, on pixels of bf16; and products in bf16. */
-#define NARROW_PIXELS
+#define BF16_PIXELS
 #include "devices/cpu/jobs.h"
 
 #if defined(__x86_64__)
@@ -18,7 +18,7 @@
 const Loops avx512_bf16_loops = {"avx512_bf16",
                                  LANES,
                                  PANEL_COLUMNS,
-                                 .product = loop_narrow_product,
+                                 .gemm = loop_gemm_bf16,
                                  .pair_terms = loop_pair_terms,
                                  EVERY_PIXEL_LOOP(LIST_LOOP)};
 #endif

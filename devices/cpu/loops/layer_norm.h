@@ -70,11 +70,11 @@ INLINE void differentiate_lines(LineNormJob job, Tasks tasks, bool is_whole)
         for (int64_t at = 0; at < job.width; at += LANES) {
             int64_t left = is_whole ? LANES : job.width - at;
             Floats slope = load_some(dy + at, left), weight = load_some(job.weight + at, left);
-            Floats product = slope * (load_some(x + at, left) - line.mean) * line.scale;
-            store(dweight + at, load(dweight + at) + product);
+            Floats gemm = slope * (load_some(x + at, left) - line.mean) * line.scale;
+            store(dweight + at, load(dweight + at) + gemm);
             store(dbias + at, load(dbias + at) + slope);
             sums += slope * weight;
-            products += product * weight;
+            products += gemm * weight;
         }
         Floats offset = job.centres ? spread_sum(sums) * share : splat(0);
         Floats tilt = spread_sum(products) * share * line.scale;

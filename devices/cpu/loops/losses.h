@@ -60,14 +60,14 @@ static void loop_cross_entropy(const void *data, Tasks tasks)
         if (label == NONE)
             continue;
         const float *x = job->x + line_start(lines, line);
-        Normaliser normaliser = normaliser_of(x, lines);
-        double log_sum = logf(normaliser.sum), weight = class_weight(job, label);
-        sum += (1 - job->smoothing) * weight * (normaliser.peak - x[label * lines.inner] + log_sum);
+        LogSumExp logsumexp = logsumexp_of(x, lines);
+        double log_sum = logf(logsumexp.sum), weight = class_weight(job, label);
+        sum += (1 - job->smoothing) * weight * (logsumexp.peak - x[label * lines.inner] + log_sum);
         divisor += weight;
         if (job->smoothing > 0) {
             Floats gaps = {0};
             for (int64_t at = 0; at < lines.length; at += LANES)
-                gaps += class_weights_from(job, at) * (normaliser.peak - line_load(x, lines, at));
+                gaps += class_weights_from(job, at) * (logsumexp.peak - line_load(x, lines, at));
             sum += (lane_sum(gaps) + job->weight_sum * log_sum) * job->smoothing / (double)lines.length;
         }
     }
@@ -99,11 +99,11 @@ static void loop_cross_entropy_grad(const void *data, Tasks tasks)
                 line_store(dx, lines, at, splat(0));
             continue;
         }
-        Normaliser normaliser = normaliser_of(job->x + start, lines);
+        LogSumExp logsumexp = logsumexp_of(job->x + start, lines);
         float own = factor * (1 - job->smoothing) * class_weight(job, label);
-        float scale = (own + spread * job->weight_sum) / normaliser.sum;
+        float scale = (own + spread * job->weight_sum) / logsumexp.sum;
         for (int64_t at = 0; at < lines.length; at += LANES) {
-            Floats power = exponential(line_load(job->x + start, lines, at) - normaliser.peak);
+            Floats power = exponential(line_load(job->x + start, lines, at) - logsumexp.peak);
             line_store(dx, lines, at, power * scale - class_weights_from(job, at) * spread);
         }
         dx[label * lines.inner] -= own;

@@ -222,7 +222,7 @@ static void loop_global_avg_pool(const void *data, Tasks tasks)
         int64_t row = plane / image.blocks, channel = plane % image.blocks * LANES;
         Doubles sums = {0};
         add_plane(&sums, job->in + plane * image.positions * LANES, image.positions);
-        store_some((float *)job->out + row * image.channels + channel, NARROW(sums / (double)image.positions),
+        store_some((float *)job->out + row * image.channels + channel, BF16(sums / (double)image.positions),
                    image.channels - channel);
     }
 }
@@ -236,7 +236,7 @@ static void loop_channel_sums(const void *data, Tasks tasks)
         Doubles sums = {0};
         for (int64_t plane = block; plane < image.rows * image.blocks; plane += image.blocks)
             add_plane(&sums, job->in + plane * image.positions * LANES, image.positions);
-        store_some((float *)job->out + block * LANES, NARROW(sums), image.channels - block * LANES);
+        store_some((float *)job->out + block * LANES, BF16(sums), image.channels - block * LANES);
     }
 }
 

@@ -22,9 +22,9 @@ INLINE void line_store(float *line, Lines lines, int64_t at, Floats value)
 /* softmax(x) = e^(x - peak) / sum. Taking away the line's maximum keeps the powers from overflowing. */
 typedef struct {
     float peak, sum;
-} Normaliser;
+} LogSumExp;
 
-static Normaliser normaliser_of(const float *x, Lines lines)
+static LogSumExp logsumexp_of(const float *x, Lines lines)
 {
     Floats peaks = splat(-INFINITY), sums = {0};
     for (int64_t at = 0; at < lines.length; at += LANES)
@@ -34,7 +34,7 @@ static Normaliser normaliser_of(const float *x, Lines lines)
         peak = peaks[lane] > peak ? peaks[lane] : peak;
     for (int64_t at = 0; at < lines.length; at += LANES)
         sums += keep(first_lanes(lines.length - at), exponential(line_load(x, lines, at) - peak));
-    return (Normaliser){peak, (float)lane_sum(sums)};
+    return (LogSumExp){peak, (float)lane_sum(sums)};
 }
 
 INLINE void softmax_lines(const SoftmaxJob *job, Tasks tasks, bool is_log)
@@ -42,10 +42,10 @@ INLINE void softmax_lines(const SoftmaxJob *job, Tasks tasks, bool is_log)
     const Lines lines = job->lines;
     for (int64_t line = tasks.begin; line < tasks.end; line++) {
         int64_t start = line_start(lines, line);
-        Normaliser normaliser = normaliser_of(job->x + start, lines);
-        float correction = is_log ? logf(normaliser.sum) : 1 / normaliser.sum;
+        LogSumExp logsumexp = logsumexp_of(job->x + start, lines);
+        float correction = is_log ? logf(logsumexp.sum) : 1 / logsumexp.sum;
         for (int64_t at = 0; at < lines.length; at += LANES) {
-            Floats shifted = line_load(job->x + start, lines, at) - normaliser.peak;
+            Floats shifted = line_load(job->x + start, lines, at) - logsumexp.peak;
             line_store(job->out + start, lines, at,
                        is_log ? shifted - correction : exponential(shifted) * correction);
         }

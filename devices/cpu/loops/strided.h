@@ -122,7 +122,7 @@ INLINE Floats reduce_at(const ReduceJob *job, const float *x, int64_t lanes, boo
     }
     for (int lane = 1; is_along_lanes && lane < LANES; lane++)
         sums[0] += sums[lane];
-    return NARROW(sums * job->factor);
+    return BF16(sums * job->factor);
 }
 
 static void loop_reduce(const void *data, Tasks tasks)

@@ -72,7 +72,7 @@ static void loop_thin_grad_collect(const void *data, Tasks tasks)
         for (int64_t row = 0; row < image.rows; row++)
             sums += WIDEN(load(job->parts + (row * image.blocks * job->taps + task) * LANES));
         int64_t channel = task / job->taps * LANES;
-        store_strided(job->dweight + channel * job->taps + task % job->taps, job->taps, NARROW(sums),
+        store_strided(job->dweight + channel * job->taps + task % job->taps, job->taps, BF16(sums),
                       image.channels - channel);
     }
 }

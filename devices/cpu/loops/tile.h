@@ -15,7 +15,7 @@ typedef struct {
     int64_t a_row_stride, a_depth_stride, b_depth_stride, c_row_stride;
     bool accumulates;  /* adds to what c holds */
     const float *bias; /* or else starts from this, if there is one */
-    const float *gate; /* see ProductJob */
+    const float *gate; /* see GemmJob */
     bool rectifies;
     const float *ahead; /* the next panel of b, to be fetched meanwhile, a vector for each term */
 } Tile;

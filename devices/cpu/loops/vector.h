@@ -51,7 +51,7 @@ typedef double Doubles __attribute__((vector_size(8 * LANES), aligned(8)));
 typedef float UnalignedFloats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 #define WIDEN(floats) __builtin_convertvector(floats, Doubles)
-#define NARROW(doubles) __builtin_convertvector(doubles, Floats)
+#define BF16(doubles) __builtin_convertvector(doubles, Floats)
 
 /* The result of comparing vectors: each lane is 0 or -1. */
 typedef Ints Mask;

@@ -10,215 +10,216 @@ static int64_t norm_work(const NormJob *job)
 }
 
 /* A block stays with one thread unless that would leave the team idle for over an eighth of the time. */
-static NormJob *new_norm_job(Draft *draft, Shape shape)
+static NormJob *new_norm_job(Lowering *lowering, Shape shape)
 {
-    narrow_if(draft, shape.rank == 4);
-    NormJob *job = new_job(draft, NormJob);
-    job->image = image_of(draft, shape);
-    job->eps = node_number(draft->node, "eps");
-    job->momentum = node_number(draft->node, "momentum");
-    int64_t threads = threads_for(draft, norm_work(job)), blocks = job->image.blocks;
+    use_bf16_if(lowering, shape.rank == 4);
+    NormJob *job = new_job(lowering, NormJob);
+    job->image = image_of(lowering, shape);
+    job->eps = node_number(lowering->node, "eps");
+    job->momentum = node_number(lowering->node, "momentum");
+    int64_t threads = threads_for(lowering, norm_work(job)), blocks = job->image.blocks;
     job->parts = 8 * blocks >= 7 * round_up(blocks, threads) ? 1 : min_i64(threads, job->image.rows);
     return job;
 }
 
-static void add_part_stage(Draft *draft, const NormJob *job, Loop *loop)
+static void add_part_stage(Lowering *lowering, const NormJob *job, Loop *loop)
 {
-    add_stage(draft, loop, job, job->image.blocks * job->parts, norm_work(job));
+    add_loop(lowering, loop, job, job->image.blocks * job->parts, norm_work(job));
 }
 
-static void add_block_stage(Draft *draft, const NormJob *job, Loop *loop)
+static void add_block_stage(Lowering *lowering, const NormJob *job, Loop *loop)
 {
-    add_stage(draft, loop, job, job->image.blocks, job->image.channels * job->parts);
+    add_loop(lowering, loop, job, job->image.blocks, job->image.channels * job->parts);
 }
 
-static void add_partial_sums(Draft *draft, NormJob *job)
+static void add_partial_sums(Lowering *lowering, NormJob *job)
 {
-    int64_t count = job->image.blocks * job->parts * 2 * draft->loops->lanes;
-    write_new_buffer(draft, &job->partial_sums, count * (int64_t)sizeof(double));
+    int64_t count = job->image.blocks * job->parts * 2 * lowering->loops->lanes;
+    write_new_buffer(lowering, &job->partial_sums, count * (int64_t)sizeof(double));
 }
 
-static void take_running_statistics(Draft *draft, NormJob *job, const Node *track)
+static void take_running_statistics(Lowering *lowering, NormJob *job, const Node *track)
 {
-    change(draft, &job->running_mean, track, 1, PLAIN);
-    change(draft, &job->running_var, track, 2, PLAIN);
+    change(lowering, &job->running_mean, track, 1, PLAIN);
+    change(lowering, &job->running_var, track, 2, PLAIN);
 }
 
-static void draft_track(Draft *draft)
+static void lower_track(Lowering *lowering)
 {
-    NormJob *job = new_norm_job(draft, SHAPE(1, shape_elements(input_shape(draft, draft->node, 1))));
-    take(draft, &job->sums, draft->node, 0, PLAIN);
-    take_running_statistics(draft, job, draft->node);
-    add_block_stage(draft, job, draft->loops->norm_track);
+    NormJob *job = new_norm_job(lowering, SHAPE(1, shape_elements(input_shape(lowering, lowering->node, 1))));
+    take(lowering, &job->sums, lowering->node, 0, PLAIN);
+    take_running_statistics(lowering, job, lowering->node);
+    add_block_stage(lowering, job, lowering->loops->norm_track);
 }
 
 /* The leader's inputs after x. Sums that the chain makes itself are not read. */
-static void take_coefficients(Draft *draft, NormJob *job)
+static void take_coefficients(Lowering *lowering, NormJob *job)
 {
-    const Node *node = draft->node;
+    const Node *node = lowering->node;
     if (node->op == &op_batch_norm_apply) {
-        if (!member(draft, &op_batch_norm_sums))
-            take(draft, &job->sums, node, 1, PLAIN);
-        take(draft, &job->weight, node, 2, PLAIN);
-        take(draft, &job->bias, node, 3, PLAIN);
+        if (!member(lowering, &op_batch_norm_sums))
+            take(lowering, &job->sums, node, 1, PLAIN);
+        take(lowering, &job->weight, node, 2, PLAIN);
+        take(lowering, &job->bias, node, 3, PLAIN);
     } else if (node->op == &op_batch_norm) {
-        take(draft, &job->weight, node, 1, PLAIN);
-        take(draft, &job->bias, node, 2, PLAIN);
-        take(draft, &job->running_mean, node, 3, PLAIN);
-        take(draft, &job->running_var, node, 4, PLAIN);
+        take(lowering, &job->weight, node, 1, PLAIN);
+        take(lowering, &job->bias, node, 2, PLAIN);
+        take(lowering, &job->running_mean, node, 3, PLAIN);
+        take(lowering, &job->running_var, node, 4, PLAIN);
     } else {
-        take(draft, &job->weight, node, 1, PLAIN);
-        take(draft, &job->running_var, node, 2, PLAIN);
+        take(lowering, &job->weight, node, 1, PLAIN);
+        take(lowering, &job->running_var, node, 2, PLAIN);
     }
 }
 
 /* Writes the masks that the backward pass will read in place of the ReLU's result. */
-static void keep_masks(Draft *draft, NormJob *job, const Node *relu, const Node *pool)
+static void keep_masks(Lowering *lowering, NormJob *job, const Node *relu, const Node *pool)
 {
-    Compiler *compiler = draft->compiler;
+    Compiler *compiler = lowering->compiler;
     const Node *relu_grad = find_reader(compiler, relu->out.items[0], &op_relu_grad);
     if (!relu_grad || (!pool && !made_with(compiler, relu_grad->out.items[0], &op_batch_norm_grad_sums)))
         return;
     ValueFacts *facts = &compiler->values[relu->out.items[0]];
     int64_t positions = pool ? job->window.out[0] * job->window.out[1] : job->image.positions;
     int64_t vectors = job->image.rows * job->image.blocks * positions;
-    facts->signs = write_new_buffer(draft, &job->signs, vectors * (int64_t)sizeof(LaneBits));
+    facts->signs = write_new_buffer(lowering, &job->signs, vectors * (int64_t)sizeof(LaneBits));
     if (!pool)
         return;
     facts->pool = pool;
-    facts->winners = write_winners(draft, &job->winners, job->image, &job->window);
+    facts->winners = write_winners(lowering, &job->winners, job->image, &job->window);
     if (made_with(compiler, relu_grad->out.items[0], &op_max_pool2d_grad))
-        facts->peaks =
-            write_new_buffer(draft, &job->peaks, vectors * draft->loops->lanes * (int64_t)sizeof(float));
+        facts->peaks = write_new_buffer(lowering, &job->peaks,
+                                        vectors * lowering->loops->lanes * (int64_t)sizeof(float));
 }
 
-static void give_normalised(Draft *draft, NormJob *job, BufferId x)
+static void give_normalised(Lowering *lowering, NormJob *job, BufferId x)
 {
-    const Node *node = draft->node, *add = member(draft, &op_add), *relu = member(draft, &op_relu);
-    const Node *pool = member(draft, &op_max_pool2d), *last = pool ? pool : relu ? relu : add ? add : node;
-    Shape shape = input_shape(draft, node, 0), result = output_shape(draft, last, 0);
-    take_coefficients(draft, job);
+    const Node *node = lowering->node, *add = member(lowering, &op_add), *relu = member(lowering, &op_relu);
+    const Node *pool = member(lowering, &op_max_pool2d), *last = pool ? pool : relu ? relu : add ? add : node;
+    Shape shape = input_shape(lowering, node, 0), result = output_shape(lowering, last, 0);
+    take_coefficients(lowering, job);
     if (add)
-        take(draft, &job->addend, add, add->in.items[0] == node->out.items[0], image_layout(draft, shape));
-    give(draft, &job->y, last, 0, image_layout(draft, result));
+        take(lowering, &job->addend, add, add->in.items[0] == node->out.items[0],
+             image_layout(lowering, shape));
+    give(lowering, &job->y, last, 0, image_layout(lowering, result));
     job->rectifies = relu != NULL;
     job->pools = pool != NULL;
     if (pool)
         job->window = window_of(pool, shape, result);
     else
-        allow_overwrite(draft, x);
+        allow_overwrite(lowering, x);
     if (relu)
-        keep_masks(draft, job, relu, pool);
+        keep_masks(lowering, job, relu, pool);
 }
 
-void draft_batch_norm(Draft *draft)
+void lower_batch_norm(Lowering *lowering)
 {
-    const Node *node = draft->node, *sums = member(draft, &op_batch_norm_sums);
-    const Node *track = member(draft, &op_batch_norm_track);
-    const Loops *loops = draft->loops;
+    const Node *node = lowering->node, *sums = member(lowering, &op_batch_norm_sums);
+    const Node *track = member(lowering, &op_batch_norm_track);
+    const Loops *loops = lowering->loops;
     if (node == track) {
-        draft_track(draft);
+        lower_track(lowering);
         return;
     }
-    Shape shape = input_shape(draft, node, 0);
-    NormJob *job = new_norm_job(draft, shape);
-    BufferId x = take(draft, &job->x, node, 0, image_layout(draft, shape));
+    Shape shape = input_shape(lowering, node, 0);
+    NormJob *job = new_norm_job(lowering, shape);
+    BufferId x = take(lowering, &job->x, node, 0, image_layout(lowering, shape));
     bool applies = node != sums;
     if (applies)
-        give_normalised(draft, job, x);
+        give_normalised(lowering, job, x);
     if (track)
-        take_running_statistics(draft, job, track);
+        take_running_statistics(lowering, job, track);
     if (sums) {
-        give(draft, &job->sums, sums, 0, PLAIN);
-        add_partial_sums(draft, job);
-        add_stage(draft, loops->norm_count, job, 1, 0);
+        give(lowering, &job->sums, sums, 0, PLAIN);
+        add_partial_sums(lowering, job);
+        add_loop(lowering, loops->norm_count, job, 1, 0);
         if (applies && job->parts == 1) {
-            add_part_stage(draft, job, loops->norm_forward);
+            add_part_stage(lowering, job, loops->norm_forward);
             return;
         }
-        add_part_stage(draft, job, loops->norm_measure);
-        add_block_stage(draft, job, loops->norm_collect);
+        add_part_stage(lowering, job, loops->norm_measure);
+        add_block_stage(lowering, job, loops->norm_collect);
     }
     if (track)
-        add_block_stage(draft, job, loops->norm_track);
+        add_block_stage(lowering, job, loops->norm_track);
     if (applies)
-        add_part_stage(draft, job, loops->norm_apply);
+        add_part_stage(lowering, job, loops->norm_apply);
 }
 
-static void take_pooled_gradient(Draft *draft, NormJob *job, const Node *pool_grad)
+static void take_pooled_gradient(Lowering *lowering, NormJob *job, const Node *pool_grad)
 {
-    const ValueFacts *facts = &draft->compiler->values[pool_grad->in.items[1]];
-    Shape pooled = input_shape(draft, pool_grad, 0);
+    const ValueFacts *facts = &lowering->compiler->values[pool_grad->in.items[1]];
+    Shape pooled = input_shape(lowering, pool_grad, 0);
     job->pools = true;
-    job->window = window_of(pool_grad, output_shape(draft, pool_grad, 0), pooled);
-    take(draft, &job->dy, pool_grad, 0, image_layout(draft, pooled));
-    read_buffer(draft, &job->signs, facts->signs);
-    read_buffer(draft, &job->peaks, facts->peaks);
-    read_winners(draft, &job->winners, facts->winners, &job->window);
+    job->window = window_of(pool_grad, output_shape(lowering, pool_grad, 0), pooled);
+    take(lowering, &job->dy, pool_grad, 0, image_layout(lowering, pooled));
+    read_buffer(lowering, &job->signs, facts->signs);
+    read_buffer(lowering, &job->peaks, facts->peaks);
+    read_winners(lowering, &job->winners, facts->winners, &job->window);
 }
 
-static void take_gated_gradient(Draft *draft, NormJob *job, const Node *relu_grad, Layout layout)
+static void take_gated_gradient(Lowering *lowering, NormJob *job, const Node *relu_grad, Layout layout)
 {
-    const Node *add = member(draft, &op_add);
-    take(draft, &job->dy, add ? add : relu_grad, 0, layout);
+    const Node *add = member(lowering, &op_add);
+    take(lowering, &job->dy, add ? add : relu_grad, 0, layout);
     if (add)
-        take(draft, &job->addend, add, 1, layout);
-    if (!made_with(draft->compiler, relu_grad->in.items[1], &op_max_pool2d))
-        read_buffer(draft, &job->signs, draft->compiler->values[relu_grad->in.items[1]].signs);
+        take(lowering, &job->addend, add, 1, layout);
+    if (!made_with(lowering->compiler, relu_grad->in.items[1], &op_max_pool2d))
+        read_buffer(lowering, &job->signs, lowering->compiler->values[relu_grad->in.items[1]].signs);
 }
 
 /* The ReLU's gradient is stored only if others read it, or if it saves reading two terms again. */
-static void take_gradient(Draft *draft, NormJob *job, Layout layout)
+static void take_gradient(Lowering *lowering, NormJob *job, Layout layout)
 {
-    Compiler *compiler = draft->compiler;
-    ValueId dy = draft->node->in.items[0];
-    if (!member(draft, &op_relu_grad) && !compiler->values[dy].is_implied) {
-        take(draft, &job->dy, draft->node, 0, layout);
+    Compiler *compiler = lowering->compiler;
+    ValueId dy = lowering->node->in.items[0];
+    if (!member(lowering, &op_relu_grad) && !compiler->values[dy].is_implied) {
+        take(lowering, &job->dy, lowering->node, 0, layout);
         return;
     }
-    const Node *relu_grad = made_with(compiler, dy, &op_relu_grad), *add = member(draft, &op_add);
+    const Node *relu_grad = made_with(compiler, dy, &op_relu_grad), *add = member(lowering, &op_add);
     const Node *pool_grad = made_with(compiler, dy, &op_max_pool2d_grad);
     ValueId source = (pool_grad ? pool_grad : add ? add : relu_grad)->in.items[0];
     if (pool_grad)
-        take_pooled_gradient(draft, job, pool_grad);
+        take_pooled_gradient(lowering, job, pool_grad);
     else
-        take_gated_gradient(draft, job, relu_grad, layout);
-    if (!compiler->values[dy].is_implied && (add || is_needed_elsewhere(compiler, draft->chain, dy)))
-        give_over(draft, &job->gated, relu_grad, source, layout);
+        take_gated_gradient(lowering, job, relu_grad, layout);
+    if (!compiler->values[dy].is_implied && (add || is_needed_elsewhere(compiler, lowering->chain, dy)))
+        give_over(lowering, &job->gated, relu_grad, source, layout);
     else
         compiler->values[dy].is_implied = compiler->values[source].is_aliased = true;
 }
 
-void draft_batch_norm_grad(Draft *draft)
+void lower_batch_norm_grad(Lowering *lowering)
 {
-    const Node *node = draft->node, *sums = member(draft, &op_batch_norm_grad_sums);
-    const Node *input = member(draft, &op_batch_norm_grad_input);
-    const Loops *loops = draft->loops;
-    Shape shape = input_shape(draft, node, 1);
-    NormJob *job = new_norm_job(draft, shape);
-    Layout layout = image_layout(draft, shape);
-    BufferId x = take(draft, &job->x, node, 1, layout);
-    take(draft, &job->sums, node, 2, PLAIN);
+    const Node *node = lowering->node, *sums = member(lowering, &op_batch_norm_grad_sums);
+    const Node *input = member(lowering, &op_batch_norm_grad_input);
+    const Loops *loops = lowering->loops;
+    Shape shape = input_shape(lowering, node, 1);
+    NormJob *job = new_norm_job(lowering, shape);
+    Layout layout = image_layout(lowering, shape);
+    BufferId x = take(lowering, &job->x, node, 1, layout);
+    take(lowering, &job->sums, node, 2, PLAIN);
     if (input) {
-        take(draft, &job->weight, input, 4, PLAIN);
-        give(draft, &job->dx, input, 0, layout);
-        allow_overwrite(draft, x);
+        take(lowering, &job->weight, input, 4, PLAIN);
+        give(lowering, &job->dx, input, 0, layout);
+        allow_overwrite(lowering, x);
     }
-    take_gradient(draft, job, layout);
+    take_gradient(lowering, job, layout);
     if (sums) {
-        give(draft, &job->grad_sums, sums, 0, PLAIN);
-        give(draft, &job->dweight, sums, 1, PLAIN);
-        give(draft, &job->dbias, sums, 2, PLAIN);
-        add_partial_sums(draft, job);
+        give(lowering, &job->grad_sums, sums, 0, PLAIN);
+        give(lowering, &job->dweight, sums, 1, PLAIN);
+        give(lowering, &job->dbias, sums, 2, PLAIN);
+        add_partial_sums(lowering, job);
         if (input && job->parts == 1) {
-            add_part_stage(draft, job, loops->norm_backward);
+            add_part_stage(lowering, job, loops->norm_backward);
             return;
         }
-        add_part_stage(draft, job, loops->norm_grad_measure);
-        add_block_stage(draft, job, loops->norm_grad_collect);
+        add_part_stage(lowering, job, loops->norm_grad_measure);
+        add_block_stage(lowering, job, loops->norm_grad_collect);
     } else {
-        take(draft, &job->grad_sums, node, 3, PLAIN);
+        take(lowering, &job->grad_sums, node, 3, PLAIN);
     }
     if (input)
-        add_part_stage(draft, job, loops->norm_grad_apply);
+        add_part_stage(lowering, job, loops->norm_grad_apply);
 }

@@ -3,19 +3,19 @@
 
 #include "devices/cpu/compiler/compiler.h"
 
-static Convolution convolution_of(const Draft *draft)
+static Convolution convolution_of(const Lowering *lowering)
 {
-    const Node *node = draft->node;
+    const Node *node = lowering->node;
     ConvPass pass = node->op == &op_conv2d              ? CONV_FORWARD
                     : node->op == &op_conv2d_grad_input ? CONV_GRAD_INPUT
                                                         : CONV_GRAD_WEIGHT;
-    Shape x = pass == CONV_GRAD_INPUT ? output_shape(draft, node, 0)
-                                      : input_shape(draft, node, pass == CONV_GRAD_WEIGHT);
-    Shape y = pass == CONV_FORWARD ? output_shape(draft, node, 0) : input_shape(draft, node, 0);
+    Shape x = pass == CONV_GRAD_INPUT ? output_shape(lowering, node, 0)
+                                      : input_shape(lowering, node, pass == CONV_GRAD_WEIGHT);
+    Shape y = pass == CONV_FORWARD ? output_shape(lowering, node, 0) : input_shape(lowering, node, 0);
     return (Convolution){
         .pass = pass,
         .has_bias = node->in.count + node->out.count > 3,
-        .is_narrow = draft->is_narrow,
+        .is_bf16 = lowering->is_bf16,
         .rows = x.dims[0],
         .groups = node_int(node, "groups"),
         .in_channels = x.dims[1],
@@ -24,20 +24,20 @@ static Convolution convolution_of(const Draft *draft)
     };
 }
 
-/* Binds the node's operands to `slots`, in `layouts`. Both are indexed by Operand. */
-static void bind_convolution(Draft *draft, ConvPass pass, void *const *slots, const Layout *layouts)
+/* Binds the node's operands to `slots`, in `layouts`. Both are indexed by PrimitiveArgument. */
+static void bind_convolution(Lowering *lowering, ConvPass pass, void *const *slots, const Layout *layouts)
 {
     static const struct {
-        Operand in[3], out[2];
+        PrimitiveArgument in[3], out[2];
     } operands[] = {
         [CONV_FORWARD] = {{OPERAND_X, OPERAND_WEIGHT, OPERAND_BIAS}, {OPERAND_Y}},
         [CONV_GRAD_INPUT] = {{OPERAND_Y, OPERAND_WEIGHT}, {OPERAND_X}},
         [CONV_GRAD_WEIGHT] = {{OPERAND_Y, OPERAND_X}, {OPERAND_WEIGHT, OPERAND_BIAS}},
     };
     for (int k = 0; k < COUNT_OF(operands[pass].in); k++)
-        take(draft, slots[operands[pass].in[k]], draft->node, k, layouts[operands[pass].in[k]]);
+        take(lowering, slots[operands[pass].in[k]], lowering->node, k, layouts[operands[pass].in[k]]);
     for (int k = 0; k < COUNT_OF(operands[pass].out); k++)
-        give(draft, slots[operands[pass].out[k]], draft->node, k, layouts[operands[pass].out[k]]);
+        give(lowering, slots[operands[pass].out[k]], lowering->node, k, layouts[operands[pass].out[k]]);
 }
 
 static Shape result_shape(const Convolution *conv)
@@ -45,67 +45,69 @@ static Shape result_shape(const Convolution *conv)
     return SHAPE(conv->rows, conv->out_channels, conv->window.out[0], conv->window.out[1]);
 }
 
-static void add_bias_gradient(Draft *draft, Shape y)
+static void add_bias_gradient(Lowering *lowering, Shape y)
 {
-    PoolJob *job = new_job(draft, PoolJob);
-    job->image = image_of(draft, y);
-    take(draft, &job->in, draft->node, 0, image_layout(draft, y));
-    give(draft, &job->out, draft->node, 1, PLAIN);
-    add_stage(draft, draft->loops->channel_sums, job, job->image.blocks, shape_elements(y));
+    PoolJob *job = new_job(lowering, PoolJob);
+    job->image = image_of(lowering, y);
+    take(lowering, &job->in, lowering->node, 0, image_layout(lowering, y));
+    give(lowering, &job->out, lowering->node, 1, PLAIN);
+    add_loop(lowering, lowering->loops->channel_sums, job, job->image.blocks, shape_elements(y));
 }
 
-void bind_blocked_convolution(Draft *draft, const Convolution *conv, void *const *slots)
+void bind_blocked_convolution(Lowering *lowering, const Convolution *conv, void *const *slots)
 {
     const Window *window = &conv->window;
     Shape y = result_shape(conv);
     Shape weight = SHAPE(conv->out_channels, conv->in_channels, window->size[0], window->size[1]);
     const Layout layouts[OPERAND_COUNT] = {
-        [OPERAND_X] = image_layout(draft, SHAPE(conv->rows, conv->in_channels, window->in[0], window->in[1])),
-        [OPERAND_Y] = image_layout(draft, y),
-        [OPERAND_WEIGHT] = tiled_layout(draft->compiler->context->library, weight),
+        [OPERAND_X] =
+            image_layout(lowering, SHAPE(conv->rows, conv->in_channels, window->in[0], window->in[1])),
+        [OPERAND_Y] = image_layout(lowering, y),
+        [OPERAND_WEIGHT] = tiled_layout(lowering->compiler->context->library, weight),
     };
-    bind_convolution(draft, (ConvPass)conv->pass, slots, layouts);
+    bind_convolution(lowering, (ConvPass)conv->pass, slots, layouts);
     if (conv->pass == CONV_GRAD_WEIGHT && conv->has_bias)
-        add_bias_gradient(draft, y);
+        add_bias_gradient(lowering, y);
 }
 
 /* A net's first layer, on pictures. oneDNN is fast at its weight's gradient only under AVX-512. With no more
  * taps than positions, the scratch is no larger than dy. */
-static bool suits_thin_gradient(const Draft *draft, const Convolution *conv)
+static bool suits_thin_gradient(const Lowering *lowering, const Convolution *conv)
 {
     enum { MOST_CHANNELS = 4, AVX512_LANES = 16 };
     const Window *window = &conv->window;
     for (int axis = 0; axis < 2; axis++)
         if (window->dilation[axis] != 1 || window->padding[axis] >= window->size[axis])
             return false;
-    return conv->pass == CONV_GRAD_WEIGHT && draft->loops->lanes < AVX512_LANES && !conv->is_narrow &&
+    return conv->pass == CONV_GRAD_WEIGHT && lowering->loops->lanes < AVX512_LANES && !conv->is_bf16 &&
            conv->groups == 1 && conv->in_channels <= MOST_CHANNELS &&
            conv->in_channels * window->size[0] * window->size[1] <= window->out[0] * window->out[1];
 }
 
-static void draft_thin_gradient(Draft *draft, const Convolution *conv)
+static void lower_thin_gradient(Lowering *lowering, const Convolution *conv)
 {
     const Window *window = &conv->window;
     Shape y = result_shape(conv);
-    ThinJob *job = new_job(draft, ThinJob);
-    *job = (ThinJob){.image = image_of(draft, y), .window = *window, .in_channels = conv->in_channels};
+    ThinJob *job = new_job(lowering, ThinJob);
+    *job = (ThinJob){.image = image_of(lowering, y), .window = *window, .in_channels = conv->in_channels};
     job->taps = conv->in_channels * window->size[0] * window->size[1];
     for (int axis = 0; axis < 2; axis++)
         job->padded[axis] = window->in[axis] + 2 * window->padding[axis];
-    take(draft, &job->dy, draft->node, 0, image_layout(draft, y));
-    take(draft, &job->x, draft->node, 1, PLAIN);
-    give(draft, &job->dweight, draft->node, 0, PLAIN);
+    take(lowering, &job->dy, lowering->node, 0, image_layout(lowering, y));
+    take(lowering, &job->x, lowering->node, 1, PLAIN);
+    give(lowering, &job->dweight, lowering->node, 0, PLAIN);
     if (conv->has_bias)
-        add_bias_gradient(draft, y);
+        add_bias_gradient(lowering, y);
 
-    int64_t planes = conv->rows * job->image.blocks, parts = planes * job->taps * draft->loops->lanes;
+    int64_t planes = conv->rows * job->image.blocks, parts = planes * job->taps * lowering->loops->lanes;
     int64_t work = shape_elements(y) * divide_up(job->taps, 4);
     int64_t sample = conv->in_channels * job->padded[0] * job->padded[1];
-    write_new_buffer(draft, &job->samples, threads_for(draft, work) * sample * (int64_t)sizeof(float));
-    write_new_buffer(draft, &job->parts, parts * (int64_t)sizeof(float));
-    add_stage(draft, draft->loops->thin_grad_planes, job, planes, work);
-    add_stage(draft, draft->loops->thin_grad_collect, job, job->image.blocks * job->taps, parts);
-    draft->kernel.method = arena_printf(draft->compiler->program->arena, "thin:%s", draft->kernel.method);
+    write_new_buffer(lowering, &job->samples, threads_for(lowering, work) * sample * (int64_t)sizeof(float));
+    write_new_buffer(lowering, &job->parts, parts * (int64_t)sizeof(float));
+    add_loop(lowering, lowering->loops->thin_grad_planes, job, planes, work);
+    add_loop(lowering, lowering->loops->thin_grad_collect, job, job->image.blocks * job->taps, parts);
+    lowering->kernel.method =
+        arena_printf(lowering->compiler->program->arena, "thin:%s", lowering->kernel.method);
 }
 
 /* oneDNN's generated code counts a tensor's elements, and the bytes within a sample or the weight, in 32
@@ -131,34 +133,34 @@ static bool check_library_limits(const Convolution *conv, int lanes, Error *erro
                 "train.microbatches");
 }
 
-static void draft_by_library(Draft *draft, const Convolution *conv)
+static void lower_by_library(Lowering *lowering, const Convolution *conv)
 {
-    Compiler *compiler = draft->compiler;
-    if (!check_library_limits(conv, draft->loops->lanes, compiler->error) ||
+    Compiler *compiler = lowering->compiler;
+    if (!check_library_limits(conv, lowering->loops->lanes, compiler->error) ||
         !check_headroom(compiler->error)) {
         compiler->has_failed = true;
         return;
     }
     const Primitive *primitive = library_convolution(compiler->context->library, conv, compiler->error);
-    void **operands = draft->code->operands;
+    void **operands = lowering->code->operands;
     void *slots[] = {&operands[OPERAND_X], &operands[OPERAND_Y], &operands[OPERAND_WEIGHT],
                      &operands[OPERAND_BIAS]};
     /* Only copies of a weight are narrow. It stays in floats, where its gradient will be. */
-    if (conv->is_narrow && conv->groups == 1 && conv->pass != CONV_GRAD_WEIGHT)
-        suggest_layout(draft, draft->node->in.items[1],
-                       tiled_layout(compiler->context->library, input_shape(draft, draft->node, 1)));
-    if (use_primitive(draft, primitive))
-        bind_convolution(draft, (ConvPass)conv->pass, slots, primitive->layouts);
+    if (conv->is_bf16 && conv->groups == 1 && conv->pass != CONV_GRAD_WEIGHT)
+        suggest_layout(lowering, lowering->node->in.items[1],
+                       tiled_layout(compiler->context->library, input_shape(lowering, lowering->node, 1)));
+    if (use_primitive(lowering, primitive))
+        bind_convolution(lowering, (ConvPass)conv->pass, slots, primitive->layouts);
 }
 
-void draft_convolution(Draft *draft)
+void lower_convolution(Lowering *lowering)
 {
-    narrow_if(draft, true);
-    Convolution conv = convolution_of(draft);
+    use_bf16_if(lowering, true);
+    Convolution conv = convolution_of(lowering);
     if (suits_winograd(&conv))
-        draft_winograd(draft, &conv);
-    else if (suits_thin_gradient(draft, &conv))
-        draft_thin_gradient(draft, &conv);
+        lower_winograd(lowering, &conv);
+    else if (suits_thin_gradient(lowering, &conv))
+        lower_thin_gradient(lowering, &conv);
     else
-        draft_by_library(draft, &conv);
+        lower_by_library(lowering, &conv);
 }

@@ -24,7 +24,7 @@ enum { PACKING_ROWS = 12 };
 enum { MAX_BAND_ROWS = 768 };
 
 /* Cuts the rows into the number of bands that lets the last thread finish soonest. */
-static int64_t count_bands(const ProductJob *job, int64_t matrices, int64_t strip_columns, int threads)
+static int64_t count_bands(const GemmJob *job, int64_t matrices, int64_t strip_columns, int threads)
 {
     int64_t strips = divide_up(job->columns, strip_columns), fewest = divide_up(job->rows, MAX_BAND_ROWS);
     int64_t best = fewest, best_cost = INT64_MAX;
@@ -43,29 +43,30 @@ static int64_t count_bands(const ProductJob *job, int64_t matrices, int64_t stri
 /* Binds the node's input as the job's a, and gives the matrix that the product will find there. In bf16 that
  * is a rounded copy, with a stride for each pair of terms; a product of few rows would not repay making it.
  */
-static Matrix take_factor(Draft *draft, ProductJob *job, int input, Matrix a)
+static Matrix take_factor(Lowering *lowering, GemmJob *job, int input, Matrix a)
 {
-    narrow_if(draft, a.rows >= PACKING_ROWS);
-    if (!draft->is_narrow) {
-        take(draft, &job->a, draft->node, input, PLAIN);
+    use_bf16_if(lowering, a.rows >= PACKING_ROWS);
+    if (!lowering->is_bf16) {
+        take(lowering, &job->a, lowering->node, input, PLAIN);
         return a;
     }
-    PairJob *pairs = new_job(draft, PairJob);
+    PairJob *pairs = new_job(lowering, PairJob);
     bool is_across = a.column_stride != 1;
-    int64_t lanes = draft->loops->lanes, words = divide_up(a.columns, 2), lines = is_across ? words : a.rows;
+    int64_t lanes = lowering->loops->lanes, words = divide_up(a.columns, 2),
+            lines = is_across ? words : a.rows;
     /* An odd number of cache lines, so that lines do not compete for a cache's sets. */
     int64_t pitch = (divide_up(is_across ? a.rows : words, lanes) | 1) * lanes;
     *pairs = (PairJob){
         .lines = a.columns, .length = is_across ? a.rows : a.columns, .pitch = pitch, .is_across = is_across};
-    take(draft, &pairs->a, draft->node, input, PLAIN);
-    write_buffer(draft, &job->a,
-                 write_new_buffer(draft, &pairs->pairs, lines * pitch * (int64_t)sizeof(float)));
-    add_stage(draft, draft->compiler->context->narrow_loops->pair_terms, pairs, lines, a.rows * a.columns);
+    take(lowering, &pairs->a, lowering->node, input, PLAIN);
+    write_buffer(lowering, &job->a,
+                 write_new_buffer(lowering, &pairs->pairs, lines * pitch * (int64_t)sizeof(float)));
+    add_loop(lowering, lowering->compiler->context->bf16_loops->pair_terms, pairs, lines, a.rows * a.columns);
     return (Matrix){a.rows, a.columns, is_across ? 1 : pitch, is_across ? pitch : 1};
 }
 
 /* Once the job's operands are bound. */
-static void add_product(Draft *draft, ProductJob *job, Matrix a, Matrix b, int64_t matrices)
+static void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices)
 {
     job->rows = a.rows;
     job->depth = a.columns;
@@ -74,60 +75,60 @@ static void add_product(Draft *draft, ProductJob *job, Matrix a, Matrix b, int64
     job->a_depth_stride = a.column_stride;
     job->b_depth_stride = b.row_stride;
     job->b_column_stride = b.column_stride;
-    int64_t width = draft->loops->strip_columns, strips = divide_up(b.columns, width);
+    int64_t width = lowering->loops->strip_columns, strips = divide_up(b.columns, width);
     double products = (double)matrices * (double)(a.rows + PACKING_ROWS) * (double)(a.columns * b.columns);
     int64_t work = products < 1e18 ? (int64_t)products / 4 : INT64_MAX;
-    int threads = threads_for(draft, work);
+    int threads = threads_for(lowering, work);
     job->bands = count_bands(job, matrices, width, threads);
-    write_new_buffer(draft, &job->strips, width * PANEL_DEPTH * threads * (int64_t)sizeof(float));
-    add_stage(draft, draft->loops->product, job, matrices * job->bands * strips, work);
+    write_new_buffer(lowering, &job->strips, width * PANEL_DEPTH * threads * (int64_t)sizeof(float));
+    add_loop(lowering, lowering->loops->gemm, job, matrices * job->bands * strips, work);
 }
 
 /* c = input 0 · input 1, where the second is a matrix without rows. */
-static void draft_by_weight(Draft *draft, bool transposes_weight)
+static void lower_by_weight(Lowering *lowering, bool transposes_weight)
 {
-    const Node *node = draft->node, *relu = member(draft, &op_relu),
-               *relu_grad = member(draft, &op_relu_grad);
-    ProductJob *job = new_job(draft, ProductJob);
-    Matrix x = take_factor(draft, job, 0, flat_matrix(input_shape(draft, node, 0)));
-    take(draft, &job->b, node, 1, PLAIN);
-    take(draft, &job->bias, node, 2, PLAIN);
+    const Node *node = lowering->node, *relu = member(lowering, &op_relu),
+               *relu_grad = member(lowering, &op_relu_grad);
+    GemmJob *job = new_job(lowering, GemmJob);
+    Matrix x = take_factor(lowering, job, 0, flat_matrix(input_shape(lowering, node, 0)));
+    take(lowering, &job->b, node, 1, PLAIN);
+    take(lowering, &job->bias, node, 2, PLAIN);
     if (relu_grad)
-        take(draft, &job->gate, relu_grad, 1, PLAIN);
+        take(lowering, &job->gate, relu_grad, 1, PLAIN);
     job->rectifies = relu != NULL;
-    give(draft, &job->c, relu ? relu : relu_grad ? relu_grad : node, 0, PLAIN);
-    Matrix weight = transposed_if(transposes_weight, flat_matrix(input_shape(draft, node, 1)));
-    add_product(draft, job, x, weight, 1);
+    give(lowering, &job->c, relu ? relu : relu_grad ? relu_grad : node, 0, PLAIN);
+    Matrix weight = transposed_if(transposes_weight, flat_matrix(input_shape(lowering, node, 1)));
+    add_gemm(lowering, job, x, weight, 1);
 }
 
-void draft_linear(Draft *draft)
+void lower_linear(Lowering *lowering)
 {
-    draft_by_weight(draft, !node_flag(draft->node, "transposed"));
+    lower_by_weight(lowering, !node_flag(lowering->node, "transposed"));
 }
 
-void draft_linear_grad_input(Draft *draft)
+void lower_linear_grad_input(Lowering *lowering)
 {
-    draft_by_weight(draft, node_flag(draft->node, "transposed"));
+    lower_by_weight(lowering, node_flag(lowering->node, "transposed"));
 }
 
 /* dweight = dyᵀ · x, or xᵀ · dy when it is stored transposed. */
-void draft_linear_grad_weight(Draft *draft)
+void lower_linear_grad_weight(Lowering *lowering)
 {
-    const Node *node = draft->node;
+    const Node *node = lowering->node;
     int left = node_flag(node, "transposed"), right = 1 - left;
-    ProductJob *job = new_job(draft, ProductJob);
+    GemmJob *job = new_job(lowering, GemmJob);
     Matrix a =
-        take_factor(draft, job, left, transposed_if(true, flat_matrix(input_shape(draft, node, left))));
-    take(draft, &job->b, node, right, PLAIN);
-    give(draft, &job->c, node, 0, PLAIN);
-    add_product(draft, job, a, flat_matrix(input_shape(draft, node, right)), 1);
+        take_factor(lowering, job, left, transposed_if(true, flat_matrix(input_shape(lowering, node, left))));
+    take(lowering, &job->b, node, right, PLAIN);
+    give(lowering, &job->c, node, 0, PLAIN);
+    add_gemm(lowering, job, a, flat_matrix(input_shape(lowering, node, right)), 1);
     if (node->out.count > 1) {
-        ReduceJob *bias = new_job(draft, ReduceJob);
+        ReduceJob *bias = new_job(lowering, ReduceJob);
         bias->factor = 1;
-        take(draft, &bias->x, node, 0, PLAIN);
-        give(draft, &bias->out, node, 1, PLAIN);
-        Matrix dy = flat_matrix(input_shape(draft, node, 0));
-        add_reduction(draft, bias, SHAPE(dy.rows, dy.columns), 1);
+        take(lowering, &bias->x, node, 0, PLAIN);
+        give(lowering, &bias->out, node, 1, PLAIN);
+        Matrix dy = flat_matrix(input_shape(lowering, node, 0));
+        add_reduction(lowering, bias, SHAPE(dy.rows, dy.columns), 1);
     }
 }
 
@@ -140,23 +141,23 @@ static Matrix batch_of_matrices(Walk *batch, int operand, Shape shape)
     return (Matrix){rows, columns, columns, 1};
 }
 
-void draft_matmul(Draft *draft)
+void lower_matmul(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    if (input_shape(draft, node, 1).rank == 2) {
-        draft_by_weight(draft, node_flag(node, "transpose_b"));
+    const Node *node = lowering->node;
+    if (input_shape(lowering, node, 1).rank == 2) {
+        lower_by_weight(lowering, node_flag(node, "transpose_b"));
         return;
     }
-    ProductJob *job = new_job(draft, ProductJob);
-    take(draft, &job->a, node, 0, PLAIN);
-    take(draft, &job->b, node, 1, PLAIN);
-    give(draft, &job->c, node, 0, PLAIN);
-    Shape batch = output_shape(draft, node, 0);
+    GemmJob *job = new_job(lowering, GemmJob);
+    take(lowering, &job->a, node, 0, PLAIN);
+    take(lowering, &job->b, node, 1, PLAIN);
+    give(lowering, &job->c, node, 0, PLAIN);
+    Shape batch = output_shape(lowering, node, 0);
     batch.rank -= 2;
     job->batch = walk_over(batch);
-    batch_of_matrices(&job->batch, WALK_OUT, output_shape(draft, node, 0));
-    Matrix a = batch_of_matrices(&job->batch, WALK_FIRST, input_shape(draft, node, 0));
-    Matrix b = batch_of_matrices(&job->batch, WALK_SECOND, input_shape(draft, node, 1));
-    add_product(draft, job, transposed_if(node_flag(node, "transpose_a"), a),
-                transposed_if(node_flag(node, "transpose_b"), b), shape_elements(batch));
+    batch_of_matrices(&job->batch, WALK_OUT, output_shape(lowering, node, 0));
+    Matrix a = batch_of_matrices(&job->batch, WALK_FIRST, input_shape(lowering, node, 0));
+    Matrix b = batch_of_matrices(&job->batch, WALK_SECOND, input_shape(lowering, node, 1));
+    add_gemm(lowering, job, transposed_if(node_flag(node, "transpose_a"), a),
+             transposed_if(node_flag(node, "transpose_b"), b), shape_elements(batch));
 }

@@ -10,40 +10,41 @@ static Lines lines_of(const Node *node, Shape shape)
     return (Lines){shape.dims[dim], shape_product(shape, dim + 1, shape.rank)};
 }
 
-static void add_line_stage(Draft *draft, Loop *loop, const void *job, Lines lines)
+static void add_line_stage(Lowering *lowering, Loop *loop, const void *job, Lines lines)
 {
-    int64_t count = shape_elements(input_shape(draft, draft->node, 0)) / lines.length;
-    add_stage(draft, loop, job, count, count * (lines.length * POWER_COST + LINE_COST));
+    int64_t count = shape_elements(input_shape(lowering, lowering->node, 0)) / lines.length;
+    add_loop(lowering, loop, job, count, count * (lines.length * POWER_COST + LINE_COST));
 }
 
-static void draft_softmax_with(Draft *draft, Loop *loop, bool is_gradient)
+static void lower_softmax_with(Lowering *lowering, Loop *loop, bool is_gradient)
 {
-    const Node *node = draft->node;
-    SoftmaxJob *job = new_job(draft, SoftmaxJob);
-    job->lines = lines_of(node, input_shape(draft, node, 0));
-    BufferId first = take(draft, is_gradient ? &job->dy : &job->x, node, 0, PLAIN);
-    take(draft, &job->x, node, 1, PLAIN);
-    give(draft, &job->out, node, 0, PLAIN);
-    allow_overwrite(draft, first);
-    add_line_stage(draft, loop, job, job->lines);
+    const Node *node = lowering->node;
+    SoftmaxJob *job = new_job(lowering, SoftmaxJob);
+    job->lines = lines_of(node, input_shape(lowering, node, 0));
+    BufferId first = take(lowering, is_gradient ? &job->dy : &job->x, node, 0, PLAIN);
+    take(lowering, &job->x, node, 1, PLAIN);
+    give(lowering, &job->out, node, 0, PLAIN);
+    allow_overwrite(lowering, first);
+    add_line_stage(lowering, loop, job, job->lines);
 }
 
-void draft_softmax(Draft *draft)
+void lower_softmax(Lowering *lowering)
 {
-    const Loops *loops = draft->loops;
-    draft_softmax_with(draft, draft->node->op == &op_softmax ? loops->softmax : loops->log_softmax, false);
+    const Loops *loops = lowering->loops;
+    lower_softmax_with(lowering, lowering->node->op == &op_softmax ? loops->softmax : loops->log_softmax,
+                       false);
 }
 
-void draft_softmax_grad(Draft *draft)
+void lower_softmax_grad(Lowering *lowering)
 {
-    const Loops *loops = draft->loops;
-    bool is_log = draft->node->op == &op_log_softmax_grad;
-    draft_softmax_with(draft, is_log ? loops->log_softmax_grad : loops->softmax_grad, true);
+    const Loops *loops = lowering->loops;
+    bool is_log = lowering->node->op == &op_log_softmax_grad;
+    lower_softmax_with(lowering, is_log ? loops->log_softmax_grad : loops->softmax_grad, true);
 }
 
-static Loop *loss_loop(const Draft *draft)
+static Loop *loss_loop(const Lowering *lowering)
 {
-    const Loops *loops = draft->loops;
+    const Loops *loops = lowering->loops;
     const struct {
         const Op *op;
         Loop *loop;
@@ -59,7 +60,7 @@ static Loop *loss_loop(const Draft *draft)
         {&op_bce_with_logits_grad, loops->bce_with_logits_grad},
     };
     int k = 0;
-    while (k + 1 < COUNT_OF(losses) && losses[k].op != draft->node->op)
+    while (k + 1 < COUNT_OF(losses) && losses[k].op != lowering->node->op)
         k++;
     return losses[k].loop;
 }
@@ -70,9 +71,9 @@ static bool has_classes(const Node *node)
 }
 
 /* Once job->lines is known. */
-static void read_class_attributes(Draft *draft, LossJob *job)
+static void read_class_attributes(Lowering *lowering, LossJob *job)
 {
-    const Node *node = draft->node;
+    const Node *node = lowering->node;
     job->ignored = node_int(node, "ignore_index");
     if (node->op == &op_accuracy) {
         job->top_k = node_int(node, "top_k");
@@ -80,7 +81,7 @@ static void read_class_attributes(Draft *draft, LossJob *job)
     }
     job->smoothing = (float)node_number(node, "label_smoothing");
     Setting given = node_setting(node, "class_weights");
-    float *weights = given.count ? arena_new(draft->compiler->program->arena, float, given.count) : NULL;
+    float *weights = given.count ? arena_new(lowering->compiler->program->arena, float, given.count) : NULL;
     double sum = 0;
     for (int k = 0; k < given.count; k++) {
         weights[k] = (float)given.numbers[k];
@@ -91,54 +92,54 @@ static void read_class_attributes(Draft *draft, LossJob *job)
 }
 
 /* Adds the stage that compares the prediction with the target. */
-static LossJob *draft_comparison(Draft *draft)
+static LossJob *lower_comparison(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    Shape shape = input_shape(draft, node, 0);
-    LossJob *job = new_job(draft, LossJob);
-    take(draft, &job->x, node, 0, PLAIN);
-    take(draft, &job->target, node, 1, PLAIN);
-    job->has_integer_target = node_input(draft->compiler->block, node, 1)->type == TYPE_I32;
+    const Node *node = lowering->node;
+    Shape shape = input_shape(lowering, node, 0);
+    LossJob *job = new_job(lowering, LossJob);
+    take(lowering, &job->x, node, 0, PLAIN);
+    take(lowering, &job->target, node, 1, PLAIN);
+    job->has_integer_target = node_input(lowering->compiler->block, node, 1)->type == TYPE_I32;
     job->first_row = node->first_row;
-    job->targets_in_row = shape_elements(input_shape(draft, node, 1)) / shape.dims[0];
+    job->targets_in_row = shape_elements(input_shape(lowering, node, 1)) / shape.dims[0];
     if (has_classes(node)) {
         job->lines = lines_of(node, shape);
-        read_class_attributes(draft, job);
-        add_line_stage(draft, loss_loop(draft), job, job->lines);
+        read_class_attributes(lowering, job);
+        add_line_stage(lowering, loss_loop(lowering), job, job->lines);
     } else {
-        add_flat_stage(draft, loss_loop(draft), job, shape_elements(shape), 2 * shape_elements(shape));
+        add_flat_loop(lowering, loss_loop(lowering), job, shape_elements(shape), 2 * shape_elements(shape));
     }
     return job;
 }
 
-void draft_loss(Draft *draft)
+void lower_loss(Lowering *lowering)
 {
-    LossJob *job = draft_comparison(draft);
-    take(draft, &job->valid_rows, draft->node, 2, PLAIN);
-    give(draft, &job->tally.total, draft->node, 0, PLAIN);
-    add_tally_stage(draft, &job->tally, 2);
+    LossJob *job = lower_comparison(lowering);
+    take(lowering, &job->valid_rows, lowering->node, 2, PLAIN);
+    give(lowering, &job->tally.total, lowering->node, 0, PLAIN);
+    add_tally_loop(lowering, &job->tally, 2);
 }
 
-void draft_loss_grad(Draft *draft)
+void lower_loss_grad(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    LossJob *job = draft_comparison(draft);
+    const Node *node = lowering->node;
+    LossJob *job = lower_comparison(lowering);
     job->factor = (float)node_number(node, has_classes(node) ? "weight" : "factor");
-    take(draft, &job->count, node, 2, PLAIN);
-    give(draft, &job->dx, node, 0, PLAIN);
-    allow_overwrite(draft, draft->kernel.reads.items[0]);
+    take(lowering, &job->count, node, 2, PLAIN);
+    give(lowering, &job->dx, node, 0, PLAIN);
+    allow_overwrite(lowering, lowering->kernel.reads.items[0]);
 }
 
-void draft_class_count(Draft *draft)
+void lower_class_count(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    LossJob *job = new_job(draft, LossJob);
+    const Node *node = lowering->node;
+    LossJob *job = new_job(lowering, LossJob);
     int weights = node_setting(node, "class_weights").count;
     job->lines.length = weights ? weights : INT32_MAX;
-    read_class_attributes(draft, job);
-    take(draft, &job->target, node, 0, PLAIN);
-    give(draft, &job->tally.total, node, 0, PLAIN);
-    int64_t targets = shape_elements(input_shape(draft, node, 0));
-    add_stage(draft, draft->loops->cross_entropy_count, job, targets, targets);
-    add_tally_stage(draft, &job->tally, 1);
+    read_class_attributes(lowering, job);
+    take(lowering, &job->target, node, 0, PLAIN);
+    give(lowering, &job->tally.total, node, 0, PLAIN);
+    int64_t targets = shape_elements(input_shape(lowering, node, 0));
+    add_loop(lowering, lowering->loops->cross_entropy_count, job, targets, targets);
+    add_tally_loop(lowering, &job->tally, 1);
 }

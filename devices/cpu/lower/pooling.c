@@ -1,9 +1,9 @@
 /* Kernels for pooling. All work on blocked images. */
 #include "devices/cpu/compiler/compiler.h"
 
-Image image_of(const Draft *draft, Shape shape)
+Image image_of(const Lowering *lowering, Shape shape)
 {
-    return (Image){shape.dims[0], shape.dims[1], divide_up(shape.dims[1], draft->loops->lanes),
+    return (Image){shape.dims[0], shape.dims[1], divide_up(shape.dims[1], lowering->loops->lanes),
                    shape_product(shape, 2, shape.rank)};
 }
 
@@ -36,89 +36,89 @@ static bool needs_wide_winners(const Window *window)
     return window->size[0] * window->size[1] > UINT8_MAX + 1;
 }
 
-BufferId write_winners(Draft *draft, Winners *winners, Image image, const Window *window)
+BufferId write_winners(Lowering *lowering, Winners *winners, Image image, const Window *window)
 {
     winners->is_wide = needs_wide_winners(window);
-    int64_t count = image.rows * image.blocks * window->out[0] * window->out[1] * draft->loops->lanes;
-    return write_new_buffer(draft, &winners->places,
+    int64_t count = image.rows * image.blocks * window->out[0] * window->out[1] * lowering->loops->lanes;
+    return write_new_buffer(lowering, &winners->places,
                             winners->is_wide ? count * (int64_t)sizeof(int32_t) : count);
 }
 
-void read_winners(Draft *draft, Winners *winners, BufferId buffer, const Window *window)
+void read_winners(Lowering *lowering, Winners *winners, BufferId buffer, const Window *window)
 {
     winners->is_wide = needs_wide_winners(window);
-    read_buffer(draft, &winners->places, buffer);
+    read_buffer(lowering, &winners->places, buffer);
 }
 
 /* `x` and `y` are the shapes of the forward op. */
-static PoolJob *add_pool_stage(Draft *draft, Loop *loop, Shape x, Shape y)
+static PoolJob *add_pool_stage(Lowering *lowering, Loop *loop, Shape x, Shape y)
 {
-    PoolJob *job = new_job(draft, PoolJob);
-    job->image = image_of(draft, x);
+    PoolJob *job = new_job(lowering, PoolJob);
+    job->image = image_of(lowering, x);
     if (y.rank == 4)
-        job->window = window_of(draft->node, x, y);
-    add_stage(draft, loop, job, job->image.rows * job->image.blocks, 2 * shape_elements(x));
+        job->window = window_of(lowering->node, x, y);
+    add_loop(lowering, loop, job, job->image.rows * job->image.blocks, 2 * shape_elements(x));
     return job;
 }
 
-static Layout pooled_layout(const Draft *draft, Shape y)
+static Layout pooled_layout(const Lowering *lowering, Shape y)
 {
-    return y.rank == 4 ? image_layout(draft, y) : PLAIN;
+    return y.rank == 4 ? image_layout(lowering, y) : PLAIN;
 }
 
-void draft_pool(Draft *draft)
+void lower_pool(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    const Loops *loops = draft->loops;
-    narrow_if(draft, true);
-    Shape x = input_shape(draft, node, 0), y = output_shape(draft, node, 0);
+    const Node *node = lowering->node;
+    const Loops *loops = lowering->loops;
+    use_bf16_if(lowering, true);
+    Shape x = input_shape(lowering, node, 0), y = output_shape(lowering, node, 0);
     Loop *loop = node->op == &op_max_pool2d   ? loops->max_pool
                  : node->op == &op_avg_pool2d ? loops->avg_pool
                                               : loops->global_avg_pool;
-    PoolJob *job = add_pool_stage(draft, loop, x, y);
-    take(draft, &job->in, node, 0, image_layout(draft, x));
-    give(draft, &job->out, node, 0, pooled_layout(draft, y));
+    PoolJob *job = add_pool_stage(lowering, loop, x, y);
+    take(lowering, &job->in, node, 0, image_layout(lowering, x));
+    give(lowering, &job->out, node, 0, pooled_layout(lowering, y));
 
-    Compiler *compiler = draft->compiler;
+    Compiler *compiler = lowering->compiler;
     const Node *gradient = find_reader(compiler, node->in.items[0], &op_max_pool2d_grad);
     if (node->op == &op_max_pool2d && compiler->context->may_fuse && gradient &&
         same_pooling(node, gradient)) {
         ValueFacts *facts = &compiler->values[node->in.items[0]];
-        facts->winners = write_winners(draft, &job->winners, job->image, &job->window);
+        facts->winners = write_winners(lowering, &job->winners, job->image, &job->window);
         facts->pool = node;
     }
 }
 
 /* Takes the winners that the forward pass has kept, or finds them again. */
-static PoolJob *add_max_pool_grad_stages(Draft *draft, Shape x, Shape y)
+static PoolJob *add_max_pool_grad_stages(Lowering *lowering, Shape x, Shape y)
 {
-    const Node *node = draft->node;
-    const ValueFacts *facts = &draft->compiler->values[node->in.items[1]];
+    const Node *node = lowering->node;
+    const ValueFacts *facts = &lowering->compiler->values[node->in.items[1]];
     if (facts->pool && same_pooling(node, facts->pool)) {
-        PoolJob *job = add_pool_stage(draft, draft->loops->max_pool_grad, x, y);
-        read_winners(draft, &job->winners, facts->winners, &job->window);
-        if (made_with(draft->compiler, node->in.items[1], &op_max_pool2d) == facts->pool)
-            read_buffer(draft, &job->signs, facts->signs);
+        PoolJob *job = add_pool_stage(lowering, lowering->loops->max_pool_grad, x, y);
+        read_winners(lowering, &job->winners, facts->winners, &job->window);
+        if (made_with(lowering->compiler, node->in.items[1], &op_max_pool2d) == facts->pool)
+            read_buffer(lowering, &job->signs, facts->signs);
         return job;
     }
-    PoolJob *search = add_pool_stage(draft, draft->loops->max_pool, x, y);
-    take(draft, &search->in, node, 1, image_layout(draft, x));
-    BufferId winners = write_winners(draft, &search->winners, search->image, &search->window);
-    PoolJob *job = add_pool_stage(draft, draft->loops->max_pool_grad, x, y);
+    PoolJob *search = add_pool_stage(lowering, lowering->loops->max_pool, x, y);
+    take(lowering, &search->in, node, 1, image_layout(lowering, x));
+    BufferId winners = write_winners(lowering, &search->winners, search->image, &search->window);
+    PoolJob *job = add_pool_stage(lowering, lowering->loops->max_pool_grad, x, y);
     job->winners.is_wide = search->winners.is_wide;
-    write_buffer(draft, &job->winners.places, winners);
+    write_buffer(lowering, &job->winners.places, winners);
     return job;
 }
 
-void draft_pool_grad(Draft *draft)
+void lower_pool_grad(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    const Loops *loops = draft->loops;
-    narrow_if(draft, true);
-    Shape x = output_shape(draft, node, 0), y = input_shape(draft, node, 0);
+    const Node *node = lowering->node;
+    const Loops *loops = lowering->loops;
+    use_bf16_if(lowering, true);
+    Shape x = output_shape(lowering, node, 0), y = input_shape(lowering, node, 0);
     Loop *average = node->op == &op_avg_pool2d_grad ? loops->avg_pool_grad : loops->global_avg_pool_grad;
-    PoolJob *job = node->op == &op_max_pool2d_grad ? add_max_pool_grad_stages(draft, x, y)
-                                                   : add_pool_stage(draft, average, x, y);
-    take(draft, &job->in, node, 0, pooled_layout(draft, y));
-    give(draft, &job->out, node, 0, image_layout(draft, x));
+    PoolJob *job = node->op == &op_max_pool2d_grad ? add_max_pool_grad_stages(lowering, x, y)
+                                                   : add_pool_stage(lowering, average, x, y);
+    take(lowering, &job->in, node, 0, pooled_layout(lowering, y));
+    give(lowering, &job->out, node, 0, image_layout(lowering, x));
 }

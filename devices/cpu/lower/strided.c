@@ -43,63 +43,63 @@ static Walk shortened(Walk walk)
 }
 
 /* A job that visits `shape`, reading a tensor of shape `from` and writing one of shape `to`. */
-static StridedJob *new_move(Draft *draft, Shape shape, Shape from, Shape to)
+static StridedJob *new_move(Lowering *lowering, Shape shape, Shape from, Shape to)
 {
-    StridedJob *job = new_job(draft, StridedJob);
+    StridedJob *job = new_job(lowering, StridedJob);
     job->walk = walk_over(shape);
     walk_through(&job->walk, WALK_FIRST, from, 1);
     walk_through(&job->walk, WALK_OUT, to, 1);
     return job;
 }
 
-static void add_move(Draft *draft, StridedJob *job)
+static void add_move(Lowering *lowering, StridedJob *job)
 {
     job->walk = shortened(job->walk);
     int64_t elements = 1;
     for (int dim = 0; dim < job->walk.rank; dim++)
         elements *= job->walk.dims[dim];
-    add_flat_stage(draft, draft->loops->strided, job, elements, 2 * elements);
+    add_flat_loop(lowering, lowering->loops->strided, job, elements, 2 * elements);
 }
 
-static void add_move_of_input(Draft *draft, StridedJob *job, int input)
+static void add_move_of_input(Lowering *lowering, StridedJob *job, int input)
 {
-    take(draft, &job->first, draft->node, input, PLAIN);
-    give(draft, &job->out, draft->node, 0, PLAIN);
-    add_move(draft, job);
+    take(lowering, &job->first, lowering->node, input, PLAIN);
+    give(lowering, &job->out, lowering->node, 0, PLAIN);
+    add_move(lowering, job);
 }
 
-void draft_broadcasting(Draft *draft, Combination how, float factor)
+void lower_broadcasting(Lowering *lowering, Combination how, float factor)
 {
-    const Node *node = draft->node;
-    Shape shape = output_shape(draft, node, 0);
+    const Node *node = lowering->node;
+    Shape shape = output_shape(lowering, node, 0);
     int stages = node->in.count > 1 ? node->in.count - 1 : 1;
     for (int k = 0; k < stages; k++) {
-        StridedJob *job = new_move(draft, shape, k == 0 ? input_shape(draft, node, 0) : shape, shape);
+        StridedJob *job = new_move(lowering, shape, k == 0 ? input_shape(lowering, node, 0) : shape, shape);
         job->how = how;
         job->factor = k + 1 == stages ? factor : 1;
-        BufferId out = give(draft, &job->out, node, 0, PLAIN);
+        BufferId out = give(lowering, &job->out, node, 0, PLAIN);
         if (k == 0)
-            take(draft, &job->first, node, 0, PLAIN);
+            take(lowering, &job->first, node, 0, PLAIN);
         else
-            write_buffer(draft, &job->first, out);
-        if (take(draft, &job->second, node, k + 1, PLAIN) != NONE)
-            walk_through(&job->walk, WALK_SECOND, input_shape(draft, node, k + 1), 1);
-        add_move(draft, job);
+            write_buffer(lowering, &job->first, out);
+        if (take(lowering, &job->second, node, k + 1, PLAIN) != NONE)
+            walk_through(&job->walk, WALK_SECOND, input_shape(lowering, node, k + 1), 1);
+        add_move(lowering, job);
     }
 }
 
-void draft_concat(Draft *draft)
+void lower_concat(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    Shape whole = output_shape(draft, node, 0), part = whole;
+    const Node *node = lowering->node;
+    Shape whole = output_shape(lowering, node, 0), part = whole;
     int dim = (int)node_int(node, "dim");
     int64_t start = 0;
     for (int k = 0; k < node->in.count; k++, start += part.dims[dim]) {
-        Shape own = shape_padded(input_shape(draft, node, k), whole.rank);
+        Shape own = shape_padded(input_shape(lowering, node, k), whole.rank);
         part.dims[dim] = own.dims[dim];
-        StridedJob *job = new_move(draft, part, own, whole);
+        StridedJob *job = new_move(lowering, part, own, whole);
         job->out_start = start * shape_product(whole, dim + 1, whole.rank);
-        add_move_of_input(draft, job, k);
+        add_move_of_input(lowering, job, k);
     }
 }
 
@@ -108,39 +108,39 @@ static int64_t slice_start(const Node *node, Shape whole)
     return node_int(node, "start") * shape_product(whole, (int)node_int(node, "dim") + 1, whole.rank);
 }
 
-void draft_slice(Draft *draft)
+void lower_slice(Lowering *lowering)
 {
-    Shape whole = input_shape(draft, draft->node, 0), part = output_shape(draft, draft->node, 0);
-    StridedJob *job = new_move(draft, part, whole, part);
-    job->first_start = slice_start(draft->node, whole);
-    add_move_of_input(draft, job, 0);
+    Shape whole = input_shape(lowering, lowering->node, 0), part = output_shape(lowering, lowering->node, 0);
+    StridedJob *job = new_move(lowering, part, whole, part);
+    job->first_start = slice_start(lowering->node, whole);
+    add_move_of_input(lowering, job, 0);
 }
 
-void draft_slice_grad(Draft *draft)
+void lower_slice_grad(Lowering *lowering)
 {
-    Shape part = input_shape(draft, draft->node, 0), whole = output_shape(draft, draft->node, 0);
-    MapJob *clear = new_job(draft, MapJob);
-    give(draft, &clear->out, draft->node, 0, PLAIN);
-    add_flat_stage(draft, draft->loops->zero, clear, shape_elements(whole), shape_elements(whole));
-    StridedJob *job = new_move(draft, part, part, whole);
-    job->out_start = slice_start(draft->node, whole);
-    add_move_of_input(draft, job, 0);
+    Shape part = input_shape(lowering, lowering->node, 0), whole = output_shape(lowering, lowering->node, 0);
+    MapJob *clear = new_job(lowering, MapJob);
+    give(lowering, &clear->out, lowering->node, 0, PLAIN);
+    add_flat_loop(lowering, lowering->loops->zero, clear, shape_elements(whole), shape_elements(whole));
+    StridedJob *job = new_move(lowering, part, part, whole);
+    job->out_start = slice_start(lowering->node, whole);
+    add_move_of_input(lowering, job, 0);
 }
 
-void draft_transpose(Draft *draft)
+void lower_transpose(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    Shape shape = output_shape(draft, node, 0);
-    StridedJob *job = new_move(draft, shape, input_shape(draft, node, 0), shape);
+    const Node *node = lowering->node;
+    Shape shape = output_shape(lowering, node, 0);
+    StridedJob *job = new_move(lowering, shape, input_shape(lowering, node, 0), shape);
     int64_t *a = &job->walk.strides[node_size(node, "dims", 0)][WALK_FIRST];
     int64_t *b = &job->walk.strides[node_size(node, "dims", 1)][WALK_FIRST];
     int64_t swapped = *a;
     *a = *b;
     *b = swapped;
-    add_move_of_input(draft, job, 0);
+    add_move_of_input(lowering, job, 0);
 }
 
-void add_reduction(Draft *draft, ReduceJob *job, Shape shape, unsigned summed)
+void add_reduction(Lowering *lowering, ReduceJob *job, Shape shape, unsigned summed)
 {
     Walk kept = walk_over(shape);
     walk_through(&kept, WALK_FIRST, shape, 1);
@@ -152,14 +152,14 @@ void add_reduction(Draft *draft, ReduceJob *job, Shape shape, unsigned summed)
     }
     job->kept = shortened(kept);
     job->summed = shortened(over);
-    add_flat_stage(draft, draft->loops->reduce, job, results, shape_elements(shape));
+    add_flat_loop(lowering, lowering->loops->reduce, job, results, shape_elements(shape));
 }
 
-void draft_reduction(Draft *draft)
+void lower_reduction(Lowering *lowering)
 {
-    const Node *node = draft->node;
-    Shape shape = input_shape(draft, node, 0), result = output_shape(draft, node, 0);
-    ReduceJob *job = new_job(draft, ReduceJob);
+    const Node *node = lowering->node;
+    Shape shape = input_shape(lowering, node, 0), result = output_shape(lowering, node, 0);
+    ReduceJob *job = new_job(lowering, ReduceJob);
     unsigned summed = 0;
     if (node->op == &op_sum_to) {
         result = shape_padded(result, shape.rank);
@@ -173,7 +173,7 @@ void draft_reduction(Draft *draft)
         job->factor =
             node->op == &op_mean ? (double)shape_elements(result) / (double)shape_elements(shape) : 1;
     }
-    take(draft, &job->x, node, 0, PLAIN);
-    give(draft, &job->out, node, 0, PLAIN);
-    add_reduction(draft, job, shape, summed);
+    take(lowering, &job->x, node, 0, PLAIN);
+    give(lowering, &job->out, node, 0, PLAIN);
+    add_reduction(lowering, job, shape, summed);
 }

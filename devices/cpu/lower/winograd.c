@@ -38,131 +38,135 @@ static int64_t staggered(int64_t floats)
 }
 
 /* For the operand that a product reads an element at a time. */
-static void add_rows(Draft *draft, Spectrum *spectrum, int64_t rows, int64_t blocks, int copies)
+static void add_rows(Lowering *lowering, Spectrum *spectrum, int64_t rows, int64_t blocks, int copies)
 {
-    spectrum->row_stride = staggered(blocks * draft->loops->lanes);
-    spectrum->panel_stride = draft->loops->panel_columns;
+    spectrum->row_stride = staggered(blocks * lowering->loops->lanes);
+    spectrum->panel_stride = lowering->loops->panel_columns;
     spectrum->point_stride = staggered(rows * spectrum->row_stride);
     spectrum->thread_stride = PATCH_POINTS * spectrum->point_stride;
-    write_new_buffer(draft, &spectrum->at, copies * spectrum->thread_stride * (int64_t)sizeof(float));
+    write_new_buffer(lowering, &spectrum->at, copies * spectrum->thread_stride * (int64_t)sizeof(float));
 }
 
 /* For the others. With one panel, every block of channels uses that one in turn. */
-static void add_panels(Draft *draft, Spectrum *spectrum, int64_t rows, int64_t blocks, int copies)
+static void add_panels(Lowering *lowering, Spectrum *spectrum, int64_t rows, int64_t blocks, int copies)
 {
-    int64_t columns = blocks * draft->loops->lanes, panels = divide_up(columns, draft->loops->panel_columns);
-    spectrum->row_stride = min_i64(columns, draft->loops->panel_columns);
+    int64_t columns = blocks * lowering->loops->lanes,
+            panels = divide_up(columns, lowering->loops->panel_columns);
+    spectrum->row_stride = min_i64(columns, lowering->loops->panel_columns);
     spectrum->point_stride = staggered(rows * spectrum->row_stride);
     spectrum->panel_stride = panels > 1 ? PATCH_POINTS * spectrum->point_stride : 0;
     spectrum->thread_stride = panels * PATCH_POINTS * spectrum->point_stride;
-    write_new_buffer(draft, &spectrum->at, copies * spectrum->thread_stride * (int64_t)sizeof(float));
+    write_new_buffer(lowering, &spectrum->at, copies * spectrum->thread_stride * (int64_t)sizeof(float));
 }
 
-static int64_t work_of(const Draft *draft, const WinogradJob *job)
+static int64_t work_of(const Lowering *lowering, const WinogradJob *job)
 {
-    return job->patch_count * PATCH_POINTS * (job->in.blocks + job->out.blocks) * draft->loops->lanes;
+    return job->patch_count * PATCH_POINTS * (job->in.blocks + job->out.blocks) * lowering->loops->lanes;
 }
 
-static int64_t blocks_in_panel(const Draft *draft, const WinogradJob *job)
+static int64_t blocks_in_panel(const Lowering *lowering, const WinogradJob *job)
 {
-    return min_i64(job->out.blocks, draft->loops->panel_columns / draft->loops->lanes);
+    return min_i64(job->out.blocks, lowering->loops->panel_columns / lowering->loops->lanes);
 }
 
-static int64_t filter_bytes(const Draft *draft, const WinogradJob *job)
+static int64_t filter_bytes(const Lowering *lowering, const WinogradJob *job)
 {
-    int64_t lanes = draft->loops->lanes;
+    int64_t lanes = lowering->loops->lanes;
     return PATCH_POINTS * job->in.blocks * lanes * job->out.blocks * lanes * (int64_t)sizeof(float);
 }
 
-static void split_by_patches(Draft *draft, WinogradJob *job, bool is_for_filters)
+static void split_by_patches(Lowering *lowering, WinogradJob *job, bool is_for_filters)
 {
-    const Loops *loops = draft->loops;
-    int64_t work = work_of(draft, job), tiles = job->in.blocks * job->out.blocks;
-    job->band_patches = is_for_filters || filter_bytes(draft, job) > SMALL_FILTERS ? USUAL_BAND : SHORT_BAND;
-    add_rows(draft, &job->inputs, job->band_patches, job->in.blocks, job->threads);
-    add_panels(draft, &job->outputs, job->band_patches, blocks_in_panel(draft, job), job->threads);
-    add_panels(draft, &job->filters, job->in.blocks * loops->lanes, job->out.blocks,
+    const Loops *loops = lowering->loops;
+    int64_t work = work_of(lowering, job), tiles = job->in.blocks * job->out.blocks;
+    job->band_patches =
+        is_for_filters || filter_bytes(lowering, job) > SMALL_FILTERS ? USUAL_BAND : SHORT_BAND;
+    add_rows(lowering, &job->inputs, job->band_patches, job->in.blocks, job->threads);
+    add_panels(lowering, &job->outputs, job->band_patches, blocks_in_panel(lowering, job), job->threads);
+    add_panels(lowering, &job->filters, job->in.blocks * loops->lanes, job->out.blocks,
                is_for_filters ? job->threads : 1);
     if (is_for_filters) {
-        add_stage(draft, loops->winograd_grad_by_patches, job, job->patch_count, work);
-        add_stage(draft, loops->winograd_grad_filters, job, tiles, work);
+        add_loop(lowering, loops->winograd_grad_by_patches, job, job->patch_count, work);
+        add_loop(lowering, loops->winograd_grad_filters, job, tiles, work);
     } else {
-        add_stage(draft, loops->winograd_filters, job, tiles, work);
-        add_stage(draft, loops->winograd_by_patches, job, job->patch_count, work);
+        add_loop(lowering, loops->winograd_filters, job, tiles, work);
+        add_loop(lowering, loops->winograd_by_patches, job, job->patch_count, work);
     }
 }
 
-static void split_by_channels(Draft *draft, WinogradJob *job, bool is_for_filters)
+static void split_by_channels(Lowering *lowering, WinogradJob *job, bool is_for_filters)
 {
-    const Loops *loops = draft->loops;
-    int64_t work = work_of(draft, job), panel = blocks_in_panel(draft, job);
+    const Loops *loops = lowering->loops;
+    int64_t work = work_of(lowering, job), panel = blocks_in_panel(lowering, job);
     int64_t channels = job->patch_count <= SHORT_BAND ? NARROW_BAND
                        : is_for_filters               ? WIDE_BAND / 2
                                                       : WIDE_BAND;
     job->band_blocks = min_i64(job->in.blocks, channels / loops->lanes);
     job->band_patches = min_i64(job->patch_count, LONG_BAND);
-    add_rows(draft, &job->inputs, job->patch_count, job->in.blocks, 1);
-    add_panels(draft, &job->outputs, job->band_patches, panel, job->threads);
-    add_panels(draft, &job->filters, job->band_blocks * loops->lanes, panel, job->threads);
-    add_stage(draft, loops->winograd_inputs, job, job->in.blocks, work);
+    add_rows(lowering, &job->inputs, job->patch_count, job->in.blocks, 1);
+    add_panels(lowering, &job->outputs, job->band_patches, panel, job->threads);
+    add_panels(lowering, &job->filters, job->band_blocks * loops->lanes, panel, job->threads);
+    add_loop(lowering, loops->winograd_inputs, job, job->in.blocks, work);
     if (is_for_filters)
-        add_stage(draft, loops->winograd_grad_by_channels, job,
-                  divide_up(job->out.blocks, panel) * job->in.blocks, work);
+        add_loop(lowering, loops->winograd_grad_by_channels, job,
+                 divide_up(job->out.blocks, panel) * job->in.blocks, work);
     else
-        add_stage(draft, loops->winograd_by_channels, job,
-                  divide_up(job->patch_count, job->band_patches) * job->out.blocks, work);
+        add_loop(lowering, loops->winograd_by_channels, job,
+                 divide_up(job->patch_count, job->band_patches) * job->out.blocks, work);
 }
 
-static void restore_zeros(Draft *draft, WinogradJob *job, bool is_for_filters)
+static void restore_zeros(Lowering *lowering, WinogradJob *job, bool is_for_filters)
 {
-    const Loops *loops = draft->loops;
-    int64_t work = work_of(draft, job), tiles = job->in.blocks * job->out.blocks;
+    const Loops *loops = lowering->loops;
+    int64_t work = work_of(lowering, job), tiles = job->in.blocks * job->out.blocks;
     int64_t vector = loops->lanes * (int64_t)sizeof(int32_t);
     if (is_for_filters) {
         job->mark_count = staggered((job->out.height + 2) * (job->out.width + 2) + loops->lanes);
-        write_new_buffer(draft, &job->marks, job->threads * job->mark_count * (int64_t)sizeof *job->marks);
-        write_new_buffer(draft, &job->leads, job->threads * job->mark_count * (int64_t)sizeof *job->leads);
-        write_new_buffer(draft, &job->unproven, job->threads * job->out.blocks * 9 * vector);
-        add_stage(draft, loops->winograd_grad_zeros, job,
-                  divide_up(job->in.channels, BUNDLE_CHANNELS) * job->out.blocks, work);
+        write_new_buffer(lowering, &job->marks, job->threads * job->mark_count * (int64_t)sizeof *job->marks);
+        write_new_buffer(lowering, &job->leads, job->threads * job->mark_count * (int64_t)sizeof *job->leads);
+        write_new_buffer(lowering, &job->unproven, job->threads * job->out.blocks * 9 * vector);
+        add_loop(lowering, loops->winograd_grad_zeros, job,
+                 divide_up(job->in.channels, BUNDLE_CHANNELS) * job->out.blocks, work);
     } else {
-        write_new_buffer(draft, &job->supports,
+        write_new_buffer(lowering, &job->supports,
                          job->threads * job->in.blocks * (int64_t)sizeof *job->supports);
-        write_new_buffer(draft, &job->links, job->threads * tiles * 9 * vector);
-        add_stage(draft, loops->winograd_zeros, job, job->rows * divide_up(job->out.height, CELL_SIZE), work);
+        write_new_buffer(lowering, &job->links, job->threads * tiles * 9 * vector);
+        add_loop(lowering, loops->winograd_zeros, job, job->rows * divide_up(job->out.height, CELL_SIZE),
+                 work);
     }
 }
 
-static Planes planes_of(const Draft *draft, int64_t channels, const int64_t *size)
+static Planes planes_of(const Lowering *lowering, int64_t channels, const int64_t *size)
 {
     return (Planes){.channels = channels,
-                    .blocks = divide_up(channels, draft->loops->lanes),
+                    .blocks = divide_up(channels, lowering->loops->lanes),
                     .height = size[0],
                     .width = size[1]};
 }
 
-void draft_winograd(Draft *draft, const Convolution *conv)
+void lower_winograd(Lowering *lowering, const Convolution *conv)
 {
     const Window *window = &conv->window;
-    WinogradJob *job = new_job(draft, WinogradJob);
+    WinogradJob *job = new_job(lowering, WinogradJob);
     job->is_mirrored = conv->pass == CONV_GRAD_INPUT;
     Planes *x = job->is_mirrored ? &job->out : &job->in, *y = job->is_mirrored ? &job->in : &job->out;
-    *x = planes_of(draft, conv->in_channels, window->in);
-    *y = planes_of(draft, conv->out_channels, window->out);
+    *x = planes_of(lowering, conv->in_channels, window->in);
+    *y = planes_of(lowering, conv->out_channels, window->out);
     for (int axis = 0; axis < 2; axis++) {
         job->in.padding[axis] = job->is_mirrored ? 2 - window->padding[axis] : window->padding[axis];
         job->patches[axis] = patches_along(conv, axis);
     }
     job->rows = conv->rows;
     job->patch_count = conv->rows * job->patches[0] * job->patches[1];
-    job->threads = threads_for(draft, work_of(draft, job));
-    bind_blocked_convolution(draft, conv, (void *[]){&x->at, &y->at, &job->weight, &job->bias});
-    draft->kernel.method = arena_printf(draft->compiler->program->arena, "winograd:%s", draft->kernel.method);
+    job->threads = threads_for(lowering, work_of(lowering, job));
+    bind_blocked_convolution(lowering, conv, (void *[]){&x->at, &y->at, &job->weight, &job->bias});
+    lowering->kernel.method =
+        arena_printf(lowering->compiler->program->arena, "winograd:%s", lowering->kernel.method);
 
     bool is_for_filters = conv->pass == CONV_GRAD_WEIGHT;
-    if (job->patch_count > LONG_BAND / 2 && filter_bytes(draft, job) < LARGE_FILTERS)
-        split_by_patches(draft, job, is_for_filters);
+    if (job->patch_count > LONG_BAND / 2 && filter_bytes(lowering, job) < LARGE_FILTERS)
+        split_by_patches(lowering, job, is_for_filters);
     else
-        split_by_channels(draft, job, is_for_filters);
-    restore_zeros(draft, job, is_for_filters);
+        split_by_channels(lowering, job, is_for_filters);
+    restore_zeros(lowering, job, is_for_filters);
 }

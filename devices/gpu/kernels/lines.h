@@ -7,11 +7,11 @@
 /* softmax(x) = e^(x - peak) / sum. Taking away the line's maximum keeps the powers from overflowing. */
 typedef struct {
     float peak, sum;
-} Normaliser;
+} LogSumExp;
 
-HELPER Normaliser normalise(LOCAL double *shared, GLOBAL const float *x, Line line)
+HELPER LogSumExp normalise(LOCAL double *shared, GLOBAL const float *x, Line line)
 {
-    Normaliser result = {-INFINITY, 0};
+    LogSumExp result = {-INFINITY, 0};
     FOR_LINE (place, at, line)
         result.peak = fmax(result.peak, x[at]);
     result.peak = (float)team_fold(shared, result.peak, line.team, true);
@@ -25,10 +25,10 @@ KERNEL(softmax, SoftmaxJob)
 {
     SHARED double shared[GROUP_SIZE];
     Line line = own_line(job.lines);
-    Normaliser normaliser = normalise(shared, FLOATS(1), line);
+    LogSumExp logsumexp = normalise(shared, FLOATS(1), line);
     FOR_LINE (place, at, line) {
-        float shifted = FLOATS(1)[at] - normaliser.peak;
-        FLOATS(0)[at] = job.is_log ? shifted - log(normaliser.sum) : exp(shifted) / normaliser.sum;
+        float shifted = FLOATS(1)[at] - logsumexp.peak;
+        FLOATS(0)[at] = job.is_log ? shifted - log(logsumexp.sum) : exp(shifted) / logsumexp.sum;
     }
 }
 
@@ -69,16 +69,16 @@ KERNEL(cross_entropy, ClassJob)
     GLOBAL const float *x = FLOATS(1);
     Line line = own_line(job.lines);
     int64_t label = label_of(&job, line, INTS(2), HAS(3) ? *INTS(3) : ALL_ROWS);
-    Normaliser normaliser = normalise(shared, x, line);
+    LogSumExp logsumexp = normalise(shared, x, line);
     float gaps = 0;
     if (job.smoothing > 0)
         FOR_LINE (place, at, line)
-            gaps += CLASS_WEIGHT(4, place) * (normaliser.peak - x[at]);
-    double spread = team_sum(shared, gaps, line.team), log_sum = log(normaliser.sum), sum = 0, weight = 0;
+            gaps += CLASS_WEIGHT(4, place) * (logsumexp.peak - x[at]);
+    double spread = team_sum(shared, gaps, line.team), log_sum = log(logsumexp.sum), sum = 0, weight = 0;
     if (label >= 0) {
         weight = CLASS_WEIGHT(4, label);
         sum =
-            (1 - job.smoothing) * weight * (normaliser.peak - x[line.start + label * line.stride] + log_sum) +
+            (1 - job.smoothing) * weight * (logsumexp.peak - x[line.start + label * line.stride] + log_sum) +
             (spread + job.weight_sum * log_sum) * job.smoothing / (double)line.length;
     }
     if (line.length && line.member == 0) {
@@ -93,12 +93,12 @@ KERNEL(cross_entropy_grad, ClassJob)
     Line line = own_line(job.lines);
     double count = *DOUBLES(3);
     int64_t label = count == 0 ? -1 : label_of(&job, line, INTS(2), ALL_ROWS);
-    Normaliser normaliser = normalise(shared, FLOATS(1), line);
+    LogSumExp logsumexp = normalise(shared, FLOATS(1), line);
     float own = label < 0 ? 0 : (float)(job.factor / count * (1 - job.smoothing)) * CLASS_WEIGHT(4, label);
     float spread = (float)(job.factor / count * job.smoothing / (double)job.lines.length);
-    float scale = (own + spread * (float)job.weight_sum) / normaliser.sum;
+    float scale = (own + spread * (float)job.weight_sum) / logsumexp.sum;
     FOR_LINE (place, at, line) {
-        float slope = exp(FLOATS(1)[at] - normaliser.peak) * scale - CLASS_WEIGHT(4, place) * spread;
+        float slope = exp(FLOATS(1)[at] - logsumexp.peak) * scale - CLASS_WEIGHT(4, place) * spread;
         FLOATS(0)[at] = label < 0 ? 0 : place == label ? slope - own : slope;
     }
 }
@@ -173,9 +173,9 @@ KERNEL(line_norm_grad, LineNormJob)
     LineScale own = measure_line(shared, &job, x, line);
     float offset = 0, tilt = 0;
     FOR_LINE (place, at, line) {
-        float product = FLOATS(4)[at] = dy[at] * (x[at] - own.mean) * own.scale;
+        float gemm = FLOATS(4)[at] = dy[at] * (x[at] - own.mean) * own.scale;
         offset += job.centres ? dy[at] * weight[place] : 0;
-        tilt += product * weight[place];
+        tilt += gemm * weight[place];
     }
     offset = (float)(team_sum(shared, offset, line.team) / (double)job.lines.length);
     tilt = (float)(team_sum(shared, tilt, line.team) / (double)job.lines.length);
@@ -203,12 +203,12 @@ KERNEL(scores_softmax, ScoreJob)
     Line line = own_line(job.lines), seen = line;
     Query query = query_of(&job, line);
     seen.length = query.seen;
-    Normaliser normaliser = normalise(shared, FLOATS(0), seen);
+    LogSumExp logsumexp = normalise(shared, FLOATS(0), seen);
     FOR_LINE (place, at, line)
-        FLOATS(0)[at] = place < query.seen ? exp(FLOATS(0)[at] - normaliser.peak) / normaliser.sum : 0;
-    int64_t own = query.matrix * job.normaliser_stride + query.position;
+        FLOATS(0)[at] = place < query.seen ? exp(FLOATS(0)[at] - logsumexp.peak) / logsumexp.sum : 0;
+    int64_t own = query.matrix * job.logsumexp_stride + query.position;
     if (HAS(1) && line.length && line.member == 0)
-        FLOATS(1)[own] = normaliser.peak + log(normaliser.sum);
+        FLOATS(1)[own] = logsumexp.peak + log(logsumexp.sum);
 }
 
 /* The scores' gradient is p · (dp - Σ p·dp), and that sum is the query's dy · y. */
@@ -223,8 +223,8 @@ KERNEL(scores_grad, ScoreJob)
         mean_slope += FLOATS(3)[start + k] * FLOATS(4)[start + k];
     mean_slope = (float)team_sum(shared, mean_slope, line.team);
     FOR_LINE (place, at, line) {
-        float normaliser = FLOATS(1)[query.matrix * job.normaliser_stride + query.position];
-        float p = FLOATS(0)[at] = place < query.seen ? exp(FLOATS(0)[at] - normaliser) : 0;
+        float logsumexp = FLOATS(1)[query.matrix * job.logsumexp_stride + query.position];
+        float p = FLOATS(0)[at] = place < query.seen ? exp(FLOATS(0)[at] - logsumexp) : 0;
         FLOATS(2)[at] = p * (FLOATS(2)[at] - mean_slope);
     }
 }

@@ -7,53 +7,53 @@ static int64_t last_size(const DfrunTensor *tensor)
 }
 
 /* out = input 0 · input 1, where the second is a matrix without rows. */
-static void multiply_by_weight(Recipe *recipe, bool transposes_weight)
+static void multiply_by_weight(Lowering *lowering, bool transposes_weight)
 {
-    const DfrunNode *node = recipe->node;
+    const DfrunNode *node = lowering->node;
     int64_t depth = last_size(&node->inputs[0]), columns = last_size(&node->outputs[0]);
     int64_t rows = dfrun_elements(&node->inputs[0]) / depth;
-    Product product = {rows,
-                       columns,
-                       depth,
-                       1,
-                       {.pitch = depth},
-                       {last_size(&node->inputs[1]), 0, transposes_weight},
-                       {.pitch = columns},
-                       .factor = 1};
-    add_product(recipe, product, input(recipe, 0), input(recipe, 1), output(recipe, 0));
-    add_bias(recipe, output(recipe, 0), input(recipe, 2), rows, columns, 1);
+    Gemm gemm = {rows,
+                 columns,
+                 depth,
+                 1,
+                 {.pitch = depth},
+                 {last_size(&node->inputs[1]), 0, transposes_weight},
+                 {.pitch = columns},
+                 .factor = 1};
+    add_gemm(lowering, gemm, input(lowering, 0), input(lowering, 1), output(lowering, 0));
+    add_bias(lowering, output(lowering, 0), input(lowering, 2), rows, columns, 1);
 }
 
-void cook_linear(Recipe *recipe)
+void lower_linear(Lowering *lowering)
 {
-    multiply_by_weight(recipe, !whole(recipe, "transposed", 0));
+    multiply_by_weight(lowering, !whole(lowering, "transposed", 0));
 }
 
-void cook_linear_grad_input(Recipe *recipe)
+void lower_linear_grad_input(Lowering *lowering)
 {
-    multiply_by_weight(recipe, whole(recipe, "transposed", 0));
+    multiply_by_weight(lowering, whole(lowering, "transposed", 0));
 }
 
 /* dweight = dyᵀ · x, or xᵀ · dy when it is stored transposed. */
-void cook_linear_grad_weight(Recipe *recipe)
+void lower_linear_grad_weight(Lowering *lowering)
 {
-    const DfrunNode *node = recipe->node;
-    int left = (int)whole(recipe, "transposed", 0);
+    const DfrunNode *node = lowering->node;
+    int left = (int)whole(lowering, "transposed", 0);
     int64_t rows = node->outputs[0].dims[0], columns = node->outputs[0].dims[1];
     int64_t depth = dfrun_elements(&node->inputs[left]) / rows;
-    Product product = {rows,       columns, depth, 1, {rows, 0, true}, {.pitch = columns}, {.pitch = columns},
-                       .factor = 1};
-    add_product(recipe, product, input(recipe, left), input(recipe, 1 - left), output(recipe, 0));
-    add_sum(recipe, output(recipe, 1), input(recipe, 0), depth, last_size(&node->inputs[0]), 1, false);
+    Gemm gemm = {rows,       columns, depth, 1, {rows, 0, true}, {.pitch = columns}, {.pitch = columns},
+                 .factor = 1};
+    add_gemm(lowering, gemm, input(lowering, left), input(lowering, 1 - left), output(lowering, 0));
+    add_sum(lowering, output(lowering, 1), input(lowering, 0), depth, last_size(&node->inputs[0]), 1, false);
 }
 
 /* The libraries take one strided batch; any dimensions of the walk before its last become steps. */
-void cook_matmul(Recipe *recipe)
+void lower_matmul(Lowering *lowering)
 {
-    const DfrunNode *node = recipe->node;
-    bool swaps_a = whole(recipe, "transpose_a", 0), swaps_b = whole(recipe, "transpose_b", 0);
+    const DfrunNode *node = lowering->node;
+    bool swaps_a = whole(lowering, "transpose_a", 0), swaps_b = whole(lowering, "transpose_b", 0);
     if (node->inputs[1].rank == 2) {
-        multiply_by_weight(recipe, swaps_b);
+        multiply_by_weight(lowering, swaps_b);
         return;
     }
     DfrunTensor tensors[3] = {node->inputs[0], node->inputs[1], node->outputs[0]};
@@ -65,20 +65,20 @@ void cook_matmul(Recipe *recipe)
         walk_through(&walk, k, &tensors[k], span(&tensors[k], outer, outer + 2));
     walk = simplified(walk);
     const int64_t *strides = walk.strides[walk.rank - 1];
-    Product product = {tensors[2].dims[outer],
-                       tensors[2].dims[outer + 1],
-                       tensors[0].dims[outer + !swaps_a],
-                       walk.dims[walk.rank - 1],
-                       {tensors[0].dims[outer + 1], strides[0], swaps_a},
-                       {tensors[1].dims[outer + 1], strides[1], swaps_b},
-                       {tensors[2].dims[outer + 1], strides[2], false},
-                       .factor = 1};
-    for (int64_t index = 0; index < walk.count / product.batch; index++) {
+    Gemm gemm = {tensors[2].dims[outer],
+                 tensors[2].dims[outer + 1],
+                 tensors[0].dims[outer + !swaps_a],
+                 walk.dims[walk.rank - 1],
+                 {tensors[0].dims[outer + 1], strides[0], swaps_a},
+                 {tensors[1].dims[outer + 1], strides[1], swaps_b},
+                 {tensors[2].dims[outer + 1], strides[2], false},
+                 .factor = 1};
+    for (int64_t index = 0; index < walk.count / gemm.batch; index++) {
         int64_t at[3] = {0};
         for (int64_t dim = walk.rank - 2, rest = index; dim >= 0; rest /= walk.dims[dim--])
             for (int k = 0; k < 3; k++)
                 at[k] += rest % walk.dims[dim] * walk.strides[dim][k];
-        add_product(recipe, product, shifted(input(recipe, 0), at[0]), shifted(input(recipe, 1), at[1]),
-                    shifted(output(recipe, 0), at[2]));
+        add_gemm(lowering, gemm, shifted(input(lowering, 0), at[0]), shifted(input(lowering, 1), at[1]),
+                 shifted(output(lowering, 0), at[2]));
     }
 }

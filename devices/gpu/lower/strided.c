@@ -53,69 +53,71 @@ static Walk walk_of(const DfrunTensor *out, const DfrunTensor *first, const Dfru
     return walk;
 }
 
-static void add_combination(Recipe *recipe, Walk walk, int how, double factor, Operand out, Operand first,
-                            Operand second)
+static void add_combination(Lowering *lowering, Walk walk, int how, double factor, BufferRef out,
+                            BufferRef first, BufferRef second)
 {
     CombineJob job = {simplified(walk), how, factor};
-    LAUNCH(recipe, combine, groups_for(job.walk.count), job, out, first, second);
+    LAUNCH(lowering, combine, groups_for(job.walk.count), job, out, first, second);
 }
 
-void add_bias(Recipe *recipe, Operand out, Operand bias, int64_t outer, int64_t length, int64_t inner)
+void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, int64_t length, int64_t inner)
 {
     DfrunTensor all = FLOATS(outer, length, inner);
     if (bias.origin)
-        add_combination(recipe, walk_of(&all, &all, &FLOATS(length, 1)), COMBINE_ADD, 1, out, out, bias);
+        add_combination(lowering, walk_of(&all, &all, &FLOATS(length, 1)), COMBINE_ADD, 1, out, out, bias);
 }
 
 /* From the left, two at a time. */
-static void add_chain(Recipe *recipe, int how, double factor, bool is_flat)
+static void add_chain(Lowering *lowering, int how, double factor, bool is_flat)
 {
-    const DfrunNode *node = recipe->node;
+    const DfrunNode *node = lowering->node;
     DfrunTensor flat = FLOATS(dfrun_elements(&node->outputs[0]));
     const DfrunTensor *out = is_flat ? &flat : &node->outputs[0];
     for (int k = 1; k < node->input_count; k++)
         add_combination(
-            recipe, walk_of(out, k > 1 || is_flat ? out : &node->inputs[0], is_flat ? out : &node->inputs[k]),
-            how, k + 1 == node->input_count ? factor : 1, output(recipe, 0),
-            k > 1 ? output(recipe, 0) : input(recipe, 0), input(recipe, k));
-    recipe->kernel->works_in_place = node->input_count == 2;
+            lowering,
+            walk_of(out, k > 1 || is_flat ? out : &node->inputs[0], is_flat ? out : &node->inputs[k]), how,
+            k + 1 == node->input_count ? factor : 1, output(lowering, 0),
+            k > 1 ? output(lowering, 0) : input(lowering, 0), input(lowering, k));
+    lowering->kernel->works_in_place = node->input_count == 2;
 }
 
-void cook_arithmetic(Recipe *recipe)
+void lower_arithmetic(Lowering *lowering)
 {
-    add_chain(recipe,
-              is_op(recipe, "sub")   ? COMBINE_SUB
-              : is_op(recipe, "mul") ? COMBINE_MUL
-                                     : COMBINE_ADD,
-              is_op(recipe, "average") ? 1.0 / recipe->node->input_count : 1, false);
+    add_chain(lowering,
+              is_op(lowering, "sub")   ? COMBINE_SUB
+              : is_op(lowering, "mul") ? COMBINE_MUL
+                                       : COMBINE_ADD,
+              is_op(lowering, "average") ? 1.0 / lowering->node->input_count : 1, false);
 }
 
-void cook_assign(Recipe *recipe)
+void lower_assign(Lowering *lowering)
 {
-    const DfrunTensor *out = &recipe->node->outputs[0];
+    const DfrunTensor *out = &lowering->node->outputs[0];
     DfrunTensor words = FLOATS(dfrun_elements(out) * (out->type == DFRUN_F64 ? 2 : 1));
-    add_combination(recipe, walk_of(&words, &words, NULL), COMBINE_COPY, 1, output(recipe, 0),
-                    input(recipe, 0), ABSENT);
+    add_combination(lowering, walk_of(&words, &words, NULL), COMBINE_COPY, 1, output(lowering, 0),
+                    input(lowering, 0), ABSENT);
 }
 
-void cook_accumulate(Recipe *recipe)
+void lower_accumulate(Lowering *lowering)
 {
-    const DfrunNode *node = recipe->node;
+    const DfrunNode *node = lowering->node;
     TotalJob job = {dfrun_elements(&node->outputs[0]), 1};
     if (node->input_count == 1)
-        cook_assign(recipe);
+        lower_assign(lowering);
     else if (node->outputs[0].type == DFRUN_F32)
-        add_chain(recipe, COMBINE_ADD, 1, true);
+        add_chain(lowering, COMBINE_ADD, 1, true);
     else
         for (int k = 1; k < node->input_count; k++)
-            LAUNCH(recipe, add_doubles, groups_for(job.count), job, output(recipe, 0),
-                   k > 1 ? output(recipe, 0) : input(recipe, 0), input(recipe, k));
+            LAUNCH(lowering, add_doubles, groups_for(job.count), job, output(lowering, 0),
+                   k > 1 ? output(lowering, 0) : input(lowering, 0), input(lowering, k));
 }
 
-void cook_broadcast(Recipe *recipe)
+void lower_broadcast(Lowering *lowering)
 {
-    add_combination(recipe, walk_of(&recipe->node->outputs[0], &recipe->node->inputs[0], NULL), COMBINE_SCALE,
-                    number(recipe, "factor"), output(recipe, 0), input(recipe, 0), ABSENT);
+    add_combination(lowering, walk_of(&lowering->node->outputs[0], &lowering->node->inputs[0], NULL),
+                    COMBINE_SCALE, number(lowering, "factor"), output(lowering, 0), input(lowering, 0),
+                    ABSENT);
 }
 
 /* `summed` has a bit for each dimension of x. */
@@ -136,113 +138,115 @@ static ReduceJob plan_reduction(const DfrunTensor *x, unsigned summed)
     return job;
 }
 
-static void add_reduction(Recipe *recipe, Operand out, Operand x, const DfrunTensor *shape, unsigned summed,
-                          double factor, bool accumulates)
+static void add_reduction(Lowering *lowering, BufferRef out, BufferRef x, const DfrunTensor *shape,
+                          unsigned summed, double factor, bool accumulates)
 {
     ReduceJob job = plan_reduction(shape, summed);
     if (job.parts > 1) {
-        Operand parts = new_scratch(recipe, job.parts * job.kept.count * (int64_t)sizeof(float));
-        LAUNCH(recipe, reduce, divide_up(job.kept.count, job.across) * job.parts, job, parts, x);
+        BufferRef parts = new_scratch(lowering, job.parts * job.kept.count * (int64_t)sizeof(float));
+        LAUNCH(lowering, reduce, divide_up(job.kept.count, job.across) * job.parts, job, parts, x);
         x = parts;
         job = plan_reduction(&FLOATS(job.parts, job.kept.count), 1);
     }
     job.parts = 1;
     job.factor = factor;
     job.accumulates = accumulates;
-    LAUNCH(recipe, reduce, divide_up(job.kept.count, job.across), job, out, x);
+    LAUNCH(lowering, reduce, divide_up(job.kept.count, job.across), job, out, x);
 }
 
-void add_sum(Recipe *recipe, Operand out, Operand x, int64_t outer, int64_t length, int64_t inner,
+void add_sum(Lowering *lowering, BufferRef out, BufferRef x, int64_t outer, int64_t length, int64_t inner,
              bool accumulates)
 {
     if (out.origin)
-        add_reduction(recipe, out, x, &FLOATS(outer, length, inner), 1 | 4, 1, accumulates);
+        add_reduction(lowering, out, x, &FLOATS(outer, length, inner), 1 | 4, 1, accumulates);
 }
 
-void cook_reduction(Recipe *recipe)
+void lower_reduction(Lowering *lowering)
 {
-    const DfrunTensor *x = &recipe->node->inputs[0], *y = &recipe->node->outputs[0];
-    const DfrunAttribute *dims = dfrun_attribute(recipe->node, "dim");
+    const DfrunTensor *x = &lowering->node->inputs[0], *y = &lowering->node->outputs[0];
+    const DfrunAttribute *dims = dfrun_attribute(lowering->node, "dim");
     unsigned summed = 0;
     for (int k = 0; dims && k < dims->count; k++)
         summed |= 1U << (int)dims->numbers[k];
     for (int dim = 0, own = y->rank - x->rank; !dims && dim < x->rank; dim++, own++)
         summed |= (unsigned)(own < 0 || y->dims[own] == 1) << dim;
-    double factor = !dims                  ? number(recipe, "factor")
-                    : is_op(recipe, "sum") ? 1
-                                           : (double)dfrun_elements(y) / (double)dfrun_elements(x);
-    add_reduction(recipe, output(recipe, 0), input(recipe, 0), x, summed, factor, false);
+    double factor = !dims                    ? number(lowering, "factor")
+                    : is_op(lowering, "sum") ? 1
+                                             : (double)dfrun_elements(y) / (double)dfrun_elements(x);
+    add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, summed, factor, false);
 }
 
-void cook_global_pool(Recipe *recipe)
+void lower_global_pool(Lowering *lowering)
 {
-    const DfrunTensor *x = &recipe->node->inputs[0];
-    add_reduction(recipe, output(recipe, 0), input(recipe, 0), x, 4 | 8, 1 / (double)span(x, 2, 4), false);
+    const DfrunTensor *x = &lowering->node->inputs[0];
+    add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, 4 | 8, 1 / (double)span(x, 2, 4),
+                  false);
 }
 
-void cook_global_pool_grad(Recipe *recipe)
+void lower_global_pool_grad(Lowering *lowering)
 {
-    const DfrunTensor *dx = &recipe->node->outputs[0];
-    add_combination(recipe, walk_of(dx, &FLOATS(dx->dims[0], dx->dims[1], 1, 1), NULL), COMBINE_SCALE,
-                    1 / (double)span(dx, 2, 4), output(recipe, 0), input(recipe, 0), ABSENT);
+    const DfrunTensor *dx = &lowering->node->outputs[0];
+    add_combination(lowering, walk_of(dx, &FLOATS(dx->dims[0], dx->dims[1], 1, 1), NULL), COMBINE_SCALE,
+                    1 / (double)span(dx, 2, 4), output(lowering, 0), input(lowering, 0), ABSENT);
 }
 
-void cook_positions(Recipe *recipe)
+void lower_positions(Lowering *lowering)
 {
-    const DfrunTensor *x = &recipe->node->inputs[0];
-    add_combination(recipe, walk_of(x, x, &FLOATS(x->dims[1], x->dims[2])), COMBINE_ADD, 1, output(recipe, 0),
-                    input(recipe, 0), input(recipe, 1));
-    recipe->kernel->works_in_place = true;
+    const DfrunTensor *x = &lowering->node->inputs[0];
+    add_combination(lowering, walk_of(x, x, &FLOATS(x->dims[1], x->dims[2])), COMBINE_ADD, 1,
+                    output(lowering, 0), input(lowering, 0), input(lowering, 1));
+    lowering->kernel->works_in_place = true;
 }
 
-void cook_positions_grad(Recipe *recipe)
+void lower_positions_grad(Lowering *lowering)
 {
-    const DfrunTensor *dy = &recipe->node->inputs[0];
-    add_zeroing(recipe, output(recipe, 0), dfrun_elements(&recipe->node->outputs[0]));
-    add_sum(recipe, output(recipe, 0), input(recipe, 0), dy->dims[0], span(dy, 1, 3), 1, false);
+    const DfrunTensor *dy = &lowering->node->inputs[0];
+    add_zeroing(lowering, output(lowering, 0), dfrun_elements(&lowering->node->outputs[0]));
+    add_sum(lowering, output(lowering, 0), input(lowering, 0), dy->dims[0], span(dy, 1, 3), 1, false);
 }
 
 /* Copies between `part` and the stretch of `all` from `start` on along `dim`. Returns the stretch's size. */
-static int64_t add_window_copy(Recipe *recipe, Operand all, const DfrunTensor *all_shape, Operand part,
-                               const DfrunTensor *part_shape, int64_t start, bool fills_all)
+static int64_t add_window_copy(Lowering *lowering, BufferRef all, const DfrunTensor *all_shape,
+                               BufferRef part, const DfrunTensor *part_shape, int64_t start, bool fills_all)
 {
-    int dim = (int)whole(recipe, "dim", 0), own = dim - all_shape->rank + part_shape->rank;
+    int dim = (int)whole(lowering, "dim", 0), own = dim - all_shape->rank + part_shape->rank;
     Walk walk = walk_over(all_shape);
     walk.dims[dim] = own < 0 ? 1 : part_shape->dims[own];
     walk_through(&walk, fills_all ? OUT : FIRST, all_shape, 1);
     walk_through(&walk, fills_all ? FIRST : OUT, part_shape, 1);
     all = shifted(all, start * span(all_shape, dim + 1, all_shape->rank));
-    add_combination(recipe, walk, COMBINE_COPY, 1, fills_all ? all : part, fills_all ? part : all, ABSENT);
+    add_combination(lowering, walk, COMBINE_COPY, 1, fills_all ? all : part, fills_all ? part : all, ABSENT);
     return walk.dims[dim];
 }
 
-void cook_concat(Recipe *recipe)
+void lower_concat(Lowering *lowering)
 {
-    const DfrunNode *node = recipe->node;
+    const DfrunNode *node = lowering->node;
     int64_t start = 0;
     for (int k = 0; k < node->input_count; k++)
-        start += add_window_copy(recipe, output(recipe, 0), node->outputs, input(recipe, k), &node->inputs[k],
-                                 start, true);
+        start += add_window_copy(lowering, output(lowering, 0), node->outputs, input(lowering, k),
+                                 &node->inputs[k], start, true);
 }
 
-void cook_slice(Recipe *recipe)
+void lower_slice(Lowering *lowering)
 {
-    const DfrunNode *node = recipe->node;
-    int64_t start = whole(recipe, "start", 0);
-    if (is_op(recipe, "slice")) {
-        add_window_copy(recipe, input(recipe, 0), node->inputs, output(recipe, 0), node->outputs, start,
+    const DfrunNode *node = lowering->node;
+    int64_t start = whole(lowering, "start", 0);
+    if (is_op(lowering, "slice")) {
+        add_window_copy(lowering, input(lowering, 0), node->inputs, output(lowering, 0), node->outputs, start,
                         false);
         return;
     }
-    add_zeroing(recipe, output(recipe, 0), dfrun_elements(node->outputs));
-    add_window_copy(recipe, output(recipe, 0), node->outputs, input(recipe, 0), node->inputs, start, true);
+    add_zeroing(lowering, output(lowering, 0), dfrun_elements(node->outputs));
+    add_window_copy(lowering, output(lowering, 0), node->outputs, input(lowering, 0), node->inputs, start,
+                    true);
 }
 
-void cook_transpose(Recipe *recipe)
+void lower_transpose(Lowering *lowering)
 {
-    Walk walk = walk_of(recipe->node->outputs, recipe->node->inputs, NULL);
-    int64_t a = whole(recipe, "dims", 0), b = whole(recipe, "dims", 1), stride = walk.strides[a][FIRST];
+    Walk walk = walk_of(lowering->node->outputs, lowering->node->inputs, NULL);
+    int64_t a = whole(lowering, "dims", 0), b = whole(lowering, "dims", 1), stride = walk.strides[a][FIRST];
     walk.strides[a][FIRST] = walk.strides[b][FIRST];
     walk.strides[b][FIRST] = stride;
-    add_combination(recipe, walk, COMBINE_COPY, 1, output(recipe, 0), input(recipe, 0), ABSENT);
+    add_combination(lowering, walk, COMBINE_COPY, 1, output(lowering, 0), input(lowering, 0), ABSENT);
 }

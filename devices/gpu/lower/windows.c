@@ -5,28 +5,29 @@
 /* Images are taken as many at a time as keep the scratch space under this many floats. */
 enum { SCRATCH_FLOATS = 32 << 20 };
 
-static WindowJob window_job(const Recipe *recipe, const DfrunTensor *x, const DfrunTensor *y)
+static WindowJob window_job(const Lowering *lowering, const DfrunTensor *x, const DfrunTensor *y)
 {
     WindowJob job = {.planes = x->dims[0] * x->dims[1]};
     for (int axis = 0; axis < 2; axis++) {
         job.in[axis] = x->dims[2 + axis];
         job.out[axis] = y->dims[2 + axis];
-        job.size[axis] = whole(recipe, "kernel_size", axis);
-        job.stride[axis] = whole(recipe, "stride", axis);
-        job.padding[axis] = whole(recipe, "padding", axis);
-        job.dilation[axis] = max_i64(whole(recipe, "dilation", axis), 1);
+        job.size[axis] = whole(lowering, "kernel_size", axis);
+        job.stride[axis] = whole(lowering, "stride", axis);
+        job.padding[axis] = whole(lowering, "padding", axis);
+        job.dilation[axis] = max_i64(whole(lowering, "dilation", axis), 1);
     }
     return job;
 }
 
-void cook_pool(Recipe *recipe)
+void lower_pool(Lowering *lowering)
 {
-    const DfrunTensor *in = recipe->node->inputs, *out = recipe->node->outputs;
-    bool is_gradient = is_op(recipe, "max_pool2d_grad") || is_op(recipe, "avg_pool2d_grad");
-    WindowJob job = window_job(recipe, is_gradient ? out : in, is_gradient ? in : out);
-    job.averages = is_op(recipe, "avg_pool2d") || is_op(recipe, "avg_pool2d_grad");
-    add_launch(recipe, is_gradient ? KERNEL_pool_grad : KERNEL_pool, groups_for(dfrun_elements(out)), &job,
-               sizeof job, (Operand[MAX_OPERANDS]){output(recipe, 0), input(recipe, 0), input(recipe, 1)});
+    const DfrunTensor *in = lowering->node->inputs, *out = lowering->node->outputs;
+    bool is_gradient = is_op(lowering, "max_pool2d_grad") || is_op(lowering, "avg_pool2d_grad");
+    WindowJob job = window_job(lowering, is_gradient ? out : in, is_gradient ? in : out);
+    job.averages = is_op(lowering, "avg_pool2d") || is_op(lowering, "avg_pool2d_grad");
+    add_launch(lowering, is_gradient ? KERNEL_pool_grad : KERNEL_pool, groups_for(dfrun_elements(out)), &job,
+               sizeof job,
+               (BufferRef[MAX_OPERANDS]){output(lowering, 0), input(lowering, 0), input(lowering, 1)});
 }
 
 typedef enum { FORWARD, TO_INPUT, TO_WEIGHT } Direction;
@@ -35,28 +36,28 @@ typedef enum { FORWARD, TO_INPUT, TO_WEIGHT } Direction;
  * [outputs, taps], the columns are [taps, positions], and y is [outputs, positions]. */
 typedef struct {
     Direction direction;
-    Operand x, weight, y;
+    BufferRef x, weight, y;
     WindowJob window;
     int64_t images, channels, groups, outputs, taps, positions;
     bool needs_unfolding;
 } Convolution;
 
-static Convolution describe(const Recipe *recipe)
+static Convolution describe(const Lowering *lowering)
 {
-    const DfrunTensor *in = recipe->node->inputs, *out = recipe->node->outputs;
-    Direction direction = is_op(recipe, "conv2d")              ? FORWARD
-                          : is_op(recipe, "conv2d_grad_input") ? TO_INPUT
-                                                               : TO_WEIGHT;
+    const DfrunTensor *in = lowering->node->inputs, *out = lowering->node->outputs;
+    Direction direction = is_op(lowering, "conv2d")              ? FORWARD
+                          : is_op(lowering, "conv2d_grad_input") ? TO_INPUT
+                                                                 : TO_WEIGHT;
     const DfrunTensor *x = (const DfrunTensor *[]){in, out, in + 1}[direction],
                       *y = direction == FORWARD ? out : in;
     Convolution conv = {direction,
-                        (Operand[]){input(recipe, 0), output(recipe, 0), input(recipe, 1)}[direction],
-                        direction == TO_WEIGHT ? output(recipe, 0) : input(recipe, 1),
-                        direction == FORWARD ? output(recipe, 0) : input(recipe, 0),
-                        window_job(recipe, x, y),
+                        (BufferRef[]){input(lowering, 0), output(lowering, 0), input(lowering, 1)}[direction],
+                        direction == TO_WEIGHT ? output(lowering, 0) : input(lowering, 1),
+                        direction == FORWARD ? output(lowering, 0) : input(lowering, 0),
+                        window_job(lowering, x, y),
                         x->dims[0],
                         x->dims[1],
-                        whole(recipe, "groups", 0),
+                        whole(lowering, "groups", 0),
                         .positions = span(y, 2, 4)};
     conv.outputs = y->dims[1] / conv.groups;
     conv.taps = conv.channels / conv.groups * conv.window.size[0] * conv.window.size[1];
@@ -68,11 +69,11 @@ static Convolution describe(const Recipe *recipe)
 
 /* One strided batch runs over the images or the groups, whichever are more; the others become steps. For
  * the weight's gradient, `weight` has room for each image's share. */
-static void add_products(Recipe *recipe, const Convolution *conv, int64_t images, Operand weight,
-                         Operand columns, Operand y)
+static void add_gemms(Lowering *lowering, const Convolution *conv, int64_t images, BufferRef weight,
+                      BufferRef columns, BufferRef y)
 {
     enum { WEIGHT, COLUMNS, Y };
-    const Operand operands[] = {weight, columns, y};
+    const BufferRef operands[] = {weight, columns, y};
     const int64_t sizes[] = {conv->outputs * conv->taps, conv->taps * conv->positions,
                              conv->outputs * conv->positions};
     static const int orders[][3] = {[FORWARD] = {WEIGHT, COLUMNS, Y},
@@ -90,45 +91,45 @@ static void add_products(Recipe *recipe, const Convolution *conv, int64_t images
                       conv->direction == (k ? TO_WEIGHT : TO_INPUT) && k < 2};
         steps[k] = spans_images ? by_group : by_image;
     }
-    Product product = {conv->direction == TO_INPUT ? conv->taps : conv->outputs,
-                       storages[2].pitch,
-                       (int64_t[]){conv->taps, conv->outputs, conv->positions}[conv->direction],
-                       max_i64(images, conv->groups),
-                       storages[0],
-                       storages[1],
-                       storages[2],
-                       .factor = 1};
+    Gemm gemm = {conv->direction == TO_INPUT ? conv->taps : conv->outputs,
+                 storages[2].pitch,
+                 (int64_t[]){conv->taps, conv->outputs, conv->positions}[conv->direction],
+                 max_i64(images, conv->groups),
+                 storages[0],
+                 storages[1],
+                 storages[2],
+                 .factor = 1};
     for (int64_t index = 0; index < min_i64(images, conv->groups); index++)
-        add_product(recipe, product, shifted(operands[order[0]], index * steps[0]),
-                    shifted(operands[order[1]], index * steps[1]),
-                    shifted(operands[order[2]], index * steps[2]));
+        add_gemm(lowering, gemm, shifted(operands[order[0]], index * steps[0]),
+                 shifted(operands[order[1]], index * steps[1]),
+                 shifted(operands[order[2]], index * steps[2]));
 }
 
-void cook_convolution(Recipe *recipe)
+void lower_convolution(Lowering *lowering)
 {
-    Convolution conv = describe(recipe);
+    Convolution conv = describe(lowering);
     WindowJob *window = &conv.window;
     int64_t x_size = conv.channels * window->in[0] * window->in[1], filters = conv.groups * conv.outputs;
     int64_t column_size = conv.needs_unfolding ? conv.groups * conv.taps * conv.positions : 0;
     int64_t share_size = conv.direction == TO_WEIGHT ? filters * conv.taps : 0;
     int64_t most = max_i64(1, min_i64(conv.images, SCRATCH_FLOATS / max_i64(column_size + share_size, 1)));
-    Operand unfolded = new_scratch(recipe, most * column_size * (int64_t)sizeof(float));
-    Operand shares = new_scratch(recipe, most * share_size * (int64_t)sizeof(float));
+    BufferRef unfolded = new_scratch(lowering, most * column_size * (int64_t)sizeof(float));
+    BufferRef shares = new_scratch(lowering, most * share_size * (int64_t)sizeof(float));
     for (int64_t first = 0; first < conv.images; first += most) {
         int64_t images = min_i64(most, conv.images - first);
-        Operand x = shifted(conv.x, first * x_size), columns = conv.needs_unfolding ? unfolded : x;
+        BufferRef x = shifted(conv.x, first * x_size), columns = conv.needs_unfolding ? unfolded : x;
         window->planes = images * conv.channels;
         if (conv.needs_unfolding && conv.direction != TO_INPUT)
-            LAUNCH(recipe, unfold, groups_for(images * column_size), *window, columns, x);
-        add_products(recipe, &conv, images, share_size ? shares : conv.weight, columns,
-                     shifted(conv.y, first * filters * conv.positions));
+            LAUNCH(lowering, unfold, groups_for(images * column_size), *window, columns, x);
+        add_gemms(lowering, &conv, images, share_size ? shares : conv.weight, columns,
+                  shifted(conv.y, first * filters * conv.positions));
         if (conv.needs_unfolding && conv.direction == TO_INPUT)
-            LAUNCH(recipe, fold, groups_for(images * x_size), *window, x, columns);
+            LAUNCH(lowering, fold, groups_for(images * x_size), *window, x, columns);
         if (share_size)
-            add_sum(recipe, conv.weight, shares, images, share_size, 1, first > 0);
+            add_sum(lowering, conv.weight, shares, images, share_size, 1, first > 0);
     }
     if (conv.direction == FORWARD)
-        add_bias(recipe, conv.y, input(recipe, 2), conv.images, filters, conv.positions);
+        add_bias(lowering, conv.y, input(lowering, 2), conv.images, filters, conv.positions);
     else
-        add_sum(recipe, output(recipe, 1), conv.y, conv.images, filters, conv.positions, false);
+        add_sum(lowering, output(lowering, 1), conv.y, conv.images, filters, conv.positions, false);
 }

@@ -1,4 +1,4 @@
-/* Hazards and the tree under them, against twins that keep every unit apart. */
+/* Hazards, against a reference that keeps every unit apart. */
 #include "graph/schedule/hazards.h"
 
 #include <criterion/criterion.h>
@@ -58,32 +58,4 @@ Test(hazards, are_those_of_each_unit_taken_alone)
         cr_assert_eq(faults, 0, "seed %d", seed);
         arena_free(&arena);
     }
-}
-
-static int depth_of(const TreeItem *tree)
-{
-    return tree ? 1 + (int)max_i64(depth_of(tree->children[0]), depth_of(tree->children[1])) : 0;
-}
-
-/* Items come in order, which would make a plain search tree a list. */
-Test(tree, finds_what_is_left_and_stays_shallow)
-{
-    enum { COUNT = 30000, TIES = 3 };
-    static TreeItem items[COUNT];
-    TreeItem *tree = NULL;
-    for (int k = 0; k < COUNT; k++) {
-        items[k] = (TreeItem){k / TIES, .tie = k % TIES};
-        tree_insert(&tree, &items[k]);
-    }
-    cr_expect_lt(depth_of(tree), 100);
-    const TreeItem *next = NULL;
-    int faults = 0;
-    for (int k = COUNT - 1; k >= 0; k--) {
-        if (random_below(random_key(0, "tree"), (uint64_t)k, 3) == 0)
-            next = &items[k];
-        else
-            tree_remove(&tree, &items[k]);
-        faults += k % TIES == 0 && tree_first_from(tree, k / TIES) != next;
-    }
-    cr_expect_eq(faults, 0);
 }

@@ -15,25 +15,25 @@ static const Wire__Enrolment *enrolment(const char *address, uint64_t machine, u
     return result;
 }
 
-Test(seating, a_rank_beside_rank_0_is_reached_where_the_far_ones_reached_rank_0)
+Test(enrolment, a_rank_beside_rank_0_is_reached_where_the_far_ones_reached_rank_0)
 {
     const Wire__Enrolment *ranks[] = {enrolment("", 5, 50), enrolment("tcp://[::]:101", 5, 51),
                                       enrolment("tcp://0.0.0.0:102", 6, 60),
                                       enrolment("tcp://[::]:103", 6, 60)};
     const Route routes[] = {
         {0}, {"127.0.1.1", "127.0.0.1"}, {"192.0.2.1", "192.0.2.2"}, {"[fd00::1]", "[fd00::2]"}};
-    const Seat *seats = seats_make(test_arena(), ranks, routes, 4);
-    cr_assert_str_eq(seats[1].address, "tcp://192.0.2.1:101");
-    cr_assert_str_eq(seats[2].address, "tcp://192.0.2.2:102");
-    cr_assert_str_eq(seats[3].address, "tcp://[fd00::2]:103");
+    const RankInfo *infos = rank_infos_make(test_arena(), ranks, routes, 4);
+    cr_assert_str_eq(infos[1].address, "tcp://192.0.2.1:101");
+    cr_assert_str_eq(infos[2].address, "tcp://192.0.2.2:102");
+    cr_assert_str_eq(infos[3].address, "tcp://[fd00::2]:103");
     for (int rank = 0; rank < 4; rank++) {
-        cr_assert_eq(seats[rank].machine, rank / 2 * 2);
-        cr_assert_eq(seats[rank].cores, rank == 3 ? 2 : rank);
+        cr_assert_eq(infos[rank].machine, rank / 2 * 2);
+        cr_assert_eq(infos[rank].cores, rank == 3 ? 2 : rank);
     }
-    cr_assert_str_eq(seats_make(test_arena(), ranks, routes, 2)[1].address, "tcp://127.0.0.1:101");
+    cr_assert_str_eq(rank_infos_make(test_arena(), ranks, routes, 2)[1].address, "tcp://127.0.0.1:101");
 }
 
-Test(seating, ranks_that_are_shown_other_gpus_do_not_share_them)
+Test(enrolment, ranks_that_are_shown_other_gpus_do_not_share_them)
 {
     const Wire__Enrolment *ranks[3];
     static const char *const visible[] = {"0,1", "2,3", "0,1"};
@@ -41,11 +41,11 @@ Test(seating, ranks_that_are_shown_other_gpus_do_not_share_them)
         setenv("CUDA_VISIBLE_DEVICES", visible[rank], 1);
         ranks[rank] = describe_self(test_arena());
     }
-    const Seat *seats = seats_make(test_arena(), ranks, (Route[]){{0}, {"", ""}, {"", ""}}, 3);
-    cr_assert(seats[1].accelerators == 1 && seats[2].accelerators == 0 && seats[1].machine == 0);
+    const RankInfo *infos = rank_infos_make(test_arena(), ranks, (Route[]){{0}, {"", ""}, {"", ""}}, 3);
+    cr_assert(infos[1].accelerators == 1 && infos[2].accelerators == 0 && infos[1].machine == 0);
 }
 
-Test(seating, sharers_get_equal_parts_of_the_gpus_or_take_turns)
+Test(enrolment, sharers_get_equal_parts_of_the_gpus_or_take_turns)
 {
     /* index, sharers, visible; first, count */
     static const int cases[][5] = {{0, 1, 8, 0, 8}, {3, 8, 8, 3, 1}, {1, 2, 8, 4, 4},

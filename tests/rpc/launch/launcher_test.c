@@ -17,7 +17,7 @@
 
 static const RoleFlags NO_FLAGS = {.rank = NONE};
 
-static bool find(const char *variables, RoleFlags flags, Role *role, Error *error)
+static bool find(const char *variables, RoleFlags flags, LaunchRole *role, Error *error)
 {
     char **before = environ;
     environ = NULL;
@@ -29,9 +29,9 @@ static bool find(const char *variables, RoleFlags flags, Role *role, Error *erro
     return ok;
 }
 
-static Role role_with(const char *variables, RoleFlags flags)
+static LaunchRole role_with(const char *variables, RoleFlags flags)
 {
-    Role role;
+    LaunchRole role;
     Error error;
     cr_assert(find(variables, flags, &role, &error), "%s: %s", variables, error.message);
     return role;
@@ -64,7 +64,7 @@ Test(launcher, the_innermost_launcher_gives_the_rank_and_the_place_to_meet)
         {TORCH "MASTER_ADDR=fd00::1", "the launcher", 5, 8, "tcp://[fd00::1]:29500"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++) {
-        Role role = role_with(cases[k].variables, NO_FLAGS);
+        LaunchRole role = role_with(cases[k].variables, NO_FLAGS);
         cr_assert_str_eq(role.launcher, cases[k].launcher, "%s", cases[k].variables);
         cr_assert(role.rank == cases[k].rank && role.ranks == cases[k].ranks, "%s", cases[k].variables);
         cr_assert(cases[k].address ? role.address && strstr(role.address, cases[k].address) == role.address
@@ -98,7 +98,7 @@ static int ranks_under_pty(bool is_task, bool has_terminal)
     cr_assert(terminal >= 0 && !unlockpt(terminal));
     pid_t child = fork();
     if (!child) {
-        Role role;
+        LaunchRole role;
         Error error;
         const char *variables =
             arena_printf(test_arena(), SRUN "SLURM_STEP_NODELIST=a SLURM_PTY_PORT=1 SLURM_TASK_PID=%d",
@@ -135,7 +135,7 @@ Test(launcher, ranks_of_one_job_meet_at_one_place_and_other_jobs_elsewhere)
 
 Test(launcher, flags_come_before_variables)
 {
-    Role role = role_with(SRUN, (RoleFlags){1, 2, "far"});
+    LaunchRole role = role_with(SRUN, (RoleFlags){1, 2, "far"});
     cr_assert(role.rank == 1 && role.ranks == 2);
     cr_assert_str_eq(role.address, "tcp://far:7464");
     role = role_with(MPIRUN, (RoleFlags){NONE, 3, "far:9"});
@@ -170,7 +170,7 @@ Test(launcher, what_is_wrong_or_missing_is_named)
         {"", {1, 2, "tls+tcp://far"}, "cannot use TLS"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++) {
-        Role role;
+        LaunchRole role;
         Error error;
         cr_assert(!find(cases[k].variables, cases[k].flags, &role, &error), "%s", cases[k].message);
         cr_assert_eq(error.status, STATUS_USAGE);

@@ -4,11 +4,11 @@
 
 #include "tests/rpc/ends.h"
 
-TestSuite(mesh, .timeout = 120);
+TestSuite(peer_links, .timeout = 120);
 
 static const double TIMEOUT = 2;
 
-Test(mesh, a_rank_that_has_not_yet_learned_of_its_peer_keeps_it_alive)
+Test(peer_links, a_rank_that_has_not_yet_learned_of_its_peer_keeps_it_alive)
 {
     End *late = end_listen(TIMEOUT), *early = end_dial(late->port, TIMEOUT);
     AWAIT(link_status(early->link).heard_at);
@@ -86,17 +86,17 @@ static void assert_given_up(Harm harm, size_t size)
     end_close(ends[1]);
 }
 
-Test(mesh, a_link_that_always_breaks_within_a_small_message_is_given_up)
+Test(peer_links, a_link_that_always_breaks_within_a_small_message_is_given_up)
 {
     assert_given_up(HARM_CUT, 30000);
 }
 
-Test(mesh, a_link_that_always_damages_a_large_message_is_given_up)
+Test(peer_links, a_link_that_always_damages_a_large_message_is_given_up)
 {
     assert_given_up(HARM_FLIP, 300000);
 }
 
-Test(mesh, a_link_that_keeps_breaking_but_moves_is_kept)
+Test(peer_links, a_link_that_keeps_breaking_but_moves_is_kept)
 {
     End *ends[2];
     RelayOptions options = harm_every_stream(HARM_CUT, 40000);
@@ -108,7 +108,7 @@ Test(mesh, a_link_that_keeps_breaking_but_moves_is_kept)
 }
 
 /* Each stream carries its first heartbeats and a few more. */
-Test(mesh, a_link_that_keeps_breaking_while_it_has_nothing_to_carry_is_kept)
+Test(peer_links, a_link_that_keeps_breaking_while_it_has_nothing_to_carry_is_kept)
 {
     End *ends[2];
     Relay *relay = connect_through(harm_every_stream(HARM_CUT, 450), ends, TIMEOUT / 2);
@@ -116,7 +116,7 @@ Test(mesh, a_link_that_keeps_breaking_while_it_has_nothing_to_carry_is_kept)
     close_unharmed(ends);
 }
 
-Test(mesh, a_link_so_slow_that_one_record_outlasts_the_timeout_is_kept)
+Test(peer_links, a_link_so_slow_that_one_record_outlasts_the_timeout_is_kept)
 {
     End *ends[2];
     connect_through((RelayOptions){.is_opaque = true, .rate = LARGEST_RECORD * 2 / 3}, ends, TIMEOUT / 2);
@@ -125,7 +125,7 @@ Test(mesh, a_link_so_slow_that_one_record_outlasts_the_timeout_is_kept)
 }
 
 /* Heartbeats would take minutes to fill the gap. */
-Test(mesh, a_record_that_lacks_its_end_is_sent_again)
+Test(peer_links, a_record_that_lacks_its_end_is_sent_again)
 {
     End *ends[2];
     Relay *relay = connect_through((RelayOptions){.cuts = 1, .reach = 1, .spared = 2000, .harm = HARM_GAP},
@@ -135,7 +135,7 @@ Test(mesh, a_record_that_lacks_its_end_is_sent_again)
     close_unharmed(ends);
 }
 
-Test(mesh, a_stream_that_stalls_in_either_direction_alone_is_replaced)
+Test(peer_links, a_stream_that_stalls_in_either_direction_alone_is_replaced)
 {
     End *ends[2][2];
     for (int to_listener = 0; to_listener < 2; to_listener++) {
@@ -149,7 +149,7 @@ Test(mesh, a_stream_that_stalls_in_either_direction_alone_is_replaced)
     }
 }
 
-Test(mesh, a_direction_that_stalls_on_every_stream_loses_the_peer_at_both_ends)
+Test(peer_links, a_direction_that_stalls_on_every_stream_loses_the_peer_at_both_ends)
 {
     End *ends[2];
     relay_mute_one_way(connect_through_relay(ends, TIMEOUT / 2), true, true);
@@ -159,7 +159,7 @@ Test(mesh, a_direction_that_stalls_on_every_stream_loses_the_peer_at_both_ends)
     end_close(ends[1]);
 }
 
-Test(mesh, damage_anywhere_in_a_handshake_is_no_refusal)
+Test(peer_links, damage_anywhere_in_a_handshake_is_no_refusal)
 {
     for (int byte = 4; byte < HANDSHAKE_BYTES; byte += 8) {
         End *ends[2];
@@ -170,7 +170,7 @@ Test(mesh, damage_anywhere_in_a_handshake_is_no_refusal)
     }
 }
 
-Test(mesh, a_stream_that_dies_without_a_word_is_replaced)
+Test(peer_links, a_stream_that_dies_without_a_word_is_replaced)
 {
     End *ends[2];
     relay_mute(connect_through_relay(ends, 2 * TIMEOUT), false);
@@ -197,17 +197,17 @@ static void outlast_hidden_cut(RelayOptions options)
     end_close(listener);
 }
 
-Test(mesh, a_cut_that_only_the_listener_sees_is_mended)
+Test(peer_links, a_cut_that_only_the_listener_sees_is_mended)
 {
     outlast_hidden_cut((RelayOptions){.reach = 1, .spared = HANDSHAKE_BYTES, .is_opaque = true});
 }
 
-Test(mesh, a_handshake_that_stalls_is_begun_again)
+Test(peer_links, a_handshake_that_stalls_is_begun_again)
 {
     outlast_hidden_cut((RelayOptions){.reach = 1, .spared = HANDSHAKE_BYTES / 2, .is_opaque = true});
 }
 
-Test(mesh, handshakes_alone_keep_no_peer_alive)
+Test(peer_links, handshakes_alone_keep_no_peer_alive)
 {
     End *ends[2];
     relay_mute(connect_through_relay(ends, TIMEOUT), true);
@@ -218,7 +218,7 @@ Test(mesh, handshakes_alone_keep_no_peer_alive)
     end_close(ends[1]);
 }
 
-Test(mesh, a_closed_connection_does_not_wait_for_the_timeout)
+Test(peer_links, a_closed_connection_does_not_wait_for_the_timeout)
 {
     End *ends[2];
     connect_through_relay(ends, 1000);

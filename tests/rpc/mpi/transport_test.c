@@ -6,7 +6,7 @@
 #include "rpc/mpi/transport.h"
 #include "tests/rpc/ends.h"
 
-TestSuite(fabric, .timeout = 120);
+TestSuite(mpi, .timeout = 120);
 
 enum { LARGE = 3 << 20, CHANNELS = 4 };
 
@@ -16,7 +16,7 @@ typedef struct {
     atomic_int ends, failures;
 } Message;
 
-static Fabric *fabric;
+static MpiTransport *mpi;
 static Transport transport;
 
 static int never_stop(void)
@@ -26,7 +26,7 @@ static int never_stop(void)
 
 static bool begin_run(Error *error)
 {
-    return fabric_begin(fabric, fabric_reserve_tags(fabric, CHANNELS), CHANNELS, &transport, error);
+    return mpi_transport_begin(mpi, mpi_transport_reserve_tags(mpi, CHANNELS), CHANNELS, &transport, error);
 }
 
 static void open_world(void)
@@ -38,7 +38,7 @@ static void open_world(void)
     setenv("OMPI_MCA_pml", "ob1", 1);
     Error error;
     MpiWorld world;
-    cr_assert((fabric = fabric_open(100, never_stop, &world, &error)) && begin_run(&error), "%s",
+    cr_assert((mpi = mpi_transport_open(100, never_stop, &world, &error)) && begin_run(&error), "%s",
               error.message);
     cr_assert(world.rank == 0 && world.ranks == 1 && world.is_on_one_machine);
 }
@@ -64,7 +64,7 @@ static Message *start(bool is_send, int channel, void *bytes, size_t size, size_
     return message;
 }
 
-Test(fabric, messages_find_their_channels_however_each_side_has_cut_them)
+Test(mpi, messages_find_their_channels_however_each_side_has_cut_them)
 {
     open_world();
     uint8_t *source = arena_new(test_arena(), uint8_t, LARGE),
@@ -80,11 +80,11 @@ Test(fabric, messages_find_their_channels_however_each_side_has_cut_them)
     }
     cr_assert_str_eq(got, "abc");
     cr_assert(!memcmp(turned, source + 1000, LARGE - 1000) && !memcmp(turned + LARGE - 1000, source, 1000));
-    fabric_end(fabric);
-    fabric_close(fabric, true);
+    mpi_transport_end(mpi);
+    mpi_transport_close(mpi, true);
 }
 
-Test(fabric, an_abort_ends_every_transfer_and_the_next_run_gets_nothing_of_the_last)
+Test(mpi, an_abort_ends_every_transfer_and_the_next_run_gets_nothing_of_the_last)
 {
     open_world();
     char stale[4] = "old", fresh[4] = "new", got[4] = "";
@@ -94,18 +94,18 @@ Test(fabric, an_abort_ends_every_transfer_and_the_next_run_gets_nothing_of_the_l
     transport.abort(transport.context, &error);
     Message *late = start(false, 2, got, 4, 0);
     AWAIT(waiting->failures && late->failures);
-    fabric_end(fabric);
+    mpi_transport_end(mpi);
     cr_assert(waiting->ends == 1 && late->ends == 1);
 
     cr_assert(begin_run(&error), "%s", error.message);
     Message *recv = start(false, 0, got, 4, 0), *send = start(true, 0, fresh, 4, 0);
     AWAIT(recv->ends && send->ends);
     cr_assert_str_eq(got, "new");
-    fabric_end(fabric);
-    fabric_close(fabric, true);
+    mpi_transport_end(mpi);
+    mpi_transport_close(mpi, true);
 }
 
-Test(fabric, a_send_that_nobody_takes_is_given_up_and_mpi_is_not_used_again)
+Test(mpi, a_send_that_nobody_takes_is_given_up_and_mpi_is_not_used_again)
 {
     open_world();
     char byte = 0;
@@ -115,8 +115,8 @@ Test(fabric, a_send_that_nobody_takes_is_given_up_and_mpi_is_not_used_again)
     Error error = {.status = STATUS_DEVICE};
     transport.abort(transport.context, &error);
     AWAIT(send->failures);
-    fabric_end(fabric);
+    mpi_transport_end(mpi);
     cr_assert(!begin_run(&error));
     assert_contains(error.message, "start the job again");
-    fabric_close(fabric, true);
+    mpi_transport_close(mpi, true);
 }
