@@ -9,7 +9,8 @@ Recipe recipe_defaults(void)
         .epochs = 1,
         .microbatches = 1,
         .shuffle = true,
-        .optimizer = {OPTIMIZER_ADAMW, .lr = 1e-3, .weight_decay = 0.01, .betas = {0.9, 0.999}, .eps = 1e-8},
+        .optimizer = {&optimizer_adamw, .lr = 1e-3, .weight_decay = optimizer_adamw.weight_decay,
+                      .betas = {0.9, 0.999}, .eps = 1e-8},
         .schedule = {SCHEDULE_CONSTANT, .gamma = 0.1},
         .sync_batch_norm = true,
     };

@@ -2,16 +2,7 @@
 #pragma once
 
 #include "base/names.h"
-
-typedef enum { OPTIMIZER_SGD, OPTIMIZER_ADAM, OPTIMIZER_ADAMW } OptimizerType;
-
-typedef struct {
-    OptimizerType type;
-    double lr, weight_decay;
-    double momentum; /* sgd */
-    bool nesterov;
-    double betas[2], eps; /* adam, adamw */
-} Optimizer;
+#include "graph/optimizer.h"
 
 typedef enum { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_LINEAR, SCHEDULE_STEP } ScheduleType;
 

@@ -11,44 +11,45 @@
 #define POSITIVE .bounds = {0, INFINITY, .excludes_min = true}
 #define COUNT_FROM(least) .bounds = {least, MAX_SIZE}
 
-static const char *const optimizer_types[] = {
-    [OPTIMIZER_SGD] = "sgd", [OPTIMIZER_ADAM] = "adam", [OPTIMIZER_ADAMW] = "adamw", NULL};
-
-static bool fail_on_other_optimizer(Reader *reader, Term term, const Optimizer *optimizer, const char *owner)
+static bool field_optimizer_type(Reader *reader, const Key *key, Term term, void *field)
 {
-    return fail_on(reader, term,
-                   "'%s' is for %s, but the optimizer's type is %s; change the type, or leave '%s' out",
-                   term.key, owner, optimizer_types[optimizer->type], term.key);
-}
-
-static bool needs_sgd(Reader *reader, Term term, void *target)
-{
-    const Optimizer *optimizer = target;
-    return optimizer->type == OPTIMIZER_SGD || fail_on_other_optimizer(reader, term, optimizer, "sgd");
-}
-
-static bool needs_adam(Reader *reader, Term term, void *target)
-{
-    const Optimizer *optimizer = target;
-    return optimizer->type != OPTIMIZER_SGD ||
-           fail_on_other_optimizer(reader, term, optimizer, "adam and adamw");
-}
-
-static bool needs_momentum(Reader *reader, Term term, void *target)
-{
-    const Optimizer *optimizer = target;
-    return needs_sgd(reader, term, target) &&
-           (!optimizer->nesterov || optimizer->momentum > 0 ||
-            fail_on(reader, term, "'nesterov' needs a 'momentum' above 0, such as 0.9"));
+    int index;
+    if (!read_choice(reader, term, key->choices, &index))
+        return false;
+    *(const OptimizerType **)field = all_optimizers[index];
+    return true;
 }
 
 static bool set_default_decay(Reader *reader, Term term, void *target)
 {
     (void)reader, (void)term;
     Optimizer *optimizer = target;
-    if (optimizer->type != OPTIMIZER_ADAMW)
-        optimizer->weight_decay = 0;
+    optimizer->weight_decay = optimizer->type->weight_decay;
     return true;
+}
+
+/* Refuses an option that only other types of optimizer have. */
+static bool check_option(Reader *reader, Term term, void *target)
+{
+    const Optimizer *optimizer = target;
+    if (optimizer_has_option(optimizer->type, term.key))
+        return true;
+    Label owners = {""};
+    for (const OptimizerType *const *type = all_optimizers; *type; type++)
+        if (optimizer_has_option(*type, term.key))
+            owners = label_printf("%s%s%s", owners.text, *owners.text ? " and " : "", (*type)->name);
+    return fail_on(reader, term,
+                   "'%s' is for %s, but the optimizer's type is %s; change the type, or leave '%s' out",
+                   term.key, owners.text, optimizer->type->name, term.key);
+}
+
+static bool check_nesterov(Reader *reader, Term term, void *target)
+{
+    const Optimizer *optimizer = target;
+    if (!check_option(reader, term, target))
+        return false;
+    return !optimizer->nesterov || optimizer->momentum > 0 ||
+           fail_on(reader, term, "'nesterov' needs a 'momentum' above 0, such as 0.9");
 }
 
 static bool field_betas(Reader *reader, const Key *key, Term term, void *field)
@@ -63,13 +64,13 @@ static bool field_betas(Reader *reader, const Key *key, Term term, void *field)
 }
 
 static const Key optimizer_keys[] = {
-    {FIELD(Optimizer, type, field_choice), .choices = optimizer_types, .rule = set_default_decay},
+    {FIELD(Optimizer, type, field_optimizer_type), .choices = optimizer_names, .rule = set_default_decay},
     {FIELD(Optimizer, lr, field_number), NOT_NEGATIVE},
     {FIELD(Optimizer, weight_decay, field_number), NOT_NEGATIVE},
-    {FIELD(Optimizer, momentum, field_number), NOT_NEGATIVE, .rule = needs_sgd},
-    {FIELD(Optimizer, nesterov, field_boolean), .rule = needs_momentum},
-    {FIELD(Optimizer, betas, field_betas), .bounds = {0, 1, .excludes_max = true}, .rule = needs_adam},
-    {FIELD(Optimizer, eps, field_number), NOT_NEGATIVE, .rule = needs_adam},
+    {FIELD(Optimizer, momentum, field_number), NOT_NEGATIVE, .rule = check_option},
+    {FIELD(Optimizer, nesterov, field_boolean), .rule = check_nesterov},
+    {FIELD(Optimizer, betas, field_betas), .bounds = {0, 1, .excludes_max = true}, .rule = check_option},
+    {FIELD(Optimizer, eps, field_number), NOT_NEGATIVE, .rule = check_option},
 };
 const Section optimizer_section = {"train.optimizer", KEYS(optimizer_keys)};
 

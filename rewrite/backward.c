@@ -35,31 +35,6 @@ static ValueId new_squares(Builder *builder, const char *name)
                                                       TYPE_F64, VALUE_STEP_SUM, SHAPE(1)));
 }
 
-static Setting *update_settings(Backward *pass, const Op *op, const char *name)
-{
-    const Recipe *recipe = pass->blueprint->recipe;
-    const Optimizer *optimizer = &recipe->optimizer;
-    const struct {
-        const char *name;
-        double number;
-    } known[] = {
-        {"weight_decay", any_pattern_matches(recipe->no_decay, name) ? 0 : optimizer->weight_decay},
-        {"max_norm", recipe->clip_grad_norm},
-        {"momentum", optimizer->momentum},
-        {"nesterov", optimizer->nesterov},
-        {"beta1", optimizer->betas[0]},
-        {"beta2", optimizer->betas[1]},
-        {"eps", optimizer->eps},
-        {"decoupled", optimizer->type == OPTIMIZER_ADAMW},
-    };
-    Arena *arena = pass->builder.block->arena;
-    Setting *settings = op_default_settings(arena, op);
-    for (int k = 0; k < COUNT_OF(known); k++)
-        if (op_attribute_index(op, known[k].name) != NONE)
-            op_set_number(arena, op, settings, known[k].name, known[k].number);
-    return settings;
-}
-
 static void work_on_parameter(Backward *pass, int state, Phase phase)
 {
     pass->builder.source = pass->blueprint->net->block.nodes.items[pass->blueprint->state.items[state].layer];
@@ -72,8 +47,8 @@ static void emit_update(Backward *pass, int state, ValueId all_squares)
     Arena *scratch = pass->rewrite->scratch;
     const StateTensor *tensor = &pass->blueprint->state.items[state];
     const StatePlacement *placed = &pass->blueprint->state_placements[state];
-    const Op *op =
-        pass->blueprint->recipe->optimizer.type == OPTIMIZER_SGD ? &op_sgd_update : &op_adam_update;
+    const Recipe *recipe = pass->blueprint->recipe;
+    const Optimizer *optimizer = &recipe->optimizer;
     work_on_parameter(pass, state, PHASE_UPDATE);
 
     IntVec in = VALUES(whole_gradient(pass, tensor->value), tensor->value);
@@ -86,11 +61,13 @@ static void emit_update(Backward *pass, int state, ValueId all_squares)
         vec_push(scratch, &out, vec_last(in));
     }
     vec_push(scratch, &in, emit_scalar(builder, FEED_LEARNING_RATE));
-    if (op == &op_adam_update)
+    if (optimizer->type->reads_step)
         vec_push(scratch, &in, emit_scalar(builder, FEED_STEP));
     if (all_squares != NONE)
         vec_push(scratch, &in, all_squares);
-    emit(builder, op, update_settings(pass, op, tensor->name), in, out)->state = state;
+    bool decays = !any_pattern_matches(recipe->no_decay, tensor->name);
+    Setting *update = optimizer_settings(builder->block->arena, optimizer, decays, recipe->clip_grad_norm);
+    emit(builder, optimizer->type->update, update, in, out)->state = state;
 
     /* The host learns from this whether the gradient was finite. */
     Setting *settings = settings_with(builder, &op_output, "to", RESULT_GRADIENT_SQUARES);

@@ -14,8 +14,6 @@ typedef struct {
 } Piece;
 typedef VEC(Piece) PieceVec;
 
-enum { MAX_MOMENTS = 2 };
-
 /* Where one state tensor lives. */
 typedef struct {
     IntVec holders;     /* the places with a whole copy each. A moment has none: it lives in its pieces */

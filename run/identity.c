@@ -1,30 +1,10 @@
 #include "run/identity.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "graph/describe.h"
 #include "graph/ops/ops.h"
-
-/* The fewest digits that read back as the same number. */
-static Label format_exact(double number)
-{
-    Label label = label_printf("%.15g", number);
-    return strtod(label.text, NULL) == number ? label : label_printf("%.17g", number);
-}
-
-static void append_numbers(Text *text, const char *name, const double *numbers, int count)
-{
-    text_printf(text, " %s=", name);
-    for (int k = 0; k < count; k++)
-        text_printf(text, "%s%s", k ? "," : "", format_exact(numbers[k]).text);
-}
-
-static void append_unless(Text *text, const char *name, double number, double usual)
-{
-    if (number != usual)
-        append_numbers(text, name, &number, 1);
-}
 
 /* Empties the text. An empty one is left out. */
 static void put_text(Json *identity, const char *section, const char *name, Text *text)
@@ -59,7 +39,7 @@ void describe_attributes(Text *text, const Node *node, const char *skipped)
         const Attribute *attribute = &node->op->attributes[k];
         if (!attribute->is_internal && strcmp(attribute->name, skipped) != 0 &&
             !is_default(attribute, node->settings[k]))
-            append_numbers(text, attribute->name, node->settings[k].numbers, node->settings[k].count);
+            describe_numbers(text, attribute->name, node->settings[k].numbers, node->settings[k].count);
     }
 }
 
@@ -77,17 +57,17 @@ static void put_layer(Json *identity, const Net *net, const Node *node)
 void describe_input(Text *text, const InputSpec *input)
 {
     text_printf(text, "%s", format_shape(input->shape).text);
-    append_unless(text, "classes", (double)input->classes, 0);
+    describe_unless(text, "classes", (double)input->classes, 0);
     if (!input->classes) {
-        append_unless(text, "log1p", input->log1p, false);
-        append_unless(text, "scale", input->scale, 1);
-        append_unless(text, "standardize", input->standardize, false);
+        describe_unless(text, "log1p", input->log1p, false);
+        describe_unless(text, "scale", input->scale, 1);
+        describe_unless(text, "standardize", input->standardize, false);
     }
     if (!input->classes && !input->standardize) {
-        append_numbers(text, "mean", input->mean.items, input->mean.count);
-        append_numbers(text, "std", input->std.items, input->std.count);
+        describe_numbers(text, "mean", input->mean.items, input->mean.count);
+        describe_numbers(text, "std", input->std.items, input->std.count);
     }
-    append_unless(text, "resize", (double)input->resize, 0);
+    describe_unless(text, "resize", (double)input->resize, 0);
 }
 
 void describe_background(Text *text, const InputSpec *input)
@@ -96,7 +76,7 @@ void describe_background(Text *text, const InputSpec *input)
     if (input->ignores_alpha)
         text_printf(text, " background=none");
     else if (rgb[0] != MID_GREY || rgb[1] != MID_GREY || rgb[2] != MID_GREY)
-        append_numbers(text, "background", rgb, COUNT_OF(rgb));
+        describe_numbers(text, "background", rgb, COUNT_OF(rgb));
 }
 
 static void put_input(Json *identity, const InputSpec *input, bool is_format1)
@@ -105,31 +85,13 @@ static void put_input(Json *identity, const InputSpec *input, bool is_format1)
     describe_input(&text, input);
     if (!is_format1 || !input->ignores_alpha)
         describe_background(&text, input);
-    append_unless(&text, "missing", input->missing, MISSING_ERROR);
+    describe_unless(&text, "missing", input->missing, MISSING_ERROR);
     if (input->missing == MISSING_NUMBER)
-        append_numbers(&text, "fill", input->fills.items, input->fills.count);
-    append_unless(&text, "hflip", input->augment.hflip, false);
-    append_unless(&text, "crop_padding", (double)input->augment.crop_padding, 0);
-    append_unless(&text, "random_resized_crop", input->augment.random_resized_crop, false);
+        describe_numbers(&text, "fill", input->fills.items, input->fills.count);
+    describe_unless(&text, "hflip", input->augment.hflip, false);
+    describe_unless(&text, "crop_padding", (double)input->augment.crop_padding, 0);
+    describe_unless(&text, "random_resized_crop", input->augment.random_resized_crop, false);
     put_text(identity, "inputs", input->name, &text);
-}
-
-static void put_optimizer(Json *identity, const Optimizer *optimizer)
-{
-    static const char *const types[] = {
-        [OPTIMIZER_SGD] = "sgd", [OPTIMIZER_ADAM] = "adam", [OPTIMIZER_ADAMW] = "adamw"};
-    Text text = {0};
-    text_printf(&text, "%s", types[optimizer->type]);
-    append_numbers(&text, "lr", &optimizer->lr, 1);
-    append_unless(&text, "weight_decay", optimizer->weight_decay, 0);
-    if (optimizer->type == OPTIMIZER_SGD) {
-        append_unless(&text, "momentum", optimizer->momentum, 0);
-        append_unless(&text, "nesterov", optimizer->nesterov, false);
-    } else {
-        append_numbers(&text, "betas", optimizer->betas, 2);
-        append_numbers(&text, "eps", &optimizer->eps, 1);
-    }
-    put_text(identity, "train", "optimizer", &text);
 }
 
 static void put_schedule(Json *identity, const Schedule *schedule)
@@ -140,11 +102,11 @@ static void put_schedule(Json *identity, const Schedule *schedule)
                                         [SCHEDULE_STEP] = "step"};
     Text text = {0};
     text_printf(&text, "%s", types[schedule->type]);
-    append_unless(&text, "warmup_steps", (double)schedule->warmup_steps, 0);
-    append_unless(&text, "min_lr", schedule->min_lr, 0);
+    describe_unless(&text, "warmup_steps", (double)schedule->warmup_steps, 0);
+    describe_unless(&text, "min_lr", schedule->min_lr, 0);
     if (schedule->type == SCHEDULE_STEP) {
-        append_unless(&text, "step_size", (double)schedule->step_size, 0);
-        append_numbers(&text, "gamma", &schedule->gamma, 1);
+        describe_unless(&text, "step_size", (double)schedule->step_size, 0);
+        describe_numbers(&text, "gamma", &schedule->gamma, 1);
     }
     put_text(identity, "train", "schedule", &text);
 }
@@ -171,7 +133,8 @@ static void put_recipe(Json *identity, const Recipe *recipe)
     if (recipe->precision == PRECISION_BF16)
         text_printf(&text, "bf16");
     put_text(identity, "train", "precision", &text);
-    put_optimizer(identity, &recipe->optimizer);
+    optimizer_describe(&text, &recipe->optimizer);
+    put_text(identity, "train", "optimizer", &text);
     put_schedule(identity, &recipe->schedule);
     put_patterns(identity, "freeze", recipe->freeze);
     put_patterns(identity, "no_decay", recipe->no_decay);

@@ -120,17 +120,14 @@ static void fill_buckets(Blueprint *blueprint)
         divide_bucket(blueprint, tensors, elements);
 }
 
-/* Named as in the state of PyTorch's optimizers. */
 static void add_moments(Blueprint *blueprint, int state)
 {
-    static const char *const adam[] = {"exp_avg", "exp_avg_sq"}, *const sgd = "momentum_buffer";
     const Optimizer *optimizer = &blueprint->recipe->optimizer;
-    bool is_sgd = optimizer->type == OPTIMIZER_SGD;
     StatePlacement *placed = &blueprint->state_placements[state];
-    int count = placed->moment_count = is_sgd ? optimizer->momentum != 0 : COUNT_OF(adam);
-    for (int k = 0; k < count; k++) {
+    placed->moment_count = optimizer_moment_count(optimizer);
+    for (int k = 0; k < placed->moment_count; k++) {
         StateTensor moment = blueprint->state.items[state];
-        moment.name = arena_printf(blueprint->arena, "%s:%s", moment.name, is_sgd ? sgd : adam[k]);
+        moment.name = arena_printf(blueprint->arena, "%s:%s", moment.name, optimizer->type->moments[k]);
         moment.role = STATE_MOMENT;
         moment.init = (Init){INIT_ZEROS, 0};
         moment.value = NONE;

@@ -15,7 +15,7 @@ Test(recipe, has_defaults)
     Recipe recipe = good_model(SMALL_MODEL).model->recipe;
     cr_assert(recipe.batch_size == 32 && recipe.epochs == 1 && !recipe.steps && recipe.microbatches == 1);
     cr_assert(recipe.shuffle && !recipe.seed && recipe.sync_batch_norm && recipe.clip_grad_norm == 0);
-    cr_assert(recipe.optimizer.type == OPTIMIZER_ADAMW && recipe.optimizer.lr == 1e-3);
+    cr_assert(recipe.optimizer.type == &optimizer_adamw && recipe.optimizer.lr == 1e-3);
     cr_assert(recipe.schedule.type == SCHEDULE_CONSTANT && !recipe.early_stopping.metric);
 }
 
@@ -38,9 +38,9 @@ Test(recipe, reads_every_key)
 Test(recipe, reads_optimizers_and_schedules)
 {
     Optimizer sgd = recipe_of("optimizer: {type: sgd, lr: 0.5, momentum: 0.8, nesterov: yes}").optimizer;
-    cr_assert(sgd.type == OPTIMIZER_SGD && sgd.lr == 0.5 && sgd.momentum == 0.8 && sgd.nesterov);
+    cr_assert(sgd.type == &optimizer_sgd && sgd.lr == 0.5 && sgd.momentum == 0.8 && sgd.nesterov);
     Optimizer adam = recipe_of("optimizer: {type: adam, betas: [0.5, 0.75], eps: 1e-4}").optimizer;
-    cr_assert(adam.type == OPTIMIZER_ADAM && adam.betas[0] == 0.5 && adam.betas[1] == 0.75 &&
+    cr_assert(adam.type == &optimizer_adam && adam.betas[0] == 0.5 && adam.betas[1] == 0.75 &&
               adam.eps == 1e-4);
 
     Schedule step = recipe_of("schedule: {type: step, step_size: 9, gamma: 0.5}").schedule;

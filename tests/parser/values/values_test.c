@@ -72,7 +72,7 @@ Test(vars, may_hold_a_node_a_net_or_a_section)
                                         "net: $layers\n"
                                         "train: {optimizer: $plain}");
     cr_assert_str_eq(describe_nodes(reading.net), "linear(x)[2] tanh(linear)[2]");
-    cr_assert_eq(reading.model->recipe.optimizer.type, OPTIMIZER_SGD);
+    cr_assert_eq(reading.model->recipe.optimizer.type, &optimizer_sgd);
 }
 
 Test(vars, errors_name_both_the_use_and_the_definition)
