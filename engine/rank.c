@@ -7,7 +7,7 @@
 #include "devices/program.h"
 #include "engine/actions.h"
 #include "graph/ops/ops.h"
-#include "rewrite/part.h"
+#include "graph/part.h"
 
 /* Batches are cheap next to the steps that they feed, so the loader gets a thread for every few cores. It
  * gets two if it can, since a team that lacks one core waits with all. Pictures are not cheap: decoding one

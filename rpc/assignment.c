@@ -9,7 +9,8 @@
 #include "base/file.h"
 #include "data/data_json.h"
 #include "graph/ops/ops.h"
-#include "rewrite/part.h"
+#include "graph/part.h"
+#include "rewrite/verify/verify.h"
 #include "rpc/plan_wire.h"
 
 static const char *own_string(Arena *arena, char *allocated)

@@ -5,8 +5,8 @@
 
 #include "base/map.h"
 #include "graph/ops/ops.h"
-#include "rewrite/part.h"
 #include "rewrite/verify/verifier.h"
+#include "rewrite/verify/verify.h"
 
 /* Far above any machine, and far enough below 2^63 that padding and scratch space cannot overflow a sum. */
 static const double MAX_PART_BYTES = 0x1p52;

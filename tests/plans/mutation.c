@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "rewrite/part.h"
+#include "graph/part.h"
+#include "rewrite/verify/verify.h"
 
 typedef struct {
     Arena *arena;

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "rewrite/part.h"
+#include "graph/part.h"
+#include "rewrite/verify/verify.h"
 
 /* Keeps the models in the leak checker's sight. */
 static VEC(Model *) models;

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "formats/npy_writer.h"
-#include "rewrite/part.h"
+#include "graph/part.h"
 #include "rpc/assignment.h"
 #include "rpc/plan_wire.h"
 #include "rpc/worker.h"

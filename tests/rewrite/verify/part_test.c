@@ -1,5 +1,6 @@
-#include "rewrite/part.h"
+#include "graph/part.h"
 
+#include "rewrite/verify/verify.h"
 #include "tests/plans/mutation.h"
 
 static Design design;

@@ -1,4 +1,4 @@
-#include "rewrite/part.h"
+#include "graph/part.h"
 
 static void mark_used(const Block *block, IntVec operands, bool *is_used)
 {
