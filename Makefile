@@ -15,7 +15,7 @@ CFLAGS ?= -O2 -g
 JOBS ?= $(shell nproc)
 
 # In include order: a folder may include only those before it.
-FOLDERS := base graph parser rewrite devices data formats report engine rpc run cli
+FOLDERS := base graph devices engine parser rewrite data formats report rpc run cli
 # These become shared objects, and no part of the program.
 PLUGIN_SOURCES := devices/gpu/% devices/opencl/% devices/cuda/% rpc/mpi/plugin.c
 
@@ -83,7 +83,7 @@ NEEDS_devices := base graph devices
 NEEDS_data := base graph data tests/pictures
 NEEDS_formats := base graph data formats
 NEEDS_report := base report
-NEEDS_engine := base graph parser rewrite devices data formats engine tests/plans
+NEEDS_engine := base graph parser rewrite devices engine data tests/plans
 NEEDS_rpc := $(filter-out run cli,$(FOLDERS)) tests/plans tests/relay
 NEEDS_run := $(filter-out cli,$(FOLDERS))
 NEEDS_cli := base graph data formats report tests/relay

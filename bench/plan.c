@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "data/feed.h"
 #include "engine/rank.h"
 #include "parser/model.h"
 #include "rewrite/budget.h"
@@ -120,14 +121,15 @@ static bool plan_the_rest(const Blueprint *blueprint, const Plan **plans, Error 
     return true;
 }
 
-static bool bind_plans(const Model *model, RankOptions *options, Error *error)
+static bool bind_plans(const Model *model, RankOptions options, Error *error)
 {
     static int first_cpu[] = {0};
-    options->recipe = &model->recipe;
-    options->cores = (CoreShare){{first_cpu, 1, 0}, .is_shared = true};
-    options->data[PLAN_TRAIN] = options->data[PLAN_EVAL] =
-        dataset_open(&(DatasetOptions){&model->data, .split = SPLIT_TRAIN}, error);
-    return options->data[PLAN_TRAIN] && rank_open(options, error);
+    options.cores = (CoreShare){{first_cpu, 1, 0}, .is_shared = true};
+    const Dataset *data = dataset_open(&(DatasetOptions){&model->data, .split = SPLIT_TRAIN}, error);
+    FeedOptions feed = {{[PLAN_TRAIN] = data, [PLAN_EVAL] = data}, .recipe = &model->recipe};
+    options.batches = feed_from_datasets(&feed);
+    options.precision = model->recipe.precision;
+    return data && rank_open(&options, error);
 }
 
 /* It frees nothing: its process ends with it. */
@@ -144,7 +146,7 @@ static bool take_trial(Subject subject, Figures *figures, Error *error)
     const Budget *budgets = plan_budgets(&arena, blueprint, options.plans[PLAN_TRAIN]);
     *figures = (Figures){options.plans[PLAN_TRAIN]->block.nodes.count, .first = now_seconds() - began};
     if (!plan_the_rest(blueprint, options.plans, error) ||
-        (subject.arrangement && !bind_plans(model, &options, error)))
+        (subject.arrangement && !bind_plans(model, options, error)))
         return false;
     figures->second = now_seconds() - began - figures->first;
     for (PlaceId place = 0; place < blueprint->places.count; place++)

@@ -6,6 +6,7 @@
 
 #include "base/pool.h"
 #include "data/dataset.h"
+#include "engine/batches.h"
 #include "graph/recipe.h"
 
 typedef struct Loader Loader;
@@ -19,12 +20,6 @@ typedef enum {
     /* Training's batch 0, prepared at opening and served for every number. */
     LOADER_BENCHMARK,
 } LoaderMode;
-
-/* Rows of each batch that this process will copy. Requests may overlap, or be empty. */
-typedef struct {
-    int input;
-    RowRange rows;
-} RowRequest;
 
 typedef struct {
     const Dataset *dataset; /* outlives the loader, as the pool does */

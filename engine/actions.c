@@ -17,8 +17,9 @@ static TaskOutcome launch_kernel(void *context, void *step, Error *error)
     const Work *work = context;
     const Device *device = &work->local_device->device;
     const Region *regions = work->local_device->regions[work->bound->binding.plan->kind];
-    return device->backend->launch(device->context, work->kernel, regions, error) ? TASK_DONE
-                                                                                  : work_failed(work, error);
+    if (!device->backend->launch(device->context, work->kernel, regions, error))
+        return work_failed(work, error);
+    return TASK_DONE;
 }
 
 static TaskOutcome begin_step(void *context, void *step_context, Error *error)
@@ -27,11 +28,12 @@ static TaskOutcome begin_step(void *context, void *step_context, Error *error)
     BoundPlan *bound = ((Work *)context)->bound;
     Step *step = step_context;
     step->began = now_seconds();
-    if (bound->loader &&
-        (bound->next_batch != step->order.batch || bound->batch_end != step->order.batch_end))
-        loader_start(bound->loader, step->order.batch, step->order.batch_end);
-    bound->next_batch = step->order.batch + 1;
-    bound->batch_end = step->order.batch_end;
+    const StepOrder *order = &step->order;
+    bool follows_on = bound->next_batch == order->batch && bound->batch_end == order->batch_end;
+    if (bound->batches && !follows_on)
+        bound->options->batches.seek(bound->batches, order->plan, order->batch, order->batch_end);
+    bound->next_batch = order->batch + 1;
+    bound->batch_end = order->batch_end;
     return TASK_DONE;
 }
 
@@ -40,8 +42,8 @@ static TaskOutcome end_step(void *context, void *step_context, Error *error)
     (void)error;
     const BoundPlan *bound = ((Work *)context)->bound;
     Step *step = step_context;
-    if (bound->loader)
-        loader_release(bound->loader, step->order.batch);
+    if (bound->batches)
+        bound->options->batches.release(bound->batches, step->order.plan, step->order.batch);
     step->ended = now_seconds();
     if (step->on_done)
         step->on_done(step);
@@ -51,11 +53,12 @@ static TaskOutcome end_step(void *context, void *step_context, Error *error)
 static TaskOutcome feed_rows(void *context, void *step, Error *error)
 {
     const Work *work = context;
-    int64_t rows = node_output(&work->bound->binding.plan->block, work->node, 0)->shape.dims[0];
-    return loader_copy_rows(work->bound->loader, ((Step *)step)->order.batch, work->index,
-                            work->node->first_row, rows, work->to->address, error)
-               ? TASK_DONE
-               : TASK_FAILED;
+    const BatchSource *source = &work->bound->options->batches;
+    const StepOrder *order = &((Step *)step)->order;
+    if (!source->copy(work->bound->batches, order->plan, order->batch, work->request, work->to->address,
+                      error))
+        return TASK_FAILED;
+    return TASK_DONE;
 }
 
 static TaskOutcome feed_state(void *context, void *step, Error *error)
@@ -120,11 +123,6 @@ static bool is_report(const Node *node)
            (node_int(node, "to") == RESULT_METRIC || node_int(node, "to") == RESULT_GRADIENT_SQUARES);
 }
 
-static bool is_data(const Node *node)
-{
-    return node->op == &op_input && node_int(node, "from") == FEED_DATA;
-}
-
 IntVec reporting_nodes(Arena *arena, const Plan *plan, int rank)
 {
     IntVec nodes = {0};
@@ -132,29 +130,6 @@ IntVec reporting_nodes(Arena *arena, const Plan *plan, int rank)
         if (is_report(&plan->block.nodes.items[id]) && node_rank(plan, &plan->block.nodes.items[id]) == rank)
             vec_push(arena, &nodes, id);
     return nodes;
-}
-
-RowRequestVec rows_fed(Arena *arena, const Plan *plan, int rank)
-{
-    RowRequestVec requests = {0};
-    vec_each (const Node, node, plan->block.nodes) {
-        if (!is_data(node) || (rank != NONE && node_rank(plan, node) != rank))
-            continue;
-        RowRange rows = {node->first_row,
-                         node->first_row + node_output(&plan->block, node, 0)->shape.dims[0]};
-        vec_push(arena, &requests, (RowRequest){(int)node_int(node, "index"), rows});
-    }
-    return requests;
-}
-
-bool mark_fed_inputs(const Plan *plan, int rank, bool *is_fed)
-{
-    Arena arena = {0};
-    RowRequestVec requests = rows_fed(&arena, plan, rank);
-    vec_each (const RowRequest, request, requests)
-        is_fed[request->input] = true;
-    arena_free(&arena);
-    return requests.count > 0;
 }
 
 static void prepare_transfer(Work *work)
@@ -175,8 +150,12 @@ static void prepare_transfer(Work *work)
 static TaskFunction prepare_input(Work *work)
 {
     Feed feed = (Feed)node_int(work->node, "from");
-    work->index = feed == FEED_DATA ? (int)node_int(work->node, "index") : (int)feed;
-    return feed == FEED_DATA ? feed_rows : feed == FEED_STATE ? feed_state : feed_scalar;
+    if (feed == FEED_DATA) {
+        work->request = rows_fed_by(work->bound->binding.plan, work->node);
+        return feed_rows;
+    }
+    work->index = (int)feed;
+    return feed == FEED_STATE ? feed_state : feed_scalar;
 }
 
 /* NULL for a node that is nothing but moves. */
@@ -195,7 +174,9 @@ static TaskFunction prepare_engine_node(Work *work, ActionRole role, int *report
         prepare_transfer(work);
         return begin_transfer;
     }
-    return node->op == &op_output ? take_tensor : node->op == &op_source_tick ? begin_step : end_step;
+    if (node->op == &op_output)
+        return take_tensor;
+    return node->op == &op_source_tick ? begin_step : end_step;
 }
 
 /* A copy from an accelerator to the CPU waits on the accelerator's second lane, and leaves the CPU free. */
@@ -208,10 +189,8 @@ static int lane_for(const Binding *binding, const Work *work, int local_device)
         return NONE;
     const LocalDevice *source =
         node->op == &op_copy ? local_device_of_value(binding, node->in.items[0]) : work->local_device;
-    return (is_accelerator(&source->device) && !is_accelerator(&work->local_device->device)
-                ? source
-                : work->local_device)
-        ->transfer_lane;
+    bool is_download = is_accelerator(&source->device) && !is_accelerator(&work->local_device->device);
+    return is_download ? source->transfer_lane : work->local_device->transfer_lane;
 }
 
 void make_task_graph(Arena *arena, BoundPlan *bound)

@@ -9,11 +9,6 @@
 #include "graph/ops/ops.h"
 #include "graph/part.h"
 
-/* Batches are cheap next to the steps that they feed, so the loader gets a thread for every few cores. It
- * gets two if it can, since a team that lacks one core waits with all. Pictures are not cheap: decoding one
- * can take longer than a small net or an accelerator needs for it. */
-enum { CORES_PER_LOADER = 4, FEWEST_LOADERS = 2 };
-
 struct Rank {
     Arena arena;
     RankOptions options;
@@ -27,7 +22,7 @@ struct Rank {
     size_t *slot_offsets;
 
     Engine *engine;
-    Pool *loaders;
+    void *batches; /* of options.batches; NULL if no plan feeds this rank data */
     BoundPlan bound[PLAN_KIND_COUNT];
 };
 
@@ -51,7 +46,7 @@ static bool find_local_devices(Rank *rank, Error *error)
         LocalDevice local_device = {.place = place};
         if (!device_find(places.items[place], cores, &local_device.device, error))
             return false;
-        local_device.device.options.allows_bf16 = rank->options.recipe->precision == PRECISION_BF16;
+        local_device.device.options.allows_bf16 = rank->options.precision == PRECISION_BF16;
         rank->local_device_of[place] = rank->local_devices.count;
         vec_push(&rank->arena, &rank->local_devices, local_device);
     }
@@ -81,9 +76,8 @@ static void find_slots(Rank *rank)
 static void unblock_tasks(void *context, const Error *failure)
 {
     const Rank *rank = context;
-    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
-        if (rank->bound[kind].loader)
-            loader_cancel(rank->bound[kind].loader);
+    if (rank->batches)
+        rank->options.batches.cancel(rank->batches);
     if (rank->options.transport)
         rank->options.transport->abort(rank->options.transport->context, failure);
 }
@@ -241,36 +235,23 @@ static bool get_memory(Rank *rank, Error *error)
            on_every_local_device(rank, allocate_local_device, false, error);
 }
 
-static bool open_loader(Rank *rank, PlanKind kind, Error *error)
+static bool open_batches(Rank *rank, Error *error)
 {
     const RankOptions *options = &rank->options;
-    RowRequestVec requests = rows_fed(&rank->arena, options->plans[kind], options->rank);
-    if (!requests.count)
+    RowRequestVec requests[PLAN_KIND_COUNT] = {0};
+    bool is_fed = false;
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
+        if (options->plans[kind])
+            requests[kind] = rows_fed(&rank->arena, options->plans[kind], options->rank);
+        is_fed |= requests[kind].count > 0;
+    }
+    if (!is_fed)
         return true;
-    const SourceSpec *sources = dataset_spec(options->data[kind])->sources;
-    bool has_pictures =
-        sources[SPLIT_TRAIN].kind == SOURCE_IMAGES || sources[SPLIT_EVAL].kind == SOURCE_IMAGES;
-    int cores = options->cores.cpus.count;
-    int threads = has_pictures
-                      ? cores
-                      : (int)max_i64(divide_up(cores, CORES_PER_LOADER), min_i64(cores, FEWEST_LOADERS));
-    if (!rank->loaders && !(rank->loaders = pool_start("loader", threads, error)))
-        return false;
-    LoaderOptions loader = {
-        .dataset = options->data[kind],
-        .pool = rank->loaders,
-        .threads = threads,
-        .mode = kind != PLAN_TRAIN           ? LOADER_EVALUATION
-                : options->repeats_one_batch ? LOADER_BENCHMARK
-                                             : LOADER_TRAINING,
-        .batch_size = options->recipe->batch_size,
-        .shuffle = options->recipe->shuffle,
-        .seed = options->recipe->seed,
-        .requests = requests.items,
-        .request_count = requests.count,
-    };
-    rank->bound[kind].loader = loader_open(&loader, error);
-    return rank->bound[kind].loader != NULL;
+    rank->batches =
+        options->batches.open(options->batches.context, requests, options->cores.cpus.count, error);
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
+        rank->bound[kind].batches = requests[kind].count ? rank->batches : NULL;
+    return rank->batches != NULL;
 }
 
 static bool bind_plans(Rank *rank, Error *error)
@@ -287,10 +268,8 @@ static bool bind_plans(Rank *rank, Error *error)
             continue;
         attach_memory(&rank->bound[kind].binding, rank->slots, rank->slot_offsets);
         make_task_graph(&rank->arena, &rank->bound[kind]);
-        if (!open_loader(rank, kind, error))
-            return false;
     }
-    return true;
+    return open_batches(rank, error);
 }
 
 Rank *rank_open(const RankOptions *options, Error *error)
@@ -321,9 +300,8 @@ void rank_close(Rank *rank)
         on_every_local_device(rank, close_local_device, true, &reason);
         engine_stop(rank->engine);
     }
-    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
-        loader_close(rank->bound[kind].loader);
-    pool_stop(rank->loaders);
+    if (rank->batches)
+        rank->options.batches.close(rank->batches);
     vec_each (LocalDevice, local_device, rank->local_devices)
         arena_free(&local_device->arena);
     arena_free(&rank->arena);

@@ -2,8 +2,8 @@
  * to. A step allocates nothing and decides nothing. */
 #pragma once
 
-#include "data/dataset.h"
 #include "devices/manager.h"
+#include "engine/batches.h"
 #include "engine/engine.h"
 #include "engine/transport.h"
 #include "graph/plan.h"
@@ -52,10 +52,9 @@ typedef struct {
 /* Everything here is borrowed for the rank's life. */
 typedef struct {
     int rank;
-    const Plan *plans[PLAN_KIND_COUNT];   /* final; NULL where the run has no such plan */
-    const Dataset *data[PLAN_KIND_COUNT]; /* for each plan that feeds this rank */
-    const Recipe *recipe;                 /* its batch size, shuffling, seed and precision */
-    bool repeats_one_batch;               /* for benchmarks */
+    const Plan *plans[PLAN_KIND_COUNT]; /* final; NULL where the run has no such plan */
+    BatchSource batches;                /* unused if no plan feeds this rank data */
+    Precision precision;
     CoreShare cores;
     Host host;                  /* rank 0 only */
     const Transport *transport; /* NULL in a run of one rank */
@@ -75,10 +74,6 @@ void rank_abort(Rank *rank, const Error *reason);
 
 /* The `output` nodes of one rank that give a MetricSum, in order. */
 IntVec reporting_nodes(Arena *arena, const Plan *plan, int rank);
-/* Marks the inputs of the net that the plan feeds to this rank, or to any for NONE. Returns whether
- * there are any. */
-bool mark_fed_inputs(const Plan *plan, int rank, bool *is_fed);
-
 /* A task, for profiles and traces. The strings live as long as the rank. */
 typedef struct {
     const char *name;   /* NULL for a task that does nothing */

@@ -13,8 +13,9 @@ typedef struct Work {
     const Kernel *kernel;
     const LocalDevice *local_device;
     int task;
-    int index;        /* of an input: which one; of a report: its place in the step's reports */
-    Bytes *from, *to; /* the node's operands, or their copies on the host */
+    int index;          /* of a scalar input: its Feed; of a report: its place in the step's reports */
+    RowRequest request; /* of an input of data */
+    Bytes *from, *to;   /* the node's operands, or their copies on the host */
     Transfer transfer;
 
     /* In this order, where an accelerator is involved: */

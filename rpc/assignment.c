@@ -52,7 +52,8 @@ static Wire__Plan *describe_data(Arena *arena, PlanKind kind, const Dataset *dat
     return plan;
 }
 
-Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const DataSpec *data)
+Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const FeedOptions *feed,
+                                  const DataSpec *data)
 {
     Wire__Assignment *assignment = arena_new(arena, Wire__Assignment, 1);
     wire__assignment__init(assignment);
@@ -63,7 +64,7 @@ Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const Da
         if (!assignment->n_plans)
             put_places(arena, assignment, run->plans[kind]->places);
         assignment->plans[assignment->n_plans++] =
-            describe_data(arena, kind, run->data[kind], data->inputs.count);
+            describe_data(arena, kind, feed->data[kind], data->inputs.count);
     }
     Json *json = data_spec_to_json(data);
     Text text = {0};
@@ -73,11 +74,11 @@ Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const Da
     json_free(json);
     const char *folder = own_string(arena, getcwd(NULL, 0));
     assignment->folder = (char *)(folder ? folder : "/");
-    assignment->batch_size = run->recipe->batch_size;
-    assignment->shuffle = run->recipe->shuffle;
-    assignment->allows_bf16 = run->recipe->precision == PRECISION_BF16;
-    assignment->seed = run->recipe->seed;
-    assignment->repeats_one_batch = run->repeats_one_batch;
+    assignment->batch_size = feed->recipe->batch_size;
+    assignment->shuffle = feed->recipe->shuffle;
+    assignment->allows_bf16 = run->precision == PRECISION_BF16;
+    assignment->seed = feed->recipe->seed;
+    assignment->repeats_one_batch = feed->repeats_one_batch;
     return assignment;
 }
 
@@ -193,7 +194,7 @@ static bool open_data(RankAssignment *assigned, const Wire__Plan *plan, const ch
                               split == SPLIT_EVAL ? assigned->datasets[PLAN_TRAIN] : NULL,
                               .root = root,
                               .given_holdout = &held};
-    assigned->options.data[plan->kind] = assigned->datasets[plan->kind] = dataset_open(&options, error);
+    assigned->feed.data[plan->kind] = assigned->datasets[plan->kind] = dataset_open(&options, error);
     return assigned->datasets[plan->kind] &&
            matches_rank_0(assigned, plan, split == SPLIT_TRAIN ? "train" : "eval", error);
 }
@@ -202,9 +203,10 @@ bool rank_assignment_open(RankAssignment *assigned, const Wire__Assignment *assi
                           const char *data_root, Error *error)
 {
     *assigned = (RankAssignment){
-        .options = {rank, .recipe = &assigned->recipe, .repeats_one_batch = assignment->repeats_one_batch},
-        .recipe = {assignment->batch_size, .shuffle = assignment->shuffle, .seed = assignment->seed,
-                   .precision = assignment->allows_bf16 ? PRECISION_BF16 : PRECISION_FP32}};
+        .options = {rank, .batches = feed_from_datasets(&assigned->feed),
+                    .precision = assignment->allows_bf16 ? PRECISION_BF16 : PRECISION_FP32},
+        .feed = {.recipe = &assigned->recipe, .repeats_one_batch = assignment->repeats_one_batch},
+        .recipe = {assignment->batch_size, .shuffle = assignment->shuffle, .seed = assignment->seed}};
     if (assignment->batch_size < 1 || assignment->batch_size > INT32_MAX ||
         assignment->n_addresses != (size_t)ranks || assignment->n_titles != (size_t)ranks)
         return malformed("a wrong batch size or list of peers", error);

@@ -4,11 +4,13 @@
 
 #include <wire.pb-c.h>
 
+#include "data/feed.h"
 #include "engine/rank.h"
 
-/* What all ranks are told alike. `run` is rank 0's own, with the whole plans. The result borrows from it, and
- * lives in the arena. Blocks while it takes the data's fingerprints. */
-Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const DataSpec *data);
+/* What all ranks are told alike. `run` and `feed` are rank 0's own, with the whole plans. The result borrows
+ * from it, and lives in the arena. Blocks while it takes the data's fingerprints. */
+Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const FeedOptions *feed,
+                                  const DataSpec *data);
 /* Replaces the plans with one rank's parts. */
 void assignment_set_parts(Arena *arena, Wire__Assignment *assignment, const RankOptions *run, int rank);
 
@@ -16,6 +18,7 @@ void assignment_set_parts(Arena *arena, Wire__Assignment *assignment, const Rank
 typedef struct {
     Arena arena;
     RankOptions options; /* but for its cores and transport */
+    FeedOptions feed;
     Recipe recipe;
     DataSpec data;
     Dataset *datasets[PLAN_KIND_COUNT];

@@ -349,7 +349,8 @@ static bool send_assignment(Coordinator *coordinator, Wire__Assignment *assignme
 static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main, Error *error)
 {
     Arena *arena = &coordinator->arena;
-    Wire__Assignment *assignment = assignment_make(arena, run, coordinator->options.data);
+    Wire__Assignment *assignment =
+        assignment_make(arena, run, coordinator->options.feed, coordinator->options.data);
     assignment->n_addresses = assignment->n_titles = (size_t)coordinator->ranks;
     assignment->addresses = arena_new(arena, char *, coordinator->ranks);
     assignment->titles = arena_new(arena, char *, coordinator->ranks);

@@ -2,6 +2,7 @@
  * and gathers reports. One thread makes all these calls. */
 #pragma once
 
+#include "data/feed.h"
 #include "engine/rank.h"
 
 typedef struct Coordinator Coordinator;
@@ -22,6 +23,7 @@ typedef struct {
     Peers peers;
     int threads; /* for each group of ranks that share cores; 0: all that it allows */
     const DataSpec *data;
+    const FeedOptions *feed;
     const Notes *notes;
     int (*stop_signal)(void); /* a signal's number ends the wait for peers */
 } CoordinatorOptions;

@@ -22,6 +22,7 @@ struct Session {
     Arena arena;
     const Setup *setup;
     const SessionConfig *config;
+    FeedOptions feed;
     Rank *rank;
     Coordinator *coordinator; /* NULL in a run of one rank */
     SubjectVec *subjects;     /* by rank and plan */
@@ -74,8 +75,8 @@ static void prepare_reports(Session *session)
 static bool open_ranks(Session *session, RankOptions *options, Error *error)
 {
     const SessionConfig *config = session->config;
-    CoordinatorOptions others = {config->peers, (int)config->threads, &session->setup->model->data,
-                                 session->setup->notes, config->stop_signal};
+    CoordinatorOptions others = {config->peers,  (int)config->threads,  &session->setup->model->data,
+                                 &session->feed, session->setup->notes, config->stop_signal};
     const Blueprint *blueprint = session->setup->blueprint;
     if (others.peers.addresses.count == blueprint->offered_ranks - 1)
         others.peers.addresses.count = blueprint->ranks - 1;
@@ -93,13 +94,16 @@ Session *session_open(const Setup *setup, const SessionConfig *config, Host host
     session->setup = setup;
     session->config = config;
     prepare_reports(session);
-    RankOptions options = {.recipe = &setup->model->recipe,
-                           .repeats_one_batch = repeats_one_batch,
+    const Recipe *recipe = &setup->model->recipe;
+    session->feed = (FeedOptions){.recipe = recipe, .repeats_one_batch = repeats_one_batch};
+    RankOptions options = {.batches = feed_from_datasets(&session->feed),
+                           .precision = recipe->precision,
                            .cores = cores_for_threads(&session->arena, (int)config->threads),
                            .host = host};
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         options.plans[kind] = setup->plans[kind];
-        options.data[kind] = kind == PLAN_LOAD || kind == PLAN_SAVE ? NULL : setup->data[split_for(kind)];
+        if (kind != PLAN_LOAD && kind != PLAN_SAVE)
+            session->feed.data[kind] = setup->data[split_for(kind)];
     }
     if (open_ranks(session, &options, error))
         return session;

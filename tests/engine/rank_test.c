@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "data/feed.h"
 #include "tests/engine/switchboard.h"
 #include "tests/plans/mutation.h"
 
@@ -35,6 +36,23 @@ static void fill_state(void *context, const Node *input, void *destination, size
         ((float *)destination)[k] = 0.2F * random_uniform(key, (uint64_t)node_int(input, "offset") + k);
 }
 
+/* What a run ends with. */
+typedef struct {
+    double score;     /* the sum of the evaluation's losses and metrics */
+    StateVec tensors; /* weights, running statistics and the optimizer's moments */
+    float **elements; /* by tensor */
+} Trained;
+
+static Trained *being_saved;
+
+static void take_state(void *context, const StepOrder *order, const Node *output, const void *source,
+                       size_t bytes)
+{
+    (void)context, (void)order;
+    if (being_saved)
+        memcpy(being_saved->elements[node_int(output, "index")] + node_int(output, "offset"), source, bytes);
+}
+
 /* One thread for each device: libgomp's would mislead ThreadSanitizer. */
 static Rank *try_rank(Design design, Parts parts, int rank, const Transport *transport)
 {
@@ -42,12 +60,10 @@ static Rank *try_rank(Design design, Parts parts, int rank, const Transport *tra
     if (!data)
         data = dataset_open(&(DatasetOptions){&design.model->data, .split = SPLIT_TRAIN}, &error);
     cr_assert(data, "%s", error.message);
-    RankOptions options = {rank,
-                           .data = {data, data},
-                           .recipe = &design.model->recipe,
+    FeedOptions feed = {{data, data}, .recipe = &design.model->recipe};
+    RankOptions options = {rank, .batches = feed_from_datasets(&feed),
                            .cores = {{first_cpu, 1, 0}, .is_shared = true},
-                           .host = {.fill = fill_state},
-                           .transport = transport};
+                           .host = {.fill = fill_state, .take = take_state}, .transport = transport};
     for (PlanKind kind = 0; kind < PLAN_KIND_COUNT; kind++)
         options.plans[kind] = parts.of[kind];
     return rank_open(&options, &error);
@@ -81,35 +97,74 @@ static double sum_of_metrics(const Plan *part, int rank, const Step *step)
     return sum;
 }
 
-/* Loads, trains and evaluates, each rank knowing only its own parts. */
-static double score_of(Design design)
+/* Elements start as NaN, so that one that is never saved differs from all. */
+static Trained unsaved(StateVec tensors)
+{
+    Trained trained = {.tensors = tensors, .elements = arena_new(test_arena(), float *, tensors.count)};
+    for (int tensor = 0; tensor < tensors.count; tensor++) {
+        int64_t count = shape_elements(tensors.items[tensor].shape);
+        trained.elements[tensor] = arena_new(test_arena(), float, count);
+        for (int64_t k = 0; k < count; k++)
+            trained.elements[tensor][k] = NAN;
+    }
+    return trained;
+}
+
+/* Loads, trains, evaluates and saves, each rank knowing only its own parts. */
+static Trained train(Design design)
 {
     int count = design.blueprint->ranks;
     Parts parts[MAX_TEST_RANKS];
     Rank *ranks[MAX_TEST_RANKS];
-    Step *evaluations[MAX_TEST_RANKS];
+    Step *evaluations[MAX_TEST_RANKS], *saves[MAX_TEST_RANKS];
+    Trained trained = unsaved(design.blueprint->state);
+    being_saved = &trained;
     for (int k = 0; k < count; k++) {
         parts[k] = parts_of(design, k);
         ranks[k] = open_rank(design, parts[k], k);
         for (int sequence = 0; sequence <= STEPS; sequence++)
             submit(test_arena(), ranks[k], sequence ? PLAN_TRAIN : PLAN_LOAD, sequence);
         evaluations[k] = submit(test_arena(), ranks[k], PLAN_EVAL, STEPS + 1);
+        saves[k] = submit(test_arena(), ranks[k], PLAN_SAVE, STEPS + 2);
     }
-    double score = 0;
     for (int k = 0; k < count; k++) {
-        cr_assert(rank_wait(ranks[k], evaluations[k], &error), "%s", error.message);
-        score += sum_of_metrics(parts[k].of[PLAN_EVAL], k, evaluations[k]);
+        cr_assert(rank_wait(ranks[k], saves[k], &error), "%s", error.message);
+        trained.score += sum_of_metrics(parts[k].of[PLAN_EVAL], k, evaluations[k]);
     }
     for (int k = 0; k < count; k++)
         rank_close(ranks[k]);
+    being_saved = NULL;
     switchboard_close(&board);
     switchboard_open(&board);
-    return score;
+    return trained;
 }
 
-static double score_after_training(const char *placement)
+static const double ROUNDING = 1e-5, SAME_BITS = 0;
+
+/* Element by element, within `tolerance` of the tensor's largest element. A gradient that is zero but for
+ * rounding, as that of a bias before batch norm, has no scale of its own: hence the floor. */
+static void expect_same_training(Trained actual, Trained expected, double tolerance, const char *what)
 {
-    return score_of(
+    const double smallest_scale = 0.1;
+    cr_expect_leq(fabs(actual.score - expected.score), tolerance * expected.score, "%s: %.9g, not %.9g", what,
+                  actual.score, expected.score);
+    cr_assert_eq(actual.tensors.count, expected.tensors.count);
+    for (int tensor = 0; tensor < expected.tensors.count; tensor++) {
+        const float *is = actual.elements[tensor], *should_be = expected.elements[tensor];
+        int64_t count = shape_elements(expected.tensors.items[tensor].shape), k = 0;
+        double scale = smallest_scale;
+        for (int64_t n = 0; n < count; n++)
+            scale = fmax(scale, fabsf(should_be[n]));
+        while (k < count - 1 && fabsf(is[k] - should_be[k]) <= tolerance * scale)
+            k++;
+        cr_expect_leq(fabsf(is[k] - should_be[k]), tolerance * scale, "%s: %s[%d] is %.9g, not %.9g", what,
+                      expected.tensors.items[tensor].name, (int)k, is[k], should_be[k]);
+    }
+}
+
+static Trained train_every_op(const char *placement)
+{
+    return train(
         every_op("microbatches: 2, clip_grad_norm: 1, optimizer: {type: sgd, momentum: 0.9}", placement));
 }
 
@@ -121,13 +176,12 @@ Test(rank, every_placement_gives_the_result_of_one_device)
         "ranks: 4, strategy: pipeline",
         "devices: [0/cpu, 2/cpu], pin: {second: [1/cpu:0, 1/cpu:1], turned: 3/cpu, logits: [2/cpu, 1/cpu:1]}",
     };
-    double expected = score_after_training("");
-    cr_assert(isfinite(expected) && expected > 0);
+    Trained expected = train_every_op("");
+    cr_assert(isfinite(expected.score) && expected.score > 0);
     for (int k = 0; k < COUNT_OF(placements); k++) {
-        double score = score_after_training(placements[k]);
-        cr_expect_float_eq(score, expected, 1e-5 * expected, "%s: %.9g, not %.9g", placements[k], score,
-                           expected);
-        cr_expect_eq(score_after_training(placements[k]), score, "%s varies from run to run", placements[k]);
+        Trained trained = train_every_op(placements[k]);
+        expect_same_training(trained, expected, ROUNDING, placements[k]);
+        expect_same_training(train_every_op(placements[k]), trained, SAME_BITS, placements[k]);
     }
 }
 
@@ -176,12 +230,12 @@ Test(rank, many_ranks_and_odd_numbers_of_them_give_the_result_of_one_device)
         {"ranks: 7, pin: {shifted: 2/cpu}", 7},
     };
     for (int recipe = 0; recipe < COUNT_OF(recipes); recipe++) {
-        double expected = score_of(crowded_net(recipes[recipe], ""));
+        Trained expected = train(crowded_net(recipes[recipe], ""));
         for (int k = 0; k < COUNT_OF(clusters); k++) {
-            double score = score_of(
-                on_machines(crowded_net(recipes[recipe], clusters[k].placement), clusters[k].machines));
-            cr_expect_float_eq(score, expected, 1e-5 * expected, "%s; %s: %.9g, not %.9g", recipes[recipe],
-                               clusters[k].placement, score, expected);
+            Design design =
+                on_machines(crowded_net(recipes[recipe], clusters[k].placement), clusters[k].machines);
+            const char *what = arena_printf(test_arena(), "%s; %s", recipes[recipe], clusters[k].placement);
+            expect_same_training(train(design), expected, ROUNDING, what);
         }
     }
 }
@@ -195,8 +249,7 @@ Test(rank, a_piece_that_straddles_the_stretches_of_a_rank_is_still_summed_right)
     vec_each (const Node, node, plan->block.nodes)
         runs += node->op == &op_accumulate && node_output(&plan->block, node, 0)->base != NONE;
     cr_assert_gt(runs, 0);
-    double expected = score_of(crowded_net("", ""));
-    cr_expect_float_eq(score_of(design), expected, 1e-5 * expected);
+    expect_same_training(train(design), train(crowded_net("", "")), ROUNDING, "unequal ranks");
 }
 
 static size_t working_bytes(const char *devices, int microbatches, PlaceId place)

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/random.h"
 #include "graph/op.h"
 #include "tests/engine/switchboard.h"
 #include "tests/fuzz/targets.h"

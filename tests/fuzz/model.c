@@ -1,6 +1,7 @@
 /* A model file, through every pass and dump. A light net also takes a step of each plan on synthetic data. */
 #include <string.h>
 
+#include "data/feed.h"
 #include "graph/dump.h"
 #include "parser/resolved.h"
 #include "rewrite/budget.h"
@@ -59,7 +60,8 @@ static bool add_plans(Setup *setup, Error *error)
 static bool take_steps(Setup *setup, Error *error)
 {
     DataSpec *data = &setup->model->data;
-    RankOptions options = {.recipe = &setup->model->recipe};
+    FeedOptions feed = {.recipe = &setup->model->recipe};
+    RankOptions options = {.batches = feed_from_datasets(&feed), .precision = feed.recipe->precision};
     memcpy(options.plans, setup->plans, sizeof options.plans);
     double elements = 0;
     vec_each (const InputSpec, input, data->inputs)
@@ -71,7 +73,7 @@ static bool take_steps(Setup *setup, Error *error)
     if (!(setup->data[SPLIT_TRAIN] = dataset_open(&(DatasetOptions){.spec = data}, error)))
         return false;
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
-        options.data[kind] = setup->data[SPLIT_TRAIN];
+        feed.data[kind] = setup->data[SPLIT_TRAIN];
     return run_alone(options, error);
 }
 

@@ -17,9 +17,9 @@ static const struct {
     {"tests/fuzz/inputs/model/good-sequence.yaml", "", true},
 };
 
-static Input pack(Arena *arena, const RankOptions *run, const DataSpec *data)
+static Input pack(Arena *arena, const RankOptions *run, FeedOptions feed, const DataSpec *data)
 {
-    Wire__Assignment *assignment = assignment_make(arena, run, data);
+    Wire__Assignment *assignment = assignment_make(arena, run, &feed, data);
     assignment_set_parts(arena, assignment, run, 1);
     assignment->n_addresses = assignment->n_titles = 2;
     assignment->addresses = assignment->titles = (char *[]){(char *)"", (char *)""};
@@ -86,9 +86,9 @@ static void add_single_nodes(Arena *arena, const Setup *setup, PlanKind kind, Ma
         if (node->op->role == ROLE_ENGINE || node_rank(plan, node) != 1 || map_get(seen, form) != NONE)
             continue;
         map_put(arena, seen, form, 0);
-        RankOptions run = {.recipe = &setup->model->recipe};
+        RankOptions run = {0};
         run.plans[kind] = plan_of_one(arena, plan, *node);
-        vec_push(arena, seeds, pack(arena, &run, &data));
+        vec_push(arena, seeds, pack(arena, &run, (FeedOptions){.recipe = &setup->model->recipe}, &data));
     }
 }
 
@@ -116,11 +116,10 @@ InputVec make_plan_seeds(Arena *arena)
         add_single_nodes(arena, &setup, PLAN_TRAIN, &seen, &seeds);
         add_single_nodes(arena, &setup, PLAN_EVAL, &seen, &seeds);
         RankOptions run = {
-            .plans = {[PLAN_TRAIN] = setup.plans[PLAN_TRAIN], [PLAN_LOAD] = setup.plans[PLAN_LOAD]},
-            .data[PLAN_TRAIN] = setup.data[SPLIT_TRAIN],
-            .recipe = &setup.model->recipe};
+            .plans = {[PLAN_TRAIN] = setup.plans[PLAN_TRAIN], [PLAN_LOAD] = setup.plans[PLAN_LOAD]}};
+        FeedOptions feed = {.data[PLAN_TRAIN] = setup.data[SPLIT_TRAIN], .recipe = &setup.model->recipe};
         if (models[k].is_whole)
-            vec_push(arena, &seeds, pack(arena, &run, &setup.model->data));
+            vec_push(arena, &seeds, pack(arena, &run, feed, &setup.model->data));
         setup_close(&setup);
     }
     return seeds;

@@ -78,10 +78,9 @@ static Wire__Assignment *assignment_for(const char *name)
                               scratch_path(name));
     Dataset *dataset = dataset_open(&(DatasetOptions){&design.model->data, .split = SPLIT_TRAIN}, &error);
     cr_assert(dataset, "%s", error.message);
-    RankOptions run = {.plans[PLAN_TRAIN] = training_plan(design),
-                       .data[PLAN_TRAIN] = dataset,
-                       .recipe = &design.model->recipe};
-    Wire__Assignment *assignment = assignment_make(test_arena(), &run, &design.model->data);
+    RankOptions run = {.plans[PLAN_TRAIN] = training_plan(design)};
+    FeedOptions feed = {.data[PLAN_TRAIN] = dataset, .recipe = &design.model->recipe};
+    Wire__Assignment *assignment = assignment_make(test_arena(), &run, &feed, &design.model->data);
     assignment_set_parts(test_arena(), assignment, &run, 1);
     dataset_close(dataset);
     assignment->n_addresses = assignment->n_titles = 2;

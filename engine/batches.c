@@ -1,0 +1,33 @@
+#include "engine/batches.h"
+
+#include "graph/ops/ops.h"
+
+static bool feeds_data(const Node *node)
+{
+    return node->op == &op_input && node_int(node, "from") == FEED_DATA;
+}
+
+RowRequest rows_fed_by(const Plan *plan, const Node *input)
+{
+    int64_t rows = node_output(&plan->block, input, 0)->shape.dims[0];
+    return (RowRequest){(int)node_int(input, "index"), {input->first_row, input->first_row + rows}};
+}
+
+RowRequestVec rows_fed(Arena *arena, const Plan *plan, int rank)
+{
+    RowRequestVec requests = {0};
+    vec_each (const Node, node, plan->block.nodes)
+        if (feeds_data(node) && (rank == NONE || node_rank(plan, node) == rank))
+            vec_push(arena, &requests, rows_fed_by(plan, node));
+    return requests;
+}
+
+bool mark_fed_inputs(const Plan *plan, int rank, bool *is_fed)
+{
+    Arena arena = {0};
+    RowRequestVec requests = rows_fed(&arena, plan, rank);
+    vec_each (const RowRequest, request, requests)
+        is_fed[request->input] = true;
+    arena_free(&arena);
+    return requests.count > 0;
+}
