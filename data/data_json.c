@@ -5,58 +5,19 @@
 /* Far above any real sample, and low enough that a peer cannot ask for terabytes of scratch memory. */
 enum { MOST_SAMPLE_VALUES = 1 << 28 };
 
-typedef enum { FLAG, CHARACTER, CHOICE, WHOLE, NUMBER, TEXT, TEXTS, NUMBERS, SIZES } FieldType;
+#define SOURCE(member) FIELD_OF(SourceSpec, member)
 
-typedef struct {
-    const char *key;
-    size_t offset;
-    FieldType type;
-    int64_t lowest, highest; /* of a whole number, a choice or a character */
-} Field;
-
-#define INPUT(member) #member, offsetof(InputSpec, member)
-#define SOURCE(member) #member, offsetof(SourceSpec, member)
-
-static const Field input_fields[] = {
-    {INPUT(name), .type = TEXT},
-    {INPUT(shape), .type = SIZES},
-    {INPUT(role), CHOICE, 0, INPUT_UNUSED},
-    {INPUT(is_reordered), FLAG, 0, 1},
-    {INPUT(classes), WHOLE, 0, INT32_MAX},
-    {INPUT(class_origin), CHOICE, 0, CLASSES_AUTO},
-    {INPUT(class_names), .type = TEXTS},
-    {INPUT(knows_names), FLAG, 0, 1},
-    {INPUT(has_unknown_class), FLAG, 0, 1},
-    {INPUT(has_ignored_label), FLAG, 0, 1},
-    {INPUT(ignored_label), WHOLE, INT64_MIN, INT64_MAX},
-    {INPUT(log1p), FLAG, 0, 1},
-    {INPUT(scale), .type = NUMBER},
-    {INPUT(mean), .type = NUMBERS},
-    {INPUT(std), .type = NUMBERS},
-    {INPUT(standardize), FLAG, 0, 1},
-    {INPUT(columns), .type = TEXTS},
-    {INPUT(has_patterns), FLAG, 0, 1},
-    {INPUT(has_shape), FLAG, 0, 1},
-    {INPUT(missing), CHOICE, 0, MISSING_NUMBER},
-    {INPUT(fills), .type = NUMBERS},
-    {INPUT(resize), WHOLE, 0, INT32_MAX},
-    {INPUT(background), .type = NUMBERS},
-    {INPUT(ignores_alpha), FLAG, 0, 1},
-    {INPUT(augment.hflip), FLAG, 0, 1},
-    {INPUT(augment.random_resized_crop), FLAG, 0, 1},
-    {INPUT(augment.crop_padding), WHOLE, 0, INT32_MAX},
-};
-
+/* Resuming compares sources by the rows that they give. */
 static const Field source_fields[] = {
-    {SOURCE(kind), CHOICE, 0, SOURCE_KIND_COUNT - 1},
-    {SOURCE(synthetic_rows), WHOLE, 0, INT32_MAX},
-    {SOURCE(holdout), .type = NUMBER},
-    {SOURCE(file.path), .type = TEXT},
-    {SOURCE(delimiter), CHARACTER, 0, '~'},
-    {SOURCE(decimal), CHARACTER, 0, '.'},
-    {SOURCE(keeps_every_row), FLAG, 0, 1},
-    {SOURCE(has_format1_rows), FLAG, 0, 1},
-    {SOURCE(trained_tokens), WHOLE, 0, INT64_MAX / 2},
+    {SOURCE(kind), .highest = SOURCE_KIND_COUNT - 1},
+    {SOURCE(synthetic_rows), .highest = INT32_MAX},
+    {SOURCE(holdout)},
+    {SOURCE(file.path)},
+    {SOURCE(delimiter), .highest = '~'},
+    {SOURCE(decimal), .highest = '.'},
+    {SOURCE(keeps_every_row)},
+    {SOURCE(has_format1_rows)},
+    {SOURCE(trained_tokens), .highest = INT64_MAX / 2},
 };
 
 static Json *path_to_json(const char *path)
@@ -64,39 +25,40 @@ static Json *path_to_json(const char *path)
     return json_new_text(path ? path : "");
 }
 
-static Json *list_to_json(FieldType type, const void *field)
+static Json *list_to_json(FieldType type, const void *member)
 {
     Json *list = json_new_array();
-    const StringVec *texts = field;
-    const NumberVec *numbers = field;
-    const Shape *shape = field;
-    for (int k = 0; type == TEXTS && k < texts->count; k++)
-        json_push(list, json_new_text(texts->items[k]));
-    for (int k = 0; type == NUMBERS && k < numbers->count; k++)
-        json_push(list, json_new_number(numbers->items[k]));
-    for (int k = 0; type == SIZES && k < shape->rank; k++)
-        json_push(list, json_new_int(shape->dims[k]));
+    if (type == FIELD_TEXTS) {
+        vec_each (const char *, text, *(const StringVec *)member)
+            json_push(list, json_new_text(*text));
+    } else if (type == FIELD_NUMBERS) {
+        vec_each (const double, number, *(const NumberVec *)member)
+            json_push(list, json_new_number(*number));
+    } else {
+        const Shape *shape = member;
+        for (int k = 0; k < shape->rank; k++)
+            json_push(list, json_new_int(shape->dims[k]));
+    }
     return list;
 }
 
-static Json *field_to_json(FieldType type, const void *field)
+static Json *field_to_json(const Field *field, const void *owner)
 {
-    switch (type) {
-    case FLAG: return json_new_int(*(const bool *)field);
-    case CHARACTER: return json_new_int(*(const unsigned char *)field);
-    case CHOICE: return json_new_int(*(const int *)field);
-    case WHOLE: return json_new_int(*(const int64_t *)field);
-    case NUMBER: return json_new_number(*(const double *)field);
-    case TEXT: return path_to_json(*(const char *const *)field);
-    default: return list_to_json(type, field);
-    }
+    const void *member = field_in(field, owner);
+    if (field->type == FIELD_NUMBER)
+        return json_new_number(*(const double *)member);
+    if (field->type == FIELD_TEXT)
+        return path_to_json(*(const char *const *)member);
+    if (field->type >= FIELD_TEXTS)
+        return list_to_json(field->type, member);
+    return json_new_int(field_get_integer(field, owner));
 }
 
 static Json *fields_to_json(const Field *fields, int count, const void *owner)
 {
     Json *object = json_new_object();
     for (const Field *field = fields; field < fields + count; field++)
-        json_put(object, field->key, field_to_json(field->type, (const char *)owner + field->offset));
+        json_put(object, field->name, field_to_json(field, owner));
     return object;
 }
 
@@ -104,7 +66,7 @@ Json *data_spec_to_json(const DataSpec *spec)
 {
     Json *json = json_new_object(), *inputs = json_put(json, "inputs", json_new_array());
     vec_each (const InputSpec, input, spec->inputs)
-        json_push(inputs, fields_to_json(input_fields, COUNT_OF(input_fields), input));
+        json_push(inputs, fields_to_json(input_fields, input_field_count, input));
     Json *sources = json_put(json, "sources", json_new_array());
     for (const SourceSpec *source = spec->sources; source < spec->sources + SPLIT_COUNT; source++) {
         Json *object = json_push(sources, fields_to_json(source_fields, COUNT_OF(source_fields), source));
@@ -125,44 +87,38 @@ static bool text_from_json(Arena *arena, const Json *json, const char **text)
 
 static bool item_from_json(Arena *arena, FieldType type, const Json *item, void *field)
 {
-    if (type == SIZES) {
+    if (type == FIELD_SHAPE) {
         Shape *shape = field;
         int64_t *size = &shape->dims[shape->rank++];
         return shape->rank < MAX_RANK && json_as_int(item, size) && *size >= 1 && *size <= MOST_SAMPLE_VALUES;
     }
     double number;
-    if (type == NUMBERS && json_as_number(item, &number))
+    if (type == FIELD_NUMBERS && json_as_number(item, &number))
         vec_push(arena, (NumberVec *)field, number);
-    else if (type == TEXTS && json_as_text(item))
+    else if (type == FIELD_TEXTS && json_as_text(item))
         vec_push(arena, (StringVec *)field, arena_string(arena, json_as_text(item)));
     else
         return false;
     return true;
 }
 
-static bool field_from_json(Arena *arena, const Field *field, const Json *json, void *target)
+static bool field_from_json(Arena *arena, const Field *field, const Json *json, void *owner)
 {
-    if (field->type == NUMBER)
+    void *target = (char *)owner + field->offset;
+    if (field->type == FIELD_NUMBER)
         return json_as_number(json, target);
-    if (field->type == TEXT)
+    if (field->type == FIELD_TEXT)
         return text_from_json(arena, json, target);
-    if (field->type >= TEXTS) {
+    if (field->type >= FIELD_TEXTS) {
         for (int k = 0; k < json_length(json); k++)
             if (!item_from_json(arena, field->type, json_item(json, k), target))
                 return false;
         return json_length(json) != NONE;
     }
-    int64_t whole;
-    if (!json_as_int(json, &whole) || whole < field->lowest || whole > field->highest)
+    int64_t whole, highest = field->type == FIELD_FLAG ? 1 : field->highest;
+    if (!json_as_int(json, &whole) || whole < field->lowest || whole > highest)
         return false;
-    if (field->type == FLAG)
-        *(bool *)target = whole;
-    else if (field->type == CHARACTER)
-        *(char *)target = (char)whole;
-    else if (field->type == CHOICE)
-        *(int *)target = (int)whole;
-    else
-        *(int64_t *)target = whole;
+    field_set_integer(field, owner, whole);
     return true;
 }
 
@@ -172,8 +128,8 @@ static const char *fields_from_json(Arena *arena, const Field *fields, int count
                                     void *owner)
 {
     for (const Field *field = fields; field < fields + count; field++)
-        if (!field_from_json(arena, field, json_member(object, field->key), (char *)owner + field->offset))
-            return field->key;
+        if (!field_from_json(arena, field, json_member(object, field->name), owner))
+            return field->name;
     return NULL;
 }
 
@@ -192,7 +148,7 @@ static bool is_colour(NumberVec numbers)
 
 static const char *input_from_json(Arena *arena, const Json *json, InputSpec *input)
 {
-    const char *wrong = fields_from_json(arena, input_fields, COUNT_OF(input_fields), json, input);
+    const char *wrong = fields_from_json(arena, input_fields, input_field_count, json, input);
     if (wrong || !input->name)
         return wrong ? wrong : "name";
     int64_t elements = shape_elements(input->shape);
@@ -214,9 +170,8 @@ static const char *input_from_json(Arena *arena, const Json *json, InputSpec *in
         return "fills";
     if (!is_colour(input->background))
         return "background";
-    Augmentation augment = input->augment;
-    bool is_augmented = augment.hflip || augment.random_resized_crop || augment.crop_padding;
-    return is_augmented && (input->classes || input->shape.rank != 3) ? "augment" : NULL;
+    bool is_picture = !input->classes && input->shape.rank == 3;
+    return input_is_augmented(input) && !is_picture ? "augment" : NULL;
 }
 
 static const char *source_from_json(Arena *arena, const Json *json, DataSpec *spec, Split split)

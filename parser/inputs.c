@@ -73,8 +73,7 @@ static bool check_std(Reader *reader, Term term, void *target)
 static bool needs_pictures(Reader *reader, Term term, void *target)
 {
     const InputSpec *input = target;
-    Augmentation augment = input->augment;
-    if (!augment.hflip && !augment.random_resized_crop && !augment.crop_padding)
+    if (!input_is_augmented(input))
         return true;
     return needs_floats(reader, term, target) &&
            (input->shape.rank == 3 ||
@@ -118,12 +117,18 @@ static bool shape_by_columns(Reader *reader, Term term, void *target)
                    format_shape(input->shape).text, input->columns.count, plural(input->columns.count));
 }
 
+/* For a reader that sets more than its own field. */
+static InputSpec *input_around(const Key *key, void *field)
+{
+    return (InputSpec *)((char *)field - key->offset);
+}
+
 /* In the order of MissingRule. */
 static const char *const missing_rules[] = {"error", "drop", "mean", "unknown", NULL};
 
-static bool read_missing(Reader *reader, const Key *key, Term term, void *target)
+static bool field_missing(Reader *reader, const Key *key, Term term, void *field)
 {
-    InputSpec *input = target;
+    InputSpec *input = input_around(key, field);
     for (int k = 0; key->choices[k]; k++) {
         input->missing = (MissingRule)k;
         if (!strcmp(term.tree->text, key->choices[k]))
@@ -159,17 +164,18 @@ static bool needs_picture_shape(Reader *reader, Term term, const InputSpec *inpu
                    term.key, input->name, format_shape(input->shape).text);
 }
 
-static bool read_background(Reader *reader, const Key *key, Term term, void *target)
+static bool field_background(Reader *reader, const Key *key, Term term, void *field)
 {
-    InputSpec *input = target;
+    InputSpec *input = input_around(key, field);
     input->ignores_alpha = !strcmp(term.tree->text, "none");
     if (input->ignores_alpha)
         return true;
     NumberVec *levels = &input->background;
-    if (read_numbers(reader, term, (NumberType){key->bounds, .is_whole = true}, levels) &&
-        (levels->count == 1 || levels->count == 3 ||
-         fail_on(reader, term, "'background' has %d numbers; give one or three", levels->count)))
-        return true;
+    if (read_numbers(reader, term, (NumberType){key->bounds, .is_whole = true}, levels)) {
+        if (levels->count == 1 || levels->count == 3)
+            return true;
+        (void)fail_on(reader, term, "'background' has %d numbers; give one or three", levels->count);
+    }
     error_add_line(reader->error, "'background' is a grey, or [red, green, blue], or none");
     return false;
 }
@@ -192,31 +198,23 @@ static bool check_resize(Reader *reader, Term term, void *target)
                    format_shape(shape).text);
 }
 
-static const Key augment_keys[] = {
-    {FIELD(Augmentation, hflip, field_boolean)},
-    {FIELD(Augmentation, crop_padding, field_int64), .bounds = {0, MAX_SIZE}},
-    {FIELD(Augmentation, random_resized_crop, field_boolean)},
-};
-const Section augment_section = {"an input's 'augment'", KEYS(augment_keys)};
-
 static const char *const transforms[] = {"log1p", NULL};
 
+/* The keys are the rows of graph/input.h. read_inputs reads those without a reader itself. */
+#define KEY_OF(owner, member, key, ...) {key, .offset = offsetof(owner, member), .read = __VA_ARGS__},
+#define AS_KEY(type, member, field, ...) KEY_OF(InputSpec, member, __VA_ARGS__)
+#define AS_ALIAS_KEY(member, ...) KEY_OF(InputSpec, member, __VA_ARGS__)
+#define AS_AUGMENT_KEY(type, member, field, ...) KEY_OF(Augmentation, member, __VA_ARGS__)
+
+static const Key augment_keys[] = {EVERY_AUGMENTATION_FIELD(AS_AUGMENT_KEY)};
+const Section augment_section = {"an input's 'augment'", KEYS(augment_keys)};
+
+/* clang-format off */
 static const Key input_keys[] = {
-    {.name = "classes"},
-    {FIELD(InputSpec, shape, field_shape), .bounds = {1, MAX_SIZE}, .rule = note_shape},
-    {"column", field_columns, offsetof(InputSpec, columns), .rule = shape_by_columns},
-    {FIELD(InputSpec, columns, field_columns), .rule = shape_by_columns},
-    {"transform", field_transform, offsetof(InputSpec, log1p), .choices = transforms, .rule = needs_floats},
-    {FIELD(InputSpec, scale, field_number), .rule = needs_floats},
-    {FIELD(InputSpec, standardize, field_boolean), .rule = check_standardize},
-    {FIELD(InputSpec, mean, field_numbers), .rule = check_mean},
-    {FIELD(InputSpec, std, field_numbers), .rule = check_std},
-    {"missing", read_missing, .choices = missing_rules, .rule = check_missing},
-    {.name = "unknown"},
-    {FIELD(InputSpec, resize, field_int64), .bounds = {1, MAX_SIZE}, .rule = check_resize},
-    {"background", read_background, .bounds = {0, UINT8_MAX}, .rule = check_background},
+    EVERY_INPUT_FIELD(AS_KEY, AS_ALIAS_KEY, AS_NOTHING)
     {FIELD(InputSpec, augment, field_section), .section = &augment_section, .rule = needs_pictures},
 };
+/* clang-format on */
 const Section input_section = {"an input", KEYS(input_keys)};
 
 static bool read_class_names(Reader *reader, Term list, InputSpec *input)
@@ -274,11 +272,6 @@ static bool read_unknown(Reader *reader, Term keys, InputSpec *input)
     return true;
 }
 
-static NumberVec one_number(Arena *arena, double number)
-{
-    return (NumberVec){arena_copy(arena, &number, sizeof number), 1, 1};
-}
-
 bool read_inputs(Reader *reader, Term inputs, Model *model)
 {
     InputSpecVec *specs = &model->data.inputs;
@@ -289,12 +282,7 @@ bool read_inputs(Reader *reader, Term inputs, Model *model)
         if (!check_name(reader, name->text, name->span))
             return false;
         map_put(reader->arena, &model->definition->input_index, name->text, specs->count);
-        vec_push(reader->arena, specs,
-                 (InputSpec){.name = name->text,
-                             .span = name->span,
-                             .scale = 1,
-                             .mean = one_number(reader->arena, 0),
-                             .std = one_number(reader->arena, 1)});
+        vec_push(reader->arena, specs, input_make(reader->arena, name->text, name->span));
     }
     /* All classes come first, so that any shape may use any $INPUT.classes. */
     for (int k = 0; k < specs->count; k++) {

@@ -54,44 +54,14 @@ static void put_layer(Json *identity, const Net *net, const Node *node)
     put_text(identity, "net", node->name, &text);
 }
 
-void describe_input(Text *text, const InputSpec *input)
+static void put_input(Json *identity, InputSpec input, bool is_format1)
 {
-    text_printf(text, "%s", format_shape(input->shape).text);
-    describe_unless(text, "classes", (double)input->classes, 0);
-    if (!input->classes) {
-        describe_unless(text, "log1p", input->log1p, false);
-        describe_unless(text, "scale", input->scale, 1);
-        describe_unless(text, "standardize", input->standardize, false);
-    }
-    if (!input->classes && !input->standardize) {
-        describe_numbers(text, "mean", input->mean.items, input->mean.count);
-        describe_numbers(text, "std", input->std.items, input->std.count);
-    }
-    describe_unless(text, "resize", (double)input->resize, 0);
-}
-
-void describe_background(Text *text, const InputSpec *input)
-{
-    double rgb[] = {input_background(input, 0), input_background(input, 1), input_background(input, 2)};
-    if (input->ignores_alpha)
-        text_printf(text, " background=none");
-    else if (rgb[0] != MID_GREY || rgb[1] != MID_GREY || rgb[2] != MID_GREY)
-        describe_numbers(text, "background", rgb, COUNT_OF(rgb));
-}
-
-static void put_input(Json *identity, const InputSpec *input, bool is_format1)
-{
+    /* Format 1 always ignored alpha, and did not say so. */
+    if (is_format1)
+        input.ignores_alpha = false;
     Text text = {0};
-    describe_input(&text, input);
-    if (!is_format1 || !input->ignores_alpha)
-        describe_background(&text, input);
-    describe_unless(&text, "missing", input->missing, MISSING_ERROR);
-    if (input->missing == MISSING_NUMBER)
-        describe_numbers(&text, "fill", input->fills.items, input->fills.count);
-    describe_unless(&text, "hflip", input->augment.hflip, false);
-    describe_unless(&text, "crop_padding", (double)input->augment.crop_padding, 0);
-    describe_unless(&text, "random_resized_crop", input->augment.random_resized_crop, false);
-    put_text(identity, "inputs", input->name, &text);
+    input_describe(&text, &input, AFFECTS_TRAINING);
+    put_text(identity, "inputs", input.name, &text);
 }
 
 static void put_schedule(Json *identity, const Schedule *schedule)
@@ -154,7 +124,7 @@ Json *identity_of(const Setup *setup, bool is_format1)
 {
     Json *identity = json_new_object();
     vec_each (const InputSpec, input, setup->model->data.inputs)
-        put_input(identity, input, is_format1);
+        put_input(identity, *input, is_format1);
     for (int layer = setup->net->input_count; layer < setup->net->layers.count; layer++)
         put_layer(identity, setup->net, &setup->net->block.nodes.items[layer]);
     put_recipe(identity, &setup->model->recipe);

@@ -16,8 +16,6 @@ bool identities_match(const Json *saved, const Json *current, const char *path, 
 /* Each layer's op and attributes, by name. The caller frees the result. */
 Json *identity_of_layers(const Net *net);
 
-/* Parts of an identity's lines. The first leaves out what only training sees; `skipped` is an attribute. */
-void describe_input(Text *text, const InputSpec *input);
-void describe_background(Text *text, const InputSpec *input);
+/* Parts of an identity's lines. `skipped` is an attribute to leave out. */
 void describe_attributes(Text *text, const Node *node, const char *skipped);
 Label describe_rows(const Dataset *dataset, bool is_format1);

@@ -88,8 +88,7 @@ static StringVec columns_of(ModelMatch *match, const DataSpec *data, const Input
 static const char *input_text(ModelMatch *match, const InputSpec *input, const InputSpec *other)
 {
     Text text = {0};
-    describe_input(&text, input);
-    describe_background(&text, input);
+    input_describe(&text, input, AFFECTS_RESULTS);
     if (input->missing == MISSING_NUMBER && other->missing > MISSING_DROP)
         text_printf(&text, " missing=%.17g", input->fills.items[0]);
     return keep_text(match, &text);

@@ -52,10 +52,13 @@ Test(data_json, comes_back_exactly)
     cr_assert_null(copy.sources[SPLIT_TRAIN].arrays[1].path);
 }
 
-/* In graph/data.h, a member is a word of a struct that comes before ';' or ',' outside comments. */
+/* A member is a word of a struct that comes before ';' or ',' outside comments. Those that the table of an
+ * input's fields makes are not written out, and cannot be missing. */
 Test(data_json, has_every_member_of_the_structs)
 {
-    const char *json = text_of(rich_spec()), *at = read_whole("graph/data.h", NULL);
+    const char *json = text_of(rich_spec());
+    const char *at = arena_printf(test_arena(), "%s%s", read_whole("graph/input.h", NULL),
+                                  read_whole("graph/data.h", NULL));
     int members = 0;
     while ((at = strstr(at, "typedef struct {"))) {
         for (; *at != '}'; at++) {
@@ -70,7 +73,7 @@ Test(data_json, has_every_member_of_the_structs)
                       "%.*s is not sent", (int)length, at);
         }
     }
-    cr_assert_gt(members, 30);
+    cr_assert_gt(members, 12);
 }
 
 static void assert_refused(const DataSpec *spec, const char *key)

@@ -1,0 +1,145 @@
+/* One input of a net: an entry of the model file's `inputs`, and what is learned about it later. */
+#pragma once
+
+#include "base/error.h"
+#include "base/text.h"
+#include "graph/field.h"
+#include "graph/shape.h"
+
+typedef enum { CLASSES_COUNTED, CLASSES_LISTED, CLASSES_AUTO } ClassOrigin;
+
+/* What becomes of an empty cell. */
+typedef enum { MISSING_ERROR, MISSING_DROP, MISSING_MEAN, MISSING_UNKNOWN, MISSING_NUMBER } MissingRule;
+
+/* A feature reaches what a loss or metric judges; a target only what that is judged against. */
+typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
+
+/* Every field of an input, once. The struct, the parser's keys, the description that other ranks get and the
+ * resume check are all made from these rows:
+ *
+ *   OPTION(type, member, (Field), "key", Key)   users write it
+ *   ALIAS(member, "key", Key)                   another key for it
+ *   DERIVED(type, member, (Field))              worked out from other keys, the net or the data
+ *
+ * `Field` (graph/field.h) starts with what a change to the field affects, which no row can leave out. `Key`
+ * (parser/section.h) starts with its reader; only parser/inputs.c expands it, and has the functions that it
+ * names. Keys are read in this order. Checkpoints describe inputs in it too, so never reorder rows. */
+/* clang-format off */
+#define EVERY_INPUT_FIELD(OPTION, ALIAS, DERIVED) \
+    DERIVED(const char *, name, (NOT_COMPARED)) \
+    /* Known once the net is built. */ \
+    DERIVED(InputRole, role, (NOT_COMPARED, .highest = INPUT_UNUSED)) \
+    /* Its columns or classes are in the order of its weights, not as the model lists them. */ \
+    DERIVED(bool, is_reordered, (NOT_COMPARED)) \
+    \
+    /* An integer input has classes. Under `auto` the count is 1 until the names are known. */ \
+    OPTION(int64_t, classes, (AFFECTS_RESULTS, .highest = INT32_MAX), "classes", NULL) \
+    DERIVED(ClassOrigin, class_origin, (NOT_COMPARED, .highest = CLASSES_AUTO)) \
+    DERIVED(StringVec, class_names, (COMPARED_WITH_DATA)) \
+    /* They were listed or learned; if there are none, the data holds indices. */ \
+    DERIVED(bool, knows_names, (NOT_COMPARED)) \
+    /* A label outside the classes that every reader ignores. Known once the net is built. */ \
+    DERIVED(bool, has_ignored_label, (NOT_COMPARED)) \
+    DERIVED(int64_t, ignored_label, (NOT_COMPARED, .lowest = INT64_MIN, .highest = INT64_MAX)) \
+    \
+    /* Of one sample. Unless the model gives it, it follows from the columns. */ \
+    OPTION(Shape, shape, (AFFECTS_RESULTS), "shape", field_shape, .bounds = {1, MAX_SIZE}, .rule = note_shape) \
+    DERIVED(bool, has_shape, (NOT_COMPARED)) \
+    /* Of a table. None: the one with the input's name. Patterns stay until the training file resolves them. */ \
+    ALIAS(columns, "column", field_columns, .rule = shape_by_columns) \
+    OPTION(StringVec, columns, (COMPARED_WITH_DATA), "columns", field_columns, .rule = shape_by_columns) \
+    DERIVED(bool, has_patterns, (NOT_COMPARED)) \
+    \
+    /* A float input's value is (transform(raw) * scale - mean) / std. The last two are never empty: one \
+       number, or one for each index of the first dimension. `standardize` learns them from the training rows. */ \
+    OPTION(bool, log1p, (AFFECTS_RESULTS), \
+           "transform", field_transform, .choices = transforms, .rule = needs_floats) \
+    OPTION(double, scale, (AFFECTS_RESULTS, .fallback = 1), "scale", field_number, .rule = needs_floats) \
+    OPTION(bool, standardize, (AFFECTS_RESULTS), "standardize", field_boolean, .rule = check_standardize) \
+    OPTION(NumberVec, mean, (AFFECTS_RESULTS, .describe = describe_statistic), \
+           "mean", field_numbers, .rule = check_mean) \
+    OPTION(NumberVec, std, (AFFECTS_RESULTS, .describe = describe_statistic), \
+           "std", field_numbers, .rule = check_std) \
+    \
+    OPTION(MissingRule, missing, (AFFECTS_TRAINING, .highest = MISSING_NUMBER), \
+           "missing", field_missing, .choices = missing_rules, .rule = check_missing) \
+    /* Raw values for empty cells: one, or one for each column; none until learned. */ \
+    DERIVED(NumberVec, fills, (AFFECTS_TRAINING, .describe = describe_fill)) \
+    /* The last class, which has no name. `classes` counts it. */ \
+    OPTION(bool, has_unknown_class, (COMPARED_WITH_DATA), "unknown", NULL) \
+    \
+    /* Of a picture's shorter side; 0: just enough to cover the shape. */ \
+    OPTION(int64_t, resize, (AFFECTS_RESULTS, .highest = INT32_MAX), \
+           "resize", field_int64, .bounds = {1, MAX_SIZE}, .rule = check_resize) \
+    /* Under clear parts, 0 to 255: a grey, or red, green and blue; empty: mid-grey. */ \
+    OPTION(NumberVec, background, (AFFECTS_RESULTS, .describe = describe_background), \
+           "background", field_background, .bounds = {0, UINT8_MAX}, .rule = check_background) \
+    /* `background: none`: clear parts show the colours that they store. */ \
+    DERIVED(bool, ignores_alpha, (AFFECTS_RESULTS, .describe = describe_ignored_alpha))
+
+/* Likewise for the keys under an input's `augment`. */
+#define EVERY_AUGMENTATION_FIELD(OPTION) \
+    OPTION(bool, hflip, (AFFECTS_TRAINING), "hflip", field_boolean) \
+    OPTION(int64_t, crop_padding, (AFFECTS_TRAINING, .highest = INT32_MAX), \
+           "crop_padding", field_int64, .bounds = {0, MAX_SIZE}) \
+    OPTION(bool, random_resized_crop, (AFFECTS_TRAINING), "random_resized_crop", field_boolean)
+/* clang-format on */
+
+#define AS_MEMBER(type, member, ...) type member;
+#define AS_NOTHING(...)
+
+typedef struct {
+    EVERY_AUGMENTATION_FIELD(AS_MEMBER)
+} Augmentation;
+
+typedef struct {
+    EVERY_INPUT_FIELD(AS_MEMBER, AS_NOTHING, AS_MEMBER)
+    Augmentation augment;
+    Span span;
+} InputSpec;
+
+typedef VEC(InputSpec) InputSpecVec;
+
+/* Both tables, with offsets in an InputSpec. */
+extern const Field input_fields[];
+extern const int input_field_count;
+
+/* With every option at its default. */
+InputSpec input_make(Arena *arena, const char *name, Span span);
+
+/* Appends "[3, 32, 32] scale=0.5": the fields that affect results and then, for AFFECTS_TRAINING, those that
+ * affect only that. Checkpoints store this text. */
+void input_describe(Text *text, const InputSpec *input, FieldEffect effect);
+
+/* Whether any augmentation is on. */
+bool input_is_augmented(const InputSpec *input);
+
+static inline ElementType input_type(const InputSpec *input)
+{
+    return input->classes ? TYPE_I32 : TYPE_F32;
+}
+
+/* Whether the net cannot be built before the data, or what training learned from it, has been looked at. */
+static inline bool input_awaits_data(const InputSpec *input)
+{
+    return input->has_patterns || (input->class_origin == CLASSES_AUTO && !input->knows_names);
+}
+
+static inline int input_column_count(const InputSpec *input)
+{
+    return input->columns.count ? input->columns.count : 1;
+}
+
+static inline const char *input_column(const InputSpec *input, int index)
+{
+    return input->columns.count ? input->columns.items[index] : input->name;
+}
+
+enum { MID_GREY = 128 };
+
+/* Of red, green or blue. */
+static inline double input_background(const InputSpec *input, int channel)
+{
+    NumberVec given = input->background;
+    return given.count ? given.items[given.count > 1 ? channel : 0] : MID_GREY;
+}
