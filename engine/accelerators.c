@@ -1,7 +1,7 @@
 /* To the engine, an accelerator's kernel is done once it is queued: the device keeps its own kernels in
  * order. Any other task that depends on one waits for a fence behind it, on the device's second lane, so
  * transfers overlap with the kernels that come later. */
-#include "engine/work.h"
+#include "engine/task_context.h"
 #include "graph/ops/ops.h"
 
 static bool is_on_accelerator(const Binding *binding, ValueId value)
@@ -31,17 +31,17 @@ void *const *make_staging(Arena *arena, const Binding *binding)
     vec_each (const Action, action, binding->actions) {
         const Node *node = &binding->plan->block.nodes.items[action->node];
         if (node->op->role != ROLE_ENGINE || is_link(node) ||
-            !is_accelerator(&binding->local_devices[action->local_device].device))
+            !is_accelerator(&binding->local_devices[action->device_index].device))
             continue;
         IntVec values = node->op == &op_input ? node->out : node->in;
         vec_each (const int, value, values)
             if ((node->op != &op_copy || is_on_accelerator(binding, *value)) &&
-                size_of(binding, *value) > sizes[action->local_device])
-                sizes[action->local_device] = size_of(binding, *value);
+                size_of(binding, *value) > sizes[action->device_index])
+                sizes[action->device_index] = size_of(binding, *value);
     }
     void **staging = arena_new(arena, void *, binding->local_device_count);
-    for (int local_device = 0; local_device < binding->local_device_count; local_device++)
-        staging[local_device] = arena_allocate(arena, sizes[local_device], 1);
+    for (int device_index = 0; device_index < binding->local_device_count; device_index++)
+        staging[device_index] = arena_allocate(arena, sizes[device_index], 1);
     return staging;
 }
 
@@ -62,52 +62,52 @@ static Bytes *host_copies(Arena *arena, const Binding *binding, IntVec values, b
     return list;
 }
 
-void locate_operands(Arena *arena, Work *works, int index, void *const *staging)
+void locate_operands(Arena *arena, TaskContext *contexts, int index, void *const *staging)
 {
-    Work *work = &works[index];
-    const Binding *binding = &work->bound->binding;
+    TaskContext *self = &contexts[index];
+    const Binding *binding = &self->bound->binding;
     const Action *action = &binding->actions.items[index];
-    const Node *node = work->node;
+    const Node *node = self->node;
     if (node->op == &op_copy) {
         for (int k = 0; k < node->in.count; k++)
-            add_moves(arena, &work->before,
+            add_moves(arena, &self->before,
                       (Move){location_of(binding, node->in.items[k]),
                              location_of(binding, node->out.items[k]), size_of(binding, node->in.items[k])},
-                      staging[action->local_device]);
+                      staging[action->device_index]);
     } else if (action->role != ACTION_STAGING) {
         /* A send's moves belong to the action before it, and a recv's to the one after. */
         int mover = action->role == ACTION_LINK ? index + (node->op == &op_send ? -1 : 1) : index;
-        void *shared = is_link(node) ? NULL : staging[action->local_device];
-        work->from = host_copies(arena, binding, node->in, false, shared, &works[mover].before);
-        work->to = host_copies(arena, binding, node->out, true, shared, &works[mover].after);
+        void *shared = is_link(node) ? NULL : staging[action->device_index];
+        self->from = host_copies(arena, binding, node->in, false, shared, &contexts[mover].before);
+        self->to = host_copies(arena, binding, node->out, true, shared, &contexts[mover].after);
     }
 }
 
 static TaskOutcome run_with_fences(void *context, void *step, Error *error)
 {
-    Work *work = context;
-    vec_each (Work *, awaited, work->awaited) {
+    TaskContext *self = context;
+    vec_each (TaskContext *, awaited, self->awaited) {
         const Device *device = &(*awaited)->local_device->device;
         if (!device->backend->await_fence(device->context, (*awaited)->fence, error))
-            return work_failed(*awaited, error);
+            return task_failed(*awaited, error);
     }
-    if (!make_moves(work->before, error))
-        return work_failed(work, error);
-    if (work->run && work->run(work, step, error) == TASK_FAILED)
+    if (!make_moves(self->before, error))
+        return task_failed(self, error);
+    if (self->run && self->run(self, step, error) == TASK_FAILED)
         return TASK_FAILED;
-    const Device *device = &work->local_device->device;
-    return make_moves(work->after, error) &&
-                   (!work->is_awaited || device->backend->place_fence(device->context, &work->fence, error))
+    const Device *device = &self->local_device->device;
+    return make_moves(self->after, error) &&
+                   (!self->is_awaited || device->backend->place_fence(device->context, &self->fence, error))
                ? TASK_DONE
-               : work_failed(work, error);
+               : task_failed(self, error);
 }
 
 /* Tasks without a lane may not block, so they hand on what they would have waited for. */
-static void find_unfinished(Arena *scratch, const Work *works, const Task *tasks, int index,
+static void find_unfinished(Arena *scratch, const TaskContext *contexts, const Task *tasks, int index,
                             IntVec *unfinished)
 {
     vec_each (const int, earlier, tasks[index].after) {
-        if (works[*earlier].kernel && is_accelerator(&works[*earlier].local_device->device))
+        if (contexts[*earlier].kernel && is_accelerator(&contexts[*earlier].local_device->device))
             vec_push(scratch, &unfinished[index], *earlier);
         else if (tasks[*earlier].lane == NONE)
             vec_each (const int, kernel, unfinished[*earlier])
@@ -116,24 +116,24 @@ static void find_unfinished(Arena *scratch, const Work *works, const Task *tasks
     ints_sort_unique(&unfinished[index]);
 }
 
-void add_fences(Arena *arena, Work *works, Task *tasks, int count)
+void add_fences(Arena *arena, TaskContext *contexts, Task *tasks, int count)
 {
     Arena scratch = {0};
     IntVec *unfinished = arena_new(&scratch, IntVec, count);
     for (int index = 0; index < count; index++) {
-        Work *work = &works[index];
-        find_unfinished(&scratch, works, tasks, index, unfinished);
+        TaskContext *self = &contexts[index];
+        find_unfinished(&scratch, contexts, tasks, index, unfinished);
         vec_each (const int, kernel, unfinished[index]) {
             if (tasks[index].lane == NONE ||
-                (work->kernel && work->local_device == works[*kernel].local_device))
+                (self->kernel && self->local_device == contexts[*kernel].local_device))
                 continue;
-            works[*kernel].is_awaited = true;
-            vec_push(arena, &work->awaited, &works[*kernel]);
+            contexts[*kernel].is_awaited = true;
+            vec_push(arena, &self->awaited, &contexts[*kernel]);
         }
     }
     for (int index = 0; index < count; index++) {
-        const Work *work = &works[index];
-        if (work->awaited.count || work->before.count || work->after.count || work->is_awaited)
+        const TaskContext *self = &contexts[index];
+        if (self->awaited.count || self->before.count || self->after.count || self->is_awaited)
             tasks[index].run = run_with_fences;
     }
     arena_free(&scratch);

@@ -15,20 +15,20 @@ enum { EXCHANGE_SLACK = 48 };
 enum { TRANSFER_SLACK = 16 };
 
 typedef struct {
-    int local_device;
+    int device_index;
     BufferId buffer;
     bool is_write;
 } Access;
 typedef VEC(Access) AccessVec;
 
-static Program *program_of(const Binding *binding, int local_device)
+static Program *program_of(const Binding *binding, int device_index)
 {
-    return &binding->local_devices[local_device].programs[binding->plan->kind];
+    return &binding->local_devices[device_index].programs[binding->plan->kind];
 }
 
-static Region *regions_of(const Binding *binding, int local_device)
+static Region *regions_of(const Binding *binding, int device_index)
 {
-    return binding->local_devices[local_device].regions[binding->plan->kind];
+    return binding->local_devices[device_index].regions[binding->plan->kind];
 }
 
 static const Node *node_of(const Binding *binding, const Action *action)
@@ -36,17 +36,17 @@ static const Node *node_of(const Binding *binding, const Action *action)
     return &binding->plan->block.nodes.items[action->node];
 }
 
-static void add_own_actions(Arena *arena, Binding *binding, NodeId id, int local_device)
+static void add_node_actions(Arena *arena, Binding *binding, NodeId id, int device_index)
 {
     const Op *op = binding->plan->block.nodes.items[id].op;
     bool is_staged =
-        (op == &op_send || op == &op_recv) && is_accelerator(&binding->local_devices[local_device].device);
+        (op == &op_send || op == &op_recv) && is_accelerator(&binding->local_devices[device_index].device);
     if (is_staged && op == &op_send)
-        vec_push(arena, &binding->actions, (Action){id, local_device, NULL, ACTION_STAGING});
+        vec_push(arena, &binding->actions, (Action){id, device_index, NULL, ACTION_STAGING});
     vec_push(arena, &binding->actions,
-             (Action){id, local_device, NULL, is_staged ? ACTION_LINK : ACTION_WHOLE});
+             (Action){id, device_index, NULL, is_staged ? ACTION_LINK : ACTION_WHOLE});
     if (is_staged && op == &op_recv)
-        vec_push(arena, &binding->actions, (Action){id, local_device, NULL, ACTION_STAGING});
+        vec_push(arena, &binding->actions, (Action){id, device_index, NULL, ACTION_STAGING});
 }
 
 void list_actions(Arena *arena, Binding *binding)
@@ -55,16 +55,16 @@ void list_actions(Arena *arena, Binding *binding)
     int *next_kernel = arena_new(arena, int, binding->local_device_count);
     for (NodeId id = 0; id < block->nodes.count; id++) {
         int own = binding->local_device_of[block->nodes.items[id].place], before = binding->actions.count;
-        for (int local_device = 0; local_device < binding->local_device_count; local_device++) {
-            const Program *program = program_of(binding, local_device);
-            for (int *k = &next_kernel[local_device];
+        for (int device_index = 0; device_index < binding->local_device_count; device_index++) {
+            const Program *program = program_of(binding, device_index);
+            for (int *k = &next_kernel[device_index];
                  *k < program->kernels.count && program->kernels.items[*k].node <= id; ++*k)
                 vec_push(arena, &binding->actions,
-                         (Action){id, local_device, &program->kernels.items[*k], ACTION_WHOLE});
+                         (Action){id, device_index, &program->kernels.items[*k], ACTION_WHOLE});
         }
         if (own != NONE &&
             (block->nodes.items[id].op->role == ROLE_ENGINE || binding->actions.count == before))
-            add_own_actions(arena, binding, id, own);
+            add_node_actions(arena, binding, id, own);
     }
 }
 
@@ -79,10 +79,10 @@ static void list_accesses(Arena *arena, const Binding *binding, const Action *ac
         IntVec buffers =
             kernel ? (is_write ? kernel->writes : kernel->reads) : (is_write ? node->out : node->in);
         vec_each (const int, buffer, buffers) {
-            int local_device =
-                kernel ? action->local_device
+            int device_index =
+                kernel ? action->device_index
                        : binding->local_device_of[binding->plan->block.values.items[*buffer].place];
-            vec_push(arena, accesses, (Access){local_device, *buffer, is_write});
+            vec_push(arena, accesses, (Access){device_index, *buffer, is_write});
         }
     }
 }
@@ -105,11 +105,11 @@ static void note_overwrite(const Program *program, const Kernel *kernel, Lifetim
 }
 
 /* The actions, around the one at `index`, during which its buffers may not be used for anything else. */
-static void reserve(Lifetime *lifetime, const Binding *binding, int index, int local_device)
+static void reserve(Lifetime *lifetime, const Binding *binding, int index, int device_index)
 {
     const Node *node = node_of(binding, &binding->actions.items[index]);
     bool is_moved =
-        node->op->role == ROLE_ENGINE && is_accelerator(&binding->local_devices[local_device].device);
+        node->op->role == ROLE_ENGINE && is_accelerator(&binding->local_devices[device_index].device);
     int before = node->op == &op_recv || is_moved ? TRANSFER_SLACK : 0;
     int after = node->bucket != NONE ? EXCHANGE_SLACK : node->op == &op_send || is_moved ? TRANSFER_SLACK : 0;
     if (is_moved && lifetime->bytes <= BUFFER_ALIGNMENT)
@@ -124,14 +124,14 @@ static void trace_lifetimes(Arena *scratch, const Binding *binding, Lifetime **l
     for (int index = 0; index < binding->actions.count; index++) {
         const Action *action = &binding->actions.items[index];
         if (action->kernel)
-            note_overwrite(program_of(binding, action->local_device), action->kernel,
-                           lifetimes[action->local_device]);
+            note_overwrite(program_of(binding, action->device_index), action->kernel,
+                           lifetimes[action->device_index]);
         list_accesses(scratch, binding, action, &accesses);
         vec_each (const Access, access, accesses) {
-            const Program *program = program_of(binding, access->local_device);
+            const Program *program = program_of(binding, access->device_index);
             BufferId root = root_of(program, access->buffer);
             if (!program->buffers.items[root].state)
-                reserve(&lifetimes[access->local_device][root], binding, index, access->local_device);
+                reserve(&lifetimes[access->device_index][root], binding, index, access->device_index);
         }
     }
 }
@@ -140,22 +140,22 @@ void lay_out_buffers(Arena *arena, Binding *binding)
 {
     Arena scratch = {0};
     Lifetime **lifetimes = arena_new(&scratch, Lifetime *, binding->local_device_count);
-    for (int local_device = 0; local_device < binding->local_device_count; local_device++) {
-        const Program *program = program_of(binding, local_device);
-        lifetimes[local_device] = arena_new(&scratch, Lifetime, program->buffers.count);
+    for (int device_index = 0; device_index < binding->local_device_count; device_index++) {
+        const Program *program = program_of(binding, device_index);
+        lifetimes[device_index] = arena_new(&scratch, Lifetime, program->buffers.count);
         for (BufferId buffer = 0; buffer < program->buffers.count; buffer++) {
-            lifetimes[local_device][buffer] = UNUSED_LIFETIME;
-            lifetimes[local_device][buffer].bytes = program->buffers.items[buffer].bytes;
+            lifetimes[device_index][buffer] = UNUSED_LIFETIME;
+            lifetimes[device_index][buffer].bytes = program->buffers.items[buffer].bytes;
         }
     }
     trace_lifetimes(&scratch, binding, lifetimes);
     for (int index = 0; index < binding->local_device_count; index++) {
-        LocalDevice *local_device = &binding->local_devices[index];
+        LocalDevice *device_index = &binding->local_devices[index];
         int count = program_of(binding, index)->buffers.count;
         size_t bytes = lay_out_lifetimes(lifetimes[index], count);
-        local_device->working_bytes =
-            bytes > local_device->working_bytes ? bytes : local_device->working_bytes;
-        Region *regions = local_device->regions[binding->plan->kind] = arena_new(arena, Region, count);
+        device_index->working_bytes =
+            bytes > device_index->working_bytes ? bytes : device_index->working_bytes;
+        Region *regions = device_index->regions[binding->plan->kind] = arena_new(arena, Region, count);
         for (BufferId buffer = 0; buffer < count; buffer++)
             regions[buffer].offset = lifetimes[index][buffer].offset;
     }
@@ -180,10 +180,10 @@ void attach_memory(Binding *binding, const StateLayout *slots, const size_t *slo
 
 static Extent extent_of(const Binding *binding, const Access *access)
 {
-    Region region = regions_of(binding, access->local_device)[access->buffer];
-    size_t bytes = buffer_bytes(&program_of(binding, access->local_device)->buffers.items[access->buffer]);
+    Region region = regions_of(binding, access->device_index)[access->buffer];
+    size_t bytes = buffer_bytes(&program_of(binding, access->device_index)->buffers.items[access->buffer]);
     int storage =
-        2 * access->local_device + (region.memory == binding->local_devices[access->local_device].state);
+        2 * access->device_index + (region.memory == binding->local_devices[access->device_index].state);
     return (Extent){storage, (int64_t)region.offset, (int64_t)(region.offset + bytes)};
 }
 

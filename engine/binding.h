@@ -25,7 +25,7 @@ typedef enum { ACTION_WHOLE, ACTION_LINK, ACTION_STAGING } ActionRole;
 /* What one task does: a kernel, one of the engine's own nodes, or nothing for a node fused into another. */
 typedef struct {
     NodeId node;
-    int local_device;
+    int device_index; /* in Binding.local_devices */
     const Kernel *kernel;
     ActionRole role;
 } Action;

@@ -31,7 +31,7 @@ typedef struct {
     pthread_cond_t has_work;
     atomic_int earliest; /* the root of a pairing heap of ready tasks, or NONE; changed under the lock */
     bool is_stopping;
-    char apart[64]; /* from the next lane's cache line */
+    char padding[64]; /* from the next lane's cache line */
 } Lane;
 
 struct Engine {
@@ -47,7 +47,7 @@ struct Engine {
     Error error;
     atomic_bool has_failed;
     atomic_int tasks_left;
-    atomic_int visitors; /* outside threads in engine_finish_task */
+    atomic_int finishers; /* outside threads in engine_finish_task */
 };
 
 /* The task that this thread is running. One that finishes itself before it returns is ended afterwards:
@@ -56,8 +56,8 @@ typedef struct {
     const Engine *engine;
     int task;
     bool has_finished;
-} Running;
-static _Thread_local Running *running;
+} RunningTask;
+static _Thread_local RunningTask *running;
 
 TaskGraph *task_graph_make(Arena *arena, const Task *tasks, int count)
 {
@@ -73,7 +73,7 @@ TaskGraph *task_graph_make(Arena *arena, const Task *tasks, int count)
     return graph;
 }
 
-static int meld(TaskState *states, int a, int b)
+static int heap_meld(TaskState *states, int a, int b)
 {
     if (a == NONE || b == NONE)
         return a == NONE ? b : a;
@@ -83,51 +83,51 @@ static int meld(TaskState *states, int a, int b)
     return parent;
 }
 
-static int heap_without_root(TaskState *states, int root)
+static int heap_pop(TaskState *states, int root)
 {
     int pairs = NONE, heap = NONE;
     for (int first = states[root].child, rest; first != NONE; first = rest) {
         int second = states[first].sibling;
         rest = second == NONE ? NONE : states[second].sibling;
-        int pair = meld(states, first, second);
+        int pair = heap_meld(states, first, second);
         states[pair].sibling = pairs;
         pairs = pair;
     }
     for (int next; pairs != NONE; pairs = next) {
         next = states[pairs].sibling;
-        heap = meld(states, heap, pairs);
+        heap = heap_meld(states, heap, pairs);
     }
     return heap;
 }
 
 /* A task without a lane joins `*own`, the calling thread's list. */
-static void make_ready(Engine *engine, TaskGraph *graph, int task, int *own)
+static void make_ready(Engine *engine, TaskGraph *graph, int task, int *inline_tasks)
 {
     TaskState *state = &graph->states[task];
     state->child = state->sibling = NONE;
     if (graph->tasks[task].lane == NONE) {
-        state->sibling = *own;
-        *own = task;
+        state->sibling = *inline_tasks;
+        *inline_tasks = task;
         return;
     }
     Lane *lane = &engine->lanes[graph->tasks[task].lane];
     pthread_mutex_lock(&lane->lock);
     int earliest = atomic_load_explicit(&lane->earliest, memory_order_relaxed);
-    atomic_store_explicit(&lane->earliest, meld(graph->states, earliest, task), memory_order_relaxed);
+    atomic_store_explicit(&lane->earliest, heap_meld(graph->states, earliest, task), memory_order_relaxed);
     pthread_mutex_unlock(&lane->lock);
     if (earliest == NONE)
         pthread_cond_signal(&lane->has_work);
 }
 
 /* Counts as one more task, so that the round cannot end while its roots are being released. */
-static void begin_round(Engine *engine, const Round *round, int *own)
+static void begin_round(Engine *engine, const Round *round, int *inline_tasks)
 {
     atomic_store(&engine->tasks_left, round->graph->count + 1);
     vec_each (const int, root, round->graph->roots)
-        make_ready(engine, round->graph, *root, own);
+        make_ready(engine, round->graph, *root, inline_tasks);
 }
 
-static void count_down(Engine *engine, int *own)
+static void count_down(Engine *engine, int *inline_tasks)
 {
     while (atomic_fetch_sub(&engine->tasks_left, 1) == 1) {
         pthread_mutex_lock(&engine->lock);
@@ -139,11 +139,11 @@ static void count_down(Engine *engine, int *own)
         pthread_mutex_unlock(&engine->lock);
         if (!next)
             return;
-        begin_round(engine, next, own);
+        begin_round(engine, next, inline_tasks);
     }
 }
 
-static void end_task(Engine *engine, int task, int *own)
+static void end_task(Engine *engine, int task, int *inline_tasks)
 {
     const Round *round = engine->current;
     TaskGraph *graph = round->graph;
@@ -154,13 +154,13 @@ static void end_task(Engine *engine, int task, int *own)
         int edges = graph->tasks[*successor].after.count;
         if (edges == 1 || atomic_fetch_sub(waiting_for, 1) == 1) {
             atomic_store_explicit(waiting_for, edges, memory_order_relaxed);
-            make_ready(engine, graph, *successor, own);
+            make_ready(engine, graph, *successor, inline_tasks);
         }
     }
-    count_down(engine, own);
+    count_down(engine, inline_tasks);
 }
 
-static void run_task(Engine *engine, int index, int *own)
+static void run_task(Engine *engine, int index, int *inline_tasks)
 {
     const Round *round = engine->current;
     const Task *task = &round->graph->tasks[index];
@@ -168,24 +168,24 @@ static void run_task(Engine *engine, int index, int *own)
         round->times[index].begin = now_seconds();
     if (task->run && (round->survives_failure || !atomic_load(&engine->has_failed))) {
         Error error;
-        Running own_task = {engine, index, false}, *outer = running;
-        running = &own_task;
+        RunningTask this_task = {engine, index, false}, *outer = running;
+        running = &this_task;
         TaskOutcome outcome = task->run(task->context, round->context, &error);
         running = outer;
-        if (outcome == TASK_PENDING && !own_task.has_finished)
+        if (outcome == TASK_PENDING && !this_task.has_finished)
             return;
         if (outcome == TASK_FAILED)
             engine_fail(engine, &error);
     }
-    end_task(engine, index, own);
+    end_task(engine, index, inline_tasks);
 }
 
-static void run_own_tasks(Engine *engine, int own)
+static void run_inline_tasks(Engine *engine, int inline_tasks)
 {
-    while (own != NONE) {
-        int task = own;
-        own = engine->current->graph->states[task].sibling;
-        run_task(engine, task, &own);
+    while (inline_tasks != NONE) {
+        int task = inline_tasks;
+        inline_tasks = engine->current->graph->states[task].sibling;
+        run_task(engine, task, &inline_tasks);
     }
 }
 
@@ -203,19 +203,19 @@ static int next_task(Lane *lane)
     while ((task = atomic_load_explicit(&lane->earliest, memory_order_relaxed)) == NONE && !lane->is_stopping)
         pthread_cond_wait(&lane->has_work, &lane->lock);
     if (task != NONE)
-        atomic_store_explicit(&lane->earliest, heap_without_root(lane->engine->current->graph->states, task),
+        atomic_store_explicit(&lane->earliest, heap_pop(lane->engine->current->graph->states, task),
                               memory_order_relaxed);
     pthread_mutex_unlock(&lane->lock);
     return task;
 }
 
-static void *drive_lane(void *context)
+static void *lane_thread(void *context)
 {
     Lane *lane = context;
     for (int task; (task = next_task(lane)) != NONE;) {
-        int own = NONE;
-        run_task(lane->engine, task, &own);
-        run_own_tasks(lane->engine, own);
+        int inline_tasks = NONE;
+        run_task(lane->engine, task, &inline_tasks);
+        run_inline_tasks(lane->engine, inline_tasks);
     }
     return NULL;
 }
@@ -234,7 +234,7 @@ Engine *engine_start(const EngineOptions *options, Error *error)
         pthread_cond_init(&lane->has_work, NULL);
         atomic_init(&lane->earliest, NONE);
         if (!thread_start(&lane->thread, options->names ? options->names[engine->started_lanes] : "lane",
-                          drive_lane, lane, error)) {
+                          lane_thread, lane, error)) {
             engine_stop(engine);
             return NULL;
         }
@@ -251,7 +251,7 @@ void engine_stop(Engine *engine)
     while (engine->current)
         pthread_cond_wait(&engine->round_is_over, &engine->lock);
     pthread_mutex_unlock(&engine->lock);
-    while (atomic_load(&engine->visitors))
+    while (atomic_load(&engine->finishers))
         sched_yield();
     for (Lane *lane = engine->lanes; lane < engine->lanes + engine->started_lanes; lane++) {
         pthread_mutex_lock(&lane->lock);
@@ -274,10 +274,10 @@ void engine_submit(Engine *engine, Round *round)
     engine->last = round;
     pthread_mutex_unlock(&engine->lock);
     if (is_idle) {
-        int own = NONE;
-        begin_round(engine, round, &own);
-        count_down(engine, &own);
-        run_own_tasks(engine, own);
+        int inline_tasks = NONE;
+        begin_round(engine, round, &inline_tasks);
+        count_down(engine, &inline_tasks);
+        run_inline_tasks(engine, inline_tasks);
     }
 }
 
@@ -300,17 +300,17 @@ bool engine_wait(Engine *engine, Round *round, Error *error)
 
 void engine_finish_task(Engine *engine, int task, const Error *failure)
 {
-    atomic_fetch_add(&engine->visitors, 1);
+    atomic_fetch_add(&engine->finishers, 1);
     if (failure)
         engine_fail(engine, failure);
     if (running && running->engine == engine && running->task == task) {
         running->has_finished = true;
     } else {
-        int own = NONE;
-        end_task(engine, task, &own);
-        run_own_tasks(engine, own);
+        int inline_tasks = NONE;
+        end_task(engine, task, &inline_tasks);
+        run_inline_tasks(engine, inline_tasks);
     }
-    atomic_fetch_sub(&engine->visitors, 1);
+    atomic_fetch_sub(&engine->finishers, 1);
 }
 
 void engine_fail(Engine *engine, const Error *failure)

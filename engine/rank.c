@@ -343,7 +343,7 @@ TaskLabel rank_task_label(const Rank *rank, PlanKind plan, int task)
                                                  : NULL,
         .method = kernel && kernel->method ? kernel->method : "",
         .node = node->name ? node->name : "",
-        .place = binding->local_devices[action->local_device].place,
+        .place = binding->local_devices[action->device_index].place,
         .microbatch = node->microbatch,
         .phase = node->phase,
         .is_exchange = !kernel && (node->op == &op_copy || node->op == &op_send || node->op == &op_recv),

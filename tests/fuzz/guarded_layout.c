@@ -56,7 +56,7 @@ static void move_operands(const Binding *binding, const Action *action)
     const IntVec lists[] = {kernel ? kernel->reads : node->in, kernel ? kernel->writes : node->out};
     for (int k = 0; k < COUNT_OF(lists); k++)
         vec_each (const int, buffer, lists[k])
-            move_buffer(kernel ? &binding->local_devices[action->local_device]
+            move_buffer(kernel ? &binding->local_devices[action->device_index]
                                : local_device_of_value(binding, *buffer),
                         binding->plan->kind, *buffer);
 }

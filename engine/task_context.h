@@ -5,9 +5,9 @@
 #include "engine/actions.h"
 #include "engine/moves.h"
 
-typedef TaskOutcome (*TaskFunction)(void *work, void *step, Error *error);
+typedef TaskOutcome (*TaskFunction)(void *self, void *step, Error *error);
 
-typedef struct Work {
+typedef struct TaskContext {
     BoundPlan *bound;
     const Node *node;
     const Kernel *kernel;
@@ -19,22 +19,22 @@ typedef struct Work {
     Transfer transfer;
 
     /* In this order, where an accelerator is involved: */
-    VEC(struct Work *) awaited; /* kernels that have been launched, but may not have ended */
+    VEC(struct TaskContext *) awaited; /* kernels that have been launched, but may not have ended */
     MoveVec before;
     TaskFunction run; /* may be NULL */
     MoveVec after;
     bool is_awaited;
     Fence *fence;
-} Work;
+} TaskContext;
 
 /* Names the op and its device in front of the error. */
-TaskOutcome work_failed(const Work *work, Error *error);
+TaskOutcome task_failed(const TaskContext *self, Error *error);
 
-/* Gives an engine node's work the addresses of its operands, and the moves that fill and empty them. `works`
- * is indexed by action, and `staging` by local device. */
-void locate_operands(Arena *arena, Work *works, int index, void *const *staging);
+/* Gives an engine node's work the addresses of its operands, and the moves that fill and empty them.
+ * `contexts` is indexed by action, and `staging` by local device. */
+void locate_operands(Arena *arena, TaskContext *contexts, int index, void *const *staging);
 /* For each local device: host memory for the largest value that passes between it and the host. */
 void *const *make_staging(Arena *arena, const Binding *binding);
 
 /* Once the tasks have their edges. Wraps those that must move bytes, or wait for a kernel to really end. */
-void add_fences(Arena *arena, Work *works, Task *tasks, int count);
+void add_fences(Arena *arena, TaskContext *contexts, Task *tasks, int count);
