@@ -100,7 +100,7 @@ const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRang
     return NULL;
 }
 
-/* Finds each row, and starts fetching it, a few rows before it is read. */
+/* Software prefetching: each row is looked up, and its load begun, AHEAD rows before it is read. */
 static void read_rows(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, int64_t count,
                       void *scratch, uint8_t *destination)
 {
@@ -136,7 +136,7 @@ void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint
     }
 }
 
-void batch_hand_over(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, const uint8_t *bytes,
+void batch_copy_rows(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, const uint8_t *bytes,
                      RowRange rows, uint8_t *destination)
 {
     const uint8_t *source = bytes + piece->offset + (rows.begin - piece->rows.begin) * piece->row_size;

@@ -28,7 +28,7 @@ bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layou
 const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRange rows);
 
 /* Gives these rows of a piece to the net, from the prepared `bytes` of that batch. */
-void batch_hand_over(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, const uint8_t *bytes,
+void batch_copy_rows(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, const uint8_t *bytes,
                      RowRange rows, uint8_t *destination);
 
 /* Fills layout->size bytes, as a pure function of `batch`. `scratch` is as for dataset_read. */

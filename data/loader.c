@@ -1,6 +1,7 @@
-/* Batch n lives in slot n % slot_count. Batches `oldest` … `next`-1 are ready or being prepared, and `next`
- * may be begun once its slot is free. The lock guards these numbers; a slot's bytes belong first to the
- * thread that prepares them, then to the readers, and are never touched under the lock. */
+/* Prefetching into a ring buffer. Batch n lives in slot n % slot_count. Batches `oldest` … `next`-1 are ready
+ * or being prepared, and `next` may be begun once its slot is free. The lock guards these numbers; a slot's
+ * bytes belong first to the thread that prepares them, then to the readers, and are never touched under the
+ * lock. */
 #include "data/loader.h"
 
 #include <inttypes.h>
@@ -253,7 +254,7 @@ bool loader_copy_rows(Loader *loader, int64_t batch, int input, int64_t first_ro
     bool is_ready = await_batch(loader, batch, error);
     pthread_mutex_unlock(&loader->lock);
     if (is_ready)
-        batch_hand_over(&loader->layout, piece, batch, slot_of(loader, batch)->bytes, rows, destination);
+        batch_copy_rows(&loader->layout, piece, batch, slot_of(loader, batch)->bytes, rows, destination);
     return is_ready;
 }
 

@@ -45,7 +45,8 @@ void *const *make_staging(Arena *arena, const Binding *binding)
     return staging;
 }
 
-/* A link holds its bytes for long, so each of its values gets host memory of its own. */
+/* Host addresses for the values, through `staging` if they are on an accelerator. A send or recv holds its
+ * bytes for long, so it passes NULL, and each value gets host memory of its own. */
 static Bytes *host_copies(Arena *arena, const Binding *binding, IntVec values, bool are_written,
                           void *staging, MoveVec *moves)
 {
@@ -76,7 +77,9 @@ void locate_operands(Arena *arena, TaskContext *contexts, int index, void *const
                       staging[action->device_index]);
     } else if (action->role != ACTION_STAGING) {
         /* A send's moves belong to the action before it, and a recv's to the one after. */
-        int mover = action->role == ACTION_LINK ? index + (node->op == &op_send ? -1 : 1) : index;
+        int mover = index;
+        if (action->role == ACTION_LINK)
+            mover = node->op == &op_send ? index - 1 : index + 1;
         void *shared = is_link(node) ? NULL : staging[action->device_index];
         self->from = host_copies(arena, binding, node->in, false, shared, &contexts[mover].before);
         self->to = host_copies(arena, binding, node->out, true, shared, &contexts[mover].after);
@@ -96,10 +99,11 @@ static TaskOutcome run_with_fences(void *context, void *step, Error *error)
     if (self->run && self->run(self, step, error) == TASK_FAILED)
         return TASK_FAILED;
     const Device *device = &self->local_device->device;
-    return make_moves(self->after, error) &&
-                   (!self->is_awaited || device->backend->place_fence(device->context, &self->fence, error))
-               ? TASK_DONE
-               : task_failed(self, error);
+    if (!make_moves(self->after, error))
+        return task_failed(self, error);
+    if (self->is_awaited && !device->backend->place_fence(device->context, &self->fence, error))
+        return task_failed(self, error);
+    return TASK_DONE;
 }
 
 /* Tasks without a lane may not block, so they hand on what they would have waited for. */

@@ -6,8 +6,8 @@
 #include "graph/schedule/hazards.h"
 #include "graph/schedule/lifetimes.h"
 
-/* What an exchange of gradients uses stays reserved for this many more actions of each device. Reusing it
- * at once would make the backward pass wait for the exchange that it is meant to hide. */
+/* The buffers of a gradient's reduce-scatter or all-gather stay reserved for this many more actions of each
+ * device. Reusing it at once would make the backward pass wait for the exchange that it is meant to hide. */
 enum { EXCHANGE_SLACK = 48 };
 /* Likewise a recv's buffer is reserved this many actions early, so that it can be posted while the device
  * is still at work, and a send's this many late, so that the device need not wait for the link. So is
@@ -54,17 +54,33 @@ void list_actions(Arena *arena, Binding *binding)
     const Block *block = &binding->plan->block;
     int *next_kernel = arena_new(arena, int, binding->local_device_count);
     for (NodeId id = 0; id < block->nodes.count; id++) {
-        int own = binding->local_device_of[block->nodes.items[id].place], before = binding->actions.count;
+        const Node *node = &block->nodes.items[id];
+        int count_before = binding->actions.count;
         for (int device_index = 0; device_index < binding->local_device_count; device_index++) {
             const Program *program = program_of(binding, device_index);
-            for (int *k = &next_kernel[device_index];
-                 *k < program->kernels.count && program->kernels.items[*k].node <= id; ++*k)
+            int next = next_kernel[device_index];
+            for (; next < program->kernels.count && program->kernels.items[next].node <= id; next++)
                 vec_push(arena, &binding->actions,
-                         (Action){id, device_index, &program->kernels.items[*k], ACTION_WHOLE});
+                         (Action){id, device_index, &program->kernels.items[next], ACTION_WHOLE});
+            next_kernel[device_index] = next;
         }
-        if (own != NONE &&
-            (block->nodes.items[id].op->role == ROLE_ENGINE || binding->actions.count == before))
-            add_node_actions(arena, binding, id, own);
+        /* A node that was fused into another still gets an empty action, to carry its edges. */
+        int device_index = binding->local_device_of[node->place];
+        bool has_kernel = binding->actions.count > count_before;
+        if (device_index != NONE && (node->op->role == ROLE_ENGINE || !has_kernel))
+            add_node_actions(arena, binding, id, device_index);
+    }
+}
+
+/* An engine node's operands may be on another device of the rank, as a copy's sources are. */
+static void add_accesses(Arena *arena, const Binding *binding, const Action *action, IntVec buffers,
+                         bool is_write, AccessVec *accesses)
+{
+    vec_each (const int, buffer, buffers) {
+        int device_index = action->device_index;
+        if (!action->kernel)
+            device_index = binding->local_device_of[binding->plan->block.values.items[*buffer].place];
+        vec_push(arena, accesses, (Access){device_index, *buffer, is_write});
     }
 }
 
@@ -72,18 +88,13 @@ void list_actions(Arena *arena, Binding *binding)
 static void list_accesses(Arena *arena, const Binding *binding, const Action *action, AccessVec *accesses)
 {
     const Node *node = node_of(binding, action);
-    const Kernel *kernel = action->kernel;
     accesses->count = 0;
-    bool has_operands = kernel || (node->op->role == ROLE_ENGINE && action->role != ACTION_LINK);
-    for (int is_write = 0; is_write < 2 && has_operands; is_write++) {
-        IntVec buffers =
-            kernel ? (is_write ? kernel->writes : kernel->reads) : (is_write ? node->out : node->in);
-        vec_each (const int, buffer, buffers) {
-            int device_index =
-                kernel ? action->device_index
-                       : binding->local_device_of[binding->plan->block.values.items[*buffer].place];
-            vec_push(arena, accesses, (Access){device_index, *buffer, is_write});
-        }
+    if (action->kernel) {
+        add_accesses(arena, binding, action, action->kernel->reads, false, accesses);
+        add_accesses(arena, binding, action, action->kernel->writes, true, accesses);
+    } else if (node->op->role == ROLE_ENGINE && action->role != ACTION_LINK) {
+        add_accesses(arena, binding, action, node->in, false, accesses);
+        add_accesses(arena, binding, action, node->out, true, accesses);
     }
 }
 
@@ -93,6 +104,7 @@ static BufferId root_of(const Program *program, BufferId buffer)
     return program_root(program, buffer, &offset);
 }
 
+/* In-place reuse: the kernel's first result may take the address of an operand that dies here. */
 static void note_overwrite(const Program *program, const Kernel *kernel, Lifetime *lifetimes)
 {
     if (kernel->may_overwrite == NONE || !kernel->writes.count)
@@ -111,13 +123,16 @@ static void reserve(Lifetime *lifetime, const Binding *binding, int index, int d
     bool is_moved =
         node->op->role == ROLE_ENGINE && is_accelerator(&binding->local_devices[device_index].device);
     int before = node->op == &op_recv || is_moved ? TRANSFER_SLACK : 0;
-    int after = node->bucket != NONE ? EXCHANGE_SLACK : node->op == &op_send || is_moved ? TRANSFER_SLACK : 0;
+    int after = node->op == &op_send || is_moved ? TRANSFER_SLACK : 0;
+    if (node->bucket != NONE)
+        after = EXCHANGE_SLACK;
     if (is_moved && lifetime->bytes <= BUFFER_ALIGNMENT)
         before = after = binding->actions.count / binding->local_device_count;
     lifetime_touch(lifetime, (int)max_i64(index - before * binding->local_device_count, 0));
     lifetime_touch(lifetime, index + after * binding->local_device_count);
 }
 
+/* Liveness analysis, over the actions in their order. */
 static void trace_lifetimes(Arena *scratch, const Binding *binding, Lifetime **lifetimes)
 {
     AccessVec accesses = {0};
@@ -178,12 +193,13 @@ void attach_memory(Binding *binding, const StateLayout *slots, const size_t *slo
     }
 }
 
+/* Each device has two storages: its working memory, then its state. */
 static Extent extent_of(const Binding *binding, const Access *access)
 {
     Region region = regions_of(binding, access->device_index)[access->buffer];
     size_t bytes = buffer_bytes(&program_of(binding, access->device_index)->buffers.items[access->buffer]);
-    int storage =
-        2 * access->device_index + (region.memory == binding->local_devices[access->device_index].state);
+    bool is_state = region.memory == binding->local_devices[access->device_index].state;
+    int storage = 2 * access->device_index + (is_state ? 1 : 0);
     return (Extent){storage, (int64_t)region.offset, (int64_t)(region.offset + bytes)};
 }
 

@@ -1,3 +1,6 @@
+/* List scheduling by dependency counters: a task is ready when its count of unfinished predecessors reaches
+ * zero. Each lane keeps its ready tasks in a pairing heap, ordered by index. A task without a lane is run
+ * inline, by the thread that made it ready. */
 #include "engine/engine.h"
 
 #include <sched.h>
@@ -31,7 +34,7 @@ typedef struct {
     pthread_cond_t has_work;
     atomic_int earliest; /* the root of a pairing heap of ready tasks, or NONE; changed under the lock */
     bool is_stopping;
-    char padding[64]; /* from the next lane's cache line */
+    char padding[64]; /* against false sharing with the next lane */
 } Lane;
 
 struct Engine {
@@ -47,7 +50,7 @@ struct Engine {
     Error error;
     atomic_bool has_failed;
     atomic_int tasks_left;
-    atomic_int finishers; /* outside threads in engine_finish_task */
+    atomic_int finishers; /* threads inside engine_finish_task, which engine_stop must outwait */
 };
 
 /* The task that this thread is running. One that finishes itself before it returns is ended afterwards:
@@ -83,6 +86,8 @@ static int heap_meld(TaskState *states, int a, int b)
     return parent;
 }
 
+/* The two-pass merge: the children in pairs from the left, then the pairs from the right. Returns the new
+ * root. */
 static int heap_pop(TaskState *states, int root)
 {
     int pairs = NONE, heap = NONE;
@@ -127,11 +132,14 @@ static void begin_round(Engine *engine, const Round *round, int *inline_tasks)
         make_ready(engine, round->graph, *root, inline_tasks);
 }
 
+/* Takes one off the round's tasks. Whoever takes the last ends the round and begins the next, whose extra
+ * count the loop then takes off too. */
 static void count_down(Engine *engine, int *inline_tasks)
 {
     while (atomic_fetch_sub(&engine->tasks_left, 1) == 1) {
         pthread_mutex_lock(&engine->lock);
-        Round *over = engine->current, *next = engine->current = over->next;
+        Round *over = engine->current, *next = over->next;
+        engine->current = next;
         over->has_failed = atomic_load(&engine->has_failed);
         over->is_over = true;
         if (engine->waiters > 1 || engine->awaited == over || !engine->awaited)
@@ -189,22 +197,27 @@ static void run_inline_tasks(Engine *engine, int inline_tasks)
     }
 }
 
-/* NONE once the engine stops. */
+static int earliest_ready(Lane *lane)
+{
+    return atomic_load_explicit(&lane->earliest, memory_order_relaxed);
+}
+
+/* Spins, then sleeps. NONE once the engine stops. */
 static int next_task(Lane *lane)
 {
-    if (lane->engine->options.may_spin &&
-        atomic_load_explicit(&lane->earliest, memory_order_relaxed) == NONE) {
+    if (lane->engine->options.may_spin && earliest_ready(lane) == NONE) {
         double give_up = now_seconds() + SPIN_SECONDS;
-        while (atomic_load_explicit(&lane->earliest, memory_order_relaxed) == NONE && now_seconds() < give_up)
+        while (earliest_ready(lane) == NONE && now_seconds() < give_up)
             sched_yield();
     }
     pthread_mutex_lock(&lane->lock);
-    int task;
-    while ((task = atomic_load_explicit(&lane->earliest, memory_order_relaxed)) == NONE && !lane->is_stopping)
+    while (earliest_ready(lane) == NONE && !lane->is_stopping)
         pthread_cond_wait(&lane->has_work, &lane->lock);
-    if (task != NONE)
-        atomic_store_explicit(&lane->earliest, heap_pop(lane->engine->current->graph->states, task),
-                              memory_order_relaxed);
+    int task = earliest_ready(lane);
+    if (task != NONE) {
+        int rest = heap_pop(lane->engine->current->graph->states, task);
+        atomic_store_explicit(&lane->earliest, rest, memory_order_relaxed);
+    }
     pthread_mutex_unlock(&lane->lock);
     return task;
 }
@@ -270,7 +283,10 @@ void engine_submit(Engine *engine, Round *round)
     round->is_over = false;
     pthread_mutex_lock(&engine->lock);
     bool is_idle = !engine->current;
-    *(is_idle ? &engine->current : &engine->last->next) = round;
+    if (is_idle)
+        engine->current = round;
+    else
+        engine->last->next = round;
     engine->last = round;
     pthread_mutex_unlock(&engine->lock);
     if (is_idle) {

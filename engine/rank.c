@@ -90,7 +90,7 @@ static bool start_engine(Rank *rank, Error *error)
     for (int k = 0; k < rank->local_devices.count; k++) {
         LocalDevice *local_device = &rank->local_devices.items[k];
         local_device->transfer_lane = is_accelerator(&local_device->device) ? lanes++ : k;
-        names[local_device->transfer_lane] = "transfers";
+        names[local_device->transfer_lane] = "transfers"; /* replaced at once if that is its only lane */
         names[k] =
             arena_string(&rank->arena, format_device(rank->main->places.items[local_device->place]).text);
         may_spin &= !local_device->device.options.is_shared;
@@ -276,6 +276,7 @@ Rank *rank_open(const RankOptions *options, Error *error)
 {
     Rank *rank = allocate(1, sizeof *rank);
     rank->options = *options;
+    /* Backwards, so that `main` ends as the first plan. */
     for (int kind = PLAN_KIND_COUNT - 1; kind >= 0; kind--) {
         const Plan **plan = &rank->options.plans[kind];
         /* Each device keeps tables by value, and rank 0 is given those of the whole cluster. */

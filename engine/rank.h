@@ -11,7 +11,7 @@
 
 typedef struct Rank Rank;
 
-/* Rank 0's word: "run this plan, as this step". */
+/* What rank 0 tells every rank to do next: run this plan once, as this step. */
 typedef struct {
     PlanKind plan;
     int64_t sequence; /* counts the run's orders, of all plans */

@@ -30,7 +30,7 @@ typedef struct TaskContext {
 /* Names the op and its device in front of the error. */
 TaskOutcome task_failed(const TaskContext *self, Error *error);
 
-/* Gives an engine node's work the addresses of its operands, and the moves that fill and empty them.
+/* Gives an engine node's context the addresses of its operands, and the moves that fill and empty them.
  * `contexts` is indexed by action, and `staging` by local device. */
 void locate_operands(Arena *arena, TaskContext *contexts, int index, void *const *staging);
 /* For each local device: host memory for the largest value that passes between it and the host. */
