@@ -6,6 +6,7 @@
 
 /* Enough to fill the largest GPU. It does not depend on the device, so neither does the order of a sum. */
 enum { MOST_STRIDING_GROUPS = 2048, SCRATCH_ALIGNMENT = 64 };
+enum { PLACES_PER_THREAD = 4 };
 
 struct GpuCall {
     GpuCall *next;
@@ -109,6 +110,24 @@ int64_t power_of_two_for(int64_t count, int64_t most)
     while (power < count && power < most)
         power *= 2;
     return power;
+}
+
+Lines lines_of(int64_t count, int64_t length, int64_t inner)
+{
+    /* Along an outer dimension, neighbouring lines lie side by side, so each gets one thread. */
+    return (Lines){count, length, inner,
+                   inner > 1 ? 1 : power_of_two_for(divide_up(length, PLACES_PER_THREAD), GROUP_SIZE)};
+}
+
+int64_t groups_for_lines(Lines lines)
+{
+    return divide_up(lines.count, GROUP_SIZE / lines.team);
+}
+
+Lines lines_along(const Lowering *lowering, int dim)
+{
+    const DfrunTensor *x = &lowering->node->inputs[0];
+    return lines_of(dfrun_elements(x) / x->dims[dim], x->dims[dim], span(x, dim + 1, x->rank));
 }
 
 static GpuCall *add_step(Lowering *lowering, size_t job_size)

@@ -52,12 +52,15 @@ void add_gemm(Lowering *lowering, Gemm gemm, BufferRef a, BufferRef b, BufferRef
 int64_t groups_for(int64_t count);
 /* The least power of two that is not below `count`, or `most`. */
 int64_t power_of_two_for(int64_t count, int64_t most);
+Lines lines_of(int64_t count, int64_t length, int64_t inner);
+Lines lines_along(const Lowering *lowering, int dim);
+int64_t groups_for_lines(Lines lines);
 
 /* Each op's recipe is written by one of these. */
 typedef void LowerOp(Lowering *lowering);
 
 /* elementwise.c */
-LowerOp lower_map, lower_dropout, lower_update;
+LowerOp lower_map, lower_dropout;
 void add_zeroing(Lowering *lowering, BufferRef out, int64_t count);
 /* Adds up terms F64[count, width] into the first output. */
 void add_total(Lowering *lowering, BufferRef terms, int64_t count, int64_t width);
@@ -79,13 +82,16 @@ void walk_through(Walk *walk, int which, const DfrunTensor *tensor, int64_t unit
 /* The same way in as few dimensions as can be, but at least one. */
 Walk simplified(Walk walk);
 
-/* lines.c */
-LowerOp lower_softmax, lower_classes, lower_class_count, lower_line_norm, lower_line_norm_grad,
-    lower_embedding;
-Lines lines_of(int64_t count, int64_t length, int64_t inner);
-int64_t groups_for_lines(Lines lines);
+/* pooling.c */
+LowerOp lower_pool;
+WindowJob window_job(const Lowering *lowering, const DfrunTensor *x, const DfrunTensor *y);
 
-/* gemm.c, attention.c, windows.c, batch_norm.c */
-LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul, lower_attention;
-LowerOp lower_convolution, lower_pool;
+LowerOp lower_attention;
 LowerOp lower_norm_sums, lower_norm, lower_norm_track;
+LowerOp lower_convolution;
+LowerOp lower_embedding;
+LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul;
+LowerOp lower_line_norm, lower_line_norm_grad;
+LowerOp lower_classes, lower_class_count;
+LowerOp lower_softmax;
+LowerOp lower_update;
