@@ -23,7 +23,7 @@ typedef struct {
     CpuFallback *fallback;
     BufferId scratch;
     DfrunRegion *regions; /* the inputs', then the outputs' */
-} Call;
+} PreparedOp;
 
 typedef struct {
     Arena arena;
@@ -31,7 +31,7 @@ typedef struct {
     DfrunDevice *device;
     bool allows_bf16;
     pthread_mutex_t transfer_lock;
-    VEC(Call) calls; /* to be freed */
+    VEC(PreparedOp) prepared_ops; /* to be freed */
     VEC(Fence *) fences;
     Fence *drained; /* for stand-ins */
     Context *cpu;   /* likewise */
@@ -42,18 +42,19 @@ static Adapter *adapter_of(Context *context)
     return (Adapter *)context;
 }
 
-static bool pass_on(bool ok, const DfrunError *reason, Error *error)
+static bool check_plugin(bool ok, const DfrunError *reason, Error *error)
 {
     return ok || fail(error, STATUS_DEVICE, "%.*s", (int)sizeof reason->text - 1,
                       *reason->text ? reason->text : "its back end gives no reason");
 }
 
 /* Calls one of the plugin's functions that take the device first and an error last. */
-#define ASK(adapter, function, error, ...)                                                                   \
-    pass_on((reason.text[0] = '\0', (adapter)->plugin->function((adapter)->device, __VA_ARGS__, &reason)),   \
-            &reason, error)
+#define CALL_PLUGIN(adapter, function, error, ...)                                                           \
+    check_plugin(                                                                                            \
+        (reason.text[0] = '\0', (adapter)->plugin->function((adapter)->device, __VA_ARGS__, &reason)),       \
+        &reason, error)
 
-static DfrunRegion outward(Region region)
+static DfrunRegion plugin_region(Region region)
 {
     return (DfrunRegion){(DfrunMemory *)region.memory, region.offset};
 }
@@ -62,7 +63,7 @@ static Context *open_device(const DeviceOptions *options, Error *error)
 {
     DfrunError reason = {""};
     DfrunDevice *device = options->plugin->open(options->index, &reason);
-    if (!pass_on(device, &reason, error))
+    if (!check_plugin(device, &reason, error))
         return NULL;
     Adapter *adapter = allocate(1, sizeof *adapter);
     adapter->plugin = options->plugin;
@@ -75,11 +76,11 @@ static Context *open_device(const DeviceOptions *options, Error *error)
 static void close_device(Context *context)
 {
     Adapter *adapter = adapter_of(context);
-    vec_each (const Call, call, adapter->calls) {
-        if (call->fallback)
-            cpu_fallback_free(call->fallback);
+    vec_each (const PreparedOp, prepared, adapter->prepared_ops) {
+        if (prepared->fallback)
+            cpu_fallback_free(prepared->fallback);
         else if (adapter->plugin->discard)
-            adapter->plugin->discard(adapter->device, call->code);
+            adapter->plugin->discard(adapter->device, prepared->code);
     }
     vec_each (Fence *, fence, adapter->fences)
         if ((*fence)->event)
@@ -114,7 +115,7 @@ static bool write_memory(Context *context, Region to, const void *from, size_t b
     Adapter *adapter = adapter_of(context);
     DfrunError reason;
     pthread_mutex_lock(&adapter->transfer_lock);
-    bool ok = ASK(adapter, write, error, outward(to), from, bytes);
+    bool ok = CALL_PLUGIN(adapter, write, error, plugin_region(to), from, bytes);
     pthread_mutex_unlock(&adapter->transfer_lock);
     return ok;
 }
@@ -124,7 +125,7 @@ static bool read_memory(Context *context, void *to, Region from, size_t bytes, E
     Adapter *adapter = adapter_of(context);
     DfrunError reason;
     pthread_mutex_lock(&adapter->transfer_lock);
-    bool ok = ASK(adapter, read, error, to, outward(from), bytes);
+    bool ok = CALL_PLUGIN(adapter, read, error, to, plugin_region(from), bytes);
     pthread_mutex_unlock(&adapter->transfer_lock);
     return ok;
 }
@@ -138,7 +139,8 @@ static bool copy_memory(Context *context, Region to, Context *source_context, Re
     pthread_mutex_lock(&(comes_first ? adapter : source)->transfer_lock);
     if (adapter != source)
         pthread_mutex_lock(&(comes_first ? source : adapter)->transfer_lock);
-    bool ok = ASK(adapter, copy, error, outward(to), source->device, outward(from), bytes);
+    bool ok =
+        CALL_PLUGIN(adapter, copy, error, plugin_region(to), source->device, plugin_region(from), bytes);
     pthread_mutex_unlock(&adapter->transfer_lock);
     if (adapter != source)
         pthread_mutex_unlock(&source->transfer_lock);
@@ -153,14 +155,14 @@ static bool place_fence(Context *context, Fence **fence, Error *error)
         *fence = arena_new(&adapter->arena, Fence, 1);
         vec_push(&adapter->arena, &adapter->fences, *fence);
     }
-    return !adapter->plugin->record || ASK(adapter, record, error, &(*fence)->event);
+    return !adapter->plugin->record || CALL_PLUGIN(adapter, record, error, &(*fence)->event);
 }
 
 static bool await_fence(Context *context, Fence *fence, Error *error)
 {
     const Adapter *adapter = adapter_of(context);
     DfrunError reason;
-    return !adapter->plugin->wait || ASK(adapter, wait, error, fence->event);
+    return !adapter->plugin->wait || CALL_PLUGIN(adapter, wait, error, fence->event);
 }
 
 static const DfrunTensor *describe_values(Arena *arena, const Block *block, IntVec ids)
@@ -194,43 +196,43 @@ static const DfrunNode *describe_node(Adapter *adapter, const Block *block, cons
     return arena_copy(arena, &described, sizeof described);
 }
 
-static bool make_cpu_fallback(Adapter *adapter, const Block *block, Call *call, Error *error)
+static bool make_cpu_fallback(Adapter *adapter, const Block *block, PreparedOp *prepared, Error *error)
 {
     static int any_cpu;
     if (!adapter->cpu &&
         !(adapter->cpu = cpu_backend.open(&(DeviceOptions){.cpus = {&any_cpu, 1, 0}}, error)))
         return false;
-    call->fallback = cpu_fallback_make(adapter->cpu, block, call->node, error);
-    return call->fallback != NULL;
+    prepared->fallback = cpu_fallback_make(adapter->cpu, block, prepared->node, error);
+    return prepared->fallback != NULL;
 }
 
 static bool add_kernel(Adapter *adapter, Program *program, NodeId id, const Node *node, Error *error)
 {
     Arena *arena = program->arena;
     DfrunError reason;
-    DfrunKernel prepared = {0};
-    if (!ASK(adapter, prepare, error, describe_node(adapter, program->block, node), &prepared))
+    DfrunKernel compiled = {0};
+    if (!CALL_PLUGIN(adapter, prepare, error, describe_node(adapter, program->block, node), &compiled))
         return false;
-    Call *call = arena_new(arena, Call, 1);
-    *call = (Call){node, prepared.code, NULL, NONE,
-                   arena_new(arena, DfrunRegion, node->in.count + node->out.count)};
-    if (!prepared.code && !make_cpu_fallback(adapter, program->block, call, error))
+    PreparedOp *prepared = arena_new(arena, PreparedOp, 1);
+    *prepared = (PreparedOp){node, compiled.code, NULL, NONE,
+                             arena_new(arena, DfrunRegion, node->in.count + node->out.count)};
+    if (!compiled.code && !make_cpu_fallback(adapter, program->block, prepared, error))
         return false;
-    vec_push(&adapter->arena, &adapter->calls, *call);
+    vec_push(&adapter->arena, &adapter->prepared_ops, *prepared);
     Kernel kernel = {id,
                      node->op->name,
-                     !prepared.code ? CPU_FALLBACK_METHOD
-                                    : arena_string(arena, prepared.method ? prepared.method : ""),
+                     !compiled.code ? CPU_FALLBACK_METHOD
+                                    : arena_string(arena, compiled.method ? compiled.method : ""),
                      node_flops(program->block, node),
                      node->in,
                      ints_copy(arena, node->out.items, node->out.count),
                      NONE,
-                     call};
-    if (prepared.code && prepared.scratch_bytes) {
-        call->scratch = program_add_buffer(program, prepared.scratch_bytes);
-        vec_push(arena, &kernel.writes, call->scratch);
+                     prepared};
+    if (compiled.code && compiled.scratch_bytes) {
+        prepared->scratch = program_add_buffer(program, compiled.scratch_bytes);
+        vec_push(arena, &kernel.writes, prepared->scratch);
     }
-    if (prepared.code && prepared.works_in_place &&
+    if (compiled.code && compiled.works_in_place &&
         program_may_overwrite(program, node->out.items[0], node->in.items[0]))
         kernel.may_overwrite = node->in.items[0];
     vec_push(arena, &program->kernels, kernel);
@@ -263,37 +265,39 @@ static bool compile(Context *context, Program *program, Error *error)
     return true;
 }
 
-static bool run_cpu_fallback(Context *context, const Call *call, const Region *regions, Error *error)
+static bool run_cpu_fallback(Context *context, const PreparedOp *prepared, const Region *regions,
+                             Error *error)
 {
     Fence **drained = &adapter_of(context)->drained;
     if (!place_fence(context, drained, error) || !await_fence(context, *drained, error))
         return false;
-    const Node *node = call->node;
+    const Node *node = prepared->node;
     for (int k = 0; k < node->in.count; k++) {
-        HostBytes room = cpu_fallback_operand(call->fallback, false, k);
-        if (!read_memory(context, room.address, regions[node->in.items[k]], room.size, error))
+        HostBytes bytes = cpu_fallback_operand(prepared->fallback, false, k);
+        if (!read_memory(context, bytes.address, regions[node->in.items[k]], bytes.size, error))
             return false;
     }
-    bool ok = cpu_fallback_run(call->fallback, error);
+    bool ok = cpu_fallback_run(prepared->fallback, error);
     for (int k = 0; ok && k < node->out.count; k++) {
-        HostBytes room = cpu_fallback_operand(call->fallback, true, k);
-        ok = write_memory(context, regions[node->out.items[k]], room.address, room.size, error);
+        HostBytes bytes = cpu_fallback_operand(prepared->fallback, true, k);
+        ok = write_memory(context, regions[node->out.items[k]], bytes.address, bytes.size, error);
     }
     return ok;
 }
 
 static bool launch(Context *context, const Kernel *kernel, const Region *regions, Error *error)
 {
-    const Call *call = kernel->code;
-    if (call->fallback)
-        return run_cpu_fallback(context, call, regions, error);
-    IntVec in = call->node->in, out = call->node->out;
+    const PreparedOp *prepared = kernel->code;
+    if (prepared->fallback)
+        return run_cpu_fallback(context, prepared, regions, error);
+    IntVec in = prepared->node->in, out = prepared->node->out;
     for (int k = 0; k < in.count + out.count; k++)
-        call->regions[k] = outward(regions[k < in.count ? in.items[k] : out.items[k - in.count]]);
-    DfrunOperands operands = {call->regions, call->regions + in.count,
-                              outward(call->scratch == NONE ? (Region){0} : regions[call->scratch])};
+        prepared->regions[k] = plugin_region(regions[k < in.count ? in.items[k] : out.items[k - in.count]]);
+    DfrunOperands operands = {
+        prepared->regions, prepared->regions + in.count,
+        plugin_region(prepared->scratch == NONE ? (Region){0} : regions[prepared->scratch])};
     DfrunError reason;
-    return ASK(adapter_of(context), launch, error, call->code, &operands);
+    return CALL_PLUGIN(adapter_of(context), launch, error, prepared->code, &operands);
 }
 
 const Backend plugin_adapter = {

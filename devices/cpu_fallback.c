@@ -13,23 +13,23 @@ struct CpuFallback {
     Region *regions;
 };
 
-static IntVec adopt_values(CpuFallback *fallback, const Block *block, IntVec ids, IntVec *adopted)
+static IntVec copy_values(CpuFallback *fallback, const Block *block, IntVec ids, IntVec *originals)
 {
     IntVec own = {0};
     vec_each (const int, id, ids) {
-        if (ints_find(*adopted, *id) == NONE) {
+        if (ints_find(*originals, *id) == NONE) {
             const Value *original = &block->values.items[*id];
             Value value = value_make(original->name, original->type, original->kind, original->shape);
             value.place = 0;
             block_add_value(&fallback->block, value);
-            vec_push(&fallback->arena, adopted, *id);
+            vec_push(&fallback->arena, originals, *id);
         }
-        vec_push(&fallback->arena, &own, ints_find(*adopted, *id));
+        vec_push(&fallback->arena, &own, ints_find(*originals, *id));
     }
     return own;
 }
 
-static bool give_memory(CpuFallback *fallback, Error *error)
+static bool allocate_buffers(CpuFallback *fallback, Error *error)
 {
     const Program *program = &fallback->program;
     Region *regions = fallback->regions = arena_new(&fallback->arena, Region, program->buffers.count);
@@ -52,16 +52,16 @@ CpuFallback *cpu_fallback_make(Context *cpu, const Block *block, const Node *nod
     CpuFallback *fallback = allocate(1, sizeof *fallback);
     fallback->cpu = cpu;
     fallback->block.arena = &fallback->arena;
-    IntVec adopted = {0};
+    IntVec originals = {0};
     Node own = *node;
     own.place = 0;
-    own.in = adopt_values(fallback, block, node->in, &adopted);
-    own.out = adopt_values(fallback, block, node->out, &adopted);
+    own.in = copy_values(fallback, block, node->in, &originals);
+    own.out = copy_values(fallback, block, node->out, &originals);
     block_add_node(&fallback->block, own);
     fallback->program = program_make(&fallback->arena, &fallback->block, 0, NULL);
     vec_each (Buffer, buffer, fallback->program.buffers)
         buffer->must_be_plain = true;
-    if (cpu_backend.compile(cpu, &fallback->program, error) && give_memory(fallback, error))
+    if (cpu_backend.compile(cpu, &fallback->program, error) && allocate_buffers(fallback, error))
         return fallback;
     cpu_fallback_free(fallback);
     return NULL;

@@ -69,9 +69,9 @@ static const Buffer *root_of(const Program *program, BufferId buffer)
     return &program->buffers.items[program_root(program, buffer, &offset)];
 }
 
-bool program_may_overwrite(const Program *program, BufferId heir, BufferId read)
+bool program_may_overwrite(const Program *program, BufferId written, BufferId read)
 {
-    const Buffer *old = root_of(program, read), *next = &program->buffers.items[heir];
+    const Buffer *old = root_of(program, read), *next = &program->buffers.items[written];
     bool is_whole = old->bytes == program->buffers.items[read].bytes;
     return is_whole && !old->state && !next->state && next->base == NONE && next->bytes == old->bytes;
 }

@@ -11,8 +11,8 @@ BufferId program_add_buffer(Program *program, size_t bytes);
 /* Follows bases to the buffer that has memory of its own, and adds the way there to `*offset`. */
 BufferId program_root(const Program *program, BufferId buffer, size_t *offset);
 
-/* Whether a kernel that reads `read` may write `heir` in its place. */
-bool program_may_overwrite(const Program *program, BufferId heir, BufferId read);
+/* Whether a kernel that reads `read` may write `written` in its place. */
+bool program_may_overwrite(const Program *program, BufferId written, BufferId read);
 /* Makes `target` another name for `source`, unless it needs bytes of its own: state changes under an alias,
  * and a view has its place already. */
 bool program_alias(Program *program, BufferId target, BufferId source);

@@ -24,11 +24,11 @@ struct DfrunDevice {
 
     pthread_mutex_t copy_lock; /* `prepare` writes constants while other threads transfer */
     StagingBuffer staging[2];
-    uint64_t greeted_peers; /* a bit for each GPU for which direct access has been tried */
+    uint64_t tried_peers; /* a bit for each GPU for which direct access has been tried */
 
     struct Blas *blas; /* NULL without cuBLASLt */
     struct Dnn *dnn;   /* NULL without cuDNN */
-    bool has_sought_dnn;
+    bool has_tried_dnn;
 };
 
 struct DfrunMemory {
@@ -44,7 +44,7 @@ static inline bool cuda_enter(const DfrunDevice *device, DfrunError *error)
 }
 
 /* For clean-up, which has nobody to report to. */
-#define UNHEARD (&(DfrunError){""})
+#define IGNORED_ERROR (&(DfrunError){""})
 
 static inline CUdeviceptr address_of(DfrunRegion region)
 {

@@ -49,7 +49,7 @@ typedef struct {
     const void *values;
 } DnnAttribute;
 
-#define SETTING(name, type, count, values)                                                                   \
+#define DNN_ATTRIBUTE(name, type, count, values)                                                             \
     ((DnnAttribute){CUDNN_ATTR_##name, CUDNN_TYPE_##type, count, values})
 
 static const int64_t tensor_ids[] = {[DNN_X] = 'x', [DNN_WEIGHT] = 'w', [DNN_Y] = 'y'};
@@ -58,16 +58,16 @@ static void load_once(void)
 {
     static const char *const names[] = {"libcudnn.so.9", NULL};
     static const char *const symbols[] = {DNN_FUNCTIONS(FUNCTION_SYMBOL) NULL};
-    is_loaded = !variable_is("DFRUN_CUDNN", "0") && library_bind(library_find(names), symbols, &dnn);
+    is_loaded = !environment_is("DFRUN_CUDNN", "0") && library_bind(library_find(names), symbols, &dnn);
 }
 
 /* Not before the first convolution, since cuDNN is large. Some of its engines need cuBLASLt. */
-static void seek_library(DfrunDevice *device)
+static void try_open_dnn(DfrunDevice *device)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (device->has_sought_dnn || !device->blas)
+    if (device->has_tried_dnn || !device->blas)
         return;
-    device->has_sought_dnn = true;
+    device->has_tried_dnn = true;
     pthread_once(&once, load_once);
     cudnnHandle_t handle;
     if (!is_loaded || dnn.cudnnCreate(&handle) != CUDNN_STATUS_SUCCESS)
@@ -100,7 +100,7 @@ void dnn_close(DfrunDevice *device)
 }
 
 /* NULL on failure, as from every function below that gives a descriptor. */
-static Descriptor blank(DnnPlan *plan, cudnnBackendDescriptorType_t type)
+static Descriptor create_descriptor(DnnPlan *plan, cudnnBackendDescriptorType_t type)
 {
     Owned *owned = malloc(sizeof *owned);
     if (!owned || dnn.cudnnBackendCreateDescriptor(type, &owned->descriptor) != CUDNN_STATUS_SUCCESS) {
@@ -112,24 +112,25 @@ static Descriptor blank(DnnPlan *plan, cudnnBackendDescriptorType_t type)
     return owned->descriptor;
 }
 
-static cudnnStatus_t finalize(Descriptor descriptor, const DnnAttribute *settings, int count)
+static cudnnStatus_t finalize(Descriptor descriptor, const DnnAttribute *attributes, int count)
 {
     cudnnStatus_t status = CUDNN_STATUS_SUCCESS;
-    for (const DnnAttribute *own = settings; own < settings + count && status == CUDNN_STATUS_SUCCESS; own++)
+    for (const DnnAttribute *own = attributes; own < attributes + count && status == CUDNN_STATUS_SUCCESS;
+         own++)
         status = dnn.cudnnBackendSetAttribute(descriptor, own->name, own->type, own->count, own->values);
     return status == CUDNN_STATUS_SUCCESS ? dnn.cudnnBackendFinalize(descriptor) : status;
 }
 
-static Descriptor make(DnnPlan *plan, cudnnBackendDescriptorType_t type, const DnnAttribute *settings,
-                       int count)
+static Descriptor make_descriptor(DnnPlan *plan, cudnnBackendDescriptorType_t type,
+                                  const DnnAttribute *attributes, int count)
 {
-    Descriptor descriptor = blank(plan, type);
-    return descriptor && finalize(descriptor, settings, count) == CUDNN_STATUS_SUCCESS ? descriptor : NULL;
+    Descriptor descriptor = create_descriptor(plan, type);
+    return descriptor && finalize(descriptor, attributes, count) == CUDNN_STATUS_SUCCESS ? descriptor : NULL;
 }
 
 /* Returns how many values it wrote, or -1. Descriptors among them must have been created beforehand. */
-static int64_t get(Descriptor descriptor, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
-                   int64_t room, void *values)
+static int64_t get_attribute(Descriptor descriptor, cudnnBackendAttributeName_t name,
+                             cudnnBackendAttributeType_t type, int64_t room, void *values)
 {
     int64_t count = 0;
     return dnn.cudnnBackendGetAttribute(descriptor, name, type, room, &count, values) == CUDNN_STATUS_SUCCESS
@@ -141,28 +142,28 @@ static Descriptor describe_tensor(DnnPlan *plan, int which)
 {
     const int64_t *dims = plan->problem.dims[which];
     const int64_t strides[] = {dims[1] * dims[2] * dims[3], dims[2] * dims[3], dims[3], 1};
-    const DnnAttribute settings[] = {
-        SETTING(TENSOR_DATA_TYPE, DATA_TYPE, 1, &(cudnnDataType_t){CUDNN_DATA_FLOAT}),
-        SETTING(TENSOR_DIMENSIONS, INT64, 4, dims),
-        SETTING(TENSOR_STRIDES, INT64, 4, strides),
-        SETTING(TENSOR_UNIQUE_ID, INT64, 1, &tensor_ids[which]),
-        SETTING(TENSOR_BYTE_ALIGNMENT, INT64, 1, &plan->problem.alignment),
+    const DnnAttribute attributes[] = {
+        DNN_ATTRIBUTE(TENSOR_DATA_TYPE, DATA_TYPE, 1, &(cudnnDataType_t){CUDNN_DATA_FLOAT}),
+        DNN_ATTRIBUTE(TENSOR_DIMENSIONS, INT64, 4, dims),
+        DNN_ATTRIBUTE(TENSOR_STRIDES, INT64, 4, strides),
+        DNN_ATTRIBUTE(TENSOR_UNIQUE_ID, INT64, 1, &tensor_ids[which]),
+        DNN_ATTRIBUTE(TENSOR_BYTE_ALIGNMENT, INT64, 1, &plan->problem.alignment),
     };
-    return make(plan, CUDNN_BACKEND_TENSOR_DESCRIPTOR, settings, COUNT_OF(settings));
+    return make_descriptor(plan, CUDNN_BACKEND_TENSOR_DESCRIPTOR, attributes, COUNT_OF(attributes));
 }
 
 static Descriptor describe_window(DnnPlan *plan)
 {
-    const DnnAttribute settings[] = {
-        SETTING(CONVOLUTION_COMP_TYPE, DATA_TYPE, 1, &(cudnnDataType_t){CUDNN_DATA_FLOAT}),
-        SETTING(CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, 1, &(int){CUDNN_CROSS_CORRELATION}),
-        SETTING(CONVOLUTION_SPATIAL_DIMS, INT64, 1, &(int64_t){2}),
-        SETTING(CONVOLUTION_PRE_PADDINGS, INT64, 2, plan->problem.padding),
-        SETTING(CONVOLUTION_POST_PADDINGS, INT64, 2, plan->problem.padding),
-        SETTING(CONVOLUTION_DILATIONS, INT64, 2, plan->problem.dilation),
-        SETTING(CONVOLUTION_FILTER_STRIDES, INT64, 2, plan->problem.stride),
+    const DnnAttribute attributes[] = {
+        DNN_ATTRIBUTE(CONVOLUTION_COMP_TYPE, DATA_TYPE, 1, &(cudnnDataType_t){CUDNN_DATA_FLOAT}),
+        DNN_ATTRIBUTE(CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, 1, &(int){CUDNN_CROSS_CORRELATION}),
+        DNN_ATTRIBUTE(CONVOLUTION_SPATIAL_DIMS, INT64, 1, &(int64_t){2}),
+        DNN_ATTRIBUTE(CONVOLUTION_PRE_PADDINGS, INT64, 2, plan->problem.padding),
+        DNN_ATTRIBUTE(CONVOLUTION_POST_PADDINGS, INT64, 2, plan->problem.padding),
+        DNN_ATTRIBUTE(CONVOLUTION_DILATIONS, INT64, 2, plan->problem.dilation),
+        DNN_ATTRIBUTE(CONVOLUTION_FILTER_STRIDES, INT64, 2, plan->problem.stride),
     };
-    return make(plan, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, settings, COUNT_OF(settings));
+    return make_descriptor(plan, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, attributes, COUNT_OF(attributes));
 }
 
 static Descriptor describe_operation(DnnPlan *plan)
@@ -183,15 +184,15 @@ static Descriptor describe_operation(DnnPlan *plan)
     };
     const struct Form *form = &forms[plan->problem.direction];
     Descriptor parts[4];
-    DnnAttribute settings[6] = {[4] = {form->alpha, CUDNN_TYPE_FLOAT, 1, &(float){1}},
-                                [5] = {form->beta, CUDNN_TYPE_FLOAT, 1, &(float){0}}};
+    DnnAttribute attributes[6] = {[4] = {form->alpha, CUDNN_TYPE_FLOAT, 1, &(float){1}},
+                                  [5] = {form->beta, CUDNN_TYPE_FLOAT, 1, &(float){0}}};
     for (int k = 0; k < 4; k++) {
         parts[k] = k <= DNN_Y ? describe_tensor(plan, k) : describe_window(plan);
         if (!parts[k])
             return NULL;
-        settings[k] = (DnnAttribute){form->parts[k], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &parts[k]};
+        attributes[k] = (DnnAttribute){form->parts[k], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &parts[k]};
     }
-    return make(plan, form->type, settings, COUNT_OF(settings));
+    return make_descriptor(plan, form->type, attributes, COUNT_OF(attributes));
 }
 
 /* The handle attributes are marked as deprecated in later versions of cuDNN 9, but early ones need them. */
@@ -200,11 +201,12 @@ static Descriptor describe_operation(DnnPlan *plan)
 static Descriptor describe_graph(const DfrunDevice *device, DnnPlan *plan)
 {
     Descriptor operation = describe_operation(plan);
-    const DnnAttribute settings[] = {
-        SETTING(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, 1, &operation),
-        SETTING(OPERATIONGRAPH_HANDLE, HANDLE, 1, &device->dnn->handle),
+    const DnnAttribute attributes[] = {
+        DNN_ATTRIBUTE(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, 1, &operation),
+        DNN_ATTRIBUTE(OPERATIONGRAPH_HANDLE, HANDLE, 1, &device->dnn->handle),
     };
-    return operation ? make(plan, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, settings, COUNT_OF(settings))
+    return operation ? make_descriptor(plan, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, attributes,
+                                       COUNT_OF(attributes))
                      : NULL;
 }
 
@@ -228,13 +230,13 @@ static bool rules_out(cudnnBackendNumericalNote_t note, const DnnProblem *proble
 
 static bool is_exact_enough(DnnPlan *plan, Descriptor configuration)
 {
-    Descriptor engine = blank(plan, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-    if (!engine ||
-        get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engine) < 0)
+    Descriptor engine = create_descriptor(plan, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    if (!engine || get_attribute(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                                 &engine) < 0)
         return false;
     cudnnBackendNumericalNote_t notes[MOST_NOTES];
     int64_t count =
-        get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, MOST_NOTES, notes);
+        get_attribute(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, MOST_NOTES, notes);
     for (int64_t k = 0; k < count; k++)
         if (rules_out(notes[k], &plan->problem))
             return false;
@@ -252,14 +254,15 @@ static int64_t workspace_limit(const DnnProblem *problem)
 /* Only finalizing a plan shows whether its engine supports the problem. */
 static Descriptor try_engine(const DfrunDevice *device, DnnPlan *plan, Descriptor configuration)
 {
-    const DnnAttribute settings[] = {
-        SETTING(EXECUTION_PLAN_HANDLE, HANDLE, 1, &device->dnn->handle),
-        SETTING(EXECUTION_PLAN_ENGINE_CONFIG, BACKEND_DESCRIPTOR, 1, &configuration),
+    const DnnAttribute attributes[] = {
+        DNN_ATTRIBUTE(EXECUTION_PLAN_HANDLE, HANDLE, 1, &device->dnn->handle),
+        DNN_ATTRIBUTE(EXECUTION_PLAN_ENGINE_CONFIG, BACKEND_DESCRIPTOR, 1, &configuration),
     };
-    Descriptor execution = make(plan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, settings, COUNT_OF(settings));
+    Descriptor execution =
+        make_descriptor(plan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, attributes, COUNT_OF(attributes));
     bool fits = execution &&
-                get(execution, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
-                    &plan->workspace_bytes) >= 0 &&
+                get_attribute(execution, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
+                              &plan->workspace_bytes) >= 0 &&
                 plan->workspace_bytes <= workspace_limit(&plan->problem);
     return fits ? execution : NULL;
 }
@@ -268,11 +271,12 @@ static Descriptor try_engine(const DfrunDevice *device, DnnPlan *plan, Descripto
 static Descriptor choose_engine(const DfrunDevice *device, DnnPlan *plan, Descriptor graph,
                                 cudnnBackendHeurMode_t mode)
 {
-    const DnnAttribute settings[] = {
-        SETTING(ENGINEHEUR_OPERATION_GRAPH, BACKEND_DESCRIPTOR, 1, &graph),
-        SETTING(ENGINEHEUR_MODE, HEUR_MODE, 1, &mode),
+    const DnnAttribute attributes[] = {
+        DNN_ATTRIBUTE(ENGINEHEUR_OPERATION_GRAPH, BACKEND_DESCRIPTOR, 1, &graph),
+        DNN_ATTRIBUTE(ENGINEHEUR_MODE, HEUR_MODE, 1, &mode),
     };
-    Descriptor heuristic = make(plan, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, settings, COUNT_OF(settings));
+    Descriptor heuristic =
+        make_descriptor(plan, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, attributes, COUNT_OF(attributes));
     int64_t count = 0;
     if (!heuristic ||
         dnn.cudnnBackendGetAttribute(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
@@ -281,9 +285,10 @@ static Descriptor choose_engine(const DfrunDevice *device, DnnPlan *plan, Descri
     Descriptor candidates[MOST_CANDIDATES] = {0}, execution = NULL;
     count = min_i64(count, MOST_CANDIDATES);
     for (int64_t k = 0; k < count; k++)
-        if (!(candidates[k] = blank(plan, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)))
+        if (!(candidates[k] = create_descriptor(plan, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)))
             return NULL;
-    count = get(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, count, candidates);
+    count = get_attribute(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, count,
+                          candidates);
     for (int64_t k = 0; k < count && !execution; k++)
         if (is_exact_enough(plan, candidates[k]))
             execution = try_engine(device, plan, candidates[k]);
@@ -292,7 +297,7 @@ static Descriptor choose_engine(const DfrunDevice *device, DnnPlan *plan, Descri
 
 const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem)
 {
-    seek_library(device);
+    try_open_dnn(device);
     if (!device->dnn)
         return NULL;
     DnnPlan *plan = device->dnn->plans;
@@ -316,37 +321,38 @@ int64_t dnn_workspace_bytes(const DnnPlan *plan)
 }
 
 /* A DnnVariantPack is a variant pack. */
-static cudnnStatus_t bind_addresses(const CUdeviceptr tensors[3], CUdeviceptr workspace,
-                                    DnnVariantPack **binding)
+static cudnnStatus_t make_variant_pack(const CUdeviceptr tensors[3], CUdeviceptr workspace,
+                                       DnnVariantPack **pack)
 {
     void *pointers[] = {as_pointer(tensors[DNN_X]), as_pointer(tensors[DNN_WEIGHT]),
                         as_pointer(tensors[DNN_Y])};
-    const DnnAttribute settings[] = {
-        SETTING(VARIANT_PACK_DATA_POINTERS, VOID_PTR, 3, pointers),
-        SETTING(VARIANT_PACK_UNIQUE_IDS, INT64, 3, tensor_ids),
-        SETTING(VARIANT_PACK_WORKSPACE, VOID_PTR, 1, &(void *){as_pointer(workspace)}),
+    const DnnAttribute attributes[] = {
+        DNN_ATTRIBUTE(VARIANT_PACK_DATA_POINTERS, VOID_PTR, 3, pointers),
+        DNN_ATTRIBUTE(VARIANT_PACK_UNIQUE_IDS, INT64, 3, tensor_ids),
+        DNN_ATTRIBUTE(VARIANT_PACK_WORKSPACE, VOID_PTR, 1, &(void *){as_pointer(workspace)}),
     };
-    Descriptor pack;
-    cudnnStatus_t status = dnn.cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack);
+    Descriptor descriptor;
+    cudnnStatus_t status =
+        dnn.cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &descriptor);
     if (status != CUDNN_STATUS_SUCCESS)
         return status;
-    *binding = (DnnVariantPack *)pack;
-    return finalize(pack, settings, COUNT_OF(settings));
+    *pack = (DnnVariantPack *)descriptor;
+    return finalize(descriptor, attributes, COUNT_OF(attributes));
 }
 
 bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
-                 CUdeviceptr workspace, DnnVariantPack **binding, DfrunError *error)
+                 CUdeviceptr workspace, DnnVariantPack **pack, DfrunError *error)
 {
-    cudnnStatus_t status = *binding ? CUDNN_STATUS_SUCCESS : bind_addresses(tensors, workspace, binding);
+    cudnnStatus_t status = *pack ? CUDNN_STATUS_SUCCESS : make_variant_pack(tensors, workspace, pack);
     if (status == CUDNN_STATUS_SUCCESS)
-        status = dnn.cudnnBackendExecute(device->dnn->handle, plan->execution, (Descriptor)*binding);
+        status = dnn.cudnnBackendExecute(device->dnn->handle, plan->execution, (Descriptor)*pack);
     return status == CUDNN_STATUS_SUCCESS ||
            gpu_fail(error, "cuDNN gave %s; CUDNN_LOGLEVEL_DBG=2 shows why, and DFRUN_CUDNN=0 does without it",
                     dnn.cudnnGetErrorString(status));
 }
 
-void dnn_unbind(DnnVariantPack *binding)
+void dnn_free_pack(DnnVariantPack *pack)
 {
-    if (binding)
-        dnn.cudnnBackendDestroyDescriptor((Descriptor)binding);
+    if (pack)
+        dnn.cudnnBackendDestroyDescriptor((Descriptor)pack);
 }

@@ -25,8 +25,8 @@ int64_t dnn_workspace_bytes(const DnnPlan *plan);
 
 /* Only queues the work. `*binding` is NULL the first time; it keeps the addresses, which may not change. */
 bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
-                 CUdeviceptr workspace, DnnVariantPack **binding, DfrunError *error);
-/* `binding` may be NULL. */
-void dnn_unbind(DnnVariantPack *binding);
+                 CUdeviceptr workspace, DnnVariantPack **pack, DfrunError *error);
+/* `pack` may be NULL. */
+void dnn_free_pack(DnnVariantPack *pack);
 
 void dnn_close(DfrunDevice *device);

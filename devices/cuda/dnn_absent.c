@@ -14,15 +14,15 @@ int64_t dnn_workspace_bytes(const DnnPlan *plan)
 }
 
 bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
-                 CUdeviceptr workspace, DnnVariantPack **binding, DfrunError *error)
+                 CUdeviceptr workspace, DnnVariantPack **pack, DfrunError *error)
 {
-    (void)device, (void)plan, (void)tensors, (void)workspace, (void)binding;
+    (void)device, (void)plan, (void)tensors, (void)workspace, (void)pack;
     return gpu_fail(error, "the plugin was built without cuDNN");
 }
 
-void dnn_unbind(DnnVariantPack *binding)
+void dnn_free_pack(DnnVariantPack *pack)
 {
-    (void)binding;
+    (void)pack;
 }
 
 void dnn_close(DfrunDevice *device)

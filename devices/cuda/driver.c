@@ -43,7 +43,7 @@ static bool driver_is_recent(DfrunError *error)
 /* Also for a device that is only partly open. */
 static void close_device(DfrunDevice *device)
 {
-    if (device->context && cuda_enter(device, UNHEARD)) {
+    if (device->context && cuda_enter(device, IGNORED_ERROR)) {
         const CUstream streams[] = {device->compute, device->copies};
         for (int k = 0; k < 2 && streams[k]; k++)
             cuda.cuStreamSynchronize(streams[k]);
@@ -86,7 +86,7 @@ static DfrunDevice *open_device(int index, DfrunError *error)
         return NULL;
     }
     pthread_mutex_init(&device->copy_lock, NULL);
-    device->allows_tf32 = variable_is("DFRUN_TF32", "1");
+    device->allows_tf32 = environment_is("DFRUN_TF32", "1");
     if (start_device(device, index, error))
         return device;
     close_device(device);
@@ -110,7 +110,7 @@ static bool wait_for_event(DfrunDevice *device, DfrunEvent *event, DfrunError *e
 
 static void release_event(DfrunDevice *device, DfrunEvent *event)
 {
-    if (cuda_enter(device, UNHEARD))
+    if (cuda_enter(device, IGNORED_ERROR))
         cuda.cuEventDestroy((CUevent)event);
 }
 

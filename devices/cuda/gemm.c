@@ -60,7 +60,7 @@ static void load_once(void)
 {
     static const char *const names[] = {"libcublasLt.so.13", "libcublasLt.so.12", NULL};
     static const char *const symbols[] = {BLAS_FUNCTIONS(FUNCTION_SYMBOL) NULL};
-    is_loaded = !variable_is("DFRUN_CUBLAS", "0") && library_bind(library_find(names), symbols, &blas);
+    is_loaded = !environment_is("DFRUN_CUBLAS", "0") && library_bind(library_find(names), symbols, &blas);
 }
 
 bool blas_open(DfrunDevice *device, DfrunError *error)
@@ -86,15 +86,15 @@ void blas_close(DfrunDevice *device)
 }
 
 /* `rows` and `columns` are as the product uses them. Those of the stored matrix reach cuBLASLt swapped. */
-static bool describe_matrix(cublasLtMatrixLayout_t *layout, Storage storage, int64_t rows, int64_t columns,
-                            int64_t batch, DfrunError *error)
+static bool describe_matrix(cublasLtMatrixLayout_t *layout, MatrixLayout matrix, int64_t rows,
+                            int64_t columns, int64_t batch, DfrunError *error)
 {
     return BLAS_CALL(error, cublasLtMatrixLayoutCreate, layout, CUDA_R_32F,
-                     (uint64_t)(storage.is_transposed ? rows : columns),
-                     (uint64_t)(storage.is_transposed ? columns : rows), storage.pitch) &&
+                     (uint64_t)(matrix.is_transposed ? rows : columns),
+                     (uint64_t)(matrix.is_transposed ? columns : rows), matrix.pitch) &&
            SET(error, MatrixLayout, *layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, (int32_t)batch) &&
            SET(error, MatrixLayout, *layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t,
-               batch > 1 ? storage.stride : 0);
+               batch > 1 ? matrix.stride : 0);
 }
 
 static bool describe_gemm(GemmAlgorithm *choice, const Gemm *gemm, bool allows_tf32, DfrunError *error)
@@ -114,16 +114,16 @@ static bool describe_gemm(GemmAlgorithm *choice, const Gemm *gemm, bool allows_t
 }
 
 /* That of every line of every matrix. The cap keeps the choice the same wherever a whole tensor lies. */
-static uint32_t alignment_of(DfrunRegion region, Storage storage, int64_t batch)
+static uint32_t alignment_of(DfrunRegion region, MatrixLayout matrix, int64_t batch)
 {
-    uint64_t steps = (uint64_t)(storage.pitch | (batch > 1 ? storage.stride : 0)) * sizeof(float);
-    uint64_t bits = address_of(region) | steps | VECTOR_BYTES;
+    uint64_t strides = (uint64_t)(matrix.pitch | (batch > 1 ? matrix.stride : 0)) * sizeof(float);
+    uint64_t bits = address_of(region) | strides | VECTOR_BYTES;
     return (uint32_t)(bits & -bits);
 }
 
 /* A split sum may only be put together from the workspace, by a second kernel, in a fixed order. */
-static bool state_preference(GemmAlgorithm *choice, const Gemm *gemm, const DfrunRegion operands[3],
-                             DfrunError *error)
+static bool describe_preference(GemmAlgorithm *choice, const Gemm *gemm, const DfrunRegion operands[3],
+                                DfrunError *error)
 {
     uint32_t of_c = alignment_of(operands[C], gemm->c, gemm->batch);
     const struct {
@@ -145,7 +145,8 @@ static bool state_preference(GemmAlgorithm *choice, const Gemm *gemm, const Dfru
 }
 
 /* By the library's heuristic, and never by timing, so that every run chooses alike. */
-static bool choose(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error)
+static bool choose_algorithm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3],
+                             DfrunError *error)
 {
     GemmAlgorithm *choice = gemm->cache = calloc(1, sizeof *choice);
     if (!choice)
@@ -153,7 +154,7 @@ static bool choose(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3
     if ((gemm->rows | gemm->columns | gemm->depth | gemm->batch) > INT32_MAX)
         return true;
     if (!describe_gemm(choice, gemm, device->allows_tf32, error) ||
-        !state_preference(choice, gemm, operands, error))
+        !describe_preference(choice, gemm, operands, error))
         return false;
     cublasLtMatmulHeuristicResult_t best = {0};
     int count = 0;
@@ -165,23 +166,23 @@ static bool choose(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3
     return status == CUBLAS_STATUS_NOT_SUPPORTED || check(status, "cublasLtMatmulAlgoGetHeuristic", error);
 }
 
-static Factor factor_of(Storage storage, int64_t lines, bool stores_lines_as_rows)
+static TileMatrix tile_matrix(MatrixLayout matrix, int64_t lines, bool stores_lines_as_rows)
 {
-    return (Factor){lines, storage.stride, stores_lines_as_rows ? storage.pitch : 1,
-                    stores_lines_as_rows ? 1 : storage.pitch};
+    return (TileMatrix){lines, matrix.stride, stores_lines_as_rows ? matrix.pitch : 1,
+                        stores_lines_as_rows ? 1 : matrix.pitch};
 }
 
-static bool multiply_by_tiles(DfrunDevice *device, const Gemm *gemm, const DfrunRegion operands[3],
+static bool launch_tiled_gemm(DfrunDevice *device, const Gemm *gemm, const DfrunRegion operands[3],
                               DfrunError *error)
 {
-    TileJob job = {factor_of(gemm->a, gemm->rows, !gemm->a.is_transposed),
-                   factor_of(gemm->b, gemm->columns, gemm->b.is_transposed),
+    TileJob job = {tile_matrix(gemm->a, gemm->rows, !gemm->a.is_transposed),
+                   tile_matrix(gemm->b, gemm->columns, gemm->b.is_transposed),
                    gemm->depth,
                    gemm->batch * divide_up(gemm->rows, TILE) * divide_up(gemm->columns, TILE),
                    gemm->c.pitch,
                    gemm->c.stride,
                    gemm->accumulates,
-                   gemm->factor};
+                   gemm->alpha};
     Launch launch = {.groups = min_i64(job.tiles, INT32_MAX),
                      .job = &job,
                      .job_size = sizeof job,
@@ -191,25 +192,25 @@ static bool multiply_by_tiles(DfrunDevice *device, const Gemm *gemm, const Dfrun
 
 bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error)
 {
-    if (device->blas && !gemm->cache && !choose(device, gemm, operands, error))
+    if (device->blas && !gemm->cache && !choose_algorithm(device, gemm, operands, error))
         return false;
     GemmAlgorithm *choice = gemm->cache;
     if (device->blas && choice->has_algorithm) {
-        float kept = gemm->accumulates ? 1 : 0;
+        float beta = gemm->accumulates ? 1 : 0;
         void *c = as_pointer(address_of(operands[C]));
         cublasStatus_t status = blas.cublasLtMatmul(
-            device->blas->handle, choice->operation, &gemm->factor, as_pointer(address_of(operands[B])),
-            choice->layouts[B], as_pointer(address_of(operands[A])), choice->layouts[A], &kept, c,
+            device->blas->handle, choice->operation, &gemm->alpha, as_pointer(address_of(operands[B])),
+            choice->layouts[B], as_pointer(address_of(operands[A])), choice->layouts[A], &beta, c,
             choice->layouts[C], c, choice->layouts[C], &choice->algorithm,
             as_pointer(device->blas->workspace), WORKSPACE_BYTES, device->compute);
         if (status != CUBLAS_STATUS_NOT_SUPPORTED)
             return check(status, "cublasLtMatmul", error);
         choice->has_algorithm = false;
     }
-    return multiply_by_tiles(device, gemm, operands, error);
+    return launch_tiled_gemm(device, gemm, operands, error);
 }
 
-void driver_forget_gemm(DfrunDevice *device, Gemm *gemm)
+void driver_release_gemm(DfrunDevice *device, Gemm *gemm)
 {
     (void)device;
     GemmAlgorithm *choice = gemm->cache;

@@ -59,7 +59,7 @@ void *library_find(const char *const *names)
     return library ? library : open_under("/usr/local/cuda", "lib*/", names);
 }
 
-bool variable_is(const char *name, const char *value)
+bool environment_is(const char *name, const char *value)
 {
     const char *given = getenv(name);
     return given && strcmp(given, value) == 0;

@@ -17,4 +17,4 @@ bool library_bind(void *library, const char *const *symbols, void *functions);
  * there is none. */
 void *library_find(const char *const *names);
 
-bool variable_is(const char *name, const char *value);
+bool environment_is(const char *name, const char *value);

@@ -4,24 +4,24 @@
 
 #include "devices/cuda/context.h"
 
-enum { STAGE_BYTES = 2 << 20 };
+enum { STAGING_BYTES = 2 << 20 };
 
 bool staging_open(DfrunDevice *device, DfrunError *error)
 {
-    for (StagingBuffer *stage = device->staging; stage < device->staging + 2; stage++)
-        if (!CUDA_CALL(error, cuMemHostAlloc, &stage->bytes, STAGE_BYTES, 0) ||
-            !CUDA_CALL(error, cuEventCreate, &stage->used, CU_EVENT_DISABLE_TIMING))
+    for (StagingBuffer *staging = device->staging; staging < device->staging + 2; staging++)
+        if (!CUDA_CALL(error, cuMemHostAlloc, &staging->bytes, STAGING_BYTES, 0) ||
+            !CUDA_CALL(error, cuEventCreate, &staging->used, CU_EVENT_DISABLE_TIMING))
             return false;
     return true;
 }
 
 void staging_close(DfrunDevice *device)
 {
-    for (StagingBuffer *stage = device->staging; stage < device->staging + 2; stage++) {
-        if (stage->bytes)
-            cuda.cuMemFreeHost(stage->bytes);
-        if (stage->used)
-            cuda.cuEventDestroy(stage->used);
+    for (StagingBuffer *staging = device->staging; staging < device->staging + 2; staging++) {
+        if (staging->bytes)
+            cuda.cuMemFreeHost(staging->bytes);
+        if (staging->used)
+            cuda.cuEventDestroy(staging->used);
     }
 }
 
@@ -38,7 +38,7 @@ DfrunMemory *memory_allocate(DfrunDevice *device, size_t bytes, DfrunError *erro
 
 void memory_release(DfrunDevice *device, DfrunMemory *memory)
 {
-    if (cuda_enter(device, UNHEARD)) {
+    if (cuda_enter(device, IGNORED_ERROR)) {
         cuda.cuStreamSynchronize(device->compute);
         cuda.cuMemFree(memory->address);
     }
@@ -55,38 +55,38 @@ static bool begin_transfer(DfrunDevice *device, DfrunError *error)
 /* It waits after a failure too, so that no queued piece outlives the call. */
 static bool end_transfer(DfrunDevice *device, bool ok, DfrunError *error)
 {
-    ok = CUDA_CALL(ok ? error : UNHEARD, cuStreamSynchronize, device->copies) && ok;
+    ok = CUDA_CALL(ok ? error : IGNORED_ERROR, cuStreamSynchronize, device->copies) && ok;
     pthread_mutex_unlock(&device->copy_lock);
     return ok;
 }
 
-static const StagingBuffer *stage_at(const DfrunDevice *device, size_t start)
+static const StagingBuffer *staging_at(const DfrunDevice *device, size_t start)
 {
-    return &device->staging[start / STAGE_BYTES % 2];
+    return &device->staging[start / STAGING_BYTES % 2];
 }
 
-static size_t piece_at(size_t start, size_t bytes)
+static size_t piece_size(size_t start, size_t bytes)
 {
-    return bytes - start < STAGE_BYTES ? bytes - start : STAGE_BYTES;
+    return bytes - start < STAGING_BYTES ? bytes - start : STAGING_BYTES;
 }
 
 /* Waiting for an event that was never recorded returns at once. */
-static bool write_piece(DfrunDevice *device, const StagingBuffer *stage, CUdeviceptr to, const char *from,
+static bool write_piece(DfrunDevice *device, const StagingBuffer *staging, CUdeviceptr to, const char *from,
                         size_t bytes, DfrunError *error)
 {
-    if (!CUDA_CALL(error, cuEventSynchronize, stage->used))
+    if (!CUDA_CALL(error, cuEventSynchronize, staging->used))
         return false;
-    memcpy(stage->bytes, from, bytes);
-    return CUDA_CALL(error, cuMemcpyHtoDAsync, to, stage->bytes, bytes, device->copies) &&
-           CUDA_CALL(error, cuEventRecord, stage->used, device->copies);
+    memcpy(staging->bytes, from, bytes);
+    return CUDA_CALL(error, cuMemcpyHtoDAsync, to, staging->bytes, bytes, device->copies) &&
+           CUDA_CALL(error, cuEventRecord, staging->used, device->copies);
 }
 
 bool memory_write(DfrunDevice *device, DfrunRegion to, const void *from, size_t bytes, DfrunError *error)
 {
     bool ok = begin_transfer(device, error);
-    for (size_t start = 0; ok && start < bytes; start += STAGE_BYTES)
-        ok = write_piece(device, stage_at(device, start), address_of(to) + start, (const char *)from + start,
-                         piece_at(start, bytes), error);
+    for (size_t start = 0; ok && start < bytes; start += STAGING_BYTES)
+        ok = write_piece(device, staging_at(device, start), address_of(to) + start,
+                         (const char *)from + start, piece_size(start, bytes), error);
     return end_transfer(device, ok, error);
 }
 
@@ -94,34 +94,34 @@ bool memory_write(DfrunDevice *device, DfrunRegion to, const void *from, size_t 
 static bool request_piece(DfrunDevice *device, DfrunRegion from, size_t start, size_t bytes,
                           DfrunError *error)
 {
-    const StagingBuffer *stage = stage_at(device, start);
-    return start >= bytes || (CUDA_CALL(error, cuMemcpyDtoHAsync, stage->bytes, address_of(from) + start,
-                                        piece_at(start, bytes), device->copies) &&
-                              CUDA_CALL(error, cuEventRecord, stage->used, device->copies));
+    const StagingBuffer *staging = staging_at(device, start);
+    return start >= bytes || (CUDA_CALL(error, cuMemcpyDtoHAsync, staging->bytes, address_of(from) + start,
+                                        piece_size(start, bytes), device->copies) &&
+                              CUDA_CALL(error, cuEventRecord, staging->used, device->copies));
 }
 
 bool memory_read(DfrunDevice *device, void *to, DfrunRegion from, size_t bytes, DfrunError *error)
 {
     bool ok = begin_transfer(device, error) && request_piece(device, from, 0, bytes, error);
-    for (size_t start = 0; ok && start < bytes; start += STAGE_BYTES) {
-        const StagingBuffer *stage = stage_at(device, start);
-        ok = request_piece(device, from, start + STAGE_BYTES, bytes, error) &&
-             CUDA_CALL(error, cuEventSynchronize, stage->used);
+    for (size_t start = 0; ok && start < bytes; start += STAGING_BYTES) {
+        const StagingBuffer *staging = staging_at(device, start);
+        ok = request_piece(device, from, start + STAGING_BYTES, bytes, error) &&
+             CUDA_CALL(error, cuEventSynchronize, staging->used);
         if (ok)
-            memcpy((char *)to + start, stage->bytes, piece_at(start, bytes));
+            memcpy((char *)to + start, staging->bytes, piece_size(start, bytes));
     }
     return end_transfer(device, ok, error);
 }
 
 /* Where this fails, the driver takes peer copies through the host, which is only slower. */
-static void greet_peer(DfrunDevice *device, const DfrunDevice *peer)
+static void enable_peer_access(DfrunDevice *device, const DfrunDevice *peer)
 {
     uint64_t bit = UINT64_C(1) << (peer->id & 63);
     int can_access = 0;
-    if (!(device->greeted_peers & bit) &&
+    if (!(device->tried_peers & bit) &&
         cuda.cuDeviceCanAccessPeer(&can_access, device->id, peer->id) == CUDA_SUCCESS && can_access)
         cuda.cuCtxEnablePeerAccess(peer->context, 0);
-    device->greeted_peers |= bit;
+    device->tried_peers |= bit;
 }
 
 bool memory_copy(DfrunDevice *device, DfrunRegion to, DfrunDevice *source, DfrunRegion from, size_t bytes,
@@ -131,7 +131,7 @@ bool memory_copy(DfrunDevice *device, DfrunRegion to, DfrunDevice *source, Dfrun
     if (ok && source->context == device->context) {
         ok = CUDA_CALL(error, cuMemcpyDtoDAsync, address_of(to), address_of(from), bytes, device->copies);
     } else if (ok) {
-        greet_peer(device, source);
+        enable_peer_access(device, source);
         ok = CUDA_CALL(error, cuMemcpyPeerAsync, address_of(to), device->context, address_of(from),
                        source->context, bytes, device->copies);
     }

@@ -20,8 +20,8 @@ typedef struct {
     /* The rest is for cuDNN. Addresses are known only at the launch, so there is a plan for either case. */
     const int *places;
     const DnnPlan *aligned, *unaligned;
-    DnnVariantPack *binding;
-} Code;
+    DnnVariantPack *pack;
+} PreparedOp;
 
 static DnnProblem problem_of(const DfrunNode *node, int direction, int alignment)
 {
@@ -39,7 +39,7 @@ static DnnProblem problem_of(const DfrunNode *node, int direction, int alignment
     return problem;
 }
 
-static bool find_plans(DfrunDevice *device, const DfrunNode *node, Code *code)
+static bool find_plans(DfrunDevice *device, const DfrunNode *node, PreparedOp *code)
 {
     for (int direction = 0; direction < COUNT_OF(convolutions); direction++) {
         if (strcmp(node->op, convolutions[direction].op) != 0)
@@ -55,8 +55,8 @@ static bool find_plans(DfrunDevice *device, const DfrunNode *node, Code *code)
 }
 
 /* The workspace comes first in the scratch space. The bias and its gradient are the shared kernels' work. */
-static bool prepare_remainder(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, Code *code,
-                              DfrunError *error)
+static bool prepare_remainder(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel,
+                              PreparedOp *code, DfrunError *error)
 {
     Lowering *lowering = code->lowering = malloc(sizeof *lowering);
     if (!lowering)
@@ -67,15 +67,16 @@ static bool prepare_remainder(DfrunDevice *device, const DfrunNode *node, DfrunK
     bool is_forward = code->places[DNN_Y] == RESULT;
     const DfrunTensor *y = is_forward ? node->outputs : node->inputs;
     if (is_forward)
-        add_bias(lowering, output(lowering, 0), input(lowering, 2), y->dims[0], y->dims[1], span(y, 2, 4));
+        add_bias(lowering, output(lowering, 0), input(lowering, 2), y->dims[0], y->dims[1],
+                 dims_product(y, 2, 4));
     else
-        add_sum(lowering, output(lowering, 1), input(lowering, 0), y->dims[0], y->dims[1], span(y, 2, 4),
-                false);
+        add_sum(lowering, output(lowering, 1), input(lowering, 0), y->dims[0], y->dims[1],
+                dims_product(y, 2, 4), false);
     kernel->method = "cudnn";
     return !lowering->has_failed;
 }
 
-static bool prepare_shared(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, Code *code,
+static bool prepare_shared(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, PreparedOp *code,
                            DfrunError *error)
 {
     if (!gpu_prepare(device, node, kernel, error))
@@ -88,7 +89,7 @@ static bool prepare_shared(DfrunDevice *device, const DfrunNode *node, DfrunKern
 
 bool op_prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, DfrunError *error)
 {
-    Code *code = calloc(1, sizeof *code);
+    PreparedOp *code = calloc(1, sizeof *code);
     if (!code)
         return gpu_fail(error, "out of host memory");
     bool ok = cuda_enter(device, error) &&
@@ -100,7 +101,7 @@ bool op_prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel,
     return ok;
 }
 
-static bool launch_convolution(DfrunDevice *device, Code *code, const DfrunOperands *operands,
+static bool launch_convolution(DfrunDevice *device, PreparedOp *code, const DfrunOperands *operands,
                                DfrunError *error)
 {
     CUdeviceptr tensors[3];
@@ -112,21 +113,21 @@ static bool launch_convolution(DfrunDevice *device, Code *code, const DfrunOpera
     }
     int64_t workspace = round_up((int64_t)address_of(operands->scratch), DNN_WORKSPACE_ALIGNMENT);
     return dnn_execute(device, is_aligned ? code->aligned : code->unaligned, tensors, (CUdeviceptr)workspace,
-                       &code->binding, error);
+                       &code->pack, error);
 }
 
 bool op_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, DfrunError *error)
 {
-    Code *own = code;
+    PreparedOp *own = code;
     return cuda_enter(device, error) && (!own->places || launch_convolution(device, own, operands, error)) &&
            gpu_launch(device, own->lowering, operands, error);
 }
 
 void op_discard(DfrunDevice *device, void *code)
 {
-    Code *own = code;
-    cuda_enter(device, UNHEARD);
-    dnn_unbind(own->binding);
+    PreparedOp *own = code;
+    cuda_enter(device, IGNORED_ERROR);
+    dnn_free_pack(own->pack);
     if (own->lowering)
         gpu_discard(device, own->lowering);
     free(own);

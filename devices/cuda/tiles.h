@@ -3,17 +3,17 @@
 
 #include <stdint.h>
 
-/* A group makes TILE × TILE results, taking SLAB terms of each sum at a time. */
-enum { TILE = 64, SLAB = 16 };
+/* A group makes TILE × TILE results, taking TILE_DEPTH terms of each sum at a time. */
+enum { TILE = 64, TILE_DEPTH = 16 };
 
 /* A factor seen as [matrix, line, depth]. A line is a row of a, or a column of b. Steps are in elements. */
 typedef struct {
-    int64_t lines, matrix_step, line_step, depth_step;
-} Factor;
+    int64_t lines, batch_stride, line_stride, depth_stride;
+} TileMatrix;
 
 /* Its operands are a, b and c. */
 typedef struct {
-    Factor a, b;
+    TileMatrix a, b;
     int64_t depth, tiles, c_pitch, c_stride, accumulates;
-    double factor;
+    double alpha;
 } TileJob;

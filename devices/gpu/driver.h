@@ -25,14 +25,14 @@ typedef struct {
 typedef struct {
     int64_t pitch, stride;
     bool is_transposed; /* never for c */
-} Storage;
+} MatrixLayout;
 
 /* c[rows, columns] = factor · a[rows, depth] · b[depth, columns], `batch` times. Unless it accumulates, what
  * c holds is not read. The matrices of a batch may interleave, but those of c share no element. */
 typedef struct {
     int64_t rows, columns, depth, batch;
-    Storage a, b, c;
-    float factor;
+    MatrixLayout a, b, c;
+    float alpha;
     bool accumulates;
     bool allows_bf16; /* to round a and b to */
     void *cache;      /* the driver's own; starts as NULL */
@@ -42,7 +42,7 @@ typedef struct {
 bool driver_launch(DfrunDevice *device, const Launch *launch, DfrunError *error);
 /* `operands` are a, b and c, and are the same at every call for one product. */
 bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error);
-void driver_forget_gemm(DfrunDevice *device, Gemm *gemm);
+void driver_release_gemm(DfrunDevice *device, Gemm *gemm);
 /* For profiles: the library behind driver_gemm. */
 extern const char driver_gemm_method[];
 

@@ -14,11 +14,11 @@ typedef uint uint32_t;
 #include <stdint.h>
 #endif
 
-/* Every launch is a row of groups of GROUP_SIZE threads. A `team` is the threads of a group that share one
- * line of a tensor: a power of two. */
+/* Every launch is a row of groups of GROUP_SIZE threads. A `threads_per_line` is the threads of a group that
+ * share one line of a tensor: a power of two. */
 #define GROUP_SIZE 256
 #define MAX_OPERANDS 8
-#define MAX_WALK_RANK 8
+#define MAX_NEST_RANK 8
 
 /* Where each operand starts in its memory, in bytes; negative if it is absent. */
 typedef struct {
@@ -51,21 +51,21 @@ typedef struct {
 /* A way through up to three tensors at once. Strides are in elements, and 0 where one is repeated. */
 typedef struct {
     int64_t rank, count;
-    int64_t dims[MAX_WALK_RANK], strides[MAX_WALK_RANK][3];
-} Walk;
+    int64_t dims[MAX_NEST_RANK], strides[MAX_NEST_RANK][3];
+} LoopNest;
 
 enum { COMBINE_COPY, COMBINE_SCALE, COMBINE_ADD, COMBINE_SUB, COMBINE_MUL };
 
 typedef struct {
-    Walk walk;
-    int64_t how;
+    LoopNest nest;
+    int64_t operation;
     double factor;
 } CombineJob;
 
-/* A group makes `across` results at once, for one of the `parts` of the summed walk. */
+/* A group makes `group_results` results at once, for one of the `parts` of the summed walk. */
 typedef struct {
-    Walk kept, summed;
-    int64_t across, parts, accumulates;
+    LoopNest kept, summed;
+    int64_t group_results, parts, accumulates;
     double factor;
 } ReduceJob;
 
@@ -76,7 +76,7 @@ typedef struct {
 
 /* A tensor seen as [outer, length, inner], which has count = outer · inner lines. */
 typedef struct {
-    int64_t count, length, inner, team;
+    int64_t count, length, inner, threads_per_line;
 } Lines;
 
 typedef struct {
@@ -94,7 +94,7 @@ typedef struct {
     Lines lines;
     int64_t centres;
     double eps;
-} LineNormJob;
+} LayerNormJob;
 
 /* Scores [matrices, queries, keys] of the queries from `first_query` on. A matrix's logsumexp, y and dy
  * lie the given strides after the previous one's. */
@@ -106,7 +106,7 @@ typedef struct {
 
 typedef struct {
     int64_t ids, entries, width;
-} LookupJob;
+} EmbeddingJob;
 
 /* `planes` images of in[0] × in[1], and their windows. Height comes first. */
 typedef struct {
@@ -118,7 +118,7 @@ typedef struct {
 typedef struct {
     int64_t rows, channels, positions, parts;
     double eps, momentum;
-} NormJob;
+} BatchNormJob;
 
 typedef struct {
     int64_t count, is_adam, is_nesterov, is_decoupled;
@@ -128,7 +128,7 @@ typedef struct {
 /* clang-format off */
 #define EVERY_KERNEL(X) \
     X(map, MapJob)                    /* out, [first], [second] */ \
-    X(regression, MapJob)             /* terms F64[groups, 2], x, target, [valid_rows] */ \
+    X(regression_loss, MapJob)             /* terms F64[groups, 2], x, target, [valid_rows] */ \
     X(dropout, DropoutJob)            /* y, x, step */ \
     X(combine, CombineJob)            /* out, first, [second]: factor · (first ∘ second); a copy moves bits */ \
     X(reduce, ReduceJob)              /* out[parts, kept], x */ \
@@ -138,24 +138,24 @@ typedef struct {
     X(softmax_grad, SoftmaxJob)       /* dx, dy, y */ \
     X(cross_entropy, ClassJob)        /* terms F64[lines, 2], x, target, [valid_rows], [class weights] */ \
     X(cross_entropy_grad, ClassJob)   /* dx, x, target, count, [class weights] */ \
-    X(class_count, ClassJob)          /* terms F64[groups], target, [class weights] */ \
+    X(cross_entropy_count, ClassJob)          /* terms F64[groups], target, [class weights] */ \
     X(accuracy, ClassJob)             /* terms F64[lines, 2], x, target, [valid_rows] */ \
-    X(line_norm, LineNormJob)         /* y, x, weight, [bias] */ \
-    X(line_norm_grad, LineNormJob)    /* dx, x, weight, dy, dy · x̂ */ \
+    X(layer_norm, LayerNormJob)         /* y, x, weight, [bias] */ \
+    X(layer_norm_grad, LayerNormJob)    /* dx, x, weight, dy, dy · x̂ */ \
     X(scores_softmax, ScoreJob)       /* scores (changed to probabilities), [logsumexp] */ \
     X(scores_grad, ScoreJob)          /* scores (likewise), logsumexp, their gradients (changed), y, dy */ \
-    X(embedding, LookupJob)           /* y, ids, table */ \
-    X(embedding_grad, LookupJob)      /* table (zeroed before), ids, dy; a group for each id */ \
-    X(unfold, WindowJob)              /* columns[planes, size, out], x */ \
-    X(fold, WindowJob)                /* dx, columns */ \
+    X(embedding, EmbeddingJob)           /* y, ids, table */ \
+    X(embedding_grad, EmbeddingJob)      /* table (zeroed before), ids, dy; a group for each id */ \
+    X(im2col, WindowJob)              /* columns[planes, size, out], x */ \
+    X(col2im, WindowJob)                /* dx, columns */ \
     X(pool, WindowJob)                /* y, x */ \
     X(pool_grad, WindowJob)           /* dx, dy, [x] */ \
-    X(norm_measure, NormJob)          /* terms F64[parts, 2, channels], x, [dy], [sums] */ \
-    X(norm_collect, NormJob)          /* sums or grad_sums, terms, [dweight], [dbias] */ \
-    X(norm_coefficients, NormJob)     /* coefficients[channels, 4], weight, [bias], [sums], [grad_sums], \
+    X(batch_norm_partial_sums, BatchNormJob)          /* terms F64[parts, 2, channels], x, [dy], [sums] */ \
+    X(batch_norm_sums, BatchNormJob)          /* sums or grad_sums, terms, [dweight], [dbias] */ \
+    X(batch_norm_coefficients, BatchNormJob)     /* coefficients[channels, 4], weight, [bias], [sums], [grad_sums], \
                                          [running_mean], [running_var] */ \
-    X(norm_apply, NormJob)            /* out, coefficients, [x], [dy] */ \
-    X(norm_track, NormJob)            /* running_mean, running_var, sums */ \
+    X(batch_norm_apply, BatchNormJob)            /* out, coefficients, [x], [dy] */ \
+    X(batch_norm_track, BatchNormJob)            /* running_mean, running_var, sums */ \
     X(update, UpdateJob)              /* squares F64[groups], grad, [weight], [first moment], [second], \
                                          [lr], [step], [all_squares] */
 /* clang-format on */

@@ -6,7 +6,7 @@
 
 /* Enough to fill the largest GPU. It does not depend on the device, so neither does the order of a sum. */
 enum { MOST_STRIDING_GROUPS = 2048, SCRATCH_ALIGNMENT = 64 };
-enum { PLACES_PER_THREAD = 4 };
+enum { ELEMENTS_PER_THREAD = 4 };
 
 struct GpuCall {
     GpuCall *next;
@@ -28,7 +28,7 @@ void gpu_report(DfrunError *error, const char *format, ...)
     va_end(arguments);
 }
 
-static void give_up(Lowering *lowering, const char *reason)
+static void fail_lowering(Lowering *lowering, const char *reason)
 {
     gpu_report(lowering->error, "%s", reason);
     lowering->has_failed = true;
@@ -51,7 +51,7 @@ BufferRef new_scratch(Lowering *lowering, int64_t bytes)
     return scratch;
 }
 
-BufferRef constants(Lowering *lowering, const char *attribute)
+BufferRef upload_attribute(Lowering *lowering, const char *attribute)
 {
     const DfrunAttribute *given = dfrun_attribute(lowering->node, attribute);
     if (!given || !given->count)
@@ -61,7 +61,7 @@ BufferRef constants(Lowering *lowering, const char *attribute)
     for (int k = 0; values && k < given->count; k++)
         values[k] = (float)given->numbers[k];
     if (!values)
-        give_up(lowering, "out of host memory");
+        fail_lowering(lowering, "out of host memory");
     else if (!(lowering->constants = dfrun_backend.allocate(lowering->device, bytes, lowering->error)) ||
              !dfrun_backend.write(lowering->device, (DfrunRegion){lowering->constants, 0}, values, bytes,
                                   lowering->error))
@@ -70,7 +70,7 @@ BufferRef constants(Lowering *lowering, const char *attribute)
     return (BufferRef){FROM_CONSTANTS, 0, 0};
 }
 
-BufferRef shifted(BufferRef operand, int64_t floats)
+BufferRef offset_by(BufferRef operand, int64_t floats)
 {
     operand.offset += floats * (int64_t)sizeof(float);
     return operand;
@@ -81,17 +81,17 @@ bool is_op(const Lowering *lowering, const char *name)
     return strcmp(lowering->node->op, name) == 0;
 }
 
-double number(const Lowering *lowering, const char *attribute)
+double float_attribute(const Lowering *lowering, const char *attribute)
 {
     return dfrun_number(lowering->node, attribute, 0);
 }
 
-int64_t whole(const Lowering *lowering, const char *attribute, int index)
+int64_t int_attribute(const Lowering *lowering, const char *attribute, int index)
 {
     return (int64_t)dfrun_number(lowering->node, attribute, index);
 }
 
-int64_t span(const DfrunTensor *tensor, int begin, int end)
+int64_t dims_product(const DfrunTensor *tensor, int begin, int end)
 {
     int64_t count = 1;
     for (int k = begin; k < end; k++)
@@ -116,59 +116,59 @@ Lines lines_of(int64_t count, int64_t length, int64_t inner)
 {
     /* Along an outer dimension, neighbouring lines lie side by side, so each gets one thread. */
     return (Lines){count, length, inner,
-                   inner > 1 ? 1 : power_of_two_for(divide_up(length, PLACES_PER_THREAD), GROUP_SIZE)};
+                   inner > 1 ? 1 : power_of_two_for(divide_up(length, ELEMENTS_PER_THREAD), GROUP_SIZE)};
 }
 
 int64_t groups_for_lines(Lines lines)
 {
-    return divide_up(lines.count, GROUP_SIZE / lines.team);
+    return divide_up(lines.count, GROUP_SIZE / lines.threads_per_line);
 }
 
 Lines lines_along(const Lowering *lowering, int dim)
 {
     const DfrunTensor *x = &lowering->node->inputs[0];
-    return lines_of(dfrun_elements(x) / x->dims[dim], x->dims[dim], span(x, dim + 1, x->rank));
+    return lines_of(dfrun_elements(x) / x->dims[dim], x->dims[dim], dims_product(x, dim + 1, x->rank));
 }
 
-static GpuCall *add_step(Lowering *lowering, size_t job_size)
+static GpuCall *add_call(Lowering *lowering, size_t job_size)
 {
-    GpuCall *step = calloc(1, sizeof *step + job_size);
-    if (!step) {
-        give_up(lowering, "out of host memory");
+    GpuCall *call = calloc(1, sizeof *call + job_size);
+    if (!call) {
+        fail_lowering(lowering, "out of host memory");
         return NULL;
     }
-    *(lowering->first ? &lowering->last->next : &lowering->first) = step;
-    return lowering->last = step;
+    *(lowering->first ? &lowering->last->next : &lowering->first) = call;
+    return lowering->last = call;
 }
 
 void add_launch(Lowering *lowering, KernelId kernel, int64_t groups, const void *job, size_t job_size,
                 const BufferRef operands[MAX_OPERANDS])
 {
     if (groups > INT32_MAX)
-        give_up(lowering, "it has more lines than one launch can take; raise train.microbatches");
-    GpuCall *step = add_step(lowering, job_size);
-    if (!step)
+        fail_lowering(lowering, "it has more lines than one launch can take; raise train.microbatches");
+    GpuCall *call = add_call(lowering, job_size);
+    if (!call)
         return;
-    memcpy(step->operands, operands, sizeof step->operands);
-    step->launch = (Launch){kernel, groups, memcpy(step->job, job, job_size), .job_size = job_size};
+    memcpy(call->operands, operands, sizeof call->operands);
+    call->launch = (Launch){kernel, groups, memcpy(call->job, job, job_size), .job_size = job_size};
 }
 
 void add_gemm(Lowering *lowering, Gemm gemm, BufferRef a, BufferRef b, BufferRef c)
 {
     gemm.allows_bf16 = lowering->node->allows_bf16;
-    GpuCall *step = add_step(lowering, 0);
-    if (step)
-        *step = (GpuCall){.operands = {a, b, c}, .is_gemm = true, .gemm = gemm};
+    GpuCall *call = add_call(lowering, 0);
+    if (call)
+        *call = (GpuCall){.operands = {a, b, c}, .is_gemm = true, .gemm = gemm};
     lowering->kernel->method = driver_gemm_method;
 }
 
 static DfrunRegion locate(const Lowering *lowering, const DfrunOperands *operands, BufferRef operand)
 {
-    DfrunRegion region = operand.origin == FROM_INPUT    ? operands->inputs[operand.index]
-                         : operand.origin == FROM_OUTPUT ? operands->outputs[operand.index]
-                         : operand.origin == FROM_SCRATCH
+    DfrunRegion region = operand.source == FROM_INPUT    ? operands->inputs[operand.index]
+                         : operand.source == FROM_OUTPUT ? operands->outputs[operand.index]
+                         : operand.source == FROM_SCRATCH
                              ? operands->scratch
-                             : (DfrunRegion){operand.origin ? lowering->constants : NULL, 0};
+                             : (DfrunRegion){operand.source ? lowering->constants : NULL, 0};
     region.offset += (size_t)operand.offset;
     return region;
 }
@@ -176,11 +176,11 @@ static DfrunRegion locate(const Lowering *lowering, const DfrunOperands *operand
 bool gpu_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, DfrunError *error)
 {
     const Lowering *lowering = code;
-    for (GpuCall *step = lowering->first; step; step = step->next) {
+    for (GpuCall *call = lowering->first; call; call = call->next) {
         for (int k = 0; k < MAX_OPERANDS; k++)
-            step->launch.operands[k] = locate(lowering, operands, step->operands[k]);
-        if (step->is_gemm ? !driver_gemm(device, &step->gemm, step->launch.operands, error)
-                          : !driver_launch(device, &step->launch, error))
+            call->launch.operands[k] = locate(lowering, operands, call->operands[k]);
+        if (call->is_gemm ? !driver_gemm(device, &call->gemm, call->launch.operands, error)
+                          : !driver_launch(device, &call->launch, error))
             return false;
     }
     return true;
@@ -189,11 +189,11 @@ bool gpu_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, 
 void gpu_discard(DfrunDevice *device, void *code)
 {
     Lowering *lowering = code;
-    for (GpuCall *step = lowering->first, *next; step; step = next) {
-        next = step->next;
-        if (step->is_gemm)
-            driver_forget_gemm(device, &step->gemm);
-        free(step);
+    for (GpuCall *call = lowering->first, *next; call; call = next) {
+        next = call->next;
+        if (call->is_gemm)
+            driver_release_gemm(device, &call->gemm);
+        free(call);
     }
     if (lowering->constants)
         dfrun_backend.release(device, lowering->constants);

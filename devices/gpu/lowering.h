@@ -8,7 +8,7 @@ typedef enum { FROM_NOWHERE, FROM_INPUT, FROM_OUTPUT, FROM_SCRATCH, FROM_CONSTAN
 
 /* A zeroed BufferRef is absent. */
 typedef struct {
-    BufferSource origin;
+    BufferSource source;
     int index;
     int64_t offset; /* in bytes */
 } BufferRef;
@@ -32,15 +32,15 @@ BufferRef input(const Lowering *lowering, int index);
 BufferRef output(const Lowering *lowering, int index);
 BufferRef new_scratch(Lowering *lowering, int64_t bytes);
 /* An attribute's numbers as floats on the device; absent if it has none. Once for a recipe. */
-BufferRef constants(Lowering *lowering, const char *attribute);
+BufferRef upload_attribute(Lowering *lowering, const char *attribute);
 /* `floats` further on. */
-BufferRef shifted(BufferRef operand, int64_t floats);
+BufferRef offset_by(BufferRef operand, int64_t floats);
 
 bool is_op(const Lowering *lowering, const char *name);
-double number(const Lowering *lowering, const char *attribute);
-int64_t whole(const Lowering *lowering, const char *attribute, int index);
+double float_attribute(const Lowering *lowering, const char *attribute);
+int64_t int_attribute(const Lowering *lowering, const char *attribute, int index);
 /* The product of dimensions begin … end-1. */
-int64_t span(const DfrunTensor *tensor, int begin, int end);
+int64_t dims_product(const DfrunTensor *tensor, int begin, int end);
 
 void add_launch(Lowering *lowering, KernelId kernel, int64_t groups, const void *job, size_t job_size,
                 const BufferRef operands[MAX_OPERANDS]);
@@ -68,7 +68,8 @@ void add_total(Lowering *lowering, BufferRef terms, int64_t count, int64_t width
 /* strided.c */
 LowerOp lower_arithmetic, lower_accumulate, lower_broadcast, lower_reduction, lower_global_pool,
     lower_global_pool_grad;
-LowerOp lower_assign, lower_concat, lower_slice, lower_transpose, lower_positions, lower_positions_grad;
+LowerOp lower_assign, lower_concat, lower_slice, lower_transpose, lower_positional_embedding,
+    lower_positional_embedding_grad;
 /* out[outer, length, inner] += bias[length] */
 void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, int64_t length,
               int64_t inner);
@@ -76,22 +77,22 @@ void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, 
 void add_sum(Lowering *lowering, BufferRef out, BufferRef x, int64_t outer, int64_t length, int64_t inner,
              bool accumulates);
 /* A walk over a tensor's dimensions that stands still. */
-Walk walk_over(const DfrunTensor *tensor);
+LoopNest nest_over(const DfrunTensor *tensor);
 /* Makes one of the walk's three step through a tensor that is broadcast to it, of items of `unit`. */
-void walk_through(Walk *walk, int which, const DfrunTensor *tensor, int64_t unit);
+void nest_set_strides(LoopNest *nest, int which, const DfrunTensor *tensor, int64_t unit);
 /* The same way in as few dimensions as can be, but at least one. */
-Walk simplified(Walk walk);
+LoopNest nest_coalesce(LoopNest nest);
 
 /* pooling.c */
 LowerOp lower_pool;
 WindowJob window_job(const Lowering *lowering, const DfrunTensor *x, const DfrunTensor *y);
 
 LowerOp lower_attention;
-LowerOp lower_norm_sums, lower_norm, lower_norm_track;
+LowerOp lower_batch_norm_sums, lower_batch_norm, lower_batch_norm_track;
 LowerOp lower_convolution;
 LowerOp lower_embedding;
 LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul;
-LowerOp lower_line_norm, lower_line_norm_grad;
-LowerOp lower_classes, lower_class_count;
+LowerOp lower_layer_norm, lower_layer_norm_grad;
+LowerOp lower_cross_entropy, lower_cross_entropy_count;
 LowerOp lower_softmax;
 LowerOp lower_update;

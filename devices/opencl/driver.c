@@ -175,24 +175,23 @@ bool driver_launch(DfrunDevice *device, const Launch *launch, DfrunError *error)
     return opencl_check(status, kernel_names[launch->kernel], error);
 }
 
-#define MATRIX(storage, region)                                                                              \
-    (cl_mem)(region).memory, (region).offset / sizeof(float), (size_t)(storage).pitch,                       \
-        (size_t)(storage).stride
+#define MATRIX(matrix, region)                                                                               \
+    (cl_mem)(region).memory, (region).offset / sizeof(float), (size_t)(matrix).pitch, (size_t)(matrix).stride
 
-static CLBlastTranspose transposition(Storage storage)
+static CLBlastTranspose transposition(MatrixLayout matrix)
 {
-    return storage.is_transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
+    return matrix.is_transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
 }
 
 /* CLBlast passes offsets and strides to its kernels as ints. */
-static bool is_within_reach(const Gemm *gemm, const DfrunRegion operands[3])
+static bool offsets_fit_ints(const Gemm *gemm, const DfrunRegion operands[3])
 {
-    const Storage storages[] = {gemm->a, gemm->b, gemm->c};
+    const MatrixLayout layouts[] = {gemm->a, gemm->b, gemm->c};
     const int64_t lines[] = {gemm->a.is_transposed ? gemm->depth : gemm->rows,
                              gemm->b.is_transposed ? gemm->columns : gemm->depth, gemm->rows};
     for (int k = 0; k < 3; k++)
-        if ((int64_t)(operands[k].offset / sizeof(float)) + (gemm->batch - 1) * storages[k].stride +
-                lines[k] * storages[k].pitch >
+        if ((int64_t)(operands[k].offset / sizeof(float)) + (gemm->batch - 1) * layouts[k].stride +
+                lines[k] * layouts[k].pitch >
             INT32_MAX)
             return false;
     return true;
@@ -200,7 +199,7 @@ static bool is_within_reach(const Gemm *gemm, const DfrunRegion operands[3])
 
 bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error)
 {
-    if (!is_within_reach(gemm, operands))
+    if (!offsets_fit_ints(gemm, operands))
         return gpu_fail(error, "its matrices lie past CLBlast's limit of 8 GiB; raise train.microbatches");
     gemm->c.stride += !gemm->c.stride; /* CLBlast refuses 0 even for a batch of one */
     /* All devices share CLBlast's caches, which two threads can corrupt. The call only queues the work. */
@@ -208,14 +207,14 @@ bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3],
     pthread_mutex_lock(&lock);
     CLBlastStatusCode status = CLBlastSgemmStridedBatched(
         CLBlastLayoutRowMajor, transposition(gemm->a), transposition(gemm->b), (size_t)gemm->rows,
-        (size_t)gemm->columns, (size_t)gemm->depth, gemm->factor, MATRIX(gemm->a, operands[0]),
+        (size_t)gemm->columns, (size_t)gemm->depth, gemm->alpha, MATRIX(gemm->a, operands[0]),
         MATRIX(gemm->b, operands[1]), gemm->accumulates, MATRIX(gemm->c, operands[2]), (size_t)gemm->batch,
         &device->compute, NULL);
     pthread_mutex_unlock(&lock);
     return opencl_check(status, "CLBlastSgemmStridedBatched", error);
 }
 
-void driver_forget_gemm(DfrunDevice *device, Gemm *gemm)
+void driver_release_gemm(DfrunDevice *device, Gemm *gemm)
 {
     (void)device, (void)gemm;
 }

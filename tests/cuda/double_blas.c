@@ -100,7 +100,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
 /* As the product uses it. */
 typedef struct {
     float *start;
-    int64_t rows, columns, down, right, batch, stride;
+    int64_t rows, columns, row_stride, column_stride, batch, stride;
 } Matrix;
 
 static Matrix matrix_of(const void *start, cublasLtMatrixLayout_t layout, int64_t operation)
@@ -113,7 +113,7 @@ static Matrix matrix_of(const void *start, cublasLtMatrixLayout_t layout, int64_
 
 static float *element(const Matrix *matrix, int64_t index, int64_t row, int64_t column)
 {
-    return matrix->start + index * matrix->stride + row * matrix->down + column * matrix->right;
+    return matrix->start + index * matrix->stride + row * matrix->row_stride + column * matrix->column_stride;
 }
 
 /* The algorithm that it gives needs all the alignment and workspace that it was promised. */
@@ -138,9 +138,9 @@ typedef struct {
     Matrix a, b, c;
     float alpha, beta;
     uint32_t kept_bits; /* TF32 has 10 of a float's 23 fraction bits */
-} Multiplication;
+} Gemm;
 
-static double factor(const float *value, uint32_t kept_bits)
+static double truncated(const float *value, uint32_t kept_bits)
 {
     union {
         float number;
@@ -152,20 +152,20 @@ static double factor(const float *value, uint32_t kept_bits)
 
 static void multiply(void *arguments)
 {
-    const Multiplication *job = arguments;
+    const Gemm *job = arguments;
     for (int64_t k = 0; k < job->c.batch * job->c.columns * job->c.rows; k++) {
         int64_t row = k % job->c.rows, column = k / job->c.rows % job->c.columns;
         int64_t index = k / job->c.rows / job->c.columns;
         double sum = 0;
         for (int64_t term = 0; term < job->a.columns; term++)
-            sum += factor(element(&job->a, index, row, term), job->kept_bits) *
-                   factor(element(&job->b, index, term, column), job->kept_bits);
+            sum += truncated(element(&job->a, index, row, term), job->kept_bits) *
+                   truncated(element(&job->b, index, term, column), job->kept_bits);
         float *result = element(&job->c, index, row, column);
         *result = job->alpha * (float)sum + (job->beta == 0 ? 0 : job->beta * *result);
     }
 }
 
-static bool is_sound(const Matrix *matrix, uint64_t alignment)
+static bool is_valid_operand(const Matrix *matrix, uint64_t alignment)
 {
     const float *last = element(matrix, matrix->batch - 1, matrix->rows - 1, matrix->columns - 1);
     return double_is_on_device(matrix->start, (size_t)(last + 1 - matrix->start) * sizeof(float)) &&
@@ -179,17 +179,17 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t workspace_bytes,
                               cudaStream_t stream)
 {
-    Multiplication job = {matrix_of(a, a_layout, VALUE(operation, CUBLASLT_MATMUL_DESC_TRANSA)),
-                          matrix_of(b, b_layout, VALUE(operation, CUBLASLT_MATMUL_DESC_TRANSB)),
-                          matrix_of(c, c_layout, CUBLAS_OP_N),
-                          *(const float *)alpha,
-                          *(const float *)beta,
-                          VALUE(operation, COMPUTE_TYPE) == CUBLAS_COMPUTE_32F ? ~0U : ~0U << 13};
+    Gemm job = {matrix_of(a, a_layout, VALUE(operation, CUBLASLT_MATMUL_DESC_TRANSA)),
+                matrix_of(b, b_layout, VALUE(operation, CUBLASLT_MATMUL_DESC_TRANSB)),
+                matrix_of(c, c_layout, CUBLAS_OP_N),
+                *(const float *)alpha,
+                *(const float *)beta,
+                VALUE(operation, COMPUTE_TYPE) == CUBLAS_COMPUTE_32F ? ~0U : ~0U << 13};
     REQUIRE((CUcontext)handle == double_current() && c == d && c_layout == d_layout);
     REQUIRE(job.a.rows == job.c.rows && job.a.columns == job.b.rows && job.b.columns == job.c.columns);
     REQUIRE(job.a.batch == job.c.batch && job.b.batch == job.c.batch);
-    REQUIRE(is_sound(&job.a, algorithm->data[0]) && is_sound(&job.b, algorithm->data[1]));
-    REQUIRE(is_sound(&job.c, algorithm->data[2]) && is_sound(&job.c, algorithm->data[3]));
+    REQUIRE(is_valid_operand(&job.a, algorithm->data[0]) && is_valid_operand(&job.b, algorithm->data[1]));
+    REQUIRE(is_valid_operand(&job.c, algorithm->data[2]) && is_valid_operand(&job.c, algorithm->data[3]));
     REQUIRE((uintptr_t)workspace % 256 == 0 && workspace_bytes >= algorithm->data[4]);
     REQUIRE(double_is_on_device(workspace, workspace_bytes));
     double_queue(stream, multiply, &job, sizeof job);

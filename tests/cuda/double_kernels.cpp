@@ -45,15 +45,15 @@ static struct {
 
 /* Where each thread goes on. The compiler's own jumps save the system call that swapcontext makes;
  * `noipa` keeps it from assuming that memory stays the same across them. */
-typedef void *Place[5];
-static Place scheduler, threads[GROUP_SIZE];
+typedef void *JumpBuffer[5];
+static JumpBuffer scheduler, threads[GROUP_SIZE];
 
-__attribute__((noipa)) static void jump(Place to)
+__attribute__((noipa)) static void jump(JumpBuffer to)
 {
     __builtin_longjmp(to, 1);
 }
 
-__attribute__((noipa)) static void hand_over(Place from, Place to)
+__attribute__((noipa)) static void switch_to(JumpBuffer from, JumpBuffer to)
 {
     if (!__builtin_setjmp(from))
         jump(to);
@@ -62,13 +62,13 @@ __attribute__((noipa)) static void hand_over(Place from, Place to)
 static void __syncthreads()
 {
     launch.is_at_barrier = true;
-    hand_over(threads[threadIdx.x], scheduler);
+    switch_to(threads[threadIdx.x], scheduler);
 }
 
-static void serve()
+static void thread_main()
 {
     for (;;) {
-        hand_over(threads[threadIdx.x], scheduler);
+        switch_to(threads[threadIdx.x], scheduler);
         launch.kernel->run_thread(launch.job, launch.offsets, launch.memories);
     }
 }
@@ -80,7 +80,7 @@ __attribute__((noipa)) static void start_thread()
     getcontext(&context);
     context.uc_stack.ss_sp = stacks[threadIdx.x];
     context.uc_stack.ss_size = sizeof stacks[0];
-    makecontext(&context, serve, 0);
+    makecontext(&context, thread_main, 0);
     if (!__builtin_setjmp(scheduler))
         setcontext(&context);
 }
@@ -93,7 +93,7 @@ static bool advance_group()
         if (!threads[threadIdx.x][1])
             start_thread();
         launch.is_at_barrier = false;
-        hand_over(scheduler, threads[threadIdx.x]);
+        switch_to(scheduler, threads[threadIdx.x]);
         at_barrier += launch.is_at_barrier;
     }
     REQUIRE(at_barrier == 0 || at_barrier == GROUP_SIZE);

@@ -28,7 +28,7 @@ struct DfrunEvent {
 typedef struct {
     void *real;
     const DfrunNode *node;
-} Code;
+} PreparedOp;
 
 static const DfrunBackend *real;
 
@@ -95,20 +95,21 @@ static bool prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *ker
         return true;
     bool ok = real->prepare(device->real, node, kernel, error);
     if (ok && kernel->code)
-        kernel->code = memcpy(zeroed(sizeof(Code)), &(Code){kernel->code, node}, sizeof(Code));
+        kernel->code =
+            memcpy(zeroed(sizeof(PreparedOp)), &(PreparedOp){kernel->code, node}, sizeof(PreparedOp));
     return ok;
 }
 
 static void discard(DfrunDevice *device, void *code)
 {
-    real->discard(device->real, ((Code *)code)->real);
+    real->discard(device->real, ((PreparedOp *)code)->real);
     free(code);
 }
 
 static bool enqueue(DfrunDevice *device, void *handle, const DfrunOperands *operands, DfrunError *error)
 {
     (void)error;
-    const Code *code = handle;
+    const PreparedOp *code = handle;
     Launch *launch = zeroed(sizeof *launch);
     *launch = (Launch){.code = code->real, .scratch = operands->scratch};
     memcpy(launch->inputs, operands->inputs, (size_t)code->node->input_count * sizeof(DfrunRegion));
@@ -130,7 +131,7 @@ static bool record(DfrunDevice *device, DfrunEvent **event, DfrunError *error)
     return true;
 }
 
-static bool catch_up(DfrunDevice *device, DfrunEvent *event, DfrunError *error)
+static bool run_until(DfrunDevice *device, DfrunEvent *event, DfrunError *error)
 {
     bool ok = true;
     pthread_mutex_lock(&device->lock);
@@ -166,6 +167,6 @@ const DfrunBackend dfrun_backend = {
     .write = write_memory,
     .read = read_memory,
     .record = record,
-    .wait = catch_up,
+    .wait = run_until,
     .release_event = release_event,
 };

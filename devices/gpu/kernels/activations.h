@@ -6,7 +6,7 @@
 #define EVERY_ACTIVATION(X) \
     X(relu,       x < 0 ? 0 : x,          saved <= 0 ? 0 : dy) \
     X(leaky_relu, x > 0 ? x : x * factor, saved > 0 ? dy : dy * factor) \
-    X(silu,       x * logistic(x),        dy * gated_slope(saved, saved, 1)) \
+    X(silu,       x * logistic(x),        dy * gated_derivative(saved, saved, 1)) \
     X(gelu,       0.5F * x * erfc(-x * SQRT_HALF), \
                   dy * (0.5F * erfc(-saved * SQRT_HALF) + NORMAL_PEAK * saved * exp(-0.5F * saved * saved))) \
     X(sigmoid,    logistic(x),            dy * saved * (1 - saved)) \

@@ -18,10 +18,10 @@ HELPER Moments moments_of(GLOBAL const double *sums, int64_t channels, int64_t c
 }
 
 /* A group for each part of a channel: Σx and Σx², or with dy, Σdy and Σdy·x̂. */
-KERNEL(norm_measure, NormJob)
+KERNEL(batch_norm_partial_sums, BatchNormJob)
 {
     SHARED double shared[GROUP_SIZE];
-    int64_t part = GROUP, channel = take_digit(&part, job.channels);
+    int64_t part = GROUP, channel = divmod(&part, job.channels);
     double first = 0, second = 0, mean = 0, scale = 1;
     if (HAS(3)) {
         Moments moments = moments_of(DOUBLES(3), job.channels, channel);
@@ -29,21 +29,21 @@ KERNEL(norm_measure, NormJob)
         scale = 1 / sqrt(moments.variance + job.eps);
     }
     for (int64_t k = part * GROUP_SIZE + THREAD; k < job.rows * job.positions; k += job.parts * GROUP_SIZE) {
-        int64_t row = k, position = take_digit(&row, job.positions),
+        int64_t row = k, position = divmod(&row, job.positions),
                 at = (row * job.channels + channel) * job.positions + position;
         double x = FLOATS(1)[at], term = HAS(2) ? FLOATS(2)[at] : x;
         first += term;
         second += term * (x - mean);
     }
-    first = team_sum(shared, first, GROUP_SIZE);
-    second = team_sum(shared, second, GROUP_SIZE);
+    first = tree_sum(shared, first, GROUP_SIZE);
+    second = tree_sum(shared, second, GROUP_SIZE);
     if (THREAD == 0) {
         DOUBLES(0)[2 * part * job.channels + channel] = first;
         DOUBLES(0)[(2 * part + 1) * job.channels + channel] = second * scale;
     }
 }
 
-KERNEL(norm_collect, NormJob)
+KERNEL(batch_norm_sums, BatchNormJob)
 {
     FOR_EACH (k, 2 * job.channels) {
         double sum = 0;
@@ -59,7 +59,7 @@ KERNEL(norm_collect, NormJob)
 
 /* Every form of batch norm comes to (x - centre) · slope + dy · gain + offset, with these four for each
  * channel. The offset makes up for what the centre loses as a float. */
-KERNEL(norm_coefficients, NormJob)
+KERNEL(batch_norm_coefficients, BatchNormJob)
 {
     FOR_EACH (channel, job.channels) {
         Moments moments = {0, 0, 1};
@@ -80,18 +80,18 @@ KERNEL(norm_coefficients, NormJob)
     }
 }
 
-KERNEL(norm_apply, NormJob)
+KERNEL(batch_norm_apply, BatchNormJob)
 {
     FOR_EACH (k, job.rows * job.channels * job.positions) {
         int64_t plane = k;
-        take_digit(&plane, job.positions);
-        GLOBAL const float *coefficients = FLOATS(1) + 4 * take_digit(&plane, job.channels);
+        divmod(&plane, job.positions);
+        GLOBAL const float *coefficients = FLOATS(1) + 4 * divmod(&plane, job.channels);
         float result = HAS(2) ? (FLOATS(2)[k] - coefficients[0]) * coefficients[1] + coefficients[3] : 0;
         FLOATS(0)[k] = HAS(3) ? FLOATS(3)[k] * coefficients[2] + result : result;
     }
 }
 
-KERNEL(norm_track, NormJob)
+KERNEL(batch_norm_track, BatchNormJob)
 {
     FOR_EACH (channel, job.channels) {
         Moments moments = moments_of(DOUBLES(2), job.channels, channel);

@@ -3,26 +3,26 @@
 
 #include "devices/gpu/kernels/window.h"
 
-KERNEL(unfold, WindowJob)
+KERNEL(im2col, WindowJob)
 {
     FOR_EACH (k, job.planes * job.size[0] * job.size[1] * job.out[0] * job.out[1]) {
-        int64_t plane = k, column = take_digit(&plane, job.out[1]), row = take_digit(&plane, job.out[0]);
-        column = input_at(&job, 1, column, take_digit(&plane, job.size[1]));
-        row = input_at(&job, 0, row, take_digit(&plane, job.size[0]));
+        int64_t plane = k, column = divmod(&plane, job.out[1]), row = divmod(&plane, job.out[0]);
+        column = input_at(&job, 1, column, divmod(&plane, job.size[1]));
+        row = input_at(&job, 0, row, divmod(&plane, job.size[0]));
         FLOATS(0)[k] = row < 0 || column < 0 ? 0 : FLOATS(1)[(plane * job.in[0] + row) * job.in[1] + column];
     }
 }
 
-KERNEL(fold, WindowJob)
+KERNEL(col2im, WindowJob)
 {
     FOR_EACH (k, job.planes * job.in[0] * job.in[1]) {
-        int64_t plane = k, column = take_digit(&plane, job.in[1]), row = take_digit(&plane, job.in[0]);
+        int64_t plane = k, column = divmod(&plane, job.in[1]), row = divmod(&plane, job.in[0]);
         float sum = 0;
-        for (int64_t down = 0; down < job.size[0]; down++) {
-            int64_t out_row = window_at(&job, 0, row, down);
-            for (int64_t right = 0; out_row >= 0 && right < job.size[1]; right++) {
-                int64_t out_column = window_at(&job, 1, column, right),
-                        tap = (plane * job.size[0] + down) * job.size[1] + right;
+        for (int64_t tap_row = 0; tap_row < job.size[0]; tap_row++) {
+            int64_t out_row = window_at(&job, 0, row, tap_row);
+            for (int64_t tap_column = 0; out_row >= 0 && tap_column < job.size[1]; tap_column++) {
+                int64_t out_column = window_at(&job, 1, column, tap_column),
+                        tap = (plane * job.size[0] + tap_row) * job.size[1] + tap_column;
                 sum += out_column < 0 ? 0 : FLOATS(1)[(tap * job.out[0] + out_row) * job.out[1] + out_column];
             }
         }

@@ -44,7 +44,7 @@
     for (int64_t index = GROUP * GROUP_SIZE + THREAD; index < (count); index += GROUPS * GROUP_SIZE)
 
 /* Divides `*index` by `size`, and gives the remainder. 64-bit division is slow on GPUs, and rarely needed. */
-HELPER int64_t take_digit(int64_t *index, int64_t size)
+HELPER int64_t divmod(int64_t *index, int64_t size)
 {
     int64_t rest = (*index | size) >> 32 ? *index / size : (int64_t)((uint32_t)*index / (uint32_t)size);
     int64_t digit = *index - rest * size;
@@ -52,55 +52,55 @@ HELPER int64_t take_digit(int64_t *index, int64_t size)
     return digit;
 }
 
-HELPER int64_t smaller(int64_t a, int64_t b)
+HELPER int64_t min_int64(int64_t a, int64_t b)
 {
     return a < b ? a : b;
 }
 
 /* Every thread of the group must call these two, and gets the result of its team. `shared` has a place for
  * each thread. */
-HELPER double team_fold(LOCAL double *shared, double value, int team, bool takes_maximum)
+HELPER double tree_reduce(LOCAL double *shared, double value, int threads, bool takes_maximum)
 {
-    int thread = THREAD, member = thread & (team - 1);
+    int thread = THREAD, in_segment = thread & (threads - 1);
     shared[thread] = value;
     BARRIER();
-    for (int distance = team / 2; distance > 0; distance /= 2) {
-        if (member < distance) {
+    for (int distance = threads / 2; distance > 0; distance /= 2) {
+        if (in_segment < distance) {
             double own = shared[thread], other = shared[thread + distance];
             shared[thread] = takes_maximum ? fmax(own, other) : own + other;
         }
         BARRIER();
     }
-    double result = shared[thread - member];
+    double result = shared[thread - in_segment];
     BARRIER();
     return result;
 }
 
-HELPER double team_sum(LOCAL double *shared, double value, int team)
+HELPER double tree_sum(LOCAL double *shared, double value, int threads)
 {
-    return team_fold(shared, value, team, false);
+    return tree_reduce(shared, value, threads, false);
 }
 
 /* A thread's part in a line. A team past the last line has a length of 0, but still meets the barriers. */
 typedef struct {
     int64_t index, start, length, stride;
-    int member, team;
+    int thread, threads;
 } Line;
 
-HELPER Line own_line(Lines lines)
+HELPER Line line_of_thread(Lines lines)
 {
     Line line;
-    line.team = (int)lines.team;
-    line.member = THREAD & (line.team - 1);
-    line.index = GROUP * (GROUP_SIZE / line.team) + THREAD / line.team;
+    line.threads = (int)lines.threads_per_line;
+    line.thread = THREAD & (line.threads - 1);
+    line.index = GROUP * (GROUP_SIZE / line.threads) + THREAD / line.threads;
     line.length = line.index < lines.count ? lines.length : 0;
     line.stride = lines.inner;
-    int64_t outer = line.index, inner = take_digit(&outer, lines.inner);
+    int64_t outer = line.index, inner = divmod(&outer, lines.inner);
     line.start = outer * lines.length * lines.inner + inner;
     return line;
 }
 
-/* `place` runs over the thread's places in the line, and `at` over their elements. */
-#define FOR_LINE(place, at, line)                                                                            \
-    for (int64_t place = (line).member, at = (line).start + place * (line).stride; place < (line).length;    \
-         place += (line).team, at += (line).team * (line).stride)
+/* `index` runs over the thread's places in the line, and `at` over their elements. */
+#define FOR_LINE(index, at, line)                                                                            \
+    for (int64_t index = (line).thread, at = (line).start + index * (line).stride; index < (line).length;    \
+         index += (line).threads, at += (line).threads * (line).stride)

@@ -14,10 +14,10 @@ HELPER float logistic(float x)
 }
 
 /* The derivative of x · logistic(u), given u's own. */
-HELPER float gated_slope(float x, float u, float u_slope)
+HELPER float gated_derivative(float x, float u, float u_derivative)
 {
     float gate = logistic(u);
-    return gate + gate * (1 - gate) * x * u_slope;
+    return gate + gate * (1 - gate) * x * u_derivative;
 }
 
 #define BOTH_CASES(op, y, dx)                                                                                \
@@ -32,8 +32,8 @@ HELPER float formula(int64_t which, float a, float b, float factor, float offset
     case MAP_SCALE: return a * factor + offset;
     case MAP_GELU_TANH: return a * logistic(a * (GELU_LINEAR + GELU_CUBIC * a * a));
     case MAP_GELU_TANH_GRAD:
-        return a *
-               gated_slope(b, b * (GELU_LINEAR + GELU_CUBIC * b * b), GELU_LINEAR + 3 * GELU_CUBIC * b * b);
+        return a * gated_derivative(b, b * (GELU_LINEAR + GELU_CUBIC * b * b),
+                                    GELU_LINEAR + 3 * GELU_CUBIC * b * b);
     case MAP_MSE: return (a - b) * (a - b);
     case MAP_L1: return fabs(a - b);
     case MAP_BCE: return (a < 0 ? 0 : a) - a * b + log1p(exp(-fabs(a)));
@@ -54,7 +54,7 @@ KERNEL(map, MapJob)
 }
 
 /* These two give the bits of base/random.h, which dropout masks must share on every device. */
-HELPER uint64_t step_key(uint64_t key, uint64_t step)
+HELPER uint64_t random_split(uint64_t key, uint64_t step)
 {
     uint64_t bits = key + (step + 1) * 0x9E3779B97F4A7C15UL;
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9UL;
@@ -62,7 +62,7 @@ HELPER uint64_t step_key(uint64_t key, uint64_t step)
     return bits ^ (bits >> 31);
 }
 
-HELPER float uniform_draw(uint64_t key, uint64_t index)
+HELPER float random_uniform(uint64_t key, uint64_t index)
 {
     uint32_t bits = (uint32_t)index ^ (uint32_t)key;
     for (int round = 0; round < 2; round++) {
@@ -76,9 +76,9 @@ HELPER float uniform_draw(uint64_t key, uint64_t index)
 
 KERNEL(dropout, DropoutJob)
 {
-    uint64_t key = step_key(job.key, (uint64_t)*INTS(2));
+    uint64_t key = random_split(job.key, (uint64_t)*INTS(2));
     FOR_EACH (k, job.count) {
-        bool is_dropped = uniform_draw(key, (uint64_t)(job.first_index + k)) < (float)job.p;
+        bool is_dropped = random_uniform(key, (uint64_t)(job.first_index + k)) < (float)job.p;
         FLOATS(0)[k] = is_dropped ? 0 : FLOATS(1)[k] * (float)job.factor;
     }
 }

@@ -6,48 +6,50 @@
 /* x̂ = (x - mean) · scale */
 typedef struct {
     float mean, scale;
-} LineScale;
+} LineStats;
 
-HELPER LineScale measure_line(LOCAL double *shared, const LineNormJob *job, GLOBAL const float *x, Line line)
+HELPER LineStats line_stats(LOCAL double *shared, const LayerNormJob *job, GLOBAL const float *x, Line line)
 {
     float sum = 0, squares = 0;
-    LineScale result;
-    FOR_LINE (place, at, line)
+    LineStats result;
+    FOR_LINE (index, at, line)
         sum += job->centres ? x[at] : 0;
-    result.mean = (float)(team_sum(shared, sum, line.team) / (double)job->lines.length);
-    FOR_LINE (place, at, line)
+    result.mean = (float)(tree_sum(shared, sum, line.threads) / (double)job->lines.length);
+    FOR_LINE (index, at, line)
         squares += (x[at] - result.mean) * (x[at] - result.mean);
     result.scale =
-        1 / sqrt((float)(team_sum(shared, squares, line.team) / (double)job->lines.length + job->eps));
+        1 / sqrt((float)(tree_sum(shared, squares, line.threads) / (double)job->lines.length + job->eps));
     return result;
 }
 
-KERNEL(line_norm, LineNormJob)
+KERNEL(layer_norm, LayerNormJob)
 {
     SHARED double shared[GROUP_SIZE];
-    Line line = own_line(job.lines);
-    LineScale own = measure_line(shared, &job, FLOATS(1), line);
-    FOR_LINE (place, at, line) {
-        float normalised = (FLOATS(1)[at] - own.mean) * own.scale;
-        FLOATS(0)[at] = normalised * FLOATS(2)[place] + (HAS(3) ? FLOATS(3)[place] : 0);
+    Line line = line_of_thread(job.lines);
+    LineStats stats = line_stats(shared, &job, FLOATS(1), line);
+    FOR_LINE (index, at, line) {
+        float normalised = (FLOATS(1)[at] - stats.mean) * stats.scale;
+        FLOATS(0)[at] = normalised * FLOATS(2)[index] + (HAS(3) ? FLOATS(3)[index] : 0);
     }
 }
 
 /* With g = dy · weight: dx = scale · (g - mean(g) - x̂ · mean(g · x̂)); an RMS norm has no mean(g). */
-KERNEL(line_norm_grad, LineNormJob)
+KERNEL(layer_norm_grad, LayerNormJob)
 {
     SHARED double shared[GROUP_SIZE];
     GLOBAL const float *x = FLOATS(1), *weight = FLOATS(2), *dy = FLOATS(3);
-    Line line = own_line(job.lines);
-    LineScale own = measure_line(shared, &job, x, line);
-    float offset = 0, tilt = 0;
-    FOR_LINE (place, at, line) {
-        float gemm = FLOATS(4)[at] = dy[at] * (x[at] - own.mean) * own.scale;
-        offset += job.centres ? dy[at] * weight[place] : 0;
-        tilt += gemm * weight[place];
+    Line line = line_of_thread(job.lines);
+    LineStats stats = line_stats(shared, &job, x, line);
+    float mean_g = 0, mean_g_x_hat = 0;
+    FOR_LINE (index, at, line) {
+        float dy_x_hat = FLOATS(4)[at] = dy[at] * (x[at] - stats.mean) * stats.scale;
+        mean_g += job.centres ? dy[at] * weight[index] : 0;
+        mean_g_x_hat += dy_x_hat * weight[index];
     }
-    offset = (float)(team_sum(shared, offset, line.team) / (double)job.lines.length);
-    tilt = (float)(team_sum(shared, tilt, line.team) / (double)job.lines.length);
-    FOR_LINE (place, at, line)
-        FLOATS(0)[at] = own.scale * (dy[at] * weight[place] - offset - (x[at] - own.mean) * own.scale * tilt);
+    mean_g = (float)(tree_sum(shared, mean_g, line.threads) / (double)job.lines.length);
+    mean_g_x_hat = (float)(tree_sum(shared, mean_g_x_hat, line.threads) / (double)job.lines.length);
+    FOR_LINE (index, at, line)
+        FLOATS(0)
+    [at] =
+        stats.scale * (dy[at] * weight[index] - mean_g - (x[at] - stats.mean) * stats.scale * mean_g_x_hat);
 }

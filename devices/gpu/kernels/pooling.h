@@ -4,52 +4,52 @@
 #include "devices/gpu/kernels/window.h"
 
 typedef struct {
-    float sum, peak;
-    int64_t winner; /* the first maximum's place in the plane; a NaN wins */
-} Survey;
+    float sum, max;
+    int64_t argmax; /* the first maximum's place in the plane; a NaN wins */
+} WindowStats;
 
-HELPER Survey survey_window(const WindowJob *job, GLOBAL const float *plane, int64_t out_row,
-                            int64_t out_column)
+HELPER WindowStats window_stats(const WindowJob *job, GLOBAL const float *plane, int64_t out_row,
+                                int64_t out_column)
 {
-    Survey survey = {0, 0, -1};
-    for (int64_t down = 0; down < job->size[0]; down++) {
-        int64_t row = input_at(job, 0, out_row, down);
-        for (int64_t right = 0; row >= 0 && right < job->size[1]; right++) {
-            int64_t column = input_at(job, 1, out_column, right), at = row * job->in[1] + column;
+    WindowStats stats = {0, 0, -1};
+    for (int64_t tap_row = 0; tap_row < job->size[0]; tap_row++) {
+        int64_t row = input_at(job, 0, out_row, tap_row);
+        for (int64_t tap_column = 0; row >= 0 && tap_column < job->size[1]; tap_column++) {
+            int64_t column = input_at(job, 1, out_column, tap_column), at = row * job->in[1] + column;
             if (column < 0)
                 continue;
-            survey.sum += plane[at];
-            if (survey.winner < 0 || plane[at] > survey.peak || isnan(plane[at])) {
-                survey.peak = plane[at];
-                survey.winner = at;
+            stats.sum += plane[at];
+            if (stats.argmax < 0 || plane[at] > stats.max || isnan(plane[at])) {
+                stats.max = plane[at];
+                stats.argmax = at;
             }
         }
     }
-    return survey;
+    return stats;
 }
 
 KERNEL(pool, WindowJob)
 {
     FOR_EACH (k, job.planes * job.out[0] * job.out[1]) {
-        int64_t plane = k, column = take_digit(&plane, job.out[1]), row = take_digit(&plane, job.out[0]);
-        Survey survey = survey_window(&job, FLOATS(1) + plane * job.in[0] * job.in[1], row, column);
-        FLOATS(0)[k] = job.averages ? survey.sum / (float)(job.size[0] * job.size[1]) : survey.peak;
+        int64_t plane = k, column = divmod(&plane, job.out[1]), row = divmod(&plane, job.out[0]);
+        WindowStats stats = window_stats(&job, FLOATS(1) + plane * job.in[0] * job.in[1], row, column);
+        FLOATS(0)[k] = job.averages ? stats.sum / (float)(job.size[0] * job.size[1]) : stats.max;
     }
 }
 
 KERNEL(pool_grad, WindowJob)
 {
     FOR_EACH (k, job.planes * job.in[0] * job.in[1]) {
-        int64_t plane = k, column = take_digit(&plane, job.in[1]), row = take_digit(&plane, job.in[0]);
-        int64_t own = row * job.in[1] + column;
+        int64_t plane = k, column = divmod(&plane, job.in[1]), row = divmod(&plane, job.in[0]);
+        int64_t in_plane = row * job.in[1] + column;
         float sum = 0;
-        for (int64_t down = 0; down < job.size[0]; down++) {
-            int64_t out_row = window_at(&job, 0, row, down);
-            for (int64_t right = 0; out_row >= 0 && right < job.size[1]; right++) {
-                int64_t out_column = window_at(&job, 1, column, right);
+        for (int64_t tap_row = 0; tap_row < job.size[0]; tap_row++) {
+            int64_t out_row = window_at(&job, 0, row, tap_row);
+            for (int64_t tap_column = 0; out_row >= 0 && tap_column < job.size[1]; tap_column++) {
+                int64_t out_column = window_at(&job, 1, column, tap_column);
                 if (out_column >= 0 &&
                     (job.averages ||
-                     survey_window(&job, FLOATS(2) + k - own, out_row, out_column).winner == own))
+                     window_stats(&job, FLOATS(2) + k - in_plane, out_row, out_column).argmax == in_plane))
                     sum += FLOATS(1)[(plane * job.out[0] + out_row) * job.out[1] + out_column];
             }
         }

@@ -5,28 +5,28 @@
 
 /* softmax(x) = e^(x - peak) / sum. Taking away the line's maximum keeps the powers from overflowing. */
 typedef struct {
-    float peak, sum;
+    float max, sum;
 } LogSumExp;
 
-HELPER LogSumExp normalise(LOCAL double *shared, GLOBAL const float *x, Line line)
+HELPER LogSumExp line_logsumexp(LOCAL double *shared, GLOBAL const float *x, Line line)
 {
     LogSumExp result = {-INFINITY, 0};
-    FOR_LINE (place, at, line)
-        result.peak = fmax(result.peak, x[at]);
-    result.peak = (float)team_fold(shared, result.peak, line.team, true);
-    FOR_LINE (place, at, line)
-        result.sum += exp(x[at] - result.peak);
-    result.sum = (float)team_sum(shared, result.sum, line.team);
+    FOR_LINE (index, at, line)
+        result.max = fmax(result.max, x[at]);
+    result.max = (float)tree_reduce(shared, result.max, line.threads, true);
+    FOR_LINE (index, at, line)
+        result.sum += exp(x[at] - result.max);
+    result.sum = (float)tree_sum(shared, result.sum, line.threads);
     return result;
 }
 
 KERNEL(softmax, SoftmaxJob)
 {
     SHARED double shared[GROUP_SIZE];
-    Line line = own_line(job.lines);
-    LogSumExp logsumexp = normalise(shared, FLOATS(1), line);
-    FOR_LINE (place, at, line) {
-        float shifted = FLOATS(1)[at] - logsumexp.peak;
+    Line line = line_of_thread(job.lines);
+    LogSumExp logsumexp = line_logsumexp(shared, FLOATS(1), line);
+    FOR_LINE (index, at, line) {
+        float shifted = FLOATS(1)[at] - logsumexp.max;
         FLOATS(0)[at] = job.is_log ? shifted - log(logsumexp.sum) : exp(shifted) / logsumexp.sum;
     }
 }
@@ -35,11 +35,11 @@ KERNEL(softmax_grad, SoftmaxJob)
 {
     SHARED double shared[GROUP_SIZE];
     GLOBAL const float *dy = FLOATS(1), *y = FLOATS(2);
-    Line line = own_line(job.lines);
+    Line line = line_of_thread(job.lines);
     float sum = 0;
-    FOR_LINE (place, at, line)
+    FOR_LINE (index, at, line)
         sum += job.is_log ? dy[at] : dy[at] * y[at];
-    sum = (float)team_sum(shared, sum, line.team);
-    FOR_LINE (place, at, line)
+    sum = (float)tree_sum(shared, sum, line.threads);
+    FOR_LINE (index, at, line)
         FLOATS(0)[at] = job.is_log ? dy[at] - exp(y[at]) * sum : y[at] * (dy[at] - sum);
 }

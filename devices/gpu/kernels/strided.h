@@ -7,58 +7,59 @@ typedef struct {
     int64_t at[3];
 } Position;
 
-HELPER Position walk_to(const Walk *walk, int64_t index)
+HELPER Position nest_position(const LoopNest *nest, int64_t index)
 {
     Position position = {{0, 0, 0}};
-    for (int dim = (int)walk->rank - 1; dim >= 0; dim--) {
-        int64_t digit = dim ? take_digit(&index, walk->dims[dim]) : index;
+    for (int dim = (int)nest->rank - 1; dim >= 0; dim--) {
+        int64_t digit = dim ? divmod(&index, nest->dims[dim]) : index;
         for (int k = 0; k < 3; k++)
-            position.at[k] += digit * walk->strides[dim][k];
+            position.at[k] += digit * nest->strides[dim][k];
     }
     return position;
 }
 
 KERNEL(combine, CombineJob)
 {
-    FOR_EACH (k, job.walk.count) {
-        Position place = walk_to(&job.walk, k);
-        if (job.how == COMBINE_COPY) {
-            INTS(0)[place.at[0]] = INTS(1)[place.at[1]];
+    FOR_EACH (k, job.nest.count) {
+        Position position = nest_position(&job.nest, k);
+        if (job.operation == COMBINE_COPY) {
+            INTS(0)[position.at[0]] = INTS(1)[position.at[1]];
             continue;
         }
-        float a = FLOATS(1)[place.at[1]], b = HAS(2) ? FLOATS(2)[place.at[2]] : 0;
-        float result = job.how == COMBINE_ADD   ? a + b
-                       : job.how == COMBINE_SUB ? a - b
-                       : job.how == COMBINE_MUL ? a * b
-                                                : a;
-        FLOATS(0)[place.at[0]] = result * (float)job.factor;
+        float a = FLOATS(1)[position.at[1]], b = HAS(2) ? FLOATS(2)[position.at[2]] : 0;
+        float result = job.operation == COMBINE_ADD   ? a + b
+                       : job.operation == COMBINE_SUB ? a - b
+                       : job.operation == COMBINE_MUL ? a * b
+                                                      : a;
+        FLOATS(0)[position.at[0]] = result * (float)job.factor;
     }
 }
 
-/* Neighbouring threads read neighbouring elements: of one sum if `across` is small, else of several. */
+/* Neighbouring threads read neighbouring elements: of one sum if `group_results` is small, else of several.
+ */
 KERNEL(reduce, ReduceJob)
 {
     SHARED float shared[GROUP_SIZE];
-    int across = (int)job.across, depth = GROUP_SIZE / across, thread = THREAD;
+    int group_results = (int)job.group_results, depth = GROUP_SIZE / group_results, thread = THREAD;
     bool sums_last = job.summed.strides[job.summed.rank - 1][0] == 1;
-    int column = sums_last ? thread / depth : thread % across,
-        level = sums_last ? thread % depth : thread / across;
-    int64_t block = GROUP, part = take_digit(&block, job.parts), result = block * across + column;
+    int column = sums_last ? thread / depth : thread % group_results,
+        level = sums_last ? thread % depth : thread / group_results;
+    int64_t block = GROUP, part = divmod(&block, job.parts), result = block * group_results + column;
     float sum = 0;
     if (result < job.kept.count) {
-        GLOBAL const float *x = FLOATS(1) + walk_to(&job.kept, result).at[0];
+        GLOBAL const float *x = FLOATS(1) + nest_position(&job.kept, result).at[0];
         for (int64_t k = part * depth + level; k < job.summed.count; k += job.parts * depth)
-            sum += x[walk_to(&job.summed, k).at[0]];
+            sum += x[nest_position(&job.summed, k).at[0]];
     }
-    shared[level * across + column] = sum;
+    shared[level * group_results + column] = sum;
     BARRIER();
     for (int distance = GROUP_SIZE / 2; distance > 0; distance /= 2) {
-        if (distance >= across && thread < distance)
+        if (distance >= group_results && thread < distance)
             shared[thread] += shared[thread + distance];
         BARRIER();
     }
-    if (thread < across && block * across + thread < job.kept.count) {
-        GLOBAL float *out = FLOATS(0) + part * job.kept.count + block * across + thread;
+    if (thread < group_results && block * group_results + thread < job.kept.count) {
+        GLOBAL float *out = FLOATS(0) + part * job.kept.count + block * group_results + thread;
         *out = shared[thread] * (float)job.factor + (job.accumulates ? *out : 0);
     }
 }
@@ -71,8 +72,8 @@ KERNEL(total, TotalJob)
         first += DOUBLES(1)[k * job.width];
         second += DOUBLES(1)[k * job.width + job.width - 1];
     }
-    first = team_sum(shared, first, GROUP_SIZE);
-    second = team_sum(shared, second, GROUP_SIZE);
+    first = tree_sum(shared, first, GROUP_SIZE);
+    second = tree_sum(shared, second, GROUP_SIZE);
     if (THREAD < job.width)
         DOUBLES(0)[THREAD] = THREAD ? second : first;
 }

@@ -13,7 +13,7 @@ KERNEL(update, UpdateJob)
         corrections[THREAD] = (float)(1 - pow(THREAD ? job.beta2 : job.beta1, (double)*INTS(6)));
     BARRIER();
     float clip = HAS(7) ? (float)fmin(1.0, job.max_norm / (sqrt(*DOUBLES(7)) + 1e-6)) : 1;
-    float kept = (float)(job.is_decoupled ? 1 - lr * job.weight_decay : 1);
+    float decay_factor = (float)(job.is_decoupled ? 1 - lr * job.weight_decay : 1);
     float decay = job.is_decoupled ? 0 : (float)job.weight_decay, momentum = (float)job.momentum;
     FOR_EACH (k, job.count) {
         float grad = FLOATS(1)[k];
@@ -29,9 +29,9 @@ KERNEL(update, UpdateJob)
             float velocity = FLOATS(3)[k] = FLOATS(3)[k] * momentum + grad;
             change = job.is_nesterov ? grad + momentum * velocity : velocity;
         }
-        FLOATS(2)[k] = weight * kept - (float)lr * change;
+        FLOATS(2)[k] = weight * decay_factor - (float)lr * change;
     }
-    squares = team_sum(shared, squares, GROUP_SIZE);
+    squares = tree_sum(shared, squares, GROUP_SIZE);
     if (THREAD == 0)
         DOUBLES(0)[GROUP] = squares;
 }

@@ -15,5 +15,5 @@ HELPER int64_t input_at(const WindowJob *job, int axis, int64_t out, int64_t tap
 HELPER int64_t window_at(const WindowJob *job, int axis, int64_t in, int64_t tap)
 {
     int64_t out = in + job->padding[axis] - tap * job->dilation[axis];
-    return out >= 0 && take_digit(&out, job->stride[axis]) == 0 && out < job->out[axis] ? out : -1;
+    return out >= 0 && divmod(&out, job->stride[axis]) == 0 && out < job->out[axis] ? out : -1;
 }

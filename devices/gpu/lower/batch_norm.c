@@ -4,27 +4,28 @@
 /* A channel is cut into parts until about this many groups have work, or each thread has only a few terms. */
 enum { BUSY_GROUPS = 1024, LEAST_TERMS = 8 };
 
-static NormJob norm_job(const Lowering *lowering)
+static BatchNormJob batch_norm_job(const Lowering *lowering)
 {
     const DfrunTensor *x = lowering->node->inputs;
-    NormJob job = {x->dims[0], x->dims[1], span(x, 2, x->rank), .eps = number(lowering, "eps")};
+    BatchNormJob job = {x->dims[0], x->dims[1], dims_product(x, 2, x->rank),
+                        .eps = float_attribute(lowering, "eps")};
     job.parts =
         max_i64(1, min_i64(BUSY_GROUPS / job.channels, job.rows * job.positions / GROUP_SIZE / LEAST_TERMS));
     return job;
 }
 
-void lower_norm_sums(Lowering *lowering)
+void lower_batch_norm_sums(Lowering *lowering)
 {
-    NormJob job = norm_job(lowering);
+    BatchNormJob job = batch_norm_job(lowering);
     bool is_gradient = lowering->node->input_count > 1;
     BufferRef terms = new_scratch(lowering, 2 * job.parts * job.channels * (int64_t)sizeof(double));
-    LAUNCH(lowering, norm_measure, job.parts * job.channels, job, terms, input(lowering, is_gradient),
-           is_gradient ? input(lowering, 0) : ABSENT, input(lowering, 2));
-    LAUNCH(lowering, norm_collect, groups_for(2 * job.channels), job, output(lowering, 0), terms,
+    LAUNCH(lowering, batch_norm_partial_sums, job.parts * job.channels, job, terms,
+           input(lowering, is_gradient), is_gradient ? input(lowering, 0) : ABSENT, input(lowering, 2));
+    LAUNCH(lowering, batch_norm_sums, groups_for(2 * job.channels), job, output(lowering, 0), terms,
            output(lowering, 1), output(lowering, 2));
 }
 
-void lower_norm(Lowering *lowering)
+void lower_batch_norm(Lowering *lowering)
 {
     static const struct {
         const char *op;
@@ -38,21 +39,21 @@ void lower_norm(Lowering *lowering)
     int k = 0;
     while (k + 1 < COUNT_OF(forms) && !is_op(lowering, forms[k].op))
         k++;
-    NormJob job = norm_job(lowering);
+    BatchNormJob job = batch_norm_job(lowering);
     BufferRef coefficients = new_scratch(lowering, 4 * job.channels * (int64_t)sizeof(float));
-    LAUNCH(lowering, norm_coefficients, groups_for(job.channels), job, coefficients,
+    LAUNCH(lowering, batch_norm_coefficients, groups_for(job.channels), job, coefficients,
            input(lowering, forms[k].weight), input(lowering, forms[k].bias), input(lowering, forms[k].sums),
            input(lowering, forms[k].grad_sums), input(lowering, forms[k].mean),
            input(lowering, forms[k].variance));
-    LAUNCH(lowering, norm_apply, groups_for(dfrun_elements(lowering->node->outputs)), job,
+    LAUNCH(lowering, batch_norm_apply, groups_for(dfrun_elements(lowering->node->outputs)), job,
            output(lowering, 0), coefficients, input(lowering, forms[k].x), input(lowering, forms[k].dy));
     lowering->kernel->works_in_place = true;
 }
 
-void lower_norm_track(Lowering *lowering)
+void lower_batch_norm_track(Lowering *lowering)
 {
-    NormJob job = {.channels = dfrun_elements(lowering->node->outputs),
-                   .momentum = number(lowering, "momentum")};
-    LAUNCH(lowering, norm_track, groups_for(job.channels), job, output(lowering, 0), output(lowering, 1),
-           input(lowering, 0));
+    BatchNormJob job = {.channels = dfrun_elements(lowering->node->outputs),
+                        .momentum = float_attribute(lowering, "momentum")};
+    LAUNCH(lowering, batch_norm_track, groups_for(job.channels), job, output(lowering, 0),
+           output(lowering, 1), input(lowering, 0));
 }

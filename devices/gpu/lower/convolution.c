@@ -5,7 +5,7 @@
 /* Images are taken as many at a time as keep the scratch space under this many floats. */
 enum { SCRATCH_FLOATS = 32 << 20 };
 
-typedef enum { FORWARD, TO_INPUT, TO_WEIGHT } Direction;
+typedef enum { FORWARD, GRAD_INPUT, GRAD_WEIGHT } Direction;
 
 /* In a gradient, some operands stand for their gradients. For each image and group, the weight is
  * [outputs, taps], the columns are [taps, positions], and y is [outputs, positions]. */
@@ -14,30 +14,30 @@ typedef struct {
     BufferRef x, weight, y;
     WindowJob window;
     int64_t images, channels, groups, outputs, taps, positions;
-    bool needs_unfolding;
+    bool needs_im2col;
 } Convolution;
 
 static Convolution describe(const Lowering *lowering)
 {
     const DfrunTensor *in = lowering->node->inputs, *out = lowering->node->outputs;
     Direction direction = is_op(lowering, "conv2d")              ? FORWARD
-                          : is_op(lowering, "conv2d_grad_input") ? TO_INPUT
-                                                                 : TO_WEIGHT;
+                          : is_op(lowering, "conv2d_grad_input") ? GRAD_INPUT
+                                                                 : GRAD_WEIGHT;
     const DfrunTensor *x = (const DfrunTensor *[]){in, out, in + 1}[direction],
                       *y = direction == FORWARD ? out : in;
     Convolution conv = {direction,
                         (BufferRef[]){input(lowering, 0), output(lowering, 0), input(lowering, 1)}[direction],
-                        direction == TO_WEIGHT ? output(lowering, 0) : input(lowering, 1),
+                        direction == GRAD_WEIGHT ? output(lowering, 0) : input(lowering, 1),
                         direction == FORWARD ? output(lowering, 0) : input(lowering, 0),
                         window_job(lowering, x, y),
                         x->dims[0],
                         x->dims[1],
-                        whole(lowering, "groups", 0),
-                        .positions = span(y, 2, 4)};
+                        int_attribute(lowering, "groups", 0),
+                        .positions = dims_product(y, 2, 4)};
     conv.outputs = y->dims[1] / conv.groups;
     conv.taps = conv.channels / conv.groups * conv.window.size[0] * conv.window.size[1];
     for (int axis = 0; axis < 2; axis++)
-        conv.needs_unfolding |=
+        conv.needs_im2col |=
             conv.window.size[axis] > 1 || conv.window.stride[axis] > 1 || conv.window.padding[axis] > 0;
     return conv;
 }
@@ -52,32 +52,32 @@ static void add_gemms(Lowering *lowering, const Convolution *conv, int64_t image
     const int64_t sizes[] = {conv->outputs * conv->taps, conv->taps * conv->positions,
                              conv->outputs * conv->positions};
     static const int orders[][3] = {[FORWARD] = {WEIGHT, COLUMNS, Y},
-                                    [TO_INPUT] = {WEIGHT, Y, COLUMNS},
-                                    [TO_WEIGHT] = {Y, COLUMNS, WEIGHT}};
+                                    [GRAD_INPUT] = {WEIGHT, Y, COLUMNS},
+                                    [GRAD_WEIGHT] = {Y, COLUMNS, WEIGHT}};
     const int *order = orders[conv->direction];
-    bool spans_images = images >= conv->groups;
-    Storage storages[3];
+    bool batches_images = images >= conv->groups;
+    MatrixLayout layouts[3];
     int64_t steps[3];
     for (int k = 0; k < 3; k++) {
         int64_t by_group = sizes[order[k]];
-        int64_t by_image = order[k] == WEIGHT && conv->direction != TO_WEIGHT ? 0 : conv->groups * by_group;
-        storages[k] =
-            (Storage){order[k] == WEIGHT ? conv->taps : conv->positions, spans_images ? by_image : by_group,
-                      conv->direction == (k ? TO_WEIGHT : TO_INPUT) && k < 2};
-        steps[k] = spans_images ? by_group : by_image;
+        int64_t by_image = order[k] == WEIGHT && conv->direction != GRAD_WEIGHT ? 0 : conv->groups * by_group;
+        layouts[k] = (MatrixLayout){order[k] == WEIGHT ? conv->taps : conv->positions,
+                                    batches_images ? by_image : by_group,
+                                    conv->direction == (k ? GRAD_WEIGHT : GRAD_INPUT) && k < 2};
+        steps[k] = batches_images ? by_group : by_image;
     }
-    Gemm gemm = {conv->direction == TO_INPUT ? conv->taps : conv->outputs,
-                 storages[2].pitch,
+    Gemm gemm = {conv->direction == GRAD_INPUT ? conv->taps : conv->outputs,
+                 layouts[2].pitch,
                  (int64_t[]){conv->taps, conv->outputs, conv->positions}[conv->direction],
                  max_i64(images, conv->groups),
-                 storages[0],
-                 storages[1],
-                 storages[2],
-                 .factor = 1};
+                 layouts[0],
+                 layouts[1],
+                 layouts[2],
+                 .alpha = 1};
     for (int64_t index = 0; index < min_i64(images, conv->groups); index++)
-        add_gemm(lowering, gemm, shifted(operands[order[0]], index * steps[0]),
-                 shifted(operands[order[1]], index * steps[1]),
-                 shifted(operands[order[2]], index * steps[2]));
+        add_gemm(lowering, gemm, offset_by(operands[order[0]], index * steps[0]),
+                 offset_by(operands[order[1]], index * steps[1]),
+                 offset_by(operands[order[2]], index * steps[2]));
 }
 
 void lower_convolution(Lowering *lowering)
@@ -85,23 +85,23 @@ void lower_convolution(Lowering *lowering)
     Convolution conv = describe(lowering);
     WindowJob *window = &conv.window;
     int64_t x_size = conv.channels * window->in[0] * window->in[1], filters = conv.groups * conv.outputs;
-    int64_t column_size = conv.needs_unfolding ? conv.groups * conv.taps * conv.positions : 0;
-    int64_t share_size = conv.direction == TO_WEIGHT ? filters * conv.taps : 0;
-    int64_t most = max_i64(1, min_i64(conv.images, SCRATCH_FLOATS / max_i64(column_size + share_size, 1)));
-    BufferRef unfolded = new_scratch(lowering, most * column_size * (int64_t)sizeof(float));
-    BufferRef shares = new_scratch(lowering, most * share_size * (int64_t)sizeof(float));
+    int64_t column_size = conv.needs_im2col ? conv.groups * conv.taps * conv.positions : 0;
+    int64_t partial_size = conv.direction == GRAD_WEIGHT ? filters * conv.taps : 0;
+    int64_t most = max_i64(1, min_i64(conv.images, SCRATCH_FLOATS / max_i64(column_size + partial_size, 1)));
+    BufferRef im2col_scratch = new_scratch(lowering, most * column_size * (int64_t)sizeof(float));
+    BufferRef partials = new_scratch(lowering, most * partial_size * (int64_t)sizeof(float));
     for (int64_t first = 0; first < conv.images; first += most) {
         int64_t images = min_i64(most, conv.images - first);
-        BufferRef x = shifted(conv.x, first * x_size), columns = conv.needs_unfolding ? unfolded : x;
+        BufferRef x = offset_by(conv.x, first * x_size), columns = conv.needs_im2col ? im2col_scratch : x;
         window->planes = images * conv.channels;
-        if (conv.needs_unfolding && conv.direction != TO_INPUT)
-            LAUNCH(lowering, unfold, groups_for(images * column_size), *window, columns, x);
-        add_gemms(lowering, &conv, images, share_size ? shares : conv.weight, columns,
-                  shifted(conv.y, first * filters * conv.positions));
-        if (conv.needs_unfolding && conv.direction == TO_INPUT)
-            LAUNCH(lowering, fold, groups_for(images * x_size), *window, x, columns);
-        if (share_size)
-            add_sum(lowering, conv.weight, shares, images, share_size, 1, first > 0);
+        if (conv.needs_im2col && conv.direction != GRAD_INPUT)
+            LAUNCH(lowering, im2col, groups_for(images * column_size), *window, columns, x);
+        add_gemms(lowering, &conv, images, partial_size ? partials : conv.weight, columns,
+                  offset_by(conv.y, first * filters * conv.positions));
+        if (conv.needs_im2col && conv.direction == GRAD_INPUT)
+            LAUNCH(lowering, col2im, groups_for(images * x_size), *window, x, columns);
+        if (partial_size)
+            add_sum(lowering, conv.weight, partials, images, partial_size, 1, first > 0);
     }
     if (conv.direction == FORWARD)
         add_bias(lowering, conv.y, input(lowering, 2), conv.images, filters, conv.positions);

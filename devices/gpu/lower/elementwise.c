@@ -27,7 +27,7 @@ static int64_t formula_for(const Lowering *lowering)
         [MAP_BCE_GRAD] = "bce_with_logits_grad",
         EVERY_ACTIVATION(BOTH_NAMES) /* all that kernels/activations.h lists */
     };
-    if (number(lowering, "approximate"))
+    if (float_attribute(lowering, "approximate"))
         return is_op(lowering, "gelu") ? MAP_GELU_TANH : MAP_GELU_TANH_GRAD;
     int formula = COUNT_OF(ops) - 1;
     while (formula > 0 && !(ops[formula] && is_op(lowering, ops[formula])))
@@ -39,20 +39,21 @@ void lower_map(Lowering *lowering)
 {
     const DfrunNode *node = lowering->node;
     int64_t count = dfrun_elements(&node->inputs[0]), groups = groups_for(count);
-    MapJob job = {count,
-                  formula_for(lowering),
-                  node->input_count > 1 && node->inputs[1].type == DFRUN_I32,
-                  number(lowering, dfrun_attribute(node, "negative_slope") ? "negative_slope" : "factor"),
-                  number(lowering, "offset"),
-                  node->first_row,
-                  count / node->inputs[0].dims[0]};
+    MapJob job = {
+        count,
+        formula_for(lowering),
+        node->input_count > 1 && node->inputs[1].type == DFRUN_I32,
+        float_attribute(lowering, dfrun_attribute(node, "negative_slope") ? "negative_slope" : "factor"),
+        float_attribute(lowering, "offset"),
+        node->first_row,
+        count / node->inputs[0].dims[0]};
     if (node->outputs[0].type == DFRUN_F32) {
         LAUNCH(lowering, map, groups, job, output(lowering, 0), input(lowering, 0), input(lowering, 1));
         lowering->kernel->works_in_place = true;
         return;
     }
     BufferRef terms = new_scratch(lowering, 2 * groups * (int64_t)sizeof(double));
-    LAUNCH(lowering, regression, groups, job, terms, input(lowering, 0), input(lowering, 1),
+    LAUNCH(lowering, regression_loss, groups, job, terms, input(lowering, 0), input(lowering, 1),
            input(lowering, 2));
     add_total(lowering, terms, groups, 2);
 }
@@ -60,9 +61,9 @@ void lower_map(Lowering *lowering)
 void lower_dropout(Lowering *lowering)
 {
     const DfrunTensor *x = &lowering->node->inputs[0];
-    double p = number(lowering, "p");
-    DropoutJob job = {dfrun_elements(x), lowering->node->first_row * span(x, 1, x->rank),
-                      (uint64_t)whole(lowering, "key", 0), p, p < 1 ? 1 / (1 - p) : 0};
+    double p = float_attribute(lowering, "p");
+    DropoutJob job = {dfrun_elements(x), lowering->node->first_row * dims_product(x, 1, x->rank),
+                      (uint64_t)int_attribute(lowering, "key", 0), p, p < 1 ? 1 / (1 - p) : 0};
     LAUNCH(lowering, dropout, groups_for(job.count), job, output(lowering, 0), input(lowering, 0),
            input(lowering, 1));
     lowering->kernel->works_in_place = true;

@@ -6,7 +6,7 @@ void lower_embedding(Lowering *lowering)
     const DfrunNode *node = lowering->node;
     bool is_gradient = is_op(lowering, "embedding_grad");
     const DfrunTensor *table = is_gradient ? &node->outputs[0] : &node->inputs[1];
-    LookupJob job = {dfrun_elements(&node->inputs[is_gradient]), table->dims[0], table->dims[1]};
+    EmbeddingJob job = {dfrun_elements(&node->inputs[is_gradient]), table->dims[0], table->dims[1]};
     if (!is_gradient) {
         LAUNCH(lowering, embedding, groups_for(job.ids * job.width), job, output(lowering, 0),
                input(lowering, 0), input(lowering, 1));

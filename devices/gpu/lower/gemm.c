@@ -19,30 +19,30 @@ static void multiply_by_weight(Lowering *lowering, bool transposes_weight)
                  {.pitch = depth},
                  {last_size(&node->inputs[1]), 0, transposes_weight},
                  {.pitch = columns},
-                 .factor = 1};
+                 .alpha = 1};
     add_gemm(lowering, gemm, input(lowering, 0), input(lowering, 1), output(lowering, 0));
     add_bias(lowering, output(lowering, 0), input(lowering, 2), rows, columns, 1);
 }
 
 void lower_linear(Lowering *lowering)
 {
-    multiply_by_weight(lowering, !whole(lowering, "transposed", 0));
+    multiply_by_weight(lowering, !int_attribute(lowering, "transposed", 0));
 }
 
 void lower_linear_grad_input(Lowering *lowering)
 {
-    multiply_by_weight(lowering, whole(lowering, "transposed", 0));
+    multiply_by_weight(lowering, int_attribute(lowering, "transposed", 0));
 }
 
 /* dweight = dyᵀ · x, or xᵀ · dy when it is stored transposed. */
 void lower_linear_grad_weight(Lowering *lowering)
 {
     const DfrunNode *node = lowering->node;
-    int left = (int)whole(lowering, "transposed", 0);
+    int left = (int)int_attribute(lowering, "transposed", 0);
     int64_t rows = node->outputs[0].dims[0], columns = node->outputs[0].dims[1];
     int64_t depth = dfrun_elements(&node->inputs[left]) / rows;
-    Gemm gemm = {rows,       columns, depth, 1, {rows, 0, true}, {.pitch = columns}, {.pitch = columns},
-                 .factor = 1};
+    Gemm gemm = {rows,      columns, depth, 1, {rows, 0, true}, {.pitch = columns}, {.pitch = columns},
+                 .alpha = 1};
     add_gemm(lowering, gemm, input(lowering, left), input(lowering, 1 - left), output(lowering, 0));
     add_sum(lowering, output(lowering, 1), input(lowering, 0), depth, last_size(&node->inputs[0]), 1, false);
 }
@@ -51,34 +51,35 @@ void lower_linear_grad_weight(Lowering *lowering)
 void lower_matmul(Lowering *lowering)
 {
     const DfrunNode *node = lowering->node;
-    bool swaps_a = whole(lowering, "transpose_a", 0), swaps_b = whole(lowering, "transpose_b", 0);
+    bool transposes_a = int_attribute(lowering, "transpose_a", 0),
+         transposes_b = int_attribute(lowering, "transpose_b", 0);
     if (node->inputs[1].rank == 2) {
-        multiply_by_weight(lowering, swaps_b);
+        multiply_by_weight(lowering, transposes_b);
         return;
     }
     DfrunTensor tensors[3] = {node->inputs[0], node->inputs[1], node->outputs[0]};
     int outer = tensors[2].rank - 2;
     for (int k = 0; k < 3; k++)
         tensors[k].rank = outer;
-    Walk walk = walk_over(&tensors[2]);
+    LoopNest nest = nest_over(&tensors[2]);
     for (int k = 0; k < 3; k++)
-        walk_through(&walk, k, &tensors[k], span(&tensors[k], outer, outer + 2));
-    walk = simplified(walk);
-    const int64_t *strides = walk.strides[walk.rank - 1];
+        nest_set_strides(&nest, k, &tensors[k], dims_product(&tensors[k], outer, outer + 2));
+    nest = nest_coalesce(nest);
+    const int64_t *strides = nest.strides[nest.rank - 1];
     Gemm gemm = {tensors[2].dims[outer],
                  tensors[2].dims[outer + 1],
-                 tensors[0].dims[outer + !swaps_a],
-                 walk.dims[walk.rank - 1],
-                 {tensors[0].dims[outer + 1], strides[0], swaps_a},
-                 {tensors[1].dims[outer + 1], strides[1], swaps_b},
+                 tensors[0].dims[outer + !transposes_a],
+                 nest.dims[nest.rank - 1],
+                 {tensors[0].dims[outer + 1], strides[0], transposes_a},
+                 {tensors[1].dims[outer + 1], strides[1], transposes_b},
                  {tensors[2].dims[outer + 1], strides[2], false},
-                 .factor = 1};
-    for (int64_t index = 0; index < walk.count / gemm.batch; index++) {
+                 .alpha = 1};
+    for (int64_t index = 0; index < nest.count / gemm.batch; index++) {
         int64_t at[3] = {0};
-        for (int64_t dim = walk.rank - 2, rest = index; dim >= 0; rest /= walk.dims[dim--])
+        for (int64_t dim = nest.rank - 2, rest = index; dim >= 0; rest /= nest.dims[dim--])
             for (int k = 0; k < 3; k++)
-                at[k] += rest % walk.dims[dim] * walk.strides[dim][k];
-        add_gemm(lowering, gemm, shifted(input(lowering, 0), at[0]), shifted(input(lowering, 1), at[1]),
-                 shifted(output(lowering, 0), at[2]));
+                at[k] += rest % nest.dims[dim] * nest.strides[dim][k];
+        add_gemm(lowering, gemm, offset_by(input(lowering, 0), at[0]), offset_by(input(lowering, 1), at[1]),
+                 offset_by(output(lowering, 0), at[2]));
     }
 }

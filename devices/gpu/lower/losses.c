@@ -8,18 +8,18 @@ static ClassJob class_job(const Lowering *lowering, Lines lines)
     for (int k = 0; weights && k < weights->count; k++)
         weight_sum += weights->numbers[k];
     return (ClassJob){lines,
-                      whole(lowering, "ignore_index", 0),
-                      whole(lowering, "top_k", 0),
+                      int_attribute(lowering, "ignore_index", 0),
+                      int_attribute(lowering, "top_k", 0),
                       lowering->node->first_row,
                       lines.count / lowering->node->inputs[0].dims[0],
-                      number(lowering, "label_smoothing"),
+                      float_attribute(lowering, "label_smoothing"),
                       weight_sum,
-                      number(lowering, "weight")};
+                      float_attribute(lowering, "weight")};
 }
 
-void lower_classes(Lowering *lowering)
+void lower_cross_entropy(Lowering *lowering)
 {
-    ClassJob job = class_job(lowering, lines_along(lowering, (int)whole(lowering, "dim", 0)));
+    ClassJob job = class_job(lowering, lines_along(lowering, (int)int_attribute(lowering, "dim", 0)));
     bool is_gradient = is_op(lowering, "cross_entropy_grad");
     BufferRef out = is_gradient ? output(lowering, 0)
                                 : new_scratch(lowering, 2 * job.lines.count * (int64_t)sizeof(double));
@@ -28,20 +28,20 @@ void lower_classes(Lowering *lowering)
                                   : KERNEL_cross_entropy;
     add_launch(lowering, kernel, groups_for_lines(job.lines), &job, sizeof job,
                (BufferRef[MAX_OPERANDS]){out, input(lowering, 0), input(lowering, 1), input(lowering, 2),
-                                         constants(lowering, "class_weights")});
+                                         upload_attribute(lowering, "class_weights")});
     if (!is_gradient)
         add_total(lowering, out, job.lines.count, 2);
     lowering->kernel->works_in_place = is_gradient;
 }
 
-void lower_class_count(Lowering *lowering)
+void lower_cross_entropy_count(Lowering *lowering)
 {
     const DfrunAttribute *weights = dfrun_attribute(lowering->node, "class_weights");
     int64_t classes = weights && weights->count ? weights->count : INT32_MAX;
     ClassJob job = class_job(lowering, lines_of(dfrun_elements(lowering->node->inputs), classes, 1));
     int64_t groups = groups_for(job.lines.count);
     BufferRef terms = new_scratch(lowering, groups * (int64_t)sizeof(double));
-    LAUNCH(lowering, class_count, groups, job, terms, input(lowering, 0),
-           constants(lowering, "class_weights"));
+    LAUNCH(lowering, cross_entropy_count, groups, job, terms, input(lowering, 0),
+           upload_attribute(lowering, "class_weights"));
     add_total(lowering, terms, groups, 1);
 }

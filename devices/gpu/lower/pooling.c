@@ -7,10 +7,10 @@ WindowJob window_job(const Lowering *lowering, const DfrunTensor *x, const Dfrun
     for (int axis = 0; axis < 2; axis++) {
         job.in[axis] = x->dims[2 + axis];
         job.out[axis] = y->dims[2 + axis];
-        job.size[axis] = whole(lowering, "kernel_size", axis);
-        job.stride[axis] = whole(lowering, "stride", axis);
-        job.padding[axis] = whole(lowering, "padding", axis);
-        job.dilation[axis] = max_i64(whole(lowering, "dilation", axis), 1);
+        job.size[axis] = int_attribute(lowering, "kernel_size", axis);
+        job.stride[axis] = int_attribute(lowering, "stride", axis);
+        job.padding[axis] = int_attribute(lowering, "padding", axis);
+        job.dilation[axis] = max_i64(int_attribute(lowering, "dilation", axis), 1);
     }
     return job;
 }

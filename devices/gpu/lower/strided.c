@@ -8,67 +8,68 @@ enum { BUSY_GROUPS = 512, LEAST_TERMS = 16, WIDEST_READ = 32 };
 
 #define FLOATS(...) ((DfrunTensor){DFRUN_F32, COUNT_OF(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
 
-Walk walk_over(const DfrunTensor *tensor)
+LoopNest nest_over(const DfrunTensor *tensor)
 {
-    Walk walk = {tensor->rank, .count = dfrun_elements(tensor)};
-    memcpy(walk.dims, tensor->dims, sizeof walk.dims);
-    return walk;
+    LoopNest nest = {tensor->rank, .count = dfrun_elements(tensor)};
+    memcpy(nest.dims, tensor->dims, sizeof nest.dims);
+    return nest;
 }
 
-void walk_through(Walk *walk, int which, const DfrunTensor *tensor, int64_t unit)
+void nest_set_strides(LoopNest *nest, int which, const DfrunTensor *tensor, int64_t unit)
 {
-    for (int64_t own = tensor->rank - 1, dim = walk->rank - 1; own >= 0 && dim >= 0; own--, dim--) {
-        walk->strides[dim][which] = tensor->dims[own] == 1 ? 0 : unit;
+    for (int64_t own = tensor->rank - 1, dim = nest->rank - 1; own >= 0 && dim >= 0; own--, dim--) {
+        nest->strides[dim][which] = tensor->dims[own] == 1 ? 0 : unit;
         unit *= tensor->dims[own];
     }
 }
 
-Walk simplified(Walk walk)
+LoopNest nest_coalesce(LoopNest nest)
 {
-    Walk result = {.count = 1};
-    for (int dim = 0; dim < walk.rank; dim++) {
-        if (walk.dims[dim] == 1)
+    LoopNest result = {.count = 1};
+    for (int dim = 0; dim < nest.rank; dim++) {
+        if (nest.dims[dim] == 1)
             continue;
         bool continues = result.rank > 0;
         for (int which = 0; continues && which < 3; which++)
-            continues = result.strides[result.rank - 1][which] == walk.strides[dim][which] * walk.dims[dim];
+            continues = result.strides[result.rank - 1][which] == nest.strides[dim][which] * nest.dims[dim];
         if (!continues)
             result.dims[result.rank++] = 1;
-        result.dims[result.rank - 1] *= walk.dims[dim];
-        memcpy(result.strides[result.rank - 1], walk.strides[dim], sizeof walk.strides[dim]);
-        result.count *= walk.dims[dim];
+        result.dims[result.rank - 1] *= nest.dims[dim];
+        memcpy(result.strides[result.rank - 1], nest.strides[dim], sizeof nest.strides[dim]);
+        result.count *= nest.dims[dim];
     }
     if (!result.rank)
         result.dims[result.rank++] = 1;
     return result;
 }
 
-static Walk walk_of(const DfrunTensor *out, const DfrunTensor *first, const DfrunTensor *second)
+static LoopNest broadcast_nest(const DfrunTensor *out, const DfrunTensor *first, const DfrunTensor *second)
 {
-    Walk walk = walk_over(out);
-    walk_through(&walk, OUT, out, 1);
-    walk_through(&walk, FIRST, first, 1);
+    LoopNest nest = nest_over(out);
+    nest_set_strides(&nest, OUT, out, 1);
+    nest_set_strides(&nest, FIRST, first, 1);
     if (second)
-        walk_through(&walk, SECOND, second, 1);
-    return walk;
+        nest_set_strides(&nest, SECOND, second, 1);
+    return nest;
 }
 
-static void add_combination(Lowering *lowering, Walk walk, int how, double factor, BufferRef out,
+static void add_combination(Lowering *lowering, LoopNest nest, int operation, double factor, BufferRef out,
                             BufferRef first, BufferRef second)
 {
-    CombineJob job = {simplified(walk), how, factor};
-    LAUNCH(lowering, combine, groups_for(job.walk.count), job, out, first, second);
+    CombineJob job = {nest_coalesce(nest), operation, factor};
+    LAUNCH(lowering, combine, groups_for(job.nest.count), job, out, first, second);
 }
 
 void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, int64_t length, int64_t inner)
 {
     DfrunTensor all = FLOATS(outer, length, inner);
-    if (bias.origin)
-        add_combination(lowering, walk_of(&all, &all, &FLOATS(length, 1)), COMBINE_ADD, 1, out, out, bias);
+    if (bias.source)
+        add_combination(lowering, broadcast_nest(&all, &all, &FLOATS(length, 1)), COMBINE_ADD, 1, out, out,
+                        bias);
 }
 
 /* From the left, two at a time. */
-static void add_chain(Lowering *lowering, int how, double factor, bool is_flat)
+static void add_chain(Lowering *lowering, int operation, double factor, bool is_flat)
 {
     const DfrunNode *node = lowering->node;
     DfrunTensor flat = FLOATS(dfrun_elements(&node->outputs[0]));
@@ -76,8 +77,8 @@ static void add_chain(Lowering *lowering, int how, double factor, bool is_flat)
     for (int k = 1; k < node->input_count; k++)
         add_combination(
             lowering,
-            walk_of(out, k > 1 || is_flat ? out : &node->inputs[0], is_flat ? out : &node->inputs[k]), how,
-            k + 1 == node->input_count ? factor : 1, output(lowering, 0),
+            broadcast_nest(out, k > 1 || is_flat ? out : &node->inputs[0], is_flat ? out : &node->inputs[k]),
+            operation, k + 1 == node->input_count ? factor : 1, output(lowering, 0),
             k > 1 ? output(lowering, 0) : input(lowering, 0), input(lowering, k));
     lowering->kernel->works_in_place = node->input_count == 2;
 }
@@ -95,7 +96,7 @@ void lower_assign(Lowering *lowering)
 {
     const DfrunTensor *out = &lowering->node->outputs[0];
     DfrunTensor words = FLOATS(dfrun_elements(out) * (out->type == DFRUN_F64 ? 2 : 1));
-    add_combination(lowering, walk_of(&words, &words, NULL), COMBINE_COPY, 1, output(lowering, 0),
+    add_combination(lowering, broadcast_nest(&words, &words, NULL), COMBINE_COPY, 1, output(lowering, 0),
                     input(lowering, 0), ABSENT);
 }
 
@@ -115,26 +116,26 @@ void lower_accumulate(Lowering *lowering)
 
 void lower_broadcast(Lowering *lowering)
 {
-    add_combination(lowering, walk_of(&lowering->node->outputs[0], &lowering->node->inputs[0], NULL),
-                    COMBINE_SCALE, number(lowering, "factor"), output(lowering, 0), input(lowering, 0),
-                    ABSENT);
+    add_combination(lowering, broadcast_nest(&lowering->node->outputs[0], &lowering->node->inputs[0], NULL),
+                    COMBINE_SCALE, float_attribute(lowering, "factor"), output(lowering, 0),
+                    input(lowering, 0), ABSENT);
 }
 
 /* `summed` has a bit for each dimension of x. */
 static ReduceJob plan_reduction(const DfrunTensor *x, unsigned summed)
 {
-    Walk kept = walk_over(x);
-    walk_through(&kept, 0, x, 1);
-    Walk terms = kept;
+    LoopNest kept = nest_over(x);
+    nest_set_strides(&kept, 0, x, 1);
+    LoopNest terms = kept;
     for (int dim = 0; dim < x->rank; dim++)
         (summed >> dim & 1 ? &kept : &terms)->dims[dim] = 1;
-    ReduceJob job = {simplified(kept), simplified(terms), .factor = 1};
+    ReduceJob job = {nest_coalesce(kept), nest_coalesce(terms), .factor = 1};
     bool sums_last = job.summed.strides[job.summed.rank - 1][0] == 1;
-    job.across = GROUP_SIZE / power_of_two_for(job.summed.count, GROUP_SIZE);
+    job.group_results = GROUP_SIZE / power_of_two_for(job.summed.count, GROUP_SIZE);
     if (!sums_last)
-        job.across = max_i64(job.across, power_of_two_for(job.kept.count, WIDEST_READ));
-    job.parts = max_i64(1, min_i64(BUSY_GROUPS / divide_up(job.kept.count, job.across),
-                                   job.summed.count * job.across / GROUP_SIZE / LEAST_TERMS));
+        job.group_results = max_i64(job.group_results, power_of_two_for(job.kept.count, WIDEST_READ));
+    job.parts = max_i64(1, min_i64(BUSY_GROUPS / divide_up(job.kept.count, job.group_results),
+                                   job.summed.count * job.group_results / GROUP_SIZE / LEAST_TERMS));
     return job;
 }
 
@@ -144,20 +145,20 @@ static void add_reduction(Lowering *lowering, BufferRef out, BufferRef x, const 
     ReduceJob job = plan_reduction(shape, summed);
     if (job.parts > 1) {
         BufferRef parts = new_scratch(lowering, job.parts * job.kept.count * (int64_t)sizeof(float));
-        LAUNCH(lowering, reduce, divide_up(job.kept.count, job.across) * job.parts, job, parts, x);
+        LAUNCH(lowering, reduce, divide_up(job.kept.count, job.group_results) * job.parts, job, parts, x);
         x = parts;
         job = plan_reduction(&FLOATS(job.parts, job.kept.count), 1);
     }
     job.parts = 1;
     job.factor = factor;
     job.accumulates = accumulates;
-    LAUNCH(lowering, reduce, divide_up(job.kept.count, job.across), job, out, x);
+    LAUNCH(lowering, reduce, divide_up(job.kept.count, job.group_results), job, out, x);
 }
 
 void add_sum(Lowering *lowering, BufferRef out, BufferRef x, int64_t outer, int64_t length, int64_t inner,
              bool accumulates)
 {
-    if (out.origin)
+    if (out.source)
         add_reduction(lowering, out, x, &FLOATS(outer, length, inner), 1 | 4, 1, accumulates);
 }
 
@@ -170,7 +171,7 @@ void lower_reduction(Lowering *lowering)
         summed |= 1U << (int)dims->numbers[k];
     for (int dim = 0, own = y->rank - x->rank; !dims && dim < x->rank; dim++, own++)
         summed |= (unsigned)(own < 0 || y->dims[own] == 1) << dim;
-    double factor = !dims                    ? number(lowering, "factor")
+    double factor = !dims                    ? float_attribute(lowering, "factor")
                     : is_op(lowering, "sum") ? 1
                                              : (double)dfrun_elements(y) / (double)dfrun_elements(x);
     add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, summed, factor, false);
@@ -179,44 +180,45 @@ void lower_reduction(Lowering *lowering)
 void lower_global_pool(Lowering *lowering)
 {
     const DfrunTensor *x = &lowering->node->inputs[0];
-    add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, 4 | 8, 1 / (double)span(x, 2, 4),
-                  false);
+    add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, 4 | 8,
+                  1 / (double)dims_product(x, 2, 4), false);
 }
 
 void lower_global_pool_grad(Lowering *lowering)
 {
     const DfrunTensor *dx = &lowering->node->outputs[0];
-    add_combination(lowering, walk_of(dx, &FLOATS(dx->dims[0], dx->dims[1], 1, 1), NULL), COMBINE_SCALE,
-                    1 / (double)span(dx, 2, 4), output(lowering, 0), input(lowering, 0), ABSENT);
+    add_combination(lowering, broadcast_nest(dx, &FLOATS(dx->dims[0], dx->dims[1], 1, 1), NULL),
+                    COMBINE_SCALE, 1 / (double)dims_product(dx, 2, 4), output(lowering, 0),
+                    input(lowering, 0), ABSENT);
 }
 
-void lower_positions(Lowering *lowering)
+void lower_positional_embedding(Lowering *lowering)
 {
     const DfrunTensor *x = &lowering->node->inputs[0];
-    add_combination(lowering, walk_of(x, x, &FLOATS(x->dims[1], x->dims[2])), COMBINE_ADD, 1,
+    add_combination(lowering, broadcast_nest(x, x, &FLOATS(x->dims[1], x->dims[2])), COMBINE_ADD, 1,
                     output(lowering, 0), input(lowering, 0), input(lowering, 1));
     lowering->kernel->works_in_place = true;
 }
 
-void lower_positions_grad(Lowering *lowering)
+void lower_positional_embedding_grad(Lowering *lowering)
 {
     const DfrunTensor *dy = &lowering->node->inputs[0];
     add_zeroing(lowering, output(lowering, 0), dfrun_elements(&lowering->node->outputs[0]));
-    add_sum(lowering, output(lowering, 0), input(lowering, 0), dy->dims[0], span(dy, 1, 3), 1, false);
+    add_sum(lowering, output(lowering, 0), input(lowering, 0), dy->dims[0], dims_product(dy, 1, 3), 1, false);
 }
 
 /* Copies between `part` and the stretch of `all` from `start` on along `dim`. Returns the stretch's size. */
-static int64_t add_window_copy(Lowering *lowering, BufferRef all, const DfrunTensor *all_shape,
-                               BufferRef part, const DfrunTensor *part_shape, int64_t start, bool fills_all)
+static int64_t add_slice_copy(Lowering *lowering, BufferRef all, const DfrunTensor *all_shape, BufferRef part,
+                              const DfrunTensor *part_shape, int64_t start, bool fills_all)
 {
-    int dim = (int)whole(lowering, "dim", 0), own = dim - all_shape->rank + part_shape->rank;
-    Walk walk = walk_over(all_shape);
-    walk.dims[dim] = own < 0 ? 1 : part_shape->dims[own];
-    walk_through(&walk, fills_all ? OUT : FIRST, all_shape, 1);
-    walk_through(&walk, fills_all ? FIRST : OUT, part_shape, 1);
-    all = shifted(all, start * span(all_shape, dim + 1, all_shape->rank));
-    add_combination(lowering, walk, COMBINE_COPY, 1, fills_all ? all : part, fills_all ? part : all, ABSENT);
-    return walk.dims[dim];
+    int dim = (int)int_attribute(lowering, "dim", 0), own = dim - all_shape->rank + part_shape->rank;
+    LoopNest nest = nest_over(all_shape);
+    nest.dims[dim] = own < 0 ? 1 : part_shape->dims[own];
+    nest_set_strides(&nest, fills_all ? OUT : FIRST, all_shape, 1);
+    nest_set_strides(&nest, fills_all ? FIRST : OUT, part_shape, 1);
+    all = offset_by(all, start * dims_product(all_shape, dim + 1, all_shape->rank));
+    add_combination(lowering, nest, COMBINE_COPY, 1, fills_all ? all : part, fills_all ? part : all, ABSENT);
+    return nest.dims[dim];
 }
 
 void lower_concat(Lowering *lowering)
@@ -224,29 +226,30 @@ void lower_concat(Lowering *lowering)
     const DfrunNode *node = lowering->node;
     int64_t start = 0;
     for (int k = 0; k < node->input_count; k++)
-        start += add_window_copy(lowering, output(lowering, 0), node->outputs, input(lowering, k),
-                                 &node->inputs[k], start, true);
+        start += add_slice_copy(lowering, output(lowering, 0), node->outputs, input(lowering, k),
+                                &node->inputs[k], start, true);
 }
 
 void lower_slice(Lowering *lowering)
 {
     const DfrunNode *node = lowering->node;
-    int64_t start = whole(lowering, "start", 0);
+    int64_t start = int_attribute(lowering, "start", 0);
     if (is_op(lowering, "slice")) {
-        add_window_copy(lowering, input(lowering, 0), node->inputs, output(lowering, 0), node->outputs, start,
-                        false);
+        add_slice_copy(lowering, input(lowering, 0), node->inputs, output(lowering, 0), node->outputs, start,
+                       false);
         return;
     }
     add_zeroing(lowering, output(lowering, 0), dfrun_elements(node->outputs));
-    add_window_copy(lowering, output(lowering, 0), node->outputs, input(lowering, 0), node->inputs, start,
-                    true);
+    add_slice_copy(lowering, output(lowering, 0), node->outputs, input(lowering, 0), node->inputs, start,
+                   true);
 }
 
 void lower_transpose(Lowering *lowering)
 {
-    Walk walk = walk_of(lowering->node->outputs, lowering->node->inputs, NULL);
-    int64_t a = whole(lowering, "dims", 0), b = whole(lowering, "dims", 1), stride = walk.strides[a][FIRST];
-    walk.strides[a][FIRST] = walk.strides[b][FIRST];
-    walk.strides[b][FIRST] = stride;
-    add_combination(lowering, walk, COMBINE_COPY, 1, output(lowering, 0), input(lowering, 0), ABSENT);
+    LoopNest nest = broadcast_nest(lowering->node->outputs, lowering->node->inputs, NULL);
+    int64_t a = int_attribute(lowering, "dims", 0), b = int_attribute(lowering, "dims", 1),
+            stride = nest.strides[a][FIRST];
+    nest.strides[a][FIRST] = nest.strides[b][FIRST];
+    nest.strides[b][FIRST] = stride;
+    add_combination(lowering, nest, COMBINE_COPY, 1, output(lowering, 0), input(lowering, 0), ABSENT);
 }

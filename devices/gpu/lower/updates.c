@@ -4,16 +4,11 @@
 void lower_update(Lowering *lowering)
 {
     bool is_adam = is_op(lowering, "adam_update");
-    UpdateJob job = {dfrun_elements(&lowering->node->inputs[0]),
-                     is_adam,
-                     whole(lowering, "nesterov", 0),
-                     whole(lowering, "decoupled", 0),
-                     number(lowering, "momentum"),
-                     number(lowering, "beta1"),
-                     number(lowering, "beta2"),
-                     number(lowering, "eps"),
-                     number(lowering, "weight_decay"),
-                     number(lowering, "max_norm")};
+    UpdateJob job = {dfrun_elements(&lowering->node->inputs[0]), is_adam,
+                     int_attribute(lowering, "nesterov", 0),     int_attribute(lowering, "decoupled", 0),
+                     float_attribute(lowering, "momentum"),      float_attribute(lowering, "beta1"),
+                     float_attribute(lowering, "beta2"),         float_attribute(lowering, "eps"),
+                     float_attribute(lowering, "weight_decay"),  float_attribute(lowering, "max_norm")};
     /* The inputs that follow the state are lr, Adam's step, and the global norm's square. */
     int lr = lowering->node->output_count;
     int64_t groups = groups_for(divide_up(job.count, 4));

@@ -87,7 +87,7 @@ Test(cuda_test_double, two_devices_and_the_cpu_give_the_cpus_numbers)
     assert_same_run("alone", "stages", ROUNDING);
 }
 
-Test(cuda_test_double, bf16_lets_products_round_their_factors)
+Test(cuda_test_double, bf16_lets_gemms_round_their_inputs)
 {
     use_test_double();
     setenv("DFRUN_CUDNN", "0", 1);

@@ -45,8 +45,8 @@ static bool any_row_lists(const Json *rows, const char *key, const char *op)
 
 Test(devices, lists_what_is_there_and_why_the_rest_is_not)
 {
-    Conditions narrow = {.environment = {"DFRUN_MAX_ISA=baseline"}};
-    const Json *report = parse_json(assert_status(dfrun_under(narrow, "devices --json"), 0).out);
+    Conditions baseline = {.environment = {"DFRUN_MAX_ISA=baseline"}};
+    const Json *report = parse_json(assert_status(dfrun_under(baseline, "devices --json"), 0).out);
     const Json *devices = json_member(report, "devices"), *cpu = entry_with(devices, "device", "cpu:0");
     cr_assert_geq(number_at(cpu, "cores"), 1);
     cr_assert_str_eq(text_at(cpu, "instruction_set"), "baseline");

@@ -43,7 +43,7 @@ Test(plugin, only_a_pin_by_the_nodes_own_name_refuses_to_fall_back)
     dfrun_fails(2, "'tanh' is pinned", TRAIN "--set 'net.1={op: tanh, device: fpga}'");
 }
 
-Test(plugin, the_cpu_stands_in_for_every_op_that_is_declined)
+Test(plugin, every_op_that_is_declined_falls_back_to_the_cpu)
 {
     write_stateful_model();
     dfrun_ok(TRAIN "--out cpu");
