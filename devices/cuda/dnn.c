@@ -52,7 +52,7 @@ typedef struct {
 #define DNN_ATTRIBUTE(name, type, count, values)                                                             \
     ((DnnAttribute){CUDNN_ATTR_##name, CUDNN_TYPE_##type, count, values})
 
-static const int64_t tensor_ids[] = {[DNN_X] = 'x', [DNN_WEIGHT] = 'w', [DNN_Y] = 'y'};
+static const int64_t tensor_ids[] = {[CONV_X] = 'x', [CONV_WEIGHT] = 'w', [CONV_Y] = 'y'};
 
 static void load_once(void)
 {
@@ -178,16 +178,16 @@ static Descriptor describe_operation(DnnPlan *plan)
         cudnnBackendDescriptorType_t type;
         cudnnBackendAttributeName_t alpha, beta, parts[4];
     } forms[] = {
-        [DNN_FORWARD] = FORM(FORWARD, FORWARD, X, W, Y),
-        [DNN_TO_INPUT] = FORM(BACKWARD_DATA, BWD_DATA, DX, W, DY),
-        [DNN_TO_WEIGHT] = FORM(BACKWARD_FILTER, BWD_FILTER, X, DW, DY),
+        [FORWARD] = FORM(FORWARD, FORWARD, X, W, Y),
+        [GRAD_INPUT] = FORM(BACKWARD_DATA, BWD_DATA, DX, W, DY),
+        [GRAD_WEIGHT] = FORM(BACKWARD_FILTER, BWD_FILTER, X, DW, DY),
     };
     const struct Form *form = &forms[plan->problem.direction];
     Descriptor parts[4];
     DnnAttribute attributes[6] = {[4] = {form->alpha, CUDNN_TYPE_FLOAT, 1, &(float){1}},
                                   [5] = {form->beta, CUDNN_TYPE_FLOAT, 1, &(float){0}}};
     for (int k = 0; k < 4; k++) {
-        parts[k] = k <= DNN_Y ? describe_tensor(plan, k) : describe_window(plan);
+        parts[k] = k <= CONV_Y ? describe_tensor(plan, k) : describe_window(plan);
         if (!parts[k])
             return NULL;
         attributes[k] = (DnnAttribute){form->parts[k], CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &parts[k]};
@@ -246,7 +246,7 @@ static bool is_exact_enough(DnnPlan *plan, Descriptor configuration)
 static int64_t workspace_limit(const DnnProblem *problem)
 {
     int64_t floats = 0;
-    for (int k = DNN_X; k <= DNN_Y; k++)
+    for (int k = CONV_X; k <= CONV_Y; k++)
         floats += problem->dims[k][0] * problem->dims[k][1] * problem->dims[k][2] * problem->dims[k][3];
     return SPARE_WORKSPACE_BYTES + 2 * floats * (int64_t)sizeof(float);
 }
@@ -321,11 +321,11 @@ int64_t dnn_workspace_bytes(const DnnPlan *plan)
 }
 
 /* A DnnVariantPack is a variant pack. */
-static cudnnStatus_t make_variant_pack(const CUdeviceptr tensors[3], CUdeviceptr workspace,
+static cudnnStatus_t make_variant_pack(const CUdeviceptr tensors[CONV_TENSORS], CUdeviceptr workspace,
                                        DnnVariantPack **pack)
 {
-    void *pointers[] = {as_pointer(tensors[DNN_X]), as_pointer(tensors[DNN_WEIGHT]),
-                        as_pointer(tensors[DNN_Y])};
+    void *pointers[] = {as_pointer(tensors[CONV_X]), as_pointer(tensors[CONV_WEIGHT]),
+                        as_pointer(tensors[CONV_Y])};
     const DnnAttribute attributes[] = {
         DNN_ATTRIBUTE(VARIANT_PACK_DATA_POINTERS, VOID_PTR, 3, pointers),
         DNN_ATTRIBUTE(VARIANT_PACK_UNIQUE_IDS, INT64, 3, tensor_ids),
@@ -340,7 +340,7 @@ static cudnnStatus_t make_variant_pack(const CUdeviceptr tensors[3], CUdeviceptr
     return finalize(descriptor, attributes, COUNT_OF(attributes));
 }
 
-bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
+bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[CONV_TENSORS],
                  CUdeviceptr workspace, DnnVariantPack **pack, DfrunError *error)
 {
     cudnnStatus_t status = *pack ? CUDNN_STATUS_SUCCESS : make_variant_pack(tensors, workspace, pack);

@@ -3,15 +3,14 @@
 #pragma once
 
 #include "devices/cuda/context.h"
+#include "devices/gpu/lowering.h"
 
-enum { DNN_FORWARD, DNN_TO_INPUT, DNN_TO_WEIGHT };
-/* In a gradient, some of these stand for their gradients. */
-enum { DNN_X, DNN_WEIGHT, DNN_Y };
 enum { DNN_WORKSPACE_ALIGNMENT = 256 };
 
 /* Compared by its bytes. cuDNN infers the groups from the channels of x and the weight. */
 typedef struct {
-    int64_t direction, dims[3][4], stride[2], padding[2], dilation[2];
+    int64_t direction; /* a Direction */
+    int64_t dims[CONV_TENSORS][4], stride[2], padding[2], dilation[2];
     int64_t alignment; /* in bytes, of all three tensors */
     int64_t allows_tensor_cores;
 } DnnProblem;
@@ -24,7 +23,7 @@ const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem);
 int64_t dnn_workspace_bytes(const DnnPlan *plan);
 
 /* Only queues the work. `*binding` is NULL the first time; it keeps the addresses, which may not change. */
-bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
+bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[CONV_TENSORS],
                  CUdeviceptr workspace, DnnVariantPack **pack, DfrunError *error);
 /* `pack` may be NULL. */
 void dnn_free_pack(DnnVariantPack *pack);

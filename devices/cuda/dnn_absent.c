@@ -13,7 +13,7 @@ int64_t dnn_workspace_bytes(const DnnPlan *plan)
     return 0;
 }
 
-bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[3],
+bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[CONV_TENSORS],
                  CUdeviceptr workspace, DnnVariantPack **pack, DfrunError *error)
 {
     (void)device, (void)plan, (void)tensors, (void)workspace, (void)pack;

@@ -1,72 +1,102 @@
-/* Which function writes each op's recipe. */
-#include <stdlib.h>
-
+/* The table of the ops that GPUs run. This is the only place that looks at an op's name. */
 #include "devices/gpu/lowering.h"
 
-#define BOTH_WORDS(op, y, dx) #op " " #op "_grad "
+/* clang-format off */
+#define ACTIVATION_ROWS(op, y, dx) \
+    {#op,         lower_map, {.formula = MAP_##op}}, \
+    {#op "_grad", lower_map, {.formula = MAP_##op##_grad}},
 
-static const struct {
-    LowerOp *lower;
-    const char *ops; /* each between spaces */
-} lowerings[] = {
-    {lower_linear, " linear "},
-    {lower_linear_grad_input, " linear_grad_input "},
-    {lower_linear_grad_weight, " linear_grad_weight "},
-    {lower_matmul, " matmul "},
-    {lower_convolution, " conv2d conv2d_grad_input conv2d_grad_weight "},
-    {lower_pool, " max_pool2d max_pool2d_grad avg_pool2d avg_pool2d_grad "},
-    {lower_global_pool, " global_avg_pool "},
-    {lower_global_pool_grad, " global_avg_pool_grad "},
-    {lower_batch_norm_sums, " batch_norm_sums batch_norm_grad_sums "},
-    {lower_batch_norm, " batch_norm batch_norm_apply batch_norm_grad_frozen batch_norm_grad_input "},
-    {lower_batch_norm_track, " batch_norm_track "},
-    {lower_layer_norm, " layer_norm rms_norm "},
-    {lower_layer_norm_grad, " layer_norm_grad rms_norm_grad "},
-    {lower_embedding, " embedding embedding_grad "},
-    {lower_positional_embedding, " positional_embedding "},
-    {lower_positional_embedding_grad, " positional_embedding_grad "},
-    {lower_attention, " attention attention_grad "},
-    {lower_map, " scale " EVERY_ACTIVATION(BOTH_WORDS)},
-    {lower_map, " mse_loss l1_loss bce_with_logits mse_loss_grad l1_loss_grad bce_with_logits_grad "},
-    {lower_softmax, " softmax softmax_grad log_softmax log_softmax_grad "},
-    {lower_dropout, " dropout_apply "},
-    {lower_arithmetic, " add average sub mul "},
-    {lower_reduction, " mean sum sum_to "},
-    {lower_broadcast, " broadcast "},
-    {lower_concat, " concat "},
-    {lower_slice, " slice slice_grad "},
-    {lower_transpose, " transpose "},
-    {lower_cross_entropy, " cross_entropy cross_entropy_grad accuracy "},
-    {lower_cross_entropy_count, " cross_entropy_count "},
-    {lower_accumulate, " accumulate "},
-    {lower_update, " sum_of_squares sgd_update adam_update "},
-    {lower_assign, " assign "},
+/* In the order of graph/ops/ops.h, which lists each op's operands. */
+static const GpuOp ops[] = {
+    {"linear",                    lower_linear},
+    {"linear_grad_input",         lower_linear_grad_input},
+    {"linear_grad_weight",        lower_linear_grad_weight},
+    {"matmul",                    lower_matmul},
+
+    {"conv2d",                    lower_convolution,         {.direction = FORWARD}},
+    {"conv2d_grad_input",         lower_convolution,         {.direction = GRAD_INPUT}},
+    {"conv2d_grad_weight",        lower_convolution,         {.direction = GRAD_WEIGHT}},
+    {"max_pool2d",                lower_pool,                {.direction = FORWARD}},
+    {"max_pool2d_grad",           lower_pool,                {.direction = GRAD_INPUT}},
+    {"avg_pool2d",                lower_pool,                {.direction = FORWARD, .averages = true}},
+    {"avg_pool2d_grad",           lower_pool,                {.direction = GRAD_INPUT, .averages = true}},
+    {"global_avg_pool",           lower_global_pool},
+    {"global_avg_pool_grad",      lower_global_pool_grad},
+
+    {"batch_norm",                lower_batch_norm},
+    {"batch_norm_grad_frozen",    lower_batch_norm_grad_frozen},
+    {"batch_norm_sums",           lower_batch_norm_sums},
+    {"batch_norm_apply",          lower_batch_norm_apply},
+    {"batch_norm_track",          lower_batch_norm_track},
+    {"batch_norm_grad_sums",      lower_batch_norm_grad_sums},
+    {"batch_norm_grad_input",     lower_batch_norm_grad_input},
+    {"layer_norm",                lower_layer_norm,          {.subtracts_mean = true}},
+    {"layer_norm_grad",           lower_layer_norm_grad,     {.subtracts_mean = true}},
+    {"rms_norm",                  lower_layer_norm,          {.subtracts_mean = false}},
+    {"rms_norm_grad",             lower_layer_norm_grad,     {.subtracts_mean = false}},
+
+    {"embedding",                 lower_embedding},
+    {"embedding_grad",            lower_embedding_grad},
+    {"positional_embedding",      lower_positional_embedding},
+    {"positional_embedding_grad", lower_positional_embedding_grad},
+    {"attention",                 lower_attention,           {.direction = FORWARD}},
+    {"attention_grad",            lower_attention,           {.direction = GRAD_INPUT}},
+
+    EVERY_ACTIVATION(ACTIVATION_ROWS) /* all that kernels/activations.h lists */
+    {"softmax",                   lower_softmax,             {.is_log = false}},
+    {"softmax_grad",              lower_softmax_grad,        {.is_log = false}},
+    {"log_softmax",               lower_softmax,             {.is_log = true}},
+    {"log_softmax_grad",          lower_softmax_grad,        {.is_log = true}},
+    {"dropout_apply",             lower_dropout},
+
+    {"add",                       lower_arithmetic,          {.formula = COMBINE_ADD}},
+    {"average",                   lower_arithmetic,          {.formula = COMBINE_ADD, .averages = true}},
+    {"sub",                       lower_arithmetic,          {.formula = COMBINE_SUB}},
+    {"mul",                       lower_arithmetic,          {.formula = COMBINE_MUL}},
+    {"scale",                     lower_map,                 {.formula = MAP_SCALE}},
+    {"mean",                      lower_reduction,           {.averages = true}},
+    {"sum",                       lower_reduction,           {.averages = false}},
+    {"broadcast",                 lower_broadcast},
+    {"sum_to",                    lower_sum_to},
+
+    {"concat",                    lower_concat},
+    {"slice",                     lower_slice},
+    {"slice_grad",                lower_slice_grad},
+    {"transpose",                 lower_transpose},
+
+    {"cross_entropy",             lower_cross_entropy},
+    {"cross_entropy_count",       lower_cross_entropy_count},
+    {"cross_entropy_grad",        lower_cross_entropy_grad},
+    {"accuracy",                  lower_accuracy},
+    {"mse_loss",                  lower_regression_loss,     {.formula = MAP_MSE}},
+    {"mse_loss_grad",             lower_map,                 {.formula = MAP_MSE_GRAD}},
+    {"l1_loss",                   lower_regression_loss,     {.formula = MAP_L1}},
+    {"l1_loss_grad",              lower_map,                 {.formula = MAP_L1_GRAD}},
+    {"bce_with_logits",           lower_regression_loss,     {.formula = MAP_BCE}},
+    {"bce_with_logits_grad",      lower_map,                 {.formula = MAP_BCE_GRAD}},
+
+    {"accumulate",                lower_accumulate},
+    {"sum_of_squares",            lower_update,              {.formula = UPDATE_NONE}},
+    {"sgd_update",                lower_update,              {.formula = UPDATE_SGD}},
+    {"adam_update",               lower_update,              {.formula = UPDATE_ADAM}},
+    {"assign",                    lower_assign},
 };
+/* clang-format on */
 
-static LowerOp *lowering_for(const char *op)
+const GpuOp *gpu_find_op(const char *name)
 {
-    for (int k = 0; k < COUNT_OF(lowerings); k++)
-        for (const char *at = lowerings[k].ops; (at = strstr(at + 1, op));)
-            if (at[-1] == ' ' && at[strlen(op)] == ' ')
-                return lowerings[k].lower;
+    for (int k = 0; k < COUNT_OF(ops); k++)
+        if (strcmp(ops[k].name, name) == 0)
+            return &ops[k];
     return NULL;
 }
 
+/* An op without a row is declined: `kernel->code` stays NULL, and the op falls back to the CPU. */
 bool gpu_prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, DfrunError *error)
 {
-    LowerOp *lower = lowering_for(node->op);
-    if (!lower)
+    const GpuOp *op = gpu_find_op(node->op);
+    if (!op)
         return true;
-    Lowering *lowering = malloc(sizeof *lowering);
-    if (!lowering)
-        return gpu_fail(error, "out of host memory");
-    *lowering = (Lowering){device, node, kernel, .error = error};
-    kernel->method = "kernel";
-    lower(lowering);
-    if (lowering->has_failed) {
-        gpu_discard(device, lowering);
-        return false;
-    }
-    kernel->code = lowering;
-    return true;
+    kernel->code = gpu_lower(device, op, node, kernel, error);
+    return kernel->code != NULL;
 }

@@ -92,7 +92,7 @@ typedef struct {
 
 typedef struct {
     Lines lines;
-    int64_t centres;
+    int64_t subtracts_mean;
     double eps;
 } LayerNormJob;
 
@@ -120,8 +120,11 @@ typedef struct {
     double eps, momentum;
 } BatchNormJob;
 
+/* UPDATE_NONE changes no weight, and only sums the squares of the gradient. */
+enum { UPDATE_NONE, UPDATE_SGD, UPDATE_ADAM };
+
 typedef struct {
-    int64_t count, is_adam, is_nesterov, is_decoupled;
+    int64_t count, formula, is_nesterov, is_decoupled;
     double momentum, beta1, beta2, eps, weight_decay, max_norm;
 } UpdateJob;
 

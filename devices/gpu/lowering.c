@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* Enough to fill the largest GPU. It does not depend on the device, so neither does the order of a sum. */
-enum { MOST_STRIDING_GROUPS = 2048, SCRATCH_ALIGNMENT = 64 };
+enum { MOST_STRIDING_GROUPS = 2048 };
 enum { ELEMENTS_PER_THREAD = 4 };
 
 struct GpuCall {
@@ -76,9 +76,9 @@ BufferRef offset_by(BufferRef operand, int64_t floats)
     return operand;
 }
 
-bool is_op(const Lowering *lowering, const char *name)
+const DfrunTensor *tensor_of(const DfrunNode *node, BufferRef operand)
 {
-    return strcmp(lowering->node->op, name) == 0;
+    return operand.source == FROM_OUTPUT ? &node->outputs[operand.index] : &node->inputs[operand.index];
 }
 
 double float_attribute(const Lowering *lowering, const char *attribute)
@@ -162,13 +162,34 @@ void add_gemm(Lowering *lowering, Gemm gemm, BufferRef a, BufferRef b, BufferRef
     lowering->kernel->method = driver_gemm_method;
 }
 
-static DfrunRegion locate(const Lowering *lowering, const DfrunOperands *operands, BufferRef operand)
+Lowering *gpu_lower(DfrunDevice *device, const GpuOp *op, const DfrunNode *node, DfrunKernel *kernel,
+                    DfrunError *error)
 {
-    DfrunRegion region = operand.source == FROM_INPUT    ? operands->inputs[operand.index]
-                         : operand.source == FROM_OUTPUT ? operands->outputs[operand.index]
-                         : operand.source == FROM_SCRATCH
-                             ? operands->scratch
-                             : (DfrunRegion){operand.source ? lowering->constants : NULL, 0};
+    Lowering *lowering = malloc(sizeof *lowering);
+    if (!lowering) {
+        gpu_report(error, "out of host memory");
+        return NULL;
+    }
+    *lowering = (Lowering){device, node, op->variant, kernel, .error = error};
+    kernel->method = "kernel";
+    op->lower(lowering);
+    if (lowering->has_failed) {
+        gpu_discard(device, lowering);
+        return NULL;
+    }
+    return lowering;
+}
+
+DfrunRegion region_of(const Lowering *lowering, const DfrunOperands *operands, BufferRef operand)
+{
+    DfrunRegion region = {NULL, 0};
+    switch (operand.source) {
+    case FROM_NOWHERE: break;
+    case FROM_INPUT: region = operands->inputs[operand.index]; break;
+    case FROM_OUTPUT: region = operands->outputs[operand.index]; break;
+    case FROM_SCRATCH: region = operands->scratch; break;
+    case FROM_CONSTANTS: region.memory = lowering->constants; break;
+    }
     region.offset += (size_t)operand.offset;
     return region;
 }
@@ -178,7 +199,7 @@ bool gpu_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, 
     const Lowering *lowering = code;
     for (GpuCall *call = lowering->first; call; call = call->next) {
         for (int k = 0; k < MAX_OPERANDS; k++)
-            call->launch.operands[k] = locate(lowering, operands, call->operands[k]);
+            call->launch.operands[k] = region_of(lowering, operands, call->operands[k]);
         if (call->is_gemm ? !driver_gemm(device, &call->gemm, call->launch.operands, error)
                           : !driver_launch(device, &call->launch, error))
             return false;

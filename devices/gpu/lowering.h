@@ -15,17 +15,49 @@ typedef struct {
 
 #define ABSENT ((BufferRef){FROM_NOWHERE, 0, 0})
 
+enum { SCRATCH_ALIGNMENT = 64 };
+
+/* What tells apart the ops that share a lower_* function. Each function reads only the fields that it needs.
+ */
+typedef struct {
+    Direction direction;
+    int formula;         /* one of the kernel's MAP_*, COMBINE_* or UPDATE_* in jobs.h */
+    bool averages;       /* takes a mean, where its siblings take a sum or a maximum */
+    bool is_log;         /* log-softmax */
+    bool subtracts_mean; /* layer norm, as opposed to RMS norm */
+} OpVariant;
+
 typedef struct GpuCall GpuCall;
 
+/* One node's calls, and what it takes to add them. */
 typedef struct {
     DfrunDevice *device;
     const DfrunNode *node;
+    OpVariant variant;
     DfrunKernel *kernel;
     DfrunError *error;
     bool has_failed;
     GpuCall *first, *last;
     DfrunMemory *constants;
 } Lowering;
+
+/* Adds the calls that compute `lowering->node`. */
+typedef void LowerOp(Lowering *lowering);
+
+/* A row of the table in dispatch.c. */
+typedef struct {
+    const char *name;
+    LowerOp *lower;
+    OpVariant variant;
+} GpuOp;
+
+/* NULL if the table has no op of exactly this name. */
+const GpuOp *gpu_find_op(const char *name);
+/* Fills in `kernel`, but for its code. The result is for gpu_launch and gpu_discard, or NULL on failure. Its
+ * scratch space follows the `kernel->scratch_bytes` that the caller has taken, a multiple of
+ * SCRATCH_ALIGNMENT. */
+Lowering *gpu_lower(DfrunDevice *device, const GpuOp *op, const DfrunNode *node, DfrunKernel *kernel,
+                    DfrunError *error);
 
 /* Both are absent if the node has no such operand. */
 BufferRef input(const Lowering *lowering, int index);
@@ -35,8 +67,11 @@ BufferRef new_scratch(Lowering *lowering, int64_t bytes);
 BufferRef upload_attribute(Lowering *lowering, const char *attribute);
 /* `floats` further on. */
 BufferRef offset_by(BufferRef operand, int64_t floats);
+/* The type and shape of one of the node's inputs or outputs. */
+const DfrunTensor *tensor_of(const DfrunNode *node, BufferRef operand);
+/* Where a buffer lies at a launch. An absent one has no memory. */
+DfrunRegion region_of(const Lowering *lowering, const DfrunOperands *operands, BufferRef operand);
 
-bool is_op(const Lowering *lowering, const char *name);
 double float_attribute(const Lowering *lowering, const char *attribute);
 int64_t int_attribute(const Lowering *lowering, const char *attribute, int index);
 /* The product of dimensions begin … end-1. */
@@ -56,20 +91,20 @@ Lines lines_of(int64_t count, int64_t length, int64_t inner);
 Lines lines_along(const Lowering *lowering, int dim);
 int64_t groups_for_lines(Lines lines);
 
-/* Each op's recipe is written by one of these. */
-typedef void LowerOp(Lowering *lowering);
+/* The rest is in lower/. */
 
 /* elementwise.c */
 LowerOp lower_map, lower_dropout;
+MapJob map_job(const Lowering *lowering);
 void add_zeroing(Lowering *lowering, BufferRef out, int64_t count);
 /* Adds up terms F64[count, width] into the first output. */
 void add_total(Lowering *lowering, BufferRef terms, int64_t count, int64_t width);
 
 /* strided.c */
-LowerOp lower_arithmetic, lower_accumulate, lower_broadcast, lower_reduction, lower_global_pool,
+LowerOp lower_arithmetic, lower_accumulate, lower_broadcast, lower_reduction, lower_sum_to, lower_global_pool,
     lower_global_pool_grad;
-LowerOp lower_assign, lower_concat, lower_slice, lower_transpose, lower_positional_embedding,
-    lower_positional_embedding_grad;
+LowerOp lower_assign, lower_concat, lower_slice, lower_slice_grad, lower_transpose,
+    lower_positional_embedding, lower_positional_embedding_grad;
 /* out[outer, length, inner] += bias[length] */
 void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, int64_t length,
               int64_t inner);
@@ -87,12 +122,21 @@ LoopNest nest_coalesce(LoopNest nest);
 LowerOp lower_pool;
 WindowJob window_job(const Lowering *lowering, const DfrunTensor *x, const DfrunTensor *y);
 
+/* convolution.c. lower_convolution_bias adds only the bias or its gradient, for a driver whose library does
+ * the rest. */
+LowerOp lower_convolution, lower_convolution_bias;
+/* The node's operands that are a convolution's x, weight and y, or their gradients. */
+enum { CONV_X, CONV_WEIGHT, CONV_Y, CONV_TENSORS };
+BufferRef convolution_operand(Direction direction, int which);
+
+/* attention.c, batch_norm.c, embedding.c, gemm.c, layer_norm.c, losses.c, softmax.c, updates.c */
 LowerOp lower_attention;
-LowerOp lower_batch_norm_sums, lower_batch_norm, lower_batch_norm_track;
-LowerOp lower_convolution;
-LowerOp lower_embedding;
+LowerOp lower_batch_norm, lower_batch_norm_grad_frozen, lower_batch_norm_sums, lower_batch_norm_apply,
+    lower_batch_norm_track, lower_batch_norm_grad_sums, lower_batch_norm_grad_input;
+LowerOp lower_embedding, lower_embedding_grad;
 LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul;
 LowerOp lower_layer_norm, lower_layer_norm_grad;
-LowerOp lower_cross_entropy, lower_cross_entropy_count;
-LowerOp lower_softmax;
+LowerOp lower_cross_entropy, lower_cross_entropy_count, lower_cross_entropy_grad, lower_accuracy,
+    lower_regression_loss;
+LowerOp lower_softmax, lower_softmax_grad;
 LowerOp lower_update;

@@ -118,3 +118,17 @@ Test(opencl, matches_the_references)
         check_case(&device, &large[k], FORM_TRAINING);
     device_close(&device);
 }
+
+/* Declining needs no open device. */
+Test(opencl, declines_an_op_whose_exact_name_it_does_not_know)
+{
+    Error error;
+    const DfrunBackend *backend = plugin_load(DEVICE_OPENCL, &error);
+    cr_assert_not_null(backend, "%s", error.message);
+    static const char *const unknown[] = {"", "conv", "conv2d_grad", "grad", "relu relu_grad", "RELU"};
+    for (int k = 0; k < COUNT_OF(unknown); k++) {
+        DfrunKernel kernel = {0};
+        cr_expect(backend->prepare(NULL, &(DfrunNode){.op = unknown[k]}, &kernel, &(DfrunError){""}));
+        cr_expect_null(kernel.code, "'%s'", unknown[k]);
+    }
+}

@@ -13,7 +13,7 @@ HELPER LineStats line_stats(LOCAL double *shared, const LayerNormJob *job, GLOBA
     float sum = 0, squares = 0;
     LineStats result;
     FOR_LINE (index, at, line)
-        sum += job->centres ? x[at] : 0;
+        sum += job->subtracts_mean ? x[at] : 0;
     result.mean = (float)(tree_sum(shared, sum, line.threads) / (double)job->lines.length);
     FOR_LINE (index, at, line)
         squares += (x[at] - result.mean) * (x[at] - result.mean);
@@ -43,7 +43,7 @@ KERNEL(layer_norm_grad, LayerNormJob)
     float mean_g = 0, mean_g_x_hat = 0;
     FOR_LINE (index, at, line) {
         float dy_x_hat = FLOATS(4)[at] = dy[at] * (x[at] - stats.mean) * stats.scale;
-        mean_g += job.centres ? dy[at] * weight[index] : 0;
+        mean_g += job.subtracts_mean ? dy[at] * weight[index] : 0;
         mean_g_x_hat += dy_x_hat * weight[index];
     }
     mean_g = (float)(tree_sum(shared, mean_g, line.threads) / (double)job.lines.length);

@@ -3,13 +3,12 @@
 
 #include "devices/gpu/kernels/dialect.h"
 
-/* Without a weight it only sums the squares. */
 KERNEL(update, UpdateJob)
 {
     SHARED double shared[GROUP_SIZE];
     SHARED float corrections[2];
     double lr = HAS(5) ? *FLOATS(5) : 0, squares = 0;
-    if (THREAD < 2 && job.is_adam)
+    if (THREAD < 2 && job.formula == UPDATE_ADAM)
         corrections[THREAD] = (float)(1 - pow(THREAD ? job.beta2 : job.beta1, (double)*INTS(6)));
     BARRIER();
     float clip = HAS(7) ? (float)fmin(1.0, job.max_norm / (sqrt(*DOUBLES(7)) + 1e-6)) : 1;
@@ -18,10 +17,10 @@ KERNEL(update, UpdateJob)
     FOR_EACH (k, job.count) {
         float grad = FLOATS(1)[k];
         squares += (double)grad * grad;
-        if (!HAS(2))
+        if (job.formula == UPDATE_NONE)
             continue;
         float weight = FLOATS(2)[k], change = grad = grad * clip + decay * weight;
-        if (job.is_adam) {
+        if (job.formula == UPDATE_ADAM) {
             float m = FLOATS(3)[k] = FLOATS(3)[k] + (float)(1 - job.beta1) * (grad - FLOATS(3)[k]);
             float v = FLOATS(4)[k] = FLOATS(4)[k] * (float)job.beta2 + (float)(1 - job.beta2) * grad * grad;
             change = m / corrections[0] / (sqrt(v / corrections[1]) + (float)job.eps);

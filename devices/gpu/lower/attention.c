@@ -133,7 +133,7 @@ static void find_operands(Attention *attn, bool is_gradient)
 
 void lower_attention(Lowering *lowering)
 {
-    bool is_gradient = is_op(lowering, "attention_grad");
+    bool is_gradient = lowering->variant.direction != FORWARD;
     const DfrunTensor *y = is_gradient ? lowering->node->inputs : lowering->node->outputs;
     int64_t rows = y->dims[0], heads = int_attribute(lowering, "num_heads", 0), depth = y->dims[2] / heads;
     Attention attn = {

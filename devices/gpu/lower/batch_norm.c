@@ -14,40 +14,74 @@ static BatchNormJob batch_norm_job(const Lowering *lowering)
     return job;
 }
 
-void lower_batch_norm_sums(Lowering *lowering)
+/* For the forward sums, dy and `sums` are absent. */
+static void add_channel_sums(Lowering *lowering, BufferRef x, BufferRef dy, BufferRef sums)
 {
     BatchNormJob job = batch_norm_job(lowering);
-    bool is_gradient = lowering->node->input_count > 1;
     BufferRef terms = new_scratch(lowering, 2 * job.parts * job.channels * (int64_t)sizeof(double));
-    LAUNCH(lowering, batch_norm_partial_sums, job.parts * job.channels, job, terms,
-           input(lowering, is_gradient), is_gradient ? input(lowering, 0) : ABSENT, input(lowering, 2));
+    LAUNCH(lowering, batch_norm_partial_sums, job.parts * job.channels, job, terms, x, dy, sums);
     LAUNCH(lowering, batch_norm_sums, groups_for(2 * job.channels), job, output(lowering, 0), terms,
            output(lowering, 1), output(lowering, 2));
 }
 
-void lower_batch_norm(Lowering *lowering)
+void lower_batch_norm_sums(Lowering *lowering)
 {
-    static const struct {
-        const char *op;
-        int x, dy, weight, bias, sums, grad_sums, mean, variance; /* inputs */
-    } forms[] = {
-        {"batch_norm", 0, NONE, 1, 2, NONE, NONE, 3, 4},
-        {"batch_norm_apply", 0, NONE, 2, 3, 1, NONE, NONE, NONE},
-        {"batch_norm_grad_frozen", NONE, 0, 1, NONE, NONE, NONE, NONE, 2},
-        {"batch_norm_grad_input", 1, 0, 4, NONE, 2, 3, NONE, NONE},
-    };
-    int k = 0;
-    while (k + 1 < COUNT_OF(forms) && !is_op(lowering, forms[k].op))
-        k++;
+    add_channel_sums(lowering, input(lowering, 0), ABSENT, ABSENT);
+}
+
+void lower_batch_norm_grad_sums(Lowering *lowering)
+{
+    add_channel_sums(lowering, input(lowering, 1), input(lowering, 0), input(lowering, 2));
+}
+
+/* Those that an op lacks stay absent. */
+typedef struct {
+    BufferRef x, dy, weight, bias, sums, grad_sums, running_mean, running_var;
+} BatchNormInputs;
+
+/* Each of the ops below is an affine map of x and dy, with coefficients for each channel. */
+static void add_affine_map(Lowering *lowering, BatchNormInputs in)
+{
     BatchNormJob job = batch_norm_job(lowering);
     BufferRef coefficients = new_scratch(lowering, 4 * job.channels * (int64_t)sizeof(float));
-    LAUNCH(lowering, batch_norm_coefficients, groups_for(job.channels), job, coefficients,
-           input(lowering, forms[k].weight), input(lowering, forms[k].bias), input(lowering, forms[k].sums),
-           input(lowering, forms[k].grad_sums), input(lowering, forms[k].mean),
-           input(lowering, forms[k].variance));
+    LAUNCH(lowering, batch_norm_coefficients, groups_for(job.channels), job, coefficients, in.weight, in.bias,
+           in.sums, in.grad_sums, in.running_mean, in.running_var);
     LAUNCH(lowering, batch_norm_apply, groups_for(dfrun_elements(lowering->node->outputs)), job,
-           output(lowering, 0), coefficients, input(lowering, forms[k].x), input(lowering, forms[k].dy));
+           output(lowering, 0), coefficients, in.x, in.dy);
     lowering->kernel->works_in_place = true;
+}
+
+void lower_batch_norm(Lowering *lowering)
+{
+    add_affine_map(lowering, (BatchNormInputs){.x = input(lowering, 0),
+                                               .weight = input(lowering, 1),
+                                               .bias = input(lowering, 2),
+                                               .running_mean = input(lowering, 3),
+                                               .running_var = input(lowering, 4)});
+}
+
+void lower_batch_norm_grad_frozen(Lowering *lowering)
+{
+    add_affine_map(lowering, (BatchNormInputs){.dy = input(lowering, 0),
+                                               .weight = input(lowering, 1),
+                                               .running_var = input(lowering, 2)});
+}
+
+void lower_batch_norm_apply(Lowering *lowering)
+{
+    add_affine_map(lowering, (BatchNormInputs){.x = input(lowering, 0),
+                                               .sums = input(lowering, 1),
+                                               .weight = input(lowering, 2),
+                                               .bias = input(lowering, 3)});
+}
+
+void lower_batch_norm_grad_input(Lowering *lowering)
+{
+    add_affine_map(lowering, (BatchNormInputs){.dy = input(lowering, 0),
+                                               .x = input(lowering, 1),
+                                               .sums = input(lowering, 2),
+                                               .grad_sums = input(lowering, 3),
+                                               .weight = input(lowering, 4)});
 }
 
 void lower_batch_norm_track(Lowering *lowering)

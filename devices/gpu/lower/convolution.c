@@ -5,7 +5,18 @@
 /* Images are taken as many at a time as keep the scratch space under this many floats. */
 enum { SCRATCH_FLOATS = 32 << 20 };
 
-typedef enum { FORWARD, GRAD_INPUT, GRAD_WEIGHT } Direction;
+BufferRef convolution_operand(Direction direction, int which)
+{
+    static const BufferRef operands[][CONV_TENSORS] = {
+        [FORWARD] =
+            {[CONV_X] = {FROM_INPUT, 0}, [CONV_WEIGHT] = {FROM_INPUT, 1}, [CONV_Y] = {FROM_OUTPUT, 0}},
+        [GRAD_INPUT] =
+            {[CONV_X] = {FROM_OUTPUT, 0}, [CONV_WEIGHT] = {FROM_INPUT, 1}, [CONV_Y] = {FROM_INPUT, 0}},
+        [GRAD_WEIGHT] =
+            {[CONV_X] = {FROM_INPUT, 1}, [CONV_WEIGHT] = {FROM_OUTPUT, 0}, [CONV_Y] = {FROM_INPUT, 0}},
+    };
+    return operands[direction][which];
+}
 
 /* In a gradient, some operands stand for their gradients. For each image and group, the weight is
  * [outputs, taps], the columns are [taps, positions], and y is [outputs, positions]. */
@@ -19,21 +30,17 @@ typedef struct {
 
 static Convolution describe(const Lowering *lowering)
 {
-    const DfrunTensor *in = lowering->node->inputs, *out = lowering->node->outputs;
-    Direction direction = is_op(lowering, "conv2d")              ? FORWARD
-                          : is_op(lowering, "conv2d_grad_input") ? GRAD_INPUT
-                                                                 : GRAD_WEIGHT;
-    const DfrunTensor *x = (const DfrunTensor *[]){in, out, in + 1}[direction],
-                      *y = direction == FORWARD ? out : in;
-    Convolution conv = {direction,
-                        (BufferRef[]){input(lowering, 0), output(lowering, 0), input(lowering, 1)}[direction],
-                        direction == GRAD_WEIGHT ? output(lowering, 0) : input(lowering, 1),
-                        direction == FORWARD ? output(lowering, 0) : input(lowering, 0),
-                        window_job(lowering, x, y),
-                        x->dims[0],
-                        x->dims[1],
-                        int_attribute(lowering, "groups", 0),
-                        .positions = dims_product(y, 2, 4)};
+    Direction direction = lowering->variant.direction;
+    Convolution conv = {.direction = direction,
+                        .x = convolution_operand(direction, CONV_X),
+                        .weight = convolution_operand(direction, CONV_WEIGHT),
+                        .y = convolution_operand(direction, CONV_Y)};
+    const DfrunTensor *x = tensor_of(lowering->node, conv.x), *y = tensor_of(lowering->node, conv.y);
+    conv.window = window_job(lowering, x, y);
+    conv.images = x->dims[0];
+    conv.channels = x->dims[1];
+    conv.groups = int_attribute(lowering, "groups", 0);
+    conv.positions = dims_product(y, 2, 4);
     conv.outputs = y->dims[1] / conv.groups;
     conv.taps = conv.channels / conv.groups * conv.window.size[0] * conv.window.size[1];
     for (int axis = 0; axis < 2; axis++)
@@ -103,8 +110,16 @@ void lower_convolution(Lowering *lowering)
         if (partial_size)
             add_sum(lowering, conv.weight, partials, images, partial_size, 1, first > 0);
     }
-    if (conv.direction == FORWARD)
-        add_bias(lowering, conv.y, input(lowering, 2), conv.images, filters, conv.positions);
+    lower_convolution_bias(lowering);
+}
+
+void lower_convolution_bias(Lowering *lowering)
+{
+    BufferRef y = convolution_operand(lowering->variant.direction, CONV_Y);
+    const DfrunTensor *shape = tensor_of(lowering->node, y);
+    int64_t images = shape->dims[0], filters = shape->dims[1], positions = dims_product(shape, 2, 4);
+    if (lowering->variant.direction == FORWARD)
+        add_bias(lowering, y, input(lowering, 2), images, filters, positions);
     else
-        add_sum(lowering, output(lowering, 1), conv.y, conv.images, filters, conv.positions, false);
+        add_sum(lowering, output(lowering, 1), y, images, filters, positions, false);
 }

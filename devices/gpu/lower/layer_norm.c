@@ -4,8 +4,7 @@
 static LayerNormJob layer_norm_job(const Lowering *lowering)
 {
     return (LayerNormJob){lines_along(lowering, lowering->node->inputs[0].rank - 1),
-                          is_op(lowering, "layer_norm") || is_op(lowering, "layer_norm_grad"),
-                          float_attribute(lowering, "eps")};
+                          lowering->variant.subtracts_mean, float_attribute(lowering, "eps")};
 }
 
 void lower_layer_norm(Lowering *lowering)

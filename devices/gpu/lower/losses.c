@@ -17,21 +17,28 @@ static ClassJob class_job(const Lowering *lowering, Lines lines)
                       float_attribute(lowering, "weight")};
 }
 
+/* A line is the logits of one target. */
+static ClassJob logits_job(const Lowering *lowering)
+{
+    return class_job(lowering, lines_along(lowering, (int)int_attribute(lowering, "dim", 0)));
+}
+
 void lower_cross_entropy(Lowering *lowering)
 {
-    ClassJob job = class_job(lowering, lines_along(lowering, (int)int_attribute(lowering, "dim", 0)));
-    bool is_gradient = is_op(lowering, "cross_entropy_grad");
-    BufferRef out = is_gradient ? output(lowering, 0)
-                                : new_scratch(lowering, 2 * job.lines.count * (int64_t)sizeof(double));
-    KernelId kernel = is_gradient ? KERNEL_cross_entropy_grad
-                      : job.top_k ? KERNEL_accuracy
-                                  : KERNEL_cross_entropy;
-    add_launch(lowering, kernel, groups_for_lines(job.lines), &job, sizeof job,
-               (BufferRef[MAX_OPERANDS]){out, input(lowering, 0), input(lowering, 1), input(lowering, 2),
-                                         upload_attribute(lowering, "class_weights")});
-    if (!is_gradient)
-        add_total(lowering, out, job.lines.count, 2);
-    lowering->kernel->works_in_place = is_gradient;
+    ClassJob job = logits_job(lowering);
+    BufferRef terms = new_scratch(lowering, 2 * job.lines.count * (int64_t)sizeof(double));
+    LAUNCH(lowering, cross_entropy, groups_for_lines(job.lines), job, terms, input(lowering, 0),
+           input(lowering, 1), input(lowering, 2), upload_attribute(lowering, "class_weights"));
+    add_total(lowering, terms, job.lines.count, 2);
+}
+
+void lower_cross_entropy_grad(Lowering *lowering)
+{
+    ClassJob job = logits_job(lowering);
+    LAUNCH(lowering, cross_entropy_grad, groups_for_lines(job.lines), job, output(lowering, 0),
+           input(lowering, 0), input(lowering, 1), input(lowering, 2),
+           upload_attribute(lowering, "class_weights"));
+    lowering->kernel->works_in_place = true;
 }
 
 void lower_cross_entropy_count(Lowering *lowering)
@@ -44,4 +51,24 @@ void lower_cross_entropy_count(Lowering *lowering)
     LAUNCH(lowering, cross_entropy_count, groups, job, terms, input(lowering, 0),
            upload_attribute(lowering, "class_weights"));
     add_total(lowering, terms, groups, 1);
+}
+
+void lower_accuracy(Lowering *lowering)
+{
+    ClassJob job = logits_job(lowering);
+    BufferRef terms = new_scratch(lowering, 2 * job.lines.count * (int64_t)sizeof(double));
+    LAUNCH(lowering, accuracy, groups_for_lines(job.lines), job, terms, input(lowering, 0),
+           input(lowering, 1), input(lowering, 2));
+    add_total(lowering, terms, job.lines.count, 2);
+}
+
+/* A loss that is a sum of one formula over the elements. Its gradient is a plain lower_map. */
+void lower_regression_loss(Lowering *lowering)
+{
+    MapJob job = map_job(lowering);
+    int64_t groups = groups_for(job.count);
+    BufferRef terms = new_scratch(lowering, 2 * groups * (int64_t)sizeof(double));
+    LAUNCH(lowering, regression_loss, groups, job, terms, input(lowering, 0), input(lowering, 1),
+           input(lowering, 2));
+    add_total(lowering, terms, groups, 2);
 }

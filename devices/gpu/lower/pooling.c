@@ -18,10 +18,12 @@ WindowJob window_job(const Lowering *lowering, const DfrunTensor *x, const Dfrun
 void lower_pool(Lowering *lowering)
 {
     const DfrunTensor *in = lowering->node->inputs, *out = lowering->node->outputs;
-    bool is_gradient = is_op(lowering, "max_pool2d_grad") || is_op(lowering, "avg_pool2d_grad");
-    WindowJob job = window_job(lowering, is_gradient ? out : in, is_gradient ? in : out);
-    job.averages = is_op(lowering, "avg_pool2d") || is_op(lowering, "avg_pool2d_grad");
-    add_launch(lowering, is_gradient ? KERNEL_pool_grad : KERNEL_pool, groups_for(dfrun_elements(out)), &job,
-               sizeof job,
-               (BufferRef[MAX_OPERANDS]){output(lowering, 0), input(lowering, 0), input(lowering, 1)});
+    bool is_forward = lowering->variant.direction == FORWARD;
+    WindowJob job = is_forward ? window_job(lowering, in, out) : window_job(lowering, out, in);
+    job.averages = lowering->variant.averages;
+    int64_t groups = groups_for(dfrun_elements(out));
+    if (is_forward)
+        LAUNCH(lowering, pool, groups, job, output(lowering, 0), input(lowering, 0));
+    else
+        LAUNCH(lowering, pool_grad, groups, job, output(lowering, 0), input(lowering, 0), input(lowering, 1));
 }

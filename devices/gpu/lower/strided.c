@@ -85,11 +85,8 @@ static void add_chain(Lowering *lowering, int operation, double factor, bool is_
 
 void lower_arithmetic(Lowering *lowering)
 {
-    add_chain(lowering,
-              is_op(lowering, "sub")   ? COMBINE_SUB
-              : is_op(lowering, "mul") ? COMBINE_MUL
-                                       : COMBINE_ADD,
-              is_op(lowering, "average") ? 1.0 / lowering->node->input_count : 1, false);
+    double factor = lowering->variant.averages ? 1.0 / lowering->node->input_count : 1;
+    add_chain(lowering, lowering->variant.formula, factor, false);
 }
 
 void lower_assign(Lowering *lowering)
@@ -169,12 +166,22 @@ void lower_reduction(Lowering *lowering)
     unsigned summed = 0;
     for (int k = 0; dims && k < dims->count; k++)
         summed |= 1U << (int)dims->numbers[k];
-    for (int dim = 0, own = y->rank - x->rank; !dims && dim < x->rank; dim++, own++)
-        summed |= (unsigned)(own < 0 || y->dims[own] == 1) << dim;
-    double factor = !dims                    ? float_attribute(lowering, "factor")
-                    : is_op(lowering, "sum") ? 1
-                                             : (double)dfrun_elements(y) / (double)dfrun_elements(x);
+    double factor = lowering->variant.averages ? (double)dfrun_elements(y) / (double)dfrun_elements(x) : 1;
     add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, summed, factor, false);
+}
+
+/* Sums over the dimensions along which y would broadcast to x. */
+void lower_sum_to(Lowering *lowering)
+{
+    const DfrunTensor *x = &lowering->node->inputs[0], *y = &lowering->node->outputs[0];
+    unsigned summed = 0;
+    for (int dim = 0; dim < x->rank; dim++) {
+        int y_dim = dim - (x->rank - y->rank);
+        if (y_dim < 0 || y->dims[y_dim] == 1)
+            summed |= 1U << dim;
+    }
+    add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, summed,
+                  float_attribute(lowering, "factor"), false);
 }
 
 void lower_global_pool(Lowering *lowering)
@@ -233,15 +240,16 @@ void lower_concat(Lowering *lowering)
 void lower_slice(Lowering *lowering)
 {
     const DfrunNode *node = lowering->node;
-    int64_t start = int_attribute(lowering, "start", 0);
-    if (is_op(lowering, "slice")) {
-        add_slice_copy(lowering, input(lowering, 0), node->inputs, output(lowering, 0), node->outputs, start,
-                       false);
-        return;
-    }
+    add_slice_copy(lowering, input(lowering, 0), node->inputs, output(lowering, 0), node->outputs,
+                   int_attribute(lowering, "start", 0), false);
+}
+
+void lower_slice_grad(Lowering *lowering)
+{
+    const DfrunNode *node = lowering->node;
     add_zeroing(lowering, output(lowering, 0), dfrun_elements(node->outputs));
-    add_slice_copy(lowering, output(lowering, 0), node->outputs, input(lowering, 0), node->inputs, start,
-                   true);
+    add_slice_copy(lowering, output(lowering, 0), node->outputs, input(lowering, 0), node->inputs,
+                   int_attribute(lowering, "start", 0), true);
 }
 
 void lower_transpose(Lowering *lowering)
