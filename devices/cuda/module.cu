@@ -35,14 +35,15 @@ HELPER void multiply_panels(float sums[MICROTILE][MICROTILE], Panel a, Panel b)
 
 KERNEL(tiled_gemm, TileJob)
 {
+    enum { A, B, C };
     SHARED Panel a, b;
     for (int64_t tile = GROUP; tile < job.tiles; tile += GROUPS) {
         int64_t matrix = tile, left = TILE * divmod(&matrix, (job.b.lines + TILE - 1) / TILE);
         int64_t top = TILE * divmod(&matrix, (job.a.lines + TILE - 1) / TILE);
         float sums[MICROTILE][MICROTILE] = {};
         for (int64_t term = 0; term < job.depth; term += TILE_DEPTH) {
-            load_panel(a, FLOATS(0) + matrix * job.a.batch_stride, job.a, top, term, job.depth);
-            load_panel(b, FLOATS(1) + matrix * job.b.batch_stride, job.b, left, term, job.depth);
+            load_panel(a, FLOATS(A) + matrix * job.a.batch_stride, job.a, top, term, job.depth);
+            load_panel(b, FLOATS(B) + matrix * job.b.batch_stride, job.b, left, term, job.depth);
             BARRIER();
             multiply_panels(sums, a, b);
             BARRIER();
@@ -52,7 +53,7 @@ KERNEL(tiled_gemm, TileJob)
             int64_t column = left + THREAD % SIDE + k % MICROTILE * SIDE;
             if (row >= job.a.lines || column >= job.b.lines)
                 continue;
-            float *c = FLOATS(2) + matrix * job.c_stride + row * job.c_pitch + column;
+            float *c = FLOATS(C) + matrix * job.c_stride + row * job.c_pitch + column;
             *c = sums[k / MICROTILE][k % MICROTILE] * (float)job.alpha + (job.accumulates ? *c : 0);
         }
     }

@@ -19,32 +19,35 @@ HELPER Query query_of(const ScoreJob *job, Line line)
 
 KERNEL(scores_softmax, ScoreJob)
 {
+    enum { SCORES, LOGSUMEXP };
     SHARED double shared[GROUP_SIZE];
     Line line = line_of_thread(job.lines), visible = line;
     Query query = query_of(&job, line);
     visible.length = query.visible;
-    LogSumExp logsumexp = line_logsumexp(shared, FLOATS(0), visible);
+    LogSumExp logsumexp = line_logsumexp(shared, FLOATS(SCORES), visible);
     FOR_LINE (index, at, line)
-        FLOATS(0)[at] = index < query.visible ? exp(FLOATS(0)[at] - logsumexp.max) / logsumexp.sum : 0;
+        FLOATS(SCORES)
+        [at] = index < query.visible ? exp(FLOATS(SCORES)[at] - logsumexp.max) / logsumexp.sum : 0;
     int64_t logsumexp_at = query.matrix * job.logsumexp_stride + query.position;
-    if (HAS(1) && line.length && line.thread == 0)
-        FLOATS(1)[logsumexp_at] = logsumexp.max + log(logsumexp.sum);
+    if (HAS(LOGSUMEXP) && line.length && line.thread == 0)
+        FLOATS(LOGSUMEXP)[logsumexp_at] = logsumexp.max + log(logsumexp.sum);
 }
 
 /* The scores' gradient is p · (dp - Σ p·dp), and that sum is the query's dy · y. */
 KERNEL(scores_grad, ScoreJob)
 {
+    enum { SCORES, LOGSUMEXP, SCORE_GRADS, Y, DY };
     SHARED double shared[GROUP_SIZE];
     Line line = line_of_thread(job.lines);
     Query query = query_of(&job, line);
     int64_t start = query.matrix * job.y_stride + query.position * job.y_pitch;
     float delta = 0;
     for (int64_t k = line.thread; line.length && k < job.depth; k += line.threads)
-        delta += FLOATS(3)[start + k] * FLOATS(4)[start + k];
+        delta += FLOATS(Y)[start + k] * FLOATS(DY)[start + k];
     delta = (float)tree_sum(shared, delta, line.threads);
     FOR_LINE (index, at, line) {
-        float logsumexp = FLOATS(1)[query.matrix * job.logsumexp_stride + query.position];
-        float p = FLOATS(0)[at] = index < query.visible ? exp(FLOATS(0)[at] - logsumexp) : 0;
-        FLOATS(2)[at] = p * (FLOATS(2)[at] - delta);
+        float logsumexp = FLOATS(LOGSUMEXP)[query.matrix * job.logsumexp_stride + query.position];
+        float p = FLOATS(SCORES)[at] = index < query.visible ? exp(FLOATS(SCORES)[at] - logsumexp) : 0;
+        FLOATS(SCORE_GRADS)[at] = p * (FLOATS(SCORE_GRADS)[at] - delta);
     }
 }

@@ -20,40 +20,42 @@ HELPER Moments moments_of(GLOBAL const double *sums, int64_t channels, int64_t c
 /* A group for each part of a channel: Σx and Σx², or with dy, Σdy and Σdy·x̂. */
 KERNEL(batch_norm_partial_sums, BatchNormJob)
 {
+    enum { TERMS, X, DY, SUMS };
     SHARED double shared[GROUP_SIZE];
     int64_t part = GROUP, channel = divmod(&part, job.channels);
     double first = 0, second = 0, mean = 0, scale = 1;
-    if (HAS(3)) {
-        Moments moments = moments_of(DOUBLES(3), job.channels, channel);
+    if (HAS(SUMS)) {
+        Moments moments = moments_of(DOUBLES(SUMS), job.channels, channel);
         mean = moments.mean;
         scale = 1 / sqrt(moments.variance + job.eps);
     }
     for (int64_t k = part * GROUP_SIZE + THREAD; k < job.rows * job.positions; k += job.parts * GROUP_SIZE) {
         int64_t row = k, position = divmod(&row, job.positions),
                 at = (row * job.channels + channel) * job.positions + position;
-        double x = FLOATS(1)[at], term = HAS(2) ? FLOATS(2)[at] : x;
+        double x = FLOATS(X)[at], term = HAS(DY) ? FLOATS(DY)[at] : x;
         first += term;
         second += term * (x - mean);
     }
     first = tree_sum(shared, first, GROUP_SIZE);
     second = tree_sum(shared, second, GROUP_SIZE);
     if (THREAD == 0) {
-        DOUBLES(0)[2 * part * job.channels + channel] = first;
-        DOUBLES(0)[(2 * part + 1) * job.channels + channel] = second * scale;
+        DOUBLES(TERMS)[2 * part * job.channels + channel] = first;
+        DOUBLES(TERMS)[(2 * part + 1) * job.channels + channel] = second * scale;
     }
 }
 
 KERNEL(batch_norm_sums, BatchNormJob)
 {
+    enum { SUMS, TERMS, DWEIGHT, DBIAS };
     FOR_EACH (k, 2 * job.channels) {
         double sum = 0;
         for (int64_t part = 0; part < job.parts; part++)
-            sum += DOUBLES(1)[2 * part * job.channels + k];
-        DOUBLES(0)[k] = sum;
-        if (HAS(2))
-            *(k < job.channels ? FLOATS(3) + k : FLOATS(2) + k - job.channels) = (float)sum;
+            sum += DOUBLES(TERMS)[2 * part * job.channels + k];
+        DOUBLES(SUMS)[k] = sum;
+        if (HAS(DWEIGHT))
+            *(k < job.channels ? FLOATS(DBIAS) + k : FLOATS(DWEIGHT) + k - job.channels) = (float)sum;
         else if (k == 0)
-            DOUBLES(0)[2 * job.channels] = (double)(job.rows * job.positions);
+            DOUBLES(SUMS)[2 * job.channels] = (double)(job.rows * job.positions);
     }
 }
 
@@ -61,18 +63,21 @@ KERNEL(batch_norm_sums, BatchNormJob)
  * channel. The offset makes up for what the centre loses as a float. */
 KERNEL(batch_norm_coefficients, BatchNormJob)
 {
+    enum { COEFFICIENTS, WEIGHT, BIAS, SUMS, GRAD_SUMS, RUNNING_MEAN, RUNNING_VAR };
     FOR_EACH (channel, job.channels) {
         Moments moments = {0, 0, 1};
-        if (HAS(3))
-            moments = moments_of(DOUBLES(3), job.channels, channel);
-        moments.mean = HAS(5) ? FLOATS(5)[channel] : moments.mean;
-        moments.variance = HAS(6) ? FLOATS(6)[channel] : moments.variance;
-        double scale = 1 / sqrt(moments.variance + job.eps), gain = FLOATS(1)[channel] * scale;
-        double slope = HAS(4) ? -gain * scale * DOUBLES(4)[job.channels + channel] / moments.count : gain;
-        double offset = HAS(4)   ? -gain * DOUBLES(4)[channel] / moments.count
-                        : HAS(2) ? FLOATS(2)[channel]
-                                 : 0;
-        GLOBAL float *coefficients = FLOATS(0) + 4 * channel;
+        if (HAS(SUMS))
+            moments = moments_of(DOUBLES(SUMS), job.channels, channel);
+        moments.mean = HAS(RUNNING_MEAN) ? FLOATS(RUNNING_MEAN)[channel] : moments.mean;
+        moments.variance = HAS(RUNNING_VAR) ? FLOATS(RUNNING_VAR)[channel] : moments.variance;
+        double scale = 1 / sqrt(moments.variance + job.eps), gain = FLOATS(WEIGHT)[channel] * scale;
+        double slope = HAS(GRAD_SUMS)
+                           ? -gain * scale * DOUBLES(GRAD_SUMS)[job.channels + channel] / moments.count
+                           : gain;
+        double offset = HAS(GRAD_SUMS) ? -gain * DOUBLES(GRAD_SUMS)[channel] / moments.count
+                        : HAS(BIAS)    ? FLOATS(BIAS)[channel]
+                                       : 0;
+        GLOBAL float *coefficients = FLOATS(COEFFICIENTS) + 4 * channel;
         float centre = coefficients[0] = (float)moments.mean;
         coefficients[1] = (float)slope;
         coefficients[2] = (float)gain;
@@ -82,21 +87,25 @@ KERNEL(batch_norm_coefficients, BatchNormJob)
 
 KERNEL(batch_norm_apply, BatchNormJob)
 {
+    enum { OUT, COEFFICIENTS, X, DY };
     FOR_EACH (k, job.rows * job.channels * job.positions) {
         int64_t plane = k;
         divmod(&plane, job.positions);
-        GLOBAL const float *coefficients = FLOATS(1) + 4 * divmod(&plane, job.channels);
-        float result = HAS(2) ? (FLOATS(2)[k] - coefficients[0]) * coefficients[1] + coefficients[3] : 0;
-        FLOATS(0)[k] = HAS(3) ? FLOATS(3)[k] * coefficients[2] + result : result;
+        GLOBAL const float *coefficients = FLOATS(COEFFICIENTS) + 4 * divmod(&plane, job.channels);
+        float result = HAS(X) ? (FLOATS(X)[k] - coefficients[0]) * coefficients[1] + coefficients[3] : 0;
+        FLOATS(OUT)[k] = HAS(DY) ? FLOATS(DY)[k] * coefficients[2] + result : result;
     }
 }
 
 KERNEL(batch_norm_track, BatchNormJob)
 {
+    enum { RUNNING_MEAN, RUNNING_VAR, SUMS };
     FOR_EACH (channel, job.channels) {
-        Moments moments = moments_of(DOUBLES(2), job.channels, channel);
+        Moments moments = moments_of(DOUBLES(SUMS), job.channels, channel);
         double unbiased = moments.variance * moments.count / fmax(moments.count - 1, 1.0);
-        FLOATS(0)[channel] = (float)((1 - job.momentum) * FLOATS(0)[channel] + job.momentum * moments.mean);
-        FLOATS(1)[channel] = (float)((1 - job.momentum) * FLOATS(1)[channel] + job.momentum * unbiased);
+        FLOATS(RUNNING_MEAN)
+        [channel] = (float)((1 - job.momentum) * FLOATS(RUNNING_MEAN)[channel] + job.momentum * moments.mean);
+        FLOATS(RUNNING_VAR)
+        [channel] = (float)((1 - job.momentum) * FLOATS(RUNNING_VAR)[channel] + job.momentum * unbiased);
     }
 }

@@ -33,8 +33,20 @@
                              GLOBAL char *memory1, GLOBAL char *memory2, GLOBAL char *memory3,               \
                              GLOBAL char *memory4, GLOBAL char *memory5, GLOBAL char *memory6,               \
                              GLOBAL char *memory7)
+
+/* A kernel names its operands with an enum, in the order that jobs.h lists. `k` is a constant, so choosing
+ * the memory costs nothing. */
+#define MEMORY(k)                                                                                            \
+    ((k) == 0   ? memory0                                                                                    \
+     : (k) == 1 ? memory1                                                                                    \
+     : (k) == 2 ? memory2                                                                                    \
+     : (k) == 3 ? memory3                                                                                    \
+     : (k) == 4 ? memory4                                                                                    \
+     : (k) == 5 ? memory5                                                                                    \
+     : (k) == 6 ? memory6                                                                                    \
+                : memory7)
 #define HAS(k) (offsets.at[k] >= 0)
-#define OPERAND(type, k) ((GLOBAL type *)(memory##k + offsets.at[k]))
+#define OPERAND(type, k) ((GLOBAL type *)(MEMORY(k) + offsets.at[k]))
 #define FLOATS(k) OPERAND(float, k)
 #define DOUBLES(k) OPERAND(double, k)
 #define INTS(k) OPERAND(int32_t, k)

@@ -46,10 +46,11 @@ HELPER float formula(int64_t which, float a, float b, float factor, float offset
 
 KERNEL(map, MapJob)
 {
+    enum { OUT, FIRST, SECOND };
     FOR_EACH (k, job.count) {
-        float first = HAS(1) ? FLOATS(1)[k] : 0;
-        float second = !HAS(2) ? 0 : job.has_integer_second ? (float)INTS(2)[k] : FLOATS(2)[k];
-        FLOATS(0)[k] = formula(job.formula, first, second, (float)job.factor, (float)job.offset);
+        float first = HAS(FIRST) ? FLOATS(FIRST)[k] : 0;
+        float second = !HAS(SECOND) ? 0 : job.has_integer_second ? (float)INTS(SECOND)[k] : FLOATS(SECOND)[k];
+        FLOATS(OUT)[k] = formula(job.formula, first, second, (float)job.factor, (float)job.offset);
     }
 }
 
@@ -76,9 +77,10 @@ HELPER float random_uniform(uint64_t key, uint64_t index)
 
 KERNEL(dropout, DropoutJob)
 {
-    uint64_t key = random_split(job.key, (uint64_t)*INTS(2));
+    enum { Y, X, STEP };
+    uint64_t key = random_split(job.key, (uint64_t)*INTS(STEP));
     FOR_EACH (k, job.count) {
         bool is_dropped = random_uniform(key, (uint64_t)(job.first_index + k)) < (float)job.p;
-        FLOATS(0)[k] = is_dropped ? 0 : FLOATS(1)[k] * (float)job.factor;
+        FLOATS(Y)[k] = is_dropped ? 0 : FLOATS(X)[k] * (float)job.factor;
     }
 }

@@ -5,17 +5,19 @@
 
 KERNEL(embedding, EmbeddingJob)
 {
+    enum { Y, IDS, TABLE };
     FOR_EACH (k, job.ids * job.width) {
-        int64_t position = k, feature = divmod(&position, job.width), id = INTS(1)[position];
-        FLOATS(0)[k] = id >= 0 && id < job.entries ? FLOATS(2)[id * job.width + feature] : 0;
+        int64_t position = k, feature = divmod(&position, job.width), id = INTS(IDS)[position];
+        FLOATS(Y)[k] = id >= 0 && id < job.entries ? FLOATS(TABLE)[id * job.width + feature] : 0;
     }
 }
 
 /* The group of an id's first occurrence adds up all of them, in order. */
 KERNEL(embedding_grad, EmbeddingJob)
 {
+    enum { DTABLE, IDS, DY };
     SHARED double shared[GROUP_SIZE];
-    GLOBAL const int32_t *ids = INTS(1);
+    GLOBAL const int32_t *ids = INTS(IDS);
     int64_t position = GROUP, id = ids[position], last = position;
     for (int64_t k = THREAD; k < job.ids; k += GROUP_SIZE)
         last = ids[k] != id || last == job.ids ? last : k < position ? job.ids : k;
@@ -25,7 +27,7 @@ KERNEL(embedding_grad, EmbeddingJob)
         float sum = 0;
         for (int64_t k = position; k <= last; k++)
             if (ids[k] == id)
-                sum += FLOATS(2)[k * job.width + feature];
-        FLOATS(0)[id * job.width + feature] = sum;
+                sum += FLOATS(DY)[k * job.width + feature];
+        FLOATS(DTABLE)[id * job.width + feature] = sum;
     }
 }

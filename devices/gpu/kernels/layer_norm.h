@@ -24,32 +24,34 @@ HELPER LineStats line_stats(LOCAL double *shared, const LayerNormJob *job, GLOBA
 
 KERNEL(layer_norm, LayerNormJob)
 {
+    enum { Y, X, WEIGHT, BIAS };
     SHARED double shared[GROUP_SIZE];
     Line line = line_of_thread(job.lines);
-    LineStats stats = line_stats(shared, &job, FLOATS(1), line);
+    LineStats stats = line_stats(shared, &job, FLOATS(X), line);
     FOR_LINE (index, at, line) {
-        float normalised = (FLOATS(1)[at] - stats.mean) * stats.scale;
-        FLOATS(0)[at] = normalised * FLOATS(2)[index] + (HAS(3) ? FLOATS(3)[index] : 0);
+        float normalised = (FLOATS(X)[at] - stats.mean) * stats.scale;
+        FLOATS(Y)[at] = normalised * FLOATS(WEIGHT)[index] + (HAS(BIAS) ? FLOATS(BIAS)[index] : 0);
     }
 }
 
 /* With g = dy · weight: dx = scale · (g - mean(g) - x̂ · mean(g · x̂)); an RMS norm has no mean(g). */
 KERNEL(layer_norm_grad, LayerNormJob)
 {
+    enum { DX, X, WEIGHT, DY, DY_X_HAT };
     SHARED double shared[GROUP_SIZE];
-    GLOBAL const float *x = FLOATS(1), *weight = FLOATS(2), *dy = FLOATS(3);
+    GLOBAL const float *x = FLOATS(X), *weight = FLOATS(WEIGHT), *dy = FLOATS(DY);
+    GLOBAL float *dx = FLOATS(DX);
     Line line = line_of_thread(job.lines);
     LineStats stats = line_stats(shared, &job, x, line);
     float mean_g = 0, mean_g_x_hat = 0;
     FOR_LINE (index, at, line) {
-        float dy_x_hat = FLOATS(4)[at] = dy[at] * (x[at] - stats.mean) * stats.scale;
+        float dy_x_hat = FLOATS(DY_X_HAT)[at] = dy[at] * (x[at] - stats.mean) * stats.scale;
         mean_g += job.subtracts_mean ? dy[at] * weight[index] : 0;
         mean_g_x_hat += dy_x_hat * weight[index];
     }
     mean_g = (float)(tree_sum(shared, mean_g, line.threads) / (double)job.lines.length);
     mean_g_x_hat = (float)(tree_sum(shared, mean_g_x_hat, line.threads) / (double)job.lines.length);
     FOR_LINE (index, at, line)
-        FLOATS(0)
-    [at] =
-        stats.scale * (dy[at] * weight[index] - mean_g - (x[at] - stats.mean) * stats.scale * mean_g_x_hat);
+        dx[at] = stats.scale *
+                 (dy[at] * weight[index] - mean_g - (x[at] - stats.mean) * stats.scale * mean_g_x_hat);
 }

@@ -30,15 +30,17 @@ HELPER WindowStats window_stats(const WindowJob *job, GLOBAL const float *plane,
 
 KERNEL(pool, WindowJob)
 {
+    enum { Y, X };
     FOR_EACH (k, job.planes * job.out[0] * job.out[1]) {
         int64_t plane = k, column = divmod(&plane, job.out[1]), row = divmod(&plane, job.out[0]);
-        WindowStats stats = window_stats(&job, FLOATS(1) + plane * job.in[0] * job.in[1], row, column);
-        FLOATS(0)[k] = job.averages ? stats.sum / (float)(job.size[0] * job.size[1]) : stats.max;
+        WindowStats stats = window_stats(&job, FLOATS(X) + plane * job.in[0] * job.in[1], row, column);
+        FLOATS(Y)[k] = job.averages ? stats.sum / (float)(job.size[0] * job.size[1]) : stats.max;
     }
 }
 
 KERNEL(pool_grad, WindowJob)
 {
+    enum { DX, DY, X };
     FOR_EACH (k, job.planes * job.in[0] * job.in[1]) {
         int64_t plane = k, column = divmod(&plane, job.in[1]), row = divmod(&plane, job.in[0]);
         int64_t in_plane = row * job.in[1] + column;
@@ -49,10 +51,10 @@ KERNEL(pool_grad, WindowJob)
                 int64_t out_column = window_at(&job, 1, column, tap_column);
                 if (out_column >= 0 &&
                     (job.averages ||
-                     window_stats(&job, FLOATS(2) + k - in_plane, out_row, out_column).argmax == in_plane))
-                    sum += FLOATS(1)[(plane * job.out[0] + out_row) * job.out[1] + out_column];
+                     window_stats(&job, FLOATS(X) + k - in_plane, out_row, out_column).argmax == in_plane))
+                    sum += FLOATS(DY)[(plane * job.out[0] + out_row) * job.out[1] + out_column];
             }
         }
-        FLOATS(0)[k] = job.averages ? sum / (float)(job.size[0] * job.size[1]) : sum;
+        FLOATS(DX)[k] = job.averages ? sum / (float)(job.size[0] * job.size[1]) : sum;
     }
 }

@@ -22,24 +22,26 @@ HELPER LogSumExp line_logsumexp(LOCAL double *shared, GLOBAL const float *x, Lin
 
 KERNEL(softmax, SoftmaxJob)
 {
+    enum { Y, X };
     SHARED double shared[GROUP_SIZE];
     Line line = line_of_thread(job.lines);
-    LogSumExp logsumexp = line_logsumexp(shared, FLOATS(1), line);
+    LogSumExp logsumexp = line_logsumexp(shared, FLOATS(X), line);
     FOR_LINE (index, at, line) {
-        float shifted = FLOATS(1)[at] - logsumexp.max;
-        FLOATS(0)[at] = job.is_log ? shifted - log(logsumexp.sum) : exp(shifted) / logsumexp.sum;
+        float shifted = FLOATS(X)[at] - logsumexp.max;
+        FLOATS(Y)[at] = job.is_log ? shifted - log(logsumexp.sum) : exp(shifted) / logsumexp.sum;
     }
 }
 
 KERNEL(softmax_grad, SoftmaxJob)
 {
+    enum { DX, DY, Y };
     SHARED double shared[GROUP_SIZE];
-    GLOBAL const float *dy = FLOATS(1), *y = FLOATS(2);
+    GLOBAL const float *dy = FLOATS(DY), *y = FLOATS(Y);
     Line line = line_of_thread(job.lines);
     float sum = 0;
     FOR_LINE (index, at, line)
         sum += job.is_log ? dy[at] : dy[at] * y[at];
     sum = (float)tree_sum(shared, sum, line.threads);
     FOR_LINE (index, at, line)
-        FLOATS(0)[at] = job.is_log ? dy[at] - exp(y[at]) * sum : y[at] * (dy[at] - sum);
+        FLOATS(DX)[at] = job.is_log ? dy[at] - exp(y[at]) * sum : y[at] * (dy[at] - sum);
 }

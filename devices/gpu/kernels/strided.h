@@ -20,18 +20,19 @@ HELPER Position nest_position(const LoopNest *nest, int64_t index)
 
 KERNEL(combine, CombineJob)
 {
+    enum { OUT, FIRST, SECOND };
     FOR_EACH (k, job.nest.count) {
         Position position = nest_position(&job.nest, k);
         if (job.operation == COMBINE_COPY) {
-            INTS(0)[position.at[0]] = INTS(1)[position.at[1]];
+            INTS(OUT)[position.at[0]] = INTS(FIRST)[position.at[1]];
             continue;
         }
-        float a = FLOATS(1)[position.at[1]], b = HAS(2) ? FLOATS(2)[position.at[2]] : 0;
+        float a = FLOATS(FIRST)[position.at[1]], b = HAS(SECOND) ? FLOATS(SECOND)[position.at[2]] : 0;
         float result = job.operation == COMBINE_ADD   ? a + b
                        : job.operation == COMBINE_SUB ? a - b
                        : job.operation == COMBINE_MUL ? a * b
                                                       : a;
-        FLOATS(0)[position.at[0]] = result * (float)job.factor;
+        FLOATS(OUT)[position.at[0]] = result * (float)job.factor;
     }
 }
 
@@ -39,6 +40,7 @@ KERNEL(combine, CombineJob)
  */
 KERNEL(reduce, ReduceJob)
 {
+    enum { OUT, X };
     SHARED float shared[GROUP_SIZE];
     int group_results = (int)job.group_results, depth = GROUP_SIZE / group_results, thread = THREAD;
     bool sums_last = job.summed.strides[job.summed.rank - 1][0] == 1;
@@ -47,7 +49,7 @@ KERNEL(reduce, ReduceJob)
     int64_t block = GROUP, part = divmod(&block, job.parts), result = block * group_results + column;
     float sum = 0;
     if (result < job.kept.count) {
-        GLOBAL const float *x = FLOATS(1) + nest_position(&job.kept, result).at[0];
+        GLOBAL const float *x = FLOATS(X) + nest_position(&job.kept, result).at[0];
         for (int64_t k = part * depth + level; k < job.summed.count; k += job.parts * depth)
             sum += x[nest_position(&job.summed, k).at[0]];
     }
@@ -59,27 +61,29 @@ KERNEL(reduce, ReduceJob)
         BARRIER();
     }
     if (thread < group_results && block * group_results + thread < job.kept.count) {
-        GLOBAL float *out = FLOATS(0) + part * job.kept.count + block * group_results + thread;
+        GLOBAL float *out = FLOATS(OUT) + part * job.kept.count + block * group_results + thread;
         *out = shared[thread] * (float)job.factor + (job.accumulates ? *out : 0);
     }
 }
 
 KERNEL(total, TotalJob)
 {
+    enum { OUT, TERMS };
     SHARED double shared[GROUP_SIZE];
     double first = 0, second = 0;
     for (int64_t k = THREAD; k < job.count; k += GROUP_SIZE) {
-        first += DOUBLES(1)[k * job.width];
-        second += DOUBLES(1)[k * job.width + job.width - 1];
+        first += DOUBLES(TERMS)[k * job.width];
+        second += DOUBLES(TERMS)[k * job.width + job.width - 1];
     }
     first = tree_sum(shared, first, GROUP_SIZE);
     second = tree_sum(shared, second, GROUP_SIZE);
     if (THREAD < job.width)
-        DOUBLES(0)[THREAD] = THREAD ? second : first;
+        DOUBLES(OUT)[THREAD] = THREAD ? second : first;
 }
 
 KERNEL(add_doubles, TotalJob)
 {
+    enum { OUT, FIRST, SECOND };
     FOR_EACH (k, job.count)
-        DOUBLES(0)[k] = DOUBLES(1)[k] + (HAS(2) ? DOUBLES(2)[k] : 0);
+        DOUBLES(OUT)[k] = DOUBLES(FIRST)[k] + (HAS(SECOND) ? DOUBLES(SECOND)[k] : 0);
 }
