@@ -21,9 +21,6 @@ typedef struct {
     DfrunRegion operands[MAX_OPERANDS]; /* an absent one has no memory */
 } Launch;
 
-/* Whether an op is a forward pass, or the gradient with respect to its input or its weight. */
-typedef enum { FORWARD, GRAD_INPUT, GRAD_WEIGHT } Direction;
-
 /* A row-major matrix as it is stored, and its stride in a batch, which may be 0 for a or b. In elements. */
 typedef struct {
     int64_t pitch, stride;

@@ -36,7 +36,7 @@ static void fail_lowering(Lowering *lowering, const char *reason)
 
 BufferRef input(const Lowering *lowering, int index)
 {
-    return index >= 0 && index < lowering->node->input_count ? (BufferRef){FROM_INPUT, index, 0} : ABSENT;
+    return index < lowering->node->input_count ? (BufferRef){FROM_INPUT, index, 0} : ABSENT;
 }
 
 BufferRef output(const Lowering *lowering, int index)
@@ -58,13 +58,15 @@ BufferRef upload_attribute(Lowering *lowering, const char *attribute)
         return ABSENT;
     size_t bytes = (size_t)given->count * sizeof(float);
     float *values = malloc(bytes);
-    for (int k = 0; values && k < given->count; k++)
-        values[k] = (float)given->numbers[k];
-    if (!values)
+    if (!values) {
         fail_lowering(lowering, "out of host memory");
-    else if (!(lowering->constants = dfrun_backend.allocate(lowering->device, bytes, lowering->error)) ||
-             !dfrun_backend.write(lowering->device, (DfrunRegion){lowering->constants, 0}, values, bytes,
-                                  lowering->error))
+        return ABSENT;
+    }
+    for (int k = 0; k < given->count; k++)
+        values[k] = (float)given->numbers[k];
+    lowering->constants = dfrun_backend.allocate(lowering->device, bytes, lowering->error);
+    DfrunRegion region = {lowering->constants, 0};
+    if (!region.memory || !dfrun_backend.write(lowering->device, region, values, bytes, lowering->error))
         lowering->has_failed = true;
     free(values);
     return (BufferRef){FROM_CONSTANTS, 0, 0};
@@ -137,8 +139,12 @@ static GpuCall *add_call(Lowering *lowering, size_t job_size)
         fail_lowering(lowering, "out of host memory");
         return NULL;
     }
-    *(lowering->first ? &lowering->last->next : &lowering->first) = call;
-    return lowering->last = call;
+    if (lowering->last)
+        lowering->last->next = call;
+    else
+        lowering->first = call;
+    lowering->last = call;
+    return call;
 }
 
 void add_launch(Lowering *lowering, KernelId kernel, int64_t groups, const void *job, size_t job_size,
@@ -150,7 +156,8 @@ void add_launch(Lowering *lowering, KernelId kernel, int64_t groups, const void 
     if (!call)
         return;
     memcpy(call->operands, operands, sizeof call->operands);
-    call->launch = (Launch){kernel, groups, memcpy(call->job, job, job_size), .job_size = job_size};
+    memcpy(call->job, job, job_size);
+    call->launch = (Launch){kernel, groups, call->job, .job_size = job_size};
 }
 
 void add_gemm(Lowering *lowering, Gemm gemm, BufferRef a, BufferRef b, BufferRef c)
@@ -200,8 +207,9 @@ bool gpu_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, 
     for (GpuCall *call = lowering->first; call; call = call->next) {
         for (int k = 0; k < MAX_OPERANDS; k++)
             call->launch.operands[k] = region_of(lowering, operands, call->operands[k]);
-        if (call->is_gemm ? !driver_gemm(device, &call->gemm, call->launch.operands, error)
-                          : !driver_launch(device, &call->launch, error))
+        bool ok = call->is_gemm ? driver_gemm(device, &call->gemm, call->launch.operands, error)
+                                : driver_launch(device, &call->launch, error);
+        if (!ok)
             return false;
     }
     return true;

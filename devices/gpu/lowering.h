@@ -17,6 +17,9 @@ typedef struct {
 
 enum { SCRATCH_ALIGNMENT = 64 };
 
+/* Whether an op is a forward pass, or the gradient with respect to its input or its weight. */
+typedef enum { FORWARD, GRAD_INPUT, GRAD_WEIGHT } Direction;
+
 /* What tells apart the ops that share a lower_* function. Each function reads only the fields that it needs.
  */
 typedef struct {

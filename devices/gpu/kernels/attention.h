@@ -25,9 +25,9 @@ KERNEL(scores_softmax, ScoreJob)
     Query query = query_of(&job, line);
     visible.length = query.visible;
     LogSumExp logsumexp = line_logsumexp(shared, FLOATS(SCORES), visible);
+    GLOBAL float *scores = FLOATS(SCORES);
     FOR_LINE (index, at, line)
-        FLOATS(SCORES)
-        [at] = index < query.visible ? exp(FLOATS(SCORES)[at] - logsumexp.max) / logsumexp.sum : 0;
+        scores[at] = index < query.visible ? exp(scores[at] - logsumexp.max) / logsumexp.sum : 0;
     int64_t logsumexp_at = query.matrix * job.logsumexp_stride + query.position;
     if (HAS(LOGSUMEXP) && line.length && line.thread == 0)
         FLOATS(LOGSUMEXP)[logsumexp_at] = logsumexp.max + log(logsumexp.sum);
@@ -47,7 +47,8 @@ KERNEL(scores_grad, ScoreJob)
     delta = (float)tree_sum(shared, delta, line.threads);
     FOR_LINE (index, at, line) {
         float logsumexp = FLOATS(LOGSUMEXP)[query.matrix * job.logsumexp_stride + query.position];
-        float p = FLOATS(SCORES)[at] = index < query.visible ? exp(FLOATS(SCORES)[at] - logsumexp) : 0;
+        float p = index < query.visible ? exp(FLOATS(SCORES)[at] - logsumexp) : 0;
+        FLOATS(SCORES)[at] = p;
         FLOATS(SCORE_GRADS)[at] = p * (FLOATS(SCORE_GRADS)[at] - delta);
     }
 }

@@ -22,7 +22,8 @@ KERNEL(batch_norm_partial_sums, BatchNormJob)
 {
     enum { TERMS, X, DY, SUMS };
     SHARED double shared[GROUP_SIZE];
-    int64_t part = GROUP, channel = divmod(&part, job.channels);
+    int64_t part = GROUP;
+    int64_t channel = divmod(&part, job.channels);
     double first = 0, second = 0, mean = 0, scale = 1;
     if (HAS(SUMS)) {
         Moments moments = moments_of(DOUBLES(SUMS), job.channels, channel);
@@ -30,8 +31,9 @@ KERNEL(batch_norm_partial_sums, BatchNormJob)
         scale = 1 / sqrt(moments.variance + job.eps);
     }
     for (int64_t k = part * GROUP_SIZE + THREAD; k < job.rows * job.positions; k += job.parts * GROUP_SIZE) {
-        int64_t row = k, position = divmod(&row, job.positions),
-                at = (row * job.channels + channel) * job.positions + position;
+        int64_t row = k;
+        int64_t position = divmod(&row, job.positions);
+        int64_t at = (row * job.channels + channel) * job.positions + position;
         double x = FLOATS(X)[at], term = HAS(DY) ? FLOATS(DY)[at] : x;
         first += term;
         second += term * (x - mean);
@@ -52,8 +54,10 @@ KERNEL(batch_norm_sums, BatchNormJob)
         for (int64_t part = 0; part < job.parts; part++)
             sum += DOUBLES(TERMS)[2 * part * job.channels + k];
         DOUBLES(SUMS)[k] = sum;
-        if (HAS(DWEIGHT))
-            *(k < job.channels ? FLOATS(DBIAS) + k : FLOATS(DWEIGHT) + k - job.channels) = (float)sum;
+        if (HAS(DWEIGHT) && k < job.channels)
+            FLOATS(DBIAS)[k] = (float)sum;
+        else if (HAS(DWEIGHT))
+            FLOATS(DWEIGHT)[k - job.channels] = (float)sum;
         else if (k == 0)
             DOUBLES(SUMS)[2 * job.channels] = (double)(job.rows * job.positions);
     }
@@ -68,17 +72,21 @@ KERNEL(batch_norm_coefficients, BatchNormJob)
         Moments moments = {0, 0, 1};
         if (HAS(SUMS))
             moments = moments_of(DOUBLES(SUMS), job.channels, channel);
-        moments.mean = HAS(RUNNING_MEAN) ? FLOATS(RUNNING_MEAN)[channel] : moments.mean;
-        moments.variance = HAS(RUNNING_VAR) ? FLOATS(RUNNING_VAR)[channel] : moments.variance;
+        if (HAS(RUNNING_MEAN))
+            moments.mean = FLOATS(RUNNING_MEAN)[channel];
+        if (HAS(RUNNING_VAR))
+            moments.variance = FLOATS(RUNNING_VAR)[channel];
         double scale = 1 / sqrt(moments.variance + job.eps), gain = FLOATS(WEIGHT)[channel] * scale;
-        double slope = HAS(GRAD_SUMS)
-                           ? -gain * scale * DOUBLES(GRAD_SUMS)[job.channels + channel] / moments.count
-                           : gain;
-        double offset = HAS(GRAD_SUMS) ? -gain * DOUBLES(GRAD_SUMS)[channel] / moments.count
-                        : HAS(BIAS)    ? FLOATS(BIAS)[channel]
-                                       : 0;
+        double slope = gain, offset = 0;
+        if (HAS(GRAD_SUMS)) {
+            slope = -gain * scale * DOUBLES(GRAD_SUMS)[job.channels + channel] / moments.count;
+            offset = -gain * DOUBLES(GRAD_SUMS)[channel] / moments.count;
+        } else if (HAS(BIAS)) {
+            offset = FLOATS(BIAS)[channel];
+        }
         GLOBAL float *coefficients = FLOATS(COEFFICIENTS) + 4 * channel;
-        float centre = coefficients[0] = (float)moments.mean;
+        float centre = (float)moments.mean;
+        coefficients[0] = centre;
         coefficients[1] = (float)slope;
         coefficients[2] = (float)gain;
         coefficients[3] = (float)(offset + (centre - moments.mean) * slope);
@@ -91,21 +99,25 @@ KERNEL(batch_norm_apply, BatchNormJob)
     FOR_EACH (k, job.rows * job.channels * job.positions) {
         int64_t plane = k;
         divmod(&plane, job.positions);
-        GLOBAL const float *coefficients = FLOATS(COEFFICIENTS) + 4 * divmod(&plane, job.channels);
-        float result = HAS(X) ? (FLOATS(X)[k] - coefficients[0]) * coefficients[1] + coefficients[3] : 0;
-        FLOATS(OUT)[k] = HAS(DY) ? FLOATS(DY)[k] * coefficients[2] + result : result;
+        int64_t channel = divmod(&plane, job.channels);
+        GLOBAL const float *coefficients = FLOATS(COEFFICIENTS) + 4 * channel;
+        float result = 0;
+        if (HAS(X))
+            result = (FLOATS(X)[k] - coefficients[0]) * coefficients[1] + coefficients[3];
+        if (HAS(DY))
+            result = FLOATS(DY)[k] * coefficients[2] + result;
+        FLOATS(OUT)[k] = result;
     }
 }
 
 KERNEL(batch_norm_track, BatchNormJob)
 {
     enum { RUNNING_MEAN, RUNNING_VAR, SUMS };
+    GLOBAL float *mean = FLOATS(RUNNING_MEAN), *variance = FLOATS(RUNNING_VAR);
     FOR_EACH (channel, job.channels) {
         Moments moments = moments_of(DOUBLES(SUMS), job.channels, channel);
         double unbiased = moments.variance * moments.count / fmax(moments.count - 1, 1.0);
-        FLOATS(RUNNING_MEAN)
-        [channel] = (float)((1 - job.momentum) * FLOATS(RUNNING_MEAN)[channel] + job.momentum * moments.mean);
-        FLOATS(RUNNING_VAR)
-        [channel] = (float)((1 - job.momentum) * FLOATS(RUNNING_VAR)[channel] + job.momentum * unbiased);
+        mean[channel] = (float)((1 - job.momentum) * mean[channel] + job.momentum * moments.mean);
+        variance[channel] = (float)((1 - job.momentum) * variance[channel] + job.momentum * unbiased);
     }
 }

@@ -7,11 +7,15 @@ KERNEL(im2col, WindowJob)
 {
     enum { COLUMNS, X };
     FOR_EACH (k, job.planes * job.size[0] * job.size[1] * job.out[0] * job.out[1]) {
-        int64_t plane = k, column = divmod(&plane, job.out[1]), row = divmod(&plane, job.out[0]);
-        column = input_at(&job, 1, column, divmod(&plane, job.size[1]));
-        row = input_at(&job, 0, row, divmod(&plane, job.size[0]));
-        FLOATS(COLUMNS)
-        [k] = row < 0 || column < 0 ? 0 : FLOATS(X)[(plane * job.in[0] + row) * job.in[1] + column];
+        int64_t plane = k;
+        int64_t out_column = divmod(&plane, job.out[1]);
+        int64_t out_row = divmod(&plane, job.out[0]);
+        int64_t tap_column = divmod(&plane, job.size[1]);
+        int64_t column = input_at(&job, 1, out_column, tap_column);
+        int64_t tap_row = divmod(&plane, job.size[0]);
+        int64_t row = input_at(&job, 0, out_row, tap_row);
+        bool is_padding = row < 0 || column < 0;
+        FLOATS(COLUMNS)[k] = is_padding ? 0 : FLOATS(X)[(plane * job.in[0] + row) * job.in[1] + column];
     }
 }
 
@@ -19,13 +23,15 @@ KERNEL(col2im, WindowJob)
 {
     enum { DX, COLUMNS };
     FOR_EACH (k, job.planes * job.in[0] * job.in[1]) {
-        int64_t plane = k, column = divmod(&plane, job.in[1]), row = divmod(&plane, job.in[0]);
+        int64_t plane = k;
+        int64_t column = divmod(&plane, job.in[1]);
+        int64_t row = divmod(&plane, job.in[0]);
         float sum = 0;
         for (int64_t tap_row = 0; tap_row < job.size[0]; tap_row++) {
             int64_t out_row = window_at(&job, 0, row, tap_row);
             for (int64_t tap_column = 0; out_row >= 0 && tap_column < job.size[1]; tap_column++) {
-                int64_t out_column = window_at(&job, 1, column, tap_column),
-                        tap = (plane * job.size[0] + tap_row) * job.size[1] + tap_column;
+                int64_t out_column = window_at(&job, 1, column, tap_column);
+                int64_t tap = (plane * job.size[0] + tap_row) * job.size[1] + tap_column;
                 sum += out_column < 0
                            ? 0
                            : FLOATS(COLUMNS)[(tap * job.out[0] + out_row) * job.out[1] + out_column];

@@ -58,10 +58,11 @@
 /* Divides `*index` by `size`, and gives the remainder. 64-bit division is slow on GPUs, and rarely needed. */
 HELPER int64_t divmod(int64_t *index, int64_t size)
 {
-    int64_t rest = (*index | size) >> 32 ? *index / size : (int64_t)((uint32_t)*index / (uint32_t)size);
-    int64_t digit = *index - rest * size;
-    *index = rest;
-    return digit;
+    bool needs_64_bits = (*index | size) >> 32 != 0;
+    int64_t quotient = needs_64_bits ? *index / size : (int64_t)((uint32_t)*index / (uint32_t)size);
+    int64_t rest = *index - quotient * size;
+    *index = quotient;
+    return rest;
 }
 
 HELPER int64_t min_int64(int64_t a, int64_t b)
@@ -93,6 +94,11 @@ HELPER double tree_sum(LOCAL double *shared, double value, int threads)
     return tree_reduce(shared, value, threads, false);
 }
 
+HELPER double tree_max(LOCAL double *shared, double value, int threads)
+{
+    return tree_reduce(shared, value, threads, true);
+}
+
 /* A thread's part in a line. A team past the last line has a length of 0, but still meets the barriers. */
 typedef struct {
     int64_t index, start, length, stride;
@@ -107,7 +113,8 @@ HELPER Line line_of_thread(Lines lines)
     line.index = GROUP * (GROUP_SIZE / line.threads) + THREAD / line.threads;
     line.length = line.index < lines.count ? lines.length : 0;
     line.stride = lines.inner;
-    int64_t outer = line.index, inner = divmod(&outer, lines.inner);
+    int64_t outer = line.index;
+    int64_t inner = divmod(&outer, lines.inner);
     line.start = outer * lines.length * lines.inner + inner;
     return line;
 }

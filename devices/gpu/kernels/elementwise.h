@@ -49,12 +49,14 @@ KERNEL(map, MapJob)
     enum { OUT, FIRST, SECOND };
     FOR_EACH (k, job.count) {
         float first = HAS(FIRST) ? FLOATS(FIRST)[k] : 0;
-        float second = !HAS(SECOND) ? 0 : job.has_integer_second ? (float)INTS(SECOND)[k] : FLOATS(SECOND)[k];
+        float second = 0;
+        if (HAS(SECOND))
+            second = job.has_integer_second ? (float)INTS(SECOND)[k] : FLOATS(SECOND)[k];
         FLOATS(OUT)[k] = formula(job.formula, first, second, (float)job.factor, (float)job.offset);
     }
 }
 
-/* These two give the bits of base/random.h, which dropout masks must share on every device. */
+/* These three give the bits of base/random.h, which dropout masks must share on every device. */
 HELPER uint64_t random_split(uint64_t key, uint64_t step)
 {
     uint64_t bits = key + (step + 1) * 0x9E3779B97F4A7C15UL;
@@ -63,15 +65,17 @@ HELPER uint64_t random_split(uint64_t key, uint64_t step)
     return bits ^ (bits >> 31);
 }
 
+HELPER uint32_t mix32(uint32_t bits)
+{
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6BU;
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35U;
+    return bits ^ (bits >> 16);
+}
+
 HELPER float random_uniform(uint64_t key, uint64_t index)
 {
-    uint32_t bits = (uint32_t)index ^ (uint32_t)key;
-    for (int round = 0; round < 2; round++) {
-        bits += round ? (uint32_t)(key >> 32) + (uint32_t)(index >> 32) * 0x9E3779B9U : 0;
-        bits = (bits ^ (bits >> 16)) * 0x85EBCA6BU;
-        bits = (bits ^ (bits >> 13)) * 0xC2B2AE35U;
-        bits ^= bits >> 16;
-    }
+    uint32_t high = (uint32_t)(key >> 32) + (uint32_t)(index >> 32) * 0x9E3779B9U;
+    uint32_t bits = mix32(mix32((uint32_t)index ^ (uint32_t)key) + high);
     return (float)(bits >> 8) * 0x1p-24F;
 }
 

@@ -45,7 +45,8 @@ KERNEL(layer_norm_grad, LayerNormJob)
     LineStats stats = line_stats(shared, &job, x, line);
     float mean_g = 0, mean_g_x_hat = 0;
     FOR_LINE (index, at, line) {
-        float dy_x_hat = FLOATS(DY_X_HAT)[at] = dy[at] * (x[at] - stats.mean) * stats.scale;
+        float dy_x_hat = dy[at] * (x[at] - stats.mean) * stats.scale;
+        FLOATS(DY_X_HAT)[at] = dy_x_hat;
         mean_g += job.subtracts_mean ? dy[at] * weight[index] : 0;
         mean_g_x_hat += dy_x_hat * weight[index];
     }

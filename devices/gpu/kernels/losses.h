@@ -11,9 +11,10 @@ KERNEL(regression_loss, MapJob)
     int64_t count = HAS(VALID_ROWS) ? min_int64(job.count, (*INTS(VALID_ROWS) - job.first_row) * job.row_size)
                                     : job.count;
     double sum = 0;
-    FOR_EACH (k, count)
-        sum += formula(job.formula, FLOATS(X)[k],
-                       job.has_integer_second ? (float)INTS(TARGET)[k] : FLOATS(TARGET)[k], 0, 0);
+    FOR_EACH (k, count) {
+        float target = job.has_integer_second ? (float)INTS(TARGET)[k] : FLOATS(TARGET)[k];
+        sum += formula(job.formula, FLOATS(X)[k], target, 0, 0);
+    }
     sum = tree_sum(shared, sum, GROUP_SIZE);
     if (THREAD == 0) {
         DOUBLES(TERMS)[2 * GROUP] = sum;
@@ -24,16 +25,18 @@ KERNEL(regression_loss, MapJob)
 /* -1 for a target that is ignored, or that names no class. */
 HELPER int64_t class_of(const ClassJob *job, int64_t label)
 {
-    int64_t classes = job->lines.length == 1 && job->top_k ? 2 : job->lines.length;
+    bool is_binary_accuracy = job->lines.length == 1 && job->top_k;
+    int64_t classes = is_binary_accuracy ? 2 : job->lines.length;
     return label == job->ignored || label < 0 || label >= classes ? -1 : label;
 }
 
 /* Also -1 for a line past the last one, or in a row that is not valid. */
 HELPER int64_t label_of(const ClassJob *job, Line line, GLOBAL const int32_t *targets, int64_t valid_rows)
 {
-    return line.length && line.index < (valid_rows - job->first_row) * job->row_size
-               ? class_of(job, targets[line.index])
-               : -1;
+    int64_t valid_lines = (valid_rows - job->first_row) * job->row_size;
+    if (!line.length || line.index >= valid_lines)
+        return -1;
+    return class_of(job, targets[line.index]);
 }
 
 #define ALL_ROWS 0x7FFFFFFF
@@ -51,11 +54,12 @@ KERNEL(cross_entropy, ClassJob)
     if (job.smoothing > 0)
         FOR_LINE (index, at, line)
             gaps += CLASS_WEIGHT(index) * (logsumexp.max - x[at]);
-    double spread = tree_sum(shared, gaps, line.threads), log_sum = log(logsumexp.sum), sum = 0, weight = 0;
+    double all_gaps = tree_sum(shared, gaps, line.threads);
+    double log_sum = log(logsumexp.sum), sum = 0, weight = 0;
     if (label >= 0) {
         weight = CLASS_WEIGHT(label);
         sum = (1 - job.smoothing) * weight * (logsumexp.max - x[line.start + label * line.stride] + log_sum) +
-              (spread + job.weight_sum * log_sum) * job.smoothing / (double)line.length;
+              (all_gaps + job.weight_sum * log_sum) * job.smoothing / (double)line.length;
     }
     if (line.length && line.thread == 0) {
         DOUBLES(TERMS)[2 * line.index] = sum;
@@ -71,12 +75,18 @@ KERNEL(cross_entropy_grad, ClassJob)
     double count = *DOUBLES(COUNT);
     int64_t label = count == 0 ? -1 : label_of(&job, line, INTS(TARGET), ALL_ROWS);
     LogSumExp logsumexp = line_logsumexp(shared, FLOATS(X), line);
-    float own = label < 0 ? 0 : (float)(job.factor / count * (1 - job.smoothing)) * CLASS_WEIGHT(label);
-    float spread = (float)(job.factor / count * job.smoothing / (double)job.lines.length);
-    float scale = (own + spread * (float)job.weight_sum) / logsumexp.sum;
+    /* The smoothed target has `on_label` on its own class, besides `on_each` times the weight of every class.
+     */
+    float on_label = label < 0 ? 0 : (float)(job.factor / count * (1 - job.smoothing)) * CLASS_WEIGHT(label);
+    float on_each = (float)(job.factor / count * job.smoothing / (double)job.lines.length);
+    float scale = (on_label + on_each * (float)job.weight_sum) / logsumexp.sum;
     FOR_LINE (index, at, line) {
-        float slope = exp(FLOATS(X)[at] - logsumexp.max) * scale - CLASS_WEIGHT(index) * spread;
-        FLOATS(DX)[at] = label < 0 ? 0 : index == label ? slope - own : slope;
+        float grad = exp(FLOATS(X)[at] - logsumexp.max) * scale - CLASS_WEIGHT(index) * on_each;
+        if (label < 0)
+            grad = 0;
+        else if (index == label)
+            grad -= on_label;
+        FLOATS(DX)[at] = grad;
     }
 }
 
@@ -101,15 +111,22 @@ KERNEL(accuracy, ClassJob)
     SHARED double shared[GROUP_SIZE];
     GLOBAL const float *x = FLOATS(X);
     Line line = line_of_thread(job.lines);
-    int64_t label = label_of(&job, line, INTS(TARGET), HAS(VALID_ROWS) ? *INTS(VALID_ROWS) : ALL_ROWS),
-            ahead = 0;
-    float own = label < 0 ? 0 : x[line.start + (line.length > 1 ? label * line.stride : 0)];
-    FOR_LINE (index, at, line)
-        ahead += index < label ? !(x[at] < own) : index > label && !(x[at] <= own);
-    bool is_among_top = tree_sum(shared, (double)ahead, line.threads) < (double)job.top_k;
+    int64_t label = label_of(&job, line, INTS(TARGET), HAS(VALID_ROWS) ? *INTS(VALID_ROWS) : ALL_ROWS);
+    bool is_binary = line.length <= 1; /* one logit, whose sign is the prediction */
+    float logit = 0;
+    if (label >= 0)
+        logit = x[line.start + (is_binary ? 0 : label * line.stride)];
+    int64_t ranked_higher = 0;
+    FOR_LINE (index, at, line) {
+        if (index < label)
+            ranked_higher += !(x[at] < logit);
+        else if (index > label)
+            ranked_higher += !(x[at] <= logit);
+    }
+    bool is_among_top = tree_sum(shared, (double)ranked_higher, line.threads) < (double)job.top_k;
     if (line.length && line.thread == 0) {
-        DOUBLES(TERMS)
-        [2 * line.index] = label >= 0 && (line.length > 1 ? is_among_top : (own > 0) == (label == 1));
+        bool is_right = is_binary ? (logit > 0) == (label == 1) : is_among_top;
+        DOUBLES(TERMS)[2 * line.index] = label >= 0 && is_right;
         DOUBLES(TERMS)[2 * line.index + 1] = label >= 0;
     }
 }

@@ -13,7 +13,7 @@ HELPER LogSumExp line_logsumexp(LOCAL double *shared, GLOBAL const float *x, Lin
     LogSumExp result = {-INFINITY, 0};
     FOR_LINE (index, at, line)
         result.max = fmax(result.max, x[at]);
-    result.max = (float)tree_reduce(shared, result.max, line.threads, true);
+    result.max = (float)tree_max(shared, result.max, line.threads);
     FOR_LINE (index, at, line)
         result.sum += exp(x[at] - result.max);
     result.sum = (float)tree_sum(shared, result.sum, line.threads);

@@ -11,9 +11,9 @@ HELPER Position nest_position(const LoopNest *nest, int64_t index)
 {
     Position position = {{0, 0, 0}};
     for (int dim = (int)nest->rank - 1; dim >= 0; dim--) {
-        int64_t digit = dim ? divmod(&index, nest->dims[dim]) : index;
+        int64_t loop_index = dim ? divmod(&index, nest->dims[dim]) : index;
         for (int k = 0; k < 3; k++)
-            position.at[k] += digit * nest->strides[dim][k];
+            position.at[k] += loop_index * nest->strides[dim][k];
     }
     return position;
 }
@@ -28,44 +28,50 @@ KERNEL(combine, CombineJob)
             continue;
         }
         float a = FLOATS(FIRST)[position.at[1]], b = HAS(SECOND) ? FLOATS(SECOND)[position.at[2]] : 0;
-        float result = job.operation == COMBINE_ADD   ? a + b
-                       : job.operation == COMBINE_SUB ? a - b
-                       : job.operation == COMBINE_MUL ? a * b
-                                                      : a;
+        float result = a;
+        if (job.operation == COMBINE_ADD)
+            result = a + b;
+        else if (job.operation == COMBINE_SUB)
+            result = a - b;
+        else if (job.operation == COMBINE_MUL)
+            result = a * b;
         FLOATS(OUT)[position.at[0]] = result * (float)job.factor;
     }
 }
 
-/* Neighbouring threads read neighbouring elements: of one sum if `group_results` is small, else of several.
- */
+/* A group makes `width` results, each by `height` threads and then a tree reduction. For coalesced reads,
+ * neighbouring threads share a sum if its terms are contiguous, and else work on neighbouring sums. */
 KERNEL(reduce, ReduceJob)
 {
     enum { OUT, X };
-    SHARED float shared[GROUP_SIZE];
-    int group_results = (int)job.group_results, depth = GROUP_SIZE / group_results, thread = THREAD;
-    bool sums_last = job.summed.strides[job.summed.rank - 1][0] == 1;
-    int column = sums_last ? thread / depth : thread % group_results,
-        level = sums_last ? thread % depth : thread / group_results;
-    int64_t block = GROUP, part = divmod(&block, job.parts), result = block * group_results + column;
+    SHARED float shared[GROUP_SIZE]; /* [height, width] */
+    int width = (int)job.group_results, height = GROUP_SIZE / width, thread = THREAD;
+    bool terms_are_contiguous = job.summed.strides[job.summed.rank - 1][0] == 1;
+    int column = terms_are_contiguous ? thread / height : thread % width;
+    int row = terms_are_contiguous ? thread % height : thread / width;
+    int64_t block = GROUP;
+    int64_t part = divmod(&block, job.parts);
+    int64_t result = block * width + column;
     float sum = 0;
     if (result < job.kept.count) {
         GLOBAL const float *x = FLOATS(X) + nest_position(&job.kept, result).at[0];
-        for (int64_t k = part * depth + level; k < job.summed.count; k += job.parts * depth)
+        for (int64_t k = part * height + row; k < job.summed.count; k += job.parts * height)
             sum += x[nest_position(&job.summed, k).at[0]];
     }
-    shared[level * group_results + column] = sum;
+    shared[row * width + column] = sum;
     BARRIER();
     for (int distance = GROUP_SIZE / 2; distance > 0; distance /= 2) {
-        if (distance >= group_results && thread < distance)
+        if (distance >= width && thread < distance)
             shared[thread] += shared[thread + distance];
         BARRIER();
     }
-    if (thread < group_results && block * group_results + thread < job.kept.count) {
-        GLOBAL float *out = FLOATS(OUT) + part * job.kept.count + block * group_results + thread;
+    if (thread < width && block * width + thread < job.kept.count) {
+        GLOBAL float *out = FLOATS(OUT) + part * job.kept.count + block * width + thread;
         *out = shared[thread] * (float)job.factor + (job.accumulates ? *out : 0);
     }
 }
 
+/* The width is 1 or 2. */
 KERNEL(total, TotalJob)
 {
     enum { OUT, TERMS };

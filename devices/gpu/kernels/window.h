@@ -15,5 +15,8 @@ HELPER int64_t input_at(const WindowJob *job, int axis, int64_t out, int64_t tap
 HELPER int64_t window_at(const WindowJob *job, int axis, int64_t in, int64_t tap)
 {
     int64_t out = in + job->padding[axis] - tap * job->dilation[axis];
-    return out >= 0 && divmod(&out, job->stride[axis]) == 0 && out < job->out[axis] ? out : -1;
+    if (out < 0)
+        return -1;
+    int64_t between_windows = divmod(&out, job->stride[axis]);
+    return between_windows == 0 && out < job->out[axis] ? out : -1;
 }

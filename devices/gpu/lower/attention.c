@@ -15,8 +15,8 @@ typedef struct {
 /* One batch of products: all heads of a row, or all rows of a head, whichever are more. */
 typedef struct {
     Lowering *lowering;
-    int64_t rows, heads, depth;
-    bool batches_heads;
+    int64_t heads, depth;
+    bool is_gradient, is_causal, batches_heads;
     int64_t batch;
     Sequence q, k, v, y, dq, dk, dv, dy;
     BufferRef logsumexp, scores, score_grads;
@@ -77,17 +77,17 @@ static void add_block(const Attention *attn)
 {
     Lowering *lowering = attn->lowering;
     int64_t length = attn->q.length;
-    ScoreJob job = {lines_of(attn->batch * attn->queries, attn->keys, 1),
-                    attn->queries,
-                    attn->first_query,
-                    int_attribute(lowering, "causal", 0),
-                    attn->batches_heads ? length : attn->heads * length,
-                    layout_of(attn, attn->y, false).stride,
-                    attn->y.pitch,
-                    attn->depth};
+    ScoreJob job = {.lines = lines_of(attn->batch * attn->queries, attn->keys, 1),
+                    .queries = attn->queries,
+                    .first_query = attn->first_query,
+                    .is_causal = attn->is_causal,
+                    .logsumexp_stride = attn->batches_heads ? length : attn->heads * length,
+                    .y_stride = layout_of(attn, attn->y, false).stride,
+                    .y_pitch = attn->y.pitch,
+                    .depth = attn->depth};
     BufferRef logsumexp = offset_by(attn->logsumexp, (attn->row * attn->heads + attn->head) * length);
     add_score_gemm(attn, attn->scores, attn->q, attn->k, attn->scale);
-    if (!attn->dy.start.source) {
+    if (!attn->is_gradient) {
         LAUNCH(lowering, scores_softmax, groups_for_lines(job.lines), job, attn->scores, logsumexp);
         add_query_gemm(attn, attn->y, attn->scores, attn->v, 1);
         return;
@@ -109,25 +109,38 @@ static Sequence qkv_part(BufferRef first, const DfrunTensor *tensors, int count,
     return (Sequence){first, tensors[which].dims[1], tensors[which].dims[2]};
 }
 
-static void find_operands(Attention *attn, bool is_gradient)
+static void find_operands(Attention *attn)
 {
     Lowering *lowering = attn->lowering;
     const DfrunNode *node = lowering->node;
-    int first = is_gradient ? 3 : 0, count = node->input_count - first;
+    int first = attn->is_gradient ? 3 : 0; /* a gradient's q, k and v follow dy, y and logsumexp */
+    int count = node->input_count - first;
     Sequence *inputs[] = {&attn->q, &attn->k, &attn->v}, *gradients[] = {&attn->dq, &attn->dk, &attn->dv};
     for (int k = 0; k < 3; k++) {
         *inputs[k] = qkv_part(input(lowering, first), node->inputs + first, count, k);
         *gradients[k] = qkv_part(output(lowering, 0), node->inputs + first, count, k);
     }
-    attn->y = (Sequence){is_gradient ? input(lowering, 1) : output(lowering, 0), attn->q.length,
-                         attn->heads * attn->depth};
-    attn->dy = (Sequence){is_gradient ? input(lowering, 0) : ABSENT, attn->y.length, attn->y.pitch};
-    attn->logsumexp = is_gradient ? input(lowering, 2) : output(lowering, 1);
-    int64_t bytes =
-        attn->batch * min_i64(attn->q.length, QUERY_BLOCK) * attn->k.length * (int64_t)sizeof(float);
-    attn->scores = new_scratch(lowering, bytes);
-    attn->score_grads = is_gradient ? new_scratch(lowering, bytes) : ABSENT;
-    for (int k = count > 1; is_gradient && k < count; k++)
+    int64_t length = attn->q.length, width = attn->heads * attn->depth;
+    int64_t block_bytes =
+        attn->batch * min_i64(length, QUERY_BLOCK) * attn->k.length * (int64_t)sizeof(float);
+    attn->scores = new_scratch(lowering, block_bytes);
+    if (attn->is_gradient) {
+        attn->dy = (Sequence){input(lowering, 0), length, width};
+        attn->y = (Sequence){input(lowering, 1), length, width};
+        attn->logsumexp = input(lowering, 2);
+        attn->score_grads = new_scratch(lowering, block_bytes);
+    } else {
+        attn->y = (Sequence){output(lowering, 0), length, width};
+        attn->logsumexp = output(lowering, 1);
+    }
+}
+
+/* dk and dv are accumulated over the blocks. dq needs no zeros, but may be in one tensor with them. */
+static void add_gradient_zeroing(Lowering *lowering)
+{
+    const DfrunNode *node = lowering->node;
+    int first = node->output_count == 1 ? 0 : 1;
+    for (int k = first; k < node->output_count; k++)
         add_zeroing(lowering, output(lowering, k), dfrun_elements(&node->outputs[k]));
 }
 
@@ -136,16 +149,26 @@ void lower_attention(Lowering *lowering)
     bool is_gradient = lowering->variant.direction != FORWARD;
     const DfrunTensor *y = is_gradient ? lowering->node->inputs : lowering->node->outputs;
     int64_t rows = y->dims[0], heads = int_attribute(lowering, "num_heads", 0), depth = y->dims[2] / heads;
-    Attention attn = {
-        lowering, rows, heads, depth, heads > rows, max_i64(heads, rows), .scale = 1 / sqrtf((float)depth)};
-    find_operands(&attn, is_gradient);
+    Attention attn = {.lowering = lowering,
+                      .heads = heads,
+                      .depth = depth,
+                      .is_gradient = is_gradient,
+                      .is_causal = int_attribute(lowering, "causal", 0),
+                      .batches_heads = heads > rows,
+                      .batch = max_i64(heads, rows),
+                      .scale = 1 / sqrtf((float)depth)};
+    find_operands(&attn);
+    if (is_gradient)
+        add_gradient_zeroing(lowering);
     for (int64_t index = 0; index < min_i64(heads, rows); index++) {
-        *(attn.batches_heads ? &attn.row : &attn.head) = index;
+        if (attn.batches_heads)
+            attn.row = index;
+        else
+            attn.head = index;
         for (attn.first_query = 0; attn.first_query < attn.q.length; attn.first_query += QUERY_BLOCK) {
             attn.queries = min_i64(QUERY_BLOCK, attn.q.length - attn.first_query);
-            attn.keys = int_attribute(lowering, "causal", 0)
-                            ? min_i64(attn.k.length, attn.first_query + attn.queries)
-                            : attn.k.length;
+            attn.keys =
+                attn.is_causal ? min_i64(attn.k.length, attn.first_query + attn.queries) : attn.k.length;
             add_block(&attn);
         }
     }

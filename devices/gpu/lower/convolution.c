@@ -25,7 +25,7 @@ typedef struct {
     BufferRef x, weight, y;
     WindowJob window;
     int64_t images, channels, groups, outputs, taps, positions;
-    bool needs_im2col;
+    bool needs_im2col; /* for a pointwise convolution, x is its own columns */
 } Convolution;
 
 static Convolution describe(const Lowering *lowering)
@@ -44,70 +44,110 @@ static Convolution describe(const Lowering *lowering)
     conv.outputs = y->dims[1] / conv.groups;
     conv.taps = conv.channels / conv.groups * conv.window.size[0] * conv.window.size[1];
     for (int axis = 0; axis < 2; axis++)
-        conv.needs_im2col |=
-            conv.window.size[axis] > 1 || conv.window.stride[axis] > 1 || conv.window.padding[axis] > 0;
+        if (conv.window.size[axis] > 1 || conv.window.stride[axis] > 1 || conv.window.padding[axis] > 0)
+            conv.needs_im2col = true;
     return conv;
 }
 
-/* One strided batch runs over the images or the groups, whichever are more; the others become steps. For
- * the weight's gradient, `weight` has room for each image's share. */
-static void add_gemms(Lowering *lowering, const Convolution *conv, int64_t images, BufferRef weight,
-                      BufferRef columns, BufferRef y)
+/* One of a GEMM's matrices, of which there is one for each image and group. Strides are in floats. */
+typedef struct {
+    BufferRef start;
+    int64_t rows, columns; /* as the GEMM uses it */
+    int64_t pitch, group_stride, image_stride;
+    bool is_transposed;
+} MatrixBatch;
+
+/* Stored as [images, groups, rows, columns]. */
+static MatrixBatch matrix_batch(const Convolution *conv, BufferRef start, int64_t rows, int64_t columns)
 {
-    enum { WEIGHT, COLUMNS, Y };
-    const BufferRef operands[] = {weight, columns, y};
-    const int64_t sizes[] = {conv->outputs * conv->taps, conv->taps * conv->positions,
-                             conv->outputs * conv->positions};
-    static const int orders[][3] = {[FORWARD] = {WEIGHT, COLUMNS, Y},
-                                    [GRAD_INPUT] = {WEIGHT, Y, COLUMNS},
-                                    [GRAD_WEIGHT] = {Y, COLUMNS, WEIGHT}};
-    const int *order = orders[conv->direction];
-    bool batches_images = images >= conv->groups;
+    return (MatrixBatch){start,
+                         rows,
+                         columns,
+                         .pitch = columns,
+                         .group_stride = rows * columns,
+                         .image_stride = conv->groups * rows * columns};
+}
+
+static MatrixBatch transposed(MatrixBatch batch)
+{
+    MatrixBatch result = batch;
+    result.rows = batch.columns;
+    result.columns = batch.rows;
+    result.is_transposed = true;
+    return result;
+}
+
+/* c = a · b. A strided batch runs over the images or the groups, whichever are more, and a loop of calls over
+ * the others. */
+static void add_batched_gemms(Lowering *lowering, int64_t images, int64_t groups, MatrixBatch a,
+                              MatrixBatch b, MatrixBatch c)
+{
+    bool batches_images = images >= groups;
+    const MatrixBatch matrices[] = {a, b, c};
     MatrixLayout layouts[3];
-    int64_t steps[3];
+    int64_t call_strides[3];
     for (int k = 0; k < 3; k++) {
-        int64_t by_group = sizes[order[k]];
-        int64_t by_image = order[k] == WEIGHT && conv->direction != GRAD_WEIGHT ? 0 : conv->groups * by_group;
-        layouts[k] = (MatrixLayout){order[k] == WEIGHT ? conv->taps : conv->positions,
-                                    batches_images ? by_image : by_group,
-                                    conv->direction == (k ? GRAD_WEIGHT : GRAD_INPUT) && k < 2};
-        steps[k] = batches_images ? by_group : by_image;
+        int64_t batch_stride = batches_images ? matrices[k].image_stride : matrices[k].group_stride;
+        call_strides[k] = batches_images ? matrices[k].group_stride : matrices[k].image_stride;
+        layouts[k] = (MatrixLayout){matrices[k].pitch, batch_stride, matrices[k].is_transposed};
     }
-    Gemm gemm = {conv->direction == GRAD_INPUT ? conv->taps : conv->outputs,
-                 layouts[2].pitch,
-                 (int64_t[]){conv->taps, conv->outputs, conv->positions}[conv->direction],
-                 max_i64(images, conv->groups),
-                 layouts[0],
-                 layouts[1],
-                 layouts[2],
+    Gemm gemm = {.rows = c.rows,
+                 .columns = c.columns,
+                 .depth = a.columns,
+                 .batch = max_i64(images, groups),
+                 .a = layouts[0],
+                 .b = layouts[1],
+                 .c = layouts[2],
                  .alpha = 1};
-    for (int64_t index = 0; index < min_i64(images, conv->groups); index++)
-        add_gemm(lowering, gemm, offset_by(operands[order[0]], index * steps[0]),
-                 offset_by(operands[order[1]], index * steps[1]),
-                 offset_by(operands[order[2]], index * steps[2]));
+    for (int64_t call = 0; call < min_i64(images, groups); call++)
+        add_gemm(lowering, gemm, offset_by(a.start, call * call_strides[0]),
+                 offset_by(b.start, call * call_strides[1]), offset_by(c.start, call * call_strides[2]));
+}
+
+/* For the weight's gradient, `weight_start` has room for each image's partial sum. */
+static void add_gemms(Lowering *lowering, const Convolution *conv, int64_t images, BufferRef weight_start,
+                      BufferRef columns_start, BufferRef y_start)
+{
+    MatrixBatch weight = matrix_batch(conv, weight_start, conv->outputs, conv->taps);
+    MatrixBatch columns = matrix_batch(conv, columns_start, conv->taps, conv->positions);
+    MatrixBatch y = matrix_batch(conv, y_start, conv->outputs, conv->positions);
+    if (conv->direction != GRAD_WEIGHT)
+        weight.image_stride = 0;
+    switch (conv->direction) {
+    case FORWARD: add_batched_gemms(lowering, images, conv->groups, weight, columns, y); break;
+    case GRAD_INPUT: add_batched_gemms(lowering, images, conv->groups, transposed(weight), y, columns); break;
+    case GRAD_WEIGHT:
+        add_batched_gemms(lowering, images, conv->groups, y, transposed(columns), weight);
+        break;
+    }
 }
 
 void lower_convolution(Lowering *lowering)
 {
     Convolution conv = describe(lowering);
     WindowJob *window = &conv.window;
-    int64_t x_size = conv.channels * window->in[0] * window->in[1], filters = conv.groups * conv.outputs;
+    int64_t filters = conv.groups * conv.outputs;
+    /* Floats for one image: */
+    int64_t x_size = conv.channels * window->in[0] * window->in[1], y_size = filters * conv.positions;
     int64_t column_size = conv.needs_im2col ? conv.groups * conv.taps * conv.positions : 0;
     int64_t partial_size = conv.direction == GRAD_WEIGHT ? filters * conv.taps : 0;
-    int64_t most = max_i64(1, min_i64(conv.images, SCRATCH_FLOATS / max_i64(column_size + partial_size, 1)));
-    BufferRef im2col_scratch = new_scratch(lowering, most * column_size * (int64_t)sizeof(float));
-    BufferRef partials = new_scratch(lowering, most * partial_size * (int64_t)sizeof(float));
-    for (int64_t first = 0; first < conv.images; first += most) {
-        int64_t images = min_i64(most, conv.images - first);
-        BufferRef x = offset_by(conv.x, first * x_size), columns = conv.needs_im2col ? im2col_scratch : x;
+
+    int64_t fitting_images = SCRATCH_FLOATS / max_i64(column_size + partial_size, 1);
+    int64_t chunk = max_i64(1, min_i64(conv.images, fitting_images));
+    BufferRef im2col_scratch = new_scratch(lowering, chunk * column_size * (int64_t)sizeof(float));
+    BufferRef partials = new_scratch(lowering, chunk * partial_size * (int64_t)sizeof(float));
+    BufferRef weight = conv.direction == GRAD_WEIGHT ? partials : conv.weight;
+    for (int64_t first = 0; first < conv.images; first += chunk) {
+        int64_t images = min_i64(chunk, conv.images - first);
+        BufferRef x = offset_by(conv.x, first * x_size), y = offset_by(conv.y, first * y_size);
+        BufferRef columns = conv.needs_im2col ? im2col_scratch : x;
         window->planes = images * conv.channels;
         if (conv.needs_im2col && conv.direction != GRAD_INPUT)
             LAUNCH(lowering, im2col, groups_for(images * column_size), *window, columns, x);
-        add_gemms(lowering, &conv, images, partial_size ? partials : conv.weight, columns,
-                  offset_by(conv.y, first * filters * conv.positions));
+        add_gemms(lowering, &conv, images, weight, columns, y);
         if (conv.needs_im2col && conv.direction == GRAD_INPUT)
             LAUNCH(lowering, col2im, groups_for(images * x_size), *window, x, columns);
-        if (partial_size)
+        if (conv.direction == GRAD_WEIGHT)
             add_sum(lowering, conv.weight, partials, images, partial_size, 1, first > 0);
     }
     lower_convolution_bias(lowering);

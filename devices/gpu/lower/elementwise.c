@@ -51,8 +51,11 @@ void lower_dropout(Lowering *lowering)
 {
     const DfrunTensor *x = &lowering->node->inputs[0];
     double p = float_attribute(lowering, "p");
-    DropoutJob job = {dfrun_elements(x), lowering->node->first_row * dims_product(x, 1, x->rank),
-                      (uint64_t)int_attribute(lowering, "key", 0), p, p < 1 ? 1 / (1 - p) : 0};
+    DropoutJob job = {.count = dfrun_elements(x),
+                      .first_index = lowering->node->first_row * dims_product(x, 1, x->rank),
+                      .key = (uint64_t)int_attribute(lowering, "key", 0),
+                      .p = p,
+                      .factor = p < 1 ? 1 / (1 - p) : 0};
     LAUNCH(lowering, dropout, groups_for(job.count), job, output(lowering, 0), input(lowering, 0),
            input(lowering, 1));
     lowering->kernel->works_in_place = true;

@@ -12,13 +12,13 @@ static void multiply_by_weight(Lowering *lowering, bool transposes_weight)
     const DfrunNode *node = lowering->node;
     int64_t depth = last_size(&node->inputs[0]), columns = last_size(&node->outputs[0]);
     int64_t rows = dfrun_elements(&node->inputs[0]) / depth;
-    Gemm gemm = {rows,
-                 columns,
-                 depth,
-                 1,
-                 {.pitch = depth},
-                 {last_size(&node->inputs[1]), 0, transposes_weight},
-                 {.pitch = columns},
+    Gemm gemm = {.rows = rows,
+                 .columns = columns,
+                 .depth = depth,
+                 .batch = 1,
+                 .a = {.pitch = depth},
+                 .b = {.pitch = last_size(&node->inputs[1]), .is_transposed = transposes_weight},
+                 .c = {.pitch = columns},
                  .alpha = 1};
     add_gemm(lowering, gemm, input(lowering, 0), input(lowering, 1), output(lowering, 0));
     add_bias(lowering, output(lowering, 0), input(lowering, 2), rows, columns, 1);
@@ -38,48 +38,76 @@ void lower_linear_grad_input(Lowering *lowering)
 void lower_linear_grad_weight(Lowering *lowering)
 {
     const DfrunNode *node = lowering->node;
-    int left = (int)int_attribute(lowering, "transposed", 0);
+    bool is_transposed = int_attribute(lowering, "transposed", 0);
+    BufferRef dy = input(lowering, 0), x = input(lowering, 1);
+    BufferRef a = is_transposed ? x : dy, b = is_transposed ? dy : x;
     int64_t rows = node->outputs[0].dims[0], columns = node->outputs[0].dims[1];
-    int64_t depth = dfrun_elements(&node->inputs[left]) / rows;
-    Gemm gemm = {rows,      columns, depth, 1, {rows, 0, true}, {.pitch = columns}, {.pitch = columns},
+    int64_t depth = dfrun_elements(tensor_of(node, a)) / rows;
+    Gemm gemm = {.rows = rows,
+                 .columns = columns,
+                 .depth = depth,
+                 .batch = 1,
+                 .a = {.pitch = rows, .is_transposed = true},
+                 .b = {.pitch = columns},
+                 .c = {.pitch = columns},
                  .alpha = 1};
-    add_gemm(lowering, gemm, input(lowering, left), input(lowering, 1 - left), output(lowering, 0));
-    add_sum(lowering, output(lowering, 1), input(lowering, 0), depth, last_size(&node->inputs[0]), 1, false);
+    add_gemm(lowering, gemm, a, b, output(lowering, 0));
+    add_sum(lowering, output(lowering, 1), dy, depth, last_size(tensor_of(node, dy)), 1, false);
 }
 
-/* The libraries take one strided batch; any dimensions of the walk before its last become steps. */
+enum { A, B, C };
+
+/* The loops over the matrices of a, b and c, which are their last two dimensions. */
+static LoopNest batch_nest(const DfrunTensor *a, const DfrunTensor *b, const DfrunTensor *c)
+{
+    int rank = c->rank - 2;
+    DfrunTensor batches[] = {*a, *b, *c};
+    for (int k = A; k <= C; k++)
+        batches[k].rank = rank;
+    LoopNest nest = nest_over(&batches[C]);
+    for (int k = A; k <= C; k++) {
+        int64_t matrix_size = dims_product(&batches[k], rank, rank + 2);
+        nest_set_strides(&nest, k, &batches[k], matrix_size);
+    }
+    return nest_coalesce(nest);
+}
+
+/* The offset in tensor `which` at an iteration of all loops but the innermost. */
+static int64_t outer_offset(const LoopNest *nest, int which, int64_t iteration)
+{
+    int64_t offset = 0;
+    for (int64_t dim = nest->rank - 2; dim >= 0; dim--) {
+        offset += iteration % nest->dims[dim] * nest->strides[dim][which];
+        iteration /= nest->dims[dim];
+    }
+    return offset;
+}
+
+/* A strided batched GEMM covers the innermost loop over the matrices. The outer loops become separate calls.
+ */
 void lower_matmul(Lowering *lowering)
 {
-    const DfrunNode *node = lowering->node;
-    bool transposes_a = int_attribute(lowering, "transpose_a", 0),
-         transposes_b = int_attribute(lowering, "transpose_b", 0);
-    if (node->inputs[1].rank == 2) {
+    const DfrunTensor *a = &lowering->node->inputs[0], *b = &lowering->node->inputs[1];
+    const DfrunTensor *c = &lowering->node->outputs[0];
+    bool transposes_a = int_attribute(lowering, "transpose_a", 0);
+    bool transposes_b = int_attribute(lowering, "transpose_b", 0);
+    if (b->rank == 2) {
         multiply_by_weight(lowering, transposes_b);
         return;
     }
-    DfrunTensor tensors[3] = {node->inputs[0], node->inputs[1], node->outputs[0]};
-    int outer = tensors[2].rank - 2;
-    for (int k = 0; k < 3; k++)
-        tensors[k].rank = outer;
-    LoopNest nest = nest_over(&tensors[2]);
-    for (int k = 0; k < 3; k++)
-        nest_set_strides(&nest, k, &tensors[k], dims_product(&tensors[k], outer, outer + 2));
-    nest = nest_coalesce(nest);
+    LoopNest nest = batch_nest(a, b, c);
     const int64_t *strides = nest.strides[nest.rank - 1];
-    Gemm gemm = {tensors[2].dims[outer],
-                 tensors[2].dims[outer + 1],
-                 tensors[0].dims[outer + !transposes_a],
-                 nest.dims[nest.rank - 1],
-                 {tensors[0].dims[outer + 1], strides[0], transposes_a},
-                 {tensors[1].dims[outer + 1], strides[1], transposes_b},
-                 {tensors[2].dims[outer + 1], strides[2], false},
+    int row_dim = c->rank - 2, column_dim = c->rank - 1;
+    Gemm gemm = {.rows = c->dims[row_dim],
+                 .columns = c->dims[column_dim],
+                 .depth = a->dims[transposes_a ? row_dim : column_dim],
+                 .batch = nest.dims[nest.rank - 1],
+                 .a = {a->dims[column_dim], strides[A], transposes_a},
+                 .b = {b->dims[column_dim], strides[B], transposes_b},
+                 .c = {c->dims[column_dim], strides[C], false},
                  .alpha = 1};
-    for (int64_t index = 0; index < nest.count / gemm.batch; index++) {
-        int64_t at[3] = {0};
-        for (int64_t dim = nest.rank - 2, rest = index; dim >= 0; rest /= nest.dims[dim--])
-            for (int k = 0; k < 3; k++)
-                at[k] += rest % nest.dims[dim] * nest.strides[dim][k];
-        add_gemm(lowering, gemm, offset_by(input(lowering, 0), at[0]), offset_by(input(lowering, 1), at[1]),
-                 offset_by(output(lowering, 0), at[2]));
-    }
+    for (int64_t call = 0; call < nest.count / gemm.batch; call++)
+        add_gemm(lowering, gemm, offset_by(input(lowering, 0), outer_offset(&nest, A, call)),
+                 offset_by(input(lowering, 1), outer_offset(&nest, B, call)),
+                 offset_by(output(lowering, 0), outer_offset(&nest, C, call)));
 }

@@ -7,14 +7,14 @@ static ClassJob class_job(const Lowering *lowering, Lines lines)
     double weight_sum = weights && weights->count ? 0 : (double)lines.length;
     for (int k = 0; weights && k < weights->count; k++)
         weight_sum += weights->numbers[k];
-    return (ClassJob){lines,
-                      int_attribute(lowering, "ignore_index", 0),
-                      int_attribute(lowering, "top_k", 0),
-                      lowering->node->first_row,
-                      lines.count / lowering->node->inputs[0].dims[0],
-                      float_attribute(lowering, "label_smoothing"),
-                      weight_sum,
-                      float_attribute(lowering, "weight")};
+    return (ClassJob){.lines = lines,
+                      .ignored = int_attribute(lowering, "ignore_index", 0),
+                      .top_k = int_attribute(lowering, "top_k", 0),
+                      .first_row = lowering->node->first_row,
+                      .row_size = lines.count / lowering->node->inputs[0].dims[0],
+                      .smoothing = float_attribute(lowering, "label_smoothing"),
+                      .weight_sum = weight_sum,
+                      .factor = float_attribute(lowering, "weight")};
 }
 
 /* A line is the logits of one target. */

@@ -6,7 +6,10 @@ enum { OUT, FIRST, SECOND };
 /* A sum is cut into parts until about this many groups have work, or each thread has only a few terms. */
 enum { BUSY_GROUPS = 512, LEAST_TERMS = 16, WIDEST_READ = 32 };
 
-#define FLOATS(...) ((DfrunTensor){DFRUN_F32, COUNT_OF(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
+/* Of floats, with the given sizes. */
+#define TENSOR(...) ((DfrunTensor){DFRUN_F32, COUNT_OF(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
+/* A dimension's bit in a set of them. */
+#define DIM(dim) (1U << (dim))
 
 LoopNest nest_over(const DfrunTensor *tensor)
 {
@@ -23,16 +26,24 @@ void nest_set_strides(LoopNest *nest, int which, const DfrunTensor *tensor, int6
     }
 }
 
+/* Whether the loop `dim` of `nest` and the innermost of `outer` can be one loop for all three tensors. */
+static bool can_merge(const LoopNest *outer, const LoopNest *nest, int dim)
+{
+    if (outer->rank == 0)
+        return false;
+    for (int which = 0; which < 3; which++)
+        if (outer->strides[outer->rank - 1][which] != nest->strides[dim][which] * nest->dims[dim])
+            return false;
+    return true;
+}
+
 LoopNest nest_coalesce(LoopNest nest)
 {
     LoopNest result = {.count = 1};
     for (int dim = 0; dim < nest.rank; dim++) {
         if (nest.dims[dim] == 1)
             continue;
-        bool continues = result.rank > 0;
-        for (int which = 0; continues && which < 3; which++)
-            continues = result.strides[result.rank - 1][which] == nest.strides[dim][which] * nest.dims[dim];
-        if (!continues)
+        if (!can_merge(&result, &nest, dim))
             result.dims[result.rank++] = 1;
         result.dims[result.rank - 1] *= nest.dims[dim];
         memcpy(result.strides[result.rank - 1], nest.strides[dim], sizeof nest.strides[dim]);
@@ -62,24 +73,26 @@ static void add_combination(Lowering *lowering, LoopNest nest, int operation, do
 
 void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, int64_t length, int64_t inner)
 {
-    DfrunTensor all = FLOATS(outer, length, inner);
+    DfrunTensor all = TENSOR(outer, length, inner);
     if (bias.source)
-        add_combination(lowering, broadcast_nest(&all, &all, &FLOATS(length, 1)), COMBINE_ADD, 1, out, out,
+        add_combination(lowering, broadcast_nest(&all, &all, &TENSOR(length, 1)), COMBINE_ADD, 1, out, out,
                         bias);
 }
 
-/* From the left, two at a time. */
+/* Combines the inputs from the left, two at a time; the last call applies `factor`. If `is_flat`, they have
+ * one size, and their shapes are ignored. */
 static void add_chain(Lowering *lowering, int operation, double factor, bool is_flat)
 {
     const DfrunNode *node = lowering->node;
-    DfrunTensor flat = FLOATS(dfrun_elements(&node->outputs[0]));
-    const DfrunTensor *out = is_flat ? &flat : &node->outputs[0];
-    for (int k = 1; k < node->input_count; k++)
-        add_combination(
-            lowering,
-            broadcast_nest(out, k > 1 || is_flat ? out : &node->inputs[0], is_flat ? out : &node->inputs[k]),
-            operation, k + 1 == node->input_count ? factor : 1, output(lowering, 0),
-            k > 1 ? output(lowering, 0) : input(lowering, 0), input(lowering, k));
+    DfrunTensor flat = TENSOR(dfrun_elements(&node->outputs[0]));
+    BufferRef out = output(lowering, 0), first = input(lowering, 0);
+    for (int k = 1; k < node->input_count; k++) {
+        LoopNest nest = is_flat ? broadcast_nest(&flat, &flat, &flat)
+                                : broadcast_nest(&node->outputs[0], tensor_of(node, first), &node->inputs[k]);
+        bool is_last = k + 1 == node->input_count;
+        add_combination(lowering, nest, operation, is_last ? factor : 1, out, first, input(lowering, k));
+        first = out;
+    }
     lowering->kernel->works_in_place = node->input_count == 2;
 }
 
@@ -92,7 +105,7 @@ void lower_arithmetic(Lowering *lowering)
 void lower_assign(Lowering *lowering)
 {
     const DfrunTensor *out = &lowering->node->outputs[0];
-    DfrunTensor words = FLOATS(dfrun_elements(out) * (out->type == DFRUN_F64 ? 2 : 1));
+    DfrunTensor words = TENSOR(dfrun_elements(out) * (out->type == DFRUN_F64 ? 2 : 1));
     add_combination(lowering, broadcast_nest(&words, &words, NULL), COMBINE_COPY, 1, output(lowering, 0),
                     input(lowering, 0), ABSENT);
 }
@@ -124,18 +137,24 @@ static ReduceJob plan_reduction(const DfrunTensor *x, unsigned summed)
     LoopNest kept = nest_over(x);
     nest_set_strides(&kept, 0, x, 1);
     LoopNest terms = kept;
-    for (int dim = 0; dim < x->rank; dim++)
-        (summed >> dim & 1 ? &kept : &terms)->dims[dim] = 1;
+    for (int dim = 0; dim < x->rank; dim++) {
+        if (summed & DIM(dim))
+            kept.dims[dim] = 1;
+        else
+            terms.dims[dim] = 1;
+    }
     ReduceJob job = {nest_coalesce(kept), nest_coalesce(terms), .factor = 1};
-    bool sums_last = job.summed.strides[job.summed.rank - 1][0] == 1;
+    bool terms_are_contiguous = job.summed.strides[job.summed.rank - 1][0] == 1;
     job.group_results = GROUP_SIZE / power_of_two_for(job.summed.count, GROUP_SIZE);
-    if (!sums_last)
+    if (!terms_are_contiguous)
         job.group_results = max_i64(job.group_results, power_of_two_for(job.kept.count, WIDEST_READ));
-    job.parts = max_i64(1, min_i64(BUSY_GROUPS / divide_up(job.kept.count, job.group_results),
-                                   job.summed.count * job.group_results / GROUP_SIZE / LEAST_TERMS));
+    int64_t groups_per_part = divide_up(job.kept.count, job.group_results);
+    int64_t terms_per_thread = job.summed.count * job.group_results / GROUP_SIZE;
+    job.parts = max_i64(1, min_i64(BUSY_GROUPS / groups_per_part, terms_per_thread / LEAST_TERMS));
     return job;
 }
 
+/* A long sum takes two passes: partial sums into scratch space, and then their sum. */
 static void add_reduction(Lowering *lowering, BufferRef out, BufferRef x, const DfrunTensor *shape,
                           unsigned summed, double factor, bool accumulates)
 {
@@ -144,7 +163,7 @@ static void add_reduction(Lowering *lowering, BufferRef out, BufferRef x, const 
         BufferRef parts = new_scratch(lowering, job.parts * job.kept.count * (int64_t)sizeof(float));
         LAUNCH(lowering, reduce, divide_up(job.kept.count, job.group_results) * job.parts, job, parts, x);
         x = parts;
-        job = plan_reduction(&FLOATS(job.parts, job.kept.count), 1);
+        job = plan_reduction(&TENSOR(job.parts, job.kept.count), DIM(0));
     }
     job.parts = 1;
     job.factor = factor;
@@ -156,7 +175,7 @@ void add_sum(Lowering *lowering, BufferRef out, BufferRef x, int64_t outer, int6
              bool accumulates)
 {
     if (out.source)
-        add_reduction(lowering, out, x, &FLOATS(outer, length, inner), 1 | 4, 1, accumulates);
+        add_reduction(lowering, out, x, &TENSOR(outer, length, inner), DIM(0) | DIM(2), 1, accumulates);
 }
 
 void lower_reduction(Lowering *lowering)
@@ -165,7 +184,7 @@ void lower_reduction(Lowering *lowering)
     const DfrunAttribute *dims = dfrun_attribute(lowering->node, "dim");
     unsigned summed = 0;
     for (int k = 0; dims && k < dims->count; k++)
-        summed |= 1U << (int)dims->numbers[k];
+        summed |= DIM((int)dims->numbers[k]);
     double factor = lowering->variant.averages ? (double)dfrun_elements(y) / (double)dfrun_elements(x) : 1;
     add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, summed, factor, false);
 }
@@ -178,7 +197,7 @@ void lower_sum_to(Lowering *lowering)
     for (int dim = 0; dim < x->rank; dim++) {
         int y_dim = dim - (x->rank - y->rank);
         if (y_dim < 0 || y->dims[y_dim] == 1)
-            summed |= 1U << dim;
+            summed |= DIM(dim);
     }
     add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, summed,
                   float_attribute(lowering, "factor"), false);
@@ -187,14 +206,14 @@ void lower_sum_to(Lowering *lowering)
 void lower_global_pool(Lowering *lowering)
 {
     const DfrunTensor *x = &lowering->node->inputs[0];
-    add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, 4 | 8,
+    add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, DIM(2) | DIM(3),
                   1 / (double)dims_product(x, 2, 4), false);
 }
 
 void lower_global_pool_grad(Lowering *lowering)
 {
     const DfrunTensor *dx = &lowering->node->outputs[0];
-    add_combination(lowering, broadcast_nest(dx, &FLOATS(dx->dims[0], dx->dims[1], 1, 1), NULL),
+    add_combination(lowering, broadcast_nest(dx, &TENSOR(dx->dims[0], dx->dims[1], 1, 1), NULL),
                     COMBINE_SCALE, 1 / (double)dims_product(dx, 2, 4), output(lowering, 0),
                     input(lowering, 0), ABSENT);
 }
@@ -202,7 +221,7 @@ void lower_global_pool_grad(Lowering *lowering)
 void lower_positional_embedding(Lowering *lowering)
 {
     const DfrunTensor *x = &lowering->node->inputs[0];
-    add_combination(lowering, broadcast_nest(x, x, &FLOATS(x->dims[1], x->dims[2])), COMBINE_ADD, 1,
+    add_combination(lowering, broadcast_nest(x, x, &TENSOR(x->dims[1], x->dims[2])), COMBINE_ADD, 1,
                     output(lowering, 0), input(lowering, 0), input(lowering, 1));
     lowering->kernel->works_in_place = true;
 }
@@ -218,9 +237,10 @@ void lower_positional_embedding_grad(Lowering *lowering)
 static int64_t add_slice_copy(Lowering *lowering, BufferRef all, const DfrunTensor *all_shape, BufferRef part,
                               const DfrunTensor *part_shape, int64_t start, bool fills_all)
 {
-    int dim = (int)int_attribute(lowering, "dim", 0), own = dim - all_shape->rank + part_shape->rank;
+    int dim = (int)int_attribute(lowering, "dim", 0);
+    int part_dim = dim - all_shape->rank + part_shape->rank;
     LoopNest nest = nest_over(all_shape);
-    nest.dims[dim] = own < 0 ? 1 : part_shape->dims[own];
+    nest.dims[dim] = part_dim < 0 ? 1 : part_shape->dims[part_dim];
     nest_set_strides(&nest, fills_all ? OUT : FIRST, all_shape, 1);
     nest_set_strides(&nest, fills_all ? FIRST : OUT, part_shape, 1);
     all = offset_by(all, start * dims_product(all_shape, dim + 1, all_shape->rank));
@@ -255,8 +275,8 @@ void lower_slice_grad(Lowering *lowering)
 void lower_transpose(Lowering *lowering)
 {
     LoopNest nest = broadcast_nest(lowering->node->outputs, lowering->node->inputs, NULL);
-    int64_t a = int_attribute(lowering, "dims", 0), b = int_attribute(lowering, "dims", 1),
-            stride = nest.strides[a][FIRST];
+    int64_t a = int_attribute(lowering, "dims", 0), b = int_attribute(lowering, "dims", 1);
+    int64_t stride = nest.strides[a][FIRST];
     nest.strides[a][FIRST] = nest.strides[b][FIRST];
     nest.strides[b][FIRST] = stride;
     add_combination(lowering, nest, COMBINE_COPY, 1, output(lowering, 0), input(lowering, 0), ABSENT);
