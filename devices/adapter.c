@@ -134,11 +134,13 @@ static bool copy_memory(Context *context, Region to, Context *source_context, Re
                         Error *error)
 {
     Adapter *adapter = adapter_of(context), *source = adapter_of(source_context);
-    bool comes_first = (uintptr_t)adapter < (uintptr_t)source;
+    /* Locks are taken in the order of their addresses, so that opposite copies cannot deadlock. */
+    Adapter *first = (uintptr_t)adapter < (uintptr_t)source ? adapter : source;
+    Adapter *second = first == adapter ? source : adapter;
     DfrunError reason;
-    pthread_mutex_lock(&(comes_first ? adapter : source)->transfer_lock);
+    pthread_mutex_lock(&first->transfer_lock);
     if (adapter != source)
-        pthread_mutex_lock(&(comes_first ? source : adapter)->transfer_lock);
+        pthread_mutex_lock(&second->transfer_lock);
     bool ok =
         CALL_PLUGIN(adapter, copy, error, plugin_region(to), source->device, plugin_region(from), bytes);
     pthread_mutex_unlock(&adapter->transfer_lock);
@@ -199,8 +201,9 @@ static const DfrunNode *describe_node(Adapter *adapter, const Block *block, cons
 static bool make_cpu_fallback(Adapter *adapter, const Block *block, PreparedOp *prepared, Error *error)
 {
     static int any_cpu;
-    if (!adapter->cpu &&
-        !(adapter->cpu = cpu_backend.open(&(DeviceOptions){.cpus = {&any_cpu, 1, 0}}, error)))
+    if (!adapter->cpu)
+        adapter->cpu = cpu_backend.open(&(DeviceOptions){.cpus = {&any_cpu, 1, 0}}, error);
+    if (!adapter->cpu)
         return false;
     prepared->fallback = cpu_fallback_make(adapter->cpu, block, prepared->node, error);
     return prepared->fallback != NULL;
@@ -219,15 +222,17 @@ static bool add_kernel(Adapter *adapter, Program *program, NodeId id, const Node
     if (!compiled.code && !make_cpu_fallback(adapter, program->block, prepared, error))
         return false;
     vec_push(&adapter->arena, &adapter->prepared_ops, *prepared);
-    Kernel kernel = {id,
-                     node->op->name,
-                     !compiled.code ? CPU_FALLBACK_METHOD
-                                    : arena_string(arena, compiled.method ? compiled.method : ""),
-                     node_flops(program->block, node),
-                     node->in,
-                     ints_copy(arena, node->out.items, node->out.count),
-                     NONE,
-                     prepared};
+    const char *method = CPU_FALLBACK_METHOD;
+    if (compiled.code)
+        method = arena_string(arena, compiled.method ? compiled.method : "");
+    Kernel kernel = {.node = id,
+                     .name = node->op->name,
+                     .method = method,
+                     .flops = node_flops(program->block, node),
+                     .reads = node->in,
+                     .writes = ints_copy(arena, node->out.items, node->out.count),
+                     .may_overwrite = NONE,
+                     .code = prepared};
     if (compiled.code && compiled.scratch_bytes) {
         prepared->scratch = program_add_buffer(program, compiled.scratch_bytes);
         vec_push(arena, &kernel.writes, prepared->scratch);
@@ -244,7 +249,9 @@ static bool compile_node(Adapter *adapter, Program *program, NodeId id, Error *e
     const Node *node = &program->block->nodes.items[id];
     if (node->op->role == ROLE_ENGINE)
         return true;
-    if (!node->op->keeps_bytes && node->op != &op_dropout)
+    /* The op `dropout` is the one of evaluation, which changes nothing. */
+    bool keeps_bytes = node->op->keeps_bytes || node->op == &op_dropout;
+    if (!keeps_bytes)
         return add_kernel(adapter, program, id, node, error);
     if (program_alias(program, node->out.items[0], node->in.items[0]))
         return true;
@@ -273,14 +280,14 @@ static bool run_cpu_fallback(Context *context, const PreparedOp *prepared, const
         return false;
     const Node *node = prepared->node;
     for (int k = 0; k < node->in.count; k++) {
-        HostBytes bytes = cpu_fallback_operand(prepared->fallback, false, k);
-        if (!read_memory(context, bytes.address, regions[node->in.items[k]], bytes.size, error))
+        HostBytes host = cpu_fallback_operand(prepared->fallback, false, k);
+        if (!read_memory(context, host.address, regions[node->in.items[k]], host.size, error))
             return false;
     }
     bool ok = cpu_fallback_run(prepared->fallback, error);
     for (int k = 0; ok && k < node->out.count; k++) {
-        HostBytes bytes = cpu_fallback_operand(prepared->fallback, true, k);
-        ok = write_memory(context, regions[node->out.items[k]], bytes.address, bytes.size, error);
+        HostBytes host = cpu_fallback_operand(prepared->fallback, true, k);
+        ok = write_memory(context, regions[node->out.items[k]], host.address, host.size, error);
     }
     return ok;
 }
@@ -291,11 +298,14 @@ static bool launch(Context *context, const Kernel *kernel, const Region *regions
     if (prepared->fallback)
         return run_cpu_fallback(context, prepared, regions, error);
     IntVec in = prepared->node->in, out = prepared->node->out;
-    for (int k = 0; k < in.count + out.count; k++)
-        prepared->regions[k] = plugin_region(regions[k < in.count ? in.items[k] : out.items[k - in.count]]);
-    DfrunOperands operands = {
-        prepared->regions, prepared->regions + in.count,
-        plugin_region(prepared->scratch == NONE ? (Region){0} : regions[prepared->scratch])};
+    DfrunRegion *inputs = prepared->regions, *outputs = prepared->regions + in.count;
+    for (int k = 0; k < in.count; k++)
+        inputs[k] = plugin_region(regions[in.items[k]]);
+    for (int k = 0; k < out.count; k++)
+        outputs[k] = plugin_region(regions[out.items[k]]);
+    DfrunOperands operands = {.inputs = inputs, .outputs = outputs};
+    if (prepared->scratch != NONE)
+        operands.scratch = plugin_region(regions[prepared->scratch]);
     DfrunError reason;
     return CALL_PLUGIN(adapter_of(context), launch, error, prepared->code, &operands);
 }

@@ -32,7 +32,8 @@ static IntVec copy_values(CpuFallback *fallback, const Block *block, IntVec ids,
 static bool allocate_buffers(CpuFallback *fallback, Error *error)
 {
     const Program *program = &fallback->program;
-    Region *regions = fallback->regions = arena_new(&fallback->arena, Region, program->buffers.count);
+    Region *regions = arena_new(&fallback->arena, Region, program->buffers.count);
+    fallback->regions = regions;
     size_t size = 0;
     for (BufferId id = 0; id < program->buffers.count; id++) {
         regions[id].offset = size;

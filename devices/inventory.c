@@ -13,11 +13,22 @@ static const char *processor_name(Arena *arena)
 {
     char line[256], name[256] = "processor";
     FILE *file = fopen("/proc/cpuinfo", "re");
-    for (bool is_found = !file; !is_found && fgets(line, sizeof line, file);)
-        is_found = sscanf(line, "model name : %255[^\n]", name) == 1;
-    if (file)
+    if (file) {
+        while (fgets(line, sizeof line, file))
+            if (sscanf(line, "model name : %255[^\n]", name) == 1)
+                break;
         fclose(file);
+    }
     return arena_string(arena, name);
+}
+
+static const char *instruction_set_for(int vector_lanes)
+{
+    switch (vector_lanes) {
+    case 16: return "avx512";
+    case 8: return "avx2";
+    default: return "baseline";
+    }
 }
 
 /* Only an open CPU device knows which loops it has chosen. */
@@ -35,9 +46,7 @@ static bool add_cpu(Arena *arena, Inventory *inventory, Error *error)
                            processor_name(arena),
                            fmin(installed, cgroup_memory_limit("/")),
                            cores.usable,
-                           lanes == 16  ? "avx512"
-                           : lanes == 8 ? "avx2"
-                                        : "baseline"});
+                           instruction_set_for(lanes)});
     return true;
 }
 

@@ -55,9 +55,12 @@ const char *plugin_find(Arena *arena, const char *name)
 
 static bool is_complete(const DfrunBackend *backend)
 {
-    return backend->list && backend->open && backend->close && backend->allocate && backend->release &&
-           backend->prepare && backend->launch && backend->write && backend->read &&
-           !backend->record == !backend->wait && !backend->record == !backend->release_event;
+    bool has_required = backend->list && backend->open && backend->close && backend->allocate &&
+                        backend->release && backend->prepare && backend->launch && backend->write &&
+                        backend->read;
+    bool has_events = backend->record && backend->wait && backend->release_event;
+    bool has_no_events = !backend->record && !backend->wait && !backend->release_event;
+    return has_required && (has_events || has_no_events);
 }
 
 static const DfrunBackend *load_file(const char *path, Error *error)
@@ -81,6 +84,15 @@ static const DfrunBackend *load_file(const char *path, Error *error)
     return NULL;
 }
 
+static const char *build_advice(DeviceKind kind)
+{
+    if (kind == DEVICE_CUDA)
+        return "; `make` builds it where it finds the CUDA toolkit";
+    if (kind == DEVICE_OPENCL)
+        return "; `make` builds it where it finds OpenCL and CLBlast";
+    return "";
+}
+
 const DfrunBackend *plugin_load(DeviceKind kind, Error *error)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -93,10 +105,7 @@ const DfrunBackend *plugin_load(DeviceKind kind, Error *error)
     else if (!loaded[kind])
         error_set(error, STATUS_DEVICE,
                   "there is no " PREFIX "%s" SUFFIX " beside the program or in " PATH_VARIABLE "%s",
-                  device_kind_name(kind),
-                  kind == DEVICE_CUDA     ? "; `make` builds it where it finds the CUDA toolkit"
-                  : kind == DEVICE_OPENCL ? "; `make` builds it where it finds OpenCL and CLBlast"
-                                          : "");
+                  device_kind_name(kind), build_advice(kind));
     const DfrunBackend *backend = loaded[kind];
     pthread_mutex_unlock(&lock);
     arena_free(&arena);
@@ -154,9 +163,11 @@ StringVec plugin_names(Arena *arena)
         list_plugins(arena, *folder, &found);
     if (found.count)
         qsort(found.items, (size_t)found.count, sizeof *found.items, compare_names);
-    vec_each (const char *, name, found)
-        if ((!names.count || strcmp(vec_last(names), *name) != 0) && plugin_find(arena, *name))
+    vec_each (const char *, name, found) {
+        bool is_repeat = names.count && strcmp(vec_last(names), *name) == 0;
+        if (!is_repeat && plugin_find(arena, *name))
             vec_push(arena, &names, *name);
+    }
     return names;
 }
 

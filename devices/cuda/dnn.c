@@ -72,8 +72,9 @@ static void try_open_dnn(DfrunDevice *device)
     cudnnHandle_t handle;
     if (!is_loaded || dnn.cudnnCreate(&handle) != CUDNN_STATUS_SUCCESS)
         return;
-    if (dnn.cudnnSetStream(handle, device->compute) == CUDNN_STATUS_SUCCESS &&
-        (device->dnn = calloc(1, sizeof *device->dnn)))
+    if (dnn.cudnnSetStream(handle, device->compute) == CUDNN_STATUS_SUCCESS)
+        device->dnn = calloc(1, sizeof *device->dnn);
+    if (device->dnn)
         device->dnn->handle = handle;
     else
         dnn.cudnnDestroy(handle);
@@ -81,9 +82,11 @@ static void try_open_dnn(DfrunDevice *device)
 
 static void destroy_owned(DnnPlan *plan)
 {
-    for (Owned *owned; (owned = plan->owned); free(owned)) {
+    while (plan->owned) {
+        Owned *owned = plan->owned;
         plan->owned = owned->next;
         dnn.cudnnBackendDestroyDescriptor(owned->descriptor);
+        free(owned);
     }
 }
 
@@ -91,9 +94,11 @@ void dnn_close(DfrunDevice *device)
 {
     if (!device->dnn)
         return;
-    for (DnnPlan *plan; (plan = device->dnn->plans); free(plan)) {
+    while (device->dnn->plans) {
+        DnnPlan *plan = device->dnn->plans;
         device->dnn->plans = plan->next;
         destroy_owned(plan);
+        free(plan);
     }
     dnn.cudnnDestroy(device->dnn->handle);
     free(device->dnn);
@@ -133,9 +138,9 @@ static int64_t get_attribute(Descriptor descriptor, cudnnBackendAttributeName_t 
                              cudnnBackendAttributeType_t type, int64_t room, void *values)
 {
     int64_t count = 0;
-    return dnn.cudnnBackendGetAttribute(descriptor, name, type, room, &count, values) == CUDNN_STATUS_SUCCESS
-               ? min_i64(count, room)
-               : -1;
+    if (dnn.cudnnBackendGetAttribute(descriptor, name, type, room, &count, values) != CUDNN_STATUS_SUCCESS)
+        return -1;
+    return min_i64(count, room);
 }
 
 static Descriptor describe_tensor(DnnPlan *plan, int which)
@@ -260,11 +265,11 @@ static Descriptor try_engine(const DfrunDevice *device, DnnPlan *plan, Descripto
     };
     Descriptor execution =
         make_descriptor(plan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, attributes, COUNT_OF(attributes));
-    bool fits = execution &&
-                get_attribute(execution, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
-                              &plan->workspace_bytes) >= 0 &&
-                plan->workspace_bytes <= workspace_limit(&plan->problem);
-    return fits ? execution : NULL;
+    if (!execution)
+        return NULL;
+    int64_t count = get_attribute(execution, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
+                                  &plan->workspace_bytes);
+    return count >= 0 && plan->workspace_bytes <= workspace_limit(&plan->problem) ? execution : NULL;
 }
 
 /* The first that will do, in the heuristic's order. Nothing is timed, so every run chooses alike. */
@@ -284,15 +289,35 @@ static Descriptor choose_engine(const DfrunDevice *device, DnnPlan *plan, Descri
         return NULL;
     Descriptor candidates[MOST_CANDIDATES] = {0}, execution = NULL;
     count = min_i64(count, MOST_CANDIDATES);
-    for (int64_t k = 0; k < count; k++)
-        if (!(candidates[k] = create_descriptor(plan, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)))
+    for (int64_t k = 0; k < count; k++) {
+        candidates[k] = create_descriptor(plan, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+        if (!candidates[k])
             return NULL;
+    }
     count = get_attribute(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, count,
                           candidates);
     for (int64_t k = 0; k < count && !execution; k++)
         if (is_exact_enough(plan, candidates[k]))
             execution = try_engine(device, plan, candidates[k]);
     return execution;
+}
+
+/* A problem that cuDNN declines is kept too, so that it is asked only once. NULL without memory. */
+static DnnPlan *add_plan(DfrunDevice *device, const DnnProblem *problem)
+{
+    DnnPlan *plan = malloc(sizeof *plan);
+    if (!plan)
+        return NULL;
+    *plan = (DnnPlan){device->dnn->plans, *problem, .owned = NULL};
+    device->dnn->plans = plan;
+    Descriptor graph = describe_graph(device, plan);
+    if (graph)
+        plan->execution = choose_engine(device, plan, graph, CUDNN_HEUR_MODE_A);
+    if (graph && !plan->execution)
+        plan->execution = choose_engine(device, plan, graph, CUDNN_HEUR_MODE_FALLBACK);
+    if (!plan->execution)
+        destroy_owned(plan);
+    return plan;
 }
 
 const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem)
@@ -303,15 +328,8 @@ const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem)
     DnnPlan *plan = device->dnn->plans;
     while (plan && memcmp(&plan->problem, problem, sizeof *problem) != 0)
         plan = plan->next;
-    if (!plan && (plan = malloc(sizeof *plan))) {
-        *plan = (DnnPlan){device->dnn->plans, *problem, .owned = NULL};
-        device->dnn->plans = plan;
-        Descriptor graph = describe_graph(device, plan);
-        if (graph && !(plan->execution = choose_engine(device, plan, graph, CUDNN_HEUR_MODE_A)))
-            plan->execution = choose_engine(device, plan, graph, CUDNN_HEUR_MODE_FALLBACK);
-        if (!plan->execution)
-            destroy_owned(plan);
-    }
+    if (!plan)
+        plan = add_plan(device, problem);
     return plan && plan->execution ? plan : NULL;
 }
 

@@ -32,12 +32,14 @@ static int list_devices(DfrunDeviceInfo *devices, int room, DfrunError *error)
 static bool driver_is_recent(DfrunError *error)
 {
     int version;
-    return CUDA_CALL(error, cuDriverGetVersion, &version) &&
-           (version / 1000 >= CUDA_VERSION / 1000 ||
-            gpu_fail(error,
-                     "the NVIDIA driver is for CUDA %d, but the plugin was built with CUDA %d; update the "
-                     "driver, or build with an older toolkit",
-                     version / 1000, CUDA_VERSION / 1000));
+    if (!CUDA_CALL(error, cuDriverGetVersion, &version))
+        return false;
+    int driver_major = version / 1000, toolkit_major = CUDA_VERSION / 1000;
+    return driver_major >= toolkit_major ||
+           gpu_fail(error,
+                    "the NVIDIA driver is for CUDA %d, but the plugin was built with CUDA %d; update the "
+                    "driver, or build with an older toolkit",
+                    driver_major, toolkit_major);
 }
 
 /* Also for a device that is only partly open. */
@@ -96,8 +98,9 @@ static DfrunDevice *open_device(int index, DfrunError *error)
 static bool record_event(DfrunDevice *device, DfrunEvent **event, DfrunError *error)
 {
     CUevent marker = (CUevent)*event;
-    if (!cuda_enter(device, error) ||
-        (!marker && !CUDA_CALL(error, cuEventCreate, &marker, CU_EVENT_DISABLE_TIMING)))
+    if (!cuda_enter(device, error))
+        return false;
+    if (!marker && !CUDA_CALL(error, cuEventCreate, &marker, CU_EVENT_DISABLE_TIMING))
         return false;
     *event = (DfrunEvent *)marker;
     return CUDA_CALL(error, cuEventRecord, marker, device->compute);

@@ -100,9 +100,11 @@ static bool describe_matrix(cublasLtMatrixLayout_t *layout, MatrixLayout matrix,
 static bool describe_gemm(GemmAlgorithm *choice, const Gemm *gemm, bool allows_tf32, DfrunError *error)
 {
     int64_t rows = gemm->rows, columns = gemm->columns, depth = gemm->depth, batch = gemm->batch;
-    cublasComputeType_t arithmetic = gemm->allows_bf16 ? CUBLAS_COMPUTE_32F_FAST_16BF
-                                     : allows_tf32     ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                       : CUBLAS_COMPUTE_32F;
+    cublasComputeType_t arithmetic = CUBLAS_COMPUTE_32F;
+    if (gemm->allows_bf16)
+        arithmetic = CUBLAS_COMPUTE_32F_FAST_16BF;
+    else if (allows_tf32)
+        arithmetic = CUBLAS_COMPUTE_32F_FAST_TF32;
     return BLAS_CALL(error, cublasLtMatmulDescCreate, &choice->operation, arithmetic, CUDA_R_32F) &&
            SET(error, MatmulDesc, choice->operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t,
                gemm->b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
@@ -118,7 +120,7 @@ static uint32_t alignment_of(DfrunRegion region, MatrixLayout matrix, int64_t ba
 {
     uint64_t strides = (uint64_t)(matrix.pitch | (batch > 1 ? matrix.stride : 0)) * sizeof(float);
     uint64_t bits = address_of(region) | strides | VECTOR_BYTES;
-    return (uint32_t)(bits & -bits);
+    return (uint32_t)(bits & -bits); /* the lowest bit that is set */
 }
 
 /* A split sum may only be put together from the workspace, by a second kernel, in a fixed order. */
@@ -148,11 +150,12 @@ static bool describe_preference(GemmAlgorithm *choice, const Gemm *gemm, const D
 static bool choose_algorithm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3],
                              DfrunError *error)
 {
-    GemmAlgorithm *choice = gemm->cache = calloc(1, sizeof *choice);
+    GemmAlgorithm *choice = calloc(1, sizeof *choice);
+    gemm->cache = choice;
     if (!choice)
         return gpu_fail(error, "out of host memory");
-    if ((gemm->rows | gemm->columns | gemm->depth | gemm->batch) > INT32_MAX)
-        return true;
+    if (max_i64(max_i64(gemm->rows, gemm->columns), max_i64(gemm->depth, gemm->batch)) > INT32_MAX)
+        return true; /* left to the tiled kernel */
     if (!describe_gemm(choice, gemm, device->allows_tf32, error) ||
         !describe_preference(choice, gemm, operands, error))
         return false;
@@ -175,14 +178,14 @@ static TileMatrix tile_matrix(MatrixLayout matrix, int64_t lines, bool stores_li
 static bool launch_tiled_gemm(DfrunDevice *device, const Gemm *gemm, const DfrunRegion operands[3],
                               DfrunError *error)
 {
-    TileJob job = {tile_matrix(gemm->a, gemm->rows, !gemm->a.is_transposed),
-                   tile_matrix(gemm->b, gemm->columns, gemm->b.is_transposed),
-                   gemm->depth,
-                   gemm->batch * divide_up(gemm->rows, TILE) * divide_up(gemm->columns, TILE),
-                   gemm->c.pitch,
-                   gemm->c.stride,
-                   gemm->accumulates,
-                   gemm->alpha};
+    TileJob job = {.a = tile_matrix(gemm->a, gemm->rows, !gemm->a.is_transposed),
+                   .b = tile_matrix(gemm->b, gemm->columns, gemm->b.is_transposed),
+                   .depth = gemm->depth,
+                   .tiles = gemm->batch * divide_up(gemm->rows, TILE) * divide_up(gemm->columns, TILE),
+                   .c_pitch = gemm->c.pitch,
+                   .c_stride = gemm->c.stride,
+                   .accumulates = gemm->accumulates,
+                   .alpha = gemm->alpha};
     Launch launch = {.groups = min_i64(job.tiles, INT32_MAX),
                      .job = &job,
                      .job_size = sizeof job,

@@ -55,9 +55,9 @@ static bool begin_transfer(DfrunDevice *device, DfrunError *error)
 /* It waits after a failure too, so that no queued piece outlives the call. */
 static bool end_transfer(DfrunDevice *device, bool ok, DfrunError *error)
 {
-    ok = CUDA_CALL(ok ? error : IGNORED_ERROR, cuStreamSynchronize, device->copies) && ok;
+    bool is_drained = CUDA_CALL(ok ? error : IGNORED_ERROR, cuStreamSynchronize, device->copies);
     pthread_mutex_unlock(&device->copy_lock);
-    return ok;
+    return ok && is_drained;
 }
 
 static const StagingBuffer *staging_at(const DfrunDevice *device, size_t start)
@@ -94,10 +94,12 @@ bool memory_write(DfrunDevice *device, DfrunRegion to, const void *from, size_t 
 static bool request_piece(DfrunDevice *device, DfrunRegion from, size_t start, size_t bytes,
                           DfrunError *error)
 {
+    if (start >= bytes)
+        return true;
     const StagingBuffer *staging = staging_at(device, start);
-    return start >= bytes || (CUDA_CALL(error, cuMemcpyDtoHAsync, staging->bytes, address_of(from) + start,
-                                        piece_size(start, bytes), device->copies) &&
-                              CUDA_CALL(error, cuEventRecord, staging->used, device->copies));
+    return CUDA_CALL(error, cuMemcpyDtoHAsync, staging->bytes, address_of(from) + start,
+                     piece_size(start, bytes), device->copies) &&
+           CUDA_CALL(error, cuEventRecord, staging->used, device->copies);
 }
 
 bool memory_read(DfrunDevice *device, void *to, DfrunRegion from, size_t bytes, DfrunError *error)
@@ -117,11 +119,12 @@ bool memory_read(DfrunDevice *device, void *to, DfrunRegion from, size_t bytes, 
 static void enable_peer_access(DfrunDevice *device, const DfrunDevice *peer)
 {
     uint64_t bit = UINT64_C(1) << (peer->id & 63);
-    int can_access = 0;
-    if (!(device->tried_peers & bit) &&
-        cuda.cuDeviceCanAccessPeer(&can_access, device->id, peer->id) == CUDA_SUCCESS && can_access)
-        cuda.cuCtxEnablePeerAccess(peer->context, 0);
+    if (device->tried_peers & bit)
+        return;
     device->tried_peers |= bit;
+    int can_access = 0;
+    if (cuda.cuDeviceCanAccessPeer(&can_access, device->id, peer->id) == CUDA_SUCCESS && can_access)
+        cuda.cuCtxEnablePeerAccess(peer->context, 0);
 }
 
 bool memory_copy(DfrunDevice *device, DfrunRegion to, DfrunDevice *source, DfrunRegion from, size_t bytes,

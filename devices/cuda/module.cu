@@ -38,7 +38,8 @@ KERNEL(tiled_gemm, TileJob)
     enum { A, B, C };
     SHARED Panel a, b;
     for (int64_t tile = GROUP; tile < job.tiles; tile += GROUPS) {
-        int64_t matrix = tile, left = TILE * divmod(&matrix, (job.b.lines + TILE - 1) / TILE);
+        int64_t matrix = tile;
+        int64_t left = TILE * divmod(&matrix, (job.b.lines + TILE - 1) / TILE);
         int64_t top = TILE * divmod(&matrix, (job.a.lines + TILE - 1) / TILE);
         float sums[MICROTILE][MICROTILE] = {};
         for (int64_t term = 0; term < job.depth; term += TILE_DEPTH) {

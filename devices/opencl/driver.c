@@ -11,15 +11,21 @@ enum { MOST_PLATFORMS = 16, MOST_DEVICES = 64 };
 
 const char driver_gemm_method[] = "clblast";
 
+static const char *meaning_of(cl_int status)
+{
+    switch (status) {
+    case CL_MEM_OBJECT_ALLOCATION_FAILURE:
+    case CL_OUT_OF_RESOURCES:
+    case CL_OUT_OF_HOST_MEMORY: return ", out of memory";
+    case CL_INVALID_BUFFER_SIZE: return ", more than the device allows in one piece";
+    default: return "";
+    }
+}
+
 bool opencl_check(cl_int status, const char *call, DfrunError *error)
 {
-    bool lacks_memory = status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
-                        status == CL_OUT_OF_HOST_MEMORY;
     return status == CL_SUCCESS ||
-           gpu_fail(error, "%s gave OpenCL error %d%s", call, status,
-                    lacks_memory                       ? ", out of memory"
-                    : status == CL_INVALID_BUFFER_SIZE ? ", more than the device allows in one piece"
-                                                       : "");
+           gpu_fail(error, "%s gave OpenCL error %d%s", call, status, meaning_of(status));
 }
 
 /* Every platform's, in the loader's order. Some platforms start up wrongly if two threads ask at once. */
@@ -93,8 +99,10 @@ static bool start_device(DfrunDevice *device, DfrunError *error)
     device->compute = clCreateCommandQueue(device->context, device->id, 0, &status);
     if (status == CL_SUCCESS)
         device->transfers = clCreateCommandQueue(device->context, device->id, 0, &status);
-    return opencl_check(status, "clCreateCommandQueue", error) &&
-           (device->program = opencl_program(device, error));
+    if (!opencl_check(status, "clCreateCommandQueue", error))
+        return false;
+    device->program = opencl_program(device, error);
+    return device->program != NULL;
 }
 
 static DfrunDevice *open_device(int index, DfrunError *error)
@@ -167,9 +175,11 @@ bool driver_launch(DfrunDevice *device, const Launch *launch, DfrunError *error)
         status = clSetKernelArg(*kernel, 2 + k, sizeof buffer, &buffer);
     }
     size_t threads = (size_t)launch->groups * GROUP_SIZE, group_size = GROUP_SIZE;
-    if (status == CL_SUCCESS &&
-        (status = clSetKernelArg(*kernel, 0, launch->job_size, launch->job)) == CL_SUCCESS &&
-        (status = clSetKernelArg(*kernel, 1, sizeof offsets, &offsets)) == CL_SUCCESS)
+    if (status == CL_SUCCESS)
+        status = clSetKernelArg(*kernel, 0, launch->job_size, launch->job);
+    if (status == CL_SUCCESS)
+        status = clSetKernelArg(*kernel, 1, sizeof offsets, &offsets);
+    if (status == CL_SUCCESS)
         status =
             clEnqueueNDRangeKernel(device->compute, *kernel, 1, NULL, &threads, &group_size, 0, NULL, NULL);
     return opencl_check(status, kernel_names[launch->kernel], error);
@@ -187,13 +197,14 @@ static CLBlastTranspose transposition(MatrixLayout matrix)
 static bool offsets_fit_ints(const Gemm *gemm, const DfrunRegion operands[3])
 {
     const MatrixLayout layouts[] = {gemm->a, gemm->b, gemm->c};
-    const int64_t lines[] = {gemm->a.is_transposed ? gemm->depth : gemm->rows,
-                             gemm->b.is_transposed ? gemm->columns : gemm->depth, gemm->rows};
-    for (int k = 0; k < 3; k++)
-        if ((int64_t)(operands[k].offset / sizeof(float)) + (gemm->batch - 1) * layouts[k].stride +
-                lines[k] * layouts[k].pitch >
-            INT32_MAX)
+    const int64_t stored_rows[] = {gemm->a.is_transposed ? gemm->depth : gemm->rows,
+                                   gemm->b.is_transposed ? gemm->columns : gemm->depth, gemm->rows};
+    for (int k = 0; k < 3; k++) {
+        int64_t start = (int64_t)(operands[k].offset / sizeof(float));
+        int64_t last_matrix = start + (gemm->batch - 1) * layouts[k].stride;
+        if (last_matrix + stored_rows[k] * layouts[k].pitch > INT32_MAX)
             return false;
+    }
     return true;
 }
 
@@ -201,7 +212,8 @@ bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3],
 {
     if (!offsets_fit_ints(gemm, operands))
         return gpu_fail(error, "its matrices lie past CLBlast's limit of 8 GiB; raise train.microbatches");
-    gemm->c.stride += !gemm->c.stride; /* CLBlast refuses 0 even for a batch of one */
+    if (gemm->c.stride == 0)
+        gemm->c.stride = 1; /* CLBlast refuses 0 even for a batch of one */
     /* All devices share CLBlast's caches, which two threads can corrupt. The call only queues the work. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);

@@ -54,13 +54,13 @@ static cl_program load_cached(const DfrunDevice *device, const char *path)
         return NULL;
     struct stat status;
     uint64_t hash;
-    size_t size = fstat(fileno(file), &status) || status.st_size <= (off_t)sizeof hash
-                      ? 0
-                      : (size_t)status.st_size - sizeof hash;
+    size_t size = 0;
+    if (fstat(fileno(file), &status) == 0 && status.st_size > (off_t)sizeof hash)
+        size = (size_t)status.st_size - sizeof hash;
     unsigned char *binary = size ? malloc(size) : NULL;
     cl_program program = NULL;
-    if (binary && fread(binary, size, 1, file) == 1 && fread(&hash, sizeof hash, 1, file) == 1 &&
-        hash == add_to_hash(HASH_START, binary, size))
+    bool is_read = binary && fread(binary, size, 1, file) == 1 && fread(&hash, sizeof hash, 1, file) == 1;
+    if (is_read && hash == add_to_hash(HASH_START, binary, size))
         program = clCreateProgramWithBinary(device->context, 1, &device->id, &size,
                                             &(const unsigned char *){binary}, NULL, NULL);
     free(binary);
@@ -79,15 +79,15 @@ static void store_cached(cl_program program, const char *path)
     unsigned char *binary = size ? malloc(size) : NULL;
     char temporary[PATH_MAX + 8];
     snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
-    int file =
-        binary && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS
-            ? mkstemp(temporary)
-            : -1;
+    bool has_binary =
+        binary && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS;
+    int file = has_binary ? mkstemp(temporary) : -1;
     if (file >= 0) {
         uint64_t hash = add_to_hash(HASH_START, binary, size);
         bool is_whole =
             write(file, binary, size) == (ssize_t)size && write(file, &hash, sizeof hash) == sizeof hash;
-        if (close(file) || !is_whole || rename(temporary, path))
+        bool is_closed = close(file) == 0;
+        if (!is_whole || !is_closed || rename(temporary, path) != 0)
             unlink(temporary);
     }
     free(binary);
@@ -119,7 +119,10 @@ cl_program opencl_program(const DfrunDevice *device, DfrunError *error)
     char path[PATH_MAX];
     bool has_cache = find_cache_file(device, path);
     cl_program program = has_cache ? load_cached(device, path) : NULL;
-    if (!program && (program = build_source(device, error)) && has_cache)
+    if (program)
+        return program;
+    program = build_source(device, error);
+    if (program && has_cache)
         store_cached(program, path);
     return program;
 }

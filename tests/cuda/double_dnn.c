@@ -57,9 +57,11 @@ static int parts_of(const Object *operation, const Setting *parts[PARTS])
     static const cudnnBackendAttributeName_t names[][PARTS] = {[X] = {NAMES(BWD_DATA, DX, W, DY)},
                                                                [WEIGHT] = {NAMES(BWD_FILTER, X, DW, DY)},
                                                                [Y] = {NAMES(FORWARD, X, W, Y)}};
-    int written = operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR         ? Y
-                  : operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR ? X
-                                                                                                    : WEIGHT;
+    int written = WEIGHT;
+    if (operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+        written = Y;
+    else if (operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR)
+        written = X;
     for (int k = 0; k < PARTS; k++)
         parts[k] =
             find(operation, names[written][k], k < ALPHA ? CUDNN_TYPE_BACKEND_DESCRIPTOR : CUDNN_TYPE_FLOAT);
@@ -135,6 +137,18 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor)
     return object->is_final ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
 }
 
+static cudnnBackendNumericalNote_t note_of(int engine)
+{
+    switch (engine) {
+    case NONDETERMINISTIC: return CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
+    case FFT: return CUDNN_NUMERICAL_NOTE_FFT;
+    case WINOGRAD: return CUDNN_NUMERICAL_NOTE_WINOGRAD;
+    case SMALL_WINOGRAD: return CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4;
+    case TENSOR_CORES: return CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
+    default: return CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
+    }
+}
+
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t room, int64_t *count,
                                        void *values)
@@ -151,13 +165,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudn
     } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE && type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
         **objects = (Object){(*objects)->type, .engine = object->engine, .is_final = true};
     } else if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE && type == CUDNN_TYPE_NUMERICAL_NOTE) {
-        *(cudnnBackendNumericalNote_t *)values =
-            object->engine == NONDETERMINISTIC ? CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC
-            : object->engine == FFT            ? CUDNN_NUMERICAL_NOTE_FFT
-            : object->engine == WINOGRAD       ? CUDNN_NUMERICAL_NOTE_WINOGRAD
-            : object->engine == SMALL_WINOGRAD ? CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4
-            : object->engine == TENSOR_CORES   ? CUDNN_NUMERICAL_NOTE_TENSOR_CORE
-                                               : CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
+        *(cudnnBackendNumericalNote_t *)values = note_of(object->engine);
     } else {
         REQUIRE(name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && type == CUDNN_TYPE_INT64);
         *(int64_t *)values = object->engine == GREEDY ? INT64_C(1) << 40 : WORKSPACE_BYTES;
@@ -183,18 +191,19 @@ static void convolve(void *arguments)
     int64_t taps = weight[1] * weight[2] * weight[3], filters_in_group = y[1] / (x[1] / weight[1]);
     for (int64_t term = 0; term < y[0] * y[1] * y[2] * y[3] * taps; term++) {
         int64_t out = term / taps, tap = term % taps, filter = out / y[3] / y[2] % y[1];
-        int64_t places[3][4] = {
+        int64_t indices[3][4] = {
             [WEIGHT] = {filter, tap / weight[3] / weight[2], tap / weight[3] % weight[2], tap % weight[3]},
             [Y] = {out / y[3] / y[2] / y[1], filter, out / y[3] % y[2], out % y[3]}};
-        places[X][0] = places[Y][0];
-        places[X][1] = filter / filters_in_group * weight[1] + places[WEIGHT][1];
+        indices[X][0] = indices[Y][0];
+        indices[X][1] = filter / filters_in_group * weight[1] + indices[WEIGHT][1];
         for (int k = 2; k < 4; k++)
-            places[X][k] = places[Y][k] * job->stride[k - 2] + places[WEIGHT][k] - job->padding[k - 2];
-        if (places[X][2] < 0 || places[X][2] >= x[2] || places[X][3] < 0 || places[X][3] >= x[3])
+            indices[X][k] = indices[Y][k] * job->stride[k - 2] + indices[WEIGHT][k] - job->padding[k - 2];
+        if (indices[X][2] < 0 || indices[X][2] >= x[2] || indices[X][3] < 0 || indices[X][3] >= x[3])
             continue;
         float *at[] = {job->tensors[X], job->tensors[WEIGHT], job->tensors[Y]};
-        for (int k = 0; k < 12; k++)
-            at[k / 4] += places[k / 4][k % 4] * job->strides[k / 4][k % 4];
+        for (int tensor = X; tensor <= Y; tensor++)
+            for (int dim = 0; dim < 4; dim++)
+                at[tensor] += indices[tensor][dim] * job->strides[tensor][dim];
         *at[job->written] += *at[(job->written + 1) % 3] * *at[(job->written + 2) % 3];
     }
 }

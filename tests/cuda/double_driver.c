@@ -168,8 +168,9 @@ static char *new_block(size_t bytes, bool is_pinned)
     Block *block = new_resource(sizeof *block);
     void *start = NULL;
     REQUIRE(bytes > 0 && posix_memalign(&start, 256, bytes) == 0);
+    memset(start, 0xFF, bytes); /* NaNs */
     pthread_mutex_lock(&lock);
-    *block = (Block){current->blocks, memset(start, 0xFF, bytes), bytes, is_pinned};
+    *block = (Block){current->blocks, start, bytes, is_pinned};
     current->blocks = block;
     pthread_mutex_unlock(&lock);
     return start;
@@ -251,7 +252,10 @@ void double_queue(CUstream stream, void (*run)(void *arguments), const void *arg
     work->run = run;
     memcpy(work->arguments, arguments, size);
     pthread_mutex_lock(&lock);
-    *(stream->first ? &stream->last->next : &stream->first) = work;
+    if (stream->first)
+        stream->last->next = work;
+    else
+        stream->first = work;
     stream->last = work;
     stream->queued++;
     pthread_mutex_unlock(&lock);
@@ -261,7 +265,8 @@ static CUresult run_until(CUstream stream, int64_t position)
 {
     REQUIRE(stream->context == double_current());
     pthread_mutex_lock(&lock);
-    for (Work *work; stream->done < position && (work = stream->first); stream->done++) {
+    for (; stream->done < position && stream->first; stream->done++) {
+        Work *work = stream->first;
         stream->first = work->next;
         work->run(work->arguments);
         free(work);

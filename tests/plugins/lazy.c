@@ -43,7 +43,8 @@ static void *zeroed(size_t size)
 __attribute__((constructor)) static void load_real(void)
 {
     void *library = dlopen("$ORIGIN/../libdfrun-opencl.so", RTLD_NOW | RTLD_LOCAL);
-    if (!library || !(real = dlsym(library, "dfrun_backend")))
+    real = library ? dlsym(library, "dfrun_backend") : NULL;
+    if (!real)
         abort();
 }
 
@@ -54,9 +55,11 @@ static int list(DfrunDeviceInfo *devices, int room, DfrunError *error)
 
 static DfrunDevice *open_device(int index, DfrunError *error)
 {
-    DfrunDevice *opened = real->open(index, error), *device = opened ? zeroed(sizeof *device) : NULL;
-    if (device)
-        *device = (DfrunDevice){opened, .lock = PTHREAD_MUTEX_INITIALIZER};
+    DfrunDevice *opened = real->open(index, error);
+    if (!opened)
+        return NULL;
+    DfrunDevice *device = zeroed(sizeof *device);
+    *device = (DfrunDevice){opened, .lock = PTHREAD_MUTEX_INITIALIZER};
     return device;
 }
 
@@ -94,9 +97,11 @@ static bool prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *ker
     if (node->input_count > MOST_OPERANDS || node->output_count > MOST_OPERANDS)
         return true;
     bool ok = real->prepare(device->real, node, kernel, error);
-    if (ok && kernel->code)
-        kernel->code =
-            memcpy(zeroed(sizeof(PreparedOp)), &(PreparedOp){kernel->code, node}, sizeof(PreparedOp));
+    if (ok && kernel->code) {
+        PreparedOp *prepared = zeroed(sizeof *prepared);
+        *prepared = (PreparedOp){kernel->code, node};
+        kernel->code = prepared;
+    }
     return ok;
 }
 
@@ -115,7 +120,10 @@ static bool enqueue(DfrunDevice *device, void *handle, const DfrunOperands *oper
     memcpy(launch->inputs, operands->inputs, (size_t)code->node->input_count * sizeof(DfrunRegion));
     memcpy(launch->outputs, operands->outputs, (size_t)code->node->output_count * sizeof(DfrunRegion));
     pthread_mutex_lock(&device->lock);
-    *(device->first ? &device->last->next : &device->first) = launch;
+    if (device->first)
+        device->last->next = launch;
+    else
+        device->first = launch;
     device->last = launch;
     device->queued++;
     pthread_mutex_unlock(&device->lock);
