@@ -22,7 +22,8 @@ static bool ends_line(const char *at, const char *end)
 static const char *next_character(const char *at, const char *end)
 {
     const char *limit = at + 4 < end ? at + 4 : end;
-    for (at++; at < limit && (*at & 0xC0) == 0x80;)
+    at++;
+    while (at < limit && (*at & 0xC0) == 0x80) /* a continuation byte of UTF-8 */
         at++;
     return at;
 }
@@ -30,8 +31,11 @@ static const char *next_character(const char *at, const char *end)
 static const char *start_of_line(const Source *source, int line)
 {
     const char *at = source->text, *end = at + source->size;
-    for (; line > 1 && at < end; at++)
-        line -= *at == '\n' || (*at == '\r' && (at + 1 == end || at[1] != '\n'));
+    for (; line > 1 && at < end; at++) {
+        bool is_lone_return = *at == '\r' && (at + 1 == end || at[1] != '\n');
+        if (*at == '\n' || is_lone_return)
+            line--;
+    }
     return at;
 }
 
@@ -40,7 +44,8 @@ static const char *start_of_line(const Source *source, int line)
 static void add_excerpt(Error *error, Span span)
 {
     const char *at = start_of_line(span.source, span.line), *end = span.source->text + span.source->size;
-    int skipped = span.column > EXCERPT_WIDTH - EXCERPT_LEAD / 2 ? span.column - EXCERPT_LEAD : 0, shown = 0;
+    int skipped = span.column > EXCERPT_WIDTH - EXCERPT_LEAD / 2 ? span.column - EXCERPT_LEAD : 0;
+    int shown = 0;
     for (int k = 0; k < skipped && !ends_line(at, end); k++)
         at = next_character(at, end);
 

@@ -37,9 +37,11 @@ static bool read_stream(int descriptor, const char *path, size_t limit, FileCont
 {
     Text text = {0};
     char piece[1 << 16];
-    ssize_t got;
     text_append(&text, "", 0);
-    while (text.size <= limit && (got = read(descriptor, piece, sizeof piece))) {
+    while (text.size <= limit) {
+        ssize_t got = read(descriptor, piece, sizeof piece);
+        if (got == 0)
+            break;
         if (got > 0) {
             text_append(&text, piece, (size_t)got);
         } else if (errno != EINTR) {
@@ -58,7 +60,8 @@ static bool read_stream(int descriptor, const char *path, size_t limit, FileCont
 
 static size_t rest_of_page(size_t size)
 {
-    return -size % (size_t)sysconf(_SC_PAGESIZE);
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return (page - size % page) % page;
 }
 
 static bool read_open_file(int descriptor, const char *path, size_t limit, FileContent *content, Error *error)
@@ -118,7 +121,8 @@ bool file_start_matches(const char *path, const char *pattern)
     if (!file)
         return false;
     char start[512];
-    start[fread(start, 1, sizeof start - 1, file)] = '\0';
+    size_t size = fread(start, 1, sizeof start - 1, file);
+    start[size] = '\0';
     fclose(file);
     return !fnmatch(pattern, start, FNM_EXTMATCH);
 }
@@ -189,8 +193,9 @@ void sync_folder(const char *path)
 
 bool atomic_commit(AtomicFile *file, Error *error)
 {
-    bool ok = !file->temporary_path ||
-              (!fsync(file->descriptor) && !rename(file->temporary_path, file->final_path));
+    bool ok = true;
+    if (file->temporary_path)
+        ok = fsync(file->descriptor) == 0 && rename(file->temporary_path, file->final_path) == 0;
     if (!ok) {
         cannot("write", file->shown_path, error);
     } else if (file->temporary_path) {

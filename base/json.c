@@ -101,11 +101,12 @@ static int append_piece(const char *bytes, size_t size, void *text)
 {
     size_t copied = 0;
     for (size_t k = 0; k < size; k++) {
-        bool is_pair = bytes[k] == '\xC2' && k + 1 < size && (uint8_t)bytes[k + 1] <= 0x9F;
-        if (!is_pair && bytes[k] != '\x7F')
+        bool is_c1_control = bytes[k] == '\xC2' && k + 1 < size && (uint8_t)bytes[k + 1] <= 0x9F;
+        if (!is_c1_control && bytes[k] != '\x7F')
             continue;
         text_append(text, bytes + copied, k - copied);
-        k += is_pair;
+        if (is_c1_control)
+            k++; /* its second byte equals the code point */
         text_printf(text, "\\u%04X", (uint8_t)bytes[k]);
         copied = k + 1;
     }

@@ -44,6 +44,12 @@ static double memory_limit_in(Arena *arena, const char *folder)
                 limit_in(read_small_file(arena, folder, "memory.limit_in_bytes")));
 }
 
+/* `list` is separated by commas. */
+static bool list_contains(const char *list, const char *word)
+{
+    return strstr(label_printf(",%s,", list).text, label_printf(",%s,", word).text) != NULL;
+}
+
 /* Each line of /proc/self/cgroup is ID:CONTROLLERS:PATH, with no controllers for v2. In a container
  * only the upper end of PATH may exist, so every ancestor is tried. */
 static double tightest_limit(const char *root, const char *controller,
@@ -55,12 +61,13 @@ static double tightest_limit(const char *root, const char *controller,
     for (char *line; (line = strsep(&rest, "\n"));) {
         strsep(&line, ":");
         const char *controllers = strsep(&line, ":");
-        if (!line || (*controllers &&
-                      !strstr(label_printf(",%s,", controllers).text, label_printf(",%s,", controller).text)))
+        if (!line)
             continue;
-        char *folder =
-            arena_printf(&arena, "%s/sys/fs/cgroup/%s/%s/", root, *controllers ? controller : "", line);
-        const char *top = folder + strlen(folder) - strlen(line) - 2;
+        bool is_v2 = !*controllers;
+        if (!is_v2 && !list_contains(controllers, controller))
+            continue;
+        char *folder = arena_printf(&arena, "%s/sys/fs/cgroup/%s/%s/", root, is_v2 ? "" : controller, line);
+        const char *top = folder + strlen(folder) - strlen(line) - 2; /* at the slash before PATH */
         for (char *slash; (slash = strrchr(top, '/'));) {
             *slash = '\0';
             limit = fmin(limit, limit_of(&arena, folder));

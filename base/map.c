@@ -26,9 +26,11 @@ static void grow(Arena *arena, Map *map)
     Map old = *map;
     map->capacity = old.capacity ? 2 * old.capacity : 16;
     map->entries = arena_new(arena, MapEntry, map->capacity);
-    for (size_t k = 0; k < old.capacity; k++)
-        if (old.entries[k].key)
-            *probe(map, old.entries[k].key, old.entries[k].size, old.entries[k].hash) = old.entries[k];
+    for (size_t k = 0; k < old.capacity; k++) {
+        const MapEntry *entry = &old.entries[k];
+        if (entry->key)
+            *probe(map, entry->key, entry->size, entry->hash) = *entry;
+    }
 }
 
 int map_get_bytes(const Map *map, const void *key, size_t size)

@@ -73,10 +73,11 @@ bool mapping_check(const Mapping *mapping, Error *error)
 {
     struct stat now;
     const struct stat *then = &mapping->status;
-    return (!atomic_load(&mapping->has_faulted) && !fstat(mapping->descriptor, &now) &&
-            now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
-            now.st_mtim.tv_nsec == then->st_mtim.tv_nsec) ||
-           fail_as_changed(mapping->path, error);
+    if (atomic_load(&mapping->has_faulted) || fstat(mapping->descriptor, &now) != 0)
+        return fail_as_changed(mapping->path, error);
+    bool is_unchanged = now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+                        now.st_mtim.tv_nsec == then->st_mtim.tv_nsec;
+    return is_unchanged || fail_as_changed(mapping->path, error);
 }
 
 bool mapping_survive_fault(const void *address)
@@ -90,8 +91,8 @@ bool mapping_survive_fault(const void *address)
         atomic_store(&mapping->has_faulted, true);
         if (!*first_faulted)
             memcpy(first_faulted, mapping->path, strnlen(mapping->path, sizeof first_faulted - 1));
-        survives = mmap(mapping->bytes, size, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0) ==
-                   mapping->bytes;
+        void *zeros = mmap(mapping->bytes, size, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0);
+        survives = zeros == mapping->bytes;
     }
     pthread_mutex_unlock(&lock);
     return survives;

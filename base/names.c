@@ -52,7 +52,8 @@ static int edit_distance(const char *a, int a_length, const char *b, int b_lengt
         row[0] = i;
         for (int j = 1; j <= b_length; j++) {
             int64_t cost = min_i64(above[j], row[j - 1]) + 1;
-            cost = min_i64(cost, above[j - 1] + !same_letter(a[i - 1], b[j - 1]));
+            int replacement = same_letter(a[i - 1], b[j - 1]) ? 0 : 1;
+            cost = min_i64(cost, above[j - 1] + replacement);
             if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) && same_letter(a[i - 2], b[j - 1]))
                 cost = min_i64(cost, two_above[j - 2] + 1);
             row[j] = (int)cost;
@@ -70,8 +71,9 @@ static void consider(Suggestion *suggestion, const char *candidate, size_t lengt
     size_t shorter = length < wrong_length ? length : wrong_length;
     bool is_cut_short = shorter >= 4 && !strncmp(suggestion->wrong, candidate, shorter);
     bool is_near = distance <= (int)(wrong_length + 2) / 3 && distance < (int)shorter;
-    if ((is_near || is_cut_short || !distance) &&
-        (!*suggestion->best.text || distance < suggestion->distance)) {
+    bool is_plausible = is_near || is_cut_short || distance == 0;
+    bool is_best = !*suggestion->best.text || distance < suggestion->distance;
+    if (is_plausible && is_best) {
         suggestion->best = label_printf("%.*s", (int)length, candidate);
         suggestion->distance = distance;
     }

@@ -8,9 +8,17 @@ static uint64_t priority(const OrderedSetItem *item)
     return (bits ^ bits >> 32) * 0x9e3779b97f4a7c15U;
 }
 
+enum { LEFT, RIGHT };
+
+static int opposite(int side)
+{
+    return side == LEFT ? RIGHT : LEFT;
+}
+
 static int side_of(const OrderedSetItem *parent, const OrderedSetItem *item)
 {
-    return item->key != parent->key ? item->key > parent->key : item->tie > parent->tie;
+    bool is_after = item->key != parent->key ? item->key > parent->key : item->tie > parent->tie;
+    return is_after ? RIGHT : LEFT;
 }
 
 /* The item takes the place of the first one that it outranks, whose subtree is split around it. */
@@ -18,14 +26,14 @@ void ordered_set_insert(OrderedSetItem **set, OrderedSetItem *item)
 {
     while (*set && priority(*set) > priority(item))
         set = &(*set)->children[side_of(*set, item)];
-    OrderedSetItem **ends[] = {&item->children[0], &item->children[1]};
+    OrderedSetItem **ends[] = {&item->children[LEFT], &item->children[RIGHT]};
     for (OrderedSetItem *rest = *set; rest;) {
         int side = side_of(rest, item);
-        *ends[!side] = rest;
-        ends[!side] = &rest->children[side];
+        *ends[opposite(side)] = rest;
+        ends[opposite(side)] = &rest->children[side];
         rest = rest->children[side];
     }
-    *ends[0] = *ends[1] = NULL;
+    *ends[LEFT] = *ends[RIGHT] = NULL;
     *set = item;
 }
 
@@ -34,20 +42,26 @@ void ordered_set_remove(OrderedSetItem **set, const OrderedSetItem *item)
 {
     while (*set != item)
         set = &(*set)->children[side_of(*set, item)];
-    OrderedSetItem *rest[] = {item->children[0], item->children[1]};
-    while (rest[0] && rest[1]) {
-        int side = priority(rest[1]) > priority(rest[0]);
+    OrderedSetItem *rest[] = {item->children[LEFT], item->children[RIGHT]};
+    while (rest[LEFT] && rest[RIGHT]) {
+        int side = priority(rest[RIGHT]) > priority(rest[LEFT]) ? RIGHT : LEFT;
         *set = rest[side];
-        set = &rest[side]->children[!side];
+        set = &rest[side]->children[opposite(side)];
         rest[side] = *set;
     }
-    *set = rest[0] ? rest[0] : rest[1];
+    *set = rest[LEFT] ? rest[LEFT] : rest[RIGHT];
 }
 
 OrderedSetItem *ordered_set_first_from(OrderedSetItem *set, int64_t key)
 {
     OrderedSetItem *first = NULL;
-    for (; set; set = set->children[set->key < key])
-        first = set->key < key ? first : set;
+    while (set) {
+        if (set->key < key) {
+            set = set->children[RIGHT];
+        } else {
+            first = set;
+            set = set->children[LEFT];
+        }
+    }
     return first;
 }

@@ -57,7 +57,7 @@ bool threads_can_start(int count)
     return started == count;
 }
 
-static void *serve(void *context)
+static void *worker_main(void *context)
 {
     Pool *pool = context;
     pthread_mutex_lock(&pool->lock);
@@ -82,7 +82,7 @@ Pool *pool_start(const char *name, int threads, Error *error)
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->has_work, NULL);
     for (; pool->thread_count < threads; pool->thread_count++) {
-        if (!thread_start(&pool->threads[pool->thread_count], name, serve, pool, error)) {
+        if (!thread_start(&pool->threads[pool->thread_count], name, worker_main, pool, error)) {
             pool_stop(pool);
             return NULL;
         }
@@ -94,7 +94,10 @@ void pool_submit(Pool *pool, Job *job)
 {
     job->next = NULL;
     pthread_mutex_lock(&pool->lock);
-    *(pool->first ? &pool->last->next : &pool->first) = job;
+    if (pool->first)
+        pool->last->next = job;
+    else
+        pool->first = job;
     pool->last = job;
     pthread_cond_signal(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);

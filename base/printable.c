@@ -6,7 +6,11 @@
 
 static int character_size(uint8_t first)
 {
-    return first >= 0xF0 ? 4 : first >= 0xE0 ? 3 : first >= 0xC0 ? 2 : 1;
+    if (first >= 0xF0)
+        return 4;
+    if (first >= 0xE0)
+        return 3;
+    return first >= 0xC0 ? 2 : 1;
 }
 
 void printable_end(Printable *filter, Text *text)

@@ -13,9 +13,12 @@ static inline float float_of_bits(uint32_t bits)
 /* Never goes through a subnormal float, which the calling thread may be set to flush to zero. */
 static inline float float_of_half(uint32_t half)
 {
-    uint32_t magnitude = half & 0x7FFF, exponent_shift = magnitude >= 0x7C00 ? 255 - 31 : 127 - 15;
-    float value = magnitude < 0x400 ? (float)magnitude * 0x1p-24F
-                                    : float_of_bits((magnitude << 13) + (exponent_shift << 23));
+    uint32_t magnitude = half & 0x7FFF;
+    bool is_subnormal = magnitude < 0x400, is_finite = magnitude < 0x7C00;
+    uint32_t exponent_shift =
+        is_finite ? 127 - 15 : 255 - 31; /* between the biases, or the all-ones exponents */
+    float value = is_subnormal ? (float)magnitude * 0x1p-24F
+                               : float_of_bits((magnitude << 13) + (exponent_shift << 23));
     return half & 0x8000 ? -value : value;
 }
 

@@ -71,13 +71,17 @@ Label format_bytes(double bytes)
     int unit = 0;
     for (; bytes >= 1024 && unit + 1 < COUNT_OF(units); unit++)
         bytes /= 1024;
-    return label_printf("%.*f %s", unit > 0, bytes, units[unit]);
+    return label_printf("%.*f %s", unit > 0 ? 1 : 0, bytes, units[unit]);
 }
 
 Label format_duration(double seconds)
 {
+    if (seconds < 1)
+        return label_printf("%.2f s", seconds);
+    if (seconds < 10)
+        return label_printf("%.1f s", seconds);
     if (seconds < 59.5)
-        return label_printf("%.*f s", seconds < 1 ? 2 : seconds < 10, seconds);
+        return label_printf("%.0f s", seconds);
     int64_t whole = (int64_t)((seconds < 1e15 ? seconds : 1e15) + 0.5);
     if (whole < 3600)
         return label_printf("%dm %02ds", (int)(whole / 60), (int)(whole % 60));

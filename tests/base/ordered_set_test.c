@@ -28,7 +28,8 @@ Test(ordered_set, finds_what_is_left_and_stays_shallow)
             next = &items[k];
         else
             ordered_set_remove(&set, &items[k]);
-        faults += k % TIES == 0 && ordered_set_first_from(set, k / TIES) != next;
+        if (k % TIES == 0 && ordered_set_first_from(set, k / TIES) != next)
+            faults++;
     }
     cr_expect_eq(faults, 0);
 }

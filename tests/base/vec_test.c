@@ -14,7 +14,8 @@ Test(vec, grows_and_keeps_its_order)
     for (int k = 0; k < 10000; k++)
         vec_push(test_arena(), &vec, vec.count ? vec_last(vec) + 1 : 0);
     vec_each (const int, item, vec)
-        visited += *item == visited;
+        if (*item == visited)
+            visited++;
     cr_assert_eq(visited, 10000);
 }
 
