@@ -7,6 +7,7 @@
 
 #include "base/sanitizer.h"
 
+/* The gap is a red zone between allocations, for AddressSanitizer. */
 enum { CHUNK_BYTES = 64 << 10, GAP_BYTES = CHECKS_ADDRESSES ? 16 : 0 };
 
 typedef struct ArenaChunk {

@@ -95,7 +95,7 @@ Json *json_parse(const char *bytes, size_t size, const char *what, Error *error)
     return (Json *)json;
 }
 
-/* JSON allows the control characters from U+007F to U+009F in a string, but terminals obey some of them.
+/* JSON allows the control characters from U+007F to U+009F in a string, but terminals take some as commands.
  * Jansson never cuts a piece within a character. */
 static int append_piece(const char *bytes, size_t size, void *text)
 {

@@ -87,7 +87,7 @@ double cgroup_memory_limit(const char *root)
     return tightest_limit(root, "memory", memory_limit_in);
 }
 
-/* A physical core goes by the number of its first hardware thread. */
+/* A physical core is identified by the number of its first hardware thread. */
 static int physical_core_of(Arena *arena, int cpu)
 {
     const char *siblings = read_small_file(

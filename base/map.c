@@ -11,7 +11,7 @@ typedef struct MapEntry {
     int index;
 } MapEntry;
 
-/* The entry that holds the key, or the empty one where it belongs. */
+/* Linear probing: the entry that holds the key, or the empty one where it belongs. */
 static MapEntry *probe(const Map *map, const void *key, size_t size, uint32_t hash)
 {
     for (size_t at = hash;; at++) {

@@ -40,7 +40,8 @@ static bool same_letter(char a, char b)
     return tolower((unsigned char)a) == tolower((unsigned char)b);
 }
 
-/* Insertions, deletions, replacements and swaps of neighbours; letter case is free. */
+/* Restricted Damerau-Levenshtein distance: insertions, deletions, replacements and swaps of neighbours.
+ * Letter case is ignored. */
 static int edit_distance(const char *a, int a_length, const char *b, int b_length)
 {
     int rows[3][LONGEST_SUGGESTION + 1] = {{0}};

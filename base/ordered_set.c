@@ -1,4 +1,4 @@
-/* A treap: a search tree that is also a heap by a scrambled number, which keeps it shallow. */
+/* A treap: a binary search tree that is also a heap by a hashed priority, which keeps it shallow. */
 #include "base/ordered_set.h"
 
 /* The address only decides the tree's shape, which callers cannot see. */
@@ -21,7 +21,7 @@ static int side_of(const OrderedSetItem *parent, const OrderedSetItem *item)
     return is_after ? RIGHT : LEFT;
 }
 
-/* The item takes the place of the first one that it outranks, whose subtree is split around it. */
+/* The item takes the place of the first one of lower priority, whose subtree is split around it. */
 void ordered_set_insert(OrderedSetItem **set, OrderedSetItem *item)
 {
     while (*set && priority(*set) > priority(item))
@@ -37,7 +37,7 @@ void ordered_set_insert(OrderedSetItem **set, OrderedSetItem *item)
     *set = item;
 }
 
-/* Its two subtrees are zipped together. */
+/* Its two subtrees are merged, by priority. */
 void ordered_set_remove(OrderedSetItem **set, const OrderedSetItem *item)
 {
     while (*set != item)

@@ -4,8 +4,7 @@
 
 #include "base/common.h"
 
-/* Ordered by key, then by tie. While an item is in a tree, these may only change in ways that keep its rank.
- */
+/* Ordered by key, then by tie. While an item is in a tree, these may change only if its position stays. */
 typedef struct OrderedSetItem {
     int64_t key, tie;
     struct OrderedSetItem *children[2];

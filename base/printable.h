@@ -1,4 +1,4 @@
-/* Arbitrary bytes, as they arrive, made into text that a terminal only shows and never obeys. */
+/* A streaming filter that makes any bytes safe to print: valid UTF-8, without terminal control codes. */
 #pragma once
 
 #include "base/text.h"

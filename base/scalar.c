@@ -15,8 +15,8 @@ static inline float float_of_half(uint32_t half)
 {
     uint32_t magnitude = half & 0x7FFF;
     bool is_subnormal = magnitude < 0x400, is_finite = magnitude < 0x7C00;
-    uint32_t exponent_shift =
-        is_finite ? 127 - 15 : 255 - 31; /* between the biases, or the all-ones exponents */
+    /* From one bias to the other, or from one all-ones exponent to the other. */
+    uint32_t exponent_shift = is_finite ? 127 - 15 : 255 - 31;
     float value = is_subnormal ? (float)magnitude * 0x1p-24F
                                : float_of_bits((magnitude << 13) + (exponent_shift << 23));
     return half & 0x8000 ? -value : value;

@@ -8,7 +8,7 @@ void *vec_make_room(Arena *arena, void *items, int count, int *capacity, size_t 
     if (items && count < *capacity)
         return items;
     size_t wanted = count < 2 ? 4 : 2 * (size_t)count;
-    /* A count that no longer fits an int asks for the impossible, and so ends as lack of memory. */
+    /* A count that overflows an int asks for SIZE_MAX items, and so ends in the out-of-memory handler. */
     void *moved = arena_allocate(arena, wanted > INT32_MAX ? SIZE_MAX : wanted, item_size);
     *capacity = (int)wanted;
     return items ? memcpy(moved, items, (size_t)count * item_size) : moved;

@@ -19,8 +19,8 @@ struct Fence {
 /* What Kernel.code points to. */
 typedef struct {
     const Node *node;
-    void *code; /* the plugin's; or else: */
-    CpuFallback *fallback;
+    void *code;            /* the plugin's; NULL if it declined the op */
+    CpuFallback *fallback; /* in that case */
     BufferId scratch;
     DfrunRegion *regions; /* the inputs', then the outputs' */
 } PreparedOp;
@@ -33,7 +33,7 @@ typedef struct {
     pthread_mutex_t transfer_lock;
     VEC(PreparedOp) prepared_ops; /* to be freed */
     VEC(Fence *) fences;
-    Fence *drained; /* for stand-ins */
+    Fence *drained; /* for CPU fallbacks */
     Context *cpu;   /* likewise */
 } Adapter;
 
@@ -48,7 +48,8 @@ static bool check_plugin(bool ok, const DfrunError *reason, Error *error)
                       *reason->text ? reason->text : "its back end gives no reason");
 }
 
-/* Calls one of the plugin's functions that take the device first and an error last. */
+/* Calls one of the plugin's functions that take the device first and an error last. The caller declares a
+ * DfrunError `reason`. */
 #define CALL_PLUGIN(adapter, function, error, ...)                                                           \
     check_plugin(                                                                                            \
         (reason.text[0] = '\0', (adapter)->plugin->function((adapter)->device, __VA_ARGS__, &reason)),       \
@@ -272,6 +273,7 @@ static bool compile(Context *context, Program *program, Error *error)
     return true;
 }
 
+/* Waits for the queued kernels, copies the inputs to the host, and copies the outputs back. */
 static bool run_cpu_fallback(Context *context, const PreparedOp *prepared, const Region *regions,
                              Error *error)
 {

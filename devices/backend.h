@@ -15,7 +15,7 @@
 
 typedef struct Context Context; /* a device's handles; each back end defines its own */
 typedef struct Memory Memory;   /* one allocation on a device */
-typedef struct Fence Fence;     /* a place in an accelerator's queue of kernels */
+typedef struct Fence Fence;     /* a point in an accelerator's queue of kernels */
 
 typedef struct {
     Memory *memory;
@@ -44,7 +44,7 @@ typedef struct {
 } Buffer;
 
 typedef struct {
-    /* The node that it stands at. Kernels run as if in this order, among themselves and among the
+    /* The node that gives its position. Kernels run as if in this order, among themselves and among the
      * engine's own nodes; those at one node keep the order in which they were added. */
     NodeId node;
     const char *name;   /* what it does: "conv2d", "batch_norm_apply+relu", "reorder" */

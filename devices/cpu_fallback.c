@@ -13,6 +13,8 @@ struct CpuFallback {
     Region *regions;
 };
 
+/* Returns the ids of the copies in the fallback's block. `originals` has the id in `block` of each copy so
+ * far. */
 static IntVec copy_values(CpuFallback *fallback, const Block *block, IntVec ids, IntVec *originals)
 {
     IntVec own = {0};

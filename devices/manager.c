@@ -34,7 +34,8 @@ bool copies_directly(const Device *from, const Device *to)
     return from->options.plugin == to->options.plugin && to->options.plugin->copy;
 }
 
-/* With no device at all, opening one gives the back end's own reason. */
+/* Maps the index into this process's share of the accelerators (share.h). With no device at all, it succeeds,
+ * so that opening one gives the back end's own reason. */
 static bool find_among_own(Place place, DeviceOptions *options, Error *error)
 {
     int sharers = accelerator_sharers();

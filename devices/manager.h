@@ -13,7 +13,7 @@ typedef struct {
 /* `threads` 0 means all that affinity and the cgroup quota allow. */
 CoreShare cores_for_threads(Arena *arena, int threads);
 
-/* Part `index` of `count`: a consecutive stretch, or one core in turn when there are too few. */
+/* Part `index` of `count`: a consecutive range, or one core round-robin when there are too few. */
 CoreShare divide_cores(CoreShare whole, int index, int count);
 
 typedef struct {

@@ -12,8 +12,8 @@ const char *path_from_program(Arena *arena, const char *relative);
 /* The NAME of every libdfrun-NAME.so in those folders, sorted and each once. */
 StringVec plugin_names(Arena *arena);
 
-/* Makes the kinds that have a file known to the parser and the passes. Once, before any other thread starts.
- */
+/* Makes the kinds that have a file known to the parser and the passes. Call it once, before any other thread
+ * starts. */
 void plugins_announce(void);
 
 /* The path of libdfrun-NAME.so, or NULL. A name with a hyphen is no kind of device. */

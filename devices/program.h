@@ -8,13 +8,13 @@ Program program_make(Arena *arena, const Block *block, PlaceId place, StateLayou
 
 BufferId program_add_buffer(Program *program, size_t bytes);
 
-/* Follows bases to the buffer that has memory of its own, and adds the way there to `*offset`. */
+/* Follows bases to the buffer that has memory of its own, and adds their offsets to `*offset`. */
 BufferId program_root(const Program *program, BufferId buffer, size_t *offset);
 
 /* Whether a kernel that reads `read` may write `written` in its place. */
 bool program_may_overwrite(const Program *program, BufferId written, BufferId read);
-/* Makes `target` another name for `source`, unless it needs bytes of its own: state changes under an alias,
- * and a view has its place already. */
+/* Makes `target` an alias of `source`, unless it needs bytes of its own: state changes under an alias,
+ * and a view has a base already. */
 bool program_alias(Program *program, BufferId target, BufferId source);
 
 size_t buffer_bytes(const Buffer *buffer);

@@ -10,5 +10,5 @@ typedef struct {
 void share_accelerators(int index, int count);
 int accelerator_sharers(void);
 
-/* Its own among `visible` devices of a kind: an equal part, or one in turn where there are too few. */
+/* Its own among `visible` devices of a kind: an equal part, or one round-robin where there are too few. */
 DeviceRange own_accelerators(int visible);

@@ -24,7 +24,7 @@ struct DfrunDevice {
 
     pthread_mutex_t copy_lock; /* `prepare` writes constants while other threads transfer */
     StagingBuffer staging[2];
-    uint64_t tried_peers; /* a bit for each GPU for which direct access has been tried */
+    uint64_t tried_peers; /* a bit for each GPU for which peer access has been tried */
 
     struct Blas *blas; /* NULL without cuBLASLt */
     struct Dnn *dnn;   /* NULL without cuDNN */
@@ -43,7 +43,7 @@ static inline bool cuda_enter(const DfrunDevice *device, DfrunError *error)
     return CUDA_CALL(error, cuCtxSetCurrent, device->context);
 }
 
-/* For clean-up, which has nobody to report to. */
+/* For clean-up, whose failures are not reported. */
 #define IGNORED_ERROR (&(DfrunError){""})
 
 static inline CUdeviceptr address_of(DfrunRegion region)
@@ -57,7 +57,7 @@ static inline void *as_pointer(CUdeviceptr address)
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* kernels.c. `function` takes the place of the launch's own kernel. */
+/* kernels.c. kernels_launch runs `function`, and ignores `launch->kernel`. */
 bool kernels_open(DfrunDevice *device, DfrunError *error);
 bool kernels_launch(DfrunDevice *device, CUfunction function, const char *name, const Launch *launch,
                     DfrunError *error);

@@ -179,6 +179,7 @@ static Descriptor describe_operation(DnnPlan *plan)
         CUDNN_BACKEND_OPERATION_CONVOLUTION_##type##_DESCRIPTOR, OF(kind, ALPHA), OF(kind, BETA),            \
             {OF(kind, x), OF(kind, weight), OF(kind, y), OF(kind, CONV_DESC)},                               \
     }
+    /* cuDNN has one kind of operation for each direction, with attributes of its own. */
     static const struct Form {
         cudnnBackendDescriptorType_t type;
         cudnnBackendAttributeName_t alpha, beta, parts[4];
@@ -338,7 +339,7 @@ int64_t dnn_workspace_bytes(const DnnPlan *plan)
     return plan->workspace_bytes;
 }
 
-/* A DnnVariantPack is a variant pack. */
+/* A variant pack binds the graph's tensors to addresses. A DnnVariantPack is its descriptor. */
 static cudnnStatus_t make_variant_pack(const CUdeviceptr tensors[CONV_TENSORS], CUdeviceptr workspace,
                                        DnnVariantPack **pack)
 {

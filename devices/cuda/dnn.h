@@ -22,7 +22,8 @@ typedef struct DnnVariantPack DnnVariantPack;
 const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem);
 int64_t dnn_workspace_bytes(const DnnPlan *plan);
 
-/* Only queues the work. `*binding` is NULL the first time; it keeps the addresses, which may not change. */
+/* Only queues the work. `*pack` is NULL the first time; cuDNN's variant pack keeps the addresses, which may
+ * not change. */
 bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr tensors[CONV_TENSORS],
                  CUdeviceptr workspace, DnnVariantPack **pack, DfrunError *error);
 /* `pack` may be NULL. */

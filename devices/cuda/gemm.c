@@ -1,4 +1,4 @@
-/* Matrix products: by cuBLASLt, or by the tiled kernel where that is missing or has no algorithm.
+/* GEMMs: by cuBLASLt, or by the tiled kernel where that is missing or has no algorithm.
  *
  * cuBLASLt is column-major, so it sees each of our matrices transposed, and is asked for cᵀ = bᵀ · aᵀ. */
 #include <cublasLt.h>
@@ -29,12 +29,12 @@ static bool is_loaded;
 
 struct Blas {
     cublasLtHandle_t handle;
-    CUdeviceptr workspace; /* one is enough, since products share one stream */
+    CUdeviceptr workspace; /* one is enough, since GEMMs share one stream */
 };
 
 enum { A, B, C };
 
-/* What Product.cache points to. */
+/* What Gemm.cache points to. */
 typedef struct {
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t layouts[3];
@@ -85,7 +85,7 @@ void blas_close(DfrunDevice *device)
     free(device->blas);
 }
 
-/* `rows` and `columns` are as the product uses them. Those of the stored matrix reach cuBLASLt swapped. */
+/* `rows` and `columns` are as the GEMM uses them. Those of the stored matrix reach cuBLASLt swapped. */
 static bool describe_matrix(cublasLtMatrixLayout_t *layout, MatrixLayout matrix, int64_t rows,
                             int64_t columns, int64_t batch, DfrunError *error)
 {
@@ -115,7 +115,8 @@ static bool describe_gemm(GemmAlgorithm *choice, const Gemm *gemm, bool allows_t
            describe_matrix(&choice->layouts[C], gemm->c, rows, columns, batch, error);
 }
 
-/* That of every line of every matrix. The cap keeps the choice the same wherever a whole tensor lies. */
+/* The alignment in bytes that every row of every matrix has. The cap keeps the choice the same wherever a
+ * whole tensor lies. */
 static uint32_t alignment_of(DfrunRegion region, MatrixLayout matrix, int64_t batch)
 {
     uint64_t strides = (uint64_t)(matrix.pitch | (batch > 1 ? matrix.stride : 0)) * sizeof(float);
@@ -123,7 +124,7 @@ static uint32_t alignment_of(DfrunRegion region, MatrixLayout matrix, int64_t ba
     return (uint32_t)(bits & -bits); /* the lowest bit that is set */
 }
 
-/* A split sum may only be put together from the workspace, by a second kernel, in a fixed order. */
+/* Split-K may only reduce from the workspace, by a second kernel, which adds in a fixed order. */
 static bool describe_preference(GemmAlgorithm *choice, const Gemm *gemm, const DfrunRegion operands[3],
                                 DfrunError *error)
 {

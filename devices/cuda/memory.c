@@ -1,5 +1,5 @@
-/* Device memory and transfers. Host bytes pass through two pinned stages in turn, so that the host copies one
- * piece while the GPU moves the other. All transfers use the copy stream, and leave it empty. */
+/* Device memory and transfers. Host bytes are double-buffered through pinned memory, so that the host copies
+ * one piece while the GPU moves the other. All transfers use the copy stream, and leave it empty. */
 #include <stdlib.h>
 
 #include "devices/cuda/context.h"

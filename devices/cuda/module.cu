@@ -1,4 +1,4 @@
-/* Everything that nvcc compiles: the shared kernels, and a matrix product for where cuBLASLt is missing. */
+/* Everything that nvcc compiles: the shared kernels, and a tiled GEMM for where cuBLASLt is missing. */
 #include "devices/cuda/tiles.h"
 #include "devices/gpu/kernels/all.h"
 
@@ -6,10 +6,10 @@
 enum { SIDE = 16, MICROTILE = TILE / SIDE };
 static_assert(SIDE * SIDE == GROUP_SIZE, "a thread for each place in the square");
 
-/* The extra column spreads a line's terms over the banks of shared memory. */
+/* A tile's part of a or b, in shared memory. The extra column avoids bank conflicts. */
 typedef float Panel[TILE_DEPTH][TILE + 1];
 
-/* Neighbouring threads read along whichever dimension is contiguous. Beyond the matrix lie zeros. */
+/* Neighbouring threads read along whichever dimension is contiguous. Past the matrix, it pads with zeros. */
 HELPER void load_panel(Panel panel, const float *matrix, TileMatrix shape, int64_t first_line,
                        int64_t first_term, int64_t depth)
 {
@@ -21,7 +21,7 @@ HELPER void load_panel(Panel panel, const float *matrix, TileMatrix shape, int64
     }
 }
 
-/* Each slab is summed by itself first, so that rounding grows more slowly with the depth. */
+/* Each panel is summed by itself first, so that rounding grows more slowly with the depth. */
 HELPER void multiply_panels(float sums[MICROTILE][MICROTILE], Panel a, Panel b)
 {
     for (int down = 0; down < MICROTILE; down++)

@@ -1,4 +1,4 @@
-/* The job of the product kernel that stands in for cuBLASLt. C and CUDA both read this file. */
+/* The job of the tiled GEMM kernel, which is the fallback for cuBLASLt. C and CUDA both read this file. */
 #pragma once
 
 #include <stdint.h>
@@ -6,7 +6,7 @@
 /* A group makes TILE × TILE results, taking TILE_DEPTH terms of each sum at a time. */
 enum { TILE = 64, TILE_DEPTH = 16 };
 
-/* A factor seen as [matrix, line, depth]. A line is a row of a, or a column of b. Steps are in elements. */
+/* a or b, seen as [batch, line, depth]. A line is a row of a, or a column of b. Strides are in elements. */
 typedef struct {
     int64_t lines, batch_stride, line_stride, depth_stride;
 } TileMatrix;

@@ -21,14 +21,16 @@ typedef struct {
     DfrunRegion operands[MAX_OPERANDS]; /* an absent one has no memory */
 } Launch;
 
-/* A row-major matrix as it is stored, and its stride in a batch, which may be 0 for a or b. In elements. */
+/* A row-major matrix as it is stored: its pitch, which BLAS calls the leading dimension, and its stride in a
+ * batch, which may be 0 for a or b. In elements. */
 typedef struct {
     int64_t pitch, stride;
     bool is_transposed; /* never for c */
 } MatrixLayout;
 
-/* c[rows, columns] = factor · a[rows, depth] · b[depth, columns], `batch` times. Unless it accumulates, what
- * c holds is not read. The matrices of a batch may interleave, but those of c share no element. */
+/* A strided batched GEMM: c[rows, columns] = alpha · a[rows, depth] · b[depth, columns], `batch` times.
+ * Unless it accumulates, what c holds is not read. The matrices of a batch may interleave, but those of c
+ * share no element. */
 typedef struct {
     int64_t rows, columns, depth, batch;
     MatrixLayout a, b, c;
@@ -40,7 +42,7 @@ typedef struct {
 
 /* Each driver defines these. The first two only queue the work. */
 bool driver_launch(DfrunDevice *device, const Launch *launch, DfrunError *error);
-/* `operands` are a, b and c, and are the same at every call for one product. */
+/* `operands` are a, b and c, and are the same at every call for one Gemm. */
 bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error);
 void driver_release_gemm(DfrunDevice *device, Gemm *gemm);
 /* For profiles: the library behind driver_gemm. */

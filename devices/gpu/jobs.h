@@ -1,5 +1,6 @@
-/* The shared kernels, and the job that each is given by value. C, OpenCL C and CUDA all read this file, so
- * a job holds only 8-byte fields. Comments list a kernel's operands; `[x]` may be absent. */
+/* The shared kernels, and their jobs: the struct of parameters that each is given by value. C, OpenCL C and
+ * CUDA all read this file, so a job holds only 8-byte fields. Comments list a kernel's operands; `[x]` may be
+ * absent. */
 #pragma once
 
 #include "devices/gpu/kernels/activations.h"
@@ -14,8 +15,8 @@ typedef uint uint32_t;
 #include <stdint.h>
 #endif
 
-/* Every launch is a row of groups of GROUP_SIZE threads. A `threads_per_line` is the threads of a group that
- * share one line of a tensor: a power of two. */
+/* Every launch is a one-dimensional grid of groups (OpenCL's work-groups, CUDA's thread blocks) of GROUP_SIZE
+ * threads. */
 #define GROUP_SIZE 256
 #define MAX_OPERANDS 8
 #define MAX_NEST_RANK 8
@@ -48,7 +49,8 @@ typedef struct {
     double p, factor;
 } DropoutJob;
 
-/* A way through up to three tensors at once. Strides are in elements, and 0 where one is repeated. */
+/* Nested loops over up to three strided tensors at once, the outermost first, of `count` iterations in all.
+ * Strides are in elements, and 0 where a tensor is broadcast. */
 typedef struct {
     int64_t rank, count;
     int64_t dims[MAX_NEST_RANK], strides[MAX_NEST_RANK][3];
@@ -62,7 +64,7 @@ typedef struct {
     double factor;
 } CombineJob;
 
-/* A group makes `group_results` results at once, for one of the `parts` of the summed walk. */
+/* A group makes `group_results` results at once, for one of the `parts` of the summed loops. */
 typedef struct {
     LoopNest kept, summed;
     int64_t group_results, parts, accumulates;
@@ -74,7 +76,8 @@ typedef struct {
     int64_t count, width;
 } TotalJob;
 
-/* A tensor seen as [outer, length, inner], which has count = outer · inner lines. */
+/* A tensor seen as [outer, length, inner], which has count = outer · inner lines: the vectors along its
+ * middle dimension. The threads that share a line are in one group, and their number is a power of two. */
 typedef struct {
     int64_t count, length, inner, threads_per_line;
 } Lines;
@@ -130,35 +133,38 @@ typedef struct {
 
 /* clang-format off */
 #define EVERY_KERNEL(X) \
-    X(map, MapJob)                    /* out, [first], [second] */ \
-    X(regression_loss, MapJob)             /* terms F64[groups, 2], x, target, [valid_rows] */ \
-    X(dropout, DropoutJob)            /* y, x, step */ \
-    X(combine, CombineJob)            /* out, first, [second]: factor · (first ∘ second); a copy moves bits */ \
-    X(reduce, ReduceJob)              /* out[parts, kept], x */ \
-    X(total, TotalJob)                /* out F64[width], terms; one group */ \
-    X(add_doubles, TotalJob)          /* out, first, [second] */ \
-    X(softmax, SoftmaxJob)            /* y, x */ \
-    X(softmax_grad, SoftmaxJob)       /* dx, dy, y */ \
-    X(cross_entropy, ClassJob)        /* terms F64[lines, 2], x, target, [valid_rows], [class weights] */ \
-    X(cross_entropy_grad, ClassJob)   /* dx, x, target, count, [class weights] */ \
-    X(cross_entropy_count, ClassJob)          /* terms F64[groups], target, [class weights] */ \
-    X(accuracy, ClassJob)             /* terms F64[lines, 2], x, target, [valid_rows] */ \
-    X(layer_norm, LayerNormJob)         /* y, x, weight, [bias] */ \
-    X(layer_norm_grad, LayerNormJob)    /* dx, x, weight, dy, dy · x̂ */ \
-    X(scores_softmax, ScoreJob)       /* scores (changed to probabilities), [logsumexp] */ \
-    X(scores_grad, ScoreJob)          /* scores (likewise), logsumexp, their gradients (changed), y, dy */ \
-    X(embedding, EmbeddingJob)           /* y, ids, table */ \
-    X(embedding_grad, EmbeddingJob)      /* table (zeroed before), ids, dy; a group for each id */ \
-    X(im2col, WindowJob)              /* columns[planes, size, out], x */ \
-    X(col2im, WindowJob)                /* dx, columns */ \
-    X(pool, WindowJob)                /* y, x */ \
-    X(pool_grad, WindowJob)           /* dx, dy, [x] */ \
-    X(batch_norm_partial_sums, BatchNormJob)          /* terms F64[parts, 2, channels], x, [dy], [sums] */ \
+    X(map, MapJob)                            /* out, [first], [second] */ \
+    X(regression_loss, MapJob)                /* terms F64[groups, 2], x, target, [valid_rows] */ \
+    X(dropout, DropoutJob)                    /* y, x, step */ \
+    X(combine, CombineJob)                    /* out, first, [second]: factor · (first ∘ second); a copy \
+                                                 moves bits */ \
+    X(reduce, ReduceJob)                      /* out[parts, kept], x */ \
+    X(total, TotalJob)                        /* out F64[width], terms; one group */ \
+    X(add_doubles, TotalJob)                  /* out, first, [second] */ \
+    X(softmax, SoftmaxJob)                    /* y, x */ \
+    X(softmax_grad, SoftmaxJob)               /* dx, dy, y */ \
+    X(cross_entropy, ClassJob)                /* terms F64[lines, 2], x, target, [valid_rows], \
+                                                 [class_weights] */ \
+    X(cross_entropy_grad, ClassJob)           /* dx, x, target, count, [class_weights] */ \
+    X(cross_entropy_count, ClassJob)          /* terms F64[groups], target, [class_weights] */ \
+    X(accuracy, ClassJob)                     /* terms F64[lines, 2], x, target, [valid_rows] */ \
+    X(layer_norm, LayerNormJob)               /* y, x, weight, [bias] */ \
+    X(layer_norm_grad, LayerNormJob)          /* dx, x, weight, dy, dy · x̂ */ \
+    X(scores_softmax, ScoreJob)               /* scores (changed to probabilities), [logsumexp] */ \
+    X(scores_grad, ScoreJob)                  /* scores (likewise), logsumexp, their gradients (changed), \
+                                                 y, dy */ \
+    X(embedding, EmbeddingJob)                /* y, ids, table */ \
+    X(embedding_grad, EmbeddingJob)           /* table (zeroed before), ids, dy; a group for each id */ \
+    X(im2col, WindowJob)                      /* columns[planes, size, out], x */ \
+    X(col2im, WindowJob)                      /* dx, columns */ \
+    X(pool, WindowJob)                        /* y, x */ \
+    X(pool_grad, WindowJob)                   /* dx, dy, [x] */ \
+    X(batch_norm_partial_sums, BatchNormJob)  /* terms F64[parts, 2, channels], x, [dy], [sums] */ \
     X(batch_norm_sums, BatchNormJob)          /* sums or grad_sums, terms, [dweight], [dbias] */ \
-    X(batch_norm_coefficients, BatchNormJob)     /* coefficients[channels, 4], weight, [bias], [sums], [grad_sums], \
-                                         [running_mean], [running_var] */ \
-    X(batch_norm_apply, BatchNormJob)            /* out, coefficients, [x], [dy] */ \
-    X(batch_norm_track, BatchNormJob)            /* running_mean, running_var, sums */ \
-    X(update, UpdateJob)              /* squares F64[groups], grad, [weight], [first moment], [second], \
-                                         [lr], [step], [all_squares] */
+    X(batch_norm_coefficients, BatchNormJob)  /* coefficients[channels, 4], weight, [bias], [sums], \
+                                                 [grad_sums], [running_mean], [running_var] */ \
+    X(batch_norm_apply, BatchNormJob)         /* out, coefficients, [x], [dy] */ \
+    X(batch_norm_track, BatchNormJob)         /* running_mean, running_var, sums */ \
+    X(update, UpdateJob)                      /* squares F64[groups], grad, [weight], [first moment], \
+                                                 [second], [lr], [step], [all_squares] */
 /* clang-format on */

@@ -1,4 +1,8 @@
-/* An op becomes a recipe: a list of kernel launches and products, worked out once from its shapes. */
+/* Lowering turns an op into a list of calls, each a kernel launch or a GEMM. The list is worked out once from
+ * the shapes, and replayed at every launch.
+ *
+ * To add an op, write a LowerOp in lower/ and give it a row in dispatch.c. A new kernel goes in kernels/, and
+ * is listed in jobs.h. */
 #pragma once
 
 #include "base/common.h"
@@ -6,7 +10,7 @@
 
 typedef enum { FROM_NOWHERE, FROM_INPUT, FROM_OUTPUT, FROM_SCRATCH, FROM_CONSTANTS } BufferSource;
 
-/* A zeroed BufferRef is absent. */
+/* A buffer whose address is known only at the launch. A zeroed one is absent. */
 typedef struct {
     BufferSource source;
     int index;
@@ -20,8 +24,7 @@ enum { SCRATCH_ALIGNMENT = 64 };
 /* Whether an op is a forward pass, or the gradient with respect to its input or its weight. */
 typedef enum { FORWARD, GRAD_INPUT, GRAD_WEIGHT } Direction;
 
-/* What tells apart the ops that share a lower_* function. Each function reads only the fields that it needs.
- */
+/* What tells apart the ops that share a lower_* function. Each reads only the fields that it needs. */
 typedef struct {
     Direction direction;
     int formula;         /* one of the kernel's MAP_*, COMBINE_* or UPDATE_* in jobs.h */
@@ -66,15 +69,16 @@ Lowering *gpu_lower(DfrunDevice *device, const GpuOp *op, const DfrunNode *node,
 BufferRef input(const Lowering *lowering, int index);
 BufferRef output(const Lowering *lowering, int index);
 BufferRef new_scratch(Lowering *lowering, int64_t bytes);
-/* An attribute's numbers as floats on the device; absent if it has none. Once for a recipe. */
+/* An attribute's numbers as floats on the device; absent if it has none. At most once for a node. */
 BufferRef upload_attribute(Lowering *lowering, const char *attribute);
-/* `floats` further on. */
+/* The same buffer, from `floats` elements further on. */
 BufferRef offset_by(BufferRef operand, int64_t floats);
 /* The type and shape of one of the node's inputs or outputs. */
 const DfrunTensor *tensor_of(const DfrunNode *node, BufferRef operand);
 /* Where a buffer lies at a launch. An absent one has no memory. */
 DfrunRegion region_of(const Lowering *lowering, const DfrunOperands *operands, BufferRef operand);
 
+/* 0 where the op has no such attribute. */
 double float_attribute(const Lowering *lowering, const char *attribute);
 int64_t int_attribute(const Lowering *lowering, const char *attribute, int index);
 /* The product of dimensions begin … end-1. */
@@ -86,11 +90,12 @@ void add_launch(Lowering *lowering, KernelId kernel, int64_t groups, const void 
     add_launch(lowering, KERNEL_##kernel, groups, &(job), sizeof(job), (BufferRef[MAX_OPERANDS]){__VA_ARGS__})
 void add_gemm(Lowering *lowering, Gemm gemm, BufferRef a, BufferRef b, BufferRef c);
 
-/* For a kernel whose threads stride over `count` elements. */
+/* For a kernel with a grid-stride loop (FOR_EACH) over `count` elements. */
 int64_t groups_for(int64_t count);
 /* The least power of two that is not below `count`, or `most`. */
 int64_t power_of_two_for(int64_t count, int64_t most);
 Lines lines_of(int64_t count, int64_t length, int64_t inner);
+/* Those of the first input. */
 Lines lines_along(const Lowering *lowering, int dim);
 int64_t groups_for_lines(Lines lines);
 
@@ -108,17 +113,18 @@ LowerOp lower_arithmetic, lower_accumulate, lower_broadcast, lower_reduction, lo
     lower_global_pool_grad;
 LowerOp lower_assign, lower_concat, lower_slice, lower_slice_grad, lower_transpose,
     lower_positional_embedding, lower_positional_embedding_grad;
-/* out[outer, length, inner] += bias[length] */
+/* out[outer, length, inner] += bias[length], if the bias is present. */
 void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, int64_t length,
               int64_t inner);
-/* out[length] = the sum of x[outer, length, inner], or out plus that. */
+/* out[length] = the sum of x[outer, length, inner], or out plus that. Nothing if `out` is absent. */
 void add_sum(Lowering *lowering, BufferRef out, BufferRef x, int64_t outer, int64_t length, int64_t inner,
              bool accumulates);
-/* A walk over a tensor's dimensions that stands still. */
+/* A loop for each of a tensor's dimensions, with all strides 0. */
 LoopNest nest_over(const DfrunTensor *tensor);
-/* Makes one of the walk's three step through a tensor that is broadcast to it, of items of `unit`. */
+/* Sets the strides of tensor `which` to those of a dense `tensor` that is broadcast to the nest, and whose
+ * items are `unit` elements each. */
 void nest_set_strides(LoopNest *nest, int which, const DfrunTensor *tensor, int64_t unit);
-/* The same way in as few dimensions as can be, but at least one. */
+/* The same iterations in as few loops as can be, but at least one. */
 LoopNest nest_coalesce(LoopNest nest);
 
 /* pooling.c */
@@ -128,7 +134,7 @@ WindowJob window_job(const Lowering *lowering, const DfrunTensor *x, const Dfrun
 /* convolution.c. lower_convolution_bias adds only the bias or its gradient, for a driver whose library does
  * the rest. */
 LowerOp lower_convolution, lower_convolution_bias;
-/* The node's operands that are a convolution's x, weight and y, or their gradients. */
+/* Which of the node's operands is a convolution's x, weight or y, or else its gradient. */
 enum { CONV_X, CONV_WEIGHT, CONV_Y, CONV_TENSORS };
 BufferRef convolution_operand(Direction direction, int which);
 

@@ -1,5 +1,5 @@
 /* The OpenCL 1.2 driver: a context for each device, with one queue for kernels and one for transfers, and
- * CLBlast for products. Memory is a cl_mem, and an event a cl_event. */
+ * CLBlast for GEMMs. Memory is a cl_mem, and an event a cl_event. */
 #include <pthread.h>
 #include <stdlib.h>
 

@@ -1,3 +1,4 @@
+/* Compiles the shared kernels for a device, and caches the binary on disk. */
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,6 +13,7 @@
 /* devices/gpu/kernels/all.h, preprocessed. */
 extern const char kernel_source[];
 
+/* FNV-1a. */
 static uint64_t add_to_hash(uint64_t hash, const void *bytes, size_t size)
 {
     for (size_t k = 0; k < size; k++)

@@ -184,7 +184,7 @@ typedef struct {
     const DfrunNode *node;
 } Job;
 
-/* Leaving the code NULL declines an op, such as the optimizer's update. The CPU then stands in. */
+/* Leaving the code NULL declines an op, such as the optimizer's update. It then falls back to the CPU. */
 static bool prepare(DfrunDevice *card, const DfrunNode *node, DfrunKernel *kernel, DfrunError *error)
 {
     (void)card;

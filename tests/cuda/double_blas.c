@@ -1,5 +1,5 @@
 /* The test double's cuBLASLt: D = alpha · op(A) · op(B) + beta · C, all column-major. It has no algorithm for
- * a depth of 1, so that the plugin's way round that runs too. */
+ * a depth of 1, so that the plugin's tiled fallback runs too. */
 #include <cublasLt.h>
 #include <stdlib.h>
 #include <string.h>
@@ -97,7 +97,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
     return set(preference, name, value, size, name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
 }
 
-/* As the product uses it. */
+/* As the GEMM uses it. */
 typedef struct {
     float *start;
     int64_t rows, columns, row_stride, column_stride, batch, stride;

@@ -1,6 +1,6 @@
-/* The test double's kernels: the plugin's own CUDA source, compiled for the CPU. A group's threads take turns
- * from one barrier to the next. Groups and threads run from last to first, so that a kernel which relies on
- * the natural order fails. */
+/* The test double's kernels: the plugin's own CUDA source, compiled for the CPU. A group's threads are
+ * coroutines, which yield at each barrier. Groups and threads run from last to first, so that a kernel which
+ * relies on the natural order fails. */
 #include <math.h>
 #include <string.h>
 #include <ucontext.h>
@@ -43,7 +43,7 @@ static struct {
     bool is_at_barrier;
 } launch;
 
-/* Where each thread goes on. The compiler's own jumps save the system call that swapcontext makes;
+/* Where each thread resumes. The compiler's own jumps save the system call that swapcontext makes;
  * `noipa` keeps it from assuming that memory stays the same across them. */
 typedef void *JumpBuffer[5];
 static JumpBuffer scheduler, threads[GROUP_SIZE];

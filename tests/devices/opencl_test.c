@@ -100,7 +100,7 @@ static void check_case(const Device *device, const Case *source, Form form)
 /* One test, because a cold compiler cache would otherwise be filled once by each. */
 Test(opencl, matches_the_references)
 {
-    /* More queries than one block, and more images than one unfolding takes. */
+    /* More queries than one block, and more images than one im2col takes. */
     static const Case large[] = {
         {.net = "input shape=3,300,12; attention num_heads=2 causal=1"},
         {.net = "input shape=5,1,128,128; conv2d out_channels=1 kernel_size=21 padding=10",

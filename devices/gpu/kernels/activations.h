@@ -1,4 +1,4 @@
-/* The GPUs' activations. Their formulas, names and recipes are all made from this list. */
+/* The GPUs' activations. Their formulas and their rows in dispatch.c are made from this list. */
 #pragma once
 
 /* The op; y from x; and dx from dy and `saved`, which is x or y, as graph/ops/ops.h says. */

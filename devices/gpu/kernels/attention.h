@@ -33,7 +33,7 @@ KERNEL(scores_softmax, ScoreJob)
         FLOATS(LOGSUMEXP)[logsumexp_at] = logsumexp.max + log(logsumexp.sum);
 }
 
-/* The scores' gradient is p · (dp - Σ p·dp), and that sum is the query's dy · y. */
+/* The scores' gradient is p · (dp - Σ p·dp), and that sum, `delta`, is the query's dy · y. */
 KERNEL(scores_grad, ScoreJob)
 {
     enum { SCORES, LOGSUMEXP, SCORE_GRADS, Y, DY };

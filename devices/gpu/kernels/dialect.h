@@ -51,7 +51,7 @@
 #define DOUBLES(k) OPERAND(double, k)
 #define INTS(k) OPERAND(int32_t, k)
 
-/* Neighbouring threads take neighbouring elements. */
+/* A grid-stride loop: neighbouring threads take neighbouring elements. */
 #define FOR_EACH(index, count)                                                                               \
     for (int64_t index = GROUP * GROUP_SIZE + THREAD; index < (count); index += GROUPS * GROUP_SIZE)
 
@@ -70,8 +70,8 @@ HELPER int64_t min_int64(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
-/* Every thread of the group must call these two, and gets the result of its team. `shared` has a place for
- * each thread. */
+/* Segmented tree reduction in shared memory, over each run of `threads` threads, a power of two. Every thread
+ * of the group must call it, and gets the result of its own segment. `shared` has GROUP_SIZE elements. */
 HELPER double tree_reduce(LOCAL double *shared, double value, int threads, bool takes_maximum)
 {
     int thread = THREAD, in_segment = thread & (threads - 1);
@@ -99,7 +99,8 @@ HELPER double tree_max(LOCAL double *shared, double value, int threads)
     return tree_reduce(shared, value, threads, true);
 }
 
-/* A thread's part in a line. A team past the last line has a length of 0, but still meets the barriers. */
+/* A thread's line, and which `thread` it is of the `threads` that share that. Those past the last line get a
+ * length of 0, but must still reach the barriers. */
 typedef struct {
     int64_t index, start, length, stride;
     int thread, threads;
@@ -119,7 +120,7 @@ HELPER Line line_of_thread(Lines lines)
     return line;
 }
 
-/* `index` runs over the thread's places in the line, and `at` over their elements. */
+/* `index` runs over the thread's indices in the line, and `at` over their offsets in the tensor. */
 #define FOR_LINE(index, at, line)                                                                            \
     for (int64_t index = (line).thread, at = (line).start + index * (line).stride; index < (line).length;    \
          index += (line).threads, at += (line).threads * (line).stride)

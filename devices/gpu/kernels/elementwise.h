@@ -24,6 +24,7 @@ HELPER float gated_derivative(float x, float u, float u_derivative)
     case MAP_##op: return y;                                                                                 \
     case MAP_##op##_grad: return dx;
 
+/* `which` is a MAP_* of jobs.h. The activations call a and b by the names x, dy and saved. */
 HELPER float formula(int64_t which, float a, float b, float factor, float offset)
 {
     float x = a, dy = a, saved = b;

@@ -1,4 +1,4 @@
-/* Embeddings. */
+/* Embedding lookup, and its gradient: a scatter-add without atomics. */
 #pragma once
 
 #include "devices/gpu/kernels/dialect.h"

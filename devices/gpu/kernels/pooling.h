@@ -5,7 +5,7 @@
 
 typedef struct {
     float sum, max;
-    int64_t argmax; /* the first maximum's place in the plane; a NaN wins */
+    int64_t argmax; /* the first maximum's offset in the plane; a NaN wins */
 } WindowStats;
 
 HELPER WindowStats window_stats(const WindowJob *job, GLOBAL const float *plane, int64_t out_row,

@@ -3,7 +3,8 @@
 
 #include "devices/gpu/kernels/dialect.h"
 
-/* softmax(x) = e^(x - peak) / sum. Taking away the line's maximum keeps the powers from overflowing. */
+/* logsumexp(x) = max + log(sum), and softmax(x) = e^(x - max) / sum. Subtracting the line's maximum keeps exp
+ * from overflowing. */
 typedef struct {
     float max, sum;
 } LogSumExp;

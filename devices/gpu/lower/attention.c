@@ -1,18 +1,19 @@
-/* Attention as matrix products, a block of queries at a time. Scores exist for one block only, so memory is
- * linear in the length, and a causal block leaves out the keys after its last query. */
+/* Lowers attention to GEMMs, a block of queries at a time; the gradient recomputes the probabilities from the
+ * saved logsumexp. Scores exist for one block only, so memory is linear in the length, and a causal block
+ * leaves out the keys after its last query. */
 #include <math.h>
 
 #include "devices/gpu/lowering.h"
 
 enum { QUERY_BLOCK = 256 };
 
-/* [rows, length, heads · depth], within a tensor whose lines are `pitch` floats long. */
+/* [rows, length, heads · depth], within a tensor whose positions are `pitch` floats apart. */
 typedef struct {
     BufferRef start;
     int64_t length, pitch;
 } Sequence;
 
-/* One batch of products: all heads of a row, or all rows of a head, whichever are more. */
+/* One batch of GEMMs: all heads of a row, or all rows of a head, whichever are more. */
 typedef struct {
     Lowering *lowering;
     int64_t heads, depth;
@@ -21,7 +22,7 @@ typedef struct {
     Sequence q, k, v, y, dq, dk, dv, dy;
     BufferRef logsumexp, scores, score_grads;
     float scale;
-    /* Where it is now: */
+    /* The current block: */
     int64_t row, head, first_query, queries, keys;
 } Attention;
 

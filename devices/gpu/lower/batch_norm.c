@@ -1,4 +1,4 @@
-/* Recipes for batch norm. */
+/* Lowers batch norm. */
 #include "devices/gpu/lowering.h"
 
 /* A channel is cut into parts until about this many groups have work, or each thread has only a few terms. */

@@ -18,7 +18,7 @@ BufferRef convolution_operand(Direction direction, int which)
     return operands[direction][which];
 }
 
-/* In a gradient, some operands stand for their gradients. For each image and group, the weight is
+/* In a gradient op, some of the operands are gradients. For each image and group of channels, the weight is
  * [outputs, taps], the columns are [taps, positions], and y is [outputs, positions]. */
 typedef struct {
     Direction direction;

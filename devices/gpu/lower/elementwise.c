@@ -1,4 +1,4 @@
-/* Recipes for ops that treat each element alone. */
+/* Lowers the ops that treat each element alone. */
 #include "devices/gpu/lowering.h"
 
 void add_zeroing(Lowering *lowering, BufferRef out, int64_t count)

@@ -1,4 +1,4 @@
-/* Recipes for linear layers and matrix products. */
+/* Lowers linear layers and matmul to GEMMs. */
 #include "devices/gpu/lowering.h"
 
 static int64_t last_size(const DfrunTensor *tensor)
@@ -6,7 +6,7 @@ static int64_t last_size(const DfrunTensor *tensor)
     return tensor->dims[tensor->rank - 1];
 }
 
-/* out = input 0 · input 1, where the second is a matrix without rows. */
+/* out = input 0 · input 1, where the second is a matrix without a batch dimension. */
 static void multiply_by_weight(Lowering *lowering, bool transposes_weight)
 {
     const DfrunNode *node = lowering->node;

@@ -1,4 +1,4 @@
-/* Recipes for ops that broadcast, sum over dimensions or move elements. All are walks. */
+/* Lowers the ops that broadcast, sum over dimensions or move elements. Each is a LoopNest. */
 #include "devices/gpu/lowering.h"
 
 enum { OUT, FIRST, SECOND };
@@ -233,7 +233,7 @@ void lower_positional_embedding_grad(Lowering *lowering)
     add_sum(lowering, output(lowering, 0), input(lowering, 0), dy->dims[0], dims_product(dy, 1, 3), 1, false);
 }
 
-/* Copies between `part` and the stretch of `all` from `start` on along `dim`. Returns the stretch's size. */
+/* Copies between `part` and the slice of `all` from `start` on along `dim`. Returns the slice's length. */
 static int64_t add_slice_copy(Lowering *lowering, BufferRef all, const DfrunTensor *all_shape, BufferRef part,
                               const DfrunTensor *part_shape, int64_t start, bool fills_all)
 {

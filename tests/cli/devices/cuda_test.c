@@ -101,7 +101,7 @@ Test(cuda_test_double, bf16_lets_gemms_round_their_inputs)
     cr_assert_float_eq(losses[0], losses[1], 0.02);
 }
 
-/* Runs an op that multiplies two lines of four numbers, each 4 bytes past an aligned address. */
+/* Runs an op that takes the dot product of two 4-vectors, each 4 bytes past an aligned address. */
 static float multiply_unaligned(const DfrunBackend *backend, DfrunNode node, const char *method)
 {
     float numbers[16] = {[1] = 1, 2, 3, 4, [9] = 1, 10, 100, 1000}, result;
@@ -148,7 +148,7 @@ Test(cuda_test_double, the_libraries_take_operands_that_are_aligned_to_only_4_by
     cr_assert_eq(multiply_unaligned(backend, convolution, double_has_cudnn() ? "cudnn" : "cublaslt"), 4321);
 }
 
-/* The hidden layer's weight fills two stages and a part of a third. */
+/* The hidden layer's weight fills both staging buffers and a part of a third. */
 Test(cuda_test_double, large_transfers_keep_every_bit)
 {
     use_test_double();

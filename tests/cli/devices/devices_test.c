@@ -72,7 +72,7 @@ Test(devices, a_test_of_what_is_not_there_says_why)
     assert_contains(assert_status(dfrun_under(bare, "devices --test"), 4).err, "no accelerator");
 }
 
-/* Renamings reach no back end, and neither does dropout as evaluation has it. */
+/* Ops that keep their bytes reach no back end, and neither does dropout as evaluation has it. */
 static bool reaches_back_ends(const Op *op)
 {
     return op->role != ROLE_ENGINE && op->role != ROLE_PARAMETER && !op->keeps_bytes && op != &op_dropout;
@@ -89,7 +89,7 @@ Test(devices, the_self_test_covers_every_op_and_opencl_runs_them_all)
         const char *name = all_ops[k]->name;
         cr_expect(any_row_lists(rows, "kernels", name) || !reaches_back_ends(all_ops[k]),
                   "no model in run/measure/self_test_models.c runs %s on OpenCL", name);
-        cr_expect(!any_row_lists(rows, "on_cpu", name), "the CPU stood in for %s", name);
+        cr_expect(!any_row_lists(rows, "on_cpu", name), "%s fell back to the CPU", name);
     }
 }
 

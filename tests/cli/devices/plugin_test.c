@@ -92,8 +92,7 @@ Test(plugin, a_launch_that_fails_ends_the_run_and_is_named_once)
     }
 }
 
-/* Not even to their libraries. oneDNN itself may need the OpenCL loader, which loads no driver until asked.
- */
+/* Not even to their libraries. oneDNN itself may need the OpenCL loader, which loads drivers lazily. */
 Test(plugin, the_program_links_to_no_back_end)
 {
     cr_assert(shell("ldd \"$DFRUN\" >linked && readelf -d \"$DFRUN\" >needed"));
