@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "run/infer/collector.h"
-#include "run/infer/readout.h"
+#include "run/infer/output_info.h"
 
 /* With more, a confusion matrix is too large to read. */
 enum { MOST_CONFUSED_CLASSES = 20 };

@@ -4,7 +4,7 @@
 #include "data/name_order.h"
 #include "formats/onnx/export.h"
 #include "run/infer/model_match.h"
-#include "run/infer/readout.h"
+#include "run/infer/output_info.h"
 
 /* A value may have several names. The file uses the one that was asked for. */
 static const char *name_of_output(const Net *net, StringVec asked, ValueId value)

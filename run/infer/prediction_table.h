@@ -3,7 +3,7 @@
 #pragma once
 
 #include "run/infer/collector.h"
-#include "run/infer/readout.h"
+#include "run/infer/output_info.h"
 
 typedef struct {
     const Setup *setup;

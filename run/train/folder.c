@@ -16,7 +16,7 @@
 #include "base/temporary.h"
 #include "report/curves.h"
 #include "report/tensorboard.h"
-#include "run/train/kept_model.h"
+#include "run/train/resolved_model.h"
 
 #define RUNS_FOLDER "runs"
 

@@ -1,4 +1,4 @@
-#include "run/infer/readout.h"
+#include "run/infer/output_info.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "run/train/kept_model.h"
+#include "run/train/resolved_model.h"
 
 #include <string.h>
 
