@@ -21,7 +21,7 @@ static const struct {
 };
 
 /* Through links, as far as it exists. */
-static const char *resolve(Arena *arena, const char *path)
+static const char *resolve_links(Arena *arena, const char *path)
 {
     char *file = realpath(path, NULL), *folder = realpath(path_folder(arena, path), NULL);
     const char *resolved = file     ? arena_string(arena, file)
@@ -32,12 +32,13 @@ static const char *resolve(Arena *arena, const char *path)
     return resolved;
 }
 
-static const char *find_victim(Arena *arena, const Setup *setup, DestinationKind kind, const char *path)
+static const char *describe_overwritten(Arena *arena, const Setup *setup, DestinationKind kind,
+                                        const char *path)
 {
     bool has_content = file_has_content(path);
     if (has_content && setup_reads_file(setup, path))
         return "a file that this command reads";
-    if (is_run_file_name(path_name(arena, resolve(arena, path))))
+    if (is_run_file_name(path_name(arena, resolve_links(arena, path))))
         return has_content ? "a model or a file of a run" : "a file of a run, or pass for one";
     if (!has_content || file_start_matches(path, kinds[kind].start))
         return NULL;
@@ -51,19 +52,19 @@ static const char *find_victim(Arena *arena, const Setup *setup, DestinationKind
 bool check_destination(const Setup *setup, DestinationKind kind, const char *path, Error *error)
 {
     Arena arena = {0};
-    const char *victim = path ? find_victim(&arena, setup, kind, path) : NULL;
-    if (victim)
+    const char *overwritten = path ? describe_overwritten(&arena, setup, kind, path) : NULL;
+    if (overwritten)
         error_set(error, STATUS_USAGE, "%s %s would replace %s; name a new file", kinds[kind].flag, path,
-                  victim);
+                  overwritten);
     arena_free(&arena);
-    return !victim;
+    return !overwritten;
 }
 
 bool destinations_collide(const char *a, const char *b)
 {
     Arena arena = {0};
-    bool collide =
-        a && b && !strcmp(resolve(&arena, a), resolve(&arena, b)) && (!path_exists(a) || file_has_content(a));
+    bool collide = a && b && !strcmp(resolve_links(&arena, a), resolve_links(&arena, b)) &&
+                   (!path_exists(a) || file_has_content(a));
     arena_free(&arena);
     return collide;
 }

@@ -9,21 +9,21 @@ bool expectation_parse(Arena *arena, const char *text, Expectation *expectation,
     static const struct {
         const char *sign;
         bool if_less, if_equal, if_greater;
-    } signs[] = {{">=", false, true, true}, {"<=", true, true, false}, {"==", false, true, false},
-                 {"!=", true, false, true}, {">", false, false, true}, {"<", true, false, false}};
+    } operators[] = {{">=", false, true, true}, {"<=", true, true, false}, {"==", false, true, false},
+                     {"!=", true, false, true}, {">", false, false, true}, {"<", true, false, false}};
     const char *key = text + strspn(text, " ");
     size_t length = strcspn(key, " <>=!");
     const char *sign = key + length + strspn(key + length, " ");
-    for (int k = 0; length && k < COUNT_OF(signs); k++) {
-        if (strncmp(sign, signs[k].sign, strlen(signs[k].sign)) != 0)
+    for (int k = 0; length && k < COUNT_OF(operators); k++) {
+        if (strncmp(sign, operators[k].sign, strlen(operators[k].sign)) != 0)
             continue;
         char *end;
-        const char *number = sign + strlen(signs[k].sign);
+        const char *number = sign + strlen(operators[k].sign);
         *expectation = (Expectation){text,
                                      arena_copy(arena, key, length),
-                                     signs[k].if_less,
-                                     signs[k].if_equal,
-                                     signs[k].if_greater,
+                                     operators[k].if_less,
+                                     operators[k].if_equal,
+                                     operators[k].if_greater,
                                      strtod(number, &end)};
         if (end != number && !end[strspn(end, " ")] && isfinite(expectation->bound))
             return true;

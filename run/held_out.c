@@ -26,33 +26,33 @@ static const bool *used_inputs(Setup *setup)
 typedef struct {
     DataSpec spec;
     Dataset *splits[SPLIT_COUNT]; /* NULL where that fails */
-} Replay;
+} Resplit;
 
-static void replay_open(Replay *replay, Setup *setup, double holdout)
+static void resplit_open(Resplit *resplit, Setup *setup, double holdout)
 {
-    replay->spec = setup->model->data;
-    InputSpecVec *inputs = &replay->spec.inputs;
+    resplit->spec = setup->model->data;
+    InputSpecVec *inputs = &resplit->spec.inputs;
     inputs->items = arena_copy(&setup->arena, inputs->items, (size_t)inputs->count * sizeof *inputs->items);
-    SourceSpec *eval = &replay->spec.sources[SPLIT_EVAL];
-    provenance_apply_rows(setup->origin.rows, &replay->spec);
+    SourceSpec *eval = &resplit->spec.sources[SPLIT_EVAL];
+    provenance_apply_rows(setup->provenance.rows, &resplit->spec);
     eval->holdout = holdout;
     eval->kind = holdout ? SOURCE_HOLDOUT : SOURCE_ABSENT;
     Error ignored; /* the run meets whatever matters again */
-    DatasetOptions options = {&replay->spec, SPLIT_TRAIN, .needed = used_inputs(setup)};
-    options.sibling = replay->splits[SPLIT_TRAIN] = dataset_open(&options, &ignored);
+    DatasetOptions options = {&resplit->spec, SPLIT_TRAIN, .needed = used_inputs(setup)};
+    options.sibling = resplit->splits[SPLIT_TRAIN] = dataset_open(&options, &ignored);
     options.split = SPLIT_EVAL;
-    replay->splits[SPLIT_EVAL] = holdout && options.sibling ? dataset_open(&options, &ignored) : NULL;
+    resplit->splits[SPLIT_EVAL] = holdout && options.sibling ? dataset_open(&options, &ignored) : NULL;
 }
 
-static void replay_close(Replay *replay)
+static void resplit_close(Resplit *resplit)
 {
     for (int split = 0; split < SPLIT_COUNT; split++)
-        dataset_close(replay->splits[split]);
+        dataset_close(resplit->splits[split]);
 }
 
 static bool holdout_matches(const Dataset *held, TrainedRows rows)
 {
-    return held && rows.held_out && !strcmp(describe_held_rows(held, rows.is_format1).text, rows.held_out);
+    return held && rows.held_out && !strcmp(fingerprint_held_rows(held, rows.is_format1).text, rows.held_out);
 }
 
 /* The fingerprint of format 1 covers the targets, which `predict` has not opened. */
@@ -64,7 +64,7 @@ static bool format1_holdout_matches(Setup *setup)
         survey_data(&setup->model->arena, &setup->model->data, is_used, NULL, &ignored)
             ? dataset_open(&(DatasetOptions){&setup->model->data, SPLIT_EVAL, .needed = is_used}, &ignored)
             : NULL;
-    bool matches = holdout_matches(held, setup->origin.rows);
+    bool matches = holdout_matches(held, setup->provenance.rows);
     dataset_close(held);
     return matches;
 }
@@ -84,32 +84,32 @@ static bool means_match(const InputSpec *input, const Json *trained)
  */
 static bool format1_means_match(Setup *setup)
 {
-    const Json *learned = json_member(setup->origin.learned, "standardize");
+    const Json *learned = json_member(setup->provenance.learned, "standardize");
     if (!json_next_key(learned, NULL)) {
         add_note(setup->notes, NOTE_WARNING,
                  "%s has no checkpoint beside it to tell whether the data has changed, which would move the "
                  "holdout; if it has, give unseen rows with --data",
-                 setup->origin.path);
+                 setup->provenance.path);
         return true;
     }
     Error ignored;
     if (!survey_data(&setup->model->arena, &setup->model->data, used_inputs(setup), NULL, &ignored))
         return false;
-    Replay replay;
-    replay_open(&replay, setup, setup->model->data.sources[SPLIT_EVAL].holdout);
-    const Dataset *training = replay.splits[SPLIT_TRAIN];
-    bool matches = training && statistics_learn(&setup->arena, &replay.spec, training, &ignored);
-    vec_each (const InputSpec, input, replay.spec.inputs)
+    Resplit resplit;
+    resplit_open(&resplit, setup, setup->model->data.sources[SPLIT_EVAL].holdout);
+    const Dataset *training = resplit.splits[SPLIT_TRAIN];
+    bool matches = training && statistics_learn(&setup->arena, &resplit.spec, training, &ignored);
+    vec_each (const InputSpec, input, resplit.spec.inputs)
         if (matches && input->standardize && input->role != INPUT_UNUSED)
             matches = means_match(input, json_member(json_member(learned, input->name), "mean"));
-    replay_close(&replay);
+    resplit_close(&resplit);
     return matches;
 }
 
 bool check_holdout_is_unseen(Setup *setup, Error *error)
 {
-    const Provenance *origin = &setup->origin;
-    TrainedRows rows = origin->rows;
+    const Provenance *provenance = &setup->provenance;
+    TrainedRows rows = provenance->rows;
     if (!has_real_holdout(&setup->model->data) || (!rows.trained && (rows.is_known || !rows.is_format1)))
         return true;
     if (!rows.is_format1 ? holdout_matches(setup->data[SPLIT_EVAL], rows)
@@ -118,38 +118,39 @@ bool check_holdout_is_unseen(Setup *setup, Error *error)
         return true;
     bool had_none = rows.is_known && !rows.held_out;
     error_set_at(error, STATUS_FILE, setup->model->data.sources[SPLIT_EVAL].span,
-                 "this holdout could have rows that %s was trained on: %s", origin->path,
+                 "this holdout could have rows that %s was trained on: %s", provenance->path,
                  had_none ? "that run held none out" : "the data, or how it is divided, has changed since");
     error_add_line(error, "give rows that it has not seen with --data%s",
                    had_none ? "" : ", restore the data, or train again");
     return false;
 }
 
-static bool has_earlier_rows(Setup *setup)
+static bool has_trained_rows(Setup *setup)
 {
-    TrainedRows rows = setup->origin.rows;
-    Replay whole;
-    replay_open(&whole, setup, 0);
+    TrainedRows rows = setup->provenance.rows;
+    Resplit whole;
+    resplit_open(&whole, setup, 0);
     const Dataset *all = whole.splits[SPLIT_TRAIN];
-    bool is_same = all && (dataset_meets_sample(all, &setup->origin.sample) ||
-                           !strcmp(describe_rows(all, rows.is_format1).text, rows.trained));
-    replay_close(&whole);
+    bool is_same = all && (dataset_meets_sample(all, &setup->provenance.sample) ||
+                           !strcmp(fingerprint_rows(all, rows.is_format1).text, rows.trained));
+    resplit_close(&whole);
     return is_same;
 }
 
 /* Of tokens, `trained_tokens` sees to that. */
-static bool stays_within(Setup *setup, const Dataset *earlier)
+static bool is_subset_of_holdout(Setup *setup, const Dataset *earlier)
 {
     double holdout = setup->model->data.sources[SPLIT_EVAL].holdout;
-    if (holdout == setup->origin.rows.holdout || dataset_trained_tokens(earlier))
+    if (holdout == setup->provenance.rows.holdout || dataset_trained_tokens(earlier))
         return true;
-    Replay now;
-    replay_open(&now, setup, holdout);
-    HeldRows was = dataset_held_rows(&setup->arena, earlier);
-    HeldRows is = now.splits[SPLIT_EVAL] ? dataset_held_rows(&setup->arena, now.splits[SPLIT_EVAL]) : was;
-    replay_close(&now);
-    for (int64_t k = 0; k < divide_up(was.rows, 8); k++)
-        if (is.bits[k] & ~was.bits[k])
+    Resplit now;
+    resplit_open(&now, setup, holdout);
+    HeldRows held_before = dataset_held_rows(&setup->arena, earlier);
+    HeldRows held_now =
+        now.splits[SPLIT_EVAL] ? dataset_held_rows(&setup->arena, now.splits[SPLIT_EVAL]) : held_before;
+    resplit_close(&now);
+    for (int64_t k = 0; k < divide_up(held_before.rows, 8); k++)
+        if (held_now.bits[k] & ~held_before.bits[k])
             return false;
     return true;
 }
@@ -157,37 +158,37 @@ static bool stays_within(Setup *setup, const Dataset *earlier)
 static bool refuse_holdout(const Setup *setup, const char *advice, Error *error)
 {
     error_set_at(error, STATUS_FILE, setup->model->data.sources[SPLIT_EVAL].span,
-                 "this holdout could have rows that %s was trained on; %s", setup->origin.path, advice);
+                 "this holdout could have rows that %s was trained on; %s", setup->provenance.path, advice);
     return false;
 }
 
-bool keep_holdout_unseen(Setup *setup, Error *error)
+bool prevent_holdout_leakage(Setup *setup, Error *error)
 {
-    TrainedRows rows = setup->origin.rows;
+    TrainedRows rows = setup->provenance.rows;
     DataSpec *spec = &setup->model->data;
     if (!setup->is_init || !has_real_holdout(spec) || (!rows.trained && !rows.is_format1))
         return true;
     if (!survey_data(&setup->model->arena, spec, used_inputs(setup), setup->notes, error))
         return false;
-    Replay earlier = {0};
+    Resplit earlier = {0};
     if (rows.holdout)
-        replay_open(&earlier, setup, rows.holdout);
+        resplit_open(&earlier, setup, rows.holdout);
     bool is_same = holdout_matches(earlier.splits[SPLIT_EVAL], rows);
-    bool is_within = is_same && stays_within(setup, earlier.splits[SPLIT_EVAL]);
+    bool is_subset = is_same && is_subset_of_holdout(setup, earlier.splits[SPLIT_EVAL]);
     if (is_same) {
         rows.trained_tokens = dataset_trained_tokens(earlier.splits[SPLIT_EVAL]);
         provenance_apply_rows(rows, spec);
     }
-    replay_close(&earlier);
+    resplit_close(&earlier);
     if (is_same)
-        return is_within ||
+        return is_subset ||
                refuse_holdout(setup, label_printf("hold out %.6g as that run did", rows.holdout).text, error);
-    if (rows.trained && has_earlier_rows(setup))
+    if (rows.trained && has_trained_rows(setup))
         return refuse_holdout(setup, "name a file of unseen rows under data.eval, or train without --init",
                               error);
     add_note(setup->notes, NOTE_WARNING,
              "%s seems to come from other data; if it was trained on some of these rows, name a file of "
              "unseen ones under data.eval in place of the holdout",
-             setup->origin.path);
+             setup->provenance.path);
     return true;
 }

@@ -10,4 +10,4 @@ bool check_holdout_is_unseen(Setup *setup, Error *error);
 /* For training from --init, before the data is opened. On the same data, the run takes over the earlier
  * split.
  */
-bool keep_holdout_unseen(Setup *setup, Error *error);
+bool prevent_holdout_leakage(Setup *setup, Error *error);

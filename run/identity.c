@@ -17,10 +17,10 @@ static void put_text(Json *identity, const char *section, const char *name, Text
     text_free(text);
 }
 
-static void put_number(Json *identity, const char *name, double number, double usual)
+static void put_number(Json *identity, const char *name, double number, double default_value)
 {
     Text text = {0};
-    if (number != usual)
+    if (number != default_value)
         text_printf(&text, "%s", format_exact(number).text);
     put_text(identity, "train", name, &text);
 }
@@ -114,7 +114,7 @@ static void put_recipe(Json *identity, const Recipe *recipe)
     put_text(identity, "train", "early_stopping", &text);
 }
 
-Label describe_rows(const Dataset *dataset, bool is_format1)
+Label fingerprint_rows(const Dataset *dataset, bool is_format1)
 {
     return label_printf("%" PRId64 " rows with fingerprint %016" PRIx64, dataset_rows(dataset),
                         is_format1 ? dataset_format1_fingerprint(dataset) : dataset_fingerprint(dataset));
@@ -131,7 +131,7 @@ Json *identity_of(const Setup *setup, bool is_format1)
     for (int split = 0; split < SPLIT_COUNT; split++) {
         Text text = {0};
         if (setup->data[split])
-            text_printf(&text, "%s", describe_rows(setup->data[split], is_format1).text);
+            text_printf(&text, "%s", fingerprint_rows(setup->data[split], is_format1).text);
         put_text(identity, "data", split == SPLIT_TRAIN ? "train" : "eval", &text);
     }
     return identity;

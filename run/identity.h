@@ -18,4 +18,4 @@ Json *identity_of_layers(const Net *net);
 
 /* Parts of an identity's lines. `skipped` is an attribute to leave out. */
 void describe_attributes(Text *text, const Node *node, const char *skipped);
-Label describe_rows(const Dataset *dataset, bool is_format1);
+Label fingerprint_rows(const Dataset *dataset, bool is_format1);

@@ -30,7 +30,7 @@ static bool reads_any(const Node *node, const bool *is_marked)
 
 /* The state whose positions stand for the input's names: that of the first layers to read it, and of the last
  * before a prediction that is judged against it. */
-static IntVec tied_state(Arena *arena, const Net *net, int input)
+static IntVec state_indexed_by_names(Arena *arena, const Net *net, int input)
 {
     IntVec state = {0};
     bool *holds_input = arena_new(arena, bool, net->block.values.count);
@@ -52,9 +52,9 @@ static IntVec tied_state(Arena *arena, const Net *net, int input)
 }
 
 /* The first tied tensor that is taken from the file, or NULL. */
-static const char *kept_tensor(Setup *setup, int input, PatternVec reinit)
+static const char *first_loaded_tensor(Setup *setup, int input, PatternVec reinit)
 {
-    IntVec state = tied_state(&setup->arena, setup->net, input);
+    IntVec state = state_indexed_by_names(&setup->arena, setup->net, input);
     vec_each (const int, tensor, state) {
         const char *name = setup->net->state.items[*tensor].name;
         if (setup->weights ? weights_stored(setup->weights, *tensor) != NULL
@@ -84,7 +84,7 @@ static bool extend_classes(Arena *arena, InputSpec *input, StringVec trained)
 bool adopt_init_names(Setup *setup, PatternVec reinit, bool *has_changed, Error *error)
 {
     Arena *arena = &setup->model->arena;
-    const Json *learned = setup->origin.learned;
+    const Json *learned = setup->provenance.learned;
     DataSpec *spec = &setup->model->data;
     bool *is_named = arena_new(arena, bool, spec->inputs.count);
     for (int k = 0; k < spec->inputs.count; k++)
@@ -94,7 +94,7 @@ bool adopt_init_names(Setup *setup, PatternVec reinit, bool *has_changed, Error 
         return false;
     for (int k = 0; k < spec->inputs.count; k++) {
         InputSpec *input = &spec->inputs.items[k];
-        if (!kept_tensor(setup, k, reinit))
+        if (!first_loaded_tensor(setup, k, reinit))
             continue;
         StringVec classes = learned_names(arena, learned, "classes", input);
         input->is_reordered = order_columns_as(arena, input, learned_names(arena, learned, "columns", input));
@@ -121,12 +121,12 @@ static bool check_names(Setup *setup, int index, bool of_classes, Error *error)
     const InputSpec *input = &setup->model->data.inputs.items[index];
     const char *key = of_classes ? "classes" : "columns";
     StringVec names = of_classes ? input->class_names : input->columns;
-    StringVec trained = learned_names(&setup->arena, setup->origin.learned, key, input);
+    StringVec trained = learned_names(&setup->arena, setup->provenance.learned, key, input);
     int other = first_other_name(&setup->arena, names, trained);
     if (other == NONE || other >= min_i64(names.count, trained.count) ||
         is_listed_by_flag(setup, input, of_classes ? "classes" : "column"))
         return true;
-    const char *tensor = kept_tensor(setup, index, (PatternVec){0}),
+    const char *tensor = first_loaded_tensor(setup, index, (PatternVec){0}),
                *dot = tensor ? strrchr(tensor, '.') : NULL;
     if (!tensor)
         return true;
@@ -134,7 +134,7 @@ static bool check_names(Setup *setup, int index, bool of_classes, Error *error)
         error, STATUS_FILE, input->span,
         "%s was trained with '%.80s' where the %s of input '%s' now have '%.80s'; draw those weights "
         "afresh with --reinit %.*s",
-        setup->origin.path, trained.items[other], key, input->name, names.items[other],
+        setup->provenance.path, trained.items[other], key, input->name, names.items[other],
         (int)(dot ? (size_t)(dot - tensor) : strlen(tensor)), tensor);
     error_add_line(error,
                    "if they only have new names, list those in the order of %s: --set 'inputs.%s.%s=[…]'",

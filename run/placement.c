@@ -16,7 +16,7 @@ static PipelineStageVec copy_stages(Arena *arena, PipelineStageVec stages)
     return copy;
 }
 
-void recall_placement(Setup *setup, const char *folder)
+void restore_placement(Setup *setup, const char *folder)
 {
     Error ignored;
     Placement *placement = &setup->model->placement;
@@ -27,13 +27,13 @@ void recall_placement(Setup *setup, const char *folder)
     Model *earlier = model_read(path, (OverrideVec){0}, NULL, &ignored);
     if (earlier && earlier->placement.chosen_among.count &&
         earlier->placement.memory_limit == placement->memory_limit) {
-        Placement recalled = *placement;
-        recalled.stages = copy_stages(&setup->arena, earlier->placement.stages);
-        recalled.chosen_among = device_names_copy(&setup->arena, earlier->placement.chosen_among);
+        Placement restored = *placement;
+        restored.stages = copy_stages(&setup->arena, earlier->placement.stages);
+        restored.chosen_among = device_names_copy(&setup->arena, earlier->placement.chosen_among);
         Blueprint *blueprint =
-            blueprint_make(&setup->arena, setup->net, &setup->model->recipe, &recalled, &ignored);
+            blueprint_make(&setup->arena, setup->net, &setup->model->recipe, &restored, &ignored);
         if (blueprint && blueprint->has_chosen_stages) {
-            *placement = recalled;
+            *placement = restored;
             setup->blueprint = blueprint;
             add_note(setup->notes, NOTE_INFO, "auto keeps this run's placement: %s",
                      describe_stages(&setup->arena, placement->stages, blueprint->offered_ranks));
@@ -75,17 +75,17 @@ static bool has_memory_limit(const Setup *setup)
 }
 
 /* Against the same figures as `auto` uses. */
-static bool check_budgets(const Setup *setup, const Plan *plan, const Budget *budgets, Error *error)
+static bool check_device_memory(const Setup *setup, const Plan *plan, const Budget *budgets, Error *error)
 {
     const Placement *placement = &setup->model->placement;
     Arena scratch = {0};
-    const ClusterDevice *fleet = placement->cluster
-                                     ? effective_devices(&scratch, placement->cluster, plan->places,
-                                                         busy_places(&scratch, plan), placement->memory_limit)
-                                     : NULL;
+    const ClusterDevice *devices =
+        placement->cluster ? effective_devices(&scratch, placement->cluster, plan->places,
+                                               busy_places(&scratch, plan), placement->memory_limit)
+                           : NULL;
     bool ok = true;
     for (PlaceId id = 0; ok && id < plan->places.count; id++) {
-        double limit = fleet ? fleet[id].memory : placement->memory_limit;
+        double limit = devices ? devices[id].memory : placement->memory_limit;
         ok = budget_bytes(&budgets[id]) <= limit ||
              fail(error, STATUS_DEVICE, "%s needs %s of memory, past its limit of %s",
                   plan_place_name(plan, id).text, format_bytes(budget_bytes(&budgets[id])).text,
@@ -103,7 +103,7 @@ static bool remake_blueprint(Setup *setup, Error *error)
 }
 
 /* What `auto` chose earlier may not fit beside other pins, or with another batch or limit. */
-static bool reconsider_choice(Setup *setup, PlanRequest request, Error *error)
+static bool discard_choice_if_too_large(Setup *setup, PlanRequest request, Error *error)
 {
     if (!setup->blueprint->has_chosen_stages || !has_memory_limit(setup))
         return true;
@@ -111,7 +111,7 @@ static bool reconsider_choice(Setup *setup, PlanRequest request, Error *error)
     if (!plan)
         return false;
     Error shortage;
-    if (check_budgets(setup, plan, plan_budgets(&setup->arena, setup->blueprint, plan), &shortage))
+    if (check_device_memory(setup, plan, plan_budgets(&setup->arena, setup->blueprint, plan), &shortage))
         return true;
     add_note(setup->notes, NOTE_INFO, "auto chooses again, since with its earlier choice %s",
              shortage.message);
@@ -120,8 +120,8 @@ static bool reconsider_choice(Setup *setup, PlanRequest request, Error *error)
     return remake_blueprint(setup, error);
 }
 
-static bool choose(Setup *setup, const SessionConfig *config, PlanRequest request, bool needs_devices,
-                   Error *error)
+static bool choose_if_auto(Setup *setup, const SessionConfig *config, PlanRequest request, bool needs_devices,
+                           Error *error)
 {
     Placement *placement = &setup->model->placement;
     if (placement->cluster) {
@@ -158,12 +158,12 @@ static bool check_cluster_has_devices(const Setup *setup, Error *error)
 }
 
 /* Sums then go within a machine first. Ranks on one machine get the plan of local ranks. */
-static bool learn_machines(Setup *setup, const SessionConfig *config, Error *error)
+static bool apply_machine_topology(Setup *setup, const SessionConfig *config, Error *error)
 {
-    bool are_apart = false;
+    bool spans_machines = false;
     vec_each (const int, machine, config->machines)
-        are_apart |= *machine != 0;
-    if (!are_apart || config->machines.count < setup->blueprint->offered_ranks)
+        spans_machines |= *machine != 0;
+    if (!spans_machines || config->machines.count < setup->blueprint->offered_ranks)
         return true;
     setup->model->placement.machine_of_rank = config->machines.items;
     return remake_blueprint(setup, error);
@@ -172,10 +172,11 @@ static bool learn_machines(Setup *setup, const SessionConfig *config, Error *err
 static bool place(Setup *setup, const SessionConfig *config, PlanRequest request, bool needs_devices,
                   Error *error)
 {
-    if (!check_cluster_has_devices(setup, error) || !learn_machines(setup, config, error) ||
-        !reconsider_choice(setup, request, error) || !choose(setup, config, request, needs_devices, error))
+    if (!check_cluster_has_devices(setup, error) || !apply_machine_topology(setup, config, error) ||
+        !discard_choice_if_too_large(setup, request, error) ||
+        !choose_if_auto(setup, config, request, needs_devices, error))
         return false;
-    note_placement(setup);
+    add_placement_notes(setup);
     return true;
 }
 
@@ -214,7 +215,7 @@ bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error)
         return true;
     if (setup->choice)
         return setup->choice->winner != NONE || fail_to_fit(setup, error);
-    if (check_budgets(setup, setup_main_plan(setup), budgets, error))
+    if (check_device_memory(setup, setup_main_plan(setup), budgets, error))
         return true;
     error_add_line(error, "name more devices and leave the strategy to auto, %s",
                    other_ways_to_fit(&setup->model->recipe));

@@ -5,7 +5,7 @@
 #include "run/session.h"
 
 /* Takes over what `auto` chose for the run in this folder, if that was among the same devices. */
-void recall_placement(Setup *setup, const char *folder);
+void restore_placement(Setup *setup, const char *folder);
 
 /* All three steps below, for a command that goes on to run the plan. Blocks while devices are measured. */
 bool plan_to_run(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);

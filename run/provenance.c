@@ -14,9 +14,9 @@
 /* A weights file has each under "dfrun." and its name. */
 static const char *const json_keys[] = {"learned", "layers", "rows"};
 
-Label describe_held_rows(const Dataset *held, bool is_format1)
+Label fingerprint_held_rows(const Dataset *held, bool is_format1)
 {
-    return is_format1 ? describe_rows(held, true)
+    return is_format1 ? fingerprint_rows(held, true)
                       : label_printf("%016" PRIx64, dataset_holdout_fingerprint(held));
 }
 
@@ -30,12 +30,13 @@ static Json *rows_to_json(const Setup *setup, const Json *identity)
     if (spec->sources[SPLIT_TRAIN].kind == SOURCE_SYNTHETIC)
         return rows;
     json_put(rows, "trained",
-             is_format1 ? json_new_text(describe_rows(training, true).text)
+             is_format1 ? json_new_text(fingerprint_rows(training, true).text)
                         : json_clone(json_member(identity, "data.train")));
     if (!holds_out(spec))
         return rows;
     json_put(rows, "holdout", json_new_number(spec->sources[SPLIT_EVAL].holdout));
-    json_put(rows, "held_out", json_new_text(describe_held_rows(setup->data[SPLIT_EVAL], is_format1).text));
+    json_put(rows, "held_out",
+             json_new_text(fingerprint_held_rows(setup->data[SPLIT_EVAL], is_format1).text));
     if (dataset_trained_tokens(training))
         json_put(rows, "trained_tokens", json_new_int(dataset_trained_tokens(training)));
     return rows;
@@ -132,7 +133,7 @@ static bool parse_metadata(Provenance *provenance, const Safetensors *file, cons
     return json || !text;
 }
 
-static void recall_progress(Provenance *provenance)
+static void read_from_progress(Provenance *provenance)
 {
     const Json *progress = json_member(provenance->parsed, PROGRESS_KEY);
     const Json *recorded = json_member(progress, "provenance");
@@ -155,7 +156,7 @@ static bool is_of_same_run(const Provenance *provenance, const Json *progress)
 
 /* Only the checkpoint has the sample. Format 1 recorded its rows only there too, and its net in model.yaml.
  */
-static void recall_from_folder(Arena *arena, Provenance *provenance)
+static void read_from_folder(Arena *arena, Provenance *provenance)
 {
     const char *folder = path_folder(arena, provenance->path), *model = kept_model_path(arena, folder);
     const char *checkpoint = run_file_path(arena, folder, RUN_CHECKPOINT);
@@ -166,7 +167,7 @@ static void recall_from_folder(Arena *arena, Provenance *provenance)
     Safetensors *file = is_weights ? safetensors_open(checkpoint, &ignored) : NULL;
     if (file && parse_metadata(provenance, file, PROGRESS_KEY, &ignored) &&
         is_of_same_run(provenance, json_member(provenance->parsed, PROGRESS_KEY)))
-        recall_progress(provenance);
+        read_from_progress(provenance);
     safetensors_close(file);
     FileContent content;
     if (provenance->model || !model || !file_read(model, SIZE_MAX, &content, &ignored))
@@ -190,10 +191,10 @@ bool provenance_open(Arena *arena, const char *given, Provenance *provenance, Er
     if (json_member(provenance->parsed, "dfrun.rows"))
         provenance->rows = rows_from_json(json_member(provenance->parsed, "dfrun.rows"));
     if (json_member(provenance->parsed, PROGRESS_KEY))
-        recall_progress(provenance);
+        read_from_progress(provenance);
     provenance->rows.is_format1 |= provenance->layers && !provenance->rows.is_known;
     if (provenance->layers || provenance->rows.is_known)
-        recall_from_folder(arena, provenance);
+        read_from_folder(arena, provenance);
     return true;
 }
 

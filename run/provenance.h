@@ -45,4 +45,4 @@ typedef struct Setup Setup;
 /* What a run with open data records in its checkpoints. The caller frees it; NULL on failure. */
 Json *provenance_of(const Setup *setup, const Json *identity, Error *error);
 /* The `held_out` of an open holdout. */
-Label describe_held_rows(const Dataset *held, bool is_format1);
+Label fingerprint_held_rows(const Dataset *held, bool is_format1);

@@ -20,7 +20,7 @@ static const struct {
     /* A power cut can leave zeros, which read as an empty text. */
     [RUN_RECORDS] = {"metrics.jsonl", .pattern = "?({\"split\": \"@(train|eval)\", \"step\": *)"},
     [RUN_MODEL] = {"model.yaml", .pattern = RESOLVED_HEADING "*"},
-    [RUN_SPARE_MODEL] = {"model.resolved.yaml", .pattern = RESOLVED_HEADING "*"},
+    [RUN_ALTERNATE_MODEL] = {"model.resolved.yaml", .pattern = RESOLVED_HEADING "*"},
 };
 
 const char *run_file_path(Arena *arena, const char *folder, RunFile file)
@@ -68,7 +68,7 @@ bool run_may_replace(const Setup *setup, const char *folder, RunFile file)
 
 const char *kept_model_path(Arena *arena, const char *folder)
 {
-    for (int file = RUN_SPARE_MODEL; file >= RUN_MODEL; file--) {
+    for (int file = RUN_ALTERNATE_MODEL; file >= RUN_MODEL; file--) {
         const char *path = run_file_path(arena, folder, file);
         if (file_has_content(path) && file_start_matches(path, files[file].pattern))
             return path;

@@ -9,7 +9,7 @@ typedef enum {
     RUN_CURVES,
     RUN_RECORDS,
     RUN_MODEL,
-    RUN_SPARE_MODEL, /* where a model.yaml has to stay */
+    RUN_ALTERNATE_MODEL, /* where a model.yaml has to stay */
     RUN_FILE_COUNT,
 } RunFile;
 

@@ -8,15 +8,15 @@
 
 /* Orders run about this far ahead. Further would delay a stop; nearer, and waking this thread would take
  * a visible share of short steps. */
-static const double LEAD_SECONDS = 0.1;
+static const double RUN_AHEAD_SECONDS = 0.1;
 enum { TRACE_WARM_UP = 2, TRACED_STEPS = 5 };
 
 /* What one of a rank's reports is about. */
 typedef struct {
     bool is_metric;
     int index; /* a layer, or a state tensor */
-} Subject;
-typedef VEC(Subject) SubjectVec;
+} ReportSource;
+typedef VEC(ReportSource) ReportSourceVec;
 
 struct Session {
     Arena arena;
@@ -25,7 +25,7 @@ struct Session {
     FeedOptions feed;
     Rank *rank;
     Coordinator *coordinator; /* NULL in a run of one rank */
-    SubjectVec *subjects;     /* by rank and plan */
+    ReportSourceVec *sources; /* by rank and plan */
     IntVec reported_layers;
 
     Step steps[MOST_ORDERS_AHEAD]; /* by sequence */
@@ -36,32 +36,33 @@ struct Session {
     Timeline timeline;
 };
 
-static SubjectVec find_subjects(Arena *arena, const Plan *plan, int rank)
+static ReportSourceVec find_report_sources(Arena *arena, const Plan *plan, int rank)
 {
-    SubjectVec subjects = {0};
+    ReportSourceVec sources = {0};
     IntVec nodes = reporting_nodes(arena, plan, rank);
     vec_each (const int, id, nodes) {
         const Node *node = &plan->block.nodes.items[*id];
-        vec_push(arena, &subjects,
-                 (Subject){node_int(node, "to") == RESULT_METRIC, (int)node_int(node, "index")});
+        vec_push(arena, &sources,
+                 (ReportSource){node_int(node, "to") == RESULT_METRIC, (int)node_int(node, "index")});
     }
-    return subjects;
+    return sources;
 }
 
-static SubjectVec *subjects_of(const Session *session, int rank, PlanKind kind)
+static ReportSourceVec *report_sources_of(const Session *session, int rank, PlanKind kind)
 {
-    return &session->subjects[rank * PLAN_KIND_COUNT + kind];
+    return &session->sources[rank * PLAN_KIND_COUNT + kind];
 }
 
 static void prepare_reports(Session *session)
 {
     const Setup *setup = session->setup;
     int most = 0;
-    session->subjects = arena_new(&session->arena, SubjectVec, setup->blueprint->ranks * PLAN_KIND_COUNT);
+    session->sources = arena_new(&session->arena, ReportSourceVec, setup->blueprint->ranks * PLAN_KIND_COUNT);
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         for (int rank = 0; setup->plans[kind] && rank < setup->blueprint->ranks; rank++)
-            *subjects_of(session, rank, kind) = find_subjects(&session->arena, setup->plans[kind], rank);
-        most = (int)max_i64(most, subjects_of(session, 0, kind)->count);
+            *report_sources_of(session, rank, kind) =
+                find_report_sources(&session->arena, setup->plans[kind], rank);
+        most = (int)max_i64(most, report_sources_of(session, 0, kind)->count);
     }
     for (int k = 0; k < MOST_ORDERS_AHEAD; k++)
         session->steps[k].reports = arena_new(&session->arena, MetricSum, most);
@@ -75,12 +76,14 @@ static void prepare_reports(Session *session)
 static bool open_ranks(Session *session, RankOptions *options, Error *error)
 {
     const SessionConfig *config = session->config;
-    CoordinatorOptions others = {config->peers,  (int)config->threads,  &session->setup->model->data,
-                                 &session->feed, session->setup->notes, config->stop_signal};
+    CoordinatorOptions coordinator_options = {
+        config->peers,  (int)config->threads,  &session->setup->model->data,
+        &session->feed, session->setup->notes, config->stop_signal};
     const Blueprint *blueprint = session->setup->blueprint;
-    if (others.peers.addresses.count == blueprint->offered_ranks - 1)
-        others.peers.addresses.count = blueprint->ranks - 1;
-    if (blueprint->ranks > 1 && !(session->coordinator = coordinator_open(&others, options, error)))
+    if (coordinator_options.peers.addresses.count == blueprint->offered_ranks - 1)
+        coordinator_options.peers.addresses.count = blueprint->ranks - 1;
+    if (blueprint->ranks > 1 &&
+        !(session->coordinator = coordinator_open(&coordinator_options, options, error)))
         return false;
     session->rank = rank_open(options, error);
     return session->rank &&
@@ -148,36 +151,37 @@ static void send_orders(Session *session)
 }
 
 /* In one order, rank by rank, so that the same placement gives the same bits. */
-static void add_reports(Session *session, SubjectVec subjects, const MetricSum *reports, StepResult *outcome)
+static void add_reports(Session *session, ReportSourceVec sources, const MetricSum *reports,
+                        StepResult *result)
 {
-    for (int k = 0; k < subjects.count; k++) {
-        Subject subject = subjects.items[k];
-        if (subject.is_metric) {
-            session->totals[subject.index].sum += reports[k].sum;
-            session->totals[subject.index].count += reports[k].count;
-        } else if (!isfinite(reports[k].sum) && outcome->unsound_state == NONE) {
-            outcome->unsound_state = subject.index;
+    for (int k = 0; k < sources.count; k++) {
+        ReportSource source = sources.items[k];
+        if (source.is_metric) {
+            session->totals[source.index].sum += reports[k].sum;
+            session->totals[source.index].count += reports[k].count;
+        } else if (!isfinite(reports[k].sum) && result->nonfinite_gradient == NONE) {
+            result->nonfinite_gradient = source.index;
         }
     }
 }
 
-static bool collect_others(Session *session, StepResult *outcome, Error *error)
+static bool collect_remote(Session *session, StepResult *result, Error *error)
 {
-    const StepOrder *order = &outcome->order;
+    const StepOrder *order = &result->order;
     for (int rank = 1; rank < session->setup->blueprint->ranks; rank++) {
-        SubjectVec subjects = *subjects_of(session, rank, order->plan);
+        ReportSourceVec sources = *report_sources_of(session, rank, order->plan);
         RemoteStep step;
-        if (!coordinator_collect(session->coordinator, rank, order->sequence, subjects.count, &step, error))
+        if (!coordinator_collect(session->coordinator, rank, order->sequence, sources.count, &step, error))
             return false;
-        add_reports(session, subjects, step.reports, outcome);
-        outcome->ended = fmax(outcome->ended, step.ended);
+        add_reports(session, sources, step.reports, result);
+        result->ended = fmax(result->ended, step.ended);
         for (int task = 0; task < step.task_count; task++)
             timeline_add(&session->timeline, step.labels[task], order->step, step.times[task]);
     }
     return true;
 }
 
-static bool collect(Session *session, StepResult *outcome, Error *error)
+static bool collect(Session *session, StepResult *result, Error *error)
 {
     Step *step = step_at(session, session->collected++);
     if (!rank_wait(session->rank, step, error))
@@ -185,53 +189,52 @@ static bool collect(Session *session, StepResult *outcome, Error *error)
     PlanKind plan = step->order.plan;
     vec_each (const int, layer, session->reported_layers)
         session->totals[*layer] = (MetricSum){0};
-    *outcome = (StepResult){step->order, session->totals, NONE, step->ended};
-    add_reports(session, *subjects_of(session, 0, plan), step->reports, outcome);
+    *result = (StepResult){step->order, session->totals, NONE, step->ended};
+    add_reports(session, *report_sources_of(session, 0, plan), step->reports, result);
     session->timeline.steps += step->order.is_timed;
     for (int task = 0; step->order.is_timed && task < rank_task_count(session->rank, plan); task++)
         timeline_add(&session->timeline, rank_task_label(session->rank, plan, task), step->order.step,
                      step->times[task]);
-    if (!collect_others(session, outcome, error))
+    if (!collect_remote(session, result, error))
         return false;
-    session->step_seconds[plan] = outcome->ended - fmax(step->began, session->last_ended);
-    session->last_ended = outcome->ended;
+    session->step_seconds[plan] = result->ended - fmax(step->began, session->last_ended);
+    session->last_ended = result->ended;
     return true;
 }
 
-static int lead_for(const Session *session, PlanKind plan, int most)
+static int in_flight_limit(const Session *session, PlanKind plan, int most)
 {
     double seconds = session->step_seconds[plan];
-    return seconds > 0 ? (int)fmin(ceil(LEAD_SECONDS / seconds), most ? most : MOST_ORDERS_AHEAD) : 1;
+    return seconds > 0 ? (int)fmin(ceil(RUN_AHEAD_SECONDS / seconds), most ? most : MOST_ORDERS_AHEAD) : 1;
 }
 
 /* Sleeps until half of the orders are done, not just one. */
-static bool collect_some(Session *session, StepSequence steps_to_run, bool has_ended, Error *error)
+static bool collect_some(Session *session, StepSequence steps, bool is_exhausted, Error *error)
 {
-    int64_t until = has_ended ? session->submitted : (session->collected + session->submitted + 1) / 2;
+    int64_t until = is_exhausted ? session->submitted : (session->collected + session->submitted + 1) / 2;
     Error later; /* the steps before a failure are reported first */
     rank_wait(session->rank, step_at(session, until - 1), &later);
     while (session->collected < until) {
-        StepResult outcome;
-        if (!collect(session, &outcome, error) ||
-            (steps_to_run.done && !steps_to_run.done(steps_to_run.context, &outcome, error)))
+        StepResult result;
+        if (!collect(session, &result, error) || (steps.done && !steps.done(steps.context, &result, error)))
             return false;
     }
     return true;
 }
 
-bool session_run(Session *session, StepSequence steps_to_run, Error *error)
+bool session_run(Session *session, StepSequence steps, Error *error)
 {
     StepOrder order = {0};
-    for (bool has_ended = false; !has_ended;) {
-        while (!has_ended && (session->submitted == session->collected ||
-                              session->submitted - session->collected <
-                                  lead_for(session, order.plan, steps_to_run.most_ahead))) {
-            has_ended = !steps_to_run.next(steps_to_run.context, &order);
-            if (!has_ended)
+    for (bool is_exhausted = false; !is_exhausted;) {
+        while (!is_exhausted && (session->submitted == session->collected ||
+                                 session->submitted - session->collected <
+                                     in_flight_limit(session, order.plan, steps.most_in_flight))) {
+            is_exhausted = !steps.next(steps.context, &order);
+            if (!is_exhausted)
                 submit(session, order);
         }
         send_orders(session);
-        if (session->collected < session->submitted && !collect_some(session, steps_to_run, has_ended, error))
+        if (session->collected < session->submitted && !collect_some(session, steps, is_exhausted, error))
             return false;
     }
     return true;
@@ -239,10 +242,10 @@ bool session_run(Session *session, StepSequence steps_to_run, Error *error)
 
 bool session_run_once(Session *session, PlanKind plan, Error *error)
 {
-    StepResult outcome;
+    StepResult result;
     submit(session, (StepOrder){.plan = plan});
     send_orders(session);
-    return collect(session, &outcome, error) &&
+    return collect(session, &result, error) &&
            (plan != PLAN_LOAD || weights_check_unchanged(session->setup->weights, error));
 }
 
@@ -259,7 +262,7 @@ bool session_has_lost_peer(const Session *session)
     return session->coordinator && coordinator_has_lost_peer(session->coordinator);
 }
 
-bool session_traces(const Session *session, int64_t index, int64_t count)
+bool session_should_trace(const Session *session, int64_t index, int64_t count)
 {
     int64_t first = max_i64(0, min_i64(TRACE_WARM_UP, count - TRACED_STEPS));
     return session->config->trace_path && index >= first && index < first + TRACED_STEPS;

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     StepOrder order;
     const MetricSum *totals; /* by layer: each loss and metric, summed over the devices */
-    int unsound_state;       /* a parameter whose gradient is not finite, or NONE */
+    int nonfinite_gradient;  /* a parameter whose gradient is not finite, or NONE */
     double ended;            /* on the last rank to end it */
 } StepResult;
 
@@ -28,9 +28,9 @@ typedef struct {
     /* Fills in all but the order's `sequence`, or returns false for the end. */
     bool (*next)(void *context, StepOrder *order);
     /* May be NULL. The outcome lasts until it returns. Failing ends the series. */
-    bool (*done)(void *context, const StepResult *outcome, Error *error);
+    bool (*done)(void *context, const StepResult *result, Error *error);
     void *context;
-    int most_ahead; /* orders without an outcome yet; 0: as many as keep the devices busy */
+    int most_in_flight; /* orders without an outcome yet; 0: as many as keep the devices busy */
 } StepSequence;
 
 /* Blocks while every rank binds the setup's plans. Borrows all its arguments. */
@@ -40,7 +40,7 @@ Session *session_open(const Setup *setup, const SessionConfig *config, Host host
 void session_close(Session *session);
 
 /* Both block. After a failure the session can only be closed. */
-bool session_run(Session *session, StepSequence steps_to_run, Error *error);
+bool session_run(Session *session, StepSequence steps, Error *error);
 bool session_run_once(Session *session, PlanKind plan, Error *error);
 
 /* The number of a signal that asks any rank to stop, or 0. */
@@ -49,7 +49,7 @@ int session_stop_signal(const Session *session);
 bool session_has_lost_peer(const Session *session);
 
 /* Whether to time step `index`, from 0, of `count`: a trace takes a few once they have warmed up. */
-bool session_traces(const Session *session, int64_t index, int64_t count);
+bool session_should_trace(const Session *session, int64_t index, int64_t count);
 /* Does nothing if no trace was asked for. */
 bool session_write_trace(const Session *session, Error *error);
 /* Of all timed orders so far. */

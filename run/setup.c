@@ -43,29 +43,29 @@ bool setup_reads_file(const Setup *setup, const char *path)
 }
 
 /* Resuming reads all of the checkpoint, and tells what is wrong with it. */
-static bool recall_checkpoint(Setup *setup, const char *path, Error *error)
+static bool apply_checkpoint(Setup *setup, const char *path, Error *error)
 {
     Error ignored;
-    if (!provenance_open(&setup->arena, path, &setup->origin, &ignored))
-        provenance_close(&setup->origin);
-    bool ok = provenance_apply(&setup->origin, setup->model, error);
-    setup->model->data.sources[SPLIT_EVAL].has_format1_rows = setup->origin.rows.is_format1;
-    provenance_close(&setup->origin);
+    if (!provenance_open(&setup->arena, path, &setup->provenance, &ignored))
+        provenance_close(&setup->provenance);
+    bool ok = provenance_apply(&setup->provenance, setup->model, error);
+    setup->model->data.sources[SPLIT_EVAL].has_format1_rows = setup->provenance.rows.is_format1;
+    provenance_close(&setup->provenance);
     return ok;
 }
 
-static bool recall_earlier_run(Setup *setup, EarlierRun earlier, Error *error)
+static bool apply_earlier_run(Setup *setup, EarlierRun earlier, Error *error)
 {
     const char *checkpoint =
         earlier.resumed_folder ? run_file_path(&setup->arena, earlier.resumed_folder, RUN_CHECKPOINT) : NULL;
     if (checkpoint && path_exists(checkpoint))
-        return recall_checkpoint(setup, checkpoint, error);
+        return apply_checkpoint(setup, checkpoint, error);
     setup->is_init = earlier.init != NULL;
     const char *weights = earlier.init ? earlier.init : earlier.weights;
-    if (weights && !provenance_open(&setup->arena, weights, &setup->origin, error))
+    if (weights && !provenance_open(&setup->arena, weights, &setup->provenance, error))
         return false;
-    add_file_read(setup, setup->origin.path);
-    return setup->is_init || provenance_apply(&setup->origin, setup->model, error);
+    add_file_read(setup, setup->provenance.path);
+    return setup->is_init || provenance_apply(&setup->provenance, setup->model, error);
 }
 
 static bool place_net(Setup *setup, const Notes *notes, Error *error)
@@ -98,7 +98,7 @@ bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRu
         return false;
     list_files_read(setup, earlier);
     bool has_changed = false;
-    return recall_earlier_run(setup, earlier, error) &&
+    return apply_earlier_run(setup, earlier, error) &&
            survey_data(&model->arena, &model->data, NULL, notes, error) && place_net(setup, notes, error) &&
            (!setup->is_init || adopt_init_names(setup, earlier.reinit, &has_changed, error)) &&
            (!has_changed || place_net(setup, NULL, error)) && check_class_weights(setup, error);
@@ -113,7 +113,7 @@ bool setup_from_text(Setup *setup, const char *text, Error *error)
 void setup_close(Setup *setup)
 {
     weights_close(setup->weights);
-    provenance_close(&setup->origin);
+    provenance_close(&setup->provenance);
     for (int split = 0; split < SPLIT_COUNT; split++)
         dataset_close(setup->data[split]);
     model_free(setup->model);
@@ -186,16 +186,16 @@ static bool learn_class_names(Setup *setup, Split split, const bool *needed, Err
 {
     DataSpec *spec = &setup->model->data;
     SourceSpec training = spec->sources[SPLIT_TRAIN];
-    bool stands_in = split == SPLIT_EVAL && spec->sources[SPLIT_EVAL].kind != SOURCE_HOLDOUT &&
-                     training.file.path && !path_exists(training.file.path);
+    bool eval_gives_names = split == SPLIT_EVAL && spec->sources[SPLIT_EVAL].kind != SOURCE_HOLDOUT &&
+                            training.file.path && !path_exists(training.file.path);
     bool *was_known = arena_new(&setup->arena, bool, spec->inputs.count);
     for (int k = 0; k < spec->inputs.count; k++)
         was_known[k] = spec->inputs.items[k].knows_names;
-    if (stands_in)
+    if (eval_gives_names)
         spec->sources[SPLIT_TRAIN].kind = SOURCE_ABSENT;
     bool ok = survey_data(&setup->model->arena, spec, needed, setup->notes, error);
     spec->sources[SPLIT_TRAIN] = training;
-    for (int k = 0; ok && stands_in && k < spec->inputs.count; k++) {
+    for (int k = 0; ok && eval_gives_names && k < spec->inputs.count; k++) {
         const InputSpec *input = &spec->inputs.items[k];
         int found = was_known[k] ? 0 : input->class_names.count;
         if (found && found + input->has_unknown_class < input->classes) {
@@ -244,7 +244,7 @@ bool setup_data(Setup *setup, PlanKind kind, Error *error)
 }
 
 /* Without weights, as when `predict --output` shows an input, the training rows are asked again. */
-static bool learn_again(Setup *setup, const bool *is_fed, Error *error)
+static bool learn_statistics(Setup *setup, const bool *is_fed, Error *error)
 {
     bool ok = setup_split(setup, SPLIT_TRAIN, is_fed, error) &&
               statistics_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN], error);
@@ -259,8 +259,8 @@ static bool restore_learned(Setup *setup, Error *error)
     const bool *is_fed = setup_fed_inputs(setup);
     const char *path = weights_path(setup->weights);
     if (!path)
-        return !statistics_are_wanted(spec, is_fed) || learn_again(setup, is_fed, error);
-    const Json *learned = setup->origin.learned;
+        return !statistics_are_wanted(spec, is_fed) || learn_statistics(setup, is_fed, error);
+    const Json *learned = setup->provenance.learned;
     bool ok = statistics_restore(&setup->arena, spec, is_fed, learned, path, error);
     /* A target is not fed, but predictions are given in its units. */
     bool *only = arena_new(&setup->arena, bool, spec->inputs.count);
@@ -273,31 +273,33 @@ static bool restore_learned(Setup *setup, Error *error)
 
 bool setup_trained_weights(Setup *setup, Error *error)
 {
-    const Provenance *origin = &setup->origin;
+    const Provenance *provenance = &setup->provenance;
     const Plan *plan = setup_main_plan(setup);
     bool *is_used = arena_new(&setup->arena, bool, setup->blueprint->state.count);
     vec_each (const Value, value, plan->block.values) {
         if (value->state == NONE)
             continue;
-        if (!origin->file)
+        if (!provenance->file)
             return fail(error, STATUS_USAGE,
                         "the net needs the trained '%s'; name a run's folder in place of the model, or give "
                         "--weights a safetensors file",
                         setup->blueprint->state.items[value->state].name);
         is_used[value->state] = true;
     }
-    setup->weights = weights_open(&(WeightsOptions){setup->net, .file = origin->file, .path = origin->path,
-                                                    .needed = is_used, .notes = setup->notes},
-                                  error);
+    setup->weights =
+        weights_open(&(WeightsOptions){setup->net, .file = provenance->file, .path = provenance->path,
+                                       .needed = is_used, .notes = setup->notes},
+                     error);
     return setup->weights && restore_learned(setup, error) &&
            setup_plan(setup, (PlanRequest){PLAN_LOAD, .tensors = is_used}, error);
 }
 
 bool setup_initial_weights(Setup *setup, PatternVec reinit, Error *error)
 {
-    setup->weights = weights_open(&(WeightsOptions){setup->net, setup->model->recipe.seed, setup->origin.file,
-                                                    setup->origin.path, true, reinit, NULL, setup->notes},
-                                  error);
+    setup->weights =
+        weights_open(&(WeightsOptions){setup->net, setup->model->recipe.seed, setup->provenance.file,
+                                       setup->provenance.path, true, reinit, NULL, setup->notes},
+                     error);
     return setup->weights != NULL;
 }
 

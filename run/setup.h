@@ -12,7 +12,7 @@ struct Setup {
     const Notes *notes;
     Model *model;
     OverrideVec overrides; /* borrowed */
-    Provenance origin;     /* of the weights or the checkpoint that the command starts from */
+    Provenance provenance; /* of the weights or the checkpoint that the command starts from */
     bool is_init;          /* those are only where training starts */
     StringVec files_read;  /* no output may replace these */
     Net *net;

@@ -30,15 +30,15 @@ static void warn_of_idle_devices(const Setup *setup)
     arena_free(&scratch);
     if (!count)
         return;
-    bool is_cut = recipe->microbatches > 1;
+    bool has_microbatches = recipe->microbatches > 1;
     add_note(setup->notes, NOTE_WARNING, "%s%s no samples, since a %s has only %s; raise batch_size%s",
              format_place(blueprint->places.items[first], blueprint->ranks).text,
              count > 1 ? label_printf(" and %d more get", count - 1).text : " gets",
-             is_cut ? "microbatch" : "batch", format_count(sizes[0].end - sizes[0].begin).text,
-             is_cut ? ", or lower train.microbatches" : "");
+             has_microbatches ? "microbatch" : "batch", format_count(sizes[0].end - sizes[0].begin).text,
+             has_microbatches ? ", or lower train.microbatches" : "");
 }
 
-void note_placement(const Setup *setup)
+void add_placement_notes(const Setup *setup)
 {
     const Blueprint *blueprint = setup->blueprint;
     if (!blueprint->is_open)

@@ -34,7 +34,7 @@ static Json *push_event(Json *events, const char *name, const char *type, const 
     return event;
 }
 
-static void push_title(Json *events, const char *kind, const char *title, const Plan *plan, PlaceId place)
+static void push_name(Json *events, const char *kind, const char *title, const Plan *plan, PlaceId place)
 {
     Json *event = push_event(events, kind, "M", plan, place);
     json_put(json_put(event, "args", json_new_object()), "name", json_new_text(title));
@@ -62,7 +62,7 @@ static Json *push_task(Json *events, const Event *task, const char *type, double
 }
 
 /* Sends and recvs overlap each other and the device's own work, so they are asynchronous events. */
-static bool holds_no_device(const TaskLabel *label)
+static bool is_asynchronous(const TaskLabel *label)
 {
     return label->is_exchange && strcmp(label->name, "copy") != 0;
 }
@@ -72,19 +72,19 @@ bool timeline_write_trace(const Timeline *timeline, const Plan *plan, const char
     Json *trace = json_new_object(), *events = json_put(trace, "traceEvents", json_new_array());
     for (PlaceId place = 0; place < plan->places.count; place++) {
         Place device = plan->places.items[place];
-        push_title(events, "process_name", label_printf("rank %d", device.rank).text, plan, place);
-        push_title(events, "thread_name", format_device(device).text, plan, place);
+        push_name(events, "process_name", label_printf("rank %d", device.rank).text, plan, place);
+        push_name(events, "thread_name", format_device(device).text, plan, place);
     }
-    double origin = INFINITY;
+    double start = INFINITY;
     vec_each (const Event, task, timeline->events)
-        origin = fmin(origin, task->begin);
+        start = fmin(start, task->begin);
     for (int k = 0; k < timeline->events.count; k++) {
         const Event *task = &timeline->events.items[k];
-        if (holds_no_device(&task->label)) {
-            json_put(push_task(events, task, "b", task->begin - origin, plan), "id", json_new_int(k));
-            json_put(push_task(events, task, "e", task->end - origin, plan), "id", json_new_int(k));
+        if (is_asynchronous(&task->label)) {
+            json_put(push_task(events, task, "b", task->begin - start, plan), "id", json_new_int(k));
+            json_put(push_task(events, task, "e", task->end - start, plan), "id", json_new_int(k));
         } else {
-            json_put(push_task(events, task, "X", task->begin - origin, plan), "dur",
+            json_put(push_task(events, task, "X", task->begin - start, plan), "dur",
                      json_new_number(1e6 * (task->end - task->begin)));
         }
     }
@@ -107,7 +107,7 @@ TimeShares timeline_shares(const Timeline *timeline)
         last = fmax(last, task->end);
         if (task->label.flops > 0)
             ints_add_once(&arena, &devices, task->label.place);
-        if (!holds_no_device(&task->label))
+        if (!is_asynchronous(&task->label))
             busy[task->label.is_exchange] += task->end - task->begin;
     }
     double whole = fmax((last - first) * devices.count, busy[0] + busy[1]);
@@ -128,7 +128,7 @@ Profile timeline_profile(Timeline *timeline, Grouping grouping)
     Map row_of = {0};
     vec_each (const Event, task, timeline->events) {
         const TaskLabel *label = &task->label;
-        if (holds_no_device(label))
+        if (is_asynchronous(label))
             continue;
         const char *node = grouping == BY_NODE ? label->node : "";
         const char *key = arena_printf(&timeline->arena, "%s\n%s\n%s", label->name, label->method, node);

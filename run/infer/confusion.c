@@ -12,11 +12,11 @@ ConfusionVec confusions_make(Setup *setup, IntVec *outputs)
     vec_each (const Node, node, setup->net->block.nodes) {
         if (!op_is_reported(node->op) || ints_find(*outputs, node->in.items[0]) != NONE)
             continue;
-        Readout readout = readout_of(setup->net, node->in.items[0]);
-        if (readout.kind != READOUT_CLASS)
+        OutputInfo info = output_info_of(setup->net, node->in.items[0]);
+        if (info.kind != OUTPUT_CLASSIFICATION)
             continue;
-        int64_t classes = readout_classes(&readout);
-        Confusion confusion = {readout,
+        int64_t classes = output_class_count(&info);
+        Confusion confusion = {info,
                                classes,
                                arena_new(arena, int64_t, classes),
                                arena_new(arena, int64_t, classes),
@@ -31,9 +31,9 @@ ConfusionVec confusions_make(Setup *setup, IntVec *outputs)
 
 static bool is_ignored(const Confusion *confusion, int32_t label)
 {
-    const Node *judge = confusion->readout.judge;
+    const Node *scorer = confusion->readout.scorer;
     return label < 0 || label >= confusion->classes ||
-           (strcmp(judge->op->name, "bce_with_logits") != 0 && label == node_int(judge, "ignore_index"));
+           (strcmp(scorer->op->name, "bce_with_logits") != 0 && label == node_int(scorer, "ignore_index"));
 }
 
 void confusions_add(ConfusionVec confusions, const Collector *collector, const StepOrder *order,
@@ -48,30 +48,30 @@ void confusions_add(ConfusionVec confusions, const Collector *collector, const S
                          order->batch * setup->net->rows + index, NULL, scratch, &label);
             if (is_ignored(confusion, label))
                 continue;
-            int64_t guess =
-                readout_class(&confusion->readout, collected_row(collector, k, order->batch, index));
+            int64_t predicted =
+                output_predicted_class(&confusion->readout, collected_row(collector, k, order->batch, index));
             confusion->samples[label]++;
-            confusion->predicted[guess]++;
-            confusion->correct[label] += guess == label;
+            confusion->predicted[predicted]++;
+            confusion->correct[label] += predicted == label;
             if (confusion->matrix)
-                confusion->matrix[label * confusion->classes + guess]++;
+                confusion->matrix[label * confusion->classes + predicted]++;
         }
     }
 }
 
-static double share(int64_t part, int64_t whole)
+static double ratio(int64_t part, int64_t whole)
 {
     return whole ? (double)part / (double)whole : NAN;
 }
 
-double confusion_precision(const Confusion *confusion, int64_t number)
+double confusion_precision(const Confusion *confusion, int64_t class_index)
 {
-    return share(confusion->correct[number], confusion->predicted[number]);
+    return ratio(confusion->correct[class_index], confusion->predicted[class_index]);
 }
 
-double confusion_recall(const Confusion *confusion, int64_t number)
+double confusion_recall(const Confusion *confusion, int64_t class_index)
 {
-    return share(confusion->correct[number], confusion->samples[number]);
+    return ratio(confusion->correct[class_index], confusion->samples[class_index]);
 }
 
 Json *confusions_to_json(Setup *setup, ConfusionVec confusions)
@@ -91,8 +91,8 @@ Json *confusions_to_json(Setup *setup, ConfusionVec confusions)
             json_put(one, "precision", json_new_number(confusion_precision(confusion, k)));
             json_put(one, "recall", json_new_number(confusion_recall(confusion, k)));
             Json *row = matrix ? json_push(matrix, json_new_array()) : NULL;
-            for (int64_t guess = 0; row && guess < confusion->classes; guess++)
-                json_push(row, json_new_int(confusion->matrix[k * confusion->classes + guess]));
+            for (int64_t predicted = 0; row && predicted < confusion->classes; predicted++)
+                json_push(row, json_new_int(confusion->matrix[k * confusion->classes + predicted]));
         }
     }
     return all;

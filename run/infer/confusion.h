@@ -9,7 +9,7 @@
 enum { MOST_CONFUSED_CLASSES = 20 };
 
 typedef struct {
-    Readout readout;
+    OutputInfo readout;
     int64_t classes;
     int64_t *samples, *predicted, *correct; /* for each class */
     int64_t *matrix;                        /* [true class, predicted class], or NULL */
@@ -23,8 +23,8 @@ void confusions_add(ConfusionVec confusions, const Collector *collector, const S
                     void *scratch);
 
 /* NaN where they have nothing to count. */
-double confusion_precision(const Confusion *confusion, int64_t number);
-double confusion_recall(const Confusion *confusion, int64_t number);
+double confusion_precision(const Confusion *confusion, int64_t class_index);
+double confusion_recall(const Confusion *confusion, int64_t class_index);
 
 /* [{"output", "target", "classes": [{"name", "samples", "precision", "recall"}], "confusion": [[…]]}] */
 Json *confusions_to_json(Setup *setup, ConfusionVec confusions);

@@ -9,27 +9,29 @@
 #include "run/placement.h"
 #include "run/progress.h"
 
-Sweep sweep_make(const Session *session, const Setup *setup, PlanKind plan)
+BatchIterator batch_iterator_make(const Session *session, const Setup *setup, PlanKind plan)
 {
-    return (Sweep){session, plan, dataset_rows(setup->data[SPLIT_EVAL]), setup->model->recipe.batch_size,
-                   .is_traced = setup_main_plan(setup)->kind == plan};
+    return (BatchIterator){session, plan, dataset_rows(setup->data[SPLIT_EVAL]),
+                           setup->model->recipe.batch_size,
+                           .is_traced = setup_main_plan(setup)->kind == plan};
 }
 
-bool sweep_next(void *context, StepOrder *order)
+bool batch_iterator_next(void *context, StepOrder *order)
 {
-    Sweep *sweep = context;
-    int64_t batch = sweep->next_batch++, batches = divide_up(sweep->rows, sweep->batch_size);
-    *order = (StepOrder){sweep->plan,
-                         .step = batch + 1,
-                         .batch = batch,
-                         .batch_end = batches,
-                         .valid_rows = min_i64(sweep->batch_size, sweep->rows - batch * sweep->batch_size),
-                         .is_timed = sweep->is_traced && session_traces(sweep->session, batch, batches)};
+    BatchIterator *iterator = context;
+    int64_t batch = iterator->next_batch++, batches = divide_up(iterator->rows, iterator->batch_size);
+    *order = (StepOrder){
+        iterator->plan,
+        .step = batch + 1,
+        .batch = batch,
+        .batch_end = batches,
+        .valid_rows = min_i64(iterator->batch_size, iterator->rows - batch * iterator->batch_size),
+        .is_timed = iterator->is_traced && session_should_trace(iterator->session, batch, batches)};
     return batch < batches;
 }
 
 typedef struct {
-    Sweep sweep;
+    BatchIterator iterator;
     const Net *net;
     MetricSum *totals;
     /* Only in the `eval` command: */
@@ -38,33 +40,33 @@ typedef struct {
     void *scratch;
 } Evaluation;
 
-static bool add_batch(void *context, const StepResult *outcome, Error *error)
+static bool add_batch(void *context, const StepResult *result, Error *error)
 {
     (void)error;
     const Evaluation *evaluation = context;
     for (int layer = 0; layer < evaluation->net->layers.count; layer++) {
-        evaluation->totals[layer].sum += outcome->totals[layer].sum;
-        evaluation->totals[layer].count += outcome->totals[layer].count;
+        evaluation->totals[layer].sum += result->totals[layer].sum;
+        evaluation->totals[layer].count += result->totals[layer].count;
     }
     if (evaluation->collector)
-        confusions_add(evaluation->confusions, evaluation->collector, &outcome->order, evaluation->scratch);
+        confusions_add(evaluation->confusions, evaluation->collector, &result->order, evaluation->scratch);
     return true;
 }
 
-static bool sweep_into(Evaluation evaluation, Session *session, const Setup *setup, Json *record,
-                       Error *error)
+static bool evaluate_batches(Evaluation evaluation, Session *session, const Setup *setup, Json *record,
+                             Error *error)
 {
-    evaluation.sweep = sweep_make(session, setup, PLAN_EVAL);
+    evaluation.iterator = batch_iterator_make(session, setup, PLAN_EVAL);
     evaluation.net = setup->net;
     evaluation.totals = allocate((size_t)setup->net->layers.count, sizeof(MetricSum));
-    StepSequence steps_to_run = {sweep_next, add_batch, &evaluation,
-                                 evaluation.confusions.count ? COLLECTED_BATCHES : 0};
-    bool ok = session_run(session, steps_to_run, error);
+    StepSequence steps = {batch_iterator_next, add_batch, &evaluation,
+                          evaluation.confusions.count ? COLLECTED_BATCHES : 0};
+    bool ok = session_run(session, steps, error);
     if (ok && !losses_are_finite(setup->net, evaluation.totals))
         ok = fail(error, STATUS_DIVERGED, "the loss over the eval split is not finite%s",
                   evaluation.collector ? "; check that the inputs are scaled as they were for these weights"
                                        : label_printf(" after step %" PRId64, step_of(record)).text);
-    json_put(record, "samples", json_new_int(evaluation.sweep.rows));
+    json_put(record, "samples", json_new_int(evaluation.iterator.rows));
     record_add_means(record, setup->net, evaluation.totals);
     free(evaluation.totals);
     return ok;
@@ -72,7 +74,7 @@ static bool sweep_into(Evaluation evaluation, Session *session, const Setup *set
 
 bool evaluate(Session *session, const Setup *setup, Json *record, Error *error)
 {
-    return sweep_into((Evaluation){0}, session, setup, record, error);
+    return evaluate_batches((Evaluation){0}, session, setup, record, error);
 }
 
 Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, ConfusionVec *confusions,
@@ -96,7 +98,8 @@ Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, 
     json_put(record, "step", json_new_int(step ? strtoll(step, NULL, 10) : 0));
     Session *session = session_open(setup, config, collector_host(&collector), false, error);
     bool ok = session && session_run_once(session, PLAN_LOAD, error) &&
-              sweep_into(evaluation, session, setup, record, error) && session_write_trace(session, error);
+              evaluate_batches(evaluation, session, setup, record, error) &&
+              session_write_trace(session, error);
     session_close(session);
     if (ok)
         return record;

@@ -11,12 +11,12 @@ typedef struct {
     int64_t rows, batch_size;
     bool is_traced;
     int64_t next_batch;
-} Sweep;
+} BatchIterator;
 
 /* Only the main plan's sweep is traced. */
-Sweep sweep_make(const Session *session, const Setup *setup, PlanKind plan);
-/* A StepSequence's `next`, for a context that starts with a Sweep. */
-bool sweep_next(void *sweep, StepOrder *order);
+BatchIterator batch_iterator_make(const Session *session, const Setup *setup, PlanKind plan);
+/* A StepSequence's `next`, for a context that starts with a BatchIterator. */
+bool batch_iterator_next(void *iterator, StepOrder *order);
 
 /* Blocks. Adds `samples`, the losses and the metrics to the record. Fails with STATUS_DIVERGED if a loss is
  * not finite. */

@@ -57,10 +57,10 @@ static Json *make_metadata(Setup *setup, const OnnxExport *export)
         json_put(inputs, input->name, input_to_json(&setup->arena, input));
     Json *targets = json_put(metadata, "dfrun.targets", json_new_object());
     for (int k = 0; k < export->output_count; k++) {
-        Readout readout = readout_of(setup->net, export->outputs[k].value);
-        if (readout.target == NONE)
+        OutputInfo info = output_info_of(setup->net, export->outputs[k].value);
+        if (info.target == NONE)
             continue;
-        const char *target = export->data->inputs.items[readout.target].name;
+        const char *target = export->data->inputs.items[info.target].name;
         json_put(targets, export->outputs[k].name, json_new_text(target));
         const Json *names = json_member(json_member(inputs, target), "class_names");
         if (names && !json_member(metadata, "class_names"))
@@ -96,7 +96,7 @@ Json *run_export(Setup *setup, const PredictOptions *options, Error *error)
     OnnxExport export = {setup->model->name, setup->net, &setup->model->data, outputs,
                          .output_count = request.outputs.count};
     if (!onnx_check_export(&export, path, error) || !setup_plan(setup, request, error) ||
-        !setup_trained_weights(setup, error) || !check_model_for(setup, request.outputs, error) ||
+        !setup_trained_weights(setup, error) || !check_model_for_outputs(setup, request.outputs, error) ||
         !check_ports(setup, request.outputs, error))
         return NULL;
     export.weights = setup->weights;

@@ -26,7 +26,7 @@ typedef struct {
     int filled;    /* positions of the window that hold text */
     float *logits; /* for the token after those */
     int64_t step, steps;
-    bool is_due;
+    bool has_pending_step;
 } Generator;
 
 static bool parse_ids(Arena *arena, const char *text, int vocabulary, IntVec *prompt, Error *error)
@@ -77,7 +77,7 @@ static Scalars read_window(const RowSource *source, int input, int64_t row, void
     return (Scalars){SCALAR_I32, (const uint8_t *)((const Generator *)source)->window};
 }
 
-static void keep_window(RowSource *source)
+static void close_nothing(RowSource *source)
 {
     (void)source;
 }
@@ -98,22 +98,23 @@ static void take_logits(void *context, const StepOrder *order, const Node *outpu
 }
 
 /* Ordering the same batch again makes the loader read the window afresh. */
-static bool order_once(void *context, StepOrder *order)
+static bool next_step(void *context, StepOrder *order)
 {
     Generator *generator = context;
-    if (!generator->is_due)
+    if (!generator->has_pending_step)
         return false;
-    generator->is_due = false;
-    *order = (StepOrder){PLAN_PREDICT, .step = generator->step + 1, .batch_end = 1, .valid_rows = 1,
-                         .is_timed = session_traces(generator->session, generator->step, generator->steps)};
+    generator->has_pending_step = false;
+    *order =
+        (StepOrder){PLAN_PREDICT, .step = generator->step + 1, .batch_end = 1, .valid_rows = 1,
+                    .is_timed = session_should_trace(generator->session, generator->step, generator->steps)};
     generator->step++;
     return true;
 }
 
 static bool compute_logits(Generator *generator, Error *error)
 {
-    generator->is_due = true;
-    return session_run(generator->session, (StepSequence){order_once, .context = generator}, error) &&
+    generator->has_pending_step = true;
+    return session_run(generator->session, (StepSequence){next_step, .context = generator}, error) &&
            (floats_find_not_finite(generator->logits, generator->model.vocabulary) == NONE ||
             fail(error, STATUS_DIVERGED,
                  "the net's logits are not finite; use weights from an earlier step"));
@@ -176,7 +177,7 @@ static bool continue_prompt(Generator *generator, IntVec prompt, const GenerateO
 }
 
 /* Other ranks read their inputs from files, and the window is in none. */
-static bool check_feeding(const Setup *setup, Error *error)
+static bool check_tokens_on_rank0(const Setup *setup, Error *error)
 {
     const Plan *plan = setup_main_plan(setup);
     vec_each (const Node, node, plan->block.nodes)
@@ -194,11 +195,11 @@ static bool prepare(Generator *generator, const SessionConfig *config, int64_t p
 {
     Setup *setup = generator->setup;
     LanguageModel *model = &generator->model;
-    if (!language_model_narrow(setup, model, max_i64(positions, SHORTEST_WINDOW), error) ||
+    if (!language_model_resize(setup, model, max_i64(positions, SHORTEST_WINDOW), error) ||
         !plan_to_run(setup, config,
                      (PlanRequest){PLAN_PREDICT, .outputs = ints_copy(&setup->arena, &model->logits, 1)},
                      error) ||
-        !check_feeding(setup, error) || !setup_check_memory(setup, 0, error) ||
+        !check_tokens_on_rank0(setup, error) || !setup_check_memory(setup, 0, error) ||
         !setup_trained_weights(setup, error))
         return false;
     generator->window = arena_new(&setup->arena, int32_t, model->window);
@@ -211,10 +212,10 @@ bool run_generation(Setup *setup, const SessionConfig *config, const GenerateOpt
                     Error *error)
 {
     Generator generator = {
-        {.rows = 1, .read = read_window, .close = keep_window}, setup, .steps = options->length};
+        {.rows = 1, .read = read_window, .close = close_nothing}, setup, .steps = options->length};
     IntVec prompt = {0};
     if (!language_model_find(setup->net, &generator.model, error) ||
-        !check_model_for(setup, ints_copy(&setup->arena, &generator.model.logits, 1), error) ||
+        !check_model_for_outputs(setup, ints_copy(&setup->arena, &generator.model.logits, 1), error) ||
         !read_prompt(&generator, options, &prompt, error) ||
         !prepare(&generator, config, prompt.count + options->length - 1, error))
         return false;

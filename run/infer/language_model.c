@@ -107,7 +107,7 @@ static Net *build_shorter(Setup *setup, LanguageModel *model, int64_t positions)
     return NULL;
 }
 
-bool language_model_narrow(Setup *setup, LanguageModel *model, int64_t positions, Error *error)
+bool language_model_resize(Setup *setup, LanguageModel *model, int64_t positions, Error *error)
 {
     Recipe *recipe = &setup->model->recipe;
     recipe->batch_size = recipe->microbatches = 1;

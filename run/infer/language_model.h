@@ -15,4 +15,4 @@ bool language_model_find(const Net *net, LanguageModel *found, Error *error);
 
 /* Before any plan is made: rebuilds the setup's net for one sample at a time and, if its parameters allow
  * it, for a window of no more than `positions`, which is then what each token costs. */
-bool language_model_narrow(Setup *setup, LanguageModel *model, int64_t positions, Error *error);
+bool language_model_resize(Setup *setup, LanguageModel *model, int64_t positions, Error *error);

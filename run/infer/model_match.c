@@ -14,31 +14,31 @@
 typedef struct {
     const Net *net;
     const DataSpec *data;
-    NodeId *maker; /* by value; NONE for state */
+    NodeId *producer; /* by value; NONE for state */
 } ComparedModel;
 
 typedef struct {
-    NodeId now, then;
-} ValuePair;
+    NodeId current, trained;
+} NodePair;
 
 typedef struct {
     Arena arena;
     const Setup *setup;
     bool gives_scores;
     const bool *is_needed; /* by value of the present net */
-    ComparedModel now, then;
-    VEC(ValuePair) pairs; /* all that are to be compared, each once */
+    ComparedModel current, trained;
+    VEC(NodePair) pairs; /* all that are to be compared, each once */
     Map seen;
     Error *error;
 } ModelMatch;
 
-static ComparedModel side_make(Arena *arena, const Net *net, const DataSpec *data)
+static ComparedModel compared_model_make(Arena *arena, const Net *net, const DataSpec *data)
 {
     ComparedModel side = {net, data, arena_new(arena, NodeId, net->block.values.count)};
-    memset(side.maker, 0xFF, (size_t)net->block.values.count * sizeof *side.maker);
+    memset(side.producer, 0xFF, (size_t)net->block.values.count * sizeof *side.producer);
     for (NodeId id = 0; id < net->block.nodes.count; id++)
         vec_each (const int, value, net->block.nodes.items[id].out)
-            side.maker[*value] = id;
+            side.producer[*value] = id;
     return side;
 }
 
@@ -49,8 +49,8 @@ static const Node *node_at(ComparedModel side, NodeId id)
 
 static bool refuse(const ModelMatch *match, NodeId id, const char *what, const char *was, const char *is)
 {
-    const char *path = match->setup->origin.path;
-    error_set_at(match->error, STATUS_FILE, match->now.net->layers.items[id].span,
+    const char *path = match->setup->provenance.path;
+    error_set_at(match->error, STATUS_FILE, match->current.net->layers.items[id].span,
                  "%s was trained with another model: %.200s was %.300s; now it is %.300s", path, what, was,
                  is);
     error_add_line(match->error,
@@ -66,14 +66,16 @@ static const char *keep_text(ModelMatch *match, Text *text)
     return kept;
 }
 
-static bool compare_names(ModelMatch *match, NodeId id, const char *kind, StringVec now, StringVec then)
+static bool compare_names(ModelMatch *match, NodeId id, const char *kind, StringVec current,
+                          StringVec trained)
 {
-    int other = now.count && then.count ? first_other_name(&match->arena, now, then) : NONE;
+    int other = current.count && trained.count ? first_other_name(&match->arena, current, trained) : NONE;
     return other == NONE ||
-           refuse(match, id,
-                  label_printf("%s %d of input '%s'", kind, other + 1, node_at(match->now, id)->name).text,
-                  other < then.count ? label_printf("'%s'", then.items[other]).text : "absent",
-                  other < now.count ? label_printf("'%s'", now.items[other]).text : "absent");
+           refuse(
+               match, id,
+               label_printf("%s %d of input '%s'", kind, other + 1, node_at(match->current, id)->name).text,
+               other < trained.count ? label_printf("'%s'", trained.items[other]).text : "absent",
+               other < current.count ? label_printf("'%s'", current.items[other]).text : "absent");
 }
 
 static StringVec columns_of(ModelMatch *match, const DataSpec *data, const InputSpec *input)
@@ -94,15 +96,16 @@ static const char *input_text(ModelMatch *match, const InputSpec *input, const I
     return keep_text(match, &text);
 }
 
-static bool compare_inputs(ModelMatch *match, ValuePair pair)
+static bool compare_inputs(ModelMatch *match, NodePair pair)
 {
-    const InputSpec *now = &match->now.data->inputs.items[pair.now];
-    const InputSpec *then = &match->then.data->inputs.items[pair.then];
-    const char *is = input_text(match, now, then), *was = input_text(match, then, now);
-    return compare_names(match, pair.now, "column", columns_of(match, match->now.data, now),
-                         columns_of(match, match->then.data, then)) &&
-           compare_names(match, pair.now, "class", now->class_names, then->class_names) &&
-           (!strcmp(is, was) || refuse(match, pair.now, label_printf("input '%s'", now->name).text, was, is));
+    const InputSpec *current = &match->current.data->inputs.items[pair.current];
+    const InputSpec *trained = &match->trained.data->inputs.items[pair.trained];
+    const char *is = input_text(match, current, trained), *was = input_text(match, trained, current);
+    return compare_names(match, pair.current, "column", columns_of(match, match->current.data, current),
+                         columns_of(match, match->trained.data, trained)) &&
+           compare_names(match, pair.current, "class", current->class_names, trained->class_names) &&
+           (!strcmp(is, was) ||
+            refuse(match, pair.current, label_printf("input '%s'", current->name).text, was, is));
 }
 
 /* What only steers training, or only chooses what is reported, is left out. */
@@ -115,68 +118,74 @@ static const char *node_text(ModelMatch *match, const Node *node)
     return keep_text(match, &text);
 }
 
-static ValueId skip_copies(ComparedModel side, ValueId value)
+static ValueId skip_pass_throughs(ComparedModel side, ValueId value)
 {
     for (;;) {
-        const Op *op = side.maker[value] == NONE ? NULL : node_at(side, side.maker[value])->op;
+        const Op *op = side.producer[value] == NONE ? NULL : node_at(side, side.producer[value])->op;
         if (op != &op_dropout && op != &op_identity && op != &op_copy && op != &op_stop_gradient)
             return value;
-        value = node_at(side, side.maker[value])->in.items[0];
+        value = node_at(side, side.producer[value])->in.items[0];
     }
 }
 
-static void add_pair(ModelMatch *match, ValuePair pair)
+static void add_pair(ModelMatch *match, NodePair pair)
 {
-    if (pair.now == NONE || pair.then == NONE || map_get_bytes(&match->seen, &pair, sizeof pair) != NONE)
+    if (pair.current == NONE || pair.trained == NONE ||
+        map_get_bytes(&match->seen, &pair, sizeof pair) != NONE)
         return;
     map_put_bytes(&match->arena, &match->seen, arena_copy(&match->arena, &pair, sizeof pair), sizeof pair, 0);
     vec_push(&match->arena, &match->pairs, pair);
 }
 
-static void add_values(ModelMatch *match, ValueId now, ValueId then)
+static void add_producers(ModelMatch *match, ValueId current, ValueId trained)
 {
-    if (then != NONE)
-        add_pair(match, (ValuePair){match->now.maker[skip_copies(match->now, now)],
-                                    match->then.maker[skip_copies(match->then, then)]});
+    if (trained != NONE)
+        add_pair(match, (NodePair){match->current.producer[skip_pass_throughs(match->current, current)],
+                                   match->trained.producer[skip_pass_throughs(match->trained, trained)]});
 }
 
 static const char *operand_text(ModelMatch *match, ComparedModel side, const Node *node, int index)
 {
     if (index >= node->in.count)
         return "absent";
-    ValueId value = skip_copies(side, node->in.items[index]);
+    ValueId value = skip_pass_throughs(side, node->in.items[index]);
     const char *name = side.net->block.values.items[value].name;
-    return side.maker[value] == NONE
-               ? arena_printf(&match->arena, "'%s'", name)
-               : arena_printf(&match->arena, "'%s' (%s)", name, node_at(side, side.maker[value])->op->name);
+    return side.producer[value] == NONE ? arena_printf(&match->arena, "'%s'", name)
+                                        : arena_printf(&match->arena, "'%s' (%s)", name,
+                                                       node_at(side, side.producer[value])->op->name);
 }
 
 /* Which state a node has, and so whether it is the same layer, shows in its operands' names. */
-static bool operands_correspond(const ModelMatch *match, ValueId now, ValueId then)
+static bool operands_correspond(const ModelMatch *match, ValueId current, ValueId trained)
 {
-    NodeId now_maker = match->now.maker[now], then_maker = match->then.maker[then];
-    if (now_maker == NONE || then_maker == NONE)
-        return now_maker == then_maker && !strcmp(match->now.net->block.values.items[now].name,
-                                                  match->then.net->block.values.items[then].name);
-    const Node *is = node_at(match->now, now_maker), *was = node_at(match->then, then_maker);
+    NodeId current_producer = match->current.producer[current],
+           trained_producer = match->trained.producer[trained];
+    if (current_producer == NONE || trained_producer == NONE)
+        return current_producer == trained_producer &&
+               !strcmp(match->current.net->block.values.items[current].name,
+                       match->trained.net->block.values.items[trained].name);
+    const Node *is = node_at(match->current, current_producer),
+               *was = node_at(match->trained, trained_producer);
     return is->op == was->op && (is->op != &op_input || !strcmp(is->name, was->name));
 }
 
-static bool compare_nodes(ModelMatch *match, ValuePair pair)
+static bool compare_nodes(ModelMatch *match, NodePair pair)
 {
-    const Node *now = node_at(match->now, pair.now), *then = node_at(match->then, pair.then);
-    if (now->op == &op_input && then->op == &op_input)
+    const Node *current = node_at(match->current, pair.current),
+               *trained = node_at(match->trained, pair.trained);
+    if (current->op == &op_input && trained->op == &op_input)
         return compare_inputs(match, pair);
-    const char *is = node_text(match, now), *was = node_text(match, then);
+    const char *is = node_text(match, current), *was = node_text(match, trained);
     if (strcmp(is, was) != 0)
-        return refuse(match, pair.now, label_printf("'%s'", now->name).text, was, is);
-    for (int k = 0; k < max_i64(now->in.count, then->in.count); k++) {
-        if (k >= min_i64(now->in.count, then->in.count) ||
-            !operands_correspond(match, skip_copies(match->now, now->in.items[k]),
-                                 skip_copies(match->then, then->in.items[k])))
-            return refuse(match, pair.now, label_printf("what '%s' reads", now->name).text,
-                          operand_text(match, match->then, then, k), operand_text(match, match->now, now, k));
-        add_values(match, now->in.items[k], then->in.items[k]);
+        return refuse(match, pair.current, label_printf("'%s'", current->name).text, was, is);
+    for (int k = 0; k < max_i64(current->in.count, trained->in.count); k++) {
+        if (k >= min_i64(current->in.count, trained->in.count) ||
+            !operands_correspond(match, skip_pass_throughs(match->current, current->in.items[k]),
+                                 skip_pass_throughs(match->trained, trained->in.items[k])))
+            return refuse(match, pair.current, label_printf("what '%s' reads", current->name).text,
+                          operand_text(match, match->trained, trained, k),
+                          operand_text(match, match->current, current, k));
+        add_producers(match, current->in.items[k], trained->in.items[k]);
     }
     return true;
 }
@@ -191,58 +200,60 @@ static IntVec nodes_with_role(ModelMatch *match, ComparedModel side, OpRole role
 }
 
 /* By name, or else losses in order. A loss also says what its prediction means, and in which units. */
-static void add_judges(ModelMatch *match, OpRole role)
+static void add_scorers(ModelMatch *match, OpRole role)
 {
-    IntVec now = nodes_with_role(match, match->now, role), then = nodes_with_role(match, match->then, role);
-    for (int k = 0; k < now.count; k++) {
-        const Node *judge = node_at(match->now, now.items[k]);
-        ValueId namesake = net_find_value(match->then.net, judge->name);
-        NodeId other = namesake != NONE                               ? match->then.maker[namesake]
-                       : role == ROLE_LOSS && now.count == then.count ? then.items[k]
-                                                                      : NONE;
-        if (match->is_needed[judge->in.items[0]] && (match->gives_scores || role == ROLE_LOSS))
-            add_pair(match, (ValuePair){now.items[k], other});
+    IntVec current = nodes_with_role(match, match->current, role),
+           trained = nodes_with_role(match, match->trained, role);
+    for (int k = 0; k < current.count; k++) {
+        const Node *scorer = node_at(match->current, current.items[k]);
+        ValueId namesake = net_find_value(match->trained.net, scorer->name);
+        NodeId other = namesake != NONE ? match->trained.producer[namesake]
+                       : role == ROLE_LOSS && current.count == trained.count ? trained.items[k]
+                                                                             : NONE;
+        if (match->is_needed[scorer->in.items[0]] && (match->gives_scores || role == ROLE_LOSS))
+            add_pair(match, (NodePair){current.items[k], other});
     }
 }
 
 static void add_anchors(ModelMatch *match, IntVec outputs)
 {
-    const Net *net = match->now.net, *trained = match->then.net;
+    const Net *net = match->current.net, *trained = match->trained.net;
     vec_each (const StateTensor, tensor, net->state) {
-        const Node *owner = node_at(match->now, tensor->layer);
+        const Node *owner = node_at(match->current, tensor->layer);
         int other = net_find_state(trained, tensor->name);
         if (other != NONE && owner->out.count && match->is_needed[owner->out.items[0]])
-            add_pair(match, (ValuePair){tensor->layer, trained->state.items[other].layer});
+            add_pair(match, (NodePair){tensor->layer, trained->state.items[other].layer});
     }
-    add_judges(match, ROLE_LOSS);
-    add_judges(match, ROLE_METRIC);
+    add_scorers(match, ROLE_LOSS);
+    add_scorers(match, ROLE_METRIC);
     vec_each (const NamedValue, named, net->names)
         if (ints_find(outputs, named->value) != NONE)
-            add_values(match, named->value, net_find_value(trained, named->name));
+            add_producers(match, named->value, net_find_value(trained, named->name));
 }
 
 static Net *build_trained(const Setup *setup, OverrideVec overrides, Model **model, Error *error)
 {
-    const Provenance *origin = &setup->origin;
+    const Provenance *provenance = &setup->provenance;
     model_free(*model);
-    *model = model_parse(origin->path, origin->model, overrides, NULL, error);
-    return *model && provenance_apply(origin, *model, error) ? model_build_net(*model, NULL, error) : NULL;
+    *model = model_parse(provenance->path, provenance->model, overrides, NULL, error);
+    return *model && provenance_apply(provenance, *model, error) ? model_build_net(*model, NULL, error)
+                                                                 : NULL;
 }
 
 /* Under format 1 the text is the folder's model.yaml, which may have been edited since. */
-static bool has_true_model(const Setup *setup)
+static bool has_trained_model_text(const Setup *setup)
 {
-    const Provenance *origin = &setup->origin;
-    if (!origin->model || !origin->layers || !origin->rows.is_format1)
-        return origin->model != NULL;
+    const Provenance *provenance = &setup->provenance;
+    if (!provenance->model || !provenance->layers || !provenance->rows.is_format1)
+        return provenance->model != NULL;
     Model *model = NULL;
     Error ignored;
     Net *net = build_trained(setup, (OverrideVec){0}, &model, &ignored);
     Json *layers = net ? identity_of_layers(net) : NULL;
-    bool is_true = layers && json_same(layers, origin->layers);
+    bool matches = layers && json_same(layers, provenance->layers);
     json_free(layers);
     model_free(model);
-    return is_true;
+    return matches;
 }
 
 static bool compare_with_trained(ModelMatch *match, OverrideVec overrides, IntVec outputs)
@@ -255,9 +266,9 @@ static bool compare_with_trained(ModelMatch *match, OverrideVec overrides, IntVe
     bool ok = net || fail(match->error, STATUS_FILE,
                           "%s records a model that this dfrun cannot read; use a newer dfrun, or restore the "
                           "file: %.1000s",
-                          match->setup->origin.path, reason.message);
+                          match->setup->provenance.path, reason.message);
     if (ok) {
-        match->then = side_make(&match->arena, net, &model->data);
+        match->trained = compared_model_make(&match->arena, net, &model->data);
         add_anchors(match, outputs);
     }
     for (int k = 0; ok && k < match->pairs.count; k++)
@@ -271,7 +282,7 @@ static Json *layers_as_written(const Setup *setup)
 {
     Error ignored;
     Model *model = model_read(setup->model->path, (OverrideVec){0}, NULL, &ignored);
-    Net *net = model && provenance_apply(&setup->origin, model, &ignored)
+    Net *net = model && provenance_apply(&setup->provenance, model, &ignored)
                    ? model_build_net(model, NULL, &ignored)
                    : NULL;
     Json *layers = net ? identity_of_layers(net) : NULL;
@@ -281,8 +292,8 @@ static Json *layers_as_written(const Setup *setup)
 
 static bool compare_learned_names(ModelMatch *match, NodeId id, OverrideVec overrides)
 {
-    const InputSpec *input = &match->now.data->inputs.items[id];
-    const Json *learned = match->setup->origin.learned;
+    const InputSpec *input = &match->current.data->inputs.items[id];
+    const Json *learned = match->setup->provenance.learned;
     Label pattern = label_printf("inputs.%s[.=]*", input->name);
     vec_each (const Override, override, overrides)
         if (!fnmatch(pattern.text, override->assignment, 0))
@@ -297,14 +308,14 @@ static bool compare_learned_names(ModelMatch *match, NodeId id, OverrideVec over
  * flags have changed is wanted. */
 static bool compare_with_layers(ModelMatch *match, OverrideVec overrides)
 {
-    const Json *trained = match->setup->origin.layers;
-    const Net *net = match->now.net;
+    const Json *trained = match->setup->provenance.layers;
+    const Net *net = match->current.net;
     Json *layers = identity_of_layers(net);
     Json *written = trained && overrides.count ? layers_as_written(match->setup) : json_clone(layers);
     const char *key = json_next_key(trained, NULL);
     bool ok = true;
     for (NodeId id = 0; ok && id < net->block.nodes.count; id++) {
-        const Node *node = node_at(match->now, id);
+        const Node *node = node_at(match->current, id);
         const Json *is = json_member(layers, node->name), *was = is && key ? json_member(trained, key) : NULL;
         key = was ? json_next_key(trained, key) : key;
         if (!node->out.count || !match->is_needed[node->out.items[0]])
@@ -328,19 +339,19 @@ static bool check_model(Setup *setup, IntVec roots, bool gives_scores, Error *er
         is_needed[*root] = true;
     net_mark_ancestors(setup->net, is_needed);
     match.is_needed = is_needed;
-    match.now = side_make(&match.arena, setup->net, &setup->model->data);
+    match.current = compared_model_make(&match.arena, setup->net, &setup->model->data);
     OverrideVec overrides = {0};
     vec_each (const Override, override, setup->overrides)
         if (override_reaches_net(*override))
             vec_push(&match.arena, &overrides, *override);
-    bool ok = has_true_model(setup)
+    bool ok = has_trained_model_text(setup)
                   ? compare_with_trained(&match, overrides, gives_scores ? (IntVec){0} : roots)
                   : compare_with_layers(&match, overrides);
     arena_free(&match.arena);
     return ok;
 }
 
-bool check_model_for(Setup *setup, IntVec outputs, Error *error)
+bool check_model_for_outputs(Setup *setup, IntVec outputs, Error *error)
 {
     return check_model(setup, outputs, false, error);
 }

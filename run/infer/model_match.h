@@ -8,6 +8,6 @@
 #include "run/setup.h"
 
 /* For all that these values are computed from. */
-bool check_model_for(Setup *setup, IntVec outputs, Error *error);
+bool check_model_for_outputs(Setup *setup, IntVec outputs, Error *error);
 /* For the losses and metrics. */
 bool check_model_for_scores(Setup *setup, Error *error);

@@ -4,22 +4,22 @@
 #include "graph/net.h"
 
 typedef enum {
-    READOUT_RAW,
-    READOUT_CLASS,         /* a logit for each class, or one logit for two */
-    READOUT_PROBABILITIES, /* a logit for each of the target's values */
-    READOUT_QUANTITY,      /* the target's values, normalised as it is */
-} ReadoutKind;
+    OUTPUT_RAW,
+    OUTPUT_CLASSIFICATION, /* a logit for each class, or one logit for two */
+    OUTPUT_MULTILABEL,     /* a logit for each of the target's values */
+    OUTPUT_REGRESSION,     /* the target's values, normalised as it is */
+} OutputKind;
 
 typedef struct {
-    ReadoutKind kind;
+    OutputKind kind;
     const Value *value;
-    int64_t width;     /* elements in a sample */
-    const Node *judge; /* NULL if raw */
-    int target;        /* an input; NONE if raw */
-} Readout;
+    int64_t width;      /* elements in a sample */
+    const Node *scorer; /* NULL if raw */
+    int target;         /* an input; NONE if raw */
+} OutputInfo;
 
-Readout readout_of(const Net *net, ValueId id);
+OutputInfo output_info_of(const Net *net, ValueId id);
 
-/* For READOUT_CLASS: how many there are, and the likeliest. */
-int64_t readout_classes(const Readout *readout);
-int64_t readout_class(const Readout *readout, const float *logits);
+/* For OUTPUT_CLASSIFICATION: how many there are, and the likeliest. */
+int64_t output_class_count(const OutputInfo *info);
+int64_t output_predicted_class(const OutputInfo *info, const float *logits);

@@ -17,7 +17,7 @@
 #include "run/placement.h"
 
 typedef struct {
-    Sweep sweep;
+    BatchIterator iterator;
     Collector collector;
     /* One of these three takes the results. */
     NpyWriter *array;
@@ -64,11 +64,11 @@ bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, E
 bool check_output_units(const Setup *setup, IntVec outputs, Error *error)
 {
     vec_each (const int, output, outputs) {
-        Readout readout = readout_of(setup->net, *output);
+        OutputInfo info = output_info_of(setup->net, *output);
         const InputSpec *target =
-            readout.kind == READOUT_QUANTITY ? &setup->model->data.inputs.items[readout.target] : NULL;
+            info.kind == OUTPUT_REGRESSION ? &setup->model->data.inputs.items[info.target] : NULL;
         if (!target || !target->standardize ||
-            json_member(json_member(setup->origin.learned, "standardize"), target->name))
+            json_member(json_member(setup->provenance.learned, "standardize"), target->name))
             continue;
         error_set_at(
             error, STATUS_FILE, target->span,
@@ -83,8 +83,8 @@ bool check_output_units(const Setup *setup, IntVec outputs, Error *error)
 static bool check_output_order(const Setup *setup, IntVec outputs, Error *error)
 {
     vec_each (const int, output, outputs) {
-        Readout readout = readout_of(setup->net, *output);
-        int input = readout.target == NONE ? readout.value->input : readout.target;
+        OutputInfo info = output_info_of(setup->net, *output);
+        int input = info.target == NONE ? info.value->input : info.target;
         if (input != NONE &&
             !check_listed_order(&setup->model->data.inputs.items[input], "a raw output", error))
             return false;
@@ -136,7 +136,7 @@ static bool write_array_rows(const Prediction *prediction, const StepOrder *orde
     const Collector *collector = &prediction->collector;
     for (int64_t index = 0; index < order->valid_rows; index++)
         if (dataset_row_has_gap(collector->setup->data[SPLIT_EVAL],
-                                order->batch * prediction->sweep.batch_size + index))
+                                order->batch * prediction->iterator.batch_size + index))
             memset(collected_row(collector, 0, order->batch, index), 0xFF, collector->row_bytes[0]);
     return npy_writer_append(prediction->array, collected_row(collector, 0, order->batch, 0),
                              order->valid_rows, error);
@@ -155,13 +155,13 @@ static bool show_rows(const char *rows, size_t size, FILE *stream)
     return ok;
 }
 
-static bool write_batch(void *context, const StepResult *outcome, Error *error)
+static bool write_batch(void *context, const StepResult *result, Error *error)
 {
     Prediction *prediction = context;
     if (prediction->array)
-        return write_array_rows(prediction, &outcome->order, error);
+        return write_array_rows(prediction, &result->order, error);
     Text *text = &prediction->text;
-    prediction_table_add(&prediction->table, &prediction->collector, &outcome->order, text);
+    prediction_table_add(&prediction->table, &prediction->collector, &result->order, text);
     size_t size = text->size;
     text->size = 0;
     if (prediction->file)
@@ -172,20 +172,21 @@ static bool write_batch(void *context, const StepResult *outcome, Error *error)
         return fail(error, STATUS_FILE, "cannot write the predictions: %s", strerror(errno));
     /* The reader has left, as `head` does: no failure, but no reason to go on either. */
     clearerr(prediction->stream);
-    prediction->sweep.rows = 0;
+    prediction->iterator.rows = 0;
     return true;
 }
 
-static bool sweep_into(Prediction *prediction, const SessionConfig *config, Error *error)
+static bool predict_batches(Prediction *prediction, const SessionConfig *config, Error *error)
 {
     Setup *setup = prediction->collector.setup;
     Session *session = session_open(setup, config, collector_host(&prediction->collector), false, error);
     if (!session)
         return false;
-    prediction->sweep = sweep_make(session, setup, PLAN_PREDICT);
+    prediction->iterator = batch_iterator_make(session, setup, PLAN_PREDICT);
     bool ok =
         session_run_once(session, PLAN_LOAD, error) &&
-        session_run(session, (StepSequence){sweep_next, write_batch, prediction, COLLECTED_BATCHES}, error) &&
+        session_run(session, (StepSequence){batch_iterator_next, write_batch, prediction, COLLECTED_BATCHES},
+                    error) &&
         session_write_trace(session, error);
     session_close(session);
     return ok;
@@ -195,7 +196,7 @@ static bool predict_array(Prediction *prediction, const SessionConfig *config, c
                           ElementType type, Shape shape, Error *error)
 {
     prediction->array = npy_writer_open(path, type, shape, error);
-    if (prediction->array && sweep_into(prediction, config, error))
+    if (prediction->array && predict_batches(prediction, config, error))
         return npy_writer_commit(prediction->array, error);
     npy_writer_abandon(prediction->array);
     return false;
@@ -207,7 +208,7 @@ static bool predict_table(Prediction *prediction, const SessionConfig *config, c
     if (path && !(prediction->file = atomic_open(path, error)))
         return false;
     prediction->table = prediction_table_begin(prediction->collector.setup, outputs, &prediction->text);
-    bool ok = sweep_into(prediction, config, error);
+    bool ok = predict_batches(prediction, config, error);
     text_free(&prediction->text);
     if (path && !ok)
         atomic_abandon(prediction->file);
@@ -221,7 +222,7 @@ bool run_prediction(Setup *setup, const SessionConfig *config, const PredictOpti
     if (!prediction_request(setup, options->outputs, &request, error) ||
         !check_array_fits(options, request, error) || !plan_to_run(setup, config, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
-        !setup_trained_weights(setup, error) || !check_model_for(setup, request.outputs, error) ||
+        !setup_trained_weights(setup, error) || !check_model_for_outputs(setup, request.outputs, error) ||
         !(is_array_name(options->destination) ? check_output_order
                                               : check_output_units)(setup, request.outputs, error) ||
         !open_data(setup, options, error))

@@ -9,11 +9,11 @@
 #include "data/sample.h"
 
 /* A float comes back exactly from nine digits, of which about seven mean something. */
-enum { PROBABILITY_DIGITS = 6, QUANTITY_DIGITS = 7, EXACT_DIGITS = 9 };
+enum { PROBABILITY_DIGITS = 6, REGRESSION_DIGITS = 7, EXACT_DIGITS = 9 };
 
-static const InputSpec *target_of(const Setup *setup, const Readout *readout)
+static const InputSpec *target_of(const Setup *setup, const OutputInfo *info)
 {
-    return &setup->model->data.inputs.items[readout->target];
+    return &setup->model->data.inputs.items[info->target];
 }
 
 /* The column's name where there is one for each element, else NAME or NAME_0, NAME_1, … */
@@ -25,32 +25,32 @@ static const char *element_name(Arena *arena, const char *name, StringVec column
     return width == 1 ? name : arena_printf(arena, "%s_%" PRId64, name, element);
 }
 
-static void put_raw_titles(Setup *setup, const Readout *readout, Text *text)
+static void put_raw_headers(Setup *setup, const OutputInfo *info, Text *text)
 {
     StringVec columns = {0};
     vec_each (const InputSpec, input, setup->model->data.inputs)
-        if (!strcmp(input->name, readout->value->name))
+        if (!strcmp(input->name, info->value->name))
             columns = input->columns;
-    for (int64_t k = 0; k < readout->width; k++)
-        csv_put_text(text, element_name(&setup->arena, readout->value->name, columns, readout->width, k));
+    for (int64_t k = 0; k < info->width; k++)
+        csv_put_text(text, element_name(&setup->arena, info->value->name, columns, info->width, k));
 }
 
-/* Gives the class names, if any. `owner` tells apart the titles of several outputs. */
-static const char **put_titles(Setup *setup, const Readout *readout, const char *owner, Text *text)
+/* Gives the class names, if any. `prefix` tells apart the titles of several outputs. */
+static const char **put_headers(Setup *setup, const OutputInfo *info, const char *prefix, Text *text)
 {
     Arena *arena = &setup->arena;
-    const InputSpec *target = target_of(setup, readout);
-    int64_t values = readout->kind == READOUT_CLASS ? 1 : readout->width;
+    const InputSpec *target = target_of(setup, info);
+    int64_t values = info->kind == OUTPUT_CLASSIFICATION ? 1 : info->width;
     for (int64_t k = 0; k < values; k++)
-        csv_put_text(text, arena_printf(arena, "%s%s_%s", owner,
-                                        readout->kind == READOUT_PROBABILITIES ? "p" : "predicted",
+        csv_put_text(text, arena_printf(arena, "%s%s_%s", prefix,
+                                        info->kind == OUTPUT_MULTILABEL ? "p" : "predicted",
                                         element_name(arena, target->name, target->columns, values, k)));
-    if (readout->kind != READOUT_CLASS)
+    if (info->kind != OUTPUT_CLASSIFICATION)
         return NULL;
-    const char **names = arena_new(arena, const char *, readout_classes(readout));
-    for (int64_t k = 0; k < readout_classes(readout); k++) {
+    const char **names = arena_new(arena, const char *, output_class_count(info));
+    for (int64_t k = 0; k < output_class_count(info); k++) {
         names[k] = class_name(arena, target, k);
-        csv_put_text(text, arena_printf(arena, "%sp_%s", owner, names[k]));
+        csv_put_text(text, arena_printf(arena, "%sp_%s", prefix, names[k]));
     }
     return names;
 }
@@ -62,13 +62,13 @@ PredictionTable prediction_table_begin(Setup *setup, IntVec outputs, Text *text)
     vec_each (const char *, tag, tags)
         csv_put_text(text, *tag);
     for (int k = 0; k < outputs.count; k++) {
-        Readout readout = readout_of(setup->net, outputs.items[k]);
-        vec_push(&setup->arena, &table.readouts, readout);
-        const char *owner = outputs.count > 1 ? arena_printf(&setup->arena, "%s.", readout.value->name) : "";
-        if (readout.kind == READOUT_RAW)
-            put_raw_titles(setup, &readout, text);
+        OutputInfo info = output_info_of(setup->net, outputs.items[k]);
+        vec_push(&setup->arena, &table.outputs, info);
+        const char *prefix = outputs.count > 1 ? arena_printf(&setup->arena, "%s.", info.value->name) : "";
+        if (info.kind == OUTPUT_RAW)
+            put_raw_headers(setup, &info, text);
         else
-            table.class_names[k] = put_titles(setup, &readout, owner, text);
+            table.class_names[k] = put_headers(setup, &info, prefix, text);
     }
     csv_end_row(text);
     return table;
@@ -79,40 +79,40 @@ static double sigmoid(double logit)
     return 1 / (1 + exp(-logit));
 }
 
-static void put_class(const Readout *readout, const char **names, const float *logits, Text *text)
+static void put_class(const OutputInfo *info, const char **names, const float *logits, Text *text)
 {
-    int64_t best = readout_class(readout, logits);
+    int64_t best = output_predicted_class(info, logits);
     csv_put_text(text, names[best]);
-    if (readout->width == 1) {
+    if (info->width == 1) {
         csv_put_number(text, sigmoid(-logits[0]), PROBABILITY_DIGITS);
         csv_put_number(text, sigmoid(logits[0]), PROBABILITY_DIGITS);
         return;
     }
     double sum = 0, highest = logits[best];
-    for (int64_t k = 0; k < readout->width; k++)
+    for (int64_t k = 0; k < info->width; k++)
         sum += exp(logits[k] - highest);
-    for (int64_t k = 0; k < readout->width; k++)
+    for (int64_t k = 0; k < info->width; k++)
         csv_put_number(text, exp(logits[k] - highest) / sum, PROBABILITY_DIGITS);
 }
 
-static void put_numbers(const Setup *setup, const Readout *readout, const void *row, Text *text)
+static void put_numbers(const Setup *setup, const OutputInfo *info, const void *row, Text *text)
 {
     const float *values = row;
-    for (int64_t k = 0; k < readout->width; k++) {
-        if (readout->kind == READOUT_QUANTITY)
-            csv_put_number(text, sample_restore(target_of(setup, readout), k, values[k]), QUANTITY_DIGITS);
-        else if (readout->kind == READOUT_PROBABILITIES)
+    for (int64_t k = 0; k < info->width; k++) {
+        if (info->kind == OUTPUT_REGRESSION)
+            csv_put_number(text, sample_restore(target_of(setup, info), k, values[k]), REGRESSION_DIGITS);
+        else if (info->kind == OUTPUT_MULTILABEL)
             csv_put_number(text, sigmoid(values[k]), PROBABILITY_DIGITS);
-        else if (readout->value->type == TYPE_I32)
+        else if (info->value->type == TYPE_I32)
             csv_put_number(text, ((const int32_t *)row)[k], EXACT_DIGITS);
         else
             csv_put_number(text, values[k], EXACT_DIGITS);
     }
 }
 
-static void put_nothing(const Readout *readout, bool is_alone, Text *text)
+static void put_empty_cells(const OutputInfo *info, bool is_alone, Text *text)
 {
-    int64_t cells = readout->kind == READOUT_CLASS ? 1 + readout_classes(readout) : readout->width;
+    int64_t cells = info->kind == OUTPUT_CLASSIFICATION ? 1 + output_class_count(info) : info->width;
     /* Readers skip a blank line, and later rows would then be out of step. */
     if (cells == 1 && is_alone)
         text_printf(text, "\"\"");
@@ -129,15 +129,15 @@ void prediction_table_add(const PredictionTable *table, const Collector *collect
         int64_t row = order->batch * table->setup->net->rows + index;
         for (int tag = 0; tag < tags; tag++)
             csv_put_text(text, dataset_tag(dataset, row, tag));
-        for (int k = 0; k < table->readouts.count; k++) {
-            const Readout *readout = &table->readouts.items[k];
+        for (int k = 0; k < table->outputs.count; k++) {
+            const OutputInfo *info = &table->outputs.items[k];
             const void *values = collected_row(collector, k, order->batch, index);
             if (dataset_row_has_gap(dataset, row))
-                put_nothing(readout, !tags && table->readouts.count == 1, text);
-            else if (readout->kind == READOUT_CLASS)
-                put_class(readout, table->class_names[k], values, text);
+                put_empty_cells(info, !tags && table->outputs.count == 1, text);
+            else if (info->kind == OUTPUT_CLASSIFICATION)
+                put_class(info, table->class_names[k], values, text);
             else
-                put_numbers(table->setup, readout, values, text);
+                put_numbers(table->setup, info, values, text);
         }
         csv_end_row(text);
     }

@@ -7,7 +7,7 @@
 
 typedef struct {
     const Setup *setup;
-    VEC(Readout) readouts;
+    VEC(OutputInfo) outputs;
     const char ***class_names; /* for each readout of a class */
 } PredictionTable;
 

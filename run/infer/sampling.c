@@ -16,7 +16,7 @@ static int compare_likeliest_first(const void *a, const void *b)
     return left->logit > right->logit ? -1 : left->logit < right->logit ? 1 : left->token - right->token;
 }
 
-static double weight_of(RankedToken candidate, float highest, double temperature)
+static double softmax_weight(RankedToken candidate, float highest, double temperature)
 {
     return exp(((double)candidate.logit - highest) / temperature);
 }
@@ -36,15 +36,15 @@ int sample_token(Sampling sampling, const float *logits, int count, RandomKey dr
         qsort(candidates, (size_t)count, sizeof *candidates, compare_likeliest_first);
         count = (int)sampling.top_k;
     }
-    double total = 0, passed = 0;
+    double total = 0, cumulative = 0;
     for (int k = 0; k < count; k++)
-        total += weight_of(candidates[k], logits[best], sampling.temperature);
+        total += softmax_weight(candidates[k], logits[best], sampling.temperature);
     /* All 53 bits, since most tokens of a large vocabulary are rarer than one step of a float. */
-    double goal = (double)(mix64(draw) >> 11) * 0x1p-53 * total;
+    double threshold = (double)(mix64(draw) >> 11) * 0x1p-53 * total;
     int chosen = best;
-    for (int k = 0; k < count && passed <= goal; k++) {
-        passed += weight_of(candidates[k], logits[best], sampling.temperature);
-        chosen = passed > goal ? candidates[k].token : best;
+    for (int k = 0; k < count && cumulative <= threshold; k++) {
+        cumulative += softmax_weight(candidates[k], logits[best], sampling.temperature);
+        chosen = cumulative > threshold ? candidates[k].token : best;
     }
     free(candidates);
     return chosen;

@@ -4,53 +4,53 @@
 
 #include "base/clock.h"
 
-static const double MEASURE_SECONDS = 1, GLANCE_SECONDS = 0.015;
+static const double MEASURE_SECONDS = 1, QUICK_WARM_UP_SECONDS = 0.015;
 /* So that the repeated batch is neither learned by heart nor blown up: the work is the same. */
 static const double SMALL_LR = 1e-6;
-enum { FEWEST_GLANCES = 3, MOST_GLANCES = 25 };
+enum { LEAST_QUICK_STEPS = 3, MOST_QUICK_STEPS = 25 };
 enum { WARM_UP_STEPS = 2, LEAST_STEPS = 5, PROFILED_STEPS = 5 };
 
 typedef struct {
     Arena arena;
     double lr;
-    int64_t ordered;
-    int64_t least_end; /* orders go on until this many, and until the deadline */
+    int64_t submitted;
+    int64_t least_submitted; /* orders go on until this many, and until the deadline */
     double deadline;
     bool is_timed;
     VEC(double) ends;
-} Stopwatch;
+} StepTimer;
 
 static bool next_step(void *context, StepOrder *order)
 {
-    Stopwatch *watch = context;
-    if (watch->ordered >= watch->least_end && now_seconds() >= watch->deadline)
+    StepTimer *timer = context;
+    if (timer->submitted >= timer->least_submitted && now_seconds() >= timer->deadline)
         return false;
-    int64_t batch = watch->ordered++;
-    *order = (StepOrder){PLAN_TRAIN,     .step = batch + 1,      .lr = watch->lr,
-                         .batch = batch, .batch_end = INT32_MAX, .is_timed = watch->is_timed};
+    int64_t batch = timer->submitted++;
+    *order = (StepOrder){PLAN_TRAIN,     .step = batch + 1,      .lr = timer->lr,
+                         .batch = batch, .batch_end = INT32_MAX, .is_timed = timer->is_timed};
     return true;
 }
 
-static bool note_end(void *context, const StepResult *outcome, Error *error)
+static bool record_end(void *context, const StepResult *result, Error *error)
 {
     (void)error;
-    Stopwatch *watch = context;
-    vec_push(&watch->arena, &watch->ends, outcome->ended);
+    StepTimer *timer = context;
+    vec_push(&timer->arena, &timer->ends, result->ended);
     return true;
 }
 
-static bool run_steps(Session *session, Stopwatch *watch, int64_t least, double seconds, Error *error)
+static bool run_steps(Session *session, StepTimer *timer, int64_t least, double seconds, Error *error)
 {
-    watch->ends.count = 0;
-    watch->least_end = watch->ordered + least;
-    watch->deadline = now_seconds() + seconds;
-    return session_run(session, (StepSequence){next_step, note_end, .context = watch}, error);
+    timer->ends.count = 0;
+    timer->least_submitted = timer->submitted + least;
+    timer->deadline = now_seconds() + seconds;
+    return session_run(session, (StepSequence){next_step, record_end, .context = timer}, error);
 }
 
-static void summarise(const Stopwatch *watch, Benchmark *result)
+static void summarise(const StepTimer *timer, Benchmark *result)
 {
-    const double *ends = watch->ends.items + WARM_UP_STEPS - 1;
-    int count = watch->ends.count - WARM_UP_STEPS;
+    const double *ends = timer->ends.items + WARM_UP_STEPS - 1;
+    int count = timer->ends.count - WARM_UP_STEPS;
     double *times = allocate((size_t)count, sizeof *times);
     for (int k = 0; k < count; k++)
         times[k] = ends[k + 1] - ends[k];
@@ -58,7 +58,7 @@ static void summarise(const Stopwatch *watch, Benchmark *result)
     result->steps = count;
     result->median_seconds = (times[count / 2] + times[(count - 1) / 2]) / 2;
     result->least_seconds = times[0];
-    result->first_step_ended = watch->ends.items[0];
+    result->first_step_ended = timer->ends.items[0];
     free(times);
 }
 
@@ -69,17 +69,17 @@ static Timeline take_timeline(Session *session)
     return timeline;
 }
 
-static bool measure(Session *session, Stopwatch *watch, const SessionConfig *config, BenchmarkOptions options,
+static bool measure(Session *session, StepTimer *timer, const SessionConfig *config, BenchmarkOptions options,
                     Benchmark *result, Error *error)
 {
     if (!session_run_once(session, PLAN_LOAD, error) ||
-        !run_steps(session, watch, WARM_UP_STEPS + (options.steps ? options.steps : LEAST_STEPS),
+        !run_steps(session, timer, WARM_UP_STEPS + (options.steps ? options.steps : LEAST_STEPS),
                    options.steps ? 0 : MEASURE_SECONDS, error))
         return false;
-    summarise(watch, result);
-    watch->is_timed = true;
+    summarise(timer, result);
+    timer->is_timed = true;
     if ((options.wants_profile || config->trace_path) &&
-        !(run_steps(session, watch, PROFILED_STEPS, 0, error) && session_write_trace(session, error)))
+        !(run_steps(session, timer, PROFILED_STEPS, 0, error) && session_write_trace(session, error)))
         return false;
     result->timeline = take_timeline(session);
     return true;
@@ -102,15 +102,15 @@ static Session *open_on_one_batch(Setup *setup, const SessionConfig *config, Err
 bool time_tasks(Setup *setup, const SessionConfig *config, Timeline *timeline, Error *error)
 {
     Session *session = open_on_one_batch(setup, config, error);
-    Stopwatch watch = {.lr = SMALL_LR};
+    StepTimer timer = {.lr = SMALL_LR};
     bool ok = session && session_run_once(session, PLAN_LOAD, error) &&
-              run_steps(session, &watch, 1, GLANCE_SECONDS, error);
-    watch.is_timed = true;
-    int64_t steps = min_i64(max_i64(watch.ends.count, FEWEST_GLANCES), MOST_GLANCES);
-    ok = ok && run_steps(session, &watch, steps, 0, error);
+              run_steps(session, &timer, 1, QUICK_WARM_UP_SECONDS, error);
+    timer.is_timed = true;
+    int64_t steps = min_i64(max_i64(timer.ends.count, LEAST_QUICK_STEPS), MOST_QUICK_STEPS);
+    ok = ok && run_steps(session, &timer, steps, 0, error);
     *timeline = ok ? take_timeline(session) : (Timeline){0};
     session_close(session);
-    arena_free(&watch.arena);
+    arena_free(&timer.arena);
     return ok;
 }
 
@@ -126,9 +126,9 @@ bool run_benchmark(Setup *setup, const SessionConfig *config, BenchmarkOptions o
         result->planned_bytes += use.state_bytes + use.working_bytes;
         result->threads += use.threads;
     }
-    Stopwatch watch = {.lr = SMALL_LR};
-    bool ok = measure(session, &watch, config, options, result, error);
+    StepTimer timer = {.lr = SMALL_LR};
+    bool ok = measure(session, &timer, config, options, result, error);
     session_close(session);
-    arena_free(&watch.arena);
+    arena_free(&timer.arena);
     return ok;
 }

@@ -14,21 +14,22 @@ bool measure_cluster(Cluster *cluster, const SessionConfig *config, Precision pr
     return false;
 }
 
-bool probe_run(Probe *probe, const char *model, const SessionConfig *config, Error *error)
+bool microbenchmark_run(Microbenchmark *benchmark, const char *model, const SessionConfig *config,
+                        Error *error)
 {
-    *probe = (Probe){0};
-    if (!setup_from_text(&probe->setup, model, error) ||
-        !setup_plan(&probe->setup, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
-        !time_tasks(&probe->setup, config, &probe->timeline, error))
+    *benchmark = (Microbenchmark){0};
+    if (!setup_from_text(&benchmark->setup, model, error) ||
+        !setup_plan(&benchmark->setup, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
+        !time_tasks(&benchmark->setup, config, &benchmark->timeline, error))
         return false;
-    probe->first_step = probe->timeline.events.items->step;
+    benchmark->first_step = benchmark->timeline.events.items->step;
     return true;
 }
 
-void probe_close(Probe *probe)
+void microbenchmark_close(Microbenchmark *benchmark)
 {
-    timeline_free(&probe->timeline);
-    setup_close(&probe->setup);
+    timeline_free(&benchmark->timeline);
+    setup_close(&benchmark->setup);
 }
 
 double typical_seconds(double *seconds, int count)

@@ -15,11 +15,12 @@ typedef struct {
     Setup setup;
     Timeline timeline;
     int64_t first_step;
-} Probe;
+} Microbenchmark;
 
 /* Close it whatever the outcome. */
-bool probe_run(Probe *probe, const char *model, const SessionConfig *config, Error *error);
-void probe_close(Probe *probe);
+bool microbenchmark_run(Microbenchmark *benchmark, const char *model, const SessionConfig *config,
+                        Error *error);
+void microbenchmark_close(Microbenchmark *benchmark);
 
 /* Sorts them. Other programs only ever slow a step down, so it is near the shortest. */
 double typical_seconds(double *seconds, int count);

@@ -15,17 +15,17 @@ typedef struct {
     const char *shape;  /* of a sample; it grows with $size */
     const char *layers; /* from the node h to a result of that shape */
     int size;           /* to begin with; 0: it does not grow */
-} Exercise;
+} Workload;
 
 #define TWICE(layers) layers ", " layers
-#define FILTER(channels, window) "{op: conv2d, bias: false, out_channels: " #channels ", " window "}"
+#define CONV(channels, window) "{op: conv2d, bias: false, out_channels: " #channels ", " window "}"
 
-static const Exercise exercises[WORK_KIND_COUNT] = {
+static const Workload workloads[WORK_KIND_COUNT] = {
     [WORK_GEMM] = {"1, $size, 256",
                    TWICE("{op: linear, out_features: 512}, relu, {op: linear, out_features: 256}"), 32},
     [WORK_CONVOLUTIONS] = {"128, $size, 14",
-                           TWICE(FILTER(256, "kernel_size: 1") ", " FILTER(128, "kernel_size: 1")), 14},
-    [WORK_SMALL_FILTERS] = {"64, $size, 14", TWICE(FILTER(64, "kernel_size: 3, padding: 1")), 14},
+                           TWICE(CONV(256, "kernel_size: 1") ", " CONV(128, "kernel_size: 1")), 14},
+    [WORK_SMALL_FILTERS] = {"64, $size, 14", TWICE(CONV(64, "kernel_size: 3, padding: 1")), 14},
     [WORK_CACHED_BYTES] = {"1, 128, 128", TWICE("layer_norm, gelu, {op: scale, factor: 2}, relu"), 0},
     [WORK_MEMORY_BYTES] = {"32, $size, 128", TWICE("batch_norm, relu"), 64},
     [WORK_LAUNCHES] = {"1, 1, 16", TWICE(TWICE(TWICE("layer_norm, tanh"))), 0},
@@ -37,8 +37,8 @@ typedef struct {
     int sizes[WORK_KIND_COUNT];
     OpCost work[WORK_KIND_COUNT];
     double seconds[WORK_KIND_COUNT];
-} Pupil;
-typedef VEC(Pupil) PupilVec;
+} DeviceTimings;
+typedef VEC(DeviceTimings) DeviceTimingsVec;
 
 typedef struct {
     Arena arena;
@@ -46,11 +46,11 @@ typedef struct {
     const SessionConfig *config;
     Precision precision;
     Error *error;
-} Lesson;
+} Calibration;
 
-static void write_model(Text *text, const Lesson *lesson, WorkKind kind, PupilVec pupils)
+static void write_model(Text *text, const Calibration *calibration, WorkKind kind, DeviceTimingsVec devices)
 {
-    const Exercise *exercise = &exercises[kind];
+    const Workload *workload = &workloads[kind];
     text_printf(text,
                 "inputs: {x: {shape: [1, 1, 1]}}\n"
                 "train: {batch_size: %d, optimizer: {type: adamw}, precision: %s}\n"
@@ -62,43 +62,44 @@ static void write_model(Text *text, const Lesson *lesson, WorkKind kind, PupilVe
                 "          {op: add, name: h, in: [x, seed]}, %s, {op: identity, name: y},\n"
                 "          {op: stop_gradient, name: goal, in: h}, {op: mse_loss, in: [y, goal]}]\n"
                 "net:\n",
-                ROWS, lesson->precision == PRECISION_BF16 ? "bf16" : "fp32", exercise->shape,
-                exercise->layers);
-    for (int k = 0; k < pupils.count; k++)
+                ROWS, calibration->precision == PRECISION_BF16 ? "bf16" : "fp32", workload->shape,
+                workload->layers);
+    for (int k = 0; k < devices.count; k++)
         text_printf(text, "  - {op: exercise, name: p%d, in: x, size: %d, device: '%d/%s'}\n", k,
-                    pupils.items[k].sizes[kind], pupils.items[k].place.rank,
-                    format_device(pupils.items[k].place).text);
+                    devices.items[k].sizes[kind], devices.items[k].place.rank,
+                    format_device(devices.items[k].place).text);
 }
 
 /* From a device's first task of a step to its last, which on an accelerator waits for the kernels. */
-static void mark(Lesson *lesson, const Probe *probe, WorkKind kind, PupilVec pupils)
+static void record_timings(Calibration *calibration, const Microbenchmark *benchmark, WorkKind kind,
+                           DeviceTimingsVec devices)
 {
-    const Plan *plan = setup_main_plan(&probe->setup);
-    int steps = probe->timeline.steps;
-    OpCost *work = arena_new(&lesson->arena, OpCost, plan->places.count);
-    double *begins = arena_new(&lesson->arena, double, plan->places.count *steps);
-    double *spans = arena_new(&lesson->arena, double, plan->places.count *steps);
+    const Plan *plan = setup_main_plan(&benchmark->setup);
+    int steps = benchmark->timeline.steps;
+    OpCost *work = arena_new(&calibration->arena, OpCost, plan->places.count);
+    double *begins = arena_new(&calibration->arena, double, plan->places.count *steps);
+    double *spans = arena_new(&calibration->arena, double, plan->places.count *steps);
     vec_each (const Node, node, plan->block.nodes)
         op_cost_add(&work[node->place], node_cost(&plan->block, node));
     for (int pass = 0; pass < 2; pass++) {
-        vec_each (const Event, event, probe->timeline.events) {
+        vec_each (const Event, event, benchmark->timeline.events) {
             if (!strcmp(event->label.name, op_source_tick.name) ||
                 !strcmp(event->label.name, op_sink_tick.name))
                 continue;
-            int64_t at = (int64_t)event->label.place * steps + event->step - probe->first_step;
+            int64_t at = (int64_t)event->label.place * steps + event->step - benchmark->first_step;
             if (pass)
                 spans[at] = fmax(spans[at], event->end - begins[at]);
             else if (!begins[at] || event->begin < begins[at])
                 begins[at] = event->begin;
         }
     }
-    for (PlaceId id = 0, k = 0; id < plan->places.count && k < pupils.count; id++) {
-        if (compare_places(&plan->places.items[id], &pupils.items[k].place) != 0)
+    for (PlaceId id = 0, k = 0; id < plan->places.count && k < devices.count; id++) {
+        if (compare_places(&plan->places.items[id], &devices.items[k].place) != 0)
             continue;
-        Pupil *pupil = &pupils.items[k++];
-        pupil->work[kind] = work[id];
-        pupil->seconds[kind] =
-            fmin(pupil->seconds[kind], typical_seconds(&spans[(ptrdiff_t)id * steps], steps));
+        DeviceTimings *device = &devices.items[k++];
+        device->work[kind] = work[id];
+        device->seconds[kind] =
+            fmin(device->seconds[kind], typical_seconds(&spans[(ptrdiff_t)id * steps], steps));
     }
 }
 
@@ -110,36 +111,36 @@ static bool share_cores(const Cluster *cluster, Place a, Place b)
 
 /* The CPU devices of a machine count as alike. Where they take turns on a core, only the last to end shows
  * what all of them together get. */
-static void level_cpus(const Cluster *cluster, WorkKind kind, PupilVec pupils)
+static void equalize_cpus(const Cluster *cluster, WorkKind kind, DeviceTimingsVec devices)
 {
-    vec_each (Pupil, pupil, pupils)
-        vec_each (const Pupil, other, pupils)
-            if (share_cores(cluster, pupil->place, other->place))
-                pupil->seconds[kind] = fmax(pupil->seconds[kind], other->seconds[kind]);
+    vec_each (DeviceTimings, device, devices)
+        vec_each (const DeviceTimings, other, devices)
+            if (share_cores(cluster, device->place, other->place))
+                device->seconds[kind] = fmax(device->seconds[kind], other->seconds[kind]);
 }
 
-static bool run_exercise(Lesson *lesson, WorkKind kind, PupilVec pupils)
+static bool run_workload(Calibration *calibration, WorkKind kind, DeviceTimingsVec devices)
 {
     Text model = {0};
-    Probe probe;
-    write_model(&model, lesson, kind, pupils);
-    bool ok = probe_run(&probe, text_string(&model), lesson->config, lesson->error);
+    Microbenchmark benchmark;
+    write_model(&model, calibration, kind, devices);
+    bool ok = microbenchmark_run(&benchmark, text_string(&model), calibration->config, calibration->error);
     if (ok)
-        mark(lesson, &probe, kind, pupils);
-    probe_close(&probe);
+        record_timings(calibration, &benchmark, kind, devices);
+    microbenchmark_close(&benchmark);
     text_free(&model);
-    level_cpus(lesson->cluster, kind, pupils);
+    equalize_cpus(calibration->cluster, kind, devices);
     return ok;
 }
 
 /* Returns whether any did. */
-static bool grow_quick_nets(WorkKind kind, PupilVec pupils)
+static bool grow_quick_nets(WorkKind kind, DeviceTimingsVec devices)
 {
     bool any = false;
-    vec_each (Pupil, pupil, pupils) {
-        if (pupil->sizes[kind] && pupil->seconds[kind] < SHORTEST_STEP) {
-            pupil->sizes[kind] *= GROWTH;
-            pupil->seconds[kind] = INFINITY;
+    vec_each (DeviceTimings, device, devices) {
+        if (device->sizes[kind] && device->seconds[kind] < SHORTEST_STEP) {
+            device->sizes[kind] *= GROWTH;
+            device->seconds[kind] = INFINITY;
             any = true;
         }
     }
@@ -148,78 +149,79 @@ static bool grow_quick_nets(WorkKind kind, PupilVec pupils)
 
 /* Each rate explains what the others leave of its own exercise's time, and at least a part of that time. A
  * device without the exercise's op keeps the rate that it had. */
-static void fit_rates(const Pupil *pupil, Speed *speed)
+static void fit_rates(const DeviceTimings *device, Speed *speed)
 {
     static const double LEAST_SHARE = 0.3;
-    enum { SWEEPS = 30 };
-    for (int sweep = 0; sweep < SWEEPS; sweep++) {
+    enum { ITERATIONS = 30 };
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
         for (int kind = WORK_KIND_COUNT - 1; kind >= 0; kind--) {
-            OpCost others = pupil->work[kind];
+            OpCost others = device->work[kind];
             others.amounts[kind] = 0;
-            double whole = fmax(pupil->seconds[kind], 1e-9);
-            if (pupil->work[kind].amounts[kind] > 0)
-                speed->per_second[kind] = pupil->work[kind].amounts[kind] /
+            double whole = fmax(device->seconds[kind], 1e-9);
+            if (device->work[kind].amounts[kind] > 0)
+                speed->per_second[kind] = device->work[kind].amounts[kind] /
                                           fmax(whole - op_cost_seconds(others, *speed), LEAST_SHARE * whole);
         }
     }
 }
 
-static bool teach(Lesson *lesson, PupilVec pupils)
+static bool run_workloads(Calibration *calibration, DeviceTimingsVec devices)
 {
     bool ok = true;
     for (int kind = 0; ok && kind < WORK_KIND_COUNT; kind++) {
-        vec_each (Pupil, pupil, pupils) {
-            pupil->sizes[kind] = exercises[kind].size;
-            pupil->seconds[kind] = INFINITY;
+        vec_each (DeviceTimings, device, devices) {
+            device->sizes[kind] = workloads[kind].size;
+            device->seconds[kind] = INFINITY;
         }
-        ok = run_exercise(lesson, kind, pupils);
-        for (int growths = 0; ok && growths < MOST_GROWTHS && grow_quick_nets(kind, pupils); growths++)
-            ok = run_exercise(lesson, kind, pupils);
+        ok = run_workload(calibration, kind, devices);
+        for (int growths = 0; ok && growths < MOST_GROWTHS && grow_quick_nets(kind, devices); growths++)
+            ok = run_workload(calibration, kind, devices);
     }
     return ok;
 }
 
 /* In case another program was in the way the first time. */
-static bool repeat_brief_exercises(Lesson *lesson, PupilVec pupils)
+static bool repeat_brief_workloads(Calibration *calibration, DeviceTimingsVec devices)
 {
     bool ok = true;
     for (int kind = 0; ok && kind < WORK_KIND_COUNT; kind++) {
         bool is_brief = true;
-        vec_each (const Pupil, pupil, pupils)
-            is_brief &= pupil->seconds[kind] < LONGEST_REPEATED_STEP;
-        ok = !is_brief || run_exercise(lesson, kind, pupils);
+        vec_each (const DeviceTimings, device, devices)
+            is_brief &= device->seconds[kind] < LONGEST_REPEATED_STEP;
+        ok = !is_brief || run_workload(calibration, kind, devices);
     }
     return ok;
 }
 
 /* Company makes no device faster; if it seems to, something else was running while the CPU was alone. */
-static void fit_lone_rates(const Pupil *lone, Cluster *cluster)
+static void fit_lone_rates(const DeviceTimings *lone, Cluster *cluster)
 {
-    const Speed *in_company = &cluster->devices.items->speed;
-    cluster->lone_cpu = *in_company;
+    const Speed *contended = &cluster->devices.items->speed;
+    cluster->lone_cpu = *contended;
     fit_rates(lone, &cluster->lone_cpu);
     for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
         cluster->lone_cpu.per_second[kind] =
-            fmax(cluster->lone_cpu.per_second[kind], in_company->per_second[kind]);
+            fmax(cluster->lone_cpu.per_second[kind], contended->per_second[kind]);
 }
 
 bool measure_devices(Cluster *cluster, const SessionConfig *config, Precision precision, Error *error)
 {
-    Lesson lesson = {.cluster = cluster, .config = config, .precision = precision, .error = error};
-    PupilVec pupils = {0};
-    vec_each (const ClusterDevice, device, cluster->devices)
-        vec_push(&lesson.arena, &pupils, (Pupil){.place = device->place});
+    Calibration calibration = {.cluster = cluster, .config = config, .precision = precision, .error = error};
+    DeviceTimingsVec devices = {0};
+    vec_each (const ClusterDevice, listed, cluster->devices)
+        vec_push(&calibration.arena, &devices, (DeviceTimings){.place = listed->place});
     /* Rank 0's CPU also works alone, since one process group of threads is not the sum of several. The two
      * take turns, so that a busy spell of the machine does not decide between them. */
-    Pupil lone = {.place = cluster->devices.items->place};
-    PupilVec alone = {&lone, 1, 1};
+    DeviceTimings lone = {.place = cluster->devices.items->place};
+    DeviceTimingsVec alone = {&lone, 1, 1};
     bool has_cpu = lone.place.kind == DEVICE_CPU;
-    bool ok = (!has_cpu || teach(&lesson, alone)) && teach(&lesson, pupils) &&
-              (!has_cpu || repeat_brief_exercises(&lesson, alone)) && repeat_brief_exercises(&lesson, pupils);
-    for (int k = 0; ok && k < pupils.count; k++)
-        fit_rates(&pupils.items[k], &cluster->devices.items[k].speed);
+    bool ok = (!has_cpu || run_workloads(&calibration, alone)) && run_workloads(&calibration, devices) &&
+              (!has_cpu || repeat_brief_workloads(&calibration, alone)) &&
+              repeat_brief_workloads(&calibration, devices);
+    for (int k = 0; ok && k < devices.count; k++)
+        fit_rates(&devices.items[k], &cluster->devices.items[k].speed);
     if (ok)
         fit_lone_rates(&lone, cluster);
-    arena_free(&lesson.arena);
+    arena_free(&calibration.arena);
     return ok;
 }

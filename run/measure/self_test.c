@@ -10,7 +10,7 @@
 enum { BATCH = 7, LAST_ROWS = 3 };
 
 /* The second step starts from the first one's state, and the last batch has rows that must be left out. */
-static const StepOrder orders[] = {
+static const StepOrder steps[] = {
     {.plan = PLAN_LOAD},
     {PLAN_TRAIN, .step = 1, .batch = 0, .batch_end = 2},
     {PLAN_TRAIN, .step = 2, .batch = 1, .batch_end = 2},
@@ -22,15 +22,15 @@ static const StepOrder orders[] = {
 /* One model on one device, and the numbers that it gave. */
 typedef struct {
     Setup setup;
-    MetricSum *totals[COUNT_OF(orders)]; /* by layer */
+    MetricSum *totals[COUNT_OF(steps)]; /* by layer */
     float **state;
     int current; /* among the orders */
-    bool is_ordered;
+    bool is_submitted;
 } SelfTestRun;
 
-static bool prepare(SelfTestRun *trial, const SelfTest *test, const char *device, Error *error)
+static bool prepare(SelfTestRun *run, const SelfTest *test, const char *device, Error *error)
 {
-    Setup *setup = &trial->setup;
+    Setup *setup = &run->setup;
     Text text = {0};
     text_printf(&text,
                 "inputs: {%s}\nnet: [%s]\ntrain: {batch_size: %d, %s}\n"
@@ -60,21 +60,21 @@ static void take_state(void *context, const StepOrder *order, const Node *output
            bytes);
 }
 
-static bool give_order(void *context, StepOrder *order)
+static bool next_step(void *context, StepOrder *order)
 {
-    SelfTestRun *trial = context;
-    *order = orders[trial->current];
-    order->lr = trial->setup.model->recipe.optimizer.lr;
+    SelfTestRun *run = context;
+    *order = steps[run->current];
+    order->lr = run->setup.model->recipe.optimizer.lr;
     order->is_timed = true;
-    return trial->is_ordered = !trial->is_ordered;
+    return run->is_submitted = !run->is_submitted;
 }
 
-static bool keep_totals(void *context, const StepResult *outcome, Error *error)
+static bool keep_totals(void *context, const StepResult *result, Error *error)
 {
     (void)error;
-    SelfTestRun *trial = context;
-    trial->totals[trial->current] = arena_copy(&trial->setup.arena, outcome->totals,
-                                               (size_t)trial->setup.net->layers.count * sizeof(MetricSum));
+    SelfTestRun *run = context;
+    run->totals[run->current] = arena_copy(&run->setup.arena, result->totals,
+                                           (size_t)run->setup.net->layers.count * sizeof(MetricSum));
     return true;
 }
 
@@ -86,16 +86,16 @@ static void add_once(Arena *arena, StringVec *names, const char *name)
     vec_push(arena, names, arena_string(arena, name));
 }
 
-static void list_kernels(Arena *arena, const SelfTestRun *trial, const Timeline *timeline,
+static void list_kernels(Arena *arena, const SelfTestRun *run, const Timeline *timeline,
                          SelfTestResult *result)
 {
-    DeviceKind tested = trial->setup.model->placement.devices.items->place.kind;
+    DeviceKind tested = run->setup.model->placement.devices.items->place.kind;
     vec_each (const Event, event, timeline->events) {
         const TaskLabel *task = &event->label;
         const Op *op = op_find(task->name);
         if (op && op->role == ROLE_ENGINE)
             continue;
-        bool is_own = trial->setup.blueprint->places.items[task->place].kind == tested &&
+        bool is_own = run->setup.blueprint->places.items[task->place].kind == tested &&
                       strcmp(task->method, CPU_FALLBACK_METHOD) != 0;
         add_once(arena, is_own ? &result->kernels : &result->left_out, task->name);
         if (is_own && *task->method)
@@ -109,30 +109,31 @@ static int never_stop(void)
 }
 
 /* `result` is NULL for the CPU's own run. */
-static bool run_trial(Arena *arena, SelfTestRun *trial, int64_t threads, SelfTestResult *result, Error *error)
+static bool run_steps(Arena *arena, SelfTestRun *run, int64_t threads, SelfTestResult *result, Error *error)
 {
-    Setup *setup = &trial->setup;
+    Setup *setup = &run->setup;
     StateVec state = setup->blueprint->state;
-    trial->state = arena_new(&setup->arena, float *, state.count);
+    run->state = arena_new(&setup->arena, float *, state.count);
     for (int k = 0; k < state.count; k++)
-        trial->state[k] = arena_new(&setup->arena, float, shape_elements(state.items[k].shape));
+        run->state[k] = arena_new(&setup->arena, float, shape_elements(state.items[k].shape));
     SessionConfig config = {threads, .stop_signal = never_stop};
-    Session *session = session_open(setup, &config, (Host){fill_state, take_state, trial}, false, error);
+    Session *session = session_open(setup, &config, (Host){fill_state, take_state, run}, false, error);
     bool ok = session != NULL;
-    for (; ok && trial->current < COUNT_OF(orders); trial->current++)
-        ok = session_run(session, (StepSequence){give_order, keep_totals, .context = trial}, error);
+    for (; ok && run->current < COUNT_OF(steps); run->current++)
+        ok = session_run(session, (StepSequence){next_step, keep_totals, .context = run}, error);
     if (ok && result)
-        list_kernels(arena, trial, session_timeline(session), result);
+        list_kernels(arena, run, session_timeline(session), result);
     session_close(session);
     return ok;
 }
 
-static void weigh(Arena *arena, SelfTestResult *result, const char *name, double difference, double size)
+static void track_worst(Arena *arena, SelfTestResult *result, const char *name, double difference,
+                        double size)
 {
-    double share = !isfinite(difference) ? INFINITY : difference ? difference / size : 0;
-    if (share <= result->difference)
+    double relative = !isfinite(difference) ? INFINITY : difference ? difference / size : 0;
+    if (relative <= result->difference)
         return;
-    result->difference = share;
+    result->difference = relative;
     result->worst = arena_string(arena, name);
 }
 
@@ -140,10 +141,10 @@ static void compare_totals(Arena *arena, const SelfTestRun *cpu, const SelfTestR
                            SelfTestResult *result)
 {
     vec_each (const Node, node, cpu->setup.net->block.nodes) {
-        for (int k = 0; op_is_reported(node->op) && k < COUNT_OF(orders); k++) {
-            MetricSum wanted = cpu->totals[k][node->layer], got = device->totals[k][node->layer];
-            weigh(arena, result, node->name, fabs(got.sum - wanted.sum), fabs(wanted.sum));
-            weigh(arena, result, node->name, fabs(got.count - wanted.count), wanted.count);
+        for (int k = 0; op_is_reported(node->op) && k < COUNT_OF(steps); k++) {
+            MetricSum expected = cpu->totals[k][node->layer], actual = device->totals[k][node->layer];
+            track_worst(arena, result, node->name, fabs(actual.sum - expected.sum), fabs(expected.sum));
+            track_worst(arena, result, node->name, fabs(actual.count - expected.count), expected.count);
         }
     }
 }
@@ -160,11 +161,11 @@ static void compare_state(Arena *arena, SelfTestRun *cpu, const SelfTestRun *dev
         weights_fill(cpu->setup.weights, state, start);
     double difference = 0, size = 0;
     for (int64_t k = 0; k < count; k++) {
-        double wanted = cpu->state[state][k], gap = fabs(device->state[state][k] - wanted);
+        double expected = cpu->state[state][k], gap = fabs(device->state[state][k] - expected);
         difference = isfinite(gap) ? fmax(difference, gap) : INFINITY;
-        size = fmax(size, fabs(wanted - start[k]) + 1e-2 * fabs(wanted));
+        size = fmax(size, fabs(expected - start[k]) + 1e-2 * fabs(expected));
     }
-    weigh(arena, result, tensor->name, difference, size);
+    track_worst(arena, result, tensor->name, difference, size);
 }
 
 bool self_test_run(Arena *arena, const SelfTest *test, const char *device, int64_t threads,
@@ -173,8 +174,8 @@ bool self_test_run(Arena *arena, const SelfTest *test, const char *device, int64
     *result = (SelfTestResult){.worst = ""};
     SelfTestRun cpu = {0}, other = {0};
     bool ok = prepare(&cpu, test, "cpu:0", error) && prepare(&other, test, device, error) &&
-              run_trial(arena, &cpu, threads, NULL, error) &&
-              run_trial(arena, &other, threads, result, error);
+              run_steps(arena, &cpu, threads, NULL, error) &&
+              run_steps(arena, &other, threads, result, error);
     if (ok)
         compare_totals(arena, &cpu, &other, result);
     for (int state = 0; ok && state < cpu.setup.blueprint->state.count; state++)

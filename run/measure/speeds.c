@@ -172,8 +172,8 @@ bool find_speeds(Setup *setup, const SessionConfig *config, bool needs_devices, 
     Arena *arena = &setup->arena;
     Cluster *cluster = typical_cluster(arena, setup->blueprint, config);
     setup->cluster = cluster;
-    bool is_at_hand = find_memory(arena, cluster) && !config->peers.addresses.count &&
-                      cluster->ranks.count <= MOST_RANKS_TO_SHOW;
+    bool is_local = find_memory(arena, cluster) && !config->peers.addresses.count &&
+                    cluster->ranks.count <= MOST_RANKS_TO_SHOW;
     const char *conditions = describe_conditions(setup, cluster, config), *folder = cache_folder(arena);
     const char *path =
         folder ? arena_printf(arena, "%s/speeds-%016" PRIx64 ".json", folder, random_key(0, conditions))
@@ -183,7 +183,7 @@ bool find_speeds(Setup *setup, const SessionConfig *config, bool needs_devices, 
         setup->cluster_origin = arena_printf(arena, "measured earlier; remove %s to measure again", path);
         return true;
     }
-    if (!needs_devices && !is_at_hand) {
+    if (!needs_devices && !is_local) {
         setup->cluster_origin = "typical of their kinds, since the devices are not at hand; see --cluster";
         return true;
     }

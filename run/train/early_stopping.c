@@ -4,7 +4,7 @@
 
 #include "run/record.h"
 
-bool check_watched_metric(const Setup *setup, const Json *record, Error *error)
+bool check_monitored_metric(const Setup *setup, const Json *record, Error *error)
 {
     const char *metric = setup->model->recipe.early_stopping.metric;
     return !isnan(record_number(record, metric)) ||
@@ -22,13 +22,13 @@ bool beats_best(const Setup *setup, const Progress *progress, const Json *record
     return !progress->best || (node && node->op->role == ROLE_METRIC ? gain > 0 : gain < 0);
 }
 
-bool has_lost_patience(const Setup *setup, const Progress *progress)
+bool is_out_of_patience(const Setup *setup, const Progress *progress)
 {
     const EarlyStopping *stopping = &setup->model->recipe.early_stopping;
     return stopping->metric && progress->misses && progress->misses >= stopping->patience;
 }
 
-const Json *earlier_best(const Setup *setup, const Progress *progress)
+const Json *best_if_not_latest(const Setup *setup, const Progress *progress)
 {
     const Json *last = progress->last[SPLIT_EVAL];
     if (!setup->model->recipe.early_stopping.metric || step_of(progress->best) == progress->step)

@@ -31,14 +31,14 @@ struct Folder {
     int64_t records, last_step;
     EventFile *events; /* NULL until the folder is this run's */
     Curves *curves;
-    KeptModel model;
+    ResolvedModel model;
 
     bool is_replacing;
     const char *staged[SAVED_FILES];
     int tickets[SAVED_FILES];
 };
 
-static bool cannot(const char *verb, const char *path, Error *error)
+static bool fail_with_errno(const char *verb, const char *path, Error *error)
 {
     return fail(error, STATUS_FILE, "cannot %s %s: %s", verb, path, strerror(errno));
 }
@@ -73,7 +73,7 @@ static long highest_number_of(const char *name)
 }
 
 /* Making the folder is what claims its number, so runs that start together get one each. */
-static bool claim_next(Folder *folder, Error *error)
+static bool make_numbered_folder(Folder *folder, Error *error)
 {
     const char *name = file_name_for(&folder->arena, folder->title);
     if (!make_folder(RUNS_FOLDER, error))
@@ -83,7 +83,7 @@ static bool claim_next(Folder *folder, Error *error)
         if (!mkdir(folder->path, 0777))
             return true;
         if (errno != EEXIST)
-            return cannot("make the folder", folder->path, error);
+            return fail_with_errno("make the folder", folder->path, error);
     }
 }
 
@@ -92,10 +92,10 @@ static bool lock(Folder *folder, Error *error)
     for (int file = 0; file < RUN_FILE_COUNT; file++)
         folder->files[file] = run_file_path(&folder->arena, folder->path, file);
     if (access(folder->path, W_OK | X_OK))
-        return cannot("write to the folder", folder->path, error);
+        return fail_with_errno("write to the folder", folder->path, error);
     int metrics = open(folder->files[RUN_RECORDS], O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (metrics < 0)
-        return cannot("write", folder->files[RUN_RECORDS], error);
+        return fail_with_errno("write", folder->files[RUN_RECORDS], error);
     /* Some network file systems have no locks; a run there goes ahead without one. */
     if (flock(metrics, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) {
         close(metrics);
@@ -111,7 +111,7 @@ Folder *folder_open(const char *path, const char *model_name, Error *error)
     *folder = (Folder){.is_new = !path || !path_exists(path), .metrics = NONE, .curves = curves_new()};
     folder->title = arena_string(&folder->arena, model_name);
     folder->path = path ? arena_string(&folder->arena, path) : NULL;
-    if ((path ? make_folder(path, error) : claim_next(folder, error)) && lock(folder, error))
+    if ((path ? make_folder(path, error) : make_numbered_folder(folder, error)) && lock(folder, error))
         return folder;
     error_add_line(error, "choose another folder with --out");
     folder_close(folder);
@@ -162,19 +162,19 @@ bool folder_holds_run(const Folder *folder)
            path_exists(folder->files[RUN_WEIGHTS]);
 }
 
-bool folder_admit(Folder *folder, const Setup *setup, bool replaces, Error *error)
+bool folder_prepare_run(Folder *folder, const Setup *setup, bool replaces, Error *error)
 {
     folder->is_replacing =
         replaces && (path_exists(folder->files[RUN_CHECKPOINT]) || path_exists(folder->files[RUN_WEIGHTS]));
-    folder->model = kept_model_make(setup, folder->path);
+    folder->model = resolved_model_prepare(setup, folder->path);
     for (RunFile file = 0; file < RUN_FILE_COUNT; file++) {
         /* Without --force, a checkpoint is either resumed or refused. */
-        bool is_written = file == RUN_CHECKPOINT
-                              ? replaces
-                              : file < RUN_MODEL || (file == folder->model.file && !folder->model.is_there);
+        bool is_written = file == RUN_CHECKPOINT ? replaces
+                                                 : file < RUN_MODEL || (file == folder->model.file &&
+                                                                        !folder->model.is_up_to_date);
         /* --force asks for just that, even of the weights that the new run starts from. */
-        bool is_given_up = replaces && file <= RUN_WEIGHTS && !run_file_is_foreign(folder->path, file);
-        if (is_written && !is_given_up && !run_may_replace(setup, folder->path, file))
+        bool is_forced = replaces && file <= RUN_WEIGHTS && !run_file_is_foreign(folder->path, file);
+        if (is_written && !is_forced && !run_may_replace(setup, folder->path, file))
             return fail(
                 error, STATUS_USAGE, "the run would replace %s, which %s; move it, or choose another --out",
                 folder->files[file],
@@ -183,7 +183,7 @@ bool folder_admit(Folder *folder, const Setup *setup, bool replaces, Error *erro
     return true;
 }
 
-static void show_record(Folder *folder, const Json *record)
+static void track_record(Folder *folder, const Json *record)
 {
     if (folder->events)
         events_add(folder->events, record);
@@ -194,7 +194,7 @@ static void show_record(Folder *folder, const Json *record)
 }
 
 /* Returns how many bytes those records take. */
-static size_t replay_records(Folder *folder, FileContent content, int64_t count)
+static size_t reload_records(Folder *folder, FileContent content, int64_t count)
 {
     const char *text = (const char *)content.bytes, *path = folder->files[RUN_RECORDS];
     size_t kept = 0;
@@ -203,7 +203,7 @@ static size_t replay_records(Folder *folder, FileContent content, int64_t count)
         Error ignored;
         Json *record = json_parse(text + kept, (size_t)(end - text) - kept, path, &ignored);
         if (record)
-            show_record(folder, record);
+            track_record(folder, record);
         json_free(record);
         kept = (size_t)(end + 1 - text);
     }
@@ -211,7 +211,7 @@ static size_t replay_records(Folder *folder, FileContent content, int64_t count)
 }
 
 /* The events and the curves start anew from those records. */
-static bool keep_records(Folder *folder, int64_t count, Error *error)
+static bool truncate_records(Folder *folder, int64_t count, Error *error)
 {
     FileContent content;
     const char *path = folder->files[RUN_RECORDS];
@@ -221,9 +221,9 @@ static bool keep_records(Folder *folder, int64_t count, Error *error)
     folder->events = events_open(folder->path, error);
     if (!folder->events || !file_read(path, SIZE_MAX, &content, error))
         return false;
-    size_t kept = replay_records(folder, content, count);
+    size_t kept = reload_records(folder, content, count);
     file_release(&content);
-    return !ftruncate(folder->metrics, (off_t)kept) || cannot("write", path, error);
+    return !ftruncate(folder->metrics, (off_t)kept) || fail_with_errno("write", path, error);
 }
 
 /* An empty file, for a save to take its mode from. */
@@ -234,7 +234,7 @@ static bool stage(Folder *folder, RunFile file, Error *error)
     folder->tickets[file] = temporary_register(path);
     int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0)
-        return cannot("write", path, error);
+        return fail_with_errno("write", path, error);
     inherit_mode(descriptor, folder->files[file]);
     close(descriptor);
     return true;
@@ -244,7 +244,7 @@ bool folder_begin_run(Folder *folder, int64_t records, Error *error)
 {
     remove_abandoned_files(folder->path);
     if (!folder->is_replacing)
-        return keep_records(folder, records, error) && kept_model_write(&folder->model, error);
+        return truncate_records(folder, records, error) && resolved_model_write(&folder->model, error);
     for (int file = 0; file < SAVED_FILES; file++)
         if (!stage(folder, file, error))
             return false;
@@ -264,38 +264,39 @@ const char *folder_destination(const Folder *folder, RunFile file)
 static bool write_records(Folder *folder, Error *error)
 {
     bool ok = write_all(folder->metrics, folder->unwritten.bytes, folder->unwritten.size) ||
-              cannot("write", folder->files[RUN_RECORDS], error);
+              fail_with_errno("write", folder->files[RUN_RECORDS], error);
     text_free(&folder->unwritten);
     return ok;
 }
 
-static bool move_in(const Folder *folder, RunFile file, Error *error)
+static bool install_staged(const Folder *folder, RunFile file, Error *error)
 {
-    return !rename(folder->staged[file], folder->files[file]) || cannot("write", folder->files[file], error);
+    return !rename(folder->staged[file], folder->files[file]) ||
+           fail_with_errno("write", folder->files[file], error);
 }
 
 /* The folder has whole weights throughout, and a checkpoint only beside that checkpoint's own records. */
-bool folder_take_over(Folder *folder, Error *error)
+bool folder_install_staged(Folder *folder, Error *error)
 {
     if (!folder->is_replacing)
         return true;
     folder->is_replacing = false;
-    if (!remove_file(folder->files[RUN_CHECKPOINT], error) || !move_in(folder, RUN_WEIGHTS, error) ||
-        !kept_model_write(&folder->model, error) ||
-        (ftruncate(folder->metrics, 0) && !cannot("write", folder->files[RUN_RECORDS], error)) ||
+    if (!remove_file(folder->files[RUN_CHECKPOINT], error) || !install_staged(folder, RUN_WEIGHTS, error) ||
+        !resolved_model_write(&folder->model, error) ||
+        (ftruncate(folder->metrics, 0) && !fail_with_errno("write", folder->files[RUN_RECORDS], error)) ||
         !write_records(folder, error) || !folder_sync(folder, error) ||
-        !move_in(folder, RUN_CHECKPOINT, error) || !move_in(folder, RUN_CURVES, error))
+        !install_staged(folder, RUN_CHECKPOINT, error) || !install_staged(folder, RUN_CURVES, error))
         return false;
     sync_folder(folder->path);
     drop_staged(folder);
-    return keep_records(folder, INT64_MAX, error);
+    return truncate_records(folder, INT64_MAX, error);
 }
 
 void folder_add_record(Folder *folder, const Json *record)
 {
     json_write(&folder->unwritten, record, JSON_SHORT_DIGITS);
     text_append(&folder->unwritten, "\n", 1);
-    show_record(folder, record);
+    track_record(folder, record);
 }
 
 int64_t folder_record_count(const Folder *folder)
@@ -315,7 +316,7 @@ bool folder_flush(Folder *folder, Error *error)
 
 bool folder_sync(const Folder *folder, Error *error)
 {
-    return !fdatasync(folder->metrics) || cannot("write", folder->files[RUN_RECORDS], error);
+    return !fdatasync(folder->metrics) || fail_with_errno("write", folder->files[RUN_RECORDS], error);
 }
 
 void folder_draw_curves(const Folder *folder, Text *svg)

@@ -16,9 +16,9 @@ static bool file_equals(const char *path, Text text)
     return equals;
 }
 
-KeptModel kept_model_make(const Setup *setup, const char *folder)
+ResolvedModel resolved_model_prepare(const Setup *setup, const char *folder)
 {
-    KeptModel model = {setup, .folder = folder};
+    ResolvedModel model = {setup, .folder = folder};
     Choices choices = {setup->blueprint->offered_ranks, setup->blueprint->has_chosen_stages};
     Error reason;
     if (!model_write_resolved(setup->model, choices, &model.text, &reason)) {
@@ -29,26 +29,26 @@ KeptModel kept_model_make(const Setup *setup, const char *folder)
     }
     Arena arena = {0};
     const char *usual = run_file_path(&arena, folder, RUN_MODEL),
-               *spare = run_file_path(&arena, folder, RUN_SPARE_MODEL);
+               *alternate = run_file_path(&arena, folder, RUN_ALTERNATE_MODEL);
     /* A spare one that stays would hide the usual one. */
     bool is_usual = (run_may_replace(setup, folder, RUN_MODEL) || file_equals(usual, model.text)) &&
-                    !setup_reads_file(setup, spare);
-    model.file = is_usual ? RUN_MODEL : RUN_SPARE_MODEL;
-    model.is_there = file_equals(is_usual ? usual : spare, model.text);
+                    !setup_reads_file(setup, alternate);
+    model.file = is_usual ? RUN_MODEL : RUN_ALTERNATE_MODEL;
+    model.is_up_to_date = file_equals(is_usual ? usual : alternate, model.text);
     arena_free(&arena);
     return model;
 }
 
-bool kept_model_write(const KeptModel *model, Error *error)
+bool resolved_model_write(const ResolvedModel *model, Error *error)
 {
     Arena arena = {0};
     const char *path = run_file_path(&arena, model->folder, model->file);
-    bool writes = model->text.size && !model->is_there;
+    bool writes = model->text.size && !model->is_up_to_date;
     bool ok = !writes || file_write(path, model->text.bytes, model->text.size, error);
     if (ok && writes && model->file != RUN_MODEL)
         add_note(model->setup->notes, NOTE_INFO, "%s stays as it is; the model as run is in %s",
                  run_file_path(&arena, model->folder, RUN_MODEL), path);
-    for (RunFile file = RUN_MODEL; ok && file <= RUN_SPARE_MODEL; file++)
+    for (RunFile file = RUN_MODEL; ok && file <= RUN_ALTERNATE_MODEL; file++)
         if ((!model->text.size || file > model->file) && run_may_replace(model->setup, model->folder, file))
             ok = remove_file(run_file_path(&arena, model->folder, file), error);
     arena_free(&arena);

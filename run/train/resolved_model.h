@@ -9,10 +9,10 @@ typedef struct {
     const char *folder;
     Text text; /* the caller frees it; empty if YAML cannot hold the model */
     RunFile file;
-    bool is_there; /* that file has this text already */
-} KeptModel;
+    bool is_up_to_date; /* that file has this text already */
+} ResolvedModel;
 
 /* Changes nothing in the folder. Borrows both; the setup's placement is settled. */
-KeptModel kept_model_make(const Setup *setup, const char *folder);
+ResolvedModel resolved_model_prepare(const Setup *setup, const char *folder);
 /* Also removes an earlier run's model, which would stand for this one. */
-bool kept_model_write(const KeptModel *model, Error *error);
+bool resolved_model_write(const ResolvedModel *model, Error *error);

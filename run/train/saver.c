@@ -13,7 +13,7 @@
 #include "run/train/early_stopping.h"
 
 /* Saves come this far apart, or further if they would take more than this share of the time. */
-static const double SHORTEST_PERIOD = 60, MOST_TIME_SAVING = 0.05;
+static const double SHORTEST_PERIOD = 60, MOST_SAVE_OVERHEAD = 0.05;
 
 struct Saver {
     Arena arena;
@@ -27,15 +27,15 @@ struct Saver {
     float *values;
     NamedTensor *best_weights; /* the best copy again, under the net's own names */
     bool has_best;
-    int64_t captured_step; /* or NONE */
-    double capture_seconds, save_seconds;
+    int64_t snapshot_step; /* or NONE */
+    double snapshot_seconds, save_seconds;
 
     /* The save that is prepared; the writer's while it writes. */
     Json *progress;             /* NULL: no checkpoint */
     const NamedTensor *weights; /* the state or the best copy */
     Json *weights_metadata;     /* NULL: no save */
     int64_t weights_step;
-    bool is_due, is_confirmed;
+    bool is_due, is_committed;
     Text curves;
 
     int64_t stored_step, stored_weights_step; /* of what is on the disk, or on its way */
@@ -131,7 +131,7 @@ Saver *saver_open(const Setup *setup, Folder *folder, Error *error)
                      .folder = folder,
                      .state_count = setup->blueprint->state.count,
                      .net_count = setup->net->state.count,
-                     .captured_step = NONE,
+                     .snapshot_step = NONE,
                      .stored_weights_step = NONE,
                      .writer = pool_start("writer", 1, error),
                      .job = {write_files, saver, NULL}};
@@ -159,22 +159,22 @@ void saver_take(Saver *saver, const Node *output, const void *source, size_t byt
     memcpy(values_of(saver, (int)node_int(output, "index")) + node_int(output, "offset"), source, bytes);
 }
 
-bool saver_capture(Saver *saver, Session *session, int64_t step, Error *error)
+bool saver_snapshot(Saver *saver, Session *session, int64_t step, Error *error)
 {
-    if (!saver_check(saver, true, error))
+    if (!saver_check_write(saver, true, error))
         return false;
-    if (saver->captured_step == step)
+    if (saver->snapshot_step == step)
         return true;
     double began = now_seconds();
     drop_save(saver);
-    saver->captured_step = NONE;
+    saver->snapshot_step = NONE;
     if (!session_run_once(session, PLAN_SAVE, error))
         return false;
     for (const NamedTensor *tensor = saver->tensors; tensor < saver->tensors + saver->state_count; tensor++)
         if (floats_find_not_finite(tensor->values, shape_elements(tensor->shape)) != NONE)
             return fail(error, STATUS_DIVERGED, "'%s' is not finite after step %" PRId64, tensor->name, step);
-    saver->captured_step = step;
-    saver->capture_seconds = now_seconds() - began;
+    saver->snapshot_step = step;
+    saver->snapshot_seconds = now_seconds() - began;
     return true;
 }
 
@@ -195,13 +195,13 @@ static void prepare_weights(Saver *saver, const Progress *progress, const NamedT
 
 void saver_prepare(Saver *saver, const Progress *progress, bool is_due)
 {
-    const Json *best = earlier_best(saver->setup, progress);
+    const Json *best = best_if_not_latest(saver->setup, progress);
     drop_save(saver);
     saver->progress = progress_to_json(progress);
     prepare_weights(saver, progress, best ? saver->best_weights : saver->tensors,
                     best ? step_of(best) : progress->step);
     saver->is_due = is_due;
-    saver->is_confirmed = false;
+    saver->is_committed = false;
 }
 
 static void start_writing(Saver *saver)
@@ -213,9 +213,9 @@ static void start_writing(Saver *saver)
     pool_submit(saver->writer, &saver->job);
 }
 
-void saver_confirm(Saver *saver)
+void saver_commit(Saver *saver)
 {
-    saver->is_confirmed = true;
+    saver->is_committed = true;
     if (!saver->is_writing && saver->progress && saver->is_due)
         start_writing(saver);
 }
@@ -223,8 +223,8 @@ void saver_confirm(Saver *saver)
 static void end_writing(Saver *saver)
 {
     saver->is_writing = false;
-    saver->save_seconds = saver->capture_seconds + saver->write_seconds;
-    saver->has_failed = saver->has_failed || !folder_take_over(saver->folder, &saver->error);
+    saver->save_seconds = saver->snapshot_seconds + saver->write_seconds;
+    saver->has_failed = saver->has_failed || !folder_install_staged(saver->folder, &saver->error);
     if (saver->has_failed) {
         saver->stored_step = saver->written_step;
         saver->stored_weights_step = NONE;
@@ -233,7 +233,7 @@ static void end_writing(Saver *saver)
     drop_save(saver);
 }
 
-bool saver_check(Saver *saver, bool waits, Error *error)
+bool saver_check_write(Saver *saver, bool waits, Error *error)
 {
     while (saver->is_writing) {
         if (!(waits ? sem_wait : sem_trywait)(&saver->has_written))
@@ -247,9 +247,9 @@ bool saver_check(Saver *saver, bool waits, Error *error)
 }
 
 /* The checkpoint may stay older than these weights, since resuming finds them again. */
-static void prefer_sound_weights(Saver *saver, const Progress *progress)
+static void prefer_finite_weights(Saver *saver, const Progress *progress)
 {
-    if (!saver->is_confirmed)
+    if (!saver->is_committed)
         drop_save(saver);
     if (saver->has_best) {
         prepare_weights(saver, progress, saver->best_weights, step_of(progress->best));
@@ -260,16 +260,16 @@ static void prefer_sound_weights(Saver *saver, const Progress *progress)
     }
 }
 
-int64_t saver_rescue(Saver *saver, const Progress *progress, bool has_diverged)
+int64_t saver_write_after_failure(Saver *saver, const Progress *progress, bool has_diverged)
 {
     Error ignored; /* the failure that ended the run is the one to report */
-    if (!saver_check(saver, true, &ignored) || folder_is_replacing(saver->folder))
+    if (!saver_check_write(saver, true, &ignored) || folder_is_replacing(saver->folder))
         return NONE;
     if (has_diverged)
-        prefer_sound_weights(saver, progress);
+        prefer_finite_weights(saver, progress);
     if (saver->weights_metadata)
         start_writing(saver);
-    saver_check(saver, true, &ignored);
+    saver_check_write(saver, true, &ignored);
     return saver->stored_weights_step;
 }
 
@@ -280,7 +280,7 @@ int64_t saver_stored_step(const Saver *saver)
 
 double saver_period(const Saver *saver)
 {
-    return fmax(SHORTEST_PERIOD, saver->save_seconds / MOST_TIME_SAVING);
+    return fmax(SHORTEST_PERIOD, saver->save_seconds / MOST_SAVE_OVERHEAD);
 }
 
 bool saver_restore(Saver *saver, const Checkpoint *checkpoint, const Progress *progress, const char *path,

@@ -21,24 +21,24 @@ void saver_take(Saver *saver, const Node *output, const void *source, size_t byt
 
 /* Blocks until the last write has ended, then copies the devices' state as it is after `step`. Fails with
  * STATUS_DIVERGED if any of it is not finite. */
-bool saver_capture(Saver *saver, Session *session, int64_t step, Error *error);
+bool saver_snapshot(Saver *saver, Session *session, int64_t step, Error *error);
 /* The captured weights become the best: those that the weights file gets from now on. */
 void saver_keep_as_best(Saver *saver);
 
 /* Makes what was captured a save with this progress, until the next capture. One that is not due stays in
- * memory, for saver_rescue. */
+ * memory, for saver_write_after_failure. */
 void saver_prepare(Saver *saver, const Progress *progress, bool is_due);
 /* A step has been finite since, or there is no next one. Starts to write a save that is due: the checkpoint,
  * then the weights and the curves. */
-void saver_confirm(Saver *saver);
+void saver_commit(Saver *saver);
 /* Gives the last write's failure. One that is under way is waited for only if `waits`. */
-bool saver_check(Saver *saver, bool waits, Error *error);
+bool saver_check_write(Saver *saver, bool waits, Error *error);
 
 /* After a failure, blocks while it writes what would be lost. After divergence, that is a confirmed save, and
  * the best weights; or failing both, the initial ones. Returns the step of the weights in the folder, or
  * NONE.
  */
-int64_t saver_rescue(Saver *saver, const Progress *progress, bool has_diverged);
+int64_t saver_write_after_failure(Saver *saver, const Progress *progress, bool has_diverged);
 
 /* Of the latest checkpoint, which may still be on its way; 0 for none. */
 int64_t saver_stored_step(const Saver *saver);

@@ -31,7 +31,7 @@ static bool check_options(const TrainOptions *options, Error *error)
 static bool make_plans(Setup *setup, const SessionConfig *config, const TrainOptions *options, Error *error)
 {
     if (options->resumes)
-        recall_placement(setup, options->folder);
+        restore_placement(setup, options->folder);
     return plan_to_run(setup, config, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
            setup_check_memory(setup, saver_bytes(setup), error) &&
            (!has_eval_split(setup) || setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error)) &&
@@ -62,7 +62,7 @@ static bool open_folder(Trainer *trainer, Error *error)
             "%s already holds a run; add --resume to go on with it or --force to replace it, or choose "
             "another --out",
             folder_path(trainer->folder));
-    if (!folder_admit(trainer->folder, trainer->setup, options->replaces, error) ||
+    if (!folder_prepare_run(trainer->folder, trainer->setup, options->replaces, error) ||
         !check_trace_path(trainer->config->trace_path, error))
         return false;
     trainer->saver = saver_open(trainer->setup, trainer->folder, error);
@@ -73,7 +73,7 @@ static bool open_data(Trainer *trainer, Error *error)
 {
     Setup *setup = trainer->setup;
     const Recipe *recipe = &setup->model->recipe;
-    if (!keep_holdout_unseen(setup, error) || !setup_data(setup, PLAN_TRAIN, error) ||
+    if (!prevent_holdout_leakage(setup, error) || !setup_data(setup, PLAN_TRAIN, error) ||
         !loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size,
                                  recipe->batch_size_span, error) ||
         (has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error)))
@@ -192,14 +192,14 @@ static bool begin(Trainer *trainer, Error *error)
     return true;
 }
 
-/* Returns what saver_rescue does. */
-static int64_t rescue(Trainer *trainer, Status status)
+/* Returns what saver_write_after_failure does. */
+static int64_t save_after_failure(Trainer *trainer, Status status)
 {
     Error unsaved;
     if (!trainer->session)
         return NONE;
     folder_flush(trainer->folder, &unsaved);
-    return saver_rescue(trainer->saver, &trainer->progress, status == STATUS_DIVERGED);
+    return saver_write_after_failure(trainer->saver, &trainer->progress, status == STATUS_DIVERGED);
 }
 
 /* What is left after a failure, and how to go on. */
@@ -232,7 +232,7 @@ static bool finish(Trainer *trainer, Ending ending, Training *result, Error *err
     }
     const Json *last =
         progress->last[step_of(progress->last[SPLIT_EVAL]) == progress->step ? SPLIT_EVAL : SPLIT_TRAIN];
-    const Json *best = earlier_best(trainer->setup, progress);
+    const Json *best = best_if_not_latest(trainer->setup, progress);
     if (ending == ENDED_FINISHED && best) {
         last = best;
         folder_add_record(trainer->folder, last);
@@ -265,7 +265,7 @@ static bool restart(Trainer *trainer, TrainOptions *options, int64_t count, Erro
     add_note(setup->notes, NOTE_WARNING, "%s; restart %" PRId64 " of %" PRId64, error->message, count,
              options->restarts);
     options->folder = arena_string(&setup->arena, folder_path(trainer->folder));
-    rescue(trainer, error->status);
+    save_after_failure(trainer, error->status);
     options->replaces = folder_is_replacing(trainer->folder);
     options->resumes = !options->replaces;
     Progress fresh = {.steps = trainer->progress.steps,
@@ -301,7 +301,7 @@ bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions 
               open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
               begin(&trainer, error);
     if (ok && !train_to_end(&trainer, &options, result, error)) {
-        add_advice(&trainer, rescue(&trainer, error->status), error);
+        add_advice(&trainer, save_after_failure(&trainer, error->status), error);
         ok = false;
     }
     close_attempt(&trainer);

@@ -10,14 +10,14 @@
 #include "run/train/trainer.h"
 
 static const double FLUSH_SECONDS = 1;
-enum { DEFAULT_LOG_EVERY = 10, FIRST_SNAPSHOT = 8 };
+enum { DEFAULT_LOG_EVERY = 10, FIRST_BACKUP_STEP = 8 };
 
 typedef struct {
     Trainer *trainer;
     const Recipe *recipe;
     Progress *progress;
     int64_t first_step; /* done before this loop began */
-    int64_t ordered, stretch_end;
+    int64_t submitted, segment_end;
     int64_t logged_step;
     double saved_at, flushed_at;
 } TrainLoop;
@@ -57,9 +57,9 @@ static bool is_time_to_save(const TrainLoop *loop)
 }
 
 /* Until its first checkpoint a run keeps a copy in memory, of ever rarer steps, in case it diverges. */
-static int64_t next_snapshot(const TrainLoop *loop, int64_t step)
+static int64_t next_backup_step(const TrainLoop *loop, int64_t step)
 {
-    int64_t next = FIRST_SNAPSHOT;
+    int64_t next = FIRST_BACKUP_STEP;
     while (next <= step)
         next *= 2;
     return saver_stored_step(loop->trainer->saver) ? INT64_MAX : next;
@@ -97,60 +97,60 @@ static int64_t log_period(const TrainLoop *loop)
 static bool next_step(void *context, StepOrder *order)
 {
     TrainLoop *loop = context;
-    int64_t done = loop->ordered, steps = loop->progress->steps;
+    int64_t done = loop->submitted, steps = loop->progress->steps;
     if (done > loop->first_step && (is_signalled(loop) || is_out_of_time(loop) || is_time_to_save(loop)))
-        loop->stretch_end = done;
-    if (done == loop->stretch_end)
+        loop->segment_end = done;
+    if (done == loop->segment_end)
         return false;
     *order = (StepOrder){PLAN_TRAIN,
-                         .step = ++loop->ordered,
+                         .step = ++loop->submitted,
                          .lr = learning_rate_at(loop->recipe, done, steps),
                          .batch = done,
                          .batch_end = steps,
-                         .is_timed = session_traces(loop->trainer->session, done - loop->first_step,
-                                                    steps - loop->first_step)};
+                         .is_timed = session_should_trace(loop->trainer->session, done - loop->first_step,
+                                                          steps - loop->first_step)};
     return true;
 }
 
-static bool check_finite(const TrainLoop *loop, const StepResult *outcome, Error *error)
+static bool check_finite(const TrainLoop *loop, const StepResult *result, Error *error)
 {
-    int64_t step = outcome->order.step;
-    if (!losses_are_finite(loop->trainer->setup->net, outcome->totals))
+    int64_t step = result->order.step;
+    if (!losses_are_finite(loop->trainer->setup->net, result->totals))
         return fail(error, STATUS_DIVERGED, "the loss is not finite at step %" PRId64, step);
-    return outcome->unsound_state == NONE ||
+    return result->nonfinite_gradient == NONE ||
            fail(error, STATUS_DIVERGED, "the gradient of '%s' is not finite at step %" PRId64,
-                loop->trainer->setup->blueprint->state.items[outcome->unsound_state].name, step);
+                loop->trainer->setup->blueprint->state.items[result->nonfinite_gradient].name, step);
 }
 
-static bool end_step(void *context, const StepResult *outcome, Error *error)
+static bool end_step(void *context, const StepResult *result, Error *error)
 {
     TrainLoop *loop = context;
     Trainer *trainer = loop->trainer;
-    int64_t step = outcome->order.step;
-    double loss = total_loss(trainer->setup->net, outcome->totals);
-    if (!check_finite(loop, outcome, error))
+    int64_t step = result->order.step;
+    double loss = total_loss(trainer->setup->net, result->totals);
+    if (!check_finite(loop, result, error))
         return false;
-    saver_confirm(trainer->saver);
+    saver_commit(trainer->saver);
     loop->progress->step = step;
-    if (is_multiple(step, log_period(loop)) || step == loop->ordered) {
+    if (is_multiple(step, log_period(loop)) || step == loop->submitted) {
         Json *record = begin_record(loop, SPLIT_TRAIN);
-        json_put(record, "lr", json_new_number(outcome->order.lr));
-        record_add_means(record, trainer->setup->net, outcome->totals);
+        json_put(record, "lr", json_new_number(result->order.lr));
+        record_add_means(record, trainer->setup->net, result->totals);
     }
     if (is_multiple(step, log_period(loop)))
         log_step(loop);
-    trainer->observer->step(trainer->observer->context, step, loss, outcome->ended);
-    if (outcome->ended < loop->flushed_at + FLUSH_SECONDS)
+    trainer->observer->step(trainer->observer->context, step, loss, result->ended);
+    if (result->ended < loop->flushed_at + FLUSH_SECONDS)
         return true;
-    loop->flushed_at = outcome->ended;
-    return folder_flush(trainer->folder, error) && saver_check(trainer->saver, false, error);
+    loop->flushed_at = result->ended;
+    return folder_flush(trainer->folder, error) && saver_check_write(trainer->saver, false, error);
 }
 
-static bool run_stretch(TrainLoop *loop, Error *error)
+static bool run_segment(TrainLoop *loop, Error *error)
 {
     int64_t step = loop->progress->step, pause = loop->trainer->options->stop_after;
-    loop->stretch_end = min_i64(
-        min_i64(min_i64(loop->progress->steps, pause ? pause : INT64_MAX), next_snapshot(loop, step)),
+    loop->segment_end = min_i64(
+        min_i64(min_i64(loop->progress->steps, pause ? pause : INT64_MAX), next_backup_step(loop, step)),
         min_i64(next_multiple(step, eval_period(loop)), next_multiple(step, loop->recipe->checkpoint_every)));
     return session_run(loop->trainer->session, (StepSequence){next_step, end_step, .context = loop}, error);
 }
@@ -162,7 +162,7 @@ static bool track_best(TrainLoop *loop, const Json *record, Error *error)
         progress->misses++;
         return true;
     }
-    if (!saver_capture(loop->trainer->saver, loop->trainer->session, progress->step, error))
+    if (!saver_snapshot(loop->trainer->saver, loop->trainer->session, progress->step, error))
         return false;
     saver_keep_as_best(loop->trainer->saver);
     json_free(progress->best);
@@ -181,7 +181,7 @@ static bool evaluate_once(TrainLoop *loop, bool is_scheduled, Error *error)
         return false;
     folder_add_record(trainer->folder, record);
     trainer->observer->evaluated(trainer->observer->context, record);
-    if (loop->recipe->early_stopping.metric && (!check_watched_metric(trainer->setup, record, error) ||
+    if (loop->recipe->early_stopping.metric && (!check_monitored_metric(trainer->setup, record, error) ||
                                                 (is_scheduled && !track_best(loop, record, error))))
         return false;
     return folder_flush(trainer->folder, error);
@@ -190,7 +190,7 @@ static bool evaluate_once(TrainLoop *loop, bool is_scheduled, Error *error)
 static bool prepare_save(TrainLoop *loop, bool is_due, Error *error)
 {
     Trainer *trainer = loop->trainer;
-    if (!saver_capture(trainer->saver, trainer->session, loop->progress->step, error) ||
+    if (!saver_snapshot(trainer->saver, trainer->session, loop->progress->step, error) ||
         !folder_flush(trainer->folder, error))
         return false;
     loop->progress->records = folder_record_count(trainer->folder);
@@ -205,19 +205,19 @@ static bool save_if_wanted(TrainLoop *loop, Error *error)
 {
     int64_t step = loop->progress->step;
     bool is_due = is_multiple(step, loop->recipe->checkpoint_every) || is_time_to_save(loop);
-    bool is_snapshot = next_snapshot(loop, step - 1) == step || step_of(loop->progress->best) == step;
-    return step == loop->first_step || !(is_due || is_snapshot) || prepare_save(loop, is_due, error);
+    bool is_backup = next_backup_step(loop, step - 1) == step || step_of(loop->progress->best) == step;
+    return step == loop->first_step || !(is_due || is_backup) || prepare_save(loop, is_due, error);
 }
 
 static bool is_finished(const TrainLoop *loop)
 {
     return loop->progress->step == loop->progress->steps ||
-           has_lost_patience(loop->trainer->setup, loop->progress) ||
+           is_out_of_patience(loop->trainer->setup, loop->progress) ||
            (loop->progress->step > loop->first_step && is_out_of_time(loop));
 }
 
 /* A signal does not wait for an evaluation that is due: the resumed run begins with it. */
-static bool advance(TrainLoop *loop, Ending *ending, Error *error)
+static bool run_segments(TrainLoop *loop, Ending *ending, Error *error)
 {
     for (int64_t pause = loop->trainer->options->stop_after;;) {
         int64_t step = loop->progress->step;
@@ -231,16 +231,16 @@ static bool advance(TrainLoop *loop, Ending *ending, Error *error)
         *ending = is_finished(loop) ? ENDED_FINISHED : ENDED_PAUSED;
         if (*ending == ENDED_FINISHED || (pause && step >= pause))
             return true;
-        if (!save_if_wanted(loop, error) || !run_stretch(loop, error))
+        if (!save_if_wanted(loop, error) || !run_segment(loop, error))
             return false;
     }
 }
 
-static bool conclude(TrainLoop *loop, Error *error)
+static bool finish_training(TrainLoop *loop, Error *error)
 {
     const Progress *progress = loop->progress;
     const Notes *notes = loop->trainer->setup->notes;
-    if (has_lost_patience(loop->trainer->setup, loop->progress))
+    if (is_out_of_patience(loop->trainer->setup, loop->progress))
         add_note(notes, NOTE_INFO,
                  "stopping early at step %" PRId64 ": %s has not improved in %" PRId64 " evaluation%s",
                  progress->step, loop->recipe->early_stopping.metric, progress->misses,
@@ -259,15 +259,15 @@ bool train_loop(Trainer *trainer, Ending *ending, Error *error)
                       &trainer->setup->model->recipe,
                       progress,
                       .first_step = progress->step,
-                      .ordered = progress->step,
+                      .submitted = progress->step,
                       .logged_step = folder_last_step(trainer->folder),
                       .saved_at = now_seconds()};
-    if (!advance(&loop, ending, error) || (*ending == ENDED_FINISHED && !conclude(&loop, error)))
+    if (!run_segments(&loop, ending, error) || (*ending == ENDED_FINISHED && !finish_training(&loop, error)))
         return false;
     if (!progress->step)
         return true;
     if (!prepare_save(&loop, true, error))
         return false;
-    saver_confirm(trainer->saver);
-    return saver_check(trainer->saver, true, error);
+    saver_commit(trainer->saver);
+    return saver_check_write(trainer->saver, true, error);
 }

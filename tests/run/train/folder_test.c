@@ -51,7 +51,7 @@ Test(folder, keeps_the_records_that_it_is_told_to_and_adds_to_them)
     Folder *folder = open_folder("run", "model");
     Setup setup;
     cr_assert(setup_from_text(&setup, "inputs: {x: {shape: [1]}}\nnet: [relu]", &error));
-    cr_assert(folder_holds_run(folder) && folder_admit(folder, &setup, false, &error) &&
+    cr_assert(folder_holds_run(folder) && folder_prepare_run(folder, &setup, false, &error) &&
               folder_begin_run(folder, 2, &error));
     cr_assert_eq(folder_last_step(folder), 4);
     Json *record = json_new_object();
