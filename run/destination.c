@@ -20,7 +20,7 @@ static const struct {
     [DESTINATION_TRACE] = {"--trace", "trace", "", "{\"traceEvents\"*"},
 };
 
-/* Through links, as far as it exists. */
+/* realpath(3), also for a file that does not exist yet. */
 static const char *resolve_links(Arena *arena, const char *path)
 {
     char *file = realpath(path, NULL), *folder = realpath(path_folder(arena, path), NULL);
@@ -32,6 +32,7 @@ static const char *resolve_links(Arena *arena, const char *path)
     return resolved;
 }
 
+/* What writing to `path` would destroy, in the error's words; NULL if it is safe. */
 static const char *describe_overwritten(Arena *arena, const Setup *setup, DestinationKind kind,
                                         const char *path)
 {

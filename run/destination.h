@@ -1,4 +1,4 @@
-/* Keeps a slip in a flag from replacing someone's model, data or run. */
+/* Overwrite protection: a mistyped --to or --trace must not replace someone's model, data or run. */
 #pragma once
 
 #include "run/setup.h"

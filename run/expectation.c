@@ -80,7 +80,7 @@ bool expectations_judge(ExpectationVec expectations, const Json *record, Error *
 {
     Text unmet = {0};
     vec_each (const Expectation, expectation, expectations) {
-        /* Judged as it is printed, so that a figure copied from a record equals itself. */
+        /* Rounded as it is printed, so that a figure copied from a record equals itself. */
         double value = strtod(
             label_printf("%.*g", JSON_SHORT_DIGITS, record_number(record, expectation->key)).text, NULL);
         bool holds = (expectation->if_less && value < expectation->bound) ||

@@ -25,7 +25,7 @@ static const bool *used_inputs(Setup *setup)
 /* The present data, split as the earlier run split its own. */
 typedef struct {
     DataSpec spec;
-    Dataset *splits[SPLIT_COUNT]; /* NULL where that fails */
+    Dataset *splits[SPLIT_COUNT]; /* NULL if it cannot be opened */
 } Resplit;
 
 static void resplit_open(Resplit *resplit, Setup *setup, double holdout)
@@ -37,7 +37,7 @@ static void resplit_open(Resplit *resplit, Setup *setup, double holdout)
     provenance_apply_rows(setup->provenance.rows, &resplit->spec);
     eval->holdout = holdout;
     eval->kind = holdout ? SOURCE_HOLDOUT : SOURCE_ABSENT;
-    Error ignored; /* the run meets whatever matters again */
+    Error ignored; /* the run reports any real problem when it opens the data */
     DatasetOptions options = {&resplit->spec, SPLIT_TRAIN, .needed = used_inputs(setup)};
     options.sibling = resplit->splits[SPLIT_TRAIN] = dataset_open(&options, &ignored);
     options.split = SPLIT_EVAL;
@@ -125,6 +125,8 @@ bool check_holdout_is_unseen(Setup *setup, Error *error)
     return false;
 }
 
+/* Whether the present data has rows that the weights were trained on: by sampled row hashes, or by the
+ * fingerprint of all rows. */
 static bool has_trained_rows(Setup *setup)
 {
     TrainedRows rows = setup->provenance.rows;
@@ -137,7 +139,8 @@ static bool has_trained_rows(Setup *setup)
     return is_same;
 }
 
-/* Of tokens, `trained_tokens` sees to that. */
+/* Whether every row of the present holdout was in the earlier one. For tokens, `trained_tokens` ensures
+ * that. */
 static bool is_subset_of_holdout(Setup *setup, const Dataset *earlier)
 {
     double holdout = setup->model->data.sources[SPLIT_EVAL].holdout;

@@ -1,4 +1,4 @@
-/* Keeps a held-out score honest: no row of a holdout may be one that the weights were trained on. Both
+/* Guards against data leakage: no row of a holdout may be one that the weights were trained on. Both
  * functions block, and fail with STATUS_FILE. */
 #pragma once
 
@@ -7,7 +7,6 @@
 /* For trained weights, once the eval split is open. */
 bool check_holdout_is_unseen(Setup *setup, Error *error);
 
-/* For training from --init, before the data is opened. On the same data, the run takes over the earlier
- * split.
- */
+/* For training from --init, before the data is opened. On the same data, the run reuses the earlier run's
+ * split. */
 bool prevent_holdout_leakage(Setup *setup, Error *error);

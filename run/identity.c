@@ -6,7 +6,7 @@
 #include "graph/describe.h"
 #include "graph/ops/ops.h"
 
-/* Empties the text. An empty one is left out. */
+/* Adds the entry "section.name", unless the text is empty. Clears the text. */
 static void put_text(Json *identity, const char *section, const char *name, Text *text)
 {
     Text key = {0};
@@ -178,7 +178,8 @@ bool identities_match(const Json *saved, const Json *current, const char *path, 
     return !keys.count;
 }
 
-/* Dropout ends with training, and the others follow the input's size, which may change. */
+/* Whether a layer must stay as it was trained. Dropout is off at inference, and the other exceptions follow
+ * the input's size, which may change. */
 static bool is_fixed_by_training(const Op *op)
 {
     return op->role == ROLE_LAYER && op != &op_dropout && op != &op_reshape && op != &op_slice &&

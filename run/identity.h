@@ -1,7 +1,8 @@
-/* What a resumed run must share with its checkpoint: the net, the inputs, the recipe and the data.
+/* The compatibility check of --resume. A run's identity is what it must share with its checkpoint: the net,
+ * the inputs, the recipe and the data.
  *
- * An identity is a flat JSON object of texts. It is stored, so its spelling is part of the checkpoint
- * format. Whatever has its default is left out, which lets later versions add keys and attributes. */
+ * It is a flat JSON object of strings. It is stored, so its spelling is part of the checkpoint format.
+ * Whatever has its default is left out, which lets later versions add keys and attributes. */
 #pragma once
 
 #include "base/json.h"

@@ -8,6 +8,7 @@
 #include "data/name_order.h"
 #include "data/survey.h"
 
+/* Adds the node's state tensors to `state`, and returns whether it has any. */
 static bool adds_state(Arena *arena, const Net *net, const Node *node, IntVec *state)
 {
     bool has_state = false;
@@ -28,8 +29,8 @@ static bool reads_any(const Node *node, const bool *is_marked)
     return false;
 }
 
-/* The state whose positions stand for the input's names: that of the first layers to read it, and of the last
- * before a prediction that is judged against it. */
+/* The state tensors that are indexed by the input's columns or classes: those of the first layers with state
+ * to read it, and of the last ones before a prediction that has it as its target. */
 static IntVec state_indexed_by_names(Arena *arena, const Net *net, int input)
 {
     IntVec state = {0};
@@ -51,7 +52,7 @@ static IntVec state_indexed_by_names(Arena *arena, const Net *net, int input)
     return state;
 }
 
-/* The first tied tensor that is taken from the file, or NULL. */
+/* The first of those tensors that is loaded from the file rather than reinitialized, or NULL. */
 static const char *first_loaded_tensor(Setup *setup, int input, PatternVec reinit)
 {
     IntVec state = state_indexed_by_names(&setup->arena, setup->net, input);

@@ -1,4 +1,5 @@
-/* Training from --init: columns and classes keep the weights that were trained for their names. */
+/* Fine-tuning with --init: each column and class keeps the weights that were trained for its name, whatever
+ * its position now. */
 #pragma once
 
 #include "run/setup.h"
@@ -7,5 +8,6 @@
  * whether the net must be built again. Blocks while it learns the class names. */
 bool adopt_init_names(Setup *setup, PatternVec reinit, bool *has_changed, Error *error);
 
-/* Once the weights are open. Fails with STATUS_FILE if some would now serve other names. */
+/* Once the weights are open. Fails with STATUS_FILE if loaded weights would now stand for other columns or
+ * classes. */
 bool check_init_names(Setup *setup, Error *error);

@@ -74,7 +74,7 @@ static bool has_memory_limit(const Setup *setup)
     return setup->model->placement.cluster || setup->model->placement.memory_limit;
 }
 
-/* Against the same figures as `auto` uses. */
+/* Against the same memory limits as `auto` uses. */
 static bool check_device_memory(const Setup *setup, const Plan *plan, const Budget *budgets, Error *error)
 {
     const Placement *placement = &setup->model->placement;
@@ -157,7 +157,8 @@ static bool check_cluster_has_devices(const Setup *setup, Error *error)
     return true;
 }
 
-/* Sums then go within a machine first. Ranks on one machine get the plan of local ranks. */
+/* Tells the blueprint which ranks share a machine, so that all-reduces are hierarchical: within each machine
+ * first. If all ranks share one, they get the same plan as locally started ranks. */
 static bool apply_machine_topology(Setup *setup, const SessionConfig *config, Error *error)
 {
     bool spans_machines = false;

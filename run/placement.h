@@ -4,15 +4,16 @@
 #include "rewrite/budget.h"
 #include "run/session.h"
 
-/* Takes over what `auto` chose for the run in this folder, if that was among the same devices. */
+/* For --resume: reuses what `auto` chose for the run in this folder, if that was among the same devices. */
 void restore_placement(Setup *setup, const char *folder);
 
 /* All three steps below, for a command that goes on to run the plan. Blocks while devices are measured. */
 bool plan_to_run(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);
 
-/* For `check` and dumps, which need no devices or peers: what cannot be measured is taken to be typical. If
- * nothing fits, the shares stay `data`'s. */
+/* For `check` and dumps, which need no devices or peers: what cannot be measured gets typical speeds. If
+ * nothing fits, the placement stays data-parallel. */
 bool place_to_show(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);
+/* Builds the main plan, or takes the one that `auto` built while choosing. */
 bool plan_as_placed(Setup *setup, PlanRequest request, Error *error);
 /* Refuses a main plan that is past `memory_limit` or the cluster's memory. */
 bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error);

@@ -36,7 +36,7 @@ Json *progress_to_json(const Progress *progress)
     return json;
 }
 
-/* It may be absent. */
+/* Whether the record is absent, or well formed and from no later than `step`. */
 static bool is_record_up_to(const Json *record, int64_t step)
 {
     return !record ||

@@ -1,5 +1,5 @@
-/* How far a run has come: with the tensors, all that a checkpoint holds. The position in the data and
- * every random number follow from the step. */
+/* The training state that a checkpoint holds besides its tensors. The position in the data and every random
+ * number follow from the step. */
 #pragma once
 
 #include "base/json.h"
@@ -10,7 +10,7 @@ typedef struct {
     int64_t records;          /* in metrics.jsonl */
     Json *last[2];            /* the latest record of each Split, logged or not; or NULL */
     Json *best;               /* under early stopping: the best evaluation so far, or NULL */
-    int64_t misses;           /* evaluations since that one */
+    int64_t misses;           /* evaluations since that one, which count against the patience */
     Json *identity, *learned; /* see run/identity.h; what training learned from the data */
     Json *provenance;         /* see run/provenance.h */
 } Progress;

@@ -47,6 +47,7 @@ static Label format_key(uint64_t key)
     return label_printf("%016" PRIx64, key);
 }
 
+/* [hash of the targets, hashes of some rows…], by which --init recognises the data after edits. */
 static Json *sample_to_json(const Setup *setup)
 {
     const DataSpec *spec = &setup->model->data;
@@ -112,7 +113,7 @@ static TrainedRows rows_from_json(const Json *json)
     return rows;
 }
 
-/* Each of its data lines starts with the count of rows. */
+/* For format 1, which has no provenance. An identity's data entries start with the count of rows. */
 static TrainedRows rows_from_identity(const Json *identity)
 {
     TrainedRows rows = {true, true, .trained = json_as_text(json_member(identity, "data.train")),
@@ -154,8 +155,8 @@ static bool is_of_same_run(const Provenance *provenance, const Json *progress)
                       !strcmp(model, provenance->model)));
 }
 
-/* Only the checkpoint has the sample. Format 1 recorded its rows only there too, and its net in model.yaml.
- */
+/* Adds what the neighbouring files know. Only the checkpoint has the row sample. Format 1 recorded its rows
+ * only there too, and its net in model.yaml. */
 static void read_from_folder(Arena *arena, Provenance *provenance)
 {
     const char *folder = path_folder(arena, provenance->path), *model = kept_model_path(arena, folder);

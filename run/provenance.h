@@ -1,5 +1,5 @@
-/* What weights remember of the run that made them (docs/formats.md): the net, what was learned from the data,
- * and which rows were held out. */
+/* Provenance: the metadata in a weights file or checkpoint about the run that made it (docs/formats.md). It
+ * has the net, what was learned from the data, and which rows were held out. */
 #pragma once
 
 #include "base/json.h"
@@ -25,7 +25,7 @@ typedef struct {
     const Json *learned, *layers;
     const char *model; /* its text */
     TrainedRows rows;
-    RowSample sample; /* empty unless the run's checkpoint is at hand */
+    RowSample sample; /* row hashes; empty unless the run's checkpoint is there */
     Json *parsed;     /* owns what the others point into */
 } Provenance;
 
@@ -33,7 +33,8 @@ typedef struct {
 bool provenance_open(Arena *arena, const char *given, Provenance *provenance, Error *error);
 void provenance_close(Provenance *provenance);
 
-/* Makes a model's data read as it did for these weights: by their names, and with their split. */
+/* Makes a model read its data as the training run did: with the same column and class names, and the same
+ * split. */
 bool provenance_apply(const Provenance *provenance, Model *model, Error *error);
 /* Only the rows and their split. Format 1 also ignored the alpha of pictures. */
 void provenance_apply_rows(TrainedRows rows, DataSpec *spec);

@@ -9,7 +9,7 @@
 
 /* Each loss's mean times its weight, summed over those that had samples. NaN if none had. */
 double total_loss(const Net *net, const MetricSum *totals);
-/* A loss without samples is no number, but that is no divergence. */
+/* Tests the sums: the mean of a loss without samples is NaN, but that is not divergence. */
 bool losses_are_finite(const Net *net, const MetricSum *totals);
 
 /* Holds only `split`. The caller frees it. */

@@ -11,8 +11,8 @@
 
 static const struct {
     const char *name;
-    const char *pattern; /* for how a text starts */
-    const char *key;     /* in the metadata of tensors */
+    const char *pattern; /* fnmatch(3) pattern for the start of a text file that dfrun wrote */
+    const char *key;     /* metadata key of a safetensors file that dfrun wrote */
 } files[] = {
     [RUN_CHECKPOINT] = {CHECKPOINT_FILE_NAME, .key = CHECKPOINT_FORMAT_KEY},
     [RUN_WEIGHTS] = {WEIGHTS_FILE_NAME, .key = STEP_KEY},
@@ -36,7 +36,8 @@ bool is_run_file_name(const char *name)
     return !fnmatch(EVENTS_FILE_PREFIX "*", name, 0);
 }
 
-/* What no longer opens is taken for a damaged file of the run, if there is a run. */
+/* Whether dfrun wrote this safetensors file. One that does not open counts as a damaged file of the run, if
+ * the folder has a run. */
 static bool holds_own_tensors(Arena *arena, const char *folder, RunFile file)
 {
     Error ignored;

@@ -9,7 +9,7 @@ typedef enum {
     RUN_CURVES,
     RUN_RECORDS,
     RUN_MODEL,
-    RUN_ALTERNATE_MODEL, /* where a model.yaml has to stay */
+    RUN_ALTERNATE_MODEL, /* model.resolved.yaml, used where a model.yaml has to stay */
     RUN_FILE_COUNT,
 } RunFile;
 
@@ -20,8 +20,8 @@ bool is_run_file_name(const char *name);
 /* Whether the folder has such a file with something in it, and dfrun did not write that. Blocks. */
 bool run_file_is_foreign(const char *folder, RunFile file);
 
-/* Whether it is neither that, nor a file that the command reads. */
+/* Whether the file is neither foreign nor one that the command reads. */
 bool run_may_replace(const Setup *setup, const char *folder, RunFile file);
 
-/* The model as it was run; NULL if the folder has none. */
+/* The path of the resolved model (run/train/resolved_model.h); NULL if the folder has none. */
 const char *kept_model_path(Arena *arena, const char *folder);

@@ -6,12 +6,12 @@
 
 #include "graph/ops/ops.h"
 
-/* Orders run about this far ahead. Further would delay a stop; nearer, and waking this thread would take
- * a visible share of short steps. */
+/* About this much work is kept in flight. More would delay a stop; with less, waking this thread would take a
+ * visible share of short steps. */
 static const double RUN_AHEAD_SECONDS = 0.1;
 enum { TRACE_WARM_UP = 2, TRACED_STEPS = 5 };
 
-/* What one of a rank's reports is about. */
+/* What one of a rank's reports sums: a layer's loss or metric, or the squares of a parameter's gradient. */
 typedef struct {
     bool is_metric;
     int index; /* a layer, or a state tensor */
@@ -28,7 +28,7 @@ struct Session {
     ReportSourceVec *sources; /* by rank and plan */
     IntVec reported_layers;
 
-    Step steps[MOST_ORDERS_AHEAD]; /* by sequence */
+    Step steps[MOST_ORDERS_AHEAD]; /* a ring buffer, indexed by sequence number */
     int64_t submitted, collected;
     double step_seconds[PLAN_KIND_COUNT]; /* of each plan's latest step */
     double last_ended;
@@ -150,7 +150,7 @@ static void send_orders(Session *session)
         coordinator_send_orders(session->coordinator);
 }
 
-/* In one order, rank by rank, so that the same placement gives the same bits. */
+/* Reports are summed in a fixed order, rank by rank, so that the same placement gives the same bits. */
 static void add_reports(Session *session, ReportSourceVec sources, const MetricSum *reports,
                         StepResult *result)
 {
@@ -202,13 +202,16 @@ static bool collect(Session *session, StepResult *result, Error *error)
     return true;
 }
 
+/* At least one, which is also the limit until a step of the plan has been timed. `most` is 0 for no cap of
+ * the caller's. */
 static int in_flight_limit(const Session *session, PlanKind plan, int most)
 {
     double seconds = session->step_seconds[plan];
     return seconds > 0 ? (int)fmin(ceil(RUN_AHEAD_SECONDS / seconds), most ? most : MOST_ORDERS_AHEAD) : 1;
 }
 
-/* Sleeps until half of the orders are done, not just one. */
+/* Sleeps until half of the steps in flight are done, not just one, and collects them; at the end of the
+ * sequence, all. */
 static bool collect_some(Session *session, StepSequence steps, bool is_exhausted, Error *error)
 {
     int64_t until = is_exhausted ? session->submitted : (session->collected + session->submitted + 1) / 2;

@@ -1,4 +1,5 @@
-/* All ranks of a run, driven as one: orders go out a few steps ahead, and outcomes come back in order. */
+/* Runs steps on all ranks of a run. Steps are submitted asynchronously, a few ahead, and their results come
+ * back in order. */
 #pragma once
 
 #include "rpc/coordinator.h"
@@ -20,17 +21,17 @@ typedef struct {
     StepOrder order;
     const MetricSum *totals; /* by layer: each loss and metric, summed over the devices */
     int nonfinite_gradient;  /* a parameter whose gradient is not finite, or NONE */
-    double ended;            /* on the last rank to end it */
+    double ended;            /* when the last rank finished it */
 } StepResult;
 
 /* Steps that follow each other without a pause. Both functions are called on the caller's thread. */
 typedef struct {
     /* Fills in all but the order's `sequence`, or returns false for the end. */
     bool (*next)(void *context, StepOrder *order);
-    /* May be NULL. The outcome lasts until it returns. Failing ends the series. */
+    /* May be NULL. The result lasts until it returns. Failing ends the sequence. */
     bool (*done)(void *context, const StepResult *result, Error *error);
     void *context;
-    int most_in_flight; /* orders without an outcome yet; 0: as many as keep the devices busy */
+    int most_in_flight; /* steps submitted but not yet collected; 0: as many as keep the devices busy */
 } StepSequence;
 
 /* Blocks while every rank binds the setup's plans. Borrows all its arguments. */
@@ -52,7 +53,7 @@ bool session_has_lost_peer(const Session *session);
 bool session_should_trace(const Session *session, int64_t index, int64_t count);
 /* Does nothing if no trace was asked for. */
 bool session_write_trace(const Session *session, Error *error);
-/* Of all timed orders so far. */
+/* Of all timed steps so far. */
 Timeline *session_timeline(Session *session);
 
 /* Zeroed for a place of another rank. */

@@ -42,7 +42,7 @@ bool setup_reads_file(const Setup *setup, const char *path)
     return false;
 }
 
-/* Resuming reads all of the checkpoint, and tells what is wrong with it. */
+/* Errors in the checkpoint are ignored here, since resuming reads all of it later and reports them. */
 static bool apply_checkpoint(Setup *setup, const char *path, Error *error)
 {
     Error ignored;
@@ -243,7 +243,8 @@ bool setup_data(Setup *setup, PlanKind kind, Error *error)
     return setup_split(setup, split_for(kind), fed_inputs(setup, setup->plans[kind]), error);
 }
 
-/* Without weights, as when `predict --output` shows an input, the training rows are asked again. */
+/* Without weights, as when `predict --output` shows an input, the statistics are computed from the training
+ * rows again. */
 static bool learn_statistics(Setup *setup, const bool *is_fed, Error *error)
 {
     bool ok = setup_split(setup, SPLIT_TRAIN, is_fed, error) &&

@@ -13,12 +13,12 @@ struct Setup {
     Model *model;
     OverrideVec overrides; /* borrowed */
     Provenance provenance; /* of the weights or the checkpoint that the command starts from */
-    bool is_init;          /* those are only where training starts */
+    bool is_init;          /* those weights came from --init: training only starts from them */
     StringVec files_read;  /* no output may replace these */
     Net *net;
     Blueprint *blueprint;
-    const Cluster *cluster;             /* NULL unless a forecast needed one */
-    const char *cluster_origin;         /* "measured just now" */
+    const Cluster *cluster;             /* NULL unless the cost model needed one */
+    const char *cluster_origin;         /* where its speeds came from, such as "measured just now" */
     Choice *choice;                     /* NULL unless `auto` had one to make */
     const Plan *plans[PLAN_KIND_COUNT]; /* NULL until asked for */
     Dataset *data[SPLIT_COUNT];         /* likewise */
@@ -32,9 +32,9 @@ struct Setup {
 typedef struct {
     const char *weights;
     const char *resumed_folder; /* which need not hold a checkpoint */
-    const char *init;           /* unused beside a checkpoint */
+    const char *init;           /* ignored if there is a checkpoint to resume */
     PatternVec reinit;
-    bool has_model; /* the model is the one that a run's folder keeps, so that run may rewrite it */
+    bool has_model; /* the model is a run folder's resolved model, which that run may rewrite */
 } EarlierRun;
 
 /* Reads the model and places its net. If that takes columns or classes from the data, they come from the
@@ -45,7 +45,7 @@ void setup_close(Setup *setup);
 
 bool setup_reads_file(const Setup *setup, const char *path);
 
-/* For a model of the program's own: the same from a text, without notes or data to learn from. */
+/* For a built-in model: setup_open from a text, without notes or data to learn from. */
 bool setup_from_text(Setup *setup, const char *text, Error *error);
 
 /* Adds a final plan. The first is the run's main plan: see run/placement.h. */
@@ -69,7 +69,7 @@ Split split_for(PlanKind kind);
  * learned from the data, and adds the load plan. A plan without state needs no weights. */
 bool setup_trained_weights(Setup *setup, Error *error);
 
-/* For training: from the earlier run's `init`, or drawn. */
+/* For training: loads the weights of --init, and initializes the others randomly. */
 bool setup_initial_weights(Setup *setup, PatternVec reinit, Error *error);
 
 /* A Host's `fill`, with a Setup as its context. The optimizer starts from zero. */

@@ -1,4 +1,4 @@
-/* What a user should hear about a model that runs, but perhaps not as it was meant to. */
+/* Notes and warnings about a model that runs, but perhaps not as it was meant to. */
 #pragma once
 
 #include "run/setup.h"

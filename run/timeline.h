@@ -1,4 +1,4 @@
-/* When each task of some timed steps ran, on every rank, by rank 0's clock. */
+/* Profiling and tracing: when each task of some timed steps ran, on every rank, by rank 0's clock. */
 #pragma once
 
 #include "engine/rank.h"
@@ -31,8 +31,8 @@ typedef struct {
 } ProfileRow;
 typedef VEC(ProfileRow) Profile;
 
-/* Of the computing devices' time, from the first task's beginning to the last one's end. Exchange is the
- * copying that a device does itself; a link's time shows only as far as a device waits for it. */
+/* Fractions of the computing devices' time, from the first task's beginning to the last one's end. Exchange
+ * is the copying that a device does itself; a link's time shows only as far as a device waits for it. */
 typedef struct {
     double compute, exchange, waiting;
 } TimeShares;

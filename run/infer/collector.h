@@ -1,9 +1,9 @@
-/* Gathers the rows that a plan hands over, from whichever devices, into whole batches. */
+/* Gathers a plan's outputs from all devices into whole batches, in a ring buffer on the host. */
 #pragma once
 
 #include "run/session.h"
 
-/* A StepSequence that uses a collector may have this many orders under way. */
+/* A StepSequence that uses a collector may have this many steps in flight. */
 enum { COLLECTED_BATCHES = 4 };
 
 typedef struct {
@@ -18,5 +18,5 @@ Collector collector_make(Setup *setup, IntVec outputs);
 /* It also fills the state from the setup's weights. */
 Host collector_host(Collector *collector);
 
-/* Valid while the batch's outcome is being handled. */
+/* Valid while the batch's StepResult is being handled. */
 void *collected_row(const Collector *collector, int output, int64_t batch, int64_t row);

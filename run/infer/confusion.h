@@ -1,4 +1,4 @@
-/* How a classifier fares on each class. */
+/* A classifier's confusion matrix, and its precision and recall for each class. */
 #pragma once
 
 #include "base/json.h"
@@ -16,7 +16,7 @@ typedef struct {
 } Confusion;
 typedef VEC(Confusion) ConfusionVec;
 
-/* One for each value that is judged as a sample's class, which `outputs` then lists. In the setup's arena. */
+/* One for each classification output, which `outputs` then lists. In the setup's arena. */
 ConfusionVec confusions_make(Setup *setup, IntVec *outputs);
 /* `scratch` is the `eval` dataset's. */
 void confusions_add(ConfusionVec confusions, const Collector *collector, const StepOrder *order,

@@ -1,10 +1,10 @@
-/* Passes over the `eval` split, which take each sample once, in order. */
+/* Evaluation: a pass over the `eval` split, which takes each sample once, in order. */
 #pragma once
 
 #include "run/infer/confusion.h"
 #include "run/record.h"
 
-/* Gives the orders for one pass. */
+/* Gives a step for each batch of the split. */
 typedef struct {
     const Session *session;
     PlanKind plan;
@@ -13,10 +13,10 @@ typedef struct {
     int64_t next_batch;
 } BatchIterator;
 
-/* Only the main plan's sweep is traced. */
+/* Only a pass with the main plan is traced. */
 BatchIterator batch_iterator_make(const Session *session, const Setup *setup, PlanKind plan);
 /* A StepSequence's `next`, for a context that starts with a BatchIterator. */
-bool batch_iterator_next(void *iterator, StepOrder *order);
+bool batch_iterator_next(void *context, StepOrder *order);
 
 /* Blocks. Adds `samples`, the losses and the metrics to the record. Fails with STATUS_DIVERGED if a loss is
  * not finite. */

@@ -1,5 +1,6 @@
-/* The net runs on a dataset of one row, the window, which is rewritten between steps. The text stands at the
- * window's start; a causal net ignores what follows it. */
+/* Autoregressive decoding, without a KV cache: each token costs a forward pass over the context window. The
+ * window is a dataset of one row, which is rewritten between steps. The text stands at its start; a causal
+ * net ignores the padding after it. */
 #include "run/infer/generate.h"
 
 #include <ctype.h>
@@ -97,7 +98,8 @@ static void take_logits(void *context, const StepOrder *order, const Node *outpu
            generator->model.vocabulary * sizeof(float));
 }
 
-/* Ordering the same batch again makes the loader read the window afresh. */
+/* One step for each compute_logits. Submitting the same batch again makes the loader read the window
+ * afresh. */
 static bool next_step(void *context, StepOrder *order)
 {
     Generator *generator = context;
@@ -120,8 +122,8 @@ static bool compute_logits(Generator *generator, Error *error)
                  "the net's logits are not finite; use weights from an earlier step"));
 }
 
-/* Convolutions, products and sums can all look ahead, or be arranged not to, so the net is simply tried: what
- * follows a position must not change its logits. */
+/* Convolutions, matmuls and sums can all look ahead, or be arranged not to, so causality is tested by
+ * experiment: changing the tokens after a position must not change its logits. */
 static bool check_causality(Generator *generator, Error *error)
 {
     LanguageModel model = generator->model;
@@ -148,7 +150,7 @@ static bool check_causality(Generator *generator, Error *error)
                 generator->setup->net->block.values.items[model.logits].name);
 }
 
-/* A full window forgets its oldest token. */
+/* A sliding window: once it is full, the oldest token is dropped. */
 static void append_token(Generator *generator, int token)
 {
     if (generator->filled == generator->model.window)

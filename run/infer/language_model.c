@@ -11,7 +11,8 @@ static ValueId find_logits(const Net *net)
     return net->outputs.items[0].value;
 }
 
-/* Walks back from the logits. `first_read` is an input that they need, and `second_read` another. */
+/* Walks back from the logits, and fails at attention that is not causal. `first_read` is an input that they
+ * need, and `second_read` another. */
 static bool trace_logits(const Net *net, ValueId logits, int *first_read, int *second_read, Error *error)
 {
     Arena scratch = {0};

@@ -1,4 +1,4 @@
-/* A net, seen as something that gives logits for the token after each position of a window. */
+/* A net seen as a causal language model: it gives next-token logits for each position of a context window. */
 #pragma once
 
 #include "run/setup.h"
@@ -10,7 +10,7 @@ typedef struct {
     int vocabulary; /* tokens that can be both predicted and fed back */
 } LanguageModel;
 
-/* Judges by shapes and attributes alone. Fails with STATUS_USAGE, and says what is missing. */
+/* Goes by shapes and attributes alone. Fails with STATUS_USAGE, and says what is missing. */
 bool language_model_find(const Net *net, LanguageModel *found, Error *error);
 
 /* Before any plan is made: rebuilds the setup's net for one sample at a time and, if its parameters allow

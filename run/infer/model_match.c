@@ -1,6 +1,6 @@
-/* The two nets are walked backwards together, from the nodes that must correspond: those with the same state,
- * the losses and metrics, and outputs of the same name. So other names, and nodes added at the end, are free.
- */
+/* Graph matching between the current net and the trained one. Both are walked backwards together, with a
+ * worklist of node pairs, from anchors that must correspond: nodes with the same state, the losses and
+ * metrics, and outputs of the same name. So other names may differ, and nodes may be added at the end. */
 #include "run/infer/model_match.h"
 
 #include <fnmatch.h>
@@ -25,9 +25,9 @@ typedef struct {
     Arena arena;
     const Setup *setup;
     bool gives_scores;
-    const bool *is_needed; /* by value of the present net */
+    const bool *is_needed; /* by value of the current net */
     ComparedModel current, trained;
-    VEC(NodePair) pairs; /* all that are to be compared, each once */
+    VEC(NodePair) pairs; /* the worklist; each pair is in it once */
     Map seen;
     Error *error;
 } ModelMatch;
@@ -86,7 +86,8 @@ static StringVec columns_of(ModelMatch *match, const DataSpec *data, const Input
     return columns;
 }
 
-/* A model that refuses or drops empty cells gives no other result for them, only none. */
+/* The fill for empty cells counts only if the other model fills them too: one that refuses or drops them
+ * gives no result to differ from. */
 static const char *input_text(ModelMatch *match, const InputSpec *input, const InputSpec *other)
 {
     Text text = {0};
@@ -118,6 +119,7 @@ static const char *node_text(ModelMatch *match, const Node *node)
     return keep_text(match, &text);
 }
 
+/* Goes back past the ops that are the identity at inference. */
 static ValueId skip_pass_throughs(ComparedModel side, ValueId value)
 {
     for (;;) {
@@ -199,7 +201,8 @@ static IntVec nodes_with_role(ModelMatch *match, ComparedModel side, OpRole role
     return nodes;
 }
 
-/* By name, or else losses in order. A loss also says what its prediction means, and in which units. */
+/* Pairs losses or metrics by name, or else losses by position. Losses count for predictions too, since a loss
+ * says what its prediction means, and in which units. */
 static void add_scorers(ModelMatch *match, OpRole role)
 {
     IntVec current = nodes_with_role(match, match->current, role),
@@ -240,7 +243,8 @@ static Net *build_trained(const Setup *setup, OverrideVec overrides, Model **mod
                                                                  : NULL;
 }
 
-/* Under format 1 the text is the folder's model.yaml, which may have been edited since. */
+/* Whether the provenance has the text of the model that was trained. Under format 1 that is the folder's
+ * model.yaml, which may have been edited since. */
 static bool has_trained_model_text(const Setup *setup)
 {
     const Provenance *provenance = &setup->provenance;
@@ -304,8 +308,8 @@ static bool compare_learned_names(ModelMatch *match, NodeId id, OverrideVec over
                          learned_names(&match->arena, learned, "classes", input));
 }
 
-/* Weights of format 1 without their model know only their names, and their layers in order. A layer that the
- * flags have changed is wanted. */
+/* Weights of format 1 without their model record only their column and class names, and their layers in
+ * order. A layer that --set has changed differs on purpose. */
 static bool compare_with_layers(ModelMatch *match, OverrideVec overrides)
 {
     const Json *trained = match->setup->provenance.layers;

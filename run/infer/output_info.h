@@ -1,4 +1,5 @@
-/* What a value of the net means to its user, as told by the loss or metric that judges it. */
+/* How to read an output of the net, as told by its scorer: the loss or metric that compares it with a
+ * target. */
 #pragma once
 
 #include "graph/net.h"
@@ -20,6 +21,7 @@ typedef struct {
 
 OutputInfo output_info_of(const Net *net, ValueId id);
 
-/* For OUTPUT_CLASSIFICATION: how many there are, and the likeliest. */
+/* For OUTPUT_CLASSIFICATION: how many classes there are, and the argmax. A single logit is thresholded at
+ * 0. */
 int64_t output_class_count(const OutputInfo *info);
 int64_t output_predicted_class(const OutputInfo *info, const float *logits);

@@ -142,7 +142,7 @@ static bool write_array_rows(const Prediction *prediction, const StepOrder *orde
                              order->valid_rows, error);
 }
 
-/* A pipe or a file gets users' text as it is, but a terminal must not obey it. */
+/* A pipe or a file gets users' text as it is; for a terminal, control characters are escaped. */
 static bool show_rows(const char *rows, size_t size, FILE *stream)
 {
     Text shown = {0};
@@ -170,7 +170,7 @@ static bool write_batch(void *context, const StepResult *result, Error *error)
         return true;
     if (errno != EPIPE)
         return fail(error, STATUS_FILE, "cannot write the predictions: %s", strerror(errno));
-    /* The reader has left, as `head` does: no failure, but no reason to go on either. */
+    /* The reader has closed the pipe, as `head` does: no failure, but no reason to go on either. */
     clearerr(prediction->stream);
     prediction->iterator.rows = 0;
     return true;

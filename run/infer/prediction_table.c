@@ -35,7 +35,7 @@ static void put_raw_headers(Setup *setup, const OutputInfo *info, Text *text)
         csv_put_text(text, element_name(&setup->arena, info->value->name, columns, info->width, k));
 }
 
-/* Gives the class names, if any. `prefix` tells apart the titles of several outputs. */
+/* Returns the class names, if any. `prefix` tells apart the headers of several outputs. */
 static const char **put_headers(Setup *setup, const OutputInfo *info, const char *prefix, Text *text)
 {
     Arena *arena = &setup->arena;
@@ -79,6 +79,7 @@ static double sigmoid(double logit)
     return 1 / (1 + exp(-logit));
 }
 
+/* The predicted class, then the softmax of the logits, or the sigmoid of a single one. */
 static void put_class(const OutputInfo *info, const char **names, const float *logits, Text *text)
 {
     int64_t best = output_predicted_class(info, logits);

@@ -8,7 +8,7 @@
 typedef struct {
     const Setup *setup;
     VEC(OutputInfo) outputs;
-    const char ***class_names; /* for each readout of a class */
+    const char ***class_names; /* for each classification output */
 } PredictionTable;
 
 /* Appends the header. Needs the `eval` split open. */

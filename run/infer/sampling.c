@@ -39,7 +39,8 @@ int sample_token(Sampling sampling, const float *logits, int count, RandomKey dr
     double total = 0, cumulative = 0;
     for (int k = 0; k < count; k++)
         total += softmax_weight(candidates[k], logits[best], sampling.temperature);
-    /* All 53 bits, since most tokens of a large vocabulary are rarer than one step of a float. */
+    /* Inverse transform sampling. The uniform number has all 53 bits, since most tokens of a large vocabulary
+     * are rarer than one step of a float. */
     double threshold = (double)(mix64(draw) >> 11) * 0x1p-53 * total;
     int chosen = best;
     for (int k = 0; k < count && cumulative <= threshold; k++) {

@@ -1,10 +1,10 @@
-/* Choosing a token from its logits. */
+/* Choosing a token from its logits: greedy decoding, or temperature and top-k sampling. */
 #pragma once
 
 #include "base/random.h"
 
 typedef struct {
-    double temperature; /* divides the logits; 0: always the likeliest token */
+    double temperature; /* divides the logits; 0: greedy, always the likeliest token */
     int64_t top_k;      /* only this many of the likeliest may be chosen; 0: all */
 } Sampling;
 

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 
 static const double MEASURE_SECONDS = 1, QUICK_WARM_UP_SECONDS = 0.015;
-/* So that the repeated batch is neither learned by heart nor blown up: the work is the same. */
+/* So that the net neither overfits the repeated batch nor diverges. The work is the same at any rate. */
 static const double SMALL_LR = 1e-6;
 enum { LEAST_QUICK_STEPS = 3, MOST_QUICK_STEPS = 25 };
 enum { WARM_UP_STEPS = 2, LEAST_STEPS = 5, PROFILED_STEPS = 5 };
@@ -14,7 +14,7 @@ typedef struct {
     Arena arena;
     double lr;
     int64_t submitted;
-    int64_t least_submitted; /* orders go on until this many, and until the deadline */
+    int64_t least_submitted; /* steps go on until this many, and until the deadline */
     double deadline;
     bool is_timed;
     VEC(double) ends;

@@ -19,7 +19,7 @@ typedef struct {
 
 /* Both are for a setup that has its train plan. */
 
-/* A few steps only, once they are warm. The caller frees the timeline. */
+/* For a micro-benchmark: the timeline of a few steps, after a short warm-up. The caller frees it. */
 bool time_tasks(Setup *setup, const SessionConfig *config, Timeline *timeline, Error *error);
 
 bool run_benchmark(Setup *setup, const SessionConfig *config, BenchmarkOptions options, Benchmark *result,

@@ -1,4 +1,5 @@
-/* Measures devices and links by running small nets on them, as any other run would be. */
+/* Calibrates the cost model with micro-benchmarks: small nets that run on the devices and links as any other
+ * run would. */
 #pragma once
 
 #include "run/session.h"
@@ -22,5 +23,5 @@ bool microbenchmark_run(Microbenchmark *benchmark, const char *model, const Sess
                         Error *error);
 void microbenchmark_close(Microbenchmark *benchmark);
 
-/* Sorts them. Other programs only ever slow a step down, so it is near the shortest. */
+/* The 20th percentile, since other programs only ever slow a step down. Sorts the array. */
 double typical_seconds(double *seconds, int count);

@@ -1,5 +1,6 @@
-/* Each device trains a net of its own, all at once. There is one net for each kind of work, which takes most
- * of that net's time; together they give the rates. */
+/* Measures each device's rates for the cost model. There is a workload for each kind of work: a small net
+ * that spends most of its time on that kind. All devices train a copy at once, and the rates are fitted to
+ * the times. */
 #include <math.h>
 #include <string.h>
 
@@ -31,7 +32,7 @@ static const Workload workloads[WORK_KIND_COUNT] = {
     [WORK_LAUNCHES] = {"1, 1, 16", TWICE(TWICE(TWICE("layer_norm, tanh"))), 0},
 };
 
-/* One device's results, by exercise. */
+/* One device's results, by workload. */
 typedef struct {
     Place place;
     int sizes[WORK_KIND_COUNT];
@@ -70,7 +71,8 @@ static void write_model(Text *text, const Calibration *calibration, WorkKind kin
                     format_device(devices.items[k].place).text);
 }
 
-/* From a device's first task of a step to its last, which on an accelerator waits for the kernels. */
+/* A step's time on a device runs from its first task to its last, which on an accelerator waits for the
+ * kernels. Keeps the best time of a workload's runs. */
 static void record_timings(Calibration *calibration, const Microbenchmark *benchmark, WorkKind kind,
                            DeviceTimingsVec devices)
 {
@@ -109,8 +111,8 @@ static bool share_cores(const Cluster *cluster, Place a, Place b)
            cluster->ranks.items[a.rank].machine == cluster->ranks.items[b.rank].machine;
 }
 
-/* The CPU devices of a machine count as alike. Where they take turns on a core, only the last to end shows
- * what all of them together get. */
+/* Gives all CPU devices of a machine the time of the slowest. Where they share a core, only the last to end
+ * shows what all of them together get. */
 static void equalize_cpus(const Cluster *cluster, WorkKind kind, DeviceTimingsVec devices)
 {
     vec_each (DeviceTimings, device, devices)
@@ -133,7 +135,7 @@ static bool run_workload(Calibration *calibration, WorkKind kind, DeviceTimingsV
     return ok;
 }
 
-/* Returns whether any did. */
+/* Returns whether any net grew. */
 static bool grow_quick_nets(WorkKind kind, DeviceTimingsVec devices)
 {
     bool any = false;
@@ -147,8 +149,9 @@ static bool grow_quick_nets(WorkKind kind, DeviceTimingsVec devices)
     return any;
 }
 
-/* Each rate explains what the others leave of its own exercise's time, and at least a part of that time. A
- * device without the exercise's op keeps the rate that it had. */
+/* Gauss-Seidel iteration: each rate is solved from the time that the other kinds of work leave of its own
+ * workload, taken to be at least LEAST_SHARE of that. A device without the workload's op keeps the rate that
+ * it had. */
 static void fit_rates(const DeviceTimings *device, Speed *speed)
 {
     static const double LEAST_SHARE = 0.3;
@@ -193,7 +196,7 @@ static bool repeat_brief_workloads(Calibration *calibration, DeviceTimingsVec de
     return ok;
 }
 
-/* Company makes no device faster; if it seems to, something else was running while the CPU was alone. */
+/* Contention makes no device faster; if it seems to, something else was running while the CPU was alone. */
 static void fit_lone_rates(const DeviceTimings *lone, Cluster *cluster)
 {
     const Speed *contended = &cluster->devices.items->speed;
@@ -210,8 +213,8 @@ bool measure_devices(Cluster *cluster, const SessionConfig *config, Precision pr
     DeviceTimingsVec devices = {0};
     vec_each (const ClusterDevice, listed, cluster->devices)
         vec_push(&calibration.arena, &devices, (DeviceTimings){.place = listed->place});
-    /* Rank 0's CPU also works alone, since one process group of threads is not the sum of several. The two
-     * take turns, so that a busy spell of the machine does not decide between them. */
+    /* Rank 0's CPU is also measured alone, since one large thread pool is not the sum of several small ones.
+     * The two measurements alternate, so that a busy spell of the machine does not decide between them. */
     DeviceTimings lone = {.place = cluster->devices.items->place};
     DeviceTimingsVec alone = {&lone, 1, 1};
     bool has_cpu = lone.place.kind == DEVICE_CPU;

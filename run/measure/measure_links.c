@@ -1,5 +1,6 @@
-/* A tensor makes round trips, one after another: from each rank's first device to its others, and from rank 0
- * to each other rank. A small one gives the latency, and a large one the rate. */
+/* A ping-pong micro-benchmark. A tensor makes round trips, one after another: from each rank's first device
+ * to its others, and from rank 0 to each other rank. A small one gives the latency, and a large one the
+ * bandwidth. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -34,7 +35,8 @@ static PingPongVec list_pairs(Arena *arena, Cluster *cluster)
     return pairs;
 }
 
-/* Stop k of trip t is the node "sN", for N = NODES_PER_PAIR · t + k. Only the end of the net is trained. */
+/* Each pair has three nodes, on its near, far and near device. Node k of pair p is "sN", for N =
+ * NODES_PER_PAIR · p + k. Only the end of the net is trained. */
 static void write_model(Text *text, PingPongVec pairs, int ranks, int elements)
 {
     text_printf(text, "inputs: {x: {shape: [%d]}}\ntrain: {batch_size: 1}\nplacement: {ranks: %d}\nnet:\n",
@@ -50,6 +52,7 @@ static void write_model(Text *text, PingPongVec pairs, int ranks, int elements)
                       "  - {op: mse_loss, in: [y, end]}\n");
 }
 
+/* The one-way time is the mean of the two gaps between a pair's three nodes. */
 static void time_pairs(Arena *arena, const Microbenchmark *benchmark, PingPongVec pairs, bool is_large)
 {
     int steps = benchmark->timeline.steps;
@@ -66,7 +69,7 @@ static void time_pairs(Arena *arena, const Microbenchmark *benchmark, PingPongVe
         pairs.items[k].seconds[is_large] = fmax(typical_seconds(&seconds[(ptrdiff_t)k * steps], steps), 1e-7);
 }
 
-/* The near end is as fast as its best trip shows that it can be. */
+/* A near end gets the best latency and bandwidth of all its pairs. */
 static void set_links(PingPongVec pairs)
 {
     vec_each (const PingPong, pair, pairs)

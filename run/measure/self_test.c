@@ -24,7 +24,7 @@ typedef struct {
     Setup setup;
     MetricSum *totals[COUNT_OF(steps)]; /* by layer */
     float **state;
-    int current; /* among the orders */
+    int current; /* in `steps` */
     bool is_submitted;
 } SelfTestRun;
 
@@ -127,6 +127,7 @@ static bool run_steps(Arena *arena, SelfTestRun *run, int64_t threads, SelfTestR
     return ok;
 }
 
+/* Keeps the largest relative error, and its name. */
 static void track_worst(Arena *arena, SelfTestResult *result, const char *name, double difference,
                         double size)
 {
@@ -149,8 +150,8 @@ static void compare_totals(Arena *arena, const SelfTestRun *cpu, const SelfTestR
     }
 }
 
-/* Against its size, a tensor that hardly moved would hide any mistake. Against its movement alone, it would
- * fail by its own rounding; so a little of its size is added. */
+/* The error is relative to how far training moved the tensor: relative to its size, one that hardly moved
+ * would hide any mistake. A little of its size is added, or such a tensor would fail by its own rounding. */
 static void compare_state(Arena *arena, SelfTestRun *cpu, const SelfTestRun *device, int state,
                           SelfTestResult *result)
 {

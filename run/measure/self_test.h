@@ -17,11 +17,12 @@ extern const SelfTest self_tests[];
 extern const int self_test_count;
 
 typedef struct {
-    /* The largest, as a share of a loss or of how far a tensor moved; infinite if a number is not finite. */
+    /* The largest error, relative to a loss or to how far a tensor moved; infinite if a number is not
+     * finite. */
     double difference;
     const char *worst;  /* the loss, metric or tensor that shows it */
     StringVec kernels;  /* the ops that the device ran itself */
-    StringVec methods;  /* how it did, for all of them together */
+    StringVec methods;  /* the methods that it ran them by, for all of them together */
     StringVec left_out; /* the ops that the CPU ran for it */
 } SelfTestResult;
 

@@ -1,7 +1,7 @@
 /* The models of the self-test. Most add a parameter to the input, so that its gradient shows each element of
  * the gradients of the ops behind it; and momentum keeps that gradient as state, with all its digits.
  *
- * Sizes are odd, and some pass what one group of a GPU's threads takes (256) or sums alone (some thousands).
+ * Sizes are odd, and some exceed a GPU's thread block (256) or what one block reduces alone (some thousands).
  * No parameter may have a gradient that is zero but for rounding, as a bias before a batch norm has. */
 #include "run/measure/self_test.h"
 

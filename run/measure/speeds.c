@@ -13,9 +13,9 @@
 #include "run/measure/measure.h"
 
 enum {
-    CACHE_VERSION = 1, /* of the cost model and its probes */
+    CACHE_VERSION = 1, /* of the cost model and its micro-benchmarks */
     LARGEST_CACHE = 64 << 20,
-    MOST_RANKS_TO_SHOW = 16, /* that are started only to be measured */
+    MOST_RANKS_TO_SHOW = 16, /* the most that `check` and dumps start only to measure them */
 };
 
 static int machine_of_rank(const SessionConfig *config, int rank)
@@ -75,7 +75,7 @@ static bool find_memory(Arena *arena, Cluster *cluster)
     return has_all;
 }
 
-/* All that the speeds depend on. */
+/* The cache key: all that the speeds depend on. */
 static const char *describe_conditions(Setup *setup, const Cluster *cluster, const SessionConfig *config)
 {
     static const char *const variables[] = {"CUDA_VISIBLE_DEVICES", "DFRUN_MAX_ISA", "DFRUN_FUSE"};

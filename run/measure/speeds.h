@@ -1,4 +1,4 @@
-/* The speeds and memory of the devices at hand: from the user's cache, or measured and then kept there. */
+/* The speeds and memory of a run's devices: from the user's cache, or measured and then cached. */
 #pragma once
 
 #include "run/session.h"

@@ -26,7 +26,7 @@ struct Folder {
     Arena arena;
     const char *path, *title, *files[RUN_FILE_COUNT];
     bool is_new;
-    int metrics; /* holds the lock, which ends with the process however that dies */
+    int metrics; /* the descriptor of metrics.jsonl; its flock ends with the process, however that dies */
     Text unwritten;
     int64_t records, last_step;
     EventFile *events; /* NULL until the folder is this run's */
@@ -72,7 +72,7 @@ static long highest_number_of(const char *name)
     return highest;
 }
 
-/* Making the folder is what claims its number, so runs that start together get one each. */
+/* mkdir is atomic, so runs that start together get a number each. */
 static bool make_numbered_folder(Folder *folder, Error *error)
 {
     const char *name = file_name_for(&folder->arena, folder->title);
@@ -193,7 +193,7 @@ static void track_record(Folder *folder, const Json *record)
         json_as_int(json_member(record, "step"), &folder->last_step);
 }
 
-/* Returns how many bytes those records take. */
+/* Reads the first `count` records, and returns how many bytes they take. */
 static size_t reload_records(Folder *folder, FileContent content, int64_t count)
 {
     const char *text = (const char *)content.bytes, *path = folder->files[RUN_RECORDS];
@@ -210,7 +210,7 @@ static size_t reload_records(Folder *folder, FileContent content, int64_t count)
     return kept;
 }
 
-/* The events and the curves start anew from those records. */
+/* Keeps the first `count` records, and rebuilds the TensorBoard events and the curves from them. */
 static bool truncate_records(Folder *folder, int64_t count, Error *error)
 {
     FileContent content;
@@ -226,7 +226,7 @@ static bool truncate_records(Folder *folder, int64_t count, Error *error)
     return !ftruncate(folder->metrics, (off_t)kept) || fail_with_errno("write", path, error);
 }
 
-/* An empty file, for a save to take its mode from. */
+/* Creates the temporary file empty, with the mode of the file that it will replace, for a save to inherit. */
 static bool stage(Folder *folder, RunFile file, Error *error)
 {
     const char *path = arena_printf(&folder->arena, "%s.new" TEMPORARY_SUFFIX, folder->files[file]);
@@ -275,7 +275,8 @@ static bool install_staged(const Folder *folder, RunFile file, Error *error)
            fail_with_errno("write", folder->files[file], error);
 }
 
-/* The folder has whole weights throughout, and a checkpoint only beside that checkpoint's own records. */
+/* The order is crash-safe: the folder has complete weights throughout, and a checkpoint only beside that
+ * checkpoint's own records. */
 bool folder_install_staged(Folder *folder, Error *error)
 {
     if (!folder->is_replacing)

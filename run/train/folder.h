@@ -21,17 +21,19 @@ bool folder_holds_run(const Folder *folder);
 /* Refuses a run that would replace a file which dfrun did not write, or one that the command reads. Borrows
  * the setup, whose placement is settled.
  *
- * If `replaces` and the folder holds a saved run, that stays as it is until folder_install_staged. Records
- * wait in memory meanwhile, and saves go to temporary names. */
+ * If `replaces` (--force) and the folder holds a saved run, the new run is staged: the old one stays as it is
+ * until folder_install_staged. Records wait in memory meanwhile, and saves go to temporary names. */
 bool folder_prepare_run(Folder *folder, const Setup *setup, bool replaces, Error *error);
 
-/* Then writes the model as it is run, and keeps the first `records` records. It comes before any is added. */
+/* After folder_prepare_run, and before any record is added: writes the resolved model, and truncates
+ * metrics.jsonl to its first `records` records. */
 bool folder_begin_run(Folder *folder, int64_t records, Error *error);
 /* Any thread may call these two, but not during folder_install_staged. */
 bool folder_is_replacing(const Folder *folder);
 /* Where to write the checkpoint, the weights or the curves. */
 const char *folder_destination(const Folder *folder, RunFile file);
-/* Once all three are written. Does nothing unless the folder is replacing. */
+/* Once all three are written: replaces the old run by the staged one. Does nothing unless the folder is
+ * replacing. */
 bool folder_install_staged(Folder *folder, Error *error);
 
 /* Only buffers. */

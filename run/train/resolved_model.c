@@ -30,7 +30,7 @@ ResolvedModel resolved_model_prepare(const Setup *setup, const char *folder)
     Arena arena = {0};
     const char *usual = run_file_path(&arena, folder, RUN_MODEL),
                *alternate = run_file_path(&arena, folder, RUN_ALTERNATE_MODEL);
-    /* A spare one that stays would hide the usual one. */
+    /* An alternate file that has to stay would hide model.yaml, since kept_model_path prefers it. */
     bool is_usual = (run_may_replace(setup, folder, RUN_MODEL) || file_equals(usual, model.text)) &&
                     !setup_reads_file(setup, alternate);
     model.file = is_usual ? RUN_MODEL : RUN_ALTERNATE_MODEL;

@@ -1,5 +1,6 @@
-/* The model as it is run, for a run's folder. A model.yaml that is being run, or that dfrun did not write,
- * stays, and the text goes to the spare name. Both functions block. */
+/* The resolved model (parser/resolved.h) that a run writes to its folder as model.yaml. If a model.yaml there
+ * is being run, or dfrun did not write it, that stays, and the text goes to model.resolved.yaml. Both
+ * functions block. */
 #pragma once
 
 #include "run/run_files.h"
@@ -14,5 +15,5 @@ typedef struct {
 
 /* Changes nothing in the folder. Borrows both; the setup's placement is settled. */
 ResolvedModel resolved_model_prepare(const Setup *setup, const char *folder);
-/* Also removes an earlier run's model, which would stand for this one. */
+/* Also removes an earlier run's resolved model, which would be taken for this one. */
 bool resolved_model_write(const ResolvedModel *model, Error *error);

@@ -30,7 +30,7 @@ struct Saver {
     int64_t snapshot_step; /* or NONE */
     double snapshot_seconds, save_seconds;
 
-    /* The save that is prepared; the writer's while it writes. */
+    /* The prepared save. The writer thread owns these while it writes. */
     Json *progress;             /* NULL: no checkpoint */
     const NamedTensor *weights; /* the state or the best copy */
     Json *weights_metadata;     /* NULL: no save */
@@ -38,7 +38,7 @@ struct Saver {
     bool is_due, is_committed;
     Text curves;
 
-    int64_t stored_step, stored_weights_step; /* of what is on the disk, or on its way */
+    int64_t stored_step, stored_weights_step; /* of what is on the disk, or being written */
     Pool *writer;
     Job job;
     sem_t has_written;
@@ -246,7 +246,7 @@ bool saver_check_write(Saver *saver, bool waits, Error *error)
     return !saver->has_failed;
 }
 
-/* The checkpoint may stay older than these weights, since resuming finds them again. */
+/* After divergence. The checkpoint may stay older than these weights, since resuming computes them again. */
 static void prefer_finite_weights(Saver *saver, const Progress *progress)
 {
     if (!saver->is_committed)

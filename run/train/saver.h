@@ -1,4 +1,8 @@
-/* Copies of a run's state on the host, and the thread that writes them while training goes on. */
+/* Asynchronous checkpointing: a snapshot of the run's state is copied to the host, and a thread writes it
+ * while training goes on.
+ *
+ * A save takes saver_snapshot, saver_prepare and, one step later, saver_commit. The delay keeps weights that
+ * are about to diverge from replacing a good checkpoint. */
 #pragma once
 
 #include "formats/checkpoint.h"
@@ -22,30 +26,28 @@ void saver_take(Saver *saver, const Node *output, const void *source, size_t byt
 /* Blocks until the last write has ended, then copies the devices' state as it is after `step`. Fails with
  * STATUS_DIVERGED if any of it is not finite. */
 bool saver_snapshot(Saver *saver, Session *session, int64_t step, Error *error);
-/* The captured weights become the best: those that the weights file gets from now on. */
+/* The snapshot's weights become the best: those that the weights file gets from now on. */
 void saver_keep_as_best(Saver *saver);
 
-/* Makes what was captured a save with this progress, until the next capture. One that is not due stays in
- * memory, for saver_write_after_failure. */
+/* Pairs the snapshot with this progress, as a save that lasts until the next snapshot. One that is not due
+ * stays in memory, for saver_write_after_failure. */
 void saver_prepare(Saver *saver, const Progress *progress, bool is_due);
-/* A step has been finite since, or there is no next one. Starts to write a save that is due: the checkpoint,
- * then the weights and the curves. */
+/* Call it once a step after the snapshot has been finite, or there is no next step. Starts to write a save
+ * that is due: the checkpoint, then the weights and the curves. */
 void saver_commit(Saver *saver);
 /* Gives the last write's failure. One that is under way is waited for only if `waits`. */
 bool saver_check_write(Saver *saver, bool waits, Error *error);
 
-/* After a failure, blocks while it writes what would be lost. After divergence, that is a confirmed save, and
- * the best weights; or failing both, the initial ones. Returns the step of the weights in the folder, or
- * NONE.
- */
+/* Blocks while it writes what would be lost. After divergence, that is a committed save, and the best
+ * weights; or failing both, the initial ones. Returns the step of the weights in the folder, or NONE. */
 int64_t saver_write_after_failure(Saver *saver, const Progress *progress, bool has_diverged);
 
-/* Of the latest checkpoint, which may still be on its way; 0 for none. */
+/* Of the latest checkpoint, which may still be being written; 0 for none. */
 int64_t saver_stored_step(const Saver *saver);
 /* The default time between saves, in seconds. */
 double saver_period(const Saver *saver);
 
-/* Checks that the checkpoint has every tensor, and takes over its best weights if it should have them. */
+/* Checks that the checkpoint has every tensor, and loads its best weights if it should have them. */
 bool saver_restore(Saver *saver, const Checkpoint *checkpoint, const Progress *progress, const char *path,
                    Error *error);
 /* For the Host's `fill` of a load plan, after saver_restore. */

@@ -1,3 +1,5 @@
+/* Prepares a training run, afresh or from a checkpoint, restarts it after a lost peer, and ends it. The steps
+ * are in train_loop.c. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -134,7 +136,7 @@ static bool resume_from(Trainer *trainer, const char *path, Error *error)
     return ok;
 }
 
-/* A run that diverged at once leaves its initial weights, which are no loss. */
+/* A run that diverged at once leaves only its initial weights, which may be replaced. */
 static bool holds_trained_weights(const Folder *folder)
 {
     Error ignored;
@@ -258,7 +260,8 @@ static void close_attempt(Trainer *trainer)
     trainer->folder = NULL;
 }
 
-/* From here on it is as if the command had been given again, with --resume if the folder is this run's. */
+/* Fault tolerance: goes on as if the command had been given again, with --resume if the folder is this
+ * run's. */
 static bool restart(Trainer *trainer, TrainOptions *options, int64_t count, Error *error)
 {
     Setup *setup = trainer->setup;

@@ -24,7 +24,7 @@ typedef struct {
 /* All are called on the caller's thread. */
 typedef struct {
     void (*begin)(void *context, const Outline *outline);
-    /* Steps are reported in bunches; `ended` is when this one really did. */
+    /* Steps are reported several at a time; `ended` is when this one finished. */
     void (*step)(void *context, int64_t step, double loss, double ended);
     void (*evaluated)(void *context, const Json *record);
     void *context;
@@ -37,6 +37,7 @@ typedef struct {
     const char *folder; /* in the setup's arena */
 } Training;
 
-/* Checks the expectations' names, but does not judge them. A signal is a failure, after the checkpoint. */
+/* Checks the expectations' names, but does not test them. A stop signal is a failure, once the checkpoint is
+ * written. */
 bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions *given,
                   ExpectationVec expectations, const Observer *observer, Training *result, Error *error);

@@ -1,5 +1,5 @@
-/* Training runs in stretches of steps. Between two, the devices are idle, and this file decides whether to
- * evaluate, save or stop. */
+/* The training loop. Steps run in segments, without a pause. Between two segments the devices are idle, and
+ * this file decides whether to evaluate, save or stop. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -56,7 +56,8 @@ static bool is_time_to_save(const TrainLoop *loop)
            now_seconds() >= loop->saved_at + saver_period(loop->trainer->saver);
 }
 
-/* Until its first checkpoint a run keeps a copy in memory, of ever rarer steps, in case it diverges. */
+/* Until its first checkpoint, a run keeps a backup in case it diverges: a snapshot that stays in memory,
+ * taken at steps 8, 16, 32 and so on. */
 static int64_t next_backup_step(const TrainLoop *loop, int64_t step)
 {
     int64_t next = FIRST_BACKUP_STEP;
@@ -74,7 +75,8 @@ static Json *begin_record(const TrainLoop *loop, Split split)
     return loop->progress->last[split] = record;
 }
 
-/* A step without samples added nothing, and the log says 0. As a run's result it stays no number. */
+/* A loss or metric without samples is logged as 0, since it added nothing. In the run's result it stays
+ * NaN. */
 static void log_step(TrainLoop *loop)
 {
     if (loop->logged_step == loop->progress->step)
@@ -93,7 +95,8 @@ static int64_t log_period(const TrainLoop *loop)
     return loop->trainer->options->log_every ? loop->trainer->options->log_every : DEFAULT_LOG_EVERY;
 }
 
-/* A stretch has at least one step. */
+/* Ends the segment early for a signal, the time limit or a timed save, but not before the loop's first
+ * step. */
 static bool next_step(void *context, StepOrder *order)
 {
     TrainLoop *loop = context;
@@ -200,7 +203,7 @@ static bool prepare_save(TrainLoop *loop, bool is_due, Error *error)
     return true;
 }
 
-/* The best weights have taken the place of the last snapshot, if they are this step's. */
+/* A new best at this step has overwritten the last snapshot, so it becomes the backup. */
 static bool save_if_wanted(TrainLoop *loop, Error *error)
 {
     int64_t step = loop->progress->step;
@@ -216,7 +219,8 @@ static bool is_finished(const TrainLoop *loop)
            (loop->progress->step > loop->first_step && is_out_of_time(loop));
 }
 
-/* A signal does not wait for an evaluation that is due: the resumed run begins with it. */
+/* Until the run finishes, pauses or is signalled. A signal does not wait for an evaluation that is due: the
+ * resumed run begins with it. */
 static bool run_segments(TrainLoop *loop, Ending *ending, Error *error)
 {
     for (int64_t pause = loop->trainer->options->stop_after;;) {
