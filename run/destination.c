@@ -24,9 +24,11 @@ static const struct {
 static const char *resolve_links(Arena *arena, const char *path)
 {
     char *file = realpath(path, NULL), *folder = realpath(path_folder(arena, path), NULL);
-    const char *resolved = file     ? arena_string(arena, file)
-                           : folder ? path_join(arena, folder, path_name(arena, path))
-                                    : path;
+    const char *resolved = path;
+    if (file)
+        resolved = arena_string(arena, file);
+    else if (folder)
+        resolved = path_join(arena, folder, path_name(arena, path));
     free(file);
     free(folder);
     return resolved;
@@ -45,9 +47,9 @@ static const char *describe_overwritten(Arena *arena, const Setup *setup, Destin
         return NULL;
     if (is_picture(path))
         return "a picture";
-    return fnmatch(kinds[kind].safe_names, path, FNM_CASEFOLD | FNM_EXTMATCH)
-               ? arena_printf(arena, "a file that holds no %s", kinds[kind].result)
-               : NULL;
+    if (fnmatch(kinds[kind].safe_names, path, FNM_CASEFOLD | FNM_EXTMATCH) == 0)
+        return NULL;
+    return arena_printf(arena, "a file that holds no %s", kinds[kind].result);
 }
 
 bool check_destination(const Setup *setup, DestinationKind kind, const char *path, Error *error)
@@ -63,9 +65,11 @@ bool check_destination(const Setup *setup, DestinationKind kind, const char *pat
 
 bool destinations_collide(const char *a, const char *b)
 {
+    if (!a || !b)
+        return false;
     Arena arena = {0};
-    bool collide = a && b && !strcmp(resolve_links(&arena, a), resolve_links(&arena, b)) &&
-                   (!path_exists(a) || file_has_content(a));
+    bool is_same_path = !strcmp(resolve_links(&arena, a), resolve_links(&arena, b));
     arena_free(&arena);
-    return collide;
+    /* What exists without content, such as /dev/null, may take both. */
+    return is_same_path && (!path_exists(a) || file_has_content(a));
 }

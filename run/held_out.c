@@ -39,9 +39,11 @@ static void resplit_open(Resplit *resplit, Setup *setup, double holdout)
     eval->kind = holdout ? SOURCE_HOLDOUT : SOURCE_ABSENT;
     Error ignored; /* the run reports any real problem when it opens the data */
     DatasetOptions options = {&resplit->spec, SPLIT_TRAIN, .needed = used_inputs(setup)};
-    options.sibling = resplit->splits[SPLIT_TRAIN] = dataset_open(&options, &ignored);
+    Dataset *training = dataset_open(&options, &ignored);
     options.split = SPLIT_EVAL;
-    resplit->splits[SPLIT_EVAL] = holdout && options.sibling ? dataset_open(&options, &ignored) : NULL;
+    options.sibling = training;
+    resplit->splits[SPLIT_TRAIN] = training;
+    resplit->splits[SPLIT_EVAL] = holdout && training ? dataset_open(&options, &ignored) : NULL;
 }
 
 static void resplit_close(Resplit *resplit)
@@ -60,10 +62,10 @@ static bool format1_holdout_matches(Setup *setup)
 {
     const bool *is_used = used_inputs(setup);
     Error ignored;
-    Dataset *held =
-        survey_data(&setup->model->arena, &setup->model->data, is_used, NULL, &ignored)
-            ? dataset_open(&(DatasetOptions){&setup->model->data, SPLIT_EVAL, .needed = is_used}, &ignored)
-            : NULL;
+    if (!survey_data(&setup->model->arena, &setup->model->data, is_used, NULL, &ignored))
+        return false;
+    DatasetOptions options = {&setup->model->data, SPLIT_EVAL, .needed = is_used};
+    Dataset *held = dataset_open(&options, &ignored);
     bool matches = holdout_matches(held, setup->provenance.rows);
     dataset_close(held);
     return matches;
@@ -106,15 +108,21 @@ static bool format1_means_match(Setup *setup)
     return matches;
 }
 
+static bool holdout_is_as_in_training(Setup *setup)
+{
+    TrainedRows rows = setup->provenance.rows;
+    if (!rows.is_format1)
+        return holdout_matches(setup->data[SPLIT_EVAL], rows);
+    return rows.is_known ? format1_holdout_matches(setup) : format1_means_match(setup);
+}
+
 bool check_holdout_is_unseen(Setup *setup, Error *error)
 {
     const Provenance *provenance = &setup->provenance;
     TrainedRows rows = provenance->rows;
-    if (!has_real_holdout(&setup->model->data) || (!rows.trained && (rows.is_known || !rows.is_format1)))
-        return true;
-    if (!rows.is_format1 ? holdout_matches(setup->data[SPLIT_EVAL], rows)
-        : rows.is_known  ? format1_holdout_matches(setup)
-                         : format1_means_match(setup))
+    bool is_format1_without_checkpoint = rows.is_format1 && !rows.is_known;
+    bool can_compare = rows.trained || is_format1_without_checkpoint;
+    if (!has_real_holdout(&setup->model->data) || !can_compare || holdout_is_as_in_training(setup))
         return true;
     bool had_none = rows.is_known && !rows.held_out;
     error_set_at(error, STATUS_FILE, setup->model->data.sources[SPLIT_EVAL].span,

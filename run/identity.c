@@ -11,8 +11,10 @@ static void put_text(Json *identity, const char *section, const char *name, Text
 {
     Text key = {0};
     text_printf(&key, "%s.%s", section, name);
-    if (text->size)
-        json_put(identity, text_string(&key), json_new_text(text->bytes + (*text->bytes == ' ')));
+    if (text->size) {
+        const char *trimmed = text->bytes[0] == ' ' ? text->bytes + 1 : text->bytes;
+        json_put(identity, text_string(&key), json_new_text(trimmed));
+    }
     text_free(&key);
     text_free(text);
 }
@@ -149,31 +151,37 @@ static void list_changes(Arena *arena, const Json *from, const Json *other, bool
 static const char *describe_entry(const Json *identity, const char *key)
 {
     const char *text = json_as_text(json_member(identity, key));
-    return text ? text : strncmp(key, "train.", 6) ? "absent" : "the default";
+    if (text)
+        return text;
+    return strncmp(key, "train.", 6) == 0 ? "the default" : "absent";
 }
 
-bool identities_match(const Json *saved, const Json *current, const char *path, Error *error)
+static void report_changes(const Json *saved, const Json *current, StringVec keys, const char *path,
+                           Error *error)
 {
     enum { MOST_SHOWN = 8 };
-    Arena arena = {0};
-    StringVec keys = {0};
-    list_changes(&arena, saved, current, false, &keys);
-    list_changes(&arena, current, saved, true, &keys);
     bool is_only_data = true;
     vec_each (const char *, key, keys)
         is_only_data &= !strncmp(*key, "data.", 5);
-    if (keys.count)
-        error_set(error, is_only_data ? STATUS_FILE : STATUS_USAGE, "cannot resume %s: the %s has changed",
-                  path, is_only_data ? "data" : "model");
+    error_set(error, is_only_data ? STATUS_FILE : STATUS_USAGE, "cannot resume %s: the %s has changed", path,
+              is_only_data ? "data" : "model");
     for (int k = 0; k < keys.count && k < MOST_SHOWN; k++)
         error_add_line(error, "%.100s was %.200s; now it is %.200s", keys.items[k],
                        describe_entry(saved, keys.items[k]), describe_entry(current, keys.items[k]));
     if (keys.count > MOST_SHOWN)
         error_add_line(error, "and %d more", keys.count - MOST_SHOWN);
+    error_add_line(error, "undo that, or start a new run from these weights: --init with this folder, and "
+                          "another --out");
+}
+
+bool identities_match(const Json *saved, const Json *current, const char *path, Error *error)
+{
+    Arena arena = {0};
+    StringVec keys = {0};
+    list_changes(&arena, saved, current, false, &keys);
+    list_changes(&arena, current, saved, true, &keys);
     if (keys.count)
-        error_add_line(error,
-                       "undo that, or start a new run from these weights: --init with this folder, and "
-                       "another --out");
+        report_changes(saved, current, keys, path, error);
     arena_free(&arena);
     return !keys.count;
 }

@@ -58,8 +58,9 @@ static const char *first_loaded_tensor(Setup *setup, int input, PatternVec reini
     IntVec state = state_indexed_by_names(&setup->arena, setup->net, input);
     vec_each (const int, tensor, state) {
         const char *name = setup->net->state.items[*tensor].name;
-        if (setup->weights ? weights_stored(setup->weights, *tensor) != NULL
-                           : !any_pattern_matches(reinit, name))
+        bool is_loaded = setup->weights ? weights_stored(setup->weights, *tensor) != NULL
+                                        : !any_pattern_matches(reinit, name);
+        if (is_loaded)
             return name;
     }
     return NULL;
@@ -74,11 +75,12 @@ static bool extend_classes(Arena *arena, InputSpec *input, StringVec trained)
         if (positions.items[k] == NONE)
             vec_push(arena, &trained, input->class_names.items[k]);
     bool is_auto = input->class_origin == CLASSES_AUTO;
-    if (!known || !positions.count ||
-        trained.count > (is_auto ? known : input->classes - input->has_unknown_class))
+    int64_t most_names = is_auto ? known : input->classes - input->has_unknown_class;
+    if (!known || !positions.count || trained.count > most_names)
         return false;
     input->class_names = trained;
-    input->classes = is_auto ? known + input->has_unknown_class : input->classes;
+    if (is_auto)
+        input->classes = known + input->has_unknown_class;
     return true;
 }
 
@@ -127,16 +129,17 @@ static bool check_names(Setup *setup, int index, bool of_classes, Error *error)
     if (other == NONE || other >= min_i64(names.count, trained.count) ||
         is_listed_by_flag(setup, input, of_classes ? "classes" : "column"))
         return true;
-    const char *tensor = first_loaded_tensor(setup, index, (PatternVec){0}),
-               *dot = tensor ? strrchr(tensor, '.') : NULL;
+    const char *tensor = first_loaded_tensor(setup, index, (PatternVec){0});
     if (!tensor)
         return true;
+    const char *dot = strrchr(tensor, '.');
+    size_t layer_length = dot ? (size_t)(dot - tensor) : strlen(tensor);
     error_set_at(
         error, STATUS_FILE, input->span,
         "%s was trained with '%.80s' where the %s of input '%s' now have '%.80s'; draw those weights "
         "afresh with --reinit %.*s",
-        setup->provenance.path, trained.items[other], key, input->name, names.items[other],
-        (int)(dot ? (size_t)(dot - tensor) : strlen(tensor)), tensor);
+        setup->provenance.path, trained.items[other], key, input->name, names.items[other], (int)layer_length,
+        tensor);
     error_add_line(error,
                    "if they only have new names, list those in the order of %s: --set 'inputs.%s.%s=[…]'",
                    list_names(trained).text, input->name, key);

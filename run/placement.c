@@ -42,27 +42,34 @@ void restore_placement(Setup *setup, const char *folder)
     model_free(earlier);
 }
 
+/* More than `most` are cut to "first ... last". */
+static void append_devices(Text *text, DeviceNameVec names, int most, int ranks)
+{
+    if (names.count > most) {
+        text_printf(text, "%s ... %s", format_device_name(names.items[0], ranks).text,
+                    format_device_name(names.items[names.count - 1], ranks).text);
+        return;
+    }
+    for (int k = 0; k < names.count; k++)
+        text_printf(text, "%s%s", k ? "," : "", format_device_name(names.items[k], ranks).text);
+}
+
 const char *describe_stages(Arena *arena, PipelineStageVec stages, int ranks)
 {
     enum { MOST_NAMED = 4 };
     Text text = {0};
     int most_stages = stages.items->devices.count > 1 ? 2 : MOST_NAMED;
+    int most_devices = stages.count > 1 ? MOST_NAMED / 2 : MOST_NAMED;
     for (int stage = 0; stage < stages.count; stage++) {
-        if (stages.count > most_stages && stage > 0 && stage < stages.count - 1) {
-            text_printf(&text, "%s", stage == 1 ? " | ..." : "");
+        bool is_inner = stage > 0 && stage < stages.count - 1;
+        if (is_inner && stages.count > most_stages) {
+            if (stage == 1)
+                text_printf(&text, " | ...");
             continue;
         }
-        DeviceNameVec names = stages.items[stage].devices;
-        for (int k = 0; k < names.count; k++) {
-            bool is_cut = names.count > MOST_NAMED / (stages.count > 1 ? 2 : 1) && k > 0;
-            if (!is_cut || k == names.count - 1)
-                text_printf(&text, "%s%s",
-                            is_cut  ? " ... "
-                            : k     ? ","
-                            : stage ? " | "
-                                    : "",
-                            format_device_name(names.items[k], ranks).text);
-        }
+        if (stage > 0)
+            text_printf(&text, " | ");
+        append_devices(&text, stages.items[stage].devices, most_devices, ranks);
     }
     const char *result = arena_string(arena, text_string(&text));
     text_free(&text);
@@ -79,10 +86,10 @@ static bool check_device_memory(const Setup *setup, const Plan *plan, const Budg
 {
     const Placement *placement = &setup->model->placement;
     Arena scratch = {0};
-    const ClusterDevice *devices =
-        placement->cluster ? effective_devices(&scratch, placement->cluster, plan->places,
-                                               busy_places(&scratch, plan), placement->memory_limit)
-                           : NULL;
+    const ClusterDevice *devices = NULL;
+    if (placement->cluster)
+        devices = effective_devices(&scratch, placement->cluster, plan->places, busy_places(&scratch, plan),
+                                    placement->memory_limit);
     bool ok = true;
     for (PlaceId id = 0; ok && id < plan->places.count; id++) {
         double limit = devices ? devices[id].memory : placement->memory_limit;
@@ -244,7 +251,8 @@ bool plan_to_run(Setup *setup, const SessionConfig *config, PlanRequest request,
     note_choice(setup);
     if (!plan_as_placed(setup, request, error))
         return false;
-    return setup->choice || !has_memory_limit(setup) ||
-           check_memory_limit(setup, plan_budgets(&setup->arena, setup->blueprint, setup_main_plan(setup)),
-                              error);
+    if (setup->choice || !has_memory_limit(setup))
+        return true;
+    const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, setup_main_plan(setup));
+    return check_memory_limit(setup, budgets, error);
 }

@@ -13,9 +13,12 @@ static const ProgressField counts[] = {
 };
 
 static const ProgressField objects[] = {
-    {"last_train", offsetof(Progress, last[0])}, {"last_eval", offsetof(Progress, last[1])},
-    {"best", offsetof(Progress, best)},          {"learned", offsetof(Progress, learned)},
-    {"identity", offsetof(Progress, identity)},  {"provenance", offsetof(Progress, provenance)},
+    {"last_train", offsetof(Progress, last[SPLIT_TRAIN])},
+    {"last_eval", offsetof(Progress, last[SPLIT_EVAL])},
+    {"best", offsetof(Progress, best)},
+    {"learned", offsetof(Progress, learned)},
+    {"identity", offsetof(Progress, identity)},
+    {"provenance", offsetof(Progress, provenance)},
 };
 
 static void *field_of(const Progress *progress, ProgressField field)
@@ -56,10 +59,10 @@ bool progress_from_json(Progress *progress, const Json *json, const char *path, 
         *(Json **)field_of(progress, objects[k]) = json_holds_object(object) ? json_clone(object) : NULL;
     }
     ok = ok && progress->step <= progress->steps && progress->misses <= progress->step &&
-         is_record_up_to(progress->last[0], progress->step) &&
-         is_record_up_to(progress->last[1], progress->step) &&
+         is_record_up_to(progress->last[SPLIT_TRAIN], progress->step) &&
+         is_record_up_to(progress->last[SPLIT_EVAL], progress->step) &&
          is_record_up_to(progress->best, progress->step);
-    return (ok && progress->identity && progress->last[0]) ||
+    return (ok && progress->identity && progress->last[SPLIT_TRAIN]) ||
            fail(error, STATUS_FILE, "%s was altered: it does not say how far the run had come", path);
 }
 

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "base/json.h"
+#include "graph/data.h"
 
 typedef struct {
     int64_t step;             /* done */
     int64_t steps;            /* in the whole run */
     int64_t records;          /* in metrics.jsonl */
-    Json *last[2];            /* the latest record of each Split, logged or not; or NULL */
+    Json *last[SPLIT_COUNT];  /* the latest record of each split, logged or not; or NULL */
     Json *best;               /* under early stopping: the best evaluation so far, or NULL */
     int64_t misses;           /* evaluations since that one, which count against the patience */
     Json *identity, *learned; /* see run/identity.h; what training learned from the data */

@@ -66,9 +66,16 @@ static Json *sample_to_json(const Setup *setup)
 static RowSample sample_from_json(const Json *keys)
 {
     RowSample sample = {0};
-    const char *key;
-    for (int k = 0; k <= MOST_ROW_KEYS && (key = json_as_text(json_item(keys, k))); k++)
-        *(k ? &sample.keys[sample.count++] : &sample.targets) = strtoull(key, NULL, 16);
+    for (int k = 0; k <= MOST_ROW_KEYS; k++) {
+        const char *text = json_as_text(json_item(keys, k));
+        if (!text)
+            break;
+        uint64_t key = strtoull(text, NULL, 16);
+        if (k == 0)
+            sample.targets = key;
+        else
+            sample.keys[sample.count++] = key;
+    }
     return sample;
 }
 
@@ -147,12 +154,15 @@ static void read_from_progress(Provenance *provenance)
 
 static bool is_of_same_run(const Provenance *provenance, const Json *progress)
 {
-    const Json *rows = json_member(provenance->parsed, "dfrun.rows"),
-               *recorded = json_member(progress, "provenance");
+    if (!json_same(json_member(progress, "learned"), provenance->learned))
+        return false;
+    const Json *rows = json_member(provenance->parsed, "dfrun.rows");
+    if (!rows)
+        return true;
+    const Json *recorded = json_member(progress, "provenance");
     const char *model = json_as_text(json_member(recorded, "model"));
-    return json_same(json_member(progress, "learned"), provenance->learned) &&
-           (!rows || (json_same(json_member(recorded, "rows"), rows) && model && provenance->model &&
-                      !strcmp(model, provenance->model)));
+    bool is_same_model = model && provenance->model && !strcmp(model, provenance->model);
+    return is_same_model && json_same(json_member(recorded, "rows"), rows);
 }
 
 /* Adds what the neighbouring files know. Only the checkpoint has the row sample. Format 1 recorded its rows
@@ -180,7 +190,8 @@ static void read_from_folder(Arena *arena, Provenance *provenance)
 bool provenance_open(Arena *arena, const char *given, Provenance *provenance, Error *error)
 {
     *provenance = (Provenance){.parsed = json_new_object()};
-    const Safetensors *file = provenance->file = weights_file_open(arena, given, &provenance->path, error);
+    provenance->file = weights_file_open(arena, given, &provenance->path, error);
+    const Safetensors *file = provenance->file;
     bool ok = file && parse_metadata(provenance, file, PROGRESS_KEY, error);
     for (int k = 0; k < COUNT_OF(json_keys); k++)
         ok = ok && parse_metadata(provenance, file, label_printf("dfrun.%s", json_keys[k]).text, error);
@@ -193,7 +204,9 @@ bool provenance_open(Arena *arena, const char *given, Provenance *provenance, Er
         provenance->rows = rows_from_json(json_member(provenance->parsed, "dfrun.rows"));
     if (json_member(provenance->parsed, PROGRESS_KEY))
         read_from_progress(provenance);
-    provenance->rows.is_format1 |= provenance->layers && !provenance->rows.is_known;
+    /* Weights of format 1 record their layers, but not their rows. */
+    if (provenance->layers && !provenance->rows.is_known)
+        provenance->rows.is_format1 = true;
     if (provenance->layers || provenance->rows.is_known)
         read_from_folder(arena, provenance);
     return true;
@@ -210,9 +223,11 @@ void provenance_apply_rows(TrainedRows rows, DataSpec *spec)
 {
     spec->sources[SPLIT_TRAIN].has_format1_rows = rows.is_format1;
     spec->sources[SPLIT_EVAL].trained_tokens = rows.trained_tokens;
-    vec_each (InputSpec, input, spec->inputs)
-        input->ignores_alpha |=
-            rows.is_format1 && input->shape.rank == 3 && !input->classes && !input->background.count;
+    vec_each (InputSpec, input, spec->inputs) {
+        bool is_picture = input->shape.rank == 3 && !input->classes;
+        if (rows.is_format1 && is_picture && !input->background.count)
+            input->ignores_alpha = true;
+    }
 }
 
 bool provenance_apply(const Provenance *provenance, Model *model, Error *error)

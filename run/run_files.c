@@ -52,9 +52,13 @@ bool run_file_is_foreign(const char *folder, RunFile file)
 {
     Arena arena = {0};
     const char *path = run_file_path(&arena, folder, file);
-    bool is_foreign =
-        file_has_content(path) && !(files[file].key ? holds_own_tensors(&arena, folder, file)
-                                                    : file_start_matches(path, files[file].pattern));
+    bool is_foreign;
+    if (!file_has_content(path))
+        is_foreign = false;
+    else if (files[file].key)
+        is_foreign = !holds_own_tensors(&arena, folder, file);
+    else
+        is_foreign = !file_start_matches(path, files[file].pattern);
     arena_free(&arena);
     return is_foreign;
 }

@@ -56,38 +56,44 @@ static ReportSourceVec *report_sources_of(const Session *session, int rank, Plan
 static void prepare_reports(Session *session)
 {
     const Setup *setup = session->setup;
-    int most = 0;
+    int most_reports = 0; /* of rank 0, in any plan */
     session->sources = arena_new(&session->arena, ReportSourceVec, setup->blueprint->ranks * PLAN_KIND_COUNT);
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         for (int rank = 0; setup->plans[kind] && rank < setup->blueprint->ranks; rank++)
             *report_sources_of(session, rank, kind) =
                 find_report_sources(&session->arena, setup->plans[kind], rank);
-        most = (int)max_i64(most, report_sources_of(session, 0, kind)->count);
+        most_reports = (int)max_i64(most_reports, report_sources_of(session, 0, kind)->count);
     }
     for (int k = 0; k < MOST_ORDERS_AHEAD; k++)
-        session->steps[k].reports = arena_new(&session->arena, MetricSum, most);
+        session->steps[k].reports = arena_new(&session->arena, MetricSum, most_reports);
     session->totals = arena_new(&session->arena, MetricSum, setup->net->layers.count);
     vec_each (const Node, node, setup->net->block.nodes)
         if (op_is_reported(node->op))
             vec_push(&session->arena, &session->reported_layers, node->layer);
 }
 
+static bool open_coordinator(Session *session, RankOptions *rank_options, Error *error)
+{
+    const SessionConfig *config = session->config;
+    const Setup *setup = session->setup;
+    CoordinatorOptions options = {config->peers,  (int)config->threads, &setup->model->data,
+                                  &session->feed, setup->notes,         config->stop_signal};
+    /* `auto` may use fewer ranks than it was offered. */
+    if (options.peers.addresses.count == setup->blueprint->offered_ranks - 1)
+        options.peers.addresses.count = setup->blueprint->ranks - 1;
+    session->coordinator = coordinator_open(&options, rank_options, error);
+    return session->coordinator != NULL;
+}
+
 /* The other ranks bind while this one does. */
 static bool open_ranks(Session *session, RankOptions *options, Error *error)
 {
-    const SessionConfig *config = session->config;
-    CoordinatorOptions coordinator_options = {
-        config->peers,  (int)config->threads,  &session->setup->model->data,
-        &session->feed, session->setup->notes, config->stop_signal};
-    const Blueprint *blueprint = session->setup->blueprint;
-    if (coordinator_options.peers.addresses.count == blueprint->offered_ranks - 1)
-        coordinator_options.peers.addresses.count = blueprint->ranks - 1;
-    if (blueprint->ranks > 1 &&
-        !(session->coordinator = coordinator_open(&coordinator_options, options, error)))
+    if (session->setup->blueprint->ranks > 1 && !open_coordinator(session, options, error))
         return false;
     session->rank = rank_open(options, error);
-    return session->rank &&
-           (!session->coordinator || coordinator_begin(session->coordinator, session->rank, error));
+    if (!session->rank)
+        return false;
+    return !session->coordinator || coordinator_begin(session->coordinator, session->rank, error);
 }
 
 Session *session_open(const Setup *setup, const SessionConfig *config, Host host, bool repeats_one_batch,
@@ -181,6 +187,16 @@ static bool collect_remote(Session *session, StepResult *result, Error *error)
     return true;
 }
 
+static void add_to_timeline(Session *session, const Step *step)
+{
+    PlanKind plan = step->order.plan;
+    session->timeline.steps++;
+    for (int task = 0; task < rank_task_count(session->rank, plan); task++)
+        timeline_add(&session->timeline, rank_task_label(session->rank, plan, task), step->order.step,
+                     step->times[task]);
+}
+
+/* Waits for the oldest step in flight, on every rank. */
 static bool collect(Session *session, StepResult *result, Error *error)
 {
     Step *step = step_at(session, session->collected++);
@@ -191,10 +207,8 @@ static bool collect(Session *session, StepResult *result, Error *error)
         session->totals[*layer] = (MetricSum){0};
     *result = (StepResult){step->order, session->totals, NONE, step->ended};
     add_reports(session, *report_sources_of(session, 0, plan), step->reports, result);
-    session->timeline.steps += step->order.is_timed;
-    for (int task = 0; step->order.is_timed && task < rank_task_count(session->rank, plan); task++)
-        timeline_add(&session->timeline, rank_task_label(session->rank, plan, task), step->order.step,
-                     step->times[task]);
+    if (step->order.is_timed)
+        add_to_timeline(session, step);
     if (!collect_remote(session, result, error))
         return false;
     session->step_seconds[plan] = result->ended - fmax(step->began, session->last_ended);
@@ -202,24 +216,35 @@ static bool collect(Session *session, StepResult *result, Error *error)
     return true;
 }
 
-/* At least one, which is also the limit until a step of the plan has been timed. `most` is 0 for no cap of
- * the caller's. */
-static int in_flight_limit(const Session *session, PlanKind plan, int most)
+static int64_t steps_in_flight(const Session *session)
 {
+    return session->submitted - session->collected;
+}
+
+/* Whether another step may be submitted. Until a step of the plan has been timed, only one is in flight. */
+static bool has_room(const Session *session, PlanKind plan, StepSequence steps)
+{
+    if (steps_in_flight(session) == 0)
+        return true;
     double seconds = session->step_seconds[plan];
-    return seconds > 0 ? (int)fmin(ceil(RUN_AHEAD_SECONDS / seconds), most ? most : MOST_ORDERS_AHEAD) : 1;
+    int most = steps.most_in_flight ? steps.most_in_flight : MOST_ORDERS_AHEAD;
+    int limit = seconds > 0 ? (int)fmin(ceil(RUN_AHEAD_SECONDS / seconds), most) : 1;
+    return steps_in_flight(session) < limit;
 }
 
 /* Sleeps until half of the steps in flight are done, not just one, and collects them; at the end of the
  * sequence, all. */
 static bool collect_some(Session *session, StepSequence steps, bool is_exhausted, Error *error)
 {
-    int64_t until = is_exhausted ? session->submitted : (session->collected + session->submitted + 1) / 2;
-    Error later; /* the steps before a failure are reported first */
-    rank_wait(session->rank, step_at(session, until - 1), &later);
+    int64_t halfway = session->collected + divide_up(steps_in_flight(session), 2);
+    int64_t until = is_exhausted ? session->submitted : halfway;
+    Error ignored; /* collect meets the failure again, after the steps before it have been reported */
+    rank_wait(session->rank, step_at(session, until - 1), &ignored);
     while (session->collected < until) {
         StepResult result;
-        if (!collect(session, &result, error) || (steps.done && !steps.done(steps.context, &result, error)))
+        if (!collect(session, &result, error))
+            return false;
+        if (steps.done && !steps.done(steps.context, &result, error))
             return false;
     }
     return true;
@@ -228,16 +253,15 @@ static bool collect_some(Session *session, StepSequence steps, bool is_exhausted
 bool session_run(Session *session, StepSequence steps, Error *error)
 {
     StepOrder order = {0};
-    for (bool is_exhausted = false; !is_exhausted;) {
-        while (!is_exhausted && (session->submitted == session->collected ||
-                                 session->submitted - session->collected <
-                                     in_flight_limit(session, order.plan, steps.most_in_flight))) {
+    bool is_exhausted = false;
+    while (!is_exhausted) {
+        while (!is_exhausted && has_room(session, order.plan, steps)) {
             is_exhausted = !steps.next(steps.context, &order);
             if (!is_exhausted)
                 submit(session, order);
         }
         send_orders(session);
-        if (session->collected < session->submitted && !collect_some(session, steps, is_exhausted, error))
+        if (steps_in_flight(session) > 0 && !collect_some(session, steps, is_exhausted, error))
             return false;
     }
     return true;
@@ -248,8 +272,9 @@ bool session_run_once(Session *session, PlanKind plan, Error *error)
     StepResult result;
     submit(session, (StepOrder){.plan = plan});
     send_orders(session);
-    return collect(session, &result, error) &&
-           (plan != PLAN_LOAD || weights_check_unchanged(session->setup->weights, error));
+    if (!collect(session, &result, error))
+        return false;
+    return plan != PLAN_LOAD || weights_check_unchanged(session->setup->weights, error);
 }
 
 int session_stop_signal(const Session *session)

@@ -71,17 +71,19 @@ static bool apply_earlier_run(Setup *setup, EarlierRun earlier, Error *error)
 static bool place_net(Setup *setup, const Notes *notes, Error *error)
 {
     Model *model = setup->model;
-    return (setup->net = model_build_net(model, notes, error)) &&
-           (setup->blueprint =
-                blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error));
+    setup->net = model_build_net(model, notes, error);
+    if (!setup->net)
+        return false;
+    setup->blueprint = blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error);
+    return setup->blueprint != NULL;
 }
 
 static bool check_class_weights(const Setup *setup, Error *error)
 {
     vec_each (const Node, node, setup->net->block.nodes) {
-        int target = node->op == &op_cross_entropy && node_setting(node, "class_weights").count
-                         ? node_input(&setup->net->block, node, 1)->input
-                         : NONE;
+        if (node->op != &op_cross_entropy || !node_setting(node, "class_weights").count)
+            continue;
+        int target = node_input(&setup->net->block, node, 1)->input;
         if (target != NONE &&
             !check_listed_order(&setup->model->data.inputs.items[target], "class_weights", error))
             return false;
@@ -97,11 +99,15 @@ bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRu
     if (!model)
         return false;
     list_files_read(setup, earlier);
+    if (!apply_earlier_run(setup, earlier, error) ||
+        !survey_data(&model->arena, &model->data, NULL, notes, error) || !place_net(setup, notes, error))
+        return false;
     bool has_changed = false;
-    return apply_earlier_run(setup, earlier, error) &&
-           survey_data(&model->arena, &model->data, NULL, notes, error) && place_net(setup, notes, error) &&
-           (!setup->is_init || adopt_init_names(setup, earlier.reinit, &has_changed, error)) &&
-           (!has_changed || place_net(setup, NULL, error)) && check_class_weights(setup, error);
+    if (setup->is_init && !adopt_init_names(setup, earlier.reinit, &has_changed, error))
+        return false;
+    if (has_changed && !place_net(setup, NULL, error))
+        return false;
+    return check_class_weights(setup, error);
 }
 
 bool setup_from_text(Setup *setup, const char *text, Error *error)
@@ -217,11 +223,12 @@ static bool learn_class_names(Setup *setup, Split split, const bool *needed, Err
 bool setup_split(Setup *setup, Split split, const bool *needed, Error *error)
 {
     const DataSpec *spec = &setup->model->data;
+    Split other_split = split == SPLIT_TRAIN ? SPLIT_EVAL : SPLIT_TRAIN;
     DatasetOptions options = {spec,
                               split,
                               needed,
                               setup->model->recipe.seed,
-                              setup->data[split == SPLIT_TRAIN],
+                              .sibling = setup->data[other_split],
                               .scrutiny = setup->scrutiny,
                               .kept_columns = setup->kept_columns,
                               .notes = setup->notes};
@@ -234,8 +241,10 @@ bool setup_split(Setup *setup, Split split, const bool *needed, Error *error)
             !check_listed_order(&spec->inputs.items[k], "a file of numbers", error))
             return false;
     }
-    return learn_class_names(setup, split, is_read, error) &&
-           (setup->data[split] = dataset_open(&options, error));
+    if (!learn_class_names(setup, split, is_read, error))
+        return false;
+    setup->data[split] = dataset_open(&options, error);
+    return setup->data[split] != NULL;
 }
 
 bool setup_data(Setup *setup, PlanKind kind, Error *error)
@@ -265,9 +274,11 @@ static bool restore_learned(Setup *setup, Error *error)
     bool ok = statistics_restore(&setup->arena, spec, is_fed, learned, path, error);
     /* A target is not fed, but predictions are given in its units. */
     bool *only = arena_new(&setup->arena, bool, spec->inputs.count);
-    for (int k = 0; ok && k < spec->inputs.count; only[k++] = false) {
-        only[k] = !is_fed[k] && json_member(json_member(learned, "standardize"), spec->inputs.items[k].name);
-        ok = standardize_restore(&setup->arena, spec, only, json_member(learned, "standardize"), path, error);
+    const Json *moments = json_member(learned, "standardize");
+    for (int k = 0; ok && k < spec->inputs.count; k++) {
+        only[k] = !is_fed[k] && json_member(moments, spec->inputs.items[k].name);
+        ok = standardize_restore(&setup->arena, spec, only, moments, path, error);
+        only[k] = false;
     }
     return ok;
 }

@@ -24,9 +24,13 @@ static void warn_of_idle_devices(const Setup *setup)
     }
     int count = 0;
     PlaceId first = NONE;
-    for (PlaceId place = 0; place < blueprint->places.count; place++)
-        if (is_named[place] && !has_rows[place] && !count++)
+    for (PlaceId place = 0; place < blueprint->places.count; place++) {
+        if (!is_named[place] || has_rows[place])
+            continue;
+        if (first == NONE)
             first = place;
+        count++;
+    }
     arena_free(&scratch);
     if (!count)
         return;
@@ -65,7 +69,10 @@ void warn_of_idle_parameters(const Setup *setup)
         const StateTensor *tensor = &setup->net->state.items[state];
         bool is_idle = tensor->role == STATE_PARAMETER && !setup->blueprint->is_frozen[state] &&
                        !is_trained(setup->blueprint, state);
-        if (is_idle && count++ < MOST_NAMED)
+        if (!is_idle)
+            continue;
+        count++;
+        if (count <= MOST_NAMED)
             add_note(
                 setup->notes, NOTE_WARNING,
                 "no gradient reaches '%s', so it stays as it is; if that is meant, list it in train.freeze",

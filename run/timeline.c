@@ -101,19 +101,22 @@ TimeShares timeline_shares(const Timeline *timeline)
 {
     Arena arena = {0};
     IntVec devices = {0};
-    double first = INFINITY, last = -INFINITY, busy[2] = {0};
+    double first = INFINITY, last = -INFINITY, compute = 0, exchange = 0;
     vec_each (const Event, task, timeline->events) {
         first = fmin(first, task->begin);
         last = fmax(last, task->end);
         if (task->label.flops > 0)
             ints_add_once(&arena, &devices, task->label.place);
-        if (!is_asynchronous(&task->label))
-            busy[task->label.is_exchange] += task->end - task->begin;
+        if (is_asynchronous(&task->label))
+            continue;
+        if (task->label.is_exchange)
+            exchange += task->end - task->begin;
+        else
+            compute += task->end - task->begin;
     }
-    double whole = fmax((last - first) * devices.count, busy[0] + busy[1]);
+    double busy = compute + exchange, whole = fmax((last - first) * devices.count, busy);
     arena_free(&arena);
-    return whole > 0 ? (TimeShares){busy[0] / whole, busy[1] / whole, 1 - (busy[0] + busy[1]) / whole}
-                     : (TimeShares){0};
+    return whole > 0 ? (TimeShares){compute / whole, exchange / whole, 1 - busy / whole} : (TimeShares){0};
 }
 
 static int compare_rows(const void *a, const void *b)

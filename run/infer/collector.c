@@ -25,8 +25,8 @@ Collector collector_make(Setup *setup, IntVec outputs)
 
 void *collected_row(const Collector *collector, int output, int64_t batch, int64_t row)
 {
-    return collector->rows[output] + (size_t)(batch % COLLECTED_BATCHES * collector->setup->net->rows + row) *
-                                         collector->row_bytes[output];
+    int64_t first_row = batch % COLLECTED_BATCHES * collector->setup->net->rows;
+    return collector->rows[output] + (size_t)(first_row + row) * collector->row_bytes[output];
 }
 
 static void fill_state(void *context, const Node *input, void *destination, size_t bytes)

@@ -52,7 +52,8 @@ void confusions_add(ConfusionVec confusions, const Collector *collector, const S
                 output_predicted_class(&confusion->readout, collected_row(collector, k, order->batch, index));
             confusion->samples[label]++;
             confusion->predicted[predicted]++;
-            confusion->correct[label] += predicted == label;
+            if (predicted == label)
+                confusion->correct[label]++;
             if (confusion->matrix)
                 confusion->matrix[label * confusion->classes + predicted]++;
         }

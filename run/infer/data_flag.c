@@ -29,8 +29,10 @@ static bool replace_by_arrays(Setup *setup, StringVec entries, Error *error)
     vec_each (const char *, entry, entries) {
         int input = named_input(spec, *entry);
         const char *path = data_entry_path(spec, *entry);
+        /* A bare path is for the first input that the net reads. */
         for (int k = 0; input == NONE && k < spec->inputs.count; k++)
-            input = is_fed[k] ? k : NONE;
+            if (is_fed[k])
+                input = k;
         if (input == NONE || files[input].path)
             return fail(error, STATUS_USAGE, "--data %s: say which input it is for, once, as INPUT=PATH",
                         *entry);

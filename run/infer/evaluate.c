@@ -83,9 +83,11 @@ Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, 
     PlanRequest request = {.kind = PLAN_EVAL};
     *confusions = confusions_make(setup, &request.outputs);
     if (!plan_to_run(setup, config, request, error) ||
-        !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
-        !setup_trained_weights(setup, error) || !check_model_for_scores(setup, error) ||
-        !replace_eval_data(setup, data, error) || !setup_data(setup, PLAN_EVAL, error) ||
+        !setup_check_memory(setup, collector_bytes(setup, request.outputs), error))
+        return NULL;
+    if (!setup_trained_weights(setup, error) || !check_model_for_scores(setup, error))
+        return NULL;
+    if (!replace_eval_data(setup, data, error) || !setup_data(setup, PLAN_EVAL, error) ||
         !check_holdout_is_unseen(setup, error))
         return NULL;
     Collector collector = collector_make(setup, request.outputs);

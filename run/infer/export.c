@@ -84,9 +84,11 @@ Json *run_export(Setup *setup, const PredictOptions *options, Error *error)
 {
     const char *path = options->destination;
     PlanRequest request;
-    if (!path)
+    if (!path) {
         error_set(error, STATUS_USAGE, "where should the ONNX file go? Add --to FILE.onnx");
-    if (!path || !prediction_request(setup, options->outputs, &request, error))
+        return NULL;
+    }
+    if (!prediction_request(setup, options->outputs, &request, error))
         return NULL;
     NamedValue *outputs = arena_new(&setup->arena, NamedValue, request.outputs.count);
     for (int k = 0; k < request.outputs.count; k++) {

@@ -33,7 +33,8 @@ typedef struct {
 static bool parse_ids(Arena *arena, const char *text, int vocabulary, IntVec *prompt, Error *error)
 {
     static const char separators[] = "[], \t\n";
-    for (const char *at = text; *(at += strspn(at, separators));) {
+    const char *at = text + strspn(text, separators);
+    while (*at) {
         char *end;
         long long id = strtoll(at, &end, 10);
         size_t length = strcspn(at, separators);
@@ -41,7 +42,7 @@ static bool parse_ids(Arena *arena, const char *text, int vocabulary, IntVec *pr
             return fail(error, STATUS_USAGE, "--prompt-ids takes ids from 0 to %d, as in 1,2,3; not '%.*s'",
                         vocabulary - 1, (int)min_i64((int64_t)length, 40), at);
         vec_push(arena, prompt, (int)id);
-        at = end;
+        at = end + strspn(end, separators);
     }
     return prompt->count || fail(error, STATUS_USAGE, "--prompt-ids needs at least one id, as in 1,2,3");
 }
@@ -116,10 +117,12 @@ static bool next_step(void *context, StepOrder *order)
 static bool compute_logits(Generator *generator, Error *error)
 {
     generator->has_pending_step = true;
-    return session_run(generator->session, (StepSequence){next_step, .context = generator}, error) &&
-           (floats_find_not_finite(generator->logits, generator->model.vocabulary) == NONE ||
-            fail(error, STATUS_DIVERGED,
-                 "the net's logits are not finite; use weights from an earlier step"));
+    if (!session_run(generator->session, (StepSequence){next_step, .context = generator}, error))
+        return false;
+    if (floats_find_not_finite(generator->logits, generator->model.vocabulary) != NONE)
+        return fail(error, STATUS_DIVERGED,
+                    "the net's logits are not finite; use weights from an earlier step");
+    return true;
 }
 
 /* Convolutions, matmuls and sums can all look ahead, or be arranged not to, so causality is tested by
@@ -153,8 +156,10 @@ static bool check_causality(Generator *generator, Error *error)
 /* A sliding window: once it is full, the oldest token is dropped. */
 static void append_token(Generator *generator, int token)
 {
-    if (generator->filled == generator->model.window)
-        memmove(generator->window, generator->window + 1, --generator->filled * sizeof *generator->window);
+    if (generator->filled == generator->model.window) {
+        generator->filled--;
+        memmove(generator->window, generator->window + 1, generator->filled * sizeof *generator->window);
+    }
     generator->window[generator->filled++] = token;
 }
 
@@ -197,12 +202,11 @@ static bool prepare(Generator *generator, const SessionConfig *config, int64_t p
 {
     Setup *setup = generator->setup;
     LanguageModel *model = &generator->model;
-    if (!language_model_resize(setup, model, max_i64(positions, SHORTEST_WINDOW), error) ||
-        !plan_to_run(setup, config,
-                     (PlanRequest){PLAN_PREDICT, .outputs = ints_copy(&setup->arena, &model->logits, 1)},
-                     error) ||
-        !check_tokens_on_rank0(setup, error) || !setup_check_memory(setup, 0, error) ||
-        !setup_trained_weights(setup, error))
+    if (!language_model_resize(setup, model, max_i64(positions, SHORTEST_WINDOW), error))
+        return false;
+    PlanRequest request = {PLAN_PREDICT, .outputs = ints_copy(&setup->arena, &model->logits, 1)};
+    if (!plan_to_run(setup, config, request, error) || !check_tokens_on_rank0(setup, error) ||
+        !setup_check_memory(setup, 0, error) || !setup_trained_weights(setup, error))
         return false;
     generator->window = arena_new(&setup->arena, int32_t, model->window);
     generator->logits = arena_new(&setup->arena, float, model->vocabulary);

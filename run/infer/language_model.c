@@ -82,10 +82,12 @@ bool language_model_find(const Net *net, LanguageModel *found, Error *error)
 
 static bool have_same_state(const Net *a, const Net *b)
 {
-    for (int k = 0; a->state.count == b->state.count && k < a->state.count; k++)
+    if (a->state.count != b->state.count)
+        return false;
+    for (int k = 0; k < a->state.count; k++)
         if (!shape_equal(a->state.items[k].shape, b->state.items[k].shape))
             return false;
-    return a->state.count == b->state.count;
+    return true;
 }
 
 /* NULL, with the model as it was, if some shape or parameter depends on the window's length. */

@@ -34,8 +34,7 @@ typedef struct {
 
 static ComparedModel compared_model_make(Arena *arena, const Net *net, const DataSpec *data)
 {
-    ComparedModel side = {net, data, arena_new(arena, NodeId, net->block.values.count)};
-    memset(side.producer, 0xFF, (size_t)net->block.values.count * sizeof *side.producer);
+    ComparedModel side = {net, data, arena_indices(arena, net->block.values.count)};
     for (NodeId id = 0; id < net->block.nodes.count; id++)
         vec_each (const int, value, net->block.nodes.items[id].out)
             side.producer[*value] = id;
@@ -45,6 +44,17 @@ static ComparedModel compared_model_make(Arena *arena, const Net *net, const Dat
 static const Node *node_at(ComparedModel side, NodeId id)
 {
     return &side.net->block.nodes.items[id];
+}
+
+/* NULL for state. */
+static const Node *producer_of(ComparedModel side, ValueId value)
+{
+    return side.producer[value] == NONE ? NULL : node_at(side, side.producer[value]);
+}
+
+static const char *value_name(ComparedModel side, ValueId value)
+{
+    return side.net->block.values.items[value].name;
 }
 
 static bool refuse(const ModelMatch *match, NodeId id, const char *what, const char *was, const char *is)
@@ -66,16 +76,21 @@ static const char *keep_text(ModelMatch *match, Text *text)
     return kept;
 }
 
+static Label quoted_name(StringVec names, int index)
+{
+    return index < names.count ? label_printf("'%s'", names.items[index]) : label_printf("absent");
+}
+
 static bool compare_names(ModelMatch *match, NodeId id, const char *kind, StringVec current,
                           StringVec trained)
 {
-    int other = current.count && trained.count ? first_other_name(&match->arena, current, trained) : NONE;
-    return other == NONE ||
-           refuse(
-               match, id,
-               label_printf("%s %d of input '%s'", kind, other + 1, node_at(match->current, id)->name).text,
-               other < trained.count ? label_printf("'%s'", trained.items[other]).text : "absent",
-               other < current.count ? label_printf("'%s'", current.items[other]).text : "absent");
+    if (!current.count || !trained.count)
+        return true;
+    int index = first_other_name(&match->arena, current, trained);
+    if (index == NONE)
+        return true;
+    Label what = label_printf("%s %d of input '%s'", kind, index + 1, node_at(match->current, id)->name);
+    return refuse(match, id, what.text, quoted_name(trained, index).text, quoted_name(current, index).text);
 }
 
 static StringVec columns_of(ModelMatch *match, const DataSpec *data, const InputSpec *input)
@@ -101,12 +116,15 @@ static bool compare_inputs(ModelMatch *match, NodePair pair)
 {
     const InputSpec *current = &match->current.data->inputs.items[pair.current];
     const InputSpec *trained = &match->trained.data->inputs.items[pair.trained];
+    StringVec current_columns = columns_of(match, match->current.data, current);
+    StringVec trained_columns = columns_of(match, match->trained.data, trained);
+    if (!compare_names(match, pair.current, "column", current_columns, trained_columns) ||
+        !compare_names(match, pair.current, "class", current->class_names, trained->class_names))
+        return false;
     const char *is = input_text(match, current, trained), *was = input_text(match, trained, current);
-    return compare_names(match, pair.current, "column", columns_of(match, match->current.data, current),
-                         columns_of(match, match->trained.data, trained)) &&
-           compare_names(match, pair.current, "class", current->class_names, trained->class_names) &&
-           (!strcmp(is, was) ||
-            refuse(match, pair.current, label_printf("input '%s'", current->name).text, was, is));
+    if (strcmp(is, was) != 0)
+        return refuse(match, pair.current, label_printf("input '%s'", current->name).text, was, is);
+    return true;
 }
 
 /* What only steers training, or only chooses what is reported, is left out. */
@@ -119,15 +137,20 @@ static const char *node_text(ModelMatch *match, const Node *node)
     return keep_text(match, &text);
 }
 
+static bool is_pass_through(const Op *op)
+{
+    return op == &op_dropout || op == &op_identity || op == &op_copy || op == &op_stop_gradient;
+}
+
 /* Goes back past the ops that are the identity at inference. */
 static ValueId skip_pass_throughs(ComparedModel side, ValueId value)
 {
-    for (;;) {
-        const Op *op = side.producer[value] == NONE ? NULL : node_at(side, side.producer[value])->op;
-        if (op != &op_dropout && op != &op_identity && op != &op_copy && op != &op_stop_gradient)
-            return value;
-        value = node_at(side, side.producer[value])->in.items[0];
+    const Node *producer = producer_of(side, value);
+    while (producer && is_pass_through(producer->op)) {
+        value = producer->in.items[0];
+        producer = producer_of(side, value);
     }
+    return value;
 }
 
 static void add_pair(ModelMatch *match, NodePair pair)
@@ -141,9 +164,11 @@ static void add_pair(ModelMatch *match, NodePair pair)
 
 static void add_producers(ModelMatch *match, ValueId current, ValueId trained)
 {
-    if (trained != NONE)
-        add_pair(match, (NodePair){match->current.producer[skip_pass_throughs(match->current, current)],
-                                   match->trained.producer[skip_pass_throughs(match->trained, trained)]});
+    if (trained == NONE)
+        return;
+    current = skip_pass_throughs(match->current, current);
+    trained = skip_pass_throughs(match->trained, trained);
+    add_pair(match, (NodePair){match->current.producer[current], match->trained.producer[trained]});
 }
 
 static const char *operand_text(ModelMatch *match, ComparedModel side, const Node *node, int index)
@@ -151,39 +176,39 @@ static const char *operand_text(ModelMatch *match, ComparedModel side, const Nod
     if (index >= node->in.count)
         return "absent";
     ValueId value = skip_pass_throughs(side, node->in.items[index]);
-    const char *name = side.net->block.values.items[value].name;
-    return side.producer[value] == NONE ? arena_printf(&match->arena, "'%s'", name)
-                                        : arena_printf(&match->arena, "'%s' (%s)", name,
-                                                       node_at(side, side.producer[value])->op->name);
+    const Node *producer = producer_of(side, value);
+    if (!producer)
+        return arena_printf(&match->arena, "'%s'", value_name(side, value));
+    return arena_printf(&match->arena, "'%s' (%s)", value_name(side, value), producer->op->name);
 }
 
-/* Which state a node has, and so whether it is the same layer, shows in its operands' names. */
+/* State and inputs must have the same name, and other values come from the same op. The names of a node's
+ * state show whether it is the same layer. */
 static bool operands_correspond(const ModelMatch *match, ValueId current, ValueId trained)
 {
-    NodeId current_producer = match->current.producer[current],
-           trained_producer = match->trained.producer[trained];
-    if (current_producer == NONE || trained_producer == NONE)
-        return current_producer == trained_producer &&
-               !strcmp(match->current.net->block.values.items[current].name,
-                       match->trained.net->block.values.items[trained].name);
-    const Node *is = node_at(match->current, current_producer),
-               *was = node_at(match->trained, trained_producer);
-    return is->op == was->op && (is->op != &op_input || !strcmp(is->name, was->name));
+    current = skip_pass_throughs(match->current, current);
+    trained = skip_pass_throughs(match->trained, trained);
+    const Node *is = producer_of(match->current, current), *was = producer_of(match->trained, trained);
+    if (!is && !was)
+        return !strcmp(value_name(match->current, current), value_name(match->trained, trained));
+    if (!is || !was || is->op != was->op)
+        return false;
+    return is->op != &op_input || !strcmp(is->name, was->name);
 }
 
+/* Also adds the producers of their operands to the worklist. */
 static bool compare_nodes(ModelMatch *match, NodePair pair)
 {
-    const Node *current = node_at(match->current, pair.current),
-               *trained = node_at(match->trained, pair.trained);
+    const Node *current = node_at(match->current, pair.current);
+    const Node *trained = node_at(match->trained, pair.trained);
     if (current->op == &op_input && trained->op == &op_input)
         return compare_inputs(match, pair);
     const char *is = node_text(match, current), *was = node_text(match, trained);
     if (strcmp(is, was) != 0)
         return refuse(match, pair.current, label_printf("'%s'", current->name).text, was, is);
     for (int k = 0; k < max_i64(current->in.count, trained->in.count); k++) {
-        if (k >= min_i64(current->in.count, trained->in.count) ||
-            !operands_correspond(match, skip_pass_throughs(match->current, current->in.items[k]),
-                                 skip_pass_throughs(match->trained, trained->in.items[k])))
+        bool both_have_it = k < current->in.count && k < trained->in.count;
+        if (!both_have_it || !operands_correspond(match, current->in.items[k], trained->in.items[k]))
             return refuse(match, pair.current, label_printf("what '%s' reads", current->name).text,
                           operand_text(match, match->trained, trained, k),
                           operand_text(match, match->current, current, k));
@@ -205,16 +230,20 @@ static IntVec nodes_with_role(ModelMatch *match, ComparedModel side, OpRole role
  * says what its prediction means, and in which units. */
 static void add_scorers(ModelMatch *match, OpRole role)
 {
-    IntVec current = nodes_with_role(match, match->current, role),
-           trained = nodes_with_role(match, match->trained, role);
+    if (role != ROLE_LOSS && !match->gives_scores)
+        return;
+    IntVec current = nodes_with_role(match, match->current, role);
+    IntVec trained = nodes_with_role(match, match->trained, role);
+    bool pairs_by_position = role == ROLE_LOSS && current.count == trained.count;
     for (int k = 0; k < current.count; k++) {
         const Node *scorer = node_at(match->current, current.items[k]);
+        if (!match->is_needed[scorer->in.items[0]])
+            continue;
         ValueId namesake = net_find_value(match->trained.net, scorer->name);
-        NodeId other = namesake != NONE ? match->trained.producer[namesake]
-                       : role == ROLE_LOSS && current.count == trained.count ? trained.items[k]
-                                                                             : NONE;
-        if (match->is_needed[scorer->in.items[0]] && (match->gives_scores || role == ROLE_LOSS))
-            add_pair(match, (NodePair){current.items[k], other});
+        if (namesake != NONE)
+            add_pair(match, (NodePair){current.items[k], match->trained.producer[namesake]});
+        else if (pairs_by_position)
+            add_pair(match, (NodePair){current.items[k], trained.items[k]});
     }
 }
 
@@ -239,8 +268,9 @@ static Net *build_trained(const Setup *setup, OverrideVec overrides, Model **mod
     const Provenance *provenance = &setup->provenance;
     model_free(*model);
     *model = model_parse(provenance->path, provenance->model, overrides, NULL, error);
-    return *model && provenance_apply(provenance, *model, error) ? model_build_net(*model, NULL, error)
-                                                                 : NULL;
+    if (!*model || !provenance_apply(provenance, *model, error))
+        return NULL;
+    return model_build_net(*model, NULL, error);
 }
 
 /* Whether the provenance has the text of the model that was trained. Under format 1 that is the folder's
@@ -266,15 +296,18 @@ static bool compare_with_trained(ModelMatch *match, OverrideVec overrides, IntVe
     Error reason;
     Net *net = build_trained(match->setup, overrides, &model, &reason);
     /* The flags may be for a file that has been rearranged since. */
-    net = net ? net : build_trained(match->setup, (OverrideVec){0}, &model, &reason);
-    bool ok = net || fail(match->error, STATUS_FILE,
-                          "%s records a model that this dfrun cannot read; use a newer dfrun, or restore the "
-                          "file: %.1000s",
-                          match->setup->provenance.path, reason.message);
-    if (ok) {
-        match->trained = compared_model_make(&match->arena, net, &model->data);
-        add_anchors(match, outputs);
+    if (!net)
+        net = build_trained(match->setup, (OverrideVec){0}, &model, &reason);
+    if (!net) {
+        model_free(model);
+        return fail(match->error, STATUS_FILE,
+                    "%s records a model that this dfrun cannot read; use a newer dfrun, or restore the "
+                    "file: %.1000s",
+                    match->setup->provenance.path, reason.message);
     }
+    match->trained = compared_model_make(&match->arena, net, &model->data);
+    add_anchors(match, outputs);
+    bool ok = true;
     for (int k = 0; ok && k < match->pairs.count; k++)
         ok = compare_nodes(match, match->pairs.items[k]);
     model_free(model);
@@ -286,9 +319,9 @@ static Json *layers_as_written(const Setup *setup)
 {
     Error ignored;
     Model *model = model_read(setup->model->path, (OverrideVec){0}, NULL, &ignored);
-    Net *net = model && provenance_apply(&setup->provenance, model, &ignored)
-                   ? model_build_net(model, NULL, &ignored)
-                   : NULL;
+    Net *net = NULL;
+    if (model && provenance_apply(&setup->provenance, model, &ignored))
+        net = model_build_net(model, NULL, &ignored);
     Json *layers = net ? identity_of_layers(net) : NULL;
     model_free(model);
     return layers;
@@ -320,13 +353,19 @@ static bool compare_with_layers(ModelMatch *match, OverrideVec overrides)
     bool ok = true;
     for (NodeId id = 0; ok && id < net->block.nodes.count; id++) {
         const Node *node = node_at(match->current, id);
-        const Json *is = json_member(layers, node->name), *was = is && key ? json_member(trained, key) : NULL;
-        key = was ? json_next_key(trained, key) : key;
+        const Json *is = json_member(layers, node->name), *was = NULL;
+        if (is && key) {
+            was = json_member(trained, key);
+            key = json_next_key(trained, key);
+        }
         if (!node->out.count || !match->is_needed[node->out.items[0]])
             continue;
-        if (id < net->input_count)
+        if (id < net->input_count) {
             ok = compare_learned_names(match, id, overrides);
-        else if (json_as_text(was) && !json_same(is, was) && json_same(is, json_member(written, node->name)))
+            continue;
+        }
+        bool differs = json_as_text(was) && !json_same(is, was);
+        if (differs && json_same(is, json_member(written, node->name)))
             ok =
                 refuse(match, id, label_printf("'%s'", node->name).text, json_as_text(was), json_as_text(is));
     }
@@ -348,9 +387,9 @@ static bool check_model(Setup *setup, IntVec roots, bool gives_scores, Error *er
     vec_each (const Override, override, setup->overrides)
         if (override_reaches_net(*override))
             vec_push(&match.arena, &overrides, *override);
-    bool ok = has_trained_model_text(setup)
-                  ? compare_with_trained(&match, overrides, gives_scores ? (IntVec){0} : roots)
-                  : compare_with_layers(&match, overrides);
+    IntVec outputs = gives_scores ? (IntVec){0} : roots;
+    bool ok = has_trained_model_text(setup) ? compare_with_trained(&match, overrides, outputs)
+                                            : compare_with_layers(&match, overrides);
     arena_free(&match.arena);
     return ok;
 }

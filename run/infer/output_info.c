@@ -2,19 +2,26 @@
 
 #include <string.h>
 
+static bool preserves_order(const Op *op)
+{
+    static const char *const names[] = {"identity", "flatten", "reshape", "copy", "stop_gradient"};
+    for (int k = 0; k < COUNT_OF(names); k++)
+        if (!strcmp(op->name, names[k]))
+            return true;
+    return false;
+}
+
 /* The input whose values these are, in the same order; or NONE. */
 static int input_behind(const Net *net, ValueId value)
 {
-    static const char *const order_preserving_ops[] = {"identity", "flatten", "reshape", "copy",
-                                                       "stop_gradient"};
     for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
         const Node *node = &net->block.nodes.items[id];
         if (!node->out.count || node->out.items[0] != value)
             continue;
         if (id < net->input_count)
             return id;
-        for (int k = 0; k < COUNT_OF(order_preserving_ops); k++)
-            value = strcmp(node->op->name, order_preserving_ops[k]) ? value : node->in.items[0];
+        if (preserves_order(node->op))
+            value = node->in.items[0];
     }
     return NONE;
 }
@@ -27,7 +34,7 @@ static OutputKind kind_for_scorer(const Net *net, const Node *scorer)
         return target->classes ? OUTPUT_RAW : OUTPUT_REGRESSION;
     if (target->classes && shape_elements(shape_of_sample(target->shape)) == 1)
         return OUTPUT_CLASSIFICATION;
-    return strcmp(op, "bce_with_logits") ? OUTPUT_RAW : OUTPUT_MULTILABEL;
+    return !strcmp(op, "bce_with_logits") ? OUTPUT_MULTILABEL : OUTPUT_RAW;
 }
 
 OutputInfo output_info_of(const Net *net, ValueId id)
@@ -52,8 +59,10 @@ int64_t output_class_count(const OutputInfo *info)
 
 int64_t output_predicted_class(const OutputInfo *info, const float *logits)
 {
+    if (info->width == 1)
+        return logits[0] > 0 ? 1 : 0;
     int64_t best = 0;
     for (int64_t k = 1; k < info->width; k++)
         best = logits[k] > logits[best] ? k : best;
-    return info->width == 1 ? logits[0] > 0 : best;
+    return best;
 }

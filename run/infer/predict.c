@@ -120,8 +120,8 @@ static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
     if (source->kind == SOURCE_ABSENT)
         return fail(error, STATUS_USAGE,
                     "the model has no data.eval to predict for; add one, or give --data PATH");
-    if (options->kept_columns.count &&
-        (source->kind == SOURCE_HOLDOUT ? &sources[SPLIT_TRAIN] : source)->kind != SOURCE_CSV)
+    SourceKind file_kind = source->kind == SOURCE_HOLDOUT ? sources[SPLIT_TRAIN].kind : source->kind;
+    if (options->kept_columns.count && file_kind != SOURCE_CSV)
         return fail(error, STATUS_USAGE,
                     "--keep copies a column of a table, but this data is no CSV file; remove it");
     /* A holdout has the rows that it had in training, and so none with gaps. */
@@ -205,14 +205,20 @@ static bool predict_array(Prediction *prediction, const SessionConfig *config, c
 static bool predict_table(Prediction *prediction, const SessionConfig *config, const char *path,
                           IntVec outputs, Error *error)
 {
-    if (path && !(prediction->file = atomic_open(path, error)))
-        return false;
+    if (path) {
+        prediction->file = atomic_open(path, error);
+        if (!prediction->file)
+            return false;
+    }
     prediction->table = prediction_table_begin(prediction->collector.setup, outputs, &prediction->text);
     bool ok = predict_batches(prediction, config, error);
     text_free(&prediction->text);
-    if (path && !ok)
-        atomic_abandon(prediction->file);
-    return ok && (!path || atomic_commit(prediction->file, error));
+    if (!path)
+        return ok;
+    if (ok)
+        return atomic_commit(prediction->file, error);
+    atomic_abandon(prediction->file);
+    return false;
 }
 
 bool run_prediction(Setup *setup, const SessionConfig *config, const PredictOptions *options, Shape *written,
@@ -220,17 +226,22 @@ bool run_prediction(Setup *setup, const SessionConfig *config, const PredictOpti
 {
     PlanRequest request;
     if (!prediction_request(setup, options->outputs, &request, error) ||
-        !check_array_fits(options, request, error) || !plan_to_run(setup, config, request, error) ||
-        !setup_check_memory(setup, collector_bytes(setup, request.outputs), error) ||
-        !setup_trained_weights(setup, error) || !check_model_for_outputs(setup, request.outputs, error) ||
-        !(is_array_name(options->destination) ? check_output_order
-                                              : check_output_units)(setup, request.outputs, error) ||
-        !open_data(setup, options, error))
+        !check_array_fits(options, request, error))
+        return false;
+    if (!plan_to_run(setup, config, request, error) ||
+        !setup_check_memory(setup, collector_bytes(setup, request.outputs), error))
+        return false;
+    if (!setup_trained_weights(setup, error) || !check_model_for_outputs(setup, request.outputs, error))
+        return false;
+    bool writes_array = is_array_name(options->destination);
+    bool can_write = writes_array ? check_output_order(setup, request.outputs, error)
+                                  : check_output_units(setup, request.outputs, error);
+    if (!can_write || !open_data(setup, options, error))
         return false;
     const Value *output = &setup->net->block.values.items[request.outputs.items[0]];
     *written = shape_with_rows(dataset_rows(setup->data[SPLIT_EVAL]), shape_of_sample(output->shape));
     Prediction prediction = {.collector = collector_make(setup, request.outputs), .stream = options->stream};
-    return is_array_name(options->destination)
-               ? predict_array(&prediction, config, options->destination, output->type, *written, error)
-               : predict_table(&prediction, config, options->destination, request.outputs, error);
+    if (writes_array)
+        return predict_array(&prediction, config, options->destination, output->type, *written, error);
+    return predict_table(&prediction, config, options->destination, request.outputs, error);
 }

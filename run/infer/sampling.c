@@ -13,7 +13,11 @@ typedef struct {
 static int compare_likeliest_first(const void *a, const void *b)
 {
     const RankedToken *left = a, *right = b;
-    return left->logit > right->logit ? -1 : left->logit < right->logit ? 1 : left->token - right->token;
+    if (left->logit > right->logit)
+        return -1;
+    if (left->logit < right->logit)
+        return 1;
+    return left->token - right->token;
 }
 
 static double softmax_weight(RankedToken candidate, float highest, double temperature)
@@ -43,9 +47,12 @@ int sample_token(Sampling sampling, const float *logits, int count, RandomKey dr
      * are rarer than one step of a float. */
     double threshold = (double)(mix64(draw) >> 11) * 0x1p-53 * total;
     int chosen = best;
-    for (int k = 0; k < count && cumulative <= threshold; k++) {
+    for (int k = 0; k < count; k++) {
         cumulative += softmax_weight(candidates[k], logits[best], sampling.temperature);
-        chosen = cumulative > threshold ? candidates[k].token : best;
+        if (cumulative > threshold) {
+            chosen = candidates[k].token;
+            break;
+        }
     }
     free(candidates);
     return chosen;

@@ -72,15 +72,17 @@ static Timeline take_timeline(Session *session)
 static bool measure(Session *session, StepTimer *timer, const SessionConfig *config, BenchmarkOptions options,
                     Benchmark *result, Error *error)
 {
+    int64_t steps = options.steps ? options.steps : LEAST_STEPS;
+    double seconds = options.steps ? 0 : MEASURE_SECONDS;
     if (!session_run_once(session, PLAN_LOAD, error) ||
-        !run_steps(session, timer, WARM_UP_STEPS + (options.steps ? options.steps : LEAST_STEPS),
-                   options.steps ? 0 : MEASURE_SECONDS, error))
+        !run_steps(session, timer, WARM_UP_STEPS + steps, seconds, error))
         return false;
     summarise(timer, result);
-    timer->is_timed = true;
-    if ((options.wants_profile || config->trace_path) &&
-        !(run_steps(session, timer, PROFILED_STEPS, 0, error) && session_write_trace(session, error)))
-        return false;
+    if (options.wants_profile || config->trace_path) {
+        timer->is_timed = true;
+        if (!run_steps(session, timer, PROFILED_STEPS, 0, error) || !session_write_trace(session, error))
+            return false;
+    }
     result->timeline = take_timeline(session);
     return true;
 }

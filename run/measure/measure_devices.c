@@ -71,37 +71,48 @@ static void write_model(Text *text, const Calibration *calibration, WorkKind kin
                     format_device(devices.items[k].place).text);
 }
 
-/* A step's time on a device runs from its first task to its last, which on an accelerator waits for the
- * kernels. Keeps the best time of a workload's runs. */
+/* [place, step]: the seconds from a device's first task of the step to its last, which on an accelerator
+ * waits for the kernels. */
+static double *step_spans(Arena *arena, const Microbenchmark *benchmark, int places)
+{
+    int steps = benchmark->timeline.steps;
+    int count = places * steps;
+    double *begins = arena_new(arena, double, count), *spans = arena_new(arena, double, count);
+    double *ends = arena_new(arena, double, count);
+    vec_each (const Event, event, benchmark->timeline.events) {
+        if (!strcmp(event->label.name, op_source_tick.name) || !strcmp(event->label.name, op_sink_tick.name))
+            continue;
+        int64_t at = (int64_t)event->label.place * steps + event->step - benchmark->first_step;
+        if (!begins[at] || event->begin < begins[at])
+            begins[at] = event->begin;
+        if (!ends[at] || event->end > ends[at])
+            ends[at] = event->end;
+    }
+    for (int k = 0; k < count; k++)
+        spans[k] = fmax(0, ends[k] - begins[k]);
+    return spans;
+}
+
+/* Keeps the best time of a workload's runs. */
 static void record_timings(Calibration *calibration, const Microbenchmark *benchmark, WorkKind kind,
                            DeviceTimingsVec devices)
 {
     const Plan *plan = setup_main_plan(&benchmark->setup);
     int steps = benchmark->timeline.steps;
+    double *spans = step_spans(&calibration->arena, benchmark, plan->places.count);
     OpCost *work = arena_new(&calibration->arena, OpCost, plan->places.count);
-    double *begins = arena_new(&calibration->arena, double, plan->places.count *steps);
-    double *spans = arena_new(&calibration->arena, double, plan->places.count *steps);
     vec_each (const Node, node, plan->block.nodes)
         op_cost_add(&work[node->place], node_cost(&plan->block, node));
-    for (int pass = 0; pass < 2; pass++) {
-        vec_each (const Event, event, benchmark->timeline.events) {
-            if (!strcmp(event->label.name, op_source_tick.name) ||
-                !strcmp(event->label.name, op_sink_tick.name))
-                continue;
-            int64_t at = (int64_t)event->label.place * steps + event->step - benchmark->first_step;
-            if (pass)
-                spans[at] = fmax(spans[at], event->end - begins[at]);
-            else if (!begins[at] || event->begin < begins[at])
-                begins[at] = event->begin;
-        }
-    }
-    for (PlaceId id = 0, k = 0; id < plan->places.count && k < devices.count; id++) {
-        if (compare_places(&plan->places.items[id], &devices.items[k].place) != 0)
+    /* The devices are among the plan's places, in the same order. */
+    int next = 0;
+    for (PlaceId id = 0; id < plan->places.count && next < devices.count; id++) {
+        DeviceTimings *device = &devices.items[next];
+        if (compare_places(&plan->places.items[id], &device->place) != 0)
             continue;
-        DeviceTimings *device = &devices.items[k++];
         device->work[kind] = work[id];
         device->seconds[kind] =
             fmin(device->seconds[kind], typical_seconds(&spans[(ptrdiff_t)id * steps], steps));
+        next++;
     }
 }
 
@@ -218,9 +229,11 @@ bool measure_devices(Cluster *cluster, const SessionConfig *config, Precision pr
     DeviceTimings lone = {.place = cluster->devices.items->place};
     DeviceTimingsVec alone = {&lone, 1, 1};
     bool has_cpu = lone.place.kind == DEVICE_CPU;
-    bool ok = (!has_cpu || run_workloads(&calibration, alone)) && run_workloads(&calibration, devices) &&
-              (!has_cpu || repeat_brief_workloads(&calibration, alone)) &&
-              repeat_brief_workloads(&calibration, devices);
+    bool ok = !has_cpu || run_workloads(&calibration, alone);
+    ok = ok && run_workloads(&calibration, devices);
+    if (ok && has_cpu)
+        ok = repeat_brief_workloads(&calibration, alone);
+    ok = ok && repeat_brief_workloads(&calibration, devices);
     for (int k = 0; ok && k < devices.count; k++)
         fit_rates(&devices.items[k], &cluster->devices.items[k].speed);
     if (ok)

@@ -60,13 +60,17 @@ static void take_state(void *context, const StepOrder *order, const Node *output
            bytes);
 }
 
+/* A sequence of just the current step. */
 static bool next_step(void *context, StepOrder *order)
 {
     SelfTestRun *run = context;
+    if (run->is_submitted)
+        return false;
+    run->is_submitted = true;
     *order = steps[run->current];
     order->lr = run->setup.model->recipe.optimizer.lr;
     order->is_timed = true;
-    return run->is_submitted = !run->is_submitted;
+    return true;
 }
 
 static bool keep_totals(void *context, const StepResult *result, Error *error)
@@ -119,8 +123,10 @@ static bool run_steps(Arena *arena, SelfTestRun *run, int64_t threads, SelfTestR
     SessionConfig config = {threads, .stop_signal = never_stop};
     Session *session = session_open(setup, &config, (Host){fill_state, take_state, run}, false, error);
     bool ok = session != NULL;
-    for (; ok && run->current < COUNT_OF(steps); run->current++)
+    for (; ok && run->current < COUNT_OF(steps); run->current++) {
+        run->is_submitted = false;
         ok = session_run(session, (StepSequence){next_step, keep_totals, .context = run}, error);
+    }
     if (ok && result)
         list_kernels(arena, run, session_timeline(session), result);
     session_close(session);
@@ -131,7 +137,11 @@ static bool run_steps(Arena *arena, SelfTestRun *run, int64_t threads, SelfTestR
 static void track_worst(Arena *arena, SelfTestResult *result, const char *name, double difference,
                         double size)
 {
-    double relative = !isfinite(difference) ? INFINITY : difference ? difference / size : 0;
+    double relative = 0;
+    if (!isfinite(difference))
+        relative = INFINITY;
+    else if (difference != 0)
+        relative = difference / size;
     if (relative <= result->difference)
         return;
     result->difference = relative;

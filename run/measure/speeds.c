@@ -64,7 +64,8 @@ static bool find_memory(Arena *arena, Cluster *cluster)
         if (device->place.kind == DEVICE_CPU) {
             int sharers = 0;
             vec_each (const ClusterDevice, other, cluster->devices)
-                sharers += share_memory(cluster, device->place, other->place);
+                if (share_memory(cluster, device->place, other->place))
+                    sharers++;
             device->memory = free_bytes / sharers;
             continue;
         }

@@ -16,10 +16,13 @@ bool check_monitored_metric(const Setup *setup, const Json *record, Error *error
 
 bool beats_best(const Setup *setup, const Progress *progress, const Json *record)
 {
+    if (!progress->best)
+        return true;
     const char *metric = setup->model->recipe.early_stopping.metric;
     const Node *node = find_reported(setup->net, metric);
-    double gain = record_number(record, metric) - record_number(progress->best, metric);
-    return !progress->best || (node && node->op->role == ROLE_METRIC ? gain > 0 : gain < 0);
+    bool higher_is_better = node && node->op->role == ROLE_METRIC;
+    double change = record_number(record, metric) - record_number(progress->best, metric);
+    return higher_is_better ? change > 0 : change < 0;
 }
 
 bool is_out_of_patience(const Setup *setup, const Progress *progress)
@@ -33,5 +36,6 @@ const Json *best_if_not_latest(const Setup *setup, const Progress *progress)
     const Json *last = progress->last[SPLIT_EVAL];
     if (!setup->model->recipe.early_stopping.metric || step_of(progress->best) == progress->step)
         return NULL;
-    return step_of(last) == progress->step && beats_best(setup, progress, last) ? NULL : progress->best;
+    bool latest_wins = step_of(last) == progress->step && beats_best(setup, progress, last);
+    return latest_wins ? NULL : progress->best;
 }

@@ -65,7 +65,8 @@ static long highest_number_of(const char *name)
             continue;
         char *end;
         long number = strtol(entry->d_name + length + 1, &end, 10);
-        highest = !*end && number > highest && number < INT32_MAX ? number : highest;
+        if (*end == '\0' && number > highest && number < INT32_MAX)
+            highest = number;
     }
     if (runs)
         closedir(runs);
@@ -111,7 +112,8 @@ Folder *folder_open(const char *path, const char *model_name, Error *error)
     *folder = (Folder){.is_new = !path || !path_exists(path), .metrics = NONE, .curves = curves_new()};
     folder->title = arena_string(&folder->arena, model_name);
     folder->path = path ? arena_string(&folder->arena, path) : NULL;
-    if ((path ? make_folder(path, error) : make_numbered_folder(folder, error)) && lock(folder, error))
+    bool is_made = path ? make_folder(path, error) : make_numbered_folder(folder, error);
+    if (is_made && lock(folder, error))
         return folder;
     error_add_line(error, "choose another folder with --out");
     folder_close(folder);
@@ -162,19 +164,26 @@ bool folder_holds_run(const Folder *folder)
            path_exists(folder->files[RUN_WEIGHTS]);
 }
 
+static bool run_writes(const Folder *folder, RunFile file, bool replaces)
+{
+    /* Without --force, a checkpoint is either resumed or refused. */
+    if (file == RUN_CHECKPOINT)
+        return replaces;
+    if (file == RUN_MODEL || file == RUN_ALTERNATE_MODEL)
+        return file == folder->model.file && !folder->model.is_up_to_date;
+    return true;
+}
+
 bool folder_prepare_run(Folder *folder, const Setup *setup, bool replaces, Error *error)
 {
     folder->is_replacing =
         replaces && (path_exists(folder->files[RUN_CHECKPOINT]) || path_exists(folder->files[RUN_WEIGHTS]));
     folder->model = resolved_model_prepare(setup, folder->path);
     for (RunFile file = 0; file < RUN_FILE_COUNT; file++) {
-        /* Without --force, a checkpoint is either resumed or refused. */
-        bool is_written = file == RUN_CHECKPOINT ? replaces
-                                                 : file < RUN_MODEL || (file == folder->model.file &&
-                                                                        !folder->model.is_up_to_date);
-        /* --force asks for just that, even of the weights that the new run starts from. */
-        bool is_forced = replaces && file <= RUN_WEIGHTS && !run_file_is_foreign(folder->path, file);
-        if (is_written && !is_forced && !run_may_replace(setup, folder->path, file))
+        /* --force replaces a run's tensors, even the weights that the new run starts from. */
+        bool holds_tensors = file == RUN_CHECKPOINT || file == RUN_WEIGHTS;
+        bool is_forced = replaces && holds_tensors && !run_file_is_foreign(folder->path, file);
+        if (run_writes(folder, file, replaces) && !is_forced && !run_may_replace(setup, folder->path, file))
             return fail(
                 error, STATUS_USAGE, "the run would replace %s, which %s; move it, or choose another --out",
                 folder->files[file],
@@ -198,8 +207,10 @@ static size_t reload_records(Folder *folder, FileContent content, int64_t count)
 {
     const char *text = (const char *)content.bytes, *path = folder->files[RUN_RECORDS];
     size_t kept = 0;
-    for (const char *end;
-         folder->records < count && (end = memchr(text + kept, '\n', content.size - kept));) {
+    while (folder->records < count) {
+        const char *end = memchr(text + kept, '\n', content.size - kept);
+        if (!end)
+            break;
         Error ignored;
         Json *record = json_parse(text + kept, (size_t)(end - text) - kept, path, &ignored);
         if (record)
@@ -283,10 +294,13 @@ bool folder_install_staged(Folder *folder, Error *error)
         return true;
     folder->is_replacing = false;
     if (!remove_file(folder->files[RUN_CHECKPOINT], error) || !install_staged(folder, RUN_WEIGHTS, error) ||
-        !resolved_model_write(&folder->model, error) ||
-        (ftruncate(folder->metrics, 0) && !fail_with_errno("write", folder->files[RUN_RECORDS], error)) ||
-        !write_records(folder, error) || !folder_sync(folder, error) ||
-        !install_staged(folder, RUN_CHECKPOINT, error) || !install_staged(folder, RUN_CURVES, error))
+        !resolved_model_write(&folder->model, error))
+        return false;
+    if (ftruncate(folder->metrics, 0) != 0)
+        return fail_with_errno("write", folder->files[RUN_RECORDS], error);
+    if (!write_records(folder, error) || !folder_sync(folder, error))
+        return false;
+    if (!install_staged(folder, RUN_CHECKPOINT, error) || !install_staged(folder, RUN_CURVES, error))
         return false;
     sync_folder(folder->path);
     drop_staged(folder);

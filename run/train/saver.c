@@ -85,6 +85,7 @@ static void list_tensors(Saver *saver)
     }
 }
 
+/* A writable pointer to the tensor's values. */
 static float *values_of(const Saver *saver, int tensor)
 {
     return saver->values + (saver->tensors[tensor].values - saver->values);
@@ -110,16 +111,27 @@ static bool write_checkpoint(Saver *saver, Error *error)
     return true;
 }
 
+static bool write_weights(const Saver *saver, Error *error)
+{
+    const char *path = folder_destination(saver->folder, RUN_WEIGHTS);
+    return safetensors_write(path, saver->weights, saver->net_count, saver->weights_metadata, error);
+}
+
+static bool write_curves(const Saver *saver, Error *error)
+{
+    const char *path = folder_destination(saver->folder, RUN_CURVES);
+    return file_write(path, saver->curves.bytes, saver->curves.size, error);
+}
+
+/* On the writer thread. */
 static void write_files(void *context)
 {
     Saver *saver = context;
     Error *error = &saver->error;
     double began = now_seconds();
-    saver->has_failed = (saver->progress && !write_checkpoint(saver, error)) ||
-                        !safetensors_write(folder_destination(saver->folder, RUN_WEIGHTS), saver->weights,
-                                           saver->net_count, saver->weights_metadata, error) ||
-                        !file_write(folder_destination(saver->folder, RUN_CURVES), saver->curves.bytes,
-                                    saver->curves.size, error);
+    bool ok = !saver->progress || write_checkpoint(saver, error);
+    ok = ok && write_weights(saver, error) && write_curves(saver, error);
+    saver->has_failed = !ok;
     saver->write_seconds = now_seconds() - began;
     sem_post(&saver->has_written);
 }
@@ -207,7 +219,8 @@ void saver_prepare(Saver *saver, const Progress *progress, bool is_due)
 static void start_writing(Saver *saver)
 {
     folder_draw_curves(saver->folder, &saver->curves);
-    saver->stored_step = saver->progress ? step_of(saver->progress) : saver->stored_step;
+    if (saver->progress)
+        saver->stored_step = step_of(saver->progress);
     saver->stored_weights_step = saver->weights_step;
     saver->is_writing = true;
     pool_submit(saver->writer, &saver->job);
@@ -224,7 +237,8 @@ static void end_writing(Saver *saver)
 {
     saver->is_writing = false;
     saver->save_seconds = saver->snapshot_seconds + saver->write_seconds;
-    saver->has_failed = saver->has_failed || !folder_install_staged(saver->folder, &saver->error);
+    if (!saver->has_failed)
+        saver->has_failed = !folder_install_staged(saver->folder, &saver->error);
     if (saver->has_failed) {
         saver->stored_step = saver->written_step;
         saver->stored_weights_step = NONE;
@@ -236,7 +250,8 @@ static void end_writing(Saver *saver)
 bool saver_check_write(Saver *saver, bool waits, Error *error)
 {
     while (saver->is_writing) {
-        if (!(waits ? sem_wait : sem_trywait)(&saver->has_written))
+        int status = waits ? sem_wait(&saver->has_written) : sem_trywait(&saver->has_written);
+        if (status == 0)
             end_writing(saver);
         else if (!waits)
             return true;

@@ -34,10 +34,12 @@ static bool make_plans(Setup *setup, const SessionConfig *config, const TrainOpt
 {
     if (options->resumes)
         restore_placement(setup, options->folder);
-    return plan_to_run(setup, config, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
-           setup_check_memory(setup, saver_bytes(setup), error) &&
-           (!has_eval_split(setup) || setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error)) &&
-           setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
+    if (!plan_to_run(setup, config, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
+        !setup_check_memory(setup, saver_bytes(setup), error))
+        return false;
+    if (has_eval_split(setup) && !setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error))
+        return false;
+    return setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
            setup_plan(setup, request_for_all_state(setup, PLAN_SAVE), error);
 }
 
@@ -75,10 +77,12 @@ static bool open_data(Trainer *trainer, Error *error)
 {
     Setup *setup = trainer->setup;
     const Recipe *recipe = &setup->model->recipe;
-    if (!prevent_holdout_leakage(setup, error) || !setup_data(setup, PLAN_TRAIN, error) ||
-        !loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size,
-                                 recipe->batch_size_span, error) ||
-        (has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error)))
+    if (!prevent_holdout_leakage(setup, error) || !setup_data(setup, PLAN_TRAIN, error))
+        return false;
+    if (!loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size,
+                                 recipe->batch_size_span, error))
+        return false;
+    if (has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error))
         return false;
     trainer->epoch_steps = loader_epoch_rows(setup->data[SPLIT_TRAIN], recipe->shuffle) / recipe->batch_size;
     double steps =
@@ -232,8 +236,8 @@ static bool finish(Trainer *trainer, Ending ending, Training *result, Error *err
         return fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s after step %" PRId64 " of %" PRId64,
                     sigabbrev_np(signal), progress->step, progress->steps);
     }
-    const Json *last =
-        progress->last[step_of(progress->last[SPLIT_EVAL]) == progress->step ? SPLIT_EVAL : SPLIT_TRAIN];
+    bool is_evaluated = step_of(progress->last[SPLIT_EVAL]) == progress->step;
+    const Json *last = progress->last[is_evaluated ? SPLIT_EVAL : SPLIT_TRAIN];
     const Json *best = best_if_not_latest(trainer->setup, progress);
     if (ending == ENDED_FINISHED && best) {
         last = best;
@@ -284,10 +288,14 @@ static bool restart(Trainer *trainer, TrainOptions *options, int64_t count, Erro
 static bool train_to_end(Trainer *trainer, TrainOptions *options, Training *result, Error *error)
 {
     Ending ending;
-    for (int64_t restarts = 0; !train_loop(trainer, &ending, error);) {
+    int64_t restarts = 0;
+    while (!train_loop(trainer, &ending, error)) {
         bool may_help = error->status == STATUS_DEVICE && session_has_lost_peer(trainer->session) &&
                         !session_stop_signal(trainer->session);
-        if (!may_help || ++restarts > options->restarts || !restart(trainer, options, restarts, error))
+        if (!may_help || restarts >= options->restarts)
+            return false;
+        restarts++;
+        if (!restart(trainer, options, restarts, error))
             return false;
     }
     return finish(trainer, ending, result, error);
@@ -298,13 +306,14 @@ bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions 
 {
     TrainOptions options = *given;
     Trainer trainer = {setup, config, &options, .observer = observer};
+    Split final_split = has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN;
     bool ok = check_options(&options, error) && make_plans(setup, config, &options, error) &&
-              expectations_check_keys(expectations, setup->net,
-                                      has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN, error) &&
-              open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
-              begin(&trainer, error);
+              expectations_check_keys(expectations, setup->net, final_split, error);
+    ok = ok && open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
+         begin(&trainer, error);
     if (ok && !train_to_end(&trainer, &options, result, error)) {
-        add_advice(&trainer, save_after_failure(&trainer, error->status), error);
+        int64_t weights_step = save_after_failure(&trainer, error->status);
+        add_advice(&trainer, weights_step, error);
         ok = false;
     }
     close_attempt(&trainer);

@@ -32,11 +32,12 @@ static int64_t next_multiple(int64_t step, int64_t period)
     return period ? (step / period + 1) * period : INT64_MAX;
 }
 
+/* In steps; 0 without an eval split. */
 static int64_t eval_period(const TrainLoop *loop)
 {
-    return !loop->trainer->setup->plans[PLAN_EVAL] ? 0
-           : loop->recipe->eval_every              ? loop->recipe->eval_every
-                                                   : loop->trainer->epoch_steps;
+    if (!loop->trainer->setup->plans[PLAN_EVAL])
+        return 0;
+    return loop->recipe->eval_every ? loop->recipe->eval_every : loop->trainer->epoch_steps;
 }
 
 static bool is_signalled(const TrainLoop *loop)
@@ -72,7 +73,8 @@ static Json *begin_record(const TrainLoop *loop, Split split)
     json_put(record, "step", json_new_int(loop->progress->step));
     json_put(record, "epoch", json_new_int(divide_up(loop->progress->step, loop->trainer->epoch_steps)));
     json_free(loop->progress->last[split]);
-    return loop->progress->last[split] = record;
+    loop->progress->last[split] = record;
+    return record;
 }
 
 /* A loss or metric without samples is logged as 0, since it added nothing. In the run's result it stays
@@ -82,7 +84,7 @@ static void log_step(TrainLoop *loop)
     if (loop->logged_step == loop->progress->step)
         return;
     Json *record = json_clone(loop->progress->last[SPLIT_TRAIN]);
-    for (const char *key = NULL; (key = record_next_scalar(record, key));)
+    for (const char *key = record_next_scalar(record, NULL); key; key = record_next_scalar(record, key))
         if (isnan(record_number(record, key)))
             json_put(record, key, json_new_number(0));
     folder_add_record(loop->trainer->folder, record);
@@ -105,8 +107,9 @@ static bool next_step(void *context, StepOrder *order)
         loop->segment_end = done;
     if (done == loop->segment_end)
         return false;
+    loop->submitted++;
     *order = (StepOrder){PLAN_TRAIN,
-                         .step = ++loop->submitted,
+                         .step = loop->submitted,
                          .lr = learning_rate_at(loop->recipe, done, steps),
                          .batch = done,
                          .batch_end = steps,
@@ -135,12 +138,14 @@ static bool end_step(void *context, const StepResult *result, Error *error)
         return false;
     saver_commit(trainer->saver);
     loop->progress->step = step;
-    if (is_multiple(step, log_period(loop)) || step == loop->submitted) {
+    bool is_logged = is_multiple(step, log_period(loop));
+    bool may_end_segment = step == loop->submitted;
+    if (is_logged || may_end_segment) {
         Json *record = begin_record(loop, SPLIT_TRAIN);
         json_put(record, "lr", json_new_number(result->order.lr));
         record_add_means(record, trainer->setup->net, result->totals);
     }
-    if (is_multiple(step, log_period(loop)))
+    if (is_logged)
         log_step(loop);
     trainer->observer->step(trainer->observer->context, step, loss, result->ended);
     if (result->ended < loop->flushed_at + FLUSH_SECONDS)
@@ -149,12 +154,17 @@ static bool end_step(void *context, const StepResult *result, Error *error)
     return folder_flush(trainer->folder, error) && saver_check_write(trainer->saver, false, error);
 }
 
+/* Up to the next step after which there is something else to do. */
 static bool run_segment(TrainLoop *loop, Error *error)
 {
-    int64_t step = loop->progress->step, pause = loop->trainer->options->stop_after;
-    loop->segment_end = min_i64(
-        min_i64(min_i64(loop->progress->steps, pause ? pause : INT64_MAX), next_backup_step(loop, step)),
-        min_i64(next_multiple(step, eval_period(loop)), next_multiple(step, loop->recipe->checkpoint_every)));
+    int64_t step = loop->progress->step, stop_after = loop->trainer->options->stop_after;
+    int64_t end = loop->progress->steps;
+    if (stop_after)
+        end = min_i64(end, stop_after);
+    end = min_i64(end, next_backup_step(loop, step));
+    end = min_i64(end, next_multiple(step, eval_period(loop)));
+    end = min_i64(end, next_multiple(step, loop->recipe->checkpoint_every));
+    loop->segment_end = end;
     return session_run(loop->trainer->session, (StepSequence){next_step, end_step, .context = loop}, error);
 }
 
@@ -184,9 +194,12 @@ static bool evaluate_once(TrainLoop *loop, bool is_scheduled, Error *error)
         return false;
     folder_add_record(trainer->folder, record);
     trainer->observer->evaluated(trainer->observer->context, record);
-    if (loop->recipe->early_stopping.metric && (!check_monitored_metric(trainer->setup, record, error) ||
-                                                (is_scheduled && !track_best(loop, record, error))))
-        return false;
+    if (loop->recipe->early_stopping.metric) {
+        if (!check_monitored_metric(trainer->setup, record, error))
+            return false;
+        if (is_scheduled && !track_best(loop, record, error))
+            return false;
+    }
     return folder_flush(trainer->folder, error);
 }
 
@@ -203,13 +216,19 @@ static bool prepare_save(TrainLoop *loop, bool is_due, Error *error)
     return true;
 }
 
-/* A new best at this step has overwritten the last snapshot, so it becomes the backup. */
+/* Between two segments. */
 static bool save_if_wanted(TrainLoop *loop, Error *error)
 {
     int64_t step = loop->progress->step;
+    if (step == loop->first_step)
+        return true;
     bool is_due = is_multiple(step, loop->recipe->checkpoint_every) || is_time_to_save(loop);
-    bool is_backup = next_backup_step(loop, step - 1) == step || step_of(loop->progress->best) == step;
-    return step == loop->first_step || !(is_due || is_backup) || prepare_save(loop, is_due, error);
+    bool is_backup_step = next_backup_step(loop, step - 1) == step;
+    /* A new best has overwritten the last snapshot, so it becomes the backup. */
+    bool is_new_best = step_of(loop->progress->best) == step;
+    if (!is_due && !is_backup_step && !is_new_best)
+        return true;
+    return prepare_save(loop, is_due, error);
 }
 
 static bool is_finished(const TrainLoop *loop)
@@ -223,21 +242,27 @@ static bool is_finished(const TrainLoop *loop)
  * resumed run begins with it. */
 static bool run_segments(TrainLoop *loop, Ending *ending, Error *error)
 {
-    for (int64_t pause = loop->trainer->options->stop_after;;) {
+    int64_t stop_after = loop->trainer->options->stop_after;
+    while (!is_signalled(loop)) {
         int64_t step = loop->progress->step;
-        *ending = ENDED_SIGNALLED;
-        if (is_signalled(loop))
-            return true;
         if (step == loop->progress->steps)
             log_step(loop);
-        if (step && is_multiple(step, eval_period(loop)) && !evaluate_once(loop, true, error))
+        bool is_eval_due = step > 0 && is_multiple(step, eval_period(loop));
+        if (is_eval_due && !evaluate_once(loop, true, error))
             return false;
-        *ending = is_finished(loop) ? ENDED_FINISHED : ENDED_PAUSED;
-        if (*ending == ENDED_FINISHED || (pause && step >= pause))
+        if (is_finished(loop)) {
+            *ending = ENDED_FINISHED;
             return true;
+        }
+        if (stop_after && step >= stop_after) {
+            *ending = ENDED_PAUSED;
+            return true;
+        }
         if (!save_if_wanted(loop, error) || !run_segment(loop, error))
             return false;
     }
+    *ending = ENDED_SIGNALLED;
+    return true;
 }
 
 static bool finish_training(TrainLoop *loop, Error *error)
@@ -266,7 +291,9 @@ bool train_loop(Trainer *trainer, Ending *ending, Error *error)
                       .submitted = progress->step,
                       .logged_step = folder_last_step(trainer->folder),
                       .saved_at = now_seconds()};
-    if (!run_segments(&loop, ending, error) || (*ending == ENDED_FINISHED && !finish_training(&loop, error)))
+    if (!run_segments(&loop, ending, error))
+        return false;
+    if (*ending == ENDED_FINISHED && !finish_training(&loop, error))
         return false;
     if (!progress->step)
         return true;

@@ -14,10 +14,10 @@ static Json *example_progress(void)
 {
     Progress progress = {.step = 7, .steps = 12, .records = 9, .misses = 2};
     progress.identity = json_new_object();
-    progress.last[0] = json_new_object();
-    json_put(progress.last[0], "split", json_new_text("train"));
-    json_put(progress.last[0], "step", json_new_int(7));
-    json_put(progress.last[0], "loss", json_new_number(1.0 / 3));
+    progress.last[SPLIT_TRAIN] = json_new_object();
+    json_put(progress.last[SPLIT_TRAIN], "split", json_new_text("train"));
+    json_put(progress.last[SPLIT_TRAIN], "step", json_new_int(7));
+    json_put(progress.last[SPLIT_TRAIN], "loss", json_new_number(1.0 / 3));
     Json *json = progress_to_json(&progress);
     progress_free(&progress);
     return json;
@@ -50,7 +50,7 @@ Test(checkpoint, gives_back_its_tensors_and_progress_exactly)
     cr_assert(holds_example(&checkpoint, json));
     cr_assert(progress_from_json(&progress, checkpoint.progress, "the file", &error));
     cr_assert(progress.step == 7 && progress.steps == 12 && progress.records == 9 && progress.misses == 2);
-    cr_assert(!progress.best && !progress.last[1]);
+    cr_assert(!progress.best && !progress.last[SPLIT_EVAL]);
     progress_free(&progress);
     checkpoint_close(&checkpoint);
     json_free(json);
