@@ -7,7 +7,7 @@
 
 #define STORED_RUN "tests/cli/format1/"
 
-static void seal(Arena *arena, const char *path, const Json *progress)
+static void write_with_progress(Arena *arena, const char *path, const Json *progress)
 {
     Error error;
     Safetensors *stored = safetensors_open(STORED_RUN CHECKPOINT_FILE_NAME, &error);
@@ -70,7 +70,7 @@ bool fuzz_checkpoint(Input input)
     const char *path = put_file(&arena, CHECKPOINT_FILE_NAME, input);
     Json *progress = json_parse((const char *)input.bytes, input.size, "the input", &error);
     if (progress)
-        seal(&arena, path, progress);
+        write_with_progress(&arena, path, progress);
     json_free(progress);
     Checkpoint checkpoint;
     bool ok = checkpoint_open(path, &checkpoint, &error);

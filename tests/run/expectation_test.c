@@ -36,7 +36,7 @@ Test(expectation, each_sign_holds_on_its_own_sides_of_the_bound)
     }
 }
 
-Test(expectation, a_figure_is_judged_as_it_is_printed)
+Test(expectation, a_figure_is_compared_as_it_is_printed)
 {
     cr_assert(holds("top.1>=0.666666667", 2.0 / 3));
     cr_assert(!holds("top.1>=0.666666668", 2.0 / 3));

@@ -26,7 +26,7 @@ Test(sampling, follows_the_softmax_at_its_temperature)
     expect_odds((Sampling){.temperature = 1e300}, (double[]){1, 1, 1, 1});
 }
 
-Test(sampling, takes_the_likeliest_when_cold)
+Test(sampling, is_greedy_at_or_near_temperature_zero)
 {
     expect_odds((Sampling){.temperature = 0}, (double[]){0, 1, 0, 0});
     expect_odds((Sampling){.temperature = 1e-320}, (double[]){0, 1, 0, 0});
