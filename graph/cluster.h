@@ -2,17 +2,7 @@
 #pragma once
 
 #include "graph/placement.h"
-
-/* What an op's time is made of. */
-typedef enum {
-    WORK_GEMM,          /* operations of matrix products */
-    WORK_CONVOLUTIONS,  /* operations of convolutions, but for these: */
-    WORK_SMALL_FILTERS, /* 3×3, for which back ends have faster methods */
-    WORK_CACHED_BYTES,  /* read and written, as far as a cache holds them */
-    WORK_MEMORY_BYTES,
-    WORK_LAUNCHES,
-    WORK_KIND_COUNT,
-} WorkKind;
+#include "graph/work.h"
 
 typedef struct {
     double per_second[WORK_KIND_COUNT];

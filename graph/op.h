@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/block.h"
+#include "graph/work.h"
 
 typedef enum {
     ATTR_INT,
@@ -76,6 +77,11 @@ struct Op {
     const char *signature;
     /* Whether the shapes of those operands agree with each other and with the attributes. */
     bool (*fits)(const Operands *operands);
+    /* Its output may be state, which it replaces without reading, as a copy does. */
+    bool overwrites_state;
+    /* NULL, or its gradient op, dy y → dx, if back ends may keep just a bit mask of y for that op. Only one
+     * such node may then read a result, and only as y. */
+    const Op *mask_reader;
 
     /* Emits what training runs in place of `node`, writing the same output. NULL: the node itself. */
     void (*train)(Builder *builder, const Node *node);
@@ -86,6 +92,10 @@ struct Op {
 
     /* Arithmetic operations. NULL: about one for each element. */
     double (*flops)(const Block *block, const Node *node);
+    /* Which of a device's rates applies to `flops`. NULL: WORK_GEMM. */
+    WorkKind (*work_kind)(const Block *block, const Node *node);
+    /* How many times longer they take than that rate says. 0 counts as 1. */
+    double slowdown;
 };
 
 #define ATTRIBUTES(table) .attributes = (table), .attribute_count = COUNT_OF(table)

@@ -4,21 +4,23 @@
 #include "graph/inference.h"
 #include "graph/operands.h"
 
-/* Defines an activation and its gradient op, which reads dy and the node's `in` or `out`. */
-#define ACTIVATION(op, side, text, ...)                                                                      \
+/* Defines an activation's gradient rule and its gradient op, which reads dy and the node's `in` or `out`. */
+#define ACTIVATION_GRADIENT(op, side, ...)                                                                   \
     static void op##_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)                   \
     {                                                                                                        \
         dx[0] = emit_gradient(builder, &op_##op##_grad, node->settings, VALUES(dy, node->side.items[0]),     \
                               node->in.items[0]);                                                            \
     }                                                                                                        \
-    const Op op_##op = {#op,                                                                                 \
-                        text,                                                                                \
-                        ROLE_LAYER,                                                                          \
-                        ONE_INPUT,                                                                           \
-                        .gradient = op##_gradient,                                                           \
-                        .signature = "f32 -> f32",                                                           \
-                        __VA_ARGS__};                                                                        \
     const Op op_##op##_grad = {#op "_grad", .role = ROLE_KERNEL, .signature = "f32 f32 -> f32", __VA_ARGS__}
+
+#define ACTIVATION_FORWARD(op, text, ...)                                                                    \
+    const Op op_##op = {                                                                                     \
+        #op, text, ROLE_LAYER, ONE_INPUT, .gradient = op##_gradient, .signature = "f32 -> f32", __VA_ARGS__}
+
+/* Both, with the same further fields. */
+#define ACTIVATION(op, side, text, ...)                                                                      \
+    ACTIVATION_GRADIENT(op, side, __VA_ARGS__);                                                              \
+    ACTIVATION_FORWARD(op, text, __VA_ARGS__)
 
 static const Attribute leaky_attributes[] = {
     {"negative_slope", ATTR_FLOAT, .fallback = 0.01, .help = "slope below zero"},
@@ -46,7 +48,8 @@ static bool fits_softmax(const Operands *operands)
 #define EACH_ELEMENT .infer = infer_same_shape, .fits = fits_one_shape
 #define EACH_LINE .infer = infer_softmax, .fits = fits_softmax, ATTRIBUTES(softmax_attributes)
 
-ACTIVATION(relu, out, "max(x, 0)", EACH_ELEMENT);
+ACTIVATION_GRADIENT(relu, out, EACH_ELEMENT);
+ACTIVATION_FORWARD(relu, "max(x, 0)", EACH_ELEMENT, .mask_reader = &op_relu_grad);
 ACTIVATION(sigmoid, out, "1 / (1 + exp(-x))", EACH_ELEMENT);
 ACTIVATION(tanh, out, "the hyperbolic tangent", EACH_ELEMENT);
 ACTIVATION(silu, in, "x times its sigmoid", EACH_ELEMENT);

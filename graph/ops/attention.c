@@ -112,19 +112,21 @@ static double flops(const Block *block, const Node *node)
     return (is_gradient ? 10 : 4) * pairs * (double)(y.dims[0] * y.dims[2]);
 }
 
+/* Against one large gemm: its products are narrow, and a softmax lies between them. */
+#define SLOWDOWN 2.5
+
 const Op op_attention = {
-    "attention",
-    "mixes positions by the match of queries and keys",
-    ROLE_LAYER,
-    ATTRIBUTES(attributes),
-    .min_inputs = 1,
-    .max_inputs = 3,
-    .infer = infer,
-    .train = train,
-    .gradient = gradient,
-    .flops = flops,
-    OPERANDS("f32 -> f32 f32? | f32 f32 f32 -> f32 f32?", fits),
+    "attention",          "mixes positions by the match of queries and keys",
+    ROLE_LAYER,           ATTRIBUTES(attributes),
+    .min_inputs = 1,      .max_inputs = 3,
+    .infer = infer,       .train = train,
+    .gradient = gradient, .flops = flops,
+    .slowdown = SLOWDOWN, OPERANDS("f32 -> f32 f32? | f32 f32 f32 -> f32 f32?", fits),
 };
 const Op op_attention_grad = {
-    "attention_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes), .flops = flops,
+    "attention_grad",
+    .role = ROLE_KERNEL,
+    ATTRIBUTES(attributes),
+    .flops = flops,
+    .slowdown = SLOWDOWN,
     OPERANDS("f32 f32 f32 f32 -> f32 | f32 f32 f32 f32 f32 f32 -> f32 f32 f32", fits_grad)};

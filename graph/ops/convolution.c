@@ -101,6 +101,28 @@ static double grad_weight_flops(const Block *block, const Node *node)
     return products(node_input(block, node, 0), node_output(block, node, 0));
 }
 
+static bool has_few_channels(const Block *block, IntVec operands)
+{
+    enum { FEWEST_FAST_CHANNELS = 16 };
+    vec_each (const int, id, operands) {
+        const Value *value = &block->values.items[*id];
+        if (value->kind == VALUE_ROWS && value->shape.dims[1] < FEWEST_FAST_CHANNELS)
+            return true;
+    }
+    return false;
+}
+
+static WorkKind work_kind(const Block *block, const Node *node)
+{
+    if (node_int(node, "groups") != 1 || has_few_channels(block, node->in) ||
+        has_few_channels(block, node->out))
+        return WORK_CONVOLUTIONS;
+    for (int axis = 0; axis < 2; axis++)
+        if (node_size(node, "kernel_size", axis) != 3 || node_size(node, "stride", axis) != 1)
+            return WORK_CONVOLUTIONS;
+    return WORK_SMALL_FILTERS;
+}
+
 const Op op_conv2d = {
     "conv2d",
     "convolution over height and width",
@@ -111,9 +133,12 @@ const Op op_conv2d = {
     .infer = infer,
     .gradient = gradient,
     .flops = forward_flops,
+    .work_kind = work_kind,
     OPERANDS("f32 f32 f32? -> f32", fits),
 };
-const Op op_conv2d_grad_input = {"conv2d_grad_input", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
-                                 .flops = grad_input_flops, OPERANDS("f32 f32 -> f32", fits)};
-const Op op_conv2d_grad_weight = {"conv2d_grad_weight", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
-                                  .flops = grad_weight_flops, OPERANDS("f32 f32 -> f32 f32?", fits)};
+const Op op_conv2d_grad_input = {"conv2d_grad_input",    .role = ROLE_KERNEL,
+                                 ATTRIBUTES(attributes), .flops = grad_input_flops,
+                                 .work_kind = work_kind, OPERANDS("f32 f32 -> f32", fits)};
+const Op op_conv2d_grad_weight = {"conv2d_grad_weight",   .role = ROLE_KERNEL,
+                                  ATTRIBUTES(attributes), .flops = grad_weight_flops,
+                                  .work_kind = work_kind, OPERANDS("f32 f32 -> f32 f32?", fits)};

@@ -41,4 +41,5 @@ const Op op_sgd_update = {"sgd_update", .role = ROLE_KERNEL, ATTRIBUTES(sgd_attr
 const Op op_adam_update = {
     "adam_update", .role = ROLE_KERNEL, ATTRIBUTES(adam_attributes),
     OPERANDS("f32 state state state f32[1] i32[1] f64[1]? -> f64[1] state state state", fits_update)};
-const Op op_assign = {"assign", .role = ROLE_KERNEL, OPERANDS("f32 -> f32", fits_one_shape)};
+const Op op_assign = {"assign", .role = ROLE_KERNEL, .overwrites_state = true,
+                      OPERANDS("f32 -> f32", fits_one_shape)};

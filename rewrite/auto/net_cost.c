@@ -1,7 +1,5 @@
 #include "rewrite/auto/net_cost.h"
 
-#include "graph/ops/ops.h"
-
 void layer_cost_add(LayerCost *sum, LayerCost term)
 {
     op_cost_add(&sum->work, term.work);

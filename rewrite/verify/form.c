@@ -101,7 +101,7 @@ static bool node_is_well_formed(const Verifier *verifier, NodeId id)
     const Node *node = &verifier->nodes[id];
     if (!is_own_place(verifier, node->place))
         return broken(verifier, NONE, "op %d, %s, is on none of the devices", id, node->op->name);
-    if (node->op == &op_join_rows || node->op == &op_parameter)
+    if (node->op == &op_join_rows || node->op->role == ROLE_PARAMETER)
         return broken(verifier, id, "has no place in a final plan");
     if (!are_values(block, node->in) || !are_values(block, node->out))
         return broken(verifier, id, "uses a value that does not exist");

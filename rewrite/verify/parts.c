@@ -79,22 +79,26 @@ static bool channels_are_distinct(const Verifier *verifier)
     return true;
 }
 
-/* A back end may keep a mask in place of a ReLU's result, for the one gradient that passes give it. */
-static bool each_relu_has_one_gradient(const Verifier *verifier)
+/* See Op.mask_reader. The passes never break this rule, and fusion relies on it. */
+static bool each_mask_has_one_reader(const Verifier *verifier)
 {
     int count = verifier->plan->block.values.count;
-    bool *is_rectified = arena_new(verifier->scratch, bool, count),
-         *is_taken = arena_new(verifier->scratch, bool, count);
+    const Op **masked_by = arena_new(verifier->scratch, const Op *, count);
+    bool *has_reader = arena_new(verifier->scratch, bool, count);
     for (NodeId id = 0; id < verifier->count; id++) {
         const Node *node = &verifier->nodes[id];
-        if (node->op == &op_relu)
-            is_rectified[node->out.items[0]] = true;
-        if (node->op != &op_relu_grad)
-            continue;
-        ValueId dy = node->in.items[0], y = node->in.items[1];
-        if (is_rectified[dy] || is_taken[y])
-            return broken(verifier, id, "reads the result of a relu whose gradient it is not");
-        is_taken[y] = is_rectified[y];
+        if (node->op->mask_reader)
+            masked_by[node->out.items[0]] = node->op;
+        for (int k = 0; k < node->in.count; k++) {
+            ValueId input = node->in.items[k];
+            if (!masked_by[input] || masked_by[input]->mask_reader != node->op)
+                continue;
+            bool is_dy = k == 0;
+            if (is_dy || has_reader[input])
+                return broken(verifier, id, "reads the result of a %s whose gradient it is not",
+                              masked_by[input]->name);
+            has_reader[input] = true;
+        }
     }
     return true;
 }
@@ -165,7 +169,7 @@ bool verify_parts(const Plan *const parts[PLAN_KIND_COUNT], int rank, const Data
             (Verifier){part, part->block.nodes.items, part->block.nodes.count, rank, &scratch, error};
         ok = is_part_of_run(part, kind, first, rank, error) && keeps_own_promises(&inspection.verifier) &&
              channels_are_distinct(&inspection.verifier) && needs_only_a_worker(&inspection) &&
-             each_relu_has_one_gradient(&inspection.verifier) && memory_is_consistent(&inspection);
+             each_mask_has_one_reader(&inspection.verifier) && memory_is_consistent(&inspection);
     }
     arena_free(&scratch);
     return ok && (first || fail(error, STATUS_DEVICE, "rank %d was sent no plan", rank));

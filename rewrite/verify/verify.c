@@ -88,7 +88,7 @@ static bool values_are_written_once(const Verifier *verifier)
             last_reader[value_root(block, *input)] = id;
         vec_each (const int, output, node->out) {
             const Value *value = &block->values.items[*output];
-            bool moves = node->op->role == ROLE_ENGINE || node->op == &op_assign;
+            bool moves = node->op->role == ROLE_ENGINE || node->op->overwrites_state;
             if (value->slot == NONE)
                 hazards_write(&writes, value_extent(block, *output), write++, &earlier);
             else if (moves ? last_reader[value_root(block, *output)] == id : !op_changes_state(node->op))

@@ -155,6 +155,13 @@ Test(parts, may_give_a_relu_only_one_gradient)
     Node *gradient = training_node(&op_relu_grad);
     gradient->in.items[0] = gradient->in.items[1];
     assert_refused("a relu whose gradient it is not");
+
+    Node *second = training_node(&op_relu_grad), *first = training_node(&op_relu_grad);
+    do
+        second++;
+    while (second->op != &op_relu_grad || second->place != first->place);
+    second->in.items[1] = first->in.items[1];
+    assert_refused("a relu whose gradient it is not");
 }
 
 Test(parts, may_not_be_so_large_that_sizes_overflow)
