@@ -11,7 +11,7 @@
 
 enum { ROUNDS = 3, MOST_WORDS = 16 };
 /* A rival that is this much slower is timed only once. */
-static const double OUT_OF_THE_RACE = 2;
+static const double RETIME_WITHIN = 2;
 
 typedef struct {
     const char *title;
@@ -30,7 +30,7 @@ typedef struct {
     const char *batch; /* NULL: the file's */
 } Workload;
 
-typedef enum { AUTO, ONE_DEVICE, DATA, PIPELINE, CONTESTANTS } Contestant;
+typedef enum { AUTO, ONE_DEVICE, DATA, PIPELINE, VARIANT_COUNT } Variant;
 static const char *const strategies[] = {"auto", "data", "data", "pipeline"};
 
 /* NULL if it fails, as it does without the devices. */
@@ -53,18 +53,18 @@ static Json *run_for_json(const char *const *words)
     return report;
 }
 
-static Json *time_step(const char *dfrun, Workload model, const Hardware *on, Contestant contestant)
+static Json *time_step(const char *dfrun, Workload model, const Hardware *on, Variant variant)
 {
-    const char *words[MOST_WORDS] = {
-        dfrun, "bench", model.path, "--json", "--quiet", "--strategy", strategies[contestant]};
+    const char *words[MOST_WORDS] = {dfrun,     "bench",      model.path,         "--json",
+                                     "--quiet", "--strategy", strategies[variant]};
     int count = 7;
-    words[count++] = contestant == ONE_DEVICE ? "--devices" : on->flag;
-    words[count++] = contestant == ONE_DEVICE ? "cpu:0" : on->value;
+    words[count++] = variant == ONE_DEVICE ? "--devices" : on->flag;
+    words[count++] = variant == ONE_DEVICE ? "cpu:0" : on->value;
     if (model.batch) {
         words[count++] = "--batch-size";
         words[count++] = model.batch;
     }
-    if (on->steps && contestant >= DATA) {
+    if (on->steps && variant >= DATA) {
         words[count++] = "--steps";
         words[count++] = on->steps;
     }
@@ -79,11 +79,11 @@ static double number_in(const Json *object, const char *key)
 
 static void compare(const char *dfrun, Workload model, const Hardware *on)
 {
-    double ms[CONTESTANTS] = {INFINITY, INFINITY, INFINITY, INFINITY}, predicted = NAN;
+    double ms[VARIANT_COUNT] = {INFINITY, INFINITY, INFINITY, INFINITY}, predicted = NAN;
     Label choice = {""};
     for (int round = 0; round < ROUNDS; round++) {
-        for (int k = 0; k < CONTESTANTS; k++) {
-            if (round && ms[k] > OUT_OF_THE_RACE * ms[AUTO])
+        for (int k = 0; k < VARIANT_COUNT; k++) {
+            if (round && ms[k] > RETIME_WITHIN * ms[AUTO])
                 continue;
             Json *report = time_step(dfrun, model, on, k);
             if (!report) {

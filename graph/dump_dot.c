@@ -67,7 +67,7 @@ static bool has_microbatches(const Plan *plan)
 }
 
 /* Graphviz joins the subgraphs of one name, so each node may open its turn's box anew. */
-static void open_turn(const Node *node, Text *out)
+static void open_microbatch_box(const Node *node, Text *out)
 {
     bool is_backward = node->phase == PHASE_BACKWARD;
     const char *direction = styles[is_backward ? BACKWARD : FORWARD].legend;
@@ -80,17 +80,17 @@ static void open_turn(const Node *node, Text *out)
 
 static void write_nodes_on(Arena *arena, const Plan *plan, PlaceId place, const char **names, Text *out)
 {
-    bool shows_turns = has_microbatches(plan);
+    bool shows_microbatches = has_microbatches(plan);
     for (NodeId id = 0; id < plan->block.nodes.count; id++) {
         const Node *node = &plan->block.nodes.items[id];
         if (node->place != place)
             continue;
-        bool has_turn = shows_turns && node->microbatch != NONE &&
-                        (node->phase == PHASE_FORWARD || node->phase == PHASE_BACKWARD);
-        if (has_turn)
-            open_turn(node, out);
+        bool has_box = shows_microbatches && node->microbatch != NONE &&
+                       (node->phase == PHASE_FORWARD || node->phase == PHASE_BACKWARD);
+        if (has_box)
+            open_microbatch_box(node, out);
         write_node(arena, plan, id, names, out);
-        if (has_turn)
+        if (has_box)
             text_printf(out, "    }\n");
     }
 }

@@ -30,7 +30,7 @@ void report_rejection(Inference *inference, const char *attribute, const char *f
     va_end(arguments);
 }
 
-void settle(Inference *inference, const char *attribute, const double *numbers, int count)
+void resolve_setting(Inference *inference, const char *attribute, const double *numbers, int count)
 {
     op_set(inference->net->block.arena, inference->node.op, inference->call->settings, attribute, numbers,
            count);
@@ -56,7 +56,7 @@ bool resolve_dims(Inference *inference, const char *attribute, int rank)
                           "%s has no dimension %.0f to work along: %s has %d after the batch", op,
                           written.numbers[k], describe_operand(inference, 0).text, rank - 1);
     }
-    settle(inference, attribute, dims, written.count);
+    resolve_setting(inference, attribute, dims, written.count);
     return true;
 }
 

@@ -20,7 +20,7 @@ void report_rejection(Inference *inference, const char *attribute, const char *f
 #define reject(...) (report_rejection(__VA_ARGS__), false)
 
 /* Replaces an attribute with its resolved form. */
-void settle(Inference *inference, const char *attribute, const double *numbers, int count);
+void resolve_setting(Inference *inference, const char *attribute, const double *numbers, int count);
 
 /* Makes each dimension in the attribute count from 0, and rejects the batch and what is out of range. */
 bool resolve_dims(Inference *inference, const char *attribute, int rank);

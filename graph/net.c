@@ -185,22 +185,22 @@ void net_mark_ancestors(const Net *net, bool *is_needed)
 void net_assign_roles(const Net *net, InputSpecVec inputs)
 {
     Arena scratch = {0};
-    bool *is_judged = arena_new(&scratch, bool, net->block.values.count);
-    bool *is_read = arena_new(&scratch, bool, net->block.values.count), reports = false;
+    bool *feeds_prediction = arena_new(&scratch, bool, net->block.values.count);
+    bool *feeds_target = arena_new(&scratch, bool, net->block.values.count), reports = false;
     vec_each (const Node, node, net->block.nodes) {
         reports |= op_is_reported(node->op);
         for (int k = 0; op_is_reported(node->op) && k < node->in.count; k++)
-            (k ? is_read : is_judged)[node->in.items[k]] = true;
+            (k ? feeds_target : feeds_prediction)[node->in.items[k]] = true;
     }
     for (int k = 0; !reports && k < net->outputs.count; k++)
-        is_judged[net->outputs.items[k].value] = true;
-    net_mark_ancestors(net, is_judged);
-    net_mark_ancestors(net, is_read);
+        feeds_prediction[net->outputs.items[k].value] = true;
+    net_mark_ancestors(net, feeds_prediction);
+    net_mark_ancestors(net, feeds_target);
     for (int k = 0; k < inputs.count; k++) {
         ValueId value = net->block.nodes.items[k].out.items[0];
-        inputs.items[k].role = is_judged[value] ? INPUT_FEATURE
-                               : is_read[value] ? INPUT_TARGET
-                                                : INPUT_UNUSED;
+        inputs.items[k].role = feeds_prediction[value] ? INPUT_FEATURE
+                               : feeds_target[value]   ? INPUT_TARGET
+                                                       : INPUT_UNUSED;
     }
     arena_free(&scratch);
 }

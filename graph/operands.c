@@ -47,11 +47,11 @@ static bool matches_word(const Block *block, const Node *node, const Word *word,
 typedef struct {
     ValueId items[MAX_FIXED_OPERANDS];
     int count;
-} Changed;
+} StateOperands;
 
 /* Reads `text` up to the arrow, a bar or its end. */
 static bool matches_side(const Block *block, const Node *node, const char *text, IntVec operands,
-                         Changed *changed)
+                         StateOperands *changed)
 {
     int next = 0;
     for (text += strspn(text, " "); !strchr("-|", *text); text += strspn(text, " ?*")) {
@@ -75,7 +75,7 @@ static bool matches_signature(const Block *block, const Node *node)
 {
     for (const char *form = node->op->signature; form; form = strchr(form, '|')) {
         form += *form == '|';
-        Changed read = {0}, written = {0};
+        StateOperands read = {0}, written = {0};
         if (matches_side(block, node, form, node->in, &read) &&
             matches_side(block, node, strchr(form, '>') + 1, node->out, &written) &&
             ints_equal((IntVec){read.items, read.count, 0}, (IntVec){written.items, written.count, 0}))
@@ -182,12 +182,12 @@ bool names_dims_of(const Node *node, const char *attribute, Shape shape)
     return true;
 }
 
-Weighted weighted_operands(const Operands *operands, WeightedForm form)
+LayerShapes layer_shapes(const Operands *operands, LayerForm form)
 {
     const Shape *in = operands->in, *out = operands->out;
-    if (form == WEIGHTED_FORWARD)
-        return (Weighted){in[0], in[1], out[0], operands->node->in.count > 2 ? &in[2] : NULL};
-    if (form == WEIGHTED_GRAD_INPUT)
-        return (Weighted){out[0], in[1], in[0], NULL};
-    return (Weighted){in[1], out[0], in[0], operands->node->out.count > 1 ? &out[1] : NULL};
+    if (form == FORM_FORWARD)
+        return (LayerShapes){in[0], in[1], out[0], operands->node->in.count > 2 ? &in[2] : NULL};
+    if (form == FORM_GRAD_INPUT)
+        return (LayerShapes){out[0], in[1], in[0], NULL};
+    return (LayerShapes){in[1], out[0], in[0], operands->node->out.count > 1 ? &out[1] : NULL};
 }

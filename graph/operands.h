@@ -30,8 +30,8 @@ bool names_dims_of(const Node *node, const char *attribute, Shape shape);
 typedef struct {
     Shape x, weight, y;
     const Shape *bias; /* NULL if left out */
-} Weighted;
+} LayerShapes;
 
-typedef enum { WEIGHTED_FORWARD, WEIGHTED_GRAD_INPUT, WEIGHTED_GRAD_WEIGHT } WeightedForm;
+typedef enum { FORM_FORWARD, FORM_GRAD_INPUT, FORM_GRAD_WEIGHT } LayerForm;
 
-Weighted weighted_operands(const Operands *operands, WeightedForm form);
+LayerShapes layer_shapes(const Operands *operands, LayerForm form);

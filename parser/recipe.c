@@ -89,13 +89,13 @@ static bool warn_unless(Reader *reader, bool is_used, Term term, const Schedule 
     return true;
 }
 
-static bool wants_steps(Reader *reader, Term term, void *target)
+static bool warn_unless_step_schedule(Reader *reader, Term term, void *target)
 {
     const Schedule *schedule = target;
     return warn_unless(reader, schedule->type == SCHEDULE_STEP, term, schedule);
 }
 
-static bool wants_descent(Reader *reader, Term term, void *target)
+static bool warn_unless_decaying(Reader *reader, Term term, void *target)
 {
     const Schedule *schedule = target;
     return warn_unless(reader, schedule->type == SCHEDULE_COSINE || schedule->type == SCHEDULE_LINEAR, term,
@@ -113,9 +113,9 @@ static bool finish_schedule(Reader *reader, Term term, void *target)
 static const Key schedule_keys[] = {
     {FIELD(Schedule, type, field_choice), .choices = schedule_types},
     {FIELD(Schedule, warmup_steps, field_int64), COUNT_FROM(0)},
-    {FIELD(Schedule, min_lr, field_number), NOT_NEGATIVE, .rule = wants_descent},
-    {FIELD(Schedule, step_size, field_int64), COUNT_FROM(1), .rule = wants_steps},
-    {FIELD(Schedule, gamma, field_number), NOT_NEGATIVE, .rule = wants_steps},
+    {FIELD(Schedule, min_lr, field_number), NOT_NEGATIVE, .rule = warn_unless_decaying},
+    {FIELD(Schedule, step_size, field_int64), COUNT_FROM(1), .rule = warn_unless_step_schedule},
+    {FIELD(Schedule, gamma, field_number), NOT_NEGATIVE, .rule = warn_unless_step_schedule},
 };
 const Section schedule_section = {"train.schedule", KEYS(schedule_keys), finish_schedule};
 

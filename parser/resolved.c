@@ -123,11 +123,12 @@ static Term followed(ModelWriter *writer, Term term)
 static void write_paths(ModelWriter *writer, Term given)
 {
     Term term = followed(writer, given);
-    Phrase phrase;
+    Interpolated interpolated;
     const char *path;
     if (is_collection(term))
         write_entries(writer, term, false, write_paths);
-    else if (term_is_null(term) || (term_phrase(&writer->reader, term, &phrase) && *phrase.text == '/'))
+    else if (term_is_null(term) ||
+             (term_interpolate(&writer->reader, term, &interpolated) && *interpolated.text == '/'))
         write_as_given(writer, given);
     else if (read_path(&writer->reader, term, &path))
         write_literal(writer, path_join(writer->reader.arena, writer->current_folder, path));
@@ -273,7 +274,7 @@ static void write_vars_of_net(ModelWriter *writer, const Definition *definition,
 }
 
 /* That the data is a table decides some inputs' shapes. */
-static void write_table_stand_in(ModelWriter *writer)
+static void write_placeholder_table(ModelWriter *writer)
 {
     write_word(writer, "data");
     open_collection(writer, TREE_MAPPING, true);
@@ -294,7 +295,7 @@ static void write_net(ModelWriter *writer, Model *model)
     write_vars_of_net(writer, model->definition, root);
     write_member(writer, "inputs", term_member(root, "inputs").tree);
     if (reads_table(&model->data))
-        write_table_stand_in(writer);
+        write_placeholder_table(writer);
     write_blocks(writer, model->definition);
     write_member(writer, "net", term_member(root, "net").tree);
     write_member(writer, "outputs", term_member(root, "outputs").tree);

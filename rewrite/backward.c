@@ -7,7 +7,7 @@ typedef struct {
     Rewrite *rewrite;
     const Blueprint *blueprint;
     Builder builder;
-    IntVec *parts;     /* by value of the net: the terms of its gradient so far */
+    IntVec *terms;     /* by value of the net: the terms of its gradient so far */
     int *readers_left; /* by value of the net: the terms still to come */
     IntVec clipped;    /* the parameters whose updates wait for the global norm */
     IntVec squares;    /* and the terms of that norm's square */
@@ -18,15 +18,15 @@ static bool has_gradient(const Backward *pass, const Node *node)
     return node->op->gradient && pass->blueprint->has_gradient[node->out.items[0]];
 }
 
-static ValueId whole_gradient(Backward *pass, ValueId of)
+static ValueId total_gradient(Backward *pass, ValueId of)
 {
-    IntVec *parts = &pass->parts[of];
-    if (parts->count > 1) {
+    IntVec *terms = &pass->terms[of];
+    if (terms->count > 1) {
         const Op *op = builder_value(&pass->builder, of).kind == VALUE_ROWS ? &op_add : &op_accumulate;
-        parts->items[0] = emit_gradient(&pass->builder, op, NULL, *parts, of);
-        parts->count = 1;
+        terms->items[0] = emit_gradient(&pass->builder, op, NULL, *terms, of);
+        terms->count = 1;
     }
-    return parts->count ? parts->items[0] : NONE;
+    return terms->count ? terms->items[0] : NONE;
 }
 
 static ValueId new_squares(Builder *builder, const char *name)
@@ -35,7 +35,7 @@ static ValueId new_squares(Builder *builder, const char *name)
                                                       TYPE_F64, VALUE_STEP_SUM, SHAPE(1)));
 }
 
-static void work_on_parameter(Backward *pass, int state, Phase phase)
+static void set_source_to_parameter(Backward *pass, int state, Phase phase)
 {
     pass->builder.source = pass->blueprint->net->block.nodes.items[pass->blueprint->state.items[state].layer];
     pass->builder.source.phase = phase;
@@ -49,9 +49,9 @@ static void emit_update(Backward *pass, int state, ValueId all_squares)
     const StatePlacement *placed = &pass->blueprint->state_placements[state];
     const Recipe *recipe = pass->blueprint->recipe;
     const Optimizer *optimizer = &recipe->optimizer;
-    work_on_parameter(pass, state, PHASE_UPDATE);
+    set_source_to_parameter(pass, state, PHASE_UPDATE);
 
-    IntVec in = VALUES(whole_gradient(pass, tensor->value), tensor->value);
+    IntVec in = VALUES(total_gradient(pass, tensor->value), tensor->value);
     IntVec out = VALUES(new_squares(builder, tensor->name), tensor->value);
     for (int k = 0; k < placed->moment_count; k++) {
         Value moment = value_make(pass->blueprint->state.items[placed->moments[k]].name, TYPE_F32,
@@ -82,8 +82,8 @@ static void finish_parameter(Backward *pass, int state)
         return;
     }
     const StateTensor *tensor = &pass->blueprint->state.items[state];
-    work_on_parameter(pass, state, PHASE_BACKWARD);
-    ValueId gradient = whole_gradient(pass, tensor->value),
+    set_source_to_parameter(pass, state, PHASE_BACKWARD);
+    ValueId gradient = total_gradient(pass, tensor->value),
             squares = new_squares(&pass->builder, pass->builder.block->values.items[gradient].name);
     emit(&pass->builder, &op_sum_of_squares, NULL, VALUES(gradient), VALUES(squares))->state = state;
     vec_push(pass->rewrite->scratch, &pass->clipped, state);
@@ -112,13 +112,13 @@ static void differentiate(Backward *pass, const Node *node, ValueId kept)
     builder->source.phase = PHASE_BACKWARD;
     builder->wanted = wanted;
     builder->kept = kept;
-    node->op->gradient(builder, node, whole_gradient(pass, node->out.items[0]), dx);
+    node->op->gradient(builder, node, total_gradient(pass, node->out.items[0]), dx);
 
     for (int k = 0; k < node->in.count; k++) {
         ValueId input = node->in.items[k];
         if (!wanted[k])
             continue;
-        vec_push(scratch, &pass->parts[input], dx[k]);
+        vec_push(scratch, &pass->terms[input], dx[k]);
         int state = builder_value(builder, input).state;
         if (state != NONE && --pass->readers_left[input] == 0)
             finish_parameter(pass, state);
@@ -183,7 +183,7 @@ bool add_gradients(Rewrite *rewrite)
     Block *block = &rewrite->plan->block;
     NodeVec nodes = take_nodes(rewrite);
     Backward pass = {rewrite, rewrite->blueprint, builder_make(block, rewrite->blueprint->recipe),
-                     .parts = arena_new(rewrite->scratch, IntVec, block->values.count),
+                     .terms = arena_new(rewrite->scratch, IntVec, block->values.count),
                      .readers_left = arena_new(rewrite->scratch, int, block->values.count)};
     pass.builder.is_frozen = rewrite->blueprint->is_frozen;
 

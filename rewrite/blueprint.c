@@ -10,7 +10,7 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
         .arena = arena, .net = net, .recipe = recipe, .machine_of_rank = placement->machine_of_rank};
     if (!assign_devices(blueprint, placement, error) || !fall_back_to_cpu(blueprint, placement, error))
         return NULL;
-    trace_gradients(blueprint);
+    find_active_values(blueprint);
     place_state(blueprint);
     return blueprint;
 }
@@ -23,29 +23,29 @@ static bool any_has(const bool *flags, IntVec values)
     return false;
 }
 
-void trace_gradients(Blueprint *blueprint)
+void find_active_values(Blueprint *blueprint)
 {
     const Net *net = blueprint->net;
     const Block *block = &net->block;
-    bool *varies = arena_new(blueprint->arena, bool, block->values.count);
-    bool *flows = blueprint->has_gradient = arena_new(blueprint->arena, bool, block->values.count);
+    bool *requires_grad = arena_new(blueprint->arena, bool, block->values.count);
+    bool *has_gradient = blueprint->has_gradient = arena_new(blueprint->arena, bool, block->values.count);
     blueprint->is_frozen = arena_new(blueprint->arena, bool, net->state.count);
     for (int k = 0; k < net->state.count; k++) {
         const StateTensor *tensor = &net->state.items[k];
         blueprint->is_frozen[k] = any_pattern_matches(blueprint->recipe->freeze, tensor->name);
-        varies[tensor->value] = tensor->role == STATE_PARAMETER && !blueprint->is_frozen[k];
+        requires_grad[tensor->value] = tensor->role == STATE_PARAMETER && !blueprint->is_frozen[k];
     }
     vec_each (const Node, node, block->nodes)
-        if (node->op->gradient && any_has(varies, node->in))
-            varies[node->out.items[0]] = true;
+        if (node->op->gradient && any_has(requires_grad, node->in))
+            requires_grad[node->out.items[0]] = true;
 
     for (NodeId id = block->nodes.count - 1; id >= 0; id--) {
         const Node *node = &block->nodes.items[id];
         if (node->op->role == ROLE_LOSS)
-            flows[node->out.items[0]] = varies[node->out.items[0]];
-        if (any_has(flows, node->out))
+            has_gradient[node->out.items[0]] = requires_grad[node->out.items[0]];
+        if (any_has(has_gradient, node->out))
             vec_each (const int, input, node->in)
-                flows[*input] = varies[*input];
+                has_gradient[*input] = requires_grad[*input];
     }
 }
 
@@ -56,7 +56,7 @@ bool is_trained(const Blueprint *blueprint, int state)
 }
 
 /* Shaved, so that rounding cannot lift a whole number to the next. */
-static int64_t row_at(RowRange rows, double weight, double total)
+static int64_t row_boundary(RowRange rows, double weight, double total)
 {
     return weight == total
                ? rows.end
@@ -70,9 +70,9 @@ RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows)
     vec_each (const Share, share, shares)
         total += share->weight;
     for (int k = 0; k < shares.count; k++) {
-        parts[k].begin = row_at(rows, before, total);
+        parts[k].begin = row_boundary(rows, before, total);
         before += shares.items[k].weight;
-        parts[k].end = row_at(rows, before, total);
+        parts[k].end = row_boundary(rows, before, total);
     }
     return parts;
 }

@@ -11,17 +11,17 @@
 typedef struct {
     PlaceId owner;
     int64_t offset, count;
-} Piece;
-typedef VEC(Piece) PieceVec;
+} StateShard;
+typedef VEC(StateShard) StateShardVec;
 
 /* Where one state tensor lives. */
 typedef struct {
-    IntVec holders;     /* the places with a whole copy each. A moment has none: it lives in its pieces */
-    int *holder_at;     /* by place: its position among the holders, or NONE */
-    const Group *group; /* of the holders */
-    PieceVec pieces;    /* of a trained parameter, and of its moments */
-    int first_slot;     /* slots follow in the order of the holders, or of a moment's pieces */
-    int bucket;         /* NONE unless its gradient is exchanged */
+    IntVec holders;       /* the places with a whole copy each. A moment has none: it lives in its pieces */
+    int *holder_at;       /* by place: its position among the holders, or NONE */
+    const Group *group;   /* of the holders */
+    StateShardVec shards; /* of a trained parameter, and of its moments */
+    int first_slot;       /* slots follow in the order of the holders, or of a moment's pieces */
+    int bucket;           /* NONE unless its gradient is exchanged */
     struct {
         int64_t begin, end, total;
     } in_bucket;                            /* in elements, with the bucket's tensors laid end to end */
@@ -65,7 +65,7 @@ RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows);
 
 Group group_of(const Blueprint *blueprint, Arena *arena, IntVec places);
 /* What falls to one seat, of a trained parameter, when a group divides its bucket evenly. It may be empty. */
-Piece piece_of_seat(const StatePlacement *placed, const Group *group, int seat);
+StateShard member_shard(const StatePlacement *placed, const Group *group, int member);
 
 /* The first place of a rank: it holds the rank's ticks. */
 PlaceId first_place_of(const Blueprint *blueprint, int rank);
@@ -77,5 +77,5 @@ PlaceId io_device_for(const Blueprint *blueprint, PlaceId place);
 /* The steps of blueprint_make, in order. */
 bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *error);
 bool fall_back_to_cpu(Blueprint *blueprint, const Placement *placement, Error *error);
-void trace_gradients(Blueprint *blueprint);
+void find_active_values(Blueprint *blueprint);
 void place_state(Blueprint *blueprint);

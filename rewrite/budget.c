@@ -5,7 +5,7 @@
 #include "graph/ops/ops.h"
 #include "graph/schedule/lifetimes.h"
 
-static void count_work(const Plan *plan, Budget *budgets)
+static void count_flops_and_traffic(const Plan *plan, Budget *budgets)
 {
     const Block *block = &plan->block;
     vec_each (const Node, node, block->nodes) {
@@ -26,20 +26,20 @@ static void count_work(const Plan *plan, Budget *budgets)
 static Lifetime *find_lifetimes(Arena *arena, const Block *block)
 {
     Lifetime *lifetimes = arena_new(arena, Lifetime, block->values.count);
-    ValueId *holder = arena_new(arena, ValueId, block->values.count);
+    ValueId *storage = arena_new(arena, ValueId, block->values.count);
     for (ValueId id = 0; id < block->values.count; id++) {
         lifetimes[id] = UNUSED_LIFETIME;
         lifetimes[id].bytes = value_bytes(&block->values.items[id]);
-        holder[id] = id;
+        storage[id] = id;
     }
     for (NodeId id = 0; id < block->nodes.count; id++) {
         const Node *node = &block->nodes.items[id];
         if (node->op->keeps_bytes)
-            holder[node->out.items[0]] = holder[value_root(block, node->in.items[0])];
+            storage[node->out.items[0]] = storage[value_root(block, node->in.items[0])];
         vec_each (const int, input, node->in)
-            lifetime_touch(&lifetimes[holder[value_root(block, *input)]], id);
+            lifetime_touch(&lifetimes[storage[value_root(block, *input)]], id);
         vec_each (const int, output, node->out)
-            lifetime_touch(&lifetimes[holder[value_root(block, *output)]], id);
+            lifetime_touch(&lifetimes[storage[value_root(block, *output)]], id);
     }
     return lifetimes;
 }
@@ -49,7 +49,7 @@ Budget *plan_budgets(Arena *arena, const Blueprint *blueprint, const Plan *plan)
     const Block *block = &plan->block;
     Arena scratch = {0};
     Budget *budgets = arena_new(arena, Budget, plan->places.count);
-    count_work(plan, budgets);
+    count_flops_and_traffic(plan, budgets);
     const Lifetime *lifetimes = find_lifetimes(&scratch, block);
     typedef VEC(Lifetime) LifetimeVec;
     LifetimeVec *working = arena_new(&scratch, LifetimeVec, plan->places.count);

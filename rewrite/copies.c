@@ -14,40 +14,40 @@ typedef VEC(PlannedCopy) PlannedCopyVec;
 
 typedef struct {
     Physical physical;
-    PlannedCopyVec *deliveries; /* by the root of their source */
-    PlannedCopyVec pending;     /* promised, but not yet given a node */
+    PlannedCopyVec *copies_by_source; /* by the root of their source */
+    PlannedCopyVec pending;           /* promised, but not yet given a node */
 } Copier;
 
-static PlannedCopyVec *deliveries_from(const Copier *copier, ValueId source)
+static PlannedCopyVec *copies_from(const Copier *copier, ValueId source)
 {
-    return &copier->deliveries[value_root(copier->physical.block, source)];
+    return &copier->copies_by_source[value_root(copier->physical.block, source)];
 }
 
 /* `id` itself, or a copy of it that the place has; NONE if there is neither. A copy never goes stale: the
  * only values that change are state, and no plan both changes a tensor and reads it from afar. */
-static ValueId find_on(Copier *copier, ValueId id, PlaceId place)
+static ValueId find_local(Copier *copier, ValueId id, PlaceId place)
 {
     Physical *physical = &copier->physical;
     Value wanted = physical_value(physical, id);
     if (wanted.place == place)
         return id;
-    vec_each (const PlannedCopy, delivery, *deliveries_from(copier, id)) {
-        Value source = physical_value(physical, delivery->source);
+    vec_each (const PlannedCopy, planned, *copies_from(copier, id)) {
+        Value source = physical_value(physical, planned->source);
         int64_t offset = wanted.offset - source.offset;
-        if (physical_value(physical, delivery->copy).place == place && offset >= 0 &&
+        if (physical_value(physical, planned->copy).place == place && offset >= 0 &&
             offset + shape_elements(wanted.shape) <= shape_elements(source.shape))
-            return view_of(physical, delivery->copy, offset, wanted.shape,
+            return view_of(physical, planned->copy, offset, wanted.shape,
                            name_on(physical, wanted.name, place));
     }
     return NONE;
 }
 
-static void promise(Copier *copier, ValueId source, ValueId copy)
+static void plan_copy(Copier *copier, ValueId source, ValueId copy)
 {
     Physical *physical = &copier->physical;
     vec_push(physical->scratch, &copier->pending, (PlannedCopy){source, copy});
     if (physical_value(physical, source).place != physical_value(physical, copy).place)
-        vec_push(physical->scratch, deliveries_from(copier, source), (PlannedCopy){source, copy});
+        vec_push(physical->scratch, copies_from(copier, source), (PlannedCopy){source, copy});
 }
 
 static void add_pending_copies(Copier *copier, const Node *reader)
@@ -57,16 +57,16 @@ static void add_pending_copies(Copier *copier, const Node *reader)
         PlaceId origin = physical_value(physical, copier->pending.items[0].source).place;
         IntVec from = {0}, to = {0};
         int left = 0;
-        vec_each (const PlannedCopy, delivery, copier->pending) {
-            if (physical_value(physical, delivery->source).place == origin) {
-                vec_push(physical->scratch, &from, delivery->source);
-                vec_push(physical->scratch, &to, delivery->copy);
+        vec_each (const PlannedCopy, planned, copier->pending) {
+            if (physical_value(physical, planned->source).place == origin) {
+                vec_push(physical->scratch, &from, planned->source);
+                vec_push(physical->scratch, &to, planned->copy);
             } else {
-                copier->pending.items[left++] = *delivery;
+                copier->pending.items[left++] = *planned;
             }
         }
         copier->pending.count = left;
-        add_beside(physical, reader, &op_copy, reader->place, from, to);
+        emit_like(physical, reader, &op_copy, reader->place, from, to);
     }
 }
 
@@ -74,11 +74,11 @@ static void localise_inputs(Copier *copier, Node *node)
 {
     Physical *physical = &copier->physical;
     vec_each (int, input, node->in) {
-        ValueId local = find_on(copier, *input, node->place);
+        ValueId local = find_local(copier, *input, node->place);
         if (local == NONE) {
             Value source = physical_value(physical, *input);
-            local = add_transient(physical, source, name_on(physical, source.name, node->place), node->place);
-            promise(copier, *input, local);
+            local = new_transient(physical, source, name_on(physical, source.name, node->place), node->place);
+            plan_copy(copier, *input, local);
         }
         *input = local;
     }
@@ -86,8 +86,8 @@ static void localise_inputs(Copier *copier, Node *node)
 
 static void copy_into(Copier *copier, ValueId source, ValueId destination, PlaceId place)
 {
-    ValueId local = find_on(copier, source, place);
-    promise(copier, local == NONE ? source : local, destination);
+    ValueId local = find_local(copier, source, place);
+    plan_copy(copier, local == NONE ? source : local, destination);
 }
 
 static void lower_join(Copier *copier, const Node *join)
@@ -105,7 +105,7 @@ static void lower_join(Copier *copier, const Node *join)
     add_pending_copies(copier, join);
 }
 
-static bool travel_together(const Node *first, const Node *next)
+static bool share_copies(const Node *first, const Node *next)
 {
     return first->bucket != NONE && next->bucket == first->bucket && next->place == first->place &&
            next->op == first->op;
@@ -116,7 +116,7 @@ bool insert_copies(Rewrite *rewrite)
     Block *block = &rewrite->plan->block;
     NodeVec nodes = take_nodes(rewrite);
     Copier copier = {physical_make(rewrite->blueprint, block, rewrite->scratch),
-                     .deliveries = arena_new(rewrite->scratch, PlannedCopyVec, block->values.count)};
+                     .copies_by_source = arena_new(rewrite->scratch, PlannedCopyVec, block->values.count)};
     for (NodeId id = 0, served = 0; id < nodes.count; id++) {
         Node *node = &nodes.items[id];
         if (node->op == &op_join_rows) {
@@ -129,7 +129,7 @@ bool insert_copies(Rewrite *rewrite)
             node->in.items[0] = copier.pending.items[--copier.pending.count].source;
         } else if (node->op != &op_copy && id >= served) {
             for (served = id;
-                 served == id || (served < nodes.count && travel_together(node, &nodes.items[served]));)
+                 served == id || (served < nodes.count && share_copies(node, &nodes.items[served]));)
                 localise_inputs(&copier, &nodes.items[served++]);
             add_pending_copies(&copier, node);
         }

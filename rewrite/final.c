@@ -10,13 +10,13 @@
 typedef struct {
     int64_t time;
     NodeId node;
-} Stamp;
+} ScheduleKey;
 
 /* A layer's depth is the number of times that rows change devices on the longest way to it. */
 typedef struct {
     int *of_layer;
     int count;
-} Depths;
+} PipelineDepths;
 
 static bool same_devices(ShareVec a, ShareVec b)
 {
@@ -26,10 +26,10 @@ static bool same_devices(ShareVec a, ShareVec b)
     return a.count == b.count;
 }
 
-static Depths find_depths(const Blueprint *blueprint, Arena *scratch)
+static PipelineDepths find_depths(const Blueprint *blueprint, Arena *scratch)
 {
     const Net *net = blueprint->net;
-    Depths depths = {arena_new(scratch, int, net->layers.count), 1};
+    PipelineDepths depths = {arena_new(scratch, int, net->layers.count), 1};
     int *producer = arena_indices(scratch, net->block.values.count);
     for (int layer = net->input_count; layer < net->layers.count; layer++) {
         const Node *node = &net->block.nodes.items[layer];
@@ -50,7 +50,7 @@ static Depths find_depths(const Blueprint *blueprint, Arena *scratch)
 
 /* One forward, one backward: a microbatch goes down the stages and back up, a stage a beat, and the next
  * starts two beats later. So no stage holds more microbatches than there are stages from it on. */
-static int64_t beat_of(const Node *node, Depths depths)
+static int64_t time_in_1f1b(const Node *node, PipelineDepths depths)
 {
     if (node->layer == NONE || node->phase == PHASE_PRELUDE || node->phase == PHASE_UPDATE)
         return -1;
@@ -59,33 +59,33 @@ static int64_t beat_of(const Node *node, Depths depths)
            (node->phase == PHASE_FORWARD ? depth : 2 * depths.count - 1 - depth);
 }
 
-static int compare_stamps(const void *a, const void *b)
+static int compare_keys(const void *a, const void *b)
 {
-    const Stamp *left = a, *right = b;
+    const ScheduleKey *left = a, *right = b;
     return left->time != right->time ? (left->time > right->time) - (left->time < right->time)
                                      : left->node - right->node;
 }
 
 /* No node is stamped before one that it depends on, and ties keep the program's order. */
-static Stamp *sorted_stamps(const Rewrite *rewrite)
+static ScheduleKey *sorted_schedule(const Rewrite *rewrite)
 {
     const Block *block = &rewrite->plan->block;
-    Depths depths = find_depths(rewrite->blueprint, rewrite->scratch);
+    PipelineDepths depths = find_depths(rewrite->blueprint, rewrite->scratch);
     Hazards hazards = hazards_make(rewrite->scratch, block->values.count);
-    Stamp *stamps = arena_new(rewrite->scratch, Stamp, block->nodes.count);
+    ScheduleKey *keys = arena_new(rewrite->scratch, ScheduleKey, block->nodes.count);
     IntVec after = {0};
     for (NodeId id = 0; id < block->nodes.count; id++) {
         const Node *node = &block->nodes.items[id];
-        stamps[id] = (Stamp){beat_of(node, depths), id};
+        keys[id] = (ScheduleKey){time_in_1f1b(node, depths), id};
         after.count = 0;
         hazards_of_node(&hazards, block, id, &after);
         vec_each (const int, earlier, after)
-            stamps[id].time = max_i64(stamps[id].time, stamps[*earlier].time);
+            keys[id].time = max_i64(keys[id].time, keys[*earlier].time);
         if (node->op == &op_recv)
-            stamps[id].time = stamps[id - 1].time = max_i64(stamps[id].time, stamps[id - 1].time);
+            keys[id].time = keys[id - 1].time = max_i64(keys[id].time, keys[id - 1].time);
     }
-    qsort(stamps, (size_t)block->nodes.count, sizeof *stamps, compare_stamps);
-    return stamps;
+    qsort(keys, (size_t)block->nodes.count, sizeof *keys, compare_keys);
+    return keys;
 }
 
 static void add_ticks(Rewrite *rewrite, const Op *tick)
@@ -140,13 +140,13 @@ static void add_sinks(Rewrite *rewrite)
                      &block->nodes.items[first_sink + node_rank(plan, &block->nodes.items[id])].after, id);
 }
 
-bool stamp_order(Rewrite *rewrite)
+bool schedule_nodes(Rewrite *rewrite)
 {
-    const Stamp *stamps = sorted_stamps(rewrite);
+    const ScheduleKey *keys = sorted_schedule(rewrite);
     NodeVec nodes = take_nodes(rewrite);
     add_ticks(rewrite, &op_source_tick);
     for (int k = 0; k < nodes.count; k++)
-        block_add_node(&rewrite->plan->block, nodes.items[stamps[k].node]);
+        block_add_node(&rewrite->plan->block, nodes.items[keys[k].node]);
     add_edges(rewrite);
     add_sinks(rewrite);
     return true;

@@ -5,7 +5,7 @@
 static bool (*const passes[STAGE_COUNT])(Rewrite *) = {
     [STAGE_PRUNED] = prune_to_targets, [STAGE_BACKWARD] = add_gradients, [STAGE_PLACED] = place_nodes,
     [STAGE_EXPANDED] = expand_rows,    [STAGE_COPIES] = insert_copies,   [STAGE_SPLIT] = split_by_rank,
-    [STAGE_FINAL] = stamp_order,
+    [STAGE_FINAL] = schedule_nodes,
 };
 
 NodeVec take_nodes(Rewrite *rewrite)

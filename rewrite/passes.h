@@ -28,7 +28,7 @@ bool place_nodes(Rewrite *rewrite);
 bool expand_rows(Rewrite *rewrite);
 bool insert_copies(Rewrite *rewrite);
 bool split_by_rank(Rewrite *rewrite);
-bool stamp_order(Rewrite *rewrite);
+bool schedule_nodes(Rewrite *rewrite);
 
 /* The expanded stage of a load or save plan. */
 void move_state(Rewrite *rewrite);

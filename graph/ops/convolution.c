@@ -16,14 +16,14 @@ static const Attribute attributes[] = {
     {"bias", ATTR_BOOL, .fallback = true, .help = "add a trained offset to each channel"},
 };
 
-static int64_t reach_of(const Node *node, int axis)
+static int64_t dilated_kernel_size(const Node *node, int axis)
 {
     return (node_size(node, "kernel_size", axis) - 1) * node_size(node, "dilation", axis) + 1;
 }
 
 static int64_t count_windows(const Node *node, int axis, int64_t size)
 {
-    int64_t spare = size + 2 * node_size(node, "padding", axis) - reach_of(node, axis);
+    int64_t spare = size + 2 * node_size(node, "padding", axis) - dilated_kernel_size(node, axis);
     return spare < 0 ? 0 : spare / node_size(node, "stride", axis) + 1;
 }
 
@@ -52,7 +52,7 @@ static bool infer(Inference *inference)
             return reject(inference, "kernel_size",
                           "conv2d's window spans %" PRId64
                           ", more than the padded %s of %s; add padding, or shrink kernel_size",
-                          reach_of(node, axis), axis ? "width" : "height",
+                          dilated_kernel_size(node, axis), axis ? "width" : "height",
                           describe_operand(inference, 0).text);
     }
     Shape weight = weight_shape(node, in);
@@ -63,9 +63,9 @@ static bool infer(Inference *inference)
 static bool fits(const Operands *operands)
 {
     const Node *node = operands->node;
-    Weighted shapes = weighted_operands(operands, node->op == &op_conv2d              ? WEIGHTED_FORWARD
-                                                  : node->op == &op_conv2d_grad_input ? WEIGHTED_GRAD_INPUT
-                                                                                      : WEIGHTED_GRAD_WEIGHT);
+    LayerShapes shapes = layer_shapes(operands, node->op == &op_conv2d              ? FORM_FORWARD
+                                                : node->op == &op_conv2d_grad_input ? FORM_GRAD_INPUT
+                                                                                    : FORM_GRAD_WEIGHT);
     const int64_t *x = shapes.x.dims;
     int64_t out = node_int(node, "out_channels"), groups = node_int(node, "groups");
     return shapes.x.rank == 4 && x[1] % groups == 0 && out % groups == 0 &&
@@ -81,24 +81,24 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
                             dx);
 }
 
-static double products(const Value *y, const Value *weight)
+static double convolution_flops(const Value *y, const Value *weight)
 {
     return 2 * (double)shape_elements(y->shape) * (double)shape_product(weight->shape, 1, 4);
 }
 
 static double forward_flops(const Block *block, const Node *node)
 {
-    return products(node_output(block, node, 0), node_input(block, node, 1));
+    return convolution_flops(node_output(block, node, 0), node_input(block, node, 1));
 }
 
 static double grad_input_flops(const Block *block, const Node *node)
 {
-    return products(node_input(block, node, 0), node_input(block, node, 1));
+    return convolution_flops(node_input(block, node, 0), node_input(block, node, 1));
 }
 
 static double grad_weight_flops(const Block *block, const Node *node)
 {
-    return products(node_input(block, node, 0), node_output(block, node, 0));
+    return convolution_flops(node_input(block, node, 0), node_output(block, node, 0));
 }
 
 static bool has_few_channels(const Block *block, IntVec operands)

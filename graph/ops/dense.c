@@ -25,7 +25,7 @@ static bool infer_linear(Inference *inference)
     return declare_weight_and_bias(inference, weight, out, in, out);
 }
 
-static bool fits_product(Weighted shapes, bool is_transposed)
+static bool fits_gemm(LayerShapes shapes, bool is_transposed)
 {
     if (shapes.x.rank < 2 || shapes.weight.rank != 2)
         return false;
@@ -39,10 +39,10 @@ static bool fits_product(Weighted shapes, bool is_transposed)
 static bool fits_linear(const Operands *operands)
 {
     const Node *node = operands->node;
-    WeightedForm form = node->op == &op_linear              ? WEIGHTED_FORWARD
-                        : node->op == &op_linear_grad_input ? WEIGHTED_GRAD_INPUT
-                                                            : WEIGHTED_GRAD_WEIGHT;
-    return fits_product(weighted_operands(operands, form), node_flag(node, "transposed"));
+    LayerForm form = node->op == &op_linear              ? FORM_FORWARD
+                     : node->op == &op_linear_grad_input ? FORM_GRAD_INPUT
+                                                         : FORM_GRAD_WEIGHT;
+    return fits_gemm(layer_shapes(operands, form), node_flag(node, "transposed"));
 }
 
 static void linear_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
@@ -51,7 +51,7 @@ static void linear_gradient(Builder *builder, const Node *node, ValueId dy, Valu
                             dx);
 }
 
-static double products_with(const Value *rows, const Value *weight)
+static double gemm_flops(const Value *rows, const Value *weight)
 {
     return 2 * (double)shape_product(rows->shape, 0, rows->shape.rank - 1) *
            (double)shape_elements(weight->shape);
@@ -59,12 +59,12 @@ static double products_with(const Value *rows, const Value *weight)
 
 static double linear_flops(const Block *block, const Node *node)
 {
-    return products_with(node_input(block, node, 0), node_input(block, node, 1));
+    return gemm_flops(node_input(block, node, 0), node_input(block, node, 1));
 }
 
 static double linear_grad_weight_flops(const Block *block, const Node *node)
 {
-    return products_with(node_input(block, node, 0), node_output(block, node, 0));
+    return gemm_flops(node_input(block, node, 0), node_output(block, node, 0));
 }
 
 const Op op_linear = {
@@ -131,7 +131,7 @@ static bool fits_matmul(const Operands *operands)
     bool swaps_a = node_flag(operands->node, "transpose_a"),
          swaps_b = node_flag(operands->node, "transpose_b");
     if (b.rank == 2)
-        return !swaps_a && fits_product(weighted_operands(operands, WEIGHTED_FORWARD), !swaps_b);
+        return !swaps_a && fits_gemm(layer_shapes(operands, FORM_FORWARD), !swaps_b);
     if (y.rank < 3 || a.rank != y.rank || b.rank != y.rank)
         return false;
     int batch = y.rank - 2;

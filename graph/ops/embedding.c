@@ -30,7 +30,7 @@ static bool infer_embedding(Inference *inference)
                       "the embedding of %s would be past the limit of %d dimensions a sample", input.text,
                       MAX_RANK - 1);
     if (!node_setting(&inference->node, "num_embeddings").count)
-        settle(inference, "num_embeddings", &(double){(double)ids.classes}, 1);
+        resolve_setting(inference, "num_embeddings", &(double){(double)ids.classes}, 1);
     int64_t entries = node_int(&inference->node, "num_embeddings");
     if (entries < ids.classes)
         return reject(inference, "num_embeddings",
@@ -96,7 +96,7 @@ static bool infer_positional(Inference *inference)
             "or a reshape before it",
             input.text);
     if (!node_setting(&inference->node, "max_length").count)
-        settle(inference, "max_length", &(double){(double)shape.dims[1]}, 1);
+        resolve_setting(inference, "max_length", &(double){(double)shape.dims[1]}, 1);
     int64_t length = node_int(&inference->node, "max_length");
     if (length < shape.dims[1])
         return reject(inference, "max_length",

@@ -51,10 +51,10 @@ static bool infer_classifier(Inference *inference, int64_t *logits)
                   describe_operand(inference, 1).text);
 }
 
-static bool require_classes(Inference *inference, int64_t logits, int64_t told_apart)
+static bool require_classes(Inference *inference, int64_t logits, int64_t max_classes)
 {
     Value target = operand(inference, 1);
-    return target.classes <= told_apart ||
+    return target.classes <= max_classes ||
            reject(inference, NULL,
                   "%s gets %" PRId64 " logit%s from '%s', but '%s' has %" PRId64
                   " classes; give it one for each class ($INPUT.classes)",

@@ -85,13 +85,13 @@ static const Attribute slice_attributes[] = {
 };
 
 /* As Python does: from the end when negative, and never outside. */
-static int64_t settle_index(Inference *inference, const char *attribute, int64_t size)
+static int64_t resolve_index(Inference *inference, const char *attribute, int64_t size)
 {
     Setting setting = node_setting(&inference->node, attribute);
     double index = setting.count ? setting.numbers[0] : (double)size;
     index += index < 0 ? (double)size : 0;
     index = index < 0 ? 0 : index > (double)size ? (double)size : index;
-    settle(inference, attribute, &index, 1);
+    resolve_setting(inference, attribute, &index, 1);
     return (int64_t)index;
 }
 
@@ -100,7 +100,7 @@ static bool infer_slice(Inference *inference)
     if (!resolve_dims(inference, "dim", inference->shape.rank))
         return false;
     int64_t dim = node_int(&inference->node, "dim"), *size = &inference->shape.dims[dim];
-    int64_t start = settle_index(inference, "start", *size), end = settle_index(inference, "end", *size);
+    int64_t start = resolve_index(inference, "start", *size), end = resolve_index(inference, "end", *size);
     *size = end - start;
     return *size > 0 || reject(inference, "start",
                                "slice keeps nothing of %s: along dimension %" PRId64 " it starts at %" PRId64

@@ -35,7 +35,7 @@ static bool infer_window(Inference *inference)
         return reject(inference, "kernel_size",
                       "%s's window is past the limit of 2^31 places; shrink kernel_size", node->op->name);
     if (!node_setting(node, "stride").count)
-        settle(inference, "stride", node_setting(node, "kernel_size").numbers, 2);
+        resolve_setting(inference, "stride", node_setting(node, "kernel_size").numbers, 2);
     for (int axis = 0; axis < 2; axis++) {
         int64_t *size = &inference->shape.dims[2 + axis];
         int64_t kernel = node_size(node, "kernel_size", axis), padding = node_size(node, "padding", axis);

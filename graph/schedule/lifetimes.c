@@ -60,7 +60,7 @@ static int64_t claim_gap_before(FreeList *heap, int64_t end)
 }
 
 /* The first of the tightest gaps that fit; failing that, the heap grows. */
-static int64_t take(FreeList *heap, int64_t bytes)
+static int64_t allocate_best_fit(FreeList *heap, int64_t bytes)
 {
     const OrderedSetItem *best = ordered_set_first_from(heap->by_size, bytes);
     int64_t end = best ? best->tie + best->key : heap->size, begin = claim_gap_before(heap, end);
@@ -70,7 +70,7 @@ static int64_t take(FreeList *heap, int64_t bytes)
     return begin;
 }
 
-static void give_back(FreeList *heap, int64_t begin, int64_t end)
+static void free_and_coalesce(FreeList *heap, int64_t begin, int64_t end)
 {
     OrderedSetItem *next = ordered_set_first_from(heap->by_end, end);
     if (next && next->tie == end) {
@@ -122,12 +122,13 @@ size_t lay_out_lifetimes(Lifetime *lifetimes, int count)
         int donor = lifetime->donor;
         if (event->is_end) {
             if (!has_heir[event->lifetime])
-                give_back(heap, (int64_t)lifetime->offset, (int64_t)(lifetime->offset + event->bytes));
+                free_and_coalesce(heap, (int64_t)lifetime->offset,
+                                  (int64_t)(lifetime->offset + event->bytes));
         } else if (donor != NONE && !has_heir[donor] && can_inherit(lifetime, &lifetimes[donor])) {
             lifetime->offset = lifetimes[donor].offset;
             has_heir[donor] = true;
         } else {
-            lifetime->offset = (size_t)take(heap, (int64_t)event->bytes);
+            lifetime->offset = (size_t)allocate_best_fit(heap, (int64_t)event->bytes);
         }
     }
     for (int k = 0; k < count; k++)

@@ -37,11 +37,11 @@ static int find_shared(void *context, const char *name)
     for (BlockCall *call = expander->call; call; call = call->outer) {
         if (!call->owner)
             continue;
-        Text twin = {0};
-        text_printf(&twin, "%s%s", call->owner, name + strlen(call->name));
-        int state = net_find_state(expander->net, text_string(&twin));
-        expander->reader->work += (int64_t)twin.size;
-        text_free(&twin);
+        Text counterpart = {0};
+        text_printf(&counterpart, "%s%s", call->owner, name + strlen(call->name));
+        int state = net_find_state(expander->net, text_string(&counterpart));
+        expander->reader->work += (int64_t)counterpart.size;
+        text_free(&counterpart);
         call->has_shared |= state != NONE;
         found = found == NONE ? state : found;
     }
@@ -197,10 +197,10 @@ static bool expand_numbered_copy(Expander *expander, NodeEntry *node_entry, int 
         return false;
 
     if (node_entry->owner && strcmp(node_entry->owner, call.name) != 0) {
-        const char *twin = names_join(names, node_entry->owner, suffix.text, "", span);
-        if (!twin)
+        const char *counterpart = names_join(names, node_entry->owner, suffix.text, "", span);
+        if (!counterpart)
             return false;
-        call.owner = net_find_value(expander->net, twin) == NONE ? node_entry->owner : twin;
+        call.owner = net_find_value(expander->net, counterpart) == NONE ? node_entry->owner : counterpart;
     }
     if (!expand_copy(expander, node_entry, call)) {
         if (!node_entry->block)
@@ -232,7 +232,7 @@ static bool expand_copies(Expander *expander, NodeEntry *node_entry)
     return true;
 }
 
-static bool expand_step(Expander *expander, const NodeList *list, NodeEntry *node_entry, ValueId *last)
+static bool expand_entry(Expander *expander, const NodeList *list, NodeEntry *node_entry, ValueId *last)
 {
     if (!node_entry_read(&expander->names, expander->definition, list, node_entry, *last) ||
         !expand_copies(expander, node_entry))
@@ -260,7 +260,7 @@ static bool expand_list(Expander *expander, const NodeList *list, Term nodes, Va
         ok = node_entry_claim_name(&expander->names, list, &node_entries[k]);
     }
     for (int k = 0; ok && k < count; k++)
-        ok = expand_step(expander, list, &node_entries[k], last);
+        ok = expand_entry(expander, list, &node_entries[k], last);
     free(node_entries);
     return ok;
 }

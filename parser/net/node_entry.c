@@ -94,7 +94,7 @@ static bool check_keys(Names *names, const NodeEntry *node_entry)
     return true;
 }
 
-static bool read_step_inputs(Names *names, const NodeList *list, NodeEntry *node_entry, ValueId last)
+static bool read_entry_inputs(Names *names, const NodeList *list, NodeEntry *node_entry, ValueId last)
 {
     Term inputs = term_member(node_entry->term, "in");
     if (!term_follow(names->reader, &inputs))
@@ -166,5 +166,5 @@ bool node_entry_read(Names *names, const Definition *definition, const NodeList 
     if (!node_entry->name && !(node_entry->name = names_claim_default(names, list, callee_name(node_entry),
                                                                       node_entry->term.span)))
         return false;
-    return read_step_inputs(names, list, node_entry, last) && read_owner(names, list, node_entry);
+    return read_entry_inputs(names, list, node_entry, last) && read_owner(names, list, node_entry);
 }

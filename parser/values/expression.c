@@ -24,7 +24,7 @@ typedef struct {
 static const struct {
     char character;
     const char *advice;
-} habits[] = {
+} foreign_operators[] = {
     {'^', "a power is written **"},
     {'&', "write 'and'"},
     {'|', "write 'or'"},
@@ -61,9 +61,9 @@ static bool fail_from(Scanner *scanner, const char *start, const char *problem)
 static bool fail_expecting(Scanner *scanner, const char *expected)
 {
     const char *start = scanner->at;
-    for (int k = 0; k < COUNT_OF(habits); k++)
-        if (*start == habits[k].character)
-            return fail_from(scanner, start, habits[k].advice);
+    for (int k = 0; k < COUNT_OF(foreign_operators); k++)
+        if (*start == foreign_operators[k].character)
+            return fail_from(scanner, start, foreign_operators[k].advice);
     scanner->at += word_length(start);
     return fail_from(scanner, start,
                      label_printf("expected %s %s", expected, *start ? "here" : "at the end").text);
@@ -96,17 +96,17 @@ static bool expect(Scanner *scanner, const char *token)
     return accept(scanner, token) || fail_expecting(scanner, label_printf("'%s'", token).text);
 }
 
-static bool is_true(Evaluated operand)
+static bool is_true(Evaluated value)
 {
-    return operand.list ? operand.list->entries.count > 0 : operand.number != 0;
+    return value.list ? value.list->entries.count > 0 : value.number != 0;
 }
 
-static bool need_number(Scanner *scanner, const char *start, Evaluated operand)
+static bool need_number(Scanner *scanner, const char *start, Evaluated value)
 {
-    return !operand.list || fail_from(scanner, start, "a list is used as a number; pick an item with [k]");
+    return !value.list || fail_from(scanner, start, "a list is used as a number; pick an item with [k]");
 }
 
-static bool give(Scanner *scanner, const char *start, double number, Evaluated *result)
+static bool set_result(Scanner *scanner, const char *start, double number, Evaluated *result)
 {
     *result = (Evaluated){.number = scanner->is_skipping ? 0 : number};
     return isfinite(result->number) ||
@@ -130,16 +130,16 @@ static bool ascend(Scanner *scanner, bool ok)
 }
 
 static bool read_conditional(Scanner *scanner, Evaluated *result);
-static bool read_level(Scanner *scanner, Level level, Evaluated *result);
+static bool read_binary(Scanner *scanner, Precedence level, Evaluated *result);
 
 static bool read_inner(Scanner *scanner, Evaluated *result)
 {
     return descend(scanner) && ascend(scanner, read_conditional(scanner, result));
 }
 
-static bool read_inner_level(Scanner *scanner, Level level, Evaluated *result)
+static bool read_inner_binary(Scanner *scanner, Precedence level, Evaluated *result)
 {
-    return descend(scanner) && ascend(scanner, read_level(scanner, level, result));
+    return descend(scanner) && ascend(scanner, read_binary(scanner, level, result));
 }
 
 /* Digits, with single underscores between them. */
@@ -171,7 +171,7 @@ static bool read_literal(Scanner *scanner, Evaluated *result)
         if (*at != '_')
             digits[size++] = *at;
     digits[size] = '\0';
-    return give(scanner, start, scanner->is_skipping ? 0 : strtod(digits, NULL), result);
+    return set_result(scanner, start, scanner->is_skipping ? 0 : strtod(digits, NULL), result);
 }
 
 static bool input_classes(Scanner *scanner, const char *dollar, size_t size, Evaluated *result)
@@ -184,7 +184,7 @@ static bool input_classes(Scanner *scanner, const char *dollar, size_t size, Eva
                          "classes that are 'auto' are counted only after the data is read, so use this in "
                          "'net' or 'blocks', or give their count");
     if (named && named->classes)
-        return give(scanner, dollar, (double)named->classes, result);
+        return set_result(scanner, dollar, (double)named->classes, result);
     Label name = label_printf("%.*s", (int)size, dollar + 1);
     if (index != NONE)
         return fail_from(scanner, dollar, label_printf("input '%s' has no 'classes' so far", name.text).text);
@@ -216,8 +216,8 @@ static bool read_variable(Scanner *scanner, Evaluated *result)
         variable->is_evaluated =
             variable_enter(reader, variable, use) &&
             variable_leave(reader, variable, use,
-                           expression_evaluate(reader, variable->term, &variable->operand));
-    *result = variable->operand;
+                           expression_evaluate(reader, variable->term, &variable->value));
+    *result = variable->value;
     return variable->is_evaluated;
 }
 
@@ -227,12 +227,12 @@ static bool evaluate_item(Scanner *scanner, Term item, Evaluated *result)
 }
 
 /* Folds a number, or the numbers of a list, into the least or the greatest so far. */
-static bool fold_extreme(Scanner *scanner, const char *start, Evaluated operand, bool is_max, double *best)
+static bool fold_extreme(Scanner *scanner, const char *start, Evaluated value, bool is_max, double *best)
 {
-    for (int k = 0; k < (operand.list ? operand.list->entries.count : 1); k++) {
-        Evaluated item = operand;
-        if (operand.list &&
-            !(evaluate_item(scanner, term_entry(term_make(operand.list, operand.scope, scanner->term.key), k),
+    for (int k = 0; k < (value.list ? value.list->entries.count : 1); k++) {
+        Evaluated item = value;
+        if (value.list &&
+            !(evaluate_item(scanner, term_entry(term_make(value.list, value.scope, scanner->term.key), k),
                             &item) &&
               need_number(scanner, start, item)))
             return false;
@@ -250,7 +250,7 @@ static bool read_extreme(Scanner *scanner, const char *start, bool is_max, Evalu
         if (!read_inner(scanner, result) || !fold_extreme(scanner, start, *result, is_max, &best))
             return false;
     } while (accept(scanner, ","));
-    return expect(scanner, ")") && give(scanner, start, best, result);
+    return expect(scanner, ")") && set_result(scanner, start, best, result);
 }
 
 static bool fail_on_word(Scanner *scanner, size_t size)
@@ -287,14 +287,15 @@ static bool read_atom(Scanner *scanner, Evaluated *result)
         return read_extreme(scanner, start, start[1] == 'a', result);
     if (accept(scanner, "sqrt"))
         return expect(scanner, "(") && read_inner(scanner, result) && expect(scanner, ")") &&
-               need_number(scanner, start, *result) && give(scanner, start, sqrt(result->number), result);
+               need_number(scanner, start, *result) &&
+               set_result(scanner, start, sqrt(result->number), result);
 
     size_t size = word_length(start);
     int truth = boolean_word(start, size);
     if (truth == NONE)
         return size ? fail_on_word(scanner, size) : fail_expecting(scanner, "a number");
     advance(scanner, size);
-    return give(scanner, start, truth, result);
+    return set_result(scanner, start, truth, result);
 }
 
 /* From the '['. Leaves `*list` alone while skipping. */
@@ -318,15 +319,15 @@ static bool read_subscript(Scanner *scanner, Term *list)
     return true;
 }
 
-static bool read_prefixed(Scanner *scanner, Level level, Evaluated *result)
+static bool read_unary(Scanner *scanner, Precedence level, Evaluated *result)
 {
     const char *start = scanner->at;
     if (level <= LEVEL_NOT && accept(scanner, "not"))
-        return read_inner_level(scanner, LEVEL_NOT, result) &&
-               give(scanner, start, !is_true(*result), result);
+        return read_inner_binary(scanner, LEVEL_NOT, result) &&
+               set_result(scanner, start, !is_true(*result), result);
     if (accept(scanner, "-") || accept(scanner, "+"))
-        return read_inner_level(scanner, LEVEL_SIGN, result) && need_number(scanner, start, *result) &&
-               give(scanner, start, *start == '-' ? 0 - result->number : result->number, result);
+        return read_inner_binary(scanner, LEVEL_SIGN, result) && need_number(scanner, start, *result) &&
+               set_result(scanner, start, *start == '-' ? 0 - result->number : result->number, result);
     if (!read_atom(scanner, result))
         return false;
     while (*scanner->at == '[') {
@@ -342,13 +343,13 @@ static bool apply(Scanner *scanner, const char *start, Operator operation, Evalu
                   Evaluated *result)
 {
     if (scanner->is_skipping)
-        return give(scanner, start, 0, result);
+        return set_result(scanner, start, 0, result);
     if (!need_number(scanner, start, a) || !need_number(scanner, start, b))
         return false;
     bool divides = operation == FLOOR_DIVIDE || operation == DIVIDE || operation == MODULO;
     if (divides ? b.number == 0 : operation == POWER && a.number == 0 && b.number < 0)
         return fail_from(scanner, start, "this divides by zero");
-    return give(scanner, start, operator_apply(operation, a.number, b.number), result);
+    return set_result(scanner, start, operator_apply(operation, a.number, b.number), result);
 }
 
 static Operator next_operator(const Scanner *scanner)
@@ -360,29 +361,29 @@ static Operator next_operator(const Scanner *scanner)
 }
 
 /* Reads operators of this level and tighter ones. `a < b < c` is `a < b and b < c`. */
-static bool read_level(Scanner *scanner, Level level, Evaluated *result)
+static bool read_binary(Scanner *scanner, Precedence level, Evaluated *result)
 {
     const char *start = scanner->at;
     bool was_skipping = scanner->is_skipping, is_chained = false;
     Evaluated right = {0};
-    if (!read_prefixed(scanner, level, result))
+    if (!read_unary(scanner, level, result))
         return false;
     for (Operator operation;
          (operation = next_operator(scanner)) != OPERATOR_COUNT && operators[operation].level >= level;) {
-        Level own = operators[operation].level;
+        Precedence own = operators[operation].level;
         is_chained &= own == LEVEL_COMPARISON;
         Evaluated left = is_chained ? right : *result;
-        bool is_settled =
+        bool short_circuits =
             operation == OR ? is_true(*result) : (operation == AND || is_chained) && !is_true(*result);
         advance(scanner, strlen(operators[operation].spelling));
 
-        scanner->is_skipping = was_skipping || is_settled;
-        if (!(operation == POWER ? read_inner_level(scanner, LEVEL_SIGN, &right)
-                                 : read_level(scanner, own + 1, &right)))
+        scanner->is_skipping = was_skipping || short_circuits;
+        if (!(operation == POWER ? read_inner_binary(scanner, LEVEL_SIGN, &right)
+                                 : read_binary(scanner, own + 1, &right)))
             return false;
         scanner->is_skipping = was_skipping;
         is_chained = own == LEVEL_COMPARISON;
-        if (is_settled)
+        if (short_circuits)
             continue;
         if (own <= LEVEL_AND)
             *result = right;
@@ -397,13 +398,13 @@ static bool read_conditional(Scanner *scanner, Evaluated *result)
 {
     Scanner first = *scanner;
     scanner->is_skipping = true;
-    if (!read_level(scanner, LEVEL_OR, result) ||
+    if (!read_binary(scanner, LEVEL_OR, result) ||
         !reader_spend(scanner->reader, 2 * (scanner->at - first.at) * !first.is_skipping, scanner->term.span))
         return false;
     scanner->is_skipping = first.is_skipping;
     if (accept(scanner, "if")) {
         Evaluated condition;
-        if (!read_level(scanner, LEVEL_OR, &condition) || !expect(scanner, "else"))
+        if (!read_binary(scanner, LEVEL_OR, &condition) || !expect(scanner, "else"))
             return false;
         scanner->is_skipping = first.is_skipping || is_true(condition);
         if (!read_inner(scanner, result))
@@ -412,7 +413,7 @@ static bool read_conditional(Scanner *scanner, Evaluated *result)
         if (!is_true(condition))
             return true;
     }
-    return first.is_skipping || read_level(&first, LEVEL_OR, result);
+    return first.is_skipping || read_binary(&first, LEVEL_OR, result);
 }
 
 bool expression_evaluate(Reader *reader, Term term, Evaluated *result)

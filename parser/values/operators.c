@@ -6,9 +6,9 @@ const OperatorSyntax operators[OPERATOR_COUNT] = {
     [OR] = {"or", LEVEL_OR},
     [AND] = {"and", LEVEL_AND},
     [EQUAL] = {"==", LEVEL_COMPARISON},
-    [UNEQUAL] = {"!=", LEVEL_COMPARISON},
-    [AT_MOST] = {"<=", LEVEL_COMPARISON},
-    [NO_LESS] = {">=", LEVEL_COMPARISON},
+    [NOT_EQUAL] = {"!=", LEVEL_COMPARISON},
+    [LESS_EQUAL] = {"<=", LEVEL_COMPARISON},
+    [GREATER_EQUAL] = {">=", LEVEL_COMPARISON},
     [LESS] = {"<", LEVEL_COMPARISON},
     [GREATER] = {">", LEVEL_COMPARISON},
     [PLUS] = {"+", LEVEL_SUM},
@@ -31,9 +31,9 @@ double operator_apply(Operator operation, double a, double b)
 {
     switch (operation) {
     case EQUAL: return a == b;
-    case UNEQUAL: return a != b;
-    case AT_MOST: return a <= b;
-    case NO_LESS: return a >= b;
+    case NOT_EQUAL: return a != b;
+    case LESS_EQUAL: return a <= b;
+    case GREATER_EQUAL: return a >= b;
     case LESS: return a < b;
     case GREATER: return a > b;
     case PLUS: return a + b;

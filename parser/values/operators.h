@@ -11,15 +11,15 @@ typedef enum {
     LEVEL_PRODUCT,
     LEVEL_SIGN,
     LEVEL_POWER,
-} Level;
+} Precedence;
 
 typedef enum {
     OR,
     AND,
     EQUAL,
-    UNEQUAL,
-    AT_MOST,
-    NO_LESS,
+    NOT_EQUAL,
+    LESS_EQUAL,
+    GREATER_EQUAL,
     LESS,
     GREATER,
     PLUS,
@@ -34,7 +34,7 @@ typedef enum {
 
 typedef struct {
     const char *spelling;
-    Level level;
+    Precedence level;
 } OperatorSyntax;
 
 /* A spelling comes before those that it starts with. */

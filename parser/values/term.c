@@ -206,18 +206,19 @@ bool term_follow(Reader *reader, Term *term)
     return true;
 }
 
-static bool variable_phrase(Reader *reader, Term term, const char *dollar, Phrase *phrase)
+static bool interpolate_variable(Reader *reader, Term term, const char *dollar, Interpolated *interpolated)
 {
     Span use = tree_part_span(term.tree, dollar, 1 + word_length(dollar + 1));
     Variable *variable = variable_find(reader, term, dollar);
     if (!variable)
         return false;
-    if (!variable->phrase.text &&
+    if (!variable->interpolated.text &&
         !(variable_enter(reader, variable, use) &&
-          variable_leave(reader, variable, use, term_phrase(reader, variable->term, &variable->phrase))))
+          variable_leave(reader, variable, use,
+                         term_interpolate(reader, variable->term, &variable->interpolated))))
         return false;
-    *phrase = variable->phrase;
-    return reader_spend(reader, WORK_PER_VALUE + (int64_t)strlen(phrase->text), use);
+    *interpolated = variable->interpolated;
+    return reader_spend(reader, WORK_PER_VALUE + (int64_t)strlen(interpolated->text), use);
 }
 
 static bool replace_variables(Reader *reader, Term term, Text *text, const Source **origin)
@@ -227,8 +228,8 @@ static bool replace_variables(Reader *reader, Term term, Text *text, const Sourc
         text_append(text, at, (size_t)(dollar - at));
         size_t size = word_length(dollar + 1);
         at = dollar + 1 + size + (dollar[1] == '$');
-        Phrase part = {.text = "$"};
-        if ((size || dollar[1] == '{') && !variable_phrase(reader, term, dollar, &part))
+        Interpolated part = {.text = "$"};
+        if ((size || dollar[1] == '{') && !interpolate_variable(reader, term, dollar, &part))
             return false;
         if (dollar == term.tree->text && size && *part.text)
             *origin = part.origin;
@@ -238,7 +239,7 @@ static bool replace_variables(Reader *reader, Term term, Text *text, const Sourc
     return true;
 }
 
-bool term_phrase(Reader *reader, Term term, Phrase *phrase)
+bool term_interpolate(Reader *reader, Term term, Interpolated *interpolated)
 {
     if (!term_follow(reader, &term))
         return false;
@@ -250,7 +251,7 @@ bool term_phrase(Reader *reader, Term term, Phrase *phrase)
                                           "or put quotes around the text");
         return false;
     }
-    Phrase result = {term.tree->text, term.tree->span.source};
+    Interpolated result = {term.tree->text, term.tree->span.source};
     if (strchr(result.text, '$')) {
         Text text = {0};
         bool ok = replace_variables(reader, term, &text, &result.origin);
@@ -259,6 +260,6 @@ bool term_phrase(Reader *reader, Term term, Phrase *phrase)
         if (!ok)
             return false;
     }
-    *phrase = result;
+    *interpolated = result;
     return true;
 }

@@ -26,15 +26,15 @@ typedef struct {
 typedef struct {
     const char *text;
     const Source *origin; /* of its first character, which decides what a path is relative to */
-} Phrase;
+} Interpolated;
 
 /* A variable, an argument or $i. Results are kept, or doubling variables would take exponential time. */
 typedef struct {
     const char *name;
     Term term;
     bool is_in_use, is_evaluated;
-    Evaluated operand;
-    Phrase phrase;
+    Evaluated value;
+    Interpolated interpolated;
 } Variable;
 
 struct Scope {
@@ -74,7 +74,7 @@ static inline bool term_is_null(Term term)
 /* Replaces `$name` or `$name[k]`, if that is all of the term, by what it stands for. */
 bool term_follow(Reader *reader, Term *term);
 /* Follows the term and replaces the variables in its text. */
-bool term_phrase(Reader *reader, Term term, Phrase *phrase);
+bool term_interpolate(Reader *reader, Term term, Interpolated *interpolated);
 
 /* Whether the value stands where it is used, and did not come from a variable. */
 bool term_is_direct(Term term);

@@ -63,36 +63,36 @@ static bool check_number(Reader *reader, Term term, NumberType type, double numb
 }
 
 /* A truth value may count as a number in an expression, but `lr: yes` is a slip. */
-static bool evaluate_numeric(Reader *reader, Term *term, Evaluated *operand)
+static bool evaluate_numeric(Reader *reader, Term *term, Evaluated *value)
 {
     if (term_is_direct(*term) && boolean_word(term->tree->text, term->tree->size) != NONE)
         return fail_on(reader, *term, "'%s' must be a number, not %s", term->key, describe_term(*term).text);
-    return term_follow(reader, term) && expression_evaluate(reader, *term, operand);
+    return term_follow(reader, term) && expression_evaluate(reader, *term, value);
 }
 
 bool read_number(Reader *reader, Term term, NumberType type, double *number)
 {
-    Evaluated operand;
-    if (!evaluate_numeric(reader, &term, &operand))
+    Evaluated value;
+    if (!evaluate_numeric(reader, &term, &value))
         return false;
-    if (operand.list)
+    if (value.list)
         return fail_on(reader, term, "'%s' must be one number, not a list", term.key);
-    *number = operand.number;
+    *number = value.number;
     return check_number(reader, term, type, *number);
 }
 
 bool read_numbers(Reader *reader, Term term, NumberType type, NumberVec *numbers)
 {
-    Evaluated operand;
-    if (!evaluate_numeric(reader, &term, &operand))
+    Evaluated value;
+    if (!evaluate_numeric(reader, &term, &value))
         return false;
-    int count = operand.list ? operand.list->entries.count : 1;
+    int count = value.list ? value.list->entries.count : 1;
     *numbers = (NumberVec){arena_new(reader->arena, double, count), count, count};
-    if (!operand.list) {
-        numbers->items[0] = operand.number;
-        return check_number(reader, term, type, operand.number);
+    if (!value.list) {
+        numbers->items[0] = value.number;
+        return check_number(reader, term, type, value.number);
     }
-    Term list = term_make(operand.list, operand.scope, term.key);
+    Term list = term_make(value.list, value.scope, term.key);
     for (int k = 0; k < count; k++)
         if (!read_number(reader, term_entry(list, k), type, &numbers->items[k]))
             return false;
@@ -103,22 +103,22 @@ bool read_numbers(Reader *reader, Term term, NumberType type, NumberVec *numbers
 bool read_boolean(Reader *reader, Term term, bool *truth)
 {
     bool is_literal = term_is_direct(term) && strspn(term.tree->text, "0123456789.-") == term.tree->size;
-    Evaluated operand = {.list = term.tree};
-    if (term.tree->kind == TREE_SCALAR && !expression_evaluate(reader, term, &operand))
+    Evaluated value = {.list = term.tree};
+    if (term.tree->kind == TREE_SCALAR && !expression_evaluate(reader, term, &value))
         return false;
-    if (operand.list || (is_literal && operand.number != 0 && operand.number != 1))
+    if (value.list || (is_literal && value.number != 0 && value.number != 1))
         return fail_on(reader, term, "'%s' must be true or false, not %s", term.key,
                        describe_term(term).text);
-    *truth = operand.number != 0;
+    *truth = value.number != 0;
     return true;
 }
 
 bool read_text(Reader *reader, Term term, const char **text)
 {
-    Phrase phrase;
-    if (!term_phrase(reader, term, &phrase))
+    Interpolated interpolated;
+    if (!term_interpolate(reader, term, &interpolated))
         return false;
-    *text = phrase.text;
+    *text = interpolated.text;
     return **text || fail_on(reader, term, "'%s' is empty", term.key);
 }
 
@@ -173,16 +173,18 @@ static const char *home_folder(void)
 
 bool read_path(Reader *reader, Term term, const char **path)
 {
-    Phrase phrase;
-    if (!term_phrase(reader, term, &phrase))
+    Interpolated interpolated;
+    if (!term_interpolate(reader, term, &interpolated))
         return false;
-    if (!*phrase.text)
+    if (!*interpolated.text)
         return fail_on(reader, term, "the path of '%s' is empty", term.key);
-    if (strncmp(phrase.text, "~/", 2) != 0) {
-        *path = path_join(reader->arena, source_folder(reader->arena, phrase.origin), phrase.text);
+    if (strncmp(interpolated.text, "~/", 2) != 0) {
+        *path =
+            path_join(reader->arena, source_folder(reader->arena, interpolated.origin), interpolated.text);
         return true;
     }
-    *path = path_join(reader->arena, home_folder(), phrase.text + 1 + strspn(phrase.text + 1, "/"));
+    *path =
+        path_join(reader->arena, home_folder(), interpolated.text + 1 + strspn(interpolated.text + 1, "/"));
     return true;
 }
 

@@ -39,15 +39,15 @@ Forecast forecast_plan(const Blueprint *blueprint, const Plan *plan, const Clust
                        double memory_limit)
 {
     Arena scratch = {0};
-    const ClusterDevice *fleet =
+    const ClusterDevice *devices =
         effective_devices(&scratch, cluster, plan->places, busy_places(&scratch, plan), memory_limit);
     const Budget *budgets = plan_budgets(&scratch, blueprint, plan);
-    Forecast forecast = {.seconds = simulate_step(plan, cluster, fleet), .memory = INFINITY};
+    Forecast forecast = {.seconds = simulate_step(plan, cluster, devices), .memory = INFINITY};
     for (PlaceId id = 0; id < plan->places.count; id++) {
         double bytes = budget_bytes(&budgets[id]),
-               more = bytes / fleet[id].memory - forecast.bytes / forecast.memory;
+               more = bytes / devices[id].memory - forecast.bytes / forecast.memory;
         if (more > 0 || (more == 0 && bytes > forecast.bytes))
-            forecast = (Forecast){forecast.seconds, plan->places.items[id], bytes, fleet[id].memory};
+            forecast = (Forecast){forecast.seconds, plan->places.items[id], bytes, devices[id].memory};
     }
     arena_free(&scratch);
     return forecast;
@@ -66,7 +66,7 @@ bool has_choice(const Blueprint *open)
     return open->is_open && has_free_layer && open->offered.count > 1;
 }
 
-static Candidate describe(const PartitionSearch *search, const Partition *partition)
+static Candidate make_candidate(const PartitionSearch *search, const Partition *partition)
 {
     Arena *arena = search->open->arena;
     return (Candidate){arena_string(arena, partition_title(partition).text),
@@ -93,31 +93,31 @@ static bool simulate(PartitionSearch *search, Candidate *candidate, PartitionTri
     return true;
 }
 
-static bool has_roomier_member(const PartitionStage *squad, const Replica *full)
+static bool has_roomier_replica(const PartitionStage *stage, const Replica *full)
 {
-    vec_each (const Replica, member, squad->members)
-        if (member->device.memory / member->weight > MARGIN * full->device.memory / full->weight)
+    vec_each (const Replica, replica, stage->replicas)
+        if (replica->device.memory / replica->weight > MARGIN * full->device.memory / full->weight)
             return true;
     return false;
 }
 
 /* Takes rows from a device that overflows, or else layers from its stage. False if neither can be done. */
-static bool relieve(const PartitionSearch *search, Partition *partition, Forecast forecast)
+static bool relieve_memory(const PartitionSearch *search, Partition *partition, Forecast forecast)
 {
     double factor = forecast.memory / forecast.bytes / MARGIN;
-    vec_each (PartitionStage, squad, partition->squads) {
-        vec_each (Replica, member, squad->members) {
-            if (compare_places(&member->device.place, &forecast.fullest) != 0)
+    vec_each (PartitionStage, stage, partition->stages) {
+        vec_each (Replica, replica, stage->replicas) {
+            if (compare_places(&replica->device.place, &forecast.fullest) != 0)
                 continue;
-            if (has_roomier_member(squad, member)) {
-                member->weight = ceil(1000 * member->weight * factor) / 1000;
+            if (has_roomier_replica(stage, replica)) {
+                replica->weight = ceil(1000 * replica->weight * factor) / 1000;
                 return true;
             }
-            int size = squad->end - squad->begin;
-            for (int k = 0; k < MOST_RECUTS && partition->squads.count > 1; k++) {
-                squad->room *= factor;
+            int size = stage->end - stage->begin;
+            for (int k = 0; k < MOST_RECUTS && partition->stages.count > 1; k++) {
+                stage->memory_fraction *= factor;
                 partition_cut(partition, search->cluster, &search->net_cost);
-                if (squad->end - squad->begin < size)
+                if (stage->end - stage->begin < size)
                     return true;
             }
             return false;
@@ -130,14 +130,14 @@ static bool try_partition(PartitionSearch *search, Partition *partition, Candida
                           PartitionTrial *trial)
 {
     for (int recuts = 0; recuts <= MOST_RECUTS; recuts++) {
-        Candidate attempt = describe(search, partition);
+        Candidate attempt = make_candidate(search, partition);
         if (!simulate(search, &attempt, trial))
             return false;
         if (!recuts || attempt.forecast.bytes / attempt.forecast.memory <
                            candidate->forecast.bytes / candidate->forecast.memory)
             *candidate = attempt;
         if (candidate_fits(&attempt) || search->ops_planned > OPS_TO_FIT ||
-            !relieve(search, partition, attempt.forecast))
+            !relieve_memory(search, partition, attempt.forecast))
             break;
     }
     return true;
@@ -158,7 +158,7 @@ static bool beats_winner(const Choice *choice, int index)
 static double expected_ops(const PartitionSearch *search, const Partition *partition)
 {
     return (double)search->net_cost.ops * search->net_cost.microbatches * partition->device_count /
-           partition->squads.count;
+           partition->stages.count;
 }
 
 static bool is_worth_planning(const PartitionSearch *search, const Partition *partition,
@@ -184,7 +184,7 @@ static int next_to_try(const Choice *choice, const Partition *partitions, const 
     return best;
 }
 
-static void crown(Choice *choice, int index, PartitionTrial *trial)
+static void set_winner(Choice *choice, int index, PartitionTrial *trial)
 {
     Arena *spare = choice->arena;
     arena_free(spare);
@@ -206,7 +206,7 @@ static bool search_partitions(PartitionSearch *search)
                                               search->placement->memory_limit, &search->net_cost);
     bool *was_tried = arena_new(open->arena, bool, partitions.count);
     vec_each (const Partition, partition, partitions)
-        vec_push(open->arena, &choice->candidates, describe(search, partition));
+        vec_push(open->arena, &choice->candidates, make_candidate(search, partition));
     PartitionTrial trial = {.arena = arena_new(open->arena, Arena, 1)};
     choice->arena = arena_new(open->arena, Arena, 1);
     bool any_was_planned = false;
@@ -216,7 +216,7 @@ static bool search_partitions(PartitionSearch *search)
         /* One that is past a limit of planning may leave others that are not. */
         any_was_planned |= try_partition(search, &partitions.items[k], &choice->candidates.items[k], &trial);
         if (beats_winner(choice, k))
-            crown(choice, k, &trial);
+            set_winner(choice, k, &trial);
     }
     arena_free(trial.arena);
     return any_was_planned;
@@ -276,7 +276,7 @@ static const char *explain_win(const PartitionSearch *search)
 }
 
 /* The same search under a recipe with other microbatches, whose result is only told. */
-static void advise_of(const PartitionSearch *search, int64_t microbatches)
+static void try_microbatches(const PartitionSearch *search, int64_t microbatches)
 {
     Choice *choice = search->choice;
     Recipe recipe = *search->recipe;
@@ -305,14 +305,14 @@ static void advise_of(const PartitionSearch *search, int64_t microbatches)
 }
 
 /* More microbatches fill a pipeline; fewer leave each with a sample for every device. */
-static void advise(const PartitionSearch *search)
+static void advise_on_microbatches(const PartitionSearch *search)
 {
     int64_t batch = search->recipe->batch_size, now = search->recipe->microbatches;
     int64_t devices = search->open->offered.count;
-    advise_of(search,
-              min_i64(batch, max_i64(2 * now, ADVISED_PER_STAGE * min_i64(devices, ADVISED_PER_STAGE))));
+    try_microbatches(
+        search, min_i64(batch, max_i64(2 * now, ADVISED_PER_STAGE * min_i64(devices, ADVISED_PER_STAGE))));
     if (!search->choice->advice)
-        advise_of(search, min_i64(now, max_i64(batch / devices, 1)));
+        try_microbatches(search, min_i64(now, max_i64(batch / devices, 1)));
 }
 
 bool choose_stages(const Blueprint *open, const Placement *placement, const Cluster *cluster,
@@ -324,6 +324,6 @@ bool choose_stages(const Blueprint *open, const Placement *placement, const Clus
     if (!net_cost_find(open->arena, open, request, &search.net_cost, error) || !search_partitions(&search))
         return false;
     choice->reason = choice->winner == NONE ? explain_failure(&search) : explain_win(&search);
-    advise(&search);
+    advise_on_microbatches(&search);
     return true;
 }

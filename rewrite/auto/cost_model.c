@@ -39,10 +39,10 @@ void op_cost_add(OpCost *sum, OpCost term)
         sum->amounts[kind] += term.amounts[kind];
 }
 
-double op_cost_seconds(OpCost work, Speed speed)
+double op_cost_seconds(OpCost cost, Speed speed)
 {
     double seconds = 0;
     for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
-        seconds += work.amounts[kind] / speed.per_second[kind];
+        seconds += cost.amounts[kind] / speed.per_second[kind];
     return seconds;
 }

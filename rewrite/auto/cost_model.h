@@ -12,4 +12,4 @@ typedef struct {
 OpCost node_cost(const Block *block, const Node *node);
 
 void op_cost_add(OpCost *sum, OpCost term);
-double op_cost_seconds(OpCost work, Speed speed);
+double op_cost_seconds(OpCost cost, Speed speed);

@@ -7,114 +7,118 @@
 /* A squad as one device. */
 typedef struct {
     Speed speed;
-    double size;
+    double replica_count;
     double least_memory;
-    double most_rows_per_byte;     /* a member's share of the rows, over its memory */
-    LinkSpeed inner, back, onward; /* between its members, and to its neighbours */
-    double in_flight;              /* the share of the batch whose activations it holds at once */
-} Pooled;
+    double most_rows_per_byte;       /* a member's share of the rows, over its memory */
+    LinkSpeed inner, previous, next; /* between its members, and to its neighbours */
+    double in_flight;                /* the share of the batch whose activations it holds at once */
+} StageDevice;
 
-static Pooled pool_squad(const Partition *partition, int index, const Cluster *cluster,
-                         const NetCost *net_cost)
+static StageDevice stage_as_one_device(const Partition *partition, int index, const Cluster *cluster,
+                                       const NetCost *net_cost)
 {
-    const PartitionStage *squad = &partition->squads.items[index];
-    const ClusterDevice *first = &squad->members.items[0].device, *last = &vec_last(squad->members).device;
-    Pooled pooled = {.size = squad->members.count,
-                     .least_memory = INFINITY,
-                     .inner = link_between(cluster, first, last),
-                     .in_flight =
-                         fmin(1, (double)(partition->squads.count - index) / net_cost->microbatches)};
+    const PartitionStage *stage = &partition->stages.items[index];
+    const ClusterDevice *first = &stage->replicas.items[0].device, *last = &vec_last(stage->replicas).device;
+    StageDevice merged = {.replica_count = stage->replicas.count,
+                          .least_memory = INFINITY,
+                          .inner = link_between(cluster, first, last),
+                          .in_flight =
+                              fmin(1, (double)(partition->stages.count - index) / net_cost->microbatches)};
     double weights = 0;
-    vec_each (const Replica, member, squad->members)
-        weights += member->weight;
-    vec_each (const Replica, member, squad->members) {
+    vec_each (const Replica, replica, stage->replicas)
+        weights += replica->weight;
+    vec_each (const Replica, replica, stage->replicas) {
         for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
-            pooled.speed.per_second[kind] += member->device.speed.per_second[kind];
-        double memory = squad->room * member->device.memory;
-        pooled.least_memory = fmin(pooled.least_memory, memory);
-        pooled.most_rows_per_byte = fmax(pooled.most_rows_per_byte, member->weight / weights / memory);
+            merged.speed.per_second[kind] += replica->device.speed.per_second[kind];
+        double memory = stage->memory_fraction * replica->device.memory;
+        merged.least_memory = fmin(merged.least_memory, memory);
+        merged.most_rows_per_byte = fmax(merged.most_rows_per_byte, replica->weight / weights / memory);
     }
     /* Every member launches every op, for each microbatch. */
-    pooled.speed.per_second[WORK_LAUNCHES] /= pooled.size * net_cost->microbatches;
+    merged.speed.per_second[WORK_LAUNCHES] /= merged.replica_count * net_cost->microbatches;
     if (index > 0)
-        pooled.back = link_between(cluster, first, &squad[-1].members.items[0].device);
-    if (index + 1 < partition->squads.count)
-        pooled.onward = link_between(cluster, first, &squad[1].members.items[0].device);
-    return pooled;
+        merged.previous = link_between(cluster, first, &stage[-1].replicas.items[0].device);
+    if (index + 1 < partition->stages.count)
+        merged.next = link_between(cluster, first, &stage[1].replicas.items[0].device);
+    return merged;
 }
 
 /* 1 is full. */
-static double fullness(const Pooled *squad, LayerCost load)
+static double memory_use(const StageDevice *stage, LayerCost cost)
 {
-    return (load.state_bytes + load.trained_bytes + load.moment_bytes / squad->size) / squad->least_memory +
-           load.kept_bytes * squad->in_flight * squad->most_rows_per_byte;
+    return (cost.state_bytes + cost.trained_bytes + cost.moment_bytes / stage->replica_count) /
+               stage->least_memory +
+           cost.activation_bytes * stage->in_flight * stage->most_rows_per_byte;
 }
 
 /* For segments begin … end-1, with sending the result on and the gradient back. */
-static double stage_seconds(const Pooled *squad, LayerCost load, int begin, int end, const NetCost *net_cost)
+static double stage_seconds(const StageDevice *stage, LayerCost cost, int begin, int end,
+                            const NetCost *net_cost)
 {
-    double seconds = op_cost_seconds(load.work, squad->speed);
+    double seconds = op_cost_seconds(cost.op_cost, stage->speed);
     if (end < net_cost->segments.count)
-        seconds += squad->onward.latency + net_cost->segments.items[end].entering_bytes / squad->onward.rate;
+        seconds += stage->next.latency + net_cost->segments.items[end].entering_bytes / stage->next.rate;
     if (begin > 0 && net_cost->trains)
-        seconds += squad->back.latency + net_cost->segments.items[begin].entering_bytes / squad->back.rate;
-    return seconds +
-           load.shared_sums * net_cost->microbatches * ceil(log2(squad->size)) * squad->inner.latency;
+        seconds +=
+            stage->previous.latency + net_cost->segments.items[begin].entering_bytes / stage->previous.rate;
+    return seconds + cost.all_reduces * net_cost->microbatches * ceil(log2(stage->replica_count)) *
+                         stage->inner.latency;
 }
 
 typedef struct {
-    double seconds, fullness;
-} Caps;
+    double seconds, memory_use;
+} StageLimits;
 
 /* Each stage goes as far as the caps let it, and leaves a segment for each later one. */
-static bool cut_under(Partition *partition, const Pooled *squads, const NetCost *net_cost, Caps caps)
+static bool cut_greedily(Partition *partition, const StageDevice *stages, const NetCost *net_cost,
+                         StageLimits limits)
 {
     int count = net_cost->segments.count, begin = 0;
-    for (int stage = 0; stage < partition->squads.count; stage++) {
-        PartitionStage *squad = &partition->squads.items[stage];
-        int later = partition->squads.count - 1 - stage;
-        LayerCost load = {0};
-        squad->begin = squad->end = begin;
+    for (int index = 0; index < partition->stages.count; index++) {
+        PartitionStage *stage = &partition->stages.items[index];
+        int later = partition->stages.count - 1 - index;
+        LayerCost cost = {0};
+        stage->begin = stage->end = begin;
         for (int end = begin + 1; end <= count - later; end++) {
-            layer_cost_add(&load, net_cost->segments.items[end - 1].load);
-            if (fullness(&squads[stage], load) > caps.fullness ||
-                op_cost_seconds(load.work, squads[stage].speed) > caps.seconds)
+            layer_cost_add(&cost, net_cost->segments.items[end - 1].cost);
+            if (memory_use(&stages[index], cost) > limits.memory_use ||
+                op_cost_seconds(cost.op_cost, stages[index].speed) > limits.seconds)
                 break;
             if ((later || end == count) &&
-                stage_seconds(&squads[stage], load, begin, end, net_cost) <= caps.seconds)
-                squad->end = end;
+                stage_seconds(&stages[index], cost, begin, end, net_cost) <= limits.seconds)
+                stage->end = end;
         }
-        if (squad->end == begin)
+        if (stage->end == begin)
             return false;
-        begin = squad->end;
+        begin = stage->end;
     }
     return true;
 }
 
 /* Bisects one of the caps, by its exponent, and leaves the partition cut under the lowest that works. */
-static void lower_cap(Partition *partition, const Pooled *squads, const NetCost *net_cost, Caps *caps,
-                      double *cap)
+static void minimise_limit(Partition *partition, const StageDevice *stages, const NetCost *net_cost,
+                           StageLimits *limits, double *limit)
 {
     enum { HALVINGS = 20 };
     double low = -40, high = 100;
     for (int k = 0; k < HALVINGS; k++) {
         double middle = (low + high) / 2;
-        *cap = exp2(middle);
-        *(cut_under(partition, squads, net_cost, *caps) ? &high : &low) = middle;
+        *limit = exp2(middle);
+        *(cut_greedily(partition, stages, net_cost, *limits) ? &high : &low) = middle;
     }
-    *cap = high < 100 ? exp2(high) : INFINITY;
-    cut_under(partition, squads, net_cost, *caps);
+    *limit = high < 100 ? exp2(high) : INFINITY;
+    cut_greedily(partition, stages, net_cost, *limits);
 }
 
 bool partition_cut(Partition *partition, const Cluster *cluster, const NetCost *net_cost)
 {
     Arena scratch = {0};
-    Pooled *squads = arena_new(&scratch, Pooled, partition->squads.count);
-    for (int stage = 0; stage < partition->squads.count; stage++)
-        squads[stage] = pool_squad(partition, stage, cluster, net_cost);
-    Caps caps = {INFINITY, 1};
-    bool fits = cut_under(partition, squads, net_cost, caps);
-    lower_cap(partition, squads, net_cost, &caps, fits ? &caps.seconds : &caps.fullness);
+    StageDevice *stages = arena_new(&scratch, StageDevice, partition->stages.count);
+    for (int index = 0; index < partition->stages.count; index++)
+        stages[index] = stage_as_one_device(partition, index, cluster, net_cost);
+    StageLimits limits = {INFINITY, 1};
+    bool fits = cut_greedily(partition, stages, net_cost, limits);
+    minimise_limit(partition, stages, net_cost, &limits, fits ? &limits.seconds : &limits.memory_use);
     arena_free(&scratch);
     return fits;
 }
@@ -122,14 +126,15 @@ bool partition_cut(Partition *partition, const Cluster *cluster, const NetCost *
 double partition_estimate(const Partition *partition, const Cluster *cluster, const NetCost *net_cost)
 {
     double slowest = 0, all = 0, exchange = 0;
-    for (int stage = 0; stage < partition->squads.count; stage++) {
-        const PartitionStage *squad = &partition->squads.items[stage];
-        Pooled pooled = pool_squad(partition, stage, cluster, net_cost);
-        LayerCost load = cost_of_segments(net_cost, squad->begin, squad->end);
-        double seconds = stage_seconds(&pooled, load, squad->begin, squad->end, net_cost);
+    for (int index = 0; index < partition->stages.count; index++) {
+        const PartitionStage *stage = &partition->stages.items[index];
+        StageDevice merged = stage_as_one_device(partition, index, cluster, net_cost);
+        LayerCost cost = cost_of_segments(net_cost, stage->begin, stage->end);
+        double seconds = stage_seconds(&merged, cost, stage->begin, stage->end, net_cost);
         slowest = fmax(slowest, seconds);
         all += seconds;
-        exchange = fmax(exchange, 2 * load.trained_bytes * (1 - 1 / pooled.size) / pooled.inner.rate);
+        exchange =
+            fmax(exchange, 2 * cost.trained_bytes * (1 - 1 / merged.replica_count) / merged.inner.rate);
     }
     /* The slowest stage sets the pace; one microbatch must also pass through the others. */
     return slowest + (all - slowest) / net_cost->microbatches + exchange;

@@ -4,20 +4,20 @@
 
 typedef struct {
     int cpus, busy_cpus, busy_devices;
-} Census;
+} MachineUse;
 
 int machine_of(const Cluster *cluster, Place place)
 {
     return cluster->ranks.items[place.rank].machine;
 }
 
-static void take_over_idle_cpus(ClusterDevice *device, const Cluster *cluster, Census census)
+static void take_over_idle_cpus(ClusterDevice *device, const Cluster *cluster, MachineUse use)
 {
-    double gain = fmax(1, (double)census.cpus / census.busy_cpus);
+    double gain = fmax(1, (double)use.cpus / use.busy_cpus);
     device->memory *= gain;
     for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
         device->speed.per_second[kind] *= kind == WORK_LAUNCHES ? 1 : gain;
-    if (census.busy_devices == 1 && !machine_of(cluster, device->place) &&
+    if (use.busy_devices == 1 && !machine_of(cluster, device->place) &&
         cluster->lone_cpu.per_second[WORK_LAUNCHES] > 0)
         device->speed = cluster->lone_cpu;
 }
@@ -25,25 +25,25 @@ static void take_over_idle_cpus(ClusterDevice *device, const Cluster *cluster, C
 ClusterDevice *effective_devices(Arena *arena, const Cluster *cluster, PlaceVec places, const bool *is_busy,
                                  double memory_limit)
 {
-    Census *machines = arena_new(arena, Census, cluster->ranks.count);
+    MachineUse *machines = arena_new(arena, MachineUse, cluster->ranks.count);
     vec_each (const ClusterDevice, device, cluster->devices)
         machines[machine_of(cluster, device->place)].cpus += device->place.kind == DEVICE_CPU;
     for (PlaceId id = 0; id < places.count; id++) {
-        Census *census = &machines[machine_of(cluster, places.items[id])];
-        census->busy_devices += is_busy[id];
-        census->busy_cpus += is_busy[id] && places.items[id].kind == DEVICE_CPU;
+        MachineUse *use = &machines[machine_of(cluster, places.items[id])];
+        use->busy_devices += is_busy[id];
+        use->busy_cpus += is_busy[id] && places.items[id].kind == DEVICE_CPU;
     }
-    ClusterDevice *fleet = arena_new(arena, ClusterDevice, places.count);
+    ClusterDevice *devices = arena_new(arena, ClusterDevice, places.count);
     for (PlaceId id = 0; id < places.count; id++) {
         Place place = places.items[id];
         const ClusterDevice *known = cluster_find(cluster, place);
-        fleet[id] = known ? *known : typical_device(place);
+        devices[id] = known ? *known : typical_device(place);
         if (known && is_busy[id] && place.kind == DEVICE_CPU)
-            take_over_idle_cpus(&fleet[id], cluster, machines[machine_of(cluster, place)]);
+            take_over_idle_cpus(&devices[id], cluster, machines[machine_of(cluster, place)]);
         if (memory_limit > 0)
-            fleet[id].memory = fmin(fleet[id].memory, memory_limit);
+            devices[id].memory = fmin(devices[id].memory, memory_limit);
     }
-    return fleet;
+    return devices;
 }
 
 LinkSpeed link_between(const Cluster *cluster, const ClusterDevice *from, const ClusterDevice *to)

@@ -2,50 +2,50 @@
 
 void layer_cost_add(LayerCost *sum, LayerCost term)
 {
-    op_cost_add(&sum->work, term.work);
+    op_cost_add(&sum->op_cost, term.op_cost);
     sum->state_bytes += term.state_bytes;
     sum->trained_bytes += term.trained_bytes;
     sum->moment_bytes += term.moment_bytes;
-    sum->kept_bytes += term.kept_bytes;
-    sum->shared_sums += term.shared_sums;
+    sum->activation_bytes += term.activation_bytes;
+    sum->all_reduces += term.all_reduces;
 }
 
 LayerCost cost_of_segments(const NetCost *net_cost, int begin, int end)
 {
     LayerCost sum = {0};
     for (int k = begin; k < end; k++)
-        layer_cost_add(&sum, net_cost->segments.items[k].load);
+        layer_cost_add(&sum, net_cost->segments.items[k].cost);
     return sum;
 }
 
 static void add_op(const Blueprint *blueprint, const Block *block, const Node *node, bool trains,
-                   LayerCost *load)
+                   LayerCost *cost)
 {
-    op_cost_add(&load->work, node_cost(block, node));
+    op_cost_add(&cost->op_cost, node_cost(block, node));
     vec_each (const int, id, node->out) {
         const Value *value = &block->values.items[*id];
-        load->shared_sums += value->kind == VALUE_MICROBATCH_SUM && blueprint->recipe->sync_batch_norm;
+        cost->all_reduces += value->kind == VALUE_MICROBATCH_SUM && blueprint->recipe->sync_batch_norm;
         if (trains && value->kind == VALUE_ROWS && node->phase == PHASE_FORWARD && !node->op->keeps_bytes)
-            load->kept_bytes += (double)value_bytes(value);
+            cost->activation_bytes += (double)value_bytes(value);
     }
 }
 
-static void add_state(const Blueprint *blueprint, const Node *layer, bool trains, LayerCost *load)
+static void add_state(const Blueprint *blueprint, const Node *layer, bool trains, LayerCost *cost)
 {
     for (int k = 0; k < layer->in.count; k++) {
         const Value *value = node_input(&blueprint->net->block, layer, k);
         if (value->state == NONE)
             continue;
         double bytes = (double)value_bytes(value);
-        load->state_bytes += bytes;
+        cost->state_bytes += bytes;
         if (trains && is_trained(blueprint, value->state)) {
-            load->trained_bytes += bytes;
-            load->moment_bytes += bytes * blueprint->state_placements[value->state].moment_count;
+            cost->trained_bytes += bytes;
+            cost->moment_bytes += bytes * blueprint->state_placements[value->state].moment_count;
         }
     }
 }
 
-static LayerCost *layer_loads(Arena *arena, const Blueprint *blueprint, const Block *block, bool trains)
+static LayerCost *layer_costs(Arena *arena, const Blueprint *blueprint, const Block *block, bool trains)
 {
     const Net *net = blueprint->net;
     LayerCost *net_cost = arena_new(arena, LayerCost, net->layers.count);
@@ -56,7 +56,7 @@ static LayerCost *layer_loads(Arena *arena, const Blueprint *blueprint, const Bl
             add_op(blueprint, block, node, trains, &net_cost[layer]);
     }
     vec_each (const Node, node, net->block.nodes)
-        if (net_cost[node->layer].work.amounts[WORK_LAUNCHES] > 0)
+        if (net_cost[node->layer].op_cost.amounts[WORK_LAUNCHES] > 0)
             add_state(blueprint, node, trains, &net_cost[node->layer]);
     return net_cost;
 }
@@ -89,9 +89,9 @@ static void join_segments(Arena *arena, const Blueprint *blueprint, const LayerC
         if (!blueprint->is_free[layer])
             continue;
         if (!net_cost->segments.count ||
-            (by_layer[layer].state_bytes > 0 && vec_last(net_cost->segments).load.state_bytes > 0))
+            (by_layer[layer].state_bytes > 0 && vec_last(net_cost->segments).cost.state_bytes > 0))
             vec_push(arena, &net_cost->segments, (Segment){layer, .entering_bytes = crossing[layer]});
-        layer_cost_add(&vec_last(net_cost->segments).load, by_layer[layer]);
+        layer_cost_add(&vec_last(net_cost->segments).cost, by_layer[layer]);
     }
 }
 
@@ -107,7 +107,7 @@ bool net_cost_find(Arena *arena, const Blueprint *blueprint, PlanRequest request
         *net_cost = (NetCost){.ops = plan->block.nodes.count,
                               .microbatches = blueprint->recipe->microbatches,
                               .trains = trains};
-        join_segments(arena, blueprint, layer_loads(&scratch, blueprint, &plan->block, trains),
+        join_segments(arena, blueprint, layer_costs(&scratch, blueprint, &plan->block, trains),
                       crossing_bytes(&scratch, blueprint->net), net_cost);
     }
     arena_free(&scratch);

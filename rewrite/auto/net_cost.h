@@ -7,18 +7,18 @@
 
 /* For a whole batch. */
 typedef struct {
-    OpCost work;
-    double state_bytes;   /* a copy on each device */
-    double trained_bytes; /* of those: their gradients are exchanged */
-    double moment_bytes;  /* divided among the devices */
-    double kept_bytes;    /* activations that wait for the backward pass */
-    double shared_sums;   /* for which all its devices wait, as for batch norm's */
+    OpCost op_cost;
+    double state_bytes;      /* a copy on each device */
+    double trained_bytes;    /* of those: their gradients are exchanged */
+    double moment_bytes;     /* divided among the devices */
+    double activation_bytes; /* activations that wait for the backward pass */
+    double all_reduces;      /* for which all its devices wait, as for batch norm's */
 } LayerCost;
 
 /* Layers that stay together: one with parameters, and those that follow until the next. */
 typedef struct {
     int first_layer;
-    LayerCost load;
+    LayerCost cost;
     double entering_bytes; /* that would travel if a stage began here */
 } Segment;
 

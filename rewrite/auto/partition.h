@@ -10,13 +10,13 @@ typedef struct {
 } Replica;
 
 typedef struct {
-    VEC(Replica) members;
-    int begin, end; /* its segments */
-    double room;    /* the share of its devices' memory that a cut may count on */
+    VEC(Replica) replicas;
+    int begin, end;         /* its segments */
+    double memory_fraction; /* the share of its devices' memory that a cut may count on */
 } PartitionStage;
 
 typedef struct {
-    VEC(PartitionStage) squads;
+    VEC(PartitionStage) stages;
     int device_count;
     bool seems_to_fit; /* as it was first cut */
 } Partition;

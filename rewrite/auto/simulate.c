@@ -16,7 +16,7 @@ typedef VEC(QueuedOp) Heap;
 typedef struct {
     Heap ready;
     bool is_working;
-    double owed; /* seconds of its cores that transfers have taken, and that delay its next op */
+    double stolen_seconds; /* seconds of its cores that transfers have taken, and that delay its next op */
 } SimulatedLane;
 
 /* When each direction of a link is free again. */
@@ -28,13 +28,13 @@ typedef struct {
     Arena arena;
     const Plan *plan;
     const Cluster *cluster;
-    const ClusterDevice *fleet;
-    int *waits;          /* by node: how many others it still waits for */
-    int *first_follower; /* by node, into: */
-    NodeId *followers;
+    const ClusterDevice *devices;
+    int *waiting_for;     /* by node: how many others it still waits for */
+    int *first_successor; /* by node, into: */
+    NodeId *successors;
     SimulatedLane *lanes; /* by place */
     Port *device_ports, *rank_ports;
-    Heap endings;
+    Heap events;
     double now;
 } Simulation;
 
@@ -77,22 +77,22 @@ static NodeId task_of(const Simulation *simulation, NodeId id)
     return id - (node_at(simulation, id)->op == &op_recv);
 }
 
-static void link_followers(Simulation *simulation)
+static void find_successors(Simulation *simulation)
 {
     int count = simulation->plan->block.nodes.count;
-    int *first = simulation->first_follower = arena_new(&simulation->arena, int, count + 1);
-    simulation->waits = arena_new(&simulation->arena, int, count);
+    int *first = simulation->first_successor = arena_new(&simulation->arena, int, count + 1);
+    simulation->waiting_for = arena_new(&simulation->arena, int, count);
     for (NodeId id = 0; id < count; id++) {
-        simulation->waits[task_of(simulation, id)] += node_at(simulation, id)->after.count;
+        simulation->waiting_for[task_of(simulation, id)] += node_at(simulation, id)->after.count;
         vec_each (const int, earlier, node_at(simulation, id)->after)
             first[task_of(simulation, *earlier)]++;
     }
     for (NodeId id = 0; id < count; id++)
         first[id + 1] += first[id];
-    simulation->followers = arena_new(&simulation->arena, NodeId, first[count]);
+    simulation->successors = arena_new(&simulation->arena, NodeId, first[count]);
     for (NodeId id = 0; id < count; id++)
         vec_each (const int, earlier, node_at(simulation, id)->after)
-            simulation->followers[--first[task_of(simulation, *earlier)]] = task_of(simulation, id);
+            simulation->successors[--first[task_of(simulation, *earlier)]] = task_of(simulation, id);
 }
 
 static bool is_cpu(const Simulation *simulation, PlaceId place)
@@ -116,30 +116,30 @@ static double pass_through(const Simulation *simulation, Port *from, Port *to, L
     return fmax(from->out, to->in) + link.latency;
 }
 
-static double send_ends(Simulation *simulation, const Node *send, const Node *recv)
+static double send_end_time(Simulation *simulation, const Node *send, const Node *recv)
 {
-    const ClusterDevice *from = &simulation->fleet[send->place], *to = &simulation->fleet[recv->place];
+    const ClusterDevice *from = &simulation->devices[send->place], *to = &simulation->devices[recv->place];
     LinkSpeed link = link_between(simulation->cluster, from, to);
     double bytes = bytes_of(simulation, send->in);
     /* Within a machine the link is its own cores, which copy at both ends. */
     if (machine_of(simulation->cluster, from->place) == machine_of(simulation->cluster, to->place)) {
         double seconds = link.latency + bytes / link.rate;
-        simulation->lanes[send->place].owed += is_cpu(simulation, send->place) ? seconds : 0;
-        simulation->lanes[recv->place].owed += is_cpu(simulation, recv->place) ? seconds : 0;
+        simulation->lanes[send->place].stolen_seconds += is_cpu(simulation, send->place) ? seconds : 0;
+        simulation->lanes[recv->place].stolen_seconds += is_cpu(simulation, recv->place) ? seconds : 0;
     }
     return pass_through(simulation, &simulation->rank_ports[from->place.rank],
                         &simulation->rank_ports[to->place.rank], link, bytes);
 }
 
-static double copy_ends(Simulation *simulation, const Node *copy)
+static double copy_end_time(Simulation *simulation, const Node *copy)
 {
     double end = simulation->now;
     for (int k = 0; k < copy->in.count; k++) {
         const Value *source = node_input(&simulation->plan->block, copy, k);
-        LinkSpeed link = link_between(simulation->cluster, &simulation->fleet[source->place],
-                                      &simulation->fleet[copy->place]);
+        LinkSpeed link = link_between(simulation->cluster, &simulation->devices[source->place],
+                                      &simulation->devices[copy->place]);
         if (source->place == copy->place)
-            link = (LinkSpeed){0, simulation->fleet[copy->place].speed.per_second[WORK_MEMORY_BYTES] / 2};
+            link = (LinkSpeed){0, simulation->devices[copy->place].speed.per_second[WORK_MEMORY_BYTES] / 2};
         end = fmax(end,
                    pass_through(simulation, &simulation->device_ports[source->place],
                                 &simulation->device_ports[copy->place], link, (double)value_bytes(source)));
@@ -148,14 +148,14 @@ static double copy_ends(Simulation *simulation, const Node *copy)
 }
 
 /* When the op would end if it began now. */
-static double op_ends(Simulation *simulation, NodeId id)
+static double op_end_time(Simulation *simulation, NodeId id)
 {
     const Node *node = node_at(simulation, id);
-    const ClusterDevice *device = &simulation->fleet[node->place];
+    const ClusterDevice *device = &simulation->devices[node->place];
     if (node->op == &op_send)
-        return send_ends(simulation, node, node + 1);
+        return send_end_time(simulation, node, node + 1);
     if (node->op == &op_copy)
-        return copy_ends(simulation, node);
+        return copy_end_time(simulation, node);
     if (node->op == &op_input || node->op == &op_output) {
         double bytes = bytes_of(simulation, node->op == &op_input ? node->out : node->in);
         return simulation->now + (is_cpu(simulation, node->place)
@@ -176,9 +176,10 @@ static void start_next(Simulation *simulation, SimulatedLane *lane)
     if (lane->is_working || !lane->ready.count)
         return;
     NodeId id = heap_pop(&lane->ready).node;
-    heap_push(&simulation->arena, &simulation->endings, (QueuedOp){op_ends(simulation, id) + lane->owed, id});
+    heap_push(&simulation->arena, &simulation->events,
+              (QueuedOp){op_end_time(simulation, id) + lane->stolen_seconds, id});
     lane->is_working = true;
-    lane->owed = 0;
+    lane->stolen_seconds = 0;
 }
 
 static void make_ready(Simulation *simulation, NodeId id)
@@ -188,15 +189,15 @@ static void make_ready(Simulation *simulation, NodeId id)
         heap_push(&simulation->arena, &simulation->lanes[node->place].ready, (QueuedOp){0, id});
         start_next(simulation, &simulation->lanes[node->place]);
     } else {
-        heap_push(&simulation->arena, &simulation->endings, (QueuedOp){op_ends(simulation, id), id});
+        heap_push(&simulation->arena, &simulation->events, (QueuedOp){op_end_time(simulation, id), id});
     }
 }
 
 static void end_op(Simulation *simulation, NodeId id)
 {
-    for (int k = simulation->first_follower[id + 1] - 1; k >= simulation->first_follower[id]; k--)
-        if (!--simulation->waits[simulation->followers[k]])
-            make_ready(simulation, simulation->followers[k]);
+    for (int k = simulation->first_successor[id + 1] - 1; k >= simulation->first_successor[id]; k--)
+        if (!--simulation->waiting_for[simulation->successors[k]])
+            make_ready(simulation, simulation->successors[k]);
     const Node *node = node_at(simulation, id);
     if (holds_lane(simulation, node)) {
         simulation->lanes[node->place].is_working = false;
@@ -204,20 +205,20 @@ static void end_op(Simulation *simulation, NodeId id)
     }
 }
 
-double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevice *fleet)
+double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevice *devices)
 {
-    Simulation simulation = {.plan = plan, .cluster = cluster, .fleet = fleet};
+    Simulation simulation = {.plan = plan, .cluster = cluster, .devices = devices};
     simulation.lanes = arena_new(&simulation.arena, SimulatedLane, plan->places.count);
     simulation.device_ports = arena_new(&simulation.arena, Port, plan->places.count);
     simulation.rank_ports = arena_new(&simulation.arena, Port, plan->ranks);
-    link_followers(&simulation);
+    find_successors(&simulation);
     for (NodeId id = 0; id < plan->block.nodes.count; id++)
         if (plan->block.nodes.items[id].op == &op_source_tick)
             make_ready(&simulation, id);
-    while (simulation.endings.count) {
-        QueuedOp ending = heap_pop(&simulation.endings);
-        simulation.now = ending.time;
-        end_op(&simulation, ending.node);
+    while (simulation.events.count) {
+        QueuedOp event = heap_pop(&simulation.events);
+        simulation.now = event.time;
+        end_op(&simulation, event.node);
     }
     arena_free(&simulation.arena);
     return simulation.now;

@@ -4,5 +4,5 @@
 #include "graph/cluster.h"
 #include "graph/plan.h"
 
-/* The step's seconds. `fleet` has a device for each of the plan's places. */
-double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevice *fleet);
+/* The step's seconds. `devices` has a device for each of the plan's places. */
+double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevice *devices);

@@ -4,21 +4,21 @@
 
 typedef struct {
     Physical *physical;
-    const Node *beside;
-    const ValueId *terms;
+    const Node *like;
+    const ValueId *partials;
     const char *name;
     ValueId *nearest;
 } Collective;
 
 /* A group's leader also leads its own part. */
-static PlaceId leader_of(const Group *group, int turn)
+static PlaceId root_of(const Group *group, int rotation)
 {
-    while (group->parts.count) {
-        int count = group->parts.count;
-        group = &group->parts.items[turn % count];
-        turn /= count;
+    while (group->subgroups.count) {
+        int count = group->subgroups.count;
+        group = &group->subgroups.items[rotation % count];
+        rotation /= count;
     }
-    return group->seats.items[0];
+    return group->members.items[0];
 }
 
 static ValueId relay(const Collective *collective, ValueId id, PlaceId place)
@@ -27,80 +27,84 @@ static ValueId relay(const Collective *collective, ValueId id, PlaceId place)
     Value value = physical_value(physical, id);
     if (value.place == place)
         return id;
-    ValueId copy = add_transient(physical, value, name_on(physical, collective->name, place), place);
-    add_beside(physical, collective->beside, &op_copy, place, VALUES(id), VALUES(copy));
+    ValueId copy = new_transient(physical, value, name_on(physical, collective->name, place), place);
+    emit_like(physical, collective->like, &op_copy, place, VALUES(id), VALUES(copy));
     return copy;
 }
 
-static void hand_down(const Collective *collective, const Group *group, ValueId value, int turn)
+static void broadcast_down(const Collective *collective, const Group *group, ValueId value, int rotation)
 {
-    if (!group->parts.count) {
-        collective->nearest[group->seats.items[0]] = value;
+    if (!group->subgroups.count) {
+        collective->nearest[group->members.items[0]] = value;
         return;
     }
-    turn /= group->parts.count;
-    vec_each (const Group, part, group->parts)
-        hand_down(collective, part,
-                  part->parts.count ? relay(collective, value, leader_of(part, turn)) : value, turn);
+    rotation /= group->subgroups.count;
+    vec_each (const Group, subgroup, group->subgroups)
+        broadcast_down(collective, subgroup,
+                       subgroup->subgroups.count ? relay(collective, value, root_of(subgroup, rotation))
+                                                 : value,
+                       rotation);
 }
 
-void broadcast(Physical *physical, const Node *beside, const Group *group, ValueId value, ValueId *nearest)
+void broadcast(Physical *physical, const Node *like, const Group *group, ValueId value, ValueId *nearest)
 {
-    hand_down(&(Collective){physical, beside, NULL, physical_value(physical, value).name, nearest}, group,
-              value, 0);
+    broadcast_down(&(Collective){physical, like, NULL, physical_value(physical, value).name, nearest}, group,
+                   value, 0);
 }
 
-static ValueId add_within_machine(const Collective *collective, const Group *group, int turn)
+static ValueId reduce_within_machine(const Collective *collective, const Group *group, int rotation)
 {
-    if (!group->parts.count)
-        return collective->terms[group->seats.items[0]];
-    ValueId sums[MAX_GROUP_PARTS];
-    for (int k = 0; k < group->parts.count; k++)
-        sums[k] = add_within_machine(collective, &group->parts.items[k], turn / group->parts.count);
-    return add_up(collective->physical, collective->beside, (IntVec){sums, group->parts.count, 0},
-                  collective->name, leader_of(group, turn));
+    if (!group->subgroups.count)
+        return collective->partials[group->members.items[0]];
+    ValueId sums[MAX_SUBGROUPS];
+    for (int k = 0; k < group->subgroups.count; k++)
+        sums[k] =
+            reduce_within_machine(collective, &group->subgroups.items[k], rotation / group->subgroups.count);
+    return emit_accumulate(collective->physical, collective->like, (IntVec){sums, group->subgroups.count, 0},
+                           collective->name, root_of(group, rotation));
 }
 
 /* The group's sum, once for each of its machines. */
-static IntVec add_across_machines(const Collective *collective, const Group *group, int turn)
+static IntVec all_reduce_across_machines(const Collective *collective, const Group *group, int rotation)
 {
     Physical *physical = collective->physical;
     if (!group->spans_machines)
-        return ints_copy(physical->scratch, (int[]){add_within_machine(collective, group, turn)}, 1);
-    int count = group->parts.count;
-    IntVec of_part[MAX_GROUP_PARTS],
-        totals = {.items = arena_new(physical->scratch, ValueId, group->seats.count)};
+        return ints_copy(physical->scratch, (int[]){reduce_within_machine(collective, group, rotation)}, 1);
+    int count = group->subgroups.count;
+    IntVec of_subgroup[MAX_SUBGROUPS],
+        totals = {.items = arena_new(physical->scratch, ValueId, group->members.count)};
     for (int k = 0; k < count; k++)
-        of_part[k] = add_across_machines(collective, &group->parts.items[k], turn);
+        of_subgroup[k] = all_reduce_across_machines(collective, &group->subgroups.items[k], rotation);
     for (int own = 0; own < count; own++) {
-        for (int machine = 0; machine < of_part[own].count; machine++) {
-            ValueId sums[MAX_GROUP_PARTS];
+        for (int machine = 0; machine < of_subgroup[own].count; machine++) {
+            ValueId sums[MAX_SUBGROUPS];
             for (int k = 0; k < count; k++)
-                sums[k] = of_part[k].items[machine * of_part[k].count / of_part[own].count];
+                sums[k] = of_subgroup[k].items[machine * of_subgroup[k].count / of_subgroup[own].count];
             totals.items[totals.count++] =
-                add_up(physical, collective->beside, (IntVec){sums, count, 0}, collective->name,
-                       physical_value(physical, sums[own]).place);
+                emit_accumulate(physical, collective->like, (IntVec){sums, count, 0}, collective->name,
+                                physical_value(physical, sums[own]).place);
         }
     }
     return totals;
 }
 
 /* Returns the totals that are left for later machines. */
-static const ValueId *hand_down_in_each_machine(const Collective *collective, const Group *group,
-                                                const ValueId *totals, int turn)
+static const ValueId *broadcast_in_each_machine(const Collective *collective, const Group *group,
+                                                const ValueId *totals, int rotation)
 {
     if (!group->spans_machines) {
-        hand_down(collective, group, *totals, turn);
+        broadcast_down(collective, group, *totals, rotation);
         return totals + 1;
     }
-    vec_each (const Group, part, group->parts)
-        totals = hand_down_in_each_machine(collective, part, totals, turn);
+    vec_each (const Group, subgroup, group->subgroups)
+        totals = broadcast_in_each_machine(collective, subgroup, totals, rotation);
     return totals;
 }
 
-void add_up_for_all(Physical *physical, const Node *beside, const Group *group, const ValueId *terms,
-                    const char *name, int turn, ValueId *nearest)
+void all_reduce(Physical *physical, const Node *like, const Group *group, const ValueId *partials,
+                const char *name, int rotation, ValueId *nearest)
 {
-    Collective collective = {physical, beside, terms, name, nearest};
-    hand_down_in_each_machine(&collective, group, add_across_machines(&collective, group, turn).items, turn);
+    Collective collective = {physical, like, partials, name, nearest};
+    broadcast_in_each_machine(&collective, group,
+                              all_reduce_across_machines(&collective, group, rotation).items, rotation);
 }

@@ -12,19 +12,19 @@ static const Value *logical_value(const Expansion *expansion, ValueId id)
 }
 
 /* A sum of sums needs no node: the terms of its parts are its own. */
-static void trace_values(Expansion *expansion)
+static void analyse_values(Expansion *expansion)
 {
     const Block *logical = &expansion->logical;
     for (ValueId id = 0; id < logical->values.count; id++)
-        expansion->traces[id].whole_sum = id;
+        expansion->infos[id].enclosing_sum = id;
     for (NodeId id = logical->nodes.count - 1; id >= 0; id--) {
         const Node *node = &logical->nodes.items[id];
         if (node->op == &op_input)
-            expansion->traces[node->out.items[0]].feed = node;
+            expansion->infos[node->out.items[0]].feed = node;
         vec_each (const int, input, node->in) {
-            expansion->traces[*input].is_read = true;
+            expansion->infos[*input].is_read = true;
             if (node->op == &op_accumulate)
-                expansion->traces[*input].whole_sum = expansion->traces[node->out.items[0]].whole_sum;
+                expansion->infos[*input].enclosing_sum = expansion->infos[node->out.items[0]].enclosing_sum;
         }
     }
 }
@@ -47,16 +47,16 @@ static void expand_once(Expansion *expansion, const Node *logical, int microbatc
     vec_each (int, output, node.out)
         *output = logical_value(expansion, *output)->state != NONE
                       ? fetch_whole(expansion, &node, *output)
-                      : add_part(expansion, *output, rows, place);
+                      : new_physical_value(expansion, *output, rows, place);
     block_add_node(expansion->physical.block, node);
 
     for (int k = 0; k < node.out.count; k++) {
         ValueId output = logical->out.items[k];
         if (logical_value(expansion, output)->kind == VALUE_ROWS)
-            vec_push(expansion->physical.scratch, &expansion->traces[output].shards[microbatch].made,
-                     (Shard){node.out.items[k], rows, place});
+            vec_push(expansion->physical.scratch, &expansion->infos[output].shards[microbatch].produced,
+                     (RowShard){node.out.items[k], rows, place});
         else if (value_is_sum(logical_value(expansion, output)))
-            add_term(expansion, &node, output, node.out.items[k]);
+            add_partial(expansion, &node, output, node.out.items[k]);
     }
 }
 
@@ -64,11 +64,11 @@ static void expand_over_rows(Expansion *expansion, const Node *node, int microba
 {
     vec_each (const int, output, node->out)
         if (logical_value(expansion, *output)->kind == VALUE_MICROBATCH_SUM)
-            forget_terms(expansion, *output);
-    const RowRange *parts = divide_rows(expansion->physical.scratch, node->shares,
-                                        microbatch_rows(expansion->blueprint->recipe, microbatch));
+            reset_partials(expansion, *output);
+    const RowRange *ranges = divide_rows(expansion->physical.scratch, node->shares,
+                                         microbatch_rows(expansion->blueprint->recipe, microbatch));
     for (int k = 0; k < node->shares.count; k++) {
-        RowRange rows = parts[k];
+        RowRange rows = ranges[k];
         PlaceId place = node->shares.items[k].place;
         if (rows.end > rows.begin)
             expand_once(expansion, node, microbatch, rows,
@@ -98,13 +98,13 @@ static bool *find_bucket_ends(const Expansion *expansion)
     return is_end;
 }
 
-static void expand_once_a_step(Expansion *expansion, Node node, bool ends_bucket)
+static void expand_per_step(Expansion *expansion, Node node, bool ends_bucket)
 {
     int bucket = bucket_of(expansion, &node);
     node.shares = (ShareVec){0};
     node.bucket = bucket;
     if (node.state == NONE) {
-        output_terms(expansion, node);
+        output_partials(expansion, node);
     } else if (bucket == NONE) {
         expand_on_owners(expansion, (NodeVec){&node, 1, 1});
     } else {
@@ -130,7 +130,7 @@ static void expand_microbatch(Expansion *expansion, int microbatch, bool is_prel
         else if (node_input(logical, &node, 0)->kind == VALUE_MICROBATCH_SUM)
             expand_once(expansion, &node, microbatch, (RowRange){0}, node.shares.items[0].place);
         else if (microbatch == expansion->blueprint->recipe->microbatches - 1)
-            expand_once_a_step(expansion, node, ends_bucket[id]);
+            expand_per_step(expansion, node, ends_bucket[id]);
     }
 }
 
@@ -159,14 +159,14 @@ bool expand_rows(Rewrite *rewrite)
     Expansion expansion = {blueprint,
                            *block,
                            physical_make(blueprint, block, scratch),
-                           arena_new(scratch, Trace, block->values.count),
+                           arena_new(scratch, LogicalValue, block->values.count),
                            arena_new(scratch, IntVec, blueprint->state.count),
                            .waiting = arena_new(scratch, NodeVec, blueprint->bucket_count)};
     *block = (Block){.arena = block->arena};
-    trace_values(&expansion);
+    analyse_values(&expansion);
     for (ValueId id = 0; id < expansion.logical.values.count; id++)
         if (logical_value(&expansion, id)->kind == VALUE_ROWS)
-            expansion.traces[id].shards = arena_new(scratch, Shards, microbatches);
+            expansion.infos[id].shards = arena_new(scratch, MicrobatchShards, microbatches);
 
     const bool *ends_bucket = find_bucket_ends(&expansion);
     for (int microbatch = 0; microbatch < microbatches; microbatch++)
@@ -174,9 +174,9 @@ bool expand_rows(Rewrite *rewrite)
     /* Targets are fed again when their microbatch comes, rather than kept until then. */
     for (ValueId id = 0; id < expansion.logical.values.count; id++)
         for (int microbatch = 1;
-             expansion.traces[id].feed && expansion.traces[id].shards && microbatch < microbatches;
+             expansion.infos[id].feed && expansion.infos[id].shards && microbatch < microbatches;
              microbatch++)
-            expansion.traces[id].shards[microbatch].brought.count = 0;
+            expansion.infos[id].shards[microbatch].fetched.count = 0;
     for (int microbatch = 0; microbatch < microbatches; microbatch++)
         expand_microbatch(&expansion, microbatch, false, ends_bucket);
     return true;

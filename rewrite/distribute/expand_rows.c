@@ -13,26 +13,25 @@ static const char *name_of_rows(const Expansion *expansion, const char *name, Ro
                         rows.end);
 }
 
-ValueId add_part(Expansion *expansion, ValueId logical, RowRange rows, PlaceId place)
+ValueId new_physical_value(Expansion *expansion, ValueId logical, RowRange rows, PlaceId place)
 {
     Value value = expansion->logical.values.items[logical];
     if (value.kind == VALUE_ROWS)
         value.shape.dims[0] = rows.end - rows.begin;
-    return add_transient(&expansion->physical, value, name_of_rows(expansion, value.name, rows), place);
+    return new_transient(&expansion->physical, value, name_of_rows(expansion, value.name, rows), place);
 }
 
 void feed_value(Expansion *expansion, const Node *reader, ValueId logical, ValueId value, int64_t first_row)
 {
-    const Node *feed = expansion->traces[logical].feed;
-    Node *input =
-        add_beside(&expansion->physical, reader, &op_input, reader->place, NO_VALUES, VALUES(value));
+    const Node *feed = expansion->infos[logical].feed;
+    Node *input = emit_like(&expansion->physical, reader, &op_input, reader->place, NO_VALUES, VALUES(value));
     input->settings = feed->settings;
     input->name = feed->name;
     input->first_row = first_row;
     input->bucket = NONE;
 }
 
-static ValueId view_of_rows(Expansion *expansion, ValueId logical, const Shard *shard, RowRange rows)
+static ValueId view_of_rows(Expansion *expansion, ValueId logical, const RowShard *shard, RowRange rows)
 {
     if (rows.begin == shard->rows.begin && rows.end == shard->rows.end)
         return shard->value;
@@ -45,20 +44,20 @@ static ValueId view_of_rows(Expansion *expansion, ValueId logical, const Shard *
 
 static int compare_row_to_shard(const void *row, const void *shard)
 {
-    RowRange rows = ((const Shard *)shard)->rows;
+    RowRange rows = ((const RowShard *)shard)->rows;
     return (*(const int64_t *)row >= rows.end) - (*(const int64_t *)row < rows.begin);
 }
 
 /* The shard to take `wanted`'s first rows from: the longest that the place has, else the producer's, up
  * to where the place's own rows begin. Shortens `wanted` to what that shard gives. */
-static const Shard *next_source(const Shards *shards, PlaceId place, RowRange *wanted)
+static const RowShard *next_source(const MicrobatchShards *shards, PlaceId place, RowRange *wanted)
 {
-    const Shard *source = bsearch(&wanted->begin, shards->made.items, (size_t)shards->made.count,
-                                  sizeof(Shard), compare_row_to_shard);
+    const RowShard *source = bsearch(&wanted->begin, shards->produced.items, (size_t)shards->produced.count,
+                                     sizeof(RowShard), compare_row_to_shard);
     if (source->place == place && source->rows.end >= wanted->end)
         return source;
     int64_t local_begin = wanted->end;
-    vec_each (const Shard, shard, shards->brought) {
+    vec_each (const RowShard, shard, shards->fetched) {
         if (shard->place != place || shard->rows.end <= wanted->begin)
             continue;
         if (shard->rows.begin > wanted->begin)
@@ -73,37 +72,38 @@ static const Shard *next_source(const Shards *shards, PlaceId place, RowRange *w
 /* Data is never copied between devices: each is fed the rows that it reads. */
 static ValueId feed_rows(Expansion *expansion, const Node *reader, ValueId logical, RowRange rows)
 {
-    ShardVec *shards = &expansion->traces[logical].shards[reader->microbatch].brought;
-    vec_each (const Shard, shard, *shards)
+    RowShardVec *shards = &expansion->infos[logical].shards[reader->microbatch].fetched;
+    vec_each (const RowShard, shard, *shards)
         if (shard->place == reader->place && shard->rows.begin <= rows.begin && rows.end <= shard->rows.end)
             return view_of_rows(expansion, logical, shard, rows);
-    ValueId value = add_part(expansion, logical, rows, reader->place);
+    ValueId value = new_physical_value(expansion, logical, rows, reader->place);
     feed_value(expansion, reader, logical, value, rows.begin);
-    vec_push(expansion->physical.scratch, shards, (Shard){value, rows, reader->place});
+    vec_push(expansion->physical.scratch, shards, (RowShard){value, rows, reader->place});
     return value;
 }
 
 ValueId fetch_rows(Expansion *expansion, const Node *reader, ValueId logical, RowRange rows)
 {
-    if (expansion->traces[logical].feed)
+    if (expansion->infos[logical].feed)
         return feed_rows(expansion, reader, logical, rows);
     Physical *physical = &expansion->physical;
-    Shards *shards = &expansion->traces[logical].shards[reader->microbatch];
+    MicrobatchShards *shards = &expansion->infos[logical].shards[reader->microbatch];
     IntVec parts = {0};
     bool is_new_here = false;
     for (RowRange part = rows; part.begin < rows.end; part = (RowRange){part.end, rows.end}) {
-        const Shard *source = next_source(shards, reader->place, &part);
+        const RowShard *source = next_source(shards, reader->place, &part);
         is_new_here |= source->place != reader->place;
         vec_push(physical->scratch, &parts, view_of_rows(expansion, logical, source, part));
     }
-    ValueId value = parts.count == 1 ? parts.items[0] : add_part(expansion, logical, rows, reader->place);
+    ValueId value =
+        parts.count == 1 ? parts.items[0] : new_physical_value(expansion, logical, rows, reader->place);
     if (parts.count > 1) {
         Value *joined = &physical->block->values.items[value];
         joined->name = name_on(physical, joined->name, reader->place);
-        add_beside(physical, reader, &op_join_rows, reader->place, parts, VALUES(value))->first_row =
+        emit_like(physical, reader, &op_join_rows, reader->place, parts, VALUES(value))->first_row =
             rows.begin;
     }
     if (is_new_here || parts.count > 1)
-        vec_push(physical->scratch, &shards->brought, (Shard){value, rows, reader->place});
+        vec_push(physical->scratch, &shards->fetched, (RowShard){value, rows, reader->place});
     return value;
 }

@@ -10,34 +10,34 @@ typedef struct {
     ValueId value;
     RowRange rows;
     PlaceId place;
-} Shard;
-typedef VEC(Shard) ShardVec;
+} RowShard;
+typedef VEC(RowShard) RowShardVec;
 
 /* One microbatch of a logical value. */
 typedef struct {
-    ShardVec made;    /* by the node that writes it, in the order of their rows */
-    ShardVec brought; /* fed, copied or joined for its readers */
-} Shards;
+    RowShardVec produced; /* by the node that writes it, in the order of their rows */
+    RowShardVec fetched;  /* fed, copied or joined for its readers */
+} MicrobatchShards;
 
 /* What is known of one logical value. */
 typedef struct {
-    const Node *feed;    /* the `input` node that gives it, or NULL */
-    Shards *shards;      /* with rows: by microbatch */
-    ValueId *nearest;    /* without: by place, what a reader there gets; NULL until one asks */
-    IntVec contributors; /* a sum: the places that have added to it */
-    ValueId *terms;      /* a sum: by place, its running term; NULL while there is none */
-    ValueId whole_sum;   /* a sum: the logical sum that it is part of, maybe itself */
+    const Node *feed;         /* the `input` node that gives it, or NULL */
+    MicrobatchShards *shards; /* with rows: by microbatch */
+    ValueId *nearest;         /* without: by place, what a reader there gets; NULL until one asks */
+    IntVec contributors;      /* a sum: the places that have added to it */
+    ValueId *partials;        /* a sum: by place, its running term; NULL while there is none */
+    ValueId enclosing_sum;    /* a sum: the logical sum that it is part of, maybe itself */
     bool is_read;
-} Trace;
+} LogicalValue;
 
 typedef struct {
     const Blueprint *blueprint;
     Block logical;
     Physical physical;
-    Trace *traces;     /* by logical value */
-    IntVec *gradients; /* by state tensor, then by piece: the summed gradient */
-    int turn;          /* devices take turns, so that none does all the summing */
-    NodeVec *waiting;  /* by bucket: its nodes, held back until all of them can run */
+    LogicalValue *infos; /* by logical value */
+    IntVec *gradients;   /* by state tensor, then by piece: the summed gradient */
+    int rotation;        /* devices take turns, so that none does all the summing */
+    NodeVec *waiting;    /* by bucket: its nodes, held back until all of them can run */
 } Expansion;
 
 /* In all of these, `reader` is the physical node that is about to be added, with its place, microbatch
@@ -46,21 +46,21 @@ typedef struct {
 /* expand_rows.c */
 ValueId fetch_rows(Expansion *expansion, const Node *reader, ValueId logical, RowRange rows);
 /* A new physical value for what `rows` make of a logical value: those rows, or their term of a sum. */
-ValueId add_part(Expansion *expansion, ValueId logical, RowRange rows, PlaceId place);
+ValueId new_physical_value(Expansion *expansion, ValueId logical, RowRange rows, PlaceId place);
 /* Adds an `input` node that writes `value` on the reader's device. */
 void feed_value(Expansion *expansion, const Node *reader, ValueId logical, ValueId value, int64_t first_row);
 
 /* expand_sums.c */
 /* Any operand without rows: state, a step's scalar, or a finished sum. */
 ValueId fetch_whole(Expansion *expansion, const Node *reader, ValueId logical);
-/* Counts `term`, which `writer` has just written, towards a logical sum. */
-void add_term(Expansion *expansion, const Node *writer, ValueId logical, ValueId term);
+/* Counts `partial`, which `writer` has just written, towards a logical sum. */
+void add_partial(Expansion *expansion, const Node *writer, ValueId logical, ValueId partial);
 /* NONE if the place has added nothing to the sum. */
-ValueId term_on(const Expansion *expansion, ValueId logical, PlaceId place);
+ValueId partial_on(const Expansion *expansion, ValueId logical, PlaceId place);
 /* Begins a sum afresh, for the next microbatch. */
-void forget_terms(Expansion *expansion, ValueId logical);
+void reset_partials(Expansion *expansion, ValueId logical);
 /* Hands each device's term to the host, which adds them up. */
-void output_terms(Expansion *expansion, Node output);
+void output_partials(Expansion *expansion, Node output);
 
 /* sharded_update.c */
 /* Runs the nodes of one phase that are about the parameters of one bucket, on the owners of its pieces. */

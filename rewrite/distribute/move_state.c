@@ -15,33 +15,34 @@ static void address_host(Physical *physical, Node *node, const char *direction, 
     node->settings = settings;
 }
 
-static ValueId add_plain(Physical *physical, Value kept, PlaceId place)
+static ValueId add_plain(Physical *physical, Value stored, PlaceId place)
 {
-    return add_transient(physical, kept, arena_printf(physical->block->arena, "%s.plain", kept.name), place);
+    return new_transient(physical, stored, arena_printf(physical->block->arena, "%s.plain", stored.name),
+                         place);
 }
 
 static ValueId feed_state(Physical *physical, ValueId id, int64_t offset)
 {
-    Value kept = physical_value(physical, id);
-    PlaceId io_device = io_device_for(physical->blueprint, kept.place);
-    ValueId plain = add_plain(physical, kept, io_device);
-    address_host(physical, add_beside(physical, NULL, &op_input, io_device, NO_VALUES, VALUES(plain)), "from",
-                 FEED_STATE, kept.state, offset);
+    Value stored = physical_value(physical, id);
+    PlaceId io_device = io_device_for(physical->blueprint, stored.place);
+    ValueId plain = add_plain(physical, stored, io_device);
+    address_host(physical, emit_like(physical, NULL, &op_input, io_device, NO_VALUES, VALUES(plain)), "from",
+                 FEED_STATE, stored.state, offset);
     return plain;
 }
 
 static void add_assign(Physical *physical, ValueId from, ValueId to)
 {
-    add_beside(physical, NULL, &op_assign, physical_value(physical, to).place, VALUES(from), VALUES(to));
+    emit_like(physical, NULL, &op_assign, physical_value(physical, to).place, VALUES(from), VALUES(to));
 }
 
-static void load(Physical *physical, int state)
+static void load_tensor(Physical *physical, int state)
 {
     const StatePlacement *placed = &physical->blueprint->state_placements[state];
     if (!placed->holders.count) {
-        for (int k = 0; k < placed->pieces.count; k++) {
-            ValueId piece = state_piece(physical, state, k);
-            add_assign(physical, feed_state(physical, piece, placed->pieces.items[k].offset), piece);
+        for (int k = 0; k < placed->shards.count; k++) {
+            ValueId shard = state_shard(physical, state, k);
+            add_assign(physical, feed_state(physical, shard, placed->shards.items[k].offset), shard);
         }
         return;
     }
@@ -54,21 +55,21 @@ static void load(Physical *physical, int state)
 
 static void output_state(Physical *physical, ValueId id, int64_t offset)
 {
-    Value kept = physical_value(physical, id);
-    ValueId plain = add_plain(physical, kept, kept.place);
+    Value stored = physical_value(physical, id);
+    ValueId plain = add_plain(physical, stored, stored.place);
     add_assign(physical, id, plain);
-    Node *output = add_beside(physical, NULL, &op_output, io_device_for(physical->blueprint, kept.place),
-                              VALUES(plain), NO_VALUES);
-    address_host(physical, output, "to", RESULT_STATE, kept.state, offset);
+    Node *output = emit_like(physical, NULL, &op_output, io_device_for(physical->blueprint, stored.place),
+                             VALUES(plain), NO_VALUES);
+    address_host(physical, output, "to", RESULT_STATE, stored.state, offset);
 }
 
 /* Places are listed by rank, so the lowest holder is on rank 0 if any is. */
-static void save(Physical *physical, int state)
+static void save_tensor(Physical *physical, int state)
 {
     const StatePlacement *placed = &physical->blueprint->state_placements[state];
     if (!placed->holders.count) {
-        for (int k = 0; k < placed->pieces.count; k++)
-            output_state(physical, state_piece(physical, state, k), placed->pieces.items[k].offset);
+        for (int k = 0; k < placed->shards.count; k++)
+            output_state(physical, state_shard(physical, state, k), placed->shards.items[k].offset);
         return;
     }
     PlaceId lowest = 0;
@@ -82,5 +83,5 @@ void move_state(Rewrite *rewrite)
     Physical physical = physical_make(rewrite->blueprint, &rewrite->plan->block, rewrite->scratch);
     for (int state = 0; state < rewrite->blueprint->state.count; state++)
         if (rewrite->request.tensors[state])
-            (rewrite->request.kind == PLAN_LOAD ? load : save)(&physical, state);
+            (rewrite->request.kind == PLAN_LOAD ? load_tensor : save_tensor)(&physical, state);
 }

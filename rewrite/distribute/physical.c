@@ -11,7 +11,7 @@ Physical physical_make(const Blueprint *blueprint, Block *block, Arena *scratch)
                       .slot_values = arena_indices(scratch, blueprint->slot_count)};
 }
 
-ValueId add_transient(Physical *physical, Value like, const char *name, PlaceId place)
+ValueId new_transient(Physical *physical, Value like, const char *name, PlaceId place)
 {
     Value value = value_make(name, like.type, like.kind, like.shape);
     value.classes = like.classes;
@@ -37,20 +37,20 @@ ValueId view_of(Physical *physical, ValueId of, int64_t offset, Shape shape, con
     return id;
 }
 
-Value cut_to_piece(const Physical *physical, Value value, Piece piece)
+Value cut_to_shard(const Physical *physical, Value value, StateShard shard)
 {
-    if (piece.count < shape_elements(value.shape)) {
-        value.name = arena_printf(physical->block->arena, "%s#%" PRId64 ":%" PRId64, value.name, piece.offset,
-                                  piece.offset + piece.count);
-        value.shape = SHAPE(piece.count);
+    if (shard.count < shape_elements(value.shape)) {
+        value.name = arena_printf(physical->block->arena, "%s#%" PRId64 ":%" PRId64, value.name, shard.offset,
+                                  shard.offset + shard.count);
+        value.shape = SHAPE(shard.count);
     }
     return value;
 }
 
-ValueId view_of_piece(Physical *physical, ValueId of, Piece piece)
+ValueId view_of_shard(Physical *physical, ValueId of, StateShard shard)
 {
-    Value part = cut_to_piece(physical, physical_value(physical, of), piece);
-    return view_of(physical, of, piece.offset, part.shape, part.name);
+    Value view = cut_to_shard(physical, physical_value(physical, of), shard);
+    return view_of(physical, of, shard.offset, view.shape, view.name);
 }
 
 static Value whole_tensor(const Physical *physical, int state)
@@ -79,17 +79,17 @@ ValueId state_on(Physical *physical, int state, PlaceId place)
     return put_in_slot(physical, value, slot, placed->holders.items[holder]);
 }
 
-ValueId state_piece(Physical *physical, int state, int piece)
+ValueId state_shard(Physical *physical, int state, int index)
 {
     const StatePlacement *placed = &physical->blueprint->state_placements[state];
-    Piece part = placed->pieces.items[piece];
+    StateShard shard = placed->shards.items[index];
     if (placed->holders.count)
-        return view_of_piece(physical, state_on(physical, state, part.owner), part);
-    int slot = placed->first_slot + piece;
+        return view_of_shard(physical, state_on(physical, state, shard.owner), shard);
+    int slot = placed->first_slot + index;
     if (physical->slot_values[slot] != NONE)
         return physical->slot_values[slot];
-    return put_in_slot(physical, cut_to_piece(physical, whole_tensor(physical, state), part), slot,
-                       part.owner);
+    return put_in_slot(physical, cut_to_shard(physical, whole_tensor(physical, state), shard), slot,
+                       shard.owner);
 }
 
 const char *name_on(const Physical *physical, const char *name, PlaceId place)
@@ -98,27 +98,27 @@ const char *name_on(const Physical *physical, const char *name, PlaceId place)
     return arena_printf(physical->block->arena, "%s-%s%d", name, device_kind_name(device.kind), device.index);
 }
 
-Node *add_beside(Physical *physical, const Node *beside, const Op *op, PlaceId place, IntVec in, IntVec out)
+Node *emit_like(Physical *physical, const Node *like, const Op *op, PlaceId place, IntVec in, IntVec out)
 {
     Block *block = physical->block;
     Node node = node_make(op, op->attribute_count ? op_default_settings(block->arena, op) : NULL);
     node.in = ints_copy(block->arena, in.items, in.count);
     node.out = ints_copy(block->arena, out.items, out.count);
     node.place = place;
-    if (beside) {
-        node.layer = beside->layer;
-        node.phase = beside->phase;
-        node.microbatch = beside->microbatch;
-        node.bucket = beside->bucket;
+    if (like) {
+        node.layer = like->layer;
+        node.phase = like->phase;
+        node.microbatch = like->microbatch;
+        node.bucket = like->bucket;
     }
     NodeId id = block_add_node(block, node);
     return &block->nodes.items[id];
 }
 
-ValueId add_up(Physical *physical, const Node *beside, IntVec terms, const char *name, PlaceId place)
+ValueId emit_accumulate(Physical *physical, const Node *like, IntVec terms, const char *name, PlaceId place)
 {
     assert(terms.count > 0);
-    ValueId total = add_transient(physical, physical_value(physical, terms.items[0]), name, place);
-    add_beside(physical, beside, &op_accumulate, place, terms, VALUES(total));
+    ValueId total = new_transient(physical, physical_value(physical, terms.items[0]), name, place);
+    emit_like(physical, like, &op_accumulate, place, terms, VALUES(total));
     return total;
 }

@@ -53,7 +53,7 @@ static bool has_state(const Block *block, const Node *node)
     return false;
 }
 
-static void find_leaders(DeviceAssignment *assignment)
+static void find_colocation(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
     const Net *net = blueprint->net;
@@ -68,7 +68,7 @@ static void find_leaders(DeviceAssignment *assignment)
             !assignment->pinned[layer].count && !has_state(&net->block, node) && first >= net->input_count;
         /* Stages take their nodes whole. Otherwise a residual stream would stay on the first for ever. */
         follows &= !assignment->stages.count || !blueprint->is_free[first];
-        assignment->leader[layer] = follows ? assignment->leader[first] : layer;
+        assignment->colocation_root[layer] = follows ? assignment->colocation_root[first] : layer;
         blueprint->is_free[layer] = follows ? blueprint->is_free[first] : !assignment->pinned[layer].count;
         if (follows)
             blueprint->reasons[layer] =
@@ -76,7 +76,7 @@ static void find_leaders(DeviceAssignment *assignment)
     }
 }
 
-static bool place_leaders(DeviceAssignment *assignment, Error *error)
+static bool place_roots(DeviceAssignment *assignment, Error *error)
 {
     Blueprint *blueprint = assignment->blueprint;
     ShareVec devices = {0};
@@ -86,9 +86,9 @@ static bool place_leaders(DeviceAssignment *assignment, Error *error)
         return false;
     IntVec free_layers = {0};
     for (int layer = 0; layer < blueprint->net->layers.count; layer++) {
-        if (assignment->leader[layer] == NONE)
+        if (assignment->colocation_root[layer] == NONE)
             blueprint->shares[layer] = (ShareVec){devices.items, 1, 0}; /* until a reader claims it */
-        else if (assignment->leader[layer] == layer && !assignment->pinned[layer].count)
+        else if (assignment->colocation_root[layer] == layer && !assignment->pinned[layer].count)
             vec_push(blueprint->arena, &free_layers, layer);
         else if (!resolve_shares(blueprint, assignment->pinned[layer], &blueprint->shares[layer], error))
             return false;
@@ -107,20 +107,20 @@ static bool place_leaders(DeviceAssignment *assignment, Error *error)
 }
 
 /* An input is fed wherever it is read, and is shown where its first reader is. */
-static void place_followers(DeviceAssignment *assignment)
+static void place_colocated(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
     const Net *net = blueprint->net;
     for (int layer = net->layers.count - 1; layer >= 0; layer--) {
-        if (assignment->leader[layer] == NONE) {
+        if (assignment->colocation_root[layer] == NONE) {
             blueprint->reasons[layer] = "wherever it is read";
             continue;
         }
-        blueprint->shares[layer] = blueprint->shares[assignment->leader[layer]];
+        blueprint->shares[layer] = blueprint->shares[assignment->colocation_root[layer]];
         vec_each (const int, input, net->block.nodes.items[layer].in) {
             int state = net->block.values.items[*input].state;
             int source = state == NONE ? assignment->producer[*input] : net->state.items[state].layer;
-            if (assignment->leader[source] == NONE)
+            if (assignment->colocation_root[source] == NONE)
                 blueprint->shares[source] = blueprint->shares[layer];
         }
     }
@@ -135,16 +135,16 @@ bool assign_devices(Blueprint *blueprint, const Placement *placement, Error *err
     blueprint->is_free = arena_new(arena, bool, layers);
     DeviceAssignment assignment = {blueprint, placement, .pinned = arena_new(arena, DeviceNameVec, layers),
                                    .producer = arena_indices(arena, blueprint->net->block.values.count),
-                                   .leader = arena_indices(arena, layers)};
+                                   .colocation_root = arena_indices(arena, layers)};
     vec_each (const Pin, pin, placement->pins)
         if (!check_pin(blueprint->net, pin->pattern, error))
             return false;
     find_pins(&assignment);
     if (!find_places(&assignment, error))
         return false;
-    find_leaders(&assignment);
-    if (!place_leaders(&assignment, error))
+    find_colocation(&assignment);
+    if (!place_roots(&assignment, error))
         return false;
-    place_followers(&assignment);
+    place_colocated(&assignment);
     return true;
 }

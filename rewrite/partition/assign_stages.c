@@ -12,17 +12,17 @@ enum { FLOPS_PER_ELEMENT = 50 };
 static double *cumulative_costs(const DeviceAssignment *assignment, IntVec free_layers)
 {
     const Block *block = &assignment->blueprint->net->block;
-    double *by_leader = arena_new(assignment->blueprint->arena, double, block->nodes.count);
+    double *by_root = arena_new(assignment->blueprint->arena, double, block->nodes.count);
     for (int layer = 0; layer < block->nodes.count; layer++) {
         const Node *node = &block->nodes.items[layer];
-        if (assignment->leader[layer] != NONE && !node->op->keeps_bytes)
-            by_leader[assignment->leader[layer]] +=
+        if (assignment->colocation_root[layer] != NONE && !node->op->keeps_bytes)
+            by_root[assignment->colocation_root[layer]] +=
                 node_flops(block, node) +
                 FLOPS_PER_ELEMENT * (double)shape_elements(node_output(block, node, 0)->shape);
     }
     double *sums = arena_new(assignment->blueprint->arena, double, free_layers.count + 1);
     for (int k = 0; k < free_layers.count; k++)
-        sums[k + 1] = sums[k] + by_leader[free_layers.items[k]];
+        sums[k + 1] = sums[k] + by_root[free_layers.items[k]];
     return sums;
 }
 

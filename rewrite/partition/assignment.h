@@ -10,7 +10,7 @@ typedef struct {
     PipelineStageVec stages; /* those that hold */
     DeviceNameVec *pinned;   /* by layer; empty if nothing pins it */
     int *producer;           /* by value: its layer */
-    int *leader; /* by layer: the one whose devices it takes, maybe itself; NONE if it needs none */
+    int *colocation_root; /* by layer: the one whose devices it takes, maybe itself; NONE if it needs none */
 } DeviceAssignment;
 
 /* assign_places.c: which ranks and devices the run has. */

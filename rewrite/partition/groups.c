@@ -5,29 +5,27 @@
 enum { MACHINE, RANK, DEVICE, TIERS };
 
 /* A copy within a rank is cheaper than a message. */
-static const int most_parts[TIERS] = {[MACHINE] = 4, [RANK] = 4, [DEVICE] = MAX_GROUP_PARTS};
+static const int max_fanout[TIERS] = {[MACHINE] = 4, [RANK] = 4, [DEVICE] = MAX_SUBGROUPS};
 
 typedef struct {
-    int address[TIERS]; /* the last is its position in the caller's list */
+    int at[TIERS]; /* the last is its position in the caller's list */
     PlaceId place;
-} GroupMember;
+} DeviceAddress;
 
-static int first_difference(const GroupMember *a, const GroupMember *b)
+static int first_difference(const DeviceAddress *a, const DeviceAddress *b)
 {
-    return a->address[MACHINE] != b->address[MACHINE] ? MACHINE
-           : a->address[RANK] != b->address[RANK]     ? RANK
-                                                      : DEVICE;
+    return a->at[MACHINE] != b->at[MACHINE] ? MACHINE : a->at[RANK] != b->at[RANK] ? RANK : DEVICE;
 }
 
-static int compare_members(const void *a, const void *b)
+static int compare_addresses(const void *a, const void *b)
 {
-    const GroupMember *left = a, *right = b;
+    const DeviceAddress *left = a, *right = b;
     int tier = first_difference(left, right);
-    return (left->address[tier] > right->address[tier]) - (left->address[tier] < right->address[tier]);
+    return (left->at[tier] > right->at[tier]) - (left->at[tier] < right->at[tier]);
 }
 
 /* The fewest parts that do not cost another round. */
-static int count_parts(int units, int most)
+static int count_subgroups(int units, int most)
 {
     int reach = 1;
     while (reach * most < units)
@@ -36,50 +34,51 @@ static int count_parts(int units, int most)
 }
 
 /* Merges the parts' seats by the middles of their stretches. */
-static void fill_seats(Arena *arena, Group *group, int count)
+static void merge_members(Arena *arena, Group *group, int count)
 {
-    const Group *parts = group->parts.items;
-    int64_t taken[MAX_GROUP_PARTS] = {0};
-    while (group->seats.count < count) {
+    const Group *subgroups = group->subgroups.items;
+    int64_t taken[MAX_SUBGROUPS] = {0};
+    while (group->members.count < count) {
         int first = 0;
-        for (int k = 1; k < group->parts.count; k++)
-            if ((2 * taken[k] + 1) * parts[first].seats.count < (2 * taken[first] + 1) * parts[k].seats.count)
+        for (int k = 1; k < group->subgroups.count; k++)
+            if ((2 * taken[k] + 1) * subgroups[first].members.count <
+                (2 * taken[first] + 1) * subgroups[k].members.count)
                 first = k;
-        vec_push(arena, &group->seats, parts[first].seats.items[taken[first]++]);
+        vec_push(arena, &group->members, subgroups[first].members.items[taken[first]++]);
     }
 }
 
 /* The units are the machines, ranks or devices: whichever come first of which there are several. */
-static Group divide(Arena *arena, const GroupMember *members, int count)
+static Group build_tree(Arena *arena, const DeviceAddress *addresses, int count)
 {
     if (count == 1)
-        return (Group){.seats = ints_copy(arena, &members->place, 1)};
-    int tier = first_difference(members, &members[count - 1]);
+        return (Group){.members = ints_copy(arena, &addresses->place, 1)};
+    int tier = first_difference(addresses, &addresses[count - 1]);
     int *starts = arena_new(arena, int, count + 1), units = 1;
     for (int k = 1; k < count; k++)
-        if (members[k].address[tier] != members[k - 1].address[tier])
+        if (addresses[k].at[tier] != addresses[k - 1].at[tier])
             starts[units++] = k;
     starts[units] = count;
 
     Group group = {.spans_machines = tier == MACHINE};
-    int parts = count_parts(units, most_parts[tier]);
-    for (int k = 0; k < parts; k++) {
-        int begin = starts[units * k / parts], end = starts[units * (k + 1) / parts];
-        Group part = divide(arena, members + begin, end - begin);
-        vec_push(arena, &group.parts, part);
+    int subgroups = count_subgroups(units, max_fanout[tier]);
+    for (int k = 0; k < subgroups; k++) {
+        int begin = starts[units * k / subgroups], end = starts[units * (k + 1) / subgroups];
+        Group subgroup = build_tree(arena, addresses + begin, end - begin);
+        vec_push(arena, &group.subgroups, subgroup);
     }
-    fill_seats(arena, &group, count);
+    merge_members(arena, &group, count);
     return group;
 }
 
 Group group_make(Arena *arena, PlaceVec places, const int *machine_of_rank, IntVec members)
 {
-    GroupMember *sorted = arena_new(arena, GroupMember, members.count);
+    DeviceAddress *sorted = arena_new(arena, DeviceAddress, members.count);
     for (int k = 0; k < members.count; k++) {
         int rank = places.items[members.items[k]].rank;
         sorted[k] =
-            (GroupMember){{machine_of_rank ? machine_of_rank[rank] : rank, rank, k}, members.items[k]};
+            (DeviceAddress){{machine_of_rank ? machine_of_rank[rank] : rank, rank, k}, members.items[k]};
     }
-    qsort(sorted, (size_t)members.count, sizeof *sorted, compare_members);
-    return divide(arena, sorted, members.count);
+    qsort(sorted, (size_t)members.count, sizeof *sorted, compare_addresses);
+    return build_tree(arena, sorted, members.count);
 }

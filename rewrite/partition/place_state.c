@@ -6,8 +6,8 @@ enum {
      * the exchange starts early in the backward pass. */
     BUCKET_ELEMENTS = 256 << 10,
     /* With many holders a bucket grows, until each one's piece is worth a message. */
-    PIECE_ELEMENTS = 16 << 10,
-    PIECE_MULTIPLE = 64, /* whole cache lines */
+    SHARD_ELEMENTS = 16 << 10,
+    SHARD_MULTIPLE = 64, /* whole cache lines */
 };
 
 /* Microbatches have at most two sizes, and the first and the last show both. */
@@ -27,17 +27,17 @@ static void add_holders(Blueprint *blueprint, Arena *scratch, int layer)
     const Block *block = &blueprint->net->block;
     const Node *node = &block->nodes.items[layer];
     IntVec places = places_with_rows(scratch, blueprint->recipe, blueprint->shares[layer]);
-    bool is_live = false;
+    bool layer_trains = false;
     for (int k = 0; k < node->in.count; k++) {
         int state = node_input(block, node, k)->state;
         if (state == NONE)
             continue;
         StatePlacement *placed = &blueprint->state_placements[state];
         bool is_statistic = blueprint->state.items[state].role == STATE_STATISTIC;
-        is_live |= !is_statistic && !blueprint->is_frozen[state];
+        layer_trains |= !is_statistic && !blueprint->is_frozen[state];
         vec_each (const int, place, places) {
             /* Statistics that change have one home, which updates them in one order. */
-            if (placed->holder_at[*place] != NONE || (is_statistic && is_live && placed->holders.count))
+            if (placed->holder_at[*place] != NONE || (is_statistic && layer_trains && placed->holders.count))
                 continue;
             placed->holder_at[*place] = placed->holders.count;
             vec_push(blueprint->arena, &placed->holders, *place);
@@ -62,39 +62,39 @@ static void group_holders(Blueprint *blueprint)
 }
 
 /* It depends only on seat / seats, so groups of different sizes cut in the same places. */
-static int64_t cut_before(const StatePlacement *placed, int64_t seat, int64_t seats)
+static int64_t shard_boundary(const StatePlacement *placed, int64_t member, int64_t members)
 {
     int64_t total = placed->in_bucket.total, begin = placed->in_bucket.begin;
-    int64_t cut = total / seats * seat + divide_up(total % seats * seat, seats);
-    return min_i64(round_up(max_i64(cut - begin, 0), PIECE_MULTIPLE), placed->in_bucket.end - begin);
+    int64_t cut = total / members * member + divide_up(total % members * member, members);
+    return min_i64(round_up(max_i64(cut - begin, 0), SHARD_MULTIPLE), placed->in_bucket.end - begin);
 }
 
-Piece piece_of_seat(const StatePlacement *placed, const Group *group, int seat)
+StateShard member_shard(const StatePlacement *placed, const Group *group, int member)
 {
-    int64_t offset = cut_before(placed, seat, group->seats.count);
-    return (Piece){group->seats.items[seat], offset,
-                   cut_before(placed, seat + 1, group->seats.count) - offset};
+    int64_t offset = shard_boundary(placed, member, group->members.count);
+    return (StateShard){group->members.items[member], offset,
+                        shard_boundary(placed, member + 1, group->members.count) - offset};
 }
 
-static void divide_bucket(Blueprint *blueprint, IntVec tensors, int64_t elements)
+static void shard_bucket(Blueprint *blueprint, IntVec tensors, int64_t elements)
 {
     const Group *group = blueprint->state_placements[tensors.items[0]].group;
-    int bucket = group->seats.count > 1 ? blueprint->bucket_count++ : NONE;
+    int bucket = group->members.count > 1 ? blueprint->bucket_count++ : NONE;
     vec_each (const int, state, tensors) {
         StatePlacement *placed = &blueprint->state_placements[*state];
         placed->bucket = bucket;
         placed->in_bucket.total = elements;
-        for (int seat = 0; seat < group->seats.count; seat++) {
-            Piece piece = piece_of_seat(placed, group, seat);
-            if (piece.count)
-                vec_push(blueprint->arena, &placed->pieces, piece);
+        for (int member = 0; member < group->members.count; member++) {
+            StateShard shard = member_shard(placed, group, member);
+            if (shard.count)
+                vec_push(blueprint->arena, &placed->shards, shard);
         }
     }
 }
 
-static bool may_join(const StatePlacement *placed, const StatePlacement *first, int64_t elements)
+static bool fits_bucket(const StatePlacement *placed, const StatePlacement *first, int64_t elements)
 {
-    return elements < max_i64(BUCKET_ELEMENTS, (int64_t)PIECE_ELEMENTS * first->holders.count) &&
+    return elements < max_i64(BUCKET_ELEMENTS, (int64_t)SHARD_ELEMENTS * first->holders.count) &&
            ints_equal(first->holders, placed->holders);
 }
 
@@ -107,8 +107,8 @@ static void fill_buckets(Blueprint *blueprint)
         if (!is_trained(blueprint, state))
             continue;
         StatePlacement *placed = &blueprint->state_placements[state];
-        if (tensors.count && !may_join(placed, &blueprint->state_placements[tensors.items[0]], elements)) {
-            divide_bucket(blueprint, tensors, elements);
+        if (tensors.count && !fits_bucket(placed, &blueprint->state_placements[tensors.items[0]], elements)) {
+            shard_bucket(blueprint, tensors, elements);
             tensors.count = 0;
             elements = 0;
         }
@@ -117,7 +117,7 @@ static void fill_buckets(Blueprint *blueprint)
         placed->in_bucket.end = elements += shape_elements(blueprint->state.items[state].shape);
     }
     if (tensors.count)
-        divide_bucket(blueprint, tensors, elements);
+        shard_bucket(blueprint, tensors, elements);
 }
 
 static void add_moments(Blueprint *blueprint, int state)
@@ -133,7 +133,7 @@ static void add_moments(Blueprint *blueprint, int state)
         moment.value = NONE;
         placed->moments[k] = blueprint->state.count;
         blueprint->state_placements[blueprint->state.count] =
-            (StatePlacement){.pieces = placed->pieces, .bucket = NONE};
+            (StatePlacement){.shards = placed->shards, .bucket = NONE};
         vec_push(blueprint->arena, &blueprint->state, moment);
     }
 }
@@ -161,6 +161,6 @@ void place_state(Blueprint *blueprint)
     for (int state = 0; state < blueprint->state.count; state++) {
         StatePlacement *placed = &blueprint->state_placements[state];
         placed->first_slot = blueprint->slot_count;
-        blueprint->slot_count += placed->holders.count ? placed->holders.count : placed->pieces.count;
+        blueprint->slot_count += placed->holders.count ? placed->holders.count : placed->shards.count;
     }
 }

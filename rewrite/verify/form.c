@@ -20,9 +20,9 @@ static bool places_are_devices(const Verifier *verifier)
         Place place = plan->places.items[id];
         if (!is_below(place.rank, plan->ranks) || !is_below(place.kind, DEVICE_KIND_COUNT) ||
             !is_below(place.index, MAX_DEVICE_INDEX + 1))
-            return broken(verifier, NONE, "place %d is no device of the run", id);
+            return refuse(verifier, NONE, "place %d is no device of the run", id);
         if (id > 0 && place_key(place) <= place_key(plan->places.items[id - 1]))
-            return broken(verifier, NONE, "place %d is out of order, or listed twice", id);
+            return refuse(verifier, NONE, "place %d is out of order, or listed twice", id);
     }
     return true;
 }
@@ -71,11 +71,11 @@ static bool values_are_sound(const Verifier *verifier)
     vec_each (const Value, value, block->values) {
         const char *fault = fault_of_value(verifier, value);
         if (fault)
-            return broken(verifier, NONE, "'%.100s' %s", value->name, fault);
+            return refuse(verifier, NONE, "'%.100s' %s", value->name, fault);
     }
     vec_each (const Value, value, block->values)
         if (value->base != NONE && !lies_within(value, &block->values.items[value->base]))
-            return broken(verifier, NONE, "the view '%.100s' does not lie within '%.100s'", value->name,
+            return refuse(verifier, NONE, "the view '%.100s' does not lie within '%.100s'", value->name,
                           block->values.items[value->base].name);
     return true;
 }
@@ -100,16 +100,16 @@ static bool node_is_well_formed(const Verifier *verifier, NodeId id)
     const Block *block = &verifier->plan->block;
     const Node *node = &verifier->nodes[id];
     if (!is_own_place(verifier, node->place))
-        return broken(verifier, NONE, "op %d, %s, is on none of the devices", id, node->op->name);
+        return refuse(verifier, NONE, "op %d, %s, is on none of the devices", id, node->op->name);
     if (node->op == &op_join_rows || node->op->role == ROLE_PARAMETER)
-        return broken(verifier, id, "has no place in a final plan");
+        return refuse(verifier, id, "has no place in a final plan");
     if (!are_values(block, node->in) || !are_values(block, node->out))
-        return broken(verifier, id, "uses a value that does not exist");
+        return refuse(verifier, id, "uses a value that does not exist");
     if (!is_below(node->phase, PHASE_UPDATE + 1) || node->microbatch < NONE || node->bucket < NONE ||
         !has_real_first_row(block, node))
-        return broken(verifier, id, "has an impossible phase, microbatch, bucket or first row");
+        return refuse(verifier, id, "has an impossible phase, microbatch, bucket or first row");
     Label fault;
-    return node_is_sound(block, node, &fault) || broken(verifier, id, "%s", fault.text);
+    return node_is_sound(block, node, &fault) || refuse(verifier, id, "%s", fault.text);
 }
 
 bool plan_is_well_formed(const Verifier *verifier)

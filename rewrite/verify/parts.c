@@ -14,31 +14,31 @@ static const double MAX_PART_BYTES = 0x1p52;
 typedef struct {
     const Value *value;
     PlanKind part; /* the latest that uses it */
-} Tenant;
+} SlotUse;
 
 typedef struct {
     Verifier verifier; /* of the part at hand */
     const DataSpec *data;
     int64_t batch_size;
-    Map tenant_index; /* by slot */
-    VEC(Tenant) tenants;
+    Map slot_index; /* by slot */
+    VEC(SlotUse) slot_uses;
 } PartCheck;
 
-static bool feeds_known_rows(const PartCheck *inspection, NodeId id)
+static bool feeds_known_rows(const PartCheck *check, NodeId id)
 {
-    const Verifier *verifier = &inspection->verifier;
+    const Verifier *verifier = &check->verifier;
     const Node *node = &verifier->nodes[id];
     const Value *value = node_output(&verifier->plan->block, node, 0);
     int64_t index = node_int(node, "index");
     if (verifier->plan->kind == PLAN_LOAD || verifier->plan->kind == PLAN_SAVE)
-        return broken(verifier, id, "asks for data, which this plan has none of");
-    if (index < 0 || index >= inspection->data->inputs.count)
-        return broken(verifier, id, "asks for an input that the data does not have");
-    const InputSpec *input = &inspection->data->inputs.items[index];
+        return refuse(verifier, id, "asks for data, which this plan has none of");
+    if (index < 0 || index >= check->data->inputs.count)
+        return refuse(verifier, id, "asks for an input that the data does not have");
+    const InputSpec *input = &check->data->inputs.items[index];
     if (value->type != input_type(input) || !shape_equal(shape_of_sample(value->shape), input->shape))
-        return broken(verifier, id, "does not have the type and shape of the input '%.100s'", input->name);
-    return node->first_row + value->shape.dims[0] <= inspection->batch_size ||
-           broken(verifier, id, "asks for rows outside the batch");
+        return refuse(verifier, id, "does not have the type and shape of the input '%.100s'", input->name);
+    return node->first_row + value->shape.dims[0] <= check->batch_size ||
+           refuse(verifier, id, "asks for rows outside the batch");
 }
 
 static bool is_for_host(const Node *node)
@@ -49,14 +49,14 @@ static bool is_for_host(const Node *node)
            node_int(node, "to") != RESULT_GRADIENT_SQUARES;
 }
 
-static bool needs_only_a_worker(const PartCheck *inspection)
+static bool needs_only_a_worker(const PartCheck *check)
 {
-    const Verifier *verifier = &inspection->verifier;
+    const Verifier *verifier = &check->verifier;
     for (NodeId id = 0; id < verifier->count; id++) {
         const Node *node = &verifier->nodes[id];
         if (is_for_host(node))
-            return broken(verifier, id, "passes a tensor to or from the host, which only rank 0 may do");
-        if (node->op == &op_input && node_int(node, "from") == FEED_DATA && !feeds_known_rows(inspection, id))
+            return refuse(verifier, id, "passes a tensor to or from the host, which only rank 0 may do");
+        if (node->op == &op_input && node_int(node, "from") == FEED_DATA && !feeds_known_rows(check, id))
             return false;
     }
     return true;
@@ -70,10 +70,10 @@ static bool channels_are_distinct(const Verifier *verifier)
         if (node->op != &op_send && node->op != &op_recv)
             continue;
         if (node->peer < 0 || node->peer >= verifier->plan->ranks || node->peer == verifier->rank)
-            return broken(verifier, id, "names no other rank as its peer");
+            return refuse(verifier, id, "names no other rank as its peer");
         if (node->channel < 0 || node->channel >= MAX_CHANNELS ||
             map_get_bytes(&taken, &node->channel, sizeof node->channel) != NONE)
-            return broken(verifier, id, "has no channel of its own");
+            return refuse(verifier, id, "has no channel of its own");
         map_put_bytes(verifier->scratch, &taken, &node->channel, sizeof node->channel, id);
     }
     return true;
@@ -95,7 +95,7 @@ static bool each_mask_has_one_reader(const Verifier *verifier)
                 continue;
             bool is_dy = k == 0;
             if (is_dy || has_reader[input])
-                return broken(verifier, id, "reads the result of a %s whose gradient it is not",
+                return refuse(verifier, id, "reads the result of a %s whose gradient it is not",
                               masked_by[input]->name);
             has_reader[input] = true;
         }
@@ -104,38 +104,38 @@ static bool each_mask_has_one_reader(const Verifier *verifier)
 }
 
 /* The whole shape must agree, not just the size: a back end's layout for a slot follows from it. */
-static bool claim_slot(PartCheck *inspection, const Value *value)
+static bool claim_slot(PartCheck *check, const Value *value)
 {
-    const Verifier *verifier = &inspection->verifier;
+    const Verifier *verifier = &check->verifier;
     if (value->slot >= MAX_SLOTS)
-        return broken(verifier, NONE, "the slot of '%.100s' is past the limit", value->name);
-    int index = map_get_bytes(&inspection->tenant_index, &value->slot, sizeof value->slot);
+        return refuse(verifier, NONE, "the slot of '%.100s' is past the limit", value->name);
+    int index = map_get_bytes(&check->slot_index, &value->slot, sizeof value->slot);
     if (index == NONE) {
-        map_put_bytes(verifier->scratch, &inspection->tenant_index, &value->slot, sizeof value->slot,
-                      inspection->tenants.count);
-        vec_push(verifier->scratch, &inspection->tenants, (Tenant){value, verifier->plan->kind});
+        map_put_bytes(verifier->scratch, &check->slot_index, &value->slot, sizeof value->slot,
+                      check->slot_uses.count);
+        vec_push(verifier->scratch, &check->slot_uses, (SlotUse){value, verifier->plan->kind});
         return true;
     }
-    assert(inspection->tenants.items);
-    Tenant *tenant = &inspection->tenants.items[index];
-    if (tenant->part == verifier->plan->kind || tenant->value->place != value->place ||
-        !shape_equal(tenant->value->shape, value->shape))
-        return broken(verifier, NONE, "'%.100s' cannot share a slot with '%.100s' of the %s plan",
-                      value->name, tenant->value->name, plan_kind_name(tenant->part));
-    tenant->part = verifier->plan->kind;
+    assert(check->slot_uses.items);
+    SlotUse *use = &check->slot_uses.items[index];
+    if (use->part == verifier->plan->kind || use->value->place != value->place ||
+        !shape_equal(use->value->shape, value->shape))
+        return refuse(verifier, NONE, "'%.100s' cannot share a slot with '%.100s' of the %s plan",
+                      value->name, use->value->name, plan_kind_name(use->part));
+    use->part = verifier->plan->kind;
     return true;
 }
 
-static bool memory_is_consistent(PartCheck *inspection)
+static bool memory_is_consistent(PartCheck *check)
 {
     double bytes = 0;
-    vec_each (const Value, value, inspection->verifier.plan->block.values) {
+    vec_each (const Value, value, check->verifier.plan->block.values) {
         bytes += (double)value_bytes(value);
-        if (value->slot != NONE && value->base == NONE && !claim_slot(inspection, value))
+        if (value->slot != NONE && value->base == NONE && !claim_slot(check, value))
             return false;
     }
-    return bytes <= MAX_PART_BYTES || broken(&inspection->verifier, NONE,
-                                             "its values take %s, past the limit", format_bytes(bytes).text);
+    return bytes <= MAX_PART_BYTES ||
+           refuse(&check->verifier, NONE, "its values take %s, past the limit", format_bytes(bytes).text);
 }
 
 static bool is_part_of_run(const Plan *part, PlanKind kind, const Plan *first, int rank, Error *error)
@@ -157,7 +157,7 @@ bool verify_parts(const Plan *const parts[PLAN_KIND_COUNT], int rank, const Data
                   int64_t batch_size, Error *error)
 {
     Arena scratch = {0};
-    PartCheck inspection = {.data = data, .batch_size = batch_size};
+    PartCheck check = {.data = data, .batch_size = batch_size};
     const Plan *first = NULL;
     bool ok = true;
     for (PlanKind kind = 0; ok && kind < PLAN_KIND_COUNT; kind++) {
@@ -165,11 +165,11 @@ bool verify_parts(const Plan *const parts[PLAN_KIND_COUNT], int rank, const Data
         if (!part)
             continue;
         first = first ? first : part;
-        inspection.verifier =
+        check.verifier =
             (Verifier){part, part->block.nodes.items, part->block.nodes.count, rank, &scratch, error};
-        ok = is_part_of_run(part, kind, first, rank, error) && keeps_own_promises(&inspection.verifier) &&
-             channels_are_distinct(&inspection.verifier) && needs_only_a_worker(&inspection) &&
-             each_mask_has_one_reader(&inspection.verifier) && memory_is_consistent(&inspection);
+        ok = is_part_of_run(part, kind, first, rank, error) && keeps_local_invariants(&check.verifier) &&
+             channels_are_distinct(&check.verifier) && needs_only_a_worker(&check) &&
+             each_mask_has_one_reader(&check.verifier) && memory_is_consistent(&check);
     }
     arena_free(&scratch);
     return ok && (first || fail(error, STATUS_DEVICE, "rank %d was sent no plan", rank));

@@ -19,11 +19,11 @@ static inline bool verifier_covers(const Verifier *verifier, int rank)
 }
 
 /* For `return broken(...)`. `id` is NONE, or a node whose place is known to exist. */
-void report_broken(const Verifier *verifier, NodeId id, const char *format, ...) PRINTF_LIKE(3, 4);
-#define broken(...) (report_broken(__VA_ARGS__), false)
+void report_refusal(const Verifier *verifier, NodeId id, const char *format, ...) PRINTF_LIKE(3, 4);
+#define refuse(...) (report_refusal(__VA_ARGS__), false)
 
 /* Every index but those in `after` and `peer` is in range, and every op has the operands that it needs. */
 bool plan_is_well_formed(const Verifier *verifier);
 
 /* That, and every promise that needs no look at another rank. */
-bool keeps_own_promises(const Verifier *verifier);
+bool keeps_local_invariants(const Verifier *verifier);

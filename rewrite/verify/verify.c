@@ -5,7 +5,7 @@
 #include "graph/schedule/hazards.h"
 #include "rewrite/verify/verifier.h"
 
-void report_broken(const Verifier *verifier, NodeId id, const char *format, ...)
+void report_refusal(const Verifier *verifier, NodeId id, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -28,9 +28,9 @@ static bool edges_run_forward(const Verifier *verifier)
     for (NodeId id = 0; id < verifier->count; id++) {
         vec_each (const int, earlier, verifier->nodes[id].after) {
             if (*earlier < 0 || *earlier >= id)
-                return broken(verifier, id, "waits for op %d, which is not before it", *earlier);
+                return refuse(verifier, id, "waits for op %d, which is not before it", *earlier);
             if (rank_of(verifier, *earlier) != rank_of(verifier, id))
-                return broken(verifier, id, "waits for op %d of another rank", *earlier);
+                return refuse(verifier, id, "waits for op %d of another rank", *earlier);
         }
     }
     return true;
@@ -44,7 +44,7 @@ static bool operands_are_on(const Verifier *verifier, NodeId id, IntVec operands
         bool is_reachable = anywhere_on_rank ? plan->places.items[value->place].rank == rank_of(verifier, id)
                                              : value->place == verifier->nodes[id].place;
         if (!is_reachable)
-            return broken(verifier, id, "uses '%s', which is on %s", value->name,
+            return refuse(verifier, id, "uses '%s', which is on %s", value->name,
                           plan_place_name(plan, value->place).text);
     }
     return true;
@@ -54,11 +54,11 @@ static bool operands_match(const Verifier *verifier, NodeId id, IntVec from, Int
 {
     const Value *values = verifier->plan->block.values.items;
     if (from.count != to.count)
-        return broken(verifier, id, "moves %d values into %d", from.count, to.count);
+        return refuse(verifier, id, "moves %d values into %d", from.count, to.count);
     for (int k = 0; k < from.count; k++) {
         const Value *source = &values[from.items[k]], *destination = &values[to.items[k]];
         if (source->type != destination->type || value_bytes(source) != value_bytes(destination))
-            return broken(verifier, id, "moves '%s' into '%s', of another type or size", source->name,
+            return refuse(verifier, id, "moves '%s' into '%s', of another type or size", source->name,
                           destination->name);
     }
     return true;
@@ -92,9 +92,9 @@ static bool values_are_written_once(const Verifier *verifier)
             if (value->slot == NONE)
                 hazards_write(&writes, value_extent(block, *output), write++, &earlier);
             else if (moves ? last_reader[value_root(block, *output)] == id : !op_changes_state(node->op))
-                return broken(verifier, id, "may not change the state '%s'", value->name);
+                return refuse(verifier, id, "may not change the state '%s'", value->name);
             if (earlier.count)
-                return broken(verifier, id, "writes '%s' a second time", value->name);
+                return refuse(verifier, id, "writes '%s' a second time", value->name);
         }
     }
     return true;
@@ -117,11 +117,11 @@ static bool accesses_are_ordered(const Verifier *verifier)
         needed.count = 0;
         ValueId unwritten = hazards_of_node(&hazards, block, id, &needed);
         if (unwritten != NONE)
-            return broken(verifier, id, "reads '%s' before it is written",
+            return refuse(verifier, id, "reads '%s' before it is written",
                           block->values.items[unwritten].name);
         vec_each (const int, earlier, needed)
             if (awaited_by[*earlier] != id && !ancestry_includes(&ancestry, *earlier))
-                return broken(verifier, id, "races with op %d", *earlier);
+                return refuse(verifier, id, "races with op %d", *earlier);
     }
     return true;
 }
@@ -132,16 +132,16 @@ static bool channels_pair_up(const Verifier *verifier)
     for (NodeId id = 0; id < verifier->count; id++) {
         const Node *send = &verifier->nodes[id], *recv = send + 1;
         if (send->op == &op_recv)
-            return broken(verifier, id, "has no send at its position");
+            return refuse(verifier, id, "has no send at its position");
         if (send->op != &op_send)
             continue;
         if (id + 1 == verifier->count || recv->op != &op_recv || recv->channel != send->channel)
-            return broken(verifier, id, "has no recv at its position");
+            return refuse(verifier, id, "has no recv at its position");
         if (send->channel < 0 || send->channel >= verifier->count || is_taken[send->channel])
-            return broken(verifier, id, "has no channel of its own");
+            return refuse(verifier, id, "has no channel of its own");
         if (send->peer != rank_of(verifier, id + 1) || recv->peer != rank_of(verifier, id) ||
             send->peer == recv->peer)
-            return broken(verifier, id, "and its recv do not name each other's ranks");
+            return refuse(verifier, id, "and its recv do not name each other's ranks");
         if (!operands_match(verifier, id, send->in, recv->out))
             return false;
         is_taken[send->channel] = true;
@@ -157,7 +157,7 @@ static bool each_rank_has_one(const Verifier *verifier, const Op *tick)
         ticks[rank_of(verifier, id)] += verifier->nodes[id].op == tick;
     for (int rank = 0; rank < verifier->plan->ranks; rank++)
         if (ticks[rank] != 1 && verifier_covers(verifier, rank))
-            return broken(verifier, NONE, "rank %d has %d of %s", rank, ticks[rank], tick->name);
+            return refuse(verifier, NONE, "rank %d has %d of %s", rank, ticks[rank], tick->name);
     return true;
 }
 
@@ -171,16 +171,16 @@ static bool ticks_enclose_each_rank(const Verifier *verifier)
     for (NodeId id = verifier->count - 1; id >= 0; id--) {
         const Node *node = &verifier->nodes[id];
         if (!node->after.count && node->op != &op_source_tick)
-            return broken(verifier, id, "does not wait for its own rank's source tick");
+            return refuse(verifier, id, "does not wait for its own rank's source tick");
         if (!is_awaited[id] && node->op != &op_sink_tick)
-            return broken(verifier, id, "does not come before its rank's sink tick");
+            return refuse(verifier, id, "does not come before its rank's sink tick");
         vec_each (const int, earlier, node->after)
             is_awaited[*earlier] = true;
     }
     return true;
 }
 
-bool keeps_own_promises(const Verifier *verifier)
+bool keeps_local_invariants(const Verifier *verifier)
 {
     return plan_is_well_formed(verifier) && edges_run_forward(verifier) && values_are_local(verifier) &&
            values_are_written_once(verifier) && accesses_are_ordered(verifier) &&
@@ -191,7 +191,7 @@ bool verify_plan(const Plan *plan, Error *error)
 {
     Arena scratch = {0};
     Verifier verifier = {plan, plan->block.nodes.items, plan->block.nodes.count, NONE, &scratch, error};
-    bool ok = keeps_own_promises(&verifier) && channels_pair_up(&verifier);
+    bool ok = keeps_local_invariants(&verifier) && channels_pair_up(&verifier);
     if (!ok)
         error_add_line(error,
                        "this is a fault in dfrun; please report it with the output of --dump-graph=split");

@@ -8,25 +8,25 @@
 typedef struct {
     int ranks, devices; /* on each rank */
     int ranks_per_machine;
-} Layout;
+} Topology;
 
-static const Layout clusters[] = {
+static const Topology clusters[] = {
     {1, 3, 1},  {1, 8, 1},  {1, 13, 1}, {3, 1, 1},   {5, 1, 1},  {6, 2, 1},  {7, 3, 1},
     {16, 1, 1}, {17, 2, 1}, {64, 1, 1}, {16, 1, 16}, {11, 2, 4}, {32, 8, 1}, {64, 1, 8},
 };
 
-static Label describe(Layout cluster)
+static Label describe(Topology cluster)
 {
     return label_printf("%d ranks of %d devices, %d on a machine", cluster.ranks, cluster.devices,
                         cluster.ranks_per_machine);
 }
 
-static int count_devices(Layout cluster)
+static int count_devices(Topology cluster)
 {
     return cluster.ranks * cluster.devices;
 }
 
-static int count_machines(Layout cluster)
+static int count_machines(Topology cluster)
 {
     return (int)divide_up(cluster.ranks, cluster.ranks_per_machine);
 }
@@ -37,7 +37,7 @@ static int machine_of(Design design, PlaceId place)
 }
 
 /* Ranks go round the machines, so neighbours do not share one. */
-static Design spread_over(Layout cluster, const char *model)
+static Design spread_over(Topology cluster, const char *model)
 {
     const char *devices = "cuda:0";
     for (int k = 1; k < cluster.devices; k++)
@@ -106,7 +106,7 @@ static int rounds_for(int members, int fan)
 
 Test(small_sums, reach_every_device_by_one_formula_in_logarithmic_rounds)
 {
-    for (const Layout *cluster = clusters; cluster < clusters + COUNT_OF(clusters); cluster++) {
+    for (const Topology *cluster = clusters; cluster < clusters + COUNT_OF(clusters); cluster++) {
         Design design = spread_over(*cluster, normed_net);
         const Plan *plan = plan_at(design, PLAN_TRAIN, STAGE_COPIES);
         const Origin *origins = trace_origins(design, &plan->block);
@@ -130,7 +130,7 @@ Test(small_sums, reach_every_device_by_one_formula_in_logarithmic_rounds)
 
 Test(small_sums, cost_no_device_more_than_a_few_messages_a_round)
 {
-    for (const Layout *cluster = clusters; cluster < clusters + COUNT_OF(clusters); cluster++) {
+    for (const Topology *cluster = clusters; cluster < clusters + COUNT_OF(clusters); cluster++) {
         const Plan *plan = training_plan(spread_over(*cluster, normed_net));
         int *messages = arena_new(test_arena(), int, plan->places.count);
         int rounds = rounds_for(count_machines(*cluster), 4) + rounds_for(cluster->ranks_per_machine, 4);
@@ -142,7 +142,7 @@ Test(small_sums, cost_no_device_more_than_a_few_messages_a_round)
 
 Test(gradients, cost_each_device_and_each_machine_about_twice_the_parameters)
 {
-    for (const Layout *cluster = clusters; cluster < clusters + COUNT_OF(clusters); cluster++) {
+    for (const Topology *cluster = clusters; cluster < clusters + COUNT_OF(clusters); cluster++) {
         Design design = spread_over(*cluster, wide_net);
         const Plan *plan = training_plan(design);
         const Budget *budgets = plan_budgets(test_arena(), design.blueprint, plan);
@@ -167,7 +167,7 @@ Test(gradients, cost_each_device_and_each_machine_about_twice_the_parameters)
 
 Test(loading, sends_few_copies_of_the_weights_from_any_device)
 {
-    Design design = spread_over((Layout){64, 1, 1}, wide_net);
+    Design design = spread_over((Topology){64, 1, 1}, wide_net);
     bool *weights = arena_new(test_arena(), bool, design.blueprint->state.count);
     for (int state = 0; state < design.blueprint->net->state.count; state++)
         weights[state] = true;
@@ -189,7 +189,8 @@ Test(plans, grow_no_faster_than_the_devices)
         "blocks: {unit: {net: [{op: linear, out_features: 512}, batch_norm, relu]}}\n"
         "net: [{op: unit, name: a, in: x, repeat: 16}, {op: mse_loss, in: [a, y]}]";
     static const PlanKind kinds[] = {PLAN_TRAIN, PLAN_EVAL, PLAN_LOAD, PLAN_SAVE};
-    Design few = spread_over((Layout){3, 8, 1}, deep_net), many = spread_over((Layout){30, 8, 1}, deep_net);
+    Design few = spread_over((Topology){3, 8, 1}, deep_net),
+           many = spread_over((Topology){30, 8, 1}, deep_net);
     for (int k = 0; k < COUNT_OF(kinds); k++) {
         int small = plan_at(few, kinds[k], STAGE_FINAL)->block.nodes.count;
         int large = plan_at(many, kinds[k], STAGE_FINAL)->block.nodes.count;
