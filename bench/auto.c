@@ -10,7 +10,7 @@
 #include "base/json.h"
 
 enum { ROUNDS = 3, MOST_WORDS = 16 };
-/* A rival that is this much slower is timed only once. */
+/* A variant that is this many times slower than `auto` is timed only once. */
 static const double RETIME_WITHIN = 2;
 
 typedef struct {

@@ -34,7 +34,7 @@ typedef struct {
     int64_t offset; /* of a view, in elements */
 } Value;
 
-/* An attribute's numbers; see AttributeType. With none, it is absent. */
+/* The value of one attribute on one node, as numbers; see AttributeType. With none, it is absent. */
 typedef struct {
     int count;
     const double *numbers;
@@ -62,7 +62,7 @@ typedef struct {
     PlaceId place;
     int64_t first_row; /* where its rows start in the global batch */
     int microbatch;    /* or NONE */
-    int bucket;        /* the group of gradients that it helps to exchange, or NONE */
+    int bucket;        /* the gradient bucket that it helps to exchange, or NONE */
     int channel, peer; /* of a send or recv: its number, and the other rank */
     IntVec after;      /* `final` only: the NodeIds of the same rank that it waits for */
 } Node;

@@ -10,7 +10,7 @@ struct Builder {
     const bool *is_frozen; /* by state tensor; NULL: none is */
     Node source;           /* new nodes take its name, layer and phase */
     const bool *wanted;    /* in `gradient`: for each input, whether its gradient is needed */
-    ValueId kept;          /* what `train` leaves for `gradient` of the same node, or NONE */
+    ValueId kept;          /* what `train` saves for `gradient` of the same node, or NONE */
     const char *problem;   /* set by a rule that finds the node unfit for this recipe */
     ValueId scalars[FEED_COUNT];
 };

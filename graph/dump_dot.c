@@ -1,5 +1,5 @@
-/* A plan as a Graphviz picture: a box for each rank, device and turn of a microbatch, a colour for each kind
- * of work. */
+/* A plan as a Graphviz picture: a box for each rank, each device, and each microbatch's forward or backward
+ * pass, and a colour for each kind of work. */
 #include "graph/dump.h"
 #include "graph/ops/ops.h"
 
@@ -66,7 +66,7 @@ static bool has_microbatches(const Plan *plan)
     return false;
 }
 
-/* Graphviz joins the subgraphs of one name, so each node may open its turn's box anew. */
+/* Graphviz joins the subgraphs of one name, so each node may open its box anew. */
 static void open_microbatch_box(const Node *node, Text *out)
 {
     bool is_backward = node->phase == PHASE_BACKWARD;

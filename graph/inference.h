@@ -1,4 +1,4 @@
-/* What an op's shape rule works with. */
+/* Shape inference: what an op's shape rule works with. */
 #pragma once
 
 #include "graph/net.h"

@@ -26,7 +26,7 @@ bool shape_broadcasts_to(Shape shape, Shape whole);
 /* Whether every number of the attribute is a dimension of `shape` other than the batch. */
 bool names_dims_of(const Node *node, const char *attribute, Shape shape);
 
-/* The operands of a layer with a weight, wherever the node has them or their gradients. */
+/* The shapes of a layer with a weight, wherever its forward or gradient node has them among its operands. */
 typedef struct {
     Shape x, weight, y;
     const Shape *bias; /* NULL if left out */

@@ -18,7 +18,7 @@ typedef enum {
     STAGE_COUNT,
 } PlanStage;
 
-/* In the final stage the order of the nodes is the stamped order, in which a `recv` directly follows its
+/* In the final stage the nodes stand in one total order for all ranks, in which a `recv` directly follows its
  * `send` and shares its position. */
 typedef struct {
     PlanKind kind;

@@ -1,3 +1,4 @@
+/* The `placement.cluster` key. */
 #pragma once
 
 #include "parser/section.h"

@@ -1,4 +1,4 @@
-/* What a model keeps from its reading until its net is built, and the stages that fill and use it. */
+/* What a model keeps from its reading until its net is built, and the functions that fill and use it. */
 #pragma once
 
 #include "parser/model.h"
@@ -38,11 +38,11 @@ bool index_variables(Reader *reader, Term mapping, Map *index);
 /* inputs.c. The `inputs` section, into model->data. */
 bool read_inputs(Reader *reader, Term inputs, Model *model);
 
-/* blocks.c. Those of the file, and of all that it includes. */
+/* net/blocks.c. Those of the file, and of all that it includes. */
 bool read_blocks(Reader *reader, Term root, Definition *definition);
 
-/* expand.c. `net` and `outputs`. NULL on failure. */
+/* net/expand.c. `net` and `outputs`. NULL on failure. */
 Net *expand_net(Reader *reader, Term root, const Model *model);
 
-/* checks.c. The names in the recipe and the placement, and those of losses and metrics. */
+/* net/checks.c. The names in the recipe and the placement, and those of losses and metrics. */
 bool check_names_in_net(Reader *reader, const Model *model, const Net *net);

@@ -1,5 +1,5 @@
-/* The command line's changes to a model's tree. Aliases share nodes, so each change copies those on its
- * path. What is set keeps its place in the flag's text, for the errors of whoever reads it later. */
+/* The command line's changes to a model's tree. Aliases share nodes, so each change is made by path copying.
+ * What is set keeps its place in the flag's text, for the errors of whoever reads it later. */
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>

@@ -273,7 +273,7 @@ static void write_vars_of_net(ModelWriter *writer, const Definition *definition,
     close_collection(writer, TREE_MAPPING);
 }
 
-/* That the data is a table decides some inputs' shapes. */
+/* Keeps the fact that the data is a table, which decides some inputs' shapes. */
 static void write_placeholder_table(ModelWriter *writer)
 {
     write_word(writer, "data");

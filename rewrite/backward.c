@@ -1,5 +1,5 @@
-/* `backward`: puts each op in its training form, then adds gradients, clipping and the optimizer as
- * ordinary nodes. Each update stands as early as it can. */
+/* `backward`: reverse-mode automatic differentiation. Puts each op in its training form, then adds gradients,
+ * clipping by the global norm and the optimizer as ordinary nodes. Each update stands as early as it can. */
 #include "graph/builder.h"
 #include "rewrite/passes.h"
 
@@ -18,6 +18,7 @@ static bool has_gradient(const Backward *pass, const Node *node)
     return node->op->gradient && pass->blueprint->has_gradient[node->out.items[0]];
 }
 
+/* Fan-in: a value with several readers gets the sum of their gradients. NONE if it has none. */
 static ValueId total_gradient(Backward *pass, ValueId of)
 {
     IntVec *terms = &pass->terms[of];
@@ -143,8 +144,8 @@ static bool emit_forward(Backward *pass, const Node *node, ValueId *kept)
                    "'%s' cannot be trained: %s", node->name, builder->problem);
 }
 
-/* An op with rows that reads a sum over the whole step would make each microbatch wait for the last,
- * unless that sum, and all it needs, is computed first. */
+/* An op with rows that reads a sum over the whole step, such as a loss's divisor, would make each microbatch
+ * wait for the last. So that sum, and all it needs, is hoisted into the prelude. */
 static void mark_prelude(Rewrite *rewrite)
 {
     Block *block = &rewrite->plan->block;

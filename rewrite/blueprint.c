@@ -23,6 +23,8 @@ static bool any_has(const bool *flags, IntVec values)
     return false;
 }
 
+/* Activity analysis: a forward sweep finds what depends on a trained parameter, and a backward sweep keeps
+ * what a loss depends on. */
 void find_active_values(Blueprint *blueprint)
 {
     const Net *net = blueprint->net;
@@ -55,7 +57,8 @@ bool is_trained(const Blueprint *blueprint, int state)
            blueprint->has_gradient[blueprint->net->state.items[state].value];
 }
 
-/* Shaved, so that rounding cannot lift a whole number to the next. */
+/* The row at weight / total of the range, rounded up. The factor just below 1 keeps a rounding error from
+ * lifting a whole number to the next. */
 static int64_t row_boundary(RowRange rows, double weight, double total)
 {
     return weight == total

@@ -7,7 +7,8 @@
 #include "graph/recipe.h"
 #include "rewrite/partition/groups.h"
 
-/* Elements offset … offset+count-1 of a tensor, whose owner gets their summed gradient and updates them. */
+/* Elements offset … offset+count-1 of a trained tensor. As in ZeRO stage 1, only their owner gets their
+ * summed gradient, keeps their optimizer state and updates them. */
 typedef struct {
     PlaceId owner;
     int64_t offset, count;
@@ -16,12 +17,12 @@ typedef VEC(StateShard) StateShardVec;
 
 /* Where one state tensor lives. */
 typedef struct {
-    IntVec holders;       /* the places with a whole copy each. A moment has none: it lives in its pieces */
+    IntVec holders;       /* the places with a replica. None for a moment, which is only sharded */
     int *holder_at;       /* by place: its position among the holders, or NONE */
     const Group *group;   /* of the holders */
     StateShardVec shards; /* of a trained parameter, and of its moments */
-    int first_slot;       /* slots follow in the order of the holders, or of a moment's pieces */
-    int bucket;           /* NONE unless its gradient is exchanged */
+    int first_slot;       /* slots follow in the order of the holders, or of a moment's shards */
+    int bucket;           /* its gradient bucket; NONE unless the gradient is exchanged */
     struct {
         int64_t begin, end, total;
     } in_bucket;                            /* in elements, with the bucket's tensors laid end to end */
@@ -41,9 +42,9 @@ typedef struct {
     const char **reasons; /* by layer */
     StringVec fallbacks;  /* notes on ops that a device lacks, and that the CPU runs instead */
     int offered_ranks; /* `auto` may use only the first of them, and the others are then no part of the run */
-    DeviceNameVec offered; /* `placement.devices`, each with its rank */
-    bool *is_free;         /* by layer: the strategy places it */
-    bool is_open;          /* the strategy is `auto` and has chosen nothing yet, so the shares are `data`'s */
+    DeviceNameVec offered;  /* `placement.devices`, each with its rank */
+    bool *is_free;          /* by layer: the strategy places it */
+    bool is_open;           /* `auto` has not chosen yet, so the shares are those of `data` */
     bool has_chosen_stages; /* those that `auto` chose, now or in an earlier run */
 
     bool *is_frozen;    /* by tensor of the net's state */
@@ -60,11 +61,12 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
 
 bool is_trained(const Blueprint *blueprint, int state);
 
-/* The part of `rows` that falls to each share. Earlier devices take the odd rows. */
+/* Splits `rows` among the shares by their weights. Earlier devices take the remainder. */
 RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows);
 
 Group group_of(const Blueprint *blueprint, Arena *arena, IntVec places);
-/* What falls to one seat, of a trained parameter, when a group divides its bucket evenly. It may be empty. */
+/* A member's shard of a trained parameter, when the group splits the parameter's bucket evenly. It may be
+ * empty. */
 StateShard member_shard(const StatePlacement *placed, const Group *group, int member);
 
 /* The first place of a rank: it holds the rank's ticks. */

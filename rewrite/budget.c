@@ -22,7 +22,7 @@ static void count_flops_and_traffic(const Plan *plan, Budget *budgets)
     }
 }
 
-/* By value. One that only renames another has none of its own, and keeps that one alive. */
+/* By value. The result of an op that keeps its input's bytes aliases that input, and extends its lifetime. */
 static Lifetime *find_lifetimes(Arena *arena, const Block *block)
 {
     Lifetime *lifetimes = arena_new(arena, Lifetime, block->values.count);

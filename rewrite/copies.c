@@ -15,7 +15,7 @@ typedef VEC(PlannedCopy) PlannedCopyVec;
 typedef struct {
     Physical physical;
     PlannedCopyVec *copies_by_source; /* by the root of their source */
-    PlannedCopyVec pending;           /* promised, but not yet given a node */
+    PlannedCopyVec pending;           /* planned, but not yet given a node */
 } Copier;
 
 static PlannedCopyVec *copies_from(const Copier *copier, ValueId source)
@@ -24,7 +24,7 @@ static PlannedCopyVec *copies_from(const Copier *copier, ValueId source)
 }
 
 /* `id` itself, or a copy of it that the place has; NONE if there is neither. A copy never goes stale: the
- * only values that change are state, and no plan both changes a tensor and reads it from afar. */
+ * only values that change are state, and no plan both changes a tensor and reads it from another device. */
 static ValueId find_local(Copier *copier, ValueId id, PlaceId place)
 {
     Physical *physical = &copier->physical;
@@ -50,6 +50,7 @@ static void plan_copy(Copier *copier, ValueId source, ValueId copy)
         vec_push(physical->scratch, copies_from(copier, source), (PlannedCopy){source, copy});
 }
 
+/* One `copy` node for each source device. */
 static void add_pending_copies(Copier *copier, const Node *reader)
 {
     Physical *physical = &copier->physical;

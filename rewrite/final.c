@@ -1,5 +1,5 @@
-/* `final`: stamps one order on the ops of all ranks, adds each rank's ticks, and writes down what each op
- * waits for. */
+/* `final`: schedules the ops of all ranks in one total order, adds each rank's ticks, and gives each op its
+ * dependency edges. */
 #include <stdlib.h>
 
 #include "graph/ops/ops.h"
@@ -12,7 +12,7 @@ typedef struct {
     NodeId node;
 } ScheduleKey;
 
-/* A layer's depth is the number of times that rows change devices on the longest way to it. */
+/* A layer's depth is its pipeline stage: how often rows change devices on the longest path to it. */
 typedef struct {
     int *of_layer;
     int count;
@@ -48,8 +48,10 @@ static PipelineDepths find_depths(const Blueprint *blueprint, Arena *scratch)
     return depths;
 }
 
-/* One forward, one backward: a microbatch goes down the stages and back up, a stage a beat, and the next
- * starts two beats later. So no stage holds more microbatches than there are stages from it on. */
+/* 1F1B (one forward, one backward): a microbatch goes down the stages and back up, one stage in each time
+ * step, and the next starts two time steps later. So once the pipeline is full each stage alternates, and
+ * never holds more microbatches than there are stages from it on. Other nodes get -1, and so follow their
+ * dependencies at once. */
 static int64_t time_in_1f1b(const Node *node, PipelineDepths depths)
 {
     if (node->layer == NONE || node->phase == PHASE_PRELUDE || node->phase == PHASE_UPDATE)
@@ -66,7 +68,8 @@ static int compare_keys(const void *a, const void *b)
                                      : left->node - right->node;
 }
 
-/* No node is stamped before one that it depends on, and ties keep the program's order. */
+/* A topological order: no node's time is before that of one it depends on, and ties keep program order. A
+ * send and its recv get the same time. */
 static ScheduleKey *sorted_schedule(const Rewrite *rewrite)
 {
     const Block *block = &rewrite->plan->block;
@@ -97,8 +100,9 @@ static void add_ticks(Rewrite *rewrite, const Op *tick)
     }
 }
 
-/* Data edges; the control edges that hold a device's next forward pass until its backward pass is done;
- * and the source tick for whatever else would have nothing to wait for. */
+/* Data hazards; 1F1B's control edges, which hold a device's next forward pass until its backward pass is
+ * done; and the source tick for whatever else would have nothing to wait for. Transitive reduction then drops
+ * the implied edges. */
 static void add_edges(Rewrite *rewrite)
 {
     Plan *plan = rewrite->plan;

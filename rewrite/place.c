@@ -1,4 +1,5 @@
-/* `placed`: a node takes its layer's devices; one that is about a state tensor, that tensor's. */
+/* `placed`: a node takes its layer's devices. One that works on a state tensor, such as an update, takes the
+ * owners of that tensor's shards, or else its first holder. */
 #include "rewrite/passes.h"
 
 static ShareVec owners_of(const Blueprint *blueprint, int state)

@@ -1,4 +1,5 @@
-/* `pruned`: keeps what the targets need, and hands the targets to the host. */
+/* `pruned`: dead-code elimination. Keeps what the targets (losses, metrics or predictions) need, and adds the
+ * `output` nodes that hand them to the host. */
 #include "graph/builder.h"
 #include "rewrite/passes.h"
 

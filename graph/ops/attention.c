@@ -1,5 +1,5 @@
-/* Scaled dot-product attention. Training keeps one number for each query and head, from which the backward
- * pass makes the probabilities again, so memory is linear in the length. */
+/* Scaled dot-product attention. As in FlashAttention, training keeps only the logsumexp of each query and
+ * head, from which the backward pass recomputes the probabilities, so memory is linear in the length. */
 #include <inttypes.h>
 
 #include "graph/builder.h"
@@ -99,7 +99,7 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
          (IntVec){dx, node->in.count, 0});
 }
 
-/* Two products forward and five backward, over the pairs that the mask leaves. */
+/* Two gemms forward and five backward, over the pairs that the mask leaves. */
 static double flops(const Block *block, const Node *node)
 {
     bool is_gradient = node->op == &op_attention_grad;

@@ -1,5 +1,6 @@
-/* Batch normalisation. Training writes it as a sum over rows and an op that uses the sum, in both
- * directions, so that it comes out the same however the rows are split. */
+/* Batch normalisation. Training writes it as a sum over rows and an op that uses the sum, in both directions.
+ * The passes all-reduce such sums, which makes it synchronised batch norm: it comes out the same however the
+ * rows are split. */
 #include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/operands.h"

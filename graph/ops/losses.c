@@ -62,7 +62,8 @@ static bool require_classes(Inference *inference, int64_t logits, int64_t max_cl
                   target.classes);
 }
 
-/* There is one target for every `span` elements of the prediction. A gradient has the prediction's shape. */
+/* There is one target for every `span` elements of the prediction. A gradient op's output has the
+ * prediction's shape. */
 static bool fits_target(const Operands *operands, int64_t span)
 {
     Shape x = operands->in[0], target = operands->in[1];

@@ -1,4 +1,4 @@
-/* Ops that only move or rename elements. */
+/* Ops that only move elements, or give them another shape. */
 #include <inttypes.h>
 
 #include "graph/builder.h"

@@ -104,7 +104,7 @@
     X(l1_loss_grad)           /* x, target → dx of factor · sum */ \
     X(bce_with_logits)        /* x, target F32 or I32, [valid_rows] → total */ \
     X(bce_with_logits_grad)   /* x, target → dx of factor · sum */ \
-    /* updates.c. Element by element, so they also take flat pieces of a tensor. lr is F32[1]; step is \
+    /* updates.c. Element by element, so they also take flat shards of a tensor. lr is F32[1]; step is \
        I32[1], from 1. `squares` is F64[1], Σ grad² before clipping: not finite if an element is not. With \
        all_squares F64[1], grad is first multiplied by min(1, max_norm / (sqrt(all_squares) + 1e-6)) */ \
     X(accumulate)             /* a, b, … → their sum, from the left; all F32 or all F64, of one size */ \

@@ -19,7 +19,7 @@ static const char *const results[] = {
 static const Attribute input_attributes[] = {
     {"from", ATTR_CHOICE, .choices = feeds},
     {"index", .type = ATTR_INT},
-    {"offset", .type = ATTR_INT}, /* of a piece of state, in elements */
+    {"offset", .type = ATTR_INT}, /* of a shard of state, in elements */
 };
 
 static const Attribute output_attributes[] = {

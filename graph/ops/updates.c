@@ -1,4 +1,4 @@
-/* Ops on whole tensors or flat pieces of them: sums of sums, and the optimizers. */
+/* Ops on whole tensors or flat shards of them: reductions of partial sums, and the optimizers. */
 #include "graph/operands.h"
 #include "graph/ops/ops.h"
 

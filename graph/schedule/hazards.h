@@ -1,5 +1,5 @@
-/* Order from read and write sets: shown a program's accesses in order, says which earlier tasks each must
- * wait for. Readers run together; a writer runs alone. */
+/* Data hazards: given a program's accesses in order, says which earlier tasks each must wait for. A read
+ * waits for the last write (RAW); a write for that too (WAW), and for the reads since (WAR). */
 #pragma once
 
 #include "base/ordered_set.h"

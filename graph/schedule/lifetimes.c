@@ -8,7 +8,7 @@
 enum { ALIGNMENT = 64, SMALL_BYTES = 16 << 10 };
 
 typedef struct {
-    OrderedSetItem by_end, by_size; /* the tie of both is where it begins */
+    OrderedSetItem by_end, by_size; /* in both trees, `tie` is where it begins */
 } Gap;
 
 /* No two gaps touch. */

@@ -1,4 +1,5 @@
-/* Laying buffers out in one block of memory, so that those that are never alive together overlap. */
+/* Static memory planning: gives buffers offsets in one block, so that those that are never live together may
+ * overlap. It replays the program against a best-fit allocator that coalesces free gaps. */
 #pragma once
 
 #include "base/vec.h"
@@ -6,7 +7,7 @@
 typedef struct {
     size_t bytes;
     int first, last; /* the tasks, in order, from which and to which it is alive; first NONE: never */
-    int donor;       /* NONE, or a lifetime whose place this one takes if that ends where this begins */
+    int donor;       /* for in-place reuse: NONE, or one whose memory it takes if that ends where it begins */
     size_t offset;   /* the answer, a multiple of 64 */
 } Lifetime;
 

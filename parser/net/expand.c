@@ -1,4 +1,4 @@
-/* Writes out blocks, `repeat` and `if`, and hands each op to the net. */
+/* Macro expansion: inlines blocks, unrolls `repeat`, evaluates `if`, and hands each op to the net. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,7 +7,7 @@
 #include "parser/net/node_entry.h"
 #include "parser/yaml/source.h"
 
-/* One copy of a step, while it is being expanded. */
+/* One copy of a node entry, while it is being expanded. With `outer` they form the call stack. */
 typedef struct BlockCall {
     struct BlockCall *outer; /* the call of the block that it is in */
     const NodeEntry *node_entry;
@@ -29,7 +29,8 @@ typedef struct {
     int ops;
 } Expander;
 
-/* The innermost call whose owner has the tensor decides. Those around it have shared something too. */
+/* Weight sharing: the innermost call whose owner has the tensor decides. Those around it have shared
+ * something too. */
 static int find_shared(void *context, const char *name)
 {
     Expander *expander = context;
@@ -148,7 +149,7 @@ static bool fail_sharing_nothing(Expander *expander, const BlockCall *call)
     return false;
 }
 
-/* Replaces the step's first input by the copy's result, ready for the next copy. */
+/* Replaces the entry's first input by the copy's result, ready for the next copy. */
 static bool expand_copy(Expander *expander, NodeEntry *node_entry, BlockCall call)
 {
     Reader *reader = expander->reader;

@@ -15,6 +15,6 @@ typedef struct {
 
 /* Given its `term`: claims the name that it was written with, if any. */
 bool node_entry_claim_name(Names *names, const NodeList *list, NodeEntry *node_entry);
-/* Then, once the steps before it are in the net: the rest. `last` is its input unless it names any. */
+/* Then, once the entries before it are in the net: the rest. `last` is its input unless it names any. */
 bool node_entry_read(Names *names, const Definition *definition, const NodeList *list, NodeEntry *node_entry,
                      ValueId last);

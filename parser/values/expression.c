@@ -1,5 +1,6 @@
-/* Recursive descent that computes as it reads. A part whose value is not needed, such as the branch not
- * taken, is read with `is_skipping` set: only its syntax can be wrong. */
+/* A recursive-descent parser, with precedence climbing for the binary operators, that evaluates as it reads.
+ * A part whose value is not needed, such as the branch not taken, is read with `is_skipping` set: only its
+ * syntax can be wrong. */
 #include "parser/values/expression.h"
 
 #include <ctype.h>
@@ -360,7 +361,8 @@ static Operator next_operator(const Scanner *scanner)
     return operation;
 }
 
-/* Reads operators of this level and tighter ones. `a < b < c` is `a < b and b < c`. */
+/* Precedence climbing: reads operators of this level and tighter ones. `and` and `or` short-circuit, and `a <
+ * b < c` is `a < b and b < c`. */
 static bool read_binary(Scanner *scanner, Precedence level, Evaluated *result)
 {
     const char *start = scanner->at;

@@ -1,5 +1,5 @@
-/* A term is a piece of YAML together with the scope that it was written in. Variables and block arguments
- * are evaluated only when used, as whatever type the key that uses them has. */
+/* A term is a closure: a YAML node together with the scope that it was written in. Variables and block
+ * arguments are evaluated lazily, as whatever type the key that uses them has. */
 #pragma once
 
 #include "base/map.h"
@@ -22,13 +22,13 @@ typedef struct {
     Scope *scope;     /* of the list */
 } Evaluated;
 
-/* Text with its variables replaced. */
+/* Text after string interpolation: its variables are replaced. */
 typedef struct {
     const char *text;
     const Source *origin; /* of its first character, which decides what a path is relative to */
 } Interpolated;
 
-/* A variable, an argument or $i. Results are kept, or doubling variables would take exponential time. */
+/* A variable, an argument or $i. Results are memoised, or doubling variables would take exponential time. */
 typedef struct {
     const char *name;
     Term term;
@@ -38,7 +38,7 @@ typedef struct {
 } Variable;
 
 struct Scope {
-    const Map *index; /* from a name to its binding; NULL: search them */
+    const Map *index; /* from a name to its variable; NULL: search them */
     Variable *variables;
     int count;
     Scope *outer;
@@ -71,7 +71,8 @@ static inline bool term_is_null(Term term)
     return term.tree->kind == TREE_NULL;
 }
 
-/* Replaces `$name` or `$name[k]`, if that is all of the term, by what it stands for. */
+/* Dereferences: replaces `$name` or `$name[k]`, if that is all of the term, by what it stands for. Such a
+ * term is called followed. */
 bool term_follow(Reader *reader, Term *term);
 /* Follows the term and replaces the variables in its text. */
 bool term_interpolate(Reader *reader, Term term, Interpolated *interpolated);
@@ -89,8 +90,8 @@ Label describe_term(Term term);
 /* The length of the letters, digits and underscores that `text` starts with. */
 size_t word_length(const char *text);
 
-/* The binding for the `$name` at `dollar`, a position in the term's text. NULL if there is none. */
+/* The variable for the `$name` at `dollar`, a position in the term's text. NULL if there is none. */
 Variable *variable_find(Reader *reader, Term term, const char *dollar);
-/* These surround each use of a binding's term, to catch cycles. variable_leave returns `ok`. */
+/* These surround each use of a variable's term, to catch cycles. variable_leave returns `ok`. */
 bool variable_enter(Reader *reader, Variable *variable, Span use);
 bool variable_leave(Reader *reader, Variable *variable, Span use, bool ok);

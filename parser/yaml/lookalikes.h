@@ -1,5 +1,5 @@
-/* Characters that word processors, web pages and input methods put in place of ASCII. They are legal in
- * text, so they are only pointed out once something has failed. */
+/* Unicode confusables, which word processors, web pages and input methods put in place of ASCII. They are
+ * legal in text, so they are only pointed out once something has failed. */
 #pragma once
 
 #include "base/error.h"

@@ -275,7 +275,7 @@ static const char *explain_win(const PartitionSearch *search)
                         100 * (second->forecast.seconds / seconds - 1));
 }
 
-/* The same search under a recipe with other microbatches, whose result is only told. */
+/* Repeats the search with another number of microbatches. The result is only advice. */
 static void try_microbatches(const PartitionSearch *search, int64_t microbatches)
 {
     Choice *choice = search->choice;

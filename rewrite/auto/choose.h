@@ -1,5 +1,4 @@
-/* `strategy: auto`: lists partitions, plans and simulates the likely ones, and takes the fastest that fits.
- */
+/* `strategy: auto`: enumerates partitions, simulates the likely ones, and takes the fastest that fits. */
 #pragma once
 
 #include "graph/cluster.h"

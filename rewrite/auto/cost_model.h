@@ -8,7 +8,7 @@ typedef struct {
     double amounts[WORK_KIND_COUNT];
 } OpCost;
 
-/* None for the engine's own ops, and for those that only rename their input. */
+/* Zero for the engine's own ops, and for those that only alias their input. */
 OpCost node_cost(const Block *block, const Node *node);
 
 void op_cost_add(OpCost *sum, OpCost term);

@@ -4,14 +4,14 @@
 #include "rewrite/auto/effective_devices.h"
 #include "rewrite/auto/partition.h"
 
-/* A squad as one device. */
+/* A stage's replicas, seen as one device. */
 typedef struct {
     Speed speed;
     double replica_count;
     double least_memory;
-    double most_rows_per_byte;       /* a member's share of the rows, over its memory */
-    LinkSpeed inner, previous, next; /* between its members, and to its neighbours */
-    double in_flight;                /* the share of the batch whose activations it holds at once */
+    double most_rows_per_byte;       /* a replica's share of the rows, over its memory */
+    LinkSpeed inner, previous, next; /* links between its replicas, and to the neighbouring stages */
+    double in_flight;                /* under 1F1B, the share of the batch whose activations it holds */
 } StageDevice;
 
 static StageDevice stage_as_one_device(const Partition *partition, int index, const Cluster *cluster,
@@ -34,7 +34,7 @@ static StageDevice stage_as_one_device(const Partition *partition, int index, co
         merged.least_memory = fmin(merged.least_memory, memory);
         merged.most_rows_per_byte = fmax(merged.most_rows_per_byte, replica->weight / weights / memory);
     }
-    /* Every member launches every op, for each microbatch. */
+    /* Every replica launches every op, for each microbatch. */
     merged.speed.per_second[WORK_LAUNCHES] /= merged.replica_count * net_cost->microbatches;
     if (index > 0)
         merged.previous = link_between(cluster, first, &stage[-1].replicas.items[0].device);
@@ -43,7 +43,7 @@ static StageDevice stage_as_one_device(const Partition *partition, int index, co
     return merged;
 }
 
-/* 1 is full. */
+/* As a fraction of the fullest replica's memory. */
 static double memory_use(const StageDevice *stage, LayerCost cost)
 {
     return (cost.state_bytes + cost.trained_bytes + cost.moment_bytes / stage->replica_count) /
@@ -69,7 +69,8 @@ typedef struct {
     double seconds, memory_use;
 } StageLimits;
 
-/* Each stage goes as far as the caps let it, and leaves a segment for each later one. */
+/* Each stage goes as far as the limits let it, and leaves a segment for each later one. False if some stage
+ * gets none. */
 static bool cut_greedily(Partition *partition, const StageDevice *stages, const NetCost *net_cost,
                          StageLimits limits)
 {
@@ -95,7 +96,8 @@ static bool cut_greedily(Partition *partition, const StageDevice *stages, const 
     return true;
 }
 
-/* Bisects one of the caps, by its exponent, and leaves the partition cut under the lowest that works. */
+/* Min-max partitioning: a binary search on the exponent of `limit`, one of `limits`, with the greedy cut as
+ * its test. Leaves the partition cut under the lowest limit that works. */
 static void minimise_limit(Partition *partition, const StageDevice *stages, const NetCost *net_cost,
                            StageLimits *limits, double *limit)
 {
@@ -136,6 +138,6 @@ double partition_estimate(const Partition *partition, const Cluster *cluster, co
         exchange =
             fmax(exchange, 2 * cost.trained_bytes * (1 - 1 / merged.replica_count) / merged.inner.rate);
     }
-    /* The slowest stage sets the pace; one microbatch must also pass through the others. */
+    /* The slowest stage sets the pace, and the others add the pipeline's bubble of one microbatch. */
     return slowest + (all - slowest) / net_cost->microbatches + exchange;
 }

@@ -61,7 +61,8 @@ static LayerCost *layer_costs(Arena *arena, const Blueprint *blueprint, const Bl
     return net_cost;
 }
 
-/* By layer: the bytes that are made before it and read from it on. Inputs are fed wherever they are read. */
+/* By layer: the bytes of the activations that are live on entering it. Inputs are fed wherever they are read,
+ * and do not count. */
 static double *crossing_bytes(Arena *arena, const Net *net)
 {
     int *last_reader = arena_new(arena, int, net->block.values.count);

@@ -1,4 +1,4 @@
-/* What each layer of a net asks of whichever devices get it: enough to balance and rank partitions without
+/* The cost of each layer of a net, on whichever devices: enough to balance and rank partitions without
  * planning them. */
 #pragma once
 
@@ -10,9 +10,9 @@ typedef struct {
     OpCost op_cost;
     double state_bytes;      /* a copy on each device */
     double trained_bytes;    /* of those: their gradients are exchanged */
-    double moment_bytes;     /* divided among the devices */
-    double activation_bytes; /* activations that wait for the backward pass */
-    double all_reduces;      /* for which all its devices wait, as for batch norm's */
+    double moment_bytes;     /* optimizer state, sharded among the devices */
+    double activation_bytes; /* kept for the backward pass */
+    double all_reduces;      /* of small sums, such as batch norm's, which all its devices wait for */
 } LayerCost;
 
 /* Layers that stay together: one with parameters, and those that follow until the next. */

@@ -1,5 +1,5 @@
-/* A partition is consecutive stages, each with its rows split over a squad of devices. One device, data
- * parallel and pipelines are all cases of it. */
+/* A partition is a pipeline of stages, each data parallel over its replicas. One device, plain data
+ * parallelism and a plain pipeline are special cases. */
 #pragma once
 
 #include "rewrite/auto/net_cost.h"
@@ -26,7 +26,7 @@ typedef VEC(Partition) PartitionVec;
 PartitionVec partitions_list(Arena *arena, const Cluster *cluster, PlaceVec places, double memory_limit,
                              const NetCost *net_cost);
 
-/* Gives each squad its segments, so that the slowest stage is as fast as can be. Returns whether they seem to
+/* Gives each stage its segments, so that the slowest stage is as fast as can be. Returns whether they seem to
  * fit; if not, the cut spreads the memory evenly. */
 bool partition_cut(Partition *partition, const Cluster *cluster, const NetCost *net_cost);
 

@@ -1,4 +1,4 @@
-/* Which devices to use, and how to squad them. */
+/* Enumerates partitions: which devices to use, and how to group them into stages. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -43,7 +43,7 @@ static RankedDevice *sort_by_speed(Arena *arena, const Cluster *cluster, PlaceVe
     return ranked;
 }
 
-/* In tenths of the slowest member's share. */
+/* Weights in proportion to speed, with the slowest replica at 1, rounded to tenths. */
 static void weigh_replicas(PartitionStage *stage, OpCost op_cost)
 {
     double slowest = 0;
@@ -66,7 +66,7 @@ typedef struct {
     PartitionVec partitions;
 } Enumeration;
 
-/* Neighbours form a squad, so that gradients cross between ranks as little as they can. */
+/* Neighbouring devices form a stage, so that gradients cross between ranks as little as they can. */
 static void add_partition(Enumeration *enumeration, const ClusterDevice *devices, int count, int stage_count)
 {
     Partition partition = {.device_count = count};

@@ -10,7 +10,7 @@ typedef struct {
     double time;
     NodeId node;
 } QueuedOp;
-typedef VEC(QueuedOp) Heap;
+typedef VEC(QueuedOp) Heap; /* a binary min-heap, by time and then by node */
 
 /* A device's own thread, which takes its earliest ready op. */
 typedef struct {
@@ -34,7 +34,7 @@ typedef struct {
     NodeId *successors;
     SimulatedLane *lanes; /* by place */
     Port *device_ports, *rank_ports;
-    Heap events;
+    Heap events; /* the ends of the ops that are running */
     double now;
 } Simulation;
 
@@ -77,6 +77,7 @@ static NodeId task_of(const Simulation *simulation, NodeId id)
     return id - (node_at(simulation, id)->op == &op_recv);
 }
 
+/* Inverts the `after` edges, into compressed sparse rows. */
 static void find_successors(Simulation *simulation)
 {
     int count = simulation->plan->block.nodes.count;

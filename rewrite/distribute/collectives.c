@@ -10,7 +10,7 @@ typedef struct {
     ValueId *nearest;
 } Collective;
 
-/* A group's leader also leads its own part. */
+/* `rotation` picks a subgroup at each level, so a group's root is also the root of its own subgroup. */
 static PlaceId root_of(const Group *group, int rotation)
 {
     while (group->subgroups.count) {
@@ -64,7 +64,8 @@ static ValueId reduce_within_machine(const Collective *collective, const Group *
                            collective->name, root_of(group, rotation));
 }
 
-/* The group's sum, once for each of its machines. */
+/* Like recursive doubling, with a radix of up to four: in each round, every machine adds one sum from each
+ * subgroup. Returns the group's total, once for each of its machines. */
 static IntVec all_reduce_across_machines(const Collective *collective, const Group *group, int rotation)
 {
     Physical *physical = collective->physical;

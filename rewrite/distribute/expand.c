@@ -11,7 +11,7 @@ static const Value *logical_value(const Expansion *expansion, ValueId id)
     return &expansion->logical.values.items[id];
 }
 
-/* A sum of sums needs no node: the terms of its parts are its own. */
+/* An `accumulate` of sums needs no node: its inputs' partial sums count directly towards its own. */
 static void analyse_values(Expansion *expansion)
 {
     const Block *logical = &expansion->logical;
@@ -116,7 +116,7 @@ static void expand_per_step(Expansion *expansion, Node node, bool ends_bucket)
     }
 }
 
-/* What happens once a step stands in the last microbatch, where all that it needs has just been made. */
+/* Nodes that run once a step go into the last microbatch, where their inputs have just been produced. */
 static void expand_microbatch(Expansion *expansion, int microbatch, bool is_prelude, const bool *ends_bucket)
 {
     const Block *logical = &expansion->logical;

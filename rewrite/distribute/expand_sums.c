@@ -1,5 +1,5 @@
-/* Operands without rows. Each device keeps one running term of a sum, and the terms are added in a fixed
- * order: here for the readers of a small sum, and in sharded_update.c for a gradient. */
+/* Operands without rows. Each device keeps a running partial sum, and these are reduced in a fixed order:
+ * here by an all-reduce for the readers of a small sum, and in sharded_update.c for a gradient. */
 #include "graph/builder.h"
 #include "rewrite/distribute/collectives.h"
 #include "rewrite/distribute/expansion.h"
@@ -42,7 +42,7 @@ void add_partial(Expansion *expansion, const Node *writer, ValueId logical, Valu
     }
 }
 
-/* Two devices swap terms and both add, which takes one round wherever they are. */
+/* Two devices exchange their partial sums and both add, which takes one round wherever they are. */
 static ValueId all_reduce_for_reader(Expansion *expansion, const Node *reader, ValueId logical)
 {
     const Value *sum = &expansion->logical.values.items[logical];

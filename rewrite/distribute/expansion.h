@@ -5,7 +5,7 @@
 #include "rewrite/distribute/physical.h"
 #include "rewrite/passes.h"
 
-/* Rows of a logical value that `place` has, or has already been promised a copy of. */
+/* Rows of a logical value that `place` has, or that will be copied to it. */
 typedef struct {
     ValueId value;
     RowRange rows;
@@ -25,7 +25,7 @@ typedef struct {
     MicrobatchShards *shards; /* with rows: by microbatch */
     ValueId *nearest;         /* without: by place, what a reader there gets; NULL until one asks */
     IntVec contributors;      /* a sum: the places that have added to it */
-    ValueId *partials;        /* a sum: by place, its running term; NULL while there is none */
+    ValueId *partials;        /* a sum: by place, its running partial sum; NULL while there is none */
     ValueId enclosing_sum;    /* a sum: the logical sum that it is part of, maybe itself */
     bool is_read;
 } LogicalValue;
@@ -35,8 +35,8 @@ typedef struct {
     Block logical;
     Physical physical;
     LogicalValue *infos; /* by logical value */
-    IntVec *gradients;   /* by state tensor, then by piece: the summed gradient */
-    int rotation;        /* devices take turns, so that none does all the summing */
+    IntVec *gradients;   /* by state tensor, then by shard: the summed gradient */
+    int rotation;        /* counts all-reduces, so that their roots rotate among the devices */
     NodeVec *waiting;    /* by bucket: its nodes, held back until all of them can run */
 } Expansion;
 
@@ -45,7 +45,7 @@ typedef struct {
 
 /* expand_rows.c */
 ValueId fetch_rows(Expansion *expansion, const Node *reader, ValueId logical, RowRange rows);
-/* A new physical value for what `rows` make of a logical value: those rows, or their term of a sum. */
+/* A new physical value for `rows` of a logical value: those rows, or their partial sum. */
 ValueId new_physical_value(Expansion *expansion, ValueId logical, RowRange rows, PlaceId place);
 /* Adds an `input` node that writes `value` on the reader's device. */
 void feed_value(Expansion *expansion, const Node *reader, ValueId logical, ValueId value, int64_t first_row);
@@ -59,9 +59,10 @@ void add_partial(Expansion *expansion, const Node *writer, ValueId logical, Valu
 ValueId partial_on(const Expansion *expansion, ValueId logical, PlaceId place);
 /* Begins a sum afresh, for the next microbatch. */
 void reset_partials(Expansion *expansion, ValueId logical);
-/* Hands each device's term to the host, which adds them up. */
+/* Hands each device's partial sum to the host, which adds them up. */
 void output_partials(Expansion *expansion, Node output);
 
 /* sharded_update.c */
-/* Runs the nodes of one phase that are about the parameters of one bucket, on the owners of its pieces. */
+/* Expands one phase's nodes for the parameters of one bucket: reduce-scatters the gradients, runs the nodes
+ * on the owners of the shards, and all-gathers the weights if they changed. */
 void expand_on_owners(Expansion *expansion, NodeVec nodes);

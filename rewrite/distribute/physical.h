@@ -24,19 +24,20 @@ ValueId new_transient(Physical *physical, Value like, const char *name, PlaceId 
 
 /* The elements of `of` from `offset` on, in `shape`; `of` itself if that is all of it. Made once. */
 ValueId view_of(Physical *physical, ValueId of, int64_t offset, Shape shape, const char *name);
-/* A piece of a value is flat and named NAME#BEGIN:END, unless it is all of it. */
+/* A shard of a value is flat and named NAME#BEGIN:END, unless it is all of it. */
 Value cut_to_shard(const Physical *physical, Value value, StateShard shard);
 ValueId view_of_shard(Physical *physical, ValueId of, StateShard shard);
 
 /* The copy of a parameter or statistic on `place` if there is one, else its first. */
 ValueId state_on(Physical *physical, int state, PlaceId place);
-/* What the owner of a piece holds of a parameter or of one of its moments. */
+/* Shard `index` of a parameter or of one of its moments, on its owner. */
 ValueId state_shard(Physical *physical, int state, int index);
 
 /* "C-cuda0" */
 const char *name_on(const Physical *physical, const char *name, PlaceId place);
 
-/* Adds a node with the op's default settings, which belongs to the same work as `like`. */
+/* Adds a node with the op's default settings, and with the layer, phase, microbatch and bucket of `like`,
+ * which may be NULL. */
 Node *emit_like(Physical *physical, const Node *like, const Op *op, PlaceId place, IntVec in, IntVec out);
 /* A new value on `place` for the sum of the terms, from the left. */
 ValueId emit_accumulate(Physical *physical, const Node *like, IntVec terms, const char *name, PlaceId place);

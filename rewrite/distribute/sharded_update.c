@@ -1,7 +1,8 @@
-/* Work on trained parameters, a bucket at a time. Gradients are added from the smallest groups of holders to
- * the largest, and each group divides the bucket anew, so that a device's stretch shrinks from round to
- * round. The last round leaves each piece on its owner, and updated weights go back the same way. However
- * many devices there are, each sends about twice the bucket in all. */
+/* The sharded optimizer step, as in ZeRO stage 1, a gradient bucket at a time: reduce-scatter the gradients,
+ * update each shard on its owner, and all-gather the weights. Both collectives are hierarchical. The
+ * reduce-scatter goes from the smallest groups of holders to the largest, and each group shards the bucket
+ * anew, so a device's shard shrinks from round to round; the all-gather goes back the same way. However many
+ * devices there are, each sends about twice the bucket in all. */
 #include "graph/builder.h"
 #include "rewrite/distribute/expansion.h"
 
@@ -11,8 +12,8 @@ typedef struct {
     VEC(const Node *) nodes; /* one for each tensor of the bucket */
 } Bucket;
 
-/* By seat, then by tensor: the group's sum over that seat's piece. NONE for an empty piece, and where none of
- * the group has a term. */
+/* By member, then by tensor: the group's sum over that member's shard. NONE for an empty shard, and where no
+ * device of the group has a partial sum. */
 typedef ValueId *ShardSums;
 
 static ValueId *sum_at(const Bucket *bucket, ShardSums sums, int member, int tensor)
@@ -43,7 +44,8 @@ static ValueId view_within(const Bucket *bucket, ValueId value, StateShard held,
     return view_of_shard(bucket->physical, value, wanted);
 }
 
-/* Each part's sum over the start of `wanted`, which is shortened to what all of them have in one place. */
+/* Each subgroup's sum over the start of `wanted`, which is shortened until it lies within one shard of
+ * each. */
 static IntVec find_terms(const Bucket *bucket, const Group *group, const ShardSums *of_subgroup, int member,
                          int tensor, StateShard *wanted, ValueId *terms)
 {
@@ -73,6 +75,7 @@ static ValueId new_sum(const Bucket *bucket, int tensor, StateShard shard)
                          shard.owner);
 }
 
+/* Where the subgroups' shards end inside this one, it is summed in several runs. */
 static ValueId reduce_shard(const Bucket *bucket, const Group *group, const ShardSums *of_subgroup,
                             int member, int tensor)
 {
@@ -90,7 +93,8 @@ static ValueId reduce_shard(const Bucket *bucket, const Group *group, const Shar
     return sum;
 }
 
-/* A seat's sums stand together, so that their terms can travel in one copy from each device. */
+/* Within each subgroup first, then across them. A member's sums stand together, so that their terms can
+ * travel in one copy from each device. */
 static ShardSums reduce_scatter(const Bucket *bucket, const Group *group)
 {
     ShardSums of_subgroup[MAX_SUBGROUPS];
@@ -122,7 +126,7 @@ static void reduce_gradients_once(const Bucket *bucket, const Group *group)
                          *sum_at(bucket, sums, member, tensor));
 }
 
-/* The summed gradient is the first input of whatever works on a piece. */
+/* The summed gradient is the first input of every node that works on a shard. */
 static void expand_on_shard(Expansion *expansion, const Node *logical, int index)
 {
     Physical *physical = &expansion->physical;
@@ -152,7 +156,8 @@ static void expand_on_shards(const Bucket *bucket, const Group *group)
                 expand_on_shard(bucket->expansion, bucket->nodes.items[tensor], next_shard[tensor]++);
 }
 
-/* One copy takes all that a seat of the group has, of a stretch that a seat of the part needs. */
+/* One copy, for all tensors, of the overlap between the shard of `source` in the group and that of `target`
+ * in the subgroup. */
 static void copy_weights(const Bucket *bucket, const Group *group, int source, const Group *subgroup,
                          int target)
 {
@@ -175,6 +180,7 @@ static void copy_weights(const Bucket *bucket, const Group *group, int source, c
         emit_like(physical, bucket->nodes.items[0], &op_copy, subgroup->members.items[target], from, to);
 }
 
+/* Across the subgroups first, then within each. */
 static void all_gather(const Bucket *bucket, const Group *group)
 {
     for (int source = 0; source < group->members.count; source++) {

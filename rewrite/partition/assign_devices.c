@@ -53,6 +53,7 @@ static bool has_state(const Block *block, const Node *node)
     return false;
 }
 
+/* A layer without state or pin is colocated with its first input. */
 static void find_colocation(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
@@ -66,7 +67,7 @@ static void find_colocation(DeviceAssignment *assignment)
         int first = assignment->producer[node->in.items[0]];
         bool follows =
             !assignment->pinned[layer].count && !has_state(&net->block, node) && first >= net->input_count;
-        /* Stages take their nodes whole. Otherwise a residual stream would stay on the first for ever. */
+        /* Given stages override colocation, or a residual stream would stay on the first for ever. */
         follows &= !assignment->stages.count || !blueprint->is_free[first];
         assignment->colocation_root[layer] = follows ? assignment->colocation_root[first] : layer;
         blueprint->is_free[layer] = follows ? blueprint->is_free[first] : !assignment->pinned[layer].count;

@@ -112,7 +112,7 @@ static void add_places(Blueprint *blueprint, Map *seen, DeviceNameVec names)
     }
 }
 
-/* A rank without a device gets a CPU for its ticks, and so does one whose device may need a stand-in. */
+/* A rank without a device gets a CPU for its ticks, and so does one whose device may need a CPU fallback. */
 static void collect_places(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;

@@ -8,7 +8,7 @@
 /* Writing an element to memory takes about as long as this many operations of a matrix product. */
 enum { FLOPS_PER_ELEMENT = 50 };
 
-/* The work of each of these layers and those that follow it, summed from the start. */
+/* Prefix sums of the layers' costs, each with the layers that are colocated with it. */
 static double *cumulative_costs(const DeviceAssignment *assignment, IntVec free_layers)
 {
     const Block *block = &assignment->blueprint->net->block;
@@ -26,7 +26,7 @@ static double *cumulative_costs(const DeviceAssignment *assignment, IntVec free_
     return sums;
 }
 
-/* Each stage ends where it comes nearest to its device's share of the work that is left. */
+/* Greedy: each stage ends where it comes nearest to its device's share of the work that is left. */
 void cut_pipeline(DeviceAssignment *assignment, IntVec free_layers, ShareVec devices)
 {
     Blueprint *blueprint = assignment->blueprint;

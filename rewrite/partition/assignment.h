@@ -7,10 +7,10 @@ typedef struct {
     Blueprint *blueprint;
     const Placement *placement;
     DeviceNameVec devices;   /* where the strategy puts nodes */
-    PipelineStageVec stages; /* those that hold */
+    PipelineStageVec stages; /* the placement's, if they apply */
     DeviceNameVec *pinned;   /* by layer; empty if nothing pins it */
     int *producer;           /* by value: its layer */
-    int *colocation_root; /* by layer: the one whose devices it takes, maybe itself; NONE if it needs none */
+    int *colocation_root;    /* by layer: whose devices it takes, maybe its own; NONE if it needs none */
 } DeviceAssignment;
 
 /* assign_places.c: which ranks and devices the run has. */
@@ -20,7 +20,7 @@ bool find_places(DeviceAssignment *assignment, Error *error);
 /* Appends a share for each device that the names stand for. */
 bool resolve_shares(const Blueprint *blueprint, DeviceNameVec names, ShareVec *shares, Error *error);
 
-/* assign_stages.c: pipelines. `free_layers` are the leaders that nothing pins, in order. */
+/* assign_stages.c: pipelines. `free_layers` are the colocation roots that nothing pins, in order. */
 
 /* Cuts them into a stage for each device, by their work. */
 void cut_pipeline(DeviceAssignment *assignment, IntVec free_layers, ShareVec devices);

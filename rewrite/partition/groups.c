@@ -24,7 +24,7 @@ static int compare_addresses(const void *a, const void *b)
     return (left->at[tier] > right->at[tier]) - (left->at[tier] < right->at[tier]);
 }
 
-/* The fewest parts that do not cost another round. */
+/* The fewest subgroups that do not cost another round. */
 static int count_subgroups(int units, int most)
 {
     int reach = 1;
@@ -33,7 +33,7 @@ static int count_subgroups(int units, int most)
     return (int)divide_up(units, reach);
 }
 
-/* Merges the parts' seats by the middles of their stretches. */
+/* A k-way merge of the subgroups' members by the midpoints of their shards, (2 · index + 1) / (2 · size). */
 static void merge_members(Arena *arena, Group *group, int count)
 {
     const Group *subgroups = group->subgroups.items;
@@ -48,7 +48,7 @@ static void merge_members(Arena *arena, Group *group, int count)
     }
 }
 
-/* The units are the machines, ranks or devices: whichever come first of which there are several. */
+/* Splits at the highest tier in which the addresses differ. The units are its machines, ranks or devices. */
 static Group build_tree(Arena *arena, const DeviceAddress *addresses, int count)
 {
     if (count == 1)

@@ -1,11 +1,12 @@
-/* Decides which devices hold each state tensor, and which of them owns each of its elements. */
+/* Decides which devices hold a replica of each state tensor, groups the gradients into buckets, and shards
+ * each bucket and its optimizer state among the holders. */
 #include "rewrite/blueprint.h"
 
 enum {
     /* A bucket closes at this many elements: enough to hide a message's fixed cost, and few enough that
      * the exchange starts early in the backward pass. */
     BUCKET_ELEMENTS = 256 << 10,
-    /* With many holders a bucket grows, until each one's piece is worth a message. */
+    /* With many holders a bucket grows, until each one's shard is worth a message. */
     SHARD_ELEMENTS = 16 << 10,
     SHARD_MULTIPLE = 64, /* whole cache lines */
 };
@@ -36,7 +37,7 @@ static void add_holders(Blueprint *blueprint, Arena *scratch, int layer)
         bool is_statistic = blueprint->state.items[state].role == STATE_STATISTIC;
         layer_trains |= !is_statistic && !blueprint->is_frozen[state];
         vec_each (const int, place, places) {
-            /* Statistics that change have one home, which updates them in one order. */
+            /* Running statistics that change have one holder, which updates them in one order. */
             if (placed->holder_at[*place] != NONE || (is_statistic && layer_trains && placed->holders.count))
                 continue;
             placed->holder_at[*place] = placed->holders.count;
@@ -61,7 +62,8 @@ static void group_holders(Blueprint *blueprint)
     }
 }
 
-/* It depends only on seat / seats, so groups of different sizes cut in the same places. */
+/* Where a member's shard begins within the tensor. It depends only on member / members, so groups of
+ * different sizes cut in the same places. */
 static int64_t shard_boundary(const StatePlacement *placed, int64_t member, int64_t members)
 {
     int64_t total = placed->in_bucket.total, begin = placed->in_bucket.begin;
@@ -98,7 +100,8 @@ static bool fits_bucket(const StatePlacement *placed, const StatePlacement *firs
            ints_equal(first->holders, placed->holders);
 }
 
-/* From the last tensor to the first, which is the order in which gradients become whole. */
+/* Gradient bucketing, from the last tensor to the first: the order in which the backward pass finishes
+ * them. */
 static void fill_buckets(Blueprint *blueprint)
 {
     IntVec tensors = {0};

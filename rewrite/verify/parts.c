@@ -1,5 +1,5 @@
-/* What a worker checks beyond a plan's own promises: that its parts ask only for what a worker has, and
- * agree with each other. */
+/* What a worker checks beyond a plan's invariants: that its parts ask only for what a worker has, and agree
+ * with each other. */
 #include <assert.h>
 #include <string.h>
 

@@ -18,12 +18,12 @@ static inline bool verifier_covers(const Verifier *verifier, int rank)
     return verifier->rank == NONE || verifier->rank == rank;
 }
 
-/* For `return broken(...)`. `id` is NONE, or a node whose place is known to exist. */
+/* For `return refuse(...)`. `id` is NONE, or a node whose place is known to exist. */
 void report_refusal(const Verifier *verifier, NodeId id, const char *format, ...) PRINTF_LIKE(3, 4);
 #define refuse(...) (report_refusal(__VA_ARGS__), false)
 
 /* Every index but those in `after` and `peer` is in range, and every op has the operands that it needs. */
 bool plan_is_well_formed(const Verifier *verifier);
 
-/* That, and every promise that needs no look at another rank. */
+/* That, and every invariant of verify.h that needs no look at another rank. */
 bool keeps_local_invariants(const Verifier *verifier);

@@ -75,7 +75,8 @@ static bool values_are_local(const Verifier *verifier)
     return true;
 }
 
-/* Back ends fuse and alias on the strength of this: only state changes, and only by the ops meant for it. */
+/* Single assignment, on which back ends rely to fuse and alias: only state changes, and only by the ops meant
+ * for it. */
 static bool values_are_written_once(const Verifier *verifier)
 {
     const Block *block = &verifier->plan->block;
@@ -100,6 +101,7 @@ static bool values_are_written_once(const Verifier *verifier)
     return true;
 }
 
+/* No data races: each RAW, WAR and WAW hazard is covered by a path of edges. */
 static bool accesses_are_ordered(const Verifier *verifier)
 {
     const Block *block = &verifier->plan->block;

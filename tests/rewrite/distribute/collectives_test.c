@@ -1,4 +1,5 @@
-/* What adding up across many devices costs, in counts, and that all of them get the same sum. */
+/* What the collectives cost, in messages, rounds and bytes, and that an all-reduce gives every device the
+ * same sum. */
 #include <math.h>
 
 #include "base/random.h"
