@@ -70,11 +70,10 @@ static void write_settings(const Node *node, Text *out)
         for (int n = 0; n < setting.count; n++) {
             double number = setting.numbers[n];
             text_printf(out, "%s", n ? "," : "");
-            if (attribute->type == ATTR_CHOICE || attribute->type == ATTR_BOOL)
-                text_printf(out, "%s",
-                            attribute->choices ? attribute->choices[(int)number]
-                            : number != 0      ? "true"
-                                               : "false");
+            if (attribute->type == ATTR_CHOICE)
+                text_printf(out, "%s", attribute->choices[(int)number]);
+            else if (attribute->type == ATTR_BOOL)
+                text_printf(out, "%s", number != 0 ? "true" : "false");
             else
                 text_printf(out, "%.*g", attribute->type == ATTR_INT ? 17 : 9, number);
         }

@@ -28,7 +28,9 @@ static const Style *style_of(const Node *node)
 {
     if (node->op->role == ROLE_ENGINE)
         return &styles[is_transfer(node) ? TRANSFER : HOST];
-    return &styles[node->phase == PHASE_UPDATE ? UPDATE : node->phase == PHASE_BACKWARD ? BACKWARD : FORWARD];
+    if (node->phase == PHASE_UPDATE)
+        return &styles[UPDATE];
+    return &styles[node->phase == PHASE_BACKWARD ? BACKWARD : FORWARD];
 }
 
 static void write_escaped(Text *out, const char *text)
@@ -50,7 +52,7 @@ static void write_node(Arena *arena, const Plan *plan, NodeId id, const char **n
         /* An update is known by the weight that it changes, not by its first output. */
         bool is_update = node->phase == PHASE_UPDATE && node->op->role == ROLE_KERNEL && shown.count > 1;
         text_printf(out, "<br/>");
-        write_escaped(out, names[shown.items[is_update]]);
+        write_escaped(out, names[shown.items[is_update ? 1 : 0]]);
         text_printf(out, "%s", shown.count > 1 && !is_update ? ", …" : "");
     }
     if (node->shares.count)

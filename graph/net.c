@@ -177,8 +177,9 @@ void net_mark_ancestors(const Net *net, bool *is_needed)
 {
     for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
         const Node *node = &net->block.nodes.items[id];
-        for (int k = 0; node->out.count && is_needed[node->out.items[0]] && k < node->in.count; k++)
-            is_needed[node->in.items[k]] = true;
+        if (node->out.count && is_needed[node->out.items[0]])
+            vec_each (const int, input, node->in)
+                is_needed[*input] = true;
     }
 }
 
@@ -186,21 +187,27 @@ void net_assign_roles(const Net *net, InputSpecVec inputs)
 {
     Arena scratch = {0};
     bool *feeds_prediction = arena_new(&scratch, bool, net->block.values.count);
-    bool *feeds_target = arena_new(&scratch, bool, net->block.values.count), reports = false;
+    bool *feeds_target = arena_new(&scratch, bool, net->block.values.count);
+    bool has_loss_or_metric = false;
     vec_each (const Node, node, net->block.nodes) {
-        reports |= op_is_reported(node->op);
-        for (int k = 0; op_is_reported(node->op) && k < node->in.count; k++)
-            (k ? feeds_target : feeds_prediction)[node->in.items[k]] = true;
+        if (!op_is_reported(node->op))
+            continue;
+        has_loss_or_metric = true;
+        feeds_prediction[node->in.items[0]] = true;
+        for (int k = 1; k < node->in.count; k++)
+            feeds_target[node->in.items[k]] = true;
     }
-    for (int k = 0; !reports && k < net->outputs.count; k++)
-        feeds_prediction[net->outputs.items[k].value] = true;
+    if (!has_loss_or_metric)
+        vec_each (const NamedValue, output, net->outputs)
+            feeds_prediction[output->value] = true;
     net_mark_ancestors(net, feeds_prediction);
     net_mark_ancestors(net, feeds_target);
     for (int k = 0; k < inputs.count; k++) {
         ValueId value = net->block.nodes.items[k].out.items[0];
-        inputs.items[k].role = feeds_prediction[value] ? INPUT_FEATURE
-                               : feeds_target[value]   ? INPUT_TARGET
-                                                       : INPUT_UNUSED;
+        if (feeds_prediction[value])
+            inputs.items[k].role = INPUT_FEATURE;
+        else
+            inputs.items[k].role = feeds_target[value] ? INPUT_TARGET : INPUT_UNUSED;
     }
     arena_free(&scratch);
 }

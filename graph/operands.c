@@ -40,7 +40,8 @@ static bool matches_word(const Block *block, const Node *node, const Word *word,
 {
     const Value *value = &block->values.items[id];
     int types = word->types == AS_FIRST_INPUT ? 1 << node_input(block, node, 0)->type : word->types;
-    return types >> value->type & 1 && (!word->elements || shape_equal(value->shape, SHAPE(word->elements)));
+    bool has_type = (types & (1 << value->type)) != 0;
+    return has_type && (!word->elements || shape_equal(value->shape, SHAPE(word->elements)));
 }
 
 /* The operands that a side of a signature calls `state`. */
@@ -58,10 +59,11 @@ static bool matches_side(const Block *block, const Node *node, const char *text,
         size_t length = strcspn(text, " ?*");
         const Word *word = find_word(text, length);
         text += length;
-        if (!word || (next == operands.count && *text != '?' && *text != '*'))
+        bool repeats = *text == '*', may_be_absent = repeats || *text == '?';
+        if (!word || (next == operands.count && !may_be_absent))
             return false;
-        for (int end = *text == '*' ? operands.count : (int)min_i64(next + 1, operands.count); next < end;
-             next++) {
+        int end = repeats ? operands.count : (int)min_i64(next + 1, operands.count);
+        for (; next < end; next++) {
             if (!matches_word(block, node, word, operands.items[next]))
                 return false;
             if (word->is_changed)
@@ -74,7 +76,8 @@ static bool matches_side(const Block *block, const Node *node, const char *text,
 static bool matches_signature(const Block *block, const Node *node)
 {
     for (const char *form = node->op->signature; form; form = strchr(form, '|')) {
-        form += *form == '|';
+        if (*form == '|')
+            form++;
         StateOperands read = {0}, written = {0};
         if (matches_side(block, node, form, node->in, &read) &&
             matches_side(block, node, strchr(form, '>') + 1, node->out, &written) &&
@@ -180,6 +183,13 @@ bool names_dims_of(const Node *node, const char *attribute, Shape shape)
         if (dims.numbers[k] < 1 || dims.numbers[k] >= shape.rank)
             return false;
     return true;
+}
+
+LayerForm layer_form(const Node *node, const Op *forward, const Op *grad_input)
+{
+    if (node->op == forward)
+        return FORM_FORWARD;
+    return node->op == grad_input ? FORM_GRAD_INPUT : FORM_GRAD_WEIGHT;
 }
 
 LayerShapes layer_shapes(const Operands *operands, LayerForm form)

@@ -34,4 +34,6 @@ typedef struct {
 
 typedef enum { FORM_FORWARD, FORM_GRAD_INPUT, FORM_GRAD_WEIGHT } LayerForm;
 
+/* Which of a layer's three ops the node has. */
+LayerForm layer_form(const Node *node, const Op *forward, const Op *grad_input);
 LayerShapes layer_shapes(const Operands *operands, LayerForm form);

@@ -160,11 +160,13 @@ bool field_cluster(Reader *reader, const Key *key, Term term, void *field)
     (void)key;
     ClusterEntry entry = {.cluster = arena_new(reader->arena, Cluster, 1)};
     *(const Cluster **)field = entry.cluster;
-    return (term.tree->kind != TREE_SCALAR || load_file(reader, &term)) &&
-           section_read(reader, &cluster_section, term, &entry) &&
-           (entry.cluster->ranks.count ||
-            fail_on(reader, term,
-                    "a cluster needs 'machines', such as [{count: 2, devices: [{kind: cuda}]}]"));
+    bool is_path = term.tree->kind == TREE_SCALAR;
+    if (is_path && !load_file(reader, &term))
+        return false;
+    if (!section_read(reader, &cluster_section, term, &entry))
+        return false;
+    return entry.cluster->ranks.count ||
+           fail_on(reader, term, "a cluster needs 'machines', such as [{count: 2, devices: [{kind: cuda}]}]");
 }
 
 bool take_devices_from_cluster(Reader *reader, Term term, void *target)

@@ -31,10 +31,12 @@ static double take_prefix(const char **at, double base)
     if (!prefix)
         return 1;
     ++*at;
-    if (**at == 'i')
-        ++*at, base = 1024;
-    else if (**at)
+    if (**at == 'i') {
+        ++*at;
+        base = 1024;
+    } else if (**at) {
         base = 1000;
+    }
     return pow(base, (double)(prefix - prefixes + 1));
 }
 

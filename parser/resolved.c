@@ -28,12 +28,16 @@ static int append_output(void *out, unsigned char *bytes, size_t size)
 /* Takes the event, if `is_made`. */
 static void emit(ModelWriter *writer, int is_made, yaml_event_t *event)
 {
-    if (writer->has_failed && is_made)
-        yaml_event_delete(event);
-    else if (!writer->has_failed && !(is_made && yaml_emitter_emit(&writer->yaml, event)))
-        writer->has_failed =
-            !fail(writer->reader.error, STATUS_FILE, "%s",
-                  is_made ? writer->yaml.problem : "a path or a name in it is not UTF-8, which YAML needs");
+    if (writer->has_failed) {
+        if (is_made)
+            yaml_event_delete(event);
+        return;
+    }
+    if (is_made && yaml_emitter_emit(&writer->yaml, event))
+        return;
+    writer->has_failed = true;
+    error_set(writer->reader.error, STATUS_FILE, "%s",
+              is_made ? writer->yaml.problem : "a path or a name in it is not UTF-8, which YAML needs");
 }
 
 /* The emitter adds the quotes that YAML's syntax needs; `is_quoted` is for those that change the meaning. */
@@ -141,7 +145,10 @@ static void write_source_key(ModelWriter *writer, Term term)
     bool holds_paths = false;
     for (int k = 0; k < COUNT_OF(path_keys); k++)
         holds_paths |= !strcmp(term.key, path_keys[k]);
-    (holds_paths ? write_paths : write_as_given)(writer, term);
+    if (holds_paths)
+        write_paths(writer, term);
+    else
+        write_as_given(writer, term);
 }
 
 static void write_mapping(ModelWriter *writer, Term given, TermWriter *write_value)
@@ -236,9 +243,9 @@ static void write_placement(ModelWriter *writer, Term given, const Placement *pl
 
 static void mark_vars(const Definition *definition, const Tree *vars, const Tree *tree, bool *is_used)
 {
-    for (const char *at = tree->kind == TREE_SCALAR ? tree->text : ""; (at = strchr(at, '$'));) {
+    const char *text = tree->kind == TREE_SCALAR ? tree->text : "";
+    for (const char *at = strchr(text, '$'); at; at = strchr(at + 1, '$')) {
         int var = map_get_bytes(&definition->var_index, at + 1, word_length(at + 1));
-        at++;
         if (var != NONE && !is_used[var]) {
             is_used[var] = true;
             mark_vars(definition, vars, vars->entries.items[var].value, is_used);

@@ -250,17 +250,22 @@ static Json *attribute_type(const Attribute *attribute)
     return number_schema(type, true);
 }
 
+static Json *attribute_default(const Attribute *attribute)
+{
+    if (attribute->type == ATTR_BOOL)
+        return json_new_bool(attribute->fallback != 0);
+    if (attribute->type == ATTR_CHOICE)
+        return json_new_text(attribute->choices[(int)attribute->fallback]);
+    return exact_number(attribute->fallback);
+}
+
 static Json *attribute_schema(const Attribute *attribute)
 {
     Json *schema = attribute_type(attribute);
     if (attribute->help)
         json_put(schema, "description", json_new_text(attribute->help));
     if (!attribute->is_required && !attribute->is_optional)
-        json_put(schema, "default",
-                 attribute->type == ATTR_BOOL ? json_new_bool(attribute->fallback != 0)
-                 : attribute->type == ATTR_CHOICE
-                     ? json_new_text(attribute->choices[(int)attribute->fallback])
-                     : exact_number(attribute->fallback));
+        json_put(schema, "default", attribute_default(attribute));
     return schema;
 }
 

@@ -121,7 +121,10 @@ static void differentiate(Backward *pass, const Node *node, ValueId kept)
             continue;
         vec_push(scratch, &pass->terms[input], dx[k]);
         int state = builder_value(builder, input).state;
-        if (state != NONE && --pass->readers_left[input] == 0)
+        if (state == NONE)
+            continue;
+        pass->readers_left[input]--;
+        if (pass->readers_left[input] == 0)
             finish_parameter(pass, state);
     }
 }

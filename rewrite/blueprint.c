@@ -61,9 +61,10 @@ bool is_trained(const Blueprint *blueprint, int state)
  * lifting a whole number to the next. */
 static int64_t row_boundary(RowRange rows, double weight, double total)
 {
-    return weight == total
-               ? rows.end
-               : rows.begin + (int64_t)ceil((double)(rows.end - rows.begin) * weight / total * (1 - 1e-13));
+    if (weight == total)
+        return rows.end;
+    double exact = (double)(rows.end - rows.begin) * weight / total;
+    return rows.begin + (int64_t)ceil(exact * (1 - 1e-13));
 }
 
 RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows)

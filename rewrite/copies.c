@@ -112,27 +112,39 @@ static bool share_copies(const Node *first, const Node *next)
            next->op == first->op;
 }
 
+/* Brings the inputs of node `first`, and of those after it that share its copies. Returns the node after
+ * these. */
+static NodeId bring_inputs(Copier *copier, NodeVec nodes, NodeId first)
+{
+    NodeId end = first + 1;
+    while (end < nodes.count && share_copies(&nodes.items[first], &nodes.items[end]))
+        end++;
+    for (NodeId id = first; id < end; id++)
+        localise_inputs(copier, &nodes.items[id]);
+    add_pending_copies(copier, &nodes.items[first]);
+    return end;
+}
+
 bool insert_copies(Rewrite *rewrite)
 {
     Block *block = &rewrite->plan->block;
     NodeVec nodes = take_nodes(rewrite);
     Copier copier = {physical_make(rewrite->blueprint, block, rewrite->scratch),
                      .copies_by_source = arena_new(rewrite->scratch, PlannedCopyVec, block->values.count)};
-    for (NodeId id = 0, served = 0; id < nodes.count; id++) {
+    NodeId first_unserved = 0;
+    for (NodeId id = 0; id < nodes.count; id++) {
         Node *node = &nodes.items[id];
         if (node->op == &op_join_rows) {
             lower_join(&copier, node);
             continue;
         }
         if (node->op == &op_copy && node->bucket == NONE) {
-            /* The user's own `copy` is the move, and later readers may use it. */
+            /* An explicit `copy` is itself the planned one, and later readers may use it. */
             copy_into(&copier, node->in.items[0], node->out.items[0], node->place);
-            node->in.items[0] = copier.pending.items[--copier.pending.count].source;
-        } else if (node->op != &op_copy && id >= served) {
-            for (served = id;
-                 served == id || (served < nodes.count && share_copies(node, &nodes.items[served]));)
-                localise_inputs(&copier, &nodes.items[served++]);
-            add_pending_copies(&copier, node);
+            node->in.items[0] = vec_last(copier.pending).source;
+            copier.pending.count--;
+        } else if (node->op != &op_copy && id >= first_unserved) {
+            first_unserved = bring_inputs(&copier, nodes, id);
         }
         block_add_node(block, *node);
     }

@@ -20,10 +20,12 @@ typedef struct {
 
 static bool same_devices(ShareVec a, ShareVec b)
 {
-    for (int k = 0; k < a.count && a.count == b.count; k++)
+    if (a.count != b.count)
+        return false;
+    for (int k = 0; k < a.count; k++)
         if (a.items[k].place != b.items[k].place)
             return false;
-    return a.count == b.count;
+    return true;
 }
 
 static PipelineDepths find_depths(const Blueprint *blueprint, Arena *scratch)
@@ -36,10 +38,10 @@ static PipelineDepths find_depths(const Blueprint *blueprint, Arena *scratch)
         int *depth = &depths.of_layer[layer];
         vec_each (const int, input, node->in) {
             int source = producer[*input];
-            if (source != NONE)
-                *depth =
-                    (int)max_i64(*depth, depths.of_layer[source] + !same_devices(blueprint->shares[source],
-                                                                                 blueprint->shares[layer]));
+            if (source == NONE)
+                continue;
+            int hops = same_devices(blueprint->shares[source], blueprint->shares[layer]) ? 0 : 1;
+            *depth = (int)max_i64(*depth, depths.of_layer[source] + hops);
         }
         vec_each (const int, output, node->out)
             producer[*output] = layer;
@@ -57,15 +59,18 @@ static int64_t time_in_1f1b(const Node *node, PipelineDepths depths)
     if (node->layer == NONE || node->phase == PHASE_PRELUDE || node->phase == PHASE_UPDATE)
         return -1;
     int depth = depths.of_layer[node->layer];
-    return 2 * (int64_t)node->microbatch +
-           (node->phase == PHASE_FORWARD ? depth : 2 * depths.count - 1 - depth);
+    int64_t start = 2 * (int64_t)node->microbatch;
+    if (node->phase == PHASE_FORWARD)
+        return start + depth;
+    return start + 2 * (int64_t)depths.count - 1 - depth;
 }
 
 static int compare_keys(const void *a, const void *b)
 {
     const ScheduleKey *left = a, *right = b;
-    return left->time != right->time ? (left->time > right->time) - (left->time < right->time)
-                                     : left->node - right->node;
+    if (left->time != right->time)
+        return left->time < right->time ? -1 : 1;
+    return left->node - right->node;
 }
 
 /* A topological order: no node's time is before that of one it depends on, and ties keep program order. A
@@ -120,7 +125,7 @@ static void add_edges(Rewrite *rewrite)
             vec_push(rewrite->scratch, &after, backward);
         hazards_of_node(&hazards, block, id, &after);
         if (!after.count && node->op != &op_source_tick)
-            vec_push(rewrite->scratch, &after, node_rank(plan, node));
+            vec_push(rewrite->scratch, &after, node_rank(plan, node)); /* rank r's source tick is node r */
         ancestry_add(&ancestry, &after);
         node->after = ints_copy(block->arena, after.items, after.count);
         if (node->phase == PHASE_BACKWARD && node->op->role != ROLE_ENGINE)
@@ -138,10 +143,11 @@ static void add_sinks(Rewrite *rewrite)
         vec_each (const int, earlier, node->after)
             is_awaited[*earlier] = true;
     add_ticks(rewrite, &op_sink_tick);
-    for (NodeId id = 0; id < first_sink; id++)
+    for (NodeId id = 0; id < first_sink; id++) {
+        Node *sink = &block->nodes.items[first_sink + node_rank(plan, &block->nodes.items[id])];
         if (!is_awaited[id])
-            vec_push(block->arena,
-                     &block->nodes.items[first_sink + node_rank(plan, &block->nodes.items[id])].after, id);
+            vec_push(block->arena, &sink->after, id);
+    }
 }
 
 bool schedule_nodes(Rewrite *rewrite)

@@ -41,9 +41,12 @@ Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stag
     }
     bool ok = true;
     while (ok && plan->stage < stage && plan->stage < STAGE_FINAL) {
-        ok = passes[++plan->stage](&rewrite);
+        plan->stage++;
+        ok = passes[plan->stage](&rewrite);
         arena_free(&scratch);
     }
     arena_free(&scratch);
-    return ok && (stage != STAGE_FINAL || verify_plan(plan, error)) ? plan : NULL;
+    if (ok && stage == STAGE_FINAL)
+        ok = verify_plan(plan, error);
+    return ok ? plan : NULL;
 }

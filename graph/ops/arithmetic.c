@@ -177,9 +177,13 @@ static unsigned reduced_dims(const Node *node)
 static Shape reduced_shape(Shape shape, unsigned mask, bool keepdim)
 {
     Shape reduced = {0};
-    for (int d = 0; d < shape.rank; d++)
-        if (keepdim || !(mask >> d & 1))
-            reduced.dims[reduced.rank++] = mask >> d & 1 ? 1 : shape.dims[d];
+    for (int d = 0; d < shape.rank; d++) {
+        bool is_reduced = (mask >> d) & 1;
+        if (!is_reduced)
+            reduced.dims[reduced.rank++] = shape.dims[d];
+        else if (keepdim)
+            reduced.dims[reduced.rank++] = 1;
+    }
     return reduced;
 }
 

@@ -43,7 +43,10 @@ static bool infer(Inference *inference)
 {
     if (!check_operands(inference))
         return false;
-    int64_t width = inference->shape.dims[2] /= inference->node.in.count == 1 ? 3 : 1;
+    bool has_packed_qkv = inference->node.in.count == 1;
+    if (has_packed_qkv)
+        inference->shape.dims[2] /= 3;
+    int64_t width = inference->shape.dims[2];
     int64_t heads = node_int(&inference->node, "num_heads");
     return width % heads == 0 ||
            reject(inference, "num_heads",
@@ -103,7 +106,7 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
 static double flops(const Block *block, const Node *node)
 {
     bool is_gradient = node->op == &op_attention_grad;
-    Shape y = (is_gradient ? node_input : node_output)(block, node, 0)->shape;
+    Shape y = is_gradient ? node_input(block, node, 0)->shape : node_output(block, node, 0)->shape;
     double queries = (double)y.dims[1],
            keys = (double)node_input(block, node, node->in.count - 1)->shape.dims[1];
     double diagonal = queries < keys ? queries : keys;

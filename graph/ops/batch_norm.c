@@ -75,15 +75,25 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
                               VALUES(dy, in[X], sums, grad_sums, in[WEIGHT]), in[X]);
 }
 
-/* `roles` has a letter for each input, then for each output: x for the data's shape, c for a number for
- * each channel, s for `sums`, and g for `grad_sums`. */
-static bool fits_roles(const Operands *operands, const char *roles, Shape x)
+/* x is the data's shape, c a number for each channel, s is `sums`, and g is `grad_sums`. */
+static Shape shape_of_role(char role, Shape x)
 {
     int64_t channels = x.dims[1];
-    for (int k = 0, inputs = operands->node->in.count; roles[k]; k++) {
-        int64_t size = roles[k] == 'c' ? channels : 2 * channels + (roles[k] == 's');
-        if (!shape_equal(k < inputs ? operands->in[k] : operands->out[k - inputs],
-                         roles[k] == 'x' ? x : SHAPE(size)))
+    switch (role) {
+    case 'c': return SHAPE(channels);
+    case 's': return SHAPE(2 * channels + 1);
+    case 'g': return SHAPE(2 * channels);
+    default: return x;
+    }
+}
+
+/* `roles` has a letter for each input, then for each output. */
+static bool fits_roles(const Operands *operands, const char *roles, Shape x)
+{
+    int inputs = operands->node->in.count;
+    for (int k = 0; roles[k]; k++) {
+        Shape shape = k < inputs ? operands->in[k] : operands->out[k - inputs];
+        if (!shape_equal(shape, shape_of_role(roles[k], x)))
             return false;
     }
     return true;

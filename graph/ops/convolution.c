@@ -63,9 +63,7 @@ static bool infer(Inference *inference)
 static bool fits(const Operands *operands)
 {
     const Node *node = operands->node;
-    LayerShapes shapes = layer_shapes(operands, node->op == &op_conv2d              ? FORM_FORWARD
-                                                : node->op == &op_conv2d_grad_input ? FORM_GRAD_INPUT
-                                                                                    : FORM_GRAD_WEIGHT);
+    LayerShapes shapes = layer_shapes(operands, layer_form(node, &op_conv2d, &op_conv2d_grad_input));
     const int64_t *x = shapes.x.dims;
     int64_t out = node_int(node, "out_channels"), groups = node_int(node, "groups");
     return shapes.x.rank == 4 && x[1] % groups == 0 && out % groups == 0 &&

@@ -29,7 +29,7 @@ static bool fits_gemm(LayerShapes shapes, bool is_transposed)
 {
     if (shapes.x.rank < 2 || shapes.weight.rank != 2)
         return false;
-    int64_t in = shapes.weight.dims[!is_transposed], out = shapes.weight.dims[is_transposed];
+    int64_t in = shapes.weight.dims[is_transposed ? 0 : 1], out = shapes.weight.dims[is_transposed ? 1 : 0];
     Shape y = shapes.x;
     y.dims[y.rank - 1] = out;
     return shapes.x.dims[y.rank - 1] == in && shape_equal(shapes.y, y) &&
@@ -39,9 +39,7 @@ static bool fits_gemm(LayerShapes shapes, bool is_transposed)
 static bool fits_linear(const Operands *operands)
 {
     const Node *node = operands->node;
-    LayerForm form = node->op == &op_linear              ? FORM_FORWARD
-                     : node->op == &op_linear_grad_input ? FORM_GRAD_INPUT
-                                                         : FORM_GRAD_WEIGHT;
+    LayerForm form = layer_form(node, &op_linear, &op_linear_grad_input);
     return fits_gemm(layer_shapes(operands, form), node_flag(node, "transposed"));
 }
 
@@ -125,6 +123,17 @@ static bool infer_matmul(Inference *inference)
     return true;
 }
 
+typedef struct {
+    int64_t rows, columns;
+} MatrixSize;
+
+/* Of the last two dimensions. */
+static MatrixSize matrix_size(Shape shape, bool is_transposed)
+{
+    int64_t first = shape.dims[shape.rank - 2], second = shape.dims[shape.rank - 1];
+    return is_transposed ? (MatrixSize){second, first} : (MatrixSize){first, second};
+}
+
 static bool fits_matmul(const Operands *operands)
 {
     Shape a = operands->in[0], b = operands->in[1], y = operands->out[0];
@@ -134,11 +143,13 @@ static bool fits_matmul(const Operands *operands)
         return !swaps_a && fits_gemm(layer_shapes(operands, FORM_FORWARD), !swaps_b);
     if (y.rank < 3 || a.rank != y.rank || b.rank != y.rank)
         return false;
-    int batch = y.rank - 2;
-    a.rank = b.rank = y.rank = batch;
-    return a.dims[batch + swaps_a] == y.dims[batch] && a.dims[batch + !swaps_a] == b.dims[batch + swaps_b] &&
-           b.dims[batch + !swaps_b] == y.dims[batch + 1] && shape_broadcasts_to(a, y) &&
-           shape_broadcasts_to(b, y);
+    MatrixSize left = matrix_size(a, swaps_a), right = matrix_size(b, swaps_b),
+               result = matrix_size(y, false);
+    if (left.rows != result.rows || left.columns != right.rows || right.columns != result.columns)
+        return false;
+    /* The dimensions before the matrices broadcast. */
+    a.rank = b.rank = y.rank = y.rank - 2;
+    return shape_broadcasts_to(a, y) && shape_broadcasts_to(b, y);
 }
 
 static ValueId emit_factor_gradient(Builder *builder, const char *transposed, IntVec factors, ValueId dy,
@@ -174,7 +185,7 @@ static void matmul_gradient(Builder *builder, const Node *node, ValueId dy, Valu
 static double matmul_flops(const Block *block, const Node *node)
 {
     Shape a = node_input(block, node, 0)->shape;
-    int64_t depth = a.dims[a.rank - 1 - node_flag(node, "transpose_a")];
+    int64_t depth = matrix_size(a, node_flag(node, "transpose_a")).columns;
     return 2 * (double)shape_elements(node_output(block, node, 0)->shape) * (double)depth;
 }
 

@@ -36,8 +36,8 @@ static bool infer_embedding(Inference *inference)
         return reject(inference, "num_embeddings",
                       "%s has %" PRId64 " classes, more than these %" PRId64 " embeddings; leave the key out",
                       input.text, ids.classes, entries);
-    int64_t width = inference->shape.dims[inference->shape.rank++] =
-        node_int(&inference->node, "embedding_dim");
+    int64_t width = node_int(&inference->node, "embedding_dim");
+    inference->shape.dims[inference->shape.rank++] = width;
     return declare_table(inference, entries, width);
 }
 

@@ -18,7 +18,8 @@
 
 static Shape without_last_one(Shape shape)
 {
-    shape.rank -= shape.rank > 1 && shape.dims[shape.rank - 1] == 1;
+    if (shape.rank > 1 && shape.dims[shape.rank - 1] == 1)
+        shape.rank--;
     return shape;
 }
 

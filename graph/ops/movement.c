@@ -90,7 +90,10 @@ static int64_t resolve_index(Inference *inference, const char *attribute, int64_
     Setting setting = node_setting(&inference->node, attribute);
     double index = setting.count ? setting.numbers[0] : (double)size;
     index += index < 0 ? (double)size : 0;
-    index = index < 0 ? 0 : index > (double)size ? (double)size : index;
+    if (index < 0)
+        index = 0;
+    else if (index > (double)size)
+        index = (double)size;
     resolve_setting(inference, attribute, &index, 1);
     return (int64_t)index;
 }

@@ -52,12 +52,14 @@ static bool fits_output(const Operands *operands)
 static bool fits_copy(const Operands *operands)
 {
     const Node *node = operands->node;
-    for (int k = 0; k < node->in.count && node->in.count == node->out.count; k++) {
+    if (node->in.count != node->out.count)
+        return false;
+    for (int k = 0; k < node->in.count; k++) {
         const Value *from = node_input(operands->block, node, k), *to = node_output(operands->block, node, k);
         if (from->type != to->type || value_bytes(from) != value_bytes(to))
             return false;
     }
-    return node->in.count == node->out.count;
+    return true;
 }
 
 static bool fits_join(const Operands *operands)

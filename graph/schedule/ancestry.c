@@ -27,13 +27,16 @@ static int words_back(const Ancestry *ancestry, int earlier)
 
 bool ancestry_includes(const Ancestry *ancestry, int earlier)
 {
-    return ancestry->task - earlier <= REACH &&
-           row_of(ancestry, ancestry->task)[words_back(ancestry, earlier)] >> (earlier % 64) & 1;
+    if (ancestry->task - earlier > REACH)
+        return false;
+    uint64_t word = row_of(ancestry, ancestry->task)[words_back(ancestry, earlier)];
+    return (word >> (earlier % 64)) & 1;
 }
 
 void ancestry_add(Ancestry *ancestry, IntVec *after)
 {
-    uint64_t *row = row_of(ancestry, ++ancestry->task);
+    ancestry->task++;
+    uint64_t *row = row_of(ancestry, ancestry->task);
     memset(row, 0, WORDS * sizeof *row);
     int first_kept = after->count;
     for (int k = after->count - 1; k >= 0; k--) {

@@ -63,7 +63,8 @@ static int64_t claim_gap_before(FreeList *heap, int64_t end)
 static int64_t allocate_best_fit(FreeList *heap, int64_t bytes)
 {
     const OrderedSetItem *best = ordered_set_first_from(heap->by_size, bytes);
-    int64_t end = best ? best->tie + best->key : heap->size, begin = claim_gap_before(heap, end);
+    int64_t end = best ? best->tie + best->key : heap->size;
+    int64_t begin = claim_gap_before(heap, end);
     if (begin + bytes < end)
         add_gap(heap, begin + bytes, end);
     heap->size = max_i64(heap->size, begin + bytes);
@@ -84,10 +85,13 @@ static void free_and_coalesce(FreeList *heap, int64_t begin, int64_t end)
 static int compare_events(const void *a, const void *b)
 {
     const LifetimeEvent *left = a, *right = b;
-    if (left->task != right->task || left->is_end != right->is_end)
-        return left->task != right->task ? left->task - right->task : left->is_end - right->is_end;
-    return left->bytes != right->bytes ? (left->bytes < right->bytes) - (left->bytes > right->bytes)
-                                       : left->lifetime - right->lifetime;
+    if (left->task != right->task)
+        return left->task - right->task;
+    if (left->is_end != right->is_end)
+        return left->is_end ? 1 : -1;
+    if (left->bytes != right->bytes)
+        return left->bytes > right->bytes ? -1 : 1;
+    return left->lifetime - right->lifetime;
 }
 
 static size_t padded(const Lifetime *lifetime)

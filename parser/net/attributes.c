@@ -116,8 +116,11 @@ bool read_init(Reader *reader, Term term, Init *init)
 {
     if (!term_follow(reader, &term))
         return false;
-    if (term_is_null(term) ||
-        (term.tree->kind == TREE_MAPPING ? read_scaled_init : read_named_init)(reader, term, init))
+    if (term_is_null(term))
+        return true;
+    bool has_scale = term.tree->kind == TREE_MAPPING;
+    bool ok = has_scale ? read_scaled_init(reader, term, init) : read_named_init(reader, term, init);
+    if (ok)
         return true;
     error_add_line(
         reader->error,

@@ -122,8 +122,10 @@ static bool call_block(Expander *expander, const BlockCall *call, ValueId *resul
     Scope scope = {&block->argument_index, .count = block->arguments->entries.count, .outer = expander->vars};
     NodeList list = {.block = block, .inputs = call->node_entry->inputs};
     if (!check_block_call(reader, call) ||
-        !reader_spend(reader, (int64_t)WORK_PER_VALUE * scope.count, call->term.span) ||
-        !(list.prefix = names_join(&expander->names, call->name, ".", "", call->term.span)))
+        !reader_spend(reader, (int64_t)WORK_PER_VALUE * scope.count, call->term.span))
+        return false;
+    list.prefix = names_join(&expander->names, call->name, ".", "", call->term.span);
+    if (!list.prefix)
         return false;
 
     scope.variables = allocate((size_t)scope.count, sizeof *scope.variables);
@@ -155,11 +157,10 @@ static bool expand_copy(Expander *expander, NodeEntry *node_entry, BlockCall cal
     Reader *reader = expander->reader;
     Term condition = term_member(call.term, "if"), device = term_member(call.term, "device");
     bool is_wanted = true;
-    if (!reader_spend(reader,
-                      WORK_PER_NODE + (int64_t)WORK_PER_VALUE *
-                                          (call.term.tree->entries.count + node_entry->inputs.count),
-                      call.term.span) ||
-        !term_follow(reader, &condition) ||
+    int64_t values = call.term.tree->entries.count + node_entry->inputs.count;
+    if (!reader_spend(reader, WORK_PER_NODE + WORK_PER_VALUE * values, call.term.span))
+        return false;
+    if (!term_follow(reader, &condition) ||
         (!term_is_null(condition) && !read_boolean(reader, condition, &is_wanted)))
         return false;
     if (!is_wanted)

@@ -127,8 +127,10 @@ static bool read_owner(Names *names, const NodeList *list, NodeEntry *node_entry
         return false;
     if (term_is_null(term))
         return true;
-    if (!read_text(names->reader, term, &name) ||
-        !(node_entry->owner = names_join(names, list->prefix, name, "", term.span)))
+    if (!read_text(names->reader, term, &name))
+        return false;
+    node_entry->owner = names_join(names, list->prefix, name, "", term.span);
+    if (!node_entry->owner)
         return false;
     size_t size = strlen(node_entry->name);
     bool is_own_first_copy = !term_is_null(node_entry->repeat) &&
@@ -152,8 +154,12 @@ bool node_entry_claim_name(Names *names, const NodeList *list, NodeEntry *node_e
     const char *name;
     if (!term_follow(reader, &term))
         return false;
-    return term_is_null(term) || (read_name(reader, term, &name) &&
-                                  (node_entry->name = names_claim(names, list, name, term_span(term))));
+    if (term_is_null(term))
+        return true;
+    if (!read_name(reader, term, &name))
+        return false;
+    node_entry->name = names_claim(names, list, name, term_span(term));
+    return node_entry->name != NULL;
 }
 
 bool node_entry_read(Names *names, const Definition *definition, const NodeList *list, NodeEntry *node_entry,
@@ -163,8 +169,9 @@ bool node_entry_read(Names *names, const Definition *definition, const NodeList 
     if (!read_callee(names, definition, node_entry) || !check_keys(names, node_entry) ||
         !term_follow(names->reader, &node_entry->repeat))
         return false;
-    if (!node_entry->name && !(node_entry->name = names_claim_default(names, list, callee_name(node_entry),
-                                                                      node_entry->term.span)))
+    if (!node_entry->name)
+        node_entry->name = names_claim_default(names, list, callee_name(node_entry), node_entry->term.span);
+    if (!node_entry->name)
         return false;
     return read_entry_inputs(names, list, node_entry, last) && read_owner(names, list, node_entry);
 }

@@ -213,11 +213,10 @@ static bool read_variable(Scanner *scanner, Evaluated *result)
     if (!variable || scanner->is_skipping)
         return variable;
     Span use = span_from(scanner, dollar);
-    if (!variable->is_evaluated)
-        variable->is_evaluated =
-            variable_enter(reader, variable, use) &&
-            variable_leave(reader, variable, use,
-                           expression_evaluate(reader, variable->term, &variable->value));
+    if (!variable->is_evaluated && variable_enter(reader, variable, use)) {
+        bool ok = expression_evaluate(reader, variable->term, &variable->value);
+        variable->is_evaluated = variable_leave(reader, variable, use, ok);
+    }
     *result = variable->value;
     return variable->is_evaluated;
 }
@@ -230,13 +229,14 @@ static bool evaluate_item(Scanner *scanner, Term item, Evaluated *result)
 /* Folds a number, or the numbers of a list, into the least or the greatest so far. */
 static bool fold_extreme(Scanner *scanner, const char *start, Evaluated value, bool is_max, double *best)
 {
-    for (int k = 0; k < (value.list ? value.list->entries.count : 1); k++) {
+    int count = value.list ? value.list->entries.count : 1;
+    for (int k = 0; k < count; k++) {
         Evaluated item = value;
-        if (value.list &&
-            !(evaluate_item(scanner, term_entry(term_make(value.list, value.scope, scanner->term.key), k),
-                            &item) &&
-              need_number(scanner, start, item)))
-            return false;
+        if (value.list) {
+            Term list = term_make(value.list, value.scope, scanner->term.key);
+            if (!evaluate_item(scanner, term_entry(list, k), &item) || !need_number(scanner, start, item))
+                return false;
+        }
         *best = is_max ? fmax(*best, item.number) : fmin(*best, item.number);
     }
     return true;
@@ -252,6 +252,13 @@ static bool read_extreme(Scanner *scanner, const char *start, bool is_max, Evalu
             return false;
     } while (accept(scanner, ","));
     return expect(scanner, ")") && set_result(scanner, start, best, result);
+}
+
+static bool read_sqrt(Scanner *scanner, const char *start, Evaluated *result)
+{
+    if (!expect(scanner, "(") || !read_inner(scanner, result) || !expect(scanner, ")"))
+        return false;
+    return need_number(scanner, start, *result) && set_result(scanner, start, sqrt(result->number), result);
 }
 
 static bool fail_on_word(Scanner *scanner, size_t size)
@@ -278,18 +285,19 @@ static bool read_atom(Scanner *scanner, Evaluated *result)
 {
     const char *start = scanner->at;
     *result = (Evaluated){0};
-    if (isdigit((unsigned char)start[*start == '.']))
+    const char *first_digit = *start == '.' ? start + 1 : start;
+    if (isdigit((unsigned char)*first_digit))
         return read_literal(scanner, result);
     if (*start == '$')
         return read_variable(scanner, result);
     if (accept(scanner, "("))
         return read_inner(scanner, result) && expect(scanner, ")");
-    if (accept(scanner, "min") || accept(scanner, "max"))
-        return read_extreme(scanner, start, start[1] == 'a', result);
+    if (accept(scanner, "min"))
+        return read_extreme(scanner, start, false, result);
+    if (accept(scanner, "max"))
+        return read_extreme(scanner, start, true, result);
     if (accept(scanner, "sqrt"))
-        return expect(scanner, "(") && read_inner(scanner, result) && expect(scanner, ")") &&
-               need_number(scanner, start, *result) &&
-               set_result(scanner, start, sqrt(result->number), result);
+        return read_sqrt(scanner, start, result);
 
     size_t size = word_length(start);
     int truth = boolean_word(start, size);
@@ -348,7 +356,8 @@ static bool apply(Scanner *scanner, const char *start, Operator operation, Evalu
     if (!need_number(scanner, start, a) || !need_number(scanner, start, b))
         return false;
     bool divides = operation == FLOOR_DIVIDE || operation == DIVIDE || operation == MODULO;
-    if (divides ? b.number == 0 : operation == POWER && a.number == 0 && b.number < 0)
+    bool inverts_zero = operation == POWER && a.number == 0 && b.number < 0;
+    if ((divides && b.number == 0) || inverts_zero)
         return fail_from(scanner, start, "this divides by zero");
     return set_result(scanner, start, operator_apply(operation, a.number, b.number), result);
 }
@@ -366,33 +375,39 @@ static Operator next_operator(const Scanner *scanner)
 static bool read_binary(Scanner *scanner, Precedence level, Evaluated *result)
 {
     const char *start = scanner->at;
-    bool was_skipping = scanner->is_skipping, is_chained = false;
+    bool was_skipping = scanner->is_skipping, follows_comparison = false;
     Evaluated right = {0};
     if (!read_unary(scanner, level, result))
         return false;
-    for (Operator operation;
-         (operation = next_operator(scanner)) != OPERATOR_COUNT && operators[operation].level >= level;) {
+    for (;;) {
+        Operator operation = next_operator(scanner);
+        if (operation == OPERATOR_COUNT || operators[operation].level < level)
+            return true;
         Precedence own = operators[operation].level;
-        is_chained &= own == LEVEL_COMPARISON;
+        bool is_chained = follows_comparison && own == LEVEL_COMPARISON;
         Evaluated left = is_chained ? right : *result;
-        bool short_circuits =
-            operation == OR ? is_true(*result) : (operation == AND || is_chained) && !is_true(*result);
+        bool short_circuits = false;
+        if (operation == OR)
+            short_circuits = is_true(*result);
+        else if (operation == AND || is_chained)
+            short_circuits = !is_true(*result);
         advance(scanner, strlen(operators[operation].spelling));
 
+        /* `**` associates to the right, and its exponent may have a sign. */
         scanner->is_skipping = was_skipping || short_circuits;
-        if (!(operation == POWER ? read_inner_binary(scanner, LEVEL_SIGN, &right)
-                                 : read_binary(scanner, own + 1, &right)))
+        bool ok = operation == POWER ? read_inner_binary(scanner, LEVEL_SIGN, &right)
+                                     : read_binary(scanner, own + 1, &right);
+        if (!ok)
             return false;
         scanner->is_skipping = was_skipping;
-        is_chained = own == LEVEL_COMPARISON;
+        follows_comparison = own == LEVEL_COMPARISON;
         if (short_circuits)
             continue;
-        if (own <= LEVEL_AND)
+        if (operation == OR || operation == AND)
             *result = right;
         else if (!apply(scanner, start, operation, left, right, result))
             return false;
     }
-    return true;
 }
 
 /* In `A if C else B`, A comes first but must wait for C: it is skipped, then read again if it is wanted. */
@@ -400,8 +415,10 @@ static bool read_conditional(Scanner *scanner, Evaluated *result)
 {
     Scanner first = *scanner;
     scanner->is_skipping = true;
-    if (!read_binary(scanner, LEVEL_OR, result) ||
-        !reader_spend(scanner->reader, 2 * (scanner->at - first.at) * !first.is_skipping, scanner->term.span))
+    if (!read_binary(scanner, LEVEL_OR, result))
+        return false;
+    int64_t reading_twice = first.is_skipping ? 0 : 2 * (scanner->at - first.at);
+    if (!reader_spend(scanner->reader, reading_twice, scanner->term.span))
         return false;
     scanner->is_skipping = first.is_skipping;
     if (accept(scanner, "if")) {

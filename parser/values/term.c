@@ -157,7 +157,8 @@ bool variable_leave(Reader *reader, Variable *variable, Span use, bool ok)
 {
     enum { USES_SHOWN = 8 };
     variable->is_in_use = false;
-    if (--reader->depth < USES_SHOWN && !ok)
+    reader->depth--;
+    if (!ok && reader->depth < USES_SHOWN)
         error_add_line(reader->error, "in $%s, used at %s", variable->name, format_span(use).text);
     return ok;
 }
@@ -193,8 +194,10 @@ bool term_follow(Reader *reader, Term *term)
 
     Span use = term->tree->span;
     Variable *variable = variable_find(reader, *term, text);
-    if (!variable || !variable_enter(reader, variable, use) ||
-        !variable_leave(reader, variable, use, term_follow(reader, &variable->term)))
+    if (!variable || !variable_enter(reader, variable, use))
+        return false;
+    bool ok = term_follow(reader, &variable->term);
+    if (!variable_leave(reader, variable, use, ok))
         return false;
     Term target = variable->term;
     if (text[1 + size] && target.tree->kind != TREE_LIST)
@@ -212,11 +215,13 @@ static bool interpolate_variable(Reader *reader, Term term, const char *dollar, 
     Variable *variable = variable_find(reader, term, dollar);
     if (!variable)
         return false;
-    if (!variable->interpolated.text &&
-        !(variable_enter(reader, variable, use) &&
-          variable_leave(reader, variable, use,
-                         term_interpolate(reader, variable->term, &variable->interpolated))))
-        return false;
+    if (!variable->interpolated.text) {
+        if (!variable_enter(reader, variable, use))
+            return false;
+        bool ok = term_interpolate(reader, variable->term, &variable->interpolated);
+        if (!variable_leave(reader, variable, use, ok))
+            return false;
+    }
     *interpolated = variable->interpolated;
     return reader_spend(reader, WORK_PER_VALUE + (int64_t)strlen(interpolated->text), use);
 }
@@ -224,10 +229,11 @@ static bool interpolate_variable(Reader *reader, Term term, const char *dollar, 
 static bool replace_variables(Reader *reader, Term term, Text *text, const Source **origin)
 {
     const char *at = term.tree->text;
-    for (const char *dollar; (dollar = strchr(at, '$'));) {
+    for (const char *dollar = strchr(at, '$'); dollar; dollar = strchr(at, '$')) {
         text_append(text, at, (size_t)(dollar - at));
         size_t size = word_length(dollar + 1);
-        at = dollar + 1 + size + (dollar[1] == '$');
+        bool is_escaped = dollar[1] == '$';
+        at = dollar + 1 + (is_escaped ? 1 : size);
         Interpolated part = {.text = "$"};
         if ((size || dollar[1] == '{') && !interpolate_variable(reader, term, dollar, &part))
             return false;

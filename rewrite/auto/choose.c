@@ -35,6 +35,12 @@ typedef struct {
     const Plan *plan;
 } PartitionTrial;
 
+/* Of the fullest device; 1 is full. */
+static double memory_use(Forecast forecast)
+{
+    return forecast.bytes / forecast.memory;
+}
+
 Forecast forecast_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
                        double memory_limit)
 {
@@ -44,9 +50,9 @@ Forecast forecast_plan(const Blueprint *blueprint, const Plan *plan, const Clust
     const Budget *budgets = plan_budgets(&scratch, blueprint, plan);
     Forecast forecast = {.seconds = simulate_step(plan, cluster, devices), .memory = INFINITY};
     for (PlaceId id = 0; id < plan->places.count; id++) {
-        double bytes = budget_bytes(&budgets[id]),
-               more = bytes / devices[id].memory - forecast.bytes / forecast.memory;
-        if (more > 0 || (more == 0 && bytes > forecast.bytes))
+        double bytes = budget_bytes(&budgets[id]);
+        double fuller_by = bytes / devices[id].memory - memory_use(forecast);
+        if (fuller_by > 0 || (fuller_by == 0 && bytes > forecast.bytes))
             forecast = (Forecast){forecast.seconds, plan->places.items[id], bytes, devices[id].memory};
     }
     arena_free(&scratch);
@@ -83,8 +89,10 @@ static bool simulate(PartitionSearch *search, Candidate *candidate, PartitionTri
     arena_free(trial->arena);
     trial->blueprint =
         blueprint_make(trial->arena, search->open->net, search->recipe, &placement, search->error);
-    if (!trial->blueprint ||
-        !(trial->plan = plan_build(trial->blueprint, search->request, STAGE_FINAL, search->error)))
+    if (!trial->blueprint)
+        return false;
+    trial->plan = plan_build(trial->blueprint, search->request, STAGE_FINAL, search->error);
+    if (!trial->plan)
         return false;
     search->ops_planned += trial->plan->block.nodes.count;
     candidate->forecast =
@@ -133,8 +141,7 @@ static bool try_partition(PartitionSearch *search, Partition *partition, Candida
         Candidate attempt = make_candidate(search, partition);
         if (!simulate(search, &attempt, trial))
             return false;
-        if (!recuts || attempt.forecast.bytes / attempt.forecast.memory <
-                           candidate->forecast.bytes / candidate->forecast.memory)
+        if (!recuts || memory_use(attempt.forecast) < memory_use(candidate->forecast))
             *candidate = attempt;
         if (candidate_fits(&attempt) || search->ops_planned > OPS_TO_FIT ||
             !relieve_memory(search, partition, attempt.forecast))
@@ -149,10 +156,15 @@ static bool beats_winner(const Choice *choice, int index)
     if (!candidate_fits(candidate) || choice->winner == NONE)
         return candidate_fits(candidate);
     const Candidate *winner = &choice->candidates.items[choice->winner];
-    int more_devices = candidate->device_count - winner->device_count;
-    int more_parts = more_devices ? more_devices : candidate->stages.count - winner->stages.count;
-    return candidate->forecast.seconds * pow(MARGIN, (more_parts > 0) - (more_parts < 0)) <
-           winner->forecast.seconds;
+    int added_complexity = candidate->device_count - winner->device_count;
+    if (added_complexity == 0)
+        added_complexity = candidate->stages.count - winner->stages.count;
+    double handicap = 1;
+    if (added_complexity > 0)
+        handicap = MARGIN;
+    else if (added_complexity < 0)
+        handicap = 1 / MARGIN;
+    return candidate->forecast.seconds * handicap < winner->forecast.seconds;
 }
 
 static double expected_ops(const PartitionSearch *search, const Partition *partition)
@@ -171,15 +183,20 @@ static bool is_worth_planning(const PartitionSearch *search, const Partition *pa
            candidate->forecast.seconds < HOPELESS * choice->candidates.items[choice->winner].forecast.seconds;
 }
 
-/* The most promising of those not yet tried: one that seems to fit, and then the fastest. */
+/* One that seems to fit comes first, and then the faster. */
+static bool is_more_promising(const Choice *choice, const Partition *partitions, int a, int b)
+{
+    if (partitions[a].seems_to_fit != partitions[b].seems_to_fit)
+        return partitions[a].seems_to_fit;
+    return choice->candidates.items[a].forecast.seconds < choice->candidates.items[b].forecast.seconds;
+}
+
+/* The most promising of those not yet tried. */
 static int next_to_try(const Choice *choice, const Partition *partitions, const bool *was_tried)
 {
     int best = NONE;
     for (int k = 0; k < choice->candidates.count; k++)
-        if (!was_tried[k] && (best == NONE || partitions[k].seems_to_fit > partitions[best].seems_to_fit ||
-                              (partitions[k].seems_to_fit == partitions[best].seems_to_fit &&
-                               choice->candidates.items[k].forecast.seconds <
-                                   choice->candidates.items[best].forecast.seconds)))
+        if (!was_tried[k] && (best == NONE || is_more_promising(choice, partitions, k, best)))
             best = k;
     return best;
 }
@@ -210,7 +227,9 @@ static bool search_partitions(PartitionSearch *search)
     PartitionTrial trial = {.arena = arena_new(open->arena, Arena, 1)};
     choice->arena = arena_new(open->arena, Arena, 1);
     bool any_was_planned = false;
-    for (int k; (k = next_to_try(choice, partitions.items, was_tried)) != NONE; was_tried[k] = true) {
+    for (int tries = 0; tries < partitions.count; tries++) {
+        int k = next_to_try(choice, partitions.items, was_tried);
+        was_tried[k] = true;
         if (!is_worth_planning(search, &partitions.items[k], &choice->candidates.items[k]))
             continue;
         /* One that is past a limit of planning may leave others that are not. */
@@ -245,8 +264,7 @@ static const char *explain_failure(const PartitionSearch *search)
 {
     const Candidate *nearest = best_other(search->choice, false);
     vec_each (const Candidate, candidate, search->choice->candidates)
-        if (candidate->is_simulated && candidate->forecast.bytes / candidate->forecast.memory <
-                                           nearest->forecast.bytes / nearest->forecast.memory)
+        if (candidate->is_simulated && memory_use(candidate->forecast) < memory_use(nearest->forecast))
             nearest = candidate;
     return arena_printf(search->open->arena, "the nearest, %s, needs %s on %s, which has %s",
                         name_of(nearest).text, format_bytes(nearest->forecast.bytes).text,

@@ -61,8 +61,8 @@ static double stage_seconds(const StageDevice *stage, LayerCost cost, int begin,
     if (begin > 0 && net_cost->trains)
         seconds +=
             stage->previous.latency + net_cost->segments.items[begin].entering_bytes / stage->previous.rate;
-    return seconds + cost.all_reduces * net_cost->microbatches * ceil(log2(stage->replica_count)) *
-                         stage->inner.latency;
+    double rounds = ceil(log2(stage->replica_count));
+    return seconds + cost.all_reduces * net_cost->microbatches * rounds * stage->inner.latency;
 }
 
 typedef struct {
@@ -106,7 +106,10 @@ static void minimise_limit(Partition *partition, const StageDevice *stages, cons
     for (int k = 0; k < HALVINGS; k++) {
         double middle = (low + high) / 2;
         *limit = exp2(middle);
-        *(cut_greedily(partition, stages, net_cost, *limits) ? &high : &low) = middle;
+        if (cut_greedily(partition, stages, net_cost, *limits))
+            high = middle;
+        else
+            low = middle;
     }
     *limit = high < 100 ? exp2(high) : INFINITY;
     cut_greedily(partition, stages, net_cost, *limits);
@@ -135,6 +138,7 @@ double partition_estimate(const Partition *partition, const Cluster *cluster, co
         double seconds = stage_seconds(&merged, cost, stage->begin, stage->end, net_cost);
         slowest = fmax(slowest, seconds);
         all += seconds;
+        /* A reduce-scatter of the gradients, and an all-gather of the weights. */
         exchange =
             fmax(exchange, 2 * cost.trained_bytes * (1 - 1 / merged.replica_count) / merged.inner.rate);
     }

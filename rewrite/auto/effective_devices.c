@@ -16,9 +16,11 @@ static void take_over_idle_cpus(ClusterDevice *device, const Cluster *cluster, M
     double gain = fmax(1, (double)use.cpus / use.busy_cpus);
     device->memory *= gain;
     for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
-        device->speed.per_second[kind] *= kind == WORK_LAUNCHES ? 1 : gain;
-    if (use.busy_devices == 1 && !machine_of(cluster, device->place) &&
-        cluster->lone_cpu.per_second[WORK_LAUNCHES] > 0)
+        if (kind != WORK_LAUNCHES)
+            device->speed.per_second[kind] *= gain;
+    bool is_alone_on_first_machine = use.busy_devices == 1 && machine_of(cluster, device->place) == 0;
+    bool knows_lone_speed = cluster->lone_cpu.per_second[WORK_LAUNCHES] > 0;
+    if (is_alone_on_first_machine && knows_lone_speed)
         device->speed = cluster->lone_cpu;
 }
 

@@ -24,7 +24,8 @@ static void add_op(const Blueprint *blueprint, const Block *block, const Node *n
     op_cost_add(&cost->op_cost, node_cost(block, node));
     vec_each (const int, id, node->out) {
         const Value *value = &block->values.items[*id];
-        cost->all_reduces += value->kind == VALUE_MICROBATCH_SUM && blueprint->recipe->sync_batch_norm;
+        if (value->kind == VALUE_MICROBATCH_SUM && blueprint->recipe->sync_batch_norm)
+            cost->all_reduces++;
         if (trains && value->kind == VALUE_ROWS && node->phase == PHASE_FORWARD && !node->op->keeps_bytes)
             cost->activation_bytes += (double)value_bytes(value);
     }
@@ -48,17 +49,20 @@ static void add_state(const Blueprint *blueprint, const Node *layer, bool trains
 static LayerCost *layer_costs(Arena *arena, const Blueprint *blueprint, const Block *block, bool trains)
 {
     const Net *net = blueprint->net;
-    LayerCost *net_cost = arena_new(arena, LayerCost, net->layers.count);
+    LayerCost *by_layer = arena_new(arena, LayerCost, net->layers.count);
     vec_each (const Node, node, block->nodes) {
-        int layer = node->layer == NONE && node->state != NONE ? blueprint->state.items[node->state].layer
-                                                               : node->layer;
+        int layer = node->layer;
+        if (layer == NONE && node->state != NONE)
+            layer = blueprint->state.items[node->state].layer;
         if (layer != NONE)
-            add_op(blueprint, block, node, trains, &net_cost[layer]);
+            add_op(blueprint, block, node, trains, &by_layer[layer]);
     }
-    vec_each (const Node, node, net->block.nodes)
-        if (net_cost[node->layer].op_cost.amounts[WORK_LAUNCHES] > 0)
-            add_state(blueprint, node, trains, &net_cost[node->layer]);
-    return net_cost;
+    vec_each (const Node, node, net->block.nodes) {
+        bool runs_kernels = by_layer[node->layer].op_cost.amounts[WORK_LAUNCHES] > 0;
+        if (runs_kernels)
+            add_state(blueprint, node, trains, &by_layer[node->layer]);
+    }
+    return by_layer;
 }
 
 /* By layer: the bytes of the activations that are live on entering it. Inputs are fed wherever they are read,

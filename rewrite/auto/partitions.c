@@ -19,9 +19,9 @@ typedef struct {
 static int compare_ranked(const void *a, const void *b)
 {
     const RankedDevice *left = a, *right = b;
-    return left->seconds != right->seconds
-               ? (left->seconds > right->seconds) - (left->seconds < right->seconds)
-               : left->id - right->id;
+    if (left->seconds != right->seconds)
+        return (left->seconds > right->seconds) - (left->seconds < right->seconds);
+    return left->id - right->id;
 }
 
 /* The fastest first, and those that are alike in the order given. */
@@ -78,6 +78,7 @@ static void add_partition(Enumeration *enumeration, const ClusterDevice *devices
         vec_push(enumeration->arena, &partition.stages, stage);
     }
     partition.seems_to_fit = partition_cut(&partition, enumeration->cluster, enumeration->net_cost);
+    /* Insertion sort by the number of devices. */
     vec_push(enumeration->arena, &enumeration->partitions, partition);
     Partition *at = &vec_last(enumeration->partitions);
     for (; at > enumeration->partitions.items && at[-1].device_count > count; at--)
@@ -121,9 +122,11 @@ static void add_partitions_on_fastest(Enumeration *enumeration, const RankedDevi
     }
     int steps_down = 0;
     for (int count = 1; count <= available; count++) {
-        bool ends_kind =
-            count == available || (ranked[count].seconds != ranked[count - 1].seconds && steps_down++ < FEW);
-        if (count <= FEW || is_power_of_two(count) || ends_kind)
+        bool is_all = count == available;
+        bool next_is_slower = !is_all && ranked[count].seconds != ranked[count - 1].seconds;
+        if (next_is_slower)
+            steps_down++;
+        if (count <= FEW || is_power_of_two(count) || is_all || (next_is_slower && steps_down <= FEW))
             add_partitions_on(enumeration, ranked, count);
     }
 }

@@ -57,7 +57,8 @@ static QueuedOp heap_pop(Heap *heap)
     QueuedOp first = heap->items[0], last = heap->items[--heap->count];
     int at = 0;
     for (int child = 1; child < heap->count; at = child, child = 2 * at + 1) {
-        child += child + 1 < heap->count && precedes(heap->items[child + 1], heap->items[child]);
+        if (child + 1 < heap->count && precedes(heap->items[child + 1], heap->items[child]))
+            child++;
         if (!precedes(heap->items[child], last))
             break;
         heap->items[at] = heap->items[child];
@@ -74,7 +75,7 @@ static const Node *node_at(const Simulation *simulation, NodeId id)
 /* A send and its recv, which directly follows it, start and end as one. */
 static NodeId task_of(const Simulation *simulation, NodeId id)
 {
-    return id - (node_at(simulation, id)->op == &op_recv);
+    return node_at(simulation, id)->op == &op_recv ? id - 1 : id;
 }
 
 /* Inverts the `after` edges, into compressed sparse rows. */
@@ -159,9 +160,9 @@ static double op_end_time(Simulation *simulation, NodeId id)
         return copy_end_time(simulation, node);
     if (node->op == &op_input || node->op == &op_output) {
         double bytes = bytes_of(simulation, node->op == &op_input ? node->out : node->in);
-        return simulation->now + (is_cpu(simulation, node->place)
-                                      ? 2 * bytes / device->speed.per_second[WORK_MEMORY_BYTES]
-                                      : device->link.latency + bytes / device->link.rate);
+        if (is_cpu(simulation, node->place))
+            return simulation->now + 2 * bytes / device->speed.per_second[WORK_MEMORY_BYTES];
+        return simulation->now + (device->link.latency + bytes / device->link.rate);
     }
     return simulation->now + op_cost_seconds(node_cost(&simulation->plan->block, node), device->speed);
 }
@@ -196,9 +197,12 @@ static void make_ready(Simulation *simulation, NodeId id)
 
 static void end_op(Simulation *simulation, NodeId id)
 {
-    for (int k = simulation->first_successor[id + 1] - 1; k >= simulation->first_successor[id]; k--)
-        if (!--simulation->waiting_for[simulation->successors[k]])
-            make_ready(simulation, simulation->successors[k]);
+    for (int k = simulation->first_successor[id + 1] - 1; k >= simulation->first_successor[id]; k--) {
+        NodeId successor = simulation->successors[k];
+        simulation->waiting_for[successor]--;
+        if (simulation->waiting_for[successor] == 0)
+            make_ready(simulation, successor);
+    }
     const Node *node = node_at(simulation, id);
     if (holds_lane(simulation, node)) {
         simulation->lanes[node->place].is_working = false;

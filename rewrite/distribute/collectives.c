@@ -39,17 +39,20 @@ static void broadcast_down(const Collective *collective, const Group *group, Val
         return;
     }
     rotation /= group->subgroups.count;
-    vec_each (const Group, subgroup, group->subgroups)
-        broadcast_down(collective, subgroup,
-                       subgroup->subgroups.count ? relay(collective, value, root_of(subgroup, rotation))
-                                                 : value,
-                       rotation);
+    vec_each (const Group, subgroup, group->subgroups) {
+        /* A single device needs no relay: the `copies` pass brings it what it reads. */
+        ValueId nearer = value;
+        if (subgroup->subgroups.count)
+            nearer = relay(collective, value, root_of(subgroup, rotation));
+        broadcast_down(collective, subgroup, nearer, rotation);
+    }
 }
 
 void broadcast(Physical *physical, const Node *like, const Group *group, ValueId value, ValueId *nearest)
 {
-    broadcast_down(&(Collective){physical, like, NULL, physical_value(physical, value).name, nearest}, group,
-                   value, 0);
+    Collective collective = {physical, like, .name = physical_value(physical, value).name,
+                             .nearest = nearest};
+    broadcast_down(&collective, group, value, 0);
 }
 
 static ValueId reduce_within_machine(const Collective *collective, const Group *group, int rotation)
@@ -106,6 +109,6 @@ void all_reduce(Physical *physical, const Node *like, const Group *group, const 
                 const char *name, int rotation, ValueId *nearest)
 {
     Collective collective = {physical, like, partials, name, nearest};
-    broadcast_in_each_machine(&collective, group,
-                              all_reduce_across_machines(&collective, group, rotation).items, rotation);
+    IntVec totals = all_reduce_across_machines(&collective, group, rotation);
+    broadcast_in_each_machine(&collective, group, totals.items, rotation);
 }

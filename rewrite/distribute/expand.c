@@ -148,6 +148,18 @@ static bool check_size(const Rewrite *rewrite)
                 format_count(MAX_EXPANDED_NODES).text);
 }
 
+/* After the prelude: targets are fed again when their microbatch comes, rather than kept until then. */
+static void forget_fed_rows(Expansion *expansion)
+{
+    for (ValueId id = 0; id < expansion->logical.values.count; id++) {
+        ValueInfo *info = &expansion->infos[id];
+        if (!info->feed || !info->shards)
+            continue;
+        for (int microbatch = 1; microbatch < expansion->blueprint->recipe->microbatches; microbatch++)
+            info->shards[microbatch].fetched.count = 0;
+    }
+}
+
 bool expand_rows(Rewrite *rewrite)
 {
     if (!check_size(rewrite))
@@ -159,7 +171,7 @@ bool expand_rows(Rewrite *rewrite)
     Expansion expansion = {blueprint,
                            *block,
                            physical_make(blueprint, block, scratch),
-                           arena_new(scratch, LogicalValue, block->values.count),
+                           arena_new(scratch, ValueInfo, block->values.count),
                            arena_new(scratch, IntVec, blueprint->state.count),
                            .waiting = arena_new(scratch, NodeVec, blueprint->bucket_count)};
     *block = (Block){.arena = block->arena};
@@ -171,12 +183,7 @@ bool expand_rows(Rewrite *rewrite)
     const bool *ends_bucket = find_bucket_ends(&expansion);
     for (int microbatch = 0; microbatch < microbatches; microbatch++)
         expand_microbatch(&expansion, microbatch, true, ends_bucket);
-    /* Targets are fed again when their microbatch comes, rather than kept until then. */
-    for (ValueId id = 0; id < expansion.logical.values.count; id++)
-        for (int microbatch = 1;
-             expansion.infos[id].feed && expansion.infos[id].shards && microbatch < microbatches;
-             microbatch++)
-            expansion.infos[id].shards[microbatch].fetched.count = 0;
+    forget_fed_rows(&expansion);
     for (int microbatch = 0; microbatch < microbatches; microbatch++)
         expand_microbatch(&expansion, microbatch, false, ends_bucket);
     return true;

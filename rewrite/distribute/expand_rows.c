@@ -42,10 +42,13 @@ static ValueId view_of_rows(Expansion *expansion, ValueId logical, const RowShar
         shape_with_rows(rows.end - rows.begin, sample), name_of_rows(expansion, whole->name, rows));
 }
 
-static int compare_row_to_shard(const void *row, const void *shard)
+static int compare_row_to_shard(const void *key, const void *shard)
 {
+    int64_t row = *(const int64_t *)key;
     RowRange rows = ((const RowShard *)shard)->rows;
-    return (*(const int64_t *)row >= rows.end) - (*(const int64_t *)row < rows.begin);
+    if (row < rows.begin)
+        return -1;
+    return row < rows.end ? 0 : 1;
 }
 
 /* The shard to take `wanted`'s first rows from: the longest that the place has, else the producer's, up
@@ -100,8 +103,8 @@ ValueId fetch_rows(Expansion *expansion, const Node *reader, ValueId logical, Ro
     if (parts.count > 1) {
         Value *joined = &physical->block->values.items[value];
         joined->name = name_on(physical, joined->name, reader->place);
-        emit_like(physical, reader, &op_join_rows, reader->place, parts, VALUES(value))->first_row =
-            rows.begin;
+        Node *join = emit_like(physical, reader, &op_join_rows, reader->place, parts, VALUES(value));
+        join->first_row = rows.begin;
     }
     if (is_new_here || parts.count > 1)
         vec_push(physical->scratch, &shards->fetched, (RowShard){value, rows, reader->place});

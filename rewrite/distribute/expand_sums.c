@@ -11,13 +11,13 @@ static ValueId *table_by_place(const Expansion *expansion)
 
 ValueId partial_on(const Expansion *expansion, ValueId logical, PlaceId place)
 {
-    const LogicalValue *info = &expansion->infos[logical];
+    const ValueInfo *info = &expansion->infos[logical];
     return info->partials ? info->partials[place] : NONE;
 }
 
 void reset_partials(Expansion *expansion, ValueId logical)
 {
-    LogicalValue *info = &expansion->infos[logical];
+    ValueInfo *info = &expansion->infos[logical];
     info->contributors.count = 0;
     info->partials = info->nearest = NULL;
 }
@@ -25,7 +25,7 @@ void reset_partials(Expansion *expansion, ValueId logical)
 void add_partial(Expansion *expansion, const Node *writer, ValueId logical, ValueId partial)
 {
     ValueId sum = expansion->infos[logical].enclosing_sum;
-    LogicalValue *info = &expansion->infos[sum];
+    ValueInfo *info = &expansion->infos[sum];
     if (!info->is_read)
         return;
     if (!info->partials)
@@ -46,12 +46,13 @@ void add_partial(Expansion *expansion, const Node *writer, ValueId logical, Valu
 static ValueId all_reduce_for_reader(Expansion *expansion, const Node *reader, ValueId logical)
 {
     const Value *sum = &expansion->logical.values.items[logical];
-    const LogicalValue *info = &expansion->infos[logical];
+    const ValueInfo *info = &expansion->infos[logical];
     const PlaceId *from = info->contributors.items;
     Physical *physical = &expansion->physical;
     Node like = *reader;
     like.bucket = NONE;
-    like.phase = sum->kind == VALUE_STEP_SUM && reader->state == NONE ? PHASE_PRELUDE : reader->phase;
+    if (sum->kind == VALUE_STEP_SUM && reader->state == NONE)
+        like.phase = PHASE_PRELUDE;
     if (info->contributors.count == 2)
         return emit_accumulate(physical, &like, VALUES(info->partials[from[0]], info->partials[from[1]]),
                                sum->name, reader->place);
@@ -59,17 +60,21 @@ static ValueId all_reduce_for_reader(Expansion *expansion, const Node *reader, V
         Group group = group_of(expansion->blueprint, physical->scratch, info->contributors);
         all_reduce(physical, &like, &group, info->partials, sum->name, expansion->rotation++, info->nearest);
     }
-    return info->nearest[info->partials[reader->place] == NONE ? from[0] : reader->place];
+    bool reader_contributes = info->partials[reader->place] != NONE;
+    return info->nearest[reader_contributes ? reader->place : from[0]];
 }
 
 static ValueId fetch_total(Expansion *expansion, const Node *reader, ValueId logical)
 {
-    const LogicalValue *info = &expansion->infos[logical];
+    const ValueInfo *info = &expansion->infos[logical];
     ValueId first = info->partials[info->contributors.items[0]];
-    if (expansion->logical.values.items[logical].kind == VALUE_MICROBATCH_SUM &&
-        !expansion->blueprint->recipe->sync_batch_norm)
-        return reader->state == NONE && info->partials[reader->place] != NONE ? info->partials[reader->place]
-                                                                              : first;
+    bool stays_local = expansion->logical.values.items[logical].kind == VALUE_MICROBATCH_SUM &&
+                       !expansion->blueprint->recipe->sync_batch_norm;
+    if (stays_local) {
+        /* Each device uses its own partial sum, and running statistics follow the first device's. */
+        ValueId own = info->partials[reader->place];
+        return reader->state == NONE && own != NONE ? own : first;
+    }
     return info->contributors.count == 1 ? first : all_reduce_for_reader(expansion, reader, logical);
 }
 
@@ -86,18 +91,22 @@ ValueId fetch_whole(Expansion *expansion, const Node *reader, ValueId logical)
     const Value *value = &expansion->logical.values.items[logical];
     if (value->state != NONE)
         return state_on(&expansion->physical, value->state, reader->place);
-    LogicalValue *info = &expansion->infos[logical];
+    ValueInfo *info = &expansion->infos[logical];
     if (!info->nearest)
         info->nearest = table_by_place(expansion);
     ValueId *nearest = &info->nearest[reader->place];
-    if (*nearest == NONE)
-        *nearest = (value_is_sum(value) ? fetch_total : feed_scalar)(expansion, reader, logical);
+    if (*nearest != NONE)
+        return *nearest;
+    if (value_is_sum(value))
+        *nearest = fetch_total(expansion, reader, logical);
+    else
+        *nearest = feed_scalar(expansion, reader, logical);
     return *nearest;
 }
 
 void output_partials(Expansion *expansion, Node output)
 {
-    const LogicalValue *info = &expansion->infos[output.in.items[0]];
+    const ValueInfo *info = &expansion->infos[output.in.items[0]];
     vec_each (const int, place, info->contributors) {
         output.in = ints_copy(expansion->physical.block->arena, &info->partials[*place], 1);
         output.place = *place;

@@ -28,16 +28,16 @@ typedef struct {
     ValueId *partials;        /* a sum: by place, its running partial sum; NULL while there is none */
     ValueId enclosing_sum;    /* a sum: the logical sum that it is part of, maybe itself */
     bool is_read;
-} LogicalValue;
+} ValueInfo;
 
 typedef struct {
     const Blueprint *blueprint;
     Block logical;
     Physical physical;
-    LogicalValue *infos; /* by logical value */
-    IntVec *gradients;   /* by state tensor, then by shard: the summed gradient */
-    int rotation;        /* counts all-reduces, so that their roots rotate among the devices */
-    NodeVec *waiting;    /* by bucket: its nodes, held back until all of them can run */
+    ValueInfo *infos;  /* by logical value */
+    IntVec *gradients; /* by state tensor, then by shard: the summed gradient */
+    int rotation;      /* counts all-reduces, so that their roots rotate among the devices */
+    NodeVec *waiting;  /* by bucket: its nodes, held back until all of them can run */
 } Expansion;
 
 /* In all of these, `reader` is the physical node that is about to be added, with its place, microbatch
@@ -53,7 +53,7 @@ void feed_value(Expansion *expansion, const Node *reader, ValueId logical, Value
 /* expand_sums.c */
 /* Any operand without rows: state, a step's scalar, or a finished sum. */
 ValueId fetch_whole(Expansion *expansion, const Node *reader, ValueId logical);
-/* Counts `partial`, which `writer` has just written, towards a logical sum. */
+/* Adds `partial`, which `writer` has just written, to its device's part of a logical sum. */
 void add_partial(Expansion *expansion, const Node *writer, ValueId logical, ValueId partial);
 /* NONE if the place has added nothing to the sum. */
 ValueId partial_on(const Expansion *expansion, ValueId logical, PlaceId place);

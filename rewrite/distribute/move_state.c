@@ -15,6 +15,7 @@ static void address_host(Physical *physical, Node *node, const char *direction, 
     node->settings = settings;
 }
 
+/* A value in PyTorch's layout, which a back end's slot need not have. */
 static ValueId add_plain(Physical *physical, Value stored, PlaceId place)
 {
     return new_transient(physical, stored, arena_printf(physical->block->arena, "%s.plain", stored.name),
@@ -81,7 +82,12 @@ static void save_tensor(Physical *physical, int state)
 void move_state(Rewrite *rewrite)
 {
     Physical physical = physical_make(rewrite->blueprint, &rewrite->plan->block, rewrite->scratch);
-    for (int state = 0; state < rewrite->blueprint->state.count; state++)
-        if (rewrite->request.tensors[state])
-            (rewrite->request.kind == PLAN_LOAD ? load_tensor : save_tensor)(&physical, state);
+    for (int state = 0; state < rewrite->blueprint->state.count; state++) {
+        if (!rewrite->request.tensors[state])
+            continue;
+        if (rewrite->request.kind == PLAN_LOAD)
+            load_tensor(&physical, state);
+        else
+            save_tensor(&physical, state);
+    }
 }

@@ -54,11 +54,15 @@ static IntVec find_terms(const Bucket *bucket, const Group *group, const ShardSu
     for (int k = 0; k < group->subgroups.count; k++) {
         const Group *subgroup = &group->subgroups.items[k];
         int source = members_overlapping(subgroup->members.count, member, group->members.count).begin;
-        while (end_of(held[count] = shard_at(bucket, subgroup, source, tensor)) <= wanted->offset)
+        while (end_of(shard_at(bucket, subgroup, source, tensor)) <= wanted->offset)
             source++;
-        terms[count] = *sum_at(bucket, of_subgroup[k], source, tensor);
-        if (terms[count] != NONE)
-            wanted->count = min_i64(wanted->count, end_of(held[count++]) - wanted->offset);
+        ValueId term = *sum_at(bucket, of_subgroup[k], source, tensor);
+        if (term == NONE)
+            continue;
+        terms[count] = term;
+        held[count] = shard_at(bucket, subgroup, source, tensor);
+        wanted->count = min_i64(wanted->count, end_of(held[count]) - wanted->offset);
+        count++;
     }
     for (int k = 0; k < count; k++)
         terms[k] = view_within(bucket, terms[k], held[k], *wanted);
@@ -80,15 +84,20 @@ static ValueId reduce_shard(const Bucket *bucket, const Group *group, const Shar
                             int member, int tensor)
 {
     StateShard shard = shard_at(bucket, group, member, tensor);
-    ValueId sum = NONE, room[MAX_SUBGROUPS];
-    for (StateShard run = shard; run.count;
-         run = (StateShard){shard.owner, end_of(run), end_of(shard) - end_of(run)}) {
-        IntVec terms = find_terms(bucket, group, of_subgroup, member, tensor, &run, room);
-        if (terms.count < 2 && run.count == shard.count)
+    ValueId sum = NONE;
+    StateShard run = shard;
+    while (run.count) {
+        ValueId storage[MAX_SUBGROUPS];
+        IntVec terms = find_terms(bucket, group, of_subgroup, member, tensor, &run, storage);
+        bool has_nothing_to_add = terms.count < 2 && run.count == shard.count;
+        if (has_nothing_to_add)
             return terms.count ? terms.items[0] : NONE;
-        sum = sum == NONE ? new_sum(bucket, tensor, shard) : sum;
+        if (sum == NONE)
+            sum = new_sum(bucket, tensor, shard);
         emit_like(bucket->physical, bucket->nodes.items[tensor], &op_accumulate, shard.owner, terms,
                   VALUES(view_within(bucket, sum, shard, run)));
+        run.offset = end_of(run);
+        run.count = end_of(shard) - run.offset;
     }
     return sum;
 }
@@ -102,13 +111,16 @@ static ShardSums reduce_scatter(const Bucket *bucket, const Group *group)
         of_subgroup[k] = reduce_scatter(bucket, &group->subgroups.items[k]);
     ShardSums sums =
         arena_new(bucket->physical->scratch, ValueId, (int64_t)group->members.count * bucket->nodes.count);
-    for (int member = 0; member < group->members.count; member++)
-        for (int tensor = 0; tensor < bucket->nodes.count; tensor++)
-            *sum_at(bucket, sums, member, tensor) =
-                group->subgroups.count
-                    ? reduce_shard(bucket, group, of_subgroup, member, tensor)
-                    : partial_on(bucket->expansion, bucket->nodes.items[tensor]->in.items[0],
-                                 group->members.items[0]);
+    for (int member = 0; member < group->members.count; member++) {
+        for (int tensor = 0; tensor < bucket->nodes.count; tensor++) {
+            ValueId gradient = bucket->nodes.items[tensor]->in.items[0];
+            ValueId *sum = sum_at(bucket, sums, member, tensor);
+            if (group->subgroups.count)
+                *sum = reduce_shard(bucket, group, of_subgroup, member, tensor);
+            else
+                *sum = partial_on(bucket->expansion, gradient, group->members.items[0]);
+        }
+    }
     return sums;
 }
 
@@ -135,14 +147,21 @@ static void expand_on_shard(Expansion *expansion, const Node *logical, int index
     node.place = expansion->blueprint->state_placements[node.state].shards.items[index].owner;
     node.in = ints_copy(physical->block->arena, logical->in.items, logical->in.count);
     node.out = ints_copy(physical->block->arena, logical->out.items, logical->out.count);
-    vec_each (int, input, node.in)
-        *input = input == node.in.items         ? expansion->gradients[node.state].items[index]
-                 : values[*input].state != NONE ? state_shard(physical, values[*input].state, index)
-                                                : fetch_whole(expansion, &node, *input);
-    vec_each (int, output, node.out)
-        *output = values[*output].state != NONE
-                      ? state_shard(physical, values[*output].state, index)
-                      : new_transient(physical, values[*output], values[*output].name, node.place);
+    node.in.items[0] = expansion->gradients[node.state].items[index];
+    for (int k = 1; k < node.in.count; k++) {
+        ValueId input = logical->in.items[k];
+        if (values[input].state != NONE)
+            node.in.items[k] = state_shard(physical, values[input].state, index);
+        else
+            node.in.items[k] = fetch_whole(expansion, &node, input);
+    }
+    for (int k = 0; k < node.out.count; k++) {
+        const Value *output = &values[logical->out.items[k]];
+        if (output->state != NONE)
+            node.out.items[k] = state_shard(physical, output->state, index);
+        else
+            node.out.items[k] = new_transient(physical, *output, output->name, node.place);
+    }
     block_add_node(physical->block, node);
     add_partial(expansion, &node, logical->out.items[0], node.out.items[0]);
 }

@@ -25,7 +25,8 @@ static DeviceNameVec with_ranks(const Blueprint *blueprint, DeviceNameVec names)
     DeviceNameVec spread = {0};
     for (int begin = 0, end; begin < names.count; begin = end) {
         int given = names.items[begin].place.rank;
-        for (end = begin + 1; end < names.count && names.items[end].place.rank == given;)
+        end = begin + 1;
+        while (end < names.count && names.items[end].place.rank == given)
             end++;
         for (int rank = 0; rank < (given == NONE ? blueprint->ranks : 1); rank++) {
             for (int k = begin; k < end; k++) {
@@ -73,11 +74,22 @@ static bool count_ranks(DeviceAssignment *assignment, Error *error)
 
 static bool same_names(DeviceNameVec a, DeviceNameVec b)
 {
-    for (int k = 0; k < a.count && a.count == b.count; k++)
+    if (a.count != b.count)
+        return false;
+    for (int k = 0; k < a.count; k++)
         if (compare_places(&a.items[k].place, &b.items[k].place) != 0 ||
             a.items[k].weight != b.items[k].weight)
             return false;
-    return a.count == b.count;
+    return true;
+}
+
+/* Stages that `auto` chose apply only under `auto`, and on the devices that it chose among. */
+static bool stages_apply(const Blueprint *blueprint, const Placement *placement)
+{
+    if (!placement->chosen_among.count)
+        return placement->strategy != STRATEGY_DATA;
+    return placement->strategy == STRATEGY_AUTO &&
+           same_names(with_ranks(blueprint, placement->chosen_among), blueprint->offered);
 }
 
 /* Weights say how rows are to be split, and so leave `auto` nothing to choose. */
@@ -87,12 +99,7 @@ static void settle_strategy(DeviceAssignment *assignment)
     const Placement *placement = assignment->placement;
     blueprint->offered_ranks = blueprint->ranks;
     blueprint->offered = with_ranks(blueprint, assignment->devices);
-    bool stages_hold =
-        placement->chosen_among.count
-            ? placement->strategy == STRATEGY_AUTO &&
-                  same_names(with_ranks(blueprint, placement->chosen_among), blueprint->offered)
-            : placement->strategy != STRATEGY_DATA;
-    if (stages_hold)
+    if (stages_apply(blueprint, placement))
         assignment->stages = placement->stages;
     blueprint->has_chosen_stages = assignment->stages.count && placement->chosen_among.count;
     blueprint->is_open = placement->strategy == STRATEGY_AUTO && !assignment->stages.count;

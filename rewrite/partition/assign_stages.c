@@ -38,8 +38,9 @@ void cut_pipeline(DeviceAssignment *assignment, IntVec free_layers, ShareVec dev
             weight_left += devices.items[k].weight;
         double goal = cost[begin] + (cost[count] - cost[begin]) * devices.items[stage].weight / weight_left;
         int latest = count - (stages - 1 - stage);
-        for (end = begin + 1;
-             end < latest && (latest == count || fabs(cost[end + 1] - goal) <= fabs(cost[end] - goal));)
+        bool is_last = stage == stages - 1;
+        end = is_last ? count : begin + 1;
+        while (end < latest && fabs(cost[end + 1] - goal) <= fabs(cost[end] - goal))
             end++;
         const char *reason =
             arena_printf(blueprint->arena, "pipeline stage %d of %d, with %.0f%% of the work", stage + 1,
@@ -94,9 +95,10 @@ bool fill_stages(DeviceAssignment *assignment, IntVec free_layers, Error *error)
                            "'%s' does not come after '%s' in the net; list the stages in the net's order",
                            given[1].first.text, given->first.text);
         const char *reason = stage_reason(assignment, stage);
-        for (; free_layers.count && (!stage || vec_last(free_layers) >= begin); free_layers.count--) {
+        while (free_layers.count && (stage == 0 || vec_last(free_layers) >= begin)) {
             blueprint->shares[vec_last(free_layers)] = shares;
             blueprint->reasons[vec_last(free_layers)] = reason;
+            free_layers.count--;
         }
     }
     return true;

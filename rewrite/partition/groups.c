@@ -14,7 +14,9 @@ typedef struct {
 
 static int first_difference(const DeviceAddress *a, const DeviceAddress *b)
 {
-    return a->at[MACHINE] != b->at[MACHINE] ? MACHINE : a->at[RANK] != b->at[RANK] ? RANK : DEVICE;
+    if (a->at[MACHINE] != b->at[MACHINE])
+        return MACHINE;
+    return a->at[RANK] != b->at[RANK] ? RANK : DEVICE;
 }
 
 static int compare_addresses(const void *a, const void *b)

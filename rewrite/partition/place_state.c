@@ -67,6 +67,7 @@ static void group_holders(Blueprint *blueprint)
 static int64_t shard_boundary(const StatePlacement *placed, int64_t member, int64_t members)
 {
     int64_t total = placed->in_bucket.total, begin = placed->in_bucket.begin;
+    /* ⌈total · member / members⌉, without overflow. */
     int64_t cut = total / members * member + divide_up(total % members * member, members);
     return min_i64(round_up(max_i64(cut - begin, 0), SHARD_MULTIPLE), placed->in_bucket.end - begin);
 }
@@ -117,7 +118,8 @@ static void fill_buckets(Blueprint *blueprint)
         }
         vec_push(blueprint->arena, &tensors, state);
         placed->in_bucket.begin = elements;
-        placed->in_bucket.end = elements += shape_elements(blueprint->state.items[state].shape);
+        elements += shape_elements(blueprint->state.items[state].shape);
+        placed->in_bucket.end = elements;
     }
     if (tensors.count)
         shard_bucket(blueprint, tensors, elements);

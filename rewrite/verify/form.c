@@ -53,7 +53,8 @@ static const char *fault_of_value(const Verifier *verifier, const Value *value)
         return "is on none of the devices";
     if (value->slot < NONE || (value->slot != NONE && value->type != TYPE_F32))
         return "cannot be kept in its slot";
-    if (value->base == NONE ? value->offset != 0 : !is_below(value->base, verifier->plan->block.values.count))
+    bool is_view = value->base != NONE || value->offset != 0;
+    if (is_view && !is_below(value->base, verifier->plan->block.values.count))
         return "is a view of nothing";
     return NULL;
 }

@@ -153,6 +153,13 @@ static bool is_part_of_run(const Plan *part, PlanKind kind, const Plan *first, i
     return true;
 }
 
+static bool check_part(PartCheck *check)
+{
+    const Verifier *verifier = &check->verifier;
+    return keeps_local_invariants(verifier) && channels_are_distinct(verifier) &&
+           needs_only_a_worker(check) && each_mask_has_one_reader(verifier) && memory_is_consistent(check);
+}
+
 bool verify_parts(const Plan *const parts[PLAN_KIND_COUNT], int rank, const DataSpec *data,
                   int64_t batch_size, Error *error)
 {
@@ -167,10 +174,10 @@ bool verify_parts(const Plan *const parts[PLAN_KIND_COUNT], int rank, const Data
         first = first ? first : part;
         check.verifier =
             (Verifier){part, part->block.nodes.items, part->block.nodes.count, rank, &scratch, error};
-        ok = is_part_of_run(part, kind, first, rank, error) && keeps_local_invariants(&check.verifier) &&
-             channels_are_distinct(&check.verifier) && needs_only_a_worker(&check) &&
-             each_mask_has_one_reader(&check.verifier) && memory_is_consistent(&check);
+        ok = is_part_of_run(part, kind, first, rank, error) && check_part(&check);
     }
     arena_free(&scratch);
-    return ok && (first || fail(error, STATUS_DEVICE, "rank %d was sent no plan", rank));
+    if (!first)
+        return fail(error, STATUS_DEVICE, "rank %d was sent no plan", rank);
+    return ok;
 }

@@ -75,6 +75,14 @@ static bool values_are_local(const Verifier *verifier)
     return true;
 }
 
+/* An op that only moves bytes must not move a tensor onto itself. */
+static bool may_write_state(const Op *op, bool also_reads)
+{
+    if (op->role == ROLE_ENGINE || op->overwrites_state)
+        return !also_reads;
+    return op_changes_state(op);
+}
+
 /* Single assignment, on which back ends rely to fuse and alias: only state changes, and only by the ops meant
  * for it. */
 static bool values_are_written_once(const Verifier *verifier)
@@ -89,10 +97,10 @@ static bool values_are_written_once(const Verifier *verifier)
             last_reader[value_root(block, *input)] = id;
         vec_each (const int, output, node->out) {
             const Value *value = &block->values.items[*output];
-            bool moves = node->op->role == ROLE_ENGINE || node->op->overwrites_state;
+            bool also_reads = last_reader[value_root(block, *output)] == id;
             if (value->slot == NONE)
                 hazards_write(&writes, value_extent(block, *output), write++, &earlier);
-            else if (moves ? last_reader[value_root(block, *output)] == id : !op_changes_state(node->op))
+            else if (!may_write_state(node->op, also_reads))
                 return refuse(verifier, id, "may not change the state '%s'", value->name);
             if (earlier.count)
                 return refuse(verifier, id, "writes '%s' a second time", value->name);
