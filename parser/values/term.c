@@ -97,16 +97,15 @@ size_t word_length(const char *text)
     return (size_t)(at - text);
 }
 
-static Variable *find_in_scope(const Scope *scope, const char *name, size_t size)
+/* An index into its variables, or NONE. */
+static int find_in_scope(const Scope *scope, const char *name, size_t size)
 {
-    if (scope->index) {
-        int index = map_get_bytes(scope->index, name, size);
-        return index == NONE ? NULL : &scope->variables[index];
-    }
-    for (Variable *variable = scope->variables; variable < scope->variables + scope->count; variable++)
-        if (!strncmp(variable->name, name, size) && !variable->name[size])
-            return variable;
-    return NULL;
+    if (scope->index)
+        return map_get_bytes(scope->index, name, size);
+    for (int k = 0; k < scope->count; k++)
+        if (!strncmp(scope->variables[k].name, name, size) && !scope->variables[k].name[size])
+            return k;
+    return NONE;
 }
 
 static void report_unknown_variable(Reader *reader, Term term, const char *dollar, size_t size)
@@ -136,9 +135,9 @@ Variable *variable_find(Reader *reader, Term term, const char *dollar)
 {
     size_t size = word_length(dollar + 1);
     for (const Scope *scope = term.scope; scope; scope = scope->outer) {
-        Variable *variable = find_in_scope(scope, dollar + 1, size);
-        if (variable)
-            return variable;
+        int index = find_in_scope(scope, dollar + 1, size);
+        if (index != NONE)
+            return &scope->variables[index];
     }
     report_unknown_variable(reader, term, dollar, size);
     return NULL;
