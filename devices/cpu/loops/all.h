@@ -3,6 +3,7 @@
 
 #include "devices/cpu/loops/attention.h"
 #include "devices/cpu/loops/batch_norm.h"
+#include "devices/cpu/loops/direct_convolution.h"
 #include "devices/cpu/loops/elementwise.h"
 #include "devices/cpu/loops/embedding.h"
 #include "devices/cpu/loops/gemm.h"
@@ -11,7 +12,6 @@
 #include "devices/cpu/loops/pooling.h"
 #include "devices/cpu/loops/softmax.h"
 #include "devices/cpu/loops/strided.h"
-#include "devices/cpu/loops/thin_convolution.h"
 #include "devices/cpu/loops/updates.h"
 #include "devices/cpu/loops/winograd.h"
 #include "devices/cpu/loops/winograd_grad_zeros.h"

@@ -2,8 +2,8 @@
  * mostly read where it lies, so small products pay almost nothing for packing. */
 #pragma once
 
+#include "devices/cpu/loops/micro_kernel.h"
 #include "devices/cpu/loops/strided.h"
-#include "devices/cpu/loops/tile.h"
 
 /* All of a is read once for each strip. AVX-512's panels are wide enough by themselves to hide that. */
 #define STRIP_PANELS (LANES == 16 ? 1 : 8)

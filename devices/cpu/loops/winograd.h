@@ -5,7 +5,7 @@
  * over patches. winograd_zeros.h then restores the exact zeros. */
 #pragma once
 
-#include "devices/cpu/loops/tile.h"
+#include "devices/cpu/loops/micro_kernel.h"
 #include "devices/cpu/loops/winograd_transforms.h"
 
 INLINE Spectrum own_part(Spectrum spectrum, int thread)
