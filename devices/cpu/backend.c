@@ -67,8 +67,8 @@ bool check_headroom(Error *error)
 
 static void close_device(Context *context)
 {
-    if (context->library)
-        library_close(context->library);
+    if (context->onednn)
+        onednn_close(context->onednn);
     arena_free(&context->arena);
     free(context);
 }
@@ -84,8 +84,8 @@ static Context *open_device(const DeviceOptions *options, Error *error)
     context->bf16_loops = options->allows_bf16 ? bf16_loops_for(loops) : NULL;
     context->may_fuse = !fuse || strcmp(fuse, "0") != 0;
     team_start(&context->team, &context->arena, options);
-    context->library = library_open(&context->arena, loops->lanes, error);
-    if (context->library)
+    context->onednn = onednn_open(&context->arena, loops->lanes, error);
+    if (context->onednn)
         return context;
     close_device(context);
     return NULL;
@@ -141,15 +141,15 @@ static void *host_address(Region region)
 
 static bool launch(Context *context, const Kernel *kernel, const Region *regions, Error *error)
 {
-    const Code *code = kernel->code;
-    vec_each (const PointerSlot, binding, code->bindings) {
-        void *address = host_address(regions[binding->buffer]);
-        memcpy(binding->slot, &address, sizeof address);
+    const KernelCode *code = kernel->code;
+    vec_each (const PointerSlot, pointer, code->pointers) {
+        void *address = host_address(regions[pointer->buffer]);
+        memcpy(pointer->slot, &address, sizeof address);
     }
-    if (code->primitive && !library_run(context->library, code->primitive, code->operands, error))
+    if (code->primitive && !onednn_run(context->onednn, code->primitive, code->arguments, error))
         return false;
-    vec_each (const ParallelLoop, stage, code->stages)
-        team_run(&context->team, stage);
+    vec_each (const ParallelLoop, parallel, code->parallel_loops)
+        team_run(&context->team, parallel);
     return true;
 }
 

@@ -8,7 +8,7 @@ struct Context {
     Team team;
     const Loops *loops;
     const Loops *bf16_loops; /* NULL unless it computes in bf16 */
-    Library *library;
+    Onednn *onednn;
     bool may_fuse;
 };
 
@@ -20,11 +20,11 @@ typedef struct {
 
 /* What Kernel.code points to: a primitive, if there is one, and then the stages. */
 typedef struct {
-    VEC(PointerSlot) bindings;
+    VEC(PointerSlot) pointers;
     const Primitive *primitive;
-    void *operands[OPERAND_COUNT];
-    VEC(ParallelLoop) stages;
-} Code;
+    void *arguments[ARGUMENT_COUNT];
+    VEC(ParallelLoop) parallel_loops;
+} KernelCode;
 
 /* oneDNN crashes where it cannot get memory for the code that it generates, so this comes before. */
 bool check_headroom(Error *error);

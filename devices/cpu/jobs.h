@@ -30,7 +30,7 @@ typedef struct {
     int count;
     void *out;
     float factor;
-    bool rectifies;
+    bool fuses_relu;
 } SumJob;
 
 /* Tasks are elements. */
@@ -75,21 +75,21 @@ typedef struct {
 /* A tensor seen as [outer, length, inner]. Tasks are its outer · inner lines. */
 typedef struct {
     int64_t length, inner;
-} Lines;
+} Axis;
 
 typedef struct {
     const float *x; /* or, in a gradient, the forward result */
     const float *dy;
     float *out;
-    Lines lines;
+    Axis axis;
 } SoftmaxJob;
 
-/* What each thread has added up, and where `add_up` puts the total. */
+/* What each thread has added up, and where `total_thread_sums` puts the total. */
 typedef struct {
     double (*parts)[2];
     int threads;
     double *total;
-} Tally;
+} ThreadSums;
 
 /* Tasks are targets. */
 typedef struct {
@@ -98,12 +98,12 @@ typedef struct {
     bool has_integer_target;
     const int32_t *valid_rows;
     int64_t first_row, targets_in_row;
-    Tally tally;
+    ThreadSums thread_sums;
     float *dx;
     float factor;
 
     /* For classes: */
-    Lines lines;
+    Axis axis;
     int64_t ignored, top_k;
     const float *class_weights;
     float smoothing, weight_sum;
@@ -116,24 +116,24 @@ typedef struct {
     const int32_t *step;
     const double *all_squares;
     float *weight, *first_moment, *second_moment;
-    Tally squares;
+    ThreadSums squares;
     double momentum, beta1, beta2, eps, weight_decay, max_norm;
     bool is_nesterov, is_decoupled;
 } UpdateJob;
 
-/* A product is made of tiles of TILE_ROWS rows and one panel's columns, PANEL_DEPTH terms at a time. */
-enum { TILE_ROWS = 6, PANEL_DEPTH = 256 };
+/* A product is made of tiles of MICRO_ROWS rows and one panel's columns, PANEL_DEPTH terms at a time. */
+enum { MICRO_ROWS = 6, PANEL_DEPTH = 256 };
 
 /* c[rows, columns] = a[rows, depth] · b[depth, columns] for each place of `batch`. One of b's strides is
  * 1. Tasks are [batch, bands of rows, strips of panels]. */
 typedef struct {
     const float *a, *b;
     float *c;
-    const float *bias; /* [columns] */
-    const float *gate; /* as c, which is 0 where this is not above 0 */
-    bool rectifies;
-    float *strips; /* scratch: [threads, a strip's panels, PANEL_DEPTH, a panel's columns] */
-    int64_t rows, columns, depth, bands;
+    const float *bias;        /* [columns] */
+    const float *relu_output; /* as c, which is 0 where this is not above 0 */
+    bool fuses_relu;
+    float *packed_b; /* scratch: [threads, a strip's panels, PANEL_DEPTH, a panel's columns] */
+    int64_t rows, columns, depth, row_blocks;
     int64_t a_row_stride, a_depth_stride, b_depth_stride, b_column_stride;
     Walk batch;
 } GemmJob;
@@ -144,8 +144,8 @@ typedef struct {
     const float *a;
     float *pairs;
     int64_t lines, length, pitch;
-    bool is_across;
-} PairJob;
+    bool is_transposed;
+} PackBf16Job;
 
 typedef struct {
     int64_t rows, channels, blocks, positions;
@@ -159,56 +159,56 @@ typedef struct {
 /* One bit for each lane of a vector. */
 typedef uint16_t LaneBits;
 
-/* A patch of PATCH_SIZE² results of a 3×3 convolution depends on PATCH_REACH² inputs. */
-enum { PATCH_SIZE = 4, PATCH_REACH = PATCH_SIZE + 2, PATCH_POINTS = PATCH_REACH * PATCH_REACH };
+/* A patch of TILE_SIZE² results of a 3×3 convolution depends on TILE_REACH² inputs. */
+enum { OUTPUT_TILE = 4, INPUT_TILE = OUTPUT_TILE + 2, TILE_POINTS = INPUT_TILE * INPUT_TILE };
 
 /* A blocked image, as if it had `padding` zeros above and to the left. */
 typedef struct {
     Pixel *at;
     int64_t channels, blocks, height, width, padding[2];
-} Planes;
+} PaddedImage;
 
-/* Scratch for transformed patches or filters: a matrix for each of the PATCH_POINTS, whose columns are
+/* Scratch for transformed patches or filters: a matrix for each of the TILE_POINTS, whose columns are
  * channels in panels. Strides are in floats. */
 typedef struct {
     float *at;
     int64_t thread_stride, point_stride, panel_stride, row_stride;
-} Spectrum;
+} WinogradDomain;
 
 /* Exact zeros are sought in cells of CELL_SIZE² results; or, in the weight's gradient, in bundles of x's
  * channels. */
-enum { CELL_SIZE = 3, CELL_REACH = CELL_SIZE + 2, BUNDLE_CHANNELS = 32 };
+enum { CELL_SIZE = 3, CELL_INPUTS = CELL_SIZE + 2, BUNDLE_CHANNELS = 32 };
 
 /* What a thread knows about the channels of a block of `in`. Each of these has a cache line to itself. */
 typedef struct {
-    _Alignas(BUFFER_ALIGNMENT) bool is_read;  /* `dense` and the block's links are known */
-    LaneBits dense;                           /* those that have no zero weight */
-    LaneBits inputs[CELL_REACH * CELL_REACH]; /* those that are nonzero, around the cell at hand */
-} BlockSupport;
+    _Alignas(BUFFER_ALIGNMENT) bool is_read;    /* `dense` and the block's links are known */
+    LaneBits dense;                             /* those that have no zero weight */
+    LaneBits inputs[CELL_INPUTS * CELL_INPUTS]; /* those that are nonzero, around the cell at hand */
+} BlockSparsity;
 
 /* A position of dy that may give a weight a nonzero term, and its window's corner in the padded x. */
 typedef struct {
     int32_t position, corner;
-} Lead;
+} Candidate;
 
 /* A convolution from `in` to `out`; or, in the _grad_ loops, the weight's gradient from both. The weight is
  * tiled (see onednn.h). */
 typedef struct {
-    Planes in, out;
+    PaddedImage in, out;
     float *weight, *bias;
-    bool is_mirrored; /* the weight is that of the convolution from `out` to `in` */
-    int64_t rows, patches[2], patch_count;
-    Spectrum inputs, filters, outputs;
-    int64_t band_patches, band_blocks; /* how many patches, and blocks of `in`, are taken at a time */
+    bool is_flipped; /* the weight is that of the convolution from `out` to `in` */
+    int64_t rows, tiles[2], tile_count;
+    WinogradDomain inputs, filters, outputs;
+    int64_t chunk_tiles, chunk_blocks; /* how many patches, and blocks of `in`, are taken at a time */
     int threads;
 
     /* Scratch for exact zeros. */
-    BlockSupport *supports; /* [threads, in blocks] */
-    int32_t *links;         /* [threads, in blocks, out blocks, 9, lanes]: in lanes with nonzero weights */
-    uint32_t *unproven;     /* [threads, out blocks, 9, lanes]: a bundle's channels without a term so far */
-    uint32_t *marks;        /* [threads, mark_count]: its nonzero channels, at each place of the padded x */
-    Lead *leads;            /* [threads, mark_count] */
-    int64_t mark_count;
+    BlockSparsity *sparsity; /* [threads, in blocks] */
+    int32_t *weight_masks;   /* [threads, in blocks, out blocks, 9, lanes]: in lanes with nonzero weights */
+    uint32_t *maybe_zero;    /* [threads, out blocks, 9, lanes]: a bundle's channels without a term so far */
+    uint32_t *x_masks; /* [threads, padded_positions]: its nonzero channels, at each place of the padded x */
+    Candidate *candidates; /* [threads, padded_positions] */
+    int64_t padded_positions;
 } WinogradJob;
 
 /* A weight's gradient, from a plain x and a blocked dy. A tap is one of an output channel's weights. */
@@ -220,13 +220,13 @@ typedef struct {
     Image image;    /* of dy */
     Window window;
     int64_t in_channels, taps, padded[2];
-} ThinJob;
+} DirectWeightGradJob;
 
 /* Which place in its window each maximum came from: a byte, or an int32_t if a byte is too small. */
 typedef struct {
-    void *places;
-    bool is_wide;
-} Winners;
+    void *indices;
+    bool is_int32;
+} Argmax;
 
 /* Tasks are planes. `in` and `out` are those of the loop, so for a gradient they are dy and dx. */
 typedef struct {
@@ -234,8 +234,8 @@ typedef struct {
     Pixel *out;  /* where either has no positions, it holds plain floats */
     Image image; /* of the forward input */
     Window window;
-    Winners winners;
-    const LaneBits *signs; /* of a gradient: the lanes of dy that count */
+    Argmax argmax;
+    const LaneBits *relu_mask; /* of a gradient: the lanes of dy that count */
 } PoolJob;
 
 /* Batch norm in both directions, with whatever is fused to it. Tasks are [blocks, parts of the rows]. */
@@ -250,20 +250,20 @@ typedef struct {
     double *partial_sums; /* scratch: [blocks, parts, 2, lanes] */
 
     const Pixel *addend; /* added to y, or to dy */
-    bool rectifies;
-    LaneBits *signs; /* where y is above 0 */
+    bool fuses_relu;
+    LaneBits *relu_mask; /* where y is above 0 */
     Pixel *y;
 
-    bool pools; /* y, dy and signs are then of the pooled size */
+    bool fuses_pool; /* y, dy and signs are then of the pooled size */
     Window window;
-    Winners winners;
-    Pixel *peaks; /* x at each winner */
+    Argmax argmax;
+    Pixel *x_at_argmax; /* x at each winner */
 
     const Pixel *dy;
-    Pixel *gated; /* dy after the addend and the signs; may lie where dy does */
+    Pixel *masked_dy; /* dy after the addend and the signs; may lie where dy does */
     Pixel *dx;
     float *dweight, *dbias;
-} NormJob;
+} BatchNormJob;
 
 /* clang-format off */
 #define BOTH_DIRECTIONS(X, op, ...) X(op) X(op##_grad)
@@ -277,19 +277,19 @@ typedef struct {
     X(max_pool) X(max_pool_grad) X(avg_pool) X(avg_pool_grad) X(global_avg_pool) X(global_avg_pool_grad) \
     X(channel_sums) \
     /* WinogradJob */ \
-    X(winograd_by_patches) X(winograd_inputs) X(winograd_by_channels) \
-    X(winograd_grad_by_patches) X(winograd_grad_by_channels) \
+    X(winograd_by_tiles) X(winograd_inputs) X(winograd_by_channels) \
+    X(winograd_grad_by_tiles) X(winograd_grad_by_channels) \
     X(winograd_zeros) X(winograd_grad_zeros) \
-    /* NormJob. The last two do all of a block's steps */ \
-    X(norm_measure) X(norm_apply) X(norm_grad_measure) X(norm_grad_apply) X(norm_forward) X(norm_backward)
+    /* BatchNormJob. The last two do all of a block's steps */ \
+    X(batch_norm_sums) X(batch_norm_apply) X(batch_norm_grad_sums) X(batch_norm_grad_apply) X(batch_norm_forward) X(batch_norm_backward)
 
 #define EVERY_LOOP(X) \
     EVERY_PIXEL_LOOP(X) \
-    /* SumJob, DropoutJob, StridedJob, ReduceJob, GemmJob, Tally */ \
-    X(sum_doubles) X(dropout) X(strided) X(reduce) X(gemm) X(add_up) \
-    /* LookupJob, PositionJob, LineNormJob, AttentionJob */ \
+    /* SumJob, DropoutJob, StridedJob, ReduceJob, GemmJob, ThreadSums */ \
+    X(sum_doubles) X(dropout) X(strided) X(reduce) X(gemm) X(total_thread_sums) \
+    /* LookupJob, PositionJob, LayerNormJob, AttentionJob */ \
     X(embedding) X(embedding_grad) X(add_positions) X(add_positions_grad) \
-    X(line_norm) X(line_norm_grad) X(line_norm_collect) X(attention) X(attention_grad) \
+    X(layer_norm) X(layer_norm_grad) X(layer_norm_grad_reduce) X(attention) X(attention_grad) \
     /* SoftmaxJob */ \
     X(softmax) X(softmax_grad) X(log_softmax) X(log_softmax_grad) \
     /* LossJob */ \
@@ -299,21 +299,21 @@ typedef struct {
     X(sum_of_squares) X(sgd_update) X(adam_update) \
     /* WinogradJob */ \
     X(winograd_filters) X(winograd_grad_filters) \
-    /* ThinJob */ \
-    X(thin_grad_planes) X(thin_grad_collect) \
-    /* NormJob. `collect` and `track` have one task a block */ \
-    X(norm_count) X(norm_collect) X(norm_track) X(norm_grad_collect)
+    /* DirectWeightGradJob */ \
+    X(direct_weight_grad) X(direct_weight_grad_reduce) \
+    /* BatchNormJob. `collect` and `track` have one task a block */ \
+    X(batch_norm_count) X(batch_norm_reduce) X(batch_norm_track) X(batch_norm_grad_reduce)
 /* clang-format on */
 
 /* The loops as compiled for one instruction set. */
 typedef struct {
     const char *name;
     int lanes;
-    int panel_columns, strip_columns;
+    int panel_columns, block_columns;
 #define DECLARE_LOOP(name) Loop *name; /* NOLINT(bugprone-macro-parentheses) */
     EVERY_LOOP(DECLARE_LOOP)
 #undef DECLARE_LOOP
-    Loop *pair_terms; /* only with a product in bf16 */
+    Loop *pack_bf16; /* only with a product in bf16 */
 } Loops;
 
 extern const Loops baseline_loops;

@@ -1,10 +1,10 @@
 /* All that the back end asks of oneDNN: convolutions, their layouts, and reorders between layouts.
- * Nothing of its API shows outside onednn.c. What a Library returns lasts until it is closed. */
+ * Nothing of its API shows outside onednn.c. What a Onednn returns lasts until it is closed. */
 #pragma once
 
 #include "devices/cpu/jobs.h"
 
-typedef struct Library Library;
+typedef struct Onednn Onednn;
 
 /* How a tensor of one shape lies in memory; equal numbers are equal layouts. PLAIN fits every shape. */
 typedef int Layout;
@@ -22,18 +22,18 @@ typedef struct {
 
 /* In a gradient pass, each stands for the tensor or for its gradient. A reorder goes from X to Y. */
 typedef enum {
-    OPERAND_X,
-    OPERAND_Y,
-    OPERAND_WEIGHT,
-    OPERAND_BIAS,
-    OPERAND_SCRATCH,
-    OPERAND_COUNT
+    ARGUMENT_X,
+    ARGUMENT_Y,
+    ARGUMENT_WEIGHT,
+    ARGUMENT_BIAS,
+    ARGUMENT_SCRATCH,
+    ARGUMENT_COUNT
 } PrimitiveArgument;
 
 /* Prepared for the number of threads that the calling thread's team has. */
 typedef struct {
     const char *method;
-    Layout layouts[OPERAND_COUNT];
+    Layout layouts[ARGUMENT_COUNT];
     size_t scratch_bytes;
     struct PrimitiveHandles *handles;
 } Primitive;
@@ -43,23 +43,23 @@ Label library_version(void);
 
 /* `lanes` is the size of a block of channels. It also caps the instruction set: for the whole process, and
  * only before its first primitive. */
-Library *library_open(Arena *arena, int lanes, Error *error);
-void library_close(Library *library);
+Onednn *onednn_open(Arena *arena, int lanes, Error *error);
+void onednn_close(Onednn *onednn);
 
 /* For [rows, channels, …]: the blocked image of jobs.h. */
-Layout blocked_layout(Library *library, Shape shape, bool is_bf16);
+Layout blocked_image_layout(Onednn *onednn, Shape shape, bool is_bf16);
 /* For a convolution's weight: [out blocks, in blocks, height, width, in lanes, out lanes]. */
-Layout tiled_layout(Library *library, Shape shape);
+Layout blocked_weight_layout(Onednn *onednn, Shape shape);
 /* With its padding. Not for PLAIN. */
-size_t layout_bytes(const Library *library, Layout layout);
+size_t layout_bytes(const Onednn *onednn, Layout layout);
 /* Whether it holds bf16. Not for PLAIN, which never does. */
-bool layout_is_bf16(const Library *library, Layout layout);
+bool layout_is_bf16(const Onednn *onednn, Layout layout);
 /* False if the two split the tensor into different groups; a reorder must then go by way of PLAIN. */
-bool layouts_meet(const Library *library, Layout a, Layout b);
+bool can_reorder_directly(const Onednn *onednn, Layout a, Layout b);
 
 /* Both give the same Primitive when asked the same again, and NULL on failure. */
-const Primitive *library_convolution(Library *library, const Convolution *convolution, Error *error);
-const Primitive *library_reorder(Library *library, Layout from, Layout to, Error *error);
+const Primitive *onednn_convolution(Onednn *onednn, const Convolution *convolution, Error *error);
+const Primitive *onednn_reorder(Onednn *onednn, Layout from, Layout to, Error *error);
 
-bool library_run(Library *library, const Primitive *primitive, void *const addresses[OPERAND_COUNT],
-                 Error *error);
+bool onednn_run(Onednn *onednn, const Primitive *primitive, void *const addresses[ARGUMENT_COUNT],
+                Error *error);

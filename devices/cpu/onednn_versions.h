@@ -17,7 +17,7 @@ typedef const_dnnl_memory_desc_t ConstDescriptor;
 
 typedef struct {
     Descriptor x, weight, bias, y;
-    dnnl_dims_t stride, gaps, padding;
+    dnnl_dims_t stride, dilates, padding;
 } ConvolutionArguments;
 
 /* With dnnl_convolution_auto, oneDNN could choose Winograd's method, and exact zeros would be lost. */
@@ -55,7 +55,7 @@ static inline Shape descriptor_shape(ConstDescriptor descriptor)
     return shape;
 }
 
-static inline dnnl_status_t convolution_plan_new(dnnl_primitive_desc_t *plan, ConvPass pass,
+static inline dnnl_status_t convolution_desc_new(dnnl_primitive_desc_t *primitive_desc, ConvPass pass,
                                                  const ConvolutionArguments *a, dnnl_engine_t engine,
                                                  const_dnnl_primitive_attr_t attributes)
 {
@@ -63,16 +63,17 @@ static inline dnnl_status_t convolution_plan_new(dnnl_primitive_desc_t *plan, Co
     dnnl_status_t status =
         pass == CONV_FORWARD
             ? dnnl_dilated_convolution_forward_desc_init(&operation, dnnl_forward_training, direct, a->x,
-                                                         a->weight, a->bias, a->y, a->stride, a->gaps,
+                                                         a->weight, a->bias, a->y, a->stride, a->dilates,
                                                          a->padding, a->padding)
         : pass == CONV_GRAD_INPUT
             ? dnnl_dilated_convolution_backward_data_desc_init(&operation, direct, a->x, a->weight, a->y,
-                                                               a->stride, a->gaps, a->padding, a->padding)
+                                                               a->stride, a->dilates, a->padding, a->padding)
             : dnnl_dilated_convolution_backward_weights_desc_init(&operation, direct, a->x, a->weight,
-                                                                  a->bias, a->y, a->stride, a->gaps,
+                                                                  a->bias, a->y, a->stride, a->dilates,
                                                                   a->padding, a->padding);
-    return status == dnnl_success ? dnnl_primitive_desc_create(plan, &operation, attributes, engine, NULL)
-                                  : status;
+    return status == dnnl_success
+               ? dnnl_primitive_desc_create(primitive_desc, &operation, attributes, engine, NULL)
+               : status;
 }
 
 #else
@@ -115,21 +116,21 @@ static inline Shape descriptor_shape(ConstDescriptor descriptor)
     return shape;
 }
 
-static inline dnnl_status_t convolution_plan_new(dnnl_primitive_desc_t *plan, ConvPass pass,
+static inline dnnl_status_t convolution_desc_new(dnnl_primitive_desc_t *primitive_desc, ConvPass pass,
                                                  const ConvolutionArguments *a, dnnl_engine_t engine,
                                                  const_dnnl_primitive_attr_t attributes)
 {
     if (pass == CONV_FORWARD)
-        return dnnl_convolution_forward_primitive_desc_create(plan, engine, dnnl_forward_training, direct,
-                                                              a->x, a->weight, a->bias, a->y, a->stride,
-                                                              a->gaps, a->padding, a->padding, attributes);
+        return dnnl_convolution_forward_primitive_desc_create(
+            primitive_desc, engine, dnnl_forward_training, direct, a->x, a->weight, a->bias, a->y, a->stride,
+            a->dilates, a->padding, a->padding, attributes);
     if (pass == CONV_GRAD_INPUT)
-        return dnnl_convolution_backward_data_primitive_desc_create(plan, engine, direct, a->x, a->weight,
-                                                                    a->y, a->stride, a->gaps, a->padding,
-                                                                    a->padding, NULL, attributes);
-    return dnnl_convolution_backward_weights_primitive_desc_create(plan, engine, direct, a->x, a->weight,
-                                                                   a->bias, a->y, a->stride, a->gaps,
-                                                                   a->padding, a->padding, NULL, attributes);
+        return dnnl_convolution_backward_data_primitive_desc_create(primitive_desc, engine, direct, a->x,
+                                                                    a->weight, a->y, a->stride, a->dilates,
+                                                                    a->padding, a->padding, NULL, attributes);
+    return dnnl_convolution_backward_weights_primitive_desc_create(
+        primitive_desc, engine, direct, a->x, a->weight, a->bias, a->y, a->stride, a->dilates, a->padding,
+        a->padding, NULL, attributes);
 }
 
 #endif

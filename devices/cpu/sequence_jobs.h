@@ -26,8 +26,8 @@ typedef struct {
     int64_t width, padded_width;
     int threads;
     float eps;
-    bool centres;
-} LineNormJob;
+    bool subtracts_mean;
+} LayerNormJob;
 
 /* Keys are taken this many at a time, against one panel of queries. */
 enum { KEY_BLOCK = 96 };

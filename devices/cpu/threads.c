@@ -20,7 +20,7 @@ static void flush_denormals(void)
 }
 
 /* A refusal costs only speed, so it is not reported. */
-static void confine_thread(const int *cpus, int count)
+static void set_affinity(const int *cpus, int count)
 {
     cpu_set_t set;
     CPU_ZERO(&set);
@@ -32,15 +32,15 @@ static void confine_thread(const int *cpus, int count)
 /* oneDNN may run a region with fewer threads. libgomp then ends the others and later makes new ones,
  * which inherit the leader's CPUs. So members settle in whenever they find themselves new, and a leader
  * whose team can shrink in this way keeps all of the device's CPUs. */
-static void settle_in(const Team *team, int thread)
+static void set_up_worker(const Team *team, int thread)
 {
-    static _Thread_local const Team *settled_in;
-    if (thread == 0 || settled_in == team)
+    static _Thread_local const Team *set_up_for;
+    if (thread == 0 || set_up_for == team)
         return;
-    settled_in = team;
+    set_up_for = team;
     flush_denormals();
     if (team->cpus)
-        confine_thread(&team->cpus[thread], 1);
+        set_affinity(&team->cpus[thread], 1);
 }
 
 void team_start(Team *team, Arena *arena, const DeviceOptions *options)
@@ -51,36 +51,37 @@ void team_start(Team *team, Arena *arena, const DeviceOptions *options)
     team->threads = (int)min_i64(team->threads, omp_get_thread_limit());
     if (options->may_pin && options->cpus.count > 0) {
         team->cpus = ints_copy(arena, options->cpus.items, options->cpus.count).items;
-        confine_thread(team->cpus, team->threads == 2 ? 1 : options->cpus.count);
+        set_affinity(team->cpus, team->threads == 2 ? 1 : options->cpus.count);
     }
     flush_denormals();
     omp_set_dynamic(0);
     omp_set_num_threads(team->threads);
     if (team->threads > 1) {
 #pragma omp parallel
-        settle_in(team, omp_get_thread_num());
+        set_up_worker(team, omp_get_thread_num());
     }
 }
 
-static void run_part(const ParallelLoop *stage, int part)
+static void run_part(const ParallelLoop *parallel, int part)
 {
-    int64_t grains = divide_up(stage->count, stage->grain);
-    int64_t begin = grains * part / stage->threads * stage->grain;
-    int64_t end = grains * (part + 1) / stage->threads * stage->grain;
-    stage->loop(stage->job, (Tasks){min_i64(begin, stage->count), min_i64(end, stage->count), part});
+    int64_t grains = divide_up(parallel->count, parallel->grain);
+    int64_t begin = grains * part / parallel->threads * parallel->grain;
+    int64_t end = grains * (part + 1) / parallel->threads * parallel->grain;
+    parallel->loop(parallel->job,
+                   (Tasks){min_i64(begin, parallel->count), min_i64(end, parallel->count), part});
 }
 
-void team_run(const Team *team, const ParallelLoop *stage)
+void team_run(const Team *team, const ParallelLoop *parallel)
 {
-    if (stage->threads == 1) {
-        stage->loop(stage->job, (Tasks){0, stage->count, 0});
+    if (parallel->threads == 1) {
+        parallel->loop(parallel->job, (Tasks){0, parallel->count, 0});
         return;
     }
-#pragma omp parallel num_threads(stage->threads)
+#pragma omp parallel num_threads(parallel->threads)
     {
-        settle_in(team, omp_get_thread_num());
+        set_up_worker(team, omp_get_thread_num());
         /* OpenMP may grant fewer threads than were asked for. */
-        for (int part = omp_get_thread_num(); part < stage->threads; part += omp_get_num_threads())
-            run_part(stage, part);
+        for (int part = omp_get_thread_num(); part < parallel->threads; part += omp_get_num_threads())
+            run_part(parallel, part);
     }
 }

@@ -29,4 +29,4 @@ typedef struct {
 void team_start(Team *team, Arena *arena, const DeviceOptions *options);
 
 /* From the leader only. Returns when every task is done. */
-void team_run(const Team *team, const ParallelLoop *stage);
+void team_run(const Team *team, const ParallelLoop *parallel);

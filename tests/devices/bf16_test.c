@@ -6,7 +6,7 @@
 #include "tests/devices/runner.h"
 #include "tests/support/scratch.h"
 
-static Outcome run_narrow(Arena *arena, const Trial *trial, int threads)
+static Outcome run_in_bf16(Arena *arena, const Trial *trial, int threads)
 {
     Device device = open_cpu(threads);
     device_close(&device);
@@ -40,7 +40,7 @@ static void check_case(const Case *source, Form form, int threads)
 {
     Arena arena = {0};
     Trial trial = make_trial(&arena, source, form);
-    double **expected = run_reference(&arena, &trial), **got = run_narrow(&arena, &trial, threads).values;
+    double **expected = run_reference(&arena, &trial), **got = run_in_bf16(&arena, &trial, threads).values;
     bool has_kinks = strstr(source->net, "relu") || strstr(source->net, "max_pool");
     for (ValueId id = 0; id < trial.block.values.count; id++) {
         const Value *value = &trial.block.values.items[id];
@@ -72,7 +72,7 @@ Test(bf16, really_rounds_where_the_processor_has_it)
     for (int k = 0; k < COUNT_OF(nets); k++) {
         Trial trial = make_trial(test_arena(), &(Case){.net = nets[k]}, FORM_GRADIENTS);
         double error = relative_error(&trial.block.values.items[trial.result],
-                                      run_narrow(test_arena(), &trial, 1).values[trial.result],
+                                      run_in_bf16(test_arena(), &trial, 1).values[trial.result],
                                       run_reference(test_arena(), &trial)[trial.result]);
         cr_expect_eq(error > 1e-4, cpu_has_bf16(), "%s is off by %g", nets[k], error);
     }

@@ -118,25 +118,25 @@ static const char *kernels_of(const char *net, Form form, bool fuses)
     return run_on_cpu(test_arena(), &trial, 1, fuses).kernels;
 }
 
-static const char stage[] = "input shape=4,16,8,8; batch_norm; relu; max_pool2d kernel_size=2";
+static const char conv_block_tail[] = "input shape=4,16,8,8; batch_norm; relu; max_pool2d kernel_size=2";
 
 Test(cpu, fuses_batch_norm_with_its_neighbours)
 {
-    const char *kernels = kernels_of(stage, FORM_TRAINING, true);
+    const char *kernels = kernels_of(conv_block_tail, FORM_TRAINING, true);
     assert_contains(kernels, " batch_norm_sums+batch_norm_apply+batch_norm_track+relu+max_pool2d ");
     assert_contains(kernels, " max_pool2d_grad+relu_grad+batch_norm_grad_sums+batch_norm_grad_input ");
 }
 
 Test(cpu, fuses_on_both_sides_of_sums_that_cross_devices)
 {
-    const char *kernels = kernels_of(stage, FORM_SHARED, true);
+    const char *kernels = kernels_of(conv_block_tail, FORM_SHARED, true);
     assert_contains(kernels, " batch_norm_apply+relu+max_pool2d ");
     assert_contains(kernels, " max_pool2d_grad+relu_grad+batch_norm_grad_sums");
 }
 
 Test(cpu, fuses_nothing_when_told_not_to)
 {
-    cr_assert_null(strchr(kernels_of(stage, FORM_TRAINING, false), '+'));
+    cr_assert_null(strchr(kernels_of(conv_block_tail, FORM_TRAINING, false), '+'));
 }
 
 Test(cpu, refuses_an_unknown_instruction_set)

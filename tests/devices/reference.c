@@ -20,7 +20,7 @@ int64_t broadcast_index(Shape whole, int64_t index, Shape part)
     return result;
 }
 
-static double logistic(double x)
+static double sigmoid(double x)
 {
     return 1 / (1 + exp(-x));
 }
@@ -37,20 +37,20 @@ static double activation(const Node *node, double x)
     const Op *op = node->op;
     return op == &op_relu         ? (x < 0 ? 0 : x)
            : op == &op_leaky_relu ? (x > 0 ? x : x * node_number(node, "negative_slope"))
-           : op == &op_silu       ? x * logistic(x)
+           : op == &op_silu       ? x * sigmoid(x)
            : op == &op_gelu       ? gelu(node, x)
-           : op == &op_sigmoid    ? logistic(x)
+           : op == &op_sigmoid    ? sigmoid(x)
            : op == &op_tanh       ? tanh(x)
            : op == &op_scale      ? x * node_number(node, "factor") + node_number(node, "offset")
                                   : x;
 }
 
-static double slope(const Node *node, double saved)
+static double derivative(const Node *node, double saved)
 {
     const Op *op = node->op;
     return op == &op_relu_grad         ? saved > 0
            : op == &op_leaky_relu_grad ? (saved > 0 ? 1 : node_number(node, "negative_slope"))
-           : op == &op_silu_grad       ? logistic(saved) * (1 + saved * logistic(-saved))
+           : op == &op_silu_grad       ? sigmoid(saved) * (1 + saved * sigmoid(-saved))
            : op == &op_gelu_grad       ? (gelu(node, saved + 1e-5) - gelu(node, saved - 1e-5)) / 2e-5
            : op == &op_sigmoid_grad    ? saved * (1 - saved)
                                        : 1 - saved * saved;
@@ -61,7 +61,7 @@ static void reference_map(const Call *call)
     const double *first = call->in[0].at, *saved = call->in[1].at;
     for (int64_t k = 0; k < call->out[0].count; k++)
         call->out[0].at[k] =
-            saved ? first[k] * slope(call->node, saved[k]) : activation(call->node, first[k]);
+            saved ? first[k] * derivative(call->node, saved[k]) : activation(call->node, first[k]);
 }
 
 static void reference_dropout(const Call *call)
@@ -164,20 +164,20 @@ static const struct {
     {reference_convolution, {&op_conv2d, &op_conv2d_grad_input, &op_conv2d_grad_weight}},
     {reference_pool, {&op_max_pool2d, &op_max_pool2d_grad, &op_avg_pool2d, &op_avg_pool2d_grad}},
     {reference_global_pool, {&op_global_avg_pool, &op_global_avg_pool_grad}},
-    {reference_norm_sums, {&op_batch_norm_sums}},
-    {reference_norm, {&op_batch_norm, &op_batch_norm_apply, &op_batch_norm_grad_frozen}},
-    {reference_norm_track, {&op_batch_norm_track}},
-    {reference_norm_grad_sums, {&op_batch_norm_grad_sums}},
-    {reference_norm_grad, {&op_batch_norm_grad_input}},
+    {reference_batch_norm_sums, {&op_batch_norm_sums}},
+    {reference_batch_norm, {&op_batch_norm, &op_batch_norm_apply, &op_batch_norm_grad_frozen}},
+    {reference_batch_norm_track, {&op_batch_norm_track}},
+    {reference_batch_norm_grad_sums, {&op_batch_norm_grad_sums}},
+    {reference_batch_norm_grad, {&op_batch_norm_grad_input}},
     {reference_map, {&op_relu, &op_leaky_relu, &op_silu, &op_gelu, &op_sigmoid, &op_tanh, &op_scale}},
     {reference_map,
      {&op_relu_grad, &op_leaky_relu_grad, &op_silu_grad, &op_gelu_grad, &op_sigmoid_grad, &op_tanh_grad}},
     {reference_map, {&op_dropout, &op_reshape, &op_flatten, &op_identity, &op_stop_gradient, &op_assign}},
     {reference_softmax, {&op_softmax, &op_softmax_grad, &op_log_softmax, &op_log_softmax_grad}},
     {reference_embedding, {&op_embedding, &op_embedding_grad}},
-    {reference_positions, {&op_positional_embedding, &op_positional_embedding_grad}},
-    {reference_line_norm, {&op_layer_norm, &op_rms_norm}},
-    {reference_line_norm_grad, {&op_layer_norm_grad, &op_rms_norm_grad}},
+    {reference_positional_embedding, {&op_positional_embedding, &op_positional_embedding_grad}},
+    {reference_layer_norm, {&op_layer_norm, &op_rms_norm}},
+    {reference_layer_norm_grad, {&op_layer_norm_grad, &op_rms_norm_grad}},
     {reference_attention, {&op_attention, &op_attention_grad}},
     {reference_dropout, {&op_dropout_apply}},
     {reference_arithmetic, {&op_add, &op_average, &op_sub, &op_mul, &op_broadcast, &op_accumulate}},

@@ -28,9 +28,9 @@ typedef void Reference(const Call *call);
 int64_t broadcast_index(Shape whole, int64_t index, Shape part);
 
 Reference reference_linear, reference_matmul, reference_convolution, reference_pool, reference_global_pool;
-Reference reference_norm_sums, reference_norm, reference_norm_track, reference_norm_grad_sums,
-    reference_norm_grad;
-Reference reference_embedding, reference_positions, reference_line_norm, reference_line_norm_grad,
-    reference_attention;
+Reference reference_batch_norm_sums, reference_batch_norm, reference_batch_norm_track,
+    reference_batch_norm_grad_sums, reference_batch_norm_grad;
+Reference reference_embedding, reference_positional_embedding, reference_layer_norm,
+    reference_layer_norm_grad, reference_attention;
 Reference reference_softmax, reference_classes, reference_class_count, reference_regression,
     reference_squares, reference_sgd, reference_adam;

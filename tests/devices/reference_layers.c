@@ -8,17 +8,17 @@
 typedef struct {
     enum { FORWARD, TO_INPUT, TO_WEIGHT } pass;
     Tensor x, weight, bias, y;
-} Weighted;
+} LayerTensors;
 
-static Weighted weighted_operands(const Call *call, const Op *forward, const Op *to_input)
+static LayerTensors layer_tensors(const Call *call, const Op *forward, const Op *to_input)
 {
     const Tensor *in = call->in, *out = call->out;
-    return call->node->op == forward    ? (Weighted){FORWARD, in[0], in[1], in[2], out[0]}
-           : call->node->op == to_input ? (Weighted){TO_INPUT, out[0], in[1], in[2], in[0]}
-                                        : (Weighted){TO_WEIGHT, in[1], out[0], out[1], in[0]};
+    return call->node->op == forward    ? (LayerTensors){FORWARD, in[0], in[1], in[2], out[0]}
+           : call->node->op == to_input ? (LayerTensors){TO_INPUT, out[0], in[1], in[2], in[0]}
+                                        : (LayerTensors){TO_WEIGHT, in[1], out[0], out[1], in[0]};
 }
 
-static void add_product(const Weighted *layer, int64_t x, int64_t weight, int64_t y)
+static void add_product(const LayerTensors *layer, int64_t x, int64_t weight, int64_t y)
 {
     if (layer->pass == FORWARD)
         layer->y.at[y] += layer->x.at[x] * layer->weight.at[weight];
@@ -28,7 +28,7 @@ static void add_product(const Weighted *layer, int64_t x, int64_t weight, int64_
         layer->weight.at[weight] += layer->y.at[y] * layer->x.at[x];
 }
 
-static void add_bias(const Weighted *layer, int64_t bias, int64_t y)
+static void add_bias(const LayerTensors *layer, int64_t bias, int64_t y)
 {
     if (layer->bias.at && layer->pass == FORWARD)
         layer->y.at[y] += layer->bias.at[bias];
@@ -36,14 +36,14 @@ static void add_bias(const Weighted *layer, int64_t bias, int64_t y)
         layer->bias.at[bias] += layer->y.at[y];
 }
 
-static int64_t from_end(Shape shape, int place)
+static int64_t from_end(Shape shape, int back)
 {
-    return shape.dims[shape.rank - place];
+    return shape.dims[shape.rank - back];
 }
 
 void reference_linear(const Call *call)
 {
-    Weighted layer = weighted_operands(call, &op_linear, &op_linear_grad_input);
+    LayerTensors layer = layer_tensors(call, &op_linear, &op_linear_grad_input);
     int64_t in = from_end(layer.x.shape, 1), out = from_end(layer.y.shape, 1);
     bool is_transposed = node_flag(call->node, "transposed");
     for (int64_t y = 0; y < layer.y.count; y++) {
@@ -81,48 +81,48 @@ void reference_matmul(const Call *call)
 typedef struct {
     Shape x, y;
     int64_t size[2], stride[2], padding[2], dilation[2];
-} Sliding;
+} Window;
 
-static Sliding sliding_of(const Node *node, Shape x, Shape y)
+static Window window_of(const Node *node, Shape x, Shape y)
 {
-    Sliding sliding = {.x = x, .y = y};
+    Window window = {.x = x, .y = y};
     for (int axis = 0; axis < 2; axis++) {
-        sliding.size[axis] = node_size(node, "kernel_size", axis);
-        sliding.stride[axis] = node_size(node, "stride", axis);
-        sliding.padding[axis] = node_size(node, "padding", axis);
-        sliding.dilation[axis] =
+        window.size[axis] = node_size(node, "kernel_size", axis);
+        window.stride[axis] = node_size(node, "stride", axis);
+        window.padding[axis] = node_size(node, "padding", axis);
+        window.dilation[axis] =
             op_attribute_index(node->op, "dilation") == NONE ? 1 : node_size(node, "dilation", axis);
     }
-    return sliding;
+    return window;
 }
 
 /* The position in a plane of x of one place in the window of element `y`; NONE in the padding. */
-static int64_t position_of(const Sliding *s, int64_t y, int64_t place)
+static int64_t position_of(const Window *window, int64_t y, int64_t tap)
 {
-    int64_t row =
-        y / s->y.dims[3] % s->y.dims[2] * s->stride[0] - s->padding[0] + place / s->size[1] * s->dilation[0];
-    int64_t column = y % s->y.dims[3] * s->stride[1] - s->padding[1] + place % s->size[1] * s->dilation[1];
-    return row < 0 || row >= s->x.dims[2] || column < 0 || column >= s->x.dims[3]
+    int64_t row = y / window->y.dims[3] % window->y.dims[2] * window->stride[0] - window->padding[0] +
+                  tap / window->size[1] * window->dilation[0];
+    int64_t column = y % window->y.dims[3] * window->stride[1] - window->padding[1] +
+                     tap % window->size[1] * window->dilation[1];
+    return row < 0 || row >= window->x.dims[2] || column < 0 || column >= window->x.dims[3]
                ? NONE
-               : row * s->x.dims[3] + column;
+               : row * window->x.dims[3] + column;
 }
 
 void reference_convolution(const Call *call)
 {
-    Weighted layer = weighted_operands(call, &op_conv2d, &op_conv2d_grad_input);
-    Sliding sliding = sliding_of(call->node, layer.x.shape, layer.y.shape);
-    int64_t places = sliding.size[0] * sliding.size[1], depth = layer.weight.shape.dims[1];
-    int64_t x_area = shape_product(sliding.x, 2, 4), y_area = shape_product(sliding.y, 2, 4);
-    int64_t group_size = sliding.y.dims[1] / node_int(call->node, "groups");
+    LayerTensors layer = layer_tensors(call, &op_conv2d, &op_conv2d_grad_input);
+    Window window = window_of(call->node, layer.x.shape, layer.y.shape);
+    int64_t taps = window.size[0] * window.size[1], depth = layer.weight.shape.dims[1];
+    int64_t x_area = shape_product(window.x, 2, 4), y_area = shape_product(window.y, 2, 4);
+    int64_t group_size = window.y.dims[1] / node_int(call->node, "groups");
     for (int64_t y = 0; y < layer.y.count; y++) {
-        int64_t channel = y / y_area % sliding.y.dims[1];
-        int64_t first_plane =
-            y / y_area / sliding.y.dims[1] * sliding.x.dims[1] + channel / group_size * depth;
-        for (int64_t place = 0; place < places; place++) {
-            int64_t position = position_of(&sliding, y, place);
+        int64_t channel = y / y_area % window.y.dims[1];
+        int64_t first_plane = y / y_area / window.y.dims[1] * window.x.dims[1] + channel / group_size * depth;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t position = position_of(&window, y, tap);
             for (int64_t k = 0; position != NONE && k < depth; k++)
-                add_product(&layer, (first_plane + k) * x_area + position,
-                            (channel * depth + k) * places + place, y);
+                add_product(&layer, (first_plane + k) * x_area + position, (channel * depth + k) * taps + tap,
+                            y);
         }
         add_bias(&layer, channel, y);
     }
@@ -135,20 +135,20 @@ void reference_pool(const Call *call)
     bool is_maximum = op == &op_max_pool2d || op == &op_max_pool2d_grad;
     Tensor x = is_gradient ? call->out[0] : call->in[0], y = is_gradient ? call->in[0] : call->out[0];
     const double *compared = call->in[is_gradient].at;
-    Sliding sliding = sliding_of(call->node, x.shape, y.shape);
-    int64_t places = sliding.size[0] * sliding.size[1];
+    Window window = window_of(call->node, x.shape, y.shape);
+    int64_t taps = window.size[0] * window.size[1];
     for (int64_t at = 0; at < y.count; at++) {
         int64_t plane = at / shape_product(y.shape, 2, 4) * shape_product(x.shape, 2, 4), best = NONE;
-        for (int64_t place = 0; place < places; place++) {
-            int64_t position = position_of(&sliding, at, place), from = plane + position;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t position = position_of(&window, at, tap), from = plane + position;
             if (position == NONE)
                 continue;
             if (is_maximum)
                 best = best == NONE || compared[from] > compared[best] || isnan(compared[from]) ? from : best;
             else if (is_gradient)
-                x.at[from] += y.at[at] / (double)places;
+                x.at[from] += y.at[at] / (double)taps;
             else
-                y.at[at] += x.at[from] / (double)places;
+                y.at[at] += x.at[from] / (double)taps;
         }
         if (is_maximum && is_gradient)
             x.at[best] += y.at[at];
@@ -186,7 +186,7 @@ static double deviation_of(const Call *call, Moments moments)
     return sqrt(moments.variance + node_number(call->node, "eps"));
 }
 
-void reference_norm_sums(const Call *call)
+void reference_batch_norm_sums(const Call *call)
 {
     Tensor x = call->in[0];
     double *sums = call->out[0].at;
@@ -198,7 +198,7 @@ void reference_norm_sums(const Call *call)
     sums[2 * channels] = (double)x.count / (double)channels;
 }
 
-void reference_norm(const Call *call)
+void reference_batch_norm(const Call *call)
 {
     const Tensor *in = call->in;
     const Op *op = call->node->op;
@@ -214,7 +214,7 @@ void reference_norm(const Call *call)
     }
 }
 
-void reference_norm_track(const Call *call)
+void reference_batch_norm_track(const Call *call)
 {
     double momentum = node_number(call->node, "momentum"), *mean = call->out[0].at,
            *variance = call->out[1].at;
@@ -232,7 +232,7 @@ static double normalised(const Call *call, int64_t index)
     return (call->in[1].at[index] - moments.mean) / deviation_of(call, moments);
 }
 
-void reference_norm_grad_sums(const Call *call)
+void reference_batch_norm_grad_sums(const Call *call)
 {
     Tensor dy = call->in[0];
     double *sums = call->out[0].at, *dweight = call->out[1].at, *dbias = call->out[2].at;
@@ -243,7 +243,7 @@ void reference_norm_grad_sums(const Call *call)
     }
 }
 
-void reference_norm_grad(const Call *call)
+void reference_batch_norm_grad(const Call *call)
 {
     Tensor dy = call->in[0];
     const double *sums = call->in[3].at, *weight = call->in[4].at;

@@ -15,7 +15,7 @@ void reference_embedding(const Call *call)
     }
 }
 
-void reference_positions(const Call *call)
+void reference_positional_embedding(const Call *call)
 {
     Tensor x = call->in[0], table = call->in[1], out = call->out[0];
     int64_t length = x.count / x.shape.dims[0];
@@ -25,53 +25,55 @@ void reference_positions(const Call *call)
 
 typedef struct {
     double mean, deviation;
-} Line;
+} RowStatistics;
 
-static bool centres(const Node *node)
+static bool subtracts_mean(const Node *node)
 {
     return node->op == &op_layer_norm || node->op == &op_layer_norm_grad;
 }
 
-static Line measure(const Node *node, const double *x, int64_t width)
+static RowStatistics row_statistics(const Node *node, const double *x, int64_t width)
 {
     double mean = 0, variance = 0;
-    for (int64_t k = 0; centres(node) && k < width; k++)
+    for (int64_t k = 0; subtracts_mean(node) && k < width; k++)
         mean += x[k] / (double)width;
     for (int64_t k = 0; k < width; k++)
         variance += (x[k] - mean) * (x[k] - mean) / (double)width;
-    return (Line){mean, sqrt(variance + node_number(node, "eps"))};
+    return (RowStatistics){mean, sqrt(variance + node_number(node, "eps"))};
 }
 
-void reference_line_norm(const Call *call)
+void reference_layer_norm(const Call *call)
 {
     Tensor x = call->in[0], weight = call->in[1], bias = call->in[2];
     for (int64_t start = 0; start < x.count; start += weight.count) {
-        Line line = measure(call->node, x.at + start, weight.count);
+        RowStatistics statistics = row_statistics(call->node, x.at + start, weight.count);
         for (int64_t k = 0; k < weight.count; k++)
             call->out[0].at[start + k] =
-                (x.at[start + k] - line.mean) / line.deviation * weight.at[k] + (bias.at ? bias.at[k] : 0);
+                (x.at[start + k] - statistics.mean) / statistics.deviation * weight.at[k] +
+                (bias.at ? bias.at[k] : 0);
     }
 }
 
-void reference_line_norm_grad(const Call *call)
+void reference_layer_norm_grad(const Call *call)
 {
     const double *weight = call->in[2].at;
     int64_t width = call->in[2].count;
     for (int64_t start = 0; start < call->in[0].count; start += width) {
         const double *dy = call->in[0].at + start, *x = call->in[1].at + start;
-        Line line = measure(call->node, x, width);
-        double offset = 0, tilt = 0;
+        RowStatistics statistics = row_statistics(call->node, x, width);
+        double g_mean = 0, g_x_hat_mean = 0;
         for (int64_t k = 0; k < width; k++) {
-            double normalised = (x[k] - line.mean) / line.deviation;
+            double normalised = (x[k] - statistics.mean) / statistics.deviation;
             call->out[1].at[k] += dy[k] * normalised;
             if (call->out[2].at)
                 call->out[2].at[k] += dy[k];
-            offset += centres(call->node) * dy[k] * weight[k] / (double)width;
-            tilt += dy[k] * weight[k] * normalised / (double)width;
+            g_mean += subtracts_mean(call->node) * dy[k] * weight[k] / (double)width;
+            g_x_hat_mean += dy[k] * weight[k] * normalised / (double)width;
         }
         for (int64_t k = 0; k < width; k++)
-            call->out[0].at[start + k] =
-                (dy[k] * weight[k] - offset - tilt * (x[k] - line.mean) / line.deviation) / line.deviation;
+            call->out[0].at[start + k] = (dy[k] * weight[k] - g_mean -
+                                          g_x_hat_mean * (x[k] - statistics.mean) / statistics.deviation) /
+                                         statistics.deviation;
     }
 }
 
@@ -110,32 +112,32 @@ static double score(const Tensor *inputs, Query query, int64_t key)
            sqrt((double)query.depth);
 }
 
-static void attend(const Call *call, Query query, int64_t at, int64_t index)
+static void attention_forward(const Call *call, Query query, int64_t at, int64_t index)
 {
-    double peak = -INFINITY, sum = 0;
+    double max = -INFINITY, sum = 0;
     for (int64_t key = 0; key < query.keys; key++)
-        peak = fmax(peak, score(call->in, query, key));
+        max = fmax(max, score(call->in, query, key));
     for (int64_t key = 0; key < query.keys; key++)
-        sum += exp(score(call->in, query, key) - peak);
+        sum += exp(score(call->in, query, key) - max);
     for (int64_t key = 0; key < query.keys; key++)
-        add_scaled(call->out[0].at + at, exp(score(call->in, query, key) - peak) / sum,
+        add_scaled(call->out[0].at + at, exp(score(call->in, query, key) - max) / sum,
                    part_of(call->in, 2, query, key), query.depth);
     if (call->out[1].at)
-        call->out[1].at[index] = peak + log(sum);
+        call->out[1].at[index] = max + log(sum);
 }
 
-static void attend_backward(const Call *call, Query query, int64_t at, int64_t index)
+static void attention_backward(const Call *call, Query query, int64_t at, int64_t index)
 {
     const Tensor *inputs = call->in + 3;
     const double *dy = call->in[0].at + at, *y = call->in[1].at + at;
     int64_t depth = query.depth;
     for (int64_t key = 0; key < query.keys; key++) {
         double p = exp(score(inputs, query, key) - call->in[2].at[index]);
-        double slope =
+        double dscore =
             p * (dot(dy, part_of(inputs, 2, query, key), depth) - dot(dy, y, depth)) / sqrt((double)depth);
-        add_scaled(part_of(call->out, 0, query, query.position), slope, part_of(inputs, 1, query, key),
+        add_scaled(part_of(call->out, 0, query, query.position), dscore, part_of(inputs, 1, query, key),
                    depth);
-        add_scaled(part_of(call->out, 1, query, key), slope, part_of(inputs, 0, query, query.position),
+        add_scaled(part_of(call->out, 1, query, key), dscore, part_of(inputs, 0, query, query.position),
                    depth);
         add_scaled(part_of(call->out, 2, query, key), p, dy, depth);
     }
@@ -154,6 +156,6 @@ void reference_attention(const Call *call)
         if (node_flag(node, "causal"))
             query.keys = min_i64(keys, query.position + 1);
         int64_t at = (query.row * length + query.position) * y.dims[2] + query.head * query.depth;
-        (is_gradient ? attend_backward : attend)(call, query, at, index);
+        (is_gradient ? attention_backward : attention_forward)(call, query, at, index);
     }
 }

@@ -7,37 +7,37 @@
 /* The elements first, first + step, … of a tensor: one run along `dim`. */
 typedef struct {
     int64_t first, step, length;
-} Line;
+} Fiber;
 
-static Line line_of(const Call *call, int64_t index)
+static Fiber fiber_of(const Call *call, int64_t index)
 {
     Shape shape = call->in[0].shape;
     int dim = (int)node_int(call->node, "dim");
     int64_t step = shape_product(shape, dim + 1, shape.rank), length = shape.dims[dim];
-    return (Line){index / step * step * length + index % step, step, length};
+    return (Fiber){index / step * step * length + index % step, step, length};
 }
 
-static double log_sum_of_powers(const double *x, Line line)
+static double logsumexp(const double *x, Fiber fiber)
 {
-    double peak = -INFINITY, sum = 0;
-    for (int64_t k = 0; k < line.length; k++)
-        peak = fmax(peak, x[line.first + k * line.step]);
-    for (int64_t k = 0; k < line.length; k++)
-        sum += exp(x[line.first + k * line.step] - peak);
-    return peak + log(sum);
+    double max = -INFINITY, sum = 0;
+    for (int64_t k = 0; k < fiber.length; k++)
+        max = fmax(max, x[fiber.first + k * fiber.step]);
+    for (int64_t k = 0; k < fiber.length; k++)
+        sum += exp(x[fiber.first + k * fiber.step] - max);
+    return max + log(sum);
 }
 
 void reference_softmax(const Call *call)
 {
     const double *x = call->in[0].at, *dy = x, *y = call->in[1].at;
     bool is_log = call->node->op == &op_log_softmax || call->node->op == &op_log_softmax_grad;
-    for (int64_t index = 0; index < call->in[0].count / line_of(call, 0).length; index++) {
-        Line line = line_of(call, index);
-        double sum = y ? 0 : log_sum_of_powers(x, line);
-        int64_t end = line.first + line.length * line.step;
-        for (int64_t at = line.first; y && at < end; at += line.step)
+    for (int64_t index = 0; index < call->in[0].count / fiber_of(call, 0).length; index++) {
+        Fiber fiber = fiber_of(call, index);
+        double sum = y ? 0 : logsumexp(x, fiber);
+        int64_t end = fiber.first + fiber.length * fiber.step;
+        for (int64_t at = fiber.first; y && at < end; at += fiber.step)
             sum += is_log ? dy[at] : dy[at] * y[at];
-        for (int64_t at = line.first; at < end; at += line.step) {
+        for (int64_t at = fiber.first; at < end; at += fiber.step) {
             if (y)
                 call->out[0].at[at] = is_log ? dy[at] - exp(y[at]) * sum : y[at] * (dy[at] - sum);
             else
@@ -58,27 +58,27 @@ static double class_weight(const Node *node, int64_t label)
     return weights.count ? weights.numbers[label] : 1;
 }
 
-static void add_accuracy(const Call *call, Line line, int64_t label)
+static void add_accuracy(const Call *call, Fiber fiber, int64_t label)
 {
-    const double *x = call->in[0].at + line.first;
+    const double *x = call->in[0].at + fiber.first;
     int64_t ahead = 0;
-    for (int64_t k = 0; line.length > 1 && k < line.length; k++)
-        ahead += x[k * line.step] > x[label * line.step] ||
-                 (k < label && x[k * line.step] == x[label * line.step]);
-    call->out[0].at[0] += line.length == 1 ? (*x > 0) == label : ahead < node_int(call->node, "top_k");
+    for (int64_t k = 0; fiber.length > 1 && k < fiber.length; k++)
+        ahead += x[k * fiber.step] > x[label * fiber.step] ||
+                 (k < label && x[k * fiber.step] == x[label * fiber.step]);
+    call->out[0].at[0] += fiber.length == 1 ? (*x > 0) == label : ahead < node_int(call->node, "top_k");
     call->out[0].at[1]++;
 }
 
-static void add_cross_entropy(const Call *call, Line line, int64_t label)
+static void add_cross_entropy(const Call *call, Fiber fiber, int64_t label)
 {
     const Node *node = call->node;
     const double *x = call->in[0].at;
     double *out = call->out[0].at, smoothing = node_number(node, "label_smoothing");
-    double log_sum = log_sum_of_powers(x, line), shares = 0;
+    double log_sum = logsumexp(x, fiber), shares = 0;
     double factor = node->op == &op_cross_entropy ? 0 : node_number(node, "weight") / call->in[2].at[0];
-    for (int64_t k = 0, at = line.first; k < line.length; k++, at += line.step) {
+    for (int64_t k = 0, at = fiber.first; k < fiber.length; k++, at += fiber.step) {
         double share =
-            class_weight(node, k) * ((k == label) * (1 - smoothing) + smoothing / (double)line.length);
+            class_weight(node, k) * ((k == label) * (1 - smoothing) + smoothing / (double)fiber.length);
         shares += share;
         if (node->op == &op_cross_entropy)
             out[0] += share * (log_sum - x[at]);
@@ -88,7 +88,7 @@ static void add_cross_entropy(const Call *call, Line line, int64_t label)
     if (node->op == &op_cross_entropy)
         out[1] += class_weight(node, label);
     else
-        for (int64_t k = 0, at = line.first; k < line.length; k++, at += line.step)
+        for (int64_t k = 0, at = fiber.first; k < fiber.length; k++, at += fiber.step)
             out[at] += shares * exp(x[at] - log_sum) * factor;
 }
 
@@ -97,7 +97,7 @@ void reference_classes(const Call *call)
     for (int64_t k = 0; k < call->in[1].count; k++) {
         int64_t label = (int64_t)call->in[1].at[k];
         if (label != node_int(call->node, "ignore_index") && is_valid(call, k))
-            (call->node->op == &op_accuracy ? add_accuracy : add_cross_entropy)(call, line_of(call, k),
+            (call->node->op == &op_accuracy ? add_accuracy : add_cross_entropy)(call, fiber_of(call, k),
                                                                                 label);
     }
 }

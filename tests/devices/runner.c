@@ -25,9 +25,9 @@ typedef struct {
     Program program;
     Region *regions;
     int *last_use; /* by root; NONE if there is none */
-    bool *has_heir;
+    bool *is_overwritten;
     VEC(Memory *) blocks;
-} Bound;
+} BoundProgram;
 
 Device open_cpu(int threads)
 {
@@ -67,7 +67,7 @@ static BufferId root_of(const Program *program, BufferId buffer)
     return program_root(program, buffer, &offset);
 }
 
-static void note_uses(Bound *bound, IntVec buffers, int time)
+static void note_uses(BoundProgram *bound, IntVec buffers, int time)
 {
     vec_each (const int, buffer, buffers) {
         int *last = &bound->last_use[root_of(&bound->program, *buffer)];
@@ -75,7 +75,7 @@ static void note_uses(Bound *bound, IntVec buffers, int time)
     }
 }
 
-static void trace_uses(const Runner *runner, Bound *bound)
+static void trace_uses(const Runner *runner, BoundProgram *bound)
 {
     const Program *program = &bound->program;
     bound->last_use = arena_indices(runner->arena, program->buffers.count);
@@ -94,7 +94,7 @@ static void trace_uses(const Runner *runner, Bound *bound)
 }
 
 /* Gives memory to those of the buffers that have none yet. */
-static void place(const Runner *runner, Bound *bound, IntVec buffers)
+static void assign_memory(const Runner *runner, BoundProgram *bound, IntVec buffers)
 {
     vec_each (const int, buffer, buffers) {
         size_t offset = 0;
@@ -110,45 +110,45 @@ static void place(const Runner *runner, Bound *bound, IntVec buffers)
     }
 }
 
-static void retire(const Runner *runner, const Bound *bound, IntVec buffers, int time)
+static void check_and_poison(const Runner *runner, const BoundProgram *bound, IntVec buffers, int time)
 {
     vec_each (const int, buffer, buffers) {
         BufferId root = root_of(&bound->program, *buffer);
         const Buffer *own = &bound->program.buffers.items[root];
         check_guards(runner, bound->regions[root], buffer_bytes(own));
-        if (bound->last_use[root] == time && !own->state && !bound->has_heir[root])
+        if (bound->last_use[root] == time && !own->state && !bound->is_overwritten[root])
             memset(address_of(runner, bound->regions[root]), POISON, own->bytes);
     }
 }
 
-static void run_kernel(const Runner *runner, Bound *bound, int index)
+static void run_kernel(const Runner *runner, BoundProgram *bound, int index)
 {
     const Kernel *kernel = &bound->program.kernels.items[index];
     int time = 2 * index + 1;
-    place(runner, bound, kernel->reads);
+    assign_memory(runner, bound, kernel->reads);
     if (kernel->may_overwrite != NONE) {
-        BufferId donor = root_of(&bound->program, kernel->may_overwrite);
-        Region *heir = &bound->regions[root_of(&bound->program, kernel->writes.items[0])];
-        if (bound->last_use[donor] == time && !heir->memory) {
-            *heir = bound->regions[donor];
-            bound->has_heir[donor] = true;
+        BufferId reused = root_of(&bound->program, kernel->may_overwrite);
+        Region *result = &bound->regions[root_of(&bound->program, kernel->writes.items[0])];
+        if (bound->last_use[reused] == time && !result->memory) {
+            *result = bound->regions[reused];
+            bound->is_overwritten[reused] = true;
         }
     }
-    place(runner, bound, kernel->writes);
+    assign_memory(runner, bound, kernel->writes);
     Error error;
     if (!runner->device->backend->launch(runner->device->context, kernel, bound->regions, &error))
         cr_assert_fail("%s", error.message);
-    retire(runner, bound, kernel->reads, time);
-    retire(runner, bound, kernel->writes, time);
+    check_and_poison(runner, bound, kernel->reads, time);
+    check_and_poison(runner, bound, kernel->writes, time);
 }
 
 /* In the plans that load and save, a tensor's plain copy has the number of the tensor itself. */
-static void run_engine_node(const Runner *runner, Bound *bound, const Node *node)
+static void run_engine_node(const Runner *runner, BoundProgram *bound, const Node *node)
 {
     bool is_input = node->op == &op_input;
     ValueId id = (is_input ? node->out : node->in).items[0];
     const Value *value = &bound->program.block->values.items[id];
-    place(runner, bound, VALUES(id));
+    assign_memory(runner, bound, VALUES(id));
     void *at = address_of(runner, bound->regions[id]);
     int64_t count = shape_elements(value->shape);
     double *numbers = is_input ? runner->trial->start[id] : arena_new(runner->arena, double, count);
@@ -168,9 +168,9 @@ static void run_engine_node(const Runner *runner, Bound *bound, const Node *node
 
 static void run_program(const Runner *runner, const Program *program)
 {
-    Bound bound = {.program = *program,
-                   .regions = arena_new(runner->arena, Region, program->buffers.count),
-                   .has_heir = arena_new(runner->arena, bool, program->buffers.count)};
+    BoundProgram bound = {.program = *program,
+                          .regions = arena_new(runner->arena, Region, program->buffers.count),
+                          .is_overwritten = arena_new(runner->arena, bool, program->buffers.count)};
     trace_uses(runner, &bound);
     int next = 0;
     for (NodeId id = 0; id < program->block->nodes.count; id++) {
@@ -183,7 +183,7 @@ static void run_program(const Runner *runner, const Program *program)
         runner->device->backend->release(runner->device->context, bound.blocks.items[k]);
 }
 
-static const Block *state_mover(const Runner *runner, bool saves)
+static const Block *state_copy_block(const Runner *runner, bool saves)
 {
     const Block *source = &runner->trial->block;
     Block *block = arena_new(runner->arena, Block, 1);
@@ -227,8 +227,8 @@ Outcome run_trial(Arena *arena, const Device *device, const Trial *trial)
         if (value->slot != NONE)
             runner.slots[value->slot].bytes = value_bytes(value);
     Program step = compile(&runner, &trial->block);
-    Program load = compile(&runner, state_mover(&runner, false));
-    Program save = compile(&runner, state_mover(&runner, true));
+    Program load = compile(&runner, state_copy_block(&runner, false));
+    Program save = compile(&runner, state_copy_block(&runner, true));
     for (int slot = 0; slot < trial->slot_count; slot++)
         runner.state[slot] = allocate_poisoned(&runner, runner.slots[slot].bytes);
     run_program(&runner, &load);

@@ -25,7 +25,7 @@ static const char *const nets[] = {
 
 /* Of a tensor [first, second, height, width]. Elements that differ only along other axes are kept or cleared
  * together. */
-enum { FIRST = 1, SECOND = 2, PLACE = 4, ELEMENT = FIRST | SECOND | PLACE };
+enum { FIRST = 1, SECOND = 2, POSITION = 4, ELEMENT = FIRST | SECOND | POSITION };
 
 typedef struct {
     unsigned axes;
@@ -33,18 +33,19 @@ typedef struct {
 } Sparsity;
 
 static const Sparsity sparsities[] = {
-    {ELEMENT, 1}, {ELEMENT, 0.5}, {ELEMENT, 0.03}, {ELEMENT, 0.004}, {FIRST | PLACE, 0.05},
-    {FIRST, 0.7}, {SECOND, 0.7},  {SECOND, 0.1},   {PLACE, 0.2},     {FIRST | SECOND, 0.1},
+    {ELEMENT, 1}, {ELEMENT, 0.5}, {ELEMENT, 0.03}, {ELEMENT, 0.004}, {FIRST | POSITION, 0.05},
+    {FIRST, 0.7}, {SECOND, 0.7},  {SECOND, 0.1},   {POSITION, 0.2},  {FIRST | SECOND, 0.1},
 };
 
-static void thin_out(const Value *value, double *elements, Sparsity sparsity, RandomKey key)
+static void sparsify(const Value *value, double *elements, Sparsity sparsity, RandomKey key)
 {
-    const int64_t *dims = value->shape.dims, places = dims[2] * dims[3];
+    const int64_t *dims = value->shape.dims, positions = dims[2] * dims[3];
     for (int64_t k = 0; k < shape_elements(value->shape); k++) {
-        int64_t first = sparsity.axes & FIRST ? k / places / dims[1] : 0,
-                second = sparsity.axes & SECOND ? k / places % dims[1] : 0,
-                place = sparsity.axes & PLACE ? k % places : 0;
-        if (random_uniform(key, (uint64_t)((first * dims[1] + second) * places + place)) >= sparsity.kept)
+        int64_t first = sparsity.axes & FIRST ? k / positions / dims[1] : 0,
+                second = sparsity.axes & SECOND ? k / positions % dims[1] : 0,
+                position = sparsity.axes & POSITION ? k % positions : 0;
+        if (random_uniform(key, (uint64_t)((first * dims[1] + second) * positions + position)) >=
+            sparsity.kept)
             elements[k] = 0;
     }
 }
@@ -57,7 +58,7 @@ static double *make_sparse(Trial *trial, RandomKey key)
         const Value *value = &trial->block.values.items[id];
         RandomKey own = random_split(key, (uint64_t)id);
         if (trial->start[id] && value->shape.rank == 4)
-            thin_out(value, trial->start[id], sparsities[random_below(own, 0, COUNT_OF(sparsities))],
+            sparsify(value, trial->start[id], sparsities[random_below(own, 0, COUNT_OF(sparsities))],
                      random_split(own, 1));
         else if (trial->start[id] && value->state != NONE)
             bias = trial->start[id];
@@ -145,7 +146,7 @@ Test(zeros, do_not_hide_a_weight_that_is_not_finite)
     for (ValueId id = 0; id < trial.block.values.count; id++) {
         const Value *value = &trial.block.values.items[id];
         if (value->input != NONE)
-            thin_out(value, trial.start[id], (Sparsity){ELEMENT, 0}, 0);
+            sparsify(value, trial.start[id], (Sparsity){ELEMENT, 0}, 0);
         else if (value->state != NONE && value->shape.rank == 4)
             trial.start[id][4] = INFINITY;
     }

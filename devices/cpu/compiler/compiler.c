@@ -27,21 +27,21 @@ static const struct {
     {&op_batch_norm_track, lower_batch_norm},
     {&op_batch_norm_grad_sums, lower_batch_norm_grad},
     {&op_batch_norm_grad_input, lower_batch_norm_grad},
-    {&op_layer_norm, lower_line_norm},
-    {&op_layer_norm_grad, lower_line_norm_grad},
-    {&op_rms_norm, lower_line_norm},
-    {&op_rms_norm_grad, lower_line_norm_grad},
+    {&op_layer_norm, lower_layer_norm},
+    {&op_layer_norm_grad, lower_layer_norm_grad},
+    {&op_rms_norm, lower_layer_norm},
+    {&op_rms_norm_grad, lower_layer_norm_grad},
     {&op_embedding, lower_embedding},
     {&op_embedding_grad, lower_embedding},
-    {&op_positional_embedding, lower_positions},
-    {&op_positional_embedding_grad, lower_positions},
+    {&op_positional_embedding, lower_positional_embedding},
+    {&op_positional_embedding_grad, lower_positional_embedding},
     {&op_attention, lower_attention},
     {&op_attention_grad, lower_attention},
     {&op_softmax, lower_softmax},
     {&op_softmax_grad, lower_softmax_grad},
     {&op_log_softmax, lower_softmax},
     {&op_log_softmax_grad, lower_softmax_grad},
-    {&op_dropout, lower_renaming},
+    {&op_dropout, lower_alias},
     {&op_dropout_apply, lower_dropout},
     {&op_add, lower_sum},
     {&op_average, lower_sum},
@@ -56,10 +56,10 @@ static const struct {
     {&op_slice, lower_slice},
     {&op_slice_grad, lower_slice_grad},
     {&op_transpose, lower_transpose},
-    {&op_reshape, lower_renaming},
-    {&op_flatten, lower_renaming},
-    {&op_identity, lower_renaming},
-    {&op_stop_gradient, lower_renaming},
+    {&op_reshape, lower_alias},
+    {&op_flatten, lower_alias},
+    {&op_identity, lower_alias},
+    {&op_stop_gradient, lower_alias},
     {&op_cross_entropy, lower_loss},
     {&op_cross_entropy_count, lower_class_count},
     {&op_cross_entropy_grad, lower_loss_grad},
@@ -86,30 +86,30 @@ static LowerOp *lowering_for(const Op *op)
     return NULL;
 }
 
-static void gather_facts(Compiler *compiler)
+static void analyse_uses(Compiler *compiler)
 {
     const Block *block = compiler->block;
     ValueFacts *values = compiler->values = arena_new(compiler->arena, ValueFacts, block->values.count);
     for (ValueId id = 0; id < block->values.count; id++)
-        values[id] = (ValueFacts){.writer = NONE, .signs = NONE, .winners = NONE, .peaks = NONE};
+        values[id] = (ValueFacts){.writer = NONE, .relu_mask = NONE, .argmax = NONE, .x_at_argmax = NONE};
     vec_each (const int, id, compiler->program->nodes) {
         const Node *node = &block->nodes.items[*id];
         vec_each (const int, value, node->in) {
             vec_push(compiler->arena, &values[*value].readers, *id);
-            vec_push(compiler->arena, &values[value_root(block, *value)].touchers, *id);
+            vec_push(compiler->arena, &values[value_root(block, *value)].accessors, *id);
         }
         vec_each (const int, value, node->out) {
             values[*value].writer = *id;
             vec_push(compiler->arena, &values[value_root(block, *value)].writers, *id);
-            vec_push(compiler->arena, &values[value_root(block, *value)].touchers, *id);
+            vec_push(compiler->arena, &values[value_root(block, *value)].accessors, *id);
         }
     }
 }
 
 /* The members' ops in program order: "batch_norm_apply+add+relu". */
-static const char *chain_name(const Compiler *compiler, const Chain *chain)
+static const char *group_name(const Compiler *compiler, const FusionGroup *group)
 {
-    Chain sorted = *chain;
+    FusionGroup sorted = *group;
     ints_sort_unique(&(IntVec){sorted.nodes, sorted.count, 0});
     const Node *nodes = compiler->block->nodes.items;
     const char *name = nodes[sorted.nodes[0]].op->name;
@@ -118,27 +118,27 @@ static const char *chain_name(const Compiler *compiler, const Chain *chain)
     return name;
 }
 
-static void compile_chain(Compiler *compiler, const Chain *chain)
+static void compile_group(Compiler *compiler, const FusionGroup *group)
 {
-    const Node *leader = &compiler->block->nodes.items[chain->nodes[0]];
-    if (leader->op->role == ROLE_ENGINE) {
-        vec_each (const int, value, leader->out)
+    const Node *anchor = &compiler->block->nodes.items[group->nodes[0]];
+    if (anchor->op->role == ROLE_ENGINE) {
+        vec_each (const int, value, anchor->out)
             compiler->values[value_root(compiler->block, *value)].version++;
         return;
     }
-    LowerOp *lower = lowering_for(leader->op);
+    LowerOp *lower = lowering_for(anchor->op);
     if (!lower) {
-        error_set(compiler->error, STATUS_DEVICE, "the CPU has no kernel for %s", leader->op->name);
+        error_set(compiler->error, STATUS_DEVICE, "the CPU has no kernel for %s", anchor->op->name);
         compiler->has_failed = true;
         return;
     }
-    Lowering lowering = lowering_begin(compiler, chain, chain_name(compiler, chain));
-    for (int k = 0; k < chain->count; k++)
-        lowering.kernel.flops += node_flops(compiler->block, &compiler->block->nodes.items[chain->nodes[k]]);
+    Lowering lowering = lowering_begin(compiler, group, group_name(compiler, group));
+    for (int k = 0; k < group->count; k++)
+        lowering.kernel.flops += node_flops(compiler->block, &compiler->block->nodes.items[group->nodes[k]]);
     lower(&lowering);
     lowering_end(&lowering);
-    if (compiler->has_failed && leader->name)
-        error_add_line(compiler->error, "in %s of '%s'", leader->op->name, leader->name);
+    if (compiler->has_failed && anchor->name)
+        error_add_line(compiler->error, "in %s of '%s'", anchor->op->name, anchor->name);
 }
 
 bool cpu_compile(Context *context, Program *program, Error *error)
@@ -150,11 +150,11 @@ bool cpu_compile(Context *context, Program *program, Error *error)
     Arena arena = {0};
     Compiler compiler = {
         .context = context, .program = program, .block = program->block, .arena = &arena, .error = error};
-    gather_facts(&compiler);
-    find_chains(&compiler);
+    analyse_uses(&compiler);
+    find_fusion_groups(&compiler);
     vec_each (const int, id, program->nodes)
-        if (compiler.chains[*id]->stand == *id && !compiler.has_failed)
-            compile_chain(&compiler, compiler.chains[*id]);
+        if (compiler.groups[*id]->runs_at == *id && !compiler.has_failed)
+            compile_group(&compiler, compiler.groups[*id]);
     arena_free(&arena);
     return !compiler.has_failed;
 }

@@ -6,11 +6,11 @@ static const Node *node_at(const Compiler *compiler, NodeId id)
     return &compiler->block->nodes.items[id];
 }
 
-const Node *chain_member(const Compiler *compiler, const Chain *chain, const Op *op)
+const Node *group_member(const Compiler *compiler, const FusionGroup *group, const Op *op)
 {
-    for (int k = 0; k < chain->count; k++)
-        if (node_at(compiler, chain->nodes[k])->op == op)
-            return node_at(compiler, chain->nodes[k]);
+    for (int k = 0; k < group->count; k++)
+        if (node_at(compiler, group->nodes[k])->op == op)
+            return node_at(compiler, group->nodes[k]);
     return NULL;
 }
 
@@ -22,19 +22,19 @@ const Node *find_reader(const Compiler *compiler, ValueId value, const Op *op)
     return NULL;
 }
 
-const Node *made_with(const Compiler *compiler, ValueId value, const Op *op)
+const Node *fused_with_writer(const Compiler *compiler, ValueId value, const Op *op)
 {
     NodeId writer = compiler->values[value].writer;
-    return writer == NONE ? NULL : chain_member(compiler, compiler->chains[writer], op);
+    return writer == NONE ? NULL : group_member(compiler, compiler->groups[writer], op);
 }
 
 /* A value that must be plain may be read through a view, or by the engine. */
-bool is_needed_elsewhere(const Compiler *compiler, const Chain *chain, ValueId value)
+bool is_needed_elsewhere(const Compiler *compiler, const FusionGroup *group, ValueId value)
 {
-    ValueId x = node_at(compiler, chain->nodes[0])->in.items[1];
+    ValueId x = node_at(compiler, group->nodes[0])->in.items[1];
     vec_each (const int, id, compiler->values[value].readers) {
         const Node *reader = node_at(compiler, *id);
-        if (compiler->chains[*id] != chain &&
+        if (compiler->groups[*id] != group &&
             (reader->op != &op_batch_norm_grad_input || reader->in.items[1] != x))
             return true;
     }
@@ -44,14 +44,14 @@ bool is_needed_elsewhere(const Compiler *compiler, const Chain *chain, ValueId v
 /* A chain as it grows. */
 typedef struct {
     const Compiler *compiler;
-    const Chain *chain;
-    const Node *leader;
+    const FusionGroup *group;
+    const Node *anchor;
     ValueId head, tail; /* the values that go in and come out along its main line */
-} Growth;
+} GrowingGroup;
 
-static bool has(const Growth *growth, const Op *op)
+static bool has(const GrowingGroup *growing, const Op *op)
 {
-    return chain_member(growth->compiler, growth->chain, op) != NULL;
+    return group_member(growing->compiler, growing->group, op) != NULL;
 }
 
 static bool has_readers(const Compiler *compiler, ValueId value, int count)
@@ -80,126 +80,128 @@ static bool has_no_broadcast(const Compiler *compiler, const Node *node)
     return true;
 }
 
-static const Node *if_plain_pair(const Compiler *compiler, const Node *add)
+static const Node *if_elementwise_pair(const Compiler *compiler, const Node *add)
 {
     return add && add->in.count == 2 && has_no_broadcast(compiler, add) ? add : NULL;
 }
 
 /* The rules. Each gives the node with `op` that may join, or NULL. */
 
-static const Node *next_in_line(const Growth *growth, const Op *op)
+static const Node *sole_consumer(const GrowingGroup *growing, const Op *op)
 {
-    const Node *next = only_reader(growth->compiler, growth->tail, op);
-    return next && next->in.items[0] == growth->tail ? next : NULL;
+    const Node *next = only_reader(growing->compiler, growing->tail, op);
+    return next && next->in.items[0] == growing->tail ? next : NULL;
 }
 
-static const Node *after_plain_sum(const Growth *growth, const Op *op)
+static const Node *consumer_of_elementwise_add(const GrowingGroup *growing, const Op *op)
 {
-    return has_no_broadcast(growth->compiler, growth->leader) ? next_in_line(growth, op) : NULL;
+    return has_no_broadcast(growing->compiler, growing->anchor) ? sole_consumer(growing, op) : NULL;
 }
 
 /* Sums that are exchanged between devices have another writer, and do not join. */
-static const Node *own_sums(const Growth *growth, const Op *op)
+static const Node *own_sums(const GrowingGroup *growing, const Op *op)
 {
-    const Node *sums = writer_of(growth->compiler, growth->leader->in.items[1], op);
-    return sums && sums->in.items[0] == growth->head ? sums : NULL;
+    const Node *sums = writer_of(growing->compiler, growing->anchor->in.items[1], op);
+    return sums && sums->in.items[0] == growing->head ? sums : NULL;
 }
 
-static const Node *tracker(const Growth *growth, const Op *op)
+static const Node *running_statistics(const GrowingGroup *growing, const Op *op)
 {
-    return has(growth, &op_batch_norm_sums) ? find_reader(growth->compiler, growth->leader->in.items[1], op)
-                                            : NULL;
+    return has(growing, &op_batch_norm_sums)
+               ? find_reader(growing->compiler, growing->anchor->in.items[1], op)
+               : NULL;
 }
 
-static const Node *residual(const Growth *growth, const Op *op)
+static const Node *residual_add(const GrowingGroup *growing, const Op *op)
 {
-    return if_plain_pair(growth->compiler, only_reader(growth->compiler, growth->tail, op));
+    return if_elementwise_pair(growing->compiler, only_reader(growing->compiler, growing->tail, op));
 }
 
 /* The ReLU's result is then never stored, so its only other readers may be the two gradients, one
  * straight after the other, which masks can serve. */
-static const Node *pool_after_relu(const Growth *growth, const Op *op)
+static const Node *pool_after_relu(const GrowingGroup *growing, const Op *op)
 {
-    const Compiler *compiler = growth->compiler;
-    const Node *pool = find_reader(compiler, growth->tail, op);
-    if (!pool || !has(growth, &op_relu) || has(growth, &op_add))
+    const Compiler *compiler = growing->compiler;
+    const Node *pool = find_reader(compiler, growing->tail, op);
+    if (!pool || !has(growing, &op_relu) || has(growing, &op_add))
         return NULL;
-    if (has_readers(compiler, growth->tail, 1))
+    if (has_readers(compiler, growing->tail, 1))
         return pool;
-    const Node *pool_grad = find_reader(compiler, growth->tail, &op_max_pool2d_grad);
-    if (!pool_grad || !has_readers(compiler, growth->tail, 3) || !same_pooling(pool, pool_grad))
+    const Node *pool_grad = find_reader(compiler, growing->tail, &op_max_pool2d_grad);
+    if (!pool_grad || !has_readers(compiler, growing->tail, 3) || !same_pooling(pool, pool_grad))
         return NULL;
     const Node *relu_grad = only_reader(compiler, pool_grad->out.items[0], &op_relu_grad);
-    return relu_grad && relu_grad->in.items[1] == growth->tail && pool_grad->in.items[1] == growth->tail
+    return relu_grad && relu_grad->in.items[1] == growing->tail && pool_grad->in.items[1] == growing->tail
                ? pool
                : NULL;
 }
 
-static const Node *own_input_gradient(const Growth *growth, const Op *op)
+static const Node *own_input_gradient(const GrowingGroup *growing, const Op *op)
 {
-    const Node *next = find_reader(growth->compiler, growth->leader->out.items[0], op);
-    IntVec own = growth->leader->in;
+    const Node *next = find_reader(growing->compiler, growing->anchor->out.items[0], op);
+    IntVec own = growing->anchor->in;
     return next && ints_equal((IntVec){next->in.items, own.count, 0}, own) ? next : NULL;
 }
 
 /* Only a ReLU that was fused to batch norm has left its signs. */
-static const Node *masked_relu(const Growth *growth, const Op *op)
+static const Node *relu_grad_with_mask(const GrowingGroup *growing, const Op *op)
 {
-    const Compiler *compiler = growth->compiler;
-    const Node *relu_grad = writer_of(compiler, growth->head, op);
+    const Compiler *compiler = growing->compiler;
+    const Node *relu_grad = writer_of(compiler, growing->head, op);
     if (!relu_grad)
         return NULL;
     ValueId y = relu_grad->in.items[1];
-    return writer_of(compiler, y, &op_relu) && made_with(compiler, y, &op_batch_norm_apply) ? relu_grad
-                                                                                            : NULL;
+    return writer_of(compiler, y, &op_relu) && fused_with_writer(compiler, y, &op_batch_norm_apply)
+               ? relu_grad
+               : NULL;
 }
 
-static const Node *masked_pool(const Growth *growth, const Op *op)
+static const Node *pool_grad_with_argmax(const GrowingGroup *growing, const Op *op)
 {
-    const Compiler *compiler = growth->compiler;
-    const Node *relu_grad = chain_member(compiler, growth->chain, &op_relu_grad);
-    if (!relu_grad || is_needed_elsewhere(compiler, growth->chain, relu_grad->out.items[0]))
+    const Compiler *compiler = growing->compiler;
+    const Node *relu_grad = group_member(compiler, growing->group, &op_relu_grad);
+    if (!relu_grad || is_needed_elsewhere(compiler, growing->group, relu_grad->out.items[0]))
         return NULL;
     ValueId y = relu_grad->in.items[1];
-    const Node *apply = made_with(compiler, y, &op_batch_norm_apply);
-    bool has_peaks =
-        made_with(compiler, y, &op_max_pool2d) && apply->in.items[0] == growth->leader->in.items[1];
-    return has_peaks ? writer_of(compiler, growth->head, op) : NULL;
+    const Node *apply = fused_with_writer(compiler, y, &op_batch_norm_apply);
+    bool has_x_at_argmax =
+        fused_with_writer(compiler, y, &op_max_pool2d) && apply->in.items[0] == growing->anchor->in.items[1];
+    return has_x_at_argmax ? writer_of(compiler, growing->head, op) : NULL;
 }
 
-static const Node *summed_gradient(const Growth *growth, const Op *op)
+static const Node *gradient_add(const GrowingGroup *growing, const Op *op)
 {
-    const Compiler *compiler = growth->compiler;
-    if (!has(growth, &op_relu_grad) || has(growth, &op_max_pool2d_grad) ||
-        !has_readers(compiler, growth->head, 1))
+    const Compiler *compiler = growing->compiler;
+    if (!has(growing, &op_relu_grad) || has(growing, &op_max_pool2d_grad) ||
+        !has_readers(compiler, growing->head, 1))
         return NULL;
-    return if_plain_pair(compiler, writer_of(compiler, growth->head, op));
+    return if_elementwise_pair(compiler, writer_of(compiler, growing->head, op));
 }
 
 typedef enum { BESIDE, BEFORE, AFTER } Side;
 
 static const struct {
-    const Op *leader, *joiner;
+    const Op *anchor, *candidate;
     Side side;
-    const Node *(*find)(const Growth *growth, const Op *op);
+    const Node *(*find)(const GrowingGroup *growing, const Op *op);
 } rules[] = {
     {&op_batch_norm_apply, &op_batch_norm_sums, BESIDE, own_sums},
-    {&op_batch_norm_apply, &op_batch_norm_track, BESIDE, tracker},
-    {&op_batch_norm_apply, &op_add, AFTER, residual},
-    {&op_batch_norm_apply, &op_relu, AFTER, next_in_line},
+    {&op_batch_norm_apply, &op_batch_norm_track, BESIDE, running_statistics},
+    {&op_batch_norm_apply, &op_add, AFTER, residual_add},
+    {&op_batch_norm_apply, &op_relu, AFTER, sole_consumer},
     {&op_batch_norm_apply, &op_max_pool2d, AFTER, pool_after_relu},
-    {&op_batch_norm, &op_add, AFTER, residual},
-    {&op_batch_norm, &op_relu, AFTER, next_in_line},
+    {&op_batch_norm, &op_add, AFTER, residual_add},
+    {&op_batch_norm, &op_relu, AFTER, sole_consumer},
     {&op_batch_norm, &op_max_pool2d, AFTER, pool_after_relu},
     {&op_batch_norm_grad_sums, &op_batch_norm_grad_input, BESIDE, own_input_gradient},
-    {&op_batch_norm_grad_sums, &op_relu_grad, BEFORE, masked_relu},
-    {&op_batch_norm_grad_sums, &op_max_pool2d_grad, BEFORE, masked_pool},
-    {&op_batch_norm_grad_sums, &op_add, BEFORE, summed_gradient},
-    {&op_layer_norm_grad, &op_add, AFTER, residual},
-    {&op_rms_norm_grad, &op_add, AFTER, residual},
-    {&op_linear, &op_relu, AFTER, next_in_line},
-    {&op_linear_grad_input, &op_relu_grad, AFTER, next_in_line},
-    {&op_add, &op_relu, AFTER, after_plain_sum},
+    {&op_batch_norm_grad_sums, &op_relu_grad, BEFORE, relu_grad_with_mask},
+    {&op_batch_norm_grad_sums, &op_max_pool2d_grad, BEFORE, pool_grad_with_argmax},
+    {&op_batch_norm_grad_sums, &op_add, BEFORE, gradient_add},
+    {&op_layer_norm_grad, &op_add, AFTER, residual_add},
+    {&op_rms_norm_grad, &op_add, AFTER, residual_add},
+    {&op_linear, &op_relu, AFTER, sole_consumer},
+    {&op_linear_grad_input, &op_relu_grad, AFTER, sole_consumer},
+    {&op_add, &op_relu, AFTER, consumer_of_elementwise_add},
 };
 
 static bool writes_root(const Compiler *compiler, NodeId id, ValueId root)
@@ -224,21 +226,22 @@ static int count_before(IntVec ids, NodeId id)
     return low;
 }
 
-/* Whether node `id` of the chain may run at `stand`, as far as this root goes. Earlier joins have kept every
- * writer in order with all else that touches the root, so nothing past the nearest writers can be passed. */
-static bool keeps_order_on(const Compiler *compiler, const Chain *chain, NodeId id, ValueId root,
-                           NodeId stand)
+/* Whether node `id` of the chain may run at `runs_at`, as far as this root goes. Earlier joins have kept
+ * every writer in order with all else that touches the root, so nothing past the nearest writers can be
+ * passed. */
+static bool keeps_order_on(const Compiler *compiler, const FusionGroup *group, NodeId id, ValueId root,
+                           NodeId runs_at)
 {
-    IntVec members = {(int *)chain->nodes, chain->count, 0};
+    IntVec members = {(int *)group->nodes, group->count, 0};
     const ValueFacts *facts = &compiler->values[root];
-    IntVec rivals = writes_root(compiler, id, root) ? facts->touchers : facts->writers;
-    int next = count_before(rivals, id);
+    IntVec conflicts = writes_root(compiler, id, root) ? facts->accessors : facts->writers;
+    int next = count_before(conflicts, id);
     for (int step = -1; step <= 1; step += 2) {
-        for (int k = step < 0 ? next - 1 : next; k >= 0 && k < rivals.count; k += step) {
-            NodeId other = rivals.items[k];
+        for (int k = step < 0 ? next - 1 : next; k >= 0 && k < conflicts.count; k += step) {
+            NodeId other = conflicts.items[k];
             if (ints_find(members, other) != NONE)
                 continue;
-            if ((other < id) != (compiler->chains[other]->stand < stand))
+            if ((other < id) != (compiler->groups[other]->runs_at < runs_at))
                 return false;
             if (writes_root(compiler, other, root))
                 break;
@@ -247,69 +250,69 @@ static bool keeps_order_on(const Compiler *compiler, const Chain *chain, NodeId 
     return true;
 }
 
-static bool keeps_order(const Compiler *compiler, const Chain *chain, NodeId id, IntVec operands,
-                        NodeId stand)
+static bool keeps_order(const Compiler *compiler, const FusionGroup *group, NodeId id, IntVec operands,
+                        NodeId runs_at)
 {
     vec_each (const int, operand, operands)
-        if (!keeps_order_on(compiler, chain, id, value_root(compiler->block, *operand), stand))
+        if (!keeps_order_on(compiler, group, id, value_root(compiler->block, *operand), runs_at))
             return false;
     return true;
 }
 
-static bool may_stand_at(const Compiler *compiler, const Chain *chain, NodeId stand)
+static bool may_run_at(const Compiler *compiler, const FusionGroup *group, NodeId runs_at)
 {
-    for (int k = 0; k < chain->count; k++) {
-        const Node *node = node_at(compiler, chain->nodes[k]);
-        if (!keeps_order(compiler, chain, chain->nodes[k], node->in, stand) ||
-            !keeps_order(compiler, chain, chain->nodes[k], node->out, stand))
+    for (int k = 0; k < group->count; k++) {
+        const Node *node = node_at(compiler, group->nodes[k]);
+        if (!keeps_order(compiler, group, group->nodes[k], node->in, runs_at) ||
+            !keeps_order(compiler, group, group->nodes[k], node->out, runs_at))
             return false;
     }
     return true;
 }
 
 /* The kernel stands where the chain does, or else where the newcomer does. */
-static bool join(Compiler *compiler, Chain *chain, NodeId id)
+static bool try_fuse(Compiler *compiler, FusionGroup *group, NodeId id)
 {
-    if (compiler->chains[id]->count > 1)
+    if (compiler->groups[id]->count > 1)
         return false;
-    Chain longer = *chain;
-    longer.nodes[longer.count++] = id;
-    if (!may_stand_at(compiler, &longer, longer.stand)) {
-        longer.stand = id;
-        if (!may_stand_at(compiler, &longer, id))
+    FusionGroup larger = *group;
+    larger.nodes[larger.count++] = id;
+    if (!may_run_at(compiler, &larger, larger.runs_at)) {
+        larger.runs_at = id;
+        if (!may_run_at(compiler, &larger, id))
             return false;
     }
-    *chain = longer;
-    compiler->chains[id] = chain;
+    *group = larger;
+    compiler->groups[id] = group;
     return true;
 }
 
-static void grow_chain(Compiler *compiler, Chain *chain)
+static void grow_group(Compiler *compiler, FusionGroup *group)
 {
-    const Node *leader = node_at(compiler, chain->nodes[0]);
-    Growth growth = {compiler, chain, leader, leader->in.items[0], leader->out.items[0]};
+    const Node *anchor = node_at(compiler, group->nodes[0]);
+    GrowingGroup growing = {compiler, group, anchor, anchor->in.items[0], anchor->out.items[0]};
     for (int k = 0; k < COUNT_OF(rules); k++) {
-        const Node *node = rules[k].leader == leader->op ? rules[k].find(&growth, rules[k].joiner) : NULL;
-        if (!node || !join(compiler, chain, (NodeId)(node - compiler->block->nodes.items)))
+        const Node *node = rules[k].anchor == anchor->op ? rules[k].find(&growing, rules[k].candidate) : NULL;
+        if (!node || !try_fuse(compiler, group, (NodeId)(node - compiler->block->nodes.items)))
             continue;
         if (rules[k].side == BEFORE)
-            growth.head = node->in.items[0];
+            growing.head = node->in.items[0];
         if (rules[k].side == AFTER)
-            growth.tail = node->out.items[0];
+            growing.tail = node->out.items[0];
     }
 }
 
-void find_chains(Compiler *compiler)
+void find_fusion_groups(Compiler *compiler)
 {
-    compiler->chains = arena_new(compiler->arena, Chain *, compiler->block->nodes.count);
+    compiler->groups = arena_new(compiler->arena, FusionGroup *, compiler->block->nodes.count);
     vec_each (const int, id, compiler->program->nodes) {
-        compiler->chains[*id] = arena_new(compiler->arena, Chain, 1);
-        *compiler->chains[*id] = (Chain){.count = 1, .nodes = {*id}, .stand = *id};
+        compiler->groups[*id] = arena_new(compiler->arena, FusionGroup, 1);
+        *compiler->groups[*id] = (FusionGroup){.count = 1, .nodes = {*id}, .runs_at = *id};
     }
     vec_each (const int, id, compiler->program->nodes) {
         const Node *node = node_at(compiler, *id);
-        bool may_lead = compiler->chains[*id]->count == 1 && node->in.count > 0 && node->out.count > 0;
-        if (compiler->context->may_fuse && may_lead)
-            grow_chain(compiler, compiler->chains[*id]);
+        bool may_anchor = compiler->groups[*id]->count == 1 && node->in.count > 0 && node->out.count > 0;
+        if (compiler->context->may_fuse && may_anchor)
+            grow_group(compiler, compiler->groups[*id]);
     }
 }

@@ -19,12 +19,12 @@ static int *version_of(const Compiler *compiler, ValueId value)
 static size_t stored_bytes(const Compiler *compiler, ValueId value, Layout layout)
 {
     return layout == PLAIN ? value_bytes(&compiler->block->values.items[value])
-                           : layout_bytes(compiler->context->library, layout);
+                           : layout_bytes(compiler->context->onednn, layout);
 }
 
 static bool is_bf16(const Compiler *compiler, Layout layout)
 {
-    return layout != PLAIN && layout_is_bf16(compiler->context->library, layout);
+    return layout != PLAIN && layout_is_bf16(compiler->context->onednn, layout);
 }
 
 int64_t stored_elements(const Compiler *compiler, ValueId value, Layout layout)
@@ -45,7 +45,7 @@ Layout current_layout(const Compiler *compiler, ValueId value)
     return state ? (Layout)state->layout : compiler->values[value].layout;
 }
 
-Layout shared_layout(const Lowering *lowering, const Node *node, int count, bool allows_padding)
+Layout first_blocked_layout(const Lowering *lowering, const Node *node, int count, bool allows_padding)
 {
     for (int k = 0; k < count; k++) {
         Layout layout = current_layout(lowering->compiler, node->in.items[k]);
@@ -58,22 +58,23 @@ Layout shared_layout(const Lowering *lowering, const Node *node, int count, bool
 
 Layout adopt_layout(Lowering *lowering, int count, bool allows_padding)
 {
-    Layout layout = shared_layout(lowering, lowering->node, count, allows_padding);
+    Layout layout = first_blocked_layout(lowering, lowering->node, count, allows_padding);
     use_bf16_if(lowering, is_bf16(lowering->compiler, layout));
     return layout;
 }
 
 Layout image_layout(const Lowering *lowering, Shape shape)
 {
-    return blocked_layout(lowering->compiler->context->library, shape, lowering->is_bf16);
+    return blocked_image_layout(lowering->compiler->context->onednn, shape, lowering->is_bf16);
 }
 
-static void settle_state(Compiler *compiler, ValueId value, Layout wish)
+static void settle_state(Compiler *compiler, ValueId value, Layout preferred)
 {
     StateLayout *state = buffer_at(compiler, value)->state;
     if (state && !state->is_settled) {
         state->is_settled = true;
-        state->layout = has_padding(compiler, value, wish) || is_bf16(compiler, wish) ? PLAIN : wish;
+        state->layout =
+            has_padding(compiler, value, preferred) || is_bf16(compiler, preferred) ? PLAIN : preferred;
     }
 }
 
@@ -82,65 +83,66 @@ void suggest_layout(Lowering *lowering, ValueId state, Layout layout)
     settle_state(lowering->compiler, state, layout);
 }
 
-static void lower_reorder(Lowering *lowering, Copy from, Copy to)
+static void lower_reorder(Lowering *lowering, LayoutCopy from, LayoutCopy to)
 {
     Compiler *compiler = lowering->compiler;
-    read_buffer(lowering, &lowering->code->operands[OPERAND_X], from.buffer);
-    write_buffer(lowering, &lowering->code->operands[OPERAND_Y], to.buffer);
+    read_buffer(lowering, &lowering->code->arguments[ARGUMENT_X], from.buffer);
+    write_buffer(lowering, &lowering->code->arguments[ARGUMENT_Y], to.buffer);
     if (check_headroom(compiler->error))
         use_primitive(lowering,
-                      library_reorder(compiler->context->library, from.layout, to.layout, compiler->error));
+                      onednn_reorder(compiler->context->onednn, from.layout, to.layout, compiler->error));
     else
         compiler->has_failed = true;
 }
 
-static Copy new_copy(Compiler *compiler, ValueId value, Layout layout)
+static LayoutCopy new_copy(Compiler *compiler, ValueId value, Layout layout)
 {
     BufferId buffer = program_add_buffer(compiler->program, stored_bytes(compiler, value, layout));
-    Copy copy = {layout, buffer, *version_of(compiler, value)};
+    LayoutCopy copy = {layout, buffer, *version_of(compiler, value)};
     vec_push(compiler->arena, &compiler->values[value].copies, copy);
     return copy;
 }
 
-static void add_reorder_kernel(Compiler *compiler, const Chain *chain, Copy from, Copy to)
+static void add_reorder_kernel(Compiler *compiler, const FusionGroup *group, LayoutCopy from, LayoutCopy to)
 {
-    Lowering lowering = lowering_begin(compiler, chain, "reorder");
+    Lowering lowering = lowering_begin(compiler, group, "reorder");
     lower_reorder(&lowering, from, to);
     Program *program = compiler->program;
     vec_push(program->arena, &program->kernels, lowering.kernel);
 }
 
-static void reorder(Compiler *compiler, const Chain *chain, ValueId value, Copy from, Copy to)
+static void reorder(Compiler *compiler, const FusionGroup *group, ValueId value, LayoutCopy from,
+                    LayoutCopy to)
 {
-    if (!layouts_meet(compiler->context->library, from.layout, to.layout)) {
-        Copy plain = new_copy(compiler, value, PLAIN);
-        add_reorder_kernel(compiler, chain, from, plain);
+    if (!can_reorder_directly(compiler->context->onednn, from.layout, to.layout)) {
+        LayoutCopy plain = new_copy(compiler, value, PLAIN);
+        add_reorder_kernel(compiler, group, from, plain);
         from = plain;
     }
-    add_reorder_kernel(compiler, chain, from, to);
+    add_reorder_kernel(compiler, group, from, to);
 }
 
-static Copy own_copy(const Compiler *compiler, ValueId value)
+static LayoutCopy primary_copy(const Compiler *compiler, ValueId value)
 {
-    return (Copy){current_layout(compiler, value), value, *version_of(compiler, value)};
+    return (LayoutCopy){current_layout(compiler, value), value, *version_of(compiler, value)};
 }
 
 static BufferId buffer_in(Lowering *lowering, ValueId value, Layout layout)
 {
     Compiler *compiler = lowering->compiler;
     settle_state(compiler, value, layout);
-    Copy own = own_copy(compiler, value);
+    LayoutCopy own = primary_copy(compiler, value);
     if (own.layout == layout)
         return value;
-    vec_each (const Copy, copy, compiler->values[value].copies)
+    vec_each (const LayoutCopy, copy, compiler->values[value].copies)
         if (copy->layout == layout && copy->version == own.version)
             return copy->buffer;
-    Copy copy = new_copy(compiler, value, layout);
-    reorder(compiler, lowering->chain, value, own, copy);
+    LayoutCopy copy = new_copy(compiler, value, layout);
+    reorder(compiler, lowering->group, value, own, copy);
     return copy.buffer;
 }
 
-BufferId take(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
+BufferId bind_input(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
 {
     if (input >= node->in.count)
         return NONE;
@@ -167,68 +169,70 @@ static BufferId write_value(Lowering *lowering, void *slot, ValueId value, Layou
     }
     BufferId buffer = value;
     if (current_layout(compiler, value) != layout) {
-        Delivery delivery = {value, new_copy(compiler, value, layout)};
-        vec_push(compiler->arena, &lowering->deliveries, delivery);
-        buffer = delivery.made.buffer;
+        WriteBack write_back = {value, new_copy(compiler, value, layout)};
+        vec_push(compiler->arena, &lowering->write_backs, write_back);
+        buffer = write_back.source.buffer;
     }
     write_buffer(lowering, slot, buffer);
     return buffer;
 }
 
-void deliver(Compiler *compiler, const Chain *chain, const Delivery *delivery)
+void add_write_back(Compiler *compiler, const FusionGroup *group, const WriteBack *write_back)
 {
-    reorder(compiler, chain, delivery->value, delivery->made, own_copy(compiler, delivery->value));
+    reorder(compiler, group, write_back->value, write_back->source,
+            primary_copy(compiler, write_back->value));
 }
 
-BufferId give(Lowering *lowering, void *slot, const Node *node, int output, Layout layout)
+BufferId bind_output(Lowering *lowering, void *slot, const Node *node, int output, Layout layout)
 {
     return output < node->out.count ? write_value(lowering, slot, node->out.items[output], layout) : NONE;
 }
 
-void change(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
+void bind_in_place(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
 {
     Compiler *compiler = lowering->compiler;
     ValueId value = node->in.items[input];
-    BufferId buffer = take(lowering, slot, node, input, layout);
+    BufferId buffer = bind_input(lowering, slot, node, input, layout);
     write_buffer(lowering, slot, buffer);
     ++*version_of(compiler, value);
     if (buffer != value)
-        vec_push(compiler->arena, &lowering->deliveries,
-                 (Delivery){value, {.layout = layout, .buffer = buffer}});
+        vec_push(compiler->arena, &lowering->write_backs,
+                 (WriteBack){value, {.layout = layout, .buffer = buffer}});
 }
 
 /* Whether only this chain has yet to read the value. Readers keep their order, as it is written again. */
-static bool is_spent(const Lowering *lowering, ValueId value)
+static bool is_last_use(const Lowering *lowering, ValueId value)
 {
     const Compiler *compiler = lowering->compiler;
     vec_each (const int, reader, compiler->values[value].readers)
-        if (compiler->chains[*reader]->stand > lowering->chain->stand)
+        if (compiler->groups[*reader]->runs_at > lowering->group->runs_at)
             return false;
     return is_private(compiler, value) && !compiler->values[value].is_aliased;
 }
 
-void give_over(Lowering *lowering, void *slot, const Node *node, ValueId spent, Layout layout)
+void bind_output_reusing(Lowering *lowering, void *slot, const Node *node, ValueId reused, Layout layout)
 {
     Compiler *compiler = lowering->compiler;
     ValueId value = node->out.items[0];
-    give(lowering, slot, node, 0, layout);
-    if (is_private(compiler, value) && is_spent(lowering, spent) && current_layout(compiler, spent) == layout)
-        buffer_at(compiler, value)->base = spent;
+    bind_output(lowering, slot, node, 0, layout);
+    if (is_private(compiler, value) && is_last_use(lowering, reused) &&
+        current_layout(compiler, reused) == layout)
+        buffer_at(compiler, value)->base = reused;
 }
 
 static void lower_copy(Lowering *lowering, Layout layout)
 {
     const Node *node = lowering->node;
     MapJob *job = new_job(lowering, MapJob);
-    take(lowering, &job->first, node, 0, layout);
-    give(lowering, &job->out, node, 0, layout);
+    bind_input(lowering, &job->first, node, 0, layout);
+    bind_output(lowering, &job->out, node, 0, layout);
     use_bf16_if(lowering, is_bf16(lowering->compiler, layout));
     int64_t words = (int64_t)(stored_bytes(lowering->compiler, node->in.items[0], layout) /
                               (lowering->is_bf16 ? sizeof(uint16_t) : sizeof(float)));
     add_flat_loop(lowering, lowering->loops->copy, job, words, words);
 }
 
-void pass_on(Lowering *lowering, Layout layout)
+void alias_or_copy(Lowering *lowering, Layout layout)
 {
     Compiler *compiler = lowering->compiler;
     ValueId from = lowering->node->in.items[0], to = lowering->node->out.items[0];
@@ -249,11 +253,11 @@ void pass_on(Lowering *lowering, Layout layout)
     compiler->values[to].is_aliased = compiler->values[from].is_aliased = true;
 }
 
-void lower_renaming(Lowering *lowering)
+void lower_alias(Lowering *lowering)
 {
     const Node *node = lowering->node;
     bool keeps_shape = shape_equal(input_shape(lowering, node, 0), output_shape(lowering, node, 0));
-    pass_on(lowering, keeps_shape ? shared_layout(lowering, node, 1, true) : PLAIN);
+    alias_or_copy(lowering, keeps_shape ? first_blocked_layout(lowering, node, 1, true) : PLAIN);
 }
 
 void lower_assign(Lowering *lowering)
@@ -262,9 +266,9 @@ void lower_assign(Lowering *lowering)
     ValueId from = lowering->node->in.items[0], to = lowering->node->out.items[0];
     settle_state(compiler, from, PLAIN);
     settle_state(compiler, to, PLAIN);
-    Copy source = own_copy(compiler, from), target = own_copy(compiler, to);
+    LayoutCopy source = primary_copy(compiler, from), target = primary_copy(compiler, to);
     if (source.layout == target.layout ||
-        !layouts_meet(compiler->context->library, source.layout, target.layout)) {
+        !can_reorder_directly(compiler->context->onednn, source.layout, target.layout)) {
         lower_copy(lowering, target.layout);
         return;
     }

@@ -3,19 +3,22 @@
 #include "devices/program.h"
 
 /* Below this many floats, one thread is done before the team has met. */
-enum { TEAM_WORK = 1 << 15 };
+enum { MIN_PARALLEL_WORK = 1 << 15 };
 
-Lowering lowering_begin(Compiler *compiler, const Chain *chain, const char *name)
+Lowering lowering_begin(Compiler *compiler, const FusionGroup *group, const char *name)
 {
     const Loops *loops = compiler->context->loops;
-    Code *code = arena_new(compiler->program->arena, Code, 1);
+    KernelCode *code = arena_new(compiler->program->arena, KernelCode, 1);
     return (Lowering){
         .compiler = compiler,
         .loops = loops,
-        .chain = chain,
-        .node = &compiler->block->nodes.items[chain->nodes[0]],
-        .kernel =
-            {.node = chain->stand, .name = name, .method = loops->name, .may_overwrite = NONE, .code = code},
+        .group = group,
+        .node = &compiler->block->nodes.items[group->nodes[0]],
+        .kernel = {.node = group->runs_at,
+                   .name = name,
+                   .method = loops->name,
+                   .may_overwrite = NONE,
+                   .code = code},
         .code = code,
     };
 }
@@ -23,23 +26,23 @@ Lowering lowering_begin(Compiler *compiler, const Chain *chain, const char *name
 void lowering_end(Lowering *lowering)
 {
     Program *program = lowering->compiler->program;
-    if (lowering->code->primitive || lowering->code->stages.count > 0)
+    if (lowering->code->primitive || lowering->code->parallel_loops.count > 0)
         vec_push(program->arena, &program->kernels, lowering->kernel);
-    vec_each (const Delivery, delivery, lowering->deliveries)
-        deliver(lowering->compiler, lowering->chain, delivery);
+    vec_each (const WriteBack, write_back, lowering->write_backs)
+        add_write_back(lowering->compiler, lowering->group, write_back);
 }
 
 void read_buffer(Lowering *lowering, void *slot, BufferId buffer)
 {
     Arena *arena = lowering->compiler->program->arena;
-    vec_push(arena, &lowering->code->bindings, (PointerSlot){slot, buffer});
+    vec_push(arena, &lowering->code->pointers, (PointerSlot){slot, buffer});
     ints_add_once(arena, &lowering->kernel.reads, buffer);
 }
 
 void write_buffer(Lowering *lowering, void *slot, BufferId buffer)
 {
     Arena *arena = lowering->compiler->program->arena;
-    vec_push(arena, &lowering->code->bindings, (PointerSlot){slot, buffer});
+    vec_push(arena, &lowering->code->pointers, (PointerSlot){slot, buffer});
     ints_add_once(arena, &lowering->kernel.writes, buffer);
 }
 
@@ -58,7 +61,7 @@ void allow_overwrite(Lowering *lowering, BufferId read)
 
 int threads_for(const Lowering *lowering, int64_t work)
 {
-    return work < TEAM_WORK ? 1 : lowering->compiler->context->team.threads;
+    return work < MIN_PARALLEL_WORK ? 1 : lowering->compiler->context->team.threads;
 }
 
 void use_bf16_if(Lowering *lowering, bool condition)
@@ -69,7 +72,7 @@ void use_bf16_if(Lowering *lowering, bool condition)
         lowering->kernel.method = bf16->name;
 }
 
-static Loop *narrowed(const Context *context, Loop *loop)
+static Loop *bf16_variant(const Context *context, Loop *loop)
 {
 #define PAIR(name) {context->loops->name, context->bf16_loops->name},
     Loop *const pairs[][2] = {PAIR(gemm) EVERY_PIXEL_LOOP(PAIR)};
@@ -82,23 +85,23 @@ static Loop *narrowed(const Context *context, Loop *loop)
 
 void add_loop(Lowering *lowering, Loop *loop, const void *job, int64_t tasks, int64_t work)
 {
-    ParallelLoop stage = {lowering->is_bf16 ? narrowed(lowering->compiler->context, loop) : loop, job, tasks,
-                          1, tasks > 1 ? threads_for(lowering, work) : 1};
-    vec_push(lowering->compiler->program->arena, &lowering->code->stages, stage);
+    ParallelLoop parallel = {lowering->is_bf16 ? bf16_variant(lowering->compiler->context, loop) : loop, job,
+                             tasks, 1, tasks > 1 ? threads_for(lowering, work) : 1};
+    vec_push(lowering->compiler->program->arena, &lowering->code->parallel_loops, parallel);
 }
 
 void add_flat_loop(Lowering *lowering, Loop *loop, const void *job, int64_t elements, int64_t work)
 {
     add_loop(lowering, loop, job, elements, work);
-    vec_last(lowering->code->stages).grain = BUFFER_ALIGNMENT / sizeof(float);
+    vec_last(lowering->code->parallel_loops).grain = BUFFER_ALIGNMENT / sizeof(float);
 }
 
-void add_tally_loop(Lowering *lowering, Tally *tally, int width)
+void add_total_loop(Lowering *lowering, ThreadSums *thread_sums, int width)
 {
-    tally->threads = vec_last(lowering->code->stages).threads;
-    tally->parts =
-        arena_allocate(lowering->compiler->program->arena, (size_t)tally->threads, sizeof *tally->parts);
-    add_loop(lowering, lowering->loops->add_up, tally, width, 0);
+    thread_sums->threads = vec_last(lowering->code->parallel_loops).threads;
+    thread_sums->parts = arena_allocate(lowering->compiler->program->arena, (size_t)thread_sums->threads,
+                                        sizeof *thread_sums->parts);
+    add_loop(lowering, lowering->loops->total_thread_sums, thread_sums, width, 0);
 }
 
 bool use_primitive(Lowering *lowering, const Primitive *primitive)
@@ -110,14 +113,14 @@ bool use_primitive(Lowering *lowering, const Primitive *primitive)
     lowering->code->primitive = primitive;
     lowering->kernel.method = primitive->method;
     if (primitive->scratch_bytes > 0)
-        write_new_buffer(lowering, &lowering->code->operands[OPERAND_SCRATCH],
+        write_new_buffer(lowering, &lowering->code->arguments[ARGUMENT_SCRATCH],
                          (int64_t)primitive->scratch_bytes);
     return true;
 }
 
-const Node *member(const Lowering *lowering, const Op *op)
+const Node *fused_node(const Lowering *lowering, const Op *op)
 {
-    return chain_member(lowering->compiler, lowering->chain, op);
+    return group_member(lowering->compiler, lowering->group, op);
 }
 
 Shape input_shape(const Lowering *lowering, const Node *node, int index)

@@ -20,6 +20,6 @@
 #define LIST_LOOP(name) .name = loop_##name,
 #define LOOPS_NAMED(text)                                                                                    \
     {                                                                                                        \
-        .name = (text), .lanes = LANES, .panel_columns = PANEL_COLUMNS, .strip_columns = STRIP_COLUMNS,      \
+        .name = (text), .lanes = LANES, .panel_columns = PANEL_COLUMNS, .block_columns = BLOCK_COLUMNS,      \
         EVERY_LOOP(LIST_LOOP)                                                                                \
     }

@@ -34,15 +34,15 @@ INLINE void store_some_pixels(Pixel *to, Floats value, int64_t count)
     _mm256_mask_storeu_epi16(to, pixel_mask(count), (__m256i)_mm512_cvtneps_pbh(value));
 }
 
-INLINE Floats load_pixels_ahead(const Pixel *from, int64_t lead)
+INLINE Floats load_pixels_ahead(const Pixel *from, int64_t ahead)
 {
-    fetch(from + lead);
+    prefetch(from + ahead);
     return load_pixels(from);
 }
 
-#define BY_TYPE(pointer, bf16, wide) _Generic(*(pointer), Pixel : (bf16), default : (wide))
+#define BY_TYPE(pointer, bf16, fp32) _Generic(*(pointer), Pixel : (bf16), default : (fp32))
 #define load(from) BY_TYPE(from, load_pixels, load)(from)
-#define load_ahead(from, lead) BY_TYPE(from, load_pixels_ahead, load_ahead)(from, lead)
+#define load_ahead(from, ahead) BY_TYPE(from, load_pixels_ahead, load_ahead)(from, ahead)
 #define load_some(from, count) BY_TYPE(from, load_some_pixels, load_some)(from, count)
 #define store(to, value) BY_TYPE(to, store_pixels, store)(to, value)
 #define store_some(to, value, count) BY_TYPE(to, store_some_pixels, store_some)(to, value, count)

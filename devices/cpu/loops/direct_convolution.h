@@ -7,7 +7,7 @@
 /* Enough sums to hide a multiply-add's latency, and few enough for their addresses to stay in registers. */
 enum { TAPS_AT_ONCE = 9 };
 
-static void pad_sample(const ThinJob *job, int64_t row, float *padded)
+static void pad_sample(const DirectWeightGradJob *job, int64_t row, float *padded)
 {
     const Window *window = &job->window;
     const float *line = job->x + row * job->in_channels * window->in[0] * window->in[1];
@@ -20,7 +20,8 @@ static void pad_sample(const ThinJob *job, int64_t row, float *padded)
 }
 
 /* Past the last tap it repeats that one, and drops the sums. */
-static void sum_taps(const ThinJob *job, const float *padded, const float *dy, int64_t first, float *parts)
+static void sum_taps(const DirectWeightGradJob *job, const float *padded, const float *dy, int64_t first,
+                     float *parts)
 {
     const Window window = job->window;
     const float *inputs[TAPS_AT_ONCE];
@@ -48,9 +49,9 @@ static void sum_taps(const ThinJob *job, const float *padded, const float *dy, i
 }
 
 /* Tasks are the planes of dy. */
-static void loop_thin_grad_planes(const void *data, Tasks tasks)
+static void loop_direct_weight_grad(const void *data, Tasks tasks)
 {
-    const ThinJob *job = data;
+    const DirectWeightGradJob *job = data;
     const Image image = job->image;
     float *padded = job->samples + tasks.thread * job->in_channels * job->padded[0] * job->padded[1];
     for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
@@ -63,16 +64,16 @@ static void loop_thin_grad_planes(const void *data, Tasks tasks)
 }
 
 /* Tasks are [blocks, taps]. */
-static void loop_thin_grad_collect(const void *data, Tasks tasks)
+static void loop_direct_weight_grad_reduce(const void *data, Tasks tasks)
 {
-    const ThinJob *job = data;
+    const DirectWeightGradJob *job = data;
     const Image image = job->image;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         Doubles sums = {0};
         for (int64_t row = 0; row < image.rows; row++)
-            sums += WIDEN(load(job->parts + (row * image.blocks * job->taps + task) * LANES));
+            sums += TO_DOUBLES(load(job->parts + (row * image.blocks * job->taps + task) * LANES));
         int64_t channel = task / job->taps * LANES;
-        store_strided(job->dweight + channel * job->taps + task % job->taps, job->taps, BF16(sums),
+        store_strided(job->dweight + channel * job->taps + task % job->taps, job->taps, TO_FLOATS(sums),
                       image.channels - channel);
     }
 }

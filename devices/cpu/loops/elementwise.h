@@ -32,7 +32,7 @@ INLINE void map(MapJob job, Tasks tasks, Formula *formula)
 /* The approximate GELU is x · logistic(u), where u is twice the argument of its tanh. */
 #define GELU_LINEAR ((float)(M_2_SQRTPI * M_SQRT2))
 #define GELU_CUBIC (0.044715F * GELU_LINEAR)
-#define NORMAL_PEAK ((float)(0.5 * M_2_SQRTPI * M_SQRT1_2))
+#define INVERSE_SQRT_2PI ((float)(0.5 * M_2_SQRTPI * M_SQRT1_2))
 
 INLINE Floats gelu_argument(Floats x)
 {
@@ -40,10 +40,10 @@ INLINE Floats gelu_argument(Floats x)
 }
 
 /* The derivative of x · logistic(u), given u's own. */
-INLINE Floats gated_slope(Floats x, Floats u, Floats u_slope)
+INLINE Floats swish_derivative(Floats x, Floats u, Floats u_derivative)
 {
-    Floats gate = logistic(u);
-    return gate + gate * (1 - gate) * x * u_slope;
+    Floats gate = sigmoid(u);
+    return gate + gate * (1 - gate) * x * u_derivative;
 }
 
 /* clang-format off */
@@ -51,8 +51,8 @@ MAP(copy,            x, unused, x)
 MAP(scale,           x, unused, x * job->factor + job->offset)
 MAP(subtract,        a, b,      a - b)
 MAP(multiply,        a, b,      a * b)
-MAP(gelu_tanh,       x, unused, x * logistic(gelu_argument(x)))
-MAP(gelu_tanh_grad,  dy, x,     dy * gated_slope(x, gelu_argument(x), GELU_LINEAR + 3 * GELU_CUBIC * x * x))
+MAP(gelu_tanh,       x, unused, x * sigmoid(gelu_argument(x)))
+MAP(gelu_tanh_grad,  dy, x,     dy * swish_derivative(x, gelu_argument(x), GELU_LINEAR + 3 * GELU_CUBIC * x * x))
 #define MAP_BOTH_WAYS(with, op, cost, keeps_zero, y, dx) MAP(op, x, unused, y) MAP(op##_grad, dy, saved, dx)
 EVERY_ACTIVATION(MAP_BOTH_WAYS, )
 /* clang-format on */
@@ -72,7 +72,7 @@ static void loop_sum_floats(const void *data, Tasks tasks)
         for (int k = 1; k < job.count; k++)
             sum += load_some((const Pixel *)job.terms[k] + at, left);
         sum *= job.factor;
-        store_some((Pixel *)job.out + at, job.rectifies ? rectify(sum) : sum, left);
+        store_some((Pixel *)job.out + at, job.fuses_relu ? relu(sum) : sum, left);
     }
 }
 

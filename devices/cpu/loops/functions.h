@@ -3,7 +3,7 @@
 
 #include "devices/cpu/loops/vector.h"
 
-INLINE Floats rectify(Floats x)
+INLINE Floats relu(Floats x)
 {
     return at_least(splat(0), x);
 }
@@ -63,7 +63,7 @@ INLINE Floats hyperbolic_tangent(Floats x)
     return grown / (grown + 2);
 }
 
-INLINE Floats logistic(Floats x)
+INLINE Floats sigmoid(Floats x)
 {
     return 1 / (1 + exponential(-x));
 }
@@ -83,7 +83,7 @@ INLINE Floats gaussian(Floats x)
 
 /* The standard normal distribution function. The polynomial is a least-squares fit of the tail divided by
  * gaussian(x), for |x| up to 13, with a relative error under 4e-7. */
-INLINE Floats normal_below(Floats x)
+INLINE Floats normal_cdf(Floats x)
 {
     static const float fit[] = {0.0063313362F, 0.00746840112F, -0.104274965F, 0.15191609F, -0.0202457407F,
                                 0.116048443F,  0.102689816F,   0.120421002F,  0.119645791F};

@@ -6,8 +6,8 @@
 #include "devices/cpu/loops/strided.h"
 
 /* All of a is read once for each strip. AVX-512's panels are wide enough by themselves to hide that. */
-#define STRIP_PANELS (LANES == 16 ? 1 : 8)
-#define STRIP_COLUMNS (STRIP_PANELS * PANEL_COLUMNS)
+#define BLOCK_PANELS (LANES == 16 ? 1 : 8)
+#define BLOCK_COLUMNS (BLOCK_PANELS * PANEL_COLUMNS)
 
 /* panel[term, column] = b[term · stride + column] */
 INLINE void pack_panel(float *panel, const float *b, int64_t stride, int64_t depth, int64_t columns)
@@ -37,10 +37,10 @@ INLINE void pack_transposed_panel(float *panel, const float *b, int64_t stride, 
     }
 }
 
-INLINE void pack_strip(float *strip, const GemmJob *job, const float *b, int64_t depth, int64_t columns)
+INLINE void pack_b(float *packed_b, const GemmJob *job, const float *b, int64_t depth, int64_t columns)
 {
     for (int64_t column = 0; column < columns; column += PANEL_COLUMNS) {
-        float *panel = strip + column * PANEL_DEPTH;
+        float *panel = packed_b + column * PANEL_DEPTH;
         int64_t count = min_i64(PANEL_COLUMNS, columns - column);
         if (job->b_column_stride == 1)
             pack_panel(panel, b + column, job->b_depth_stride, depth, count);
@@ -51,101 +51,102 @@ INLINE void pack_strip(float *strip, const GemmJob *job, const float *b, int64_t
 }
 
 /* The pitch leaves room for the last vector's surplus lanes. */
-enum { PACKED_ROWS = 8 * TILE_ROWS, PACKED_PITCH = PANEL_DEPTH + LANES, TERMS_AHEAD = 8, LINE_FLOATS = 16 };
+enum { PACKED_ROWS = 8 * MICRO_ROWS, PACKED_PITCH = PANEL_DEPTH + LANES, TERMS_AHEAD = 8, LINE_FLOATS = 16 };
 
-/* tiles[tile, term, row] = a[term · stride + tile · TILE_ROWS + row], for the first PACKED_ROWS of `rows`.
+/* tiles[tile, term, row] = a[term · stride + tile · MICRO_ROWS + row], for the first PACKED_ROWS of `rows`.
  * Where they lie, a tile's terms each take a cache line, and often compete for the same sets. */
-INLINE void pack_tiles(float *tiles, const float *a, int64_t stride, int64_t depth, int64_t rows)
+INLINE void pack_a(float *packed_a, const float *a, int64_t stride, int64_t depth, int64_t rows)
 {
-    for (int64_t term = 0; term < depth; term++, a += stride, tiles += TILE_ROWS) {
+    for (int64_t term = 0; term < depth; term++, a += stride, packed_a += MICRO_ROWS) {
         UNROLLED
         for (int row = 0; row <= PACKED_ROWS; row += LINE_FLOATS)
             __builtin_prefetch(a + TERMS_AHEAD * stride + row);
         UNROLLED
-        for (int64_t row = 0; row < PACKED_ROWS; row += TILE_ROWS) {
+        for (int64_t row = 0; row < PACKED_ROWS; row += MICRO_ROWS) {
             UNROLLED
-            for (int64_t lane = 0; lane < TILE_ROWS; lane += LANES)
+            for (int64_t lane = 0; lane < MICRO_ROWS; lane += LANES)
                 if (row + lane < rows)
-                    store(tiles + row * PACKED_PITCH + lane, load_some(a + row + lane, rows - row - lane));
+                    store(packed_a + row * PACKED_PITCH + lane, load_some(a + row + lane, rows - row - lane));
         }
     }
 }
 
 /* A tile's part of a stays in the first cache while it meets each of the strip's panels. */
-static void multiply_strip(Tile strip, int64_t rows)
+static void macro_kernel(GemmArgs block, int64_t rows)
 {
-    if (STRIP_PANELS == 1 || strip.columns <= PANEL_COLUMNS) {
-        multiply_rows(strip, rows);
+    if (BLOCK_PANELS == 1 || block.columns <= PANEL_COLUMNS) {
+        gemm_panel(block, rows);
         return;
     }
-    float tiles[PACKED_ROWS * PACKED_PITCH];
-    for (int64_t row = 0; row < rows; row += TILE_ROWS) {
-        Tile tile = strip;
-        tile.a += row * strip.a_row_stride;
-        if (strip.a_depth_stride != 1) {
+    float packed_a[PACKED_ROWS * PACKED_PITCH];
+    for (int64_t row = 0; row < rows; row += MICRO_ROWS) {
+        GemmArgs micro = block;
+        micro.a += row * block.a_row_stride;
+        if (block.a_depth_stride != 1) {
             if (row % PACKED_ROWS == 0)
-                pack_tiles(tiles, tile.a, strip.a_depth_stride, strip.depth, rows - row);
-            tile.a = tiles + row % PACKED_ROWS * PACKED_PITCH;
-            tile.a_depth_stride = TILE_ROWS;
+                pack_a(packed_a, micro.a, block.a_depth_stride, block.depth, rows - row);
+            micro.a = packed_a + row % PACKED_ROWS * PACKED_PITCH;
+            micro.a_depth_stride = MICRO_ROWS;
         }
-        for (int64_t column = 0; column < strip.columns; column += PANEL_COLUMNS) {
-            int64_t corner = row * strip.c_row_stride + column;
-            tile.columns = min_i64(PANEL_COLUMNS, strip.columns - column);
-            tile.b = strip.b + column * PANEL_DEPTH;
-            tile.c = strip.c + corner;
-            tile.bias = strip.bias ? strip.bias + column : NULL;
-            tile.gate = strip.gate ? strip.gate + corner : NULL;
-            multiply_tile(&tile, min_i64(TILE_ROWS, rows - row));
+        for (int64_t column = 0; column < block.columns; column += PANEL_COLUMNS) {
+            int64_t corner = row * block.c_row_stride + column;
+            micro.columns = min_i64(PANEL_COLUMNS, block.columns - column);
+            micro.b = block.b + column * PANEL_DEPTH;
+            micro.c = block.c + corner;
+            micro.bias = block.bias ? block.bias + column : NULL;
+            micro.relu_output = block.relu_output ? block.relu_output + corner : NULL;
+            micro_kernel(&micro, min_i64(MICRO_ROWS, rows - row));
         }
     }
 }
 
-typedef void Multiplier(Tile tile, int64_t rows);
+typedef void MacroKernel(GemmArgs args, int64_t rows);
 
-INLINE void multiply_band(const GemmJob *job, const int64_t *offsets, int64_t first_row, int64_t rows,
-                          int64_t column, float *strip, Multiplier *multiply, int terms_in_word)
+INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first_row, int64_t rows,
+                       int64_t column, float *packed_b, MacroKernel *multiply, int terms_per_word)
 {
     int64_t c_start = offsets[WALK_OUT] + first_row * job->columns + column;
     int64_t step = round_up(divide_up(job->depth, divide_up(job->depth, PANEL_DEPTH)), LANES);
     for (int64_t term = 0; term < job->depth; term += step) {
         bool is_last = term + step >= job->depth;
-        Tile tile = {
+        GemmArgs args = {
             .a = job->a + offsets[WALK_FIRST] + first_row * job->a_row_stride +
-                 term / terms_in_word * job->a_depth_stride,
-            .b = strip,
+                 term / terms_per_word * job->a_depth_stride,
+            .b = packed_b,
             .c = job->c + c_start,
             .depth = min_i64(step, job->depth - term),
-            .columns = min_i64(STRIP_COLUMNS, job->columns - column),
+            .columns = min_i64(BLOCK_COLUMNS, job->columns - column),
             .a_row_stride = job->a_row_stride,
             .a_depth_stride = job->a_depth_stride,
             .b_depth_stride = PANEL_COLUMNS,
             .c_row_stride = job->columns,
             .accumulates = term > 0,
             .bias = job->bias ? job->bias + column : NULL,
-            .gate = is_last && job->gate ? job->gate + c_start : NULL,
-            .rectifies = is_last && job->rectifies,
+            .relu_output = is_last && job->relu_output ? job->relu_output + c_start : NULL,
+            .fuses_relu = is_last && job->fuses_relu,
         };
         const float *b =
             job->b + offsets[WALK_SECOND] + term * job->b_depth_stride + column * job->b_column_stride;
-        pack_strip(strip, job, b, tile.depth, tile.columns);
-        multiply(tile, rows);
+        pack_b(packed_b, job, b, args.depth, args.columns);
+        multiply(args, rows);
     }
 }
 
-INLINE void multiply_bands(const GemmJob *job, Tasks tasks, Multiplier *multiply, int terms_in_word)
+INLINE void gemm_blocks(const GemmJob *job, Tasks tasks, MacroKernel *multiply, int terms_per_word)
 {
-    int64_t strips = divide_up(job->columns, STRIP_COLUMNS);
-    float *strip = job->strips + STRIP_COLUMNS * PANEL_DEPTH * tasks.thread;
+    int64_t column_blocks = divide_up(job->columns, BLOCK_COLUMNS);
+    float *packed_b = job->packed_b + BLOCK_COLUMNS * PANEL_DEPTH * tasks.thread;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
-        int64_t band = task / strips % job->bands;
-        int64_t first_row = job->rows * band / job->bands, end_row = job->rows * (band + 1) / job->bands;
-        Cursor place = cursor_at(&job->batch, task / strips / job->bands);
-        multiply_band(job, place.offsets, first_row, end_row - first_row, task % strips * STRIP_COLUMNS,
-                      strip, multiply, terms_in_word);
+        int64_t row_block = task / column_blocks % job->row_blocks;
+        int64_t first_row = job->rows * row_block / job->row_blocks,
+                end_row = job->rows * (row_block + 1) / job->row_blocks;
+        Cursor matrix = cursor_at(&job->batch, task / column_blocks / job->row_blocks);
+        gemm_block(job, matrix.offsets, first_row, end_row - first_row, task % column_blocks * BLOCK_COLUMNS,
+                   packed_b, multiply, terms_per_word);
     }
 }
 
 static void loop_gemm(const void *job, Tasks tasks)
 {
-    multiply_bands(job, tasks, multiply_strip, 1);
+    gemm_blocks(job, tasks, macro_kernel, 1);
 }

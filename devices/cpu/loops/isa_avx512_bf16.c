@@ -19,6 +19,6 @@ const Loops avx512_bf16_loops = {"avx512_bf16",
                                  LANES,
                                  PANEL_COLUMNS,
                                  .gemm = loop_gemm_bf16,
-                                 .pair_terms = loop_pair_terms,
+                                 .pack_bf16 = loop_pack_bf16,
                                  EVERY_PIXEL_LOOP(LIST_LOOP)};
 #endif

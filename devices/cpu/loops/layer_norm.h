@@ -4,7 +4,7 @@
 #include "devices/cpu/loops/vector.h"
 
 /* The sum of the lanes, in every lane. */
-INLINE Floats spread_sum(Floats value)
+INLINE Floats horizontal_sum(Floats value)
 {
     UNROLLED
     for (int round = 0; round < __builtin_ctzl(LANES); round++)
@@ -16,90 +16,90 @@ INLINE Floats spread_sum(Floats value)
 /* x̂ = (x - mean) · scale */
 typedef struct {
     Floats mean, scale;
-} LineScale;
+} RowStatistics;
 
 /* `width` is the job's; where it is known to fill whole vectors, the masks fold away. */
-INLINE LineScale measure_line(const LineNormJob *job, const float *x, int64_t width, bool is_whole)
+INLINE RowStatistics row_statistics(const LayerNormJob *job, const float *x, int64_t width, bool is_whole)
 {
     Floats sums = {0}, squares = {0};
-    float share = 1 / (float)width;
-    for (int64_t at = 0; job->centres && at < width; at += LANES)
+    float inverse_width = 1 / (float)width;
+    for (int64_t at = 0; job->subtracts_mean && at < width; at += LANES)
         sums += load_some(x + at, is_whole ? LANES : width - at);
-    Floats mean = spread_sum(sums) * share;
+    Floats mean = horizontal_sum(sums) * inverse_width;
     for (int64_t at = 0; at < width; at += LANES) {
         int64_t left = is_whole ? LANES : width - at;
         Floats centred = keep(first_lanes(left), load_some(x + at, left) - mean);
         squares += centred * centred;
     }
-    return (LineScale){mean, splat(1 / sqrtf(spread_sum(squares)[0] * share + job->eps))};
+    return (RowStatistics){mean, splat(1 / sqrtf(horizontal_sum(squares)[0] * inverse_width + job->eps))};
 }
 
-INLINE void normalise_lines(LineNormJob job, Tasks tasks, bool is_whole)
+INLINE void layer_norm_rows(LayerNormJob job, Tasks tasks, bool is_whole)
 {
     for (int64_t start = tasks.begin * job.width; start < tasks.end * job.width; start += job.width) {
-        LineScale line = measure_line(&job, job.x + start, job.width, is_whole);
+        RowStatistics statistics = row_statistics(&job, job.x + start, job.width, is_whole);
         for (int64_t at = 0; at < job.width; at += LANES) {
             int64_t left = is_whole ? LANES : job.width - at;
-            Floats y = (load_some(job.x + start + at, left) - line.mean) * line.scale *
+            Floats y = (load_some(job.x + start + at, left) - statistics.mean) * statistics.scale *
                        load_some(job.weight + at, left);
             store_some(job.out + start + at, job.bias ? y + load_some(job.bias + at, left) : y, left);
         }
     }
 }
 
-static void loop_line_norm(const void *data, Tasks tasks)
+static void loop_layer_norm(const void *data, Tasks tasks)
 {
-    const LineNormJob *job = data;
+    const LayerNormJob *job = data;
     if (job->width % LANES)
-        normalise_lines(*job, tasks, false);
+        layer_norm_rows(*job, tasks, false);
     else
-        normalise_lines(*job, tasks, true);
+        layer_norm_rows(*job, tasks, true);
 }
 
 /* With g = dy · weight: dx = scale · (g - mean(g) - x̂ · mean(g · x̂)); an RMS norm has no mean(g). */
-INLINE void differentiate_lines(LineNormJob job, Tasks tasks, bool is_whole)
+INLINE void layer_norm_grad_rows(LayerNormJob job, Tasks tasks, bool is_whole)
 {
     float *dweight = job.partial_sums + 2 * job.padded_width * tasks.thread,
           *dbias = dweight + job.padded_width;
     memset(dweight, 0, 2 * (size_t)job.padded_width * sizeof(float));
-    float share = 1 / (float)job.width;
+    float inverse_width = 1 / (float)job.width;
     for (int64_t start = tasks.begin * job.width; start < tasks.end * job.width; start += job.width) {
         const float *x = job.x + start, *dy = job.dy + start;
-        LineScale line = measure_line(&job, x, job.width, is_whole);
-        Floats sums = {0}, products = {0};
+        RowStatistics statistics = row_statistics(&job, x, job.width, is_whole);
+        Floats sums = {0}, g_x_hat_sums = {0};
         for (int64_t at = 0; at < job.width; at += LANES) {
             int64_t left = is_whole ? LANES : job.width - at;
-            Floats slope = load_some(dy + at, left), weight = load_some(job.weight + at, left);
-            Floats gemm = slope * (load_some(x + at, left) - line.mean) * line.scale;
-            store(dweight + at, load(dweight + at) + gemm);
-            store(dbias + at, load(dbias + at) + slope);
-            sums += slope * weight;
-            products += gemm * weight;
+            Floats grad = load_some(dy + at, left), weight = load_some(job.weight + at, left);
+            Floats dy_x_hat = grad * (load_some(x + at, left) - statistics.mean) * statistics.scale;
+            store(dweight + at, load(dweight + at) + dy_x_hat);
+            store(dbias + at, load(dbias + at) + grad);
+            sums += grad * weight;
+            g_x_hat_sums += dy_x_hat * weight;
         }
-        Floats offset = job.centres ? spread_sum(sums) * share : splat(0);
-        Floats tilt = spread_sum(products) * share * line.scale;
+        Floats g_mean = job.subtracts_mean ? horizontal_sum(sums) * inverse_width : splat(0);
+        Floats x_factor = horizontal_sum(g_x_hat_sums) * inverse_width * statistics.scale;
         for (int64_t at = 0; at < job.width; at += LANES) {
             int64_t left = is_whole ? LANES : job.width - at;
-            Floats dx = line.scale * (load_some(dy + at, left) * load_some(job.weight + at, left) - offset -
-                                      (load_some(x + at, left) - line.mean) * tilt);
+            Floats dx = statistics.scale * (load_some(dy + at, left) * load_some(job.weight + at, left) -
+                                            g_mean - (load_some(x + at, left) - statistics.mean) * x_factor);
             store_some(job.out + start + at, job.addend ? dx + load_some(job.addend + start + at, left) : dx,
                        left);
         }
     }
 }
 
-static void loop_line_norm_grad(const void *data, Tasks tasks)
+static void loop_layer_norm_grad(const void *data, Tasks tasks)
 {
-    const LineNormJob *job = data;
+    const LayerNormJob *job = data;
     if (job->width % LANES)
-        differentiate_lines(*job, tasks, false);
+        layer_norm_grad_rows(*job, tasks, false);
     else
-        differentiate_lines(*job, tasks, true);
+        layer_norm_grad_rows(*job, tasks, true);
 }
 
-static void loop_line_norm_collect(const void *data, Tasks tasks)
+static void loop_layer_norm_grad_reduce(const void *data, Tasks tasks)
 {
-    const LineNormJob *job = data;
+    const LayerNormJob *job = data;
     for (int64_t at = tasks.begin; at < tasks.end; at += LANES) {
         Floats dweight = {0}, dbias = {0};
         for (int64_t thread = 0; thread < job->threads; thread++) {

@@ -3,21 +3,21 @@
 
 #include "devices/cpu/loops/softmax.h"
 
-static void loop_add_up(const void *data, Tasks tasks)
+static void loop_total_thread_sums(const void *data, Tasks tasks)
 {
-    const Tally *tally = data;
+    const ThreadSums *thread_sums = data;
     for (int64_t k = tasks.begin; k < tasks.end; k++) {
         double total = 0;
-        for (int thread = 0; thread < tally->threads; thread++)
-            total += tally->parts[thread][k];
-        tally->total[k] = total;
+        for (int thread = 0; thread < thread_sums->threads; thread++)
+            total += thread_sums->parts[thread][k];
+        thread_sums->total[k] = total;
     }
 }
 
-INLINE void report(const LossJob *job, Tasks tasks, double sum, double divisor)
+INLINE void store_thread_sums(const LossJob *job, Tasks tasks, double sum, double divisor)
 {
-    job->tally.parts[tasks.thread][0] = sum;
-    job->tally.parts[tasks.thread][1] = divisor;
+    job->thread_sums.parts[tasks.thread][0] = sum;
+    job->thread_sums.parts[tasks.thread][1] = divisor;
 }
 
 /* Without the targets of rows that are not valid. */
@@ -44,7 +44,7 @@ INLINE float class_weight(const LossJob *job, int64_t label)
 
 INLINE Floats class_weights_from(const LossJob *job, int64_t first)
 {
-    int64_t left = job->lines.length - first;
+    int64_t left = job->axis.length - first;
     return job->class_weights ? load_some(job->class_weights + first, left)
                               : keep(first_lanes(left), splat(1));
 }
@@ -52,26 +52,26 @@ INLINE Floats class_weights_from(const LossJob *job, int64_t first)
 static void loop_cross_entropy(const void *data, Tasks tasks)
 {
     const LossJob *job = data;
-    const Lines lines = job->lines;
+    const Axis axis = job->axis;
     double sum = 0, divisor = 0;
     tasks = valid_part(job, tasks);
-    for (int64_t line = tasks.begin; line < tasks.end; line++) {
-        int64_t label = class_at(job, line, lines.length);
+    for (int64_t fiber = tasks.begin; fiber < tasks.end; fiber++) {
+        int64_t label = class_at(job, fiber, axis.length);
         if (label == NONE)
             continue;
-        const float *x = job->x + line_start(lines, line);
-        LogSumExp logsumexp = logsumexp_of(x, lines);
+        const float *x = job->x + fiber_start(axis, fiber);
+        LogSumExp logsumexp = logsumexp_of(x, axis);
         double log_sum = logf(logsumexp.sum), weight = class_weight(job, label);
-        sum += (1 - job->smoothing) * weight * (logsumexp.peak - x[label * lines.inner] + log_sum);
+        sum += (1 - job->smoothing) * weight * (logsumexp.max - x[label * axis.inner] + log_sum);
         divisor += weight;
         if (job->smoothing > 0) {
             Floats gaps = {0};
-            for (int64_t at = 0; at < lines.length; at += LANES)
-                gaps += class_weights_from(job, at) * (logsumexp.peak - line_load(x, lines, at));
-            sum += (lane_sum(gaps) + job->weight_sum * log_sum) * job->smoothing / (double)lines.length;
+            for (int64_t at = 0; at < axis.length; at += LANES)
+                gaps += class_weights_from(job, at) * (logsumexp.max - fiber_load(x, axis, at));
+            sum += (lane_sum(gaps) + job->weight_sum * log_sum) * job->smoothing / (double)axis.length;
         }
     }
-    report(job, tasks, sum, divisor);
+    store_thread_sums(job, tasks, sum, divisor);
 }
 
 static void loop_cross_entropy_count(const void *data, Tasks tasks)
@@ -79,49 +79,49 @@ static void loop_cross_entropy_count(const void *data, Tasks tasks)
     const LossJob *job = data;
     double count = 0;
     for (int64_t index = tasks.begin; index < tasks.end; index++) {
-        int64_t label = class_at(job, index, job->lines.length);
+        int64_t label = class_at(job, index, job->axis.length);
         count += label == NONE ? 0 : class_weight(job, label);
     }
-    report(job, tasks, count, 0);
+    store_thread_sums(job, tasks, count, 0);
 }
 
 static void loop_cross_entropy_grad(const void *data, Tasks tasks)
 {
     const LossJob *job = data;
-    const Lines lines = job->lines;
+    const Axis axis = job->axis;
     float factor = *job->count == 0 ? 0 : (float)(job->factor / *job->count);
-    float spread = factor * job->smoothing / (float)lines.length;
-    for (int64_t line = tasks.begin; line < tasks.end; line++) {
-        int64_t start = line_start(lines, line), label = class_at(job, line, lines.length);
+    float uniform_weight = factor * job->smoothing / (float)axis.length;
+    for (int64_t fiber = tasks.begin; fiber < tasks.end; fiber++) {
+        int64_t start = fiber_start(axis, fiber), label = class_at(job, fiber, axis.length);
         float *dx = job->dx + start;
         if (label == NONE || *job->count == 0) {
-            for (int64_t at = 0; at < lines.length; at += LANES)
-                line_store(dx, lines, at, splat(0));
+            for (int64_t at = 0; at < axis.length; at += LANES)
+                fiber_store(dx, axis, at, splat(0));
             continue;
         }
-        LogSumExp logsumexp = logsumexp_of(job->x + start, lines);
-        float own = factor * (1 - job->smoothing) * class_weight(job, label);
-        float scale = (own + spread * job->weight_sum) / logsumexp.sum;
-        for (int64_t at = 0; at < lines.length; at += LANES) {
-            Floats power = exponential(line_load(job->x + start, lines, at) - logsumexp.peak);
-            line_store(dx, lines, at, power * scale - class_weights_from(job, at) * spread);
+        LogSumExp logsumexp = logsumexp_of(job->x + start, axis);
+        float label_weight = factor * (1 - job->smoothing) * class_weight(job, label);
+        float scale = (label_weight + uniform_weight * job->weight_sum) / logsumexp.sum;
+        for (int64_t at = 0; at < axis.length; at += LANES) {
+            Floats exp_shifted = exponential(fiber_load(job->x + start, axis, at) - logsumexp.max);
+            fiber_store(dx, axis, at, exp_shifted * scale - class_weights_from(job, at) * uniform_weight);
         }
-        dx[label * lines.inner] -= own;
+        dx[label * axis.inner] -= label_weight;
     }
 }
 
 /* A NaN on either side ranks the other class higher, so a diverged net scores nothing. */
-INLINE bool is_among_top(const LossJob *job, const float *x, int64_t label)
+INLINE bool is_in_top_k(const LossJob *job, const float *x, int64_t label)
 {
-    const Lines lines = job->lines;
-    if (lines.length == 1)
+    const Axis axis = job->axis;
+    if (axis.length == 1)
         return (*x > 0) == label;
-    float own = x[label * lines.inner];
+    float own = x[label * axis.inner];
     int64_t ahead = 0;
     for (int64_t k = 0; k < label; k++)
-        ahead += !(x[k * lines.inner] < own);
-    for (int64_t k = label + 1; k < lines.length; k++)
-        ahead += !(x[k * lines.inner] <= own);
+        ahead += !(x[k * axis.inner] < own);
+    for (int64_t k = label + 1; k < axis.length; k++)
+        ahead += !(x[k * axis.inner] <= own);
     return ahead < job->top_k;
 }
 
@@ -130,14 +130,14 @@ static void loop_accuracy(const void *data, Tasks tasks)
     const LossJob *job = data;
     int64_t right = 0, count = 0;
     tasks = valid_part(job, tasks);
-    for (int64_t line = tasks.begin; line < tasks.end; line++) {
-        int64_t label = class_at(job, line, max_i64(job->lines.length, 2));
+    for (int64_t fiber = tasks.begin; fiber < tasks.end; fiber++) {
+        int64_t label = class_at(job, fiber, max_i64(job->axis.length, 2));
         if (label == NONE)
             continue;
-        right += is_among_top(job, job->x + line_start(job->lines, line), label);
+        right += is_in_top_k(job, job->x + fiber_start(job->axis, fiber), label);
         count++;
     }
-    report(job, tasks, (double)right, (double)count);
+    store_thread_sums(job, tasks, (double)right, (double)count);
 }
 
 typedef Floats Comparison(Floats x, Floats target);
@@ -155,16 +155,17 @@ INLINE void regression_total(const LossJob *job, Tasks tasks, Comparison *loss)
     Doubles sums = {0};
     tasks = valid_part(job, tasks);
     for (int64_t at = tasks.begin; at < tasks.end; at += LANES)
-        sums += WIDEN(keep(first_lanes(tasks.end - at), compare_at(job, at, tasks.end - at, loss)));
+        sums += TO_DOUBLES(keep(first_lanes(tasks.end - at), compare_at(job, at, tasks.end - at, loss)));
     for (int lane = 1; lane < LANES; lane++)
         sums[0] += sums[lane];
-    report(job, tasks, sums[0], (double)(tasks.end - tasks.begin));
+    store_thread_sums(job, tasks, sums[0], (double)(tasks.end - tasks.begin));
 }
 
-INLINE void regression_gradient(const LossJob *job, Tasks tasks, Comparison *slope)
+INLINE void regression_gradient(const LossJob *job, Tasks tasks, Comparison *derivative)
 {
     for (int64_t at = tasks.begin; at < tasks.end; at += LANES)
-        store_some(job->dx + at, compare_at(job, at, tasks.end - at, slope) * job->factor, tasks.end - at);
+        store_some(job->dx + at, compare_at(job, at, tasks.end - at, derivative) * job->factor,
+                   tasks.end - at);
 }
 
 #define REGRESSION(name, driver, ...)                                                                        \
@@ -180,8 +181,8 @@ INLINE void regression_gradient(const LossJob *job, Tasks tasks, Comparison *slo
 /* clang-format off */
 REGRESSION(mse_loss,             total,    (x - target) * (x - target))
 REGRESSION(l1_loss,              total,    absolute(x - target))
-REGRESSION(bce_with_logits,      total,    rectify(x) - x * target + log_one_plus(exponential(-absolute(x))))
+REGRESSION(bce_with_logits,      total,    relu(x) - x * target + log_one_plus(exponential(-absolute(x))))
 REGRESSION(mse_loss_grad,        gradient, 2 * (x - target))
 REGRESSION(l1_loss_grad,         gradient, keep(x > target, splat(1)) - keep(x < target, splat(1)))
-REGRESSION(bce_with_logits_grad, gradient, logistic(x) - target)
+REGRESSION(bce_with_logits_grad, gradient, sigmoid(x) - target)
 /* clang-format on */

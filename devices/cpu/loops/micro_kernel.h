@@ -4,8 +4,8 @@
 
 #include "devices/cpu/loops/functions.h"
 
-#define TILE_VECTORS (VECTOR_REGISTERS / 8)
-#define PANEL_COLUMNS (TILE_VECTORS * LANES)
+#define PANEL_VECTORS (VECTOR_REGISTERS / 8)
+#define PANEL_COLUMNS (PANEL_VECTORS * LANES)
 
 /* c[row, column] = Σ a[row, term] · b[term, column]. Strides are in floats. */
 typedef struct {
@@ -13,110 +13,110 @@ typedef struct {
     float *c;
     int64_t depth, columns;
     int64_t a_row_stride, a_depth_stride, b_depth_stride, c_row_stride;
-    bool accumulates;  /* adds to what c holds */
-    const float *bias; /* or else starts from this, if there is one */
-    const float *gate; /* see GemmJob */
-    bool rectifies;
+    bool accumulates;         /* adds to what c holds */
+    const float *bias;        /* or else starts from this, if there is one */
+    const float *relu_output; /* see GemmJob */
+    bool fuses_relu;
     const float *ahead; /* the next panel of b, to be fetched meanwhile, a vector for each term */
-} Tile;
+} GemmArgs;
 
-INLINE void finish_tile(const Tile *tile, Floats sums[TILE_ROWS][TILE_VECTORS], int rows, int vectors)
+INLINE void gemm_epilogue(const GemmArgs *args, Floats sums[MICRO_ROWS][PANEL_VECTORS], int rows, int vectors)
 {
-    const Tile t = *tile;
+    const GemmArgs own = *args;
     UNROLLED
     for (int row = 0; row < rows; row++) {
         UNROLLED
         for (int k = 0; k < vectors; k++) {
-            int64_t at = row * t.c_row_stride + k * LANES,
-                    left = k + 1 < vectors ? LANES : t.columns - k * LANES;
+            int64_t at = row * own.c_row_stride + k * LANES,
+                    left = k + 1 < vectors ? LANES : own.columns - k * LANES;
             Floats sum = sums[row][k];
-            if (t.accumulates)
-                sum += load_some(t.c + at, left);
-            else if (t.bias)
-                sum += load_some(t.bias + k * LANES, left);
-            if (t.gate)
-                sum = keep(~(load_some(t.gate + at, left) <= 0), sum);
-            store_some(t.c + at, t.rectifies ? rectify(sum) : sum, left);
+            if (own.accumulates)
+                sum += load_some(own.c + at, left);
+            else if (own.bias)
+                sum += load_some(own.bias + k * LANES, left);
+            if (own.relu_output)
+                sum = keep(~(load_some(own.relu_output + at, left) <= 0), sum);
+            store_some(own.c + at, own.fuses_relu ? relu(sum) : sum, left);
         }
     }
 }
 
-INLINE void multiply_tile_of(const Tile *tile, int rows, int vectors)
+INLINE void micro_kernel_sized(const GemmArgs *args, int rows, int vectors)
 {
-    Floats sums[TILE_ROWS][TILE_VECTORS] = {0};
-    const int64_t row_stride = tile->a_row_stride, a_step = tile->a_depth_stride,
-                  b_step = tile->b_depth_stride;
-    const float *a = tile->a, *b = tile->b, *ahead = tile->ahead ? tile->ahead : b;
+    Floats sums[MICRO_ROWS][PANEL_VECTORS] = {0};
+    const int64_t row_stride = args->a_row_stride, a_step = args->a_depth_stride,
+                  b_step = args->b_depth_stride;
+    const float *a = args->a, *b = args->b, *ahead = args->ahead ? args->ahead : b;
     UNROLLED
     for (int row = 0; row < rows; row++) {
         UNROLLED
         for (int k = 0; k < vectors; k++)
-            __builtin_prefetch(tile->c + row * tile->c_row_stride + k * LANES, 1);
+            __builtin_prefetch(args->c + row * args->c_row_stride + k * LANES, 1);
     }
-    for (int64_t left = tile->depth; left > 0; left--, a += a_step, b += b_step, ahead += LANES) {
-        fetch(ahead);
-        Floats across[TILE_VECTORS];
+    for (int64_t left = args->depth; left > 0; left--, a += a_step, b += b_step, ahead += LANES) {
+        prefetch(ahead);
+        Floats b_row[PANEL_VECTORS];
         UNROLLED
         for (int k = 0; k < vectors; k++)
-            across[k] = load(b + k * LANES);
+            b_row[k] = load(b + k * LANES);
         UNROLLED
         for (int row = 0; row < rows; row++) {
-            Floats down = splat(a[row * row_stride]);
+            Floats a_element = splat(a[row * row_stride]);
             UNROLLED
             for (int k = 0; k < vectors; k++)
-                sums[row][k] += down * across[k];
+                sums[row][k] += a_element * b_row[k];
         }
     }
-    finish_tile(tile, sums, rows, vectors);
+    gemm_epilogue(args, sums, rows, vectors);
 }
 
 /* Each size needs its own code for its sums to stay in registers. */
-#define TILES_WITH(vectors)                                                                                  \
-    static void multiply_tile_##vectors(const Tile *tile, int64_t rows)                                      \
+#define MICRO_KERNELS_WITH(vectors)                                                                          \
+    static void micro_kernel_##vectors(const GemmArgs *args, int64_t rows)                                   \
     {                                                                                                        \
         switch (rows) {                                                                                      \
-        case 1: multiply_tile_of(tile, 1, vectors); break;                                                   \
-        case 2: multiply_tile_of(tile, 2, vectors); break;                                                   \
-        case 3: multiply_tile_of(tile, 3, vectors); break;                                                   \
-        case 4: multiply_tile_of(tile, 4, vectors); break;                                                   \
-        case 5: multiply_tile_of(tile, 5, vectors); break;                                                   \
-        default: multiply_tile_of(tile, 6, vectors);                                                         \
+        case 1: micro_kernel_sized(args, 1, vectors); break;                                                 \
+        case 2: micro_kernel_sized(args, 2, vectors); break;                                                 \
+        case 3: micro_kernel_sized(args, 3, vectors); break;                                                 \
+        case 4: micro_kernel_sized(args, 4, vectors); break;                                                 \
+        case 5: micro_kernel_sized(args, 5, vectors); break;                                                 \
+        default: micro_kernel_sized(args, 6, vectors);                                                       \
         }                                                                                                    \
     }
 
-TILES_WITH(1)
-TILES_WITH(2)
-#if TILE_VECTORS == 4
-TILES_WITH(3)
-TILES_WITH(4)
+MICRO_KERNELS_WITH(1)
+MICRO_KERNELS_WITH(2)
+#if PANEL_VECTORS == 4
+MICRO_KERNELS_WITH(3)
+MICRO_KERNELS_WITH(4)
 #endif
 
-/* At most TILE_ROWS rows, by at most one panel's columns. b's rows are read to the end of their last vector.
+/* At most MICRO_ROWS rows, by at most one panel's columns. b's rows are read to the end of their last vector.
  */
-INLINE void multiply_tile(const Tile *tile, int64_t rows)
+INLINE void micro_kernel(const GemmArgs *args, int64_t rows)
 {
-    static void (*const by_width[])(const Tile *, int64_t) = {
-        multiply_tile_1,
-        multiply_tile_2,
-#if TILE_VECTORS == 4
-        multiply_tile_3,
-        multiply_tile_4,
+    static void (*const by_width[])(const GemmArgs *, int64_t) = {
+        micro_kernel_1,
+        micro_kernel_2,
+#if PANEL_VECTORS == 4
+        micro_kernel_3,
+        micro_kernel_4,
 #endif
     };
-    by_width[(tile->columns - 1) / LANES](tile, rows);
+    by_width[(args->columns - 1) / LANES](args, rows);
 }
 
 /* The same for any number of rows. */
-static void multiply_rows(Tile tile, int64_t rows)
+static void gemm_panel(GemmArgs args, int64_t rows)
 {
     while (rows > 0) {
         /* A tile of one or two rows cannot keep the multipliers busy, so the last two tiles share. */
-        int64_t count = rows <= TILE_ROWS ? rows : rows < 2L * TILE_ROWS ? rows / 2 : TILE_ROWS;
-        multiply_tile(&tile, count);
-        tile.a += count * tile.a_row_stride;
-        tile.c += count * tile.c_row_stride;
-        tile.gate = tile.gate ? tile.gate + count * tile.c_row_stride : NULL;
-        tile.ahead = tile.ahead ? tile.ahead + tile.depth * LANES : NULL;
+        int64_t count = rows <= MICRO_ROWS ? rows : rows < 2L * MICRO_ROWS ? rows / 2 : MICRO_ROWS;
+        micro_kernel(&args, count);
+        args.a += count * args.a_row_stride;
+        args.c += count * args.c_row_stride;
+        args.relu_output = args.relu_output ? args.relu_output + count * args.c_row_stride : NULL;
+        args.ahead = args.ahead ? args.ahead + args.depth * LANES : NULL;
         rows -= count;
     }
 }

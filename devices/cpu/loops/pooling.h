@@ -7,12 +7,12 @@
 /* The places of a window, along one axis, that fall inside the image; place 0 is at `origin`. */
 typedef struct {
     int64_t origin, begin, end;
-} Reach;
+} WindowSpan;
 
-INLINE Reach reach_of(const Window *window, int axis, int64_t out)
+INLINE WindowSpan window_span(const Window *window, int axis, int64_t out)
 {
     int64_t origin = out * window->stride[axis] - window->padding[axis];
-    return (Reach){origin, max_i64(0, -origin), min_i64(window->size[axis], window->in[axis] - origin)};
+    return (WindowSpan){origin, max_i64(0, -origin), min_i64(window->size[axis], window->in[axis] - origin)};
 }
 
 INLINE int64_t pooled_positions(const Window *window)
@@ -21,18 +21,18 @@ INLINE int64_t pooled_positions(const Window *window)
 }
 
 /* `at` counts vectors. */
-INLINE Ints load_winners(Winners winners, int64_t at)
+INLINE Ints load_argmax(Argmax argmax, int64_t at)
 {
-    return winners.is_wide ? (Ints)load((const float *)winners.places + at * LANES)
-                           : load_bytes((const uint8_t *)winners.places + at * LANES);
+    return argmax.is_int32 ? (Ints)load((const float *)argmax.indices + at * LANES)
+                           : load_bytes((const uint8_t *)argmax.indices + at * LANES);
 }
 
-INLINE void store_winners(Winners winners, int64_t at, Ints places)
+INLINE void store_argmax(Argmax argmax, int64_t at, Ints indices)
 {
-    if (winners.is_wide)
-        store((float *)winners.places + at * LANES, (Floats)places);
+    if (argmax.is_int32)
+        store((float *)argmax.indices + at * LANES, (Floats)indices);
     else
-        store_bytes((uint8_t *)winners.places + at * LANES, places);
+        store_bytes((uint8_t *)argmax.indices + at * LANES, indices);
 }
 
 /* y = (x - centre) · scale + shift, for one block of channels. */
@@ -47,20 +47,20 @@ INLINE Floats affine_at(const Affine *affine, Floats x)
 
 typedef struct {
     Floats y, x;
-    Ints place;
+    Ints index;
 } Maximum;
 
 /* The first maximum stays, but a NaN beats everything. */
-INLINE void challenge(Maximum *best, Floats y, Floats x, int32_t place)
+INLINE void update_maximum(Maximum *best, Floats y, Floats x, int32_t index)
 {
     Mask wins = (y > best->y) | (y != y); /* NOLINT(misc-redundant-expression) */
     best->y = choose(wins, y, best->y);
     best->x = choose(wins, x, best->x);
-    best->place = (Ints)choose(wins, (Floats)(place + (Ints){0}), (Floats)best->place);
+    best->index = (Ints)choose(wins, (Floats)(index + (Ints){0}), (Floats)best->index);
 }
 
 /* Whether the windows are the usual 2×2 ones, and tile the image. */
-INLINE bool is_halving(const Window *window)
+INLINE bool is_2x2_stride_2(const Window *window)
 {
     for (int axis = 0; axis < 2; axis++)
         if (window->size[axis] != 2 || window->stride[axis] != 2 ||
@@ -70,44 +70,44 @@ INLINE bool is_halving(const Window *window)
 }
 
 /* window_maximum for such a window. */
-INLINE Maximum quad_maximum(const Pixel *corner, int64_t width, const Affine *affine, int64_t lead)
+INLINE Maximum maximum_2x2(const Pixel *corner, int64_t width, const Affine *affine, int64_t ahead)
 {
-    Maximum best = {.x = load_ahead(corner, lead)};
+    Maximum best = {.x = load_ahead(corner, ahead)};
     best.y = affine_at(affine, best.x);
     UNROLLED
-    for (int place = 1; place < 4; place++) {
-        Floats x = load_ahead(corner + (place / 2 * width + place % 2) * LANES, lead);
-        challenge(&best, affine_at(affine, x), x, place);
+    for (int index = 1; index < 4; index++) {
+        Floats x = load_ahead(corner + (index / 2 * width + index % 2) * LANES, ahead);
+        update_maximum(&best, affine_at(affine, x), x, index);
     }
     return best;
 }
 
 /* The maximum in one window of a plane, after `affine` if there is one. */
-INLINE Maximum window_maximum(const Window *window, const Pixel *plane, Reach down, Reach across,
+INLINE Maximum window_maximum(const Window *window, const Pixel *plane, WindowSpan down, WindowSpan across,
                               const Affine *affine)
 {
-    int32_t first_place = (int32_t)(down.begin * window->size[1] + across.begin);
-    Maximum best = {.y = splat(-INFINITY), .place = first_place + (Ints){0}};
+    int32_t first_index = (int32_t)(down.begin * window->size[1] + across.begin);
+    Maximum best = {.y = splat(-INFINITY), .index = first_index + (Ints){0}};
     for (int64_t row = down.begin; row < down.end; row++) {
         int64_t start = (down.origin + row) * window->in[1] + across.origin;
         for (int64_t column = across.begin; column < across.end; column++) {
             Floats x = load(plane + (start + column) * LANES), y = affine ? affine_at(affine, x) : x;
-            challenge(&best, y, x, (int32_t)(row * window->size[1] + column));
+            update_maximum(&best, y, x, (int32_t)(row * window->size[1] + column));
         }
     }
     return best;
 }
 
-/* Adds `dy` to a plane of dx: in each lane at its winner's place, or without `winners` at every place. */
-INLINE void window_add(const Window *window, Pixel *plane, Reach down, Reach across, Floats dy,
-                       const Ints *winners)
+/* Adds `dy` to a plane of dx: in each lane at its winner's place, or without `argmax` at every place. */
+INLINE void window_add(const Window *window, Pixel *plane, WindowSpan down, WindowSpan across, Floats dy,
+                       const Ints *argmax)
 {
     for (int64_t row = down.begin; row < down.end; row++) {
         int64_t start = (down.origin + row) * window->in[1] + across.origin;
         for (int64_t column = across.begin; column < across.end; column++) {
             Pixel *dx = plane + (start + column) * LANES;
-            int32_t place = (int32_t)(row * window->size[1] + column);
-            store(dx, load(dx) + (winners ? keep(*winners == place, dy) : dy));
+            int32_t index = (int32_t)(row * window->size[1] + column);
+            store(dx, load(dx) + (argmax ? keep(*argmax == index, dy) : dy));
         }
     }
 }
@@ -119,16 +119,16 @@ INLINE void unpool_plane(const PoolJob *job, int64_t plane, Floats scale)
     Pixel *dx = job->out + plane * job->image.positions * LANES;
     int64_t at = plane * pooled_positions(&window);
     for (int64_t row = 0; row < window.out[0]; row++) {
-        Reach down = reach_of(&window, 0, row);
+        WindowSpan down = window_span(&window, 0, row);
         for (int64_t column = 0; column < window.out[1]; column++, at++) {
             Floats dy = load(job->in + at * LANES) * scale;
-            if (job->signs)
-                dy = keep_lanes(job->signs[at], dy);
-            if (job->winners.places) {
-                Ints winners = load_winners(job->winners, at);
-                window_add(&window, dx, down, reach_of(&window, 1, column), dy, &winners);
+            if (job->relu_mask)
+                dy = keep_lanes(job->relu_mask[at], dy);
+            if (job->argmax.indices) {
+                Ints argmax = load_argmax(job->argmax, at);
+                window_add(&window, dx, down, window_span(&window, 1, column), dy, &argmax);
             } else {
-                window_add(&window, dx, down, reach_of(&window, 1, column), dy, NULL);
+                window_add(&window, dx, down, window_span(&window, 1, column), dy, NULL);
             }
         }
     }
@@ -151,13 +151,14 @@ static void loop_max_pool(const void *data, Tasks tasks)
     for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
         const Pixel *x = job.in + plane * job.image.positions * LANES;
         for (int64_t row = 0; row < job.window.out[0]; row++) {
-            Reach down = reach_of(&job.window, 0, row);
+            WindowSpan down = window_span(&job.window, 0, row);
             for (int64_t column = 0; column < job.window.out[1]; column++, at++) {
-                Maximum best = window_maximum(&job.window, x, down, reach_of(&job.window, 1, column), NULL);
+                Maximum best =
+                    window_maximum(&job.window, x, down, window_span(&job.window, 1, column), NULL);
                 if (job.out)
                     store(job.out + at * LANES, best.y);
-                if (job.winners.places)
-                    store_winners(job.winners, at, best.place);
+                if (job.argmax.indices)
+                    store_argmax(job.argmax, at, best.index);
             }
         }
     }
@@ -168,12 +169,12 @@ static void loop_max_pool_grad(const void *job, Tasks tasks)
     unpool(job, tasks, 1);
 }
 
-INLINE float window_share(const Window *window)
+INLINE float inverse_area(const Window *window)
 {
     return 1 / (float)(window->size[0] * window->size[1]);
 }
 
-INLINE Floats window_sum(const Window *window, const Pixel *plane, Reach down, Reach across)
+INLINE Floats window_sum(const Window *window, const Pixel *plane, WindowSpan down, WindowSpan across)
 {
     Floats sum = {0};
     for (int64_t row = down.begin; row < down.end; row++)
@@ -189,10 +190,10 @@ static void loop_avg_pool(const void *data, Tasks tasks)
     for (int64_t plane = tasks.begin; plane < tasks.end; plane++) {
         const Pixel *x = job.in + plane * job.image.positions * LANES;
         for (int64_t row = 0; row < job.window.out[0]; row++) {
-            Reach down = reach_of(&job.window, 0, row);
+            WindowSpan down = window_span(&job.window, 0, row);
             for (int64_t column = 0; column < job.window.out[1]; column++, at++) {
-                Floats sum = window_sum(&job.window, x, down, reach_of(&job.window, 1, column));
-                store(job.out + at * LANES, sum * window_share(&job.window));
+                Floats sum = window_sum(&job.window, x, down, window_span(&job.window, 1, column));
+                store(job.out + at * LANES, sum * inverse_area(&job.window));
             }
         }
     }
@@ -201,7 +202,7 @@ static void loop_avg_pool(const void *data, Tasks tasks)
 static void loop_avg_pool_grad(const void *data, Tasks tasks)
 {
     const PoolJob *job = data;
-    unpool(job, tasks, window_share(&job->window));
+    unpool(job, tasks, inverse_area(&job->window));
 }
 
 INLINE void add_plane(Doubles *sums, const Pixel *plane, int64_t positions)
@@ -210,7 +211,7 @@ INLINE void add_plane(Doubles *sums, const Pixel *plane, int64_t positions)
         Floats sum = {0};
         for (int64_t at = start; at < min_i64(start + SHORT_SUM, positions); at++)
             sum += load(plane + at * LANES);
-        *sums += WIDEN(sum);
+        *sums += TO_DOUBLES(sum);
     }
 }
 
@@ -222,8 +223,8 @@ static void loop_global_avg_pool(const void *data, Tasks tasks)
         int64_t row = plane / image.blocks, channel = plane % image.blocks * LANES;
         Doubles sums = {0};
         add_plane(&sums, job->in + plane * image.positions * LANES, image.positions);
-        store_some((float *)job->out + row * image.channels + channel, BF16(sums / (double)image.positions),
-                   image.channels - channel);
+        store_some((float *)job->out + row * image.channels + channel,
+                   TO_FLOATS(sums / (double)image.positions), image.channels - channel);
     }
 }
 
@@ -236,7 +237,7 @@ static void loop_channel_sums(const void *data, Tasks tasks)
         Doubles sums = {0};
         for (int64_t plane = block; plane < image.rows * image.blocks; plane += image.blocks)
             add_plane(&sums, job->in + plane * image.positions * LANES, image.positions);
-        store_some((float *)job->out + block * LANES, BF16(sums), image.channels - block * LANES);
+        store_some((float *)job->out + block * LANES, TO_FLOATS(sums), image.channels - block * LANES);
     }
 }
 
@@ -248,9 +249,9 @@ static void loop_global_avg_pool_grad(const void *data, Tasks tasks)
         int64_t row = plane / image.blocks, channel = plane % image.blocks * LANES;
         Floats dy =
             load_some((const float *)job->in + row * image.channels + channel, image.channels - channel);
-        Floats share = dy / (float)image.positions;
+        Floats each = dy / (float)image.positions;
         Pixel *dx = job->out + plane * image.positions * LANES;
         for (int64_t at = 0; at < image.positions; at++)
-            store(dx + at * LANES, share);
+            store(dx + at * LANES, each);
     }
 }

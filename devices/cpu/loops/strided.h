@@ -98,7 +98,7 @@ INLINE void add_vectors(Doubles *sums, const float *from, int64_t length, int64_
         Floats sum = {0};
         for (int64_t k = start; k < min_i64(start + SHORT_SUM, length); k++)
             sum += load_some(from + k * stride, lanes);
-        *sums += WIDEN(sum);
+        *sums += TO_DOUBLES(sum);
     }
 }
 
@@ -114,7 +114,7 @@ INLINE Floats reduce_at(const ReduceJob *job, const float *x, int64_t lanes, boo
         if (is_along_lanes) {
             add_vectors(&sums, from, run / LANES, LANES, LANES);
             if (run % LANES)
-                sums += WIDEN(load_some(from + run / LANES * LANES, run % LANES));
+                sums += TO_DOUBLES(load_some(from + run / LANES * LANES, run % LANES));
         } else {
             add_vectors(&sums, from, run, stride, lanes);
         }
@@ -122,7 +122,7 @@ INLINE Floats reduce_at(const ReduceJob *job, const float *x, int64_t lanes, boo
     }
     for (int lane = 1; is_along_lanes && lane < LANES; lane++)
         sums[0] += sums[lane];
-    return BF16(sums * job->factor);
+    return TO_FLOATS(sums * job->factor);
 }
 
 static void loop_reduce(const void *data, Tasks tasks)

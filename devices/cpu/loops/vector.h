@@ -50,8 +50,8 @@ typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 typedef double Doubles __attribute__((vector_size(8 * LANES), aligned(8)));
 typedef float UnalignedFloats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
-#define WIDEN(floats) __builtin_convertvector(floats, Doubles)
-#define BF16(doubles) __builtin_convertvector(doubles, Floats)
+#define TO_DOUBLES(floats) __builtin_convertvector(floats, Doubles)
+#define TO_FLOATS(doubles) __builtin_convertvector(doubles, Floats)
 
 /* The result of comparing vectors: each lane is 0 or -1. */
 typedef Ints Mask;
@@ -72,14 +72,14 @@ INLINE void store(float *to, Floats value)
 }
 
 /* Asks for the line to be brought into the core's second cache. Any address will do. */
-INLINE void fetch(const void *address)
+INLINE void prefetch(const void *address)
 {
     __builtin_prefetch(address, 0, 2);
 }
 
-INLINE Floats load_ahead(const float *from, int64_t lead)
+INLINE Floats load_ahead(const float *from, int64_t ahead)
 {
-    fetch(from + lead);
+    prefetch(from + ahead);
     return load(from);
 }
 
@@ -150,7 +150,7 @@ INLINE void store_strided(float *to, int64_t stride, Floats value, int64_t count
 }
 
 /* The lanes that are above 0, or NaN: where a ReLU lets the gradient pass. */
-INLINE LaneBits signs_of(Floats value)
+INLINE LaneBits relu_mask_of(Floats value)
 {
 #if defined(__AVX512F__)
     return _mm512_cmp_ps_mask(value, splat(0), _CMP_NLE_UQ);

@@ -8,106 +8,106 @@
 #include "devices/cpu/loops/micro_kernel.h"
 #include "devices/cpu/loops/winograd_transforms.h"
 
-INLINE Spectrum own_part(Spectrum spectrum, int thread)
+INLINE WinogradDomain thread_part(WinogradDomain domain, int thread)
 {
-    spectrum.at += thread * spectrum.thread_stride;
-    return spectrum;
+    domain.at += thread * domain.thread_stride;
+    return domain;
 }
 
-INLINE float *spectrum_at(const Spectrum *spectrum, int64_t row, int64_t block)
+INLINE float *domain_at(const WinogradDomain *domain, int64_t row, int64_t block)
 {
-    return spectrum->at + row * spectrum->row_stride + block / TILE_VECTORS * spectrum->panel_stride +
-           block % TILE_VECTORS * LANES;
+    return domain->at + row * domain->row_stride + block / PANEL_VECTORS * domain->panel_stride +
+           block % PANEL_VECTORS * LANES;
 }
 
-INLINE Square points_of(const Spectrum *spectrum, int64_t row, int64_t block)
+INLINE VectorGrid points_of(const WinogradDomain *domain, int64_t row, int64_t block)
 {
-    return (Square){spectrum_at(spectrum, row, block), PATCH_REACH * spectrum->point_stride,
-                    spectrum->point_stride};
+    return (VectorGrid){domain_at(domain, row, block), INPUT_TILE * domain->point_stride,
+                        domain->point_stride};
 }
 
 /* Numbers first … first + count - 1, of patches or of blocks. */
 typedef struct {
     int64_t first, count;
-} Stretch;
+} Range;
 
 /* The next of the even stretches, none longer than `longest`, that fill at … end-1. */
-INLINE Stretch stretch_from(int64_t at, int64_t end, int64_t longest, int64_t multiple)
+INLINE Range next_chunk(int64_t at, int64_t end, int64_t longest, int64_t multiple)
 {
     int64_t left = end - at;
-    return (Stretch){
-        at, left > 0 ? min_i64(round_up(divide_up(left, divide_up(left, longest)), multiple), left) : 0};
+    return (Range){at, left > 0 ? min_i64(round_up(divide_up(left, divide_up(left, longest)), multiple), left)
+                                : 0};
 }
 
-#define EACH_STRETCH(name, begin, end, longest, multiple)                                                    \
-    for (Stretch name = stretch_from(begin, end, longest, multiple); (name).count > 0;                       \
-         (name) = stretch_from((name).first + (name).count, end, longest, multiple))
+#define EACH_CHUNK(name, begin, end, longest, multiple)                                                      \
+    for (Range name = next_chunk(begin, end, longest, multiple); (name).count > 0;                           \
+         (name) = next_chunk((name).first + (name).count, end, longest, multiple))
 
 typedef struct {
     int64_t row, down, across;
-} Patch;
+} Tile;
 
-INLINE Patch patch_number(const WinogradJob *job, int64_t number)
+INLINE Tile tile_number(const WinogradJob *job, int64_t number)
 {
-    return (Patch){number / job->patches[1] / job->patches[0], number / job->patches[1] % job->patches[0],
-                   number % job->patches[1]};
+    return (Tile){number / job->tiles[1] / job->tiles[0], number / job->tiles[1] % job->tiles[0],
+                  number % job->tiles[1]};
 }
 
-INLINE void next_patch(const WinogradJob *job, Patch *patch)
+INLINE void next_tile(const WinogradJob *job, Tile *tile)
 {
-    if (++patch->across < job->patches[1])
+    if (++tile->across < job->tiles[1])
         return;
-    patch->across = 0;
-    if (++patch->down < job->patches[0])
+    tile->across = 0;
+    if (++tile->down < job->tiles[0])
         return;
-    patch->down = 0;
-    patch->row++;
+    tile->down = 0;
+    tile->row++;
 }
 
-INLINE Pixel *plane_at(const Planes *planes, Patch patch, int64_t block)
+INLINE Pixel *plane_at(const PaddedImage *image, Tile tile, int64_t block)
 {
-    return planes->at + (patch.row * planes->blocks + block) * planes->height * planes->width * LANES;
+    return image->at + (tile.row * image->blocks + block) * image->height * image->width * LANES;
 }
 
 /* Transforms the patch's square of one plane, which has zeros beyond its edges. */
-INLINE void spread_patch(const Planes *planes, Patch patch, int64_t block, Square to, Transform *transform,
-                         int size)
+INLINE void transform_tile(const PaddedImage *image, Tile tile, int64_t block, VectorGrid to,
+                           Transform *transform, int size)
 {
-    int64_t top = patch.down * PATCH_SIZE - planes->padding[0],
-            left = patch.across * PATCH_SIZE - planes->padding[1];
-    const Pixel *plane = plane_at(planes, patch, block);
-    Floats half[PATCH_REACH][PATCH_REACH], in[PATCH_REACH];
+    int64_t top = tile.down * OUTPUT_TILE - image->padding[0],
+            left = tile.across * OUTPUT_TILE - image->padding[1];
+    const Pixel *plane = plane_at(image, tile, block);
+    Floats half[INPUT_TILE][INPUT_TILE], in[INPUT_TILE];
     UNROLLED
     for (int row = 0; row < size; row++) {
-        uint64_t width = (uint64_t)(top + row) < (uint64_t)planes->height ? (uint64_t)planes->width : 0;
-        int64_t start = (top + row) * planes->width + left;
+        uint64_t width = (uint64_t)(top + row) < (uint64_t)image->height ? (uint64_t)image->width : 0;
+        int64_t start = (top + row) * image->width + left;
         UNROLLED
         for (int k = 0; k < size; k++)
             in[k] = (uint64_t)(left + k) < width ? load(plane + (start + k) * LANES) : splat(0);
         transform(in, half[row]);
     }
-    transform_columns(transform, half, size, to, PATCH_REACH);
+    transform_columns(transform, half, size, to, INPUT_TILE);
 }
 
 /* Row 0 of the spectrum gets the first of the patches. */
-INLINE void spread_patches(const WinogradJob *job, Planes planes, Stretch patches, Stretch blocks,
-                           Spectrum to, Transform *transform, int size)
+INLINE void transform_tiles(const WinogradJob *job, PaddedImage image, Range tiles, Range blocks,
+                            WinogradDomain to, Transform *transform, int size)
 {
     for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
-        Patch patch = patch_number(job, patches.first);
-        for (int64_t k = 0; k < patches.count; k++, next_patch(job, &patch))
-            spread_patch(&planes, patch, block, points_of(&to, k, block), transform, size);
+        Tile tile = tile_number(job, tiles.first);
+        for (int64_t k = 0; k < tiles.count; k++, next_tile(job, &tile))
+            transform_tile(&image, tile, block, points_of(&to, k, block), transform, size);
     }
 }
 
-static void spread_inputs(const WinogradJob *job, Stretch patches, Stretch blocks, Spectrum to)
+static void transform_inputs(const WinogradJob *job, Range tiles, Range blocks, WinogradDomain to)
 {
-    spread_patches(job, job->in, patches, blocks, to, spread_input, PATCH_REACH);
+    transform_tiles(job, job->in, tiles, blocks, to, input_transform, INPUT_TILE);
 }
 
-static void spread_outputs(const WinogradJob *job, Stretch patches, Stretch blocks, Spectrum to)
+static void transform_output_grads(const WinogradJob *job, Range tiles, Range blocks, WinogradDomain to)
 {
-    spread_patches(job, job->out, patches, blocks, to, spread_output, PATCH_SIZE);
+    transform_tiles(job, job->out, tiles, blocks, to, output_grad_transform, OUTPUT_TILE);
 }
 
 INLINE Floats bias_of(const WinogradJob *job, int64_t block)
@@ -116,106 +116,107 @@ INLINE Floats bias_of(const WinogradJob *job, int64_t block)
 }
 
 /* The spectrum starts at the first of the patches and the first of the blocks. */
-static void gather_outputs(const WinogradJob *job, Stretch patches, Stretch blocks, Spectrum from)
+static void transform_outputs(const WinogradJob *job, Range tiles, Range blocks, WinogradDomain from)
 {
-    const Planes planes = job->out;
+    const PaddedImage image = job->out;
     for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
         Floats bias = bias_of(job, block);
-        Patch patch = patch_number(job, patches.first);
-        for (int64_t k = 0; k < patches.count; k++, next_patch(job, &patch)) {
-            Floats y[PATCH_SIZE][PATCH_SIZE];
-            transform_square(gather_output, points_of(&from, k, block - blocks.first), PATCH_REACH,
-                             (Square){(float *)y, PATCH_SIZE * LANES, LANES}, PATCH_SIZE);
-            int64_t top = patch.down * PATCH_SIZE, left = patch.across * PATCH_SIZE;
-            Pixel *corner = plane_at(&planes, patch, block) + (top * planes.width + left) * LANES;
+        Tile tile = tile_number(job, tiles.first);
+        for (int64_t k = 0; k < tiles.count; k++, next_tile(job, &tile)) {
+            Floats y[OUTPUT_TILE][OUTPUT_TILE];
+            transform_2d(output_transform, points_of(&from, k, block - blocks.first), INPUT_TILE,
+                         (VectorGrid){(float *)y, OUTPUT_TILE * LANES, LANES}, OUTPUT_TILE);
+            int64_t top = tile.down * OUTPUT_TILE, left = tile.across * OUTPUT_TILE;
+            Pixel *corner = plane_at(&image, tile, block) + (top * image.width + left) * LANES;
             UNROLLED
-            for (int at = 0; at < PATCH_SIZE * PATCH_SIZE; at++) {
-                int row = at / PATCH_SIZE, column = at % PATCH_SIZE;
-                if (top + row < planes.height && left + column < planes.width)
-                    store(corner + (row * planes.width + column) * LANES, y[row][column] + bias);
+            for (int at = 0; at < OUTPUT_TILE * OUTPUT_TILE; at++) {
+                int row = at / OUTPUT_TILE, column = at % OUTPUT_TILE;
+                if (top + row < image.height && left + column < image.width)
+                    store(corner + (row * image.width + column) * LANES, y[row][column] + bias);
             }
         }
     }
 }
 
 /* The filters between two blocks: [3, 3, in lanes, out lanes]. */
-#define FILTER_TILE (9 * LANES * LANES)
+#define FILTER_BLOCK (9 * LANES * LANES)
 
-INLINE Square filter_of(float *tile, int64_t lane)
+INLINE VectorGrid filter_of(float *weights, int64_t lane)
 {
-    return (Square){tile + lane * LANES, 3 * LANES * LANES, LANES * LANES};
+    return (VectorGrid){weights + lane * LANES, 3 * LANES * LANES, LANES * LANES};
 }
 
-/* The tile that leads from `in` to `out`: the weight's own, or its mirror image, made in `mirrored`. */
-INLINE float *filter_tile(const WinogradJob *job, int64_t in_block, int64_t out_block,
-                          Floats mirrored[9][LANES])
+/* The tile that leads from `in` to `out`: the weight's own, or its mirror image, made in `flipped`. */
+INLINE float *filter_block(const WinogradJob *job, int64_t in_block, int64_t out_block,
+                           Floats flipped[9][LANES])
 {
-    if (!job->is_mirrored)
-        return job->weight + (out_block * job->in.blocks + in_block) * FILTER_TILE;
-    const float *tile = job->weight + (in_block * job->out.blocks + out_block) * FILTER_TILE;
-    for (int place = 0; place < 9; place++)
-        transpose_square(tile + (8 - place) * LANES * LANES, (float *)mirrored[place], LANES);
-    return (float *)mirrored;
+    if (!job->is_flipped)
+        return job->weight + (out_block * job->in.blocks + in_block) * FILTER_BLOCK;
+    const float *weights = job->weight + (in_block * job->out.blocks + out_block) * FILTER_BLOCK;
+    for (int tap = 0; tap < 9; tap++)
+        transpose_square(weights + (8 - tap) * LANES * LANES, (float *)flipped[tap], LANES);
+    return (float *)flipped;
 }
 
 /* Fills LANES rows of one block of the spectrum. */
-static void spread_filters(const WinogradJob *job, int64_t in_block, int64_t out_block, Spectrum to,
-                           int64_t row, int64_t block)
+static void transform_filters(const WinogradJob *job, int64_t in_block, int64_t out_block, WinogradDomain to,
+                              int64_t row, int64_t block)
 {
-    Floats mirrored[9][LANES];
-    float *tile = filter_tile(job, in_block, out_block, mirrored);
+    Floats flipped[9][LANES];
+    float *weights = filter_block(job, in_block, out_block, flipped);
     for (int64_t lane = 0; lane < LANES; lane++)
-        transform_square(spread_filter, filter_of(tile, lane), 3, points_of(&to, row + lane, block),
-                         PATCH_REACH);
+        transform_2d(filter_transform, filter_of(weights, lane), 3, points_of(&to, row + lane, block),
+                     INPUT_TILE);
 }
 
 /* What the next transforms will read and write. Fetched during the products, it costs no waiting. */
 typedef struct {
     const WinogradJob *job;
-    Stretch patches, in, out;
-} Upcoming;
+    Range tiles, in, out;
+} Prefetch;
 
 /* The next band's part of this panel of `out`; with the first panel, also its part of `in`. */
-INLINE Upcoming upcoming(const WinogradJob *job, Stretch patches, int64_t end, Stretch panel)
+INLINE Prefetch prefetch_of_next_chunk(const WinogradJob *job, Range tiles, int64_t end, Range panel)
 {
-    Stretch next = stretch_from(patches.first + patches.count, end, job->band_patches, 1);
-    return (Upcoming){job, next, {0, panel.first == 0 ? job->in.blocks : 0}, panel};
+    Range next = next_chunk(tiles.first + tiles.count, end, job->chunk_tiles, 1);
+    return (Prefetch){job, next, {0, panel.first == 0 ? job->in.blocks : 0}, panel};
 }
 
-INLINE void fetch_patch(const Planes *planes, Patch patch, Stretch blocks)
+INLINE void prefetch_tile(const PaddedImage *image, Tile tile, Range blocks)
 {
-    int64_t top = patch.down * PATCH_SIZE + planes->padding[0] * (patch.down > 0),
-            left = patch.across * PATCH_SIZE;
-    int64_t end = min_i64((patch.down + 1) * PATCH_SIZE + planes->padding[0], planes->height);
+    int64_t top = tile.down * OUTPUT_TILE + image->padding[0] * (tile.down > 0),
+            left = tile.across * OUTPUT_TILE;
+    int64_t end = min_i64((tile.down + 1) * OUTPUT_TILE + image->padding[0], image->height);
     for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++)
         for (int64_t row = top; row < end; row++)
-            for (int k = 0; k < PATCH_SIZE; k++)
-                fetch(plane_at(planes, patch, block) + (row * planes->width + left + k) * LANES);
+            for (int k = 0; k < OUTPUT_TILE; k++)
+                prefetch(plane_at(image, tile, block) + (row * image->width + left + k) * LANES);
 }
 
 /* One product for each point, of one panel's width at most. `strides` lead a, b and c to the next point. */
-static void multiply_points(Tile tile, int64_t rows, const int64_t strides[3], Upcoming next)
+static void batched_gemm(GemmArgs args, int64_t rows, const int64_t strides[3], Prefetch next)
 {
-    for (int64_t point = 0; point < PATCH_POINTS; point++) {
-        int64_t end = next.patches.count * (point + 1) / PATCH_POINTS;
-        for (int64_t k = next.patches.count * point / PATCH_POINTS; k < end; k++) {
-            Patch patch = patch_number(next.job, next.patches.first + k);
-            fetch_patch(&next.job->in, patch, next.in);
-            fetch_patch(&next.job->out, patch, next.out);
+    for (int64_t point = 0; point < TILE_POINTS; point++) {
+        int64_t end = next.tiles.count * (point + 1) / TILE_POINTS;
+        for (int64_t k = next.tiles.count * point / TILE_POINTS; k < end; k++) {
+            Tile tile = tile_number(next.job, next.tiles.first + k);
+            prefetch_tile(&next.job->in, tile, next.in);
+            prefetch_tile(&next.job->out, tile, next.out);
         }
-        tile.ahead = tile.b + strides[1];
-        multiply_rows(tile, rows);
-        tile.a += strides[0];
-        tile.b += strides[1];
-        tile.c += strides[2];
+        args.ahead = args.b + strides[1];
+        gemm_panel(args, rows);
+        args.a += strides[0];
+        args.b += strides[1];
+        args.c += strides[2];
     }
 }
 
 /* outputs = inputs · filters, each from its start. */
-INLINE void convolve_points(Spectrum inputs, Spectrum filters, Spectrum outputs, int64_t patches,
-                            int64_t in_blocks, int64_t out_blocks, bool accumulates, Upcoming next)
+INLINE void batched_gemm_forward(WinogradDomain inputs, WinogradDomain filters, WinogradDomain outputs,
+                                 int64_t tiles, int64_t in_blocks, int64_t out_blocks, bool accumulates,
+                                 Prefetch next)
 {
-    Tile tile = {
+    GemmArgs args = {
         .a = inputs.at,
         .b = filters.at,
         .c = outputs.at,
@@ -227,19 +228,20 @@ INLINE void convolve_points(Spectrum inputs, Spectrum filters, Spectrum outputs,
         .c_row_stride = outputs.row_stride,
         .accumulates = accumulates,
     };
-    multiply_points(tile, patches,
-                    (int64_t[]){inputs.point_stride, filters.point_stride, outputs.point_stride}, next);
+    batched_gemm(args, tiles, (int64_t[]){inputs.point_stride, filters.point_stride, outputs.point_stride},
+                 next);
 }
 
 /* filters = inputsᵀ · outputs, each from its start. */
-INLINE void correlate_points(Spectrum inputs, Spectrum filters, Spectrum outputs, int64_t patches,
-                             int64_t in_blocks, int64_t out_blocks, bool accumulates, Upcoming next)
+INLINE void batched_gemm_weight_grad(WinogradDomain inputs, WinogradDomain filters, WinogradDomain outputs,
+                                     int64_t tiles, int64_t in_blocks, int64_t out_blocks, bool accumulates,
+                                     Prefetch next)
 {
-    Tile tile = {
+    GemmArgs args = {
         .a = inputs.at,
         .b = outputs.at,
         .c = filters.at,
-        .depth = patches,
+        .depth = tiles,
         .columns = out_blocks * LANES,
         .a_row_stride = 1,
         .a_depth_stride = inputs.row_stride,
@@ -247,19 +249,19 @@ INLINE void correlate_points(Spectrum inputs, Spectrum filters, Spectrum outputs
         .c_row_stride = filters.row_stride,
         .accumulates = accumulates,
     };
-    multiply_points(tile, in_blocks * LANES,
-                    (int64_t[]){inputs.point_stride, outputs.point_stride, filters.point_stride}, next);
+    batched_gemm(args, in_blocks * LANES,
+                 (int64_t[]){inputs.point_stride, outputs.point_stride, filters.point_stride}, next);
 }
 
-INLINE Spectrum starting_at(Spectrum spectrum, int64_t row, int64_t block)
+INLINE WinogradDomain starting_at(WinogradDomain domain, int64_t row, int64_t block)
 {
-    spectrum.at = spectrum_at(&spectrum, row, block);
-    return spectrum;
+    domain.at = domain_at(&domain, row, block);
+    return domain;
 }
 
-INLINE Stretch panel_number(const WinogradJob *job, int64_t panel)
+INLINE Range panel_number(const WinogradJob *job, int64_t panel)
 {
-    return (Stretch){panel * TILE_VECTORS, min_i64(TILE_VECTORS, job->out.blocks - panel * TILE_VECTORS)};
+    return (Range){panel * PANEL_VECTORS, min_i64(PANEL_VECTORS, job->out.blocks - panel * PANEL_VECTORS)};
 }
 
 /* Tasks are [in blocks, out blocks]. */
@@ -268,7 +270,7 @@ static void loop_winograd_filters(const void *data, Tasks tasks)
     const WinogradJob *job = data;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t in = task / job->out.blocks, out = task % job->out.blocks;
-        spread_filters(job, in, out, job->filters, in * LANES, out);
+        transform_filters(job, in, out, job->filters, in * LANES, out);
     }
 }
 
@@ -276,39 +278,41 @@ static void loop_winograd_filters(const void *data, Tasks tasks)
 static void loop_winograd_inputs(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
-    spread_inputs(job, (Stretch){0, job->patch_count}, (Stretch){tasks.begin, tasks.end - tasks.begin},
-                  job->inputs);
+    transform_inputs(job, (Range){0, job->tile_count}, (Range){tasks.begin, tasks.end - tasks.begin},
+                     job->inputs);
 }
 
 /* Tasks are patches. */
-static void loop_winograd_by_patches(const void *data, Tasks tasks)
+static void loop_winograd_by_tiles(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
-    Spectrum inputs = own_part(job->inputs, tasks.thread), outputs = own_part(job->outputs, tasks.thread);
-    EACH_STRETCH(patches, tasks.begin, tasks.end, job->band_patches, TILE_ROWS)
+    WinogradDomain inputs = thread_part(job->inputs, tasks.thread),
+                   outputs = thread_part(job->outputs, tasks.thread);
+    EACH_CHUNK(tiles, tasks.begin, tasks.end, job->chunk_tiles, MICRO_ROWS)
     {
-        spread_inputs(job, patches, (Stretch){0, job->in.blocks}, inputs);
-        for (int64_t panel = 0; panel * TILE_VECTORS < job->out.blocks; panel++) {
-            Stretch blocks = panel_number(job, panel);
-            convolve_points(inputs, starting_at(job->filters, 0, blocks.first), outputs, patches.count,
-                            job->in.blocks, blocks.count, false, upcoming(job, patches, tasks.end, blocks));
-            gather_outputs(job, patches, blocks, outputs);
+        transform_inputs(job, tiles, (Range){0, job->in.blocks}, inputs);
+        for (int64_t panel = 0; panel * PANEL_VECTORS < job->out.blocks; panel++) {
+            Range blocks = panel_number(job, panel);
+            batched_gemm_forward(inputs, starting_at(job->filters, 0, blocks.first), outputs, tiles.count,
+                                 job->in.blocks, blocks.count, false,
+                                 prefetch_of_next_chunk(job, tiles, tasks.end, blocks));
+            transform_outputs(job, tiles, blocks, outputs);
         }
     }
 }
 
-static void convolve_panel(const WinogradJob *job, Stretch patches, Stretch out, int thread)
+static void forward_panel(const WinogradJob *job, Range tiles, Range out, int thread)
 {
-    Spectrum filters = own_part(job->filters, thread), outputs = own_part(job->outputs, thread);
-    EACH_STRETCH(in, 0, job->in.blocks, job->band_blocks, 1)
+    WinogradDomain filters = thread_part(job->filters, thread), outputs = thread_part(job->outputs, thread);
+    EACH_CHUNK(in, 0, job->in.blocks, job->chunk_blocks, 1)
     {
         for (int64_t block = 0; block < out.count; block++)
             for (int64_t k = 0; k < in.count; k++)
-                spread_filters(job, in.first + k, out.first + block, filters, k * LANES, block);
-        convolve_points(starting_at(job->inputs, patches.first, in.first), filters, outputs, patches.count,
-                        in.count, out.count, in.first > 0, (Upcoming){0});
+                transform_filters(job, in.first + k, out.first + block, filters, k * LANES, block);
+        batched_gemm_forward(starting_at(job->inputs, tiles.first, in.first), filters, outputs, tiles.count,
+                             in.count, out.count, in.first > 0, (Prefetch){0});
     }
-    gather_outputs(job, patches, out, outputs);
+    transform_outputs(job, tiles, out, outputs);
 }
 
 /* Where tasks are [outer, `inner`]: the inner numbers of those at one outer number. */
@@ -322,44 +326,45 @@ INLINE Tasks inner_tasks(Tasks tasks, int64_t outer, int64_t inner)
 static void loop_winograd_by_channels(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
-    int64_t band = 0;
-    EACH_STRETCH(patches, 0, job->patch_count, job->band_patches, TILE_ROWS)
+    int64_t chunk = 0;
+    EACH_CHUNK(tiles, 0, job->tile_count, job->chunk_tiles, MICRO_ROWS)
     {
-        Tasks own = inner_tasks(tasks, band++, job->out.blocks);
-        EACH_STRETCH(out, own.begin, own.end, TILE_VECTORS, 1)
-        convolve_panel(job, patches, out, tasks.thread);
+        Tasks own = inner_tasks(tasks, chunk++, job->out.blocks);
+        EACH_CHUNK(out, own.begin, own.end, PANEL_VECTORS, 1)
+        forward_panel(job, tiles, out, tasks.thread);
     }
 }
 
 /* Gives one tile of filters its gradient, from the spectrum's first LANES rows. */
-static void gather_filters(const WinogradJob *job, int64_t in_block, int64_t out_block, Spectrum from,
-                           bool accumulates)
+static void transform_filter_grads(const WinogradJob *job, int64_t in_block, int64_t out_block,
+                                   WinogradDomain from, bool accumulates)
 {
-    float part[FILTER_TILE], *tile = job->weight + (out_block * job->in.blocks + in_block) * FILTER_TILE;
+    float part[FILTER_BLOCK], *weights = job->weight + (out_block * job->in.blocks + in_block) * FILTER_BLOCK;
     for (int64_t lane = 0; lane < LANES; lane++)
-        transform_square(gather_filter, points_of(&from, lane, 0), PATCH_REACH,
-                         filter_of(accumulates ? part : tile, lane), 3);
-    for (int64_t at = 0; accumulates && at < FILTER_TILE; at += LANES)
-        store(tile + at, load(tile + at) + load(part + at));
+        transform_2d(filter_grad_transform, points_of(&from, lane, 0), INPUT_TILE,
+                     filter_of(accumulates ? part : weights, lane), 3);
+    for (int64_t at = 0; accumulates && at < FILTER_BLOCK; at += LANES)
+        store(weights + at, load(weights + at) + load(part + at));
 }
 
 /* Tasks are patches. Each thread sums into a spectrum of its own. */
-static void loop_winograd_grad_by_patches(const void *data, Tasks tasks)
+static void loop_winograd_grad_by_tiles(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
-    Spectrum inputs = own_part(job->inputs, tasks.thread), outputs = own_part(job->outputs, tasks.thread);
-    Spectrum filters = own_part(job->filters, tasks.thread);
+    WinogradDomain inputs = thread_part(job->inputs, tasks.thread),
+                   outputs = thread_part(job->outputs, tasks.thread);
+    WinogradDomain filters = thread_part(job->filters, tasks.thread);
     if (tasks.begin == tasks.end)
         memset(filters.at, 0, (size_t)filters.thread_stride * sizeof(float));
-    EACH_STRETCH(patches, tasks.begin, tasks.end, job->band_patches, 1)
+    EACH_CHUNK(tiles, tasks.begin, tasks.end, job->chunk_tiles, 1)
     {
-        spread_inputs(job, patches, (Stretch){0, job->in.blocks}, inputs);
-        for (int64_t panel = 0; panel * TILE_VECTORS < job->out.blocks; panel++) {
-            Stretch blocks = panel_number(job, panel);
-            spread_outputs(job, patches, blocks, outputs);
-            correlate_points(inputs, starting_at(filters, 0, blocks.first), outputs, patches.count,
-                             job->in.blocks, blocks.count, patches.first > tasks.begin,
-                             upcoming(job, patches, tasks.end, blocks));
+        transform_inputs(job, tiles, (Range){0, job->in.blocks}, inputs);
+        for (int64_t panel = 0; panel * PANEL_VECTORS < job->out.blocks; panel++) {
+            Range blocks = panel_number(job, panel);
+            transform_output_grads(job, tiles, blocks, outputs);
+            batched_gemm_weight_grad(inputs, starting_at(filters, 0, blocks.first), outputs, tiles.count,
+                                     job->in.blocks, blocks.count, tiles.first > tasks.begin,
+                                     prefetch_of_next_chunk(job, tiles, tasks.end, blocks));
         }
     }
 }
@@ -371,24 +376,24 @@ static void loop_winograd_grad_filters(const void *data, Tasks tasks)
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t in = task / job->out.blocks, out = task % job->out.blocks;
         for (int thread = 0; thread < job->threads; thread++)
-            gather_filters(job, in, out, starting_at(own_part(job->filters, thread), in * LANES, out),
-                           thread > 0);
+            transform_filter_grads(
+                job, in, out, starting_at(thread_part(job->filters, thread), in * LANES, out), thread > 0);
     }
 }
 
-static void correlate_panel(const WinogradJob *job, Stretch patches, Stretch out, Tasks in_blocks)
+static void weight_grad_panel(const WinogradJob *job, Range tiles, Range out, Tasks in_blocks)
 {
-    Spectrum filters = own_part(job->filters, in_blocks.thread),
-             outputs = own_part(job->outputs, in_blocks.thread);
-    spread_outputs(job, patches, out, outputs);
-    EACH_STRETCH(in, in_blocks.begin, in_blocks.end, job->band_blocks, 1)
+    WinogradDomain filters = thread_part(job->filters, in_blocks.thread),
+                   outputs = thread_part(job->outputs, in_blocks.thread);
+    transform_output_grads(job, tiles, out, outputs);
+    EACH_CHUNK(in, in_blocks.begin, in_blocks.end, job->chunk_blocks, 1)
     {
-        correlate_points(starting_at(job->inputs, patches.first, in.first), filters, outputs, patches.count,
-                         in.count, out.count, false, (Upcoming){0});
+        batched_gemm_weight_grad(starting_at(job->inputs, tiles.first, in.first), filters, outputs,
+                                 tiles.count, in.count, out.count, false, (Prefetch){0});
         for (int64_t block = 0; block < out.count; block++)
             for (int64_t k = 0; k < in.count; k++)
-                gather_filters(job, in.first + k, out.first + block, starting_at(filters, k * LANES, block),
-                               patches.first > 0);
+                transform_filter_grads(job, in.first + k, out.first + block,
+                                       starting_at(filters, k * LANES, block), tiles.first > 0);
     }
 }
 
@@ -396,12 +401,12 @@ static void correlate_panel(const WinogradJob *job, Stretch patches, Stretch out
 static void loop_winograd_grad_by_channels(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
-    EACH_STRETCH(patches, 0, job->patch_count, job->band_patches, 1)
+    EACH_CHUNK(tiles, 0, job->tile_count, job->chunk_tiles, 1)
     {
-        for (int64_t panel = 0; panel * TILE_VECTORS < job->out.blocks; panel++) {
+        for (int64_t panel = 0; panel * PANEL_VECTORS < job->out.blocks; panel++) {
             Tasks own = inner_tasks(tasks, panel, job->in.blocks);
             if (own.begin < own.end)
-                correlate_panel(job, patches, panel_number(job, panel), own);
+                weight_grad_panel(job, tiles, panel_number(job, panel), own);
         }
     }
 }

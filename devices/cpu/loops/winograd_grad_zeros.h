@@ -1,4 +1,4 @@
-/* Exact zeros in the weight's gradient; see winograd_zeros.h. A weight is `unproven` until some position
+/* Exact zeros in the weight's gradient; see winograd_zeros.h. A weight is `maybe_zero` until some position
  * gives it a nonzero term, and is cleared if none does. The batch's first lines usually prove them all.
  * After that, dy is read only where an unproven weight meets a nonzero x.
  *
@@ -8,24 +8,25 @@
 
 #include "devices/cpu/loops/winograd_zeros.h"
 
-enum { BUNDLE_BLOCKS = BUNDLE_CHANNELS / LANES, LEADS_AT_ONCE = 16 };
+enum { BUNDLE_BLOCKS = BUNDLE_CHANNELS / LANES, CANDIDATES_AT_ONCE = 16 };
 
-INLINE Stretch blocks_in_bundle(const WinogradJob *job, int64_t bundle)
+INLINE Range blocks_in_bundle(const WinogradJob *job, int64_t bundle)
 {
-    return (Stretch){bundle * BUNDLE_BLOCKS, min_i64(BUNDLE_BLOCKS, job->in.blocks - bundle * BUNDLE_BLOCKS)};
+    return (Range){bundle * BUNDLE_BLOCKS, min_i64(BUNDLE_BLOCKS, job->in.blocks - bundle * BUNDLE_BLOCKS)};
 }
 
 /* Gives each position of the padded x its nonzero channels, in the blocks that have a `wanted` one. */
-static void mark_bundle(const WinogradJob *job, int64_t row, Stretch blocks, uint32_t wanted, uint32_t *marks)
+static void mask_nonzero_channels(const WinogradJob *job, int64_t row, Range blocks, uint32_t wanted,
+                                  uint32_t *x_masks)
 {
-    const Planes x = job->in;
+    const PaddedImage x = job->in;
     int64_t pitch = job->out.width + 2;
-    memset(marks, 0, (size_t)job->mark_count * sizeof *marks);
+    memset(x_masks, 0, (size_t)job->padded_positions * sizeof *x_masks);
     for (int64_t k = 0; k < blocks.count; k++) {
         const Pixel *pixel = pixel_at(&x, row, blocks.first + k, 0, 0);
         bool is_wanted = wanted >> k * LANES & ((1U << LANES) - 1);
         for (int64_t down = 0; down < x.height && is_wanted; down++) {
-            uint32_t *line = marks + (down + x.padding[0]) * pitch + x.padding[1];
+            uint32_t *line = x_masks + (down + x.padding[0]) * pitch + x.padding[1];
             for (int64_t across = 0; across < x.width; across++, pixel += LANES)
                 line[across] |= (uint32_t)nonzero_lanes(pixel) << k * LANES;
         }
@@ -34,7 +35,8 @@ static void mark_bundle(const WinogradJob *job, int64_t row, Stretch blocks, uin
 
 /* Lists the positions of dy where a tap meets a channel that it wants, and returns their count. It reads up
  * to a vector past the marks. */
-static int64_t find_leads(const Planes *dy, const uint32_t *marks, const uint32_t wanted[9], Lead *leads)
+static int64_t find_candidates(const PaddedImage *dy, const uint32_t *x_masks, const uint32_t wanted[9],
+                               Candidate *candidates)
 {
     int64_t pitch = dy->width + 2, count = 0;
     for (int64_t down = 0; down < dy->height; down++) {
@@ -43,18 +45,19 @@ static int64_t find_leads(const Planes *dy, const uint32_t *marks, const uint32_
             Words found = {0};
             UNROLLED
             for (int tap = 0; tap < 9; tap++)
-                found |= (Words)load((const float *)marks + corner + tap / 3 * pitch + tap % 3) & wanted[tap];
+                found |=
+                    (Words)load((const float *)x_masks + corner + tap / 3 * pitch + tap % 3) & wanted[tap];
             for (unsigned bits = bits_of((found != 0) & first_lanes(dy->width - left)); bits;
                  bits &= bits - 1) {
                 int lane = __builtin_ctz(bits);
-                leads[count++] = (Lead){(int32_t)(position + lane), (int32_t)(corner + lane)};
+                candidates[count++] = (Candidate){(int32_t)(position + lane), (int32_t)(corner + lane)};
             }
         }
     }
     return count;
 }
 
-INLINE bool has_unproven(const Words taps[9])
+INLINE bool any_maybe_zero(const Words taps[9])
 {
     Words any = {0};
     UNROLLED
@@ -63,32 +66,32 @@ INLINE bool has_unproven(const Words taps[9])
     return bits_of(any != 0);
 }
 
-/* Drops from `unproven` the weights that get a nonzero term from this plane of dy. */
-static void prove_terms(const Pixel *plane, const Lead *leads, int64_t count, const uint32_t *marks,
-                        int64_t pitch, Words unproven[9])
+/* Drops from `maybe_zero` the weights that get a nonzero term from this plane of dy. */
+static void drop_weights_with_terms(const Pixel *plane, const Candidate *candidates, int64_t count,
+                                    const uint32_t *x_masks, int64_t pitch, Words maybe_zero[9])
 {
     Words taps[9];
-    memcpy(taps, unproven, sizeof taps);
-    for (int64_t first = 0; first < count && has_unproven(taps); first += LEADS_AT_ONCE) {
-        for (int64_t k = first; k < min_i64(first + LEADS_AT_ONCE, count); k++) {
-            Words nonzero = (Words)(load(plane + leads[k].position * LANES) != 0);
-            const uint32_t *window = marks + leads[k].corner;
+    memcpy(taps, maybe_zero, sizeof taps);
+    for (int64_t first = 0; first < count && any_maybe_zero(taps); first += CANDIDATES_AT_ONCE) {
+        for (int64_t k = first; k < min_i64(first + CANDIDATES_AT_ONCE, count); k++) {
+            Words nonzero = (Words)(load(plane + candidates[k].position * LANES) != 0);
+            const uint32_t *window = x_masks + candidates[k].corner;
             UNROLLED
             for (int tap = 0; tap < 9; tap++)
                 taps[tap] &= ~(nonzero & window[tap / 3 * pitch + tap % 3]);
         }
     }
-    memcpy(unproven, taps, sizeof taps);
+    memcpy(maybe_zero, taps, sizeof taps);
 }
 
 /* Gives each tap the channels of x for which it has an unproven weight, and returns those of all taps. */
-static uint32_t find_wanted(Words (*unproven)[9], Tasks blocks, uint32_t wanted[9])
+static uint32_t find_wanted(Words (*maybe_zero)[9], Tasks blocks, uint32_t wanted[9])
 {
     uint32_t all = 0;
     for (int tap = 0; tap < 9; tap++) {
         Words any = {0};
         for (int64_t out = blocks.begin; out < blocks.end; out++)
-            any |= unproven[out][tap];
+            any |= maybe_zero[out][tap];
         wanted[tap] = 0;
         for (int lane = 0; lane < LANES; lane++)
             wanted[tap] |= any[lane];
@@ -97,13 +100,13 @@ static uint32_t find_wanted(Words (*unproven)[9], Tasks blocks, uint32_t wanted[
     return all;
 }
 
-static void clear_unproven(const WinogradJob *job, Stretch in, int64_t out, const Words unproven[9])
+static void clear_weights(const WinogradJob *job, Range in, int64_t out, const Words maybe_zero[9])
 {
     for (int64_t tap = 0; tap < 9; tap++) {
-        for (int64_t bit = 0; bit < in.count * LANES && bits_of(unproven[tap] >> bit != 0); bit++) {
-            float *tile = job->weight + (out * job->in.blocks + in.first + bit / LANES) * FILTER_TILE;
-            float *at = tile + (tap * LANES + bit % LANES) * LANES;
-            Mask lanes = (unproven[tap] >> bit & 1) != 0;
+        for (int64_t bit = 0; bit < in.count * LANES && bits_of(maybe_zero[tap] >> bit != 0); bit++) {
+            float *weights = job->weight + (out * job->in.blocks + in.first + bit / LANES) * FILTER_BLOCK;
+            float *at = weights + (tap * LANES + bit % LANES) * LANES;
+            Mask lanes = (maybe_zero[tap] >> bit & 1) != 0;
             if (bits_of(lanes))
                 store(at, cleared(lanes, load(at), splat(0)));
         }
@@ -113,26 +116,26 @@ static void clear_unproven(const WinogradJob *job, Stretch in, int64_t out, cons
 /* The blocks of dy are the tasks, and share the marks and the leads. */
 static void clear_bundle(const WinogradJob *job, int64_t bundle, Tasks blocks)
 {
-    Words(*unproven)[9] = (Words(*)[9])job->unproven + blocks.thread * job->out.blocks;
-    uint32_t *marks = job->marks + blocks.thread * job->mark_count;
-    Lead *leads = job->leads + blocks.thread * job->mark_count;
+    Words(*maybe_zero)[9] = (Words(*)[9])job->maybe_zero + blocks.thread * job->out.blocks;
+    uint32_t *x_masks = job->x_masks + blocks.thread * job->padded_positions;
+    Candidate *candidates = job->candidates + blocks.thread * job->padded_positions;
     int64_t channels = min_i64(BUNDLE_CHANNELS, job->in.channels - bundle * BUNDLE_CHANNELS);
     for (int64_t out = blocks.begin; out < blocks.end; out++)
         for (int tap = 0; tap < 9; tap++)
-            unproven[out][tap] =
+            maybe_zero[out][tap] =
                 (Words)first_lanes(job->out.channels - out * LANES) >> (BUNDLE_CHANNELS - channels);
     for (int64_t row = 0; row < job->rows; row++) {
-        uint32_t wanted[9], all_wanted = find_wanted(unproven, blocks, wanted);
+        uint32_t wanted[9], all_wanted = find_wanted(maybe_zero, blocks, wanted);
         if (!all_wanted)
             break;
-        mark_bundle(job, row, blocks_in_bundle(job, bundle), all_wanted, marks);
-        int64_t count = find_leads(&job->out, marks, wanted, leads);
+        mask_nonzero_channels(job, row, blocks_in_bundle(job, bundle), all_wanted, x_masks);
+        int64_t count = find_candidates(&job->out, x_masks, wanted, candidates);
         for (int64_t out = blocks.begin; out < blocks.end; out++)
-            prove_terms(pixel_at(&job->out, row, out, 0, 0), leads, count, marks, job->out.width + 2,
-                        unproven[out]);
+            drop_weights_with_terms(pixel_at(&job->out, row, out, 0, 0), candidates, count, x_masks,
+                                    job->out.width + 2, maybe_zero[out]);
     }
     for (int64_t out = blocks.begin; out < blocks.end; out++)
-        clear_unproven(job, blocks_in_bundle(job, bundle), out, unproven[out]);
+        clear_weights(job, blocks_in_bundle(job, bundle), out, maybe_zero[out]);
 }
 
 /* Tasks are [bundles of x, blocks of dy]. */

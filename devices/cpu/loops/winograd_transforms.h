@@ -8,14 +8,14 @@
 #define FAR 1.5F
 #define NEAR2 (NEAR * NEAR)
 #define FAR2 (FAR * FAR)
-#define ZERO_SHARE (1 / (NEAR2 * FAR2))
-#define NEAR_SHARE (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
-#define FAR_SHARE (1 / (2 * FAR2 * (FAR2 - NEAR2)))
+#define ZERO_SCALE (1 / (NEAR2 * FAR2))
+#define NEAR_SCALE (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
+#define FAR_SCALE (1 / (2 * FAR2 * (FAR2 - NEAR2)))
 
 typedef void Transform(const Floats *from, Floats *to);
 
 /* Bᵀ */
-INLINE void spread_input(const Floats *x, Floats *to)
+INLINE void input_transform(const Floats *x, Floats *to)
 {
     Floats near_even = x[4] - FAR2 * x[2], near_odd = x[3] - FAR2 * x[1];
     Floats far_even = x[4] - NEAR2 * x[2], far_odd = x[3] - NEAR2 * x[1];
@@ -28,29 +28,29 @@ INLINE void spread_input(const Floats *x, Floats *to)
 }
 
 /* G */
-INLINE void spread_filter(const Floats *g, Floats *to)
+INLINE void filter_transform(const Floats *g, Floats *to)
 {
-    Floats near_even = NEAR_SHARE * g[0] + NEAR_SHARE * NEAR2 * g[2];
-    Floats far_even = FAR_SHARE * g[0] + FAR_SHARE * FAR2 * g[2];
-    to[0] = ZERO_SHARE * g[0];
-    to[1] = near_even + NEAR_SHARE * NEAR * g[1];
-    to[2] = near_even - NEAR_SHARE * NEAR * g[1];
-    to[3] = far_even + FAR_SHARE * FAR * g[1];
-    to[4] = far_even - FAR_SHARE * FAR * g[1];
+    Floats near_even = NEAR_SCALE * g[0] + NEAR_SCALE * NEAR2 * g[2];
+    Floats far_even = FAR_SCALE * g[0] + FAR_SCALE * FAR2 * g[2];
+    to[0] = ZERO_SCALE * g[0];
+    to[1] = near_even + NEAR_SCALE * NEAR * g[1];
+    to[2] = near_even - NEAR_SCALE * NEAR * g[1];
+    to[3] = far_even + FAR_SCALE * FAR * g[1];
+    to[4] = far_even - FAR_SCALE * FAR * g[1];
     to[5] = g[2];
 }
 
 /* Gᵀ */
-INLINE void gather_filter(const Floats *from, Floats *g)
+INLINE void filter_grad_transform(const Floats *from, Floats *g)
 {
     Floats near = from[1] + from[2], far = from[3] + from[4];
-    g[0] = ZERO_SHARE * from[0] + NEAR_SHARE * near + FAR_SHARE * far;
-    g[1] = NEAR_SHARE * NEAR * (from[1] - from[2]) + FAR_SHARE * FAR * (from[3] - from[4]);
-    g[2] = from[5] + NEAR_SHARE * NEAR2 * near + FAR_SHARE * FAR2 * far;
+    g[0] = ZERO_SCALE * from[0] + NEAR_SCALE * near + FAR_SCALE * far;
+    g[1] = NEAR_SCALE * NEAR * (from[1] - from[2]) + FAR_SCALE * FAR * (from[3] - from[4]);
+    g[2] = from[5] + NEAR_SCALE * NEAR2 * near + FAR_SCALE * FAR2 * far;
 }
 
 /* A */
-INLINE void spread_output(const Floats *y, Floats *to)
+INLINE void output_grad_transform(const Floats *y, Floats *to)
 {
     Floats near_even = y[0] + NEAR2 * y[2], near_odd = y[1] + NEAR2 * y[3];
     Floats far_even = y[0] + FAR2 * y[2], far_odd = y[1] + FAR2 * y[3];
@@ -63,7 +63,7 @@ INLINE void spread_output(const Floats *y, Floats *to)
 }
 
 /* Aᵀ */
-INLINE void gather_output(const Floats *from, Floats *y)
+INLINE void output_transform(const Floats *from, Floats *y)
 {
     Floats near_even = from[1] + from[2], near_odd = from[1] - from[2];
     Floats far_even = from[3] + from[4], far_odd = from[3] - from[4];
@@ -77,15 +77,15 @@ INLINE void gather_output(const Floats *from, Floats *y)
 typedef struct {
     float *at;
     int64_t row_stride, column_stride;
-} Square;
+} VectorGrid;
 
 /* A transform makes `to_size` vectors from `from_size`. `half` has been transformed along its rows. */
-INLINE void transform_columns(Transform *transform, Floats half[][PATCH_REACH], int from_size, Square to,
+INLINE void transform_columns(Transform *transform, Floats half[][INPUT_TILE], int from_size, VectorGrid to,
                               int to_size)
 {
     UNROLLED
     for (int column = 0; column < to_size; column++, to.at += to.column_stride) {
-        Floats in[PATCH_REACH], out[PATCH_REACH];
+        Floats in[INPUT_TILE], out[INPUT_TILE];
         UNROLLED
         for (int k = 0; k < from_size; k++)
             in[k] = half[k][column];
@@ -96,9 +96,9 @@ INLINE void transform_columns(Transform *transform, Floats half[][PATCH_REACH], 
     }
 }
 
-INLINE void transform_square(Transform *transform, Square from, int from_size, Square to, int to_size)
+INLINE void transform_2d(Transform *transform, VectorGrid from, int from_size, VectorGrid to, int to_size)
 {
-    Floats half[PATCH_REACH][PATCH_REACH], in[PATCH_REACH];
+    Floats half[INPUT_TILE][INPUT_TILE], in[INPUT_TILE];
     UNROLLED
     for (int row = 0; row < from_size; row++, from.at += from.row_stride) {
         UNROLLED

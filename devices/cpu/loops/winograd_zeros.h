@@ -11,7 +11,7 @@
 /* A true lane, read as a float, is a NaN. */
 INLINE LaneBits bits_of(Mask mask)
 {
-    return signs_of((Floats)mask);
+    return relu_mask_of((Floats)mask);
 }
 
 INLINE LaneBits nonzero_lanes(const Pixel *pixel)
@@ -35,33 +35,33 @@ INLINE Floats cleared(Mask lanes, Floats value, Floats bias)
     return choose(lanes, bias + 0 * value, value);
 }
 
-INLINE Pixel *pixel_at(const Planes *planes, int64_t row, int64_t block, int64_t down, int64_t across)
+INLINE Pixel *pixel_at(const PaddedImage *image, int64_t row, int64_t block, int64_t down, int64_t across)
 {
-    return plane_at(planes, (Patch){.row = row}, block) + (down * planes->width + across) * LANES;
+    return plane_at(image, (Tile){.row = row}, block) + (down * image->width + across) * LANES;
 }
 
 /* One thread's view of the job. A block of `in` has its weights read only once a search reaches it. */
 typedef struct {
     const WinogradJob *job;
-    BlockSupport *blocks;
-    Ints *links; /* [in blocks, out blocks, 9] */
+    BlockSparsity *blocks;
+    Ints *weight_masks; /* [in blocks, out blocks, 9] */
 } Search;
 
-static void read_links(const Search *search, int64_t in)
+static void read_weight_masks(const Search *search, int64_t in)
 {
     const WinogradJob *job = search->job;
     Ints everywhere = ~(Ints){0};
     for (int64_t out = 0; out < job->out.blocks; out++) {
         Mask is_padding = ~first_lanes(job->out.channels - out * LANES);
-        Floats mirrored[9][LANES];
-        const float *tile = filter_tile(job, in, out, mirrored);
+        Floats flipped[9][LANES];
+        const float *weights = filter_block(job, in, out, flipped);
         for (int64_t tap = 0; tap < 9; tap++) {
-            Ints links = nonzero_rows(tile + tap * LANES * LANES);
-            search->links[(in * job->out.blocks + out) * 9 + tap] = links;
-            everywhere &= links | is_padding;
+            Ints weight_masks = nonzero_rows(weights + tap * LANES * LANES);
+            search->weight_masks[(in * job->out.blocks + out) * 9 + tap] = weight_masks;
+            everywhere &= weight_masks | is_padding;
         }
     }
-    BlockSupport *block = &search->blocks[in];
+    BlockSparsity *block = &search->blocks[in];
     block->is_read = true;
     block->dense = UINT16_MAX;
     for (int lane = 0; lane < LANES; lane++)
@@ -72,12 +72,12 @@ static void read_links(const Search *search, int64_t in)
 INLINE LaneBits dense_lanes(const Search *search, int64_t in, LaneBits lanes)
 {
     if (lanes && !search->blocks[in].is_read)
-        read_links(search, in);
+        read_weight_masks(search, in);
     return lanes & search->blocks[in].dense;
 }
 
 /* A cell's inputs are numbered line by line. These are the bits of its first result's window. */
-enum { FIRST_WINDOW = 7 | 7 << CELL_REACH | 7 << 2 * CELL_REACH };
+enum { FIRST_WINDOW = 7 | 7 << CELL_INPUTS | 7 << 2 * CELL_INPUTS };
 
 typedef struct {
     int64_t row, top, left;
@@ -86,20 +86,20 @@ typedef struct {
 
 INLINE void read_cell(const Search *search, int64_t in, Cell *cell)
 {
-    const Planes x = search->job->in;
+    const PaddedImage x = search->job->in;
     LaneBits *inputs = search->blocks[in].inputs, any = 0;
     int64_t top = cell->top - x.padding[0], left = cell->left - x.padding[1];
     const Pixel *plane = pixel_at(&x, cell->row, in, 0, 0);
-    for (int64_t down = 0; down < CELL_REACH; down++) {
+    for (int64_t down = 0; down < CELL_INPUTS; down++) {
         uint64_t width = (uint64_t)(top + down) < (uint64_t)x.height ? (uint64_t)x.width : 0;
         int64_t start = (top + down) * x.width + left;
         UNROLLED
-        for (int k = 0; k < CELL_REACH; k++)
-            any |= inputs[down * CELL_REACH + k] =
+        for (int k = 0; k < CELL_INPUTS; k++)
+            any |= inputs[down * CELL_INPUTS + k] =
                 (uint64_t)(left + k) < width ? nonzero_lanes(plane + (start + k) * LANES) : 0;
     }
     LaneBits dense = dense_lanes(search, in, any);
-    for (int k = 0; any && k < CELL_REACH * CELL_REACH; k++) {
+    for (int k = 0; any && k < CELL_INPUTS * CELL_INPUTS; k++) {
         cell->nonzero |= (uint32_t)(inputs[k] != 0) << k;
         cell->dense |= (uint32_t)((inputs[k] & dense) != 0) << k;
     }
@@ -110,11 +110,11 @@ INLINE Mask lanes_without_terms(const Search *search, int64_t out, int corner, M
 {
     const WinogradJob *job = search->job;
     for (int64_t in = 0; in < job->in.blocks && bits_of(lanes); in++) {
-        const BlockSupport *block = &search->blocks[in];
-        const Ints *links = search->links + (in * job->out.blocks + out) * 9;
+        const BlockSparsity *block = &search->blocks[in];
+        const Ints *weight_masks = search->weight_masks + (in * job->out.blocks + out) * 9;
         Ints terms = {0};
         for (int tap = 0; tap < 9 && block->is_read; tap++)
-            terms |= links[tap] & block->inputs[corner + tap / 3 * CELL_REACH + tap % 3];
+            terms |= weight_masks[tap] & block->inputs[corner + tap / 3 * CELL_INPUTS + tap % 3];
         lanes &= terms == 0;
     }
     return lanes;
@@ -123,12 +123,12 @@ INLINE Mask lanes_without_terms(const Search *search, int64_t out, int corner, M
 static void clear_cell(const Search *search, Cell cell)
 {
     const WinogradJob *job = search->job;
-    const Planes y = job->out;
+    const PaddedImage y = job->out;
     for (int64_t in = 0; in < job->in.blocks; in++)
         read_cell(search, in, &cell);
     for (int down = 0; down < min_i64(CELL_SIZE, y.height - cell.top); down++) {
         for (int across = 0; across < min_i64(CELL_SIZE, y.width - cell.left); across++) {
-            int corner = down * CELL_REACH + across;
+            int corner = down * CELL_INPUTS + across;
             uint32_t window = FIRST_WINDOW << corner;
             for (int64_t out = 0; out < y.blocks && !(cell.dense & window); out++) {
                 Pixel *at = pixel_at(&y, cell.row, out, cell.top + down, cell.left + across);
@@ -145,7 +145,7 @@ static void clear_cell(const Search *search, Cell cell)
 /* The windows of a cell's results have one pixel in common, which usually settles them all. */
 INLINE bool has_dense_centre(const Search *search, Cell cell)
 {
-    const Planes *x = &search->job->in;
+    const PaddedImage *x = &search->job->in;
     int64_t down = min_i64(cell.top + 2 - x->padding[0], x->height - 1),
             across = min_i64(cell.left + 2 - x->padding[1], x->width - 1);
     for (int64_t in = 0; in < x->blocks; in++)
@@ -159,7 +159,7 @@ static void loop_winograd_zeros(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
     int64_t first = tasks.thread * job->in.blocks, lines = divide_up(job->out.height, CELL_SIZE);
-    Search search = {job, job->supports + first, (Ints *)job->links + first * job->out.blocks * 9};
+    Search search = {job, job->sparsity + first, (Ints *)job->weight_masks + first * job->out.blocks * 9};
     memset(search.blocks, 0, (size_t)job->in.blocks * sizeof *search.blocks);
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         Cell cell = {.row = task / lines, .top = task % lines * CELL_SIZE};

@@ -30,14 +30,15 @@ static void bind_convolution(Lowering *lowering, ConvPass pass, void *const *slo
     static const struct {
         PrimitiveArgument in[3], out[2];
     } operands[] = {
-        [CONV_FORWARD] = {{OPERAND_X, OPERAND_WEIGHT, OPERAND_BIAS}, {OPERAND_Y}},
-        [CONV_GRAD_INPUT] = {{OPERAND_Y, OPERAND_WEIGHT}, {OPERAND_X}},
-        [CONV_GRAD_WEIGHT] = {{OPERAND_Y, OPERAND_X}, {OPERAND_WEIGHT, OPERAND_BIAS}},
+        [CONV_FORWARD] = {{ARGUMENT_X, ARGUMENT_WEIGHT, ARGUMENT_BIAS}, {ARGUMENT_Y}},
+        [CONV_GRAD_INPUT] = {{ARGUMENT_Y, ARGUMENT_WEIGHT}, {ARGUMENT_X}},
+        [CONV_GRAD_WEIGHT] = {{ARGUMENT_Y, ARGUMENT_X}, {ARGUMENT_WEIGHT, ARGUMENT_BIAS}},
     };
     for (int k = 0; k < COUNT_OF(operands[pass].in); k++)
-        take(lowering, slots[operands[pass].in[k]], lowering->node, k, layouts[operands[pass].in[k]]);
+        bind_input(lowering, slots[operands[pass].in[k]], lowering->node, k, layouts[operands[pass].in[k]]);
     for (int k = 0; k < COUNT_OF(operands[pass].out); k++)
-        give(lowering, slots[operands[pass].out[k]], lowering->node, k, layouts[operands[pass].out[k]]);
+        bind_output(lowering, slots[operands[pass].out[k]], lowering->node, k,
+                    layouts[operands[pass].out[k]]);
 }
 
 static Shape result_shape(const Convolution *conv)
@@ -49,8 +50,8 @@ static void add_bias_gradient(Lowering *lowering, Shape y)
 {
     PoolJob *job = new_job(lowering, PoolJob);
     job->image = image_of(lowering, y);
-    take(lowering, &job->in, lowering->node, 0, image_layout(lowering, y));
-    give(lowering, &job->out, lowering->node, 1, PLAIN);
+    bind_input(lowering, &job->in, lowering->node, 0, image_layout(lowering, y));
+    bind_output(lowering, &job->out, lowering->node, 1, PLAIN);
     add_loop(lowering, lowering->loops->channel_sums, job, job->image.blocks, shape_elements(y));
 }
 
@@ -59,11 +60,11 @@ void bind_blocked_convolution(Lowering *lowering, const Convolution *conv, void 
     const Window *window = &conv->window;
     Shape y = result_shape(conv);
     Shape weight = SHAPE(conv->out_channels, conv->in_channels, window->size[0], window->size[1]);
-    const Layout layouts[OPERAND_COUNT] = {
-        [OPERAND_X] =
+    const Layout layouts[ARGUMENT_COUNT] = {
+        [ARGUMENT_X] =
             image_layout(lowering, SHAPE(conv->rows, conv->in_channels, window->in[0], window->in[1])),
-        [OPERAND_Y] = image_layout(lowering, y),
-        [OPERAND_WEIGHT] = tiled_layout(lowering->compiler->context->library, weight),
+        [ARGUMENT_Y] = image_layout(lowering, y),
+        [ARGUMENT_WEIGHT] = blocked_weight_layout(lowering->compiler->context->onednn, weight),
     };
     bind_convolution(lowering, (ConvPass)conv->pass, slots, layouts);
     if (conv->pass == CONV_GRAD_WEIGHT && conv->has_bias)
@@ -72,7 +73,7 @@ void bind_blocked_convolution(Lowering *lowering, const Convolution *conv, void 
 
 /* A net's first layer, on pictures. oneDNN is fast at its weight's gradient only under AVX-512. With no more
  * taps than positions, the scratch is no larger than dy. */
-static bool suits_thin_gradient(const Lowering *lowering, const Convolution *conv)
+static bool suits_direct_weight_grad(const Lowering *lowering, const Convolution *conv)
 {
     enum { MOST_CHANNELS = 4, AVX512_LANES = 16 };
     const Window *window = &conv->window;
@@ -84,18 +85,19 @@ static bool suits_thin_gradient(const Lowering *lowering, const Convolution *con
            conv->in_channels * window->size[0] * window->size[1] <= window->out[0] * window->out[1];
 }
 
-static void lower_thin_gradient(Lowering *lowering, const Convolution *conv)
+static void lower_direct_weight_grad(Lowering *lowering, const Convolution *conv)
 {
     const Window *window = &conv->window;
     Shape y = result_shape(conv);
-    ThinJob *job = new_job(lowering, ThinJob);
-    *job = (ThinJob){.image = image_of(lowering, y), .window = *window, .in_channels = conv->in_channels};
+    DirectWeightGradJob *job = new_job(lowering, DirectWeightGradJob);
+    *job = (DirectWeightGradJob){
+        .image = image_of(lowering, y), .window = *window, .in_channels = conv->in_channels};
     job->taps = conv->in_channels * window->size[0] * window->size[1];
     for (int axis = 0; axis < 2; axis++)
         job->padded[axis] = window->in[axis] + 2 * window->padding[axis];
-    take(lowering, &job->dy, lowering->node, 0, image_layout(lowering, y));
-    take(lowering, &job->x, lowering->node, 1, PLAIN);
-    give(lowering, &job->dweight, lowering->node, 0, PLAIN);
+    bind_input(lowering, &job->dy, lowering->node, 0, image_layout(lowering, y));
+    bind_input(lowering, &job->x, lowering->node, 1, PLAIN);
+    bind_output(lowering, &job->dweight, lowering->node, 0, PLAIN);
     if (conv->has_bias)
         add_bias_gradient(lowering, y);
 
@@ -104,15 +106,15 @@ static void lower_thin_gradient(Lowering *lowering, const Convolution *conv)
     int64_t sample = conv->in_channels * job->padded[0] * job->padded[1];
     write_new_buffer(lowering, &job->samples, threads_for(lowering, work) * sample * (int64_t)sizeof(float));
     write_new_buffer(lowering, &job->parts, parts * (int64_t)sizeof(float));
-    add_loop(lowering, lowering->loops->thin_grad_planes, job, planes, work);
-    add_loop(lowering, lowering->loops->thin_grad_collect, job, job->image.blocks * job->taps, parts);
+    add_loop(lowering, lowering->loops->direct_weight_grad, job, planes, work);
+    add_loop(lowering, lowering->loops->direct_weight_grad_reduce, job, job->image.blocks * job->taps, parts);
     lowering->kernel.method =
         arena_printf(lowering->compiler->program->arena, "thin:%s", lowering->kernel.method);
 }
 
 /* oneDNN's generated code counts a tensor's elements, and the bytes within a sample or the weight, in 32
  * bits. Both include padding, of the borders and of the channels. */
-static bool check_library_limits(const Convolution *conv, int lanes, Error *error)
+static bool check_onednn_limits(const Convolution *conv, int lanes, Error *error)
 {
     const Window *window = &conv->window;
     double in = (double)round_up(conv->in_channels, lanes), out = (double)round_up(conv->out_channels, lanes);
@@ -133,22 +135,23 @@ static bool check_library_limits(const Convolution *conv, int lanes, Error *erro
                 "train.microbatches");
 }
 
-static void lower_by_library(Lowering *lowering, const Convolution *conv)
+static void lower_with_onednn(Lowering *lowering, const Convolution *conv)
 {
     Compiler *compiler = lowering->compiler;
-    if (!check_library_limits(conv, lowering->loops->lanes, compiler->error) ||
+    if (!check_onednn_limits(conv, lowering->loops->lanes, compiler->error) ||
         !check_headroom(compiler->error)) {
         compiler->has_failed = true;
         return;
     }
-    const Primitive *primitive = library_convolution(compiler->context->library, conv, compiler->error);
-    void **operands = lowering->code->operands;
-    void *slots[] = {&operands[OPERAND_X], &operands[OPERAND_Y], &operands[OPERAND_WEIGHT],
-                     &operands[OPERAND_BIAS]};
+    const Primitive *primitive = onednn_convolution(compiler->context->onednn, conv, compiler->error);
+    void **arguments = lowering->code->arguments;
+    void *slots[] = {&arguments[ARGUMENT_X], &arguments[ARGUMENT_Y], &arguments[ARGUMENT_WEIGHT],
+                     &arguments[ARGUMENT_BIAS]};
     /* Only copies of a weight are narrow. It stays in floats, where its gradient will be. */
     if (conv->is_bf16 && conv->groups == 1 && conv->pass != CONV_GRAD_WEIGHT)
-        suggest_layout(lowering, lowering->node->in.items[1],
-                       tiled_layout(compiler->context->library, input_shape(lowering, lowering->node, 1)));
+        suggest_layout(
+            lowering, lowering->node->in.items[1],
+            blocked_weight_layout(compiler->context->onednn, input_shape(lowering, lowering->node, 1)));
     if (use_primitive(lowering, primitive))
         bind_convolution(lowering, (ConvPass)conv->pass, slots, primitive->layouts);
 }
@@ -159,8 +162,8 @@ void lower_convolution(Lowering *lowering)
     Convolution conv = convolution_of(lowering);
     if (suits_winograd(&conv))
         lower_winograd(lowering, &conv);
-    else if (suits_thin_gradient(lowering, &conv))
-        lower_thin_gradient(lowering, &conv);
+    else if (suits_direct_weight_grad(lowering, &conv))
+        lower_direct_weight_grad(lowering, &conv);
     else
-        lower_by_library(lowering, &conv);
+        lower_with_onednn(lowering, &conv);
 }

@@ -8,9 +8,9 @@ static MapJob *lower_map(Lowering *lowering, Loop *loop, bool keeps_zero, int co
     const Node *node = lowering->node;
     MapJob *job = new_job(lowering, MapJob);
     Layout layout = adopt_layout(lowering, node->in.count, keeps_zero);
-    BufferId first = take(lowering, &job->first, node, 0, layout);
-    take(lowering, &job->second, node, 1, layout);
-    give(lowering, &job->out, node, 0, layout);
+    BufferId first = bind_input(lowering, &job->first, node, 0, layout);
+    bind_input(lowering, &job->second, node, 1, layout);
+    bind_output(lowering, &job->out, node, 0, layout);
     allow_overwrite(lowering, first);
     int64_t elements = stored_elements(lowering->compiler, node->out.items[0], layout);
     add_flat_loop(lowering, loop, job, elements, elements * cost);
@@ -20,7 +20,7 @@ static MapJob *lower_map(Lowering *lowering, Loop *loop, bool keeps_zero, int co
 #define DESCRIBE(all, op, cost, keeps_zero, ...)                                                             \
     {{&op_##op, &op_##op##_grad}, {(all)->op, (all)->op##_grad}, cost, keeps_zero},
 
-static void lower_either_direction(Lowering *lowering, bool is_gradient)
+static void lower_activation_or_grad(Lowering *lowering, bool is_gradient)
 {
     const Node *node = lowering->node;
     const struct {
@@ -41,7 +41,7 @@ static void lower_either_direction(Lowering *lowering, bool is_gradient)
 
 void lower_activation(Lowering *lowering)
 {
-    lower_either_direction(lowering, false);
+    lower_activation_or_grad(lowering, false);
 }
 
 void lower_activation_grad(Lowering *lowering)
@@ -49,11 +49,11 @@ void lower_activation_grad(Lowering *lowering)
     const Node *node = lowering->node;
     ValueId y = node->in.items[1];
     /* Where ReLU and pooling were fused, the pooling's gradient has applied the signs already. */
-    const Node *pool = made_with(lowering->compiler, y, &op_max_pool2d);
+    const Node *pool = fused_with_writer(lowering->compiler, y, &op_max_pool2d);
     if (node->op == &op_relu_grad && pool && pool->in.items[0] == y)
-        pass_on(lowering, shared_layout(lowering, node, 1, true));
+        alias_or_copy(lowering, first_blocked_layout(lowering, node, 1, true));
     else
-        lower_either_direction(lowering, true);
+        lower_activation_or_grad(lowering, true);
 }
 
 void lower_scale(Lowering *lowering)
@@ -92,24 +92,24 @@ void lower_binary(Lowering *lowering)
 
 void lower_sum(Lowering *lowering)
 {
-    const Node *node = lowering->node, *relu = member(lowering, &op_relu);
+    const Node *node = lowering->node, *relu = fused_node(lowering, &op_relu);
     float factor = node->op == &op_average ? 1 / (float)node->in.count : 1;
     if (node->op != &op_accumulate && broadcasts(lowering)) {
         lower_broadcasting(lowering, COMBINE_ADD, factor);
         return;
     }
     SumJob *job = new_job(lowering, SumJob);
-    *job = (SumJob){.count = node->in.count, .factor = factor, .rectifies = relu != NULL};
+    *job = (SumJob){.count = node->in.count, .factor = factor, .fuses_relu = relu != NULL};
     job->terms = arena_new(lowering->compiler->program->arena, const void *, job->count);
     Layout layout = adopt_layout(lowering, job->count, node->op != &op_accumulate);
-    BufferId first = take(lowering, &job->terms[0], node, 0, layout);
+    BufferId first = bind_input(lowering, &job->terms[0], node, 0, layout);
     for (int k = 1; k < job->count; k++)
-        take(lowering, &job->terms[k], node, k, layout);
-    give(lowering, &job->out, relu ? relu : node, 0, layout);
+        bind_input(lowering, &job->terms[k], node, k, layout);
+    bind_output(lowering, &job->out, relu ? relu : node, 0, layout);
     allow_overwrite(lowering, first);
-    bool is_wide = node_output(lowering->compiler->block, node, 0)->type == TYPE_F64;
+    bool is_double = node_output(lowering->compiler->block, node, 0)->type == TYPE_F64;
     int64_t elements = stored_elements(lowering->compiler, node->out.items[0], layout);
-    add_flat_loop(lowering, is_wide ? lowering->loops->sum_doubles : lowering->loops->sum_floats, job,
+    add_flat_loop(lowering, is_double ? lowering->loops->sum_doubles : lowering->loops->sum_floats, job,
                   elements, elements * job->count);
 }
 
@@ -126,9 +126,9 @@ void lower_dropout(Lowering *lowering)
         .p = (float)p,
         .factor = p < 1 ? (float)(1 / (1 - p)) : 0,
     };
-    BufferId x = take(lowering, &job->x, node, 0, PLAIN);
-    take(lowering, &job->step, node, 1, PLAIN);
-    give(lowering, &job->y, node, 0, PLAIN);
+    BufferId x = bind_input(lowering, &job->x, node, 0, PLAIN);
+    bind_input(lowering, &job->step, node, 1, PLAIN);
+    bind_output(lowering, &job->y, node, 0, PLAIN);
     allow_overwrite(lowering, x);
     add_flat_loop(lowering, lowering->loops->dropout, job, shape_elements(shape),
                   shape_elements(shape) * TRANSCENDENTAL);

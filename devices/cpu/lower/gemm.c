@@ -21,19 +21,21 @@ static Matrix flat_matrix(Shape shape)
 /* Packing a strip costs as much as multiplying this many rows by it. */
 enum { PACKING_ROWS = 12 };
 /* Taller bands of a no longer stay in cache from one strip to the next. */
-enum { MAX_BAND_ROWS = 768 };
+enum { MAX_BLOCK_ROWS = 768 };
 
 /* Cuts the rows into the number of bands that lets the last thread finish soonest. */
-static int64_t count_bands(const GemmJob *job, int64_t matrices, int64_t strip_columns, int threads)
+static int64_t count_row_blocks(const GemmJob *job, int64_t matrices, int64_t block_columns, int threads)
 {
-    int64_t strips = divide_up(job->columns, strip_columns), fewest = divide_up(job->rows, MAX_BAND_ROWS);
+    int64_t column_blocks = divide_up(job->columns, block_columns),
+            fewest = divide_up(job->rows, MAX_BLOCK_ROWS);
     int64_t best = fewest, best_cost = INT64_MAX;
-    for (int64_t bands = fewest; bands < fewest + threads && bands <= job->rows; bands++) {
-        int64_t tasks = divide_up(matrices * bands * strips, threads);
-        int64_t columns = tasks / strips * job->columns + tasks % strips * strip_columns;
-        int64_t cost = columns * (divide_up(job->rows, bands) + PACKING_ROWS);
+    for (int64_t row_blocks = fewest; row_blocks < fewest + threads && row_blocks <= job->rows;
+         row_blocks++) {
+        int64_t tasks = divide_up(matrices * row_blocks * column_blocks, threads);
+        int64_t columns = tasks / column_blocks * job->columns + tasks % column_blocks * block_columns;
+        int64_t cost = columns * (divide_up(job->rows, row_blocks) + PACKING_ROWS);
         if (cost < best_cost) {
-            best = bands;
+            best = row_blocks;
             best_cost = cost;
         }
     }
@@ -43,26 +45,28 @@ static int64_t count_bands(const GemmJob *job, int64_t matrices, int64_t strip_c
 /* Binds the node's input as the job's a, and gives the matrix that the product will find there. In bf16 that
  * is a rounded copy, with a stride for each pair of terms; a product of few rows would not repay making it.
  */
-static Matrix take_factor(Lowering *lowering, GemmJob *job, int input, Matrix a)
+static Matrix bind_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix a)
 {
     use_bf16_if(lowering, a.rows >= PACKING_ROWS);
     if (!lowering->is_bf16) {
-        take(lowering, &job->a, lowering->node, input, PLAIN);
+        bind_input(lowering, &job->a, lowering->node, input, PLAIN);
         return a;
     }
-    PairJob *pairs = new_job(lowering, PairJob);
-    bool is_across = a.column_stride != 1;
+    PackBf16Job *pairs = new_job(lowering, PackBf16Job);
+    bool is_transposed = a.column_stride != 1;
     int64_t lanes = lowering->loops->lanes, words = divide_up(a.columns, 2),
-            lines = is_across ? words : a.rows;
+            lines = is_transposed ? words : a.rows;
     /* An odd number of cache lines, so that lines do not compete for a cache's sets. */
-    int64_t pitch = (divide_up(is_across ? a.rows : words, lanes) | 1) * lanes;
-    *pairs = (PairJob){
-        .lines = a.columns, .length = is_across ? a.rows : a.columns, .pitch = pitch, .is_across = is_across};
-    take(lowering, &pairs->a, lowering->node, input, PLAIN);
+    int64_t pitch = (divide_up(is_transposed ? a.rows : words, lanes) | 1) * lanes;
+    *pairs = (PackBf16Job){.lines = a.columns,
+                           .length = is_transposed ? a.rows : a.columns,
+                           .pitch = pitch,
+                           .is_transposed = is_transposed};
+    bind_input(lowering, &pairs->a, lowering->node, input, PLAIN);
     write_buffer(lowering, &job->a,
                  write_new_buffer(lowering, &pairs->pairs, lines * pitch * (int64_t)sizeof(float)));
-    add_loop(lowering, lowering->compiler->context->bf16_loops->pair_terms, pairs, lines, a.rows * a.columns);
-    return (Matrix){a.rows, a.columns, is_across ? 1 : pitch, is_across ? pitch : 1};
+    add_loop(lowering, lowering->compiler->context->bf16_loops->pack_bf16, pairs, lines, a.rows * a.columns);
+    return (Matrix){a.rows, a.columns, is_transposed ? 1 : pitch, is_transposed ? pitch : 1};
 }
 
 /* Once the job's operands are bound. */
@@ -75,28 +79,29 @@ static void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64
     job->a_depth_stride = a.column_stride;
     job->b_depth_stride = b.row_stride;
     job->b_column_stride = b.column_stride;
-    int64_t width = lowering->loops->strip_columns, strips = divide_up(b.columns, width);
-    double products = (double)matrices * (double)(a.rows + PACKING_ROWS) * (double)(a.columns * b.columns);
-    int64_t work = products < 1e18 ? (int64_t)products / 4 : INT64_MAX;
+    int64_t width = lowering->loops->block_columns, column_blocks = divide_up(b.columns, width);
+    double multiplications =
+        (double)matrices * (double)(a.rows + PACKING_ROWS) * (double)(a.columns * b.columns);
+    int64_t work = multiplications < 1e18 ? (int64_t)multiplications / 4 : INT64_MAX;
     int threads = threads_for(lowering, work);
-    job->bands = count_bands(job, matrices, width, threads);
-    write_new_buffer(lowering, &job->strips, width * PANEL_DEPTH * threads * (int64_t)sizeof(float));
-    add_loop(lowering, lowering->loops->gemm, job, matrices * job->bands * strips, work);
+    job->row_blocks = count_row_blocks(job, matrices, width, threads);
+    write_new_buffer(lowering, &job->packed_b, width * PANEL_DEPTH * threads * (int64_t)sizeof(float));
+    add_loop(lowering, lowering->loops->gemm, job, matrices * job->row_blocks * column_blocks, work);
 }
 
 /* c = input 0 · input 1, where the second is a matrix without rows. */
 static void lower_by_weight(Lowering *lowering, bool transposes_weight)
 {
-    const Node *node = lowering->node, *relu = member(lowering, &op_relu),
-               *relu_grad = member(lowering, &op_relu_grad);
+    const Node *node = lowering->node, *relu = fused_node(lowering, &op_relu),
+               *relu_grad = fused_node(lowering, &op_relu_grad);
     GemmJob *job = new_job(lowering, GemmJob);
-    Matrix x = take_factor(lowering, job, 0, flat_matrix(input_shape(lowering, node, 0)));
-    take(lowering, &job->b, node, 1, PLAIN);
-    take(lowering, &job->bias, node, 2, PLAIN);
+    Matrix x = bind_gemm_a(lowering, job, 0, flat_matrix(input_shape(lowering, node, 0)));
+    bind_input(lowering, &job->b, node, 1, PLAIN);
+    bind_input(lowering, &job->bias, node, 2, PLAIN);
     if (relu_grad)
-        take(lowering, &job->gate, relu_grad, 1, PLAIN);
-    job->rectifies = relu != NULL;
-    give(lowering, &job->c, relu ? relu : relu_grad ? relu_grad : node, 0, PLAIN);
+        bind_input(lowering, &job->relu_output, relu_grad, 1, PLAIN);
+    job->fuses_relu = relu != NULL;
+    bind_output(lowering, &job->c, relu ? relu : relu_grad ? relu_grad : node, 0, PLAIN);
     Matrix weight = transposed_if(transposes_weight, flat_matrix(input_shape(lowering, node, 1)));
     add_gemm(lowering, job, x, weight, 1);
 }
@@ -118,15 +123,15 @@ void lower_linear_grad_weight(Lowering *lowering)
     int left = node_flag(node, "transposed"), right = 1 - left;
     GemmJob *job = new_job(lowering, GemmJob);
     Matrix a =
-        take_factor(lowering, job, left, transposed_if(true, flat_matrix(input_shape(lowering, node, left))));
-    take(lowering, &job->b, node, right, PLAIN);
-    give(lowering, &job->c, node, 0, PLAIN);
+        bind_gemm_a(lowering, job, left, transposed_if(true, flat_matrix(input_shape(lowering, node, left))));
+    bind_input(lowering, &job->b, node, right, PLAIN);
+    bind_output(lowering, &job->c, node, 0, PLAIN);
     add_gemm(lowering, job, a, flat_matrix(input_shape(lowering, node, right)), 1);
     if (node->out.count > 1) {
         ReduceJob *bias = new_job(lowering, ReduceJob);
         bias->factor = 1;
-        take(lowering, &bias->x, node, 0, PLAIN);
-        give(lowering, &bias->out, node, 1, PLAIN);
+        bind_input(lowering, &bias->x, node, 0, PLAIN);
+        bind_output(lowering, &bias->out, node, 1, PLAIN);
         Matrix dy = flat_matrix(input_shape(lowering, node, 0));
         add_reduction(lowering, bias, SHAPE(dy.rows, dy.columns), 1);
     }
@@ -149,9 +154,9 @@ void lower_matmul(Lowering *lowering)
         return;
     }
     GemmJob *job = new_job(lowering, GemmJob);
-    take(lowering, &job->a, node, 0, PLAIN);
-    take(lowering, &job->b, node, 1, PLAIN);
-    give(lowering, &job->c, node, 0, PLAIN);
+    bind_input(lowering, &job->a, node, 0, PLAIN);
+    bind_input(lowering, &job->b, node, 1, PLAIN);
+    bind_output(lowering, &job->c, node, 0, PLAIN);
     Shape batch = output_shape(lowering, node, 0);
     batch.rank -= 2;
     job->batch = walk_over(batch);

@@ -1,31 +1,31 @@
 /* Kernels for softmax, losses and metrics. All work on plain tensors. */
 #include "devices/cpu/compiler/compiler.h"
 
-/* An exponential costs about as much as moving this many floats, and a line as much as LINE_COST. */
-enum { POWER_COST = 8, LINE_COST = 128 };
+/* An exponential costs about as much as moving this many floats, and a line as much as FIBER_COST. */
+enum { EXP_COST = 8, FIBER_COST = 128 };
 
-static Lines lines_of(const Node *node, Shape shape)
+static Axis axis_of(const Node *node, Shape shape)
 {
     int dim = (int)node_int(node, "dim");
-    return (Lines){shape.dims[dim], shape_product(shape, dim + 1, shape.rank)};
+    return (Axis){shape.dims[dim], shape_product(shape, dim + 1, shape.rank)};
 }
 
-static void add_line_stage(Lowering *lowering, Loop *loop, const void *job, Lines lines)
+static void add_loop_over_fibers(Lowering *lowering, Loop *loop, const void *job, Axis axis)
 {
-    int64_t count = shape_elements(input_shape(lowering, lowering->node, 0)) / lines.length;
-    add_loop(lowering, loop, job, count, count * (lines.length * POWER_COST + LINE_COST));
+    int64_t count = shape_elements(input_shape(lowering, lowering->node, 0)) / axis.length;
+    add_loop(lowering, loop, job, count, count * (axis.length * EXP_COST + FIBER_COST));
 }
 
 static void lower_softmax_with(Lowering *lowering, Loop *loop, bool is_gradient)
 {
     const Node *node = lowering->node;
     SoftmaxJob *job = new_job(lowering, SoftmaxJob);
-    job->lines = lines_of(node, input_shape(lowering, node, 0));
-    BufferId first = take(lowering, is_gradient ? &job->dy : &job->x, node, 0, PLAIN);
-    take(lowering, &job->x, node, 1, PLAIN);
-    give(lowering, &job->out, node, 0, PLAIN);
+    job->axis = axis_of(node, input_shape(lowering, node, 0));
+    BufferId first = bind_input(lowering, is_gradient ? &job->dy : &job->x, node, 0, PLAIN);
+    bind_input(lowering, &job->x, node, 1, PLAIN);
+    bind_output(lowering, &job->out, node, 0, PLAIN);
     allow_overwrite(lowering, first);
-    add_line_stage(lowering, loop, job, job->lines);
+    add_loop_over_fibers(lowering, loop, job, job->axis);
 }
 
 void lower_softmax(Lowering *lowering)
@@ -88,24 +88,24 @@ static void read_class_attributes(Lowering *lowering, LossJob *job)
         sum += given.numbers[k];
     }
     job->class_weights = weights;
-    job->weight_sum = weights ? (float)sum : (float)job->lines.length;
+    job->weight_sum = weights ? (float)sum : (float)job->axis.length;
 }
 
 /* Adds the stage that compares the prediction with the target. */
-static LossJob *lower_comparison(Lowering *lowering)
+static LossJob *add_loss_loop(Lowering *lowering)
 {
     const Node *node = lowering->node;
     Shape shape = input_shape(lowering, node, 0);
     LossJob *job = new_job(lowering, LossJob);
-    take(lowering, &job->x, node, 0, PLAIN);
-    take(lowering, &job->target, node, 1, PLAIN);
+    bind_input(lowering, &job->x, node, 0, PLAIN);
+    bind_input(lowering, &job->target, node, 1, PLAIN);
     job->has_integer_target = node_input(lowering->compiler->block, node, 1)->type == TYPE_I32;
     job->first_row = node->first_row;
     job->targets_in_row = shape_elements(input_shape(lowering, node, 1)) / shape.dims[0];
     if (has_classes(node)) {
-        job->lines = lines_of(node, shape);
+        job->axis = axis_of(node, shape);
         read_class_attributes(lowering, job);
-        add_line_stage(lowering, loss_loop(lowering), job, job->lines);
+        add_loop_over_fibers(lowering, loss_loop(lowering), job, job->axis);
     } else {
         add_flat_loop(lowering, loss_loop(lowering), job, shape_elements(shape), 2 * shape_elements(shape));
     }
@@ -114,19 +114,19 @@ static LossJob *lower_comparison(Lowering *lowering)
 
 void lower_loss(Lowering *lowering)
 {
-    LossJob *job = lower_comparison(lowering);
-    take(lowering, &job->valid_rows, lowering->node, 2, PLAIN);
-    give(lowering, &job->tally.total, lowering->node, 0, PLAIN);
-    add_tally_loop(lowering, &job->tally, 2);
+    LossJob *job = add_loss_loop(lowering);
+    bind_input(lowering, &job->valid_rows, lowering->node, 2, PLAIN);
+    bind_output(lowering, &job->thread_sums.total, lowering->node, 0, PLAIN);
+    add_total_loop(lowering, &job->thread_sums, 2);
 }
 
 void lower_loss_grad(Lowering *lowering)
 {
     const Node *node = lowering->node;
-    LossJob *job = lower_comparison(lowering);
+    LossJob *job = add_loss_loop(lowering);
     job->factor = (float)node_number(node, has_classes(node) ? "weight" : "factor");
-    take(lowering, &job->count, node, 2, PLAIN);
-    give(lowering, &job->dx, node, 0, PLAIN);
+    bind_input(lowering, &job->count, node, 2, PLAIN);
+    bind_output(lowering, &job->dx, node, 0, PLAIN);
     allow_overwrite(lowering, lowering->kernel.reads.items[0]);
 }
 
@@ -135,11 +135,11 @@ void lower_class_count(Lowering *lowering)
     const Node *node = lowering->node;
     LossJob *job = new_job(lowering, LossJob);
     int weights = node_setting(node, "class_weights").count;
-    job->lines.length = weights ? weights : INT32_MAX;
+    job->axis.length = weights ? weights : INT32_MAX;
     read_class_attributes(lowering, job);
-    take(lowering, &job->target, node, 0, PLAIN);
-    give(lowering, &job->tally.total, node, 0, PLAIN);
+    bind_input(lowering, &job->target, node, 0, PLAIN);
+    bind_output(lowering, &job->thread_sums.total, node, 0, PLAIN);
     int64_t targets = shape_elements(input_shape(lowering, node, 0));
     add_loop(lowering, lowering->loops->cross_entropy_count, job, targets, targets);
-    add_tally_loop(lowering, &job->tally, 1);
+    add_total_loop(lowering, &job->thread_sums, 1);
 }

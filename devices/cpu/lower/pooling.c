@@ -31,27 +31,27 @@ bool same_pooling(const Node *a, const Node *b)
     return true;
 }
 
-static bool needs_wide_winners(const Window *window)
+static bool needs_int32_argmax(const Window *window)
 {
     return window->size[0] * window->size[1] > UINT8_MAX + 1;
 }
 
-BufferId write_winners(Lowering *lowering, Winners *winners, Image image, const Window *window)
+BufferId write_argmax(Lowering *lowering, Argmax *argmax, Image image, const Window *window)
 {
-    winners->is_wide = needs_wide_winners(window);
+    argmax->is_int32 = needs_int32_argmax(window);
     int64_t count = image.rows * image.blocks * window->out[0] * window->out[1] * lowering->loops->lanes;
-    return write_new_buffer(lowering, &winners->places,
-                            winners->is_wide ? count * (int64_t)sizeof(int32_t) : count);
+    return write_new_buffer(lowering, &argmax->indices,
+                            argmax->is_int32 ? count * (int64_t)sizeof(int32_t) : count);
 }
 
-void read_winners(Lowering *lowering, Winners *winners, BufferId buffer, const Window *window)
+void read_argmax(Lowering *lowering, Argmax *argmax, BufferId buffer, const Window *window)
 {
-    winners->is_wide = needs_wide_winners(window);
-    read_buffer(lowering, &winners->places, buffer);
+    argmax->is_int32 = needs_int32_argmax(window);
+    read_buffer(lowering, &argmax->indices, buffer);
 }
 
 /* `x` and `y` are the shapes of the forward op. */
-static PoolJob *add_pool_stage(Lowering *lowering, Loop *loop, Shape x, Shape y)
+static PoolJob *add_pool_loop(Lowering *lowering, Loop *loop, Shape x, Shape y)
 {
     PoolJob *job = new_job(lowering, PoolJob);
     job->image = image_of(lowering, x);
@@ -75,38 +75,38 @@ void lower_pool(Lowering *lowering)
     Loop *loop = node->op == &op_max_pool2d   ? loops->max_pool
                  : node->op == &op_avg_pool2d ? loops->avg_pool
                                               : loops->global_avg_pool;
-    PoolJob *job = add_pool_stage(lowering, loop, x, y);
-    take(lowering, &job->in, node, 0, image_layout(lowering, x));
-    give(lowering, &job->out, node, 0, pooled_layout(lowering, y));
+    PoolJob *job = add_pool_loop(lowering, loop, x, y);
+    bind_input(lowering, &job->in, node, 0, image_layout(lowering, x));
+    bind_output(lowering, &job->out, node, 0, pooled_layout(lowering, y));
 
     Compiler *compiler = lowering->compiler;
     const Node *gradient = find_reader(compiler, node->in.items[0], &op_max_pool2d_grad);
     if (node->op == &op_max_pool2d && compiler->context->may_fuse && gradient &&
         same_pooling(node, gradient)) {
         ValueFacts *facts = &compiler->values[node->in.items[0]];
-        facts->winners = write_winners(lowering, &job->winners, job->image, &job->window);
+        facts->argmax = write_argmax(lowering, &job->argmax, job->image, &job->window);
         facts->pool = node;
     }
 }
 
 /* Takes the winners that the forward pass has kept, or finds them again. */
-static PoolJob *add_max_pool_grad_stages(Lowering *lowering, Shape x, Shape y)
+static PoolJob *add_max_pool_grad_loops(Lowering *lowering, Shape x, Shape y)
 {
     const Node *node = lowering->node;
     const ValueFacts *facts = &lowering->compiler->values[node->in.items[1]];
     if (facts->pool && same_pooling(node, facts->pool)) {
-        PoolJob *job = add_pool_stage(lowering, lowering->loops->max_pool_grad, x, y);
-        read_winners(lowering, &job->winners, facts->winners, &job->window);
-        if (made_with(lowering->compiler, node->in.items[1], &op_max_pool2d) == facts->pool)
-            read_buffer(lowering, &job->signs, facts->signs);
+        PoolJob *job = add_pool_loop(lowering, lowering->loops->max_pool_grad, x, y);
+        read_argmax(lowering, &job->argmax, facts->argmax, &job->window);
+        if (fused_with_writer(lowering->compiler, node->in.items[1], &op_max_pool2d) == facts->pool)
+            read_buffer(lowering, &job->relu_mask, facts->relu_mask);
         return job;
     }
-    PoolJob *search = add_pool_stage(lowering, lowering->loops->max_pool, x, y);
-    take(lowering, &search->in, node, 1, image_layout(lowering, x));
-    BufferId winners = write_winners(lowering, &search->winners, search->image, &search->window);
-    PoolJob *job = add_pool_stage(lowering, lowering->loops->max_pool_grad, x, y);
-    job->winners.is_wide = search->winners.is_wide;
-    write_buffer(lowering, &job->winners.places, winners);
+    PoolJob *search = add_pool_loop(lowering, lowering->loops->max_pool, x, y);
+    bind_input(lowering, &search->in, node, 1, image_layout(lowering, x));
+    BufferId argmax = write_argmax(lowering, &search->argmax, search->image, &search->window);
+    PoolJob *job = add_pool_loop(lowering, lowering->loops->max_pool_grad, x, y);
+    job->argmax.is_int32 = search->argmax.is_int32;
+    write_buffer(lowering, &job->argmax.indices, argmax);
     return job;
 }
 
@@ -117,8 +117,8 @@ void lower_pool_grad(Lowering *lowering)
     use_bf16_if(lowering, true);
     Shape x = output_shape(lowering, node, 0), y = input_shape(lowering, node, 0);
     Loop *average = node->op == &op_avg_pool2d_grad ? loops->avg_pool_grad : loops->global_avg_pool_grad;
-    PoolJob *job = node->op == &op_max_pool2d_grad ? add_max_pool_grad_stages(lowering, x, y)
-                                                   : add_pool_stage(lowering, average, x, y);
-    take(lowering, &job->in, node, 0, pooled_layout(lowering, y));
-    give(lowering, &job->out, node, 0, image_layout(lowering, x));
+    PoolJob *job = node->op == &op_max_pool2d_grad ? add_max_pool_grad_loops(lowering, x, y)
+                                                   : add_pool_loop(lowering, average, x, y);
+    bind_input(lowering, &job->in, node, 0, pooled_layout(lowering, y));
+    bind_output(lowering, &job->out, node, 0, image_layout(lowering, x));
 }

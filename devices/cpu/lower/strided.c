@@ -17,7 +17,7 @@ void walk_through(Walk *walk, int operand, Shape shape, int64_t unit)
         walk->strides[dim][operand] = shape.dims[dim] == 1 ? 0 : unit;
 }
 
-static bool continues(const Walk *outer, const Walk *inner, int dim)
+static bool is_contiguous_with(const Walk *outer, const Walk *inner, int dim)
 {
     for (int k = 0; k < WALK_OPERANDS; k++)
         if (outer->strides[outer->rank - 1][k] != inner->strides[dim][k] * inner->dims[dim])
@@ -26,13 +26,13 @@ static bool continues(const Walk *outer, const Walk *inner, int dim)
 }
 
 /* The same walk in as few dimensions as can be, but at least one: the loops are fast along the last. */
-static Walk shortened(Walk walk)
+static Walk coalesced(Walk walk)
 {
     Walk merged = {.dims = {1}};
     for (int dim = 0; dim < walk.rank; dim++) {
         if (walk.dims[dim] == 1)
             continue;
-        if (merged.rank > 0 && continues(&merged, &walk, dim))
+        if (merged.rank > 0 && is_contiguous_with(&merged, &walk, dim))
             merged.dims[merged.rank - 1] *= walk.dims[dim];
         else
             merged.dims[merged.rank++] = walk.dims[dim];
@@ -54,7 +54,7 @@ static StridedJob *new_move(Lowering *lowering, Shape shape, Shape from, Shape t
 
 static void add_move(Lowering *lowering, StridedJob *job)
 {
-    job->walk = shortened(job->walk);
+    job->walk = coalesced(job->walk);
     int64_t elements = 1;
     for (int dim = 0; dim < job->walk.rank; dim++)
         elements *= job->walk.dims[dim];
@@ -63,8 +63,8 @@ static void add_move(Lowering *lowering, StridedJob *job)
 
 static void add_move_of_input(Lowering *lowering, StridedJob *job, int input)
 {
-    take(lowering, &job->first, lowering->node, input, PLAIN);
-    give(lowering, &job->out, lowering->node, 0, PLAIN);
+    bind_input(lowering, &job->first, lowering->node, input, PLAIN);
+    bind_output(lowering, &job->out, lowering->node, 0, PLAIN);
     add_move(lowering, job);
 }
 
@@ -72,17 +72,17 @@ void lower_broadcasting(Lowering *lowering, Combination how, float factor)
 {
     const Node *node = lowering->node;
     Shape shape = output_shape(lowering, node, 0);
-    int stages = node->in.count > 1 ? node->in.count - 1 : 1;
-    for (int k = 0; k < stages; k++) {
+    int loop_count = node->in.count > 1 ? node->in.count - 1 : 1;
+    for (int k = 0; k < loop_count; k++) {
         StridedJob *job = new_move(lowering, shape, k == 0 ? input_shape(lowering, node, 0) : shape, shape);
         job->how = how;
-        job->factor = k + 1 == stages ? factor : 1;
-        BufferId out = give(lowering, &job->out, node, 0, PLAIN);
+        job->factor = k + 1 == loop_count ? factor : 1;
+        BufferId out = bind_output(lowering, &job->out, node, 0, PLAIN);
         if (k == 0)
-            take(lowering, &job->first, node, 0, PLAIN);
+            bind_input(lowering, &job->first, node, 0, PLAIN);
         else
             write_buffer(lowering, &job->first, out);
-        if (take(lowering, &job->second, node, k + 1, PLAIN) != NONE)
+        if (bind_input(lowering, &job->second, node, k + 1, PLAIN) != NONE)
             walk_through(&job->walk, WALK_SECOND, input_shape(lowering, node, k + 1), 1);
         add_move(lowering, job);
     }
@@ -120,7 +120,7 @@ void lower_slice_grad(Lowering *lowering)
 {
     Shape part = input_shape(lowering, lowering->node, 0), whole = output_shape(lowering, lowering->node, 0);
     MapJob *clear = new_job(lowering, MapJob);
-    give(lowering, &clear->out, lowering->node, 0, PLAIN);
+    bind_output(lowering, &clear->out, lowering->node, 0, PLAIN);
     add_flat_loop(lowering, lowering->loops->zero, clear, shape_elements(whole), shape_elements(whole));
     StridedJob *job = new_move(lowering, part, part, whole);
     job->out_start = slice_start(lowering->node, whole);
@@ -150,8 +150,8 @@ void add_reduction(Lowering *lowering, ReduceJob *job, Shape shape, unsigned sum
         (summed >> dim & 1 ? &kept : &over)->dims[dim] = 1;
         results *= kept.dims[dim];
     }
-    job->kept = shortened(kept);
-    job->summed = shortened(over);
+    job->kept = coalesced(kept);
+    job->summed = coalesced(over);
     add_flat_loop(lowering, lowering->loops->reduce, job, results, shape_elements(shape));
 }
 
@@ -173,7 +173,7 @@ void lower_reduction(Lowering *lowering)
         job->factor =
             node->op == &op_mean ? (double)shape_elements(result) / (double)shape_elements(shape) : 1;
     }
-    take(lowering, &job->x, node, 0, PLAIN);
-    give(lowering, &job->out, node, 0, PLAIN);
+    bind_input(lowering, &job->x, node, 0, PLAIN);
+    bind_output(lowering, &job->out, node, 0, PLAIN);
     add_reduction(lowering, job, shape, summed);
 }
