@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/machine.h"
+#include "devices/cpu/compile.h"
 #include "devices/cpu/context.h"
 
 struct Memory {
@@ -56,13 +56,6 @@ bool cpu_has_bf16(void)
 {
     Error ignored;
     return bf16_loops_for(choose_loops(&ignored)) != NULL;
-}
-
-bool check_headroom(Error *error)
-{
-    enum { HEADROOM = 32 << 20 };
-    return machine_grants(HEADROOM) ||
-           fail(error, STATUS_DEVICE, "too little memory is left to make kernels; check `ulimit -v`");
 }
 
 static void close_device(Context *context)

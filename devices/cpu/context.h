@@ -25,8 +25,3 @@ typedef struct {
     void *arguments[ARGUMENT_COUNT];
     VEC(ParallelLoop) parallel_loops;
 } KernelCode;
-
-/* oneDNN crashes where it cannot get memory for the code that it generates, so this comes before. */
-bool check_headroom(Error *error);
-
-bool cpu_compile(Context *context, Program *program, Error *error);

@@ -3,6 +3,7 @@
 #include <oneapi/dnnl/dnnl_debug.h>
 #include <string.h>
 
+#include "base/machine.h"
 #include "base/map.h"
 #include "devices/cpu/onednn_versions.h"
 
@@ -28,6 +29,13 @@ static bool check(dnnl_status_t status, const char *action, Error *error)
 {
     return status == dnnl_success ||
            fail(error, STATUS_DEVICE, "oneDNN could not %s (%s)", action, dnnl_status2str(status));
+}
+
+bool check_headroom(Error *error)
+{
+    enum { HEADROOM = 32 << 20 };
+    return machine_grants(HEADROOM) ||
+           fail(error, STATUS_DEVICE, "too little memory is left to make kernels; check `ulimit -v`");
 }
 
 Label library_version(void)

@@ -41,6 +41,10 @@ typedef struct {
 /* "oneDNN 2.6.3" */
 Label library_version(void);
 
+/* oneDNN crashes where it cannot get memory for the code that it generates, so call this before opening it
+ * or asking for a primitive. */
+bool check_headroom(Error *error);
+
 /* `lanes` is the size of a block of channels. It also caps the instruction set: for the whole process, and
  * only before its first primitive. */
 Onednn *onednn_open(Arena *arena, int lanes, Error *error);

@@ -1,24 +1,11 @@
 /* Gathers nodes into chains. A chain starts as its leader, and each rule for that op may add one node. */
-#include "devices/cpu/compiler/compiler.h"
-
-static const Node *node_at(const Compiler *compiler, NodeId id)
-{
-    return &compiler->block->nodes.items[id];
-}
+#include "devices/cpu/compiler/fusion.h"
 
 const Node *group_member(const Compiler *compiler, const FusionGroup *group, const Op *op)
 {
     for (int k = 0; k < group->count; k++)
         if (node_at(compiler, group->nodes[k])->op == op)
             return node_at(compiler, group->nodes[k]);
-    return NULL;
-}
-
-const Node *find_reader(const Compiler *compiler, ValueId value, const Op *op)
-{
-    vec_each (const int, reader, compiler->values[value].readers)
-        if (node_at(compiler, *reader)->op == op)
-            return node_at(compiler, *reader);
     return NULL;
 }
 
@@ -39,6 +26,15 @@ bool is_needed_elsewhere(const Compiler *compiler, const FusionGroup *group, Val
             return true;
     }
     return compiler->program->buffers.items[value].must_be_plain;
+}
+
+bool same_pooling(const Node *a, const Node *b)
+{
+    static const char *const sizes[] = {"kernel_size", "stride", "padding"};
+    for (int k = 0; k < 2 * COUNT_OF(sizes); k++)
+        if (node_size(a, sizes[k / 2], k % 2) != node_size(b, sizes[k / 2], k % 2))
+            return false;
+    return true;
 }
 
 /* A chain as it grows. */

@@ -1,9 +1,5 @@
-/* Which layout each value is in, and the reorders between them.
- *
- * A value takes the layout that its writer gives it, unless it must be plain. State takes the layout that
- * its first kernel asks for, unless that has padding or is narrow: so its size never changes, and an
- * optimizer can treat it as flat. Padding always holds zeros. */
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/compiler/layouts.h"
+
 #include "devices/program.h"
 
 static Buffer *buffer_at(const Compiler *compiler, BufferId id)
@@ -177,10 +173,12 @@ static BufferId write_value(Lowering *lowering, void *slot, ValueId value, Layou
     return buffer;
 }
 
-void add_write_back(Compiler *compiler, const FusionGroup *group, const WriteBack *write_back)
+void add_write_backs(const Lowering *lowering)
 {
-    reorder(compiler, group, write_back->value, write_back->source,
-            primary_copy(compiler, write_back->value));
+    Compiler *compiler = lowering->compiler;
+    vec_each (const WriteBack, write_back, lowering->write_backs)
+        reorder(compiler, lowering->group, write_back->value, write_back->source,
+                primary_copy(compiler, write_back->value));
 }
 
 BufferId bind_output(Lowering *lowering, void *slot, const Node *node, int output, Layout layout)
@@ -253,14 +251,7 @@ void alias_or_copy(Lowering *lowering, Layout layout)
     compiler->values[to].is_aliased = compiler->values[from].is_aliased = true;
 }
 
-void lower_alias(Lowering *lowering)
-{
-    const Node *node = lowering->node;
-    bool keeps_shape = shape_equal(input_shape(lowering, node, 0), output_shape(lowering, node, 0));
-    alias_or_copy(lowering, keeps_shape ? first_blocked_layout(lowering, node, 1, true) : PLAIN);
-}
-
-void lower_assign(Lowering *lowering)
+void copy_or_reorder(Lowering *lowering)
 {
     Compiler *compiler = lowering->compiler;
     ValueId from = lowering->node->in.items[0], to = lowering->node->out.items[0];

@@ -1,5 +1,5 @@
-/* Putting a kernel together from buffers, stages and a primitive. */
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/compiler/lowering.h"
+
 #include "devices/program.h"
 
 /* Below this many floats, one thread is done before the team has met. */
@@ -28,8 +28,6 @@ void lowering_end(Lowering *lowering)
     Program *program = lowering->compiler->program;
     if (lowering->code->primitive || lowering->code->parallel_loops.count > 0)
         vec_push(program->arena, &program->kernels, lowering->kernel);
-    vec_each (const WriteBack, write_back, lowering->write_backs)
-        add_write_back(lowering->compiler, lowering->group, write_back);
 }
 
 void read_buffer(Lowering *lowering, void *slot, BufferId buffer)

@@ -1,5 +1,6 @@
 /* Kernels for batch norm and what fusion.c joins to it. All work on blocked images. */
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/lower/images.h"
+#include "devices/cpu/lower/ops.h"
 
 /* A channel's square root and divisions cost as much as moving this many floats. */
 enum { CHANNEL_COST = 32 };

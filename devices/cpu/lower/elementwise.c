@@ -1,6 +1,7 @@
 /* Kernels that treat each element alone. They work in their inputs' layout, padding and all, as long as
  * they leave zeros as zeros. */
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/lower/ops.h"
+#include "devices/cpu/lower/strided.h"
 
 /* `cost` is an element's work, as a multiple of moving it. */
 static MapJob *lower_map(Lowering *lowering, Loop *loop, bool keeps_zero, int cost)

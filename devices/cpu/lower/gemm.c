@@ -1,5 +1,6 @@
 /* Kernels for linear layers and matrix products. All work on plain tensors. */
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/lower/ops.h"
+#include "devices/cpu/lower/strided.h"
 
 /* A matrix as a product sees it. */
 typedef struct {

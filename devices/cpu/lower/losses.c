@@ -1,5 +1,5 @@
 /* Kernels for softmax, losses and metrics. All work on plain tensors. */
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/lower/ops.h"
 
 /* An exponential costs about as much as moving this many floats, and a line as much as FIBER_COST. */
 enum { EXP_COST = 8, FIBER_COST = 128 };

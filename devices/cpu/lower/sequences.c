@@ -1,5 +1,5 @@
 /* Kernels for embeddings, layer norms and attention. All work on plain tensors. */
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/lower/ops.h"
 
 void lower_embedding(Lowering *lowering)
 {

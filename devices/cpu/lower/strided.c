@@ -1,7 +1,9 @@
 /* Kernels that broadcast, move or sum along dimensions. All work on plain tensors. */
+#include "devices/cpu/lower/strided.h"
+
 #include <string.h>
 
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/lower/ops.h"
 
 Walk walk_over(Shape shape)
 {

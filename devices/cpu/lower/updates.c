@@ -1,5 +1,5 @@
 /* Kernels for the optimizers. The gradient and the moments follow the weight's layout. */
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/lower/ops.h"
 
 enum { GRAD, WEIGHT, FIRST_MOMENT, SECOND_MOMENT };
 

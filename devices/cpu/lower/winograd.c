@@ -1,6 +1,8 @@
 /* Kernels for 3×3 convolutions by Winograd's method. Of the inputs' and the filters' spectra, the smaller is
  * made whole; the other is made a piece at a time, and used while it is in cache. */
-#include "devices/cpu/compiler/compiler.h"
+#include "devices/cpu/lower/winograd.h"
+
+#include "devices/cpu/lower/convolution_operands.h"
 
 /* With fewer channels or patches, the transforms cost more than they save. */
 enum { MIN_CHANNELS = 16, MIN_TILES = 4 };

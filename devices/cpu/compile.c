@@ -1,0 +1,57 @@
+#include "devices/cpu/compile.h"
+
+#include "devices/cpu/lower/table.h"
+
+/* The members' ops in program order: "batch_norm_apply+add+relu". */
+static const char *group_name(const Compiler *compiler, const FusionGroup *group)
+{
+    FusionGroup sorted = *group;
+    ints_sort_unique(&(IntVec){sorted.nodes, sorted.count, 0});
+    const Node *nodes = compiler->block->nodes.items;
+    const char *name = nodes[sorted.nodes[0]].op->name;
+    for (int k = 1; k < sorted.count; k++)
+        name = arena_printf(compiler->program->arena, "%s+%s", name, nodes[sorted.nodes[k]].op->name);
+    return name;
+}
+
+static void compile_group(Compiler *compiler, const FusionGroup *group)
+{
+    const Node *anchor = &compiler->block->nodes.items[group->nodes[0]];
+    if (anchor->op->role == ROLE_ENGINE) {
+        vec_each (const int, value, anchor->out)
+            compiler->values[value_root(compiler->block, *value)].version++;
+        return;
+    }
+    LowerOp *lower = lowering_for(anchor->op);
+    if (!lower) {
+        error_set(compiler->error, STATUS_DEVICE, "the CPU has no kernel for %s", anchor->op->name);
+        compiler->has_failed = true;
+        return;
+    }
+    Lowering lowering = lowering_begin(compiler, group, group_name(compiler, group));
+    for (int k = 0; k < group->count; k++)
+        lowering.kernel.flops += node_flops(compiler->block, &compiler->block->nodes.items[group->nodes[k]]);
+    lower(&lowering);
+    lowering_end(&lowering);
+    add_write_backs(&lowering);
+    if (compiler->has_failed && anchor->name)
+        error_add_line(compiler->error, "in %s of '%s'", anchor->op->name, anchor->name);
+}
+
+bool cpu_compile(Context *context, Program *program, Error *error)
+{
+    vec_each (const Buffer, buffer, program->buffers)
+        if (buffer->state && buffer->must_be_plain && buffer->state->layout != PLAIN)
+            return fail(error, STATUS_DEVICE,
+                        "a plan copies or splits state that an earlier plan keeps in the CPU's own layout");
+    Arena arena = {0};
+    Compiler compiler = {
+        .context = context, .program = program, .block = program->block, .arena = &arena, .error = error};
+    analyse_uses(&compiler);
+    find_fusion_groups(&compiler);
+    vec_each (const int, id, program->nodes)
+        if (compiler.groups[*id]->runs_at == *id && !compiler.has_failed)
+            compile_group(&compiler, compiler.groups[*id]);
+    arena_free(&arena);
+    return !compiler.has_failed;
+}

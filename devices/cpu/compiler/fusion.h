@@ -1,0 +1,28 @@
+/* Operator fusion: which nodes share a kernel. */
+#pragma once
+
+#include "devices/cpu/compiler/analysis.h"
+
+enum { MAX_GROUP_SIZE = 6 };
+
+/* Nodes that become one kernel. No op is in it twice. The anchor is the node that the others were fused to,
+ * and its op chooses the lowering. */
+typedef struct FusionGroup {
+    int count;
+    NodeId nodes[MAX_GROUP_SIZE]; /* the anchor first */
+    NodeId runs_at;               /* the member whose place in program order the kernel takes */
+} FusionGroup;
+
+/* Fills compiler->groups, after analyse_uses. A node that fuses with no other is a group of one. */
+void find_fusion_groups(Compiler *compiler);
+
+/* The group's node with this op, or NULL. */
+const Node *group_member(const Compiler *compiler, const FusionGroup *group, const Op *op);
+/* The same, in the group of the value's writer. */
+const Node *fused_with_writer(const Compiler *compiler, ValueId value, const Op *op);
+
+/* For a gradient that a group of batch_norm_grad_sums computes: whether anything reads it but that group and
+ * the same norm's batch_norm_grad_input, which can recompute it. */
+bool is_needed_elsewhere(const Compiler *compiler, const FusionGroup *group, ValueId value);
+/* Whether two pooling nodes have the same windows, so that one's argmax serves the other. */
+bool same_pooling(const Node *a, const Node *b);

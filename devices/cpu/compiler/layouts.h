@@ -1,0 +1,37 @@
+/* Layout propagation: a lowering binds each operand in the layout that it wants, and reorder kernels are
+ * inserted where the value is in another.
+ *
+ * A value takes the layout that its writer gives it, unless it must be plain. State takes the layout that
+ * its first kernel asks for, unless that has padding or holds bf16: so its size never changes, and an
+ * optimizer can treat it as flat. Padding always holds zeros. */
+#pragma once
+
+#include "devices/cpu/compiler/lowering.h"
+
+/* Each points `slot` at an operand of the node, in the given layout. If the node has no such operand, they do
+ * nothing and return NONE. */
+BufferId bind_input(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
+BufferId bind_output(Lowering *lowering, void *slot, const Node *node, int output, Layout layout);
+/* For state that the kernel both reads and writes. */
+void bind_in_place(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
+/* Binds output 0, in the memory of `reused` if this group is the last to read that. */
+void bind_output_reusing(Lowering *lowering, void *slot, const Node *node, ValueId reused, Layout layout);
+/* After lowering_end: reorders the results that were written in another layout than their values'. */
+void add_write_backs(const Lowering *lowering);
+
+/* Both give output 0 the elements of input 0. This one makes it an alias, with no kernel, where it can. */
+void alias_or_copy(Lowering *lowering, Layout layout);
+/* This one always moves them, from the input's own layout to the output's. */
+void copy_or_reorder(Lowering *lowering);
+
+Layout current_layout(const Compiler *compiler, ValueId value);
+/* The first layout other than PLAIN among the node's first `count` inputs, or else PLAIN. */
+Layout first_blocked_layout(const Lowering *lowering, const Node *node, int count, bool allows_padding);
+/* The same for the anchor, and sets is_bf16 if that layout holds bf16. */
+Layout adopt_layout(Lowering *lowering, int count, bool allows_padding);
+/* For state that has no layout yet. */
+void suggest_layout(Lowering *lowering, ValueId state, Layout layout);
+/* The blocked image of jobs.h, in the lowering's precision. */
+Layout image_layout(const Lowering *lowering, Shape shape);
+/* With padding. */
+int64_t stored_elements(const Compiler *compiler, ValueId value, Layout layout);

@@ -1,0 +1,28 @@
+/* Each op's lowering: the function that builds the kernel of a fusion group anchored at that op. */
+#pragma once
+
+#include "devices/cpu/compiler/layouts.h"
+
+typedef void LowerOp(Lowering *lowering);
+
+/* batch_norm.c */
+LowerOp lower_batch_norm, lower_batch_norm_grad;
+/* convolution.c */
+LowerOp lower_convolution;
+/* copies.c */
+LowerOp lower_alias, lower_assign;
+/* elementwise.c */
+LowerOp lower_activation, lower_activation_grad, lower_scale, lower_dropout;
+LowerOp lower_sum, lower_binary, lower_broadcast;
+/* gemm.c */
+LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul;
+/* losses.c */
+LowerOp lower_softmax, lower_softmax_grad, lower_loss, lower_loss_grad, lower_class_count;
+/* pooling.c */
+LowerOp lower_pool, lower_pool_grad;
+/* sequences.c */
+LowerOp lower_embedding, lower_positional_embedding, lower_layer_norm, lower_layer_norm_grad, lower_attention;
+/* strided.c */
+LowerOp lower_reduction, lower_concat, lower_slice, lower_slice_grad, lower_transpose;
+/* updates.c */
+LowerOp lower_sum_of_squares, lower_sgd_update, lower_adam_update;

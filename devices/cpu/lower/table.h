@@ -1,0 +1,7 @@
+/* Which lowering each op has. */
+#pragma once
+
+#include "devices/cpu/lower/ops.h"
+
+/* NULL if the CPU has no kernel for the op. */
+LowerOp *lowering_for(const Op *op);
