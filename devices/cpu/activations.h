@@ -1,4 +1,4 @@
-/* The CPU's activations. Their loops, drafters and costs are all made from this list. */
+/* The CPU's activations. Their loops, lowerings and costs are all made from this list. */
 #pragma once
 
 /* An element's work, as a multiple of moving it. */

@@ -17,6 +17,7 @@ struct Memory {
 /* Narrowest first. */
 static const char *const isa_names[] = {"baseline", "avx2", "avx512"};
 
+/* `cap` is an index into isa_names. */
 static const Loops *widest_loops(int cap)
 {
 #if defined(__x86_64__)
@@ -86,7 +87,7 @@ static Context *open_device(const DeviceOptions *options, Error *error)
 
 enum { HUGE_PAGE = 2 << 20 };
 
-/* The team takes the page faults now, so that no step does. */
+/* Pre-faults the pages, so that no step takes a page fault. */
 static void touch_pages(const void *job, Tasks tasks)
 {
     const Memory *memory = job;
@@ -97,7 +98,7 @@ static void touch_pages(const void *job, Tasks tasks)
 
 static Memory *allocate_memory(Context *context, size_t bytes, Error *error)
 {
-    /* Huge pages need whole, aligned stretches; a small block would only waste one. */
+    /* Huge pages need whole, aligned ranges; a small block would only waste one. */
     bool is_huge = bytes >= HUGE_PAGE / 2;
     size_t mapped = bytes > SIZE_MAX / 2 ? bytes : bytes + (is_huge ? 2 * HUGE_PAGE : BUFFER_ALIGNMENT);
     char *mapping = mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

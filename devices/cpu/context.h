@@ -18,7 +18,8 @@ typedef struct {
     BufferId buffer;
 } PointerSlot;
 
-/* What Kernel.code points to: a primitive, if there is one, and then the stages. */
+/* What Kernel.code points to. A launch fills in the pointers, runs the oneDNN primitive if there is one, and
+ * then the loops in order. */
 typedef struct {
     VEC(PointerSlot) pointers;
     const Primitive *primitive;

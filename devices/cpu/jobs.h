@@ -1,16 +1,16 @@
-/* The back end's own loops, and the job that each is given. A job's sizes are fixed when it is compiled,
- * and its pointers at launch. An optional operand is NULL when absent.
+/* The back end's own loops, and the job (the struct of arguments) that each is given. A job's sizes are fixed
+ * when it is compiled, and its pointers at launch. An optional operand is NULL when absent.
  *
- * `lanes` is the number of floats in a vector. A blocked image is [rows, blocks, positions, lanes], with
- * zeros in the lanes past its last channel; a plane is one [positions, lanes] of it. */
+ * `lanes` is the number of floats in a vector, and `rows` are the samples of a batch. A blocked image is
+ * oneDNN's nChw16c, nChw8c or nChw4c: [rows, blocks, positions, lanes], with zeros in the lanes past its last
+ * channel. A plane is one [positions, lanes] of it. */
 #pragma once
 
 #include "devices/cpu/activations.h"
 #include "devices/cpu/sequence_jobs.h"
 #include "devices/cpu/threads.h"
 
-/* An element of an image in a private layout. A narrow lowering's are bf16, for which the loops that touch
- * them are compiled once more. */
+/* An element of a blocked image. The loops that touch these are compiled once more for bf16. */
 #ifdef BF16_PIXELS
 typedef uint16_t Pixel;
 #else
@@ -44,7 +44,8 @@ typedef struct {
 
 enum { WALK_OUT, WALK_FIRST, WALK_SECOND, WALK_OPERANDS };
 
-/* A way through up to three tensors at once. Strides are in elements, and 0 where one is repeated. */
+/* A strided iteration over up to three tensors at once. Strides are in elements, and 0 along a dimension that
+ * is broadcast. */
 typedef struct {
     int rank;
     int64_t dims[MAX_RANK];
@@ -72,7 +73,8 @@ typedef struct {
     double factor;
 } ReduceJob;
 
-/* A tensor seen as [outer, length, inner]. Tasks are its outer · inner lines. */
+/* One axis of a tensor, which is seen as [outer, length, inner]. Tasks are its outer · inner fibers: the 1-D
+ * slices along that axis. */
 typedef struct {
     int64_t length, inner;
 } Axis;
@@ -84,7 +86,7 @@ typedef struct {
     Axis axis;
 } SoftmaxJob;
 
-/* What each thread has added up, and where `total_thread_sums` puts the total. */
+/* Each thread's partial sums, and where `total_thread_sums` puts their totals. */
 typedef struct {
     double (*parts)[2];
     int threads;
@@ -121,25 +123,27 @@ typedef struct {
     bool is_nesterov, is_decoupled;
 } UpdateJob;
 
-/* A product is made of tiles of MICRO_ROWS rows and one panel's columns, PANEL_DEPTH terms at a time. */
+/* GEMM's blocking. The micro-kernel computes MICRO_ROWS rows (BLIS's MR) of one panel's columns (NR), and a
+ * packed panel of b is at most PANEL_DEPTH terms deep (KC). */
 enum { MICRO_ROWS = 6, PANEL_DEPTH = 256 };
 
-/* c[rows, columns] = a[rows, depth] · b[depth, columns] for each place of `batch`. One of b's strides is
- * 1. Tasks are [batch, bands of rows, strips of panels]. */
+/* Batched GEMM: c[rows, columns] = a[rows, depth] · b[depth, columns] for each index of `batch`. One of b's
+ * strides is 1. Tasks are [batch, row blocks, column blocks]. */
 typedef struct {
     const float *a, *b;
     float *c;
     const float *bias;        /* [columns] */
-    const float *relu_output; /* as c, which is 0 where this is not above 0 */
+    const float *relu_output; /* fuses relu_grad: shaped as c, which is 0 where this is not above 0 */
     bool fuses_relu;
-    float *packed_b; /* scratch: [threads, a strip's panels, PANEL_DEPTH, a panel's columns] */
+    float *packed_b; /* scratch: [threads, a column block's panels, PANEL_DEPTH, a panel's columns] */
     int64_t rows, columns, depth, row_blocks;
     int64_t a_row_stride, a_depth_stride, b_depth_stride, b_column_stride;
     Walk batch;
 } GemmJob;
 
-/* Rounds a[lines, length] to bf16, with neighbouring terms in pairs: along its lines, which are then the
- * tasks, or across them, the tasks being pairs of lines. `pitch` is in words, a multiple of the lanes. */
+/* Packs a GEMM's a[lines, length] as bf16, two neighbouring terms to a word. The terms run along the lines,
+ * which are then the tasks; or, if it is transposed, across them, and the tasks are pairs of lines. `pitch`
+ * is in words, a multiple of the lanes. */
 typedef struct {
     const float *a;
     float *pairs;
@@ -147,6 +151,7 @@ typedef struct {
     bool is_transposed;
 } PackBf16Job;
 
+/* The sizes of a blocked image. */
 typedef struct {
     int64_t rows, channels, blocks, positions;
 } Image;
@@ -159,7 +164,8 @@ typedef struct {
 /* One bit for each lane of a vector. */
 typedef uint16_t LaneBits;
 
-/* A patch of TILE_SIZE² results of a 3×3 convolution depends on TILE_REACH² inputs. */
+/* Winograd's F(4×4, 3×3): a tile of OUTPUT_TILE² results depends on INPUT_TILE² inputs, and has TILE_POINTS
+ * elements in the Winograd domain. */
 enum { OUTPUT_TILE = 4, INPUT_TILE = OUTPUT_TILE + 2, TILE_POINTS = INPUT_TILE * INPUT_TILE };
 
 /* A blocked image, as if it had `padding` zeros above and to the left. */
@@ -168,20 +174,21 @@ typedef struct {
     int64_t channels, blocks, height, width, padding[2];
 } PaddedImage;
 
-/* Scratch for transformed patches or filters: a matrix for each of the TILE_POINTS, whose columns are
- * channels in panels. Strides are in floats. */
+/* Scratch for tiles or filters in the Winograd domain: a matrix for each of the TILE_POINTS, whose columns
+ * are channels in panels. Strides are in floats. */
 typedef struct {
     float *at;
     int64_t thread_stride, point_stride, panel_stride, row_stride;
 } WinogradDomain;
 
-/* Exact zeros are sought in cells of CELL_SIZE² results; or, in the weight's gradient, in bundles of x's
- * channels. */
+/* Exact zeros (loops/winograd_zeros.h) are sought in cells of CELL_SIZE² results, which depend on
+ * CELL_INPUTS² inputs; or, in the weight's gradient, in bundles of x's channels, one for each bit of a
+ * word. */
 enum { CELL_SIZE = 3, CELL_INPUTS = CELL_SIZE + 2, BUNDLE_CHANNELS = 32 };
 
 /* What a thread knows about the channels of a block of `in`. Each of these has a cache line to itself. */
 typedef struct {
-    _Alignas(BUFFER_ALIGNMENT) bool is_read;    /* `dense` and the block's links are known */
+    _Alignas(BUFFER_ALIGNMENT) bool is_read;    /* `dense` and the block's weight_masks are known */
     LaneBits dense;                             /* those that have no zero weight */
     LaneBits inputs[CELL_INPUTS * CELL_INPUTS]; /* those that are nonzero, around the cell at hand */
 } BlockSparsity;
@@ -192,26 +199,27 @@ typedef struct {
 } Candidate;
 
 /* A convolution from `in` to `out`; or, in the _grad_ loops, the weight's gradient from both. The weight is
- * tiled (see onednn.h). */
+ * in blocked_weight_layout. */
 typedef struct {
     PaddedImage in, out;
     float *weight, *bias;
-    bool is_flipped; /* the weight is that of the convolution from `out` to `in` */
+    bool is_flipped; /* for the input's gradient: the weight is that of the convolution from `out` to `in` */
     int64_t rows, tiles[2], tile_count;
     WinogradDomain inputs, filters, outputs;
-    int64_t chunk_tiles, chunk_blocks; /* how many patches, and blocks of `in`, are taken at a time */
+    int64_t chunk_tiles, chunk_blocks; /* how many tiles, and blocks of `in`, are taken at a time */
     int threads;
 
     /* Scratch for exact zeros. */
     BlockSparsity *sparsity; /* [threads, in blocks] */
     int32_t *weight_masks;   /* [threads, in blocks, out blocks, 9, lanes]: in lanes with nonzero weights */
     uint32_t *maybe_zero;    /* [threads, out blocks, 9, lanes]: a bundle's channels without a term so far */
-    uint32_t *x_masks; /* [threads, padded_positions]: its nonzero channels, at each place of the padded x */
-    Candidate *candidates; /* [threads, padded_positions] */
+    uint32_t *x_masks;       /* [threads, padded_positions]: a bundle's nonzero channels in the padded x */
+    Candidate *candidates;   /* [threads, padded_positions] */
     int64_t padded_positions;
 } WinogradJob;
 
-/* A weight's gradient, from a plain x and a blocked dy. A tap is one of an output channel's weights. */
+/* A weight's gradient by direct convolution, from a plain x and a blocked dy. A tap is one of an output
+ * channel's weights. */
 typedef struct {
     const float *x, *dy;
     float *dweight;
@@ -222,7 +230,7 @@ typedef struct {
     int64_t in_channels, taps, padded[2];
 } DirectWeightGradJob;
 
-/* Which place in its window each maximum came from: a byte, or an int32_t if a byte is too small. */
+/* Max pooling's argmax: each maximum's index in its window, as a byte, or an int32_t if that is too small. */
 typedef struct {
     void *indices;
     bool is_int32;
@@ -254,13 +262,13 @@ typedef struct {
     LaneBits *relu_mask; /* where y is above 0 */
     Pixel *y;
 
-    bool fuses_pool; /* y, dy and signs are then of the pooled size */
+    bool fuses_pool; /* y, dy and relu_mask are then of the pooled size */
     Window window;
     Argmax argmax;
-    Pixel *x_at_argmax; /* x at each winner */
+    Pixel *x_at_argmax; /* x where each maximum came from, saved for the gradient's sums */
 
     const Pixel *dy;
-    Pixel *masked_dy; /* dy after the addend and the signs; may lie where dy does */
+    Pixel *masked_dy; /* dy after the addend and the ReLU mask; may be in dy's memory */
     Pixel *dx;
     float *dweight, *dbias;
 } BatchNormJob;
@@ -281,7 +289,8 @@ typedef struct {
     X(winograd_grad_by_tiles) X(winograd_grad_by_channels) \
     X(winograd_zeros) X(winograd_grad_zeros) \
     /* BatchNormJob. The last two do all of a block's steps */ \
-    X(batch_norm_sums) X(batch_norm_apply) X(batch_norm_grad_sums) X(batch_norm_grad_apply) X(batch_norm_forward) X(batch_norm_backward)
+    X(batch_norm_sums) X(batch_norm_apply) X(batch_norm_grad_sums) X(batch_norm_grad_apply) \
+    X(batch_norm_forward) X(batch_norm_backward)
 
 #define EVERY_LOOP(X) \
     EVERY_PIXEL_LOOP(X) \
@@ -301,7 +310,7 @@ typedef struct {
     X(winograd_filters) X(winograd_grad_filters) \
     /* DirectWeightGradJob */ \
     X(direct_weight_grad) X(direct_weight_grad_reduce) \
-    /* BatchNormJob. `collect` and `track` have one task a block */ \
+    /* BatchNormJob. `reduce` and `track` have one task a block */ \
     X(batch_norm_count) X(batch_norm_reduce) X(batch_norm_track) X(batch_norm_grad_reduce)
 /* clang-format on */
 
@@ -313,11 +322,11 @@ typedef struct {
 #define DECLARE_LOOP(name) Loop *name; /* NOLINT(bugprone-macro-parentheses) */
     EVERY_LOOP(DECLARE_LOOP)
 #undef DECLARE_LOOP
-    Loop *pack_bf16; /* only with a product in bf16 */
+    Loop *pack_bf16; /* only in the bf16 table */
 } Loops;
 
 extern const Loops baseline_loops;
 #if defined(__x86_64__)
 extern const Loops avx2_loops, avx512_loops;
-extern const Loops avx512_bf16_loops; /* only the product, and the loops over pixels */
+extern const Loops avx512_bf16_loops; /* only GEMM, and the loops over pixels */
 #endif

@@ -186,7 +186,7 @@ static bool add_argument(Onednn *onednn, Primitive *primitive, const_dnnl_primit
                  "describe a tensor", error);
 }
 
-/* Takes `primitive_desc`. `names` has oneDNN's name for each operand, or 0. */
+/* Takes ownership of `primitive_desc`. `names` has oneDNN's DNNL_ARG_ for each PrimitiveArgument, or 0. */
 static const Primitive *add_primitive(Onednn *onednn, dnnl_primitive_desc_t primitive_desc, const int *names,
                                       const void *key, size_t key_size, Error *error)
 {
@@ -231,7 +231,8 @@ static dnnl_status_t describe_with_tags(Onednn *onednn, const Convolution *conv,
 }
 
 /* Left to choose, version 3 puts channels last, which would cost a reorder on each side. So blocked images
- * come first, if there is generated code for them. That reads a picture's few channels as they are. */
+ * come first, if there is a JIT kernel for them; that reads a picture's few channels as plain NCHW. Otherwise
+ * bf16 falls back to fp32, and fp32 lets oneDNN choose. */
 static dnnl_status_t describe_convolution(Onednn *onednn, const Convolution *conv,
                                           dnnl_primitive_desc_t *primitive_desc)
 {

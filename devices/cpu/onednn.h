@@ -1,5 +1,5 @@
-/* All that the back end asks of oneDNN: convolutions, their layouts, and reorders between layouts.
- * Nothing of its API shows outside onednn.c. What a Onednn returns lasts until it is closed. */
+/* All that the back end asks of oneDNN: convolutions, their layouts, and reorders between layouts. Nothing of
+ * its API shows outside onednn.c. Layouts and primitives last until onednn_close. */
 #pragma once
 
 #include "devices/cpu/jobs.h"
@@ -12,10 +12,10 @@ enum { PLAIN = 0 };
 
 typedef enum { CONV_FORWARD, CONV_GRAD_INPUT, CONV_GRAD_WEIGHT } ConvPass;
 
-/* Only integers of one size, so that it can be a key. */
+/* Only integers of one size, so that it has no padding and can be a key of the primitive cache. */
 typedef struct {
     int64_t pass, has_bias;
-    int64_t is_bf16; /* in bf16, if there is fast code for that; the weight's gradient is still in floats */
+    int64_t is_bf16; /* if there is fast code for that; the weight's gradient is still fp32 */
     int64_t rows, groups, in_channels, out_channels;
     Window window;
 } Convolution;
@@ -50,9 +50,10 @@ bool check_headroom(Error *error);
 Onednn *onednn_open(Arena *arena, int lanes, Error *error);
 void onednn_close(Onednn *onednn);
 
-/* For [rows, channels, …]: the blocked image of jobs.h. */
+/* nChw16c, nChw8c or nChw4c, for [rows, channels, …]: the blocked image of jobs.h. */
 Layout blocked_image_layout(Onednn *onednn, Shape shape, bool is_bf16);
-/* For a convolution's weight: [out blocks, in blocks, height, width, in lanes, out lanes]. */
+/* OIhw16i16o and its like, for a convolution's weight: [out blocks, in blocks, height, width, in lanes, out
+ * lanes]. */
 Layout blocked_weight_layout(Onednn *onednn, Shape shape);
 /* With its padding. Not for PLAIN. */
 size_t layout_bytes(const Onednn *onednn, Layout layout);
@@ -61,7 +62,7 @@ bool layout_is_bf16(const Onednn *onednn, Layout layout);
 /* False if the two split the tensor into different groups; a reorder must then go by way of PLAIN. */
 bool can_reorder_directly(const Onednn *onednn, Layout a, Layout b);
 
-/* Both give the same Primitive when asked the same again, and NULL on failure. */
+/* Both cache their primitives, and return NULL on failure. */
 const Primitive *onednn_convolution(Onednn *onednn, const Convolution *convolution, Error *error);
 const Primitive *onednn_reorder(Onednn *onednn, Layout from, Layout to, Error *error);
 

@@ -17,7 +17,7 @@ typedef struct {
     int64_t rows, length;
 } PositionJob;
 
-/* Tasks are lines of `width` floats; for `collect`, places in a line. */
+/* Layer norm or RMS norm of x[rows, width]. Tasks are its rows; for `reduce`, its columns. */
 typedef struct {
     const float *x, *weight, *bias, *dy;
     const float *addend; /* to dx */

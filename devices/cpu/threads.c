@@ -29,9 +29,9 @@ static void set_affinity(const int *cpus, int count)
     (void)sched_setaffinity(0, sizeof set, &set);
 }
 
-/* oneDNN may run a region with fewer threads. libgomp then ends the others and later makes new ones,
- * which inherit the leader's CPUs. So members settle in whenever they find themselves new, and a leader
- * whose team can shrink in this way keeps all of the device's CPUs. */
+/* oneDNN may run a region with fewer threads. libgomp then ends the others and later makes new ones, which
+ * inherit the primary thread's affinity. So a worker sets itself up whenever it finds that it is new, and the
+ * primary thread of a team that can shrink in this way keeps all of the device's CPUs. */
 static void set_up_worker(const Team *team, int thread)
 {
     static _Thread_local const Team *set_up_for;

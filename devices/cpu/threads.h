@@ -3,7 +3,7 @@
 
 #include "devices/backend.h"
 
-/* One thread's part of a stage: tasks begin … end-1, possibly none. */
+/* One thread's part of a ParallelLoop: tasks begin … end-1, possibly none. */
 typedef struct {
     int64_t begin, end;
     int thread;
@@ -11,7 +11,7 @@ typedef struct {
 
 typedef void Loop(const void *job, Tasks tasks);
 
-/* A loop over independent tasks. Which thread gets which depends on nothing but these numbers. */
+/* A parallel for with a static schedule: which thread gets which task depends only on these numbers. */
 typedef struct {
     Loop *loop;
     const void *job;
@@ -25,8 +25,8 @@ typedef struct {
     const int *cpus; /* one for each thread; NULL: they are not pinned */
 } Team;
 
-/* Makes the calling thread the team's leader. From here on it and its team flush denormals to zero. */
+/* Makes the calling thread the team's primary thread. From here on the team flushes denormals to zero. */
 void team_start(Team *team, Arena *arena, const DeviceOptions *options);
 
-/* From the leader only. Returns when every task is done. */
+/* From the primary thread only. Returns when every task is done. */
 void team_run(const Team *team, const ParallelLoop *parallel);

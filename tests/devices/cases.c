@@ -9,7 +9,7 @@
 
 /* clang-format off */
 const Case cases[] = {
-    /* Products */
+    /* Linear layers and matmul */
     {.net = "input shape=1,1; linear out_features=1"},
     {.net = "input shape=1,300; linear out_features=70"},
     {.net = "input shape=37,531; linear out_features=83; relu; linear out_features=10 bias=0"},

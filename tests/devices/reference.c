@@ -204,7 +204,7 @@ static void run_call(const Call *call)
             }
         }
     }
-    cr_assert_fail("%s has no twin", call->node->op->name);
+    cr_assert_fail("%s has no reference", call->node->op->name);
 }
 
 static void gather(Tensor *tensors, const Block *block, IntVec ids, double **values)

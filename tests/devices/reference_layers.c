@@ -1,4 +1,4 @@
-/* The references of products, convolutions, pooling and batch norm. */
+/* The references of linear layers, matmul, convolutions, pooling and batch norm. */
 #include <math.h>
 
 #include "graph/ops/ops.h"
@@ -96,7 +96,7 @@ static Window window_of(const Node *node, Shape x, Shape y)
     return window;
 }
 
-/* The position in a plane of x of one place in the window of element `y`; NONE in the padding. */
+/* The position in a plane of x of one tap in the window of element `y`; NONE in the padding. */
 static int64_t position_of(const Window *window, int64_t y, int64_t tap)
 {
     int64_t row = y / window->y.dims[3] % window->y.dims[2] * window->stride[0] - window->padding[0] +

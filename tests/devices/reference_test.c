@@ -26,7 +26,7 @@ static double objective(const Trial *trial, const Trial *forward)
     return sum;
 }
 
-/* Moves the whole tensor along one random direction, which tests all of its gradient at once. */
+/* Central differences along one random direction, which tests all of the tensor's gradient at once. */
 static void check_gradient(const Trial *trial, ValueId id, const double *gradient, const char *title)
 {
     const double step = 1e-7;

@@ -110,6 +110,7 @@ static void assign_memory(const Runner *runner, BoundProgram *bound, IntVec buff
     }
 }
 
+/* Checks the buffers' guards, and poisons those whose last use was at `time`. */
 static void check_and_poison(const Runner *runner, const BoundProgram *bound, IntVec buffers, int time)
 {
     vec_each (const int, buffer, buffers) {
@@ -183,6 +184,7 @@ static void run_program(const Runner *runner, const Program *program)
         runner->device->backend->release(runner->device->context, bound.blocks.items[k]);
 }
 
+/* A block that loads all state from plain inputs, or saves it to plain outputs. */
 static const Block *state_copy_block(const Runner *runner, bool saves)
 {
     const Block *source = &runner->trial->block;

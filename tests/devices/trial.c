@@ -193,6 +193,7 @@ static void emit_training(Maker *maker, Trial *trial, const ValueId *kept)
     }
 }
 
+/* Passes each of batch norm's sums through the engine, as an all-reduce between devices would. */
 static void share_sums(Maker *maker)
 {
     Builder *builder = &maker->builder;

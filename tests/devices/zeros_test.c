@@ -13,7 +13,7 @@
 #define TOLERANCE 2e-5
 
 /* Winograd's method with each padding, channels that fill neither a vector nor a bundle, and work enough for
- * several threads; then the thin loop and oneDNN. */
+ * several threads; then the direct weight gradient and oneDNN. */
 static const char *const nets[] = {
     "input shape=4,16,6,6; conv2d out_channels=16 kernel_size=3 padding=1",
     "input shape=3,35,7,7; conv2d out_channels=19 kernel_size=3 padding=0,2 bias=0",

@@ -1,4 +1,5 @@
-/* Gathers nodes into chains. A chain starts as its leader, and each rule for that op may add one node. */
+/* Greedy fusion from a table of rules. A group starts as its anchor, and each rule for that op may add a
+ * node. */
 #include "devices/cpu/compiler/fusion.h"
 
 const Node *group_member(const Compiler *compiler, const FusionGroup *group, const Op *op)
@@ -37,12 +38,12 @@ bool same_pooling(const Node *a, const Node *b)
     return true;
 }
 
-/* A chain as it grows. */
+/* A group that the rules are being applied to. */
 typedef struct {
     const Compiler *compiler;
     const FusionGroup *group;
     const Node *anchor;
-    ValueId head, tail; /* the values that go in and come out along its main line */
+    ValueId head, tail; /* the input of its first op and the result of its last */
 } GrowingGroup;
 
 static bool has(const GrowingGroup *growing, const Op *op)
@@ -81,7 +82,7 @@ static const Node *if_elementwise_pair(const Compiler *compiler, const Node *add
     return add && add->in.count == 2 && has_no_broadcast(compiler, add) ? add : NULL;
 }
 
-/* The rules. Each gives the node with `op` that may join, or NULL. */
+/* The rules. Each returns the node with `op` that may be fused, or NULL. */
 
 static const Node *sole_consumer(const GrowingGroup *growing, const Op *op)
 {
@@ -94,7 +95,7 @@ static const Node *consumer_of_elementwise_add(const GrowingGroup *growing, cons
     return has_no_broadcast(growing->compiler, growing->anchor) ? sole_consumer(growing, op) : NULL;
 }
 
-/* Sums that are exchanged between devices have another writer, and do not join. */
+/* Sums that are all-reduced between devices have another writer, and are not fused. */
 static const Node *own_sums(const GrowingGroup *growing, const Op *op)
 {
     const Node *sums = writer_of(growing->compiler, growing->anchor->in.items[1], op);
@@ -113,8 +114,8 @@ static const Node *residual_add(const GrowingGroup *growing, const Op *op)
     return if_elementwise_pair(growing->compiler, only_reader(growing->compiler, growing->tail, op));
 }
 
-/* The ReLU's result is then never stored, so its only other readers may be the two gradients, one
- * straight after the other, which masks can serve. */
+/* The ReLU's result is then never stored. So its only other readers may be max_pool2d_grad and the relu_grad
+ * straight after it, which the argmax and the ReLU mask can serve. */
 static const Node *pool_after_relu(const GrowingGroup *growing, const Op *op)
 {
     const Compiler *compiler = growing->compiler;
@@ -139,7 +140,7 @@ static const Node *own_input_gradient(const GrowingGroup *growing, const Op *op)
     return next && ints_equal((IntVec){next->in.items, own.count, 0}, own) ? next : NULL;
 }
 
-/* Only a ReLU that was fused to batch norm has left its signs. */
+/* Only a ReLU that was fused to batch norm has saved a mask. */
 static const Node *relu_grad_with_mask(const GrowingGroup *growing, const Op *op)
 {
     const Compiler *compiler = growing->compiler;
@@ -174,6 +175,8 @@ static const Node *gradient_add(const GrowingGroup *growing, const Op *op)
     return if_elementwise_pair(compiler, writer_of(compiler, growing->head, op));
 }
 
+/* Where a fused node lies in the dataflow: off the path from head to tail, before the head, or after the
+ * tail. */
 typedef enum { BESIDE, BEFORE, AFTER } Side;
 
 static const struct {
@@ -208,7 +211,7 @@ static bool writes_root(const Compiler *compiler, NodeId id, ValueId root)
     return false;
 }
 
-/* Of a sorted list: how many come before `id`. */
+/* Binary search in a sorted list: how many come before `id`. */
 static int count_before(IntVec ids, NodeId id)
 {
     int low = 0;
@@ -222,9 +225,9 @@ static int count_before(IntVec ids, NodeId id)
     return low;
 }
 
-/* Whether node `id` of the chain may run at `runs_at`, as far as this root goes. Earlier joins have kept
- * every writer in order with all else that touches the root, so nothing past the nearest writers can be
- * passed. */
+/* Whether moving node `id` of the group to `runs_at` keeps its read and write hazards on this root in order.
+ * Earlier fusions have kept every writer in order with all else that touches the root, so the search ends at
+ * the nearest writer on each side. */
 static bool keeps_order_on(const Compiler *compiler, const FusionGroup *group, NodeId id, ValueId root,
                            NodeId runs_at)
 {
@@ -266,7 +269,8 @@ static bool may_run_at(const Compiler *compiler, const FusionGroup *group, NodeI
     return true;
 }
 
-/* The kernel stands where the chain does, or else where the newcomer does. */
+/* The kernel stays where the group runs, or else moves to the new node; if neither is legal, nothing
+ * changes. */
 static bool try_fuse(Compiler *compiler, FusionGroup *group, NodeId id)
 {
     if (compiler->groups[id]->count > 1)

@@ -64,6 +64,7 @@ Layout image_layout(const Lowering *lowering, Shape shape)
     return blocked_image_layout(lowering->compiler->context->onednn, shape, lowering->is_bf16);
 }
 
+/* Fixes the layout of state that has none yet. */
 static void settle_state(Compiler *compiler, ValueId value, Layout preferred)
 {
     StateLayout *state = buffer_at(compiler, value)->state;
@@ -118,11 +119,14 @@ static void reorder(Compiler *compiler, const FusionGroup *group, ValueId value,
     add_reorder_kernel(compiler, group, from, to);
 }
 
+/* The value in its own buffer. */
 static LayoutCopy primary_copy(const Compiler *compiler, ValueId value)
 {
     return (LayoutCopy){current_layout(compiler, value), value, *version_of(compiler, value)};
 }
 
+/* A buffer with the value in this layout: its own, a copy that is still current, or a new reorder's
+ * result. */
 static BufferId buffer_in(Lowering *lowering, ValueId value, Layout layout)
 {
     Compiler *compiler = lowering->compiler;
@@ -147,7 +151,7 @@ BufferId bind_input(Lowering *lowering, void *slot, const Node *node, int input,
     return buffer;
 }
 
-/* Whether the back end may choose where and how the value lies. */
+/* Whether the back end may choose the value's layout and memory. */
 static bool is_private(const Compiler *compiler, ValueId value)
 {
     const Buffer *buffer = buffer_at(compiler, value);
@@ -198,7 +202,7 @@ void bind_in_place(Lowering *lowering, void *slot, const Node *node, int input, 
                  (WriteBack){value, {.layout = layout, .buffer = buffer}});
 }
 
-/* Whether only this chain has yet to read the value. Readers keep their order, as it is written again. */
+/* Whether no later group reads the value. Its readers stay in order, as its memory is written again. */
 static bool is_last_use(const Lowering *lowering, ValueId value)
 {
     const Compiler *compiler = lowering->compiler;

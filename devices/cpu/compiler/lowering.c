@@ -2,7 +2,7 @@
 
 #include "devices/program.h"
 
-/* Below this many floats, one thread is done before the team has met. */
+/* Below this many floats, one thread is done sooner than a parallel region starts. */
 enum { MIN_PARALLEL_WORK = 1 << 15 };
 
 Lowering lowering_begin(Compiler *compiler, const FusionGroup *group, const char *name)
@@ -70,6 +70,7 @@ void use_bf16_if(Lowering *lowering, bool condition)
         lowering->kernel.method = bf16->name;
 }
 
+/* The same loop as compiled for bf16, if there is one. */
 static Loop *bf16_variant(const Context *context, Loop *loop)
 {
 #define PAIR(name) {context->loops->name, context->bf16_loops->name},

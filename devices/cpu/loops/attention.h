@@ -1,6 +1,8 @@
-/* Attention for one head, a panel of queries against a block of keys at a time. Scores are held transposed,
- * [keys, queries]: each query has a lane, so the softmax needs no sums across lanes, and keys and values are
- * read where they lie. */
+/* FlashAttention: for one head, a panel of queries against a block of keys at a time, with an online softmax.
+ * The backward pass recomputes the scores from each query's saved logsumexp.
+ *
+ * Scores are held transposed, [keys, queries]: each query has a lane, so the softmax needs no sums across
+ * lanes, and keys and values need no packing. */
 #pragma once
 
 #include "devices/cpu/loops/gemm.h"
@@ -57,7 +59,8 @@ INLINE float *head_logsumexp(const QueryPanel *queries)
     return job->logsumexp + (queries->row * job->heads + queries->head) * job->queries + queries->first;
 }
 
-/* Along the mask's edge, blocks are half a panel, and leave out the queries that they cannot reach. */
+/* Along the causal mask's diagonal, blocks are half a panel, and leave out the queries that cannot see
+ * them. */
 INLINE KeyBlock key_block_at(const QueryPanel *queries, int64_t begin)
 {
     const AttentionJob *job = queries->job;
@@ -122,8 +125,8 @@ static void gemm_over_keys(const QueryPanel *queries, KeyBlock keys, Sequence se
                queries->job->depth);
 }
 
-/* Turns a vector's scores into powers of e below the highest score so far, and brings what was summed under
- * an earlier peak down to the new one. */
+/* Online softmax, for one vector of queries: turns the block's scores into exponentials relative to the new
+ * running maximum, and rescales the running sum and the output from the old maximum to the new. */
 INLINE void online_softmax_step(const QueryPanel *queries, KeyBlock keys, int64_t column, float *output,
                                 Floats *running_max, Floats *running_sum)
 {
@@ -172,7 +175,7 @@ static void attention_forward(const QueryPanel *queries)
             maxima[k / LANES][k % LANES] * queries->scale + logf(sums[k / LANES][k % LANES]);
 }
 
-/* A causal head's later panels cost more, so short and long ones take turns. */
+/* A causal head's later panels cost more, so short and long ones alternate, to balance the threads. */
 static void loop_attention(const void *data, Tasks tasks)
 {
     const AttentionJob *job = data;
@@ -184,7 +187,7 @@ static void loop_attention(const void *data, Tasks tasks)
     }
 }
 
-/* rows[query, padded_depth], whose ends a product may read. */
+/* Copies to rows[query, padded_depth], since GEMM reads b's rows to the end of their last vector. */
 static void copy_queries(const QueryPanel *queries, float *rows, Sequence from)
 {
     const AttentionJob *job = queries->job;
@@ -209,8 +212,8 @@ static void gemm_over_queries(const QueryPanel *queries, KeyBlock keys, const fl
                    keys.end - keys.begin);
 }
 
-/* Scores become probabilities p, and `dscores` goes from p's gradient to the unscaled scores':
- * scale · p · (dp - Σ p·dp), where that sum is the query's dy · y. */
+/* Scores become probabilities p, and `dscores` goes from p's gradient to the unscaled scores': scale · p ·
+ * (dp - delta), where delta = Σ p·dp is the query's dy · y. */
 INLINE void softmax_backward(const QueryPanel *queries, KeyBlock keys, int64_t column, Floats delta)
 {
     Floats logsumexp = load_some(head_logsumexp(queries) + column, queries->count - column);

@@ -1,5 +1,6 @@
-/* Batch norm on blocked images, with the add, ReLU and max pooling around it. Each direction measures a
- * block of channels, collects the sums and applies them; done in one go, it finds the block in cache. */
+/* Batch norm on blocked images, with the add, ReLU and max pooling fused to it. Each direction has three
+ * steps: partial sums over a block of channels, their reduction, and an element-wise pass that applies them.
+ * Where one thread does all three, the last finds the block in cache. */
 #pragma once
 
 #include "devices/cpu/loops/pooling.h"
@@ -25,8 +26,8 @@ INLINE int64_t plane_of(const BatchNormJob *job, BlockPart part, int64_t row)
     return row * job->image.blocks + part.block;
 }
 
-/* How many floats ahead of its reading a loop fetches. The processor cannot foresee the jump to the next
- * row's plane, so with short planes that is the target. */
+/* In floats. The hardware prefetcher cannot foresee the jump to the next row's plane, so with short planes
+ * that is the target. */
 INLINE int64_t prefetch_distance(const BatchNormJob *job, int64_t positions)
 {
     return (positions <= 256 ? job->image.blocks * positions : 64) * LANES;
@@ -75,8 +76,8 @@ INLINE Affine affine_around(const Doubles *mean, const Doubles *scale, const Dou
     return (Affine){centre, TO_FLOATS(*scale), TO_FLOATS(*shift - (*mean - TO_DOUBLES(centre)) * *scale)};
 }
 
-/* Adds Σx and Σx² of `count` vectors to sums[0] and sums[1]. Each run is summed as its distance from its
- * first vector, so floats keep the variance's digits however large the mean is. */
+/* Adds Σx and Σx² of `count` vectors to sums[0] and sums[1], by the shifted-data algorithm: each run is
+ * summed relative to its first vector, so floats keep the variance's digits however large the mean is. */
 INLINE void add_moments(Doubles sums[2], const Pixel *x, int64_t count, int64_t ahead)
 {
     for (int64_t start = 0; start < count; start += NORM_RUN) {
@@ -122,7 +123,7 @@ INLINE void reduce_block(const BatchNormJob *job, BlockPart part, double *out)
     }
 }
 
-/* The count that ends the sums is the business of loop_batch_norm_count, as every block needs it. */
+/* The sums end in a count, which loop_batch_norm_count writes, as every block needs it. */
 static void loop_batch_norm_reduce(const void *data, Tasks tasks)
 {
     const BatchNormJob *job = data;
@@ -137,6 +138,7 @@ static void loop_batch_norm_count(const void *data, Tasks tasks)
     job->sums[2 * job->image.channels] = (double)(job->image.rows * job->image.positions);
 }
 
+/* Updates the running statistics, with Bessel's correction of the variance. */
 static void loop_batch_norm_track(const void *data, Tasks tasks)
 {
     const BatchNormJob job = *(const BatchNormJob *)data;
@@ -162,7 +164,7 @@ INLINE void apply_plane(const BatchNormJob *job, int64_t plane, const Affine *af
     }
 }
 
-/* ReLU keeps the order of what it leaves above 0, so it can come after the maximum. */
+/* ReLU is monotonic, so it can come after the maximum. */
 INLINE void apply_and_pool_plane(const BatchNormJob *job, int64_t plane, const Affine *affine, bool is_2x2)
 {
     const Window *window = &job->window;
@@ -247,7 +249,7 @@ INLINE void add_gradient_sums(const BatchNormJob *job, Doubles sums[2], const Pi
     sums[1] += TO_DOUBLES(product_sum);
 }
 
-/* Behind pooling only the winners have a gradient, so the sums need only the peaks. */
+/* Behind pooling only the maxima have a gradient, so the sums need only x_at_argmax. */
 static void loop_batch_norm_grad_sums(const void *data, Tasks tasks)
 {
     const BatchNormJob job = *(const BatchNormJob *)data;

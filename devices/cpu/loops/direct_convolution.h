@@ -1,5 +1,5 @@
-/* The weight's gradient in a convolution of very few input channels. Lanes are output channels, and the
- * inputs are read a float at a time. */
+/* Direct convolution for the weight's gradient, where there are very few input channels, as in a net's first
+ * layer. Lanes are output channels, and the inputs are read a float at a time. */
 #pragma once
 
 #include "devices/cpu/loops/vector.h"

@@ -1,4 +1,4 @@
-/* Loops that treat each element alone, and so work in any layout. */
+/* Element-wise loops, which work in any layout. */
 #pragma once
 
 #include "base/random.h"
@@ -29,7 +29,7 @@ INLINE void map(MapJob job, Tasks tasks, Formula *formula)
         map(*(const MapJob *)job, tasks, formula_##name);                                                    \
     }
 
-/* The approximate GELU is x · logistic(u), where u is twice the argument of its tanh. */
+/* The approximate GELU is x · sigmoid(u), where u is twice the argument of its tanh. */
 #define GELU_LINEAR ((float)(M_2_SQRTPI * M_SQRT2))
 #define GELU_CUBIC (0.044715F * GELU_LINEAR)
 #define INVERSE_SQRT_2PI ((float)(0.5 * M_2_SQRTPI * M_SQRT1_2))
@@ -39,7 +39,7 @@ INLINE Floats gelu_argument(Floats x)
     return x * (GELU_LINEAR + GELU_CUBIC * x * x);
 }
 
-/* The derivative of x · logistic(u), given u's own. */
+/* The derivative of x · sigmoid(u), given u's own. */
 INLINE Floats swish_derivative(Floats x, Floats u, Floats u_derivative)
 {
     Floats gate = sigmoid(u);

@@ -18,7 +18,7 @@ INLINE Floats clamp(Floats x, float low, float high)
     return -at_least(splat(-high), -at_least(splat(low), x));
 }
 
-/* The highest power's coefficient comes first. */
+/* Horner's method. The highest power's coefficient comes first. */
 INLINE Floats polynomial(Floats x, const float *coefficients, int count)
 {
     Floats sum = splat(coefficients[0]);
@@ -33,7 +33,7 @@ INLINE Floats power_of_two(Ints exponent)
     return (Floats)(((Words)exponent + 127) << 23);
 }
 
-/* Splits e^x into 2^exponent · (1 + result), for |x| up to about 100. */
+/* Cody-Waite range reduction: splits e^x into 2^exponent · (1 + result), for |x| up to about 100. */
 INLINE Floats split_exponential(Floats x, Ints *exponent)
 {
     static const float taylor[] = {1 / 5040.0F, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1};

@@ -1,11 +1,12 @@
-/* Matrix products of plain tensors. A strip of b's panels is copied to where it stays in cache, and a is
- * mostly read where it lies, so small products pay almost nothing for packing. */
+/* Blocked GEMM of plain tensors, after Goto and BLIS. A column block of b is packed into panels that stay in
+ * cache. a is mostly read in place, so small GEMMs pay almost nothing for packing. */
 #pragma once
 
 #include "devices/cpu/loops/micro_kernel.h"
 #include "devices/cpu/loops/strided.h"
 
-/* All of a is read once for each strip. AVX-512's panels are wide enough by themselves to hide that. */
+/* A column block is BLIS's NC. All of a is read once for each, which AVX-512's panels are wide enough by
+ * themselves to hide. */
 #define BLOCK_PANELS (LANES == 16 ? 1 : 8)
 #define BLOCK_COLUMNS (BLOCK_PANELS * PANEL_COLUMNS)
 
@@ -53,8 +54,9 @@ INLINE void pack_b(float *packed_b, const GemmJob *job, const float *b, int64_t 
 /* The pitch leaves room for the last vector's surplus lanes. */
 enum { PACKED_ROWS = 8 * MICRO_ROWS, PACKED_PITCH = PANEL_DEPTH + LANES, TERMS_AHEAD = 8, LINE_FLOATS = 16 };
 
-/* tiles[tile, term, row] = a[term · stride + tile · MICRO_ROWS + row], for the first PACKED_ROWS of `rows`.
- * Where they lie, a tile's terms each take a cache line, and often compete for the same sets. */
+/* Packs a transposed a: packed_a[micro-tile, term, row] = a[term · stride + micro-tile · MICRO_ROWS + row],
+ * for the first PACKED_ROWS of `rows`. Unpacked, each term takes a cache line, and they often compete for the
+ * same sets. */
 INLINE void pack_a(float *packed_a, const float *a, int64_t stride, int64_t depth, int64_t rows)
 {
     for (int64_t term = 0; term < depth; term++, a += stride, packed_a += MICRO_ROWS) {
@@ -71,7 +73,7 @@ INLINE void pack_a(float *packed_a, const float *a, int64_t stride, int64_t dept
     }
 }
 
-/* A tile's part of a stays in the first cache while it meets each of the strip's panels. */
+/* A micro-tile's rows of a stay in L1 while they are multiplied by each of the block's panels. */
 static void macro_kernel(GemmArgs block, int64_t rows)
 {
     if (BLOCK_PANELS == 1 || block.columns <= PANEL_COLUMNS) {
@@ -102,6 +104,7 @@ static void macro_kernel(GemmArgs block, int64_t rows)
 
 typedef void MacroKernel(GemmArgs args, int64_t rows);
 
+/* One row block by one column block, in even slices of the depth. The epilogue's ReLU waits for the last. */
 INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first_row, int64_t rows,
                        int64_t column, float *packed_b, MacroKernel *multiply, int terms_per_word)
 {

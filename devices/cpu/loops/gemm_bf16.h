@@ -1,5 +1,5 @@
-/* Products of floats that are rounded to bf16 on the way, and summed in floats. The processor multiplies two
- * terms at once, so both operands are packed with the terms in pairs, a pair to a word. */
+/* GEMM with operands that are rounded to bf16 as they are packed, and sums in fp32. VDPBF16PS multiplies two
+ * terms at once, so both operands have their terms in pairs, a pair to a word (the VNNI layout). */
 #pragma once
 
 #include "devices/cpu/loops/gemm.h"

@@ -1,4 +1,4 @@
-/* The loops over images again, on pixels of bf16; and products in bf16. */
+/* The loops over images again, on pixels of bf16; and GEMM in bf16. */
 #define BF16_PIXELS
 #include "devices/cpu/jobs.h"
 

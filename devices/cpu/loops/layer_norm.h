@@ -1,4 +1,4 @@
-/* Layer norm and RMS norm. A line stays in the first cache, so the backward pass measures it again. */
+/* Layer norm and RMS norm. A row stays in L1, so the backward pass recomputes its statistics. */
 #pragma once
 
 #include "devices/cpu/loops/vector.h"
@@ -18,7 +18,7 @@ typedef struct {
     Floats mean, scale;
 } RowStatistics;
 
-/* `width` is the job's; where it is known to fill whole vectors, the masks fold away. */
+/* `width` is the job's. `is_whole` says that it fills whole vectors, so that the masks fold away. */
 INLINE RowStatistics row_statistics(const LayerNormJob *job, const float *x, int64_t width, bool is_whole)
 {
     Floats sums = {0}, squares = {0};

@@ -1,5 +1,5 @@
-/* The innermost loop of every product: a tile of the result, held in registers. One operand is read an
- * element at a time, so it may lie in any way; the other is read in whole vectors. */
+/* The GEMM micro-kernel: a micro-tile of c, held in registers, gets a rank-1 update for each term. a is read
+ * an element at a time and broadcast, so it may have any strides; b is read in whole vectors. */
 #pragma once
 
 #include "devices/cpu/loops/functions.h"
@@ -17,9 +17,10 @@ typedef struct {
     const float *bias;        /* or else starts from this, if there is one */
     const float *relu_output; /* see GemmJob */
     bool fuses_relu;
-    const float *ahead; /* the next panel of b, to be fetched meanwhile, a vector for each term */
+    const float *ahead; /* the next panel of b, to be prefetched meanwhile, a vector for each term */
 } GemmArgs;
 
+/* Stores the sums, with the bias, ReLU or ReLU's gradient that is fused to the GEMM. */
 INLINE void gemm_epilogue(const GemmArgs *args, Floats sums[MICRO_ROWS][PANEL_VECTORS], int rows, int vectors)
 {
     const GemmArgs own = *args;
@@ -110,7 +111,8 @@ INLINE void micro_kernel(const GemmArgs *args, int64_t rows)
 static void gemm_panel(GemmArgs args, int64_t rows)
 {
     while (rows > 0) {
-        /* A tile of one or two rows cannot keep the multipliers busy, so the last two tiles share. */
+        /* A micro-tile of one or two rows cannot keep the FMA units busy, so the last two share their
+         * rows. */
         int64_t count = rows <= MICRO_ROWS ? rows : rows < 2L * MICRO_ROWS ? rows / 2 : MICRO_ROWS;
         micro_kernel(&args, count);
         args.a += count * args.a_row_stride;

@@ -4,7 +4,7 @@
 #include "devices/cpu/loops/functions.h"
 #include "devices/cpu/loops/strided.h"
 
-/* The places of a window, along one axis, that fall inside the image; place 0 is at `origin`. */
+/* The part of a window, along one axis, that falls inside the image; its index 0 is at `origin`. */
 typedef struct {
     int64_t origin, begin, end;
 } WindowSpan;
@@ -98,7 +98,7 @@ INLINE Maximum window_maximum(const Window *window, const Pixel *plane, WindowSp
     return best;
 }
 
-/* Adds `dy` to a plane of dx: in each lane at its winner's place, or without `argmax` at every place. */
+/* Adds `dy` to a window of dx: in each lane at its argmax, or without `argmax` everywhere. */
 INLINE void window_add(const Window *window, Pixel *plane, WindowSpan down, WindowSpan across, Floats dy,
                        const Ints *argmax)
 {
@@ -143,7 +143,7 @@ INLINE void unpool(const PoolJob *job, Tasks tasks, float scale)
     }
 }
 
-/* With no `out`, it only finds the winners. */
+/* With no `out`, it only finds the argmax. */
 static void loop_max_pool(const void *data, Tasks tasks)
 {
     const PoolJob job = *(const PoolJob *)data;

@@ -19,7 +19,8 @@ INLINE void fiber_store(float *fiber, Axis axis, int64_t at, Floats value)
     store_strided(fiber + at * axis.inner, axis.inner, value, axis.length - at);
 }
 
-/* softmax(x) = e^(x - peak) / sum. Taking away the line's maximum keeps the powers from overflowing. */
+/* logsumexp(x) = max + log(sum), and softmax(x) = e^(x - max) / sum. Subtracting the maximum keeps the
+ * exponentials from overflowing. */
 typedef struct {
     float max, sum;
 } LogSumExp;

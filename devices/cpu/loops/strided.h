@@ -3,12 +3,13 @@
 
 #include "devices/cpu/loops/vector.h"
 
-/* A place on a walk. */
+/* A position in a walk. */
 typedef struct {
     int64_t index[MAX_RANK];
     int64_t offsets[WALK_OPERANDS];
 } Cursor;
 
+/* The number of elements. */
 INLINE int64_t walk_length(const Walk *walk)
 {
     int64_t length = 1;

@@ -3,7 +3,7 @@
 
 #include "devices/cpu/loops/vector.h"
 
-/* What is the same for every element of one step. */
+/* What is the same for every element of one step. SGD's momentum is beta1. */
 typedef struct {
     float clip, l2_decay, decoupled_decay, step_size;
     float beta1, one_minus_beta1, beta2, one_minus_beta2, second_correction, eps;

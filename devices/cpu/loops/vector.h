@@ -71,12 +71,13 @@ INLINE void store(float *to, Floats value)
     *(UnalignedFloats *)to = value;
 }
 
-/* Asks for the line to be brought into the core's second cache. Any address will do. */
+/* Prefetches into L2. Any address will do. */
 INLINE void prefetch(const void *address)
 {
     __builtin_prefetch(address, 0, 2);
 }
 
+/* A load that also prefetches `ahead` floats further on. */
 INLINE Floats load_ahead(const float *from, int64_t ahead)
 {
     prefetch(from + ahead);
@@ -93,6 +94,7 @@ INLINE Floats choose(Mask mask, Floats yes, Floats no)
     return (Floats)(((Ints)yes & mask) | ((Ints)no & ~mask));
 }
 
+/* Zeroes the other lanes. */
 INLINE Floats keep(Mask mask, Floats value)
 {
     return (Floats)((Ints)value & mask);
@@ -149,7 +151,7 @@ INLINE void store_strided(float *to, int64_t stride, Floats value, int64_t count
         to[lane * stride] = value[lane];
 }
 
-/* The lanes that are above 0, or NaN: where a ReLU lets the gradient pass. */
+/* The ReLU mask: the lanes that are above 0, or NaN, where a ReLU lets the gradient pass. */
 INLINE LaneBits relu_mask_of(Floats value)
 {
 #if defined(__AVX512F__)
@@ -171,7 +173,7 @@ INLINE Floats keep_lanes(LaneBits bits, Floats value)
 #endif
 }
 
-/* A NaN in `value` stays. */
+/* The maximum of the two. A NaN in `value` stays. */
 INLINE Floats at_least(Floats bound, Floats value)
 {
 #if defined(__AVX512F__)

@@ -1,8 +1,9 @@
-/* 3×3 convolutions by Winograd's F(4×4, 3×3): 36 products for a patch of 4×4 results, in place of 144.
+/* 3×3 convolutions by Winograd's F(4×4, 3×3), as in Lavin and Gray: 36 multiplications for a tile of 4×4
+ * results, in place of 144.
  *
- * With x the 6×6 inputs of a patch and g a filter, y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ x B)] A. Summed over channels,
- * each of the 36 points is one matrix product. The filter's gradient is Gᵀ [(A dy Aᵀ) ⊙ (Bᵀ x B)] G, summed
- * over patches. winograd_zeros.h then restores the exact zeros. */
+ * With x the 6×6 inputs of a tile and g a filter, y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ x B)] A. Summed over channels, each
+ * of the 36 points of the Winograd domain is one GEMM. The filter's gradient is Gᵀ [(A dy Aᵀ) ⊙ (Bᵀ x B)] G,
+ * summed over tiles. winograd_zeros.h then restores the exact zeros. */
 #pragma once
 
 #include "devices/cpu/loops/micro_kernel.h"
@@ -26,12 +27,12 @@ INLINE VectorGrid points_of(const WinogradDomain *domain, int64_t row, int64_t b
                         domain->point_stride};
 }
 
-/* Numbers first … first + count - 1, of patches or of blocks. */
+/* Numbers first … first + count - 1, of tiles or of blocks. */
 typedef struct {
     int64_t first, count;
 } Range;
 
-/* The next of the even stretches, none longer than `longest`, that fill at … end-1. */
+/* The first chunk, when at … end-1 is cut into even chunks of at most `longest`, rounded up to `multiple`. */
 INLINE Range next_chunk(int64_t at, int64_t end, int64_t longest, int64_t multiple)
 {
     int64_t left = end - at;
@@ -69,7 +70,8 @@ INLINE Pixel *plane_at(const PaddedImage *image, Tile tile, int64_t block)
     return image->at + (tile.row * image->blocks + block) * image->height * image->width * LANES;
 }
 
-/* Transforms the patch's square of one plane, which has zeros beyond its edges. */
+/* Transforms one tile of one plane, which has zeros beyond its edges. As unsigned, a negative coordinate is
+ * out of range too. */
 INLINE void transform_tile(const PaddedImage *image, Tile tile, int64_t block, VectorGrid to,
                            Transform *transform, int size)
 {
@@ -89,7 +91,7 @@ INLINE void transform_tile(const PaddedImage *image, Tile tile, int64_t block, V
     transform_columns(transform, half, size, to, INPUT_TILE);
 }
 
-/* Row 0 of the spectrum gets the first of the patches. */
+/* Row 0 of `to` gets the first of the tiles. */
 INLINE void transform_tiles(const WinogradJob *job, PaddedImage image, Range tiles, Range blocks,
                             WinogradDomain to, Transform *transform, int size)
 {
@@ -115,7 +117,7 @@ INLINE Floats bias_of(const WinogradJob *job, int64_t block)
     return job->bias ? load_some(job->bias + block * LANES, job->out.channels - block * LANES) : splat(0);
 }
 
-/* The spectrum starts at the first of the patches and the first of the blocks. */
+/* Back from the Winograd domain, with the bias. `from` starts at the first tile and the first block. */
 static void transform_outputs(const WinogradJob *job, Range tiles, Range blocks, WinogradDomain from)
 {
     const PaddedImage image = job->out;
@@ -146,7 +148,8 @@ INLINE VectorGrid filter_of(float *weights, int64_t lane)
     return (VectorGrid){weights + lane * LANES, 3 * LANES * LANES, LANES * LANES};
 }
 
-/* The tile that leads from `in` to `out`: the weight's own, or its mirror image, made in `flipped`. */
+/* The filters from `in_block` to `out_block`: the weight's own; or, for the input's gradient, those rotated
+ * by 180° and with their channels transposed, made in `flipped`. */
 INLINE float *filter_block(const WinogradJob *job, int64_t in_block, int64_t out_block,
                            Floats flipped[9][LANES])
 {
@@ -158,7 +161,7 @@ INLINE float *filter_block(const WinogradJob *job, int64_t in_block, int64_t out
     return (float *)flipped;
 }
 
-/* Fills LANES rows of one block of the spectrum. */
+/* Fills LANES rows of one block of `to`. */
 static void transform_filters(const WinogradJob *job, int64_t in_block, int64_t out_block, WinogradDomain to,
                               int64_t row, int64_t block)
 {
@@ -169,13 +172,13 @@ static void transform_filters(const WinogradJob *job, int64_t in_block, int64_t 
                      INPUT_TILE);
 }
 
-/* What the next transforms will read and write. Fetched during the products, it costs no waiting. */
+/* What the next transforms will read and write, to be prefetched during the GEMMs. */
 typedef struct {
     const WinogradJob *job;
     Range tiles, in, out;
 } Prefetch;
 
-/* The next band's part of this panel of `out`; with the first panel, also its part of `in`. */
+/* The next chunk's part of this panel of `out`; with the first panel, also its part of `in`. */
 INLINE Prefetch prefetch_of_next_chunk(const WinogradJob *job, Range tiles, int64_t end, Range panel)
 {
     Range next = next_chunk(tiles.first + tiles.count, end, job->chunk_tiles, 1);
@@ -193,7 +196,7 @@ INLINE void prefetch_tile(const PaddedImage *image, Tile tile, Range blocks)
                 prefetch(plane_at(image, tile, block) + (row * image->width + left + k) * LANES);
 }
 
-/* One product for each point, of one panel's width at most. `strides` lead a, b and c to the next point. */
+/* One GEMM for each point, of one panel's width at most. `strides` step a, b and c to the next point. */
 static void batched_gemm(GemmArgs args, int64_t rows, const int64_t strides[3], Prefetch next)
 {
     for (int64_t point = 0; point < TILE_POINTS; point++) {
@@ -282,7 +285,7 @@ static void loop_winograd_inputs(const void *data, Tasks tasks)
                      job->inputs);
 }
 
-/* Tasks are patches. */
+/* Tasks are tiles. */
 static void loop_winograd_by_tiles(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
@@ -322,7 +325,7 @@ INLINE Tasks inner_tasks(Tasks tasks, int64_t outer, int64_t inner)
                    tasks.thread};
 }
 
-/* Tasks are [bands of patches, out blocks]. */
+/* Tasks are [chunks of tiles, out blocks]. */
 static void loop_winograd_by_channels(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
@@ -335,7 +338,7 @@ static void loop_winograd_by_channels(const void *data, Tasks tasks)
     }
 }
 
-/* Gives one tile of filters its gradient, from the spectrum's first LANES rows. */
+/* Back from the Winograd domain: one filter block's gradient, from the first LANES rows of `from`. */
 static void transform_filter_grads(const WinogradJob *job, int64_t in_block, int64_t out_block,
                                    WinogradDomain from, bool accumulates)
 {
@@ -347,7 +350,7 @@ static void transform_filter_grads(const WinogradJob *job, int64_t in_block, int
         store(weights + at, load(weights + at) + load(part + at));
 }
 
-/* Tasks are patches. Each thread sums into a spectrum of its own. */
+/* Tasks are tiles. Each thread sums into filters of its own, which loop_winograd_grad_filters adds up. */
 static void loop_winograd_grad_by_tiles(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;

@@ -1,6 +1,6 @@
-/* Exact zeros in the weight's gradient; see winograd_zeros.h. A weight is `maybe_zero` until some position
- * gives it a nonzero term, and is cleared if none does. The batch's first lines usually prove them all.
- * After that, dy is read only where an unproven weight meets a nonzero x.
+/* Exact zeros in the weight's gradient; see winograd_zeros.h. A weight stays in `maybe_zero` until some
+ * position gives its gradient a nonzero term, and is cleared if none does. The batch's first lines usually
+ * rule them all out. After that, dy is read only where a remaining weight meets a nonzero x.
  *
  * A task has the weights between a bundle of x's channels, one for each bit of a word, and a block of dy's,
  * one for each lane. So one vector holds those of a tap. */
@@ -34,7 +34,7 @@ static void mask_nonzero_channels(const WinogradJob *job, int64_t row, Range blo
 }
 
 /* Lists the positions of dy where a tap meets a channel that it wants, and returns their count. It reads up
- * to a vector past the marks. */
+ * to a vector past x_masks. */
 static int64_t find_candidates(const PaddedImage *dy, const uint32_t *x_masks, const uint32_t wanted[9],
                                Candidate *candidates)
 {
@@ -84,7 +84,8 @@ static void drop_weights_with_terms(const Pixel *plane, const Candidate *candida
     memcpy(maybe_zero, taps, sizeof taps);
 }
 
-/* Gives each tap the channels of x for which it has an unproven weight, and returns those of all taps. */
+/* Gives each tap the channels of x for which it has a weight in `maybe_zero`, and returns those of all
+ * taps. */
 static uint32_t find_wanted(Words (*maybe_zero)[9], Tasks blocks, uint32_t wanted[9])
 {
     uint32_t all = 0;
@@ -113,7 +114,7 @@ static void clear_weights(const WinogradJob *job, Range in, int64_t out, const W
     }
 }
 
-/* The blocks of dy are the tasks, and share the marks and the leads. */
+/* The blocks of dy are the tasks, and share x_masks and the candidates. */
 static void clear_bundle(const WinogradJob *job, int64_t bundle, Tasks blocks)
 {
     Words(*maybe_zero)[9] = (Words(*)[9])job->maybe_zero + blocks.thread * job->out.blocks;

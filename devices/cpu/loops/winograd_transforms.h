@@ -3,7 +3,8 @@
 
 #include "devices/cpu/loops/vector.h"
 
-/* The polynomials are evaluated at 0, ±NEAR, ±FAR and ∞, which lose fewer digits than the usual ±1 and ±2. */
+/* The interpolation points are 0, ±NEAR, ±FAR and ∞, which lose fewer digits than the usual ±1 and ±2. The
+ * scales are the Lagrange denominators, which G carries. */
 #define NEAR 0.625F
 #define FAR 1.5F
 #define NEAR2 (NEAR * NEAR)

@@ -1,14 +1,14 @@
-/* Exact zeros for Winograd's method. Its transforms mix a patch's elements, so a sum whose terms are all zero
+/* Exact zeros for Winograd's method. Its transforms mix a tile's elements, so a sum whose terms are all zero
  * comes out as rounding noise. A ReLU would pass gradients for that, and Adam would scale it up to a full
  * step. These loops run afterwards, and clear each result in which no term has two nonzero factors.
  *
  * They look only at which factors are zero, so there is no threshold. Every search ends at its first nonzero
- * term, which in dense data is at hand. This file has the result and the input's gradient. */
+ * term, which in dense data comes at once. This file has the result and the input's gradient. */
 #pragma once
 
 #include "devices/cpu/loops/winograd.h"
 
-/* A true lane, read as a float, is a NaN. */
+/* Movemask: a bit for each true lane. Such a lane, read as a float, is a NaN. */
 INLINE LaneBits bits_of(Mask mask)
 {
     return relu_mask_of((Floats)mask);
@@ -142,7 +142,8 @@ static void clear_cell(const Search *search, Cell cell)
     }
 }
 
-/* The windows of a cell's results have one pixel in common, which usually settles them all. */
+/* The windows of a cell's results have one pixel in common. If that has a nonzero dense channel, as it
+ * usually does, every result has a nonzero term. */
 INLINE bool has_dense_centre(const Search *search, Cell cell)
 {
     const PaddedImage *x = &search->job->in;

@@ -1,4 +1,4 @@
-/* Kernels for batch norm and what fusion.c joins to it. All work on blocked images. */
+/* Lowerings for batch norm and the add, ReLU and max pooling fused to it. All work on blocked images. */
 #include "devices/cpu/lower/images.h"
 #include "devices/cpu/lower/ops.h"
 
@@ -10,7 +10,8 @@ static int64_t norm_work(const BatchNormJob *job)
     return job->image.channels * (2 * job->image.rows * job->image.positions + CHANNEL_COST);
 }
 
-/* A block stays with one thread unless that would leave the team idle for over an eighth of the time. */
+/* A block of channels stays with one thread, unless that would leave the team idle for over an eighth of the
+ * time; then its rows are split into parts. */
 static BatchNormJob *new_norm_job(Lowering *lowering, Shape shape)
 {
     use_bf16_if(lowering, shape.rank == 4);
@@ -54,7 +55,7 @@ static void lower_track(Lowering *lowering)
     add_loop_over_blocks(lowering, job, lowering->loops->batch_norm_track);
 }
 
-/* The leader's inputs after x. Sums that the chain makes itself are not read. */
+/* The anchor's inputs after x. Sums that the group computes itself are not read. */
 static void bind_coefficients(Lowering *lowering, BatchNormJob *job)
 {
     const Node *node = lowering->node;
@@ -74,7 +75,8 @@ static void bind_coefficients(Lowering *lowering, BatchNormJob *job)
     }
 }
 
-/* Writes the masks that the backward pass will read in place of the ReLU's result. */
+/* Saves the ReLU mask, and behind pooling the argmax, which the backward pass reads in place of the ReLU's
+ * result. */
 static void save_for_backward(Lowering *lowering, BatchNormJob *job, const Node *relu, const Node *pool)
 {
     Compiler *compiler = lowering->compiler;

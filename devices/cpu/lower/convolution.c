@@ -1,4 +1,5 @@
-/* Kernels for convolutions. */
+/* Lowering convolutions: by Winograd's method, by a direct loop for a first layer's weight gradient (`thin`
+ * in profiles), or else by oneDNN. */
 #include <math.h>
 
 #include "devices/cpu/lower/convolution_operands.h"
@@ -103,7 +104,7 @@ static void lower_with_onednn(Lowering *lowering, const Convolution *conv)
     void **arguments = lowering->code->arguments;
     void *slots[] = {&arguments[ARGUMENT_X], &arguments[ARGUMENT_Y], &arguments[ARGUMENT_WEIGHT],
                      &arguments[ARGUMENT_BIAS]};
-    /* Only copies of a weight are narrow. It stays in floats, where its gradient will be. */
+    /* Only copies of a weight are bf16. The weight stays fp32, in the layout that its gradient will have. */
     if (conv->is_bf16 && conv->groups == 1 && conv->pass != CONV_GRAD_WEIGHT)
         suggest_layout(
             lowering, lowering->node->in.items[1],

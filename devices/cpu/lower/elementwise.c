@@ -1,5 +1,5 @@
-/* Kernels that treat each element alone. They work in their inputs' layout, padding and all, as long as
- * they leave zeros as zeros. */
+/* Lowerings for element-wise ops. They work in their inputs' layout, padding and all, as long as they map
+ * zero to zero. */
 #include "devices/cpu/lower/ops.h"
 #include "devices/cpu/lower/strided.h"
 
@@ -49,7 +49,7 @@ void lower_activation_grad(Lowering *lowering)
 {
     const Node *node = lowering->node;
     ValueId y = node->in.items[1];
-    /* Where ReLU and pooling were fused, the pooling's gradient has applied the signs already. */
+    /* Where ReLU and pooling were fused, the pooling's gradient has applied the ReLU mask already. */
     const Node *pool = fused_with_writer(lowering->compiler, y, &op_max_pool2d);
     if (node->op == &op_relu_grad && pool && pool->in.items[0] == y)
         alias_or_copy(lowering, first_blocked_layout(lowering, node, 1, true));
@@ -114,7 +114,7 @@ void lower_sum(Lowering *lowering)
                   elements, elements * job->count);
 }
 
-/* Plain, because an element's place in the batch decides its fate. */
+/* Plain, because an element's index in the batch is the counter of its random number. */
 void lower_dropout(Lowering *lowering)
 {
     const Node *node = lowering->node;

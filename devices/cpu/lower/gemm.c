@@ -1,8 +1,8 @@
-/* Kernels for linear layers and matrix products. All work on plain tensors. */
+/* Lowering linear layers and matmul to GEMM. All work on plain tensors. */
 #include "devices/cpu/lower/ops.h"
 #include "devices/cpu/lower/strided.h"
 
-/* A matrix as a product sees it. */
+/* A strided view of a GEMM's operand. */
 typedef struct {
     int64_t rows, columns, row_stride, column_stride;
 } Matrix;
@@ -19,12 +19,12 @@ static Matrix flat_matrix(Shape shape)
     return (Matrix){shape_elements(shape) / columns, columns, columns, 1};
 }
 
-/* Packing a strip costs as much as multiplying this many rows by it. */
+/* Packing a column block of b costs as much as multiplying this many rows by it. */
 enum { PACKING_ROWS = 12 };
-/* Taller bands of a no longer stay in cache from one strip to the next. */
+/* Taller blocks of a (BLIS's MC) no longer stay in cache from one column block to the next. */
 enum { MAX_BLOCK_ROWS = 768 };
 
-/* Cuts the rows into the number of bands that lets the last thread finish soonest. */
+/* The number of row blocks that lets the last thread finish soonest. */
 static int64_t count_row_blocks(const GemmJob *job, int64_t matrices, int64_t block_columns, int threads)
 {
     int64_t column_blocks = divide_up(job->columns, block_columns),
@@ -43,9 +43,8 @@ static int64_t count_row_blocks(const GemmJob *job, int64_t matrices, int64_t bl
     return best;
 }
 
-/* Binds the node's input as the job's a, and gives the matrix that the product will find there. In bf16 that
- * is a rounded copy, with a stride for each pair of terms; a product of few rows would not repay making it.
- */
+/* Binds the node's input as the job's a, and returns the matrix that GEMM will find there. In bf16 that is a
+ * packed copy, with a stride for each pair of terms; a GEMM of few rows would not repay packing it. */
 static Matrix bind_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix a)
 {
     use_bf16_if(lowering, a.rows >= PACKING_ROWS);
@@ -90,7 +89,7 @@ static void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64
     add_loop(lowering, lowering->loops->gemm, job, matrices * job->row_blocks * column_blocks, work);
 }
 
-/* c = input 0 · input 1, where the second is a matrix without rows. */
+/* c = input 0 · input 1, where the second is one matrix for the whole batch. */
 static void lower_by_weight(Lowering *lowering, bool transposes_weight)
 {
     const Node *node = lowering->node, *relu = fused_node(lowering, &op_relu),

@@ -1,7 +1,7 @@
-/* Kernels for softmax, losses and metrics. All work on plain tensors. */
+/* Lowerings for softmax, losses and metrics. All work on plain tensors. */
 #include "devices/cpu/lower/ops.h"
 
-/* An exponential costs about as much as moving this many floats, and a line as much as FIBER_COST. */
+/* An exponential, and starting on a fiber, cost about as much as moving this many floats. */
 enum { EXP_COST = 8, FIBER_COST = 128 };
 
 static Axis axis_of(const Node *node, Shape shape)
@@ -70,7 +70,7 @@ static bool has_classes(const Node *node)
     return op_attribute_index(node->op, "ignore_index") != NONE;
 }
 
-/* Once job->lines is known. */
+/* Once job->axis is known. */
 static void read_class_attributes(Lowering *lowering, LossJob *job)
 {
     const Node *node = lowering->node;
@@ -91,7 +91,7 @@ static void read_class_attributes(Lowering *lowering, LossJob *job)
     job->weight_sum = weights ? (float)sum : (float)job->axis.length;
 }
 
-/* Adds the stage that compares the prediction with the target. */
+/* Adds the loop that compares the prediction with the target. */
 static LossJob *add_loss_loop(Lowering *lowering)
 {
     const Node *node = lowering->node;

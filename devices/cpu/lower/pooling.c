@@ -1,4 +1,4 @@
-/* Kernels for pooling. All work on blocked images. */
+/* Lowerings for pooling. All work on blocked images. */
 #include "devices/cpu/lower/images.h"
 #include "devices/cpu/lower/ops.h"
 
@@ -41,7 +41,7 @@ void lower_pool(Lowering *lowering)
     }
 }
 
-/* Takes the winners that the forward pass has kept, or finds them again. */
+/* Reads the argmax that the forward pass has saved, or recomputes it. */
 static PoolJob *add_max_pool_grad_loops(Lowering *lowering, Shape x, Shape y)
 {
     const Node *node = lowering->node;

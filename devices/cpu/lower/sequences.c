@@ -1,4 +1,4 @@
-/* Kernels for embeddings, layer norms and attention. All work on plain tensors. */
+/* Lowerings for embeddings, layer norms and attention. All work on plain tensors. */
 #include "devices/cpu/lower/ops.h"
 
 void lower_embedding(Lowering *lowering)

@@ -1,4 +1,4 @@
-/* Kernels that broadcast, move or sum along dimensions. All work on plain tensors. */
+/* Lowerings that broadcast, move or sum along dimensions. All work on plain tensors. */
 #include "devices/cpu/lower/strided.h"
 
 #include <string.h>
@@ -19,6 +19,7 @@ void walk_through(Walk *walk, int operand, Shape shape, int64_t unit)
         walk->strides[dim][operand] = shape.dims[dim] == 1 ? 0 : unit;
 }
 
+/* Whether, for every operand, one step in `outer`'s last dimension spans all of `inner`'s dimension `dim`. */
 static bool is_contiguous_with(const Walk *outer, const Walk *inner, int dim)
 {
     for (int k = 0; k < WALK_OPERANDS; k++)
@@ -27,7 +28,7 @@ static bool is_contiguous_with(const Walk *outer, const Walk *inner, int dim)
     return true;
 }
 
-/* The same walk in as few dimensions as can be, but at least one: the loops are fast along the last. */
+/* Coalesces dimensions, down to at least one: the loops are fast along the last. */
 static Walk coalesced(Walk walk)
 {
     Walk merged = {.dims = {1}};

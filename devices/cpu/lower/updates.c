@@ -1,4 +1,4 @@
-/* Kernels for the optimizers. The gradient and the moments follow the weight's layout. */
+/* Lowerings for the optimizers. The gradient and the moments follow the weight's layout. */
 #include "devices/cpu/lower/ops.h"
 
 enum { GRAD, WEIGHT, FIRST_MOMENT, SECOND_MOMENT };
@@ -19,7 +19,7 @@ void lower_sum_of_squares(Lowering *lowering)
     add_update_loops(lowering, new_job(lowering, UpdateJob), lowering->loops->sum_of_squares, layout, 1);
 }
 
-/* Takes the weight, its moments and the step's scalars, in the order of the node's inputs. */
+/* Binds the weight, its moments and the step's scalars, in the order of the node's inputs. */
 static void lower_update(Lowering *lowering, UpdateJob *job, Loop *loop)
 {
     const Node *node = lowering->node;

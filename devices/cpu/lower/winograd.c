@@ -1,17 +1,17 @@
-/* Kernels for 3×3 convolutions by Winograd's method. Of the inputs' and the filters' spectra, the smaller is
- * made whole; the other is made a piece at a time, and used while it is in cache. */
+/* Of the inputs and the filters, the smaller is transformed to the Winograd domain whole. The other is
+ * transformed a chunk at a time, and used while it is in cache. */
 #include "devices/cpu/lower/winograd.h"
 
 #include "devices/cpu/lower/convolution_operands.h"
 
-/* With fewer channels or patches, the transforms cost more than they save. */
+/* With fewer channels or tiles, the transforms cost more than they save. */
 enum { MIN_CHANNELS = 16, MIN_TILES = 4 };
 
-/* Filters that fit a core's own cache leave room for only a short band of patches. Those that do not even
- * fit the shared one are cheaper to transform again for each band than to read. */
+/* In bytes. Filters that fit a core's own cache leave room for only a short chunk of tiles. Those that do not
+ * even fit the shared one are cheaper to transform again for each chunk than to read. */
 enum { SMALL_FILTERS = 640 << 10, LARGE_FILTERS = 4 << 20 };
 enum { SHORT_CHUNK = 4 * MICRO_ROWS, USUAL_CHUNK = 8 * MICRO_ROWS, LONG_CHUNK = 22 * MICRO_ROWS };
-/* In channels. Each band goes over all of the outputs again, so more patches call for wider bands. */
+/* Input channels in a chunk. Each chunk goes over all of the outputs again, so more tiles call for more. */
 enum { FEW_CHANNELS = 48, MANY_CHANNELS = 256 };
 
 static int64_t tiles_along(const Convolution *conv, int axis)
@@ -39,7 +39,7 @@ static int64_t odd_cache_lines(int64_t floats)
     return (divide_up(floats, line) | 1) * line;
 }
 
-/* For the operand that a product reads an element at a time. */
+/* For GEMM's a, which the micro-kernel reads an element at a time. */
 static void add_row_major_scratch(Lowering *lowering, WinogradDomain *domain, int64_t rows, int64_t blocks,
                                   int copies)
 {
@@ -50,7 +50,7 @@ static void add_row_major_scratch(Lowering *lowering, WinogradDomain *domain, in
     write_new_buffer(lowering, &domain->at, copies * domain->thread_stride * (int64_t)sizeof(float));
 }
 
-/* For the others. With one panel, every block of channels uses that one in turn. */
+/* For GEMM's b and c. With one panel, every block of channels uses that one in turn. */
 static void add_panel_scratch(Lowering *lowering, WinogradDomain *domain, int64_t rows, int64_t blocks,
                               int copies)
 {
@@ -79,6 +79,7 @@ static int64_t filter_bytes(const Lowering *lowering, const WinogradJob *job)
     return TILE_POINTS * job->in.blocks * lanes * job->out.blocks * lanes * (int64_t)sizeof(float);
 }
 
+/* The filters are transformed whole, and the threads share out the tiles. */
 static void split_by_tiles(Lowering *lowering, WinogradJob *job, bool is_weight_grad)
 {
     const Loops *loops = lowering->loops;
@@ -99,6 +100,7 @@ static void split_by_tiles(Lowering *lowering, WinogradJob *job, bool is_weight_
     }
 }
 
+/* The inputs are transformed whole, and the threads share out the channels. */
 static void split_by_channels(Lowering *lowering, WinogradJob *job, bool is_weight_grad)
 {
     const Loops *loops = lowering->loops;
