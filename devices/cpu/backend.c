@@ -100,7 +100,8 @@ static Memory *allocate_memory(Context *context, size_t bytes, Error *error)
 {
     /* Huge pages need whole, aligned ranges; a small block would only waste one. */
     bool is_huge = bytes >= HUGE_PAGE / 2;
-    size_t mapped = bytes > SIZE_MAX / 2 ? bytes : bytes + (is_huge ? 2 * HUGE_PAGE : BUFFER_ALIGNMENT);
+    size_t slack = is_huge ? 2 * HUGE_PAGE : BUFFER_ALIGNMENT;
+    size_t mapped = bytes > SIZE_MAX / 2 ? bytes : bytes + slack;
     char *mapping = mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) {
         error_set(error, STATUS_DEVICE,
@@ -111,7 +112,8 @@ static Memory *allocate_memory(Context *context, size_t bytes, Error *error)
     Memory *memory = allocate(1, sizeof *memory);
     *memory = (Memory){mapping, mapping, mapped};
     if (is_huge) {
-        memory->bytes += -(uintptr_t)mapping % HUGE_PAGE;
+        size_t to_next_huge_page = -(uintptr_t)mapping % HUGE_PAGE;
+        memory->bytes += to_next_huge_page;
         (void)madvise(mapping, mapped, MADV_HUGEPAGE);
     }
     ParallelLoop touch = {touch_pages, memory, (int64_t)bytes, HUGE_PAGE,

@@ -44,6 +44,18 @@ Label library_version(void)
     return label_printf("oneDNN %d.%d.%d", version->major, version->minor, version->patch);
 }
 
+static dnnl_status_t create_handles(Onednn *onednn)
+{
+    dnnl_status_t status = dnnl_engine_create(&onednn->engine, dnnl_cpu, 0);
+    if (status == dnnl_success)
+        status = dnnl_stream_create(&onednn->stream, onednn->engine, dnnl_stream_in_order);
+    if (status == dnnl_success)
+        status = dnnl_primitive_attr_create(&onednn->attributes);
+    if (status == dnnl_success)
+        status = dnnl_primitive_attr_set_scratchpad_mode(onednn->attributes, dnnl_scratchpad_mode_user);
+    return status;
+}
+
 Onednn *onednn_open(Arena *arena, int lanes, Error *error)
 {
     if (lanes < 16)
@@ -51,11 +63,7 @@ Onednn *onednn_open(Arena *arena, int lanes, Error *error)
     Onednn *onednn = arena_new(arena, Onednn, 1);
     onednn->arena = arena;
     onednn->lanes = lanes;
-    if (check(dnnl_engine_create(&onednn->engine, dnnl_cpu, 0), "start", error) &&
-        check(dnnl_stream_create(&onednn->stream, onednn->engine, dnnl_stream_in_order), "start", error) &&
-        check(dnnl_primitive_attr_create(&onednn->attributes), "start", error) &&
-        check(dnnl_primitive_attr_set_scratchpad_mode(onednn->attributes, dnnl_scratchpad_mode_user), "start",
-              error))
+    if (check(create_handles(onednn), "start", error))
         return onednn;
     onednn_close(onednn);
     return NULL;
@@ -120,7 +128,11 @@ static Layout tagged_layout(Onednn *onednn, Shape shape, dnnl_format_tag_t tag, 
 
 static dnnl_format_tag_t blocked_tag(const Onednn *onednn)
 {
-    return onednn->lanes == 16 ? dnnl_nChw16c : onednn->lanes == 8 ? dnnl_nChw8c : dnnl_nChw4c;
+    switch (onednn->lanes) {
+    case 16: return dnnl_nChw16c;
+    case 8: return dnnl_nChw8c;
+    default: return dnnl_nChw4c;
+    }
 }
 
 Layout blocked_image_layout(Onednn *onednn, Shape shape, bool is_bf16)
@@ -135,12 +147,11 @@ Layout blocked_image_layout(Onednn *onednn, Shape shape, bool is_bf16)
 
 Layout blocked_weight_layout(Onednn *onednn, Shape shape)
 {
-    int lanes = onednn->lanes;
-    return tagged_layout(onednn, shape,
-                         lanes == 16  ? dnnl_OIhw16i16o
-                         : lanes == 8 ? dnnl_OIhw8i8o
-                                      : dnnl_OIhw4i4o,
-                         false);
+    switch (onednn->lanes) {
+    case 16: return tagged_layout(onednn, shape, dnnl_OIhw16i16o, false);
+    case 8: return tagged_layout(onednn, shape, dnnl_OIhw8i8o, false);
+    default: return tagged_layout(onednn, shape, dnnl_OIhw4i4o, false);
+    }
 }
 
 size_t layout_bytes(const Onednn *onednn, Layout layout)
@@ -197,7 +208,8 @@ static const Primitive *add_primitive(Onednn *onednn, dnnl_primitive_desc_t prim
     bool is_made =
         check(dnnl_primitive_create(&primitive->handles->primitive, primitive_desc), "make a kernel", error);
     for (PrimitiveArgument role = 0; is_made && role < ARGUMENT_COUNT; role++)
-        is_made = !names[role] || add_argument(onednn, primitive, primitive_desc, role, names[role], error);
+        if (names[role])
+            is_made = add_argument(onednn, primitive, primitive_desc, role, names[role], error);
     dnnl_primitive_desc_destroy(primitive_desc);
     if (!is_made)
         return NULL;
@@ -237,17 +249,18 @@ static dnnl_status_t describe_convolution(Onednn *onednn, const Convolution *con
                                           dnnl_primitive_desc_t *primitive_desc)
 {
     dnnl_format_tag_t blocked = blocked_tag(onednn);
-    if (describe_with_tags(onednn, conv, conv->in_channels <= 3 ? dnnl_nchw : blocked, blocked,
-                           primitive_desc) == dnnl_success) {
+    dnnl_format_tag_t x_tag = conv->in_channels <= 3 ? dnnl_nchw : blocked;
+    dnnl_status_t status = describe_with_tags(onednn, conv, x_tag, blocked, primitive_desc);
+    if (status == dnnl_success) {
         if (strncmp(method_of(*primitive_desc), "jit", 3) == 0)
             return dnnl_success;
         dnnl_primitive_desc_destroy(*primitive_desc);
     }
+    if (!conv->is_bf16)
+        return describe_with_tags(onednn, conv, dnnl_format_tag_any, dnnl_format_tag_any, primitive_desc);
     Convolution fp32 = *conv;
     fp32.is_bf16 = false;
-    return conv->is_bf16
-               ? describe_convolution(onednn, &fp32, primitive_desc)
-               : describe_with_tags(onednn, conv, dnnl_format_tag_any, dnnl_format_tag_any, primitive_desc);
+    return describe_convolution(onednn, &fp32, primitive_desc);
 }
 
 const Primitive *onednn_convolution(Onednn *onednn, const Convolution *convolution, Error *error)
@@ -291,12 +304,15 @@ bool onednn_run(Onednn *onednn, const Primitive *primitive, void *const addresse
                 Error *error)
 {
     const PrimitiveHandles *handles = primitive->handles;
-    for (int k = 0; k < handles->count; k++)
-        if (!check(dnnl_memory_set_data_handle(handles->arguments[k].memory, addresses[handles->roles[k]]),
-                   "take a tensor", error))
+    for (int k = 0; k < handles->count; k++) {
+        dnnl_status_t status =
+            dnnl_memory_set_data_handle(handles->arguments[k].memory, addresses[handles->roles[k]]);
+        if (!check(status, "take a tensor", error))
             return false;
-    return check(
-               dnnl_primitive_execute(handles->primitive, onednn->stream, handles->count, handles->arguments),
-               "run a kernel", error) &&
-           check(dnnl_stream_wait(onednn->stream), "finish a kernel", error);
+    }
+    dnnl_status_t status =
+        dnnl_primitive_execute(handles->primitive, onednn->stream, handles->count, handles->arguments);
+    if (!check(status, "run a kernel", error))
+        return false;
+    return check(dnnl_stream_wait(onednn->stream), "finish a kernel", error);
 }

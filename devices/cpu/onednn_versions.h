@@ -60,20 +60,21 @@ static inline dnnl_status_t convolution_desc_new(dnnl_primitive_desc_t *primitiv
                                                  const_dnnl_primitive_attr_t attributes)
 {
     dnnl_convolution_desc_t operation;
-    dnnl_status_t status =
-        pass == CONV_FORWARD
-            ? dnnl_dilated_convolution_forward_desc_init(&operation, dnnl_forward_training, direct, a->x,
-                                                         a->weight, a->bias, a->y, a->stride, a->dilates,
-                                                         a->padding, a->padding)
-        : pass == CONV_GRAD_INPUT
-            ? dnnl_dilated_convolution_backward_data_desc_init(&operation, direct, a->x, a->weight, a->y,
-                                                               a->stride, a->dilates, a->padding, a->padding)
-            : dnnl_dilated_convolution_backward_weights_desc_init(&operation, direct, a->x, a->weight,
-                                                                  a->bias, a->y, a->stride, a->dilates,
-                                                                  a->padding, a->padding);
-    return status == dnnl_success
-               ? dnnl_primitive_desc_create(primitive_desc, &operation, attributes, engine, NULL)
-               : status;
+    dnnl_status_t status;
+    if (pass == CONV_FORWARD)
+        status = dnnl_dilated_convolution_forward_desc_init(&operation, dnnl_forward_training, direct, a->x,
+                                                            a->weight, a->bias, a->y, a->stride, a->dilates,
+                                                            a->padding, a->padding);
+    else if (pass == CONV_GRAD_INPUT)
+        status = dnnl_dilated_convolution_backward_data_desc_init(
+            &operation, direct, a->x, a->weight, a->y, a->stride, a->dilates, a->padding, a->padding);
+    else
+        status = dnnl_dilated_convolution_backward_weights_desc_init(&operation, direct, a->x, a->weight,
+                                                                     a->bias, a->y, a->stride, a->dilates,
+                                                                     a->padding, a->padding);
+    if (status != dnnl_success)
+        return status;
+    return dnnl_primitive_desc_create(primitive_desc, &operation, attributes, engine, NULL);
 }
 
 #else

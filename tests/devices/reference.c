@@ -35,25 +35,37 @@ static double gelu(const Node *node, double x)
 static double activation(const Node *node, double x)
 {
     const Op *op = node->op;
-    return op == &op_relu         ? (x < 0 ? 0 : x)
-           : op == &op_leaky_relu ? (x > 0 ? x : x * node_number(node, "negative_slope"))
-           : op == &op_silu       ? x * sigmoid(x)
-           : op == &op_gelu       ? gelu(node, x)
-           : op == &op_sigmoid    ? sigmoid(x)
-           : op == &op_tanh       ? tanh(x)
-           : op == &op_scale      ? x * node_number(node, "factor") + node_number(node, "offset")
-                                  : x;
+    if (op == &op_relu)
+        return x < 0 ? 0 : x;
+    if (op == &op_leaky_relu)
+        return x > 0 ? x : x * node_number(node, "negative_slope");
+    if (op == &op_silu)
+        return x * sigmoid(x);
+    if (op == &op_gelu)
+        return gelu(node, x);
+    if (op == &op_sigmoid)
+        return sigmoid(x);
+    if (op == &op_tanh)
+        return tanh(x);
+    if (op == &op_scale)
+        return x * node_number(node, "factor") + node_number(node, "offset");
+    return x;
 }
 
 static double derivative(const Node *node, double saved)
 {
     const Op *op = node->op;
-    return op == &op_relu_grad         ? saved > 0
-           : op == &op_leaky_relu_grad ? (saved > 0 ? 1 : node_number(node, "negative_slope"))
-           : op == &op_silu_grad       ? sigmoid(saved) * (1 + saved * sigmoid(-saved))
-           : op == &op_gelu_grad       ? (gelu(node, saved + 1e-5) - gelu(node, saved - 1e-5)) / 2e-5
-           : op == &op_sigmoid_grad    ? saved * (1 - saved)
-                                       : 1 - saved * saved;
+    if (op == &op_relu_grad)
+        return saved > 0 ? 1 : 0;
+    if (op == &op_leaky_relu_grad)
+        return saved > 0 ? 1 : node_number(node, "negative_slope");
+    if (op == &op_silu_grad)
+        return sigmoid(saved) * (1 + saved * sigmoid(-saved));
+    if (op == &op_gelu_grad)
+        return (gelu(node, saved + 1e-5) - gelu(node, saved - 1e-5)) / 2e-5;
+    if (op == &op_sigmoid_grad)
+        return saved * (1 - saved);
+    return 1 - saved * saved;
 }
 
 static void reference_map(const Call *call)
@@ -78,16 +90,22 @@ static void reference_arithmetic(const Call *call)
 {
     const Node *node = call->node;
     Tensor y = call->out[0];
-    double factor = node->op == &op_average     ? 1.0 / node->in.count
-                    : node->op == &op_broadcast ? node_number(node, "factor")
-                                                : 1;
+    double factor = 1;
+    if (node->op == &op_average)
+        factor = 1.0 / node->in.count;
+    else if (node->op == &op_broadcast)
+        factor = node_number(node, "factor");
     for (int64_t k = 0; k < y.count; k++) {
         for (int input = 0; input < node->in.count; input++) {
             double x = call->in[input].at[broadcast_index(y.shape, k, call->in[input].shape)];
-            y.at[k] = input == 0            ? x
-                      : node->op == &op_mul ? y.at[k] * x
-                      : node->op == &op_sub ? y.at[k] - x
-                                            : y.at[k] + x;
+            if (input == 0)
+                y.at[k] = x;
+            else if (node->op == &op_mul)
+                y.at[k] *= x;
+            else if (node->op == &op_sub)
+                y.at[k] -= x;
+            else
+                y.at[k] += x;
         }
         y.at[k] *= factor;
     }
@@ -123,7 +141,10 @@ static void reference_slice(const Call *call)
     Tensor part = is_gradient ? call->in[0] : call->out[0], whole = is_gradient ? call->out[0] : call->in[0];
     for (int64_t k = 0; k < part.count; k++) {
         int64_t at = index_in_whole(call->node, part.shape, whole.shape, node_int(call->node, "start"), k);
-        call->out[0].at[is_gradient ? at : k] = call->in[0].at[is_gradient ? k : at];
+        if (is_gradient)
+            whole.at[at] = part.at[k];
+        else
+            part.at[k] = whole.at[at];
     }
 }
 

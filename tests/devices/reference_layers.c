@@ -13,9 +13,11 @@ typedef struct {
 static LayerTensors layer_tensors(const Call *call, const Op *forward, const Op *to_input)
 {
     const Tensor *in = call->in, *out = call->out;
-    return call->node->op == forward    ? (LayerTensors){FORWARD, in[0], in[1], in[2], out[0]}
-           : call->node->op == to_input ? (LayerTensors){TO_INPUT, out[0], in[1], in[2], in[0]}
-                                        : (LayerTensors){TO_WEIGHT, in[1], out[0], out[1], in[0]};
+    if (call->node->op == forward)
+        return (LayerTensors){FORWARD, .x = in[0], .weight = in[1], .bias = in[2], .y = out[0]};
+    if (call->node->op == to_input)
+        return (LayerTensors){TO_INPUT, .x = out[0], .weight = in[1], .bias = in[2], .y = in[0]};
+    return (LayerTensors){TO_WEIGHT, .x = in[1], .weight = out[0], .bias = out[1], .y = in[0]};
 }
 
 static void add_product(const LayerTensors *layer, int64_t x, int64_t weight, int64_t y)
@@ -99,13 +101,12 @@ static Window window_of(const Node *node, Shape x, Shape y)
 /* The position in a plane of x of one tap in the window of element `y`; NONE in the padding. */
 static int64_t position_of(const Window *window, int64_t y, int64_t tap)
 {
-    int64_t row = y / window->y.dims[3] % window->y.dims[2] * window->stride[0] - window->padding[0] +
-                  tap / window->size[1] * window->dilation[0];
-    int64_t column = y % window->y.dims[3] * window->stride[1] - window->padding[1] +
-                     tap % window->size[1] * window->dilation[1];
-    return row < 0 || row >= window->x.dims[2] || column < 0 || column >= window->x.dims[3]
-               ? NONE
-               : row * window->x.dims[3] + column;
+    int64_t y_row = y / window->y.dims[3] % window->y.dims[2], y_column = y % window->y.dims[3];
+    int64_t tap_row = tap / window->size[1], tap_column = tap % window->size[1];
+    int64_t row = y_row * window->stride[0] - window->padding[0] + tap_row * window->dilation[0];
+    int64_t column = y_column * window->stride[1] - window->padding[1] + tap_column * window->dilation[1];
+    bool is_inside = row >= 0 && row < window->x.dims[2] && column >= 0 && column < window->x.dims[3];
+    return is_inside ? row * window->x.dims[3] + column : NONE;
 }
 
 void reference_convolution(const Call *call)
@@ -134,7 +135,7 @@ void reference_pool(const Call *call)
     bool is_gradient = op == &op_max_pool2d_grad || op == &op_avg_pool2d_grad;
     bool is_maximum = op == &op_max_pool2d || op == &op_max_pool2d_grad;
     Tensor x = is_gradient ? call->out[0] : call->in[0], y = is_gradient ? call->in[0] : call->out[0];
-    const double *compared = call->in[is_gradient].at;
+    const double *compared = call->in[is_gradient ? 1 : 0].at;
     Window window = window_of(call->node, x.shape, y.shape);
     int64_t taps = window.size[0] * window.size[1];
     for (int64_t at = 0; at < y.count; at++) {
@@ -162,8 +163,12 @@ void reference_global_pool(const Call *call)
     Tensor from = call->in[0], to = call->out[0];
     bool is_gradient = call->node->op == &op_global_avg_pool_grad;
     int64_t area = is_gradient ? to.count / from.count : from.count / to.count;
-    for (int64_t k = 0; k < max_i64(from.count, to.count); k++)
-        to.at[is_gradient ? k : k / area] += from.at[is_gradient ? k / area : k] / (double)area;
+    for (int64_t k = 0; k < max_i64(from.count, to.count); k++) {
+        if (is_gradient)
+            to.at[k] += from.at[k / area] / (double)area;
+        else
+            to.at[k / area] += from.at[k] / (double)area;
+    }
 }
 
 static int64_t channel_of(Tensor x, int64_t index)
@@ -205,9 +210,13 @@ void reference_batch_norm(const Call *call)
     int weight = op == &op_batch_norm_apply ? 2 : 1;
     for (int64_t k = 0; k < in[0].count; k++) {
         int64_t channel = channel_of(in[0], k);
-        Moments moments = op == &op_batch_norm_apply ? moments_of(in[1], channel)
-                          : op == &op_batch_norm     ? (Moments){in[3].at[channel], in[4].at[channel], 0}
-                                                     : (Moments){0, in[2].at[channel], 0};
+        Moments moments;
+        if (op == &op_batch_norm_apply)
+            moments = moments_of(in[1], channel);
+        else if (op == &op_batch_norm)
+            moments = (Moments){.mean = in[3].at[channel], .variance = in[4].at[channel]};
+        else
+            moments = (Moments){.variance = in[2].at[channel]};
         double bias = op == &op_batch_norm_grad_frozen ? 0 : in[weight + 1].at[channel];
         call->out[0].at[k] =
             (in[0].at[k] - moments.mean) / deviation_of(call, moments) * in[weight].at[channel] + bias;
@@ -238,8 +247,10 @@ void reference_batch_norm_grad_sums(const Call *call)
     double *sums = call->out[0].at, *dweight = call->out[1].at, *dbias = call->out[2].at;
     for (int64_t k = 0; k < dy.count; k++) {
         int64_t channel = channel_of(dy, k);
-        sums[channel] = dbias[channel] += dy.at[k];
-        sums[dy.shape.dims[1] + channel] = dweight[channel] += dy.at[k] * normalised(call, k);
+        dbias[channel] += dy.at[k];
+        dweight[channel] += dy.at[k] * normalised(call, k);
+        sums[channel] = dbias[channel];
+        sums[dy.shape.dims[1] + channel] = dweight[channel];
     }
 }
 

@@ -7,11 +7,14 @@
 void reference_embedding(const Call *call)
 {
     bool is_gradient = call->node->op == &op_embedding_grad;
-    Tensor ids = call->in[is_gradient], from = call->in[!is_gradient], to = call->out[0];
+    Tensor ids = call->in[is_gradient ? 1 : 0], from = call->in[is_gradient ? 0 : 1], to = call->out[0];
     int64_t width = from.shape.dims[from.shape.rank - 1];
     for (int64_t k = 0; k < ids.count * width; k++) {
         int64_t entry = (int64_t)ids.at[k / width] * width + k % width;
-        to.at[is_gradient ? entry : k] += from.at[is_gradient ? k : entry];
+        if (is_gradient)
+            to.at[entry] += from.at[k];
+        else
+            to.at[k] = from.at[entry];
     }
 }
 
@@ -19,8 +22,12 @@ void reference_positional_embedding(const Call *call)
 {
     Tensor x = call->in[0], table = call->in[1], out = call->out[0];
     int64_t length = x.count / x.shape.dims[0];
-    for (int64_t k = 0; k < x.count; k++)
-        out.at[table.at ? k : k % length] += x.at[k] + (table.at ? table.at[k % length] : 0);
+    for (int64_t k = 0; k < x.count; k++) {
+        if (call->node->op == &op_positional_embedding_grad)
+            out.at[k % length] += x.at[k];
+        else
+            out.at[k] = x.at[k] + table.at[k % length];
+    }
 }
 
 typedef struct {
@@ -67,7 +74,8 @@ void reference_layer_norm_grad(const Call *call)
             call->out[1].at[k] += dy[k] * normalised;
             if (call->out[2].at)
                 call->out[2].at[k] += dy[k];
-            g_mean += subtracts_mean(call->node) * dy[k] * weight[k] / (double)width;
+            if (subtracts_mean(call->node))
+                g_mean += dy[k] * weight[k] / (double)width;
             g_x_hat_mean += dy[k] * weight[k] * normalised / (double)width;
         }
         for (int64_t k = 0; k < width; k++)
@@ -156,6 +164,9 @@ void reference_attention(const Call *call)
         if (node_flag(node, "causal"))
             query.keys = min_i64(keys, query.position + 1);
         int64_t at = (query.row * length + query.position) * y.dims[2] + query.head * query.depth;
-        (is_gradient ? attention_backward : attention_forward)(call, query, at, index);
+        if (is_gradient)
+            attention_backward(call, query, at, index);
+        else
+            attention_forward(call, query, at, index);
     }
 }

@@ -26,6 +26,17 @@ static double objective(const Trial *trial, const Trial *forward)
     return sum;
 }
 
+static double direction_at(int64_t index)
+{
+    return random_normal(7, (uint64_t)index);
+}
+
+static void move_along_direction(const Trial *trial, ValueId id, double distance)
+{
+    for (int64_t k = 0; k < shape_elements(trial->block.values.items[id].shape); k++)
+        trial->start[id][k] += direction_at(k) * distance;
+}
+
 /* Central differences along one random direction, which tests all of the tensor's gradient at once. */
 static void check_gradient(const Trial *trial, ValueId id, const double *gradient, const char *title)
 {
@@ -34,18 +45,17 @@ static void check_gradient(const Trial *trial, ValueId id, const double *gradien
     while (ints_find(vec_last(forward.block.nodes).out, trial->result) == NONE)
         forward.block.nodes.count--;
     const Value *value = &trial->block.values.items[id];
-    double claimed = 0, size = 0, ends[2];
-    for (int end = 0; end < 3; end++) {
-        for (int64_t k = 0; k < shape_elements(value->shape); k++) {
-            double direction = random_normal(7, (uint64_t)k);
-            trial->start[id][k] += direction * step * (end == 1 ? -2 : 1);
-            claimed += end ? 0 : direction * gradient[k];
-            size += end ? 0 : gradient[k] * gradient[k];
-        }
-        if (end < 2)
-            ends[end] = objective(trial, &forward);
+    double claimed = 0, size = 0;
+    for (int64_t k = 0; k < shape_elements(value->shape); k++) {
+        claimed += direction_at(k) * gradient[k];
+        size += gradient[k] * gradient[k];
     }
-    double measured = (ends[0] - ends[1]) / (2 * step);
+    move_along_direction(trial, id, step);
+    double above = objective(trial, &forward);
+    move_along_direction(trial, id, -2 * step);
+    double below = objective(trial, &forward);
+    move_along_direction(trial, id, step);
+    double measured = (above - below) / (2 * step);
     cr_expect_float_eq(claimed, measured, 1e-4 * (1 + sqrt(size)), "%s: the slope along %s is %g, not %g",
                        title, value->name, measured, claimed);
 }

@@ -61,11 +61,19 @@ static double class_weight(const Node *node, int64_t label)
 static void add_accuracy(const Call *call, Fiber fiber, int64_t label)
 {
     const double *x = call->in[0].at + fiber.first;
-    int64_t ahead = 0;
-    for (int64_t k = 0; fiber.length > 1 && k < fiber.length; k++)
-        ahead += x[k * fiber.step] > x[label * fiber.step] ||
-                 (k < label && x[k * fiber.step] == x[label * fiber.step]);
-    call->out[0].at[0] += fiber.length == 1 ? (*x > 0) == label : ahead < node_int(call->node, "top_k");
+    bool is_right;
+    if (fiber.length == 1) {
+        is_right = label == (*x > 0 ? 1 : 0);
+    } else {
+        double own = x[label * fiber.step];
+        int64_t ahead = 0;
+        for (int64_t k = 0; k < fiber.length; k++)
+            if (x[k * fiber.step] > own || (k < label && x[k * fiber.step] == own))
+                ahead++;
+        is_right = ahead < node_int(call->node, "top_k");
+    }
+    if (is_right)
+        call->out[0].at[0]++;
     call->out[0].at[1]++;
 }
 
@@ -77,8 +85,8 @@ static void add_cross_entropy(const Call *call, Fiber fiber, int64_t label)
     double log_sum = logsumexp(x, fiber), shares = 0;
     double factor = node->op == &op_cross_entropy ? 0 : node_number(node, "weight") / call->in[2].at[0];
     for (int64_t k = 0, at = fiber.first; k < fiber.length; k++, at += fiber.step) {
-        double share =
-            class_weight(node, k) * ((k == label) * (1 - smoothing) + smoothing / (double)fiber.length);
+        double target = (k == label ? 1 - smoothing : 0) + smoothing / (double)fiber.length;
+        double share = class_weight(node, k) * target;
         shares += share;
         if (node->op == &op_cross_entropy)
             out[0] += share * (log_sum - x[at]);
@@ -96,9 +104,12 @@ void reference_classes(const Call *call)
 {
     for (int64_t k = 0; k < call->in[1].count; k++) {
         int64_t label = (int64_t)call->in[1].at[k];
-        if (label != node_int(call->node, "ignore_index") && is_valid(call, k))
-            (call->node->op == &op_accuracy ? add_accuracy : add_cross_entropy)(call, fiber_of(call, k),
-                                                                                label);
+        if (label == node_int(call->node, "ignore_index") || !is_valid(call, k))
+            continue;
+        if (call->node->op == &op_accuracy)
+            add_accuracy(call, fiber_of(call, k), label);
+        else
+            add_cross_entropy(call, fiber_of(call, k), label);
     }
 }
 
@@ -111,12 +122,17 @@ void reference_class_count(const Call *call)
 
 static double compare(const Op *op, double x, double target)
 {
-    return op == &op_mse_loss          ? (x - target) * (x - target)
-           : op == &op_l1_loss         ? fabs(x - target)
-           : op == &op_bce_with_logits ? log1p(exp(x)) - x * target
-           : op == &op_mse_loss_grad   ? 2 * (x - target)
-           : op == &op_l1_loss_grad    ? (x > target) - (x < target)
-                                       : 1 / (1 + exp(-x)) - target;
+    if (op == &op_mse_loss)
+        return (x - target) * (x - target);
+    if (op == &op_l1_loss)
+        return fabs(x - target);
+    if (op == &op_bce_with_logits)
+        return log1p(exp(x)) - x * target;
+    if (op == &op_mse_loss_grad)
+        return 2 * (x - target);
+    if (op == &op_l1_loss_grad)
+        return (x > target) - (x < target);
+    return 1 / (1 + exp(-x)) - target;
 }
 
 void reference_regression(const Call *call)

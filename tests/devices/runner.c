@@ -158,10 +158,12 @@ static void run_engine_node(const Runner *runner, BoundProgram *bound, const Nod
             ((int32_t *)at)[k] = (int32_t)numbers[k];
         else if (is_input)
             ((float *)at)[k] = (float)numbers[k];
+        else if (value->type == TYPE_I32)
+            numbers[k] = ((int32_t *)at)[k];
+        else if (value->type == TYPE_F32)
+            numbers[k] = ((float *)at)[k];
         else
-            numbers[k] = value->type == TYPE_I32   ? ((int32_t *)at)[k]
-                         : value->type == TYPE_F32 ? (double)((float *)at)[k]
-                                                   : ((double *)at)[k];
+            numbers[k] = ((double *)at)[k];
     }
     if (!is_input)
         runner->results[id] = numbers;
@@ -245,6 +247,11 @@ Outcome run_trial(Arena *arena, const Device *device, const Trial *trial)
     return outcome;
 }
 
+static bool is_close(double got, double expected, double margin)
+{
+    return got == expected || (isnan(got) && isnan(expected)) || fabs(got - expected) <= margin;
+}
+
 void expect_close(const Trial *trial, double **got, double **expected, double tolerance, const char *title)
 {
     for (ValueId id = 0; id < trial->block.values.count; id++) {
@@ -253,9 +260,7 @@ void expect_close(const Trial *trial, double **got, double **expected, double to
         double largest = 1;
         for (int64_t k = 0; k < count; k++)
             largest = isfinite(expected[id][k]) ? fmax(largest, fabs(expected[id][k])) : largest;
-        while (at < count &&
-               (got[id][at] == expected[id][at] || (isnan(got[id][at]) && isnan(expected[id][at])) ||
-                fabs(got[id][at] - expected[id][at]) <= tolerance * largest))
+        while (at < count && is_close(got[id][at], expected[id][at], tolerance * largest))
             at++;
         if (at < count)
             cr_expect_fail("%s: element %" PRId64 " of %s is %.9g, not %.9g", title, at, value->name,

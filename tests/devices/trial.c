@@ -151,7 +151,12 @@ static void emit_update(Maker *maker, ValueId weight, ValueId gradient)
     bool is_adam = call.op == &op_adam_update;
     IntVec in = VALUES(gradient, weight);
     IntVec out = VALUES(new_value(builder, "squares", TYPE_F64, VALUE_STEP_SUM, SHAPE(1)), weight);
-    for (int k = is_adam ? 2 : node_number(&node, "momentum") != 0; k > 0; k--) {
+    int moments = 0;
+    if (is_adam)
+        moments = 2;
+    else if (node_number(&node, "momentum") != 0)
+        moments = 1;
+    for (int k = 0; k < moments; k++) {
         Value moment = builder_value(builder, weight);
         moment.state = maker->net->state.count;
         vec_push(maker->arena, &maker->net->state, (StateTensor){.role = STATE_MOMENT});
@@ -204,7 +209,8 @@ static void share_sums(Maker *maker)
         if (!node->out.count || node_output(&before, node, 0)->kind != VALUE_MICROBATCH_SUM)
             continue;
         ValueId total = node->out.items[0];
-        ValueId term = node->out.items[0] = block_add_value(builder->block, builder_value(builder, total));
+        ValueId term = block_add_value(builder->block, builder_value(builder, total));
+        node->out.items[0] = term;
         emit_output(maker, term);
         emit(builder, &op_accumulate, NULL, VALUES(term), VALUES(total));
     }
@@ -253,7 +259,9 @@ Trial make_trial(Arena *arena, const Case *source, Form form)
     vec_each (const Value, value, net->values)
         block_add_value(&trial.block, *value);
     maker->builder = builder_make(&trial.block, NULL);
-    maker->builder.is_frozen = memset(arena_new(arena, bool, MAX_VALUES), source->is_frozen, MAX_VALUES);
+    bool *is_frozen = arena_new(arena, bool, MAX_VALUES);
+    memset(is_frozen, source->is_frozen, MAX_VALUES);
+    maker->builder.is_frozen = is_frozen;
 
     ValueId *kept = arena_indices(arena, net->nodes.count);
     for (NodeId id = 0; id < net->nodes.count; id++)

@@ -22,19 +22,25 @@ bool is_needed_elsewhere(const Compiler *compiler, const FusionGroup *group, Val
     ValueId x = node_at(compiler, group->nodes[0])->in.items[1];
     vec_each (const int, id, compiler->values[value].readers) {
         const Node *reader = node_at(compiler, *id);
-        if (compiler->groups[*id] != group &&
-            (reader->op != &op_batch_norm_grad_input || reader->in.items[1] != x))
+        bool can_recompute = reader->op == &op_batch_norm_grad_input && reader->in.items[1] == x;
+        if (compiler->groups[*id] != group && !can_recompute)
             return true;
     }
     return compiler->program->buffers.items[value].must_be_plain;
 }
 
+int addend_index(const Node *add, const Node *node)
+{
+    return add->in.items[0] == node->out.items[0] ? 1 : 0;
+}
+
 bool same_pooling(const Node *a, const Node *b)
 {
     static const char *const sizes[] = {"kernel_size", "stride", "padding"};
-    for (int k = 0; k < 2 * COUNT_OF(sizes); k++)
-        if (node_size(a, sizes[k / 2], k % 2) != node_size(b, sizes[k / 2], k % 2))
-            return false;
+    for (int k = 0; k < COUNT_OF(sizes); k++)
+        for (int axis = 0; axis < 2; axis++)
+            if (node_size(a, sizes[k], axis) != node_size(b, sizes[k], axis))
+                return false;
     return true;
 }
 
@@ -128,16 +134,20 @@ static const Node *pool_after_relu(const GrowingGroup *growing, const Op *op)
     if (!pool_grad || !has_readers(compiler, growing->tail, 3) || !same_pooling(pool, pool_grad))
         return NULL;
     const Node *relu_grad = only_reader(compiler, pool_grad->out.items[0], &op_relu_grad);
-    return relu_grad && relu_grad->in.items[1] == growing->tail && pool_grad->in.items[1] == growing->tail
-               ? pool
-               : NULL;
+    if (!relu_grad)
+        return NULL;
+    bool both_read_the_result =
+        relu_grad->in.items[1] == growing->tail && pool_grad->in.items[1] == growing->tail;
+    return both_read_the_result ? pool : NULL;
 }
 
 static const Node *own_input_gradient(const GrowingGroup *growing, const Op *op)
 {
     const Node *next = find_reader(growing->compiler, growing->anchor->out.items[0], op);
-    IntVec own = growing->anchor->in;
-    return next && ints_equal((IntVec){next->in.items, own.count, 0}, own) ? next : NULL;
+    if (!next)
+        return NULL;
+    IntVec anchor_inputs = growing->anchor->in, first_inputs = {next->in.items, anchor_inputs.count, 0};
+    return ints_equal(first_inputs, anchor_inputs) ? next : NULL;
 }
 
 /* Only a ReLU that was fused to batch norm has saved a mask. */
@@ -148,9 +158,8 @@ static const Node *relu_grad_with_mask(const GrowingGroup *growing, const Op *op
     if (!relu_grad)
         return NULL;
     ValueId y = relu_grad->in.items[1];
-    return writer_of(compiler, y, &op_relu) && fused_with_writer(compiler, y, &op_batch_norm_apply)
-               ? relu_grad
-               : NULL;
+    bool has_mask = writer_of(compiler, y, &op_relu) && fused_with_writer(compiler, y, &op_batch_norm_apply);
+    return has_mask ? relu_grad : NULL;
 }
 
 static const Node *pool_grad_with_argmax(const GrowingGroup *growing, const Op *op)
@@ -240,7 +249,8 @@ static bool keeps_order_on(const Compiler *compiler, const FusionGroup *group, N
             NodeId other = conflicts.items[k];
             if (ints_find(members, other) != NONE)
                 continue;
-            if ((other < id) != (compiler->groups[other]->runs_at < runs_at))
+            bool was_before = other < id, will_be_before = compiler->groups[other]->runs_at < runs_at;
+            if (was_before != will_be_before)
                 return false;
             if (writes_root(compiler, other, root))
                 break;
@@ -292,8 +302,13 @@ static void grow_group(Compiler *compiler, FusionGroup *group)
     const Node *anchor = node_at(compiler, group->nodes[0]);
     GrowingGroup growing = {compiler, group, anchor, anchor->in.items[0], anchor->out.items[0]};
     for (int k = 0; k < COUNT_OF(rules); k++) {
-        const Node *node = rules[k].anchor == anchor->op ? rules[k].find(&growing, rules[k].candidate) : NULL;
-        if (!node || !try_fuse(compiler, group, (NodeId)(node - compiler->block->nodes.items)))
+        if (rules[k].anchor != anchor->op)
+            continue;
+        const Node *node = rules[k].find(&growing, rules[k].candidate);
+        if (!node)
+            continue;
+        bool is_fused = try_fuse(compiler, group, (NodeId)(node - compiler->block->nodes.items));
+        if (!is_fused)
             continue;
         if (rules[k].side == BEFORE)
             growing.head = node->in.items[0];

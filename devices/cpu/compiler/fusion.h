@@ -24,5 +24,7 @@ const Node *fused_with_writer(const Compiler *compiler, ValueId value, const Op 
 /* For a gradient that a group of batch_norm_grad_sums computes: whether anything reads it but that group and
  * the same norm's batch_norm_grad_input, which can recompute it. */
 bool is_needed_elsewhere(const Compiler *compiler, const FusionGroup *group, ValueId value);
+/* For an add of two inputs that is fused after `node`: the index of the one that `node` does not write. */
+int addend_index(const Node *add, const Node *node);
 /* Whether two pooling nodes have the same windows, so that one's argmax serves the other. */
 bool same_pooling(const Node *a, const Node *b);

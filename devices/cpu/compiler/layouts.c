@@ -229,8 +229,8 @@ static void lower_copy(Lowering *lowering, Layout layout)
     bind_input(lowering, &job->first, node, 0, layout);
     bind_output(lowering, &job->out, node, 0, layout);
     use_bf16_if(lowering, is_bf16(lowering->compiler, layout));
-    int64_t words = (int64_t)(stored_bytes(lowering->compiler, node->in.items[0], layout) /
-                              (lowering->is_bf16 ? sizeof(uint16_t) : sizeof(float)));
+    size_t word_size = lowering->is_bf16 ? sizeof(uint16_t) : sizeof(float);
+    int64_t words = (int64_t)(stored_bytes(lowering->compiler, node->in.items[0], layout) / word_size);
     add_flat_loop(lowering, lowering->loops->copy, job, words, words);
 }
 
@@ -252,7 +252,8 @@ void alias_or_copy(Lowering *lowering, Layout layout)
     target->base = source;
     target->bytes = stored_bytes(compiler, to, layout);
     compiler->values[to].layout = layout;
-    compiler->values[to].is_aliased = compiler->values[from].is_aliased = true;
+    compiler->values[to].is_aliased = true;
+    compiler->values[from].is_aliased = true;
 }
 
 void copy_or_reorder(Lowering *lowering)

@@ -84,8 +84,13 @@ static Loop *bf16_variant(const Context *context, Loop *loop)
 
 void add_loop(Lowering *lowering, Loop *loop, const void *job, int64_t tasks, int64_t work)
 {
-    ParallelLoop parallel = {lowering->is_bf16 ? bf16_variant(lowering->compiler->context, loop) : loop, job,
-                             tasks, 1, tasks > 1 ? threads_for(lowering, work) : 1};
+    ParallelLoop parallel = {
+        .loop = lowering->is_bf16 ? bf16_variant(lowering->compiler->context, loop) : loop,
+        .job = job,
+        .count = tasks,
+        .grain = 1,
+        .threads = tasks > 1 ? threads_for(lowering, work) : 1,
+    };
     vec_push(lowering->compiler->program->arena, &lowering->code->parallel_loops, parallel);
 }
 

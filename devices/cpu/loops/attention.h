@@ -132,10 +132,10 @@ INLINE void online_softmax_step(const QueryPanel *queries, KeyBlock keys, int64_
 {
     float *scores = queries->scores + column;
     Floats new_max = *running_max, block_sum = {0};
-    for (int64_t key = keys.begin; key < keys.end; key++)
-        new_max = at_least(choose(is_visible(queries, key, column),
-                                  load(scores + (key - keys.begin) * PANEL_COLUMNS), new_max),
-                           new_max);
+    for (int64_t key = keys.begin; key < keys.end; key++) {
+        Floats score = load(scores + (key - keys.begin) * PANEL_COLUMNS);
+        new_max = at_least(choose(is_visible(queries, key, column), score, new_max), new_max);
+    }
     for (int64_t key = keys.begin; key < keys.end; key++, scores += PANEL_COLUMNS) {
         Floats p =
             keep(is_visible(queries, key, column), exponential((load(scores) - new_max) * queries->scale));
@@ -143,9 +143,10 @@ INLINE void online_softmax_step(const QueryPanel *queries, KeyBlock keys, int64_
         block_sum += p;
     }
     Floats rescale = exponential((*running_max - new_max) * queries->scale);
-    for (int64_t feature = 0; keys.begin && feature < queries->job->depth; feature++)
-        store(output + feature * PANEL_COLUMNS + column,
-              load(output + feature * PANEL_COLUMNS + column) * rescale);
+    if (keys.begin != 0)
+        for (int64_t feature = 0; feature < queries->job->depth; feature++)
+            store(output + feature * PANEL_COLUMNS + column,
+                  load(output + feature * PANEL_COLUMNS + column) * rescale);
     *running_sum = *running_sum * rescale + block_sum;
     *running_max = new_max;
 }
@@ -170,7 +171,9 @@ static void attention_forward(const QueryPanel *queries)
     for (int k = 0; k < PANEL_VECTORS; k++)
         inverse_sums[k] = 1 / sums[k];
     unpack_queries(queries, output, inverse_sums, job->y);
-    for (int64_t k = 0; job->logsumexp && k < queries->count; k++)
+    if (!job->logsumexp)
+        return;
+    for (int64_t k = 0; k < queries->count; k++)
         head_logsumexp(queries)[k] =
             maxima[k / LANES][k % LANES] * queries->scale + logf(sums[k / LANES][k % LANES]);
 }

@@ -81,7 +81,9 @@ INLINE Affine affine_around(const Doubles *mean, const Doubles *scale, const Dou
 INLINE void add_moments(Doubles sums[2], const Pixel *x, int64_t count, int64_t ahead)
 {
     for (int64_t start = 0; start < count; start += NORM_RUN) {
-        int64_t end = min_i64(start + NORM_RUN, count), at = start + (end - start) % 2;
+        int64_t end = min_i64(start + NORM_RUN, count);
+        /* The loop takes two at a time. An odd run skips its first vector, whose delta is 0. */
+        int64_t at = start + (end - start) % 2;
         Floats origin = load(x + start * LANES), linear[2] = {0}, square[2] = {0};
         for (; at < end; at += 2) {
             for (int k = 0; k < 2; k++) {

@@ -109,7 +109,8 @@ INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first
                        int64_t column, float *packed_b, MacroKernel *multiply, int terms_per_word)
 {
     int64_t c_start = offsets[WALK_OUT] + first_row * job->columns + column;
-    int64_t step = round_up(divide_up(job->depth, divide_up(job->depth, PANEL_DEPTH)), LANES);
+    int64_t slices = divide_up(job->depth, PANEL_DEPTH);
+    int64_t step = round_up(divide_up(job->depth, slices), LANES);
     for (int64_t term = 0; term < job->depth; term += step) {
         bool is_last = term + step >= job->depth;
         GemmArgs args = {

@@ -21,25 +21,42 @@ INLINE void pack_panel_bf16(float *panel, int64_t depth, int64_t columns)
                                   term + 1 < depth ? load(panel + at + PANEL_COLUMNS) : splat(0)));
 }
 
+/* Tasks are lines. */
+INLINE void pack_along_lines(PackBf16Job job, Tasks tasks)
+{
+    for (int64_t line = tasks.begin; line < tasks.end; line++) {
+        const float *a = job.a + line * job.length;
+        for (int64_t term = 0; term < job.length; term += 2 * LANES) {
+            int64_t left = job.length - term;
+            Floats low = load_some(a + term, left);
+            Floats high = left > LANES ? load_some(a + term + LANES, left - LANES) : splat(0);
+            store(job.pairs + line * job.pitch + term / 2, (Floats)_mm512_cvtne2ps_pbh(high, low));
+        }
+    }
+}
+
+/* Tasks are pairs of lines. */
+INLINE void pack_across_lines(PackBf16Job job, Tasks tasks)
+{
+    for (int64_t pair = tasks.begin; pair < tasks.end; pair++) {
+        const float *a = job.a + 2 * pair * job.length;
+        bool has_second = 2 * pair + 1 < job.lines;
+        for (int64_t at = 0; at < job.length; at += LANES) {
+            int64_t left = job.length - at;
+            Floats first = load_some(a + at, left);
+            Floats second = has_second ? load_some(a + job.length + at, left) : splat(0);
+            store(job.pairs + pair * job.pitch + at, interleave_bf16(first, second));
+        }
+    }
+}
+
 static void loop_pack_bf16(const void *data, Tasks tasks)
 {
-    const PackBf16Job job = *(const PackBf16Job *)data;
-    for (int64_t line = tasks.begin; !job.is_transposed && line < tasks.end; line++) {
-        const float *a = job.a + line * job.length;
-        for (int64_t term = 0, left; (left = job.length - term) > 0; term += 2 * LANES)
-            store(job.pairs + line * job.pitch + term / 2,
-                  (Floats)_mm512_cvtne2ps_pbh(left > LANES ? load_some(a + term + LANES, left - LANES)
-                                                           : splat(0),
-                                              load_some(a + term, left)));
-    }
-    for (int64_t pair = tasks.begin; job.is_transposed && pair < tasks.end; pair++) {
-        const float *a = job.a + 2 * pair * job.length;
-        for (int64_t at = 0, left; (left = job.length - at) > 0; at += LANES)
-            store(job.pairs + pair * job.pitch + at,
-                  interleave_bf16(load_some(a + at, left), 2 * pair + 1 < job.lines
-                                                               ? load_some(a + job.length + at, left)
-                                                               : splat(0)));
-    }
+    const PackBf16Job *job = data;
+    if (job->is_transposed)
+        pack_across_lines(*job, tasks);
+    else
+        pack_along_lines(*job, tasks);
 }
 
 /* Rows past `rows` repeat the last one, and are not stored. */

@@ -23,8 +23,9 @@ INLINE RowStatistics row_statistics(const LayerNormJob *job, const float *x, int
 {
     Floats sums = {0}, squares = {0};
     float inverse_width = 1 / (float)width;
-    for (int64_t at = 0; job->subtracts_mean && at < width; at += LANES)
-        sums += load_some(x + at, is_whole ? LANES : width - at);
+    if (job->subtracts_mean)
+        for (int64_t at = 0; at < width; at += LANES)
+            sums += load_some(x + at, is_whole ? LANES : width - at);
     Floats mean = horizontal_sum(sums) * inverse_width;
     for (int64_t at = 0; at < width; at += LANES) {
         int64_t left = is_whole ? LANES : width - at;

@@ -113,7 +113,11 @@ static void gemm_panel(GemmArgs args, int64_t rows)
     while (rows > 0) {
         /* A micro-tile of one or two rows cannot keep the FMA units busy, so the last two share their
          * rows. */
-        int64_t count = rows <= MICRO_ROWS ? rows : rows < 2L * MICRO_ROWS ? rows / 2 : MICRO_ROWS;
+        int64_t count = MICRO_ROWS;
+        if (rows <= MICRO_ROWS)
+            count = rows;
+        else if (rows < 2L * MICRO_ROWS)
+            count = rows / 2;
         micro_kernel(&args, count);
         args.a += count * args.a_row_stride;
         args.c += count * args.c_row_stride;

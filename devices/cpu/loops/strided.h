@@ -71,7 +71,12 @@ INLINE void combine_run(const StridedJob *job, const Cursor *cursor, int64_t cou
         Floats value = load_strided(first + at * first_stride, first_stride, count - at);
         if (second) {
             Floats other = load_strided(second + at * second_stride, second_stride, count - at);
-            value = how == COMBINE_ADD ? value + other : how == COMBINE_SUB ? value - other : value * other;
+            if (how == COMBINE_ADD)
+                value = value + other;
+            else if (how == COMBINE_SUB)
+                value = value - other;
+            else
+                value = value * other;
         }
         store_strided(out + at * out_stride, out_stride, value * factor, count - at);
     }
@@ -121,8 +126,9 @@ INLINE Floats reduce_at(const ReduceJob *job, const float *x, int64_t lanes, boo
         }
         cursor_advance(summed, &cursor, run);
     }
-    for (int lane = 1; is_along_lanes && lane < LANES; lane++)
-        sums[0] += sums[lane];
+    if (is_along_lanes)
+        for (int lane = 1; lane < LANES; lane++)
+            sums[0] += sums[lane];
     return TO_FLOATS(sums * job->factor);
 }
 

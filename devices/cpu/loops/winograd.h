@@ -36,8 +36,11 @@ typedef struct {
 INLINE Range next_chunk(int64_t at, int64_t end, int64_t longest, int64_t multiple)
 {
     int64_t left = end - at;
-    return (Range){at, left > 0 ? min_i64(round_up(divide_up(left, divide_up(left, longest)), multiple), left)
-                                : 0};
+    if (left <= 0)
+        return (Range){at, 0};
+    int64_t chunks = divide_up(left, longest);
+    int64_t even_size = round_up(divide_up(left, chunks), multiple);
+    return (Range){at, min_i64(even_size, left)};
 }
 
 #define EACH_CHUNK(name, begin, end, longest, multiple)                                                      \
@@ -187,8 +190,8 @@ INLINE Prefetch prefetch_of_next_chunk(const WinogradJob *job, Range tiles, int6
 
 INLINE void prefetch_tile(const PaddedImage *image, Tile tile, Range blocks)
 {
-    int64_t top = tile.down * OUTPUT_TILE + image->padding[0] * (tile.down > 0),
-            left = tile.across * OUTPUT_TILE;
+    int64_t top = tile.down > 0 ? tile.down * OUTPUT_TILE + image->padding[0] : 0;
+    int64_t left = tile.across * OUTPUT_TILE;
     int64_t end = min_i64((tile.down + 1) * OUTPUT_TILE + image->padding[0], image->height);
     for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++)
         for (int64_t row = top; row < end; row++)
@@ -334,7 +337,9 @@ static void loop_winograd_by_channels(const void *data, Tasks tasks)
     {
         Tasks own = inner_tasks(tasks, chunk++, job->out.blocks);
         EACH_CHUNK(out, own.begin, own.end, PANEL_VECTORS, 1)
-        forward_panel(job, tiles, out, tasks.thread);
+        {
+            forward_panel(job, tiles, out, tasks.thread);
+        }
     }
 }
 
@@ -346,7 +351,9 @@ static void transform_filter_grads(const WinogradJob *job, int64_t in_block, int
     for (int64_t lane = 0; lane < LANES; lane++)
         transform_2d(filter_grad_transform, points_of(&from, lane, 0), INPUT_TILE,
                      filter_of(accumulates ? part : weights, lane), 3);
-    for (int64_t at = 0; accumulates && at < FILTER_BLOCK; at += LANES)
+    if (!accumulates)
+        return;
+    for (int64_t at = 0; at < FILTER_BLOCK; at += LANES)
         store(weights + at, load(weights + at) + load(part + at));
 }
 

@@ -24,8 +24,10 @@ static void mask_nonzero_channels(const WinogradJob *job, int64_t row, Range blo
     memset(x_masks, 0, (size_t)job->padded_positions * sizeof *x_masks);
     for (int64_t k = 0; k < blocks.count; k++) {
         const Pixel *pixel = pixel_at(&x, row, blocks.first + k, 0, 0);
-        bool is_wanted = wanted >> k * LANES & ((1U << LANES) - 1);
-        for (int64_t down = 0; down < x.height && is_wanted; down++) {
+        uint32_t wanted_lanes = (wanted >> (k * LANES)) & ((1U << LANES) - 1);
+        if (!wanted_lanes)
+            continue;
+        for (int64_t down = 0; down < x.height; down++) {
             uint32_t *line = x_masks + (down + x.padding[0]) * pitch + x.padding[1];
             for (int64_t across = 0; across < x.width; across++, pixel += LANES)
                 line[across] |= (uint32_t)nonzero_lanes(pixel) << k * LANES;
@@ -47,8 +49,8 @@ static int64_t find_candidates(const PaddedImage *dy, const uint32_t *x_masks, c
             for (int tap = 0; tap < 9; tap++)
                 found |=
                     (Words)load((const float *)x_masks + corner + tap / 3 * pitch + tap % 3) & wanted[tap];
-            for (unsigned bits = bits_of((found != 0) & first_lanes(dy->width - left)); bits;
-                 bits &= bits - 1) {
+            Mask is_candidate = (found != 0) & first_lanes(dy->width - left);
+            for (unsigned bits = bits_of(is_candidate); bits; bits &= bits - 1) {
                 int lane = __builtin_ctz(bits);
                 candidates[count++] = (Candidate){(int32_t)(position + lane), (int32_t)(corner + lane)};
             }

@@ -94,12 +94,17 @@ INLINE void read_cell(const Search *search, int64_t in, Cell *cell)
         uint64_t width = (uint64_t)(top + down) < (uint64_t)x.height ? (uint64_t)x.width : 0;
         int64_t start = (top + down) * x.width + left;
         UNROLLED
-        for (int k = 0; k < CELL_INPUTS; k++)
-            any |= inputs[down * CELL_INPUTS + k] =
-                (uint64_t)(left + k) < width ? nonzero_lanes(plane + (start + k) * LANES) : 0;
+        for (int k = 0; k < CELL_INPUTS; k++) {
+            bool is_inside = (uint64_t)(left + k) < width;
+            LaneBits nonzero = is_inside ? nonzero_lanes(plane + (start + k) * LANES) : 0;
+            inputs[down * CELL_INPUTS + k] = nonzero;
+            any |= nonzero;
+        }
     }
     LaneBits dense = dense_lanes(search, in, any);
-    for (int k = 0; any && k < CELL_INPUTS * CELL_INPUTS; k++) {
+    if (!any)
+        return;
+    for (int k = 0; k < CELL_INPUTS * CELL_INPUTS; k++) {
         cell->nonzero |= (uint32_t)(inputs[k] != 0) << k;
         cell->dense |= (uint32_t)((inputs[k] & dense) != 0) << k;
     }

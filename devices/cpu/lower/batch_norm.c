@@ -20,7 +20,8 @@ static BatchNormJob *new_norm_job(Lowering *lowering, Shape shape)
     job->eps = node_number(lowering->node, "eps");
     job->momentum = node_number(lowering->node, "momentum");
     int64_t threads = threads_for(lowering, norm_work(job)), blocks = job->image.blocks;
-    job->parts = 8 * blocks >= 7 * round_up(blocks, threads) ? 1 : min_i64(threads, job->image.rows);
+    bool is_balanced = 8 * blocks >= 7 * round_up(blocks, threads);
+    job->parts = is_balanced ? 1 : min_i64(threads, job->image.rows);
     return job;
 }
 
@@ -81,8 +82,11 @@ static void save_for_backward(Lowering *lowering, BatchNormJob *job, const Node 
 {
     Compiler *compiler = lowering->compiler;
     const Node *relu_grad = find_reader(compiler, relu->out.items[0], &op_relu_grad);
-    if (!relu_grad ||
-        (!pool && !fused_with_writer(compiler, relu_grad->out.items[0], &op_batch_norm_grad_sums)))
+    if (!relu_grad)
+        return;
+    bool is_mask_read =
+        pool || fused_with_writer(compiler, relu_grad->out.items[0], &op_batch_norm_grad_sums);
+    if (!is_mask_read)
         return;
     ValueFacts *facts = &compiler->values[relu->out.items[0]];
     int64_t positions = pool ? job->window.out[0] * job->window.out[1] : job->image.positions;
@@ -97,19 +101,25 @@ static void save_for_backward(Lowering *lowering, BatchNormJob *job, const Node 
                                               vectors * lowering->loops->lanes * (int64_t)sizeof(float));
 }
 
+/* The node whose result the kernel writes. */
+static const Node *last_node(const Lowering *lowering)
+{
+    static const Op *const last_first[] = {&op_max_pool2d, &op_relu, &op_add};
+    for (int k = 0; k < COUNT_OF(last_first); k++)
+        if (fused_node(lowering, last_first[k]))
+            return fused_node(lowering, last_first[k]);
+    return lowering->node;
+}
+
 static void bind_normalisation(Lowering *lowering, BatchNormJob *job, BufferId x)
 {
     const Node *node = lowering->node, *add = fused_node(lowering, &op_add),
                *relu = fused_node(lowering, &op_relu);
-    const Node *pool = fused_node(lowering, &op_max_pool2d), *last = pool   ? pool
-                                                                     : relu ? relu
-                                                                     : add  ? add
-                                                                            : node;
+    const Node *pool = fused_node(lowering, &op_max_pool2d), *last = last_node(lowering);
     Shape shape = input_shape(lowering, node, 0), result = output_shape(lowering, last, 0);
     bind_coefficients(lowering, job);
     if (add)
-        bind_input(lowering, &job->addend, add, add->in.items[0] == node->out.items[0],
-                   image_layout(lowering, shape));
+        bind_input(lowering, &job->addend, add, addend_index(add, node), image_layout(lowering, shape));
     bind_output(lowering, &job->y, last, 0, image_layout(lowering, result));
     job->fuses_relu = relu != NULL;
     job->fuses_pool = pool != NULL;
@@ -189,15 +199,22 @@ static void bind_gradient(Lowering *lowering, BatchNormJob *job, Layout layout)
     const Node *relu_grad = fused_with_writer(compiler, dy, &op_relu_grad),
                *add = fused_node(lowering, &op_add);
     const Node *pool_grad = fused_with_writer(compiler, dy, &op_max_pool2d_grad);
-    ValueId source = (pool_grad ? pool_grad : add ? add : relu_grad)->in.items[0];
-    if (pool_grad)
+    ValueId source;
+    if (pool_grad) {
+        source = pool_grad->in.items[0];
         bind_pooled_gradient(lowering, job, pool_grad);
-    else
+    } else {
+        source = add ? add->in.items[0] : relu_grad->in.items[0];
         bind_masked_gradient(lowering, job, relu_grad, layout);
-    if (!compiler->values[dy].is_recomputed && (add || is_needed_elsewhere(compiler, lowering->group, dy)))
+    }
+    bool is_stored =
+        !compiler->values[dy].is_recomputed && (add || is_needed_elsewhere(compiler, lowering->group, dy));
+    if (is_stored) {
         bind_output_reusing(lowering, &job->masked_dy, relu_grad, source, layout);
-    else
-        compiler->values[dy].is_recomputed = compiler->values[source].is_aliased = true;
+    } else {
+        compiler->values[dy].is_recomputed = true;
+        compiler->values[source].is_aliased = true;
+    }
 }
 
 void lower_batch_norm_grad(Lowering *lowering)

@@ -10,12 +10,21 @@
 static Convolution convolution_of(const Lowering *lowering)
 {
     const Node *node = lowering->node;
-    ConvPass pass = node->op == &op_conv2d              ? CONV_FORWARD
-                    : node->op == &op_conv2d_grad_input ? CONV_GRAD_INPUT
-                                                        : CONV_GRAD_WEIGHT;
-    Shape x = pass == CONV_GRAD_INPUT ? output_shape(lowering, node, 0)
-                                      : input_shape(lowering, node, pass == CONV_GRAD_WEIGHT);
-    Shape y = pass == CONV_FORWARD ? output_shape(lowering, node, 0) : input_shape(lowering, node, 0);
+    ConvPass pass;
+    Shape x, y;
+    if (node->op == &op_conv2d) {
+        pass = CONV_FORWARD;
+        x = input_shape(lowering, node, 0);
+        y = output_shape(lowering, node, 0);
+    } else if (node->op == &op_conv2d_grad_input) {
+        pass = CONV_GRAD_INPUT;
+        x = output_shape(lowering, node, 0);
+        y = input_shape(lowering, node, 0);
+    } else {
+        pass = CONV_GRAD_WEIGHT;
+        x = input_shape(lowering, node, 1);
+        y = input_shape(lowering, node, 0);
+    }
     return (Convolution){
         .pass = pass,
         .has_bias = node->in.count + node->out.count > 3,
@@ -37,9 +46,10 @@ static bool suits_direct_weight_grad(const Lowering *lowering, const Convolution
     for (int axis = 0; axis < 2; axis++)
         if (window->dilation[axis] != 1 || window->padding[axis] >= window->size[axis])
             return false;
-    return conv->pass == CONV_GRAD_WEIGHT && lowering->loops->lanes < AVX512_LANES && !conv->is_bf16 &&
-           conv->groups == 1 && conv->in_channels <= MOST_CHANNELS &&
-           conv->in_channels * window->size[0] * window->size[1] <= window->out[0] * window->out[1];
+    if (conv->pass != CONV_GRAD_WEIGHT || conv->is_bf16 || lowering->loops->lanes >= AVX512_LANES)
+        return false;
+    int64_t taps = conv->in_channels * window->size[0] * window->size[1];
+    return conv->groups == 1 && conv->in_channels <= MOST_CHANNELS && taps <= window->out[0] * window->out[1];
 }
 
 static void lower_direct_weight_grad(Lowering *lowering, const Convolution *conv)

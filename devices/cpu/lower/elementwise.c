@@ -18,24 +18,34 @@ static MapJob *lower_map(Lowering *lowering, Loop *loop, bool keeps_zero, int co
     return job;
 }
 
-#define DESCRIBE(all, op, cost, keeps_zero, ...)                                                             \
-    {{&op_##op, &op_##op##_grad}, {(all)->op, (all)->op##_grad}, cost, keeps_zero},
+typedef struct {
+    const Op *op, *grad_op;
+    Loop *loop, *grad_loop;
+    int cost;
+    bool keeps_zero;
+} Activation;
+
+#define DESCRIBE(loops, op, cost, keeps_zero, ...)                                                           \
+    {&op_##op, &op_##op##_grad, (loops)->op, (loops)->op##_grad, cost, keeps_zero},
+
+/* The anchor is one of activations.h's ops, or its gradient. */
+static Activation activation_of(const Lowering *lowering)
+{
+    const Activation activations[] = {EVERY_ACTIVATION(DESCRIBE, lowering->loops)};
+    int k = 0;
+    while (activations[k].op != lowering->node->op && activations[k].grad_op != lowering->node->op)
+        k++;
+    return activations[k];
+}
 
 static void lower_activation_or_grad(Lowering *lowering, bool is_gradient)
 {
     const Node *node = lowering->node;
-    const struct {
-        const Op *ops[2];
-        Loop *loops[2];
-        int cost;
-        bool keeps_zero;
-    } activations[] = {EVERY_ACTIVATION(DESCRIBE, lowering->loops)}, *found = activations;
-    while (found->ops[is_gradient] != node->op)
-        found++;
-    Loop *loop = found->loops[is_gradient];
-    if (found->ops[0] == &op_gelu && node_flag(node, "approximate"))
+    Activation activation = activation_of(lowering);
+    Loop *loop = is_gradient ? activation.grad_loop : activation.loop;
+    if (activation.op == &op_gelu && node_flag(node, "approximate"))
         loop = is_gradient ? lowering->loops->gelu_tanh_grad : lowering->loops->gelu_tanh;
-    MapJob *job = lower_map(lowering, loop, is_gradient || found->keeps_zero, found->cost);
+    MapJob *job = lower_map(lowering, loop, is_gradient || activation.keeps_zero, activation.cost);
     if (op_attribute_index(node->op, "negative_slope") != NONE)
         job->factor = (float)node_number(node, "negative_slope");
 }
@@ -76,10 +86,12 @@ static bool broadcasts(const Lowering *lowering)
 void lower_broadcast(Lowering *lowering)
 {
     float factor = (float)node_number(lowering->node, "factor");
-    if (broadcasts(lowering))
+    if (broadcasts(lowering)) {
         lower_broadcasting(lowering, COMBINE_SCALE, factor);
-    else
-        lower_map(lowering, lowering->loops->scale, true, CHEAP)->factor = factor;
+        return;
+    }
+    MapJob *job = lower_map(lowering, lowering->loops->scale, true, CHEAP);
+    job->factor = factor;
 }
 
 void lower_binary(Lowering *lowering)

@@ -63,8 +63,8 @@ static Matrix bind_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix a)
                            .pitch = pitch,
                            .is_transposed = is_transposed};
     bind_input(lowering, &pairs->a, lowering->node, input, PLAIN);
-    write_buffer(lowering, &job->a,
-                 write_new_buffer(lowering, &pairs->pairs, lines * pitch * (int64_t)sizeof(float)));
+    BufferId packed = write_new_buffer(lowering, &pairs->pairs, lines * pitch * (int64_t)sizeof(float));
+    write_buffer(lowering, &job->a, packed);
     add_loop(lowering, lowering->compiler->context->bf16_loops->pack_bf16, pairs, lines, a.rows * a.columns);
     return (Matrix){a.rows, a.columns, is_transposed ? 1 : pitch, is_transposed ? pitch : 1};
 }
@@ -101,7 +101,8 @@ static void lower_by_weight(Lowering *lowering, bool transposes_weight)
     if (relu_grad)
         bind_input(lowering, &job->relu_output, relu_grad, 1, PLAIN);
     job->fuses_relu = relu != NULL;
-    bind_output(lowering, &job->c, relu ? relu : relu_grad ? relu_grad : node, 0, PLAIN);
+    const Node *epilogue = relu ? relu : relu_grad;
+    bind_output(lowering, &job->c, epilogue ? epilogue : node, 0, PLAIN);
     Matrix weight = transposed_if(transposes_weight, flat_matrix(input_shape(lowering, node, 1)));
     add_gemm(lowering, job, x, weight, 1);
 }
@@ -120,7 +121,7 @@ void lower_linear_grad_input(Lowering *lowering)
 void lower_linear_grad_weight(Lowering *lowering)
 {
     const Node *node = lowering->node;
-    int left = node_flag(node, "transposed"), right = 1 - left;
+    int left = node_flag(node, "transposed") ? 1 : 0, right = 1 - left;
     GemmJob *job = new_job(lowering, GemmJob);
     Matrix a =
         bind_gemm_a(lowering, job, left, transposed_if(true, flat_matrix(input_shape(lowering, node, left))));

@@ -24,9 +24,11 @@ void lower_pool(Lowering *lowering)
     const Loops *loops = lowering->loops;
     use_bf16_if(lowering, true);
     Shape x = input_shape(lowering, node, 0), y = output_shape(lowering, node, 0);
-    Loop *loop = node->op == &op_max_pool2d   ? loops->max_pool
-                 : node->op == &op_avg_pool2d ? loops->avg_pool
-                                              : loops->global_avg_pool;
+    Loop *loop = loops->global_avg_pool;
+    if (node->op == &op_max_pool2d)
+        loop = loops->max_pool;
+    else if (node->op == &op_avg_pool2d)
+        loop = loops->avg_pool;
     PoolJob *job = add_pool_loop(lowering, loop, x, y);
     bind_input(lowering, &job->in, node, 0, image_layout(lowering, x));
     bind_output(lowering, &job->out, node, 0, pooled_layout(lowering, y));

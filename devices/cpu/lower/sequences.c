@@ -1,23 +1,33 @@
 /* Lowerings for embeddings, layer norms and attention. All work on plain tensors. */
 #include "devices/cpu/lower/ops.h"
 
+static LookupJob *new_lookup_job(Lowering *lowering, Shape ids, Shape table)
+{
+    LookupJob *job = new_job(lowering, LookupJob);
+    *job = (LookupJob){.id_count = shape_elements(ids), .entries = table.dims[0], .width = table.dims[1]};
+    return job;
+}
+
 void lower_embedding(Lowering *lowering)
 {
     const Node *node = lowering->node;
-    bool is_gradient = node->op == &op_embedding_grad;
-    Shape table = is_gradient ? output_shape(lowering, node, 0) : input_shape(lowering, node, 1);
-    LookupJob *job = new_job(lowering, LookupJob);
-    *job = (LookupJob){.id_count = shape_elements(input_shape(lowering, node, is_gradient)),
-                       .entries = table.dims[0],
-                       .width = table.dims[1]};
-    bind_input(lowering, &job->ids, node, is_gradient, PLAIN);
-    bind_input(lowering, is_gradient ? &job->vectors : &job->table, node, !is_gradient, PLAIN);
-    bind_output(lowering, is_gradient ? &job->table : &job->vectors, node, 0, PLAIN);
-    if (is_gradient)
-        add_loop(lowering, lowering->loops->embedding_grad, job, job->entries,
-                 (job->entries + job->id_count) * job->width);
-    else
-        add_loop(lowering, lowering->loops->embedding, job, job->id_count, job->id_count * job->width);
+    LookupJob *job = new_lookup_job(lowering, input_shape(lowering, node, 0), input_shape(lowering, node, 1));
+    bind_input(lowering, &job->ids, node, 0, PLAIN);
+    bind_input(lowering, &job->table, node, 1, PLAIN);
+    bind_output(lowering, &job->vectors, node, 0, PLAIN);
+    add_loop(lowering, lowering->loops->embedding, job, job->id_count, job->id_count * job->width);
+}
+
+void lower_embedding_grad(Lowering *lowering)
+{
+    const Node *node = lowering->node;
+    LookupJob *job =
+        new_lookup_job(lowering, input_shape(lowering, node, 1), output_shape(lowering, node, 0));
+    bind_input(lowering, &job->ids, node, 1, PLAIN);
+    bind_input(lowering, &job->vectors, node, 0, PLAIN);
+    bind_output(lowering, &job->table, node, 0, PLAIN);
+    add_loop(lowering, lowering->loops->embedding_grad, job, job->entries,
+             (job->entries + job->id_count) * job->width);
 }
 
 void lower_positional_embedding(Lowering *lowering)
@@ -72,7 +82,7 @@ void lower_layer_norm_grad(Lowering *lowering)
     bind_input(lowering, &job->x, node, 1, PLAIN);
     bind_input(lowering, &job->weight, node, 2, PLAIN);
     if (add)
-        bind_input(lowering, &job->addend, add, add->in.items[0] == node->out.items[0], PLAIN);
+        bind_input(lowering, &job->addend, add, addend_index(add, node), PLAIN);
     bind_output(lowering, &job->out, add ? add : node, 0, PLAIN);
     allow_overwrite(lowering, dy);
     bind_output(lowering, &job->dweight, node, 1, PLAIN);
@@ -86,11 +96,15 @@ void lower_layer_norm_grad(Lowering *lowering)
 static void bind_qkv(Lowering *lowering, Sequence *const qkv[3], int first, bool are_results, int64_t width)
 {
     const Node *node = lowering->node;
-    bool is_packed = (are_results ? node->out.count : node->in.count) - first == 1;
+    int operand_count = are_results ? node->out.count : node->in.count;
+    bool is_packed = operand_count - first == 1;
     for (int k = 0; k < 3; k++) {
         *qkv[k] = (Sequence){.start = is_packed ? k * width : 0, .pitch = is_packed ? 3 * width : width};
-        (are_results ? bind_output : bind_input)(lowering, &qkv[k]->at, node, first + (is_packed ? 0 : k),
-                                                 PLAIN);
+        int operand = is_packed ? first : first + k;
+        if (are_results)
+            bind_output(lowering, &qkv[k]->at, node, operand, PLAIN);
+        else
+            bind_input(lowering, &qkv[k]->at, node, operand, PLAIN);
     }
 }
 

@@ -15,8 +15,10 @@ Walk walk_over(Shape shape)
 void walk_through(Walk *walk, int operand, Shape shape, int64_t unit)
 {
     shape = shape_padded(shape, walk->rank);
-    for (int dim = walk->rank - 1; dim >= 0; unit *= shape.dims[dim--])
+    for (int dim = walk->rank - 1; dim >= 0; dim--) {
         walk->strides[dim][operand] = shape.dims[dim] == 1 ? 0 : unit;
+        unit *= shape.dims[dim];
+    }
 }
 
 /* Whether, for every operand, one step in `outer`'s last dimension spans all of `inner`'s dimension `dim`. */
@@ -41,7 +43,8 @@ static Walk coalesced(Walk walk)
             merged.dims[merged.rank++] = walk.dims[dim];
         memcpy(merged.strides[merged.rank - 1], walk.strides[dim], sizeof walk.strides[dim]);
     }
-    merged.rank += merged.rank == 0;
+    if (merged.rank == 0)
+        merged.rank = 1;
     return merged;
 }
 
@@ -85,7 +88,8 @@ void lower_broadcasting(Lowering *lowering, Combination how, float factor)
             bind_input(lowering, &job->first, node, 0, PLAIN);
         else
             write_buffer(lowering, &job->first, out);
-        if (bind_input(lowering, &job->second, node, k + 1, PLAIN) != NONE)
+        BufferId second = bind_input(lowering, &job->second, node, k + 1, PLAIN);
+        if (second != NONE)
             walk_through(&job->walk, WALK_SECOND, input_shape(lowering, node, k + 1), 1);
         add_move(lowering, job);
     }
@@ -150,7 +154,10 @@ void add_reduction(Lowering *lowering, ReduceJob *job, Shape shape, unsigned sum
     Walk over = kept;
     int64_t results = 1;
     for (int dim = 0; dim < shape.rank; dim++) {
-        (summed >> dim & 1 ? &kept : &over)->dims[dim] = 1;
+        if (summed & (1U << dim))
+            kept.dims[dim] = 1;
+        else
+            over.dims[dim] = 1;
         results *= kept.dims[dim];
     }
     job->kept = coalesced(kept);
@@ -167,7 +174,8 @@ void lower_reduction(Lowering *lowering)
     if (node->op == &op_sum_to) {
         result = shape_padded(result, shape.rank);
         for (int dim = 0; dim < shape.rank; dim++)
-            summed |= (unsigned)(result.dims[dim] == 1) << dim;
+            if (result.dims[dim] == 1)
+                summed |= 1U << dim;
         job->factor = node_number(node, "factor");
     } else {
         Setting dims = node_setting(node, "dim");

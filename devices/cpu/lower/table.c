@@ -32,7 +32,7 @@ static const struct {
     {&op_rms_norm, lower_layer_norm},
     {&op_rms_norm_grad, lower_layer_norm_grad},
     {&op_embedding, lower_embedding},
-    {&op_embedding_grad, lower_embedding},
+    {&op_embedding_grad, lower_embedding_grad},
     {&op_positional_embedding, lower_positional_embedding},
     {&op_positional_embedding_grad, lower_positional_embedding},
     {&op_attention, lower_attention},

@@ -27,9 +27,10 @@ bool suits_winograd(const Convolution *conv)
         if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1 ||
             window->padding[axis] > 2 || window->out[axis] < 3)
             return false;
-    return conv->groups == 1 && min_i64(conv->in_channels, conv->out_channels) >= MIN_CHANNELS &&
-           conv->rows * divide_up(window->out[0], OUTPUT_TILE) * divide_up(window->out[1], OUTPUT_TILE) >=
-               MIN_TILES;
+    int64_t tiles =
+        conv->rows * divide_up(window->out[0], OUTPUT_TILE) * divide_up(window->out[1], OUTPUT_TILE);
+    int64_t channels = min_i64(conv->in_channels, conv->out_channels);
+    return conv->groups == 1 && channels >= MIN_CHANNELS && tiles >= MIN_TILES;
 }
 
 /* Strides are an odd number of cache lines, so that neither rows nor points compete for a cache's sets. */
@@ -105,9 +106,9 @@ static void split_by_channels(Lowering *lowering, WinogradJob *job, bool is_weig
 {
     const Loops *loops = lowering->loops;
     int64_t work = work_of(lowering, job), panel = blocks_in_panel(lowering, job);
-    int64_t channels = job->tile_count <= SHORT_CHUNK ? FEW_CHANNELS
-                       : is_weight_grad               ? MANY_CHANNELS / 2
-                                                      : MANY_CHANNELS;
+    int64_t channels = is_weight_grad ? MANY_CHANNELS / 2 : MANY_CHANNELS;
+    if (job->tile_count <= SHORT_CHUNK)
+        channels = FEW_CHANNELS;
     job->chunk_blocks = min_i64(job->in.blocks, channels / loops->lanes);
     job->chunk_tiles = min_i64(job->tile_count, LONG_CHUNK);
     add_row_major_scratch(lowering, &job->inputs, job->tile_count, job->in.blocks, 1);
