@@ -1,4 +1,4 @@
-/* `precision: bf16` against the references. On a processor without bf16, this checks that fp32 takes over. */
+/* `precision: bf16` against the references, and its fallback to fp32. */
 #include <criterion/criterion.h>
 #include <math.h>
 
@@ -6,13 +6,9 @@
 #include "tests/devices/runner.h"
 #include "tests/support/scratch.h"
 
-static Outcome run_in_bf16(Arena *arena, const Trial *trial, int threads)
+static Outcome run_on_cpu(Arena *arena, const Trial *trial, int threads, bool allows_bf16)
 {
-    Device device = open_cpu(threads);
-    device_close(&device);
-    device.options.allows_bf16 = true;
-    Error error;
-    cr_assert(device_open(&device, &error), "%s", error.message);
+    Device device = open_cpu(threads, allows_bf16);
     Outcome outcome = run_trial(arena, &device, trial);
     device_close(&device);
     return outcome;
@@ -40,7 +36,8 @@ static void check_case(const Case *source, Form form, int threads)
 {
     Arena arena = {0};
     Trial trial = make_trial(&arena, source, form);
-    double **expected = run_reference(&arena, &trial), **got = run_in_bf16(&arena, &trial, threads).values;
+    double **expected = run_reference(&arena, &trial),
+           **got = run_on_cpu(&arena, &trial, threads, true).values;
     bool has_kinks = strstr(source->net, "relu") || strstr(source->net, "max_pool");
     for (ValueId id = 0; id < trial.block.values.count; id++) {
         const Value *value = &trial.block.values.items[id];
@@ -53,6 +50,7 @@ static void check_case(const Case *source, Form form, int threads)
 
 Test(bf16, stays_near_the_references)
 {
+    require_cpu_loops(ISA_AVX512_BF16);
     for (const Case *source = cases; source < cases + case_count; source++) {
         if (!suits_bf16(source))
             continue;
@@ -61,19 +59,36 @@ Test(bf16, stays_near_the_references)
     }
 }
 
+/* One for each way into bf16: GEMM, oneDNN, Winograd's method, and the loops over images. */
+static const char *const rounding_nets[] = {
+    "input shape=16,64; linear out_features=32",
+    "input shape=2,16,8,8; conv2d out_channels=16 kernel_size=1",
+    "input shape=2,16,8,8; conv2d out_channels=16 kernel_size=3 padding=1",
+    "input shape=2,16,8,8; batch_norm",
+};
+
 Test(bf16, really_rounds_where_the_processor_has_it)
 {
-    static const char *const nets[] = {
-        "input shape=16,64; linear out_features=32",
-        "input shape=2,16,8,8; conv2d out_channels=16 kernel_size=1",
-        "input shape=2,16,8,8; conv2d out_channels=16 kernel_size=3 padding=1",
-        "input shape=2,16,8,8; batch_norm",
-    };
-    for (int k = 0; k < COUNT_OF(nets); k++) {
-        Trial trial = make_trial(test_arena(), &(Case){.net = nets[k]}, FORM_GRADIENTS);
+    require_cpu_loops(ISA_AVX512_BF16);
+    cr_expect(cpu_has_bf16());
+    for (int k = 0; k < COUNT_OF(rounding_nets); k++) {
+        Trial trial = make_trial(test_arena(), &(Case){.net = rounding_nets[k]}, FORM_GRADIENTS);
         double error = relative_error(&trial.block.values.items[trial.result],
-                                      run_in_bf16(test_arena(), &trial, 1).values[trial.result],
+                                      run_on_cpu(test_arena(), &trial, 1, true).values[trial.result],
                                       run_reference(test_arena(), &trial)[trial.result]);
-        cr_expect_eq(error > 1e-4, cpu_has_bf16(), "%s is off by %g", nets[k], error);
+        cr_expect_gt(error, 1e-4, "%s is off by only %g", rounding_nets[k], error);
+    }
+}
+
+Test(bf16, falls_back_to_fp32_without_the_instructions)
+{
+    rule_out_bf16();
+    cr_expect_not(cpu_has_bf16());
+    for (int k = 0; k < COUNT_OF(rounding_nets); k++) {
+        Trial trial = make_trial(test_arena(), &(Case){.net = rounding_nets[k]}, FORM_GRADIENTS);
+        Outcome allowed = run_on_cpu(test_arena(), &trial, 1, true),
+                fp32 = run_on_cpu(test_arena(), &trial, 1, false);
+        cr_assert_not_null(allowed.values[trial.result]);
+        expect_close(&trial, allowed.values, fp32.values, 0, rounding_nets[k]);
     }
 }

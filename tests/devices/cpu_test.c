@@ -12,7 +12,7 @@
 static Outcome run_on_cpu(Arena *arena, const Trial *trial, int threads, bool fuses)
 {
     setenv("DFRUN_FUSE", fuses ? "1" : "0", true);
-    Device device = open_cpu(threads);
+    Device device = open_cpu(threads, false);
     Outcome outcome = run_trial(arena, &device, trial);
     device_close(&device);
     return outcome;
@@ -39,10 +39,9 @@ static void check_case(const Case *source, Form form)
     arena_free(&arena);
 }
 
-/* On a processor without the instruction set, this checks the widest one that it has. */
-static void check_every_case(const char *instruction_set)
+static void check_every_case(Isa isa)
 {
-    setenv("DFRUN_MAX_ISA", instruction_set, true);
+    require_cpu_loops(isa);
     for (const Case *source = cases; source < cases + case_count; source++)
         for (Form form = 0; form < FORM_COUNT; form++)
             if (form != FORM_SHARED || strstr(source->net, "batch_norm"))
@@ -51,17 +50,17 @@ static void check_every_case(const char *instruction_set)
 
 Test(cpu, baseline_matches_the_references)
 {
-    check_every_case("baseline");
+    check_every_case(ISA_BASELINE);
 }
 
 Test(cpu, avx2_matches_the_references)
 {
-    check_every_case("avx2");
+    check_every_case(ISA_AVX2);
 }
 
 Test(cpu, avx512_matches_the_references)
 {
-    check_every_case("avx512");
+    check_every_case(ISA_AVX512);
 }
 
 Test(cpu, the_same_threads_give_the_same_bits)
@@ -150,7 +149,7 @@ Test(cpu, refuses_an_unknown_instruction_set)
 
 Test(cpu, reports_memory_that_it_cannot_have)
 {
-    Device device = open_cpu(1);
+    Device device = open_cpu(1, false);
     Error error;
     cr_assert_null(cpu_backend.allocate(device.context, (size_t)1 << 60, &error));
     cr_assert_eq(error.status, STATUS_DEVICE);

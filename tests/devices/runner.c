@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "devices/cpu/context.h"
 #include "devices/program.h"
 #include "graph/builder.h"
 #include "tests/support/scratch.h"
@@ -29,14 +30,25 @@ typedef struct {
     VEC(Memory *) blocks;
 } BoundProgram;
 
-Device open_cpu(int threads)
+Device open_cpu(int threads, bool allows_bf16)
 {
     Device device;
     Error error;
     CoreShare cores = {.cpus = {arena_new(test_arena(), int, threads), threads, 0}};
     cr_assert(device_find((Place){.kind = DEVICE_CPU}, cores, &device, &error), "%s", error.message);
+    device.options.allows_bf16 = allows_bf16;
     cr_assert(device_open(&device, &error), "%s", error.message);
     return device;
+}
+
+void require_cpu_loops(Isa isa)
+{
+    use_isa_or_skip(isa);
+    Device device = open_cpu(1, isa == ISA_AVX512_BF16);
+    const Context *context = device.context;
+    const Loops *loops = context->bf16_loops ? context->bf16_loops : context->loops;
+    cr_assert_str_eq(loops->name, isa_name(isa));
+    device_close(&device);
 }
 
 static unsigned char *address_of(const Runner *runner, Region region)

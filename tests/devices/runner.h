@@ -5,6 +5,7 @@
 
 #include "devices/manager.h"
 #include "tests/devices/cases.h"
+#include "tests/devices/isa.h"
 
 typedef struct {
     double **values;     /* by ValueId: what was output, and the state afterwards; else NULL */
@@ -12,7 +13,9 @@ typedef struct {
 } Outcome;
 
 /* On the calling thread, and not pinned. */
-Device open_cpu(int threads);
+Device open_cpu(int threads, bool allows_bf16);
+/* As use_isa_or_skip, and fails the test unless a CPU device then has that instruction set's loops. */
+void require_cpu_loops(Isa isa);
 
 Outcome run_trial(Arena *arena, const Device *device, const Trial *trial);
 

@@ -88,20 +88,17 @@ static int64_t expect_exact(const Trial *trial, double **got, double **expected,
 
 static double **run_on_cpu(Arena *arena, const Trial *trial, int threads, bool allows_bf16)
 {
-    Device device = open_cpu(threads);
-    device_close(&device);
-    device.options.allows_bf16 = allows_bf16;
-    Error error;
-    cr_assert(device_open(&device, &error), "%s", error.message);
+    Device device = open_cpu(threads, allows_bf16);
     double **values = run_trial(arena, &device, trial).values;
     device_close(&device);
     return values;
 }
 
 /* bf16 rounds the bias, so there it is zero. */
-static void check_sparse_trials(const char *instruction_set, bool allows_bf16)
+static void check_sparse_trials(Isa isa)
 {
-    setenv("DFRUN_MAX_ISA", instruction_set, true);
+    require_cpu_loops(isa);
+    bool allows_bf16 = isa == ISA_AVX512_BF16;
     int64_t exact = 0;
     for (int seed = 0; seed < 12 * COUNT_OF(nets); seed++) {
         Arena arena = {0};
@@ -122,22 +119,22 @@ static void check_sparse_trials(const char *instruction_set, bool allows_bf16)
 
 Test(zeros, stay_exact_under_baseline)
 {
-    check_sparse_trials("baseline", false);
+    check_sparse_trials(ISA_BASELINE);
 }
 
 Test(zeros, stay_exact_under_avx2)
 {
-    check_sparse_trials("avx2", false);
+    check_sparse_trials(ISA_AVX2);
 }
 
 Test(zeros, stay_exact_under_avx512)
 {
-    check_sparse_trials("avx512", false);
+    check_sparse_trials(ISA_AVX512);
 }
 
 Test(zeros, stay_exact_under_bf16)
 {
-    check_sparse_trials("avx512", true);
+    check_sparse_trials(ISA_AVX512_BF16);
 }
 
 Test(zeros, do_not_hide_a_weight_that_is_not_finite)

@@ -1,14 +1,15 @@
-/* `precision: bf16` from end to end. On a processor without bf16, this checks that fp32 takes over. */
+/* `precision: bf16` from end to end, and its fallback to fp32. */
 #include <criterion/criterion.h>
 #include <string.h>
 
 #include "tests/cli/program.h"
+#include "tests/devices/isa.h"
 
 #define TRAIN "train model.yaml --log-every 1 "
 #define BF16 "--set train.precision=bf16 "
 #define NOTE "has no bf16 arithmetic"
 
-/* Wide enough for Winograd's method and narrow products, and without kinks for rounding to flip. */
+/* Wide enough for Winograd's method and bf16 GEMMs, and without kinks for rounding to flip. */
 static void write_model(void)
 {
     scratch_text("model.yaml", "inputs: {x: {shape: [3, 8, 8]}, y: {classes: 3}}\n"
@@ -27,23 +28,32 @@ static void write_model(void)
 
 TestSuite(precision, .init = write_model, .timeout = 600);
 
-Test(precision, bf16_stays_near_fp32_resumes_exactly_and_says_when_it_is_missing)
+/* Against the uninterrupted run in the folder "bf16". */
+static void check_resuming(void)
 {
-    dfrun_ok(TRAIN "--out wide");
-    bool has_bf16 = !strstr(dfrun_ok(TRAIN BF16 "--out narrow").err, NOTE);
-    assert_same_weights("wide", "narrow", 5e-3);
-    cr_expect_float_eq(number_at(last_record("narrow", "eval"), "loss"),
-                       number_at(last_record("wide", "eval"), "loss"), 5e-3);
-    cr_expect_eq(weight_differs("wide", "narrow", "conv.weight"), has_bf16);
-
     dfrun_ok(TRAIN BF16 "--out paused --stop-after 4");
     dfrun_fails(2, "train.precision was bf16", TRAIN "--out paused --resume");
     dfrun_ok(TRAIN BF16 "--out paused --resume");
-    assert_same_run("narrow", "paused", 0);
+    assert_same_run("bf16", "paused", 0);
+}
 
-#if defined(__x86_64__)
-    Conditions older = {.environment = {"DFRUN_MAX_ISA=avx2"}};
-    assert_contains(assert_status(dfrun_under(older, TRAIN BF16 "--out older"), 0).err, NOTE);
-    assert_same_run("wide", "older", 1e-4);
-#endif
+Test(precision, bf16_stays_near_fp32_and_resumes_exactly)
+{
+    use_isa_or_skip(ISA_AVX512_BF16);
+    dfrun_ok(TRAIN "--out fp32");
+    cr_expect_null(strstr(dfrun_ok(TRAIN BF16 "--out bf16").err, NOTE));
+    assert_same_weights("fp32", "bf16", 5e-3);
+    cr_expect_float_eq(number_at(last_record("bf16", "eval"), "loss"),
+                       number_at(last_record("fp32", "eval"), "loss"), 5e-3);
+    cr_expect(weight_differs("fp32", "bf16", "conv.weight"));
+    check_resuming();
+}
+
+Test(precision, bf16_falls_back_to_fp32_without_the_instructions_and_says_so)
+{
+    rule_out_bf16();
+    dfrun_ok(TRAIN "--out fp32");
+    assert_contains(dfrun_ok(TRAIN BF16 "--out bf16").err, NOTE);
+    assert_same_run("fp32", "bf16", 0);
+    check_resuming();
 }
