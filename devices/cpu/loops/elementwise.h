@@ -52,7 +52,8 @@ MAP(scale,           x, unused, x * job->factor + job->offset)
 MAP(subtract,        a, b,      a - b)
 MAP(multiply,        a, b,      a * b)
 MAP(gelu_tanh,       x, unused, x * sigmoid(gelu_argument(x)))
-MAP(gelu_tanh_grad,  dy, x,     dy * swish_derivative(x, gelu_argument(x), GELU_LINEAR + 3 * GELU_CUBIC * x * x))
+MAP(gelu_tanh_grad,  dy, x,     dy * swish_derivative(x, gelu_argument(x),
+                                                      GELU_LINEAR + 3 * GELU_CUBIC * x * x))
 #define MAP_BOTH_WAYS(with, op, cost, keeps_zero, y, dx) MAP(op, x, unused, y) MAP(op##_grad, dy, saved, dx)
 EVERY_ACTIVATION(MAP_BOTH_WAYS, )
 /* clang-format on */
