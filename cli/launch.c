@@ -16,11 +16,11 @@ static bool check_flags(const Options *options, const LaunchRole *role, Error *e
 }
 
 /* Launchers give a rank one core unless they are told otherwise, which is easy to miss on a large machine. */
-static void note_idle_cores(Options *options, const LaunchRole *role, const RankInfo *infos)
+static void note_idle_cores(Options *options, const LaunchRole *role)
 {
     int neighbours = 0;
     for (int rank = 0; rank < role->ranks; rank++)
-        neighbours += infos[rank].machine == 0;
+        neighbours += process_group_machine(options->group, rank) == 0;
     long cpus = sysconf(_SC_NPROCESSORS_ONLN);
     if (role->more_cores && machine_cores(&options->arena).physical == 1 && cpus >= 4L * neighbours)
         add_note(&console_notes, NOTE_INFO,
@@ -32,10 +32,9 @@ static bool lead(Options *options, const LaunchRole *role, Error *error)
 {
     if (!process_group_gather(options->group, error))
         return false;
-    const RankInfo *infos = process_group_ranks(options->group);
     options->session.peers.group = options->group;
     for (int rank = 0; rank < role->ranks; rank++)
-        vec_push(&options->arena, &options->session.machines, infos[rank].machine);
+        vec_push(&options->arena, &options->session.machines, process_group_machine(options->group, rank));
     vec_push(&options->arena, &options->overrides,
              (Override){role->launcher, arena_printf(&options->arena, "placement.ranks=%d", role->ranks),
                         OVERRIDE_SET});
@@ -44,7 +43,7 @@ static bool lead(Options *options, const LaunchRole *role, Error *error)
             &console_notes, NOTE_WARNING,
             "--restarts cannot bring back a launched rank; have the whole job started again, with --resume");
     options->train.restarts = 0;
-    note_idle_cores(options, role, infos);
+    note_idle_cores(options, role);
     return true;
 }
 

@@ -10,8 +10,9 @@
 #include "graph/op.h"
 #include "rpc/assignment.h"
 #include "rpc/launch/process_group.h"
-#include "rpc/launch/rendezvous.h"
+#include "rpc/launch/rank_table.h"
 #include "rpc/link/address.h"
+#include "rpc/link/peer_links.h"
 #include "rpc/local_rank.h"
 
 static const double POLL_SECONDS = 0.001, NOTE_SECONDS = 2, PARTING_SECONDS = 0.3;

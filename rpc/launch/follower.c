@@ -1,10 +1,13 @@
+#include "rpc/launch/follower.h"
+
 #include <pthread.h>
 
 #include "base/clock.h"
 #include "devices/share.h"
 #include "graph/placement.h"
-#include "rpc/launch/rendezvous.h"
+#include "rpc/launch/rank_info.h"
 #include "rpc/link/address.h"
+#include "rpc/link/peer_links.h"
 #include "rpc/server.h"
 
 static const double POLL_SECONDS = 0.02, PARTING_SECONDS = 1;

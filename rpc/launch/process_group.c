@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "graph/placement.h"
-#include "rpc/launch/rendezvous.h"
+#include "rpc/launch/follower.h"
+#include "rpc/launch/rank_table.h"
 #include "rpc/link/address.h"
+#include "rpc/link/peer_links.h"
 
 /* What rank 0 tells the others through MPI. */
 typedef struct {
@@ -156,6 +158,11 @@ bool process_group_follow(ProcessGroup *group, Error *error)
 const LaunchRole *process_group_role(const ProcessGroup *group)
 {
     return &group->rendezvous.role;
+}
+
+int process_group_machine(const ProcessGroup *group, int rank)
+{
+    return group->infos[rank].machine;
 }
 
 const RankInfo *process_group_ranks(const ProcessGroup *group)

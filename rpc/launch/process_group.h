@@ -3,7 +3,6 @@
 #pragma once
 
 #include "rpc/launch/launcher.h"
-#include "rpc/launch/rank_info.h"
 
 typedef struct ProcessGroup ProcessGroup;
 
@@ -31,6 +30,7 @@ bool process_group_gather(ProcessGroup *group, Error *error);
 bool process_group_follow(ProcessGroup *group, Error *error);
 
 /* Once gathered: */
-const RankInfo *process_group_ranks(const ProcessGroup *group); /* by rank */
+int process_group_machine(const ProcessGroup *group, int rank); /* the lowest rank on that rank's machine */
+const struct RankInfo *process_group_ranks(const ProcessGroup *group); /* by rank */
 const struct Rendezvous *process_group_rendezvous(const ProcessGroup *group);
 struct RankTable *process_group_rank_table(const ProcessGroup *group);

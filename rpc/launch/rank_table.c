@@ -1,3 +1,5 @@
+#include "rpc/launch/rank_table.h"
+
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -5,9 +7,9 @@
 
 #include "base/clock.h"
 #include "devices/share.h"
-#include "rpc/launch/rendezvous.h"
 #include "rpc/link/acceptor.h"
 #include "rpc/link/address.h"
+#include "rpc/link/peer_links.h"
 #include "rpc/plan_wire.h"
 
 static const double POLL_SECONDS = 0.05, NOTE_SECONDS = 5, PARTING_SECONDS = 2;

@@ -1,4 +1,4 @@
-#include "cli/init/table_clues.h"
+#include "cli/init/column_heuristics.h"
 
 #include <math.h>
 #include <stdlib.h>

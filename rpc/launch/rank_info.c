@@ -1,4 +1,4 @@
-#include "rpc/launch/enrolment.h"
+#include "rpc/launch/rank_info.h"
 
 #include <glob.h>
 #include <sched.h>

@@ -1,4 +1,4 @@
-#include "cli/shortage.h"
+#include "cli/out_of_memory.h"
 
 #include <dlfcn.h>
 #include <malloc.h>

@@ -1,4 +1,4 @@
-#include "cli/model_operand.h"
+#include "cli/model_argument.h"
 
 #include <fnmatch.h>
 

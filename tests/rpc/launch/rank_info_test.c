@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "devices/share.h"
-#include "rpc/launch/enrolment.h"
+#include "rpc/launch/rank_info.h"
 #include "tests/support/scratch.h"
 
 static const Wire__Enrolment *enrolment(const char *address, uint64_t machine, uint64_t cores)
@@ -15,7 +15,7 @@ static const Wire__Enrolment *enrolment(const char *address, uint64_t machine, u
     return result;
 }
 
-Test(enrolment, a_rank_beside_rank_0_is_reached_where_the_far_ones_reached_rank_0)
+Test(rank_info, a_rank_beside_rank_0_is_reached_where_the_far_ones_reached_rank_0)
 {
     const Wire__Enrolment *ranks[] = {enrolment("", 5, 50), enrolment("tcp://[::]:101", 5, 51),
                                       enrolment("tcp://0.0.0.0:102", 6, 60),
@@ -33,7 +33,7 @@ Test(enrolment, a_rank_beside_rank_0_is_reached_where_the_far_ones_reached_rank_
     cr_assert_str_eq(rank_infos_make(test_arena(), ranks, routes, 2)[1].address, "tcp://127.0.0.1:101");
 }
 
-Test(enrolment, ranks_that_are_shown_other_gpus_do_not_share_them)
+Test(rank_info, ranks_that_are_shown_other_gpus_do_not_share_them)
 {
     const Wire__Enrolment *ranks[3];
     static const char *const visible[] = {"0,1", "2,3", "0,1"};
@@ -45,7 +45,7 @@ Test(enrolment, ranks_that_are_shown_other_gpus_do_not_share_them)
     cr_assert(infos[1].accelerators == 1 && infos[2].accelerators == 0 && infos[1].machine == 0);
 }
 
-Test(enrolment, sharers_get_equal_parts_of_the_gpus_or_take_turns)
+Test(rank_info, sharers_get_equal_parts_of_the_gpus_or_take_turns)
 {
     /* index, sharers, visible; first, count */
     static const int cases[][5] = {{0, 1, 8, 0, 8}, {3, 8, 8, 3, 1}, {1, 2, 8, 4, 4},
