@@ -29,9 +29,9 @@ static void require(bool ok, const char *what)
     exit(STATUS_DEVICE);
 }
 
-static bool on_notice(void *context, const Notice *notice)
+static bool on_control(void *context, const ControlMessage *control)
 {
-    (void)context, (void)notice;
+    (void)context, (void)control;
     return false;
 }
 
@@ -42,35 +42,36 @@ static void on_loss(void *context, int peer, const Error *failure)
     require(false, "keep the link");
 }
 
-static Verdict welcome(void *links, const Greeting *greeting)
+static ConnectStatus accept_any(void *links, const ConnectRequest *request)
 {
-    (void)links, (void)greeting;
-    return VERDICT_WELCOME;
+    (void)links, (void)request;
+    return CONNECT_ACCEPTED;
 }
 
-static void admit(void *links, const Greeting *greeting, Connection connection)
+static void on_connection(void *links, const ConnectRequest *request, Connection connection)
 {
-    peer_links_admit(links, (int)greeting->from, connection);
+    peer_links_adopt(links, (int)request->from, connection);
 }
 
 static Acceptor *open_links(Arena *arena, PeerLinks *links[2], bool is_unsealed)
 {
     const char *address = NULL;
-    Token token = token_from_text(unguessable_text().text);
+    Token token = token_from_text(secure_random_text().text);
     nng_stream_listener *listener = listener_open(arena, "tcp://127.0.0.1:0", NULL, NULL, &address, &error);
     require(listener, "listen");
     for (int rank = 0; rank < 2; rank++) {
-        links[rank] = peer_links_open(&(PeerLinksOptions){1, rank, 2, TIMEOUT, token, on_notice,
+        links[rank] = peer_links_open(&(PeerLinksOptions){1, rank, 2, TIMEOUT, token, on_control,
                                                           .on_loss = on_loss, .is_unsealed = is_unsealed},
                                       &error);
         require(links[rank] &&
-                    peer_links_connect(
-                        links[rank], &(PeerOptions){!rank, "the peer", address, .patience = TIMEOUT}, &error),
+                    peer_links_connect(links[rank],
+                                       &(PeerOptions){!rank, "the peer", address, .connect_timeout = TIMEOUT},
+                                       &error),
                 "open a mesh");
         link_open_channels(peer_link(links[rank], !rank), 1);
     }
     Acceptor *acceptor = acceptor_open(
-        &(AcceptorOptions){listener, token, welcome, admit, links[1], NULL, is_unsealed}, &error);
+        &(AcceptorOptions){listener, token, accept_any, on_connection, links[1], NULL, is_unsealed}, &error);
     require(acceptor, "open the gate");
     return acceptor;
 }

@@ -81,21 +81,21 @@ static void offer_settings(Completion *completion, const Section *section)
  */
 static void offer_values(Completion *completion, FlagUsage flag)
 {
-    const char *operand = flag.operand, *name = flag.name + strlen("--");
+    const char *value_name = flag.value_name, *name = flag.name + strlen("--");
     const Key *key = find_key(section_with_key(name), name, strlen(name));
-    if (strchr(operand, '|'))
-        offer_alternatives(completion, operand);
-    else if (strstr(operand, "STAGE"))
+    if (strchr(value_name, '|'))
+        offer_alternatives(completion, value_name);
+    else if (strstr(value_name, "STAGE"))
         for (int stage = 0; stage < STAGE_COUNT; stage++)
             offer(completion, stage_name(stage), NULL);
-    else if (!strcmp(operand, "PATH=VALUE"))
+    else if (!strcmp(value_name, "PATH=VALUE"))
         offer_settings(completion, &model_section);
-    else if (!strcmp(operand, "A,B") || (strstr(operand, "=A,B") && strchr(completion->part, '='))) {
+    else if (!strcmp(value_name, "A,B") || (strstr(value_name, "=A,B") && strchr(completion->part, '='))) {
         skip_past_last(completion, '=');
         offer_devices(completion);
-    } else if (!strcmp(operand, "DIR"))
+    } else if (!strcmp(value_name, "DIR"))
         puts(":folders");
-    else if (!strcmp(operand, "W") || strstr(operand, "FILE") || strstr(operand, "PATH"))
+    else if (!strcmp(value_name, "W") || strstr(value_name, "FILE") || strstr(value_name, "PATH"))
         puts(":files");
     else if (key)
         offer_choices(completion, key);
@@ -107,7 +107,7 @@ static bool find_flag_with_value(CommandId command, const char *word, FlagUsage 
     size_t length = strcspn(word, "=");
     for (int k = 0; describe_flag(command, k, flag); k++)
         if (strlen(flag->name) == length && !strncmp(flag->name, word, length))
-            return flag->operand != NULL;
+            return flag->value_name != NULL;
     return false;
 }
 
@@ -131,24 +131,24 @@ static void offer_flags(Completion *completion, CommandId command)
 /* `words` follow the command's name. */
 static void complete_arguments(Completion *completion, CommandId command, char *const *words)
 {
-    const char *operands = commands[command].operands;
-    bool wants_operand = *operands;
+    const char *positionals = commands[command].positionals;
+    bool wants_positional = *positionals;
     for (FlagUsage flag; words[1]; words++) {
         if (!takes_next_word(command, *words, &flag)) {
-            wants_operand &= **words == '-';
+            wants_positional &= **words == '-';
         } else if (!(++words)[1]) {
             offer_values(completion, flag);
             return;
         }
     }
-    if (*completion->word == '-' || !wants_operand)
+    if (*completion->word == '-' || !wants_positional)
         offer_flags(completion, command);
-    else if (strstr(operands, "MODEL"))
+    else if (strstr(positionals, "MODEL"))
         puts(":models");
-    else if (strstr(operands, "DEVICE"))
+    else if (strstr(positionals, "DEVICE"))
         offer_devices(completion);
     else
-        offer_alternatives(completion, operands);
+        offer_alternatives(completion, positionals);
 }
 
 void print_completions(char *const *words)

@@ -287,7 +287,7 @@ const Flag flags[] = {
     {"--transport", "nng|mpi", MODELS, take_transport, 0, NULL, "what carries tensors between ranks (default: nng)"},
     {"--peers", "ADDRESS,...", MODELS, take_peers, 0, NULL, "running workers, which become ranks 1, 2, ..."},
     {"--peer-timeout", "SECONDS", MODELS, take_duration, INTO(session.peers.timeout), "silence after which a peer is lost (default: 10)"},
-    {"--peer-wait", "SECONDS", MODELS, take_duration, INTO(session.peers.patience), "time that a peer has to start (default: 60)"},
+    {"--peer-wait", "SECONDS", MODELS, take_duration, INTO(session.peers.connect_timeout), "time that a peer has to start (default: 60)"},
     {"--restarts", "N", TRAIN, take_count_or_zero, INTO(train.restarts), "after a lost peer, go on from the checkpoint, up to N times"},
     {"--tls-ca", "FILE", RUNNING, take_text, INTO(session.peers.authority), "certificates that vouch for tls+tcp:// peers"},
     {"--no-seal", NULL, MODELS | WORKER, take_switch, INTO(session.peers.is_unsealed), "on a trusted network: neither encrypt nor authenticate what TCP carries"},

@@ -7,8 +7,8 @@ typedef struct Flag Flag;
 
 struct Flag {
     const char *name;
-    const char *operand; /* NULL for a switch; starts with '[' if it may be left out */
-    unsigned commands;   /* a bit for each CommandId */
+    const char *value_name; /* NULL for a switch; starts with '[' if it may be left out */
+    unsigned commands;      /* a bit for each CommandId */
     bool (*take)(Options *options, const Flag *flag, const char *value, Error *error);
     size_t offset;   /* of the field that it sets */
     const char *key; /* of the model, for a flag that is short for --set */

@@ -18,17 +18,17 @@ static bool check_flags(const Options *options, const LaunchRole *role, Error *e
 /* Launchers give a rank one core unless they are told otherwise, which is easy to miss on a large machine. */
 static void note_idle_cores(Options *options, const LaunchRole *role)
 {
-    int neighbours = 0;
+    int local_ranks = 0;
     for (int rank = 0; rank < role->ranks; rank++)
-        neighbours += process_group_machine(options->group, rank) == 0;
+        local_ranks += process_group_machine(options->group, rank) == 0;
     long cpus = sysconf(_SC_NPROCESSORS_ONLN);
-    if (role->more_cores && machine_cores(&options->arena).physical == 1 && cpus >= 4L * neighbours)
+    if (role->more_cores && machine_cores(&options->arena).physical == 1 && cpus >= 4L * local_ranks)
         add_note(&console_notes, NOTE_INFO,
                  "%s has given rank 0 one core of this machine's %ld; for more, add %s", role->launcher, cpus,
                  role->more_cores);
 }
 
-static bool lead(Options *options, const LaunchRole *role, Error *error)
+static bool set_up_rank_0(Options *options, const LaunchRole *role, Error *error)
 {
     if (!process_group_gather(options->group, error))
         return false;
@@ -47,21 +47,21 @@ static bool lead(Options *options, const LaunchRole *role, Error *error)
     return true;
 }
 
-bool join_launched_ranks(Options *options, bool *leads, Error *error)
+bool join_launched_ranks(Options *options, bool *is_rank_0, Error *error)
 {
     const Peers *peers = &options->session.peers;
     options->group = process_group_open(&(ProcessGroupOptions){options->role, peers->uses_mpi, peers->timeout,
-                                                               peers->patience, peers->is_unsealed,
+                                                               peers->connect_timeout, peers->is_unsealed,
                                                                &console_notes, caught_signal},
                                         error);
     if (!options->group)
         return false;
     const LaunchRole *role = process_group_role(options->group);
-    *leads = role->rank == 0;
+    *is_rank_0 = role->rank == 0;
     if (!check_flags(options, role, error))
         return false;
-    if (*leads)
-        return role->ranks == 1 || lead(options, role, error);
+    if (*is_rank_0)
+        return role->ranks == 1 || set_up_rank_0(options, role, error);
     catch_stop_signals();
     if (process_group_follow(options->group, error))
         return true;

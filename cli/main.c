@@ -75,13 +75,13 @@ static bool run_command(CommandId command, Options *options, Error *error)
         return true;
     }
     console_start(options->is_quiet);
-    bool leads = true;
-    if (command_has_ranks(command) && !join_launched_ranks(options, &leads, error))
+    bool is_rank_0 = true;
+    if (command_has_ranks(command) && !join_launched_ranks(options, &is_rank_0, error))
         return false;
-    if (!leads)
+    if (!is_rank_0)
         return true;
     Setup setup = {0};
-    bool ok = (!options->model || open_model_operand(&setup, command, options, error)) &&
+    bool ok = (!options->model || open_model_argument(&setup, command, options, error)) &&
               commands[command].run(&setup, options, error);
     setup_close(&setup);
     /* A file that was cut reads as zeros, which its reader may have blamed on something else. A worker has
@@ -158,7 +158,7 @@ int main(int count, char **arguments)
         print_help(stderr);
         return STATUS_USAGE;
     }
-    watch_for_shortage();
+    install_out_of_memory_handlers();
     console_start(false);
     plugins_announce();
     Error error;

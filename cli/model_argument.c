@@ -60,7 +60,7 @@ static bool check_destinations(Setup *setup, CommandId command, const Options *o
            check_destination(setup, DESTINATION_TRACE, trace, error);
 }
 
-bool open_model_operand(Setup *setup, CommandId command, Options *options, Error *error)
+bool open_model_argument(Setup *setup, CommandId command, Options *options, Error *error)
 {
     bool is_folder = path_is_folder(options->model);
     if (!fnmatch("*.safetensors", options->model, 0))

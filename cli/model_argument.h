@@ -4,4 +4,4 @@
 #include "cli/options.h"
 
 /* Also refuses outputs that would destroy something. Close the setup whatever the outcome. */
-bool open_model_operand(Setup *setup, CommandId command, Options *options, Error *error);
+bool open_model_argument(Setup *setup, CommandId command, Options *options, Error *error);

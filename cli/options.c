@@ -11,7 +11,7 @@ static bool belongs_to(const Flag *flag, CommandId command)
 
 static bool is_optional(const Flag *flag)
 {
-    return flag->operand && !strncmp(flag->operand, "[=", 2);
+    return flag->value_name && !strncmp(flag->value_name, "[=", 2);
 }
 
 static const Flag *find_flag(CommandId command, const char *name, Error *error)
@@ -44,28 +44,28 @@ static bool parse_flag(Options *options, CommandId command, char ***at, Error *e
     if (!flag)
         return false;
     const char *value = equals ? equals + 1 : NULL, *next = (*at)[1];
-    if (value && !flag->operand)
+    if (value && !flag->value_name)
         return fail(error, STATUS_USAGE, "%s takes no value", name);
-    if (flag->operand && !is_optional(flag)) {
+    if (flag->value_name && !is_optional(flag)) {
         if (!value && next && strncmp(next, "--", 2) != 0)
             value = *++*at;
         if (!value || !*value)
-            return fail(error, STATUS_USAGE, "%s needs a value: %s %s", name, name, flag->operand);
+            return fail(error, STATUS_USAGE, "%s needs a value: %s %s", name, name, flag->value_name);
     }
     return flag->take(options, flag, value, error);
 }
 
-static const char **operand_of(Options *options, CommandId command)
+static const char **positional_of(Options *options, CommandId command)
 {
     if (command == COMMAND_DEVICES)
         return &options->device;
     return command == COMMAND_INIT ? &options->init.template : &options->model;
 }
 
-static bool take_operand(Options *options, CommandId command, const char *operand, Error *error)
+static bool take_positional(Options *options, CommandId command, const char *argument, Error *error)
 {
-    if (*commands[command].operands && !*operand_of(options, command)) {
-        *operand_of(options, command) = operand;
+    if (*commands[command].positionals && !*positional_of(options, command)) {
+        *positional_of(options, command) = argument;
         return true;
     }
     error_set(error, STATUS_USAGE, "`dfrun %s` takes %s, so '%s' is one argument too many",
@@ -74,7 +74,7 @@ static bool take_operand(Options *options, CommandId command, const char *operan
               : options->init.template ? "one template"
               : options->device        ? "one device"
                                        : "only flags",
-              operand);
+              argument);
     if (options->wants_dump)
         error_add_line(error, "a stage follows an equals sign, as in --dump-graph=placed");
     if (options->train.resumes)
@@ -89,21 +89,21 @@ bool options_parse(Options *options, CommandId command, char **arguments, Error 
         if (takes_flags && !strcmp(*at, "--"))
             takes_flags = false;
         else if (takes_flags && **at == '-' ? !parse_flag(options, command, &at, error)
-                                            : !take_operand(options, command, *at, error))
+                                            : !take_positional(options, command, *at, error))
             return false;
     }
-    bool needs_operand = *commands[command].operands && *commands[command].operands != '[';
-    return options->wants_help || *operand_of(options, command) || !needs_operand ||
+    bool needs_positional = *commands[command].positionals && *commands[command].positionals != '[';
+    return options->wants_help || *positional_of(options, command) || !needs_positional ||
            fail(error, STATUS_USAGE, "which %s? The form is: dfrun %s %s",
                 command == COMMAND_INIT ? "template" : "model", commands[command].name,
-                commands[command].operands);
+                commands[command].positionals);
 }
 
 bool describe_flag(CommandId command, int index, FlagUsage *usage)
 {
     for (const Flag *flag = flags; flag < flags + flag_count; flag++) {
         if (belongs_to(flag, command) && !index--) {
-            *usage = (FlagUsage){flag->name, flag->operand, flag->help, is_optional(flag)};
+            *usage = (FlagUsage){flag->name, flag->value_name, flag->help, is_optional(flag)};
             return true;
         }
     }
@@ -113,13 +113,13 @@ bool describe_flag(CommandId command, int index, FlagUsage *usage)
 void print_command_help(FILE *file, CommandId command)
 {
     const Command *entry = &commands[command];
-    fprintf(file, "Usage: dfrun %s %s%s[FLAGS]\n\nIt %s.\n\n", entry->name, entry->operands,
-            *entry->operands ? " " : "", entry->summary);
+    fprintf(file, "Usage: dfrun %s %s%s[FLAGS]\n\nIt %s.\n\n", entry->name, entry->positionals,
+            *entry->positionals ? " " : "", entry->summary);
     for (const Flag *flag = flags; flag < flags + flag_count; flag++)
         if (belongs_to(flag, command))
             fprintf(file, "  %-28s %s\n",
-                    label_printf("%s%s%s", flag->name, flag->operand && !is_optional(flag) ? " " : "",
-                                 flag->operand ? flag->operand : "")
+                    label_printf("%s%s%s", flag->name, flag->value_name && !is_optional(flag) ? " " : "",
+                                 flag->value_name ? flag->value_name : "")
                         .text,
                     flag->help);
     fprintf(file, "\nSee dfrun(1), and dfrun(5) for model files.\n");

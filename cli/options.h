@@ -57,7 +57,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    const char *operands; /* for the usage line; "" if it takes none, and in brackets if it need not */
+    const char *positionals; /* for the usage line; "" if it takes none, and in brackets if it need not */
     const char *summary;
     /* `setup` is open if the command takes a model. */
     bool (*run)(Setup *setup, const Options *options, Error *error);
@@ -69,8 +69,8 @@ extern const Command commands[COMMAND_COUNT];
 bool options_parse(Options *options, CommandId command, char **arguments, Error *error);
 
 typedef struct {
-    const char *name, *operand, *help; /* a switch has no operand */
-    bool is_optional;                  /* the operand may be left out, so it follows an equals sign */
+    const char *name, *value_name, *help; /* a switch has no operand */
+    bool is_optional;                     /* the operand may be left out, so it follows an equals sign */
 } FlagUsage;
 
 /* The command's flag number `index`; false past the last. */

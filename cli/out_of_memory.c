@@ -53,7 +53,7 @@ static void check_exit(void)
     _exit(STATUS_DEVICE);
 }
 
-void watch_for_shortage(void)
+void install_out_of_memory_handlers(void)
 {
     set_out_of_memory_handler(exit_without_memory);
     set_new_handler();

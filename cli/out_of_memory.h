@@ -2,6 +2,6 @@
 #pragma once
 
 /* From now on that ends the program with a message and STATUS_DEVICE. Call it before any thread starts. */
-void watch_for_shortage(void);
+void install_out_of_memory_handlers(void);
 /* Until this, main is not done, so whoever calls exit is a library that has given up. */
 void expect_exit(void);

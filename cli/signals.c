@@ -9,7 +9,7 @@
 #include "base/temporary.h"
 
 /* timeout(1) and some schedulers signal both the process and its group; that is one request, not two. */
-static const double ECHO_SECONDS = 0.1;
+static const double DEBOUNCE_SECONDS = 0.1;
 
 static atomic_int caught;
 static double caught_at;
@@ -60,7 +60,7 @@ static void note_signal(int number)
     if (!atomic_load(&caught)) {
         caught_at = now_seconds();
         atomic_store(&caught, number);
-    } else if (number != SIGHUP && now_seconds() > caught_at + ECHO_SECONDS) {
+    } else if (number != SIGHUP && now_seconds() > caught_at + DEBOUNCE_SECONDS) {
         remove_temporaries();
         _exit(STATUS_SIGNALLED + number);
     }

@@ -15,7 +15,7 @@
 #include "rpc/link/peer_links.h"
 #include "rpc/local_rank.h"
 
-static const double POLL_SECONDS = 0.001, NOTE_SECONDS = 2, PARTING_SECONDS = 0.3;
+static const double POLL_SECONDS = 0.001, NOTE_SECONDS = 2, LINGER_SECONDS = 0.3;
 
 typedef struct {
     const char *address, *title;
@@ -28,15 +28,15 @@ typedef struct {
     double least_offset, most_offset;
 } RemoteRank;
 
-typedef enum { RANKS_LOCAL, RANKS_WORKERS, RANKS_LAUNCHED } FailureOrigin;
+typedef enum { RANKS_LOCAL, RANKS_WORKERS, RANKS_LAUNCHED } RankOrigin;
 
 struct Coordinator {
     Arena arena, step_arena;
     CoordinatorOptions options;
     int ranks;
-    FailureOrigin origin;
+    RankOrigin origin;
     PlaceVec places;
-    RemoteRank *members; /* by rank; the first is unused */
+    RemoteRank *remotes; /* by rank; the first is unused */
     const char *authority;
     PeerLinks *links;
     MpiTransport *mpi; /* NULL: tensors go over the mesh */
@@ -64,81 +64,81 @@ static void fail_run(Coordinator *coordinator, const Error *failure, bool is_los
 }
 
 /* A local rank's exit status says more than its closed connection. */
-static void lose(Coordinator *coordinator, int rank, const Error *reason)
+static void lose_rank(Coordinator *coordinator, int rank, const Error *reason)
 {
-    RemoteRank *member = &coordinator->members[rank];
+    RemoteRank *remote = &coordinator->remotes[rank];
     Error failure = *reason;
-    if (coordinator->origin == RANKS_LOCAL && local_rank_has_ended(&member->local))
-        error_set(&failure, STATUS_DEVICE, "lost %s: it %s", member->title, member->local.fate.text);
-    else if (coordinator->origin == RANKS_WORKERS && member->is_ready)
+    if (coordinator->origin == RANKS_LOCAL && local_rank_has_ended(&remote->local))
+        error_set(&failure, STATUS_DEVICE, "lost %s: it %s", remote->title, remote->local.exit_reason.text);
+    else if (coordinator->origin == RANKS_WORKERS && remote->is_ready)
         error_add_line(&failure, "check that worker and the network; under --restarts, train waits for it");
-    member->is_lost = true;
-    fail_run(coordinator, &failure, member->is_ready);
+    remote->is_lost = true;
+    fail_run(coordinator, &failure, remote->is_ready);
 }
 
 static void on_loss(void *context, int peer, const Error *failure)
 {
     Coordinator *coordinator = context;
     pthread_mutex_lock(&coordinator->lock);
-    lose(coordinator, peer, failure);
+    lose_rank(coordinator, peer, failure);
     pthread_mutex_unlock(&coordinator->lock);
     sem_post(&coordinator->wake);
 }
 
-static bool take_failure(Coordinator *coordinator, const Notice *notice)
+static bool take_failure(Coordinator *coordinator, const ControlMessage *control)
 {
-    Wire__Failure *message = wire__failure__unpack(NULL, notice->size, notice->bytes);
+    Wire__Failure *message = wire__failure__unpack(NULL, control->size, control->bytes);
     if (!message)
         return false;
     Error failure;
     error_set(&failure, message->status == STATUS_FILE ? STATUS_FILE : STATUS_DEVICE, "%s: %s",
-              coordinator->members[notice->peer].title, message->message);
+              coordinator->remotes[control->peer].title, message->message);
     snprintf(failure.detail, sizeof failure.detail, "%s", message->detail);
     if (message->has_lost_rank && message->lost_rank && message->lost_rank < (uint32_t)coordinator->ranks)
-        lose(coordinator, (int)message->lost_rank, &failure);
+        lose_rank(coordinator, (int)message->lost_rank, &failure);
     else
         fail_run(coordinator, &failure, false);
     wire__failure__free_unpacked(message, NULL);
     return true;
 }
 
-static bool take_report(Coordinator *coordinator, const Notice *notice)
+static bool take_report(Coordinator *coordinator, const ControlMessage *control)
 {
-    RemoteRank *member = &coordinator->members[notice->peer];
-    if (notice->sequence != member->reported || notice->sequence >= coordinator->ordered)
+    RemoteRank *remote = &coordinator->remotes[control->peer];
+    if (control->sequence != remote->reported || control->sequence >= coordinator->ordered)
         return false;
-    int slot = (int)(notice->sequence % MOST_ORDERS_AHEAD);
-    wire__report__free_unpacked(member->reports[slot], NULL);
-    const Wire__Report *report = member->reports[slot] =
-        wire__report__unpack(NULL, notice->size, notice->bytes);
+    int slot = (int)(control->sequence % MOST_ORDERS_AHEAD);
+    wire__report__free_unpacked(remote->reports[slot], NULL);
+    const Wire__Report *report = remote->reports[slot] =
+        wire__report__unpack(NULL, control->size, control->bytes);
     if (!report)
         return false;
-    member->least_offset = fmax(member->least_offset, coordinator->ordered_at[slot] - report->ordered_at);
-    member->most_offset = fmin(member->most_offset, now_seconds() - report->reported_at);
-    member->reported++;
+    remote->least_offset = fmax(remote->least_offset, coordinator->ordered_at[slot] - report->ordered_at);
+    remote->most_offset = fmin(remote->most_offset, now_seconds() - report->reported_at);
+    remote->reported++;
     return true;
 }
 
-static bool take_signal(Coordinator *coordinator, const Notice *notice)
+static bool take_signal(Coordinator *coordinator, const ControlMessage *control)
 {
-    return (coordinator->signal = signal_in(notice)) != 0;
+    return (coordinator->signal = unpack_signal(control)) != 0;
 }
 
-static bool take_readiness(Coordinator *coordinator, const Notice *notice)
+static bool take_readiness(Coordinator *coordinator, const ControlMessage *control)
 {
-    return coordinator->members[notice->peer].is_ready = true;
+    return coordinator->remotes[control->peer].is_ready = true;
 }
 
-static bool on_notice(void *context, const Notice *notice)
+static bool on_control(void *context, const ControlMessage *control)
 {
-    static bool (*const takers[NOTICE_COUNT])(Coordinator *,
-                                              const Notice *) = {[NOTICE_READY] = take_readiness,
-                                                                 [NOTICE_REPORT] = take_report,
-                                                                 [NOTICE_FAILURE] = take_failure,
-                                                                 [NOTICE_SIGNAL] = take_signal};
+    static bool (*const handlers[NOTICE_COUNT])(Coordinator *,
+                                                const ControlMessage *) = {[NOTICE_READY] = take_readiness,
+                                                                           [NOTICE_REPORT] = take_report,
+                                                                           [NOTICE_FAILURE] = take_failure,
+                                                                           [NOTICE_SIGNAL] = take_signal};
     Coordinator *coordinator = context;
     pthread_mutex_lock(&coordinator->lock);
-    bool ok = takers[notice->kind] && takers[notice->kind](coordinator, notice);
+    bool ok = handlers[control->kind] && handlers[control->kind](coordinator, control);
     pthread_mutex_unlock(&coordinator->lock);
     sem_post(&coordinator->wake);
     return ok;
@@ -146,48 +146,48 @@ static bool on_notice(void *context, const Notice *notice)
 
 static bool start_local_ranks(Coordinator *coordinator, Token *token, Error *error)
 {
-    Label secret = unguessable_text();
+    Label secret = secure_random_text();
     *token = token_from_text(secret.text);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
-        RemoteRank *member = &coordinator->members[rank];
-        if (!local_rank_start(&coordinator->arena, &member->local, secret.text,
-                              patience_or_default(coordinator->options.peers.patience), error))
+        RemoteRank *remote = &coordinator->remotes[rank];
+        if (!local_rank_start(&coordinator->arena, &remote->local, secret.text,
+                              connect_timeout_or_default(coordinator->options.peers.connect_timeout), error))
             return false;
-        member->address = member->local.address;
-        member->title =
-            arena_printf(&coordinator->arena, "rank %d (process %d)", rank, (int)member->local.process);
+        remote->address = remote->local.address;
+        remote->title =
+            arena_printf(&coordinator->arena, "rank %d (process %d)", rank, (int)remote->local.process);
     }
     return true;
 }
 
-static bool name_workers(Coordinator *coordinator, Token *token, Error *error)
+static bool use_workers(Coordinator *coordinator, Token *token, Error *error)
 {
     const Peers *peers = &coordinator->options.peers;
-    coordinator->members[0].cores = NONE;
+    coordinator->remotes[0].cores = NONE;
     if (peers->addresses.count != coordinator->ranks - 1)
         return fail(error, STATUS_USAGE, "%d ranks need %d of --peers, not %d", coordinator->ranks,
                     coordinator->ranks - 1, peers->addresses.count);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
-        RemoteRank *member = &coordinator->members[rank];
-        if (!(member->address =
+        RemoteRank *remote = &coordinator->remotes[rank];
+        if (!(remote->address =
                   address_complete(&coordinator->arena, peers->addresses.items[rank - 1], "--peers", error)))
             return false;
-        member->title = arena_printf(&coordinator->arena, "rank %d (%s)", rank, member->address);
-        member->cores = NONE;
+        remote->title = arena_printf(&coordinator->arena, "rank %d (%s)", rank, remote->address);
+        remote->cores = NONE;
         for (int other = 1; other < rank; other++)
-            if (!strcmp(coordinator->members[other].address, member->address))
+            if (!strcmp(coordinator->remotes[other].address, remote->address))
                 return fail(error, STATUS_USAGE, "--peers names %s twice; a worker is one rank",
-                            member->address);
-        if (peers->authority && !address_is_tls(member->address))
+                            remote->address);
+        if (peers->authority && !address_is_tls(remote->address))
             return fail(error, STATUS_USAGE, "--tls-ca is given, but %s would not use TLS; write tls+tcp://",
-                        member->address);
+                        remote->address);
     }
     return (!peers->authority ||
             (coordinator->authority = read_pem(&coordinator->arena, peers->authority, error))) &&
            token_load(token, error);
 }
 
-static bool call_group(Coordinator *coordinator, Token *token, Error *error)
+static bool use_launched_ranks(Coordinator *coordinator, Token *token, Error *error)
 {
     const ProcessGroup *group = coordinator->options.peers.group;
     if (coordinator->ranks > process_group_role(group)->ranks)
@@ -195,9 +195,9 @@ static bool call_group(Coordinator *coordinator, Token *token, Error *error)
                     process_group_role(group)->launcher, process_group_role(group)->ranks);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
         const RankInfo *info = &process_group_ranks(group)[rank];
-        coordinator->members[rank].address = info->address;
-        coordinator->members[rank].title = info->title;
-        coordinator->members[rank].cores = info->cores;
+        coordinator->remotes[rank].address = info->address;
+        coordinator->remotes[rank].title = info->title;
+        coordinator->remotes[rank].cores = info->cores;
     }
     *token = process_group_rendezvous(group)->token;
     coordinator->mpi = process_group_rendezvous(group)->mpi;
@@ -209,20 +209,21 @@ static const struct {
     const char *advice; /* for one that cannot be reached */
 } origins[] = {
     [RANKS_LOCAL] = {start_local_ranks, "raise --peer-wait"},
-    [RANKS_WORKERS] = {name_workers, "start `dfrun worker --listen` there, or raise --peer-wait"},
-    [RANKS_LAUNCHED] = {call_group, "the job's machines must be able to reach each other on any TCP port"},
+    [RANKS_WORKERS] = {use_workers, "start `dfrun worker --listen` there, or raise --peer-wait"},
+    [RANKS_LAUNCHED] = {use_launched_ranks,
+                        "the job's machines must be able to reach each other on any TCP port"},
 };
 
-static bool dial_members(Coordinator *coordinator, const RankOptions *run, Error *error)
+static bool dial_ranks(Coordinator *coordinator, const RankOptions *run, Error *error)
 {
     const Peers *peers = &coordinator->options.peers;
     PeerLinksOptions links = {.ranks = coordinator->ranks,
                               .timeout = timeout_or_default(peers->timeout),
-                              .on_notice = on_notice,
+                              .on_control = on_control,
                               .on_loss = on_loss,
                               .context = coordinator,
                               .is_unsealed = peers->is_unsealed};
-    fill_unguessable(&links.run, sizeof links.run);
+    fill_secure_random(&links.run, sizeof links.run);
     if (peers->uses_mpi && !peers->group)
         return fail(error, STATUS_USAGE, "--transport mpi needs ranks that mpirun or srun has started");
     if (!origins[coordinator->origin].find(coordinator, &links.token, error) ||
@@ -231,11 +232,11 @@ static bool dial_members(Coordinator *coordinator, const RankOptions *run, Error
     coordinator->transport = peer_links_transport(coordinator->links);
     int channels = count_channels(run);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
-        const RemoteRank *member = &coordinator->members[rank];
+        const RemoteRank *remote = &coordinator->remotes[rank];
         link_open_channels(peer_link(coordinator->links, rank), channels);
         if (!peer_links_connect(coordinator->links,
-                                &(PeerOptions){rank, member->title, member->address, coordinator->authority,
-                                               patience_or_default(peers->patience),
+                                &(PeerOptions){rank, remote->title, remote->address, coordinator->authority,
+                                               connect_timeout_or_default(peers->connect_timeout),
                                                origins[coordinator->origin].advice},
                                 error))
             return false;
@@ -255,16 +256,16 @@ static bool has_not_failed(Coordinator *coordinator, Error *error)
 
 static void watch_local_start(Coordinator *coordinator, int rank)
 {
-    RemoteRank *member = &coordinator->members[rank];
-    double patience = patience_or_default(coordinator->options.peers.patience);
-    if (!local_rank_has_ended(&member->local) && local_rank_seconds_frozen(&member->local) <= patience)
+    RemoteRank *remote = &coordinator->remotes[rank];
+    double connect_timeout = connect_timeout_or_default(coordinator->options.peers.connect_timeout);
+    if (!local_rank_has_ended(&remote->local) && local_rank_seconds_frozen(&remote->local) <= connect_timeout)
         return;
     Error failure;
-    error_set(&failure, STATUS_DEVICE, "%s " FROZE_WHILE_STARTING, member->title, patience);
-    lose(coordinator, rank, &failure);
+    error_set(&failure, STATUS_DEVICE, "%s " FROZE_WHILE_STARTING, remote->title, connect_timeout);
+    lose_rank(coordinator, rank, &failure);
 }
 
-static bool keep_waiting(Coordinator *coordinator, int rank, Error *error)
+static bool poll_startup(Coordinator *coordinator, int rank, Error *error)
 {
     const CoordinatorOptions *options = &coordinator->options;
     wait_for_posts(&coordinator->wake, POLL_SECONDS);
@@ -277,22 +278,22 @@ static bool keep_waiting(Coordinator *coordinator, int rank, Error *error)
            (!options->peers.group ||
             rank_table_check(process_group_rank_table(options->peers.group), error)) &&
            (!signal || fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s while waiting for %s",
-                            sigabbrev_np(signal), coordinator->members[rank].title));
+                            sigabbrev_np(signal), coordinator->remotes[rank].title));
 }
 
-static bool await_members(Coordinator *coordinator, Error *error)
+static bool await_connections(Coordinator *coordinator, Error *error)
 {
     for (int rank = 1; rank < coordinator->ranks; rank++) {
         double note_at = now_seconds() + NOTE_SECONDS;
         while (!link_status(peer_link(coordinator->links, rank)).heard_at) {
-            if (!keep_waiting(coordinator, rank, error))
+            if (!poll_startup(coordinator, rank, error))
                 return false;
             if (now_seconds() < note_at || coordinator->origin != RANKS_WORKERS)
                 continue;
-            Label obstacle = peer_links_obstacle(coordinator->links, rank);
+            Label dial_error = peer_links_dial_error(coordinator->links, rank);
             add_note(coordinator->options.notes, NOTE_INFO,
                      "waiting for %s: %s. `dfrun worker --listen` must run there",
-                     coordinator->members[rank].title, *obstacle.text ? obstacle.text : "no answer yet");
+                     coordinator->remotes[rank].title, *dial_error.text ? dial_error.text : "no answer yet");
             note_at = INFINITY;
         }
     }
@@ -312,12 +313,12 @@ static const bool *find_computing_ranks(Coordinator *coordinator, const Plan *pl
 static void share_cores(const Coordinator *coordinator, const bool *computes, int rank,
                         Wire__Assignment *assignment)
 {
-    int cores = coordinator->members[rank].cores;
+    int cores = coordinator->remotes[rank].cores;
     assignment->has_threads = assignment->has_core_index = assignment->has_core_count = cores != NONE;
     assignment->threads = (uint32_t)coordinator->options.threads;
     assignment->core_index = assignment->core_count = 0;
     for (int other = 0; other < coordinator->ranks; other++) {
-        bool competes = computes[other] && coordinator->members[other].cores == cores;
+        bool competes = computes[other] && coordinator->remotes[other].cores == cores;
         assignment->core_index += competes && other < rank && computes[rank];
         assignment->core_count += competes;
     }
@@ -338,13 +339,13 @@ static bool send_assignment(Coordinator *coordinator, Wire__Assignment *assignme
 {
     Arena parts = {0};
     assignment_set_parts(&parts, assignment, run, rank);
-    bool fits = wire__assignment__get_packed_size(assignment) <= LARGEST_NOTICE;
+    bool fits = wire__assignment__get_packed_size(assignment) <= LARGEST_CONTROL_MESSAGE;
     if (fits)
         link_notify(peer_link(coordinator->links, rank), NOTICE_ASSIGNMENT, 0, &assignment->base);
     arena_free(&parts);
     return fits || fail(error, STATUS_USAGE,
                         "rank %d's plans are larger than the limit of %s; use fewer microbatches", rank,
-                        format_bytes(LARGEST_NOTICE).text);
+                        format_bytes(LARGEST_CONTROL_MESSAGE).text);
 }
 
 static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main, Error *error)
@@ -357,8 +358,8 @@ static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main,
     assignment->titles = arena_new(arena, char *, coordinator->ranks);
     assignment->authority = (char *)coordinator->authority;
     for (int rank = 0; rank < coordinator->ranks; rank++) {
-        assignment->addresses[rank] = (char *)coordinator->members[rank].address;
-        assignment->titles[rank] = (char *)coordinator->members[rank].title;
+        assignment->addresses[rank] = (char *)coordinator->remotes[rank].address;
+        assignment->titles[rank] = (char *)coordinator->remotes[rank].title;
     }
     const bool *computes = find_computing_ranks(coordinator, main);
     share_cores(coordinator, computes, 0, assignment);
@@ -366,7 +367,7 @@ static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main,
         run->cores = divide_cores(run->cores, (int)assignment->core_index, (int)assignment->core_count);
     run->transport = &coordinator->transport;
     /* A rank dials its peers as soon as it is assigned, so all must know of the run before any is. */
-    if (!await_members(coordinator, error) ||
+    if (!await_connections(coordinator, error) ||
         (coordinator->mpi && !begin_mpi(coordinator, run, assignment, error)))
         return false;
     for (int rank = 1; rank < coordinator->ranks; rank++) {
@@ -389,13 +390,13 @@ Coordinator *coordinator_open(const CoordinatorOptions *options, RankOptions *ru
                           : options->peers.addresses.count ? RANKS_WORKERS
                                                            : RANKS_LOCAL;
     coordinator->places = main->places;
-    coordinator->members = arena_new(&coordinator->arena, RemoteRank, main->ranks);
+    coordinator->remotes = arena_new(&coordinator->arena, RemoteRank, main->ranks);
     for (int rank = 0; rank < main->ranks; rank++)
-        coordinator->members[rank] =
+        coordinator->remotes[rank] =
             (RemoteRank){"", "rank 0", .least_offset = -INFINITY, .most_offset = INFINITY};
     pthread_mutex_init(&coordinator->lock, NULL);
     sem_init(&coordinator->wake, 0, 0);
-    if (dial_members(coordinator, run, error) && assign(coordinator, run, main, error))
+    if (dial_ranks(coordinator, run, error) && assign(coordinator, run, main, error))
         return coordinator;
     coordinator_close(coordinator);
     return NULL;
@@ -404,7 +405,7 @@ Coordinator *coordinator_open(const CoordinatorOptions *options, RankOptions *ru
 static bool is_ready(Coordinator *coordinator, int rank)
 {
     pthread_mutex_lock(&coordinator->lock);
-    bool answer = coordinator->members[rank].is_ready;
+    bool answer = coordinator->remotes[rank].is_ready;
     pthread_mutex_unlock(&coordinator->lock);
     return answer;
 }
@@ -416,7 +417,7 @@ bool coordinator_begin(Coordinator *coordinator, Rank *own, Error *error)
     pthread_mutex_unlock(&coordinator->lock);
     for (int rank = 1; rank < coordinator->ranks; rank++)
         while (!is_ready(coordinator, rank))
-            if (!keep_waiting(coordinator, rank, error))
+            if (!poll_startup(coordinator, rank, error))
                 return false;
     return has_not_failed(coordinator, error);
 }
@@ -424,7 +425,7 @@ bool coordinator_begin(Coordinator *coordinator, Rank *own, Error *error)
 static bool awaits_goodbye_ack(Coordinator *coordinator, int rank)
 {
     pthread_mutex_lock(&coordinator->lock);
-    bool is_lost = coordinator->members[rank].is_lost;
+    bool is_lost = coordinator->remotes[rank].is_lost;
     pthread_mutex_unlock(&coordinator->lock);
     LinkStatus status = link_status(peer_link(coordinator->links, rank));
     return !is_lost && status.heard_at && status.awaits_goodbye_ack;
@@ -434,7 +435,7 @@ static void say_goodbye(Coordinator *coordinator)
 {
     for (int rank = 1; rank < coordinator->ranks; rank++)
         link_notify(peer_link(coordinator->links, rank), NOTICE_GOODBYE, 0, NULL);
-    double until = now_seconds() + PARTING_SECONDS;
+    double until = now_seconds() + LINGER_SECONDS;
     for (int rank = 1; rank < coordinator->ranks; rank++)
         while (awaits_goodbye_ack(coordinator, rank) && now_seconds() < until)
             wait_for_posts(&coordinator->wake, POLL_SECONDS / 4);
@@ -446,7 +447,7 @@ void coordinator_close(Coordinator *coordinator)
         return;
     pthread_mutex_lock(&coordinator->lock);
     Rank *own = coordinator->own;
-    double parting_seconds = own && !coordinator->has_failed ? PARTING_SECONDS : 0;
+    double linger_seconds = own && !coordinator->has_failed ? LINGER_SECONDS : 0;
     coordinator->own = NULL;
     pthread_mutex_unlock(&coordinator->lock);
     rank_close(own);
@@ -454,11 +455,11 @@ void coordinator_close(Coordinator *coordinator)
     if (coordinator->links)
         say_goodbye(coordinator);
     peer_links_close(coordinator->links);
-    for (RemoteRank *member = coordinator->members; member < coordinator->members + coordinator->ranks;
-         member++) {
-        local_rank_end(&member->local, parting_seconds);
+    for (RemoteRank *remote = coordinator->remotes; remote < coordinator->remotes + coordinator->ranks;
+         remote++) {
+        local_rank_end(&remote->local, linger_seconds);
         for (int slot = 0; slot < MOST_ORDERS_AHEAD; slot++)
-            wire__report__free_unpacked(member->reports[slot], NULL);
+            wire__report__free_unpacked(remote->reports[slot], NULL);
     }
     arena_free(&coordinator->step_arena);
     arena_free(&coordinator->arena);
@@ -479,7 +480,7 @@ void coordinator_order(Coordinator *coordinator, const StepOrder *order)
     coordinator->ordered_at[coordinator->ordered++ % MOST_ORDERS_AHEAD] = now_seconds();
     pthread_mutex_unlock(&coordinator->lock);
     for (int rank = 1; rank < coordinator->ranks; rank++)
-        link_queue_notice(peer_link(coordinator->links, rank), NOTICE_ORDER, order->sequence, &message.base);
+        link_queue_control(peer_link(coordinator->links, rank), NOTICE_ORDER, order->sequence, &message.base);
 }
 
 void coordinator_send_orders(Coordinator *coordinator)
@@ -506,26 +507,26 @@ static bool read_tasks(Coordinator *coordinator, const Wire__Report *report, dou
 }
 
 /* Ranks on one machine have one clock, and bounds that allow for it. */
-static double clock_offset(const RemoteRank *member)
+static double clock_offset(const RemoteRank *remote)
 {
-    return member->least_offset <= 0 && member->most_offset >= 0
+    return remote->least_offset <= 0 && remote->most_offset >= 0
                ? 0
-               : (member->least_offset + member->most_offset) / 2;
+               : (remote->least_offset + remote->most_offset) / 2;
 }
 
 bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, int report_count,
                          RemoteStep *step, Error *error)
 {
-    const RemoteRank *member = &coordinator->members[rank];
+    const RemoteRank *remote = &coordinator->remotes[rank];
     pthread_mutex_lock(&coordinator->lock);
-    while (member->reported <= sequence && !coordinator->has_failed) {
+    while (remote->reported <= sequence && !coordinator->has_failed) {
         pthread_mutex_unlock(&coordinator->lock);
         wait_for_posts(&coordinator->wake, 1);
         pthread_mutex_lock(&coordinator->lock);
     }
     const Wire__Report *report =
-        member->reported > sequence ? member->reports[sequence % MOST_ORDERS_AHEAD] : NULL;
-    double offset = clock_offset(member);
+        remote->reported > sequence ? remote->reports[sequence % MOST_ORDERS_AHEAD] : NULL;
+    double offset = clock_offset(remote);
     pthread_mutex_unlock(&coordinator->lock);
     if (!report)
         return has_not_failed(coordinator, error);
@@ -533,7 +534,7 @@ bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, i
     return (report->n_numbers == 2 * (size_t)report_count &&
             (!report->n_tasks || read_tasks(coordinator, report, offset, step))) ||
            fail(error, STATUS_DEVICE, "%s broke the protocol: its report does not fit its plan",
-                member->title);
+                remote->title);
 }
 
 int coordinator_signal(Coordinator *coordinator)

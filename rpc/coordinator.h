@@ -10,11 +10,11 @@ typedef struct ProcessGroup ProcessGroup;
 
 /* How to find the other ranks. Zeroes mean the defaults. */
 typedef struct {
-    StringVec addresses;   /* of running workers, for ranks 1, 2, …; none: start them on this machine */
-    double timeout;        /* seconds of silence, or of breaks without progress, after which a peer is lost */
-    double patience;       /* seconds in which a peer must first answer */
-    const char *authority; /* a PEM file, for TLS */
-    bool is_unsealed;      /* frames over TCP travel in the clear */
+    StringVec addresses; /* of running workers, for ranks 1, 2, …; none: start them on this machine */
+    double timeout;      /* seconds of silence, or of breaks without progress, after which a peer is lost */
+    double connect_timeout; /* seconds in which a peer must first answer */
+    const char *authority;  /* a PEM file, for TLS */
+    bool is_unsealed;       /* frames over TCP travel in the clear */
     ProcessGroup *group; /* gathered by a launcher, in place of either; a run takes as many as it has ranks */
     bool uses_mpi;       /* for tensors; it takes a process group */
 } Peers;

@@ -89,10 +89,10 @@ static int spawn(Arena *arena, LocalRank *rank, const char *token)
     return result;
 }
 
-bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, double patience, Error *error)
+bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, double connect_timeout, Error *error)
 {
-    *rank = (LocalRank){.address = arena_printf(arena, "abstract://dfrun-%s", unguessable_text().text)};
-    Watchdog watchdog = {.deadline = now_seconds() + patience};
+    *rank = (LocalRank){.address = arena_printf(arena, "abstract://dfrun-%s", secure_random_text().text)};
+    Watchdog watchdog = {.deadline = now_seconds() + connect_timeout};
     pthread_t thread;
     sem_init(&watchdog.wake, 0, 0);
     if (!thread_start(&thread, "local ranks", watch_spawn, &watchdog, error))
@@ -103,7 +103,7 @@ bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, double p
     pthread_join(thread, NULL);
     if (watchdog.killed)
         return fail(error, STATUS_DEVICE, "a local rank (process %d) " FROZE_WHILE_STARTING,
-                    (int)watchdog.killed, patience);
+                    (int)watchdog.killed, connect_timeout);
     return !result ||
            fail(error, STATUS_DEVICE, "cannot start a local rank: %s; use fewer ranks", strerror(result));
 }
@@ -127,10 +127,10 @@ static bool reap(LocalRank *rank, int flags)
     if (!result)
         return !rank->process;
     rank->process = 0;
-    rank->fate = !WIFSIGNALED(status) ? label_printf("exited with status %d", WEXITSTATUS(status))
-                 : WTERMSIG(status) == SIGKILL
-                     ? (Label){"was killed by SIGKILL, as happens when memory runs out"}
-                     : label_printf("was killed: %s", strsignal(WTERMSIG(status)));
+    rank->exit_reason = !WIFSIGNALED(status) ? label_printf("exited with status %d", WEXITSTATUS(status))
+                        : WTERMSIG(status) == SIGKILL
+                            ? (Label){"was killed by SIGKILL, as happens when memory runs out"}
+                            : label_printf("was killed: %s", strsignal(WTERMSIG(status)));
     return true;
 }
 

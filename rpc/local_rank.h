@@ -14,12 +14,12 @@
 typedef struct {
     pid_t process; /* 0 if there is none, or it has been waited for */
     const char *address;
-    Label fate;        /* "was killed by SIGKILL"; empty while it runs */
+    Label exit_reason; /* "was killed by SIGKILL"; empty while it runs */
     double stopped_at; /* since when it has been seen stopped, or 0 */
 } LocalRank;
 
-/* Blocks until the program is loaded, or has been frozen on the way for `patience` seconds. */
-bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, double patience, Error *error);
+/* Blocks until the program is loaded, or has been frozen on the way for `connect_timeout` seconds. */
+bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, double connect_timeout, Error *error);
 /* Never blocks. For how long every call has found it stopped, as by SIGSTOP. */
 double local_rank_seconds_frozen(LocalRank *rank);
 /* Never blocks. Sets the fate of one that has ended. */

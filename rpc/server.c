@@ -13,58 +13,58 @@ struct Server {
     sem_t *wake;
     Acceptor *acceptor;
 
-    pthread_mutex_t lock; /* of all below */
-    Service *service;     /* NULL when idle */
-    Greeting greeting;    /* that began it */
-    bool is_tidying;      /* after a run; the next must wait for its memory */
+    pthread_mutex_t lock;   /* of all below */
+    Service *service;       /* NULL when idle */
+    ConnectRequest request; /* that began it */
+    bool is_cleaning_up;    /* after a run; the next must wait for its memory */
 };
 
-static Verdict begin_service(Server *server, const Greeting *greeting)
+static ConnectStatus begin_service(Server *server, const ConnectRequest *request)
 {
     Error error;
-    server->service = service_open(&server->options, &server->token, greeting, &error);
-    server->greeting = *greeting;
+    server->service = service_open(&server->options, &server->token, request, &error);
+    server->request = *request;
     sem_post(server->wake);
-    return server->service ? VERDICT_WELCOME : VERDICT_LATER;
+    return server->service ? CONNECT_ACCEPTED : CONNECT_RETRY_LATER;
 }
 
-static bool belongs_to_run(const Server *server, const Greeting *greeting)
+static bool belongs_to_run(const Server *server, const ConnectRequest *request)
 {
-    return server->service && greeting->run == server->greeting.run && greeting->to == server->greeting.to &&
-           greeting->ranks == server->greeting.ranks;
+    return server->service && request->run == server->request.run && request->to == server->request.to &&
+           request->ranks == server->request.ranks;
 }
 
-static Verdict decide(Server *server, const Greeting *greeting)
+static ConnectStatus decide(Server *server, const ConnectRequest *request)
 {
-    if (server->service && greeting->run == server->greeting.run)
-        return belongs_to_run(server, greeting) ? VERDICT_WELCOME : VERDICT_TAKEN;
-    if (!greeting->begins_run || greeting->from)
-        return VERDICT_UNKNOWN_RUN;
-    if (server->is_tidying || (server->service && service_is_ending(server->service)))
-        return VERDICT_LATER;
-    return server->service ? VERDICT_BUSY : begin_service(server, greeting);
+    if (server->service && request->run == server->request.run)
+        return belongs_to_run(server, request) ? CONNECT_ACCEPTED : CONNECT_OTHER_RANK;
+    if (!request->begins_run || request->from)
+        return CONNECT_UNKNOWN_RUN;
+    if (server->is_cleaning_up || (server->service && service_is_ending(server->service)))
+        return CONNECT_RETRY_LATER;
+    return server->service ? CONNECT_BUSY : begin_service(server, request);
 }
 
-static Verdict judge(void *context, const Greeting *greeting)
+static ConnectStatus on_request(void *context, const ConnectRequest *request)
 {
     Server *server = context;
-    if (greeting->from && !greeting->to)
-        return VERDICT_OTHER_JOB;
-    if (greeting->from >= greeting->to || greeting->to >= greeting->ranks || greeting->ranks > MAX_RANKS ||
-        !greeting->timeout_ms || greeting->timeout_ms > INT32_MAX)
-        return VERDICT_UNKNOWN_RUN;
+    if (request->from && !request->to)
+        return CONNECT_OTHER_JOB;
+    if (request->from >= request->to || request->to >= request->ranks || request->ranks > MAX_RANKS ||
+        !request->timeout_ms || request->timeout_ms > INT32_MAX)
+        return CONNECT_UNKNOWN_RUN;
     pthread_mutex_lock(&server->lock);
-    Verdict verdict = decide(server, greeting);
+    ConnectStatus status = decide(server, request);
     pthread_mutex_unlock(&server->lock);
-    return verdict;
+    return status;
 }
 
-static void admit(void *context, const Greeting *greeting, Connection connection)
+static void on_connection(void *context, const ConnectRequest *request, Connection connection)
 {
     Server *server = context;
     pthread_mutex_lock(&server->lock);
-    if (belongs_to_run(server, greeting))
-        peer_links_admit(service_links(server->service), (int)greeting->from, connection);
+    if (belongs_to_run(server, request))
+        peer_links_adopt(service_links(server->service), (int)request->from, connection);
     else
         connection_close(&connection);
     pthread_mutex_unlock(&server->lock);
@@ -75,9 +75,9 @@ Server *server_open(const WorkerOptions *options, const Token *token, nng_stream
 {
     Server *server = allocate(1, sizeof *server);
     *server = (Server){*options, *token, wake, .lock = PTHREAD_MUTEX_INITIALIZER};
-    server->acceptor = acceptor_open(
-        &(AcceptorOptions){listener, *token, judge, admit, server, options->notes, options->is_unsealed},
-        error);
+    server->acceptor = acceptor_open(&(AcceptorOptions){listener, *token, on_request, on_connection, server,
+                                                        options->notes, options->is_unsealed},
+                                     error);
     if (server->acceptor)
         return server;
     free(server);
@@ -87,17 +87,17 @@ Server *server_open(const WorkerOptions *options, const Token *token, nng_stream
 bool server_serve(Server *server)
 {
     pthread_mutex_lock(&server->lock);
-    server->is_tidying = false;
+    server->is_cleaning_up = false;
     Service *service = server->service;
-    Greeting greeting = server->greeting;
+    ConnectRequest request = server->request;
     pthread_mutex_unlock(&server->lock);
     if (!service)
         return false;
-    add_note(server->options.notes, NOTE_INFO, "serving as rank %u of %u", greeting.to, greeting.ranks);
+    add_note(server->options.notes, NOTE_INFO, "serving as rank %u of %u", request.to, request.ranks);
     service_run(service);
     pthread_mutex_lock(&server->lock);
     server->service = NULL;
-    server->is_tidying = true;
+    server->is_cleaning_up = true;
     pthread_mutex_unlock(&server->lock);
     service_close(service);
     sem_post(server->wake);

@@ -12,15 +12,15 @@
 #include "rpc/assignment.h"
 #include "rpc/plan_wire.h"
 
-static const double SIGNAL_POLL_SECONDS = 0.02, PARTING_SECONDS = 1;
+static const double SIGNAL_POLL_SECONDS = 0.02, LINGER_SECONDS = 1;
 /* Peers open their data before they dial, which may take long; rank 0 watches over them meanwhile. */
-static const double PEER_PATIENCE = 1e9;
+static const double UNLIMITED_SECONDS = 1e9;
 
 /* A step is reported just before the engine lets go of it, so a slot rests a whole window before reuse. */
 enum { SLOT_COUNT = 2 * MOST_ORDERS_AHEAD };
 
 /* While this many more orders are at hand, a report waits for company, but not for longer than a bunch. */
-enum { ORDERS_IN_RESERVE = 4, REPORTS_IN_BUNCH = 8 };
+enum { ORDERS_IN_RESERVE = 4, MOST_COALESCED_REPORTS = 8 };
 
 typedef struct {
     Step step;
@@ -29,28 +29,28 @@ typedef struct {
 
 struct Service {
     const WorkerOptions *options;
-    Greeting greeting;
+    ConnectRequest request;
     PeerLinks *links;
     sem_t wake;
     Arena arena;
     RankAssignment assigned;
-    Transport carrier;   /* the links, or MPI */
-    Transport transport; /* the same, for the engine */
+    Transport inner_transport; /* the links, or MPI */
+    Transport transport;       /* the same, for the engine */
     int report_counts[PLAN_KIND_COUNT];
     StepSlot slots[SLOT_COUNT];
-    bool has_passed_signal;
+    bool has_forwarded_signal;
 
     pthread_mutex_t lock; /* of all below */
     Arena assignment_arena;
     const Wire__Assignment *assignment;
     Rank *rank;
     int64_t ordered, reported;
-    bool has_goodbye, is_orphaned, has_failed;
+    bool has_goodbye, has_lost_rank_0, has_failed;
     Error failure;
     int lost_rank;
 };
 
-static Link *link_home(const Service *service)
+static Link *link_to_rank_0(const Service *service)
 {
     return peer_link(service->links, 0);
 }
@@ -63,7 +63,7 @@ static void note_failure(Service *service, const Error *failure, int lost_rank)
         service->lost_rank = lost_rank;
     }
     service->has_failed = true;
-    service->is_orphaned |= lost_rank == 0;
+    service->has_lost_rank_0 |= lost_rank == 0;
     pthread_mutex_unlock(&service->lock);
     sem_post(&service->wake);
 }
@@ -75,8 +75,8 @@ static void on_loss(void *service, int peer, const Error *failure)
 
 static void start_transfer(void *context, Transfer *transfer)
 {
-    const Transport *carrier = &((Service *)context)->carrier;
-    carrier->start(carrier->context, transfer);
+    const Transport *inner_transport = &((Service *)context)->inner_transport;
+    inner_transport->start(inner_transport->context, transfer);
 }
 
 /* This is how the service hears of the engine's first failure. */
@@ -84,7 +84,7 @@ static void abort_transfers(void *context, const Error *failure)
 {
     Service *service = context;
     note_failure(service, failure, NONE);
-    service->carrier.abort(service->carrier.context, failure);
+    service->inner_transport.abort(service->inner_transport.context, failure);
 }
 
 static void put_tasks(Arena *arena, const Rank *rank, const Step *step, Wire__Report *report)
@@ -120,16 +120,16 @@ static void report_step(Step *step)
     pthread_mutex_lock(&service->lock);
     const Rank *rank = service->rank;
     service->reported++;
-    bool may_wait =
-        service->ordered - service->reported >= ORDERS_IN_RESERVE && service->reported % REPORTS_IN_BUNCH;
+    bool may_wait = service->ordered - service->reported >= ORDERS_IN_RESERVE &&
+                    service->reported % MOST_COALESCED_REPORTS;
     pthread_mutex_unlock(&service->lock);
     if (step->order.is_timed && rank)
         put_tasks(&arena, rank, step, &report);
     report.ordered_at = ((const StepSlot *)step)->ordered_at;
     report.reported_at = now_seconds();
-    link_queue_notice(link_home(service), NOTICE_REPORT, step->order.sequence, &report.base);
+    link_queue_control(link_to_rank_0(service), NOTICE_REPORT, step->order.sequence, &report.base);
     if (!may_wait)
-        link_flush(link_home(service));
+        link_flush(link_to_rank_0(service));
     arena_free(&arena);
 }
 
@@ -142,15 +142,15 @@ static bool is_sound(const Service *service, const Wire__Order *order, int64_t s
            order->valid_rows <= service->assigned.recipe.batch_size;
 }
 
-static bool take_order(Service *service, const Notice *notice)
+static bool take_order(Service *service, const ControlMessage *control)
 {
-    Wire__Order *order = wire__order__unpack(NULL, notice->size, notice->bytes);
-    bool ok = is_sound(service, order, notice->sequence);
+    Wire__Order *order = wire__order__unpack(NULL, control->size, control->bytes);
+    bool ok = is_sound(service, order, control->sequence);
     if (ok) {
         StepSlot *slot = &service->slots[service->ordered++ % SLOT_COUNT];
         slot->ordered_at = now_seconds();
-        slot->step.order = (StepOrder){order->plan,  notice->sequence, order->step,       order->lr,
-                                       order->batch, order->batch_end, order->valid_rows, order->is_timed};
+        slot->step.order = (StepOrder){order->plan,  control->sequence, order->step,       order->lr,
+                                       order->batch, order->batch_end,  order->valid_rows, order->is_timed};
         free(slot->step.times);
         slot->step.times =
             order->is_timed ? allocate((size_t)rank_task_count(service->rank, order->plan), sizeof(TaskTime))
@@ -161,42 +161,43 @@ static bool take_order(Service *service, const Notice *notice)
     return ok;
 }
 
-static bool on_notice(void *context, const Notice *notice)
+static bool on_control(void *context, const ControlMessage *control)
 {
     Service *service = context;
-    if (notice->peer != 0)
+    if (control->peer != 0)
         return false;
     pthread_mutex_lock(&service->lock);
     bool ok = false;
-    if (notice->kind == NOTICE_ORDER)
-        ok = service->has_failed || service->has_goodbye || take_order(service, notice);
-    else if (notice->kind == NOTICE_GOODBYE)
+    if (control->kind == NOTICE_ORDER)
+        ok = service->has_failed || service->has_goodbye || take_order(service, control);
+    else if (control->kind == NOTICE_GOODBYE)
         ok = service->has_goodbye = true;
-    else if (notice->kind == NOTICE_ASSIGNMENT && !service->assignment)
+    else if (control->kind == NOTICE_ASSIGNMENT && !service->assignment)
         ok = (service->assignment = unpack_into(&service->assignment_arena, &wire__assignment__descriptor,
-                                                notice->bytes, notice->size)) != NULL;
+                                                control->bytes, control->size)) != NULL;
     pthread_mutex_unlock(&service->lock);
-    if (notice->kind != NOTICE_ORDER)
+    if (control->kind != NOTICE_ORDER)
         sem_post(&service->wake);
     return ok;
 }
 
-Service *service_open(const WorkerOptions *options, const Token *token, const Greeting *greeting,
+Service *service_open(const WorkerOptions *options, const Token *token, const ConnectRequest *request,
                       Error *error)
 {
     Service *service = allocate(1, sizeof *service);
     service->options = options;
-    service->greeting = *greeting;
+    service->request = *request;
     service->transport = (Transport){start_transfer, abort_transfers, service};
     pthread_mutex_init(&service->lock, NULL);
     sem_init(&service->wake, 0, 0);
-    double timeout = greeting->timeout_ms / 1e3;
+    double timeout = request->timeout_ms / 1e3;
     service->links = peer_links_open(
-        &(PeerLinksOptions){greeting->run, (int)greeting->to, (int)greeting->ranks, timeout, *token,
-                            on_notice, on_loss, .context = service, .is_unsealed = options->is_unsealed},
+        &(PeerLinksOptions){request->run, (int)request->to, (int)request->ranks, timeout, *token, on_control,
+                            on_loss, .context = service, .is_unsealed = options->is_unsealed},
         error);
     if (service->links &&
-        peer_links_connect(service->links, &(PeerOptions){0, "the coordinator", .patience = timeout}, error))
+        peer_links_connect(service->links, &(PeerOptions){0, "the coordinator", .connect_timeout = timeout},
+                           error))
         return service;
     service_close(service);
     return NULL;
@@ -205,7 +206,7 @@ Service *service_open(const WorkerOptions *options, const Token *token, const Gr
 static bool connect_peers(Service *service, const Wire__Assignment *assignment, Error *error)
 {
     const RankOptions *options = &service->assigned.options;
-    int ranks = (int)service->greeting.ranks, channels = count_channels(options);
+    int ranks = (int)service->request.ranks, channels = count_channels(options);
     bool *is_peer = arena_new(&service->arena, bool, ranks);
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
         for (NodeId id = 0; options->plans[kind] && id < options->plans[kind]->block.nodes.count; id++) {
@@ -221,7 +222,7 @@ static bool connect_peers(Service *service, const Wire__Assignment *assignment, 
                             assignment->titles[rank],
                             assignment->addresses[rank],
                             assignment->authority,
-                            rank > options->rank ? service->greeting.timeout_ms / 1e3 : PEER_PATIENCE,
+                            rank > options->rank ? service->request.timeout_ms / 1e3 : UNLIMITED_SECONDS,
                             "each rank must be able to reach the later ones at their addresses; check those, "
                             "and any firewall"};
         if (rank && !peer_links_connect(service->links, &peer, error))
@@ -230,14 +231,14 @@ static bool connect_peers(Service *service, const Wire__Assignment *assignment, 
     return true;
 }
 
-static bool open_carrier(Service *service, const Wire__Assignment *assignment, Error *error)
+static bool open_transport(Service *service, const Wire__Assignment *assignment, Error *error)
 {
     MpiTransport *mpi = service->options->mpi;
     if (assignment->has_first_tag != (mpi != NULL))
         return fail(error, STATUS_DEVICE, "its --transport is not rank 0's; give every rank the same");
-    service->carrier = peer_links_transport(service->links);
+    service->inner_transport = peer_links_transport(service->links);
     return mpi ? mpi_transport_begin(mpi, assignment->first_tag, count_channels(&service->assigned.options),
-                                     &service->carrier, error)
+                                     &service->inner_transport, error)
                : connect_peers(service, assignment, error);
 }
 
@@ -270,9 +271,9 @@ static void prepare(Service *service, const Wire__Assignment *assignment)
     Error error;
     RankAssignment *assigned = &service->assigned;
     Rank *rank = NULL;
-    if (rank_assignment_open(assigned, assignment, (int)service->greeting.to, (int)service->greeting.ranks,
+    if (rank_assignment_open(assigned, assignment, (int)service->request.to, (int)service->request.ranks,
                              service->options->data_root, &error) &&
-        open_carrier(service, assignment, &error)) {
+        open_transport(service, assignment, &error)) {
         assigned->options.cores = choose_cores(service, assignment);
         assigned->options.transport = &service->transport;
         prepare_slots(service);
@@ -284,21 +285,21 @@ static void prepare(Service *service, const Wire__Assignment *assignment)
     service->has_failed &= rank || service->lost_rank != NONE;
     pthread_mutex_unlock(&service->lock);
     if (rank)
-        link_notify(link_home(service), NOTICE_READY, 0, NULL);
+        link_notify(link_to_rank_0(service), NOTICE_READY, 0, NULL);
     else
         note_failure(service, &error, NONE);
 }
 
-static void pass_on_signal(Service *service)
+static void forward_signal(Service *service)
 {
     int signal = service->options->stop_signal();
-    if (signal && !service->has_passed_signal)
-        link_pass_signal(link_home(service), signal);
-    service->has_passed_signal = signal != 0;
+    if (signal && !service->has_forwarded_signal)
+        link_forward_signal(link_to_rank_0(service), signal);
+    service->has_forwarded_signal = signal != 0;
 }
 
 /* The links stay up until the goodbye, so that no other rank takes this one for lost and hides the cause. */
-static void pass_on_failure(Service *service)
+static void report_failure(Service *service)
 {
     Error *error = &service->failure;
     add_note(service->options->notes, NOTE_WARNING, "the run has failed: %s", error->message);
@@ -308,35 +309,35 @@ static void pass_on_failure(Service *service)
     failure.detail = error->detail;
     failure.has_lost_rank = service->lost_rank != NONE;
     failure.lost_rank = (uint32_t)service->lost_rank;
-    link_notify(link_home(service), NOTICE_FAILURE, 0, &failure.base);
+    link_notify(link_to_rank_0(service), NOTICE_FAILURE, 0, &failure.base);
     if (service->rank)
         rank_abort(service->rank, error);
 }
 
 void service_run(Service *service)
 {
-    for (bool is_prepared = false, has_told = false, is_over = false; !is_over;) {
+    for (bool is_prepared = false, has_reported_failure = false, is_over = false; !is_over;) {
         wait_for_posts(&service->wake, SIGNAL_POLL_SECONDS);
-        pass_on_signal(service);
+        forward_signal(service);
         pthread_mutex_lock(&service->lock);
         const Wire__Assignment *assignment = service->assignment;
         bool has_failed = service->has_failed && !service->has_goodbye;
-        is_over = service->has_goodbye || service->is_orphaned;
+        is_over = service->has_goodbye || service->has_lost_rank_0;
         pthread_mutex_unlock(&service->lock);
-        if (has_failed && !has_told)
-            pass_on_failure(service);
+        if (has_failed && !has_reported_failure)
+            report_failure(service);
         else if (assignment && !is_prepared && !has_failed && !is_over)
             prepare(service, assignment);
-        has_told |= has_failed;
+        has_reported_failure |= has_failed;
         is_prepared |= assignment != NULL;
     }
 }
 
 /* Rank 0 closes the stream once its goodbye is acknowledged. Closing first could cut that off. */
-static void await_parting(Service *service)
+static void linger(Service *service)
 {
-    for (double until = now_seconds() + PARTING_SECONDS;
-         link_status(link_home(service)).is_connected && now_seconds() < until;)
+    for (double until = now_seconds() + LINGER_SECONDS;
+         link_status(link_to_rank_0(service)).is_connected && now_seconds() < until;)
         wait_for_posts(&service->wake, 0.001);
 }
 
@@ -353,7 +354,7 @@ void service_close(Service *service)
     rank_close(rank);
     mpi_transport_end(service->options->mpi);
     if (has_goodbye)
-        await_parting(service);
+        linger(service);
     peer_links_close(service->links);
     for (int k = 0; k < SLOT_COUNT; k++)
         free(service->slots[k].step.times);
@@ -371,8 +372,8 @@ PeerLinks *service_links(const Service *service)
 bool service_is_ending(Service *service)
 {
     pthread_mutex_lock(&service->lock);
-    bool is_over = service->has_goodbye || service->is_orphaned;
+    bool is_over = service->has_goodbye || service->has_lost_rank_0;
     pthread_mutex_unlock(&service->lock);
-    LinkStatus home = link_status(link_home(service));
-    return is_over || !home.is_connected || now_seconds() - home.heard_at > 3 * BEAT_SECONDS;
+    LinkStatus home = link_status(link_to_rank_0(service));
+    return is_over || !home.is_connected || now_seconds() - home.heard_at > 3 * HEARTBEAT_SECONDS;
 }

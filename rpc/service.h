@@ -7,7 +7,7 @@
 typedef struct Service Service;
 
 /* Borrows the options, whose `data_root` is a real path, or NULL for no limit. */
-Service *service_open(const WorkerOptions *options, const Token *token, const Greeting *greeting,
+Service *service_open(const WorkerOptions *options, const Token *token, const ConnectRequest *request,
                       Error *error);
 /* Blocks until the run is over. Whatever fails is told to rank 0. */
 void service_run(Service *service);

@@ -23,7 +23,7 @@ typedef struct {
 
 /* A local rank goes with its coordinator, however that ends. It starts with its signals blocked, so that one
  * meant for the whole run cannot kill it before it can pass it on. */
-static bool follow_parent(Worker *worker, const char *parent, Error *error)
+static bool bind_to_parent(Worker *worker, const char *parent, Error *error)
 {
     sigset_t none;
     sigemptyset(&none);
@@ -73,7 +73,7 @@ static Server *open_server(Worker *worker, Error *error)
 {
     const char *parent = getenv(PARENT_VARIABLE), *bound;
     Token token;
-    if (!(parent ? follow_parent(worker, parent, error) : find_data_root(worker, error)) ||
+    if (!(parent ? bind_to_parent(worker, parent, error) : find_data_root(worker, error)) ||
         !token_load(&token, error))
         return NULL;
     nng_stream_listener *listener = listen_as_told(worker, &bound, error);

@@ -142,9 +142,9 @@ bool command_check(Setup *setup, const Options *options, Error *error)
     if (request.kind == PLAN_TRAIN)
         warn_of_idle_parameters(setup);
     /* Only a warning: the model may be meant for a larger machine. */
-    Error shortage;
-    if (!setup->model->placement.cluster && !setup_check_memory(setup, 0, &shortage))
-        add_note(setup->notes, NOTE_WARNING, "%s", shortage.message);
+    Error problem;
+    if (!setup->model->placement.cluster && !setup_check_memory(setup, 0, &problem))
+        add_note(setup->notes, NOTE_WARNING, "%s", problem.message);
     if (!data_is_sound)
         error_add_line(error, "--no-data checks the model without its data");
     return data_is_sound && check_memory_limit(setup, budgets, error);

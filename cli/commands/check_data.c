@@ -22,11 +22,11 @@ bool check_data(Setup *setup, Error *error)
             return false;
     const Dataset *training = setup->data[SPLIT_TRAIN];
     /* Only a warning, like a lack of memory: the real data may be larger. */
-    Error shortage;
+    Error problem;
     if (training && setup->plans[PLAN_TRAIN] &&
         !loader_check_batch_size(training, recipe->shuffle, recipe->batch_size, recipe->batch_size_span,
-                                 &shortage))
-        add_note(setup->notes, NOTE_WARNING, "%s", shortage.message);
+                                 &problem))
+        add_note(setup->notes, NOTE_WARNING, "%s", problem.message);
     else if (training && setup->plans[PLAN_TRAIN])
         loader_note_unreached_rows(training, recipe, setup->notes);
     return !training || spec->sources[SPLIT_TRAIN].kind != SOURCE_CSV ||

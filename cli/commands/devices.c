@@ -53,7 +53,7 @@ typedef struct {
     const Options *options;
     Json *rows;
     int tried, failed;
-} Examination;
+} SelfTestRun;
 
 static const char *joined(Arena *arena, StringVec names)
 {
@@ -89,19 +89,19 @@ static const char *remark_on(Arena *arena, const SelfTestResult *found, bool has
                : joined(arena, found->methods);
 }
 
-static void try_one(Examination *exam, const SelfTest *test, const char *device)
+static void run_self_test(SelfTestRun *run, const SelfTest *test, const char *device)
 {
     SelfTestResult found;
     Error error;
-    bool has_run = self_test_run(exam->arena, test, device, exam->options->session.threads, &found, &error);
+    bool has_run = self_test_run(run->arena, test, device, run->options->session.threads, &found, &error);
     bool has_failed = !has_run || found.difference > SELF_TEST_TOLERANCE;
     const char *verdict = has_failed ? "FAILED" : found.kernels.count ? "ok" : "skipped";
-    exam->tried += has_failed || found.kernels.count;
-    exam->failed += has_failed;
-    if (!exam->options->wants_json)
+    run->tried += has_failed || found.kernels.count;
+    run->failed += has_failed;
+    if (!run->options->wants_json)
         print_row(test->name, has_run ? label_printf("%.1e", found.difference).text : "", verdict,
-                  has_run ? remark_on(exam->arena, &found, has_failed) : error.message);
-    Json *row = json_push(exam->rows, json_new_object());
+                  has_run ? remark_on(run->arena, &found, has_failed) : error.message);
+    Json *row = json_push(run->rows, json_new_object());
     json_put(row, "device", json_new_text(device));
     json_put(row, "test", json_new_text(test->name));
     json_put(row, "result", json_new_text(verdict));
@@ -116,15 +116,15 @@ static void try_one(Examination *exam, const SelfTest *test, const char *device)
     json_put(row, "on_cpu", json_names(found.left_out));
 }
 
-static void examine(Examination *exam, const FoundDevice *device)
+static void test_device(SelfTestRun *run, const FoundDevice *device)
 {
     Label name = format_device(device->place);
-    if (!exam->options->wants_json) {
-        printf("%s%s, %s\n", json_length(exam->rows) ? "\n" : "", name.text, device->name);
+    if (!run->options->wants_json) {
+        printf("%s%s, %s\n", json_length(run->rows) ? "\n" : "", name.text, device->name);
         print_row("test", "difference", "result", "how");
     }
     for (int k = 0; k < self_test_count; k++)
-        try_one(exam, &self_tests[k], name.text);
+        run_self_test(run, &self_tests[k], name.text);
 }
 
 /* Leaves only that device in the inventory. Every CPU device is the one processor. */
@@ -158,21 +158,21 @@ static bool test_devices(Arena *arena, Inventory *inventory, const Options *opti
     if (!options->device && inventory->devices.count == 1)
         return fail(error, STATUS_DEVICE, "there is no accelerator to test; `dfrun devices` says why");
     Json *report = json_new_object();
-    Examination exam = {arena, options, .rows = json_put(report, "tests", json_new_array())};
+    SelfTestRun run = {arena, options, .rows = json_put(report, "tests", json_new_array())};
     vec_each (const FoundDevice, device, inventory->devices)
         if (options->device || device->place.kind != DEVICE_CPU)
-            examine(&exam, device);
+            test_device(&run, device);
     json_put(report, "tolerance", json_new_number(SELF_TEST_TOLERANCE));
-    json_put(report, "failed", json_new_int(exam.failed));
+    json_put(report, "failed", json_new_int(run.failed));
     if (options->wants_json)
         print_json(report);
-    else if (!exam.failed)
-        printf("\n%d test%s passed\n", exam.tried, plural(exam.tried));
+    else if (!run.failed)
+        printf("\n%d test%s passed\n", run.tried, plural(run.tried));
     json_free(report);
-    return !exam.failed ||
+    return !run.failed ||
            fail(error, STATUS_DEVICE,
                 "%d of %d tests failed; do not train on a device that fails one, and report this output",
-                exam.failed, exam.tried);
+                run.failed, run.tried);
 }
 
 bool command_devices(Setup *setup, const Options *options, Error *error)

@@ -8,7 +8,7 @@
 
 enum { MOST_DECODED_PICTURES = 2000 };
 
-static bool check_starter_data(Setup *setup, Error *error)
+static bool check_scaffold_data(Setup *setup, Error *error)
 {
     const DataSpec *spec = &setup->model->data;
     int64_t pictures = 0;
@@ -39,24 +39,24 @@ static void drop_advice_on_keys(Error *error)
 }
 
 /* Without notes: the template has given those that matter now, and `train` gives the rest. */
-bool check_starter(Starter *starter, Error *error)
+bool check_scaffold(Scaffold *scaffold, Error *error)
 {
-    if (!starter->data)
+    if (!scaffold->data)
         return true;
     Model *model =
-        model_parse(starter->destination, text_string(&starter->text), (OverrideVec){0}, NULL, error);
+        model_parse(scaffold->destination, text_string(&scaffold->text), (OverrideVec){0}, NULL, error);
     Setup setup = {.model = model, .scrutiny = SCRUTINY_HEADERS};
     bool ok = model && survey_data(&model->arena, &model->data, NULL, NULL, error) &&
               (setup.net = model_build_net(model, NULL, error)) &&
               (setup.blueprint =
                    blueprint_make(&setup.arena, setup.net, &model->recipe, &model->placement, error)) &&
               setup_plan(&setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
-              check_starter_data(&setup, error);
+              check_scaffold_data(&setup, error);
     setup_close(&setup);
     if (ok)
         return true;
     drop_advice_on_keys(error);
     error_add_line(error, "%s is not written, since it would not train; correct the data, and start again",
-                   starter->destination);
+                   scaffold->destination);
     return false;
 }

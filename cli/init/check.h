@@ -5,4 +5,4 @@
 
 /* Fails as `dfrun check` would on the model in the starter's text, or `train` for want of rows. Reads the
  * data, if there is any; of a large folder of pictures, only the headers. */
-bool check_starter(Starter *starter, Error *error);
+bool check_scaffold(Scaffold *scaffold, Error *error);

@@ -10,7 +10,7 @@ enum { FEWEST_ROWS = 20 };
 
 typedef struct {
     double key, target;
-    uint32_t lot; /* breaks ties, since the file may be sorted by the target */
+    uint32_t tie_breaker; /* breaks ties, since the file may be sorted by the target */
     int row;
 } ValueAndTarget;
 
@@ -18,7 +18,8 @@ static int compare_pairs(const void *a, const void *b)
 {
     const ValueAndTarget *left = a, *right = b;
     int order = compare_doubles(&left->key, &right->key);
-    return order ? order : (left->lot > right->lot) - (left->lot < right->lot);
+    return order ? order
+                 : (left->tie_breaker > right->tie_breaker) - (left->tie_breaker < right->tie_breaker);
 }
 
 /* The caller frees them. `targets` may be NULL. */
@@ -44,7 +45,7 @@ static int count_repeats(const TableProfile *profile, const ColumnProfile *colum
     return repeats;
 }
 
-const char *sign_of_ids(const TableProfile *profile, const ColumnProfile *column)
+const char *evidence_of_ids(const TableProfile *profile, const ColumnProfile *column)
 {
     if (column->words || !column->is_whole)
         return NULL;
@@ -121,7 +122,7 @@ double commonest_share(const TableProfile *profile, const ColumnProfile *column)
 }
 
 /* Nearest neighbours: in the column's order, each row's target is guessed to be that of the row before. */
-bool gives_target_away(const TableProfile *profile, const ColumnProfile *column, bool is_classifier)
+bool column_leaks_target(const TableProfile *profile, const ColumnProfile *column, bool is_classifier)
 {
     double most_error = is_classifier ? 0.01 : 0.05; /* as a share of a blind guess's */
     int count = profile->sampled_rows, distinct = 0, ties = 0;

@@ -4,7 +4,7 @@
 #include "data/csv/table_profile.h"
 
 /* Why a column of numbers is taken for ids; NULL if it is not. */
-const char *sign_of_ids(const TableProfile *profile, const ColumnProfile *column);
+const char *evidence_of_ids(const TableProfile *profile, const ColumnProfile *column);
 
 /* Whole numbers that no two rows share. Spread thinly, ids and measurements both are. */
 bool has_distinct_integers(const TableProfile *profile, const ColumnProfile *column);
@@ -17,4 +17,4 @@ double commonest_share(const TableProfile *profile, const ColumnProfile *column)
 
 /* Whether rows that are alike in this column nearly always have the same target, or nearly the same amount.
  */
-bool gives_target_away(const TableProfile *profile, const ColumnProfile *column, bool is_classifier);
+bool column_leaks_target(const TableProfile *profile, const ColumnProfile *column, bool is_classifier);

@@ -12,10 +12,10 @@ typedef struct {
     StringVec classes;
     int64_t side;
     bool is_deep;
-} Album;
+} PictureDataset;
 
 /* The side is the mean of the shorter ones, among evenly spaced pictures. */
-static bool measure_pictures(const PictureList *list, Album *album, Error *error)
+static bool measure_pictures(const PictureList *list, PictureDataset *dataset, Error *error)
 {
     int64_t sum = 0, count = 0, step = divide_up(list->files.count, SAMPLED_PICTURES);
     for (int64_t k = 0; k < list->files.count; k += step) {
@@ -32,34 +32,34 @@ static bool measure_pictures(const PictureList *list, Album *album, Error *error
             return fail(error, error->status, "%s: %s", path, error->message);
         sum += min_i64(header.width, header.height);
         count++;
-        album->is_deep |= header.is_deep;
+        dataset->is_deep |= header.is_deep;
     }
-    album->side = min_i64(max_i64(sum / max_i64(count, 1), SMALLEST_SIDE), LARGEST_SIDE);
+    dataset->side = min_i64(max_i64(sum / max_i64(count, 1), SMALLEST_SIDE), LARGEST_SIDE);
     return true;
 }
 
-static void adopt_splits(Starter *starter, const char *top, PictureSplits splits, Album *album)
+static void adopt_splits(Scaffold *scaffold, const char *top, PictureSplits splits, PictureDataset *dataset)
 {
-    album->train = path_join(&starter->arena, top, splits.train);
-    album->eval = splits.eval ? path_join(&starter->arena, top, splits.eval) : NULL;
-    add_note(starter->notes, NOTE_INFO,
+    dataset->train = path_join(&scaffold->arena, top, splits.train);
+    dataset->eval = splits.eval ? path_join(&scaffold->arena, top, splits.eval) : NULL;
+    add_note(scaffold->notes, NOTE_INFO,
              "the folders in %s are splits: %s is for training, and %s for evaluation", top, splits.train,
              splits.eval ? splits.eval : "a part of it");
     vec_each (const UnusedSplit, unused, splits.unused)
-        add_note(starter->notes, unused->is_misnamed ? NOTE_WARNING : NOTE_INFO,
+        add_note(scaffold->notes, unused->is_misnamed ? NOTE_WARNING : NOTE_INFO,
                  "the model does not use %s: %s", unused->name, unused->reason);
 }
 
 /* Leaves the training pictures in `list`. An archive may have put the splits into more folders, which may
  * themselves be named like splits, so the innermost splits count. */
-static bool find_folders(Starter *starter, Album *album, PictureList *list, Error *error)
+static bool find_folders(Scaffold *scaffold, PictureDataset *dataset, PictureList *list, Error *error)
 {
-    Arena *arena = &starter->arena;
-    const char *top = album->train = starter->data;
+    Arena *arena = &scaffold->arena;
+    const char *top = dataset->train = scaffold->data;
     if (!list_pictures(arena, top, NULL, false, list, error))
         return false;
     PictureSplits splits = find_splits(arena, list);
-    if (!check_reading(top, list, &splits, starter->notes, error))
+    if (!check_reading(top, list, &splits, scaffold->notes, error))
         return false;
     const char *path = top;
     for (PictureList inner = *list; inner.folders.count == 1;) {
@@ -76,42 +76,42 @@ static bool find_folders(Starter *starter, Album *album, PictureList *list, Erro
     }
     if (splits.reading != FOLDERS_ARE_SPLITS)
         return true;
-    adopt_splits(starter, top, splits, album);
-    return list_pictures(arena, album->train, NULL, false, list, error);
+    adopt_splits(scaffold, top, splits, dataset);
+    return list_pictures(arena, dataset->train, NULL, false, list, error);
 }
 
-static bool look_at_album(Starter *starter, Album *album, Error *error)
+static bool inspect_dataset(Scaffold *scaffold, PictureDataset *dataset, Error *error)
 {
     PictureList list;
-    *album = (Album){0};
-    if (!find_folders(starter, album, &list, error))
+    *dataset = (PictureDataset){0};
+    if (!find_folders(scaffold, dataset, &list, error))
         return false;
-    album->classes = list.folders;
+    dataset->classes = list.folders;
     vec_each (const PictureFile, file, list.files)
-        album->pictures += file->folder != NONE;
-    report_skipped_files(&list, starter->notes);
-    if (list.folders.count >= 2 && album->pictures >= FEWEST_PICTURES)
-        return measure_pictures(&list, album, error);
+        dataset->pictures += file->folder != NONE;
+    report_skipped_files(&list, scaffold->notes);
+    if (list.folders.count >= 2 && dataset->pictures >= FEWEST_PICTURES)
+        return measure_pictures(&list, dataset, error);
     if (!list.folders.count)
         return fail(error, STATUS_FILE,
                     "the pictures in %s have no classes; put those of each class in a folder within it",
-                    album->train);
+                    dataset->train);
     return fail(error, STATUS_FILE,
                 "%s has %s picture%s in %d folder%s; give a folder that holds one for each of two or more "
                 "classes, with at least %d pictures in all",
-                album->train, format_count(album->pictures).text, plural(album->pictures), list.folders.count,
-                plural(list.folders.count), FEWEST_PICTURES);
+                dataset->train, format_count(dataset->pictures).text, plural(dataset->pictures),
+                list.folders.count, plural(list.folders.count), FEWEST_PICTURES);
 }
 
-static void write_inputs(Starter *starter, const Album *album)
+static void write_inputs(Scaffold *scaffold, const PictureDataset *dataset)
 {
-    int side = (int)album->side;
+    int side = (int)dataset->side;
     const char *scaling =
-        album->is_deep
+        dataset->is_deep
             ? "    standardize: true # pictures of more than 8 bits often use a small part of their range\n"
             : "    scale: 1/255\n    mean: 0.5\n    std: 0.25\n";
     text_printf(
-        &starter->text,
+        &scaffold->text,
         "inputs:\n"
         "  image:\n"
         "    # [channels, height, width]. Each picture is scaled to cover this, and its centre is cut out.\n"
@@ -124,34 +124,34 @@ static void write_inputs(Starter *starter, const Album *album)
         "  label: {classes: auto} # the folders' names: %s\n\n"
         "data:\n"
         "  train: {images: %s}\n",
-        side, side, scaling, (int)divide_up(side, 16), yaml_comment(starter, list_names(album->classes).text),
-        yaml_path(starter, album->train));
-    if (album->eval)
-        text_printf(&starter->text, "  eval: {images: %s}\n\n", yaml_path(starter, album->eval));
+        side, side, scaling, (int)divide_up(side, 16),
+        yaml_comment(scaffold, list_names(dataset->classes).text), yaml_path(scaffold, dataset->train));
+    if (dataset->eval)
+        text_printf(&scaffold->text, "  eval: {images: %s}\n\n", yaml_path(scaffold, dataset->eval));
     else
-        text_printf(&starter->text,
+        text_printf(&scaffold->text,
                     "  eval: {holdout: %g} # pictures set aside to judge by; or {images: FOLDER}\n\n",
-                    album->pictures < 5000 ? 0.2 : 0.1);
+                    dataset->pictures < 5000 ? 0.2 : 0.1);
 }
 
-bool write_images_model(Starter *starter, Error *error)
+bool write_images_model(Scaffold *scaffold, Error *error)
 {
     static const char *examples[] = {"cat", "dog"};
-    Album album = {"pictures", NULL, 1000, {examples, 2, 0}, LARGEST_SIDE};
-    if (starter->data && !look_at_album(starter, &album, error))
+    PictureDataset dataset = {"pictures", NULL, 1000, {examples, 2, 0}, LARGEST_SIDE};
+    if (scaffold->data && !inspect_dataset(scaffold, &dataset, error))
         return false;
-    int stages = album.side > 40 ? 4 : album.side >= 16 ? 3 : 2;
-    int64_t rows = album.eval ? album.pictures : album.pictures * 4 / 5;
+    int stages = dataset.side > 40 ? 4 : dataset.side >= 16 ? 3 : 2;
+    int64_t rows = dataset.eval ? dataset.pictures : dataset.pictures * 4 / 5;
     int batch_size = batch_size_for(rows, rows < 5000 ? 32 : 64),
         epochs = epochs_for(3000, rows, batch_size, 5, 40);
-    write_heading(starter,
-                  arena_printf(&starter->arena,
+    write_heading(scaffold,
+                  arena_printf(&scaffold->arena,
                                "Tells apart the classes of the pictures in %s, which has a folder for each.",
-                               album.train),
+                               dataset.train),
                   "predict", "--data photo.jpg");
-    write_inputs(starter, &album);
+    write_inputs(scaffold, &dataset);
     text_printf(
-        &starter->text,
+        &scaffold->text,
         "blocks:\n"
         "  filters:\n"
         "    args: {width: null}\n"

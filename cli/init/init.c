@@ -16,7 +16,7 @@
 
 static const struct {
     const char *name;
-    bool (*write)(Starter *starter, Error *error);
+    bool (*write)(Scaffold *scaffold, Error *error);
 } templates[] = {{"table", write_table_model}, {"images", write_images_model}, {"text", write_text_model}};
 
 /* The length of a control character, or of one that YAML takes for a line end; else 0. */
@@ -30,14 +30,14 @@ static int control_length(const char *text)
                : bytes[0] < ' ' || bytes[0] == 0x7F;
 }
 
-static const char *take_text(Starter *starter, Text *text)
+static const char *take_text(Scaffold *scaffold, Text *text)
 {
-    const char *copy = arena_string(&starter->arena, text_string(text));
+    const char *copy = arena_string(&scaffold->arena, text_string(text));
     text_free(text);
     return copy;
 }
 
-const char *yaml_text(Starter *starter, const char *text)
+const char *yaml_text(Scaffold *scaffold, const char *text)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./";
     if (*text && !text[strspn(text, plain)] && strcasecmp(text, "null") != 0)
@@ -52,19 +52,19 @@ const char *yaml_text(Starter *starter, const char *text)
         else
             text_printf(&quoted, "%s%c", *text == '$' ? "$" : strchr("\"\\", *text) ? "\\" : "", *text);
     }
-    return arena_printf(&starter->arena, "\"%s\"", take_text(starter, &quoted));
+    return arena_printf(&scaffold->arena, "\"%s\"", take_text(scaffold, &quoted));
 }
 
-const char *yaml_comment(Starter *starter, const char *text)
+const char *yaml_comment(Scaffold *scaffold, const char *text)
 {
     Text valid = {0}, line = {0};
     append_as_utf8(&valid, text, strlen(text));
-    text = take_text(starter, &valid);
+    text = take_text(scaffold, &valid);
     for (int length; *text; text += length ? length : 1) {
         length = control_length(text);
         text_append(&line, length ? " " : text, 1);
     }
-    return take_text(starter, &line);
+    return take_text(scaffold, &line);
 }
 
 static bool path_starts_with(const char *path, const char *folder)
@@ -73,12 +73,12 @@ static bool path_starts_with(const char *path, const char *folder)
     return !strncmp(path, folder, length) && (path[length] == '/' || length == 1);
 }
 
-const char *yaml_path(Starter *starter, const char *path)
+const char *yaml_path(Scaffold *scaffold, const char *path)
 {
-    Arena *arena = &starter->arena;
-    const char *folder = dirname(arena_string(arena, starter->destination));
+    Arena *arena = &scaffold->arena;
+    const char *folder = dirname(arena_string(arena, scaffold->destination));
     if (*path == '/' || paths_are_one_file(folder, "."))
-        return yaml_text(starter, *path == '~' ? path_join(arena, ".", path) : path);
+        return yaml_text(scaffold, *path == '~' ? path_join(arena, ".", path) : path);
     char *from = realpath(folder, NULL), *here = realpath(".", NULL);
     const char *whole = here ? path_join(arena, here, path) : path;
     Text relative = {0};
@@ -89,13 +89,13 @@ const char *yaml_path(Starter *starter, const char *path)
     text_printf(&relative, "%s", from && here ? whole + strlen(from) + (whole[strlen(from)] == '/') : whole);
     free(from);
     free(here);
-    return yaml_text(starter, take_text(starter, &relative));
+    return yaml_text(scaffold, take_text(scaffold, &relative));
 }
 
-void write_heading(Starter *starter, const char *purpose, const char *command, const char *flags)
+void write_heading(Scaffold *scaffold, const char *purpose, const char *command, const char *flags)
 {
-    const char *model = yaml_comment(starter, starter->destination);
-    text_printf(&starter->text,
+    const char *model = yaml_comment(scaffold, scaffold->destination);
+    text_printf(&scaffold->text,
                 "# %s\n"
                 "# Change anything; dfrun(5) describes every key.\n"
                 "#\n"
@@ -103,7 +103,7 @@ void write_heading(Starter *starter, const char *purpose, const char *command, c
                 "#   dfrun train %s --out runs/a\n"
                 "#   dfrun eval runs/a\n"
                 "#   dfrun %s runs/a %s\n\n",
-                yaml_comment(starter, purpose), model, model, command, flags);
+                yaml_comment(scaffold, purpose), model, model, command, flags);
 }
 
 int epochs_for(int64_t steps, int64_t rows, int64_t batch_size, int fewest, int most)
@@ -185,20 +185,20 @@ bool command_init(Setup *setup, const Options *options, Error *error)
                                          : NULL;
     if (flag && templates[template].write != write_table_model)
         return fail(error, STATUS_USAGE, "%s belongs to `dfrun init table`; remove it", flag);
-    Starter starter = {.destination = init->destination ? init->destination : "model.yaml",
-                       .data = init->data,
-                       .target = init->target,
-                       .task = init->task,
-                       .delimiter = init->delimiter,
-                       .decimal = init->decimal,
-                       .notes = &console_notes};
-    bool ok = check_new_model_path(&starter.arena, starter.destination, error) &&
-              templates[template].write(&starter, error) && check_starter(&starter, error) &&
-              write_new_file(starter.destination, &starter.text, error);
+    Scaffold scaffold = {.destination = init->destination ? init->destination : "model.yaml",
+                         .data = init->data,
+                         .target = init->target,
+                         .task = init->task,
+                         .delimiter = init->delimiter,
+                         .decimal = init->decimal,
+                         .notes = &console_notes};
+    bool ok = check_new_model_path(&scaffold.arena, scaffold.destination, error) &&
+              templates[template].write(&scaffold, error) && check_scaffold(&scaffold, error) &&
+              write_new_file(scaffold.destination, &scaffold.text, error);
     if (ok)
-        console_printf("wrote %s; %s: dfrun train %s --out runs/a\n", starter.destination,
-                       init->data ? "next" : "put your data's path in it, then", starter.destination);
-    text_free(&starter.text);
-    arena_free(&starter.arena);
+        console_printf("wrote %s; %s: dfrun train %s --out runs/a\n", scaffold.destination,
+                       init->data ? "next" : "put your data's path in it, then", scaffold.destination);
+    text_free(&scaffold.text);
+    arena_free(&scaffold.arena);
     return ok;
 }

@@ -14,22 +14,22 @@ typedef struct {
     const char *task, *delimiter, *decimal;
     const Notes *notes;
     Text text; /* the model */
-} Starter;
+} Scaffold;
 
-bool write_table_model(Starter *starter, Error *error);
-bool write_images_model(Starter *starter, Error *error);
-bool write_text_model(Starter *starter, Error *error);
+bool write_table_model(Scaffold *scaffold, Error *error);
+bool write_images_model(Scaffold *scaffold, Error *error);
+bool write_text_model(Scaffold *scaffold, Error *error);
 
 /* As a value of the model language, which may stand inside brackets. */
-const char *yaml_text(Starter *starter, const char *text);
+const char *yaml_text(Scaffold *scaffold, const char *text);
 /* The same for a path from the command line, which the model needs relative to itself. */
-const char *yaml_path(Starter *starter, const char *path);
+const char *yaml_path(Scaffold *scaffold, const char *path);
 /* On one line, and without what YAML forbids even in a comment. */
-const char *yaml_comment(Starter *starter, const char *text);
+const char *yaml_comment(Scaffold *scaffold, const char *text);
 
 /* The model's first comment: what it does, and the commands to try. The last, which uses the weights, is
  * `command` with `flags`. */
-void write_heading(Starter *starter, const char *purpose, const char *command, const char *flags);
+void write_heading(Scaffold *scaffold, const char *purpose, const char *command, const char *flags);
 
 /* How many epochs make about `steps`, within these bounds. */
 int epochs_for(int64_t steps, int64_t rows, int64_t batch_size, int fewest, int most);

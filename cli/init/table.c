@@ -10,8 +10,8 @@
 enum { LINE_WIDTH = 100 };
 
 typedef struct {
-    Starter *starter;
-    const Design *design;
+    Scaffold *scaffold;
+    const TableAnalysis *analysis;
     Map taken; /* names of inputs and nodes */
     const char *target_input;
     StringVec joined; /* what the first layer reads */
@@ -21,7 +21,7 @@ typedef struct {
 /* A name for an input or a node that is like `wanted`, and that nothing else has. */
 static const char *take_name(TableWriter *writer, const char *wanted)
 {
-    Arena *arena = &writer->starter->arena;
+    Arena *arena = &writer->scaffold->arena;
     char *plain = arena_printf(arena, "%s%.40s", isdigit((uint8_t)*wanted) ? "column_" : "", wanted),
          *end = plain;
     for (const char *at = plain; *at; at++) {
@@ -40,22 +40,22 @@ static const char *take_name(TableWriter *writer, const char *wanted)
 
 static void begin_input(TableWriter *writer, const char *name, const ColumnProfile *column)
 {
-    text_printf(&writer->starter->text, "  %s: {", name);
+    text_printf(&writer->scaffold->text, "  %s: {", name);
     if (strcmp(name, column->name) != 0)
-        text_printf(&writer->starter->text, "column: %s, ", yaml_text(writer->starter, column->name));
+        text_printf(&writer->scaffold->text, "column: %s, ", yaml_text(writer->scaffold, column->name));
 }
 
-static void write_numbers(TableWriter *writer, Use use, const char *name, const char *comment)
+static void write_numbers(TableWriter *writer, FeatureKind kind, const char *name, const char *comment)
 {
-    Starter *starter = writer->starter;
-    Text *text = &starter->text;
+    Scaffold *scaffold = writer->scaffold;
+    Text *text = &scaffold->text;
     size_t line_start = 0;
-    for (int k = 0; k < writer->design->profile.columns.count; k++) {
-        if (writer->design->uses[k] != use)
+    for (int k = 0; k < writer->analysis->profile.columns.count; k++) {
+        if (writer->analysis->feature_kinds[k] != kind)
             continue;
-        const char *column = yaml_text(starter, writer->design->profile.columns.items[k].name);
+        const char *column = yaml_text(scaffold, writer->analysis->profile.columns.items[k].name);
         if (!line_start) {
-            vec_push(&starter->arena, &writer->joined, name = take_name(writer, name));
+            vec_push(&scaffold->arena, &writer->joined, name = take_name(writer, name));
             text_printf(text, "  # %s\n  %s:\n", comment, name);
             line_start = text->size;
             text_printf(text, "    columns: [%s", column);
@@ -70,7 +70,7 @@ static void write_numbers(TableWriter *writer, Use use, const char *name, const 
         text_printf(text,
                     "]\n%s    standardize: true\n    missing: mean # for an empty cell; or error, drop, or a "
                     "number\n",
-                    use == USE_SKEWED ? "    transform: log1p\n" : "");
+                    kind == FEATURE_SKEWED ? "    transform: log1p\n" : "");
 }
 
 static void end_with_values(TableWriter *writer, const ColumnProfile *column)
@@ -78,30 +78,31 @@ static void end_with_values(TableWriter *writer, const ColumnProfile *column)
     enum { SHOWN = 4 };
     StringVec names = column->distinct;
     names.count = (int)min_i64(names.count, SHOWN);
-    const char *list = yaml_comment(writer->starter, list_names(names).text);
-    text_printf(&writer->starter->text, "} # %d: %s%s\n", column->distinct.count, list,
+    const char *list = yaml_comment(writer->scaffold, list_names(names).text);
+    text_printf(&writer->scaffold->text, "} # %d: %s%s\n", column->distinct.count, list,
                 column->distinct.count > SHOWN && !strstr(list, "…") ? ", …" : "");
 }
 
 static void write_categories(TableWriter *writer)
 {
-    Starter *starter = writer->starter;
-    for (int k = 0; k < writer->design->profile.columns.count; k++) {
-        const ColumnProfile *column = &writer->design->profile.columns.items[k];
-        if (writer->design->uses[k] != USE_CATEGORY)
+    Scaffold *scaffold = writer->scaffold;
+    for (int k = 0; k < writer->analysis->profile.columns.count; k++) {
+        const ColumnProfile *column = &writer->analysis->profile.columns.items[k];
+        if (writer->analysis->feature_kinds[k] != FEATURE_CATEGORICAL)
             continue;
         if (!writer->embeddings.size) {
-            text_printf(&starter->text, "  # Categories. An empty cell, or a name that training did not see, "
-                                        "is the class \"unknown\".\n");
+            text_printf(&scaffold->text,
+                        "  # Categories. An empty cell, or a name that training did not see, "
+                        "is the class \"unknown\".\n");
             text_printf(&writer->embeddings,
                         "  # Each category learns a short vector for each of its names.\n");
         }
         const char *name = take_name(writer, column->name);
         begin_input(writer, name, column);
-        text_printf(&starter->text, "classes: auto, unknown: true, missing: unknown");
+        text_printf(&scaffold->text, "classes: auto, unknown: true, missing: unknown");
         end_with_values(writer, column);
-        vec_push(&starter->arena, &writer->joined,
-                 take_name(writer, arena_printf(&starter->arena, "%.30s_vector", name)));
+        vec_push(&scaffold->arena, &writer->joined,
+                 take_name(writer, arena_printf(&scaffold->arena, "%.30s_vector", name)));
         text_printf(&writer->embeddings,
                     "  - {op: embedding, name: %s, in: %s, embedding_dim: %d, init: {normal: 0.1}}\n",
                     vec_last(writer->joined), name, (int)min_i64(column->distinct.count / 2 + 2, 16));
@@ -110,37 +111,37 @@ static void write_categories(TableWriter *writer)
 
 static void write_inputs(TableWriter *writer)
 {
-    Starter *starter = writer->starter;
-    const ColumnProfile *target = writer->design->target;
+    Scaffold *scaffold = writer->scaffold;
+    const ColumnProfile *target = writer->analysis->target;
     writer->target_input = take_name(writer, target->name);
-    text_printf(&starter->text, "inputs:\n");
-    write_numbers(writer, USE_NUMBER, "numbers", "Each column is scaled to mean 0 and deviation 1.");
-    write_numbers(writer, USE_SKEWED, "amounts",
+    text_printf(&scaffold->text, "inputs:\n");
+    write_numbers(writer, FEATURE_NUMERIC, "numbers", "Each column is scaled to mean 0 and deviation 1.");
+    write_numbers(writer, FEATURE_SKEWED, "amounts",
                   "These span orders of magnitude, so their logarithms are used.");
     write_categories(writer);
-    text_printf(&starter->text, "  # What to predict. Training leaves out rows without it%s.\n",
-                writer->design->is_classifier ? "" : ", and predictions come back in its own units");
+    text_printf(&scaffold->text, "  # What to predict. Training leaves out rows without it%s.\n",
+                writer->analysis->is_classifier ? "" : ", and predictions come back in its own units");
     begin_input(writer, writer->target_input, target);
-    if (writer->design->is_classifier) {
-        text_printf(&starter->text, "classes: auto, missing: drop");
+    if (writer->analysis->is_classifier) {
+        text_printf(&scaffold->text, "classes: auto, missing: drop");
         end_with_values(writer, target);
     } else {
-        Label scaling = writer->design->has_log_link ? label_printf("std: %.4g", target->deviation)
-                                                     : (Label){"standardize: true"};
-        text_printf(&starter->text, "%s, missing: drop} # from %.10g to %.10g\n", scaling.text,
+        Label scaling = writer->analysis->has_log_link ? label_printf("std: %.4g", target->deviation)
+                                                       : (Label){"standardize: true"};
+        text_printf(&scaffold->text, "%s, missing: drop} # from %.10g to %.10g\n", scaling.text,
                     target->lowest, target->highest);
     }
-    for (int k = 0; k < writer->design->profile.columns.count; k++)
-        if (writer->design->gives_away[k])
-            text_printf(&starter->text,
+    for (int k = 0; k < writer->analysis->profile.columns.count; k++)
+        if (writer->analysis->leaks_target[k])
+            text_printf(&scaffold->text,
                         "  # '%s' alone gives the target away. Take it out unless it is known in time.\n",
-                        yaml_comment(starter, writer->design->profile.columns.items[k].name));
-    for (int k = 0, listed = 0; k < writer->design->profile.columns.count; k++)
-        if (writer->design->reasons[k])
-            text_printf(&starter->text, "%s  #   '%s': %s\n",
+                        yaml_comment(scaffold, writer->analysis->profile.columns.items[k].name));
+    for (int k = 0, listed = 0; k < writer->analysis->profile.columns.count; k++)
+        if (writer->analysis->reasons[k])
+            text_printf(&scaffold->text, "%s  #   '%s': %s\n",
                         listed++ ? "" : "  # Columns that are left out:\n",
-                        yaml_comment(starter, writer->design->profile.columns.items[k].name),
-                        yaml_comment(starter, writer->design->reasons[k]));
+                        yaml_comment(scaffold, writer->analysis->profile.columns.items[k].name),
+                        yaml_comment(scaffold, writer->analysis->reasons[k]));
 }
 
 /* Poisson regression, as the logistic loss of a small share. Unlike the squared error of logarithms it has
@@ -148,11 +149,11 @@ static void write_inputs(TableWriter *writer)
 static void write_log_link(TableWriter *writer)
 {
     enum { HEADROOM = 10 };
-    const ColumnProfile *target = writer->design->target;
+    const ColumnProfile *target = writer->analysis->target;
     const char *name = writer->target_input;
     double ceiling = HEADROOM * target->highest;
     text_printf(
-        &writer->starter->text,
+        &writer->scaffold->text,
         "  # The amounts are skewed, so the net learns their logarithm, by a Poisson-like loss under which\n"
         "  # predictions add up to the true total. A `transform` on the target would make them too low.\n"
         "  - {op: log_share, name: logits, start: %.4g}\n"
@@ -171,7 +172,7 @@ static void write_log_link(TableWriter *writer)
 
 static void write_blocks(TableWriter *writer, int width)
 {
-    Text *text = &writer->starter->text;
+    Text *text = &writer->scaffold->text;
     text_printf(text,
                 "blocks:\n"
                 "  layer:\n"
@@ -180,12 +181,12 @@ static void write_blocks(TableWriter *writer, int width)
                 "      - relu\n",
                 width);
     /* What is exponential in a noisy logit has another mean once the noise is gone. */
-    if (!writer->design->is_lopsided)
+    if (!writer->analysis->is_imbalanced)
         text_printf(
             text,
             "      - {op: dropout, p: 0.1} # raise it if the training loss falls far below the eval loss\n");
     /* No op adds a constant or scales a parameter, hence start * (change / start + 1). */
-    if (writer->design->has_log_link)
+    if (writer->analysis->has_log_link)
         text_printf(text, "  log_share: # a linear layer whose output begins at `start`\n"
                           "    args: {start: null}\n"
                           "    net:\n"
@@ -198,20 +199,20 @@ static void write_blocks(TableWriter *writer, int width)
 
 static void write_net(TableWriter *writer)
 {
-    Text *text = &writer->starter->text;
+    Text *text = &writer->scaffold->text;
     const char *target = writer->target_input;
     text_printf(text, "\nnet:\n%s", text_string(&writer->embeddings));
     for (int k = 0; writer->joined.count > 1 && k < writer->joined.count; k++)
         text_printf(text, "%s%s%s", k ? ", " : "  - {op: concat, in: [", writer->joined.items[k],
                     k == writer->joined.count - 1 ? "]}\n" : "");
     text_printf(text, "  - {op: layer, name: hidden, repeat: 2}\n");
-    if (writer->design->is_classifier)
+    if (writer->analysis->is_classifier)
         text_printf(text,
                     "  - {op: linear, name: logits, out_features: $%s.classes}\n"
                     "  - {op: cross_entropy, in: [logits, %s]}\n"
                     "  - {op: accuracy, in: [logits, %s]}\n\n",
                     target, target, target);
-    else if (writer->design->has_log_link)
+    else if (writer->analysis->has_log_link)
         write_log_link(writer);
     else
         text_printf(text,
@@ -227,19 +228,19 @@ static void write_net(TableWriter *writer)
 static void write_recipe(TableWriter *writer, int64_t rows, int64_t training_rows)
 {
     enum { LARGEST_BATCH = 512, FEWEST_BATCHES = 50 };
-    const Design *design = writer->design;
-    Text *text = &writer->starter->text;
+    const TableAnalysis *analysis = writer->analysis;
+    Text *text = &writer->scaffold->text;
     int batch_size = batch_size_for(training_rows, rows < 5000 ? 32 : rows < 200000 ? 128 : LARGEST_BATCH);
-    while (batch_size * design->rare_share < 2 && batch_size < LARGEST_BATCH &&
+    while (batch_size * analysis->rare_share < 2 && batch_size < LARGEST_BATCH &&
            training_rows / batch_size / 2 >= FEWEST_BATCHES)
         batch_size *= 2;
     text_printf(text, "train:\n  batch_size: %d\n  epochs: %d\n", batch_size,
-                epochs_for(design->is_lopsided ? 6000 : 20000, training_rows, batch_size, 10, 60));
-    if (design->is_lopsided)
+                epochs_for(analysis->is_imbalanced ? 6000 : 20000, training_rows, batch_size, 10, 60));
+    if (analysis->is_imbalanced)
         text_printf(text,
                     "  optimizer: {type: adamw, lr: 1e-3, weight_decay: %.2g}\n  no_decay: [\"*.bias\"%s]\n",
                     fmin(0.5, 200.0 * batch_size / (double)training_rows),
-                    design->has_log_link ? ", logits.one" : "");
+                    analysis->has_log_link ? ", logits.one" : "");
     else
         text_printf(text, "  optimizer: {type: adamw, lr: 3e-3, weight_decay: 0.05}\n");
     text_printf(text,
@@ -250,36 +251,37 @@ static void write_recipe(TableWriter *writer, int64_t rows, int64_t training_row
 
 static void write_model(TableWriter *writer, const char *path)
 {
-    Starter *starter = writer->starter;
+    Scaffold *scaffold = writer->scaffold;
     static const char *const reserved[] = {"hidden",   "logits",   "prediction", "concat", "cross_entropy",
                                            "accuracy", "mse_loss", "loss",       "null"};
     static const char *const for_log_link[] = {"share", "poisson_loss", "sigmoid", "ceiling"};
     for (int k = 0; k < COUNT_OF(reserved); k++)
-        map_put(&starter->arena, &writer->taken, reserved[k], 0);
-    for (int k = 0; writer->design->has_log_link && k < COUNT_OF(for_log_link); k++)
-        map_put(&starter->arena, &writer->taken, for_log_link[k], 0);
-    int64_t rows = filled_cells(writer->design->target);
-    double holdout = rows < (writer->design->is_lopsided ? 200000 : 10000) ? 0.2 : 0.1;
-    write_heading(starter,
-                  arena_printf(&starter->arena, "Predicts '%s' from the other columns of %s.",
-                               writer->design->target->name, path),
+        map_put(&scaffold->arena, &writer->taken, reserved[k], 0);
+    for (int k = 0; writer->analysis->has_log_link && k < COUNT_OF(for_log_link); k++)
+        map_put(&scaffold->arena, &writer->taken, for_log_link[k], 0);
+    int64_t rows = filled_cells(writer->analysis->target);
+    double holdout = rows < (writer->analysis->is_imbalanced ? 200000 : 10000) ? 0.2 : 0.1;
+    write_heading(scaffold,
+                  arena_printf(&scaffold->arena, "Predicts '%s' from the other columns of %s.",
+                               writer->analysis->target->name, path),
                   "predict", "--data new.csv --to predictions.csv");
     write_inputs(writer);
-    text_printf(&starter->text,
+    text_printf(&scaffold->text,
                 "\ndata:\n  train: {csv: %s%s}\n  eval: {holdout: %g} # rows set aside to judge by; or {csv: "
                 "FILE}\n\n",
-                yaml_path(starter, path), writer->design->source_keys, holdout);
-    write_blocks(writer, rows < 5000 || (double)rows * writer->design->rare_share < 500 ? 64 : 256);
+                yaml_path(scaffold, path), writer->analysis->source_keys, holdout);
+    write_blocks(writer, rows < 5000 || (double)rows * writer->analysis->rare_share < 500 ? 64 : 256);
     write_net(writer);
     write_recipe(writer, rows, rows - llround(holdout * (double)rows));
     text_free(&writer->embeddings);
 }
 
-bool write_table_model(Starter *starter, Error *error)
+bool write_table_model(Scaffold *scaffold, Error *error)
 {
-    Design design;
-    if (!design_table(starter, &design, error))
+    TableAnalysis analysis;
+    if (!analyse_table(scaffold, &analysis, error))
         return false;
-    write_model(&(TableWriter){starter, .design = &design}, starter->data ? starter->data : "data.csv");
+    write_model(&(TableWriter){scaffold, .analysis = &analysis},
+                scaffold->data ? scaffold->data : "data.csv");
     return true;
 }

@@ -47,18 +47,18 @@ static bool is_named_as_id(Arena *arena, const char *name)
 }
 
 /* Codes that look like numbers. A name only tells what recurring numbers stand for; it drops no column. */
-static bool holds_codes(const Design *design, const ColumnProfile *column)
+static bool holds_codes(const TableAnalysis *analysis, const ColumnProfile *column)
 {
     return column->is_whole &&
            (column->has_leading_zeros ||
-            (repeats_values(column) && is_named_as_id(&design->starter->arena, column->name)));
+            (repeats_values(column) && is_named_as_id(&analysis->scaffold->arena, column->name)));
 }
 
 /* A column with one value and gaps is a tick box. */
-static bool holds_names(const Design *design, const ColumnProfile *column)
+static bool holds_names(const TableAnalysis *analysis, const ColumnProfile *column)
 {
     return column->words || column->may_hold_lists || column->distinct.count == 1 ||
-           holds_codes(design, column);
+           holds_codes(analysis, column);
 }
 
 /* `key` starts with its backquote. */
@@ -67,15 +67,15 @@ static bool asks_for_key(const Error *error, const char *key)
     return strstr(error->message, key) || strstr(error->detail, key);
 }
 
-static const char *reason_to_leave_out(const Design *design, const ColumnProfile *column)
+static const char *reason_to_leave_out(const TableAnalysis *analysis, const ColumnProfile *column)
 {
-    Arena *arena = &design->starter->arena;
-    int64_t filled = filled_cells(column), rows = design->profile.rows;
+    Arena *arena = &analysis->scaffold->arena;
+    int64_t filled = filled_cells(column), rows = analysis->profile.rows;
     if (!*column->name || column->has_namesake)
         return *column->name ? "another column has the same name" : "it has no name";
     if (!filled)
-        return design->profile.rows_without_target ? "it is empty in every row that has a target"
-                                                   : "it is empty";
+        return analysis->profile.rows_without_target ? "it is empty in every row that has a target"
+                                                     : "it is empty";
     if (10 * filled < rows)
         return "it is empty in over 90% of the rows";
     if (filled < FEWEST_ROWS && 2 * filled < rows)
@@ -88,7 +88,7 @@ static const char *reason_to_leave_out(const Design *design, const ColumnProfile
                             column->first_word_line, column->first_word.text);
     if (column->may_hold_lists && !repeats_values(column))
         return "it seems to hold lists, and few rows share one; if they are numbers, add --decimal comma";
-    if (holds_names(design, column))
+    if (holds_names(analysis, column))
         return repeats_values(column) ? NULL : "few rows share a value, as with ids, dates and free text";
     if (column->number_error && !column->has_infinity && !asks_for_key(column->number_error, "`decimal"))
         return arena_printf(arena, "%s: %s", column->number_error->where, column->number_error->message);
@@ -96,16 +96,17 @@ static const char *reason_to_leave_out(const Design *design, const ColumnProfile
 }
 
 /* A model that `train` would refuse is of no use, and a slip should not turn numbers into names unnoticed. */
-static bool check_reading(const Design *design, const ColumnProfile *column, bool as_names, Error *error)
+static bool check_reading(const TableAnalysis *analysis, const ColumnProfile *column, bool as_names,
+                          Error *error)
 {
     if (as_names && column->words && column->numbers >= 9 * column->words)
-        add_note(design->starter->notes, NOTE_WARNING,
+        add_note(analysis->scaffold->notes, NOTE_WARNING,
                  "%s:%" PRId64 ": column '%s' has %s among numbers, so all its cells are taken for names; "
                  "if that is a slip, correct it and start again",
-                 design->starter->data, column->first_word_line, column->name, column->first_word.text);
+                 analysis->scaffold->data, column->first_word_line, column->name, column->first_word.text);
     else if (as_names && column->may_hold_lists)
         add_note(
-            design->starter->notes, NOTE_INFO,
+            analysis->scaffold->notes, NOTE_INFO,
             "column '%s' seems to hold lists, so its cells are taken for names; if they are numbers, add "
             "--decimal comma",
             column->name);
@@ -115,120 +116,121 @@ static bool check_reading(const Design *design, const ColumnProfile *column, boo
     return false;
 }
 
-static bool is_input(const Design *design, int index)
+static bool is_input(const TableAnalysis *analysis, int index)
 {
-    return index != design->profile.target && !design->reasons[index];
+    return index != analysis->profile.target && !analysis->reasons[index];
 }
 
 /* Where nothing else is left, as in a table of x and y, a column that counts is what the user means. */
-static void leave_out_ids(Design *design)
+static void leave_out_ids(TableAnalysis *analysis)
 {
-    int count = design->profile.columns.count;
-    const char **signs = arena_new(&design->starter->arena, const char *, count);
+    int count = analysis->profile.columns.count;
+    const char **signs = arena_new(&analysis->scaffold->arena, const char *, count);
     bool has_others = false;
     for (int k = 0; k < count; k++) {
-        if (is_input(design, k))
-            signs[k] = sign_of_ids(&design->profile, &design->profile.columns.items[k]);
-        has_others |= is_input(design, k) && !signs[k];
+        if (is_input(analysis, k))
+            signs[k] = evidence_of_ids(&analysis->profile, &analysis->profile.columns.items[k]);
+        has_others |= is_input(analysis, k) && !signs[k];
     }
     for (int k = 0; k < count; k++) {
         if (signs[k] && has_others)
-            design->reasons[k] = signs[k];
+            analysis->reasons[k] = signs[k];
         else if (signs[k])
             add_note(
-                design->starter->notes, NOTE_WARNING,
+                analysis->scaffold->notes, NOTE_WARNING,
                 "column '%s' is used, since there is no other, but %s; if it is one, nothing can be learned",
-                design->profile.columns.items[k].name, signs[k]);
-        else if (is_input(design, k) &&
-                 has_distinct_integers(&design->profile, &design->profile.columns.items[k]))
-            add_note(design->starter->notes, NOTE_INFO,
+                analysis->profile.columns.items[k].name, signs[k]);
+        else if (is_input(analysis, k) &&
+                 has_distinct_integers(&analysis->profile, &analysis->profile.columns.items[k]))
+            add_note(analysis->scaffold->notes, NOTE_INFO,
                      "column '%s' is used, though no two rows share a number; if it holds ids, take it out "
                      "of the model",
-                     design->profile.columns.items[k].name);
+                     analysis->profile.columns.items[k].name);
     }
 }
 
-static Label column_title(const Design *design, int index)
+static Label column_title(const TableAnalysis *analysis, int index)
 {
-    const char *name = design->profile.columns.items[index].name;
+    const char *name = analysis->profile.columns.items[index].name;
     return *name ? label_printf("'%s'", name) : label_printf("column %d", index + 1);
 }
 
-static bool choose_uses(Design *design, Error *error)
+static bool choose_features(TableAnalysis *analysis, Error *error)
 {
-    Starter *starter = design->starter;
-    int count = design->profile.columns.count, used = 0;
-    design->uses = arena_new(&starter->arena, Use, count);
-    design->reasons = arena_new(&starter->arena, const char *, count);
+    Scaffold *scaffold = analysis->scaffold;
+    int count = analysis->profile.columns.count, used = 0;
+    analysis->feature_kinds = arena_new(&scaffold->arena, FeatureKind, count);
+    analysis->reasons = arena_new(&scaffold->arena, const char *, count);
     for (int k = 0; k < count; k++)
-        if (k != design->profile.target)
-            design->reasons[k] = reason_to_leave_out(design, &design->profile.columns.items[k]);
-    leave_out_ids(design);
+        if (k != analysis->profile.target)
+            analysis->reasons[k] = reason_to_leave_out(analysis, &analysis->profile.columns.items[k]);
+    leave_out_ids(analysis);
     for (int k = 0; k < count; k++) {
-        const ColumnProfile *column = &design->profile.columns.items[k];
-        bool has_names = column == design->target ? design->is_classifier : holds_names(design, column);
-        if (!design->reasons[k] && !check_reading(design, column, has_names, error))
+        const ColumnProfile *column = &analysis->profile.columns.items[k];
+        bool has_names = column == analysis->target ? analysis->is_classifier : holds_names(analysis, column);
+        if (!analysis->reasons[k] && !check_reading(analysis, column, has_names, error))
             return false;
-        design->uses[k] = !is_input(design, k) ? USE_NONE
-                          : has_names          ? USE_CATEGORY
-                          : is_skewed(column)  ? USE_SKEWED
-                                               : USE_NUMBER;
-        used += is_input(design, k);
+        analysis->feature_kinds[k] = !is_input(analysis, k) ? FEATURE_UNUSED
+                                     : has_names            ? FEATURE_CATEGORICAL
+                                     : is_skewed(column)    ? FEATURE_SKEWED
+                                                            : FEATURE_NUMERIC;
+        used += is_input(analysis, k);
     }
     if (!used)
         error_set(error, STATUS_FILE,
                   "%s has no column to predict '%s' from; add some that hold numbers or categories",
-                  starter->data, design->target->name);
+                  scaffold->data, analysis->target->name);
     for (int k = 0; k < count; k++) {
-        const ColumnProfile *column = &design->profile.columns.items[k];
+        const ColumnProfile *column = &analysis->profile.columns.items[k];
         if (!*column->name && !filled_cells(column))
             continue; /* what a delimiter at the end of each line leaves */
-        if (design->reasons[k] && used)
-            add_note(starter->notes, NOTE_INFO, "left out %s: %s", column_title(design, k).text,
-                     design->reasons[k]);
-        else if (design->reasons[k])
-            error_add_line(error, "not %s: %s", column_title(design, k).text, design->reasons[k]);
+        if (analysis->reasons[k] && used)
+            add_note(scaffold->notes, NOTE_INFO, "left out %s: %s", column_title(analysis, k).text,
+                     analysis->reasons[k]);
+        else if (analysis->reasons[k])
+            error_add_line(error, "not %s: %s", column_title(analysis, k).text, analysis->reasons[k]);
     }
     return used;
 }
 
 /* Only the user knows whether such a column is known in time, so it stays. */
-static void name_giveaways(Design *design)
+static void warn_of_target_leakage(TableAnalysis *analysis)
 {
-    const TableProfile *profile = &design->profile;
-    design->gives_away = arena_new(&design->starter->arena, bool, profile->columns.count);
+    const TableProfile *profile = &analysis->profile;
+    analysis->leaks_target = arena_new(&analysis->scaffold->arena, bool, profile->columns.count);
     for (int k = 0; k < profile->columns.count; k++) {
-        design->gives_away[k] = is_input(design, k) &&
-                                gives_target_away(profile, &profile->columns.items[k], design->is_classifier);
-        if (design->gives_away[k])
+        analysis->leaks_target[k] =
+            is_input(analysis, k) &&
+            column_leaks_target(profile, &profile->columns.items[k], analysis->is_classifier);
+        if (analysis->leaks_target[k])
             add_note(
-                design->starter->notes, NOTE_WARNING,
+                analysis->scaffold->notes, NOTE_WARNING,
                 "column '%s' alone gives '%s' away; take it out of the model unless it is known before the "
                 "target is",
-                profile->columns.items[k].name, design->target->name);
+                profile->columns.items[k].name, analysis->target->name);
     }
 }
 
-static bool check_target(Design *design, Error *error)
+static bool check_target(TableAnalysis *analysis, Error *error)
 {
-    const Starter *starter = design->starter;
-    const TableProfile *profile = &design->profile;
-    const ColumnProfile *target = design->target = &profile->columns.items[profile->target];
-    if (!starter->target)
-        add_note(starter->notes, NOTE_WARNING,
+    const Scaffold *scaffold = analysis->scaffold;
+    const TableProfile *profile = &analysis->profile;
+    const ColumnProfile *target = analysis->target = &profile->columns.items[profile->target];
+    if (!scaffold->target)
+        add_note(scaffold->notes, NOTE_WARNING,
                  "the model predicts the last column, '%s'; for another, give --target COLUMN", target->name);
     if (target->words > target->numbers && profile->doubtful_nas >= FEWEST_ROWS &&
         10 * profile->doubtful_nas >= profile->rows + profile->rows_without_target)
         return fail(error, STATUS_FILE,
                     "column '%s' of %s has NA in %s rows, which may be a class or a gap; give the class "
                     "another name, or empty those cells",
-                    target->name, starter->data, format_count(profile->doubtful_nas).text);
+                    target->name, scaffold->data, format_count(profile->doubtful_nas).text);
     if (profile->na_is_class)
-        add_note(starter->notes, NOTE_INFO,
+        add_note(scaffold->notes, NOTE_INFO,
                  "NA is a class of '%s', like %s; if it marks a gap, list the others under `classes`",
                  target->name, target->distinct.items[!strcmp(target->distinct.items[0], "NA")]);
     if (profile->rows_without_target)
-        add_note(starter->notes, NOTE_INFO, "training leaves out the %s row%s without '%s'%s",
+        add_note(scaffold->notes, NOTE_INFO, "training leaves out the %s row%s without '%s'%s",
                  format_count(profile->rows_without_target).text, plural(profile->rows_without_target),
                  target->name,
                  *profile->first_gap_word.text && target->words
@@ -240,54 +242,54 @@ static bool check_target(Design *design, Error *error)
         return fail(
             error, STATUS_FILE,
             "column '%s' of %s has %s, which is too little to learn from; add rows, or give another --target",
-            target->name, starter->data,
+            target->name, scaffold->data,
             target->distinct.count == 1
                 ? "only one value"
                 : label_printf("%" PRId64 " filled cells", filled_cells(target)).text);
     return true;
 }
 
-static void weigh_target(Design *design)
+static void measure_imbalance(TableAnalysis *analysis)
 {
-    const ColumnProfile *target = design->target;
-    design->rare_share = design->is_classifier ? 1 - commonest_share(&design->profile, target) : 1;
-    design->is_lopsided = design->is_classifier
-                              ? design->rare_share <= 0.1
-                              : fabs(target->skew) > 1.5 && target->deviation > fabs(target->mean) / 2;
-    design->has_log_link = design->is_lopsided && !design->is_classifier && target->lowest >= 0;
+    const ColumnProfile *target = analysis->target;
+    analysis->rare_share = analysis->is_classifier ? 1 - commonest_share(&analysis->profile, target) : 1;
+    analysis->is_imbalanced = analysis->is_classifier
+                                  ? analysis->rare_share <= 0.1
+                                  : fabs(target->skew) > 1.5 && target->deviation > fabs(target->mean) / 2;
+    analysis->has_log_link = analysis->is_imbalanced && !analysis->is_classifier && target->lowest >= 0;
 }
 
-static bool choose_task(Design *design, Error *error)
+static bool choose_task(TableAnalysis *analysis, Error *error)
 {
-    const Starter *starter = design->starter;
-    const ColumnProfile *target = design->target;
-    bool is_told_classes = starter->task && !strcmp(starter->task, "classify");
-    if (!is_told_classes && (starter->task ? target->words : has_stray_words(target)))
+    const Scaffold *scaffold = analysis->scaffold;
+    const ColumnProfile *target = analysis->target;
+    bool is_told_classes = scaffold->task && !strcmp(scaffold->task, "classify");
+    if (!is_told_classes && (scaffold->task ? target->words : has_stray_words(target)))
         return fail(error, STATUS_FILE,
                     "%s:%" PRId64
                     ": column '%s' %s numbers, but here it has %s; correct or empty that cell, or "
                     "give --task classify",
-                    starter->data, target->first_word_line, target->name,
-                    starter->task ? "must hold" : "holds", target->first_word.text);
+                    scaffold->data, target->first_word_line, target->name,
+                    scaffold->task ? "must hold" : "holds", target->first_word.text);
     bool has_codes = !target->words && target->is_whole &&
                      (target->has_leading_zeros ||
                       (target->distinct.count <= MOST_NUMBERED_CLASSES && repeats_values(target) &&
-                       !tails_off_like_counts(&design->profile, target)));
-    design->is_classifier =
-        starter->task ? is_told_classes : target->words || (has_codes && !target->has_infinity);
-    if (design->is_classifier &&
+                       !tails_off_like_counts(&analysis->profile, target)));
+    analysis->is_classifier =
+        scaffold->task ? is_told_classes : target->words || (has_codes && !target->has_infinity);
+    if (analysis->is_classifier &&
         (target->is_varied || 2 * (int64_t)target->distinct.count > filled_cells(target)))
         return fail(error, STATUS_FILE,
                     "column '%s' of %s %s classes: few rows share a value (%s); give another --target%s",
-                    target->name, starter->data, target->words ? "is neither numbers nor" : "holds no",
+                    target->name, scaffold->data, target->words ? "is neither numbers nor" : "holds no",
                     list_names(target->distinct).text, target->words ? "" : ", or --task regress");
-    weigh_target(design);
-    bool has_choice = !starter->task && !target->words && target->is_whole;
-    if (design->is_classifier)
-        add_note(starter->notes, NOTE_INFO, "the task is to classify: '%s' is taken for classes%s",
+    measure_imbalance(analysis);
+    bool has_choice = !scaffold->task && !target->words && target->is_whole;
+    if (analysis->is_classifier)
+        add_note(scaffold->notes, NOTE_INFO, "the task is to classify: '%s' is taken for classes%s",
                  target->name, has_choice ? "; if its numbers are amounts, give --task regress" : "");
     else
-        add_note(starter->notes, NOTE_INFO, "the task is to regress: '%s' is taken for an amount%s",
+        add_note(scaffold->notes, NOTE_INFO, "the task is to regress: '%s' is taken for an amount%s",
                  target->name,
                  has_choice && repeats_values(target) ? "; if its numbers name classes, give --task classify"
                                                       : "");
@@ -295,35 +297,35 @@ static bool choose_task(Design *design, Error *error)
 }
 
 /* For a model without data. */
-static void imagine_table(Starter *starter, TableProfile *profile)
+static void make_example_profile(Scaffold *scaffold, TableProfile *profile)
 {
-    bool has_amounts = starter->task && !strcmp(starter->task, "regress");
+    bool has_amounts = scaffold->task && !strcmp(scaffold->task, "regress");
     static const char *numbers[] = {"1.5", "2.5"}, *colours[] = {"red", "green"}, *answers[] = {"yes", "no"};
     enum { ROWS = 1000 };
     const ColumnProfile columns[] = {
         {"height", .numbers = ROWS, .distinct = {numbers, 2, 0}},
         {"weight", .numbers = ROWS, .distinct = {numbers, 2, 0}},
         {"colour", .words = ROWS, .distinct = {colours, 2, 0}},
-        {starter->target = starter->target ? starter->target : "label", .numbers = has_amounts ? ROWS : 0,
+        {scaffold->target = scaffold->target ? scaffold->target : "label", .numbers = has_amounts ? ROWS : 0,
          .words = has_amounts ? 0 : ROWS, .distinct = {has_amounts ? numbers : answers, 2, 0}, .lowest = 1.5,
          .highest = 2.5, .mean = 2, .deviation = 0.5},
     };
     *profile = (TableProfile){ROWS, .target = COUNT_OF(columns) - 1};
     for (int k = 0; k < COUNT_OF(columns); k++)
-        vec_push(&starter->arena, &profile->columns, columns[k]);
-    add_note(starter->notes, NOTE_INFO,
+        vec_push(&scaffold->arena, &profile->columns, columns[k]);
+    add_note(scaffold->notes, NOTE_INFO,
              "the columns are examples; with --data FILE --target COLUMN they are your table's");
 }
 
-static bool take_mark(Design *design, const char *key, const char *given, const char *const *marks,
+static bool take_mark(TableAnalysis *analysis, const char *key, const char *given, const char *const *marks,
                       char *mark, Error *error)
 {
-    Arena *arena = &design->starter->arena;
+    Arena *arena = &analysis->scaffold->arena;
     if (!given)
         return true;
     const char *name = mark_find(marks, given, mark);
     if (name) {
-        design->source_keys = arena_printf(arena, "%s, %s: %s", design->source_keys, key, name);
+        analysis->source_keys = arena_printf(arena, "%s, %s: %s", analysis->source_keys, key, name);
         return true;
     }
     StringVec names = {0};
@@ -334,35 +336,35 @@ static bool take_mark(Design *design, const char *key, const char *given, const 
                 list_names(names).text);
 }
 
-static bool look_at_table(Design *design, Error *error)
+static bool inspect_table(TableAnalysis *analysis, Error *error)
 {
-    Starter *starter = design->starter;
-    SourceSpec source = {SOURCE_CSV, .file = {.path = starter->data}};
-    if (!take_mark(design, "delimiter", starter->delimiter, delimiter_marks, &source.delimiter, error) ||
-        !take_mark(design, "decimal", starter->decimal, decimal_marks, &source.decimal, error))
+    Scaffold *scaffold = analysis->scaffold;
+    SourceSpec source = {SOURCE_CSV, .file = {.path = scaffold->data}};
+    if (!take_mark(analysis, "delimiter", scaffold->delimiter, delimiter_marks, &source.delimiter, error) ||
+        !take_mark(analysis, "decimal", scaffold->decimal, decimal_marks, &source.decimal, error))
         return false;
-    if (starter->data)
-        return profile_table(&starter->arena, &source, starter->target, starter->notes, &design->profile,
+    if (scaffold->data)
+        return profile_table(&scaffold->arena, &source, scaffold->target, scaffold->notes, &analysis->profile,
                              error);
-    imagine_table(starter, &design->profile);
+    make_example_profile(scaffold, &analysis->profile);
     return true;
 }
 
-bool design_table(Starter *starter, Design *design, Error *error)
+bool analyse_table(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
 {
-    *design = (Design){starter, .source_keys = ""};
-    if (starter->task && strcmp(starter->task, "classify") != 0 && strcmp(starter->task, "regress") != 0)
-        return fail(error, STATUS_USAGE, "--task cannot be '%s'; give classify or regress", starter->task);
-    if (look_at_table(design, error) && check_target(design, error) && choose_task(design, error) &&
-        choose_uses(design, error)) {
-        name_giveaways(design);
+    *analysis = (TableAnalysis){scaffold, .source_keys = ""};
+    if (scaffold->task && strcmp(scaffold->task, "classify") != 0 && strcmp(scaffold->task, "regress") != 0)
+        return fail(error, STATUS_USAGE, "--task cannot be '%s'; give classify or regress", scaffold->task);
+    if (inspect_table(analysis, error) && check_target(analysis, error) && choose_task(analysis, error) &&
+        choose_features(analysis, error)) {
+        warn_of_target_leakage(analysis);
         return true;
     }
     if (asks_for_key(error, "`decimal"))
         error_add_line(error, "`dfrun init` writes that key if you add --decimal point or --decimal comma");
     else if (asks_for_key(error, "`delimiter"))
         error_add_line(error, "`dfrun init` writes that key if you add a flag such as --delimiter semicolon");
-    else if (design->profile.columns.count == 1)
+    else if (analysis->profile.columns.count == 1)
         error_add_line(
             error, "the table has one column; if it should have more, add a flag such as --delimiter space");
     return false;

@@ -5,24 +5,24 @@
 #include "cli/init/init.h"
 #include "data/csv/table_profile.h"
 
-typedef enum { USE_NUMBER, USE_SKEWED, USE_CATEGORY, USE_NONE } Use;
+typedef enum { FEATURE_NUMERIC, FEATURE_SKEWED, FEATURE_CATEGORICAL, FEATURE_UNUSED } FeatureKind;
 
 /* It lives in the starter's arena. */
 typedef struct {
-    Starter *starter;
+    Scaffold *scaffold;
     const char *source_keys; /* to stand beside `csv`, each after a comma */
     TableProfile profile;
     const ColumnProfile *target;
     bool is_classifier;
-    double rare_share;    /* of the rows, those outside the commonest class; 1 for amounts */
-    bool is_lopsided;     /* a few rows carry most of the target: rare events, or skewed amounts */
-    bool has_log_link;    /* for such amounts, if none is negative */
-    Use *uses;            /* for each column */
-    const char **reasons; /* for each that is not used */
-    bool *gives_away;     /* for each: it alone tells the target */
-} Design;
+    double rare_share;          /* of the rows, those outside the commonest class; 1 for amounts */
+    bool is_imbalanced;         /* a few rows carry most of the target: rare events, or skewed amounts */
+    bool has_log_link;          /* for such amounts, if none is negative */
+    FeatureKind *feature_kinds; /* for each column */
+    const char **reasons;       /* for each that is not used */
+    bool *leaks_target;         /* for each: it alone tells the target */
+} TableAnalysis;
 
 /* Reads the whole table. */
-bool design_table(Starter *starter, Design *design, Error *error);
+bool analyse_table(Scaffold *scaffold, TableAnalysis *analysis, Error *error);
 
 int64_t filled_cells(const ColumnProfile *column);

@@ -60,11 +60,11 @@ static const char net[] = "blocks:\n"
                           "  - {op: linear, name: logits, out_features: $next.classes}\n"
                           "  - {op: cross_entropy, in: [logits, next]} # blind guessing gives 5.5\n\n";
 
-bool write_text_model(Starter *starter, Error *error)
+bool write_text_model(Scaffold *scaffold, Error *error)
 {
-    const char *path = starter->data ? starter->data : "text.txt";
+    const char *path = scaffold->data ? scaffold->data : "text.txt";
     int64_t size = 1 << 20;
-    if (starter->data && !measure_text(path, &size, error))
+    if (scaffold->data && !measure_text(path, &size, error))
         return false;
     int context = LONGEST_CONTEXT;
     while (context > 8 && size / context < WINDOWS_WANTED)
@@ -74,9 +74,9 @@ bool write_text_model(Starter *starter, Error *error)
     int64_t windows = size / context * 9 / 10 - 2;
     int batch_size = batch_size_for(windows, 32),
         steps = (int)min_i64(MOST_EPOCHS * (windows / batch_size), MOST_STEPS);
-    write_heading(starter, arena_printf(&starter->arena, "Learns to continue %s, byte by byte.", path),
+    write_heading(scaffold, arena_printf(&scaffold->arena, "Learns to continue %s, byte by byte.", path),
                   "generate", "--prompt 'The '");
-    text_printf(&starter->text,
+    text_printf(&scaffold->text,
                 "vars: # larger is better and slower, given enough text\n"
                 "  context: %d # how many bytes the net sees at once\n"
                 "  width: 128\n"
@@ -98,7 +98,7 @@ bool write_text_model(Starter *starter, Error *error)
                 "  clip_grad_norm: 1\n"
                 "  no_decay: [\"*norm*\", \"*.bias\"]\n"
                 "  early_stopping: {metric: loss, patience: 3} # keeps the best weights\n",
-                context, size < 200000 ? 2 : 3, yaml_path(starter, path), holdout, net, batch_size, steps,
+                context, size < 200000 ? 2 : 3, yaml_path(scaffold, path), holdout, net, batch_size, steps,
                 (int)divide_up(steps, 10), steps / 20);
     return true;
 }

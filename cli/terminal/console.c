@@ -61,7 +61,7 @@ void console_status(const char *line)
 }
 
 /* Messages quote users' files, whose control characters must not drive the terminal. */
-static void append_harmless(Text *out, const char *text)
+static void append_sanitized(Text *out, const char *text)
 {
     append_printable(out, text, strlen(text));
 }
@@ -74,7 +74,7 @@ void console_printf(const char *format, ...)
     Text text = {0};
     va_list arguments;
     va_start(arguments, format);
-    append_harmless(&text, arena_vprintf(&arena, format, arguments));
+    append_sanitized(&text, arena_vprintf(&arena, format, arguments));
     va_end(arguments);
     show(text_string(&text), false);
     text_free(&text);
@@ -85,14 +85,14 @@ static void show_message(const char *where, const char *level, const char *colou
                          const char *detail)
 {
     Text text = {0};
-    append_harmless(&text, *where ? where : "dfrun");
+    append_sanitized(&text, *where ? where : "dfrun");
     if (console.has_colour)
         text_printf(&text, ": \033[1;%sm%s:\033[0m ", colour, level);
     else
         text_printf(&text, ": %s: ", level);
-    append_harmless(&text, message);
+    append_sanitized(&text, message);
     text_append(&text, "\n", 1);
-    append_harmless(&text, detail);
+    append_sanitized(&text, detail);
     show(text_string(&text), false);
     text_free(&text);
 }

@@ -10,13 +10,13 @@
 #include "rpc/link/peer_links.h"
 #include "rpc/server.h"
 
-static const double POLL_SECONDS = 0.02, PARTING_SECONDS = 1;
+static const double POLL_SECONDS = 0.02, LINGER_SECONDS = 1;
 
 typedef struct {
-    bool is_admitted, is_dismissed, is_orphaned, all_end_well;
+    bool is_registered, has_shutdown, has_lost_rank_0, all_succeeded;
     int accelerator_index, accelerator_sharers;
     Status status;
-} Standing;
+} FollowerState;
 
 typedef struct {
     const Rendezvous *rendezvous;
@@ -26,42 +26,42 @@ typedef struct {
     sem_t wake;
 
     pthread_mutex_t lock; /* of all below */
-    Standing standing;
+    FollowerState state;
     Error loss;
 } Follower;
 
-static bool take_admission(Standing *standing, const Notice *notice)
+static bool take_registration_reply(FollowerState *state, const ControlMessage *control)
 {
-    Wire__Admission *message = wire__admission__unpack(NULL, notice->size, notice->bytes);
-    standing->is_admitted = message && message->accelerator_index < message->accelerator_sharers &&
-                            message->accelerator_sharers <= MAX_RANKS;
-    if (standing->is_admitted) {
-        standing->accelerator_index = (int)message->accelerator_index;
-        standing->accelerator_sharers = (int)message->accelerator_sharers;
+    Wire__RegistrationReply *message = wire__registration_reply__unpack(NULL, control->size, control->bytes);
+    state->is_registered = message && message->accelerator_index < message->accelerator_sharers &&
+                           message->accelerator_sharers <= MAX_RANKS;
+    if (state->is_registered) {
+        state->accelerator_index = (int)message->accelerator_index;
+        state->accelerator_sharers = (int)message->accelerator_sharers;
     }
-    wire__admission__free_unpacked(message, NULL);
-    return standing->is_admitted;
+    wire__registration_reply__free_unpacked(message, NULL);
+    return state->is_registered;
 }
 
-static bool take_dismissal(Standing *standing, const Notice *notice)
+static bool take_shutdown(FollowerState *state, const ControlMessage *control)
 {
-    Wire__Dismissal *message = wire__dismissal__unpack(NULL, notice->size, notice->bytes);
-    standing->is_dismissed = message && message->status <= UINT8_MAX;
-    if (standing->is_dismissed) {
-        standing->status = (Status)message->status;
-        standing->all_end_well = message->all_end_well;
+    Wire__Shutdown *message = wire__shutdown__unpack(NULL, control->size, control->bytes);
+    state->has_shutdown = message && message->status <= UINT8_MAX;
+    if (state->has_shutdown) {
+        state->status = (Status)message->status;
+        state->all_succeeded = message->all_succeeded;
     }
-    wire__dismissal__free_unpacked(message, NULL);
-    return standing->is_dismissed;
+    wire__shutdown__free_unpacked(message, NULL);
+    return state->has_shutdown;
 }
 
-static bool on_notice(void *context, const Notice *notice)
+static bool on_control(void *context, const ControlMessage *control)
 {
     Follower *follower = context;
     pthread_mutex_lock(&follower->lock);
-    bool ok = notice->kind == NOTICE_ADMISSION
-                  ? take_admission(&follower->standing, notice)
-                  : notice->kind == NOTICE_GOODBYE && take_dismissal(&follower->standing, notice);
+    bool ok = control->kind == NOTICE_REGISTRATION_REPLY
+                  ? take_registration_reply(&follower->state, control)
+                  : control->kind == NOTICE_GOODBYE && take_shutdown(&follower->state, control);
     pthread_mutex_unlock(&follower->lock);
     sem_post(&follower->wake);
     return ok;
@@ -73,17 +73,17 @@ static void on_loss(void *context, int peer, const Error *failure)
     Follower *follower = context;
     pthread_mutex_lock(&follower->lock);
     follower->loss = *failure;
-    follower->standing.is_orphaned = true;
+    follower->state.has_lost_rank_0 = true;
     pthread_mutex_unlock(&follower->lock);
     sem_post(&follower->wake);
 }
 
-static Standing standing_of(Follower *follower)
+static FollowerState current_state(Follower *follower)
 {
     pthread_mutex_lock(&follower->lock);
-    Standing standing = follower->standing;
+    FollowerState state = follower->state;
     pthread_mutex_unlock(&follower->lock);
-    return standing;
+    return state;
 }
 
 /* No further open than rank 0 is: on this machine alone, on loopback, or everywhere. */
@@ -91,15 +91,15 @@ static nng_stream_listener *listen_like_rank_0(Arena *arena, const char *coordin
                                                Error *error)
 {
     if (!address_is_tcp(coordinator))
-        return listener_open(arena, arena_printf(arena, "abstract://dfrun-%s", unguessable_text().text), NULL,
-                             NULL, bound, error);
+        return listener_open(arena, arena_printf(arena, "abstract://dfrun-%s", secure_random_text().text),
+                             NULL, NULL, bound, error);
     Label host = address_host(coordinator);
     return host_is_loopback(host.text)
                ? listener_open(arena, arena_printf(arena, "tcp://%s:0", host.text), NULL, NULL, bound, error)
                : listener_open_everywhere(arena, "0", bound, error);
 }
 
-static bool enrol(Follower *follower, Error *error)
+static bool register_with_rank_0(Follower *follower, Error *error)
 {
     const Rendezvous *rendezvous = follower->rendezvous;
     const LaunchRole *role = &rendezvous->role;
@@ -110,71 +110,71 @@ static bool enrol(Follower *follower, Error *error)
                             .is_unsealed = rendezvous->is_unsealed};
     if (!listener ||
         !(follower->server = server_open(&worker, &rendezvous->token, listener, &follower->wake, error)) ||
-        !(follower->links =
-              peer_links_open(&(PeerLinksOptions){role->job, role->rank, role->ranks, rendezvous->timeout,
-                                                  rendezvous->token, on_notice, on_loss, follower,
-                                                  .dials_down = true, .is_unsealed = rendezvous->is_unsealed},
-                              error)))
+        !(follower->links = peer_links_open(
+              &(PeerLinksOptions){role->job, role->rank, role->ranks, rendezvous->timeout, rendezvous->token,
+                                  on_control, on_loss, follower, .higher_rank_dials = true,
+                                  .is_unsealed = rendezvous->is_unsealed},
+              error)))
         return false;
-    Wire__Enrolment *self = describe_self(&follower->arena);
+    Wire__Registration *self = registration_make(&follower->arena);
     self->address = (char *)bound;
-    link_notify(peer_link(follower->links, 0), NOTICE_ENROLMENT, 0, &self->base);
+    link_notify(peer_link(follower->links, 0), NOTICE_REGISTRATION, 0, &self->base);
     return peer_links_connect(
         follower->links,
         &(PeerOptions){0, arena_printf(&follower->arena, "rank 0 (%s)", role->address), role->address, NULL,
-                       rendezvous->patience,
+                       rendezvous->connect_timeout,
                        "check that it runs and that no firewall is between, or raise --peer-wait"},
         error);
 }
 
 /* A signal does not end a rank that has been admitted: rank 0 decides, and may need it for a checkpoint. */
-static Standing serve(Follower *follower)
+static FollowerState serve(Follower *follower)
 {
-    for (bool has_begun = false, has_passed_signal = false;; wait_for_posts(&follower->wake, POLL_SECONDS)) {
-        Standing standing = standing_of(follower);
+    for (bool has_begun = false, has_forwarded_signal = false;;
+         wait_for_posts(&follower->wake, POLL_SECONDS)) {
+        FollowerState state = current_state(follower);
         int signal = follower->rendezvous->stop_signal();
-        if (standing.is_dismissed || standing.is_orphaned || (signal && !standing.is_admitted))
-            return standing;
-        if (signal && !has_passed_signal)
-            link_pass_signal(peer_link(follower->links, 0), signal);
-        has_passed_signal = signal != 0;
-        if (standing.is_admitted && !has_begun)
-            share_accelerators(standing.accelerator_index, standing.accelerator_sharers);
-        has_begun = standing.is_admitted;
+        if (state.has_shutdown || state.has_lost_rank_0 || (signal && !state.is_registered))
+            return state;
+        if (signal && !has_forwarded_signal)
+            link_forward_signal(peer_link(follower->links, 0), signal);
+        has_forwarded_signal = signal != 0;
+        if (state.is_registered && !has_begun)
+            share_accelerators(state.accelerator_index, state.accelerator_sharers);
+        has_begun = state.is_registered;
         if (has_begun)
             server_serve(follower->server);
     }
 }
 
 /* Rank 0 closes the stream once its dismissal is acknowledged. Closing first could cut that off. */
-static void await_parting(Follower *follower)
+static void linger(Follower *follower)
 {
-    for (double until = now_seconds() + PARTING_SECONDS;
+    for (double until = now_seconds() + LINGER_SECONDS;
          link_status(peer_link(follower->links, 0)).is_connected && now_seconds() < until;)
         wait_for_posts(&follower->wake, 0.001);
 }
 
-static bool serve_to_end(Follower *follower, bool *all_end_well, Error *error)
+static bool serve_to_end(Follower *follower, bool *all_succeeded, Error *error)
 {
-    Standing standing = serve(follower);
+    FollowerState state = serve(follower);
     int signal = follower->rendezvous->stop_signal();
-    *all_end_well = standing.all_end_well;
-    if (standing.is_dismissed)
-        await_parting(follower);
-    if (standing.is_dismissed || signal)
-        *error =
-            (Error){.status = standing.is_dismissed ? standing.status : (Status)(STATUS_SIGNALLED + signal)};
+    *all_succeeded = state.all_succeeded;
+    if (state.has_shutdown)
+        linger(follower);
+    if (state.has_shutdown || signal)
+        *error = (Error){.status = state.has_shutdown ? state.status : (Status)(STATUS_SIGNALLED + signal)};
     else
         *error = follower->loss;
     return error->status == STATUS_OK;
 }
 
-bool follow(const Rendezvous *rendezvous, bool *all_end_well, Error *error)
+bool follower_run(const Rendezvous *rendezvous, bool *all_succeeded, Error *error)
 {
     Follower follower = {rendezvous, .lock = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&follower.wake, 0, 0);
-    *all_end_well = false;
-    bool ok = enrol(&follower, error) && serve_to_end(&follower, all_end_well, error);
+    *all_succeeded = false;
+    bool ok = register_with_rank_0(&follower, error) && serve_to_end(&follower, all_succeeded, error);
     peer_links_close(follower.links);
     server_close(follower.server);
     arena_free(&follower.arena);

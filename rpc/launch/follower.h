@@ -5,4 +5,4 @@
 
 /* Blocks until rank 0 shuts this rank down. If rank 0 has failed, this fails with the same status and an
  * empty message. */
-bool follow(const Rendezvous *rendezvous, bool *all_end_well, Error *error);
+bool follower_run(const Rendezvous *rendezvous, bool *all_succeeded, Error *error);

@@ -265,7 +265,7 @@ static bool read_flags(Arena *arena, RoleFlags flags, LaunchRole *role, Error *e
     return role->ranks == 1 || read_coordinator(arena, flags.coordinator, "--coordinator", role, error);
 }
 
-bool role_find(Arena *arena, RoleFlags flags, LaunchRole *role, Error *error)
+bool launch_role_detect(Arena *arena, RoleFlags flags, LaunchRole *role, Error *error)
 {
     *role = (LaunchRole){.ranks = 1};
     const Launcher *launcher = flags.ranks == 1 ? NULL : find_launcher();

@@ -20,4 +20,4 @@ typedef struct {
 } LaunchRole;
 
 /* Strings are static, or in the arena. A job of one rank has no address. */
-bool role_find(Arena *arena, RoleFlags flags, LaunchRole *role, Error *error);
+bool launch_role_detect(Arena *arena, RoleFlags flags, LaunchRole *role, Error *error);

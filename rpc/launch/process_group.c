@@ -12,7 +12,7 @@
 /* What rank 0 tells the others through MPI. */
 typedef struct {
     Label address, secret;
-} Invitation;
+} Bootstrap;
 
 struct ProcessGroup {
     Arena arena;
@@ -21,7 +21,7 @@ struct ProcessGroup {
     MpiWorld world;
     RankTable *table;
     const RankInfo *infos;
-    bool all_end_well;
+    bool all_succeeded;
 };
 
 /* Under a launcher that dfrun does not know, MPI is the only witness. */
@@ -51,7 +51,8 @@ static bool trusts_mpi(const ProcessGroup *group)
 
 static bool start_mpi(ProcessGroup *group, const ProcessGroupOptions *options, Error *error)
 {
-    group->mpi = mpi_transport_open(group->rendezvous.patience, options->stop_signal, &group->world, error);
+    group->mpi =
+        mpi_transport_open(group->rendezvous.connect_timeout, options->stop_signal, &group->world, error);
     group->rendezvous.mpi = options->uses_mpi ? group->mpi : NULL;
     if (group->mpi && agree_with_mpi(group, options->flags, error))
         return !options->uses_mpi || trusts_mpi(group) ||
@@ -70,12 +71,12 @@ ProcessGroup *process_group_open(const ProcessGroupOptions *options, Error *erro
 {
     ProcessGroup *group = allocate(1, sizeof *group);
     group->rendezvous = (Rendezvous){.timeout = timeout_or_default(options->timeout),
-                                     .patience = patience_or_default(options->patience),
+                                     .connect_timeout = connect_timeout_or_default(options->connect_timeout),
                                      .is_unsealed = options->is_unsealed,
                                      .notes = options->notes,
                                      .stop_signal = options->stop_signal};
     LaunchRole *role = &group->rendezvous.role;
-    bool ok = role_find(&group->arena, options->flags, role, error);
+    bool ok = launch_role_detect(&group->arena, options->flags, role, error);
     bool needs_mpi = options->uses_mpi ? options->flags.ranks != 1 : role->ranks > 1 && !role->address;
     if (!ok || (needs_mpi && !start_mpi(group, options, error))) {
         process_group_close(group, error->status);
@@ -92,8 +93,8 @@ void process_group_close(ProcessGroup *group, Status status)
     if (!group)
         return;
     if (group->rendezvous.role.rank == 0)
-        group->all_end_well = group->table ? rank_table_close(group->table, status) : status == STATUS_OK;
-    mpi_transport_close(group->mpi, group->all_end_well);
+        group->all_succeeded = group->table ? rank_table_close(group->table, status) : status == STATUS_OK;
+    mpi_transport_close(group->mpi, group->all_succeeded);
     arena_free(&group->arena);
     free(group);
 }
@@ -110,17 +111,17 @@ static nng_stream_listener *listen_at(Arena *arena, const char *address, const c
     return listener;
 }
 
-static bool exchange_invitation(ProcessGroup *group, const char *address, Error *error)
+static bool exchange_bootstrap(ProcessGroup *group, const char *address, Error *error)
 {
-    static Invitation invitation; /* outlives a broadcast that never ends */
-    invitation = (Invitation){label_printf("%s", address), unguessable_text()};
-    if (!mpi_transport_broadcast(group->mpi, &invitation, sizeof invitation, error))
+    static Bootstrap bootstrap; /* outlives a broadcast that never ends */
+    bootstrap = (Bootstrap){label_printf("%s", address), secure_random_text()};
+    if (!mpi_transport_broadcast(group->mpi, &bootstrap, sizeof bootstrap, error))
         return false;
     group->rendezvous.role.address =
-        arena_copy(&group->arena, invitation.address.text, sizeof invitation.address);
+        arena_copy(&group->arena, bootstrap.address.text, sizeof bootstrap.address);
     if (trusts_mpi(group))
         group->rendezvous.token =
-            token_from_text(arena_copy(&group->arena, invitation.secret.text, sizeof invitation.secret));
+            token_from_text(arena_copy(&group->arena, bootstrap.secret.text, sizeof bootstrap.secret));
     return true;
 }
 
@@ -131,7 +132,7 @@ bool process_group_gather(ProcessGroup *group, Error *error)
     const char *address = rendezvous->role.address;
     if (!address)
         address = group->world.is_on_one_machine
-                      ? arena_printf(arena, "abstract://dfrun-%s", unguessable_text().text)
+                      ? arena_printf(arena, "abstract://dfrun-%s", secure_random_text().text)
                       : arena_printf(arena, "tcp://%s:0", host_name().text);
     if (!trusts_mpi(group) && !token_load(&rendezvous->token, error))
         return false;
@@ -140,7 +141,7 @@ bool process_group_gather(ProcessGroup *group, Error *error)
         error_add_line(error, "rank 0 awaits the others there; --coordinator HOST:PORT names another place");
         return false;
     }
-    if (group->mpi && !exchange_invitation(group, rendezvous->role.address, error)) {
+    if (group->mpi && !exchange_bootstrap(group, rendezvous->role.address, error)) {
         nng_stream_listener_free(listener);
         return false;
     }
@@ -150,9 +151,9 @@ bool process_group_gather(ProcessGroup *group, Error *error)
 
 bool process_group_follow(ProcessGroup *group, Error *error)
 {
-    return (!group->mpi || exchange_invitation(group, "", error)) &&
+    return (!group->mpi || exchange_bootstrap(group, "", error)) &&
            (trusts_mpi(group) || token_load(&group->rendezvous.token, error)) &&
-           follow(&group->rendezvous, &group->all_end_well, error);
+           follower_run(&group->rendezvous, &group->all_succeeded, error);
 }
 
 const LaunchRole *process_group_role(const ProcessGroup *group)

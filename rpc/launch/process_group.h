@@ -9,7 +9,7 @@ typedef struct ProcessGroup ProcessGroup;
 typedef struct {
     RoleFlags flags;
     bool uses_mpi;
-    double timeout, patience; /* as in Peers */
+    double timeout, connect_timeout; /* as in Peers */
     bool is_unsealed;
     const Notes *notes;
     int (*stop_signal)(void);

@@ -43,10 +43,10 @@ static uint64_t identify_accelerators(uint64_t hash)
     return hash;
 }
 
-Wire__Enrolment *describe_self(Arena *arena)
+Wire__Registration *registration_make(Arena *arena)
 {
-    Wire__Enrolment *self = arena_new(arena, Wire__Enrolment, 1);
-    wire__enrolment__init(self);
+    Wire__Registration *self = arena_new(arena, Wire__Registration, 1);
+    wire__registration__init(self);
     cpu_set_t cores;
     CPU_ZERO(&cores);
     sched_getaffinity(0, sizeof cores, &cores);
@@ -70,7 +70,7 @@ static const char *reachable_address(Arena *arena, const char *address, const ch
     return address_with_host(arena, address, outer_host && host_is_loopback(host) ? outer_host : host);
 }
 
-RankInfo *rank_infos_make(Arena *arena, const Wire__Enrolment *const *enrolments, const Route *routes,
+RankInfo *rank_infos_make(Arena *arena, const Wire__Registration *const *registrations, const Route *routes,
                           int ranks)
 {
     const char *outer_host = NULL;
@@ -79,22 +79,23 @@ RankInfo *rank_infos_make(Arena *arena, const Wire__Enrolment *const *enrolments
             outer_host = routes[rank].own_host;
     RankInfo *infos = arena_new(arena, RankInfo, ranks);
     for (int rank = 0; rank < ranks; rank++) {
-        const Wire__Enrolment *own = enrolments[rank];
+        const Wire__Registration *own = registrations[rank];
         RankInfo *info = &infos[rank];
-        info->title = enrolment_title(arena, own, rank);
+        info->title = registration_title(arena, own, rank);
         info->address =
             rank ? reachable_address(arena, own->address, routes[rank].peer_host, outer_host) : "";
-        while (enrolments[info->machine]->machine != own->machine)
+        while (registrations[info->machine]->machine != own->machine)
             info->machine++;
-        while (enrolments[info->cores]->cores != own->cores)
+        while (registrations[info->cores]->cores != own->cores)
             info->cores++;
-        while (enrolments[info->accelerators]->accelerators != own->accelerators)
+        while (registrations[info->accelerators]->accelerators != own->accelerators)
             info->accelerators++;
     }
     return infos;
 }
 
-const char *enrolment_title(Arena *arena, const Wire__Enrolment *enrolment, int rank)
+const char *registration_title(Arena *arena, const Wire__Registration *registration, int rank)
 {
-    return arena_printf(arena, "rank %d (process %u on %.100s)", rank, enrolment->process, enrolment->host);
+    return arena_printf(arena, "rank %d (process %u on %.100s)", rank, registration->process,
+                        registration->host);
 }

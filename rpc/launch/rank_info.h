@@ -13,7 +13,7 @@ typedef struct RankInfo {
 } RankInfo;
 
 /* This process's registration, all but its address. */
-Wire__Enrolment *describe_self(Arena *arena);
+Wire__Registration *registration_make(Arena *arena);
 
 /* The two ends of a rank's connection, as rank 0 sees them: hosts as in an address, or "" without TCP. */
 typedef struct {
@@ -21,6 +21,6 @@ typedef struct {
 } Route;
 
 /* All three arrays are by rank. Rank 0's route is not used. */
-RankInfo *rank_infos_make(Arena *arena, const Wire__Enrolment *const *enrolments, const Route *routes,
+RankInfo *rank_infos_make(Arena *arena, const Wire__Registration *const *registrations, const Route *routes,
                           int ranks);
-const char *enrolment_title(Arena *arena, const Wire__Enrolment *enrolment, int rank);
+const char *registration_title(Arena *arena, const Wire__Registration *registration, int rank);

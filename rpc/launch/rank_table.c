@@ -12,11 +12,11 @@
 #include "rpc/link/peer_links.h"
 #include "rpc/plan_wire.h"
 
-static const double POLL_SECONDS = 0.05, NOTE_SECONDS = 5, PARTING_SECONDS = 2;
+static const double POLL_SECONDS = 0.05, NOTE_SECONDS = 5, LINGER_SECONDS = 2;
 enum { MOST_NAMED = 8 };
 
 typedef struct {
-    uint32_t caller; /* of the process that has claimed this rank; 0 if none has */
+    uint32_t instance_id; /* of the process that has claimed this rank; 0 if none has */
     bool is_watched, is_lost;
 } RankClaim;
 
@@ -32,66 +32,66 @@ struct RankTable {
     /* By rank: */
     RankClaim *claims;
     Route *routes;
-    const Wire__Enrolment **enrolments;
+    const Wire__Registration **registrations;
     bool is_gathering, has_lost_rank;
     Error loss;
     int signal;
 };
 
 /* Once the rank table is complete, a newcomer belongs to the job's next command, or to its next attempt. */
-static Verdict decide(RankTable *table, const Greeting *greeting)
+static ConnectStatus decide(RankTable *table, const ConnectRequest *request)
 {
-    if (greeting->run != table->rendezvous->role.job)
-        return VERDICT_OTHER_JOB;
-    if (greeting->to || !greeting->from || greeting->from >= greeting->ranks || !greeting->caller)
-        return VERDICT_UNKNOWN_RUN;
-    if (greeting->ranks != (uint32_t)table->ranks)
-        return VERDICT_OTHER_SIZE;
-    RankClaim *claim = &table->claims[greeting->from];
-    if (claim->caller == greeting->caller)
-        return VERDICT_WELCOME;
-    if (!greeting->begins_run)
-        return VERDICT_UNKNOWN_RUN;
+    if (request->run != table->rendezvous->role.job)
+        return CONNECT_OTHER_JOB;
+    if (request->to || !request->from || request->from >= request->ranks || !request->instance_id)
+        return CONNECT_UNKNOWN_RUN;
+    if (request->ranks != (uint32_t)table->ranks)
+        return CONNECT_OTHER_SIZE;
+    RankClaim *claim = &table->claims[request->from];
+    if (claim->instance_id == request->instance_id)
+        return CONNECT_ACCEPTED;
+    if (!request->begins_run)
+        return CONNECT_UNKNOWN_RUN;
     if (!table->is_gathering)
-        return VERDICT_LATER;
-    if (claim->caller)
-        return VERDICT_RANK_CLAIMED;
-    claim->caller = greeting->caller;
-    return VERDICT_WELCOME;
+        return CONNECT_RETRY_LATER;
+    if (claim->instance_id)
+        return CONNECT_RANK_CLAIMED;
+    claim->instance_id = request->instance_id;
+    return CONNECT_ACCEPTED;
 }
 
-static Verdict judge(void *context, const Greeting *greeting)
+static ConnectStatus on_request(void *context, const ConnectRequest *request)
 {
     RankTable *table = context;
     pthread_mutex_lock(&table->lock);
-    Verdict verdict = decide(table, greeting);
+    ConnectStatus status = decide(table, request);
     pthread_mutex_unlock(&table->lock);
-    return verdict;
+    return status;
 }
 
-static void admit(void *context, const Greeting *greeting, Connection connection)
+static void on_connection(void *context, const ConnectRequest *request, Connection connection)
 {
     RankTable *table = context;
     pthread_mutex_lock(&table->lock);
-    Route *route = &table->routes[greeting->from];
+    Route *route = &table->routes[request->from];
     if (!route->own_host)
         *route = (Route){arena_string(&table->arena, stream_host(connection.stream, NNG_OPT_LOCADDR).text),
                          arena_string(&table->arena, stream_host(connection.stream, NNG_OPT_REMADDR).text)};
     pthread_mutex_unlock(&table->lock);
-    peer_links_admit(table->links, (int)greeting->from, connection);
+    peer_links_adopt(table->links, (int)request->from, connection);
 }
 
-static bool on_notice(void *context, const Notice *notice)
+static bool on_control(void *context, const ControlMessage *control)
 {
     RankTable *table = context;
-    const Wire__Enrolment **enrolment = &table->enrolments[notice->peer];
+    const Wire__Registration **registration = &table->registrations[control->peer];
     bool ok = false;
     pthread_mutex_lock(&table->lock);
-    if (notice->kind == NOTICE_ENROLMENT && !*enrolment)
-        ok = (*enrolment = unpack_into(&table->arena, &wire__enrolment__descriptor, notice->bytes,
-                                       notice->size)) != NULL;
-    else if (notice->kind == NOTICE_SIGNAL)
-        ok = (table->signal = signal_in(notice)) != 0;
+    if (control->kind == NOTICE_REGISTRATION && !*registration)
+        ok = (*registration = unpack_into(&table->arena, &wire__registration__descriptor, control->bytes,
+                                          control->size)) != NULL;
+    else if (control->kind == NOTICE_SIGNAL)
+        ok = (table->signal = unpack_signal(control)) != 0;
     pthread_mutex_unlock(&table->lock);
     sem_post(&table->wake);
     return ok;
@@ -116,16 +116,18 @@ RankTable *rank_table_open(const Rendezvous *rendezvous, nng_stream_listener *li
     sem_init(&table->wake, 0, 0);
     table->claims = arena_new(&table->arena, RankClaim, ranks);
     table->routes = arena_new(&table->arena, Route, ranks);
-    table->enrolments = arena_new(&table->arena, const Wire__Enrolment *, ranks);
-    table->enrolments[0] = describe_self(&table->arena);
-    table->links = peer_links_open(
-        &(PeerLinksOptions){rendezvous->role.job, 0, ranks, rendezvous->timeout, rendezvous->token, on_notice,
-                            on_loss, table, .dials_down = true, .is_unsealed = rendezvous->is_unsealed},
-        error);
+    table->registrations = arena_new(&table->arena, const Wire__Registration *, ranks);
+    table->registrations[0] = registration_make(&table->arena);
+    table->links = peer_links_open(&(PeerLinksOptions){rendezvous->role.job, 0, ranks, rendezvous->timeout,
+                                                       rendezvous->token, on_control, on_loss, table,
+                                                       .higher_rank_dials = true,
+                                                       .is_unsealed = rendezvous->is_unsealed},
+                                   error);
     if (table->links)
-        table->acceptor = acceptor_open(&(AcceptorOptions){listener, rendezvous->token, judge, admit, table,
-                                                           rendezvous->notes, rendezvous->is_unsealed},
-                                        error);
+        table->acceptor =
+            acceptor_open(&(AcceptorOptions){listener, rendezvous->token, on_request, on_connection, table,
+                                             rendezvous->notes, rendezvous->is_unsealed},
+                          error);
     else
         nng_stream_listener_free(listener);
     if (table->acceptor)
@@ -155,21 +157,21 @@ int rank_table_signal(RankTable *table)
 /* Has the mesh watch over those that have enrolled, and names the rest: "ranks 2, 5". Empty if there are
  * none.
  */
-static Label watch_enrolled(RankTable *table)
+static Label watch_registered(RankTable *table)
 {
     Label numbers = {""};
     int missing = 0;
     for (int rank = 1; rank < table->ranks; rank++) {
         RankClaim *claim = &table->claims[rank];
         pthread_mutex_lock(&table->lock);
-        const char *title = table->enrolments[rank] && !claim->is_watched
-                                ? enrolment_title(&table->arena, table->enrolments[rank], rank)
+        const char *title = table->registrations[rank] && !claim->is_watched
+                                ? registration_title(&table->arena, table->registrations[rank], rank)
                                 : NULL;
         pthread_mutex_unlock(&table->lock);
         Error never; /* only dialling can fail */
         if (title)
-            claim->is_watched =
-                peer_links_connect(table->links, &(PeerOptions){rank, title, .patience = INFINITY}, &never);
+            claim->is_watched = peer_links_connect(
+                table->links, &(PeerOptions){rank, title, .connect_timeout = INFINITY}, &never);
         if (!claim->is_watched && missing++ < MOST_NAMED)
             numbers = label_printf("%s%s%d", numbers.text, missing > 1 ? ", " : "", rank);
     }
@@ -178,14 +180,14 @@ static Label watch_enrolled(RankTable *table)
     return missing ? label_printf("rank%s %s of %d", plural(missing), numbers.text, table->ranks) : numbers;
 }
 
-static bool await_enrolments(RankTable *table, Error *error)
+static bool await_registrations(RankTable *table, Error *error)
 {
     const Rendezvous *rendezvous = table->rendezvous;
     double began = now_seconds(), note_at = began + NOTE_SECONDS;
-    for (Label missing; *(missing = watch_enrolled(table)).text;) {
-        if (now_seconds() > began + rendezvous->patience) {
+    for (Label missing; *(missing = watch_registered(table)).text;) {
+        if (now_seconds() > began + rendezvous->connect_timeout) {
             error_set(error, STATUS_DEVICE, "%s did not call at %s within %g s", missing.text,
-                      rendezvous->role.address, rendezvous->patience);
+                      rendezvous->role.address, rendezvous->connect_timeout);
             error_add_line(error,
                            "by %s, this is rank 0: start the same command as every rank, with one token, "
                            "or raise --peer-wait; with --ranks 1 it runs alone",
@@ -207,26 +209,27 @@ static bool await_enrolments(RankTable *table, Error *error)
 static void divide_accelerators(RankTable *table, const RankInfo *infos)
 {
     for (int rank = 0; rank < table->ranks; rank++) {
-        Wire__Admission admission = WIRE__ADMISSION__INIT;
+        Wire__RegistrationReply reply = WIRE__REGISTRATION_REPLY__INIT;
         for (int other = 0; other < table->ranks; other++) {
             bool shares = infos[other].accelerators == infos[rank].accelerators;
-            admission.accelerator_index += shares && other < rank;
-            admission.accelerator_sharers += shares;
+            reply.accelerator_index += shares && other < rank;
+            reply.accelerator_sharers += shares;
         }
         if (rank)
-            link_notify(peer_link(table->links, rank), NOTICE_ADMISSION, 0, &admission.base);
+            link_notify(peer_link(table->links, rank), NOTICE_REGISTRATION_REPLY, 0, &reply.base);
         else
-            share_accelerators(0, (int)admission.accelerator_sharers);
+            share_accelerators(0, (int)reply.accelerator_sharers);
     }
 }
 
 const RankInfo *rank_table_gather(RankTable *table, Error *error)
 {
-    bool is_complete = await_enrolments(table, error);
+    bool is_complete = await_registrations(table, error);
     pthread_mutex_lock(&table->lock);
     table->is_gathering = false;
     const RankInfo *infos =
-        is_complete ? rank_infos_make(&table->arena, table->enrolments, table->routes, table->ranks) : NULL;
+        is_complete ? rank_infos_make(&table->arena, table->registrations, table->routes, table->ranks)
+                    : NULL;
     pthread_mutex_unlock(&table->lock);
     if (infos)
         divide_accelerators(table, infos);
@@ -242,29 +245,29 @@ static bool awaits_acknowledgement(RankTable *table, int rank)
     return !is_lost && status.is_connected && status.awaits_goodbye_ack;
 }
 
-static bool dismiss(RankTable *table, Status status)
+static bool shut_down_followers(RankTable *table, Status status)
 {
     Error loss;
-    Wire__Dismissal dismissal = WIRE__DISMISSAL__INIT;
-    dismissal.status = status;
-    dismissal.all_end_well = status == STATUS_OK && rank_table_check(table, &loss);
+    Wire__Shutdown shutdown = WIRE__SHUTDOWN__INIT;
+    shutdown.status = status;
+    shutdown.all_succeeded = status == STATUS_OK && rank_table_check(table, &loss);
     for (int rank = 1; rank < table->ranks; rank++)
-        link_notify(peer_link(table->links, rank), NOTICE_GOODBYE, 0, &dismissal.base);
-    double until = now_seconds() + PARTING_SECONDS;
+        link_notify(peer_link(table->links, rank), NOTICE_GOODBYE, 0, &shutdown.base);
+    double until = now_seconds() + LINGER_SECONDS;
     for (int rank = 1; rank < table->ranks; rank++)
         while (awaits_acknowledgement(table, rank) && now_seconds() < until)
             wait_for_posts(&table->wake, 0.001);
-    return dismissal.all_end_well;
+    return shutdown.all_succeeded;
 }
 
 bool rank_table_close(RankTable *table, Status status)
 {
     if (!table)
         return false;
-    bool all_end_well = table->acceptor && dismiss(table, status);
+    bool all_succeeded = table->acceptor && shut_down_followers(table, status);
     acceptor_close(table->acceptor);
     peer_links_close(table->links);
     arena_free(&table->arena);
     free(table);
-    return all_end_well;
+    return all_succeeded;
 }

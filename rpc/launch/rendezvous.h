@@ -14,7 +14,7 @@
 typedef struct Rendezvous {
     LaunchRole role;
     Token token;
-    double timeout, patience;
+    double timeout, connect_timeout;
     bool is_unsealed;
     MpiTransport *mpi; /* NULL: tensors go over the links */
     const Notes *notes;

@@ -8,7 +8,7 @@
 #include "base/pool.h"
 #include "rpc/link/address.h"
 
-static const double HANDSHAKE_SECONDS = 5, RETRY_SECONDS = 0.01, IDLE_SECONDS = 60, COMPLAINT_SECONDS = 1;
+static const double HANDSHAKE_SECONDS = 5, RETRY_SECONDS = 0.01, IDLE_SECONDS = 60, WARNING_SECONDS = 1;
 enum { MOST_PENDING = 64 };
 
 struct Acceptor {
@@ -19,7 +19,7 @@ struct Acceptor {
     nng_aio *accept;
     Handshake *pending[MOST_PENDING]; /* the oldest first */
     int pending_count;
-    double complained_at;
+    double warned_at;
 };
 
 static void on_accept(void *context)
@@ -29,15 +29,15 @@ static void on_accept(void *context)
     sem_post(&acceptor->wake);
 }
 
-static void complain(Acceptor *acceptor, HandshakeResult result)
+static void warn_of_refusal(Acceptor *acceptor, HandshakeResult result)
 {
-    if (now_seconds() < acceptor->complained_at + COMPLAINT_SECONDS)
+    if (now_seconds() < acceptor->warned_at + WARNING_SECONDS)
         return;
-    acceptor->complained_at = now_seconds();
-    if (result.verdict == VERDICT_WRONG_TOKEN)
+    acceptor->warned_at = now_seconds();
+    if (result.status == CONNECT_WRONG_TOKEN)
         add_note(acceptor->options.notes, NOTE_WARNING, "refused a peer whose token is not that of %s",
                  acceptor->options.token.origin.text);
-    else if (result.verdict == VERDICT_OTHER_SEALING)
+    else if (result.status == CONNECT_OTHER_SEALING)
         add_note(acceptor->options.notes, NOTE_WARNING,
                  "refused a peer that %s --no-seal; give it to every rank, or to none",
                  acceptor->options.is_unsealed ? "lacks" : "has");
@@ -48,30 +48,30 @@ static void complain(Acceptor *acceptor, HandshakeResult result)
 
 static void end_handshake(Acceptor *acceptor, int index)
 {
-    Greeting greeting = {0};
+    ConnectRequest request = {0};
     if (handshake_state(acceptor->pending[index]) == HANDSHAKE_OVER)
-        greeting = handshake_greeting(acceptor->pending[index]);
+        request = handshake_request(acceptor->pending[index]);
     HandshakeResult result = handshake_finish(acceptor->pending[index]);
     for (acceptor->pending_count--; index < acceptor->pending_count; index++)
         acceptor->pending[index] = acceptor->pending[index + 1];
-    if (result.connection.stream && greeting.ranks)
-        acceptor->options.admit(acceptor->options.context, &greeting, result.connection);
+    if (result.connection.stream && request.ranks)
+        acceptor->options.on_connection(acceptor->options.context, &request, result.connection);
     else if (result.connection.stream)
         connection_close(&result.connection);
-    else if (result.verdict == VERDICT_WRONG_TOKEN || result.verdict == VERDICT_OTHER_SEALING ||
-             result.verdict == VERDICT_WRONG_VERSION)
-        complain(acceptor, result);
+    else if (result.status == CONNECT_WRONG_TOKEN || result.status == CONNECT_OTHER_SEALING ||
+             result.status == CONNECT_WRONG_VERSION)
+        warn_of_refusal(acceptor, result);
 }
 
-static void tend_handshakes(Acceptor *acceptor)
+static void poll_handshakes(Acceptor *acceptor)
 {
     for (int k = 0; k < acceptor->pending_count; k++) {
         handshake_check(acceptor->pending[k]);
         HandshakeState state = handshake_state(acceptor->pending[k]);
-        if (state == HANDSHAKE_WANTS_VERDICT) {
-            Greeting greeting = handshake_greeting(acceptor->pending[k]);
-            handshake_judge(acceptor->pending[k],
-                            acceptor->options.judge(acceptor->options.context, &greeting));
+        if (state == HANDSHAKE_NEEDS_RESPONSE) {
+            ConnectRequest request = handshake_request(acceptor->pending[k]);
+            handshake_respond(acceptor->pending[k],
+                              acceptor->options.on_request(acceptor->options.context, &request));
         } else if (state == HANDSHAKE_OVER) {
             end_handshake(acceptor, k--);
         }
@@ -90,18 +90,18 @@ static void take_connection(Acceptor *acceptor)
         HandshakeOptions options = {&acceptor->options.token, &acceptor->wake, HANDSHAKE_SECONDS,
                                     acceptor->options.is_unsealed};
         acceptor->pending[acceptor->pending_count++] =
-            handshake_answer(options, nng_aio_get_output(acceptor->accept, 0));
+            handshake_accept(options, nng_aio_get_output(acceptor->accept, 0));
     }
     nng_stream_listener_accept(acceptor->options.listener, acceptor->accept);
 }
 
-static void *keep_acceptor(void *context)
+static void *run_acceptor(void *context)
 {
     Acceptor *acceptor = context;
     nng_stream_listener_accept(acceptor->options.listener, acceptor->accept);
     while (!atomic_load(&acceptor->is_closing)) {
         wait_for_posts(&acceptor->wake, acceptor->pending_count ? HANDSHAKE_SECONDS : IDLE_SECONDS);
-        tend_handshakes(acceptor);
+        poll_handshakes(acceptor);
         if (atomic_exchange(&acceptor->has_accepted, false))
             take_connection(acceptor);
     }
@@ -129,7 +129,7 @@ Acceptor *acceptor_open(const AcceptorOptions *options, Error *error)
     sem_init(&acceptor->wake, 0, 0);
     bool seals = !options->is_unsealed && listener_has_port(options->listener);
     if ((!seals || seal_load(error)) &&
-        thread_start(&acceptor->thread, "gate", keep_acceptor, acceptor, error))
+        thread_start(&acceptor->thread, "gate", run_acceptor, acceptor, error))
         return acceptor;
     acceptor_free(acceptor);
     return NULL;

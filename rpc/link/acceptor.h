@@ -10,9 +10,9 @@ typedef struct Acceptor Acceptor;
 typedef struct {
     nng_stream_listener *listener; /* taken */
     Token token;
-    Verdict (*judge)(void *context, const Greeting *greeting);
+    ConnectStatus (*on_request)(void *context, const ConnectRequest *request);
     /* After a welcome. Takes the connection. */
-    void (*admit)(void *context, const Greeting *greeting, Connection connection);
+    void (*on_connection)(void *context, const ConnectRequest *request, Connection connection);
     void *context;
     const Notes *notes; /* hears of wrong tokens, versions and sealing */
     bool is_unsealed;

@@ -140,7 +140,7 @@ const char *read_pem(Arena *arena, const char *path, Error *error)
     return NULL;
 }
 
-static int trust(nng_stream_dialer *dialer, const char *address, const char *authority)
+static int configure_tls_client(nng_stream_dialer *dialer, const char *address, const char *authority)
 {
     nng_tls_config *config;
     nng_url *url;
@@ -172,7 +172,7 @@ nng_stream_dialer *dialer_open(const char *address, const char *authority, Error
         error_set(error, STATUS_USAGE, "cannot dial %s: %s", address, nng_strerror(result));
         return NULL;
     }
-    if (!address_is_tls(address) || !(result = trust(dialer, address, authority)))
+    if (!address_is_tls(address) || !(result = configure_tls_client(dialer, address, authority)))
         return dialer;
     error_set(error, STATUS_FILE, "cannot use the certificates of --tls-ca for %s: %s", address,
               nng_strerror(result));
@@ -184,7 +184,7 @@ nng_stream_dialer *dialer_open(const char *address, const char *authority, Error
 static int draw_bytes(void *context, unsigned char *bytes, size_t size)
 {
     (void)context;
-    fill_unguessable(bytes, size);
+    fill_secure_random(bytes, size);
     return 0;
 }
 #define WITH_RANDOMNESS(...) __VA_ARGS__, draw_bytes, NULL
@@ -193,7 +193,7 @@ static int draw_bytes(void *context, unsigned char *bytes, size_t size)
 #endif
 
 /* nng takes any key, and then every handshake fails as if the peer's --tls-ca were wrong. */
-static bool are_a_pair(const char *certificate_text, const char *key_text)
+static bool key_matches_certificate(const char *certificate_text, const char *key_text)
 {
     mbedtls_x509_crt certificate;
     mbedtls_pk_context key;
@@ -209,11 +209,13 @@ static bool are_a_pair(const char *certificate_text, const char *key_text)
     return ok;
 }
 
-static bool identify(nng_stream_listener *listener, const char *certificate, const char *key, Error *error)
+static bool configure_tls_server(nng_stream_listener *listener, const char *certificate, const char *key,
+                                 Error *error)
 {
     nng_tls_config *config;
-    int result =
-        are_a_pair(certificate, key) ? nng_tls_config_alloc(&config, NNG_TLS_MODE_SERVER) : NNG_ECRYPTO;
+    int result = key_matches_certificate(certificate, key)
+                     ? nng_tls_config_alloc(&config, NNG_TLS_MODE_SERVER)
+                     : NNG_ECRYPTO;
     if (!result) {
         if (!(result = nng_tls_config_own_cert(config, certificate, key, NULL)))
             result = nng_stream_listener_set_ptr(listener, NNG_OPT_TLS_CONFIG, config);
@@ -242,7 +244,7 @@ nng_stream_listener *listener_open(Arena *arena, const char *address, const char
         cannot_listen(address, result, error);
         return NULL;
     }
-    if ((certificate && !identify(listener, certificate, key, error)) ||
+    if ((certificate && !configure_tls_server(listener, certificate, key, error)) ||
         ((result = nng_stream_listener_listen(listener)) && !cannot_listen(address, result, error))) {
         nng_stream_listener_free(listener);
         return NULL;

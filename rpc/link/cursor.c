@@ -2,7 +2,7 @@
 
 #include "rpc/link/state.h"
 
-static size_t size_at_hand(const IovCursor *cursor, size_t wanted)
+static size_t contiguous_size(const IovCursor *cursor, size_t wanted)
 {
     size_t rest = cursor->part->size - cursor->offset;
     return rest < wanted ? rest : wanted;
@@ -31,7 +31,7 @@ IovCursor cursor_at(const Bytes *parts, size_t offset, size_t size)
 void cursor_read(IovCursor *cursor, void *destination, size_t size)
 {
     for (size_t done = 0, step; done < size; done += step) {
-        step = size_at_hand(cursor, size - done);
+        step = contiguous_size(cursor, size - done);
         memcpy((char *)destination + done, address_of(cursor), step);
         cursor_advance(cursor, step);
     }
@@ -40,7 +40,7 @@ void cursor_read(IovCursor *cursor, void *destination, size_t size)
 void cursor_write(IovCursor *cursor, const void *source, size_t size)
 {
     for (size_t done = 0, step; done < size; done += step) {
-        step = size_at_hand(cursor, size - done);
+        step = contiguous_size(cursor, size - done);
         memcpy(address_of(cursor), (const char *)source + done, step);
         cursor_advance(cursor, step);
     }
@@ -50,7 +50,7 @@ size_t cursor_list(IovCursor cursor, nng_iov *iovs, unsigned *count, unsigned mo
 {
     size_t wanted = cursor.left;
     while (cursor.left && *count < most) {
-        iovs[*count] = (nng_iov){address_of(&cursor), size_at_hand(&cursor, cursor.left)};
+        iovs[*count] = (nng_iov){address_of(&cursor), contiguous_size(&cursor, cursor.left)};
         cursor_advance(&cursor, iovs[(*count)++].iov_len);
     }
     return wanted - cursor.left;

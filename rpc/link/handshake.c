@@ -25,20 +25,27 @@ typedef enum { SEALING_REQUIRED, SEALING_DECLINED, SEALING_EITHER } Sealing;
 /* The whole conversation, in order. A proof covers all that stands before it, so the two never agree. */
 typedef struct {
     Hello dialer, listener;
-    Greeting greeting;
+    ConnectRequest request;
     uint64_t dialer_sealing;
     uint8_t dialer_proof[PROOF_SIZE];
-    uint32_t verdict, listener_sealing;
+    uint32_t status, listener_sealing;
     uint8_t listener_proof[PROOF_SIZE];
     uint8_t never_sent; /* a refusal waits to read this: closing first could cut the verdict off */
 } Transcript;
 
-typedef enum { TURN_HELLO, TURN_REPLY, TURN_GREETING, TURN_VERDICT, TURN_PARTING, TURN_COUNT } Turn;
+typedef enum {
+    TURN_DIALER_HELLO,
+    TURN_LISTENER_HELLO,
+    TURN_REQUEST,
+    TURN_RESPONSE,
+    TURN_LINGER,
+    TURN_COUNT
+} Turn;
 
 static const size_t turn_starts[TURN_COUNT + 1] = {0,
                                                    offsetof(Transcript, listener),
-                                                   offsetof(Transcript, greeting),
-                                                   offsetof(Transcript, verdict),
+                                                   offsetof(Transcript, request),
+                                                   offsetof(Transcript, status),
                                                    offsetof(Transcript, never_sent),
                                                    offsetof(Transcript, never_sent) + 1};
 
@@ -49,7 +56,7 @@ struct Handshake {
     atomic_int state;
     pthread_mutex_t lock; /* keeps a new read or write apart from the end */
     bool is_finishing;
-    Transcript said;
+    Transcript transcript;
     Turn turn;
     size_t position;
     double deadline; /* of this turn */
@@ -79,21 +86,21 @@ static void wake_owner(Handshake *handshake, HandshakeState state)
     sem_post(handshake->options.wake);
 }
 
-static void end_with(Handshake *handshake, Verdict verdict)
+static void end_with(Handshake *handshake, ConnectStatus status)
 {
-    handshake->result.verdict = verdict;
+    handshake->result.status = status;
     wake_owner(handshake, HANDSHAKE_OVER);
 }
 
 static void move_bytes(Handshake *handshake)
 {
-    nng_iov rest = {(char *)&handshake->said + handshake->position,
+    nng_iov rest = {(char *)&handshake->transcript + handshake->position,
                     turn_starts[handshake->turn + 1] - handshake->position};
     nng_aio_set_iov(handshake->aio, 1, &rest);
     nng_aio_set_timeout(handshake->aio,
                         (nng_duration)max_i64(1, (int64_t)(1e3 * (handshake->deadline - now_seconds()))));
-    bool speaks = handshake->is_dialer == (handshake->turn % 2 == 0);
-    (speaks ? nng_stream_send : nng_stream_recv)(handshake->result.connection.stream, handshake->aio);
+    bool sends = handshake->is_dialer == (handshake->turn % 2 == 0);
+    (sends ? nng_stream_send : nng_stream_recv)(handshake->result.connection.stream, handshake->aio);
 }
 
 static void begin_turn(Handshake *handshake, Turn turn)
@@ -106,8 +113,8 @@ static void begin_turn(Handshake *handshake, Turn turn)
 
 static void prove(const Handshake *handshake, const uint8_t *field, uint8_t proof[PROOF_SIZE])
 {
-    token_prove(handshake->options.token, &handshake->said,
-                (size_t)(field - (const uint8_t *)&handshake->said), proof);
+    token_prove(handshake->options.token, &handshake->transcript,
+                (size_t)(field - (const uint8_t *)&handshake->transcript), proof);
 }
 
 static bool is_proved(const Handshake *handshake, const uint8_t *field)
@@ -124,104 +131,107 @@ static Sealing own_sealing(const Handshake *handshake)
     return handshake->options.is_unsealed ? SEALING_DECLINED : SEALING_REQUIRED;
 }
 
-static bool either_side_has(const Transcript *said, Sealing sealing)
+static bool either_side_has(const Transcript *transcript, Sealing sealing)
 {
-    return said->dialer_sealing == sealing || said->listener_sealing == sealing;
+    return transcript->dialer_sealing == sealing || transcript->listener_sealing == sealing;
 }
 
-static Verdict agree_on_sealing(const Transcript *said)
+static ConnectStatus agree_on_sealing(const Transcript *transcript)
 {
     Error error;
-    if (!either_side_has(said, SEALING_REQUIRED))
-        return VERDICT_WELCOME;
-    if (either_side_has(said, SEALING_DECLINED))
-        return VERDICT_OTHER_SEALING;
-    return seal_load(&error) ? VERDICT_WELCOME : VERDICT_NO_CIPHER;
+    if (!either_side_has(transcript, SEALING_REQUIRED))
+        return CONNECT_ACCEPTED;
+    if (either_side_has(transcript, SEALING_DECLINED))
+        return CONNECT_OTHER_SEALING;
+    return seal_load(&error) ? CONNECT_ACCEPTED : CONNECT_NO_CIPHER;
 }
 
-static void take_verdict(Handshake *handshake)
+static void take_response(Handshake *handshake)
 {
-    const Transcript *said = &handshake->said;
-    if (said->verdict >= VERDICT_WRONG_TOKEN || !is_proved(handshake, said->listener_proof))
-        end_with(handshake, VERDICT_WRONG_TOKEN);
+    const Transcript *transcript = &handshake->transcript;
+    if (transcript->status >= CONNECT_WRONG_TOKEN || !is_proved(handshake, transcript->listener_proof))
+        end_with(handshake, CONNECT_WRONG_TOKEN);
     else
-        end_with(handshake,
-                 said->verdict == VERDICT_WELCOME ? agree_on_sealing(said) : (Verdict)said->verdict);
+        end_with(handshake, transcript->status == CONNECT_ACCEPTED ? agree_on_sealing(transcript)
+                                                                   : (ConnectStatus)transcript->status);
 }
 
 static void end_dialer_turn(Handshake *handshake)
 {
-    Transcript *said = &handshake->said;
-    if (handshake->turn == TURN_VERDICT) {
-        take_verdict(handshake);
-    } else if (handshake->turn != TURN_REPLY) {
+    Transcript *transcript = &handshake->transcript;
+    if (handshake->turn == TURN_RESPONSE) {
+        take_response(handshake);
+    } else if (handshake->turn != TURN_LISTENER_HELLO) {
         begin_turn(handshake, handshake->turn + 1);
-    } else if ((handshake->result.version = said->listener.version) != PROTOCOL_VERSION) {
-        end_with(handshake, VERDICT_WRONG_VERSION);
+    } else if ((handshake->result.version = transcript->listener.version) != PROTOCOL_VERSION) {
+        end_with(handshake, CONNECT_WRONG_VERSION);
     } else {
-        said->dialer_sealing = own_sealing(handshake);
-        prove(handshake, said->dialer_proof, said->dialer_proof);
-        begin_turn(handshake, TURN_GREETING);
+        transcript->dialer_sealing = own_sealing(handshake);
+        prove(handshake, transcript->dialer_proof, transcript->dialer_proof);
+        begin_turn(handshake, TURN_REQUEST);
     }
 }
 
-static void give_verdict(Handshake *handshake, Verdict verdict)
+static void send_response(Handshake *handshake, ConnectStatus status)
 {
-    handshake->said.verdict = handshake->result.verdict = verdict;
+    handshake->transcript.status = handshake->result.status = status;
     /* A stranger gets nothing to try guesses against. */
-    if (verdict != VERDICT_WRONG_TOKEN)
-        prove(handshake, handshake->said.listener_proof, handshake->said.listener_proof);
+    if (status != CONNECT_WRONG_TOKEN)
+        prove(handshake, handshake->transcript.listener_proof, handshake->transcript.listener_proof);
     atomic_store(&handshake->state, HANDSHAKE_TALKING);
-    begin_turn(handshake, TURN_VERDICT);
+    begin_turn(handshake, TURN_RESPONSE);
 }
 
-void handshake_judge(Handshake *handshake, Verdict verdict)
+void handshake_respond(Handshake *handshake, ConnectStatus status)
 {
     pthread_mutex_lock(&handshake->lock);
-    give_verdict(handshake, verdict);
+    send_response(handshake, status);
     pthread_mutex_unlock(&handshake->lock);
 }
 
-static void take_greeting(Handshake *handshake)
+static void take_request(Handshake *handshake)
 {
-    Transcript *said = &handshake->said;
-    said->listener_sealing = own_sealing(handshake);
-    Verdict verdict = is_proved(handshake, said->dialer_proof) ? agree_on_sealing(said) : VERDICT_WRONG_TOKEN;
-    if (verdict == VERDICT_WELCOME)
-        wake_owner(handshake, HANDSHAKE_WANTS_VERDICT);
+    Transcript *transcript = &handshake->transcript;
+    transcript->listener_sealing = own_sealing(handshake);
+    ConnectStatus status =
+        is_proved(handshake, transcript->dialer_proof) ? agree_on_sealing(transcript) : CONNECT_WRONG_TOKEN;
+    if (status == CONNECT_ACCEPTED)
+        wake_owner(handshake, HANDSHAKE_NEEDS_RESPONSE);
     else
-        give_verdict(handshake, verdict);
+        send_response(handshake, status);
 }
 
 static void end_listener_turn(Handshake *handshake)
 {
-    const Transcript *said = &handshake->said;
+    const Transcript *transcript = &handshake->transcript;
     Turn turn = handshake->turn;
-    if (turn == TURN_REPLY && (handshake->result.version = said->dialer.version) != PROTOCOL_VERSION) {
-        handshake->result.verdict = VERDICT_WRONG_VERSION;
-        begin_turn(handshake, TURN_PARTING);
-    } else if (turn == TURN_GREETING) {
-        take_greeting(handshake);
-    } else if (turn == TURN_PARTING || (turn == TURN_VERDICT && said->verdict == VERDICT_WELCOME)) {
-        end_with(handshake, handshake->result.verdict);
+    if (turn == TURN_LISTENER_HELLO &&
+        (handshake->result.version = transcript->dialer.version) != PROTOCOL_VERSION) {
+        handshake->result.status = CONNECT_WRONG_VERSION;
+        begin_turn(handshake, TURN_LINGER);
+    } else if (turn == TURN_REQUEST) {
+        take_request(handshake);
+    } else if (turn == TURN_LINGER || (turn == TURN_RESPONSE && transcript->status == CONNECT_ACCEPTED)) {
+        end_with(handshake, handshake->result.status);
     } else {
         begin_turn(handshake, turn + 1);
     }
 }
 
 /* The first wrong byte tells, since another program may say less than a hello and then wait. */
-static bool hears_stranger(const Handshake *handshake)
+static bool has_wrong_magic(const Handshake *handshake)
 {
     size_t start = turn_starts[handshake->turn];
     size_t size = (size_t)min_i64((int64_t)(handshake->position - start), sizeof MAGIC);
-    return handshake->turn <= TURN_REPLY && memcmp((const char *)&handshake->said + start, MAGIC, size) != 0;
+    return handshake->turn <= TURN_LISTENER_HELLO &&
+           memcmp((const char *)&handshake->transcript + start, MAGIC, size) != 0;
 }
 
 static void end_move(Handshake *handshake)
 {
     handshake->position += nng_aio_count(handshake->aio);
-    if (hears_stranger(handshake))
-        end_with(handshake, VERDICT_STRANGER);
+    if (has_wrong_magic(handshake))
+        end_with(handshake, CONNECT_NOT_DFRUN);
     else if (handshake->position < turn_starts[handshake->turn + 1])
         move_bytes(handshake);
     else
@@ -231,12 +241,12 @@ static void end_move(Handshake *handshake)
 static void advance(Handshake *handshake)
 {
     if ((handshake->result.nng_error = nng_aio_result(handshake->aio))) {
-        end_with(handshake, handshake->turn == TURN_PARTING ? handshake->result.verdict : VERDICT_BROKEN);
+        end_with(handshake, handshake->turn == TURN_LINGER ? handshake->result.status : CONNECT_BROKEN);
     } else if (!handshake->result.connection.stream) {
         handshake->result.connection.stream = nng_aio_get_output(handshake->aio, 0);
         stream_tune(handshake->result.connection.stream);
         atomic_store(&handshake->state, HANDSHAKE_TALKING);
-        begin_turn(handshake, TURN_HELLO);
+        begin_turn(handshake, TURN_DIALER_HELLO);
     } else {
         end_move(handshake);
     }
@@ -261,17 +271,17 @@ static Handshake *handshake_new(HandshakeOptions options, bool is_dialer)
     pthread_mutex_init(&handshake->lock, NULL);
     handshake->aio = aio_new(on_progress, handshake);
     atomic_init(&handshake->state, is_dialer ? HANDSHAKE_DIALLING : HANDSHAKE_TALKING);
-    Hello *own = is_dialer ? &handshake->said.dialer : &handshake->said.listener;
+    Hello *own = is_dialer ? &handshake->transcript.dialer : &handshake->transcript.listener;
     memcpy(own->magic, MAGIC, sizeof MAGIC);
     own->version = PROTOCOL_VERSION;
-    fill_unguessable(own->nonce, sizeof own->nonce);
+    fill_secure_random(own->nonce, sizeof own->nonce);
     return handshake;
 }
 
-Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, Greeting greeting)
+Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, ConnectRequest request)
 {
     Handshake *handshake = handshake_new(options, true);
-    handshake->said.greeting = greeting;
+    handshake->transcript.request = request;
     nng_aio_set_timeout(handshake->aio, (nng_duration)(1e3 * options.seconds));
     pthread_mutex_lock(&handshake->lock);
     nng_stream_dialer_dial(dialer, handshake->aio);
@@ -279,13 +289,13 @@ Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, G
     return handshake;
 }
 
-Handshake *handshake_answer(HandshakeOptions options, nng_stream *stream)
+Handshake *handshake_accept(HandshakeOptions options, nng_stream *stream)
 {
     Handshake *handshake = handshake_new(options, false);
     handshake->result.connection.stream = stream;
     stream_tune(stream);
     pthread_mutex_lock(&handshake->lock);
-    begin_turn(handshake, TURN_HELLO);
+    begin_turn(handshake, TURN_DIALER_HELLO);
     pthread_mutex_unlock(&handshake->lock);
     return handshake;
 }
@@ -304,9 +314,9 @@ HandshakeState handshake_state(const Handshake *handshake)
     return atomic_load(&handshake->state);
 }
 
-Greeting handshake_greeting(const Handshake *handshake)
+ConnectRequest handshake_request(const Handshake *handshake)
 {
-    return handshake->said.greeting;
+    return handshake->transcript.request;
 }
 
 HandshakeResult handshake_finish(Handshake *handshake)
@@ -320,13 +330,13 @@ HandshakeResult handshake_finish(Handshake *handshake)
     nng_aio_stop(handshake->aio);
     HandshakeResult result = handshake->result;
     if (handshake_state(handshake) != HANDSHAKE_OVER) {
-        result.verdict = VERDICT_BROKEN;
+        result.status = CONNECT_BROKEN;
         result.nng_error = NNG_ETIMEDOUT;
     }
-    if (result.verdict != VERDICT_WELCOME)
+    if (result.status != CONNECT_ACCEPTED)
         connection_close(&result.connection);
-    else if (either_side_has(&handshake->said, SEALING_REQUIRED))
-        result.connection.seal = seal_new(handshake->options.token, &handshake->said,
+    else if (either_side_has(&handshake->transcript, SEALING_REQUIRED))
+        result.connection.seal = seal_new(handshake->options.token, &handshake->transcript,
                                           offsetof(Transcript, listener_proof), handshake->is_dialer);
     nng_aio_free(handshake->aio);
     free(handshake);

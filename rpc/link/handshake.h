@@ -16,34 +16,34 @@ enum { PROTOCOL_VERSION = 3 };
 typedef struct {
     uint64_t run;
     uint32_t from, to, ranks;
-    uint32_t timeout_ms; /* of silence */
-    uint32_t begins_run; /* rank 0's first connection; or, at a rendezvous, any rank's */
-    uint32_t caller;     /* tells two processes apart that claim one rank; never 0 */
-} Greeting;
+    uint32_t timeout_ms;  /* of silence */
+    uint32_t begins_run;  /* rank 0's first connection; or, at a rendezvous, any rank's */
+    uint32_t instance_id; /* tells two processes apart that claim one rank; never 0 */
+} ConnectRequest;
 
 typedef enum {
     /* A listener's verdicts: */
-    VERDICT_WELCOME,
-    VERDICT_BUSY,        /* with another run */
-    VERDICT_TAKEN,       /* it is another rank of this very run */
-    VERDICT_LATER,       /* its last run is ending */
-    VERDICT_UNKNOWN_RUN, /* as after a restart */
-    VERDICT_OTHER_JOB,   /* these three from the rank 0 of a rendezvous */
-    VERDICT_OTHER_SIZE,
-    VERDICT_RANK_CLAIMED,
-    VERDICT_OTHER_SEALING, /* only one side has --no-seal */
-    VERDICT_NO_CIPHER,     /* it cannot load the library */
-    VERDICT_WRONG_TOKEN,   /* from here on, nothing is proved */
+    CONNECT_ACCEPTED,
+    CONNECT_BUSY,        /* with another run */
+    CONNECT_OTHER_RANK,  /* it is another rank of this very run */
+    CONNECT_RETRY_LATER, /* its last run is ending */
+    CONNECT_UNKNOWN_RUN, /* as after a restart */
+    CONNECT_OTHER_JOB,   /* these three from the rank 0 of a rendezvous */
+    CONNECT_OTHER_SIZE,
+    CONNECT_RANK_CLAIMED,
+    CONNECT_OTHER_SEALING, /* only one side has --no-seal */
+    CONNECT_NO_CIPHER,     /* it cannot load the library */
+    CONNECT_WRONG_TOKEN,   /* from here on, nothing is proved */
     /* What else a handshake can come to: */
-    VERDICT_WRONG_VERSION,
-    VERDICT_STRANGER, /* the other side is no dfrun */
-    VERDICT_BROKEN,
-} Verdict;
+    CONNECT_WRONG_VERSION,
+    CONNECT_NOT_DFRUN, /* the other side is no dfrun */
+    CONNECT_BROKEN,
+} ConnectStatus;
 
 typedef enum {
     HANDSHAKE_DIALLING,
     HANDSHAKE_TALKING,
-    HANDSHAKE_WANTS_VERDICT, /* the dialer has proved itself; answer with handshake_judge */
+    HANDSHAKE_NEEDS_RESPONSE, /* the dialer has proved itself; answer with handshake_respond */
     HANDSHAKE_OVER,
 } HandshakeState;
 
@@ -56,18 +56,18 @@ typedef struct {
     bool is_unsealed; /* --no-seal */
 } HandshakeOptions;
 
-Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, Greeting greeting);
+Handshake *handshake_dial(HandshakeOptions options, nng_stream_dialer *dialer, ConnectRequest request);
 /* Takes the stream. */
-Handshake *handshake_answer(HandshakeOptions options, nng_stream *stream);
+Handshake *handshake_accept(HandshakeOptions options, nng_stream *stream);
 
 /* To be called now and then: ends a handshake whose stream has closed unnoticed. */
 void handshake_check(Handshake *handshake);
 HandshakeState handshake_state(const Handshake *handshake);
-Greeting handshake_greeting(const Handshake *handshake);
-void handshake_judge(Handshake *handshake, Verdict verdict);
+ConnectRequest handshake_request(const Handshake *handshake);
+void handshake_respond(Handshake *handshake, ConnectStatus status);
 
 typedef struct {
-    Verdict verdict;
+    ConnectStatus status;
     Connection connection; /* the caller's now, if the verdict is a welcome */
     int nng_error;         /* of a broken one */
     uint32_t version;      /* the other side's */

@@ -10,64 +10,65 @@ Channel *link_channel(Link *link, int number)
 {
     if (!link->channels[number]) {
         Channel *channel = link->channels[number] = arena_new(&link->arena, Channel, 1);
-        *channel = (Channel){number,          .cleared = NONE,  .best_cleared = NONE, .acknowledged = NONE,
-                             .arrived = NONE, .delivered = NONE};
+        *channel =
+            (Channel){number,          .cleared = NONE,  .furthest_cleared = NONE, .acknowledged = NONE,
+                      .arrived = NONE, .delivered = NONE};
         vec_push(&link->arena, &link->used, channel);
     }
     return link->channels[number];
 }
 
 /* Parcels are used again, so after the first steps a link allocates nothing. */
-Parcel *parcel_take(Channel *channel, int64_t sequence, size_t size)
+EagerMessage *eager_acquire(Channel *channel, int64_t sequence, size_t size)
 {
-    Parcel *parcel = channel->spares;
-    if (parcel)
-        channel->spares = parcel->next;
-    size_t capacity = parcel ? parcel->capacity : 0;
-    if (!parcel || capacity < size) {
-        free(parcel);
+    EagerMessage *eager = channel->free_list;
+    if (eager)
+        channel->free_list = eager->next;
+    size_t capacity = eager ? eager->capacity : 0;
+    if (!eager || capacity < size) {
+        free(eager);
         capacity = (size_t)round_up((int64_t)size, 64);
-        parcel = malloc(sizeof *parcel + capacity);
+        eager = malloc(sizeof *eager + capacity);
     }
-    if (parcel)
-        *parcel = (Parcel){.sequence = sequence, .size = size, .capacity = capacity};
-    return parcel;
+    if (eager)
+        *eager = (EagerMessage){.sequence = sequence, .size = size, .capacity = capacity};
+    return eager;
 }
 
-void parcel_give_back(Channel *channel, Parcel *parcel)
+void eager_release(Channel *channel, EagerMessage *eager)
 {
-    if (parcel->capacity > LARGEST_PARCEL) {
-        free(parcel);
+    if (eager->capacity > EAGER_LIMIT) {
+        free(eager);
         return;
     }
-    parcel->next = channel->spares;
-    channel->spares = parcel;
+    eager->next = channel->free_list;
+    channel->free_list = eager;
 }
 
-void parcels_push(Parcels *parcels, Parcel *parcel)
+void eager_queue_push(EagerQueue *queue, EagerMessage *eager)
 {
-    *(parcels->count++ ? &parcels->last->next : &parcels->first) = parcel;
-    parcels->last = parcel;
+    *(queue->count++ ? &queue->last->next : &queue->first) = eager;
+    queue->last = eager;
 }
 
-static Parcel *parcels_pop(Parcels *parcels)
+static EagerMessage *eager_queue_pop(EagerQueue *queue)
 {
-    Parcel *first = parcels->first;
-    parcels->first = first->next;
-    parcels->count--;
+    EagerMessage *first = queue->first;
+    queue->first = first->next;
+    queue->count--;
     return first;
 }
 
-static Parcel *new_outgoing(Link *link, Channel *channel, int64_t sequence, size_t size)
+static EagerMessage *new_outgoing(Link *link, Channel *channel, int64_t sequence, size_t size)
 {
-    Parcel *parcel = parcel_take(channel, sequence, size);
-    if (!parcel)
+    EagerMessage *eager = eager_acquire(channel, sequence, size);
+    if (!eager)
         out_of_memory(size);
-    parcels_push(&channel->unacknowledged, parcel);
+    eager_queue_push(&channel->unacknowledged, eager);
     if (!channel->unwritten)
-        channel->unwritten = parcel;
+        channel->unwritten = eager;
     writer_enqueue(link, QUEUE_FRAMES, channel);
-    return parcel;
+    return eager;
 }
 
 static void finish(Link *link, Transfer **slot)
@@ -77,21 +78,21 @@ static void finish(Link *link, Transfer **slot)
     *slot = NULL;
 }
 
-static void settle_send(Link *link, Channel *channel)
+static void advance_send(Link *link, Channel *channel)
 {
     const Transfer *send = channel->send;
-    bool is_small = send->size <= LARGEST_PARCEL;
+    bool is_small = send->size <= EAGER_LIMIT;
     if (link->is_aborted || (!is_small && channel->acknowledged >= send->sequence)) {
         finish(link, &channel->send);
-    } else if (is_small && channel->unacknowledged.count < PARCEL_WINDOW) {
-        Parcel *parcel = new_outgoing(link, channel, send->sequence, send->size);
-        parcel->wants_ack = channel->unacknowledged.count > PARCEL_WINDOW / 2;
+    } else if (is_small && channel->unacknowledged.count < EAGER_WINDOW) {
+        EagerMessage *eager = new_outgoing(link, channel, send->sequence, send->size);
+        eager->wants_ack = channel->unacknowledged.count > EAGER_WINDOW / 2;
         IovCursor source = cursor_at(send->parts.items, 0, send->size);
-        cursor_read(&source, parcel->bytes, send->size);
+        cursor_read(&source, eager->bytes, send->size);
         writer_wake(link);
         finish(link, &channel->send);
     } else if (!is_small && channel->cleared == send->sequence && channel->sent < send->size) {
-        writer_enqueue(link, QUEUE_PIECES, channel);
+        writer_enqueue(link, QUEUE_CHUNKS, channel);
         writer_wake(link);
     }
 }
@@ -111,38 +112,38 @@ static void deliver(Link *link, Channel *channel, bool wants_ack)
     finish(link, &channel->recv);
 }
 
-static void settle_recv(Link *link, Channel *channel)
+static void advance_recv(Link *link, Channel *channel)
 {
     const Transfer *recv = channel->recv;
-    const Parcel *parcel = channel->parked.first;
+    const EagerMessage *eager = channel->unexpected.first;
     if (link->is_aborted) {
         finish(link, &channel->recv);
-    } else if (recv->size > LARGEST_PARCEL && channel->received == recv->size) {
+    } else if (recv->size > EAGER_LIMIT && channel->received == recv->size) {
         channel->arrived = recv->sequence;
         deliver(link, channel, true);
-    } else if (parcel && parcel->sequence == recv->sequence && parcel->size == recv->size) {
+    } else if (eager && eager->sequence == recv->sequence && eager->size == recv->size) {
         IovCursor destination = cursor_at(recv->parts.items, 0, recv->size);
-        cursor_write(&destination, parcel->bytes, parcel->size);
-        deliver(link, channel, parcel->wants_ack);
-        parcel_give_back(channel, parcels_pop(&channel->parked));
-    } else if (parcel) {
+        cursor_write(&destination, eager->bytes, eager->size);
+        deliver(link, channel, eager->wants_ack);
+        eager_release(channel, eager_queue_pop(&channel->unexpected));
+    } else if (eager) {
         link_break(link, "a message that is not the one that the plan expects");
     }
 }
 
 /* A transfer never ends while nng may still touch its memory. */
-void link_settle(Link *link, Channel *channel)
+void link_advance(Link *link, Channel *channel)
 {
-    Parcels *unacknowledged = &channel->unacknowledged;
+    EagerQueue *unacknowledged = &channel->unacknowledged;
     while (unacknowledged->count && unacknowledged->first->sequence <= channel->acknowledged) {
         if (channel->unwritten == unacknowledged->first)
             channel->unwritten = unacknowledged->first->next;
-        parcel_give_back(channel, parcels_pop(unacknowledged));
+        eager_release(channel, eager_queue_pop(unacknowledged));
     }
-    if (channel->send && link->writer.piece_of != channel)
-        settle_send(link, channel);
-    if (channel->recv && link->reader.piece_of != channel)
-        settle_recv(link, channel);
+    if (channel->send && link->writer.chunk_channel != channel)
+        advance_send(link, channel);
+    if (channel->recv && link->reader.chunk_channel != channel)
+        advance_recv(link, channel);
 }
 
 /* nng never ends a read or a write that begins after the close, so that waits for the last caller. */
@@ -152,28 +153,28 @@ static void close_if_broken(Link *link)
         nng_stream_close(link->stream);
 }
 
-void link_break(Link *link, const char *fault)
+void link_break(Link *link, const char *protocol_error)
 {
-    if (!link->status.fault)
-        link->status.fault = fault;
+    if (!link->status.protocol_error)
+        link->status.protocol_error = protocol_error;
     if (link->status.is_connected) {
         link->status.is_connected = false;
         link->status.broke_at = now_seconds();
-        if (!link->status.setbacks++)
-            link->status.first_setback_at = link->status.broke_at;
+        if (!link->status.failed_streams++)
+            link->status.failing_since = link->status.broke_at;
         close_if_broken(link);
     }
     sem_post(link->options.wake);
 }
 
-static void call(Link *link, StreamRequest request, nng_aio *aio, bool gives_up)
+static void call(Link *link, StreamRequest request, nng_aio *aio, bool is_try)
 {
     nng_stream *stream = link->stream;
     link->callers++;
     link_unlock(link);
     nng_aio_set_iov(aio, request.count, request.iovs);
     request.operation(stream, aio);
-    if (gives_up) {
+    if (is_try) {
         nng_aio_cancel(aio);
         nng_aio_wait(aio);
     }
@@ -187,10 +188,10 @@ void link_call(Link *link, StreamRequest request, nng_aio *aio)
     call(link, request, aio, false);
 }
 
-size_t link_try(Link *link, StreamRequest request, nng_aio *trial)
+size_t link_try(Link *link, StreamRequest request, nng_aio *try_aio)
 {
-    call(link, request, trial, true);
-    return nng_aio_count(trial);
+    call(link, request, try_aio, true);
+    return nng_aio_count(try_aio);
 }
 
 void link_unlock(Link *link)
@@ -217,8 +218,8 @@ Link *link_new(LinkOptions options)
     link->channel_count = NOTICE_COUNT;
     link->reader.aio = aio_new(on_link_read, link);
     link->writer.aio = aio_new(on_link_written, link);
-    link->reader.trial = aio_new(NULL, NULL);
-    link->writer.trial = aio_new(NULL, NULL);
+    link->reader.try_aio = aio_new(NULL, NULL);
+    link->writer.try_aio = aio_new(NULL, NULL);
     return link;
 }
 
@@ -233,11 +234,11 @@ static void detach(Link *link)
     link->seal = NULL;
 }
 
-static void free_parcels(Parcel *parcel)
+static void free_eager_list(EagerMessage *eager)
 {
-    for (Parcel *next; parcel; parcel = next) {
-        next = parcel->next;
-        free(parcel);
+    for (EagerMessage *next; eager; eager = next) {
+        next = eager->next;
+        free(eager);
     }
 }
 
@@ -254,12 +255,12 @@ void link_free(Link *link)
 {
     nng_aio_free(link->reader.aio);
     nng_aio_free(link->writer.aio);
-    nng_aio_free(link->reader.trial);
-    nng_aio_free(link->writer.trial);
+    nng_aio_free(link->reader.try_aio);
+    nng_aio_free(link->writer.try_aio);
     vec_each (Channel *, channel, link->used) {
-        free_parcels((*channel)->spares);
-        free_parcels((*channel)->unacknowledged.first);
-        free_parcels((*channel)->parked.first);
+        free_eager_list((*channel)->free_list);
+        free_eager_list((*channel)->unacknowledged.first);
+        free_eager_list((*channel)->unexpected.first);
     }
     text_free(&link->writer.staged);
     arena_free(&link->arena);
@@ -274,20 +275,20 @@ void link_attach(Link *link, Connection connection)
     detach(link);
     link->stream = connection.stream;
     link->seal = connection.seal;
-    link->allows_trials = !stream_is_tls(link->stream);
+    link->allows_tries = !stream_is_tls(link->stream);
     link->status.is_sealed = link->seal != NULL;
     link->status.is_connected = true;
     /* A handshake is no news: streams that carry nothing else must not keep a run waiting for ever. */
     if (!link->status.heard_at)
         link->status.heard_at = now_seconds();
-    link->writer.rally_beat = 1;
+    link->writer.owed_resync = 1;
     link->writer.owes_redial = false;
     vec_each (Channel *, used, link->used) {
         Channel *channel = *used;
         channel->unwritten = channel->unacknowledged.first;
         channel->cleared = NONE;
         channel->owes_ack = channel->delivered != NONE;
-        channel->owes_clear = true;
+        channel->owes_clear_to_send = true;
         writer_enqueue(link, QUEUE_FRAMES, channel);
     }
     writer_wake(link);
@@ -312,13 +313,13 @@ void link_start(Link *link, Transfer *transfer)
     pthread_mutex_lock(&link->lock);
     Channel *channel = link_channel(link, NOTICE_COUNT + transfer->channel);
     *(transfer->is_send ? &channel->send : &channel->recv) = transfer;
-    if (!transfer->is_send && transfer->size > LARGEST_PARCEL) {
+    if (!transfer->is_send && transfer->size > EAGER_LIMIT) {
         channel->received = 0;
-        channel->owes_clear = true;
+        channel->owes_clear_to_send = true;
         writer_enqueue(link, QUEUE_FRAMES, channel);
         writer_wake(link);
     }
-    link_settle(link, channel);
+    link_advance(link, channel);
     link_unlock(link);
 }
 
@@ -329,21 +330,21 @@ void link_abort(Link *link, const Error *failure)
         link->failure = *failure;
     link->is_aborted = true;
     /* Only closing the stream frees a buffer from a piece that a frozen peer will never complete. */
-    if (link->reader.piece_of || link->writer.piece_of)
+    if (link->reader.chunk_channel || link->writer.chunk_channel)
         link_break(link, NULL);
     vec_each (Channel *, channel, link->used)
-        link_settle(link, *channel);
+        link_advance(link, *channel);
     link_unlock(link);
 }
 
-void link_queue_notice(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message)
+void link_queue_control(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message)
 {
     size_t size = message ? protobuf_c_message_get_packed_size(message) : 0;
     pthread_mutex_lock(&link->lock);
-    Parcel *parcel = new_outgoing(link, link_channel(link, kind), sequence, size);
-    parcel->wants_ack = kind == NOTICE_GOODBYE;
+    EagerMessage *eager = new_outgoing(link, link_channel(link, kind), sequence, size);
+    eager->wants_ack = kind == NOTICE_GOODBYE;
     if (message)
-        protobuf_c_message_pack(message, parcel->bytes);
+        protobuf_c_message_pack(message, eager->bytes);
     link_unlock(link);
 }
 
@@ -355,22 +356,22 @@ void link_flush(Link *link)
     link_unlock(link);
 }
 
-void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message)
+void link_notify(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message)
 {
-    link_queue_notice(link, kind, sequence, message);
+    link_queue_control(link, kind, sequence, message);
     link_flush(link);
 }
 
-void link_pass_signal(Link *link, int number)
+void link_forward_signal(Link *link, int number)
 {
     Wire__Signal signal = WIRE__SIGNAL__INIT;
     signal.number = (uint32_t)number;
     link_notify(link, NOTICE_SIGNAL, 0, &signal.base);
 }
 
-int signal_in(const Notice *notice)
+int unpack_signal(const ControlMessage *control)
 {
-    Wire__Signal *message = wire__signal__unpack(NULL, notice->size, notice->bytes);
+    Wire__Signal *message = wire__signal__unpack(NULL, control->size, control->bytes);
     if (!message)
         return 0;
     bool is_known = message->number == SIGHUP || message->number == SIGINT || message->number == SIGUSR1 ||
@@ -380,10 +381,10 @@ int signal_in(const Notice *notice)
     return number;
 }
 
-void link_beat(Link *link)
+void link_send_heartbeat(Link *link)
 {
     pthread_mutex_lock(&link->lock);
-    link->writer.owes_beat = true;
+    link->writer.owes_heartbeat = true;
     writer_wake(link);
     link_unlock(link);
 }
@@ -399,7 +400,7 @@ void link_ask_for_redial(Link *link)
 LinkStatus link_status(Link *link)
 {
     pthread_mutex_lock(&link->lock);
-    if (link->status.is_connected && !link->allows_trials && stream_has_missed_close(link->stream))
+    if (link->status.is_connected && !link->allows_tries && stream_has_missed_close(link->stream))
         link_break(link, NULL);
     LinkStatus status = link->status;
     status.awaits_goodbye_ack = link_channel(link, NOTICE_GOODBYE)->unacknowledged.count > 0;

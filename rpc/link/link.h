@@ -28,25 +28,25 @@ typedef enum {
     NOTICE_FAILURE,
     NOTICE_SIGNAL,
     NOTICE_GOODBYE,
-    NOTICE_ENROLMENT,
-    NOTICE_ADMISSION,
+    NOTICE_REGISTRATION,
+    NOTICE_REGISTRATION_REPLY,
     NOTICE_COUNT,
-} NoticeKind;
+} ControlKind;
 
-enum { LARGEST_NOTICE = 512 << 20 };
+enum { LARGEST_CONTROL_MESSAGE = 512 << 20 };
 
 typedef struct {
     int peer;
-    NoticeKind kind;
+    ControlKind kind;
     int64_t sequence;
     const uint8_t *bytes; /* until the call returns */
     size_t size;
-} Notice;
+} ControlMessage;
 
 typedef struct {
     int peer;
     /* Called once for each notice, one at a time. False means that it made no sense. */
-    bool (*on_notice)(void *context, const Notice *notice);
+    bool (*on_control)(void *context, const ControlMessage *control);
     void *context;
     sem_t *wake; /* posted when the stream breaks */
 } LinkOptions;
@@ -68,27 +68,27 @@ void link_start(Link *link, Transfer *transfer);
 void link_abort(Link *link, const Error *failure);
 
 /* Copies the message, which may be NULL. The sequence numbers of one kind must rise. */
-void link_notify(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message);
+void link_notify(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message);
 /* The same, but it waits for company: the next frame of any kind, or link_flush. */
-void link_queue_notice(Link *link, NoticeKind kind, int64_t sequence, const ProtobufCMessage *message);
+void link_queue_control(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message);
 void link_flush(Link *link);
 /* Once: tells the peer that this rank has had a signal. */
-void link_pass_signal(Link *link, int number);
+void link_forward_signal(Link *link, int number);
 /* The stop signal that such a notice names; 0 if it is malformed. */
-int signal_in(const Notice *notice);
+int unpack_signal(const ControlMessage *control);
 /* Sends something, if only a heartbeat. */
-void link_beat(Link *link);
+void link_send_heartbeat(Link *link);
 /* Tells the peer that nothing of its arrives, which it cannot know otherwise. */
 void link_ask_for_redial(Link *link);
 
 typedef struct {
     bool is_connected, is_sealed;
-    double heard_at, spoke_at, broke_at, redial_asked_at; /* by now_seconds() */
+    double heard_at, sent_at, broke_at, redial_asked_at; /* by now_seconds() */
     /* The streams that have ended since the link last got something new across, or had nothing left to: */
-    int setbacks;
-    double first_setback_at;
+    int failed_streams;
+    double failing_since;
     bool has_seen_damage;
-    const char *fault; /* how the peer broke the protocol, or NULL */
+    const char *protocol_error; /* how the peer broke the protocol, or NULL */
     bool awaits_goodbye_ack;
 } LinkStatus;
 

@@ -8,37 +8,37 @@
 #include "base/pool.h"
 #include "rpc/link/address.h"
 
-static const double DEFAULT_TIMEOUT = 10, DEFAULT_PATIENCE = 60;
+static const double DEFAULT_TIMEOUT = 10, DEFAULT_CONNECT_TIMEOUT = 60;
 static const double TICK_SECONDS = 0.05;
 /* How long a broken stream may take to be replaced. The dialling side must name a dead peer within two
  * seconds; the other side only has to outlast it. */
 static const double REDIAL_SECONDS = 1.2, AWAIT_REDIAL_SECONDS = 3;
 /* A stream or a handshake can also die without a word, as when a router forgets it. The other side may
  * have been told, so the dialler must try anew within that side's wait. */
-static const double STALL_SECONDS = 2.4 * BEAT_SECONDS;
-static const double FIRST_PAUSE = 0.001, LONGEST_PAUSE = 0.1;
+static const double STALL_SECONDS = 2.4 * HEARTBEAT_SECONDS;
+static const double FIRST_BACKOFF = 0.001, LONGEST_BACKOFF = 0.1;
 /* A gap this long between ticks means that this process was stopped, not that its peers fell silent. */
 static const double SUSPENSION_SECONDS = 1;
 /* A link keeps breaking once this many streams in a row have brought no progress. */
-enum { MANY_SETBACKS = 3 };
+enum { MANY_FAILED_STREAMS = 3 };
 /* When that has lasted, redialling at full speed would use up the machine's ports. */
-static const double SETBACK_PAUSE = 0.01;
+static const double FAILING_BACKOFF = 0.01;
 
 typedef struct {
     Link *link;
     const char *title; /* NULL for a rank that this one does not talk to */
     const char *advice;
     bool has_connected, is_lost;
-    double patience, waiting_since, attached_at, asked_at;
-    Connection admitted;
+    double connect_timeout, waiting_since, attached_at, asked_at;
+    Connection incoming;
 
     nng_stream_dialer *dialer;
     Handshake *handshake;
-    double dial_at, pause;
+    double dial_at, backoff;
     double answered_at, stalled_at; /* of the handshake under way, and of the last that was broken off */
     int stalls;                     /* in a row; each doubles the time that the next handshake gets */
-    Label obstacle;
-    Verdict last_verdict;
+    Label dial_error;
+    ConnectStatus last_status;
 } Peer;
 
 struct PeerLinks {
@@ -50,7 +50,7 @@ struct PeerLinks {
     sem_t wake;
     atomic_bool is_closing;
     double awake_since;
-    uint32_t caller;
+    uint32_t instance_id;
 };
 
 double timeout_or_default(double seconds)
@@ -58,9 +58,9 @@ double timeout_or_default(double seconds)
     return seconds ? fmin(fmax(seconds, 0.1), 1e6) : DEFAULT_TIMEOUT;
 }
 
-double patience_or_default(double seconds)
+double connect_timeout_or_default(double seconds)
 {
-    return seconds ? seconds : DEFAULT_PATIENCE;
+    return seconds ? seconds : DEFAULT_CONNECT_TIMEOUT;
 }
 
 PRINTF_LIKE(3, 4) static void give_up(PeerLinks *links, Peer *peer, const char *format, ...)
@@ -74,23 +74,23 @@ PRINTF_LIKE(3, 4) static void give_up(PeerLinks *links, Peer *peer, const char *
     links->options.on_loss(links->options.context, (int)(peer - links->peers), &failure);
 }
 
-static void give_up_mending(PeerLinks *links, Peer *peer, LinkStatus status)
+static void give_up_reconnecting(PeerLinks *links, Peer *peer, LinkStatus status)
 {
     give_up(links, peer,
             "lost %s: the connection %s, and nothing has got through for %.1f s (--peer-timeout); check the "
             "network and any proxy or firewall on the way",
             peer->title,
             status.has_seen_damage ? "keeps damaging what it carries" : "keeps breaking or stalling",
-            now_seconds() - status.first_setback_at);
+            now_seconds() - status.failing_since);
 }
 
 /* A peer that is gone after many setbacks has given up first. */
 static void give_up_on_absent(PeerLinks *links, Peer *peer, const char *reason)
 {
     LinkStatus status = link_status(peer->link);
-    if (status.setbacks >= MANY_SETBACKS &&
-        status.broke_at - status.first_setback_at > links->options.timeout / 2)
-        give_up_mending(links, peer, status);
+    if (status.failed_streams >= MANY_FAILED_STREAMS &&
+        status.broke_at - status.failing_since > links->options.timeout / 2)
+        give_up_reconnecting(links, peer, status);
     else
         give_up(links, peer, "lost %s: %s", peer->title, reason);
 }
@@ -100,52 +100,52 @@ static void attach(Peer *peer, Connection connection)
     link_attach(peer->link, connection);
     peer->has_connected = true;
     peer->attached_at = now_seconds();
-    peer->pause = 0;
+    peer->backoff = 0;
     peer->stalls = 0;
 }
 
-static void refuse(PeerLinks *links, Peer *peer, HandshakeResult result)
+static void give_up_on_refusal(PeerLinks *links, Peer *peer, HandshakeResult result)
 {
-    if (result.verdict == VERDICT_BUSY)
+    if (result.status == CONNECT_BUSY)
         give_up(links, peer, "%s is busy with another run; wait for that to end, or use another worker",
                 peer->title);
-    else if (result.verdict == VERDICT_TAKEN)
+    else if (result.status == CONNECT_OTHER_RANK)
         give_up(links, peer, "%s is already another rank of this run; name each worker once in --peers",
                 peer->title);
-    else if (result.verdict == VERDICT_UNKNOWN_RUN)
+    else if (result.status == CONNECT_UNKNOWN_RUN)
         give_up_on_absent(links, peer, "it has left the run, or was restarted");
-    else if (result.verdict == VERDICT_OTHER_JOB)
+    else if (result.status == CONNECT_OTHER_JOB)
         give_up(links, peer,
                 "%s belongs to another job, or is a worker; give this job a --coordinator of its own",
                 peer->title);
-    else if (result.verdict == VERDICT_OTHER_SIZE)
+    else if (result.status == CONNECT_OTHER_SIZE)
         give_up(links, peer, "%s does not have %d ranks; give every rank the same --ranks", peer->title,
                 links->options.ranks);
-    else if (result.verdict == VERDICT_RANK_CLAIMED)
+    else if (result.status == CONNECT_RANK_CLAIMED)
         give_up(
             links, peer,
             "%s already has a rank %d; give each process its own --rank, and each job its own --coordinator",
             peer->title, links->options.rank);
-    else if (result.verdict == VERDICT_OTHER_SEALING)
+    else if (result.status == CONNECT_OTHER_SEALING)
         give_up(
             links, peer,
             "%s was started %s --no-seal, and rank %d %s it; give it to every rank and worker, or to none",
             peer->title, links->options.is_unsealed ? "without" : "with", links->options.rank,
             links->options.is_unsealed ? "with" : "without");
-    else if (result.verdict == VERDICT_NO_CIPHER)
+    else if (result.status == CONNECT_NO_CIPHER)
         give_up(links, peer,
                 "cannot seal the link to %s: one end lacks OpenSSL's libcrypto; install it on both",
                 peer->title);
-    else if (result.verdict == VERDICT_WRONG_TOKEN)
+    else if (result.status == CONNECT_WRONG_TOKEN)
         give_up(links, peer,
                 "%s has another token than %s; copy one token file to every machine, or give all the "
                 "same " TOKEN_VARIABLE,
                 peer->title, links->options.token.origin.text);
-    else if (result.verdict == VERDICT_WRONG_VERSION)
+    else if (result.status == CONNECT_WRONG_VERSION)
         give_up(links, peer,
                 "%s speaks protocol %u, and this dfrun %d; install the same version on every machine",
                 peer->title, result.version, PROTOCOL_VERSION);
-    else if (result.verdict == VERDICT_STRANGER)
+    else if (result.status == CONNECT_NOT_DFRUN)
         give_up(links, peer, "%s is not a dfrun worker; check the address and the port", peer->title);
     else
         give_up(links, peer,
@@ -153,12 +153,12 @@ static void refuse(PeerLinks *links, Peer *peer, HandshakeResult result)
                 peer->title);
 }
 
-static const char *describe_obstacle(HandshakeResult result)
+static const char *describe_dial_error(HandshakeResult result)
 {
     int error = result.nng_error;
-    if (result.verdict == VERDICT_LATER)
+    if (result.status == CONNECT_RETRY_LATER)
         return "it is still busy with an earlier run";
-    if (result.verdict != VERDICT_BROKEN)
+    if (result.status != CONNECT_BROKEN)
         return "its answer makes no sense";
     if (error == NNG_ECONNSHUT || error == NNG_ECONNRESET || error == NNG_ECLOSED)
         return "it hangs up, as happens when only one side has tls+tcp://";
@@ -169,13 +169,13 @@ static const char *describe_obstacle(HandshakeResult result)
  * that has been let in before. */
 static bool is_final(const Peer *peer, HandshakeResult result)
 {
-    if (result.verdict < VERDICT_WRONG_TOKEN)
-        return result.verdict != VERDICT_LATER;
+    if (result.status < CONNECT_WRONG_TOKEN)
+        return result.status != CONNECT_RETRY_LATER;
     if (peer->has_connected)
         return false;
-    if (result.verdict == VERDICT_BROKEN)
+    if (result.status == CONNECT_BROKEN)
         return result.nng_error == NNG_EPEERAUTH || result.nng_error == NNG_ECRYPTO;
-    return result.verdict == peer->last_verdict;
+    return result.status == peer->last_status;
 }
 
 static void end_dial(PeerLinks *links, Peer *peer)
@@ -186,17 +186,17 @@ static void end_dial(PeerLinks *links, Peer *peer)
     if (result.connection.stream) {
         attach(peer, result.connection);
     } else if (!is_final(peer, result)) {
-        if (result.verdict != VERDICT_BROKEN)
-            peer->last_verdict = result.verdict;
-        peer->obstacle = label_printf("%s", describe_obstacle(result));
-        peer->pause = fmin(fmax(1.5 * peer->pause, FIRST_PAUSE), LONGEST_PAUSE);
-        peer->dial_at = now_seconds() + peer->pause;
+        if (result.status != CONNECT_BROKEN)
+            peer->last_status = result.status;
+        peer->dial_error = label_printf("%s", describe_dial_error(result));
+        peer->backoff = fmin(fmax(1.5 * peer->backoff, FIRST_BACKOFF), LONGEST_BACKOFF);
+        peer->dial_at = now_seconds() + peer->backoff;
     } else {
-        refuse(links, peer, result);
+        give_up_on_refusal(links, peer, result);
     }
 }
 
-static void tend_dial(PeerLinks *links, Peer *peer, double now)
+static void poll_dial(PeerLinks *links, Peer *peer, double now)
 {
     handshake_check(peer->handshake);
     HandshakeState state = handshake_state(peer->handshake);
@@ -215,44 +215,45 @@ static void tend_dial(PeerLinks *links, Peer *peer, double now)
 static void begin_dial(PeerLinks *links, Peer *peer)
 {
     const PeerLinksOptions *options = &links->options;
-    Greeting greeting = {options->run,
-                         (uint32_t)options->rank,
-                         (uint32_t)(peer - links->peers),
-                         (uint32_t)options->ranks,
-                         (uint32_t)(1e3 * options->timeout),
-                         .begins_run = (options->rank == 0 || options->dials_down) && !peer->has_connected,
-                         .caller = links->caller};
+    ConnectRequest request = {options->run,
+                              (uint32_t)options->rank,
+                              (uint32_t)(peer - links->peers),
+                              (uint32_t)options->ranks,
+                              (uint32_t)(1e3 * options->timeout),
+                              .begins_run =
+                                  (options->rank == 0 || options->higher_rank_dials) && !peer->has_connected,
+                              .instance_id = links->instance_id};
     peer->handshake = handshake_dial(
         (HandshakeOptions){&options->token, &links->wake, options->timeout, options->is_unsealed},
-        peer->dialer, greeting);
+        peer->dialer, request);
 }
 
-static void give_up_reaching(PeerLinks *links, Peer *peer)
+static void give_up_connecting(PeerLinks *links, Peer *peer)
 {
-    give_up(links, peer, "could not reach %s within %g s: %s; %s", peer->title, peer->patience,
-            *peer->obstacle.text ? peer->obstacle.text : "no answer",
+    give_up(links, peer, "could not reach %s within %g s: %s; %s", peer->title, peer->connect_timeout,
+            *peer->dial_error.text ? peer->dial_error.text : "no answer",
             peer->advice ? peer->advice : "check the network");
 }
 
-static void judge(PeerLinks *links, Peer *peer, LinkStatus status, double now)
+static void detect_loss(PeerLinks *links, Peer *peer, LinkStatus status, double now)
 {
-    if (status.fault) {
+    if (status.protocol_error) {
         /* Under a seal the peer has really said it, and would again. Without one, other damage may have
          * passed. */
         bool may_be_damage = links->options.is_unsealed && !status.is_sealed;
-        give_up(links, peer, "%s broke the protocol: it sent %s; %s", peer->title, status.fault,
+        give_up(links, peer, "%s broke the protocol: it sent %s; %s", peer->title, status.protocol_error,
                 may_be_damage ? "the network may have damaged it, so leave out --no-seal"
                               : "install the same version on every machine");
     } else if (!peer->has_connected) {
-        if (now - fmax(peer->waiting_since, links->awake_since) > peer->patience)
-            give_up_reaching(links, peer);
+        if (now - fmax(peer->waiting_since, links->awake_since) > peer->connect_timeout)
+            give_up_connecting(links, peer);
     } else if (now - fmax(status.heard_at, links->awake_since) > links->options.timeout) {
         give_up(links, peer,
                 "lost %s: it has been silent for %g s (--peer-timeout), so it is frozen or cut off",
                 peer->title, links->options.timeout);
-    } else if (status.setbacks >= MANY_SETBACKS &&
-               status.broke_at - fmax(status.first_setback_at, links->awake_since) > links->options.timeout) {
-        give_up_mending(links, peer, status);
+    } else if (status.failed_streams >= MANY_FAILED_STREAMS &&
+               status.broke_at - fmax(status.failing_since, links->awake_since) > links->options.timeout) {
+        give_up_reconnecting(links, peer, status);
     } else if (!status.is_connected && !peer->answered_at &&
                now - fmax(fmax(status.broke_at, peer->stalled_at), links->awake_since) >
                    (peer->dialer ? REDIAL_SECONDS : AWAIT_REDIAL_SECONDS)) {
@@ -261,7 +262,7 @@ static void judge(PeerLinks *links, Peer *peer, LinkStatus status, double now)
 }
 
 /* Returns how soon to look again. A stream that has stalled serves until another is up. */
-static double renew_stream(PeerLinks *links, Peer *peer, LinkStatus status, double now)
+static double reconnect_if_needed(PeerLinks *links, Peer *peer, LinkStatus status, double now)
 {
     double limit = fmin(links->options.timeout / 2, STALL_SECONDS);
     bool is_silent = now - fmax(fmax(status.heard_at, peer->attached_at), links->awake_since) > limit;
@@ -272,8 +273,8 @@ static double renew_stream(PeerLinks *links, Peer *peer, LinkStatus status, doub
     bool is_unheard = status.redial_asked_at > fmax(peer->attached_at, now - limit);
     if (!peer->dialer || peer->handshake || (status.is_connected && !is_silent && !is_unheard))
         return INFINITY;
-    if (status.setbacks && status.broke_at - status.first_setback_at > STALL_SECONDS)
-        peer->dial_at = fmax(peer->dial_at, status.broke_at + SETBACK_PAUSE);
+    if (status.failed_streams && status.broke_at - status.failing_since > STALL_SECONDS)
+        peer->dial_at = fmax(peer->dial_at, status.broke_at + FAILING_BACKOFF);
     if (now < peer->dial_at)
         return peer->dial_at - now;
     begin_dial(links, peer);
@@ -281,25 +282,25 @@ static double renew_stream(PeerLinks *links, Peer *peer, LinkStatus status, doub
 }
 
 /* Returns how soon the peer needs looking at again. */
-static double tend(PeerLinks *links, Peer *peer, double now)
+static double poll_peer(PeerLinks *links, Peer *peer, double now)
 {
-    if (peer->admitted.stream)
-        attach(peer, peer->admitted);
-    peer->admitted = (Connection){0};
+    if (peer->incoming.stream)
+        attach(peer, peer->incoming);
+    peer->incoming = (Connection){0};
     if (peer->handshake)
-        tend_dial(links, peer, now);
+        poll_dial(links, peer, now);
     LinkStatus status = link_status(peer->link);
     /* A peer may dial long before this rank has opened its data and learned of it. It gets heartbeats. */
     if (peer->title && !peer->is_lost)
-        judge(links, peer, status, now);
+        detect_loss(links, peer, status, now);
     if (peer->is_lost)
         return INFINITY;
-    if (status.is_connected && now - status.spoke_at > fmin(links->options.timeout / 8, BEAT_SECONDS))
-        link_beat(peer->link);
-    return renew_stream(links, peer, status, now);
+    if (status.is_connected && now - status.sent_at > fmin(links->options.timeout / 8, HEARTBEAT_SECONDS))
+        link_send_heartbeat(peer->link);
+    return reconnect_if_needed(links, peer, status, now);
 }
 
-static void *keep_links(void *context)
+static void *monitor_peers(void *context)
 {
     PeerLinks *links = context;
     double timeout = links->options.timeout;
@@ -310,8 +311,8 @@ static void *keep_links(void *context)
         last = now;
         pthread_mutex_lock(&links->lock);
         for (Peer *peer = links->peers; peer < links->peers + links->options.ranks; peer++)
-            if ((peer->title || peer->admitted.stream || peer->has_connected) && !peer->is_lost)
-                pause = fmin(pause, tend(links, peer, now));
+            if ((peer->title || peer->incoming.stream || peer->has_connected) && !peer->is_lost)
+                pause = fmin(pause, poll_peer(links, peer, now));
         pthread_mutex_unlock(&links->lock);
         wait_for_posts(&links->wake, pause);
     }
@@ -323,7 +324,7 @@ static void peer_links_free(PeerLinks *links)
     for (Peer *peer = links->peers; peer < links->peers + links->options.ranks; peer++) {
         Connection dialled = peer->handshake ? handshake_finish(peer->handshake).connection : (Connection){0};
         connection_close(&dialled);
-        connection_close(&peer->admitted);
+        connection_close(&peer->incoming);
         link_stop(peer->link);
     }
     for (Peer *peer = links->peers; peer < links->peers + links->options.ranks; peer++) {
@@ -339,15 +340,15 @@ PeerLinks *peer_links_open(const PeerLinksOptions *options, Error *error)
 {
     PeerLinks *links = allocate(1, sizeof *links);
     links->options = *options;
-    while (!links->caller)
-        fill_unguessable(&links->caller, sizeof links->caller);
+    while (!links->instance_id)
+        fill_secure_random(&links->instance_id, sizeof links->instance_id);
     pthread_mutex_init(&links->lock, NULL);
     sem_init(&links->wake, 0, 0);
     links->peers = arena_new(&links->arena, Peer, options->ranks);
     for (int rank = 0; rank < options->ranks; rank++)
         links->peers[rank].link =
-            link_new((LinkOptions){rank, options->on_notice, options->context, &links->wake});
-    if (thread_start(&links->thread, "links", keep_links, links, error))
+            link_new((LinkOptions){rank, options->on_control, options->context, &links->wake});
+    if (thread_start(&links->thread, "links", monitor_peers, links, error))
         return links;
     peer_links_free(links);
     return NULL;
@@ -365,7 +366,7 @@ void peer_links_close(PeerLinks *links)
 
 bool peer_links_connect(PeerLinks *links, const PeerOptions *options, Error *error)
 {
-    bool dials = (options->rank > links->options.rank) != links->options.dials_down;
+    bool dials = (options->rank > links->options.rank) != links->options.higher_rank_dials;
     bool seals = dials && !links->options.is_unsealed &&
                  (address_is_tcp(options->address) || address_is_tls(options->address));
     nng_stream_dialer *dialer = NULL;
@@ -377,29 +378,29 @@ bool peer_links_connect(PeerLinks *links, const PeerOptions *options, Error *err
     peer->title = arena_string(&links->arena, options->title);
     peer->dialer = dialer;
     peer->advice = options->advice;
-    peer->patience = options->patience;
+    peer->connect_timeout = options->connect_timeout;
     peer->waiting_since = now_seconds();
     pthread_mutex_unlock(&links->lock);
     sem_post(&links->wake);
     return true;
 }
 
-void peer_links_admit(PeerLinks *links, int rank, Connection connection)
+void peer_links_adopt(PeerLinks *links, int rank, Connection connection)
 {
     pthread_mutex_lock(&links->lock);
     Peer *peer = &links->peers[rank];
-    connection_close(&peer->admitted);
-    peer->admitted = connection;
+    connection_close(&peer->incoming);
+    peer->incoming = connection;
     pthread_mutex_unlock(&links->lock);
     sem_post(&links->wake);
 }
 
-Label peer_links_obstacle(PeerLinks *links, int peer)
+Label peer_links_dial_error(PeerLinks *links, int peer)
 {
     pthread_mutex_lock(&links->lock);
-    Label obstacle = links->peers[peer].obstacle;
+    Label dial_error = links->peers[peer].dial_error;
     pthread_mutex_unlock(&links->lock);
-    return obstacle;
+    return dial_error;
 }
 
 Link *peer_link(const PeerLinks *links, int peer)

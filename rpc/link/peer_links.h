@@ -9,25 +9,25 @@
 typedef struct PeerLinks PeerLinks;
 
 /* The longest pause between two frames of a live peer. */
-#define BEAT_SECONDS 0.5
+#define HEARTBEAT_SECONDS 0.5
 
 typedef struct {
     uint64_t run;
     int rank, ranks;
     double timeout; /* of silence, or of breaks without progress; in seconds */
     Token token;
-    bool (*on_notice)(void *context, const Notice *notice); /* as a link's */
+    bool (*on_control)(void *context, const ControlMessage *control); /* as a link's */
     /* Called once for each peer that is given up, on the mesh's thread. It must not call peer_links_connect,
-     * peer_links_admit or peer_links_obstacle. */
+     * peer_links_adopt or peer_links_dial_error. */
     void (*on_loss)(void *context, int peer, const Error *failure);
     void *context;
-    bool dials_down; /* the higher rank of two dials, not the lower */
+    bool higher_rank_dials; /* the higher rank of two dials, not the lower */
     bool is_unsealed;
 } PeerLinksOptions;
 
 /* For what the user gave, or 0. */
 double timeout_or_default(double seconds);
-double patience_or_default(double seconds);
+double connect_timeout_or_default(double seconds);
 
 PeerLinks *peer_links_open(const PeerLinksOptions *options, Error *error);
 /* Blocks until no callback can come any more. No transfer may be under way. Takes NULL. */
@@ -35,19 +35,19 @@ void peer_links_close(PeerLinks *links);
 
 typedef struct {
     int rank;
-    const char *title;     /* "rank 1 (tcp://host:7464)" */
-    const char *address;   /* of a rank that is dialled, not waited for */
-    const char *authority; /* for TLS, or NULL */
-    double patience;       /* for the first connection, in seconds */
-    const char *advice;    /* if that does not come; static. NULL: to check the network */
+    const char *title;      /* "rank 1 (tcp://host:7464)" */
+    const char *address;    /* of a rank that is dialled, not waited for */
+    const char *authority;  /* for TLS, or NULL */
+    double connect_timeout; /* for the first connection, in seconds */
+    const char *advice;     /* if that does not come; static. NULL: to check the network */
 } PeerOptions;
 
 /* Copies the strings. Once for each peer that this rank talks to. */
 bool peer_links_connect(PeerLinks *links, const PeerOptions *peer, Error *error);
 /* Takes a connection that the peer has dialled. */
-void peer_links_admit(PeerLinks *links, int rank, Connection connection);
+void peer_links_adopt(PeerLinks *links, int rank, Connection connection);
 /* Why the last dial failed; empty if none has. */
-Label peer_links_obstacle(PeerLinks *links, int peer);
+Label peer_links_dial_error(PeerLinks *links, int peer);
 
 Link *peer_link(const PeerLinks *links, int peer);
 /* Over all links; each must have opened its channels. */

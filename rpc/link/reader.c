@@ -14,29 +14,29 @@ enum { SIGN_OF_LIFE = 512 };
 typedef struct {
     alignas(max_align_t) char bytes[512];
     size_t used;
-} Room;
+} HeaderStorage;
 
-static void *take_room(void *context, size_t size)
+static void *storage_allocate(void *context, size_t size)
 {
-    Room *room = context;
-    if (size > sizeof room->bytes - room->used)
+    HeaderStorage *storage = context;
+    if (size > sizeof storage->bytes - storage->used)
         return NULL;
-    char *start = room->bytes + room->used;
-    room->used += (size_t)round_up((int64_t)size, alignof(max_align_t));
+    char *start = storage->bytes + storage->used;
+    storage->used += (size_t)round_up((int64_t)size, alignof(max_align_t));
     return start;
 }
 
-static void leave_room(void *context, void *memory)
+static void storage_free(void *context, void *memory)
 {
     (void)context, (void)memory;
 }
 
 static bool unpack_header(const uint8_t *bytes, size_t size, Wire__Frame *frame)
 {
-    Room room;
-    room.used = 0;
+    HeaderStorage storage;
+    storage.used = 0;
     const Wire__Frame *unpacked =
-        wire__frame__unpack(&(ProtobufCAllocator){take_room, leave_room, &room}, size, bytes);
+        wire__frame__unpack(&(ProtobufCAllocator){storage_allocate, storage_free, &storage}, size, bytes);
     if (unpacked)
         *frame = *unpacked;
     return unpacked != NULL;
@@ -44,40 +44,40 @@ static bool unpack_header(const uint8_t *bytes, size_t size, Wire__Frame *frame)
 
 static void note_progress(Link *link)
 {
-    link->status.setbacks = 0;
+    link->status.failed_streams = 0;
     link->status.has_seen_damage = false;
 }
 
-static void take_beat(Link *link, int64_t number)
+static void take_heartbeat(Link *link, int64_t number)
 {
-    if (number >= CAUGHT_UP_BEAT)
+    if (number >= RESYNC_CAUGHT_UP)
         note_progress(link);
-    if (number && number <= CAUGHT_UP_BEAT) {
-        link->writer.rally_beat = (int)number + 1;
+    if (number && number <= RESYNC_CAUGHT_UP) {
+        link->writer.owed_resync = (int)number + 1;
         writer_wake(link);
     }
 }
 
-static void take_clearance(Link *link, Channel *channel, const Wire__Frame *frame)
+static void take_clear_to_send(Link *link, Channel *channel, const Wire__Frame *frame)
 {
     channel->cleared = frame->sequence;
     channel->sent = frame->offset;
-    if (frame->sequence == channel->best_cleared && frame->offset <= channel->best_offset)
+    if (frame->sequence == channel->furthest_cleared && frame->offset <= channel->furthest_offset)
         return;
-    channel->best_cleared = frame->sequence;
-    channel->best_offset = frame->offset;
+    channel->furthest_cleared = frame->sequence;
+    channel->furthest_offset = frame->offset;
     note_progress(link);
 }
 
-static void take_bare_frame(Link *link, Channel *channel, const Wire__Frame *frame)
+static void take_header_only_frame(Link *link, Channel *channel, const Wire__Frame *frame)
 {
     if (frame->kind == FRAME_HEARTBEAT) {
-        take_beat(link, frame->sequence);
+        take_heartbeat(link, frame->sequence);
     } else if (frame->kind == FRAME_REDIAL) {
         link->status.redial_asked_at = now_seconds();
         sem_post(link->options.wake);
-    } else if (frame->kind == FRAME_CLEAR && frame->sequence > channel->cleared) {
-        take_clearance(link, channel, frame);
+    } else if (frame->kind == FRAME_CLEAR_TO_SEND && frame->sequence > channel->cleared) {
+        take_clear_to_send(link, channel, frame);
     } else if (frame->kind == FRAME_ACK && frame->sequence > channel->acknowledged) {
         channel->acknowledged = frame->sequence;
         note_progress(link);
@@ -85,47 +85,47 @@ static void take_bare_frame(Link *link, Channel *channel, const Wire__Frame *fra
 }
 
 /* What has come of a piece is kept even if the stream ends before the rest. */
-static void keep_piece(Link *link)
+static void commit_chunk(Link *link)
 {
     LinkReader *reader = &link->reader;
-    size_t size = reader->piece_of ? reader->frame.size - reader->payload.left : 0;
+    size_t size = reader->chunk_channel ? reader->frame.size - reader->payload.left : 0;
     if (size) {
-        reader->piece_of->received += size;
+        reader->chunk_channel->received += size;
         note_progress(link);
     }
-    reader->piece_of = NULL;
+    reader->chunk_channel = NULL;
 }
 
 /* These return what is wrong with the frame, or NULL. */
 
-static const char *begin_parcel(LinkReader *reader, Channel *channel)
+static const char *begin_eager(LinkReader *reader, Channel *channel)
 {
     const Wire__Frame *frame = &reader->frame;
     if (channel->number >= NOTICE_COUNT &&
-        (frame->size > LARGEST_PARCEL || channel->parked.count == PARCEL_WINDOW))
+        (frame->size > EAGER_LIMIT || channel->unexpected.count == EAGER_WINDOW))
         return "more than the side buffer holds";
-    reader->parcel = parcel_take(channel, frame->sequence, frame->size);
-    if (!reader->parcel)
+    reader->eager = eager_acquire(channel, frame->sequence, frame->size);
+    if (!reader->eager)
         return "a message for which there is no memory";
-    reader->parcel->wants_ack = frame->wants_ack;
-    reader->parcel_bytes = (Bytes){reader->parcel->bytes, frame->size};
-    reader->payload.part = &reader->parcel_bytes;
+    reader->eager->wants_ack = frame->wants_ack;
+    reader->eager_bytes = (Bytes){reader->eager->bytes, frame->size};
+    reader->payload.part = &reader->eager_bytes;
     return NULL;
 }
 
-static const char *begin_piece(Link *link, Channel *channel)
+static const char *begin_chunk(Link *link, Channel *channel)
 {
     LinkReader *reader = &link->reader;
     const Wire__Frame *frame = &reader->frame;
     const Transfer *recv = channel->recv;
     if (link->is_aborted)
         return NULL;
-    if (!recv || recv->sequence != frame->sequence || recv->size <= LARGEST_PARCEL ||
+    if (!recv || recv->sequence != frame->sequence || recv->size <= EAGER_LIMIT ||
         frame->offset > channel->received || frame->size > recv->size - frame->offset)
         return "a piece that was not asked for";
     if (frame->offset == channel->received) {
         reader->payload = cursor_at(recv->parts.items, frame->offset, frame->size);
-        reader->piece_of = channel;
+        reader->chunk_channel = channel;
     }
     return NULL;
 }
@@ -134,11 +134,11 @@ static const char *begin_frame(Link *link)
 {
     LinkReader *reader = &link->reader;
     const Wire__Frame *frame = &reader->frame;
-    bool has_payload = frame->kind == FRAME_PARCEL || frame->kind == FRAME_PIECE;
+    bool has_payload = frame->kind == FRAME_EAGER || frame->kind == FRAME_CHUNK;
     if (frame->kind >= FRAME_KIND_COUNT || frame->channel >= (uint32_t)link->channel_count ||
         frame->sequence < 0)
         return "a frame of an unknown kind or channel";
-    if (frame->size > (has_payload ? LARGEST_NOTICE : 0))
+    if (frame->size > (has_payload ? LARGEST_CONTROL_MESSAGE : 0))
         return "an oversized frame";
     Channel *channel = link_channel(link, (int)frame->channel);
     reader->has_frame = true;
@@ -149,47 +149,48 @@ static const char *begin_frame(Link *link)
         return NULL;
     }
     if (has_payload)
-        return frame->kind == FRAME_PARCEL ? begin_parcel(reader, channel) : begin_piece(link, channel);
-    take_bare_frame(link, channel, frame);
+        return frame->kind == FRAME_EAGER ? begin_eager(reader, channel) : begin_chunk(link, channel);
+    take_header_only_frame(link, channel, frame);
     return NULL;
 }
 
-static const char *hand_over_notice(Link *link, Channel *channel, Parcel *parcel)
+static const char *deliver_control(Link *link, Channel *channel, EagerMessage *eager)
 {
-    Notice notice = {link->options.peer, channel->number, parcel->sequence, parcel->bytes, parcel->size};
+    ControlMessage control = {link->options.peer, channel->number, eager->sequence, eager->bytes,
+                              eager->size};
     link_unlock(link);
-    bool makes_sense = link->options.on_notice(link->options.context, &notice);
+    bool is_valid = link->options.on_control(link->options.context, &control);
     pthread_mutex_lock(&link->lock);
-    channel->delivered = parcel->sequence;
-    link_owe_ack(link, channel, parcel->wants_ack);
-    parcel_give_back(channel, parcel);
-    return makes_sense ? NULL : "a message that is malformed or out of turn";
+    channel->delivered = eager->sequence;
+    link_owe_ack(link, channel, eager->wants_ack);
+    eager_release(channel, eager);
+    return is_valid ? NULL : "a message that is malformed or out of turn";
 }
 
 static const char *end_frame(Link *link)
 {
     LinkReader *reader = &link->reader;
     Channel *channel = link_channel(link, (int)reader->frame.channel);
-    Parcel *parcel = reader->parcel;
-    keep_piece(link);
+    EagerMessage *eager = reader->eager;
+    commit_chunk(link);
     reader->has_frame = false;
-    reader->parcel = NULL;
-    if (parcel) {
-        channel->arrived = parcel->sequence;
+    reader->eager = NULL;
+    if (eager) {
+        channel->arrived = eager->sequence;
         note_progress(link);
         if (channel->number < NOTICE_COUNT)
-            return hand_over_notice(link, channel, parcel);
-        parcels_push(&channel->parked, parcel);
+            return deliver_control(link, channel, eager);
+        eager_queue_push(&channel->unexpected, eager);
     }
-    link_settle(link, channel);
+    link_advance(link, channel);
     return NULL;
 }
 
 static const char *take_buffered(Link *link)
 {
     LinkReader *reader = &link->reader;
-    const char *fault = NULL;
-    while (!fault) {
+    const char *protocol_error = NULL;
+    while (!protocol_error) {
         const uint8_t *bytes = reader->buffer + reader->begin;
         size_t count = reader->end - reader->begin;
         if (reader->has_frame) {
@@ -201,18 +202,18 @@ static const char *take_buffered(Link *link)
             reader->begin += count;
             if (reader->payload.left)
                 break;
-            fault = end_frame(link);
+            protocol_error = end_frame(link);
         } else if (count && bytes[0] > LARGEST_HEADER) {
-            fault = "an oversized frame";
+            protocol_error = "an oversized frame";
         } else if (count && count > bytes[0]) {
             reader->begin += 1 + (size_t)bytes[0];
-            fault =
+            protocol_error =
                 unpack_header(bytes + 1, bytes[0], &reader->frame) ? begin_frame(link) : "a malformed frame";
         } else {
             break;
         }
     }
-    return fault;
+    return protocol_error;
 }
 
 static StreamRequest room_for_frames(LinkReader *reader)
@@ -240,15 +241,15 @@ static StreamRequest next_read(Link *link)
 static void stop_reading(Link *link)
 {
     LinkReader *reader = &link->reader;
-    Channel *interrupted = reader->piece_of;
-    if (reader->parcel)
-        parcel_give_back(link_channel(link, (int)reader->frame.channel), reader->parcel);
-    reader->parcel = NULL;
-    keep_piece(link);
+    Channel *interrupted = reader->chunk_channel;
+    if (reader->eager)
+        eager_release(link_channel(link, (int)reader->frame.channel), reader->eager);
+    reader->eager = NULL;
+    commit_chunk(link);
     reader->has_frame = reader->is_busy = false;
-    reader->begin = reader->end = reader->unproved = 0;
+    reader->begin = reader->end = reader->unauthenticated = 0;
     if (interrupted)
-        link_settle(link, interrupted);
+        link_advance(link, interrupted);
 }
 
 static bool take_frames(Link *link, size_t count)
@@ -258,10 +259,10 @@ static bool take_frames(Link *link, size_t count)
     link->status.heard_at = now_seconds();
     cursor_advance(&reader->payload, direct);
     reader->end += count - direct;
-    const char *fault = take_buffered(link);
-    if (fault)
-        link_break(link, fault);
-    return !fault;
+    const char *protocol_error = take_buffered(link);
+    if (protocol_error)
+        link_break(link, protocol_error);
+    return !protocol_error;
 }
 
 static bool take_plaintext(Link *link, nng_iov plaintext)
@@ -285,9 +286,9 @@ static void take_records(Link *link, size_t count)
 {
     LinkReader *reader = &link->reader;
     seal_mark_received(link->seal, count);
-    if ((reader->unproved += count) >= SIGN_OF_LIFE) {
+    if ((reader->unauthenticated += count) >= SIGN_OF_LIFE) {
         link->status.heard_at = now_seconds();
-        reader->unproved = 0;
+        reader->unauthenticated = 0;
     }
     for (bool goes_on = true; goes_on && seal_is_inside_record(link->seal);) {
         nng_iov plaintext;
@@ -295,7 +296,7 @@ static void take_records(Link *link, size_t count)
         RecordState state = seal_open(link->seal, &plaintext);
         pthread_mutex_lock(&link->lock);
         if (state == RECORD_OPENED)
-            reader->unproved = 0;
+            reader->unauthenticated = 0;
         if (state == RECORD_DAMAGED) {
             link->status.has_seen_damage = true;
             link_break(link, NULL);
@@ -322,15 +323,15 @@ void on_link_read(void *context)
             take_frames(link, count);
         bool is_midway = reader->has_frame || (link->seal && seal_is_inside_record(link->seal));
         expects_more =
-            link->status.is_connected && link->allows_trials && count && is_midway && tries < MOST_TRIES;
+            link->status.is_connected && link->allows_tries && count && is_midway && tries < MOST_TRIES;
         if (!link->status.is_connected)
             stop_reading(link);
         else if (!expects_more)
             link_call(link, next_read(link), reader->aio);
         if (writes_too)
-            writer_go_on(link);
+            writer_run(link);
         if (expects_more)
-            count = link_try(link, next_read(link), reader->trial);
+            count = link_try(link, next_read(link), reader->try_aio);
     }
     link_unlock(link);
 }

@@ -24,7 +24,7 @@ static struct {
 #define DECLARE(name) __typeof__(name) *(name);
     EVERY_FUNCTION(DECLARE)
     EVP_CIPHER *cipher; /* NULL unless all is there */
-    Label obstacle;
+    Label load_error;
 } crypto;
 
 enum {
@@ -63,13 +63,13 @@ static void load_library(void)
     void *library = dlopen(LIBRARY_NAME, RTLD_NOW | RTLD_LOCAL);
 #define FIND(name) &&find_function(library, #name, &crypto.name)
     if (!(library EVERY_FUNCTION(FIND))) {
-        crypto.obstacle = label_printf("%s", dlerror());
+        crypto.load_error = label_printf("%s", dlerror());
         return;
     }
     /* Its clean-up at exit would pull it from under nng's threads. */
     if (!crypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) ||
         !(crypto.cipher = crypto.EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL)))
-        crypto.obstacle = (Label){LIBRARY_NAME " offers no AES-256-GCM"};
+        crypto.load_error = (Label){LIBRARY_NAME " offers no AES-256-GCM"};
 }
 
 bool seal_load(Error *error)
@@ -78,14 +78,14 @@ bool seal_load(Error *error)
     pthread_once(&once, load_library);
     if (crypto.cipher)
         return true;
-    error_set(error, STATUS_DEVICE, "cannot seal links over TCP: %s", crypto.obstacle.text);
+    error_set(error, STATUS_DEVICE, "cannot seal links over TCP: %s", crypto.load_error.text);
     error_add_line(error, "install OpenSSL %d; or, on a trusted network, give every rank --no-seal",
                    OPENSSL_VERSION_MAJOR);
     return false;
 }
 
 /* With sound arguments, the libraries fail only for lack of memory. */
-static void insist(bool ok)
+static void require_memory(bool ok)
 {
     if (!ok)
         out_of_memory(0);
@@ -100,7 +100,7 @@ static SealDirection direction_new(bool encrypts, bool is_from_dialer)
 {
     SealDirection direction = {crypto.EVP_CIPHER_CTX_new(), encrypts, is_from_dialer,
                                .buffer = malloc(BUFFER_SIZE)};
-    insist(direction.context && direction.buffer);
+    require_memory(direction.context && direction.buffer);
     return direction;
 }
 
@@ -113,8 +113,8 @@ Seal *seal_new(const Token *token, const void *transcript, size_t size, bool is_
         uint8_t key[sizeof token->key];
     } material = {"dfrun seal"};
     memcpy(material.key, token->key, sizeof material.key);
-    insist(!mbedtls_hkdf_extract(sha256(), transcript, size, (const uint8_t *)&material, sizeof material,
-                                 seal->secret));
+    require_memory(!mbedtls_hkdf_extract(sha256(), transcript, size, (const uint8_t *)&material,
+                                         sizeof material, seal->secret));
     explicit_bzero(&material, sizeof material);
     seal->out = direction_new(true, is_dialer);
     seal->in = direction_new(false, !is_dialer);
@@ -145,7 +145,7 @@ static void change_key(const Seal *seal, SealDirection *direction)
 {
     const uint64_t purpose[] = {direction->is_from_dialer, direction->nonces / NONCES_PER_KEY};
     uint8_t key[KEY_SIZE];
-    insist(
+    require_memory(
         !mbedtls_hkdf_expand(sha256(), seal->secret, sizeof seal->secret, (const uint8_t *)purpose,
                              sizeof purpose, key, sizeof key) &&
         crypto.EVP_CipherInit_ex2(direction->context, crypto.cipher, key, NULL, direction->encrypts, NULL));
@@ -159,7 +159,8 @@ static void take_nonce(const Seal *seal, SealDirection *direction)
     uint8_t nonce[NONCE_SIZE] = {0};
     memcpy(nonce, &direction->nonces, sizeof direction->nonces);
     direction->nonces++;
-    insist(crypto.EVP_CipherInit_ex2(direction->context, NULL, NULL, nonce, direction->encrypts, NULL));
+    require_memory(
+        crypto.EVP_CipherInit_ex2(direction->context, NULL, NULL, nonce, direction->encrypts, NULL));
 }
 
 /* With no destination, the bytes are only authenticated. */
@@ -167,14 +168,14 @@ static void run_cipher(const SealDirection *direction, uint8_t *destination, con
                        size_t size)
 {
     int done;
-    insist(crypto.EVP_CipherUpdate(direction->context, destination, &done, source, (int)size));
+    require_memory(crypto.EVP_CipherUpdate(direction->context, destination, &done, source, (int)size));
 }
 
 static void write_tag(const SealDirection *out, uint8_t *tag)
 {
     int none;
-    insist(crypto.EVP_CipherFinal_ex(out->context, tag, &none) &&
-           crypto.EVP_CIPHER_CTX_ctrl(out->context, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, tag) > 0);
+    require_memory(crypto.EVP_CipherFinal_ex(out->context, tag, &none) &&
+                   crypto.EVP_CIPHER_CTX_ctrl(out->context, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, tag) > 0);
 }
 
 static bool tag_matches(const SealDirection *in, uint8_t *tag)

@@ -9,10 +9,10 @@
 #include "rpc/link/link.h"
 
 enum {
-    LARGEST_PARCEL = 64 << 10,
+    EAGER_LIMIT = 64 << 10,
     /* Parcels of one of a plan's channels that may wait in the receiver's side buffer. A limit for the whole
      * link could fill up with messages whose recvs wait for the one that it holds back. */
-    PARCEL_WINDOW = 4,
+    EAGER_WINDOW = 4,
     LARGEST_HEADER = 63,
     MOST_IOVS = 8,   /* nng's limit */
     MOST_TRIES = 16, /* in a row, so that one busy link cannot keep a thread from the others */
@@ -20,59 +20,59 @@ enum {
      * write. The first follows a side's clearances, the second the pieces that those ask for, and the third
      * says that these have come. So from the third on, both directions have caught up. The fourth is for the
      * other side. */
-    CAUGHT_UP_BEAT = 3,
+    RESYNC_CAUGHT_UP = 3,
 };
 
 typedef enum {
-    FRAME_HEARTBEAT, /* its `sequence` is its number in the rally, or 0 */
-    FRAME_PARCEL,    /* a whole small message, or a notice */
-    FRAME_PIECE,     /* part of a large one */
-    FRAME_CLEAR,     /* its recv is posted, and has the bytes before `offset` */
-    FRAME_ACK,       /* the channel's messages up to this one are delivered */
-    FRAME_REDIAL,    /* the other direction has stalled */
+    FRAME_HEARTBEAT,     /* its `sequence` is its number in the rally, or 0 */
+    FRAME_EAGER,         /* a whole small message, or a notice */
+    FRAME_CHUNK,         /* part of a large one */
+    FRAME_CLEAR_TO_SEND, /* its recv is posted, and has the bytes before `offset` */
+    FRAME_ACK,           /* the channel's messages up to this one are delivered */
+    FRAME_REDIAL,        /* the other direction has stalled */
     FRAME_KIND_COUNT,
 } FrameKind;
 
 /* A copy of a small message. */
-typedef struct Parcel {
-    struct Parcel *next;
+typedef struct EagerMessage {
+    struct EagerMessage *next;
     int64_t sequence;
     size_t size, capacity;
     bool wants_ack; /* at once; other acknowledgements wait for company */
     uint8_t bytes[];
-} Parcel;
+} EagerMessage;
 
 typedef struct {
-    Parcel *first, *last;
+    EagerMessage *first, *last;
     int count;
-} Parcels;
+} EagerQueue;
 
 /* Within each direction, a channel's messages arrive in the order of their sequence numbers. */
 typedef struct Channel {
     int number;
-    Parcel *spares;
+    EagerMessage *free_list;
 
-    Parcels unacknowledged;
-    Parcel *unwritten; /* the first of those that this stream has not carried */
+    EagerQueue unacknowledged;
+    EagerMessage *unwritten; /* the first of those that this stream has not carried */
     Transfer *send;
     int64_t cleared, acknowledged; /* sequence numbers, or NONE */
     size_t sent;                   /* of the cleared message */
     /* The furthest clearance on any stream: */
-    int64_t best_cleared;
-    size_t best_offset;
+    int64_t furthest_cleared;
+    size_t furthest_offset;
 
-    Parcels parked;
+    EagerQueue unexpected;
     Transfer *recv;
     int64_t arrived, delivered; /* sequence numbers, or NONE */
     size_t received;            /* of the posted recv */
-    bool owes_ack, owes_clear;
+    bool owes_ack, owes_clear_to_send;
 
     /* Its place in the writer's two queues: */
     struct Channel *next[2];
     bool is_queued[2];
 } Channel;
 
-typedef enum { QUEUE_FRAMES, QUEUE_PIECES } QueueKind;
+typedef enum { QUEUE_FRAMES, QUEUE_CHUNKS } QueueKind;
 
 typedef struct {
     Channel *first, *last;
@@ -92,33 +92,33 @@ typedef struct {
 } StreamRequest;
 
 typedef struct {
-    nng_aio *aio, *trial; /* the second has no callback */
+    nng_aio *aio, *try_aio; /* the second has no callback */
     bool is_busy;
     uint8_t buffer[16 << 10];
     size_t begin, end;
-    size_t direct;   /* of the read under way: how much goes straight to the payload's place */
-    size_t unproved; /* sealed bytes that have come since the peer last counted as heard */
+    size_t direct;          /* of the read under way: how much goes straight to the payload's place */
+    size_t unauthenticated; /* sealed bytes that have come since the peer last counted as heard */
 
     /* The frame whose payload is coming: */
     bool has_frame;
     Wire__Frame frame;
     IovCursor payload; /* with no part, it is drained */
-    Channel *piece_of;
-    Parcel *parcel;
-    Bytes parcel_bytes;
+    Channel *chunk_channel;
+    EagerMessage *eager;
+    Bytes eager_bytes;
 } LinkReader;
 
 typedef struct {
-    nng_aio *aio, *trial;
-    bool is_busy, owes_beat, owes_redial;
-    int rally_beat; /* that it owes, or 0 */
-    bool is_wanted; /* something that is queued cannot wait for company */
+    nng_aio *aio, *try_aio;
+    bool is_busy, owes_heartbeat, owes_redial;
+    int owed_resync;  /* that it owes, or 0 */
+    bool needs_flush; /* something that is queued cannot wait for company */
     Queue queues[2];
     /* The batch under way: headers and parcels, then at most one piece. */
     Text staged;
     size_t written;
     IovCursor payload;
-    Channel *piece_of;
+    Channel *chunk_channel;
 } LinkWriter;
 
 struct Link {
@@ -126,9 +126,9 @@ struct Link {
     pthread_mutex_t lock;
     pthread_cond_t is_quiet;
     nng_stream *stream;
-    Seal *seal;         /* may be NULL. The busy reader and writer each use their half without the lock */
-    bool allows_trials; /* cancelling ends a TLS stream */
-    int callers;        /* threads that are using the stream without the lock */
+    Seal *seal;        /* may be NULL. The busy reader and writer each use their half without the lock */
+    bool allows_tries; /* cancelling ends a TLS stream */
+    int callers;       /* threads that are using the stream without the lock */
     LinkStatus status;
 
     Arena arena;
@@ -146,19 +146,19 @@ struct Link {
 /* link.c */
 Channel *link_channel(Link *link, int number);
 /* NULL if there is no memory for it. */
-Parcel *parcel_take(Channel *channel, int64_t sequence, size_t size);
-void parcel_give_back(Channel *channel, Parcel *parcel);
-void parcels_push(Parcels *parcels, Parcel *parcel);
+EagerMessage *eager_acquire(Channel *channel, int64_t sequence, size_t size);
+void eager_release(Channel *channel, EagerMessage *eager);
+void eager_queue_push(EagerQueue *queue, EagerMessage *eager);
 /* Takes every step that the channel's state now allows. */
-void link_settle(Link *link, Channel *channel);
+void link_advance(Link *link, Channel *channel);
 void link_owe_ack(Link *link, Channel *channel, bool at_once);
-/* Closes the stream. With a `fault`, no other will help. */
-void link_break(Link *link, const char *fault);
+/* Closes the stream. With a `protocol_error`, no other will help. */
+void link_break(Link *link, const char *protocol_error);
 /* Both release the lock for as long as nng works on the stream. The first ends in the aio's callback, which
  * wakes another thread even if nothing had to be waited for. The second moves what it can at once, and
  * returns how much; errors are left for the first to find. */
 void link_call(Link *link, StreamRequest request, nng_aio *aio);
-size_t link_try(Link *link, StreamRequest request, nng_aio *trial);
+size_t link_try(Link *link, StreamRequest request, nng_aio *try_aio);
 /* Releases the lock, and tells the finished transfers. */
 void link_unlock(Link *link);
 
@@ -181,4 +181,4 @@ void writer_enqueue(Link *link, QueueKind kind, Channel *channel);
 /* Makes sure that what is queued gets written. */
 void writer_wake(Link *link);
 /* Writes the next batch, if one is wanted, on this thread, which must have set the writer's `is_busy`. */
-void writer_go_on(Link *link);
+void writer_run(Link *link);

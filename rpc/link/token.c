@@ -14,17 +14,17 @@
 
 enum { LARGEST_TOKEN = 4096 };
 
-void fill_unguessable(void *bytes, size_t size)
+void fill_secure_random(void *bytes, size_t size)
 {
     while (getrandom(bytes, size, 0) != (ssize_t)size)
         if (errno != EINTR)
             abort(); /* a guessable secret would be worse */
 }
 
-Label unguessable_text(void)
+Label secure_random_text(void)
 {
     uint64_t bits[2];
-    fill_unguessable(bits, sizeof bits);
+    fill_secure_random(bits, sizeof bits);
     return label_printf("%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
 }
 
@@ -47,7 +47,7 @@ static bool make_token_file(Arena *arena, const char *folder, const char *path, 
     if (!make_folder(folder, error))
         return false;
     char *temporary = arena_printf(arena, "%s.XXXXXX", path);
-    const char *line = arena_printf(arena, "%s\n", unguessable_text().text);
+    const char *line = arena_printf(arena, "%s\n", secure_random_text().text);
     int file = mkstemp(temporary), ticket = file < 0 ? NONE : temporary_register(temporary);
     bool ok = file >= 0 && write_all(file, line, strlen(line)) && !fsync(file) &&
               (!link(temporary, path) || errno == EEXIST);
@@ -103,7 +103,7 @@ void token_prove(const Token *token, const void *message, size_t size, uint8_t p
 {
     if (mbedtls_md_hmac(mbedtls_md_info_from_type(MBEDTLS_MD_SHA256), token->key, sizeof token->key, message,
                         size, proof))
-        fill_unguessable(proof, PROOF_SIZE); /* out of memory: match nothing */
+        fill_secure_random(proof, PROOF_SIZE); /* out of memory: match nothing */
 }
 
 bool proofs_match(const uint8_t a[PROOF_SIZE], const uint8_t b[PROOF_SIZE])

@@ -23,6 +23,6 @@ void token_prove(const Token *token, const void *message, size_t size, uint8_t p
 bool proofs_match(const uint8_t a[PROOF_SIZE], const uint8_t b[PROOF_SIZE]);
 
 /* From the system's generator. */
-void fill_unguessable(void *bytes, size_t size);
+void fill_secure_random(void *bytes, size_t size);
 /* 128 such bits, in hexadecimal. */
-Label unguessable_text(void);
+Label secure_random_text(void);

@@ -5,7 +5,7 @@
 #include "rpc/link/state.h"
 
 /* Small frames wait at most this long behind a large message, and a broken stream loses at most this much. */
-enum { LARGEST_PIECE = 2 << 20 };
+enum { LARGEST_CHUNK = 2 << 20 };
 
 void writer_enqueue(Link *link, QueueKind kind, Channel *channel)
 {
@@ -45,28 +45,28 @@ static void stage_frames(LinkWriter *writer, Channel *channel)
     const Transfer *recv = channel->recv;
     if (channel->owes_ack)
         stage_header(writer, FRAME_ACK, channel->number, channel->delivered, 0, 0, false);
-    if (channel->owes_clear && recv && recv->size > LARGEST_PARCEL)
-        stage_header(writer, FRAME_CLEAR, channel->number, recv->sequence, channel->received, 0, false);
-    channel->owes_ack = channel->owes_clear = false;
-    for (const Parcel *parcel = channel->unwritten; parcel; parcel = parcel->next) {
-        stage_header(writer, FRAME_PARCEL, channel->number, parcel->sequence, 0, parcel->size,
-                     parcel->wants_ack);
-        text_append(&writer->staged, parcel->bytes, parcel->size);
+    if (channel->owes_clear_to_send && recv && recv->size > EAGER_LIMIT)
+        stage_header(writer, FRAME_CLEAR_TO_SEND, channel->number, recv->sequence, channel->received, 0,
+                     false);
+    channel->owes_ack = channel->owes_clear_to_send = false;
+    for (const EagerMessage *eager = channel->unwritten; eager; eager = eager->next) {
+        stage_header(writer, FRAME_EAGER, channel->number, eager->sequence, 0, eager->size, eager->wants_ack);
+        text_append(&writer->staged, eager->bytes, eager->size);
     }
     channel->unwritten = NULL;
 }
 
 /* Large messages go one after another, in the order in which they became ready. */
-static void stage_piece(LinkWriter *writer)
+static void stage_chunk(LinkWriter *writer)
 {
-    for (Channel *channel; (channel = writer->queues[QUEUE_PIECES].first); dequeue(writer, QUEUE_PIECES)) {
+    for (Channel *channel; (channel = writer->queues[QUEUE_CHUNKS].first); dequeue(writer, QUEUE_CHUNKS)) {
         const Transfer *send = channel->send;
         if (!send || channel->cleared != send->sequence || channel->sent >= send->size)
             continue;
-        size_t size = (size_t)min_i64((int64_t)(send->size - channel->sent), LARGEST_PIECE);
-        stage_header(writer, FRAME_PIECE, channel->number, send->sequence, channel->sent, size, false);
+        size_t size = (size_t)min_i64((int64_t)(send->size - channel->sent), LARGEST_CHUNK);
+        stage_header(writer, FRAME_CHUNK, channel->number, send->sequence, channel->sent, size, false);
         writer->payload = cursor_at(send->parts.items, channel->sent, size);
-        writer->piece_of = channel;
+        writer->chunk_channel = channel;
         channel->sent += size;
         return;
     }
@@ -75,12 +75,12 @@ static void stage_piece(LinkWriter *writer)
 static void end_batch(Link *link)
 {
     LinkWriter *writer = &link->writer;
-    Channel *channel = writer->piece_of;
+    Channel *channel = writer->chunk_channel;
     writer->staged.size = writer->written = 0;
     writer->payload = (IovCursor){0};
-    writer->piece_of = NULL;
+    writer->chunk_channel = NULL;
     if (channel)
-        link_settle(link, channel);
+        link_advance(link, channel);
 }
 
 static void stage_batch(LinkWriter *writer)
@@ -89,15 +89,16 @@ static void stage_batch(LinkWriter *writer)
         stage_frames(writer, writer->queues[QUEUE_FRAMES].first);
     if (writer->owes_redial)
         stage_header(writer, FRAME_REDIAL, 0, 0, 0, 0, false);
-    stage_piece(writer);
-    if (writer->rally_beat && !writer->piece_of) {
-        stage_header(writer, FRAME_HEARTBEAT, 0, writer->rally_beat, 0, 0, false);
-        writer->rally_beat = 0;
+    stage_chunk(writer);
+    if (writer->owed_resync && !writer->chunk_channel) {
+        stage_header(writer, FRAME_HEARTBEAT, 0, writer->owed_resync, 0, 0, false);
+        writer->owed_resync = 0;
     }
-    if (writer->owes_beat && !writer->staged.size)
+    if (writer->owes_heartbeat && !writer->staged.size)
         stage_header(writer, FRAME_HEARTBEAT, 0, 0, 0, 0, false);
-    writer->owes_beat = writer->owes_redial = false;
-    writer->is_wanted = writer->piece_of && (writer->piece_of->next[QUEUE_PIECES] || writer->rally_beat);
+    writer->owes_heartbeat = writer->owes_redial = false;
+    writer->needs_flush =
+        writer->chunk_channel && (writer->chunk_channel->next[QUEUE_CHUNKS] || writer->owed_resync);
 }
 
 static StreamRequest rest_of_batch(const LinkWriter *writer)
@@ -152,22 +153,22 @@ static void seal_more(Link *link)
         end_batch(link);
 }
 
-void writer_go_on(Link *link)
+void writer_run(Link *link)
 {
     LinkWriter *writer = &link->writer;
     for (int tries = 0;; tries++) {
         bool is_full = tries && (link->seal ? has_unsent_records(link) : writer->staged.size > 0);
-        if (link->status.is_connected && !writer->staged.size && writer->is_wanted)
+        if (link->status.is_connected && !writer->staged.size && writer->needs_flush)
             stage_batch(writer);
         if (link->seal && writer->staged.size && !has_unsent_records(link))
             seal_more(link);
         writer->is_busy = writer->staged.size > 0;
         if (!writer->is_busy)
             return;
-        link->status.spoke_at = now_seconds();
-        if (is_full || tries == MOST_TRIES || !link->allows_trials)
+        link->status.sent_at = now_seconds();
+        if (is_full || tries == MOST_TRIES || !link->allows_tries)
             break;
-        take_written(link, link_try(link, next_write(link), writer->trial));
+        take_written(link, link_try(link, next_write(link), writer->try_aio));
     }
     link_call(link, next_write(link), writer->aio);
 }
@@ -179,14 +180,14 @@ void on_link_written(void *context)
     if (nng_aio_result(link->writer.aio))
         link_break(link, NULL);
     take_written(link, nng_aio_count(link->writer.aio));
-    writer_go_on(link);
+    writer_run(link);
     link_unlock(link);
 }
 
 /* An empty write that ends at once hands the work to one of nng's threads. */
 void writer_wake(Link *link)
 {
-    link->writer.is_wanted = true;
+    link->writer.needs_flush = true;
     if (link->writer.is_busy || !link->status.is_connected)
         return;
     link->writer.is_busy = true;

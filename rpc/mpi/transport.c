@@ -16,7 +16,7 @@
 /* MPI moves only while it is polled, on cores that the devices want too. So the pause between two polls is a
  * share of the time for which nothing has happened. A poll that takes a while has moved bytes. */
 static const double PAUSE_SHARE = 0.25, SHORTEST_PAUSE = 5e-6, LONGEST_PAUSE = 200e-6, IDLE_PAUSE = 2e-3;
-static const double FRUITFUL_POLL_SECONDS = 20e-6;
+static const double BUSY_POLL_SECONDS = 20e-6;
 /* A send cannot be cancelled. This is how long its peer has to take it after an abort. */
 static const double GRACE_SECONDS = 0.5;
 static const double SIGNAL_POLL_SECONDS = 0.05;
@@ -24,7 +24,7 @@ static const double SIGNAL_POLL_SECONDS = 0.05;
 struct MpiTransport {
     const MpiPlugin *plugin;
     MpiWorld world;
-    double patience;
+    double connect_timeout;
     int (*stop_signal)(void);
     Pool *thread;
     Job job;
@@ -77,7 +77,7 @@ static bool run_with_all_ranks(MpiTransport *mpi, void (*run)(void *), Error *er
 {
     submit(mpi, run);
     mpi->is_stuck = true;
-    for (double until = now_seconds() + mpi->patience; mpi->is_stuck;) {
+    for (double until = now_seconds() + mpi->connect_timeout; mpi->is_stuck;) {
         struct timespec next = deadline_after(SIGNAL_POLL_SECONDS);
         mpi->is_stuck = sem_clockwait(&mpi->job_ended, CLOCK_MONOTONIC, &next) != 0;
         int signal = mpi->is_stuck ? mpi->stop_signal() : 0;
@@ -89,7 +89,7 @@ static bool run_with_all_ranks(MpiTransport *mpi, void (*run)(void *), Error *er
                 error, STATUS_DEVICE,
                 "MPI is still waiting for some rank after %g s; give every rank the same --transport, "
                 "or raise --peer-wait",
-                mpi->patience);
+                mpi->connect_timeout);
     }
     return !mpi->result || fail(error, STATUS_DEVICE, "MPI has failed: %s", mpi->result);
 }
@@ -116,19 +116,16 @@ static void finish_mpi(void *context)
     sem_post(&mpi->job_ended);
 }
 
-MpiTransport *mpi_transport_open(double patience, int (*stop_signal)(void), MpiWorld *world, Error *error)
+MpiTransport *mpi_transport_open(double connect_timeout, int (*stop_signal)(void), MpiWorld *world,
+                                 Error *error)
 {
     const MpiPlugin *plugin = load_plugin(error);
     Pool *thread = plugin ? pool_start("mpi", 1, error) : NULL;
     if (!thread)
         return NULL;
     MpiTransport *mpi = allocate(1, sizeof *mpi);
-    *mpi = (MpiTransport){plugin,
-                          .patience = patience,
-                          .stop_signal = stop_signal,
-                          .thread = thread,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .queue_end = &mpi->queue};
+    *mpi = (MpiTransport){plugin,           .connect_timeout = connect_timeout, .stop_signal = stop_signal,
+                          .thread = thread, .lock = PTHREAD_MUTEX_INITIALIZER,  .queue_end = &mpi->queue};
     sem_init(&mpi->wake, 0, 0);
     sem_init(&mpi->job_ended, 0, 0);
     if (!run_with_all_ranks(mpi, start_mpi, error)) {
@@ -224,7 +221,7 @@ static bool poll_once(MpiTransport *mpi, const Error *failure)
     Transfer *ended;
     double before = thread_seconds();
     const Error *own = check(mpi, mpi->plugin->poll(&ended));
-    bool has_moved = ended || thread_seconds() - before > FRUITFUL_POLL_SECONDS;
+    bool has_moved = ended || thread_seconds() - before > BUSY_POLL_SECONDS;
     end_all(mpi, ended, own ? own : failure);
     return has_moved;
 }
@@ -239,7 +236,7 @@ static void give_up_posted(MpiTransport *mpi, const Error *failure)
     end_all(mpi, mpi->plugin->abandon(), failure);
 }
 
-static void pump(void *context)
+static void run_progress_loop(void *context)
 {
     MpiTransport *mpi = context;
     double moved_at = now_seconds();
@@ -285,7 +282,7 @@ bool mpi_transport_begin(MpiTransport *mpi, int64_t first_tag, int channels, Tra
     mpi->is_aborted = mpi->is_ending = false;
     mpi->is_in_run = true;
     *transport = (Transport){start_transfer, abort_transfers, mpi};
-    submit(mpi, pump);
+    submit(mpi, run_progress_loop);
     return true;
 }
 

@@ -6,8 +6,9 @@
 
 typedef struct MpiTransport MpiTransport;
 
-/* Blocks until every rank has started MPI, for at most `patience` seconds. Once in a process. */
-MpiTransport *mpi_transport_open(double patience, int (*stop_signal)(void), MpiWorld *world, Error *error);
+/* Blocks until every rank has started MPI, for at most `connect_timeout` seconds. Once in a process. */
+MpiTransport *mpi_transport_open(double connect_timeout, int (*stop_signal)(void), MpiWorld *world,
+                                 Error *error);
 /* From rank 0. Blocks likewise. After a failure, `bytes` may be written until the process ends. */
 bool mpi_transport_broadcast(MpiTransport *mpi, void *bytes, int size, Error *error);
 /* All ranks must agree on `finishes`, which blocks until all do. Without it, MPI ends with the process. Takes

@@ -13,7 +13,7 @@
 #include "rpc/link/state.h"
 #include "tests/fuzz/targets.h"
 
-enum { SMALL = 8, LARGE = LARGEST_PARCEL + 2 };
+enum { SMALL = 8, LARGE = EAGER_LIMIT + 2 };
 /* The channels. The last has no transfer. */
 enum { SMALL_RECV, LARGE_RECV, SMALL_SEND, LARGE_SEND, TRANSFERS, CHANNELS };
 
@@ -21,11 +21,11 @@ typedef struct {
     atomic_int ended, received;
 } Tally;
 
-static bool read_notice(void *context, const Notice *notice)
+static bool read_control(void *context, const ControlMessage *control)
 {
     (void)context;
-    REQUIRE(notice->kind < NOTICE_COUNT && notice->sequence >= 0, NULL);
-    return hash_bytes(0, notice->bytes, notice->size) % 16;
+    REQUIRE(control->kind < NOTICE_COUNT && control->sequence >= 0, NULL);
+    return hash_bytes(0, control->bytes, control->size) % 16;
 }
 
 static void count_end(Transfer *transfer, const Error *failure)
@@ -114,7 +114,7 @@ static bool delivers(Input input, bool is_sealed)
     sem_t has_broken;
     sem_init(&has_broken, 0, 0);
     start_nng();
-    Link *link = link_new((LinkOptions){1, read_notice, NULL, &has_broken});
+    Link *link = link_new((LinkOptions){1, read_control, NULL, &has_broken});
     link_open_channels(link, CHANNELS);
     start_transfers(&arena, link, &tally);
     int peer = connect_peer(&arena, link, is_sealed ? make_seal(false) : NULL);
@@ -165,16 +165,16 @@ InputVec make_frame_seeds(Arena *arena)
     static const Header small[] = {
         {.kind = FRAME_HEARTBEAT},
         {.kind = FRAME_REDIAL},
-        {FRAME_PARCEL, SMALL_RECV, .size = SMALL},
-        {FRAME_PARCEL, SMALL_RECV, .size = SMALL},
-        {FRAME_PARCEL, TRANSFERS, .size = 1},
+        {FRAME_EAGER, SMALL_RECV, .size = SMALL},
+        {FRAME_EAGER, SMALL_RECV, .size = SMALL},
+        {FRAME_EAGER, TRANSFERS, .size = 1},
         {FRAME_ACK, .channel = SMALL_SEND},
-        {FRAME_PARCEL, NOTICE_ORDER - NOTICE_COUNT, .size = 3},
+        {FRAME_EAGER, NOTICE_ORDER - NOTICE_COUNT, .size = 3},
     };
     static const Header large[] = {
-        {FRAME_CLEAR, LARGE_SEND, .offset = 5},  {FRAME_ACK, .channel = LARGE_SEND},
-        {FRAME_PIECE, LARGE_RECV, .size = 5},    {FRAME_PIECE, LARGE_RECV, .size = 5},
-        {FRAME_PIECE, LARGE_RECV, 5, LARGE - 5},
+        {FRAME_CLEAR_TO_SEND, LARGE_SEND, .offset = 5}, {FRAME_ACK, .channel = LARGE_SEND},
+        {FRAME_CHUNK, LARGE_RECV, .size = 5},           {FRAME_CHUNK, LARGE_RECV, .size = 5},
+        {FRAME_CHUNK, LARGE_RECV, 5, LARGE - 5},
     };
     InputVec seeds = {0};
     vec_push(arena, &seeds, pack_frames(arena, small, COUNT_OF(small)));

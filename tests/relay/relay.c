@@ -17,15 +17,15 @@
  * field, and what a sealed record has around its ciphertext. */
 enum {
     HELLO = 48,
-    GREETING = 72,
-    VERDICT = 40,
+    REQUEST = 72,
+    RESPONSE = 40,
     SENDER_AT = 8,
     SEALING_AT = 32,
     SIZE_FIELD = 5,
     RECORD_HEAD = 20,
     TAG = 16
 };
-_Static_assert(2 * HELLO + GREETING + VERDICT == HANDSHAKE_BYTES && 2 * HELLO + SEALING_AT == SEALING_BYTE,
+_Static_assert(2 * HELLO + REQUEST + RESPONSE == HANDSHAKE_BYTES && 2 * HELLO + SEALING_AT == SEALING_BYTE,
                "the header's figures");
 enum { MOST_RANKS = 8, LARGEST_FRAME = 4 << 20 };
 
@@ -119,7 +119,7 @@ static size_t payload_size(const uint8_t *frame)
 static bool pass_handshake(const Pump *pump)
 {
     bool is_dialler = pump->from == pump->connection->dialler;
-    size_t size = is_dialler ? GREETING : VERDICT;
+    size_t size = is_dialler ? REQUEST : RESPONSE;
     if (!take(pump, 0, HELLO) || !give(pump, pump->bytes, HELLO) || !take(pump, 0, size))
         return false;
     if (is_dialler) {

@@ -12,15 +12,15 @@ const char *loopback_address(int port)
 }
 
 /* Each kind's sequence numbers must count from 0, with none lost or repeated. */
-static bool on_notice(void *context, const Notice *notice)
+static bool on_control(void *context, const ControlMessage *control)
 {
     End *end = context;
     Wire__Failure *failure =
-        notice->kind == NOTICE_FAILURE ? wire__failure__unpack(NULL, notice->size, notice->bytes) : NULL;
+        control->kind == NOTICE_FAILURE ? wire__failure__unpack(NULL, control->size, control->bytes) : NULL;
     if (failure)
         error_set(&end->failure, (Status)failure->status, "%s", failure->message);
     wire__failure__free_unpacked(failure, NULL);
-    return notice->sequence == end->notices[notice->kind]++;
+    return control->sequence == end->notices[control->kind]++;
 }
 
 static void on_loss(void *context, int peer, const Error *failure)
@@ -37,7 +37,7 @@ static End *end_open(int rank, double timeout)
     Error error;
     End *end = arena_new(test_arena(), End, 1);
     end->links =
-        peer_links_open(&(PeerLinksOptions){++runs, rank, 2, timeout, token_from_text(TEST_TOKEN), on_notice,
+        peer_links_open(&(PeerLinksOptions){++runs, rank, 2, timeout, token_from_text(TEST_TOKEN), on_control,
                                             on_loss, .context = end, .is_unsealed = ends_are_unsealed},
                         &error);
     cr_assert(end->links, "%s", error.message);
@@ -46,15 +46,15 @@ static End *end_open(int rank, double timeout)
     return end;
 }
 
-static Verdict welcome(void *context, const Greeting *greeting)
+static ConnectStatus accept_any(void *context, const ConnectRequest *request)
 {
-    (void)context, (void)greeting;
-    return VERDICT_WELCOME;
+    (void)context, (void)request;
+    return CONNECT_ACCEPTED;
 }
 
-static void admit(void *end, const Greeting *greeting, Connection connection)
+static void on_connection(void *end, const ConnectRequest *request, Connection connection)
 {
-    peer_links_admit(((End *)end)->links, (int)greeting->from, connection);
+    peer_links_adopt(((End *)end)->links, (int)request->from, connection);
 }
 
 End *end_listen(double timeout)
@@ -66,8 +66,8 @@ End *end_listen(double timeout)
         listener_open(test_arena(), loopback_address(0), NULL, NULL, &bound, &error);
     cr_assert(listener, "%s", error.message);
     end->port = port_of(bound);
-    end->acceptor = acceptor_open(&(AcceptorOptions){listener, token_from_text(TEST_TOKEN), welcome, admit,
-                                                     end, NULL, ends_are_unsealed},
+    end->acceptor = acceptor_open(&(AcceptorOptions){listener, token_from_text(TEST_TOKEN), accept_any,
+                                                     on_connection, end, NULL, ends_are_unsealed},
                                   &error);
     cr_assert(end->acceptor, "%s", error.message);
     return end;
@@ -76,7 +76,7 @@ End *end_listen(double timeout)
 void end_expect(End *end)
 {
     Error error;
-    cr_assert(peer_links_connect(end->links, &(PeerOptions){0, "rank 0", .patience = 60}, &error));
+    cr_assert(peer_links_connect(end->links, &(PeerOptions){0, "rank 0", .connect_timeout = 60}, &error));
 }
 
 End *end_dial(int port, double timeout)
@@ -84,7 +84,7 @@ End *end_dial(int port, double timeout)
     Error error;
     End *end = end_open(0, timeout);
     cr_assert(peer_links_connect(
-        end->links, &(PeerOptions){1, "rank 1", loopback_address(port), .patience = 60}, &error));
+        end->links, &(PeerOptions){1, "rank 1", loopback_address(port), .connect_timeout = 60}, &error));
     return end;
 }
 

@@ -14,7 +14,7 @@ TestSuite(soak, .init = prepare_ranks, .timeout = 3600);
 
 typedef struct {
     int64_t memory_kib, threads, descriptors, mappings;
-} Holdings;
+} ResourceUsage;
 
 static int64_t count_entries(pid_t process, const char *folder)
 {
@@ -26,35 +26,35 @@ static int64_t count_entries(pid_t process, const char *folder)
 }
 
 /* The memory is what the process has written to, and not the libraries' code that it has come to read. */
-static Holdings read_holdings(pid_t process)
+static ResourceUsage read_usage(pid_t process)
 {
-    Holdings holdings = {0, count_entries(process, "task"), count_entries(process, "fd"), 0};
+    ResourceUsage usage = {0, count_entries(process, "task"), count_entries(process, "fd"), 0};
     FILE *file = fopen(label_printf("/proc/%d/smaps", (int)process).text, "re");
     cr_assert_not_null(file);
     for (char line[512]; fgets(line, sizeof line, file);) {
-        holdings.mappings += strncmp(line, "Size:", 5) == 0;
+        usage.mappings += strncmp(line, "Size:", 5) == 0;
         if (!strncmp(line, "Anonymous:", 10) || !strncmp(line, "Swap:", 5))
-            holdings.memory_kib += strtol(strchr(line, ':') + 1, NULL, 10);
+            usage.memory_kib += strtol(strchr(line, ':') + 1, NULL, 10);
     }
     fclose(file);
-    return holdings;
+    return usage;
 }
 
 /* The least over a second, which leaves out what a checkpoint or a run that is ending holds for a moment. */
-static Holdings lasting_holdings(pid_t process)
+static ResourceUsage steady_usage(pid_t process)
 {
-    Holdings least = read_holdings(process);
+    ResourceUsage least = read_usage(process);
     for (int k = 0; k < 20; k++) {
         sleep_seconds(0.05);
-        Holdings now = read_holdings(process);
-        least =
-            (Holdings){min_i64(least.memory_kib, now.memory_kib), min_i64(least.threads, now.threads),
-                       min_i64(least.descriptors, now.descriptors), min_i64(least.mappings, now.mappings)};
+        ResourceUsage now = read_usage(process);
+        least = (ResourceUsage){
+            min_i64(least.memory_kib, now.memory_kib), min_i64(least.threads, now.threads),
+            min_i64(least.descriptors, now.descriptors), min_i64(least.mappings, now.mappings)};
     }
     return least;
 }
 
-static void expect_flat(const char *who, Holdings warm, Holdings last)
+static void expect_flat(const char *who, ResourceUsage warm, ResourceUsage last)
 {
     printf("%s: memory %d to %d KiB, threads %d to %d, descriptors %d to %d, mappings %d to %d\n", who,
            (int)warm.memory_kib, (int)last.memory_kib, (int)warm.threads, (int)last.threads,
@@ -79,11 +79,11 @@ Test(soak, a_hundred_thousand_steps_on_two_ranks)
     await_step(run, WARM_STEPS);
     pid_t ranks[2] = {program_id(run)};
     cr_assert_eq(count_children(run, &ranks[1]), 1);
-    const Holdings warm[] = {lasting_holdings(ranks[0]), lasting_holdings(ranks[1])};
+    const ResourceUsage warm[] = {steady_usage(ranks[0]), steady_usage(ranks[1])};
     for (int step = WARM_STEPS; step <= STEPS; step += WARM_STEPS)
         await_step(run, step);
-    expect_flat("rank 0", warm[0], lasting_holdings(ranks[0]));
-    expect_flat("rank 1", warm[1], lasting_holdings(ranks[1]));
+    expect_flat("rank 0", warm[0], steady_usage(ranks[0]));
+    expect_flat("rank 1", warm[1], steady_usage(ranks[1]));
     program_signal(run, SIGINT);
     assert_status(program_wait(run), 130);
 }
@@ -115,13 +115,13 @@ Test(soak, two_hundred_runs_through_one_worker)
 {
     Worker worker = start_worker();
     const char *peers = arena_printf(test_arena(), "--peers %s", worker.address);
-    Holdings warm = {0};
+    ResourceUsage warm = {0};
     for (int run = 0; run < RUNS; run++) {
         if (run == WARM_RUNS)
-            warm = lasting_holdings(program_id(worker.program));
+            warm = steady_usage(program_id(worker.program));
         use_worker(run, peers);
     }
-    expect_flat("the worker", warm, lasting_holdings(program_id(worker.program)));
+    expect_flat("the worker", warm, steady_usage(program_id(worker.program)));
     program_signal(worker.program, SIGTERM);
     assert_status(program_wait(worker.program), 143);
 }

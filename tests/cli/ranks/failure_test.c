@@ -63,7 +63,7 @@ static void check_local_rank(int signal, const char *flags, const char *reason)
     cr_assert_eq(count_children(run, NULL), 0);
 }
 
-Test(ranks_failure, a_killed_local_rank_is_named_with_its_fate)
+Test(ranks_failure, a_killed_local_rank_is_named_with_its_exit_reason)
 {
     check_local_rank(SIGKILL, "--ranks 3 --peer-timeout 1000", "killed by SIGKILL");
 }

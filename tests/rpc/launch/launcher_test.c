@@ -24,7 +24,7 @@ static bool find(const char *variables, RoleFlags flags, LaunchRole *role, Error
     for (char *rest = arena_string(test_arena(), variables), *entry; (entry = strsep(&rest, " "));)
         if (*entry)
             putenv(entry);
-    bool ok = role_find(test_arena(), flags, role, error);
+    bool ok = launch_role_detect(test_arena(), flags, role, error);
     environ = before;
     return ok;
 }

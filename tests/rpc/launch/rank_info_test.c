@@ -6,9 +6,9 @@
 #include "rpc/launch/rank_info.h"
 #include "tests/support/scratch.h"
 
-static const Wire__Enrolment *enrolment(const char *address, uint64_t machine, uint64_t cores)
+static const Wire__Registration *registration(const char *address, uint64_t machine, uint64_t cores)
 {
-    Wire__Enrolment *result = describe_self(test_arena());
+    Wire__Registration *result = registration_make(test_arena());
     result->address = (char *)address;
     result->machine = result->accelerators = machine;
     result->cores = cores;
@@ -17,9 +17,9 @@ static const Wire__Enrolment *enrolment(const char *address, uint64_t machine, u
 
 Test(rank_info, a_rank_beside_rank_0_is_reached_where_the_far_ones_reached_rank_0)
 {
-    const Wire__Enrolment *ranks[] = {enrolment("", 5, 50), enrolment("tcp://[::]:101", 5, 51),
-                                      enrolment("tcp://0.0.0.0:102", 6, 60),
-                                      enrolment("tcp://[::]:103", 6, 60)};
+    const Wire__Registration *ranks[] = {registration("", 5, 50), registration("tcp://[::]:101", 5, 51),
+                                         registration("tcp://0.0.0.0:102", 6, 60),
+                                         registration("tcp://[::]:103", 6, 60)};
     const Route routes[] = {
         {0}, {"127.0.1.1", "127.0.0.1"}, {"192.0.2.1", "192.0.2.2"}, {"[fd00::1]", "[fd00::2]"}};
     const RankInfo *infos = rank_infos_make(test_arena(), ranks, routes, 4);
@@ -35,11 +35,11 @@ Test(rank_info, a_rank_beside_rank_0_is_reached_where_the_far_ones_reached_rank_
 
 Test(rank_info, ranks_that_are_shown_other_gpus_do_not_share_them)
 {
-    const Wire__Enrolment *ranks[3];
+    const Wire__Registration *ranks[3];
     static const char *const visible[] = {"0,1", "2,3", "0,1"};
     for (int rank = 0; rank < 3; rank++) {
         setenv("CUDA_VISIBLE_DEVICES", visible[rank], 1);
-        ranks[rank] = describe_self(test_arena());
+        ranks[rank] = registration_make(test_arena());
     }
     const RankInfo *infos = rank_infos_make(test_arena(), ranks, (Route[]){{0}, {"", ""}, {"", ""}}, 3);
     cr_assert(infos[1].accelerators == 1 && infos[2].accelerators == 0 && infos[1].machine == 0);

@@ -16,9 +16,9 @@ static Link *victim;
 static int peer;
 static atomic_int ended;
 
-static bool refuse_notice(void *context, const Notice *notice)
+static bool refuse_control(void *context, const ControlMessage *control)
 {
-    (void)context, (void)notice;
+    (void)context, (void)control;
     return false;
 }
 
@@ -47,7 +47,7 @@ static void open_victim(void)
     nng_stream_listener_accept(listener, accepted);
     nng_aio_wait(accepted);
     sem_init(&wake, 0, 0);
-    victim = link_new((LinkOptions){1, refuse_notice, NULL, &wake});
+    victim = link_new((LinkOptions){1, refuse_control, NULL, &wake});
     link_open_channels(victim, 3);
     link_attach(victim, (Connection){nng_aio_get_output(accepted, 0), NULL});
     nng_aio_free(accepted);
@@ -86,10 +86,10 @@ static void send_frame(Header header)
     cr_assert(write_all(peer, bytes, 1 + bytes[0] + (header.size < SMALL ? header.size : SMALL)));
 }
 
-static void assert_closed_for(const char *fault)
+static void assert_closed_for(const char *protocol_error)
 {
     await_close(peer);
-    assert_contains(link_status(victim).fault, fault);
+    assert_contains(link_status(victim).protocol_error, protocol_error);
     close_victim();
 }
 
@@ -97,37 +97,37 @@ Test(frames, each_wrong_header_closes_the_stream_with_its_reason)
 {
     static const struct {
         Header header;
-        const char *fault;
+        const char *protocol_error;
     } cases[] = {
         {{.kind = FRAME_KIND_COUNT}, "unknown kind"},
         {{FRAME_ACK, .channel = IDLE_CHANNEL + 1}, "or channel"},
         {{FRAME_ACK, .channel = UINT32_MAX}, "or channel"},
         {{FRAME_ACK, .sequence = -1}, "unknown"},
         {{FRAME_HEARTBEAT, .size = 1}, "oversized"},
-        {{FRAME_PARCEL, NOTICE_ASSIGNMENT, .size = LARGEST_NOTICE + 1}, "oversized"},
-        {{FRAME_PIECE, LARGE_CHANNEL, .size = UINT64_MAX}, "oversized"},
-        {{FRAME_PARCEL, IDLE_CHANNEL, .size = LARGEST_PARCEL + 1}, "side buffer"},
-        {{FRAME_PARCEL, SMALL_CHANNEL, .size = SMALL - 1}, "not the one"},
-        {{FRAME_PARCEL, SMALL_CHANNEL, 1, .size = SMALL}, "not the one"},
-        {{FRAME_PARCEL, .channel = NOTICE_ORDER}, "out of turn"},
-        {{FRAME_PIECE, IDLE_CHANNEL, .size = 1}, "not asked for"},
-        {{FRAME_PIECE, SMALL_CHANNEL, .size = 1}, "not asked for"},
-        {{FRAME_PIECE, LARGE_CHANNEL, 1, .size = 1}, "not asked for"},
-        {{FRAME_PIECE, LARGE_CHANNEL, .size = LARGE + 1}, "not asked for"},
-        {{FRAME_PIECE, LARGE_CHANNEL, .offset = UINT64_MAX, .size = 2}, "not asked for"},
+        {{FRAME_EAGER, NOTICE_ASSIGNMENT, .size = LARGEST_CONTROL_MESSAGE + 1}, "oversized"},
+        {{FRAME_CHUNK, LARGE_CHANNEL, .size = UINT64_MAX}, "oversized"},
+        {{FRAME_EAGER, IDLE_CHANNEL, .size = EAGER_LIMIT + 1}, "side buffer"},
+        {{FRAME_EAGER, SMALL_CHANNEL, .size = SMALL - 1}, "not the one"},
+        {{FRAME_EAGER, SMALL_CHANNEL, 1, .size = SMALL}, "not the one"},
+        {{FRAME_EAGER, .channel = NOTICE_ORDER}, "out of turn"},
+        {{FRAME_CHUNK, IDLE_CHANNEL, .size = 1}, "not asked for"},
+        {{FRAME_CHUNK, SMALL_CHANNEL, .size = 1}, "not asked for"},
+        {{FRAME_CHUNK, LARGE_CHANNEL, 1, .size = 1}, "not asked for"},
+        {{FRAME_CHUNK, LARGE_CHANNEL, .size = LARGE + 1}, "not asked for"},
+        {{FRAME_CHUNK, LARGE_CHANNEL, .offset = UINT64_MAX, .size = 2}, "not asked for"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++) {
         open_victim();
         send_frame(cases[k].header);
-        assert_closed_for(cases[k].fault);
+        assert_closed_for(cases[k].protocol_error);
     }
 }
 
-Test(frames, the_side_buffer_is_bounded)
+Test(frames, the_unexpected_message_queue_is_bounded)
 {
     open_victim();
-    for (int sequence = 0; sequence <= PARCEL_WINDOW; sequence++)
-        send_frame((Header){FRAME_PARCEL, IDLE_CHANNEL, sequence, .size = SMALL});
+    for (int sequence = 0; sequence <= EAGER_WINDOW; sequence++)
+        send_frame((Header){FRAME_EAGER, IDLE_CHANNEL, sequence, .size = SMALL});
     assert_closed_for("side buffer");
 }
 
@@ -143,19 +143,19 @@ Test(frames, noise_closes_the_stream)
     }
 }
 
-static bool is_inside_piece(void)
+static bool is_inside_chunk(void)
 {
     pthread_mutex_lock(&victim->lock);
-    bool answer = victim->reader.piece_of != NULL;
+    bool answer = victim->reader.chunk_channel != NULL;
     pthread_mutex_unlock(&victim->lock);
     return answer;
 }
 
-Test(frames, an_abort_frees_a_buffer_from_a_piece_that_never_ends)
+Test(frames, an_abort_frees_a_buffer_from_a_chunk_that_never_ends)
 {
     open_victim();
-    send_frame((Header){FRAME_PIECE, LARGE_CHANNEL, .size = LARGE});
-    AWAIT(is_inside_piece());
+    send_frame((Header){FRAME_CHUNK, LARGE_CHANNEL, .size = LARGE});
+    AWAIT(is_inside_chunk());
     cr_assert_eq(ended, 0);
     close_victim();
     await_close(peer);
@@ -177,7 +177,7 @@ Test(frames, a_stream_that_breaks_between_two_reads_is_let_go)
     Transfer recv = {.channel = IDLE_CHANNEL - NOTICE_COUNT, .size = 1, .done = break_victim};
     vec_push(test_arena(), &recv.parts, (Bytes){&byte, 1});
     link_start(victim, &recv);
-    send_frame((Header){FRAME_PARCEL, IDLE_CHANNEL, .size = 1});
+    send_frame((Header){FRAME_EAGER, IDLE_CHANNEL, .size = 1});
     AWAIT(ended == 1);
     cr_assert_eq(byte, 0);
     ended = 0;

@@ -7,7 +7,7 @@
 
 TestSuite(handshake, .timeout = 120);
 
-enum { HELLO_SIZE = 48, GREETING_SIZE = 72, VERDICT_SIZE = 40 };
+enum { HELLO_SIZE = 48, REQUEST_SIZE = 72, RESPONSE_SIZE = 40 };
 
 static sem_t wake;
 static Token token;
@@ -22,7 +22,7 @@ static Handshake *dial_address(const char *address, const char *secret, double s
     sem_init(&wake, 0, 0);
     dialers[count] = dialer_open(address, NULL, &error);
     return handshake_dial((HandshakeOptions){&token, &wake, seconds, is_unsealed}, dialers[count++],
-                          (Greeting){.to = 1, .ranks = 2});
+                          (ConnectRequest){.to = 1, .ranks = 2});
 }
 
 static Handshake *dial(int port, const char *secret, double seconds)
@@ -34,7 +34,7 @@ static HandshakeResult outcome(Handshake *handshake)
 {
     AWAIT(handshake_state(handshake) == HANDSHAKE_OVER);
     HandshakeResult result = handshake_finish(handshake);
-    cr_assert_eq(result.connection.stream != NULL, result.verdict == VERDICT_WELCOME);
+    cr_assert_eq(result.connection.stream != NULL, result.status == CONNECT_ACCEPTED);
     was_sealed = result.connection.seal != NULL;
     connection_close(&result.connection);
     return result;
@@ -57,9 +57,9 @@ Test(handshake, only_the_right_token_gets_in_and_it_is_never_sent)
     End *end = end_listen(60);
     Relay *relay = relay_open((RelayOptions){.port = end->port});
     relay_watch_for(relay, TEST_TOKEN);
-    cr_assert_eq(outcome(dial(end->port, "a guess", 60)).verdict, VERDICT_WRONG_TOKEN);
+    cr_assert_eq(outcome(dial(end->port, "a guess", 60)).status, CONNECT_WRONG_TOKEN);
     cr_assert_eq(link_status(end->link).heard_at, 0);
-    cr_assert_eq(outcome(dial(relay_port(relay), TEST_TOKEN, 60)).verdict, VERDICT_WELCOME);
+    cr_assert_eq(outcome(dial(relay_port(relay), TEST_TOKEN, 60)).status, CONNECT_ACCEPTED);
     AWAIT(link_status(end->link).heard_at);
     cr_assert(!relay_has_seen(relay));
     end_close(end);
@@ -70,9 +70,9 @@ Test(handshake, tcp_is_sealed_unless_both_sides_decline)
     for (int declining = 0; declining < 4; declining++) {
         ends_are_unsealed = declining & 1;
         End *end = end_listen(60);
-        Verdict verdict =
-            outcome(dial_address(loopback_address(end->port), TEST_TOKEN, 60, declining & 2)).verdict;
-        cr_assert_eq(verdict, declining % 3 ? VERDICT_OTHER_SEALING : VERDICT_WELCOME);
+        ConnectStatus status =
+            outcome(dial_address(loopback_address(end->port), TEST_TOKEN, 60, declining & 2)).status;
+        cr_assert_eq(status, declining % 3 ? CONNECT_OTHER_SEALING : CONNECT_ACCEPTED);
         cr_assert_eq(was_sealed, !declining);
         end_close(end);
     }
@@ -85,7 +85,7 @@ Test(handshake, nobody_on_the_way_can_turn_sealing_off)
     End *end = end_listen(60);
     Relay *relay = relay_open((RelayOptions){end->port, .cuts = 1, .reach = 1, .spared = SEALING_BYTE,
                                              .is_opaque = true, .harm = HARM_FLIP});
-    cr_assert_eq(outcome(dial(relay_port(relay), TEST_TOKEN, 60)).verdict, VERDICT_WRONG_TOKEN);
+    cr_assert_eq(outcome(dial(relay_port(relay), TEST_TOKEN, 60)).status, CONNECT_WRONG_TOKEN);
     cr_assert_eq(link_status(end->link).heard_at, 0);
     end_close(end);
 }
@@ -97,20 +97,20 @@ Test(handshake, an_impostor_learns_nothing_that_opens_a_later_connection)
     int listener = listen_on_loopback(&port);
     Handshake *handshake = dial(port, TEST_TOKEN, 60);
     int victim = accept(listener, NULL, NULL);
-    uint8_t hello[HELLO_SIZE], greeting[GREETING_SIZE], reply[HELLO_SIZE], verdict[VERDICT_SIZE] = {0};
+    uint8_t hello[HELLO_SIZE], request[REQUEST_SIZE], reply[HELLO_SIZE], response[RESPONSE_SIZE] = {0};
     hear(victim, hello, sizeof hello);
     say_hello(victim, PROTOCOL_VERSION);
-    hear(victim, greeting, sizeof greeting);
-    memcpy(verdict + VERDICT_SIZE - PROOF_SIZE, greeting + GREETING_SIZE - PROOF_SIZE, PROOF_SIZE);
-    cr_assert(write_all(victim, verdict, sizeof verdict));
-    cr_assert_eq(outcome(handshake).verdict, VERDICT_WRONG_TOKEN);
+    hear(victim, request, sizeof request);
+    memcpy(response + RESPONSE_SIZE - PROOF_SIZE, request + REQUEST_SIZE - PROOF_SIZE, PROOF_SIZE);
+    cr_assert(write_all(victim, response, sizeof response));
+    cr_assert_eq(outcome(handshake).status, CONNECT_WRONG_TOKEN);
 
     End *end = end_listen(60);
     int replay = connect_to_port(end->port);
-    cr_assert(write_all(replay, hello, sizeof hello) && write_all(replay, greeting, sizeof greeting));
+    cr_assert(write_all(replay, hello, sizeof hello) && write_all(replay, request, sizeof request));
     hear(replay, reply, sizeof reply);
-    hear(replay, verdict, sizeof verdict);
-    cr_assert_arr_eq(verdict, (uint8_t[VERDICT_SIZE]){VERDICT_WRONG_TOKEN}, sizeof verdict);
+    hear(replay, response, sizeof response);
+    cr_assert_arr_eq(response, (uint8_t[RESPONSE_SIZE]){CONNECT_WRONG_TOKEN}, sizeof response);
     end_close(end);
 }
 
@@ -121,16 +121,16 @@ Test(handshake, a_dialler_tells_other_versions_other_programs_and_silence_apart)
     Handshake *handshake = dial(port, TEST_TOKEN, 60);
     say_hello(accept(listener, NULL, NULL), PROTOCOL_VERSION + 1);
     HandshakeResult result = outcome(handshake);
-    cr_assert(result.verdict == VERDICT_WRONG_VERSION && result.version == PROTOCOL_VERSION + 1);
+    cr_assert(result.status == CONNECT_WRONG_VERSION && result.version == PROTOCOL_VERSION + 1);
 
     /* Shorter than a hello, and then it waits. */
     static const char banner[] = "SSH-2.0-Other\r\n";
     handshake = dial(port, TEST_TOKEN, 60);
     cr_assert(write_all(accept(listener, NULL, NULL), banner, strlen(banner)));
-    cr_assert_eq(outcome(handshake).verdict, VERDICT_STRANGER);
+    cr_assert_eq(outcome(handshake).status, CONNECT_NOT_DFRUN);
 
     result = outcome(dial(port, TEST_TOKEN, 0.05));
-    cr_assert(result.verdict == VERDICT_BROKEN && result.nng_error == NNG_ETIMEDOUT);
+    cr_assert(result.status == CONNECT_BROKEN && result.nng_error == NNG_ETIMEDOUT);
 }
 
 Test(handshake, a_listener_tells_another_version_its_own)
@@ -153,7 +153,7 @@ Test(handshake, silent_clients_are_dropped_and_keep_nobody_out)
     int clients[100];
     for (int k = 0; k < COUNT_OF(clients); k++)
         clients[k] = connect_to_port(end->port);
-    cr_assert_eq(outcome(dial(end->port, TEST_TOKEN, 60)).verdict, VERDICT_WELCOME);
+    cr_assert_eq(outcome(dial(end->port, TEST_TOKEN, 60)).status, CONNECT_ACCEPTED);
     for (int k = 0; k < COUNT_OF(clients); k++)
         await_close(clients[k]);
     end_close(end);

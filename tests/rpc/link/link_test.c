@@ -176,7 +176,7 @@ Test(link, a_sender_runs_only_a_few_small_messages_ahead)
     end_close(receiver);
 }
 
-Test(link, an_abort_ends_every_transfer_once_and_lets_notices_pass)
+Test(link, an_abort_ends_every_transfer_once_and_lets_control_messages_pass)
 {
     End *receiver = end_listen(60), *sender = end_dial(receiver->port, 60);
     Message messages[3] = {0};
