@@ -67,12 +67,12 @@ static Acceptor *open_links(Arena *arena, PeerLinks *links[2], bool is_unsealed)
                     peer_links_connect(links[rank],
                                        &(PeerOptions){!rank, "the peer", address, .connect_timeout = TIMEOUT},
                                        &error),
-                "open a mesh");
+                "open the links");
         link_open_channels(peer_link(links[rank], !rank), 1);
     }
     Acceptor *acceptor = acceptor_open(
         &(AcceptorOptions){listener, token, accept_any, on_connection, links[1], NULL, is_unsealed}, &error);
-    require(acceptor, "open the gate");
+    require(acceptor, "open the acceptor");
     return acceptor;
 }
 

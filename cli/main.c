@@ -84,8 +84,8 @@ static bool run_command(CommandId command, Options *options, Error *error)
     bool ok = (!options->model || open_model_argument(&setup, command, options, error)) &&
               commands[command].run(&setup, options, error);
     setup_close(&setup);
-    /* A file that was cut reads as zeros, which its reader may have blamed on something else. A worker has
-     * told its runs. */
+    /* A mapped file that was truncated reads as zeros, which its reader may have blamed on something else. A
+     * worker has reported that to its runs already. */
     Error cause;
     if (command == COMMAND_WORKER || mappings_check_faults(&cause))
         return ok;

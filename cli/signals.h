@@ -2,7 +2,7 @@
 #pragma once
 
 /* At the start. A signal that ends the program takes its temporary files with it, and a mapped file that is
- * cut gives an error in place of SIGBUS. */
+ * truncated gives an error in place of SIGBUS. */
 void watch_signals(void);
 
 /* SIGHUP, SIGINT, SIGTERM, and the SIGUSR1 and SIGUSR2 with which schedulers give notice. From now on the

@@ -39,11 +39,11 @@ struct Coordinator {
     RemoteRank *remotes; /* by rank; the first is unused */
     const char *authority;
     PeerLinks *links;
-    MpiTransport *mpi; /* NULL: tensors go over the mesh */
+    MpiTransport *mpi; /* NULL: tensors go over the links */
     Transport transport;
     sem_t wake;
 
-    pthread_mutex_t lock; /* of all below, and of what changes in the members */
+    pthread_mutex_t lock; /* of all below, and of what changes in `remotes` */
     Rank *own;
     int64_t ordered;
     double ordered_at[MOST_ORDERS_AHEAD];
@@ -506,7 +506,8 @@ static bool read_tasks(Coordinator *coordinator, const Wire__Report *report, dou
     return true;
 }
 
-/* Ranks on one machine have one clock, and bounds that allow for it. */
+/* As in NTP, the midpoint of the bounds that round trips give. Where those allow 0, as for ranks that share a
+ * machine and so a clock, it is 0. */
 static double clock_offset(const RemoteRank *remote)
 {
     return remote->least_offset <= 0 && remote->most_offset >= 0

@@ -22,7 +22,7 @@ typedef struct {
 bool local_rank_start(Arena *arena, LocalRank *rank, const char *token, double connect_timeout, Error *error);
 /* Never blocks. For how long every call has found it stopped, as by SIGSTOP. */
 double local_rank_seconds_frozen(LocalRank *rank);
-/* Never blocks. Sets the fate of one that has ended. */
+/* Never blocks. Sets the `exit_reason` of one that has ended. */
 bool local_rank_has_ended(LocalRank *rank);
 /* Blocks until it has ended: by itself within `seconds`, else by force. */
 void local_rank_end(LocalRank *rank, double seconds);

@@ -114,7 +114,7 @@ static Wire__Node *node_to_wire(Arena *arena, const Node *node)
     return message;
 }
 
-/* A notice is smaller than 2^31 bytes, so every count fits an int. */
+/* A control message is smaller than 2^31 bytes, so every count fits an int. */
 static IntVec ints_from_wire(int32_t *items, size_t count)
 {
     return (IntVec){items, (int)count, (int)count};

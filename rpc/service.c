@@ -1,5 +1,5 @@
-/* Notices arrive on nng's threads. Orders go straight to the engine from there; everything else only changes
- * the state, and the worker's own thread acts on it. */
+/* Control messages arrive on nng's threads. Orders go straight to the engine from there; everything else only
+ * changes the state, and the worker's own thread acts on it. */
 #include "rpc/service.h"
 
 #include <math.h>
@@ -16,10 +16,11 @@ static const double SIGNAL_POLL_SECONDS = 0.02, LINGER_SECONDS = 1;
 /* Peers open their data before they dial, which may take long; rank 0 watches over them meanwhile. */
 static const double UNLIMITED_SECONDS = 1e9;
 
-/* A step is reported just before the engine lets go of it, so a slot rests a whole window before reuse. */
+/* A ring of steps, twice the window of orders: a step is reported just before the engine lets go of it. */
 enum { SLOT_COUNT = 2 * MOST_ORDERS_AHEAD };
 
-/* While this many more orders are at hand, a report waits for company, but not for longer than a bunch. */
+/* Reports are coalesced, up to the second number, while at least the first number of orders is outstanding.
+ */
 enum { ORDERS_IN_RESERVE = 4, MOST_COALESCED_REPORTS = 8 };
 
 typedef struct {
@@ -35,7 +36,7 @@ struct Service {
     Arena arena;
     RankAssignment assigned;
     Transport inner_transport; /* the links, or MPI */
-    Transport transport;       /* the same, for the engine */
+    Transport transport;       /* the engine's: it wraps that one, to hear of an abort */
     int report_counts[PLAN_KIND_COUNT];
     StepSlot slots[SLOT_COUNT];
     bool has_forwarded_signal;

@@ -1,4 +1,4 @@
-/* One run, as a worker sees it: from rank 0's greeting to its goodbye. */
+/* One run, as a worker sees it: from rank 0's connect request to its goodbye. */
 #pragma once
 
 #include "rpc/link/peer_links.h"

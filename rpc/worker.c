@@ -21,7 +21,7 @@ typedef struct {
     sem_t wake;
 } Worker;
 
-/* A local rank goes with its coordinator, however that ends. It starts with its signals blocked, so that one
+/* A local rank dies with its coordinator, however that ends. It starts with its signals blocked, so that one
  * meant for the whole run cannot kill it before it can pass it on. */
 static bool bind_to_parent(Worker *worker, const char *parent, Error *error)
 {

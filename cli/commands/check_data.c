@@ -53,7 +53,7 @@ static const int64_t *count_classes(Setup *setup, Split split, int index)
     return counts;
 }
 
-/* Under `holdout`, the training split speaks for the whole file. */
+/* Under `holdout`, the training split's counts cover the whole file. */
 static bool has_own_file(const Setup *setup, Split split)
 {
     return setup->data[split] && setup->model->data.sources[split].kind != SOURCE_HOLDOUT;

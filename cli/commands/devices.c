@@ -1,3 +1,4 @@
+/* `dfrun devices`: lists the devices, or with --test compares their kernels with the CPU's. */
 #include <string.h>
 
 #include "cli/commands/commands.h"

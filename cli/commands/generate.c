@@ -21,7 +21,7 @@ static bool show(TextDisplay *display)
     return !fflush(stdout);
 }
 
-/* A pipe or a file gets the very bytes. */
+/* A pipe or a file gets the raw bytes, and a terminal only printable text. */
 static bool stream_token(void *context, int token, bool is_new)
 {
     (void)is_new;

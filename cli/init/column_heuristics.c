@@ -10,7 +10,7 @@ enum { FEWEST_ROWS = 20 };
 
 typedef struct {
     double key, target;
-    uint32_t tie_breaker; /* breaks ties, since the file may be sorted by the target */
+    uint32_t tie_breaker; /* random, since the file may be sorted by the target */
     int row;
 } ValueAndTarget;
 
@@ -32,7 +32,7 @@ static ValueAndTarget *sorted_pairs(const double *keys, const double *targets, i
     return pairs;
 }
 
-/* Among the sampled rows: gives the numbers that an earlier row has too, and counts all. */
+/* Returns how many sampled numbers repeat an earlier row's. `*count` is that of all finite ones. */
 static int count_repeats(const TableProfile *profile, const ColumnProfile *column, int *count)
 {
     ValueAndTarget *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
@@ -70,7 +70,8 @@ bool has_distinct_integers(const TableProfile *profile, const ColumnProfile *col
            count > FEWEST_ROWS;
 }
 
-/* Past the commonest value each has fewer rows than the one before, but for noise, down to a few. */
+/* A decaying tail, as Poisson counts have: past the mode, each value has fewer rows than the one before, but
+ * for noise, down to a few. */
 bool tails_off_like_counts(const TableProfile *profile, const ColumnProfile *column)
 {
     enum { FEW_ROWS = 8 };
@@ -90,8 +91,8 @@ bool tails_off_like_counts(const TableProfile *profile, const ColumnProfile *col
            5 * last <= most && last <= max_i64(rows / 50, FEW_ROWS);
 }
 
-/* Each target's rank, which ties share. Gives what two rows drawn by chance differ by: how often for classes,
- * and for amounts the mean square of their ranks' distance. */
+/* Gives each target its fractional rank, which ties share. Returns the error of a blind guess: for classes
+ * the Gini impurity, and for amounts the mean squared distance between two random rows' ranks. */
 static double rank_targets(const TableProfile *profile, bool is_classifier, double *ranks, int *distinct)
 {
     int count = profile->sampled_rows;
@@ -143,7 +144,7 @@ bool column_leaks_target(const TableProfile *profile, const ColumnProfile *colum
     free(ranks);
     if (is_classifier && chance * count < FEWEST_ROWS / 2.0)
         return false;
-    /* Each class has to begin somewhere. */
+    /* Even a perfect predictor misses once at each boundary between classes. */
     error -= is_classifier ? distinct - 1 : 0;
     return error < most_error * chance * count ||
            (4 * ties >= 3 * count && error_in_ties < most_error * chance * ties);

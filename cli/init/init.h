@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/vec.h"
 
+/* The model file that a template is writing, and the flags that it is made from. */
 typedef struct {
     Arena arena;
     const char *destination; /* of the model */

@@ -1,4 +1,4 @@
-/* `dfrun init table`: writes the model for a design. */
+/* `dfrun init table`: writes the model for a table's analysis. */
 #include <ctype.h>
 #include <math.h>
 #include <string.h>
@@ -180,7 +180,8 @@ static void write_blocks(TableWriter *writer, int width)
                 "      - {op: linear, out_features: %d}\n"
                 "      - relu\n",
                 width);
-    /* What is exponential in a noisy logit has another mean once the noise is gone. */
+    /* Dropout would bias these predictions: the exponential of a noisy logit has another mean without the
+     * noise. */
     if (!writer->analysis->is_imbalanced)
         text_printf(
             text,

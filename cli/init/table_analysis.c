@@ -17,7 +17,7 @@ int64_t filled_cells(const ColumnProfile *column)
     return column->numbers + column->words;
 }
 
-/* A few words among numbers are slips, and no reason to take every number for a name. */
+/* A few words among numbers are typos, and no reason to take every number for a name. */
 static bool has_stray_words(const ColumnProfile *column)
 {
     return column->words && column->numbers >= 9 * column->words &&
@@ -54,7 +54,7 @@ static bool holds_codes(const TableAnalysis *analysis, const ColumnProfile *colu
             (repeats_values(column) && is_named_as_id(&analysis->scaffold->arena, column->name)));
 }
 
-/* A column with one value and gaps is a tick box. */
+/* A column with one value and gaps is a checkbox, so a category. */
 static bool holds_names(const TableAnalysis *analysis, const ColumnProfile *column)
 {
     return column->words || column->may_hold_lists || column->distinct.count == 1 ||
@@ -95,7 +95,7 @@ static const char *reason_to_leave_out(const TableAnalysis *analysis, const Colu
     return NULL;
 }
 
-/* A model that `train` would refuse is of no use, and a slip should not turn numbers into names unnoticed. */
+/* A model that `train` would refuse is of no use, and a typo should not turn numbers into names unnoticed. */
 static bool check_reading(const TableAnalysis *analysis, const ColumnProfile *column, bool as_names,
                           Error *error)
 {
@@ -121,7 +121,8 @@ static bool is_input(const TableAnalysis *analysis, int index)
     return index != analysis->profile.target && !analysis->reasons[index];
 }
 
-/* Where nothing else is left, as in a table of x and y, a column that counts is what the user means. */
+/* Where nothing else is left, as in a table of x and y, a column that looks like ids is what the user means.
+ */
 static void leave_out_ids(TableAnalysis *analysis)
 {
     int count = analysis->profile.columns.count;
@@ -193,7 +194,7 @@ static bool choose_features(TableAnalysis *analysis, Error *error)
     return used;
 }
 
-/* Only the user knows whether such a column is known in time, so it stays. */
+/* The column stays, since only the user knows whether it is available at prediction time. */
 static void warn_of_target_leakage(TableAnalysis *analysis)
 {
     const TableProfile *profile = &analysis->profile;

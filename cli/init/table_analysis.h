@@ -1,5 +1,5 @@
-/* What `dfrun init table` makes of a table: numbers are standardized, categories embedded, and the rest left
- * out with a reason. */
+/* Infers the task and the features for `dfrun init table`: numbers are standardized, categories embedded, and
+ * the rest left out with a reason. */
 #pragma once
 
 #include "cli/init/init.h"
@@ -7,7 +7,7 @@
 
 typedef enum { FEATURE_NUMERIC, FEATURE_SKEWED, FEATURE_CATEGORICAL, FEATURE_UNUSED } FeatureKind;
 
-/* It lives in the starter's arena. */
+/* It lives in the scaffold's arena. */
 typedef struct {
     Scaffold *scaffold;
     const char *source_keys; /* to stand beside `csv`, each after a comma */
@@ -19,7 +19,7 @@ typedef struct {
     bool has_log_link;          /* for such amounts, if none is negative */
     FeatureKind *feature_kinds; /* for each column */
     const char **reasons;       /* for each that is not used */
-    bool *leaks_target;         /* for each: it alone tells the target */
+    bool *leaks_target;         /* for each: it alone predicts the target */
 } TableAnalysis;
 
 /* Reads the whole table. */

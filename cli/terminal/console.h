@@ -21,9 +21,9 @@ void console_error(const Error *error);
 
 extern const Notes console_notes;
 
-Label format_rate(double per_second);
+Label format_rate(double per_second); /* 0.37, 7.4, 3,414 */
 /* A loss or a metric, which is NaN over no samples. */
-Label format_score(double score); /* 0.37, 7.4, 3,414 */
+Label format_score(double score);
 
 /* One line on standard output. */
 void print_json(const Json *json);

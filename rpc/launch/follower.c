@@ -86,7 +86,7 @@ static FollowerState current_state(Follower *follower)
     return state;
 }
 
-/* No further open than rank 0 is: on this machine alone, on loopback, or everywhere. */
+/* As exposed as rank 0's listener, and no more: on this machine alone, on loopback, or everywhere. */
 static nng_stream_listener *listen_like_rank_0(Arena *arena, const char *coordinator, const char **bound,
                                                Error *error)
 {
@@ -127,7 +127,7 @@ static bool register_with_rank_0(Follower *follower, Error *error)
         error);
 }
 
-/* A signal does not end a rank that has been admitted: rank 0 decides, and may need it for a checkpoint. */
+/* A signal does not end a rank that is registered: rank 0 decides, and may need it for a checkpoint. */
 static FollowerState serve(Follower *follower)
 {
     for (bool has_begun = false, has_forwarded_signal = false;;
@@ -147,7 +147,7 @@ static FollowerState serve(Follower *follower)
     }
 }
 
-/* Rank 0 closes the stream once its dismissal is acknowledged. Closing first could cut that off. */
+/* Rank 0 closes the stream once its shutdown is acknowledged. Closing first could cut that off. */
 static void linger(Follower *follower)
 {
     for (double until = now_seconds() + LINGER_SECONDS;

@@ -9,7 +9,7 @@
 #include "rpc/link/address.h"
 #include "rpc/link/peer_links.h"
 
-/* What rank 0 tells the others through MPI. */
+/* What rank 0 broadcasts through MPI, so that the others can reach it and authenticate. */
 typedef struct {
     Label address, secret;
 } Bootstrap;
@@ -17,14 +17,14 @@ typedef struct {
 struct ProcessGroup {
     Arena arena;
     Rendezvous rendezvous;
-    MpiTransport *mpi; /* NULL unless it carries the tensors or the invitation */
+    MpiTransport *mpi; /* NULL unless it carries the tensors or the bootstrap */
     MpiWorld world;
     RankTable *table;
     const RankInfo *infos;
     bool all_succeeded;
 };
 
-/* Under a launcher that dfrun does not know, MPI is the only witness. */
+/* Under a launcher that dfrun does not know, only MPI can tell the rank. */
 static bool agree_with_mpi(ProcessGroup *group, RoleFlags flags, Error *error)
 {
     LaunchRole *role = &group->rendezvous.role;

@@ -18,13 +18,13 @@ typedef struct {
 /* Finds this process's role; with `uses_mpi`, that blocks until every rank has started. NULL on failure. A
  * plain run is a process group of one. */
 ProcessGroup *process_group_open(const ProcessGroupOptions *options, Error *error);
-/* After the last word to the user, since a launcher kills all ranks once one has failed. On rank 0, this
+/* Call it after all output, since a launcher kills all ranks once one has failed. On rank 0, this
  * makes the others exit with the status. Blocks. Takes NULL. */
 void process_group_close(ProcessGroup *group, Status status);
 
 const LaunchRole *process_group_role(const ProcessGroup *group);
 
-/* On rank 0. Blocks until all others have enrolled. */
+/* On rank 0. Blocks until all others have registered. */
 bool process_group_gather(ProcessGroup *group, Error *error);
 /* On the others. Blocks until rank 0 is done. A failure that rank 0 has reported has an empty message. */
 bool process_group_follow(ProcessGroup *group, Error *error);

@@ -15,7 +15,8 @@ static uint64_t mix_text(uint64_t hash, const char *text)
     return text ? hash_bytes(hash, text, strlen(text) + 1) : mix64(hash + 1);
 }
 
-/* Containers share a boot but not a name; carelessly named machines, the other way round. */
+/* By both host name and boot id: containers on one kernel share a boot id, and two machines may share a name.
+ */
 static uint64_t identify_machine(const char *host)
 {
     char boot[64] = "";

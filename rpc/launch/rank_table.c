@@ -154,9 +154,7 @@ int rank_table_signal(RankTable *table)
     return signal;
 }
 
-/* Has the mesh watch over those that have enrolled, and names the rest: "ranks 2, 5". Empty if there are
- * none.
- */
+/* Starts failure detection for the ranks that have registered. Names the rest, if any: "ranks 2, 5 of 8". */
 static Label watch_registered(RankTable *table)
 {
     Label numbers = {""};

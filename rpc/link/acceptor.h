@@ -1,5 +1,6 @@
-/* A listener, with a thread that lets through the connections that pass the handshake. Strangers and silent
- * clients hold a place among a few pending handshakes at most, and newcomers push them out. */
+/* The accept loop: a thread that takes a listener's connections and passes on those that complete the
+ * handshake. Only a few handshakes may be pending, and a new one evicts the oldest, so silent or
+ * unauthenticated clients cannot lock peers out. */
 #pragma once
 
 #include "rpc/link/handshake.h"
@@ -10,8 +11,9 @@ typedef struct Acceptor Acceptor;
 typedef struct {
     nng_stream_listener *listener; /* taken */
     Token token;
+    /* Accepts or refuses a dialer that has authenticated. */
     ConnectStatus (*on_request)(void *context, const ConnectRequest *request);
-    /* After a welcome. Takes the connection. */
+    /* Once the request is accepted. Takes the connection. */
     void (*on_connection)(void *context, const ConnectRequest *request, Connection connection);
     void *context;
     const Notes *notes; /* hears of wrong tokens, versions and sealing */

@@ -1,3 +1,4 @@
+/* Scatter and gather over a transfer's parts. */
 #include <string.h>
 
 #include "rpc/link/state.h"

@@ -22,7 +22,8 @@ static const char MAGIC[12] = "dfrun link\r\n";
 /* What one side wants. A Unix socket needs no seal, but its far end may be a tunnel's, and want one. */
 typedef enum { SEALING_REQUIRED, SEALING_DECLINED, SEALING_EITHER } Sealing;
 
-/* The whole conversation, in order. A proof covers all that stands before it, so the two never agree. */
+/* Every byte of the handshake, in order. A proof is an HMAC of all that stands before it, so the dialer's
+ * cannot be reflected as the listener's. */
 typedef struct {
     Hello dialer, listener;
     ConnectRequest request;
@@ -30,9 +31,10 @@ typedef struct {
     uint8_t dialer_proof[PROOF_SIZE];
     uint32_t status, listener_sealing;
     uint8_t listener_proof[PROOF_SIZE];
-    uint8_t never_sent; /* a refusal waits to read this: closing first could cut the verdict off */
+    uint8_t never_sent; /* a refusal waits to read this: closing first could lose the response */
 } Transcript;
 
+/* The dialer sends in even turns, and the listener in odd ones. */
 typedef enum {
     TURN_DIALER_HELLO,
     TURN_LISTENER_HELLO,
@@ -175,7 +177,7 @@ static void end_dialer_turn(Handshake *handshake)
 static void send_response(Handshake *handshake, ConnectStatus status)
 {
     handshake->transcript.status = handshake->result.status = status;
-    /* A stranger gets nothing to try guesses against. */
+    /* An unauthenticated dialer gets no HMAC, with which it could guess the token offline. */
     if (status != CONNECT_WRONG_TOKEN)
         prove(handshake, handshake->transcript.listener_proof, handshake->transcript.listener_proof);
     atomic_store(&handshake->state, HANDSHAKE_TALKING);
@@ -218,7 +220,7 @@ static void end_listener_turn(Handshake *handshake)
     }
 }
 
-/* The first wrong byte tells, since another program may say less than a hello and then wait. */
+/* Checked from the first byte on, since another program may send less than a hello and then wait. */
 static bool has_wrong_magic(const Handshake *handshake)
 {
     size_t start = turn_starts[handshake->turn];

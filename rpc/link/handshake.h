@@ -1,6 +1,7 @@
-/* How a connection begins. Each side proves that it knows the token, over both sides' fresh random numbers,
- * without sending it. All four messages have a fixed size, so a stranger costs a fixed amount of memory.
- * The proofs also cover what each side wants of sealing, so nobody between the two can turn that off.
+/* The handshake: mutual challenge-response authentication. Each side proves that it knows the token by an
+ * HMAC over both sides' nonces. The four messages (two hellos, the request and the response) have a fixed
+ * size, so an unauthenticated client costs a fixed amount of memory. The HMACs also cover what each side
+ * wants of sealing, which prevents a downgrade.
  *
  * A handshake runs on nng's threads, and posts its owner's semaphore when it needs the owner. */
 #pragma once
@@ -22,7 +23,7 @@ typedef struct {
 } ConnectRequest;
 
 typedef enum {
-    /* A listener's verdicts: */
+    /* A listener's responses: */
     CONNECT_ACCEPTED,
     CONNECT_BUSY,        /* with another run */
     CONNECT_OTHER_RANK,  /* it is another rank of this very run */
@@ -33,17 +34,17 @@ typedef enum {
     CONNECT_RANK_CLAIMED,
     CONNECT_OTHER_SEALING, /* only one side has --no-seal */
     CONNECT_NO_CIPHER,     /* it cannot load the library */
-    CONNECT_WRONG_TOKEN,   /* from here on, nothing is proved */
-    /* What else a handshake can come to: */
+    CONNECT_WRONG_TOKEN,   /* this one and those below are not authenticated */
+    /* Outcomes that are never sent: */
     CONNECT_WRONG_VERSION,
-    CONNECT_NOT_DFRUN, /* the other side is no dfrun */
+    CONNECT_NOT_DFRUN, /* the other side is another program */
     CONNECT_BROKEN,
 } ConnectStatus;
 
 typedef enum {
     HANDSHAKE_DIALLING,
     HANDSHAKE_TALKING,
-    HANDSHAKE_NEEDS_RESPONSE, /* the dialer has proved itself; answer with handshake_respond */
+    HANDSHAKE_NEEDS_RESPONSE, /* the dialer has authenticated; answer with handshake_respond */
     HANDSHAKE_OVER,
 } HandshakeState;
 
@@ -68,7 +69,7 @@ void handshake_respond(Handshake *handshake, ConnectStatus status);
 
 typedef struct {
     ConnectStatus status;
-    Connection connection; /* the caller's now, if the verdict is a welcome */
+    Connection connection; /* the caller's now, if the status is CONNECT_ACCEPTED */
     int nng_error;         /* of a broken one */
     uint32_t version;      /* the other side's */
 } HandshakeResult;

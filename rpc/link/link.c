@@ -1,3 +1,4 @@
+/* A link's channels: matching messages with sends and recvs, acknowledgements, and retransmission. */
 #include <signal.h>
 #include <stdlib.h>
 
@@ -18,7 +19,7 @@ Channel *link_channel(Link *link, int number)
     return link->channels[number];
 }
 
-/* Parcels are used again, so after the first steps a link allocates nothing. */
+/* From the channel's free list, so after the first steps a link allocates nothing. */
 EagerMessage *eager_acquire(Channel *channel, int64_t sequence, size_t size)
 {
     EagerMessage *eager = channel->free_list;
@@ -268,7 +269,7 @@ void link_free(Link *link)
     free(link);
 }
 
-/* Whatever the last stream may have lost, each side says again what it has and what it waits for. */
+/* Retransmits whatever the last stream may have lost: eager messages, acknowledgements and clear-to-sends. */
 void link_attach(Link *link, Connection connection)
 {
     pthread_mutex_lock(&link->lock);
@@ -278,7 +279,8 @@ void link_attach(Link *link, Connection connection)
     link->allows_tries = !stream_is_tls(link->stream);
     link->status.is_sealed = link->seal != NULL;
     link->status.is_connected = true;
-    /* A handshake is no news: streams that carry nothing else must not keep a run waiting for ever. */
+    /* Only the first handshake counts as a sign of life: streams that carry nothing else must not keep a run
+     * waiting for ever. */
     if (!link->status.heard_at)
         link->status.heard_at = now_seconds();
     link->writer.owed_resync = 1;
@@ -329,7 +331,7 @@ void link_abort(Link *link, const Error *failure)
     if (!link->is_aborted)
         link->failure = *failure;
     link->is_aborted = true;
-    /* Only closing the stream frees a buffer from a piece that a frozen peer will never complete. */
+    /* Only closing the stream frees a buffer from a chunk that a frozen peer will never complete. */
     if (link->reader.chunk_channel || link->writer.chunk_channel)
         link_break(link, NULL);
     vec_each (Channel *, channel, link->used)

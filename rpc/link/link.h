@@ -1,8 +1,9 @@
-/* Everything that passes between two ranks, over one stream that may be replaced at any time.
+/* Reliable messages between two ranks, over one stream that may be replaced at any time.
  *
- * A message is named by its channel and its step's sequence number, so one that comes twice does no harm,
- * and whatever was not acknowledged is sent again on the next stream. A small one goes at once, into a side
- * buffer; a large one waits until its recv has cleared it, then flows in pieces from buffer to buffer. So the
+ * A message is named by its channel and its step's sequence number, so a duplicate is dropped, and whatever
+ * was not acknowledged is retransmitted on the next stream. As in MPI, there are two protocols. A small
+ * message is eager: it goes at once, and waits in the receiver's unexpected-message queue for its recv. A
+ * large one waits for the recv's clear-to-send, then flows in chunks from buffer to buffer. So the
  * stream is always being read, and nothing overwrites live data. On a sealed stream, only bytes that have
  * proved authentic are looked at or copied anywhere, and damage breaks the stream as a cut would.
  *
@@ -19,7 +20,8 @@
 
 typedef struct Link Link;
 
-/* Messages about a run rather than within a plan; see rpc/wire.proto. Each kind is a channel of its own. */
+/* Control messages are about a run rather than within a plan; see rpc/wire.proto. Each kind is a channel of
+ * its own. */
 typedef enum {
     NOTICE_ASSIGNMENT,
     NOTICE_READY,
@@ -45,7 +47,7 @@ typedef struct {
 
 typedef struct {
     int peer;
-    /* Called once for each notice, one at a time. False means that it made no sense. */
+    /* Called once for each control message, one at a time. False reports a protocol error. */
     bool (*on_control)(void *context, const ControlMessage *control);
     void *context;
     sem_t *wake; /* posted when the stream breaks */
@@ -63,18 +65,19 @@ void link_attach(Link *link, Connection connection);
 /* Once, before the first transfer in either direction: their channels are 0 … count-1. */
 void link_open_channels(Link *link, int count);
 
-/* As Transport's functions. Notices still pass after an abort. */
+/* As Transport's functions. Control messages still pass after an abort. */
 void link_start(Link *link, Transfer *transfer);
 void link_abort(Link *link, const Error *failure);
 
-/* Copies the message, which may be NULL. The sequence numbers of one kind must rise. */
+/* Sends a control message, and copies `message`, which may be NULL. The sequence numbers of one kind must
+ * rise. */
 void link_notify(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message);
-/* The same, but it waits for company: the next frame of any kind, or link_flush. */
+/* The same, but coalesced: it leaves with the next frame of any kind, or at link_flush. */
 void link_queue_control(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message);
 void link_flush(Link *link);
 /* Once: tells the peer that this rank has had a signal. */
 void link_forward_signal(Link *link, int number);
-/* The stop signal that such a notice names; 0 if it is malformed. */
+/* The stop signal that such a message names; 0 if it is malformed. */
 int unpack_signal(const ControlMessage *control);
 /* Sends something, if only a heartbeat. */
 void link_send_heartbeat(Link *link);
@@ -84,7 +87,7 @@ void link_ask_for_redial(Link *link);
 typedef struct {
     bool is_connected, is_sealed;
     double heard_at, sent_at, broke_at, redial_asked_at; /* by now_seconds() */
-    /* The streams that have ended since the link last got something new across, or had nothing left to: */
+    /* The streams that have broken since the link last made progress, or had nothing left to send: */
     int failed_streams;
     double failing_since;
     bool has_seen_damage;

@@ -13,7 +13,7 @@ static const double TICK_SECONDS = 0.05;
 /* How long a broken stream may take to be replaced. The dialling side must name a dead peer within two
  * seconds; the other side only has to outlast it. */
 static const double REDIAL_SECONDS = 1.2, AWAIT_REDIAL_SECONDS = 3;
-/* A stream or a handshake can also die without a word, as when a router forgets it. The other side may
+/* A stream or a handshake can also be half-open, as when a router forgets it. The other side may
  * have been told, so the dialler must try anew within that side's wait. */
 static const double STALL_SECONDS = 2.4 * HEARTBEAT_SECONDS;
 static const double FIRST_BACKOFF = 0.001, LONGEST_BACKOFF = 0.1;
@@ -30,7 +30,7 @@ typedef struct {
     const char *advice;
     bool has_connected, is_lost;
     double connect_timeout, waiting_since, attached_at, asked_at;
-    Connection incoming;
+    Connection incoming; /* dialled by the peer, and not yet attached */
 
     nng_stream_dialer *dialer;
     Handshake *handshake;
@@ -49,7 +49,7 @@ struct PeerLinks {
     pthread_t thread;
     sem_t wake;
     atomic_bool is_closing;
-    double awake_since;
+    double awake_since; /* the end of this process's last suspension; no timeout counts from before it */
     uint32_t instance_id;
 };
 
@@ -84,7 +84,7 @@ static void give_up_reconnecting(PeerLinks *links, Peer *peer, LinkStatus status
             now_seconds() - status.failing_since);
 }
 
-/* A peer that is gone after many setbacks has given up first. */
+/* A peer that is gone after many failed streams has itself given up on them, so they are the cause. */
 static void give_up_on_absent(PeerLinks *links, Peer *peer, const char *reason)
 {
     LinkStatus status = link_status(peer->link);
@@ -165,8 +165,8 @@ static const char *describe_dial_error(HandshakeResult result)
     return error == NNG_EADDRINVAL ? "the host name is unknown" : nng_strerror(error);
 }
 
-/* A refusal that is not proved may be mere damage. It is believed only if it comes twice, and never of a peer
- * that has been let in before. */
+/* Whether to stop retrying. An unauthenticated refusal may be mere damage, so it is believed only if it comes
+ * twice, and never of a peer that has connected before. */
 static bool is_final(const Peer *peer, HandshakeResult result)
 {
     if (result.status < CONNECT_WRONG_TOKEN)
@@ -238,7 +238,7 @@ static void give_up_connecting(PeerLinks *links, Peer *peer)
 static void detect_loss(PeerLinks *links, Peer *peer, LinkStatus status, double now)
 {
     if (status.protocol_error) {
-        /* Under a seal the peer has really said it, and would again. Without one, other damage may have
+        /* Under a seal the peer has really sent it, and would again. Without one, other damage may have
          * passed. */
         bool may_be_damage = links->options.is_unsealed && !status.is_sealed;
         give_up(links, peer, "%s broke the protocol: it sent %s; %s", peer->title, status.protocol_error,

@@ -1,6 +1,5 @@
-/* One rank's links to the others, and the thread that keeps them: it dials, dials again when a stream
- * breaks or stalls, sends heartbeats, and decides when a peer is lost. No function blocks unless it says so.
- */
+/* One rank's links to the others, and the thread that monitors them: it dials, reconnects when a stream
+ * breaks or stalls, sends heartbeats, and is the failure detector. No function blocks unless it says so. */
 #pragma once
 
 #include "rpc/link/handshake.h"
@@ -17,11 +16,11 @@ typedef struct {
     double timeout; /* of silence, or of breaks without progress; in seconds */
     Token token;
     bool (*on_control)(void *context, const ControlMessage *control); /* as a link's */
-    /* Called once for each peer that is given up, on the mesh's thread. It must not call peer_links_connect,
-     * peer_links_adopt or peer_links_dial_error. */
+    /* Called once for each peer that is given up, on the monitoring thread. It must not call
+     * peer_links_connect, peer_links_adopt or peer_links_dial_error. */
     void (*on_loss)(void *context, int peer, const Error *failure);
     void *context;
-    bool higher_rank_dials; /* the higher rank of two dials, not the lower */
+    bool higher_rank_dials; /* as at a rendezvous; in a run, the lower of two does */
     bool is_unsealed;
 } PeerLinksOptions;
 

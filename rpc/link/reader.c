@@ -10,7 +10,7 @@
  * into the gap of a record that has lost bytes come to less. */
 enum { SIGN_OF_LIFE = 512 };
 
-/* Room for one unpacked header, so that reading it allocates nothing. */
+/* A bump allocator for one unpacked header, so that reading it allocates nothing. */
 typedef struct {
     alignas(max_align_t) char bytes[512];
     size_t used;
@@ -84,7 +84,7 @@ static void take_header_only_frame(Link *link, Channel *channel, const Wire__Fra
     }
 }
 
-/* What has come of a piece is kept even if the stream ends before the rest. */
+/* What has come of a chunk is kept even if the stream ends before the rest. */
 static void commit_chunk(Link *link)
 {
     LinkReader *reader = &link->reader;
@@ -237,7 +237,7 @@ static StreamRequest next_read(Link *link)
                       : room_for_frames(&link->reader);
 }
 
-/* A parcel that was cut off counts for nothing. */
+/* An eager message that was cut off is dropped, and will be retransmitted. */
 static void stop_reading(Link *link)
 {
     LinkReader *reader = &link->reader;
@@ -305,7 +305,8 @@ static void take_records(Link *link, size_t count)
     }
 }
 
-/* This thread stands in for an idle writer, so that all answers to one read leave together, and at once. */
+/* If the writer is idle, this thread writes too, so that all replies to one read leave together, and at once.
+ */
 void on_link_read(void *context)
 {
     Link *link = context;

@@ -47,7 +47,7 @@ typedef struct {
 struct Seal {
     uint8_t secret[KEY_SIZE];
     SealDirection out, in;
-    uint32_t awaited; /* the proved size of the record at `in.begin`, or 0 */
+    uint32_t awaited; /* the authenticated size of the record at `in.begin`, or 0 */
     bool is_damaged;
 };
 

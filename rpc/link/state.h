@@ -1,4 +1,4 @@
-/* Shared by the three files of a link: link.c keeps the channels, reader.c and writer.c move the
+/* A link's private state. link.c keeps the channels, reader.c and writer.c move the
  * bytes. Everything here is guarded by the link's lock, which the functions expect to be held. */
 #pragma once
 
@@ -10,22 +10,23 @@
 
 enum {
     EAGER_LIMIT = 64 << 10,
-    /* Parcels of one of a plan's channels that may wait in the receiver's side buffer. A limit for the whole
-     * link could fill up with messages whose recvs wait for the one that it holds back. */
+    /* Flow control: how many eager messages of one of a plan's channels may be unacknowledged, and so wait
+     * in the unexpected-message queue. A window for the whole link could deadlock, by filling up with
+     * messages whose recvs depend on the one that it holds back. */
     EAGER_WINDOW = 4,
     LARGEST_HEADER = 63,
     MOST_IOVS = 8,   /* nng's limit */
     MOST_TRIES = 16, /* in a row, so that one busy link cannot keep a thread from the others */
-    /* A new stream begins with a rally of numbered heartbeats, each sent once its side has nothing else to
-     * write. The first follows a side's clearances, the second the pieces that those ask for, and the third
-     * says that these have come. So from the third on, both directions have caught up. The fourth is for the
-     * other side. */
+    /* Resynchronization: a new stream begins with a ping-pong of numbered heartbeats, each sent once its side
+     * has nothing else to write. The first follows a side's clear-to-sends, the second the chunks that those
+     * ask for, and the third says that these have come. So from the third on, both directions have caught up.
+     * The fourth tells the other side so. */
     RESYNC_CAUGHT_UP = 3,
 };
 
 typedef enum {
-    FRAME_HEARTBEAT,     /* its `sequence` is its number in the rally, or 0 */
-    FRAME_EAGER,         /* a whole small message, or a notice */
+    FRAME_HEARTBEAT,     /* its `sequence` is its number in the resynchronization, or 0 */
+    FRAME_EAGER,         /* a whole small message, or a control message */
     FRAME_CHUNK,         /* part of a large one */
     FRAME_CLEAR_TO_SEND, /* its recv is posted, and has the bytes before `offset` */
     FRAME_ACK,           /* the channel's messages up to this one are delivered */
@@ -33,12 +34,12 @@ typedef enum {
     FRAME_KIND_COUNT,
 } FrameKind;
 
-/* A copy of a small message. */
+/* A copy of a small message or a control message, on either side. */
 typedef struct EagerMessage {
     struct EagerMessage *next;
     int64_t sequence;
     size_t size, capacity;
-    bool wants_ack; /* at once; other acknowledgements wait for company */
+    bool wants_ack; /* at once; other acknowledgements are delayed, and go with the next frame */
     uint8_t bytes[];
 } EagerMessage;
 
@@ -55,13 +56,13 @@ typedef struct Channel {
     EagerQueue unacknowledged;
     EagerMessage *unwritten; /* the first of those that this stream has not carried */
     Transfer *send;
-    int64_t cleared, acknowledged; /* sequence numbers, or NONE */
+    int64_t cleared, acknowledged; /* of the last clear-to-send and acknowledgement: sequences, or NONE */
     size_t sent;                   /* of the cleared message */
-    /* The furthest clearance on any stream: */
+    /* The furthest clear-to-send on any stream, by which progress is measured: */
     int64_t furthest_cleared;
     size_t furthest_offset;
 
-    EagerQueue unexpected;
+    EagerQueue unexpected; /* arrived before their recvs were posted */
     Transfer *recv;
     int64_t arrived, delivered; /* sequence numbers, or NONE */
     size_t received;            /* of the posted recv */
@@ -72,6 +73,7 @@ typedef struct Channel {
     bool is_queued[2];
 } Channel;
 
+/* Channels with small frames to write, and channels with a large message that is cleared to send. */
 typedef enum { QUEUE_FRAMES, QUEUE_CHUNKS } QueueKind;
 
 typedef struct {
@@ -111,10 +113,10 @@ typedef struct {
 typedef struct {
     nng_aio *aio, *try_aio;
     bool is_busy, owes_heartbeat, owes_redial;
-    int owed_resync;  /* that it owes, or 0 */
-    bool needs_flush; /* something that is queued cannot wait for company */
+    int owed_resync;  /* the number of the resynchronization's heartbeat to send next, or 0 */
+    bool needs_flush; /* something that is queued must not wait for a later frame */
     Queue queues[2];
-    /* The batch under way: headers and parcels, then at most one piece. */
+    /* The batch under way: headers and eager messages, then at most one chunk. */
     Text staged;
     size_t written;
     IovCursor payload;
@@ -127,18 +129,18 @@ struct Link {
     pthread_cond_t is_quiet;
     nng_stream *stream;
     Seal *seal;        /* may be NULL. The busy reader and writer each use their half without the lock */
-    bool allows_tries; /* cancelling ends a TLS stream */
+    bool allows_tries; /* link_try cancels its operation, which would end a TLS stream */
     int callers;       /* threads that are using the stream without the lock */
     LinkStatus status;
 
     Arena arena;
-    Channel **channels; /* by number: the notices', then the plans'. NULL until used */
+    Channel **channels; /* by number: the control messages', then the plans'. NULL until used */
     int channel_count;
     VEC(Channel *) used;
 
     bool is_aborted;
     Error failure;
-    Transfer *finished; /* to be told, once the lock is released */
+    Transfer *finished; /* their callbacks run once the lock is released */
     LinkReader reader;
     LinkWriter writer;
 };
@@ -149,17 +151,17 @@ Channel *link_channel(Link *link, int number);
 EagerMessage *eager_acquire(Channel *channel, int64_t sequence, size_t size);
 void eager_release(Channel *channel, EagerMessage *eager);
 void eager_queue_push(EagerQueue *queue, EagerMessage *eager);
-/* Takes every step that the channel's state now allows. */
+/* Runs the channel's state machine: frees what is acknowledged, and starts or finishes its send and recv. */
 void link_advance(Link *link, Channel *channel);
 void link_owe_ack(Link *link, Channel *channel, bool at_once);
 /* Closes the stream. With a `protocol_error`, no other will help. */
 void link_break(Link *link, const char *protocol_error);
-/* Both release the lock for as long as nng works on the stream. The first ends in the aio's callback, which
- * wakes another thread even if nothing had to be waited for. The second moves what it can at once, and
- * returns how much; errors are left for the first to find. */
+/* Both release the lock for as long as nng works on the stream. The first is asynchronous: it ends in the
+ * aio's callback, which wakes another thread even if nothing had to be waited for. The second is nonblocking:
+ * it moves what it can at once, and returns how much; errors are left for the first to find. */
 void link_call(Link *link, StreamRequest request, nng_aio *aio);
 size_t link_try(Link *link, StreamRequest request, nng_aio *try_aio);
-/* Releases the lock, and tells the finished transfers. */
+/* Releases the lock, and calls back the finished transfers. */
 void link_unlock(Link *link);
 
 /* cursor.c */

@@ -19,7 +19,7 @@ bool token_load(Token *token, Error *error);
 
 /* HMAC-SHA256. */
 void token_prove(const Token *token, const void *message, size_t size, uint8_t proof[PROOF_SIZE]);
-/* Takes the same time wherever they differ. */
+/* A constant-time comparison. */
 bool proofs_match(const uint8_t a[PROOF_SIZE], const uint8_t b[PROOF_SIZE]);
 
 /* From the system's generator. */

@@ -1,10 +1,11 @@
-/* Gathers all that is queued into one write: acknowledgements, clearances and parcels first, then one piece
- * of a large message, straight from its buffer. On a sealed stream the batch passes through the seal's
- * buffer, a few records at a time. */
+/* Coalesces all that is queued into one write: acknowledgements, clear-to-sends and eager messages first,
+ * then one chunk of a large message, straight from its buffer. On a sealed stream the batch passes through
+ * the seal's buffer, a few records at a time. */
 #include "base/clock.h"
 #include "rpc/link/state.h"
 
-/* Small frames wait at most this long behind a large message, and a broken stream loses at most this much. */
+/* Bounds head-of-line blocking: small frames wait at most this long behind a large message, and a broken
+ * stream loses at most this much. */
 enum { LARGEST_CHUNK = 2 << 20 };
 
 void writer_enqueue(Link *link, QueueKind kind, Channel *channel)

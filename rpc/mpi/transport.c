@@ -13,8 +13,9 @@
 
 #define PLUGIN_NAME "transport-mpi"
 
-/* MPI moves only while it is polled, on cores that the devices want too. So the pause between two polls is a
- * share of the time for which nothing has happened. A poll that takes a while has moved bytes. */
+/* Polling with backoff. MPI makes progress only while it is polled, on cores that the devices want too. So
+ * the pause between two polls is a share of the time for which nothing has happened. A poll that takes a
+ * while has moved bytes. */
 static const double PAUSE_SHARE = 0.25, SHORTEST_PAUSE = 5e-6, LONGEST_PAUSE = 200e-6, IDLE_PAUSE = 2e-3;
 static const double BUSY_POLL_SECONDS = 20e-6;
 /* A send cannot be cancelled. This is how long its peer has to take it after an abort. */
@@ -72,7 +73,7 @@ static void submit(MpiTransport *mpi, void (*run)(void *))
     pool_submit(mpi->thread, &mpi->job);
 }
 
-/* MPI waits for ever for a rank that never comes. */
+/* A collective call with a timeout, since MPI waits for ever for a rank that never comes. */
 static bool run_with_all_ranks(MpiTransport *mpi, void (*run)(void *), Error *error)
 {
     submit(mpi, run);

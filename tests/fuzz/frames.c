@@ -138,7 +138,7 @@ bool fuzz_frames(Input input)
 
 typedef struct {
     FrameKind kind;
-    int channel; /* a notice's is below 0 */
+    int channel; /* a control message's is below 0 */
     uint64_t offset, size;
 } Header;
 

@@ -13,7 +13,7 @@
 #include "base/arena.h"
 #include "base/random.h"
 
-/* The sizes of the handshake's messages, where a greeting names its sender and its sealing, a frame's size
+/* The sizes of the handshake's messages, where a request names its sender and its sealing, a frame's size
  * field, and what a sealed record has around its ciphertext. */
 enum {
     HELLO = 48,
@@ -32,8 +32,9 @@ enum { MOST_RANKS = 8, LARGEST_FRAME = 4 << 20 };
 struct Relay {
     RelayOptions options;
     int listener, port;
-    atomic_int connections,
-        muted[2]; /* those with a lower number than `muted` are: to the dialler, to the listener */
+    atomic_int connections;
+    /* Connections with a lower number are muted: [0] towards the dialler, [1] towards the listener. */
+    atomic_int muted[2];
     atomic_int cuts[MOST_RANKS];
     _Atomic(const void *) injection;
     size_t injection_size;

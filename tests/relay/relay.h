@@ -1,5 +1,6 @@
-/* Loopback sockets for the tests of ranks, and a relay that mistreats the connections that pass through it.
- * A relay knows the wire format by itself, and runs on threads of its own until the test ends. */
+/* Loopback sockets for the tests of ranks, and a relay: a proxy that injects faults into the connections that
+ * pass through it. A relay knows the wire format by itself, and runs on threads of its own until the test
+ * ends. */
 #pragma once
 
 #include "base/common.h"

@@ -1,4 +1,4 @@
-/* Meshes inside the test's process, which remember what happens to them. */
+/* The two ends of a link inside the test's process, which record what happens to them. */
 #pragma once
 
 #include <criterion/criterion.h>
@@ -28,7 +28,7 @@ typedef struct {
     int port;
     atomic_int notices[NOTICE_COUNT];
     atomic_bool is_lost;
-    Error loss, failure; /* why the peer was given up, and what a failure notice said */
+    Error loss, failure; /* why the peer was given up, and what a failure message said */
 } End;
 
 /* For the ends that are opened from then on. */

@@ -1,4 +1,4 @@
-/* Long lives of processes, at whose end they must hold no more than they did once they were warm. */
+/* Leak tests: after a long life, a process must hold no more than it did once it had warmed up. */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "tests/cli/ranks_workers.h"
 
 enum { STEPS = 100000, WARM_STEPS = 10000, RUNS = 200, WARM_RUNS = 40 };
-/* For the allocator's whims. It comes to 12 bytes a step, or 7 KiB a run. */
+/* For the allocator's fragmentation. It comes to 12 bytes a step, or 7 KiB a run. */
 enum { SLACK_KIB = 1024 };
 
 TestSuite(soak, .init = prepare_ranks, .timeout = 3600);

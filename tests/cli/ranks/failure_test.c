@@ -1,5 +1,5 @@
 /* Ranks that die, freeze, are cut off or are signalled. Where a loss must not wait for --peer-timeout, that
- * is longer than a test's patience. */
+ * is longer than a test waits for anything. */
 #include <fcntl.h>
 #include <limits.h>
 #include <sched.h>

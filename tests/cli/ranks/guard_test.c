@@ -1,5 +1,5 @@
-/* What a worker refuses: data that is not its to read or not rank 0's, strangers, and the wrong certificates.
- */
+/* What a worker refuses: data that is not its to read or not rank 0's, unauthenticated clients, and the wrong
+ * certificates. */
 #include <string.h>
 #include <sys/socket.h>
 
@@ -81,7 +81,7 @@ static void send_and_be_dropped(int port, const void *bytes, size_t size)
     await_close(client);
 }
 
-/* A parcel of 2^40 bytes. */
+/* An eager message of 2^40 bytes. */
 static const uint8_t OVERSIZED_FRAME[] = {9, 0x08, 1, 0x28, 0x80, 0x80, 0x80, 0x80, 0x80, 0x20};
 
 Test(ranks_guard, strangers_are_dropped_and_do_not_disturb_a_run)

@@ -100,7 +100,7 @@ Test(launch, ranks_do_not_outlive_rank_0)
     assert_ends_with(job.ranks[2], 4, "this is rank 2 of 3");
 }
 
-/* Rank 0 opens its model only once all have enrolled, and a pipe then holds it there. */
+/* Rank 0 opens its model only once all have registered, and a pipe then holds it there. */
 static Three start_held_three(const char *flags)
 {
     cr_assert(shell("mkfifo held.yaml"));

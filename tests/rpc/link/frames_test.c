@@ -169,7 +169,7 @@ static void break_victim(Transfer *transfer, const Error *failure)
     count_end(transfer, failure);
 }
 
-/* A transfer is told after the reader has chosen to read on, and before nng hears of that read. */
+/* A transfer's callback runs after the reader has chosen to read on, and before nng hears of that read. */
 Test(frames, a_stream_that_breaks_between_two_reads_is_let_go)
 {
     open_victim();

@@ -90,7 +90,7 @@ Test(handshake, nobody_on_the_way_can_turn_sealing_off)
     end_close(end);
 }
 
-/* A listener without the token can only say welcome, and hand the dialler's own proof back. */
+/* A listener without the token can only say that it accepts, and hand the dialler's own proof back. */
 Test(handshake, an_impostor_learns_nothing_that_opens_a_later_connection)
 {
     int port;

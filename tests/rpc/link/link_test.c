@@ -1,4 +1,4 @@
-/* Two meshes exchange steps of small and large messages, each rank at its own pace. */
+/* Two ranks exchange steps of small and large messages, each rank at its own pace. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,7 +45,7 @@ static const uint8_t *content_of(RandomKey key)
     return (const uint8_t *)noise + key % LARGEST;
 }
 
-/* Around every limit: empty, the largest parcel, the smallest that is not one, and several pieces. */
+/* Around every limit: empty, the largest eager message, the smallest other, and several chunks. */
 static size_t draw_size(RandomKey key)
 {
     static const size_t sizes[] = {0, 1, 100, 20000, 64 << 10, (64 << 10) + 1, 300000};
