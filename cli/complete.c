@@ -135,8 +135,12 @@ static void complete_arguments(Completion *completion, CommandId command, char *
     bool wants_positional = *positionals;
     for (FlagUsage flag; words[1]; words++) {
         if (!takes_next_word(command, *words, &flag)) {
-            wants_positional &= **words == '-';
-        } else if (!(++words)[1]) {
+            if (**words != '-')
+                wants_positional = false;
+            continue;
+        }
+        words++; /* to the flag's value */
+        if (!words[1]) {
             offer_values(completion, flag);
             return;
         }

@@ -50,7 +50,8 @@ static bool take_whole(Options *options, const Flag *flag, const char *value, in
 {
     char *end;
     errno = 0;
-    int64_t count = *(int64_t *)field_of(options, flag) = strtoll(value, &end, 10);
+    int64_t count = strtoll(value, &end, 10);
+    *(int64_t *)field_of(options, flag) = count;
     return (!*end && !errno && count >= least && count <= INT32_MAX) ||
            fail(error, STATUS_USAGE, "%s takes a whole number from %d to %s, not '%s'", flag->name, least,
                 format_count(INT32_MAX).text, value);
@@ -69,7 +70,8 @@ static bool take_count_or_zero(Options *options, const Flag *flag, const char *v
 static bool take_amount(Options *options, const Flag *flag, const char *value, Error *error)
 {
     char *end;
-    double amount = *(double *)field_of(options, flag) = strtod(value, &end);
+    double amount = strtod(value, &end);
+    *(double *)field_of(options, flag) = amount;
     return (!*end && amount >= 0 && isfinite(amount)) ||
            fail(error, STATUS_USAGE, "%s takes a number from 0 up, such as 0.8, not '%s'", flag->name, value);
 }
@@ -81,12 +83,14 @@ static bool take_duration(Options *options, const Flag *flag, const char *value,
     static const double unit_seconds[] = {1, 60, 3600, 86400};
     double seconds = 0;
     const char *at = value;
-    for (char *end; *at == '.' || (*at >= '0' && *at <= '9'); at = end + (*end != '\0')) {
+    while (*at == '.' || (*at >= '0' && *at <= '9')) {
+        char *end;
         double number = strtod(at, &end);
         const char *unit = *end ? strchr(units, *end) : units;
         if (end == at || !unit)
             break;
         seconds += number * unit_seconds[unit - units];
+        at = *end ? end + 1 : end;
     }
     *(double *)field_of(options, flag) = seconds;
     return (!*at && seconds > 0 && isfinite(seconds)) ||
@@ -114,8 +118,10 @@ static bool take_path_setting(Options *options, const Flag *flag, const char *va
     for (const unsigned char *at = (const unsigned char *)value; *at; at++) {
         if (*at < ' ' || *at == 0x7F)
             text_printf(&quoted, "\\x%02x", *at);
+        else if (*at == '$')
+            text_printf(&quoted, "$$");
         else
-            text_printf(&quoted, "%s%c", *at == '$' ? "$" : strchr("\"\\", *at) ? "\\" : "", *at);
+            text_printf(&quoted, "%s%c", strchr("\"\\", *at) ? "\\" : "", *at);
     }
     const char *literal = arena_printf(&options->arena, "\"%s\"", text_string(&quoted));
     text_free(&quoted);

@@ -110,7 +110,7 @@ static bool run(char **arguments, Options *options, Error *error)
         print_help(stdout);
         return true;
     }
-    int command = find_command(arguments[options->wants_help], error);
+    int command = find_command(options->wants_help ? arguments[1] : first, error);
     return command != NONE && options_parse(options, command, arguments + 1, error) &&
            run_command(command, options, error);
 }

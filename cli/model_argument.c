@@ -22,21 +22,24 @@ static bool expand_run_folder(CommandId command, Options *options, Error *error)
 {
     const char *folder = options->model;
     TrainOptions *train = &options->train;
-    if (!(options->model = kept_model_path(&options->arena, folder)))
+    options->model = kept_model_path(&options->arena, folder);
+    if (!options->model)
         return fail(
             error, STATUS_USAGE,
             "%s is a folder, but holds no model that a run has written; name the model's YAML file, or the "
             "--out of a run",
             folder);
     if (command == COMMAND_TRAIN) {
-        train->folder = train->resumes && !train->folder ? folder : train->folder;
+        if (train->resumes && !train->folder)
+            train->folder = folder;
         if (train->resumes && !train->init && !paths_are_one_file(train->folder, folder))
             return fail(
                 error, STATUS_USAGE,
                 "a run goes on in its own folder, so drop --out, or copy %s to %s first; for a new run "
                 "from its weights, add --init %s",
                 folder, train->folder, folder);
-        train->init = train->init || train->resumes ? train->init : folder;
+        if (!train->init && !train->resumes)
+            train->init = folder;
     } else if (command == COMMAND_CHECK) {
         options->weights = path_exists(run_file_path(&options->arena, folder, RUN_WEIGHTS)) ? folder : NULL;
     } else if (command != COMMAND_BENCH) {

@@ -47,8 +47,10 @@ static bool parse_flag(Options *options, CommandId command, char ***at, Error *e
     if (value && !flag->value_name)
         return fail(error, STATUS_USAGE, "%s takes no value", name);
     if (flag->value_name && !is_optional(flag)) {
-        if (!value && next && strncmp(next, "--", 2) != 0)
-            value = *++*at;
+        if (!value && next && strncmp(next, "--", 2) != 0) {
+            value = next;
+            ++*at;
+        }
         if (!value || !*value)
             return fail(error, STATUS_USAGE, "%s needs a value: %s %s", name, name, flag->value_name);
     }
@@ -86,10 +88,14 @@ bool options_parse(Options *options, CommandId command, char **arguments, Error 
 {
     bool takes_flags = true;
     for (char **at = arguments; *at && !options->wants_help; at++) {
-        if (takes_flags && !strcmp(*at, "--"))
+        bool is_flag = takes_flags && **at == '-', ok = true;
+        if (is_flag && !strcmp(*at, "--"))
             takes_flags = false;
-        else if (takes_flags && **at == '-' ? !parse_flag(options, command, &at, error)
-                                            : !take_positional(options, command, *at, error))
+        else if (is_flag)
+            ok = parse_flag(options, command, &at, error);
+        else
+            ok = take_positional(options, command, *at, error);
+        if (!ok)
             return false;
     }
     bool needs_positional = *commands[command].positionals && *commands[command].positionals != '[';
@@ -102,10 +108,13 @@ bool options_parse(Options *options, CommandId command, char **arguments, Error 
 bool describe_flag(CommandId command, int index, FlagUsage *usage)
 {
     for (const Flag *flag = flags; flag < flags + flag_count; flag++) {
-        if (belongs_to(flag, command) && !index--) {
+        if (!belongs_to(flag, command))
+            continue;
+        if (index == 0) {
             *usage = (FlagUsage){flag->name, flag->value_name, flag->help, is_optional(flag)};
             return true;
         }
+        index--;
     }
     return false;
 }

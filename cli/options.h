@@ -69,8 +69,8 @@ extern const Command commands[COMMAND_COUNT];
 bool options_parse(Options *options, CommandId command, char **arguments, Error *error);
 
 typedef struct {
-    const char *name, *value_name, *help; /* a switch has no operand */
-    bool is_optional;                     /* the operand may be left out, so it follows an equals sign */
+    const char *name, *value_name, *help; /* a switch has no `value_name` */
+    bool is_optional;                     /* the value may be left out, so it follows an equals sign */
 } FlagUsage;
 
 /* The command's flag number `index`; false past the last. */

@@ -109,8 +109,8 @@ static bool take_report(Coordinator *coordinator, const ControlMessage *control)
         return false;
     int slot = (int)(control->sequence % MOST_ORDERS_AHEAD);
     wire__report__free_unpacked(remote->reports[slot], NULL);
-    const Wire__Report *report = remote->reports[slot] =
-        wire__report__unpack(NULL, control->size, control->bytes);
+    remote->reports[slot] = wire__report__unpack(NULL, control->size, control->bytes);
+    const Wire__Report *report = remote->reports[slot];
     if (!report)
         return false;
     remote->least_offset = fmax(remote->least_offset, coordinator->ordered_at[slot] - report->ordered_at);
@@ -121,21 +121,25 @@ static bool take_report(Coordinator *coordinator, const ControlMessage *control)
 
 static bool take_signal(Coordinator *coordinator, const ControlMessage *control)
 {
-    return (coordinator->signal = unpack_signal(control)) != 0;
+    coordinator->signal = unpack_signal(control);
+    return coordinator->signal != 0;
 }
 
 static bool take_readiness(Coordinator *coordinator, const ControlMessage *control)
 {
-    return coordinator->remotes[control->peer].is_ready = true;
+    coordinator->remotes[control->peer].is_ready = true;
+    return true;
 }
 
 static bool on_control(void *context, const ControlMessage *control)
 {
-    static bool (*const handlers[NOTICE_COUNT])(Coordinator *,
-                                                const ControlMessage *) = {[NOTICE_READY] = take_readiness,
-                                                                           [NOTICE_REPORT] = take_report,
-                                                                           [NOTICE_FAILURE] = take_failure,
-                                                                           [NOTICE_SIGNAL] = take_signal};
+    typedef bool Handler(Coordinator *, const ControlMessage *);
+    static Handler *const handlers[NOTICE_COUNT] = {
+        [NOTICE_READY] = take_readiness,
+        [NOTICE_REPORT] = take_report,
+        [NOTICE_FAILURE] = take_failure,
+        [NOTICE_SIGNAL] = take_signal,
+    };
     Coordinator *coordinator = context;
     pthread_mutex_lock(&coordinator->lock);
     bool ok = handlers[control->kind] && handlers[control->kind](coordinator, control);
@@ -169,8 +173,9 @@ static bool use_workers(Coordinator *coordinator, Token *token, Error *error)
                     coordinator->ranks - 1, peers->addresses.count);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
         RemoteRank *remote = &coordinator->remotes[rank];
-        if (!(remote->address =
-                  address_complete(&coordinator->arena, peers->addresses.items[rank - 1], "--peers", error)))
+        remote->address =
+            address_complete(&coordinator->arena, peers->addresses.items[rank - 1], "--peers", error);
+        if (!remote->address)
             return false;
         remote->title = arena_printf(&coordinator->arena, "rank %d (%s)", rank, remote->address);
         remote->cores = NONE;
@@ -182,9 +187,12 @@ static bool use_workers(Coordinator *coordinator, Token *token, Error *error)
             return fail(error, STATUS_USAGE, "--tls-ca is given, but %s would not use TLS; write tls+tcp://",
                         remote->address);
     }
-    return (!peers->authority ||
-            (coordinator->authority = read_pem(&coordinator->arena, peers->authority, error))) &&
-           token_load(token, error);
+    if (peers->authority) {
+        coordinator->authority = read_pem(&coordinator->arena, peers->authority, error);
+        if (!coordinator->authority)
+            return false;
+    }
+    return token_load(token, error);
 }
 
 static bool use_launched_ranks(Coordinator *coordinator, Token *token, Error *error)
@@ -226,8 +234,10 @@ static bool dial_ranks(Coordinator *coordinator, const RankOptions *run, Error *
     fill_secure_random(&links.run, sizeof links.run);
     if (peers->uses_mpi && !peers->group)
         return fail(error, STATUS_USAGE, "--transport mpi needs ranks that mpirun or srun has started");
-    if (!origins[coordinator->origin].find(coordinator, &links.token, error) ||
-        !(coordinator->links = peer_links_open(&links, error)))
+    if (!origins[coordinator->origin].find(coordinator, &links.token, error))
+        return false;
+    coordinator->links = peer_links_open(&links, error);
+    if (!coordinator->links)
         return false;
     coordinator->transport = peer_links_transport(coordinator->links);
     int channels = count_channels(run);
@@ -274,11 +284,12 @@ static bool poll_startup(Coordinator *coordinator, int rank, Error *error)
         watch_local_start(coordinator, rank);
     pthread_mutex_unlock(&coordinator->lock);
     int signal = options->stop_signal();
-    return has_not_failed(coordinator, error) &&
-           (!options->peers.group ||
-            rank_table_check(process_group_rank_table(options->peers.group), error)) &&
-           (!signal || fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s while waiting for %s",
-                            sigabbrev_np(signal), coordinator->remotes[rank].title));
+    if (!has_not_failed(coordinator, error))
+        return false;
+    if (options->peers.group && !rank_table_check(process_group_rank_table(options->peers.group), error))
+        return false;
+    return !signal || fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s while waiting for %s",
+                           sigabbrev_np(signal), coordinator->remotes[rank].title);
 }
 
 static bool await_connections(Coordinator *coordinator, Error *error)
@@ -318,11 +329,14 @@ static void share_cores(const Coordinator *coordinator, const bool *computes, in
     assignment->threads = (uint32_t)coordinator->options.threads;
     assignment->core_index = assignment->core_count = 0;
     for (int other = 0; other < coordinator->ranks; other++) {
-        bool competes = computes[other] && coordinator->remotes[other].cores == cores;
-        assignment->core_index += competes && other < rank && computes[rank];
-        assignment->core_count += competes;
+        if (!computes[other] || coordinator->remotes[other].cores != cores)
+            continue;
+        assignment->core_count++;
+        if (other < rank && computes[rank])
+            assignment->core_index++;
     }
-    assignment->core_count += !assignment->core_count;
+    if (!assignment->core_count)
+        assignment->core_count = 1;
 }
 
 static bool begin_mpi(Coordinator *coordinator, const RankOptions *run, Wire__Assignment *assignment,
@@ -532,10 +546,11 @@ bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, i
     if (!report)
         return has_not_failed(coordinator, error);
     *step = (RemoteStep){(const MetricSum *)report->numbers, .ended = report->reported_at + offset};
-    return (report->n_numbers == 2 * (size_t)report_count &&
-            (!report->n_tasks || read_tasks(coordinator, report, offset, step))) ||
-           fail(error, STATUS_DEVICE, "%s broke the protocol: its report does not fit its plan",
-                remote->title);
+    bool fits = report->n_numbers == 2 * (size_t)report_count;
+    if (fits && report->n_tasks)
+        fits = read_tasks(coordinator, report, offset, step);
+    return fits || fail(error, STATUS_DEVICE, "%s broke the protocol: its report does not fit its plan",
+                        remote->title);
 }
 
 int coordinator_signal(Coordinator *coordinator)

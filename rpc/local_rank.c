@@ -118,19 +118,29 @@ double local_rank_seconds_frozen(LocalRank *rank)
     return rank->stopped_at ? now - rank->stopped_at : 0;
 }
 
+static Label describe_exit(int status)
+{
+    if (!WIFSIGNALED(status))
+        return label_printf("exited with status %d", WEXITSTATUS(status));
+    if (WTERMSIG(status) == SIGKILL)
+        return (Label){"was killed by SIGKILL, as happens when memory runs out"};
+    return label_printf("was killed: %s", strsignal(WTERMSIG(status)));
+}
+
+/* Returns whether it has ended. */
 static bool reap(LocalRank *rank, int flags)
 {
+    if (!rank->process)
+        return true;
     int status = 0;
-    pid_t result = 0;
-    while (rank->process && (result = waitpid(rank->process, &status, flags)) < 0 && errno == EINTR)
-        continue;
+    pid_t result;
+    do
+        result = waitpid(rank->process, &status, flags);
+    while (result < 0 && errno == EINTR);
     if (!result)
-        return !rank->process;
+        return false;
     rank->process = 0;
-    rank->exit_reason = !WIFSIGNALED(status) ? label_printf("exited with status %d", WEXITSTATUS(status))
-                        : WTERMSIG(status) == SIGKILL
-                            ? (Label){"was killed by SIGKILL, as happens when memory runs out"}
-                            : label_printf("was killed: %s", strsignal(WTERMSIG(status)));
+    rank->exit_reason = describe_exit(status);
     return true;
 }
 

@@ -136,11 +136,14 @@ static void report_step(Step *step)
 
 static bool is_sound(const Service *service, const Wire__Order *order, int64_t sequence)
 {
-    return order && service->rank && sequence == service->ordered &&
-           sequence - service->reported < MOST_ORDERS_AHEAD && order->plan < PLAN_KIND_COUNT &&
-           service->assigned.options.plans[order->plan] && order->batch >= 0 &&
-           order->batch <= order->batch_end && order->batch_end <= INT32_MAX && order->valid_rows >= 0 &&
-           order->valid_rows <= service->assigned.recipe.batch_size;
+    if (!order || !service->rank)
+        return false;
+    bool is_in_turn = sequence == service->ordered && sequence - service->reported < MOST_ORDERS_AHEAD;
+    bool has_plan = order->plan < PLAN_KIND_COUNT && service->assigned.options.plans[order->plan];
+    bool has_valid_batch =
+        order->batch >= 0 && order->batch <= order->batch_end && order->batch_end <= INT32_MAX;
+    bool has_valid_rows = order->valid_rows >= 0 && order->valid_rows <= service->assigned.recipe.batch_size;
+    return is_in_turn && has_plan && has_valid_batch && has_valid_rows;
 }
 
 static bool take_order(Service *service, const ControlMessage *control)
@@ -169,13 +172,16 @@ static bool on_control(void *context, const ControlMessage *control)
         return false;
     pthread_mutex_lock(&service->lock);
     bool ok = false;
-    if (control->kind == NOTICE_ORDER)
+    if (control->kind == NOTICE_ORDER) {
         ok = service->has_failed || service->has_goodbye || take_order(service, control);
-    else if (control->kind == NOTICE_GOODBYE)
-        ok = service->has_goodbye = true;
-    else if (control->kind == NOTICE_ASSIGNMENT && !service->assignment)
-        ok = (service->assignment = unpack_into(&service->assignment_arena, &wire__assignment__descriptor,
-                                                control->bytes, control->size)) != NULL;
+    } else if (control->kind == NOTICE_GOODBYE) {
+        service->has_goodbye = true;
+        ok = true;
+    } else if (control->kind == NOTICE_ASSIGNMENT && !service->assignment) {
+        service->assignment = unpack_into(&service->assignment_arena, &wire__assignment__descriptor,
+                                          control->bytes, control->size);
+        ok = service->assignment != NULL;
+    }
     pthread_mutex_unlock(&service->lock);
     if (control->kind != NOTICE_ORDER)
         sem_post(&service->wake);
@@ -283,7 +289,8 @@ static void prepare(Service *service, const Wire__Assignment *assignment)
     pthread_mutex_lock(&service->lock);
     service->rank = rank;
     /* Closing a half-opened rank aborts it, which must not hide why it could not open. */
-    service->has_failed &= rank || service->lost_rank != NONE;
+    if (!rank && service->lost_rank == NONE)
+        service->has_failed = false;
     pthread_mutex_unlock(&service->lock);
     if (rank)
         link_notify(link_to_rank_0(service), NOTICE_READY, 0, NULL);

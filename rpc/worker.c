@@ -62,19 +62,21 @@ static nng_stream_listener *listen_as_told(Worker *worker, const char **bound, E
                   "TLS takes both an address that starts with tls+tcp:// and --tls-cert FILE");
         return NULL;
     }
-    const char *certificate = NULL, *key = NULL;
-    if (options->certificate && !((certificate = read_pem(arena, options->certificate, error)) &&
-                                  (key = options->key ? read_pem(arena, options->key, error) : certificate)))
+    if (!options->certificate)
+        return listener_open(arena, address, NULL, NULL, bound, error);
+    const char *certificate = read_pem(arena, options->certificate, error);
+    if (!certificate)
         return NULL;
-    return listener_open(arena, address, certificate, key, bound, error);
+    const char *key = options->key ? read_pem(arena, options->key, error) : certificate;
+    return key ? listener_open(arena, address, certificate, key, bound, error) : NULL;
 }
 
 static Server *open_server(Worker *worker, Error *error)
 {
     const char *parent = getenv(PARENT_VARIABLE), *bound;
     Token token;
-    if (!(parent ? bind_to_parent(worker, parent, error) : find_data_root(worker, error)) ||
-        !token_load(&token, error))
+    bool ok = parent ? bind_to_parent(worker, parent, error) : find_data_root(worker, error);
+    if (!ok || !token_load(&token, error))
         return NULL;
     nng_stream_listener *listener = listen_as_told(worker, &bound, error);
     Server *server = listener ? server_open(&worker->options, &token, listener, &worker->wake, error) : NULL;

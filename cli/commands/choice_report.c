@@ -16,7 +16,9 @@ static const char *verdict(const Choice *choice, int index)
     const Candidate *candidate = &choice->candidates.items[index];
     if (!candidate->is_simulated)
         return "rough estimate";
-    return index == choice->winner ? "chosen" : candidate_fits(candidate) ? "" : "does not fit";
+    if (index == choice->winner)
+        return "chosen";
+    return candidate_fits(candidate) ? "" : "does not fit";
 }
 
 /* Of those that were only estimated, the fastest few. */

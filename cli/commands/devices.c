@@ -97,8 +97,10 @@ static void run_self_test(SelfTestRun *run, const SelfTest *test, const char *de
     bool has_run = self_test_run(run->arena, test, device, run->options->session.threads, &found, &error);
     bool has_failed = !has_run || found.difference > SELF_TEST_TOLERANCE;
     const char *verdict = has_failed ? "FAILED" : found.kernels.count ? "ok" : "skipped";
-    run->tried += has_failed || found.kernels.count;
-    run->failed += has_failed;
+    if (has_failed || found.kernels.count)
+        run->tried++;
+    if (has_failed)
+        run->failed++;
     if (!run->options->wants_json)
         print_row(test->name, has_run ? label_printf("%.1e", found.difference).text : "", verdict,
                   has_run ? remark_on(run->arena, &found, has_failed) : error.message);
@@ -186,6 +188,9 @@ bool command_devices(Setup *setup, const Options *options, Error *error)
         return false;
     if (options->tests_devices)
         return test_devices(&setup->arena, &inventory, options, error);
-    (options->wants_json ? print_json_inventory : print_inventory)(&inventory);
+    if (options->wants_json)
+        print_json_inventory(&inventory);
+    else
+        print_inventory(&inventory);
     return true;
 }

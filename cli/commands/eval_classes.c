@@ -28,8 +28,8 @@ static int64_t take_worst(const Confusion *confusion, bool *is_listed)
 
 static void describe_classes(Text *out, Arena *arena, const InputSpec *target, const Confusion *confusion)
 {
-    bool lists_all = confusion->classes <= MOST_LISTED,
-         *is_listed = arena_new(arena, bool, confusion->classes);
+    bool lists_all = confusion->classes <= MOST_LISTED;
+    bool *is_listed = arena_new(arena, bool, confusion->classes);
     if (!lists_all)
         text_printf(out, "The classes with the lowest recall; --json gives all %s:\n",
                     format_count(confusion->classes).text);

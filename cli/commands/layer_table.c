@@ -102,11 +102,12 @@ static Label describe_output(const Net *net, const Node *node)
 void describe_layers(Text *out, const Blueprint *blueprint, bool is_full)
 {
     const Net *net = blueprint->net;
-    int extra_columns = blueprint->places.count > 1 ? 1 + is_full : 0;
-    Table table = {.alignments = (const char *const[]){"lllr", "lllrl", "lllrll"}[extra_columns]};
+    bool shows_devices = blueprint->places.count > 1, shows_reasons = shows_devices && is_full;
+    Table table = {.alignments = shows_reasons ? "lllrll" : shows_devices ? "lllrl" : "lllr"};
     const int64_t *parameters = parameters_by_layer(&table.arena, net);
     table_add_titles(&table, "layer|op|output|parameters");
-    table_add_titles(&table, (const char *const[]){"", "devices", "devices|why"}[extra_columns]);
+    if (shows_devices)
+        table_add_titles(&table, shows_reasons ? "devices|why" : "devices");
     int depth = is_full || net->layers.count <= MOST_ROWS ? INT_MAX : choose_depth(blueprint);
     for (int first = 0, end; first < net->layers.count; first = end) {
         end = end_of_row(blueprint, first, depth);
@@ -120,9 +121,9 @@ void describe_layers(Text *out, const Blueprint *blueprint, bool is_full)
                   end - first > 1 ? label_printf("(%d ops)", end - first).text : node->op->name);
         table_add(&table, "%s", describe_output(net, &net->block.nodes.items[end - 1]).text);
         table_add(&table, "%s", count ? format_count(count).text : "");
-        if (extra_columns)
+        if (shows_devices)
             table_add(&table, "%s", summarise_shares(&table.arena, blueprint, blueprint->shares[first]));
-        if (extra_columns > 1)
+        if (shows_reasons)
             table_add(&table, "%s", blueprint->reasons[first]);
     }
     table_finish(&table, out);

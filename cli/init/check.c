@@ -38,6 +38,18 @@ static void drop_advice_on_keys(Error *error)
         *advice = '\0';
 }
 
+static bool plan_training(Setup *setup, Error *error)
+{
+    Model *model = setup->model;
+    if (!survey_data(&model->arena, &model->data, NULL, NULL, error))
+        return false;
+    setup->net = model_build_net(model, NULL, error);
+    if (!setup->net)
+        return false;
+    setup->blueprint = blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error);
+    return setup->blueprint && setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error);
+}
+
 /* Without notes: the template has given those that matter now, and `train` gives the rest. */
 bool check_scaffold(Scaffold *scaffold, Error *error)
 {
@@ -46,12 +58,7 @@ bool check_scaffold(Scaffold *scaffold, Error *error)
     Model *model =
         model_parse(scaffold->destination, text_string(&scaffold->text), (OverrideVec){0}, NULL, error);
     Setup setup = {.model = model, .scrutiny = SCRUTINY_HEADERS};
-    bool ok = model && survey_data(&model->arena, &model->data, NULL, NULL, error) &&
-              (setup.net = model_build_net(model, NULL, error)) &&
-              (setup.blueprint =
-                   blueprint_make(&setup.arena, setup.net, &model->recipe, &model->placement, error)) &&
-              setup_plan(&setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
-              check_scaffold_data(&setup, error);
+    bool ok = model && plan_training(&setup, error) && check_scaffold_data(&setup, error);
     setup_close(&setup);
     if (ok)
         return true;

@@ -36,10 +36,14 @@ static ValueAndTarget *sorted_pairs(const double *keys, const double *targets, i
 static int count_repeats(const TableProfile *profile, const ColumnProfile *column, int *count)
 {
     ValueAndTarget *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
-    int repeats = *count = 0;
+    int repeats = 0;
+    *count = 0;
     for (int k = 0; k < profile->sampled_rows; k++) {
-        *count += isfinite(pairs[k].key);
-        repeats += k && isfinite(pairs[k].key) && pairs[k].key == pairs[k - 1].key;
+        if (!isfinite(pairs[k].key))
+            continue;
+        ++*count;
+        if (k && pairs[k].key == pairs[k - 1].key)
+            repeats++;
     }
     free(pairs);
     return repeats;
@@ -58,9 +62,8 @@ const char *evidence_of_ids(const TableProfile *profile, const ColumnProfile *co
      * evenly. Numbers that do so far less often than that were handed out one by one. */
     double expected = count + range * expm1(-count / range);
     bool is_permutation = !repeats && range == (double)column->numbers;
-    return is_permutation || (expected >= 10 && 10 * repeats < expected && 20 * repeats < count)
-               ? "each row has a number of its own, as with ids"
-               : NULL;
+    bool repeats_too_seldom = expected >= 10 && 10 * repeats < expected && 20 * repeats < count;
+    return is_permutation || repeats_too_seldom ? "each row has a number of its own, as with ids" : NULL;
 }
 
 bool has_distinct_integers(const TableProfile *profile, const ColumnProfile *column)
@@ -83,12 +86,14 @@ bool tails_off_like_counts(const TableProfile *profile, const ColumnProfile *col
             end++;
         int count = end - first;
         before = first && pairs[first].key == pairs[first - 1].key + 1 ? last : 0;
-        falls = count > most || (falls && count - before <= 3 * sqrt(count + before));
-        most = (int)max_i64(most, last = count);
+        bool is_new_mode = count > most, rises_beyond_noise = count - before > 3 * sqrt(count + before);
+        falls = is_new_mode || (falls && !rises_beyond_noise);
+        last = count;
+        most = (int)max_i64(most, count);
     }
     free(pairs);
-    return column->lowest >= 0 && column->distinct.count > 2 && falls && 2 * before < most &&
-           5 * last <= most && last <= max_i64(rows / 50, FEW_ROWS);
+    bool ends_low = 2 * before < most && 5 * last <= most && last <= max_i64(rows / 50, FEW_ROWS);
+    return column->lowest >= 0 && column->distinct.count > 2 && falls && ends_low;
 }
 
 /* Gives each target its fractional rank, which ties share. Returns the error of a blind guess: for classes
@@ -98,7 +103,8 @@ static double rank_targets(const TableProfile *profile, bool is_classifier, doub
     int count = profile->sampled_rows;
     ValueAndTarget *pairs = sorted_pairs(profile->columns.items[profile->target].sample, NULL, count);
     double chance = 0;
-    for (int first = 0, end = 0; first < count; first = end, ++*distinct) {
+    for (int first = 0, end = 0; first < count; first = end) {
+        ++*distinct;
         while (end < count && pairs[end].key == pairs[first].key)
             end++;
         double share = (double)(end - first) / count, rank = (first + end) / 2.0 / count;
@@ -135,10 +141,11 @@ bool column_leaks_target(const TableProfile *profile, const ColumnProfile *colum
     for (int k = 1; k < count; k++) {
         double distance = pairs[k].target - pairs[k - 1].target;
         double miss = is_classifier ? distance != 0 : distance * distance;
-        bool is_tie = pairs[k].key == pairs[k - 1].key;
         error += miss;
-        error_in_ties += is_tie * miss;
-        ties += is_tie;
+        if (pairs[k].key == pairs[k - 1].key) {
+            error_in_ties += miss;
+            ties++;
+        }
     }
     free(pairs);
     free(ranks);

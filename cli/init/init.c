@@ -23,11 +23,11 @@ static const struct {
 static int control_length(const char *text)
 {
     const uint8_t *bytes = (const uint8_t *)text;
-    if (bytes[0] == 0xC2 && bytes[1] < 0xA0)
+    if (bytes[0] == 0xC2 && bytes[1] < 0xA0) /* the C1 controls */
         return 2;
-    return bytes[0] == 0xE2 && bytes[1] == 0x80 && (bytes[2] | 1) == 0xA9
-               ? 3
-               : bytes[0] < ' ' || bytes[0] == 0x7F;
+    if (bytes[0] == 0xE2 && bytes[1] == 0x80 && (bytes[2] == 0xA8 || bytes[2] == 0xA9)) /* U+2028, U+2029 */
+        return 3;
+    return bytes[0] < ' ' || bytes[0] == 0x7F ? 1 : 0;
 }
 
 static const char *take_text(Scaffold *scaffold, Text *text)
@@ -49,8 +49,10 @@ const char *yaml_text(Scaffold *scaffold, const char *text)
             text_printf(&quoted, "\\u%04X", 0x2000 + (text[2] & 0x3F));
         else if (length)
             text_printf(&quoted, "\\x%02X", (uint8_t)text[length - 1]);
+        else if (*text == '$')
+            text_printf(&quoted, "$$");
         else
-            text_printf(&quoted, "%s%c", *text == '$' ? "$" : strchr("\"\\", *text) ? "\\" : "", *text);
+            text_printf(&quoted, "%s%c", strchr("\"\\", *text) ? "\\" : "", *text);
     }
     return arena_printf(&scaffold->arena, "\"%s\"", take_text(scaffold, &quoted));
 }
@@ -80,13 +82,19 @@ const char *yaml_path(Scaffold *scaffold, const char *path)
     if (*path == '/' || paths_are_one_file(folder, "."))
         return yaml_text(scaffold, *path == '~' ? path_join(arena, ".", path) : path);
     char *from = realpath(folder, NULL), *here = realpath(".", NULL);
-    const char *whole = here ? path_join(arena, here, path) : path;
+    const char *rest = here ? path_join(arena, here, path) : path;
     Text relative = {0};
-    /* Up from the model's folder, until the data lies below. */
-    for (char *slash; from && here && (slash = strrchr(from, '/')) && !path_starts_with(whole, from);
-         *slash = '\0')
-        text_printf(&relative, "../");
-    text_printf(&relative, "%s", from && here ? whole + strlen(from) + (whole[strlen(from)] == '/') : whole);
+    if (from && here) {
+        /* Up from the model's folder, until the data lies below. */
+        while (strchr(from, '/') && !path_starts_with(rest, from)) {
+            text_printf(&relative, "../");
+            *strrchr(from, '/') = '\0';
+        }
+        rest += strlen(from);
+        if (*rest == '/')
+            rest++;
+    }
+    text_printf(&relative, "%s", rest);
     free(from);
     free(here);
     return yaml_text(scaffold, take_text(scaffold, &relative));

@@ -22,15 +22,17 @@ typedef struct {
 static const char *take_name(TableWriter *writer, const char *wanted)
 {
     Arena *arena = &writer->scaffold->arena;
-    char *plain = arena_printf(arena, "%s%.40s", isdigit((uint8_t)*wanted) ? "column_" : "", wanted),
-         *end = plain;
+    char *plain = arena_printf(arena, "%s%.40s", isdigit((uint8_t)*wanted) ? "column_" : "", wanted);
+    char *end = plain;
     for (const char *at = plain; *at; at++) {
         if (isalnum((uint8_t)*at))
             *end++ = (char)tolower(*at);
         else if (end > plain && end[-1] != '_')
             *end++ = '_';
     }
-    end[end > plain && end[-1] == '_' ? -1 : 0] = '\0';
+    if (end > plain && end[-1] == '_')
+        end--;
+    *end = '\0';
     const char *stem = *plain ? plain : "column", *name = stem;
     for (int number = 2; map_get(&writer->taken, name) != NONE; number++)
         name = arena_printf(arena, "%s_%d", stem, number);
@@ -55,7 +57,8 @@ static void write_numbers(TableWriter *writer, FeatureKind kind, const char *nam
             continue;
         const char *column = yaml_text(scaffold, writer->analysis->profile.columns.items[k].name);
         if (!line_start) {
-            vec_push(&scaffold->arena, &writer->joined, name = take_name(writer, name));
+            name = take_name(writer, name);
+            vec_push(&scaffold->arena, &writer->joined, name);
             text_printf(text, "  # %s\n  %s:\n", comment, name);
             line_start = text->size;
             text_printf(text, "    columns: [%s", column);
@@ -203,9 +206,12 @@ static void write_net(TableWriter *writer)
     Text *text = &writer->scaffold->text;
     const char *target = writer->target_input;
     text_printf(text, "\nnet:\n%s", text_string(&writer->embeddings));
-    for (int k = 0; writer->joined.count > 1 && k < writer->joined.count; k++)
-        text_printf(text, "%s%s%s", k ? ", " : "  - {op: concat, in: [", writer->joined.items[k],
-                    k == writer->joined.count - 1 ? "]}\n" : "");
+    if (writer->joined.count > 1) {
+        text_printf(text, "  - {op: concat, in: [");
+        for (int k = 0; k < writer->joined.count; k++)
+            text_printf(text, "%s%s", k ? ", " : "", writer->joined.items[k]);
+        text_printf(text, "]}\n");
+    }
     text_printf(text, "  - {op: layer, name: hidden, repeat: 2}\n");
     if (writer->analysis->is_classifier)
         text_printf(text,

@@ -41,9 +41,11 @@ static bool is_named_as_id(Arena *arena, const char *name)
 {
     const char *folded = fold_name(arena, name);
     size_t length = strlen(folded), given = strlen(name);
-    return length >= 2 && !strcmp(folded + length - 2, "id") &&
-           (length == 2 || strchr(" _-.", folded[length - 3]) ||
-            (name[given - 2] == 'I' && islower((uint8_t)name[given - 3])));
+    if (length < 2 || strcmp(folded + length - 2, "id") != 0)
+        return false;
+    if (length == 2 || strchr(" _-.", folded[length - 3]))
+        return true;
+    return name[given - 2] == 'I' && islower((uint8_t)name[given - 3]); /* as in "userId" */
 }
 
 /* Codes that look like numbers. A name only tells what recurring numbers stand for; it drops no column. */
@@ -171,11 +173,15 @@ static bool choose_features(TableAnalysis *analysis, Error *error)
         bool has_names = column == analysis->target ? analysis->is_classifier : holds_names(analysis, column);
         if (!analysis->reasons[k] && !check_reading(analysis, column, has_names, error))
             return false;
-        analysis->feature_kinds[k] = !is_input(analysis, k) ? FEATURE_UNUSED
-                                     : has_names            ? FEATURE_CATEGORICAL
-                                     : is_skewed(column)    ? FEATURE_SKEWED
-                                                            : FEATURE_NUMERIC;
-        used += is_input(analysis, k);
+        if (!is_input(analysis, k)) {
+            analysis->feature_kinds[k] = FEATURE_UNUSED;
+            continue;
+        }
+        used++;
+        if (has_names)
+            analysis->feature_kinds[k] = FEATURE_CATEGORICAL;
+        else
+            analysis->feature_kinds[k] = is_skewed(column) ? FEATURE_SKEWED : FEATURE_NUMERIC;
     }
     if (!used)
         error_set(error, STATUS_FILE,
@@ -191,7 +197,7 @@ static bool choose_features(TableAnalysis *analysis, Error *error)
         else if (analysis->reasons[k])
             error_add_line(error, "not %s: %s", column_title(analysis, k).text, analysis->reasons[k]);
     }
-    return used;
+    return used > 0;
 }
 
 /* The column stays, since only the user knows whether it is available at prediction time. */
@@ -216,7 +222,8 @@ static bool check_target(TableAnalysis *analysis, Error *error)
 {
     const Scaffold *scaffold = analysis->scaffold;
     const TableProfile *profile = &analysis->profile;
-    const ColumnProfile *target = analysis->target = &profile->columns.items[profile->target];
+    const ColumnProfile *target = &profile->columns.items[profile->target];
+    analysis->target = target;
     if (!scaffold->target)
         add_note(scaffold->notes, NOTE_WARNING,
                  "the model predicts the last column, '%s'; for another, give --target COLUMN", target->name);
@@ -226,10 +233,13 @@ static bool check_target(TableAnalysis *analysis, Error *error)
                     "column '%s' of %s has NA in %s rows, which may be a class or a gap; give the class "
                     "another name, or empty those cells",
                     target->name, scaffold->data, format_count(profile->doubtful_nas).text);
-    if (profile->na_is_class)
+    if (profile->na_is_class) {
+        const char *const *names = target->distinct.items;
+        const char *other_class = strcmp(names[0], "NA") != 0 ? names[0] : names[1];
         add_note(scaffold->notes, NOTE_INFO,
                  "NA is a class of '%s', like %s; if it marks a gap, list the others under `classes`",
-                 target->name, target->distinct.items[!strcmp(target->distinct.items[0], "NA")]);
+                 target->name, other_class);
+    }
     if (profile->rows_without_target)
         add_note(scaffold->notes, NOTE_INFO, "training leaves out the %s row%s without '%s'%s",
                  format_count(profile->rows_without_target).text, plural(profile->rows_without_target),
@@ -303,13 +313,15 @@ static void make_example_profile(Scaffold *scaffold, TableProfile *profile)
     bool has_amounts = scaffold->task && !strcmp(scaffold->task, "regress");
     static const char *numbers[] = {"1.5", "2.5"}, *colours[] = {"red", "green"}, *answers[] = {"yes", "no"};
     enum { ROWS = 1000 };
+    if (!scaffold->target)
+        scaffold->target = "label";
     const ColumnProfile columns[] = {
         {"height", .numbers = ROWS, .distinct = {numbers, 2, 0}},
         {"weight", .numbers = ROWS, .distinct = {numbers, 2, 0}},
         {"colour", .words = ROWS, .distinct = {colours, 2, 0}},
-        {scaffold->target = scaffold->target ? scaffold->target : "label", .numbers = has_amounts ? ROWS : 0,
-         .words = has_amounts ? 0 : ROWS, .distinct = {has_amounts ? numbers : answers, 2, 0}, .lowest = 1.5,
-         .highest = 2.5, .mean = 2, .deviation = 0.5},
+        {scaffold->target, .numbers = has_amounts ? ROWS : 0, .words = has_amounts ? 0 : ROWS,
+         .distinct = {has_amounts ? numbers : answers, 2, 0}, .lowest = 1.5, .highest = 2.5, .mean = 2,
+         .deviation = 0.5},
     };
     *profile = (TableProfile){ROWS, .target = COUNT_OF(columns) - 1};
     for (int k = 0; k < COUNT_OF(columns); k++)

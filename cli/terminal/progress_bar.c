@@ -41,8 +41,10 @@ static void draw(const char *figures, double fraction)
 void progress_bar_step(ProgressBar *bar, int64_t step, double loss, double now)
 {
     const Outline *outline = &bar->outline;
-    bar->loss_sum += isnan(loss) ? 0 : loss;
-    bar->steps_unshown += !isnan(loss);
+    if (!isnan(loss)) {
+        bar->loss_sum += loss;
+        bar->steps_unshown++;
+    }
     if (now < bar->shown_at + (console_is_live() ? REDRAW_SECONDS : PLAIN_LINE_SECONDS))
         return;
     double steps_per_second = (double)(step - outline->first_step + 1) / (now - bar->began);

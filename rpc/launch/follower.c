@@ -59,9 +59,11 @@ static bool on_control(void *context, const ControlMessage *control)
 {
     Follower *follower = context;
     pthread_mutex_lock(&follower->lock);
-    bool ok = control->kind == NOTICE_REGISTRATION_REPLY
-                  ? take_registration_reply(&follower->state, control)
-                  : control->kind == NOTICE_GOODBYE && take_shutdown(&follower->state, control);
+    bool ok = false;
+    if (control->kind == NOTICE_REGISTRATION_REPLY)
+        ok = take_registration_reply(&follower->state, control);
+    else if (control->kind == NOTICE_GOODBYE)
+        ok = take_shutdown(&follower->state, control);
     pthread_mutex_unlock(&follower->lock);
     sem_post(&follower->wake);
     return ok;
@@ -108,13 +110,23 @@ static bool register_with_rank_0(Follower *follower, Error *error)
     WorkerOptions worker = {.stop_signal = rendezvous->stop_signal,
                             .mpi = rendezvous->mpi,
                             .is_unsealed = rendezvous->is_unsealed};
-    if (!listener ||
-        !(follower->server = server_open(&worker, &rendezvous->token, listener, &follower->wake, error)) ||
-        !(follower->links = peer_links_open(
-              &(PeerLinksOptions){role->job, role->rank, role->ranks, rendezvous->timeout, rendezvous->token,
-                                  on_control, on_loss, follower, .higher_rank_dials = true,
-                                  .is_unsealed = rendezvous->is_unsealed},
-              error)))
+    if (!listener)
+        return false;
+    follower->server = server_open(&worker, &rendezvous->token, listener, &follower->wake, error);
+    if (!follower->server)
+        return false;
+    PeerLinksOptions links = {role->job,
+                              role->rank,
+                              role->ranks,
+                              rendezvous->timeout,
+                              rendezvous->token,
+                              on_control,
+                              on_loss,
+                              follower,
+                              .higher_rank_dials = true,
+                              .is_unsealed = rendezvous->is_unsealed};
+    follower->links = peer_links_open(&links, error);
+    if (!follower->links)
         return false;
     Wire__Registration *self = registration_make(&follower->arena);
     self->address = (char *)bound;
@@ -160,12 +172,14 @@ static bool serve_to_end(Follower *follower, bool *all_succeeded, Error *error)
     FollowerState state = serve(follower);
     int signal = follower->rendezvous->stop_signal();
     *all_succeeded = state.all_succeeded;
-    if (state.has_shutdown)
+    if (state.has_shutdown) {
         linger(follower);
-    if (state.has_shutdown || signal)
-        *error = (Error){.status = state.has_shutdown ? state.status : (Status)(STATUS_SIGNALLED + signal)};
-    else
+        *error = (Error){.status = state.status};
+    } else if (signal) {
+        *error = (Error){.status = (Status)(STATUS_SIGNALLED + signal)};
+    } else {
         *error = follower->loss;
+    }
     return error->status == STATUS_OK;
 }
 

@@ -122,10 +122,15 @@ static bool find_first_node(Arena *arena, uint64_t job, const char **address, Er
 {
     Text host = {0};
     const char *at = variable("SLURM_STEP_NODELIST");
-    for (; *at && *at != ','; at += *at != '\0') {
-        bool is_range = *at == '[';
-        text_append(&host, at + is_range, is_range ? strspn(at + 1, "0123456789") : 1);
-        at += is_range ? strcspn(at, "]") : 0;
+    while (*at && *at != ',') {
+        if (*at == '[') {
+            text_append(&host, at + 1, strspn(at + 1, "0123456789"));
+            at += strcspn(at, "]");
+        } else {
+            text_append(&host, at, 1);
+        }
+        if (*at)
+            at++;
     }
     *address = host.size ? with_own_port(arena, text_string(&host), job) : NULL;
     text_free(&host);
@@ -210,7 +215,8 @@ static const char *private_address(Arena *arena, uint64_t job)
 static bool read_coordinator(Arena *arena, const char *given, const char *source, LaunchRole *role,
                              Error *error)
 {
-    if (!(role->address = address_complete(arena, given, source, error)))
+    role->address = address_complete(arena, given, source, error);
+    if (!role->address)
         return false;
     if (address_is_tls(role->address))
         return fail(error, STATUS_USAGE,
@@ -242,10 +248,10 @@ static bool read_launcher(Arena *arena, const Launcher *launcher, RoleFlags flag
         return true;
     }
     const char *found = NULL;
-    return launcher->find_coordinator(arena, role->job, &found, error) &&
-           (!found || read_coordinator(arena, found,
-                                       label_printf("the address that %s gives rank 0", launcher->name).text,
-                                       role, error));
+    if (!launcher->find_coordinator(arena, role->job, &found, error))
+        return false;
+    Label source = label_printf("the address that %s gives rank 0", launcher->name);
+    return !found || read_coordinator(arena, found, source.text, role, error);
 }
 
 static bool read_flags(Arena *arena, RoleFlags flags, LaunchRole *role, Error *error)

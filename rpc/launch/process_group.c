@@ -145,15 +145,20 @@ bool process_group_gather(ProcessGroup *group, Error *error)
         nng_stream_listener_free(listener);
         return false;
     }
-    return (group->table = rank_table_open(rendezvous, listener, error)) &&
-           (group->infos = rank_table_gather(group->table, error));
+    group->table = rank_table_open(rendezvous, listener, error);
+    if (!group->table)
+        return false;
+    group->infos = rank_table_gather(group->table, error);
+    return group->infos != NULL;
 }
 
 bool process_group_follow(ProcessGroup *group, Error *error)
 {
-    return (!group->mpi || exchange_bootstrap(group, "", error)) &&
-           (trusts_mpi(group) || token_load(&group->rendezvous.token, error)) &&
-           follower_run(&group->rendezvous, &group->all_succeeded, error);
+    if (group->mpi && !exchange_bootstrap(group, "", error))
+        return false;
+    if (!trusts_mpi(group) && !token_load(&group->rendezvous.token, error))
+        return false;
+    return follower_run(&group->rendezvous, &group->all_succeeded, error);
 }
 
 const LaunchRole *process_group_role(const ProcessGroup *group)

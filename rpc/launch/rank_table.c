@@ -87,11 +87,14 @@ static bool on_control(void *context, const ControlMessage *control)
     const Wire__Registration **registration = &table->registrations[control->peer];
     bool ok = false;
     pthread_mutex_lock(&table->lock);
-    if (control->kind == NOTICE_REGISTRATION && !*registration)
-        ok = (*registration = unpack_into(&table->arena, &wire__registration__descriptor, control->bytes,
-                                          control->size)) != NULL;
-    else if (control->kind == NOTICE_SIGNAL)
-        ok = (table->signal = unpack_signal(control)) != 0;
+    if (control->kind == NOTICE_REGISTRATION && !*registration) {
+        *registration =
+            unpack_into(&table->arena, &wire__registration__descriptor, control->bytes, control->size);
+        ok = *registration != NULL;
+    } else if (control->kind == NOTICE_SIGNAL) {
+        table->signal = unpack_signal(control);
+        ok = table->signal != 0;
+    }
     pthread_mutex_unlock(&table->lock);
     sem_post(&table->wake);
     return ok;
@@ -170,7 +173,10 @@ static Label watch_registered(RankTable *table)
         if (title)
             claim->is_watched = peer_links_connect(
                 table->links, &(PeerOptions){rank, title, .connect_timeout = INFINITY}, &never);
-        if (!claim->is_watched && missing++ < MOST_NAMED)
+        if (claim->is_watched)
+            continue;
+        missing++;
+        if (missing <= MOST_NAMED)
             numbers = label_printf("%s%s%d", numbers.text, missing > 1 ? ", " : "", rank);
     }
     if (missing > MOST_NAMED)
@@ -182,7 +188,7 @@ static bool await_registrations(RankTable *table, Error *error)
 {
     const Rendezvous *rendezvous = table->rendezvous;
     double began = now_seconds(), note_at = began + NOTE_SECONDS;
-    for (Label missing; *(missing = watch_registered(table)).text;) {
+    for (Label missing = watch_registered(table); *missing.text; missing = watch_registered(table)) {
         if (now_seconds() > began + rendezvous->connect_timeout) {
             error_set(error, STATUS_DEVICE, "%s did not call at %s within %g s", missing.text,
                       rendezvous->role.address, rendezvous->connect_timeout);
@@ -209,9 +215,11 @@ static void divide_accelerators(RankTable *table, const RankInfo *infos)
     for (int rank = 0; rank < table->ranks; rank++) {
         Wire__RegistrationReply reply = WIRE__REGISTRATION_REPLY__INIT;
         for (int other = 0; other < table->ranks; other++) {
-            bool shares = infos[other].accelerators == infos[rank].accelerators;
-            reply.accelerator_index += shares && other < rank;
-            reply.accelerator_sharers += shares;
+            if (infos[other].accelerators != infos[rank].accelerators)
+                continue;
+            reply.accelerator_sharers++;
+            if (other < rank)
+                reply.accelerator_index++;
         }
         if (rank)
             link_notify(peer_link(table->links, rank), NOTICE_REGISTRATION_REPLY, 0, &reply.base);

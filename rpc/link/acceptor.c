@@ -52,8 +52,9 @@ static void end_handshake(Acceptor *acceptor, int index)
     if (handshake_state(acceptor->pending[index]) == HANDSHAKE_OVER)
         request = handshake_request(acceptor->pending[index]);
     HandshakeResult result = handshake_finish(acceptor->pending[index]);
-    for (acceptor->pending_count--; index < acceptor->pending_count; index++)
-        acceptor->pending[index] = acceptor->pending[index + 1];
+    acceptor->pending_count--;
+    for (int k = index; k < acceptor->pending_count; k++)
+        acceptor->pending[k] = acceptor->pending[k + 1];
     if (result.connection.stream && request.ranks)
         acceptor->options.on_connection(acceptor->options.context, &request, result.connection);
     else if (result.connection.stream)

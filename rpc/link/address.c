@@ -71,6 +71,27 @@ static bool is_port(const char *text)
     return *text && strlen(text) <= 5 && !text[strspn(text, "0123456789")] && strtol(text, NULL, 10) <= 65535;
 }
 
+/* Up to the port; 0 for a bare port. An IPv6 host includes its brackets. */
+static size_t host_length(const char *host)
+{
+    if (is_port(host))
+        return 0;
+    if (*host != '[')
+        return strcspn(host, ":/ ");
+    const char *bracket = strchr(host, ']');
+    return bracket ? (size_t)(bracket + 1 - host) : strlen(host);
+}
+
+/* "" if what follows the host is malformed. */
+static const char *port_after(const char *host, size_t length)
+{
+    if (is_port(host))
+        return host;
+    if (host[length] == ':')
+        return host + length + 1;
+    return host[length] ? "" : DEFAULT_PORT;
+}
+
 const char *address_complete(Arena *arena, const char *text, const char *flag, Error *error)
 {
     const char *separator = strstr(text, "://"), *host = separator ? separator + 3 : text;
@@ -81,15 +102,12 @@ const char *address_complete(Arena *arena, const char *text, const char *flag, E
                   LONGEST_SOCKET_PATH);
         return NULL;
     }
-    size_t length = is_port(host)  ? 0
-                    : *host == '[' ? strcspn(host, "]") + (strchr(host, ']') != NULL)
-                                   : strcspn(host, ":/ ");
-    const char *port = is_port(host)         ? host
-                       : host[length] == ':' ? host + length + 1
-                       : host[length]        ? ""
-                                             : DEFAULT_PORT;
-    bool is_host = *host == '[' ? host[length - 1] == ']' : !length || strspn(host, "0123456789") < length;
-    if (is_host && is_port(port) && (!separator || starts_with(text, "tcp://") || address_is_tls(text)))
+    size_t length = host_length(host);
+    const char *port = port_after(host, length);
+    bool is_only_digits = length && strspn(host, "0123456789") >= length;
+    bool is_host = *host == '[' ? host[length - 1] == ']' : !is_only_digits;
+    bool is_known_scheme = !separator || address_is_tcp(text) || address_is_tls(text);
+    if (is_host && is_port(port) && is_known_scheme)
         return arena_printf(arena, "%s://%s:%s", address_is_tls(text) ? "tls+tcp" : "tcp",
                             length ? (char *)arena_copy(arena, host, length) : "127.0.0.1", port);
     error_set(error, STATUS_USAGE,
@@ -147,12 +165,16 @@ static int configure_tls_client(nng_stream_dialer *dialer, const char *address, 
     int result = nng_tls_config_alloc(&config, NNG_TLS_MODE_CLIENT);
     if (result)
         return result;
-    if (!(result = nng_url_parse(&url, address))) {
+    result = nng_url_parse(&url, address);
+    if (!result) {
         result = nng_tls_config_server_name(config, url->u_hostname);
         nng_url_free(url);
     }
-    if (!result && !(result = nng_tls_config_ca_chain(config, authority, NULL)) &&
-        !(result = nng_tls_config_auth_mode(config, NNG_TLS_AUTH_MODE_REQUIRED)))
+    if (!result)
+        result = nng_tls_config_ca_chain(config, authority, NULL);
+    if (!result)
+        result = nng_tls_config_auth_mode(config, NNG_TLS_AUTH_MODE_REQUIRED);
+    if (!result)
         result = nng_stream_dialer_set_ptr(dialer, NNG_OPT_TLS_CONFIG, config);
     nng_tls_config_free(config);
     return result;
@@ -172,7 +194,9 @@ nng_stream_dialer *dialer_open(const char *address, const char *authority, Error
         error_set(error, STATUS_USAGE, "cannot dial %s: %s", address, nng_strerror(result));
         return NULL;
     }
-    if (!address_is_tls(address) || !(result = configure_tls_client(dialer, address, authority)))
+    if (address_is_tls(address))
+        result = configure_tls_client(dialer, address, authority);
+    if (!result)
         return dialer;
     error_set(error, STATUS_FILE, "cannot use the certificates of --tls-ca for %s: %s", address,
               nng_strerror(result));
@@ -217,7 +241,8 @@ static bool configure_tls_server(nng_stream_listener *listener, const char *cert
                      ? nng_tls_config_alloc(&config, NNG_TLS_MODE_SERVER)
                      : NNG_ECRYPTO;
     if (!result) {
-        if (!(result = nng_tls_config_own_cert(config, certificate, key, NULL)))
+        result = nng_tls_config_own_cert(config, certificate, key, NULL);
+        if (!result)
             result = nng_stream_listener_set_ptr(listener, NNG_OPT_TLS_CONFIG, config);
         nng_tls_config_free(config);
     }
@@ -227,11 +252,11 @@ static bool configure_tls_server(nng_stream_listener *listener, const char *cert
                            nng_strerror(result));
 }
 
-static bool cannot_listen(const char *address, int result, Error *error)
+static void cannot_listen(const char *address, int result, Error *error)
 {
-    return fail(error, STATUS_DEVICE, "cannot listen on %s: %s; %s", address, nng_strerror(result),
-                result == NNG_EADDRINUSE ? "stop what listens there, or choose another port"
-                                         : "give an address of this machine, or 0.0.0.0 for all");
+    error_set(error, STATUS_DEVICE, "cannot listen on %s: %s; %s", address, nng_strerror(result),
+              result == NNG_EADDRINUSE ? "stop what listens there, or choose another port"
+                                       : "give an address of this machine, or 0.0.0.0 for all");
 }
 
 nng_stream_listener *listener_open(Arena *arena, const char *address, const char *certificate,
@@ -244,8 +269,13 @@ nng_stream_listener *listener_open(Arena *arena, const char *address, const char
         cannot_listen(address, result, error);
         return NULL;
     }
-    if ((certificate && !configure_tls_server(listener, certificate, key, error)) ||
-        ((result = nng_stream_listener_listen(listener)) && !cannot_listen(address, result, error))) {
+    if (certificate && !configure_tls_server(listener, certificate, key, error)) {
+        nng_stream_listener_free(listener);
+        return NULL;
+    }
+    result = nng_stream_listener_listen(listener);
+    if (result) {
+        cannot_listen(address, result, error);
         nng_stream_listener_free(listener);
         return NULL;
     }

@@ -18,8 +18,10 @@ void cursor_advance(IovCursor *cursor, size_t size)
 {
     cursor->left -= size;
     cursor->offset += size;
-    while (cursor->part && cursor->left && cursor->offset >= cursor->part->size)
-        cursor->offset -= cursor->part++->size;
+    while (cursor->part && cursor->left && cursor->offset >= cursor->part->size) {
+        cursor->offset -= cursor->part->size;
+        cursor->part++;
+    }
 }
 
 IovCursor cursor_at(const Bytes *parts, size_t offset, size_t size)
@@ -51,8 +53,9 @@ size_t cursor_list(IovCursor cursor, nng_iov *iovs, unsigned *count, unsigned mo
 {
     size_t wanted = cursor.left;
     while (cursor.left && *count < most) {
-        iovs[*count] = (nng_iov){address_of(&cursor), contiguous_size(&cursor, cursor.left)};
-        cursor_advance(&cursor, iovs[(*count)++].iov_len);
+        size_t size = contiguous_size(&cursor, cursor.left);
+        iovs[(*count)++] = (nng_iov){address_of(&cursor), size};
+        cursor_advance(&cursor, size);
     }
     return wanted - cursor.left;
 }

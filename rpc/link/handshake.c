@@ -101,8 +101,11 @@ static void move_bytes(Handshake *handshake)
     nng_aio_set_iov(handshake->aio, 1, &rest);
     nng_aio_set_timeout(handshake->aio,
                         (nng_duration)max_i64(1, (int64_t)(1e3 * (handshake->deadline - now_seconds()))));
-    bool sends = handshake->is_dialer == (handshake->turn % 2 == 0);
-    (sends ? nng_stream_send : nng_stream_recv)(handshake->result.connection.stream, handshake->aio);
+    bool is_dialers_turn = handshake->turn % 2 == 0;
+    if (handshake->is_dialer == is_dialers_turn)
+        nng_stream_send(handshake->result.connection.stream, handshake->aio);
+    else
+        nng_stream_recv(handshake->result.connection.stream, handshake->aio);
 }
 
 static void begin_turn(Handshake *handshake, Turn turn)
@@ -161,11 +164,13 @@ static void take_response(Handshake *handshake)
 static void end_dialer_turn(Handshake *handshake)
 {
     Transcript *transcript = &handshake->transcript;
+    if (handshake->turn == TURN_LISTENER_HELLO)
+        handshake->result.version = transcript->listener.version;
     if (handshake->turn == TURN_RESPONSE) {
         take_response(handshake);
     } else if (handshake->turn != TURN_LISTENER_HELLO) {
         begin_turn(handshake, handshake->turn + 1);
-    } else if ((handshake->result.version = transcript->listener.version) != PROTOCOL_VERSION) {
+    } else if (handshake->result.version != PROTOCOL_VERSION) {
         end_with(handshake, CONNECT_WRONG_VERSION);
     } else {
         transcript->dialer_sealing = own_sealing(handshake);
@@ -207,8 +212,9 @@ static void end_listener_turn(Handshake *handshake)
 {
     const Transcript *transcript = &handshake->transcript;
     Turn turn = handshake->turn;
-    if (turn == TURN_LISTENER_HELLO &&
-        (handshake->result.version = transcript->dialer.version) != PROTOCOL_VERSION) {
+    if (turn == TURN_LISTENER_HELLO)
+        handshake->result.version = transcript->dialer.version;
+    if (turn == TURN_LISTENER_HELLO && handshake->result.version != PROTOCOL_VERSION) {
         handshake->result.status = CONNECT_WRONG_VERSION;
         begin_turn(handshake, TURN_LINGER);
     } else if (turn == TURN_REQUEST) {
@@ -236,13 +242,16 @@ static void end_move(Handshake *handshake)
         end_with(handshake, CONNECT_NOT_DFRUN);
     else if (handshake->position < turn_starts[handshake->turn + 1])
         move_bytes(handshake);
+    else if (handshake->is_dialer)
+        end_dialer_turn(handshake);
     else
-        (handshake->is_dialer ? end_dialer_turn : end_listener_turn)(handshake);
+        end_listener_turn(handshake);
 }
 
 static void advance(Handshake *handshake)
 {
-    if ((handshake->result.nng_error = nng_aio_result(handshake->aio))) {
+    handshake->result.nng_error = nng_aio_result(handshake->aio);
+    if (handshake->result.nng_error) {
         end_with(handshake, handshake->turn == TURN_LINGER ? handshake->result.status : CONNECT_BROKEN);
     } else if (!handshake->result.connection.stream) {
         handshake->result.connection.stream = nng_aio_get_output(handshake->aio, 0);

@@ -48,7 +48,11 @@ void eager_release(Channel *channel, EagerMessage *eager)
 
 void eager_queue_push(EagerQueue *queue, EagerMessage *eager)
 {
-    *(queue->count++ ? &queue->last->next : &queue->first) = eager;
+    if (queue->count)
+        queue->last->next = eager;
+    else
+        queue->first = eager;
+    queue->count++;
     queue->last = eager;
 }
 
@@ -161,8 +165,9 @@ void link_break(Link *link, const char *protocol_error)
     if (link->status.is_connected) {
         link->status.is_connected = false;
         link->status.broke_at = now_seconds();
-        if (!link->status.failed_streams++)
+        if (!link->status.failed_streams)
             link->status.failing_since = link->status.broke_at;
+        link->status.failed_streams++;
         close_if_broken(link);
     }
     sem_post(link->options.wake);
@@ -314,7 +319,10 @@ void link_start(Link *link, Transfer *transfer)
 {
     pthread_mutex_lock(&link->lock);
     Channel *channel = link_channel(link, NOTICE_COUNT + transfer->channel);
-    *(transfer->is_send ? &channel->send : &channel->recv) = transfer;
+    if (transfer->is_send)
+        channel->send = transfer;
+    else
+        channel->recv = transfer;
     if (!transfer->is_send && transfer->size > EAGER_LIMIT) {
         channel->received = 0;
         channel->owes_clear_to_send = true;

@@ -196,6 +196,12 @@ static void end_dial(PeerLinks *links, Peer *peer)
     }
 }
 
+/* Leaves out the time up to the end of this process's last suspension. */
+static double seconds_awake(const PeerLinks *links, double from, double to)
+{
+    return to - fmax(from, links->awake_since);
+}
+
 static void poll_dial(PeerLinks *links, Peer *peer, double now)
 {
     handshake_check(peer->handshake);
@@ -205,7 +211,7 @@ static void poll_dial(PeerLinks *links, Peer *peer, double now)
     } else if (state != HANDSHAKE_DIALLING && !peer->answered_at) {
         peer->answered_at = now;
     } else if (peer->answered_at &&
-               now - fmax(peer->answered_at, links->awake_since) > ldexp(STALL_SECONDS, peer->stalls)) {
+               seconds_awake(links, peer->answered_at, now) > ldexp(STALL_SECONDS, peer->stalls)) {
         peer->stalls++;
         peer->stalled_at = now;
         end_dial(links, peer);
@@ -237,6 +243,12 @@ static void give_up_connecting(PeerLinks *links, Peer *peer)
 
 static void detect_loss(PeerLinks *links, Peer *peer, LinkStatus status, double now)
 {
+    bool keeps_breaking =
+        status.failed_streams >= MANY_FAILED_STREAMS &&
+        seconds_awake(links, status.failing_since, status.broke_at) > links->options.timeout;
+    double redial_limit = peer->dialer ? REDIAL_SECONDS : AWAIT_REDIAL_SECONDS;
+    bool stays_closed = !status.is_connected && !peer->answered_at &&
+                        seconds_awake(links, fmax(status.broke_at, peer->stalled_at), now) > redial_limit;
     if (status.protocol_error) {
         /* Under a seal the peer has really sent it, and would again. Without one, other damage may have
          * passed. */
@@ -245,18 +257,15 @@ static void detect_loss(PeerLinks *links, Peer *peer, LinkStatus status, double 
                 may_be_damage ? "the network may have damaged it, so leave out --no-seal"
                               : "install the same version on every machine");
     } else if (!peer->has_connected) {
-        if (now - fmax(peer->waiting_since, links->awake_since) > peer->connect_timeout)
+        if (seconds_awake(links, peer->waiting_since, now) > peer->connect_timeout)
             give_up_connecting(links, peer);
-    } else if (now - fmax(status.heard_at, links->awake_since) > links->options.timeout) {
+    } else if (seconds_awake(links, status.heard_at, now) > links->options.timeout) {
         give_up(links, peer,
                 "lost %s: it has been silent for %g s (--peer-timeout), so it is frozen or cut off",
                 peer->title, links->options.timeout);
-    } else if (status.failed_streams >= MANY_FAILED_STREAMS &&
-               status.broke_at - fmax(status.failing_since, links->awake_since) > links->options.timeout) {
+    } else if (keeps_breaking) {
         give_up_reconnecting(links, peer, status);
-    } else if (!status.is_connected && !peer->answered_at &&
-               now - fmax(fmax(status.broke_at, peer->stalled_at), links->awake_since) >
-                   (peer->dialer ? REDIAL_SECONDS : AWAIT_REDIAL_SECONDS)) {
+    } else if (stays_closed) {
         give_up_on_absent(links, peer, "the connection closed");
     }
 }
@@ -265,7 +274,7 @@ static void detect_loss(PeerLinks *links, Peer *peer, LinkStatus status, double 
 static double reconnect_if_needed(PeerLinks *links, Peer *peer, LinkStatus status, double now)
 {
     double limit = fmin(links->options.timeout / 2, STALL_SECONDS);
-    bool is_silent = now - fmax(fmax(status.heard_at, peer->attached_at), links->awake_since) > limit;
+    bool is_silent = seconds_awake(links, fmax(status.heard_at, peer->attached_at), now) > limit;
     if (!peer->dialer && status.is_connected && is_silent && now - peer->asked_at > limit / 2) {
         link_ask_for_redial(peer->link);
         peer->asked_at = now;
@@ -369,9 +378,10 @@ bool peer_links_connect(PeerLinks *links, const PeerOptions *options, Error *err
     bool dials = (options->rank > links->options.rank) != links->options.higher_rank_dials;
     bool seals = dials && !links->options.is_unsealed &&
                  (address_is_tcp(options->address) || address_is_tls(options->address));
-    nng_stream_dialer *dialer = NULL;
-    if ((seals && !seal_load(error)) ||
-        (dials && !(dialer = dialer_open(options->address, options->authority, error))))
+    if (seals && !seal_load(error))
+        return false;
+    nng_stream_dialer *dialer = dials ? dialer_open(options->address, options->authority, error) : NULL;
+    if (dials && !dialer)
         return false;
     pthread_mutex_lock(&links->lock);
     Peer *peer = &links->peers[options->rank];

@@ -286,7 +286,8 @@ static void take_records(Link *link, size_t count)
 {
     LinkReader *reader = &link->reader;
     seal_mark_received(link->seal, count);
-    if ((reader->unauthenticated += count) >= SIGN_OF_LIFE) {
+    reader->unauthenticated += count;
+    if (reader->unauthenticated >= SIGN_OF_LIFE) {
         link->status.heard_at = now_seconds();
         reader->unauthenticated = 0;
     }
@@ -315,7 +316,8 @@ void on_link_read(void *context)
     if (nng_aio_result(reader->aio))
         link_break(link, NULL);
     size_t count = nng_aio_count(reader->aio);
-    for (int tries = 0, expects_more = true; expects_more; tries++) {
+    bool expects_more = true;
+    for (int tries = 0; expects_more; tries++) {
         bool writes_too = !link->writer.is_busy;
         link->writer.is_busy = true;
         if (count && link->seal)

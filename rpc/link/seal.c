@@ -67,8 +67,9 @@ static void load_library(void)
         return;
     }
     /* Its clean-up at exit would pull it from under nng's threads. */
-    if (!crypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) ||
-        !(crypto.cipher = crypto.EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL)))
+    if (crypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
+        crypto.cipher = crypto.EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL);
+    if (!crypto.cipher)
         crypto.load_error = (Label){LIBRARY_NAME " offers no AES-256-GCM"};
 }
 
@@ -266,7 +267,8 @@ RecordState seal_open(Seal *seal, nng_iov *plaintext)
     uint8_t *body = in->buffer + in->begin + RECORD_HEAD;
     take_nonce(seal, in);
     run_cipher(in, body, body, size);
-    if ((seal->is_damaged = !tag_matches(in, body + size)))
+    seal->is_damaged = !tag_matches(in, body + size);
+    if (seal->is_damaged)
         return RECORD_DAMAGED;
     in->begin += RECORD_HEAD + size + TAG_SIZE;
     seal->awaited = 0;

@@ -15,7 +15,10 @@ void writer_enqueue(Link *link, QueueKind kind, Channel *channel)
         return;
     channel->is_queued[kind] = true;
     channel->next[kind] = NULL;
-    *(queue->first ? &queue->last->next[kind] : &queue->first) = channel;
+    if (queue->first)
+        queue->last->next[kind] = channel;
+    else
+        queue->first = channel;
     queue->last = channel;
 }
 
@@ -31,11 +34,17 @@ static void stage_header(LinkWriter *writer, FrameKind kind, int channel, int64_
 {
     Wire__Frame frame = WIRE__FRAME__INIT;
     frame.kind = kind;
-    frame.has_channel = (frame.channel = (uint32_t)channel) != 0;
-    frame.has_sequence = (frame.sequence = sequence) != 0;
-    frame.has_offset = (frame.offset = offset) != 0;
-    frame.has_size = (frame.size = size) != 0;
-    frame.has_wants_ack = frame.wants_ack = wants_ack;
+    frame.channel = (uint32_t)channel;
+    frame.sequence = sequence;
+    frame.offset = offset;
+    frame.size = size;
+    frame.wants_ack = wants_ack;
+    /* Zeros are left out. */
+    frame.has_channel = channel != 0;
+    frame.has_sequence = sequence != 0;
+    frame.has_offset = offset != 0;
+    frame.has_size = size != 0;
+    frame.has_wants_ack = wants_ack;
     uint8_t bytes[1 + LARGEST_HEADER];
     bytes[0] = (uint8_t)wire__frame__pack(&frame, bytes + 1);
     text_append(&writer->staged, bytes, 1 + (size_t)bytes[0]);
@@ -60,7 +69,8 @@ static void stage_frames(LinkWriter *writer, Channel *channel)
 /* Large messages go one after another, in the order in which they became ready. */
 static void stage_chunk(LinkWriter *writer)
 {
-    for (Channel *channel; (channel = writer->queues[QUEUE_CHUNKS].first); dequeue(writer, QUEUE_CHUNKS)) {
+    for (; writer->queues[QUEUE_CHUNKS].first; dequeue(writer, QUEUE_CHUNKS)) {
+        Channel *channel = writer->queues[QUEUE_CHUNKS].first;
         const Transfer *send = channel->send;
         if (!send || channel->cleared != send->sequence || channel->sent >= send->size)
             continue;
@@ -158,7 +168,8 @@ void writer_run(Link *link)
 {
     LinkWriter *writer = &link->writer;
     for (int tries = 0;; tries++) {
-        bool is_full = tries && (link->seal ? has_unsent_records(link) : writer->staged.size > 0);
+        bool has_unsent = link->seal ? has_unsent_records(link) : writer->staged.size > 0;
+        bool would_block = tries > 0 && has_unsent; /* the last try could not write it all */
         if (link->status.is_connected && !writer->staged.size && writer->needs_flush)
             stage_batch(writer);
         if (link->seal && writer->staged.size && !has_unsent_records(link))
@@ -167,7 +178,7 @@ void writer_run(Link *link)
         if (!writer->is_busy)
             return;
         link->status.sent_at = now_seconds();
-        if (is_full || tries == MOST_TRIES || !link->allows_tries)
+        if (would_block || tries == MOST_TRIES || !link->allows_tries)
             break;
         take_written(link, link_try(link, next_write(link), writer->try_aio));
     }

@@ -87,7 +87,9 @@ static const char *make_type(const Transfer *transfer, MPI_Datatype *type)
             sizes[count] = (int)(part->size - at < LARGEST_BLOCK ? part->size - at : LARGEST_BLOCK);
             failure = describe(MPI_Get_address((char *)part->address + at, &addresses[count++]));
         }
-    if (!failure && !(failure = describe(MPI_Type_create_hindexed(count, sizes, addresses, MPI_BYTE, type))))
+    if (!failure)
+        failure = describe(MPI_Type_create_hindexed(count, sizes, addresses, MPI_BYTE, type));
+    if (!failure)
         failure = describe(MPI_Type_commit(type));
     free(sizes);
     free(addresses);
@@ -98,7 +100,9 @@ static const char *post(Transfer *transfer, int tag)
 {
     bool is_plain = transfer->parts.count == 1 && transfer->size <= LARGEST_BLOCK;
     MPI_Datatype type = MPI_BYTE;
-    const char *failure = !make_room() ? NO_MEMORY : is_plain ? NULL : make_type(transfer, &type);
+    if (!make_room())
+        return NO_MEMORY;
+    const char *failure = is_plain ? NULL : make_type(transfer, &type);
     if (failure)
         return failure;
     void *address = is_plain ? transfer->parts.items[0].address : MPI_BOTTOM;

@@ -193,7 +193,9 @@ static void post_all(MpiTransport *mpi, Transfer *transfer, const Error *failure
     for (Transfer *next; transfer; transfer = next) {
         next = transfer->next;
         int tag = (int)((mpi->first_tag + transfer->channel) % mpi->world.tags);
-        if (failure || (failure = check(mpi, mpi->plugin->post(transfer, tag))))
+        if (!failure)
+            failure = check(mpi, mpi->plugin->post(transfer, tag));
+        if (failure)
             transfer->done(transfer, failure);
         else
             mpi->posted++;
@@ -252,7 +254,8 @@ static void run_progress_loop(void *context)
         post_all(mpi, queue, failure);
         if (failure && mpi->posted)
             give_up_posted(mpi, failure);
-        if ((!failure && poll_once(mpi, NULL)) || queue)
+        bool has_moved = !failure && poll_once(mpi, NULL);
+        if (has_moved || queue)
             moved_at = now_seconds();
         else if (!is_ending)
             wait_for_posts(&mpi->wake, fmin(SHORTEST_PAUSE + PAUSE_SHARE * (now_seconds() - moved_at),

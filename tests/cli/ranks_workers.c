@@ -85,8 +85,11 @@ int count_children(const Program *program, pid_t *latest)
         if (file)
             fclose(file);
         pid_t id = (pid_t)strtol(line, NULL, 10);
-        if (!fields || fields[2] == 'Z' || id == program_id(program) || strtol(fields + 3, &rest, 10) < 0 ||
-            strtol(rest, NULL, 10) != program_id(program))
+        /* After the name come the state, the parent and the process group. */
+        if (!fields || fields[2] == 'Z' || id == program_id(program))
+            continue;
+        long parent = strtol(fields + 3, &rest, 10), group = strtol(rest, NULL, 10);
+        if (parent < 0 || group != program_id(program))
             continue;
         if (latest && (!count || id > *latest))
             *latest = id;

@@ -81,9 +81,12 @@ static bool give(const Pump *pump, const void *bytes, size_t size)
         return (left >= 0 || harm != HARM_CUT) && send_all(pump, bytes, size);
     connection->relay->cuts[connection->rank]++;
     const uint8_t *harmed = (const uint8_t *)bytes + allowed;
-    return send_all(pump, bytes, allowed) && harm != HARM_CUT &&
-           (harm == HARM_GAP ||
-            (send_all(pump, &(uint8_t){*harmed ^ 1}, 1) && send_all(pump, harmed + 1, size - allowed - 1)));
+    if (!send_all(pump, bytes, allowed) || harm == HARM_CUT)
+        return false;
+    if (harm == HARM_GAP)
+        return true;
+    uint8_t flipped = *harmed ^ 1;
+    return send_all(pump, &flipped, 1) && send_all(pump, harmed + 1, size - allowed - 1);
 }
 
 static void plan_cut(Connection *connection, int rank)

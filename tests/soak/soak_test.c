@@ -98,15 +98,16 @@ static void use_worker(int run, const char *peers)
         "bench model.yaml --threads 1 --steps 5",
         TRAIN "--out staged --force --strategy pipeline --set train.microbatches=2",
     };
-    int kind = run % (COUNT_OF(commands) + 3) - COUNT_OF(commands);
-    if (kind < 0) {
-        dfrun_ok("%s %s", commands[kind + COUNT_OF(commands)], peers);
-    } else if (kind == 0) {
+    enum { DIVERGED = COUNT_OF(commands), KILLED, INTERRUPTED, KIND_COUNT };
+    int kind = run % KIND_COUNT;
+    if (kind < DIVERGED) {
+        dfrun_ok("%s %s", commands[kind], peers);
+    } else if (kind == DIVERGED) {
         dfrun_fails(5, "step", TRAIN "--out diverged --force --set train.optimizer.lr=1e30 %s", peers);
     } else {
         Program *endless = start_endless(peers);
-        program_signal(endless, kind == 1 ? SIGKILL : SIGINT);
-        assert_status(program_wait(endless), kind == 1 ? -SIGKILL : 130);
+        program_signal(endless, kind == KILLED ? SIGKILL : SIGINT);
+        assert_status(program_wait(endless), kind == KILLED ? -SIGKILL : 130);
         cr_assert(shell("rm -r run"));
     }
 }
