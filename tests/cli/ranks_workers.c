@@ -35,6 +35,23 @@ const char *relay_address(const Relay *relay)
     return arena_printf(test_arena(), "tcp://127.0.0.1:%d", relay_port(relay));
 }
 
+void assert_matches_one_device(const char *folder, const char *flags)
+{
+    static const double ROUNDING = 1e-4;
+    dfrun_ok(TRAIN "--out one-device --force %s", flags);
+    assert_same_run("one-device", folder, ROUNDING);
+}
+
+void check_training_on(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *flags = arena_vprintf(test_arena(), format, arguments);
+    va_end(arguments);
+    dfrun_ok(TRAIN "--out many-ranks --force %s", flags);
+    assert_matches_one_device("many-ranks", "");
+}
+
 Program *start_endless(const char *flags)
 {
     Program *run = program_start((Conditions){0}, ENDLESS "--out run %s", flags);

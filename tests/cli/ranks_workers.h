@@ -27,6 +27,12 @@ Worker launch_worker(Worker worker, const char *folder, const char *flags);
 Worker start_worker(void);
 const char *relay_address(const Relay *relay);
 
+/* Trains on one device with these flags, and compares every record and every element of every tensor with
+ * those of the run in `folder`, up to rounding. */
+void assert_matches_one_device(const char *folder, const char *flags);
+/* Trains with these flags, which name the ranks and change no number, and compares that run likewise. */
+void check_training_on(const char *format, ...) PRINTF_LIKE(1, 2);
+
 /* An endless run into the folder "run". Blocks until it has trained a little. */
 Program *start_endless(const char *flags);
 /* Blocks until it has written records beyond those that it has now. */

@@ -123,6 +123,8 @@ Test(soak, two_hundred_runs_through_one_worker)
         use_worker(run, peers);
     }
     expect_flat("the worker", warm, steady_usage(program_id(worker.program)));
+    assert_matches_one_device("trained", "");
+    assert_matches_one_device("staged", "--set train.microbatches=2");
     program_signal(worker.program, SIGTERM);
     assert_status(program_wait(worker.program), 143);
 }

@@ -29,7 +29,7 @@ Test(ranks_failure, a_killed_worker_is_named_and_the_others_serve_on)
     Program *run = start_endless(flags_for(first.address, second.address, "--peer-timeout 1000"));
     program_signal(second.program, SIGKILL);
     assert_lost(run, 2, second.address, "the connection closed");
-    dfrun_ok(TRAIN "--peers %s", first.address);
+    check_training_on("--peers %s", first.address);
 }
 
 Test(ranks_failure, a_frozen_worker_is_named_and_serves_again_once_thawed)
@@ -39,7 +39,7 @@ Test(ranks_failure, a_frozen_worker_is_named_and_serves_again_once_thawed)
     program_signal(worker.program, SIGSTOP);
     assert_lost(run, 1, worker.address, "silent for 2 s");
     program_signal(worker.program, SIGCONT);
-    dfrun_ok(TRAIN "--peers %s", worker.address);
+    check_training_on("--peers %s", worker.address);
 }
 
 Test(ranks_failure, a_worker_that_is_cut_off_is_named_and_goes_idle)
@@ -50,7 +50,7 @@ Test(ranks_failure, a_worker_that_is_cut_off_is_named_and_goes_idle)
     relay_mute(relay, true);
     assert_lost(run, 1, relay_address(relay), "silent for 2 s");
     program_await_output(worker.program, "lost the coordinator");
-    dfrun_ok(TRAIN "--peers %s", worker.address);
+    check_training_on("--peers %s", worker.address);
 }
 
 static void check_local_rank(int signal, const char *flags, const char *reason)
@@ -102,7 +102,7 @@ Test(ranks_failure, a_link_that_keeps_breaking_ends_the_run_and_spares_the_worke
     Relay *relay = relay_open((RelayOptions){worker.port, .cuts = INT_MAX, .reach = 1, .spared = 2000});
     dfrun_fails(4, "the connection keeps breaking", TRAIN "--peer-timeout 1 --peers %s",
                 relay_address(relay));
-    dfrun_ok(TRAIN "--peers %s", worker.address);
+    check_training_on("--peers %s", worker.address);
 }
 
 Test(ranks_failure, a_run_that_is_suspended_as_a_whole_goes_on)
@@ -113,7 +113,7 @@ Test(ranks_failure, a_run_that_is_suspended_as_a_whole_goes_on)
     program_signal_group(run, SIGCONT);
     await_progress(run);
     program_signal_group(run, SIGINT);
-    assert_status(program_wait(run), 130);
+    assert_stopped_cleanly(run, SIGINT, "--ranks 2");
 }
 
 Test(ranks_failure, local_ranks_die_with_their_coordinator)
@@ -132,7 +132,7 @@ Test(ranks_failure, workers_go_idle_when_their_coordinator_dies)
     Program *run = start_endless(flags);
     program_signal(run, SIGKILL);
     assert_status(program_wait(run), -SIGKILL);
-    dfrun_ok(TRAIN "%s", flags);
+    check_training_on("%s", flags);
 }
 
 Test(ranks_failure, a_peer_that_never_starts_is_named)
@@ -141,7 +141,7 @@ Test(ranks_failure, a_peer_that_never_starts_is_named)
     Ran ran = dfrun_fails(4, "--peer-wait", TRAIN "%s",
                           flags_for(absent.address, present.address, "--peer-wait 1"));
     assert_contains(ran.err, label_printf("could not reach rank 1 (%s) within 1 s", absent.address).text);
-    dfrun_ok(TRAIN "--peers %s", present.address);
+    check_training_on("--peers %s", present.address);
 }
 
 static void check_group_signal(int signal)
@@ -255,5 +255,5 @@ Test(ranks_failure, a_short_partition_between_two_networks_is_outlasted_and_a_lo
     assert_lost(run, 1, worker.address, "silent for 5 s");
     program_await_output(worker.program, "lost the coordinator");
     cr_assert(shell("ip link set far up") && !setns(near, CLONE_NEWNET));
-    dfrun_ok(TRAIN "--peers 192.0.2.2");
+    check_training_on("--peers 192.0.2.2");
 }

@@ -48,7 +48,7 @@ Test(ranks_guard, a_workers_own_words_reach_the_user)
     assert_refused(worker, 3, "data for 'x' is different from rank 0's", "");
     write_rows("far/x.npy", 8, 1);
     assert_refused(worker, 4, "cuda:99", "--devices cpu:0,1/cuda:99");
-    dfrun_ok(TRAIN "--peers %s", worker.address);
+    check_training_on("--peers %s", worker.address);
 }
 
 Test(ranks_guard, no_link_or_path_leads_out_of_the_data_root)
@@ -62,8 +62,8 @@ Test(ranks_guard, no_link_or_path_leads_out_of_the_data_root)
     assert_refused(worker, 3, "--data-root",
                    label_printf("--set data.train.arrays.x=%s", scratch_path("x.npy")).text);
     cr_assert(shell("ln -sf store/rows.npy root/x.npy"));
-    dfrun_ok(TRAIN "--peers %s", worker.address);
-    dfrun_ok(TRAIN "--peers %s --set data.train.arrays.x=alias/store/rows.npy", worker.address);
+    check_training_on("--peers %s", worker.address);
+    check_training_on("--peers %s --set data.train.arrays.x=alias/store/rows.npy", worker.address);
     dfrun_fails(3, "--data-root nowhere", "worker --listen 0 --data-root nowhere");
     dfrun_fails(3, "is not a folder", "worker --listen 0 --data-root x.npy");
 }
@@ -71,7 +71,10 @@ Test(ranks_guard, no_link_or_path_leads_out_of_the_data_root)
 Test(ranks_guard, local_ranks_have_no_data_root)
 {
     write_array_model();
-    assert_status(dfrun_under((Conditions){.folder = "aside"}, "train ../model.yaml --ranks 2"), 0);
+    assert_status(
+        dfrun_under((Conditions){.folder = "aside"}, "train ../model.yaml --log-every 1 --ranks 2 --out run"),
+        0);
+    assert_matches_one_device("aside/run", "");
 }
 
 static void send_and_be_dropped(int port, const void *bytes, size_t size)
@@ -128,7 +131,7 @@ Test(ranks_guard, an_oversized_frame_on_an_unsealed_link_ends_the_run_and_spares
     relay_inject(relay, OVERSIZED_FRAME, sizeof OVERSIZED_FRAME);
     assert_ends_with(run, 4, "rank 1");
     program_await_output(worker.program, "it sent an oversized frame; the network may have damaged it");
-    dfrun_ok(TRAIN "--no-seal --peers %s", worker.address);
+    check_training_on("--no-seal --peers %s", worker.address);
 }
 
 /* The second worker's relay carries its links to rank 0 and to the first worker. */
@@ -145,6 +148,7 @@ static bool shows_names(const char *flags, const char *folder)
 Test(ranks_guard, traffic_is_hidden_unless_all_have_no_seal)
 {
     cr_assert(!shows_names("", "sealed") && shows_names("--no-seal", "unsealed"));
+    assert_matches_one_device("sealed", "");
     assert_same_run("sealed", "unsealed", 0);
     Worker sealed = start_worker(), unsealed = launch_worker(new_worker(), NULL, "--no-seal");
     assert_refused(sealed, 4, "was started without --no-seal, and rank 0 with it", "--no-seal");
@@ -208,6 +212,7 @@ Test(ranks_guard, tls_hides_the_traffic_and_outlasts_cuts)
     dfrun_ok(TRAIN "--epochs 40 --out secret --tls-ca own.pem --peers %s,%s",
              start_tls_worker("own", "").address, tls_address(relay_port(secret)));
     assert_same_run("plain", "secret", 0);
+    assert_matches_one_device("secret", "--epochs 40");
     cr_assert(!relay_has_seen(secret));
     cr_assert_geq(relay_cuts(secret, 0), 10);
 }
@@ -217,7 +222,7 @@ Test(ranks_guard, tls_hides_the_traffic_without_a_seal_too)
     make_certificate("own", "127.0.0.1");
     Relay *relay = relay_open((RelayOptions){start_tls_worker("own", "--no-seal").port, .is_opaque = true});
     relay_watch_for(relay, "logits");
-    dfrun_ok(TRAIN "--no-seal --tls-ca own.pem --peers %s", tls_address(relay_port(relay)));
+    check_training_on("--no-seal --tls-ca own.pem --peers %s", tls_address(relay_port(relay)));
     cr_assert(!relay_has_seen(relay));
 }
 
@@ -234,7 +239,7 @@ Test(ranks_guard, tls_refuses_other_signers_other_hosts_and_plain_peers)
                 tls_address(start_worker().port));
     dfrun_fails(3, "its own unencrypted key", "worker --listen %s --tls-cert own.pem --tls-key other.key",
                 tls_address(0));
-    dfrun_ok(TRAIN "--tls-ca own.pem --peers %s", worker.address);
+    check_training_on("--tls-ca own.pem --peers %s", worker.address);
 }
 
 Test(ranks_guard, a_tls_peer_that_never_answers_holds_nobody_up)

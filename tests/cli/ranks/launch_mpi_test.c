@@ -71,6 +71,7 @@ Test(launch_mpi, both_transports_give_the_bits_of_local_ranks)
             run_three(transports[t], arena_printf(test_arena(), "%s --out launched", train));
             assert_same_run("local", "launched", 0);
         }
+        assert_matches_one_device("launched", placements[k]);
         cr_assert_str_eq(run_three(transports[k], predict).out, dfrun_ok("%s --ranks 3", predict).out);
     }
 }
@@ -132,6 +133,7 @@ Test(launch_mpi, mpi_tells_where_rank_0_is_when_the_variables_do_not)
                                             "--strategy data --out told")),
                   0);
     assert_same_run("local", "told", 0);
+    assert_matches_one_device("told", "");
 }
 
 /* Each rank gets a daemon of its own, on loopback, and MPI takes that for a machine. */
@@ -158,6 +160,7 @@ Test(launch_mpi, between_machines_mpi_carries_neither_tensors_nor_a_secret_witho
     assert_ends_with(start_on_two_machines(""), 4, "another token");
     assert_status(program_wait(start_on_two_machines("--transport mpi --no-seal")), 0);
     assert_same_run("local", "launched", 0);
+    assert_matches_one_device("launched", "");
 }
 
 Test(launch_mpi, without_mpirun_the_transport_has_one_rank)

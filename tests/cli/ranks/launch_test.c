@@ -61,6 +61,7 @@ Test(launch, every_command_gives_what_local_ranks_give_and_rank_0_alone_speaks)
     dfrun_ok(TRAIN SPREAD "--ranks 3 --out local");
     assert_contains(assert_all_end(start_three(TRAIN SPREAD "--out launched"), 0).err, "2/cpu:0");
     assert_same_run("local", "launched", 0);
+    assert_matches_one_device("launched", "");
     assert_all_end(start_three(TRAIN SPREAD "--out unsealed --no-seal"), 0);
     assert_same_run("local", "unsealed", 0);
     for (int k = 0; k < COUNT_OF(lines); k++) {
@@ -146,7 +147,7 @@ static bool either_has_ended(void *context)
 Test(launch, a_process_that_does_not_belong_is_turned_away_and_the_job_goes_on)
 {
     int port = reserve_port();
-    Program *first = start_rank(0, 3, port, TRAIN "--peer-wait 1000");
+    Program *first = start_rank(0, 3, port, TRAIN "--out run --peer-wait 1000");
     assert_ends_with(start_rank(1, 2, port, TRAIN), 4, "does not have 2 ranks");
     assert_ends_with(start_rank(0, 3, port, TRAIN), 4, "cannot listen");
     assert_ends_with(start_rank(1, 3, port, TRAIN "--no-seal"), 4, "without --no-seal, and rank 1 with it");
@@ -160,6 +161,7 @@ Test(launch, a_process_that_does_not_belong_is_turned_away_and_the_job_goes_on)
     int loser = program_is_running(twins[0]);
     assert_ends_with(twins[loser], 4, "already has a rank 1");
     assert_all_end((Three){{first, twins[!loser], start_rank(2, 3, port, TRAIN)}}, 0);
+    assert_matches_one_device("run", "");
 }
 
 static Program *start_task(int job, int task, const char *line)
@@ -174,6 +176,7 @@ static Program *start_task(int job, int task, const char *line)
 Test(launch, two_jobs_share_a_machine)
 {
     dfrun_ok(TRAIN SPREAD "--ranks 2 --out local");
+    assert_matches_one_device("local", "");
     Program *tasks[] = {start_task(1, 0, TRAIN SPREAD "--out one"),
                         start_task(2, 0, TRAIN SPREAD "--out two"), start_task(1, 1, TRAIN),
                         start_task(2, 1, TRAIN)};
@@ -214,6 +217,7 @@ Test(launch, pods_of_an_indexed_job_find_rank_0_by_their_own_names)
     if (unshare(CLONE_NEWNET) || !shell("ip link set lo up"))
         cr_skip_test("this needs the right to make namespaces, and the `ip` command");
     dfrun_ok(TRAIN SPREAD "--ranks 3 --out local");
+    assert_matches_one_device("local", "");
     const char *hosts = scratch_text("hosts", "127.0.0.10 mlp-2-0.ranks.lab.svc.cluster.local mlp-2-0\n"
                                               "127.0.0.11 mlp-2-1.ranks.lab.svc.cluster.local mlp-2-1\n"
                                               "127.0.0.12 mlp-2-2.ranks.lab.svc.cluster.local mlp-2-2\n");

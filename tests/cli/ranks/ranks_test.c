@@ -39,6 +39,7 @@ Test(ranks, peers_may_start_in_any_order)
     launch_worker(second, NULL, "");
     launch_worker(first, NULL, "");
     assert_status(program_wait(run), 0);
+    assert_matches_one_device("run", "");
 }
 
 Test(ranks, a_second_coordinator_is_told_that_the_worker_is_busy)
@@ -105,11 +106,12 @@ static void train_through_relays(RelayOptions options, const char *flags)
         options.seed = (uint64_t)k;
         relays[k] = relay_open(options);
     }
-    const char *train = TRAIN "--epochs 8 --set train.checkpoint_every=10 --set width=4400";
-    dfrun_ok("%s --out unbroken --ranks 3", train);
-    dfrun_ok("%s --out relayed %s --peers %s,%s", train, flags, relay_address(relays[0]),
+    const char *settings = "--epochs 8 --set train.checkpoint_every=10 --set width=4400";
+    dfrun_ok(TRAIN "%s --out unbroken --ranks 3", settings);
+    dfrun_ok(TRAIN "%s --out relayed %s --peers %s,%s", settings, flags, relay_address(relays[0]),
              relay_address(relays[1]));
     assert_same_run("unbroken", "relayed", 0);
+    assert_matches_one_device("relayed", settings);
     cr_assert_eq(relay_cuts(relays[0], 0), options.cuts);
     cr_assert_eq(relay_cuts(relays[1], 0), options.cuts);
     cr_assert_eq(relay_cuts(relays[1], 1), options.cuts, "between the workers");
@@ -140,7 +142,7 @@ Test(ranks, random_nets_on_random_ranks_give_the_one_device_result)
 
 Test(ranks, a_trace_has_all_ranks)
 {
-    dfrun_ok(TRAIN "--trace trace.json --peers %s", start_worker().address);
+    check_training_on("--trace trace.json --peers %s", start_worker().address);
     const char *trace = scratch_read("trace.json");
     cr_assert_not_null(parse_json(trace));
     assert_contains(trace, "rank 0");
@@ -187,7 +189,7 @@ Test(ranks, only_tcp_loads_the_cipher)
     cr_assert_eq(count_children(run, &child), 1);
     cr_assert(!has_cipher(program_id(run)) && !has_cipher(child));
     Worker near = launch_worker((Worker){.address = "ipc://socket"}, NULL, "");
-    dfrun_ok(TRAIN "--peers %s", near.address);
+    check_training_on("--peers %s", near.address);
     cr_assert(!has_cipher(program_id(near.program)));
     cr_assert(has_cipher(program_id(start_worker().program)));
 }
@@ -200,7 +202,7 @@ Test(ranks, without_the_cipher_tcp_is_refused_rather_than_left_open)
     setenv("LD_LIBRARY_PATH", arena_printf(test_arena(), "%s:%s", scratch_path("."), path ? path : ""), 1);
     dfrun_fails(4, "cannot seal links over TCP", "worker --listen 127.0.0.1:0");
     dfrun_fails(4, "install OpenSSL", TRAIN "--peers %s", worker.address);
-    dfrun_ok(TRAIN "--no-seal --peers %s", worker.address);
+    check_training_on("--no-seal --peers %s", worker.address);
 }
 
 Test(ranks, nothing_is_left_behind)
@@ -212,7 +214,7 @@ Test(ranks, nothing_is_left_behind)
     assert_status(program_wait(run), 0);
     cr_assert_eq(count_children(run, NULL), 0);
     Worker worker = launch_worker((Worker){.address = "ipc://empty/socket"}, NULL, "");
-    dfrun_ok(TRAIN "--peers %s", worker.address);
+    check_training_on("--peers %s", worker.address);
     program_signal(worker.program, SIGINT);
     assert_status(program_wait(worker.program), 130);
     cr_assert(shell("rmdir empty"));
