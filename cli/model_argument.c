@@ -22,7 +22,7 @@ static bool expand_run_folder(CommandId command, Options *options, Error *error)
 {
     const char *folder = options->model;
     TrainOptions *train = &options->train;
-    options->model = kept_model_path(&options->arena, folder);
+    options->model = resolved_model_path(&options->arena, folder);
     if (!options->model)
         return fail(
             error, STATUS_USAGE,

@@ -27,7 +27,7 @@ void print_version(void)
 {
     Arena arena = {0};
     puts("dfrun " DFRUN_VERSION);
-    print_part("cpu", library_version().text);
+    print_part("cpu", onednn_version().text);
     print_part("links", link_libraries().text);
     StringVec plugins = plugin_names(&arena);
     vec_each (const char *, name, plugins)

@@ -23,7 +23,7 @@ typedef struct {
 } StepOrder;
 
 /* How far orders may run ahead of the steps that every rank has reported. */
-enum { MOST_ORDERS_AHEAD = 64 };
+enum { MAX_STEPS_IN_FLIGHT = 64 };
 
 /* The two numbers of an `output` of a metric (sum, count) or of a gradient's squares (sum, unused). */
 typedef struct {

@@ -213,7 +213,8 @@ static void write_choice(ModelWriter *writer, const Placement *placement, int ra
     write_devices(writer, "chosen_among", placement->chosen_among, ranks);
 }
 
-static void write_placement(ModelWriter *writer, Term given, const Placement *placement, Choices choices)
+static void write_placement(ModelWriter *writer, Term given, const Placement *placement,
+                            ResolvedPlacement choices)
 {
     write_word(writer, "placement");
     open_collection(writer, TREE_MAPPING, false);
@@ -309,7 +310,7 @@ static void write_net(ModelWriter *writer, Model *model)
     close_collection(writer, TREE_MAPPING);
 }
 
-static void write_model(ModelWriter *writer, Model *model, Choices choices)
+static void write_model(ModelWriter *writer, Model *model, ResolvedPlacement choices)
 {
     Term root = root_term(model);
     open_collection(writer, TREE_MAPPING, false);
@@ -330,7 +331,7 @@ static void write_model(ModelWriter *writer, Model *model, Choices choices)
 }
 
 /* Without choices, only the net. */
-static bool write_document(ModelWriter *writer, Model *model, const Choices *choices, Text *out)
+static bool write_document(ModelWriter *writer, Model *model, const ResolvedPlacement *choices, Text *out)
 {
     yaml_event_t event;
     if (!yaml_emitter_initialize(&writer->yaml))
@@ -350,7 +351,7 @@ static bool write_document(ModelWriter *writer, Model *model, const Choices *cho
     return !writer->has_failed;
 }
 
-bool model_write_resolved(Model *model, Choices choices, Text *out, Error *error)
+bool model_write_resolved(Model *model, ResolvedPlacement choices, Text *out, Error *error)
 {
     char *current_folder = getcwd(NULL, 0);
     if (!current_folder)

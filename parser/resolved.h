@@ -12,10 +12,10 @@
 typedef struct {
     int ranks;
     bool has_chosen_stages; /* the placement holds them */
-} Choices;
+} ResolvedPlacement;
 
 /* Appends to `out`. Fails only for a path or a name that YAML cannot hold, or without a current folder. */
-bool model_write_resolved(Model *model, Choices choices, Text *out, Error *error);
+bool model_write_resolved(Model *model, ResolvedPlacement choices, Text *out, Error *error);
 
 /* Likewise for just what decides the net's results: a model without recipe, placement or any path. */
 bool model_write_net(Model *model, Text *out, Error *error);

@@ -44,7 +44,7 @@ typedef struct {
     int offered_ranks; /* `auto` may use only the first of them, and the others are then no part of the run */
     DeviceNameVec offered;  /* `placement.devices`, each with its rank */
     bool *is_free;          /* by layer: the strategy places it */
-    bool is_open;           /* `auto` has not chosen yet, so the shares are those of `data` */
+    bool awaits_auto;       /* `auto` has not chosen yet, so the shares are those of `data` */
     bool has_chosen_stages; /* those that `auto` chose, now or in an earlier run */
 
     bool *is_frozen;    /* by tensor of the net's state */

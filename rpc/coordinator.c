@@ -62,7 +62,7 @@ static bool take_report(Coordinator *coordinator, const ControlMessage *control)
     RemoteRank *remote = &coordinator->remotes[control->peer];
     if (control->sequence != remote->reported || control->sequence >= coordinator->ordered)
         return false;
-    int slot = (int)(control->sequence % MOST_ORDERS_AHEAD);
+    int slot = (int)(control->sequence % MAX_STEPS_IN_FLIGHT);
     wire__report__free_unpacked(remote->reports[slot], NULL);
     remote->reports[slot] = wire__report__unpack(NULL, control->size, control->bytes);
     const Wire__Report *report = remote->reports[slot];
@@ -89,11 +89,11 @@ static bool take_readiness(Coordinator *coordinator, const ControlMessage *contr
 bool coordinator_on_control(void *context, const ControlMessage *control)
 {
     typedef bool Handler(Coordinator *, const ControlMessage *);
-    static Handler *const handlers[NOTICE_COUNT] = {
-        [NOTICE_READY] = take_readiness,
-        [NOTICE_REPORT] = take_report,
-        [NOTICE_FAILURE] = take_failure,
-        [NOTICE_SIGNAL] = take_signal,
+    static Handler *const handlers[CONTROL_COUNT] = {
+        [CONTROL_READY] = take_readiness,
+        [CONTROL_REPORT] = take_report,
+        [CONTROL_FAILURE] = take_failure,
+        [CONTROL_SIGNAL] = take_signal,
     };
     Coordinator *coordinator = context;
     pthread_mutex_lock(&coordinator->lock);
@@ -124,10 +124,11 @@ void coordinator_order(Coordinator *coordinator, const StepOrder *order)
     message.valid_rows = order->valid_rows;
     message.is_timed = order->is_timed;
     pthread_mutex_lock(&coordinator->lock);
-    coordinator->ordered_at[coordinator->ordered++ % MOST_ORDERS_AHEAD] = now_seconds();
+    coordinator->ordered_at[coordinator->ordered++ % MAX_STEPS_IN_FLIGHT] = now_seconds();
     pthread_mutex_unlock(&coordinator->lock);
     for (int rank = 1; rank < coordinator->ranks; rank++)
-        link_queue_control(peer_link(coordinator->links, rank), NOTICE_ORDER, order->sequence, &message.base);
+        link_queue_control(peer_link(coordinator->links, rank), CONTROL_ORDER, order->sequence,
+                           &message.base);
 }
 
 void coordinator_send_orders(Coordinator *coordinator)
@@ -173,7 +174,7 @@ bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, i
         pthread_mutex_lock(&coordinator->lock);
     }
     const Wire__Report *report =
-        remote->reported > sequence ? remote->reports[sequence % MOST_ORDERS_AHEAD] : NULL;
+        remote->reported > sequence ? remote->reports[sequence % MAX_STEPS_IN_FLIGHT] : NULL;
     double offset = clock_offset(remote);
     pthread_mutex_unlock(&coordinator->lock);
     if (!report)

@@ -37,8 +37,8 @@ bool coordinator_begin(Coordinator *coordinator, Rank *own, Error *error);
  */
 void coordinator_close(Coordinator *coordinator);
 
-/* Neither blocks. Orders are coalesced, so send them before waiting for any. At most MOST_ORDERS_AHEAD may be
- * uncollected. */
+/* Neither blocks. Orders are coalesced, so send them before waiting for any. At most MAX_STEPS_IN_FLIGHT may
+ * be uncollected. */
 void coordinator_order(Coordinator *coordinator, const StepOrder *order);
 void coordinator_send_orders(Coordinator *coordinator);
 

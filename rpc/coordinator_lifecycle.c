@@ -211,7 +211,7 @@ static bool send_assignment(Coordinator *coordinator, Wire__Assignment *assignme
     assignment_set_parts(&parts, assignment, run, rank);
     bool fits = wire__assignment__get_packed_size(assignment) <= LARGEST_CONTROL_MESSAGE;
     if (fits)
-        link_notify(peer_link(coordinator->links, rank), NOTICE_ASSIGNMENT, 0, &assignment->base);
+        link_send_control(peer_link(coordinator->links, rank), CONTROL_ASSIGNMENT, 0, &assignment->base);
     arena_free(&parts);
     return fits || fail(error, STATUS_USAGE,
                         "rank %d's plans are larger than the limit of %s; use fewer microbatches", rank,
@@ -304,7 +304,7 @@ static bool awaits_goodbye_ack(Coordinator *coordinator, int rank)
 static void say_goodbye(Coordinator *coordinator)
 {
     for (int rank = 1; rank < coordinator->ranks; rank++)
-        link_notify(peer_link(coordinator->links, rank), NOTICE_GOODBYE, 0, NULL);
+        link_send_control(peer_link(coordinator->links, rank), CONTROL_GOODBYE, 0, NULL);
     double until = now_seconds() + LINGER_SECONDS;
     for (int rank = 1; rank < coordinator->ranks; rank++)
         while (awaits_goodbye_ack(coordinator, rank) && now_seconds() < until)
@@ -328,7 +328,7 @@ void coordinator_close(Coordinator *coordinator)
     for (RemoteRank *remote = coordinator->remotes; remote < coordinator->remotes + coordinator->ranks;
          remote++) {
         local_rank_end(&remote->local, linger_seconds);
-        for (int slot = 0; slot < MOST_ORDERS_AHEAD; slot++)
+        for (int slot = 0; slot < MAX_STEPS_IN_FLIGHT; slot++)
             wire__report__free_unpacked(remote->reports[slot], NULL);
     }
     arena_free(&coordinator->step_arena);

@@ -15,7 +15,7 @@ typedef struct {
     int cores; /* the lowest rank that has the same; NONE if it has its own */
     LocalRank local;
     bool is_ready, is_lost;
-    Wire__Report *reports[MOST_ORDERS_AHEAD]; /* by sequence */
+    Wire__Report *reports[MAX_STEPS_IN_FLIGHT]; /* by sequence */
     int64_t reported;
     /* What must be added to its clock to give rank 0's lies between these: */
     double least_offset, most_offset;
@@ -39,7 +39,7 @@ struct Coordinator {
     pthread_mutex_t lock; /* of all below, and of what changes in `remotes` */
     Rank *own;
     int64_t ordered;
-    double ordered_at[MOST_ORDERS_AHEAD];
+    double ordered_at[MAX_STEPS_IN_FLIGHT];
     int signal;
     bool has_failed, has_lost_peer;
     Error failure;

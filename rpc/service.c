@@ -17,7 +17,7 @@ static const double SIGNAL_POLL_SECONDS = 0.02, LINGER_SECONDS = 1;
 static const double UNLIMITED_SECONDS = 1e9;
 
 /* A ring of steps, twice the window of orders: a step is reported just before the engine lets go of it. */
-enum { SLOT_COUNT = 2 * MOST_ORDERS_AHEAD };
+enum { SLOT_COUNT = 2 * MAX_STEPS_IN_FLIGHT };
 
 /* Reports are coalesced, up to the second number, while at least the first number of orders is outstanding.
  */
@@ -128,7 +128,7 @@ static void report_step(Step *step)
         put_tasks(&arena, rank, step, &report);
     report.ordered_at = ((const StepSlot *)step)->ordered_at;
     report.reported_at = now_seconds();
-    link_queue_control(link_to_rank_0(service), NOTICE_REPORT, step->order.sequence, &report.base);
+    link_queue_control(link_to_rank_0(service), CONTROL_REPORT, step->order.sequence, &report.base);
     if (!may_wait)
         link_flush(link_to_rank_0(service));
     arena_free(&arena);
@@ -138,7 +138,7 @@ static bool is_sound(const Service *service, const Wire__Order *order, int64_t s
 {
     if (!order || !service->rank)
         return false;
-    bool is_in_turn = sequence == service->ordered && sequence - service->reported < MOST_ORDERS_AHEAD;
+    bool is_in_turn = sequence == service->ordered && sequence - service->reported < MAX_STEPS_IN_FLIGHT;
     bool has_plan = order->plan < PLAN_KIND_COUNT && service->assigned.options.plans[order->plan];
     bool has_valid_batch =
         order->batch >= 0 && order->batch <= order->batch_end && order->batch_end <= INT32_MAX;
@@ -172,18 +172,18 @@ static bool on_control(void *context, const ControlMessage *control)
         return false;
     pthread_mutex_lock(&service->lock);
     bool ok = false;
-    if (control->kind == NOTICE_ORDER) {
+    if (control->kind == CONTROL_ORDER) {
         ok = service->has_failed || service->has_goodbye || take_order(service, control);
-    } else if (control->kind == NOTICE_GOODBYE) {
+    } else if (control->kind == CONTROL_GOODBYE) {
         service->has_goodbye = true;
         ok = true;
-    } else if (control->kind == NOTICE_ASSIGNMENT && !service->assignment) {
+    } else if (control->kind == CONTROL_ASSIGNMENT && !service->assignment) {
         service->assignment = unpack_into(&service->assignment_arena, &wire__assignment__descriptor,
                                           control->bytes, control->size);
         ok = service->assignment != NULL;
     }
     pthread_mutex_unlock(&service->lock);
-    if (control->kind != NOTICE_ORDER)
+    if (control->kind != CONTROL_ORDER)
         sem_post(&service->wake);
     return ok;
 }
@@ -293,7 +293,7 @@ static void prepare(Service *service, const Wire__Assignment *assignment)
         service->has_failed = false;
     pthread_mutex_unlock(&service->lock);
     if (rank)
-        link_notify(link_to_rank_0(service), NOTICE_READY, 0, NULL);
+        link_send_control(link_to_rank_0(service), CONTROL_READY, 0, NULL);
     else
         note_failure(service, &error, NONE);
 }
@@ -317,7 +317,7 @@ static void report_failure(Service *service)
     failure.detail = error->detail;
     failure.has_lost_rank = service->lost_rank != NONE;
     failure.lost_rank = (uint32_t)service->lost_rank;
-    link_notify(link_to_rank_0(service), NOTICE_FAILURE, 0, &failure.base);
+    link_send_control(link_to_rank_0(service), CONTROL_FAILURE, 0, &failure.base);
     if (service->rank)
         rank_abort(service->rank, error);
 }

@@ -76,7 +76,7 @@ bool expectations_check_keys(ExpectationVec expectations, const Net *net, Split 
     return ok;
 }
 
-bool expectations_judge(ExpectationVec expectations, const Json *record, Error *error)
+bool expectations_check(ExpectationVec expectations, const Json *record, Error *error)
 {
     Text unmet = {0};
     vec_each (const Expectation, expectation, expectations) {

@@ -18,4 +18,4 @@ bool expectation_parse(Arena *arena, const char *text, Expectation *expectation,
 bool expectations_check_keys(ExpectationVec expectations, const Net *net, Split split, Error *error);
 
 /* Fails with STATUS_UNMET, and names every one that does not hold. */
-bool expectations_judge(ExpectationVec expectations, const Json *record, Error *error);
+bool expectations_check(ExpectationVec expectations, const Json *record, Error *error);

@@ -20,7 +20,7 @@ void restore_placement(Setup *setup, const char *folder)
 {
     Error ignored;
     Placement *placement = &setup->model->placement;
-    const char *path = kept_model_path(&setup->arena, folder);
+    const char *path = resolved_model_path(&setup->arena, folder);
     if (!has_choice(setup->blueprint) || !path)
         return;
     /* Whatever is wrong with that file only means choosing again. */
@@ -188,12 +188,12 @@ static bool place(Setup *setup, const SessionConfig *config, PlanRequest request
     return true;
 }
 
-bool place_to_show(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
+bool place_without_devices(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
 {
     return place(setup, config, request, false, error);
 }
 
-bool plan_as_placed(Setup *setup, PlanRequest request, Error *error)
+bool build_main_plan(Setup *setup, PlanRequest request, Error *error)
 {
     if (!setup->choice || !setup->choice->plan)
         return setup_plan(setup, request, error);
@@ -242,14 +242,14 @@ static void note_choice(Setup *setup)
         add_note(setup->notes, NOTE_INFO, "%s", choice->advice);
 }
 
-bool plan_to_run(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
+bool place_and_plan(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
 {
     if (!place(setup, config, request, true, error))
         return false;
     if (setup->choice && setup->choice->winner == NONE)
         return fail_to_fit(setup, error);
     note_choice(setup);
-    if (!plan_as_placed(setup, request, error))
+    if (!build_main_plan(setup, request, error))
         return false;
     if (setup->choice || !has_memory_limit(setup))
         return true;

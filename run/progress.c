@@ -42,8 +42,8 @@ Json *progress_to_json(const Progress *progress)
 /* Whether the record is absent, or well formed and from no later than `step`. */
 static bool is_record_up_to(const Json *record, int64_t step)
 {
-    return !record ||
-           (json_as_text(json_member(record, "split")) && step_of(record) >= 1 && step_of(record) <= step);
+    return !record || (json_as_text(json_member(record, "split")) && record_step(record) >= 1 &&
+                       record_step(record) <= step);
 }
 
 bool progress_from_json(Progress *progress, const Json *json, const char *path, Error *error)
@@ -73,7 +73,7 @@ void progress_free(Progress *progress)
     *progress = (Progress){0};
 }
 
-int64_t step_of(const Json *record)
+int64_t record_step(const Json *record)
 {
     int64_t step = 0;
     json_as_int(json_member(record, "step"), &step);

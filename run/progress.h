@@ -23,4 +23,4 @@ bool progress_from_json(Progress *progress, const Json *json, const char *path, 
 void progress_free(Progress *progress);
 
 /* 0 for NULL. */
-int64_t step_of(const Json *record);
+int64_t record_step(const Json *record);

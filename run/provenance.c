@@ -169,7 +169,7 @@ static bool is_of_same_run(const Provenance *provenance, const Json *progress)
  * only there too, and its net in model.yaml. */
 static void read_from_folder(Arena *arena, Provenance *provenance)
 {
-    const char *folder = path_folder(arena, provenance->path), *model = kept_model_path(arena, folder);
+    const char *folder = path_folder(arena, provenance->path), *model = resolved_model_path(arena, folder);
     const char *checkpoint = run_file_path(arena, folder, RUN_CHECKPOINT);
     Error ignored; /* the weights then stand alone */
     bool is_weights = paths_are_one_file(provenance->path, run_file_path(arena, folder, RUN_WEIGHTS));

@@ -43,7 +43,7 @@ static bool holds_own_tensors(Arena *arena, const char *folder, RunFile file)
     Error ignored;
     Safetensors *tensors = safetensors_open(run_file_path(arena, folder, file), &ignored);
     bool is_own = tensors ? safetensors_metadata(tensors, files[file].key) != NULL
-                          : kept_model_path(arena, folder) != NULL;
+                          : resolved_model_path(arena, folder) != NULL;
     safetensors_close(tensors);
     return is_own;
 }
@@ -71,7 +71,7 @@ bool run_may_replace(const Setup *setup, const char *folder, RunFile file)
     return !is_read && !run_file_is_foreign(folder, file);
 }
 
-const char *kept_model_path(Arena *arena, const char *folder)
+const char *resolved_model_path(Arena *arena, const char *folder)
 {
     for (int file = RUN_ALTERNATE_MODEL; file >= RUN_MODEL; file--) {
         const char *path = run_file_path(arena, folder, file);

@@ -24,4 +24,4 @@ bool run_file_is_foreign(const char *folder, RunFile file);
 bool run_may_replace(const Setup *setup, const char *folder, RunFile file);
 
 /* The path of the resolved model (run/train/resolved_model.h); NULL if the folder has none. */
-const char *kept_model_path(Arena *arena, const char *folder);
+const char *resolved_model_path(Arena *arena, const char *folder);

@@ -28,7 +28,7 @@ struct Session {
     ReportSourceVec *sources; /* by rank and plan */
     IntVec reported_layers;
 
-    Step steps[MOST_ORDERS_AHEAD]; /* a ring buffer, indexed by sequence number */
+    Step steps[MAX_STEPS_IN_FLIGHT]; /* a ring buffer, indexed by sequence number */
     int64_t submitted, collected;
     double step_seconds[PLAN_KIND_COUNT]; /* of each plan's latest step */
     double last_ended;
@@ -64,7 +64,7 @@ static void prepare_reports(Session *session)
                 find_report_sources(&session->arena, setup->plans[kind], rank);
         most_reports = (int)max_i64(most_reports, report_sources_of(session, 0, kind)->count);
     }
-    for (int k = 0; k < MOST_ORDERS_AHEAD; k++)
+    for (int k = 0; k < MAX_STEPS_IN_FLIGHT; k++)
         session->steps[k].reports = arena_new(&session->arena, MetricSum, most_reports);
     session->totals = arena_new(&session->arena, MetricSum, setup->net->layers.count);
     vec_each (const Node, node, setup->net->block.nodes)
@@ -135,7 +135,7 @@ void session_close(Session *session)
 
 static Step *step_at(Session *session, int64_t sequence)
 {
-    return &session->steps[sequence % MOST_ORDERS_AHEAD];
+    return &session->steps[sequence % MAX_STEPS_IN_FLIGHT];
 }
 
 static void submit(Session *session, StepOrder order)
@@ -227,7 +227,7 @@ static bool has_room(const Session *session, PlanKind plan, StepSequence steps)
     if (steps_in_flight(session) == 0)
         return true;
     double seconds = session->step_seconds[plan];
-    int most = steps.most_in_flight ? steps.most_in_flight : MOST_ORDERS_AHEAD;
+    int most = steps.most_in_flight ? steps.most_in_flight : MAX_STEPS_IN_FLIGHT;
     int limit = seconds > 0 ? (int)fmin(ceil(RUN_AHEAD_SECONDS / seconds), most) : 1;
     return steps_in_flight(session) < limit;
 }

@@ -45,7 +45,7 @@ static void warn_of_idle_devices(const Setup *setup)
 void add_placement_notes(const Setup *setup)
 {
     const Blueprint *blueprint = setup->blueprint;
-    if (!blueprint->is_open)
+    if (!blueprint->awaits_auto)
         warn_of_idle_devices(setup);
     vec_each (const char *, text, blueprint->fallbacks)
         add_note(setup->notes, NOTE_INFO, "%s", *text);

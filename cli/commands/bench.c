@@ -110,7 +110,7 @@ static void print_json_report(const Setup *setup, const Options *options, Benchm
 bool command_bench(Setup *setup, const Options *options, Error *error)
 {
     Benchmark result;
-    if (!plan_to_run(setup, &options->session, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
+    if (!place_and_plan(setup, &options->session, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
         !run_benchmark(setup, &options->session,
                        (BenchmarkOptions){options->timed_steps, options->wants_profile}, &result, error))
         return false;

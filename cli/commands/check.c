@@ -129,7 +129,8 @@ bool command_check(Setup *setup, const Options *options, Error *error)
         return false;
     if (options->wants_dump)
         return print_graph(setup, request, options, error);
-    if (!place_to_show(setup, &options->session, request, error) || !plan_as_placed(setup, request, error))
+    if (!place_without_devices(setup, &options->session, request, error) ||
+        !build_main_plan(setup, request, error))
         return false;
     const Plan *plan = setup->plans[request.kind];
     const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, plan);

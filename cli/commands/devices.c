@@ -85,8 +85,8 @@ static const char *remark_on(Arena *arena, const SelfTestResult *found, bool has
         return arena_printf(arena, "at '%s'; it ran %s", found->worst, joined(arena, found->kernels));
     if (!found->kernels.count)
         return "the CPU stood in for everything";
-    return found->left_out.count
-               ? arena_printf(arena, "the CPU stood in for %s", joined(arena, found->left_out))
+    return found->cpu_fallbacks.count
+               ? arena_printf(arena, "the CPU stood in for %s", joined(arena, found->cpu_fallbacks))
                : joined(arena, found->methods);
 }
 
@@ -116,7 +116,7 @@ static void run_self_test(SelfTestRun *run, const SelfTest *test, const char *de
     json_put(row, "at", json_new_text(found.worst));
     json_put(row, "kernels", json_names(found.kernels));
     json_put(row, "methods", json_names(found.methods));
-    json_put(row, "on_cpu", json_names(found.left_out));
+    json_put(row, "on_cpu", json_names(found.cpu_fallbacks));
 }
 
 static void test_device(SelfTestRun *run, const FoundDevice *device)

@@ -3,7 +3,8 @@
 
 bool print_graph(Setup *setup, PlanRequest request, const Options *options, Error *error)
 {
-    if (options->dump_stage >= STAGE_PLACED && !place_to_show(setup, &options->session, request, error))
+    if (options->dump_stage >= STAGE_PLACED &&
+        !place_without_devices(setup, &options->session, request, error))
         return false;
     const Plan *plan = setup->choice && setup->choice->plan && options->dump_stage == STAGE_FINAL
                            ? setup->choice->plan

@@ -29,7 +29,7 @@ bool command_eval(Setup *setup, const Options *options, Error *error)
     if (!record)
         return false;
     print_results(setup, record, confusions, options->wants_json);
-    bool ok = expectations_judge(options->expectations, record, error);
+    bool ok = expectations_check(options->expectations, record, error);
     json_free(record);
     return ok;
 }

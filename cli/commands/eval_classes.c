@@ -73,7 +73,7 @@ static void describe_matrix(Text *out, Arena *arena, const InputSpec *target, co
 
 void describe_confusion(Text *out, Setup *setup, const Confusion *confusion)
 {
-    const InputSpec *target = &setup->model->data.inputs.items[confusion->readout.target];
+    const InputSpec *target = &setup->model->data.inputs.items[confusion->output.target];
     text_printf(out, "\n");
     describe_classes(out, &setup->arena, target, confusion);
     if (!confusion->matrix)

@@ -14,7 +14,7 @@ typedef struct {
     ProgressBar bar;
 } TrainDisplay;
 
-static void show_beginning(void *context, const Outline *outline)
+static void show_beginning(void *context, const TrainStart *start)
 {
     TrainDisplay *display = context;
     const Setup *setup = display->setup;
@@ -27,16 +27,16 @@ static void show_beginning(void *context, const Outline *outline)
         text_free(&table);
         warn_of_idle_parameters(setup);
     }
-    if (outline->first_step > 1)
-        console_printf("resuming %s after step %" PRId64 " of %" PRId64 "\n", outline->folder,
-                       outline->first_step - 1, outline->steps);
+    if (start->first_step > 1)
+        console_printf("resuming %s after step %" PRId64 " of %" PRId64 "\n", start->folder,
+                       start->first_step - 1, start->steps);
     else
         console_printf("training on %s samples: %s step%s of %s, into %s\n",
                        format_count(dataset_rows(setup->data[SPLIT_TRAIN])).text,
-                       format_count(outline->steps).text, plural(outline->steps),
-                       format_count(setup->net->rows).text, outline->folder);
+                       format_count(start->steps).text, plural(start->steps),
+                       format_count(setup->net->rows).text, start->folder);
     display->has_begun = true;
-    display->bar = progress_bar_make(outline, setup->net->rows, now_seconds());
+    display->bar = progress_bar_make(start, setup->net->rows, now_seconds());
 }
 
 static void show_step(void *context, int64_t step, double loss, double ended)
@@ -54,16 +54,16 @@ bool command_train(Setup *setup, const Options *options, Error *error)
     if (options->wants_dump)
         return print_graph(setup, (PlanRequest){.kind = PLAN_TRAIN}, options, error);
     TrainDisplay display = {.setup = setup};
-    Observer observer = {show_beginning, show_step, show_evaluation, &display, options->started};
-    Training training;
-    if (!run_training(setup, &options->session, &options->train, options->expectations, &observer, &training,
+    TrainCallbacks callbacks = {show_beginning, show_step, show_evaluation, &display, options->started};
+    TrainResult training;
+    if (!run_training(setup, &options->session, &options->train, options->expectations, &callbacks, &training,
                       error))
         return false;
     console_printf(training.is_paused ? "paused; to go on, repeat the command with --resume --out %s\n"
                                       : "the weights are in %s\n",
                    training.folder);
     print_record(training.record, options->wants_json);
-    bool ok = training.is_paused || expectations_judge(options->expectations, training.record, error);
+    bool ok = training.is_paused || expectations_check(options->expectations, training.record, error);
     json_free(training.record);
     return ok;
 }

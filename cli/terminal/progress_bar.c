@@ -10,16 +10,16 @@
 static const double REDRAW_SECONDS = 0.2, PLAIN_LINE_SECONDS = 10;
 enum { WIDEST_BAR = 30, NARROWEST_BAR = 5 };
 
-ProgressBar progress_bar_make(const Outline *outline, int64_t batch_size, double now)
+ProgressBar progress_bar_make(const TrainStart *start, int64_t batch_size, double now)
 {
-    return (ProgressBar){*outline, batch_size, .began = now, .shown_at = now};
+    return (ProgressBar){*start, batch_size, .began = now, .shown_at = now};
 }
 
-static Label describe_position(const Outline *outline, int64_t step)
+static Label describe_position(const TrainStart *start, int64_t step)
 {
     return label_printf("epoch %" PRId64 "/%" PRId64 "  step %" PRId64 "/%" PRId64,
-                        divide_up(step, outline->epoch_steps),
-                        divide_up(outline->steps, outline->epoch_steps), step, outline->steps);
+                        divide_up(step, start->epoch_steps), divide_up(start->steps, start->epoch_steps),
+                        step, start->steps);
 }
 
 /* A line as wide as the terminal would wrap, and could not be redrawn. */
@@ -40,20 +40,20 @@ static void draw(const char *figures, double fraction)
 
 void progress_bar_step(ProgressBar *bar, int64_t step, double loss, double now)
 {
-    const Outline *outline = &bar->outline;
+    const TrainStart *start = &bar->start;
     if (!isnan(loss)) {
         bar->loss_sum += loss;
         bar->steps_unshown++;
     }
     if (now < bar->shown_at + (console_is_live() ? REDRAW_SECONDS : PLAIN_LINE_SECONDS))
         return;
-    double steps_per_second = (double)(step - outline->first_step + 1) / (now - bar->began);
-    Label figures = label_printf("%s  loss %s  %s samples/s  %s left", describe_position(outline, step).text,
+    double steps_per_second = (double)(step - start->first_step + 1) / (now - bar->began);
+    Label figures = label_printf("%s  loss %s  %s samples/s  %s left", describe_position(start, step).text,
                                  format_score(bar->loss_sum / (double)bar->steps_unshown).text,
                                  format_rate(steps_per_second * (double)bar->batch_size).text,
-                                 format_duration((double)(outline->steps - step) / steps_per_second).text);
+                                 format_duration((double)(start->steps - step) / steps_per_second).text);
     if (console_is_live())
-        draw(figures.text, (double)step / (double)outline->steps);
+        draw(figures.text, (double)step / (double)start->steps);
     else
         console_printf("%s\n", figures.text);
     bar->shown_at = now;
@@ -65,7 +65,7 @@ void progress_bar_evaluated(const ProgressBar *bar, const Json *record, double n
 {
     Text figures = {0};
     describe_record(&figures, record);
-    console_printf("%s  eval %s  (%s)\n", describe_position(&bar->outline, step_of(record)).text,
+    console_printf("%s  eval %s  (%s)\n", describe_position(&bar->start, record_step(record)).text,
                    text_string(&figures), format_duration(now - bar->began).text);
     text_free(&figures);
 }

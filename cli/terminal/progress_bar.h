@@ -4,7 +4,7 @@
 #include "run/train/train.h"
 
 typedef struct {
-    Outline outline;
+    TrainStart start;
     int64_t batch_size;
     double began;
     /* Since the last time that it was shown: */
@@ -12,6 +12,6 @@ typedef struct {
     int64_t steps_unshown;
 } ProgressBar;
 
-ProgressBar progress_bar_make(const Outline *outline, int64_t batch_size, double now);
+ProgressBar progress_bar_make(const TrainStart *start, int64_t batch_size, double now);
 void progress_bar_step(ProgressBar *bar, int64_t step, double loss, double now);
 void progress_bar_evaluated(const ProgressBar *bar, const Json *record, double now);

@@ -38,7 +38,7 @@ bool check_headroom(Error *error)
            fail(error, STATUS_DEVICE, "too little memory is left to make kernels; check `ulimit -v`");
 }
 
-Label library_version(void)
+Label onednn_version(void)
 {
     const dnnl_version_t *version = dnnl_version();
     return label_printf("oneDNN %d.%d.%d", version->major, version->minor, version->patch);

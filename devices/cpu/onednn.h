@@ -39,7 +39,7 @@ typedef struct {
 } Primitive;
 
 /* "oneDNN 2.6.3" */
-Label library_version(void);
+Label onednn_version(void);
 
 /* oneDNN crashes where it cannot get memory for the code that it generates, so call this before opening it
  * or asking for a primitive. */

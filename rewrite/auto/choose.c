@@ -69,7 +69,7 @@ bool has_choice(const Blueprint *open)
     bool has_free_layer = false;
     for (int layer = 0; layer < open->net->layers.count; layer++)
         has_free_layer |= open->is_free[layer];
-    return open->is_open && has_free_layer && open->offered.count > 1;
+    return open->awaits_auto && has_free_layer && open->offered.count > 1;
 }
 
 static Candidate make_candidate(const PartitionSearch *search, const Partition *partition)

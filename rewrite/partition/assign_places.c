@@ -102,9 +102,9 @@ static void settle_strategy(DeviceAssignment *assignment)
     if (stages_apply(blueprint, placement))
         assignment->stages = placement->stages;
     blueprint->has_chosen_stages = assignment->stages.count && placement->chosen_among.count;
-    blueprint->is_open = placement->strategy == STRATEGY_AUTO && !assignment->stages.count;
+    blueprint->awaits_auto = placement->strategy == STRATEGY_AUTO && !assignment->stages.count;
     vec_each (const DeviceName, name, blueprint->offered)
-        blueprint->is_open &= name->weight == 1;
+        blueprint->awaits_auto &= name->weight == 1;
 }
 
 static void add_places(Blueprint *blueprint, Map *seen, DeviceNameVec names)

@@ -60,9 +60,9 @@ static bool on_control(void *context, const ControlMessage *control)
     Follower *follower = context;
     pthread_mutex_lock(&follower->lock);
     bool ok = false;
-    if (control->kind == NOTICE_REGISTRATION_REPLY)
+    if (control->kind == CONTROL_REGISTRATION_REPLY)
         ok = take_registration_reply(&follower->state, control);
-    else if (control->kind == NOTICE_GOODBYE)
+    else if (control->kind == CONTROL_GOODBYE)
         ok = take_shutdown(&follower->state, control);
     pthread_mutex_unlock(&follower->lock);
     sem_post(&follower->wake);
@@ -130,7 +130,7 @@ static bool register_with_rank_0(Follower *follower, Error *error)
         return false;
     Wire__Registration *self = registration_make(&follower->arena);
     self->address = (char *)bound;
-    link_notify(peer_link(follower->links, 0), NOTICE_REGISTRATION, 0, &self->base);
+    link_send_control(peer_link(follower->links, 0), CONTROL_REGISTRATION, 0, &self->base);
     return peer_links_connect(
         follower->links,
         &(PeerOptions){0, arena_printf(&follower->arena, "rank 0 (%s)", role->address), role->address, NULL,

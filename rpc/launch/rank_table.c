@@ -87,11 +87,11 @@ static bool on_control(void *context, const ControlMessage *control)
     const Wire__Registration **registration = &table->registrations[control->peer];
     bool ok = false;
     pthread_mutex_lock(&table->lock);
-    if (control->kind == NOTICE_REGISTRATION && !*registration) {
+    if (control->kind == CONTROL_REGISTRATION && !*registration) {
         *registration =
             unpack_into(&table->arena, &wire__registration__descriptor, control->bytes, control->size);
         ok = *registration != NULL;
-    } else if (control->kind == NOTICE_SIGNAL) {
+    } else if (control->kind == CONTROL_SIGNAL) {
         table->signal = unpack_signal(control);
         ok = table->signal != 0;
     }
@@ -222,7 +222,7 @@ static void divide_accelerators(RankTable *table, const RankInfo *infos)
                 reply.accelerator_index++;
         }
         if (rank)
-            link_notify(peer_link(table->links, rank), NOTICE_REGISTRATION_REPLY, 0, &reply.base);
+            link_send_control(peer_link(table->links, rank), CONTROL_REGISTRATION_REPLY, 0, &reply.base);
         else
             share_accelerators(0, (int)reply.accelerator_sharers);
     }
@@ -258,7 +258,7 @@ static bool shut_down_followers(RankTable *table, Status status)
     shutdown.status = status;
     shutdown.all_succeeded = status == STATUS_OK && rank_table_check(table, &loss);
     for (int rank = 1; rank < table->ranks; rank++)
-        link_notify(peer_link(table->links, rank), NOTICE_GOODBYE, 0, &shutdown.base);
+        link_send_control(peer_link(table->links, rank), CONTROL_GOODBYE, 0, &shutdown.base);
     double until = now_seconds() + LINGER_SECONDS;
     for (int rank = 1; rank < table->ranks; rank++)
         while (awaits_acknowledgement(table, rank) && now_seconds() < until)

@@ -220,8 +220,8 @@ Link *link_new(LinkOptions options)
     link->options = options;
     pthread_mutex_init(&link->lock, NULL);
     pthread_cond_init(&link->is_quiet, NULL);
-    link->channels = allocate(NOTICE_COUNT, sizeof *link->channels);
-    link->channel_count = NOTICE_COUNT;
+    link->channels = allocate(CONTROL_COUNT, sizeof *link->channels);
+    link->channel_count = CONTROL_COUNT;
     link->reader.aio = aio_new(on_link_read, link);
     link->writer.aio = aio_new(on_link_written, link);
     link->reader.try_aio = aio_new(NULL, NULL);
@@ -305,20 +305,20 @@ void link_attach(Link *link, Connection connection)
 
 void link_open_channels(Link *link, int count)
 {
-    Channel **channels = allocate((size_t)count + NOTICE_COUNT, sizeof *channels);
+    Channel **channels = allocate((size_t)count + CONTROL_COUNT, sizeof *channels);
     pthread_mutex_lock(&link->lock);
-    for (int number = 0; number < NOTICE_COUNT; number++)
+    for (int number = 0; number < CONTROL_COUNT; number++)
         channels[number] = link->channels[number];
     free(link->channels);
     link->channels = channels;
-    link->channel_count = count + NOTICE_COUNT;
+    link->channel_count = count + CONTROL_COUNT;
     pthread_mutex_unlock(&link->lock);
 }
 
 void link_start(Link *link, Transfer *transfer)
 {
     pthread_mutex_lock(&link->lock);
-    Channel *channel = link_channel(link, NOTICE_COUNT + transfer->channel);
+    Channel *channel = link_channel(link, CONTROL_COUNT + transfer->channel);
     if (transfer->is_send)
         channel->send = transfer;
     else
@@ -352,7 +352,7 @@ void link_queue_control(Link *link, ControlKind kind, int64_t sequence, const Pr
     size_t size = message ? protobuf_c_message_get_packed_size(message) : 0;
     pthread_mutex_lock(&link->lock);
     EagerMessage *eager = new_outgoing(link, link_channel(link, kind), sequence, size);
-    eager->wants_ack = kind == NOTICE_GOODBYE;
+    eager->wants_ack = kind == CONTROL_GOODBYE;
     if (message)
         protobuf_c_message_pack(message, eager->bytes);
     link_unlock(link);
@@ -366,7 +366,7 @@ void link_flush(Link *link)
     link_unlock(link);
 }
 
-void link_notify(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message)
+void link_send_control(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message)
 {
     link_queue_control(link, kind, sequence, message);
     link_flush(link);
@@ -376,7 +376,7 @@ void link_forward_signal(Link *link, int number)
 {
     Wire__Signal signal = WIRE__SIGNAL__INIT;
     signal.number = (uint32_t)number;
-    link_notify(link, NOTICE_SIGNAL, 0, &signal.base);
+    link_send_control(link, CONTROL_SIGNAL, 0, &signal.base);
 }
 
 int unpack_signal(const ControlMessage *control)
@@ -413,7 +413,7 @@ LinkStatus link_status(Link *link)
     if (link->status.is_connected && !link->allows_tries && stream_has_missed_close(link->stream))
         link_break(link, NULL);
     LinkStatus status = link->status;
-    status.awaits_goodbye_ack = link_channel(link, NOTICE_GOODBYE)->unacknowledged.count > 0;
+    status.awaits_goodbye_ack = link_channel(link, CONTROL_GOODBYE)->unacknowledged.count > 0;
     pthread_mutex_unlock(&link->lock);
     return status;
 }

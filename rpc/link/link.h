@@ -23,16 +23,16 @@ typedef struct Link Link;
 /* Control messages are about a run rather than within a plan; see rpc/wire.proto. Each kind is a channel of
  * its own. */
 typedef enum {
-    NOTICE_ASSIGNMENT,
-    NOTICE_READY,
-    NOTICE_ORDER,
-    NOTICE_REPORT,
-    NOTICE_FAILURE,
-    NOTICE_SIGNAL,
-    NOTICE_GOODBYE,
-    NOTICE_REGISTRATION,
-    NOTICE_REGISTRATION_REPLY,
-    NOTICE_COUNT,
+    CONTROL_ASSIGNMENT,
+    CONTROL_READY,
+    CONTROL_ORDER,
+    CONTROL_REPORT,
+    CONTROL_FAILURE,
+    CONTROL_SIGNAL,
+    CONTROL_GOODBYE,
+    CONTROL_REGISTRATION,
+    CONTROL_REGISTRATION_REPLY,
+    CONTROL_COUNT,
 } ControlKind;
 
 enum { LARGEST_CONTROL_MESSAGE = 512 << 20 };
@@ -71,7 +71,7 @@ void link_abort(Link *link, const Error *failure);
 
 /* Sends a control message, and copies `message`, which may be NULL. The sequence numbers of one kind must
  * rise. */
-void link_notify(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message);
+void link_send_control(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message);
 /* The same, but coalesced: it leaves with the next frame of any kind, or at link_flush. */
 void link_queue_control(Link *link, ControlKind kind, int64_t sequence, const ProtobufCMessage *message);
 void link_flush(Link *link);

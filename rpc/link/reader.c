@@ -101,7 +101,7 @@ static void commit_chunk(Link *link)
 static const char *begin_eager(LinkReader *reader, Channel *channel)
 {
     const Wire__Frame *frame = &reader->frame;
-    if (channel->number >= NOTICE_COUNT &&
+    if (channel->number >= CONTROL_COUNT &&
         (frame->size > EAGER_LIMIT || channel->unexpected.count == EAGER_WINDOW))
         return "more than the side buffer holds";
     reader->eager = eager_acquire(channel, frame->sequence, frame->size);
@@ -178,7 +178,7 @@ static const char *end_frame(Link *link)
     if (eager) {
         channel->arrived = eager->sequence;
         note_progress(link);
-        if (channel->number < NOTICE_COUNT)
+        if (channel->number < CONTROL_COUNT)
             return deliver_control(link, channel, eager);
         eager_queue_push(&channel->unexpected, eager);
     }

@@ -31,7 +31,7 @@ ConfusionVec confusions_make(Setup *setup, IntVec *outputs)
 
 static bool is_ignored(const Confusion *confusion, int32_t label)
 {
-    const Node *scorer = confusion->readout.scorer;
+    const Node *scorer = confusion->output.scorer;
     return label < 0 || label >= confusion->classes ||
            (strcmp(scorer->op->name, "bce_with_logits") != 0 && label == node_int(scorer, "ignore_index"));
 }
@@ -44,12 +44,12 @@ void confusions_add(ConfusionVec confusions, const Collector *collector, const S
         Confusion *confusion = &confusions.items[k];
         for (int64_t index = 0; index < order->valid_rows; index++) {
             int32_t label;
-            dataset_read(setup->data[SPLIT_EVAL], confusion->readout.target,
+            dataset_read(setup->data[SPLIT_EVAL], confusion->output.target,
                          order->batch * setup->net->rows + index, NULL, scratch, &label);
             if (is_ignored(confusion, label))
                 continue;
             int64_t predicted =
-                output_predicted_class(&confusion->readout, collected_row(collector, k, order->batch, index));
+                output_predicted_class(&confusion->output, collected_row(collector, k, order->batch, index));
             confusion->samples[label]++;
             confusion->predicted[predicted]++;
             if (predicted == label)
@@ -79,9 +79,9 @@ Json *confusions_to_json(Setup *setup, ConfusionVec confusions)
 {
     Json *all = json_new_array();
     vec_each (const Confusion, confusion, confusions) {
-        const InputSpec *target = &setup->model->data.inputs.items[confusion->readout.target];
+        const InputSpec *target = &setup->model->data.inputs.items[confusion->output.target];
         Json *entry = json_push(all, json_new_object());
-        json_put(entry, "output", json_new_text(confusion->readout.value->name));
+        json_put(entry, "output", json_new_text(confusion->output.value->name));
         json_put(entry, "target", json_new_text(target->name));
         Json *classes = json_put(entry, "classes", json_new_array());
         Json *matrix = confusion->matrix ? json_put(entry, "confusion", json_new_array()) : NULL;

@@ -9,7 +9,7 @@
 enum { MOST_CONFUSED_CLASSES = 20 };
 
 typedef struct {
-    OutputInfo readout;
+    OutputInfo output;
     int64_t classes;
     int64_t *samples, *predicted, *correct; /* for each class */
     int64_t *matrix;                        /* [true class, predicted class], or NULL */

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "run/held_out.h"
 #include "run/infer/data_flag.h"
 #include "run/infer/model_match.h"
+#include "run/leakage.h"
 #include "run/placement.h"
 #include "run/progress.h"
 
@@ -65,7 +65,7 @@ static bool evaluate_batches(Evaluation evaluation, Session *session, const Setu
     if (ok && !losses_are_finite(setup->net, evaluation.totals))
         ok = fail(error, STATUS_DIVERGED, "the loss over the eval split is not finite%s",
                   evaluation.collector ? "; check that the inputs are scaled as they were for these weights"
-                                       : label_printf(" after step %" PRId64, step_of(record)).text);
+                                       : label_printf(" after step %" PRId64, record_step(record)).text);
     json_put(record, "samples", json_new_int(evaluation.iterator.rows));
     record_add_means(record, setup->net, evaluation.totals);
     free(evaluation.totals);
@@ -82,13 +82,13 @@ Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, 
 {
     PlanRequest request = {.kind = PLAN_EVAL};
     *confusions = confusions_make(setup, &request.outputs);
-    if (!plan_to_run(setup, config, request, error) ||
+    if (!place_and_plan(setup, config, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error))
         return NULL;
     if (!setup_trained_weights(setup, error) || !check_model_for_scores(setup, error))
         return NULL;
     if (!replace_eval_data(setup, data, error) || !setup_data(setup, PLAN_EVAL, error) ||
-        !check_holdout_is_unseen(setup, error))
+        !check_holdout_leakage(setup, error))
         return NULL;
     Collector collector = collector_make(setup, request.outputs);
     Evaluation evaluation = {

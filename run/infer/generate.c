@@ -205,7 +205,7 @@ static bool prepare(Generator *generator, const SessionConfig *config, int64_t p
     if (!language_model_resize(setup, model, max_i64(positions, SHORTEST_WINDOW), error))
         return false;
     PlanRequest request = {PLAN_PREDICT, .outputs = ints_copy(&setup->arena, &model->logits, 1)};
-    if (!plan_to_run(setup, config, request, error) || !check_tokens_on_rank0(setup, error) ||
+    if (!place_and_plan(setup, config, request, error) || !check_tokens_on_rank0(setup, error) ||
         !setup_check_memory(setup, 0, error) || !setup_trained_weights(setup, error))
         return false;
     generator->window = arena_new(&setup->arena, int32_t, model->window);

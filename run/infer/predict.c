@@ -9,11 +9,11 @@
 #include "base/printable.h"
 #include "data/name_order.h"
 #include "formats/npy_writer.h"
-#include "run/held_out.h"
 #include "run/infer/data_flag.h"
 #include "run/infer/evaluate.h"
 #include "run/infer/model_match.h"
 #include "run/infer/prediction_table.h"
+#include "run/leakage.h"
 #include "run/placement.h"
 
 typedef struct {
@@ -127,7 +127,7 @@ static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
     /* A holdout has the rows that it had in training, and so none with gaps. */
     source->keeps_every_row = source->kind != SOURCE_HOLDOUT;
     setup->kept_columns = options->kept_columns;
-    return setup_data(setup, PLAN_PREDICT, error) && check_holdout_is_unseen(setup, error);
+    return setup_data(setup, PLAN_PREDICT, error) && check_holdout_leakage(setup, error);
 }
 
 /* The rows that `missing: drop` leaves without results become NaN, or -1 among integers. */
@@ -228,7 +228,7 @@ bool run_prediction(Setup *setup, const SessionConfig *config, const PredictOpti
     if (!prediction_request(setup, options->outputs, &request, error) ||
         !check_array_fits(options, request, error))
         return false;
-    if (!plan_to_run(setup, config, request, error) ||
+    if (!place_and_plan(setup, config, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error))
         return false;
     if (!setup_trained_weights(setup, error) || !check_model_for_outputs(setup, request.outputs, error))

@@ -101,7 +101,7 @@ static void list_kernels(Arena *arena, const SelfTestRun *run, const Timeline *t
             continue;
         bool is_own = run->setup.blueprint->places.items[task->place].kind == tested &&
                       strcmp(task->method, CPU_FALLBACK_METHOD) != 0;
-        add_once(arena, is_own ? &result->kernels : &result->left_out, task->name);
+        add_once(arena, is_own ? &result->kernels : &result->cpu_fallbacks, task->name);
         if (is_own && *task->method)
             add_once(arena, &result->methods, task->method);
     }

@@ -20,10 +20,10 @@ typedef struct {
     /* The largest error, relative to a loss or to how far a tensor moved; infinite if a number is not
      * finite. */
     double difference;
-    const char *worst;  /* the loss, metric or tensor that shows it */
-    StringVec kernels;  /* the ops that the device ran itself */
-    StringVec methods;  /* the methods that it ran them by, for all of them together */
-    StringVec left_out; /* the ops that the CPU ran for it */
+    const char *worst;       /* the loss, metric or tensor that shows it */
+    StringVec kernels;       /* the ops that the device ran itself */
+    StringVec methods;       /* the methods that it ran them by, for all of them together */
+    StringVec cpu_fallbacks; /* the ops that the CPU ran for it */
 } SelfTestResult;
 
 /* Blocks. Fails if either run does. `device` is a name such as "cuda:0"; the result lives in the arena. */

@@ -34,8 +34,8 @@ bool is_out_of_patience(const Setup *setup, const Progress *progress)
 const Json *best_if_not_latest(const Setup *setup, const Progress *progress)
 {
     const Json *last = progress->last[SPLIT_EVAL];
-    if (!setup->model->recipe.early_stopping.metric || step_of(progress->best) == progress->step)
+    if (!setup->model->recipe.early_stopping.metric || record_step(progress->best) == progress->step)
         return NULL;
-    bool latest_wins = step_of(last) == progress->step && beats_best(setup, progress, last);
+    bool latest_wins = record_step(last) == progress->step && beats_best(setup, progress, last);
     return latest_wins ? NULL : progress->best;
 }

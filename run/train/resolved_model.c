@@ -19,7 +19,7 @@ static bool file_equals(const char *path, Text text)
 ResolvedModel resolved_model_prepare(const Setup *setup, const char *folder)
 {
     ResolvedModel model = {setup, .folder = folder};
-    Choices choices = {setup->blueprint->offered_ranks, setup->blueprint->has_chosen_stages};
+    ResolvedPlacement choices = {setup->blueprint->offered_ranks, setup->blueprint->has_chosen_stages};
     Error reason;
     if (!model_write_resolved(setup->model, choices, &model.text, &reason)) {
         text_free(&model.text);
@@ -30,7 +30,7 @@ ResolvedModel resolved_model_prepare(const Setup *setup, const char *folder)
     Arena arena = {0};
     const char *usual = run_file_path(&arena, folder, RUN_MODEL),
                *alternate = run_file_path(&arena, folder, RUN_ALTERNATE_MODEL);
-    /* An alternate file that has to stay would hide model.yaml, since kept_model_path prefers it. */
+    /* An alternate file that has to stay would hide model.yaml, since resolved_model_path prefers it. */
     bool is_usual = (run_may_replace(setup, folder, RUN_MODEL) || file_equals(usual, model.text)) &&
                     !setup_reads_file(setup, alternate);
     model.file = is_usual ? RUN_MODEL : RUN_ALTERNATE_MODEL;

@@ -107,7 +107,7 @@ static bool write_checkpoint(Saver *saver, Error *error)
         !checkpoint_write(folder_destination(saver->folder, RUN_CHECKPOINT), saver->tensors, count,
                           saver->progress, error))
         return false;
-    saver->written_step = folder_is_replacing(saver->folder) ? 0 : step_of(saver->progress);
+    saver->written_step = folder_is_replacing(saver->folder) ? 0 : record_step(saver->progress);
     return true;
 }
 
@@ -211,7 +211,7 @@ void saver_prepare(Saver *saver, const Progress *progress, bool is_due)
     drop_save(saver);
     saver->progress = progress_to_json(progress);
     prepare_weights(saver, progress, best ? saver->best_weights : saver->tensors,
-                    best ? step_of(best) : progress->step);
+                    best ? record_step(best) : progress->step);
     saver->is_due = is_due;
     saver->is_committed = false;
 }
@@ -220,7 +220,7 @@ static void start_writing(Saver *saver)
 {
     folder_draw_curves(saver->folder, &saver->curves);
     if (saver->progress)
-        saver->stored_step = step_of(saver->progress);
+        saver->stored_step = record_step(saver->progress);
     saver->stored_weights_step = saver->weights_step;
     saver->is_writing = true;
     pool_submit(saver->writer, &saver->job);
@@ -267,7 +267,7 @@ static void prefer_finite_weights(Saver *saver, const Progress *progress)
     if (!saver->is_committed)
         drop_save(saver);
     if (saver->has_best) {
-        prepare_weights(saver, progress, saver->best_weights, step_of(progress->best));
+        prepare_weights(saver, progress, saver->best_weights, record_step(progress->best));
     } else if (!saver->progress && !saver->stored_step && progress->step) {
         for (int k = 0; k < saver->net_count; k++)
             weights_fill(saver->setup->weights, k, values_of(saver, k));
@@ -303,7 +303,7 @@ bool saver_restore(Saver *saver, const Checkpoint *checkpoint, const Progress *p
 {
     saver->stored_step = saver->written_step = progress->step;
     saver->has_best = progress->best && saver->setup->model->recipe.early_stopping.metric;
-    saver->stored_weights_step = saver->has_best ? step_of(progress->best) : progress->step;
+    saver->stored_weights_step = saver->has_best ? record_step(progress->best) : progress->step;
     for (int k = 0; k < saver->state_count + (saver->has_best ? saver->net_count : 0); k++) {
         const NamedTensor *wanted = &saver->tensors[k];
         const StoredTensor *stored = safetensors_find(checkpoint->file, wanted->name);

@@ -6,9 +6,9 @@
 #include "base/file.h"
 #include "data/learned.h"
 #include "data/loader.h"
-#include "run/held_out.h"
 #include "run/identity.h"
 #include "run/init_names.h"
+#include "run/leakage.h"
 #include "run/placement.h"
 #include "run/train/early_stopping.h"
 #include "run/train/trainer.h"
@@ -34,7 +34,7 @@ static bool make_plans(Setup *setup, const SessionConfig *config, const TrainOpt
 {
     if (options->resumes)
         restore_placement(setup, options->folder);
-    if (!plan_to_run(setup, config, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
+    if (!place_and_plan(setup, config, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
         !setup_check_memory(setup, saver_bytes(setup), error))
         return false;
     if (has_eval_split(setup) && !setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error))
@@ -192,9 +192,9 @@ static bool begin(Trainer *trainer, Error *error)
         !folder_begin_run(trainer->folder, trainer->progress.records, error))
         return false;
     checkpoint_close(&trainer->checkpoint);
-    Outline outline = {folder_path(trainer->folder), trainer->progress.step + 1, trainer->progress.steps,
-                       trainer->epoch_steps};
-    trainer->observer->begin(trainer->observer->context, &outline);
+    TrainStart start = {folder_path(trainer->folder), trainer->progress.step + 1, trainer->progress.steps,
+                        trainer->epoch_steps};
+    trainer->callbacks->begin(trainer->callbacks->context, &start);
     return true;
 }
 
@@ -228,7 +228,7 @@ static void add_advice(const Trainer *trainer, int64_t weights_step, Error *erro
                        step, folder);
 }
 
-static bool finish(Trainer *trainer, Ending ending, Training *result, Error *error)
+static bool finish(Trainer *trainer, Ending ending, TrainResult *result, Error *error)
 {
     const Progress *progress = &trainer->progress;
     if (ending == ENDED_SIGNALLED) {
@@ -236,19 +236,19 @@ static bool finish(Trainer *trainer, Ending ending, Training *result, Error *err
         return fail(error, STATUS_SIGNALLED + signal, "stopped by SIG%s after step %" PRId64 " of %" PRId64,
                     sigabbrev_np(signal), progress->step, progress->steps);
     }
-    bool is_evaluated = step_of(progress->last[SPLIT_EVAL]) == progress->step;
+    bool is_evaluated = record_step(progress->last[SPLIT_EVAL]) == progress->step;
     const Json *last = progress->last[is_evaluated ? SPLIT_EVAL : SPLIT_TRAIN];
     const Json *best = best_if_not_latest(trainer->setup, progress);
     if (ending == ENDED_FINISHED && best) {
         last = best;
         folder_add_record(trainer->folder, last);
         add_note(trainer->setup->notes, NOTE_INFO, "the weights kept are the best, those of step %" PRId64,
-                 step_of(last));
+                 record_step(last));
     }
     if (!folder_flush(trainer->folder, error) || !session_write_trace(trainer->session, error))
         return false;
-    *result = (Training){ending == ENDED_PAUSED, json_clone(last),
-                         arena_string(&trainer->setup->arena, folder_path(trainer->folder))};
+    *result = (TrainResult){ending == ENDED_PAUSED, json_clone(last),
+                            arena_string(&trainer->setup->arena, folder_path(trainer->folder))};
     return true;
 }
 
@@ -285,7 +285,7 @@ static bool restart(Trainer *trainer, TrainOptions *options, int64_t count, Erro
     return open_folder(trainer, error) && find_start(trainer, error) && begin(trainer, error);
 }
 
-static bool train_to_end(Trainer *trainer, TrainOptions *options, Training *result, Error *error)
+static bool train_to_end(Trainer *trainer, TrainOptions *options, TrainResult *result, Error *error)
 {
     Ending ending;
     int64_t restarts = 0;
@@ -302,10 +302,11 @@ static bool train_to_end(Trainer *trainer, TrainOptions *options, Training *resu
 }
 
 bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions *given,
-                  ExpectationVec expectations, const Observer *observer, Training *result, Error *error)
+                  ExpectationVec expectations, const TrainCallbacks *callbacks, TrainResult *result,
+                  Error *error)
 {
     TrainOptions options = *given;
-    Trainer trainer = {setup, config, &options, .observer = observer};
+    Trainer trainer = {setup, config, &options, .callbacks = callbacks};
     Split final_split = has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN;
     bool ok = check_options(&options, error) && make_plans(setup, config, &options, error) &&
               expectations_check_keys(expectations, setup->net, final_split, error);

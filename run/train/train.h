@@ -19,25 +19,26 @@ typedef struct {
     const char *folder;
     int64_t first_step; /* those before it were done by an earlier process */
     int64_t steps, epoch_steps;
-} Outline;
+} TrainStart;
 
 /* All are called on the caller's thread. */
 typedef struct {
-    void (*begin)(void *context, const Outline *outline);
+    void (*begin)(void *context, const TrainStart *start);
     /* Steps are reported several at a time; `ended` is when this one finished. */
     void (*step)(void *context, int64_t step, double loss, double ended);
     void (*evaluated)(void *context, const Json *record);
     void *context;
     double started; /* when the time limit began to run, by now_seconds() */
-} Observer;
+} TrainCallbacks;
 
 typedef struct {
     bool is_paused;     /* by `stop_after`, before the end */
     Json *record;       /* the last; the caller frees it */
     const char *folder; /* in the setup's arena */
-} Training;
+} TrainResult;
 
 /* Checks the expectations' names, but does not test them. A stop signal is a failure, once the checkpoint is
  * written. */
 bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions *given,
-                  ExpectationVec expectations, const Observer *observer, Training *result, Error *error);
+                  ExpectationVec expectations, const TrainCallbacks *callbacks, TrainResult *result,
+                  Error *error);

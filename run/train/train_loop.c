@@ -48,7 +48,7 @@ static bool is_signalled(const TrainLoop *loop)
 static bool is_out_of_time(const TrainLoop *loop)
 {
     double limit = loop->trainer->options->max_seconds;
-    return limit && now_seconds() >= loop->trainer->observer->started + limit;
+    return limit && now_seconds() >= loop->trainer->callbacks->started + limit;
 }
 
 static bool is_time_to_save(const TrainLoop *loop)
@@ -147,7 +147,7 @@ static bool end_step(void *context, const StepResult *result, Error *error)
     }
     if (is_logged)
         log_step(loop);
-    trainer->observer->step(trainer->observer->context, step, loss, result->ended);
+    trainer->callbacks->step(trainer->callbacks->context, step, loss, result->ended);
     if (result->ended < loop->flushed_at + FLUSH_SECONDS)
         return true;
     loop->flushed_at = result->ended;
@@ -187,13 +187,13 @@ static bool track_best(TrainLoop *loop, const Json *record, Error *error)
 static bool evaluate_once(TrainLoop *loop, bool is_scheduled, Error *error)
 {
     Trainer *trainer = loop->trainer;
-    if (!eval_period(loop) || step_of(loop->progress->last[SPLIT_EVAL]) == loop->progress->step)
+    if (!eval_period(loop) || record_step(loop->progress->last[SPLIT_EVAL]) == loop->progress->step)
         return true;
     Json *record = begin_record(loop, SPLIT_EVAL);
     if (!evaluate(trainer->session, trainer->setup, record, error))
         return false;
     folder_add_record(trainer->folder, record);
-    trainer->observer->evaluated(trainer->observer->context, record);
+    trainer->callbacks->evaluated(trainer->callbacks->context, record);
     if (loop->recipe->early_stopping.metric) {
         if (!check_monitored_metric(trainer->setup, record, error))
             return false;
@@ -225,7 +225,7 @@ static bool save_if_wanted(TrainLoop *loop, Error *error)
     bool is_due = is_multiple(step, loop->recipe->checkpoint_every) || is_time_to_save(loop);
     bool is_backup_step = next_backup_step(loop, step - 1) == step;
     /* A new best has overwritten the last snapshot, so it becomes the backup. */
-    bool is_new_best = step_of(loop->progress->best) == step;
+    bool is_new_best = record_step(loop->progress->best) == step;
     if (!is_due && !is_backup_step && !is_new_best)
         return true;
     return prepare_save(loop, is_due, error);

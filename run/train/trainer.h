@@ -8,7 +8,7 @@ typedef struct {
     Setup *setup;
     const SessionConfig *config;
     const TrainOptions *options;
-    const Observer *observer;
+    const TrainCallbacks *callbacks;
 
     Folder *folder;
     Saver *saver;

@@ -24,10 +24,10 @@ static void write_with_progress(Arena *arena, const char *path, const Json *prog
     safetensors_close(stored);
 }
 
-static void check_outline(void *context, const Outline *outline)
+static void check_start(void *context, const TrainStart *start)
 {
     (void)context;
-    REQUIRE(outline->first_step >= 1 && outline->first_step <= outline->steps + 1, NULL);
+    REQUIRE(start->first_step >= 1 && start->first_step <= start->steps + 1, NULL);
 }
 
 static void ignore_step(void *context, int64_t step, double loss, double ended)
@@ -49,13 +49,13 @@ static bool resume(Arena *arena, Error *error)
 {
     put_file(arena, "metrics.jsonl", load_input(arena, STORED_RUN "metrics.jsonl"));
     Setup setup;
-    Training training = {0};
-    bool ok =
-        setup_open(&setup, STORED_RUN "model.yaml", (OverrideVec){0},
-                   (EarlierRun){.resumed_folder = target_folder}, &unheard_notes, error) &&
-        run_training(&setup, &(SessionConfig){.threads = 1, .stop_signal = no_signal},
-                     &(TrainOptions){target_folder, .resumes = true}, (ExpectationVec){0},
-                     &(Observer){check_outline, ignore_step, .evaluated = ignore_record}, &training, error);
+    TrainResult training = {0};
+    bool ok = setup_open(&setup, STORED_RUN "model.yaml", (OverrideVec){0},
+                         (EarlierRun){.resumed_folder = target_folder}, &unheard_notes, error) &&
+              run_training(&setup, &(SessionConfig){.threads = 1, .stop_signal = no_signal},
+                           &(TrainOptions){target_folder, .resumes = true}, (ExpectationVec){0},
+                           &(TrainCallbacks){check_start, ignore_step, .evaluated = ignore_record}, &training,
+                           error);
     /* What the command goes on to print. */
     REQUIRE(!ok || json_as_text(json_member(training.record, "split")), NULL);
     json_free(training.record);

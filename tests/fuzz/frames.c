@@ -24,7 +24,7 @@ typedef struct {
 static bool read_control(void *context, const ControlMessage *control)
 {
     (void)context;
-    REQUIRE(control->kind < NOTICE_COUNT && control->sequence >= 0, NULL);
+    REQUIRE(control->kind < CONTROL_COUNT && control->sequence >= 0, NULL);
     return hash_bytes(0, control->bytes, control->size) % 16;
 }
 
@@ -151,7 +151,7 @@ static Input pack_frames(Arena *arena, const Header *headers, int count)
         frame.has_channel = frame.has_sequence = frame.has_offset = frame.has_size = frame.has_wants_ack =
             true;
         frame.kind = header->kind;
-        frame.channel = (uint32_t)(NOTICE_COUNT + header->channel);
+        frame.channel = (uint32_t)(CONTROL_COUNT + header->channel);
         frame.offset = header->offset;
         frame.size = header->size;
         *end = (uint8_t)wire__frame__pack(&frame, end + 1);
@@ -169,7 +169,7 @@ InputVec make_frame_seeds(Arena *arena)
         {FRAME_EAGER, SMALL_RECV, .size = SMALL},
         {FRAME_EAGER, TRANSFERS, .size = 1},
         {FRAME_ACK, .channel = SMALL_SEND},
-        {FRAME_EAGER, NOTICE_ORDER - NOTICE_COUNT, .size = 3},
+        {FRAME_EAGER, CONTROL_ORDER - CONTROL_COUNT, .size = 3},
     };
     static const Header large[] = {
         {FRAME_CLEAR_TO_SEND, LARGE_SEND, .offset = 5}, {FRAME_ACK, .channel = LARGE_SEND},

@@ -29,7 +29,7 @@ static void check_resolved(Model *model, const Blueprint *blueprint)
 {
     Error error;
     Text text = {0};
-    if (model_write_resolved(model, (Choices){.ranks = blueprint->ranks}, &text, &error)) {
+    if (model_write_resolved(model, (ResolvedPlacement){.ranks = blueprint->ranks}, &text, &error)) {
         Model *again = model_parse("again.yaml", text.bytes, (OverrideVec){0}, NULL, &error);
         REQUIRE(again || strstr(error.message, "limit"), &error);
         model_free(again);

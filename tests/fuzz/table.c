@@ -5,8 +5,8 @@
 
 #include "data/csv/table_profile.h"
 #include "data/learned.h"
-#include "run/held_out.h"
 #include "run/infer/model_match.h"
+#include "run/leakage.h"
 #include "tests/fuzz/samples.h"
 #include "tests/fuzz/targets.h"
 
@@ -95,7 +95,7 @@ static bool use_weights(Setup *setup, Error *error)
 {
     if (!setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) || !setup_trained_weights(setup, error) ||
         !check_model_for_scores(setup, error) || !setup_data(setup, PLAN_EVAL, error) ||
-        !check_holdout_is_unseen(setup, error))
+        !check_holdout_leakage(setup, error))
         return false;
     read_samples(setup->data[SPLIT_EVAL]);
     for (int state = 0; state < setup->net->state.count; state++) {

@@ -127,13 +127,13 @@ static void stop_worker(void)
 static const char *answer_to(const Wire__Assignment *assignment)
 {
     End *end = end_dial(worker_port, 60);
-    link_notify(end->link, NOTICE_ASSIGNMENT, 0, &assignment->base);
-    AWAIT(end->notices[NOTICE_READY] || end->notices[NOTICE_FAILURE] || end->is_lost);
+    link_send_control(end->link, CONTROL_ASSIGNMENT, 0, &assignment->base);
+    AWAIT(end->control_counts[CONTROL_READY] || end->control_counts[CONTROL_FAILURE] || end->is_lost);
     cr_assert(!end->is_lost, "%s", end->loss.message);
-    link_notify(end->link, NOTICE_GOODBYE, 0, NULL);
+    link_send_control(end->link, CONTROL_GOODBYE, 0, NULL);
     AWAIT(!link_status(end->link).awaits_goodbye_ack);
     end_close(end);
-    return end->notices[NOTICE_READY] ? "ready" : end->failure.message;
+    return end->control_counts[CONTROL_READY] ? "ready" : end->failure.message;
 }
 
 static Wire__Node *node_of(const Wire__Assignment *assignment, const char *op)
@@ -183,9 +183,9 @@ Test(assignment, a_worker_leaves_a_run_whose_orders_make_no_sense)
     Wire__Order order = WIRE__ORDER__INIT;
     order.plan = PLAN_SAVE;
     End *end = end_dial(worker_port, 60);
-    link_notify(end->link, NOTICE_ASSIGNMENT, 0, &sound->base);
-    AWAIT(end->notices[NOTICE_READY]);
-    link_notify(end->link, NOTICE_ORDER, 0, &order.base);
+    link_send_control(end->link, CONTROL_ASSIGNMENT, 0, &sound->base);
+    AWAIT(end->control_counts[CONTROL_READY]);
+    link_send_control(end->link, CONTROL_ORDER, 0, &order.base);
     AWAIT(!link_status(end->link).is_connected);
     end_close(end);
     cr_assert_str_eq(answer_to(sound), "ready");

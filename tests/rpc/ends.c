@@ -16,11 +16,11 @@ static bool on_control(void *context, const ControlMessage *control)
 {
     End *end = context;
     Wire__Failure *failure =
-        control->kind == NOTICE_FAILURE ? wire__failure__unpack(NULL, control->size, control->bytes) : NULL;
+        control->kind == CONTROL_FAILURE ? wire__failure__unpack(NULL, control->size, control->bytes) : NULL;
     if (failure)
         error_set(&end->failure, (Status)failure->status, "%s", failure->message);
     wire__failure__free_unpacked(failure, NULL);
-    return control->sequence == end->notices[control->kind]++;
+    return control->sequence == end->control_counts[control->kind]++;
 }
 
 static void on_loss(void *context, int peer, const Error *failure)

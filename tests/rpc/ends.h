@@ -26,7 +26,7 @@ typedef struct {
     Link *link;
     Acceptor *acceptor; /* of rank 1 */
     int port;
-    atomic_int notices[NOTICE_COUNT];
+    atomic_int control_counts[CONTROL_COUNT];
     atomic_bool is_lost;
     Error loss, failure; /* why the peer was given up, and what a failure message said */
 } End;

@@ -14,7 +14,7 @@ static bool holds(const char *text, double value)
     cr_assert(expectation_parse(test_arena(), text, &expectation, &error), "%s", error.message);
     Json *record = record_new(SPLIT_EVAL);
     json_put(record, "top.1", json_new_number(value));
-    bool ok = expectations_judge((ExpectationVec){&expectation, 1, 1}, record, &error);
+    bool ok = expectations_check((ExpectationVec){&expectation, 1, 1}, record, &error);
     cr_assert(ok || error.status == STATUS_UNMET);
     json_free(record);
     return ok;

@@ -9,7 +9,7 @@
 
 TestSuite(frames, .timeout = 120);
 
-enum { SMALL_CHANNEL = NOTICE_COUNT, LARGE_CHANNEL, IDLE_CHANNEL, SMALL = 8, LARGE = 100000 };
+enum { SMALL_CHANNEL = CONTROL_COUNT, LARGE_CHANNEL, IDLE_CHANNEL, SMALL = 8, LARGE = 100000 };
 
 static sem_t wake;
 static Link *victim;
@@ -31,7 +31,7 @@ static void count_end(Transfer *transfer, const Error *failure)
 static void post_recv(int channel, size_t size)
 {
     Transfer *recv = arena_new(test_arena(), Transfer, 1);
-    *recv = (Transfer){.channel = channel - NOTICE_COUNT, .size = size, .done = count_end};
+    *recv = (Transfer){.channel = channel - CONTROL_COUNT, .size = size, .done = count_end};
     vec_push(test_arena(), &recv->parts, (Bytes){arena_allocate(test_arena(), 1, size), size});
     link_start(victim, recv);
 }
@@ -104,12 +104,12 @@ Test(frames, each_wrong_header_closes_the_stream_with_its_reason)
         {{FRAME_ACK, .channel = UINT32_MAX}, "or channel"},
         {{FRAME_ACK, .sequence = -1}, "unknown"},
         {{FRAME_HEARTBEAT, .size = 1}, "oversized"},
-        {{FRAME_EAGER, NOTICE_ASSIGNMENT, .size = LARGEST_CONTROL_MESSAGE + 1}, "oversized"},
+        {{FRAME_EAGER, CONTROL_ASSIGNMENT, .size = LARGEST_CONTROL_MESSAGE + 1}, "oversized"},
         {{FRAME_CHUNK, LARGE_CHANNEL, .size = UINT64_MAX}, "oversized"},
         {{FRAME_EAGER, IDLE_CHANNEL, .size = EAGER_LIMIT + 1}, "side buffer"},
         {{FRAME_EAGER, SMALL_CHANNEL, .size = SMALL - 1}, "not the one"},
         {{FRAME_EAGER, SMALL_CHANNEL, 1, .size = SMALL}, "not the one"},
-        {{FRAME_EAGER, .channel = NOTICE_ORDER}, "out of turn"},
+        {{FRAME_EAGER, .channel = CONTROL_ORDER}, "out of turn"},
         {{FRAME_CHUNK, IDLE_CHANNEL, .size = 1}, "not asked for"},
         {{FRAME_CHUNK, SMALL_CHANNEL, .size = 1}, "not asked for"},
         {{FRAME_CHUNK, LARGE_CHANNEL, 1, .size = 1}, "not asked for"},
@@ -174,7 +174,7 @@ Test(frames, a_stream_that_breaks_between_two_reads_is_let_go)
 {
     open_victim();
     uint8_t byte = 1;
-    Transfer recv = {.channel = IDLE_CHANNEL - NOTICE_COUNT, .size = 1, .done = break_victim};
+    Transfer recv = {.channel = IDLE_CHANNEL - CONTROL_COUNT, .size = 1, .done = break_victim};
     vec_push(test_arena(), &recv.parts, (Bytes){&byte, 1});
     link_start(victim, &recv);
     send_frame((Header){FRAME_EAGER, IDLE_CHANNEL, .size = 1});

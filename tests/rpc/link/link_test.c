@@ -75,7 +75,7 @@ static void start(End *end, Message *message, Transfer transfer, RandomKey key)
 static void run_step(Side *side, int step)
 {
     RandomKey key = random_split(side->seed, (uint64_t)step);
-    link_notify(side->end->link, NOTICE_ORDER, step, NULL);
+    link_send_control(side->end->link, CONTROL_ORDER, step, NULL);
     for (int k = 0; k < TEST_CHANNELS; k++) {
         int channel = side->rank ? k : TEST_CHANNELS - 1 - k;
         RandomKey own = random_split(key, (uint64_t)channel);
@@ -101,7 +101,7 @@ static void *run_side(void *context)
         side->messages[k].bytes = allocate(1, LARGEST);
     for (int step = 0; step < STEPS; step++)
         run_step(side, step);
-    AWAIT(side->end->notices[NOTICE_ORDER] == STEPS);
+    AWAIT(side->end->control_counts[CONTROL_ORDER] == STEPS);
     for (int k = 0; k < TEST_CHANNELS; k++)
         free(side->messages[k].bytes);
     return NULL;
@@ -186,8 +186,8 @@ Test(link, an_abort_ends_every_transfer_once_and_lets_control_messages_pass)
         messages[k].bytes = arena_new(test_arena(), uint8_t, 100000);
         start(sender, &messages[k], (Transfer){k % 2, 1, k, 0, .size = 100000}, 0);
     }
-    link_notify(sender->link, NOTICE_GOODBYE, 0, NULL);
-    AWAIT(receiver->notices[NOTICE_GOODBYE] && !link_status(sender->link).awaits_goodbye_ack);
+    link_send_control(sender->link, CONTROL_GOODBYE, 0, NULL);
+    AWAIT(receiver->control_counts[CONTROL_GOODBYE] && !link_status(sender->link).awaits_goodbye_ack);
     end_close(sender);
     end_close(receiver);
     for (int k = 0; k < 3; k++)

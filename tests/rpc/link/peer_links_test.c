@@ -14,8 +14,8 @@ Test(peer_links, a_rank_that_has_not_yet_learned_of_its_peer_keeps_it_alive)
     AWAIT(link_status(early->link).heard_at);
     usleep((useconds_t)(1.25e6 * TIMEOUT));
     end_expect(late);
-    link_notify(late->link, NOTICE_READY, 0, NULL);
-    AWAIT(early->notices[NOTICE_READY]);
+    link_send_control(late->link, CONTROL_READY, 0, NULL);
+    AWAIT(early->control_counts[CONTROL_READY]);
     cr_assert(!early->is_lost && !late->is_lost);
     end_close(early);
     end_close(late);
@@ -140,10 +140,10 @@ Test(peer_links, a_stream_that_stalls_in_either_direction_alone_is_replaced)
     End *ends[2][2];
     for (int to_listener = 0; to_listener < 2; to_listener++) {
         relay_mute_one_way(connect_through_relay(ends[to_listener], 2 * TIMEOUT), to_listener, false);
-        link_notify(ends[to_listener][!to_listener]->link, NOTICE_ORDER, 0, NULL);
+        link_send_control(ends[to_listener][!to_listener]->link, CONTROL_ORDER, 0, NULL);
     }
     for (int to_listener = 0; to_listener < 2; to_listener++) {
-        AWAIT(ends[to_listener][to_listener]->notices[NOTICE_ORDER] ||
+        AWAIT(ends[to_listener][to_listener]->control_counts[CONTROL_ORDER] ||
               ends[to_listener][to_listener]->is_lost);
         close_unharmed(ends[to_listener]);
     }
@@ -174,8 +174,8 @@ Test(peer_links, a_stream_that_dies_without_a_word_is_replaced)
 {
     End *ends[2];
     relay_mute(connect_through_relay(ends, 2 * TIMEOUT), false);
-    link_notify(ends[0]->link, NOTICE_ORDER, 0, NULL);
-    AWAIT(ends[1]->notices[NOTICE_ORDER] || ends[0]->is_lost);
+    link_send_control(ends[0]->link, CONTROL_ORDER, 0, NULL);
+    AWAIT(ends[1]->control_counts[CONTROL_ORDER] || ends[0]->is_lost);
     close_unharmed(ends);
 }
 
@@ -190,8 +190,8 @@ static void outlast_hidden_cut(RelayOptions options)
     Relay *relay = relay_open(options);
     End *dialler = end_dial(relay_port(relay), 1000);
     AWAIT(relay_cuts(relay, 0));
-    link_notify(dialler->link, NOTICE_ORDER, 0, NULL);
-    AWAIT(listener->notices[NOTICE_ORDER] || listener->is_lost || dialler->is_lost);
+    link_send_control(dialler->link, CONTROL_ORDER, 0, NULL);
+    AWAIT(listener->control_counts[CONTROL_ORDER] || listener->is_lost || dialler->is_lost);
     cr_assert(!listener->is_lost && !dialler->is_lost);
     end_close(dialler);
     end_close(listener);

@@ -5,7 +5,7 @@
 #include "run/setup.h"
 
 /* For trained weights, once the eval split is open. */
-bool check_holdout_is_unseen(Setup *setup, Error *error);
+bool check_holdout_leakage(Setup *setup, Error *error);
 
 /* For training from --init, before the data is opened. On the same data, the run reuses the earlier run's
  * split. */

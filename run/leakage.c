@@ -1,4 +1,4 @@
-#include "run/held_out.h"
+#include "run/leakage.h"
 
 #include <math.h>
 #include <string.h>
@@ -116,7 +116,7 @@ static bool holdout_is_as_in_training(Setup *setup)
     return rows.is_known ? format1_holdout_matches(setup) : format1_means_match(setup);
 }
 
-bool check_holdout_is_unseen(Setup *setup, Error *error)
+bool check_holdout_leakage(Setup *setup, Error *error)
 {
     const Provenance *provenance = &setup->provenance;
     TrainedRows rows = provenance->rows;
