@@ -9,7 +9,7 @@
 #include "data/pictures/format.h"
 
 #define FUNCTIONS(X) X(stbi_load_from_memory) X(stbi_failure_reason) X(stbi_image_free)
-PICTURE_LIBRARY(stb, "libstb.so.0", FUNCTIONS);
+LAZY_LIBRARY(stb, "libstb.so.0", FUNCTIONS);
 
 /* The sizes of the file's header, and of the versions of the one that follows it. */
 enum { FILE_HEADER = 14, CORE_HEADER = 12, INFO_HEADER = 40, V3_HEADER = 56, V4_HEADER = 108 };

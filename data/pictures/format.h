@@ -2,6 +2,7 @@
  * data/pictures/picture.c. */
 #pragma once
 
+#include "base/lazy_library.h"
 #include "base/scalar.h"
 #include "data/pictures/picture.h"
 
@@ -41,24 +42,5 @@ bool pixels_allocate(Pixels *pixels, const PictureHeader *header, Error *error);
  * unless the pixels are deep. RGBA_BYTES may be converted in place, all at once. */
 void pixels_put(Pixels *pixels, int64_t first, int64_t count, const void *source, PixelLayout layout);
 
-/* A library that is loaded when the first file needs it, so that other runs start no slower.
- * packaging/make-deb finds the sonames by this macro. FUNCTIONS(X) lists the functions, which become the
- * members of the struct `name`; picture_library_load takes `name_library`. */
-#define PICTURE_LIBRARY(name, soname, FUNCTIONS)                                                             \
-    static struct {                                                                                          \
-        FUNCTIONS(LIBRARY_MEMBER)                                                                            \
-    }(name);                                                                                                 \
-    static PictureLibrary name##_library = {soname, (const char *const[]){FUNCTIONS(LIBRARY_SYMBOL) NULL},   \
-                                            &(name)}
-#define LIBRARY_MEMBER(function) __typeof__(function) *(function);
-#define LIBRARY_SYMBOL(function) #function,
-
-typedef struct {
-    const char *soname;
-    const char *const *symbols; /* ends with NULL */
-    void *functions;
-    bool is_loaded;
-} PictureLibrary;
-
-/* The library is never unloaded. */
-bool picture_library_load(PictureLibrary *library, Error *error);
+/* As lazy_library_load, with a message for a picture that needs the library. */
+bool picture_library_load(LazyLibrary *library, Error *error);

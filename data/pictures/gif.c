@@ -15,7 +15,7 @@
     X(DGifGetLine)                                                                                           \
     X(DGifCloseFile)                                                                                         \
     X(GifErrorString)
-PICTURE_LIBRARY(giflib, "libgif.so.7", FUNCTIONS);
+LAZY_LIBRARY(giflib, "libgif.so.7", FUNCTIONS);
 
 typedef struct {
     FileContent file;

@@ -1,5 +1,6 @@
 #include "data/pictures/picture.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -128,6 +129,15 @@ bool picture_is_unsupported(const PictureHeader *header, const char *feature, Er
     return fail(error, STATUS_FILE,
                 "this %s has %s, which dfrun does not read; convert it to PNG, or remove it",
                 formats[header->type].name, feature);
+}
+
+bool picture_library_load(LazyLibrary *library, Error *error)
+{
+    return lazy_library_load(library) ||
+           fail(error, STATUS_DEVICE,
+                "its format needs the library %s, which cannot be loaded (%s); install it, or convert the "
+                "file to PNG",
+                library->soname, dlerror());
 }
 
 bool picture_lacks_memory(Error *error)

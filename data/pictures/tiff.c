@@ -32,7 +32,7 @@
     X(TIFFReadEncodedTile)                                                                                   \
     X(TIFFRGBAImageOK)                                                                                       \
     X(TIFFReadRGBAImageOriented)
-PICTURE_LIBRARY(libtiff, "libtiff.so.6", FUNCTIONS);
+LAZY_LIBRARY(libtiff, "libtiff.so.6", FUNCTIONS);
 
 /* A tile may be larger than the picture, but not without bounds. */
 enum { MOST_SPARE_TILE_PIXELS = 1 << 24 };

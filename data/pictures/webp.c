@@ -15,7 +15,7 @@
     X(WebPAnimDecoderGetInfo)                                                                                \
     X(WebPAnimDecoderGetNext)                                                                                \
     X(WebPAnimDecoderDelete)
-PICTURE_LIBRARY(webp, "libwebpdemux.so.2", FUNCTIONS);
+LAZY_LIBRARY(webp, "libwebpdemux.so.2", FUNCTIONS);
 
 static int read_orientation(const WebPDemuxer *demuxer)
 {

@@ -177,7 +177,7 @@ Test(picture_formats, a_float_that_is_no_number_is_refused)
 Test(picture_formats, a_missing_library_is_named)
 {
     Error error;
-    PictureLibrary library = {"libabsent.so.1", (const char *const[]){NULL}};
+    LazyLibrary library = {"libabsent.so.1", (const char *const[]){NULL}};
     cr_assert_not(picture_library_load(&library, &error));
     cr_assert_eq(error.status, STATUS_DEVICE);
     assert_contains(error.message, "needs the library libabsent.so.1");

@@ -1,10 +1,10 @@
+#include "base/lazy_library.h"
+
 #include <dlfcn.h>
 #include <pthread.h>
 #include <string.h>
 
-#include "data/pictures/format.h"
-
-static bool bind_functions(PictureLibrary *library)
+static bool bind_functions(LazyLibrary *library)
 {
     void *handle = dlopen(library->soname, RTLD_NOW | RTLD_LOCAL);
     for (size_t k = 0; handle && library->symbols[k]; k++) {
@@ -16,15 +16,13 @@ static bool bind_functions(PictureLibrary *library)
     return handle != NULL;
 }
 
-bool picture_library_load(PictureLibrary *library, Error *error)
+bool lazy_library_load(LazyLibrary *library)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
-    bool is_loaded = library->is_loaded = library->is_loaded || bind_functions(library);
+    if (!library->is_loaded)
+        library->is_loaded = bind_functions(library);
+    bool is_loaded = library->is_loaded;
     pthread_mutex_unlock(&lock);
-    return is_loaded ||
-           fail(error, STATUS_DEVICE,
-                "its format needs the library %s, which cannot be loaded (%s); install it, or convert the "
-                "file to PNG",
-                library->soname, dlerror());
+    return is_loaded;
 }
