@@ -25,7 +25,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prot
 WARNINGS += $(if $(findstring clang,$(shell $(CC) --version 2>/dev/null)),,-Wfloat-conversion)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Iinclude -isystem $(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
-LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -ldeflate -lz -ldl -lm -fopenmp -pthread
+LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -lunistring -ldeflate -lz -ldl -lm -fopenmp -pthread
 
 WIRE := $(BUILD)/generated/wire.pb-c
 ONNX := $(BUILD)/generated/onnx.pb-c

@@ -102,7 +102,7 @@ static bool resolve_all_patterns(const Survey *survey, Csv *csv)
 }
 
 typedef struct {
-    Map cells, texts; /* those seen, as in the file and as UTF-8 */
+    Map cells, texts; /* those seen, as in the file and unescaped */
     StringVec names;
     int64_t integers;  /* among the names */
     int64_t word_line; /* where the first name is that is no integer */
@@ -216,8 +216,8 @@ static bool survey_pictures(const Survey *survey, InputSpec *input)
     StringVec names = {0};
     bool ok = list_pictures(&scratch, path, NULL, survey->spec->sources[survey->split].has_format1_rows,
                             &list, survey->error);
-    vec_each (const char *, folder, list.folders)
-        vec_push(survey->arena, &names, folder_class_name(survey->arena, *folder));
+    vec_each (const char *, name, list.class_names)
+        vec_push(survey->arena, &names, arena_string(survey->arena, *name));
     arena_free(&scratch);
     if (ok && !names.count)
         return fail(survey->error, STATUS_FILE,

@@ -6,12 +6,16 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/encoding.h"
 #include "base/names.h"
 #include "data/csv/header.h"
 #include "data/csv/quotes.h"
 #include "data/csv/totals.h"
 #include "data/gzip.h"
 #include "data/unicode.h"
+
+#define NO_BREAK_SPACE "\xC2\xA0"
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 enum { FORGOTTEN_AT_ONCE = 4 << 20, SNIFFED_BYTES = 4096, MOST_LISTED = 30 };
 
@@ -20,7 +24,7 @@ static bool starts_with(FileContent content, const char *magic)
     return content.size >= strlen(magic) && !memcmp(content.bytes, magic, strlen(magic));
 }
 
-static bool check_is_text(const char *path, FileContent content, Error *error)
+static bool check_not_other_format(const char *path, FileContent content, Error *error)
 {
     static const struct {
         const char *magic, *advice;
@@ -36,6 +40,13 @@ static bool check_is_text(const char *path, FileContent content, Error *error)
     for (int k = 0; k < COUNT_OF(others); k++)
         if (starts_with(content, others[k].magic))
             return fail(error, STATUS_FILE, "%s %s", path, others[k].advice);
+    return true;
+}
+
+static bool check_is_text(const char *path, FileContent content, Error *error)
+{
+    if (!check_not_other_format(path, content, error))
+        return false;
     return !memchr(content.bytes, 0, min_i64(content.size, SNIFFED_BYTES)) ||
            fail(error, STATUS_FILE,
                 "%s has zero bytes, so it is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV",
@@ -57,7 +68,7 @@ static CsvScanner start_scanning(const SourceSpec *source, FileContent content)
 {
     const char *text = (const char *)content.bytes;
     CsvScanner scanner = {source->file.path, source->delimiter, text, text + content.size, .next_line = 1};
-    while (scanner.end - scanner.at >= 3 && !memcmp(scanner.at, "\xEF\xBB\xBF", 3))
+    while (scanner.end - scanner.at >= 3 && !memcmp(scanner.at, BYTE_ORDER_MARK, 3))
         scanner.at += 3;
     const char *at = scanner.at;
     if (scanner.end - at > 5 && !memcmp(at, "sep=", 4) && !strchr("\"\r\n", at[4]) && strchr("\r\n", at[5])) {
@@ -70,7 +81,7 @@ static CsvScanner start_scanning(const SourceSpec *source, FileContent content)
 const char *csv_text(Csv *csv, Cell cell)
 {
     csv->text.size = 0;
-    append_as_utf8(&csv->text, cell.text, cell.size);
+    text_append(&csv->text, cell.text, cell.size);
     char *text = csv->text.bytes, *end = text;
     for (const char *at = text; at < text + csv->text.size; at++) {
         at += (cell.is_quoted && at[0] == '"' && at[1] == '"') || (at[0] == '\r' && at[1] == '\n');
@@ -126,14 +137,70 @@ static void add_unnamed_column(Csv *csv)
              "%s: each row has one cell more than the header, so the first is its name", header->path);
 }
 
+static bool is_ascii(Cell cell)
+{
+    for (uint32_t k = 0; k < cell.size; k++)
+        if (!isascii((uint8_t)cell.text[k]))
+            return false;
+    return true;
+}
+
+/* Read as Windows-1252, the UTF-8 in a file that has both would turn into other letters. */
+static bool check_one_encoding(const Csv *csv, FileContent raw, Error *error)
+{
+    const char *bytes = (const char *)raw.bytes;
+    CsvScanner scanner = {csv->header.path, csv->header.delimiter, bytes, bytes + raw.size, .next_line = 1};
+    int64_t utf8_line = starts_with(raw, BYTE_ORDER_MARK) ? 1 : 0, other_line = 0;
+    Error ignored; /* csv_next reports it */
+    for (const char *row = bytes; !(utf8_line && other_line) && csv_scan(&scanner, &ignored) == CSV_ROW;
+         row = scanner.at) {
+        /* The cells have lost these at their ends. */
+        if (!utf8_line && memmem(row, scanner.at - row, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
+            utf8_line = scanner.line;
+        for (const Cell *cell = scanner.cells; cell < scanner.cells + scanner.count; cell++) {
+            if (is_ascii(*cell))
+                continue;
+            FileContent text = {.bytes = (const uint8_t *)cell->text, .size = cell->size};
+            int64_t *first_line = is_utf8(text) ? &utf8_line : &other_line;
+            if (!*first_line)
+                *first_line = scanner.line;
+        }
+    }
+    free(scanner.cells);
+    if (!utf8_line)
+        return true;
+    scanner.line = other_line ? other_line : utf8_line;
+    csv_error(&scanner, error,
+              "this row is not all UTF-8, but line %" PRId64 " has UTF-8; a table has one encoding",
+              utf8_line);
+    error_add_line(
+        error,
+        "retype the row's special characters; if files were joined, save each as UTF-8 and join them again");
+    return false;
+}
+
+/* Sets the table's content. If that takes a conversion, `raw` gets the file's own bytes; the caller releases
+ * it in any case. */
+static bool read_text(Csv *csv, const char *path, FileContent *raw, Encoding *encoding, Error *error)
+{
+    if (path_is_folder(path))
+        return fail(error, STATUS_FILE, "%s is a folder, but a table is one CSV file; name that file", path);
+    if (!file_read_unpacked(path, &csv->content, error) ||
+        !check_not_other_format(path, csv->content, error) ||
+        !encoding_detect(csv->content, path, encoding, error))
+        return false;
+    if (*encoding != ENCODING_UTF8) {
+        *raw = csv->content;
+        if (!encoding_to_utf8(*raw, *encoding, path, &csv->content, error) ||
+            !file_check_unchanged(*raw, error))
+            return false;
+    }
+    return check_is_text(path, csv->content, error);
+}
+
 static bool read_header(Csv *csv, const SourceSpec *source, StringVec expected, Error *error)
 {
     const char *path = source->file.path;
-    if (path_is_folder(path))
-        return fail(error, STATUS_FILE, "%s is a folder, but a table is one CSV file; name that file", path);
-    if (!file_read_unpacked(path, &csv->content, error) || !convert_utf16(path, &csv->content, error) ||
-        !check_is_text(path, csv->content, error))
-        return false;
     csv->header = start_scanning(source, csv->content);
     if (!csv->has_format1_rows && is_json(csv->header.at, csv->header.end))
         return fail(error, STATUS_FILE, "%s is JSON or JSON lines, but a table is CSV; export it as CSV",
@@ -162,7 +229,14 @@ Csv *csv_open(const SourceSpec *source, StringVec expected, const Notes *notes, 
     csv->has_format1_rows = source->has_format1_rows;
     csv->notes = notes;
     csv->is_decimal_given = source->decimal;
-    if (read_header(csv, source, expected, error) && (csv->has_format1_rows || csv_find_totals(csv, error)))
+    FileContent raw = {0};
+    Encoding encoding;
+    bool ok = read_text(csv, source->file.path, &raw, &encoding, error) &&
+              read_header(csv, source, expected, error);
+    if (ok && encoding == ENCODING_WINDOWS_1252)
+        ok = check_one_encoding(csv, raw, error);
+    file_release(&raw);
+    if (ok && (csv->has_format1_rows || csv_find_totals(csv, error)))
         return csv;
     csv_close(csv);
     return NULL;

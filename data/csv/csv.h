@@ -29,9 +29,9 @@ typedef struct {
 typedef struct {
     Arena arena;
     const Notes *notes;
-    FileContent content;
-    CsvScanner row;   /* the current one */
-    CsvScanner scout; /* looks ahead for decimal marks */
+    FileContent content; /* UTF-8 */
+    CsvScanner row;      /* the current one */
+    CsvScanner scout;    /* looks ahead for decimal marks */
     CsvScanner header;
     VEC(CsvColumn) columns;
     Map column_index, folded_index;
@@ -70,7 +70,7 @@ void csv_rewind(Csv *csv);
 /* Whatever the letter case and spaces, though the exact name wins. NONE on failure. */
 int csv_find_column(Csv *csv, const char *name, Error *error);
 
-/* A cell as UTF-8, which lasts until the next call. */
+/* A cell as a string, with its quotes unescaped. It lasts until the next call. */
 const char *csv_text(Csv *csv, Cell cell);
 /* Its start, for messages. */
 Label csv_quote(Csv *csv, Cell cell);

@@ -36,7 +36,7 @@ static RowTraits describe_row(const CsvScanner *scanner, const Map *expected)
         if (!cell->size || cell->size > LONGEST_NAME || !expected->count)
             continue;
         text.size = 0;
-        append_as_utf8(&text, cell->text, cell->size);
+        text_append(&text, cell->text, cell->size);
         traits.matches += map_get(expected, fold_name(&arena, text_string(&text))) != NONE;
     }
     text_free(&text);

@@ -103,12 +103,11 @@ static const char *take_one_of(Rest *rest, const char *const *words)
 }
 
 #define TAKE(rest, ...) take_one_of(rest, (const char *const[]){__VA_ARGS__, NULL})
-/* Those of one byte above ASCII are Windows-1252. */
-#define SPACES " ", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x89", "\xA0"
+#define SPACES " ", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x89"
 
 static const char *take_unit(Rest *rest)
 {
-    static const char *const units[] = {percent, "$", "€", "£", "¥", "₹", "\x80", "\xA3", "\xA5", NULL};
+    static const char *const units[] = {percent, "$", "€", "£", "¥", "₹", NULL};
     TAKE(rest, SPACES);
     const char *unit = take_one_of(rest, units);
     TAKE(rest, SPACES);

@@ -32,19 +32,18 @@ static inline bool is_padding(char byte, char delimiter)
     return (byte == ' ' || byte == '\t') && byte != delimiter;
 }
 
-/* The no-break space, in UTF-8 or alone as Windows-1252 has it, is a space too. */
+static inline bool is_no_break_space(const uint8_t *pair)
+{
+    return pair[0] == 0xC2 && pair[1] == 0xA0;
+}
+
 static inline Cell trimmed_cell(const char *begin, const char *end, bool is_quoted)
 {
     const uint8_t *first = (const uint8_t *)begin, *last = (const uint8_t *)end;
-    while (first < last &&
-           (*first <= ' ' || *first == 0xA0 || (*first == 0xC2 && last - first > 1 && first[1] == 0xA0)))
-        first++;
-    while (first < last && (last[-1] <= ' ' || last[-1] == 0xA0)) {
-        bool is_pair = last[-1] == 0xA0 && last - first > 1 && last[-2] >= 0x80;
-        if (is_pair && last[-2] != 0xC2)
-            break;
-        last -= 1 + is_pair;
-    }
+    while (first < last && (*first <= ' ' || (last - first > 1 && is_no_break_space(first))))
+        first += *first <= ' ' ? 1 : 2;
+    while (first < last && (last[-1] <= ' ' || (last - first > 1 && is_no_break_space(last - 2))))
+        last -= last[-1] <= ' ' ? 1 : 2;
     return (Cell){(const char *)first, (uint32_t)(last - first), is_quoted};
 }
 

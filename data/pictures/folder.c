@@ -162,6 +162,18 @@ static bool walk_folder(const FolderWalk *walk, const char *path, size_t top_len
     return ok;
 }
 
+static bool name_classes(Arena *arena, PictureList *list, Error *error)
+{
+    vec_each (const char *, folder, list->folders) {
+        Text name = {0};
+        if (!append_file_name(&name, *folder, strlen(*folder), error))
+            return false;
+        vec_push(arena, &list->class_names, arena_string(arena, text_string(&name)));
+        text_free(&name);
+    }
+    return true;
+}
+
 bool list_pictures(Arena *arena, const char *path, const char *root, bool only_jpeg_and_png,
                    PictureList *list, Error *error)
 {
@@ -170,7 +182,7 @@ bool list_pictures(Arena *arena, const char *path, const char *root, bool only_j
                NULL))
         return false;
     if (list->files.count)
-        return true;
+        return name_classes(arena, list, error);
     error_set(error, STATUS_FILE, "%s holds no %s file; put the pictures of each class in a folder within it",
               path, only_jpeg_and_png ? "JPEG or PNG" : PICTURE_FORMAT_NAMES);
     if (list->skipped)
@@ -186,13 +198,4 @@ void report_skipped_files(const PictureList *list, const Notes *notes)
     if (list->unreadable_folders.count)
         add_note(notes, NOTE_WARNING, "a folder whose files are no pictures is no class (%s)",
                  list_names(list->unreadable_folders).text);
-}
-
-const char *folder_class_name(Arena *arena, const char *folder)
-{
-    Text text = {0};
-    append_as_utf8(&text, folder, strlen(folder));
-    const char *name = arena_string(arena, text_string(&text));
-    text_free(&text);
-    return name;
 }

@@ -13,8 +13,9 @@ typedef struct {
 
 typedef struct {
     VEC(PictureFile) files;
-    StringVec folders; /* those directly below the top that hold a picture */
-    int64_t skipped;   /* files of other kinds; hidden ones do not count */
+    StringVec folders;     /* those directly below the top that hold a picture */
+    StringVec class_names; /* for each of them, its name as UTF-8 */
+    int64_t skipped;       /* files of other kinds; hidden ones do not count */
     const char *first_skipped;
     StringVec unreadable_folders; /* like `folders`, but all their files were skipped */
 } PictureList;
@@ -28,9 +29,6 @@ bool list_pictures(Arena *arena, const char *path, const char *root, bool only_j
 
 /* True without a root. */
 bool check_inside_root(const char *path, const char *root, Error *error);
-
-/* A folder's name as UTF-8. */
-const char *folder_class_name(Arena *arena, const char *folder);
 
 void report_skipped_files(const PictureList *list, const Notes *notes);
 

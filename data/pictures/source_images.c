@@ -242,8 +242,7 @@ static bool label_folders(Images *images, const InputSpec *input, const char *pa
     ClassIndex index = class_index_make(&images->arena, input);
     images->labels = arena_new(&images->arena, int32_t, images->list.folders.count);
     for (int k = 0; k < images->list.folders.count; k++)
-        if (!class_index_number(&index, folder_class_name(&images->arena, images->list.folders.items[k]),
-                                &images->labels[k], error))
+        if (!class_index_number(&index, images->list.class_names.items[k], &images->labels[k], error))
             return fail(error, STATUS_FILE, "%s: the folder %s", path, error->message);
     return true;
 }
@@ -257,8 +256,8 @@ static bool check_holds_no_splits(const PictureList *list, const InputSpec *inpu
     bool is_settled = input->class_origin == CLASSES_LISTED ||
                       (request->split == SPLIT_EVAL && request->spec->sources[SPLIT_TRAIN].kind);
     bool has_known_class = false;
-    vec_each (const char *, folder, list->folders)
-        has_known_class |= class_index_find(&index, folder_class_name(&arena, *folder)) != NONE;
+    vec_each (const char *, name, list->class_names)
+        has_known_class |= class_index_find(&index, *name) != NONE;
     PictureSplits splits = is_settled && has_known_class ? (PictureSplits){0} : find_splits(&arena, list);
     const char *path = request->spec->sources[request->split].file.path;
     bool ok = check_reading(path, list, &splits, request->options->notes, error);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/file.h"
+#include "base/encoding.h"
 #include "parser/limits.h"
 
 static bool continues_character(char byte)
@@ -44,36 +44,26 @@ Label format_span(Span span)
                            : label_printf("%s:%d", source->name, span.line);
 }
 
-static char *put_utf8(char *out, uint32_t code)
+static void copy_text(Arena *arena, FileContent text, Source *source)
 {
-    static const uint8_t leads[] = {0x00, 0xC0, 0xE0, 0xF0};
-    int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *out++ = (char)(leads[following] | code >> (6 * following));
-    while (following--)
-        *out++ = (char)(0x80 | (code >> (6 * following) & 0x3F));
-    return out;
-}
-
-static uint32_t utf16_unit(const uint8_t *bytes, size_t index, bool is_big_endian)
-{
-    return (uint32_t)bytes[2 * index + !is_big_endian] << 8 | bytes[2 * index + is_big_endian];
-}
-
-/* Half of a surrogate pair becomes invalid UTF-8, which the YAML reader reports where it stands. */
-static void decode_utf16(Arena *arena, const uint8_t *bytes, size_t units, bool is_big_endian, Source *source)
-{
-    char *out = arena_new(arena, char, 3 * units + 1);
-    source->text = out;
-    for (size_t k = 0; k < units; k++) {
-        uint32_t code = utf16_unit(bytes, k, is_big_endian);
-        uint32_t next = k + 1 < units ? utf16_unit(bytes, k + 1, is_big_endian) : 0;
-        if ((code & 0xFC00) == 0xD800 && (next & 0xFC00) == 0xDC00) {
-            code = 0x10000 + ((code & 0x3FF) << 10 | (next & 0x3FF));
-            k++;
-        }
-        out = put_utf8(out, code);
+    source->text = arena_copy(arena, text.bytes, text.size);
+    source->size = text.size;
+    if (!strncmp(source->text, "\xEF\xBB\xBF", 3)) {
+        source->text += 3;
+        source->size -= 3;
     }
-    source->size = (size_t)(out - source->text);
+}
+
+static bool decode_utf16(Arena *arena, FileContent content, Encoding encoding, Source *source, Error *error)
+{
+    FileContent text;
+    if (!encoding_to_utf8(content, encoding, source->name, &text, error))
+        return false;
+    copy_text(arena, text, source);
+    file_release(&text);
+    const char *lone_surrogate = strstr(source->text, "\uFFFD");
+    return !lone_surrogate || fail_at(error, source_span(source, (size_t)(lone_surrogate - source->text), 0),
+                                      "this is not UTF-8 or UTF-16 text; save the file as UTF-8");
 }
 
 const Source *source_decode(Arena *arena, const char *path, const void *bytes, size_t size, Error *error)
@@ -86,21 +76,14 @@ const Source *source_decode(Arena *arena, const char *path, const void *bytes, s
     Source *source = arena_new(arena, Source, 1);
     source->name = arena_string(arena, path);
 
-    /* Without a mark, UTF-16 shows by the zero byte of its first character, which is ASCII. */
-    const uint8_t *first = bytes;
-    bool has_units = size && size % 2 == 0;
-    bool is_big_endian = has_units && (!first[0] || (first[0] == 0xFE && first[1] == 0xFF));
-    bool is_little_endian = has_units && (!first[1] || (first[0] == 0xFF && first[1] == 0xFE));
-    if (is_big_endian || is_little_endian) {
-        decode_utf16(arena, bytes, size / 2, is_big_endian, source);
-    } else {
-        source->text = arena_copy(arena, bytes, size);
-        source->size = size;
-    }
-    if (!strncmp(source->text, "\xEF\xBB\xBF", 3)) {
-        source->text += 3;
-        source->size -= 3;
-    }
+    FileContent content = {.bytes = bytes, .size = size};
+    Encoding encoding;
+    if (!encoding_detect(content, path, &encoding, error))
+        return NULL;
+    if ((encoding == ENCODING_UTF16_LE || encoding == ENCODING_UTF16_BE) && size % 2 == 0)
+        return decode_utf16(arena, content, encoding, source, error) ? source : NULL;
+    /* The YAML reader reports where other text stops being UTF-8. */
+    copy_text(arena, content, source);
     return source;
 }
 

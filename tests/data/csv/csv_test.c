@@ -42,7 +42,8 @@ Test(csv, every_dialect_gives_the_same_numbers)
         "größe,b\n1.5,2,\n-3,4000,\n",
         "größe,b,\n1.5,2\n-3,4000\n",
         "größe,b\n\"1,5e0\",2\ngröße,b\n-3,=\"4000\"\n",
-        "größe,b\n150%,2\xC2\xA0\n-300%,\2404000\n",
+        "größe,b\n150%,2\u00A0\n-300%,\u00A04000\n",
+        "gr\366\337e,b\n150%,2\240\200\240\n-300%,\2404\240000\n",
     };
     for (int k = 0; k < COUNT_OF(texts); k++)
         cr_expect_str_eq(read_columns(texts[k], "größe|b"), "1.5 2; -3 4000", "%s", texts[k]);
@@ -64,6 +65,33 @@ Test(csv, may_be_utf16_or_gzipped)
     size_t size;
     const char *packed = read_whole(gzip_file("t.gz", scratch_text("plain", "a,b\n1,2\n"), 1), &size);
     cr_expect_str_eq(read_bytes(packed, size, "a|b"), "1 2");
+}
+
+Test(csv, windows_1252_is_not_taken_for_utf8_or_another_code_page)
+{
+    static const Case cases[] = {
+        {"Espa\361a;b\n1;2\n", "España"},
+        {"\336\363r \305se S\370ren;b\n1;2\n", "Þór Åse Søren"},
+        {"\214uvre \200 \243 \223a\224;b\n1;2\n", "Œuvre € £ “a”"},
+        /* Their last letters, with the quotes, would be valid UTF-8. */
+        {"\204Ja, Gru\337\223;b\n1;2\n", "„Ja, Gruß“"},
+        {"\253\240oui, caf\351\240\273;b\n1;2\n", "«\u00A0oui, café\u00A0»"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++)
+        cr_expect_str_eq(read_columns(cases[k].text, cases[k].expected), "1", "%s", cases[k].expected);
+}
+
+Test(csv, refuses_mixed_encodings_with_both_lines)
+{
+    static const Case cases[] = {
+        {"a,b\n1,é\n2,x\n3,\351\n", "t.csv:4: this row is not all UTF-8, but line 2 has UTF-8"},
+        {"a,b\n1,\351\n2,é\n", "t.csv:2: this row is not all UTF-8, but line 3 has UTF-8"},
+        {"a,b,c\n1,\351,é\n", "t.csv:2: this row is not all UTF-8, but line 2 has UTF-8"},
+        {"a,b\n1,x\u00A0\n2,\351\n", "t.csv:3: this row is not all UTF-8, but line 2 has UTF-8"},
+        {"\uFEFF\351,a\n1,2\n", "t.csv:1: this row is not all UTF-8, but line 1 has UTF-8"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++)
+        assert_contains(read_columns(cases[k].text, "a"), cases[k].expected);
 }
 
 Test(csv, a_number_that_reads_two_ways_is_settled_by_the_file)

@@ -42,6 +42,13 @@ Test(yaml, reads_utf16_in_both_byte_orders_with_or_without_a_mark)
     }
 }
 
+Test(yaml, names_the_place_of_a_lone_surrogate)
+{
+    static const uint16_t units[] = u"\uFEFFinputs: {x: {}}\nnet: relu\nname: a\xD83Dz";
+    const char *path = scratch_bytes("wide.yaml", units, sizeof units - sizeof *units);
+    assert_contains(read_model_file(path, NO_OVERRIDES).error, "wide.yaml:3:8: this is not UTF-8 or UTF-16");
+}
+
 Test(yaml, explains_its_traps)
 {
     static const Case cases[] = {
