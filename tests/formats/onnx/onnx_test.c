@@ -58,6 +58,27 @@ Test(onnx, writes_weights_of_any_float_type_and_size_as_float32)
     onnx__model__free_unpacked(model, NULL);
 }
 
+Test(onnx, gives_each_weight_its_own_elements_and_reports_a_full_disk)
+{
+    static const float values[] = {1, 2, 3};
+    StoredTensor stored[] = {{"a", "F32", SHAPE(2), .bytes = (const uint8_t *)values},
+                             {"b", "F32", SHAPE(1), .bytes = (const uint8_t *)&values[2]}};
+    OnnxWeightVec weights = {(OnnxWeight[]){{"a", &stored[0]}, {"b", &stored[1]}}, 2, 2};
+    OnnxGraph graph = {.arena = test_arena()};
+    Error error;
+    size_t size;
+    cr_assert(onnx_write_file(scratch_path("net.onnx"), &graph, "net", weights, NULL, NULL, &size, &error));
+    Onnx__Model *model =
+        onnx__model__unpack(NULL, size, (const uint8_t *)read_whole(scratch_path("net.onnx"), NULL));
+    cr_assert(model && model->graph->n_initializers == 2);
+    cr_expect_arr_eq(model->graph->initializers[0]->bytes.data, values, 2 * sizeof(float));
+    cr_expect_arr_eq(model->graph->initializers[1]->bytes.data, &values[2], sizeof(float));
+    onnx__model__free_unpacked(model, NULL);
+
+    cr_assert_not(onnx_write_file("/dev/full", &graph, "net", weights, NULL, NULL, &size, &error));
+    assert_contains(error.message, "cannot write /dev/full");
+}
+
 Test(onnx, writes_nothing_past_the_limit_of_the_format)
 {
     /* Its elements are 4 bytes short of 2 GiB, so only the rest of the file takes it over. */
