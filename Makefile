@@ -25,16 +25,18 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prot
 WARNINGS += $(if $(findstring clang,$(shell $(CC) --version 2>/dev/null)),,-Wfloat-conversion)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Iinclude -isystem $(BUILD)/generated
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS) $(FILE_FLAGS) -MMD -MP
-LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -lunistring -ldeflate -lz -ldl -lm -fopenmp -pthread
+LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -lyaml -ljansson -ljpeg -lspng -lutf8proc -lunistring -lisal -ldeflate -lz -ldl -lm -fopenmp -pthread
 
 WIRE := $(BUILD)/generated/wire.pb-c
 ONNX := $(BUILD)/generated/onnx.pb-c
-vpath %.proto rpc formats/onnx
+EVENT := $(BUILD)/generated/event.pb-c
+vpath %.proto rpc formats/onnx report
 
 files_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/$(2) $(folder)/*/$(2) $(folder)/*/*/$(2))))
 sources_in = $(call files_in,$(1),*.c)
 objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c $(PLUGIN_SOURCES),$(call sources_in,$(1)))) \
-             $(if $(filter rpc,$(1)),$(WIRE).o) $(if $(filter formats,$(1)),$(ONNX).o)
+             $(if $(filter rpc,$(1)),$(WIRE).o) $(if $(filter formats,$(1)),$(ONNX).o) \
+             $(if $(filter report,$(1)),$(EVENT).o)
 helpers_in = $(filter-out %_test.o,$(call objects_in,$(1)))
 C_FILES := $(call sources_in,$(FOLDERS) tests bench examples)
 H_FILES := $(call files_in,$(FOLDERS) tests bench include,*.h)
@@ -59,12 +61,13 @@ $(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
 	@mkdir -p $(@D)
 	protoc-c --proto_path=$(<D) --c_out=$(@D) $(<F)
 
-$(WIRE).o $(ONNX).o: %.o: %.c
+$(WIRE).o $(ONNX).o $(EVENT).o: %.o: %.c
 	$(CC) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
 
 # -MMD leaves out system headers, as which the generated ones count.
 $(foreach stem,$(basename $(call sources_in,rpc tests/rpc bench)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(WIRE).h
 $(foreach stem,$(basename $(call sources_in,formats/onnx tests/formats/onnx) tests/cli/commands/export_test.c),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(ONNX).h
+$(BUILD)/report/tensorboard.o $(BUILD)/report/tensorboard.linted: $(EVENT).h
 
 $(BUILD)/dfrun: $(BUILD)/cli/main.o $(call objects_in,$(FOLDERS))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@

@@ -2,8 +2,10 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <event.pb-c.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <isa-l/crc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -17,18 +19,6 @@
 /* A resumed run may add millions of records before its first flush. */
 enum { BUFFER_LIMIT = 1 << 18 };
 
-/* Protobuf keys, from TensorBoard's event.proto and summary.proto: a field's number, then its wire type. */
-enum { WIRE_VARINT = 0, WIRE_64_BITS = 1, WIRE_BYTES = 2, WIRE_32_BITS = 5 };
-enum {
-    EVENT_WALL_TIME = 1 << 3 | WIRE_64_BITS,
-    EVENT_STEP = 2 << 3 | WIRE_VARINT,
-    EVENT_FILE_VERSION = 3 << 3 | WIRE_BYTES,
-    EVENT_SUMMARY = 5 << 3 | WIRE_BYTES,
-    SUMMARY_VALUE = 1 << 3 | WIRE_BYTES,
-    VALUE_TAG = 1 << 3 | WIRE_BYTES,
-    VALUE_SIMPLE_VALUE = 2 << 3 | WIRE_32_BITS,
-};
-
 struct EventFile {
     Arena arena;
     const char *path;
@@ -38,33 +28,10 @@ struct EventFile {
     Text buffer;
 };
 
-static void put_varint(Text *message, uint64_t number)
-{
-    do {
-        uint8_t byte = (number & 0x7F) | (number > 0x7F ? 0x80 : 0);
-        text_append(message, &byte, 1);
-        number >>= 7;
-    } while (number);
-}
-
-static void put_field(Text *message, int key, const void *bytes, size_t size)
-{
-    put_varint(message, key);
-    if ((key & 7) == WIRE_BYTES)
-        put_varint(message, size);
-    text_append(message, bytes, size);
-}
-
 /* CRC-32C, rotated and offset as TFRecord files store it. */
 static uint32_t masked_checksum(const void *bytes, size_t size)
 {
-    uint32_t sum = UINT32_MAX;
-    for (size_t k = 0; k < size; k++) {
-        sum ^= ((const uint8_t *)bytes)[k];
-        for (int bit = 0; bit < 8; bit++)
-            sum = (sum >> 1) ^ (0x82F63B78U & -(sum & 1));
-    }
-    sum = ~sum;
+    uint32_t sum = ~crc32_iscsi((unsigned char *)bytes, (int)size, UINT32_MAX);
     return (sum >> 15 | sum << 17) + 0xA282EAD8U;
 }
 
@@ -75,33 +42,34 @@ static void put_checked(Text *buffer, const void *bytes, size_t size)
     text_append(buffer, &checksum, sizeof checksum);
 }
 
-/* One TFRecord: a length and an Event, each followed by its checksum. */
-static void put_event(Text *buffer, int64_t step, int key, const void *content, size_t size)
+/* One TFRecord: a length and the event, stamped with the time, each followed by its checksum. */
+static void put_event(Text *buffer, Tensorboard__Event *event)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    double seconds = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-    Text event = {0};
-    put_field(&event, EVENT_WALL_TIME, &seconds, sizeof seconds);
-    put_varint(&event, EVENT_STEP);
-    put_varint(&event, step);
-    put_field(&event, key, content, size);
-
-    uint64_t length = event.size;
+    event->wall_time = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    uint64_t length = tensorboard__event__get_packed_size(event);
+    uint8_t *packed = allocate(length, 1);
+    tensorboard__event__pack(event, packed);
     put_checked(buffer, &length, sizeof length);
-    put_checked(buffer, event.bytes, event.size);
-    text_free(&event);
+    put_checked(buffer, packed, length);
+    free(packed);
 }
 
-static void put_scalar(Text *summary, RecordSplit split, const char *name, float number)
+static Tensorboard__Summary summary_of(Arena *arena, const Json *record, RecordSplit split)
 {
-    Text tag = {0}, value = {0};
-    text_printf(&tag, "%s/%s", record_split_name(split), name);
-    put_field(&value, VALUE_TAG, tag.bytes, tag.size);
-    put_field(&value, VALUE_SIMPLE_VALUE, &number, sizeof number);
-    put_field(summary, SUMMARY_VALUE, value.bytes, value.size);
-    text_free(&tag);
-    text_free(&value);
+    VEC(Tensorboard__Value *) values = {0};
+    for (const char *name = record_next_scalar(record, NULL); name; name = record_next_scalar(record, name)) {
+        Tensorboard__Value *value = arena_new(arena, Tensorboard__Value, 1);
+        tensorboard__value__init(value);
+        value->tag = arena_printf(arena, "%s/%s", record_split_name(split), name);
+        value->simple_value = (float)record_scalar(record, name);
+        vec_push(arena, &values, value);
+    }
+    Tensorboard__Summary summary = TENSORBOARD__SUMMARY__INIT;
+    summary.n_values = (size_t)values.count;
+    summary.values = values.items;
+    return summary;
 }
 
 static void write_buffer(EventFile *file)
@@ -146,8 +114,10 @@ static bool start_file(EventFile *file, const char *folder, Error *error)
     else if (!remove_earlier_files(file, folder, error))
         return false;
 
-    static const char version[] = "brain.Event:2";
-    put_event(&file->buffer, 0, EVENT_FILE_VERSION, version, strlen(version));
+    char version[] = "brain.Event:2";
+    Tensorboard__Event event = TENSORBOARD__EVENT__INIT;
+    event.file_version = version;
+    put_event(&file->buffer, &event);
     return events_flush(file, error);
 }
 
@@ -166,11 +136,13 @@ void events_add(EventFile *file, const Json *record)
     RecordSplit split;
     if (!record_accept(&file->order, record, &split))
         return;
-    Text summary = {0};
-    for (const char *name = NULL; (name = record_next_scalar(record, name));)
-        put_scalar(&summary, split, name, (float)record_scalar(record, name));
-    put_event(&file->buffer, file->order.step[split], EVENT_SUMMARY, summary.bytes, summary.size);
-    text_free(&summary);
+    Arena arena = {0};
+    Tensorboard__Summary summary = summary_of(&arena, record, split);
+    Tensorboard__Event event = TENSORBOARD__EVENT__INIT;
+    event.step = file->order.step[split];
+    event.summary = &summary;
+    put_event(&file->buffer, &event);
+    arena_free(&arena);
     if (file->buffer.size > BUFFER_LIMIT)
         write_buffer(file);
 }
