@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/text.h"
-#include "data/csv/names.h"
+#include "data/csv/header_kind.h"
 #include "graph/data.h"
 
 typedef struct {

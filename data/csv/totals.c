@@ -9,7 +9,7 @@
 #include <strings.h>
 
 #include "data/csv/number.h"
-#include "data/csv/tally.h"
+#include "data/csv/running_sums.h"
 
 enum {
     LAST_ROWS = 10,

@@ -1,4 +1,4 @@
-#include "data/csv/tally.h"
+#include "data/csv/running_sums.h"
 
 #include <math.h>
 #include <string.h>

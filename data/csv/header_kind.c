@@ -1,4 +1,4 @@
-#include "data/csv/names.h"
+#include "data/csv/header_kind.h"
 
 #include <ctype.h>
 #include <math.h>
