@@ -114,18 +114,18 @@ void merge_spellings(StringVec *names)
     arena_free(&arena);
 }
 
-static void warn_of_near_twins(const InputSpec *input, const char *path, const Notes *notes)
+static void warn_of_similar_names(const InputSpec *input, const char *path, const Notes *notes)
 {
     Arena arena = {0};
     Map seen = {0};
     for (int k = 0; notes && k < input->class_names.count; k++) {
         const char *name = input->class_names.items[k], *folded = fold_class_name(&arena, name);
-        int twin = map_get(&seen, folded);
-        if (twin != NONE) {
+        int similar = map_get(&seen, folded);
+        if (similar != NONE) {
             add_note(notes, NOTE_WARNING,
                      "%s: '%.80s' and '%.80s' are two classes of input '%s'; if they are one, list the names "
                      "under `classes`, which then match in any letter case",
-                     path, input->class_names.items[twin], name, input->name);
+                     path, input->class_names.items[similar], name, input->name);
             break;
         }
         map_put(&arena, &seen, folded, k);
@@ -133,7 +133,7 @@ static void warn_of_near_twins(const InputSpec *input, const char *path, const N
     arena_free(&arena);
 }
 
-bool classes_adopt(InputSpec *input, StringVec names, const char *path, const Notes *notes, Error *error)
+bool classes_set_names(InputSpec *input, StringVec names, const char *path, const Notes *notes, Error *error)
 {
     sort_names(&names);
     if (!names.count)
@@ -151,7 +151,7 @@ bool classes_adopt(InputSpec *input, StringVec names, const char *path, const No
                     input->classes - input->has_unknown_class);
     input->class_names = names;
     input->knows_names = true;
-    warn_of_near_twins(input, path, notes);
+    warn_of_similar_names(input, path, notes);
     return true;
 }
 

@@ -26,7 +26,7 @@ bool na_is_a_name(Csv *csv, StringVec names, bool quotes_names, bool quotes_na);
 void merge_spellings(StringVec *names);
 
 /* Sorts `names`, all those of the training data in `path`, and makes them the input's. */
-bool classes_adopt(InputSpec *input, StringVec names, const char *path, const Notes *notes, Error *error);
+bool classes_set_names(InputSpec *input, StringVec names, const char *path, const Notes *notes, Error *error);
 
 /* What results call a class: its name, "unknown", or else its number. */
 const char *class_name(Arena *arena, const InputSpec *input, int64_t number);

@@ -26,7 +26,7 @@ typedef struct {
     void *scratch;
     KeyedRow *rows;
     int64_t stratum_count;
-} Draw;
+} GroupSplitter;
 
 static bool goes_by_content(const DataSpec *spec)
 {
@@ -41,34 +41,35 @@ bool holdout_reads(const DatasetOptions *options, int input)
            options->spec->inputs.items[input].role != INPUT_UNUSED;
 }
 
-static uint64_t hash_inputs(const Draw *draw, InputRole role, int64_t row, uint64_t hash)
+static uint64_t hash_inputs(const GroupSplitter *splitter, InputRole role, int64_t row, uint64_t hash)
 {
-    return hash_row(draw->source, draw->spec, role, row, hash, draw->scratch);
+    return hash_row(splitter->source, splitter->spec, role, row, hash, splitter->scratch);
 }
 
-static double read_value(const Draw *draw, int input, int64_t row, int64_t element)
+static double read_value(const GroupSplitter *splitter, int input, int64_t row, int64_t element)
 {
     double value;
-    scalars_to_doubles(draw->source->read(draw->source, input, row, draw->scratch), element, 1, &value);
+    scalars_to_doubles(splitter->source->read(splitter->source, input, row, splitter->scratch), element, 1,
+                       &value);
     return value;
 }
 
 /* Whether this input gives each row one class: a label, or the float 0 or 1 of a binary loss. */
-static bool stratify_by(Draw *draw, int input)
+static bool stratify_by(GroupSplitter *splitter, int input)
 {
-    const InputSpec *spec = &draw->spec->inputs.items[input];
+    const InputSpec *spec = &splitter->spec->inputs.items[input];
     if (spec->role != INPUT_TARGET || shape_elements(spec->shape) != 1)
         return false;
-    for (int64_t row = 0; !spec->classes && row < draw->source->rows; row++) {
-        double value = draw->source->digest_picture ? NAN : read_value(draw, input, row, 0);
+    for (int64_t row = 0; !spec->classes && row < splitter->source->rows; row++) {
+        double value = splitter->source->digest_picture ? NAN : read_value(splitter, input, row, 0);
         if (value != 0 && value != 1)
             return false;
     }
-    for (int64_t row = 0; row < draw->source->rows; row++) {
-        double label = read_value(draw, input, row, 0);
-        draw->rows[row].stratum =
+    for (int64_t row = 0; row < splitter->source->rows; row++) {
+        double label = read_value(splitter, input, row, 0);
+        splitter->rows[row].stratum =
             label >= 0 && (!spec->classes || label < (double)spec->classes) ? (int64_t)label + 1 : 0;
-        draw->stratum_count = max_i64(draw->stratum_count, draw->rows[row].stratum + 1);
+        splitter->stratum_count = max_i64(splitter->stratum_count, splitter->rows[row].stratum + 1);
     }
     return true;
 }
@@ -80,25 +81,25 @@ static int compare_rows(const void *a, const void *b)
                                    : (left->row > right->row) - (left->row < right->row);
 }
 
-static void sort_rows(Draw *draw)
+static void sort_rows(GroupSplitter *splitter)
 {
-    qsort(draw->rows, (size_t)draw->source->rows, sizeof *draw->rows, compare_rows);
+    qsort(splitter->rows, (size_t)splitter->source->rows, sizeof *splitter->rows, compare_rows);
 }
 
-static int64_t end_of_group(const Draw *draw, int64_t first)
+static int64_t end_of_group(const GroupSplitter *splitter, int64_t first)
 {
     int64_t end = first + 1;
-    while (end < draw->source->rows && draw->rows[end].key == draw->rows[first].key)
+    while (end < splitter->source->rows && splitter->rows[end].key == splitter->rows[first].key)
         end++;
     return end;
 }
 
-static int64_t count_distinct(const Draw *draw, int input, int64_t element)
+static int64_t count_distinct(const GroupSplitter *splitter, int input, int64_t element)
 {
     Arena arena = {0};
     Map seen = {0};
-    for (int64_t at = 0; at < draw->source->rows; at = end_of_group(draw, at)) {
-        double value = read_value(draw, input, draw->rows[at].row, element);
+    for (int64_t at = 0; at < splitter->source->rows; at = end_of_group(splitter, at)) {
+        double value = read_value(splitter, input, splitter->rows[at].row, element);
         map_put_bytes(&arena, &seen, &value, sizeof value, 0);
     }
     arena_free(&arena);
@@ -107,52 +108,52 @@ static int64_t count_distinct(const Draw *draw, int input, int64_t element)
 
 /* Features that allow only a few different rows, as a handful of categories do, repeat by their nature. Those
  * rows are no copies, and holding a group out would keep a whole case from training. */
-static bool must_repeat(const Draw *draw)
+static bool allows_few_distinct_rows(const GroupSplitter *splitter)
 {
     enum { FEWEST_REPEATS = 10 };
-    int64_t rows = draw->source->rows, groups = 0;
-    for (int64_t at = 0; at < rows; at = end_of_group(draw, at))
+    int64_t rows = splitter->source->rows, groups = 0;
+    for (int64_t at = 0; at < rows; at = end_of_group(splitter, at))
         groups++;
-    if (FEWEST_REPEATS * groups > rows || draw->source->digest_picture)
+    if (FEWEST_REPEATS * groups > rows || splitter->source->digest_picture)
         return false;
     double possible = 1;
-    for (int k = 0; k < draw->spec->inputs.count; k++) {
-        const InputSpec *input = &draw->spec->inputs.items[k];
+    for (int k = 0; k < splitter->spec->inputs.count; k++) {
+        const InputSpec *input = &splitter->spec->inputs.items[k];
         for (int64_t element = 0; input->role == INPUT_FEATURE && element < shape_elements(input->shape);
              element++)
-            if ((possible *= (double)count_distinct(draw, k, element)) * FEWEST_REPEATS > (double)rows)
+            if ((possible *= (double)count_distinct(splitter, k, element)) * FEWEST_REPEATS > (double)rows)
                 return false;
     }
     return true;
 }
 
 /* Each row becomes a group: its key also covers its targets, and how many rows like it come before. */
-static void dissolve_groups(Draw *draw)
+static void ungroup_rows(GroupSplitter *splitter)
 {
-    for (KeyedRow *row = draw->rows; row < draw->rows + draw->source->rows; row++)
-        row->key = hash_inputs(draw, INPUT_TARGET, row->row, row->key);
-    sort_rows(draw);
-    for (int64_t first = 0, end; first < draw->source->rows; first = end) {
-        end = end_of_group(draw, first);
+    for (KeyedRow *row = splitter->rows; row < splitter->rows + splitter->source->rows; row++)
+        row->key = hash_inputs(splitter, INPUT_TARGET, row->row, row->key);
+    sort_rows(splitter);
+    for (int64_t first = 0, end; first < splitter->source->rows; first = end) {
+        end = end_of_group(splitter, first);
         for (int64_t at = first; at < end; at++)
-            draw->rows[at].key = random_split(draw->rows[at].key, at - first);
+            splitter->rows[at].key = random_split(splitter->rows[at].key, at - first);
     }
-    sort_rows(draw);
+    sort_rows(splitter);
 }
 
 /* What one class is rounded by passes on to the next, so the quotas add up to `wanted` where they can. Each
  * stays within a row of its share, and leaves its class a row to train on. */
-static Stratum *set_quotas(const Draw *draw, int64_t wanted)
+static Stratum *set_quotas(const GroupSplitter *splitter, int64_t wanted)
 {
-    Stratum *strata = allocate((size_t)draw->stratum_count, sizeof *strata);
-    for (int64_t at = 0; at < draw->source->rows; at++)
-        strata[draw->rows[at].stratum].rows++;
-    double fraction = draw->spec->sources[SPLIT_EVAL].holdout;
+    Stratum *strata = allocate((size_t)splitter->stratum_count, sizeof *strata);
+    for (int64_t at = 0; at < splitter->source->rows; at++)
+        strata[splitter->rows[at].stratum].rows++;
+    double fraction = splitter->spec->sources[SPLIT_EVAL].holdout;
     int64_t passed = 0, given = 0;
-    for (Stratum *stratum = strata; stratum < strata + draw->stratum_count; stratum++) {
+    for (Stratum *stratum = strata; stratum < strata + splitter->stratum_count; stratum++) {
         double share = fraction * (double)stratum->rows, slack = 1e-9 * share;
         passed += stratum->rows;
-        int64_t due = llround((double)wanted * (double)passed / (double)draw->source->rows) - given;
+        int64_t due = llround((double)wanted * (double)passed / (double)splitter->source->rows) - given;
         due = max_i64(min_i64(due, (int64_t)ceil(share - slack)), (int64_t)floor(share + slack));
         given += stratum->quota = max_i64(min_i64(due, stratum->rows - 1), 0);
     }
@@ -177,15 +178,15 @@ static bool take_group(Stratum *strata, const KeyedRow *first, const KeyedRow *e
 }
 
 /* Returns the sum of the keys that it took. */
-static uint64_t take_groups(const Draw *draw, int64_t wanted, bool *is_held)
+static uint64_t take_groups(const GroupSplitter *splitter, int64_t wanted, bool *is_held)
 {
-    Stratum *strata = set_quotas(draw, wanted);
-    int64_t rows = draw->source->rows, taken = 0, smallest = 0, smallest_size = rows;
+    Stratum *strata = set_quotas(splitter, wanted);
+    int64_t rows = splitter->source->rows, taken = 0, smallest = 0, smallest_size = rows;
     for (int64_t first = 0, end; first < rows; first = end) {
-        end = end_of_group(draw, first);
-        bool takes = take_group(strata, draw->rows + first, draw->rows + end);
+        end = end_of_group(splitter, first);
+        bool takes = take_group(strata, splitter->rows + first, splitter->rows + end);
         for (int64_t at = first; takes && at < end; at++, taken++)
-            is_held[draw->rows[at].row] = true;
+            is_held[splitter->rows[at].row] = true;
         if (end - first < smallest_size) {
             smallest = first;
             smallest_size = end - first;
@@ -194,9 +195,9 @@ static uint64_t take_groups(const Draw *draw, int64_t wanted, bool *is_held)
     free(strata);
     /* Where nothing fits, there still has to be something to judge by. */
     for (int64_t at = smallest; !taken && at < smallest + smallest_size; at++)
-        is_held[draw->rows[at].row] = true;
+        is_held[splitter->rows[at].row] = true;
     uint64_t sum = 0;
-    for (const KeyedRow *row = draw->rows; row < draw->rows + rows; row++)
+    for (const KeyedRow *row = splitter->rows; row < splitter->rows + rows; row++)
         sum += is_held[row->row] ? mix64(row->key) : 0;
     return sum;
 }
@@ -210,24 +211,25 @@ static bool lack_memory(int64_t rows, Error *error)
 static bool mark_by_content(RowSource *source, const DatasetOptions *options, int64_t wanted, bool *is_held,
                             uint64_t *fingerprint, Error *error)
 {
-    Draw draw = {source, options->spec, .rows = calloc(source->rows, sizeof(KeyedRow)), .stratum_count = 1};
-    if (!draw.rows)
+    GroupSplitter splitter = {source, options->spec, .rows = calloc(source->rows, sizeof(KeyedRow)),
+                              .stratum_count = 1};
+    if (!splitter.rows)
         return lack_memory(source->rows, error);
-    draw.scratch = allocate(1, hash_row_scratch_size(draw.spec));
+    splitter.scratch = allocate(1, hash_row_scratch_size(splitter.spec));
     for (int64_t row = 0; row < source->rows; row++)
-        draw.rows[row] = (KeyedRow){hash_inputs(&draw, INPUT_FEATURE, row, 0), .row = row};
-    for (int k = 0; k < draw.spec->inputs.count && !stratify_by(&draw, k);)
+        splitter.rows[row] = (KeyedRow){hash_inputs(&splitter, INPUT_FEATURE, row, 0), .row = row};
+    for (int k = 0; k < splitter.spec->inputs.count && !stratify_by(&splitter, k);)
         k++;
-    sort_rows(&draw);
-    if (must_repeat(&draw)) {
+    sort_rows(&splitter);
+    if (allows_few_distinct_rows(&splitter)) {
         add_note(
             options->notes, NOTE_INFO,
             "the features allow only a few different rows, so the holdout has the same cases as training");
-        dissolve_groups(&draw);
+        ungroup_rows(&splitter);
     }
-    *fingerprint = take_groups(&draw, wanted, is_held);
-    free(draw.scratch);
-    free(draw.rows);
+    *fingerprint = take_groups(&splitter, wanted, is_held);
+    free(splitter.scratch);
+    free(splitter.rows);
     return true;
 }
 

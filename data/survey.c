@@ -108,63 +108,63 @@ typedef struct {
     int64_t word_line; /* where the first name is that is no integer */
     const char *first_word;
     bool has_na, quotes_na, quotes_names;
-} Found;
+} NameScan;
 
-static void collect_names(const Survey *survey, Csv *csv, CsvInput *feed, bool is_kept, Found *found)
+static void collect_names(const Survey *survey, Csv *csv, CsvInput *csv_input, bool is_kept, NameScan *scan)
 {
-    vec_each (const int, column, feed->columns) {
+    vec_each (const int, column, csv_input->columns) {
         Cell cell = csv->row.cells[*column];
-        found->has_na |= cell_is_na(cell);
-        found->quotes_na |= cell.is_quoted && cell_is_na(cell);
-        if (!is_kept || map_get_bytes(&found->cells, cell.text, cell.size) != NONE ||
-            feed_cell_is_missing(csv, feed, cell))
+        scan->has_na |= cell_is_na(cell);
+        scan->quotes_na |= cell.is_quoted && cell_is_na(cell);
+        if (!is_kept || map_get_bytes(&scan->cells, cell.text, cell.size) != NONE ||
+            csv_input_cell_is_missing(csv, csv_input, cell))
             continue;
-        found->quotes_names |= cell.is_quoted;
-        map_put_bytes(&csv->arena, &found->cells, cell.text, cell.size, 0);
+        scan->quotes_names |= cell.is_quoted;
+        map_put_bytes(&csv->arena, &scan->cells, cell.text, cell.size, 0);
         const char *text = csv_text(csv, cell);
-        if (map_get(&found->texts, text) != NONE)
+        if (map_get(&scan->texts, text) != NONE)
             continue;
-        map_put(&csv->arena, &found->texts, text, 0);
-        vec_push(survey->arena, &found->names, arena_string(survey->arena, text));
+        map_put(&csv->arena, &scan->texts, text, 0);
+        vec_push(survey->arena, &scan->names, arena_string(survey->arena, text));
         if (cell_as_integer(cell, &(int64_t){0}))
-            found->integers++;
-        else if (!found->first_word)
-            found->first_word = vec_last(found->names), found->word_line = csv->row.line;
+            scan->integers++;
+        else if (!scan->first_word)
+            scan->first_word = vec_last(scan->names), scan->word_line = csv->row.line;
     }
 }
 
-static bool adopt_names(const Survey *survey, Csv *csv, InputSpec *input, Found *found)
+static bool set_class_names(const Survey *survey, Csv *csv, InputSpec *input, NameScan *scan)
 {
-    if (input->class_origin == CLASSES_COUNTED && !found->first_word)
+    if (input->class_origin == CLASSES_COUNTED && !scan->first_word)
         return input->knows_names = true;
-    int spellings = found->names.count;
+    int spellings = scan->names.count;
     if (!csv->has_format1_rows)
-        merge_spellings(&found->names);
-    if (found->names.count < spellings)
+        merge_spellings(&scan->names);
+    if (scan->names.count < spellings)
         add_note(
             survey->notes, NOTE_INFO,
             "%s: names of input '%s' that differ only in spelling, such as in letter case, are one class; "
             "to keep them apart, list them under `classes`",
             csv->row.path, input->name);
-    if (classes_adopt(input, found->names, csv->row.path, survey->notes, survey->error))
+    if (classes_set_names(input, scan->names, csv->row.path, survey->notes, survey->error))
         return true;
-    if (found->integers && found->first_word)
+    if (scan->integers && scan->first_word)
         error_add_line(survey->error,
                        "they are names and not class numbers because %s:%" PRId64 " has '%.80s'",
-                       csv->row.path, found->word_line, found->first_word);
+                       csv->row.path, scan->word_line, scan->first_word);
     return false;
 }
 
-static bool read_names(const Survey *survey, Csv *csv, CsvInput *feeds, Found *found)
+static bool read_names(const Survey *survey, Csv *csv, CsvInput *csv_inputs, NameScan *scan)
 {
     int count = survey->spec->inputs.count;
     CsvStep step;
     int64_t rows = 0;
     for (; (step = csv_next(csv, survey->error)) == CSV_ROW; rows++) {
-        bool is_kept = csv_dropping_column(csv, feeds, count) == NONE;
+        bool is_kept = csv_dropping_column(csv, csv_inputs, count) == NONE;
         for (int k = 0; k < count; k++)
             if (survey->wants_names[k])
-                collect_names(survey, csv, &feeds[k], is_kept, &found[k]);
+                collect_names(survey, csv, &csv_inputs[k], is_kept, &scan[k]);
     }
     return step == CSV_END && (rows || csv_refuse_empty(csv, survey->error));
 }
@@ -174,28 +174,28 @@ static bool find_names(const Survey *survey, Csv *csv)
     int count = survey->spec->inputs.count;
     if (!memchr(survey->wants_names, true, count))
         return true;
-    CsvInput *feeds = csv_feeds(csv, survey->spec, survey->wants_names, survey->error);
-    Found *found = arena_new(&csv->arena, Found, count);
-    if (!feeds || !read_names(survey, csv, feeds, found))
+    CsvInput *csv_inputs = csv_resolve_inputs(csv, survey->spec, survey->wants_names, survey->error);
+    NameScan *scan = arena_new(&csv->arena, NameScan, count);
+    if (!csv_inputs || !read_names(survey, csv, csv_inputs, scan))
         return false;
     bool reads_again = false;
     for (int k = 0; k < count && !csv->has_format1_rows; k++) {
-        if (!found[k].has_na || feeds[k].input->class_origin != CLASSES_AUTO ||
-            !na_is_a_name(csv, found[k].names, found[k].quotes_names, found[k].quotes_na))
+        if (!scan[k].has_na || csv_inputs[k].input->class_origin != CLASSES_AUTO ||
+            !na_is_a_name(csv, scan[k].names, scan[k].quotes_names, scan[k].quotes_na))
             continue;
-        reads_again = feeds[k].takes_na = true;
+        reads_again = csv_inputs[k].takes_na = true;
         add_note(
             survey->notes, NOTE_INFO,
             "%s: NA is a class of input '%s', like %s; if it marks a gap, list the others under `classes`",
-            csv->row.path, feeds[k].input->name, found[k].names.items[0]);
+            csv->row.path, csv_inputs[k].input->name, scan[k].names.items[0]);
     }
     if (reads_again) {
         csv_rewind(csv);
-        if (!read_names(survey, csv, feeds, found))
+        if (!read_names(survey, csv, csv_inputs, scan))
             return false;
     }
     for (int k = 0; k < count; k++)
-        if (survey->wants_names[k] && !adopt_names(survey, csv, &survey->spec->inputs.items[k], &found[k]))
+        if (survey->wants_names[k] && !set_class_names(survey, csv, &survey->spec->inputs.items[k], &scan[k]))
             return false;
     return true;
 }
@@ -223,7 +223,7 @@ static bool survey_pictures(const Survey *survey, InputSpec *input)
         return fail(survey->error, STATUS_FILE,
                     "%s has no classes for input '%s'; put the pictures of each class in a folder within it",
                     path, input->name);
-    return ok && classes_adopt(input, names, path, survey->notes, survey->error);
+    return ok && classes_set_names(input, names, path, survey->notes, survey->error);
 }
 
 /* Where labels are numbers, `auto` is one more than the highest. */

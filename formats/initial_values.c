@@ -15,17 +15,17 @@ static const double tail_start = 3.6541528853610088, layer_area = 0.004928673233
 /* Layer k spans ±widths[k], between heights[k] and heights[k + 1]. Layer 0 stands for the tail too. */
 static double widths[LAYERS + 1], heights[LAYERS + 1];
 
-static double bell(double x)
+static double gaussian(double x)
 {
     return exp(-0.5 * x * x);
 }
 
 static void build_layers(void)
 {
-    widths[0] = layer_area / bell(tail_start);
+    widths[0] = layer_area / gaussian(tail_start);
     widths[1] = tail_start;
     for (int k = 1; k < LAYERS; k++) {
-        heights[k] = bell(widths[k]);
+        heights[k] = gaussian(widths[k]);
         widths[k + 1] = k + 1 < LAYERS ? sqrt(-2 * log(heights[k] + layer_area / widths[k])) : 0;
     }
     heights[LAYERS] = 1;
@@ -63,7 +63,7 @@ static inline double normal_of_bits(uint64_t bits)
             return x;
         if (!layer)
             return copysign(draw_from_tail(bits), x);
-        if (heights[layer] + next_uniform(&bits) * (heights[layer + 1] - heights[layer]) < bell(x))
+        if (heights[layer] + next_uniform(&bits) * (heights[layer + 1] - heights[layer]) < gaussian(x))
             return x;
     }
 }

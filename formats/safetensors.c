@@ -18,7 +18,7 @@ enum {
     LENGTH_SIZE = sizeof(uint64_t),
     HEADER_ALIGNMENT = 8,
     LARGEST_HEADER = 100000000,
-    PIECE_ELEMENTS = 1 << 18
+    CHUNK_ELEMENTS = 1 << 18
 };
 
 struct Safetensors {
@@ -80,40 +80,38 @@ static bool parse_shape(const Json *list, Shape *shape)
     return shape_elements(*shape) <= MAX_ELEMENTS;
 }
 
-static bool parse_extent(const Json *pair, ByteRange *extent)
+static bool parse_range(const Json *pair, ByteRange *range)
 {
-    return json_length(pair) == 2 && json_as_int(json_item(pair, 0), &extent->begin) &&
-           json_as_int(json_item(pair, 1), &extent->end) && extent->begin >= 0 &&
-           extent->begin <= extent->end;
+    return json_length(pair) == 2 && json_as_int(json_item(pair, 0), &range->begin) &&
+           json_as_int(json_item(pair, 1), &range->end) && range->begin >= 0 && range->begin <= range->end;
 }
 
-static bool add_tensor(Safetensors *file, const char *path, size_t data_start, ByteRange *extent,
-                       Error *error)
+static bool add_tensor(Safetensors *file, const char *path, size_t data_start, ByteRange *range, Error *error)
 {
-    const Json *entry = json_member(file->header, extent->name);
-    StoredTensor tensor = {.name = extent->name, .dtype = json_as_text(json_member(entry, "dtype"))};
-    const char *wrong = !tensor.dtype                                               ? "dtype"
-                        : !parse_shape(json_member(entry, "shape"), &tensor.shape)  ? "shape"
-                        : !parse_extent(json_member(entry, "data_offsets"), extent) ? "data_offsets"
-                                                                                    : NULL;
+    const Json *entry = json_member(file->header, range->name);
+    StoredTensor tensor = {.name = range->name, .dtype = json_as_text(json_member(entry, "dtype"))};
+    const char *wrong = !tensor.dtype                                              ? "dtype"
+                        : !parse_shape(json_member(entry, "shape"), &tensor.shape) ? "shape"
+                        : !parse_range(json_member(entry, "data_offsets"), range)  ? "data_offsets"
+                                                                                   : NULL;
     if (wrong)
         return fail(error, STATUS_FILE, "%s is damaged: tensor '%s' has no valid %s", path, tensor.name,
                     wrong);
-    if ((uint64_t)extent->end > file->content.size - data_start)
+    if ((uint64_t)range->end > file->content.size - data_start)
         return fail(error, STATUS_FILE, "%s is cut short in tensor '%s'; download or copy it again", path,
                     tensor.name);
-    int64_t size = find_dtype(tensor.dtype).size, bytes = extent->end - extent->begin;
+    int64_t size = find_dtype(tensor.dtype).size, bytes = range->end - range->begin;
     if (size && size * shape_elements(tensor.shape) != bytes)
         return fail(error, STATUS_FILE, "%s is damaged: tensor '%s' is %s %s, but has %s bytes", path,
                     tensor.name, tensor.dtype, format_shape(tensor.shape).text, format_count(bytes).text);
-    tensor.bytes = file->content.bytes + data_start + extent->begin;
+    tensor.bytes = file->content.bytes + data_start + range->begin;
     tensor.is_mapped = file->content.mapping != NULL;
     map_put(&file->arena, &file->index, tensor.name, file->tensors.count);
     vec_push(&file->arena, &file->tensors, tensor);
     return true;
 }
 
-static int compare_extents(const void *a, const void *b)
+static int compare_ranges(const void *a, const void *b)
 {
     const ByteRange *left = a, *right = b;
     return (left->begin > right->begin) - (left->begin < right->begin);
@@ -121,20 +119,20 @@ static int compare_extents(const void *a, const void *b)
 
 static bool add_tensors(Safetensors *file, const char *path, size_t data_start, Error *error)
 {
-    VEC(ByteRange) extents = {0};
+    VEC(ByteRange) ranges = {0};
     for (const char *key = json_next_key(file->header, NULL); key; key = json_next_key(file->header, key)) {
-        ByteRange extent = {.name = key};
-        if (strcmp(key, METADATA_KEY) != 0 && !add_tensor(file, path, data_start, &extent, error))
+        ByteRange range = {.name = key};
+        if (strcmp(key, METADATA_KEY) != 0 && !add_tensor(file, path, data_start, &range, error))
             return false;
-        if (extent.begin < extent.end)
-            vec_push(&file->arena, &extents, extent);
+        if (range.begin < range.end)
+            vec_push(&file->arena, &ranges, range);
     }
-    if (extents.count)
-        qsort(extents.items, extents.count, sizeof(ByteRange), compare_extents);
-    for (int k = 1; k < extents.count; k++)
-        if (extents.items[k].begin < extents.items[k - 1].end)
+    if (ranges.count)
+        qsort(ranges.items, ranges.count, sizeof(ByteRange), compare_ranges);
+    for (int k = 1; k < ranges.count; k++)
+        if (ranges.items[k].begin < ranges.items[k - 1].end)
             return fail(error, STATUS_FILE, "%s is damaged: tensors '%s' and '%s' overlap", path,
-                        extents.items[k - 1].name, extents.items[k].name);
+                        ranges.items[k - 1].name, ranges.items[k].name);
     return true;
 }
 
@@ -226,7 +224,7 @@ void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float
 {
     Dtype dtype = find_dtype(tensor->dtype);
     for (int64_t at = first, end; at < first + count; at = end) {
-        end = min_i64(at + PIECE_ELEMENTS, first + count);
+        end = min_i64(at + CHUNK_ELEMENTS, first + count);
         scalars_to_floats((Scalars){dtype.type, tensor->bytes}, at, end - at, destination + (at - first));
         if (tensor->is_mapped)
             release_pages(tensor->bytes + at * dtype.size, tensor->bytes + end * dtype.size);
@@ -241,14 +239,14 @@ void stored_to_floats(const StoredTensor *tensor, float *destination)
 int64_t stored_find_not_finite(const StoredTensor *tensor)
 {
     int64_t elements = shape_elements(tensor->shape), found = NONE;
-    float *piece = allocate((size_t)min_i64(elements, PIECE_ELEMENTS) + 1, sizeof *piece);
-    for (int64_t first = 0; first < elements && found == NONE; first += PIECE_ELEMENTS) {
-        int64_t count = min_i64(elements - first, PIECE_ELEMENTS);
-        stored_read(tensor, first, count, piece);
-        int64_t wrong = floats_find_not_finite(piece, count);
+    float *chunk = allocate((size_t)min_i64(elements, CHUNK_ELEMENTS) + 1, sizeof *chunk);
+    for (int64_t first = 0; first < elements && found == NONE; first += CHUNK_ELEMENTS) {
+        int64_t count = min_i64(elements - first, CHUNK_ELEMENTS);
+        stored_read(tensor, first, count, chunk);
+        int64_t wrong = floats_find_not_finite(chunk, count);
         found = wrong == NONE ? NONE : first + wrong;
     }
-    free(piece);
+    free(chunk);
     return found;
 }
 

@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "formats/initial_values.h"
 
-enum { MOST_MISFITS_SHOWN = 12, MOST_EXTRAS_SHOWN = 4, MOST_NODES_SUGGESTED = 4 };
+enum { MOST_MISMATCHES_SHOWN = 12, MOST_EXTRAS_SHOWN = 4, MOST_NODES_SUGGESTED = 4 };
 
 struct Weights {
     Arena arena;
@@ -110,7 +110,7 @@ static void match_names(Weights *weights, const Notes *notes)
     note_extras(weights, extras, notes);
 }
 
-static void describe_misfit(const StateTensor *tensor, const StoredTensor *stored, Error *error)
+static void describe_mismatch(const StateTensor *tensor, const StoredTensor *stored, Error *error)
 {
     Label wanted = format_shape(tensor->shape);
     if (!stored)
@@ -131,11 +131,12 @@ static int node_length(const char *name)
 }
 
 /* "fc,head": the nodes of the misfits, or only the first if there are many. */
-static const char *list_nodes(Arena *arena, const StateTensor *state, IntVec misfits)
+static const char *list_nodes(Arena *arena, const StateTensor *state, IntVec mismatches)
 {
     StringVec nodes = {0};
-    for (int k = 0; k < misfits.count; k++) {
-        const char *name = state[misfits.items[k]].name, *node = arena_copy(arena, name, node_length(name));
+    for (int k = 0; k < mismatches.count; k++) {
+        const char *name = state[mismatches.items[k]].name,
+                   *node = arena_copy(arena, name, node_length(name));
         if (!k || strcmp(node, vec_last(nodes)) != 0)
             vec_push(arena, &nodes, node);
     }
@@ -145,36 +146,36 @@ static const char *list_nodes(Arena *arena, const StateTensor *state, IntVec mis
     return list;
 }
 
-static bool report_misfits(Weights *weights, IntVec misfits, bool is_init, Error *error)
+static bool report_mismatches(Weights *weights, IntVec mismatches, bool is_init, Error *error)
 {
     const StateTensor *state = weights->net->state.items;
     error_set(
         error, STATUS_FILE, "%s does not fit the net: %d tensor%s missing or different; %s --reinit %s",
-        weights->path, misfits.count, misfits.count == 1 ? " is" : "s are",
+        weights->path, mismatches.count, mismatches.count == 1 ? " is" : "s are",
         is_init
             ? "to draw new values for a layer, name it:"
             : "use the model file that these weights were trained with, or train from them with --init and",
-        list_nodes(&weights->arena, state, misfits));
-    for (int k = 0; k < min_i64(misfits.count, MOST_MISFITS_SHOWN); k++)
-        describe_misfit(&state[misfits.items[k]], weights->stored[misfits.items[k]], error);
-    if (misfits.count > MOST_MISFITS_SHOWN)
-        error_add_line(error, "and %d more", misfits.count - MOST_MISFITS_SHOWN);
+        list_nodes(&weights->arena, state, mismatches));
+    for (int k = 0; k < min_i64(mismatches.count, MOST_MISMATCHES_SHOWN); k++)
+        describe_mismatch(&state[mismatches.items[k]], weights->stored[mismatches.items[k]], error);
+    if (mismatches.count > MOST_MISMATCHES_SHOWN)
+        error_add_line(error, "and %d more", mismatches.count - MOST_MISMATCHES_SHOWN);
     return false;
 }
 
 /* Leaves in `stored` only what is to be read. */
 static bool check_fit(Weights *weights, const WeightsOptions *options, Error *error)
 {
-    IntVec misfits = {0};
+    IntVec mismatches = {0};
     for (int k = 0; k < weights->net->state.count; k++) {
         const StateTensor *tensor = &weights->net->state.items[k];
         const StoredTensor *stored = weights->stored[k];
         if ((options->needed && !options->needed[k]) || any_pattern_matches(options->reinit, tensor->name))
             weights->stored[k] = NULL;
         else if (!stored || !stored_is_float(stored) || !shape_equal(stored->shape, tensor->shape))
-            vec_push(&weights->arena, &misfits, k);
+            vec_push(&weights->arena, &mismatches, k);
     }
-    return !misfits.count || report_misfits(weights, misfits, options->is_init, error);
+    return !mismatches.count || report_mismatches(weights, mismatches, options->is_init, error);
 }
 
 static bool check_finite(const Weights *weights, bool is_init, Error *error)

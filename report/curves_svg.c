@@ -142,7 +142,7 @@ static void draw_dots(const Plot *plot, const Series *series, RecordSplit split)
 }
 
 /* A red stroke above the plot, wherever a value was not finite. */
-static void draw_alarms(const Plot *plot, const Series *series)
+static void mark_not_finite(const Plot *plot, const Series *series)
 {
     Text path = {0};
     for (int k = 0; k < series->count; k++)
@@ -189,7 +189,7 @@ static void draw_series(const Plot *plot, const CurvePanel *panel, RecordSplit s
     }
     draw_line(plot, series, colors[split], false);
     draw_dots(plot, series, split);
-    draw_alarms(plot, series);
+    mark_not_finite(plot, series);
     bool is_second = split == RECORD_EVAL && panel->series[RECORD_TRAIN].count;
     draw_legend(plot->svg, PANEL_PADDING + is_second * LEGEND_WIDTH, split, series, is_smoothed);
 }

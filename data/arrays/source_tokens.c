@@ -60,7 +60,7 @@ static bool check_inputs(const SourceRequest *request, const char *key, Error *e
     return true;
 }
 
-enum { BYTE_VALUES = 256, FEWEST_TELLING_BYTES = 16, MOST_EXAMINED_BYTES = 1 << 16 };
+enum { BYTE_VALUES = 256, FEWEST_EXAMINED_BYTES = 16, MOST_EXAMINED_BYTES = 1 << 16 };
 
 /* Frequent tokens have low ids, so real ones are full of control bytes, which text lacks. */
 static bool looks_like_text(FileContent content)
@@ -71,7 +71,7 @@ static bool looks_like_text(FileContent content)
             return false;
         is_ascii &= content.bytes[at] < 0x80;
     }
-    return content.size >= (is_ascii ? 1 : 4) * (size_t)FEWEST_TELLING_BYTES;
+    return content.size >= (is_ascii ? 1 : 4) * (size_t)FEWEST_EXAMINED_BYTES;
 }
 
 /* Read in halves, every second token is the upper half of an id: 0, or a few for the largest vocabularies. */
@@ -82,7 +82,7 @@ static bool looks_like_wider_ids(FileContent content)
     for (size_t at = 0; at + 1 < content.size && at < MOST_EXAMINED_BYTES; at += 2)
         highest[at / 2 % 2] =
             (int)max_i64(highest[at / 2 % 2], content.bytes[at] | content.bytes[at + 1] << 8);
-    return content.size >= 2 * (size_t)FEWEST_TELLING_BYTES && content.size % 4 == 0 && highest[0] &&
+    return content.size >= 2 * (size_t)FEWEST_EXAMINED_BYTES && content.size % 4 == 0 && highest[0] &&
            (!highest[1] || (highest[1] < UPPER_HALVES && highest[0] > UINT16_MAX / 2));
 }
 

@@ -17,7 +17,7 @@
 #define NO_BREAK_SPACE "\xC2\xA0"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-enum { FORGOTTEN_AT_ONCE = 4 << 20, SNIFFED_BYTES = 4096, MOST_LISTED = 30 };
+enum { RELEASED_AT_ONCE = 4 << 20, SNIFFED_BYTES = 4096, MOST_LISTED = 30 };
 
 static bool starts_with(FileContent content, const char *magic)
 {
@@ -210,7 +210,7 @@ static bool read_header(Csv *csv, const SourceSpec *source, StringVec expected, 
         return false;
     if (csv_has_row_names(&csv->header))
         add_unnamed_column(csv);
-    if (!matches && csv_judge_header(&csv->header) != HEADER_NAMES)
+    if (!matches && csv_classify_header(&csv->header) != HEADER_NAMES)
         return csv_refuse_header(csv, error);
     if (titles)
         add_note(csv->notes, NOTE_INFO, "%s: the header is line %" PRId64 "; what is above it is skipped",
@@ -218,8 +218,8 @@ static bool read_header(Csv *csv, const SourceSpec *source, StringVec expected, 
     for (int k = 0; k < csv->header.count; k++)
         add_column(csv, csv->header.cells[k], source->decimal);
     csv->row = csv_scanner_fork(&csv->header);
-    csv->scout = csv_scanner_fork(&csv->header);
-    csv->forgotten = (const char *)csv->content.bytes;
+    csv->lookahead = csv_scanner_fork(&csv->header);
+    csv->released = (const char *)csv->content.bytes;
     return true;
 }
 
@@ -247,7 +247,7 @@ void csv_close(Csv *csv)
     if (!csv)
         return;
     free(csv->row.cells);
-    free(csv->scout.cells);
+    free(csv->lookahead.cells);
     free(csv->header.cells);
     text_free(&csv->text);
     file_release(&csv->content);
@@ -255,15 +255,15 @@ void csv_close(Csv *csv)
     free(csv);
 }
 
-void csv_forget_before(Csv *csv, const char *at)
+void csv_release_pages_before(Csv *csv, const char *at)
 {
-    if (!csv->content.mapping || (at >= csv->forgotten && at - csv->forgotten < FORGOTTEN_AT_ONCE))
+    if (!csv->content.mapping || (at >= csv->released && at - csv->released < RELEASED_AT_ONCE))
         return;
-    size_t size = (at - (const char *)csv->content.bytes) / FORGOTTEN_AT_ONCE * FORGOTTEN_AT_ONCE;
+    size_t size = (at - (const char *)csv->content.bytes) / RELEASED_AT_ONCE * RELEASED_AT_ONCE;
     const char *end = (const char *)csv->content.bytes + size;
-    if (end > csv->forgotten)
-        madvise((void *)csv->forgotten, end - csv->forgotten, MADV_DONTNEED);
-    csv->forgotten = end;
+    if (end > csv->released)
+        madvise((void *)csv->released, end - csv->released, MADV_DONTNEED);
+    csv->released = end;
 }
 
 /* As where files were joined, or a report has a header on each page. */
@@ -332,7 +332,7 @@ CsvStep csv_next(Csv *csv, Error *error)
 {
     CsvScanner *row = &csv->row;
     CsvStep step;
-    csv_forget_before(csv, row->at);
+    csv_release_pages_before(csv, row->at);
     while ((step = csv_scan(row, error)) == CSV_ROW) {
         csv->is_sample = !is_totals(csv) && !repeats_header(csv);
         if (csv->is_sample)

@@ -29,9 +29,9 @@ typedef struct {
 typedef struct {
     Arena arena;
     const Notes *notes;
-    FileContent content; /* UTF-8 */
-    CsvScanner row;      /* the current one */
-    CsvScanner scout;    /* looks ahead for decimal marks */
+    FileContent content;  /* UTF-8 */
+    CsvScanner row;       /* the current one */
+    CsvScanner lookahead; /* looks ahead for decimal marks */
     CsvScanner header;
     VEC(CsvColumn) columns;
     Map column_index, folded_index;
@@ -46,7 +46,7 @@ typedef struct {
     Map usual_cells; /* see data/csv/quotes.c */
     int sampled_rows;
     bool has_needed_quotes;
-    const char *forgotten; /* the pages before this have been given back */
+    const char *released; /* the pages before this have been given back */
     Text text;
 } Csv;
 
@@ -54,7 +54,7 @@ typedef struct {
  * above it, and from a sample. NULL on failure. Under the source's `has_format1_rows`, totals are samples,
  * and stray quotes, lists and JSON are not looked for. */
 Csv *csv_open(const SourceSpec *source, StringVec expected, const Notes *notes, Error *error);
-/* For a header that csv_judge_header doubts. Always false. */
+/* For a header that csv_classify_header doubts. Always false. */
 bool csv_refuse_header(const Csv *csv, Error *error);
 /* For a table without samples. Always false. */
 bool csv_refuse_empty(const Csv *csv, Error *error);
@@ -76,4 +76,4 @@ const char *csv_text(Csv *csv, Cell cell);
 Label csv_quote(Csv *csv, Cell cell);
 
 /* Gives back the memory of the file's text before `at`, which is read from the disk again if need be. */
-void csv_forget_before(Csv *csv, const char *at);
+void csv_release_pages_before(Csv *csv, const char *at);

@@ -94,20 +94,20 @@ static Dialect try_delimiter(const CsvScanner *start, char delimiter, const Map 
          count++)
         rows[count] = describe_row(&scanner, count <= MOST_TITLES ? expected : &(Map){0});
     free(scanner.cells);
-    Dialect layout = count ? choose_header(rows, count) : (Dialect){0};
-    layout.delimiter = delimiter;
-    layout.is_too_wide = scanner.count == CSV_MOST_COLUMNS;
-    return layout;
+    Dialect dialect = count ? choose_header(rows, count) : (Dialect){0};
+    dialect.delimiter = delimiter;
+    dialect.is_too_wide = scanner.count == CSV_MOST_COLUMNS;
+    return dialect;
 }
 
-static bool is_regular(Dialect layout)
+static bool is_regular(Dialect dialect)
 {
-    return layout.traits.width > 1 && layout.agreeing == layout.rows;
+    return dialect.traits.width > 1 && dialect.agreeing == dialect.rows;
 }
 
 /* Positive if `a` is the better reading. Decimal commas split rows evenly too, but not the header; a mark in
  * a title splits that, but not the rows. */
-static int compare_layouts(Dialect a, Dialect b)
+static int compare_dialects(Dialect a, Dialect b)
 {
     if (a.is_too_wide != b.is_too_wide && (a.is_too_wide ? b : a).width <= 1)
         return a.is_too_wide - b.is_too_wide;
@@ -129,16 +129,16 @@ static const char *delimiter_name(char delimiter)
     return delimiter == '\t' ? "tab" : delimiter == ',' ? "\",\"" : delimiter == ';' ? "\";\"" : "\"|\"";
 }
 
-static bool choose_layout(const CsvScanner *scanner, const Map *expected, Dialect *best, Error *error)
+static bool choose_dialect(const CsvScanner *scanner, const Map *expected, Dialect *best, Error *error)
 {
     *best = try_delimiter(scanner, (char)(scanner->delimiter ? scanner->delimiter : ','), expected);
     char rival = 0;
     for (const char *delimiter = ";\t|"; !scanner->delimiter && *delimiter; delimiter++) {
-        Dialect layout = try_delimiter(scanner, *delimiter, expected);
-        int order = compare_layouts(layout, *best);
+        Dialect dialect = try_delimiter(scanner, *delimiter, expected);
+        int order = compare_dialects(dialect, *best);
         if (order > 0)
-            *best = layout, rival = 0;
-        else if (!order && is_regular(layout))
+            *best = dialect, rival = 0;
+        else if (!order && is_regular(dialect))
             rival = *delimiter;
     }
     return !rival ||
@@ -153,16 +153,16 @@ bool csv_find_header(CsvScanner *scanner, StringVec expected, int *titles, int *
     Map folded = {0};
     vec_each (const char *, name, expected)
         map_put(&arena, &folded, fold_name(&arena, *name), 0);
-    Dialect layout;
-    bool ok = choose_layout(scanner, &folded, &layout, error);
+    Dialect dialect;
+    bool ok = choose_dialect(scanner, &folded, &dialect, error);
     arena_free(&arena);
     if (!ok)
         return false;
-    scanner->delimiter = layout.delimiter;
-    *titles = layout.header;
-    *matches = layout.traits.matches;
+    scanner->delimiter = dialect.delimiter;
+    *titles = dialect.header;
+    *matches = dialect.traits.matches;
     CsvStep step = CSV_ROW;
-    for (int k = 0; step == CSV_ROW && k <= layout.header; k++)
+    for (int k = 0; step == CSV_ROW && k <= dialect.header; k++)
         step = csv_scan(scanner, error);
     if (step == CSV_END)
         error_set(error, STATUS_FILE, "%s is empty; a table has a header row, then a sample in each row",

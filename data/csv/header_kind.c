@@ -16,7 +16,7 @@ typedef struct {
     double lowest, highest;
     int filled, numbers, years;
     int same, same_pattern; /* as the name */
-} Below;
+} ColumnSummary;
 
 static bool scan_sample(CsvScanner *scanner, const CsvScanner *header, int rows)
 {
@@ -43,22 +43,22 @@ static bool has_same_pattern(Cell a, Cell b)
     return digits;
 }
 
-static void add_cell(Below *below, Cell name, Cell cell)
+static void add_cell(ColumnSummary *column, Cell name, Cell cell)
 {
     if (cell_is_missing(cell, true))
         return;
-    below->filled++;
-    below->same += cell_equals(cell, name);
-    below->same_pattern += has_same_pattern(cell, name);
+    column->filled++;
+    column->same += cell_equals(cell, name);
+    column->same_pattern += has_same_pattern(cell, name);
     double number = cell_rough_number(cell);
     if (isnan(number))
         return;
-    below->lowest = below->numbers ? fmin(below->lowest, number) : number;
-    below->highest = below->numbers++ ? fmax(below->highest, number) : number;
-    below->years += is_year(number);
+    column->lowest = column->numbers ? fmin(column->lowest, number) : number;
+    column->highest = column->numbers++ ? fmax(column->highest, number) : number;
+    column->years += is_year(number);
 }
 
-static void look_below(const CsvScanner *header, Below *columns)
+static void summarize_columns(const CsvScanner *header, ColumnSummary *columns)
 {
     CsvScanner scanner = csv_scanner_fork(header);
     for (int k = 0; k < header->count; k++)
@@ -72,11 +72,11 @@ static void look_below(const CsvScanner *header, Below *columns)
 }
 
 /* Years, the 0, 1, 2, … that pandas writes, or an axis such as wavelengths. */
-static bool numbers_are_names(const Below *columns, int width)
+static bool numbers_are_names(const ColumnSummary *columns, int width)
 {
-    int count = 0, years = 0, counting = 0, rising = 0, foreign = 0;
+    int count = 0, years = 0, counting = 0, rising = 0, out_of_range = 0;
     double first = 0, last = 0;
-    for (const Below *column = columns; column < columns + width; column++) {
+    for (const ColumnSummary *column = columns; column < columns + width; column++) {
         if (isnan(column->name))
             continue;
         double range = column->highest - column->lowest;
@@ -84,20 +84,20 @@ static bool numbers_are_names(const Below *columns, int width)
         years += is_year(column->name) && 2 * column->years <= column->numbers;
         counting += column->name == first + count;
         rising += count && column->name > last;
-        foreign += column->name < column->lowest - range || column->name > column->highest + range;
+        out_of_range += column->name < column->lowest - range || column->name > column->highest + range;
         last = column->name;
         count++;
     }
     bool is_ordered = !rising || rising == count - 1;
     return count && ((years == count && is_ordered) || (count > 4 && counting == count) ||
-                     (count > 2 && is_ordered && foreign == count && columns[width - 1].filled > 4));
+                     (count > 2 && is_ordered && out_of_range == count && columns[width - 1].filled > 4));
 }
 
-static HeaderKind judge(const CsvScanner *header, const Below *columns)
+static HeaderKind classify(const CsvScanner *header, const ColumnSummary *columns)
 {
     int named = 0, numbers = 0, recurring = 0, patterned = 0, fractions = 0, recurring_numbers = 0;
     for (int k = 0; k < header->count; k++) {
-        const Below *column = &columns[k];
+        const ColumnSummary *column = &columns[k];
         if (cell_is_missing(header->cells[k], true) || !column->filled)
             continue;
         bool is_number = !isnan(column->name), has_numbers = 2 * column->numbers > column->filled;
@@ -117,11 +117,11 @@ static HeaderKind judge(const CsvScanner *header, const Below *columns)
     return numbers || (named && 2 * (recurring + patterned) >= named) ? HEADER_LIKELY_SAMPLE : HEADER_NAMES;
 }
 
-HeaderKind csv_judge_header(const CsvScanner *header)
+HeaderKind csv_classify_header(const CsvScanner *header)
 {
-    Below *columns = allocate(header->count, sizeof *columns);
-    look_below(header, columns);
-    HeaderKind kind = judge(header, columns);
+    ColumnSummary *columns = allocate(header->count, sizeof *columns);
+    summarize_columns(header, columns);
+    HeaderKind kind = classify(header, columns);
     free(columns);
     return kind;
 }

@@ -14,9 +14,9 @@ Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *n
     return csv;
 }
 
-static bool find_columns(Csv *csv, CsvInput *feed, Error *error)
+static bool find_columns(Csv *csv, CsvInput *csv_input, Error *error)
 {
-    const InputSpec *input = feed->input;
+    const InputSpec *input = csv_input->input;
     int count = input_column_count(input);
     if (count != shape_elements(input->shape))
         return fail_at(
@@ -30,43 +30,43 @@ static bool find_columns(Csv *csv, CsvInput *feed, Error *error)
             error_add_line(error, "input '%s' reads it", input->name);
             return false;
         }
-        vec_push(&csv->arena, &feed->columns, column);
+        vec_push(&csv->arena, &csv_input->columns, column);
     }
     return true;
 }
 
-CsvInput *csv_feeds(Csv *csv, const DataSpec *spec, const bool *needed, Error *error)
+CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed, Error *error)
 {
-    CsvInput *feeds = arena_new(&csv->arena, CsvInput, spec->inputs.count);
+    CsvInput *csv_inputs = arena_new(&csv->arena, CsvInput, spec->inputs.count);
     for (int k = 0; k < spec->inputs.count; k++) {
-        const InputSpec *input = feeds[k].input = &spec->inputs.items[k];
+        const InputSpec *input = csv_inputs[k].input = &spec->inputs.items[k];
         if (!needed[k] && input->missing != MISSING_DROP)
             continue;
-        feeds[k].classes = class_index_make(&csv->arena, input);
-        if (find_columns(csv, &feeds[k], error))
+        csv_inputs[k].classes = class_index_make(&csv->arena, input);
+        if (find_columns(csv, &csv_inputs[k], error))
             continue;
         if (needed[k])
             return NULL;
-        feeds[k].columns.count = 0;
+        csv_inputs[k].columns.count = 0;
     }
-    return feeds;
+    return csv_inputs;
 }
 
-bool feed_cell_is_missing(Csv *csv, CsvInput *feed, Cell cell)
+bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell)
 {
-    if (!cell_is_missing(cell, !feed->input->classes))
+    if (!cell_is_missing(cell, !csv_input->input->classes))
         return false;
-    if (cell_is_na(cell) && (feed->takes_na || map_get(&feed->classes.exact, "NA") != NONE))
+    if (cell_is_na(cell) && (csv_input->takes_na || map_get(&csv_input->classes.exact, "NA") != NONE))
         return false;
-    return feed->input->class_origin != CLASSES_LISTED ||
-           class_index_find(&feed->classes, csv_text(csv, cell)) == NONE;
+    return csv_input->input->class_origin != CLASSES_LISTED ||
+           class_index_find(&csv_input->classes, csv_text(csv, cell)) == NONE;
 }
 
-int csv_dropping_column(Csv *csv, CsvInput *feeds, int count)
+int csv_dropping_column(Csv *csv, CsvInput *csv_inputs, int count)
 {
-    for (CsvInput *feed = feeds; feed < feeds + count; feed++)
-        for (int k = 0; feed->input->missing == MISSING_DROP && k < feed->columns.count; k++)
-            if (feed_cell_is_missing(csv, feed, csv->row.cells[feed->columns.items[k]]))
-                return feed->columns.items[k];
+    for (CsvInput *csv_input = csv_inputs; csv_input < csv_inputs + count; csv_input++)
+        for (int k = 0; csv_input->input->missing == MISSING_DROP && k < csv_input->columns.count; k++)
+            if (csv_input_cell_is_missing(csv, csv_input, csv->row.cells[csv_input->columns.items[k]]))
+                return csv_input->columns.items[k];
     return NONE;
 }

@@ -16,9 +16,9 @@ Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *n
 
 /* One for each input, in the table's arena; NULL on failure. Inputs with `missing: drop` have their columns
  * even when they are not needed, if the file has them, so that every reader keeps the same rows. */
-CsvInput *csv_feeds(Csv *csv, const DataSpec *spec, const bool *needed, Error *error);
+CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed, Error *error);
 
 /* A word such as NA is no gap where it is one of the classes. */
-bool feed_cell_is_missing(Csv *csv, CsvInput *feed, Cell cell);
+bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell);
 /* The column for whose sake the current row is dropped, or NONE. */
-int csv_dropping_column(Csv *csv, CsvInput *feeds, int count);
+int csv_dropping_column(Csv *csv, CsvInput *csv_inputs, int count);

@@ -87,49 +87,49 @@ static inline bool parse_plain(Cell cell, char mark, double *number)
 
 typedef struct {
     const char *at, *end;
-} Rest;
+} Cursor;
 
 /* Gives the first of the words that the text starts with, or NULL. */
-static const char *take_one_of(Rest *rest, const char *const *words)
+static const char *take_one_of(Cursor *cursor, const char *const *words)
 {
     for (; *words; words++) {
         size_t length = strlen(*words);
-        if ((size_t)(rest->end - rest->at) >= length && !memcmp(rest->at, *words, length)) {
-            rest->at += length;
+        if ((size_t)(cursor->end - cursor->at) >= length && !memcmp(cursor->at, *words, length)) {
+            cursor->at += length;
             return *words;
         }
     }
     return NULL;
 }
 
-#define TAKE(rest, ...) take_one_of(rest, (const char *const[]){__VA_ARGS__, NULL})
+#define TAKE(cursor, ...) take_one_of(cursor, (const char *const[]){__VA_ARGS__, NULL})
 #define SPACES " ", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x89"
 
-static const char *take_unit(Rest *rest)
+static const char *take_unit(Cursor *cursor)
 {
     static const char *const units[] = {percent, "$", "€", "£", "¥", "₹", NULL};
-    TAKE(rest, SPACES);
-    const char *unit = take_one_of(rest, units);
-    TAKE(rest, SPACES);
+    TAKE(cursor, SPACES);
+    const char *unit = take_one_of(cursor, units);
+    TAKE(cursor, SPACES);
     return unit;
 }
 
-static int take_digits(Rest *rest, char **to)
+static int take_digits(Cursor *cursor, char **to)
 {
     int count = 0;
-    for (; rest->at < rest->end && is_digit(*rest->at); count++)
-        *(*to)++ = *rest->at++;
+    for (; cursor->at < cursor->end && is_digit(*cursor->at); count++)
+        *(*to)++ = *cursor->at++;
     return count;
 }
 
 /* Thousands come in threes, or in India in twos before the last three. Gives the digits' count, or NONE. */
-static int take_whole_part(Rest *rest, char mark, char **to)
+static int take_whole_part(Cursor *cursor, char mark, char **to)
 {
-    bool starts_with_zero = rest->at < rest->end && *rest->at == '0';
-    int group = take_digits(rest, to), count = group, groups = 1;
-    for (Rest ahead = *rest; TAKE(&ahead, mark == '.' ? "," : ".", "'", "’", SPACES) &&
-                             ahead.at < ahead.end && is_digit(*ahead.at);
-         *rest = ahead, groups++) {
+    bool starts_with_zero = cursor->at < cursor->end && *cursor->at == '0';
+    int group = take_digits(cursor, to), count = group, groups = 1;
+    for (Cursor ahead = *cursor; TAKE(&ahead, mark == '.' ? "," : ".", "'", "’", SPACES) &&
+                                 ahead.at < ahead.end && is_digit(*ahead.at);
+         *cursor = ahead, groups++) {
         if (starts_with_zero || group > 3 || group < (groups > 1 ? 2 : 1))
             return NONE;
         count += group = take_digits(&ahead, to);
@@ -141,43 +141,44 @@ typedef struct {
     bool is_valid;
     double number;
     const char *unit;
-} Reading;
+} ParsedNumber;
 
-static Reading parse_number(Cell cell, char mark)
+static ParsedNumber parse_number(Cell cell, char mark)
 {
     if (cell.size > LONGEST_NUMBER)
-        return (Reading){0};
+        return (ParsedNumber){0};
     char plain[LONGEST_NUMBER + 1], *to = plain;
-    Rest rest = {cell.text, cell.text + cell.size};
-    TAKE(&rest, "'");
-    bool is_bracketed = TAKE(&rest, "(");
-    const char *sign = TAKE(&rest, "-", "+", "−", "–"), *unit = take_unit(&rest);
-    sign = sign ? sign : TAKE(&rest, "-", "−");
-    int digits = take_whole_part(&rest, mark, &to);
-    if (digits != NONE && TAKE(&rest, mark == '.' ? "." : ",")) {
+    Cursor cursor = {cell.text, cell.text + cell.size};
+    TAKE(&cursor, "'");
+    bool is_bracketed = TAKE(&cursor, "(");
+    const char *sign = TAKE(&cursor, "-", "+", "−", "–"), *unit = take_unit(&cursor);
+    sign = sign ? sign : TAKE(&cursor, "-", "−");
+    int digits = take_whole_part(&cursor, mark, &to);
+    if (digits != NONE && TAKE(&cursor, mark == '.' ? "." : ",")) {
         *to++ = '.';
-        digits += take_digits(&rest, &to);
+        digits += take_digits(&cursor, &to);
     }
-    if (TAKE(&rest, "e", "E")) {
+    if (TAKE(&cursor, "e", "E")) {
         *to++ = 'e';
-        if (rest.at < rest.end && (*rest.at == '-' || *rest.at == '+'))
-            *to++ = *rest.at++;
-        digits = take_digits(&rest, &to) ? digits : 0;
+        if (cursor.at < cursor.end && (*cursor.at == '-' || *cursor.at == '+'))
+            *to++ = *cursor.at++;
+        digits = take_digits(&cursor, &to) ? digits : 0;
     }
     *to = '\0';
-    unit = unit ? unit : take_unit(&rest);
-    if (digits <= 0 || (is_bracketed && (sign || !TAKE(&rest, ")"))) || rest.at != rest.end)
-        return (Reading){0};
+    unit = unit ? unit : take_unit(&cursor);
+    if (digits <= 0 || (is_bracketed && (sign || !TAKE(&cursor, ")"))) || cursor.at != cursor.end)
+        return (ParsedNumber){0};
     double number = strtod(plain, NULL) / (unit == percent ? 100 : 1);
-    return (Reading){true, is_bracketed || (sign && *sign != '+') ? -number : number, unit};
+    return (ParsedNumber){true, is_bracketed || (sign && *sign != '+') ? -number : number, unit};
 }
 
 bool cell_is_infinite(Cell cell)
 {
     static const char *const words[] = {"inf", "infinity", "∞", "1.#INF", NULL};
-    Rest rest = {cell.text, cell.text + cell.size};
-    TAKE(&rest, "-", "+", "−");
-    return is_one_of((Cell){.text = rest.at, .size = (uint32_t)(rest.end - rest.at)}, words, strncasecmp);
+    Cursor cursor = {cell.text, cell.text + cell.size};
+    TAKE(&cursor, "-", "+", "−");
+    return is_one_of((Cell){.text = cursor.at, .size = (uint32_t)(cursor.end - cursor.at)}, words,
+                     strncasecmp);
 }
 
 double cell_rough_number(Cell cell)
@@ -187,9 +188,9 @@ double cell_rough_number(Cell cell)
         return number;
     if (!cell.size || isalpha((uint8_t)*cell.text))
         return cell_is_infinite(cell) ? INFINITY : NAN;
-    Reading reading = parse_number(cell, '.');
-    reading = reading.is_valid ? reading : parse_number(cell, ',');
-    return reading.is_valid ? reading.number : cell_is_infinite(cell) ? INFINITY : NAN;
+    ParsedNumber parsed = parse_number(cell, '.');
+    parsed = parsed.is_valid ? parsed : parse_number(cell, ',');
+    return parsed.is_valid ? parsed.number : cell_is_infinite(cell) ? INFINITY : NAN;
 }
 
 bool cell_is_number(Cell cell)
@@ -252,17 +253,17 @@ static bool looks_like_lists(const Csv *csv, int index)
            (delimiter == ',') + has_points + (longest_with_zero > shortest) > (delimiter == ';') + has_commas;
 }
 
-static bool scout_row(Csv *csv)
+static bool look_ahead(Csv *csv)
 {
     Error ignored; /* the reading proper meets it again */
-    csv_forget_before(csv, csv->scout.at);
-    if (csv_scan(&csv->scout, &ignored) != CSV_ROW) {
-        csv->scout.at = csv->scout.end;
+    csv_release_pages_before(csv, csv->lookahead.at);
+    if (csv_scan(&csv->lookahead, &ignored) != CSV_ROW) {
+        csv->lookahead.at = csv->lookahead.end;
         return false;
     }
-    for (int k = 0; k < csv->scout.count && k < csv->columns.count; k++) {
+    for (int k = 0; k < csv->lookahead.count && k < csv->columns.count; k++) {
         CsvColumn *column = &csv->columns.items[k];
-        Cell cell = csv->scout.cells[k];
+        Cell cell = csv->lookahead.cells[k];
         if (column->has_points || column->has_commas ||
             (!memchr(cell.text, '.', cell.size) && !memchr(cell.text, ',', cell.size)))
             continue;
@@ -274,12 +275,12 @@ static bool scout_row(Csv *csv)
 }
 
 /* For a cell that reads both ways. 0 if nothing tells. */
-static char settle_decimal(Csv *csv, const CsvColumn *column, Cell cell)
+static char infer_decimal_mark(Csv *csv, const CsvColumn *column, Cell cell)
 {
     bool has_point = memchr(cell.text, '.', cell.size);
     if (has_point && csv->row.delimiter == ',')
         return '.';
-    while (!column->has_points && !column->has_commas && scout_row(csv))
+    while (!column->has_points && !column->has_commas && look_ahead(csv))
         continue;
     if (column->has_points || column->has_commas)
         return column->has_points ? '.' : ',';
@@ -303,11 +304,11 @@ static bool refuse_list(Csv *csv, const CsvColumn *column, Cell cell, Error *err
         column->name, csv_quote(csv, cell).text);
 }
 
-static bool choose_reading(Csv *csv, CsvColumn *column, Cell cell, Reading *reading, Error *error)
+static bool parse_in_column(Csv *csv, CsvColumn *column, Cell cell, ParsedNumber *parsed, Error *error)
 {
-    if (column->decimal && (*reading = parse_number(cell, column->decimal)).is_valid)
+    if (column->decimal && (*parsed = parse_number(cell, column->decimal)).is_valid)
         return true;
-    Reading by_point = parse_number(cell, '.'), by_comma = parse_number(cell, ',');
+    ParsedNumber by_point = parse_number(cell, '.'), by_comma = parse_number(cell, ',');
     if (cell_is_infinite(cell))
         return csv_fail(
             &csv->row, error,
@@ -332,7 +333,7 @@ static bool choose_reading(Csv *csv, CsvColumn *column, Cell cell, Reading *read
                         "; correct the cell, or set "
                         "`decimal` beside `csv`",
                         column->name, csv_quote(csv, cell).text, column->decimal, column->decimal_line);
-    *reading = by_point.is_valid ? by_point : by_comma;
+    *parsed = by_point.is_valid ? by_point : by_comma;
     if (!memchr(cell.text, '.', cell.size) && !memchr(cell.text, ',', cell.size))
         return true;
     if (column->may_hold_lists || (!by_point.is_valid && !csv->has_format1_rows &&
@@ -343,8 +344,8 @@ static bool choose_reading(Csv *csv, CsvColumn *column, Cell cell, Reading *read
     column->decimal_line = csv->row.line;
     column->decimal = (char)(!by_comma.is_valid   ? '.'
                              : !by_point.is_valid ? ','
-                                                  : settle_decimal(csv, column, cell));
-    *reading = column->decimal == '.' ? by_point : by_comma;
+                                                  : infer_decimal_mark(csv, column, cell));
+    *parsed = column->decimal == '.' ? by_point : by_comma;
     return column->decimal ||
            csv_fail(
                &csv->row, error,
@@ -353,16 +354,16 @@ static bool choose_reading(Csv *csv, CsvColumn *column, Cell cell, Reading *read
                column->name, csv_quote(csv, cell).text, by_point.number, by_comma.number);
 }
 
-static bool check_unit(Csv *csv, CsvColumn *column, Cell cell, Reading reading, Error *error)
+static bool check_unit(Csv *csv, CsvColumn *column, Cell cell, ParsedNumber parsed, Error *error)
 {
-    if (reading.unit && !column->unit) {
-        column->unit = reading.unit;
-        if (reading.unit == percent)
+    if (parsed.unit && !column->unit) {
+        column->unit = parsed.unit;
+        if (parsed.unit == percent)
             add_note(csv->notes, NOTE_INFO, "%s: column '%s' has percentages, so %s is read as %g",
-                     csv->row.path, column->name, csv_quote(csv, cell).text, reading.number);
+                     csv->row.path, column->name, csv_quote(csv, cell).text, parsed.number);
     }
-    column->has_plain_numbers |= !reading.unit && reading.number != 0;
-    return ((!reading.unit || reading.unit == column->unit) &&
+    column->has_plain_numbers |= !parsed.unit && parsed.number != 0;
+    return ((!parsed.unit || parsed.unit == column->unit) &&
             !(column->unit == percent && column->has_plain_numbers)) ||
            csv_fail(&csv->row, error,
                     "column '%s' has %s, but another unit in earlier rows; write it in one unit",
@@ -377,10 +378,10 @@ bool csv_number(Csv *csv, int index, double *number, Error *error)
         column->has_plain_numbers |= *number != 0;
         return true;
     }
-    Reading reading = {.number = NAN};
-    bool ok = cell_is_missing(cell, true) || (choose_reading(csv, column, cell, &reading, error) &&
-                                              check_unit(csv, column, cell, reading, error));
-    *number = reading.number;
+    ParsedNumber parsed = {.number = NAN};
+    bool ok = cell_is_missing(cell, true) || (parse_in_column(csv, column, cell, &parsed, error) &&
+                                              check_unit(csv, column, cell, parsed, error));
+    *number = parsed.number;
     return ok;
 }
 
@@ -391,7 +392,7 @@ bool csv_has_na_among_numbers(Csv *csv)
     CsvScanner scanner = csv_scanner_fork(&csv->header);
     Error ignored; /* the reading proper meets it again */
     while (csv_scan(&scanner, &ignored) == CSV_ROW) {
-        csv_forget_before(csv, scanner.at);
+        csv_release_pages_before(csv, scanner.at);
         if (csv_rows_are_equal(&scanner, &csv->header))
             continue;
         for (int k = 0; k < scanner.count && k < csv->columns.count; k++) {

@@ -10,7 +10,7 @@
 #include "base/random.h"
 #include "data/csv/number.h"
 
-enum { SAMPLED_ROWS = 200, SAMPLED_BYTES = 1 << 20, BEYOND_CHANCE = 4 };
+enum { SAMPLED_ROWS = 200, SAMPLED_BYTES = 1 << 20, SIGNIFICANT_SCORE = 4 };
 
 static bool has_lines(Cell cell)
 {
@@ -82,7 +82,7 @@ static bool holds_rows(Csv *csv, int index)
         *begin != '\n' && *begin != '\r')
         return false;
     /* Prose has no tabs. */
-    int column = index, rows = 0, score = delimiter == '\t' ? BEYOND_CHANCE : 0;
+    int column = index, rows = 0, score = delimiter == '\t' ? SIGNIFICANT_SCORE : 0;
     for (const char *at = begin, *start = at; at < end; at++) {
         if (*at != delimiter && *at != '\n' && *at != '\r')
             continue;
@@ -95,7 +95,7 @@ static bool holds_rows(Csv *csv, int index)
         column = ends_line ? 0 : column + 1;
         start = at + 1;
     }
-    return rows && column == index && score >= (csv->has_needed_quotes ? BEYOND_CHANCE : 1);
+    return rows && column == index && score >= (csv->has_needed_quotes ? SIGNIFICANT_SCORE : 1);
 }
 
 bool csv_check_quotes(Csv *csv, Error *error)

@@ -3,13 +3,13 @@
 #include <math.h>
 #include <string.h>
 
-static const double widest_slack = 0.005;
+static const double relative_tolerance = 0.005;
 
-void tally_add(Tally *tally, const TalliedRow *row)
+void sums_add(RunningSums *sums, const ParsedRow *row)
 {
-    tally->rows++;
-    for (int k = 0; k < tally->width; k++) {
-        ColumnTally *column = &tally->columns[k];
+    sums->rows++;
+    for (int k = 0; k < sums->width; k++) {
+        ColumnSums *column = &sums->columns[k];
         double number = row->numbers[k];
         column->filled += row->cells[k].size > 0;
         if (isnan(number))
@@ -22,10 +22,10 @@ void tally_add(Tally *tally, const TalliedRow *row)
     }
 }
 
-void tally_clear(Tally *tally)
+void sums_clear(RunningSums *sums)
 {
-    tally->rows = 0;
-    memset(tally->columns, 0, tally->width * sizeof *tally->columns);
+    sums->rows = 0;
+    memset(sums->columns, 0, sums->width * sizeof *sums->columns);
 }
 
 /* The place of a number's last digit: 0.01 for 3.25. */
@@ -47,97 +47,98 @@ static double last_significant_place(double number)
 }
 
 /* A sheet adds up numbers that it shows rounded, and rounds the result. */
-static bool is_sum(const ColumnTally *column, double number)
+static bool is_sum(const ColumnSums *column, double number)
 {
     double distance = fabs(number - column->sum) - 1e-9, size = fabs(column->sum);
-    return distance <= widest_slack * size &&
+    return distance <= relative_tolerance * size &&
            distance <= fmax(last_place(number) * sqrt((double)column->count), 1e-5 * size);
 }
 
-static bool is_far_out(const ColumnTally *column, double number)
+static bool is_far_out(const ColumnSums *column, double number)
 {
     return fabs(number) > 2 * column->highest && fabs(number) > -2 * column->lowest;
 }
 
-static bool says_nothing(const ColumnTally *column, double number)
+static bool is_uninformative(const ColumnSums *column, double number)
 {
     return isnan(number) || !column->count || (number == 0 && column->lowest == 0 && column->highest == 0);
 }
 
-bool tally_matches_a_sum(const Tally *tally, const TalliedRow *row)
+bool sums_match_any(const RunningSums *sums, const ParsedRow *row)
 {
-    for (int k = 0; k < tally->width; k++)
-        if (row->numbers[k] != 0 && is_sum(&tally->columns[k], row->numbers[k]))
+    for (int k = 0; k < sums->width; k++)
+        if (row->numbers[k] != 0 && is_sum(&sums->columns[k], row->numbers[k]))
             return true;
     return false;
 }
 
-Evidence tally_weigh(const Tally *tally, const TalliedRow *row)
+SumMatches sums_count_matches(const RunningSums *sums, const ParsedRow *row)
 {
-    Evidence evidence = {.chance = 1};
-    for (int k = 0; k < tally->width; k++) {
-        const ColumnTally *column = &tally->columns[k];
+    SumMatches matches = {.chance = 1};
+    for (int k = 0; k < sums->width; k++) {
+        const ColumnSums *column = &sums->columns[k];
         double number = row->numbers[k];
-        evidence.holes += !row->cells[k].size && column->filled == tally->rows;
-        if (says_nothing(column, number))
+        matches.gaps += !row->cells[k].size && column->filled == sums->rows;
+        if (is_uninformative(column, number))
             continue;
         bool is_far = is_far_out(column, number), is_whole = number == floor(number);
-        bool is_beyond = number < column->lowest || number > column->highest;
-        evidence.beyond += is_beyond;
-        evidence.large += is_far && 2 * fabs(number) >= fabs(column->sum);
+        bool is_out_of_range = number < column->lowest || number > column->highest;
+        matches.out_of_range += is_out_of_range;
+        matches.large += is_far && 2 * fabs(number) >= fabs(column->sum);
         /* A setting that stays the same for some rows is its own mean, and the next is often a multiple. */
         bool is_constant = column->count > 1 && column->lowest == column->highest;
         if (is_sum(column, number)) {
-            evidence.sums++;
+            matches.sums++;
             if (is_constant)
                 continue;
             double width = last_significant_place(number) + 2 * fabs(number - column->sum);
-            evidence.chance *= fmin(width / fabs(number), 1) / (is_far ? (double)column->count : 1);
-            evidence.telling += is_far || (column->lowest < 0 && column->has_fractions && !is_whole);
-        } else if (!is_beyond &&
+            matches.chance *= fmin(width / fabs(number), 1) / (is_far ? (double)column->count : 1);
+            matches.strong_sums += is_far || (column->lowest < 0 && column->has_fractions && !is_whole);
+        } else if (!is_out_of_range &&
                    fabs(number - column->sum / (double)column->count) <= 0.51 * last_place(number)) {
-            ++*(is_whole || is_constant ? &evidence.weak_means : &evidence.means);
+            ++*(is_whole || is_constant ? &matches.weak_means : &matches.means);
         } else {
-            evidence.others++;
+            matches.others++;
         }
     }
-    return evidence;
+    return matches;
 }
 
-bool tally_is_dwarfed(const Tally *tally, const TalliedRow *row)
+bool sums_row_is_outlier(const RunningSums *sums, const ParsedRow *row)
 {
     int numbers = 0, far = 0;
-    for (int k = 0; k < tally->width; k++) {
-        numbers += !says_nothing(&tally->columns[k], row->numbers[k]);
-        far += tally->columns[k].count && is_far_out(&tally->columns[k], row->numbers[k]);
+    for (int k = 0; k < sums->width; k++) {
+        numbers += !is_uninformative(&sums->columns[k], row->numbers[k]);
+        far += sums->columns[k].count && is_far_out(&sums->columns[k], row->numbers[k]);
     }
     return far && 2 * far >= numbers;
 }
 
-bool tally_has_passed(const Tally *tally, const TalliedRow *row)
+bool sums_exceed_row(const RunningSums *sums, const ParsedRow *row)
 {
     int numbers = 0, passed = 0;
-    for (int k = 0; k < tally->width; k++) {
-        const ColumnTally *column = &tally->columns[k];
+    for (int k = 0; k < sums->width; k++) {
+        const ColumnSums *column = &sums->columns[k];
         double number = row->numbers[k];
         /* Where signs are mixed, a sum may come back. */
         if (!(number > 0 ? column->lowest >= 0 : number < 0 && column->highest <= 0))
             continue;
         numbers++;
-        passed += column->sum / number > 1 + widest_slack;
+        passed += column->sum / number > 1 + relative_tolerance;
     }
     return !numbers || 3 * passed > 2 * numbers;
 }
 
 /* The tally may hold the row itself and subtotals, which makes its sums three times too large. Where signs
  * are mixed, a sum is about the root of the sum of squares. */
-bool tally_may_be_summed_by(const Tally *tally, const TalliedRow *row)
+bool sums_row_may_be_total(const RunningSums *sums, const ParsedRow *row)
 {
     int numbers = 0, large = 0;
-    for (int k = 0; k < tally->width; k++) {
-        const ColumnTally *column = &tally->columns[k];
+    for (int k = 0; k < sums->width; k++) {
+        const ColumnSums *column = &sums->columns[k];
         double number = row->numbers[k];
-        if (says_nothing(column, number) || (column->lowest == column->highest && number == column->lowest))
+        if (is_uninformative(column, number) ||
+            (column->lowest == column->highest && number == column->lowest))
             continue;
         numbers++;
         large += column->lowest < 0 ? is_far_out(column, number) || 20 * number * number >= column->squares
@@ -147,11 +148,11 @@ bool tally_may_be_summed_by(const Tally *tally, const TalliedRow *row)
 }
 
 /* Where signs are mixed, a sum may well be small. */
-bool tally_ranks_higher(const Tally *tally, const TalliedRow *a, const TalliedRow *b)
+bool sums_row_is_larger(const RunningSums *sums, const ParsedRow *a, const ParsedRow *b)
 {
     double lead = 0;
-    for (int k = 0; k < tally->width; k++) {
-        const ColumnTally *column = &tally->columns[k];
+    for (int k = 0; k < sums->width; k++) {
+        const ColumnSums *column = &sums->columns[k];
         double left = fabs(a->numbers[k]), right = fabs(b->numbers[k]);
         bool is_mixed = fmin(column->lowest, a->numbers[k]) < 0 && fmax(column->highest, a->numbers[k]) > 0;
         if (left + right > 0)

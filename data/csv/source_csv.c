@@ -31,7 +31,7 @@ typedef struct {
 } CsvSource;
 
 typedef struct {
-    CsvInput *feed;
+    CsvInput *csv_input;
     Map seen; /* from a cell's bytes to an index into `numbers` */
     IntVec numbers;
     int64_t *empty_cells; /* for each of its columns */
@@ -42,7 +42,7 @@ typedef struct {
     const SourceRequest *request;
     CsvSource *table;
     Csv *csv;
-    CsvInput *feeds;
+    CsvInput *csv_inputs;
     InputReader *inputs;
     IntVec kept;
     int64_t capacity; /* in rows */
@@ -112,15 +112,15 @@ static bool make_room(Loading *loading, Error *error)
 }
 
 /* Times and sums of money need more digits than a float has, until their mean is taken away. */
-static bool widen(const Loading *loading, Values *values, int64_t count, Error *error)
+static bool widen_to_f64(const Loading *loading, Values *values, int64_t count, Error *error)
 {
     values->type = SCALAR_F64;
     if (!resize_values(loading, values, error))
         return false;
     while (count--) {
-        float narrow;
-        memcpy(&narrow, values->bytes + count * sizeof narrow, sizeof narrow);
-        memcpy(values->bytes + count * sizeof(double), &(double){narrow}, sizeof(double));
+        float value;
+        memcpy(&value, values->bytes + count * sizeof value, sizeof value);
+        memcpy(values->bytes + count * sizeof(double), &(double){value}, sizeof(double));
     }
     return true;
 }
@@ -128,8 +128,8 @@ static bool widen(const Loading *loading, Values *values, int64_t count, Error *
 static bool note_empty_cell(Loading *loading, InputReader *reader, int index, Error *error)
 {
     Csv *csv = loading->csv;
-    const InputSpec *input = reader->feed->input;
-    int column = reader->feed->columns.items[index];
+    const InputSpec *input = reader->csv_input->input;
+    int column = reader->csv_input->columns.items[index];
     Cell cell = csv->row.cells[column];
     reader->empty_cells[index]++;
     if (input->missing == MISSING_DROP)
@@ -157,10 +157,10 @@ static bool refuse_number(Csv *csv, const InputSpec *input, int column, double n
 
 static bool read_numbers(Loading *loading, InputReader *reader, Values *values, Error *error)
 {
-    const InputSpec *input = reader->feed->input;
+    const InputSpec *input = reader->csv_input->input;
     int64_t at = loading->table->source.rows * values->width;
     for (int k = 0; k < values->width; k++, at++) {
-        int column = reader->feed->columns.items[k];
+        int column = reader->csv_input->columns.items[k];
         double number;
         if (!csv_number(loading->csv, column, &number, error))
             return false;
@@ -170,7 +170,8 @@ static bool read_numbers(Loading *loading, InputReader *reader, Values *values, 
             number = 0;
         if (input->log1p ? number <= -1 || isinf(number) : fabs(number * input->scale) > largest_allowed)
             return refuse_number(loading->csv, input, column, number, error);
-        if (values->type == SCALAR_F32 && fabs(number) > largest_exact && !widen(loading, values, at, error))
+        if (values->type == SCALAR_F32 && fabs(number) > largest_exact &&
+            !widen_to_f64(loading, values, at, error))
             return false;
         if (values->type == SCALAR_F32)
             ((float *)values->bytes)[at] = (float)number;
@@ -180,11 +181,11 @@ static bool read_numbers(Loading *loading, InputReader *reader, Values *values, 
     return true;
 }
 
-static bool number_class(Csv *csv, CsvInput *feed, Cell cell, int32_t *number, Error *error)
+static bool number_class(Csv *csv, CsvInput *csv_input, Cell cell, int32_t *number, Error *error)
 {
-    const InputSpec *input = feed->input;
+    const InputSpec *input = csv_input->input;
     if (input->class_names.count)
-        return class_index_number(&feed->classes, csv_text(csv, cell), number, error);
+        return class_index_number(&csv_input->classes, csv_text(csv, cell), number, error);
     int64_t index;
     bool is_index = cell_as_integer(cell, &index);
     if (is_index && sample_check_class(input, (double)index, error))
@@ -204,20 +205,20 @@ static bool number_class(Csv *csv, CsvInput *feed, Cell cell, int32_t *number, E
 static bool read_classes(Loading *loading, InputReader *reader, Values *values, Error *error)
 {
     Csv *csv = loading->csv;
-    const InputSpec *input = reader->feed->input;
+    const InputSpec *input = reader->csv_input->input;
     int32_t *numbers = (int32_t *)row_of(values, loading->table->source.rows);
     for (int k = 0; k < values->width; k++) {
-        int column = reader->feed->columns.items[k];
+        int column = reader->csv_input->columns.items[k];
         Cell cell = csv->row.cells[column];
         int seen = map_get_bytes(&reader->seen, cell.text, cell.size);
         if (seen != NONE) {
             numbers[k] = reader->numbers.items[seen];
-        } else if (feed_cell_is_missing(csv, reader->feed, cell)) {
+        } else if (csv_input_cell_is_missing(csv, reader->csv_input, cell)) {
             numbers[k] = (int32_t)input->classes - 1;
             if (!note_empty_cell(loading, reader, k, error))
                 return false;
             continue;
-        } else if (number_class(csv, reader->feed, cell, &numbers[k], error)) {
+        } else if (number_class(csv, reader->csv_input, cell, &numbers[k], error)) {
             map_put_bytes(&csv->arena, &reader->seen, cell.text, cell.size, reader->numbers.count);
             vec_push(&csv->arena, &reader->numbers, numbers[k]);
         } else {
@@ -273,11 +274,11 @@ static bool add_gap(Loading *loading, const Cell *cells, Error *error)
 static bool add_empty_rows(Loading *loading, Error *error)
 {
     const Csv *csv = loading->csv;
-    bool is_narrow = csv->columns.count == 1;
-    for (int64_t k = 0; k < csv->row.empty_rows + is_narrow * csv->row.blank_lines; k++)
+    bool has_one_column = csv->columns.count == 1;
+    for (int64_t k = 0; k < csv->row.empty_rows + has_one_column * csv->row.blank_lines; k++)
         if (!add_gap(loading, NULL, error))
             return false;
-    if (!is_narrow)
+    if (!has_one_column)
         warn_of_blank_row(loading);
     return true;
 }
@@ -291,7 +292,7 @@ static bool read_row(Loading *loading, Error *error)
     if (!csv->is_sample)
         return add_gap(loading, csv->row.cells, error);
     int dropping =
-        loading->keeps_every_row ? NONE : csv_dropping_column(csv, loading->feeds, table->input_count);
+        loading->keeps_every_row ? NONE : csv_dropping_column(csv, loading->csv_inputs, table->input_count);
     if (dropping != NONE) {
         if (!table->source.dropped_rows++)
             loading->first_dropped = label_printf(
@@ -317,7 +318,7 @@ static bool read_row(Loading *loading, Error *error)
 static void report_input(const Loading *loading, int index)
 {
     const InputReader *reader = &loading->inputs[index];
-    const InputSpec *input = reader->feed->input;
+    const InputSpec *input = reader->csv_input->input;
     const char *path = loading->csv->row.path;
     Csv *csv = loading->csv;
     StringVec columns = {0};
@@ -349,7 +350,7 @@ static void warn_of_other_units(const Loading *loading, int index)
     enum { SAMPLED_ROWS = 1000, FEW_ROWS = 10 };
     const CsvSource *table = loading->table;
     const Values *values = &table->values[index];
-    const InputSpec *input = loading->feeds[index].input;
+    const InputSpec *input = loading->csv_inputs[index].input;
     if (!values->width || !standardize_is_known(input))
         return;
     Arena *arena = &loading->csv->arena;
@@ -405,15 +406,15 @@ static bool prepare(Loading *loading, Error *error)
     const SourceRequest *request = loading->request;
     CsvSource *table = loading->table;
     Csv *csv = loading->csv;
-    if (!(loading->feeds = csv_feeds(csv, request->spec, request->needed, error)))
+    if (!(loading->csv_inputs = csv_resolve_inputs(csv, request->spec, request->needed, error)))
         return false;
     loading->inputs = arena_new(&csv->arena, InputReader, table->input_count);
     for (int k = 0; k < table->input_count; k++) {
-        CsvInput *feed = &loading->feeds[k];
-        loading->inputs[k] =
-            (InputReader){feed, .empty_cells = arena_new(&csv->arena, int64_t, feed->columns.count)};
-        table->values[k] = (Values){feed->input->classes ? SCALAR_I32 : SCALAR_F32,
-                                    .width = request->needed[k] ? feed->columns.count : 0};
+        CsvInput *csv_input = &loading->csv_inputs[k];
+        loading->inputs[k] = (InputReader){
+            csv_input, .empty_cells = arena_new(&csv->arena, int64_t, csv_input->columns.count)};
+        table->values[k] = (Values){csv_input->input->classes ? SCALAR_I32 : SCALAR_F32,
+                                    .width = request->needed[k] ? csv_input->columns.count : 0};
     }
     vec_each (const char *, name, request->options->kept_columns) {
         int column = csv_find_column(csv, *name, error);

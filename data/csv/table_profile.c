@@ -16,46 +16,46 @@ typedef struct {
     double origin, last, sums[3]; /* of powers of the distance from the first number */
     int64_t rises, falls;
     double squared_steps;
-    int64_t nas;
+    int64_t na_cells;
     bool takes_na, quotes_na, quotes_names;
-} ValueCounts;
+} ColumnCounts;
 
-static void add_number(ColumnProfile *column, ValueCounts *tally, double number)
+static void add_number(ColumnProfile *column, ColumnCounts *counts, double number)
 {
-    if (!tally->count)
-        column->lowest = column->highest = tally->origin = number;
-    double step = tally->count++ ? number - tally->last : 0;
-    tally->rises += step > 0;
-    tally->falls += step < 0;
-    tally->squared_steps += step * step;
+    if (!counts->count)
+        column->lowest = column->highest = counts->origin = number;
+    double step = counts->count++ ? number - counts->last : 0;
+    counts->rises += step > 0;
+    counts->falls += step < 0;
+    counts->squared_steps += step * step;
     column->is_whole &= number == floor(number);
     column->lowest = fmin(column->lowest, number);
     column->highest = fmax(column->highest, number);
-    tally->last = number;
-    double distance = number - tally->origin;
-    tally->sums[0] += distance;
-    tally->sums[1] += distance * distance;
-    tally->sums[2] += distance * distance * distance;
+    counts->last = number;
+    double distance = number - counts->origin;
+    counts->sums[0] += distance;
+    counts->sums[1] += distance * distance;
+    counts->sums[2] += distance * distance * distance;
 }
 
 /* Gives its value for the sample. */
-static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column, ValueCounts *tally)
+static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column, ColumnCounts *counts)
 {
     Cell cell = csv->row.cells[index];
-    bool is_name = tally->takes_na && cell_is_na(cell);
+    bool is_name = counts->takes_na && cell_is_na(cell);
     if (!is_name && cell_is_missing(cell, false)) {
         column->missing++;
         return -INFINITY;
     }
     int most = (int)min_i64(MOST_DISTINCT, MOST_DISTINCT_IN_ALL / csv->columns.count + ALWAYS_COUNTED);
-    if (column->distinct.count < most && map_get_bytes(&tally->seen, cell.text, cell.size) == NONE) {
-        map_put_bytes(&csv->arena, &tally->seen, cell.text, cell.size, 0);
+    if (column->distinct.count < most && map_get_bytes(&counts->seen, cell.text, cell.size) == NONE) {
+        map_put_bytes(&csv->arena, &counts->seen, cell.text, cell.size, 0);
         vec_push(arena, &column->distinct, arena_string(arena, csv_text(csv, cell)));
         column->is_varied = column->distinct.count == most;
-        tally->quotes_names |= cell.is_quoted;
+        counts->quotes_names |= cell.is_quoted;
     }
     if (!is_name && cell_is_missing(cell, true)) {
-        tally->gaps_among_numbers++;
+        counts->gaps_among_numbers++;
         return -INFINITY;
     }
     if (cell_is_number(cell)) {
@@ -65,7 +65,7 @@ static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column,
         double number;
         Error error; /* it matters only if the column is to be read as numbers */
         if (csv_number(csv, index, &number, &error)) {
-            add_number(column, tally, number);
+            add_number(column, counts, number);
             return number;
         }
         if (!column->number_error) {
@@ -79,38 +79,38 @@ static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column,
     return (double)(hash_bytes(0, cell.text, cell.size) >> 11);
 }
 
-static void finish_column(ColumnProfile *column, const ValueCounts *tally)
+static void finish_column(ColumnProfile *column, const ColumnCounts *counts)
 {
     /* "none" is a gap among numbers, but a name among names. */
-    *(column->numbers > column->words ? &column->missing : &column->words) += tally->gaps_among_numbers;
+    *(column->numbers > column->words ? &column->missing : &column->words) += counts->gaps_among_numbers;
     if (column->words && !column->is_varied)
         merge_spellings(&column->distinct);
-    double count = (double)max_i64(tally->count, 1), mean = tally->sums[0] / count;
-    double variance = fmax(tally->sums[1] / count - mean * mean, 0);
-    column->mean = tally->origin + mean;
+    double count = (double)max_i64(counts->count, 1), mean = counts->sums[0] / count;
+    double variance = fmax(counts->sums[1] / count - mean * mean, 0);
+    column->mean = counts->origin + mean;
     column->deviation = sqrt(variance);
-    column->is_monotonic = max_i64(tally->rises, tally->falls) == tally->count - 1;
-    double step = (tally->last - tally->origin) / fmax(count - 1, 1);
+    column->is_monotonic = max_i64(counts->rises, counts->falls) == counts->count - 1;
+    double step = (counts->last - counts->origin) / fmax(count - 1, 1);
     if (step != 0)
-        column->step_variation = sqrt(fmax(tally->squared_steps / (count - 1) / (step * step) - 1, 0));
+        column->step_variation = sqrt(fmax(counts->squared_steps / (count - 1) / (step * step) - 1, 0));
     if (variance > 0)
         column->skew =
-            (tally->sums[2] / count - 3 * mean * variance - mean * mean * mean) / pow(variance, 1.5);
+            (counts->sums[2] / count - 3 * mean * variance - mean * mean * mean) / pow(variance, 1.5);
 }
 
-static bool lacks_target(Csv *csv, TableProfile *profile, ValueCounts *tally)
+static bool lacks_target(Csv *csv, TableProfile *profile, ColumnCounts *counts)
 {
     Cell cell = csv->row.cells[profile->target];
-    if (!cell_is_missing(cell, false) || (tally->takes_na && cell_is_na(cell)))
+    if (!cell_is_missing(cell, false) || (counts->takes_na && cell_is_na(cell)))
         return false;
-    tally->quotes_na |= cell.is_quoted && cell_is_na(cell);
+    counts->quotes_na |= cell.is_quoted && cell_is_na(cell);
     if (cell.size && !*profile->first_gap_word.text)
         profile->first_gap_word = csv_quote(csv, cell);
     profile->rows_without_target++;
     return true;
 }
 
-static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, ValueCounts *tallies, Error *error)
+static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, ColumnCounts *all_counts, Error *error)
 {
     int room = (int)min_i64(MOST_SAMPLED_ROWS, MOST_SAMPLED_CELLS / csv->columns.count + ALWAYS_SAMPLED);
     vec_each (const CsvColumn, column, csv->columns)
@@ -120,22 +120,22 @@ static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, ValueCounts
     CsvStep step;
     while ((step = csv_next(csv, error)) == CSV_ROW) {
         for (int k = 0; k < csv->columns.count; k++)
-            tallies[k].nas += cell_is_na(csv->row.cells[k]);
-        if (lacks_target(csv, profile, &tallies[profile->target]))
+            all_counts[k].na_cells += cell_is_na(csv->row.cells[k]);
+        if (lacks_target(csv, profile, &all_counts[profile->target]))
             continue;
         /* Reservoir sampling. */
         int64_t slot =
             profile->rows < room ? profile->rows : (int64_t)random_below(0, profile->rows, profile->rows + 1);
         profile->rows++;
         for (int k = 0; k < csv->columns.count; k++) {
-            double value = add_cell(arena, csv, k, &profile->columns.items[k], &tallies[k]);
+            double value = add_cell(arena, csv, k, &profile->columns.items[k], &all_counts[k]);
             if (slot < room)
                 profile->columns.items[k].sample[slot] = value;
         }
     }
     profile->sampled_rows = (int)min_i64(profile->rows, room);
     for (int k = 0; k < csv->columns.count; k++) {
-        finish_column(&profile->columns.items[k], &tallies[k]);
+        finish_column(&profile->columns.items[k], &all_counts[k]);
         profile->columns.items[k].may_hold_lists = csv->columns.items[k].may_hold_lists;
     }
     return step == CSV_END && (profile->rows || profile->rows_without_target || csv_refuse_empty(csv, error));
@@ -144,21 +144,22 @@ static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, ValueCounts
 static bool read_table(Arena *arena, Csv *csv, int target, TableProfile *profile, Error *error)
 {
     *profile = (TableProfile){.target = target};
-    ValueCounts *tallies = arena_new(&csv->arena, ValueCounts, csv->columns.count), *seen = &tallies[target];
-    if (!read_rows(arena, csv, profile, tallies, error))
+    ColumnCounts *all_counts = arena_new(&csv->arena, ColumnCounts, csv->columns.count),
+                 *seen = &all_counts[target];
+    if (!read_rows(arena, csv, profile, all_counts, error))
         return false;
     bool marks_gaps = seen->quotes_names && !seen->quotes_na;
     for (int k = 0; k < csv->columns.count; k++)
-        marks_gaps |= k != target && tallies[k].nas;
-    profile->doubtful_nas = marks_gaps ? 0 : seen->nas;
-    if (!seen->nas ||
+        marks_gaps |= k != target && all_counts[k].na_cells;
+    profile->doubtful_nas = marks_gaps ? 0 : seen->na_cells;
+    if (!seen->na_cells ||
         !na_is_a_name(csv, profile->columns.items[target].distinct, seen->quotes_names, seen->quotes_na))
         return true;
     *profile = (TableProfile){.target = target, .na_is_class = true};
-    tallies = arena_new(&csv->arena, ValueCounts, csv->columns.count);
-    tallies[target].takes_na = true;
+    all_counts = arena_new(&csv->arena, ColumnCounts, csv->columns.count);
+    all_counts[target].takes_na = true;
     csv_rewind(csv);
-    return read_rows(arena, csv, profile, tallies, error);
+    return read_rows(arena, csv, profile, all_counts, error);
 }
 
 static int find_target(Csv *csv, const char *name, Error *error)
@@ -176,7 +177,7 @@ bool profile_table(Arena *arena, const SourceSpec *source, const char *target, c
     int index = csv ? find_target(csv, target, error) : NONE;
     /* A target may be one of a sample's cells by chance. */
     bool ok = index != NONE &&
-              (csv_judge_header(&csv->header) != HEADER_SAMPLE || csv_refuse_header(csv, error)) &&
+              (csv_classify_header(&csv->header) != HEADER_SAMPLE || csv_refuse_header(csv, error)) &&
               read_table(arena, csv, index, profile, error);
     csv_close(csv);
     return ok;

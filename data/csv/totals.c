@@ -23,16 +23,16 @@ typedef struct {
     Csv csv; /* a copy that reads for itself */
     Arena arena;
     VEC(int64_t) totals;
-    Tally all, group, ahead; /* the samples so far, those since the last totals, and some that follow */
-    Map words;               /* of the samples: all that look like labels, and the first of the others */
-    TalliedRow row, next, last[LAST_ROWS];
+    RunningSums all, group, ahead; /* the samples so far, those since the last totals, and some that follow */
+    Map words; /* of the samples: all that look like labels, and the first of the others */
+    ParsedRow row, next, last[LAST_ROWS];
     const char *edge;   /* where the last few rows start */
     const char *footer; /* where those start that have a label or no number, up to the end */
     int footer_rows;
-    int64_t next_head; /* the line after a group that has its totals above it */
-    int64_t aside;     /* a line that stays out of the sums; or 0 */
-    TalliedRow chief;  /* that row; else the sample that is likeliest to sum up all others */
-    bool chief_is_first;
+    int64_t next_head;     /* the line after a group that has its totals above it */
+    int64_t excluded_line; /* a line that stays out of the sums; or 0 */
+    ParsedRow grand_total; /* that row; else the sample that is likeliest to sum up all others */
+    bool grand_total_is_first;
 } TotalsSearch;
 
 static bool is_word(const char *text, size_t size, const char *const *words)
@@ -69,14 +69,14 @@ static LabelKind label_kind(Cell cell)
                                                   : LABEL_NONE;
 }
 
-static void make_row(TotalsSearch *search, TalliedRow *row)
+static void make_row(TotalsSearch *search, ParsedRow *row)
 {
     int width = search->csv.columns.count;
-    *row = (TalliedRow){0, arena_new(&search->arena, Cell, width), arena_new(&search->arena, double, width),
-                        NONE};
+    *row = (ParsedRow){0, arena_new(&search->arena, Cell, width), arena_new(&search->arena, double, width),
+                       NONE};
 }
 
-static void copy_row(TalliedRow *to, const TalliedRow *from, int width)
+static void copy_row(ParsedRow *to, const ParsedRow *from, int width)
 {
     memcpy(to->cells, from->cells, width * sizeof *to->cells);
     memcpy(to->numbers, from->numbers, width * sizeof *to->numbers);
@@ -85,7 +85,7 @@ static void copy_row(TalliedRow *to, const TalliedRow *from, int width)
 }
 
 /* Errors are left to the reading proper, which meets them again. */
-static bool read_row(TotalsSearch *search, TalliedRow *row)
+static bool read_row(TotalsSearch *search, ParsedRow *row)
 {
     Csv *csv = &search->csv;
     Error ignored;
@@ -105,29 +105,29 @@ static bool read_row(TotalsSearch *search, TalliedRow *row)
         if (row->label == NONE && label_kind(cell) != LABEL_NONE)
             row->label = k;
     }
-    csv_forget_before(csv, csv->row.at);
+    csv_release_pages_before(csv, csv->row.at);
     return true;
 }
 
-static bool is_usual_word(const TotalsSearch *search, Cell cell)
+static bool is_sample_word(const TotalsSearch *search, Cell cell)
 {
     return map_get_bytes(&search->words, cell.text, cell.size) != NONE;
 }
 
-static bool has_own_label(const TotalsSearch *search, const TalliedRow *row)
+static bool has_totals_label(const TotalsSearch *search, const ParsedRow *row)
 {
-    return row->label != NONE && !is_usual_word(search, row->cells[row->label]);
+    return row->label != NONE && !is_sample_word(search, row->cells[row->label]);
 }
 
-static bool has_usual_word(const TotalsSearch *search, const TalliedRow *row)
+static bool has_sample_word(const TotalsSearch *search, const ParsedRow *row)
 {
     for (int k = 0; k < search->all.width; k++)
-        if (isnan(row->numbers[k]) && is_usual_word(search, row->cells[k]))
+        if (isnan(row->numbers[k]) && is_sample_word(search, row->cells[k]))
             return true;
     return false;
 }
 
-static bool has_numbers(const TotalsSearch *search, const TalliedRow *row)
+static bool has_numbers(const TotalsSearch *search, const ParsedRow *row)
 {
     for (int k = 0; k < search->all.width; k++)
         if (!isnan(row->numbers[k]))
@@ -137,63 +137,67 @@ static bool has_numbers(const TotalsSearch *search, const TalliedRow *row)
 
 /* `trials` is the number of places where chance had the same opening. A gap where every sample has a cell
  * speaks for totals, and a name that samples have against them. */
-static bool is_beyond_chance(const TotalsSearch *search, const TalliedRow *row, const Tally *tally,
-                             double trials)
+static bool is_significant_match(const TotalsSearch *search, const ParsedRow *row, const RunningSums *sums,
+                                 double trials)
 {
-    if (tally->rows < 2 || !tally_matches_a_sum(tally, row))
+    if (sums->rows < 2 || !sums_match_any(sums, row))
         return false;
-    Evidence seen = tally_weigh(tally, row);
-    int others = seen.others + seen.weak_means, numbers = seen.sums + seen.means + others;
-    double chance = trials * seen.chance * (seen.holes ? 0.1 : 1) * (has_usual_word(search, row) ? 100 : 1);
+    SumMatches matches = sums_count_matches(sums, row);
+    int others = matches.others + matches.weak_means, numbers = matches.sums + matches.means + others;
+    double chance =
+        trials * matches.chance * (matches.gaps ? 0.1 : 1) * (has_sample_word(search, row) ? 100 : 1);
     /* A small group's sums are not far out, so its row must have the gaps of one. */
-    bool has_precedent = search->totals.count > (search->aside != 0);
-    if (seen.holes && seen.sums > 1 && !others && (has_precedent ? seen.chance < 0.05 : chance < 1e-5))
+    bool has_precedent = search->totals.count > (search->excluded_line != 0);
+    if (matches.gaps && matches.sums > 1 && !others &&
+        (has_precedent ? matches.chance < 0.05 : chance < 1e-5))
         return true;
-    return tally->rows >= FEWEST_ADDENDS && seen.telling && chance < 1e-3 && 2 * others <= numbers &&
-           (2 * seen.beyond >= numbers || !others);
+    return sums->rows >= FEWEST_ADDENDS && matches.strong_sums && chance < 1e-3 && 2 * others <= numbers &&
+           (2 * matches.out_of_range >= numbers || !others);
 }
 
 /* Small whole numbers, such as flags, match a sum easily, and one number a mean. */
-static bool bears_out_label(const TotalsSearch *search, const TalliedRow *row, const Tally *tally)
+static bool confirms_label(const TotalsSearch *search, const ParsedRow *row, const RunningSums *sums)
 {
-    if (!tally->rows || !has_own_label(search, row))
+    if (!sums->rows || !has_totals_label(search, row))
         return false;
     LabelKind kind = label_kind(row->cells[row->label]);
-    Evidence seen = tally_weigh(tally, row);
-    if (kind == LABEL_STATISTIC || tally->rows == 1)
-        return kind == LABEL_TOTAL && !seen.others && seen.sums > 1 && seen.chance < 0.01;
-    return (seen.chance < 0.02 && (seen.telling || seen.sums + seen.means >= seen.others)) ||
-           (!seen.others && (seen.beyond || seen.means > (kind != LABEL_MEAN)));
+    SumMatches matches = sums_count_matches(sums, row);
+    if (kind == LABEL_STATISTIC || sums->rows == 1)
+        return kind == LABEL_TOTAL && !matches.others && matches.sums > 1 && matches.chance < 0.01;
+    return (matches.chance < 0.02 &&
+            (matches.strong_sums || matches.sums + matches.means >= matches.others)) ||
+           (!matches.others && (matches.out_of_range || matches.means > (kind != LABEL_MEAN)));
 }
 
-static bool sums_up(const TotalsSearch *search, const TalliedRow *row, const Tally *tally, bool is_at_edge)
+static bool sums_up(const TotalsSearch *search, const ParsedRow *row, const RunningSums *sums,
+                    bool is_at_edge)
 {
-    return bears_out_label(search, row, tally) ||
-           is_beyond_chance(search, row, tally, is_at_edge ? 1 : 100 * (double)tally->rows);
+    return confirms_label(search, row, sums) ||
+           is_significant_match(search, row, sums, is_at_edge ? 1 : 100 * (double)sums->rows);
 }
 
 /* Reads on while the sums may yet reach the current row's numbers, and comes back. */
 static bool heads_a_group(TotalsSearch *search)
 {
-    const TalliedRow *row = &search->row;
-    bool has_label = has_own_label(search, row);
+    const ParsedRow *row = &search->row;
+    bool has_label = has_totals_label(search, row);
     if (search->all.rows && !has_label && row->line != search->next_head &&
-        !tally_is_dwarfed(&search->all, row))
+        !sums_row_is_outlier(&search->all, row))
         return false;
     CsvScanner *scanner = &search->csv.row, start = *scanner;
-    Tally *ahead = &search->ahead;
-    tally_clear(ahead);
+    RunningSums *ahead = &search->ahead;
+    sums_clear(ahead);
     bool found = false, is_matched = false;
-    while (!tally_has_passed(ahead, row)) {
+    while (!sums_exceed_row(ahead, row)) {
         bool has_next = read_row(search, &search->next);
         if (has_next && is_matched)
             search->next_head = search->next.line;
-        if (!has_next || (has_label && has_own_label(search, &search->next))) {
-            found |= bears_out_label(search, row, ahead);
+        if (!has_next || (has_label && has_totals_label(search, &search->next))) {
+            found |= confirms_label(search, row, ahead);
             break;
         }
-        tally_add(ahead, &search->next);
-        found |= is_matched = is_beyond_chance(search, row, ahead, 100 * (double)ahead->rows);
+        sums_add(ahead, &search->next);
+        found |= is_matched = is_significant_match(search, row, ahead, 100 * (double)ahead->rows);
     }
     scanner->at = start.at;
     scanner->next_line = start.next_line;
@@ -202,16 +206,17 @@ static bool heads_a_group(TotalsSearch *search)
 
 static void add_sample(TotalsSearch *search)
 {
-    const TalliedRow *row = &search->row;
+    const ParsedRow *row = &search->row;
     int width = search->all.width;
     bool is_first = !search->all.rows;
-    if (!search->aside && (is_first || (!(search->chief_is_first && has_own_label(search, &search->chief)) &&
-                                        tally_ranks_higher(&search->all, row, &search->chief)))) {
-        copy_row(&search->chief, row, width);
-        search->chief_is_first = is_first;
+    if (!search->excluded_line &&
+        (is_first || (!(search->grand_total_is_first && has_totals_label(search, &search->grand_total)) &&
+                      sums_row_is_larger(&search->all, row, &search->grand_total)))) {
+        copy_row(&search->grand_total, row, width);
+        search->grand_total_is_first = is_first;
     }
-    tally_add(&search->all, row);
-    tally_add(&search->group, row);
+    sums_add(&search->all, row);
+    sums_add(&search->group, row);
     /* The first row's label stays its own until another sample has it. */
     for (int k = 0; k < width; k++)
         if (isnan(row->numbers[k]) && row->cells[k].size &&
@@ -231,7 +236,7 @@ static void read_last_rows(TotalsSearch *search)
             at--;
         scanner->at = at;
         search->edge = k < EDGE_ROWS ? at : search->edge;
-        TalliedRow *row = &search->last[k];
+        ParsedRow *row = &search->last[k];
         make_row(search, row);
         if (read_row(search, row) && search->footer_rows == k &&
             (row->label != NONE || !has_numbers(search, row))) {
@@ -247,83 +252,83 @@ static void read_last_rows(TotalsSearch *search)
 static bool footer_is_summary(const TotalsSearch *search)
 {
     for (int k = 0; k < search->footer_rows; k++)
-        if (search->all.rows > 1 && bears_out_label(search, &search->last[k], &search->all))
+        if (search->all.rows > 1 && confirms_label(search, &search->last[k], &search->all))
             return true;
     return false;
 }
 
-static bool is_suspect(const TotalsSearch *search, const TalliedRow *row)
+static bool is_candidate(const TotalsSearch *search, const ParsedRow *row)
 {
-    return row->line && (has_own_label(search, row) || tally_may_be_summed_by(&search->all, row));
+    return row->line && (has_totals_label(search, row) || sums_row_may_be_total(&search->all, row));
 }
 
-static bool has_suspects(const TotalsSearch *search)
+static bool has_candidates(const TotalsSearch *search)
 {
-    bool found = search->totals.count || is_suspect(search, &search->chief);
+    bool found = search->totals.count || is_candidate(search, &search->grand_total);
     for (int k = 0; k < LAST_ROWS && (k < EDGE_ROWS || k < search->footer_rows); k++)
-        found |= is_suspect(search, &search->last[k]);
+        found |= is_candidate(search, &search->last[k]);
     return found;
 }
 
 /* False if it stops early, since no suspect is left. */
-static bool judge_rows(TotalsSearch *search)
+static bool classify_rows(TotalsSearch *search)
 {
     const CsvScanner *scanner = &search->csv.row;
-    const TalliedRow *row = &search->row;
+    const ParsedRow *row = &search->row;
     bool is_in_footer = false, is_in_summary = false;
-    for (int64_t next_look = ALWAYS_SEARCHED_BYTES; read_row(search, &search->row);) {
+    for (int64_t next_check = ALWAYS_SEARCHED_BYTES; read_row(search, &search->row);) {
         if (!is_in_footer && (is_in_footer = scanner->at > search->footer))
             is_in_summary = footer_is_summary(search);
         bool is_at_edge = scanner->at > search->edge;
-        if (row->line == search->aside) {
-            copy_row(&search->chief, row, search->all.width);
+        if (row->line == search->excluded_line) {
+            copy_row(&search->grand_total, row, search->all.width);
             vec_push(&search->arena, &search->totals, row->line);
-        } else if ((is_in_summary && has_own_label(search, row)) ||
+        } else if ((is_in_summary && has_totals_label(search, row)) ||
                    sums_up(search, row, &search->all, is_at_edge) ||
                    (search->totals.count && sums_up(search, row, &search->group, false)) ||
                    heads_a_group(search)) {
             vec_push(&search->arena, &search->totals, row->line);
-            tally_clear(&search->group);
+            sums_clear(&search->group);
         } else {
             add_sample(search);
         }
-        if (search->aside || scanner->at - search->csv.header.at < next_look)
+        if (search->excluded_line || scanner->at - search->csv.header.at < next_check)
             continue;
-        if (!has_suspects(search))
+        if (!has_candidates(search))
             return false;
-        next_look += next_look / 2;
+        next_check += next_check / 2;
     }
     return true;
 }
 
-static bool search_table(TotalsSearch *search, const Csv *csv, int64_t aside)
+static bool search_table(TotalsSearch *search, const Csv *csv, int64_t excluded_line)
 {
     int width = csv->columns.count;
-    *search = (TotalsSearch){*csv, .aside = aside};
+    *search = (TotalsSearch){*csv, .excluded_line = excluded_line};
     search->csv.row = csv_scanner_fork(&csv->header);
-    search->csv.scout = csv_scanner_fork(&csv->header);
+    search->csv.lookahead = csv_scanner_fork(&csv->header);
     search->csv.columns.items = arena_copy(&search->arena, csv->columns.items, width * sizeof(CsvColumn));
     search->csv.text = (Text){0};
     search->csv.notes = NULL;
-    search->all = (Tally){width, arena_new(&search->arena, ColumnTally, width)};
-    search->group = (Tally){width, arena_new(&search->arena, ColumnTally, width)};
-    search->ahead = (Tally){width, arena_new(&search->arena, ColumnTally, width)};
+    search->all = (RunningSums){width, arena_new(&search->arena, ColumnSums, width)};
+    search->group = (RunningSums){width, arena_new(&search->arena, ColumnSums, width)};
+    search->ahead = (RunningSums){width, arena_new(&search->arena, ColumnSums, width)};
     make_row(search, &search->row);
     make_row(search, &search->next);
-    make_row(search, &search->chief);
+    make_row(search, &search->grand_total);
     read_last_rows(search);
-    return judge_rows(search);
+    return classify_rows(search);
 }
 
 static void end_search(TotalsSearch *search)
 {
     free(search->csv.row.cells);
-    free(search->csv.scout.cells);
+    free(search->csv.lookahead.cells);
     text_free(&search->csv.text);
     arena_free(&search->arena);
 }
 
-static void adopt_totals(Csv *csv, const TotalsSearch *search)
+static void store_totals(Csv *csv, const TotalsSearch *search)
 {
     csv->totals.count = 0;
     vec_each (const int64_t, line, search->totals)
@@ -331,18 +336,18 @@ static void adopt_totals(Csv *csv, const TotalsSearch *search)
 }
 
 /* A row that sums up all others must stay out of the sums, so it has a search of its own. */
-static bool judge_chief(Csv *csv, int64_t line, bool is_first, Error *error)
+static bool check_grand_total(Csv *csv, int64_t line, bool is_first, Error *error)
 {
     TotalsSearch search;
     search_table(&search, csv, line);
-    const TalliedRow *row = &search.chief;
-    Evidence seen = tally_weigh(&search.all, row);
+    const ParsedRow *row = &search.grand_total;
+    SumMatches matches = sums_count_matches(&search.all, row);
     bool is_totals = sums_up(&search, row, &search.all, is_first);
-    bool is_doubtful = !is_totals && has_own_label(&search, row) &&
+    bool is_doubtful = !is_totals && has_totals_label(&search, row) &&
                        label_kind(row->cells[row->label]) >= LABEL_SUM && search.all.rows >= FEWEST_ADDENDS &&
-                       2 * seen.large > seen.sums + seen.means + seen.weak_means + seen.others;
+                       2 * matches.large > matches.sums + matches.means + matches.weak_means + matches.others;
     if (is_totals)
-        adopt_totals(csv, &search);
+        store_totals(csv, &search);
     if (is_doubtful)
         csv_error(
             &(CsvScanner){csv->row.path, .line = line}, error,
@@ -356,12 +361,13 @@ static bool judge_chief(Csv *csv, int64_t line, bool is_first, Error *error)
 bool csv_find_totals(Csv *csv, Error *error)
 {
     TotalsSearch search;
-    int64_t chief =
-        search_table(&search, csv, 0) && is_suspect(&search, &search.chief) ? search.chief.line : 0;
-    bool is_first = search.chief_is_first;
-    adopt_totals(csv, &search);
+    int64_t grand_total = search_table(&search, csv, 0) && is_candidate(&search, &search.grand_total)
+                              ? search.grand_total.line
+                              : 0;
+    bool is_first = search.grand_total_is_first;
+    store_totals(csv, &search);
     end_search(&search);
-    if (chief && !judge_chief(csv, chief, is_first, error))
+    if (grand_total && !check_grand_total(csv, grand_total, is_first, error))
         return false;
     if (csv->totals.count == 1)
         add_note(csv->notes, NOTE_INFO, "%s:%" PRId64 ": this row sums up the others, so it is no sample",

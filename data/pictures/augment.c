@@ -13,7 +13,7 @@ static const double smallest_area = 0.08, widest_ratio = 4.0 / 3;
 /* [planes, height, width] */
 typedef struct {
     int64_t planes, height, width;
-} Picture;
+} PictureShape;
 
 CropBox random_crop_box(RandomKey draw, int64_t height, int64_t width)
 {
@@ -58,7 +58,7 @@ static inline float blend(float before, float after, float weight)
 
 /* Bilinear. The box is never larger than the picture, so there is nothing to antialias. Columns go a
  * strip at a time, so that their taps fit on the stack and are worked out once. */
-static void resize_box(Picture picture, CropBox box, const float *restrict from, float *restrict to)
+static void resize_box(PictureShape picture, CropBox box, const float *restrict from, float *restrict to)
 {
     for (int64_t left = 0; left < picture.width; left += SCALAR_CHUNK) {
         Tap columns[SCALAR_CHUNK];
@@ -82,7 +82,8 @@ static void resize_box(Picture picture, CropBox box, const float *restrict from,
 }
 
 /* to[y][x] = from[y + down][x + right], or zero outside: in every type, zero is all zero bytes. */
-static void shift(Picture picture, size_t size, int64_t down, int64_t right, const uint8_t *from, uint8_t *to)
+static void shift(PictureShape picture, size_t size, int64_t down, int64_t right, const uint8_t *from,
+                  uint8_t *to)
 {
     int64_t first_x = max_i64(-right, 0), count = min_i64(picture.width - right, picture.width) - first_x;
     int64_t first_y = max_i64(-down, 0), end_y = min_i64(picture.height - down, picture.height);
@@ -112,7 +113,7 @@ static void reverse_bytes(int64_t count, const uint8_t *from, uint8_t *to)
 }
 
 /* The usual sizes are spelt out, so that their copies compile to moves. */
-static void mirror(Picture picture, size_t size, const uint8_t *from, uint8_t *to)
+static void mirror(PictureShape picture, size_t size, const uint8_t *from, uint8_t *to)
 {
     size_t stride = picture.width * size;
     for (int64_t line = 0; line < picture.planes * picture.height; line++, from += stride, to += stride) {
@@ -134,8 +135,8 @@ Scalars augment_sample(const InputSpec *input, Scalars raw, RandomKey draw, uint
 {
     Augmentation asked = input->augment;
     Shape shape = input->shape.rank < 2 ? shape_padded(input->shape, 2) : input->shape;
-    Picture picture = {shape_product(shape, 0, shape.rank - 2), shape.dims[shape.rank - 2],
-                       shape.dims[shape.rank - 1]};
+    PictureShape picture = {shape_product(shape, 0, shape.rank - 2), shape.dims[shape.rank - 2],
+                            shape.dims[shape.rank - 1]};
 
     if (asked.random_resized_crop) {
         uint8_t *decoded = buffer_without(raw, input, scratch);

@@ -50,14 +50,14 @@ static int64_t pixels_size(const Bmp *bmp, const PictureHeader *header)
     return divide_up(header->width * bmp->bits, 32) * 4 * header->height;
 }
 
-static bool has_runs(const Bmp *bmp)
+static bool is_rle(const Bmp *bmp)
 {
     return (bmp->compression == RLE8 && bmp->bits == 8) || (bmp->compression == RLE4 && bmp->bits == 4);
 }
 
 /* Run-length decoding, to a byte for each pixel in zeroed, padded `lines`, which may be NULL. A pair of bytes
  * is a count and a value, or 0 and an escape. False if the file ends first. */
-static bool expand_runs(FileContent file, const Bmp *bmp, const PictureHeader *header, uint8_t *lines)
+static bool decode_rle(FileContent file, const Bmp *bmp, const PictureHeader *header, uint8_t *lines)
 {
     enum { END_OF_LINE, END_OF_PICTURE, MOVE };
     int64_t at = bmp->pixels_offset, x = 0, y = 0, stride = divide_up(header->width, 4) * 4;
@@ -97,8 +97,8 @@ static bool check_fields(FileContent file, const Bmp *bmp, PictureHeader *header
     header->height = llabs(bmp->height);
     if (!picture_check_size(header, error))
         return false;
-    if (has_runs(bmp))
-        return expand_runs(file, bmp, header, NULL) || picture_is_cut(header, error);
+    if (is_rle(bmp))
+        return decode_rle(file, bmp, header, NULL) || picture_is_cut(header, error);
     int bits = bmp->bits;
     if (bmp->compression != UNCOMPRESSED && (bmp->compression != BIT_FIELDS || bits % 16))
         return picture_is_unsupported(header, "a rare kind of compression", error);
@@ -111,10 +111,10 @@ static bool check_fields(FileContent file, const Bmp *bmp, PictureHeader *header
 }
 
 /* NULL without memory. */
-static uint8_t *restate(FileContent file, const Bmp *stored, const PictureHeader *header, int *size)
+static uint8_t *rewrite_as_v4(FileContent file, const Bmp *stored, const PictureHeader *header, int *size)
 {
     Bmp bmp = *stored;
-    if (has_runs(stored))
+    if (is_rle(stored))
         bmp.compression = UNCOMPRESSED, bmp.bits = 8;
     int64_t colours = bmp.bits <= 8 ? PALETTE_COLOURS : 0, start = (int64_t)sizeof bmp + 4 * colours;
     *size = (int)(start + pixels_size(&bmp, header));
@@ -124,8 +124,8 @@ static uint8_t *restate(FileContent file, const Bmp *stored, const PictureHeader
     int64_t palette = FILE_HEADER + bmp.header_size, step = bmp.header_size == CORE_HEADER ? 3 : 4;
     for (int64_t k = 0; k < min_i64(colours, (bmp.pixels_offset - palette) / step); k++)
         memcpy(bytes + sizeof bmp + 4 * k, file.bytes + palette + step * k, 3);
-    if (has_runs(stored))
-        expand_runs(file, stored, header, bytes + start);
+    if (is_rle(stored))
+        decode_rle(file, stored, header, bytes + start);
     else
         memcpy(bytes + start, file.bytes + bmp.pixels_offset,
                min_i64(*size - start, (int64_t)file.size - bmp.pixels_offset));
@@ -152,7 +152,7 @@ bool read_bmp(FileContent file, PictureHeader *header, Pixels *pixels, Error *er
     if (!pixels)
         return true;
     int size, width, height;
-    uint8_t *bytes = pixels_allocate(pixels, header, error) ? restate(file, &bmp, header, &size) : NULL;
+    uint8_t *bytes = pixels_allocate(pixels, header, error) ? rewrite_as_v4(file, &bmp, header, &size) : NULL;
     if (!bytes)
         return picture_lacks_memory(error);
     uint8_t *rgba = stb.stbi_load_from_memory(bytes, size, &width, &height, &(int){0}, 4);

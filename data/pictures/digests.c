@@ -12,19 +12,19 @@ typedef struct {
     const char *root;
     uint64_t *digests;
     atomic_int next;
-} Digesting;
+} DigestQueue;
 
 static void *digest_files(void *context)
 {
-    Digesting *work = context;
-    for (int k; (k = atomic_fetch_add(&work->next, 1)) < work->list->files.count;) {
-        const char *path = work->list->files.items[k].path;
+    DigestQueue *queue = context;
+    for (int k; (k = atomic_fetch_add(&queue->next, 1)) < queue->list->files.count;) {
+        const char *path = queue->list->files.items[k].path;
         FileContent content;
         Error ignored; /* reading the row meets it again */
-        if (!check_inside_root(path, work->root, &ignored) ||
+        if (!check_inside_root(path, queue->root, &ignored) ||
             !file_read(path, MOST_PICTURE_BYTES, &content, &ignored))
             continue;
-        work->digests[k] = hash_bytes(0, content.bytes, content.size);
+        queue->digests[k] = hash_bytes(0, content.bytes, content.size);
         file_release(&content);
     }
     return NULL;
@@ -32,14 +32,14 @@ static void *digest_files(void *context)
 
 const uint64_t *digest_pictures(Arena *arena, const PictureList *list, const char *root)
 {
-    Digesting work = {list, root, .digests = arena_new(arena, uint64_t, list->files.count)};
+    DigestQueue queue = {list, root, .digests = arena_new(arena, uint64_t, list->files.count)};
     int wanted = machine_cores(arena).usable - 1, started = 0;
     pthread_t *threads = arena_new(arena, pthread_t, wanted);
     Error ignored; /* fewer threads only take longer */
-    while (started < wanted && thread_start(&threads[started], "pictures", digest_files, &work, &ignored))
+    while (started < wanted && thread_start(&threads[started], "pictures", digest_files, &queue, &ignored))
         started++;
-    digest_files(&work);
+    digest_files(&queue);
     while (started)
         pthread_join(threads[--started], NULL);
-    return work.digests;
+    return queue.digests;
 }

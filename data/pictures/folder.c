@@ -15,10 +15,10 @@
 #include "data/unicode.h"
 
 /* The folders on the way to a file, innermost first. */
-typedef struct Trail {
+typedef struct PathEntry {
     struct stat status;
-    const struct Trail *outer;
-} Trail;
+    const struct PathEntry *parent;
+} PathEntry;
 
 typedef struct {
     Arena *arena;
@@ -113,23 +113,23 @@ static bool read_names(Arena *arena, const char *path, StringVec *names, Error *
     return true;
 }
 
-static bool walk_folder(const FolderWalk *walk, const char *path, size_t top_length, const Trail *trail);
+static bool walk_folder(const FolderWalk *walk, const char *path, size_t top_length, const PathEntry *entry);
 
-static bool visit(const FolderWalk *walk, const char *path, size_t top_length, const Trail *outer)
+static bool visit(const FolderWalk *walk, const char *path, size_t top_length, const PathEntry *parent)
 {
     PictureList *list = walk->list;
-    Trail here = {.outer = outer};
+    PathEntry here = {.parent = parent};
     if (lstat(path, &here.status))
         return fail(walk->error, STATUS_FILE, "cannot read %s: %s", path, strerror(errno));
     bool is_link = S_ISLNK(here.status.st_mode);
-    if ((is_link || !outer) && !check_inside_root(path, walk->root, walk->error))
+    if ((is_link || !parent) && !check_inside_root(path, walk->root, walk->error))
         return false;
     if (is_link && stat(path, &here.status))
         return fail(walk->error, STATUS_FILE, "the link %s leads nowhere; mend it, or remove it", path);
     if (S_ISDIR(here.status.st_mode))
         return walk_folder(walk, path, top_length, &here);
-    int folder = outer && outer->outer ? list->folders.count : NONE;
-    if (S_ISREG(here.status.st_mode) && (!outer || is_listed(walk, path)))
+    int folder = parent && parent->parent ? list->folders.count : NONE;
+    if (S_ISREG(here.status.st_mode) && (!parent || is_listed(walk, path)))
         vec_push(walk->arena, &list->files,
                  (PictureFile){path, path + top_length, here.status.st_size, folder});
     else if (!list->skipped++)
@@ -137,10 +137,10 @@ static bool visit(const FolderWalk *walk, const char *path, size_t top_length, c
     return true;
 }
 
-static bool walk_folder(const FolderWalk *walk, const char *path, size_t top_length, const Trail *trail)
+static bool walk_folder(const FolderWalk *walk, const char *path, size_t top_length, const PathEntry *entry)
 {
-    for (const Trail *outer = trail->outer; outer; outer = outer->outer)
-        if (outer->status.st_dev == trail->status.st_dev && outer->status.st_ino == trail->status.st_ino)
+    for (const PathEntry *parent = entry->parent; parent; parent = parent->parent)
+        if (parent->status.st_dev == entry->status.st_dev && parent->status.st_ino == entry->status.st_ino)
             return fail(walk->error, STATUS_FILE, "the link %s leads to a folder that holds it; remove it",
                         path);
     Arena scratch = {0};
@@ -149,13 +149,13 @@ static bool walk_folder(const FolderWalk *walk, const char *path, size_t top_len
     bool ok = read_names(&scratch, path, &names, walk->error);
     for (int k = 0; ok && k < names.count; k++) {
         const char *inner = path_join(walk->arena, path, names.items[k]);
-        size_t prefix = trail->outer ? top_length : strlen(inner) - strlen(names.items[k]);
+        size_t prefix = entry->parent ? top_length : strlen(inner) - strlen(names.items[k]);
         int before = list->files.count;
         int64_t skipped = list->skipped;
-        ok = visit(walk, inner, prefix, trail);
-        if (!trail->outer && list->files.count > before && vec_last(list->files).folder != NONE)
+        ok = visit(walk, inner, prefix, entry);
+        if (!entry->parent && list->files.count > before && vec_last(list->files).folder != NONE)
             vec_push(walk->arena, &list->folders, inner + prefix);
-        else if (!trail->outer && list->skipped > skipped && path_is_folder(inner))
+        else if (!entry->parent && list->skipped > skipped && path_is_folder(inner))
             vec_push(walk->arena, &list->unreadable_folders, inner + prefix);
     }
     arena_free(&scratch);

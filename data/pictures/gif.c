@@ -25,19 +25,19 @@ typedef struct {
 
 static int read_bytes(GifFileType *gif, GifByteType *destination, int wanted)
 {
-    GifInput *stream = gif->UserData;
-    int count = (int)min_i64(wanted, (int64_t)(stream->file.size - stream->position));
-    memcpy(destination, stream->file.bytes + stream->position, count);
-    stream->position += count;
-    stream->has_run_out |= count < wanted;
+    GifInput *input = gif->UserData;
+    int count = (int)min_i64(wanted, (int64_t)(input->file.size - input->position));
+    memcpy(destination, input->file.bytes + input->position, count);
+    input->position += count;
+    input->has_run_out |= count < wanted;
     return count;
 }
 
-static bool explain(const GifInput *stream, int failure, const PictureHeader *header, Error *error)
+static bool explain(const GifInput *input, int failure, const PictureHeader *header, Error *error)
 {
     const char *reason = giflib.GifErrorString(failure);
-    return stream->has_run_out ? picture_is_cut(header, error)
-                               : picture_is_damaged(header, reason ? reason : "it has no frame", error);
+    return input->has_run_out ? picture_is_cut(header, error)
+                              : picture_is_damaged(header, reason ? reason : "it has no frame", error);
 }
 
 static bool find_first_frame(GifFileType *gif, GraphicsControlBlock *control)
@@ -91,7 +91,7 @@ static bool draw_frame(GifFileType *gif, const ColorMapObject *colours, int clea
     return true;
 }
 
-static bool run(GifFileType *gif, PictureHeader *header, Pixels *pixels, Error *error)
+static bool read_with_library(GifFileType *gif, PictureHeader *header, Pixels *pixels, Error *error)
 {
     GraphicsControlBlock control = {.TransparentColor = NO_TRANSPARENT_COLOR};
     if (!find_first_frame(gif, &control))
@@ -112,12 +112,12 @@ bool read_gif(FileContent file, PictureHeader *header, Pixels *pixels, Error *er
 {
     if (!picture_library_load(&giflib_library, error))
         return false;
-    GifInput stream = {file};
+    GifInput input = {file};
     int failure = 0;
-    GifFileType *gif = giflib.DGifOpen(&stream, read_bytes, &failure);
+    GifFileType *gif = giflib.DGifOpen(&input, read_bytes, &failure);
     if (!gif)
-        return explain(&stream, failure, header, error);
-    bool ok = run(gif, header, pixels, error);
+        return explain(&input, failure, header, error);
+    bool ok = read_with_library(gif, header, pixels, error);
     giflib.DGifCloseFile(gif, &failure);
     return ok;
 }

@@ -38,7 +38,7 @@ static void abandon(j_common_ptr codec)
 }
 
 /* After these warnings the library would make up pixels. Others, such as for stray bytes, do no harm. */
-static void judge_warning(j_common_ptr codec, int level)
+static void handle_warning(j_common_ptr codec, int level)
 {
     int code = codec->err->msg_code;
     ((Jpeg *)codec)->has_run_out |= code == JWRN_JPEG_EOF;
@@ -102,7 +102,7 @@ static bool has_every_scan(const struct jpeg_decompress_struct *codec)
 }
 
 /* In place. Adobe's programs, which make nearly all such files, store the inks inverted. */
-static void inks_to_rgb(uint8_t *bytes, int64_t count)
+static void cmyk_to_rgb(uint8_t *bytes, int64_t count)
 {
     for (int64_t k = 0; k < count; k++) {
         int light = bytes[4 * k + 3];
@@ -114,8 +114,8 @@ static void inks_to_rgb(uint8_t *bytes, int64_t count)
 static bool read_pixels(Jpeg *jpeg, Pixels *pixels)
 {
     struct jpeg_decompress_struct *codec = &jpeg->codec;
-    bool has_inks = codec->jpeg_color_space == JCS_CMYK || codec->jpeg_color_space == JCS_YCCK;
-    codec->out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
+    bool is_cmyk = codec->jpeg_color_space == JCS_CMYK || codec->jpeg_color_space == JCS_YCCK;
+    codec->out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
     codec->scale_num = 1;
     codec->scale_denom = pixels->reduction;
     codec->progress = &jpeg->progress;
@@ -131,13 +131,13 @@ static bool read_pixels(Jpeg *jpeg, Pixels *pixels)
         JSAMPROW line = bytes + codec->output_scanline * pixels->width * codec->output_components;
         jpeg_read_scanlines(codec, &line, 1);
     }
-    if (has_inks)
-        inks_to_rgb(bytes, pixels->width * pixels->height);
+    if (is_cmyk)
+        cmyk_to_rgb(bytes, pixels->width * pixels->height);
     return true;
 }
 
 /* Without its end marker, only decoding tells a whole file from a cut one: into `trial`, if need be. */
-static bool run(Jpeg *jpeg, FileContent file, Pixels *pixels, Pixels *trial)
+static bool read_with_library(Jpeg *jpeg, FileContent file, Pixels *pixels, Pixels *trial)
 {
     if (setjmp(jpeg->escape))
         return false;
@@ -160,9 +160,9 @@ bool read_jpeg(FileContent file, PictureHeader *header, Pixels *pixels, Error *e
     Jpeg jpeg = {.progress = {.progress_monitor = limit_scans}, .header = header, .error = error};
     jpeg.codec.err = jpeg_std_error(&jpeg.errors);
     jpeg.errors.error_exit = abandon;
-    jpeg.errors.emit_message = judge_warning;
+    jpeg.errors.emit_message = handle_warning;
     Pixels trial = {.reduction = 8};
-    bool ok = run(&jpeg, file, pixels, &trial);
+    bool ok = read_with_library(&jpeg, file, pixels, &trial);
     jpeg_destroy_decompress(&jpeg.codec);
     free(trial.rgb);
     return ok;

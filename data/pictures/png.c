@@ -42,7 +42,8 @@ static bool decode_words(spng_ctx *codec, bool has_alpha, int colours, const Pic
     return succeeded(failure, header, error);
 }
 
-static bool run(spng_ctx *codec, FileContent file, PictureHeader *header, Pixels *pixels, Error *error)
+static bool read_with_library(spng_ctx *codec, FileContent file, PictureHeader *header, Pixels *pixels,
+                              Error *error)
 {
     struct spng_ihdr fields;
     struct spng_exif exif;
@@ -77,7 +78,7 @@ bool read_png(FileContent file, PictureHeader *header, Pixels *pixels, Error *er
     if (!codec)
         return picture_lacks_memory(error);
     spng_set_chunk_limits(codec, MOST_CHUNK_BYTES, MOST_CHUNK_BYTES);
-    bool ok = run(codec, file, header, pixels, error);
+    bool ok = read_with_library(codec, file, header, pixels, error);
     spng_ctx_free(codec);
     return ok;
 }

@@ -60,10 +60,10 @@ static void choose_axes(PictureHeader header, const InputSpec *input, const Rand
         x = (ResampleAxis){(double)box.left, (double)box.width, wanted_width, 0, 1};
         y = (ResampleAxis){(double)box.top, (double)box.height, wanted_height, 0, wanted_width};
     }
-    int turn = header.orientation;
-    if (turn == 2 || turn == 3 || turn == 6 || turn == 7)
+    int orientation = header.orientation;
+    if (orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7)
         reverse_axis(&x, width);
-    if (turn == 3 || turn == 4 || turn == 7 || turn == 8)
+    if (orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8)
         reverse_axis(&y, height);
     *across = is_transposed ? y : x;
     *down = is_transposed ? x : y;

@@ -139,26 +139,24 @@ typedef struct {
     bool *is_bad;
 } PictureCheck;
 
-static void inspect_rows(void *context)
+static void check_rows(void *context)
 {
-    PictureCheck *inspection = context;
-    uint8_t *sample = inspection->sample_size ? allocate(1, inspection->sample_size) : NULL;
+    PictureCheck *check = context;
+    uint8_t *sample = check->sample_size ? allocate(1, check->sample_size) : NULL;
     Error error;
-    for (int row; (row = atomic_fetch_add(&inspection->next_row, 1)) < inspection->images->source.rows;)
-        inspection->is_bad[row] =
-            !load_picture(inspection->images, row, NULL, sample, &(ScalarType){0}, &error);
+    for (int row; (row = atomic_fetch_add(&check->next_row, 1)) < check->images->source.rows;)
+        check->is_bad[row] = !load_picture(check->images, row, NULL, sample, &(ScalarType){0}, &error);
     free(sample);
 }
 
 /* All bad files at once, so that they need not be found one run at a time. */
-static bool report_bad_files(Images *images, const PictureCheck *inspection, Error *error)
+static bool report_bad_files(Images *images, const PictureCheck *check, Error *error)
 {
-    uint8_t *sample =
-        inspection->sample_size ? arena_allocate(&images->arena, 1, inspection->sample_size) : NULL;
+    uint8_t *sample = check->sample_size ? arena_allocate(&images->arena, 1, check->sample_size) : NULL;
     int64_t count = 0;
     for (int64_t row = 0; row < images->source.rows; row++) {
         Error reason;
-        if (!inspection->is_bad[row] ||
+        if (!check->is_bad[row] ||
             (count < MOST_NAMED && load_picture(images, row, NULL, sample, &(ScalarType){0}, &reason)))
             continue;
         if (!count)
@@ -172,22 +170,22 @@ static bool report_bad_files(Images *images, const PictureCheck *inspection, Err
     return !count;
 }
 
-static bool inspect(Images *images, Scrutiny scrutiny, Error *error)
+static bool check_pictures(Images *images, Scrutiny scrutiny, Error *error)
 {
     const InputSpec *input = &images->spec->inputs.items[images->picture_input];
-    PictureCheck inspection = {images, scrutiny == SCRUTINY_FULL ? sample_buffer_size(input) : 0,
-                               .is_bad = arena_new(&images->arena, bool, images->source.rows)};
+    PictureCheck check = {images, scrutiny == SCRUTINY_FULL ? sample_buffer_size(input) : 0,
+                          .is_bad = arena_new(&images->arena, bool, images->source.rows)};
     int threads = machine_cores(&images->arena).usable;
     Pool *pool = pool_start("pictures", threads, error);
     if (!pool)
         return false;
     Job *jobs = arena_new(&images->arena, Job, threads);
     for (int k = 0; k < threads; k++) {
-        jobs[k] = (Job){inspect_rows, .context = &inspection};
+        jobs[k] = (Job){check_rows, .context = &check};
         pool_submit(pool, &jobs[k]);
     }
     pool_stop(pool);
-    return report_bad_files(images, &inspection, error);
+    return report_bad_files(images, &check, error);
 }
 
 static bool check_inputs(const SourceRequest *request, int picture_input, int label_input, Error *error)
@@ -294,7 +292,7 @@ static bool find_rows(Images *images, const SourceRequest *request, Error *error
             return false;
     }
     return !options->scrutiny || images->picture_input == NONE || !request->needed[images->picture_input] ||
-           inspect(images, options->scrutiny, error);
+           check_pictures(images, options->scrutiny, error);
 }
 
 RowSource *open_images(const SourceRequest *request, Error *error)

@@ -28,7 +28,7 @@ typedef struct {
     StringVec inner;         /* the folders in `path` */
     Map index;               /* of their folded names */
     int shared;              /* how many of them the main part has too */
-} Part;
+} Subfolder;
 
 #define FILLER "set?(s)|data?(set?(s))|image?(s)|img?(s)|daten|集|データ"
 
@@ -54,9 +54,9 @@ static FolderRole role_of_word(Arena *arena, const char *word)
 }
 
 /* By its words, which "seg_train", "TrainData" and "val2017" each have. */
-static void read_name(Arena *arena, Part *part)
+static void classify_name(Arena *arena, Subfolder *subfolder)
 {
-    const char *name = part->name;
+    const char *name = subfolder->name;
     for (int length; *name; name += length ? length : 1) {
         const unsigned char *letters = (const unsigned char *)name;
         length = 0;
@@ -67,84 +67,88 @@ static void read_name(Arena *arena, Part *part)
             continue;
         const char *word = fold_name(arena, arena_copy(arena, name, length));
         FolderRole role = role_of_word(arena, word);
-        part->role = (FolderRole)max_i64(part->role, role);
-        part->is_compound |= !role && fnmatch("@(" FILLER ")", word, FNM_EXTMATCH) != 0;
+        subfolder->role = (FolderRole)max_i64(subfolder->role, role);
+        subfolder->is_compound |= !role && fnmatch("@(" FILLER ")", word, FNM_EXTMATCH) != 0;
     }
 }
 
-static void find_inner_folders(Arena *arena, const PictureFile *files, Part *part)
+static void find_inner_folders(Arena *arena, const PictureFile *files, Subfolder *subfolder)
 {
-    size_t start = strlen(part->path) + 1;
-    for (int64_t k = 0; k < part->pictures; k++) {
+    size_t start = strlen(subfolder->path) + 1;
+    for (int64_t k = 0; k < subfolder->pictures; k++) {
         const char *name = files[k].name + start, *end = strchr(name, '/');
-        part->has_loose_pictures |= !end;
-        if (end && (!part->inner.count || strncmp(files[k - 1].name + start, name, end - name + 1) != 0)) {
-            vec_push(arena, &part->inner, arena_copy(arena, name, end - name));
-            map_put(arena, &part->index, fold_name(arena, vec_last(part->inner)), 0);
+        subfolder->has_loose_pictures |= !end;
+        if (end &&
+            (!subfolder->inner.count || strncmp(files[k - 1].name + start, name, end - name + 1) != 0)) {
+            vec_push(arena, &subfolder->inner, arena_copy(arena, name, end - name));
+            map_put(arena, &subfolder->index, fold_name(arena, vec_last(subfolder->inner)), 0);
         }
     }
 }
 
-static Part describe_part(Arena *arena, const char *name, const PictureFile *files, int64_t count)
+static Subfolder describe_subfolder(Arena *arena, const char *name, const PictureFile *files, int64_t count)
 {
-    Part part = {name, name, .pictures = count};
-    find_inner_folders(arena, files, &part);
-    while (part.inner.count == 1 && !part.has_loose_pictures) {
-        Part deeper = {name, path_join(arena, part.path, part.inner.items[0]), .pictures = count};
+    Subfolder subfolder = {name, name, .pictures = count};
+    find_inner_folders(arena, files, &subfolder);
+    while (subfolder.inner.count == 1 && !subfolder.has_loose_pictures) {
+        Subfolder deeper = {name, path_join(arena, subfolder.path, subfolder.inner.items[0]),
+                            .pictures = count};
         find_inner_folders(arena, files, &deeper);
         if (deeper.inner.count < 2 && deeper.has_loose_pictures)
             break;
-        part = deeper;
+        subfolder = deeper;
     }
-    read_name(arena, &part);
-    return part;
+    classify_name(arena, &subfolder);
+    return subfolder;
 }
 
 /* The files of a folder follow each other in the list. */
-static Part *describe_parts(Arena *arena, const PictureList *list)
+static Subfolder *describe_subfolders(Arena *arena, const PictureList *list)
 {
-    Part *parts = arena_new(arena, Part, list->folders.count);
+    Subfolder *subfolders = arena_new(arena, Subfolder, list->folders.count);
     const PictureFile *files = list->files.items;
     for (int first = 0, end = 0; first < list->files.count; first = end) {
         int folder = files[first].folder;
         while (end < list->files.count && files[end].folder == folder)
             end++;
         if (folder != NONE)
-            parts[folder] = describe_part(arena, list->folders.items[folder], files + first, end - first);
+            subfolders[folder] =
+                describe_subfolder(arena, list->folders.items[folder], files + first, end - first);
     }
-    return parts;
+    return subfolders;
 }
 
-static bool is_held_out(const Part *part)
+static bool is_held_out(const Subfolder *subfolder)
 {
-    return part->role == ROLE_TEST || part->role == ROLE_VALIDATION;
+    return subfolder->role == ROLE_TEST || subfolder->role == ROLE_VALIDATION;
 }
 
 /* Its folders are its own, like those of a class that is divided into kinds. */
-static bool has_own_folders(const Part *part)
+static bool has_own_folders(const Subfolder *subfolder)
 {
-    return part->inner.count >= 2 && !part->shared;
+    return subfolder->inner.count >= 2 && !subfolder->shared;
 }
 
 /* Sets `named` to a folder whose name speaks for splits. */
-static FolderReading read_folders(const Part *parts, int count, const Part *main, const char **named)
+static FolderReading classify_folders(const Subfolder *subfolders, int count, const Subfolder *training,
+                                      const char **named)
 {
-    bool holds_classes = main->inner.count >= 2, is_for_training = main->role == ROLE_TRAINING;
+    bool holds_classes = training->inner.count >= 2, is_for_training = training->role == ROLE_TRAINING;
     bool has_held_out = false, shares_classes = false, has_divided_class = false;
     int strays = 0;
-    for (const Part *part = parts; part < parts + count; part++) {
+    for (const Subfolder *subfolder = subfolders; subfolder < subfolders + count; subfolder++) {
         /* A compound name counts only around classes to train on: seg_train/sea, but not test_tube. */
-        if (!part->role ||
-            (part->is_compound && (!is_for_training || !holds_classes || has_own_folders(part)))) {
+        if (!subfolder->role ||
+            (subfolder->is_compound && (!is_for_training || !holds_classes || has_own_folders(subfolder)))) {
             strays++;
-            has_divided_class |= !part->role && has_own_folders(part);
+            has_divided_class |= !subfolder->role && has_own_folders(subfolder);
             continue;
         }
-        has_held_out |= is_held_out(part);
-        shares_classes |= is_held_out(part) && part->shared;
+        has_held_out |= is_held_out(subfolder);
+        shares_classes |= is_held_out(subfolder) && subfolder->shared;
         /* Alone, "valid" is a class beside "invalid". */
-        if (!*named && strcasecmp(part->name, "valid") != 0)
-            *named = part->name;
+        if (!*named && strcasecmp(subfolder->name, "valid") != 0)
+            *named = subfolder->name;
     }
     if (is_for_training && has_held_out && (shares_classes || 2 * strays < count))
         return FOLDERS_ARE_SPLITS;
@@ -155,49 +159,51 @@ static FolderReading read_folders(const Part *parts, int count, const Part *main
                                           : FOLDERS_ARE_CLASSES;
 }
 
-static int training_rank(const Part *part)
+static int training_rank(const Subfolder *subfolder)
 {
-    if (part->role != ROLE_TRAINING)
-        return part->role < ROLE_TEST;
-    return strcasestr(part->name, "val") ? 2 : 3; /* "trainval" holds the validation split too */
+    if (subfolder->role != ROLE_TRAINING)
+        return subfolder->role < ROLE_TEST;
+    return strcasestr(subfolder->name, "val") ? 2 : 3; /* "trainval" holds the validation split too */
 }
 
 /* The largest of those whose names suit training best. */
-static const Part *find_main_part(const Part *parts, int count)
+static const Subfolder *find_training_folder(const Subfolder *subfolders, int count)
 {
-    const Part *main = parts;
-    for (const Part *part = parts; part < parts + count; part++) {
-        int rank = training_rank(part), best = training_rank(main);
-        if (rank > best || (rank == best && part->pictures > main->pictures))
-            main = part;
+    const Subfolder *training = subfolders;
+    for (const Subfolder *subfolder = subfolders; subfolder < subfolders + count; subfolder++) {
+        int rank = training_rank(subfolder), best = training_rank(training);
+        if (rank > best || (rank == best && subfolder->pictures > training->pictures))
+            training = subfolder;
     }
-    return main;
+    return training;
 }
 
 /* Or NULL. Another split for training may overlap the main one, as "train_augmented" does "train". */
-static const Part *find_eval_part(const Part *parts, int count, const Part *main)
+static const Subfolder *find_eval_folder(const Subfolder *subfolders, int count, const Subfolder *training)
 {
-    const Part *eval = NULL;
-    for (const Part *part = parts; part < parts + count; part++) {
-        if (part == main || part->role == ROLE_TRAINING || !part->shared)
+    const Subfolder *eval = NULL;
+    for (const Subfolder *subfolder = subfolders; subfolder < subfolders + count; subfolder++) {
+        if (subfolder == training || subfolder->role == ROLE_TRAINING || !subfolder->shared)
             continue;
-        if (!eval || part->role > eval->role || (part->role == eval->role && part->pictures > eval->pictures))
-            eval = part;
+        if (!eval || subfolder->role > eval->role ||
+            (subfolder->role == eval->role && subfolder->pictures > eval->pictures))
+            eval = subfolder;
     }
     return eval;
 }
 
-static const char *why_unused(Arena *arena, const Part *part, const Part *main, const Part *eval)
+static const char *why_unused(Arena *arena, const Subfolder *subfolder, const Subfolder *training,
+                              const Subfolder *eval)
 {
-    if (part->role == ROLE_TRAINING)
-        return arena_printf(arena, "it is for training too, and may overlap %s", main->name);
-    if (part->shared)
+    if (subfolder->role == ROLE_TRAINING)
+        return arena_printf(arena, "it is for training too, and may overlap %s", training->name);
+    if (subfolder->shared)
         return arena_printf(arena, "one split is evaluated, and that is %s", eval->name);
-    if (!part->inner.count)
+    if (!subfolder->inner.count)
         return "it has no folders of classes";
     return arena_printf(arena,
                         "its folders (%s) are not the classes of %s (%s); if they should be, rename them",
-                        list_names(part->inner).text, main->name, list_names(main->inner).text);
+                        list_names(subfolder->inner).text, training->name, list_names(training->inner).text);
 }
 
 PictureSplits find_splits(Arena *arena, const PictureList *list)
@@ -205,28 +211,28 @@ PictureSplits find_splits(Arena *arena, const PictureList *list)
     int count = list->folders.count;
     if (!count)
         return (PictureSplits){0};
-    Part *parts = describe_parts(arena, list);
-    const Part *main = find_main_part(parts, count);
+    Subfolder *subfolders = describe_subfolders(arena, list);
+    const Subfolder *training = find_training_folder(subfolders, count);
     bool are_mirrored = count >= 2 && count <= 1 + MOST_STRAYS;
-    for (Part *part = parts; part < parts + count; part++) {
-        vec_each (const char *, name, part->inner)
-            part->shared += map_get(&main->index, fold_name(arena, *name)) != NONE;
-        are_mirrored &= part->shared >= 2;
+    for (Subfolder *subfolder = subfolders; subfolder < subfolders + count; subfolder++) {
+        vec_each (const char *, name, subfolder->inner)
+            subfolder->shared += map_get(&training->index, fold_name(arena, *name)) != NONE;
+        are_mirrored &= subfolder->shared >= 2;
     }
-    PictureSplits splits = {.inner = main->inner};
-    splits.reading = read_folders(parts, count, main, &splits.named);
+    PictureSplits splits = {.inner = training->inner};
+    splits.reading = classify_folders(subfolders, count, training, &splits.named);
     if (splits.reading != FOLDERS_ARE_CLASSES || are_mirrored ||
-        (main->role == ROLE_TRAINING && main->inner.count >= 2))
-        splits.train = main->path;
+        (training->role == ROLE_TRAINING && training->inner.count >= 2))
+        splits.train = training->path;
     if (splits.reading != FOLDERS_ARE_SPLITS)
         return splits;
-    const Part *eval = find_eval_part(parts, count, main);
+    const Subfolder *eval = find_eval_folder(subfolders, count, training);
     splits.eval = eval ? eval->path : NULL;
-    for (const Part *part = parts; part < parts + count; part++)
-        if (part != main && part != eval)
+    for (const Subfolder *subfolder = subfolders; subfolder < subfolders + count; subfolder++)
+        if (subfolder != training && subfolder != eval)
             vec_push(arena, &splits.unused,
-                     (UnusedSplit){part->name, why_unused(arena, part, main, eval),
-                                   is_held_out(part) && has_own_folders(part)});
+                     (UnusedSplit){subfolder->name, why_unused(arena, subfolder, training, eval),
+                                   is_held_out(subfolder) && has_own_folders(subfolder)});
     return splits;
 }
 

@@ -42,7 +42,7 @@ typedef struct {
     FileContent file;
     uint64_t position;
     bool has_run_out;
-    Label complaint; /* the library's first; or empty */
+    Label first_error; /* the library's first; or empty */
 
     /* Pixels are stored in blocks: tiles, or strips of the whole width. */
     bool is_tiled;
@@ -88,16 +88,16 @@ PRINTF_LIKE(4, 0)
 static int keep_error(TIFF *handle, void *context, const char *module, const char *format, va_list arguments)
 {
     (void)handle, (void)module;
-    Label *complaint = &((Tiff *)context)->complaint;
-    if (!*complaint->text)
-        vsnprintf(complaint->text, sizeof complaint->text, format, arguments);
+    Label *first_error = &((Tiff *)context)->first_error;
+    if (!*first_error->text)
+        vsnprintf(first_error->text, sizeof first_error->text, format, arguments);
     return 1;
 }
 
 /* These codecs only warn, and make up pixels, where data is damaged. Other warnings are about tags. */
 PRINTF_LIKE(4, 0)
-static int judge_warning(TIFF *handle, void *context, const char *module, const char *format,
-                         va_list arguments)
+static int handle_warning(TIFF *handle, void *context, const char *module, const char *format,
+                          va_list arguments)
 {
     bool is_damage = module && (!strcasecmp(module, "JPEGLib") || !strncmp(module, "Fax", 3));
     return is_damage ? keep_error(handle, context, module, format, arguments) : 1;
@@ -105,7 +105,7 @@ static int judge_warning(TIFF *handle, void *context, const char *module, const 
 
 static bool explain(const Tiff *tiff, const PictureHeader *header, Error *error)
 {
-    const char *reason = *tiff->complaint.text ? tiff->complaint.text : "its data is invalid";
+    const char *reason = *tiff->first_error.text ? tiff->first_error.text : "its data is invalid";
     return tiff->has_run_out ? picture_is_cut(header, error) : picture_is_damaged(header, reason, error);
 }
 
@@ -257,9 +257,9 @@ static bool read_block(Tiff *tiff, int64_t left, int64_t top, uint8_t *block, Pi
 
 static bool read_pixels(Tiff *tiff, const PictureHeader *header, Pixels *pixels, Error *error)
 {
-    *tiff->complaint.text = 0; /* about tags that the picture can do without */
+    *tiff->first_error.text = 0; /* about tags that the picture can do without */
     if (tiff->is_converted)
-        return (convert(tiff, header, pixels) && !*tiff->complaint.text) || explain(tiff, header, error);
+        return (convert(tiff, header, pixels) && !*tiff->first_error.text) || explain(tiff, header, error);
     uint8_t *block = calloc(tiff->block_width * tiff->block_height * tiff->layout.pixel_step * tiff->planes,
                             scalar_size(tiff->layout.type));
     if (!block)
@@ -267,7 +267,7 @@ static bool read_pixels(Tiff *tiff, const PictureHeader *header, Pixels *pixels,
     bool ok = true;
     for (int64_t top = 0; ok && top < header->height; top += tiff->block_height)
         for (int64_t left = 0; ok && left < header->width; left += tiff->block_width)
-            ok = read_block(tiff, left, top, block, pixels) && !*tiff->complaint.text;
+            ok = read_block(tiff, left, top, block, pixels) && !*tiff->first_error.text;
     free(block);
     return ok || explain(tiff, header, error);
 }
@@ -291,7 +291,7 @@ bool read_tiff(FileContent file, PictureHeader *header, Pixels *pixels, Error *e
     Tiff tiff = {.file = file};
     libtiff.TIFFOpenOptionsSetMaxSingleMemAlloc(options, MOST_PICTURE_BYTES);
     libtiff.TIFFOpenOptionsSetErrorHandlerExtR(options, keep_error, &tiff);
-    libtiff.TIFFOpenOptionsSetWarningHandlerExtR(options, judge_warning, &tiff);
+    libtiff.TIFFOpenOptionsSetWarningHandlerExtR(options, handle_warning, &tiff);
     /* "r" never writes, and "m" never maps. */
     tiff.handle = libtiff.TIFFClientOpenExt("TIFF", "rm", &tiff, read_bytes, read_bytes, seek, leave_open,
                                             file_size, NULL, NULL, options);

@@ -58,8 +58,8 @@ bool onnx_check_export(const OnnxExport *export, const char *path, Error *error)
 }
 
 /* Skipped where it would change nothing. Several numbers go along a sample's first dimension. */
-static const char *adjust(OnnxGraph *graph, const char *operation, const char *x, NumberVec numbers, int rank,
-                          double neutral)
+static const char *apply_per_channel(OnnxGraph *graph, const char *operation, const char *x,
+                                     NumberVec numbers, int rank, double neutral)
 {
     Shape shape = {.rank = numbers.count > 1 ? rank : 0};
     for (int k = 0; k < shape.rank; k++)
@@ -81,8 +81,8 @@ static const char *normalise(OnnxGraph *graph, const InputSpec *input, const cha
         x = onnx_apply(graph, "Log", onnx_apply(graph, "Add", x, onnx_float(graph, 1)));
     if (input->scale != 1)
         x = onnx_apply(graph, "Mul", x, onnx_float(graph, input->scale));
-    x = adjust(graph, "Sub", x, input->mean, input->shape.rank, 0);
-    return adjust(graph, "Div", x, input->std, input->shape.rank, 1);
+    x = apply_per_channel(graph, "Sub", x, input->mean, input->shape.rank, 0);
+    return apply_per_channel(graph, "Div", x, input->std, input->shape.rank, 1);
 }
 
 static ValueId input_value(const Exporter *exporter, int input)

@@ -31,7 +31,7 @@ static Shape ints_of(const Translation *layer, const char *attribute)
     return ints;
 }
 
-static const char *with_number(OnnxGraph *graph, const char *operation, const char *x, double number)
+static const char *apply_scalar(OnnxGraph *graph, const char *operation, const char *x, double number)
 {
     return onnx_apply(graph, operation, x, onnx_float(graph, number));
 }
@@ -66,7 +66,7 @@ static const char *repeated_for_each_row(OnnxGraph *graph, const char *x, Shape 
 }
 
 /* The weight keeps PyTorch's layout, so that a shared one is stored once; runtimes fold the Transpose. */
-static void finish_linear(const Translation *layer, bool is_transposed)
+static void linear_as_matmul(const Translation *layer, bool is_transposed)
 {
     OnnxGraph *graph = layer->graph;
     const char *weight = is_transposed ? layer->in[1] : permuted(graph, layer->in[1], SHAPE(1, 0));
@@ -79,14 +79,14 @@ static void linear(const Translation *layer, const char *operation)
 {
     bool is_transposed = node_flag(layer->node, "transposed");
     if (result_shape(layer).rank > 2) {
-        finish_linear(layer, is_transposed);
+        linear_as_matmul(layer, is_transposed);
         return;
     }
     onnx_add_node(layer->graph, operation, layer->in);
     onnx_set_int(layer->graph, "transB", !is_transposed);
 }
 
-static void directly(const Translation *layer, const char *operation)
+static void direct(const Translation *layer, const char *operation)
 {
     onnx_add_node(layer->graph, operation, layer->in);
 }
@@ -94,7 +94,7 @@ static void directly(const Translation *layer, const char *operation)
 static void over_windows(const Translation *layer, const char *operation)
 {
     Shape padding = ints_of(layer, "padding");
-    directly(layer, operation);
+    direct(layer, operation);
     onnx_set_ints(layer->graph, "kernel_shape", ints_of(layer, "kernel_size"));
     onnx_set_ints(layer->graph, "strides", ints_of(layer, "stride"));
     onnx_set_ints(layer->graph, "pads",
@@ -121,7 +121,7 @@ static void global_pool(const Translation *layer, const char *operation)
 
 static void with_epsilon(const Translation *layer, const char *operation)
 {
-    directly(layer, operation);
+    direct(layer, operation);
     onnx_set_float(layer->graph, "epsilon", node_number(layer->node, "eps"));
 }
 
@@ -129,10 +129,10 @@ static void rms_norm(const Translation *layer, const char *operation)
 {
     OnnxGraph *graph = layer->graph;
     const char *x = layer->in[0],
-               *mean_square = onnx_apply(graph, operation, with_number(graph, "Pow", x, 2));
+               *mean_square = onnx_apply(graph, operation, apply_scalar(graph, "Pow", x, 2));
     onnx_set_ints(graph, "axes", SHAPE(-1));
     const char *root =
-        onnx_apply(graph, "Sqrt", with_number(graph, "Add", mean_square, node_number(layer->node, "eps")));
+        onnx_apply(graph, "Sqrt", apply_scalar(graph, "Add", mean_square, node_number(layer->node, "eps")));
     onnx_apply(graph, "Mul", onnx_apply(graph, "Div", x, root), layer->in[1]);
 }
 
@@ -151,7 +151,7 @@ static void positional_embedding(const Translation *layer, const char *operation
 }
 
 /* q, k or v, as [batch, heads, length, features], or with the last two swapped for k. */
-static const char *heads_of(const Translation *layer, int part)
+static const char *split_heads(const Translation *layer, int part)
 {
     enum { KEYS = 1 };
     bool is_packed = layer->node->in.count == 1;
@@ -174,10 +174,11 @@ static void attention(const Translation *layer, const char *operation)
 {
     OnnxGraph *graph = layer->graph;
     Shape y = result_shape(layer);
-    const char *queries = heads_of(layer, 0), *keys = heads_of(layer, 1), *values = heads_of(layer, 2);
+    const char *queries = split_heads(layer, 0), *keys = split_heads(layer, 1),
+               *values = split_heads(layer, 2);
     double features = (double)y.dims[2] / node_number(layer->node, "num_heads");
     const char *scores =
-        with_number(graph, "Div", onnx_apply(graph, "MatMul", queries, keys), sqrt(features));
+        apply_scalar(graph, "Div", onnx_apply(graph, "MatMul", queries, keys), sqrt(features));
     if (node_flag(layer->node, "causal")) {
         int64_t key_count = input_shape(layer, layer->node->in.count - 1).dims[1];
         scores = onnx_apply(graph, "Add", scores, causal_mask(graph, y.dims[1], key_count));
@@ -188,7 +189,7 @@ static void attention(const Translation *layer, const char *operation)
 
 static void leaky_relu(const Translation *layer, const char *operation)
 {
-    directly(layer, operation);
+    direct(layer, operation);
     onnx_set_float(layer->graph, "alpha", node_number(layer->node, "negative_slope"));
 }
 
@@ -202,19 +203,19 @@ static void gelu(const Translation *layer, const char *operation)
     OnnxGraph *graph = layer->graph;
     const char *x = layer->in[0], *curve;
     if (node_flag(layer->node, "approximate")) {
-        const char *cubic = with_number(graph, "Mul", with_number(graph, "Pow", x, 3), 0.044715);
-        const char *inner = with_number(graph, "Mul", onnx_apply(graph, "Add", x, cubic), sqrt(2 / M_PI));
+        const char *cubic = apply_scalar(graph, "Mul", apply_scalar(graph, "Pow", x, 3), 0.044715);
+        const char *inner = apply_scalar(graph, "Mul", onnx_apply(graph, "Add", x, cubic), sqrt(2 / M_PI));
         curve = onnx_apply(graph, "Tanh", inner);
     } else {
-        curve = onnx_apply(graph, operation, with_number(graph, "Div", x, M_SQRT2));
+        curve = onnx_apply(graph, operation, apply_scalar(graph, "Div", x, M_SQRT2));
     }
     /* Halving comes last: onnxruntime would merge two nodes' x / 2, then lose it in fusing one of them. */
-    with_number(graph, "Mul", onnx_apply(graph, "Mul", x, with_number(graph, "Add", curve, 1)), 0.5);
+    apply_scalar(graph, "Mul", onnx_apply(graph, "Mul", x, apply_scalar(graph, "Add", curve, 1)), 0.5);
 }
 
 static void along_dim(const Translation *layer, const char *operation)
 {
-    directly(layer, operation);
+    direct(layer, operation);
     onnx_set_int(layer->graph, "axis", node_int(layer->node, "dim"));
 }
 
@@ -236,19 +237,19 @@ static void arithmetic(const Translation *layer, const char *operation)
 
 static void average(const Translation *layer, const char *operation)
 {
-    with_number(layer->graph, "Div", combined(layer, operation), layer->node->in.count);
+    apply_scalar(layer->graph, "Div", combined(layer, operation), layer->node->in.count);
 }
 
 static void scale(const Translation *layer, const char *operation)
 {
-    const char *y = with_number(layer->graph, operation, layer->in[0], node_number(layer->node, "factor"));
+    const char *y = apply_scalar(layer->graph, operation, layer->in[0], node_number(layer->node, "factor"));
     if (node_number(layer->node, "offset") != 0)
-        with_number(layer->graph, "Add", y, node_number(layer->node, "offset"));
+        apply_scalar(layer->graph, "Add", y, node_number(layer->node, "offset"));
 }
 
 static void mean(const Translation *layer, const char *operation)
 {
-    directly(layer, operation);
+    direct(layer, operation);
     onnx_set_ints(layer->graph, "axes", ints_of(layer, "dim"));
     onnx_set_int(layer->graph, "keepdims", node_flag(layer->node, "keepdim"));
 }
@@ -283,7 +284,7 @@ static void transpose(const Translation *layer, const char *operation)
     Shape order = result_shape(layer), swapped = ints_of(layer, "dims");
     for (int k = 0; k < order.rank; k++)
         order.dims[k] = k == swapped.dims[0] ? swapped.dims[1] : k == swapped.dims[1] ? swapped.dims[0] : k;
-    directly(layer, operation);
+    direct(layer, operation);
     onnx_set_ints(layer->graph, "perm", order);
 }
 
@@ -301,7 +302,7 @@ typedef struct {
 
 static const OnnxRule rules[] = {
     {&op_linear, linear, "Gemm"},
-    {&op_matmul, directly, "MatMul"},
+    {&op_matmul, direct, "MatMul"},
     {&op_conv2d, convolution, "Conv"},
     {&op_max_pool2d, over_windows, "MaxPool"},
     {&op_avg_pool2d, average_pool, "AveragePool"},
@@ -312,15 +313,15 @@ static const OnnxRule rules[] = {
     {&op_embedding, embedding, "Gather"},
     {&op_positional_embedding, positional_embedding, "Add"},
     {&op_attention, attention, "Softmax"},
-    {&op_relu, directly, "Relu"},
+    {&op_relu, direct, "Relu"},
     {&op_leaky_relu, leaky_relu, "LeakyRelu"},
     {&op_silu, silu, "Sigmoid"},
     {&op_gelu, gelu, "Erf"},
-    {&op_sigmoid, directly, "Sigmoid"},
-    {&op_tanh, directly, "Tanh"},
+    {&op_sigmoid, direct, "Sigmoid"},
+    {&op_tanh, direct, "Tanh"},
     {&op_softmax, along_dim, "Softmax"},
     {&op_log_softmax, along_dim, "LogSoftmax"},
-    {&op_dropout, directly, "Identity"},
+    {&op_dropout, direct, "Identity"},
     {&op_add, arithmetic, "Add"},
     {&op_average, average, "Add"},
     {&op_sub, arithmetic, "Sub"},
@@ -333,9 +334,9 @@ static const OnnxRule rules[] = {
     {&op_transpose, transpose, "Transpose"},
     {&op_reshape, reshape, "Reshape"},
     {&op_flatten, reshape, "Reshape"},
-    {&op_identity, directly, "Identity"},
-    {&op_stop_gradient, directly, "Identity"},
-    {&op_copy, directly, "Identity"},
+    {&op_identity, direct, "Identity"},
+    {&op_stop_gradient, direct, "Identity"},
+    {&op_copy, direct, "Identity"},
 };
 
 static const OnnxRule *rule_for(const Op *op)
