@@ -95,7 +95,7 @@ static bool may_be_symbol(const char *name)
     return letters && letters < 3 && strcasecmp(name, "no") != 0;
 }
 
-/* The spellings of one word stand or fall together: a merged one must match a single class. */
+/* A word's spellings are merged all or none, since a merged one must match a single class. */
 void merge_spellings(StringVec *names)
 {
     Arena arena = {0};

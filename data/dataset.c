@@ -93,7 +93,7 @@ Dataset *dataset_open(const DatasetOptions *options, Error *error)
         dataset->needed[k] = !options->needed || options->needed[k];
         any_is_needed |= dataset->needed[k];
     }
-    /* Even then an array must say how many rows there are. */
+    /* If no input is needed, one array is still opened, for the number of rows. */
     const SourceSpec *named =
         &options->spec->sources[holds_out(options->spec) ? SPLIT_TRAIN : options->split];
     if (!any_is_needed && input_count && named->kind < SOURCE_CSV)

@@ -20,7 +20,7 @@ typedef struct {
 
 enum { MOST_ROW_KEYS = 64 };
 
-/* Enough to know a source's rows again in a file that has been edited. */
+/* Hashes by which a source's rows are recognised in a file that has been edited. */
 typedef struct {
     int count;
     uint64_t keys[MOST_ROW_KEYS]; /* of the features of evenly spaced rows */
@@ -80,7 +80,8 @@ uint64_t dataset_holdout_fingerprint(const Dataset *dataset);
 /* How far into a stream of tokens the training windows of a holdout reach; 0 for other data. */
 int64_t dataset_trained_tokens(const Dataset *dataset);
 
-/* Both are about all rows of the source, held out or not, and need every input that has a role. */
+/* The sample, and whether the rows overlap an earlier one. Both are about all rows of the source, held out or
+ * not, and need every input that has a role. */
 RowSample dataset_sample_rows(const Dataset *dataset);
 bool dataset_meets_sample(const Dataset *dataset, const RowSample *sample);
 
@@ -89,7 +90,7 @@ bool dataset_meets_sample(const Dataset *dataset, const RowSample *sample);
 uint64_t dataset_fingerprint(const Dataset *dataset);
 /* As checkpoint format 1 took it: from only some rows of a large input, and only some pictures. */
 uint64_t dataset_format1_fingerprint(const Dataset *dataset);
-/* The first for one needed input and the row count, whichever other inputs are needed. */
+/* As dataset_fingerprint, for one needed input and the row count, whichever other inputs are needed. */
 uint64_t dataset_input_fingerprint(const Dataset *dataset, int input);
 
 /* Each reading thread brings this much scratch memory, aligned as by malloc. */

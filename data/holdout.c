@@ -141,8 +141,8 @@ static void ungroup_rows(GroupSplitter *splitter)
     sort_rows(splitter);
 }
 
-/* What one class is rounded by passes on to the next, so the quotas add up to `wanted` where they can. Each
- * stays within a row of its share, and leaves its class a row to train on. */
+/* Cumulative rounding: the rounding error of one class carries over to the next, so the quotas add up to
+ * `wanted` where they can. Each stays within a row of its share, and leaves its class a row to train on. */
 static Stratum *set_quotas(const GroupSplitter *splitter, int64_t wanted)
 {
     Stratum *strata = allocate((size_t)splitter->stratum_count, sizeof *strata);
@@ -177,7 +177,7 @@ static bool take_group(Stratum *strata, const KeyedRow *first, const KeyedRow *e
     return false;
 }
 
-/* Returns the sum of the keys that it took. */
+/* Returns the fingerprint: a sum over the keys that it took. */
 static uint64_t take_groups(const GroupSplitter *splitter, int64_t wanted, bool *is_held)
 {
     Stratum *strata = set_quotas(splitter, wanted);
@@ -193,7 +193,7 @@ static uint64_t take_groups(const GroupSplitter *splitter, int64_t wanted, bool 
         }
     }
     free(strata);
-    /* Where nothing fits, there still has to be something to judge by. */
+    /* If no group fits the quotas, the smallest is held out, so that there is something to evaluate. */
     for (int64_t at = smallest; !taken && at < smallest + smallest_size; at++)
         is_held[splitter->rows[at].row] = true;
     uint64_t sum = 0;

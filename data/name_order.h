@@ -1,4 +1,5 @@
-/* Weights go by position, and people by name. These match an input's columns and classes to a trained order.
+/* Weights identify columns and classes by position, and models by name. These match an input's columns and
+ * classes to a trained order.
  */
 #pragma once
 

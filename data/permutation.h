@@ -1,4 +1,4 @@
-/* Random orders that take no memory: any position of one can be asked for alone. */
+/* Pseudorandom permutations that take no memory: any position is computed by itself. */
 #pragma once
 
 #include "base/random.h"

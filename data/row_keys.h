@@ -1,4 +1,4 @@
-/* Hashes by which rows are known again: copies within a file, and the rows of an earlier run in another. */
+/* Hashes that identify rows: copies within a file, and the rows of an earlier run in another. */
 #pragma once
 
 #include "data/source.h"

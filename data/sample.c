@@ -67,7 +67,7 @@ static inline __attribute__((always_inline)) void convert_bytes(const InputSpec 
     }
 }
 
-/* The same loop in wider vectors, with the same bits. */
+/* The same loop in AVX2, with the same bits. */
 #if defined(__x86_64__)
 __attribute__((target("avx2"))) static void convert_bytes_wide(const InputSpec *input,
                                                                const uint8_t *restrict bytes,

@@ -6,8 +6,8 @@
 #include "data/sample.h"
 #include "data/source.h"
 
-/* Sums of the distances from `origin`, the channel's first value. So a large mean cancels no digits, and a
- * constant channel has a deviation of exactly 0. */
+/* The shifted-data algorithm for the variance: sums of the distances from `origin`, the channel's first
+ * value. So a large mean cancels no digits, and a constant channel has a deviation of exactly 0. */
 typedef struct {
     double origin, sum, squares;
 } Moments;
@@ -25,7 +25,7 @@ bool standardize_is_wanted(const DataSpec *spec, const bool *needed)
     return false;
 }
 
-/* Several sums side by side, because each addition must wait for the one before it in its own sum. */
+/* Several accumulators, to hide the latency of each addition. */
 static void add_values(Moments *moments, const double *values, int64_t count)
 {
     enum { SUMS = 4 };

@@ -1,5 +1,5 @@
-/* Normal values come from Marsaglia and Tsang's ziggurat, which costs one hash and one product for 99% of
- * them; random_normal's logarithm and cosine would take several times as long over a large net. */
+/* Normal values come from Marsaglia and Tsang's ziggurat, which costs one hash and one multiplication for 99%
+ * of them; random_normal's logarithm and cosine would take several times as long over a large net. */
 #include "formats/initial_values.h"
 
 #include <math.h>

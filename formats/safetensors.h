@@ -30,7 +30,7 @@ const StoredTensor *safetensors_tensor(const Safetensors *file, int index);
 const StoredTensor *safetensors_find(const Safetensors *file, const char *name);
 const char *safetensors_metadata(const Safetensors *file, const char *key);
 
-/* F32, F64, F16 or BF16: what the next functions take. They let go of the pages that they have read, so a
+/* F32, F64, F16 or BF16: what the next functions take. They release the pages that they have read, so a
  * mapped file never adds up to a second copy of the weights. */
 bool stored_is_float(const StoredTensor *tensor);
 /* Both write F32: elements first … first+count-1, or all. */

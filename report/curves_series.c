@@ -46,7 +46,8 @@ void series_add(Series *series, int64_t step, double value)
     series->points[series->count++] = point;
 }
 
-/* Pure noise turns at two points in three, a trend hardly ever. Counting turns works on any scale. */
+/* The turning point test: pure noise turns at two points in three, a trend hardly ever. It works on any
+ * scale. */
 bool series_is_noisy(const Series *series)
 {
     int turns = 0;
@@ -61,7 +62,7 @@ bool series_is_noisy(const Series *series)
     return series->count >= FEWEST_TO_SMOOTH && turns > series->count / 4;
 }
 
-/* A triangular window, which does not reach across a gap. */
+/* A moving average with a triangular window, which does not reach across a gap. */
 static double mean_around(const Series *series, int center, int radius)
 {
     const SeriesPoint *points = series->points;
@@ -83,7 +84,8 @@ static double mean_around(const Series *series, int center, int radius)
 void series_smooth(const Series *series, Series *smooth)
 {
     *smooth = *series;
-    /* Averaged points need less help. The window opens slowly, to keep the steep start of a run. */
+    /* Points that are means already need less smoothing. The window widens slowly, to keep the steep start of
+     * a run. */
     int radius = 2 + series->count / (series->halvings < 3 ? 30 : 80);
     for (int k = 0; k < series->count; k++)
         smooth->points[k].value = mean_around(series, k, (int)min_i64(radius, (k + 1) / 3));

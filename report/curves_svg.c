@@ -156,7 +156,7 @@ static void mark_not_finite(const Plot *plot, const Series *series)
     text_free(&path);
 }
 
-/* One batch says little about a noisy series, so that one shows where its smoothed line ends. */
+/* Shows the last value; for a noisy series the smoothed one, since one batch says little. */
 static void draw_legend(Text *svg, int x, RecordSplit split, const Series *line, bool is_smoothed)
 {
     text_printf(svg, "<path d=\"M%d 46h18\" stroke=\"%s\" stroke-width=\"2\"/>", x, colors[split]);

@@ -264,7 +264,8 @@ void array_file_close(ArrayFile *array)
     *array = (ArrayFile){0};
 }
 
-/* Copies dimensions `dim` and later, where `dim` steps by `stride` bytes. Returns the end of the copy. */
+/* From column-major to row-major. Copies dimensions `dim` and later, where `dim` steps by `stride` bytes.
+ * Returns the end of the copy. */
 static uint8_t *gather(const Shape *shape, int dim, size_t stride, size_t size, const uint8_t *from,
                        uint8_t *to)
 {
@@ -304,7 +305,7 @@ Scalars array_file_row(const ArrayFile *array, int64_t row, void *scratch)
     return sample;
 }
 
-/* Further into a long row, the processor sees the pattern by itself. */
+/* Further into a long row, the hardware prefetcher takes over. */
 void array_file_prefetch(const ArrayFile *array, int64_t row)
 {
     enum { CACHE_LINE = 64, MOST_BYTES = 1024, FOR_READING = 0, INTO_SECOND_LEVEL = 2 };

@@ -74,7 +74,8 @@ static bool looks_like_text(FileContent content)
     return content.size >= (is_ascii ? 1 : 4) * (size_t)FEWEST_EXAMINED_BYTES;
 }
 
-/* Read in halves, every second token is the upper half of an id: 0, or a few for the largest vocabularies. */
+/* If 32-bit ids are read as uint16, every second token is the upper half of an id: 0, or a few for the
+ * largest vocabularies. */
 static bool looks_like_wider_ids(FileContent content)
 {
     enum { UPPER_HALVES = 16 };

@@ -63,7 +63,7 @@ static bool is_json(const char *at, const char *end)
     return !strncmp(start, "{\"", 2) || !strcmp(start, "[{\"") || !strncmp(start, "[[", 2);
 }
 
-/* Past byte-order marks, and Excel's "sep=;" line. */
+/* Skips byte-order marks, and Excel's "sep=;" line. */
 static CsvScanner start_scanning(const SourceSpec *source, FileContent content)
 {
     const char *text = (const char *)content.bytes;
@@ -266,7 +266,7 @@ void csv_release_pages_before(Csv *csv, const char *at)
     csv->released = end;
 }
 
-/* As where files were joined, or a report has a header on each page. */
+/* Headers repeat where files were joined, or where a report has one on each page. */
 static bool repeats_header(Csv *csv)
 {
     if (csv->row.count < 2 || !csv_rows_are_equal(&csv->row, &csv->header))
@@ -293,7 +293,7 @@ static void pad_row(CsvScanner *row, int width)
         row->cells[row->count++] = (Cell){.text = ""};
 }
 
-/* Empty cells may be left over only if every row has them: otherwise they show that cells have slipped. */
+/* Surplus empty cells are allowed only if every row has them. Otherwise they show that cells have shifted. */
 static bool check_width(Csv *csv, Error *error)
 {
     CsvScanner *row = &csv->row;

@@ -1,5 +1,5 @@
-/* A table in a CSV file, as people and their programs save it, read row by row. What can be read two ways
- * is an error that names the key that settles it. Failures are STATUS_FILE; all of these may block. */
+/* A table in a CSV file, as people and their programs save it, read row by row. Ambiguous input
+ * is an error that names the model key that resolves it. Failures are STATUS_FILE; all of these may block. */
 #pragma once
 
 #include "base/file.h"
@@ -16,12 +16,12 @@ typedef struct {
     /* How its numbers are written, as far as they have been read; see data/csv/number.c. */
     char decimal;
     int64_t decimal_line;
-    bool has_points, has_commas; /* as decimal marks, in the rows that the scout has seen */
+    bool has_points, has_commas; /* as decimal marks, in the rows that the lookahead has seen */
     bool has_plain_numbers;
     const char *unit;
-    bool may_hold_lists; /* its commas may part whole numbers */
+    bool may_hold_lists; /* its commas may separate integers, as in 2,12 */
 
-    /* Of the first rows; see data/csv/quotes.c. */
+    /* Statistics of the first rows; see data/csv/quotes.c. */
     double lowest, highest;
     int cells_with_lines;
 } CsvColumn;
@@ -40,13 +40,13 @@ typedef struct {
     int64_t repeated_headers;
     VEC(int64_t) totals; /* the lines of rows that sum up others, rising */
     int totals_passed;
-    /* For a reader whose results stay in step with the file. It sets the first. */
+    /* Set by a reader that gives a result for each row of the file; see csv_next. */
     bool gives_every_row;
-    bool is_sample;  /* the current row */
+    bool is_sample;  /* whether the current row is one */
     Map usual_cells; /* see data/csv/quotes.c */
     int sampled_rows;
     bool has_needed_quotes;
-    const char *released; /* the pages before this have been given back */
+    const char *released; /* the pages before this have been released */
     Text text;
 } Csv;
 
@@ -72,8 +72,8 @@ int csv_find_column(Csv *csv, const char *name, Error *error);
 
 /* A cell as a string, with its quotes unescaped. It lasts until the next call. */
 const char *csv_text(Csv *csv, Cell cell);
-/* Its start, for messages. */
+/* Its start, in quotes, for messages. */
 Label csv_quote(Csv *csv, Cell cell);
 
-/* Gives back the memory of the file's text before `at`, which is read from the disk again if need be. */
+/* Releases the mapped pages before `at`, which are read from the file again if need be. */
 void csv_release_pages_before(Csv *csv, const char *at);

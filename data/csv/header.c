@@ -1,6 +1,6 @@
-/* Each delimiter is tried on the first rows. The header is the row with most of the expected names; among
- * equals, the first that is as wide as the table and mostly filled, which a title is not, and
- * not all numbers, as data is. */
+/* Dialect sniffing. Each delimiter is tried on the first rows. The header is the row with most of the
+ * expected names; among equals, the first that is as wide as the table and mostly filled, which a title is
+ * not, and not all numbers, as data is. */
 #include "data/csv/header.h"
 
 #include <stdlib.h>
@@ -87,7 +87,7 @@ static Dialect try_delimiter(const CsvScanner *start, char delimiter, const Map 
     RowTraits rows[SAMPLED_ROWS];
     CsvScanner scanner = csv_scanner_fork(start);
     scanner.delimiter = delimiter;
-    Error ignored; /* the reading proper meets it again */
+    Error ignored; /* csv_next reports it later */
     int count = 0;
     for (; count < SAMPLED_ROWS && (count < 4 || scanner.at - start->at < SAMPLED_BYTES) &&
            csv_scan(&scanner, &ignored) == CSV_ROW;
@@ -105,8 +105,8 @@ static bool is_regular(Dialect dialect)
     return dialect.traits.width > 1 && dialect.agreeing == dialect.rows;
 }
 
-/* Positive if `a` is the better reading. Decimal commas split rows evenly too, but not the header; a mark in
- * a title splits that, but not the rows. */
+/* Positive if `a` is the likelier dialect. Decimal commas split rows evenly too, but not the header;
+ * punctuation in a title splits the title, but not the rows. */
 static int compare_dialects(Dialect a, Dialect b)
 {
     if (a.is_too_wide != b.is_too_wide && (a.is_too_wide ? b : a).width <= 1)

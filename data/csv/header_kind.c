@@ -10,17 +10,17 @@
 
 enum { SAMPLED_ROWS = 200, SAMPLED_BYTES = 1 << 18 };
 
-/* What the cells below a name are like. */
+/* Statistics of a column's first cells, to compare its name with. */
 typedef struct {
     double name; /* as a number, or NaN */
     double lowest, highest;
     int filled, numbers, years;
-    int same, same_pattern; /* as the name */
+    int same, same_pattern; /* cells that equal the name, or have its pattern */
 } ColumnSummary;
 
 static bool scan_sample(CsvScanner *scanner, const CsvScanner *header, int rows)
 {
-    Error ignored; /* the reading proper meets it again */
+    Error ignored; /* csv_next reports it later */
     return rows < SAMPLED_ROWS && (rows < 4 || scanner->at - header->at < SAMPLED_BYTES) &&
            csv_scan(scanner, &ignored) == CSV_ROW;
 }
@@ -71,7 +71,7 @@ static void summarize_columns(const CsvScanner *header, ColumnSummary *columns)
     free(scanner.cells);
 }
 
-/* Years, the 0, 1, 2, … that pandas writes, or an axis such as wavelengths. */
+/* Numbers may name columns: years, the 0, 1, 2, … that pandas writes, or an axis such as wavelengths. */
 static bool numbers_are_names(const ColumnSummary *columns, int width)
 {
     int count = 0, years = 0, counting = 0, rising = 0, out_of_range = 0;
@@ -127,7 +127,7 @@ HeaderKind csv_classify_header(const CsvScanner *header)
 }
 
 /* A delimiter at the end of each row, or a decimal comma in each, also makes a cell too many. But R's names
- * differ from each other, and are in quotes unless tabs or spaces part the cells. */
+ * differ from each other, and are in quotes unless tabs or spaces are the delimiter. */
 bool csv_has_row_names(const CsvScanner *header)
 {
     CsvScanner scanner = csv_scanner_fork(header);

@@ -8,7 +8,7 @@ typedef struct {
     const InputSpec *input;
     IntVec columns; /* none if it is not read */
     ClassIndex classes;
-    bool takes_na; /* for a name, before the names are known */
+    bool takes_na; /* NA is a class name, though the names are not known yet */
 } CsvInput;
 
 /* With the spec's column names as the expected ones. */
@@ -20,5 +20,5 @@ CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed,
 
 /* A word such as NA is no gap where it is one of the classes. */
 bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell);
-/* The column for whose sake the current row is dropped, or NONE. */
+/* The column whose missing value drops the current row, or NONE. */
 int csv_dropping_column(Csv *csv, CsvInput *csv_inputs, int count);

@@ -60,7 +60,8 @@ bool cell_as_integer(Cell cell, int64_t *integer)
     return at > first && at == end;
 }
 
-/* Digits with at most a minus and the mark: nearly every cell, several times faster than strtod. */
+/* The fast path, for digits with at most a minus and the decimal mark. It takes nearly every cell, and is
+ * several times faster than strtod. */
 static inline bool parse_plain(Cell cell, char mark, double *number)
 {
     static const double powers[MOST_EXACT_DIGITS + 1] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,
@@ -89,7 +90,7 @@ typedef struct {
     const char *at, *end;
 } Cursor;
 
-/* Gives the first of the words that the text starts with, or NULL. */
+/* Consumes and returns the first of the words that the text starts with; or NULL. */
 static const char *take_one_of(Cursor *cursor, const char *const *words)
 {
     for (; *words; words++) {
@@ -217,15 +218,15 @@ static bool has_only_mark(Cell cell, char mark)
            !parse_number(cell, mark == '.' ? ',' : '.').is_valid;
 }
 
-/* Three signs tell lists such as 2,12 from decimals: commas also part the cells; other columns have decimal
- * points; and 1,20 stands beside 1,2, whereas programs write all of a column's zeros or none. Semicolons are
- * a sign of decimal commas, and so are those of other columns. A list's items are alike, so 72,7 and 68,0,
- * with more digits before the comma than ever after it, are numbers. */
+/* Three signs tell lists such as 2,12 from decimals: commas are also the delimiter; other columns have
+ * decimal points; and 1,20 stands beside 1,2, whereas programs write all of a column's zeros or none.
+ * Semicolons are a sign of decimal commas, and so are those of other columns. A list's items are alike, so
+ * 72,7 and 68,0, with more digits before the comma than ever after it, are numbers. */
 static bool looks_like_lists(const Csv *csv, int index)
 {
     enum { SAMPLED_ROWS = 1000, SAMPLED_BYTES = 1 << 18 };
     CsvScanner scanner = csv_scanner_fork(&csv->header);
-    Error ignored; /* the reading proper meets it again */
+    Error ignored; /* csv_next reports it later */
     bool fits = second_item_length(csv->row.cells[index]), has_points = false, has_commas = false;
     int shortest = INT_MAX, longest = 0, longest_with_zero = 0, cells = 0, longer_first_items = 0;
     for (int rows = 0; fits && rows < SAMPLED_ROWS && scanner.at - csv->header.at < SAMPLED_BYTES &&
@@ -255,7 +256,7 @@ static bool looks_like_lists(const Csv *csv, int index)
 
 static bool look_ahead(Csv *csv)
 {
-    Error ignored; /* the reading proper meets it again */
+    Error ignored; /* csv_next reports it later */
     csv_release_pages_before(csv, csv->lookahead.at);
     if (csv_scan(&csv->lookahead, &ignored) != CSV_ROW) {
         csv->lookahead.at = csv->lookahead.end;
@@ -274,7 +275,7 @@ static bool look_ahead(Csv *csv)
     return true;
 }
 
-/* For a cell that reads both ways. 0 if nothing tells. */
+/* For a cell that is valid with either mark. 0 if the file gives no evidence. */
 static char infer_decimal_mark(Csv *csv, const CsvColumn *column, Cell cell)
 {
     bool has_point = memchr(cell.text, '.', cell.size);
@@ -390,7 +391,7 @@ bool csv_has_na_among_numbers(Csv *csv)
     enum { NA = 1, NUMBER = 2, WORD = 4 };
     uint8_t *kinds = allocate(csv->columns.count, sizeof *kinds);
     CsvScanner scanner = csv_scanner_fork(&csv->header);
-    Error ignored; /* the reading proper meets it again */
+    Error ignored; /* csv_next reports it later */
     while (csv_scan(&scanner, &ignored) == CSV_ROW) {
         csv_release_pages_before(csv, scanner.at);
         if (csv_rows_are_equal(&scanner, &csv->header))

@@ -1,5 +1,6 @@
-/* Swallowed rows have the table's width, and cells like those of its other rows. Prose does that by chance at
- * times, so more is asked of a file whose writer is seen to put quotes where they are needed. */
+/* Two stray quotes turn the rows between them into one cell. Such rows have the table's width, and cells
+ * like those of its other rows. Prose does that by chance at times, so a higher score is required in a file
+ * that quotes its other cells correctly. */
 #include "data/csv/quotes.h"
 
 #include <inttypes.h>
@@ -25,7 +26,7 @@ static uint64_t cell_key(int column, Cell cell)
 static void sample_cells(Csv *csv)
 {
     CsvScanner scanner = csv_scanner_fork(&csv->header);
-    Error ignored; /* the reading proper meets it again */
+    Error ignored; /* csv_next reports it later */
     vec_each (CsvColumn, column, csv->columns)
         column->lowest = column->highest = NAN;
     for (; csv->sampled_rows < SAMPLED_ROWS && scanner.at - csv->header.at < SAMPLED_BYTES &&
@@ -76,7 +77,8 @@ static bool holds_rows(Csv *csv, int index)
     while (*end != '"')
         end++;
     char delimiter = csv->row.delimiter;
-    /* Lines are the column's own form if most of its cells have them, unless the quotes are ditto marks. */
+    /* Several lines are normal for a column if most of its cells have them, unless the quotes are ditto
+     * marks. */
     int with_lines = csv->columns.items[index].cells_with_lines;
     if (delimiter != '\t' && with_lines > 2 && 2 * with_lines > csv->sampled_rows && *begin != delimiter &&
         *begin != '\n' && *begin != '\r')

@@ -129,7 +129,7 @@ bool sums_exceed_row(const RunningSums *sums, const ParsedRow *row)
     return !numbers || 3 * passed > 2 * numbers;
 }
 
-/* The tally may hold the row itself and subtotals, which makes its sums three times too large. Where signs
+/* The sums may include the row itself and subtotals, which makes them three times too large. Where signs
  * are mixed, a sum is about the root of the sum of squares. */
 bool sums_row_may_be_total(const RunningSums *sums, const ParsedRow *row)
 {

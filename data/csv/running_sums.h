@@ -1,4 +1,5 @@
-/* What a run of a table's rows adds up to, and how well another row matches that. */
+/* Column sums over consecutive rows of a table, and how well another row matches them. For
+ * data/csv/totals.c. */
 #pragma once
 
 #include "data/csv/scan.h"
@@ -22,7 +23,7 @@ typedef struct {
     int64_t rows;
 } RunningSums;
 
-/* How many of a row's cells say what. */
+/* Counts of a row's cells, by how they compare with the running sums. */
 typedef struct {
     int sums;        /* equal to the sum */
     int strong_sums; /* those of them that chance would not give */
@@ -32,7 +33,7 @@ typedef struct {
     int out_of_range; /* outside the rows' range */
     int large;        /* far outside it, and half the sum or more */
     int gaps;         /* empty where none of the rows is */
-    double chance;    /* roughly, of a sample that matches the sums so closely */
+    double chance;    /* roughly, the probability that a sample matches the sums so closely */
 } SumMatches;
 
 void sums_add(RunningSums *sums, const ParsedRow *row);
@@ -42,12 +43,13 @@ void sums_clear(RunningSums *sums);
 bool sums_match_any(const RunningSums *sums, const ParsedRow *row);
 SumMatches sums_count_matches(const RunningSums *sums, const ParsedRow *row);
 
-/* Whether half of the row's numbers or more lie far outside the tally's. */
+/* Whether half of the row's numbers or more lie far outside the summed rows' range. */
 bool sums_row_is_outlier(const RunningSums *sums, const ParsedRow *row);
-/* Whether more rows cannot bring the sums to the row's numbers, since most have passed them or none can tell.
+/* Whether more rows cannot bring the sums to the row's numbers, since most are past them or none is
+ * monotonic.
  */
 bool sums_exceed_row(const RunningSums *sums, const ParsedRow *row);
-/* Whether the row is so large that it may sum up the tally's rows and more. It may be one of them. */
+/* Whether the row is so large that it may be the total of the summed rows and more. It may be one of them. */
 bool sums_row_may_be_total(const RunningSums *sums, const ParsedRow *row);
 /* Whether `a` is larger than `b` in most columns, and so likelier to be a sum. */
 bool sums_row_is_larger(const RunningSums *sums, const ParsedRow *a, const ParsedRow *b);

@@ -111,7 +111,8 @@ static bool make_room(Loading *loading, Error *error)
     return resize_values(loading, &table->gaps, error) && resize_values(loading, &table->tag_offsets, error);
 }
 
-/* Times and sums of money need more digits than a float has, until their mean is taken away. */
+/* Times and sums of money need more digits than a float has, until their mean is subtracted. In place,
+ * so from the last number backwards. */
 static bool widen_to_f64(const Loading *loading, Values *values, int64_t count, Error *error)
 {
     values->type = SCALAR_F64;
@@ -256,7 +257,7 @@ static void finish_row(Loading *loading, const Cell *cells)
     table->source.rows++;
 }
 
-/* For a row that is no sample, but keeps the results in step with the file. */
+/* For a row that is no sample, but keeps the results aligned with the rows of the file. */
 static bool add_gap(Loading *loading, const Cell *cells, Error *error)
 {
     CsvSource *table = loading->table;
@@ -343,8 +344,9 @@ static void report_input(const Loading *loading, int index)
                  format_count(reader->unseen_names).text, plural(reader->unseen_names), input->name);
 }
 
-/* Another unit, or 12 where training had 12%, gives confident nonsense and no error. At most one training
- * row in 16 lies four deviations from the mean; among a few rows, though, most may well be outliers. */
+/* Another unit, or 12 where training had 12%, gives confident nonsense and no error. By Chebyshev's
+ * inequality, at most one training row in 16 lies four deviations from the mean; among a few rows, though,
+ * most may well be outliers. */
 static void warn_of_other_units(const Loading *loading, int index)
 {
     enum { SAMPLED_ROWS = 1000, FEW_ROWS = 10 };

@@ -38,7 +38,7 @@ static void add_number(ColumnProfile *column, ColumnCounts *counts, double numbe
     counts->sums[2] += distance * distance * distance;
 }
 
-/* Gives its value for the sample. */
+/* Returns the cell's value for ColumnProfile.sample. */
 static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column, ColumnCounts *counts)
 {
     Cell cell = csv->row.cells[index];

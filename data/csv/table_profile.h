@@ -14,7 +14,7 @@ typedef struct {
     Label first_word;                /* quoted */
     int64_t first_word_line;
     const Error *number_error; /* the first that reading it as numbers would meet, or NULL */
-    bool has_infinity;         /* that error is about it */
+    bool has_infinity;         /* that error is about an infinity */
     bool may_hold_lists;       /* such as 2,12 */
     /* [sampled_rows]: a cell's number, -infinity for a gap, and for anything else a hash of its text. */
     double *sample;
@@ -35,8 +35,8 @@ typedef struct {
     int64_t rows_without_target;
     Label first_gap_word; /* that stands for no target, quoted; or empty */
     bool na_is_class;     /* of the target */
-    int64_t
-        doubtful_nas; /* rows taken to have no target, though nothing shows that NA marks the file's gaps */
+    /* Rows taken to have no target, though nothing shows that NA marks the file's gaps. */
+    int64_t doubtful_nas;
 } TableProfile;
 
 /* A NULL `target` is the last column that has a name. Reads the whole file; fails as data/csv/csv.h does. */

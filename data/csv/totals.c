@@ -20,14 +20,14 @@ enum {
 };
 
 typedef struct {
-    Csv csv; /* a copy that reads for itself */
+    Csv csv; /* a copy with scanners of its own */
     Arena arena;
     VEC(int64_t) totals;
     RunningSums all, group, ahead; /* the samples so far, those since the last totals, and some that follow */
     Map words; /* of the samples: all that look like labels, and the first of the others */
     ParsedRow row, next, last[LAST_ROWS];
     const char *edge;   /* where the last few rows start */
-    const char *footer; /* where those start that have a label or no number, up to the end */
+    const char *footer; /* the start of the trailing rows that have a label or no number */
     int footer_rows;
     int64_t next_head;     /* the line after a group that has its totals above it */
     int64_t excluded_line; /* a line that stays out of the sums; or 0 */
@@ -84,7 +84,7 @@ static void copy_row(ParsedRow *to, const ParsedRow *from, int width)
     to->label = from->label;
 }
 
-/* Errors are left to the reading proper, which meets them again. */
+/* Errors are left for csv_next to report. */
 static bool read_row(TotalsSearch *search, ParsedRow *row)
 {
     Csv *csv = &search->csv;
@@ -95,7 +95,7 @@ static bool read_row(TotalsSearch *search, ParsedRow *row)
     } while (csv_rows_are_equal(&csv->row, &csv->header));
     row->line = csv->row.line;
     row->label = NONE;
-    /* The cells of a row that is too wide have slipped. */
+    /* The cells of a row that is too wide have shifted. */
     int count = csv->row.count > csv->columns.count + 1 ? 0 : csv->row.count;
     for (int k = 0; k < csv->columns.count; k++) {
         Cell cell = row->cells[k] = k < count ? csv->row.cells[k] : (Cell){.text = ""};
@@ -135,8 +135,9 @@ static bool has_numbers(const TotalsSearch *search, const ParsedRow *row)
     return false;
 }
 
-/* `trials` is the number of places where chance had the same opening. A gap where every sample has a cell
- * speaks for totals, and a name that samples have against them. */
+/* A significance test with a Bonferroni correction: `trials` is the number of places where such a match could
+ * have come by chance. A gap where every sample has a cell counts for totals, and a word that samples have
+ * counts against them. */
 static bool is_significant_match(const TotalsSearch *search, const ParsedRow *row, const RunningSums *sums,
                                  double trials)
 {
@@ -146,7 +147,7 @@ static bool is_significant_match(const TotalsSearch *search, const ParsedRow *ro
     int others = matches.others + matches.weak_means, numbers = matches.sums + matches.means + others;
     double chance =
         trials * matches.chance * (matches.gaps ? 0.1 : 1) * (has_sample_word(search, row) ? 100 : 1);
-    /* A small group's sums are not far out, so its row must have the gaps of one. */
+    /* A small group's sums are no outliers, so the row must also have the gaps that totals have. */
     bool has_precedent = search->totals.count > (search->excluded_line != 0);
     if (matches.gaps && matches.sums > 1 && !others &&
         (has_precedent ? matches.chance < 0.05 : chance < 1e-5))
@@ -176,7 +177,8 @@ static bool sums_up(const TotalsSearch *search, const ParsedRow *row, const Runn
            is_significant_match(search, row, sums, is_at_edge ? 1 : 100 * (double)sums->rows);
 }
 
-/* Reads on while the sums may yet reach the current row's numbers, and comes back. */
+/* Whether the current row is the total of the rows below it. Reads ahead while their sums may yet reach its
+ * numbers, then rewinds. */
 static bool heads_a_group(TotalsSearch *search)
 {
     const ParsedRow *row = &search->row;
@@ -217,7 +219,7 @@ static void add_sample(TotalsSearch *search)
     }
     sums_add(&search->all, row);
     sums_add(&search->group, row);
-    /* The first row's label stays its own until another sample has it. */
+    /* The first row may be a grand total, so its label is a sample's word only once another sample has it. */
     for (int k = 0; k < width; k++)
         if (isnan(row->numbers[k]) && row->cells[k].size &&
             (k == row->label ? !is_first : search->words.count < MOST_WORDS))
@@ -248,7 +250,7 @@ static void read_last_rows(TotalsSearch *search)
     scanner->next_line = start.next_line;
 }
 
-/* A median cannot be checked in passing, but the sum or the mean beside it vouches for it. */
+/* A median cannot be checked from running sums, but is accepted beside a sum or a mean that can. */
 static bool footer_is_summary(const TotalsSearch *search)
 {
     for (int k = 0; k < search->footer_rows; k++)
@@ -270,7 +272,7 @@ static bool has_candidates(const TotalsSearch *search)
     return found;
 }
 
-/* False if it stops early, since no suspect is left. */
+/* False if it stops early, since no candidate for totals is left. */
 static bool classify_rows(TotalsSearch *search)
 {
     const CsvScanner *scanner = &search->csv.row;
@@ -335,7 +337,7 @@ static void store_totals(Csv *csv, const TotalsSearch *search)
         vec_push(&csv->arena, &csv->totals, *line);
 }
 
-/* A row that sums up all others must stay out of the sums, so it has a search of its own. */
+/* A grand total must stay out of the sums that it is compared with, so it takes a second search. */
 static bool check_grand_total(Csv *csv, int64_t line, bool is_first, Error *error)
 {
     TotalsSearch search;

@@ -110,7 +110,7 @@ static bool check_fields(FileContent file, const Bmp *bmp, PictureHeader *header
            picture_is_cut(header, error);
 }
 
-/* NULL without memory. */
+/* The same picture, uncompressed, with a version 4 header and a whole palette. NULL without memory. */
 static uint8_t *rewrite_as_v4(FileContent file, const Bmp *stored, const PictureHeader *header, int *size)
 {
     Bmp bmp = *stored;

@@ -20,7 +20,7 @@ static void *digest_files(void *context)
     for (int k; (k = atomic_fetch_add(&queue->next, 1)) < queue->list->files.count;) {
         const char *path = queue->list->files.items[k].path;
         FileContent content;
-        Error ignored; /* reading the row meets it again */
+        Error ignored; /* reading the row reports it later */
         if (!check_inside_root(path, queue->root, &ignored) ||
             !file_read(path, MOST_PICTURE_BYTES, &content, &ignored))
             continue;

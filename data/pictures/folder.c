@@ -14,7 +14,7 @@
 #include "data/pictures/picture.h"
 #include "data/unicode.h"
 
-/* The folders on the way to a file, innermost first. */
+/* A file and the folders above it, by which cycles of symbolic links are found. */
 typedef struct PathEntry {
     struct stat status;
     const struct PathEntry *parent;

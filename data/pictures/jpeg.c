@@ -101,7 +101,7 @@ static bool has_every_scan(const struct jpeg_decompress_struct *codec)
     return !codec->arith_code;
 }
 
-/* In place. Adobe's programs, which make nearly all such files, store the inks inverted. */
+/* In place. Adobe's programs, which make nearly all such files, store CMYK inverted. */
 static void cmyk_to_rgb(uint8_t *bytes, int64_t count)
 {
     for (int64_t k = 0; k < count; k++) {

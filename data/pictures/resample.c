@@ -17,7 +17,8 @@ typedef struct {
     int64_t count, offset, stride;
 } ResampleAxis;
 
-/* For each pixel of the sample, a triangle over `taps` pixels of the picture from `first` on. */
+/* A triangle (antialiased bilinear) filter: for each pixel of the sample, weights over `taps` pixels of the
+ * picture from `first` on. */
 typedef struct {
     int64_t taps;
     int64_t *first;
@@ -130,7 +131,8 @@ static inline __attribute__((always_inline)) void filter_line(const float *line,
     }
 }
 
-/* Lines are blended first, since that vectorises, and one at a time, so that they stay in the cache. */
+/* A separable filter. Lines are blended first, since that vectorises, and one at a time, so that they stay in
+ * the cache. */
 static void resample(Pixels pixels, ResampleAxis across, ResampleAxis down, Shape shape, void *sample)
 {
     Arena arena = {0};

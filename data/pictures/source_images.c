@@ -108,7 +108,7 @@ static uint64_t hash_picture(const RowSource *source, int64_t row, uint64_t hash
     const PictureFile *file = &images->list.files.items[row];
     hash = hash_bytes(hash + file->size, file->name, file->name == file->path ? 0 : strlen(file->name));
     FileContent content;
-    Error ignored; /* reading the row meets it again */
+    Error ignored; /* reading the row reports it later */
     if (row % divide_up(source->rows, HASHED_FILES) ||
         !check_inside_root(file->path, images->root, &ignored) ||
         !file_read(file->path, MOST_PICTURE_BYTES, &content, &ignored))
@@ -245,7 +245,7 @@ static bool label_folders(Images *images, const InputSpec *input, const char *pa
     return true;
 }
 
-/* Classes that the model lists, or that another folder taught, show what is meant. */
+/* The folders are classes if one is a class that the model lists, or that the training split has. */
 static bool check_holds_no_splits(const PictureList *list, const InputSpec *input,
                                   const SourceRequest *request, Error *error)
 {

@@ -27,7 +27,7 @@ typedef struct {
     bool has_loose_pictures; /* directly in `path` */
     StringVec inner;         /* the folders in `path` */
     Map index;               /* of their folded names */
-    int shared;              /* how many of them the main part has too */
+    int shared;              /* how many of them the training folder has too */
 } Subfolder;
 
 #define FILLER "set?(s)|data?(set?(s))|image?(s)|img?(s)|daten|集|データ"
@@ -53,7 +53,7 @@ static FolderRole role_of_word(Arena *arena, const char *word)
     return ROLE_NONE;
 }
 
-/* By its words, which "seg_train", "TrainData" and "val2017" each have. */
+/* Sets the role from the words of the name, such as "seg_train", "TrainData" or "val2017". */
 static void classify_name(Arena *arena, Subfolder *subfolder)
 {
     const char *name = subfolder->name;
@@ -129,7 +129,7 @@ static bool has_own_folders(const Subfolder *subfolder)
     return subfolder->inner.count >= 2 && !subfolder->shared;
 }
 
-/* Sets `named` to a folder whose name speaks for splits. */
+/* Sets `named` to a folder whose name suggests a split. */
 static FolderReading classify_folders(const Subfolder *subfolders, int count, const Subfolder *training,
                                       const char **named)
 {

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     FolderReading reading;
     /* The folder to train on if they are splits, and its folders. Of classes, NULL unless splits are a
-     * likely second reading. */
+     * likely alternative. */
     const char *train;
     StringVec inner;
     const char *named; /* a folder that has the name of a split, or NULL */
@@ -27,6 +27,6 @@ typedef struct {
 
 PictureSplits find_splits(Arena *arena, const PictureList *list);
 
-/* Refuses ambiguous folders in `path` with STATUS_FILE, and notes the second reading of classes. */
+/* Refuses ambiguous folders in `path` with STATUS_FILE, and notes where classes might be splits. */
 bool check_reading(const char *path, const PictureList *list, const PictureSplits *splits, const Notes *notes,
                    Error *error);

@@ -1,4 +1,4 @@
-/* Writing an ONNX file. Weights go from their own file to this one a piece at a time, so that none is ever
+/* Writing an ONNX file. Weights go from their own file to this one a chunk at a time, so that none is ever
  * whole in memory. */
 #pragma once
 

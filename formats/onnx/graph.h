@@ -47,5 +47,6 @@ const char *onnx_ints(OnnxGraph *graph, Shape values);
 /* A tensor without its bytes, which is no part of the graph. */
 Onnx__Tensor *onnx_tensor(Arena *arena, const char *name, Onnx__Element element, Shape shape);
 
-/* An input or output for any number of samples. Classes are int64, as ONNX's tools expect. */
+/* ONNX's ValueInfo: an input or output for any number of samples. Classes are int64, as ONNX's tools expect.
+ */
 Onnx__Port *onnx_port(Arena *arena, const char *name, ElementType type, Shape sample);

@@ -297,7 +297,7 @@ static void reshape(const Translation *layer, const char *operation)
 typedef struct {
     const Op *op;
     void (*translate)(const Translation *layer, const char *operation);
-    const char *operation; /* the ONNX operator at its heart */
+    const char *operation; /* its main ONNX operator */
 } OnnxRule;
 
 static const OnnxRule rules[] = {

@@ -1,5 +1,5 @@
-/* Memory for one buffer alone, with a gap on either side. A sanitizer watches the gaps; and they must stay
- * unchanged, which holds oneDNN's generated code to account too. */
+/* A guarded allocation: one buffer with a redzone on either side. A sanitizer watches the redzones, and they
+ * hold a canary that must stay unchanged, which also catches writes by oneDNN's generated code. */
 #pragma once
 
 #include "devices/backend.h"
@@ -9,8 +9,9 @@ typedef struct {
     size_t bytes;
 } Cell;
 
-/* Whether the gaps are pages that cannot be read, which catches generated code that only reads too far. Only
- * the fuzzer sets this: oneDNN has other code for each processor, and none of it promises as much. */
+/* Whether the redzones end in guard pages that cannot be read, which catches generated code that only reads
+ * too far. Only the fuzzer sets this: oneDNN has other code for each processor, and none of it promises as
+ * much. */
 extern bool cells_have_walls;
 
 /* `context` is a CPU's. */
