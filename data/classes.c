@@ -34,7 +34,8 @@ int class_index_find(ClassIndex *index, const char *name)
     if (number != NONE)
         return number;
     StringVec names = index->input->class_names;
-    for (int k = index->folded.count ? names.count : 0; k < names.count; k++) {
+    bool is_indexed = index->folded.count > 0;
+    for (int k = 0; !is_indexed && k < names.count; k++) {
         const char *folded = fold_class_name(index->arena, names.items[k]);
         map_put(index->arena, &index->folded, folded,
                 map_get(&index->folded, folded) == NONE ? k : AMBIGUOUS);

@@ -103,7 +103,10 @@ Dataset *dataset_open(const DatasetOptions *options, Error *error)
     if (can_share(dataset, options->sibling)) {
         shared = options->sibling->shared;
         atomic_fetch_add(&shared->users, 1);
-    } else if (!(shared = open_source(options, dataset->needed, error))) {
+    } else {
+        shared = open_source(options, dataset->needed, error);
+    }
+    if (!shared) {
         free(dataset);
         return NULL;
     }
@@ -196,7 +199,7 @@ int64_t dataset_empty_cells(const Dataset *dataset, int input)
 
 int64_t dataset_shuffled_rows(const Dataset *dataset)
 {
-    return dataset->rows - (dataset->shared->source->window > 0);
+    return dataset->shared->source->window > 0 ? dataset->rows - 1 : dataset->rows;
 }
 
 int64_t dataset_shuffled_row(const Dataset *dataset, RandomKey order, int64_t position)

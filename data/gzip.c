@@ -66,8 +66,9 @@ static bool unpack_members(struct libdeflate_decompressor *decompressor, FileCon
             return fail(error, STATUS_FILE,
                         "%s is a gzip file that is cut short or damaged; download or copy it again", path);
         unpacked->size += made;
+        at += used;
         /* As gzip does, allow the zeros that archivers pad with. */
-        for (at += used; at < packed.size && !packed.bytes[at];)
+        while (at < packed.size && !packed.bytes[at])
             at++;
     }
     return true;

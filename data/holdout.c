@@ -120,9 +120,11 @@ static bool allows_few_distinct_rows(const GroupSplitter *splitter)
     for (int k = 0; k < splitter->spec->inputs.count; k++) {
         const InputSpec *input = &splitter->spec->inputs.items[k];
         for (int64_t element = 0; input->role == INPUT_FEATURE && element < shape_elements(input->shape);
-             element++)
-            if ((possible *= (double)count_distinct(splitter, k, element)) * FEWEST_REPEATS > (double)rows)
+             element++) {
+            possible *= (double)count_distinct(splitter, k, element);
+            if (possible * FEWEST_REPEATS > (double)rows)
                 return false;
+        }
     }
     return true;
 }
@@ -155,7 +157,8 @@ static Stratum *set_quotas(const GroupSplitter *splitter, int64_t wanted)
         passed += stratum->rows;
         int64_t due = llround((double)wanted * (double)passed / (double)splitter->source->rows) - given;
         due = max_i64(min_i64(due, (int64_t)ceil(share - slack)), (int64_t)floor(share + slack));
-        given += stratum->quota = max_i64(min_i64(due, stratum->rows - 1), 0);
+        stratum->quota = max_i64(min_i64(due, stratum->rows - 1), 0);
+        given += stratum->quota;
     }
     return strata;
 }
@@ -167,7 +170,8 @@ static bool take_group(Stratum *strata, const KeyedRow *first, const KeyedRow *e
     bool empties = false;
     for (const KeyedRow *row = first; row < end; row++) {
         Stratum *stratum = &strata[row->stratum];
-        gain += stratum->held++ < stratum->quota ? 1 : -1;
+        gain += stratum->held < stratum->quota ? 1 : -1;
+        stratum->held++;
         empties |= stratum->held == stratum->rows;
     }
     if (gain >= 0 && !empties)
@@ -218,8 +222,9 @@ static bool mark_by_content(RowSource *source, const DatasetOptions *options, in
     splitter.scratch = allocate(1, hash_row_scratch_size(splitter.spec));
     for (int64_t row = 0; row < source->rows; row++)
         splitter.rows[row] = (KeyedRow){hash_inputs(&splitter, INPUT_FEATURE, row, 0), .row = row};
-    for (int k = 0; k < splitter.spec->inputs.count && !stratify_by(&splitter, k);)
-        k++;
+    for (int k = 0; k < splitter.spec->inputs.count; k++)
+        if (stratify_by(&splitter, k))
+            break;
     sort_rows(&splitter);
     if (allows_few_distinct_rows(&splitter)) {
         add_note(
@@ -267,7 +272,8 @@ static bool partition_rows(const bool *is_held, int64_t rows, Span span, Holdout
                      format_count(rows).text);
         return false;
     }
-    if (!(holdout->partition = calloc(rows, sizeof *holdout->partition)))
+    holdout->partition = calloc(rows, sizeof *holdout->partition);
+    if (!holdout->partition)
         return lack_memory(rows, error);
     for (int64_t row = 0, next_training = 0, next_held = holdout->training_rows; row < rows; row++)
         holdout->partition[is_held[row] ? next_held++ : next_training++] = row;
@@ -297,9 +303,10 @@ bool holdout_choose(RowSource *source, const DatasetOptions *options, Holdout *h
         return holdout->training_rows < rows;
     }
     bool *is_held = calloc(rows, sizeof *is_held);
-    bool ok = is_held ? mark_rows(source, options, wanted, is_held, &holdout->fingerprint, error) &&
-                            partition_rows(is_held, rows, named->span, holdout, error)
-                      : lack_memory(rows, error);
+    if (!is_held)
+        return lack_memory(rows, error);
+    bool ok = mark_rows(source, options, wanted, is_held, &holdout->fingerprint, error) &&
+              partition_rows(is_held, rows, named->span, holdout, error);
     free(is_held);
     return ok;
 }

@@ -76,7 +76,8 @@ static bool restore_classes(Arena *arena, InputSpec *input, const Json *classes,
     if (names.count + input->has_unknown_class > input->classes)
         return refuse(input, "class names", path, error);
     input->class_names = names;
-    return input->knows_names = true;
+    input->knows_names = true;
+    return true;
 }
 
 StringVec learned_names(Arena *arena, const Json *learned, const char *key, const InputSpec *input)
@@ -92,10 +93,12 @@ bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, co
     vec_each (InputSpec, input, spec->inputs) {
         const Json *classes = json_member(json_member(learned, "classes"), input->name);
         StringVec columns = learned_names(arena, learned, "columns", input);
-        if (input->has_patterns && json_member(json_member(learned, "columns"), input->name) &&
-            !(columns.count ? input_set_columns(input, columns, path, error)
-                            : refuse(input, "columns", path, error)))
-            return false;
+        if (input->has_patterns && json_member(json_member(learned, "columns"), input->name)) {
+            if (!columns.count)
+                return refuse(input, "columns", path, error);
+            if (!input_set_columns(input, columns, path, error))
+                return false;
+        }
         if (input->classes && !input->knows_names && classes &&
             !restore_classes(arena, input, classes, path, error))
             return false;

@@ -144,9 +144,11 @@ bool sample_check_class(const InputSpec *input, double label, Error *error)
                     "%.15g is not a whole number, but input '%s' has classes; fix the label, or remove "
                     "`classes` if the input is a quantity",
                     label, input->name);
-    const char *advice = label < 0 ? "fix the label, or make it the `ignore_index` of every loss and metric"
-                         : label == (double)input->classes ? "count labels from 0, or raise `classes`"
-                                                           : "fix the label, or raise `classes`";
+    const char *advice = "fix the label, or raise `classes`";
+    if (label < 0)
+        advice = "fix the label, or make it the `ignore_index` of every loss and metric";
+    else if (label == (double)input->classes)
+        advice = "count labels from 0, or raise `classes`";
     return fail(error, STATUS_FILE, "%.15g is outside the classes of input '%s', 0 to %" PRId64 "; %s", label,
                 input->name, input->classes - 1, advice);
 }

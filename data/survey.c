@@ -126,17 +126,21 @@ static void collect_names(const Survey *survey, Csv *csv, CsvInput *csv_input, b
             continue;
         map_put(&csv->arena, &scan->texts, text, 0);
         vec_push(survey->arena, &scan->names, arena_string(survey->arena, text));
-        if (cell_as_integer(cell, &(int64_t){0}))
+        if (cell_as_integer(cell, &(int64_t){0})) {
             scan->integers++;
-        else if (!scan->first_word)
-            scan->first_word = vec_last(scan->names), scan->word_line = csv->row.line;
+        } else if (!scan->first_word) {
+            scan->first_word = vec_last(scan->names);
+            scan->word_line = csv->row.line;
+        }
     }
 }
 
 static bool set_class_names(const Survey *survey, Csv *csv, InputSpec *input, NameScan *scan)
 {
-    if (input->class_origin == CLASSES_COUNTED && !scan->first_word)
-        return input->knows_names = true;
+    if (input->class_origin == CLASSES_COUNTED && !scan->first_word) {
+        input->knows_names = true;
+        return true;
+    }
     int spellings = scan->names.count;
     if (!csv->has_format1_rows)
         merge_spellings(&scan->names);
@@ -240,7 +244,8 @@ static bool count_classes(const Survey *survey, int index)
         return false;
     input->classes = dataset_highest_label(dataset, index) + 1 + input->has_unknown_class;
     dataset_close(dataset);
-    return input->knows_names = true;
+    input->knows_names = true;
+    return true;
 }
 
 static bool survey_input(const Survey *survey, int index)
@@ -266,7 +271,8 @@ static bool survey_input(const Survey *survey, int index)
                        "'%s'; give their count",
                        input->name);
     input->classes = UINT8_MAX + 1;
-    return input->knows_names = true;
+    input->knows_names = true;
+    return true;
 }
 
 bool survey_data(Arena *arena, DataSpec *spec, const bool *named, const Notes *notes, Error *error)

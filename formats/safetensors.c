@@ -90,10 +90,13 @@ static bool add_tensor(Safetensors *file, const char *path, size_t data_start, B
 {
     const Json *entry = json_member(file->header, range->name);
     StoredTensor tensor = {.name = range->name, .dtype = json_as_text(json_member(entry, "dtype"))};
-    const char *wrong = !tensor.dtype                                              ? "dtype"
-                        : !parse_shape(json_member(entry, "shape"), &tensor.shape) ? "shape"
-                        : !parse_range(json_member(entry, "data_offsets"), range)  ? "data_offsets"
-                                                                                   : NULL;
+    const char *wrong = NULL;
+    if (!tensor.dtype)
+        wrong = "dtype";
+    else if (!parse_shape(json_member(entry, "shape"), &tensor.shape))
+        wrong = "shape";
+    else if (!parse_range(json_member(entry, "data_offsets"), range))
+        wrong = "data_offsets";
     if (wrong)
         return fail(error, STATUS_FILE, "%s is damaged: tensor '%s' has no valid %s", path, tensor.name,
                     wrong);
@@ -284,11 +287,12 @@ static Text make_header(const NamedTensor *tensors, int count, const Json *metad
     Json *header = json_new_object();
     json_put(header, METADATA_KEY, describe_metadata(metadata));
     int64_t offset = 0;
-    for (int k = 0; k < count; offset += bytes_of(&tensors[k++])) {
+    for (int k = 0; k < count; k++) {
         Json *entry = json_put(header, tensors[k].name, json_new_object());
         json_put(entry, "dtype", json_new_text("F32"));
         json_put(entry, "shape", list_of(tensors[k].shape.dims, tensors[k].shape.rank));
         json_put(entry, "data_offsets", list_of((int64_t[]){offset, offset + bytes_of(&tensors[k])}, 2));
+        offset += bytes_of(&tensors[k]);
     }
     Text text = {0};
     uint64_t length = 0;

@@ -94,17 +94,11 @@ static Axis logarithmic_axis(double least, double most)
     return axis;
 }
 
-static int compare_numbers(const void *first, const void *second)
-{
-    double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
 Axis axis_for_values(double *values, int count)
 {
     if (!count)
         return (Axis){.high = 1};
-    qsort(values, count, sizeof *values, compare_numbers);
+    qsort(values, count, sizeof *values, compare_doubles);
     double least = values[0], median = values[(count - 1) / 2], most = values[count - 1];
     /* A loss that now and then is exactly zero may rest on the floor of a logarithmic axis. */
     int zeros = 0;

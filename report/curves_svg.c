@@ -191,7 +191,7 @@ static void draw_series(const Plot *plot, const CurvePanel *panel, RecordSplit s
     draw_dots(plot, series, split);
     mark_not_finite(plot, series);
     bool is_second = split == RECORD_EVAL && panel->series[RECORD_TRAIN].count;
-    draw_legend(plot->svg, PANEL_PADDING + is_second * LEGEND_WIDTH, split, series, is_smoothed);
+    draw_legend(plot->svg, PANEL_PADDING + (is_second ? LEGEND_WIDTH : 0), split, series, is_smoothed);
 }
 
 static Plot fit_plot(Text *svg, const CurvePanel *panel, const Axis *steps)

@@ -102,10 +102,13 @@ static bool parse_npy_type(const char *at, const char *path, ArrayFile *array, E
             return true;
         }
     }
-    const char *held = *code == 'c'                   ? "complex numbers"
-                       : *code == 'O'                 ? "pickled Python objects"
-                       : *code == 'U' || *code == 'S' ? "strings"
-                                                      : "values";
+    const char *held = "values";
+    if (*code == 'c')
+        held = "complex numbers";
+    else if (*code == 'O')
+        held = "pickled Python objects";
+    else if (*code == 'U' || *code == 'S')
+        held = "strings";
     return fail(error, STATUS_FILE,
                 "%s holds %s of dtype '%s'; save it as real numbers, such as float32, int64 or uint8", path,
                 held, dtype.text);
@@ -122,8 +125,11 @@ static bool parse_npy_shape(const char *at, const char *path, Shape *shape, Erro
             return too_many_dimensions(path, error);
         char *end;
         shape->dims[shape->rank++] = strtoll(at, &end, 10);
-        at = skip_spaces(end + (*end == 'L')); /* as Python 2 wrote long integers */
-        at = skip_spaces(at + (*at == ','));
+        if (*end == 'L') /* as Python 2 wrote long integers */
+            end++;
+        at = skip_spaces(end);
+        if (*at == ',')
+            at = skip_spaces(at + 1);
     }
     return true;
 }

@@ -79,12 +79,15 @@ static bool looks_like_text(FileContent content)
 static bool looks_like_wider_ids(FileContent content)
 {
     enum { UPPER_HALVES = 16 };
-    int highest[2] = {0};
-    for (size_t at = 0; at + 1 < content.size && at < MOST_EXAMINED_BYTES; at += 2)
-        highest[at / 2 % 2] =
-            (int)max_i64(highest[at / 2 % 2], content.bytes[at] | content.bytes[at + 1] << 8);
-    return content.size >= 2 * (size_t)FEWEST_EXAMINED_BYTES && content.size % 4 == 0 && highest[0] &&
-           (!highest[1] || (highest[1] < UPPER_HALVES && highest[0] > UINT16_MAX / 2));
+    int64_t highest_lower = 0, highest_upper = 0;
+    for (size_t at = 0; at + 3 < content.size && at < MOST_EXAMINED_BYTES; at += 4) {
+        const uint8_t *id = content.bytes + at;
+        highest_lower = max_i64(highest_lower, id[0] | id[1] << 8);
+        highest_upper = max_i64(highest_upper, id[2] | id[3] << 8);
+    }
+    if (content.size < 2 * (size_t)FEWEST_EXAMINED_BYTES || content.size % 4 || !highest_lower)
+        return false;
+    return !highest_upper || (highest_upper < UPPER_HALVES && highest_lower > UINT16_MAX / 2);
 }
 
 /* A raw file says nothing of its type, so what is plainly something else is refused. */
@@ -170,7 +173,8 @@ static bool check_tokens(const TokenStream *stream, const InputSpec *input, cons
 static bool check_stream(const SourceRequest *request, TokenStream *stream, const char *path, Error *error)
 {
     const InputSpec *inputs = request->spec->inputs.items, *checked = NULL;
-    int64_t window = stream->source.window = inputs->shape.dims[0];
+    int64_t window = inputs->shape.dims[0];
+    stream->source.window = window;
     stream->source.rows = max_i64(stream->count - 1, 0) / window;
     if (!stream->source.rows)
         return fail(error, STATUS_FILE,
@@ -179,7 +183,10 @@ static bool check_stream(const SourceRequest *request, TokenStream *stream, cons
                     inputs->name);
     for (int k = 0; k < request->spec->inputs.count; k++) {
         bool is_implied = checked && !checked->has_ignored_label && checked->classes <= inputs[k].classes;
-        if (request->needed[k] && !is_implied && !check_tokens(stream, checked = &inputs[k], path, error))
+        if (!request->needed[k] || is_implied)
+            continue;
+        checked = &inputs[k];
+        if (!check_tokens(stream, checked, path, error))
             return false;
     }
     return true;

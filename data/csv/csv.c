@@ -84,7 +84,10 @@ const char *csv_text(Csv *csv, Cell cell)
     text_append(&csv->text, cell.text, cell.size);
     char *text = csv->text.bytes, *end = text;
     for (const char *at = text; at < text + csv->text.size; at++) {
-        at += (cell.is_quoted && at[0] == '"' && at[1] == '"') || (at[0] == '\r' && at[1] == '\n');
+        bool is_doubled_quote = cell.is_quoted && at[0] == '"' && at[1] == '"';
+        bool is_crlf = at[0] == '\r' && at[1] == '\n';
+        if (is_doubled_quote || is_crlf)
+            at++;
         *end++ = (char)(*at ? *at : ' ');
     }
     *end = '\0';
@@ -130,8 +133,10 @@ bool csv_refuse_empty(const Csv *csv, Error *error)
 static void add_unnamed_column(Csv *csv)
 {
     CsvScanner *header = &csv->header;
-    header->cells = reallocate(header->cells, header->capacity = header->count + 1, sizeof(Cell));
-    memmove(header->cells + 1, header->cells, header->count++ * sizeof(Cell));
+    header->capacity = header->count + 1;
+    header->cells = reallocate(header->cells, header->capacity, sizeof(Cell));
+    memmove(header->cells + 1, header->cells, header->count * sizeof(Cell));
+    header->count++;
     header->cells[0] = (Cell){.text = ""};
     add_note(csv->notes, NOTE_INFO,
              "%s: each row has one cell more than the header, so the first is its name", header->path);
@@ -271,7 +276,8 @@ static bool repeats_header(Csv *csv)
 {
     if (csv->row.count < 2 || !csv_rows_are_equal(&csv->row, &csv->header))
         return false;
-    if (!csv->repeated_headers++)
+    csv->repeated_headers++;
+    if (csv->repeated_headers == 1)
         add_note(csv->notes, NOTE_INFO,
                  "%s: lines that repeat the header, as %" PRId64 " does, are no samples", csv->row.path,
                  csv->row.line);
@@ -282,13 +288,15 @@ static bool is_totals(Csv *csv)
 {
     bool found =
         csv->totals_passed < csv->totals.count && csv->totals.items[csv->totals_passed] == csv->row.line;
-    csv->totals_passed += found;
+    if (found)
+        csv->totals_passed++;
     return found;
 }
 
 static void pad_row(CsvScanner *row, int width)
 {
-    row->cells = reallocate(row->cells, row->capacity = (int)max_i64(row->capacity, width), sizeof(Cell));
+    row->capacity = (int)max_i64(row->capacity, width);
+    row->cells = reallocate(row->cells, row->capacity, sizeof(Cell));
     while (row->count < width)
         row->cells[row->count++] = (Cell){.text = ""};
 }

@@ -31,7 +31,8 @@ static RowTraits describe_row(const CsvScanner *scanner, const Map *expected)
     Text text = {0};
     for (const Cell *cell = scanner->cells; cell < scanner->cells + scanner->count; cell++) {
         traits.filled += cell->size > 0;
-        const char *first = cell->text + (cell->size > 1 && *cell->text == '-');
+        bool has_minus = cell->size > 1 && *cell->text == '-';
+        const char *first = has_minus ? cell->text + 1 : cell->text;
         traits.numbers += cell->size && *first >= '0' && *first <= '9';
         if (!cell->size || cell->size > LONGEST_NAME || !expected->count)
             continue;
@@ -54,8 +55,9 @@ static int count_of_width(const RowTraits *rows, int count, int width)
 
 static bool looks_like_header(RowTraits row, int width, int most_filled)
 {
-    return abs(row.width - width) <= 1 && row.filled > (width > 2 || row.width != width) &&
-           2 * row.filled > most_filled && row.numbers < row.filled;
+    int fewest_filled = width > 2 || row.width != width ? 2 : 1;
+    return abs(row.width - width) <= 1 && row.filled >= fewest_filled && 2 * row.filled > most_filled &&
+           row.numbers < row.filled;
 }
 
 static Dialect choose_header(const RowTraits *rows, int count)
@@ -71,9 +73,12 @@ static Dialect choose_header(const RowTraits *rows, int count)
         /* A title yields to a fuller row of words right below it. */
         bool is_title = k + 1 < count && rows[k + 1].filled > rows[k].filled && !rows[k + 1].numbers &&
                         (rows[k].filled == 1 || rows[k].width != width);
-        int score = 2 * rows[k].matches + (looks_like_header(rows[k], width, most_filled) && !is_title);
-        if (score > best)
-            best = score, header = k;
+        bool is_likely = looks_like_header(rows[k], width, most_filled) && !is_title;
+        int score = 2 * rows[k].matches + (is_likely ? 1 : 0);
+        if (score > best) {
+            best = score;
+            header = k;
+        }
     }
     return (Dialect){.header = header,
                      .traits = rows[header],
@@ -126,7 +131,12 @@ static int compare_dialects(Dialect a, Dialect b)
 
 static const char *delimiter_name(char delimiter)
 {
-    return delimiter == '\t' ? "tab" : delimiter == ',' ? "\",\"" : delimiter == ';' ? "\";\"" : "\"|\"";
+    switch (delimiter) {
+    case '\t': return "tab";
+    case ',': return "\",\"";
+    case ';': return "\";\"";
+    default: return "\"|\"";
+    }
 }
 
 static bool choose_dialect(const CsvScanner *scanner, const Map *expected, Dialect *best, Error *error)
@@ -136,10 +146,12 @@ static bool choose_dialect(const CsvScanner *scanner, const Map *expected, Diale
     for (const char *delimiter = ";\t|"; !scanner->delimiter && *delimiter; delimiter++) {
         Dialect dialect = try_delimiter(scanner, *delimiter, expected);
         int order = compare_dialects(dialect, *best);
-        if (order > 0)
-            *best = dialect, rival = 0;
-        else if (!order && is_regular(dialect))
+        if (order > 0) {
+            *best = dialect;
+            rival = 0;
+        } else if (!order && is_regular(dialect)) {
             rival = *delimiter;
+        }
     }
     return !rival ||
            fail(error, STATUS_FILE,

@@ -54,7 +54,8 @@ static void add_cell(ColumnSummary *column, Cell name, Cell cell)
     if (isnan(number))
         return;
     column->lowest = column->numbers ? fmin(column->lowest, number) : number;
-    column->highest = column->numbers++ ? fmax(column->highest, number) : number;
+    column->highest = column->numbers ? fmax(column->highest, number) : number;
+    column->numbers++;
     column->years += is_year(number);
 }
 
@@ -89,8 +90,10 @@ static bool numbers_are_names(const ColumnSummary *columns, int width)
         count++;
     }
     bool is_ordered = !rising || rising == count - 1;
-    return count && ((years == count && is_ordered) || (count > 4 && counting == count) ||
-                     (count > 2 && is_ordered && out_of_range == count && columns[width - 1].filled > 4));
+    bool are_years = years == count && is_ordered;
+    bool are_indices = count > 4 && counting == count;
+    bool are_an_axis = count > 2 && is_ordered && out_of_range == count && columns[width - 1].filled > 4;
+    return count && (are_years || are_indices || are_an_axis);
 }
 
 static HeaderKind classify(const CsvScanner *header, const ColumnSummary *columns)
@@ -126,6 +129,16 @@ HeaderKind csv_classify_header(const CsvScanner *header)
     return kind;
 }
 
+static bool may_be_row_name(const CsvScanner *header, Cell name)
+{
+    if (!name.size)
+        return false;
+    if (name.is_quoted)
+        return header->cells[0].is_quoted;
+    int64_t integer;
+    return isspace(header->delimiter) && (!cell_is_number(name) || cell_as_integer(name, &integer));
+}
+
 /* A delimiter at the end of each row, or a decimal comma in each, also makes a cell too many. But R's names
  * differ from each other, and are in quotes unless tabs or spaces are the delimiter. */
 bool csv_has_row_names(const CsvScanner *header)
@@ -136,11 +149,8 @@ bool csv_has_row_names(const CsvScanner *header)
     bool fits = true, fills_last_cell = false;
     for (int rows = 0; fits && scan_sample(&scanner, header, rows); rows++) {
         Cell name = scanner.cells[0];
-        fits = scanner.count == header->count + 1 && name.size &&
-               (name.is_quoted ? header->cells[0].is_quoted
-                               : isspace(header->delimiter) &&
-                                     (!cell_is_number(name) || cell_as_integer(name, &(int64_t){0}))) &&
-               map_get_bytes(&seen, name.text, name.size) == NONE;
+        bool is_new = map_get_bytes(&seen, name.text, name.size) == NONE;
+        fits = scanner.count == header->count + 1 && may_be_row_name(header, name) && is_new;
         map_put_bytes(&arena, &seen, name.text, name.size, 0);
         fills_last_cell |= scanner.cells[scanner.count - 1].size > 0;
     }

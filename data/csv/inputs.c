@@ -39,7 +39,8 @@ CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed,
 {
     CsvInput *csv_inputs = arena_new(&csv->arena, CsvInput, spec->inputs.count);
     for (int k = 0; k < spec->inputs.count; k++) {
-        const InputSpec *input = csv_inputs[k].input = &spec->inputs.items[k];
+        const InputSpec *input = &spec->inputs.items[k];
+        csv_inputs[k].input = input;
         if (!needed[k] && input->missing != MISSING_DROP)
             continue;
         csv_inputs[k].classes = class_index_make(&csv->arena, input);

@@ -50,7 +50,9 @@ bool cell_as_integer(Cell cell, int64_t *integer)
 {
     const char *at = cell.text, *end = at + cell.size;
     bool is_negative = at < end && *at == '-';
-    const char *first = at += is_negative;
+    if (is_negative)
+        at++;
+    const char *first = at;
     for (*integer = 0; at < end && is_digit(*at) && at - first < MOST_EXACT_DIGITS - 1; at++)
         *integer = *integer * 10 + (*at - '0');
     *integer = is_negative ? -*integer : *integer;
@@ -71,7 +73,8 @@ static inline bool parse_plain(Cell cell, char mark, double *number)
     if (at == end)
         return false;
     bool is_negative = *at == '-';
-    const char *first = at += is_negative;
+    at += is_negative;
+    const char *first = at;
     uint64_t digits = 0;
     for (; at < end && is_digit(*at); at++)
         digits = digits * 10 + (*at - '0');
@@ -123,17 +126,28 @@ static int take_digits(Cursor *cursor, char **to)
     return count;
 }
 
+/* True only if a digit follows. */
+static bool take_thousands_separator(Cursor *cursor, char decimal_mark)
+{
+    if (!TAKE(cursor, decimal_mark == '.' ? "," : ".", "'", "’", SPACES))
+        return false;
+    return cursor->at < cursor->end && is_digit(*cursor->at);
+}
+
 /* Thousands come in threes, or in India in twos before the last three. Gives the digits' count, or NONE. */
 static int take_whole_part(Cursor *cursor, char mark, char **to)
 {
     bool starts_with_zero = cursor->at < cursor->end && *cursor->at == '0';
     int group = take_digits(cursor, to), count = group, groups = 1;
-    for (Cursor ahead = *cursor; TAKE(&ahead, mark == '.' ? "," : ".", "'", "’", SPACES) &&
-                                 ahead.at < ahead.end && is_digit(*ahead.at);
-         *cursor = ahead, groups++) {
-        if (starts_with_zero || group > 3 || group < (groups > 1 ? 2 : 1))
+    Cursor ahead = *cursor;
+    while (take_thousands_separator(&ahead, mark)) {
+        int fewest_digits = groups > 1 ? 2 : 1;
+        if (starts_with_zero || group > 3 || group < fewest_digits)
             return NONE;
-        count += group = take_digits(&ahead, to);
+        group = take_digits(&ahead, to);
+        count += group;
+        groups++;
+        *cursor = ahead;
     }
     return groups > 1 && group != 3 ? NONE : count;
 }
@@ -190,8 +204,11 @@ double cell_rough_number(Cell cell)
     if (!cell.size || isalpha((uint8_t)*cell.text))
         return cell_is_infinite(cell) ? INFINITY : NAN;
     ParsedNumber parsed = parse_number(cell, '.');
-    parsed = parsed.is_valid ? parsed : parse_number(cell, ',');
-    return parsed.is_valid ? parsed.number : cell_is_infinite(cell) ? INFINITY : NAN;
+    if (!parsed.is_valid)
+        parsed = parse_number(cell, ',');
+    if (parsed.is_valid)
+        return parsed.number;
+    return cell_is_infinite(cell) ? INFINITY : NAN;
 }
 
 bool cell_is_number(Cell cell)
@@ -203,12 +220,14 @@ bool cell_is_number(Cell cell)
 static int second_item_length(Cell cell)
 {
     const char *comma = memchr(cell.text, ',', cell.size), *end = cell.text + cell.size;
-    for (const char *at = cell.text; comma && at < end; at++)
+    if (!comma || comma == cell.text)
+        return 0;
+    for (const char *at = cell.text; at < end; at++)
         if (at != comma && !is_digit(*at))
             return 0;
-    return comma && comma > cell.text && (end - comma == 2 || (end - comma > 2 && comma[1] != '0'))
-               ? (int)(end - comma - 1)
-               : 0;
+    int length = (int)(end - comma - 1);
+    bool has_leading_zero = length > 1 && comma[1] == '0';
+    return has_leading_zero ? 0 : length;
 }
 
 /* Whether the cell is a number with this decimal mark, and none with the other. */
@@ -250,8 +269,10 @@ static bool looks_like_lists(const Csv *csv, int index)
     }
     free(scanner.cells);
     char delimiter = csv->row.delimiter;
-    return fits && !(shortest == longest && 2 * longer_first_items > cells) &&
-           (delimiter == ',') + has_points + (longest_with_zero > shortest) > (delimiter == ';') + has_commas;
+    bool has_steady_decimals = shortest == longest && 2 * longer_first_items > cells;
+    int signs_of_lists = (delimiter == ',') + has_points + (longest_with_zero > shortest);
+    int signs_of_decimals = (delimiter == ';') + has_commas;
+    return fits && !has_steady_decimals && signs_of_lists > signs_of_decimals;
 }
 
 static bool look_ahead(Csv *csv)
@@ -307,8 +328,11 @@ static bool refuse_list(Csv *csv, const CsvColumn *column, Cell cell, Error *err
 
 static bool parse_in_column(Csv *csv, CsvColumn *column, Cell cell, ParsedNumber *parsed, Error *error)
 {
-    if (column->decimal && (*parsed = parse_number(cell, column->decimal)).is_valid)
-        return true;
+    if (column->decimal) {
+        *parsed = parse_number(cell, column->decimal);
+        if (parsed->is_valid)
+            return true;
+    }
     ParsedNumber by_point = parse_number(cell, '.'), by_comma = parse_number(cell, ',');
     if (cell_is_infinite(cell))
         return csv_fail(
@@ -343,9 +367,10 @@ static bool parse_in_column(Csv *csv, CsvColumn *column, Cell cell, ParsedNumber
         return refuse_list(csv, column, cell, error);
     }
     column->decimal_line = csv->row.line;
-    column->decimal = (char)(!by_comma.is_valid   ? '.'
-                             : !by_point.is_valid ? ','
-                                                  : infer_decimal_mark(csv, column, cell));
+    if (by_point.is_valid && by_comma.is_valid)
+        column->decimal = infer_decimal_mark(csv, column, cell);
+    else
+        column->decimal = by_point.is_valid ? '.' : ',';
     *parsed = column->decimal == '.' ? by_point : by_comma;
     return column->decimal ||
            csv_fail(
@@ -364,9 +389,11 @@ static bool check_unit(Csv *csv, CsvColumn *column, Cell cell, ParsedNumber pars
                      csv->row.path, column->name, csv_quote(csv, cell).text, parsed.number);
     }
     column->has_plain_numbers |= !parsed.unit && parsed.number != 0;
-    return ((!parsed.unit || parsed.unit == column->unit) &&
-            !(column->unit == percent && column->has_plain_numbers)) ||
-           csv_fail(&csv->row, error,
+    bool has_other_unit = parsed.unit && parsed.unit != column->unit;
+    bool mixes_percentages = column->unit == percent && column->has_plain_numbers;
+    if (!has_other_unit && !mixes_percentages)
+        return true;
+    return csv_fail(&csv->row, error,
                     "column '%s' has %s, but another unit in earlier rows; write it in one unit",
                     column->name, csv_quote(csv, cell).text);
 }
@@ -398,11 +425,14 @@ bool csv_has_na_among_numbers(Csv *csv)
             continue;
         for (int k = 0; k < scanner.count && k < csv->columns.count; k++) {
             Cell cell = scanner.cells[k];
-            if (!(kinds[k] & WORD))
-                kinds[k] |= cell_is_na(cell)              ? NA
-                            : cell_is_number(cell)        ? NUMBER
-                            : cell_is_missing(cell, true) ? 0
-                                                          : WORD;
+            if (kinds[k] & WORD)
+                continue;
+            if (cell_is_na(cell))
+                kinds[k] |= NA;
+            else if (cell_is_number(cell))
+                kinds[k] |= NUMBER;
+            else if (!cell_is_missing(cell, true))
+                kinds[k] |= WORD;
         }
     }
     bool found = memchr(kinds, NA | NUMBER, csv->columns.count);

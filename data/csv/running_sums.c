@@ -15,7 +15,8 @@ void sums_add(RunningSums *sums, const ParsedRow *row)
         if (isnan(number))
             continue;
         column->lowest = column->count && column->lowest < number ? column->lowest : number;
-        column->highest = column->count++ && column->highest > number ? column->highest : number;
+        column->highest = column->count && column->highest > number ? column->highest : number;
+        column->count++;
         column->sum += number;
         column->squares += number * number;
         column->has_fractions = column->has_fractions || number != floor(number);
@@ -96,7 +97,10 @@ SumMatches sums_count_matches(const RunningSums *sums, const ParsedRow *row)
             matches.strong_sums += is_far || (column->lowest < 0 && column->has_fractions && !is_whole);
         } else if (!is_out_of_range &&
                    fabs(number - column->sum / (double)column->count) <= 0.51 * last_place(number)) {
-            ++*(is_whole || is_constant ? &matches.weak_means : &matches.means);
+            if (is_whole || is_constant)
+                matches.weak_means++;
+            else
+                matches.means++;
         } else {
             matches.others++;
         }
@@ -121,7 +125,8 @@ bool sums_exceed_row(const RunningSums *sums, const ParsedRow *row)
         const ColumnSums *column = &sums->columns[k];
         double number = row->numbers[k];
         /* Where signs are mixed, a sum may come back. */
-        if (!(number > 0 ? column->lowest >= 0 : number < 0 && column->highest <= 0))
+        bool is_monotonic = (number > 0 && column->lowest >= 0) || (number < 0 && column->highest <= 0);
+        if (!is_monotonic)
             continue;
         numbers++;
         passed += column->sum / number > 1 + relative_tolerance;

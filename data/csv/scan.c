@@ -72,7 +72,8 @@ static const char *find_closing_quote(const char *at, const char *end, int64_t *
         *lines += *at == '\r' || (*at == '\n' && at[-1] != '\r');
         if (*at == '"' && (at + 1 == end || at[1] != '"'))
             return at;
-        at += *at == '"';
+        if (*at == '"')
+            at++; /* a doubled quote */
     }
     return NULL;
 }
@@ -122,7 +123,8 @@ static bool scan_row(CsvScanner *scanner, bool *is_blank, Error *error)
             scanner->cells = reallocate(scanner->cells, scanner->capacity, sizeof(Cell));
         }
         Cell *cell = &scanner->cells[scanner->count++];
-        if (!(at = scan_cell(scanner, at, end, cell)))
+        at = scan_cell(scanner, at, end, cell);
+        if (!at)
             return csv_fail(
                 scanner, error,
                 "the quote that opens cell %d is never closed; close it, or write a quote inside a "
@@ -135,8 +137,10 @@ static bool scan_row(CsvScanner *scanner, bool *is_blank, Error *error)
     if (at == end && end != scanner->end)
         return csv_fail(scanner, error, "this row is past the limit of %s; check that the file is a table",
                         format_bytes(CSV_MOST_ROW_BYTES).text);
-    if (at < end)
-        at += 1 + (*at == '\r' && at + 1 < scanner->end && at[1] == '\n');
+    if (at < end) {
+        bool is_crlf = *at == '\r' && at + 1 < scanner->end && at[1] == '\n';
+        at += is_crlf ? 2 : 1;
+    }
     scanner->at = at;
     return true;
 }
@@ -150,7 +154,10 @@ CsvStep csv_scan(CsvScanner *scanner, Error *error)
             return CSV_FAILED;
         if (!is_blank)
             return CSV_ROW;
-        ++*(scanner->count > 1 || scanner->cells[0].is_quoted ? &scanner->empty_rows : &scanner->blank_lines);
+        if (scanner->count > 1 || scanner->cells[0].is_quoted)
+            scanner->empty_rows++;
+        else
+            scanner->blank_lines++;
     }
     return CSV_END;
 }

@@ -276,7 +276,8 @@ static bool add_empty_rows(Loading *loading, Error *error)
 {
     const Csv *csv = loading->csv;
     bool has_one_column = csv->columns.count == 1;
-    for (int64_t k = 0; k < csv->row.empty_rows + has_one_column * csv->row.blank_lines; k++)
+    int64_t count = csv->row.empty_rows + (has_one_column ? csv->row.blank_lines : 0);
+    for (int64_t k = 0; k < count; k++)
         if (!add_gap(loading, NULL, error))
             return false;
     if (!has_one_column)
@@ -308,12 +309,33 @@ static bool read_row(Loading *loading, Error *error)
         *row_of(&table->gaps, table->source.rows) = false;
     for (int k = 0; k < table->input_count; k++) {
         Values *values = &table->values[k];
-        if (!(values->type == SCALAR_I32 ? read_classes : read_numbers)(loading, &loading->inputs[k], values,
-                                                                        error))
+        InputReader *reader = &loading->inputs[k];
+        bool ok = values->type == SCALAR_I32 ? read_classes(loading, reader, values, error)
+                                             : read_numbers(loading, reader, values, error);
+        if (!ok)
             return false;
     }
     finish_row(loading, csv->row.cells);
     return true;
+}
+
+static bool read_rows(Loading *loading, Error *error)
+{
+    CsvStep step;
+    while ((step = csv_next(loading->csv, error)) == CSV_ROW)
+        if (!read_row(loading, error))
+            return false;
+    return step == CSV_END && file_check_unchanged(loading->csv->content, error);
+}
+
+static const char *describe_filling(const InputSpec *input)
+{
+    switch (input->missing) {
+    case MISSING_DROP: return "such rows get no results";
+    case MISSING_MEAN: return "the training mean is used";
+    case MISSING_UNKNOWN: return "the unknown class is used";
+    default: return "the number under `missing` is used";
+    }
 }
 
 static void report_input(const Loading *loading, int index)
@@ -333,11 +355,7 @@ static void report_input(const Loading *loading, int index)
     }
     if (*total)
         add_note(csv->notes, NOTE_INFO, "%s: %s empty cell%s (%s): %s", path, format_count(*total).text,
-                 plural(*total), list_names(columns).text,
-                 input->missing == MISSING_DROP      ? "such rows get no results"
-                 : input->missing == MISSING_MEAN    ? "the training mean is used"
-                 : input->missing == MISSING_UNKNOWN ? "the unknown class is used"
-                                                     : "the number under `missing` is used");
+                 plural(*total), list_names(columns).text, describe_filling(input));
     if (reader->unseen_names)
         add_note(csv->notes, NOTE_INFO,
                  "%s: %s cell%s with a name that input '%s' lacks: the unknown class is used", path,
@@ -408,7 +426,8 @@ static bool prepare(Loading *loading, Error *error)
     const SourceRequest *request = loading->request;
     CsvSource *table = loading->table;
     Csv *csv = loading->csv;
-    if (!(loading->csv_inputs = csv_resolve_inputs(csv, request->spec, request->needed, error)))
+    loading->csv_inputs = csv_resolve_inputs(csv, request->spec, request->needed, error);
+    if (!loading->csv_inputs)
         return false;
     loading->inputs = arena_new(&csv->arena, InputReader, table->input_count);
     for (int k = 0; k < table->input_count; k++) {
@@ -427,7 +446,7 @@ static bool prepare(Loading *loading, Error *error)
                  arena_string(&table->arena, csv->columns.items[column].name));
     }
     csv->gives_every_row = loading->keeps_every_row;
-    table->gaps = (Values){SCALAR_BOOL, .width = loading->keeps_every_row};
+    table->gaps = (Values){SCALAR_BOOL, .width = loading->keeps_every_row ? 1 : 0};
     table->tag_offsets = (Values){SCALAR_I64, .width = loading->kept.count};
     return true;
 }
@@ -446,10 +465,7 @@ RowSource *open_csv(const SourceRequest *request, Error *error)
     table->values = arena_new(&table->arena, Values, count);
     Loading loading = {request, table, csv_open_for(request->spec, named, request->options->notes, error),
                        .keeps_every_row = named->keeps_every_row};
-    CsvStep step = loading.csv && prepare(&loading, error) ? CSV_ROW : CSV_FAILED;
-    while (step == CSV_ROW && (step = csv_next(loading.csv, error)) == CSV_ROW)
-        step = read_row(&loading, error) ? CSV_ROW : CSV_FAILED;
-    bool ok = step == CSV_END && file_check_unchanged(loading.csv->content, error) &&
+    bool ok = loading.csv && prepare(&loading, error) && read_rows(&loading, error) &&
               finish_loading(&loading, error);
     csv_close(loading.csv);
     if (ok)

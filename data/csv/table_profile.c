@@ -24,7 +24,8 @@ static void add_number(ColumnProfile *column, ColumnCounts *counts, double numbe
 {
     if (!counts->count)
         column->lowest = column->highest = counts->origin = number;
-    double step = counts->count++ ? number - counts->last : 0;
+    double step = counts->count ? number - counts->last : 0;
+    counts->count++;
     counts->rises += step > 0;
     counts->falls += step < 0;
     counts->squared_steps += step * step;
@@ -82,7 +83,10 @@ static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column,
 static void finish_column(ColumnProfile *column, const ColumnCounts *counts)
 {
     /* "none" is a gap among numbers, but a name among names. */
-    *(column->numbers > column->words ? &column->missing : &column->words) += counts->gaps_among_numbers;
+    if (column->numbers > column->words)
+        column->missing += counts->gaps_among_numbers;
+    else
+        column->words += counts->gaps_among_numbers;
     if (column->words && !column->is_varied)
         merge_spellings(&column->distinct);
     double count = (double)max_i64(counts->count, 1), mean = counts->sums[0] / count;
@@ -145,15 +149,15 @@ static bool read_table(Arena *arena, Csv *csv, int target, TableProfile *profile
 {
     *profile = (TableProfile){.target = target};
     ColumnCounts *all_counts = arena_new(&csv->arena, ColumnCounts, csv->columns.count),
-                 *seen = &all_counts[target];
+                 *target_counts = &all_counts[target];
     if (!read_rows(arena, csv, profile, all_counts, error))
         return false;
-    bool marks_gaps = seen->quotes_names && !seen->quotes_na;
+    bool marks_gaps = target_counts->quotes_names && !target_counts->quotes_na;
     for (int k = 0; k < csv->columns.count; k++)
         marks_gaps |= k != target && all_counts[k].na_cells;
-    profile->doubtful_nas = marks_gaps ? 0 : seen->na_cells;
-    if (!seen->na_cells ||
-        !na_is_a_name(csv, profile->columns.items[target].distinct, seen->quotes_names, seen->quotes_na))
+    profile->doubtful_nas = marks_gaps ? 0 : target_counts->na_cells;
+    if (!target_counts->na_cells || !na_is_a_name(csv, profile->columns.items[target].distinct,
+                                                  target_counts->quotes_names, target_counts->quotes_na))
         return true;
     *profile = (TableProfile){.target = target, .na_is_class = true};
     all_counts = arena_new(&csv->arena, ColumnCounts, csv->columns.count);
@@ -173,7 +177,7 @@ static int find_target(Csv *csv, const char *name, Error *error)
 bool profile_table(Arena *arena, const SourceSpec *source, const char *target, const Notes *notes,
                    TableProfile *profile, Error *error)
 {
-    Csv *csv = csv_open(source, (StringVec){&target, target != NULL, 0}, notes, error);
+    Csv *csv = csv_open(source, (StringVec){&target, target ? 1 : 0, 0}, notes, error);
     int index = csv ? find_target(csv, target, error) : NONE;
     /* A target may be one of a sample's cells by chance. */
     bool ok = index != NONE &&

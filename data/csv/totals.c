@@ -55,7 +55,8 @@ static LabelKind label_kind(Cell cell)
     static const char *const means[] = {"average", "avg", "mean", "overall", NULL};
     static const char *const statistics[] = {"median", "min", "minimum", "max",     "maximum", "count",
                                              "sd",     "std", "stdev",   "std dev", NULL};
-    size_t size = cell.size - (cell.size && cell.text[cell.size - 1] == ':');
+    bool ends_in_colon = cell.size && cell.text[cell.size - 1] == ':';
+    size_t size = ends_in_colon ? cell.size - 1 : cell.size;
     if (!size || size >= 60)
         return LABEL_NONE;
     const char *end = cell.text + size, *first = memchr(cell.text, ' ', size),
@@ -63,10 +64,11 @@ static LabelKind label_kind(Cell cell)
     if (is_word(cell.text, (first ? first : end) - cell.text, totals) ||
         (last && is_word(last + 1, end - last - 1, totals)))
         return LABEL_TOTAL;
-    return is_word(cell.text, size, sums)         ? LABEL_SUM
-           : is_word(cell.text, size, means)      ? LABEL_MEAN
-           : is_word(cell.text, size, statistics) ? LABEL_STATISTIC
-                                                  : LABEL_NONE;
+    if (is_word(cell.text, size, sums))
+        return LABEL_SUM;
+    if (is_word(cell.text, size, means))
+        return LABEL_MEAN;
+    return is_word(cell.text, size, statistics) ? LABEL_STATISTIC : LABEL_NONE;
 }
 
 static void make_row(TotalsSearch *search, ParsedRow *row)
@@ -98,7 +100,8 @@ static bool read_row(TotalsSearch *search, ParsedRow *row)
     /* The cells of a row that is too wide have shifted. */
     int count = csv->row.count > csv->columns.count + 1 ? 0 : csv->row.count;
     for (int k = 0; k < csv->columns.count; k++) {
-        Cell cell = row->cells[k] = k < count ? csv->row.cells[k] : (Cell){.text = ""};
+        Cell cell = k < count ? csv->row.cells[k] : (Cell){.text = ""};
+        row->cells[k] = cell;
         if (cell_is_number(cell) && csv_number(csv, k, &row->numbers[k], &ignored))
             continue;
         row->numbers[k] = NAN;
@@ -148,7 +151,7 @@ static bool is_significant_match(const TotalsSearch *search, const ParsedRow *ro
     double chance =
         trials * matches.chance * (matches.gaps ? 0.1 : 1) * (has_sample_word(search, row) ? 100 : 1);
     /* A small group's sums are no outliers, so the row must also have the gaps that totals have. */
-    bool has_precedent = search->totals.count > (search->excluded_line != 0);
+    bool has_precedent = search->totals.count > (search->excluded_line ? 1 : 0);
     if (matches.gaps && matches.sums > 1 && !others &&
         (has_precedent ? matches.chance < 0.05 : chance < 1e-5))
         return true;
@@ -165,9 +168,11 @@ static bool confirms_label(const TotalsSearch *search, const ParsedRow *row, con
     SumMatches matches = sums_count_matches(sums, row);
     if (kind == LABEL_STATISTIC || sums->rows == 1)
         return kind == LABEL_TOTAL && !matches.others && matches.sums > 1 && matches.chance < 0.01;
-    return (matches.chance < 0.02 &&
-            (matches.strong_sums || matches.sums + matches.means >= matches.others)) ||
-           (!matches.others && (matches.out_of_range || matches.means > (kind != LABEL_MEAN)));
+    bool mostly_matches = matches.strong_sums || matches.sums + matches.means >= matches.others;
+    if (matches.chance < 0.02 && mostly_matches)
+        return true;
+    int fewest_means = kind == LABEL_MEAN ? 1 : 2;
+    return !matches.others && (matches.out_of_range || matches.means >= fewest_means);
 }
 
 static bool sums_up(const TotalsSearch *search, const ParsedRow *row, const RunningSums *sums,
@@ -199,11 +204,23 @@ static bool heads_a_group(TotalsSearch *search)
             break;
         }
         sums_add(ahead, &search->next);
-        found |= is_matched = is_significant_match(search, row, ahead, 100 * (double)ahead->rows);
+        is_matched = is_significant_match(search, row, ahead, 100 * (double)ahead->rows);
+        found |= is_matched;
     }
     scanner->at = start.at;
     scanner->next_line = start.next_line;
     return found;
+}
+
+static bool is_likelier_grand_total(const TotalsSearch *search, const ParsedRow *row)
+{
+    if (search->excluded_line)
+        return false;
+    if (!search->all.rows)
+        return true;
+    if (search->grand_total_is_first && has_totals_label(search, &search->grand_total))
+        return false;
+    return sums_row_is_larger(&search->all, row, &search->grand_total);
 }
 
 static void add_sample(TotalsSearch *search)
@@ -211,9 +228,7 @@ static void add_sample(TotalsSearch *search)
     const ParsedRow *row = &search->row;
     int width = search->all.width;
     bool is_first = !search->all.rows;
-    if (!search->excluded_line &&
-        (is_first || (!(search->grand_total_is_first && has_totals_label(search, &search->grand_total)) &&
-                      sums_row_is_larger(&search->all, row, &search->grand_total)))) {
+    if (is_likelier_grand_total(search, row)) {
         copy_row(&search->grand_total, row, width);
         search->grand_total_is_first = is_first;
     }
@@ -230,7 +245,8 @@ static void add_sample(TotalsSearch *search)
 static void read_last_rows(TotalsSearch *search)
 {
     CsvScanner *scanner = &search->csv.row, start = *scanner;
-    const char *at = search->edge = search->footer = scanner->end;
+    const char *at = scanner->end;
+    search->edge = search->footer = at;
     for (int k = 0; k < LAST_ROWS && at > start.at; k++) {
         while (at > start.at && ((uint8_t)at[-1] <= ' ' || at[-1] == start.delimiter))
             at--;
@@ -279,8 +295,10 @@ static bool classify_rows(TotalsSearch *search)
     const ParsedRow *row = &search->row;
     bool is_in_footer = false, is_in_summary = false;
     for (int64_t next_check = ALWAYS_SEARCHED_BYTES; read_row(search, &search->row);) {
-        if (!is_in_footer && (is_in_footer = scanner->at > search->footer))
+        if (!is_in_footer && scanner->at > search->footer) {
+            is_in_footer = true;
             is_in_summary = footer_is_summary(search);
+        }
         bool is_at_edge = scanner->at > search->edge;
         if (row->line == search->excluded_line) {
             copy_row(&search->grand_total, row, search->all.width);
@@ -363,9 +381,9 @@ static bool check_grand_total(Csv *csv, int64_t line, bool is_first, Error *erro
 bool csv_find_totals(Csv *csv, Error *error)
 {
     TotalsSearch search;
-    int64_t grand_total = search_table(&search, csv, 0) && is_candidate(&search, &search.grand_total)
-                              ? search.grand_total.line
-                              : 0;
+    bool has_read_all = search_table(&search, csv, 0);
+    int64_t grand_total =
+        has_read_all && is_candidate(&search, &search.grand_total) ? search.grand_total.line : 0;
     bool is_first = search.grand_total_is_first;
     store_totals(csv, &search);
     end_search(&search);

@@ -67,21 +67,27 @@ static bool decode_rle(FileContent file, const Bmp *bmp, const PictureHeader *he
         const uint8_t *pair = file.bytes + at;
         bool is_run = pair[0], is_literal = !is_run && pair[1] > MOVE;
         int count = is_literal ? pair[1] : pair[0];
-        at += 2 + (is_literal                   ? divide_up((int64_t)count * bmp->bits, 16) * 2
-                   : !is_run && pair[1] == MOVE ? 2
-                                                : 0);
+        at += 2;
+        if (is_literal)
+            at += divide_up((int64_t)count * bmp->bits, 16) * 2;
+        else if (!is_run && pair[1] == MOVE)
+            at += 2;
         if (at > (int64_t)file.size)
             return false;
         for (int k = 0; lines && k < count && x + k < header->width; k++) {
             uint8_t byte = is_run ? pair[1] : pair[2 + k * bmp->bits / 8];
-            lines[y * stride + x + k] = bmp->bits == 8 ? byte : k % 2 ? byte & 15 : byte >> 4;
+            uint8_t nibble = k % 2 ? byte & 15 : byte >> 4;
+            lines[y * stride + x + k] = bmp->bits == 8 ? byte : nibble;
         }
-        if (count)
+        if (count) {
             x += count;
-        else if (pair[1] == MOVE)
-            x += pair[2], y += pair[3];
-        else
-            x = 0, y = pair[1] == END_OF_LINE ? y + 1 : header->height;
+        } else if (pair[1] == MOVE) {
+            x += pair[2];
+            y += pair[3];
+        } else {
+            x = 0;
+            y = pair[1] == END_OF_LINE ? y + 1 : header->height;
+        }
     }
     return true;
 }
@@ -114,8 +120,10 @@ static bool check_fields(FileContent file, const Bmp *bmp, PictureHeader *header
 static uint8_t *rewrite_as_v4(FileContent file, const Bmp *stored, const PictureHeader *header, int *size)
 {
     Bmp bmp = *stored;
-    if (is_rle(stored))
-        bmp.compression = UNCOMPRESSED, bmp.bits = 8;
+    if (is_rle(stored)) {
+        bmp.compression = UNCOMPRESSED;
+        bmp.bits = 8;
+    }
     int64_t colours = bmp.bits <= 8 ? PALETTE_COLOURS : 0, start = (int64_t)sizeof bmp + 4 * colours;
     *size = (int)(start + pixels_size(&bmp, header));
     uint8_t *bytes = calloc(*size, 1);

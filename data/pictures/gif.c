@@ -78,7 +78,8 @@ static bool draw_frame(GifFileType *gif, const ColorMapObject *colours, int clea
         memcpy(palette[k], (uint8_t[]){colour.Red, colour.Green, colour.Blue, k == clear_index ? 0 : 255}, 4);
     }
     GifImageDesc frame = gif->Image;
-    for (int pass = frame.Interlace; pass < (frame.Interlace ? COUNT_OF(passes) : 1); pass++) {
+    int first_pass = frame.Interlace ? 1 : 0, end_pass = frame.Interlace ? COUNT_OF(passes) : 1;
+    for (int pass = first_pass; pass < end_pass; pass++) {
         for (int64_t y = passes[pass][0]; y < frame.Height; y += passes[pass][1]) {
             uint8_t *line = (uint8_t *)pixels->rgb + 4 * ((frame.Top + y) * pixels->width + frame.Left);
             if (!giflib.DGifGetLine(gif, line, frame.Width))

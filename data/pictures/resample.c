@@ -77,11 +77,13 @@ static Filter make_filter(Arena *arena, ResampleAxis axis, int64_t size, int red
     Filter filter = {taps, arena_new(arena, int64_t, axis.count), arena_new(arena, float, axis.count *taps)};
     for (int64_t k = 0; k < axis.count; k++) {
         double centre = axis.start / reduction + ((double)k + 0.5) * step;
-        int64_t first = filter.first[k] =
-            min_i64(max_i64((int64_t)floor(centre - radius + 0.5), 0), size - taps);
+        int64_t first = min_i64(max_i64((int64_t)floor(centre - radius + 0.5), 0), size - taps);
+        filter.first[k] = first;
         float *weights = filter.weights + k * taps, sum = 0;
-        for (int64_t tap = 0; tap < taps; tap++)
-            sum += weights[tap] = (float)fmax(1 - fabs((double)(first + tap) + 0.5 - centre) / radius, 0);
+        for (int64_t tap = 0; tap < taps; tap++) {
+            weights[tap] = (float)fmax(1 - fabs((double)(first + tap) + 0.5 - centre) / radius, 0);
+            sum += weights[tap];
+        }
         for (int64_t tap = 0; tap < taps; tap++)
             weights[tap] /= sum;
     }
@@ -175,7 +177,8 @@ bool picture_to_sample(FileContent file, const InputSpec *input, bool is_format1
     PictureHeader header;
     if (!picture_read_header(file, &header, error))
         return false;
-    header.is_deep &= !is_format1 || header.type != PICTURE_PNG;
+    if (is_format1 && header.type == PICTURE_PNG)
+        header.is_deep = false;
     ResampleAxis across, down;
     choose_axes(header, input, crop, &across, &down);
     double ratio = fmin(across.length / (double)across.count, down.length / (double)down.count);

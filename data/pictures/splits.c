@@ -154,15 +154,15 @@ static FolderReading classify_folders(const Subfolder *subfolders, int count, co
         return FOLDERS_ARE_SPLITS;
     if (!holds_classes || !*named || has_divided_class || strays > MOST_STRAYS)
         return FOLDERS_ARE_CLASSES;
-    return strays                         ? FOLDERS_ARE_AMBIGUOUS
-           : is_for_training || count > 1 ? FOLDERS_ARE_SPLITS
-                                          : FOLDERS_ARE_CLASSES;
+    if (strays)
+        return FOLDERS_ARE_AMBIGUOUS;
+    return is_for_training || count > 1 ? FOLDERS_ARE_SPLITS : FOLDERS_ARE_CLASSES;
 }
 
 static int training_rank(const Subfolder *subfolder)
 {
     if (subfolder->role != ROLE_TRAINING)
-        return subfolder->role < ROLE_TEST;
+        return is_held_out(subfolder) ? 0 : 1;
     return strcasestr(subfolder->name, "val") ? 2 : 3; /* "trainval" holds the validation split too */
 }
 

@@ -67,9 +67,13 @@ static tmsize_t read_bytes(thandle_t context, void *destination, tmsize_t wanted
 static toff_t seek(thandle_t context, toff_t offset, int origin)
 {
     Tiff *tiff = context;
-    return tiff->position = offset + (origin == SEEK_SET   ? 0
-                                      : origin == SEEK_CUR ? tiff->position
-                                                           : tiff->file.size);
+    if (origin == SEEK_SET)
+        tiff->position = offset;
+    else if (origin == SEEK_CUR)
+        tiff->position += offset;
+    else
+        tiff->position = tiff->file.size + offset;
+    return tiff->position;
 }
 
 static toff_t file_size(thandle_t context)
@@ -125,14 +129,16 @@ static uint32_t long_field(const Tiff *tiff, uint32_t tag)
 
 static bool measure_blocks(Tiff *tiff, const PictureHeader *header, Error *error)
 {
-    bool is_tiled = tiff->is_tiled = libtiff.TIFFIsTiled(tiff->handle);
+    bool is_tiled = libtiff.TIFFIsTiled(tiff->handle);
+    tiff->is_tiled = is_tiled;
     tiff->block_width = is_tiled ? long_field(tiff, TIFFTAG_TILEWIDTH) : header->width;
     tiff->block_height = is_tiled ? long_field(tiff, TIFFTAG_TILELENGTH)
                                   : min_i64(long_field(tiff, TIFFTAG_ROWSPERSTRIP), header->height);
     if (!tiff->block_width || !tiff->block_height ||
         tiff->block_width > (header->width * header->height + MOST_SPARE_TILE_PIXELS) / tiff->block_height)
         return picture_is_damaged(header, "its tiles or strips have an impossible size", error);
-    uint32_t count = (is_tiled ? libtiff.TIFFNumberOfTiles : libtiff.TIFFNumberOfStrips)(tiff->handle);
+    uint32_t count =
+        is_tiled ? libtiff.TIFFNumberOfTiles(tiff->handle) : libtiff.TIFFNumberOfStrips(tiff->handle);
     for (uint32_t k = 0; k < count; k++) {
         uint64_t offset = libtiff.TIFFGetStrileOffset(tiff->handle, k),
                  size = libtiff.TIFFGetStrileByteCount(tiff->handle, k);
@@ -148,9 +154,9 @@ static Alpha read_alpha(const Tiff *tiff)
     uint16_t count = 0, *kinds = NULL;
     libtiff.TIFFGetField(tiff->handle, TIFFTAG_EXTRASAMPLES, &count, &kinds);
     int kind = count ? kinds[0] : EXTRASAMPLE_UNSPECIFIED;
-    return kind == EXTRASAMPLE_ASSOCALPHA   ? ALPHA_PREMULTIPLIED
-           : kind == EXTRASAMPLE_UNASSALPHA ? ALPHA_STRAIGHT
-                                            : ALPHA_NONE;
+    if (kind == EXTRASAMPLE_ASSOCALPHA)
+        return ALPHA_PREMULTIPLIED;
+    return kind == EXTRASAMPLE_UNASSALPHA ? ALPHA_STRAIGHT : ALPHA_NONE;
 }
 
 static bool find_number_type(const Tiff *tiff, ScalarType *type)
@@ -245,8 +251,10 @@ static bool read_block(Tiff *tiff, int64_t left, int64_t top, uint8_t *block, Pi
     for (int plane = 0; plane < tiff->planes; plane++) {
         uint32_t number = tiff->is_tiled ? libtiff.TIFFComputeTile(handle, left, top, 0, plane)
                                          : libtiff.TIFFComputeStrip(handle, top, plane);
-        if ((tiff->is_tiled ? libtiff.TIFFReadEncodedTile : libtiff.TIFFReadEncodedStrip)(
-                handle, number, block + plane * plane_size, plane_size) < lines * line_size)
+        uint8_t *to = block + plane * plane_size;
+        tmsize_t size = tiff->is_tiled ? libtiff.TIFFReadEncodedTile(handle, number, to, plane_size)
+                                       : libtiff.TIFFReadEncodedStrip(handle, number, to, plane_size);
+        if (size < lines * line_size)
             return false;
     }
     for (int64_t y = 0; y < lines; y++)

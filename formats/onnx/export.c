@@ -31,7 +31,8 @@ static const bool *find_needed(Arena *arena, const OnnxExport *export)
             is_needed[*input] = true;
     }
     /* Even an output of parameters alone needs an input, to say how many samples there are. */
-    is_needed[block->nodes.items[0].out.items[0]] |= !reads_input;
+    if (!reads_input)
+        is_needed[block->nodes.items[0].out.items[0]] = true;
     return is_needed;
 }
 

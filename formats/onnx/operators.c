@@ -282,8 +282,13 @@ static void slice(const Translation *layer, const char *operation)
 static void transpose(const Translation *layer, const char *operation)
 {
     Shape order = result_shape(layer), swapped = ints_of(layer, "dims");
-    for (int k = 0; k < order.rank; k++)
-        order.dims[k] = k == swapped.dims[0] ? swapped.dims[1] : k == swapped.dims[1] ? swapped.dims[0] : k;
+    for (int k = 0; k < order.rank; k++) {
+        order.dims[k] = k;
+        if (k == swapped.dims[0])
+            order.dims[k] = swapped.dims[1];
+        else if (k == swapped.dims[1])
+            order.dims[k] = swapped.dims[0];
+    }
     direct(layer, operation);
     onnx_set_ints(layer->graph, "perm", order);
 }

@@ -19,8 +19,12 @@ Span source_span(const Source *source, size_t offset, size_t size)
 {
     Span span = {source, 1, 1, 0};
     for (const char *at = source->text; at < source->text + offset; at++) {
-        span.line += ends_line(at);
-        span.column = ends_line(at) ? 1 : span.column + !continues_character(*at);
+        if (ends_line(at)) {
+            span.line++;
+            span.column = 1;
+        } else if (!continues_character(*at)) {
+            span.column++;
+        }
     }
     for (size_t k = 0; k < size; k++)
         span.length += !continues_character(source->text[offset + k]);
