@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "report/curves_axis.h"
 
@@ -34,18 +35,11 @@ typedef struct {
  */
 static int printable_size(const uint8_t *bytes)
 {
-    static const uint32_t least[] = {[2] = 0xA0, [3] = 0x800, [4] = 0x10000};
-    if (*bytes < 0xC0 || *bytes >= 0xF8)
-        return *bytes >= ' ' && *bytes < 0x7F;
-    int size = *bytes < 0xE0 ? 2 : *bytes < 0xF0 ? 3 : 4;
-    uint32_t code = *bytes & (0x7F >> size);
-    for (int k = 1; k < size; k++) {
-        if ((bytes[k] & 0xC0) != 0x80)
-            return 0;
-        code = code << 6 | (bytes[k] & 0x3F);
-    }
-    bool is_excluded = (code >= 0xD800 && code <= 0xDFFF) || code == 0xFFFE || code == 0xFFFF;
-    return code < least[size] || code > 0x10FFFF || is_excluded ? 0 : size;
+    int32_t code;
+    int size = (int)utf8proc_iterate(bytes, (utf8proc_ssize_t)strnlen((const char *)bytes, 4), &code);
+    if (size <= 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC)
+        return 0;
+    return code == 0xFFFE || code == 0xFFFF ? 0 : size;
 }
 
 /* Escapes the text, and cuts it to the width of about `room` letters. Returns the room that is left. */
