@@ -12,8 +12,9 @@
 
 #define FUNCTIONS(X)                                                                                         \
     X(ucsdet_open)                                                                                           \
-    X(ucsdet_setText) X(ucsdet_detectAll) X(ucsdet_getName) X(ucsdet_getConfidence) X(ucsdet_close)          \
-        X(ucnv_open) X(ucnv_convertEx) X(ucnv_close)
+    X(ucsdet_setText)                                                                                        \
+    X(ucsdet_detectAll)                                                                                      \
+    X(ucsdet_getName) X(ucsdet_getConfidence) X(ucsdet_close) X(ucnv_open) X(ucnv_convertEx) X(ucnv_close)
 LAZY_LIBRARY(icu, "libicui18n.so." U_ICU_VERSION_SHORT, FUNCTIONS);
 
 enum { DETECTED_BYTES = 4096, CHUNK_BYTES = 4 << 20, PIVOT_UNITS = 1024 };
