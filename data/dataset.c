@@ -322,7 +322,7 @@ RowSample dataset_sample_rows(const Dataset *dataset)
     return sample_rows(dataset->shared->source, dataset->spec);
 }
 
-bool dataset_meets_sample(const Dataset *dataset, const RowSample *sample)
+bool dataset_overlaps_sample(const Dataset *dataset, const RowSample *sample)
 {
     return meets_sample(dataset->shared->source, dataset->spec, sample);
 }

@@ -10,7 +10,7 @@
 typedef struct Dataset Dataset;
 
 /* How much of each picture is looked at when a dataset is opened. */
-typedef enum { SCRUTINY_NONE, SCRUTINY_HEADERS, SCRUTINY_FULL } Scrutiny;
+typedef enum { CHECK_NO_PICTURES, CHECK_PICTURE_HEADERS, CHECK_WHOLE_PICTURES } PictureCheckLevel;
 
 /* A bit for each row of a source, lowest first: whether it is held out. */
 typedef struct {
@@ -39,7 +39,7 @@ typedef struct {
     const Dataset *sibling;
     /* If not NULL, no picture is read whose real path, after symbolic links, lies outside this folder. */
     const char *root;
-    Scrutiny scrutiny;
+    PictureCheckLevel picture_check;
     StringVec kept_columns; /* of a table: they become the rows' tags */
     const Notes *notes;     /* told of whatever is dropped, filled or skipped */
     /* Choosing a holdout takes every input that the net reads. Other ranks are given rank 0's choice. */
@@ -83,7 +83,7 @@ int64_t dataset_trained_tokens(const Dataset *dataset);
 /* The sample, and whether the rows overlap an earlier one. Both are about all rows of the source, held out or
  * not, and need every input that has a role. */
 RowSample dataset_sample_rows(const Dataset *dataset);
-bool dataset_meets_sample(const Dataset *dataset, const RowSample *sample);
+bool dataset_overlaps_sample(const Dataset *dataset, const RowSample *sample);
 
 /* Tells data apart by the raw values of all rows of the needed inputs, wherever the files lie. Blocks while
  * it reads them. These three are for one thread at a time. */

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "data/classes.h"
+#include "data/infer_spec.h"
 #include "data/name_order.h"
 #include "data/source.h"
 #include "data/standardize.h"
-#include "data/survey.h"
 
 static Json *names_to_json(StringVec names)
 {

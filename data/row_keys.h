@@ -8,6 +8,6 @@ uint64_t hash_row(RowSource *source, const DataSpec *spec, InputRole role, int64
                   void *scratch);
 size_t hash_row_scratch_size(const DataSpec *spec);
 
-/* As dataset_sample_rows and dataset_meets_sample. */
+/* As dataset_sample_rows and dataset_overlaps_sample. */
 RowSample sample_rows(RowSource *source, const DataSpec *spec);
 bool meets_sample(RowSource *source, const DataSpec *spec, const RowSample *sample);

@@ -1,4 +1,4 @@
-/* One rank's part of one plan, made ready to run: its kernels in the stamped order, an address for every
+/* One rank's part of one plan, made ready to run: its kernels in the plan's order, an address for every
  * buffer, and the order that reading and writing those addresses asks for. */
 #pragma once
 

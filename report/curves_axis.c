@@ -27,16 +27,16 @@ static double round_spacing(double least)
     return power * (factor <= 1 ? 1 : factor <= 2 ? 2 : factor <= 5 ? 5 : 10);
 }
 
-static void add_tick(Axis *axis, double value, Label label)
+static void add_tick(PlotAxis *axis, double value, Label label)
 {
     if (axis->tick_count < AXIS_MOST_TICKS)
         axis->ticks[axis->tick_count++] = (AxisTick){value, label};
 }
 
-Axis axis_for_steps(int64_t last_step)
+PlotAxis axis_for_steps(int64_t last_step)
 {
     static const char *const suffixes[] = {"", "k", "M", "G", "T", "P", "E"};
-    Axis axis = {.high = (double)max_i64(last_step, 1)};
+    PlotAxis axis = {.high = (double)max_i64(last_step, 1)};
     double spacing = fmax(1, round_spacing(axis.high / WANTED_INTERVALS)), unit = 1;
     int thousands = 0;
     for (; axis.high >= 5000 * unit || (thousands && axis.high >= 1000 * unit); thousands++)
@@ -56,14 +56,14 @@ static Label linear_label(double value, double spacing, double largest)
     return label_printf("%.*f", decimals, value);
 }
 
-static Axis linear_axis(double least, double most)
+static PlotAxis linear_axis(double least, double most)
 {
     double largest = fmax(fabs(least), fabs(most)), room = margin * (most - least);
     if (largest < smallest_value)
         room = 1;
     else if (most - least < 1e-3 * largest) /* as good as constant: labels could not tell the ticks apart */
         room = (most - least < 1e-4 * largest ? 0.25 : 1e-3) * largest;
-    Axis axis = {.low = least >= 0 ? fmax(0, least - room) : least - room, .high = most + room};
+    PlotAxis axis = {.low = least >= 0 ? fmax(0, least - room) : least - room, .high = most + room};
     double spacing = round_spacing((axis.high - axis.low) / (WANTED_INTERVALS + 1));
     if (axis.low > 0 && axis.low < spacing / 2)
         axis.low = 0;
@@ -76,12 +76,12 @@ static Axis linear_axis(double least, double most)
     return axis;
 }
 
-static Axis logarithmic_axis(double least, double most)
+static PlotAxis logarithmic_axis(double least, double most)
 {
     static const int factors[] = {1, 2, 5};
     double decades = log10(most) - log10(least);
     double room = fmin(margin * decades, 5);
-    Axis axis = {.low = log10(least) - room, .high = log10(most) + room, .is_logarithmic = true};
+    PlotAxis axis = {.low = log10(least) - room, .high = log10(most) + room, .is_logarithmic = true};
     int stride = (int)fmax(1, round_spacing(decades / WANTED_INTERVALS));
     int factor_count = decades < 2.5 ? COUNT_OF(factors) : 1;
     for (int exponent = stride * (int)floor(axis.low / stride); exponent <= axis.high; exponent += stride) {
@@ -94,10 +94,10 @@ static Axis logarithmic_axis(double least, double most)
     return axis;
 }
 
-Axis axis_for_values(double *values, int count)
+PlotAxis axis_for_values(double *values, int count)
 {
     if (!count)
-        return (Axis){.high = 1};
+        return (PlotAxis){.high = 1};
     qsort(values, count, sizeof *values, compare_doubles);
     double least = values[0], median = values[(count - 1) / 2], most = values[count - 1];
     /* A loss that now and then is exactly zero may rest on the floor of a logarithmic axis. */
@@ -109,7 +109,7 @@ Axis axis_for_values(double *values, int count)
     return linear_axis(least, most);
 }
 
-double axis_fraction(const Axis *axis, double value)
+double axis_fraction(const PlotAxis *axis, double value)
 {
     double place = axis->is_logarithmic ? log10(fmax(value, smallest_value)) : value;
     return fmin(1, fmax(0, (place - axis->low) / (axis->high - axis->low)));

@@ -15,15 +15,15 @@ typedef struct {
     bool is_logarithmic;
     AxisTick ticks[AXIS_MOST_TICKS];
     int tick_count;
-} Axis;
+} PlotAxis;
 
-Axis axis_for_steps(int64_t last_step);
+PlotAxis axis_for_steps(int64_t last_step);
 
 /* Logarithmic if most of the values would otherwise lie flat on the floor. Sorts them; all are finite. */
-Axis axis_for_values(double *values, int count);
+PlotAxis axis_for_values(double *values, int count);
 
 /* From 0 at the low end to 1 at the high end, clamped to that range. */
-double axis_fraction(const Axis *axis, double value);
+double axis_fraction(const PlotAxis *axis, double value);
 
 /* As %g, with a bare exponent: 2.5e-5. */
 Label format_significant(double value, int digits);

@@ -26,8 +26,8 @@ static const char *const colors[] = {[RECORD_TRAIN] = "#2563c9", [RECORD_EVAL] =
 
 typedef struct {
     Text *svg;
-    const Axis *steps;
-    Axis values;
+    const PlotAxis *steps;
+    PlotAxis values;
     int left; /* long tick labels push the plot to the right */
 } Plot;
 
@@ -188,7 +188,7 @@ static void draw_series(const Plot *plot, const CurvePanel *panel, RecordSplit s
     draw_legend(plot->svg, PANEL_PADDING + (is_second ? LEGEND_WIDTH : 0), split, series, is_smoothed);
 }
 
-static Plot fit_plot(Text *svg, const CurvePanel *panel, const Axis *steps)
+static Plot fit_plot(Text *svg, const CurvePanel *panel, const PlotAxis *steps)
 {
     double values[RECORD_SPLITS * SERIES_CAPACITY];
     int count = 0;
@@ -204,7 +204,7 @@ static Plot fit_plot(Text *svg, const CurvePanel *panel, const Axis *steps)
     return plot;
 }
 
-static void draw_panel(Text *svg, const CurvePanel *panel, const Axis *steps)
+static void draw_panel(Text *svg, const CurvePanel *panel, const PlotAxis *steps)
 {
     text_printf(svg, "<rect x=\"0.5\" y=\"0.5\" width=\"%d\" height=\"%d\" rx=\"8\" ", PANEL_WIDTH - 1,
                 PANEL_HEIGHT - 1);
@@ -255,7 +255,7 @@ void draw_curve_page(Text *svg, const char *title, const char *subtitle, int64_t
     int across = PANEL_WIDTH + PANEL_GAP, down = PANEL_HEIGHT + PANEL_GAP;
     draw_header(svg, title, subtitle, 2 * PAGE_MARGIN + columns * across - PANEL_GAP,
                 HEADER_HEIGHT + rows * down - PANEL_GAP + PAGE_MARGIN);
-    Axis steps = axis_for_steps(last_step);
+    PlotAxis steps = axis_for_steps(last_step);
     for (int k = 0; k < count; k++) {
         text_printf(svg, "<g transform=\"translate(%d %d)\">\n", PAGE_MARGIN + k % columns * across,
                     HEADER_HEIGHT + k / columns * down);

@@ -25,7 +25,7 @@ typedef struct {
 } RankAssignment;
 
 /* Verifies the plans, then blocks while it opens the data that they read and compares it with rank 0's.
- * `data_root` is a real path, or NULL for no limit. Close the duty whatever the outcome. */
+ * `data_root` is a real path, or NULL for no limit. Close it whatever the outcome. */
 bool rank_assignment_open(RankAssignment *assigned, const Wire__Assignment *assignment, int rank, int ranks,
                           const char *data_root, Error *error);
 void rank_assignment_close(RankAssignment *assigned);

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "data/classes.h"
+#include "data/infer_spec.h"
 #include "data/learned.h"
 #include "data/name_order.h"
-#include "data/survey.h"
 
 /* Adds the node's state tensors to `state`, and returns whether it has any. */
 static bool adds_state(Arena *arena, const Net *net, const Node *node, IntVec *state)
@@ -93,7 +93,7 @@ bool adopt_init_names(Setup *setup, PatternVec reinit, bool *has_changed, Error 
     for (int k = 0; k < spec->inputs.count; k++)
         is_named[k] = spec->inputs.items[k].role != INPUT_UNUSED &&
                       learned_names(arena, learned, "classes", &spec->inputs.items[k]).count;
-    if (!survey_data(arena, spec, is_named, setup->notes, error))
+    if (!infer_data_spec(arena, spec, is_named, setup->notes, error))
         return false;
     for (int k = 0; k < spec->inputs.count; k++) {
         InputSpec *input = &spec->inputs.items[k];

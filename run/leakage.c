@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "data/infer_spec.h"
 #include "data/learned.h"
-#include "data/survey.h"
 #include "run/identity.h"
 
 static bool has_real_holdout(const DataSpec *spec)
@@ -62,7 +62,7 @@ static bool format1_holdout_matches(Setup *setup)
 {
     const bool *is_used = used_inputs(setup);
     Error ignored;
-    if (!survey_data(&setup->model->arena, &setup->model->data, is_used, NULL, &ignored))
+    if (!infer_data_spec(&setup->model->arena, &setup->model->data, is_used, NULL, &ignored))
         return false;
     DatasetOptions options = {&setup->model->data, SPLIT_EVAL, .needed = is_used};
     Dataset *held = dataset_open(&options, &ignored);
@@ -95,7 +95,7 @@ static bool format1_means_match(Setup *setup)
         return true;
     }
     Error ignored;
-    if (!survey_data(&setup->model->arena, &setup->model->data, used_inputs(setup), NULL, &ignored))
+    if (!infer_data_spec(&setup->model->arena, &setup->model->data, used_inputs(setup), NULL, &ignored))
         return false;
     Resplit resplit;
     resplit_open(&resplit, setup, setup->model->data.sources[SPLIT_EVAL].holdout);
@@ -141,7 +141,7 @@ static bool has_trained_rows(Setup *setup)
     Resplit whole;
     resplit_open(&whole, setup, 0);
     const Dataset *all = whole.splits[SPLIT_TRAIN];
-    bool is_same = all && (dataset_meets_sample(all, &setup->provenance.sample) ||
+    bool is_same = all && (dataset_overlaps_sample(all, &setup->provenance.sample) ||
                            !strcmp(fingerprint_rows(all, rows.is_format1).text, rows.trained));
     resplit_close(&whole);
     return is_same;
@@ -179,7 +179,7 @@ bool prevent_holdout_leakage(Setup *setup, Error *error)
     DataSpec *spec = &setup->model->data;
     if (!setup->is_init || !has_real_holdout(spec) || (!rows.trained && !rows.is_format1))
         return true;
-    if (!survey_data(&setup->model->arena, spec, used_inputs(setup), setup->notes, error))
+    if (!infer_data_spec(&setup->model->arena, spec, used_inputs(setup), setup->notes, error))
         return false;
     Resplit earlier = {0};
     if (rows.holdout)

@@ -4,10 +4,10 @@
 
 #include "base/file.h"
 #include "data/holdout.h"
+#include "data/infer_spec.h"
 #include "data/learned.h"
 #include "data/name_order.h"
 #include "data/standardize.h"
-#include "data/survey.h"
 #include "engine/rank.h"
 #include "graph/ops/ops.h"
 #include "rewrite/budget.h"
@@ -94,13 +94,13 @@ static bool check_class_weights(const Setup *setup, Error *error)
 bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRun earlier, const Notes *notes,
                 Error *error)
 {
-    *setup = (Setup){.notes = notes, .overrides = overrides, .scrutiny = SCRUTINY_HEADERS};
+    *setup = (Setup){.notes = notes, .overrides = overrides, .picture_check = CHECK_PICTURE_HEADERS};
     Model *model = setup->model = model_read(path, overrides, notes, error);
     if (!model)
         return false;
     list_files_read(setup, earlier);
     if (!apply_earlier_run(setup, earlier, error) ||
-        !survey_data(&model->arena, &model->data, NULL, notes, error) || !place_net(setup, notes, error))
+        !infer_data_spec(&model->arena, &model->data, NULL, notes, error) || !place_net(setup, notes, error))
         return false;
     bool has_changed = false;
     if (setup->is_init && !adopt_init_names(setup, earlier.reinit, &has_changed, error))
@@ -199,7 +199,7 @@ static bool learn_class_names(Setup *setup, Split split, const bool *needed, Err
         was_known[k] = spec->inputs.items[k].knows_names;
     if (eval_gives_names)
         spec->sources[SPLIT_TRAIN].kind = SOURCE_ABSENT;
-    bool ok = survey_data(&setup->model->arena, spec, needed, setup->notes, error);
+    bool ok = infer_data_spec(&setup->model->arena, spec, needed, setup->notes, error);
     spec->sources[SPLIT_TRAIN] = training;
     for (int k = 0; ok && eval_gives_names && k < spec->inputs.count; k++) {
         const InputSpec *input = &spec->inputs.items[k];
@@ -229,7 +229,7 @@ bool setup_split(Setup *setup, Split split, const bool *needed, Error *error)
                               needed,
                               setup->model->recipe.seed,
                               .sibling = setup->data[other_split],
-                              .scrutiny = setup->scrutiny,
+                              .picture_check = setup->picture_check,
                               .kept_columns = setup->kept_columns,
                               .notes = setup->notes};
     SourceKind kind = spec->sources[holds_out(spec) ? SPLIT_TRAIN : split].kind;

@@ -24,7 +24,7 @@ struct Setup {
     Dataset *data[SPLIT_COUNT];         /* likewise */
     Weights *weights;                   /* likewise */
     /* For the datasets that are opened from now on: */
-    Scrutiny scrutiny;
+    PictureCheckLevel picture_check;
     StringVec kept_columns;
 };
 

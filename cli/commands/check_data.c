@@ -15,7 +15,7 @@ bool check_data(Setup *setup, Error *error)
 {
     DataSpec *spec = &setup->model->data;
     const Recipe *recipe = &setup->model->recipe;
-    setup->scrutiny = SCRUTINY_FULL;
+    setup->picture_check = CHECK_WHOLE_PICTURES;
     for (int split = 0; split < SPLIT_COUNT; split++)
         if (spec->sources[split].kind != SOURCE_ABSENT &&
             !setup_split(setup, split, setup_fed_inputs(setup), error))

@@ -54,7 +54,7 @@ typedef struct {
     const Options *options;
     Json *rows;
     int tried, failed;
-} SelfTestRun;
+} DeviceReport;
 
 static const char *joined(Arena *arena, StringVec names)
 {
@@ -90,7 +90,7 @@ static const char *remark_on(Arena *arena, const SelfTestResult *found, bool has
                : joined(arena, found->methods);
 }
 
-static void run_self_test(SelfTestRun *run, const SelfTest *test, const char *device)
+static void run_self_test(DeviceReport *run, const SelfTest *test, const char *device)
 {
     SelfTestResult found;
     Error error;
@@ -119,7 +119,7 @@ static void run_self_test(SelfTestRun *run, const SelfTest *test, const char *de
     json_put(row, "on_cpu", json_names(found.cpu_fallbacks));
 }
 
-static void test_device(SelfTestRun *run, const FoundDevice *device)
+static void test_device(DeviceReport *run, const FoundDevice *device)
 {
     Label name = format_device(device->place);
     if (!run->options->wants_json) {
@@ -161,7 +161,7 @@ static bool test_devices(Arena *arena, Inventory *inventory, const Options *opti
     if (!options->device && inventory->devices.count == 1)
         return fail(error, STATUS_DEVICE, "there is no accelerator to test; `dfrun devices` says why");
     Json *report = json_new_object();
-    SelfTestRun run = {arena, options, .rows = json_put(report, "tests", json_new_array())};
+    DeviceReport run = {arena, options, .rows = json_put(report, "tests", json_new_array())};
     vec_each (const FoundDevice, device, inventory->devices)
         if (options->device || device->place.kind != DEVICE_CPU)
             test_device(&run, device);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "cli/commands/check_data.h"
+#include "data/infer_spec.h"
 #include "data/loader.h"
-#include "data/survey.h"
 
 enum { MOST_DECODED_PICTURES = 2000 };
 
@@ -41,7 +41,7 @@ static void drop_advice_on_keys(Error *error)
 static bool plan_training(Setup *setup, Error *error)
 {
     Model *model = setup->model;
-    if (!survey_data(&model->arena, &model->data, NULL, NULL, error))
+    if (!infer_data_spec(&model->arena, &model->data, NULL, NULL, error))
         return false;
     setup->net = model_build_net(model, NULL, error);
     if (!setup->net)
@@ -57,7 +57,7 @@ bool check_scaffold(Scaffold *scaffold, Error *error)
         return true;
     Model *model =
         model_parse(scaffold->destination, text_string(&scaffold->text), (OverrideVec){0}, NULL, error);
-    Setup setup = {.model = model, .scrutiny = SCRUTINY_HEADERS};
+    Setup setup = {.model = model, .picture_check = CHECK_PICTURE_HEADERS};
     bool ok = model && plan_training(&setup, error) && check_scaffold_data(&setup, error);
     setup_close(&setup);
     if (ok)

@@ -59,7 +59,7 @@ static bool find_folders(Scaffold *scaffold, PictureDataset *dataset, PictureLis
     if (!list_pictures(arena, top, NULL, false, list, error))
         return false;
     PictureSplits splits = find_splits(arena, list);
-    if (!check_reading(top, list, &splits, scaffold->notes, error))
+    if (!check_folder_kind(top, list, &splits, scaffold->notes, error))
         return false;
     const char *path = top;
     for (PictureList inner = *list; inner.folders.count == 1;) {
@@ -67,14 +67,14 @@ static bool find_folders(Scaffold *scaffold, PictureDataset *dataset, PictureLis
         if (!list_pictures(arena, path, NULL, false, &inner, error))
             return false;
         PictureSplits deeper = find_splits(arena, &inner);
-        if (!check_reading(path, &inner, &deeper, NULL, error))
+        if (!check_folder_kind(path, &inner, &deeper, NULL, error))
             return false;
-        if (deeper.reading == FOLDERS_ARE_SPLITS) {
+        if (deeper.kind == FOLDERS_ARE_SPLITS) {
             splits = deeper;
             top = path;
         }
     }
-    if (splits.reading != FOLDERS_ARE_SPLITS)
+    if (splits.kind != FOLDERS_ARE_SPLITS)
         return true;
     adopt_splits(scaffold, top, splits, dataset);
     return list_pictures(arena, dataset->train, NULL, false, list, error);

@@ -73,7 +73,7 @@ static const char *reason_to_leave_out(const TableAnalysis *analysis, const Colu
 {
     Arena *arena = &analysis->scaffold->arena;
     int64_t filled = filled_cells(column), rows = analysis->profile.rows;
-    if (!*column->name || column->has_namesake)
+    if (!*column->name || column->has_duplicate_name)
         return *column->name ? "another column has the same name" : "it has no name";
     if (!filled)
         return analysis->profile.rows_without_target ? "it is empty in every row that has a target"

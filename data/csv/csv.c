@@ -108,10 +108,10 @@ static void add_column(Csv *csv, Cell cell, char decimal)
 {
     Arena *arena = &csv->arena;
     const char *name = arena_string(arena, csv_text(csv, cell)), *folded = fold_name(arena, name);
-    int index = csv->columns.count, namesake = map_get(&csv->folded_index, folded);
-    vec_push(arena, &csv->columns, (CsvColumn){name, folded, namesake, .decimal = decimal});
-    if (namesake != NONE)
-        csv->columns.items[namesake].namesake = index;
+    int index = csv->columns.count, duplicate = map_get(&csv->folded_index, folded);
+    vec_push(arena, &csv->columns, (CsvColumn){name, folded, duplicate, .decimal = decimal});
+    if (duplicate != NONE)
+        csv->columns.items[duplicate].duplicate = index;
     map_put(arena, &csv->folded_index, folded, index);
     map_put(arena, &csv->column_index, name, index);
 }
@@ -387,7 +387,7 @@ int csv_find_column(Csv *csv, const char *name, Error *error)
         explain_absent_column(csv, name, error);
         return NONE;
     }
-    int other = csv->columns.items[index].namesake;
+    int other = csv->columns.items[index].duplicate;
     if (other == NONE || (exact != NONE && strcmp(csv->columns.items[other].name, name) != 0))
         return index;
     csv_error(&csv->header, error, "columns %" PRId64 " and %" PRId64 " are both called '%s'; rename one",

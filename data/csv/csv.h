@@ -11,7 +11,7 @@
 typedef struct {
     const char *name; /* may be empty */
     const char *folded_name;
-    int namesake; /* another column whose name folds alike, or NONE */
+    int duplicate; /* another column whose name folds alike, or NONE */
 
     /* How its numbers are written, as far as they have been read; see data/csv/number.c. */
     char decimal;

@@ -119,7 +119,7 @@ static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, ColumnCount
     int room = (int)min_i64(MOST_SAMPLED_ROWS, MOST_SAMPLED_CELLS / csv->columns.count + ALWAYS_SAMPLED);
     vec_each (const CsvColumn, column, csv->columns)
         vec_push(arena, &profile->columns,
-                 (ColumnProfile){arena_string(arena, column->name), column->namesake != NONE,
+                 (ColumnProfile){arena_string(arena, column->name), column->duplicate != NONE,
                                  .is_whole = true, .sample = arena_new(arena, double, room)});
     CsvStep step;
     while ((step = csv_next(csv, error)) == CSV_ROW) {

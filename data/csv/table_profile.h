@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *name;
-    bool has_namesake;
+    bool has_duplicate_name;
     int64_t missing, numbers, words; /* cells of each kind */
     StringVec distinct;              /* in the order of their first rows */
     bool is_varied;                  /* it has too many to list them all */

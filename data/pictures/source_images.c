@@ -170,10 +170,10 @@ static bool report_bad_files(Images *images, const PictureCheck *check, Error *e
     return !count;
 }
 
-static bool check_pictures(Images *images, Scrutiny scrutiny, Error *error)
+static bool check_pictures(Images *images, PictureCheckLevel picture_check, Error *error)
 {
     const InputSpec *input = &images->spec->inputs.items[images->picture_input];
-    PictureCheck check = {images, scrutiny == SCRUTINY_FULL ? sample_buffer_size(input) : 0,
+    PictureCheck check = {images, picture_check == CHECK_WHOLE_PICTURES ? sample_buffer_size(input) : 0,
                           .is_bad = arena_new(&images->arena, bool, images->source.rows)};
     int threads = machine_cores(&images->arena).usable;
     Pool *pool = pool_start("pictures", threads, error);
@@ -258,8 +258,8 @@ static bool check_holds_no_splits(const PictureList *list, const InputSpec *inpu
         has_known_class |= class_index_find(&index, *name) != NONE;
     PictureSplits splits = is_settled && has_known_class ? (PictureSplits){0} : find_splits(&arena, list);
     const char *path = request->spec->sources[request->split].file.path;
-    bool ok = check_reading(path, list, &splits, request->options->notes, error);
-    if (splits.reading == FOLDERS_ARE_SPLITS) {
+    bool ok = check_folder_kind(path, list, &splits, request->options->notes, error);
+    if (splits.kind == FOLDERS_ARE_SPLITS) {
         ok = false;
         error_set(error, STATUS_FILE,
                   "the folders in %s (%s) are splits, not classes; name one of them, such as %s", path,
@@ -291,8 +291,8 @@ static bool find_rows(Images *images, const SourceRequest *request, Error *error
             !label_folders(images, label, named->file.path, error))
             return false;
     }
-    return !options->scrutiny || images->picture_input == NONE || !request->needed[images->picture_input] ||
-           check_pictures(images, options->scrutiny, error);
+    return !options->picture_check || images->picture_input == NONE ||
+           !request->needed[images->picture_input] || check_pictures(images, options->picture_check, error);
 }
 
 RowSource *open_images(const SourceRequest *request, Error *error)

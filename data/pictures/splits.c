@@ -130,8 +130,8 @@ static bool has_own_folders(const Subfolder *subfolder)
 }
 
 /* Sets `named` to a folder whose name suggests a split. */
-static FolderReading classify_folders(const Subfolder *subfolders, int count, const Subfolder *training,
-                                      const char **named)
+static FolderKind classify_folders(const Subfolder *subfolders, int count, const Subfolder *training,
+                                   const char **named)
 {
     bool holds_classes = training->inner.count >= 2, is_for_training = training->role == ROLE_TRAINING;
     bool has_held_out = false, shares_classes = false, has_divided_class = false;
@@ -220,11 +220,11 @@ PictureSplits find_splits(Arena *arena, const PictureList *list)
         are_mirrored &= subfolder->shared >= 2;
     }
     PictureSplits splits = {.inner = training->inner};
-    splits.reading = classify_folders(subfolders, count, training, &splits.named);
-    if (splits.reading != FOLDERS_ARE_CLASSES || are_mirrored ||
+    splits.kind = classify_folders(subfolders, count, training, &splits.named);
+    if (splits.kind != FOLDERS_ARE_CLASSES || are_mirrored ||
         (training->role == ROLE_TRAINING && training->inner.count >= 2))
         splits.train = training->path;
-    if (splits.reading != FOLDERS_ARE_SPLITS)
+    if (splits.kind != FOLDERS_ARE_SPLITS)
         return splits;
     const Subfolder *eval = find_eval_folder(subfolders, count, training);
     splits.eval = eval ? eval->path : NULL;
@@ -236,16 +236,16 @@ PictureSplits find_splits(Arena *arena, const PictureList *list)
     return splits;
 }
 
-bool check_reading(const char *path, const PictureList *list, const PictureSplits *splits, const Notes *notes,
-                   Error *error)
+bool check_folder_kind(const char *path, const PictureList *list, const PictureSplits *splits,
+                       const Notes *notes, Error *error)
 {
-    if (!splits->train || splits->reading == FOLDERS_ARE_SPLITS)
+    if (!splits->train || splits->kind == FOLDERS_ARE_SPLITS)
         return true;
     Arena arena = {0};
     Label outer = list_names(list->folders);
     const char *other = arena_printf(&arena, "if they are the inner ones (%s), name %s as the data",
                                      list_names(splits->inner).text, path_join(&arena, path, splits->train));
-    if (splits->reading == FOLDERS_ARE_CLASSES) {
+    if (splits->kind == FOLDERS_ARE_CLASSES) {
         add_note(notes, NOTE_INFO, "the classes are the outer folders (%s); %s", outer.text, other);
     } else {
         error_set(error, STATUS_FILE, "the folders in %s may be classes or splits", path);
@@ -257,5 +257,5 @@ bool check_reading(const char *path, const PictureList *list, const PictureSplit
         error_add_line(error, "%s", other);
     }
     arena_free(&arena);
-    return splits->reading == FOLDERS_ARE_CLASSES;
+    return splits->kind == FOLDERS_ARE_CLASSES;
 }

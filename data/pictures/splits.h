@@ -4,7 +4,7 @@
 
 #include "data/pictures/folder.h"
 
-typedef enum { FOLDERS_ARE_CLASSES, FOLDERS_ARE_SPLITS, FOLDERS_ARE_AMBIGUOUS } FolderReading;
+typedef enum { FOLDERS_ARE_CLASSES, FOLDERS_ARE_SPLITS, FOLDERS_ARE_AMBIGUOUS } FolderKind;
 
 typedef struct {
     const char *name;
@@ -14,7 +14,7 @@ typedef struct {
 
 /* Paths are below the listed folder. */
 typedef struct {
-    FolderReading reading;
+    FolderKind kind;
     /* The folder to train on if they are splits, and its folders. Of classes, NULL unless splits are a
      * likely alternative. */
     const char *train;
@@ -28,5 +28,5 @@ typedef struct {
 PictureSplits find_splits(Arena *arena, const PictureList *list);
 
 /* Refuses ambiguous folders in `path` with STATUS_FILE, and notes where classes might be splits. */
-bool check_reading(const char *path, const PictureList *list, const PictureSplits *splits, const Notes *notes,
-                   Error *error);
+bool check_folder_kind(const char *path, const PictureList *list, const PictureSplits *splits,
+                       const Notes *notes, Error *error);

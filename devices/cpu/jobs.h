@@ -196,7 +196,7 @@ typedef struct {
 /* A position of dy that may give a weight a nonzero term, and its window's corner in the padded x. */
 typedef struct {
     int32_t position, corner;
-} Candidate;
+} TermPosition;
 
 /* A convolution from `in` to `out`; or, in the _grad_ loops, the weight's gradient from both. The weight is
  * in blocked_weight_layout. */
@@ -210,11 +210,11 @@ typedef struct {
     int threads;
 
     /* Scratch for exact zeros. */
-    BlockSparsity *sparsity; /* [threads, in blocks] */
-    int32_t *weight_masks;   /* [threads, in blocks, out blocks, 9, lanes]: in lanes with nonzero weights */
-    uint32_t *maybe_zero;    /* [threads, out blocks, 9, lanes]: a bundle's channels without a term so far */
-    uint32_t *x_masks;       /* [threads, padded_positions]: a bundle's nonzero channels in the padded x */
-    Candidate *candidates;   /* [threads, padded_positions] */
+    BlockSparsity *sparsity;  /* [threads, in blocks] */
+    int32_t *weight_masks;    /* [threads, in blocks, out blocks, 9, lanes]: in lanes with nonzero weights */
+    uint32_t *maybe_zero;     /* [threads, out blocks, 9, lanes]: a bundle's channels without a term so far */
+    uint32_t *x_masks;        /* [threads, padded_positions]: a bundle's nonzero channels in the padded x */
+    TermPosition *candidates; /* [threads, padded_positions] */
     int64_t padded_positions;
 } WinogradJob;
 

@@ -11,28 +11,29 @@ typedef struct {
     OrderedSetItem bounds;        /* `key` is its end, and `tie` its beginning */
     const SegmentReader *readers; /* since the writer */
     int writer;
-} Segment;
+} AccessedRange;
 
 Hazards hazards_make(Arena *arena, int storage_count)
 {
     return (Hazards){arena, arena_new(arena, OrderedSetItem *, storage_count)};
 }
 
-static Segment *add_segment(Hazards *hazards, Extent extent, const Segment *like)
+static AccessedRange *add_segment(Hazards *hazards, Extent extent, const AccessedRange *like)
 {
-    Segment *segment = arena_new(hazards->arena, Segment, 1);
-    *segment =
-        (Segment){{extent.end, .tie = extent.begin}, like ? like->readers : NULL, like ? like->writer : NONE};
+    AccessedRange *segment = arena_new(hazards->arena, AccessedRange, 1);
+    *segment = (AccessedRange){
+        {extent.end, .tie = extent.begin}, like ? like->readers : NULL, like ? like->writer : NONE};
     ordered_set_insert(&hazards->segments[extent.storage], &segment->bounds);
     return segment;
 }
 
 /* The segment that begins with the extent and ends within it, which is made or cut out if need be. Takes it
  * off the extent. */
-static Segment *take_segment(Hazards *hazards, Extent *extent)
+static AccessedRange *take_segment(Hazards *hazards, Extent *extent)
 {
     Extent head = *extent;
-    Segment *segment = (Segment *)ordered_set_first_from(hazards->segments[head.storage], head.begin + 1);
+    AccessedRange *segment =
+        (AccessedRange *)ordered_set_first_from(hazards->segments[head.storage], head.begin + 1);
     if (!segment || segment->bounds.tie > head.begin) {
         head.end = segment ? min_i64(head.end, segment->bounds.tie) : head.end;
         segment = add_segment(hazards, head, NULL);
@@ -59,7 +60,7 @@ bool hazards_read(Hazards *hazards, Extent extent, int task, IntVec *after)
 {
     bool is_written = true;
     while (extent.begin < extent.end) {
-        Segment *segment = take_segment(hazards, &extent);
+        AccessedRange *segment = take_segment(hazards, &extent);
         wait_for(hazards->arena, after, segment->writer, task);
         SegmentReader *reader = arena_new(hazards->arena, SegmentReader, 1);
         *reader = (SegmentReader){task, segment->readers};
@@ -73,7 +74,7 @@ bool hazards_read(Hazards *hazards, Extent extent, int task, IntVec *after)
 void hazards_write(Hazards *hazards, Extent extent, int task, IntVec *after)
 {
     for (Extent rest = extent; rest.begin < rest.end;) {
-        Segment *segment = take_segment(hazards, &rest);
+        AccessedRange *segment = take_segment(hazards, &rest);
         wait_for(hazards->arena, after, segment->writer, task);
         for (const SegmentReader *reader = segment->readers; reader; reader = reader->earlier)
             wait_for(hazards->arena, after, reader->task, task);

@@ -239,9 +239,9 @@ static void add_scorers(ModelMatch *match, OpRole role)
         const Node *scorer = node_at(match->current, current.items[k]);
         if (!match->is_needed[scorer->in.items[0]])
             continue;
-        ValueId namesake = net_find_value(match->trained.net, scorer->name);
-        if (namesake != NONE)
-            add_pair(match, (NodePair){current.items[k], match->trained.producer[namesake]});
+        ValueId counterpart = net_find_value(match->trained.net, scorer->name);
+        if (counterpart != NONE)
+            add_pair(match, (NodePair){current.items[k], match->trained.producer[counterpart]});
         else if (pairs_by_position)
             add_pair(match, (NodePair){current.items[k], trained.items[k]});
     }

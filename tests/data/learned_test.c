@@ -4,14 +4,14 @@
 #include <criterion/criterion.h>
 
 #include "data/classes.h"
-#include "data/survey.h"
+#include "data/infer_spec.h"
 #include "tests/data/tables.h"
 #include "tests/support/scratch.h"
 
 static const char *survey(DataSpec *spec)
 {
     Error error;
-    bool ok = survey_data(test_arena(), spec, (bool[]){true, true, true}, &test_notes, &error);
+    bool ok = infer_data_spec(test_arena(), spec, (bool[]){true, true, true}, &test_notes, &error);
     return ok ? "" : arena_printf(test_arena(), "%s %s", error.message, error.detail);
 }
 

@@ -1,10 +1,10 @@
 /* The linker's --wrap puts this back end in the CPU's place. It runs each kernel on copies of the buffers
- * that the kernel has declared, each in a cell. So a kernel can neither leave a view, nor touch another
- * buffer, nor change what it only claims to read. */
+ * that the kernel has declared, each in a guarded buffer. So a kernel can neither leave a view, nor touch
+ * another buffer, nor change what it only claims to read. */
 #include <string.h>
 
 #include "devices/program.h"
-#include "tests/fuzz/cell.h"
+#include "tests/fuzz/guarded_buffer.h"
 #include "tests/fuzz/targets.h"
 
 extern const Backend __real_cpu_backend;
@@ -45,7 +45,7 @@ static bool launch(Context *context, const Kernel *kernel, const Region *regions
 {
     const Guarded *code = kernel->code;
     vec_each (const int, buffer, code->buffers) {
-        code->copies[*buffer] = cell_open(context, size_of(code, *buffer)).region;
+        code->copies[*buffer] = guarded_buffer_open(context, size_of(code, *buffer)).region;
         memcpy(cpu->host_address(code->copies[*buffer]), cpu->host_address(regions[*buffer]),
                size_of(code, *buffer));
     }
@@ -57,10 +57,10 @@ static bool launch(Context *context, const Kernel *kernel, const Region *regions
                             size_of(code, *buffer)),
                 NULL);
     vec_each (const int, buffer, code->buffers) {
-        Cell copy = {code->copies[*buffer], size_of(code, *buffer)};
+        GuardedBuffer copy = {code->copies[*buffer], size_of(code, *buffer)};
         if (ints_find(kernel->writes, *buffer) != NONE)
             memcpy(cpu->host_address(regions[*buffer]), cpu->host_address(copy.region), copy.bytes);
-        cell_close(copy);
+        guarded_buffer_close(copy);
         code->copies[*buffer] = (Region){0};
     }
     return ok;

@@ -1,11 +1,11 @@
 /* The engine keeps all buffers in one block, where a copy, a transfer, a feed or a view that leaves its own
- * would go unnoticed. Through the linker's --wrap, binding ends by moving each buffer to a cell. Only one
- * rank may be open at a time. */
+ * would go unnoticed. Through the linker's --wrap, binding ends by moving each buffer to a guarded buffer.
+ * Only one rank may be open at a time. */
 #include "devices/program.h"
 #include "engine/binding.h"
 #include "engine/rank.h"
 #include "graph/op.h"
-#include "tests/fuzz/cell.h"
+#include "tests/fuzz/guarded_buffer.h"
 #include "tests/fuzz/targets.h"
 
 void __real_attach_memory(Binding *binding, const StateLayout *slots, const size_t *slot_offsets);
@@ -15,20 +15,21 @@ void __wrap_rank_close(Rank *rank);
 
 typedef struct {
     const void *owner; /* a Buffer, or the StateLayout that all plans share */
-    Cell cell;
+    GuardedBuffer guarded;
 } Home;
 
 static Arena arena;
 static VEC(Home) homes;
 
-static Cell home_of(const LocalDevice *local_device, const Buffer *root)
+static GuardedBuffer home_of(const LocalDevice *local_device, const Buffer *root)
 {
     const void *owner = root->state ? (const void *)root->state : root;
     vec_each (const Home, home, homes)
         if (home->owner == owner)
-            return home->cell;
-    vec_push(&arena, &homes, (Home){owner, cell_open(local_device->device.context, buffer_bytes(root))});
-    return vec_last(homes).cell;
+            return home->guarded;
+    vec_push(&arena, &homes,
+             (Home){owner, guarded_buffer_open(local_device->device.context, buffer_bytes(root))});
+    return vec_last(homes).guarded;
 }
 
 /* First checks the place that the engine gave it. */
@@ -42,7 +43,8 @@ static void move_buffer(const LocalDevice *local_device, PlanKind kind, BufferId
     size_t block_bytes =
         region->memory == local_device->state ? local_device->state_bytes : local_device->working_bytes;
     REQUIRE(bytes <= block_bytes && region->offset <= block_bytes - bytes, NULL);
-    Cell home = home_of(local_device, &program->buffers.items[program_root(program, buffer, &offset)]);
+    GuardedBuffer home =
+        home_of(local_device, &program->buffers.items[program_root(program, buffer, &offset)]);
     REQUIRE(bytes <= home.bytes && offset <= home.bytes - bytes, NULL);
     *region = (Region){home.region.memory, home.region.offset + offset};
 }
@@ -72,7 +74,7 @@ void __wrap_rank_close(Rank *rank)
 {
     __real_rank_close(rank);
     vec_each (const Home, home, homes)
-        cell_close(home->cell);
+        guarded_buffer_close(home->guarded);
     homes = (__typeof__(homes)){0};
     arena_free(&arena);
 }

@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "tests/fuzz/cell.h"
+#include "tests/fuzz/guarded_buffer.h"
 #include "tests/fuzz/mutators.h"
 
 int LLVMFuzzerInitialize(const int *count, char ***arguments);
@@ -46,7 +46,7 @@ int LLVMFuzzerInitialize(const int *count, char ***arguments)
             target = &targets[k];
     target_folder = realpath(flag_value((*arguments)[2], "--folder="), NULL);
     REQUIRE(target && target_folder, NULL);
-    cells_have_walls = true;
+    uses_guard_pages = true;
     write_seeds();
     return 0;
 }

@@ -52,7 +52,7 @@ static int panel_count(const char *svg)
     return occurrences(svg, "translate(");
 }
 
-static const char *labels_of(Axis axis)
+static const char *labels_of(PlotAxis axis)
 {
     const char *labels = "";
     for (int k = 0; k < axis.tick_count; k++)

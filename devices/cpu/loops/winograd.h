@@ -30,21 +30,21 @@ INLINE VectorGrid points_of(const WinogradDomain *domain, int64_t row, int64_t b
 /* Numbers first … first + count - 1, of tiles or of blocks. */
 typedef struct {
     int64_t first, count;
-} Range;
+} IndexRange;
 
 /* The first chunk, when at … end-1 is cut into even chunks of at most `longest`, rounded up to `multiple`. */
-INLINE Range next_chunk(int64_t at, int64_t end, int64_t longest, int64_t multiple)
+INLINE IndexRange next_chunk(int64_t at, int64_t end, int64_t longest, int64_t multiple)
 {
     int64_t left = end - at;
     if (left <= 0)
-        return (Range){at, 0};
+        return (IndexRange){at, 0};
     int64_t chunks = divide_up(left, longest);
     int64_t even_size = round_up(divide_up(left, chunks), multiple);
-    return (Range){at, min_i64(even_size, left)};
+    return (IndexRange){at, min_i64(even_size, left)};
 }
 
 #define EACH_CHUNK(name, begin, end, longest, multiple)                                                      \
-    for (Range name = next_chunk(begin, end, longest, multiple); (name).count > 0;                           \
+    for (IndexRange name = next_chunk(begin, end, longest, multiple); (name).count > 0;                      \
          (name) = next_chunk((name).first + (name).count, end, longest, multiple))
 
 typedef struct {
@@ -95,7 +95,7 @@ INLINE void transform_tile(const PaddedImage *image, Tile tile, int64_t block, V
 }
 
 /* Row 0 of `to` gets the first of the tiles. */
-INLINE void transform_tiles(const WinogradJob *job, PaddedImage image, Range tiles, Range blocks,
+INLINE void transform_tiles(const WinogradJob *job, PaddedImage image, IndexRange tiles, IndexRange blocks,
                             WinogradDomain to, Transform *transform, int size)
 {
     for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
@@ -105,12 +105,13 @@ INLINE void transform_tiles(const WinogradJob *job, PaddedImage image, Range til
     }
 }
 
-static void transform_inputs(const WinogradJob *job, Range tiles, Range blocks, WinogradDomain to)
+static void transform_inputs(const WinogradJob *job, IndexRange tiles, IndexRange blocks, WinogradDomain to)
 {
     transform_tiles(job, job->in, tiles, blocks, to, input_transform, INPUT_TILE);
 }
 
-static void transform_output_grads(const WinogradJob *job, Range tiles, Range blocks, WinogradDomain to)
+static void transform_output_grads(const WinogradJob *job, IndexRange tiles, IndexRange blocks,
+                                   WinogradDomain to)
 {
     transform_tiles(job, job->out, tiles, blocks, to, output_grad_transform, OUTPUT_TILE);
 }
@@ -121,7 +122,8 @@ INLINE Floats bias_of(const WinogradJob *job, int64_t block)
 }
 
 /* Back from the Winograd domain, with the bias. `from` starts at the first tile and the first block. */
-static void transform_outputs(const WinogradJob *job, Range tiles, Range blocks, WinogradDomain from)
+static void transform_outputs(const WinogradJob *job, IndexRange tiles, IndexRange blocks,
+                              WinogradDomain from)
 {
     const PaddedImage image = job->out;
     for (int64_t block = blocks.first; block < blocks.first + blocks.count; block++) {
@@ -178,17 +180,18 @@ static void transform_filters(const WinogradJob *job, int64_t in_block, int64_t 
 /* What the next transforms will read and write, to be prefetched during the GEMMs. */
 typedef struct {
     const WinogradJob *job;
-    Range tiles, in, out;
+    IndexRange tiles, in, out;
 } Prefetch;
 
 /* The next chunk's part of this panel of `out`; with the first panel, also its part of `in`. */
-INLINE Prefetch prefetch_of_next_chunk(const WinogradJob *job, Range tiles, int64_t end, Range panel)
+INLINE Prefetch prefetch_of_next_chunk(const WinogradJob *job, IndexRange tiles, int64_t end,
+                                       IndexRange panel)
 {
-    Range next = next_chunk(tiles.first + tiles.count, end, job->chunk_tiles, 1);
+    IndexRange next = next_chunk(tiles.first + tiles.count, end, job->chunk_tiles, 1);
     return (Prefetch){job, next, {0, panel.first == 0 ? job->in.blocks : 0}, panel};
 }
 
-INLINE void prefetch_tile(const PaddedImage *image, Tile tile, Range blocks)
+INLINE void prefetch_tile(const PaddedImage *image, Tile tile, IndexRange blocks)
 {
     int64_t top = tile.down > 0 ? tile.down * OUTPUT_TILE + image->padding[0] : 0;
     int64_t left = tile.across * OUTPUT_TILE;
@@ -265,9 +268,10 @@ INLINE WinogradDomain starting_at(WinogradDomain domain, int64_t row, int64_t bl
     return domain;
 }
 
-INLINE Range panel_number(const WinogradJob *job, int64_t panel)
+INLINE IndexRange panel_number(const WinogradJob *job, int64_t panel)
 {
-    return (Range){panel * PANEL_VECTORS, min_i64(PANEL_VECTORS, job->out.blocks - panel * PANEL_VECTORS)};
+    return (IndexRange){panel * PANEL_VECTORS,
+                        min_i64(PANEL_VECTORS, job->out.blocks - panel * PANEL_VECTORS)};
 }
 
 /* Tasks are [in blocks, out blocks]. */
@@ -284,8 +288,8 @@ static void loop_winograd_filters(const void *data, Tasks tasks)
 static void loop_winograd_inputs(const void *data, Tasks tasks)
 {
     const WinogradJob *job = data;
-    transform_inputs(job, (Range){0, job->tile_count}, (Range){tasks.begin, tasks.end - tasks.begin},
-                     job->inputs);
+    transform_inputs(job, (IndexRange){0, job->tile_count},
+                     (IndexRange){tasks.begin, tasks.end - tasks.begin}, job->inputs);
 }
 
 /* Tasks are tiles. */
@@ -296,9 +300,9 @@ static void loop_winograd_by_tiles(const void *data, Tasks tasks)
                    outputs = thread_part(job->outputs, tasks.thread);
     EACH_CHUNK(tiles, tasks.begin, tasks.end, job->chunk_tiles, MICRO_ROWS)
     {
-        transform_inputs(job, tiles, (Range){0, job->in.blocks}, inputs);
+        transform_inputs(job, tiles, (IndexRange){0, job->in.blocks}, inputs);
         for (int64_t panel = 0; panel * PANEL_VECTORS < job->out.blocks; panel++) {
-            Range blocks = panel_number(job, panel);
+            IndexRange blocks = panel_number(job, panel);
             batched_gemm_forward(inputs, starting_at(job->filters, 0, blocks.first), outputs, tiles.count,
                                  job->in.blocks, blocks.count, false,
                                  prefetch_of_next_chunk(job, tiles, tasks.end, blocks));
@@ -307,7 +311,7 @@ static void loop_winograd_by_tiles(const void *data, Tasks tasks)
     }
 }
 
-static void forward_panel(const WinogradJob *job, Range tiles, Range out, int thread)
+static void forward_panel(const WinogradJob *job, IndexRange tiles, IndexRange out, int thread)
 {
     WinogradDomain filters = thread_part(job->filters, thread), outputs = thread_part(job->outputs, thread);
     EACH_CHUNK(in, 0, job->in.blocks, job->chunk_blocks, 1)
@@ -368,9 +372,9 @@ static void loop_winograd_grad_by_tiles(const void *data, Tasks tasks)
         memset(filters.at, 0, (size_t)filters.thread_stride * sizeof(float));
     EACH_CHUNK(tiles, tasks.begin, tasks.end, job->chunk_tiles, 1)
     {
-        transform_inputs(job, tiles, (Range){0, job->in.blocks}, inputs);
+        transform_inputs(job, tiles, (IndexRange){0, job->in.blocks}, inputs);
         for (int64_t panel = 0; panel * PANEL_VECTORS < job->out.blocks; panel++) {
-            Range blocks = panel_number(job, panel);
+            IndexRange blocks = panel_number(job, panel);
             transform_output_grads(job, tiles, blocks, outputs);
             batched_gemm_weight_grad(inputs, starting_at(filters, 0, blocks.first), outputs, tiles.count,
                                      job->in.blocks, blocks.count, tiles.first > tasks.begin,
@@ -391,7 +395,7 @@ static void loop_winograd_grad_filters(const void *data, Tasks tasks)
     }
 }
 
-static void weight_grad_panel(const WinogradJob *job, Range tiles, Range out, Tasks in_blocks)
+static void weight_grad_panel(const WinogradJob *job, IndexRange tiles, IndexRange out, Tasks in_blocks)
 {
     WinogradDomain filters = thread_part(job->filters, in_blocks.thread),
                    outputs = thread_part(job->outputs, in_blocks.thread);

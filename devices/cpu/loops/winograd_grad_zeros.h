@@ -10,13 +10,14 @@
 
 enum { BUNDLE_BLOCKS = BUNDLE_CHANNELS / LANES, CANDIDATES_AT_ONCE = 16 };
 
-INLINE Range blocks_in_bundle(const WinogradJob *job, int64_t bundle)
+INLINE IndexRange blocks_in_bundle(const WinogradJob *job, int64_t bundle)
 {
-    return (Range){bundle * BUNDLE_BLOCKS, min_i64(BUNDLE_BLOCKS, job->in.blocks - bundle * BUNDLE_BLOCKS)};
+    return (IndexRange){bundle * BUNDLE_BLOCKS,
+                        min_i64(BUNDLE_BLOCKS, job->in.blocks - bundle * BUNDLE_BLOCKS)};
 }
 
 /* Gives each position of the padded x its nonzero channels, in the blocks that have a `wanted` one. */
-static void mask_nonzero_channels(const WinogradJob *job, int64_t row, Range blocks, uint32_t wanted,
+static void mask_nonzero_channels(const WinogradJob *job, int64_t row, IndexRange blocks, uint32_t wanted,
                                   uint32_t *x_masks)
 {
     const PaddedImage x = job->in;
@@ -38,7 +39,7 @@ static void mask_nonzero_channels(const WinogradJob *job, int64_t row, Range blo
 /* Lists the positions of dy where a tap meets a channel that it wants, and returns their count. It reads up
  * to a vector past x_masks. */
 static int64_t find_candidates(const PaddedImage *dy, const uint32_t *x_masks, const uint32_t wanted[9],
-                               Candidate *candidates)
+                               TermPosition *candidates)
 {
     int64_t pitch = dy->width + 2, count = 0;
     for (int64_t down = 0; down < dy->height; down++) {
@@ -52,7 +53,7 @@ static int64_t find_candidates(const PaddedImage *dy, const uint32_t *x_masks, c
             Mask is_candidate = (found != 0) & first_lanes(dy->width - left);
             for (unsigned bits = bits_of(is_candidate); bits; bits &= bits - 1) {
                 int lane = __builtin_ctz(bits);
-                candidates[count++] = (Candidate){(int32_t)(position + lane), (int32_t)(corner + lane)};
+                candidates[count++] = (TermPosition){(int32_t)(position + lane), (int32_t)(corner + lane)};
             }
         }
     }
@@ -69,7 +70,7 @@ INLINE bool any_maybe_zero(const Words taps[9])
 }
 
 /* Drops from `maybe_zero` the weights that get a nonzero term from this plane of dy. */
-static void drop_weights_with_terms(const Pixel *plane, const Candidate *candidates, int64_t count,
+static void drop_weights_with_terms(const Pixel *plane, const TermPosition *candidates, int64_t count,
                                     const uint32_t *x_masks, int64_t pitch, Words maybe_zero[9])
 {
     Words taps[9];
@@ -103,7 +104,7 @@ static uint32_t find_wanted(Words (*maybe_zero)[9], Tasks blocks, uint32_t wante
     return all;
 }
 
-static void clear_weights(const WinogradJob *job, Range in, int64_t out, const Words maybe_zero[9])
+static void clear_weights(const WinogradJob *job, IndexRange in, int64_t out, const Words maybe_zero[9])
 {
     for (int64_t tap = 0; tap < 9; tap++) {
         for (int64_t bit = 0; bit < in.count * LANES && bits_of(maybe_zero[tap] >> bit != 0); bit++) {
@@ -121,7 +122,7 @@ static void clear_bundle(const WinogradJob *job, int64_t bundle, Tasks blocks)
 {
     Words(*maybe_zero)[9] = (Words(*)[9])job->maybe_zero + blocks.thread * job->out.blocks;
     uint32_t *x_masks = job->x_masks + blocks.thread * job->padded_positions;
-    Candidate *candidates = job->candidates + blocks.thread * job->padded_positions;
+    TermPosition *candidates = job->candidates + blocks.thread * job->padded_positions;
     int64_t channels = min_i64(BUNDLE_CHANNELS, job->in.channels - bundle * BUNDLE_CHANNELS);
     for (int64_t out = blocks.begin; out < blocks.end; out++)
         for (int tap = 0; tap < 9; tap++)

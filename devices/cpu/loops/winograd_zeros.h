@@ -82,9 +82,9 @@ enum { FIRST_WINDOW = 7 | 7 << CELL_INPUTS | 7 << 2 * CELL_INPUTS };
 typedef struct {
     int64_t row, top, left;
     uint32_t nonzero, dense; /* the inputs with any nonzero channel, and with a dense one */
-} Cell;
+} ZeroCell;
 
-INLINE void read_cell(const Search *search, int64_t in, Cell *cell)
+INLINE void read_cell(const Search *search, int64_t in, ZeroCell *cell)
 {
     const PaddedImage x = search->job->in;
     LaneBits *inputs = search->blocks[in].inputs, any = 0;
@@ -125,7 +125,7 @@ INLINE Mask lanes_without_terms(const Search *search, int64_t out, int corner, M
     return lanes;
 }
 
-static void clear_cell(const Search *search, Cell cell)
+static void clear_cell(const Search *search, ZeroCell cell)
 {
     const WinogradJob *job = search->job;
     const PaddedImage y = job->out;
@@ -149,7 +149,7 @@ static void clear_cell(const Search *search, Cell cell)
 
 /* The windows of a cell's results have one pixel in common. If that has a nonzero dense channel, as it
  * usually does, every result has a nonzero term. */
-INLINE bool has_dense_centre(const Search *search, Cell cell)
+INLINE bool has_dense_centre(const Search *search, ZeroCell cell)
 {
     const PaddedImage *x = &search->job->in;
     int64_t down = min_i64(cell.top + 2 - x->padding[0], x->height - 1),
@@ -168,7 +168,7 @@ static void loop_winograd_zeros(const void *data, Tasks tasks)
     Search search = {job, job->sparsity + first, (Ints *)job->weight_masks + first * job->out.blocks * 9};
     memset(search.blocks, 0, (size_t)job->in.blocks * sizeof *search.blocks);
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
-        Cell cell = {.row = task / lines, .top = task % lines * CELL_SIZE};
+        ZeroCell cell = {.row = task / lines, .top = task % lines * CELL_SIZE};
         for (; cell.left < job->out.width; cell.left += CELL_SIZE)
             if (!has_dense_centre(&search, cell))
                 clear_cell(&search, cell);

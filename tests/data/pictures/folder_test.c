@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "data/infer_spec.h"
 #include "data/pictures/splits.h"
-#include "data/survey.h"
 #include "tests/data/tables.h"
 #include "tests/support/scratch.h"
 
@@ -92,10 +92,9 @@ Test(picture_folder, tells_splits_from_classes)
         const char *top = lay_out(label_printf("%d", k).text, cases[k][0]);
         cr_assert(list_pictures(test_arena(), top, NULL, false, &list, &error), "%s", error.message);
         PictureSplits splits = find_splits(test_arena(), &list);
-        Label found =
-            splits.reading == FOLDERS_ARE_SPLITS
-                ? label_printf("%s, %s", splits.train, splits.eval ? splits.eval : "none")
-                : label_printf("%s", splits.reading == FOLDERS_ARE_CLASSES ? "classes" : "ambiguous");
+        Label found = splits.kind == FOLDERS_ARE_SPLITS
+                          ? label_printf("%s, %s", splits.train, splits.eval ? splits.eval : "none")
+                          : label_printf("%s", splits.kind == FOLDERS_ARE_CLASSES ? "classes" : "ambiguous");
         cr_expect_str_eq(found.text, cases[k][1], "%s: %s", cases[k][0], found.text);
     }
 }
@@ -109,7 +108,7 @@ Test(picture_folder, splits_are_refused_as_classes_unless_the_model_lists_them)
     InputSpec *label = add_input(spec, "y", SCALAR_SHAPE, 1, NULL);
     label->class_origin = CLASSES_AUTO;
     Error error;
-    cr_assert(survey_data(test_arena(), spec, NULL, NULL, &error), "%s", error.message);
+    cr_assert(infer_data_spec(test_arena(), spec, NULL, NULL, &error), "%s", error.message);
     const char *message = open_error(spec, STATUS_FILE);
     assert_contains(message, "are splits, not classes");
     assert_contains(message, "album/train");

@@ -169,7 +169,8 @@ Test(picture_formats, a_float_that_is_no_number_is_refused)
     ByteVec file = file_of("floats.tif");
     memcpy(file.items + FIRST_PIXEL, &(float){NAN}, sizeof(float));
     Error error;
-    DatasetOptions options = {spec_for(file, SHAPE(1, SCENE_HEIGHT, SCENE_WIDTH)), .scrutiny = SCRUTINY_FULL};
+    DatasetOptions options = {spec_for(file, SHAPE(1, SCENE_HEIGHT, SCENE_WIDTH)),
+                              .picture_check = CHECK_WHOLE_PICTURES};
     cr_assert_null(dataset_open(&options, &error));
     assert_contains(error.message, "scene: NaN is not a finite number");
 }

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "data/infer_spec.h"
 #include "data/loader.h"
 #include "data/pictures/augment.h"
-#include "data/survey.h"
 #include "tests/data/tables.h"
 #include "tests/support/scratch.h"
 
@@ -115,7 +115,7 @@ static DataSpec *album(void)
     DataSpec *spec = pictures_spec(scratch_path("album"), SHAPE(3, 4, 4));
     add_input(spec, "y", SCALAR_SHAPE, 1, NULL)->class_origin = CLASSES_AUTO;
     Error error;
-    cr_assert(survey_data(test_arena(), spec, NULL, NULL, &error), "%s", error.message);
+    cr_assert(infer_data_spec(test_arena(), spec, NULL, NULL, &error), "%s", error.message);
     return spec;
 }
 
@@ -178,9 +178,9 @@ Test(pictures, all_bad_headers_are_named_at_opening)
     memcpy(huge + 29, &checksum, sizeof checksum);
     scratch_bytes("bad/d.png", huge, size);
     Error error;
-    cr_assert_null(dataset_open(
-        &(DatasetOptions){pictures_spec(scratch_path("bad"), SHAPE(3, 4, 4)), .scrutiny = SCRUTINY_HEADERS},
-        &error));
+    cr_assert_null(dataset_open(&(DatasetOptions){pictures_spec(scratch_path("bad"), SHAPE(3, 4, 4)),
+                                                  .picture_check = CHECK_PICTURE_HEADERS},
+                                &error));
     assert_contains(error.message, "a.jpg: this JPEG is cut short");
     assert_contains(error.detail, "b.png: this PNG is cut short");
     assert_contains(error.detail, "c.jpg: this is no JPEG, PNG, WebP, GIF, BMP or TIFF, but a HEIC picture");
@@ -195,10 +195,10 @@ Test(pictures, damage_inside_fails_the_loader_or_a_full_inspection)
     char *bytes = (char *)read_whole(scratch_jpeg("a.jpg", 64, 64, noise, 0), &size);
     memcpy(bytes + size / 2, bytes + size - 2, 2);
     DatasetOptions options = {pictures_spec(scratch_bytes("a.jpg", bytes, size), SHAPE(3, 4, 4)),
-                              .scrutiny = SCRUTINY_FULL};
+                              .picture_check = CHECK_WHOLE_PICTURES};
     Error error;
     cr_assert_null(dataset_open(&options, &error));
-    options.scrutiny = SCRUTINY_HEADERS;
+    options.picture_check = CHECK_PICTURE_HEADERS;
     Dataset *dataset = dataset_open(&options, &error);
     Pool *pool = pool_start("test", 1, &error);
     Loader *loader =

@@ -1,4 +1,4 @@
-#include "data/survey.h"
+#include "data/infer_spec.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -275,7 +275,7 @@ static bool survey_input(const Survey *survey, int index)
     return true;
 }
 
-bool survey_data(Arena *arena, DataSpec *spec, const bool *named, const Notes *notes, Error *error)
+bool infer_data_spec(Arena *arena, DataSpec *spec, const bool *named, const Notes *notes, Error *error)
 {
     Survey survey = {arena,
                      spec,

@@ -6,7 +6,7 @@
 
 /* Learns all that the net awaits, and the class names of the `named` inputs (NULL: none), unless they are
  * known. Opens nothing if there is nothing to learn. Allocates in `arena`; blocks. */
-bool survey_data(Arena *arena, DataSpec *spec, const bool *named, const Notes *notes, Error *error);
+bool infer_data_spec(Arena *arena, DataSpec *spec, const bool *named, const Notes *notes, Error *error);
 
 /* Replaces an input's patterns. `origin` is the file that the columns come from, for errors. */
 bool input_set_columns(InputSpec *input, StringVec columns, const char *origin, Error *error);

@@ -7,14 +7,14 @@
 typedef struct {
     Region region;
     size_t bytes;
-} Cell;
+} GuardedBuffer;
 
 /* Whether the redzones end in guard pages that cannot be read, which catches generated code that only reads
  * too far. Only the fuzzer sets this: oneDNN has other code for each processor, and none of it promises as
  * much. */
-extern bool cells_have_walls;
+extern bool uses_guard_pages;
 
 /* `context` is a CPU's. */
-Cell cell_open(Context *context, size_t bytes);
+GuardedBuffer guarded_buffer_open(Context *context, size_t bytes);
 /* The context may be closed by now: the CPU needs none to release memory. */
-void cell_close(Cell cell);
+void guarded_buffer_close(GuardedBuffer guarded);
