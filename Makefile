@@ -161,7 +161,7 @@ lint-python:
 lint: lint-python
 	@scripts/install-packages build test lint
 	clang-format --dry-run -Werror $(H_FILES)
-	scripts/check-includes $(FOLDERS)
+	scripts/check-structure $(FOLDERS)
 	shellcheck .ci/run $(filter-out %.txt,$(wildcard scripts/*)) packaging/*-files packaging/make-deb \
 	    packaging/completions/*.bash examples/ci/check-model
 	mandoc -T lint -W warning man/*
