@@ -6,9 +6,10 @@
 # make bench    the figures of docs/performance.md; downloads PyTorch
 # make demo     trains the CNN on Fashion-MNIST
 # make test     every test, and many again under sanitizers; `make test-FOLDER` runs one folder's
+# make test-quick   the tests that take under a minute together, once built
 # make test-interop   against PyTorch, timm, transformers and onnxruntime; downloads them and three models
 # make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages, Python
-# The last five first install what scripts/packages.txt lists for them and this machine lacks.
+# bench, demo, test, test-interop and lint first install what scripts/packages.txt lists and this machine lacks.
 
 BUILD ?= build
 CFLAGS ?= -O2 -g

@@ -1,10 +1,24 @@
 # The tests as a whole, the fuzzers and the soak. See docs/testing.md.
 
-.PHONY: all-tests test-fuzz fuzzer fuzz soak lint-test-scripts
+.PHONY: all-tests test-quick test-fuzz fuzzer fuzz soak lint-test-scripts
 
 all-tests:
 	@$(MAKE) -s -j$(JOBS) all $(FOLDERS:%=$(BUILD)/test-%) $(BUILD)/test-fuzz
 	@$(MAKE) -s -k $(FOLDERS:%=test-%) test-fuzz
+
+# What `make test-quick` leaves out: tests that wait for a timeout, run the program on many devices or ranks, or
+# load OpenCL, CUDA or MPI; and of the CPU's comparisons with the references, all but AVX2's.
+SLOW_devices := opencl/*|reference/*|bf16/stays_*|cpu/baseline_*|cpu/avx512_*
+SLOW_rpc := mpi/*|peer_links/*|handshake/silent_*
+SLOW_cli := automatic/*|configs/*|cuda*/*|devices*/*|launch*/*|placement/*|ranks*/*
+
+test-quick:
+	@$(MAKE) -s -j$(JOBS) all $(FOLDERS:%=$(BUILD)/test-%) $(BUILD)/test-fuzz
+	@$(MAKE) -s -j$(JOBS) -O -k QUICK=1 $(FOLDERS:%=test-%) test-fuzz
+
+ifdef QUICK
+$(FOLDERS:%=test-%): TEST_FLAGS += $(if $(SLOW_$*),--filter '!($(SLOW_$*))')
+endif
 
 # As the program does for itself. OpenMP's default wastes a busy machine.
 test-devices: export GOMP_SPINCOUNT := 10000
