@@ -17,7 +17,7 @@
     X(ucsdet_getName) X(ucsdet_getConfidence) X(ucsdet_close) X(ucnv_open) X(ucnv_convertEx) X(ucnv_close)
 LAZY_LIBRARY(icu, "libicui18n.so." U_ICU_VERSION_SHORT, FUNCTIONS);
 
-enum { DETECTED_BYTES = 4096, CHUNK_BYTES = 4 << 20, PIVOT_UNITS = 1024 };
+enum { FIRST_TWO_UNITS = 4, DETECTED_BYTES = 4096, CHUNK_BYTES = 4 << 20, PIVOT_UNITS = 1024 };
 
 /* ICU gives UTF-16 a confidence of 10, and 10 more for each Latin character at the start. */
 enum { UTF16_CONFIDENCE = 30 };
@@ -92,7 +92,11 @@ bool encoding_detect(FileContent content, const char *path, Encoding *encoding, 
         return true;
     if (!load_icu(path, error))
         return false;
-    return detect_utf16(content.bytes, size, encoding) || lack_memory(path, error);
+    /* The very start has the last word. It holds the mark, and further on a CJK character such as U+3000
+     * looks Latin in the other byte order. */
+    bool ok = detect_utf16(content.bytes, size, encoding) &&
+              detect_utf16(content.bytes, min_i64(size, FIRST_TWO_UNITS), encoding);
+    return ok || lack_memory(path, error);
 }
 
 /* In chunks, since ICU takes at most 2 GiB in a call. False if memory runs out. */

@@ -11,7 +11,8 @@ typedef struct {
 } LazyLibrary;
 
 /* FUNCTIONS(X) lists the functions, which become the members of the struct `name`; lazy_library_load takes
- * `name_library`. packaging/make-deb finds the sonames by this macro. */
+ * `name_library`. packaging/make-deb must depend on the library; it finds those of data/pictures/ by itself.
+ */
 #define LAZY_LIBRARY(name, soname, FUNCTIONS)                                                                \
     static struct {                                                                                          \
         FUNCTIONS(LIBRARY_MEMBER)                                                                            \

@@ -7,7 +7,8 @@
 #include "graph/schedule/lifetimes.h"
 
 /* The buffers of a gradient's reduce-scatter or all-gather stay reserved for this many more actions of each
- * device. Reusing it at once would make the backward pass wait for the exchange that it is meant to hide. */
+ * device. Reusing them at once would make the backward pass wait for the exchange that it is meant to hide.
+ */
 enum { EXCHANGE_SLACK = 48 };
 /* Likewise a recv's buffer is reserved this many actions early, so that it can be posted while the device
  * is still at work, and a send's this many late, so that the device need not wait for the link. So is

@@ -74,6 +74,7 @@ void rank_abort(Rank *rank, const Error *reason);
 
 /* The `output` nodes of one rank that give a MetricSum, in order. */
 IntVec reporting_nodes(Arena *arena, const Plan *plan, int rank);
+
 /* A task, for profiles and traces. The strings live as long as the rank. */
 typedef struct {
     const char *name;   /* NULL for a task that does nothing */

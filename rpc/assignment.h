@@ -8,7 +8,7 @@
 #include "engine/rank.h"
 
 /* What all ranks are told alike. `run` and `feed` are rank 0's own, with the whole plans. The result borrows
- * from it, and lives in the arena. Blocks while it takes the data's fingerprints. */
+ * from them, and lives in the arena. Blocks while it takes the data's fingerprints. */
 Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const FeedOptions *feed,
                                   const DataSpec *data);
 /* Replaces the plans with one rank's parts. */

@@ -11,10 +11,10 @@
 #include "data/csv/header.h"
 #include "data/csv/quotes.h"
 #include "data/csv/totals.h"
+#include "data/csv/windows_1252.h"
 #include "data/gzip.h"
 #include "data/unicode.h"
 
-#define NO_BREAK_SPACE "\xC2\xA0"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 enum { RELEASED_AT_ONCE = 4 << 20, SNIFFED_BYTES = 4096, MOST_LISTED = 30 };
@@ -142,65 +142,28 @@ static void add_unnamed_column(Csv *csv)
              "%s: each row has one cell more than the header, so the first is its name", header->path);
 }
 
-static bool is_ascii(Cell cell)
+/* Sets the table's content, as UTF-8. */
+static bool read_text(Csv *csv, const SourceSpec *source, Error *error)
 {
-    for (uint32_t k = 0; k < cell.size; k++)
-        if (!isascii((uint8_t)cell.text[k]))
-            return false;
-    return true;
-}
-
-/* Read as Windows-1252, the UTF-8 in a file that has both would turn into other letters. */
-static bool check_one_encoding(const Csv *csv, FileContent raw, Error *error)
-{
-    const char *bytes = (const char *)raw.bytes;
-    CsvScanner scanner = {csv->header.path, csv->header.delimiter, bytes, bytes + raw.size, .next_line = 1};
-    int64_t utf8_line = starts_with(raw, BYTE_ORDER_MARK) ? 1 : 0, other_line = 0;
-    Error ignored; /* csv_next reports it */
-    for (const char *row = bytes; !(utf8_line && other_line) && csv_scan(&scanner, &ignored) == CSV_ROW;
-         row = scanner.at) {
-        /* The cells have lost these at their ends. */
-        if (!utf8_line && memmem(row, scanner.at - row, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
-            utf8_line = scanner.line;
-        for (const Cell *cell = scanner.cells; cell < scanner.cells + scanner.count; cell++) {
-            if (is_ascii(*cell))
-                continue;
-            FileContent text = {.bytes = (const uint8_t *)cell->text, .size = cell->size};
-            int64_t *first_line = is_utf8(text) ? &utf8_line : &other_line;
-            if (!*first_line)
-                *first_line = scanner.line;
-        }
-    }
-    free(scanner.cells);
-    if (!utf8_line)
-        return true;
-    scanner.line = other_line ? other_line : utf8_line;
-    csv_error(&scanner, error,
-              "this row is not all UTF-8, but line %" PRId64 " has UTF-8; a table has one encoding",
-              utf8_line);
-    error_add_line(
-        error,
-        "retype the row's special characters; if files were joined, save each as UTF-8 and join them again");
-    return false;
-}
-
-/* Sets the table's content. If that takes a conversion, `raw` gets the file's own bytes; the caller releases
- * it in any case. */
-static bool read_text(Csv *csv, const char *path, FileContent *raw, Encoding *encoding, Error *error)
-{
+    const char *path = source->file.path;
     if (path_is_folder(path))
         return fail(error, STATUS_FILE, "%s is a folder, but a table is one CSV file; name that file", path);
+    Encoding encoding;
     if (!file_read_unpacked(path, &csv->content, error) ||
         !check_not_other_format(path, csv->content, error) ||
-        !encoding_detect(csv->content, path, encoding, error))
+        !encoding_detect(csv->content, path, &encoding, error))
         return false;
-    if (*encoding != ENCODING_UTF8) {
-        *raw = csv->content;
-        if (!encoding_to_utf8(*raw, *encoding, path, &csv->content, error) ||
-            !file_check_unchanged(*raw, error))
-            return false;
-    }
-    return check_is_text(path, csv->content, error);
+    if (encoding == ENCODING_UTF8)
+        return check_is_text(path, csv->content, error);
+    if (encoding == ENCODING_WINDOWS_1252 && !check_is_text(path, csv->content, error))
+        return false;
+    FileContent raw = csv->content;
+    bool ok = encoding == ENCODING_WINDOWS_1252
+                  ? csv_decode_windows_1252(raw, start_scanning(source, raw), &csv->content, error)
+                  : encoding_to_utf8(raw, encoding, path, &csv->content, error);
+    ok = ok && file_check_unchanged(raw, error);
+    file_release(&raw);
+    return ok && check_is_text(path, csv->content, error);
 }
 
 static bool read_header(Csv *csv, const SourceSpec *source, StringVec expected, Error *error)
@@ -234,13 +197,7 @@ Csv *csv_open(const SourceSpec *source, StringVec expected, const Notes *notes, 
     csv->has_format1_rows = source->has_format1_rows;
     csv->notes = notes;
     csv->is_decimal_given = source->decimal;
-    FileContent raw = {0};
-    Encoding encoding;
-    bool ok = read_text(csv, source->file.path, &raw, &encoding, error) &&
-              read_header(csv, source, expected, error);
-    if (ok && encoding == ENCODING_WINDOWS_1252)
-        ok = check_one_encoding(csv, raw, error);
-    file_release(&raw);
+    bool ok = read_text(csv, source, error) && read_header(csv, source, expected, error);
     if (ok && (csv->has_format1_rows || csv_find_totals(csv, error)))
         return csv;
     csv_close(csv);

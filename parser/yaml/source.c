@@ -58,16 +58,33 @@ static void copy_text(Arena *arena, FileContent text, Source *source)
     }
 }
 
+/* A lone surrogate has become U+FFFD, so it is one that the UTF-16 does not have. NULL if there is none. */
+static const char *find_lone_surrogate(FileContent text, FileContent utf16)
+{
+    const uint8_t *unit = utf16.bytes;
+    for (const uint8_t *at = text.bytes; at < text.bytes + text.size; at++) {
+        if (continues_character((char)*at))
+            continue;
+        bool is_replacement = *at == 0xEF && at[1] == 0xBF && at[2] == 0xBD;
+        if (is_replacement && unit[0] + unit[1] != 0xFF + 0xFD) /* in either byte order */
+            return (const char *)at;
+        unit += *at >= 0xF0 ? 4 : 2;
+    }
+    return NULL;
+}
+
 static bool decode_utf16(Arena *arena, FileContent content, Encoding encoding, Source *source, Error *error)
 {
     FileContent text;
     if (!encoding_to_utf8(content, encoding, source->name, &text, error))
         return false;
     copy_text(arena, text, source);
+    const char *lone = find_lone_surrogate(text, content);
+    /* Counted from the end, since the source has no byte-order mark. */
+    size_t tail = lone ? (size_t)((const char *)text.bytes + text.size - lone) : 0;
     file_release(&text);
-    const char *lone_surrogate = strstr(source->text, "\uFFFD");
-    return !lone_surrogate || fail_at(error, source_span(source, (size_t)(lone_surrogate - source->text), 0),
-                                      "this is not UTF-8 or UTF-16 text; save the file as UTF-8");
+    return !tail || fail_at(error, source_span(source, source->size - tail, 0),
+                            "this is not UTF-8 or UTF-16 text; save the file as UTF-8");
 }
 
 const Source *source_decode(Arena *arena, const char *path, const void *bytes, size_t size, Error *error)

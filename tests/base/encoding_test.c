@@ -32,6 +32,15 @@ Test(encoding, tells_utf16_with_or_without_a_mark_however_short)
     cr_expect_str_eq(decode(BYTES("\xFE\xFF\x7F\x51")), "\uFEFF网");
 }
 
+/* U+3000 in one byte order is the digit 0 in the other. */
+Test(encoding, the_start_decides_the_byte_order)
+{
+#define SPACES "\u3000\u3000\u3000\u3000\u3000\u3000\u3000\u3000\u3000\u3000"
+    static const uint16_t marked[] = u"\uFEFF" SPACES, unmarked[] = u"#1" SPACES;
+    cr_expect_str_eq(decode(marked, sizeof marked - sizeof *marked), "\uFEFF" SPACES);
+    cr_expect_str_eq(decode(unmarked, sizeof unmarked - sizeof *unmarked), "#1" SPACES);
+}
+
 Test(encoding, marks_a_lone_surrogate_and_drops_half_a_unit)
 {
     cr_expect_str_eq(decode(BYTES("a\0b\0\x3D\xD8z\0\x01\xDEz\0\n")), "ab\uFFFDz\uFFFDz");

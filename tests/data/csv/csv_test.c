@@ -43,6 +43,7 @@ Test(csv, every_dialect_gives_the_same_numbers)
         "größe,b,\n1.5,2\n-3,4000\n",
         "größe,b\n\"1,5e0\",2\ngröße,b\n-3,=\"4000\"\n",
         "größe,b\n150%,2\u00A0\n-300%,\u00A04000\n",
+        "größe,b\n150%,2\xC2\xA0\n-300%,\2404000\n",
         "gr\366\337e,b\n150%,2\240\200\240\n-300%,\2404\240000\n",
     };
     for (int k = 0; k < COUNT_OF(texts); k++)
@@ -81,17 +82,20 @@ Test(csv, windows_1252_is_not_taken_for_utf8_or_another_code_page)
         cr_expect_str_eq(read_columns(cases[k].text, cases[k].expected), "1", "%s", cases[k].expected);
 }
 
-Test(csv, refuses_mixed_encodings_with_both_lines)
+Test(csv, each_cell_may_have_its_own_encoding)
 {
     static const Case cases[] = {
-        {"a,b\n1,é\n2,x\n3,\351\n", "t.csv:4: this row is not all UTF-8, but line 2 has UTF-8"},
-        {"a,b\n1,\351\n2,é\n", "t.csv:2: this row is not all UTF-8, but line 3 has UTF-8"},
-        {"a,b,c\n1,\351,é\n", "t.csv:2: this row is not all UTF-8, but line 2 has UTF-8"},
-        {"a,b\n1,x\u00A0\n2,\351\n", "t.csv:3: this row is not all UTF-8, but line 2 has UTF-8"},
-        {"\uFEFF\351,a\n1,2\n", "t.csv:1: this row is not all UTF-8, but line 1 has UTF-8"},
+        {"é,b\n1,\351\n", "é"},
+        {"\351,b\n1,é\n", "é"},
+        {"\351;ü\n1;2\n", "é"},
+        {"ü;\351\n1;2\n", "ü"},
+        {"\"a, é\",\374\n1,2\n", "a, é"},
+        {"\uFEFF\351,a\n1,2\n", "é"},
+        /* All is Windows-1252 here, but the last cell is valid UTF-8 by chance. */
+        {"th\351,b\n1,NESCAF\311\256\n", "thé"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++)
-        assert_contains(read_columns(cases[k].text, "a"), cases[k].expected);
+        cr_expect_str_eq(read_columns(cases[k].text, cases[k].expected), "1", "%d", k);
 }
 
 Test(csv, a_number_that_reads_two_ways_is_settled_by_the_file)

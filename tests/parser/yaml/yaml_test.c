@@ -42,6 +42,13 @@ Test(yaml, reads_utf16_in_both_byte_orders_with_or_without_a_mark)
     }
 }
 
+Test(yaml, takes_a_replacement_character_that_is_really_in_utf16)
+{
+    static const uint16_t units[] = u"\uFEFF# \U0001F600 \uFFFD\ninputs: {x: {}}\nnet: relu\n";
+    const char *path = scratch_bytes("wide.yaml", units, sizeof units - sizeof *units);
+    cr_expect_not_null(read_model_file(path, NO_OVERRIDES).model);
+}
+
 Test(yaml, names_the_place_of_a_lone_surrogate)
 {
     static const uint16_t units[] = u"\uFEFFinputs: {x: {}}\nnet: relu\nname: a\xD83Dz";
