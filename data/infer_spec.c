@@ -18,7 +18,7 @@ typedef struct {
     bool *wants_names; /* for each input */
     const Notes *notes;
     Error *error;
-} Survey;
+} SpecInference;
 
 bool input_set_columns(InputSpec *input, StringVec columns, const char *origin, Error *error)
 {
@@ -55,38 +55,38 @@ static bool is_pattern(const Csv *csv, const char *name)
     return strchr(name, '*') && map_get(&csv->column_index, name) == NONE;
 }
 
-static bool resolve_patterns(const Survey *survey, Csv *csv, InputSpec *input, const bool *is_named)
+static bool resolve_patterns(const SpecInference *inference, Csv *csv, InputSpec *input, const bool *is_named)
 {
     StringVec columns = {0};
     bool *is_taken = arena_copy(&csv->arena, is_named, csv->columns.count * sizeof *is_named);
     vec_each (const char *, name, input->columns) {
         int before = columns.count;
         if (!is_pattern(csv, *name))
-            vec_push(survey->arena, &columns, *name);
+            vec_push(inference->arena, &columns, *name);
         for (int k = 0; is_pattern(csv, *name) && k < csv->columns.count; k++) {
             const CsvColumn *column = &csv->columns.items[k];
             if (is_taken[k] || !column_matches(csv, *name, column))
                 continue;
             is_taken[k] = true;
             if (*column->name)
-                vec_push(survey->arena, &columns, arena_string(survey->arena, column->name));
+                vec_push(inference->arena, &columns, arena_string(inference->arena, column->name));
             else
-                add_note(survey->notes, NOTE_INFO, "%s: column %d has no name, so '%s' skips it",
+                add_note(inference->notes, NOTE_INFO, "%s: column %d has no name, so '%s' skips it",
                          csv->row.path, k + 1, *name);
         }
         if (columns.count == before)
-            return csv_fail(&csv->header, survey->error,
+            return csv_fail(&csv->header, inference->error,
                             "the pattern '%s' of input '%s' matches no column that is not named outright; "
                             "correct or remove it",
                             *name, input->name);
     }
-    return input_set_columns(input, columns, csv->row.path, survey->error);
+    return input_set_columns(input, columns, csv->row.path, inference->error);
 }
 
-static bool resolve_all_patterns(const Survey *survey, Csv *csv)
+static bool resolve_all_patterns(const SpecInference *inference, Csv *csv)
 {
     bool *is_named = arena_new(&csv->arena, bool, csv->columns.count);
-    vec_each (const InputSpec, input, survey->spec->inputs) {
+    vec_each (const InputSpec, input, inference->spec->inputs) {
         for (int k = 0; k < input_column_count(input); k++) {
             Error ignored; /* it matters only if the input is read */
             const char *name = input_column(input, k);
@@ -95,8 +95,8 @@ static bool resolve_all_patterns(const Survey *survey, Csv *csv)
                 is_named[column] = true;
         }
     }
-    vec_each (InputSpec, input, survey->spec->inputs)
-        if (input->has_patterns && !resolve_patterns(survey, csv, input, is_named))
+    vec_each (InputSpec, input, inference->spec->inputs)
+        if (input->has_patterns && !resolve_patterns(inference, csv, input, is_named))
             return false;
     return true;
 }
@@ -110,7 +110,8 @@ typedef struct {
     bool has_na, quotes_na, quotes_names;
 } NameScan;
 
-static void collect_names(const Survey *survey, Csv *csv, CsvInput *csv_input, bool is_kept, NameScan *scan)
+static void collect_names(const SpecInference *inference, Csv *csv, CsvInput *csv_input, bool is_kept,
+                          NameScan *scan)
 {
     vec_each (const int, column, csv_input->columns) {
         Cell cell = csv->row.cells[*column];
@@ -125,7 +126,7 @@ static void collect_names(const Survey *survey, Csv *csv, CsvInput *csv_input, b
         if (map_get(&scan->texts, text) != NONE)
             continue;
         map_put(&csv->arena, &scan->texts, text, 0);
-        vec_push(survey->arena, &scan->names, arena_string(survey->arena, text));
+        vec_push(inference->arena, &scan->names, arena_string(inference->arena, text));
         if (cell_as_integer(cell, &(int64_t){0})) {
             scan->integers++;
         } else if (!scan->first_word) {
@@ -135,7 +136,7 @@ static void collect_names(const Survey *survey, Csv *csv, CsvInput *csv_input, b
     }
 }
 
-static bool set_class_names(const Survey *survey, Csv *csv, InputSpec *input, NameScan *scan)
+static bool set_class_names(const SpecInference *inference, Csv *csv, InputSpec *input, NameScan *scan)
 {
     if (input->class_origin == CLASSES_COUNTED && !scan->first_word) {
         input->knows_names = true;
@@ -146,41 +147,41 @@ static bool set_class_names(const Survey *survey, Csv *csv, InputSpec *input, Na
         merge_spellings(&scan->names);
     if (scan->names.count < spellings)
         add_note(
-            survey->notes, NOTE_INFO,
+            inference->notes, NOTE_INFO,
             "%s: names of input '%s' that differ only in spelling, such as in letter case, are one class; "
             "to keep them apart, list them under `classes`",
             csv->row.path, input->name);
-    if (classes_set_names(input, scan->names, csv->row.path, survey->notes, survey->error))
+    if (classes_set_names(input, scan->names, csv->row.path, inference->notes, inference->error))
         return true;
     if (scan->integers && scan->first_word)
-        error_add_line(survey->error,
+        error_add_line(inference->error,
                        "they are names and not class numbers because %s:%" PRId64 " has '%.80s'",
                        csv->row.path, scan->word_line, scan->first_word);
     return false;
 }
 
-static bool read_names(const Survey *survey, Csv *csv, CsvInput *csv_inputs, NameScan *scan)
+static bool read_names(const SpecInference *inference, Csv *csv, CsvInput *csv_inputs, NameScan *scan)
 {
-    int count = survey->spec->inputs.count;
+    int count = inference->spec->inputs.count;
     CsvStep step;
     int64_t rows = 0;
-    for (; (step = csv_next(csv, survey->error)) == CSV_ROW; rows++) {
+    for (; (step = csv_next(csv, inference->error)) == CSV_ROW; rows++) {
         bool is_kept = csv_dropping_column(csv, csv_inputs, count) == NONE;
         for (int k = 0; k < count; k++)
-            if (survey->wants_names[k])
-                collect_names(survey, csv, &csv_inputs[k], is_kept, &scan[k]);
+            if (inference->wants_names[k])
+                collect_names(inference, csv, &csv_inputs[k], is_kept, &scan[k]);
     }
-    return step == CSV_END && (rows || csv_refuse_empty(csv, survey->error));
+    return step == CSV_END && (rows || csv_refuse_empty(csv, inference->error));
 }
 
-static bool find_names(const Survey *survey, Csv *csv)
+static bool find_names(const SpecInference *inference, Csv *csv)
 {
-    int count = survey->spec->inputs.count;
-    if (!memchr(survey->wants_names, true, count))
+    int count = inference->spec->inputs.count;
+    if (!memchr(inference->wants_names, true, count))
         return true;
-    CsvInput *csv_inputs = csv_resolve_inputs(csv, survey->spec, survey->wants_names, survey->error);
+    CsvInput *csv_inputs = csv_resolve_inputs(csv, inference->spec, inference->wants_names, inference->error);
     NameScan *scan = arena_new(&csv->arena, NameScan, count);
-    if (!csv_inputs || !read_names(survey, csv, csv_inputs, scan))
+    if (!csv_inputs || !read_names(inference, csv, csv_inputs, scan))
         return false;
     bool reads_again = false;
     for (int k = 0; k < count && !csv->has_format1_rows; k++) {
@@ -189,57 +190,59 @@ static bool find_names(const Survey *survey, Csv *csv)
             continue;
         reads_again = csv_inputs[k].takes_na = true;
         add_note(
-            survey->notes, NOTE_INFO,
+            inference->notes, NOTE_INFO,
             "%s: NA is a class of input '%s', like %s; if it marks a gap, list the others under `classes`",
             csv->row.path, csv_inputs[k].input->name, scan[k].names.items[0]);
     }
     if (reads_again) {
         csv_rewind(csv);
-        if (!read_names(survey, csv, csv_inputs, scan))
+        if (!read_names(inference, csv, csv_inputs, scan))
             return false;
     }
     for (int k = 0; k < count; k++)
-        if (survey->wants_names[k] && !set_class_names(survey, csv, &survey->spec->inputs.items[k], &scan[k]))
+        if (inference->wants_names[k] &&
+            !set_class_names(inference, csv, &inference->spec->inputs.items[k], &scan[k]))
             return false;
     return true;
 }
 
-static bool survey_table(const Survey *survey)
+static bool survey_table(const SpecInference *inference)
 {
-    Csv *csv = csv_open_for(survey->spec, &survey->spec->sources[survey->split], NULL, survey->error);
-    bool ok = csv && resolve_all_patterns(survey, csv) && find_names(survey, csv);
+    Csv *csv =
+        csv_open_for(inference->spec, &inference->spec->sources[inference->split], NULL, inference->error);
+    bool ok = csv && resolve_all_patterns(inference, csv) && find_names(inference, csv);
     csv_close(csv);
     return ok;
 }
 
-static bool survey_pictures(const Survey *survey, InputSpec *input)
+static bool survey_pictures(const SpecInference *inference, InputSpec *input)
 {
-    const char *path = survey->spec->sources[survey->split].file.path;
+    const char *path = inference->spec->sources[inference->split].file.path;
     Arena scratch = {0};
     PictureList list;
     StringVec names = {0};
-    bool ok = list_pictures(&scratch, path, NULL, survey->spec->sources[survey->split].has_format1_rows,
-                            &list, survey->error);
+    bool ok = list_pictures(&scratch, path, NULL, inference->spec->sources[inference->split].has_format1_rows,
+                            &list, inference->error);
     vec_each (const char *, name, list.class_names)
-        vec_push(survey->arena, &names, arena_string(survey->arena, *name));
+        vec_push(inference->arena, &names, arena_string(inference->arena, *name));
     arena_free(&scratch);
     if (ok && !names.count)
-        return fail(survey->error, STATUS_FILE,
+        return fail(inference->error, STATUS_FILE,
                     "%s has no classes for input '%s'; put the pictures of each class in a folder within it",
                     path, input->name);
-    return ok && classes_set_names(input, names, path, survey->notes, survey->error);
+    return ok && classes_set_names(input, names, path, inference->notes, inference->error);
 }
 
 /* Where labels are numbers, `auto` is one more than the highest. */
-static bool count_classes(const Survey *survey, int index)
+static bool count_classes(const SpecInference *inference, int index)
 {
-    InputSpec *input = &survey->spec->inputs.items[index];
-    bool *needed = arena_new(survey->arena, bool, survey->spec->inputs.count);
+    InputSpec *input = &inference->spec->inputs.items[index];
+    bool *needed = arena_new(inference->arena, bool, inference->spec->inputs.count);
     needed[index] = true;
     input->classes = INT32_MAX - 1;
     Dataset *dataset = dataset_open(
-        &(DatasetOptions){survey->spec, survey->split, .needed = needed, .ignores_holdout = true},
-        survey->error);
+        &(DatasetOptions){inference->spec, inference->split, .needed = needed, .ignores_holdout = true},
+        inference->error);
     if (!dataset)
         return false;
     input->classes = dataset_highest_label(dataset, index) + 1 + input->has_unknown_class;
@@ -248,25 +251,25 @@ static bool count_classes(const Survey *survey, int index)
     return true;
 }
 
-static bool survey_input(const Survey *survey, int index)
+static bool survey_input(const SpecInference *inference, int index)
 {
-    InputSpec *input = &survey->spec->inputs.items[index];
-    SourceKind kind = survey->spec->sources[survey->split].kind;
+    InputSpec *input = &inference->spec->inputs.items[index];
+    SourceKind kind = inference->spec->sources[inference->split].kind;
     if (input->has_patterns)
-        return fail_at(survey->error, input->span,
+        return fail_at(inference->error, input->span,
                        "the patterns of input '%s' stand for columns of the training table, but data.train "
                        "is no `csv`; list the columns",
                        input->name);
-    if (!survey->wants_names[index])
+    if (!inference->wants_names[index])
         return true;
-    if (kind == SOURCE_IMAGES && index == first_input_of_type(survey->spec, TYPE_I32))
-        return survey_pictures(survey, input);
+    if (kind == SOURCE_IMAGES && index == first_input_of_type(inference->spec, TYPE_I32))
+        return survey_pictures(inference, input);
     if (input->class_origin != CLASSES_AUTO)
         return true;
     if (kind == SOURCE_ARRAYS || kind == SOURCE_TOKENS)
-        return count_classes(survey, index);
+        return count_classes(inference, index);
     if (kind != SOURCE_TEXT)
-        return fail_at(survey->error, input->span,
+        return fail_at(inference->error, input->span,
                        "`classes: auto` is learned from the training data, which has no classes for input "
                        "'%s'; give their count",
                        input->name);
@@ -277,23 +280,23 @@ static bool survey_input(const Survey *survey, int index)
 
 bool infer_data_spec(Arena *arena, DataSpec *spec, const bool *named, const Notes *notes, Error *error)
 {
-    Survey survey = {arena,
-                     spec,
-                     spec->sources[SPLIT_TRAIN].kind == SOURCE_ABSENT ? SPLIT_EVAL : SPLIT_TRAIN,
-                     arena_new(arena, bool, spec->inputs.count),
-                     notes,
-                     error};
+    SpecInference inference = {arena,
+                               spec,
+                               spec->sources[SPLIT_TRAIN].kind == SOURCE_ABSENT ? SPLIT_EVAL : SPLIT_TRAIN,
+                               arena_new(arena, bool, spec->inputs.count),
+                               notes,
+                               error};
     bool has_work = false;
     for (int k = 0; k < spec->inputs.count; k++) {
         const InputSpec *input = &spec->inputs.items[k];
-        survey.wants_names[k] = input->classes && !input->knows_names &&
-                                (input->class_origin == CLASSES_AUTO || (named && named[k]));
-        has_work |= survey.wants_names[k] || input->has_patterns;
+        inference.wants_names[k] = input->classes && !input->knows_names &&
+                                   (input->class_origin == CLASSES_AUTO || (named && named[k]));
+        has_work |= inference.wants_names[k] || input->has_patterns;
     }
-    if (has_work && spec->sources[survey.split].kind == SOURCE_CSV)
-        return survey_table(&survey);
+    if (has_work && spec->sources[inference.split].kind == SOURCE_CSV)
+        return survey_table(&inference);
     for (int k = 0; has_work && k < spec->inputs.count; k++)
-        if (!survey_input(&survey, k))
+        if (!survey_input(&inference, k))
             return false;
     return true;
 }

@@ -15,8 +15,8 @@ void describe_numbers(Text *text, const char *name, const double *numbers, int c
         text_printf(text, "%s%s", k ? "," : "", format_exact(numbers[k]).text);
 }
 
-void describe_unless(Text *text, const char *name, double number, double fallback)
+void describe_unless(Text *text, const char *name, double number, double default_value)
 {
-    if (number != fallback)
+    if (number != default_value)
         describe_numbers(text, name, &number, 1);
 }

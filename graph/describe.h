@@ -8,4 +8,4 @@ Label format_exact(double number);
 
 void describe_numbers(Text *text, const char *name, const double *numbers, int count);
 /* Leaves out the default, so that a later version can add an option and still resume older runs. */
-void describe_unless(Text *text, const char *name, double number, double fallback);
+void describe_unless(Text *text, const char *name, double number, double default_value);

@@ -54,7 +54,7 @@ static bool is_default(const Attribute *attribute, Setting setting)
 {
     bool has_default = !attribute->is_required && !attribute->is_optional;
     for (int k = 0; k < setting.count; k++)
-        if (!has_default || setting.numbers[k] != attribute->fallback)
+        if (!has_default || setting.numbers[k] != attribute->default_value)
             return false;
     return true;
 }

@@ -48,7 +48,7 @@ void field_describe(Text *text, const Field *field, const void *owner)
     case FIELD_CHARACTER:
     case FIELD_CHOICE:
     case FIELD_WHOLE: describe_unless(text, name, (double)field_get_integer(field, owner), 0); break;
-    case FIELD_NUMBER: describe_unless(text, name, *(const double *)member, field->fallback); break;
+    case FIELD_NUMBER: describe_unless(text, name, *(const double *)member, field->default_value); break;
     case FIELD_TEXT: {
         const char *const *given = member;
         describe_texts(text, name, given, *given ? 1 : 0);

@@ -36,7 +36,7 @@ typedef struct Field {
     FieldType type;
     FieldEffect effect;
     int64_t lowest, highest; /* that a peer may send, for a character, a choice or a whole number */
-    double fallback;         /* a number's default; that of the other types is zero, or empty */
+    double default_value;    /* a number's default; that of the other types is zero, or empty */
     /* NULL: " name=value", unless it has its default. */
     void (*describe)(Text *text, const struct Field *field, const void *owner);
 } Field;

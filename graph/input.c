@@ -57,7 +57,7 @@ InputSpec input_make(Arena *arena, const char *name, Span span)
     InputSpec input = {.name = name, .mean = one_number(arena, 0), .std = one_number(arena, 1), .span = span};
     for (const Field *field = input_fields; field < input_fields + input_field_count; field++)
         if (field->type == FIELD_NUMBER)
-            *(double *)((char *)&input + field->offset) = field->fallback;
+            *(double *)((char *)&input + field->offset) = field->default_value;
     return input;
 }
 

@@ -54,7 +54,7 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
        number, or one for each index of the first dimension. `standardize` learns them from the training rows. */ \
     OPTION(bool, log1p, (AFFECTS_RESULTS), \
            "transform", field_transform, .choices = transforms, .rule = needs_floats) \
-    OPTION(double, scale, (AFFECTS_RESULTS, .fallback = 1), "scale", field_number, .rule = needs_floats) \
+    OPTION(double, scale, (AFFECTS_RESULTS, .default_value = 1), "scale", field_number, .rule = needs_floats) \
     OPTION(bool, standardize, (AFFECTS_RESULTS), "standardize", field_boolean, .rule = check_standardize) \
     OPTION(NumberVec, mean, (AFFECTS_RESULTS, .describe = describe_statistic), \
            "mean", field_numbers, .rule = check_mean) \

@@ -53,7 +53,7 @@ Setting *op_default_settings(Arena *arena, const Op *op)
     for (int k = 0; k < op->attribute_count; k++) {
         const Attribute *attribute = &op->attributes[k];
         if (!attribute->is_required && !attribute->is_optional)
-            settings[k] = make_setting(arena, attribute, &attribute->fallback, 1);
+            settings[k] = make_setting(arena, attribute, &attribute->default_value, 1);
     }
     return settings;
 }

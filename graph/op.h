@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     const char *name;
     AttributeType type;
-    double fallback;            /* the default, unless required or optional */
+    double default_value;       /* the default, unless required or optional */
     bool is_required;           /* there is no default */
     bool is_optional;           /* stays absent, and the op knows what that means */
     bool is_internal;           /* set by passes; users cannot write it */

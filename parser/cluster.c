@@ -28,14 +28,15 @@ typedef struct {
     Cluster *cluster;
 } ClusterEntry;
 
-static double given_or(double given, double fallback)
+static double given_or(double given, double default_value)
 {
-    return given > 0 ? given : fallback;
+    return given > 0 ? given : default_value;
 }
 
-static LinkSpeed link_or(LinkSpeed given, LinkSpeed fallback)
+static LinkSpeed link_or(LinkSpeed given, LinkSpeed default_value)
 {
-    return (LinkSpeed){given_or(given.latency, fallback.latency), given_or(given.rate, fallback.rate)};
+    return (LinkSpeed){given_or(given.latency, default_value.latency),
+                       given_or(given.rate, default_value.rate)};
 }
 
 static const Key link_keys[] = {

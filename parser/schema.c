@@ -253,10 +253,10 @@ static Json *attribute_type(const Attribute *attribute)
 static Json *attribute_default(const Attribute *attribute)
 {
     if (attribute->type == ATTR_BOOL)
-        return json_new_bool(attribute->fallback != 0);
+        return json_new_bool(attribute->default_value != 0);
     if (attribute->type == ATTR_CHOICE)
-        return json_new_text(attribute->choices[(int)attribute->fallback]);
-    return exact_number(attribute->fallback);
+        return json_new_text(attribute->choices[(int)attribute->default_value]);
+    return exact_number(attribute->default_value);
 }
 
 static Json *attribute_schema(const Attribute *attribute)

@@ -30,7 +30,8 @@ static void put_number(Json *identity, const char *name, double number, double d
 static bool is_default(const Attribute *attribute, Setting setting)
 {
     for (int k = 0; k < setting.count; k++)
-        if (attribute->is_required || attribute->is_optional || setting.numbers[k] != attribute->fallback)
+        if (attribute->is_required || attribute->is_optional ||
+            setting.numbers[k] != attribute->default_value)
             return false;
     return true;
 }

@@ -274,10 +274,10 @@ static bool restore_learned(Setup *setup, Error *error)
     bool ok = statistics_restore(&setup->arena, spec, is_fed, learned, path, error);
     /* A target is not fed, but predictions are given in its units. */
     bool *only = arena_new(&setup->arena, bool, spec->inputs.count);
-    const Json *moments = json_member(learned, "standardize");
+    const Json *statistics = json_member(learned, "standardize");
     for (int k = 0; ok && k < spec->inputs.count; k++) {
-        only[k] = !is_fed[k] && json_member(moments, spec->inputs.items[k].name);
-        ok = standardize_restore(&setup->arena, spec, only, moments, path, error);
+        only[k] = !is_fed[k] && json_member(statistics, spec->inputs.items[k].name);
+        ok = standardize_restore(&setup->arena, spec, only, statistics, path, error);
         only[k] = false;
     }
     return ok;

@@ -42,8 +42,8 @@ static void describe_budgets(Text *out, const Plan *plan, const Budget *budgets)
 static double predicted_seconds(const Setup *setup)
 {
     if (setup->choice && setup->choice->winner != NONE)
-        return setup->choice->candidates.items[setup->choice->winner].forecast.seconds;
-    return forecast_plan(setup->blueprint, setup_main_plan(setup), setup->cluster, 0).seconds;
+        return setup->choice->candidates.items[setup->choice->winner].estimate.seconds;
+    return estimate_plan(setup->blueprint, setup_main_plan(setup), setup->cluster, 0).seconds;
 }
 
 static void print_report(Setup *setup, const Plan *plan, const Budget *budgets)

@@ -27,7 +27,7 @@ static bool is_shown(const Choice *choice, const Candidate *candidate)
     enum { MOST_ESTIMATES = 4 };
     int faster = 0;
     vec_each (const Candidate, other, choice->candidates)
-        faster += !other->is_simulated && other->forecast.seconds < candidate->forecast.seconds;
+        faster += !other->is_simulated && other->estimate.seconds < candidate->estimate.seconds;
     return candidate->is_simulated || faster < MOST_ESTIMATES;
 }
 
@@ -50,8 +50,8 @@ void describe_choice(Text *out, Setup *setup)
         table_add(&table, "%d", candidate->device_count);
         table_add(&table, "%s",
                   describe_stages(&setup->arena, candidate->stages, setup->blueprint->offered_ranks));
-        table_add(&table, "%s", format_step(candidate->forecast.seconds).text);
-        table_add(&table, "%s", candidate->is_simulated ? format_bytes(candidate->forecast.bytes).text : "");
+        table_add(&table, "%s", format_step(candidate->estimate.seconds).text);
+        table_add(&table, "%s", candidate->is_simulated ? format_bytes(candidate->estimate.bytes).text : "");
         table_add(&table, "%s", verdict(choice, k));
     }
     table_finish(&table, out);
@@ -85,10 +85,10 @@ Json *choice_to_json(const Setup *setup)
         json_put(entry, "placement", json_new_text(candidate->title));
         json_put(entry, "devices", json_new_int(candidate->device_count));
         put_stages(json_put(entry, "stages", json_new_object()), candidate, setup->blueprint->offered_ranks);
-        json_put(entry, "step_ms", json_new_number(1e3 * candidate->forecast.seconds));
+        json_put(entry, "step_ms", json_new_number(1e3 * candidate->estimate.seconds));
         json_put(entry, "simulated", json_new_bool(candidate->is_simulated));
         if (candidate->is_simulated) {
-            json_put(entry, "memory_bytes", json_new_int((int64_t)candidate->forecast.bytes));
+            json_put(entry, "memory_bytes", json_new_int((int64_t)candidate->estimate.bytes));
             json_put(entry, "fits", json_new_bool(candidate_fits(candidate)));
         }
     }

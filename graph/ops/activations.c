@@ -23,7 +23,7 @@
     ACTIVATION_FORWARD(op, text, __VA_ARGS__)
 
 static const Attribute leaky_attributes[] = {
-    {"negative_slope", ATTR_FLOAT, .fallback = 0.01, .help = "slope below zero"},
+    {"negative_slope", ATTR_FLOAT, .default_value = 0.01, .help = "slope below zero"},
 };
 
 static const Attribute gelu_attributes[] = {
@@ -32,7 +32,7 @@ static const Attribute gelu_attributes[] = {
 };
 
 static const Attribute softmax_attributes[] = {
-    {"dim", ATTR_INT, .fallback = -1, .help = "the dimension that sums to one"},
+    {"dim", ATTR_INT, .default_value = -1, .help = "the dimension that sums to one"},
 };
 
 static bool infer_softmax(Inference *inference)
@@ -59,7 +59,7 @@ ACTIVATION(softmax, out, "exp(x), scaled to sum to one", EACH_LINE);
 ACTIVATION(log_softmax, out, "the logarithm of softmax", EACH_LINE);
 
 static const Attribute dropout_attributes[] = {
-    {"p", ATTR_FLOAT, .fallback = 0.5, .range = {0, 1},
+    {"p", ATTR_FLOAT, .default_value = 0.5, .range = {0, 1},
      .help = "chance that an element is zeroed in training"},
     {"key", ATTR_INT, .is_internal = true},
 };

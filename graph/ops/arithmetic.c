@@ -140,8 +140,8 @@ const Op op_mul = {
 };
 
 static const Attribute scale_attributes[] = {
-    {"factor", ATTR_FLOAT, .fallback = 1, .help = "multiplies each element"},
-    {"offset", ATTR_FLOAT, .fallback = 0, .help = "is then added"},
+    {"factor", ATTR_FLOAT, .default_value = 1, .help = "multiplies each element"},
+    {"offset", ATTR_FLOAT, .default_value = 0, .help = "is then added"},
 };
 
 static void scale_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
@@ -242,7 +242,7 @@ const Op op_sum = {
     OPERANDS("f32 -> f32", fits_reduction),
 };
 
-static const Attribute factor_attributes[] = {{"factor", ATTR_FLOAT, .fallback = 1}};
+static const Attribute factor_attributes[] = {{"factor", ATTR_FLOAT, .default_value = 1}};
 
 static bool fits_sum_to(const Operands *operands)
 {

@@ -8,8 +8,8 @@
 enum { X, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR };
 
 static const Attribute attributes[] = {
-    {"eps", ATTR_FLOAT, .fallback = 1e-5, .range = AT_LEAST(0), .help = "added to the variance"},
-    {"momentum", ATTR_FLOAT, .fallback = 0.1, .range = {0, 1},
+    {"eps", ATTR_FLOAT, .default_value = 1e-5, .range = AT_LEAST(0), .help = "added to the variance"},
+    {"momentum", ATTR_FLOAT, .default_value = 0.1, .range = {0, 1},
      .help = "a batch's share in the running statistics"},
 };
 

@@ -8,12 +8,12 @@
 static const Attribute attributes[] = {
     {"out_channels", ATTR_INT, .is_required = true, .range = AT_LEAST(1), .help = "channels of the result"},
     {"kernel_size", ATTR_SIZE, .is_required = true, .range = AT_LEAST(1), .help = "size of the window"},
-    {"stride", ATTR_SIZE, .fallback = 1, .range = AT_LEAST(1), .help = "distance between windows"},
-    {"padding", ATTR_SIZE, .fallback = 0, .range = AT_LEAST(0), .help = "zeros added on each side"},
-    {"dilation", ATTR_SIZE, .fallback = 1, .range = AT_LEAST(1),
+    {"stride", ATTR_SIZE, .default_value = 1, .range = AT_LEAST(1), .help = "distance between windows"},
+    {"padding", ATTR_SIZE, .default_value = 0, .range = AT_LEAST(0), .help = "zeros added on each side"},
+    {"dilation", ATTR_SIZE, .default_value = 1, .range = AT_LEAST(1),
      .help = "distance between a window's points"},
-    {"groups", ATTR_INT, .fallback = 1, .range = AT_LEAST(1), .help = "independent groups of channels"},
-    {"bias", ATTR_BOOL, .fallback = true, .help = "add a trained offset to each channel"},
+    {"groups", ATTR_INT, .default_value = 1, .range = AT_LEAST(1), .help = "independent groups of channels"},
+    {"bias", ATTR_BOOL, .default_value = true, .help = "add a trained offset to each channel"},
 };
 
 static int64_t dilated_kernel_size(const Node *node, int axis)

@@ -8,7 +8,7 @@
 static const Attribute linear_attributes[] = {
     {"out_features", ATTR_INT, .is_required = true, .range = AT_LEAST(1),
      .help = "size of the result's last dimension"},
-    {"bias", ATTR_BOOL, .fallback = true, .help = "add a trained offset"},
+    {"bias", ATTR_BOOL, .default_value = true, .help = "add a trained offset"},
     {"transposed", ATTR_BOOL, .help = "store the weight as [in, out], as GPT-2 does"},
 };
 

@@ -4,12 +4,12 @@
 #include "graph/operands.h"
 
 static const Attribute layer_attributes[] = {
-    {"eps", ATTR_FLOAT, .fallback = 1e-5, .range = AT_LEAST(0), .help = "added to the variance"},
-    {"bias", ATTR_BOOL, .fallback = true, .help = "add a trained offset"},
+    {"eps", ATTR_FLOAT, .default_value = 1e-5, .range = AT_LEAST(0), .help = "added to the variance"},
+    {"bias", ATTR_BOOL, .default_value = true, .help = "add a trained offset"},
 };
 
 static const Attribute rms_attributes[] = {
-    {"eps", ATTR_FLOAT, .fallback = 1e-6, .range = AT_LEAST(0), .help = "added to the mean square"},
+    {"eps", ATTR_FLOAT, .default_value = 1e-6, .range = AT_LEAST(0), .help = "added to the mean square"},
 };
 
 static bool infer(Inference *inference)

@@ -7,12 +7,12 @@
 
 #define WEIGHT_ATTRIBUTE                                                                                     \
     {                                                                                                        \
-        "weight", ATTR_FLOAT, .fallback = 1, .help = "its factor in the total loss"                          \
+        "weight", ATTR_FLOAT, .default_value = 1, .help = "its factor in the total loss"                     \
     }
 #define CLASS_ATTRIBUTES                                                                                     \
-    {"dim", ATTR_INT, .fallback = -1, .help = "the dimension of the classes"},                               \
+    {"dim", ATTR_INT, .default_value = -1, .help = "the dimension of the classes"},                          \
     {                                                                                                        \
-        "ignore_index", ATTR_INT, .fallback = -100, .range = {-MAX_SIZE, MAX_SIZE},                          \
+        "ignore_index", ATTR_INT, .default_value = -100, .range = {-MAX_SIZE, MAX_SIZE},                     \
                                   .help = "a label that does not count"                                      \
     }
 
@@ -136,7 +136,7 @@ const Op op_cross_entropy_grad = {"cross_entropy_grad", .role = ROLE_KERNEL,
 
 static const Attribute accuracy_attributes[] = {
     CLASS_ATTRIBUTES,
-    {"top_k", ATTR_INT, .fallback = 1, .range = AT_LEAST(1),
+    {"top_k", ATTR_INT, .default_value = 1, .range = AT_LEAST(1),
      .help = "how many of the highest logits count as right"},
 };
 
@@ -163,7 +163,7 @@ const Op op_accuracy = {
 };
 
 static const Attribute regression_attributes[] = {WEIGHT_ATTRIBUTE};
-static const Attribute factor_attributes[] = {{"factor", ATTR_FLOAT, .fallback = 1}};
+static const Attribute factor_attributes[] = {{"factor", ATTR_FLOAT, .default_value = 1}};
 
 static bool infer_regression(Inference *inference)
 {

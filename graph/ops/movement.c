@@ -6,7 +6,7 @@
 #include "graph/operands.h"
 
 static const Attribute concat_attributes[] = {
-    {"dim", ATTR_INT, .fallback = 1, .help = "the dimension to join along"}};
+    {"dim", ATTR_INT, .default_value = 1, .help = "the dimension to join along"}};
 
 static bool infer_concat(Inference *inference)
 {
@@ -79,8 +79,8 @@ const Op op_concat = {
 };
 
 static const Attribute slice_attributes[] = {
-    {"dim", ATTR_INT, .fallback = 1, .help = "the dimension to cut"},
-    {"start", ATTR_INT, .fallback = 0, .help = "first index kept; negative counts from the end"},
+    {"dim", ATTR_INT, .default_value = 1, .help = "the dimension to cut"},
+    {"start", ATTR_INT, .default_value = 0, .help = "first index kept; negative counts from the end"},
     {"end", ATTR_INT, .is_optional = true, .help = "first index left out; the size unless given"},
 };
 
@@ -220,7 +220,7 @@ static bool infer_reshape(Inference *inference)
 }
 
 static const Attribute flatten_attributes[] = {
-    {"start_dim", ATTR_INT, .fallback = 1, .help = "the first dimension to merge"}};
+    {"start_dim", ATTR_INT, .default_value = 1, .help = "the first dimension to merge"}};
 
 static bool infer_flatten(Inference *inference)
 {

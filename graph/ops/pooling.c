@@ -9,7 +9,7 @@ static const Attribute attributes[] = {
     {"kernel_size", ATTR_SIZE, .is_required = true, .range = AT_LEAST(1), .help = "size of the window"},
     {"stride", ATTR_SIZE, .is_optional = true, .range = AT_LEAST(1),
      .help = "distance between windows; kernel_size unless given"},
-    {"padding", ATTR_SIZE, .fallback = 0, .range = AT_LEAST(0), .help = "border added on each side"},
+    {"padding", ATTR_SIZE, .default_value = 0, .range = AT_LEAST(0), .help = "border added on each side"},
 };
 
 /* 0 if the window is too large, or could lie wholly in the padding. */

@@ -10,9 +10,12 @@ static const Attribute sgd_attributes[] = {
 };
 
 static const Attribute adam_attributes[] = {
-    {"beta1", ATTR_FLOAT, .fallback = 0.9}, {"beta2", ATTR_FLOAT, .fallback = 0.999},
-    {"eps", ATTR_FLOAT, .fallback = 1e-8},  {"weight_decay", .type = ATTR_FLOAT},
-    {"decoupled", .type = ATTR_BOOL},       {"max_norm", .type = ATTR_FLOAT},
+    {"beta1", ATTR_FLOAT, .default_value = 0.9},
+    {"beta2", ATTR_FLOAT, .default_value = 0.999},
+    {"eps", ATTR_FLOAT, .default_value = 1e-8},
+    {"weight_decay", .type = ATTR_FLOAT},
+    {"decoupled", .type = ATTR_BOOL},
+    {"max_norm", .type = ATTR_FLOAT},
 };
 
 /* The outputs after the first are the weight and its moments. */

@@ -74,8 +74,8 @@ static bool bind_arguments(Reader *reader, const BlockCall *call, Scope *scope)
 {
     const BlockDefinition *block = call->node_entry->block;
     for (int k = 0; k < scope->count; k++) {
-        Term fallback = term_entry(term_make(block->arguments, scope, ""), k);
-        scope->variables[k] = (Variable){.name = fallback.key, .term = fallback};
+        Term default_value = term_entry(term_make(block->arguments, scope, ""), k);
+        scope->variables[k] = (Variable){.name = default_value.key, .term = default_value};
     }
     for (int k = 0; k < call->term.tree->entries.count; k++) {
         Term given = term_entry(call->term, k);

@@ -36,32 +36,32 @@ typedef struct {
 } PartitionTrial;
 
 /* Of the fullest device; 1 is full. */
-static double memory_use(Forecast forecast)
+static double memory_use(StepEstimate estimate)
 {
-    return forecast.bytes / forecast.memory;
+    return estimate.bytes / estimate.memory;
 }
 
-Forecast forecast_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
-                       double memory_limit)
+StepEstimate estimate_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
+                           double memory_limit)
 {
     Arena scratch = {0};
     const ClusterDevice *devices =
         effective_devices(&scratch, cluster, plan->places, busy_places(&scratch, plan), memory_limit);
     const Budget *budgets = plan_budgets(&scratch, blueprint, plan);
-    Forecast forecast = {.seconds = simulate_step(plan, cluster, devices), .memory = INFINITY};
+    StepEstimate estimate = {.seconds = simulate_step(plan, cluster, devices), .memory = INFINITY};
     for (PlaceId id = 0; id < plan->places.count; id++) {
         double bytes = budget_bytes(&budgets[id]);
-        double fuller_by = bytes / devices[id].memory - memory_use(forecast);
-        if (fuller_by > 0 || (fuller_by == 0 && bytes > forecast.bytes))
-            forecast = (Forecast){forecast.seconds, plan->places.items[id], bytes, devices[id].memory};
+        double fuller_by = bytes / devices[id].memory - memory_use(estimate);
+        if (fuller_by > 0 || (fuller_by == 0 && bytes > estimate.bytes))
+            estimate = (StepEstimate){estimate.seconds, plan->places.items[id], bytes, devices[id].memory};
     }
     arena_free(&scratch);
-    return forecast;
+    return estimate;
 }
 
 bool candidate_fits(const Candidate *candidate)
 {
-    return candidate->is_simulated && candidate->forecast.bytes <= candidate->forecast.memory;
+    return candidate->is_simulated && candidate->estimate.bytes <= candidate->estimate.memory;
 }
 
 bool has_choice(const Blueprint *open)
@@ -78,7 +78,7 @@ static Candidate make_candidate(const PartitionSearch *search, const Partition *
     return (Candidate){arena_string(arena, partition_title(partition).text),
                        partition_stages(arena, partition, search->open->net, &search->net_cost),
                        partition->device_count,
-                       .forecast.seconds = partition_estimate(partition, search->cluster, &search->net_cost)};
+                       .estimate.seconds = partition_estimate(partition, search->cluster, &search->net_cost)};
 }
 
 static bool simulate(PartitionSearch *search, Candidate *candidate, PartitionTrial *trial)
@@ -95,8 +95,8 @@ static bool simulate(PartitionSearch *search, Candidate *candidate, PartitionTri
     if (!trial->plan)
         return false;
     search->ops_planned += trial->plan->block.nodes.count;
-    candidate->forecast =
-        forecast_plan(trial->blueprint, trial->plan, search->cluster, placement.memory_limit);
+    candidate->estimate =
+        estimate_plan(trial->blueprint, trial->plan, search->cluster, placement.memory_limit);
     candidate->is_simulated = true;
     return true;
 }
@@ -110,12 +110,12 @@ static bool has_roomier_replica(const PartitionStage *stage, const Replica *full
 }
 
 /* Takes rows from a device that overflows, or else layers from its stage. False if neither can be done. */
-static bool relieve_memory(const PartitionSearch *search, Partition *partition, Forecast forecast)
+static bool relieve_memory(const PartitionSearch *search, Partition *partition, StepEstimate estimate)
 {
-    double factor = forecast.memory / forecast.bytes / MARGIN;
+    double factor = estimate.memory / estimate.bytes / MARGIN;
     vec_each (PartitionStage, stage, partition->stages) {
         vec_each (Replica, replica, stage->replicas) {
-            if (compare_places(&replica->device.place, &forecast.fullest) != 0)
+            if (compare_places(&replica->device.place, &estimate.fullest) != 0)
                 continue;
             if (has_roomier_replica(stage, replica)) {
                 replica->weight = ceil(1000 * replica->weight * factor) / 1000;
@@ -141,10 +141,10 @@ static bool try_partition(PartitionSearch *search, Partition *partition, Candida
         Candidate attempt = make_candidate(search, partition);
         if (!simulate(search, &attempt, trial))
             return false;
-        if (!recuts || memory_use(attempt.forecast) < memory_use(candidate->forecast))
+        if (!recuts || memory_use(attempt.estimate) < memory_use(candidate->estimate))
             *candidate = attempt;
         if (candidate_fits(&attempt) || search->ops_planned > OPS_TO_FIT ||
-            !relieve_memory(search, partition, attempt.forecast))
+            !relieve_memory(search, partition, attempt.estimate))
             break;
     }
     return true;
@@ -164,7 +164,7 @@ static bool beats_winner(const Choice *choice, int index)
         handicap = MARGIN;
     else if (added_complexity < 0)
         handicap = 1 / MARGIN;
-    return candidate->forecast.seconds * handicap < winner->forecast.seconds;
+    return candidate->estimate.seconds * handicap < winner->estimate.seconds;
 }
 
 static double expected_ops(const PartitionSearch *search, const Partition *partition)
@@ -180,7 +180,7 @@ static bool is_worth_planning(const PartitionSearch *search, const Partition *pa
     if (choice->winner == NONE)
         return search->ops_planned < OPS_TO_FIT;
     return search->ops_planned + expected_ops(search, partition) < OPS_TO_COMPARE &&
-           candidate->forecast.seconds < HOPELESS * choice->candidates.items[choice->winner].forecast.seconds;
+           candidate->estimate.seconds < HOPELESS * choice->candidates.items[choice->winner].estimate.seconds;
 }
 
 /* One that seems to fit comes first, and then the faster. */
@@ -188,7 +188,7 @@ static bool is_more_promising(const Choice *choice, const Partition *partitions,
 {
     if (partitions[a].seems_to_fit != partitions[b].seems_to_fit)
         return partitions[a].seems_to_fit;
-    return choice->candidates.items[a].forecast.seconds < choice->candidates.items[b].forecast.seconds;
+    return choice->candidates.items[a].estimate.seconds < choice->candidates.items[b].estimate.seconds;
 }
 
 /* The most promising of those not yet tried. */
@@ -248,7 +248,7 @@ static const Candidate *best_other(const Choice *choice, bool fits)
     vec_each (const Candidate, candidate, choice->candidates)
         if (candidate->is_simulated && candidate_fits(candidate) == fits &&
             candidate - choice->candidates.items != choice->winner &&
-            (!best || candidate->forecast.seconds < best->forecast.seconds))
+            (!best || candidate->estimate.seconds < best->estimate.seconds))
             best = candidate;
     return best;
 }
@@ -264,12 +264,12 @@ static const char *explain_failure(const PartitionSearch *search)
 {
     const Candidate *nearest = best_other(search->choice, false);
     vec_each (const Candidate, candidate, search->choice->candidates)
-        if (candidate->is_simulated && memory_use(candidate->forecast) < memory_use(nearest->forecast))
+        if (candidate->is_simulated && memory_use(candidate->estimate) < memory_use(nearest->estimate))
             nearest = candidate;
     return arena_printf(search->open->arena, "the nearest, %s, needs %s on %s, which has %s",
-                        name_of(nearest).text, format_bytes(nearest->forecast.bytes).text,
-                        format_place(nearest->forecast.fullest, search->open->ranks).text,
-                        format_bytes(nearest->forecast.memory).text);
+                        name_of(nearest).text, format_bytes(nearest->estimate.bytes).text,
+                        format_place(nearest->estimate.fullest, search->open->ranks).text,
+                        format_bytes(nearest->estimate.memory).text);
 }
 
 static const char *explain_win(const PartitionSearch *search)
@@ -277,20 +277,20 @@ static const char *explain_win(const PartitionSearch *search)
     const Choice *choice = search->choice;
     Arena *arena = search->open->arena;
     const Candidate *second = best_other(choice, true), *unfit = best_other(choice, false);
-    double seconds = choice->candidates.items[choice->winner].forecast.seconds;
-    if (unfit && unfit->forecast.seconds < seconds)
+    double seconds = choice->candidates.items[choice->winner].estimate.seconds;
+    if (unfit && unfit->estimate.seconds < seconds)
         return arena_printf(arena, "it is the fastest that fits; %s needs %s on a device that has %s",
-                            name_of(unfit).text, format_bytes(unfit->forecast.bytes).text,
-                            format_bytes(unfit->forecast.memory).text);
+                            name_of(unfit).text, format_bytes(unfit->estimate.bytes).text,
+                            format_bytes(unfit->estimate.memory).text);
     if (!second)
         return unfit ? "no other that was simulated fits" : "the others are slower by the rough estimate";
-    if (second->forecast.seconds < seconds)
+    if (second->estimate.seconds < seconds)
         return arena_printf(arena, "%s would gain under %.0f%%, and this is simpler", name_of(second).text,
                             100 * (MARGIN - 1));
-    if (second->forecast.seconds < 1.01 * seconds)
+    if (second->estimate.seconds < 1.01 * seconds)
         return arena_printf(arena, "the next best, %s, is no faster", name_of(second).text);
     return arena_printf(arena, "the next best, %s, takes %.0f%% longer", name_of(second).text,
-                        100 * (second->forecast.seconds / seconds - 1));
+                        100 * (second->estimate.seconds / seconds - 1));
 }
 
 /* Repeats the search with another number of microbatches. The result is only advice. */
@@ -315,7 +315,7 @@ static void try_microbatches(const PartitionSearch *search, int64_t microbatches
     const Candidate *better = &other.candidates.items[other.winner];
     double gain = choice->winner == NONE
                       ? INFINITY
-                      : choice->candidates.items[choice->winner].forecast.seconds / better->forecast.seconds;
+                      : choice->candidates.items[choice->winner].estimate.seconds / better->estimate.seconds;
     if (gain > MARGIN * MARGIN)
         choice->advice = arena_printf(search->open->arena, "with train.microbatches: %d, %s would %s",
                                       recipe.microbatches, name_of(better).text,

@@ -10,17 +10,17 @@ typedef struct {
     /* The device with the least room to spare: */
     Place fullest;
     double bytes, memory;
-} Forecast;
+} StepEstimate;
 
-Forecast forecast_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
-                       double memory_limit);
+StepEstimate estimate_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
+                           double memory_limit);
 
 typedef struct {
     const char *title;
     PipelineStageVec stages;
     int device_count;
     bool is_simulated; /* else only its seconds are known, roughly, and it cannot win */
-    Forecast forecast;
+    StepEstimate estimate;
 } Candidate;
 
 bool candidate_fits(const Candidate *candidate);

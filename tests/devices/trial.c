@@ -24,7 +24,7 @@ static const Attribute input_attributes[] = {
     {"shape", .type = ATTR_INTS},
     {"classes", .type = ATTR_INT},
     {"mean", .type = ATTR_FLOAT},
-    {"deviation", ATTR_FLOAT, .fallback = 1},
+    {"deviation", ATTR_FLOAT, .default_value = 1},
 };
 static const Op described_input = {"input", ATTRIBUTES(input_attributes)};
 

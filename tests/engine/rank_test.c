@@ -185,7 +185,7 @@ Test(rank, every_placement_gives_the_result_of_one_device)
     }
 }
 
-/* Every device owns a piece, and pieces straddle tensors. Through `side`, `shift` can have holders that add
+/* Every device owns a shard, and shards straddle tensors. Through `side`, `shift` can have holders that add
  * nothing to its gradient. */
 static Design crowded_net(const char *recipe, const char *placement)
 {
@@ -241,7 +241,7 @@ Test(rank, many_ranks_and_odd_numbers_of_them_give_the_result_of_one_device)
 }
 
 /* Ranks of unequal sizes cut the bucket in different places, so some sums are made a run at a time. */
-Test(rank, a_piece_that_straddles_the_stretches_of_a_rank_is_still_summed_right)
+Test(rank, a_shard_that_straddles_those_within_a_rank_is_still_summed_right)
 {
     Design design = crowded_net("", "devices: [0/cpu, 1/cpu:0, 1/cpu:1, 1/cpu:2]");
     const Plan *plan = training_plan(design);

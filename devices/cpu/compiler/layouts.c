@@ -142,7 +142,7 @@ static BufferId buffer_in(Lowering *lowering, ValueId value, Layout layout)
     return copy.buffer;
 }
 
-BufferId bind_input(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
+BufferId attach_input(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
 {
     if (input >= node->in.count)
         return NONE;
@@ -185,16 +185,16 @@ void add_write_backs(const Lowering *lowering)
                 primary_copy(compiler, write_back->value));
 }
 
-BufferId bind_output(Lowering *lowering, void *slot, const Node *node, int output, Layout layout)
+BufferId attach_output(Lowering *lowering, void *slot, const Node *node, int output, Layout layout)
 {
     return output < node->out.count ? write_value(lowering, slot, node->out.items[output], layout) : NONE;
 }
 
-void bind_in_place(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
+void attach_in_place(Lowering *lowering, void *slot, const Node *node, int input, Layout layout)
 {
     Compiler *compiler = lowering->compiler;
     ValueId value = node->in.items[input];
-    BufferId buffer = bind_input(lowering, slot, node, input, layout);
+    BufferId buffer = attach_input(lowering, slot, node, input, layout);
     write_buffer(lowering, slot, buffer);
     ++*version_of(compiler, value);
     if (buffer != value)
@@ -212,11 +212,11 @@ static bool is_last_use(const Lowering *lowering, ValueId value)
     return is_private(compiler, value) && !compiler->values[value].is_aliased;
 }
 
-void bind_output_reusing(Lowering *lowering, void *slot, const Node *node, ValueId reused, Layout layout)
+void attach_output_reusing(Lowering *lowering, void *slot, const Node *node, ValueId reused, Layout layout)
 {
     Compiler *compiler = lowering->compiler;
     ValueId value = node->out.items[0];
-    bind_output(lowering, slot, node, 0, layout);
+    attach_output(lowering, slot, node, 0, layout);
     if (is_private(compiler, value) && is_last_use(lowering, reused) &&
         current_layout(compiler, reused) == layout)
         buffer_at(compiler, value)->base = reused;
@@ -226,8 +226,8 @@ static void lower_copy(Lowering *lowering, Layout layout)
 {
     const Node *node = lowering->node;
     MapJob *job = new_job(lowering, MapJob);
-    bind_input(lowering, &job->first, node, 0, layout);
-    bind_output(lowering, &job->out, node, 0, layout);
+    attach_input(lowering, &job->first, node, 0, layout);
+    attach_output(lowering, &job->out, node, 0, layout);
     use_bf16_if(lowering, is_bf16(lowering->compiler, layout));
     size_t word_size = lowering->is_bf16 ? sizeof(uint16_t) : sizeof(float);
     int64_t words = (int64_t)(stored_bytes(lowering->compiler, node->in.items[0], layout) / word_size);

@@ -1,4 +1,4 @@
-/* Layout propagation: a lowering binds each operand in the layout that it wants, and reorder kernels are
+/* Layout propagation: a lowering attaches each operand in the layout that it wants, and reorder kernels are
  * inserted where the value is in another.
  *
  * A value takes the layout that its writer gives it, unless it must be plain. State takes the layout that
@@ -10,12 +10,12 @@
 
 /* Each points `slot` at an operand of the node, in the given layout. If the node has no such operand, they do
  * nothing and return NONE. */
-BufferId bind_input(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
-BufferId bind_output(Lowering *lowering, void *slot, const Node *node, int output, Layout layout);
+BufferId attach_input(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
+BufferId attach_output(Lowering *lowering, void *slot, const Node *node, int output, Layout layout);
 /* For state that the kernel both reads and writes. */
-void bind_in_place(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
-/* Binds output 0, in the memory of `reused` if this group is the last to read that. */
-void bind_output_reusing(Lowering *lowering, void *slot, const Node *node, ValueId reused, Layout layout);
+void attach_in_place(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
+/* Attaches output 0, in the memory of `reused` if this group is the last to read that. */
+void attach_output_reusing(Lowering *lowering, void *slot, const Node *node, ValueId reused, Layout layout);
 /* After lowering_end: reorders the results that were written in another layout than their values'. */
 void add_write_backs(const Lowering *lowering);
 

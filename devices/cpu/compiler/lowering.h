@@ -1,4 +1,4 @@
-/* Building one kernel: the buffers that it touches, and its parallel loops or oneDNN primitive. To bind a
+/* Building one kernel: the buffers that it touches, and its parallel loops or oneDNN primitive. To attach a
  * node's inputs and outputs, see layouts.h. */
 #pragma once
 

@@ -41,38 +41,38 @@ static void add_partial_sums(Lowering *lowering, BatchNormJob *job)
     write_new_buffer(lowering, &job->partial_sums, count * (int64_t)sizeof(double));
 }
 
-static void bind_running_statistics(Lowering *lowering, BatchNormJob *job, const Node *track)
+static void attach_running_statistics(Lowering *lowering, BatchNormJob *job, const Node *track)
 {
-    bind_in_place(lowering, &job->running_mean, track, 1, PLAIN);
-    bind_in_place(lowering, &job->running_var, track, 2, PLAIN);
+    attach_in_place(lowering, &job->running_mean, track, 1, PLAIN);
+    attach_in_place(lowering, &job->running_var, track, 2, PLAIN);
 }
 
 static void lower_track(Lowering *lowering)
 {
     BatchNormJob *job =
         new_norm_job(lowering, SHAPE(1, shape_elements(input_shape(lowering, lowering->node, 1))));
-    bind_input(lowering, &job->sums, lowering->node, 0, PLAIN);
-    bind_running_statistics(lowering, job, lowering->node);
+    attach_input(lowering, &job->sums, lowering->node, 0, PLAIN);
+    attach_running_statistics(lowering, job, lowering->node);
     add_loop_over_blocks(lowering, job, lowering->loops->batch_norm_track);
 }
 
 /* The anchor's inputs after x. Sums that the group computes itself are not read. */
-static void bind_coefficients(Lowering *lowering, BatchNormJob *job)
+static void attach_coefficients(Lowering *lowering, BatchNormJob *job)
 {
     const Node *node = lowering->node;
     if (node->op == &op_batch_norm_apply) {
         if (!fused_node(lowering, &op_batch_norm_sums))
-            bind_input(lowering, &job->sums, node, 1, PLAIN);
-        bind_input(lowering, &job->weight, node, 2, PLAIN);
-        bind_input(lowering, &job->bias, node, 3, PLAIN);
+            attach_input(lowering, &job->sums, node, 1, PLAIN);
+        attach_input(lowering, &job->weight, node, 2, PLAIN);
+        attach_input(lowering, &job->bias, node, 3, PLAIN);
     } else if (node->op == &op_batch_norm) {
-        bind_input(lowering, &job->weight, node, 1, PLAIN);
-        bind_input(lowering, &job->bias, node, 2, PLAIN);
-        bind_input(lowering, &job->running_mean, node, 3, PLAIN);
-        bind_input(lowering, &job->running_var, node, 4, PLAIN);
+        attach_input(lowering, &job->weight, node, 1, PLAIN);
+        attach_input(lowering, &job->bias, node, 2, PLAIN);
+        attach_input(lowering, &job->running_mean, node, 3, PLAIN);
+        attach_input(lowering, &job->running_var, node, 4, PLAIN);
     } else {
-        bind_input(lowering, &job->weight, node, 1, PLAIN);
-        bind_input(lowering, &job->running_var, node, 2, PLAIN);
+        attach_input(lowering, &job->weight, node, 1, PLAIN);
+        attach_input(lowering, &job->running_var, node, 2, PLAIN);
     }
 }
 
@@ -111,16 +111,16 @@ static const Node *last_node(const Lowering *lowering)
     return lowering->node;
 }
 
-static void bind_normalisation(Lowering *lowering, BatchNormJob *job, BufferId x)
+static void attach_normalisation(Lowering *lowering, BatchNormJob *job, BufferId x)
 {
     const Node *node = lowering->node, *add = fused_node(lowering, &op_add),
                *relu = fused_node(lowering, &op_relu);
     const Node *pool = fused_node(lowering, &op_max_pool2d), *last = last_node(lowering);
     Shape shape = input_shape(lowering, node, 0), result = output_shape(lowering, last, 0);
-    bind_coefficients(lowering, job);
+    attach_coefficients(lowering, job);
     if (add)
-        bind_input(lowering, &job->addend, add, addend_index(add, node), image_layout(lowering, shape));
-    bind_output(lowering, &job->y, last, 0, image_layout(lowering, result));
+        attach_input(lowering, &job->addend, add, addend_index(add, node), image_layout(lowering, shape));
+    attach_output(lowering, &job->y, last, 0, image_layout(lowering, result));
     job->fuses_relu = relu != NULL;
     job->fuses_pool = pool != NULL;
     if (pool)
@@ -142,14 +142,14 @@ void lower_batch_norm(Lowering *lowering)
     }
     Shape shape = input_shape(lowering, node, 0);
     BatchNormJob *job = new_norm_job(lowering, shape);
-    BufferId x = bind_input(lowering, &job->x, node, 0, image_layout(lowering, shape));
+    BufferId x = attach_input(lowering, &job->x, node, 0, image_layout(lowering, shape));
     bool applies = node != sums;
     if (applies)
-        bind_normalisation(lowering, job, x);
+        attach_normalisation(lowering, job, x);
     if (track)
-        bind_running_statistics(lowering, job, track);
+        attach_running_statistics(lowering, job, track);
     if (sums) {
-        bind_output(lowering, &job->sums, sums, 0, PLAIN);
+        attach_output(lowering, &job->sums, sums, 0, PLAIN);
         add_partial_sums(lowering, job);
         add_loop(lowering, loops->batch_norm_count, job, 1, 0);
         if (applies && job->parts == 1) {
@@ -165,35 +165,36 @@ void lower_batch_norm(Lowering *lowering)
         add_loop_over_parts(lowering, job, loops->batch_norm_apply);
 }
 
-static void bind_pooled_gradient(Lowering *lowering, BatchNormJob *job, const Node *pool_grad)
+static void attach_pooled_gradient(Lowering *lowering, BatchNormJob *job, const Node *pool_grad)
 {
     const ValueFacts *facts = &lowering->compiler->values[pool_grad->in.items[1]];
     Shape pooled = input_shape(lowering, pool_grad, 0);
     job->fuses_pool = true;
     job->window = window_of(pool_grad, output_shape(lowering, pool_grad, 0), pooled);
-    bind_input(lowering, &job->dy, pool_grad, 0, image_layout(lowering, pooled));
+    attach_input(lowering, &job->dy, pool_grad, 0, image_layout(lowering, pooled));
     read_buffer(lowering, &job->relu_mask, facts->relu_mask);
     read_buffer(lowering, &job->x_at_argmax, facts->x_at_argmax);
     read_argmax(lowering, &job->argmax, facts->argmax, &job->window);
 }
 
-static void bind_masked_gradient(Lowering *lowering, BatchNormJob *job, const Node *relu_grad, Layout layout)
+static void attach_masked_gradient(Lowering *lowering, BatchNormJob *job, const Node *relu_grad,
+                                   Layout layout)
 {
     const Node *add = fused_node(lowering, &op_add);
-    bind_input(lowering, &job->dy, add ? add : relu_grad, 0, layout);
+    attach_input(lowering, &job->dy, add ? add : relu_grad, 0, layout);
     if (add)
-        bind_input(lowering, &job->addend, add, 1, layout);
+        attach_input(lowering, &job->addend, add, 1, layout);
     if (!fused_with_writer(lowering->compiler, relu_grad->in.items[1], &op_max_pool2d))
         read_buffer(lowering, &job->relu_mask, lowering->compiler->values[relu_grad->in.items[1]].relu_mask);
 }
 
 /* The ReLU's gradient is stored only if others read it, or if it saves reading two terms again. */
-static void bind_gradient(Lowering *lowering, BatchNormJob *job, Layout layout)
+static void attach_gradient(Lowering *lowering, BatchNormJob *job, Layout layout)
 {
     Compiler *compiler = lowering->compiler;
     ValueId dy = lowering->node->in.items[0];
     if (!fused_node(lowering, &op_relu_grad) && !compiler->values[dy].is_recomputed) {
-        bind_input(lowering, &job->dy, lowering->node, 0, layout);
+        attach_input(lowering, &job->dy, lowering->node, 0, layout);
         return;
     }
     const Node *relu_grad = fused_with_writer(compiler, dy, &op_relu_grad),
@@ -202,15 +203,15 @@ static void bind_gradient(Lowering *lowering, BatchNormJob *job, Layout layout)
     ValueId source;
     if (pool_grad) {
         source = pool_grad->in.items[0];
-        bind_pooled_gradient(lowering, job, pool_grad);
+        attach_pooled_gradient(lowering, job, pool_grad);
     } else {
         source = add ? add->in.items[0] : relu_grad->in.items[0];
-        bind_masked_gradient(lowering, job, relu_grad, layout);
+        attach_masked_gradient(lowering, job, relu_grad, layout);
     }
     bool is_stored =
         !compiler->values[dy].is_recomputed && (add || is_needed_elsewhere(compiler, lowering->group, dy));
     if (is_stored) {
-        bind_output_reusing(lowering, &job->masked_dy, relu_grad, source, layout);
+        attach_output_reusing(lowering, &job->masked_dy, relu_grad, source, layout);
     } else {
         compiler->values[dy].is_recomputed = true;
         compiler->values[source].is_aliased = true;
@@ -225,18 +226,18 @@ void lower_batch_norm_grad(Lowering *lowering)
     Shape shape = input_shape(lowering, node, 1);
     BatchNormJob *job = new_norm_job(lowering, shape);
     Layout layout = image_layout(lowering, shape);
-    BufferId x = bind_input(lowering, &job->x, node, 1, layout);
-    bind_input(lowering, &job->sums, node, 2, PLAIN);
+    BufferId x = attach_input(lowering, &job->x, node, 1, layout);
+    attach_input(lowering, &job->sums, node, 2, PLAIN);
     if (input) {
-        bind_input(lowering, &job->weight, input, 4, PLAIN);
-        bind_output(lowering, &job->dx, input, 0, layout);
+        attach_input(lowering, &job->weight, input, 4, PLAIN);
+        attach_output(lowering, &job->dx, input, 0, layout);
         allow_overwrite(lowering, x);
     }
-    bind_gradient(lowering, job, layout);
+    attach_gradient(lowering, job, layout);
     if (sums) {
-        bind_output(lowering, &job->grad_sums, sums, 0, PLAIN);
-        bind_output(lowering, &job->dweight, sums, 1, PLAIN);
-        bind_output(lowering, &job->dbias, sums, 2, PLAIN);
+        attach_output(lowering, &job->grad_sums, sums, 0, PLAIN);
+        attach_output(lowering, &job->dweight, sums, 1, PLAIN);
+        attach_output(lowering, &job->dbias, sums, 2, PLAIN);
         add_partial_sums(lowering, job);
         if (input && job->parts == 1) {
             add_loop_over_parts(lowering, job, loops->batch_norm_backward);
@@ -245,7 +246,7 @@ void lower_batch_norm_grad(Lowering *lowering)
         add_loop_over_parts(lowering, job, loops->batch_norm_grad_sums);
         add_loop_over_blocks(lowering, job, loops->batch_norm_grad_reduce);
     } else {
-        bind_input(lowering, &job->grad_sums, node, 3, PLAIN);
+        attach_input(lowering, &job->grad_sums, node, 3, PLAIN);
     }
     if (input)
         add_loop_over_parts(lowering, job, loops->batch_norm_grad_apply);

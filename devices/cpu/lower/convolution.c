@@ -62,9 +62,9 @@ static void lower_direct_weight_grad(Lowering *lowering, const Convolution *conv
     job->taps = conv->in_channels * window->size[0] * window->size[1];
     for (int axis = 0; axis < 2; axis++)
         job->padded[axis] = window->in[axis] + 2 * window->padding[axis];
-    bind_input(lowering, &job->dy, lowering->node, 0, image_layout(lowering, y));
-    bind_input(lowering, &job->x, lowering->node, 1, PLAIN);
-    bind_output(lowering, &job->dweight, lowering->node, 0, PLAIN);
+    attach_input(lowering, &job->dy, lowering->node, 0, image_layout(lowering, y));
+    attach_input(lowering, &job->x, lowering->node, 1, PLAIN);
+    attach_output(lowering, &job->dweight, lowering->node, 0, PLAIN);
     if (conv->has_bias)
         add_bias_gradient(lowering, y);
 
@@ -120,7 +120,7 @@ static void lower_with_onednn(Lowering *lowering, const Convolution *conv)
             lowering, lowering->node->in.items[1],
             blocked_weight_layout(compiler->context->onednn, input_shape(lowering, lowering->node, 1)));
     if (use_primitive(lowering, primitive))
-        bind_convolution(lowering, (ConvPass)conv->pass, slots, primitive->layouts);
+        attach_convolution(lowering, (ConvPass)conv->pass, slots, primitive->layouts);
 }
 
 void lower_convolution(Lowering *lowering)

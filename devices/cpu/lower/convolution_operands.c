@@ -8,7 +8,7 @@ Shape convolution_result_shape(const Convolution *conv)
     return SHAPE(conv->rows, conv->out_channels, conv->window.out[0], conv->window.out[1]);
 }
 
-void bind_convolution(Lowering *lowering, ConvPass pass, void *const *slots, const Layout *layouts)
+void attach_convolution(Lowering *lowering, ConvPass pass, void *const *slots, const Layout *layouts)
 {
     static const struct {
         PrimitiveArgument in[3], out[2];
@@ -18,22 +18,22 @@ void bind_convolution(Lowering *lowering, ConvPass pass, void *const *slots, con
         [CONV_GRAD_WEIGHT] = {{ARGUMENT_Y, ARGUMENT_X}, {ARGUMENT_WEIGHT, ARGUMENT_BIAS}},
     };
     for (int k = 0; k < COUNT_OF(operands[pass].in); k++)
-        bind_input(lowering, slots[operands[pass].in[k]], lowering->node, k, layouts[operands[pass].in[k]]);
+        attach_input(lowering, slots[operands[pass].in[k]], lowering->node, k, layouts[operands[pass].in[k]]);
     for (int k = 0; k < COUNT_OF(operands[pass].out); k++)
-        bind_output(lowering, slots[operands[pass].out[k]], lowering->node, k,
-                    layouts[operands[pass].out[k]]);
+        attach_output(lowering, slots[operands[pass].out[k]], lowering->node, k,
+                      layouts[operands[pass].out[k]]);
 }
 
 void add_bias_gradient(Lowering *lowering, Shape y)
 {
     PoolJob *job = new_job(lowering, PoolJob);
     job->image = image_of(lowering, y);
-    bind_input(lowering, &job->in, lowering->node, 0, image_layout(lowering, y));
-    bind_output(lowering, &job->out, lowering->node, 1, PLAIN);
+    attach_input(lowering, &job->in, lowering->node, 0, image_layout(lowering, y));
+    attach_output(lowering, &job->out, lowering->node, 1, PLAIN);
     add_loop(lowering, lowering->loops->channel_sums, job, job->image.blocks, shape_elements(y));
 }
 
-void bind_blocked_convolution(Lowering *lowering, const Convolution *conv, void *const *slots)
+void attach_blocked_convolution(Lowering *lowering, const Convolution *conv, void *const *slots)
 {
     const Window *window = &conv->window;
     Shape y = convolution_result_shape(conv);
@@ -44,7 +44,7 @@ void bind_blocked_convolution(Lowering *lowering, const Convolution *conv, void 
         [ARGUMENT_Y] = image_layout(lowering, y),
         [ARGUMENT_WEIGHT] = blocked_weight_layout(lowering->compiler->context->onednn, weight),
     };
-    bind_convolution(lowering, (ConvPass)conv->pass, slots, layouts);
+    attach_convolution(lowering, (ConvPass)conv->pass, slots, layouts);
     if (conv->pass == CONV_GRAD_WEIGHT && conv->has_bias)
         add_bias_gradient(lowering, y);
 }

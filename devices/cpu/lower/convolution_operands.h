@@ -7,8 +7,8 @@
 /* Of y, or of dy. */
 Shape convolution_result_shape(const Convolution *conv);
 
-void bind_convolution(Lowering *lowering, ConvPass pass, void *const *slots, const Layout *layouts);
+void attach_convolution(Lowering *lowering, ConvPass pass, void *const *slots, const Layout *layouts);
 /* As blocked images and a blocked weight. Also adds the loop for the bias's gradient, if there is one. */
-void bind_blocked_convolution(Lowering *lowering, const Convolution *conv, void *const *slots);
+void attach_blocked_convolution(Lowering *lowering, const Convolution *conv, void *const *slots);
 /* Adds the loop that sums dy, of shape `y`, into output 1. */
 void add_bias_gradient(Lowering *lowering, Shape y);

@@ -9,9 +9,9 @@ static MapJob *lower_map(Lowering *lowering, Loop *loop, bool keeps_zero, int co
     const Node *node = lowering->node;
     MapJob *job = new_job(lowering, MapJob);
     Layout layout = adopt_layout(lowering, node->in.count, keeps_zero);
-    BufferId first = bind_input(lowering, &job->first, node, 0, layout);
-    bind_input(lowering, &job->second, node, 1, layout);
-    bind_output(lowering, &job->out, node, 0, layout);
+    BufferId first = attach_input(lowering, &job->first, node, 0, layout);
+    attach_input(lowering, &job->second, node, 1, layout);
+    attach_output(lowering, &job->out, node, 0, layout);
     allow_overwrite(lowering, first);
     int64_t elements = stored_elements(lowering->compiler, node->out.items[0], layout);
     add_flat_loop(lowering, loop, job, elements, elements * cost);
@@ -115,10 +115,10 @@ void lower_sum(Lowering *lowering)
     *job = (SumJob){.count = node->in.count, .factor = factor, .fuses_relu = relu != NULL};
     job->terms = arena_new(lowering->compiler->program->arena, const void *, job->count);
     Layout layout = adopt_layout(lowering, job->count, node->op != &op_accumulate);
-    BufferId first = bind_input(lowering, &job->terms[0], node, 0, layout);
+    BufferId first = attach_input(lowering, &job->terms[0], node, 0, layout);
     for (int k = 1; k < job->count; k++)
-        bind_input(lowering, &job->terms[k], node, k, layout);
-    bind_output(lowering, &job->out, relu ? relu : node, 0, layout);
+        attach_input(lowering, &job->terms[k], node, k, layout);
+    attach_output(lowering, &job->out, relu ? relu : node, 0, layout);
     allow_overwrite(lowering, first);
     bool is_double = node_output(lowering->compiler->block, node, 0)->type == TYPE_F64;
     int64_t elements = stored_elements(lowering->compiler, node->out.items[0], layout);
@@ -139,9 +139,9 @@ void lower_dropout(Lowering *lowering)
         .p = (float)p,
         .factor = p < 1 ? (float)(1 / (1 - p)) : 0,
     };
-    BufferId x = bind_input(lowering, &job->x, node, 0, PLAIN);
-    bind_input(lowering, &job->step, node, 1, PLAIN);
-    bind_output(lowering, &job->y, node, 0, PLAIN);
+    BufferId x = attach_input(lowering, &job->x, node, 0, PLAIN);
+    attach_input(lowering, &job->step, node, 1, PLAIN);
+    attach_output(lowering, &job->y, node, 0, PLAIN);
     allow_overwrite(lowering, x);
     add_flat_loop(lowering, lowering->loops->dropout, job, shape_elements(shape),
                   shape_elements(shape) * TRANSCENDENTAL);

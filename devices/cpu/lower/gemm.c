@@ -43,13 +43,13 @@ static int64_t count_row_blocks(const GemmJob *job, int64_t matrices, int64_t bl
     return best;
 }
 
-/* Binds the node's input as the job's a, and returns the matrix that GEMM will find there. In bf16 that is a
- * packed copy, with a stride for each pair of terms; a GEMM of few rows would not repay packing it. */
-static Matrix bind_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix a)
+/* Attaches the node's input as the job's a, and returns the matrix that GEMM will find there. In bf16 that is
+ * a packed copy, with a stride for each pair of terms; a GEMM of few rows would not repay packing it. */
+static Matrix attach_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix a)
 {
     use_bf16_if(lowering, a.rows >= PACKING_ROWS);
     if (!lowering->is_bf16) {
-        bind_input(lowering, &job->a, lowering->node, input, PLAIN);
+        attach_input(lowering, &job->a, lowering->node, input, PLAIN);
         return a;
     }
     PackBf16Job *pairs = new_job(lowering, PackBf16Job);
@@ -62,14 +62,14 @@ static Matrix bind_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix a)
                            .length = is_transposed ? a.rows : a.columns,
                            .pitch = pitch,
                            .is_transposed = is_transposed};
-    bind_input(lowering, &pairs->a, lowering->node, input, PLAIN);
+    attach_input(lowering, &pairs->a, lowering->node, input, PLAIN);
     BufferId packed = write_new_buffer(lowering, &pairs->pairs, lines * pitch * (int64_t)sizeof(float));
     write_buffer(lowering, &job->a, packed);
     add_loop(lowering, lowering->compiler->context->bf16_loops->pack_bf16, pairs, lines, a.rows * a.columns);
     return (Matrix){a.rows, a.columns, is_transposed ? 1 : pitch, is_transposed ? pitch : 1};
 }
 
-/* Once the job's operands are bound. */
+/* Once the job's operands are attached. */
 static void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices)
 {
     job->rows = a.rows;
@@ -95,14 +95,14 @@ static void lower_by_weight(Lowering *lowering, bool transposes_weight)
     const Node *node = lowering->node, *relu = fused_node(lowering, &op_relu),
                *relu_grad = fused_node(lowering, &op_relu_grad);
     GemmJob *job = new_job(lowering, GemmJob);
-    Matrix x = bind_gemm_a(lowering, job, 0, flat_matrix(input_shape(lowering, node, 0)));
-    bind_input(lowering, &job->b, node, 1, PLAIN);
-    bind_input(lowering, &job->bias, node, 2, PLAIN);
+    Matrix x = attach_gemm_a(lowering, job, 0, flat_matrix(input_shape(lowering, node, 0)));
+    attach_input(lowering, &job->b, node, 1, PLAIN);
+    attach_input(lowering, &job->bias, node, 2, PLAIN);
     if (relu_grad)
-        bind_input(lowering, &job->relu_output, relu_grad, 1, PLAIN);
+        attach_input(lowering, &job->relu_output, relu_grad, 1, PLAIN);
     job->fuses_relu = relu != NULL;
     const Node *epilogue = relu ? relu : relu_grad;
-    bind_output(lowering, &job->c, epilogue ? epilogue : node, 0, PLAIN);
+    attach_output(lowering, &job->c, epilogue ? epilogue : node, 0, PLAIN);
     Matrix weight = transposed_if(transposes_weight, flat_matrix(input_shape(lowering, node, 1)));
     add_gemm(lowering, job, x, weight, 1);
 }
@@ -123,16 +123,16 @@ void lower_linear_grad_weight(Lowering *lowering)
     const Node *node = lowering->node;
     int left = node_flag(node, "transposed") ? 1 : 0, right = 1 - left;
     GemmJob *job = new_job(lowering, GemmJob);
-    Matrix a =
-        bind_gemm_a(lowering, job, left, transposed_if(true, flat_matrix(input_shape(lowering, node, left))));
-    bind_input(lowering, &job->b, node, right, PLAIN);
-    bind_output(lowering, &job->c, node, 0, PLAIN);
+    Matrix a = attach_gemm_a(lowering, job, left,
+                             transposed_if(true, flat_matrix(input_shape(lowering, node, left))));
+    attach_input(lowering, &job->b, node, right, PLAIN);
+    attach_output(lowering, &job->c, node, 0, PLAIN);
     add_gemm(lowering, job, a, flat_matrix(input_shape(lowering, node, right)), 1);
     if (node->out.count > 1) {
         ReduceJob *bias = new_job(lowering, ReduceJob);
         bias->factor = 1;
-        bind_input(lowering, &bias->x, node, 0, PLAIN);
-        bind_output(lowering, &bias->out, node, 1, PLAIN);
+        attach_input(lowering, &bias->x, node, 0, PLAIN);
+        attach_output(lowering, &bias->out, node, 1, PLAIN);
         Matrix dy = flat_matrix(input_shape(lowering, node, 0));
         add_reduction(lowering, bias, SHAPE(dy.rows, dy.columns), 1);
     }
@@ -155,9 +155,9 @@ void lower_matmul(Lowering *lowering)
         return;
     }
     GemmJob *job = new_job(lowering, GemmJob);
-    bind_input(lowering, &job->a, node, 0, PLAIN);
-    bind_input(lowering, &job->b, node, 1, PLAIN);
-    bind_output(lowering, &job->c, node, 0, PLAIN);
+    attach_input(lowering, &job->a, node, 0, PLAIN);
+    attach_input(lowering, &job->b, node, 1, PLAIN);
+    attach_output(lowering, &job->c, node, 0, PLAIN);
     Shape batch = output_shape(lowering, node, 0);
     batch.rank -= 2;
     job->batch = walk_over(batch);

@@ -21,9 +21,9 @@ static void lower_softmax_with(Lowering *lowering, Loop *loop, bool is_gradient)
     const Node *node = lowering->node;
     SoftmaxJob *job = new_job(lowering, SoftmaxJob);
     job->axis = axis_of(node, input_shape(lowering, node, 0));
-    BufferId first = bind_input(lowering, is_gradient ? &job->dy : &job->x, node, 0, PLAIN);
-    bind_input(lowering, &job->x, node, 1, PLAIN);
-    bind_output(lowering, &job->out, node, 0, PLAIN);
+    BufferId first = attach_input(lowering, is_gradient ? &job->dy : &job->x, node, 0, PLAIN);
+    attach_input(lowering, &job->x, node, 1, PLAIN);
+    attach_output(lowering, &job->out, node, 0, PLAIN);
     allow_overwrite(lowering, first);
     add_loop_over_fibers(lowering, loop, job, job->axis);
 }
@@ -97,8 +97,8 @@ static LossJob *add_loss_loop(Lowering *lowering)
     const Node *node = lowering->node;
     Shape shape = input_shape(lowering, node, 0);
     LossJob *job = new_job(lowering, LossJob);
-    bind_input(lowering, &job->x, node, 0, PLAIN);
-    bind_input(lowering, &job->target, node, 1, PLAIN);
+    attach_input(lowering, &job->x, node, 0, PLAIN);
+    attach_input(lowering, &job->target, node, 1, PLAIN);
     job->has_integer_target = node_input(lowering->compiler->block, node, 1)->type == TYPE_I32;
     job->first_row = node->first_row;
     job->targets_in_row = shape_elements(input_shape(lowering, node, 1)) / shape.dims[0];
@@ -115,8 +115,8 @@ static LossJob *add_loss_loop(Lowering *lowering)
 void lower_loss(Lowering *lowering)
 {
     LossJob *job = add_loss_loop(lowering);
-    bind_input(lowering, &job->valid_rows, lowering->node, 2, PLAIN);
-    bind_output(lowering, &job->thread_sums.total, lowering->node, 0, PLAIN);
+    attach_input(lowering, &job->valid_rows, lowering->node, 2, PLAIN);
+    attach_output(lowering, &job->thread_sums.total, lowering->node, 0, PLAIN);
     add_total_loop(lowering, &job->thread_sums, 2);
 }
 
@@ -125,8 +125,8 @@ void lower_loss_grad(Lowering *lowering)
     const Node *node = lowering->node;
     LossJob *job = add_loss_loop(lowering);
     job->factor = (float)node_number(node, has_classes(node) ? "weight" : "factor");
-    bind_input(lowering, &job->count, node, 2, PLAIN);
-    bind_output(lowering, &job->dx, node, 0, PLAIN);
+    attach_input(lowering, &job->count, node, 2, PLAIN);
+    attach_output(lowering, &job->dx, node, 0, PLAIN);
     allow_overwrite(lowering, lowering->kernel.reads.items[0]);
 }
 
@@ -137,8 +137,8 @@ void lower_class_count(Lowering *lowering)
     int weights = node_setting(node, "class_weights").count;
     job->axis.length = weights ? weights : INT32_MAX;
     read_class_attributes(lowering, job);
-    bind_input(lowering, &job->target, node, 0, PLAIN);
-    bind_output(lowering, &job->thread_sums.total, node, 0, PLAIN);
+    attach_input(lowering, &job->target, node, 0, PLAIN);
+    attach_output(lowering, &job->thread_sums.total, node, 0, PLAIN);
     int64_t targets = shape_elements(input_shape(lowering, node, 0));
     add_loop(lowering, lowering->loops->cross_entropy_count, job, targets, targets);
     add_total_loop(lowering, &job->thread_sums, 1);

@@ -30,8 +30,8 @@ void lower_pool(Lowering *lowering)
     else if (node->op == &op_avg_pool2d)
         loop = loops->avg_pool;
     PoolJob *job = add_pool_loop(lowering, loop, x, y);
-    bind_input(lowering, &job->in, node, 0, image_layout(lowering, x));
-    bind_output(lowering, &job->out, node, 0, pooled_layout(lowering, y));
+    attach_input(lowering, &job->in, node, 0, image_layout(lowering, x));
+    attach_output(lowering, &job->out, node, 0, pooled_layout(lowering, y));
 
     Compiler *compiler = lowering->compiler;
     const Node *gradient = find_reader(compiler, node->in.items[0], &op_max_pool2d_grad);
@@ -56,7 +56,7 @@ static PoolJob *add_max_pool_grad_loops(Lowering *lowering, Shape x, Shape y)
         return job;
     }
     PoolJob *search = add_pool_loop(lowering, lowering->loops->max_pool, x, y);
-    bind_input(lowering, &search->in, node, 1, image_layout(lowering, x));
+    attach_input(lowering, &search->in, node, 1, image_layout(lowering, x));
     BufferId argmax = write_argmax(lowering, &search->argmax, search->image, &search->window);
     PoolJob *job = add_pool_loop(lowering, lowering->loops->max_pool_grad, x, y);
     job->argmax.is_int32 = search->argmax.is_int32;
@@ -73,6 +73,6 @@ void lower_pool_grad(Lowering *lowering)
     Loop *average = node->op == &op_avg_pool2d_grad ? loops->avg_pool_grad : loops->global_avg_pool_grad;
     PoolJob *job = node->op == &op_max_pool2d_grad ? add_max_pool_grad_loops(lowering, x, y)
                                                    : add_pool_loop(lowering, average, x, y);
-    bind_input(lowering, &job->in, node, 0, pooled_layout(lowering, y));
-    bind_output(lowering, &job->out, node, 0, image_layout(lowering, x));
+    attach_input(lowering, &job->in, node, 0, pooled_layout(lowering, y));
+    attach_output(lowering, &job->out, node, 0, image_layout(lowering, x));
 }

@@ -69,8 +69,8 @@ static void add_move(Lowering *lowering, StridedJob *job)
 
 static void add_move_of_input(Lowering *lowering, StridedJob *job, int input)
 {
-    bind_input(lowering, &job->first, lowering->node, input, PLAIN);
-    bind_output(lowering, &job->out, lowering->node, 0, PLAIN);
+    attach_input(lowering, &job->first, lowering->node, input, PLAIN);
+    attach_output(lowering, &job->out, lowering->node, 0, PLAIN);
     add_move(lowering, job);
 }
 
@@ -83,12 +83,12 @@ void lower_broadcasting(Lowering *lowering, Combination how, float factor)
         StridedJob *job = new_move(lowering, shape, k == 0 ? input_shape(lowering, node, 0) : shape, shape);
         job->how = how;
         job->factor = k + 1 == loop_count ? factor : 1;
-        BufferId out = bind_output(lowering, &job->out, node, 0, PLAIN);
+        BufferId out = attach_output(lowering, &job->out, node, 0, PLAIN);
         if (k == 0)
-            bind_input(lowering, &job->first, node, 0, PLAIN);
+            attach_input(lowering, &job->first, node, 0, PLAIN);
         else
             write_buffer(lowering, &job->first, out);
-        BufferId second = bind_input(lowering, &job->second, node, k + 1, PLAIN);
+        BufferId second = attach_input(lowering, &job->second, node, k + 1, PLAIN);
         if (second != NONE)
             walk_through(&job->walk, WALK_SECOND, input_shape(lowering, node, k + 1), 1);
         add_move(lowering, job);
@@ -127,7 +127,7 @@ void lower_slice_grad(Lowering *lowering)
 {
     Shape part = input_shape(lowering, lowering->node, 0), whole = output_shape(lowering, lowering->node, 0);
     MapJob *clear = new_job(lowering, MapJob);
-    bind_output(lowering, &clear->out, lowering->node, 0, PLAIN);
+    attach_output(lowering, &clear->out, lowering->node, 0, PLAIN);
     add_flat_loop(lowering, lowering->loops->zero, clear, shape_elements(whole), shape_elements(whole));
     StridedJob *job = new_move(lowering, part, part, whole);
     job->out_start = slice_start(lowering->node, whole);
@@ -184,7 +184,7 @@ void lower_reduction(Lowering *lowering)
         job->factor =
             node->op == &op_mean ? (double)shape_elements(result) / (double)shape_elements(shape) : 1;
     }
-    bind_input(lowering, &job->x, node, 0, PLAIN);
-    bind_output(lowering, &job->out, node, 0, PLAIN);
+    attach_input(lowering, &job->x, node, 0, PLAIN);
+    attach_output(lowering, &job->out, node, 0, PLAIN);
     add_reduction(lowering, job, shape, summed);
 }

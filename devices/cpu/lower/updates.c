@@ -6,8 +6,8 @@ enum { GRAD, WEIGHT, FIRST_MOMENT, SECOND_MOMENT };
 /* `cost` is an element's work, as a multiple of moving it. */
 static void add_update_loops(Lowering *lowering, UpdateJob *job, Loop *loop, Layout layout, int cost)
 {
-    bind_input(lowering, &job->grad, lowering->node, GRAD, layout);
-    bind_output(lowering, &job->squares.total, lowering->node, 0, PLAIN);
+    attach_input(lowering, &job->grad, lowering->node, GRAD, layout);
+    attach_output(lowering, &job->squares.total, lowering->node, 0, PLAIN);
     int64_t elements = shape_elements(input_shape(lowering, lowering->node, GRAD));
     add_flat_loop(lowering, loop, job, elements, elements * cost);
     add_total_loop(lowering, &job->squares, 1);
@@ -19,7 +19,7 @@ void lower_sum_of_squares(Lowering *lowering)
     add_update_loops(lowering, new_job(lowering, UpdateJob), lowering->loops->sum_of_squares, layout, 1);
 }
 
-/* Binds the weight, its moments and the step's scalars, in the order of the node's inputs. */
+/* Attaches the weight, its moments and the step's scalars, in the order of the node's inputs. */
 static void lower_update(Lowering *lowering, UpdateJob *job, Loop *loop)
 {
     const Node *node = lowering->node;
@@ -27,11 +27,11 @@ static void lower_update(Lowering *lowering, UpdateJob *job, Loop *loop)
     float **tensors[] = {&job->weight, &job->first_moment, &job->second_moment};
     int input = WEIGHT;
     for (; input < node->out.count && input <= SECOND_MOMENT; input++)
-        bind_in_place(lowering, tensors[input - WEIGHT], node, input, layout);
-    bind_input(lowering, &job->lr, node, input++, PLAIN);
+        attach_in_place(lowering, tensors[input - WEIGHT], node, input, layout);
+    attach_input(lowering, &job->lr, node, input++, PLAIN);
     if (node->op == &op_adam_update)
-        bind_input(lowering, &job->step, node, input++, PLAIN);
-    bind_input(lowering, &job->all_squares, node, input, PLAIN);
+        attach_input(lowering, &job->step, node, input++, PLAIN);
+    attach_input(lowering, &job->all_squares, node, input, PLAIN);
     job->weight_decay = node_number(node, "weight_decay");
     job->max_norm = node_number(node, "max_norm");
     add_update_loops(lowering, job, loop, layout, node->out.count);

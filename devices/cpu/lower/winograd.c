@@ -169,7 +169,7 @@ void lower_winograd(Lowering *lowering, const Convolution *conv)
     job->rows = conv->rows;
     job->tile_count = conv->rows * job->tiles[0] * job->tiles[1];
     job->threads = threads_for(lowering, work_of(lowering, job));
-    bind_blocked_convolution(lowering, conv, (void *[]){&x->at, &y->at, &job->weight, &job->bias});
+    attach_blocked_convolution(lowering, conv, (void *[]){&x->at, &y->at, &job->weight, &job->bias});
     lowering->kernel.method =
         arena_printf(lowering->compiler->program->arena, "winograd:%s", lowering->kernel.method);
 
