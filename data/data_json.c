@@ -10,7 +10,7 @@ enum { MOST_SAMPLE_VALUES = 1 << 28 };
 /* Resuming compares sources by the rows that they give. */
 static const Field source_fields[] = {
     {SOURCE(kind), .highest = SOURCE_KIND_COUNT - 1},
-    {SOURCE(synthetic_rows), .highest = INT32_MAX},
+    {SOURCE(synthetic_rows)},
     {SOURCE(holdout)},
     {SOURCE(file.path)},
     {SOURCE(delimiter), .highest = '~'},
@@ -115,8 +115,8 @@ static bool field_from_json(Arena *arena, const Field *field, const Json *json, 
                 return false;
         return json_length(json) != NONE;
     }
-    int64_t whole, highest = field->type == FIELD_FLAG ? 1 : field->highest;
-    if (!json_as_int(json, &whole) || whole < field->lowest || whole > highest)
+    int64_t whole;
+    if (!json_as_int(json, &whole) || whole < field->lowest || whole > field_highest(field))
         return false;
     field_set_integer(field, owner, whole);
     return true;

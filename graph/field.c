@@ -27,6 +27,13 @@ void field_set_integer(const Field *field, void *owner, int64_t value)
     }
 }
 
+int64_t field_highest(const Field *field)
+{
+    if (field->type == FIELD_FLAG)
+        return 1;
+    return field->highest ? field->highest : INT32_MAX;
+}
+
 static void describe_texts(Text *text, const char *name, const char *const *texts, int count)
 {
     if (count)

@@ -35,8 +35,10 @@ typedef struct Field {
     size_t offset;
     FieldType type;
     FieldEffect effect;
-    int64_t lowest, highest; /* that a peer may send, for a character, a choice or a whole number */
-    double default_value;    /* a number's default; that of the other types is zero, or empty */
+    /* What a peer may send for a character, a choice or a whole number. `highest` 0 stands for INT32_MAX, so
+     * a choice must name its last. */
+    int64_t lowest, highest;
+    double default_value; /* a number's default; that of the other types is zero, or empty */
     /* NULL: " name=value", unless it has its default. */
     void (*describe)(Text *text, const struct Field *field, const void *owner);
 } Field;
@@ -59,6 +61,9 @@ static inline const void *field_in(const Field *field, const void *owner)
 /* Of a flag, a character, a choice or a whole number. */
 int64_t field_get_integer(const Field *field, const void *owner);
 void field_set_integer(const Field *field, void *owner, int64_t value);
+
+/* The largest that its row allows. */
+int64_t field_highest(const Field *field);
 
 /* Appends the field under the last part of its name, in the spelling of graph/describe.h. */
 void field_describe(Text *text, const Field *field, const void *owner);

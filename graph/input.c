@@ -77,9 +77,15 @@ void input_describe(Text *text, const InputSpec *input, FieldEffect effect)
         describe_fields(text, input, AFFECTS_TRAINING);
 }
 
-#define OR_IS_ON(type, member, ...) || input->augment.member != 0
-
+/* A description leaves out defaults, whatever a field's type. */
 bool input_is_augmented(const InputSpec *input)
 {
-    return false EVERY_AUGMENTATION_FIELD(OR_IS_ON);
+    size_t begin = offsetof(InputSpec, augment), end = begin + sizeof(Augmentation);
+    Text text = {0};
+    for (const Field *field = input_fields; field < input_fields + input_field_count; field++)
+        if (field->offset >= begin && field->offset < end)
+            field_describe(&text, field, input);
+    bool is_augmented = text.size > 0;
+    text_free(&text);
+    return is_augmented;
 }

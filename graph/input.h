@@ -33,7 +33,7 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
     DERIVED(bool, is_reordered, (NOT_COMPARED)) \
     \
     /* An integer input has classes. Under `auto` the count is 1 until the names are known. */ \
-    OPTION(int64_t, classes, (AFFECTS_RESULTS, .highest = INT32_MAX), "classes", NULL) \
+    OPTION(int64_t, classes, (AFFECTS_RESULTS), "classes", NULL) \
     DERIVED(ClassOrigin, class_origin, (NOT_COMPARED, .highest = CLASSES_AUTO)) \
     DERIVED(StringVec, class_names, (COMPARED_WITH_DATA)) \
     /* They were listed or learned; if there are none, the data holds indices. */ \
@@ -69,7 +69,7 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
     OPTION(bool, has_unknown_class, (COMPARED_WITH_DATA), "unknown", NULL) \
     \
     /* Of a picture's shorter side; 0: just enough to cover the shape. */ \
-    OPTION(int64_t, resize, (AFFECTS_RESULTS, .highest = INT32_MAX), \
+    OPTION(int64_t, resize, (AFFECTS_RESULTS), \
            "resize", field_int64, .bounds = {1, MAX_SIZE}, .rule = check_resize) \
     /* Under clear parts, 0 to 255: a grey, or red, green and blue; empty: mid-grey. */ \
     OPTION(NumberVec, background, (AFFECTS_RESULTS, .describe = describe_background), \
@@ -80,7 +80,7 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
 /* Likewise for the keys under an input's `augment`. */
 #define EVERY_AUGMENTATION_FIELD(OPTION) \
     OPTION(bool, hflip, (AFFECTS_TRAINING), "hflip", field_boolean) \
-    OPTION(int64_t, crop_padding, (AFFECTS_TRAINING, .highest = INT32_MAX), \
+    OPTION(int64_t, crop_padding, (AFFECTS_TRAINING), \
            "crop_padding", field_int64, .bounds = {0, MAX_SIZE}) \
     OPTION(bool, random_resized_crop, (AFFECTS_TRAINING), "random_resized_crop", field_boolean)
 /* clang-format on */

@@ -63,7 +63,7 @@ typedef struct {
     int ranks;     /* 0: one more than the highest rank named */
 
     PipelineStageVec stages;    /* they settle what `auto` and `pipeline` would decide */
-    DeviceNameVec chosen_among; /* if not empty, the stages hold only while `devices` comes to these */
+    DeviceNameVec chosen_among; /* if not empty, `stages` is ignored unless `devices` names just these */
     const Cluster *cluster;     /* NULL: the machines at hand */
     double memory_limit;        /* bytes for each device; 0: none */
     const int *machine_of_rank; /* equal for ranks that share a machine; NULL: none are known to */

@@ -28,28 +28,37 @@ static bool set_default_decay(Reader *reader, Term term, void *target)
     return true;
 }
 
-/* Refuses an option that only other types of optimizer have. */
-static bool check_option(Reader *reader, Term term, void *target)
+/* Refuses an option that only other types of optimizer list. */
+static bool check_option(Reader *reader, Term term, const Optimizer *optimizer)
 {
-    const Optimizer *optimizer = target;
-    if (optimizer_has_option(optimizer->type, term.key))
-        return true;
-    Label owners = {""};
+    StringVec owners = {0};
     for (const OptimizerType *const *type = all_optimizers; *type; type++)
         if (optimizer_has_option(*type, term.key))
-            owners = label_printf("%s%s%s", owners.text, *owners.text ? " and " : "", (*type)->name);
+            vec_push(reader->arena, &owners, (*type)->name);
+    if (!owners.count || optimizer_has_option(optimizer->type, term.key))
+        return true;
+    Label list = {""};
+    for (int k = 0; k < owners.count - 1; k++)
+        label_list_add(&list, owners.items[k]);
     return fail_on(reader, term,
-                   "'%s' is for %s, but the optimizer's type is %s; change the type, or leave '%s' out",
-                   term.key, owners.text, optimizer->type->name, term.key);
+                   "'%s' is for %s%s%s, but the optimizer's type is %s; change the type, or leave '%s' out",
+                   term.key, list.text, *list.text ? " and " : "", vec_last(owners), optimizer->type->name,
+                   term.key);
 }
 
-static bool check_nesterov(Reader *reader, Term term, void *target)
+static bool check_options(Reader *reader, Term section, void *target)
 {
     const Optimizer *optimizer = target;
-    if (!check_option(reader, term, target))
-        return false;
-    return !optimizer->nesterov || optimizer->momentum > 0 ||
-           fail_on(reader, term, "'nesterov' needs a 'momentum' above 0, such as 0.9");
+    for (int k = 0; k < optimizer_section.key_count; k++) {
+        Term term = term_member(section, optimizer_section.keys[k].name);
+        if (!term_follow(reader, &term) || (!term_is_null(term) && !check_option(reader, term, optimizer)))
+            return false;
+    }
+    if (!optimizer->nesterov || optimizer->momentum > 0)
+        return true;
+    Term nesterov = term_member(section, "nesterov");
+    return term_follow(reader, &nesterov) &&
+           fail_on(reader, nesterov, "'nesterov' needs a 'momentum' above 0, such as 0.9");
 }
 
 static bool field_betas(Reader *reader, const Key *key, Term term, void *field)
@@ -67,12 +76,12 @@ static const Key optimizer_keys[] = {
     {FIELD(Optimizer, type, field_optimizer_type), .choices = optimizer_names, .rule = set_default_decay},
     {FIELD(Optimizer, lr, field_number), NOT_NEGATIVE},
     {FIELD(Optimizer, weight_decay, field_number), NOT_NEGATIVE},
-    {FIELD(Optimizer, momentum, field_number), NOT_NEGATIVE, .rule = check_option},
-    {FIELD(Optimizer, nesterov, field_boolean), .rule = check_nesterov},
-    {FIELD(Optimizer, betas, field_betas), .bounds = {0, 1, .excludes_max = true}, .rule = check_option},
-    {FIELD(Optimizer, eps, field_number), NOT_NEGATIVE, .rule = check_option},
+    {FIELD(Optimizer, momentum, field_number), NOT_NEGATIVE},
+    {FIELD(Optimizer, nesterov, field_boolean)},
+    {FIELD(Optimizer, betas, field_betas), .bounds = {0, 1, .excludes_max = true}},
+    {FIELD(Optimizer, eps, field_number), NOT_NEGATIVE},
 };
-const Section optimizer_section = {"train.optimizer", KEYS(optimizer_keys)};
+const Section optimizer_section = {"train.optimizer", KEYS(optimizer_keys), .finish = check_options};
 
 static const char *const schedule_types[] = {[SCHEDULE_CONSTANT] = "constant",
                                              [SCHEDULE_COSINE] = "cosine",

@@ -232,7 +232,7 @@ static bool search_partitions(PartitionSearch *search)
         was_tried[k] = true;
         if (!is_worth_planning(search, &partitions.items[k], &choice->candidates.items[k]))
             continue;
-        /* One that is past a limit of planning may leave others that are not. */
+        /* A partition whose plan exceeds a limit is skipped: another may stay within it. */
         any_was_planned |= try_partition(search, &partitions.items[k], &choice->candidates.items[k], &trial);
         if (beats_winner(choice, k))
             set_winner(choice, k, &trial);

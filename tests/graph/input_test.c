@@ -89,3 +89,9 @@ Test(input, whatever_users_can_set_is_compared)
         cr_expect(!is_option || field->effect != NOT_COMPARED, "%s", field->name);
     }
 }
+
+Test(input, a_peer_cannot_send_a_choice_past_the_last)
+{
+    for (const Field *field = input_fields; field < input_fields + input_field_count; field++)
+        cr_expect(field->type != FIELD_CHOICE || field_highest(field) < INT32_MAX, "%s", field->name);
+}
