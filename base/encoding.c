@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unicode/ucnv.h>
 #include <unicode/ucsdet.h>
 #include <unistr.h>
@@ -43,11 +42,10 @@ static bool lack_memory(const char *path, Error *error)
     return fail(error, STATUS_DEVICE, "not enough memory to convert %s; save it as UTF-8", path);
 }
 
-/* The pages are read from the file again when they are needed. */
-static void release_pages_before(FileContent content, size_t offset)
+static void release_chunk(FileContent content, const void *chunk, size_t size)
 {
     if (content.mapping)
-        (void)madvise((void *)content.bytes, offset / CHUNK_BYTES * CHUNK_BYTES, MADV_DONTNEED);
+        mapping_release_pages(chunk, (const char *)chunk + size);
 }
 
 bool is_utf8(FileContent content)
@@ -60,7 +58,7 @@ bool is_utf8(FileContent content)
             return false;
         /* The chunk's end may have cut a character, so the next starts there. */
         done += invalid ? (size_t)(invalid - chunk) : size;
-        release_pages_before(content, done);
+        release_chunk(content, chunk, size);
     }
     return true;
 }
@@ -117,7 +115,7 @@ static bool convert_chunks(UConverter *from, UConverter *to, FileContent content
         icu.ucnv_convertEx(to, from, &target, target + room, &source, source + size, pivot, &pivot_source,
                            &pivot_target, pivot + PIVOT_UNITS, false, (UBool)(done == content.size), &status);
         *text = (FileContent){.bytes = (const uint8_t *)bytes, .size = (size_t)(target - bytes)};
-        release_pages_before(content, done);
+        release_chunk(content, content.bytes + done - size, size);
     } while (done < content.size && U_SUCCESS(status));
     return U_SUCCESS(status);
 }

@@ -105,3 +105,9 @@ bool mappings_check_faults(Error *error)
     pthread_mutex_unlock(&lock);
     return ok;
 }
+
+void mapping_release_pages(const void *begin, const void *end)
+{
+    const char *page = (const char *)begin - (uintptr_t)begin % (uintptr_t)sysconf(_SC_PAGESIZE);
+    (void)madvise((void *)page, (size_t)((const char *)end - page), MADV_DONTNEED);
+}

@@ -22,3 +22,7 @@ bool mapping_check(const Mapping *mapping, Error *error);
 bool mapping_survive_fault(const void *address);
 /* Fails if any mapping has had such a fault. That is then the cause of whatever else went wrong. */
 bool mappings_check_faults(Error *error);
+
+/* Drops the pages that hold begin … end-1 of a mapping from memory. It is only read, so a page that is needed
+ * again comes back from the file. */
+void mapping_release_pages(const void *begin, const void *end);

@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/file.h"
 #include "base/map.h"
@@ -216,13 +214,6 @@ bool stored_is_float(const StoredTensor *tensor)
     return find_dtype(tensor->dtype).is_float;
 }
 
-/* The mapping is only read, so a page that is needed again simply comes back from the file. */
-static void release_pages(const uint8_t *begin, const uint8_t *end)
-{
-    begin -= (uintptr_t)begin % (uintptr_t)sysconf(_SC_PAGESIZE);
-    madvise((void *)begin, (size_t)(end - begin), MADV_DONTNEED);
-}
-
 void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination)
 {
     Dtype dtype = find_dtype(tensor->dtype);
@@ -230,7 +221,7 @@ void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float
         end = min_i64(at + CHUNK_ELEMENTS, first + count);
         scalars_to_floats((Scalars){dtype.type, tensor->bytes}, at, end - at, destination + (at - first));
         if (tensor->is_mapped)
-            release_pages(tensor->bytes + at * dtype.size, tensor->bytes + end * dtype.size);
+            mapping_release_pages(tensor->bytes + at * dtype.size, tensor->bytes + end * dtype.size);
     }
 }
 

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/encoding.h"
 #include "base/names.h"
@@ -224,7 +223,7 @@ void csv_release_pages_before(Csv *csv, const char *at)
     size_t size = (at - (const char *)csv->content.bytes) / RELEASED_AT_ONCE * RELEASED_AT_ONCE;
     const char *end = (const char *)csv->content.bytes + size;
     if (end > csv->released)
-        madvise((void *)csv->released, end - csv->released, MADV_DONTNEED);
+        mapping_release_pages(csv->released, end);
     csv->released = end;
 }
 
