@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/lazy_library.h"
 
 #define LIBRARY_NAME "libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION)
 #define EVERY_FUNCTION(X)                                                                                    \
@@ -20,12 +21,10 @@
     X(EVP_CipherUpdate)                                                                                      \
     X(EVP_CipherFinal_ex)
 
-static struct {
-#define DECLARE(name) __typeof__(name) *(name);
-    EVERY_FUNCTION(DECLARE)
-    EVP_CIPHER *cipher; /* NULL unless all is there */
-    Label load_error;
-} crypto;
+LAZY_LIBRARY(crypto, LIBRARY_NAME, EVERY_FUNCTION);
+
+static EVP_CIPHER *cipher; /* NULL unless all is there */
+static Label load_error;
 
 enum {
     KEY_SIZE = 32,
@@ -51,35 +50,26 @@ struct Seal {
     bool is_damaged;
 };
 
-static bool find_function(void *library, const char *name, void *function)
-{
-    void *address = dlsym(library, name);
-    memcpy(function, &address, sizeof address);
-    return address != NULL;
-}
-
 static void load_library(void)
 {
-    void *library = dlopen(LIBRARY_NAME, RTLD_NOW | RTLD_LOCAL);
-#define FIND(name) &&find_function(library, #name, &crypto.name)
-    if (!(library EVERY_FUNCTION(FIND))) {
-        crypto.load_error = label_printf("%s", dlerror());
+    if (!lazy_library_load(&crypto_library)) {
+        load_error = label_printf("%s", dlerror());
         return;
     }
     /* Its clean-up at exit would pull it from under nng's threads. */
     if (crypto.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
-        crypto.cipher = crypto.EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL);
-    if (!crypto.cipher)
-        crypto.load_error = (Label){LIBRARY_NAME " offers no AES-256-GCM"};
+        cipher = crypto.EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL);
+    if (!cipher)
+        load_error = (Label){LIBRARY_NAME " offers no AES-256-GCM"};
 }
 
 bool seal_load(Error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_library);
-    if (crypto.cipher)
+    if (cipher)
         return true;
-    error_set(error, STATUS_DEVICE, "cannot seal links over TCP: %s", crypto.load_error.text);
+    error_set(error, STATUS_DEVICE, "cannot seal links over TCP: %s", load_error.text);
     error_add_line(error, "install OpenSSL %d; or, on a trusted network, give every rank --no-seal",
                    OPENSSL_VERSION_MAJOR);
     return false;
@@ -149,7 +139,7 @@ static void change_key(const Seal *seal, SealDirection *direction)
     require_memory(
         !mbedtls_hkdf_expand(sha256(), seal->secret, sizeof seal->secret, (const uint8_t *)purpose,
                              sizeof purpose, key, sizeof key) &&
-        crypto.EVP_CipherInit_ex2(direction->context, crypto.cipher, key, NULL, direction->encrypts, NULL));
+        crypto.EVP_CipherInit_ex2(direction->context, cipher, key, NULL, direction->encrypts, NULL));
     explicit_bzero(key, sizeof key);
 }
 
