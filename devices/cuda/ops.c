@@ -7,8 +7,8 @@
 /* What DfrunKernel.code points to. */
 typedef struct {
     Lowering *lowering; /* the whole op, or what follows cuDNN's part */
-    bool uses_dnn;
-    /* Addresses are known only at the launch, so there is a plan for either alignment. */
+    /* Addresses are known only at the launch, so there is a plan for either alignment. `aligned` is NULL
+     * unless cuDNN has both. */
     const DnnPlan *aligned, *unaligned;
     DnnVariantPack *pack;
 } PreparedOp;
@@ -30,14 +30,11 @@ static const DnnPlan *find_plan(DfrunDevice *device, const DfrunNode *node, Dire
     return dnn_plan(device, &problem);
 }
 
-/* Whether cuDNN has both plans. */
-static bool find_plans(DfrunDevice *device, const DfrunNode *node, Direction direction, PreparedOp *prepared)
+static void find_plans(DfrunDevice *device, const DfrunNode *node, Direction direction, PreparedOp *prepared)
 {
     prepared->unaligned = find_plan(device, node, direction, sizeof(float));
-    if (!prepared->unaligned)
-        return false;
-    prepared->aligned = find_plan(device, node, direction, VECTOR_BYTES);
-    return prepared->aligned != NULL;
+    if (prepared->unaligned)
+        prepared->aligned = find_plan(device, node, direction, VECTOR_BYTES);
 }
 
 /* cuDNN's workspace comes first in the scratch space. The bias and its gradient are the shared kernels' work.
@@ -64,8 +61,8 @@ bool op_prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel,
     if (!prepared)
         return gpu_fail(error, "out of host memory");
     if (op->lower == lower_convolution)
-        prepared->uses_dnn = find_plans(device, node, op->variant.direction, prepared);
-    if (prepared->uses_dnn)
+        find_plans(device, node, op->variant.direction, prepared);
+    if (prepared->aligned)
         prepare_with_dnn(device, op, node, kernel, prepared, error);
     else
         prepared->lowering = gpu_lower(device, op, node, kernel, error);
@@ -100,7 +97,7 @@ bool op_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, D
     PreparedOp *prepared = code;
     if (!cuda_enter(device, error))
         return false;
-    if (prepared->uses_dnn && !launch_convolution(device, prepared, operands, error))
+    if (prepared->aligned && !launch_convolution(device, prepared, operands, error))
         return false;
     return gpu_launch(device, prepared->lowering, operands, error);
 }
