@@ -18,7 +18,7 @@ typedef struct {
     float *chunk;                  /* [CHUNK_ELEMENTS] */
     bool ok;                       /* after a failure, nothing more is written */
     Error *error;
-} ModelWriter;
+} OnnxWriter;
 
 static size_t bytes_of(const OnnxWeight *weight)
 {
@@ -84,19 +84,19 @@ static Onnx__Graph graph_message(const OnnxGraph *graph, const char *name, OnnxW
     return message;
 }
 
-static void write_bytes(ModelWriter *writer, const void *bytes, size_t size)
+static void write_bytes(OnnxWriter *writer, const void *bytes, size_t size)
 {
     if (writer->ok)
         writer->ok = atomic_write(writer->file, bytes, size, writer->error);
 }
 
-static void write_pending(ModelWriter *writer)
+static void write_pending(OnnxWriter *writer)
 {
     write_bytes(writer, writer->pending.bytes, writer->pending.size);
     text_free(&writer->pending);
 }
 
-static void write_weight(ModelWriter *writer, const OnnxWeight *weight)
+static void write_weight(OnnxWriter *writer, const OnnxWeight *weight)
 {
     int64_t elements = shape_elements(weight->stored->shape);
     for (int64_t first = 0; writer->ok && first < elements; first += CHUNK_ELEMENTS) {
@@ -108,7 +108,7 @@ static void write_weight(ModelWriter *writer, const OnnxWeight *weight)
 
 static void append_packed(ProtobufCBuffer *buffer, size_t size, const uint8_t *bytes)
 {
-    ModelWriter *writer = (ModelWriter *)buffer;
+    OnnxWriter *writer = (OnnxWriter *)buffer;
     if (bytes == &weight_placeholder) {
         write_pending(writer);
         write_weight(writer, writer->next_weight++);
@@ -123,12 +123,12 @@ static bool write_model(Arena *arena, const char *path, const Onnx__Model *model
     AtomicFile *file = atomic_open(path, error);
     if (!file)
         return false;
-    ModelWriter writer = {.base = {append_packed},
-                          .file = file,
-                          .next_weight = weights.items,
-                          .chunk = arena_new(arena, float, CHUNK_ELEMENTS),
-                          .ok = true,
-                          .error = error};
+    OnnxWriter writer = {.base = {append_packed},
+                         .file = file,
+                         .next_weight = weights.items,
+                         .chunk = arena_new(arena, float, CHUNK_ELEMENTS),
+                         .ok = true,
+                         .error = error};
     onnx__model__pack_to_buffer(model, &writer.base);
     write_pending(&writer);
     if (writer.ok && weights_check_unchanged(source, error))
