@@ -163,6 +163,19 @@ static bool report_mismatches(Weights *weights, IntVec mismatches, bool is_init,
     return false;
 }
 
+/* Leading sizes of 1 move no element, and PyTorch's modules add them to broadcast over the batch. */
+static bool shapes_fit(Shape a, Shape b)
+{
+    return shape_equal(shape_padded(a, MAX_RANK), shape_padded(b, MAX_RANK));
+}
+
+static const StoredTensor *with_shape(Arena *arena, const StoredTensor *stored, Shape shape)
+{
+    StoredTensor *view = arena_copy(arena, stored, sizeof *stored);
+    view->shape = shape;
+    return view;
+}
+
 /* Leaves in `stored` only what is to be read. */
 static bool check_fit(Weights *weights, const WeightsOptions *options, Error *error)
 {
@@ -172,8 +185,10 @@ static bool check_fit(Weights *weights, const WeightsOptions *options, Error *er
         const StoredTensor *stored = weights->stored[k];
         if ((options->needed && !options->needed[k]) || any_pattern_matches(options->reinit, tensor->name))
             weights->stored[k] = NULL;
-        else if (!stored || !stored_is_float(stored) || !shape_equal(stored->shape, tensor->shape))
+        else if (!stored || !stored_is_float(stored) || !shapes_fit(stored->shape, tensor->shape))
             vec_push(&weights->arena, &mismatches, k);
+        else
+            weights->stored[k] = with_shape(&weights->arena, stored, tensor->shape);
     }
     return !mismatches.count || report_mismatches(weights, mismatches, options->is_init, error);
 }

@@ -34,7 +34,7 @@ void weights_close(Weights *weights);
  * seed, the tensor's name and the element's index. Several threads may fill at once. */
 void weights_fill(const Weights *weights, int state, float *destination);
 
-/* Borrowed. NULL for a tensor that is drawn. */
+/* Borrowed, and in the shape that the net has. NULL for a tensor that is drawn. */
 const StoredTensor *weights_stored(const Weights *weights, int state);
 
 /* Call it after filling. Fails if the file has been written to since it was opened. Takes NULL. */

@@ -125,6 +125,36 @@ Test(weights, lists_misfits_and_suggests_reinit)
     assert_refused(SAVED(VECTOR("other")), STATUS_FILE, "--reinit body,head");
 }
 
+Test(weights, may_differ_by_leading_sizes_of_1_and_no_others)
+{
+    const struct {
+        Shape net, file;
+        bool fits;
+    } cases[] = {
+        {SHAPE(1, 6), SHAPE(1, 1, 6), true},
+        {SHAPE(1, 1, 2, 3), SHAPE(2, 3), true},
+        {SHAPE(1), {0}, true},
+        {SHAPE(6, 1, 1), SHAPE(6), false},
+        {SHAPE(2, 3), SHAPE(2, 1, 3), false},
+        {SHAPE(1, 6), SHAPE(6, 1), false},
+        {SHAPE(2, 3), SHAPE(1, 6), false},
+        {SHAPE(3), SHAPE(2, 3), false},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        WeightsOptions options = SAVED({"token", cases[k].file, counting});
+        options.net = net_new(test_arena(), 1);
+        add_state((Net *)options.net, "token", cases[k].net, (Init){0});
+        if (!cases[k].fits) {
+            assert_refused(options, STATUS_FILE, "does not fit");
+            continue;
+        }
+        cr_assert_arr_eq(filled(options, 0), counting, shape_elements(cases[k].net) * sizeof(float));
+        Weights *weights = weights_open(&options, &error);
+        cr_assert(shape_equal(weights_stored(weights, 0)->shape, cases[k].net), "case %d", k);
+        weights_close(weights);
+    }
+}
+
 Test(weights, cuts_a_long_list_of_misfits)
 {
     WeightsOptions options = SAVED(MATRIX("body.weight"));
