@@ -31,13 +31,14 @@ LIBRARIES := -Wl,--as-needed -lnng -lprotobuf-c -lmbedx509 -lmbedcrypto -ldnnl -
 WIRE := $(BUILD)/generated/wire.pb-c
 ONNX := $(BUILD)/generated/onnx.pb-c
 EVENT := $(BUILD)/generated/event.pb-c
+SHIPPED := $(BUILD)/generated/shipped_blocks
 vpath %.proto rpc formats/onnx report
 
 files_in = $(sort $(wildcard $(foreach folder,$(1),$(folder)/$(2) $(folder)/*/$(2) $(folder)/*/*/$(2))))
 sources_in = $(call files_in,$(1),*.c)
 objects_in = $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/main.c $(PLUGIN_SOURCES),$(call sources_in,$(1)))) \
              $(if $(filter rpc,$(1)),$(WIRE).o) $(if $(filter formats,$(1)),$(ONNX).o) \
-             $(if $(filter report,$(1)),$(EVENT).o)
+             $(if $(filter report,$(1)),$(EVENT).o) $(if $(filter parser,$(1)),$(SHIPPED).embedded.o)
 helpers_in = $(filter-out %_test.o,$(call objects_in,$(1)))
 C_FILES := $(call sources_in,$(FOLDERS) tests bench examples)
 H_FILES := $(call files_in,$(FOLDERS) tests bench include,*.h)
@@ -64,6 +65,11 @@ $(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
 
 $(WIRE).o $(ONNX).o $(EVENT).o: %.o: %.c
 	$(CC) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
+
+# For parser/shipped.c. The folder is a prerequisite so that a removed file is noticed.
+$(SHIPPED).bin: configs/blocks $(call files_in,configs/blocks,*.yaml)
+	@mkdir -p $(@D)
+	for file in $(filter %.yaml,$^); do printf '%s\0' $$(basename $$file .yaml); cat $$file; printf '\0'; done >$@
 
 # -MMD leaves out system headers, as which the generated ones count.
 $(foreach stem,$(basename $(call sources_in,rpc tests/rpc bench)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(WIRE).h

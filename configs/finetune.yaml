@@ -9,7 +9,7 @@
 #   dfrun train configs/finetune.yaml --set dir=photos --init runs/photos --set train.optimizer.lr=1e-4 \
 #       --set 'train.freeze=[conv1, bn1, layer1, layer2, layer3]'
 
-include: blocks/resnet.yaml
+include: resnet # blocks that come with dfrun: see blocks/resnet.yaml
 
 vars:
   dir: ~/photos # a folder of pictures for each class

@@ -3,7 +3,7 @@
 #   dfrun train configs/gpt.yaml --set text=plays.txt --out runs/plays
 #   dfrun generate runs/plays --prompt 'ROMEO:' --length 400 --temperature 0.8
 
-include: blocks/gpt.yaml
+include: gpt # blocks that come with dfrun: see blocks/gpt.yaml
 
 vars:
   text: /usr/share/common-licenses/GPL-3 # at hand on Debian, but short enough to be learned by heart

@@ -5,7 +5,7 @@
 #   dfrun train configs/gpt2.yaml --init model.safetensors --set tokens=book.npy
 #   dfrun train configs/gpt2.yaml --init model.safetensors --set tokens=book.npy --ranks 2 --strategy pipeline
 
-include: blocks/gpt.yaml
+include: gpt # blocks that come with dfrun: see blocks/gpt.yaml
 
 vars:
   tokens: tokens.npy # one long sequence of ids

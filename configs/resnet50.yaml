@@ -5,7 +5,7 @@
 #   dfrun train configs/resnet50.yaml --set dir=/data/imagenet
 #   dfrun check configs/resnet50.yaml --no-data --set 'units=[3, 4, 23, 3]'      ResNet-101
 
-include: blocks/resnet.yaml
+include: resnet # blocks that come with dfrun: see blocks/resnet.yaml
 
 vars:
   dir: ~/imagenet # holds train/ and val/, each with a folder of pictures for each class

@@ -7,7 +7,7 @@ EXAMPLE := $(abspath $(BUILD))/example-plugin
 .PHONY: install-header example-plugin gpu-check gpu-bundle
 
 install-header:
-	install -D -p -m 644 include/dfrun/backend.h $(DESTDIR)$(PREFIX)/include/dfrun/backend.h
+	install -D -p -m 644 -t $(DESTDIR)$(PREFIX)/include/dfrun include/dfrun/*.h
 
 # As anyone's plugin is built: by its own Makefile, against an installed header.
 example-plugin:

@@ -17,14 +17,17 @@ typedef struct {
 } BlockDefinition;
 
 typedef struct Definition {
-    const Tree *root; /* with the overrides applied */
+    const Tree *root; /* with the overrides applied, but for those of blocks */
     bool is_unplaced;
     Map var_index, input_index, block_index;
     VEC(BlockDefinition) blocks;
 } Definition;
 
-/* overrides.c. Returns a changed copy of the tree, or NULL. */
-const Tree *apply_override(Arena *arena, const Tree *root, Override override, Error *error);
+/* overrides.c. Returns a changed copy of a file's tree, or NULL. */
+const Tree *apply_override(Arena *arena, const Definition *definition, const Tree *root, Override override,
+                           Error *error);
+/* overrides.c. The name of the block that it changes, or NULL. */
+const char *override_block(Arena *arena, Override override);
 
 /* model.c. */
 Reader reader_make(Model *model, const Notes *notes, Error *error);
@@ -38,7 +41,9 @@ bool index_variables(Reader *reader, Term mapping, Map *index);
 /* inputs.c. The `inputs` section, into model->data. */
 bool read_inputs(Reader *reader, Term inputs, Model *model);
 
-/* net/blocks.c. Those of the file, and of all that it includes. */
+/* includes.c. The blocks of the file and of all that it includes, with those overrides that change one. */
+bool read_all_blocks(Reader *reader, Term root, OverrideVec overrides, Definition *definition);
+/* net/blocks.c. One file's `blocks` section. */
 bool read_blocks(Reader *reader, Term root, Definition *definition);
 
 /* net/expand.c. `net` and `outputs`. NULL on failure. */

@@ -93,7 +93,9 @@ static bool read_tree(Reader *reader, const Source *source, OverrideVec override
     if (!tree || !check_is_mapping(reader, term_make(tree, NULL, "")))
         return false;
     for (int k = 0; tree && k < overrides.count; k++) {
-        tree = apply_override(reader->arena, tree, overrides.items[k], reader->error);
+        /* A block may be in a file that is still to be included. */
+        if (!override_block(reader->arena, overrides.items[k]))
+            tree = apply_override(reader->arena, definition, tree, overrides.items[k], reader->error);
         definition->is_unplaced |= overrides.items[k].kind == OVERRIDE_UNPLACE;
     }
     if (!tree)
@@ -119,7 +121,7 @@ static bool read_model(Model *model, const Source *source, OverrideVec overrides
     Term root = root_term(model), net = term_member(root, "net");
     return read_inputs(&reader, term_member(root, "inputs"), model) &&
            section_read(&reader, &model_section, root, model) &&
-           read_blocks(&reader, root, model->definition) &&
+           read_all_blocks(&reader, root, overrides, model->definition) &&
            (!term_is_null(net) || fail_on(&reader, net, "a model needs a 'net', its list of nodes"));
 }
 

@@ -6,14 +6,17 @@
 
 #include "parser/definition.h"
 #include "parser/limits.h"
+#include "parser/node_path.h"
 #include "parser/yaml/source.h"
 
 typedef struct {
     Arena *arena;
     Error *error;
+    const Definition *definition;
     const Source *source;
     VEC(const Tree *) path;
     const Tree *value;
+    int node_depth;        /* how many keys of the path lead to a node of a net; NONE if it passes none */
     const char *displaced; /* a key to remove from the mapping that gets the value; may be NULL */
 } Change;
 
@@ -47,15 +50,30 @@ static bool path_starts(const Change *change, const char *first, const char *sec
            !strcmp(change->path.items[1]->text, second);
 }
 
+static bool is_number(const Tree *key)
+{
+    return strspn(key->text, "0123456789") == key->size;
+}
+
 static bool find_item(Change *change, const Tree *list, const Tree *key, int *index)
 {
-    bool is_number = strspn(key->text, "0123456789") == key->size;
-    long number = is_number ? strtol(key->text, NULL, 10) : -1;
+    long number = is_number(key) ? strtol(key->text, NULL, 10) : -1;
     *index = (int)number;
     return (number >= 0 && number < list->entries.count) ||
            fail_at(change->error, key->span,
                    "'%s' is not an item of this list of %d; items are numbered from 0", key->text,
                    list->entries.count);
+}
+
+/* `relu` as {op: relu}. A variable is left alone, since it may stand for a whole node. */
+static const Tree *as_mapping(Change *change, const Tree *node)
+{
+    if (!node || node->kind != TREE_SCALAR || strchr(node->text, '$'))
+        return node;
+    Tree *mapping = arena_new(change->arena, Tree, 1);
+    *mapping = (Tree){.kind = TREE_MAPPING, .span = node->span, .text = ""};
+    vec_push(change->arena, &mapping->entries, (Entry){new_scalar(change, "op", node->span), node});
+    return mapping;
 }
 
 /* A copy of `tree` (NULL if absent) with the value set at the path from `depth` on. */
@@ -64,6 +82,8 @@ static const Tree *with_change(Change *change, const Tree *tree, int depth)
     if (depth == change->path.count)
         return change->value;
     const Tree *key = change->path.items[depth];
+    if (depth == change->node_depth)
+        tree = as_mapping(change, tree);
     if (tree && tree->kind == TREE_SCALAR) {
         error_set_at(change->error, STATUS_USAGE, key->span,
                      "'%s' is the single value '%.80s', so it has no '%s'; set all of it",
@@ -93,9 +113,61 @@ static const Tree *with_change(Change *change, const Tree *tree, int depth)
     return copy;
 }
 
+static const Tree *member(const Tree *mapping, const char *key)
+{
+    return term_member(term_make(mapping, NULL, ""), key).tree;
+}
+
+static bool fail_on_unknown_block(Change *change, const Tree *blocks, const Tree *name)
+{
+    Suggestion suggestion = {.wrong = name->text};
+    vec_each (const BlockDefinition, block, change->definition->blocks)
+        suggest(&suggestion, block->name);
+    for (int k = 0; blocks->kind == TREE_MAPPING && k < blocks->entries.count; k++)
+        suggest(&suggestion, blocks->entries.items[k].key->text);
+    return fail_at(change->error, name->span, "the model has no block '%s'%s", name->text,
+                   did_you_mean(&suggestion).text);
+}
+
+/* Replaces a node's name, which starts at the path's key `first`, by its position in the net of `owner`. */
+static bool locate_node(Change *change, const Tree *owner, int first)
+{
+    const Tree *net = member(owner, "net"), **keys = change->path.items + first;
+    NodePath path = {keys, change->path.count - first};
+    bool is_list = net->kind == TREE_LIST;
+    /* A net of one node may be written as that node, and then takes the node's keys as well as its name. */
+    bool is_key = !is_list && (path.count == 1 || !strcmp(keys[0]->text, "init") ||
+                               tree_find(net, keys[0]->text) != NONE);
+    change->node_depth = first + is_list;
+    if (is_key || is_number(keys[0]) || net->kind == TREE_NULL || strchr(net->text, '$'))
+        return true;
+    FoundNode found;
+    if (!find_node(change->arena, owner, path, &found, change->error))
+        return false;
+    keys[0] = new_scalar(change, arena_printf(change->arena, "%d", found.index), keys[0]->span);
+    for (int k = found.name_length; k < path.count; k++)
+        keys[k - found.name_length + is_list] = keys[k];
+    change->path.count -= found.name_length - is_list;
+    return true;
+}
+
+static bool locate_any_node(Change *change, const Tree *root)
+{
+    const Tree **keys = change->path.items, *blocks = member(root, "blocks");
+    if (!strcmp(keys[0]->text, "net"))
+        return locate_node(change, root, 1);
+    if (change->path.count < 4 || strcmp(keys[0]->text, "blocks") != 0 || strcmp(keys[2]->text, "net") != 0)
+        return true;
+    /* A path may define a block, but a change to a misspelt one would be lost, since nothing calls it. */
+    if (strcmp(keys[3]->text, "op") != 0 && blocks->kind != TREE_SCALAR &&
+        tree_find(blocks, keys[1]->text) == NONE)
+        return fail_on_unknown_block(change, blocks, keys[1]);
+    return locate_node(change, member(blocks, keys[1]->text), 3);
+}
+
 static bool check_var_exists(Change *change, const Tree *root, const Tree *name)
 {
-    const Tree *vars = term_member(term_make(root, NULL, ""), "vars").tree;
+    const Tree *vars = member(root, "vars");
     if (tree_find(vars, name->text) != NONE)
         return true;
     Suggestion suggestion = {.wrong = name->text};
@@ -142,6 +214,8 @@ static bool parse_set(Change *change, const Tree *root)
         add_implied_key(change, "vars");
         add_key(change, name);
     }
+    if (!locate_any_node(change, root))
+        return false;
     if (path_starts(change, "train", "epochs"))
         change->displaced = "steps";
     if (path_starts(change, "train", "steps"))
@@ -188,14 +262,27 @@ bool override_reaches_net(Override override)
            fnmatch("@(data|train|placement).*=*", override.assignment, FNM_EXTMATCH);
 }
 
-const Tree *apply_override(Arena *arena, const Tree *root, Override override, Error *error)
+const char *override_block(Arena *arena, Override override)
+{
+    static const char prefix[] = "blocks.";
+    if (override.kind != OVERRIDE_SET || strncmp(override.assignment, prefix, strlen(prefix)) != 0)
+        return NULL;
+    const char *name = override.assignment + strlen(prefix);
+    return arena_copy(arena, name, strcspn(name, ".="));
+}
+
+const Tree *apply_override(Arena *arena, const Definition *definition, const Tree *root, Override override,
+                           Error *error)
 {
     static bool (*const parsers[])(Change *, const Tree *) = {[OVERRIDE_SET] = parse_set,
                                                               [OVERRIDE_DEVICES] = parse_devices,
                                                               [OVERRIDE_PLACE] = parse_place,
                                                               [OVERRIDE_UNPLACE] = parse_unplace};
-    Change change = {
-        .arena = arena, .error = error, .source = source_of_flag(arena, override.flag, override.assignment)};
+    Change change = {.arena = arena,
+                     .error = error,
+                     .definition = definition,
+                     .source = source_of_flag(arena, override.flag, override.assignment),
+                     .node_depth = NONE};
     if (!parsers[override.kind](&change, root))
         return NULL;
     /* A pin moves to the end, where it wins. */

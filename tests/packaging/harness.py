@@ -70,7 +70,7 @@ class Case(unittest.TestCase):
         self.assertEqual(Path(parts["examples"]), prefix / "share" / "dfrun" / "configs")
         self.assertIn(parts["examples"], self.command(program, "--help").stdout)
 
-        # This example includes another file.
+        # This example includes blocks by their name.
         example = Path(parts["examples"], "gpt.yaml")
         made_up = ("--set=data.train={synthetic: 4}", "--set=data.eval={synthetic: 2}", "--batch-size=2")
         self.command(

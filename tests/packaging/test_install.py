@@ -1,5 +1,6 @@
 """make install, make uninstall and make dist."""
 
+import shutil
 import tarfile
 import unittest
 from pathlib import Path
@@ -25,7 +26,17 @@ class Install(Case):
             },
             files_under(prefix),
         )
+        self.assertEqual(files_under(prefix / "include"), files_under(ROOT / "include"))
         self.assert_installation_works(prefix)
+
+    def test_every_header_can_be_installed_alone(self) -> None:
+        self.make("install-header", f"PREFIX={self.folder}/local")
+        self.assertEqual(files_under(self.folder / "local/include"), files_under(ROOT / "include"))
+
+    def test_a_bare_copy_of_the_program_has_the_blocks(self) -> None:
+        program = shutil.copy(DFRUN, self.folder)
+        model = shutil.copy(ROOT / "configs/resnet18.yaml", self.folder)
+        self.assertIn("layer4.1.conv2", self.command(program, "check", model, "--no-data").stdout)
 
     def test_a_plugin_builds_against_it_and_is_found_through_a_link_to_the_program(self) -> None:
         self.make("install", "PREFIX=~/local")

@@ -18,6 +18,68 @@ Test(overrides, set_vars_keys_and_items)
                          cases[k].expected);
 }
 
+static const char named[] =
+    INPUTS "vars: {act: tanh}\n"
+           "blocks: {b: {net: [{op: linear, name: attn.q, out_features: 2}, flatten]},\n"
+           "         one: {net: {op: linear, name: only, out_features: 2}}}\n"
+           "net: [linear, {op: linear, name: linear_1, out_features: 2},\n"
+           "      {op: linear, out_features: 2}, {op: b, name: call}, {op: one, name: call.end}]";
+
+Test(overrides, find_a_node_by_its_name)
+{
+    static const Case cases[] = {
+        {"net.linear_1.out_features=7", " linear_1(linear)[7] "},
+        {"net.linear_2.out_features=7", " linear_2(linear_1)[7] "},
+        {"net.linear_2=tanh", " tanh(linear_1)[2] "},
+        {"net.call.end.op=b", " call.end.attn.q(call.flatten)[2] "},
+        {"blocks.b.net.attn.q.out_features=7", " call.attn.q(linear_2)[7] "},
+        {"blocks.b.net.flatten.name=flat", " call.flat(call.attn.q)[2] "},
+        {"blocks.b.net.1.name=flat", " call.flat(call.attn.q)[2] "},
+        {"blocks.one.net.only.out_features=7", " call.end.only(call.flatten)[7]"},
+        {"blocks.one.net.out_features=7", " call.end.only(call.flatten)[7]"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        const Net *net =
+            good_model_with(named, OVERRIDES(SET("net.linear.out_features=3"), SET(cases[k].text))).net;
+        assert_contains(describe_nodes(net), "linear(x)[3] ");
+        assert_contains(describe_nodes(net), cases[k].expected);
+    }
+    const Net *net =
+        good_model_with(named, OVERRIDES(SET("net.0.out_features=3"), SET("net.linear.init.normal=5"))).net;
+    cr_assert_eq(net->state.items[0].init.scale, 5);
+}
+
+Test(overrides, give_default_names_as_the_net_does)
+{
+    static const char model[] = "inputs: {scale: {shape: [4]}}\n"
+                                "net: [scale, {op: scale, if: false}, scale, {op: relu, name: scale_3}]";
+    cr_assert_str_eq(describe_nodes(good_model(model).net),
+                     "scale_1(scale)[4] scale_4(scale_1)[4] scale_3(scale_4)[4]");
+    cr_assert_str_eq(describe_nodes(good_model_with(model, OVERRIDES(SET("net.scale_4.op=tanh"))).net),
+                     "scale_1(scale)[4] tanh(scale_1)[4] scale_3(tanh)[4]");
+}
+
+Test(overrides, refuse_a_name_that_is_unknown_or_ambiguous)
+{
+    static const Case cases[] = {
+        {"net.cal.if=false", "--set: this net has no node 'cal'; did you mean 'call'?"},
+        {"net.cal.init.normal=1", "no node 'cal'; did you mean 'call'?"},
+        {"net.head.bias=false", "it has linear, linear_1, linear_2, call, call.end"},
+        {"blocks.b.net.attn.k.bias=false", "no node 'attn.k'; did you mean 'attn.q'?"},
+        {"blocks.b.net.attn.k.bias=false", "      |              ^~~~~~\n"},
+        {"net.call.attn.q.bias=false",
+         "'call' calls a block, whose nodes are set for all its calls: blocks.b.net."},
+        {"net.call.end=relu", "may mean the node 'call' or 'call.end'; give its position instead, 3 or 4"},
+        {"blocks.onee.net.only.bias=false", "the model has no block 'onee'; did you mean 'one'?"},
+        {"net.linear.out_featurs=1", "--set: linear has no attribute 'out_featurs'"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++)
+        assert_contains(read_model_text(named, OVERRIDES(SET(cases[k].text))).error, cases[k].expected);
+    /* The variable might be a node that is called `linear`. */
+    assert_contains(read_model_text(named, OVERRIDES(SET("net.2=$act"), SET("net.linear.bias=false"))).error,
+                    "some names depend on a variable");
+}
+
 Test(overrides, apply_in_order_and_keep_the_keys_beside_them)
 {
     Recipe recipe = good_model_with(text, OVERRIDES(SET("train.optimizer.lr=1"), SET("train.optimizer.lr=2"),
