@@ -6,7 +6,7 @@
 
 #include "devices/cpu_fallback.h"
 #include "devices/program.h"
-#include "graph/ops/ops.h"
+#include "graph/decompose.h"
 
 _Static_assert((int)DFRUN_F32 == TYPE_F32 && (int)DFRUN_I32 == TYPE_I32 && (int)DFRUN_F64 == TYPE_F64 &&
                    (int)DFRUN_MAX_RANK == MAX_RANK,
@@ -18,7 +18,7 @@ struct Fence {
 
 /* What Kernel.code points to. */
 typedef struct {
-    const Node *node;
+    IntVec in, out;        /* BufferIds */
     void *code;            /* the plugin's; NULL if it declined the op */
     CpuFallback *fallback; /* in that case */
     BufferId scratch;
@@ -199,73 +199,118 @@ static const DfrunNode *describe_node(Adapter *adapter, const Block *block, cons
     return arena_copy(arena, &described, sizeof described);
 }
 
-static bool make_cpu_fallback(Adapter *adapter, const Block *block, PreparedOp *prepared, Error *error)
+static bool make_cpu_fallback(Adapter *adapter, const Block *block, const Node *node, PreparedOp *prepared,
+                              Error *error)
 {
     static int any_cpu;
     if (!adapter->cpu)
         adapter->cpu = cpu_backend.open(&(DeviceOptions){.cpus = {&any_cpu, 1, 0}}, error);
     if (!adapter->cpu)
         return false;
-    prepared->fallback = cpu_fallback_make(adapter->cpu, block, prepared->node, error);
+    prepared->fallback = cpu_fallback_make(adapter->cpu, block, node, error);
     return prepared->fallback != NULL;
 }
 
-static bool add_kernel(Adapter *adapter, Program *program, NodeId id, const Node *node, Error *error)
+/* A node of the program, or a part of its decomposition. */
+typedef struct {
+    NodeId id;          /* of the program's node */
+    const Block *block; /* that has this node's values */
+    const Node *node;
+    IntVec in, out; /* their buffers, in the program's arena */
+} Work;
+
+static bool add_kernel(Adapter *adapter, Program *program, Work work, DfrunKernel compiled, Error *error)
 {
     Arena *arena = program->arena;
-    DfrunError reason;
-    DfrunKernel compiled = {0};
-    if (!CALL_PLUGIN(adapter, prepare, error, describe_node(adapter, program->block, node), &compiled))
-        return false;
     PreparedOp *prepared = arena_new(arena, PreparedOp, 1);
-    *prepared = (PreparedOp){node, compiled.code, NULL, NONE,
-                             arena_new(arena, DfrunRegion, node->in.count + node->out.count)};
-    if (!compiled.code && !make_cpu_fallback(adapter, program->block, prepared, error))
+    *prepared =
+        (PreparedOp){work.in, work.out, compiled.code,
+                     NULL,    NONE,     arena_new(arena, DfrunRegion, work.in.count + work.out.count)};
+    if (!compiled.code && !make_cpu_fallback(adapter, work.block, work.node, prepared, error))
         return false;
     vec_push(&adapter->arena, &adapter->prepared_ops, *prepared);
     const char *method = CPU_FALLBACK_METHOD;
     if (compiled.code)
         method = arena_string(arena, compiled.method ? compiled.method : "");
-    Kernel kernel = {.node = id,
-                     .name = node->op->name,
+    Kernel kernel = {.node = work.id,
+                     .name = program->block->nodes.items[work.id].op->name,
                      .method = method,
-                     .flops = node_flops(program->block, node),
-                     .reads = node->in,
-                     .writes = ints_copy(arena, node->out.items, node->out.count),
+                     .flops = node_flops(work.block, work.node),
+                     .reads = work.in,
+                     .writes = ints_copy(arena, work.out.items, work.out.count),
                      .may_overwrite = NONE,
                      .code = prepared};
     if (compiled.code && compiled.scratch_bytes) {
         prepared->scratch = program_add_buffer(program, compiled.scratch_bytes);
         vec_push(arena, &kernel.writes, prepared->scratch);
     }
-    if (compiled.code && compiled.works_in_place &&
-        program_may_overwrite(program, node->out.items[0], node->in.items[0]))
-        kernel.may_overwrite = node->in.items[0];
+    if (compiled.code && compiled.works_in_place && work.in.count &&
+        program_may_overwrite(program, work.out.items[0], work.in.items[0]))
+        kernel.may_overwrite = work.in.items[0];
     vec_push(arena, &program->kernels, kernel);
     return true;
 }
 
-static bool compile_node(Adapter *adapter, Program *program, NodeId id, Error *error)
+static bool compile_work(Adapter *adapter, Program *program, Work work, Error *error);
+
+static IntVec buffers_of(Program *program, IntVec values, const BufferId *buffers)
 {
-    const Node *node = &program->block->nodes.items[id];
-    if (node->op->role == ROLE_ENGINE)
-        return true;
-    /* The op `dropout` is the one of evaluation, which changes nothing. */
-    bool keeps_bytes = node->op->keeps_bytes || node->op == &op_dropout;
-    if (!keeps_bytes)
-        return add_kernel(adapter, program, id, node, error);
-    if (program_alias(program, node->out.items[0], node->in.items[0]))
-        return true;
-    Node *copy = arena_copy(program->arena, node, sizeof *node);
-    copy->op = &op_assign;
-    return add_kernel(adapter, program, id, copy, error);
+    IntVec list = ints_copy(program->arena, values.items, values.count);
+    vec_each (int, id, list)
+        *id = buffers[*id];
+    return list;
+}
+
+/* The parts live as long as the device, as a plugin expects of what it is shown. */
+static bool compile_decomposition(Adapter *adapter, Program *program, Work work, Error *error)
+{
+    Block parts = {.arena = &adapter->arena};
+    Builder builder = builder_make(&parts, NULL);
+    Node node = node_copied_to(&parts, work.block, work.node);
+    emit_decomposition(&builder, node);
+    BufferId *buffers = arena_indices(&adapter->arena, parts.values.count);
+    for (int k = 0; k < node.in.count; k++)
+        buffers[node.in.items[k]] = work.in.items[k];
+    for (int k = 0; k < node.out.count; k++)
+        buffers[node.out.items[k]] = work.out.items[k];
+    for (ValueId id = 0; id < parts.values.count; id++)
+        if (buffers[id] == NONE)
+            buffers[id] = program_add_buffer(program, value_bytes(&parts.values.items[id]));
+    vec_each (const Node, part, parts.nodes) {
+        Work piece = {work.id, &parts, part, buffers_of(program, part->in, buffers),
+                      buffers_of(program, part->out, buffers)};
+        if (!compile_work(adapter, program, piece, error))
+            return false;
+    }
+    return true;
+}
+
+/* A plugin that declines an op is offered its decomposition. The CPU runs what is left. */
+static bool compile_work(Adapter *adapter, Program *program, Work work, Error *error)
+{
+    if (work.node->op->keeps_bytes) {
+        if (program_alias(program, work.out.items[0], work.in.items[0]))
+            return true;
+        Node *copy = arena_copy(program->arena, work.node, sizeof *copy);
+        copy->op = &op_assign;
+        work.node = copy;
+    }
+    DfrunError reason;
+    DfrunKernel compiled = {0};
+    if (!CALL_PLUGIN(adapter, prepare, error, describe_node(adapter, work.block, work.node), &compiled))
+        return false;
+    if (!compiled.code && node_decomposes(work.node))
+        return compile_decomposition(adapter, program, work, error);
+    return add_kernel(adapter, program, work, compiled, error);
 }
 
 static bool compile(Context *context, Program *program, Error *error)
 {
     vec_each (const int, id, program->nodes) {
         const Node *node = &program->block->nodes.items[*id];
-        if (compile_node(adapter_of(context), program, *id, error))
+        if (node->op->role == ROLE_ENGINE ||
+            compile_work(adapter_of(context), program, (Work){*id, program->block, node, node->in, node->out},
+                         error))
             continue;
         error_add_line(error, "in %s of '%s'", node->op->name, node->name ? node->name : "the step");
         return false;
@@ -280,16 +325,15 @@ static bool run_cpu_fallback(Context *context, const PreparedOp *prepared, const
     Fence **drained = &adapter_of(context)->drained;
     if (!place_fence(context, drained, error) || !await_fence(context, *drained, error))
         return false;
-    const Node *node = prepared->node;
-    for (int k = 0; k < node->in.count; k++) {
+    for (int k = 0; k < prepared->in.count; k++) {
         HostBytes host = cpu_fallback_operand(prepared->fallback, false, k);
-        if (!read_memory(context, host.address, regions[node->in.items[k]], host.size, error))
+        if (!read_memory(context, host.address, regions[prepared->in.items[k]], host.size, error))
             return false;
     }
     bool ok = cpu_fallback_run(prepared->fallback, error);
-    for (int k = 0; ok && k < node->out.count; k++) {
+    for (int k = 0; ok && k < prepared->out.count; k++) {
         HostBytes host = cpu_fallback_operand(prepared->fallback, true, k);
-        ok = write_memory(context, regions[node->out.items[k]], host.address, host.size, error);
+        ok = write_memory(context, regions[prepared->out.items[k]], host.address, host.size, error);
     }
     return ok;
 }
@@ -299,7 +343,7 @@ static bool launch(Context *context, const Kernel *kernel, const Region *regions
     const PreparedOp *prepared = kernel->code;
     if (prepared->fallback)
         return run_cpu_fallback(context, prepared, regions, error);
-    IntVec in = prepared->node->in, out = prepared->node->out;
+    IntVec in = prepared->in, out = prepared->out;
     DfrunRegion *inputs = prepared->regions, *outputs = prepared->regions + in.count;
     for (int k = 0; k < in.count; k++)
         inputs[k] = plugin_region(regions[in.items[k]]);

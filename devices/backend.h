@@ -110,3 +110,7 @@ typedef struct {
 
 extern const Backend cpu_backend;
 bool cpu_has_bf16(void);
+/* Under the op's own name. It also runs every element-wise node, by its formula. */
+bool cpu_has_kernel(const Node *node);
+/* Whether it may fuse an op to an anchor, such as a norm or a product, that it comes after or before. */
+bool cpu_joins(const Op *anchor, const Op *op, bool is_after);

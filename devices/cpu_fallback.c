@@ -13,24 +13,6 @@ struct CpuFallback {
     Region *regions;
 };
 
-/* Returns the ids of the copies in the fallback's block. `originals` has the id in `block` of each copy so
- * far. */
-static IntVec copy_values(CpuFallback *fallback, const Block *block, IntVec ids, IntVec *originals)
-{
-    IntVec own = {0};
-    vec_each (const int, id, ids) {
-        if (ints_find(*originals, *id) == NONE) {
-            const Value *original = &block->values.items[*id];
-            Value value = value_make(original->name, original->type, original->kind, original->shape);
-            value.place = 0;
-            block_add_value(&fallback->block, value);
-            vec_push(&fallback->arena, originals, *id);
-        }
-        vec_push(&fallback->arena, &own, ints_find(*originals, *id));
-    }
-    return own;
-}
-
 static bool allocate_buffers(CpuFallback *fallback, Error *error)
 {
     const Program *program = &fallback->program;
@@ -55,11 +37,10 @@ CpuFallback *cpu_fallback_make(Context *cpu, const Block *block, const Node *nod
     CpuFallback *fallback = allocate(1, sizeof *fallback);
     fallback->cpu = cpu;
     fallback->block.arena = &fallback->arena;
-    IntVec originals = {0};
-    Node own = *node;
+    Node own = node_copied_to(&fallback->block, block, node);
     own.place = 0;
-    own.in = copy_values(fallback, block, node->in, &originals);
-    own.out = copy_values(fallback, block, node->out, &originals);
+    vec_each (Value, value, fallback->block.values)
+        value->place = 0;
     block_add_node(&fallback->block, own);
     fallback->program = program_make(&fallback->arena, &fallback->block, 0, NULL);
     vec_each (Buffer, buffer, fallback->program.buffers)

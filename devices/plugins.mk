@@ -2,7 +2,7 @@
 
 has_headers = $(shell printf '\043include <%s>\n' $(1) | $(CC) $(CPPFLAGS) -E -x c - >/dev/null 2>&1 && echo yes)
 
-KERNEL_FILES := devices/gpu/jobs.h $(wildcard devices/gpu/kernels/*.h)
+KERNEL_FILES := $(wildcard devices/gpu/*job*.h devices/gpu/kernels/*.h)
 plugin_objects = $(patsubst %.c,$(BUILD)/%.o,$(call sources_in,devices/gpu devices/$(1)))
 LINK_PLUGIN = $(CC) $(CFLAGS) $(LDFLAGS) -shared -pthread $(filter %.o,$^) -lm -o $@
 

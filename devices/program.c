@@ -1,5 +1,7 @@
 #include "devices/program.h"
 
+#include <stdlib.h>
+
 #include "graph/op.h"
 
 static Buffer buffer_for(const Value *value, StateLayout *slots)
@@ -88,4 +90,10 @@ bool program_alias(Program *program, BufferId target, BufferId source)
 size_t buffer_bytes(const Buffer *buffer)
 {
     return buffer->state ? buffer->state->bytes : buffer->bytes;
+}
+
+bool fusion_is_allowed(void)
+{
+    const char *fuse = getenv("DFRUN_FUSE");
+    return !fuse || strcmp(fuse, "0") != 0;
 }

@@ -18,3 +18,6 @@ bool program_may_overwrite(const Program *program, BufferId written, BufferId re
 bool program_alias(Program *program, BufferId target, BufferId source);
 
 size_t buffer_bytes(const Buffer *buffer);
+
+/* False under DFRUN_FUSE=0, which gives each node its own kernel. */
+bool fusion_is_allowed(void);

@@ -43,6 +43,31 @@ NodeId block_add_node(Block *block, Node node)
     return block->nodes.count - 1;
 }
 
+/* `originals` has the id in `from` of each copy so far. */
+static IntVec copy_values(Block *block, const Block *from, IntVec ids, IntVec *originals)
+{
+    IntVec copies = {0};
+    vec_each (const int, id, ids) {
+        if (ints_find(*originals, *id) == NONE) {
+            const Value *original = &from->values.items[*id];
+            block_add_value(block,
+                            value_make(original->name, original->type, original->kind, original->shape));
+            vec_push(block->arena, originals, *id);
+        }
+        vec_push(block->arena, &copies, ints_find(*originals, *id));
+    }
+    return copies;
+}
+
+Node node_copied_to(Block *empty, const Block *from, const Node *node)
+{
+    IntVec originals = {0};
+    Node copy = *node;
+    copy.in = copy_values(empty, from, node->in, &originals);
+    copy.out = copy_values(empty, from, node->out, &originals);
+    return copy;
+}
+
 size_t value_bytes(const Value *value)
 {
     return (size_t)shape_elements(value->shape) * type_size(value->type);
@@ -68,6 +93,22 @@ bool node_has_rows(const Block *block, const Node *node)
         if (node_output(block, node, k)->kind == VALUE_ROWS)
             return true;
     return false;
+}
+
+bool any_flagged(const bool *flags, IntVec values)
+{
+    vec_each (const int, id, values)
+        if (flags[*id])
+            return true;
+    return false;
+}
+
+Shape common_shape(const Block *block, IntVec values)
+{
+    Shape shape = {0};
+    vec_each (const int, id, values)
+        shape = shape_union(shape, block->values.items[*id].shape);
+    return shape;
 }
 
 Setting node_setting(const Node *node, const char *name)
@@ -97,6 +138,6 @@ bool node_flag(const Node *node, const char *name)
 int64_t node_size(const Node *node, const char *name, int axis)
 {
     Setting setting = node_setting(node, name);
-    assert(setting.count == 2);
+    assert(axis < setting.count);
     return (int64_t)setting.numbers[axis];
 }

@@ -81,6 +81,10 @@ Node node_make(const Op *op, const Setting *settings);
 ValueId block_add_value(Block *block, Value value);
 NodeId block_add_node(Block *block, Node node);
 
+/* The node as it would stand alone in an empty block, to which this adds its operands in order, each once.
+ * They keep their names, types, kinds and shapes. */
+Node node_copied_to(Block *empty, const Block *from, const Node *node);
+
 static inline const Value *node_input(const Block *block, const Node *node, int index)
 {
     return &block->values.items[node->in.items[index]];
@@ -98,10 +102,15 @@ bool value_is_sum(const Value *value);
 /* Whether it reads or writes a value with rows. */
 bool node_has_rows(const Block *block, const Node *node);
 
+/* Whether any of the values has its flag set. `flags` is by ValueId. */
+bool any_flagged(const bool *flags, IntVec values);
+/* What all of the values broadcast to. */
+Shape common_shape(const Block *block, IntVec values);
+
 /* Attributes by name, for use while planning and binding. The op must have the attribute. */
 Setting node_setting(const Node *node, const char *name);
 double node_number(const Node *node, const char *name);
 int64_t node_int(const Node *node, const char *name);
 bool node_flag(const Node *node, const char *name);
-/* One of a size's two numbers: axis 0 is the height, 1 the width. */
+/* One of a size's numbers. With two, axis 0 is the height and 1 the width. */
 int64_t node_size(const Node *node, const char *name, int axis);

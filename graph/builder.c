@@ -1,5 +1,8 @@
 #include "graph/builder.h"
 
+#include "base/random.h"
+#include "graph/elementwise.h"
+
 Builder builder_make(Block *block, const Recipe *recipe)
 {
     Builder builder = {.block = block, .recipe = recipe, .source = node_make(NULL, NULL), .kept = NONE};
@@ -48,15 +51,13 @@ ValueId emit_gradient(Builder *builder, const Op *op, const Setting *settings, I
     return gradient;
 }
 
-ValueId emit_unbroadcast(Builder *builder, ValueId gradient, double factor, ValueId of)
+ValueId emit_unbroadcast(Builder *builder, ValueId gradient, ValueId of)
 {
-    if (!shape_equal(builder_value(builder, gradient).shape, builder_value(builder, of).shape))
-        return emit_gradient(builder, &op_sum_to, settings_with(builder, &op_sum_to, "factor", factor),
-                             VALUES(gradient), of);
-    if (factor == 1)
+    Value term = builder_value(builder, gradient), whole = builder_value(builder, of);
+    if (whole.kind == VALUE_ROWS && shape_equal(term.shape, whole.shape))
         return gradient;
-    return emit_gradient(builder, &op_scale, settings_with(builder, &op_scale, "factor", factor),
-                         VALUES(gradient), of);
+    return emit_gradient(builder, &op_reduce, program_settings(builder, &op_reduce, "x: x"), VALUES(gradient),
+                         of);
 }
 
 Setting *settings_with(Builder *builder, const Op *op, const char *name, double number)
@@ -64,6 +65,26 @@ Setting *settings_with(Builder *builder, const Op *op, const char *name, double 
     Setting *settings = op_default_settings(builder->block->arena, op);
     op_set_number(builder->block->arena, op, settings, name, number);
     return settings;
+}
+
+Setting *settings_like_source(Builder *builder, const Op *op)
+{
+    const Node *source = &builder->source;
+    Setting *settings = op_default_settings(builder->block->arena, op);
+    for (int k = 0; k < op->attribute_count; k++) {
+        int index = op_attribute_index(source->op, op->attributes[k].name);
+        if (index != NONE && source->op->attributes[index].type == op->attributes[k].type)
+            settings[k] = source->settings[index];
+    }
+    return settings;
+}
+
+double source_random_key(const Builder *builder, int stream)
+{
+    RandomKey key = random_key(builder->recipe ? builder->recipe->seed : 0, builder->source.name);
+    if (stream)
+        key = random_split(key, (uint64_t)stream);
+    return (double)(key >> 12); /* exact in a double */
 }
 
 ValueId emit_scalar(Builder *builder, Feed feed)

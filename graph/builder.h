@@ -1,4 +1,4 @@
-/* What an op's `train` and `gradient` rules use to emit nodes. */
+/* What an op's `decompose`, `train` and `gradient` rules use to emit nodes. */
 #pragma once
 
 #include "graph/ops/ops.h"
@@ -7,11 +7,13 @@
 struct Builder {
     Block *block;
     const Recipe *recipe;
-    const bool *is_frozen; /* by state tensor; NULL: none is */
-    Node source;           /* new nodes take its name, layer and phase */
-    const bool *wanted;    /* in `gradient`: for each input, whether its gradient is needed */
-    ValueId kept;          /* what `train` saves for `gradient` of the same node, or NONE */
-    const char *problem;   /* set by a rule that finds the node unfit for this recipe */
+    const bool *is_frozen;           /* by state tensor; NULL: none is */
+    Node source;                     /* new nodes take its name, layer and phase */
+    bool is_training;                /* in `decompose` */
+    const bool *wanted;              /* in `gradient`: for each input, whether its gradient is needed */
+    const ValueId *result_gradients; /* in `gradient`: dy of each result; NONE where no loss depends on it */
+    ValueId kept;                    /* what `train` saves for `gradient` of the same node, or NONE */
+    const char *problem;             /* set by a rule that finds the node unfit for this recipe */
     ValueId scalars[FEED_COUNT];
 };
 
@@ -33,11 +35,16 @@ ValueId new_gradient(Builder *builder, ValueId of);
 Node *emit(Builder *builder, const Op *op, const Setting *settings, IntVec in, IntVec out);
 /* Emits a node with one output, new_gradient(of), and returns that. */
 ValueId emit_gradient(Builder *builder, const Op *op, const Setting *settings, IntVec in, ValueId of);
-/* The gradient of `of`, given `factor` · `gradient` in the shape that `of` was broadcast to. */
-ValueId emit_unbroadcast(Builder *builder, ValueId gradient, double factor, ValueId of);
+/* The gradient of `of`, given that in the shape that `of` was broadcast to. */
+ValueId emit_unbroadcast(Builder *builder, ValueId gradient, ValueId of);
 
 /* The op's defaults, with one attribute set. */
 Setting *settings_with(Builder *builder, const Op *op, const char *name, double number);
+
+/* The op's defaults, but for the attributes that the source node has under the same name and type. */
+Setting *settings_like_source(Builder *builder, const Op *op);
+/* The `key` attribute of the source node's random numbers. `stream` tells several apart. */
+double source_random_key(const Builder *builder, int stream);
 
 /* The step's number, learning rate or valid rows, fed once. */
 ValueId emit_scalar(Builder *builder, Feed feed);

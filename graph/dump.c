@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/map.h"
+#include "graph/formula/formula.h"
 #include "graph/ops/ops.h"
 
 static void name_operands(Arena *arena, const Plan *plan, IntVec operands, Map *uses, const char **names)
@@ -59,6 +60,20 @@ static bool is_default(const Attribute *attribute, Setting setting)
     return true;
 }
 
+static void write_formula(const Attribute *attribute, Setting setting, Text *out)
+{
+    Arena scratch = {0};
+    text_printf(out, "\"");
+    if (attribute->type == ATTR_FORMULA) {
+        text_printf(out, "%s", setting_text(&scratch, setting));
+    } else {
+        Formula formula = formula_decode(&scratch, setting);
+        formula_print(out, &formula);
+    }
+    text_printf(out, "\"");
+    arena_free(&scratch);
+}
+
 static void write_settings(const Node *node, Text *out)
 {
     for (int k = 0; k < node->op->attribute_count; k++) {
@@ -67,6 +82,10 @@ static void write_settings(const Node *node, Text *out)
         if (is_default(attribute, setting))
             continue;
         text_printf(out, " %s=", attribute->name);
+        if (attribute->type == ATTR_FORMULA || attribute->type == ATTR_PROGRAM) {
+            write_formula(attribute, setting, out);
+            continue;
+        }
         for (int n = 0; n < setting.count; n++) {
             double number = setting.numbers[n];
             text_printf(out, "%s", n ? "," : "");

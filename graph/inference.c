@@ -60,13 +60,44 @@ bool resolve_dims(Inference *inference, const char *attribute, int rank)
     return true;
 }
 
-bool require_image(Inference *inference)
+bool read_shape(Inference *inference, const char *attribute, Shape *shape)
 {
-    return operand(inference, 0).shape.rank == 4 ||
+    Setting sizes = node_setting(&inference->node, attribute);
+    if (sizes.count >= MAX_RANK)
+        return reject(inference, attribute, "this shape is past the limit of %d dimensions", MAX_RANK - 1);
+    *shape = (Shape){.rank = sizes.count};
+    for (int k = 0; k < sizes.count; k++)
+        shape->dims[k] = (int64_t)sizes.numbers[k];
+    return true;
+}
+
+bool require_spatial(Inference *inference, int axes)
+{
+    return operand(inference, 0).shape.rank == 2 + axes ||
            reject(inference, NULL,
-                  "%s needs samples of [channels, height, width], but gets %s; put a reshape before it, or "
+                  "%s needs samples of [channels, %s], but gets %s; put a reshape before it, or "
                   "correct the input's shape",
-                  inference->node.op->name, describe_operand(inference, 0).text);
+                  inference->node.op->name, axes == 1 ? "length" : "height, width",
+                  describe_operand(inference, 0).text);
+}
+
+bool require_groups(Inference *inference)
+{
+    const Node *node = &inference->node;
+    int64_t in = operand(inference, 0).shape.dims[1], out = node_int(node, "out_channels"),
+            groups = node_int(node, "groups");
+    return (in % groups == 0 && out % groups == 0) ||
+           reject(inference, "groups",
+                  "%s's %" PRId64 " groups must divide both the %" PRId64 " channels of %s and the %" PRId64
+                  " out_channels",
+                  node->op->name, groups, in, describe_operand(inference, 0).text, out);
+}
+
+const char *axis_name(int axes, int axis)
+{
+    if (axes == 1)
+        return "length";
+    return axis ? "width" : "height";
 }
 
 static int rank_with_rows(const Inference *inference, int index)
@@ -157,6 +188,13 @@ bool declare_weight_and_bias(Inference *inference, Shape shape, int64_t outputs,
             declare_state(inference, "bias", STATE_PARAMETER, SHAPE(outputs), bias));
 }
 
+void declare_result(Inference *inference, const char *leaf, Shape shape)
+{
+    Arena *arena = inference->net->block.arena;
+    const char *name = arena_printf(arena, "%s.%s", inference->call->name, leaf);
+    vec_push(arena, &inference->further_results, value_make(name, TYPE_F32, VALUE_ROWS, shape));
+}
+
 void reshape_operand(Inference *inference, int index, Shape shape)
 {
     Net *net = inference->net;
@@ -176,5 +214,29 @@ void reshape_operand(Inference *inference, int index, Shape shape)
 bool infer_same_shape(Inference *inference)
 {
     (void)inference;
+    return true;
+}
+
+bool infer_broadcast(Inference *inference)
+{
+    Shape *result = &inference->shape;
+    int widest = 0;
+    if (!align_operands(inference, &widest))
+        return false;
+    *result = aligned_shape(inference, widest, widest);
+    for (int k = 0; k < inference->node.in.count; k++) {
+        Shape shape = aligned_shape(inference, k, widest);
+        for (int d = 1; d < shape.rank; d++) {
+            if (shape.dims[d] != result->dims[d] && shape.dims[d] != 1 && result->dims[d] != 1)
+                return reject(inference, NULL,
+                              "%s cannot combine %s with the shape %s of %s; each size must be equal, or 1",
+                              inference->node.op->name, describe_operand(inference, k).text,
+                              format_shape(shape_of_sample(*result)).text,
+                              k == 1 || widest
+                                  ? label_printf("'%.100s'", operand(inference, widest).name).text
+                                  : "the inputs before it");
+            result->dims[d] = max_i64(result->dims[d], shape.dims[d]);
+        }
+    }
     return true;
 }

@@ -8,6 +8,7 @@ struct Inference {
     const LayerCall *call;
     Node node;   /* being made: the call's inputs, then the state declared so far */
     Shape shape; /* of the result, with its rows. Starts as the first input's */
+    VEC(Value) further_results;
     Error *error;
 };
 
@@ -25,8 +26,15 @@ void resolve_setting(Inference *inference, const char *attribute, const double *
 /* Makes each dimension in the attribute count from 0, and rejects the batch and what is out of range. */
 bool resolve_dims(Inference *inference, const char *attribute, int rank);
 
-/* Demands a first input of [C, H, W] for each sample. */
-bool require_image(Inference *inference);
+/* An attribute that lists the sizes of a shape without a batch. */
+bool read_shape(Inference *inference, const char *attribute, Shape *shape);
+
+/* Demands a first input of [C, L] or [C, H, W] for each sample, for 1 or 2 axes. */
+bool require_spatial(Inference *inference, int axes);
+/* Demands that `groups` divides the first input's channels, and `out_channels`. */
+bool require_groups(Inference *inference);
+/* "length", "height" or "width". */
+const char *axis_name(int axes, int axis);
 
 /* For ops that combine samples and parameters: finds the input of the highest rank, and demands that
  * rank of every input that has rows. */
@@ -43,6 +51,9 @@ bool declare_weight(Inference *inference, const char *leaf, Shape shape, Init us
 bool declare_weight_and_bias(Inference *inference, Shape shape, int64_t outputs, int64_t fan_in,
                              int64_t fan_out);
 
+/* Gives the node a further result, of floats with rows, which others read as NODE.LEAF. */
+void declare_result(Inference *inference, const char *leaf, Shape shape);
+
 /* Puts a reshape between an input and the node. */
 void reshape_operand(Inference *inference, int index, Shape shape);
 
@@ -51,6 +62,8 @@ void net_append(Net *net, Node node, Layer layer);
 
 /* The shape rule of an op that keeps its input's shape. */
 bool infer_same_shape(Inference *inference);
+/* The shape rule of an op whose inputs broadcast. */
+bool infer_broadcast(Inference *inference);
 
 #define ONE_INPUT .min_inputs = 1, .max_inputs = 1
 #define TWO_INPUTS .min_inputs = 2, .max_inputs = 2

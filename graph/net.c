@@ -24,7 +24,7 @@ static bool add_result(Net *net, Node *node, Value value, Span span, ValueId *re
         return fail_at(error, span, "a batch of '%s' would be %s, past the limit of 2^44 elements",
                        value.name, format_shape(value.shape).text);
     *result = block_add_value(&net->block, value);
-    node->out = ints_copy(net->block.arena, result, 1);
+    vec_push(net->block.arena, &node->out, *result);
     return true;
 }
 
@@ -54,9 +54,10 @@ static bool check_input_count(Inference *inference)
     int count = inference->node.in.count;
     if (count >= op->min_inputs && count <= op->max_inputs)
         return true;
-    if (op_is_reported(op))
-        return reject(inference, NULL, "%s takes two inputs, not %d; write in: [PREDICTION, TARGET]",
-                      op->name, count);
+    if (op_is_reported(op) && !op->has_no_target)
+        return reject(inference, NULL, "%s takes two inputs%s, not %d; write in: [PREDICTION, TARGET]",
+                      op->name, count > 2 && op->max_inputs > 2 ? " and maybe the samples' weights" : "",
+                      count);
     if (op->max_inputs > op->min_inputs && op->max_inputs != ANY_NUMBER)
         return reject(inference, NULL, "%s takes at most %d inputs, not %d", op->name, op->max_inputs, count);
     return reject(inference, NULL, "%s takes %d%s input%s, not %d; list them under 'in'", op->name,
@@ -75,11 +76,11 @@ static bool check_input_kinds(Inference *inference)
                           "'%s' is a loss or a metric, and cannot feed %s; name another node under 'in'",
                           value.name, op->name);
         if (value.kind == VALUE_WHOLE && !op->takes_parameters)
-            return reject(
-                inference, NULL,
-                "the parameter '%s' cannot feed %s; it can feed add, average, sub, mul, matmul and concat",
-                value.name, op->name);
-        if (value.type == TYPE_I32 && !may_be_integer)
+            return reject(inference, NULL,
+                          "the parameter '%s' cannot feed %s; it can feed formula, add, average, sub, mul, "
+                          "matmul and concat",
+                          value.name, op->name);
+        if (value.type == TYPE_I32 && !may_be_integer && !op->takes_any_type)
             return reject(
                 inference, NULL, "%s needs floats, but '%s' holds classes; %s", op->name, value.name,
                 op_is_reported(op) ? "write in: [PREDICTION, TARGET], in that order"
@@ -121,6 +122,16 @@ bool net_add_layer(Net *net, const LayerCall *call, ValueId *result, Error *erro
         *result = node->in.items[0];
     else if (!add_result(net, node, result_of(&inference), call->layer.span, result, error))
         return false;
+    vec_each (const Value, further, inference.further_results) {
+        ValueId id;
+        if (net_find_value(net, further->name) != NONE)
+            return reject(&inference, NULL,
+                          "its result '%s' has the name of another node; rename one of the two",
+                          further->name);
+        if (!add_result(net, node, *further, call->layer.span, &id, error))
+            return false;
+        net_name_value(net, further->name, id);
+    }
     net_append(net, *node, call->layer);
     net_name_value(net, call->name, *result);
     return true;
@@ -160,27 +171,47 @@ static bool consumes_input(const Block *block, const Node *node, int input)
 
 bool net_ignored_label(const Net *net, int input, int64_t *label)
 {
-    bool is_known = false;
+    enum { USUAL_IGNORED_LABEL = -100 };
+    bool is_known = false, is_looked_up = false;
     vec_each (const Node, node, net->block.nodes) {
         if (!consumes_input(&net->block, node, input))
             continue;
-        if (op_attribute_index(node->op, "ignore_index") == NONE ||
-            (is_known && *label != node_int(node, "ignore_index")))
+        bool names_label =
+            op_attribute_index(node->op, "ignore_index") != NONE && node_setting(node, "ignore_index").count;
+        if (!names_label && node->op->reads_any_label) {
+            is_looked_up |= node->op->looks_up_integers;
+            continue;
+        }
+        if (!names_label || (is_known && *label != node_int(node, "ignore_index")))
             return false;
         *label = node_int(node, "ignore_index");
         is_known = true;
     }
-    return is_known;
+    if (!is_known)
+        *label = USUAL_IGNORED_LABEL;
+    return is_known || is_looked_up;
 }
 
 void net_mark_ancestors(const Net *net, bool *is_needed)
 {
     for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
         const Node *node = &net->block.nodes.items[id];
-        if (node->out.count && is_needed[node->out.items[0]])
+        if (any_flagged(is_needed, node->out))
             vec_each (const int, input, node->in)
                 is_needed[*input] = true;
     }
+}
+
+bool net_depends_on_state(const Net *net, ValueId value)
+{
+    Arena scratch = {0};
+    bool *is_needed = arena_new(&scratch, bool, net->block.values.count), depends = false;
+    is_needed[value] = true;
+    net_mark_ancestors(net, is_needed);
+    vec_each (const StateTensor, tensor, net->state)
+        depends |= is_needed[tensor->value];
+    arena_free(&scratch);
+    return depends;
 }
 
 void net_assign_roles(const Net *net, InputSpecVec inputs)
@@ -188,16 +219,17 @@ void net_assign_roles(const Net *net, InputSpecVec inputs)
     Arena scratch = {0};
     bool *feeds_prediction = arena_new(&scratch, bool, net->block.values.count);
     bool *feeds_target = arena_new(&scratch, bool, net->block.values.count);
-    bool has_loss_or_metric = false;
+    bool has_prediction = false, has_bare_loss = false;
     vec_each (const Node, node, net->block.nodes) {
         if (!op_is_reported(node->op))
             continue;
-        has_loss_or_metric = true;
-        feeds_prediction[node->in.items[0]] = true;
-        for (int k = 1; k < node->in.count; k++)
-            feeds_target[node->in.items[k]] = true;
+        bool first_is_prediction = !node->op->has_no_target || !net->outputs.count;
+        has_prediction |= first_is_prediction;
+        has_bare_loss |= node->op->has_no_target && node->op->role == ROLE_LOSS;
+        for (int k = 0; k < node->in.count; k++)
+            (k == 0 && first_is_prediction ? feeds_prediction : feeds_target)[node->in.items[k]] = true;
     }
-    if (!has_loss_or_metric)
+    if (!has_prediction || has_bare_loss)
         vec_each (const NamedValue, output, net->outputs)
             feeds_prediction[output->value] = true;
     net_mark_ancestors(net, feeds_prediction);

@@ -54,7 +54,7 @@ typedef struct {
     int64_t rows;
     int input_count;
     VEC(NamedValue) names;   /* all that `--output` may name: inputs, nodes, blocks, repeats */
-    VEC(NamedValue) outputs; /* what `predict` gives by default */
+    VEC(NamedValue) outputs; /* what `predict` gives by default; none if it cannot be known */
     Map name_index, state_index;
 } Net;
 
@@ -90,12 +90,14 @@ void net_name_value(Net *net, const char *name, ValueId value);
 ValueId net_find_value(const Net *net, const char *name);
 int net_find_state(const Net *net, const char *name);
 
-/* Whether every loss and metric that reads this integer input ignores one and the same label. */
+/* Whether all that reads this integer input ignores one and the same label. */
 bool net_ignored_label(const Net *net, int input, int64_t *label);
 
 /* Extends `is_needed`, which has an entry for each value, to all that the marked ones are computed from. */
 void net_mark_ancestors(const Net *net, bool *is_needed);
-/* Sets the role of each input. Without a loss or a metric, the features are what the outputs need. */
+bool net_depends_on_state(const Net *net, ValueId value);
+/* Sets the role of each input. Unless a loss or a metric says which is the prediction, the features are what
+ * the outputs need. */
 void net_assign_roles(const Net *net, InputSpecVec inputs);
 
 /* Trained or frozen, without running statistics; shared ones count once. */

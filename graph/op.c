@@ -29,7 +29,7 @@ bool op_is_reported(const Op *op)
 
 bool op_changes_state(const Op *op)
 {
-    return strstr(op->signature, "state") != NULL;
+    return op->signature && strstr(op->signature, "state") != NULL;
 }
 
 int op_attribute_index(const Op *op, const char *name)
@@ -68,6 +68,20 @@ void op_set(Arena *arena, const Op *op, Setting *settings, const char *name, con
 void op_set_number(Arena *arena, const Op *op, Setting *settings, const char *name, double number)
 {
     op_set(arena, op, settings, name, &number, 1);
+}
+
+bool node_prefers_higher(const Node *node)
+{
+    return node->op->role == ROLE_METRIC &&
+           (op_attribute_index(node->op, "higher_is_better") == NONE || node_flag(node, "higher_is_better"));
+}
+
+char *setting_text(Arena *arena, Setting setting)
+{
+    char *text = arena_new(arena, char, setting.count + 1);
+    for (int k = 0; k < setting.count; k++)
+        text[k] = (char)setting.numbers[k];
+    return text;
 }
 
 double node_flops(const Block *block, const Node *node)

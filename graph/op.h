@@ -1,5 +1,5 @@
-/* An op is one descriptor: attributes, shape rule, gradient and cost. Kernels belong to back ends.
- * graph/ops/ops.h lists every op with its operands. */
+/* An op is one descriptor: attributes, shape rule, decomposition, gradient and cost. Kernels belong to back
+ * ends. graph/ops/ops.h lists every op with its operands. */
 #pragma once
 
 #include "graph/block.h"
@@ -11,8 +11,11 @@ typedef enum {
     ATTR_BOOL,   /* 0 or 1 */
     ATTR_CHOICE, /* an index into `choices` */
     ATTR_SIZE,   /* height and width: always two integers, though users may write one */
+    /* Lists: */
     ATTR_INTS,
     ATTR_FLOATS,
+    ATTR_FORMULA, /* the bytes of a formula's text; see graph/formula/parse.h */
+    ATTR_PROGRAM, /* the numbers of a formula's instructions; see dfrun/formula.h */
 } AttributeType;
 
 /* Bounds, both included. A zeroed Range allows everything. */
@@ -21,6 +24,8 @@ typedef struct {
 } Range;
 
 #define MAX_SIZE 2147483647.0
+/* Floats, and so formulas, count exactly up to here. */
+#define MAX_EXACT_INDEX (1 << 24)
 #define AT_LEAST(bound)                                                                                      \
     {                                                                                                        \
         bound, MAX_SIZE                                                                                      \
@@ -31,7 +36,8 @@ typedef struct {
     AttributeType type;
     double default_value;       /* the default, unless required or optional */
     bool is_required;           /* there is no default */
-    bool is_optional;           /* stays absent, and the op knows what that means */
+    bool is_optional;           /* has no default: the shape rule fills it in, unless it is a list, or: */
+    bool may_stay_absent;       /* the op knows what that means */
     bool is_internal;           /* set by passes; users cannot write it */
     Range range;                /* for each number */
     const char *const *choices; /* ends with NULL */
@@ -42,7 +48,7 @@ typedef enum {
     ROLE_LAYER,     /* users write it, and other nodes read its result */
     ROLE_PARAMETER, /* users write it; it only gives a name to a trained tensor */
     ROLE_LOSS,      /* users write it; feeds nothing, is reported and minimised */
-    ROLE_METRIC,    /* users write it; feeds nothing, is reported; higher is better */
+    ROLE_METRIC,    /* users write it; feeds nothing, is reported */
     ROLE_KERNEL,    /* made by passes, and run by a back end */
     ROLE_ENGINE,    /* made by passes, and run by the engine itself */
 } OpRole;
@@ -63,9 +69,14 @@ struct Op {
     int min_inputs, max_inputs; /* in a model file, where parameters are not counted */
     bool takes_integers;        /* as its first input; a loss's target is the shape rule's business */
     bool looks_up_integers;     /* likewise, but its result holds floats */
-    bool takes_parameters;      /* a `parameter` node may be an input */
-    bool keeps_bytes;           /* the output is the first input's elements in the same order */
-    bool has_init;              /* the node's `init` key applies */
+    bool takes_any_type;        /* the shape rule checks its inputs' types, if they matter */
+    bool reads_any_label;  /* an integer that names no class, such as an ignored label, does it no harm */
+    bool takes_parameters; /* a `parameter` node may be an input */
+    bool keeps_bytes;      /* the output is the first input's elements in the same order */
+    bool has_init;         /* the node's `init` key applies */
+    bool passes_through;   /* outside training, its result is its input */
+    bool may_change_later; /* its attributes follow the input's size, or matter only in training */
+    bool has_no_target;    /* a loss or metric whose inputs are terms, not a prediction and a target */
 
     /* The shape rule: checks the inputs, declares parameters and gives the result's shape. */
     bool (*infer)(Inference *inference);
@@ -73,7 +84,7 @@ struct Op {
     /* The operands of a node in a plan, a word each: "f32 f32 f32? -> f32". `f64[2]` fixes the shape,
      * `f32/i32` allows either type, `same` is the first input's, and `state` is an f32 tensor that changes
      * in place, and so is on both sides. The last may end in `?` (optional) or `*` (any number). A bar
-     * separates alternatives. */
+     * separates alternatives. NULL: it is always decomposed, and no back end sees it. */
     const char *signature;
     /* Whether the shapes of those operands agree with each other and with the attributes. */
     bool (*fits)(const Operands *operands);
@@ -83,11 +94,26 @@ struct Op {
      * such node may then read a result, and only as y. */
     const Op *mask_reader;
 
+    /* Of an element-wise op: its whole meaning, as text for graph/formula/parse.h. Its gradient, its kernels
+     * and its export follow from this. */
+    const char *formula;
+    /* A name for the gradient of such an op with one input, so that a back end may know it; and back. */
+    const Op *gradient_op, *forward_op;
+
+    /* NULL, or emits other ops that compute the same, and gives each result in `y`; see graph/decompose.h.
+     * They serve wherever a back end or the exporter lacks the op, and give the gradient if it has no rule.
+     */
+    void (*decompose)(Builder *builder, const Node *node, ValueId *y);
+    /* NULL, or the op that plans give this node, with the same attributes. A form that back ends of the
+     * plain op would misread needs a name of its own. */
+    const Op *(*variant)(const Block *block, const Node *node);
+
     /* Emits what training runs in place of `node`, writing the same output. NULL: the node itself. */
     void (*train)(Builder *builder, const Node *node);
 
     /* Emits nodes for dx[k], the gradient of each input k that the builder wants, given the output's
-     * gradient dy (NONE for a loss). NULL: no gradient passes. */
+     * gradient dy (NONE for a loss; see Builder.result_gradients for several results). NULL: no gradient
+     * passes, unless through its decomposition. */
     void (*gradient)(Builder *builder, const Node *node, ValueId dy, ValueId *dx);
 
     /* Arithmetic operations. NULL: about one for each element. */
@@ -121,5 +147,10 @@ Setting *op_default_settings(Arena *arena, const Op *op);
 void op_set(Arena *arena, const Op *op, Setting *settings, const char *name, const double *numbers,
             int count);
 void op_set_number(Arena *arena, const Op *op, Setting *settings, const char *name, double number);
+
+/* For a metric: whether a larger value is a better one. */
+bool node_prefers_higher(const Node *node);
+/* The text of an ATTR_FORMULA. */
+char *setting_text(Arena *arena, Setting setting);
 
 double node_flops(const Block *block, const Node *node);

@@ -102,8 +102,10 @@ static Range range_of(const Attribute *attribute)
 
 static bool is_allowed(const Attribute *attribute, Setting setting)
 {
-    bool is_list = attribute->type == ATTR_INTS || attribute->type == ATTR_FLOATS;
-    bool is_whole = attribute->type != ATTR_FLOAT && attribute->type != ATTR_FLOATS;
+    bool is_list = attribute->type >= ATTR_INTS;
+    bool is_whole = attribute->type != ATTR_FLOAT && attribute->type < ATTR_FLOATS;
+    if (attribute->may_stay_absent && !setting.count)
+        return true;
     if (!is_list && setting.count != (attribute->type == ATTR_SIZE ? 2 : 1))
         return false;
     Range range = range_of(attribute);
@@ -129,6 +131,10 @@ static Label list_shapes(const Block *block, IntVec values)
 bool node_is_sound(const Block *block, const Node *node, Label *fault)
 {
     const Op *op = node->op;
+    if (!op->signature) {
+        *fault = label_printf("has not been decomposed");
+        return false;
+    }
     for (int k = 0; k < op->attribute_count; k++) {
         if (!is_allowed(&op->attributes[k], node->settings[k])) {
             *fault = label_printf("has a bad '%s'", op->attributes[k].name);

@@ -42,6 +42,11 @@ bool kind_runs_every_layer(DeviceKind kind)
     return !kinds.catalog.layers_of || !kinds.catalog.layers_of(kind);
 }
 
+bool kind_is_shipped(DeviceKind kind)
+{
+    return kind == DEVICE_CPU || kind == DEVICE_CUDA || kind == DEVICE_OPENCL;
+}
+
 bool kind_runs_layer(DeviceKind kind, const char *op)
 {
     if (kind_runs_every_layer(kind))

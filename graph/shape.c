@@ -57,6 +57,16 @@ Shape shape_padded(Shape shape, int rank)
     return padded;
 }
 
+Shape shape_union(Shape a, Shape b)
+{
+    int rank = a.rank > b.rank ? a.rank : b.rank;
+    a = shape_padded(a, rank);
+    b = shape_padded(b, rank);
+    for (int d = 0; d < rank; d++)
+        a.dims[d] = max_i64(a.dims[d], b.dims[d]);
+    return a;
+}
+
 Label format_shape(Shape shape)
 {
     Label sizes = {""};

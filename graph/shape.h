@@ -33,5 +33,8 @@ Shape shape_of_sample(Shape batch);
 /* With leading dimensions of size 1, up to `rank`. */
 Shape shape_padded(Shape shape, int rank);
 
+/* What both broadcast to, if they can be combined at all. */
+Shape shape_union(Shape a, Shape b);
+
 /* "[3, 224, 224]" */
 Label format_shape(Shape shape);

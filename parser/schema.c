@@ -244,6 +244,8 @@ static Json *attribute_type(const Attribute *attribute)
     case ATTR_BOOL: return literal("{'allOf': [" USE("boolean") "]}"); /* a $ref can have nothing beside it */
     case ATTR_CHOICE: return choice_schema(attribute->choices);
     case ATTR_SIZE: return with_lengths(number_schema(type, true), 1, 2);
+    case ATTR_FORMULA:
+    case ATTR_PROGRAM: return literal("{'type': 'string'}");
     case ATTR_INTS:
     case ATTR_FLOATS: break;
     }

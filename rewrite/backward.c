@@ -7,15 +7,15 @@ typedef struct {
     Rewrite *rewrite;
     const Blueprint *blueprint;
     Builder builder;
-    IntVec *terms;     /* by value of the net: the terms of its gradient so far */
-    int *readers_left; /* by value of the net: the terms still to come */
+    IntVec *terms;     /* by value: the terms of its gradient so far */
+    int *readers_left; /* by value: the terms still to come */
     IntVec clipped;    /* the parameters whose updates wait for the global norm */
     IntVec squares;    /* and the terms of that norm's square */
 } Backward;
 
 static bool has_gradient(const Backward *pass, const Node *node)
 {
-    return node->op->gradient && pass->blueprint->has_gradient[node->out.items[0]];
+    return node->op->gradient && any_flagged(pass->blueprint->has_gradient, node->out);
 }
 
 /* Fan-in: a value with several readers gets the sum of their gradients. NONE if it has none. */
@@ -113,7 +113,11 @@ static void differentiate(Backward *pass, const Node *node, ValueId kept)
     builder->source.phase = PHASE_BACKWARD;
     builder->wanted = wanted;
     builder->kept = kept;
-    node->op->gradient(builder, node, total_gradient(pass, node->out.items[0]), dx);
+    ValueId *dy = arena_indices(scratch, node->out.count);
+    for (int k = 0; k < node->out.count; k++)
+        dy[k] = total_gradient(pass, node->out.items[k]);
+    builder->result_gradients = dy;
+    node->op->gradient(builder, node, dy[0], dx);
 
     for (int k = 0; k < node->in.count; k++) {
         ValueId input = node->in.items[k];
@@ -155,7 +159,7 @@ static void mark_prelude(Rewrite *rewrite)
     bool *is_early = arena_new(rewrite->scratch, bool, block->values.count);
     for (NodeId id = block->nodes.count - 1; id >= 0; id--) {
         Node *node = &block->nodes.items[id];
-        if (node->out.count && is_early[node->out.items[0]])
+        if (any_flagged(is_early, node->out))
             node->phase = PHASE_PRELUDE;
         bool has_rows = node_has_rows(block, node);
         for (int k = 0; k < node->in.count; k++)

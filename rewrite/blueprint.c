@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "graph/decompose.h"
+
 Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, const Placement *placement,
                           Error *error)
 {
@@ -15,21 +17,15 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
     return blueprint;
 }
 
-static bool any_has(const bool *flags, IntVec values)
-{
-    vec_each (const int, id, values)
-        if (flags[*id])
-            return true;
-    return false;
-}
-
 /* Activity analysis: a forward sweep finds what depends on a trained parameter, and a backward sweep keeps
  * what a loss depends on. */
 void find_active_values(Blueprint *blueprint)
 {
     const Net *net = blueprint->net;
-    const Block *block = &net->block;
-    bool *requires_grad = arena_new(blueprint->arena, bool, block->values.count);
+    Arena scratch = {0};
+    Block decomposed = decompose_net(&scratch, net, blueprint->recipe, true);
+    const Block *block = &decomposed;
+    bool *requires_grad = arena_new(&scratch, bool, block->values.count);
     bool *has_gradient = blueprint->has_gradient = arena_new(blueprint->arena, bool, block->values.count);
     blueprint->is_frozen = arena_new(blueprint->arena, bool, net->state.count);
     for (int k = 0; k < net->state.count; k++) {
@@ -38,17 +34,19 @@ void find_active_values(Blueprint *blueprint)
         requires_grad[tensor->value] = tensor->role == STATE_PARAMETER && !blueprint->is_frozen[k];
     }
     vec_each (const Node, node, block->nodes)
-        if (node->op->gradient && any_has(requires_grad, node->in))
-            requires_grad[node->out.items[0]] = true;
+        if (node->op->gradient && any_flagged(requires_grad, node->in))
+            vec_each (const int, output, node->out)
+                requires_grad[*output] = true;
 
     for (NodeId id = block->nodes.count - 1; id >= 0; id--) {
         const Node *node = &block->nodes.items[id];
         if (node->op->role == ROLE_LOSS)
             has_gradient[node->out.items[0]] = requires_grad[node->out.items[0]];
-        if (any_has(has_gradient, node->out))
+        if (any_flagged(has_gradient, node->out))
             vec_each (const int, input, node->in)
                 has_gradient[*input] = requires_grad[*input];
     }
+    arena_free(&scratch);
 }
 
 bool is_trained(const Blueprint *blueprint, int state)

@@ -48,7 +48,8 @@ typedef struct {
     bool has_chosen_stages; /* those that `auto` chose, now or in an earlier run */
 
     bool *is_frozen;    /* by tensor of the net's state */
-    bool *has_gradient; /* by value of the net: it depends on a trained parameter, and a loss on it */
+    bool *has_gradient; /* by value of the net as decomposed for training: it depends on a trained parameter,
+                           and a loss on it */
 
     StateVec state;                   /* the net's, then the optimizer's */
     StatePlacement *state_placements; /* by state tensor */

@@ -1,10 +1,26 @@
 #include "rewrite/passes.h"
 
+#include "graph/decompose.h"
 #include "rewrite/verify/verify.h"
 
+/* `decomposed`: starts afresh from the net. */
+static bool decompose_layers(Rewrite *rewrite)
+{
+    const Blueprint *blueprint = rewrite->blueprint;
+    rewrite->plan->block = decompose_net(blueprint->arena, blueprint->net, blueprint->recipe,
+                                         rewrite->request.kind == PLAN_TRAIN);
+    return true;
+}
+
 static bool (*const passes[STAGE_COUNT])(Rewrite *) = {
-    [STAGE_PRUNED] = prune_to_targets, [STAGE_BACKWARD] = add_gradients, [STAGE_PLACED] = place_nodes,
-    [STAGE_EXPANDED] = expand_rows,    [STAGE_COPIES] = insert_copies,   [STAGE_SPLIT] = split_by_rank,
+    [STAGE_DECOMPOSED] = decompose_layers,
+    [STAGE_PRUNED] = prune_to_targets,
+    [STAGE_BACKWARD] = add_gradients,
+    [STAGE_PLACED] = place_nodes,
+    [STAGE_FUSED] = fuse_nodes,
+    [STAGE_EXPANDED] = expand_rows,
+    [STAGE_COPIES] = insert_copies,
+    [STAGE_SPLIT] = split_by_rank,
     [STAGE_FINAL] = schedule_nodes,
 };
 
@@ -36,7 +52,7 @@ Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stag
     if (request.kind == PLAN_LOAD || request.kind == PLAN_SAVE) {
         move_state(&rewrite);
         plan->stage = STAGE_EXPANDED;
-    } else {
+    } else if (stage == STAGE_PARSED) {
         copy_net(blueprint->net, &plan->block);
     }
     bool ok = true;

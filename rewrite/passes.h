@@ -25,6 +25,7 @@ typedef struct {
 bool prune_to_targets(Rewrite *rewrite);
 bool add_gradients(Rewrite *rewrite);
 bool place_nodes(Rewrite *rewrite);
+bool fuse_nodes(Rewrite *rewrite);
 bool expand_rows(Rewrite *rewrite);
 bool insert_copies(Rewrite *rewrite);
 bool split_by_rank(Rewrite *rewrite);

@@ -12,7 +12,7 @@ static bool *find_needed(Rewrite *rewrite, NodeVec nodes)
         const Node *node = &nodes.items[id];
         if (op_is_reported(node->op) && rewrite->request.kind != PLAN_PREDICT)
             is_needed[node->out.items[0]] = true;
-        if (node->out.count && is_needed[node->out.items[0]])
+        if (any_flagged(is_needed, node->out))
             vec_each (const int, input, node->in)
                 is_needed[*input] = true;
     }
@@ -39,8 +39,8 @@ static void keep_node(Rewrite *rewrite, Builder *builder, Node node)
     if (op_is_reported(node.op))
         emit_output(builder, RESULT_METRIC, node.layer, node.out.items[0]);
     for (int k = 0; k < rewrite->request.outputs.count; k++)
-        if (rewrite->request.outputs.items[k] == node.out.items[0])
-            emit_output(builder, RESULT_PREDICTION, k, node.out.items[0]);
+        if (ints_find(node.out, rewrite->request.outputs.items[k]) != NONE)
+            emit_output(builder, RESULT_PREDICTION, k, rewrite->request.outputs.items[k]);
 }
 
 static bool has_targets(const Rewrite *rewrite, NodeVec nodes)
@@ -63,7 +63,7 @@ bool prune_to_targets(Rewrite *rewrite)
     const bool *is_needed = find_needed(rewrite, nodes);
     Builder builder = builder_make(&rewrite->plan->block, rewrite->blueprint->recipe);
     vec_each (const Node, node, nodes)
-        if (node->out.count && is_needed[node->out.items[0]])
+        if (any_flagged(is_needed, node->out))
             keep_node(rewrite, &builder, *node);
     return true;
 }

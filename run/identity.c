@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "graph/describe.h"
-#include "graph/ops/ops.h"
 
 /* Adds the entry "section.name", unless the text is empty. Clears the text. */
 static void put_text(Json *identity, const char *section, const char *name, Text *text)
@@ -36,12 +35,23 @@ static bool is_default(const Attribute *attribute, Setting setting)
     return true;
 }
 
+static void describe_formula(Text *text, const char *name, Setting formula)
+{
+    Arena scratch = {0};
+    text_printf(text, " %s=\"%s\"", name, setting_text(&scratch, formula));
+    arena_free(&scratch);
+}
+
 void describe_attributes(Text *text, const Node *node, const char *skipped)
 {
     for (int k = 0; k < node->op->attribute_count; k++) {
         const Attribute *attribute = &node->op->attributes[k];
-        if (!attribute->is_internal && strcmp(attribute->name, skipped) != 0 &&
-            !is_default(attribute, node->settings[k]))
+        if (attribute->is_internal || !strcmp(attribute->name, skipped) ||
+            is_default(attribute, node->settings[k]))
+            continue;
+        if (attribute->type == ATTR_FORMULA)
+            describe_formula(text, attribute->name, node->settings[k]);
+        else
             describe_numbers(text, attribute->name, node->settings[k].numbers, node->settings[k].count);
     }
 }
@@ -187,19 +197,11 @@ bool identities_match(const Json *saved, const Json *current, const char *path, 
     return !keys.count;
 }
 
-/* Whether a layer must stay as it was trained. Dropout is off at inference, and the other exceptions follow
- * the input's size, which may change. */
-static bool is_fixed_by_training(const Op *op)
-{
-    return op->role == ROLE_LAYER && op != &op_dropout && op != &op_reshape && op != &op_slice &&
-           op != &op_positional_embedding;
-}
-
 Json *identity_of_layers(const Net *net)
 {
     Json *layers = json_new_object();
     vec_each (const Node, node, net->block.nodes) {
-        if (!is_fixed_by_training(node->op))
+        if (node->op->role != ROLE_LAYER || node->op->may_change_later)
             continue;
         Text text = {0};
         text_printf(&text, "%s", node->op->name);

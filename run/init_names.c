@@ -21,14 +21,6 @@ static bool adds_state(Arena *arena, const Net *net, const Node *node, IntVec *s
     return has_state;
 }
 
-static bool reads_any(const Node *node, const bool *is_marked)
-{
-    vec_each (const int, value, node->in)
-        if (is_marked[*value])
-            return true;
-    return false;
-}
-
 /* The state tensors that are indexed by the input's columns or classes: those of the first layers with state
  * to read it, and of the last ones before a prediction that has it as its target. */
 static IntVec state_indexed_by_names(Arena *arena, const Net *net, int input)
@@ -38,14 +30,17 @@ static IntVec state_indexed_by_names(Arena *arena, const Net *net, int input)
     bool *predicts = arena_new(arena, bool, net->block.values.count);
     holds_input[net->block.nodes.items[input].out.items[0]] = true;
     vec_each (const Node, node, net->block.nodes) {
-        if (op_is_reported(node->op))
+        if (node->op->has_no_target)
+            predicts[node->in.items[0]] |= holds_input[node->in.items[0]];
+        else if (op_is_reported(node->op))
             predicts[node->in.items[0]] |= holds_input[node->in.items[1]];
-        else if (reads_any(node, holds_input) && !adds_state(arena, net, node, &state))
-            holds_input[node->out.items[0]] = true;
+        else if (any_flagged(holds_input, node->in) && !adds_state(arena, net, node, &state))
+            vec_each (const int, value, node->out)
+                holds_input[*value] = true;
     }
     for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
         const Node *node = &net->block.nodes.items[id];
-        if (node->out.count && predicts[node->out.items[0]] && !adds_state(arena, net, node, &state))
+        if (any_flagged(predicts, node->out) && !adds_state(arena, net, node, &state))
             vec_each (const int, value, node->in)
                 predicts[*value] = true;
     }

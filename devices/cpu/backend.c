@@ -7,6 +7,7 @@
 
 #include "devices/cpu/compile.h"
 #include "devices/cpu/context.h"
+#include "devices/program.h"
 
 struct Memory {
     char *bytes;
@@ -72,11 +73,10 @@ static Context *open_device(const DeviceOptions *options, Error *error)
     const Loops *loops = choose_loops(error);
     if (!loops || !check_headroom(error))
         return NULL;
-    const char *fuse = getenv("DFRUN_FUSE");
     Context *context = allocate(1, sizeof *context);
     context->loops = loops;
     context->bf16_loops = options->allows_bf16 ? bf16_loops_for(loops) : NULL;
-    context->may_fuse = !fuse || strcmp(fuse, "0") != 0;
+    context->may_fuse = fusion_is_allowed();
     team_start(&context->team, &context->arena, options);
     context->onednn = onednn_open(&context->arena, loops->lanes, error);
     if (context->onednn)

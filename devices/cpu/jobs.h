@@ -7,6 +7,7 @@
 #pragma once
 
 #include "devices/cpu/activations.h"
+#include "devices/cpu/recurrent_jobs.h"
 #include "devices/cpu/sequence_jobs.h"
 #include "devices/cpu/threads.h"
 
@@ -293,7 +294,7 @@ typedef struct {
     X(batch_norm_forward) X(batch_norm_backward)
 
 #define EVERY_LOOP(X) \
-    EVERY_PIXEL_LOOP(X) \
+    EVERY_PIXEL_LOOP(X) EVERY_RECURRENT_LOOP(X) \
     /* SumJob, DropoutJob, StridedJob, ReduceJob, GemmJob, ThreadSums */ \
     X(sum_doubles) X(dropout) X(strided) X(reduce) X(gemm) X(total_thread_sums) \
     /* LookupJob, PositionJob, LayerNormJob, AttentionJob */ \

@@ -1,4 +1,5 @@
 /* The table of the ops that GPUs run. This is the only place that looks at an op's name. */
+#include "devices/gpu/lower/recurrent.h"
 #include "devices/gpu/lowering.h"
 
 /* clang-format off */
@@ -41,6 +42,9 @@ static const GpuOp ops[] = {
     {"positional_embedding_grad", lower_positional_embedding_grad},
     {"attention",                 lower_attention,           {.direction = FORWARD}},
     {"attention_grad",            lower_attention,           {.direction = GRAD_INPUT}},
+    {"grouped_attention",         lower_attention,           {.direction = FORWARD}},
+    {"grouped_attention_grad",    lower_attention,           {.direction = GRAD_INPUT}},
+    RECURRENT_ROWS
 
     EVERY_ACTIVATION(ACTIVATION_ROWS) /* all that kernels/activations.h lists */
     {"softmax",                   lower_softmax,             {.is_log = false}},

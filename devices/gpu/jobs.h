@@ -3,17 +3,9 @@
  * absent. */
 #pragma once
 
+#include "devices/gpu/attention_jobs.h"
 #include "devices/gpu/kernels/activations.h"
-
-#ifdef DFRUN_OPENCL_C
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-typedef long int64_t;
-typedef ulong uint64_t;
-typedef int int32_t;
-typedef uint uint32_t;
-#else
-#include <stdint.h>
-#endif
+#include "devices/gpu/recurrent_jobs.h"
 
 /* Every launch is a one-dimensional grid of groups (OpenCL's work-groups, CUDA's thread blocks) of GROUP_SIZE
  * threads. */
@@ -76,12 +68,6 @@ typedef struct {
     int64_t count, width;
 } TotalJob;
 
-/* A tensor seen as [outer, length, inner], which has count = outer · inner lines: the vectors along its
- * middle dimension. The threads that share a line are in one group, and their number is a power of two. */
-typedef struct {
-    int64_t count, length, inner, threads_per_line;
-} Lines;
-
 typedef struct {
     Lines lines;
     int64_t is_log;
@@ -98,14 +84,6 @@ typedef struct {
     int64_t subtracts_mean;
     double eps;
 } LayerNormJob;
-
-/* Scores [matrices, queries, keys] of the queries from `first_query` on. A matrix's logsumexp, y and dy
- * lie the given strides after the previous one's. */
-typedef struct {
-    Lines lines;
-    int64_t queries, first_query, is_causal;
-    int64_t logsumexp_stride, y_stride, y_pitch, depth;
-} ScoreJob;
 
 typedef struct {
     int64_t ids, entries, width;
@@ -150,9 +128,7 @@ typedef struct {
     X(accuracy, ClassJob)                     /* terms F64[lines, 2], x, target, [valid_rows] */ \
     X(layer_norm, LayerNormJob)               /* y, x, weight, [bias] */ \
     X(layer_norm_grad, LayerNormJob)          /* dx, x, weight, dy, dy · x̂ */ \
-    X(scores_softmax, ScoreJob)               /* scores (changed to probabilities), [logsumexp] */ \
-    X(scores_grad, ScoreJob)                  /* scores (likewise), logsumexp, their gradients (changed), \
-                                                 y, dy */ \
+    EVERY_ATTENTION_KERNEL(X) EVERY_RECURRENT_KERNEL(X) \
     X(embedding, EmbeddingJob)                /* y, ids, table */ \
     X(embedding_grad, EmbeddingJob)           /* table (zeroed before), ids, dy; a group for each id */ \
     X(im2col, WindowJob)                      /* columns[planes, size, out], x */ \

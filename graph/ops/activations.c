@@ -1,26 +1,24 @@
-/* Functions of each element, softmax, and dropout. */
-#include "base/random.h"
-#include "graph/builder.h"
+/* Functions of each element. The formula is all that there is to one: its gradient, its kernels on every
+ * device and its export follow. */
+#include "graph/elementwise.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/ops/ops.h"
 
-/* Defines an activation's gradient rule and its gradient op, which reads dy and the node's `in` or `out`. */
-#define ACTIVATION_GRADIENT(op, side, ...)                                                                   \
-    static void op##_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)                   \
-    {                                                                                                        \
-        dx[0] = emit_gradient(builder, &op_##op##_grad, node->settings, VALUES(dy, node->side.items[0]),     \
-                              node->in.items[0]);                                                            \
-    }                                                                                                        \
-    const Op op_##op##_grad = {#op "_grad", .role = ROLE_KERNEL, .signature = "f32 f32 -> f32", __VA_ARGS__}
-
-#define ACTIVATION_FORWARD(op, text, ...)                                                                    \
-    const Op op_##op = {                                                                                     \
-        #op, text, ROLE_LAYER, ONE_INPUT, .gradient = op##_gradient, .signature = "f32 -> f32", __VA_ARGS__}
-
-/* Both, with the same further fields. */
-#define ACTIVATION(op, side, text, ...)                                                                      \
-    ACTIVATION_GRADIENT(op, side, __VA_ARGS__);                                                              \
-    ACTIVATION_FORWARD(op, text, __VA_ARGS__)
+/* Defines the op and its gradient op. The further fields go to both. */
+#define ACTIVATION(op, text, meaning, ...)                                                                   \
+    const Op op_##op = {#op,                                                                                 \
+                        text,                                                                                \
+                        ROLE_LAYER,                                                                          \
+                        ONE_INPUT,                                                                           \
+                        .infer = infer_same_shape,                                                           \
+                        .formula = "x: " meaning,                                                            \
+                        .gradient = elementwise_gradient,                                                    \
+                        .gradient_op = &op_##op##_grad,                                                      \
+                        OPERANDS("f32 -> f32", fits_one_shape),                                              \
+                        __VA_ARGS__};                                                                        \
+    const Op op_##op##_grad = {#op "_grad", .role = ROLE_KERNEL, .forward_op = &op_##op,                     \
+                               OPERANDS("f32 f32 -> f32", fits_one_shape), __VA_ARGS__}
 
 static const Attribute leaky_attributes[] = {
     {"negative_slope", ATTR_FLOAT, .default_value = 0.01, .help = "slope below zero"},
@@ -31,83 +29,39 @@ static const Attribute gelu_attributes[] = {
      .help = "the exact function, or its tanh approximation"},
 };
 
-static const Attribute softmax_attributes[] = {
-    {"dim", ATTR_INT, .default_value = -1, .help = "the dimension that sums to one"},
+static const Attribute elu_attributes[] = {
+    {"alpha", ATTR_FLOAT, .default_value = 1, .help = "how far below zero it levels off"},
 };
 
-static bool infer_softmax(Inference *inference)
-{
-    return resolve_dims(inference, "dim", inference->shape.rank);
-}
+const Op op_relu = {"relu",
+                    "max(x, 0)",
+                    ROLE_LAYER,
+                    ONE_INPUT,
+                    .infer = infer_same_shape,
+                    .formula = "x: relu(x)",
+                    .gradient = elementwise_gradient,
+                    .gradient_op = &op_relu_grad,
+                    .mask_reader = &op_relu_grad,
+                    OPERANDS("f32 -> f32", fits_one_shape)};
+const Op op_relu_grad = {"relu_grad", .role = ROLE_KERNEL, .forward_op = &op_relu,
+                         OPERANDS("f32 f32 -> f32", fits_one_shape)};
 
-static bool fits_softmax(const Operands *operands)
-{
-    return fits_one_shape(operands) && names_dims_of(operands->node, "dim", operands->in[0]);
-}
-
-#define EACH_ELEMENT .infer = infer_same_shape, .fits = fits_one_shape
-#define EACH_LINE .infer = infer_softmax, .fits = fits_softmax, ATTRIBUTES(softmax_attributes)
-
-ACTIVATION_GRADIENT(relu, out, EACH_ELEMENT);
-ACTIVATION_FORWARD(relu, "max(x, 0)", EACH_ELEMENT, .mask_reader = &op_relu_grad);
-ACTIVATION(sigmoid, out, "1 / (1 + exp(-x))", EACH_ELEMENT);
-ACTIVATION(tanh, out, "the hyperbolic tangent", EACH_ELEMENT);
-ACTIVATION(silu, in, "x times its sigmoid", EACH_ELEMENT);
-ACTIVATION(leaky_relu, in, "x, scaled where it is negative", EACH_ELEMENT, ATTRIBUTES(leaky_attributes));
-ACTIVATION(gelu, in, "x times the normal distribution function", EACH_ELEMENT, ATTRIBUTES(gelu_attributes));
-ACTIVATION(softmax, out, "exp(x), scaled to sum to one", EACH_LINE);
-ACTIVATION(log_softmax, out, "the logarithm of softmax", EACH_LINE);
-
-static const Attribute dropout_attributes[] = {
-    {"p", ATTR_FLOAT, .default_value = 0.5, .range = {0, 1},
-     .help = "chance that an element is zeroed in training"},
-    {"key", ATTR_INT, .is_internal = true},
-};
-
-/* The mask is drawn again for the gradient, not stored. */
-static void emit_dropout(Builder *builder, const Node *node, ValueId x, ValueId y)
-{
-    Setting *settings = settings_with(builder, &op_dropout_apply, "p", node_number(node, "p"));
-    RandomKey key =
-        random_key(builder->recipe ? builder->recipe->seed : 0, node->name) >> 12; /* exact in a double */
-    op_set_number(builder->block->arena, &op_dropout_apply, settings, "key", (double)key);
-    ValueId step = emit_scalar(builder, FEED_STEP);
-    emit(builder, &op_dropout_apply, settings, VALUES(x, step), VALUES(y));
-}
-
-static void train_dropout(Builder *builder, const Node *node)
-{
-    if (node_number(node, "p") == 0)
-        emit(builder, node->op, node->settings, node->in, node->out);
-    else
-        emit_dropout(builder, node, node->in.items[0], node->out.items[0]);
-}
-
-static void dropout_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
-{
-    dx[0] = dy;
-    if (node_number(node, "p") != 0) {
-        dx[0] = new_gradient(builder, node->in.items[0]);
-        emit_dropout(builder, node, dy, dx[0]);
-    }
-}
-
-static bool fits_dropout(const Operands *operands)
-{
-    return shape_equal(operands->in[0], operands->out[0]);
-}
-
-const Op op_dropout = {
-    "dropout",
-    "zeroes random elements in training",
-    ROLE_LAYER,
-    ATTRIBUTES(dropout_attributes),
-    ONE_INPUT,
-    .keeps_bytes = true,
-    .infer = infer_same_shape,
-    .train = train_dropout,
-    .gradient = dropout_gradient,
-    OPERANDS("f32 -> f32", fits_dropout),
-};
-const Op op_dropout_apply = {"dropout_apply", .role = ROLE_KERNEL, ATTRIBUTES(dropout_attributes),
-                             OPERANDS("f32 i32[1] -> f32", fits_dropout)};
+ACTIVATION(sigmoid, "1 / (1 + exp(-x))", "sigmoid(x)", );
+ACTIVATION(tanh, "the hyperbolic tangent", "tanh(x)", );
+ACTIVATION(silu, "x times its sigmoid", "x * sigmoid(x)", );
+ACTIVATION(softplus, "log(1 + exp(x))", "softplus(x)", );
+ACTIVATION(mish, "x times the tanh of its softplus", "x * tanh(softplus(x))", );
+ACTIVATION(relu6, "x, kept between 0 and 6", "0 if x <= 0 else 6 if x >= 6 else x", );
+ACTIVATION(hardsigmoid, "a straight line from 0 at -3 to 1 at 3",
+           "0 if x <= -3 else 1 if x >= 3 else x * (1 / 6) + 0.5", );
+ACTIVATION(hardswish, "x times its hardsigmoid",
+           "0 if x <= -3 else x if x >= 3 else x * (x * (1 / 6) + 0.5)", );
+ACTIVATION(leaky_relu, "x, scaled where it is negative", "x if x > 0 else x * negative_slope",
+           ATTRIBUTES(leaky_attributes));
+ACTIVATION(elu, "x, or exp(x) - 1 where it is negative", "x if x > 0 else alpha * expm1(x)",
+           ATTRIBUTES(elu_attributes));
+/* (1 + tanh(u)) / 2 is sigmoid(2u), and 1.5957691216 is 2 · sqrt(2 / π). */
+ACTIVATION(gelu, "x times the normal distribution function",
+           "x * sigmoid(x * (1.5957691216 + 1.5957691216 * 0.044715 * (x * x))) if approximate else "
+           "x * (0.5 + 0.5 * erf(x * sqrt(0.5)))",
+           ATTRIBUTES(gelu_attributes));

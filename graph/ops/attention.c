@@ -126,6 +126,18 @@ const Op op_attention = {
     .gradient = gradient, .flops = flops,
     .slowdown = SLOWDOWN, OPERANDS("f32 -> f32 f32? | f32 f32 f32 -> f32 f32?", fits),
 };
+const Op op_grouped_attention = {
+    "grouped_attention",    .role = ROLE_KERNEL,
+    ATTRIBUTES(attributes), .train = train,
+    .gradient = gradient,   .flops = flops,
+    .slowdown = SLOWDOWN,   OPERANDS("f32 -> f32 f32? | f32 f32 f32 -> f32 f32?", fits)};
+const Op op_grouped_attention_grad = {
+    "grouped_attention_grad",
+    .role = ROLE_KERNEL,
+    ATTRIBUTES(attributes),
+    .flops = flops,
+    .slowdown = SLOWDOWN,
+    OPERANDS("f32 f32 f32 f32 -> f32 | f32 f32 f32 f32 f32 f32 -> f32 f32 f32", fits_grad)};
 const Op op_attention_grad = {
     "attention_grad",
     .role = ROLE_KERNEL,

@@ -1,7 +1,7 @@
-/* Two-dimensional convolution. */
+/* Convolution. Over one dimension it is that of an image of height 1. */
 #include <inttypes.h>
 
-#include "graph/builder.h"
+#include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
 
@@ -16,6 +16,22 @@ static const Attribute attributes[] = {
     {"bias", ATTR_BOOL, .default_value = true, .help = "add a trained offset to each channel"},
 };
 
+static const Attribute attributes_1d[] = {
+    {"out_channels", ATTR_INT, .is_required = true, .range = AT_LEAST(1), .help = "channels of the result"},
+    {"kernel_size", ATTR_INT, .is_required = true, .range = AT_LEAST(1), .help = "size of the window"},
+    {"stride", ATTR_INT, .default_value = 1, .range = AT_LEAST(1), .help = "distance between windows"},
+    {"padding", ATTR_INT, .default_value = 0, .range = AT_LEAST(0), .help = "zeros added on each side"},
+    {"dilation", ATTR_INT, .default_value = 1, .range = AT_LEAST(1),
+     .help = "distance between a window's points"},
+    {"groups", ATTR_INT, .default_value = 1, .range = AT_LEAST(1), .help = "independent groups of channels"},
+    {"bias", ATTR_BOOL, .default_value = true, .help = "add a trained offset to each channel"},
+};
+
+static int count_axes(const Node *node)
+{
+    return node_setting(node, "kernel_size").count;
+}
+
 static int64_t dilated_kernel_size(const Node *node, int axis)
 {
     return (node_size(node, "kernel_size", axis) - 1) * node_size(node, "dilation", axis) + 1;
@@ -29,35 +45,32 @@ static int64_t count_windows(const Node *node, int axis, int64_t size)
 
 static Shape weight_shape(const Node *node, int64_t in_channels)
 {
-    return SHAPE(node_int(node, "out_channels"), in_channels / node_int(node, "groups"),
-                 node_size(node, "kernel_size", 0), node_size(node, "kernel_size", 1));
+    Shape shape = SHAPE(node_int(node, "out_channels"), in_channels / node_int(node, "groups"));
+    for (int axis = 0; axis < count_axes(node); axis++)
+        shape.dims[shape.rank++] = node_size(node, "kernel_size", axis);
+    return shape;
 }
 
 static bool infer(Inference *inference)
 {
-    if (!require_image(inference))
-        return false;
     const Node *node = &inference->node;
-    int64_t *dims = inference->shape.dims, in = dims[1], out = node_int(node, "out_channels"),
-            groups = node_int(node, "groups");
-    if (in % groups || out % groups)
-        return reject(inference, "groups",
-                      "conv2d's %" PRId64 " groups must divide both the %" PRId64
-                      " channels of %s and the %" PRId64 " out_channels",
-                      groups, in, describe_operand(inference, 0).text, out);
+    int axes = count_axes(node);
+    if (!require_spatial(inference, axes) || !require_groups(inference))
+        return false;
+    int64_t *dims = inference->shape.dims, out = node_int(node, "out_channels");
+    Shape weight = weight_shape(node, dims[1]);
     dims[1] = out;
-    for (int axis = 0; axis < 2; axis++) {
+    for (int axis = 0; axis < axes; axis++) {
         dims[2 + axis] = count_windows(node, axis, dims[2 + axis]);
         if (!dims[2 + axis])
             return reject(inference, "kernel_size",
-                          "conv2d's window spans %" PRId64
+                          "%s's window spans %" PRId64
                           ", more than the padded %s of %s; add padding, or shrink kernel_size",
-                          dilated_kernel_size(node, axis), axis ? "width" : "height",
+                          node->op->name, dilated_kernel_size(node, axis), axis_name(axes, axis),
                           describe_operand(inference, 0).text);
     }
-    Shape weight = weight_shape(node, in);
-    int64_t fan_out = shape_elements(SHAPE(out, weight.dims[2], weight.dims[3]));
-    return declare_weight_and_bias(inference, weight, out, shape_product(weight, 1, 4), fan_out);
+    int64_t fan_out = shape_elements(SHAPE(out, shape_product(weight, 2, weight.rank)));
+    return declare_weight_and_bias(inference, weight, out, shape_product(weight, 1, weight.rank), fan_out);
 }
 
 static bool fits(const Operands *operands)
@@ -77,6 +90,16 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
 {
     emit_weighted_gradients(builder, node, node->settings, &op_conv2d_grad_input, &op_conv2d_grad_weight, dy,
                             dx);
+}
+
+/* Of conv2d_grad_input as a layer: conv2d is its adjoint. */
+static void transposed_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    ValueId x = node->in.items[0], weight = node->in.items[1];
+    if (builder->wanted[0])
+        dx[0] = emit_gradient(builder, &op_conv2d, node->settings, VALUES(dy, weight), x);
+    if (builder->wanted[1])
+        dx[1] = emit_gradient(builder, &op_conv2d_grad_weight, node->settings, VALUES(x, dy), weight);
 }
 
 static double convolution_flops(const Value *y, const Value *weight)
@@ -134,9 +157,34 @@ const Op op_conv2d = {
     .work_kind = work_kind,
     OPERANDS("f32 f32 f32? -> f32", fits),
 };
-const Op op_conv2d_grad_input = {"conv2d_grad_input",    .role = ROLE_KERNEL,
-                                 ATTRIBUTES(attributes), .flops = grad_input_flops,
-                                 .work_kind = work_kind, OPERANDS("f32 f32 -> f32", fits)};
+const Op op_conv2d_grad_input = {"conv2d_grad_input",
+                                 .role = ROLE_KERNEL,
+                                 ATTRIBUTES(attributes),
+                                 .gradient = transposed_gradient,
+                                 .flops = grad_input_flops,
+                                 .work_kind = work_kind,
+                                 OPERANDS("f32 f32 -> f32", fits)};
 const Op op_conv2d_grad_weight = {"conv2d_grad_weight",   .role = ROLE_KERNEL,
                                   ATTRIBUTES(attributes), .flops = grad_weight_flops,
                                   .work_kind = work_kind, OPERANDS("f32 f32 -> f32 f32?", fits)};
+
+static void decompose_1d(Builder *builder, const Node *node, ValueId *y)
+{
+    ValueId in[3];
+    for (int k = 0; k < node->in.count; k++) {
+        ValueId input = node->in.items[k];
+        bool is_bias = k == 2;
+        in[k] = is_bias ? input : emit_reshape(builder, input, shape_as_2d(shape_of(builder, input)));
+    }
+    Shape shape = shape_of(builder, node->out.items[0]);
+    *y = emit_op(builder, &op_conv2d, settings_as_2d(builder, &op_conv2d), (IntVec){in, node->in.count, 0},
+                 shape_as_2d(shape));
+    *y = emit_reshape(builder, *y, shape);
+}
+
+const Op op_conv1d = {
+    "conv1d",       "convolution along a sequence",
+    ROLE_LAYER,     ATTRIBUTES(attributes_1d),
+    ONE_INPUT,      .has_init = true,
+    .infer = infer, .decompose = decompose_1d,
+};

@@ -160,7 +160,7 @@ static ValueId emit_factor_gradient(Builder *builder, const char *transposed, In
         shape.dims[k] = own.dims[k];
     ValueId product = new_value(builder, "product", TYPE_F32, VALUE_ROWS, shape);
     emit(builder, &op_matmul, settings_with(builder, &op_matmul, transposed, true), factors, VALUES(product));
-    return emit_unbroadcast(builder, product, 1, of);
+    return emit_unbroadcast(builder, product, of);
 }
 
 static void matmul_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)

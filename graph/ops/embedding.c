@@ -134,6 +134,7 @@ const Op op_positional_embedding = {
     ATTRIBUTES(positional_attributes),
     ONE_INPUT,
     .has_init = true,
+    .may_change_later = true,
     .infer = infer_positional,
     .gradient = positional_gradient,
     OPERANDS("f32 f32 -> f32", fits_positional),

@@ -1,20 +1,10 @@
-/* Losses and metrics. Each gives a sum and a count, so that parts of a batch can be added up. */
+/* Losses and metrics that are a mean of terms, one for each element. */
+#include "graph/ops/losses.h"
+
 #include <inttypes.h>
 
-#include "graph/builder.h"
-#include "graph/inference.h"
+#include "graph/decompose.h"
 #include "graph/operands.h"
-
-#define WEIGHT_ATTRIBUTE                                                                                     \
-    {                                                                                                        \
-        "weight", ATTR_FLOAT, .default_value = 1, .help = "its factor in the total loss"                     \
-    }
-#define CLASS_ATTRIBUTES                                                                                     \
-    {"dim", ATTR_INT, .default_value = -1, .help = "the dimension of the classes"},                          \
-    {                                                                                                        \
-        "ignore_index", ATTR_INT, .default_value = -100, .range = {-MAX_SIZE, MAX_SIZE},                     \
-                                  .help = "a label that does not count"                                      \
-    }
 
 static Shape without_last_one(Shape shape)
 {
@@ -23,154 +13,127 @@ static Shape without_last_one(Shape shape)
     return shape;
 }
 
-static bool shapes_agree(Shape a, Shape b)
+bool shapes_agree(Shape a, Shape b)
 {
     return shape_equal(a, b) || shape_equal(without_last_one(a), b) || shape_equal(a, without_last_one(b));
 }
 
-/* Checks the target against the logits, and gives the size of their class dimension. */
-static bool infer_classifier(Inference *inference, int64_t *logits)
+static bool check_weights(Inference *inference, int index)
 {
-    const char *op = inference->node.op->name;
-    Shape x = operand(inference, 0).shape, positions = {0};
-    if (operand(inference, 1).type != TYPE_I32)
+    return !net_depends_on_state(inference->net, inference->node.in.items[index]) ||
+           reject(inference, NULL,
+                  "the weights %s of %s depend on a parameter, but its divisor must be known before the "
+                  "step; multiply the terms by them in a formula instead",
+                  describe_operand(inference, index).text, inference->node.op->name);
+}
+
+bool has_one_number_a_sample(Shape shape)
+{
+    return shape_product(shape, 1, shape.rank) == 1;
+}
+
+bool check_sample_weights(Inference *inference)
+{
+    if (inference->node.in.count <= SAMPLE_WEIGHTS)
+        return true;
+    if (!has_one_number_a_sample(operand(inference, SAMPLE_WEIGHTS).shape))
         return reject(inference, NULL,
-                      "%s needs a target of classes, but %s holds floats; give that input 'classes'", op,
-                      describe_operand(inference, 1).text);
-    if (!resolve_dims(inference, "dim", x.rank))
-        return false;
-    int64_t dim = node_int(&inference->node, "dim");
-    *logits = x.dims[dim];
-    for (int d = 0; d < x.rank; d++)
-        if (d != dim)
-            positions.dims[positions.rank++] = x.dims[d];
-    return shapes_agree(positions, operand(inference, 1).shape) ||
-           reject(inference, NULL,
-                  "%s has its classes in dimension %" PRId64
-                  " of %s, so it needs a target of %s, not %s; set 'dim', or flatten or pool before it",
-                  op, dim, describe_operand(inference, 0).text, format_shape(shape_of_sample(positions)).text,
-                  describe_operand(inference, 1).text);
+                      "the third input of %s is one weight for each sample, not %s; to weigh each "
+                      "element, give a formula and the weights to mean_loss",
+                      inference->node.op->name, describe_operand(inference, SAMPLE_WEIGHTS).text);
+    return check_weights(inference, SAMPLE_WEIGHTS);
 }
 
-static bool require_classes(Inference *inference, int64_t logits, int64_t max_classes)
+static const Attribute weight_attributes[] = {WEIGHT_ATTRIBUTE};
+
+/* A weight for each sample gets the rank of what it weighs. */
+static ValueId emit_aligned_weights(Builder *builder, ValueId weights, int rank)
 {
-    Value target = operand(inference, 1);
-    return target.classes <= max_classes ||
-           reject(inference, NULL,
-                  "%s gets %" PRId64 " logit%s from '%s', but '%s' has %" PRId64
-                  " classes; give it one for each class ($INPUT.classes)",
-                  inference->node.op->name, logits, plural(logits), operand(inference, 0).name, target.name,
-                  target.classes);
+    Shape shape = shape_of(builder, weights);
+    if (has_one_number_a_sample(shape))
+        shape = shape_with_rows(shape.dims[0], shape_padded((Shape){0}, rank - 1));
+    return emit_reshape(builder, weights, shape);
 }
 
-/* There is one target for every `span` elements of the prediction. A gradient op's output has the
- * prediction's shape. */
-static bool fits_target(const Operands *operands, int64_t span)
+static bool infer_mean(Inference *inference)
 {
-    Shape x = operands->in[0], target = operands->in[1];
-    return x.rank > 0 && target.rank > 0 && target.dims[0] == x.dims[0] &&
-           shape_elements(target) == shape_elements(x) / span &&
-           (op_is_reported(operands->node->op) || shape_equal(operands->out[0], x));
+    if (inference->node.in.count == 1)
+        return true;
+    Shape x = operand(inference, 0).shape, weights = operand(inference, 1).shape;
+    if (!has_one_number_a_sample(weights) && (weights.rank != x.rank || !shape_broadcasts_to(weights, x)))
+        return reject(
+            inference, NULL,
+            "%s cannot weigh %s by %s; the weights need the same dimensions, each of the same size or 1",
+            inference->node.op->name, describe_operand(inference, 0).text,
+            describe_operand(inference, 1).text);
+    return check_weights(inference, 1);
 }
 
-static bool fits_classifier(const Operands *operands)
+/* A term of weight 0 is left out, even if it is NaN. */
+static void decompose_mean(Builder *builder, const Node *node, ValueId *y)
 {
-    const Node *node = operands->node;
-    if (!names_dims_of(node, "dim", operands->in[0]))
-        return false;
-    int64_t logits = operands->in[0].dims[node_int(node, "dim")];
-    int weights = node->op == &op_accuracy ? 0 : node_setting(node, "class_weights").count;
-    return fits_target(operands, logits) && (!weights || weights == logits);
+    Arena scratch = {0};
+    bool has_valid_rows = builder_value(builder, vec_last(node->in)).kind != VALUE_ROWS;
+    IntVec in = ints_copy(&scratch, node->in.items, node->in.count);
+    Formula formula = {.arena = &scratch};
+    InstructionId weight = formula_constant(&formula, 1);
+    if (in.count - has_valid_rows > 1) {
+        in.items[1] = emit_aligned_weights(builder, in.items[1], shape_of(builder, in.items[0]).rank);
+        weight = formula_input(&formula, 1);
+    }
+    InstructionId term = formula_binary(&formula, DFRUN_MULTIPLY, formula_input(&formula, 0), weight);
+    formula_add_result(&formula, formula_select(&formula, weight, term, formula_constant(&formula, 0)));
+    formula_add_result(&formula, weight);
+    Setting *settings = formula_settings(builder->block->arena, &op_reduce, &formula);
+    op_set_number(builder->block->arena, &op_reduce, settings, "has_valid_rows", has_valid_rows);
+    *y = new_value(builder, "total", TYPE_F64, VALUE_STEP_SUM, SHAPE(2));
+    emit(builder, &op_reduce, settings, in, VALUES(*y));
+    arena_free(&scratch);
 }
 
-static bool fits_regression(const Operands *operands)
-{
-    return fits_target(operands, 1);
-}
-
-static const Attribute cross_entropy_attributes[] = {
-    CLASS_ATTRIBUTES,
-    {"label_smoothing", ATTR_FLOAT, .range = {0, 1}, .help = "share of the target spread over all classes"},
-    {"class_weights", ATTR_FLOATS, .is_optional = true, .range = AT_LEAST(0),
-     .help = "a weight for each class"},
-    WEIGHT_ATTRIBUTE,
-};
-
-static bool infer_cross_entropy(Inference *inference)
-{
-    int64_t logits = 0;
-    if (!infer_classifier(inference, &logits) || !require_classes(inference, logits, logits))
-        return false;
-    int weights = node_setting(&inference->node, "class_weights").count;
-    return !weights || weights == logits ||
-           reject(inference, "class_weights",
-                  "class_weights has %d number%s for %" PRId64 " classes; give one for each", weights,
-                  plural(weights), logits);
-}
-
-static void cross_entropy_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+/* The divisor is known in advance, or is a sum over the whole step, of the weights alone. */
+static void mean_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
 {
     (void)dy;
-    ValueId x = node->in.items[0], target = node->in.items[1];
+    ValueId x = node->in.items[0];
+    Shape shape = shape_of(builder, x);
+    if (node->in.count == 1) {
+        Setting *settings = program_settings(builder, &op_map, ": weight / %" PRId64, shape_elements(shape));
+        dx[0] = emit_gradient(builder, &op_map, settings, NO_VALUES, x);
+        return;
+    }
+    ValueId weights = emit_aligned_weights(builder, node->in.items[1], shape.rank);
     ValueId count = new_value(builder, "count", TYPE_F64, VALUE_STEP_SUM, SHAPE(1));
-    emit(builder, &op_cross_entropy_count, node->settings, VALUES(target), VALUES(count));
-    dx[0] = emit_gradient(builder, &op_cross_entropy_grad, node->settings, VALUES(x, target, count), x);
+    int64_t repeats = shape_elements(shape) / shape_elements(shape_of(builder, weights));
+    Setting *settings = program_settings(builder, &op_reduce, "w: w");
+    op_set_number(builder->block->arena, &op_reduce, settings, "factor", (double)repeats);
+    emit(builder, &op_reduce, settings, VALUES(weights), VALUES(count));
+    settings = program_settings(builder, &op_map, "w, count: w * (weight / count) if count else 0");
+    dx[0] = emit_gradient(builder, &op_map, settings, VALUES(weights, count), x);
 }
 
-const Op op_cross_entropy = {
-    "cross_entropy",
-    "the loss of logits against classes",
-    ROLE_LOSS,
-    ATTRIBUTES(cross_entropy_attributes),
-    TWO_INPUTS,
-    .infer = infer_cross_entropy,
-    .gradient = cross_entropy_gradient,
-    OPERANDS("f32 i32 i32[1]? -> f64[2]", fits_classifier),
-};
-const Op op_cross_entropy_count = {"cross_entropy_count", .role = ROLE_KERNEL,
-                                   ATTRIBUTES(cross_entropy_attributes),
-                                   OPERANDS("i32 -> f64[1]", fits_any_shapes)};
-const Op op_cross_entropy_grad = {"cross_entropy_grad", .role = ROLE_KERNEL,
-                                  ATTRIBUTES(cross_entropy_attributes),
-                                  OPERANDS("f32 i32 f64[1] -> f32", fits_classifier)};
-
-static const Attribute accuracy_attributes[] = {
-    CLASS_ATTRIBUTES,
-    {"top_k", ATTR_INT, .default_value = 1, .range = AT_LEAST(1),
-     .help = "how many of the highest logits count as right"},
+static const Attribute mean_metric_attributes[] = {
+    {"higher_is_better", ATTR_BOOL, .default_value = true, .help = "which way early stopping looks"},
 };
 
-static bool infer_accuracy(Inference *inference)
-{
-    if (inference->shape.rank == 1)
-        reshape_operand(inference, 0, SHAPE(inference->net->rows, 1));
-    int64_t logits = 0, top_k = node_int(&inference->node, "top_k");
-    if (!infer_classifier(inference, &logits) || !require_classes(inference, logits, max_i64(logits, 2)))
-        return false;
-    return top_k <= logits ||
-           reject(inference, "top_k", "top_k is %" PRId64 ", but there are only %" PRId64 " logits; lower it",
-                  top_k, logits);
-}
+#define MEAN_OF_TERMS                                                                                        \
+    .min_inputs = 1, .max_inputs = 2, .takes_any_type = true, .has_no_target = true, .infer = infer_mean,    \
+    .decompose = decompose_mean
 
-const Op op_accuracy = {
-    "accuracy",
-    "the share of right predictions",
-    ROLE_METRIC,
-    ATTRIBUTES(accuracy_attributes),
-    TWO_INPUTS,
-    .infer = infer_accuracy,
-    OPERANDS("f32 i32 i32[1]? -> f64[2]", fits_classifier),
-};
-
-static const Attribute regression_attributes[] = {WEIGHT_ATTRIBUTE};
-static const Attribute factor_attributes[] = {{"factor", ATTR_FLOAT, .default_value = 1}};
+const Op op_mean_loss = {"mean_loss",   "the mean of its input, to be minimised",
+                         ROLE_LOSS,     ATTRIBUTES(weight_attributes),
+                         MEAN_OF_TERMS, .gradient = mean_gradient};
+const Op op_mean_metric = {"mean_metric", "the mean of its input, only reported", ROLE_METRIC,
+                           ATTRIBUTES(mean_metric_attributes), MEAN_OF_TERMS};
 
 static bool infer_regression(Inference *inference)
 {
-    return shapes_agree(operand(inference, 0).shape, operand(inference, 1).shape) ||
-           reject(inference, NULL, "%s compares %s with %s, and does not broadcast; give both the same shape",
-                  inference->node.op->name, describe_operand(inference, 0).text,
-                  describe_operand(inference, 1).text);
+    if (!shapes_agree(operand(inference, 0).shape, operand(inference, 1).shape))
+        return reject(inference, NULL,
+                      "%s compares %s with %s, and does not broadcast; give both the same shape",
+                      inference->node.op->name, describe_operand(inference, 0).text,
+                      describe_operand(inference, 1).text);
+    return check_sample_weights(inference);
 }
 
 static bool infer_binary(Inference *inference)
@@ -183,71 +146,43 @@ static bool infer_binary(Inference *inference)
     return infer_regression(inference);
 }
 
-/* Every element counts, so the divisor is known in advance. */
-static double mean_factor(const Builder *builder, const Node *node)
+/* The mean of a formula of the prediction and the target. */
+static ValueId emit_mean_of(Builder *builder, const Node *node, const char *formula)
 {
-    return node_number(node, "weight") /
-           (double)shape_elements(builder_value(builder, node->in.items[0]).shape);
+    ValueId x = node->in.items[0], target = emit_reshape(builder, node->in.items[1], shape_of(builder, x));
+    ValueId in[] = {emit_formula(builder, VALUES(x, target), "x, target: %s", formula), vec_last(node->in)};
+    ValueId total = new_value(builder, "total", TYPE_F64, VALUE_STEP_SUM, SHAPE(2));
+    emit(builder, &op_mean_loss, settings_like_source(builder, &op_mean_loss),
+         (IntVec){in, node->in.count - 1, 0}, VALUES(total));
+    return total;
 }
 
-static ValueId emit_prediction_gradient(Builder *builder, const Node *node, const Op *op)
-{
-    Setting *settings = settings_with(builder, op, "factor", mean_factor(builder, node));
-    return emit_gradient(builder, op, settings, VALUES(node->in.items[0], node->in.items[1]),
-                         node->in.items[0]);
-}
+#define ELEMENTWISE_LOSS(op, text, formula, rule, attributes)                                                \
+    static void decompose_##op(Builder *builder, const Node *node, ValueId *y)                               \
+    {                                                                                                        \
+        *y = emit_mean_of(builder, node, formula);                                                           \
+    }                                                                                                        \
+    const Op op_##op = {#op,                                                                                 \
+                        text,                                                                                \
+                        ROLE_LOSS,                                                                           \
+                        ATTRIBUTES(attributes),                                                              \
+                        TARGET_AND_WEIGHTS,                                                                  \
+                        .infer = (rule),                                                                     \
+                        .decompose = decompose_##op}
 
-/* `factor` times a value in the prediction's shape, which may differ from the target's by a last 1. */
-static ValueId emit_target_gradient(Builder *builder, const Node *node, ValueId from, double factor)
-{
-    ValueId scaled = emit_unbroadcast(builder, from, factor, node->in.items[0]);
-    return emit_gradient(builder, &op_reshape, NULL, VALUES(scaled), node->in.items[1]);
-}
-
-static void distance_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
-{
-    (void)dy;
-    dx[0] = emit_prediction_gradient(builder, node,
-                                     node->op == &op_mse_loss ? &op_mse_loss_grad : &op_l1_loss_grad);
-    if (builder->wanted[1])
-        dx[1] = emit_target_gradient(builder, node, dx[0], -1);
-}
-
-static void binary_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
-{
-    (void)dy;
-    if (builder->wanted[0])
-        dx[0] = emit_prediction_gradient(builder, node, &op_bce_with_logits_grad);
-    if (builder->wanted[1])
-        dx[1] = emit_target_gradient(builder, node, node->in.items[0], -mean_factor(builder, node));
-}
-
-#define REGRESSION                                                                                           \
-    ROLE_LOSS, ATTRIBUTES(regression_attributes), TWO_INPUTS,                                                \
-        OPERANDS("f32 f32/i32 i32[1]? -> f64[2]", fits_regression)
-
-const Op op_mse_loss = {
-    "mse_loss",
-    "the mean squared difference",
-    REGRESSION,
-    .infer = infer_regression,
-    .gradient = distance_gradient,
+static const Attribute huber_attributes[] = {
+    {"delta", ATTR_FLOAT, .default_value = 1, .range = {1e-30, 1e30},
+     .help = "the difference where it turns from a square to a line"},
+    WEIGHT_ATTRIBUTE,
 };
-const Op op_l1_loss = {
-    "l1_loss",
-    "the mean absolute difference",
-    REGRESSION,
-    .infer = infer_regression,
-    .gradient = distance_gradient,
-};
-const Op op_bce_with_logits = {
-    "bce_with_logits",           "the loss of logits against yes or no", REGRESSION, .infer = infer_binary,
-    .gradient = binary_gradient,
-};
-const Op op_mse_loss_grad = {"mse_loss_grad", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes),
-                             OPERANDS("f32 f32/i32 -> f32", fits_regression)};
-const Op op_l1_loss_grad = {"l1_loss_grad", .role = ROLE_KERNEL, ATTRIBUTES(factor_attributes),
-                            OPERANDS("f32 f32/i32 -> f32", fits_regression)};
-const Op op_bce_with_logits_grad = {"bce_with_logits_grad", .role = ROLE_KERNEL,
-                                    ATTRIBUTES(factor_attributes),
-                                    OPERANDS("f32 f32/i32 -> f32", fits_regression)};
+
+ELEMENTWISE_LOSS(mse_loss, "the mean squared difference", "(x - target) ** 2", infer_regression,
+                 weight_attributes);
+ELEMENTWISE_LOSS(l1_loss, "the mean absolute difference", "abs(x - target)", infer_regression,
+                 weight_attributes);
+ELEMENTWISE_LOSS(
+    huber_loss, "squares small differences, and not large ones",
+    "0.5 * (x - target) ** 2 if abs(x - target) < delta else delta * (abs(x - target) - 0.5 * delta)",
+    infer_regression, huber_attributes);
+ELEMENTWISE_LOSS(bce_with_logits, "the loss of logits against yes or no",
+                 "(1 - target) * softplus(x) + target * softplus(-x)", infer_binary, weight_attributes);

@@ -61,7 +61,7 @@ static void concat_gradient(Builder *builder, const Node *node, ValueId dy, Valu
         op_set_number(builder->block->arena, &op_slice, settings, "end", (double)(start + shape.dims[dim]));
         ValueId part = new_value(builder, "part", TYPE_F32, VALUE_ROWS, shape);
         emit(builder, &op_slice, settings, VALUES(dy), VALUES(part));
-        dx[k] = emit_unbroadcast(builder, part, 1, node->in.items[k]);
+        dx[k] = emit_unbroadcast(builder, part, node->in.items[k]);
     }
 }
 
@@ -135,6 +135,7 @@ const Op op_slice = {
     ATTRIBUTES(slice_attributes),
     ONE_INPUT,
     .takes_integers = true,
+    .may_change_later = true,
     .infer = infer_slice,
     .gradient = slice_gradient,
     OPERANDS("f32/i32 -> same", fits_slice),
@@ -251,6 +252,7 @@ const Op op_reshape = {
     ROLE_LAYER,
     ATTRIBUTES(reshape_attributes),
     RENAMING,
+    .may_change_later = true,
     .infer = infer_reshape,
     .gradient = reshape_gradient,
     OPERANDS("f32/i32 -> same", fits_reshape),
@@ -271,10 +273,16 @@ const Op op_identity = {
     ROLE_LAYER,
     RENAMING,
     .infer = infer_same_shape,
+    .passes_through = true,
     .gradient = pass_gradient,
     OPERANDS("f32/i32 -> same", fits_one_shape),
 };
 const Op op_stop_gradient = {
-    "stop_gradient", "its input, with no gradient", ROLE_LAYER,
-    RENAMING,        .infer = infer_same_shape,     OPERANDS("f32/i32 -> same", fits_one_shape),
+    "stop_gradient",
+    "its input, with no gradient",
+    ROLE_LAYER,
+    RENAMING,
+    .passes_through = true,
+    .infer = infer_same_shape,
+    OPERANDS("f32/i32 -> same", fits_one_shape),
 };

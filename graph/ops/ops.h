@@ -1,4 +1,5 @@
 /* Every op, with its operands: this is the contract between passes and back ends. Arithmetic is PyTorch's.
+ * A back end needs kernels only for those that have neither a formula nor a decomposition.
  *
  * Operands are F32 unless marked. `[x]` may be left out. B is the node's own rows, at least one. An output
  * without rows, from inputs with rows, is the sum over just those rows; it is overwritten, never added
@@ -7,9 +8,17 @@
 #pragma once
 
 #include "graph/op.h"
+#include "graph/ops/recurrent.h"
 
 /* clang-format off */
 #define EVERY_OP(X) \
+    /* formulas.c. `program` is as in dfrun/formula.h. Inputs are F32, I32, or F64[1]. Shapes are aligned at \
+       their ends; missing dimensions and those of size 1 broadcast */ \
+    X(map)                    /* [a, …] → y, …: the program's results, at each position of their one shape */ \
+    X(reduce)                 /* a, … → y: `factor` times the `operation` of the program's result, over the \
+                                 shape that the inputs broadcast to, along what y would broadcast. Or \
+                                 a, …, [valid_rows] → F64[1] or F64[2]: `factor` times the sum of each result \
+                                 over all positions, added in doubles; see the losses for valid_rows */ \
     /* dense.c. x[B, …, in]; weight[out, in], or [in, out] when `transposed` */ \
     X(linear)                 /* x, weight, [bias] → y */ \
     X(linear_grad_input)      /* dy, weight → dx */ \
@@ -27,6 +36,10 @@
     X(avg_pool2d_grad)        /* dy → dx */ \
     X(global_avg_pool)        /* x → y[B, C] */ \
     X(global_avg_pool_grad)   /* dy → dx */ \
+    /* upsample.c. With the axis's `ratio`, result i reads x at floor(i / ratio + 1e-9) for `nearest`, and \
+       around max((i + 0.5) / ratio - 0.5, 0) for `bilinear`; worked out in doubles, and kept within x */ \
+    X(upsample)               /* x → y */ \
+    X(upsample_grad)          /* dy → dx */ \
     /* batch_norm.c. x[B, C, …]. `sums` is F64[2C + 1]: Σx for each channel, Σx² for each, and the number \
        of values in one channel. The sums that an op reads may cover more rows than its own. \
        x̂ = (x - mean) / sqrt(biased variance + eps) */ \
@@ -51,37 +64,43 @@
        query t sees keys 0 … t. logsumexp[B, heads, T] are the logs of each query's Σ e^(q·k / √(D / heads)) */ \
     X(attention)              /* qkv → y[B, T, D], [logsumexp] */ \
     X(attention_grad)         /* dy, y, logsumexp, qkv → dqkv */ \
-    /* activations.c. A NaN stays a NaN */ \
-    X(relu)                   /* x → y */ \
-    X(relu_grad)              /* dy, y → dx */ \
-    X(leaky_relu)             /* x → y */ \
-    X(leaky_relu_grad)        /* dy, x → dx */ \
-    X(silu)                   /* x → y */ \
-    X(silu_grad)              /* dy, x → dx */ \
-    X(gelu)                   /* x → y */ \
-    X(gelu_grad)              /* dy, x → dx */ \
-    X(sigmoid)                /* x → y */ \
-    X(sigmoid_grad)           /* dy, y → dx */ \
-    X(tanh)                   /* x → y */ \
-    X(tanh_grad)              /* dy, y → dx */ \
+    X(grouped_attention)      /* qkv, [segments I32[B, T]] → y, [logsumexp]: attention with `num_kv_heads` \
+                                 heads in k and v, or with segments. Each run of one id sees only itself; a \
+                                 position of id 0 is seen by none, and its y is 0 */ \
+    X(grouped_attention_grad) /* dy, y, logsumexp, qkv, [segments] → dqkv */ \
+    /* recurrent.c */ \
+    EVERY_RECURRENT_OP(X) \
+    /* activations.c, which has their formulas: x → y, and dy, x → dx. The first three gradients read y in \
+       place of x. A NaN stays a NaN */ \
+    X(relu) X(relu_grad) \
+    X(sigmoid) X(sigmoid_grad) \
+    X(tanh) X(tanh_grad) \
+    X(silu) X(silu_grad) \
+    X(softplus) X(softplus_grad) \
+    X(mish) X(mish_grad) \
+    X(relu6) X(relu6_grad) \
+    X(hardsigmoid) X(hardsigmoid_grad) \
+    X(hardswish) X(hardswish_grad) \
+    X(leaky_relu) X(leaky_relu_grad) \
+    X(elu) X(elu_grad) \
+    X(gelu) X(gelu_grad) \
+    /* softmax.c */ \
     X(softmax)                /* x → y */ \
     X(softmax_grad)           /* dy, y → dx */ \
     X(log_softmax)            /* x → y */ \
     X(log_softmax_grad)       /* dy, y → dx */ \
+    /* random.c. Element i of the global batch draws u = random_uniform(random_split(key, step), i) */ \
     X(dropout)                /* x → x, as in evaluation */ \
-    X(dropout_apply)          /* x, step I32[1] → y; its own gradient. Element i of the global batch is 0 if \
-                                 random_uniform(random_split(key, step), i) < p, else x / (1 - p) */ \
-    /* arithmetic.c. Shapes are aligned at their ends; missing dimensions and those of size 1 broadcast */ \
+    X(dropout_apply)          /* x, step I32[1] → y, which is 0 if u < p, else x / (1 - p); its own gradient */ \
+    X(uniform)                /* step I32[1] → u */ \
+    /* arithmetic.c and reductions.c. They broadcast as `map` does, and each has a formula or a decomposition */ \
     X(parameter)              /* weight → nothing; readers take the tensor itself, so no plan holds this */ \
     X(add)                    /* a, b, … → y */ \
     X(average)                /* a, b, … → y */ \
     X(sub)                    /* a, b → y */ \
     X(mul)                    /* a, b → y */ \
     X(scale)                  /* x → y */ \
-    X(mean)                   /* x → y */ \
-    X(sum)                    /* x → y */ \
-    X(broadcast)              /* x → factor · x, repeated to the output's shape */ \
-    X(sum_to)                 /* x → factor · x, summed over what the output's shape would broadcast */ \
+    X(sum) X(mean) X(max) X(min) /* x → y */ \
     /* movement.c. F32 or I32 */ \
     X(concat)                 /* a, b, … → y. An operand without rows is repeated for each */ \
     X(slice)                  /* x → y */ \
@@ -91,19 +110,17 @@
     X(flatten)                /* x → y */ \
     X(identity)               /* x → x */ \
     X(stop_gradient)          /* x → x */ \
-    /* losses.c. `total` is F64[2]: the sum, and the mean's divisor. Rows from valid_rows I32[1] on, \
-       counted in the global batch, are left out, whatever they hold. A target has the prediction's \
-       elements in the same order, or one I32 class for each position outside `dim` */ \
+    /* class_losses.c. `total` is F64[2]: the sum, and the mean's divisor. Rows from valid_rows I32[1] on, \
+       counted in the global batch, are left out, whatever they hold. A target has one I32 class for each \
+       position outside `dim`. `weights` are F32 or I32, one for each row, and multiply its terms and its part \
+       of the divisor; a row of weight 0 is left out */ \
     X(cross_entropy)          /* x, target I32, [valid_rows] → total */ \
     X(cross_entropy_count)    /* target I32 → count F64[1], the same divisor */ \
     X(cross_entropy_grad)     /* x, target I32, count → dx of weight · sum / count; 0 if count is 0 */ \
     X(accuracy)               /* x, target I32, [valid_rows] → total. Of equal logits the first ranks higher */ \
-    X(mse_loss)               /* x, target F32 or I32, [valid_rows] → total */ \
-    X(mse_loss_grad)          /* x, target → dx of factor · sum */ \
-    X(l1_loss)                /* x, target F32 or I32, [valid_rows] → total */ \
-    X(l1_loss_grad)           /* x, target → dx of factor · sum */ \
-    X(bce_with_logits)        /* x, target F32 or I32, [valid_rows] → total */ \
-    X(bce_with_logits_grad)   /* x, target → dx of factor · sum */ \
+    X(weighted_cross_entropy)       /* x, target, weights, [valid_rows] → total */ \
+    X(weighted_cross_entropy_count) /* target, weights → count */ \
+    X(weighted_cross_entropy_grad)  /* x, target, weights, count → dx */ \
     /* updates.c. Element by element, so they also take flat shards of a tensor. lr is F32[1]; step is \
        I32[1], from 1. `squares` is F64[1], Σ grad² before clipping: not finite if an element is not. With \
        all_squares F64[1], grad is first multiplied by min(1, max_norm / (sqrt(all_squares) + 1e-6)) */ \
@@ -112,6 +129,10 @@
     X(sgd_update)             /* grad, weight, [velocity if momentum], lr, [all_squares] → squares, weight, [velocity] */ \
     X(adam_update)            /* grad, weight, m, v, lr, step, [all_squares] → squares, weight, m, v */ \
     X(assign)                 /* x → the same elements; how state is loaded and saved, whatever its layout */ \
+    /* Composite ops, which are always decomposed: no back end sees them. Most are in composite/ */ \
+    X(formula) X(logsumexp) X(noise) X(one_hot) X(pad) X(group_norm) X(rope) \
+    X(conv1d) X(max_pool1d) X(avg_pool1d) X(conv_transpose2d) \
+    X(mean_loss) X(mean_metric) X(mse_loss) X(l1_loss) X(huber_loss) X(bce_with_logits) \
     /* transfers.c. No back end has kernels for these */ \
     X(input)                  /* → x, from the host */ \
     X(output)                 /* x → to the host */ \

@@ -1,7 +1,7 @@
-/* Pooling over height and width. */
+/* Pooling over height and width. Over one dimension it is that of an image of height 1. */
 #include <inttypes.h>
 
-#include "graph/builder.h"
+#include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
 
@@ -10,6 +10,13 @@ static const Attribute attributes[] = {
     {"stride", ATTR_SIZE, .is_optional = true, .range = AT_LEAST(1),
      .help = "distance between windows; kernel_size unless given"},
     {"padding", ATTR_SIZE, .default_value = 0, .range = AT_LEAST(0), .help = "border added on each side"},
+};
+
+static const Attribute attributes_1d[] = {
+    {"kernel_size", ATTR_INT, .is_required = true, .range = AT_LEAST(1), .help = "size of the window"},
+    {"stride", ATTR_INT, .is_optional = true, .range = AT_LEAST(1),
+     .help = "distance between windows; kernel_size unless given"},
+    {"padding", ATTR_INT, .default_value = 0, .range = AT_LEAST(0), .help = "border added on each side"},
 };
 
 /* 0 if the window is too large, or could lie wholly in the padding. */
@@ -28,15 +35,16 @@ static bool has_countable_window(const Node *node)
 
 static bool infer_window(Inference *inference)
 {
-    if (!require_image(inference))
-        return false;
     const Node *node = &inference->node;
-    if (!has_countable_window(node))
+    int axes = node_setting(node, "kernel_size").count;
+    if (!require_spatial(inference, axes))
+        return false;
+    if (axes == 2 && !has_countable_window(node))
         return reject(inference, "kernel_size",
                       "%s's window is past the limit of 2^31 places; shrink kernel_size", node->op->name);
     if (!node_setting(node, "stride").count)
-        resolve_setting(inference, "stride", node_setting(node, "kernel_size").numbers, 2);
-    for (int axis = 0; axis < 2; axis++) {
+        resolve_setting(inference, "stride", node_setting(node, "kernel_size").numbers, axes);
+    for (int axis = 0; axis < axes; axis++) {
         int64_t *size = &inference->shape.dims[2 + axis];
         int64_t kernel = node_size(node, "kernel_size", axis), padding = node_size(node, "padding", axis);
         if (2 * padding > kernel)
@@ -47,8 +55,7 @@ static bool infer_window(Inference *inference)
             return reject(inference, "kernel_size",
                           "%s's window spans %" PRId64
                           ", more than the padded %s of %s; pool less often, or shrink kernel_size",
-                          node->op->name, kernel, axis ? "width" : "height",
-                          describe_operand(inference, 0).text);
+                          node->op->name, kernel, axis_name(axes, axis), describe_operand(inference, 0).text);
         *size = count_windows(node, axis, *size);
     }
     return true;
@@ -57,7 +64,7 @@ static bool infer_window(Inference *inference)
 static bool infer_global(Inference *inference)
 {
     inference->shape.rank = 2;
-    return require_image(inference);
+    return require_spatial(inference, 2);
 }
 
 static bool pools_to(const Node *node, Shape x, Shape y)
@@ -133,3 +140,18 @@ const Op op_global_avg_pool = {
 };
 const Op op_global_avg_pool_grad = {"global_avg_pool_grad", .role = ROLE_KERNEL,
                                     OPERANDS("f32 -> f32", fits_pool_grad)};
+
+static void decompose_1d(Builder *builder, const Node *node, ValueId *y)
+{
+    const Op *op = node->op == &op_max_pool1d ? &op_max_pool2d : &op_avg_pool2d;
+    Shape shape = shape_of(builder, node->out.items[0]);
+    ValueId x = emit_reshape(builder, node->in.items[0], shape_as_2d(shape_of(builder, node->in.items[0])));
+    *y = emit_op(builder, op, settings_as_2d(builder, op), VALUES(x), shape_as_2d(shape));
+    *y = emit_reshape(builder, *y, shape);
+}
+
+#define POOL_1D                                                                                              \
+    ROLE_LAYER, ATTRIBUTES(attributes_1d), ONE_INPUT, .infer = infer_window, .decompose = decompose_1d
+
+const Op op_max_pool1d = {"max_pool1d", "the largest value of each window along a sequence", POOL_1D};
+const Op op_avg_pool1d = {"avg_pool1d", "the mean of each window along a sequence", POOL_1D};

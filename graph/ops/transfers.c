@@ -80,6 +80,7 @@ const Op op_copy = {
     ROLE_ENGINE,
     ONE_INPUT,
     .takes_integers = true,
+    .passes_through = true,
     .infer = infer_same_shape,
     .gradient = pass_gradient,
     OPERANDS("any any* -> any any*", fits_copy),

@@ -53,6 +53,8 @@ static bool read_setting(Reader *reader, Term term, const Attribute *attribute, 
                (numbers->count == 1 || numbers->count == 2 ||
                 fail_on(reader, term, "'%s' takes one number or [height, width], not %d numbers", term.key,
                         numbers->count));
+    case ATTR_FORMULA: /* read_formula knows the names */
+    case ATTR_PROGRAM: numbers->count = 0; return true;
     case ATTR_INTS:
     case ATTR_FLOATS: break;
     }

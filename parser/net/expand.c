@@ -4,6 +4,7 @@
 
 #include "parser/limits.h"
 #include "parser/net/attributes.h"
+#include "parser/net/formula.h"
 #include "parser/net/node_entry.h"
 #include "parser/yaml/source.h"
 
@@ -25,7 +26,8 @@ typedef struct {
     Net *net;
     Arena scratch;
     Names names;
-    BlockCall *call; /* the innermost */
+    BlockCall *call;      /* the innermost */
+    const NodeList *list; /* likewise */
     int ops;
 } Expander;
 
@@ -65,6 +67,8 @@ static bool add_layer(Expander *expander, const BlockCall *call, ValueId *result
         .context = expander,
     };
     return read_attributes(reader, call->term, &expander->scratch, &layer) &&
+           (!formula_attribute(layer.op) ||
+            read_formula(&expander->names, expander->list, call->term, &layer)) &&
            read_init(reader, term_member(call->term, "init"), &layer.init) &&
            net_add_layer(expander->net, &layer, result, reader->error);
 }
@@ -228,6 +232,10 @@ static bool expand_copies(Expander *expander, NodeEntry *node_entry)
         return fail_on(expander->reader, repeat,
                        "each copy feeds the next, but %s feeds nothing; remove 'repeat'",
                        node_entry->op->name);
+    if (count > 1 && node_entry->op && formula_attribute(node_entry->op))
+        return fail_on(expander->reader, repeat,
+                       "each copy feeds the next, but a formula reads what it names; put it in a block, and "
+                       "repeat that");
     for (int number = 0; number < (int)count; number++)
         if (!expand_numbered_copy(expander, node_entry, number))
             return false;
@@ -261,8 +269,11 @@ static bool expand_list(Expander *expander, const NodeList *list, Term nodes, Va
         node_entries[k].term.key = "op";
         ok = node_entry_claim_name(&expander->names, list, &node_entries[k]);
     }
+    const NodeList *outer = expander->list;
+    expander->list = list;
     for (int k = 0; ok && k < count; k++)
         ok = expand_entry(expander, list, &node_entries[k], last);
+    expander->list = outer;
     free(node_entries);
     return ok;
 }
@@ -282,6 +293,8 @@ static void add_default_output(Net *net, ValueId result)
 {
     vec_each (const Node, node, net->block.nodes) {
         if (node->op->role == ROLE_LOSS) {
+            if (node->op->has_no_target)
+                return;
             result = node->in.items[0];
             break;
         }

@@ -91,6 +91,12 @@ static bool fail_on_unknown_name(Names *names, const NodeList *list, Term term, 
     return false;
 }
 
+bool names_has(const Names *names, const NodeList *list, const char *name)
+{
+    return block_input(list, name) != NONE ||
+           net_find_value(names->net, arena_printf(names->scratch, "%s%s", list->prefix, name)) != NONE;
+}
+
 bool names_resolve(Names *names, const NodeList *list, Term term, const char **name, ValueId *value)
 {
     if (!read_text(names->reader, term, name))

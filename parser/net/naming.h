@@ -34,5 +34,7 @@ const char *names_claim(Names *names, const NodeList *list, const char *name, Sp
 /* The first free one of `op`, `op_1`, `op_2`, … */
 const char *names_claim_default(Names *names, const NodeList *list, const char *op, Span span);
 
+/* Whether the list has an input or an earlier node of this name. */
+bool names_has(const Names *names, const NodeList *list, const char *name);
 /* Reads the name of one of the list's inputs or earlier nodes. `name` is as written, without the prefix. */
 bool names_resolve(Names *names, const NodeList *list, Term term, const char **name, ValueId *value);

@@ -4,6 +4,7 @@
 
 #include "parser/limits.h"
 #include "parser/net/attributes.h"
+#include "parser/net/formula.h"
 
 static const Key node_keys[] = {{.name = "op"}, {.name = "name"},  {.name = "in"},   {.name = "repeat"},
                                 {.name = "if"}, {.name = "share"}, {.name = "init"}, {.name = "device"}};
@@ -70,6 +71,9 @@ static bool fail_on_unknown_attribute(Names *names, const NodeEntry *node_entry,
         return fail_at(names->reader->error, entry.key->span,
                        "%s has no attribute '%s', since that follows from the net; remove it",
                        node_entry->op->name, entry.key->text);
+    if (!node_entry->block && formula_attribute(node_entry->op) && entry.value->kind == TREE_NULL)
+        return fail_at(names->reader->error, entry.key->span,
+                       "inside { }, YAML ends a value at a comma; put the whole formula in quotes");
     StringVec known = {0};
     for (int k = 0; node_entry->block && k < node_entry->block->arguments->entries.count; k++)
         vec_push(names->scratch, &known, node_entry->block->arguments->entries.items[k].key->text);
@@ -111,6 +115,9 @@ static bool read_entry_inputs(Names *names, const NodeList *list, NodeEntry *nod
                 name);
         vec_push(names->scratch, &node_entry->inputs, value);
     }
+    if (node_entry->op && formula_attribute(node_entry->op) && node_entry->inputs.count)
+        return fail_on(names->reader, inputs, "%s has no 'in'; name its inputs in '%s'", node_entry->op->name,
+                       formula_attribute(node_entry->op)->name);
     if (node_entry->op && !node_entry->op->max_inputs && node_entry->inputs.count)
         return fail_on(names->reader, inputs, "%s takes no input; remove 'in'", node_entry->op->name);
     if (!node_entry->inputs.count)

@@ -5,13 +5,11 @@
 
 #include <ctype.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/names.h"
 #include "parser/limits.h"
-#include "parser/values/operators.h"
 
 typedef struct {
     Reader *reader;
@@ -20,20 +18,6 @@ typedef struct {
     int depth;
     bool is_skipping;
 } Scanner;
-
-/* What people bring from other languages. */
-static const struct {
-    char character;
-    const char *advice;
-} foreign_operators[] = {
-    {'^', "a power is written **"},
-    {'&', "write 'and'"},
-    {'|', "write 'or'"},
-    {'!', "write 'not'"},
-    {'?', "write 'A if CONDITION else B'"},
-    {'=', "equality is written =="},
-    {',', "a list needs brackets, and a fraction a point"},
-};
 
 int boolean_word(const char *word, size_t size)
 {
@@ -62,9 +46,9 @@ static bool fail_from(Scanner *scanner, const char *start, const char *problem)
 static bool fail_expecting(Scanner *scanner, const char *expected)
 {
     const char *start = scanner->at;
-    for (int k = 0; k < COUNT_OF(foreign_operators); k++)
-        if (*start == foreign_operators[k].character)
-            return fail_from(scanner, start, foreign_operators[k].advice);
+    const char *advice = foreign_operator_advice(*start);
+    if (advice)
+        return fail_from(scanner, start, advice);
     scanner->at += word_length(start);
     return fail_from(scanner, start,
                      label_printf("expected %s %s", expected, *start ? "here" : "at the end").text);
@@ -72,24 +56,12 @@ static bool fail_expecting(Scanner *scanner, const char *expected)
 
 static void advance(Scanner *scanner, size_t size)
 {
-    for (scanner->at += size; isspace((unsigned char)*scanner->at);)
-        scanner->at++;
-}
-
-static bool looks_at(const Scanner *scanner, const char *token)
-{
-    if (*scanner->at != *token)
-        return false;
-    size_t size = strlen(token);
-    return !strncmp(scanner->at, token, size) && !(word_length(token) && word_length(scanner->at + size));
+    token_skip(&scanner->at, size);
 }
 
 static bool accept(Scanner *scanner, const char *token)
 {
-    bool is_there = looks_at(scanner, token);
-    if (is_there)
-        advance(scanner, strlen(token));
-    return is_there;
+    return token_accept(&scanner->at, token);
 }
 
 static bool expect(Scanner *scanner, const char *token)
@@ -143,36 +115,11 @@ static bool read_inner_binary(Scanner *scanner, Precedence level, Evaluated *res
     return descend(scanner) && ascend(scanner, read_binary(scanner, level, result));
 }
 
-/* Digits, with single underscores between them. */
-static const char *skip_digits(const char *at)
-{
-    while (isdigit((unsigned char)*at))
-        at += at[1] == '_' && isdigit((unsigned char)at[2]) ? 2 : 1;
-    return at;
-}
-
 static bool read_literal(Scanner *scanner, Evaluated *result)
 {
-    const char *start = scanner->at, *end = skip_digits(start);
-    if (*end == '.')
-        end = skip_digits(end + 1);
-    if (*end == 'e' || *end == 'E') {
-        const char *exponent = end + 1 + (end[1] == '+' || end[1] == '-');
-        end = isdigit((unsigned char)*exponent) ? skip_digits(exponent) : end;
-    }
-    size_t excess = word_length(end), size = 0;
-    advance(scanner, (size_t)(end - start) + excess);
-    if (excess)
-        return fail_from(scanner, start, "this is not a number");
-
-    char digits[512];
-    if (end - start >= (ptrdiff_t)sizeof digits)
-        return fail_from(scanner, start, "this number is past the limit of 511 characters");
-    for (const char *at = start; at < end; at++)
-        if (*at != '_')
-            digits[size++] = *at;
-    digits[size] = '\0';
-    return set_result(scanner, start, scanner->is_skipping ? 0 : strtod(digits, NULL), result);
+    double number;
+    const char *start = scanner->at, *problem = literal_read(&scanner->at, &number);
+    return problem ? fail_from(scanner, start, problem) : set_result(scanner, start, number, result);
 }
 
 static bool input_classes(Scanner *scanner, const char *dollar, size_t size, Evaluated *result)
@@ -285,8 +232,7 @@ static bool read_atom(Scanner *scanner, Evaluated *result)
 {
     const char *start = scanner->at;
     *result = (Evaluated){0};
-    const char *first_digit = *start == '.' ? start + 1 : start;
-    if (isdigit((unsigned char)*first_digit))
+    if (starts_literal(start))
         return read_literal(scanner, result);
     if (*start == '$')
         return read_variable(scanner, result);
@@ -362,14 +308,6 @@ static bool apply(Scanner *scanner, const char *start, Operator operation, Evalu
     return set_result(scanner, start, operator_apply(operation, a.number, b.number), result);
 }
 
-static Operator next_operator(const Scanner *scanner)
-{
-    Operator operation = 0;
-    while (operation < OPERATOR_COUNT && !looks_at(scanner, operators[operation].spelling))
-        operation++;
-    return operation;
-}
-
 /* Precedence climbing: reads operators of this level and tighter ones. `and` and `or` short-circuit, and `a <
  * b < c` is `a < b and b < c`. */
 static bool read_binary(Scanner *scanner, Precedence level, Evaluated *result)
@@ -380,7 +318,7 @@ static bool read_binary(Scanner *scanner, Precedence level, Evaluated *result)
     if (!read_unary(scanner, level, result))
         return false;
     for (;;) {
-        Operator operation = next_operator(scanner);
+        Operator operation = operator_at(scanner->at);
         if (operation == OPERATOR_COUNT || operators[operation].level < level)
             return true;
         Precedence own = operators[operation].level;
@@ -455,5 +393,15 @@ bool expression_subscript(Reader *reader, Term term, const char **at, Term *list
     Scanner scanner = {.reader = reader, .term = term, .at = *at};
     bool ok = read_subscript(&scanner, list);
     *at = scanner.at;
+    return ok;
+}
+
+bool expression_variable(Reader *reader, Term term, const char **at, double *number)
+{
+    Scanner scanner = {.reader = reader, .term = term, .at = *at};
+    Evaluated value = {0};
+    bool ok = read_unary(&scanner, LEVEL_POWER, &value) && need_number(&scanner, *at, value);
+    *at = scanner.at;
+    *number = value.number;
     return ok;
 }

@@ -88,15 +88,6 @@ Label describe_term(Term term)
                                      : label_printf("%s", kinds[tree->kind]);
 }
 
-size_t word_length(const char *text)
-{
-    const char *at = text;
-    while ((*at >= 'a' && *at <= 'z') || (*at >= 'A' && *at <= 'Z') || (*at >= '0' && *at <= '9') ||
-           *at == '_')
-        at++;
-    return (size_t)(at - text);
-}
-
 /* An index into its variables, or NONE. */
 static int find_in_scope(const Scope *scope, const char *name, size_t size)
 {

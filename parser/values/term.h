@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/map.h"
+#include "base/syntax.h"
 #include "graph/data.h"
 #include "parser/yaml/tree.h"
 
@@ -86,9 +87,6 @@ void term_error(Reader *reader, Term term, const char *format, ...) PRINTF_LIKE(
 #define fail_on(reader, term, ...) (term_error(reader, term, __VA_ARGS__), false)
 /* "a list", "'abc'": for "must be …, not …". */
 Label describe_term(Term term);
-
-/* The length of the letters, digits and underscores that `text` starts with. */
-size_t word_length(const char *text);
 
 /* The variable for the `$name` at `dollar`, a position in the term's text. NULL if there is none. */
 Variable *variable_find(Reader *reader, Term term, const char *dollar);

@@ -11,19 +11,30 @@ static const Value *logical_value(const Expansion *expansion, ValueId id)
     return &expansion->logical.values.items[id];
 }
 
-/* An `accumulate` of sums needs no node: its inputs' partial sums count directly towards its own. */
+/* A reshape of a parameter, or of its gradient. */
+static bool is_view(const Block *block, const Node *node)
+{
+    return node->op->keeps_bytes && !node_has_rows(block, node);
+}
+
+/* An `accumulate` or a view of sums needs no node: its inputs' partial sums count directly towards its own.
+ */
 static void analyse_values(Expansion *expansion)
 {
     const Block *logical = &expansion->logical;
     for (ValueId id = 0; id < logical->values.count; id++)
-        expansion->infos[id].enclosing_sum = id;
+        expansion->infos[id] = (ValueInfo){.reshaped = NONE, .enclosing_sum = id};
     for (NodeId id = logical->nodes.count - 1; id >= 0; id--) {
         const Node *node = &logical->nodes.items[id];
         if (node->op == &op_input)
             expansion->infos[node->out.items[0]].feed = node;
+        bool is_reshape = is_view(logical, node),
+             reads_sum = node->in.count && value_is_sum(node_input(logical, node, 0));
+        if (is_reshape && !reads_sum)
+            expansion->infos[node->out.items[0]].reshaped = node->in.items[0];
         vec_each (const int, input, node->in) {
             expansion->infos[*input].is_read = true;
-            if (node->op == &op_accumulate)
+            if (node->op == &op_accumulate || (is_reshape && reads_sum))
                 expansion->infos[*input].enclosing_sum = expansion->infos[node->out.items[0]].enclosing_sum;
         }
     }
@@ -123,7 +134,8 @@ static void expand_microbatch(Expansion *expansion, int microbatch, bool is_prel
     for (NodeId id = 0; id < logical->nodes.count; id++) {
         Node node = logical->nodes.items[id];
         node.microbatch = microbatch;
-        if (node.op == &op_input || node.op == &op_accumulate || (node.phase == PHASE_PRELUDE) != is_prelude)
+        if (node.op == &op_input || node.op == &op_accumulate || is_view(logical, &node) ||
+            (node.phase == PHASE_PRELUDE) != is_prelude)
             continue;
         if (node_has_rows(logical, &node))
             expand_over_rows(expansion, &node, microbatch);

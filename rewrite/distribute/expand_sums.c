@@ -30,6 +30,8 @@ void add_partial(Expansion *expansion, const Node *writer, ValueId logical, Valu
         return;
     if (!info->partials)
         info->partials = table_by_place(expansion);
+    partial = view_of(&expansion->physical, partial, 0, expansion->logical.values.items[sum].shape,
+                      expansion->logical.values.items[sum].name);
     ValueId *running = &info->partials[writer->place];
     if (*running != NONE) {
         const char *name = arena_printf(expansion->physical.block->arena, "%s.so_far",
@@ -92,6 +94,9 @@ ValueId fetch_whole(Expansion *expansion, const Node *reader, ValueId logical)
     if (value->state != NONE)
         return state_on(&expansion->physical, value->state, reader->place);
     ValueInfo *info = &expansion->infos[logical];
+    if (info->reshaped != NONE)
+        return view_of(&expansion->physical, fetch_whole(expansion, reader, info->reshaped), 0, value->shape,
+                       value->name);
     if (!info->nearest)
         info->nearest = table_by_place(expansion);
     ValueId *nearest = &info->nearest[reader->place];

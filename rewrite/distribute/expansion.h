@@ -22,6 +22,7 @@ typedef struct {
 /* What is known of one logical value. */
 typedef struct {
     const Node *feed;         /* the `input` node that gives it, or NULL */
+    ValueId reshaped;         /* the state whose elements it has in another shape, or NONE */
     MicrobatchShards *shards; /* with rows: by microbatch */
     ValueId *nearest;         /* without: by place, what a reader there gets; NULL until one asks */
     IntVec contributors;      /* a sum: the places that have added to it */

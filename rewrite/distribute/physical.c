@@ -28,7 +28,9 @@ ValueId view_of(Physical *physical, ValueId of, int64_t offset, Shape shape, con
     view.shape = shape;
     view.base = value_root(physical->block, of);
     view.offset += offset;
-    int64_t key[] = {view.base, view.offset, shape_elements(shape), shape.rank};
+    int64_t key[2 + MAX_RANK] = {view.base, view.offset};
+    for (int d = 0; d < shape.rank; d++)
+        key[2 + d] = shape.dims[d];
     ValueId id = map_get_bytes(&physical->views, key, sizeof key);
     if (id == NONE) {
         id = block_add_value(physical->block, view);

@@ -1,7 +1,7 @@
 /* Moves each layer that its device has no kernel for to the CPU of that device's rank. */
 #include <string.h>
 
-#include "graph/ops/ops.h"
+#include "graph/decompose.h"
 #include "rewrite/blueprint.h"
 
 static bool needs_kernel(const Op *op)
@@ -31,15 +31,33 @@ static void add_share(Arena *arena, ShareVec *shares, Share share)
     vec_push(arena, shares, share);
 }
 
-static bool can_run(const Blueprint *blueprint, PlaceId place, const Op *op)
+static bool lacks_op(const Block *block, const Node *node, const void *kind)
 {
-    return !needs_kernel(op) || kind_runs_layer(blueprint->places.items[place].kind, op->name);
+    (void)block;
+    return needs_kernel(node->op) && !kind_runs_layer(*(const DeviceKind *)kind, node->op->name);
 }
 
-static bool all_can_run(const Blueprint *blueprint, ShareVec shares, const Op *op)
+/* As it is, or as its decomposition. */
+static bool can_run(const Blueprint *blueprint, PlaceId place, const Node *layer)
+{
+    DeviceKind kind = blueprint->places.items[place].kind;
+    if (!lacks_op(NULL, layer, &kind))
+        return true;
+    Arena scratch = {0};
+    Block block = {.arena = &scratch};
+    Builder builder = builder_make(&block, blueprint->recipe);
+    emit_or_decompose(&builder, node_copied_to(&block, &blueprint->net->block, layer), lacks_op, &kind);
+    bool has_all = true;
+    vec_each (const Node, part, block.nodes)
+        has_all &= !lacks_op(&block, part, &kind);
+    arena_free(&scratch);
+    return has_all;
+}
+
+static bool all_can_run(const Blueprint *blueprint, ShareVec shares, const Node *layer)
 {
     vec_each (const Share, share, shares)
-        if (!can_run(blueprint, share->place, op))
+        if (!can_run(blueprint, share->place, layer))
             return false;
     return true;
 }
@@ -57,12 +75,12 @@ bool fall_back_to_cpu(Blueprint *blueprint, const Placement *placement, Error *e
     Arena *arena = blueprint->arena;
     Map noted = {0};
     vec_each (const Node, node, blueprint->net->block.nodes) {
-        if (all_can_run(blueprint, blueprint->shares[node->layer], node->op))
+        if (all_can_run(blueprint, blueprint->shares[node->layer], node))
             continue;
         ShareVec shares = {0};
         vec_each (const Share, share, blueprint->shares[node->layer]) {
             Place place = blueprint->places.items[share->place];
-            if (can_run(blueprint, share->place, node->op)) {
+            if (can_run(blueprint, share->place, node)) {
                 add_share(arena, &shares, *share);
                 continue;
             }

@@ -92,8 +92,12 @@ static bool are_values(const Block *block, IntVec ids)
 /* Kernels work out where their first element stands in the global batch. */
 static bool has_real_first_row(const Block *block, const Node *node)
 {
-    Shape shape = node->in.count ? node_input(block, node, 0)->shape : (Shape){0};
-    return is_below(node->first_row, MAX_ELEMENTS / shape_product(shape, 1, shape.rank) + 1);
+    Shape x = node->in.count ? node_input(block, node, 0)->shape : (Shape){0};
+    Shape y = node->out.count && node_output(block, node, 0)->kind == VALUE_ROWS
+                  ? node_output(block, node, 0)->shape
+                  : (Shape){0};
+    int64_t row_size = max_i64(shape_product(x, 1, x.rank), shape_product(y, 1, y.rank));
+    return is_below(node->first_row, MAX_ELEMENTS / row_size + 1);
 }
 
 static bool node_is_well_formed(const Verifier *verifier, NodeId id)

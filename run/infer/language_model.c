@@ -8,7 +8,7 @@ static ValueId find_logits(const Net *net)
     vec_each (const Node, node, net->block.nodes)
         if (node->op == &op_cross_entropy)
             return node->in.items[0];
-    return net->outputs.items[0].value;
+    return net->outputs.count ? net->outputs.items[0].value : NONE;
 }
 
 /* Walks back from the logits, and fails at attention that is not causal. `first_read` is an input that they
@@ -20,7 +20,7 @@ static bool trace_logits(const Net *net, ValueId logits, int *first_read, int *s
     is_needed[logits] = true;
     for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
         const Node *node = &net->block.nodes.items[id];
-        if (!node->out.count || !is_needed[node->out.items[0]])
+        if (!any_flagged(is_needed, node->out))
             continue;
         vec_each (const int, input, node->in)
             is_needed[*input] = true;
@@ -49,6 +49,9 @@ static Span span_of(const Net *net, ValueId value)
 bool language_model_find(const Net *net, LanguageModel *found, Error *error)
 {
     ValueId id = find_logits(net);
+    if (id == NONE)
+        return fail(error, STATUS_USAGE,
+                    "generate cannot tell which node has the logits; name it under 'outputs'");
     const Value *logits = &net->block.values.items[id];
     int input = NONE, other = NONE;
     bool is_causal = trace_logits(net, id, &input, &other, error);

@@ -137,16 +137,11 @@ static const char *node_text(ModelMatch *match, const Node *node)
     return keep_text(match, &text);
 }
 
-static bool is_pass_through(const Op *op)
-{
-    return op == &op_dropout || op == &op_identity || op == &op_copy || op == &op_stop_gradient;
-}
-
 /* Goes back past the ops that are the identity at inference. */
 static ValueId skip_pass_throughs(ComparedModel side, ValueId value)
 {
     const Node *producer = producer_of(side, value);
-    while (producer && is_pass_through(producer->op)) {
+    while (producer && producer->op->passes_through) {
         value = producer->in.items[0];
         producer = producer_of(side, value);
     }
@@ -253,7 +248,7 @@ static void add_anchors(ModelMatch *match, IntVec outputs)
     vec_each (const StateTensor, tensor, net->state) {
         const Node *owner = node_at(match->current, tensor->layer);
         int other = net_find_state(trained, tensor->name);
-        if (other != NONE && owner->out.count && match->is_needed[owner->out.items[0]])
+        if (other != NONE && any_flagged(match->is_needed, owner->out))
             add_pair(match, (NodePair){tensor->layer, trained->state.items[other].layer});
     }
     add_scorers(match, ROLE_LOSS);
@@ -358,7 +353,7 @@ static bool compare_with_layers(ModelMatch *match, OverrideVec overrides)
             was = json_member(trained, key);
             key = json_next_key(trained, key);
         }
-        if (!node->out.count || !match->is_needed[node->out.items[0]])
+        if (!any_flagged(match->is_needed, node->out))
             continue;
         if (id < net->input_count) {
             ok = compare_learned_names(match, id, overrides);

@@ -2,15 +2,6 @@
 
 #include <string.h>
 
-static bool preserves_order(const Op *op)
-{
-    static const char *const names[] = {"identity", "flatten", "reshape", "copy", "stop_gradient"};
-    for (int k = 0; k < COUNT_OF(names); k++)
-        if (!strcmp(op->name, names[k]))
-            return true;
-    return false;
-}
-
 /* The input whose values these are, in the same order; or NONE. */
 static int input_behind(const Net *net, ValueId value)
 {
@@ -20,7 +11,7 @@ static int input_behind(const Net *net, ValueId value)
             continue;
         if (id < net->input_count)
             return id;
-        if (preserves_order(node->op))
+        if (node->op->keeps_bytes || node->op->passes_through)
             value = node->in.items[0];
     }
     return NONE;
@@ -30,7 +21,7 @@ static OutputKind kind_for_scorer(const Net *net, const Node *scorer)
 {
     const Value *target = node_input(&net->block, scorer, 1);
     const char *op = scorer->op->name;
-    if (!strcmp(op, "mse_loss") || !strcmp(op, "l1_loss"))
+    if (!strcmp(op, "mse_loss") || !strcmp(op, "l1_loss") || !strcmp(op, "huber_loss"))
         return target->classes ? OUTPUT_RAW : OUTPUT_REGRESSION;
     if (target->classes && shape_elements(shape_of_sample(target->shape)) == 1)
         return OUTPUT_CLASSIFICATION;
@@ -42,7 +33,7 @@ OutputInfo output_info_of(const Net *net, ValueId id)
     const Value *value = &net->block.values.items[id];
     OutputInfo info = {OUTPUT_RAW, value, shape_elements(shape_of_sample(value->shape)), NULL, NONE};
     vec_each (const Node, node, net->block.nodes) {
-        if (!op_is_reported(node->op) || node->in.items[0] != id)
+        if (!op_is_reported(node->op) || node->op->has_no_target || node->in.items[0] != id)
             continue;
         int target = input_behind(net, node->in.items[1]);
         OutputKind kind = kind_for_scorer(net, node);

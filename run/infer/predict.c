@@ -57,8 +57,9 @@ bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, E
     }
     for (int k = 0; !outputs.count && k < setup->net->outputs.count; k++)
         ints_add_once(&setup->arena, &request->outputs, setup->net->outputs.items[k].value);
-    return request->outputs.count ||
-           fail(error, STATUS_USAGE, "the model has no outputs; name one with --output");
+    return request->outputs.count || fail(error, STATUS_USAGE,
+                                          "a mean_loss does not say what the net predicts; name that under "
+                                          "'outputs' in the model, or with --output");
 }
 
 bool check_output_units(const Setup *setup, IntVec outputs, Error *error)

@@ -20,7 +20,7 @@ bool beats_best(const Setup *setup, const Progress *progress, const Json *record
         return true;
     const char *metric = setup->model->recipe.early_stopping.metric;
     const Node *node = find_reported(setup->net, metric);
-    bool higher_is_better = node && node->op->role == ROLE_METRIC;
+    bool higher_is_better = node && node_prefers_higher(node);
     double change = record_number(record, metric) - record_number(progress->best, metric);
     return higher_is_better ? change > 0 : change < 0;
 }

@@ -331,3 +331,12 @@ void find_fusion_groups(Compiler *compiler)
             grow_group(compiler, compiler->groups[*id]);
     }
 }
+
+bool cpu_joins(const Op *anchor, const Op *op, bool is_after)
+{
+    for (int k = 0; k < COUNT_OF(rules); k++)
+        if (rules[k].anchor == anchor && rules[k].candidate == op &&
+            rules[k].side == (is_after ? AFTER : BEFORE))
+            return true;
+    return false;
+}

@@ -10,6 +10,7 @@
 #include "devices/cpu/loops/layer_norm.h"
 #include "devices/cpu/loops/losses.h"
 #include "devices/cpu/loops/pooling.h"
+#include "devices/cpu/loops/recurrent.h"
 #include "devices/cpu/loops/softmax.h"
 #include "devices/cpu/loops/strided.h"
 #include "devices/cpu/loops/updates.h"

@@ -52,12 +52,6 @@ static Loop *loss_loop(const Lowering *lowering)
         {&op_cross_entropy, loops->cross_entropy},
         {&op_cross_entropy_grad, loops->cross_entropy_grad},
         {&op_accuracy, loops->accuracy},
-        {&op_mse_loss, loops->mse_loss},
-        {&op_mse_loss_grad, loops->mse_loss_grad},
-        {&op_l1_loss, loops->l1_loss},
-        {&op_l1_loss_grad, loops->l1_loss_grad},
-        {&op_bce_with_logits, loops->bce_with_logits},
-        {&op_bce_with_logits_grad, loops->bce_with_logits_grad},
     };
     int k = 0;
     while (k + 1 < COUNT_OF(losses) && losses[k].op != lowering->node->op)

@@ -171,7 +171,7 @@ void lower_reduction(Lowering *lowering)
     Shape shape = input_shape(lowering, node, 0), result = output_shape(lowering, node, 0);
     ReduceJob *job = new_job(lowering, ReduceJob);
     unsigned summed = 0;
-    if (node->op == &op_sum_to) {
+    if (node->op == &op_reduce) {
         result = shape_padded(result, shape.rank);
         for (int dim = 0; dim < shape.rank; dim++)
             if (result.dims[dim] == 1)

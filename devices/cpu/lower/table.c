@@ -1,5 +1,7 @@
 #include "devices/cpu/lower/table.h"
 
+#include "devices/cpu/lower/recurrent.h"
+
 #define ACTIVATION_LOWERINGS(with, op, ...)                                                                  \
     {&op_##op, lower_activation}, {&op_##op##_grad, lower_activation_grad},
 
@@ -37,6 +39,8 @@ static const struct {
     {&op_positional_embedding_grad, lower_positional_embedding},
     {&op_attention, lower_attention},
     {&op_attention_grad, lower_attention},
+    {&op_grouped_attention, lower_attention},
+    {&op_grouped_attention_grad, lower_attention},
     {&op_softmax, lower_softmax},
     {&op_softmax_grad, lower_softmax_grad},
     {&op_log_softmax, lower_softmax},
@@ -48,10 +52,6 @@ static const struct {
     {&op_sub, lower_binary},
     {&op_mul, lower_binary},
     {&op_scale, lower_scale},
-    {&op_mean, lower_reduction},
-    {&op_sum, lower_reduction},
-    {&op_broadcast, lower_broadcast},
-    {&op_sum_to, lower_reduction},
     {&op_concat, lower_concat},
     {&op_slice, lower_slice},
     {&op_slice_grad, lower_slice_grad},
@@ -64,18 +64,12 @@ static const struct {
     {&op_cross_entropy_count, lower_class_count},
     {&op_cross_entropy_grad, lower_loss_grad},
     {&op_accuracy, lower_loss},
-    {&op_mse_loss, lower_loss},
-    {&op_mse_loss_grad, lower_loss_grad},
-    {&op_l1_loss, lower_loss},
-    {&op_l1_loss_grad, lower_loss_grad},
-    {&op_bce_with_logits, lower_loss},
-    {&op_bce_with_logits_grad, lower_loss_grad},
     {&op_accumulate, lower_sum},
     {&op_sum_of_squares, lower_sum_of_squares},
     {&op_sgd_update, lower_sgd_update},
     {&op_adam_update, lower_adam_update},
     {&op_assign, lower_assign},
-    EVERY_ACTIVATION(ACTIVATION_LOWERINGS, ) /* all that activations.h lists */
+    RECURRENT_LOWERINGS EVERY_ACTIVATION(ACTIVATION_LOWERINGS, ) /* all that activations.h lists */
 };
 
 LowerOp *lowering_for(const Op *op)
@@ -84,4 +78,9 @@ LowerOp *lowering_for(const Op *op)
         if (lowerings[k].op == op)
             return lowerings[k].lower;
     return NULL;
+}
+
+bool cpu_has_kernel(const Node *node)
+{
+    return lowering_for(node->op) != NULL;
 }

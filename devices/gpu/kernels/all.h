@@ -9,6 +9,7 @@
 #include "devices/gpu/kernels/layer_norm.h"
 #include "devices/gpu/kernels/losses.h"
 #include "devices/gpu/kernels/pooling.h"
+#include "devices/gpu/kernels/recurrent.h"
 #include "devices/gpu/kernels/softmax.h"
 #include "devices/gpu/kernels/strided.h"
 #include "devices/gpu/kernels/updates.h"

@@ -1,0 +1,2 @@
+/* The cells of recurrent layers. */
+#pragma once

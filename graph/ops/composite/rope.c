@@ -1,0 +1,54 @@
+/* Rotary position embedding, in the half-split form of Llama's weights on Hugging Face. */
+#include <inttypes.h>
+
+#include "graph/decompose.h"
+#include "graph/inference.h"
+
+static const Attribute attributes[] = {
+    {"head_dim", ATTR_INT, .is_required = true, .range = AT_LEAST(2), .help = "features of one head"},
+    {"theta", ATTR_FLOAT, .default_value = 10000, .range = {1, 1e30}, .help = "the base of the wavelengths"},
+};
+
+static bool infer(Inference *inference)
+{
+    Shape shape = inference->shape;
+    int64_t depth = node_int(&inference->node, "head_dim");
+    if (shape.rank != 3)
+        return reject(inference, NULL, "rope needs samples of [length, features], but gets %s",
+                      describe_operand(inference, 0).text);
+    if (shape.dims[1] > MAX_EXACT_INDEX)
+        return reject(inference, NULL, "%s is past rope's limit of 2^24 positions",
+                      describe_operand(inference, 0).text);
+    return (depth % 2 == 0 && shape.dims[2] % depth == 0) ||
+           reject(inference, "head_dim",
+                  "head_dim is %" PRId64 "; it must be even, and divide the features of %s", depth,
+                  describe_operand(inference, 0).text);
+}
+
+/* On [rows, positions, heads, 2, half]. All heads share the angles, and `frequency` is found once a row. */
+static void decompose(Builder *builder, const Node *node, ValueId *y)
+{
+    Shape shape = shape_of(builder, node->in.items[0]);
+    int64_t rows = shape.dims[0], length = shape.dims[1], half = node_int(node, "head_dim") / 2;
+    ValueId x =
+        emit_reshape(builder, node->in.items[0], SHAPE(rows, length, shape.dims[2] / half / 2, 2, half));
+    ValueId frequency =
+        emit_formula_to(builder, SHAPE(rows, 1, 1, 1, half), NO_VALUES, ": 1 / theta ** (2 * i4 / head_dim)");
+    Shape angles = SHAPE(rows, length, 1, 1, half);
+    ValueId cosine = emit_formula_to(builder, angles, VALUES(frequency), "frequency: cos(i1 * frequency)");
+    ValueId sine = emit_formula_to(builder, angles, VALUES(frequency), "frequency: sin(i1 * frequency)");
+    ValueId low = emit_slice(builder, x, 3, 0, 1), high = emit_slice(builder, x, 3, 1, 2);
+    ValueId turned = emit_formula_to(builder, shape_of(builder, x), VALUES(low, high, cosine, sine),
+                                     "low, high, c, s: high * c + low * s if i3 else low * c - high * s");
+    *y = emit_reshape(builder, turned, shape);
+}
+
+const Op op_rope = {
+    "rope",
+    "rotates pairs of features by their position",
+    ROLE_LAYER,
+    ATTRIBUTES(attributes),
+    ONE_INPUT,
+    .infer = infer,
+    .decompose = decompose,
+};

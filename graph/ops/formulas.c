@@ -1,0 +1,89 @@
+/* The two ops that carry a program, `map` and `reduce`, and `formula`, in which users write one. */
+#include "graph/decompose.h"
+#include "graph/formula/parse.h"
+#include "graph/inference.h"
+#include "graph/operands.h"
+
+/* Doubles are only ever a sum's single number. */
+static bool fits_program(const Operands *operands, IntVec inputs, int results, Shape shape)
+{
+    const Node *node = operands->node;
+    vec_each (const int, id, inputs) {
+        const Value *input = &operands->block->values.items[*id];
+        if (!shape_broadcasts_to(input->shape, shape) ||
+            (input->type == TYPE_F64 && shape_elements(input->shape) != 1))
+            return false;
+    }
+    return shape.rank > 0 && shape_elements(shape) <= MAX_ELEMENTS &&
+           node->in.count + node->out.count <= DFRUN_MAX_FORMULA_OPERANDS &&
+           program_is_sound(node_setting(node, "program"), inputs.count, results, shape.rank);
+}
+
+static bool fits_map(const Operands *operands)
+{
+    const Node *node = operands->node;
+    for (int k = 0; k < node->out.count; k++)
+        if (!shape_equal(node_output(operands->block, node, k)->shape, operands->out[0]))
+            return false;
+    return fits_program(operands, node->in, node->out.count, operands->out[0]);
+}
+
+static const Attribute map_attributes[] = {{"program", ATTR_PROGRAM, .is_required = true}};
+
+const Op op_map = {"map", .role = ROLE_KERNEL, ATTRIBUTES(map_attributes), .gradient = elementwise_gradient,
+                   OPERANDS("any* -> f32 f32*", fits_map)};
+
+static bool fits_reduce(const Operands *operands)
+{
+    const Node *node = operands->node;
+    IntVec terms = reduce_terms(node);
+    Shape shape = common_shape(operands->block, terms), y = operands->out[0];
+    bool has_valid_rows = terms.count < node->in.count;
+    if (node_output(operands->block, node, 0)->type == TYPE_F32)
+        return !has_valid_rows && shape_broadcasts_to(y, shape) && fits_program(operands, terms, 1, shape);
+    const Value *last = node_input(operands->block, node, node->in.count - 1);
+    return (!has_valid_rows || (last->type == TYPE_I32 && shape_equal(last->shape, SHAPE(1)))) &&
+           node_int(node, "operation") == DFRUN_REDUCE_SUM &&
+           fits_program(operands, terms, (int)y.dims[0], shape);
+}
+
+static const Attribute reduce_attributes[] = {
+    {"program", ATTR_PROGRAM, .is_required = true},
+    {"operation", ATTR_CHOICE, .choices = (const char *const[]){"sum", "max", "min", NULL}},
+    {"factor", ATTR_FLOAT, .default_value = 1},
+    {"has_valid_rows", .type = ATTR_BOOL},
+};
+
+const Op op_reduce = {"reduce", .role = ROLE_KERNEL, ATTRIBUTES(reduce_attributes),
+                      OPERANDS("any any* -> f32 | any any* -> f64[1] | any any* -> f64[2]", fits_reduce)};
+
+static const Attribute formula_attributes[] = {
+    {"value", ATTR_FORMULA, .is_required = true, .help = "what to compute, from inputs and earlier nodes"},
+};
+
+/* An input that only the other of training and evaluation reads is dropped, so that it need not be there. */
+static void decompose_formula(Builder *builder, const Node *node, ValueId *y)
+{
+    Arena scratch = {0};
+    const char *text = setting_text(&scratch, node_setting(node, "value"));
+    Formula formula = formula_from(&scratch, (FormulaSource){text, .is_training = builder->is_training});
+    IntVec in = node->in;
+    formula = formula_trimmed(&formula, &in, 0);
+    *y = emit_op(builder, &op_map, formula_settings(builder->block->arena, &op_map, &formula), in,
+                 shape_of(builder, node->out.items[0]));
+    arena_free(&scratch);
+}
+
+const Op op_formula = {
+    "formula",
+    "any function of its inputs, element by element",
+    ROLE_LAYER,
+    ATTRIBUTES(formula_attributes),
+    .min_inputs = 1,
+    .max_inputs = MAX_FORMULA_NAMES,
+    .takes_any_type = true,
+    .reads_any_label = true,
+    .takes_parameters = true,
+    .infer = infer_broadcast,
+    .decompose = decompose_formula,
+};

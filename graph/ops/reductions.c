@@ -1,0 +1,122 @@
+/* Sums and extremes along a sample's dimensions. Each comes to one `reduce`. */
+#include "graph/decompose.h"
+#include "graph/inference.h"
+#include "graph/operands.h"
+
+static const Attribute reduction_attributes[] = {
+    {"dim", ATTR_INTS, .is_required = true, .help = "the dimension or dimensions to reduce"},
+    {"keepdim", ATTR_BOOL, .help = "keep them, with size 1"},
+};
+
+static unsigned reduced_dims(const Node *node)
+{
+    Setting dims = node_setting(node, "dim");
+    unsigned mask = 0;
+    for (int k = 0; k < dims.count; k++)
+        mask |= 1U << (int)dims.numbers[k];
+    return mask;
+}
+
+static Shape reduced_shape(Shape shape, unsigned mask, bool keepdim)
+{
+    Shape reduced = {0};
+    for (int d = 0; d < shape.rank; d++) {
+        bool is_reduced = (mask >> d) & 1;
+        if (!is_reduced)
+            reduced.dims[reduced.rank++] = shape.dims[d];
+        else if (keepdim)
+            reduced.dims[reduced.rank++] = 1;
+    }
+    return reduced;
+}
+
+static bool infer_reduction(Inference *inference)
+{
+    const Node *node = &inference->node;
+    if (!resolve_dims(inference, "dim", inference->shape.rank))
+        return false;
+    unsigned mask = reduced_dims(node);
+    if (__builtin_popcount(mask) != node_setting(node, "dim").count)
+        return reject(inference, "dim", "%s names a dimension twice; list each once", node->op->name);
+    inference->shape = reduced_shape(inference->shape, mask, node_flag(node, "keepdim"));
+    return true;
+}
+
+static bool fits_reduction(const Operands *operands)
+{
+    const Node *node = operands->node;
+    Shape x = operands->in[0];
+    return names_dims_of(node, "dim", x) &&
+           shape_equal(operands->out[0], reduced_shape(x, reduced_dims(node), node_flag(node, "keepdim")));
+}
+
+/* The result's shape, with the reduced dimensions kept. */
+static Shape kept_shape(const Builder *builder, const Node *node)
+{
+    return reduced_shape(shape_of(builder, node->in.items[0]), reduced_dims(node), true);
+}
+
+static double factor_of(const Builder *builder, const Node *node)
+{
+    int64_t terms =
+        shape_elements(shape_of(builder, node->in.items[0])) / shape_elements(kept_shape(builder, node));
+    return node->op == &op_mean ? 1 / (double)terms : 1;
+}
+
+static void decompose(Builder *builder, const Node *node, ValueId *y)
+{
+    Setting *settings = program_settings(builder, &op_reduce, "x: x");
+    op_set_number(builder->block->arena, &op_reduce, settings, "factor", factor_of(builder, node));
+    if (node->op == &op_max || node->op == &op_min)
+        op_set_number(builder->block->arena, &op_reduce, settings, "operation",
+                      node->op == &op_max ? DFRUN_REDUCE_MAX : DFRUN_REDUCE_MIN);
+    *y = emit_op(builder, &op_reduce, settings, node->in, kept_shape(builder, node));
+    *y = emit_reshape(builder, *y, shape_of(builder, node->out.items[0]));
+}
+
+static void sum_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    dy = emit_reshape(builder, dy, kept_shape(builder, node));
+    Setting *settings = program_settings(builder, &op_map, "dy: dy * %.17g", factor_of(builder, node));
+    dx[0] = emit_gradient(builder, &op_map, settings, VALUES(dy), node->in.items[0]);
+}
+
+/* Equal extremes share the gradient evenly, as in PyTorch's amax. */
+static void extreme_gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    Shape kept = kept_shape(builder, node);
+    ValueId x = node->in.items[0], y = emit_reshape(builder, node->out.items[0], kept);
+    dy = emit_reshape(builder, dy, kept);
+    ValueId ties = emit_op(builder, &op_reduce, program_settings(builder, &op_reduce, "x, y: x == y"),
+                           VALUES(x, y), kept);
+    Setting *settings = program_settings(builder, &op_map, "dy, x, y, ties: dy / ties if x == y else 0");
+    dx[0] = emit_gradient(builder, &op_map, settings, VALUES(dy, x, y, ties), x);
+}
+
+#define REDUCTION ROLE_LAYER, ATTRIBUTES(reduction_attributes), ONE_INPUT, .infer = infer_reduction
+#define BY_REDUCE(rule) .decompose = decompose, .gradient = (rule), OPERANDS("f32 -> f32", fits_reduction)
+
+const Op op_sum = {"sum", "the sum along dimensions", REDUCTION, BY_REDUCE(sum_gradient)};
+const Op op_mean = {"mean", "the mean along dimensions", REDUCTION, BY_REDUCE(sum_gradient)};
+const Op op_max = {"max", "the largest value along dimensions", REDUCTION, BY_REDUCE(extreme_gradient)};
+const Op op_min = {"min", "the smallest value along dimensions", REDUCTION, BY_REDUCE(extreme_gradient)};
+
+/* The largest value is taken out first, unless it is infinite, so that nothing overflows. */
+static void decompose_logsumexp(Builder *builder, const Node *node, ValueId *y)
+{
+    ValueId x = node->in.items[0];
+    Shape kept = kept_shape(builder, node);
+    Setting *settings = settings_like_source(builder, &op_sum);
+    op_set_number(builder->block->arena, &op_sum, settings, "keepdim", true);
+    ValueId constant = emit_op(builder, &op_stop_gradient, NULL, VALUES(x), shape_of(builder, x));
+    ValueId largest = emit_op(builder, &op_max, settings, VALUES(constant), kept);
+    ValueId shift =
+        emit_formula(builder, VALUES(largest), "largest: largest if largest - largest == 0 else 0");
+    ValueId terms = emit_formula(builder, VALUES(x, shift), "x, shift: exp(x - shift)");
+    ValueId sum = emit_op(builder, &op_sum, settings, VALUES(terms), kept);
+    *y = emit_formula(builder, VALUES(sum, shift), "sum, shift: log(sum) + shift");
+    *y = emit_reshape(builder, *y, shape_of(builder, node->out.items[0]));
+}
+
+const Op op_logsumexp = {"logsumexp", "the logarithm of the sum of exp(x) along dimensions", REDUCTION,
+                         .decompose = decompose_logsumexp};
