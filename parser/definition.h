@@ -44,7 +44,7 @@ bool read_inputs(Reader *reader, Term inputs, Model *model);
 /* includes.c. The blocks of the file and of all that it includes, with those overrides that change one. */
 bool read_all_blocks(Reader *reader, Term root, OverrideVec overrides, Definition *definition);
 /* net/blocks.c. One file's `blocks` section. */
-bool read_blocks(Reader *reader, Term root, Definition *definition);
+bool read_blocks(Reader *reader, Term blocks, Definition *definition);
 
 /* net/expand.c. `net` and `outputs`. NULL on failure. */
 Net *expand_net(Reader *reader, Term root, const Model *model);

@@ -166,14 +166,8 @@ static bool read_file_blocks(Includer *includer, Term root, FileIdentity file)
         if (!include_file(includer, list_item(includes, k)))
             return false;
     set_state(includer, file, FILE_DONE);
-    if (!change_blocks(includer, &root))
-        return false;
-    int index = tree_find(root.tree, "blocks");
-    if (index == NONE)
-        return true;
-    Tree only_blocks = {.kind = TREE_MAPPING, .span = root.span, .text = ""};
-    vec_push(reader->arena, &only_blocks.entries, root.tree->entries.items[index]);
-    return read_blocks(reader, term_make(&only_blocks, root.scope, root.key), includer->definition);
+    return change_blocks(includer, &root) &&
+           read_blocks(reader, term_member(root, "blocks"), includer->definition);
 }
 
 bool read_all_blocks(Reader *reader, Term root, OverrideVec overrides, Definition *definition)

@@ -1,6 +1,4 @@
-/* The `blocks` and `include` sections. A block's net is read only where the block is called. */
-#include <sys/stat.h>
-
+/* The `blocks` section. A block's net is read only where the block is called. */
 #include "parser/definition.h"
 #include "parser/limits.h"
 #include "parser/yaml/source.h"
@@ -68,87 +66,12 @@ static bool read_block(Reader *reader, const Tree *name, Term term, Definition *
     return true;
 }
 
-typedef struct {
-    Reader *reader;
-    Definition *definition;
-    Map files; /* from a file's identity to its FileState */
-    int depth;
-} Includer;
-
-typedef enum { FILE_UNSEEN = NONE, FILE_OPEN, FILE_DONE } FileState;
-
-/* By device and inode, since one file has many paths. Text that is in no file has (0, 0). */
-typedef struct {
-    uint64_t numbers[2];
-} FileIdentity;
-
-static FileIdentity identify(const char *path)
+bool read_blocks(Reader *reader, Term blocks, Definition *definition)
 {
-    struct stat status;
-    return stat(path, &status) ? (FileIdentity){{0}} : (FileIdentity){{status.st_dev, status.st_ino}};
-}
-
-static void set_state(Includer *includer, FileIdentity file, FileState state)
-{
-    if (file.numbers[1])
-        map_put_bytes(includer->reader->arena, &includer->files, &file, sizeof file, state);
-}
-
-static bool read_file_blocks(Includer *includer, Term root, FileIdentity file);
-
-/* A file that two others include is read once. */
-static bool include_file(Includer *includer, Term term)
-{
-    Reader *reader = includer->reader;
-    const char *path;
-    if (!read_path(reader, term, &path))
+    if (!read_mapping(reader, &blocks))
         return false;
-    FileIdentity file = identify(path);
-    FileState state = map_get_bytes(&includer->files, &file, sizeof file);
-    if (state == FILE_DONE)
-        return true;
-    if (state == FILE_OPEN)
-        return fail_on(
-            reader, term,
-            "%s includes itself, in a cycle without limit; move the common blocks to a file of their own",
-            path);
-    if (includer->depth == MAX_NESTING)
-        return fail_on(reader, term, "includes nest deeper than the limit of %d", MAX_NESTING);
-
-    const Source *source = source_read(reader->arena, path, term_span(term), reader->error);
-    if (!source || !reader_spend(reader, (int64_t)source->size, term.span))
-        return false;
-    vec_push(reader->arena, reader->files, path);
-    const Tree *tree = tree_load(reader->arena, source, 0, reader->error);
-    includer->depth++;
-    bool ok = tree && check_file(reader, term_make(tree, term.scope, path)) &&
-              read_file_blocks(includer, term_make(tree, term.scope, path), file);
-    includer->depth--;
-    if (!ok)
-        error_add_line(reader->error, "included from %s", format_span(term.span).text);
-    return ok;
-}
-
-static bool read_file_blocks(Includer *includer, Term root, FileIdentity file)
-{
-    Reader *reader = includer->reader;
-    Term includes = term_member(root, "include"), blocks = term_member(root, "blocks");
-    if (!term_follow(reader, &includes) || !read_mapping(reader, &blocks))
-        return false;
-    set_state(includer, file, FILE_OPEN);
-    for (int k = 0; k < list_length(includes); k++)
-        if (!include_file(includer, list_item(includes, k)))
-            return false;
-    set_state(includer, file, FILE_DONE);
     for (int k = 0; k < blocks.tree->entries.count; k++)
-        if (!read_block(reader, blocks.tree->entries.items[k].key, term_entry(blocks, k),
-                        includer->definition))
+        if (!read_block(reader, blocks.tree->entries.items[k].key, term_entry(blocks, k), definition))
             return false;
     return true;
-}
-
-bool read_blocks(Reader *reader, Term root, Definition *definition)
-{
-    Includer includer = {.reader = reader, .definition = definition};
-    return read_file_blocks(&includer, root, identify(root.span.source->name));
 }
