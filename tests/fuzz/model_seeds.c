@@ -21,6 +21,14 @@ static const struct {
     {"4, 5, 6",
      "{op: transpose, dims: [1, 3]}, {op: slice, dim: 2, start: 1, end: 3}, {op: mean, dim: [1, 2]}"},
     {"4, 6", "{op: concat, in: [x, x], dim: 2}, {op: reshape, shape: [2, -1]}, {op: dropout, p: 0.5}"},
+    {"4, 3, 5", "{op: conv_transpose2d, out_channels: 6, kernel_size: [3, 2], stride: [2, 1], padding: [1, "
+                "0], output_padding: [1, 0], dilation: [1, 2], groups: 2}, {op: group_norm, num_groups: 3}"},
+    {"3, 4, 5", "{op: upsample, scale_factor: 1.5}, {op: pad, pad: [1, -1, 0, 2], value: 1}, {op: upsample, "
+                "size: [3, 9], mode: bilinear}"},
+    {"4, 9", "{op: conv1d, out_channels: 4, kernel_size: 3, stride: 2, padding: 1, dilation: 1, groups: 2}, "
+             "{op: max_pool1d, kernel_size: 2, stride: 1, padding: 1}, {op: logsumexp, dim: 1}"},
+    {"5, 16", "{op: rope, head_dim: 4, theta: 100}, {op: attention, num_heads: 4, num_kv_heads: 2}"},
+    {"5, 3", "{op: lstm, hidden_size: 4, num_layers: 2, bidirectional: true}, {op: gru, hidden_size: 3}"},
 };
 
 InputVec make_model_seeds(Arena *arena)

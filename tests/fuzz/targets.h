@@ -22,6 +22,7 @@ typedef struct {
 
 #define EVERY_TARGET(X)                                                                                      \
     X(model, fuzz_model, make_model_seeds)                                                                   \
+    X(formula, fuzz_formula, NULL)                                                                           \
     X(npy, fuzz_array, NULL)                                                                                 \
     X(idx, fuzz_array, NULL)                                                                                 \
     X(csv, fuzz_csv, NULL)                                                                                   \
@@ -32,6 +33,7 @@ typedef struct {
     X(plan, fuzz_plan, make_plan_seeds)
 
 bool fuzz_model(Input input);
+bool fuzz_formula(Input input);
 bool fuzz_array(Input input);
 bool fuzz_csv(Input input);
 bool fuzz_picture(Input input);

@@ -1,6 +1,7 @@
 /* Each op's signature and `fits` rule, on the nodes that the passes really make. */
 #include "graph/operands.h"
 
+#include "graph/formula/formula.h"
 #include "tests/plans/plans.h"
 
 typedef VEC(Plan *) PlanVec;
@@ -15,6 +16,7 @@ static PlanVec plans_with_every_op(void)
         for (PlanKind kind = 0; kind < PLAN_KIND_COUNT; kind++)
             vec_push(test_arena(), &plans, plan_at(design, kind, STAGE_FINAL));
         vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_PARSED));
+        vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_BACKWARD));
         vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_EXPANDED));
     }
     return plans;
@@ -23,9 +25,12 @@ static PlanVec plans_with_every_op(void)
 Test(operands, every_op_has_a_check_that_its_nodes_pass)
 {
     for (int k = 0; k < op_count; k++)
-        cr_assert(all_ops[k]->signature && all_ops[k]->fits, "%s needs OPERANDS(...)", all_ops[k]->name);
+        cr_assert(all_ops[k]->signature ? all_ops[k]->fits != NULL : all_ops[k]->decompose != NULL,
+                  "%s needs OPERANDS(...), or a decomposition", all_ops[k]->name);
     PlanVec plans = plans_with_every_op();
     for (int k = 0; k < op_count; k++) {
+        if (!all_ops[k]->signature)
+            continue;
         int count = 0;
         vec_each (Plan *, plan, plans)
             count += count_nodes(*plan, all_ops[k]);
@@ -34,7 +39,7 @@ Test(operands, every_op_has_a_check_that_its_nodes_pass)
     Label fault;
     vec_each (Plan *, plan, plans)
         vec_each (const Node, node, (*plan)->block.nodes)
-            if (!node_is_sound(&(*plan)->block, node, &fault))
+            if (node->op->signature && !node_is_sound(&(*plan)->block, node, &fault))
                 cr_expect_fail("%s %s", node->op->name, fault.text);
 }
 
@@ -61,7 +66,11 @@ static void try_changed_operands(Block *block, const Node *node, IntVec operands
             expect_unsound(block, node, "an operand seven times as large");
         *value = kept;
         value->type = kept.type == TYPE_F64 ? TYPE_I32 : TYPE_F64;
-        if (node->op != &op_send && node->op != &op_recv)
+        bool takes_any_width =
+            node->op == &op_send || node->op == &op_recv ||
+            ((node->op == &op_map || node->op == &op_reduce) &&
+             (kept.type == TYPE_F64 || shape_elements(kept.shape) == 1) && ints_find(node->in, *id) != NONE);
+        if (!takes_any_width)
             expect_unsound(block, node, "an operand of another width");
         *value = kept;
     }
@@ -73,9 +82,9 @@ Test(operands, no_operand_may_change_its_size_or_type_alone)
     vec_each (Plan *, plan, plans) {
         vec_each (const Node, node, (*plan)->block.nodes) {
             /* Repeating to more dimensions, or summing over more, is as valid as before. */
-            if (node->op != &op_sum_to)
+            if (node->op != &op_reduce)
                 try_changed_operands(&(*plan)->block, node, node->in);
-            if (node->op->fits != op_broadcast.fits)
+            if (node->op->fits != op_add.fits && node->op != &op_map && node->op != &op_uniform)
                 try_changed_operands(&(*plan)->block, node, node->out);
         }
     }
@@ -100,7 +109,11 @@ Test(operands, attributes_must_be_in_range_and_agree_with_the_shapes)
         {&op_linear, "transposed", 1, {2}},
         {&op_softmax_grad, "dim", 1, {3}},
         {&op_softmax, "dim", 1, {1.5}},
-        {&op_mean, "dim", 2, {1, 40}},
+        {&op_map, "program", 3, {DFRUN_CONSTANT, 1, 0}},
+        {&op_map, "program", 0, {0}},
+        {&op_reduce, "operation", 1, {3}},
+        {&op_upsample, "ratio", 2, {100, 100}},
+        {&op_upsample_grad, "ratio", 1, {2}},
         {&op_concat, "dim", 1, {-1}},
         {&op_slice, "start", 1, {-1}},
         {&op_slice_grad, "end", 1, {9}},
