@@ -261,13 +261,31 @@ static IntVec buffers_of(Program *program, IntVec values, const BufferId *buffer
     return list;
 }
 
+/* The first `operands` values are the node's own. Attention's parts, for one, grow with the square of them. */
+static bool needs_far_more_memory(const Block *parts, int operands)
+{
+    enum { MOST_GROWTH = 4 };
+    double own = 0;
+    for (ValueId id = 0; id < parts->values.count; id++) {
+        double bytes = (double)value_bytes(&parts->values.items[id]);
+        if (id < operands)
+            own += bytes;
+        else if (bytes > MOST_GROWTH * own)
+            return true;
+    }
+    return false;
+}
+
 /* The parts live as long as the device, as a plugin expects of what it is shown. */
 static bool compile_decomposition(Adapter *adapter, Program *program, Work work, Error *error)
 {
     Block parts = {.arena = &adapter->arena};
     Builder builder = builder_make(&parts, NULL);
     Node node = node_copied_to(&parts, work.block, work.node);
+    int operands = parts.values.count;
     emit_decomposition(&builder, node);
+    if (cpu_has_kernel(work.node) && needs_far_more_memory(&parts, operands))
+        return add_kernel(adapter, program, work, (DfrunKernel){0}, error);
     BufferId *buffers = arena_indices(&adapter->arena, parts.values.count);
     for (int k = 0; k < node.in.count; k++)
         buffers[node.in.items[k]] = work.in.items[k];

@@ -30,16 +30,18 @@ static DeviceKind kind_of(const Plan *plan, const Share *share)
     return plan->places.items[share->place].kind;
 }
 
-/* A plugin that lists no layers may still decline the op, and gets its decomposition then. */
+/* What the CPU can stand in for is settled when a plugin declines it. */
 static bool lacks_kernel(const Block *block, const Node *node, const void *plan)
 {
     (void)block;
     if (!node->op->signature)
         return true;
+    if (cpu_has_kernel(node) || node_is_elementwise(node))
+        return false;
     vec_each (const Share, share, node->shares) {
         DeviceKind kind = kind_of(plan, share);
-        bool has_it = kind_is_shipped(kind) ? cpu_has_kernel(node) : kind_runs_layer(kind, node->op->name);
-        if (!has_it && !node_is_elementwise(node))
+        bool has_it = !kind_is_shipped(kind) && kind_runs_layer(kind, node->op->name);
+        if (!has_it)
             return true;
     }
     return false;

@@ -65,8 +65,9 @@
     X(attention)              /* qkv → y[B, T, D], [logsumexp] */ \
     X(attention_grad)         /* dy, y, logsumexp, qkv → dqkv */ \
     X(grouped_attention)      /* qkv, [segments I32[B, T]] → y, [logsumexp]: attention with `num_kv_heads` \
-                                 heads in k and v, or with segments. Each run of one id sees only itself; a \
-                                 position of id 0 is seen by none, and its y is 0 */ \
+                                 heads in k and v, which are that much narrower, or with segments, for S = T. \
+                                 Each run of one id sees only itself; a position of id 0 is seen by none, and \
+                                 its y and logsumexp are 0 */ \
     X(grouped_attention_grad) /* dy, y, logsumexp, qkv, [segments] → dqkv */ \
     /* recurrent.c */ \
     EVERY_RECURRENT_OP(X) \

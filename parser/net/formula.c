@@ -53,7 +53,7 @@ static void add_token(Lexer *lexer, const char *start, const char *spelling)
     vec_push(lexer->names->scratch, &lexer->tokens,
              (Token){lexer->text.size, start, (size_t)(lexer->at - start)});
     text_printf(&lexer->text, "%s", spelling);
-    lexer->wants_space = *spelling != '(';
+    lexer->wants_space = strcmp(spelling, "(") != 0;
     token_skip(&lexer->at, 0);
 }
 

@@ -71,9 +71,6 @@ static bool fail_on_unknown_attribute(Names *names, const NodeEntry *node_entry,
         return fail_at(names->reader->error, entry.key->span,
                        "%s has no attribute '%s', since that follows from the net; remove it",
                        node_entry->op->name, entry.key->text);
-    if (!node_entry->block && formula_attribute(node_entry->op) && entry.value->kind == TREE_NULL)
-        return fail_at(names->reader->error, entry.key->span,
-                       "inside { }, YAML ends a value at a comma; put the whole formula in quotes");
     StringVec known = {0};
     for (int k = 0; node_entry->block && k < node_entry->block->arguments->entries.count; k++)
         vec_push(names->scratch, &known, node_entry->block->arguments->entries.items[k].key->text);

@@ -32,7 +32,7 @@ Test(formula, has_the_precedence_of_python_and_folds_constants)
         {"a - (b - c) - a / (b * c)", "a - (b - c) - a / (b * c)"},
         {"-a ** b ** -c", "-a ** (b ** (-c))"},
         {"2 ** 3 ** 2 + 7 // -2 + 7 % -2 + a", "a + 507"},
-        {"a < b <= c", "b <= c != 0 if a < b else 0"},
+        {"a < b <= c", "(b <= c) != 0 if a < b else 0"},
         {"not a > b", "(b < a) == 0"},
         {"(2 or a) + (0 and a) + (3 and 4)", "2"},
         {"a if b else c if a else 1", "a if b else c if a else 1"},

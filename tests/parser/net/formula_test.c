@@ -38,7 +38,7 @@ Test(formula_node, is_stored_in_one_spelling)
         {" \"max( logits,x )**.50--1e1\"", "a, b: max(a, b) ** 0.5 - - 10"},
         {" \"$q**x * $sizes[1] / $y.classes\"", "a: (-0.5) ** a * 3 / 3"},
         {" pi*x if training and not(x>=true) else 0",
-         "a: 3.141592653589793 * a if training and not (a >= 1) else 0"},
+         "a: 3.1415926535897931 * a if training and not (a >= 1) else 0"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++)
         cr_expect_str_eq(stored_text(cases[k].text), cases[k].expected, "%s", stored_text(cases[k].text));
@@ -57,29 +57,29 @@ Test(formula_node, lets_a_node_hide_pi_and_training)
 Test(formula_node, points_into_the_formula)
 {
     static const Case cases[] = {
-        {" x + logit", "11:6: error: 'value' names 'logit', but no input or earlier node is called that; did "
+        {" x + logit", "11:6: 'value' names 'logit', but no input or earlier node is called that; did "
                        "you mean 'logits'?"},
         {" x * q", "for the variable, write $q"},
-        {" x * $qq", "11:6: error"},
+        {" x * $qq", "11:6: "},
         {" x * $sizes", "a list is used as a number"},
         {" x + sigmod(x)",
-         "11:6: error: in this formula, there is no function 'sigmod'; did you mean 'sigmoid'?"},
+         "11:6: in this formula, there is no function 'sigmod'; did you mean 'sigmoid'?"},
         {" gelu(x)", "that is an op"},
         {" torch.exp(x)", "a function's name has no dot"},
         {" x(1 + x)", "a product needs a '*'"},
-        {" x ^ 2", "11:4: error: in this formula, a power is written **"},
-        {" 2 x", "11:4: error: in this formula, expected an operator here"},
-        {" x * * 2", "11:6: error: in this formula, expected a name or a number here"},
-        {" exp(x", "expected ')' at the end"},
+        {" x ^ 2", "11:4: in this formula, a power is written **"},
+        {" 2 x", "11:4: in this formula, expected an operator here"},
+        {" x * * 2", "11:6: in this formula, expected a name or a number here"},
+        {" \"exp(x\"", "expected ')' at the end"},
         {" x if x", "expected 'else' at the end"},
-        {" x + else", "11:6: error: in this formula, expected a name or a number here"},
-        {" max(x)", "11:2: error: in this formula, max takes 2 arguments, not 1; along a dimension"},
-        {" max(x, 0)", "put the whole formula in quotes"},
-        {" x * 1e39", "11:6: error: in this formula, this is past the limit of a float"},
+        {" x + else", "11:6: in this formula, expected a name or a number here"},
+        {" max(x)", "11:2: in this formula, max takes 2 arguments, not 1; along a dimension"},
+        {" max(x, 0)", "put quotes around"},
+        {" x * 1e39", "11:6: in this formula, this is past the limit of a float"},
         {" x \xe2\x88\x92 1", "not ASCII"},
-        {" x + error", "11:6: error: in this formula, this is a loss"},
+        {" x + error", "11:6: in this formula, this is a loss"},
         {" x + result", "'result' does not come before this node"},
-        {" $saved", "2:46: error"},
+        {" $saved", "2:46: "},
         {" x + y", "formula cannot combine 'y' [] with 'x' [4]"},
         {" 2 * pi", "names no input or node"},
         {" [x]", "must be a formula"},
