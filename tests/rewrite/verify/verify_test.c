@@ -51,7 +51,7 @@ Test(verifier, refuses_a_copy_between_ranks)
 Test(verifier, refuses_a_value_that_is_not_yet_written)
 {
     Plan *plan = small_plan();
-    find_node(plan, &op_mse_loss, 1)->in.items[0] = find_node(plan, &op_map, 1)->out.items[0];
+    find_node(plan, &op_reduce, 1)->in.items[0] = find_node(plan, &op_map, 1)->out.items[0];
     assert_refused(plan, "reads 'head.grad' before it is written");
 }
 
