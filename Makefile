@@ -88,7 +88,7 @@ demo:
 NEEDS_base := base
 NEEDS_graph := base graph
 NEEDS_parser := base graph parser
-NEEDS_rewrite := base graph parser rewrite tests/plans
+NEEDS_rewrite := base graph devices parser rewrite tests/plans
 NEEDS_devices := base graph devices
 NEEDS_data := base graph data tests/pictures
 NEEDS_formats := base graph data formats

@@ -156,7 +156,7 @@ static bool fail_on_unknown_node(const Search *search)
     return false;
 }
 
-bool find_node(Arena *arena, const Tree *owner, NodePath path, FoundNode *found, Error *error)
+bool node_path_find(Arena *arena, const Tree *owner, NodePath path, FoundNode *found, Error *error)
 {
     Search search = {.arena = arena, .error = error, .path = path};
     list_nodes(&search, term_make(owner, NULL, ""));

@@ -14,4 +14,4 @@ typedef struct {
 } FoundNode;
 
 /* `owner` is the model or the block whose `net` is searched. */
-bool find_node(Arena *arena, const Tree *owner, NodePath path, FoundNode *found, Error *error);
+bool node_path_find(Arena *arena, const Tree *owner, NodePath path, FoundNode *found, Error *error);

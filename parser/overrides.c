@@ -142,7 +142,7 @@ static bool locate_node(Change *change, const Tree *owner, int first)
     if (is_key || is_number(keys[0]) || net->kind == TREE_NULL || strchr(net->text, '$'))
         return true;
     FoundNode found;
-    if (!find_node(change->arena, owner, path, &found, change->error))
+    if (!node_path_find(change->arena, owner, path, &found, change->error))
         return false;
     keys[0] = new_scalar(change, arena_printf(change->arena, "%d", found.index), keys[0]->span);
     for (int k = found.name_length; k < path.count; k++)
