@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/op.h"
+#include "graph/decompose.h"
 #include "rewrite/partition/assignment.h"
 
 /* Writing an element to memory takes about as long as this many operations of a matrix product. */
@@ -11,18 +11,20 @@ enum { FLOPS_PER_ELEMENT = 50 };
 /* Prefix sums of the layers' costs, each with the layers that are colocated with it. */
 static double *cumulative_costs(const DeviceAssignment *assignment, IntVec free_layers)
 {
-    const Block *block = &assignment->blueprint->net->block;
-    double *by_root = arena_new(assignment->blueprint->arena, double, block->nodes.count);
-    for (int layer = 0; layer < block->nodes.count; layer++) {
-        const Node *node = &block->nodes.items[layer];
-        if (assignment->colocation_root[layer] != NONE && !node->op->keeps_bytes)
-            by_root[assignment->colocation_root[layer]] +=
-                node_flops(block, node) +
-                FLOPS_PER_ELEMENT * (double)shape_elements(node_output(block, node, 0)->shape);
+    const Net *net = assignment->blueprint->net;
+    Arena scratch = {0};
+    Block block = decompose_net(&scratch, net, assignment->blueprint->recipe, false);
+    double *by_root = arena_new(&scratch, double, net->layers.count);
+    vec_each (const Node, node, block.nodes) {
+        int root = assignment->colocation_root[node->layer];
+        if (root != NONE && !node->op->keeps_bytes)
+            by_root[root] += node_flops(&block, node) +
+                             FLOPS_PER_ELEMENT * (double)shape_elements(node_output(&block, node, 0)->shape);
     }
     double *sums = arena_new(assignment->blueprint->arena, double, free_layers.count + 1);
     for (int k = 0; k < free_layers.count; k++)
         sums[k + 1] = sums[k] + by_root[free_layers.items[k]];
+    arena_free(&scratch);
     return sums;
 }
 

@@ -11,7 +11,17 @@ static ValueId find_logits(const Net *net)
     return net->outputs.count ? net->outputs.items[0].value : NONE;
 }
 
-/* Walks back from the logits, and fails at attention that is not causal. `first_read` is an input that they
+/* The setting that would keep the layer from seeing later positions; NULL if it needs none. */
+static const char *causal_setting(const Node *node)
+{
+    if (op_attribute_index(node->op, "causal") != NONE && !node_flag(node, "causal"))
+        return "causal: true";
+    if (op_attribute_index(node->op, "bidirectional") != NONE && node_flag(node, "bidirectional"))
+        return "bidirectional: false";
+    return NULL;
+}
+
+/* Walks back from the logits, and fails at a layer that looks ahead. `first_read` is an input that they
  * need, and `second_read` another. */
 static bool trace_logits(const Net *net, ValueId logits, int *first_read, int *second_read, Error *error)
 {
@@ -24,11 +34,11 @@ static bool trace_logits(const Net *net, ValueId logits, int *first_read, int *s
             continue;
         vec_each (const int, input, node->in)
             is_needed[*input] = true;
-        if (node->op == &op_attention && !node_flag(node, "causal"))
+        if (causal_setting(node))
             ok = fail_at(error, net->layers.items[id].span,
                          "generate needs a causal language model, but '%s' lets a position see later ones; "
-                         "train the net with causal: true",
-                         node->name);
+                         "train the net with %s",
+                         node->name, causal_setting(node));
         if (id < net->input_count) {
             *second_read = *first_read;
             *first_read = id;

@@ -80,7 +80,7 @@ static void change_setting(Mutator *mutator, Node *node)
 static void change_op(Mutator *mutator, Node *node)
 {
     int index = draw(mutator, op_count);
-    while (strcmp(all_ops[index]->signature, node->op->signature) != 0)
+    while (!all_ops[index]->signature || strcmp(all_ops[index]->signature, node->op->signature) != 0)
         index = (index + 1) % op_count;
     if (all_ops[index]->attributes != node->op->attributes)
         node->settings = op_default_settings(mutator->arena, all_ops[index]);

@@ -29,7 +29,7 @@ Test(operands, every_op_has_a_check_that_its_nodes_pass)
                   "%s needs OPERANDS(...), or a decomposition", all_ops[k]->name);
     PlanVec plans = plans_with_every_op();
     for (int k = 0; k < op_count; k++) {
-        if (!all_ops[k]->signature)
+        if (!all_ops[k]->signature || all_ops[k]->formula || all_ops[k]->forward_op)
             continue;
         int count = 0;
         vec_each (Plan *, plan, plans)
