@@ -48,3 +48,5 @@ typedef struct {
 } AttentionJob;
 
 enum { ATTENTION_PANELS = 5 };
+
+#define EVERY_ATTENTION_LOOP(X) X(attention) X(attention_grad)
