@@ -26,6 +26,25 @@ train: {batch_size: 2, epochs: 5}
 """
 TABLE = "height,weight,colour,price\n150,50,red,10\n180,,blue,200\n165,70,red,35\n,90,green,900\n"
 
+# Formulas and layers, with what they give in doubles.
+FUNCTIONS = {
+    "formula, value: expm1(x)": np.expm1,
+    "formula, value: log1p(x)": np.log1p,
+    "formula, value: softplus(x)": lambda x: np.logaddexp(x, 0),
+    "formula, value: x % 0.75": lambda x: x % 0.75,
+    "formula, value: x % -2": lambda x: x % -2,
+    "formula, value: sqrt(x) if x > 0 else 1": lambda x: np.where(x > 0, np.sqrt(x), 1),
+    "formula, value: 1 if x else 2": lambda x: np.where(x != 0, 1, 2),
+    "formula, value: 'min(x, 1) + max(-1, x)'": lambda x: np.minimum(x, 1) + np.maximum(-1, x),
+    "formula, value: sign(x)": np.sign,
+    "relu, in: x": lambda x: np.maximum(x, 0),
+    "relu6, in: x": lambda x: np.clip(x, 0, 6),
+    "softplus, in: x": lambda x: np.logaddexp(x, 0),
+    "max, in: x, dim: 1": lambda x: x.max(1),
+    "min, in: x, dim: 1": lambda x: x.min(1),
+}
+EXTREMES = [[0, 1e-10, -1e-10], [3e-5, -3e-5, 0.5], [-1, 7, -30], [80, 1e30, -200], [1, np.nan, np.inf]]
+
 
 class Export(Case):
     def export(self, model: Path, *flags: object) -> onnxruntime.InferenceSession:
@@ -36,13 +55,14 @@ class Export(Case):
     def test_every_op_at_any_batch_size(self) -> None:
         self.dfrun("train", EVERY_OP, "--out=run")
         session = self.export(EVERY_OP)
-        self.assertEqual(len(session.get_outputs()), 10)
+        self.assertLessEqual({"logits", "formulas", "resized"}, {port.name for port in session.get_outputs()})
         for rows in (1, 13):
             raw = {
                 "image": self.random.random((rows, 2, 7, 8), np.float32),
                 "amounts": self.random.random((rows, 3), np.float32),
                 "level": self.random.random(rows, np.float32),
                 "words": self.random.integers(0, 11, (rows, 2, 3)),
+                "segments": self.random.integers(0, 3, (rows, 5)),
             }
             data = self.arrays("eval", **raw)
             for output, served in zip(session.get_outputs(), session.run(None, raw), strict=True):
@@ -50,6 +70,21 @@ class Export(Case):
                 self.assert_close(f"every op, '{output.name}' at batch size {rows}", served, expected, 1e-4)
         names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
         self.assertEqual(names, ["cat", "dog", 'naïve, "quoted"'])
+
+    def test_formulas_keep_their_digits_and_their_nans(self) -> None:
+        model = self.folder / "model.yaml"
+        layers = "".join(f"  - {{op: {node}, name: f{k}}}\n" for k, node in enumerate(FUNCTIONS))
+        model.write_text(
+            "inputs: {x: {shape: [3]}}\ndata: {train: {synthetic: 32}}\nnet:\n"
+            f"{layers}  - {{op: linear, in: x, out_features: 3}}\n  - {{op: mse_loss, in: [linear, x]}}\n"
+        )
+        self.dfrun("train", model, "--out=run")
+        session = self.export(model, *(f"--output=f{k}" for k in range(len(FUNCTIONS))))
+        x = np.array(EXTREMES, np.float32)
+        for (node, function), served in zip(FUNCTIONS.items(), session.run(None, {"x": x}), strict=True):
+            with self.subTest(node), np.errstate(all="ignore"):
+                expected = function(x.astype(np.float64)).astype(np.float32)
+                np.testing.assert_allclose(served, expected, rtol=1e-6)
 
     def test_an_input_can_be_an_output(self) -> None:
         self.dfrun("train", EVERY_OP, "--out=run")

@@ -1,59 +1,90 @@
 #include "formats/onnx/export.h"
 
 #include "formats/onnx/file.h"
+#include "formats/onnx/formula.h"
 #include "formats/onnx/operators.h"
+#include "graph/decompose.h"
 
 typedef struct {
     const OnnxExport *export;
-    const Block *block;
-    OnnxGraph graph;
+    Block block;           /* the net's layers, decomposed where ONNX lacks them; with the net's ValueIds */
     const bool *is_needed; /* by value */
-    const char **names;    /* by value; NULL until it has one */
+    OnnxGraph graph;
+    OnnxValue *values;         /* by value */
+    const char **output_names; /* by value; NULL for the others */
     OnnxWeightVec weights;
 } Exporter;
 
-static bool is_computed(const Node *node, const bool *is_needed)
+static bool lacks_translation(const Block *block, const Node *node, const void *context)
 {
-    return node->out.count && is_needed[node->out.items[0]];
+    (void)block, (void)context;
+    return !onnx_can_translate(node);
 }
 
-static const bool *find_needed(Arena *arena, const OnnxExport *export)
+static Block decompose_layers(Arena *arena, const Net *net)
 {
-    const Block *block = &export->net->block;
-    bool *is_needed = arena_new(arena, bool, block->values.count), reads_input = false;
+    Block block = {.arena = arena};
+    vec_each (const Value, value, net->block.values)
+        block_add_value(&block, *value);
+    Builder builder = builder_make(&block, NULL);
+    for (NodeId id = net->input_count; id < net->block.nodes.count; id++)
+        if (!op_is_reported(net->block.nodes.items[id].op))
+            emit_or_decompose(&builder, net->block.nodes.items[id], lacks_translation, NULL);
+    return block;
+}
+
+static ValueId input_value(const OnnxExport *export, int input)
+{
+    return export->net->block.nodes.items[input].out.items[0];
+}
+
+static const bool *find_needed(const Block *block, const OnnxExport *export)
+{
+    bool *is_needed = arena_new(block->arena, bool, block->values.count), reads_input = false;
     for (int k = 0; k < export->output_count; k++)
         is_needed[export->outputs[k].value] = true;
-    for (NodeId id = block->nodes.count - 1; id >= 0; id--) {
-        if (!is_computed(&block->nodes.items[id], is_needed))
-            continue;
-        reads_input |= id < export->net->input_count;
-        vec_each (const int, input, block->nodes.items[id].in)
-            is_needed[*input] = true;
-    }
+    for (NodeId id = block->nodes.count - 1; id >= 0; id--)
+        if (any_flagged(is_needed, block->nodes.items[id].out))
+            vec_each (const int, input, block->nodes.items[id].in)
+                is_needed[*input] = true;
+    for (int k = 0; k < export->net->input_count; k++)
+        reads_input |= is_needed[input_value(export, k)];
     /* Even an output of parameters alone needs an input, to say how many samples there are. */
     if (!reads_input)
-        is_needed[block->nodes.items[0].out.items[0]] = true;
+        is_needed[input_value(export, 0)] = true;
     return is_needed;
 }
 
-static bool check_needed(const Net *net, const bool *is_needed, const char *path, Error *error)
+static Exporter exporter_make(Arena *arena, const OnnxExport *export)
 {
-    for (NodeId id = net->input_count; id < net->block.nodes.count; id++) {
-        const Node *node = &net->block.nodes.items[id];
-        if (is_computed(node, is_needed) && !onnx_can_translate(node->op))
-            return fail_at(error, net->layers.items[id].span,
+    Block block = decompose_layers(arena, export->net);
+    return (Exporter){export,
+                      block,
+                      find_needed(&block, export),
+                      {.arena = arena},
+                      .values = arena_new(arena, OnnxValue, block.values.count),
+                      .output_names = arena_new(arena, const char *, block.values.count)};
+}
+
+static bool check_needed(const Exporter *exporter, const char *path, Error *error)
+{
+    const Net *net = exporter->export->net;
+    vec_each (const Node, node, exporter->block.nodes)
+        if (any_flagged(exporter->is_needed, node->out) && !onnx_can_translate(node))
+            return fail_at(error, net->layers.items[node->layer].span,
                            "%s has no form in ONNX; export a node before it with --output", node->op->name);
-    }
     double bytes = 0;
     vec_each (const StateTensor, tensor, net->state)
-        bytes += is_needed[tensor->value] ? (double)value_bytes(&net->block.values.items[tensor->value]) : 0;
+        if (exporter->is_needed[tensor->value])
+            bytes += (double)value_bytes(&net->block.values.items[tensor->value]);
     return onnx_check_size(path, bytes, error);
 }
 
 bool onnx_check_export(const OnnxExport *export, const char *path, Error *error)
 {
     Arena scratch = {0};
-    bool ok = check_needed(export->net, find_needed(&scratch, export), path, error);
+    Exporter exporter = exporter_make(&scratch, export);
+    bool ok = check_needed(&exporter, path, error);
     arena_free(&scratch);
     return ok;
 }
@@ -79,16 +110,11 @@ static const char *normalise(OnnxGraph *graph, const InputSpec *input, const cha
         x = onnx_apply(graph, "Where", onnx_apply(graph, "IsNaN", x), fills, x);
     }
     if (input->log1p)
-        x = onnx_apply(graph, "Log", onnx_apply(graph, "Add", x, onnx_float(graph, 1)));
+        x = onnx_compute(graph, "x: log1p(x)", x);
     if (input->scale != 1)
         x = onnx_apply(graph, "Mul", x, onnx_float(graph, input->scale));
     x = apply_per_channel(graph, "Sub", x, input->mean, input->shape.rank, 0);
     return apply_per_channel(graph, "Div", x, input->std, input->shape.rank, 1);
-}
-
-static ValueId input_value(const Exporter *exporter, int input)
-{
-    return exporter->block->nodes.items[input].out.items[0];
 }
 
 /* Inputs, then outputs, have the first claim on their names: those are what a server's clients see. */
@@ -98,18 +124,29 @@ static void add_ports(Exporter *exporter)
     OnnxGraph *graph = &exporter->graph;
     for (int k = 0; k < export->net->input_count; k++) {
         const InputSpec *input = &export->data->inputs.items[k];
-        if (exporter->is_needed[input_value(exporter, k)])
+        if (exporter->is_needed[input_value(export, k)])
             vec_push(
                 graph->arena, &graph->inputs,
                 onnx_port(graph->arena, onnx_new_name(graph, input->name), input_type(input), input->shape));
     }
     for (int k = 0; k < export->output_count; k++) {
         NamedValue output = export->outputs[k];
-        const Value *value = &exporter->block->values.items[output.value];
-        const char *name = exporter->names[output.value] = onnx_new_name(graph, output.name);
+        const Value *value = &exporter->block.values.items[output.value];
+        const char *name = exporter->output_names[output.value] = onnx_new_name(graph, output.name);
         vec_push(graph->arena, &graph->outputs,
                  onnx_port(graph->arena, name, value->type, shape_of_sample(value->shape)));
     }
+}
+
+/* Gives an output its name, its type and its whole shape. */
+static void finish_output(Exporter *exporter, ValueId id, int kept_nodes)
+{
+    OnnxGraph *graph = &exporter->graph;
+    const Value *value = &exporter->block.values.items[id];
+    const char *name = exporter->output_names[id], *dense = onnx_dense(graph, &exporter->values[id], value);
+    if (!onnx_rename(graph, kept_nodes, dense, name))
+        onnx_rename(graph, kept_nodes, onnx_apply(graph, "Identity", dense), name);
+    exporter->values[id] = onnx_value(name, value);
 }
 
 static void add_inputs(Exporter *exporter)
@@ -117,17 +154,14 @@ static void add_inputs(Exporter *exporter)
     OnnxGraph *graph = &exporter->graph;
     for (int k = 0; k < exporter->export->net->input_count; k++) {
         const InputSpec *input = &exporter->export->data->inputs.items[k];
-        const char **name = &exporter->names[input_value(exporter, k)];
-        if (!exporter->is_needed[input_value(exporter, k)])
+        ValueId id = input_value(exporter->export, k);
+        if (!exporter->is_needed[id])
             continue;
         graph->scope = input->name;
         const char *fed = input->classes ? input->name : normalise(graph, input, input->name);
-        if (*name) {
-            onnx_apply(graph, "Identity", fed);
-            onnx_name_result(graph, *name);
-        } else {
-            *name = fed;
-        }
+        exporter->values[id] = onnx_value(fed, &exporter->block.values.items[id]);
+        if (exporter->output_names[id])
+            finish_output(exporter, id, graph->nodes.count);
     }
 }
 
@@ -135,27 +169,35 @@ static void add_weights(Exporter *exporter)
 {
     StateVec state = exporter->export->net->state;
     for (int k = 0; k < state.count; k++) {
-        ValueId value = state.items[k].value;
-        if (!exporter->is_needed[value])
+        ValueId id = state.items[k].value;
+        if (!exporter->is_needed[id])
             continue;
-        exporter->names[value] = onnx_new_name(&exporter->graph, state.items[k].name);
+        const char *name = onnx_new_name(&exporter->graph, state.items[k].name);
+        exporter->values[id] = onnx_value(name, &exporter->block.values.items[id]);
         vec_push(exporter->graph.arena, &exporter->weights,
-                 (OnnxWeight){exporter->names[value], weights_stored(exporter->export->weights, k)});
+                 (OnnxWeight){name, weights_stored(exporter->export->weights, k)});
     }
 }
 
-static void add_layer(Exporter *exporter, const Node *node)
+static void add_node(Exporter *exporter, const Node *node)
 {
     OnnxGraph *graph = &exporter->graph;
-    const char **in = arena_new(graph->arena, const char *, node->in.count + 1);
-    for (int k = 0; k < node->in.count; k++)
-        in[k] = exporter->names[node->in.items[k]];
+    int kept_nodes = graph->nodes.count;
     graph->scope = node->name;
-    onnx_translate(&(Translation){graph, exporter->block, node, in});
-    const char **name = &exporter->names[node->out.items[0]];
-    if (!*name)
-        *name = onnx_new_name(graph, node->name);
-    onnx_name_result(graph, *name);
+    onnx_translate(graph, &exporter->block, node, exporter->values);
+    /* Several results may be one tensor, which only an Identity can give a further name. */
+    if (node->out.count > 1)
+        kept_nodes = graph->nodes.count;
+    vec_each (const int, id, node->out) {
+        if (exporter->output_names[*id]) {
+            finish_output(exporter, *id, kept_nodes);
+            kept_nodes = graph->nodes.count;
+        } else if (*id < exporter->export->net->block.values.count) {
+            const char *name = onnx_new_name(graph, exporter->block.values.items[*id].name);
+            if (onnx_rename(graph, kept_nodes, exporter->values[*id].name, name))
+                exporter->values[*id].name = name;
+        }
+    }
 }
 
 static Json *describe_ports(PortVec ports)
@@ -185,27 +227,27 @@ static Json *describe_file(const OnnxGraph *graph, const char *path, size_t size
     return file;
 }
 
+static Json *write_export(Exporter *exporter, const char *path, Error *error)
+{
+    const OnnxExport *export = exporter->export;
+    add_ports(exporter);
+    add_weights(exporter);
+    add_inputs(exporter);
+    vec_each (const Node, node, exporter->block.nodes)
+        if (any_flagged(exporter->is_needed, node->out))
+            add_node(exporter, node);
+    size_t size;
+    if (!onnx_write_file(path, &exporter->graph, export->name, exporter->weights, export->weights,
+                         export->metadata, &size, error))
+        return NULL;
+    return describe_file(&exporter->graph, path, size);
+}
+
 Json *onnx_export(const OnnxExport *export, const char *path, Error *error)
 {
-    if (!onnx_check_export(export, path, error))
-        return NULL;
     Arena arena = {0};
-    const Block *block = &export->net->block;
-    Exporter exporter = {export,
-                         block,
-                         {.arena = &arena},
-                         find_needed(&arena, export),
-                         .names = arena_new(&arena, const char *, block->values.count)};
-    add_ports(&exporter);
-    add_weights(&exporter);
-    add_inputs(&exporter);
-    for (NodeId id = export->net->input_count; id < block->nodes.count; id++)
-        if (is_computed(&block->nodes.items[id], exporter.is_needed))
-            add_layer(&exporter, &block->nodes.items[id]);
-    size_t size;
-    bool ok = onnx_write_file(path, &exporter.graph, export->name, exporter.weights, export->weights,
-                              export->metadata, &size, error);
-    Json *file = ok ? describe_file(&exporter.graph, path, size) : NULL;
+    Exporter exporter = exporter_make(&arena, export);
+    Json *file = check_needed(&exporter, path, error) ? write_export(&exporter, path, error) : NULL;
     arena_free(&arena);
     return file;
 }

@@ -1,5 +1,7 @@
 #include "formats/onnx/graph.h"
 
+#include <string.h>
+
 const char *onnx_new_name(OnnxGraph *graph, const char *wanted)
 {
     /* A name's entry is the next number to try after it. */
@@ -27,14 +29,29 @@ const char *onnx_add_node(OnnxGraph *graph, const char *operation, const char *c
     for (size_t k = 0; k < node->n_inputs; k++)
         node->inputs[k] = arena_string(graph->arena, operands[k]);
     node->operation = arena_string(graph->arena, operation);
-    node->name = node->output = scoped_name(graph, operation);
+    node->name = scoped_name(graph, operation);
+    node->n_outputs = 1;
+    node->outputs = arena_copy(graph->arena, (const void *)&node->name, sizeof node->name);
     vec_push(graph->arena, &graph->nodes, node);
-    return node->output;
+    return node->name;
 }
 
-void onnx_name_result(OnnxGraph *graph, const char *name)
+const char *onnx_add_result(OnnxGraph *graph)
 {
-    vec_last(graph->nodes)->output = arena_string(graph->arena, name);
+    Onnx__Node *node = vec_last(graph->nodes);
+    char **all = arena_new(graph->arena, char *, node->n_outputs + 1);
+    for (size_t k = 0; k < node->n_outputs; k++)
+        all[k] = node->outputs[k];
+    node->outputs = all;
+    return all[node->n_outputs++] = scoped_name(graph, node->operation);
+}
+
+bool onnx_rename(OnnxGraph *graph, int kept_nodes, const char *x, const char *name)
+{
+    if (graph->nodes.count == kept_nodes || strcmp(vec_last(graph->nodes)->outputs[0], x) != 0)
+        return false;
+    vec_last(graph->nodes)->outputs[0] = arena_string(graph->arena, name);
+    return true;
 }
 
 static Onnx__Attribute *add_attribute(OnnxGraph *graph, const char *name, Onnx__Attribute__Kind kind)
@@ -81,6 +98,11 @@ void onnx_set_float(OnnxGraph *graph, const char *attribute, double value)
     added->number = (float)value;
 }
 
+void onnx_set_text(OnnxGraph *graph, const char *attribute, const char *value)
+{
+    add_attribute(graph, attribute, ONNX__ATTRIBUTE__KIND__TEXT)->text = arena_string(graph->arena, value);
+}
+
 Onnx__Tensor *onnx_tensor(Arena *arena, const char *name, Onnx__Element element, Shape shape)
 {
     Onnx__Tensor *tensor = arena_new(arena, Onnx__Tensor, 1);
@@ -108,10 +130,11 @@ static Onnx__Tensor *float_tensor(Arena *arena, Shape shape, const double *value
     return with_bytes(onnx_tensor(arena, NULL, ONNX__ELEMENT__FLOAT, shape), floats, count * sizeof *floats);
 }
 
-static Onnx__Tensor *int_tensor(Arena *arena, Shape shape, Shape values)
+static Onnx__Tensor *int_tensor(Arena *arena, Shape shape, const int64_t *values)
 {
-    return with_bytes(onnx_tensor(arena, NULL, ONNX__ELEMENT__INT64, shape), copy_ints(arena, values),
-                      values.rank * sizeof *values.dims);
+    size_t size = (size_t)shape_elements(shape) * sizeof *values;
+    return with_bytes(onnx_tensor(arena, NULL, ONNX__ELEMENT__INT64, shape), arena_copy(arena, values, size),
+                      size);
 }
 
 void onnx_set_float_tensor(OnnxGraph *graph, const char *attribute, double value)
@@ -139,12 +162,73 @@ const char *onnx_float(OnnxGraph *graph, double value)
 
 const char *onnx_int(OnnxGraph *graph, int64_t value)
 {
-    return add_constant(graph, int_tensor(graph->arena, (Shape){0}, SHAPE(value)));
+    return add_constant(graph, int_tensor(graph->arena, (Shape){0}, &value));
+}
+
+const char *onnx_int_list(OnnxGraph *graph, const int64_t *values, int64_t count)
+{
+    return add_constant(graph, int_tensor(graph->arena, SHAPE(count), values));
 }
 
 const char *onnx_ints(OnnxGraph *graph, Shape values)
 {
-    return add_constant(graph, int_tensor(graph->arena, SHAPE(values.rank), values));
+    return onnx_int_list(graph, values.dims, values.rank);
+}
+
+static const char *count_rows(OnnxGraph *graph)
+{
+    if (!graph->rows) {
+        graph->rows = onnx_apply(graph, "Shape", graph->inputs.items[0]->name);
+        onnx_set_int(graph, "end", 1);
+    }
+    return graph->rows;
+}
+
+const char *onnx_shape(OnnxGraph *graph, Shape shape)
+{
+    int dim = 0;
+    while (dim < shape.rank && shape.dims[dim] != ONNX_ROWS)
+        dim++;
+    if (dim == shape.rank)
+        return onnx_ints(graph, shape);
+    if (shape.rank == 1)
+        return count_rows(graph);
+    const char *parts[4] = {0}, **next = parts;
+    if (dim > 0)
+        *next++ = onnx_int_list(graph, shape.dims, dim);
+    *next++ = count_rows(graph);
+    if (dim + 1 < shape.rank)
+        *next = onnx_int_list(graph, &shape.dims[dim + 1], shape.rank - dim - 1);
+    const char *sizes = onnx_add_node(graph, "Concat", parts);
+    onnx_set_int(graph, "axis", 0);
+    return sizes;
+}
+
+const char *onnx_reshape(OnnxGraph *graph, const char *x, Shape shape)
+{
+    enum { SAME_SIZE = 0 };
+    for (int k = 0; k < shape.rank; k++)
+        if (shape.dims[k] == ONNX_ROWS)
+            shape.dims[k] = SAME_SIZE;
+    return onnx_apply(graph, "Reshape", x, onnx_ints(graph, shape));
+}
+
+const char *onnx_transpose(OnnxGraph *graph, const char *x, Shape order)
+{
+    const char *y = onnx_apply(graph, "Transpose", x);
+    onnx_set_ints(graph, "perm", order);
+    return y;
+}
+
+const char *onnx_slice(OnnxGraph *graph, const char *x, int64_t dim, int64_t start, int64_t end)
+{
+    const char *starts = onnx_ints(graph, SHAPE(start)), *ends = onnx_ints(graph, SHAPE(end));
+    return onnx_apply(graph, "Slice", x, starts, ends, onnx_ints(graph, SHAPE(dim)));
+}
+
+Onnx__Element onnx_element(ElementType type)
+{
+    return type == TYPE_I32 ? ONNX__ELEMENT__INT64 : ONNX__ELEMENT__FLOAT;
 }
 
 Onnx__Port *onnx_port(Arena *arena, const char *name, ElementType type, Shape sample)
@@ -167,7 +251,7 @@ Onnx__Port *onnx_port(Arena *arena, const char *name, ElementType type, Shape sa
     }
     parts->shape.n_dims = (size_t)sample.rank + 1;
     parts->shape.dims = parts->list;
-    parts->tensor.element = type == TYPE_I32 ? ONNX__ELEMENT__INT64 : ONNX__ELEMENT__FLOAT;
+    parts->tensor.element = onnx_element(type);
     parts->tensor.shape = &parts->shape;
     parts->type.tensor = &parts->tensor;
     parts->port.type = &parts->type;

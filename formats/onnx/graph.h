@@ -11,6 +11,9 @@
 /* The first set of operators with LayerNormalization, and one that serving runtimes widely support. */
 enum { ONNX_OPERATOR_SET = 17, ONNX_IR_VERSION = 8 };
 
+/* In a shape: the number of samples, which stays free. Being the largest size, it broadcasts as it should. */
+#define ONNX_ROWS INT64_MAX
+
 typedef VEC(Onnx__Port *) PortVec;
 
 /* Start as (OnnxGraph){arena}. */
@@ -21,12 +24,13 @@ typedef struct {
     VEC(Onnx__Tensor *) constants;
     PortVec inputs, outputs;
     Map taken_names;
+    const char *rows; /* remembered by onnx_shape */
 } OnnxGraph;
 
 /* `wanted`, or with a number after it if that is taken. */
 const char *onnx_new_name(OnnxGraph *graph, const char *wanted);
 
-/* Adds a node and names its result. `operands` ends with NULL. */
+/* Adds a node and names its result. `operands` ends with NULL; "" leaves an optional one out. */
 const char *onnx_add_node(OnnxGraph *graph, const char *operation, const char *const *operands);
 #define onnx_apply(graph, operation, ...)                                                                    \
     onnx_add_node(graph, operation, (const char *const[]){__VA_ARGS__, NULL})
@@ -35,18 +39,34 @@ const char *onnx_add_node(OnnxGraph *graph, const char *operation, const char *c
 void onnx_set_int(OnnxGraph *graph, const char *attribute, int64_t value);
 void onnx_set_ints(OnnxGraph *graph, const char *attribute, Shape values);
 void onnx_set_float(OnnxGraph *graph, const char *attribute, double value);
+void onnx_set_text(OnnxGraph *graph, const char *attribute, const char *value);
 void onnx_set_float_tensor(OnnxGraph *graph, const char *attribute, double value);
-void onnx_name_result(OnnxGraph *graph, const char *name);
+/* Gives it one more result, and names that. */
+const char *onnx_add_result(OnnxGraph *graph);
+
+/* Makes `x` go by a name from onnx_new_name. Its node is changed if it is the last, and is not among the
+ * first `kept_nodes`. Otherwise this returns false. */
+bool onnx_rename(OnnxGraph *graph, int kept_nodes, const char *x, const char *name);
 
 /* Constants. A Shape serves as a short list of integers. */
 const char *onnx_floats(OnnxGraph *graph, Shape shape, const double *values);
 const char *onnx_float(OnnxGraph *graph, double value);
 const char *onnx_int(OnnxGraph *graph, int64_t value);
 const char *onnx_ints(OnnxGraph *graph, Shape values);
+const char *onnx_int_list(OnnxGraph *graph, const int64_t *values, int64_t count);
+
+/* The sizes as an operand. One may be ONNX_ROWS, once the graph has an input. */
+const char *onnx_shape(OnnxGraph *graph, Shape shape);
+/* A size of ONNX_ROWS must be where `x` has it. */
+const char *onnx_reshape(OnnxGraph *graph, const char *x, Shape shape);
+const char *onnx_transpose(OnnxGraph *graph, const char *x, Shape order);
+const char *onnx_slice(OnnxGraph *graph, const char *x, int64_t dim, int64_t start, int64_t end);
+
+/* Classes are int64, as ONNX's tools expect. */
+Onnx__Element onnx_element(ElementType type);
 
 /* A tensor without its bytes, which is no part of the graph. */
 Onnx__Tensor *onnx_tensor(Arena *arena, const char *name, Onnx__Element element, Shape shape);
 
-/* ONNX's ValueInfo: an input or output for any number of samples. Classes are int64, as ONNX's tools expect.
- */
+/* ONNX's ValueInfo: an input or output for any number of samples. */
 Onnx__Port *onnx_port(Arena *arena, const char *name, ElementType type, Shape sample);

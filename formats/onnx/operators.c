@@ -1,25 +1,18 @@
 #include "formats/onnx/operators.h"
 
-#include <math.h>
-
+#include "formats/onnx/formula.h"
+#include "formats/onnx/upsample.h"
+#include "graph/elementwise.h"
 #include "graph/ops/ops.h"
 
-/* As a size in Reshape: the operand's own, which keeps the batch free. */
-enum { SAME_SIZE = 0 };
-
-static Shape input_shape(const Translation *layer, int index)
+static const Value *input(const Translation *layer, int index)
 {
-    return node_input(layer->block, layer->node, index)->shape;
+    return node_input(layer->block, layer->node, index);
 }
 
 static Shape result_shape(const Translation *layer)
 {
-    return node_output(layer->block, layer->node, 0)->shape;
-}
-
-static bool has_rows(const Translation *layer, int index)
-{
-    return node_input(layer->block, layer->node, index)->kind == VALUE_ROWS;
+    return onnx_shape_of(node_output(layer->block, layer->node, 0));
 }
 
 static Shape ints_of(const Translation *layer, const char *attribute)
@@ -31,317 +24,295 @@ static Shape ints_of(const Translation *layer, const char *attribute)
     return ints;
 }
 
-static const char *apply_scalar(OnnxGraph *graph, const char *operation, const char *x, double number)
+static const char *swapped(OnnxGraph *graph, const char *x, int rank, int64_t first, int64_t second)
 {
-    return onnx_apply(graph, operation, x, onnx_float(graph, number));
+    Shape order = {.rank = rank};
+    for (int k = 0; k < rank; k++)
+        order.dims[k] = k;
+    order.dims[first] = second;
+    order.dims[second] = first;
+    return onnx_transpose(graph, x, order);
 }
 
-static const char *reshaped(OnnxGraph *graph, const char *x, Shape sample)
+static const char *direct(const Translation *layer, const char *operation)
 {
-    return onnx_apply(graph, "Reshape", x, onnx_ints(graph, shape_with_rows(SAME_SIZE, sample)));
+    return onnx_add_node(layer->graph, operation, layer->in);
 }
 
-static const char *permuted(OnnxGraph *graph, const char *x, Shape order)
+static const char *matrices(const Translation *layer, int index, bool is_transposed)
 {
-    const char *y = onnx_apply(graph, "Transpose", x);
-    onnx_set_ints(graph, "perm", order);
-    return y;
-}
-
-static const char *sliced(OnnxGraph *graph, const char *x, int64_t dim, int64_t start, int64_t end)
-{
-    const char *starts = onnx_ints(graph, SHAPE(start)), *ends = onnx_ints(graph, SHAPE(end));
-    return onnx_apply(graph, "Slice", x, starts, ends, onnx_ints(graph, SHAPE(dim)));
-}
-
-static const char *repeated_for_each_row(OnnxGraph *graph, const char *x, Shape sample)
-{
-    const char *shape = onnx_apply(graph, "Shape", graph->inputs.items[0]->name);
-    onnx_set_int(graph, "end", 1);
-    if (sample.rank) {
-        shape = onnx_apply(graph, "Concat", shape, onnx_ints(graph, sample));
-        onnx_set_int(graph, "axis", 0);
-    }
-    return onnx_apply(graph, "Expand", x, shape);
+    int rank = input(layer, index)->shape.rank;
+    return is_transposed ? swapped(layer->graph, layer->in[index], rank, rank - 2, rank - 1)
+                         : layer->in[index];
 }
 
 /* The weight keeps PyTorch's layout, so that a shared one is stored once; runtimes fold the Transpose. */
-static void linear_as_matmul(const Translation *layer, bool is_transposed)
+static const char *linear(const Translation *layer, const char *operation)
 {
     OnnxGraph *graph = layer->graph;
-    const char *weight = is_transposed ? layer->in[1] : permuted(graph, layer->in[1], SHAPE(1, 0));
-    const char *product = onnx_apply(graph, "MatMul", layer->in[0], weight);
-    if (layer->in[2])
-        onnx_apply(graph, "Add", product, layer->in[2]);
-}
-
-static void linear(const Translation *layer, const char *operation)
-{
     bool is_transposed = node_flag(layer->node, "transposed");
     if (result_shape(layer).rank > 2) {
-        linear_as_matmul(layer, is_transposed);
-        return;
+        const char *product = onnx_apply(graph, "MatMul", layer->in[0], matrices(layer, 1, !is_transposed));
+        return layer->in[2] ? onnx_apply(graph, "Add", product, layer->in[2]) : product;
     }
-    onnx_add_node(layer->graph, operation, layer->in);
-    onnx_set_int(layer->graph, "transB", !is_transposed);
+    const char *y = direct(layer, operation);
+    onnx_set_int(graph, "transB", !is_transposed);
+    return y;
 }
 
-static void direct(const Translation *layer, const char *operation)
+static const char *matmul(const Translation *layer, const char *operation)
 {
-    onnx_add_node(layer->graph, operation, layer->in);
+    const char *a = matrices(layer, 0, node_flag(layer->node, "transpose_a"));
+    const char *b = matrices(layer, 1, node_flag(layer->node, "transpose_b"));
+    return onnx_apply(layer->graph, operation, a, b);
 }
 
-static void over_windows(const Translation *layer, const char *operation)
+static const char *over_windows(const Translation *layer, const char *operation)
 {
-    Shape padding = ints_of(layer, "padding");
-    direct(layer, operation);
+    Shape padding = ints_of(layer, "padding"), both_ends = {.rank = 2 * padding.rank};
+    for (int k = 0; k < both_ends.rank; k++)
+        both_ends.dims[k] = padding.dims[k % padding.rank];
+    const char *y = direct(layer, operation);
     onnx_set_ints(layer->graph, "kernel_shape", ints_of(layer, "kernel_size"));
     onnx_set_ints(layer->graph, "strides", ints_of(layer, "stride"));
-    onnx_set_ints(layer->graph, "pads",
-                  SHAPE(padding.dims[0], padding.dims[1], padding.dims[0], padding.dims[1]));
+    onnx_set_ints(layer->graph, "pads", both_ends);
+    return y;
 }
 
-static void convolution(const Translation *layer, const char *operation)
+static const char *convolution(const Translation *layer, const char *operation)
 {
-    over_windows(layer, operation);
+    const char *y = over_windows(layer, operation);
     onnx_set_ints(layer->graph, "dilations", ints_of(layer, "dilation"));
     onnx_set_int(layer->graph, "group", node_int(layer->node, "groups"));
+    return y;
 }
 
-static void average_pool(const Translation *layer, const char *operation)
+/* The output padding is what the result has beyond the last window. */
+static const char *transposed_convolution(const Translation *layer, const char *operation)
 {
-    over_windows(layer, operation);
+    const Node *node = layer->node;
+    Shape extra = {.rank = 2};
+    for (int axis = 0; axis < 2; axis++)
+        extra.dims[axis] = result_shape(layer).dims[2 + axis] + 2 * node_size(node, "padding", axis) -
+                           (input(layer, 0)->shape.dims[2 + axis] - 1) * node_size(node, "stride", axis) -
+                           (node_size(node, "kernel_size", axis) - 1) * node_size(node, "dilation", axis) - 1;
+    const char *y = convolution(layer, operation);
+    onnx_set_ints(layer->graph, "output_padding", extra);
+    return y;
+}
+
+static const char *average_pool(const Translation *layer, const char *operation)
+{
+    const char *y = over_windows(layer, operation);
     onnx_set_int(layer->graph, "count_include_pad", true);
+    return y;
 }
 
-static void global_pool(const Translation *layer, const char *operation)
+static const char *global_pool(const Translation *layer, const char *operation)
 {
-    onnx_apply(layer->graph, "Flatten", onnx_apply(layer->graph, operation, layer->in[0]));
+    return onnx_apply(layer->graph, "Flatten", direct(layer, operation));
 }
 
-static void with_epsilon(const Translation *layer, const char *operation)
+static const char *with_float(const Translation *layer, const char *operation, const char *attribute,
+                              double number)
 {
-    direct(layer, operation);
-    onnx_set_float(layer->graph, "epsilon", node_number(layer->node, "eps"));
+    const char *y = direct(layer, operation);
+    onnx_set_float(layer->graph, attribute, number);
+    return y;
 }
 
-static void rms_norm(const Translation *layer, const char *operation)
+static const char *with_epsilon(const Translation *layer, const char *operation)
+{
+    return with_float(layer, operation, "epsilon", node_number(layer->node, "eps"));
+}
+
+/* In the form that runtimes fuse. */
+static const char *rms_norm(const Translation *layer, const char *operation)
 {
     OnnxGraph *graph = layer->graph;
-    const char *x = layer->in[0],
-               *mean_square = onnx_apply(graph, operation, apply_scalar(graph, "Pow", x, 2));
+    const char *x = layer->in[0];
+    const char *mean_square = onnx_apply(graph, operation, onnx_apply(graph, "Pow", x, onnx_float(graph, 2)));
     onnx_set_ints(graph, "axes", SHAPE(-1));
-    const char *root =
-        onnx_apply(graph, "Sqrt", apply_scalar(graph, "Add", mean_square, node_number(layer->node, "eps")));
-    onnx_apply(graph, "Mul", onnx_apply(graph, "Div", x, root), layer->in[1]);
+    return onnx_compute(graph, "x, weight, mean_square, eps: x / sqrt(mean_square + eps) * weight", x,
+                        layer->in[1], mean_square, onnx_float(graph, node_number(layer->node, "eps")));
 }
 
-static void embedding(const Translation *layer, const char *operation)
+static const char *embedding(const Translation *layer, const char *operation)
 {
-    onnx_apply(layer->graph, operation, layer->in[1], layer->in[0]);
+    return onnx_apply(layer->graph, operation, layer->in[1], layer->in[0]);
 }
 
-static void positional_embedding(const Translation *layer, const char *operation)
+static const char *positional_embedding(const Translation *layer, const char *operation)
 {
     int64_t length = result_shape(layer).dims[1];
     const char *table = layer->in[1];
-    if (length < input_shape(layer, 1).dims[0])
-        table = sliced(layer->graph, table, 0, 0, length);
-    onnx_apply(layer->graph, operation, layer->in[0], table);
+    if (length < input(layer, 1)->shape.dims[0])
+        table = onnx_slice(layer->graph, table, 0, 0, length);
+    return onnx_apply(layer->graph, operation, layer->in[0], table);
 }
 
-/* q, k or v, as [batch, heads, length, features], or with the last two swapped for k. */
-static const char *split_heads(const Translation *layer, int part)
+static const char *leaky_relu(const Translation *layer, const char *operation)
 {
-    enum { KEYS = 1 };
-    bool is_packed = layer->node->in.count == 1;
-    int64_t width = result_shape(layer).dims[2], heads = node_int(layer->node, "num_heads");
-    const char *x =
-        is_packed ? sliced(layer->graph, layer->in[0], 2, part * width, (part + 1) * width) : layer->in[part];
-    x = reshaped(layer->graph, x, SHAPE(SAME_SIZE, heads, width / heads));
-    return permuted(layer->graph, x, part == KEYS ? SHAPE(0, 2, 3, 1) : SHAPE(0, 2, 1, 3));
+    return with_float(layer, operation, "alpha", node_number(layer->node, "negative_slope"));
 }
 
-/* Made by the graph, since a stored mask would grow with the square of the length. */
-static const char *causal_mask(OnnxGraph *graph, int64_t queries, int64_t keys)
+static const char *elu(const Translation *layer, const char *operation)
 {
-    const char *all = onnx_apply(graph, "ConstantOfShape", onnx_ints(graph, SHAPE(queries, keys)));
-    onnx_set_float_tensor(graph, "value", -INFINITY);
-    return onnx_apply(graph, "Trilu", all, onnx_int(graph, 1));
+    return with_float(layer, operation, "alpha", node_number(layer->node, "alpha"));
 }
 
-static void attention(const Translation *layer, const char *operation)
+static const char *hardsigmoid(const Translation *layer, const char *operation)
 {
-    OnnxGraph *graph = layer->graph;
-    Shape y = result_shape(layer);
-    const char *queries = split_heads(layer, 0), *keys = split_heads(layer, 1),
-               *values = split_heads(layer, 2);
-    double features = (double)y.dims[2] / node_number(layer->node, "num_heads");
-    const char *scores =
-        apply_scalar(graph, "Div", onnx_apply(graph, "MatMul", queries, keys), sqrt(features));
-    if (node_flag(layer->node, "causal")) {
-        int64_t key_count = input_shape(layer, layer->node->in.count - 1).dims[1];
-        scores = onnx_apply(graph, "Add", scores, causal_mask(graph, y.dims[1], key_count));
-    }
-    const char *mixed = onnx_apply(graph, "MatMul", onnx_apply(graph, operation, scores), values);
-    reshaped(graph, permuted(graph, mixed, SHAPE(0, 2, 1, 3)), shape_of_sample(y));
+    return with_float(layer, operation, "alpha", 1.0 / 6);
 }
 
-static void leaky_relu(const Translation *layer, const char *operation)
+static const char *relu6(const Translation *layer, const char *operation)
 {
-    direct(layer, operation);
-    onnx_set_float(layer->graph, "alpha", node_number(layer->node, "negative_slope"));
+    const char *low = onnx_float(layer->graph, 0), *high = onnx_float(layer->graph, 6);
+    return onnx_apply(layer->graph, operation, layer->in[0], low, high);
 }
 
-static void silu(const Translation *layer, const char *operation)
+static const char *along_dim(const Translation *layer, const char *operation)
 {
-    onnx_apply(layer->graph, "Mul", layer->in[0], onnx_apply(layer->graph, operation, layer->in[0]));
-}
-
-static void gelu(const Translation *layer, const char *operation)
-{
-    OnnxGraph *graph = layer->graph;
-    const char *x = layer->in[0], *curve;
-    if (node_flag(layer->node, "approximate")) {
-        const char *cubic = apply_scalar(graph, "Mul", apply_scalar(graph, "Pow", x, 3), 0.044715);
-        const char *inner = apply_scalar(graph, "Mul", onnx_apply(graph, "Add", x, cubic), sqrt(2 / M_PI));
-        curve = onnx_apply(graph, "Tanh", inner);
-    } else {
-        curve = onnx_apply(graph, operation, apply_scalar(graph, "Div", x, M_SQRT2));
-    }
-    /* Halving comes last: onnxruntime would merge two nodes' x / 2, then lose it in fusing one of them. */
-    apply_scalar(graph, "Mul", onnx_apply(graph, "Mul", x, apply_scalar(graph, "Add", curve, 1)), 0.5);
-}
-
-static void along_dim(const Translation *layer, const char *operation)
-{
-    direct(layer, operation);
+    const char *y = direct(layer, operation);
     onnx_set_int(layer->graph, "axis", node_int(layer->node, "dim"));
-}
-
-static const char *combined(const Translation *layer, const char *operation)
-{
-    const char *y = layer->in[0];
-    bool any_has_rows = has_rows(layer, 0);
-    for (int k = 1; layer->in[k]; k++) {
-        y = onnx_apply(layer->graph, operation, y, layer->in[k]);
-        any_has_rows |= has_rows(layer, k);
-    }
-    return any_has_rows ? y : repeated_for_each_row(layer->graph, y, shape_of_sample(result_shape(layer)));
-}
-
-static void arithmetic(const Translation *layer, const char *operation)
-{
-    combined(layer, operation);
-}
-
-static void average(const Translation *layer, const char *operation)
-{
-    apply_scalar(layer->graph, "Div", combined(layer, operation), layer->node->in.count);
-}
-
-static void scale(const Translation *layer, const char *operation)
-{
-    const char *y = apply_scalar(layer->graph, operation, layer->in[0], node_number(layer->node, "factor"));
-    if (node_number(layer->node, "offset") != 0)
-        apply_scalar(layer->graph, "Add", y, node_number(layer->node, "offset"));
-}
-
-static void mean(const Translation *layer, const char *operation)
-{
-    direct(layer, operation);
-    onnx_set_ints(layer->graph, "axes", ints_of(layer, "dim"));
-    onnx_set_int(layer->graph, "keepdims", node_flag(layer->node, "keepdim"));
+    return y;
 }
 
 /* In this operator set, ReduceSum alone takes its axes as an operand. */
-static void sum(const Translation *layer, const char *operation)
+static const char *summed(OnnxGraph *graph, const char *x, Shape axes)
 {
-    onnx_apply(layer->graph, operation, layer->in[0], onnx_ints(layer->graph, ints_of(layer, "dim")));
-    onnx_set_int(layer->graph, "keepdims", node_flag(layer->node, "keepdim"));
+    return onnx_apply(graph, "ReduceSum", x, onnx_ints(graph, axes));
 }
 
-static void concat(const Translation *layer, const char *operation)
+static const char *reduced(OnnxGraph *graph, const char *operation, const char *x, Shape axes)
 {
-    const char **parts = arena_new(layer->graph->arena, const char *, layer->node->in.count + 1);
-    for (int k = 0; layer->in[k]; k++) {
-        Shape sample = shape_of_sample(shape_padded(input_shape(layer, k), result_shape(layer).rank));
-        parts[k] =
-            has_rows(layer, k) ? layer->in[k] : repeated_for_each_row(layer->graph, layer->in[k], sample);
+    const char *y = onnx_apply(graph, operation, x);
+    onnx_set_ints(graph, "axes", axes);
+    return y;
+}
+
+/* ONNX does not say what a NaN does to a maximum, and runtimes lose it. A sum keeps it. */
+static const char *extreme(OnnxGraph *graph, const char *operation, const char *x, Shape axes)
+{
+    const char *y = reduced(graph, operation, x, axes);
+    const char *nans = onnx_apply(graph, "IsNaN", x);
+    nans = onnx_apply(graph, "Where", nans, x, onnx_float(graph, 0));
+    return onnx_apply(graph, "Add", y, summed(graph, nans, axes));
+}
+
+/* The result of a `reduce`'s formula, as floats of the shape that it is reduced from. */
+static OnnxValue terms_of(const Translation *layer)
+{
+    OnnxGraph *graph = layer->graph;
+    int count = layer->node->in.count;
+    OnnxValue *inputs = arena_new(graph->arena, OnnxValue, count);
+    Shape shape = {0};
+    for (int k = 0; k < count; k++) {
+        inputs[k] = onnx_value(layer->in[k], input(layer, k));
+        shape = shape_union(shape, inputs[k].shape);
     }
-    along_dim(&(Translation){layer->graph, layer->block, layer->node, parts}, operation);
+    Formula formula = node_formula(graph->arena, layer->node);
+    OnnxValue terms = *onnx_formula(graph, &formula, inputs, count, shape);
+    terms.name = onnx_cast(graph, terms, ONNX__ELEMENT__FLOAT);
+    return (OnnxValue){onnx_expand(graph, terms, shape), ONNX__ELEMENT__FLOAT, .shape = shape};
 }
 
-static void slice(const Translation *layer, const char *operation)
+static const char *reduce(const Translation *layer, const char *operation)
+{
+    OnnxGraph *graph = layer->graph;
+    OnnxValue terms = terms_of(layer);
+    Shape kept = result_shape(layer), axes = {0};
+    double factor = node_number(layer->node, "factor"), count = 1;
+    for (int dim = 1; dim < kept.rank; dim++)
+        if (kept.dims[dim] != terms.shape.dims[dim]) {
+            axes.dims[axes.rank++] = dim;
+            count *= (double)terms.shape.dims[dim];
+        }
+    const char *y = terms.name;
+    DfrunReduction reduction = (DfrunReduction)node_int(layer->node, "operation");
+    if (axes.rank && reduction != DFRUN_REDUCE_SUM)
+        y = extreme(graph, reduction == DFRUN_REDUCE_MAX ? "ReduceMax" : "ReduceMin", y, axes);
+    else if (axes.rank && factor == 1 / count)
+        return reduced(graph, operation, y, axes);
+    else if (axes.rank)
+        y = summed(graph, y, axes);
+    return factor == 1 ? y : onnx_apply(graph, "Mul", y, onnx_float(graph, factor));
+}
+
+static const char *concat(const Translation *layer, const char *operation)
+{
+    Translation repeated = *layer;
+    const char **parts = arena_new(layer->graph->arena, const char *, layer->node->in.count + 1);
+    int64_t dim = node_int(layer->node, "dim");
+    for (int k = 0; layer->in[k]; k++) {
+        Shape part = result_shape(layer);
+        part.dims[dim] = shape_padded(input(layer, k)->shape, part.rank).dims[dim];
+        parts[k] = onnx_expand(layer->graph, onnx_value(layer->in[k], input(layer, k)), part);
+    }
+    repeated.in = parts;
+    return along_dim(&repeated, operation);
+}
+
+static const char *slice(const Translation *layer, const char *operation)
 {
     (void)operation;
     const Node *node = layer->node;
-    sliced(layer->graph, layer->in[0], node_int(node, "dim"), node_int(node, "start"), node_int(node, "end"));
+    return onnx_slice(layer->graph, layer->in[0], node_int(node, "dim"), node_int(node, "start"),
+                      node_int(node, "end"));
 }
 
-static void transpose(const Translation *layer, const char *operation)
-{
-    Shape order = result_shape(layer), swapped = ints_of(layer, "dims");
-    for (int k = 0; k < order.rank; k++) {
-        order.dims[k] = k;
-        if (k == swapped.dims[0])
-            order.dims[k] = swapped.dims[1];
-        else if (k == swapped.dims[1])
-            order.dims[k] = swapped.dims[0];
-    }
-    direct(layer, operation);
-    onnx_set_ints(layer->graph, "perm", order);
-}
-
-static void reshape(const Translation *layer, const char *operation)
+static const char *transpose(const Translation *layer, const char *operation)
 {
     (void)operation;
-    reshaped(layer->graph, layer->in[0], shape_of_sample(result_shape(layer)));
+    Shape dims = ints_of(layer, "dims");
+    return swapped(layer->graph, layer->in[0], result_shape(layer).rank, dims.dims[0], dims.dims[1]);
+}
+
+static const char *reshape(const Translation *layer, const char *operation)
+{
+    (void)operation;
+    return onnx_reshape(layer->graph, layer->in[0], result_shape(layer));
 }
 
 typedef struct {
     const Op *op;
-    void (*translate)(const Translation *layer, const char *operation);
+    const char *(*translate)(const Translation *layer, const char *operation);
     const char *operation; /* its main ONNX operator */
 } OnnxRule;
 
 static const OnnxRule rules[] = {
+    {&op_reduce, reduce, "ReduceMean"},
     {&op_linear, linear, "Gemm"},
-    {&op_matmul, direct, "MatMul"},
+    {&op_matmul, matmul, "MatMul"},
+    {&op_conv1d, convolution, "Conv"},
     {&op_conv2d, convolution, "Conv"},
+    {&op_conv2d_grad_input, transposed_convolution, "ConvTranspose"},
+    {&op_conv_transpose2d, transposed_convolution, "ConvTranspose"},
+    {&op_max_pool1d, over_windows, "MaxPool"},
     {&op_max_pool2d, over_windows, "MaxPool"},
+    {&op_avg_pool1d, average_pool, "AveragePool"},
     {&op_avg_pool2d, average_pool, "AveragePool"},
     {&op_global_avg_pool, global_pool, "GlobalAveragePool"},
+    {&op_upsample, onnx_upsample, "Resize"},
     {&op_batch_norm, with_epsilon, "BatchNormalization"},
     {&op_layer_norm, with_epsilon, "LayerNormalization"},
     {&op_rms_norm, rms_norm, "ReduceMean"},
     {&op_embedding, embedding, "Gather"},
     {&op_positional_embedding, positional_embedding, "Add"},
-    {&op_attention, attention, "Softmax"},
-    {&op_relu, direct, "Relu"},
     {&op_leaky_relu, leaky_relu, "LeakyRelu"},
-    {&op_silu, silu, "Sigmoid"},
-    {&op_gelu, gelu, "Erf"},
-    {&op_sigmoid, direct, "Sigmoid"},
-    {&op_tanh, direct, "Tanh"},
+    {&op_elu, elu, "Elu"},
+    {&op_relu6, relu6, "Clip"},
+    {&op_hardsigmoid, hardsigmoid, "HardSigmoid"},
+    {&op_hardswish, direct, "HardSwish"},
+    {&op_softplus, direct, "Softplus"},
     {&op_softmax, along_dim, "Softmax"},
     {&op_log_softmax, along_dim, "LogSoftmax"},
-    {&op_dropout, direct, "Identity"},
-    {&op_add, arithmetic, "Add"},
-    {&op_average, average, "Add"},
-    {&op_sub, arithmetic, "Sub"},
-    {&op_mul, arithmetic, "Mul"},
-    {&op_scale, scale, "Mul"},
-    {&op_mean, mean, "ReduceMean"},
-    {&op_sum, sum, "ReduceSum"},
     {&op_concat, concat, "Concat"},
     {&op_slice, slice, "Slice"},
     {&op_transpose, transpose, "Transpose"},
     {&op_reshape, reshape, "Reshape"},
     {&op_flatten, reshape, "Reshape"},
-    {&op_identity, direct, "Identity"},
-    {&op_stop_gradient, direct, "Identity"},
-    {&op_copy, direct, "Identity"},
 };
 
 static const OnnxRule *rule_for(const Op *op)
@@ -352,14 +323,49 @@ static const OnnxRule *rule_for(const Op *op)
     return NULL;
 }
 
-bool onnx_can_translate(const Op *op)
+bool onnx_has_rule(const Op *op)
 {
-    return rule_for(op) != NULL;
+    return op->passes_through || rule_for(op);
 }
 
-void onnx_translate(const Translation *layer)
+bool onnx_can_translate(const Node *node)
 {
-    const OnnxRule *rule = rule_for(layer->node->op);
+    return onnx_has_rule(node->op) || node_is_elementwise(node);
+}
+
+static void apply_rule(const OnnxRule *rule, OnnxGraph *graph, const Block *block, const Node *node,
+                       OnnxValue *values)
+{
+    const char **in = arena_new(graph->arena, const char *, node->in.count + 1);
+    const char **out = arena_new(graph->arena, const char *, node->out.count);
+    for (int k = 0; k < node->in.count; k++)
+        in[k] = onnx_dense(graph, &values[node->in.items[k]], node_input(block, node, k));
+    out[0] = rule->translate(&(Translation){graph, block, node, in, out}, rule->operation);
+    for (int k = 0; k < node->out.count; k++)
+        values[node->out.items[k]] = onnx_value(out[k], node_output(block, node, k));
+}
+
+static void apply_formula(OnnxGraph *graph, const Block *block, const Node *node, OnnxValue *values)
+{
+    Arena scratch = {0};
+    OnnxValue *inputs = arena_new(&scratch, OnnxValue, node->in.count);
+    for (int k = 0; k < node->in.count; k++)
+        inputs[k] = values[node->in.items[k]];
+    Formula formula = node_formula(&scratch, node);
+    const OnnxValue *results =
+        onnx_formula(graph, &formula, inputs, node->in.count, onnx_shape_of(node_output(block, node, 0)));
+    for (int k = 0; k < node->out.count; k++)
+        values[node->out.items[k]] = results[k];
+    arena_free(&scratch);
+}
+
+void onnx_translate(OnnxGraph *graph, const Block *block, const Node *node, OnnxValue *values)
+{
+    const OnnxRule *rule = rule_for(node->op);
     if (rule)
-        rule->translate(layer, rule->operation);
+        apply_rule(rule, graph, block, node, values);
+    else if (node->op->passes_through)
+        values[node->out.items[0]] = values[node->in.items[0]];
+    else
+        apply_formula(graph, block, node, values);
 }

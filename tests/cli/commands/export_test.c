@@ -83,6 +83,61 @@ Test(export, holds_only_what_the_chosen_output_needs_and_shared_weights_once)
     cr_expect_str_eq(graph->nodes[1]->inputs[1], "first.weight");
 }
 
+/* Trains the layers before a linear one named y, and exports them. */
+static const Onnx__Graph *export_layers(const char *inputs, const char *layers, const char *flags)
+{
+    scratch_text("model.yaml", arena_printf(test_arena(),
+                                            "inputs: {%s, target: {shape: [1]}}\n"
+                                            "data: {train: {synthetic: 32}}\n"
+                                            "net:\n%s"
+                                            "  - flatten\n"
+                                            "  - {op: linear, name: y, out_features: 1}\n"
+                                            "  - {op: mse_loss, in: [y, target]}\n",
+                                            inputs, layers));
+    dfrun_ok("train model.yaml --out run");
+    dfrun_ok("export model.yaml --weights run --to net.onnx %s", flags);
+    return read_model()->graph;
+}
+
+Test(export, leaves_out_inputs_that_only_training_reads)
+{
+    const Onnx__Graph *graph =
+        export_layers("like: {shape: [4]}, hint: {shape: [4]}, x: {shape: [4]}",
+                      "  - {op: noise, in: like, distribution: uniform}\n"
+                      "  - {op: formula, value: x * noise + (hint if training else 0)}\n",
+                      "--output formula");
+    cr_assert_eq(graph->n_inputs, 1);
+    cr_expect_str_eq(graph->inputs[0]->name, "x");
+    cr_expect_str_eq(operations_of(graph), "Mul");
+}
+
+Test(export, decomposes_the_layers_that_onnx_lacks_and_no_others)
+{
+    const Onnx__Graph *graph = export_layers("x: {shape: [2, 6]}",
+                                             "  - {op: conv1d, out_channels: 2, kernel_size: 3}\n"
+                                             "  - hardswish\n"
+                                             "  - silu\n"
+                                             "  - dropout\n"
+                                             "  - {op: pad, pad: [1, 0]}\n"
+                                             "  - {op: mean, dim: 2, keepdim: true}\n",
+                                             "--output mean");
+    cr_expect_str_eq(operations_of(graph),
+                     "Conv HardSwish Sigmoid Mul Shape Concat Expand Concat ReduceMean");
+    cr_expect_str_eq(graph->nodes[graph->n_nodes - 1]->outputs[0], "mean");
+}
+
+Test(export, gathers_pixels_where_resize_would_read_others)
+{
+    const Onnx__Graph *graph = export_layers("x: {shape: [1, 2, 3]}",
+                                             "  - {op: upsample, scale_factor: [2, 1]}\n"
+                                             "  - {op: upsample, name: odd, scale_factor: 1.5}\n",
+                                             "--output odd");
+    cr_assert_str_eq(operations_of(graph), "Resize Gather Gather");
+    const Onnx__Tensor *columns = graph->initializers[graph->n_initializers - 1];
+    cr_assert_eq(columns->dims[0], 4);
+    cr_expect_arr_eq(columns->bytes.data, ((int64_t[]){0, 0, 1, 2}), 4 * sizeof(int64_t));
+}
+
 static bool is_known(Map *names, const char *name)
 {
     bool was_known = map_get(names, name) != NONE;
@@ -104,8 +159,10 @@ Test(export, defines_each_value_once_and_before_its_use_for_every_op)
     for (size_t k = 0; k < graph->n_nodes; k++) {
         const Onnx__Node *node = graph->nodes[k];
         for (size_t j = 0; j < node->n_inputs; j++)
-            cr_expect(is_known(&names, node->inputs[j]), "%s reads %s", node->name, node->inputs[j]);
-        cr_expect_not(is_known(&names, node->output), "%s", node->output);
+            cr_expect(!*node->inputs[j] || is_known(&names, node->inputs[j]), "%s reads %s", node->name,
+                      node->inputs[j]);
+        for (size_t j = 0; j < node->n_outputs; j++)
+            cr_expect_not(is_known(&names, node->outputs[j]), "%s", node->outputs[j]);
     }
     cr_assert_eq(graph->n_outputs, 3);
     for (size_t k = 0; k < graph->n_outputs; k++)

@@ -4,20 +4,58 @@
 
 #include "formats/onnx/file.h"
 #include "formats/onnx/operators.h"
+#include "graph/elementwise.h"
+#include "graph/ops/ops.h"
 #include "tests/support/scratch.h"
 
-Test(onnx, has_a_form_for_every_layer_and_the_net_of_every_op_tries_it)
+Test(onnx, has_a_rule_for_each_layer_that_needs_one_and_the_net_of_every_op_tries_each_rule)
 {
     const char *net = read_whole("interop/every_op.yaml", NULL);
     for (int k = 0; k < op_count; k++) {
-        const char *name = all_ops[k]->name;
-        if (all_ops[k]->role != ROLE_LAYER)
+        const Op *op = all_ops[k];
+        if (op->role != ROLE_LAYER)
             continue;
-        cr_expect(onnx_can_translate(all_ops[k]), "%s needs a rule in formats/onnx/operators.c", name);
-        cr_expect(strstr(net, label_printf("- %s\n", name).text) ||
-                      strstr(net, label_printf("op: %s,", name).text),
-                  "%s needs a node in interop/every_op.yaml", name);
+        if (onnx_has_rule(op))
+            cr_expect(strstr(net, label_printf("- %s\n", op->name).text) ||
+                          strstr(net, label_printf("op: %s,", op->name).text),
+                      "%s needs a node in interop/every_op.yaml", op->name);
+        else
+            cr_expect(op->formula || op->decompose,
+                      "%s needs a formula, a decomposition, or a rule in formats/onnx/operators.c", op->name);
     }
+}
+
+/* Of a `map` over [rows, 3], with any number of results. */
+static OnnxValue *translate_map(OnnxGraph *graph, Block *block, const Formula *formula)
+{
+    Node node = node_make(&op_map, formula_settings(test_arena(), &op_map, formula));
+    for (int k = 0; k < formula->results.count; k++)
+        vec_push(test_arena(), &node.out,
+                 block_add_value(block, value_make("y", TYPE_F32, VALUE_ROWS, SHAPE(8, 3))));
+    vec_push(test_arena(), &graph->inputs, onnx_port(test_arena(), "x", TYPE_F32, SHAPE(5)));
+    OnnxValue *values = arena_new(test_arena(), OnnxValue, block->values.count);
+    onnx_translate(graph, block, &node, values);
+    return values;
+}
+
+Test(onnx, takes_the_rows_of_a_map_without_inputs_from_the_input_of_the_file)
+{
+    Formula formula = {.arena = test_arena()};
+    formula_add_result(&formula, formula_constant(&formula, 7));
+    formula_add_result(&formula, formula_index(&formula, 0));
+    OnnxGraph graph = {test_arena(), .scope = "node"};
+    Block block = {.arena = test_arena()};
+    OnnxValue *values = translate_map(&graph, &block, &formula);
+    cr_expect(shape_equal(values[1].shape, SHAPE(ONNX_ROWS, 1)));
+    cr_expect_str_eq(graph.nodes.items[0]->operation, "Shape");
+    cr_expect_str_eq(graph.nodes.items[0]->inputs[0], "x");
+
+    const char *dense = onnx_dense(&graph, &values[0], &block.values.items[0]);
+    const Onnx__Node *sizes = graph.nodes.items[graph.nodes.count - 2];
+    cr_expect_str_eq(vec_last(graph.nodes)->operation, "Expand");
+    cr_expect_str_eq(vec_last(graph.nodes)->inputs[1], sizes->outputs[0]);
+    cr_expect_str_eq(sizes->inputs[0], graph.nodes.items[0]->outputs[0]);
+    cr_expect_str_eq(onnx_dense(&graph, &values[0], &block.values.items[0]), dense);
 }
 
 Test(onnx, never_gives_a_name_twice)
