@@ -151,6 +151,33 @@ static const char *positional_embedding(const Translation *layer, const char *op
     return onnx_apply(layer->graph, operation, layer->in[0], table);
 }
 
+/* The result of the node's formula, as floats of the shape that its inputs broadcast to. */
+static OnnxValue formula_result(const Translation *layer)
+{
+    OnnxGraph *graph = layer->graph;
+    int count = layer->node->in.count;
+    OnnxValue *inputs = arena_new(graph->arena, OnnxValue, count);
+    Shape shape = {0};
+    for (int k = 0; k < count; k++) {
+        inputs[k] = onnx_value(layer->in[k], input(layer, k));
+        shape = shape_union(shape, inputs[k].shape);
+    }
+    Formula formula = node_formula(graph->arena, layer->node);
+    OnnxValue terms = *onnx_formula(graph, &formula, inputs, count, shape);
+    terms.name = onnx_cast(graph, terms, ONNX__ELEMENT__FLOAT);
+    return (OnnxValue){onnx_expand(graph, terms, shape), ONNX__ELEMENT__FLOAT, .shape = shape};
+}
+
+/* This operator set has no Gelu, but runtimes recognise the exact one in this form. Halving comes last:
+ * onnxruntime would merge two nodes' x / 2, then lose it in fusing one of them. */
+static const char *gelu(const Translation *layer, const char *operation)
+{
+    (void)operation;
+    if (node_flag(layer->node, "approximate"))
+        return formula_result(layer).name;
+    return onnx_compute(layer->graph, "x: x * (erf(x / sqrt(2)) + 1) * 0.5", layer->in[0]);
+}
+
 static const char *leaky_relu(const Translation *layer, const char *operation)
 {
     return with_float(layer, operation, "alpha", node_number(layer->node, "negative_slope"));
@@ -201,27 +228,10 @@ static const char *extreme(OnnxGraph *graph, const char *operation, const char *
     return onnx_apply(graph, "Add", y, summed(graph, nans, axes));
 }
 
-/* The result of a `reduce`'s formula, as floats of the shape that it is reduced from. */
-static OnnxValue terms_of(const Translation *layer)
-{
-    OnnxGraph *graph = layer->graph;
-    int count = layer->node->in.count;
-    OnnxValue *inputs = arena_new(graph->arena, OnnxValue, count);
-    Shape shape = {0};
-    for (int k = 0; k < count; k++) {
-        inputs[k] = onnx_value(layer->in[k], input(layer, k));
-        shape = shape_union(shape, inputs[k].shape);
-    }
-    Formula formula = node_formula(graph->arena, layer->node);
-    OnnxValue terms = *onnx_formula(graph, &formula, inputs, count, shape);
-    terms.name = onnx_cast(graph, terms, ONNX__ELEMENT__FLOAT);
-    return (OnnxValue){onnx_expand(graph, terms, shape), ONNX__ELEMENT__FLOAT, .shape = shape};
-}
-
 static const char *reduce(const Translation *layer, const char *operation)
 {
     OnnxGraph *graph = layer->graph;
-    OnnxValue terms = terms_of(layer);
+    OnnxValue terms = formula_result(layer);
     Shape kept = result_shape(layer), axes = {0};
     double factor = node_number(layer->node, "factor"), count = 1;
     for (int dim = 1; dim < kept.rank; dim++)
@@ -300,6 +310,7 @@ static const OnnxRule rules[] = {
     {&op_rms_norm, rms_norm, "ReduceMean"},
     {&op_embedding, embedding, "Gather"},
     {&op_positional_embedding, positional_embedding, "Add"},
+    {&op_gelu, gelu, "Erf"},
     {&op_leaky_relu, leaky_relu, "LeakyRelu"},
     {&op_elu, elu, "Elu"},
     {&op_relu6, relu6, "Clip"},
