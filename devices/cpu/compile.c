@@ -22,7 +22,7 @@ static void compile_group(Compiler *compiler, const FusionGroup *group)
             compiler->values[value_root(compiler->block, *value)].version++;
         return;
     }
-    LowerOp *lower = lowering_for(anchor->op);
+    LowerOp *lower = lowering_for(anchor);
     if (!lower) {
         error_set(compiler->error, STATUS_DEVICE, "the CPU has no kernel for %s", anchor->op->name);
         compiler->has_failed = true;

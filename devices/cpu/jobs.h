@@ -6,7 +6,7 @@
  * channel. A plane is one [positions, lanes] of it. */
 #pragma once
 
-#include "devices/cpu/activations.h"
+#include "devices/cpu/formula_jobs.h"
 #include "devices/cpu/recurrent_jobs.h"
 #include "devices/cpu/sequence_jobs.h"
 #include "devices/cpu/threads.h"
@@ -18,61 +18,42 @@ typedef uint16_t Pixel;
 typedef float Pixel;
 #endif
 
-/* Element by element: out = f(first, [second]). Tasks are elements. */
+/* Tasks are elements. Without `in`, for `zero`. */
 typedef struct {
-    const Pixel *first, *second;
+    const Pixel *in;
     Pixel *out;
-    float factor, offset;
-} MapJob;
+} CopyJob;
 
-/* out = factor · Σ terms, added from the left. Tasks are elements. */
+/* out = Σ terms, added from the left. Tasks are elements. */
 typedef struct {
     const void **terms;
     int count;
     void *out;
-    float factor;
-    bool fuses_relu;
 } SumJob;
 
-/* Tasks are elements. */
+/* Dropout; or, without x, y is the draws themselves. Tasks are elements. */
 typedef struct {
     const float *x;
     const int32_t *step;
     float *y;
     uint64_t key, first_index;
     float p, factor;
-} DropoutJob;
+} RandomJob;
 
-enum { WALK_OUT, WALK_FIRST, WALK_SECOND, WALK_OPERANDS };
-
-/* A strided iteration over up to three tensors at once. Strides are in elements, and 0 along a dimension that
- * is broadcast. */
+/* A strided copy. It moves bits, so it serves integers too. Tasks are elements. */
 typedef struct {
-    int rank;
-    int64_t dims[MAX_RANK];
-    int64_t strides[MAX_RANK][WALK_OPERANDS];
-} Walk;
-
-typedef enum { COMBINE_COPY, COMBINE_SCALE, COMBINE_ADD, COMBINE_SUB, COMBINE_MUL } Combination;
-
-/* out = factor · (first ∘ second); a copy moves bits, so it serves integers too. Tasks are elements. */
-typedef struct {
-    const float *first, *second;
+    const float *first;
     float *out;
     int64_t first_start, out_start;
     Walk walk;
-    Combination how;
-    float factor;
 } StridedJob;
 
-/* out = factor · the sum of x over `summed`. One of the two walks ends in x's last dimension. Tasks are
- * the elements of out. */
+/* The sums down the columns of x[rows, columns]. Tasks are columns. */
 typedef struct {
     const float *x;
     float *out;
-    Walk kept, summed;
-    double factor;
-} ReduceJob;
+    int64_t rows, columns;
+} ColumnSumJob;
 
 /* One axis of a tensor, which is seen as [outer, length, inner]. Tasks are its outer · inner fibers: the 1-D
  * slices along that axis. */
@@ -97,15 +78,13 @@ typedef struct {
 /* Tasks are targets. */
 typedef struct {
     const float *x;
-    const void *target;
-    bool has_integer_target;
-    const int32_t *valid_rows;
+    const int32_t *target, *valid_rows;
+    const void *row_weights;
+    bool has_integer_weights;
     int64_t first_row, targets_in_row;
     ThreadSums thread_sums;
     float *dx;
     float factor;
-
-    /* For classes: */
     Axis axis;
     int64_t ignored, top_k;
     const float *class_weights;
@@ -247,6 +226,25 @@ typedef struct {
     const LaneBits *relu_mask; /* of a gradient: the lanes of dy that count */
 } PoolJob;
 
+typedef struct {
+    int64_t source;
+    float weight;
+} Tap;
+
+/* A sparse matrix: position k of `out` is the sum over taps starts[k] … starts[k + 1] - 1. */
+typedef struct {
+    int64_t in, out;
+    const int64_t *starts;
+    const Tap *taps;
+} ResampledAxis;
+
+/* Upsampling, or its gradient. Tasks are the lines of the planes of `out`. */
+typedef struct {
+    const Pixel *in;
+    Pixel *out;
+    ResampledAxis axes[2];
+} ResampleJob;
+
 /* Batch norm in both directions, with whatever is fused to it. Tasks are [blocks, parts of the rows]. */
 typedef struct {
     Image image;
@@ -275,13 +273,9 @@ typedef struct {
 } BatchNormJob;
 
 /* clang-format off */
-#define BOTH_DIRECTIONS(X, op, ...) X(op) X(op##_grad)
 #define EVERY_PIXEL_LOOP(X) \
-    /* MapJob; a gradient's operands are dy and the saved value */ \
-    X(copy) X(zero) X(scale) X(subtract) X(multiply) \
-    EVERY_ACTIVATION(BOTH_DIRECTIONS, X) X(gelu_tanh) X(gelu_tanh_grad) \
-    /* SumJob */ \
-    X(sum_floats) \
+    /* CopyJob, SumJob, ResampleJob */ \
+    X(copy) X(zero) X(sum_floats) X(resample) \
     /* PoolJob */ \
     X(max_pool) X(max_pool_grad) X(avg_pool) X(avg_pool_grad) X(global_avg_pool) X(global_avg_pool_grad) \
     X(channel_sums) \
@@ -295,16 +289,17 @@ typedef struct {
 
 #define EVERY_LOOP(X) \
     EVERY_PIXEL_LOOP(X) EVERY_RECURRENT_LOOP(X) \
-    /* SumJob, DropoutJob, StridedJob, ReduceJob, GemmJob, ThreadSums */ \
-    X(sum_doubles) X(dropout) X(strided) X(reduce) X(gemm) X(total_thread_sums) \
+    /* SumJob, RandomJob, StridedJob, ColumnSumJob, GemmJob, ThreadSums */ \
+    X(sum_doubles) X(random) X(strided) X(column_sums) X(gemm) X(total_thread_sums) \
     /* LookupJob, PositionJob, LayerNormJob, AttentionJob */ \
     X(embedding) X(embedding_grad) X(add_positions) X(add_positions_grad) \
-    X(layer_norm) X(layer_norm_grad) X(layer_norm_grad_reduce) X(attention) X(attention_grad) \
+    X(layer_norm) X(layer_norm_grad) X(layer_norm_grad_reduce) EVERY_ATTENTION_LOOP(X) \
+    /* FormulaJob, ReduceJob */ \
+    X(map) X(reduce) X(reduce_partials) \
     /* SoftmaxJob */ \
     X(softmax) X(softmax_grad) X(log_softmax) X(log_softmax_grad) \
     /* LossJob */ \
     X(cross_entropy) X(cross_entropy_count) X(cross_entropy_grad) X(accuracy) \
-    X(mse_loss) X(l1_loss) X(bce_with_logits) X(mse_loss_grad) X(l1_loss_grad) X(bce_with_logits_grad) \
     /* UpdateJob */ \
     X(sum_of_squares) X(sgd_update) X(adam_update) \
     /* WinogradJob */ \

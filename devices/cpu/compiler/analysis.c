@@ -5,7 +5,8 @@ void analyse_uses(Compiler *compiler)
     const Block *block = compiler->block;
     ValueFacts *values = compiler->values = arena_new(compiler->arena, ValueFacts, block->values.count);
     for (ValueId id = 0; id < block->values.count; id++)
-        values[id] = (ValueFacts){.writer = NONE, .relu_mask = NONE, .argmax = NONE, .x_at_argmax = NONE};
+        values[id] = (ValueFacts){
+            .writer = NONE, .gates = NONE, .relu_mask = NONE, .argmax = NONE, .x_at_argmax = NONE};
     vec_each (const int, id, compiler->program->nodes) {
         const Node *node = &block->nodes.items[*id];
         vec_each (const int, value, node->in) {

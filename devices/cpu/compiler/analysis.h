@@ -29,6 +29,7 @@ typedef struct {
     BufferId relu_mask;   /* of a ReLU's result; after pooling if that was fused */
     BufferId argmax;      /* of `pool`, which read it */
     BufferId x_at_argmax; /* see BatchNormJob */
+    BufferId gates;       /* of the recurrent layer that wrote it; see RecurrentJob */
     const Node *pool;
 } ValueFacts;
 

@@ -96,11 +96,6 @@ static const Node *sole_consumer(const GrowingGroup *growing, const Op *op)
     return next && next->in.items[0] == growing->tail ? next : NULL;
 }
 
-static const Node *consumer_of_elementwise_add(const GrowingGroup *growing, const Op *op)
-{
-    return has_no_broadcast(growing->compiler, growing->anchor) ? sole_consumer(growing, op) : NULL;
-}
-
 /* Sums that are all-reduced between devices have another writer, and are not fused. */
 static const Node *own_sums(const GrowingGroup *growing, const Op *op)
 {
@@ -209,7 +204,6 @@ static const struct {
     {&op_rms_norm_grad, &op_add, AFTER, residual_add},
     {&op_linear, &op_relu, AFTER, sole_consumer},
     {&op_linear_grad_input, &op_relu_grad, AFTER, sole_consumer},
-    {&op_add, &op_relu, AFTER, consumer_of_elementwise_add},
 };
 
 static bool writes_root(const Compiler *compiler, NodeId id, ValueId root)

@@ -125,9 +125,7 @@ static LayoutCopy primary_copy(const Compiler *compiler, ValueId value)
     return (LayoutCopy){current_layout(compiler, value), value, *version_of(compiler, value)};
 }
 
-/* A buffer with the value in this layout: its own, a copy that is still current, or a new reorder's
- * result. */
-static BufferId buffer_in(Lowering *lowering, ValueId value, Layout layout)
+BufferId buffer_in(Lowering *lowering, ValueId value, Layout layout)
 {
     Compiler *compiler = lowering->compiler;
     settle_state(compiler, value, layout);
@@ -202,14 +200,21 @@ void attach_in_place(Lowering *lowering, void *slot, const Node *node, int input
                  (WriteBack){value, {.layout = layout, .buffer = buffer}});
 }
 
-/* Whether no later group reads the value. Its readers stay in order, as its memory is written again. */
-static bool is_last_use(const Lowering *lowering, ValueId value)
+bool is_read_later(const Lowering *lowering, ValueId value)
 {
     const Compiler *compiler = lowering->compiler;
     vec_each (const int, reader, compiler->values[value].readers)
         if (compiler->groups[*reader]->runs_at > lowering->group->runs_at)
-            return false;
-    return is_private(compiler, value) && !compiler->values[value].is_aliased;
+            return true;
+    return false;
+}
+
+/* Its readers stay in order, as its memory is written again. */
+static bool is_last_use(const Lowering *lowering, ValueId value)
+{
+    const Compiler *compiler = lowering->compiler;
+    return !is_read_later(lowering, value) && is_private(compiler, value) &&
+           !compiler->values[value].is_aliased;
 }
 
 void attach_output_reusing(Lowering *lowering, void *slot, const Node *node, ValueId reused, Layout layout)
@@ -225,8 +230,8 @@ void attach_output_reusing(Lowering *lowering, void *slot, const Node *node, Val
 static void lower_copy(Lowering *lowering, Layout layout)
 {
     const Node *node = lowering->node;
-    MapJob *job = new_job(lowering, MapJob);
-    attach_input(lowering, &job->first, node, 0, layout);
+    CopyJob *job = new_job(lowering, CopyJob);
+    attach_input(lowering, &job->in, node, 0, layout);
     attach_output(lowering, &job->out, node, 0, layout);
     use_bf16_if(lowering, is_bf16(lowering->compiler, layout));
     size_t word_size = lowering->is_bf16 ? sizeof(uint16_t) : sizeof(float);

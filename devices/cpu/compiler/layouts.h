@@ -8,6 +8,9 @@
 
 #include "devices/cpu/compiler/lowering.h"
 
+/* A buffer with the value in this layout: its own, a copy that is still current, or a new reorder's
+ * result. */
+BufferId buffer_in(Lowering *lowering, ValueId value, Layout layout);
 /* Each points `slot` at an operand of the node, in the given layout. If the node has no such operand, they do
  * nothing and return NONE. */
 BufferId attach_input(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
@@ -16,6 +19,8 @@ BufferId attach_output(Lowering *lowering, void *slot, const Node *node, int out
 void attach_in_place(Lowering *lowering, void *slot, const Node *node, int input, Layout layout);
 /* Attaches output 0, in the memory of `reused` if this group is the last to read that. */
 void attach_output_reusing(Lowering *lowering, void *slot, const Node *node, ValueId reused, Layout layout);
+/* Whether a later group reads the value, under this name. */
+bool is_read_later(const Lowering *lowering, ValueId value);
 /* After lowering_end: reorders the results that were written in another layout than their values'. */
 void add_write_backs(const Lowering *lowering);
 

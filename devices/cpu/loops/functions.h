@@ -13,9 +13,24 @@ INLINE Floats absolute(Floats x)
     return (Floats)((Ints)x & INT32_MAX);
 }
 
+INLINE Floats with_sign_of(Floats sign, Floats magnitude)
+{
+    return (Floats)(((Ints)sign & INT32_MIN) | ((Ints)magnitude & INT32_MAX));
+}
+
+INLINE Mask is_nan(Floats x)
+{
+    return x != x; /* NOLINT(misc-redundant-expression) */
+}
+
+INLINE Floats maximum(Floats a, Floats b)
+{
+    return choose(is_nan(a), a, at_least(a, b));
+}
+
 INLINE Floats clamp(Floats x, float low, float high)
 {
-    return -at_least(splat(-high), -at_least(splat(low), x));
+    return at_most(splat(high), at_least(splat(low), x));
 }
 
 /* Horner's method. The highest power's coefficient comes first. */
@@ -33,17 +48,19 @@ INLINE Floats power_of_two(Ints exponent)
     return (Floats)(((Words)exponent + 127) << 23);
 }
 
+/* ln 2 in two parts; the first is short, so its multiples are exact. */
+#define LN2_HIGH 0x1.62ep-1F
+#define LN2_LOW ((float)(M_LN2 - 0x1.62ep-1))
+
 /* Cody-Waite range reduction: splits e^x into 2^exponent · (1 + result), for |x| up to about 100. */
 INLINE Floats split_exponential(Floats x, Ints *exponent)
 {
     static const float taylor[] = {1 / 5040.0F, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1};
     /* Adding 1.5 · 2^23 rounds to an integer, and leaves it in the low bits. */
     const float rounder = 0x1.8p23F;
-    /* ln 2 in two parts; the first is short, so its multiples are exact. */
-    const float ln2_high = 0x1.62ep-1F, ln2_low = (float)(M_LN2 - 0x1.62ep-1);
     Floats rounded = x * (float)M_LOG2E + rounder, whole = rounded - rounder;
     *exponent = (Ints)((Words)rounded - (Words)splat(rounder));
-    Floats rest = x - whole * ln2_high - whole * ln2_low;
+    Floats rest = x - whole * LN2_HIGH - whole * LN2_LOW;
     return rest * polynomial(rest, taylor, COUNT_OF(taylor));
 }
 
@@ -68,26 +85,10 @@ INLINE Floats sigmoid(Floats x)
     return 1 / (1 + exponential(-x));
 }
 
-/* log(1 + x) for x in [0, 1], as 2 atanh(x / (2 + x)). */
+/* log(1 + x) for x in [-1/2, 1], as 2 atanh(x / (2 + x)). */
 INLINE Floats log_one_plus(Floats x)
 {
     static const float series[] = {2 / 13.0F, 2 / 11.0F, 2 / 9.0F, 2 / 7.0F, 2 / 5.0F, 2 / 3.0F, 2};
     Floats ratio = x / (2 + x);
     return ratio * polynomial(ratio * ratio, series, COUNT_OF(series));
-}
-
-INLINE Floats gaussian(Floats x)
-{
-    return exponential(-0.5F * x * x);
-}
-
-/* The standard normal distribution function. The polynomial is a least-squares fit of the tail divided by
- * gaussian(x), for |x| up to 13, with a relative error under 4e-7. */
-INLINE Floats normal_cdf(Floats x)
-{
-    static const float fit[] = {0.0063313362F, 0.00746840112F, -0.104274965F, 0.15191609F, -0.0202457407F,
-                                0.116048443F,  0.102689816F,   0.120421002F,  0.119645791F};
-    Floats t = 1 / (1 + 0.3F * absolute(x));
-    Floats tail = t * polynomial(t, fit, COUNT_OF(fit)) * gaussian(x);
-    return choose(x < 0, tail, 1 - tail);
 }

@@ -10,6 +10,7 @@
 #include "devices/cpu/loops/batch_norm.h"
 #include "devices/cpu/loops/elementwise.h"
 #include "devices/cpu/loops/gemm_bf16.h"
+#include "devices/cpu/loops/upsample.h"
 #include "devices/cpu/loops/winograd.h"
 #include "devices/cpu/loops/winograd_grad_zeros.h"
 #include "devices/cpu/loops/winograd_zeros.h"

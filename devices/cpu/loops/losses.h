@@ -1,4 +1,4 @@
-/* Losses, metrics and their gradients. */
+/* Cross-entropy, its gradient, and accuracy. */
 #pragma once
 
 #include "devices/cpu/loops/softmax.h"
@@ -30,11 +30,23 @@ INLINE Tasks valid_part(const LossJob *job, Tasks tasks)
     return tasks;
 }
 
-/* NONE for an ignored target. Readers of data refuse other labels that name no class. */
+/* Of the row that a target is in. */
+INLINE float row_weight(const LossJob *job, int64_t index)
+{
+    if (!job->row_weights)
+        return 1;
+    int64_t row = index / job->targets_in_row;
+    return job->has_integer_weights ? (float)((const int32_t *)job->row_weights)[row]
+                                    : ((const float *)job->row_weights)[row];
+}
+
+/* NONE for a target that is ignored, or has no weight. Readers of data refuse other labels that name no
+ * class. */
 INLINE int64_t class_at(const LossJob *job, int64_t index, int64_t classes)
 {
-    int64_t label = ((const int32_t *)job->target)[index];
-    return label == job->ignored || label < 0 || label >= classes ? NONE : label;
+    int64_t label = job->target[index];
+    return label == job->ignored || label < 0 || label >= classes || row_weight(job, index) == 0 ? NONE
+                                                                                                 : label;
 }
 
 INLINE float class_weight(const LossJob *job, int64_t label)
@@ -61,14 +73,16 @@ static void loop_cross_entropy(const void *data, Tasks tasks)
             continue;
         const float *x = job->x + fiber_start(axis, fiber);
         LogSumExp logsumexp = logsumexp_of(x, axis);
-        double log_sum = logf(logsumexp.sum), weight = class_weight(job, label);
+        double log_sum = logf(logsumexp.sum), share = row_weight(job, fiber),
+               weight = share * class_weight(job, label);
         sum += (1 - job->smoothing) * weight * (logsumexp.max - x[label * axis.inner] + log_sum);
         divisor += weight;
         if (job->smoothing > 0) {
             Floats gaps = {0};
             for (int64_t at = 0; at < axis.length; at += LANES)
                 gaps += class_weights_from(job, at) * (logsumexp.max - fiber_load(x, axis, at));
-            sum += (lane_sum(gaps) + job->weight_sum * log_sum) * job->smoothing / (double)axis.length;
+            sum +=
+                share * (lane_sum(gaps) + job->weight_sum * log_sum) * job->smoothing / (double)axis.length;
         }
     }
     store_thread_sums(job, tasks, sum, divisor);
@@ -80,7 +94,7 @@ static void loop_cross_entropy_count(const void *data, Tasks tasks)
     double count = 0;
     for (int64_t index = tasks.begin; index < tasks.end; index++) {
         int64_t label = class_at(job, index, job->axis.length);
-        count += label == NONE ? 0 : class_weight(job, label);
+        count += label == NONE ? 0 : (double)row_weight(job, index) * class_weight(job, label);
     }
     store_thread_sums(job, tasks, count, 0);
 }
@@ -89,8 +103,7 @@ static void loop_cross_entropy_grad(const void *data, Tasks tasks)
 {
     const LossJob *job = data;
     const Axis axis = job->axis;
-    float factor = *job->count == 0 ? 0 : (float)(job->factor / *job->count);
-    float uniform_weight = factor * job->smoothing / (float)axis.length;
+    double per_weight = *job->count == 0 ? 0 : job->factor / *job->count;
     for (int64_t fiber = tasks.begin; fiber < tasks.end; fiber++) {
         int64_t start = fiber_start(axis, fiber), label = class_at(job, fiber, axis.length);
         float *dx = job->dx + start;
@@ -100,6 +113,8 @@ static void loop_cross_entropy_grad(const void *data, Tasks tasks)
             continue;
         }
         LogSumExp logsumexp = logsumexp_of(job->x + start, axis);
+        float factor = (float)(per_weight * row_weight(job, fiber));
+        float uniform_weight = factor * job->smoothing / (float)axis.length;
         float label_weight = factor * (1 - job->smoothing) * class_weight(job, label);
         float scale = (label_weight + uniform_weight * job->weight_sum) / logsumexp.sum;
         for (int64_t at = 0; at < axis.length; at += LANES) {
@@ -139,50 +154,3 @@ static void loop_accuracy(const void *data, Tasks tasks)
     }
     store_thread_sums(job, tasks, (double)right, (double)count);
 }
-
-typedef Floats Comparison(Floats x, Floats target);
-
-INLINE Floats compare_at(const LossJob *job, int64_t at, int64_t left, Comparison *comparison)
-{
-    Floats target = load_some((const float *)job->target + at, left);
-    if (job->has_integer_target)
-        target = __builtin_convertvector((Ints)target, Floats);
-    return comparison(load_some(job->x + at, left), target);
-}
-
-INLINE void regression_total(const LossJob *job, Tasks tasks, Comparison *loss)
-{
-    Doubles sums = {0};
-    tasks = valid_part(job, tasks);
-    for (int64_t at = tasks.begin; at < tasks.end; at += LANES)
-        sums += TO_DOUBLES(keep(first_lanes(tasks.end - at), compare_at(job, at, tasks.end - at, loss)));
-    for (int lane = 1; lane < LANES; lane++)
-        sums[0] += sums[lane];
-    store_thread_sums(job, tasks, sums[0], (double)(tasks.end - tasks.begin));
-}
-
-INLINE void regression_gradient(const LossJob *job, Tasks tasks, Comparison *derivative)
-{
-    for (int64_t at = tasks.begin; at < tasks.end; at += LANES)
-        store_some(job->dx + at, compare_at(job, at, tasks.end - at, derivative) * job->factor,
-                   tasks.end - at);
-}
-
-#define REGRESSION(name, driver, ...)                                                                        \
-    INLINE Floats comparison_##name(Floats x, Floats target)                                                 \
-    {                                                                                                        \
-        return __VA_ARGS__;                                                                                  \
-    }                                                                                                        \
-    static void loop_##name(const void *job, Tasks tasks)                                                    \
-    {                                                                                                        \
-        regression_##driver(job, tasks, comparison_##name);                                                  \
-    }
-
-/* clang-format off */
-REGRESSION(mse_loss,             total,    (x - target) * (x - target))
-REGRESSION(l1_loss,              total,    absolute(x - target))
-REGRESSION(bce_with_logits,      total,    relu(x) - x * target + log_one_plus(exponential(-absolute(x))))
-REGRESSION(mse_loss_grad,        gradient, 2 * (x - target))
-REGRESSION(l1_loss_grad,         gradient, keep(x > target, splat(1)) - keep(x < target, splat(1)))
-REGRESSION(bce_with_logits_grad, gradient, sigmoid(x) - target)
-/* clang-format on */

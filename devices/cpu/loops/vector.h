@@ -185,6 +185,36 @@ INLINE Floats at_least(Floats bound, Floats value)
 #endif
 }
 
+/* The minimum, likewise. */
+INLINE Floats at_most(Floats bound, Floats value)
+{
+#if defined(__AVX512F__)
+    return _mm512_min_ps(bound, value);
+#elif defined(__AVX2__)
+    return _mm256_min_ps(bound, value);
+#else
+    return choose(bound < value, bound, value);
+#endif
+}
+
+INLINE bool any_lane(Mask mask)
+{
+    return relu_mask_of(keep(mask, splat(1))) != 0;
+}
+
+INLINE Floats round_down(Floats value)
+{
+#if defined(__AVX512F__)
+    return _mm512_floor_ps(value);
+#elif defined(__AVX2__)
+    return _mm256_floor_ps(value);
+#else
+    Mask has_fraction = (value > -0x1p23F) & (value < 0x1p23F) & (value != 0);
+    Floats cut = __builtin_convertvector(__builtin_convertvector(keep(has_fraction, value), Ints), Floats);
+    return choose(has_fraction, cut - keep(cut > value, splat(1)), value);
+#endif
+}
+
 INLINE Floats square_root(Floats value)
 {
 #if defined(__AVX512F__)

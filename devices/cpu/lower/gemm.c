@@ -1,19 +1,15 @@
 /* Lowering linear layers and matmul to GEMM. All work on plain tensors. */
+#include "devices/cpu/lower/gemm.h"
+
 #include "devices/cpu/lower/ops.h"
 #include "devices/cpu/lower/strided.h"
 
-/* A strided view of a GEMM's operand. */
-typedef struct {
-    int64_t rows, columns, row_stride, column_stride;
-} Matrix;
-
-static Matrix transposed_if(bool condition, Matrix m)
+Matrix transposed_if(bool condition, Matrix m)
 {
     return condition ? (Matrix){m.columns, m.rows, m.column_stride, m.row_stride} : m;
 }
 
-/* Every dimension but the last counts as rows. */
-static Matrix flat_matrix(Shape shape)
+Matrix flat_matrix(Shape shape)
 {
     int64_t columns = shape.dims[shape.rank - 1];
     return (Matrix){shape_elements(shape) / columns, columns, columns, 1};
@@ -69,8 +65,7 @@ static Matrix attach_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix 
     return (Matrix){a.rows, a.columns, is_transposed ? 1 : pitch, is_transposed ? pitch : 1};
 }
 
-/* Once the job's operands are attached. */
-static void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices)
+void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices)
 {
     job->rows = a.rows;
     job->depth = a.columns;
@@ -129,13 +124,18 @@ void lower_linear_grad_weight(Lowering *lowering)
     attach_output(lowering, &job->c, node, 0, PLAIN);
     add_gemm(lowering, job, a, flat_matrix(input_shape(lowering, node, right)), 1);
     if (node->out.count > 1) {
-        ReduceJob *bias = new_job(lowering, ReduceJob);
-        bias->factor = 1;
-        attach_input(lowering, &bias->x, node, 0, PLAIN);
-        attach_output(lowering, &bias->out, node, 1, PLAIN);
         Matrix dy = flat_matrix(input_shape(lowering, node, 0));
-        add_reduction(lowering, bias, SHAPE(dy.rows, dy.columns), 1);
+        add_column_sums(lowering, buffer_in(lowering, node->in.items[0], PLAIN), dy.rows, dy.columns, 1);
     }
+}
+
+void add_column_sums(Lowering *lowering, BufferId x, int64_t rows, int64_t columns, int output)
+{
+    ColumnSumJob *job = new_job(lowering, ColumnSumJob);
+    *job = (ColumnSumJob){.rows = rows, .columns = columns};
+    read_buffer(lowering, &job->x, x);
+    attach_output(lowering, &job->out, lowering->node, output, PLAIN);
+    add_flat_loop(lowering, lowering->loops->column_sums, job, columns, rows * columns);
 }
 
 /* Makes `operand` step from matrix to matrix of a tensor, and gives one of them. */

@@ -42,28 +42,6 @@ void lower_softmax_grad(Lowering *lowering)
     lower_softmax_with(lowering, is_log ? loops->log_softmax_grad : loops->softmax_grad, true);
 }
 
-static Loop *loss_loop(const Lowering *lowering)
-{
-    const Loops *loops = lowering->loops;
-    const struct {
-        const Op *op;
-        Loop *loop;
-    } losses[] = {
-        {&op_cross_entropy, loops->cross_entropy},
-        {&op_cross_entropy_grad, loops->cross_entropy_grad},
-        {&op_accuracy, loops->accuracy},
-    };
-    int k = 0;
-    while (k + 1 < COUNT_OF(losses) && losses[k].op != lowering->node->op)
-        k++;
-    return losses[k].loop;
-}
-
-static bool has_classes(const Node *node)
-{
-    return op_attribute_index(node->op, "ignore_index") != NONE;
-}
-
 /* Once job->axis is known. */
 static void read_class_attributes(Lowering *lowering, LossJob *job)
 {
@@ -85,42 +63,49 @@ static void read_class_attributes(Lowering *lowering, LossJob *job)
     job->weight_sum = weights ? (float)sum : (float)job->axis.length;
 }
 
-/* Adds the loop that compares the prediction with the target. */
-static LossJob *add_loss_loop(Lowering *lowering)
+/* A node's target is followed by its rows' weights, if it has any. Returns the index of the next input. */
+static int attach_target(Lowering *lowering, LossJob *job, int input)
 {
     const Node *node = lowering->node;
-    Shape shape = input_shape(lowering, node, 0);
-    LossJob *job = new_job(lowering, LossJob);
-    attach_input(lowering, &job->x, node, 0, PLAIN);
-    attach_input(lowering, &job->target, node, 1, PLAIN);
-    job->has_integer_target = node_input(lowering->compiler->block, node, 1)->type == TYPE_I32;
+    Shape shape = input_shape(lowering, node, input);
+    attach_input(lowering, &job->target, node, input++, PLAIN);
     job->first_row = node->first_row;
-    job->targets_in_row = shape_elements(input_shape(lowering, node, 1)) / shape.dims[0];
-    if (has_classes(node)) {
-        job->axis = axis_of(node, shape);
-        read_class_attributes(lowering, job);
-        add_loop_over_fibers(lowering, loss_loop(lowering), job, job->axis);
-    } else {
-        add_flat_loop(lowering, loss_loop(lowering), job, shape_elements(shape), 2 * shape_elements(shape));
-    }
-    return job;
+    job->targets_in_row = shape_product(shape, 1, shape.rank);
+    if (node->op != &op_weighted_cross_entropy && node->op != &op_weighted_cross_entropy_count &&
+        node->op != &op_weighted_cross_entropy_grad)
+        return input;
+    job->has_integer_weights = node_input(lowering->compiler->block, node, input)->type == TYPE_I32;
+    attach_input(lowering, &job->row_weights, node, input++, PLAIN);
+    return input;
+}
+
+/* Adds the loop that compares the prediction with the target. `last` gets the input that follows those. */
+static void add_loss_loop(Lowering *lowering, LossJob *job, Loop *loop, void *last)
+{
+    const Node *node = lowering->node;
+    attach_input(lowering, &job->x, node, 0, PLAIN);
+    attach_input(lowering, last, node, attach_target(lowering, job, 1), PLAIN);
+    job->axis = axis_of(node, input_shape(lowering, node, 0));
+    read_class_attributes(lowering, job);
+    add_loop_over_fibers(lowering, loop, job, job->axis);
 }
 
 void lower_loss(Lowering *lowering)
 {
-    LossJob *job = add_loss_loop(lowering);
-    attach_input(lowering, &job->valid_rows, lowering->node, 2, PLAIN);
+    const Loops *loops = lowering->loops;
+    LossJob *job = new_job(lowering, LossJob);
+    add_loss_loop(lowering, job, lowering->node->op == &op_accuracy ? loops->accuracy : loops->cross_entropy,
+                  &job->valid_rows);
     attach_output(lowering, &job->thread_sums.total, lowering->node, 0, PLAIN);
     add_total_loop(lowering, &job->thread_sums, 2);
 }
 
 void lower_loss_grad(Lowering *lowering)
 {
-    const Node *node = lowering->node;
-    LossJob *job = add_loss_loop(lowering);
-    job->factor = (float)node_number(node, has_classes(node) ? "weight" : "factor");
-    attach_input(lowering, &job->count, node, 2, PLAIN);
-    attach_output(lowering, &job->dx, node, 0, PLAIN);
+    LossJob *job = new_job(lowering, LossJob);
+    add_loss_loop(lowering, job, lowering->loops->cross_entropy_grad, &job->count);
+    job->factor = (float)node_number(lowering->node, "weight");
+    attach_output(lowering, &job->dx, lowering->node, 0, PLAIN);
     allow_overwrite(lowering, lowering->kernel.reads.items[0]);
 }
 
@@ -131,7 +116,7 @@ void lower_class_count(Lowering *lowering)
     int weights = node_setting(node, "class_weights").count;
     job->axis.length = weights ? weights : INT32_MAX;
     read_class_attributes(lowering, job);
-    attach_input(lowering, &job->target, node, 0, PLAIN);
+    attach_target(lowering, job, 0);
     attach_output(lowering, &job->thread_sums.total, node, 0, PLAIN);
     int64_t targets = shape_elements(input_shape(lowering, node, 0));
     add_loop(lowering, lowering->loops->cross_entropy_count, job, targets, targets);

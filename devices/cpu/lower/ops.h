@@ -12,8 +12,9 @@ LowerOp lower_convolution;
 /* copies.c */
 LowerOp lower_alias, lower_assign;
 /* elementwise.c */
-LowerOp lower_activation, lower_activation_grad, lower_scale, lower_dropout;
-LowerOp lower_sum, lower_binary, lower_broadcast;
+LowerOp lower_relu_grad, lower_accumulate, lower_uniform, lower_dropout;
+/* formulas.c */
+LowerOp lower_map, lower_reduce;
 /* gemm.c */
 LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul;
 /* losses.c */
@@ -24,6 +25,8 @@ LowerOp lower_pool, lower_pool_grad;
 LowerOp lower_embedding, lower_embedding_grad, lower_positional_embedding;
 LowerOp lower_layer_norm, lower_layer_norm_grad, lower_attention;
 /* strided.c */
-LowerOp lower_reduction, lower_concat, lower_slice, lower_slice_grad, lower_transpose;
+LowerOp lower_concat, lower_slice, lower_slice_grad, lower_transpose;
 /* updates.c */
 LowerOp lower_sum_of_squares, lower_sgd_update, lower_adam_update;
+/* upsample.c */
+LowerOp lower_upsample;

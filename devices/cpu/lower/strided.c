@@ -1,4 +1,4 @@
-/* Lowerings that broadcast, move or sum along dimensions. All work on plain tensors. */
+/* Lowerings that move elements along dimensions. All work on plain tensors. */
 #include "devices/cpu/lower/strided.h"
 
 #include <string.h>
@@ -30,8 +30,7 @@ static bool is_contiguous_with(const Walk *outer, const Walk *inner, int dim)
     return true;
 }
 
-/* Coalesces dimensions, down to at least one: the loops are fast along the last. */
-static Walk coalesced(Walk walk)
+Walk coalesced(Walk walk)
 {
     Walk merged = {.dims = {1}};
     for (int dim = 0; dim < walk.rank; dim++) {
@@ -74,27 +73,6 @@ static void add_move_of_input(Lowering *lowering, StridedJob *job, int input)
     add_move(lowering, job);
 }
 
-void lower_broadcasting(Lowering *lowering, Combination how, float factor)
-{
-    const Node *node = lowering->node;
-    Shape shape = output_shape(lowering, node, 0);
-    int loop_count = node->in.count > 1 ? node->in.count - 1 : 1;
-    for (int k = 0; k < loop_count; k++) {
-        StridedJob *job = new_move(lowering, shape, k == 0 ? input_shape(lowering, node, 0) : shape, shape);
-        job->how = how;
-        job->factor = k + 1 == loop_count ? factor : 1;
-        BufferId out = attach_output(lowering, &job->out, node, 0, PLAIN);
-        if (k == 0)
-            attach_input(lowering, &job->first, node, 0, PLAIN);
-        else
-            write_buffer(lowering, &job->first, out);
-        BufferId second = attach_input(lowering, &job->second, node, k + 1, PLAIN);
-        if (second != NONE)
-            walk_through(&job->walk, WALK_SECOND, input_shape(lowering, node, k + 1), 1);
-        add_move(lowering, job);
-    }
-}
-
 void lower_concat(Lowering *lowering)
 {
     const Node *node = lowering->node;
@@ -126,7 +104,7 @@ void lower_slice(Lowering *lowering)
 void lower_slice_grad(Lowering *lowering)
 {
     Shape part = input_shape(lowering, lowering->node, 0), whole = output_shape(lowering, lowering->node, 0);
-    MapJob *clear = new_job(lowering, MapJob);
+    CopyJob *clear = new_job(lowering, CopyJob);
     attach_output(lowering, &clear->out, lowering->node, 0, PLAIN);
     add_flat_loop(lowering, lowering->loops->zero, clear, shape_elements(whole), shape_elements(whole));
     StridedJob *job = new_move(lowering, part, part, whole);
@@ -145,46 +123,4 @@ void lower_transpose(Lowering *lowering)
     *a = *b;
     *b = swapped;
     add_move_of_input(lowering, job, 0);
-}
-
-void add_reduction(Lowering *lowering, ReduceJob *job, Shape shape, unsigned summed)
-{
-    Walk kept = walk_over(shape);
-    walk_through(&kept, WALK_FIRST, shape, 1);
-    Walk over = kept;
-    int64_t results = 1;
-    for (int dim = 0; dim < shape.rank; dim++) {
-        if (summed & (1U << dim))
-            kept.dims[dim] = 1;
-        else
-            over.dims[dim] = 1;
-        results *= kept.dims[dim];
-    }
-    job->kept = coalesced(kept);
-    job->summed = coalesced(over);
-    add_flat_loop(lowering, lowering->loops->reduce, job, results, shape_elements(shape));
-}
-
-void lower_reduction(Lowering *lowering)
-{
-    const Node *node = lowering->node;
-    Shape shape = input_shape(lowering, node, 0), result = output_shape(lowering, node, 0);
-    ReduceJob *job = new_job(lowering, ReduceJob);
-    unsigned summed = 0;
-    if (node->op == &op_reduce) {
-        result = shape_padded(result, shape.rank);
-        for (int dim = 0; dim < shape.rank; dim++)
-            if (result.dims[dim] == 1)
-                summed |= 1U << dim;
-        job->factor = node_number(node, "factor");
-    } else {
-        Setting dims = node_setting(node, "dim");
-        for (int k = 0; k < dims.count; k++)
-            summed |= 1U << (int)dims.numbers[k];
-        job->factor =
-            node->op == &op_mean ? (double)shape_elements(result) / (double)shape_elements(shape) : 1;
-    }
-    attach_input(lowering, &job->x, node, 0, PLAIN);
-    attach_output(lowering, &job->out, node, 0, PLAIN);
-    add_reduction(lowering, job, shape, summed);
 }

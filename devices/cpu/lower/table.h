@@ -3,5 +3,5 @@
 
 #include "devices/cpu/lower/ops.h"
 
-/* NULL if the CPU has no kernel for the op. */
-LowerOp *lowering_for(const Op *op);
+/* NULL if the CPU has no kernel for the node. */
+LowerOp *lowering_for(const Node *node);

@@ -1,0 +1,72 @@
+/* The jobs of `map` and `reduce`. Both run a formula on an accumulator machine, whose accumulator is a piece:
+ * as many vectors as the processor's registers hold. A step works on a whole piece, which pays for decoding
+ * it, and its other arguments are pieces in L1. */
+#pragma once
+
+#include <dfrun/formula.h>
+
+#include "devices/cpu/walk.h"
+
+/* Operands are found, and converted or broadcast if need be, for a span of elements at a time. */
+enum { PIECE_VECTORS = 8, SPAN = 1024 };
+
+/* A step's action is an opcode, whose argument a is the accumulator, or one of these. */
+enum {
+    STEP_LOAD = DFRUN_OPCODE_COUNT,
+    STEP_STORE,
+    STEP_SUBTRACT_FROM, /* in this and the next three, the accumulator is b */
+    STEP_DIVIDE_INTO,
+    STEP_GREATER,
+    STEP_GREATER_EQUAL,
+    STEP_END,
+};
+
+/* `slots` are its arguments besides the accumulator. Slots are numbered through the inputs, the results, the
+ * constants and then the registers. */
+typedef struct {
+    int action;
+    int slots[2];
+} Step;
+
+/* For the piece that is `offset` elements into a span, a slot's data is at `at + (offset & moves)`. */
+typedef struct {
+    float *at;
+    int64_t moves;
+} Slot;
+
+typedef enum { STREAM_F32, STREAM_I32, STREAM_F64, STREAM_BF16, STREAM_INDEX } StreamType;
+
+/* An input or a result. An index has no memory: its elements are their own offsets, plus `origin`. */
+typedef struct {
+    void *at;
+    StreamType type;
+    int64_t elements, origin;
+    Walk walk; /* of an input, as WALK_FIRST: over the formula's positions. The last stride is 0 or 1 */
+} Stream;
+
+/* For `map`, tasks are positions. */
+typedef struct {
+    const Step *steps;
+    Stream *streams; /* the inputs, then the results */
+    const float *constants;
+    int input_count, result_count, constant_count, slot_count;
+    /* For each thread: the slots, a stage of SPAN + lanes floats for each stream, and from `pieces_offset` on
+     * a piece for each other slot. In bytes. */
+    char *scratch;
+    int64_t thread_stride, stages_offset, pieces_offset;
+} FormulaJob;
+
+/* The formula's positions are [outer, length, inner], and are reduced along `length`. Tasks are [outer, spans
+ * of inner, parts of the length]. With several parts, a second loop over the results combines `partials`. */
+typedef struct {
+    FormulaJob formula;
+    bool is_max; /* or else a sum */
+    double factor;
+    int64_t outer, length, inner, parts;
+    double *partials; /* scratch: [results, parts] */
+    void *out;
+    bool is_double;
+    int64_t channels, padded_channels; /* if not 0: results come in lines of the second, and keep the first */
+    const int32_t *valid_rows;
+    int64_t first_row, row_length;
+} ReduceJob;

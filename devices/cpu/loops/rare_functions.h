@@ -1,0 +1,122 @@
+/* The functions that only formulas call, good to a few units in the last place over the whole range of
+ * floats, and with C's special values. Denormal numbers count as zero. */
+#pragma once
+
+#include "devices/cpu/loops/functions.h"
+
+INLINE Floats exponential_minus_one(Floats x)
+{
+    Ints exponent;
+    Floats rest = split_exponential(clamp(x, -20, 89), &exponent), half = power_of_two(exponent - 1);
+    return choose(absolute(x) < 0x1p-30F, x, 2 * (half * rest + (half - 0.5F)));
+}
+
+/* Splits a positive x into 2^exponent · result, with the result between √½ and √2. */
+INLINE Floats split_logarithm(Floats x, Floats *exponent)
+{
+    Ints whole = (Ints)((Words)x - (Words)splat((float)M_SQRT1_2)) >> 23;
+    *exponent = __builtin_convertvector(whole, Floats);
+    return (Floats)((Words)x - ((Words)whole << 23));
+}
+
+INLINE Mask is_positive_and_finite(Floats x)
+{
+    return (x > 0) & (x < INFINITY);
+}
+
+/* Of the other x. */
+INLINE Floats special_logarithm(Floats x)
+{
+    return choose(x == 0, splat(-INFINITY), choose(x < 0, splat(NAN), x));
+}
+
+INLINE Floats logarithm(Floats x)
+{
+    Floats exponent, fraction = split_logarithm(x, &exponent);
+    Floats ordinary = exponent * LN2_HIGH + (exponent * LN2_LOW + log_one_plus(fraction - 1));
+    return choose(is_positive_and_finite(x), ordinary, special_logarithm(x));
+}
+
+/* Corrected by what rounding 1 + x has lost. */
+INLINE Floats logarithm_of_one_plus(Floats x)
+{
+    Floats sum = 1 + x;
+    return choose(sum == 1, x, logarithm(sum) + keep(is_positive_and_finite(sum), (x - (sum - 1)) / sum));
+}
+
+INLINE Floats softplus(Floats x)
+{
+    return relu(x) + log_one_plus(exponential(-absolute(x)));
+}
+
+/* The fraction is a minimax fit, with a relative error under 2e-8 up to where the result rounds to 1. */
+INLINE Floats error_function(Floats x)
+{
+    static const float above[] = {2.05008587e-6F, 2.84883427e-4F, 3.76564008e-3F,
+                                  0.0527487956F,  0.190406978F,   1.12837911F};
+    static const float below[] = {3.80917372e-5F, 1.16254145e-3F, 0.0149692632F,
+                                  0.11410933F,    0.502076507F,   1};
+    Floats square = x * x;
+    Floats ratio =
+        absolute(x) * polynomial(square, above, COUNT_OF(above)) / polynomial(square, below, COUNT_OF(below));
+    return with_sign_of(x, choose(square > 3.92F * 3.92F, splat(1), at_most(splat(1), ratio)));
+}
+
+/* Cody-Waite range reduction in doubles, by a π/2 whose first part has 33 bits. That serves for 2^20 quarter
+ * turns; further out, the C library does. */
+INLINE Floats sine_or_cosine(Floats x, bool is_cosine)
+{
+    static const float odd[] = {1 / 362880.0F, -1 / 5040.0F, 1 / 120.0F, -1 / 6.0F};
+    static const float even[] = {-1 / 3628800.0F, 1 / 40320.0F, -1 / 720.0F, 1 / 24.0F, -0.5F, 1};
+    const double rounder = 0x1.8p52, high = 0x1.921fb544p0, low = 0x1.0b4611a626331p-34;
+    Mask is_far = ~(absolute(x) < 0x1p20F);
+    Doubles wide = TO_DOUBLES(keep(~is_far, x)), turns = wide * M_2_PI + rounder - rounder;
+    Floats rest = TO_FLOATS(wide - turns * high - turns * low), square = rest * rest;
+    Ints quadrant = __builtin_convertvector(turns, Ints) + (is_cosine ? 1 : 0);
+    Floats y = choose((quadrant & 1) != 0, polynomial(square, even, COUNT_OF(even)),
+                      rest + rest * square * polynomial(square, odd, COUNT_OF(odd)));
+    y = choose((quadrant & 2) != 0, -y, y);
+    if (any_lane(is_far))
+        for (int lane = 0; lane < LANES; lane++)
+            if (is_far[lane])
+                y[lane] = is_cosine ? cosf(x[lane]) : sinf(x[lane]);
+    return is_cosine ? y : choose(x == 0, x, y);
+}
+
+/* With a quotient under 2^22, the remainder is exact in doubles. */
+INLINE Floats modulo(Floats a, Floats b)
+{
+    Mask is_far = ~((absolute(a) < absolute(b) * 0x1p22F) & (absolute(b) < INFINITY));
+    Doubles dividend = TO_DOUBLES(keep(~is_far, a)), divisor = TO_DOUBLES(choose(is_far, splat(1), b));
+    Ints quotient = __builtin_convertvector(dividend / divisor, Ints);
+    Floats rest = TO_FLOATS(dividend - __builtin_convertvector(quotient, Doubles) * divisor);
+    if (any_lane(is_far))
+        for (int lane = 0; lane < LANES; lane++)
+            if (is_far[lane])
+                rest[lane] = fmodf(a[lane], b[lane]);
+    return with_sign_of(b, choose((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest));
+}
+
+/* e^(b · log a) for an a that is not negative. The exponent needs more digits than a float has. */
+INLINE Floats power_of_magnitude(Floats a, Floats b)
+{
+    Floats exponent, fraction = split_logarithm(a, &exponent);
+    Doubles ratio = TO_DOUBLES(fraction - 1) / (TO_DOUBLES(fraction) + 1), square = ratio * ratio,
+            series = {0};
+    UNROLLED
+    for (int k = 11; k > 0; k -= 2)
+        series = series * square + 2.0 / k;
+    Doubles product = (TO_DOUBLES(exponent) * M_LN2 + ratio * series) * TO_DOUBLES(b);
+    Floats high = TO_FLOATS(product), low = TO_FLOATS(product - TO_DOUBLES(high));
+    high = choose(is_positive_and_finite(a), high, special_logarithm(a) * b);
+    return exponential(high) * (1 + keep(absolute(high) < 128, low));
+}
+
+INLINE Floats power(Floats a, Floats b)
+{
+    Mask is_whole = round_down(b) == b, is_odd = is_whole & (round_down(0.5F * b) != 0.5F * b);
+    Floats y = choose((absolute(a) == 1) & ~is_nan(b), splat(1), power_of_magnitude(absolute(a), b));
+    y = choose(is_odd, with_sign_of(a, y), y);
+    y = choose(is_positive_and_finite(-a) & ~is_whole, splat(NAN), y);
+    return choose((b == 0) | (a == 1), splat(1), y);
+}

@@ -1,0 +1,19 @@
+/* GEMM, for other lowerings to build on. */
+#pragma once
+
+#include "devices/cpu/compiler/lowering.h"
+
+/* A strided view of a GEMM's operand. */
+typedef struct {
+    int64_t rows, columns, row_stride, column_stride;
+} Matrix;
+
+Matrix transposed_if(bool condition, Matrix m);
+/* Every dimension but the last counts as rows. */
+Matrix flat_matrix(Shape shape);
+
+/* Adds the loop, once the job's operands are attached. */
+void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices);
+/* Makes the anchor's result `output` the sums down the columns of a plain x[rows, columns]: a bias's
+ * gradient. */
+void add_column_sums(Lowering *lowering, BufferId x, int64_t rows, int64_t columns, int output);
