@@ -20,6 +20,7 @@ struct DfrunDevice {
     CUstream compute, copies;
     CUmodule module;
     CUfunction kernels[KERNEL_COUNT], tiled_gemm;
+    GeneratedKernel *generated; /* a CUmodule and a CUfunction each */
     bool allows_tf32;
 
     pthread_mutex_t copy_lock; /* `prepare` writes constants while other threads transfer */
@@ -57,10 +58,11 @@ static inline void *as_pointer(CUdeviceptr address)
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* kernels.c. kernels_launch runs `function`, and ignores `launch->kernel`. */
+/* kernels.c. kernels_launch runs `function`, whichever kernel `launch` names. */
 bool kernels_open(DfrunDevice *device, DfrunError *error);
+void kernels_close(DfrunDevice *device);
 bool kernels_launch(DfrunDevice *device, CUfunction function, const char *name, const Launch *launch,
-                    DfrunError *error);
+                    const DfrunRegion *operands, DfrunError *error);
 
 /* memory.c */
 bool staging_open(DfrunDevice *device, DfrunError *error);

@@ -10,7 +10,7 @@ CUDA_BUILDS := $(BUILD)/devices/cuda/% $(BUILD)/tests/cuda/%
 
 .PHONY: skip-cuda skip-cudnn
 
-ifneq ($(call has_cuda_header,cublasLt.h),)
+ifeq ($(call has_cuda_header,cublasLt.h)$(call has_cuda_header,nvrtc.h),yesyes)
 
 $(CUDA_BUILDS): LANGUAGE += $(CUDA_INCLUDE)
 
@@ -32,8 +32,8 @@ lint: $(BUILD)/devices/cuda/module.linted
 ifneq ($(call has_cuda_header,cudnn_graph.h),)
 CUDA_UNUSED := %/dnn_absent.o
 else
-CUDA_UNUSED := %/dnn.o
-C_FILES := $(filter-out devices/cuda/dnn.c tests/cuda/double_dnn.c,$(C_FILES))
+CUDA_UNUSED := %/dnn.o %/rnn.o
+C_FILES := $(filter-out devices/cuda/dnn.c devices/cuda/rnn.c tests/cuda/double_dnn.c tests/cuda/double_rnn.c,$(C_FILES))
 $(BUILD)/devices/cuda/dnn_absent.o lint: | skip-cudnn
 skip-cudnn:
 	@echo "skipping cuDNN: its headers, of version 9, were not found"
@@ -47,12 +47,22 @@ PLUGINS += $(BUILD)/libdfrun-cuda.so
 CUDA_DOUBLE := $(BUILD)/tests/cuda/libcuda.so.1
 $(BUILD)/tests/cuda/%.o: FILE_FLAGS += -fPIC
 
-$(BUILD)/tests/cuda/double_kernels.o: tests/cuda/double_kernels.cpp tests/cuda/double.h $(CUDA_MODULE_FILES)
+$(BUILD)/tests/cuda/double_kernels.o: tests/cuda/double_kernels.cpp tests/cuda/double.h tests/cuda/host_cuda.h $(CUDA_MODULE_FILES)
 	@mkdir -p $(@D)
 	$(CXX) -I. $(CUDA_INCLUDE) -O2 -g -fPIC -fno-exceptions -fcf-protection=none -Wall -c $< -o $@
 
+# The double's NVRTC compiles these at run time. What it compiled with earlier ones is removed below.
+HOST_MODULE := $(addprefix $(BUILD)/tests/cuda/,host_module.cpp host_cuda.h)
+$(HOST_MODULE): $(BUILD)/%: %
+	install -D -m 644 $< $@
+$(addprefix $(BUILD)/tests/cuda/double_nvrtc,.o .linted): FILE_FLAGS += -DHOST_COMPILER='"$(CXX)"'
+
+$(CUDA_DOUBLE): $(HOST_MODULE)
 $(CUDA_DOUBLE): $(patsubst %.c,$(BUILD)/%.o,$(filter tests/cuda/%,$(C_FILES))) $(BUILD)/tests/cuda/double_kernels.o
-	$(LINK_PLUGIN) -Wl,-soname,$(@F)
+	$(LINK_PLUGIN) -Wl,-soname,$(@F) -ldl
+	rm -rf $(@D)/cache
+	ln -sf $(@F) $(@D)/libnvrtc.so.13
+	ln -sf $(@F) $(@D)/libnvrtc.so.12
 	ln -sf $(@F) $(@D)/libcublasLt.so.13
 	ln -sf $(@F) $(@D)/libcudnn.so.9
 test-cli: $(CUDA_DOUBLE)
@@ -62,6 +72,6 @@ else
 C_FILES := $(filter-out devices/cuda/% tests/cuda/%,$(C_FILES))
 all lint: skip-cuda
 skip-cuda:
-	@echo "skipping the CUDA back end: no toolkit was found on PATH, under CUDA_HOME or in /usr/local/cuda"
+	@echo "skipping the CUDA back end: no toolkit with cuBLAS and NVRTC was found on PATH, under CUDA_HOME or in /usr/local/cuda"
 
 endif

@@ -54,8 +54,7 @@ static void close_device(DfrunDevice *device)
         staging_close(device);
         for (int k = 0; k < 2 && streams[k]; k++)
             cuda.cuStreamDestroy(streams[k]);
-        if (device->module)
-            cuda.cuModuleUnload(device->module);
+        kernels_close(device);
         cuda.cuCtxSetCurrent(NULL);
     }
     if (device->context)

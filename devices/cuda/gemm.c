@@ -190,8 +190,9 @@ static bool launch_tiled_gemm(DfrunDevice *device, const Gemm *gemm, const Dfrun
     Launch launch = {.groups = min_i64(job.tiles, INT32_MAX),
                      .job = &job,
                      .job_size = sizeof job,
-                     .operands = {operands[A], operands[B], operands[C]}};
-    return kernels_launch(device, device->tiled_gemm, "kernel_tiled_gemm", &launch, error);
+                     .operand_count = MAX_OPERANDS};
+    const DfrunRegion regions[MAX_OPERANDS] = {operands[A], operands[B], operands[C]};
+    return kernels_launch(device, device->tiled_gemm, "kernel_tiled_gemm", &launch, regions, error);
 }
 
 bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error)

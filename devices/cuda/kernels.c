@@ -1,4 +1,6 @@
-/* Loads the embedded kernels, and launches them. */
+/* Loads the embedded kernels, and launches those and the generated ones. */
+#include <stdlib.h>
+
 #include "devices/cuda/context.h"
 
 /* module.cu as a fat binary, from which the driver takes the code for its GPU. */
@@ -14,17 +16,28 @@ bool kernels_open(DfrunDevice *device, DfrunError *error)
     return CUDA_CALL(error, cuModuleGetFunction, &device->tiled_gemm, device->module, "kernel_tiled_gemm");
 }
 
+void kernels_close(DfrunDevice *device)
+{
+    for (GeneratedKernel *kernel = device->generated, *next; kernel; kernel = next) {
+        next = kernel->next;
+        if (kernel->module)
+            cuda.cuModuleUnload(kernel->module);
+        free(kernel);
+    }
+    if (device->module)
+        cuda.cuModuleUnload(device->module);
+}
+
 /* The driver copies the arguments before it returns. */
 bool kernels_launch(DfrunDevice *device, CUfunction function, const char *name, const Launch *launch,
-                    DfrunError *error)
+                    const DfrunRegion *operands, DfrunError *error)
 {
-    Offsets offsets;
-    CUdeviceptr memories[MAX_OPERANDS];
-    void *arguments[2 + MAX_OPERANDS] = {(void *)launch->job, &offsets};
-    for (int k = 0; k < MAX_OPERANDS; k++) {
-        DfrunRegion operand = launch->operands[k];
-        memories[k] = operand.memory ? operand.memory->address : 0;
-        offsets.at[k] = operand.memory ? (int64_t)operand.offset : -1;
+    int64_t offsets[DFRUN_MAX_FORMULA_OPERANDS];
+    CUdeviceptr memories[DFRUN_MAX_FORMULA_OPERANDS];
+    void *arguments[2 + DFRUN_MAX_FORMULA_OPERANDS] = {(void *)launch->job, offsets};
+    for (int k = 0; k < launch->operand_count; k++) {
+        memories[k] = operands[k].memory ? operands[k].memory->address : 0;
+        offsets[k] = operands[k].memory ? (int64_t)operands[k].offset : -1;
         arguments[2 + k] = &memories[k];
     }
     return cuda_check(cuda.cuLaunchKernel(function, (unsigned)launch->groups, 1, 1, GROUP_SIZE, 1, 1, 0,
@@ -32,8 +45,11 @@ bool kernels_launch(DfrunDevice *device, CUfunction function, const char *name, 
                       name, error);
 }
 
-bool driver_launch(DfrunDevice *device, const Launch *launch, DfrunError *error)
+bool driver_launch(DfrunDevice *device, const Launch *launch, const DfrunRegion *operands, DfrunError *error)
 {
+    if (launch->generated)
+        return kernels_launch(device, launch->generated->function, GENERATED_KERNEL_NAME, launch, operands,
+                              error);
     return kernels_launch(device, device->kernels[launch->kernel], kernel_names[launch->kernel], launch,
-                          error);
+                          operands, error);
 }

@@ -59,6 +59,13 @@ void *library_find(const char *const *names)
     return library ? library : open_under("/usr/local/cuda", "lib*/", names);
 }
 
+void library_load_beside(void *library, const char *name)
+{
+    char folder[PATH_MAX];
+    if (dlinfo(library, RTLD_DI_ORIGIN, folder) == 0)
+        open_under(folder, "", (const char *const[]){name, NULL});
+}
+
 bool environment_is(const char *name, const char *value)
 {
     const char *given = getenv(name);

@@ -3,12 +3,11 @@
 #include "devices/gpu/lowering.h"
 
 /* clang-format off */
-#define ACTIVATION_ROWS(op, y, dx) \
-    {#op,         lower_map, {.formula = MAP_##op}}, \
-    {#op "_grad", lower_map, {.formula = MAP_##op##_grad}},
-
 /* In the order of graph/ops/ops.h, which lists each op's operands. */
 static const GpuOp ops[] = {
+    {"map",                       lower_map},
+    {"reduce",                    lower_reduce},
+
     {"linear",                    lower_linear},
     {"linear_grad_input",         lower_linear_grad_input},
     {"linear_grad_weight",        lower_linear_grad_weight},
@@ -23,6 +22,8 @@ static const GpuOp ops[] = {
     {"avg_pool2d_grad",           lower_pool,                {.direction = GRAD_INPUT, .averages = true}},
     {"global_avg_pool",           lower_global_pool},
     {"global_avg_pool_grad",      lower_global_pool_grad},
+    {"upsample",                  lower_upsample,            {.direction = FORWARD}},
+    {"upsample_grad",             lower_upsample,            {.direction = GRAD_INPUT}},
 
     {"batch_norm",                lower_batch_norm},
     {"batch_norm_grad_frozen",    lower_batch_norm_grad_frozen},
@@ -46,22 +47,12 @@ static const GpuOp ops[] = {
     {"grouped_attention_grad",    lower_attention,           {.direction = GRAD_INPUT}},
     RECURRENT_ROWS
 
-    EVERY_ACTIVATION(ACTIVATION_ROWS) /* all that kernels/activations.h lists */
     {"softmax",                   lower_softmax,             {.is_log = false}},
     {"softmax_grad",              lower_softmax_grad,        {.is_log = false}},
     {"log_softmax",               lower_softmax,             {.is_log = true}},
     {"log_softmax_grad",          lower_softmax_grad,        {.is_log = true}},
     {"dropout_apply",             lower_dropout},
-
-    {"add",                       lower_arithmetic,          {.formula = COMBINE_ADD}},
-    {"average",                   lower_arithmetic,          {.formula = COMBINE_ADD, .averages = true}},
-    {"sub",                       lower_arithmetic,          {.formula = COMBINE_SUB}},
-    {"mul",                       lower_arithmetic,          {.formula = COMBINE_MUL}},
-    {"scale",                     lower_map,                 {.formula = MAP_SCALE}},
-    {"mean",                      lower_reduction,           {.averages = true}},
-    {"sum",                       lower_reduction,           {.averages = false}},
-    {"broadcast",                 lower_broadcast},
-    {"sum_to",                    lower_sum_to},
+    {"uniform",                   lower_uniform},
 
     {"concat",                    lower_concat},
     {"slice",                     lower_slice},
@@ -72,12 +63,9 @@ static const GpuOp ops[] = {
     {"cross_entropy_count",       lower_cross_entropy_count},
     {"cross_entropy_grad",        lower_cross_entropy_grad},
     {"accuracy",                  lower_accuracy},
-    {"mse_loss",                  lower_regression_loss,     {.formula = MAP_MSE}},
-    {"mse_loss_grad",             lower_map,                 {.formula = MAP_MSE_GRAD}},
-    {"l1_loss",                   lower_regression_loss,     {.formula = MAP_L1}},
-    {"l1_loss_grad",              lower_map,                 {.formula = MAP_L1_GRAD}},
-    {"bce_with_logits",           lower_regression_loss,     {.formula = MAP_BCE}},
-    {"bce_with_logits_grad",      lower_map,                 {.formula = MAP_BCE_GRAD}},
+    {"weighted_cross_entropy",       lower_cross_entropy,       {.is_weighted = true}},
+    {"weighted_cross_entropy_count", lower_cross_entropy_count, {.is_weighted = true}},
+    {"weighted_cross_entropy_grad",  lower_cross_entropy_grad,  {.is_weighted = true}},
 
     {"accumulate",                lower_accumulate},
     {"sum_of_squares",            lower_update,              {.formula = UPDATE_NONE}},
@@ -95,7 +83,7 @@ const GpuOp *gpu_find_op(const char *name)
     return NULL;
 }
 
-/* An op without a row is declined: `kernel->code` stays NULL, and the op falls back to the CPU. */
+/* An op without a row is declined: `kernel->code` stays NULL, and dfrun offers its decomposition. */
 bool gpu_prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel, DfrunError *error)
 {
     const GpuOp *op = gpu_find_op(node->op);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <dfrun/backend.h>
+#include <dfrun/formula.h>
 
 #include "devices/gpu/jobs.h"
 
@@ -10,15 +11,27 @@
 typedef enum { EVERY_KERNEL(DECLARE_KERNEL) KERNEL_COUNT } KernelId;
 #undef DECLARE_KERNEL
 
-/* The entry points: "kernel_map", … Each takes its job, an Offsets, and MAX_OPERANDS memories. */
+/* The entry points: "kernel_random", … Each takes its job, an Offsets, and MAX_OPERANDS memories. */
 extern const char *const kernel_names[KERNEL_COUNT];
+
+/* A generated source follows this text, and defines one entry point. That takes a FormulaJob, and offsets and
+ * memories for just the operands that it has. */
+extern const char formula_prelude[];
+#define GENERATED_KERNEL_NAME "kernel_formula"
+
+typedef struct GeneratedKernel {
+    struct GeneratedKernel *next; /* of its device */
+    void *module, *function;      /* the driver's own */
+    char source[];
+} GeneratedKernel;
 
 typedef struct {
     KernelId kernel;
-    int64_t groups; /* of GROUP_SIZE threads; from 1 to INT32_MAX */
+    const GeneratedKernel *generated; /* if not NULL, it runs in place of `kernel` */
+    int64_t groups;                   /* of GROUP_SIZE threads; from 1 to INT32_MAX */
     const void *job;
     size_t job_size;
-    DfrunRegion operands[MAX_OPERANDS]; /* an absent one has no memory */
+    int operand_count; /* at most DFRUN_MAX_FORMULA_OPERANDS */
 } Launch;
 
 /* A row-major matrix as it is stored: its pitch, which BLAS calls the leading dimension, and its stride in a
@@ -40,8 +53,12 @@ typedef struct {
     void *cache;      /* the driver's own; starts as NULL */
 } Gemm;
 
-/* Each driver defines these. The first two only queue the work. */
-bool driver_launch(DfrunDevice *device, const Launch *launch, DfrunError *error);
+/* Each driver defines these. */
+
+/* Compiles the source, unless kernel_cache.h has it. The kernel lasts as long as the device. */
+const GeneratedKernel *driver_build(DfrunDevice *device, const char *source, DfrunError *error);
+/* This and the next only queue the work. An absent operand has no memory. */
+bool driver_launch(DfrunDevice *device, const Launch *launch, const DfrunRegion *operands, DfrunError *error);
 /* `operands` are a, b and c, and are the same at every call for one Gemm. */
 bool driver_gemm(DfrunDevice *device, Gemm *gemm, const DfrunRegion operands[3], DfrunError *error);
 void driver_release_gemm(DfrunDevice *device, Gemm *gemm);

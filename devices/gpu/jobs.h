@@ -1,45 +1,24 @@
 /* The shared kernels, and their jobs: the struct of parameters that each is given by value. C, OpenCL C and
- * CUDA all read this file, so a job holds only 8-byte fields. Comments list a kernel's operands; `[x]` may be
- * absent. */
+ * CUDA all read this file, so a job holds only 8-byte fields, or pairs of floats. Comments list a kernel's
+ * operands; `[x]` may be absent. */
 #pragma once
 
 #include "devices/gpu/attention_jobs.h"
-#include "devices/gpu/kernels/activations.h"
+#include "devices/gpu/formula_job.h"
 #include "devices/gpu/recurrent_jobs.h"
 
-/* Every launch is a one-dimensional grid of groups (OpenCL's work-groups, CUDA's thread blocks) of GROUP_SIZE
- * threads. */
-#define GROUP_SIZE 256
 #define MAX_OPERANDS 8
-#define MAX_NEST_RANK 8
 
 /* Where each operand starts in its memory, in bytes; negative if it is absent. */
 typedef struct {
     int64_t at[MAX_OPERANDS];
 } Offsets;
 
-/* clang-format off */
-#define BOTH_FORMULAS(op, y, dx) MAP_##op, MAP_##op##_grad,
-enum {
-    MAP_ZERO, MAP_SCALE,
-    /* for a gradient, first is dy and second the saved value: */
-    EVERY_ACTIVATION(BOTH_FORMULAS) MAP_GELU_TANH, MAP_GELU_TANH_GRAD,
-    /* first is the prediction, second the target: */
-    MAP_MSE, MAP_L1, MAP_BCE, MAP_MSE_GRAD, MAP_L1_GRAD, MAP_BCE_GRAD,
-};
-/* clang-format on */
-
-typedef struct {
-    int64_t count, formula, has_integer_second;
-    double factor, offset;
-    int64_t first_row, row_size; /* for `valid_rows` */
-} MapJob;
-
 typedef struct {
     int64_t count, first_index;
     uint64_t key;
     double p, factor;
-} DropoutJob;
+} RandomJob;
 
 /* Nested loops over up to three strided tensors at once, the outermost first, of `count` iterations in all.
  * Strides are in elements, and 0 where a tensor is broadcast. */
@@ -48,7 +27,8 @@ typedef struct {
     int64_t dims[MAX_NEST_RANK], strides[MAX_NEST_RANK][3];
 } LoopNest;
 
-enum { COMBINE_COPY, COMBINE_SCALE, COMBINE_ADD, COMBINE_SUB, COMBINE_MUL };
+/* 0; the bits of first; factor · first; first + second. */
+enum { COMBINE_ZERO, COMBINE_COPY, COMBINE_SCALE, COMBINE_ADD };
 
 typedef struct {
     LoopNest nest;
@@ -59,7 +39,7 @@ typedef struct {
 /* A group makes `group_results` results at once, for one of the `parts` of the summed loops. */
 typedef struct {
     LoopNest kept, summed;
-    int64_t group_results, parts, accumulates;
+    int64_t operation, group_results, parts, accumulates;
     double factor;
 } ReduceJob;
 
@@ -75,7 +55,7 @@ typedef struct {
 
 typedef struct {
     Lines lines;
-    int64_t ignored, top_k, first_row, row_size;
+    int64_t ignored, top_k, first_row, row_size, has_integer_row_weights;
     double smoothing, weight_sum, factor;
 } ClassJob;
 
@@ -95,6 +75,22 @@ typedef struct {
     int64_t averages;
 } WindowJob;
 
+/* As for WindowJob. */
+typedef struct {
+    int64_t planes, in[2], out[2], is_bilinear;
+} UpsampleJob;
+
+/* Along one axis, a result is (1 - weight) · x[low] + weight · x[high]. */
+typedef struct {
+    int32_t low, high;
+    float weight;
+} Tap;
+
+/* Along one axis, the results that read one source are begin … end-1. */
+typedef struct {
+    int32_t begin, end;
+} Readers;
+
 /* x[rows, channels, positions]. */
 typedef struct {
     int64_t rows, channels, positions, parts;
@@ -111,20 +107,17 @@ typedef struct {
 
 /* clang-format off */
 #define EVERY_KERNEL(X) \
-    X(map, MapJob)                            /* out, [first], [second] */ \
-    X(regression_loss, MapJob)                /* terms F64[groups, 2], x, target, [valid_rows] */ \
-    X(dropout, DropoutJob)                    /* y, x, step */ \
-    X(combine, CombineJob)                    /* out, first, [second]: factor · (first ∘ second); a copy \
-                                                 moves bits */ \
+    X(random, RandomJob)                      /* y, step, [x]: dropout of x, or else uniform numbers */ \
+    X(combine, CombineJob)                    /* out, [first], [second] */ \
     X(reduce, ReduceJob)                      /* out[parts, kept], x */ \
     X(total, TotalJob)                        /* out F64[width], terms; one group */ \
     X(add_doubles, TotalJob)                  /* out, first, [second] */ \
     X(softmax, SoftmaxJob)                    /* y, x */ \
     X(softmax_grad, SoftmaxJob)               /* dx, dy, y */ \
     X(cross_entropy, ClassJob)                /* terms F64[lines, 2], x, target, [valid_rows], \
-                                                 [class_weights] */ \
-    X(cross_entropy_grad, ClassJob)           /* dx, x, target, count, [class_weights] */ \
-    X(cross_entropy_count, ClassJob)          /* terms F64[groups], target, [class_weights] */ \
+                                                 [class_weights], [row_weights] */ \
+    X(cross_entropy_grad, ClassJob)           /* dx, x, target, count, [class_weights], [row_weights] */ \
+    X(cross_entropy_count, ClassJob)          /* terms F64[groups], target, [class_weights], [row_weights] */ \
     X(accuracy, ClassJob)                     /* terms F64[lines, 2], x, target, [valid_rows] */ \
     X(layer_norm, LayerNormJob)               /* y, x, weight, [bias] */ \
     X(layer_norm_grad, LayerNormJob)          /* dx, x, weight, dy, dy · x̂ */ \
@@ -135,6 +128,8 @@ typedef struct {
     X(col2im, WindowJob)                      /* dx, columns */ \
     X(pool, WindowJob)                        /* y, x */ \
     X(pool_grad, WindowJob)                   /* dx, dy, [x] */ \
+    X(upsample, UpsampleJob)                  /* y, x, the Taps of the rows, and of the columns */ \
+    X(upsample_grad, UpsampleJob)             /* dx, dy, both Taps, both Readers */ \
     X(batch_norm_partial_sums, BatchNormJob)  /* terms F64[parts, 2, channels], x, [dy], [sums] */ \
     X(batch_norm_sums, BatchNormJob)          /* sums or grad_sums, terms, [dweight], [dbias] */ \
     X(batch_norm_coefficients, BatchNormJob)  /* coefficients[channels, 4], weight, [bias], [sums], \

@@ -8,12 +8,13 @@
 enum { MOST_STRIDING_GROUPS = 2048 };
 enum { ELEMENTS_PER_THREAD = 4 };
 
+/* The job and the operands follow it, in one allocation. */
 struct GpuCall {
     GpuCall *next;
-    BufferRef operands[MAX_OPERANDS];
+    const BufferRef *operands;
     bool is_gemm;
     Gemm gemm;
-    Launch launch;
+    Launch launch; /* a GEMM has only its operand_count */
     int64_t job[];
 };
 
@@ -51,6 +52,22 @@ BufferRef new_scratch(Lowering *lowering, int64_t bytes)
     return scratch;
 }
 
+BufferRef upload_constants(Lowering *lowering, void *table, size_t bytes)
+{
+    if (!table)
+        fail_lowering(lowering, "out of host memory");
+    DfrunRegion region = {NULL, 0};
+    if (!lowering->has_failed)
+        region.memory = dfrun_backend.allocate(lowering->device, bytes, lowering->error);
+    if (!region.memory || !dfrun_backend.write(lowering->device, region, table, bytes, lowering->error))
+        lowering->has_failed = true;
+    free(table);
+    if (!region.memory)
+        return ABSENT;
+    lowering->constants[lowering->constant_count] = region.memory;
+    return (BufferRef){FROM_CONSTANTS, lowering->constant_count++, 0};
+}
+
 BufferRef upload_attribute(Lowering *lowering, const char *attribute)
 {
     const DfrunAttribute *given = dfrun_attribute(lowering->node, attribute);
@@ -58,18 +75,9 @@ BufferRef upload_attribute(Lowering *lowering, const char *attribute)
         return ABSENT;
     size_t bytes = (size_t)given->count * sizeof(float);
     float *values = malloc(bytes);
-    if (!values) {
-        fail_lowering(lowering, "out of host memory");
-        return ABSENT;
-    }
-    for (int k = 0; k < given->count; k++)
+    for (int k = 0; values && k < given->count; k++)
         values[k] = (float)given->numbers[k];
-    lowering->constants = dfrun_backend.allocate(lowering->device, bytes, lowering->error);
-    DfrunRegion region = {lowering->constants, 0};
-    if (!region.memory || !dfrun_backend.write(lowering->device, region, values, bytes, lowering->error))
-        lowering->has_failed = true;
-    free(values);
-    return (BufferRef){FROM_CONSTANTS, 0, 0};
+    return upload_constants(lowering, values, bytes);
 }
 
 BufferRef offset_by(BufferRef operand, int64_t floats)
@@ -132,13 +140,20 @@ Lines lines_along(const Lowering *lowering, int dim)
     return lines_of(dfrun_elements(x) / x->dims[dim], x->dims[dim], dims_product(x, dim + 1, x->rank));
 }
 
-static GpuCall *add_call(Lowering *lowering, size_t job_size)
+static GpuCall *add_call(Lowering *lowering, Launch launch, const BufferRef *operands)
 {
-    GpuCall *call = calloc(1, sizeof *call + job_size);
+    if (launch.groups > INT32_MAX)
+        fail_lowering(lowering, "it has more lines than one launch can take; raise train.microbatches");
+    size_t operand_bytes = (size_t)launch.operand_count * sizeof *operands;
+    GpuCall *call = calloc(1, sizeof *call + launch.job_size + operand_bytes);
     if (!call) {
         fail_lowering(lowering, "out of host memory");
         return NULL;
     }
+    call->launch = launch;
+    if (launch.job)
+        call->launch.job = memcpy(call->job, launch.job, launch.job_size);
+    call->operands = memcpy((char *)call->job + launch.job_size, operands, operand_bytes);
     if (lowering->last)
         lowering->last->next = call;
     else
@@ -150,22 +165,32 @@ static GpuCall *add_call(Lowering *lowering, size_t job_size)
 void add_launch(Lowering *lowering, KernelId kernel, int64_t groups, const void *job, size_t job_size,
                 const BufferRef operands[MAX_OPERANDS])
 {
-    if (groups > INT32_MAX)
-        fail_lowering(lowering, "it has more lines than one launch can take; raise train.microbatches");
-    GpuCall *call = add_call(lowering, job_size);
-    if (!call)
+    add_call(lowering, (Launch){kernel, NULL, groups, job, job_size, MAX_OPERANDS}, operands);
+}
+
+void add_generated_launch(Lowering *lowering, const char *source, int64_t groups, const FormulaJob *job,
+                          const BufferRef *operands, int count)
+{
+    if (!source) {
+        fail_lowering(lowering, "out of host memory");
         return;
-    memcpy(call->operands, operands, sizeof call->operands);
-    memcpy(call->job, job, job_size);
-    call->launch = (Launch){kernel, groups, call->job, .job_size = job_size};
+    }
+    const GeneratedKernel *kernel = driver_build(lowering->device, source, lowering->error);
+    if (kernel)
+        add_call(lowering, (Launch){KERNEL_COUNT, kernel, groups, job, sizeof *job, count}, operands);
+    else
+        lowering->has_failed = true;
+    lowering->kernel->method = "generated";
 }
 
 void add_gemm(Lowering *lowering, Gemm gemm, BufferRef a, BufferRef b, BufferRef c)
 {
     gemm.allows_bf16 = lowering->node->allows_bf16;
-    GpuCall *call = add_call(lowering, 0);
-    if (call)
-        *call = (GpuCall){.operands = {a, b, c}, .is_gemm = true, .gemm = gemm};
+    GpuCall *call = add_call(lowering, (Launch){.operand_count = 3}, (BufferRef[]){a, b, c});
+    if (call) {
+        call->is_gemm = true;
+        call->gemm = gemm;
+    }
     lowering->kernel->method = driver_gemm_method;
 }
 
@@ -195,7 +220,7 @@ DfrunRegion region_of(const Lowering *lowering, const DfrunOperands *operands, B
     case FROM_INPUT: region = operands->inputs[operand.index]; break;
     case FROM_OUTPUT: region = operands->outputs[operand.index]; break;
     case FROM_SCRATCH: region = operands->scratch; break;
-    case FROM_CONSTANTS: region.memory = lowering->constants; break;
+    case FROM_CONSTANTS: region.memory = lowering->constants[operand.index]; break;
     }
     region.offset += (size_t)operand.offset;
     return region;
@@ -205,10 +230,11 @@ bool gpu_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, 
 {
     const Lowering *lowering = code;
     for (GpuCall *call = lowering->first; call; call = call->next) {
-        for (int k = 0; k < MAX_OPERANDS; k++)
-            call->launch.operands[k] = region_of(lowering, operands, call->operands[k]);
-        bool ok = call->is_gemm ? driver_gemm(device, &call->gemm, call->launch.operands, error)
-                                : driver_launch(device, &call->launch, error);
+        DfrunRegion regions[DFRUN_MAX_FORMULA_OPERANDS];
+        for (int k = 0; k < call->launch.operand_count; k++)
+            regions[k] = region_of(lowering, operands, call->operands[k]);
+        bool ok = call->is_gemm ? driver_gemm(device, &call->gemm, regions, error)
+                                : driver_launch(device, &call->launch, regions, error);
         if (!ok)
             return false;
     }
@@ -224,7 +250,7 @@ void gpu_discard(DfrunDevice *device, void *code)
             driver_release_gemm(device, &call->gemm);
         free(call);
     }
-    if (lowering->constants)
-        dfrun_backend.release(device, lowering->constants);
+    for (int k = 0; k < lowering->constant_count; k++)
+        dfrun_backend.release(device, lowering->constants[k]);
     free(lowering);
 }

@@ -1,8 +1,8 @@
 /* Lowering turns an op into a list of calls, each a kernel launch or a GEMM. The list is worked out once from
  * the shapes, and replayed at every launch.
  *
- * To add an op, write a LowerOp in lower/ and give it a row in dispatch.c. A new kernel goes in kernels/, and
- * is listed in jobs.h. */
+ * An op with a formula or a decomposition needs nothing here. For another, write a LowerOp in lower/ and give
+ * it a row in dispatch.c. A new kernel goes in kernels/, and is listed in jobs.h. */
 #pragma once
 
 #include "base/common.h"
@@ -19,7 +19,7 @@ typedef struct {
 
 #define ABSENT ((BufferRef){FROM_NOWHERE, 0, 0})
 
-enum { SCRATCH_ALIGNMENT = 64 };
+enum { SCRATCH_ALIGNMENT = 64, MAX_CONSTANTS = 4 };
 
 /* Whether an op is a forward pass, or the gradient with respect to its input or its weight. */
 typedef enum { FORWARD, GRAD_INPUT, GRAD_WEIGHT } Direction;
@@ -27,10 +27,11 @@ typedef enum { FORWARD, GRAD_INPUT, GRAD_WEIGHT } Direction;
 /* What tells apart the ops that share a lower_* function. Each reads only the fields that it needs. */
 typedef struct {
     Direction direction;
-    int formula;         /* one of the kernel's MAP_*, COMBINE_* or UPDATE_* in jobs.h */
-    bool averages;       /* takes a mean, where its siblings take a sum or a maximum */
+    int formula;         /* one of the UPDATE_* in jobs.h */
+    bool averages;       /* average pooling */
     bool is_log;         /* log-softmax */
     bool subtracts_mean; /* layer norm, as opposed to RMS norm */
+    bool is_weighted;    /* takes a weight for each row */
 } OpVariant;
 
 typedef struct GpuCall GpuCall;
@@ -44,7 +45,8 @@ typedef struct {
     DfrunError *error;
     bool has_failed;
     GpuCall *first, *last;
-    DfrunMemory *constants;
+    DfrunMemory *constants[MAX_CONSTANTS];
+    int constant_count;
 } Lowering;
 
 /* Adds the calls that compute `lowering->node`. */
@@ -69,7 +71,9 @@ Lowering *gpu_lower(DfrunDevice *device, const GpuOp *op, const DfrunNode *node,
 BufferRef input(const Lowering *lowering, int index);
 BufferRef output(const Lowering *lowering, int index);
 BufferRef new_scratch(Lowering *lowering, int64_t bytes);
-/* An attribute's numbers as floats on the device; absent if it has none. At most once for a node. */
+/* Copies a table to the device, and frees it; NULL fails the lowering. At most MAX_CONSTANTS for a node. */
+BufferRef upload_constants(Lowering *lowering, void *table, size_t bytes);
+/* Likewise an attribute's numbers, as floats; absent if it has none. */
 BufferRef upload_attribute(Lowering *lowering, const char *attribute);
 /* The same buffer, from `floats` elements further on. */
 BufferRef offset_by(BufferRef operand, int64_t floats);
@@ -88,6 +92,9 @@ void add_launch(Lowering *lowering, KernelId kernel, int64_t groups, const void 
                 const BufferRef operands[MAX_OPERANDS]);
 #define LAUNCH(lowering, kernel, groups, job, ...)                                                           \
     add_launch(lowering, KERNEL_##kernel, groups, &(job), sizeof(job), (BufferRef[MAX_OPERANDS]){__VA_ARGS__})
+/* `source` is from generator.h; NULL fails the lowering. */
+void add_generated_launch(Lowering *lowering, const char *source, int64_t groups, const FormulaJob *job,
+                          const BufferRef *operands, int count);
 void add_gemm(Lowering *lowering, Gemm gemm, BufferRef a, BufferRef b, BufferRef c);
 
 /* For a kernel with a grid-stride loop (FOR_EACH) over `count` elements. */
@@ -101,18 +108,28 @@ int64_t groups_for_lines(Lines lines);
 
 /* The rest is in lower/. */
 
-/* elementwise.c */
-LowerOp lower_map, lower_dropout;
-MapJob map_job(const Lowering *lowering);
+/* Of floats, with the given sizes. */
+#define TENSOR(...) ((DfrunTensor){DFRUN_F32, COUNT_OF(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
+/* A dimension's bit in a set of them. */
+#define DIM(dim) (1U << (dim))
+
+/* out = factor · the reduction, or out plus that. */
+typedef struct {
+    int64_t operation; /* a REDUCE_* */
+    double factor;
+    bool accumulates;
+} Reduction;
+
+/* strided.c */
+LowerOp lower_accumulate, lower_global_pool, lower_global_pool_grad;
+LowerOp lower_assign, lower_concat, lower_slice, lower_slice_grad, lower_transpose,
+    lower_positional_embedding, lower_positional_embedding_grad;
 void add_zeroing(Lowering *lowering, BufferRef out, int64_t count);
 /* Adds up terms F64[count, width] into the first output. */
 void add_total(Lowering *lowering, BufferRef terms, int64_t count, int64_t width);
-
-/* strided.c */
-LowerOp lower_arithmetic, lower_accumulate, lower_broadcast, lower_reduction, lower_sum_to, lower_global_pool,
-    lower_global_pool_grad;
-LowerOp lower_assign, lower_concat, lower_slice, lower_slice_grad, lower_transpose,
-    lower_positional_embedding, lower_positional_embedding_grad;
+/* Of x, which has this shape, along the `summed` dimensions. */
+void add_reduction(Lowering *lowering, BufferRef out, BufferRef x, const DfrunTensor *shape, unsigned summed,
+                   Reduction reduction);
 /* out[outer, length, inner] += bias[length], if the bias is present. */
 void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, int64_t length,
               int64_t inner);
@@ -138,14 +155,16 @@ LowerOp lower_convolution, lower_convolution_bias;
 enum { CONV_X, CONV_WEIGHT, CONV_Y, CONV_TENSORS };
 BufferRef convolution_operand(Direction direction, int which);
 
-/* attention.c, batch_norm.c, embedding.c, gemm.c, layer_norm.c, losses.c, softmax.c, updates.c */
+/* A line for each of the other files. */
 LowerOp lower_attention;
 LowerOp lower_batch_norm, lower_batch_norm_grad_frozen, lower_batch_norm_sums, lower_batch_norm_apply,
     lower_batch_norm_track, lower_batch_norm_grad_sums, lower_batch_norm_grad_input;
 LowerOp lower_embedding, lower_embedding_grad;
+LowerOp lower_map, lower_reduce;
 LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul;
 LowerOp lower_layer_norm, lower_layer_norm_grad;
-LowerOp lower_cross_entropy, lower_cross_entropy_count, lower_cross_entropy_grad, lower_accuracy,
-    lower_regression_loss;
+LowerOp lower_cross_entropy, lower_cross_entropy_count, lower_cross_entropy_grad, lower_accuracy;
+LowerOp lower_dropout, lower_uniform;
 LowerOp lower_softmax, lower_softmax_grad;
 LowerOp lower_update;
+LowerOp lower_upsample;

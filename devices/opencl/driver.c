@@ -62,11 +62,7 @@ static int list_devices(DfrunDeviceInfo *devices, int room, DfrunError *error)
 
 static void close_device(DfrunDevice *device)
 {
-    for (int k = 0; k < KERNEL_COUNT; k++)
-        if (device->kernels[k])
-            clReleaseKernel(device->kernels[k]);
-    if (device->program)
-        clReleaseProgram(device->program);
+    programs_close(device);
     cl_command_queue queues[] = {device->compute, device->transfers};
     for (int k = 0; k < 2 && queues[k]; k++) {
         clFinish(queues[k]);
@@ -99,10 +95,7 @@ static bool start_device(DfrunDevice *device, DfrunError *error)
     device->compute = clCreateCommandQueue(device->context, device->id, 0, &status);
     if (status == CL_SUCCESS)
         device->transfers = clCreateCommandQueue(device->context, device->id, 0, &status);
-    if (!opencl_check(status, "clCreateCommandQueue", error))
-        return false;
-    device->program = opencl_program(device, error);
-    return device->program != NULL;
+    return opencl_check(status, "clCreateCommandQueue", error) && programs_open(device, error);
 }
 
 static DfrunDevice *open_device(int index, DfrunError *error)
@@ -162,27 +155,37 @@ static bool read_memory(DfrunDevice *device, void *to, DfrunRegion from, size_t 
                         "clEnqueueReadBuffer", error);
 }
 
-bool driver_launch(DfrunDevice *device, const Launch *launch, DfrunError *error)
+static cl_kernel kernel_of(DfrunDevice *device, const Launch *launch, cl_int *status)
 {
-    cl_int status = CL_SUCCESS;
+    if (launch->generated)
+        return launch->generated->function;
     cl_kernel *kernel = &device->kernels[launch->kernel];
     if (!*kernel)
-        *kernel = clCreateKernel(device->program, kernel_names[launch->kernel], &status);
-    Offsets offsets;
-    for (cl_uint k = 0; k < MAX_OPERANDS && status == CL_SUCCESS; k++) {
-        cl_mem buffer = (cl_mem)launch->operands[k].memory;
-        offsets.at[k] = buffer ? (int64_t)launch->operands[k].offset : -1;
-        status = clSetKernelArg(*kernel, 2 + k, sizeof buffer, &buffer);
+        *kernel = clCreateKernel(device->program, kernel_names[launch->kernel], status);
+    return *kernel;
+}
+
+bool driver_launch(DfrunDevice *device, const Launch *launch, const DfrunRegion *operands, DfrunError *error)
+{
+    cl_int status = CL_SUCCESS;
+    cl_kernel kernel = kernel_of(device, launch, &status);
+    int64_t offsets[DFRUN_MAX_FORMULA_OPERANDS];
+    cl_uint count = (cl_uint)launch->operand_count;
+    for (cl_uint k = 0; k < count && status == CL_SUCCESS; k++) {
+        cl_mem buffer = (cl_mem)operands[k].memory;
+        offsets[k] = buffer ? (int64_t)operands[k].offset : -1;
+        status = clSetKernelArg(kernel, 2 + k, sizeof buffer, &buffer);
     }
     size_t threads = (size_t)launch->groups * GROUP_SIZE, group_size = GROUP_SIZE;
     if (status == CL_SUCCESS)
-        status = clSetKernelArg(*kernel, 0, launch->job_size, launch->job);
+        status = clSetKernelArg(kernel, 0, launch->job_size, launch->job);
     if (status == CL_SUCCESS)
-        status = clSetKernelArg(*kernel, 1, sizeof offsets, &offsets);
+        status = clSetKernelArg(kernel, 1, count * sizeof *offsets, offsets);
     if (status == CL_SUCCESS)
         status =
-            clEnqueueNDRangeKernel(device->compute, *kernel, 1, NULL, &threads, &group_size, 0, NULL, NULL);
-    return opencl_check(status, kernel_names[launch->kernel], error);
+            clEnqueueNDRangeKernel(device->compute, kernel, 1, NULL, &threads, &group_size, 0, NULL, NULL);
+    return opencl_check(status, launch->generated ? GENERATED_KERNEL_NAME : kernel_names[launch->kernel],
+                        error);
 }
 
 #define MATRIX(matrix, region)                                                                               \

@@ -1,108 +1,70 @@
-/* Compiles the shared kernels for a device, and caches the binary on disk. */
-#include <inttypes.h>
-#include <limits.h>
+/* Compiles kernels for a device, unless the cache has their binary. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "devices/gpu/kernel_cache.h"
 #include "devices/opencl/context.h"
 
-#define BUILD_OPTIONS "-cl-std=CL1.2 -w"
+#define BUILD_OPTIONS "-cl-std=CL1.2 -w -DDFRUN_OPENCL_C"
 
 /* devices/gpu/kernels/all.h, preprocessed. */
 extern const char kernel_source[];
 
-/* FNV-1a. */
-static uint64_t add_to_hash(uint64_t hash, const void *bytes, size_t size)
+/* Where it can, a device divides as the CPU does, so that floor(a / b) agrees. */
+static const char *build_options(const DfrunDevice *device)
 {
-    for (size_t k = 0; k < size; k++)
-        hash = (hash ^ ((const uint8_t *)bytes)[k]) * 0x100000001B3U;
-    return hash;
+    cl_device_fp_config floats = 0;
+    clGetDeviceInfo(device->id, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, NULL);
+    return floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? BUILD_OPTIONS
+               " -cl-fp32-correctly-rounded-divide-sqrt"
+                                                        : BUILD_OPTIONS;
 }
 
-#define HASH_START 0xCBF29CE484222325U
-
-/* Named by all that a binary depends on. Makes the folders. */
-static bool find_cache_file(const DfrunDevice *device, char path[PATH_MAX])
+static bool describe_compiler(const DfrunDevice *device, char *text, size_t room)
 {
-    uint64_t hash = add_to_hash(HASH_START, kernel_source, strlen(kernel_source));
     static const cl_device_info facts[] = {CL_DEVICE_NAME, CL_DEVICE_VERSION, CL_DRIVER_VERSION};
-    for (size_t k = 0; k < sizeof facts / sizeof *facts; k++) {
-        char text[1024] = BUILD_OPTIONS;
-        if (clGetDeviceInfo(device->id, facts[k], sizeof text - 32, text + strlen(text), NULL) != CL_SUCCESS)
+    snprintf(text, room, "%s", build_options(device));
+    for (size_t k = 0; k < sizeof facts / sizeof *facts; k++)
+        if (clGetDeviceInfo(device->id, facts[k], room - strlen(text), text + strlen(text), NULL) !=
+            CL_SUCCESS)
             return false;
-        hash = add_to_hash(hash, text, strlen(text));
-    }
-    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    bool has_cache = cache && *cache;
-    if (!has_cache && !(home && *home))
-        return false;
-    int length = snprintf(path, PATH_MAX, "%s%s/dfrun/opencl-%016" PRIx64, has_cache ? cache : home,
-                          has_cache ? "" : "/.cache", hash);
-    for (char *slash = strchr(path + 1, '/'); slash && length < PATH_MAX; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
-    return length < PATH_MAX - 16;
+    return true;
 }
 
-/* A file is its binary and then a hash of that, since drivers do not survive a damaged one. */
-static cl_program load_cached(const DfrunDevice *device, const char *path)
+static cl_program load_cached(const DfrunDevice *device, CacheKey key)
 {
-    FILE *file = fopen(path, "rbe");
-    if (!file)
+    size_t size;
+    unsigned char *binary = kernel_cache_load(key, &size);
+    if (!binary)
         return NULL;
-    struct stat status;
-    uint64_t hash;
-    size_t size = 0;
-    if (fstat(fileno(file), &status) == 0 && status.st_size > (off_t)sizeof hash)
-        size = (size_t)status.st_size - sizeof hash;
-    unsigned char *binary = size ? malloc(size) : NULL;
-    cl_program program = NULL;
-    bool is_read = binary && fread(binary, size, 1, file) == 1 && fread(&hash, sizeof hash, 1, file) == 1;
-    if (is_read && hash == add_to_hash(HASH_START, binary, size))
-        program = clCreateProgramWithBinary(device->context, 1, &device->id, &size,
-                                            &(const unsigned char *){binary}, NULL, NULL);
+    cl_program program = clCreateProgramWithBinary(device->context, 1, &device->id, &size,
+                                                   &(const unsigned char *){binary}, NULL, NULL);
     free(binary);
-    fclose(file);
-    if (!program || clBuildProgram(program, 1, &device->id, BUILD_OPTIONS, NULL, NULL) == CL_SUCCESS)
+    if (!program || clBuildProgram(program, 1, &device->id, build_options(device), NULL, NULL) == CL_SUCCESS)
         return program;
     clReleaseProgram(program);
     return NULL;
 }
 
-/* A cache that cannot be written only costs time. */
-static void store_cached(cl_program program, const char *path)
+static void store_cached(cl_program program, CacheKey key)
 {
     size_t size = 0;
     clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL);
     unsigned char *binary = size ? malloc(size) : NULL;
-    char temporary[PATH_MAX + 8];
-    snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
-    bool has_binary =
-        binary && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS;
-    int file = has_binary ? mkstemp(temporary) : -1;
-    if (file >= 0) {
-        uint64_t hash = add_to_hash(HASH_START, binary, size);
-        bool is_whole =
-            write(file, binary, size) == (ssize_t)size && write(file, &hash, sizeof hash) == sizeof hash;
-        bool is_closed = close(file) == 0;
-        if (!is_whole || !is_closed || rename(temporary, path) != 0)
-            unlink(temporary);
-    }
+    if (binary && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS)
+        kernel_cache_store(key, binary, size);
     free(binary);
 }
 
-static cl_program build_source(const DfrunDevice *device, DfrunError *error)
+static cl_program build_source(const DfrunDevice *device, const char *prelude, const char *source,
+                               DfrunError *error)
 {
     cl_int status;
     cl_program program =
-        clCreateProgramWithSource(device->context, 1, &(const char *){kernel_source}, NULL, &status);
+        clCreateProgramWithSource(device->context, 2, (const char *[]){prelude, source}, NULL, &status);
     if (!opencl_check(status, "clCreateProgramWithSource", error))
         return NULL;
-    if (clBuildProgram(program, 1, &device->id, BUILD_OPTIONS, NULL, NULL) == CL_SUCCESS)
+    if (clBuildProgram(program, 1, &device->id, build_options(device), NULL, NULL) == CL_SUCCESS)
         return program;
     size_t size = 0;
     clGetProgramBuildInfo(program, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
@@ -116,15 +78,54 @@ static cl_program build_source(const DfrunDevice *device, DfrunError *error)
     return NULL;
 }
 
-cl_program opencl_program(const DfrunDevice *device, DfrunError *error)
+static cl_program find_program(const DfrunDevice *device, const char *prelude, const char *source,
+                               DfrunError *error)
 {
-    char path[PATH_MAX];
-    bool has_cache = find_cache_file(device, path);
-    cl_program program = has_cache ? load_cached(device, path) : NULL;
+    char compiler[2048];
+    CacheKey key = {compiler, prelude, source};
+    bool has_key = describe_compiler(device, compiler, sizeof compiler);
+    cl_program program = has_key ? load_cached(device, key) : NULL;
     if (program)
         return program;
-    program = build_source(device, error);
-    if (program && has_cache)
-        store_cached(program, path);
+    program = build_source(device, prelude, source, error);
+    if (program && has_key)
+        store_cached(program, key);
     return program;
+}
+
+bool programs_open(DfrunDevice *device, DfrunError *error)
+{
+    device->program = find_program(device, "", kernel_source, error);
+    return device->program != NULL;
+}
+
+const GeneratedKernel *driver_build(DfrunDevice *device, const char *source, DfrunError *error)
+{
+    GeneratedKernel *kernel = kernel_list_entry(&device->generated, source, error);
+    if (!kernel || kernel->function)
+        return kernel;
+    if (!kernel->module)
+        kernel->module = find_program(device, formula_prelude, source, error);
+    if (!kernel->module)
+        return NULL;
+    cl_int status;
+    kernel->function = clCreateKernel(kernel->module, GENERATED_KERNEL_NAME, &status);
+    return opencl_check(status, "clCreateKernel", error) ? kernel : NULL;
+}
+
+void programs_close(DfrunDevice *device)
+{
+    for (GeneratedKernel *kernel = device->generated, *next; kernel; kernel = next) {
+        next = kernel->next;
+        if (kernel->function)
+            clReleaseKernel(kernel->function);
+        if (kernel->module)
+            clReleaseProgram(kernel->module);
+        free(kernel);
+    }
+    for (int k = 0; k < KERNEL_COUNT; k++)
+        if (device->kernels[k])
+            clReleaseKernel(device->kernels[k]);
+    if (device->program)
+        clReleaseProgram(device->program);
 }

@@ -1,12 +1,17 @@
-/* A test double for libcuda, cuBLASLt and cuDNN: one shared object under their three names, which computes on
- * the CPU. It checks the plugin against our reading of NVIDIA's documentation, and says nothing about a GPU.
+/* A test double for libcuda, NVRTC, cuBLASLt and cuDNN: one shared object under all their names, which
+ * computes on the CPU. It checks the plugin against our reading of NVIDIA's documentation, and says nothing
+ * about a GPU.
  *
  * It has two devices. Queued work runs only when something waits for it, and new memory holds NaNs, so a
  * missing wait gives wrong numbers. A call that breaks a rule aborts the program. */
 #pragma once
 
 #include <cuda.h>
+#include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
+
+#include "tests/cuda/host_cuda.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,12 +28,15 @@ bool double_is_on_device(const void *start, size_t bytes);
 /* `run` later gets a copy of `arguments`. The stream must be the current context's. */
 void double_queue(CUstream stream, void (*run)(void *arguments), const void *arguments, size_t size);
 
-/* One of the plugin's kernels, compiled for the CPU. */
+/* What the double's NVRTC makes: a shared object that defines the HostKernel `generated_kernel`. */
+enum { HOST_IMAGE_MAGIC = 0x74736F68 };
 typedef struct {
-    const char *name;
-    size_t job_size;
-    void (*run_thread)(const void *job, const void *offsets, char *const *memories);
-} HostKernel;
+    uint32_t magic, size;
+    char bytes[];
+} HostImage;
+
+/* The caller removes the file. */
+void double_write_temporary(char path[PATH_MAX], const void *bytes, size_t size);
 
 /* NULL if there is none of that name. */
 const HostKernel *host_kernel(const char *name);

@@ -1,8 +1,12 @@
 /* The test double's libcuda. */
+#include <dfrun/formula.h>
+#include <dlfcn.h>
+#include <elf.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "devices/gpu/jobs.h"
 #include "tests/cuda/double.h"
@@ -41,10 +45,12 @@ struct CUevent_st {
 
 struct CUfunc_st {
     CUcontext context;
-    const HostKernel *kernel;
+    const HostKernel *kernel; /* NULL for the real NVRTC's code, which cannot run */
 };
 
 struct CUmod_st {
+    bool is_embedded;
+    void *host_image; /* from dlopen */
     struct CUfunc_st functions[64];
     int count;
 };
@@ -128,6 +134,16 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 {
     REQUIRE(device < DEVICES);
     *bytes = MEMORY_BYTES;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+    REQUIRE(device < DEVICES && (is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+    const char *given = getenv("DOUBLE_ARCHITECTURE");
+    int architecture = given ? (int)strtol(given, NULL, 10) : 90;
+    *value = is_major ? architecture / 10 : architecture % 10;
     return CUDA_SUCCESS;
 }
 
@@ -351,52 +367,86 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
     return cuMemcpyPeerAsync(to, double_current(), from, double_current(), bytes, stream);
 }
 
+static void *open_host_image(const HostImage *image)
+{
+    char path[PATH_MAX];
+    double_write_temporary(path, image->bytes, image->size);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    unlink(path);
+    if (!library)
+        double_complain(dlerror());
+    return library;
+}
+
+/* A cubin, or PTX. */
+static bool is_from_real_nvrtc(const void *image)
+{
+    if (memcmp(image, ELFMAG, SELFMAG) == 0)
+        return ((const Elf64_Ehdr *)image)->e_machine == EM_CUDA;
+    return strstr(image, ".entry kernel_formula(") != NULL;
+}
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
-    REQUIRE((uintptr_t)image % 8 == 0 && (*(const uint32_t *)image & 0xFFFFFF) == FAT_BINARY_MAGIC);
+    REQUIRE((uintptr_t)image % 8 == 0);
+    uint32_t magic = *(const uint32_t *)image;
     *module = new_resource(sizeof **module);
+    if ((magic & 0xFFFFFF) == FAT_BINARY_MAGIC)
+        (*module)->is_embedded = true;
+    else if (magic == HOST_IMAGE_MAGIC)
+        (*module)->host_image = open_host_image(image);
+    else
+        REQUIRE(is_from_real_nvrtc(image));
     return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module)
 {
+    if (module->host_image)
+        dlclose(module->host_image);
     return free_resource(module->functions[0].context, module);
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
-    REQUIRE(host_kernel(name) && (size_t)module->count < sizeof module->functions / sizeof **function);
+    REQUIRE((size_t)module->count < sizeof module->functions / sizeof **function);
+    const HostKernel *kernel = NULL;
+    if (module->is_embedded || module->host_image) {
+        kernel = module->is_embedded ? host_kernel(name) : dlsym(module->host_image, "generated_kernel");
+        REQUIRE(kernel && strcmp(kernel->name, name) == 0);
+    }
     *function = &module->functions[module->count++];
-    **function = (struct CUfunc_st){double_current(), host_kernel(name)};
+    **function = (struct CUfunc_st){double_current(), kernel};
     return CUDA_SUCCESS;
 }
 
 typedef struct {
     const HostKernel *kernel;
     unsigned groups;
-    Offsets offsets;
-    char *memories[MAX_OPERANDS];
+    int64_t offsets[DFRUN_MAX_FORMULA_OPERANDS];
+    char *memories[DFRUN_MAX_FORMULA_OPERANDS];
     int64_t job[LARGEST_JOB / sizeof(int64_t)];
 } Grid;
 
 static void run_grid(void *arguments)
 {
     const Grid *grid = arguments;
-    host_kernel_run(grid->kernel, grid->groups, grid->job, &grid->offsets, grid->memories);
+    host_kernel_run(grid->kernel, grid->groups, grid->job, grid->offsets, grid->memories);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned groups_x, unsigned groups_y, unsigned groups_z,
                         unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
                         CUstream stream, void **arguments, void **extra)
 {
-    REQUIRE(function->context == double_current() && function->kernel->job_size <= LARGEST_JOB);
+    const HostKernel *kernel = function->kernel;
+    REQUIRE(function->context == double_current() && kernel && kernel->job_size <= LARGEST_JOB);
     REQUIRE(groups_x >= 1 && groups_x <= INT32_MAX && groups_y == 1 && groups_z == 1);
     REQUIRE(threads_x == GROUP_SIZE && threads_y == 1 && threads_z == 1 && !shared_bytes && !extra);
-    Grid grid = {function->kernel, groups_x, .offsets = *(const Offsets *)arguments[1]};
-    memcpy(grid.job, arguments[0], function->kernel->job_size);
-    for (int k = 0; k < MAX_OPERANDS; k++) {
+    Grid grid = {kernel, groups_x};
+    memcpy(grid.job, arguments[0], (size_t)kernel->job_size);
+    for (int k = 0; k < kernel->operand_count; k++) {
         grid.memories[k] = (char *)*(const CUdeviceptr *)arguments[2 + k];
-        int64_t offset = grid.offsets.at[k];
+        int64_t offset = grid.offsets[k] = ((const int64_t *)arguments[1])[k];
         REQUIRE(offset < 0 || (offset % 4 == 0 && double_is_on_device(grid.memories[k] + offset, 4)));
     }
     double_queue(stream, run_grid, &grid, sizeof grid);

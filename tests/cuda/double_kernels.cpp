@@ -7,22 +7,12 @@
 
 #include "tests/cuda/double.h"
 
-#define __global__
-#define __device__
-#define __forceinline__ inline
-#define __grid_constant__
-#define __launch_bounds__(threads)
-#define __shared__ static
-
-static struct {
-    unsigned x;
-} threadIdx, blockIdx, gridDim;
-static void __syncthreads();
+GridIndex threadIdx, blockIdx, gridDim;
 
 #include "devices/cuda/module.cu"
 
 #define HOST_KERNEL(name, Job)                                                                               \
-    {"kernel_" #name, sizeof(Job), [](const void *job, const void *offsets, char *const *at) {               \
+    {"kernel_" #name, sizeof(Job), MAX_OPERANDS, [](const void *job, const void *offsets, char *const *at) { \
          kernel_##name(*(const Job *)job, *(const Offsets *)offsets, at[0], at[1], at[2], at[3], at[4],      \
                        at[5], at[6], at[7]);                                                                 \
      }},
@@ -59,7 +49,7 @@ __attribute__((noipa)) static void switch_to(JumpBuffer from, JumpBuffer to)
         jump(to);
 }
 
-static void __syncthreads()
+void __syncthreads()
 {
     launch.is_at_barrier = true;
     switch_to(threads[threadIdx.x], scheduler);

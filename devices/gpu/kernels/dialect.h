@@ -15,6 +15,7 @@
 #define THREAD ((int)get_local_id(0))
 #define GROUP ((int64_t)get_group_id(0))
 #define GROUPS ((int64_t)get_num_groups(0))
+#define FLOAT_FROM_BITS(bits) as_float(bits)
 #else
 #define ENTRY extern "C" __global__ __launch_bounds__(GROUP_SIZE)
 #define BY_VALUE const __grid_constant__
@@ -26,6 +27,7 @@
 #define THREAD ((int)threadIdx.x)
 #define GROUP ((int64_t)blockIdx.x)
 #define GROUPS ((int64_t)gridDim.x)
+#define FLOAT_FROM_BITS(bits) __uint_as_float(bits)
 #endif
 
 #define KERNEL(name, Job)                                                                                    \
@@ -68,6 +70,29 @@ HELPER int64_t divmod(int64_t *index, int64_t size)
 HELPER int64_t min_int64(int64_t a, int64_t b)
 {
     return a < b ? a : b;
+}
+
+/* Unlike fmin and fmax, these two keep a NaN. */
+HELPER float least(float a, float b)
+{
+    return a < b || a != a ? a : b;
+}
+
+HELPER float greatest(float a, float b)
+{
+    return a > b || a != a ? a : b;
+}
+
+/* `operation` is a REDUCE_*. */
+HELPER float reduction_start(int64_t operation)
+{
+    float infinity = FLOAT_FROM_BITS(0x7F800000U);
+    return operation == REDUCE_SUM ? 0 : operation == REDUCE_MAX ? -infinity : infinity;
+}
+
+HELPER float reduction_step(int64_t operation, float a, float b)
+{
+    return operation == REDUCE_SUM ? a + b : operation == REDUCE_MAX ? greatest(a, b) : least(a, b);
 }
 
 /* Segmented tree reduction in shared memory, over each run of `threads` threads, a power of two. Every thread

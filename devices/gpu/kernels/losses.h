@@ -1,26 +1,7 @@
-/* Losses and metrics. For those over classes, a line is the logits of one target. */
+/* Cross-entropy and accuracy. A line is the logits of one target. */
 #pragma once
 
-#include "devices/gpu/kernels/elementwise.h"
 #include "devices/gpu/kernels/softmax.h"
-
-KERNEL(regression_loss, MapJob)
-{
-    enum { TERMS, X, TARGET, VALID_ROWS };
-    SHARED double shared[GROUP_SIZE];
-    int64_t count = HAS(VALID_ROWS) ? min_int64(job.count, (*INTS(VALID_ROWS) - job.first_row) * job.row_size)
-                                    : job.count;
-    double sum = 0;
-    FOR_EACH (k, count) {
-        float target = job.has_integer_second ? (float)INTS(TARGET)[k] : FLOATS(TARGET)[k];
-        sum += formula(job.formula, FLOATS(X)[k], target, 0, 0);
-    }
-    sum = tree_sum(shared, sum, GROUP_SIZE);
-    if (THREAD == 0) {
-        DOUBLES(TERMS)[2 * GROUP] = sum;
-        DOUBLES(TERMS)[2 * GROUP + 1] = GROUP == 0 && count > 0 ? (double)count : 0;
-    }
-}
 
 /* -1 for a target that is ignored, or that names no class. */
 HELPER int64_t class_of(const ClassJob *job, int64_t label)
@@ -41,10 +22,19 @@ HELPER int64_t label_of(const ClassJob *job, Line line, GLOBAL const int32_t *ta
 
 #define ALL_ROWS 0x7FFFFFFF
 #define CLASS_WEIGHT(label) (HAS(WEIGHTS) ? FLOATS(WEIGHTS)[label] : 1.0F)
+#define ROW_WEIGHT(line) (HAS(ROW_WEIGHTS) ? weight_of_row(&job, OPERAND(char, ROW_WEIGHTS), line) : 1.0F)
+
+HELPER float weight_of_row(const ClassJob *job, GLOBAL const char *weights, int64_t line)
+{
+    int64_t row = line;
+    divmod(&row, job->row_size);
+    return job->has_integer_row_weights ? (float)((GLOBAL const int32_t *)weights)[row]
+                                        : ((GLOBAL const float *)weights)[row];
+}
 
 KERNEL(cross_entropy, ClassJob)
 {
-    enum { TERMS, X, TARGET, VALID_ROWS, WEIGHTS };
+    enum { TERMS, X, TARGET, VALID_ROWS, WEIGHTS, ROW_WEIGHTS };
     SHARED double shared[GROUP_SIZE];
     GLOBAL const float *x = FLOATS(X);
     Line line = line_of_thread(job.lines);
@@ -56,33 +46,36 @@ KERNEL(cross_entropy, ClassJob)
             gaps += CLASS_WEIGHT(index) * (logsumexp.max - x[at]);
     double all_gaps = tree_sum(shared, gaps, line.threads);
     double log_sum = log(logsumexp.sum), sum = 0, weight = 0;
-    if (label >= 0) {
+    float row_weight = label < 0 ? 0 : ROW_WEIGHT(line.index);
+    if (row_weight != 0) {
         weight = CLASS_WEIGHT(label);
         sum = (1 - job.smoothing) * weight * (logsumexp.max - x[line.start + label * line.stride] + log_sum) +
               (all_gaps + job.weight_sum * log_sum) * job.smoothing / (double)line.length;
     }
     if (line.length && line.thread == 0) {
-        DOUBLES(TERMS)[2 * line.index] = sum;
-        DOUBLES(TERMS)[2 * line.index + 1] = weight;
+        DOUBLES(TERMS)[2 * line.index] = sum * row_weight;
+        DOUBLES(TERMS)[2 * line.index + 1] = weight * row_weight;
     }
 }
 
 KERNEL(cross_entropy_grad, ClassJob)
 {
-    enum { DX, X, TARGET, COUNT, WEIGHTS };
+    enum { DX, X, TARGET, COUNT, WEIGHTS, ROW_WEIGHTS };
     SHARED double shared[GROUP_SIZE];
     Line line = line_of_thread(job.lines);
     double count = *DOUBLES(COUNT);
     int64_t label = count == 0 ? -1 : label_of(&job, line, INTS(TARGET), ALL_ROWS);
     LogSumExp logsumexp = line_logsumexp(shared, FLOATS(X), line);
+    float row_weight = label < 0 ? 0 : ROW_WEIGHT(line.index);
+    double factor = job.factor / count * row_weight;
     /* The smoothed target has `on_label` on its own class, besides `on_each` times the weight of every class.
      */
-    float on_label = label < 0 ? 0 : (float)(job.factor / count * (1 - job.smoothing)) * CLASS_WEIGHT(label);
-    float on_each = (float)(job.factor / count * job.smoothing / (double)job.lines.length);
+    float on_label = label < 0 ? 0 : (float)(factor * (1 - job.smoothing)) * CLASS_WEIGHT(label);
+    float on_each = (float)(factor * job.smoothing / (double)job.lines.length);
     float scale = (on_label + on_each * (float)job.weight_sum) / logsumexp.sum;
     FOR_LINE (index, at, line) {
         float grad = exp(FLOATS(X)[at] - logsumexp.max) * scale - CLASS_WEIGHT(index) * on_each;
-        if (label < 0)
+        if (row_weight == 0)
             grad = 0;
         else if (index == label)
             grad -= on_label;
@@ -92,12 +85,12 @@ KERNEL(cross_entropy_grad, ClassJob)
 
 KERNEL(cross_entropy_count, ClassJob)
 {
-    enum { TERMS, TARGET, WEIGHTS };
+    enum { TERMS, TARGET, WEIGHTS, ROW_WEIGHTS };
     SHARED double shared[GROUP_SIZE];
     double count = 0;
     FOR_EACH (k, job.lines.count) {
         int64_t label = class_of(&job, INTS(TARGET)[k]);
-        count += label < 0 ? 0 : CLASS_WEIGHT(label);
+        count += label < 0 ? 0 : (double)CLASS_WEIGHT(label) * ROW_WEIGHT(k);
     }
     count = tree_sum(shared, count, GROUP_SIZE);
     if (THREAD == 0)

@@ -1,4 +1,4 @@
-/* Broadcasting arithmetic and copies, and sums over dimensions. */
+/* Strided copies and additions, and reductions over dimensions. */
 #pragma once
 
 #include "devices/gpu/kernels/dialect.h"
@@ -23,19 +23,14 @@ KERNEL(combine, CombineJob)
     enum { OUT, FIRST, SECOND };
     FOR_EACH (k, job.nest.count) {
         Position position = nest_position(&job.nest, k);
-        if (job.operation == COMBINE_COPY) {
+        if (job.operation == COMBINE_ZERO)
+            FLOATS(OUT)[position.at[0]] = 0;
+        else if (job.operation == COMBINE_COPY)
             INTS(OUT)[position.at[0]] = INTS(FIRST)[position.at[1]];
-            continue;
-        }
-        float a = FLOATS(FIRST)[position.at[1]], b = HAS(SECOND) ? FLOATS(SECOND)[position.at[2]] : 0;
-        float result = a;
-        if (job.operation == COMBINE_ADD)
-            result = a + b;
-        else if (job.operation == COMBINE_SUB)
-            result = a - b;
-        else if (job.operation == COMBINE_MUL)
-            result = a * b;
-        FLOATS(OUT)[position.at[0]] = result * (float)job.factor;
+        else if (job.operation == COMBINE_SCALE)
+            FLOATS(OUT)[position.at[0]] = FLOATS(FIRST)[position.at[1]] * (float)job.factor;
+        else
+            FLOATS(OUT)[position.at[0]] = FLOATS(FIRST)[position.at[1]] + FLOATS(SECOND)[position.at[2]];
     }
 }
 
@@ -52,17 +47,17 @@ KERNEL(reduce, ReduceJob)
     int64_t block = GROUP;
     int64_t part = divmod(&block, job.parts);
     int64_t result = block * width + column;
-    float sum = 0;
+    float partial = reduction_start(job.operation);
     if (result < job.kept.count) {
         GLOBAL const float *x = FLOATS(X) + nest_position(&job.kept, result).at[0];
         for (int64_t k = part * height + row; k < job.summed.count; k += job.parts * height)
-            sum += x[nest_position(&job.summed, k).at[0]];
+            partial = reduction_step(job.operation, partial, x[nest_position(&job.summed, k).at[0]]);
     }
-    shared[row * width + column] = sum;
+    shared[row * width + column] = partial;
     BARRIER();
     for (int distance = GROUP_SIZE / 2; distance > 0; distance /= 2) {
         if (distance >= width && thread < distance)
-            shared[thread] += shared[thread + distance];
+            shared[thread] = reduction_step(job.operation, shared[thread], shared[thread + distance]);
         BARRIER();
     }
     if (thread < width && block * width + thread < job.kept.count) {

@@ -1,8 +1,21 @@
-/* Lowers the losses and metrics. */
+/* Lowers cross-entropy and accuracy. */
 #include "devices/gpu/lowering.h"
 
-static ClassJob class_job(const Lowering *lowering, Lines lines)
+/* The weighted ops have the rows' weights right after the target. */
+static BufferRef row_weights(const Lowering *lowering, int target)
 {
+    return lowering->variant.is_weighted ? input(lowering, target + 1) : ABSENT;
+}
+
+/* `valid_rows`, or the gradient's `count`. */
+static BufferRef last_input(const Lowering *lowering)
+{
+    return input(lowering, lowering->variant.is_weighted ? 3 : 2);
+}
+
+static ClassJob class_job(const Lowering *lowering, Lines lines, int target)
+{
+    bool has_integers = lowering->variant.is_weighted && lowering->node->inputs[target + 1].type == DFRUN_I32;
     const DfrunAttribute *weights = dfrun_attribute(lowering->node, "class_weights");
     double weight_sum = weights && weights->count ? 0 : (double)lines.length;
     for (int k = 0; weights && k < weights->count; k++)
@@ -12,6 +25,7 @@ static ClassJob class_job(const Lowering *lowering, Lines lines)
                       .top_k = int_attribute(lowering, "top_k", 0),
                       .first_row = lowering->node->first_row,
                       .row_size = lines.count / lowering->node->inputs[0].dims[0],
+                      .has_integer_row_weights = has_integers,
                       .smoothing = float_attribute(lowering, "label_smoothing"),
                       .weight_sum = weight_sum,
                       .factor = float_attribute(lowering, "weight")};
@@ -20,7 +34,7 @@ static ClassJob class_job(const Lowering *lowering, Lines lines)
 /* A line is the logits of one target. */
 static ClassJob logits_job(const Lowering *lowering)
 {
-    return class_job(lowering, lines_along(lowering, (int)int_attribute(lowering, "dim", 0)));
+    return class_job(lowering, lines_along(lowering, (int)int_attribute(lowering, "dim", 0)), 1);
 }
 
 void lower_cross_entropy(Lowering *lowering)
@@ -28,7 +42,8 @@ void lower_cross_entropy(Lowering *lowering)
     ClassJob job = logits_job(lowering);
     BufferRef terms = new_scratch(lowering, 2 * job.lines.count * (int64_t)sizeof(double));
     LAUNCH(lowering, cross_entropy, groups_for_lines(job.lines), job, terms, input(lowering, 0),
-           input(lowering, 1), input(lowering, 2), upload_attribute(lowering, "class_weights"));
+           input(lowering, 1), last_input(lowering), upload_attribute(lowering, "class_weights"),
+           row_weights(lowering, 1));
     add_total(lowering, terms, job.lines.count, 2);
 }
 
@@ -36,8 +51,8 @@ void lower_cross_entropy_grad(Lowering *lowering)
 {
     ClassJob job = logits_job(lowering);
     LAUNCH(lowering, cross_entropy_grad, groups_for_lines(job.lines), job, output(lowering, 0),
-           input(lowering, 0), input(lowering, 1), input(lowering, 2),
-           upload_attribute(lowering, "class_weights"));
+           input(lowering, 0), input(lowering, 1), last_input(lowering),
+           upload_attribute(lowering, "class_weights"), row_weights(lowering, 1));
     lowering->kernel->works_in_place = true;
 }
 
@@ -45,11 +60,11 @@ void lower_cross_entropy_count(Lowering *lowering)
 {
     const DfrunAttribute *weights = dfrun_attribute(lowering->node, "class_weights");
     int64_t classes = weights && weights->count ? weights->count : INT32_MAX;
-    ClassJob job = class_job(lowering, lines_of(dfrun_elements(lowering->node->inputs), classes, 1));
+    ClassJob job = class_job(lowering, lines_of(dfrun_elements(lowering->node->inputs), classes, 1), 0);
     int64_t groups = groups_for(job.lines.count);
     BufferRef terms = new_scratch(lowering, groups * (int64_t)sizeof(double));
     LAUNCH(lowering, cross_entropy_count, groups, job, terms, input(lowering, 0),
-           upload_attribute(lowering, "class_weights"));
+           upload_attribute(lowering, "class_weights"), row_weights(lowering, 0));
     add_total(lowering, terms, groups, 1);
 }
 
@@ -60,15 +75,4 @@ void lower_accuracy(Lowering *lowering)
     LAUNCH(lowering, accuracy, groups_for_lines(job.lines), job, terms, input(lowering, 0),
            input(lowering, 1), input(lowering, 2));
     add_total(lowering, terms, job.lines.count, 2);
-}
-
-/* A loss that is a sum of one formula over the elements. Its gradient is a plain lower_map. */
-void lower_regression_loss(Lowering *lowering)
-{
-    MapJob job = map_job(lowering);
-    int64_t groups = groups_for(job.count);
-    BufferRef terms = new_scratch(lowering, 2 * groups * (int64_t)sizeof(double));
-    LAUNCH(lowering, regression_loss, groups, job, terms, input(lowering, 0), input(lowering, 1),
-           input(lowering, 2));
-    add_total(lowering, terms, groups, 2);
 }

@@ -1,15 +1,11 @@
-/* Lowers the ops that broadcast, sum over dimensions or move elements. Each is a LoopNest. */
+/* Lowers the ops that move elements or sum over dimensions, and such parts of other ops. Each is a LoopNest.
+ */
 #include "devices/gpu/lowering.h"
 
 enum { OUT, FIRST, SECOND };
 
 /* A sum is cut into parts until about this many groups have work, or each thread has only a few terms. */
 enum { BUSY_GROUPS = 512, LEAST_TERMS = 16, WIDEST_READ = 32 };
-
-/* Of floats, with the given sizes. */
-#define TENSOR(...) ((DfrunTensor){DFRUN_F32, COUNT_OF(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
-/* A dimension's bit in a set of them. */
-#define DIM(dim) (1U << (dim))
 
 LoopNest nest_over(const DfrunTensor *tensor)
 {
@@ -79,27 +75,17 @@ void add_bias(Lowering *lowering, BufferRef out, BufferRef bias, int64_t outer, 
                         bias);
 }
 
-/* Combines the inputs from the left, two at a time; the last call applies `factor`. If `is_flat`, they have
- * one size, and their shapes are ignored. */
-static void add_chain(Lowering *lowering, int operation, double factor, bool is_flat)
+void add_zeroing(Lowering *lowering, BufferRef out, int64_t count)
 {
-    const DfrunNode *node = lowering->node;
-    DfrunTensor flat = TENSOR(dfrun_elements(&node->outputs[0]));
-    BufferRef out = output(lowering, 0), first = input(lowering, 0);
-    for (int k = 1; k < node->input_count; k++) {
-        LoopNest nest = is_flat ? broadcast_nest(&flat, &flat, &flat)
-                                : broadcast_nest(&node->outputs[0], tensor_of(node, first), &node->inputs[k]);
-        bool is_last = k + 1 == node->input_count;
-        add_combination(lowering, nest, operation, is_last ? factor : 1, out, first, input(lowering, k));
-        first = out;
-    }
-    lowering->kernel->works_in_place = node->input_count == 2;
+    LoopNest nest = nest_over(&TENSOR(count));
+    nest.strides[0][OUT] = 1;
+    add_combination(lowering, nest, COMBINE_ZERO, 1, out, ABSENT, ABSENT);
 }
 
-void lower_arithmetic(Lowering *lowering)
+void add_total(Lowering *lowering, BufferRef terms, int64_t count, int64_t width)
 {
-    double factor = lowering->variant.averages ? 1.0 / lowering->node->input_count : 1;
-    add_chain(lowering, lowering->variant.formula, factor, false);
+    TotalJob job = {count, width};
+    LAUNCH(lowering, total, 1, job, output(lowering, 0), terms);
 }
 
 void lower_assign(Lowering *lowering)
@@ -114,25 +100,23 @@ void lower_accumulate(Lowering *lowering)
 {
     const DfrunNode *node = lowering->node;
     TotalJob job = {dfrun_elements(&node->outputs[0]), 1};
+    DfrunTensor flat = TENSOR(job.count);
+    BufferRef out = output(lowering, 0);
     if (node->input_count == 1)
         lower_assign(lowering);
-    else if (node->outputs[0].type == DFRUN_F32)
-        add_chain(lowering, COMBINE_ADD, 1, true);
-    else
-        for (int k = 1; k < node->input_count; k++)
-            LAUNCH(lowering, add_doubles, groups_for(job.count), job, output(lowering, 0),
-                   k > 1 ? output(lowering, 0) : input(lowering, 0), input(lowering, k));
-}
-
-void lower_broadcast(Lowering *lowering)
-{
-    add_combination(lowering, broadcast_nest(&lowering->node->outputs[0], &lowering->node->inputs[0], NULL),
-                    COMBINE_SCALE, float_attribute(lowering, "factor"), output(lowering, 0),
-                    input(lowering, 0), ABSENT);
+    for (int k = 1; k < node->input_count; k++) {
+        BufferRef sum = k > 1 ? out : input(lowering, 0);
+        if (node->outputs[0].type == DFRUN_F32)
+            add_combination(lowering, broadcast_nest(&flat, &flat, &flat), COMBINE_ADD, 1, out, sum,
+                            input(lowering, k));
+        else
+            LAUNCH(lowering, add_doubles, groups_for(job.count), job, out, sum, input(lowering, k));
+    }
+    lowering->kernel->works_in_place = node->input_count == 2 && node->outputs[0].type == DFRUN_F32;
 }
 
 /* `summed` has a bit for each dimension of x. */
-static ReduceJob plan_reduction(const DfrunTensor *x, unsigned summed)
+static ReduceJob plan_reduction(const DfrunTensor *x, unsigned summed, int64_t operation)
 {
     LoopNest kept = nest_over(x);
     nest_set_strides(&kept, 0, x, 1);
@@ -143,7 +127,7 @@ static ReduceJob plan_reduction(const DfrunTensor *x, unsigned summed)
         else
             terms.dims[dim] = 1;
     }
-    ReduceJob job = {nest_coalesce(kept), nest_coalesce(terms), .factor = 1};
+    ReduceJob job = {nest_coalesce(kept), nest_coalesce(terms), operation, .factor = 1};
     bool terms_are_contiguous = job.summed.strides[job.summed.rank - 1][0] == 1;
     job.group_results = GROUP_SIZE / power_of_two_for(job.summed.count, GROUP_SIZE);
     if (!terms_are_contiguous)
@@ -155,19 +139,19 @@ static ReduceJob plan_reduction(const DfrunTensor *x, unsigned summed)
 }
 
 /* A long sum takes two passes: partial sums into scratch space, and then their sum. */
-static void add_reduction(Lowering *lowering, BufferRef out, BufferRef x, const DfrunTensor *shape,
-                          unsigned summed, double factor, bool accumulates)
+void add_reduction(Lowering *lowering, BufferRef out, BufferRef x, const DfrunTensor *shape, unsigned summed,
+                   Reduction reduction)
 {
-    ReduceJob job = plan_reduction(shape, summed);
+    ReduceJob job = plan_reduction(shape, summed, reduction.operation);
     if (job.parts > 1) {
         BufferRef parts = new_scratch(lowering, job.parts * job.kept.count * (int64_t)sizeof(float));
         LAUNCH(lowering, reduce, divide_up(job.kept.count, job.group_results) * job.parts, job, parts, x);
         x = parts;
-        job = plan_reduction(&TENSOR(job.parts, job.kept.count), DIM(0));
+        job = plan_reduction(&TENSOR(job.parts, job.kept.count), DIM(0), reduction.operation);
     }
     job.parts = 1;
-    job.factor = factor;
-    job.accumulates = accumulates;
+    job.factor = reduction.factor;
+    job.accumulates = reduction.accumulates;
     LAUNCH(lowering, reduce, divide_up(job.kept.count, job.group_results), job, out, x);
 }
 
@@ -175,39 +159,15 @@ void add_sum(Lowering *lowering, BufferRef out, BufferRef x, int64_t outer, int6
              bool accumulates)
 {
     if (out.source)
-        add_reduction(lowering, out, x, &TENSOR(outer, length, inner), DIM(0) | DIM(2), 1, accumulates);
-}
-
-void lower_reduction(Lowering *lowering)
-{
-    const DfrunTensor *x = &lowering->node->inputs[0], *y = &lowering->node->outputs[0];
-    const DfrunAttribute *dims = dfrun_attribute(lowering->node, "dim");
-    unsigned summed = 0;
-    for (int k = 0; dims && k < dims->count; k++)
-        summed |= DIM((int)dims->numbers[k]);
-    double factor = lowering->variant.averages ? (double)dfrun_elements(y) / (double)dfrun_elements(x) : 1;
-    add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, summed, factor, false);
-}
-
-/* Sums over the dimensions along which y would broadcast to x. */
-void lower_sum_to(Lowering *lowering)
-{
-    const DfrunTensor *x = &lowering->node->inputs[0], *y = &lowering->node->outputs[0];
-    unsigned summed = 0;
-    for (int dim = 0; dim < x->rank; dim++) {
-        int y_dim = dim - (x->rank - y->rank);
-        if (y_dim < 0 || y->dims[y_dim] == 1)
-            summed |= DIM(dim);
-    }
-    add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, summed,
-                  float_attribute(lowering, "factor"), false);
+        add_reduction(lowering, out, x, &TENSOR(outer, length, inner), DIM(0) | DIM(2),
+                      (Reduction){REDUCE_SUM, 1, accumulates});
 }
 
 void lower_global_pool(Lowering *lowering)
 {
     const DfrunTensor *x = &lowering->node->inputs[0];
     add_reduction(lowering, output(lowering, 0), input(lowering, 0), x, DIM(2) | DIM(3),
-                  1 / (double)dims_product(x, 2, 4), false);
+                  (Reduction){REDUCE_SUM, 1 / (double)dims_product(x, 2, 4)});
 }
 
 void lower_global_pool_grad(Lowering *lowering)

@@ -1,0 +1,188 @@
+/* Compiles generated kernels with NVRTC, unless the cache has their binary. */
+#include <nvrtc.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/common.h"
+#include "devices/cuda/context.h"
+#include "devices/gpu/kernel_cache.h"
+
+/* clang-format off */
+#define NVRTC_FUNCTIONS(X) \
+    X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs) \
+    X(nvrtcCreateProgram) X(nvrtcCompileProgram) X(nvrtcDestroyProgram) \
+    X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) \
+    X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
+/* clang-format on */
+
+static struct {
+    NVRTC_FUNCTIONS(FUNCTION_FIELD)
+} nvrtc;
+static int major_version, minor_version;
+static DfrunError load_failure; /* empty if it is loaded */
+
+#define NO_CONTRACTION "--fmad=false"
+
+static bool check(nvrtcResult status, const char *call, DfrunError *error)
+{
+    return status == NVRTC_SUCCESS ||
+           gpu_fail(error, "%s failed (%s); install NVRTC again, or use --devices cpu", call,
+                    nvrtc.nvrtcGetErrorString(status));
+}
+#define NVRTC_CALL(error, function, ...) check(nvrtc.function(__VA_ARGS__), #function, error)
+
+/* The functions used here are the same in both versions. A driver loads no code of a later major version. */
+static void load_once(void)
+{
+    static const char *const names[] = {"libnvrtc.so.13", "libnvrtc.so.12", NULL};
+    static const char *const symbols[] = {NVRTC_FUNCTIONS(FUNCTION_SYMBOL) NULL};
+    int driver_version;
+    if (!CUDA_CALL(&load_failure, cuDriverGetVersion, &driver_version))
+        return;
+    const char *const *usable = driver_version >= 13000 ? names : names + 1;
+    void *library = library_find(usable);
+    if (!library_bind(library, symbols, &nvrtc)) {
+        gpu_report(&load_failure,
+                   "CUDA compiles formulas with NVRTC, and finds no usable %s; install the toolkit's package "
+                   "cuda-nvrtc, or name a folder that has it, such as PyTorch's site-packages/nvidia, in "
+                   "DFRUN_CUDA_LIBRARY_PATH",
+                   *usable);
+        return;
+    }
+    if (!NVRTC_CALL(&load_failure, nvrtcVersion, &major_version, &minor_version))
+        return;
+    /* NVRTC opens this by its bare name, which fails outside the system's library path unless it is loaded.
+     */
+    char builtins[64];
+    snprintf(builtins, sizeof builtins, "libnvrtc-builtins.so.%d.%d", major_version, minor_version);
+    library_load_beside(library, builtins);
+}
+
+static bool load_nvrtc(DfrunError *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    return !load_failure.text[0] || gpu_fail(error, "%s", load_failure.text);
+}
+
+/* Machine code for the GPU; or, if that is later than NVRTC, PTX, which the driver compiles. */
+typedef struct {
+    bool is_machine_code;
+    char option[48];
+} Target;
+
+static bool choose_target(const DfrunDevice *device, Target *target, DfrunError *error)
+{
+    int major, minor, count;
+    if (!CUDA_CALL(error, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                   device->id) ||
+        !CUDA_CALL(error, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                   device->id) ||
+        !NVRTC_CALL(error, nvrtcGetNumSupportedArchs, &count))
+        return false;
+    int *ascending = calloc((size_t)count + 1, sizeof *ascending);
+    if (!ascending)
+        return gpu_fail(error, "out of host memory");
+    bool ok = NVRTC_CALL(error, nvrtcGetSupportedArchs, ascending);
+    int own = 10 * major + minor, best = 0;
+    for (int k = 0; k < count && ascending[k] <= own; k++)
+        best = ascending[k];
+    free(ascending);
+    target->is_machine_code = best == own;
+    snprintf(target->option, sizeof target->option, "--gpu-architecture=%s_%d",
+             target->is_machine_code ? "sm" : "compute", best);
+    return ok && (best || gpu_fail(error,
+                                   "NVRTC %d.%d cannot compile for compute capability %d.%d; name an older "
+                                   "one's folder in DFRUN_CUDA_LIBRARY_PATH",
+                                   major_version, minor_version, major, minor));
+}
+
+static void report_log(nvrtcProgram program, nvrtcResult status, DfrunError *error)
+{
+    size_t size = 0;
+    nvrtc.nvrtcGetProgramLogSize(program, &size);
+    char *log = calloc(size + 1, 1);
+    if (log && size)
+        nvrtc.nvrtcGetProgramLog(program, log);
+    gpu_report(error, "NVRTC cannot compile a formula (%s); %s:\n%.1500s", nvrtc.nvrtcGetErrorString(status),
+               status == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE ? "put libnvrtc-builtins beside libnvrtc"
+                                                               : "please report this",
+               log ? log : "");
+    free(log);
+}
+
+/* PTX comes with its final zero. */
+static char *binary_of(nvrtcProgram program, const Target *target, size_t *size, DfrunError *error)
+{
+    if (!(target->is_machine_code ? NVRTC_CALL(error, nvrtcGetCUBINSize, program, size)
+                                  : NVRTC_CALL(error, nvrtcGetPTXSize, program, size)))
+        return NULL;
+    char *binary = malloc(*size);
+    if (!binary)
+        gpu_report(error, "out of host memory");
+    else if (target->is_machine_code ? NVRTC_CALL(error, nvrtcGetCUBIN, program, binary)
+                                     : NVRTC_CALL(error, nvrtcGetPTX, program, binary))
+        return binary;
+    free(binary);
+    return NULL;
+}
+
+static char *compile(const char *source, const Target *target, size_t *size, DfrunError *error)
+{
+    char *whole;
+    if (asprintf(&whole, "%s%s", formula_prelude, source) < 0) {
+        gpu_report(error, "out of host memory");
+        return NULL;
+    }
+    char *binary = NULL;
+    nvrtcProgram program;
+    if (NVRTC_CALL(error, nvrtcCreateProgram, &program, whole, "formula.cu", 0, NULL, NULL)) {
+        const char *options[] = {target->option, NO_CONTRACTION, "--disable-warnings"};
+        nvrtcResult status = nvrtc.nvrtcCompileProgram(program, COUNT_OF(options), options);
+        if (status == NVRTC_SUCCESS)
+            binary = binary_of(program, target, size, error);
+        else
+            report_log(program, status, error);
+        nvrtc.nvrtcDestroyProgram(&program);
+    }
+    free(whole);
+    return binary;
+}
+
+static CUmodule load_module(const DfrunDevice *device, const char *source, DfrunError *error)
+{
+    Target target;
+    if (!load_nvrtc(error) || !choose_target(device, &target, error))
+        return NULL;
+    char compiler[128];
+    snprintf(compiler, sizeof compiler, "NVRTC %d.%d %s " NO_CONTRACTION, major_version, minor_version,
+             target.option);
+    CacheKey key = {compiler, formula_prelude, source};
+    size_t size;
+    char *binary = kernel_cache_load(key, &size);
+    if (!binary) {
+        binary = compile(source, &target, &size, error);
+        if (!binary)
+            return NULL;
+        kernel_cache_store(key, binary, size);
+    }
+    CUmodule module;
+    bool ok = CUDA_CALL(error, cuModuleLoadData, &module, binary);
+    free(binary);
+    return ok ? module : NULL;
+}
+
+const GeneratedKernel *driver_build(DfrunDevice *device, const char *source, DfrunError *error)
+{
+    GeneratedKernel *kernel = kernel_list_entry(&device->generated, source, error);
+    if (!kernel || kernel->function)
+        return kernel;
+    if (!kernel->module)
+        kernel->module = load_module(device, source, error);
+    CUfunction function;
+    if (!kernel->module ||
+        !CUDA_CALL(error, cuModuleGetFunction, &function, kernel->module, GENERATED_KERNEL_NAME))
+        return NULL;
+    kernel->function = function;
+    return kernel;
+}

@@ -1,0 +1,39 @@
+/* Dropout and uniform noise. */
+#pragma once
+
+#include "devices/gpu/kernels/dialect.h"
+
+/* These three give the bits of base/random.h, which dropout masks must share on every device. */
+HELPER uint64_t random_split(uint64_t key, uint64_t step)
+{
+    uint64_t bits = key + (step + 1) * 0x9E3779B97F4A7C15UL;
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9UL;
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBUL;
+    return bits ^ (bits >> 31);
+}
+
+HELPER uint32_t mix32(uint32_t bits)
+{
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6BU;
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35U;
+    return bits ^ (bits >> 16);
+}
+
+HELPER float random_uniform(uint64_t key, uint64_t index)
+{
+    uint32_t high = (uint32_t)(key >> 32) + (uint32_t)(index >> 32) * 0x9E3779B9U;
+    uint32_t bits = mix32(mix32((uint32_t)index ^ (uint32_t)key) + high);
+    return (float)(bits >> 8) * 0x1p-24F;
+}
+
+KERNEL(random, RandomJob)
+{
+    enum { Y, STEP, X };
+    uint64_t key = random_split(job.key, (uint64_t)*INTS(STEP));
+    FOR_EACH (k, job.count) {
+        float y = random_uniform(key, (uint64_t)(job.first_index + k));
+        if (HAS(X))
+            y = y < (float)job.p ? 0 : FLOATS(X)[k] * (float)job.factor;
+        FLOATS(Y)[k] = y;
+    }
+}
