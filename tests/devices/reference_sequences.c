@@ -85,19 +85,22 @@ void reference_layer_norm_grad(const Call *call)
     }
 }
 
-/* One query of one head. */
+/* One query of one head, which sees keys first_key … end_key-1. */
 typedef struct {
-    int64_t row, head, position, depth;
-    int64_t keys; /* that it sees */
+    int64_t row, head, position, first_key, end_key;
+    int64_t heads, kv_heads, depth;
+    bool is_packed;
 } Query;
 
 /* The head's part of q, k or v (`which` 0, 1 or 2) at a position; `tensors` are all three, or one. */
 static double *part_of(const Tensor *tensors, int which, Query query, int64_t position)
 {
-    Tensor tensor = tensors[tensors[1].at ? which : 0];
-    int64_t pitch = tensor.shape.dims[2], start = tensors[1].at ? 0 : which * pitch / 3;
-    return tensor.at + (query.row * tensor.shape.dims[1] + position) * pitch + start +
-           query.head * query.depth;
+    Tensor tensor = tensors[query.is_packed ? 0 : which];
+    int64_t head = which ? query.head / (query.heads / query.kv_heads) : query.head;
+    if (query.is_packed && which)
+        head += query.heads + (which - 1) * query.kv_heads;
+    return tensor.at + (query.row * tensor.shape.dims[1] + position) * tensor.shape.dims[2] +
+           head * query.depth;
 }
 
 static double dot(const double *a, const double *b, int64_t count)
@@ -123,11 +126,11 @@ static double score(const Tensor *inputs, Query query, int64_t key)
 static void attention_forward(const Call *call, Query query, int64_t at, int64_t index)
 {
     double max = -INFINITY, sum = 0;
-    for (int64_t key = 0; key < query.keys; key++)
+    for (int64_t key = query.first_key; key < query.end_key; key++)
         max = fmax(max, score(call->in, query, key));
-    for (int64_t key = 0; key < query.keys; key++)
+    for (int64_t key = query.first_key; key < query.end_key; key++)
         sum += exp(score(call->in, query, key) - max);
-    for (int64_t key = 0; key < query.keys; key++)
+    for (int64_t key = query.first_key; key < query.end_key; key++)
         add_scaled(call->out[0].at + at, exp(score(call->in, query, key) - max) / sum,
                    part_of(call->in, 2, query, key), query.depth);
     if (call->out[1].at)
@@ -139,7 +142,7 @@ static void attention_backward(const Call *call, Query query, int64_t at, int64_
     const Tensor *inputs = call->in + 3;
     const double *dy = call->in[0].at + at, *y = call->in[1].at + at;
     int64_t depth = query.depth;
-    for (int64_t key = 0; key < query.keys; key++) {
+    for (int64_t key = query.first_key; key < query.end_key; key++) {
         double p = exp(score(inputs, query, key) - call->in[2].at[index]);
         double dscore =
             p * (dot(dy, part_of(inputs, 2, query, key), depth) - dot(dy, y, depth)) / sqrt((double)depth);
@@ -151,18 +154,43 @@ static void attention_backward(const Call *call, Query query, int64_t at, int64_
     }
 }
 
+/* Keeps the keys of the query's own run of ids. */
+static void keep_to_segment(Query *query, const double *ids)
+{
+    int64_t at = query->position;
+    for (int64_t key = 0; key < query->end_key; key++) {
+        if (ids[key] != ids[at] && key < at)
+            query->first_key = key + 1;
+        else if (ids[key] != ids[at])
+            query->end_key = key;
+    }
+}
+
 void reference_attention(const Call *call)
 {
     const Node *node = call->node;
-    bool is_gradient = node->op == &op_attention_grad;
+    bool is_gradient = node->op == &op_attention_grad || node->op == &op_grouped_attention_grad;
+    int count = node->in.count - (is_gradient ? 3 : 0);
+    const Tensor *inputs = call->in + node->in.count - count;
+    const double *segments = count % 2 ? NULL : inputs[count - 1].at;
     Shape y = is_gradient ? call->in[0].shape : call->out[0].shape;
-    int64_t heads = node_int(node, "num_heads"), length = y.dims[1],
-            keys = call->in[node->in.count - 1].shape.dims[1];
+    int64_t heads = node_int(node, "num_heads"), length = y.dims[1];
+    int64_t kv_heads = node_setting(node, "num_kv_heads").count ? node_int(node, "num_kv_heads") : heads;
     for (int64_t index = 0; index < y.dims[0] * heads * length; index++) {
-        Query query = {index / length / heads, index / length % heads, index % length, y.dims[2] / heads,
-                       keys};
+        Query query = {.row = index / length / heads,
+                       .head = index / length % heads,
+                       .position = index % length,
+                       .end_key = inputs[count < 3 ? 0 : 1].shape.dims[1],
+                       .heads = heads,
+                       .kv_heads = kv_heads,
+                       .depth = y.dims[2] / heads,
+                       .is_packed = count < 3};
         if (node_flag(node, "causal"))
-            query.keys = min_i64(keys, query.position + 1);
+            query.end_key = min_i64(query.end_key, query.position + 1);
+        if (segments && segments[query.row * length + query.position] == 0)
+            continue;
+        if (segments)
+            keep_to_segment(&query, segments + query.row * length);
         int64_t at = (query.row * length + query.position) * y.dims[2] + query.head * query.depth;
         if (is_gradient)
             attention_backward(call, query, at, index);

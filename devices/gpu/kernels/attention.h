@@ -1,6 +1,7 @@
 /* Attention's softmax over the scores, and its gradient. The GEMMs around them are the driver's. */
 #pragma once
 
+#include "devices/gpu/kernels/segments.h"
 #include "devices/gpu/kernels/softmax.h"
 
 /* A line of scores: its matrix, its query, and how many keys that sees. */

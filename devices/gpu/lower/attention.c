@@ -1,6 +1,7 @@
 /* Lowers attention to GEMMs, a block of queries at a time; the gradient recomputes the probabilities from the
  * saved logsumexp. Scores exist for one block only, so memory is linear in the length, and a causal block
- * leaves out the keys after its last query. */
+ * leaves out the keys after its last query. Only the device knows which blocks segments leave, so those have
+ * kernels of their own. */
 #include <math.h>
 
 #include "devices/gpu/lowering.h"
@@ -11,31 +12,39 @@ enum { QUERY_BLOCK = 256 };
 typedef struct {
     BufferRef start;
     int64_t length, pitch;
+    int64_t heads; /* for each key head */
 } Sequence;
 
-/* One batch of GEMMs: all heads of a row, or all rows of a head, whichever are more. */
+/* One batch of GEMMs: all key heads of a row, or all rows of a key head, whichever are more. The query heads
+ * that share a key head take turns, so they add to dk and dv in one order. */
 typedef struct {
     Lowering *lowering;
-    int64_t heads, depth;
+    int64_t rows, heads, kv_heads, depth;
     bool is_gradient, is_causal, batches_heads;
     int64_t batch;
     Sequence q, k, v, y, dq, dk, dv, dy;
-    BufferRef logsumexp, scores, score_grads;
+    BufferRef logsumexp, segments, scores, score_grads;
     float scale;
     /* The current block: */
-    int64_t row, head, first_query, queries, keys;
+    int64_t row, kv_head, turn, first_query, queries, keys;
 } Attention;
+
+static int64_t head_of(const Attention *attn, Sequence sequence)
+{
+    return attn->kv_head * sequence.heads + attn->turn % sequence.heads;
+}
 
 static BufferRef start_of(const Attention *attn, Sequence sequence, int64_t position)
 {
-    return offset_by(sequence.start,
-                     (attn->row * sequence.length + position) * sequence.pitch + attn->head * attn->depth);
+    return offset_by(sequence.start, (attn->row * sequence.length + position) * sequence.pitch +
+                                         head_of(attn, sequence) * attn->depth);
 }
 
 static MatrixLayout layout_of(const Attention *attn, Sequence sequence, bool is_transposed)
 {
     return (MatrixLayout){
-        sequence.pitch, attn->batches_heads ? attn->depth : sequence.length * sequence.pitch, is_transposed};
+        sequence.pitch, attn->batches_heads ? sequence.heads * attn->depth : sequence.length * sequence.pitch,
+        is_transposed};
 }
 
 static MatrixLayout block_layout(const Attention *attn, bool is_transposed)
@@ -82,11 +91,12 @@ static void add_block(const Attention *attn)
                     .queries = attn->queries,
                     .first_query = attn->first_query,
                     .is_causal = attn->is_causal,
-                    .logsumexp_stride = attn->batches_heads ? length : attn->heads * length,
+                    .logsumexp_stride = (attn->batches_heads ? attn->q.heads : attn->heads) * length,
                     .y_stride = layout_of(attn, attn->y, false).stride,
                     .y_pitch = attn->y.pitch,
                     .depth = attn->depth};
-    BufferRef logsumexp = offset_by(attn->logsumexp, (attn->row * attn->heads + attn->head) * length);
+    BufferRef logsumexp =
+        offset_by(attn->logsumexp, (attn->row * attn->heads + head_of(attn, attn->q)) * length);
     add_score_gemm(attn, attn->scores, attn->q, attn->k, attn->scale);
     if (!attn->is_gradient) {
         LAUNCH(lowering, scores_softmax, groups_for_lines(job.lines), job, attn->scores, logsumexp);
@@ -102,12 +112,16 @@ static void add_block(const Attention *attn)
 }
 
 /* q, k or v (`which` 0, 1 or 2), from `count` tensors that start at `first`. */
-static Sequence qkv_part(BufferRef first, const DfrunTensor *tensors, int count, int which)
+static Sequence qkv_part(const Attention *attn, BufferRef first, const DfrunTensor *tensors, int count,
+                         int which)
 {
-    if (count == 1)
-        return (Sequence){offset_by(first, which * tensors->dims[2] / 3), tensors->dims[1], tensors->dims[2]};
-    first.index += which;
-    return (Sequence){first, tensors[which].dims[1], tensors[which].dims[2]};
+    if (count == 3) {
+        first.index += which;
+        tensors += which;
+    } else if (which) {
+        first = offset_by(first, (attn->heads + (which - 1) * attn->kv_heads) * attn->depth);
+    }
+    return (Sequence){first, tensors->dims[1], tensors->dims[2], which ? 1 : attn->heads / attn->kv_heads};
 }
 
 static void find_operands(Attention *attn)
@@ -116,22 +130,22 @@ static void find_operands(Attention *attn)
     const DfrunNode *node = lowering->node;
     int first = attn->is_gradient ? 3 : 0; /* a gradient's q, k and v follow dy, y and logsumexp */
     int count = node->input_count - first;
+    if (node->inputs[node->input_count - 1].type == DFRUN_I32) {
+        attn->segments = input(lowering, node->input_count - 1);
+        count--;
+    }
     Sequence *inputs[] = {&attn->q, &attn->k, &attn->v}, *gradients[] = {&attn->dq, &attn->dk, &attn->dv};
     for (int k = 0; k < 3; k++) {
-        *inputs[k] = qkv_part(input(lowering, first), node->inputs + first, count, k);
-        *gradients[k] = qkv_part(output(lowering, 0), node->inputs + first, count, k);
+        *inputs[k] = qkv_part(attn, input(lowering, first), node->inputs + first, count, k);
+        *gradients[k] = qkv_part(attn, output(lowering, 0), node->inputs + first, count, k);
     }
-    int64_t length = attn->q.length, width = attn->heads * attn->depth;
-    int64_t block_bytes =
-        attn->batch * min_i64(length, QUERY_BLOCK) * attn->k.length * (int64_t)sizeof(float);
-    attn->scores = new_scratch(lowering, block_bytes);
+    attn->y = attn->dy = (Sequence){ABSENT, attn->q.length, attn->heads * attn->depth, attn->q.heads};
     if (attn->is_gradient) {
-        attn->dy = (Sequence){input(lowering, 0), length, width};
-        attn->y = (Sequence){input(lowering, 1), length, width};
+        attn->dy.start = input(lowering, 0);
+        attn->y.start = input(lowering, 1);
         attn->logsumexp = input(lowering, 2);
-        attn->score_grads = new_scratch(lowering, block_bytes);
     } else {
-        attn->y = (Sequence){output(lowering, 0), length, width};
+        attn->y.start = output(lowering, 0);
         attn->logsumexp = output(lowering, 1);
     }
 }
@@ -145,32 +159,75 @@ static void add_gradient_zeroing(Lowering *lowering)
         add_zeroing(lowering, output(lowering, k), dfrun_elements(&node->outputs[k]));
 }
 
+static void add_blocks(Attention *attn)
+{
+    attn->batches_heads = attn->kv_heads > attn->rows;
+    attn->batch = max_i64(attn->kv_heads, attn->rows);
+    int64_t block_bytes =
+        attn->batch * min_i64(attn->q.length, QUERY_BLOCK) * attn->k.length * (int64_t)sizeof(float);
+    attn->scores = new_scratch(attn->lowering, block_bytes);
+    if (attn->is_gradient) {
+        attn->score_grads = new_scratch(attn->lowering, block_bytes);
+        add_gradient_zeroing(attn->lowering);
+    }
+    for (int64_t index = 0; index < min_i64(attn->kv_heads, attn->rows) * attn->q.heads; index++) {
+        attn->turn = index % attn->q.heads;
+        if (attn->batches_heads)
+            attn->row = index / attn->q.heads;
+        else
+            attn->kv_head = index / attn->q.heads;
+        for (attn->first_query = 0; attn->first_query < attn->q.length; attn->first_query += QUERY_BLOCK) {
+            attn->queries = min_i64(QUERY_BLOCK, attn->q.length - attn->first_query);
+            attn->keys =
+                attn->is_causal ? min_i64(attn->k.length, attn->first_query + attn->queries) : attn->k.length;
+            add_block(attn);
+        }
+    }
+}
+
+static void add_segment_kernels(const Attention *attn)
+{
+    Lowering *lowering = attn->lowering;
+    SegmentJob job = {attn->rows,      attn->q.length, attn->heads,   attn->kv_heads, attn->depth,
+                      attn->is_causal, attn->q.pitch,  attn->k.pitch, SEGMENT_Y,      attn->scale};
+    int64_t positions = job.rows * job.length;
+    int64_t tiles = job.rows * divide_up(job.length, SEGMENT_TILE) * divide_up(job.depth, SEGMENT_FEATURES);
+    BufferRef spans = new_scratch(lowering, 2 * positions * (int64_t)sizeof(int64_t));
+    BufferRef q = attn->q.start, k = attn->k.start, v = attn->v.start;
+    LAUNCH(lowering, segment_spans, job.rows, job, spans, attn->segments);
+    if (!attn->is_gradient) {
+        LAUNCH(lowering, segment_attention, tiles * job.heads, job, attn->y.start, spans, q, k, v,
+               attn->logsumexp);
+        return;
+    }
+    BufferRef deltas = new_scratch(lowering, positions * job.heads * (int64_t)sizeof(float));
+    LAUNCH(lowering, segment_deltas, groups_for(positions * job.heads), job, deltas, attn->y.start,
+           attn->dy.start);
+    const BufferRef results[] = {
+        [SEGMENT_DQ] = attn->dq.start, [SEGMENT_DK] = attn->dk.start, [SEGMENT_DV] = attn->dv.start};
+    for (job.result = SEGMENT_DQ; job.result <= SEGMENT_DV; job.result++)
+        LAUNCH(lowering, segment_attention_grad,
+               tiles * (job.result == SEGMENT_DQ ? job.heads : job.kv_heads), job, results[job.result], spans,
+               q, k, v, attn->logsumexp, deltas, attn->dy.start);
+}
+
 void lower_attention(Lowering *lowering)
 {
     bool is_gradient = lowering->variant.direction != FORWARD;
     const DfrunTensor *y = is_gradient ? lowering->node->inputs : lowering->node->outputs;
-    int64_t rows = y->dims[0], heads = int_attribute(lowering, "num_heads", 0), depth = y->dims[2] / heads;
+    int64_t heads = int_attribute(lowering, "num_heads", 0), depth = y->dims[2] / heads;
+    int64_t kv_heads = int_attribute(lowering, "num_kv_heads", 0);
     Attention attn = {.lowering = lowering,
+                      .rows = y->dims[0],
                       .heads = heads,
+                      .kv_heads = kv_heads ? kv_heads : heads,
                       .depth = depth,
                       .is_gradient = is_gradient,
                       .is_causal = int_attribute(lowering, "causal", 0),
-                      .batches_heads = heads > rows,
-                      .batch = max_i64(heads, rows),
                       .scale = 1 / sqrtf((float)depth)};
     find_operands(&attn);
-    if (is_gradient)
-        add_gradient_zeroing(lowering);
-    for (int64_t index = 0; index < min_i64(heads, rows); index++) {
-        if (attn.batches_heads)
-            attn.row = index;
-        else
-            attn.head = index;
-        for (attn.first_query = 0; attn.first_query < attn.q.length; attn.first_query += QUERY_BLOCK) {
-            attn.queries = min_i64(QUERY_BLOCK, attn.q.length - attn.first_query);
-            attn.keys =
-                attn.is_causal ? min_i64(attn.k.length, attn.first_query + attn.queries) : attn.k.length;
-            add_block(&attn);
-        }
-    }
+    if (attn.segments.source == FROM_NOWHERE)
+        add_blocks(&attn);
+    else
+        add_segment_kernels(&attn);
 }
