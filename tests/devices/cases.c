@@ -6,9 +6,112 @@
 #define PRIVATE "input shape=3,5,6,7; p: " SAME(19) ";"
 #define PAIR(shape) "a: input shape=" shape "; b: input shape=" shape ";"
 #define LABELLED(shape, labels) "x: input deviation=3 shape=" shape "; t: input shape=" labels ";"
+#define WEIGHTS(shape, values) "w: input shape=" shape " values=" values ";"
+/* Segments that span blocks of queries and keys. */
+#define TEN(id) #id "," #id "," #id "," #id "," #id "," #id "," #id "," #id "," #id "," #id ","
+#define LONG_RUNS TEN(1) TEN(1) TEN(1) TEN(1) TEN(1) TEN(1) TEN(1) TEN(0) TEN(2) TEN(2) "1,0,2"
+#define KINKS "input shape=1,8 values=-7,-3,-0.5,0,1.5,3,6,20;"
 
 /* clang-format off */
 const Case cases[] = {
+    /* Known values: PyTorch's, in doubles, wherever it has the function */
+    {.net = KINKS "relu", .result = "0 0 0 0 1.5 3 6 20", .gradient = "0 0 0 0 1 1 1 1", .is_at_kinks = true},
+    {.net = KINKS "leaky_relu negative_slope=0.2", .result = "-1.4 -0.6 -0.1 0 1.5 3 6 20",
+     .gradient = "0.2 0.2 0.2 0.2 1 1 1 1", .is_at_kinks = true},
+    {.net = KINKS "relu6", .result = "0 0 0 0 1.5 3 6 6", .gradient = "0 0 0 0 1 1 0 0", .is_at_kinks = true},
+    {.net = KINKS "hardsigmoid", .result = "0 0 0.416667 0.5 0.75 1 1 1",
+     .gradient = "0 0 0.166667 0.166667 0.166667 0 0 0", .is_at_kinks = true},
+    {.net = KINKS "hardswish", .result = "0 0 -0.208333 0 1.125 3 6 20", .gradient = "0 0 0.333333 0.5 1 1 1 1",
+     .is_at_kinks = true},
+    {.net = KINKS "elu alpha=0.5", .result = "-0.499544 -0.475106 -0.196735 0 1.5 3 6 20",
+     .gradient = "0.000455941 0.0248935 0.303265 0.5 1 1 1 1", .is_at_kinks = true},
+    {.net = KINKS "sigmoid", .result = "0.000911051 0.0474259 0.377541 0.5 0.817574 0.952574 0.997527 1"},
+    {.net = KINKS "tanh", .result = "-0.999998 -0.995055 -0.462117 0 0.905148 0.995055 0.999988 1"},
+    {.net = KINKS "silu", .result = "-0.00637736 -0.142278 -0.18877 0 1.22636 2.85772 5.98516 20"},
+    {.net = KINKS "softplus", .result = "0.000911466 0.0485874 0.474077 0.693147 1.70141 3.04859 6.00248 20"},
+    {.net = KINKS "mish", .result = "-0.00638026 -0.145647 -0.220744 0 1.40338 2.98654 5.99993 20"},
+    {.net = KINKS "gelu", .result = "-8.95867e-12 -0.00404969 -0.154269 0 1.39979 2.99595 6 20"},
+    {.net = KINKS "gelu approximate=tanh", .result = "-2.33147e-15 -0.00363739 -0.154286 0 1.39957 2.99636 6 20"},
+    {.net = KINKS "scale factor=2 offset=-1", .result = "-15 -7 -2 -1 2 5 11 39"},
+    {.net = "x: " KINKS "formula x = clamp(x, -3, 6) + 2 * abs(x)", .result = "11 3 0.5 0 4.5 9 18 46",
+     .gradient = "-2 -1 -1 1 3 3 3 2", .is_at_kinks = true},
+    {.net = "x: " KINKS "formula x = max(x, 3) + 4 * min(x, -0.5)", .result = "-25 -9 1 1 1 1 4 18",
+     .gradient = "4 4 2 0 0 0.5 1 1", .is_at_kinks = true},
+    {.net = "x: " KINKS "formula x = x % 3 + 10 * (x // -3) + sign(x)", .result = "21 9 1.5 0 -7.5 -9 -19 -67",
+     .gradient = "1 1 1 1 1 1 1 1", .is_at_kinks = true},
+    {.net = "a: input shape=1,2,1; b: input shape=1,1,2; add a b", .result = "0.982591 0.0846685 1.05042 0.152495"},
+    {.net = "a: input shape=1,2,1; b: input shape=1,1,2; sub a b", .result = "0.700351 1.59827 0.768177 1.6661"},
+    {.net = "a: input shape=1,2,1; b: input shape=1,1,2; mul a b", .result = "0.118748 -0.636827 0.12832 -0.688159"},
+    {.net = "a: input shape=1,2,1; b: input shape=1,1,2; w: parameter shape=2; add a b w",
+     .result = "0.0236667 -0.194747 0.0914931 -0.126921"},
+    {.net = "a: input shape=1,2,1; b: input shape=1,1,2; w: parameter shape=2; average a b w",
+     .result = "0.00788889 -0.0649157 0.0304977 -0.0423069"},
+    {.net = "input shape=2,2,3; sum dim=1", .result = "0.0846685 -0.0496269 -0.138295 0.112965 -0.010632 -0.124454"},
+    {.net = "input shape=1,2,3,2; mean dim=1,3", .result = "0.849278 -0.186896 -0.693726"},
+    {.net = "input shape=2,4 values=1,3,3,3,-2,0,-2,5; max dim=1", .result = "3 5",
+     .gradient = "0 0.333333 0.333333 0.333333 0 0 0 1", .is_at_kinks = true},
+    {.net = "input shape=2,4 values=1,3,3,3,-2,0,-2,5; min dim=1", .result = "1 -2",
+     .gradient = "1 0 0 0 0.5 0 0.5 0", .is_at_kinks = true},
+    {.net = "input shape=3,2 values=1,2,500,499,-inf,3; logsumexp dim=1", .result = "2.31326 500.313 3",
+     .gradient = "0.268941 0.731059 0.731059 0.268941 0 1"},
+    {.net = "input shape=1,3 classes=3 values=2,0,1; one_hot", .result = "0 0 1 1 0 0 0 1 0"},
+    {.net = "input shape=4 classes=5 values=1,4,-100,0; one_hot num_classes=2 ignore_index=0", .result = "0 1 0 0 0 0 0 0"},
+    {.net = "input shape=1,2; noise", .result = "0 0"},
+    {.net = "input shape=2,5; noise distribution=uniform shape=1", .result = "0.5 0.5"},
+    {.net = "input shape=1,2,2; pad pad=1,0,0,1 value=9", .result = "9 0.841471 0.909297 9 0.14112 -0.756802 9 9 9"},
+    {.net = "input shape=1,4; pad pad=-1,2", .result = "0.909297 0.14112 -0.756802 0 0"},
+    {.net = "input shape=1,4,2; group_norm num_groups=2 eps=0.1",
+     .result = "0.729697 0.767342 1.09512 1.75298 1.92599 1.10892 -0.645982 -0.86043"},
+    {.net = "input shape=1,3,8; rope head_dim=4 theta=100; slice dim=1 start=2",
+     .result = "0.2638 -0.917392 -0.936567 0.745549 0.421294 0.171236 1.11292 -0.889286"},
+    {.net = "input shape=1,2,4; rope head_dim=4",
+     .result = "0.841471 0.909297 0.14112 -0.756802 -1.07094 -0.289295 -0.451936 0.986515"},
+    {.net = "input shape=1,2,6; conv1d out_channels=2 kernel_size=2 stride=2 padding=1 dilation=3",
+     .result = "0.8578 1.20006 0.164902 0.261411 -0.927562 0.6372"},
+    {.net = "input shape=1,2,5; max_pool1d kernel_size=3 stride=2 padding=1",
+     .result = "0.909297 0.909297 -0.756802 0.656987 0.989358 0.412118"},
+    {.net = "input shape=1,2,5; avg_pool1d kernel_size=3 stride=2 padding=1",
+     .result = "0.583589 0.0978716 -0.571909 0.125857 0.686154 -0.0439675"},
+    {.net = "input shape=1,2,1,2; conv_transpose2d out_channels=2 kernel_size=2,3 stride=1,2 padding=0,1 output_padding=0,1",
+     .result = "-1.00473 -0.234007 -0.349357 -0.179665 -0.198779 -0.913959 -0.922079 -1.15161 -1.56734 "
+               "-0.922018 -0.790592 -0.505811 -0.305869 -0.868413 -1.12051 -1.45484"},
+    {.net = "input shape=1,4,1,2; conv_transpose2d out_channels=2 kernel_size=1,2 dilation=2 groups=2 bias=0",
+     .result = "0.205667 1.13153 -0.533499 -0.0885973 0.024322 0.525966 -1.13907 -0.561631"},
+    {.net = "input shape=1,1,2,3; upsample size=3,4",
+     .result = "0.841471 0.841471 0.909297 0.14112 0.841471 0.841471 0.909297 0.14112 -0.756802 -0.756802 "
+               "-0.958924 -0.279415"},
+    {.net = "input shape=1,1,2,3; upsample scale_factor=1.5 mode=bilinear",
+     .result = "0.841471 0.875384 0.781268 0.26915 0.0423342 0.00876039 -0.0322025 -0.0617587 -0.756802 "
+               "-0.857863 -0.845673 -0.392667"},
+    {.net = "input shape=1,3,2; lstm hidden_size=2",
+     .result = "0.102416 -0.150638 0.0333683 0.267244 -0.138272 0.193424"},
+    {.net = "input shape=1,2,3; gru hidden_size=2 num_layers=2 bidirectional=1",
+     .result = "-0.564455 0.0318848 0.0780869 -0.215257 -0.678694 0.298394 0.0601183 -0.111714"},
+    {.net = "input shape=1,3,1; r: lstm hidden_size=2 num_layers=2 bidirectional=1; identity r.h_n",
+     .result = "-0.491126 -0.66389 0.0847001 0.124616"},
+    {.net = "input shape=1,2,16; attention num_heads=4 num_kv_heads=2 causal=1",
+     .result = "0.420167 0.990607 0.420167 0.990607 0.650288 -0.287903 0.650288 -0.287903 -0.0347864 "
+               "0.160023 -0.324318 -0.36856 -0.150935 0.349936 0.485729 -0.156901"},
+    {.net = "x: input shape=1,6,6; s: input shape=1,6 classes=3 values=1,1,2,0,1,1; attention x s num_heads=1",
+     .result = "-0.982495 -0.427016 -0.98226 -0.425548 -0.961397 -0.750987 0 0 -0.537966 -0.990032 -0.540718"
+               " -0.989988"},
+    {.net = "x: input shape=3,2; t: input shape=3,2; mse_loss x t", .result = "0.0378294"},
+    {.net = "x: input shape=3,2; t: input shape=3,2; w: input shape=3 values=2,0,0.5; mse_loss x t w",
+     .result = "0.0229593", .gradient = "0.147587 -0.0640487 0 0 0.00821319 0.0514315"},
+    {.net = "x: input shape=3 values=1,2,-4; t: input shape=3 values=1,0,0; l1_loss x t", .result = "2",
+     .gradient = "0 0.333333 -0.333333", .is_at_kinks = true},
+    {.net = "x: input shape=4 values=0.25,0.5,2,-4; t: input shape=4 values=0; huber_loss x t delta=0.5",
+     .result = "0.726562", .gradient = "0.0625 0.125 0.125 -0.125"},
+    {.net = "x: input shape=4 values=0,2,-90,90; t: input shape=4 values=1,0.25,1,1; bce_with_logits x t",
+     .result = "23.08", .gradient = "-0.125 0.157699 -0.25 0"},
+    {.net = "input shape=3,2; mean_loss", .result = "-0.017209"},
+    {.net = "x: input shape=3,2; w: input shape=3 values=2,0,0.5; mean_loss x w", .result = "0.576473",
+     .gradient = "0.4 0.4 0 0 0.1 0.1"},
+    {.net = "x: input shape=3,2; w: input shape=3 values=2,0,0.5; mean_metric x w", .result = "0.576473"},
+    {.net = "x: input shape=3,2; t: input shape=3 classes=2 values=1,0,0; w: input shape=3 values=2,0,0.5; "
+            "cross_entropy x t w class_weights=0.5,3 label_smoothing=0.1", .result = "0.65389",
+     .gradient = "0.436406 -0.436406 0 0 -0.0211815 0.0211815"},
+
     /* Linear layers and matmul */
     {.net = "input shape=1,1; linear out_features=1"},
     {.net = "input shape=1,300; linear out_features=70"},
@@ -53,6 +156,13 @@ const Case cases[] = {
     {.net = "input shape=3,20,7,7; conv2d out_channels=20 kernel_size=3 groups=20 stride=2 padding=1"},
     {.net = "input shape=2,16,4,4; conv2d out_channels=32 kernel_size=4; batch_norm; flatten; linear out_features=3",
      .tolerance = 1e-3},
+    {.net = "input shape=3,5,41; conv1d out_channels=19 kernel_size=5 padding=2; relu; conv1d out_channels=3 kernel_size=1"},
+    {.net = "input shape=2,18,23; conv1d out_channels=33 kernel_size=3 stride=2 dilation=2 groups=3 bias=0"},
+    {.net = "input shape=3,19,5,7; conv_transpose2d out_channels=17 kernel_size=2 stride=2; relu"},
+    {.net = "input shape=2,32,6,5; conv_transpose2d out_channels=32 kernel_size=3 padding=1"},
+    {.net = "input shape=2,16,4,5; conv_transpose2d out_channels=3 kernel_size=3,4 stride=2,3 padding=1 output_padding=1,2"},
+    {.net = "input shape=2,6,3,4; conv_transpose2d out_channels=9 kernel_size=1,2 stride=3 dilation=2 groups=3 bias=0"},
+    {.net = PRIVATE "conv_transpose2d out_channels=16 kernel_size=4 stride=2 padding=1 bias=0; batch_norm"},
 
     /* Transformers */
     {.net = "input shape=5 classes=3; embedding embedding_dim=1"},
@@ -64,6 +174,8 @@ const Case cases[] = {
     {.net = "input shape=2,3,64 mean=100; layer_norm bias=0", .tolerance = 1e-4},
     {.net = "x: input shape=5,30,64; y: layer_norm; add x y"},
     {.net = "x: input shape=4,21 mean=1; y: rms_norm; add y x"},
+    {.net = "input shape=3,37,30; rope head_dim=10", .first_row = 5},
+    {.net = "input shape=1,1,2; rope head_dim=2 theta=500"},
     {.net = "input shape=3,1,3; attention num_heads=1"},
     {.net = "input shape=2,9,36; attention num_heads=3 causal=1"},
     {.net = "input shape=2,64,192; attention num_heads=2 causal=1"},
@@ -72,6 +184,22 @@ const Case cases[] = {
     {.net = "q: input shape=2,5,12; k: input shape=2,99,12; v: input shape=2,99,12; attention q k v num_heads=4"},
     {.net = "q: input shape=1,70,8; k: input shape=1,37,8; attention q k k num_heads=2 causal=1"},
     {.net = "q: input shape=1,19,8; k: input shape=1,40,8; attention q k k num_heads=1 causal=1"},
+    {.net = "input shape=2,9,36; attention num_heads=4 num_kv_heads=1"},
+    {.net = "input shape=1,131,70; attention num_heads=6 num_kv_heads=2 causal=1"},
+    {.net = "q: input shape=2,5,18; k: input shape=2,70,6; v: input shape=2,70,6; attention q k v num_heads=6 num_kv_heads=2"},
+    {.net = "x: input shape=3,21,30; s: input shape=3,21 classes=3; attention x s num_heads=2"},
+    {.net = "x: input shape=2,150,20; s: input shape=2,150 classes=3 values=" LONG_RUNS ";"
+            "attention x s num_heads=2 num_kv_heads=1 causal=1"},
+    {.net = "q: input shape=2,150,6; k: input shape=2,150,6; s: input shape=2,150 classes=3 values=" LONG_RUNS ";"
+            "attention q k k s num_heads=2"},
+    {.net = "x: input shape=2,5,6; s: input shape=2,5 classes=2 values=0; attention x s num_heads=1"},
+
+    /* Recurrent layers */
+    {.net = "input shape=3,5,4; lstm hidden_size=6"},
+    {.net = "input shape=2,1,3; gru hidden_size=1"},
+    {.net = "input shape=7,9,5; gru hidden_size=19 num_layers=2 bidirectional=1"},
+    {.net = "input shape=4,6,3; lstm hidden_size=70 num_layers=2 bidirectional=1"},
+    {.net = "input shape=5,7 classes=9; one_hot; r: gru hidden_size=17 bidirectional=1; linear r.h_n out_features=3"},
 
     /* Pooling */
     {.net = "input shape=3,19,9,8; max_pool2d kernel_size=2"},
@@ -84,6 +212,25 @@ const Case cases[] = {
     {.net = "input shape=2,16,4,4; avg_pool2d kernel_size=4"},
     {.net = "input shape=5,70,11,7; global_avg_pool"},
     {.net = "input shape=2,16,1,1; global_avg_pool"},
+    {.net = "input shape=3,19,23; max_pool1d kernel_size=3 stride=2 padding=1"},
+    {.net = "input shape=2,3,20 step=1; max_pool1d kernel_size=4", .is_at_kinks = true},
+    {.net = "input shape=3,19,23; avg_pool1d kernel_size=4 stride=3 padding=2"},
+
+    /* Upsampling */
+    {.net = "input shape=3,5,7,19; upsample scale_factor=2"},
+    {.net = "input shape=3,5,7,19; upsample scale_factor=2 mode=bilinear"},
+    {.net = "input shape=2,3,10,7; upsample scale_factor=1.7,0.6"},
+    {.net = "input shape=2,3,10,7; upsample scale_factor=1.7,0.6 mode=bilinear"},
+    {.net = "input shape=1,2,14,6; upsample size=3,74"},
+    {.net = "input shape=1,2,14,6; upsample size=3,74 mode=bilinear"},
+    {.net = "input shape=2,1,1,1; upsample size=3,2 mode=bilinear"},
+    {.net = PRIVATE "upsample scale_factor=3;" SAME(7)},
+
+    /* Group norm */
+    {.net = "input shape=3,12,7,9; group_norm num_groups=3; silu"},
+    {.net = "input shape=5,6; group_norm num_groups=1"},
+    {.net = "input shape=2,4,301 mean=100; group_norm num_groups=4", .tolerance = 1e-4},
+    {.net = PRIVATE "group_norm num_groups=19;" SAME(7)},
 
     /* Batch norm, alone and with what may be fused to it */
     {.net = "input shape=9,21; batch_norm"},
@@ -109,15 +256,25 @@ const Case cases[] = {
     {.net = "input shape=1,1; leaky_relu negative_slope=0.2"},
     {.net = "input shape=9,1001 deviation=8; silu"},
     {.net = "input shape=9,1001 deviation=3; gelu"},
-    {.net = "input shape=9,1001 deviation=3; gelu approximate=1"},
+    {.net = "input shape=9,1001 deviation=3; gelu approximate=tanh"},
     {.net = "input shape=9,1001 deviation=40; sigmoid"},
     {.net = "input shape=9,1001 deviation=5; tanh"},
+    {.net = "input shape=9,1001 deviation=40; softplus"},
+    {.net = "input shape=9,1001 deviation=8; mish"},
+    {.net = "input shape=3,1001 deviation=4; relu6"},
+    {.net = "input shape=3,1001 deviation=4; hardsigmoid"},
+    {.net = "input shape=3,1001 deviation=4; hardswish"},
+    {.net = "input shape=3,1001 deviation=40; elu alpha=1.5"},
     {.net = "input shape=50,133 deviation=30; softmax"},
     {.net = "input shape=3,19,5; softmax dim=1"},
     {.net = "input shape=50,133 deviation=30; log_softmax"},
     {.net = "input shape=3,2,5,4; log_softmax dim=2"},
     {.net = "input shape=9,1001; dropout p=0.3", .first_row = 5},
     {.net = "input shape=2,9; dropout p=1"},
+    {.net = "input shape=9,1001; noise distribution=uniform", .first_row = 5},
+    {.net = "x: input shape=7,3,11; n: noise; formula x n = x + exp(0.5 * x) * n", .first_row = 3},
+    {.net = "x: input shape=33,2,5; n: noise distribution=uniform shape=1,1;"
+            "formula x n = x * (n < 0.7) / 0.7 if training else x", .first_row = 40},
     {.net = PRIVATE "leaky_relu; silu; gelu; tanh; identity; scale factor=2; batch_norm"},
     {.net = PRIVATE "sigmoid;" SAME(7)},
     {.net = PRIVATE "scale offset=3; dropout p=0.5;" SAME(7)},
@@ -133,6 +290,30 @@ const Case cases[] = {
     {.net = "input shape=4,37,5,61; mean dim=1,3"},
     {.net = "input shape=4,70,150; sum dim=1 keepdim=1"},
     {.net = "input shape=3,1,1; sum dim=1,2"},
+    {.net = "input shape=3,70001; mean dim=1"},
+    {.net = "input shape=4,37,5,61; max dim=1,3"},
+    {.net = "input shape=3,70,19 mean=-9; max dim=1 keepdim=1"},
+    {.net = "input shape=5,3,1001; min dim=2"},
+    {.net = "input shape=5,33,7 step=1; min dim=1", .is_at_kinks = true},
+    {.net = "input shape=5,7,33 step=1; max dim=2", .is_at_kinks = true},
+    {.net = "input shape=7,133 deviation=60; logsumexp dim=1"},
+    {.net = "input shape=2,5,3,19; logsumexp dim=1,3 keepdim=1"},
+    {.net = PRIVATE "max dim=2,3"},
+
+    /* Formulas, and what the shared pass fuses. formulas_test.c has random ones */
+    {.net = "x: input shape=5,3,67; formula x = x * i0 + i1 - 0.1 * i2", .first_row = 6},
+    {.net = "x: input shape=3,5,19; k: input shape=3,5,1 classes=4; u: parameter shape=19; v: parameter shape=5,1;"
+            "s: parameter shape=1; formula x k u v s = sin(x * u + k) * v + s * (k == 2)"},
+    {.net = "a: input shape=2,3,1,5,1,2; b: input shape=2,1,4,1,3,2; w: parameter shape=4,5,1,1; formula a b w = a * b + w * a"},
+    {.net = "x: input shape=4,9; w: parameter shape=9; e: formula w = exp(w); mul x e"},
+    {.net = "x: input shape=5,77; formula x = sqrt(x + 0.5) * log(x + 0.5) if x > 0 else x ** 3"},
+    {.net = "x: input shape=5,77; l: formula x = log(x - 0.25); formula x l = l if x > 1 else -x"},
+    {.net = PAIR("9,333") "s: sigmoid a; m: mul s b; t: tanh m; d: sub t s; softmax; add d m"},
+    {.net = PAIR("6,21,13") "d: sub a b; q: mul d d; m: mean dim=2 keepdim=1; formula d m = d * rsqrt(m + 0.1)"},
+    {.net = "x: input shape=3,8,40; a: linear out_features=33; b: linear x out_features=33; g: silu a; mul g b; linear out_features=7"},
+    {.net = PRIVATE "w: parameter shape=19,1,1; formula p w = p if p > 0 else w * p;" SAME(7)},
+    {.net = "input shape=5,7 classes=37; one_hot"},
+    {.net = "input shape=33 classes=9; one_hot num_classes=5 ignore_index=2; linear out_features=3"},
 
     /* Movement */
     {.net = "a: input shape=3,2,19; b: input shape=3,5,19; w: parameter shape=1,19; concat a w b a"},
@@ -145,6 +326,9 @@ const Case cases[] = {
     {.net = PRIVATE "flatten; linear out_features=5"},
     {.net = "input shape=5,32,6,6; max_pool2d kernel_size=2; flatten; linear out_features=20"},
     {.net = "input shape=2,9; tanh; stop_gradient"},
+    {.net = "input shape=3,4,5,19; pad pad=2,1,0,3,1,1 value=-1.5"},
+    {.net = "input shape=3,6,7; pad pad=-2,3,1,-4"},
+    {.net = "input shape=2,5; pad pad=0,0"},
 
     /* Losses and metrics */
     {.net = LABELLED("200,10", "200 classes=10") "cross_entropy x t", .first_row = 4, .valid_rows = 150},
@@ -161,6 +345,26 @@ const Case cases[] = {
     {.net = LABELLED("7,5", "7,5 classes=4") "mse_loss x t"},
     {.net = PAIR("7,33") "bce_with_logits a b", .valid_rows = 2},
     {.net = LABELLED("40", "40 classes=2") "bce_with_logits x t"},
+    {.net = PAIR("9,41") "huber_loss a b delta=0.7 weight=2", .first_row = 3, .valid_rows = 8},
+    {.net = "input shape=37,3,19; mean_loss weight=0.5", .first_row = 10, .valid_rows = 30},
+    {.net = "input shape=5; mean_loss", .first_row = 8, .valid_rows = 3},
+    {.net = LABELLED("21,9", "21,9 classes=2") "formula x t = (x > 0) == t; mean_metric", .valid_rows = 20},
+    {.net = "x: input shape=5,7,3; w: input shape=5,7,1 classes=3; tanh x; y: gelu; mean_loss y w", .valid_rows = 4},
+    {.net = "x: input shape=4,33;" WEIGHTS("4,33", "0.5,0,2") "y: mul x x; mean_metric y w", .first_row = 2, .valid_rows = 5},
+
+    /* A weight for each sample. One of 0 leaves its sample out, even if that holds a NaN */
+    {.net = LABELLED("61,10", "61 classes=10") WEIGHTS("61", "1,0,0.25,3") "cross_entropy x t w weight=2",
+     .first_row = 4, .valid_rows = 50},
+    {.net = LABELLED("6,3,7", "6,7 classes=3") WEIGHTS("6,1 classes=3", "2,1,0,1")
+            "cross_entropy x t w dim=1 ignore_index=1 class_weights=0.5,2,3 label_smoothing=0.2", .valid_rows = 5},
+    {.net = LABELLED("3,1001", "3 classes=1001") WEIGHTS("3", "0") "cross_entropy x t w"},
+    {.net = LABELLED("4,2 values=1,-2,nan,3", "4 classes=2") WEIGHTS("4", "2,0") "cross_entropy x t w"},
+    {.net = PAIR("7,5,3") WEIGHTS("7", "1,0,0.25") "l1_loss a b w", .first_row = 1, .valid_rows = 6},
+    {.net = PAIR("7,33") WEIGHTS("7,1 classes=3", "2,0,1") "huber_loss a b w"},
+    {.net = LABELLED("9,1", "9 classes=2") WEIGHTS("9", "0.5,0,2") "bce_with_logits x t w"},
+    {.net = PAIR("3,5") WEIGHTS("3", "0") "mse_loss a b w"},
+    {.net = LABELLED("6,2", "6,2 values=1,2,nan,inf") WEIGHTS("6", "3,0") "mse_loss x t w"},
+    {.net = "x: input shape=5,3 values=4,-1,0.5;" WEIGHTS("5,3", "1,0,2") "y: formula x = sqrt(x); mean_loss y w"},
 
     /* Optimizers */
     {.net = "input shape=3,301; linear out_features=61", .update = "sgd_update"},

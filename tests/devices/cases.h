@@ -1,19 +1,25 @@
 /* The cases that every back end must get right. Each is a small net, in a notation of its own:
  *
- *     x: input shape=4,3,8,8; conv2d out_channels=3 kernel_size=1; y: relu; add x y
+ *     x: input shape=4,3,8,8; conv2d out_channels=3 kernel_size=1; y: relu; formula x y = x * exp(y)
  *
- * A node is `[NAME:] OP [INPUT…] [ATTRIBUTE=NUMBERS…]`, and reads the node before it by default. An input's
- * shape includes the rows; it may have `classes`, or a `mean` and a `deviation`. The last node is the result.
- */
+ * A node is `[NAME:] OP [INPUT…] [ATTRIBUTE=NUMBERS…] [= FORMULA]`, and reads the node before it by default.
+ * The last node is the result. An input's shape includes the rows. It may have `classes`; or a `mean`, a
+ * `deviation` and a `step` that it is rounded to; or `values`, which repeat to fill it. */
 #pragma once
 
-#include "graph/block.h"
+#include "graph/net.h"
 
 typedef struct {
     const char *net;
+    /* Known values, from another source such as PyTorch. With them, the float inputs without `values` and
+     * the parameters hold sin(1), sin(2), …, counted on from one tensor to the next. */
+    const char *result;   /* in evaluation; of a loss, the mean before its `weight` */
+    const char *gradient; /* of the first input, where the result's is 1; for kinks and ties */
+
     const char *update; /* an optimizer op with its attributes; NULL: plain SGD with momentum */
     double tolerance;   /* as a share of a tensor's largest element; 0: the usual */
     bool is_frozen;     /* batch norm runs as in evaluation */
+    bool is_at_kinks;   /* finite differences do not give its gradient */
     int64_t first_row;  /* of the rows in the global batch */
     int valid_rows;     /* in evaluation; 0: all */
 } Case;
@@ -29,9 +35,11 @@ typedef enum {
     FORM_COUNT,
 } Form;
 
-/* Every value is on place 0, and state tensor k is in slot k. */
+/* A plan as it is before fusion, with the net's ValueIds. Every value is on place 0, and state tensor k is in
+ * slot k. */
 typedef struct {
     Block block;
+    bool is_training;
     int slot_count;
     double **start;     /* by ValueId: the elements of each input and state tensor, else NULL */
     ValueId result, dy; /* dy is the result's gradient, or NONE */
@@ -39,3 +47,5 @@ typedef struct {
 } Trial;
 
 Trial make_trial(Arena *arena, const Case *source, Form form);
+/* For a net from a model file. Its inputs are standard normal. */
+Trial make_net_trial(Arena *arena, const Net *net, ValueId result, Form form);

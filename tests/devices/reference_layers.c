@@ -1,4 +1,4 @@
-/* The references of linear layers, matmul, convolutions, pooling and batch norm. */
+/* The references of linear layers, matmul, convolutions, pooling, upsampling and batch norm. */
 #include <math.h>
 
 #include "graph/ops/ops.h"
@@ -168,6 +168,42 @@ void reference_global_pool(const Call *call)
             to.at[k] += from.at[k / area] / (double)area;
         else
             to.at[k / area] += from.at[k] / (double)area;
+    }
+}
+
+/* Along one axis, the two positions of x that a result reads, and the second one's share. */
+typedef struct {
+    int64_t at[2];
+    double share;
+} Taps;
+
+static Taps taps_of(const Node *node, int axis, int64_t position, int64_t size)
+{
+    double ratio = node_setting(node, "ratio").numbers[axis];
+    double source = node_int(node, "mode") ? fmax(((double)position + 0.5) / ratio - 0.5, 0)
+                                           : floor((double)position / ratio + 1e-9);
+    int64_t first = (int64_t)source;
+    return (Taps){{min_i64(first, size - 1), min_i64(first + 1, size - 1)}, source - floor(source)};
+}
+
+void reference_upsample(const Call *call)
+{
+    bool is_gradient = call->node->op == &op_upsample_grad;
+    Tensor x = is_gradient ? call->out[0] : call->in[0], y = is_gradient ? call->in[0] : call->out[0];
+    const int64_t *from = x.shape.dims, *to = y.shape.dims;
+    int taps = node_int(call->node, "mode") ? 4 : 1;
+    for (int64_t at = 0; at < y.count; at++) {
+        Taps row = taps_of(call->node, 0, at / to[3] % to[2], from[2]);
+        Taps column = taps_of(call->node, 1, at % to[3], from[3]);
+        for (int tap = 0; tap < taps; tap++) {
+            int64_t source = (at / to[3] / to[2] * from[2] + row.at[tap / 2]) * from[3] + column.at[tap % 2];
+            double share =
+                (tap / 2 ? row.share : 1 - row.share) * (tap % 2 ? column.share : 1 - column.share);
+            if (is_gradient)
+                x.at[source] += share * y.at[at];
+            else
+                y.at[at] += share * x.at[source];
+        }
     }
 }
 

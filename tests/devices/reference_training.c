@@ -46,10 +46,19 @@ void reference_softmax(const Call *call)
     }
 }
 
-static bool is_valid(const Call *call, int64_t target)
+/* Of the row that a target is in, and 0 past the valid rows. The targets are input `labels`, and any weights
+ * follow them. */
+static double row_weight(const Call *call, int labels, int64_t target)
 {
-    int64_t row = call->node->first_row + target / (call->in[1].count / call->in[0].shape.dims[0]);
-    return !op_is_reported(call->node->op) || !call->in[2].at || row < (int64_t)call->in[2].at[0];
+    const Op *op = call->node->op;
+    bool is_weighted = op == &op_weighted_cross_entropy || op == &op_weighted_cross_entropy_count ||
+                       op == &op_weighted_cross_entropy_grad;
+    const Tensor *targets = &call->in[labels];
+    int64_t row = target / (targets->count / targets->shape.dims[0]);
+    const double *valid_rows = op_is_reported(op) ? targets[1 + is_weighted].at : NULL;
+    if (valid_rows && call->node->first_row + row >= (int64_t)*valid_rows)
+        return 0;
+    return is_weighted ? targets[1].at[row] : 1;
 }
 
 static double class_weight(const Node *node, int64_t label)
@@ -77,24 +86,26 @@ static void add_accuracy(const Call *call, Fiber fiber, int64_t label)
     call->out[0].at[1]++;
 }
 
-static void add_cross_entropy(const Call *call, Fiber fiber, int64_t label)
+static void add_cross_entropy(const Call *call, Fiber fiber, int64_t label, double weight)
 {
     const Node *node = call->node;
     const double *x = call->in[0].at;
     double *out = call->out[0].at, smoothing = node_number(node, "label_smoothing");
     double log_sum = logsumexp(x, fiber), shares = 0;
-    double factor = node->op == &op_cross_entropy ? 0 : node_number(node, "weight") / call->in[2].at[0];
+    bool is_loss = op_is_reported(node->op);
+    double count = is_loss ? 0 : call->in[node->in.count - 1].at[0];
+    double factor = count == 0 ? 0 : node_number(node, "weight") / count;
     for (int64_t k = 0, at = fiber.first; k < fiber.length; k++, at += fiber.step) {
         double target = (k == label ? 1 - smoothing : 0) + smoothing / (double)fiber.length;
-        double share = class_weight(node, k) * target;
+        double share = weight * class_weight(node, k) * target;
         shares += share;
-        if (node->op == &op_cross_entropy)
+        if (is_loss)
             out[0] += share * (log_sum - x[at]);
         else
             out[at] = -share * factor;
     }
-    if (node->op == &op_cross_entropy)
-        out[1] += class_weight(node, label);
+    if (is_loss)
+        out[1] += weight * class_weight(node, label);
     else
         for (int64_t k = 0, at = fiber.first; k < fiber.length; k++, at += fiber.step)
             out[at] += shares * exp(x[at] - log_sum) * factor;
@@ -104,12 +115,13 @@ void reference_classes(const Call *call)
 {
     for (int64_t k = 0; k < call->in[1].count; k++) {
         int64_t label = (int64_t)call->in[1].at[k];
-        if (label == node_int(call->node, "ignore_index") || !is_valid(call, k))
+        double weight = row_weight(call, 1, k);
+        if (label == node_int(call->node, "ignore_index") || weight == 0)
             continue;
         if (call->node->op == &op_accuracy)
             add_accuracy(call, fiber_of(call, k), label);
         else
-            add_cross_entropy(call, fiber_of(call, k), label);
+            add_cross_entropy(call, fiber_of(call, k), label, weight);
     }
 }
 
@@ -117,36 +129,8 @@ void reference_class_count(const Call *call)
 {
     for (int64_t k = 0; k < call->in[0].count; k++)
         if ((int64_t)call->in[0].at[k] != node_int(call->node, "ignore_index"))
-            call->out[0].at[0] += class_weight(call->node, (int64_t)call->in[0].at[k]);
-}
-
-static double compare(const Op *op, double x, double target)
-{
-    if (op == &op_mse_loss)
-        return (x - target) * (x - target);
-    if (op == &op_l1_loss)
-        return fabs(x - target);
-    if (op == &op_bce_with_logits)
-        return log1p(exp(x)) - x * target;
-    if (op == &op_mse_loss_grad)
-        return 2 * (x - target);
-    if (op == &op_l1_loss_grad)
-        return (x > target) - (x < target);
-    return 1 / (1 + exp(-x)) - target;
-}
-
-void reference_regression(const Call *call)
-{
-    double *out = call->out[0].at;
-    for (int64_t k = 0; k < call->in[0].count && is_valid(call, k); k++) {
-        double result = compare(call->node->op, call->in[0].at[k], call->in[1].at[k]);
-        if (op_is_reported(call->node->op)) {
-            out[0] += result;
-            out[1]++;
-        } else {
-            out[k] = result * node_number(call->node, "factor");
-        }
-    }
+            call->out[0].at[0] +=
+                row_weight(call, 0, k) * class_weight(call->node, (int64_t)call->in[0].at[k]);
 }
 
 void reference_squares(const Call *call)

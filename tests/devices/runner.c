@@ -8,6 +8,8 @@
 #include "devices/cpu/context.h"
 #include "devices/program.h"
 #include "graph/builder.h"
+#include "graph/operands.h"
+#include "rewrite/passes.h"
 #include "tests/support/scratch.h"
 
 enum { POISON = 0xFF, GUARD = BUFFER_ALIGNMENT };
@@ -231,6 +233,36 @@ static Program compile(const Runner *runner, const Block *block)
     return program;
 }
 
+/* The trial's block after the pass `fused`, with the same ValueIds and maybe more. */
+static const Block *fused_block(const Runner *runner)
+{
+    Arena *arena = runner->arena;
+    Plan *plan = arena_new(arena, Plan, 1);
+    *plan = (Plan){
+        runner->trial->is_training ? PLAN_TRAIN : PLAN_EVAL, STAGE_PLACED, {.arena = arena}, .ranks = 1};
+    vec_push(arena, &plan->places,
+             (Place){.kind = is_accelerator(runner->device) ? DEVICE_OPENCL : DEVICE_CPU});
+    ShareVec shares = {0};
+    vec_push(arena, &shares, (Share){0, 1});
+    vec_each (const Value, value, runner->trial->block.values)
+        block_add_value(&plan->block, *value);
+    vec_each (const Node, node, runner->trial->block.nodes) {
+        block_add_node(&plan->block, *node);
+        vec_last(plan->block.nodes).shares = shares;
+    }
+    Error error;
+    cr_assert(fuse_nodes(&(Rewrite){&(Blueprint){.arena = arena}, {.kind = plan->kind}, plan, arena, &error}),
+              "%s", error.message);
+    vec_each (Value, value, plan->block.values)
+        value->place = 0;
+    vec_each (const Node, node, plan->block.nodes) {
+        Label fault;
+        if (node->op->role != ROLE_ENGINE && !node_is_sound(&plan->block, node, &fault))
+            cr_assert_fail("%s of '%s' %s", node->op->name, node->name, fault.text);
+    }
+    return &plan->block;
+}
+
 Outcome run_trial(Arena *arena, const Device *device, const Trial *trial)
 {
     Runner runner = {arena,
@@ -242,7 +274,7 @@ Outcome run_trial(Arena *arena, const Device *device, const Trial *trial)
     vec_each (const Value, value, trial->block.values)
         if (value->slot != NONE)
             runner.slots[value->slot].bytes = value_bytes(value);
-    Program step = compile(&runner, &trial->block);
+    Program step = compile(&runner, fused_block(&runner));
     Program load = compile(&runner, state_copy_block(&runner, false));
     Program save = compile(&runner, state_copy_block(&runner, true));
     for (int slot = 0; slot < trial->slot_count; slot++)

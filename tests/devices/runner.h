@@ -17,6 +17,7 @@ Device open_cpu(int threads, bool allows_bf16);
 /* As use_isa_or_skip, and fails the test unless a CPU device then has that instruction set's loops. */
 void require_cpu_loops(Isa isa);
 
+/* The pass `fused` comes first. Like the CPU, it fuses nothing under DFRUN_FUSE=0. */
 Outcome run_trial(Arena *arena, const Device *device, const Trial *trial);
 
 /* Reports, under `title`, each value of `got` that strays from `expected`. */

@@ -1,96 +1,25 @@
-/* Turns a case into a block, with the ops' own shape and gradient rules. */
+/* Turns a case into a block, with the ops' own shape rules, decompositions and gradient rules. */
 #include <criterion/criterion.h>
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/random.h"
-#include "graph/builder.h"
-#include "graph/net.h"
+#include "graph/decompose.h"
 #include "tests/devices/cases.h"
-
-enum { MAX_VALUES = 512 };
+#include "tests/devices/notation.h"
 
 typedef struct {
     Arena *arena;
     const Case *source;
     Form form;
-    Net *net;
+    CaseNet read;
+    Block decomposed;
     Builder builder;
-    double mean[MAX_VALUES], deviation[MAX_VALUES];
-    IntVec terms[MAX_VALUES]; /* of each value's gradient */
+    int slot_count;
+    int sines;           /* how many known elements have been handed out */
+    bool *requires_grad; /* by value of the decomposed net */
+    IntVec *terms;       /* likewise: of its gradient */
 } Maker;
-
-static const Attribute input_attributes[] = {
-    {"shape", .type = ATTR_INTS},
-    {"classes", .type = ATTR_INT},
-    {"mean", .type = ATTR_FLOAT},
-    {"deviation", ATTR_FLOAT, .default_value = 1},
-};
-static const Op described_input = {"input", ATTRIBUTES(input_attributes)};
-
-static void read_attribute(Arena *arena, LayerCall *call, char *word)
-{
-    const char *name = strsep(&word, "=");
-    double numbers[16];
-    int count = 0;
-    while (word)
-        numbers[count++] = strtod(strsep(&word, ","), NULL);
-    op_set(arena, call->op, call->settings, name, numbers, count);
-}
-
-static LayerCall read_call(Maker *maker, char *text)
-{
-    LayerCall call = {.name = arena_printf(maker->arena, "node%d", maker->net->block.nodes.count)};
-    char *rest = NULL, *word = strtok_r(text, " ", &rest);
-    if (strchr(word, ':')) {
-        call.name = strsep(&word, ":");
-        word = strtok_r(NULL, " ", &rest);
-    }
-    call.op = strcmp(word, "input") == 0 ? &described_input : op_find(word);
-    call.settings = op_default_settings(maker->arena, call.op);
-    while ((word = strtok_r(NULL, " ", &rest))) {
-        if (strchr(word, '='))
-            read_attribute(maker->arena, &call, word);
-        else
-            vec_push(maker->arena, &call.inputs, net_find_value(maker->net, word));
-    }
-    return call;
-}
-
-static ValueId add_input(Maker *maker, const LayerCall *call)
-{
-    Node node = node_make(call->op, call->settings);
-    Setting sizes = node_setting(&node, "shape");
-    InputSpec input = {
-        .name = call->name, .shape.rank = sizes.count - 1, .classes = node_int(&node, "classes")};
-    for (int k = 1; k < sizes.count; k++)
-        input.shape.dims[k - 1] = (int64_t)sizes.numbers[k];
-    maker->net->rows = (int64_t)sizes.numbers[0];
-    ValueId value = NONE;
-    Error error;
-    cr_assert(net_add_input(maker->net, &input, &value, &error), "%s", error.message);
-    maker->mean[value] = node_number(&node, "mean");
-    maker->deviation[value] = node_number(&node, "deviation");
-    return value;
-}
-
-static ValueId read_net(Maker *maker)
-{
-    ValueId last = NONE;
-    for (char *rest = arena_string(maker->arena, maker->source->net); rest;) {
-        LayerCall call = read_call(maker, strsep(&rest, ";"));
-        if (call.op == &described_input) {
-            last = add_input(maker, &call);
-            continue;
-        }
-        if (!call.inputs.count && call.op->min_inputs)
-            vec_push(maker->arena, &call.inputs, last);
-        Error error;
-        cr_assert(net_add_layer(maker->net, &call, &last, &error), "%s: %s", maker->source->net,
-                  error.message);
-    }
-    return last;
-}
 
 static void emit_output(Maker *maker, ValueId value)
 {
@@ -110,6 +39,9 @@ static ValueId emit_forward(Maker *maker, const Node *node)
         node->op->train(builder, node);
     else if (node->op != &op_parameter)
         emit(builder, node->op, node->settings, in, node->out);
+    if (node->op->gradient && any_flagged(maker->requires_grad, node->in))
+        vec_each (const int, output, node->out)
+            maker->requires_grad[*output] = true;
     return builder->kept;
 }
 
@@ -127,28 +59,38 @@ static ValueId whole_gradient(Maker *maker, ValueId of)
 static void emit_backward(Maker *maker, const Node *node, ValueId kept)
 {
     Builder *builder = &maker->builder;
-    if (!node->op->gradient || (!maker->terms[node->out.items[0]].count && node->op->role != ROLE_LOSS))
+    if (!node->op->gradient || !any_flagged(maker->requires_grad, node->in))
+        return;
+    builder->source = *node;
+    builder->source.phase = PHASE_BACKWARD;
+    bool has_gradient = node->op->role == ROLE_LOSS;
+    ValueId *dy = arena_indices(maker->arena, node->out.count);
+    for (int k = 0; k < node->out.count; k++) {
+        dy[k] = whole_gradient(maker, node->out.items[k]);
+        has_gradient = has_gradient || dy[k] != NONE;
+    }
+    if (!has_gradient)
         return;
     bool *wanted = arena_new(maker->arena, bool, node->in.count);
     ValueId *dx = arena_indices(maker->arena, node->in.count);
     for (int k = 0; k < node->in.count; k++)
-        wanted[k] = node_input(builder->block, node, k)->type == TYPE_F32;
-    builder->source = *node;
+        wanted[k] = maker->requires_grad[node->in.items[k]];
     builder->wanted = wanted;
     builder->kept = kept;
-    node->op->gradient(builder, node, whole_gradient(maker, node->out.items[0]), dx);
+    builder->result_gradients = dy;
+    node->op->gradient(builder, node, dy[0], dx);
     for (int k = 0; k < node->in.count; k++)
-        if (dx[k] != NONE)
+        if (wanted[k] && dx[k] != NONE)
             vec_push(maker->arena, &maker->terms[node->in.items[k]], dx[k]);
 }
 
 static void emit_update(Maker *maker, ValueId weight, ValueId gradient)
 {
     Builder *builder = &maker->builder;
-    const char *text = maker->source->update ? maker->source->update : "sgd_update momentum=0.9";
-    LayerCall call = read_call(maker, arena_string(maker->arena, text));
-    Node node = node_make(call.op, call.settings);
-    bool is_adam = call.op == &op_adam_update;
+    Node node =
+        read_case_op(maker->arena, maker->source->update ? maker->source->update : "sgd_update momentum=0.9");
+    bool is_adam = node.op == &op_adam_update;
+    builder->source.phase = PHASE_UPDATE;
     IntVec in = VALUES(gradient, weight);
     IntVec out = VALUES(new_value(builder, "squares", TYPE_F64, VALUE_STEP_SUM, SHAPE(1)), weight);
     int moments = 0;
@@ -158,8 +100,7 @@ static void emit_update(Maker *maker, ValueId weight, ValueId gradient)
         moments = 1;
     for (int k = 0; k < moments; k++) {
         Value moment = builder_value(builder, weight);
-        moment.state = maker->net->state.count;
-        vec_push(maker->arena, &maker->net->state, (StateTensor){.role = STATE_MOMENT});
+        moment.state = maker->slot_count++;
         vec_push(maker->arena, &in, block_add_value(builder->block, moment));
         vec_push(maker->arena, &out, vec_last(in));
     }
@@ -170,32 +111,35 @@ static void emit_update(Maker *maker, ValueId weight, ValueId gradient)
         vec_push(maker->arena, &in, new_value(builder, "all_squares", TYPE_F64, VALUE_STEP_SUM, SHAPE(1)));
         emit(builder, &op_sum_of_squares, NULL, VALUES(gradient), VALUES(vec_last(in)));
     }
-    emit(builder, call.op, call.settings, in, out);
+    emit(builder, node.op, node.settings, in, out);
     emit_output(maker, out.items[0]);
 }
 
-static void emit_training(Maker *maker, Trial *trial, const ValueId *kept)
+/* Returns the gradients of the decomposed net's inputs and parameters, by ValueId. */
+static const ValueId *emit_training(Maker *maker, Trial *trial, const ValueId *kept)
 {
-    const Block *net = &maker->net->block;
+    const Block *net = &maker->decomposed;
     Value result = builder_value(&maker->builder, trial->result);
     if (result.kind == VALUE_ROWS && result.type == TYPE_F32) {
         trial->dy = new_gradient(&maker->builder, trial->result);
-        maker->deviation[trial->dy] = 1;
         emit(&maker->builder, &op_input, NULL, NO_VALUES, VALUES(trial->dy));
         vec_push(maker->arena, &maker->terms[trial->result], trial->dy);
     }
     for (NodeId id = net->nodes.count - 1; id >= 0; id--)
         emit_backward(maker, &net->nodes.items[id], kept[id]);
+    ValueId *gradients = arena_indices(maker->arena, net->values.count);
     for (ValueId id = 0; id < net->values.count; id++) {
         const Value *value = &net->values.items[id];
         if ((value->input == NONE && value->state == NONE) || !maker->terms[id].count)
             continue;
-        trial->gradients[id] = whole_gradient(maker, id);
+        maker->builder.source.phase = PHASE_BACKWARD;
+        gradients[id] = whole_gradient(maker, id);
         if (value->state == NONE || maker->form == FORM_GRADIENTS)
-            emit_output(maker, trial->gradients[id]);
+            emit_output(maker, gradients[id]);
         else
-            emit_update(maker, id, trial->gradients[id]);
+            emit_update(maker, id, gradients[id]);
     }
+    return gradients;
 }
 
 /* Passes each of batch norm's sums through the engine, as an all-reduce between devices would. */
@@ -216,72 +160,118 @@ static void share_sums(Maker *maker)
     }
 }
 
-/* Weights keep their results near 1. Other state is positive, as variances and second moments must be. */
-static double random_element(const Maker *maker, ValueId id, int64_t index)
+static double input_element(Maker *maker, const Value *value, RandomKey key, int64_t index)
 {
-    Value value = builder_value(&maker->builder, id);
-    RandomKey key = random_split(1, (uint64_t)id);
-    if (value.type == TYPE_I32)
-        return (double)random_below(key, (uint64_t)index, (uint64_t)value.classes);
-    double normal = random_normal(key, (uint64_t)index);
-    if (value.state == NONE)
-        return (float)(maker->mean[id] + maker->deviation[id] * normal);
-    const StateTensor *tensor = &maker->net->state.items[value.state];
-    if (tensor->role != STATE_PARAMETER)
-        return 0.5F + random_uniform(key, (uint64_t)index);
-    return (float)(tensor->init.kind == INIT_UNIFORM ? tensor->init.scale * normal : normal);
+    bool is_described = value->input != NONE && value->input < maker->read.contents.count;
+    Contents contents = is_described ? maker->read.contents.items[value->input] : (Contents){.deviation = 1};
+    if (contents.values.count)
+        return contents.values.numbers[index % contents.values.count];
+    if (value->type == TYPE_I32)
+        return (double)random_below(key, (uint64_t)index, (uint64_t)value->classes);
+    if (is_described && maker->source->result)
+        return sin(++maker->sines);
+    double number = contents.mean + contents.deviation * random_normal(key, (uint64_t)index);
+    return contents.step != 0 ? contents.step * round(number / contents.step) : number;
 }
 
-static void choose_start(const Maker *maker, Trial *trial)
+/* Weights keep their results near 1. Other state is positive, as variances and second moments must be. */
+static double state_element(Maker *maker, int state, RandomKey key, int64_t index)
+{
+    StateVec tensors = maker->read.net->state;
+    if (state >= tensors.count || tensors.items[state].role != STATE_PARAMETER)
+        return 0.5F + random_uniform(key, (uint64_t)index);
+    if (maker->source->result)
+        return sin(++maker->sines);
+    Init init = tensors.items[state].init;
+    return (init.kind == INIT_UNIFORM ? init.scale : 1) * random_normal(key, (uint64_t)index);
+}
+
+static void choose_start(Maker *maker, Trial *trial)
 {
     const double scalars[FEED_COUNT] = {
         [FEED_STEP] = 3, [FEED_LEARNING_RATE] = 0.125, [FEED_VALID_ROWS] = maker->source->valid_rows};
+    int *feeds = arena_indices(maker->arena, trial->block.values.count);
+    vec_each (const Node, node, trial->block.nodes)
+        if (node->op == &op_input)
+            feeds[node->out.items[0]] = (int)node_int(node, "from");
     trial->start = arena_new(maker->arena, double *, trial->block.values.count);
     for (ValueId id = 0; id < trial->block.values.count; id++) {
         const Value *value = &trial->block.values.items[id];
-        int feed = ints_find((IntVec){(int *)maker->builder.scalars, FEED_COUNT, 0}, id);
-        if (value->state == NONE && maker->deviation[id] == 0 && feed == NONE)
+        if (value->state == NONE && feeds[id] == NONE)
             continue;
         int64_t count = shape_elements(value->shape);
+        RandomKey key = random_split(1, (uint64_t)id);
         trial->start[id] = arena_new(maker->arena, double, count);
-        for (int64_t k = 0; k < count; k++)
-            trial->start[id][k] = feed == NONE ? random_element(maker, id, k) : scalars[feed];
+        for (int64_t k = 0; k < count; k++) {
+            if (value->state != NONE)
+                trial->start[id][k] = (float)state_element(maker, value->state, key, k);
+            else if (feeds[id] == FEED_DATA)
+                trial->start[id][k] = (float)input_element(maker, value, key, k);
+            else
+                trial->start[id][k] = scalars[feeds[id]];
+        }
     }
 }
 
-Trial make_trial(Arena *arena, const Case *source, Form form)
+/* Every float input requires a gradient, as every parameter does. */
+static void begin_block(Maker *maker, Block *block)
 {
-    Maker *maker = arena_new(arena, Maker, 1);
-    *maker = (Maker){.arena = arena, .source = source, .form = form, .net = net_new(arena, 0)};
-    Trial trial = {.block.arena = arena, .dy = NONE, .gradients = arena_indices(arena, MAX_VALUES)};
-    trial.result = read_net(maker);
-    const Block *net = &maker->net->block;
-    vec_each (const Value, value, net->values)
-        block_add_value(&trial.block, *value);
-    maker->builder = builder_make(&trial.block, NULL);
-    bool *is_frozen = arena_new(arena, bool, MAX_VALUES);
-    memset(is_frozen, source->is_frozen, MAX_VALUES);
+    const Net *net = maker->read.net;
+    maker->decomposed = decompose_net(maker->arena, net, NULL, maker->form != FORM_EVALUATION);
+    maker->slot_count = net->state.count;
+    maker->terms = arena_new(maker->arena, IntVec, maker->decomposed.values.count);
+    maker->requires_grad = arena_new(maker->arena, bool, maker->decomposed.values.count);
+    vec_each (const Value, value, maker->decomposed.values) {
+        bool is_parameter = value->state != NONE && net->state.items[value->state].role == STATE_PARAMETER;
+        ValueId id = block_add_value(block, *value);
+        maker->requires_grad[id] = is_parameter || (value->input != NONE && value->type == TYPE_F32);
+    }
+    bool *is_frozen = arena_new(maker->arena, bool, net->state.count);
+    for (int k = 0; k < net->state.count; k++)
+        is_frozen[k] = maker->source->is_frozen;
+    maker->builder = builder_make(block, NULL);
     maker->builder.is_frozen = is_frozen;
+}
 
+static Trial build_trial(Maker *maker)
+{
+    Arena *arena = maker->arena;
+    Trial trial = {.block.arena = arena,
+                   .is_training = maker->form != FORM_EVALUATION,
+                   .result = maker->read.result,
+                   .dy = NONE};
+    begin_block(maker, &trial.block);
+    const Block *net = &maker->decomposed;
     ValueId *kept = arena_indices(arena, net->nodes.count);
     for (NodeId id = 0; id < net->nodes.count; id++)
         kept[id] = emit_forward(maker, &net->nodes.items[id]);
     emit_output(maker, trial.result);
-    if (form != FORM_EVALUATION)
-        emit_training(maker, &trial, kept);
-    if (form == FORM_SHARED)
+    const ValueId *gradients = trial.is_training ? emit_training(maker, &trial, kept) : NULL;
+    if (maker->form == FORM_SHARED)
         share_sums(maker);
 
-    cr_assert_leq(trial.block.values.count, MAX_VALUES);
+    trial.gradients = arena_indices(arena, trial.block.values.count);
+    if (gradients)
+        memcpy(trial.gradients, gradients, (size_t)net->values.count * sizeof *gradients);
     vec_each (Value, value, trial.block.values) {
         value->place = 0;
         value->slot = value->state;
     }
     vec_each (Node, node, trial.block.nodes) {
         node->place = 0;
-        node->first_row = source->first_row;
+        node->first_row = maker->source->first_row;
     }
-    trial.slot_count = maker->net->state.count;
+    trial.slot_count = maker->slot_count;
     choose_start(maker, &trial);
     return trial;
+}
+
+Trial make_trial(Arena *arena, const Case *source, Form form)
+{
+    return build_trial(&(Maker){arena, source, form, .read = read_case_net(arena, source->net)});
+}
+
+Trial make_net_trial(Arena *arena, const Net *net, ValueId result, Form form)
+{
+    return build_trial(&(Maker){arena, &(Case){0}, form, .read = {.net = net, .result = result}});
 }
