@@ -38,15 +38,22 @@ typedef struct {
     int64_t start, pitch;
 } Sequence;
 
-/* Tasks are [rows, heads, panels of queries]; for the gradient, [rows, heads]. */
+/* Tasks are [rows, heads, panels of queries]; for `reduce`, keys. A group is the query heads of one row that
+ * share a key head. A thread whose tasks start within a group adds that group's dk and dv to partial sums. */
 typedef struct {
     Sequence q, k, v, y, dq, dk, dv, dy;
-    float *logsumexp; /* [rows, heads, queries]; may be absent forward */
-    int64_t heads, queries, keys, depth, padded_depth;
+    const int32_t *segments; /* [rows, queries], or absent */
+    float *logsumexp;        /* [rows, heads, queries]; may be absent forward */
+    int64_t heads, kv_heads, queries, keys, depth, padded_depth;
     bool is_causal;
+    int threads;
     float *scratch; /* for each thread, ATTENTION_PANELS of padded_depth rows and two of KEY_BLOCK */
+
+    /* Scratch, absent if threads get whole groups: */
+    float *partial_sums;     /* [threads, 2, keys, padded_depth] */
+    int64_t *partial_groups; /* [threads]: whose they are, or NONE */
 } AttentionJob;
 
 enum { ATTENTION_PANELS = 5 };
 
-#define EVERY_ATTENTION_LOOP(X) X(attention) X(attention_grad)
+#define EVERY_ATTENTION_LOOP(X) X(attention) X(attention_grad) X(attention_grad_reduce)

@@ -1,5 +1,6 @@
 /* Lowerings for embeddings, layer norms and attention. All work on plain tensors. */
 #include "devices/cpu/lower/ops.h"
+#include "graph/ops/attention.h"
 
 static LookupJob *new_lookup_job(Lowering *lowering, Shape ids, Shape table)
 {
@@ -92,52 +93,67 @@ void lower_layer_norm_grad(Lowering *lowering)
     add_loop(lowering, lowering->loops->layer_norm_grad_reduce, job, job->width, 0);
 }
 
-/* The node's operands from `first` on are q, k and v, or one tensor that holds them side by side. */
-static void attach_qkv(Lowering *lowering, Sequence *const qkv[3], int first, bool are_results, int64_t width)
+/* Attaches q, k or v (`which` 0, 1 or 2), and its gradient if the node gives that. */
+static void attach_part(Lowering *lowering, AttentionSizes sizes, int which, Sequence *sequence,
+                        Sequence *gradient)
 {
     const Node *node = lowering->node;
-    int operand_count = are_results ? node->out.count : node->in.count;
-    bool is_packed = operand_count - first == 1;
-    for (int k = 0; k < 3; k++) {
-        *qkv[k] = (Sequence){.start = is_packed ? k * width : 0, .pitch = is_packed ? 3 * width : width};
-        int operand = is_packed ? first : first + k;
-        if (are_results)
-            attach_output(lowering, &qkv[k]->at, node, operand, PLAIN);
-        else
-            attach_input(lowering, &qkv[k]->at, node, operand, PLAIN);
+    AttentionPart part = attention_part(sizes, which);
+    *sequence = *gradient =
+        (Sequence){.start = part.start, .pitch = input_shape(lowering, node, part.input).dims[2]};
+    attach_input(lowering, &sequence->at, node, part.input, PLAIN);
+    if (sizes.is_gradient)
+        attach_output(lowering, &gradient->at, node, part.input - sizes.first_input, PLAIN);
+}
+
+/* Threads get whole groups where these divide evenly among them, and else need partial sums. */
+static void share_groups(Lowering *lowering, AttentionJob *job, int64_t groups)
+{
+    if (groups % job->threads == 0) {
+        ParallelLoop *loop = &vec_last(lowering->code->parallel_loops);
+        loop->grain = loop->count / groups;
+        return;
     }
+    int64_t floats = 2 * job->keys * job->padded_depth * job->threads;
+    write_new_buffer(lowering, &job->partial_sums, floats * (int64_t)sizeof(float));
+    write_new_buffer(lowering, &job->partial_groups, job->threads * (int64_t)sizeof(int64_t));
+    add_loop(lowering, lowering->loops->attention_grad_reduce, job, job->keys, floats);
 }
 
 void lower_attention(Lowering *lowering)
 {
     const Node *node = lowering->node;
-    bool is_gradient = node->op == &op_attention_grad;
-    Shape y = is_gradient ? input_shape(lowering, node, 0) : output_shape(lowering, node, 0);
-    int64_t heads = node_int(node, "num_heads"), width = y.dims[2], columns = lowering->loops->panel_columns;
+    AttentionSizes sizes = attention_sizes(lowering->compiler->block, node);
+    int64_t width = sizes.heads * sizes.depth, columns = lowering->loops->panel_columns;
     AttentionJob *job = new_job(lowering, AttentionJob);
     *job = (AttentionJob){.y.pitch = width,
                           .dy.pitch = width,
-                          .heads = heads,
-                          .queries = y.dims[1],
-                          .keys = input_shape(lowering, node, node->in.count - 1).dims[1],
-                          .depth = width / heads,
-                          .padded_depth = round_up(width / heads, lowering->loops->lanes),
-                          .is_causal = node_flag(node, "causal")};
-    attach_qkv(lowering, (Sequence *const[]){&job->q, &job->k, &job->v}, is_gradient ? 3 : 0, false, width);
-    int64_t work = lowering->kernel.flops < 1e18 ? (int64_t)lowering->kernel.flops / 4 : INT64_MAX;
-    if (is_gradient) {
+                          .heads = sizes.heads,
+                          .kv_heads = sizes.kv_heads,
+                          .queries = sizes.queries,
+                          .keys = sizes.keys,
+                          .depth = sizes.depth,
+                          .padded_depth = round_up(sizes.depth, lowering->loops->lanes),
+                          .is_causal = sizes.is_causal};
+    attach_part(lowering, sizes, 0, &job->q, &job->dq);
+    attach_part(lowering, sizes, 1, &job->k, &job->dk);
+    attach_part(lowering, sizes, 2, &job->v, &job->dv);
+    if (sizes.segments != NONE)
+        attach_input(lowering, &job->segments, node, sizes.segments, PLAIN);
+    if (sizes.is_gradient) {
         attach_input(lowering, &job->dy.at, node, 0, PLAIN);
         attach_input(lowering, &job->y.at, node, 1, PLAIN);
         attach_input(lowering, &job->logsumexp, node, 2, PLAIN);
-        attach_qkv(lowering, (Sequence *const[]){&job->dq, &job->dk, &job->dv}, 0, true, width);
-        add_loop(lowering, lowering->loops->attention_grad, job, y.dims[0] * heads, work);
     } else {
         attach_output(lowering, &job->y.at, node, 0, PLAIN);
         attach_output(lowering, &job->logsumexp, node, 1, PLAIN);
-        add_loop(lowering, lowering->loops->attention, job,
-                 y.dims[0] * heads * divide_up(job->queries, columns), work);
     }
+    int64_t work = lowering->kernel.flops < 1e18 ? (int64_t)lowering->kernel.flops / 4 : INT64_MAX;
+    add_loop(lowering, sizes.is_gradient ? lowering->loops->attention_grad : lowering->loops->attention, job,
+             sizes.rows * sizes.heads * divide_up(sizes.queries, columns), work);
+    job->threads = vec_last(lowering->code->parallel_loops).threads;
     int64_t floats = (ATTENTION_PANELS * job->padded_depth + 2L * KEY_BLOCK) * columns;
-    write_new_buffer(lowering, &job->scratch,
-                     floats * vec_last(lowering->code->parallel_loops).threads * (int64_t)sizeof(float));
+    write_new_buffer(lowering, &job->scratch, floats * job->threads * (int64_t)sizeof(float));
+    if (sizes.is_gradient)
+        share_groups(lowering, job, sizes.rows * sizes.kv_heads);
 }
