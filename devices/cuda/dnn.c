@@ -19,6 +19,7 @@ enum { MOST_CANDIDATES = 64, MOST_NOTES = 32 };
 static struct {
     DNN_FUNCTIONS(FUNCTION_FIELD)
 } dnn;
+static void *library;
 static bool is_loaded;
 
 typedef cudnnBackendDescriptor_t Descriptor;
@@ -58,10 +59,11 @@ static void load_once(void)
 {
     static const char *const names[] = {"libcudnn.so.9", NULL};
     static const char *const symbols[] = {DNN_FUNCTIONS(FUNCTION_SYMBOL) NULL};
-    is_loaded = !environment_is("DFRUN_CUDNN", "0") && library_bind(library_find(names), symbols, &dnn);
+    library = environment_is("DFRUN_CUDNN", "0") ? NULL : library_find(names);
+    is_loaded = library_bind(library, symbols, &dnn);
 }
 
-/* Not before the first convolution, since cuDNN is large. Some of its engines need cuBLASLt. */
+/* Not before an op needs it, since cuDNN is large. Some of its engines need cuBLASLt. */
 static void try_open_dnn(DfrunDevice *device)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -78,6 +80,24 @@ static void try_open_dnn(DfrunDevice *device)
         device->dnn->handle = handle;
     else
         dnn.cudnnDestroy(handle);
+}
+
+struct cudnnContext *dnn_handle(DfrunDevice *device)
+{
+    try_open_dnn(device);
+    return device->dnn ? device->dnn->handle : NULL;
+}
+
+void *dnn_library(void)
+{
+    return library;
+}
+
+bool dnn_check(int status, DfrunError *error)
+{
+    return status == CUDNN_STATUS_SUCCESS ||
+           gpu_fail(error, "cuDNN gave %s; CUDNN_LOGLEVEL_DBG=2 shows why, and DFRUN_CUDNN=0 does without it",
+                    dnn.cudnnGetErrorString(status));
 }
 
 static void destroy_owned(DnnPlan *plan)
@@ -323,8 +343,7 @@ static DnnPlan *add_plan(DfrunDevice *device, const DnnProblem *problem)
 
 const DnnPlan *dnn_plan(DfrunDevice *device, const DnnProblem *problem)
 {
-    try_open_dnn(device);
-    if (!device->dnn)
+    if (!dnn_handle(device))
         return NULL;
     DnnPlan *plan = device->dnn->plans;
     while (plan && memcmp(&plan->problem, problem, sizeof *problem) != 0)
@@ -365,9 +384,7 @@ bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr ten
     cudnnStatus_t status = *pack ? CUDNN_STATUS_SUCCESS : make_variant_pack(tensors, workspace, pack);
     if (status == CUDNN_STATUS_SUCCESS)
         status = dnn.cudnnBackendExecute(device->dnn->handle, plan->execution, (Descriptor)*pack);
-    return status == CUDNN_STATUS_SUCCESS ||
-           gpu_fail(error, "cuDNN gave %s; CUDNN_LOGLEVEL_DBG=2 shows why, and DFRUN_CUDNN=0 does without it",
-                    dnn.cudnnGetErrorString(status));
+    return dnn_check(status, error);
 }
 
 void dnn_free_pack(DnnVariantPack *pack)

@@ -30,3 +30,9 @@ bool dnn_execute(DfrunDevice *device, const DnnPlan *plan, const CUdeviceptr ten
 void dnn_free_pack(DnnVariantPack *pack);
 
 void dnn_close(DfrunDevice *device);
+
+/* For rnn.c. The handle is NULL without cuDNN; once there is one, the library is what dlopen gave. */
+struct cudnnContext *dnn_handle(DfrunDevice *device);
+void *dnn_library(void);
+/* Whether a cudnnStatus_t is success; if not, the error says what to do. */
+bool dnn_check(int status, DfrunError *error);

@@ -1,8 +1,9 @@
-/* Gives convolutions to cuDNN where it takes them, and every other op to the shared lowerings. */
+/* Gives convolutions and recurrent layers to cuDNN where it takes them, and all else to the shared lowerings.
+ */
 #include <stdlib.h>
 
-#include "devices/cuda/dnn.h"
-#include "devices/gpu/lowering.h"
+#include "devices/cuda/rnn.h"
+#include "devices/gpu/lower/recurrent.h"
 
 /* What DfrunKernel.code points to. */
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
      * unless cuDNN has both. */
     const DnnPlan *aligned, *unaligned;
     DnnVariantPack *pack;
+    RnnPlan *recurrence; /* or NULL */
 } PreparedOp;
 
 static const DnnPlan *find_plan(DfrunDevice *device, const DfrunNode *node, Direction direction,
@@ -62,11 +64,16 @@ bool op_prepare(DfrunDevice *device, const DfrunNode *node, DfrunKernel *kernel,
         return gpu_fail(error, "out of host memory");
     if (op->lower == lower_convolution)
         find_plans(device, node, op->variant.direction, prepared);
+    if (op->lower == lower_recurrent)
+        prepared->recurrence = rnn_plan(device, node, op->variant.direction);
     if (prepared->aligned)
         prepare_with_dnn(device, op, node, kernel, prepared, error);
+    else if (prepared->recurrence)
+        prepared->lowering = rnn_lower(device, prepared->recurrence, node, kernel, error);
     else
         prepared->lowering = gpu_lower(device, op, node, kernel, error);
     if (!prepared->lowering) {
+        rnn_free(device, prepared->recurrence);
         free(prepared);
         return false;
     }
@@ -99,6 +106,8 @@ bool op_launch(DfrunDevice *device, void *code, const DfrunOperands *operands, D
         return false;
     if (prepared->aligned && !launch_convolution(device, prepared, operands, error))
         return false;
+    if (prepared->recurrence && !rnn_execute(device, prepared->recurrence, operands, error))
+        return false;
     return gpu_launch(device, prepared->lowering, operands, error);
 }
 
@@ -107,6 +116,7 @@ void op_discard(DfrunDevice *device, void *code)
     PreparedOp *prepared = code;
     cuda_enter(device, IGNORED_ERROR);
     dnn_free_pack(prepared->pack);
+    rnn_free(device, prepared->recurrence);
     gpu_discard(device, prepared->lowering);
     free(prepared);
 }

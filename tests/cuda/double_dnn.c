@@ -1,10 +1,9 @@
 /* The test double's cuDNN: graphs of one convolution. Its heuristic first offers engines that the plugin must
  * pass over, and it has none for a dilated convolution. */
-#include <cudnn.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/cuda/double.h"
+#include "tests/cuda/double_dnn.h"
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
@@ -30,11 +29,6 @@ typedef struct {
     bool is_final;
     const void *operation; /* of an engine's configuration */
 } Object;
-
-struct cudnnContext {
-    CUcontext context;
-    CUstream stream;
-};
 
 static const Setting *find(const Object *object, cudnnBackendAttributeName_t name,
                            cudnnBackendAttributeType_t type)

@@ -1,2 +1,140 @@
-/* The cells of recurrent layers. */
+/* The cells of recurrent layers, a thread for each. */
 #pragma once
+
+#include "devices/gpu/kernels/dialect.h"
+
+/* Where element `index` of the steps lies in the sequence; negative for a step before the first. */
+HELPER int64_t index_in_sequence(StepsJob job, int64_t index)
+{
+    int64_t column = divmod(&index, job.width);
+    int64_t row = divmod(&index, job.rows);
+    int64_t step = index - job.delay;
+    return step < 0
+               ? -1
+               : (row * job.length + (job.is_reverse ? job.length - 1 - step : step)) * job.width + column;
+}
+
+KERNEL(to_steps, StepsJob)
+{
+    enum { STEPS, SEQUENCE };
+    FOR_EACH (k, job.length * job.rows * job.width) {
+        int64_t at = index_in_sequence(job, k);
+        FLOATS(STEPS)[k] = at < 0 ? 0 : FLOATS(SEQUENCE)[at];
+    }
+}
+
+KERNEL(from_steps, StepsJob)
+{
+    enum { SEQUENCE, STEPS };
+    FOR_EACH (k, job.length * job.rows * job.width)
+        FLOATS(SEQUENCE)[index_in_sequence(job, k)] = FLOATS(STEPS)[k];
+}
+
+HELPER float gate_sigmoid(float x)
+{
+    return 1 / (1 + exp(-x));
+}
+
+/* A cell's first gate; the others follow, `hidden` apart. */
+typedef struct {
+    int64_t at, hidden;
+    GLOBAL const float *bias_ih, *bias_hh;
+} Cell;
+
+HELPER Cell cell_of(int64_t index, int64_t hidden, int gates, GLOBAL const float *bias_ih,
+                    GLOBAL const float *bias_hh)
+{
+    int64_t unit = divmod(&index, hidden);
+    Cell cell = {index * gates * hidden + unit, hidden, bias_ih + unit, bias_hh + unit};
+    return cell;
+}
+
+/* i, f, g or o. */
+HELPER float lstm_gate(Cell cell, GLOBAL const float *sums, int gate)
+{
+    int64_t offset = gate * cell.hidden;
+    float sum = sums[cell.at + offset] + (cell.bias_ih[offset] + cell.bias_hh[offset]);
+    return gate == 2 ? tanh(sum) : gate_sigmoid(sum);
+}
+
+KERNEL(lstm_cells, CellJob)
+{
+    enum { SUMS, BIAS_IH, BIAS_HH, C, PREVIOUS_C, H };
+    int64_t count = job.rows * job.hidden;
+    FOR_EACH (k, count) {
+        float c = HAS(PREVIOUS_C) ? FLOATS(PREVIOUS_C)[k] : 0;
+        for (int64_t at = k; at < job.steps * count; at += count) {
+            Cell cell = cell_of(at, job.hidden, 4, FLOATS(BIAS_IH), FLOATS(BIAS_HH));
+            c = lstm_gate(cell, FLOATS(SUMS), 1) * c +
+                lstm_gate(cell, FLOATS(SUMS), 0) * lstm_gate(cell, FLOATS(SUMS), 2);
+            FLOATS(C)[at] = c;
+            if (HAS(H))
+                FLOATS(H)[at] = lstm_gate(cell, FLOATS(SUMS), 3) * tanh(c);
+        }
+    }
+}
+
+KERNEL(lstm_cells_grad, CellJob)
+{
+    enum { SUMS, BIAS_IH, BIAS_HH, C, PREVIOUS_C, DH, PREVIOUS_DC, DC };
+    GLOBAL float *sums = FLOATS(SUMS);
+    FOR_EACH (k, job.rows * job.hidden) {
+        Cell cell = cell_of(k, job.hidden, 4, FLOATS(BIAS_IH), FLOATS(BIAS_HH));
+        float i = lstm_gate(cell, sums, 0), f = lstm_gate(cell, sums, 1), g = lstm_gate(cell, sums, 2),
+              o = lstm_gate(cell, sums, 3);
+        float squashed = tanh(FLOATS(C)[k]), dh = FLOATS(DH)[k];
+        float dc = dh * o * (1 - squashed * squashed) + (HAS(DC) ? FLOATS(DC)[k] : 0);
+        FLOATS(PREVIOUS_DC)[k] = dc * f;
+        sums[cell.at] = dc * g * i * (1 - i);
+        sums[cell.at + job.hidden] = dc * (HAS(PREVIOUS_C) ? FLOATS(PREVIOUS_C)[k] : 0) * f * (1 - f);
+        sums[cell.at + 2 * job.hidden] = dc * i * (1 - g * g);
+        sums[cell.at + 3 * job.hidden] = dh * squashed * o * (1 - o);
+    }
+}
+
+typedef struct {
+    float r, z, n;
+    float reset; /* what r multiplies */
+} GruGates;
+
+HELPER GruGates gru_gates(Cell cell, GLOBAL const float *a, GLOBAL const float *b, bool has_b)
+{
+    float of_input[3], of_state[3];
+    for (int gate = 0; gate < 3; gate++) {
+        int64_t offset = gate * cell.hidden;
+        of_input[gate] = a[cell.at + offset] + cell.bias_ih[offset];
+        of_state[gate] = (has_b ? b[cell.at + offset] : 0) + cell.bias_hh[offset];
+    }
+    float r = gate_sigmoid(of_input[0] + of_state[0]), z = gate_sigmoid(of_input[1] + of_state[1]);
+    float n = tanh(of_input[2] + r * of_state[2]);
+    GruGates gates = {r, z, n, of_state[2]};
+    return gates;
+}
+
+KERNEL(gru_cells, CellJob)
+{
+    enum { A, BIAS_IH, BIAS_HH, B, PREVIOUS_H, H };
+    FOR_EACH (k, job.rows * job.hidden) {
+        Cell cell = cell_of(k, job.hidden, 3, FLOATS(BIAS_IH), FLOATS(BIAS_HH));
+        GruGates gates = gru_gates(cell, FLOATS(A), FLOATS(B), HAS(B));
+        FLOATS(H)[k] = gates.n + gates.z * ((HAS(PREVIOUS_H) ? FLOATS(PREVIOUS_H)[k] : 0) - gates.n);
+    }
+}
+
+KERNEL(gru_cells_grad, CellJob)
+{
+    enum { A, BIAS_IH, BIAS_HH, B, PREVIOUS_H, DH, PREVIOUS_DH };
+    GLOBAL float *a = FLOATS(A), *b = FLOATS(B);
+    FOR_EACH (k, job.rows * job.hidden) {
+        Cell cell = cell_of(k, job.hidden, 3, FLOATS(BIAS_IH), FLOATS(BIAS_HH));
+        GruGates gates = gru_gates(cell, a, b, true);
+        float r = gates.r, z = gates.z, n = gates.n, dh = FLOATS(DH)[k];
+        float dn = dh * (1 - z) * (1 - n * n);
+        a[cell.at] = b[cell.at] = dn * gates.reset * r * (1 - r);
+        a[cell.at + job.hidden] = b[cell.at + job.hidden] = dh * (FLOATS(PREVIOUS_H)[k] - n) * z * (1 - z);
+        a[cell.at + 2 * job.hidden] = dn;
+        b[cell.at + 2 * job.hidden] = dn * r;
+        if (HAS(PREVIOUS_DH))
+            FLOATS(PREVIOUS_DH)[k] += dh * z;
+    }
+}
