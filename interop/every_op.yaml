@@ -107,6 +107,10 @@ net:
   - copy
   - {op: log_softmax, name: curves}
 
+  - {op: lstm, name: memory, in: tokens, hidden_size: 3, num_layers: 2, bidirectional: true}
+  - {op: gru, name: gated, hidden_size: 4, bidirectional: true}
+  - {op: concat, name: final_states, in: [memory.h_n, gated.h_n]}
+
   - {op: flatten, name: flat, in: sequence}
   - {op: reshape, name: single, in: arithmetic, shape: [1]}
   - {op: concat, name: features, in: [channels, flat, single, curves]}
@@ -116,6 +120,6 @@ net:
   - {op: cross_entropy, in: [logits, label]}
 
 outputs: [logits, pooled, channels, framed, resized, series, extremes, ids, seen, sequence, grouped, indicators,
-          constant, arithmetic, noise, odd, formulas, bent, curves]
+          constant, arithmetic, noise, odd, formulas, bent, curves, gated, final_states]
 
 train: {batch_size: 8, steps: 10, optimizer: {lr: 0.02}}

@@ -1,6 +1,7 @@
 #include "formats/onnx/operators.h"
 
 #include "formats/onnx/formula.h"
+#include "formats/onnx/recurrent.h"
 #include "formats/onnx/upsample.h"
 #include "graph/elementwise.h"
 #include "graph/ops/ops.h"
@@ -310,6 +311,8 @@ static const OnnxRule rules[] = {
     {&op_rms_norm, rms_norm, "ReduceMean"},
     {&op_embedding, embedding, "Gather"},
     {&op_positional_embedding, positional_embedding, "Add"},
+    {&op_lstm_layer, onnx_recurrent, "LSTM"},
+    {&op_gru_layer, onnx_recurrent, "GRU"},
     {&op_gelu, gelu, "Erf"},
     {&op_leaky_relu, leaky_relu, "LeakyRelu"},
     {&op_elu, elu, "Elu"},
