@@ -29,4 +29,5 @@ gpu-check: all
 	DFRUN=$(BUILD)/dfrun scripts/gpu-check $(DEVICE)
 
 gpu-bundle: all
-	scripts/gpu-bundle $(BUILD)
+	@scripts/install-packages gpu-bundle
+	scripts/gpu-bundle $(BUILD) $(NVRTC_FOLDER)

@@ -137,8 +137,10 @@ static char *compile(const char *source, const Target *target, size_t *size, Dfr
     char *binary = NULL;
     nvrtcProgram program;
     if (NVRTC_CALL(error, nvrtcCreateProgram, &program, whole, "formula.cu", 0, NULL, NULL)) {
-        const char *options[] = {target->option, NO_CONTRACTION, "--disable-warnings"};
-        nvrtcResult status = nvrtc.nvrtcCompileProgram(program, COUNT_OF(options), options);
+        /* From 12.9 on NVRTC has a cache of its own, which would keep everything a second time. */
+        const char *options[] = {target->option, NO_CONTRACTION, "--disable-warnings", "--no-cache"};
+        bool has_cache = major_version > 12 || (major_version == 12 && minor_version >= 9);
+        nvrtcResult status = nvrtc.nvrtcCompileProgram(program, COUNT_OF(options) - !has_cache, options);
         if (status == NVRTC_SUCCESS)
             binary = binary_of(program, target, size, error);
         else

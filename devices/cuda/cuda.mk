@@ -4,7 +4,9 @@ NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME:%=%/bin/nvcc
 # Machine code for each of these, and PTX for the last, which the driver compiles for later GPUs.
 CUDA_ARCHITECTURES ?= 80 90
 
-CUDA_INCLUDE := $(if $(NVCC),$(addprefix -isystem ,$(filter-out /usr/include,$(realpath $(dir $(realpath $(shell command -v $(NVCC))))../include))))
+CUDA_ROOT := $(if $(NVCC),$(realpath $(dir $(realpath $(shell command -v $(NVCC))))..))
+CUDA_INCLUDE := $(if $(NVCC),$(addprefix -isystem ,$(filter-out /usr/include,$(realpath $(CUDA_ROOT)/include))))
+NVRTC_FOLDER := $(if $(NVCC),$(dir $(firstword $(wildcard $(CUDA_ROOT)/lib*/libnvrtc.so.* $(CUDA_ROOT)/lib/*/libnvrtc.so.*))))
 has_cuda_header = $(if $(NVCC),$(shell $(CC) $(CPPFLAGS) $(CUDA_INCLUDE) -include $(1) -E -x c /dev/null >/dev/null 2>&1 && echo yes))
 CUDA_BUILDS := $(BUILD)/devices/cuda/% $(BUILD)/tests/cuda/%
 
@@ -61,6 +63,7 @@ $(CUDA_DOUBLE): $(HOST_MODULE)
 $(CUDA_DOUBLE): $(patsubst %.c,$(BUILD)/%.o,$(filter tests/cuda/%,$(C_FILES))) $(BUILD)/tests/cuda/double_kernels.o
 	$(LINK_PLUGIN) -Wl,-soname,$(@F) -ldl
 	rm -rf $(@D)/cache
+	ln -sfn $(or $(NVRTC_FOLDER),$(CUDA_ROOT)) $(@D)/toolkit
 	ln -sf $(@F) $(@D)/libnvrtc.so.13
 	ln -sf $(@F) $(@D)/libnvrtc.so.12
 	ln -sf $(@F) $(@D)/libcublasLt.so.13

@@ -80,6 +80,8 @@ static void write_offset(const Generator *generator, LoopSet loops)
         fputs("0", generator->out);
     } else if (loops == all_loops(generator->shape) && generator->shape->form != PARTIAL_RESULTS) {
         fputs("position", generator->out);
+    } else if (!(loops & (loops - 1))) {
+        fprintf(generator->out, "i%d", __builtin_ctz(loops));
     } else {
         int innermost = 31 - __builtin_clz(loops);
         fputs("(", generator->out);

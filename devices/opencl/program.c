@@ -78,17 +78,24 @@ static cl_program build_source(const DfrunDevice *device, const char *prelude, c
     return NULL;
 }
 
+/* To hand over a binary, PoCL compiles the kernels a second time. For a generated kernel that costs more than
+ * its own cache ever does. */
+static bool is_worth_caching(CacheKey key)
+{
+    return key.source == kernel_source || !strcasestr(key.compiler, "pocl");
+}
+
 static cl_program find_program(const DfrunDevice *device, const char *prelude, const char *source,
                                DfrunError *error)
 {
     char compiler[2048];
     CacheKey key = {compiler, prelude, source};
-    bool has_key = describe_compiler(device, compiler, sizeof compiler);
-    cl_program program = has_key ? load_cached(device, key) : NULL;
+    bool uses_cache = describe_compiler(device, compiler, sizeof compiler) && is_worth_caching(key);
+    cl_program program = uses_cache ? load_cached(device, key) : NULL;
     if (program)
         return program;
     program = build_source(device, prelude, source, error);
-    if (program && has_key)
+    if (program && uses_cache)
         store_cached(program, key);
     return program;
 }

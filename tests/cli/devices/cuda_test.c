@@ -1,11 +1,13 @@
 /* The CUDA back end without a GPU: how it fails, and how it drives the test double in tests/cuda/. */
 #include <criterion/criterion.h>
 #include <dfrun/backend.h>
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
+#include <unistd.h>
 
 #include "base/file.h"
+#include "tests/cli/devices/gpu_plugins.h"
 #include "tests/cli/models.h"
 #include "tests/cli/plugin_paths.h"
 #include "tests/cli/program.h"
@@ -39,14 +41,7 @@ Test(cuda, without_a_gpu_a_run_ends_with_status_4_and_the_reason)
 
 static void use_test_double(void)
 {
-    const char *folder = built_path("tests/cuda");
-    if (!path_exists(built_path("tests/cuda/libcuda.so.1")))
-        cr_skip_test("the CUDA back end is not built");
-    setenv("LD_LIBRARY_PATH", folder, 1);
-    static const char *const variables[] = {"DFRUN_CUDA_LIBRARY_PATH", "DFRUN_CUBLAS", "DFRUN_CUDNN",
-                                            "DFRUN_TF32"};
-    for (int k = 0; k < COUNT_OF(variables); k++)
-        unsetenv(variables[k]);
+    use_cuda_double();
     write_stateful_model();
 }
 
@@ -129,12 +124,7 @@ static float multiply_unaligned(const DfrunBackend *backend, DfrunNode node, con
 /* Binding aligns most tensors better than the interface promises, so this calls the plugin itself. */
 Test(cuda_test_double, the_libraries_take_operands_that_are_aligned_to_only_4_bytes)
 {
-    use_test_double();
-    setenv("DFRUN_CUDA_LIBRARY_PATH", built_path("tests/cuda"), 1);
-    cr_assert(dlopen(built_path("tests/cuda/libcuda.so.1"), RTLD_NOW), "%s", dlerror());
-    void *plugin = dlopen(built_path("libdfrun-cuda.so"), RTLD_NOW);
-    cr_assert(plugin, "%s", dlerror());
-    const DfrunBackend *backend = dlsym(plugin, "dfrun_backend");
+    const DfrunBackend *backend = load_cuda_with_double();
 
     const DfrunTensor lines[] = {{DFRUN_F32, 2, {1, 4}}, {DFRUN_F32, 2, {1, 4}}, {DFRUN_F32, 2, {1, 1}}};
     DfrunNode linear = {"linear", lines, lines + 2, .input_count = 2, .output_count = 1};
@@ -175,6 +165,90 @@ Test(cuda_test_double, variables_turn_tf32_on_and_cudnn_off)
     cr_assert(strstr(ran.out, "cublaslt") && !strstr(ran.out, "cudnn"), "%s", ran.out);
 }
 
+#define ONE_STEP "train formula.yaml --devices cuda:0 --steps 1 --force "
+#define CACHE "cache/dfrun/kernels"
+
+static const Conditions no_compiler = {.environment = {"DOUBLE_REFUSES_TO_COMPILE=1"}};
+
+static void start_with_empty_cache(void)
+{
+    use_cuda_double();
+    setenv("XDG_CACHE_HOME", scratch_path("cache"), 1);
+    scratch_text("formula.yaml", "vars: {width: 5, slope: 0.3}\n"
+                                 "inputs: {x: {shape: [4]}, label: {classes: 3}}\n"
+                                 "net:\n"
+                                 "  - {op: linear, in: x, out_features: $width}\n"
+                                 "  - {op: leaky_relu, negative_slope: $slope}\n"
+                                 "  - {op: linear, name: logits, out_features: 3}\n"
+                                 "  - {op: cross_entropy, in: [logits, label]}\n"
+                                 "data: {train: {synthetic: 16}}\n"
+                                 "train: {batch_size: 4, optimizer: {type: sgd, lr: 0.1}}\n");
+}
+
+Test(cuda_test_double, cached_kernels_serve_other_sizes_and_constants)
+{
+    start_with_empty_cache();
+    Ran ran = assert_status(dfrun_under(no_compiler, ONE_STEP), 4);
+    assert_contains(ran.err, "NVRTC cannot compile a formula");
+    assert_contains(ran.err, "the test double's log");
+    dfrun_ok(ONE_STEP "--out first");
+    const char *changes = "--batch-size 7 --set width=9 --set slope=0.7";
+    assert_status(dfrun_under(no_compiler, ONE_STEP "--out cached %s", changes), 0);
+    dfrun_ok(ONE_STEP "--out alone --devices cpu:0 %s", changes);
+    assert_same_run("alone", "cached", ROUNDING);
+}
+
+Test(cuda_test_double, a_damaged_or_unwritable_cache_only_costs_time)
+{
+    start_with_empty_cache();
+    dfrun_ok(ONE_STEP "--out first");
+    StringVec names = list_folder(test_arena(), scratch_path(CACHE));
+    cr_assert_geq(names.count, 2);
+    for (int k = 0; k < names.count; k++) {
+        const char *name = path_join(test_arena(), CACHE, names.items[k]);
+        size_t size;
+        char *bytes = (char *)read_whole(scratch_path(name), &size);
+        bytes[0] ^= 1;
+        scratch_bytes(name, bytes, k % 2 ? size / 2 : size);
+    }
+    dfrun_ok(ONE_STEP "--out damaged");
+    assert_same_run("first", "damaged", 0);
+    assert_status(dfrun_under(no_compiler, ONE_STEP "--out mended"), 0);
+    setenv("XDG_CACHE_HOME", scratch_path("formula.yaml"), 1);
+    dfrun_ok(ONE_STEP "--out uncached");
+    assert_same_run("first", "uncached", 0);
+}
+
+Test(cuda_test_double, the_cache_drops_its_least_recently_used_files)
+{
+    start_with_empty_cache();
+    static const char *const names[] = {CACHE "/notes", CACHE "/0123456789abcdef", CACHE "/fedcba9876543210"};
+    for (int k = 0; k < COUNT_OF(names); k++) {
+        const char *path = scratch_text(names[k], "");
+        const struct timeval times[] = {{k + 1}, {k + 1}};
+        cr_assert(truncate(path, 100 << 20) == 0 && utimes(path, times) == 0);
+    }
+    dfrun_ok(ONE_STEP);
+    cr_assert(scratch_exists(names[0]) && !scratch_exists(names[1]) && scratch_exists(names[2]));
+}
+
+Test(cuda_test_double, only_formulas_need_nvrtc)
+{
+    start_with_empty_cache();
+    /* A library that lacks NVRTC's functions hides those that the machine has. */
+    cr_assert(symlink(built_path("libdfrun-cuda.so"), scratch_path("libnvrtc.so.13")) == 0);
+    cr_assert(symlink(built_path("libdfrun-cuda.so"), scratch_path("libnvrtc.so.12")) == 0);
+    setenv("DFRUN_CUDA_LIBRARY_PATH", scratch_path("."), 1);
+    dfrun_fails(4, "install the toolkit's package cuda-nvrtc", ONE_STEP);
+    scratch_text("plain.yaml", "inputs: {x: {shape: [4]}, label: {classes: 3}}\n"
+                               "net:\n"
+                               "  - {op: linear, name: logits, in: x, out_features: 3}\n"
+                               "  - {op: cross_entropy, in: [logits, label]}\n"
+                               "data: {train: {synthetic: 16}}\n"
+                               "train: {batch_size: 4, optimizer: {type: sgd, lr: 0.1}}\n");
+    dfrun_ok("train plain.yaml --devices cuda:0 --steps 1");
+}
+
 Test(cuda_test_double, failures_say_what_to_do)
 {
     use_test_double();
@@ -182,6 +256,9 @@ Test(cuda_test_double, failures_say_what_to_do)
     dfrun_fails(4, "CUDA has only 2 devices here", "train model.yaml --out far --devices cuda:63");
     dfrun_fails(4, "what else is using the GPU",
                 "bench model.yaml --devices cuda:0 --batch-size 20000 --set width=20000");
+    setenv("DOUBLE_ARCHITECTURE", "61", 1);
+    dfrun_fails(4, "cannot compile for compute capability 6.1",
+                "train model.yaml --out early --devices cuda:0");
     setenv("DOUBLE_DRIVER_VERSION", "11040", 1);
     dfrun_fails(4, "driver is for CUDA 11", "train model.yaml --out old --devices cuda:0");
 }
