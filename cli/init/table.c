@@ -147,30 +147,31 @@ static void write_inputs(TableWriter *writer)
                         yaml_comment(scaffold, writer->analysis->reasons[k]));
 }
 
-/* Poisson regression, as the logistic loss of a small share. Unlike the squared error of logarithms it has
- * the mean for its best answer, and unlike that of amounts it is not ruled by the largest few. */
+/* Poisson regression. Unlike the squared error of logarithms it has the mean for its best answer, and unlike
+ * that of amounts it is not ruled by the largest few. */
 static void write_log_link(TableWriter *writer)
 {
-    enum { HEADROOM = 10 };
     const ColumnProfile *target = writer->analysis->target;
     const char *name = writer->target_input;
-    double ceiling = HEADROOM * target->highest;
     text_printf(
         &writer->scaffold->text,
-        "  # The amounts are skewed, so the net learns their logarithm, by a Poisson-like loss under which\n"
+        "  # The amounts are skewed, so the net learns their logarithm, by a Poisson loss under which\n"
         "  # predictions add up to the true total. A `transform` on the target would make them too low.\n"
-        "  - {op: log_share, name: logits, start: %.4g}\n"
-        "  - {op: scale, name: share, in: %s, factor: 1 / $ceiling}\n"
-        "  - {op: bce_with_logits, name: poisson_loss, in: [logits, share], weight: %.4g}\n"
-        "  - {op: sigmoid, in: logits}\n"
-        "  - {op: scale, name: prediction, factor: $ceiling}\n"
-        "  # Only reported: always guessing the mean gives about 1.\n"
+        "  - {op: linear, name: log_ratio, out_features: 1, init: zeros} # to the mean\n"
+        "  # Past the largest amount, predictions grow in a straight line, so that an odd row cannot "
+        "overflow.\n"
+        "  - {op: formula, name: excess, value: log_ratio + log($mean / $largest)}\n"
+        "  - {op: formula, name: log_amount, value: log($largest) + (excess if excess < 0 else "
+        "log1p(excess))}\n"
+        "  - {op: formula, name: prediction, value: exp(log_amount)}\n"
+        "  - op: formula # half the Poisson deviance\n"
+        "    value: prediction - %s + (%s * (log(%s) - log_amount) if %s > 0 else 0)\n"
+        "  - {op: mean_loss, name: poisson_loss, weight: 1 / $mean}\n"
+        "  # Only reported: always guessing the mean gives about 1. It also gives predictions their units.\n"
         "  - {op: mse_loss, in: [prediction, %s], weight: 0}\n\n"
         "outputs: [prediction]\n\n"
-        "vars:\n"
-        "  ceiling: %.4g # of predictions, in units of the target's `std`\n\n",
-        log(target->mean / (ceiling - target->mean)), name, ceiling / target->mean, name,
-        ceiling / target->deviation);
+        "vars: {mean: %.4g, largest: %.4g} # of the target, in units of its `std`\n\n",
+        name, name, name, name, name, target->mean / target->deviation, target->highest / target->deviation);
 }
 
 static void write_blocks(TableWriter *writer, int width)
@@ -189,16 +190,6 @@ static void write_blocks(TableWriter *writer, int width)
         text_printf(
             text,
             "      - {op: dropout, p: 0.1} # raise it if the training loss falls far below the eval loss\n");
-    /* No op adds a constant or scales a parameter, hence start * (change / start + 1). */
-    if (writer->analysis->has_log_link)
-        text_printf(text, "  log_share: # a linear layer whose output begins at `start`\n"
-                          "    args: {start: null}\n"
-                          "    net:\n"
-                          "      - {op: linear, out_features: 1, init: zeros}\n"
-                          "      - {op: scale, name: change, factor: 1 / $start}\n"
-                          "      - {op: parameter, name: one, shape: 1, init: ones}\n"
-                          "      - {op: add, in: [change, one]}\n"
-                          "      - {op: scale, factor: $start}\n");
 }
 
 static void write_net(TableWriter *writer)
@@ -245,9 +236,8 @@ static void write_recipe(TableWriter *writer, int64_t rows, int64_t training_row
                 epochs_for(analysis->is_imbalanced ? 6000 : 20000, training_rows, batch_size, 10, 60));
     if (analysis->is_imbalanced)
         text_printf(text,
-                    "  optimizer: {type: adamw, lr: 1e-3, weight_decay: %.2g}\n  no_decay: [\"*.bias\"%s]\n",
-                    fmin(0.5, 200.0 * batch_size / (double)training_rows),
-                    analysis->has_log_link ? ", logits.one" : "");
+                    "  optimizer: {type: adamw, lr: 1e-3, weight_decay: %.2g}\n  no_decay: [\"*.bias\"]\n",
+                    fmin(0.5, 200.0 * batch_size / (double)training_rows));
     else
         text_printf(text, "  optimizer: {type: adamw, lr: 3e-3, weight_decay: 0.05}\n");
     text_printf(text,
@@ -261,7 +251,10 @@ static void write_model(TableWriter *writer, const char *path)
     Scaffold *scaffold = writer->scaffold;
     static const char *const reserved[] = {"hidden",   "logits",   "prediction", "concat", "cross_entropy",
                                            "accuracy", "mse_loss", "loss",       "null"};
-    static const char *const for_log_link[] = {"share", "poisson_loss", "sigmoid", "ceiling"};
+    /* The target's name stands in a formula, so it cannot be a word of that language either. */
+    static const char *const for_log_link[] = {"log_ratio", "excess", "log_amount", "poisson_loss",
+                                               "if",        "else",   "and",        "or",
+                                               "not",       "true",   "false"};
     for (int k = 0; k < COUNT_OF(reserved); k++)
         map_put(&scaffold->arena, &writer->taken, reserved[k], 0);
     for (int k = 0; writer->analysis->has_log_link && k < COUNT_OF(for_log_link); k++)

@@ -66,6 +66,16 @@ Test(init_table, amounts_that_are_often_zero_are_predicted_without_bias)
     assert_predictions_add_up(0.15);
 }
 
+Test(init_table, amounts_have_no_ceiling_and_do_not_overflow)
+{
+    write_rows("a,if", 1000, claim); /* a name that a formula could not use */
+    init_anew("--target if");
+    dfrun_ok("train model.yaml --out run --threads 1");
+    scratch_text("far.csv", "a\n1e6\n");
+    double far = sum_last_column(dfrun_ok("predict run --data far.csv --keep a").out);
+    cr_assert(isfinite(far) && far > 10 * sum_last_column(scratch_read("t.csv")), "%g", far);
+}
+
 static Label fraud(int row, double a, double b)
 {
     (void)b;
