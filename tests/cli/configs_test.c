@@ -45,3 +45,23 @@ Test(configs, each_passes_check_and_trains_without_a_warning)
     }
     globfree(&found);
 }
+
+Test(configs, the_language_models_learn_to_go_on_with_a_text)
+{
+    static const char *const models[][2] = {{"configs/lstm.yaml", "hidden=64"},
+                                            {"configs/llama.yaml", "width=32"}};
+    const char *text = "";
+    for (int k = 0; k < 200; k++)
+        text = arena_printf(test_arena(), "%sabracadabra ", text);
+    scratch_text("t.txt", text);
+    for (int k = 0; k < COUNT_OF(models); k++) {
+        char *path = realpath(models[k][0], NULL);
+        dfrun_ok(
+            "train '%s' --set text=t.txt --set context=16 --set layers=1 --set %s --steps 400 --threads 1 "
+            "--out run%d",
+            path, models[k][1], k);
+        assert_contains(dfrun_ok("generate run%d --prompt abrac --length 18 --temperature 0", k).out,
+                        "abracadabra abracadabra");
+        free(path);
+    }
+}
