@@ -19,11 +19,12 @@ $(BUILD)/faulty-plugins/libdfrun-%.so: tests/plugins/faulty.c examples/plugin/fp
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -DFAULT=FAULT_$* -fPIC -fvisibility=hidden -shared $< -o $@
 
-$(BUILD)/faulty-plugins/libdfrun-lazy.so: tests/plugins/lazy.c include/dfrun/backend.h
+WRAPPERS := lazy partial
+$(WRAPPERS:%=$(BUILD)/faulty-plugins/libdfrun-%.so): $(BUILD)/faulty-plugins/libdfrun-%.so: tests/plugins/%.c include/dfrun/backend.h
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -pthread -fPIC -fvisibility=hidden -shared $< -ldl -o $@
 
-test-cli: example-plugin $(patsubst %,$(BUILD)/faulty-plugins/libdfrun-%.so,$(FAULTS) lazy)
+test-cli: example-plugin $(patsubst %,$(BUILD)/faulty-plugins/libdfrun-%.so,$(FAULTS) $(WRAPPERS))
 
 gpu-check: all
 	DFRUN=$(BUILD)/dfrun scripts/gpu-check $(DEVICE)

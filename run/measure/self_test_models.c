@@ -35,6 +35,15 @@ const SelfTest self_tests[] = {
      THROUGH("6, 13, 16", "{op: conv2d, out_channels: 9, kernel_size: [3, 2], stride: [2, 3], padding: [2, 1], "
                           "dilation: [1, 2], groups: 3}, "
                           "{op: conv2d, out_channels: 9, kernel_size: 3, groups: 9}", "9, 6, 4"), MOMENTUM},
+    {"sequences",
+     THROUGH("5, 67", "{op: pad, pad: [3, -1, 1, 0], value: 0.25}, "
+                      "{op: conv1d, out_channels: 9, kernel_size: 3, dilation: 2, groups: 3}, "
+                      "{op: max_pool1d, kernel_size: 3, stride: 2}, {op: avg_pool1d, kernel_size: 3, padding: 1}", "9, 11"),
+     MOMENTUM},
+    {"upsampling",
+     THROUGH("4, 5, 7", "{op: conv_transpose2d, out_channels: 6, kernel_size: 3, stride: 2, padding: 1, "
+                        "output_padding: [1, 0]}, {op: group_norm, num_groups: 2}, {op: upsample, scale_factor: 1.5}, "
+                        "{op: upsample, size: [23, 17], mode: bilinear}", "6, 23, 17"), MOMENTUM},
     {"pooling",
      THROUGH("3, 17, 19", "{op: max_pool2d, kernel_size: 3, stride: 2, padding: 1}, "
                           "{op: avg_pool2d, name: pooled, kernel_size: [3, 2], stride: [1, 2], padding: 1}, "
@@ -52,23 +61,47 @@ const SelfTest self_tests[] = {
     {"cross attention",
      THROUGH("13, 27", "{op: slice, name: q, end: 5}, {op: tanh, name: v, in: h}, "
                        "{op: attention, in: [q, h, v], num_heads: 9}", "5, 27"), MOMENTUM},
+    {"grouped attention",
+     THROUGH("13, 48", "{op: rope, head_dim: 6}, {op: attention, num_heads: 4, num_kv_heads: 2}", "13, 24"), MOMENTUM},
+    {"segments", PAIR("71, 32", "71, 16") "ids: {shape: [71], classes: 3}",
+     START("71, 32") "{op: attention, in: [h, ids], num_heads: 2, num_kv_heads: 1, causal: true}, " SCORE, MOMENTUM},
+    {"recurrent layers",
+     THROUGH("9, 5", "{op: lstm, hidden_size: 19, bidirectional: true}, "
+                     "{op: gru, hidden_size: 11, bidirectional: true}", "9, 22"), MOMENTUM},
     {"activations",
      THROUGH("301", "{op: relu, name: a, in: h}, {op: leaky_relu, name: b, in: h, negative_slope: 0.2}, "
                     "{op: silu, name: c, in: h}, {op: gelu, name: d, in: h}, "
                     "{op: gelu, name: e, in: h, approximate: tanh}, {op: sigmoid, name: f, in: h}, "
-                    "{op: tanh, name: g, in: h}, {op: concat, in: [a, b, c, d, e, f, g]}", "2107"), MOMENTUM},
+                    "{op: tanh, name: g, in: h}, {op: scale, name: wide, in: h, factor: 4}, "
+                    "{op: relu6, name: i, in: wide}, {op: hardswish, name: j, in: wide}, "
+                    "{op: hardsigmoid, name: k, in: wide}, {op: elu, name: l, in: h}, {op: softplus, name: m, in: h}, "
+                    "{op: mish, name: n, in: h}, {op: concat, in: [a, b, c, d, e, f, g, i, j, k, l, m, n]}", "3913"),
+     MOMENTUM},
+    /* Only inputs pass through the functions that jump, so that rounding cannot take a device across. */
+    {"formulas", PAIR("5, 67", "5, 67") "ids: {shape: [5], classes: 67}",
+     START("5, 67") PARAMETER("gain", "67") "{op: one_hot, name: hot, in: ids}, "
+     "{op: formula, name: a, value: 'sin(h * gain) + cos(h) * erf(h) - expm1(-abs(h)) / (2 + tanh(gain))'}, "
+     "{op: formula, name: b, value: 'log(h) * sqrt(h) + rsqrt(h) if h > 1 else 1 + log1p(relu(1 - h)) ** 1.5'}, "
+     "{op: formula, name: c, value: 'floor(4 * x) % 3 + sign(x) * (x // 0.25 == 2 or not hot and x != target)'}, "
+     "{op: formula, value: 'clamp(a, -1, 1) * exp(-b) + min(a, b) + max(sigmoid(a), 0.6) + softplus(c * h) / 4'}, "
+     SCORE, MOMENTUM},
     {"softmax", THROUGH("5, 301", "softmax, {op: scale, factor: 100}, {op: softmax, dim: 1}", "5, 301"), MOMENTUM},
     {"log softmax", THROUGH("5, 301", "log_softmax, {op: log_softmax, dim: 1}", "5, 301"), MOMENTUM},
-    {"dropout", THROUGH("3, 301", "{op: dropout, p: 0.3}", "3, 301"), MOMENTUM ", microbatches: 2"},
+    {"dropout and noise",
+     THROUGH("3, 301", "{op: dropout, name: kept, p: 0.3}, {op: noise, name: normal}, "
+                       "{op: noise, name: even, distribution: uniform, shape: [3, 1]}, "
+                       "{op: formula, value: kept * even + normal}", "3, 301"), MOMENTUM ", microbatches: 2"},
     {"arithmetic",
      THROUGH("5, 3, 67", PARAMETER("gain", "5, 1, 67") PARAMETER("level", "3, 1")
                          "{op: mul, name: a, in: [h, gain]}, {op: sub, name: b, in: [level, a]}, "
                          "{op: average, in: [b, h, gain]}, {op: scale, factor: 1.5, offset: -1}", "5, 3, 67"),
      MOMENTUM},
-    {"sums",
+    {"reductions",
      THROUGH("3, 9001", PARAMETER("level", "1") "{op: add, name: g, in: [h, level]}, "
                         "{op: mul, name: squares, in: [g, g]}, {op: mean, name: a, dim: 2, keepdim: true}, "
-                        "{op: sum, name: b, in: g, dim: 1, keepdim: true}, {op: add, in: [a, b]}", "3, 9001"),
+                        "{op: sum, name: b, in: g, dim: 1, keepdim: true}, "
+                        "{op: max, name: c, in: g, dim: 2, keepdim: true}, {op: min, name: d, in: g, dim: 1, keepdim: true}, "
+                        "{op: logsumexp, name: e, in: g, dim: 2, keepdim: true}, {op: add, in: [a, b, c, d, e]}", "3, 9001"),
      MOMENTUM},
     {"movement",
      THROUGH("5, 3, 67", PARAMETER("token", "5, 2, 67") "{op: concat, in: [token, h], dim: 2}, "
@@ -78,12 +111,14 @@ const SelfTest self_tests[] = {
      CLASSIFY("301", "{classes: 301}") "{op: cross_entropy, in: [h, label], label_smoothing: 0.1}, "
      "{op: accuracy, in: [h, label], top_k: 150}", MOMENTUM},
     {"weighted classes",
-     CLASSIFY("4, 9, 11", "{shape: [9, 11], classes: 4}")
+     CLASSIFY("4, 9, 11", "{shape: [9, 11], classes: 4}, w: {classes: 3}")
      "{op: cross_entropy, in: [h, label], dim: 1, ignore_index: 2, class_weights: [1, 2, 3, 0.5]}, "
+     "{op: cross_entropy, name: weighted, in: [h, label, w], dim: 1, ignore_index: 2}, "
      "{op: accuracy, in: [h, label], dim: 1, ignore_index: 2}", MOMENTUM},
-    {"other losses", PAIR("301", "301") "label: {shape: [301], classes: 2}",
+    {"other losses", PAIR("301", "301") "label: {shape: [301], classes: 2}, w: {classes: 3}",
      START("301") "{op: mse_loss, in: [h, target]}, {op: l1_loss, in: [h, target], weight: 2}, "
-     "{op: bce_with_logits, in: [h, label], weight: 3}", MOMENTUM},
+     "{op: bce_with_logits, in: [h, label], weight: 3}, {op: huber_loss, in: [h, target, w], delta: 0.5}, "
+     "{op: mean_loss, in: [h, label]}, {op: mean_metric, in: h}", MOMENTUM},
     {"sgd", TWO_LAYERS,
      "optimizer: {type: sgd, lr: 0.1, momentum: 0.9, nesterov: true, weight_decay: 0.1}, microbatches: 3"},
     {"plain sgd, clipped", TWO_LAYERS, "optimizer: {type: sgd, lr: 1}, clip_grad_norm: 0.1"},

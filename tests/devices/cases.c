@@ -83,6 +83,18 @@ const Case cases[] = {
     {.net = "input shape=1,1,2,3; upsample scale_factor=1.5 mode=bilinear",
      .result = "0.841471 0.875384 0.781268 0.26915 0.0423342 0.00876039 -0.0322025 -0.0617587 -0.756802 "
                "-0.857863 -0.845673 -0.392667"},
+    {.net = "input shape=1,3,2; lstm hidden_size=2",
+     .result = "0.102416 -0.150638 0.0333683 0.267244 -0.138272 0.193424"},
+    {.net = "input shape=1,2,3; gru hidden_size=2 num_layers=2 bidirectional=1",
+     .result = "-0.564455 0.0318848 0.0780869 -0.215257 -0.678694 0.298394 0.0601183 -0.111714"},
+    {.net = "input shape=1,3,1; r: lstm hidden_size=2 num_layers=2 bidirectional=1; identity r.h_n",
+     .result = "-0.491126 -0.66389 0.0847001 0.124616"},
+    {.net = "input shape=1,2,16; attention num_heads=4 num_kv_heads=2 causal=1",
+     .result = "0.420167 0.990607 0.420167 0.990607 0.650288 -0.287903 0.650288 -0.287903 -0.0347864 "
+               "0.160023 -0.324318 -0.36856 -0.150935 0.349936 0.485729 -0.156901"},
+    {.net = "x: input shape=1,6,6; s: input shape=1,6 classes=3 values=1,1,2,0,1,1; attention x s num_heads=1",
+     .result = "-0.982495 -0.427016 -0.98226 -0.425548 -0.961397 -0.750987 0 0 -0.537966 -0.990032 -0.540718"
+               " -0.989988"},
     {.net = "x: input shape=3,2; t: input shape=3,2; mse_loss x t", .result = "0.0378294"},
     {.net = "x: input shape=3,2; t: input shape=3,2; w: input shape=3 values=2,0,0.5; mse_loss x t w",
      .result = "0.0229593", .gradient = "0.147587 -0.0640487 0 0 0.00821319 0.0514315"},
@@ -172,8 +184,24 @@ const Case cases[] = {
     {.net = "q: input shape=2,5,12; k: input shape=2,99,12; v: input shape=2,99,12; attention q k v num_heads=4"},
     {.net = "q: input shape=1,70,8; k: input shape=1,37,8; attention q k k num_heads=2 causal=1"},
     {.net = "q: input shape=1,19,8; k: input shape=1,40,8; attention q k k num_heads=1 causal=1"},
+    {.net = "input shape=2,9,36; attention num_heads=4 num_kv_heads=1"},
+    {.net = "input shape=1,131,70; attention num_heads=6 num_kv_heads=2 causal=1"},
+    {.net = "q: input shape=2,5,18; k: input shape=2,70,6; v: input shape=2,70,6; attention q k v num_heads=6 num_kv_heads=2"},
+    {.net = "x: input shape=3,21,30; s: input shape=3,21 classes=3; attention x s num_heads=2"},
+    {.net = "x: input shape=2,150,20; s: input shape=2,150 classes=3 values=" LONG_RUNS ";"
+            "attention x s num_heads=2 num_kv_heads=1 causal=1"},
+    {.net = "q: input shape=2,150,6; k: input shape=2,150,6; s: input shape=2,150 classes=3 values=" LONG_RUNS ";"
+            "attention q k k s num_heads=2"},
+    {.net = "x: input shape=3,7,16; s: input shape=3,7 classes=3 values=1,1,2,2,1,1,0,0,0,0,0,0,0,0,0,2,2,2,0,2,1;"
+            "attention x s num_heads=2 num_kv_heads=1"},
+    {.net = "x: input shape=2,5,6; s: input shape=2,5 classes=2 values=0; attention x s num_heads=1"},
 
     /* Recurrent layers */
+    {.net = "input shape=3,5,4; lstm hidden_size=6"},
+    {.net = "input shape=2,1,3; gru hidden_size=1"},
+    {.net = "input shape=7,9,5; gru hidden_size=19 num_layers=2 bidirectional=1"},
+    {.net = "input shape=4,6,3; lstm hidden_size=70 num_layers=2 bidirectional=1"},
+    {.net = "input shape=5,7 classes=9; one_hot; r: gru hidden_size=17 bidirectional=1; linear r.h_n out_features=3"},
 
     /* Pooling */
     {.net = "input shape=3,19,9,8; max_pool2d kernel_size=2"},

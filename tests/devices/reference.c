@@ -102,6 +102,7 @@ static const struct {
     {reference_layer_norm_grad, {&op_layer_norm_grad, &op_rms_norm_grad}},
     {reference_attention,
      {&op_attention, &op_attention_grad, &op_grouped_attention, &op_grouped_attention_grad}},
+    {reference_recurrent, {&op_lstm_layer, &op_lstm_layer_grad, &op_gru_layer, &op_gru_layer_grad}},
     {reference_dropout, {&op_dropout_apply}},
     {reference_uniform, {&op_uniform}},
     {reference_accumulate,

@@ -1,4 +1,5 @@
-# Every op that users may write, on the way from an input to a loss. Tests add `train` and `placement`.
+# Every op that has operands to check, and some composite ones, on the way from an input to a loss. Tests add
+# `train` and `placement`.
 inputs:
   image: {shape: [2, 6, 6]}
   label: {classes: 3}
@@ -29,8 +30,21 @@ net:
   - {op: attention, in: [normed, normed, normed], num_heads: 2, causal: true}
   - rms_norm
   - {op: mean, name: words, dim: 1}
+  - {op: conv_transpose2d, in: pooled, out_channels: 4, kernel_size: 2}
+  - {op: group_norm, num_groups: 2}
+  - {op: upsample, size: [2, 4], mode: bilinear}
+  - {op: max, name: peaks, dim: [2, 3]}
+  - {op: one_hot, in: tokens}
+  - {op: lstm, hidden_size: 3, bidirectional: true}
+  - {op: pad, pad: [1, 1]}
+  - {op: rope, name: rotated, head_dim: 2}
+  - {op: attention, in: [rotated, tokens], num_heads: 2, num_kv_heads: 1}
+  - {op: gru, hidden_size: 4}
+  - {op: min, name: lows, dim: 1}
+  - {op: noise, name: jitter}
   - {op: parameter, name: offset, shape: [4]}
-  - {op: add, name: added, in: [channels, means, words, offset]}
+  - {op: formula, name: blend, value: sin(peaks) * exp(offset) + lows + 0.1 * jitter}
+  - {op: add, name: added, in: [channels, means, words, blend, offset]}
   - {op: average, name: averaged, in: [added, sums]}
   - {op: stop_gradient, name: held, in: means}
   - {op: sub, name: less, in: [averaged, held]}
@@ -52,3 +66,6 @@ net:
   - {op: mse_loss, in: [logits, amount]}
   - {op: l1_loss, in: [logits, amount]}
   - {op: bce_with_logits, in: [logits, amount]}
+  - {op: cross_entropy, name: weighted, in: [logits, label, label]}
+  - {op: huber_loss, in: [logits, amount, label]}
+  - {op: mean_metric, in: logits}

@@ -72,13 +72,15 @@ Test(devices, a_test_of_what_is_not_there_says_why)
     assert_contains(assert_status(dfrun_under(bare, "devices --test"), 4).err, "no accelerator");
 }
 
-/* Ops that keep their bytes reach no back end, and neither does dropout as evaluation has it. */
-static bool reaches_back_ends(const Op *op)
+/* Ops that keep their bytes reach no back end. One with a formula or a decomposition needs no kernel of its
+ * own, and tests/devices/cases.c checks it. */
+static bool needs_kernel(const Op *op)
 {
-    return op->role != ROLE_ENGINE && op->role != ROLE_PARAMETER && !op->keeps_bytes && op != &op_dropout;
+    return op->role != ROLE_ENGINE && op->role != ROLE_PARAMETER && !op->keeps_bytes && !op->formula &&
+           !op->forward_op && !op->decompose;
 }
 
-Test(devices, the_self_test_covers_every_op_and_opencl_runs_them_all)
+Test(devices, the_self_test_covers_every_kernel_and_opencl_runs_them_all)
 {
     /* With a cold cache, the driver may compile for longer than the usual patience. */
     Program *program = program_start((Conditions){0}, "devices --test opencl:0 --json");
@@ -87,7 +89,7 @@ Test(devices, the_self_test_covers_every_op_and_opencl_runs_them_all)
     const Json *rows = rows_of(program_wait(program), 0);
     for (int k = 0; k < op_count; k++) {
         const char *name = all_ops[k]->name;
-        cr_expect(any_row_lists(rows, "kernels", name) || !reaches_back_ends(all_ops[k]),
+        cr_expect(any_row_lists(rows, "kernels", name) || !needs_kernel(all_ops[k]),
                   "no model in run/measure/self_test_models.c runs %s on OpenCL", name);
         cr_expect(!any_row_lists(rows, "on_cpu", name), "%s fell back to the CPU", name);
     }

@@ -51,6 +51,64 @@ Test(plugin, every_op_that_is_declined_falls_back_to_the_cpu)
     assert_same_run("cpu", "idle", 1e-4);
 }
 
+/* The method of a kernel in the profile of `bench`. Fails the test if there is no such kernel. */
+static const char *method_of(Ran ran, const char *kernel)
+{
+    const Json *rows = json_member(parse_json(ran.out), "profile");
+    for (int k = 0; k < json_length(rows); k++)
+        if (!strcmp(json_as_text(json_member(json_item(rows, k), "kernel")), kernel))
+            return json_as_text(json_member(json_item(rows, k), "method"));
+    cr_assert_fail("no %s ran in %s", kernel, ran.out);
+    return "";
+}
+
+Test(plugin, a_layer_runs_on_one_that_has_only_its_parts)
+{
+    scratch_text("model.yaml", "inputs: {x: {shape: [2, 9]}, y: {shape: [3]}}\n"
+                               "data: {train: {synthetic: 32}, eval: {synthetic: 10}}\n"
+                               "net:\n"
+                               "  - {op: conv1d, out_channels: 4, kernel_size: 3}\n"
+                               "  - {op: max_pool1d, kernel_size: 2}\n"
+                               "  - {op: mean, dim: 2}\n"
+                               "  - gelu\n"
+                               "  - {op: linear, name: guess, out_features: 3}\n"
+                               "  - {op: huber_loss, in: [guess, y]}\n"
+                               "train: {batch_size: 8, epochs: 2, optimizer: {lr: 0.01}}\n");
+    dfrun_ok(TRAIN "--out cpu");
+    Ran ran = dfrun_ok(TRAIN "--out card --devices partial");
+    assert_same_run("cpu", "card", 1e-4);
+    assert_contains(ran.err, "partial:0 has no max_pool1d, so the CPU runs it");
+    cr_assert(!strstr(strstr(ran.err, "has no") + 1, "has no"), "%s", ran.err);
+
+    ran = dfrun_ok("bench model.yaml --devices partial --steps 1 --profile --json");
+    cr_expect_str_eq(method_of(ran, "conv2d"), "clblast");
+    cr_expect_str_eq(method_of(ran, "gelu"), "generated");
+    cr_expect_str_eq(method_of(ran, "gelu_grad"), "generated");
+    cr_expect_str_eq(method_of(ran, "adam_update"), "on the CPU");
+}
+
+/* Fused into one `map`, the relus would be lost to it. */
+Test(plugin, one_without_map_keeps_its_activations_and_leaves_formulas_to_the_cpu)
+{
+    scratch_text("model.yaml", "inputs: {x: {shape: [4]}, y: {shape: [5]}}\n"
+                               "data: {train: {synthetic: 32}, eval: {synthetic: 10}}\n"
+                               "net:\n"
+                               "  - {op: linear, name: hidden, out_features: 5}\n"
+                               "  - {op: relu, name: first}\n"
+                               "  - {op: relu, name: second}\n"
+                               "  - {op: formula, name: guess, value: sin(second) + hidden}\n"
+                               "  - {op: mse_loss, in: [guess, y]}\n"
+                               "train: {batch_size: 8, epochs: 2, optimizer: {lr: 0.01}}\n");
+    dfrun_ok(TRAIN "--out cpu");
+    Ran ran = dfrun_ok(TRAIN "--out card --devices fpga");
+    assert_same_run("cpu", "card", 1e-4);
+    assert_contains(ran.err, "fpga:0 has no formula, so the CPU runs it");
+
+    ran = dfrun_ok("bench model.yaml --devices fpga --steps 1 --profile --json");
+    cr_expect_str_eq(method_of(ran, "relu"), "circuit");
+    cr_expect_str_eq(method_of(ran, "relu_grad"), "circuit");
+}
+
 Test(plugin, none_is_loaded_from_the_current_directory)
 {
     copy_example("libdfrun-planted.so");
