@@ -94,6 +94,16 @@ Test(generate, refuses_weights_that_fit_but_were_trained_for_other_layers)
     cr_expect_str_empty(dfrun_ok("generate run --length 2 --set net.3.num_heads=4").err);
 }
 
+Test(generate, takes_a_recurrent_layer_unless_it_reads_backwards)
+{
+    write_language_model("{op: gru, name: mixed, hidden_size: 4}");
+    dfrun_ok("train model.yaml --out run --steps 1");
+    cr_expect_eq(json_length(json_member(parse_json(generated("--length 2 --json")), "ids")), 2);
+    write_language_model("{op: gru, name: mixed, hidden_size: 4, bidirectional: true}");
+    dfrun_ok("train model.yaml --out both --steps 1");
+    dfrun_fails(2, "train the net with bidirectional: false", "generate both --length 2");
+}
+
 Test(generate, shows_tokens_long_before_it_ends)
 {
     train_causal_model(1);
