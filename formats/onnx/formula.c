@@ -91,12 +91,12 @@ static OnnxValue positions(OnnxGraph *graph, Shape shape, int dim)
                        .shape = column};
 }
 
-/* Python's, from C's. */
+/* Python's, from C's. Even a zero has the sign of b. */
 static const char *modulo(OnnxGraph *graph, const char *a, const char *b)
 {
     const char *remainder = onnx_apply(graph, "Mod", a, b);
     onnx_set_int(graph, "fmod", true);
-    return onnx_compute(graph, "r, b: r + b if r < 0 < b or b < 0 < r else r", remainder, b);
+    return onnx_compute(graph, "r, b: abs(r + b if r < 0 < b or b < 0 < r else r) * sign(b)", remainder, b);
 }
 
 static OnnxValue equality(const Translator *translator, InstructionId a, InstructionId b, bool is_negated)
