@@ -15,7 +15,7 @@ static PlanVec plans_with_every_op(void)
         Design design = every_op(recipes[k], "devices: [0/cpu, 1/cpu], pin: {logits: 1/cpu}");
         for (PlanKind kind = 0; kind < PLAN_KIND_COUNT; kind++)
             vec_push(test_arena(), &plans, plan_at(design, kind, STAGE_FINAL));
-        vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_PARSED));
+        vec_push(test_arena(), &plans, plan_at(design, PLAN_EVAL, STAGE_DECOMPOSED));
         vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_BACKWARD));
         vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_EXPANDED));
     }
