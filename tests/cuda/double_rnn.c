@@ -201,7 +201,7 @@ static void run_forward(void *arguments)
             gates[k] = k == 2 ? tanhf(sum) : 1 / (1 + expf(-sum));
         }
         unit.c = gates[0] * gates[2] + (at < step ? 0 : gates[1] * units[at - step].c);
-        float previous = at < step ? 0 : pass->y[at - step];
+        float previous = at < step ? 0 : pass->result[at - step];
         pass->result[at] =
             cell->gates == 4 ? gates[3] * tanhf(unit.c) : (1 - gates[1]) * gates[2] + gates[1] * previous;
         units[at] = unit;
