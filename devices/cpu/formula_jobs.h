@@ -8,24 +8,41 @@
 #include "devices/cpu/walk.h"
 
 /* Operands are found, and converted or broadcast if need be, for a span of elements at a time. */
-enum { PIECE_VECTORS = 8, SPAN = 1024 };
+enum { SPAN = 1024 };
 
-/* A step's action is an opcode, whose argument a is the accumulator, or one of these. */
+/* A step's operation is an opcode, whose argument a is the accumulator, or one of these. */
 enum {
     STEP_LOAD = DFRUN_OPCODE_COUNT,
     STEP_STORE,
-    STEP_SUBTRACT_FROM, /* in this and the next three, the accumulator is b */
+    STEP_SQUARE,
+    STEP_SUBTRACT_FROM, /* in this and the next three, the accumulator is the opcode's b */
     STEP_DIVIDE_INTO,
     STEP_GREATER,
     STEP_GREATER_EQUAL,
+    STEP_SELECT_OR,   /* b if a != 0, else the number */
+    STEP_UNLESS_ZERO, /* a if b != 0, else the number */
     STEP_END,
 };
 
-/* `slots` are its arguments besides the accumulator. Slots are numbered through the inputs, the results, the
- * constants and then the registers. */
+/* The forms of a step's operand, from its slots b and c and its number. Those that are pairs save a trip
+ * through a register; only loading, adding and multiplying have them. */
+enum {
+    OPERAND_B,
+    OPERAND_NUMBER,
+    OPERAND_B_TIMES_C,
+    OPERAND_B_TIMES_NUMBER,
+    OPERAND_B_PLUS_NUMBER,
+    OPERAND_NUMBER_MINUS_B,
+    OPERAND_COUNT,
+};
+
+#define ACTION(operation, form) ((operation)*OPERAND_COUNT + (form))
+
+/* Slots are numbered through the inputs, the results and then the registers. */
 typedef struct {
     int action;
     int slots[2];
+    float number;
 } Step;
 
 /* For the piece that is `offset` elements into a span, a slot's data is at `at + (offset & moves)`. */
@@ -48,10 +65,9 @@ typedef struct {
 typedef struct {
     const Step *steps;
     Stream *streams; /* the inputs, then the results */
-    const float *constants;
-    int input_count, result_count, constant_count, slot_count;
+    int input_count, result_count, slot_count;
     /* For each thread: the slots, a stage of SPAN + lanes floats for each stream, and from `pieces_offset` on
-     * a piece for each other slot. In bytes. */
+     * a piece for each register. In bytes. */
     char *scratch;
     int64_t thread_stride, stages_offset, pieces_offset;
 } FormulaJob;

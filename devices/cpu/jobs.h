@@ -315,6 +315,7 @@ typedef struct {
     const char *name;
     int lanes;
     int panel_columns, block_columns;
+    int piece;                         /* the floats in a formula's accumulator */
 #define DECLARE_LOOP(name) Loop *name; /* NOLINT(bugprone-macro-parentheses) */
     EVERY_LOOP(DECLARE_LOOP)
 #undef DECLARE_LOOP

@@ -1,62 +1,117 @@
-/* Instructions keep their order. A value goes to a register only if it is still needed once the accumulator
- * moves on, and the register is free again after its last use. */
+/* Code is generated depth first from the results, the deeper argument first, after Sethi and Ullman. A value
+ * goes to a register if it has several uses or must wait, and the register is free after its last use. */
 #include "devices/cpu/compiler/steps.h"
 
+#include <math.h>
+
 typedef struct {
-    Arena *arena, *scratch;
+    int slot; /* or NONE */
+    int uses; /* how many are still to come */
+    int height;
+} Facts;
+
+typedef struct {
+    Arena *arena;
+    const Formula *formula;
+    Facts *facts; /* by instruction */
     VEC(Step) steps;
-    int *slots; /* by instruction, or NONE */
-    int *uses;  /* by instruction: how many are still to come */
-    InstructionId held;
+    InstructionId held; /* by the accumulator */
     IntVec free_registers;
     int first_register, slot_count;
 } Generator;
 
-static void add_step(Generator *generator, int action, int b, int c)
+static Instruction at(const Generator *generator, InstructionId id)
 {
-    vec_push(generator->arena, &generator->steps, (Step){action, {b, c}});
+    return generator->formula->code.items[id];
 }
 
-/* The slot of a value that is in one, or in the accumulator. */
-static int slot_of(Generator *generator, InstructionId id)
+static bool is_constant(const Generator *generator, InstructionId id)
 {
-    IntVec *unused = &generator->free_registers;
-    if (generator->slots[id] == NONE) {
-        generator->slots[id] = unused->count ? unused->items[--unused->count] : generator->slot_count++;
-        add_step(generator, STEP_STORE, generator->slots[id], 0);
-    }
-    return generator->slots[id];
+    return at(generator, id).opcode == DFRUN_CONSTANT;
 }
 
-static void keep_if_needed(Generator *generator)
+static bool is_stored(const Generator *generator, InstructionId id)
 {
-    if (generator->held != NONE && generator->uses[generator->held] > 0)
-        slot_of(generator, generator->held);
-}
-
-static void hold(Generator *generator, InstructionId id)
-{
-    if (generator->held == id)
-        return;
-    keep_if_needed(generator);
-    add_step(generator, STEP_LOAD, generator->slots[id], 0);
-    generator->held = id;
+    return generator->facts[id].slot != NONE;
 }
 
 static void use(Generator *generator, InstructionId id)
 {
-    if (--generator->uses[id] == 0 && generator->slots[id] >= generator->first_register)
-        vec_push(generator->scratch, &generator->free_registers, generator->slots[id]);
+    Facts *facts = &generator->facts[id];
+    if (--facts->uses == 0 && facts->slot >= generator->first_register)
+        vec_push(generator->formula->arena, &generator->free_registers, facts->slot);
 }
 
-/* The action that gives the same bits with a and b swapped, or NONE. */
-static int swapped_action(DfrunOpcode opcode)
+static void add_step(Generator *generator, Step step)
 {
-    switch (opcode) {
+    vec_push(generator->arena, &generator->steps, step);
+}
+
+/* How a step can read the value without the accumulator's help, or NONE. */
+static int form_of(const Generator *generator, InstructionId id, bool allows_pairs)
+{
+    if (is_stored(generator, id))
+        return OPERAND_B;
+    if (is_constant(generator, id))
+        return OPERAND_NUMBER;
+    Instruction pair = at(generator, id);
+    if (!allows_pairs || generator->facts[id].uses > 1 || dfrun_argument_count(pair.opcode) != 2)
+        return NONE;
+    int a = form_of(generator, pair.arguments[0], false), b = form_of(generator, pair.arguments[1], false);
+    if (pair.opcode == DFRUN_MULTIPLY && a == OPERAND_B && b != NONE)
+        return b == OPERAND_B ? OPERAND_B_TIMES_C : OPERAND_B_TIMES_NUMBER;
+    if (pair.opcode == DFRUN_ADD && a == OPERAND_B && b == OPERAND_NUMBER)
+        return OPERAND_B_PLUS_NUMBER;
+    return pair.opcode == DFRUN_SUBTRACT && a == OPERAND_NUMBER && b == OPERAND_B ? OPERAND_NUMBER_MINUS_B
+                                                                                  : NONE;
+}
+
+/* Makes a value that is stored, or constant, the step's next argument. */
+static void add_argument(const Generator *generator, Step *step, InstructionId id)
+{
+    if (is_stored(generator, id))
+        step->slots[step->slots[0] == NONE ? 0 : 1] = generator->facts[id].slot;
+    else
+        step->number = (float)at(generator, id).number;
+}
+
+/* The value has a form. A pair is computed here, which uses its arguments. */
+static void add_step_on(Generator *generator, int operation, InstructionId id)
+{
+    int form = form_of(generator, id, true);
+    Step step = {ACTION(operation, form), {NONE, NONE}};
+    if (form == OPERAND_B || form == OPERAND_NUMBER) {
+        add_argument(generator, &step, id);
+    } else {
+        for (int k = 0; k < 2; k++) {
+            add_argument(generator, &step, at(generator, id).arguments[k]);
+            use(generator, at(generator, id).arguments[k]);
+        }
+    }
+    add_step(generator, step);
+}
+
+static void hold(Generator *generator, InstructionId id);
+
+static void put_in_register(Generator *generator, InstructionId id)
+{
+    if (!is_stored(generator, id))
+        hold(generator, id);
+    if (is_stored(generator, id))
+        return;
+    IntVec *unused = &generator->free_registers;
+    generator->facts[id].slot = unused->count ? unused->items[--unused->count] : generator->slot_count++;
+    add_step(generator, (Step){ACTION(STEP_STORE, OPERAND_B), {generator->facts[id].slot}});
+}
+
+/* The operation that gives the same bits with a and b swapped, or NONE. */
+static int swapped(int operation)
+{
+    switch (operation) {
     case DFRUN_ADD:
     case DFRUN_MULTIPLY:
     case DFRUN_EQUAL:
-    case DFRUN_NOT_EQUAL: return (int)opcode;
+    case DFRUN_NOT_EQUAL: return operation;
     case DFRUN_SUBTRACT: return STEP_SUBTRACT_FROM;
     case DFRUN_DIVIDE: return STEP_DIVIDE_INTO;
     case DFRUN_LESS: return STEP_GREATER;
@@ -65,88 +120,155 @@ static int swapped_action(DfrunOpcode opcode)
     }
 }
 
-static void compute(Generator *generator, InstructionId id, Instruction instruction)
+/* Whether the operation has a step for the value's form. NONE has none. */
+static bool can_read(const Generator *generator, int operation, InstructionId id)
 {
-    int action = (int)instruction.opcode, count = dfrun_argument_count(instruction.opcode), slots[2] = {0};
-    InstructionId *arguments = instruction.arguments;
-    if (count == 2 && arguments[1] == generator->held && swapped_action(instruction.opcode) != NONE) {
-        action = swapped_action(instruction.opcode);
-        arguments[1] = arguments[0];
-        arguments[0] = generator->held;
+    bool lacks_reciprocal = operation == DFRUN_DIVIDE && fabs(at(generator, id).number) > 0x1p100;
+    if (operation == DFRUN_MODULO || operation == DFRUN_POW || lacks_reciprocal)
+        return is_stored(generator, id);
+    bool allows_pairs = operation == DFRUN_ADD || operation == DFRUN_MULTIPLY;
+    return operation != NONE && form_of(generator, id, allows_pairs) != NONE;
+}
+
+static void compute_binary(Generator *generator, int operation, InstructionId a, InstructionId b)
+{
+    int reverse = swapped(operation);
+    if (!can_read(generator, operation, b)) {
+        bool starts_with_a =
+            !can_read(generator, reverse, a) && generator->facts[a].height > generator->facts[b].height;
+        InstructionId first = starts_with_a ? a : b;
+        hold(generator, first);
+        if (!can_read(generator, starts_with_a ? operation : reverse, starts_with_a ? b : a))
+            put_in_register(generator, first);
+        if (starts_with_a && reverse == NONE && !can_read(generator, operation, b))
+            put_in_register(generator, b);
     }
-    hold(generator, arguments[0]);
-    if (generator->uses[arguments[0]] > 1)
-        slot_of(generator, arguments[0]);
-    for (int k = 1; k < count; k++)
-        slots[k - 1] = generator->slots[arguments[k]];
-    add_step(generator, action, slots[0], slots[1]);
+    bool prefers_b = generator->held == b || !can_read(generator, operation, b) ||
+                     (generator->held != a && is_constant(generator, a));
+    bool swaps = prefers_b && can_read(generator, reverse, a);
+    hold(generator, swaps ? b : a);
+    add_step_on(generator, swaps ? reverse : operation, swaps ? a : b);
+}
+
+static void compute_select(Generator *generator, InstructionId condition, InstructionId yes, InstructionId no)
+{
+    if (is_stored(generator, condition) && is_constant(generator, no)) {
+        hold(generator, yes);
+        add_step(generator, (Step){ACTION(STEP_UNLESS_ZERO, OPERAND_B),
+                                   {generator->facts[condition].slot},
+                                   (float)at(generator, no).number});
+        return;
+    }
+    if (!is_constant(generator, no) || is_constant(generator, yes))
+        put_in_register(generator, no);
+    if (!is_constant(generator, yes))
+        put_in_register(generator, yes);
+    hold(generator, condition);
+    Step step = {ACTION(DFRUN_SELECT, OPERAND_B), {NONE, NONE}};
+    if (!is_stored(generator, yes) || !is_stored(generator, no))
+        step.action = is_stored(generator, no) ? ACTION(DFRUN_SELECT, OPERAND_NUMBER)
+                                               : ACTION(STEP_SELECT_OR, OPERAND_NUMBER);
+    add_argument(generator, &step, yes);
+    add_argument(generator, &step, no);
+    add_step(generator, step);
+}
+
+static void compute(Generator *generator, Instruction instruction)
+{
+    const InstructionId *arguments = instruction.arguments;
+    int count = dfrun_argument_count(instruction.opcode);
+    bool is_square = instruction.opcode == DFRUN_MULTIPLY && arguments[0] == arguments[1];
+    if (count == 1 || is_square) {
+        hold(generator, arguments[0]);
+        add_step(generator, (Step){ACTION(is_square ? STEP_SQUARE : (int)instruction.opcode, OPERAND_B)});
+    } else if (count == 2) {
+        compute_binary(generator, (int)instruction.opcode, arguments[0], arguments[1]);
+    } else {
+        compute_select(generator, arguments[0], arguments[1], arguments[2]);
+    }
     for (int k = 0; k < count; k++)
         use(generator, arguments[k]);
+}
+
+/* Brings a value into the accumulator. What that held is stored, or no longer needed. */
+static void hold(Generator *generator, InstructionId id)
+{
+    if (generator->held == id)
+        return;
+    Instruction instruction = at(generator, id);
+    bool continues =
+        dfrun_argument_count(instruction.opcode) == 2 && !is_stored(generator, id) &&
+        (instruction.arguments[0] == generator->held || instruction.arguments[1] == generator->held ||
+         instruction.arguments[0] == instruction.arguments[1]);
+    if (!continues && form_of(generator, id, true) != NONE)
+        add_step_on(generator, STEP_LOAD, id);
+    else
+        compute(generator, instruction);
     generator->held = id;
+    if (generator->facts[id].uses > 1 && !is_constant(generator, id))
+        put_in_register(generator, id);
 }
 
-static void store_result(Generator *generator, InstructionId id, int slot)
+/* Dead code has no uses. */
+static Facts *gather_facts(const Formula *formula)
 {
-    hold(generator, id);
-    add_step(generator, STEP_STORE, slot, 0);
-    use(generator, id);
-}
-
-/* Dead code has none. */
-static int *count_uses(const Formula *formula)
-{
-    int *uses = arena_new(formula->arena, int, formula->code.count);
+    Facts *facts = arena_new(formula->arena, Facts, formula->code.count);
     vec_each (const int, result, formula->results)
-        uses[*result]++;
-    for (InstructionId id = formula->code.count - 1; id >= 0; id--)
-        for (int k = 0; uses[id] && k < dfrun_argument_count(formula->code.items[id].opcode); k++)
-            uses[formula->code.items[id].arguments[k]]++;
-    return uses;
+        facts[*result].uses++;
+    for (InstructionId id = formula->code.count - 1; id >= 0; id--) {
+        Instruction instruction = formula->code.items[id];
+        facts[id].slot = instruction.opcode == DFRUN_INPUT ? (int)instruction.number : NONE;
+        for (int k = 0; facts[id].uses && k < dfrun_argument_count(instruction.opcode); k++)
+            facts[instruction.arguments[k]].uses++;
+    }
+    return facts;
+}
+
+/* Computes the foot of a long chain first, which bounds the recursion. */
+static void measure_heights(Generator *generator)
+{
+    enum { MOST_HEIGHT = 64 };
+    for (InstructionId id = 0; id < generator->formula->code.count; id++) {
+        Instruction instruction = at(generator, id);
+        Facts *facts = &generator->facts[id];
+        for (int k = 0; k < dfrun_argument_count(instruction.opcode); k++)
+            facts->height =
+                (int)max_i64(facts->height, generator->facts[instruction.arguments[k]].height + 1);
+        if (facts->uses && facts->height >= MOST_HEIGHT) {
+            put_in_register(generator, id);
+            facts->height = 0;
+        }
+    }
 }
 
 void generate_steps(Arena *arena, FormulaJob *job, const Formula *formula, int input_count)
 {
-    IntVec results = formula->results;
+    int streams = input_count + formula->results.count;
     Generator generator = {arena,
-                           formula->arena,
-                           .slots = arena_indices(formula->arena, formula->code.count),
-                           .uses = count_uses(formula),
+                           formula,
+                           gather_facts(formula),
                            .held = NONE,
-                           .slot_count = input_count + results.count};
-    VEC(float) constants = {0};
-    for (InstructionId id = 0; id < formula->code.count; id++) {
-        Instruction instruction = formula->code.items[id];
-        if (instruction.opcode == DFRUN_INPUT) {
-            generator.slots[id] = (int)instruction.number;
-        } else if (instruction.opcode == DFRUN_CONSTANT && generator.uses[id]) {
-            generator.slots[id] = generator.slot_count++;
-            vec_push(arena, &constants, (float)instruction.number);
-        }
+                           .first_register = streams,
+                           .slot_count = streams};
+    measure_heights(&generator);
+    for (int k = formula->results.count - 1; k >= 0; k--) {
+        hold(&generator, formula->results.items[k]);
+        add_step(&generator, (Step){ACTION(STEP_STORE, OPERAND_B), {input_count + k}});
+        use(&generator, formula->results.items[k]);
     }
-    generator.first_register = generator.slot_count;
-    for (InstructionId id = 0; id < formula->code.count; id++) {
-        if (!generator.uses[id])
-            continue;
-        if (dfrun_argument_count(formula->code.items[id].opcode) > 0)
-            compute(&generator, id, formula->code.items[id]);
-        for (int k = 1; k < results.count; k++)
-            if (results.items[k] == id)
-                store_result(&generator, id, input_count + k);
-    }
-    store_result(&generator, results.items[0], input_count);
-    add_step(&generator, STEP_END, 0, 0);
-    *job = (FormulaJob){
-        generator.steps.items,         .constants = constants.items,      .input_count = input_count,
-        .result_count = results.count, .constant_count = constants.count, .slot_count = generator.slot_count};
+    add_step(&generator, (Step){ACTION(STEP_END, OPERAND_B)});
+    *job = (FormulaJob){generator.steps.items, .input_count = input_count,
+                        .result_count = formula->results.count, .slot_count = generator.slot_count};
 }
 
 int64_t steps_cost(const FormulaJob *job)
 {
-    enum { STEPS_IN_A_MOVE = 4, STEPS_IN_A_FUNCTION = 28 };
+    enum { STEPS_IN_A_MOVE = 3, STEPS_IN_A_FUNCTION = 18 };
     int64_t steps = 0;
-    for (const Step *step = job->steps; step->action != STEP_END; step++) {
-        bool is_function = (step->action >= DFRUN_EXP && step->action <= DFRUN_SOFTPLUS) ||
-                           step->action == DFRUN_MODULO || step->action == DFRUN_POW;
+    for (const Step *step = job->steps; step->action != ACTION(STEP_END, OPERAND_B); step++) {
+        int operation = step->action / OPERAND_COUNT;
+        bool is_function = (operation >= DFRUN_EXP && operation <= DFRUN_SOFTPLUS) ||
+                           operation == DFRUN_MODULO || operation == DFRUN_POW;
         steps += is_function ? STEPS_IN_A_FUNCTION : 1;
     }
     return divide_up(steps, STEPS_IN_A_MOVE);

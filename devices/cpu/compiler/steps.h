@@ -4,7 +4,7 @@
 #include "devices/cpu/jobs.h"
 #include "graph/formula/formula.h"
 
-/* Gives the job its steps, constants and counts, in `arena`. The formula reads `input_count` inputs, and no
+/* Gives the job its steps and counts, in `arena`. The formula reads `input_count` inputs, and no
  * DFRUN_INDEX. Result 0 is stored last, so it may take an input's place. */
 void generate_steps(Arena *arena, FormulaJob *job, const Formula *formula, int input_count);
 

@@ -24,5 +24,5 @@
 #define LOOPS_NAMED(text)                                                                                    \
     {                                                                                                        \
         .name = (text), .lanes = LANES, .panel_columns = PANEL_COLUMNS, .block_columns = BLOCK_COLUMNS,      \
-        EVERY_LOOP(LIST_LOOP)                                                                                \
+        .piece = PIECE, EVERY_LOOP(LIST_LOOP)                                                                \
     }

@@ -43,41 +43,39 @@ INLINE Floats polynomial(Floats x, const float *coefficients, int count)
     return sum;
 }
 
-INLINE Floats power_of_two(Ints exponent)
-{
-    return (Floats)(((Words)exponent + 127) << 23);
-}
-
 /* ln 2 in two parts; the first is short, so its multiples are exact. */
 #define LN2_HIGH 0x1.62ep-1F
 #define LN2_LOW ((float)(M_LN2 - 0x1.62ep-1))
 
-/* Cody-Waite range reduction: splits e^x into 2^exponent · (1 + result), for |x| up to about 100. */
-INLINE Floats split_exponential(Floats x, Ints *exponent)
+/* Cody-Waite range reduction: splits e^x into 2^exponent · (1 + result), for |x| up to about 100. The
+ * polynomial is a minimax fit. */
+INLINE Floats split_exponential(Floats x, Floats *exponent)
 {
-    static const float taylor[] = {1 / 5040.0F, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1};
-    /* Adding 1.5 · 2^23 rounds to an integer, and leaves it in the low bits. */
-    const float rounder = 0x1.8p23F;
-    Floats rounded = x * (float)M_LOG2E + rounder, whole = rounded - rounder;
-    *exponent = (Ints)((Words)rounded - (Words)splat(rounder));
-    Floats rest = x - whole * LN2_HIGH - whole * LN2_LOW;
-    return rest * polynomial(rest, taylor, COUNT_OF(taylor));
+    static const float fit[] = {1.38144335e-3F, 8.36879667e-3F, 0.0416683964F, 0.166665196F, 0.49999994F, 1};
+    *exponent = x * (float)M_LOG2E + ROUNDER - ROUNDER;
+    Floats rest = x - *exponent * LN2_HIGH - *exponent * LN2_LOW;
+    return rest * polynomial(rest, fit, COUNT_OF(fit));
 }
 
 INLINE Floats exponential(Floats x)
 {
-    Ints exponent;
-    Floats fraction = 1 + split_exponential(clamp(x, -105, 89), &exponent);
-    /* In two steps, so that the result itself overflows or vanishes. */
-    return fraction * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
+    Floats exponent, fraction = 1 + split_exponential(clamp(x, -105, 89), &exponent);
+    return times_power_of_two(fraction, exponent);
+}
+
+/* x · above(x²) / below(x²), for an odd function that levels off at 1. The fits are minimax ones, with
+ * relative errors of 2e-8, and have passed 1 by the `limit`. */
+INLINE Floats levelling_fraction(Floats x, float limit, const float *above, const float *below, int count)
+{
+    x = clamp(x, -limit, limit);
+    return clamp(x * polynomial(x * x, above, count) / polynomial(x * x, below, count), -1, 1);
 }
 
 INLINE Floats hyperbolic_tangent(Floats x)
 {
-    Ints exponent;
-    Floats rest = split_exponential(2 * clamp(x, -10, 10), &exponent), power = power_of_two(exponent);
-    Floats grown = power * rest + (power - 1); /* e^2x - 1, with all its digits near 0 */
-    return grown / (grown + 2);
+    static const float above[] = {1.33191049e-8F, 2.05835076e-5F, 3.49403638e-3F, 0.133797199F, 1};
+    static const float below[] = {7.76203365e-7F, 3.28309572e-4F, 0.0258710794F, 0.467130333F, 1};
+    return levelling_fraction(x, 9.75F, above, below, COUNT_OF(above));
 }
 
 INLINE Floats sigmoid(Floats x)

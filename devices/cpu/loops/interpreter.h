@@ -1,10 +1,11 @@
 /* Runs a formula's steps over a span of positions. Each step ends at a branch that only the data decides, so
- * a compiler cannot contract it with the next. */
+ * a compiler cannot contract it with the next; within a step, `rounded` sees to that. */
 #pragma once
 
 #include "devices/cpu/loops/rare_functions.h"
 #include "devices/cpu/loops/streams.h"
 
+#define PIECE_VECTORS (VECTOR_REGISTERS / 2)
 #define PIECE (PIECE_VECTORS * LANES)
 
 /* One thread's view of a job. */
@@ -31,25 +32,16 @@ static Machine start_machine(const FormulaJob *job, int thread)
     char *scratch = job->scratch + thread * job->thread_stride;
     Machine machine = {job, (Slot *)scratch, (float *)(scratch + job->stages_offset)};
     float *piece = (float *)(scratch + job->pieces_offset);
-    int streams = job->input_count + job->result_count;
-    for (int k = 0; streams + k < job->slot_count; k++, piece += PIECE) {
-        machine.slots[streams + k] = (Slot){piece, 0};
-        if (k < job->constant_count)
-            fill_piece(piece, splat(job->constants[k]));
-    }
+    for (int k = job->input_count + job->result_count; k < job->slot_count; k++, piece += PIECE)
+        machine.slots[k] = (Slot){piece, 0};
     return machine;
 }
-
-#define EACH_VECTOR(...)                                                                                     \
-    UNROLLED                                                                                                 \
-    for (int k = 0; k < PIECE_VECTORS; k++)                                                                  \
-    __VA_ARGS__
 
 /* a = f(a, b) for a piece, where the function is too long to be worth a copy for each vector. */
 static __attribute__((noinline)) void apply_in_memory(int opcode, float *a, const float *b)
 {
-    for (const float *end = a + PIECE; a < end; a += LANES, b += LANES) {
-        Floats x = load(a);
+    for (int64_t at = 0; at < PIECE; at += LANES) {
+        Floats x = load(a + at);
         switch (opcode) {
         case DFRUN_EXPM1: x = exponential_minus_one(x); break;
         case DFRUN_LOG: x = logarithm(x); break;
@@ -57,10 +49,10 @@ static __attribute__((noinline)) void apply_in_memory(int opcode, float *a, cons
         case DFRUN_SIN: x = sine_or_cosine(x, false); break;
         case DFRUN_COS: x = sine_or_cosine(x, true); break;
         case DFRUN_SOFTPLUS: x = softplus(x); break;
-        case DFRUN_MODULO: x = modulo(x, load(b)); break;
-        default: x = power(x, load(b));
+        case DFRUN_MODULO: x = modulo(x, load(b + at)); break;
+        default: x = power(x, load(b + at));
         }
-        store(a, x);
+        store(a + at, x);
     }
 }
 
@@ -75,51 +67,84 @@ INLINE float *slot_data(const Slot *slot, int64_t offset)
 }
 
 #define A accumulator[k]
-#define B load(b + k * LANES)
+#define SLOT(index) slot_data(&slots[step->slots[index]], offset)
+#define B load(SLOT(0) + k * LANES)
+#define C load(SLOT(1) + k * LANES)
+#define NUMBER splat(step->number)
+#define EACH_VECTOR(...)                                                                                     \
+    UNROLLED                                                                                                 \
+    for (int k = 0; k < PIECE_VECTORS; k++)                                                                  \
+    __VA_ARGS__
+
+#define UNARY(operation, result)                                                                             \
+    case ACTION(operation, OPERAND_B): EACH_VECTOR(A = (result)); break;
+/* `result` may use X, which is the operand. */
+#define WITH_OPERAND(operation, form, operand, result)                                                       \
+    case ACTION(operation, form):                                                                            \
+        EACH_VECTOR({                                                                                        \
+            const Floats X = (operand);                                                                      \
+            A = (result);                                                                                    \
+        })                                                                                                   \
+        break;
+#define BINARY(operation, result)                                                                            \
+    WITH_OPERAND(operation, OPERAND_B, B, result)                                                            \
+    WITH_OPERAND(operation, OPERAND_NUMBER, NUMBER, result)
+#define BINARY_WITH_PAIRS(operation, result)                                                                 \
+    BINARY(operation, result)                                                                                \
+    WITH_OPERAND(operation, OPERAND_B_TIMES_C, rounded(B *C), result)                                        \
+    WITH_OPERAND(operation, OPERAND_B_TIMES_NUMBER, rounded(B *NUMBER), result)                              \
+    WITH_OPERAND(operation, OPERAND_B_PLUS_NUMBER, B + NUMBER, result)                                       \
+    WITH_OPERAND(operation, OPERAND_NUMBER_MINUS_B, NUMBER - B, result)
 
 /* Whole pieces, from slots that are ready. */
-static void interpret(const Step *steps, const Slot *slots, int64_t count)
+static __attribute__((noinline)) void interpret(const Step *steps, const Slot *slots, int64_t count)
 {
     Floats accumulator[PIECE_VECTORS] = {0};
     _Alignas(BUFFER_ALIGNMENT) float spilled[PIECE];
     int64_t offset = 0;
     for (const Step *next = steps;;) {
         const Step *step = next++;
-        float *b = slot_data(&slots[step->slots[0]], offset);
         switch (step->action) {
-        case STEP_LOAD: EACH_VECTOR(A = B); break;
-        case STEP_STORE: EACH_VECTOR(store(b + k * LANES, A)); break;
-        case DFRUN_NEGATE: EACH_VECTOR(A = -A); break;
-        case DFRUN_ABS: EACH_VECTOR(A = absolute(A)); break;
-        case DFRUN_SIGN: EACH_VECTOR(A = choose(absolute(A) > 0, with_sign_of(A, splat(1)), A)); break;
-        case DFRUN_FLOOR: EACH_VECTOR(A = round_down(A)); break;
-        case DFRUN_EXP: EACH_VECTOR(A = exponential(A)); break;
-        case DFRUN_SQRT: EACH_VECTOR(A = square_root(A)); break;
-        case DFRUN_RSQRT: EACH_VECTOR(A = 1 / square_root(A)); break;
-        case DFRUN_TANH: EACH_VECTOR(A = with_sign_of(A, hyperbolic_tangent(A))); break;
-        case DFRUN_ERF: EACH_VECTOR(A = error_function(A)); break;
-        case DFRUN_SIGMOID: EACH_VECTOR(A = sigmoid(A)); break;
-        case DFRUN_RELU: EACH_VECTOR(A = relu(A)); break;
-        case DFRUN_ADD: EACH_VECTOR(A += B); break;
-        case DFRUN_SUBTRACT: EACH_VECTOR(A -= B); break;
-        case STEP_SUBTRACT_FROM: EACH_VECTOR(A = B - A); break;
-        case DFRUN_MULTIPLY: EACH_VECTOR(A *= B); break;
-        case DFRUN_DIVIDE: EACH_VECTOR(A /= B); break;
-        case STEP_DIVIDE_INTO: EACH_VECTOR(A = B / A); break;
-        case DFRUN_MIN: EACH_VECTOR(A = choose((A < B) | is_nan(A), A, B)); break;
-        case DFRUN_MAX: EACH_VECTOR(A = maximum(A, B)); break;
-        case DFRUN_LESS: EACH_VECTOR(A = truth(A < B)); break;
-        case DFRUN_LESS_EQUAL: EACH_VECTOR(A = truth(A <= B)); break;
-        case STEP_GREATER: EACH_VECTOR(A = truth(A > B)); break;
-        case STEP_GREATER_EQUAL: EACH_VECTOR(A = truth(A >= B)); break;
-        case DFRUN_EQUAL: EACH_VECTOR(A = truth(A == B)); break;
-        case DFRUN_NOT_EQUAL: EACH_VECTOR(A = truth(A != B)); break;
-        case DFRUN_SELECT: {
-            const float *c = slot_data(&slots[step->slots[1]], offset);
-            EACH_VECTOR(A = choose(A != 0, B, load(c + k * LANES)));
+            /* clang-format off */
+        BINARY_WITH_PAIRS(STEP_LOAD, X)
+        BINARY_WITH_PAIRS(DFRUN_ADD, A + X)
+        BINARY_WITH_PAIRS(DFRUN_MULTIPLY, A * X)
+        BINARY(DFRUN_SUBTRACT, A - X)
+        BINARY(STEP_SUBTRACT_FROM, X - A)
+        WITH_OPERAND(DFRUN_DIVIDE, OPERAND_B, B, A / X)
+        WITH_OPERAND(DFRUN_DIVIDE, OPERAND_NUMBER, NUMBER, quotient(A, X, splat(1 / step->number)))
+        BINARY(STEP_DIVIDE_INTO, X / A)
+        BINARY(DFRUN_MIN, choose(is_nan(A), A, at_most(A, X)))
+        BINARY(DFRUN_MAX, maximum(A, X))
+        BINARY(DFRUN_LESS, truth(A < X))
+        BINARY(DFRUN_LESS_EQUAL, truth(A <= X))
+        BINARY(STEP_GREATER, truth(A > X))
+        BINARY(STEP_GREATER_EQUAL, truth(A >= X))
+        BINARY(DFRUN_EQUAL, truth(A == X))
+        BINARY(DFRUN_NOT_EQUAL, truth(A != X))
+        WITH_OPERAND(DFRUN_SELECT, OPERAND_B, B, choose(A != 0, X, C))
+        WITH_OPERAND(DFRUN_SELECT, OPERAND_NUMBER, NUMBER, choose(A != 0, X, B))
+        WITH_OPERAND(STEP_SELECT_OR, OPERAND_NUMBER, NUMBER, choose(A != 0, B, X))
+        WITH_OPERAND(STEP_UNLESS_ZERO, OPERAND_B, B, choose(X != 0, A, NUMBER))
+        UNARY(STEP_SQUARE, A * A)
+        UNARY(DFRUN_NEGATE, -A)
+        UNARY(DFRUN_ABS, absolute(A))
+        UNARY(DFRUN_SIGN, choose(absolute(A) > 0, with_sign_of(A, splat(1)), A))
+        UNARY(DFRUN_FLOOR, round_down(A))
+        UNARY(DFRUN_EXP, exponential(A))
+        UNARY(DFRUN_SQRT, square_root(A))
+        UNARY(DFRUN_RSQRT, 1 / square_root(A))
+        UNARY(DFRUN_TANH, hyperbolic_tangent(A))
+        UNARY(DFRUN_ERF, error_function(A))
+        UNARY(DFRUN_SIGMOID, sigmoid(A))
+        UNARY(DFRUN_RELU, relu(A))
+        /* clang-format on */
+        case ACTION(STEP_STORE, OPERAND_B): {
+            float *to = SLOT(0);
+            EACH_VECTOR(store(to + k * LANES, A));
             break;
         }
-        case STEP_END:
+        case ACTION(STEP_END, OPERAND_B):
             offset += PIECE;
             if (offset >= count)
                 return;
@@ -127,7 +152,7 @@ static void interpret(const Step *steps, const Slot *slots, int64_t count)
             break;
         default:
             EACH_VECTOR(store(spilled + k * LANES, A));
-            apply_in_memory(step->action, spilled, b);
+            apply_in_memory(step->action / OPERAND_COUNT, spilled, SLOT(0));
             EACH_VECTOR(A = load(spilled + k * LANES));
         }
     }
@@ -135,6 +160,9 @@ static void interpret(const Step *steps, const Slot *slots, int64_t count)
 
 #undef A
 #undef B
+#undef C
+#undef NUMBER
+#undef SLOT
 
 /* Reads an input where it lies if it can, and else from its stage. */
 INLINE Slot find_input(const Stream *input, float *stage, int64_t start, int64_t count)

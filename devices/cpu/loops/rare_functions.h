@@ -6,8 +6,8 @@
 
 INLINE Floats exponential_minus_one(Floats x)
 {
-    Ints exponent;
-    Floats rest = split_exponential(clamp(x, -20, 89), &exponent), half = power_of_two(exponent - 1);
+    Floats exponent, rest = split_exponential(clamp(x, -20, 89), &exponent);
+    Floats half = times_power_of_two(splat(0.5F), exponent);
     return choose(absolute(x) < 0x1p-30F, x, 2 * (half * rest + (half - 0.5F)));
 }
 
@@ -49,17 +49,13 @@ INLINE Floats softplus(Floats x)
     return relu(x) + log_one_plus(exponential(-absolute(x)));
 }
 
-/* The fraction is a minimax fit, with a relative error under 2e-8 up to where the result rounds to 1. */
 INLINE Floats error_function(Floats x)
 {
     static const float above[] = {2.05008587e-6F, 2.84883427e-4F, 3.76564008e-3F,
                                   0.0527487956F,  0.190406978F,   1.12837911F};
     static const float below[] = {3.80917372e-5F, 1.16254145e-3F, 0.0149692632F,
                                   0.11410933F,    0.502076507F,   1};
-    Floats square = x * x;
-    Floats ratio =
-        absolute(x) * polynomial(square, above, COUNT_OF(above)) / polynomial(square, below, COUNT_OF(below));
-    return with_sign_of(x, choose(square > 3.92F * 3.92F, splat(1), at_most(splat(1), ratio)));
+    return levelling_fraction(x, 4.125F, above, below, COUNT_OF(above));
 }
 
 /* Cody-Waite range reduction in doubles, by a π/2 whose first part has 33 bits. That serves for 2^20 quarter

@@ -197,6 +197,49 @@ INLINE Floats at_most(Floats bound, Floats value)
 #endif
 }
 
+/* Hides a product from the compiler, which could otherwise contract it with a sum. */
+INLINE Floats rounded(Floats product)
+{
+#if defined(__x86_64__)
+    __asm__("" : "+v"(product));
+#elif defined(__aarch64__)
+    __asm__("" : "+w"(product));
+#else
+    __asm__("" : "+m"(product));
+#endif
+    return product;
+}
+
+/* Adding this rounds a float to an integer, and leaves that in the low bits. */
+#define ROUNDER 0x1.8p23F
+
+/* value · 2^exponent, for a whole exponent of at most 250 either way. */
+INLINE Floats times_power_of_two(Floats value, Floats exponent)
+{
+#if defined(__AVX512F__)
+    return _mm512_scalef_ps(value, exponent);
+#else
+    /* In two steps, so that the result itself overflows or vanishes. */
+    Words biased = (Words)(exponent + (ROUNDER + 2 * 127)), half = biased >> 1;
+    return value * (Floats)(half << 23) * (Floats)((biased - half) << 23);
+#endif
+}
+
+/* a / b, given 1 / b, which must not have vanished. AVX-512 divides slowly, so it corrects the product by its
+ * remainder, after Markstein. That rounds as a division does. */
+INLINE Floats quotient(Floats a, Floats b, Floats reciprocal)
+{
+#if defined(__AVX512F__)
+    enum { NOT_FINITE_OR_ZERO = 0xBF };
+    Floats product = a * reciprocal, rest = _mm512_fnmadd_ps(product, b, a);
+    return _mm512_mask3_fmadd_ps(rest, reciprocal, product,
+                                 ~_mm512_fpclass_ps_mask(rest, NOT_FINITE_OR_ZERO));
+#else
+    (void)reciprocal;
+    return a / b;
+#endif
+}
+
 INLINE bool any_lane(Mask mask)
 {
     return relu_mask_of(keep(mask, splat(1))) != 0;

@@ -208,8 +208,9 @@ static void add_scratch(Lowering *lowering, FormulaJob *job)
             streams = job->input_count + job->result_count;
     job->stages_offset = round_up(job->slot_count * (int64_t)sizeof(Slot), BUFFER_ALIGNMENT);
     job->pieces_offset = job->stages_offset + streams * (SPAN * (int64_t)sizeof(float) + vector);
-    job->thread_stride =
-        round_up(job->pieces_offset + (job->slot_count - streams) * vector * PIECE_VECTORS, BUFFER_ALIGNMENT);
+    job->thread_stride = round_up(job->pieces_offset + (job->slot_count - streams) * lowering->loops->piece *
+                                                           (int64_t)sizeof(float),
+                                  BUFFER_ALIGNMENT);
     write_new_buffer(lowering, &job->scratch,
                      job->thread_stride * vec_last(lowering->code->parallel_loops).threads);
 }
@@ -263,7 +264,7 @@ void lower_map(Lowering *lowering)
     int64_t positions = job->streams[job->input_count].elements;
     add_loop(lowering, lowering->loops->map, job, positions,
              positions * max_i64(steps_cost(job), node->in.count));
-    vec_last(lowering->code->parallel_loops).grain = (int64_t)PIECE_VECTORS * lowering->loops->lanes;
+    vec_last(lowering->code->parallel_loops).grain = lowering->loops->piece;
     add_scratch(lowering, job);
 }
 
