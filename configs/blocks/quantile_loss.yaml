@@ -9,6 +9,7 @@ blocks:
     args: {q: null, weight: 1}
     inputs: [prediction, target]
     net:
+      - {op: dropout, if: $q < 0 or $q > 1, p: $q} # only to refuse a q that is no share
       # Only reported. It checks the shapes, and has `predict` answer in the target's own units.
       - {op: l1_loss, in: [prediction, target], weight: 0}
       - {op: reshape, name: guess, in: prediction, shape: -1}

@@ -204,6 +204,7 @@ Test(shipped_blocks, stochastic_depth_drops_whole_samples_in_training)
         /* The mean is the parameter's gradient too. */
         cr_assert_float_eq(number_at(eval, "loss"), 1 - 0.25 * mean, 1e-5);
     }
+    dfrun_fails(2, "not 20", "check model.yaml --set p=20");
 }
 
 static void write_table_model(const char *file, const char *target, const char *nodes)
@@ -248,4 +249,5 @@ Test(shipped_blocks, a_quantile_is_predicted_in_the_units_of_its_target)
     cr_assert_float_eq(number_at(last_record("run", "train"), "quantile_loss.coverage"), 0.9, 0.03);
     const char *predicted = dfrun_ok("predict run --data new.csv").out;
     cr_assert_float_eq(strtod(strchr(predicted, '\n'), NULL), 1090, 2, "%s", predicted);
+    dfrun_fails(2, "not 90", "check model.yaml --set net.quantile_loss.q=90");
 }
