@@ -76,25 +76,22 @@ INLINE float *slot_data(const Slot *slot, int64_t offset)
     for (int k = 0; k < PIECE_VECTORS; k++)                                                                  \
     __VA_ARGS__
 
-#define UNARY(operation, result)                                                                             \
+/* clang-format off */
+#define UNARY(operation, result) \
     case ACTION(operation, OPERAND_B): EACH_VECTOR(A = (result)); break;
 /* `result` may use X, which is the operand. */
-#define WITH_OPERAND(operation, form, operand, result)                                                       \
-    case ACTION(operation, form):                                                                            \
-        EACH_VECTOR({                                                                                        \
-            const Floats X = (operand);                                                                      \
-            A = (result);                                                                                    \
-        })                                                                                                   \
-        break;
-#define BINARY(operation, result)                                                                            \
-    WITH_OPERAND(operation, OPERAND_B, B, result)                                                            \
+#define WITH_OPERAND(operation, form, operand, result) \
+    case ACTION(operation, form): EACH_VECTOR({ const Floats X = (operand); A = (result); }) break;
+#define BINARY(operation, result) \
+    WITH_OPERAND(operation, OPERAND_B, B, result) \
     WITH_OPERAND(operation, OPERAND_NUMBER, NUMBER, result)
-#define BINARY_WITH_PAIRS(operation, result)                                                                 \
-    BINARY(operation, result)                                                                                \
-    WITH_OPERAND(operation, OPERAND_B_TIMES_C, rounded(B *C), result)                                        \
-    WITH_OPERAND(operation, OPERAND_B_TIMES_NUMBER, rounded(B *NUMBER), result)                              \
-    WITH_OPERAND(operation, OPERAND_B_PLUS_NUMBER, B + NUMBER, result)                                       \
+#define BINARY_WITH_PAIRS(operation, result) \
+    BINARY(operation, result) \
+    WITH_OPERAND(operation, OPERAND_B_TIMES_C, rounded(B * C), result) \
+    WITH_OPERAND(operation, OPERAND_B_TIMES_NUMBER, rounded(B * NUMBER), result) \
+    WITH_OPERAND(operation, OPERAND_B_PLUS_NUMBER, B + NUMBER, result) \
     WITH_OPERAND(operation, OPERAND_NUMBER_MINUS_B, NUMBER - B, result)
+/* clang-format on */
 
 /* Whole pieces, from slots that are ready. */
 static __attribute__((noinline)) void interpret(const Step *steps, const Slot *slots, int64_t count)

@@ -79,33 +79,46 @@ INLINE Floats sine_or_cosine(Floats x, bool is_cosine)
     return is_cosine ? y : choose(x == 0, x, y);
 }
 
-/* With a quotient under 2^22, the remainder is exact in doubles. */
+static float exact_modulo(double a, double b)
+{
+    double rest = fmod(a, b);
+    return (float)(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest);
+}
+
+/* With a quotient under 2^22, the remainder is exact in doubles; and unless b is tiny, it is not denormal. */
 INLINE Floats modulo(Floats a, Floats b)
 {
-    Mask is_far = ~((absolute(a) < absolute(b) * 0x1p22F) & (absolute(b) < INFINITY));
+    Mask is_far = ~((absolute(a) < absolute(b) * 0x1p22F) & is_positive_and_finite(absolute(b) - 0x1p-100F));
     Doubles dividend = TO_DOUBLES(keep(~is_far, a)), divisor = TO_DOUBLES(choose(is_far, splat(1), b));
-    Ints quotient = __builtin_convertvector(dividend / divisor, Ints);
-    Floats rest = TO_FLOATS(dividend - __builtin_convertvector(quotient, Doubles) * divisor);
+    Ints whole = __builtin_convertvector(dividend / divisor, Ints);
+    Floats rest = TO_FLOATS(dividend - __builtin_convertvector(whole, Doubles) * divisor);
+    rest = choose((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest);
     if (any_lane(is_far))
         for (int lane = 0; lane < LANES; lane++)
             if (is_far[lane])
-                rest[lane] = fmodf(a[lane], b[lane]);
-    return with_sign_of(b, choose((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest));
+                rest[lane] = exact_modulo(a[lane], b[lane]);
+    return with_sign_of(b, rest);
 }
 
-/* e^(b · log a) for an a that is not negative. The exponent needs more digits than a float has. */
+/* e^(b · log a) for an a that is not negative. In doubles, so that a power that a float can hold is exact. */
 INLINE Floats power_of_magnitude(Floats a, Floats b)
 {
     Floats exponent, fraction = split_logarithm(a, &exponent);
-    Doubles ratio = TO_DOUBLES(fraction - 1) / (TO_DOUBLES(fraction) + 1), square = ratio * ratio,
-            series = {0};
+    Doubles ratio = TO_DOUBLES(fraction - 1) / (TO_DOUBLES(fraction) + 1), square = ratio * ratio;
+    Doubles series = {0}, grown = {0};
     UNROLLED
     for (int k = 11; k > 0; k -= 2)
         series = series * square + 2.0 / k;
     Doubles product = (TO_DOUBLES(exponent) * M_LN2 + ratio * series) * TO_DOUBLES(b);
-    Floats high = TO_FLOATS(product), low = TO_FLOATS(product - TO_DOUBLES(high));
-    high = choose(is_positive_and_finite(a), high, special_logarithm(a) * b);
-    return exponential(high) * (1 + keep(absolute(high) < 128, low));
+
+    Floats rough = choose(is_positive_and_finite(a), TO_FLOATS(product), special_logarithm(a) * b);
+    exponent = rough * (float)M_LOG2E + ROUNDER - ROUNDER;
+    Doubles rest = product - TO_DOUBLES(exponent) * M_LN2;
+    UNROLLED
+    for (int k = 9; k > 0; k--)
+        grown = (grown + 1) * (rest * (1.0 / k));
+    Floats beyond = keep(~(rough < 0), rough * INFINITY);
+    return choose(absolute(rough) < 128, times_power_of_two(TO_FLOATS(grown + 1), exponent), beyond);
 }
 
 INLINE Floats power(Floats a, Floats b)

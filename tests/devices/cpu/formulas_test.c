@@ -89,7 +89,7 @@ static void check_functions(void)
         {DFRUN_ERF, 7},
         {DFRUN_SIGMOID, 3},
         {DFRUN_SOFTPLUS, 5},
-        {DFRUN_POW, 3, "a ** b"},
+        {DFRUN_POW, 0.6, "a ** b"},
         {DFRUN_MODULO, 0.5, "a % b"},
         {DFRUN_MIN, 0, "min(a, b)"},
         {DFRUN_MAX, 0, "max(a, b)"},
