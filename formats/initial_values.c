@@ -79,7 +79,7 @@ void draw_initial_values(Init init, RandomKey key, int64_t count, float *destina
         for (int64_t k = 0; k < count; k++)
             destination[k] = (float)(init.scale * signed_fraction(random_split(key, k)));
     } else {
-        float value = init.kind == INIT_ONES ? 1 : 0;
+        float value = init.kind == INIT_CONSTANT ? (float)init.scale : (float)(init.kind == INIT_ONES);
         VECTOR_LOOP(k, count, destination[k] = value);
     }
 }

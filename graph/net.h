@@ -10,8 +10,9 @@ typedef enum {
     INIT_DEFAULT, /* only in a LayerCall: as the op does in PyTorch */
     INIT_ZEROS,
     INIT_ONES,
-    INIT_NORMAL,  /* deviation `scale` */
-    INIT_UNIFORM, /* within ±scale */
+    INIT_CONSTANT, /* `scale` */
+    INIT_NORMAL,   /* deviation `scale` */
+    INIT_UNIFORM,  /* within ±scale */
     /* Only in a LayerCall; the state table holds what they come to: */
     INIT_KAIMING_NORMAL,
     INIT_XAVIER_UNIFORM,

@@ -129,8 +129,8 @@ static Json *init_schema(const Key *key)
 {
     (void)key;
     Json *schema = literal(MAPPING_OF("false")), *scales = json_put(schema, "properties", json_new_object());
-    for (const char *const *name = init_keys; *name; name++)
-        json_put(scales, *name, number_schema((NumberType){.bounds = {0, INFINITY}}, false));
+    for (int k = 0; init_keys[k]; k++)
+        json_put(scales, init_keys[k], number_schema(init_number_type(k), false));
     Json *words = json_new_object();
     json_put(words, "enum", word_list(init_words));
     return either(words, schema);

@@ -25,7 +25,7 @@ blocks:
       - {<<: *start, op: linear, name: mlp.fc1, out_features: $hidden}
       - gelu
       - {<<: *start, op: linear, name: mlp.fc2, out_features: $channels}
-      - {op: parameter, name: gamma, shape: $channels} # the layer scale; it starts at 0, and timm's at 1e-6
+      - {op: parameter, name: gamma, shape: $channels, init: {constant: 1e-6}} # the layer scale
       - {op: mul, in: [mlp.fc2, gamma]}
       - *swap
       - {op: stochastic_depth, name: branch, p: $drop_path}

@@ -90,8 +90,13 @@ bool read_attributes(Reader *reader, Term node, Arena *scratch, LayerCall *call)
 
 const char *const init_words[] = {"zeros", "ones", "kaiming_normal", "xavier_uniform", NULL};
 static const InitKind init_word_kinds[] = {INIT_ZEROS, INIT_ONES, INIT_KAIMING_NORMAL, INIT_XAVIER_UNIFORM};
-const char *const init_keys[] = {"normal", "uniform", NULL};
-static const InitKind init_key_kinds[] = {INIT_NORMAL, INIT_UNIFORM};
+const char *const init_keys[] = {"normal", "uniform", "constant", NULL};
+static const InitKind init_key_kinds[] = {INIT_NORMAL, INIT_UNIFORM, INIT_CONSTANT};
+
+NumberType init_number_type(int key)
+{
+    return (NumberType){.bounds = {init_key_kinds[key] == INIT_CONSTANT ? -FLT_MAX : 0, FLT_MAX}};
+}
 
 static bool read_scaled_init(Reader *reader, Term term, Init *init)
 {
@@ -102,7 +107,7 @@ static bool read_scaled_init(Reader *reader, Term term, Init *init)
                      &index))
         return false;
     init->kind = init_key_kinds[index];
-    return read_number(reader, term_entry(term, 0), (NumberType){.bounds = {0, FLT_MAX}}, &init->scale);
+    return read_number(reader, term_entry(term, 0), init_number_type(index), &init->scale);
 }
 
 static bool read_named_init(Reader *reader, Term term, Init *init)
@@ -124,8 +129,7 @@ bool read_init(Reader *reader, Term term, Init *init)
     bool ok = has_scale ? read_scaled_init(reader, term, init) : read_named_init(reader, term, init);
     if (ok)
         return true;
-    error_add_line(
-        reader->error,
-        "'init' is zeros, ones, kaiming_normal, xavier_uniform, {normal: STD} or {uniform: BOUND}");
+    error_add_line(reader->error, "'init' is zeros, ones, kaiming_normal, xavier_uniform, {normal: STD}, "
+                                  "{uniform: BOUND} or {constant: VALUE}");
     return false;
 }

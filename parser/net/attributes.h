@@ -17,5 +17,7 @@ bool read_attributes(Reader *reader, Term node, Arena *scratch, LayerCall *call)
 
 /* `init` is one of the words, or a mapping with one of the keys. Both lists end with NULL. */
 extern const char *const init_words[], *const init_keys[];
+/* `key` is an index into init_keys. */
+NumberType init_number_type(int key);
 /* A null leaves `init` alone. */
 bool read_init(Reader *reader, Term term, Init *init);

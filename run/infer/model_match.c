@@ -10,6 +10,7 @@
 #include "data/name_order.h"
 #include "graph/ops/ops.h"
 #include "run/identity.h"
+#include "run/infer/output_info.h"
 
 typedef struct {
     const Net *net;
@@ -242,6 +243,16 @@ static void add_scorers(ModelMatch *match, OpRole role)
     }
 }
 
+/* A mean_loss does not read the output itself, so add_scorers misses the target that gives its units. */
+static void add_target_of(ModelMatch *match, ValueId output)
+{
+    OutputInfo info = output_info_of(match->current.net, output);
+    if (info.scorer && info.scorer->op->has_no_target) {
+        const Node *input = node_at(match->current, info.target);
+        add_producers(match, input->out.items[0], net_find_value(match->trained.net, input->name));
+    }
+}
+
 static void add_anchors(ModelMatch *match, IntVec outputs)
 {
     const Net *net = match->current.net, *trained = match->trained.net;
@@ -253,6 +264,8 @@ static void add_anchors(ModelMatch *match, IntVec outputs)
     }
     add_scorers(match, ROLE_LOSS);
     add_scorers(match, ROLE_METRIC);
+    vec_each (const int, output, outputs)
+        add_target_of(match, *output);
     vec_each (const NamedValue, named, net->names)
         if (ints_find(outputs, named->value) != NONE)
             add_producers(match, named->value, net_find_value(trained, named->name));

@@ -2,19 +2,23 @@
 
 #include <string.h>
 
-/* The input whose values these are, in the same order; or NONE. */
-static int input_behind(const Net *net, ValueId value)
+#include "graph/decompose.h"
+
+/* Goes back past the nodes that keep a value's elements in their order. */
+static ValueId source_of(const Block *block, ValueId value)
 {
-    for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
-        const Node *node = &net->block.nodes.items[id];
-        if (!node->out.count || node->out.items[0] != value)
-            continue;
-        if (id < net->input_count)
-            return id;
-        if (node->op->keeps_bytes || node->op->passes_through)
+    for (NodeId id = block->nodes.count - 1; id >= 0; id--) {
+        const Node *node = &block->nodes.items[id];
+        if ((node->op->keeps_bytes || node->op->passes_through) && node->out.items[0] == value)
             value = node->in.items[0];
     }
-    return NONE;
+    return value;
+}
+
+/* The input whose values these are, in the same order; or NONE. */
+static int input_behind(const Block *block, ValueId value)
+{
+    return block->values.items[source_of(block, value)].input;
 }
 
 static OutputKind kind_for_scorer(const Net *net, const Node *scorer)
@@ -28,6 +32,49 @@ static OutputKind kind_for_scorer(const Net *net, const Node *scorer)
     return !strcmp(op, "bce_with_logits") ? OUTPUT_MULTILABEL : OUTPUT_RAW;
 }
 
+/* The input of floats that the node's formula subtracts from the output or compares it with; or NONE. */
+static int input_compared_with(Arena *scratch, const Block *block, const Node *node, ValueId output)
+{
+    Formula formula = node_formula(scratch, node);
+    vec_each (const Instruction, instruction, formula.code) {
+        DfrunOpcode opcode = instruction->opcode;
+        bool compares = opcode == DFRUN_SUBTRACT || opcode == DFRUN_LESS || opcode == DFRUN_LESS_EQUAL;
+        for (int side = 0; compares && side < 2; side++) {
+            Instruction own = formula.code.items[instruction->arguments[side]];
+            Instruction other = formula.code.items[instruction->arguments[1 - side]];
+            if (own.opcode != DFRUN_INPUT || other.opcode != DFRUN_INPUT ||
+                source_of(block, node->in.items[(int)own.number]) != source_of(block, output))
+                continue;
+            const Value *target = &block->values.items[source_of(block, node->in.items[(int)other.number])];
+            if (target->input != NONE && target->type == TYPE_F32 &&
+                shape_elements(target->shape) == shape_elements(block->values.items[output].shape))
+                return target->input;
+        }
+    }
+    return NONE;
+}
+
+/* What is subtracted from a target is in that target's units. NONE if the loss's terms do no such thing. */
+static int target_in_terms(const Net *net, const Node *loss, ValueId output)
+{
+    Arena scratch = {0};
+    Block block = decompose_net(&scratch, net, NULL, false);
+    bool *is_term = arena_new(&scratch, bool, block.values.count);
+    is_term[loss->in.items[0]] = true;
+    int target = NONE;
+    for (NodeId id = block.nodes.count - 1; id >= 0 && target == NONE; id--) {
+        const Node *node = &block.nodes.items[id];
+        if (!any_flagged(is_term, node->out))
+            continue;
+        vec_each (const int, input, node->in)
+            is_term[*input] = true;
+        if (node_is_elementwise(node))
+            target = input_compared_with(&scratch, &block, node, output);
+    }
+    arena_free(&scratch);
+    return target;
+}
+
 OutputInfo output_info_of(const Net *net, ValueId id)
 {
     const Value *value = &net->block.values.items[id];
@@ -35,10 +82,18 @@ OutputInfo output_info_of(const Net *net, ValueId id)
     vec_each (const Node, node, net->block.nodes) {
         if (!op_is_reported(node->op) || node->op->has_no_target || node->in.items[0] != id)
             continue;
-        int target = input_behind(net, node->in.items[1]);
+        int target = input_behind(&net->block, node->in.items[1]);
         OutputKind kind = kind_for_scorer(net, node);
         if (target != NONE && kind != OUTPUT_RAW)
             return (OutputInfo){kind, value, info.width, node, target};
+    }
+    bool is_computed = input_behind(&net->block, id) == NONE;
+    vec_each (const Node, node, net->block.nodes) {
+        if (!is_computed || !node->op->has_no_target || node->op->role != ROLE_LOSS)
+            continue;
+        int target = target_in_terms(net, node, id);
+        if (target != NONE)
+            return (OutputInfo){OUTPUT_REGRESSION, value, info.width, node, target};
     }
     return info;
 }

@@ -1,5 +1,5 @@
 /* How to read an output of the net, as told by its scorer: the loss or metric that compares it with a
- * target. */
+ * target. For a mean_loss, that is one whose terms subtract the two, or ask which is larger. */
 #pragma once
 
 #include "graph/net.h"

@@ -1,6 +1,8 @@
 /* Nets whose loss is a formula, from training to prediction. */
 #include <criterion/criterion.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "tests/cli/program.h"
 
@@ -44,7 +46,17 @@ Test(own_losses, predict_needs_the_output_named_and_then_no_target)
     dfrun_ok("train model.yaml --out run --steps 1");
     scratch_text("new.csv", "size\n0\n");
     dfrun_fails(2, "name that under 'outputs'", "predict run --data new.csv");
-    assert_contains(dfrun_ok("predict run --data new.csv --output guess").out, "guess");
+    assert_contains(dfrun_ok("predict run --data new.csv --output guess").out, "price");
+}
+
+Test(own_losses, predictions_are_in_the_units_of_the_target_that_they_are_compared_with)
+{
+    dfrun_ok("train model.yaml --out run --set inputs.price.standardize=true");
+    scratch_text("new.csv", "size\n0\n");
+    const char *table = dfrun_ok("predict run --data new.csv --output guess").out;
+    cr_expect_lt(fabs(strtod(strchr(table, '\n'), NULL) - 8), 0.1, "%s", table);
+    dfrun_fails(3, "price",
+                "predict model.yaml --weights run --data new.csv --output guess --set inputs.price.scale=2");
 }
 
 /* The share of prices above the guess only falls, so a search for its highest would keep the first. */

@@ -147,6 +147,7 @@ Test(init, sets_the_weight_and_zeroes_the_bias)
         {"kaiming_normal", {INIT_NORMAL, sqrt(0.5)}, INIT_ZEROS},
         {"xavier_uniform", {INIT_UNIFORM, 1}, INIT_ZEROS},
         {"{normal: 1 / 8}", {INIT_NORMAL, 0.125}, INIT_ZEROS},
+        {"{constant: -2}", {INIT_CONSTANT, -2}, INIT_ZEROS},
         {"{uniform: 3}", {INIT_UNIFORM, 3}, INIT_ZEROS},
     };
     for (int k = 0; k < COUNT_OF(cases); k++) {
