@@ -77,11 +77,13 @@ static InstructionId read_inner_binary(Parser *parser, Precedence level)
     return id;
 }
 
-/* As in PyTorch, the bounds themselves pass the gradient, and `high` wins over `low`. */
+/* As in PyTorch: x on a bound keeps all of the gradient, `high` wins over `low`, and a NaN in any stays. */
 static InstructionId clamped(Formula *formula, InstructionId x, InstructionId low, InstructionId high)
 {
-    x = formula_select(formula, formula_binary(formula, DFRUN_LESS, x, low), low, x);
-    return formula_select(formula, formula_binary(formula, DFRUN_LESS, high, x), high, x);
+    x = formula_select(formula, formula_binary(formula, DFRUN_LESS_EQUAL, low, x), x,
+                       formula_binary(formula, DFRUN_MAX, x, low));
+    return formula_select(formula, formula_binary(formula, DFRUN_LESS_EQUAL, x, high), x,
+                          formula_binary(formula, DFRUN_MIN, x, high));
 }
 
 /* DFRUN_SELECT stands for `clamp`, the only function of three arguments. */

@@ -18,7 +18,9 @@ static ValueId source_of(const Block *block, ValueId value)
 /* The input whose values these are, in the same order; or NONE. */
 static int input_behind(const Block *block, ValueId value)
 {
-    return block->values.items[source_of(block, value)].input;
+    ValueId source = source_of(block, value);
+    int input = block->values.items[source].input; /* which a slice of integers has too */
+    return input != NONE && block->nodes.items[input].out.items[0] == source ? input : NONE;
 }
 
 static OutputKind kind_for_scorer(const Net *net, const Node *scorer)
