@@ -81,18 +81,11 @@ static bool run_compiler(const char *source, const char *output)
     snprintf(frame, sizeof frame, "%s/host_module.cpp", folder);
     snprintf(includes, sizeof includes, "-I%s/../..", folder);
     snprintf(macro, sizeof macro, "-DGENERATED_SOURCE=\"%s\"", source);
-    const char *words[] = {
-        "sh",
-        "-c",
-        HOST_COMPILER " -std=c++17 -O1 -ffp-contract=off -fcf-protection=none -fPIC -shared -nostdlib \"$@\"",
-        "sh",
-        includes,
-        macro,
-        frame,
-        self.dli_fname,
-        "-o",
-        output,
-        NULL};
+    /* By the shell, since the compiler's name may be several words. */
+    const char *command =
+        HOST_COMPILER " -std=c++17 -O1 -ffp-contract=off -fcf-protection=none -fPIC -shared -nostdlib \"$@\"";
+    const char *words[] = {"sh",  "-c",           command, "sh",   includes, macro,
+                           frame, self.dli_fname, "-o",    output, NULL};
     pid_t compiler;
     int status;
     REQUIRE(posix_spawnp(&compiler, words[0], NULL, NULL, (char *const *)words, environ) == 0);

@@ -93,7 +93,7 @@ static FormulaKernel plan_kernel(const Lowering *lowering, KernelForm form, cons
                              .reduced = reduced},
                             {.count = count,
                              .first_row = node->first_row,
-                             .row_size = count / domain->dims[0],
+                             .row_size = dims_product(domain, 1, domain->rank),
                              .factor = float_attribute(lowering, "factor")}};
     KernelShape *shape = &kernel.shape;
     LoopSet *sets[1 + DFRUN_MAX_FORMULA_OPERANDS + DFRUN_MAX_RANK] = {&shape->reduced};

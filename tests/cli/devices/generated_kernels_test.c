@@ -166,7 +166,7 @@ static void launch(Gpu gpu, const DfrunNode *node, DfrunKernel kernel, void **da
 {
     const DfrunBackend *backend = gpu.backend;
     DfrunError error = {""};
-    DfrunRegion regions[DFRUN_MAX_FORMULA_OPERANDS];
+    DfrunRegion regions[DFRUN_MAX_FORMULA_OPERANDS] = {0};
     int inputs = node->input_count, count = inputs + node->output_count;
     size_t end = kernel.scratch_bytes;
     for (int k = 0; k < count; k++) {
