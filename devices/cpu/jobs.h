@@ -116,7 +116,7 @@ typedef struct {
     const float *relu_output; /* fuses relu_grad: shaped as c, which is 0 where this is not above 0 */
     bool fuses_relu;
     float *packed_b; /* scratch: [threads, a column block's panels, PANEL_DEPTH, a panel's columns] */
-    int64_t rows, columns, depth, row_blocks;
+    int64_t rows, columns, depth, row_blocks, block_columns;
     int64_t a_row_stride, a_depth_stride, b_depth_stride, b_column_stride;
     Walk batch;
 } GemmJob;

@@ -33,6 +33,7 @@ static void check_sizes(Isa isa)
         {"83,5,3",
          "hidden_size=23 bidirectional=1"}, /* they share the rows, of which each has several tiles */
         {"2,300,2", "hidden_size=16"},
+        {"13,101,70", "hidden_size=67"}, /* the weights' GEMMs pack the gates' gradients */
     };
     require_cpu_loops(isa);
     for (int k = 0; k < 2 * COUNT_OF(sizes); k++) {

@@ -6,7 +6,7 @@
 #include "devices/cpu/loops/strided.h"
 
 /* A column block is BLIS's NC. All of a is read once for each, which AVX-512's panels are wide enough by
- * themselves to hide. */
+ * themselves to hide; but see add_gemm. */
 #define BLOCK_PANELS (LANES == 16 ? 1 : 8)
 #define BLOCK_COLUMNS (BLOCK_PANELS * PANEL_COLUMNS)
 
@@ -76,7 +76,7 @@ INLINE void pack_a(float *packed_a, const float *a, int64_t stride, int64_t dept
 /* A micro-tile's rows of a stay in L1 while they are multiplied by each of the block's panels. */
 static void macro_kernel(GemmArgs block, int64_t rows)
 {
-    if (BLOCK_PANELS == 1 || block.columns <= PANEL_COLUMNS) {
+    if (block.columns <= PANEL_COLUMNS) {
         gemm_panel(block, rows);
         return;
     }
@@ -119,7 +119,7 @@ INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first
             .b = packed_b,
             .c = job->c + c_start,
             .depth = min_i64(step, job->depth - term),
-            .columns = min_i64(BLOCK_COLUMNS, job->columns - column),
+            .columns = min_i64(job->block_columns, job->columns - column),
             .a_row_stride = job->a_row_stride,
             .a_depth_stride = job->a_depth_stride,
             .b_depth_stride = PANEL_COLUMNS,
@@ -138,15 +138,15 @@ INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first
 
 INLINE void gemm_blocks(const GemmJob *job, Tasks tasks, MacroKernel *multiply, int terms_per_word)
 {
-    int64_t column_blocks = divide_up(job->columns, BLOCK_COLUMNS);
-    float *packed_b = job->packed_b + BLOCK_COLUMNS * PANEL_DEPTH * tasks.thread;
+    int64_t column_blocks = divide_up(job->columns, job->block_columns);
+    float *packed_b = job->packed_b + job->block_columns * PANEL_DEPTH * tasks.thread;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t row_block = task / column_blocks % job->row_blocks;
         int64_t first_row = job->rows * row_block / job->row_blocks,
                 end_row = job->rows * (row_block + 1) / job->row_blocks;
         Cursor matrix = cursor_at(&job->batch, task / column_blocks / job->row_blocks);
-        gemm_block(job, matrix.offsets, first_row, end_row - first_row, task % column_blocks * BLOCK_COLUMNS,
-                   packed_b, multiply, terms_per_word);
+        gemm_block(job, matrix.offsets, first_row, end_row - first_row,
+                   task % column_blocks * job->block_columns, packed_b, multiply, terms_per_word);
     }
 }
 

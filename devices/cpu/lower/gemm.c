@@ -19,6 +19,8 @@ Matrix flat_matrix(Shape shape)
 enum { PACKING_ROWS = 12 };
 /* Taller blocks of a (BLIS's MC) no longer stay in cache from one column block to the next. */
 enum { MAX_BLOCK_ROWS = 768 };
+/* A transposed a that outgrows L2 is slow to read in place. It is packed where a block has several panels. */
+enum { CACHED_FLOATS = 1 << 18, PACKED_A_PANELS = 4 };
 
 /* The number of row blocks that lets the last thread finish soonest. */
 static int64_t count_row_blocks(const GemmJob *job, int64_t matrices, int64_t block_columns, int threads)
@@ -74,7 +76,11 @@ void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matr
     job->a_depth_stride = a.column_stride;
     job->b_depth_stride = b.row_stride;
     job->b_column_stride = b.column_stride;
-    int64_t width = lowering->loops->block_columns, column_blocks = divide_up(b.columns, width);
+    job->block_columns = lowering->loops->block_columns;
+    if (!lowering->is_bf16 && a.column_stride != 1 && a.rows * a.columns > CACHED_FLOATS)
+        job->block_columns =
+            max_i64(job->block_columns, (int64_t)PACKED_A_PANELS * lowering->loops->panel_columns);
+    int64_t width = job->block_columns, column_blocks = divide_up(b.columns, width);
     double multiplications =
         (double)matrices * (double)(a.rows + PACKING_ROWS) * (double)(a.columns * b.columns);
     int64_t work = multiplications < 1e18 ? (int64_t)multiplications / 4 : INT64_MAX;
