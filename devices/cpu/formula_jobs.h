@@ -66,6 +66,7 @@ typedef struct {
     const Step *steps;
     Stream *streams; /* the inputs, then the results */
     int input_count, result_count, slot_count;
+    int64_t span; /* at most SPAN; a shorter one may keep within the lines of an input that is broadcast */
     /* For each thread: the slots, a stage of SPAN + lanes floats for each stream, and from `pieces_offset` on
      * a piece for each register. In bytes. */
     char *scratch;

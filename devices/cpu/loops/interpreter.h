@@ -165,12 +165,8 @@ static __attribute__((noinline)) void interpret(const Step *steps, const Slot *s
 INLINE Slot find_input(const Stream *input, float *stage, int64_t start, int64_t count)
 {
     const Walk *walk = &input->walk;
-    int64_t offset = start * walk->strides[0][WALK_FIRST], run = count;
-    if (walk->rank > 1) {
-        Cursor cursor = cursor_at(walk, start);
-        offset = cursor.offsets[WALK_FIRST];
-        run = cursor_run(walk, &cursor);
-    }
+    int64_t index[MAX_RANK], offset = locate(walk, start, index);
+    int64_t run = walk->dims[walk->rank - 1] - index[walk->rank - 1];
     if (run >= count && walk->strides[walk->rank - 1][WALK_FIRST] == 0) {
         fill_piece(stage, fetch(input, input->type, offset, 0));
         return (Slot){stage, 0};
@@ -196,7 +192,7 @@ static void loop_map(const void *data, Tasks tasks)
     const Machine machine = start_machine(job, tasks.thread);
     const int streams = job->input_count + job->result_count;
     for (int64_t at = tasks.begin, count; at < tasks.end; at += count) {
-        count = min_i64(SPAN, tasks.end - at);
+        count = min_i64(job->span, tasks.end - at);
         count -= count > PIECE ? count % PIECE : 0;
         for (int k = job->input_count; k < streams; k++) {
             bool is_direct = job->streams[k].type == STREAM_F32 && count >= PIECE;

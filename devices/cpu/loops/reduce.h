@@ -2,6 +2,7 @@
 #pragma once
 
 #include "devices/cpu/loops/interpreter.h"
+#include "devices/cpu/loops/strided.h"
 
 /* The results of positions begin … end-1 are in their stages. */
 typedef struct {
@@ -15,7 +16,7 @@ INLINE const float *terms_at(Terms *terms, int64_t at, int64_t count, int64_t li
 {
     if (at < terms->begin || at + count > terms->end) {
         terms->begin = at;
-        terms->end = min_i64(at + SPAN, limit);
+        terms->end = min_i64(at + terms->machine.job->span, limit);
         evaluate_span(&terms->machine, at, terms->end - at);
     }
     return stage_of(&terms->machine, terms->machine.job->input_count) + (at - terms->begin);
@@ -54,41 +55,60 @@ INLINE void put_part(const ReduceJob *job, int64_t index, int64_t part, double t
         put_result(job, index, total);
 }
 
+INLINE Floats folded(bool is_max, Floats total, Floats terms)
+{
+    return is_max ? maximum(total, terms) : total + terms;
+}
+
+INLINE Floats no_terms(bool is_max)
+{
+    return splat(is_max ? -INFINITY : 0);
+}
+
+/* As a tree, which is a few vector instructions. */
+INLINE double fold_lanes(bool is_max, Floats value)
+{
+    double lanes[LANES];
+    for (int lane = 0; lane < LANES; lane++)
+        lanes[lane] = value[lane];
+    UNROLLED
+    for (int round = 1; round <= __builtin_ctzl(LANES); round++)
+        for (int lane = 0; lane < LANES >> round; lane++)
+            lanes[lane] = combined(is_max, lanes[lane], lanes[lane + (LANES >> round)]);
+    return lanes[0];
+}
+
 /* Takes neighbouring terms into one total. */
 INLINE double fold_run(bool is_max, double total, const float *terms, int64_t count)
 {
-    int64_t whole = count / LANES * LANES;
-    if (whole && is_max) {
-        Floats best = load(terms);
-        for (int64_t at = LANES; at < whole; at += LANES)
-            best = maximum(best, load(terms + at));
-        for (int lane = 0; lane < LANES; lane++)
-            total = combined(true, total, best[lane]);
-    } else if (whole) {
-        Doubles sums = {0};
-        for (int64_t at = 0; at < whole; at += LANES)
-            sums += TO_DOUBLES(load(terms + at));
-        for (int lane = 0; lane < LANES; lane++)
-            total += sums[lane];
+    enum { FEW_TERMS = 6 };
+    if (count <= FEW_TERMS) {
+        for (int64_t at = 0; at < count; at++)
+            total = combined(is_max, total, terms[at]);
+        return total;
     }
-    for (int64_t at = whole; at < count; at++)
-        total = combined(is_max, total, terms[at]);
+    for (int64_t at = 0; at < count;) {
+        int64_t end = min_i64(count, at + SHORT_SUM * LANES);
+        Floats part = no_terms(is_max);
+        for (; at + LANES < end; at += LANES)
+            part = folded(is_max, part, load(terms + at));
+        part = folded(is_max, part, choose(first_lanes(end - at), load(terms + at), no_terms(is_max)));
+        total = combined(is_max, total, fold_lanes(is_max, part));
+        at = end;
+    }
     return total;
 }
 
-/* Takes `lines` lines of terms into a total for each column. */
-INLINE void fold_lines(bool is_max, Doubles *totals, const float *terms, int64_t lines, int64_t width)
+static double sum_in_doubles(const float *terms, int64_t count)
 {
-    for (int64_t column = 0; column < width; column += LANES, totals++) {
-        if (!is_max) {
-            add_vectors(totals, terms + column, lines, width, LANES);
-            continue;
-        }
-        Floats best = TO_FLOATS(*totals);
-        for (int64_t line = 0; line < lines; line++)
-            best = maximum(best, load(terms + line * width + column));
-        *totals = TO_DOUBLES(best);
-    }
+    double sums[LANES] = {0}, total = 0;
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        for (int lane = 0; lane < LANES; lane++)
+            sums[lane] += terms[at + lane];
+    for (int lane = 0; lane < LANES; lane++)
+        total += sums[lane] + (at + lane < count ? terms[at + lane] : 0);
+    return total;
 }
 
 /* Lines begin … end-1 of all outer · length, and no position from `limit` on. */
@@ -97,7 +117,7 @@ typedef struct {
     int64_t begin, end, limit;
 } ReduceTask;
 
-INLINE void reduce_runs(const ReduceJob *job, Terms *terms, ReduceTask task)
+INLINE void reduce_runs(const ReduceJob *job, bool is_max, Terms *terms, ReduceTask task)
 {
     const int results = job->formula.result_count;
     double totals[2] = {empty_total(job), empty_total(job)};
@@ -105,26 +125,53 @@ INLINE void reduce_runs(const ReduceJob *job, Terms *terms, ReduceTask task)
         const float *run = terms_at(terms, at, 1, task.limit);
         count = min_i64(task.end, terms->end) - at;
         for (int k = 0; k < results; k++)
-            totals[k] = fold_run(job->is_max, totals[k], run + k * (SPAN + LANES), count);
+            totals[k] = job->is_double ? totals[k] + sum_in_doubles(run + k * (SPAN + LANES), count)
+                                       : fold_run(is_max, totals[k], run, count);
     }
     for (int k = 0; k < results; k++)
         put_part(job, task.outer * results + k, task.part, totals[k]);
 }
 
-INLINE void reduce_lines(const ReduceJob *job, Terms *terms, ReduceTask task)
+/* A float for each column, from at most SHORT_SUM lines. */
+INLINE void fold_lines(const ReduceJob *job, bool is_max, Terms *terms, ReduceTask task, int64_t width,
+                       float *parts)
 {
-    const int64_t inner = job->inner, width = min_i64(SPAN, inner - task.column);
-    Doubles totals[SPAN / LANES];
-    for (int64_t k = 0; k * LANES < width; k++)
-        totals[k] = (Doubles){0} + empty_total(job);
     for (int64_t line = task.begin, lines; line < task.end; line += lines) {
-        int64_t at = line * inner + task.column;
-        const float *first = terms_at(terms, at, width, width == inner ? task.limit : at + width);
-        lines = min_i64(task.end - line, (terms->end - at) / width);
-        fold_lines(job->is_max, totals, first, lines, width);
+        int64_t at = line * job->inner + task.column;
+        const float *first = terms_at(terms, at, width, width == job->inner ? task.limit : at + width);
+        lines = task.end - line;
+        if (at + lines * width > terms->end)
+            lines = (terms->end - at) / width;
+        for (int64_t column = 0; column < width; column += LANES) {
+            Floats part = line == task.begin ? no_terms(is_max) : load(parts + column);
+            for (int64_t k = 0; k < lines; k++)
+                part = folded(is_max, part, load(first + k * width + column));
+            store(parts + column, part);
+        }
+    }
+}
+
+INLINE void reduce_lines(const ReduceJob *job, bool is_max, Terms *terms, ReduceTask task)
+{
+    const int64_t width = min_i64(SPAN, job->inner - task.column),
+                  first = task.outer * job->inner + task.column;
+    _Alignas(BUFFER_ALIGNMENT) float parts[SPAN];
+    _Alignas(BUFFER_ALIGNMENT) double totals[SPAN];
+    for (int64_t k = 0; k < width; k++)
+        totals[k] = empty_total(job);
+    for (ReduceTask some = task; some.begin < task.end; some.begin = some.end) {
+        some.end = min_i64(some.begin + SHORT_SUM, task.end);
+        fold_lines(job, is_max, terms, some, width, parts);
+        for (int64_t k = 0; k < width; k++)
+            totals[k] = combined(is_max, totals[k], parts[k]);
+    }
+    if (job->parts > 1 || job->channels) {
+        for (int64_t k = 0; k < width; k++)
+            put_part(job, first + k, task.part, totals[k]);
+        return;
     }
     for (int64_t k = 0; k < width; k++)
-        put_part(job, task.outer * inner + task.column + k, task.part, totals[k / LANES][k % LANES]);
+        ((float *)job->out)[first + k] = (float)(totals[k] * job->factor);
 }
 
 INLINE ReduceTask reduce_task(const ReduceJob *job, int64_t length, int64_t task)
@@ -152,10 +199,14 @@ static void loop_reduce(const void *data, Tasks tasks)
     for (int64_t index = tasks.begin; index < tasks.end; index++) {
         ReduceTask task = reduce_task(job, length, index);
         task.limit = limit;
-        if (job->inner == 1)
-            reduce_runs(job, &terms, task);
+        if (job->inner == 1 && job->is_max)
+            reduce_runs(job, true, &terms, task);
+        else if (job->inner == 1)
+            reduce_runs(job, false, &terms, task);
+        else if (job->is_max)
+            reduce_lines(job, true, &terms, task);
         else
-            reduce_lines(job, &terms, task);
+            reduce_lines(job, false, &terms, task);
     }
 }
 

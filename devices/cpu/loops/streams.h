@@ -2,7 +2,6 @@
 #pragma once
 
 #include "devices/cpu/loops/functions.h"
-#include "devices/cpu/loops/strided.h"
 
 typedef uint16_t HalfWords __attribute__((vector_size(2 * LANES)));
 
@@ -50,23 +49,57 @@ INLINE Floats fetch(const Stream *input, StreamType type, int64_t offset, int64_
     }
 }
 
-/* Lines follow each other without a division, since they may be short. */
+/* The offset of a position's element. `index` gets its coordinates. */
+INLINE int64_t locate(const Walk *walk, int64_t position, int64_t index[MAX_RANK])
+{
+    int64_t offset = 0;
+    for (int dim = walk->rank - 1; dim > 0; dim--) {
+        index[dim] = position % walk->dims[dim];
+        position /= walk->dims[dim];
+        offset += index[dim] * walk->strides[dim][WALK_FIRST];
+    }
+    index[0] = position;
+    return offset + position * walk->strides[0][WALK_FIRST];
+}
+
+/* Steps the coordinates up to `dim` on by one, and returns what that adds to the offset. */
+INLINE int64_t carry(const Walk *walk, int dim, int64_t index[MAX_RANK])
+{
+    int64_t moved = 0;
+    for (; dim >= 0; dim--) {
+        if (++index[dim] < walk->dims[dim])
+            return moved + walk->strides[dim][WALK_FIRST];
+        moved -= (walk->dims[dim] - 1) * walk->strides[dim][WALK_FIRST];
+        index[dim] = 0;
+    }
+    return moved;
+}
+
+/* Lines may be short, so the last two dimensions are plain loops. */
 INLINE void gather_typed(const Stream *stream, StreamType type, int64_t stride, int64_t start, int64_t count,
                          float *stage)
 {
     const Stream input = {stream->at, type, stream->elements, stream->origin};
     const Walk *walk = &stream->walk;
     const int last = walk->rank - 1;
-    const int64_t length = walk->dims[last], line_stride = last ? walk->strides[last - 1][WALK_FIRST] : 0;
-    for (int64_t at = 0; at < count;) {
-        Cursor cursor = cursor_at(walk, start + at);
-        int64_t column = cursor.index[last], line = cursor.offsets[WALK_FIRST] - column * stride;
-        int64_t lines = last ? walk->dims[last - 1] - cursor.index[last - 1] : 1;
-        for (; lines > 0 && at < count; lines--, line += line_stride, column = 0) {
-            int64_t run = min_i64(length - column, count - at);
-            for (int64_t k = 0; k < run; k += LANES)
-                store(stage + at + k, fetch(&input, type, line + (column + k) * stride, stride));
-            at += run;
+    const int64_t length = walk->dims[last], lines = last ? walk->dims[last - 1] : 1;
+    const int64_t line_stride = last ? walk->strides[last - 1][WALK_FIRST] : 0;
+    int64_t index[MAX_RANK], offset = locate(walk, start, index);
+    int64_t column = index[last], line = last ? index[last - 1] : 0;
+    for (const float *end = stage + count;;) {
+        int64_t run = min_i64(length - column, end - stage);
+        Floats value = fetch(&input, type, offset, stride);
+        store(stage, value);
+        for (int64_t k = LANES; k < run; k += LANES)
+            store(stage + k, stride ? fetch(&input, type, offset + k, stride) : value);
+        stage += run;
+        if (stage == end)
+            return;
+        offset += line_stride - column * stride;
+        column = 0;
+        if (++line == lines) {
+            offset += carry(walk, last - 2, index) - lines * line_stride;
+            line = 0;
         }
     }
 }
@@ -81,6 +114,8 @@ static void gather(const Stream *input, int64_t start, int64_t count, float *sta
         gather_typed(input, STREAM_F32, 1, start, count, stage);
     else if (input->type == STREAM_BF16 && stride == 1)
         gather_typed(input, STREAM_BF16, 1, start, count, stage);
+    else if (input->type == STREAM_INDEX)
+        gather_typed(input, STREAM_INDEX, stride != 0, start, count, stage);
     else
         gather_typed(input, input->type, stride != 0, start, count, stage);
 }

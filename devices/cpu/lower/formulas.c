@@ -187,6 +187,21 @@ static void add_input_streams(Mapping *mapping)
     }
 }
 
+/* Inputs with long lines are read where they lie, if the spans divide those lines. */
+static int64_t choose_span(const FormulaJob *job, int piece)
+{
+    for (int64_t span = SPAN; span > SPAN / 4; span -= piece) {
+        bool divides = true;
+        for (int k = 0; k < job->input_count; k++) {
+            const Walk *walk = &job->streams[k].walk;
+            divides &= walk->rank == 1 || walk->dims[walk->rank - 1] % span == 0;
+        }
+        if (divides)
+            return span;
+    }
+    return SPAN;
+}
+
 /* Fills the job but for its scratch. The first `results` outputs get streams. */
 static void prepare_job(Mapping *mapping, FormulaJob *job, int results)
 {
@@ -197,6 +212,7 @@ static void prepare_job(Mapping *mapping, FormulaJob *job, int results)
     for (int k = 0; k < results; k++)
         vec_push(arena, &mapping->streams, stream_of(mapping, lowering->node->out.items[k], mapping->layout));
     job->streams = mapping->streams.items;
+    job->span = choose_span(job, lowering->loops->piece);
     for (int k = 0; k < mapping->in.count; k++)
         attach_input(lowering, &job->streams[k].at, lowering->node, k, input_layout(mapping, k));
 }
@@ -264,7 +280,7 @@ void lower_map(Lowering *lowering)
     int64_t positions = job->streams[job->input_count].elements;
     add_loop(lowering, lowering->loops->map, job, positions,
              positions * max_i64(steps_cost(job), node->in.count));
-    vec_last(lowering->code->parallel_loops).grain = lowering->loops->piece;
+    vec_last(lowering->code->parallel_loops).grain = job->span;
     add_scratch(lowering, job);
 }
 
@@ -335,6 +351,8 @@ void lower_reduce(Lowering *lowering)
     }
     order_for_reduction(&mapping, job, result);
     prepare_job(&mapping, &job->formula, 0);
+    if (job->inner > 1) /* whole lines */
+        job->formula.span = SPAN - (job->inner < SPAN ? SPAN % job->inner : 0);
     attach_input(lowering, &job->valid_rows, node, terms.count, PLAIN);
     attach_output(lowering, &job->out, node, 0, PLAIN);
     add_reduce_loops(lowering, job);
