@@ -72,11 +72,12 @@ const SelfTest self_tests[] = {
      THROUGH("301", "{op: relu, name: a, in: h}, {op: leaky_relu, name: b, in: h, negative_slope: 0.2}, "
                     "{op: silu, name: c, in: h}, {op: gelu, name: d, in: h}, "
                     "{op: gelu, name: e, in: h, approximate: tanh}, {op: sigmoid, name: f, in: h}, "
-                    "{op: tanh, name: g, in: h}, {op: scale, name: wide, in: h, factor: 4}, "
-                    "{op: relu6, name: i, in: wide}, {op: hardswish, name: j, in: wide}, "
-                    "{op: hardsigmoid, name: k, in: wide}, {op: elu, name: l, in: h}, {op: softplus, name: m, in: h}, "
-                    "{op: mish, name: n, in: h}, {op: concat, in: [a, b, c, d, e, f, g, i, j, k, l, m, n]}", "3913"),
-     MOMENTUM},
+                    "{op: tanh, name: g, in: h}, {op: concat, in: [a, b, c, d, e, f, g]}", "2107"), MOMENTUM},
+    /* Apart, since their larger gradients would hide a wrong one above. */
+    {"wide activations",
+     THROUGH("301", "{op: scale, name: g, factor: 4}, {op: relu6, name: a}, {op: hardswish, name: b, in: g}, "
+                    "{op: hardsigmoid, name: c, in: g}, {op: elu, name: d, in: g}, {op: softplus, name: e, in: g}, "
+                    "{op: mish, name: f, in: g}, {op: concat, in: [a, b, c, d, e, f]}", "1806"), MOMENTUM},
     /* Only inputs pass through the functions that jump, so that rounding cannot take a device across. */
     {"formulas", PAIR("5, 67", "5, 67") "ids: {shape: [5], classes: 67}",
      START("5, 67") PARAMETER("gain", "67") "{op: one_hot, name: hot, in: ids}, "

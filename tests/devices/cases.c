@@ -300,7 +300,7 @@ const Case cases[] = {
     {.net = "input shape=5,7,33 step=1; max dim=2", .is_at_kinks = true},
     {.net = "input shape=7,133 deviation=60; logsumexp dim=1"},
     {.net = "input shape=2,5,3,19; logsumexp dim=1,3 keepdim=1"},
-    {.net = PRIVATE "max dim=2,3"},
+    {.net = PRIVATE "logsumexp dim=2,3"},
 
     /* Formulas, and what the shared pass fuses. formulas_test.c has random ones */
     {.net = "x: input shape=5,3,67; formula x = x * i0 + i1 - 0.1 * i2", .first_row = 6},
@@ -313,7 +313,7 @@ const Case cases[] = {
     {.net = PAIR("9,333") "s: sigmoid a; m: mul s b; t: tanh m; d: sub t s; softmax; add d m"},
     {.net = PAIR("6,21,13") "d: sub a b; q: mul d d; m: mean dim=2 keepdim=1; formula d m = d * rsqrt(m + 0.1)"},
     {.net = "x: input shape=3,8,40; a: linear out_features=33; b: linear x out_features=33; g: silu a; mul g b; linear out_features=7"},
-    {.net = PRIVATE "w: parameter shape=19,1,1; formula p w = p if p > 0 else w * p;" SAME(7)},
+    {.net = PRIVATE "w: parameter shape=19,1,1; formula p w = relu(p) - w * relu(-p);" SAME(7)},
     {.net = "input shape=5,7 classes=37; one_hot"},
     {.net = "input shape=33 classes=9; one_hot num_classes=5 ignore_index=2; linear out_features=3"},
 

@@ -25,8 +25,9 @@ static Evaluator evaluator_of(Arena *arena, const Call *call, Shape shape)
 static int64_t position_along(const Evaluator *evaluator, int dim, int64_t index)
 {
     Shape shape = evaluator->shape;
-    return index / shape_product(shape, dim + 1, shape.rank) % shape.dims[dim] +
-           (dim == 0 ? evaluator->call->node->first_row : 0);
+    for (int inner = dim + 1; inner < shape.rank; inner++)
+        index /= shape.dims[inner];
+    return index % shape.dims[dim] + (dim == 0 ? evaluator->call->node->first_row : 0);
 }
 
 static double value_of(const Evaluator *evaluator, const Instruction *instruction, int64_t index)
@@ -72,8 +73,8 @@ void reference_map(const Call *call)
 /* What the first `count` inputs broadcast to. */
 static Shape shape_of_terms(const Call *call, int count)
 {
-    Shape whole = {0};
-    for (const Tensor *x = call->in; x < call->in + count; x++) {
+    Shape whole = call->in[0].shape;
+    for (const Tensor *x = call->in + 1; x < call->in + count; x++) {
         whole = shape_padded(whole, (int)max_i64(whole.rank, x->shape.rank));
         Shape own = shape_padded(x->shape, whole.rank);
         for (int dim = 0; dim < whole.rank; dim++)

@@ -20,14 +20,26 @@ static LayerTensors layer_tensors(const Call *call, const Op *forward, const Op 
     return (LayerTensors){TO_WEIGHT, .x = in[1], .weight = out[0], .bias = out[1], .y = in[0]};
 }
 
-static void add_product(const LayerTensors *layer, int64_t x, int64_t weight, int64_t y)
+/* The elements first, first + step, … of a tensor. */
+typedef struct {
+    int64_t first, step;
+} Stride;
+
+/* Element `at` of y has the dot product of `count` elements of x and of the weight. */
+static void add_products(const LayerTensors *layer, Stride in_x, Stride in_weight, int64_t count, int64_t at)
 {
-    if (layer->pass == FORWARD)
-        layer->y.at[y] += layer->x.at[x] * layer->weight.at[weight];
-    else if (layer->pass == TO_INPUT)
-        layer->x.at[x] += layer->y.at[y] * layer->weight.at[weight];
-    else
-        layer->weight.at[weight] += layer->y.at[y] * layer->x.at[x];
+    double *x = layer->x.at + in_x.first, *weight = layer->weight.at + in_weight.first, y = layer->y.at[at];
+    if (layer->pass == FORWARD) {
+        for (int64_t k = 0; k < count; k++)
+            y += x[k * in_x.step] * weight[k * in_weight.step];
+        layer->y.at[at] = y;
+    } else if (layer->pass == TO_INPUT) {
+        for (int64_t k = 0; k < count; k++)
+            x[k * in_x.step] += y * weight[k * in_weight.step];
+    } else {
+        for (int64_t k = 0; k < count; k++)
+            weight[k * in_weight.step] += y * x[k * in_x.step];
+    }
 }
 
 static void add_bias(const LayerTensors *layer, int64_t bias, int64_t y)
@@ -49,8 +61,8 @@ void reference_linear(const Call *call)
     int64_t in = from_end(layer.x.shape, 1), out = from_end(layer.y.shape, 1);
     bool is_transposed = node_flag(call->node, "transposed");
     for (int64_t y = 0; y < layer.y.count; y++) {
-        for (int64_t k = 0; k < in; k++)
-            add_product(&layer, y / out * in + k, is_transposed ? k * out + y % out : y % out * in + k, y);
+        Stride in_weight = is_transposed ? (Stride){y % out, out} : (Stride){y % out * in, 1};
+        add_products(&layer, (Stride){y / out * in, 1}, in_weight, in, y);
         add_bias(&layer, y % out, y);
     }
 }
@@ -121,9 +133,9 @@ void reference_convolution(const Call *call)
         int64_t first_plane = y / y_area / window.y.dims[1] * window.x.dims[1] + channel / group_size * depth;
         for (int64_t tap = 0; tap < taps; tap++) {
             int64_t position = position_of(&window, y, tap);
-            for (int64_t k = 0; position != NONE && k < depth; k++)
-                add_product(&layer, (first_plane + k) * x_area + position, (channel * depth + k) * taps + tap,
-                            y);
+            if (position != NONE)
+                add_products(&layer, (Stride){first_plane * x_area + position, x_area},
+                             (Stride){channel * depth * taps + tap, taps}, depth, y);
         }
         add_bias(&layer, channel, y);
     }

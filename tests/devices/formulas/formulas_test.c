@@ -6,7 +6,7 @@ static void check_on_cpu(Isa isa)
 {
     require_cpu_loops(isa);
     Device device = open_cpu(2, false);
-    check_random_formulas(&device, 600);
+    check_random_formulas(&device, 1200);
     device_close(&device);
 }
 

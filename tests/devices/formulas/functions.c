@@ -22,7 +22,7 @@ const FunctionFacts function_facts[FUNCTION_COUNT] = {
     [F_EXP] = {CALL("exp"), LIBRARY},
     [F_EXPM1] = {CALL("expm1"), LIBRARY},
     [F_LOG] = {CALL("log"), LIBRARY, .needs_positive = true},
-    [F_LOG1P] = {CALL("log1p"), LIBRARY, .needs_positive = true},
+    [F_LOG1P] = {CALL("log1p"), LIBRARY},
     [F_SQRT] = {CALL("sqrt"), .rounding = 4, .needs_positive = true},
     [F_RSQRT] = {CALL("rsqrt"), .rounding = 4, .needs_positive = true},
     [F_SIN] = {CALL("sin"), LIBRARY},
@@ -53,11 +53,6 @@ const FunctionFacts function_facts[FUNCTION_COUNT] = {
     [F_CLAMP] = {"clamp(@, @, @)", BINDS_ATOM, .rounding = 0},
     [F_IF] = {"@ if @ else @", BINDS_IF, .needs = {BINDS_OR, BINDS_OR, BINDS_IF}},
 };
-
-int argument_count(Function function)
-{
-    return 1 + (function >= F_ADD) + (function >= F_BETWEEN);
-}
 
 static double side_of(double a, double b)
 {

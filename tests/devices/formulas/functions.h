@@ -28,15 +28,19 @@ typedef struct {
     /* The error that floats may add, in units of FLT_EPSILON times the result. 0: none. Below 1: none if the
      * arguments are exact and a float holds the result. */
     double rounding;
-    /* Added to the size of its result and slope for that purpose, where those come from a difference. */
-    double value_scale, slope_scale;
+    double slope_scale;  /* added to the size of a slope that comes from a difference, such as 1 - y² */
     bool is_flat;        /* no gradient passes */
-    bool needs_positive; /* its first argument, or it may give NaN */
+    bool needs_positive; /* its first argument, or it gives NaN half the time */
 } FunctionFacts;
 
 extern const FunctionFacts function_facts[FUNCTION_COUNT];
 
-int argument_count(Function function);
+static inline int argument_count(Function function)
+{
+    if (function >= F_BETWEEN)
+        return 3;
+    return function >= F_ADD ? 2 : 1;
+}
 
 /* A function at one point. */
 typedef struct {

@@ -39,7 +39,7 @@ static double rounding_error(const FunctionFacts *facts, double value, double sp
     bool is_exact = facts->rounding < 1 && spread == 0 && (float)value == value;
     if (facts->rounding == 0 || is_exact || isnan(value))
         return 0;
-    return facts->rounding * FLT_EPSILON * (fabs(value) + spread + facts->value_scale) + TINY;
+    return facts->rounding * FLT_EPSILON * (fabs(value) + spread) + TINY;
 }
 
 /* The chain rule, for a factor that is known to within `error`. */

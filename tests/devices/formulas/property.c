@@ -36,16 +36,27 @@ static Shape shape_in(const Check *check, ValueId id)
     return check->trial.block.values.items[id].shape;
 }
 
-/* A tenth are multiples of a half, which makes ties and meets kinks exactly. */
+/* Multiples of a half make ties and meet kinks exactly. Small numbers show digits lost near 0. */
+static float random_element(RandomKey key, uint64_t index, bool may_be_nan)
+{
+    float number = 1.5F * random_normal(key, index);
+    uint64_t choice = random_below(~key, index, 100);
+    if (choice < 12)
+        return roundf(2 * number) / 2;
+    if (choice < 18)
+        return number * 1e-3F;
+    if (choice < 20)
+        return number * 8;
+    return choice < 22 && may_be_nan ? NAN : number;
+}
+
 static void choose_operands(const Check *check)
 {
     for (int operand = 0; operand < FLOAT_OPERANDS; operand++) {
         ValueId id = check->operands[operand];
         RandomKey key = random_split(random_split(2, (uint64_t)check->seed), (uint64_t)operand);
-        for (uint64_t k = 0; k < (uint64_t)shape_elements(shape_in(check, id)); k++) {
-            float number = 1.5F * random_normal(key, k);
-            check->trial.start[id][k] = random_below(~key, k, 10) ? number : roundf(2 * number) / 2;
-        }
+        for (uint64_t k = 0; k < (uint64_t)shape_elements(shape_in(check, id)); k++)
+            check->trial.start[id][k] = random_element(key, k, operand == 0);
     }
 }
 

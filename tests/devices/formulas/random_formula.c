@@ -84,8 +84,8 @@ static int random_float_operand(Generator *generator)
     return add_operand(generator, draw(generator, 3) ? draw(generator, FLOAT_OPERANDS) : 0);
 }
 
-/* The whole exponents and the halves are those that get cheaper instructions. */
-static int random_leaf(Generator *generator)
+/* The whole numbers and the halves get cheaper instructions as exponents. */
+static int random_number(Generator *generator)
 {
     static const struct {
         const char *text;
@@ -93,11 +93,15 @@ static int random_leaf(Generator *generator)
     } numbers[] = {{"0", 0},      {"1", 1},     {"2", 2},     {"3", 3},       {"4", 4},
                    {"5", 5},      {"-1", -1},   {"0.5", 0.5}, {"-0.5", -0.5}, {"1.5", 1.5},
                    {"3e-1", 0.3}, {"pi", M_PI}, {"$q", 0.9},  {"$low", -2}};
+    int index = draw(generator, COUNT_OF(numbers));
+    return add_number(generator, numbers[index].text, numbers[index].number);
+}
+
+static int random_leaf(Generator *generator)
+{
     int choice = draw(generator, 20);
-    if (choice < 7) {
-        int index = draw(generator, COUNT_OF(numbers));
-        return add_number(generator, numbers[index].text, numbers[index].number);
-    }
+    if (choice < 7)
+        return random_number(generator);
     if (choice < 8)
         return add_number(generator, "training", generator->formula.is_training);
     if (choice < 11)
@@ -111,7 +115,7 @@ static int random_call(Generator *generator, Function function, int depth);
 
 static int random_part(Generator *generator, int depth)
 {
-    static const Function usual[] = {F_ADD, F_SUBTRACT, F_MULTIPLY, F_IF};
+    static const Function usual[] = {F_ADD, F_SUBTRACT, F_MULTIPLY, F_POWER, F_NEGATE, F_IF};
     if (depth <= 0 || draw(generator, 4) == 0)
         return random_leaf(generator);
     Function function = draw(generator, 3) ? (Function)draw(generator, FUNCTION_COUNT)
@@ -141,6 +145,8 @@ static int random_call(Generator *generator, Function function, int depth)
     int arguments[3] = {0};
     for (int k = 0; k < argument_count(function); k++)
         arguments[k] = random_part(generator, depth - 1);
+    if (function == F_POWER && draw(generator, 3))
+        arguments[1] = random_number(generator);
     /* Else a condition would nearly always hold. */
     if (function == F_IF && draw(generator, 4))
         arguments[1] = add_function(generator, F_LESS, arguments[1], random_leaf(generator), 0);
