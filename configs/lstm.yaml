@@ -21,8 +21,8 @@ data:
 
 net:
   - {op: embedding, name: embed, embedding_dim: 64}
-  # Gives every step's output: [context, hidden]. For one answer to a whole sequence, follow it with
-  # {op: slice, start: -1} and flatten.
+  # Gives every step's output: [context, hidden]. For one answer to a whole sequence, read its final state,
+  # rnn.h_n.
   - {op: lstm, name: rnn, hidden_size: $hidden, num_layers: $layers}
   - {op: dropout, p: $dropout}
   - {op: linear, name: head, out_features: $next.classes}

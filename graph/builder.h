@@ -7,13 +7,12 @@
 struct Builder {
     Block *block;
     const Recipe *recipe;
-    const bool *is_frozen;           /* by state tensor; NULL: none is */
-    Node source;                     /* new nodes take its name, layer and phase */
-    bool is_training;                /* in `decompose` */
-    const bool *wanted;              /* in `gradient`: for each input, whether its gradient is needed */
-    const ValueId *result_gradients; /* in `gradient`: dy of each result; NONE where no loss depends on it */
-    ValueId kept;                    /* what `train` saves for `gradient` of the same node, or NONE */
-    const char *problem;             /* set by a rule that finds the node unfit for this recipe */
+    const bool *is_frozen; /* by state tensor; NULL: none is */
+    Node source;           /* new nodes take its name, layer and phase */
+    bool is_training;      /* in `decompose` */
+    const bool *wanted;    /* in `gradient`: for each input, whether its gradient is needed */
+    ValueId kept;          /* what `train` saves for `gradient` of the same node, or NONE */
+    const char *problem;   /* set by a rule that finds the node unfit for this recipe */
     ValueId scalars[FEED_COUNT];
 };
 

@@ -13,7 +13,7 @@ bool node_is_elementwise(const Node *node)
 static Formula gradient_op_formula(Arena *arena, const Node *node)
 {
     Formula forward = formula_from(arena, (FormulaSource){node->op->forward_op->formula, .node = node});
-    Formula gradient = formula_gradient(&forward, 1, false);
+    Formula gradient = formula_gradient(&forward, 1);
     return formula_trimmed(&gradient, &VALUES(0, 1, 2), 1);
 }
 
@@ -69,8 +69,7 @@ void elementwise_gradient(Builder *builder, const Node *node, ValueId dy, ValueI
 {
     Arena scratch = {0};
     Formula forward = node_formula(&scratch, node);
-    /* A later node's branch that is not taken gives a dy of 0, which must hide a NaN here too. */
-    Formula gradient = formula_gradient(&forward, node->in.count, node->op == &op_map);
+    Formula gradient = formula_gradient(&forward, node->in.count);
     InstructionId unchanged = formula_input(&gradient, 0);
     IntVec in = ints_copy(&scratch, &dy, 1), mapped = {0}, terms = gradient.results, mapped_terms = {0};
     vec_each (const int, input, node->in)

@@ -112,14 +112,21 @@ bool align_operands(Inference *inference, int *widest)
     for (int k = 1; k < inference->node.in.count; k++)
         if (rank_with_rows(inference, k) > rank_with_rows(inference, *widest))
             *widest = k;
-    for (int k = 0; k < inference->node.in.count; k++)
-        if (operand(inference, k).kind == VALUE_ROWS &&
-            rank_with_rows(inference, k) != rank_with_rows(inference, *widest))
+    int rank = rank_with_rows(inference, *widest);
+    for (int k = 0; k < inference->node.in.count; k++) {
+        Value value = operand(inference, k);
+        if (value.kind != VALUE_ROWS || value.shape.rank == rank)
+            continue;
+        if (inference->net->origins.items[inference->node.in.items[k]] != FROM_STATE)
             return reject(inference, NULL,
                           "%s cannot combine %s with %s, which has more dimensions; reshape the first, with "
                           "sizes of 1 where it should repeat",
                           inference->node.op->name, describe_operand(inference, k).text,
                           describe_operand(inference, *widest).text);
+        reshape_operand(
+            inference, k,
+            shape_with_rows(value.shape.dims[0], shape_padded(shape_of_sample(value.shape), rank - 1)));
+    }
     return true;
 }
 

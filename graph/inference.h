@@ -37,7 +37,7 @@ bool require_groups(Inference *inference);
 const char *axis_name(int axes, int axis);
 
 /* For ops that combine samples and parameters: finds the input of the highest rank, and demands that
- * rank of every input that has rows. */
+ * rank of every input that has rows, unless it is computed from parameters alone. */
 bool align_operands(Inference *inference, int *widest);
 /* An input's shape at the widest one's rank, a parameter being repeated for each row. */
 Shape aligned_shape(const Inference *inference, int index, int widest);

@@ -89,3 +89,19 @@ bool input_is_augmented(const InputSpec *input)
     text_free(&text);
     return is_augmented;
 }
+
+bool input_is_shifted(const InputSpec *input)
+{
+    bool is_shifted = input->standardize;
+    vec_each (const double, mean, input->mean)
+        is_shifted |= *mean != 0;
+    return is_shifted;
+}
+
+bool input_is_normalised(const InputSpec *input)
+{
+    bool is_scaled = input->log1p || input->scale != 1;
+    vec_each (const double, deviation, input->std)
+        is_scaled |= *deviation != 1;
+    return !input->classes && (is_scaled || input_is_shifted(input));
+}

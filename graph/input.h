@@ -143,3 +143,7 @@ static inline double input_background(const InputSpec *input, int channel)
     NumberVec given = input->background;
     return given.count ? given.items[given.count > 1 ? channel : 0] : MID_GREY;
 }
+
+/* Whether a mean is subtracted from its values; and whether they are changed in any way. */
+bool input_is_shifted(const InputSpec *input);
+bool input_is_normalised(const InputSpec *input);

@@ -11,8 +11,22 @@ Net *net_new(Arena *arena, int64_t rows)
     return net;
 }
 
+static void trace_origins(Net *net, const Node *node)
+{
+    const Block *block = &net->block;
+    while (net->origins.count < block->values.count)
+        vec_push(block->arena, &net->origins,
+                 block->values.items[net->origins.count].state == NONE ? 0 : FROM_STATE);
+    int origins = node->op == &op_input ? FROM_DATA : 0;
+    for (int k = 0; k < node->in.count && !node->op->reads_only_shape; k++)
+        origins |= net->origins.items[node->in.items[k]];
+    vec_each (const int, output, node->out)
+        net->origins.items[*output] = origins;
+}
+
 void net_append(Net *net, Node node, Layer layer)
 {
+    trace_origins(net, &node);
     node.layer = net->block.nodes.count;
     block_add_node(&net->block, node);
     vec_push(net->block.arena, &net->layers, layer);
@@ -78,7 +92,7 @@ static bool check_input_kinds(Inference *inference)
         if (value.kind == VALUE_WHOLE && !op->takes_parameters)
             return reject(inference, NULL,
                           "the parameter '%s' cannot feed %s; it can feed formula, add, average, sub, mul, "
-                          "matmul and concat",
+                          "matmul and concat, and through a formula any op",
                           value.name, op->name);
         if (value.type == TYPE_I32 && !may_be_integer && !op->takes_any_type)
             return reject(
@@ -196,22 +210,10 @@ void net_mark_ancestors(const Net *net, bool *is_needed)
 {
     for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
         const Node *node = &net->block.nodes.items[id];
-        if (any_flagged(is_needed, node->out))
+        if (any_flagged(is_needed, node->out) && !node->op->reads_only_shape)
             vec_each (const int, input, node->in)
                 is_needed[*input] = true;
     }
-}
-
-bool net_depends_on_state(const Net *net, ValueId value)
-{
-    Arena scratch = {0};
-    bool *is_needed = arena_new(&scratch, bool, net->block.values.count), depends = false;
-    is_needed[value] = true;
-    net_mark_ancestors(net, is_needed);
-    vec_each (const StateTensor, tensor, net->state)
-        depends |= is_needed[tensor->value];
-    arena_free(&scratch);
-    return depends;
 }
 
 void net_assign_roles(const Net *net, InputSpecVec inputs)

@@ -48,9 +48,12 @@ typedef struct {
     ValueId value;
 } NamedValue;
 
+enum { FROM_DATA = 1, FROM_STATE = 2 };
+
 typedef struct {
     Block block;       /* starts with one `input` node for each input, in order */
     VEC(Layer) layers; /* one for each node of the block */
+    IntVec origins;    /* by value: FROM_DATA and FROM_STATE, as it is computed from either */
     StateVec state;
     int64_t rows;
     int input_count;
@@ -96,7 +99,6 @@ bool net_ignored_label(const Net *net, int input, int64_t *label);
 
 /* Extends `is_needed`, which has an entry for each value, to all that the marked ones are computed from. */
 void net_mark_ancestors(const Net *net, bool *is_needed);
-bool net_depends_on_state(const Net *net, ValueId value);
 /* Sets the role of each input. Unless a loss or a metric says which is the prediction, the features are what
  * the outputs need. */
 void net_assign_roles(const Net *net, InputSpecVec inputs);

@@ -71,6 +71,7 @@ struct Op {
     bool looks_up_integers;     /* likewise, but its result holds floats */
     bool takes_any_type;        /* the shape rule checks its inputs' types, if they matter */
     bool reads_any_label;  /* an integer that names no class, such as an ignored label, does it no harm */
+    bool reads_only_shape; /* its result does not depend on its input's values */
     bool takes_parameters; /* a `parameter` node may be an input */
     bool keeps_bytes;      /* the output is the first input's elements in the same order */
     bool has_init;         /* the node's `init` key applies */
@@ -112,8 +113,8 @@ struct Op {
     void (*train)(Builder *builder, const Node *node);
 
     /* Emits nodes for dx[k], the gradient of each input k that the builder wants, given the output's
-     * gradient dy (NONE for a loss; see Builder.result_gradients for several results). NULL: no gradient
-     * passes, unless through its decomposition. */
+     * gradient dy (NONE for a loss). NULL: no gradient passes, unless through its decomposition, which is how
+     * several results get theirs. */
     void (*gradient)(Builder *builder, const Node *node, ValueId dy, ValueId *dx);
 
     /* Arithmetic operations. NULL: about one for each element. */

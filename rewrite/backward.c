@@ -15,7 +15,7 @@ typedef struct {
 
 static bool has_gradient(const Backward *pass, const Node *node)
 {
-    return node->op->gradient && any_flagged(pass->blueprint->has_gradient, node->out);
+    return node->op->gradient && pass->blueprint->has_gradient[node->out.items[0]];
 }
 
 /* Fan-in: a value with several readers gets the sum of their gradients. NONE if it has none. */
@@ -113,11 +113,7 @@ static void differentiate(Backward *pass, const Node *node, ValueId kept)
     builder->source.phase = PHASE_BACKWARD;
     builder->wanted = wanted;
     builder->kept = kept;
-    ValueId *dy = arena_indices(scratch, node->out.count);
-    for (int k = 0; k < node->out.count; k++)
-        dy[k] = total_gradient(pass, node->out.items[k]);
-    builder->result_gradients = dy;
-    node->op->gradient(builder, node, dy[0], dx);
+    node->op->gradient(builder, node, total_gradient(pass, node->out.items[0]), dx);
 
     for (int k = 0; k < node->in.count; k++) {
         ValueId input = node->in.items[k];

@@ -35,8 +35,7 @@ void find_active_values(Blueprint *blueprint)
     }
     vec_each (const Node, node, block->nodes)
         if (node->op->gradient && any_flagged(requires_grad, node->in))
-            vec_each (const int, output, node->out)
-                requires_grad[*output] = true;
+            requires_grad[node->out.items[0]] = true;
 
     for (NodeId id = block->nodes.count - 1; id >= 0; id--) {
         const Node *node = &block->nodes.items[id];

@@ -8,10 +8,12 @@
 /* Beyond these, a kernel would gain little and run out of registers. */
 enum { MOST_INSTRUCTIONS = 256, MOST_OPERANDS = 16 };
 
+/* A node stands for its group: itself, and all that has been fused into it. */
 typedef struct {
     bool may_fuse;
-    bool has_grown;     /* `formula` then holds what it has become */
-    Formula formula;    /* without an arena until it is needed */
+    bool has_grown;
+    IntVec in, out;     /* of the group's formula */
+    int size;           /* its instructions at most; 0 until that is needed */
     NodeId fused_into;  /* or NONE */
     int changes_before; /* how many earlier nodes change state */
 } NodeFacts;
@@ -67,14 +69,20 @@ static bool devices_run_formulas(const Plan *plan, const Node *node)
     return true;
 }
 
+static IntVec formula_inputs(const Node *node)
+{
+    return node->op == &op_reduce ? reduce_terms(node) : node->in;
+}
+
 static void analyse(Fusion *fusion)
 {
     int changes = 0;
     for (NodeId id = 0; id < fusion->block->nodes.count; id++) {
         const Node *node = &fusion->block->nodes.items[id];
         bool has_formula = node_is_elementwise(node) || node->op == &op_reduce;
-        fusion->facts[id] = (NodeFacts){has_formula && devices_run_formulas(fusion->plan, node),
-                                        .fused_into = NONE, .changes_before = changes};
+        fusion->facts[id] =
+            (NodeFacts){has_formula && devices_run_formulas(fusion->plan, node), .in = formula_inputs(node),
+                        .out = node->out, .fused_into = NONE, .changes_before = changes};
         changes += op_changes_state(node->op);
         vec_each (const int, input, node->in)
             vec_push(fusion->scratch, &fusion->readers[*input], id);
@@ -129,17 +137,15 @@ static NodeId position_of(const Fusion *fusion, NodeId id)
     return id;
 }
 
-static const Formula *formula_at(Fusion *fusion, NodeId id)
+static int size_of(Fusion *fusion, NodeId id)
 {
     NodeFacts *facts = &fusion->facts[id];
-    if (!facts->formula.arena)
-        facts->formula = node_formula(fusion->scratch, &fusion->block->nodes.items[id]);
-    return &facts->formula;
-}
-
-static IntVec formula_inputs(const Node *node)
-{
-    return node->op == &op_reduce ? reduce_terms(node) : node->in;
+    if (!facts->size) {
+        Arena arena = {0};
+        facts->size = node_formula(&arena, &fusion->block->nodes.items[id]).code.count;
+        arena_free(&arena);
+    }
+    return facts->size;
 }
 
 /* The positions that its formula runs over. */
@@ -174,7 +180,7 @@ static bool may_move(const Fusion *fusion, NodeId from, NodeId to)
     return fusion->facts[from].may_fuse && producer->op != &op_reduce && producer->phase == consumer->phase &&
            same_devices(producer->shares, consumer->shares) &&
            shape_equal(domain_of(block, producer), domain_of(block, consumer)) &&
-           !(passes_update && has_kind(block, producer->in, VALUE_WHOLE));
+           !(passes_update && has_kind(block, fusion->facts[from].in, VALUE_WHOLE));
 }
 
 typedef enum { UNREAD, READ_BETWEEN, READ_LATER } OtherUse;
@@ -190,103 +196,124 @@ static OtherUse other_use(const Fusion *fusion, ValueId value, NodeId producer, 
     return UNREAD;
 }
 
-/* A node's operands and formula while it is being put together. */
-typedef struct {
-    Formula formula;
-    IntVec in, out;
-} Fused;
-
-/* `known` has values that are not inputs, since the formula computes them, and `computed` where it does. */
-static InstructionId *add_formula(Fused *fused, const Formula *part, IntVec in, IntVec known, IntVec computed)
+/* A reduction knows its terms only by its inputs' shapes. */
+static bool spans_domain(const Block *block, const Node *node, IntVec in)
 {
-    Arena *arena = fused->formula.arena;
-    InstructionId *inputs = arena_indices(arena, in.count);
-    for (int k = 0; k < in.count; k++) {
-        int result = ints_find(known, in.items[k]);
-        if (result == NONE)
-            ints_add_once(arena, &fused->in, in.items[k]);
-        inputs[k] = result == NONE ? formula_input(&fused->formula, ints_find(fused->in, in.items[k]))
-                                   : computed.items[result];
-    }
-    const InstructionId *copies = formula_inline(&fused->formula, part, inputs);
-    InstructionId *results = arena_indices(arena, part->results.count);
-    for (int k = 0; k < part->results.count; k++)
-        results[k] = copies[part->results.items[k]];
-    return results;
-}
-
-static Fused compose(Fusion *fusion, NodeId from, NodeId to)
-{
-    const Node *producer = &fusion->block->nodes.items[from], *consumer = &fusion->block->nodes.items[to];
-    Fused fused = {{.arena = fusion->scratch},
-                   .out = ints_copy(fusion->scratch, consumer->out.items, consumer->out.count)};
-    IntVec first = {add_formula(&fused, formula_at(fusion, from), producer->in, NO_VALUES, NO_VALUES),
-                    producer->out.count, 0};
-    const InstructionId *second =
-        add_formula(&fused, formula_at(fusion, to), formula_inputs(consumer), producer->out, first);
-    for (int k = 0; k < formula_at(fusion, to)->results.count; k++)
-        formula_add_result(&fused.formula, second[k]);
-    for (int k = 0; k < producer->out.count; k++) {
-        if (other_use(fusion, producer->out.items[k], from, to) == READ_LATER) {
-            formula_add_result(&fused.formula, first.items[k]);
-            vec_push(fusion->scratch, &fused.out, producer->out.items[k]);
-        }
-    }
-    fused.formula = formula_trimmed(&fused.formula, &fused.in, 0);
-    return fused;
+    return node->op != &op_reduce ||
+           (has_kind(block, in, VALUE_ROWS) && shape_equal(common_shape(block, in), domain_of(block, node)));
 }
 
 static bool try_fusing(Fusion *fusion, NodeId from, NodeId to)
 {
-    Block *block = fusion->block;
-    Node *consumer = &block->nodes.items[to];
-    bool reduces = consumer->op == &op_reduce;
-    if (!may_move(fusion, from, to))
+    Arena *scratch = fusion->scratch;
+    const Node *node = &fusion->block->nodes.items[to];
+    NodeFacts *producer = &fusion->facts[from], *consumer = &fusion->facts[to];
+    if (!may_move(fusion, from, to) || size_of(fusion, from) + size_of(fusion, to) > MOST_INSTRUCTIONS)
         return false;
-    vec_each (const int, output, block->nodes.items[from].out) {
+    IntVec in = {0}, out = ints_copy(scratch, consumer->out.items, consumer->out.count);
+    vec_each (const int, output, producer->out) {
         OtherUse use = other_use(fusion, *output, from, to);
-        if (use == READ_BETWEEN || (use == READ_LATER && reduces))
+        if (use == READ_BETWEEN || (use == READ_LATER && node->op == &op_reduce))
             return false;
+        if (use == READ_LATER)
+            vec_push(scratch, &out, *output);
     }
-    if (formula_at(fusion, from)->code.count + formula_at(fusion, to)->code.count > MOST_INSTRUCTIONS)
+    vec_each (const int, input, producer->in)
+        ints_add_once(scratch, &in, *input);
+    vec_each (const int, input, consumer->in)
+        if (ints_find(producer->out, *input) == NONE)
+            ints_add_once(scratch, &in, *input);
+    if (in.count + out.count > MOST_OPERANDS || !spans_domain(fusion->block, node, in))
         return false;
-    Fused fused = compose(fusion, from, to);
-    /* A reduction knows its terms only by its inputs' shapes. */
-    bool keeps_domain = !reduces || (has_kind(block, fused.in, VALUE_ROWS) &&
-                                     shape_equal(common_shape(block, fused.in), domain_of(block, consumer)));
-    if (!keeps_domain || fused.in.count + fused.out.count > MOST_OPERANDS)
-        return false;
-    if (formula_inputs(consumer).count < consumer->in.count)
-        vec_push(fusion->scratch, &fused.in, vec_last(consumer->in));
-    consumer->in = ints_copy(block->arena, fused.in.items, fused.in.count);
-    consumer->out = ints_copy(block->arena, fused.out.items, fused.out.count);
-    fusion->facts[to].formula = fused.formula;
-    fusion->facts[to].has_grown = true;
-    fusion->facts[from].fused_into = to;
+    consumer->in = in;
+    consumer->out = out;
+    consumer->size += producer->size;
+    consumer->has_grown = true;
+    producer->fused_into = to;
     return true;
 }
 
 static void fuse_producers(Fusion *fusion, NodeId id)
 {
-    const Node *node = &fusion->block->nodes.items[id];
-    for (int k = 0; k < node->in.count; k++) {
-        NodeId writer = fusion->writers[node->in.items[k]];
+    const NodeFacts *facts = &fusion->facts[id];
+    for (int k = 0; k < facts->in.count; k++) {
+        NodeId writer = fusion->writers[facts->in.items[k]];
         if (writer != NONE && try_fusing(fusion, position_of(fusion, writer), id))
             k = -1; /* its inputs are now others */
     }
 }
 
-static Node with_formula(Arena *arena, Node node, const Formula *formula)
+/* Inlines a group's members in their order. `computed` is scratch, by value. */
+static Formula group_formula(Arena *arena, const NodeFacts *group, NodeVec nodes, IntVec members,
+                             InstructionId *computed)
 {
-    if (node.op != &op_reduce) {
-        node.op = &op_map;
-        node.settings = formula_settings(arena, &op_map, formula);
-        return node;
+    Formula formula = {.arena = arena, .folds_in_floats = true};
+    for (int k = 0; k < group->in.count; k++)
+        computed[group->in.items[k]] = formula_input(&formula, k);
+    vec_each (const int, id, members) {
+        const Node *member = &nodes.items[*id];
+        Formula part = node_formula(arena, member);
+        IntVec inputs = ints_copy(arena, member->in.items, formula_inputs(member).count);
+        vec_each (int, input, inputs)
+            *input = computed[*input];
+        const InstructionId *copies = formula_inline(&formula, &part, inputs.items);
+        for (int k = 0; k < part.results.count; k++) {
+            if (member->op == &op_reduce)
+                formula_add_result(&formula, copies[part.results.items[k]]);
+            else
+                computed[member->out.items[k]] = copies[part.results.items[k]];
+        }
     }
-    Setting *settings = arena_copy(arena, node.settings, (size_t)node.op->attribute_count * sizeof(Setting));
-    settings[op_attribute_index(node.op, "program")] = formula_encode(arena, formula);
+    if (!formula.results.count)
+        vec_each (const int, output, group->out)
+            formula_add_result(&formula, computed[*output]);
+    return formula;
+}
+
+/* The group's last node, changed to do the work of all. It drops the inputs that folding has left unread. */
+static Node group_node(Block *block, Node node, const NodeFacts *group, Formula formula)
+{
+    IntVec in = group->in;
+    Formula trimmed = formula_trimmed(&formula, &in, 0);
+    if (spans_domain(block, &node, in))
+        formula = trimmed;
+    else
+        in = group->in;
+    in = ints_copy(block->arena, in.items, in.count);
+    if (formula_inputs(&node).count < node.in.count)
+        vec_push(block->arena, &in, vec_last(node.in));
+    node.in = in;
+    node.out = ints_copy(block->arena, group->out.items, group->out.count);
+    Setting *settings = op_default_settings(block->arena, &op_map);
+    if (node.op == &op_reduce)
+        settings =
+            arena_copy(block->arena, node.settings, (size_t)node.op->attribute_count * sizeof(Setting));
+    else
+        node.op = &op_map;
+    settings[op_attribute_index(node.op, "program")] = formula_encode(block->arena, &formula);
     node.settings = settings;
     return node;
+}
+
+static void emit_groups(const Fusion *fusion, NodeVec nodes)
+{
+    IntVec *members = arena_new(fusion->scratch, IntVec, nodes.count);
+    InstructionId *computed = arena_indices(fusion->scratch, fusion->block->values.count);
+    for (NodeId id = 0; id < nodes.count; id++) {
+        const NodeFacts *facts = &fusion->facts[id];
+        Node node = nodes.items[id];
+        if (facts->fused_into != NONE || facts->has_grown)
+            vec_push(fusion->scratch, &members[position_of(fusion, id)], id);
+        if (facts->fused_into != NONE)
+            continue;
+        if (facts->has_grown) {
+            Arena arena = {0};
+            node = group_node(fusion->block, node, facts,
+                              group_formula(&arena, facts, nodes, members[id], computed));
+            arena_free(&arena);
+        }
+        block_add_node(fusion->block, node);
+    }
 }
 
 bool fuse_nodes(Rewrite *rewrite)
@@ -307,14 +334,6 @@ bool fuse_nodes(Rewrite *rewrite)
     for (NodeId id = 0; id < block->nodes.count; id++)
         if (fusion.facts[id].may_fuse)
             fuse_producers(&fusion, id);
-
-    NodeVec nodes = take_nodes(rewrite);
-    for (NodeId id = 0; id < nodes.count; id++) {
-        const NodeFacts *facts = &fusion.facts[id];
-        if (facts->fused_into == NONE)
-            block_add_node(block, facts->has_grown
-                                      ? with_formula(block->arena, nodes.items[id], &facts->formula)
-                                      : nodes.items[id]);
-    }
+    emit_groups(&fusion, take_nodes(rewrite));
     return true;
 }

@@ -21,12 +21,12 @@ double total_loss(const Net *net, const MetricSum *totals)
     return has_samples ? loss : NAN;
 }
 
-bool losses_are_finite(const Net *net, const MetricSum *totals)
+const Node *first_nonfinite_loss(const Net *net, const MetricSum *totals)
 {
     vec_each (const Node, node, net->block.nodes)
         if (node->op->role == ROLE_LOSS && !isfinite(totals[node->layer].sum))
-            return false;
-    return true;
+            return node;
+    return NULL;
 }
 
 Json *record_new(Split split)

@@ -9,8 +9,9 @@
 
 /* Each loss's mean times its weight, summed over those that had samples. NaN if none had. */
 double total_loss(const Net *net, const MetricSum *totals);
-/* Tests the sums: the mean of a loss without samples is NaN, but that is not divergence. */
-bool losses_are_finite(const Net *net, const MetricSum *totals);
+/* NULL if there is none. Tests the sums: the mean of a loss without samples is NaN, but that is not
+ * divergence. */
+const Node *first_nonfinite_loss(const Net *net, const MetricSum *totals);
 
 /* Holds only `split`. The caller frees it. */
 Json *record_new(Split split);

@@ -6,7 +6,7 @@
 #   - {op: dice_loss, in: [logits, mask], dim: 1, cross_entropy: 1}     the usual sum of the two
 
 blocks:
-  # `dim`, `ignore_index` and `weight` are those of cross_entropy; write the last dimension as -1.
+  # `dim`, `ignore_index` and `weight` are those of cross_entropy.
   dice_loss:
     args:
       dim: -1
@@ -18,13 +18,12 @@ blocks:
     inputs: [logits, target]
     net:
       - {op: cross_entropy, in: [logits, target], dim: $dim, ignore_index: $ignore_index, weight: $cross_entropy}
-      # Both become [classes, positions], with the positions in the same order.
-      - {op: flatten, in: target, if: $dim != -1, start_dim: $dim if $dim > 0 else $dim + 1}
-      - {op: one_hot, ignore_index: $ignore_index}
-      - {op: transpose, if: $dim != -1, dims: [-2, -1]}
-      - {op: dice_rows, name: truth, dim: $dim}
-      - {op: flatten, in: logits, if: $dim != -1, start_dim: $dim + 1}
-      - {op: dice_rows, dim: $dim}
+      # Both become [classes, positions].
+      - {op: one_hot, in: target, dim: $dim, ignore_index: $ignore_index}
+      - {op: transpose, dims: [1, $dim]}
+      - {op: flatten, name: truth, start_dim: 2}
+      - {op: transpose, in: logits, dims: [1, $dim]}
+      - {op: flatten, start_dim: 2}
       - {op: softmax, name: p, dim: 1}
       - {op: sum, name: counts, in: truth, dim: 1, keepdim: true} # 0 where the label is ignored, else 1
       - {op: formula, value: p * truth}
@@ -34,10 +33,3 @@ blocks:
       - {op: formula, value: 1 - (2 * overlap + $smooth) / (total + $smooth) if total > 0 else 0}
       - {op: slice, if: not $background, start: 1}
       - {op: mean_loss, name: mean, weight: $weight}
-
-  # A row for each class. They come last under a `dim` of -1, and else last but one.
-  dice_rows:
-    args: {dim: null}
-    net:
-      - {op: transpose, if: $dim != 1, dims: [1, -1 if $dim == -1 else -2]}
-      - {op: flatten, start_dim: 2}

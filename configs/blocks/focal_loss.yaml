@@ -8,19 +8,14 @@
 # the logits as classes.
 
 blocks:
-  # One class is right. `dim`, `ignore_index` and `weight` are those of cross_entropy; write the last
-  # dimension as -1.
+  # One class is right. `dim`, `ignore_index` and `weight` are those of cross_entropy.
   focal_loss:
     args: {gamma: 2, dim: -1, ignore_index: -100, weight: 1}
     inputs: [logits, target]
     net:
       - {op: cross_entropy, in: [logits, target], dim: $dim, ignore_index: $ignore_index, weight: 0}
-      # The dimensions after `dim` become one, so that the classes are last, or last but one.
-      - {op: flatten, in: target, if: $dim != -1, start_dim: $dim if $dim > 0 else $dim + 1}
-      - {op: one_hot, ignore_index: $ignore_index}
-      - {op: transpose, name: truth, if: $dim != -1, dims: [-2, -1]}
-      - {op: flatten, in: logits, if: $dim != -1, start_dim: $dim + 1}
-      - {op: log_softmax, name: log_p, dim: -1 if $dim == -1 else -2}
+      - {op: one_hot, name: truth, in: target, dim: $dim, ignore_index: $ignore_index}
+      - {op: log_softmax, name: log_p, in: logits, dim: $dim}
       # At p = 1, a gamma under 1 has an infinite slope.
       - {op: formula, name: terms, value: -(-expm1(log_p)) ** $gamma * log_p if truth and log_p < 0 else 0}
       - {op: mean_loss, name: mean, in: [terms, truth], weight: $weight}

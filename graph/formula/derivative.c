@@ -168,7 +168,22 @@ static void differentiate(Differentiation *pass, Instruction instruction, Adjoin
     }
 }
 
-Formula formula_gradient(const Formula *forward, int count, bool stops_at_zero)
+/* Whether its slopes are all constants, so that a dy of 0 gives 0 without a guard. */
+static bool is_piecewise_linear(const Formula *formula)
+{
+    vec_each (const Instruction, instruction, formula->code) {
+        DfrunOpcode opcode = instruction->opcode;
+        bool scales = opcode == DFRUN_MULTIPLY &&
+                      formula->code.items[instruction->arguments[1]].opcode == DFRUN_CONSTANT;
+        bool adds = opcode == DFRUN_ADD || opcode == DFRUN_SUBTRACT || opcode == DFRUN_NEGATE;
+        bool chooses = opcode == DFRUN_RELU || opcode >= DFRUN_MIN;
+        if (dfrun_argument_count(opcode) && !scales && !adds && !chooses)
+            return false;
+    }
+    return true;
+}
+
+Formula formula_gradient(const Formula *forward, int count)
 {
     Arena *arena = forward->arena;
     Formula formula = {.arena = arena};
@@ -181,7 +196,7 @@ Formula formula_gradient(const Formula *forward, int count, bool stops_at_zero)
     Differentiation pass = {&formula, values, arena_new(arena, Adjoint, forward->code.count)};
     for (InstructionId id = 0; id < forward->code.count; id++)
         pass.adjoints[id].value = NONE;
-    pass.adjoints[root] = (Adjoint){dy, stops_at_zero ? dy : formula_constant(&formula, 1)};
+    pass.adjoints[root] = (Adjoint){dy, is_piecewise_linear(forward) ? formula_constant(&formula, 1) : dy};
     for (int k = 0; k < count; k++)
         formula_add_result(&formula, formula_constant(&formula, 0));
     for (InstructionId id = root; id >= 0; id--) {

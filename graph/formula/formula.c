@@ -74,7 +74,8 @@ InstructionId formula_input(Formula *formula, int index)
 
 InstructionId formula_constant(Formula *formula, double number)
 {
-    return intern(formula, (Instruction){DFRUN_CONSTANT, .number = number});
+    return intern(formula,
+                  (Instruction){DFRUN_CONSTANT, .number = formula->folds_in_floats ? (float)number : number});
 }
 
 InstructionId formula_index(Formula *formula, int dim)
@@ -107,7 +108,7 @@ InstructionId formula_unary(Formula *formula, DfrunOpcode opcode, InstructionId 
     return intern(formula, (Instruction){opcode, {a}, 0});
 }
 
-/* Strength reduction of the usual exponents. NONE for the others. */
+/* Strength reduction of the usual exponents, as in PyTorch. NONE for the others. */
 static InstructionId cheap_power(Formula *formula, InstructionId base, double exponent)
 {
     enum { MOST_MULTIPLIED = 4 };
@@ -117,10 +118,12 @@ static InstructionId cheap_power(Formula *formula, InstructionId base, double ex
         return formula_unary(formula, exponent > 0 ? DFRUN_SQRT : DFRUN_RSQRT, base);
     if (exponent != floor(exponent) || fabs(exponent) > MOST_MULTIPLIED)
         return NONE;
+    if (exponent < 0) /* first, or the gradient would overflow long before the result */
+        base = formula_binary(formula, DFRUN_DIVIDE, formula_constant(formula, 1), base);
     InstructionId power = base;
     for (int k = 1; k < (int)fabs(exponent); k++)
         power = formula_binary(formula, DFRUN_MULTIPLY, power, base);
-    return exponent > 0 ? power : formula_binary(formula, DFRUN_DIVIDE, formula_constant(formula, 1), power);
+    return power;
 }
 
 /* (a if c else 0) + (0 if c else b), which is how a branch's gradients meet, is one select. Else NONE. */
@@ -133,7 +136,7 @@ static InstructionId joined_branches(Formula *formula, Instruction first, Instru
                  : NONE;
 }
 
-/* Only identities that also hold for NaN and the infinities, so not x · 0. NONE if there is none. */
+/* Only identities that also hold for NaN, so not x · 0. NONE if there is none. */
 static InstructionId simplified(Formula *formula, DfrunOpcode opcode, InstructionId a, InstructionId b)
 {
     bool is_sum = opcode == DFRUN_ADD || opcode == DFRUN_SUBTRACT;
@@ -146,6 +149,8 @@ static InstructionId simplified(Formula *formula, DfrunOpcode opcode, Instructio
         return NONE;
     if (at(formula, b).opcode == DFRUN_NEGATE)
         return formula_binary(formula, DFRUN_SUBTRACT, a, at(formula, b).arguments[0]);
+    if (at(formula, a).opcode == DFRUN_NEGATE)
+        return formula_binary(formula, DFRUN_SUBTRACT, b, at(formula, a).arguments[0]);
     InstructionId joined = joined_branches(formula, at(formula, a), at(formula, b));
     return joined != NONE ? joined : joined_branches(formula, at(formula, b), at(formula, a));
 }
@@ -187,7 +192,9 @@ static InstructionId add_copy(Formula *formula, Instruction instruction, const I
 {
     const int *arguments = instruction.arguments;
     switch (dfrun_argument_count(instruction.opcode)) {
-    case 0: return intern(formula, instruction);
+    case 0:
+        return instruction.opcode == DFRUN_CONSTANT ? formula_constant(formula, instruction.number)
+                                                    : intern(formula, instruction);
     case 1: return formula_unary(formula, instruction.opcode, copies[arguments[0]]);
     case 2: return formula_binary(formula, instruction.opcode, copies[arguments[0]], copies[arguments[1]]);
     default: return formula_select(formula, copies[arguments[0]], copies[arguments[1]], copies[arguments[2]]);

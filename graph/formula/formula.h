@@ -15,6 +15,7 @@ typedef struct {
     Arena *arena;
     VEC(Instruction) code; /* without DFRUN_RESULT, and with dead code until it is encoded */
     IntVec results;
+    bool folds_in_floats; /* constants are rounded as a kernel would round them, and not only at the end */
     Map numbering;
 } Formula;
 
@@ -48,8 +49,9 @@ const char *opcode_function_name(DfrunOpcode opcode);
 
 /* derivative.c: reverse-mode differentiation of a formula with one result, for inputs 0 … count-1. The new
  * formula reads dy, then those inputs, then the old result; its result k is the gradient of input k, in
- * dy's shape. With `stops_at_zero`, a dy of 0 gives 0 even where the derivative is not finite. */
-Formula formula_gradient(const Formula *formula, int count, bool stops_at_zero);
+ * dy's shape. A dy of 0 gives 0 even where the derivative is not finite, since it may come from a later
+ * node's branch that is not taken. */
+Formula formula_gradient(const Formula *formula, int count);
 
 /* print.c: for dumps. The inputs are a, b, …, and shared parts get names: "t0 = a * b; t0 + sin(t0)". */
 void formula_print(Text *out, const Formula *formula);

@@ -20,7 +20,7 @@ bool shapes_agree(Shape a, Shape b)
 
 static bool check_weights(Inference *inference, int index)
 {
-    return !net_depends_on_state(inference->net, inference->node.in.items[index]) ||
+    return !(inference->net->origins.items[inference->node.in.items[index]] & FROM_STATE) ||
            reject(inference, NULL,
                   "the weights %s of %s depend on a parameter, but its divisor must be known before the "
                   "step; multiply the terms by them in a formula instead",

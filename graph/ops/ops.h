@@ -72,7 +72,7 @@
     /* recurrent.c */ \
     EVERY_RECURRENT_OP(X) \
     /* activations.c, which has their formulas: x → y, and dy, x → dx. The first three gradients read y in \
-       place of x. A NaN stays a NaN */ \
+       place of x. A NaN stays a NaN, but a dy of 0 gives 0 */ \
     X(relu) X(relu_grad) \
     X(sigmoid) X(sigmoid_grad) \
     X(tanh) X(tanh_grad) \
@@ -130,7 +130,7 @@
     X(sgd_update)             /* grad, weight, [velocity if momentum], lr, [all_squares] → squares, weight, [velocity] */ \
     X(adam_update)            /* grad, weight, m, v, lr, step, [all_squares] → squares, weight, m, v */ \
     X(assign)                 /* x → the same elements; how state is loaded and saved, whatever its layout */ \
-    /* Composite ops, which are always decomposed: no back end sees them. Most are in composite/ */ \
+    /* Composite ops, which are always decomposed: no back end sees them. A new one goes in composite/ */ \
     X(formula) X(logsumexp) X(noise) X(one_hot) X(pad) X(group_norm) X(rope) \
     X(conv1d) X(max_pool1d) X(avg_pool1d) X(conv_transpose2d) \
     X(mean_loss) X(mean_metric) X(mse_loss) X(l1_loss) X(huber_loss) X(bce_with_logits) \

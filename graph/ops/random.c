@@ -123,6 +123,7 @@ const Op op_noise = {
     ONE_INPUT,
     .takes_any_type = true,
     .reads_any_label = true,
+    .reads_only_shape = true,
     .takes_parameters = true,
     .infer = infer_noise,
     .decompose = decompose_noise,

@@ -4,7 +4,8 @@
 #include "graph/operands.h"
 
 static const Attribute reduction_attributes[] = {
-    {"dim", ATTR_INTS, .is_required = true, .help = "the dimension or dimensions to reduce"},
+    {"dim", ATTR_INTS, .is_required = true,
+     .help = "the dimension or dimensions to reduce; between two nodes, use a formula"},
     {"keepdim", ATTR_BOOL, .help = "keep them, with size 1"},
 };
 

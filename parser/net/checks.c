@@ -37,6 +37,23 @@ static bool check_reported_names(Reader *reader, const Net *net)
     return true;
 }
 
+/* Half of such weights would be negative, and their sum near 0. */
+static bool check_weights_are_not_shifted(Reader *reader, const Model *model, const Net *net)
+{
+    vec_each (const Node, node, net->block.nodes) {
+        int position = node->op->has_no_target ? 1 : 2;
+        if (!op_is_reported(node->op) || node->in.count <= position)
+            continue;
+        int input = node_input(&net->block, node, position)->input;
+        if (input != NONE && input_is_shifted(&model->data.inputs.items[input]))
+            return fail_at(
+                reader->error, model->data.inputs.items[input].span,
+                "'%s' gives the weights of '%s', so it cannot be centred; remove its 'standardize' or 'mean'",
+                model->data.inputs.items[input].name, node->name);
+    }
+    return true;
+}
+
 static bool check_early_stopping(Reader *reader, EarlyStopping stopping, const Net *net)
 {
     if (!stopping.metric || !strcmp(stopping.metric, "loss"))
@@ -159,7 +176,7 @@ static bool check_pins(Reader *reader, const Placement *placement, const Net *ne
 bool check_names_in_net(Reader *reader, const Model *model, const Net *net)
 {
     Arena scratch = {0};
-    bool ok = check_reported_names(reader, net) &&
+    bool ok = check_reported_names(reader, net) && check_weights_are_not_shifted(reader, model, net) &&
               check_early_stopping(reader, model->recipe.early_stopping, net) &&
               check_parameter_patterns(reader, &model->recipe, net, &scratch) &&
               check_pins(reader, &model->placement, net, &scratch);

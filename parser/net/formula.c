@@ -138,6 +138,10 @@ static bool read_word(Lexer *lexer)
         lexer->wants_space = false;
         return true;
     }
+    if (token_accept(&next, "=") && *next != '=')
+        return fail_in_formula(
+            lexer, start, size,
+            "nothing is assigned to a name: arguments go by their position, and equality is written ==");
     if (!names_has(lexer->names, lexer->list, word)) {
         if (!strcmp(word, "pi"))
             return add_number(lexer, start, M_PI);

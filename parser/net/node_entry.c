@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#include "graph/formula/formula.h"
 #include "parser/limits.h"
 #include "parser/net/attributes.h"
 #include "parser/net/formula.h"
+#include "parser/shipped.h"
 
 static const Key node_keys[] = {{.name = "op"}, {.name = "name"},  {.name = "in"},   {.name = "repeat"},
                                 {.name = "if"}, {.name = "share"}, {.name = "init"}, {.name = "device"}};
@@ -15,6 +17,22 @@ static const char *callee_name(const NodeEntry *node_entry)
     return node_entry->block ? node_entry->block->name : node_entry->op->name;
 }
 
+/* Where a name that is no op may be found instead; "" if nowhere. */
+static Label advice_on_name(Arena *scratch, const char *name)
+{
+    bool is_function = !strcmp(name, "div") || !strcmp(name, "pow") || !strcmp(name, "clamp");
+    for (DfrunOpcode opcode = 0; opcode < DFRUN_OPCODE_COUNT; opcode++)
+        is_function |= opcode_function_name(opcode) && !strcmp(opcode_function_name(opcode), name);
+    if (is_function)
+        return label_printf("; write it as a formula, such as {op: formula, value: exp(a) / b ** 2}");
+    const char *definition = arena_printf(scratch, "\n  %s:", name);
+    ShippedFileVec files = shipped_files(scratch);
+    vec_each (const ShippedFile, file, files)
+        if (strstr(file->text, definition))
+            return label_printf("; write include: %s", file->name);
+    return (Label){""};
+}
+
 static bool fail_on_unknown_op(Names *names, const Definition *definition, Term term, const char *name)
 {
     Suggestion suggestion = {.wrong = name};
@@ -23,8 +41,10 @@ static bool fail_on_unknown_op(Names *names, const Definition *definition, Term 
     for (int k = 0; k < op_count; k++)
         if (op_is_public(all_ops[k]))
             suggest(&suggestion, all_ops[k]->name);
-    return fail_on(names->reader, term, "there is no op or block '%.200s'%s", name,
-                   *suggestion.best.text ? did_you_mean(&suggestion).text : "; dfrun(5) lists the ops");
+    Label advice = advice_on_name(names->scratch, name);
+    if (!*advice.text)
+        advice = *suggestion.best.text ? did_you_mean(&suggestion) : label_printf("; dfrun(5) lists the ops");
+    return fail_on(names->reader, term, "there is no op or block '%.200s'%s", name, advice.text);
 }
 
 static bool fail_without_op(Reader *reader, Term node)

@@ -10,7 +10,8 @@ ConfusionVec confusions_make(Setup *setup, IntVec *outputs)
     Arena *arena = &setup->arena;
     ConfusionVec confusions = {0};
     vec_each (const Node, node, setup->net->block.nodes) {
-        if (!op_is_reported(node->op) || ints_find(*outputs, node->in.items[0]) != NONE)
+        if (!op_is_reported(node->op) || node->op->has_no_target ||
+            ints_find(*outputs, node->in.items[0]) != NONE)
             continue;
         OutputInfo info = output_info_of(setup->net, node->in.items[0]);
         if (info.kind != OUTPUT_CLASSIFICATION)

@@ -62,7 +62,7 @@ static bool evaluate_batches(Evaluation evaluation, Session *session, const Setu
     StepSequence steps = {batch_iterator_next, add_batch, &evaluation,
                           evaluation.confusions.count ? COLLECTED_BATCHES : 0};
     bool ok = session_run(session, steps, error);
-    if (ok && !losses_are_finite(setup->net, evaluation.totals))
+    if (ok && first_nonfinite_loss(setup->net, evaluation.totals))
         ok = fail(error, STATUS_DIVERGED, "the loss over the eval split is not finite%s",
                   evaluation.collector ? "; check that the inputs are scaled as they were for these weights"
                                        : label_printf(" after step %" PRId64, record_step(record)).text);

@@ -4,23 +4,23 @@
 
 #include "graph/decompose.h"
 
-/* Goes back past the nodes that keep a value's elements in their order. */
-static ValueId source_of(const Block *block, ValueId value)
+/* By value: the earliest one that has the same elements in the same order. */
+static const ValueId *find_sources(Arena *arena, const Block *block)
 {
-    for (NodeId id = block->nodes.count - 1; id >= 0; id--) {
-        const Node *node = &block->nodes.items[id];
-        if ((node->op->keeps_bytes || node->op->passes_through) && node->out.items[0] == value)
-            value = node->in.items[0];
-    }
-    return value;
+    ValueId *sources = arena_indices(arena, block->values.count);
+    for (ValueId id = 0; id < block->values.count; id++)
+        sources[id] = id;
+    vec_each (const Node, node, block->nodes)
+        if (node->op->keeps_bytes || node->op->passes_through)
+            sources[node->out.items[0]] = sources[node->in.items[0]];
+    return sources;
 }
 
-/* The input whose values these are, in the same order; or NONE. */
-static int input_behind(const Block *block, ValueId value)
+/* Which input the value is, or NONE. Value.input would also name it for a slice of integers. */
+static int input_number(const Block *block, ValueId value)
 {
-    ValueId source = source_of(block, value);
-    int input = block->values.items[source].input; /* which a slice of integers has too */
-    return input != NONE && block->nodes.items[input].out.items[0] == source ? input : NONE;
+    int input = block->values.items[value].input;
+    return input != NONE && block->nodes.items[input].out.items[0] == value ? input : NONE;
 }
 
 static OutputKind kind_for_scorer(const Net *net, const Node *scorer)
@@ -34,10 +34,32 @@ static OutputKind kind_for_scorer(const Net *net, const Node *scorer)
     return !strcmp(op, "bce_with_logits") ? OUTPUT_MULTILABEL : OUTPUT_RAW;
 }
 
-/* The input of floats that the node's formula subtracts from the output or compares it with; or NONE. */
-static int input_compared_with(Arena *scratch, const Block *block, const Node *node, ValueId output)
+typedef struct {
+    Arena *scratch;
+    const Block *block; /* decomposed */
+    const ValueId *sources;
+    ValueId output;
+    IntVec targets; /* inputs */
+} TargetSearch;
+
+/* As in target - a - b, where neither a nor b is the whole prediction. */
+static bool is_joined_by_an_input(const Formula *formula, InstructionId difference)
 {
-    Formula formula = node_formula(scratch, node);
+    vec_each (const Instruction, instruction, formula->code) {
+        bool adds = instruction->opcode == DFRUN_ADD || instruction->opcode == DFRUN_SUBTRACT;
+        for (int side = 0; adds && side < 2; side++)
+            if (instruction->arguments[side] == difference &&
+                formula->code.items[instruction->arguments[1 - side]].opcode == DFRUN_INPUT)
+                return true;
+    }
+    return false;
+}
+
+/* Adds the inputs of floats that the node's formula subtracts from the output, or compares it with. */
+static void search_formula(TargetSearch *search, const Node *node)
+{
+    const Value *values = search->block->values.items;
+    Formula formula = node_formula(search->scratch, node);
     vec_each (const Instruction, instruction, formula.code) {
         DfrunOpcode opcode = instruction->opcode;
         bool compares = opcode == DFRUN_SUBTRACT || opcode == DFRUN_LESS || opcode == DFRUN_LESS_EQUAL;
@@ -45,58 +67,75 @@ static int input_compared_with(Arena *scratch, const Block *block, const Node *n
             Instruction own = formula.code.items[instruction->arguments[side]];
             Instruction other = formula.code.items[instruction->arguments[1 - side]];
             if (own.opcode != DFRUN_INPUT || other.opcode != DFRUN_INPUT ||
-                source_of(block, node->in.items[(int)own.number]) != source_of(block, output))
+                search->sources[node->in.items[(int)own.number]] != search->sources[search->output] ||
+                is_joined_by_an_input(&formula, (InstructionId)(instruction - formula.code.items)))
                 continue;
-            const Value *target = &block->values.items[source_of(block, node->in.items[(int)other.number])];
+            const Value *target = &values[search->sources[node->in.items[(int)other.number]]];
             if (target->input != NONE && target->type == TYPE_F32 &&
-                shape_elements(target->shape) == shape_elements(block->values.items[output].shape))
-                return target->input;
+                shape_elements(target->shape) == shape_elements(values[search->output].shape))
+                ints_add_once(search->scratch, &search->targets, target->input);
         }
     }
-    return NONE;
 }
 
-/* What is subtracted from a target is in that target's units. NONE if the loss's terms do no such thing. */
-static int target_in_terms(const Net *net, const Node *loss, ValueId output)
+static bool is_bare_loss(const Node *node)
 {
-    Arena scratch = {0};
-    Block block = decompose_net(&scratch, net, NULL, false);
-    bool *is_term = arena_new(&scratch, bool, block.values.count);
-    is_term[loss->in.items[0]] = true;
-    int target = NONE;
-    for (NodeId id = block.nodes.count - 1; id >= 0 && target == NONE; id--) {
+    return node->op->has_no_target && node->op->role == ROLE_LOSS;
+}
+
+const Node *first_bare_loss(const Net *net)
+{
+    vec_each (const Node, node, net->block.nodes)
+        if (is_bare_loss(node))
+            return node;
+    return NULL;
+}
+
+/* What is subtracted from a target is in that target's units. NONE unless there is exactly one. */
+static int target_in_terms(Arena *scratch, const Net *net, ValueId output)
+{
+    Block block = decompose_net(scratch, net, NULL, false);
+    TargetSearch search = {scratch, &block, find_sources(scratch, &block), .output = output};
+    bool *is_term = arena_new(scratch, bool, block.values.count);
+    vec_each (const Node, node, net->block.nodes)
+        if (is_bare_loss(node))
+            is_term[node->in.items[0]] = true;
+    for (NodeId id = block.nodes.count - 1; id >= 0; id--) {
         const Node *node = &block.nodes.items[id];
         if (!any_flagged(is_term, node->out))
             continue;
         vec_each (const int, input, node->in)
             is_term[*input] = true;
         if (node_is_elementwise(node))
-            target = input_compared_with(&scratch, &block, node, output);
+            search_formula(&search, node);
     }
-    arena_free(&scratch);
-    return target;
+    return search.targets.count == 1 ? search.targets.items[0] : NONE;
+}
+
+static OutputInfo find_scorer(Arena *scratch, const Net *net, ValueId id)
+{
+    const Value *value = &net->block.values.items[id];
+    const ValueId *sources = find_sources(scratch, &net->block);
+    OutputInfo raw = {OUTPUT_RAW, value, shape_elements(shape_of_sample(value->shape)), NULL, NONE};
+    vec_each (const Node, node, net->block.nodes) {
+        if (!op_is_reported(node->op) || node->op->has_no_target || node->in.items[0] != id)
+            continue;
+        int target = input_number(&net->block, sources[node->in.items[1]]);
+        OutputKind kind = kind_for_scorer(net, node);
+        if (target != NONE && kind != OUTPUT_RAW)
+            return (OutputInfo){kind, value, raw.width, node, target};
+    }
+    const Node *loss = first_bare_loss(net);
+    bool is_computed = input_number(&net->block, sources[id]) == NONE;
+    int target = loss && is_computed ? target_in_terms(scratch, net, id) : NONE;
+    return target == NONE ? raw : (OutputInfo){OUTPUT_REGRESSION, value, raw.width, loss, target};
 }
 
 OutputInfo output_info_of(const Net *net, ValueId id)
 {
-    const Value *value = &net->block.values.items[id];
-    OutputInfo info = {OUTPUT_RAW, value, shape_elements(shape_of_sample(value->shape)), NULL, NONE};
-    vec_each (const Node, node, net->block.nodes) {
-        if (!op_is_reported(node->op) || node->op->has_no_target || node->in.items[0] != id)
-            continue;
-        int target = input_behind(&net->block, node->in.items[1]);
-        OutputKind kind = kind_for_scorer(net, node);
-        if (target != NONE && kind != OUTPUT_RAW)
-            return (OutputInfo){kind, value, info.width, node, target};
-    }
-    bool is_computed = input_behind(&net->block, id) == NONE;
-    vec_each (const Node, node, net->block.nodes) {
-        if (!is_computed || !node->op->has_no_target || node->op->role != ROLE_LOSS)
-            continue;
-        int target = target_in_terms(net, node, id);
-        if (target != NONE)
-            return (OutputInfo){OUTPUT_REGRESSION, value, info.width, node, target};
-    }
+    Arena scratch = {0};
+    OutputInfo info = find_scorer(&scratch, net, id);
+    arena_free(&scratch);
     return info;
 }
 

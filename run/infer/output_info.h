@@ -1,5 +1,5 @@
 /* How to read an output of the net, as told by its scorer: the loss or metric that compares it with a
- * target. For a mean_loss, that is one whose terms subtract the two, or ask which is larger. */
+ * target. A mean_loss counts if its terms subtract the output from just one input, or ask which is larger. */
 #pragma once
 
 #include "graph/net.h"
@@ -18,6 +18,9 @@ typedef struct {
     const Node *scorer; /* NULL if raw */
     int target;         /* an input; NONE if raw */
 } OutputInfo;
+
+/* The first loss that names no prediction and target, or NULL. */
+const Node *first_bare_loss(const Net *net);
 
 OutputInfo output_info_of(const Net *net, ValueId id);
 

@@ -62,10 +62,37 @@ bool prediction_request(Setup *setup, StringVec outputs, PlanRequest *request, E
                                           "'outputs' in the model, or with --output");
 }
 
+/* Only the user knows whether such an output is meant as a target, and as which. */
+static void warn_of_raw_output(const Setup *setup, ValueId output)
+{
+    const Net *net = setup->net;
+    const char *name = net->block.values.items[output].name;
+    Arena scratch = {0};
+    bool *is_read = arena_new(&scratch, bool, net->block.values.count);
+    is_read[output] = true;
+    net_mark_ancestors(net, is_read);
+    Label targets = {""};
+    for (int k = 0; k < net->input_count; k++) {
+        const InputSpec *input = &setup->model->data.inputs.items[k];
+        if (!is_read[net->block.nodes.items[k].out.items[0]] && input->role != INPUT_UNUSED &&
+            input_is_normalised(input))
+            targets = label_printf("%s%s'%s'", targets.text, *targets.text ? " and " : "", input->name);
+    }
+    arena_free(&scratch);
+    if (*targets.text)
+        add_note(
+            setup->notes, NOTE_WARNING,
+            "'%s' is given as the net computes it, and the net sees %s normalised; for a target's own units, "
+            "add {op: l1_loss, in: [%s, TARGET], weight: 0}",
+            name, targets.text, name);
+}
+
 bool check_output_units(const Setup *setup, IntVec outputs, Error *error)
 {
     vec_each (const int, output, outputs) {
         OutputInfo info = output_info_of(setup->net, *output);
+        if (info.kind == OUTPUT_RAW && first_bare_loss(setup->net))
+            warn_of_raw_output(setup, *output);
         const InputSpec *target =
             info.kind == OUTPUT_REGRESSION ? &setup->model->data.inputs.items[info.target] : NULL;
         if (!target || !target->standardize ||

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "data/learned.h"
 #include "data/loader.h"
+#include "graph/ops/ops.h"
 #include "run/identity.h"
 #include "run/init_names.h"
 #include "run/leakage.h"
@@ -208,10 +209,21 @@ static int64_t save_after_failure(Trainer *trainer, Status status)
     return saver_write_after_failure(trainer->saver, &trainer->progress, status == STATUS_DIVERGED);
 }
 
+static bool has_formulas(const Net *net)
+{
+    vec_each (const Node, node, net->block.nodes)
+        if (node->op == &op_formula)
+            return true;
+    return false;
+}
+
 /* What is left after a failure, and how to go on. */
 static void add_advice(const Trainer *trainer, int64_t weights_step, Error *error)
 {
     bool has_diverged = error->status == STATUS_DIVERGED;
+    if (has_diverged && has_formulas(trainer->setup->net))
+        error_add_line(error, "a formula may divide by 0, or take the log or sqrt of 0 or less; `dfrun "
+                              "predict --output NODE` shows its values. Otherwise:");
     if (has_diverged)
         error_add_line(error, "lower train.optimizer.lr, set train.clip_grad_norm, or scale the inputs");
     if (!trainer->saver)

@@ -121,8 +121,10 @@ static bool next_step(void *context, StepOrder *order)
 static bool check_finite(const TrainLoop *loop, const StepResult *result, Error *error)
 {
     int64_t step = result->order.step;
-    if (!losses_are_finite(loop->trainer->setup->net, result->totals))
-        return fail(error, STATUS_DIVERGED, "the loss is not finite at step %" PRId64, step);
+    const Node *loss = first_nonfinite_loss(loop->trainer->setup->net, result->totals);
+    if (loss)
+        return fail(error, STATUS_DIVERGED, "the loss is not finite at step %" PRId64 ", in '%s'", step,
+                    loss->name);
     return result->nonfinite_gradient == NONE ||
            fail(error, STATUS_DIVERGED, "the gradient of '%s' is not finite at step %" PRId64,
                 loop->trainer->setup->blueprint->state.items[result->nonfinite_gradient].name, step);

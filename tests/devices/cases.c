@@ -55,6 +55,7 @@ const Case cases[] = {
     {.net = "input shape=3,2 values=1,2,500,499,-inf,3; logsumexp dim=1", .result = "2.31326 500.313 3",
      .gradient = "0.268941 0.731059 0.731059 0.268941 0 1"},
     {.net = "input shape=1,3 classes=3 values=2,0,1; one_hot", .result = "0 0 1 1 0 0 0 1 0"},
+    {.net = "input shape=1,2 classes=3 values=2,0; one_hot dim=1", .result = "0 1 0 0 1 0"},
     {.net = "input shape=4 classes=5 values=1,4,-100,0; one_hot num_classes=2 ignore_index=0", .result = "0 1 0 0 0 0 0 0"},
     {.net = "input shape=1,2; noise", .result = "0 0"},
     {.net = "input shape=2,5; noise distribution=uniform shape=1", .result = "0.5 0.5"},

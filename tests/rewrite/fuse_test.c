@@ -1,6 +1,7 @@
 /* What the `fused` stage joins, and what it must leave apart. */
 #include <stdlib.h>
 
+#include "graph/elementwise.h"
 #include "tests/plans/plans.h"
 
 /* The ops of one phase that a back end runs, and a `map`'s number of results if it has several. */
@@ -82,6 +83,17 @@ Test(fusion, moves_no_reader_of_a_parameter_past_its_update)
         if (ints_find(node->in, p) != NONE)
             last_user = node;
     cr_assert(last_user && op_changes_state(last_user->op));
+}
+
+/* As two kernels, the first rounds its result to a float. */
+Test(fusion, folds_constants_as_the_kernels_would_round_them)
+{
+    Design design = design_of("inputs: {x: {shape: [1]}}\nnet: [{op: formula, name: c, value: x if training "
+                              "else 1 + 1e-9}, {op: formula, value: c > 1}]\n");
+    Formula formula =
+        node_formula(test_arena(), find_node(plan_at(design, PLAN_PREDICT, STAGE_FUSED), &op_map, NONE));
+    cr_assert(formula.code.count == 1 && formula.code.items[0].opcode == DFRUN_CONSTANT);
+    cr_assert_eq(formula.code.items[0].number, 0);
 }
 
 Test(fusion, can_be_turned_off)

@@ -59,6 +59,25 @@ Test(own_losses, predictions_are_in_the_units_of_the_target_that_they_are_compar
                 "predict model.yaml --weights run --data new.csv --output guess --set inputs.price.scale=2");
 }
 
+Test(own_losses, an_output_that_is_compared_with_two_inputs_takes_the_units_of_neither)
+{
+    dfrun_ok("train model.yaml --out run --steps 1 --set inputs.price.standardize=true --set "
+             "net.gap.value=price-guess+relu(guess-counts)");
+    Ran ran = dfrun_ok("predict run --output guess");
+    cr_expect_not(strstr(ran.out, "predicted_"), "%s", ran.out);
+    assert_contains(ran.err, "'guess' is given as the net computes it");
+}
+
+Test(own_losses, a_branch_that_is_not_taken_hides_the_nans_of_earlier_nodes)
+{
+    scratch_text(
+        "nan.yaml",
+        "inputs: {x: {shape: 4}}\ndata: {train: {synthetic: 32}}\n"
+        "net: [{op: linear, name: p, out_features: 4}, {op: formula, value: p + log(x - 0.5)}, gelu,\n"
+        "      {op: mul, in: [gelu, p]}, tanh, {op: formula, value: tanh if x > 0.5 else 0}, mean_loss]\n");
+    dfrun_ok("train nan.yaml --out run --steps 3");
+}
+
 /* The share of prices above the guess only falls, so a search for its highest would keep the first. */
 Test(own_losses, early_stopping_follows_a_metrics_direction)
 {

@@ -51,13 +51,13 @@ Test(formula, gradients_read_the_result_where_that_saves_work)
 {
     static const Case cases[] = {
         {"relu(a)", "0 if c <= 0 else a"},
-        {"tanh(a)", "a * (1 - c * c)"},
+        {"tanh(a)", "a * (1 - c * c) if a else 0"},
         {"a if a > 0 else a * 0.1", "a if 0 < b else a * 0.1"},
         {"floor(a) + (a > 1)", "0"},
     };
     for (int k = 0; k < COUNT_OF(cases); k++) {
         Formula forward = parsed(cases[k].text);
-        const char *got = printed(formula_gradient(&forward, 1, false));
+        const char *got = printed(formula_gradient(&forward, 1));
         cr_expect_str_eq(got, cases[k].expected, "%s gives %s", cases[k].text, got);
     }
 }
@@ -95,10 +95,11 @@ Test(formula, gradients_at_kinks_and_beside_nans_are_pytorchs_or_safer)
         {"clamp(a, 0, 1)", 1, 1, 1},
         {"a ** 2.5 + 0 ** (a + 1) + a ** (a - a)", 0, 1, 0},
         {"a ** 5", -2, 1, 80},
+        {"a ** -4", 0x1p-200, 1, -0x1p1002},
         {"7 % a", 2, 1, -3},
     };
     for (int k = 0; k < COUNT_OF(cases); k++) {
-        Formula forward = parsed(cases[k].text), gradient = formula_gradient(&forward, 1, true);
+        Formula forward = parsed(cases[k].text), gradient = formula_gradient(&forward, 1);
         double dx = evaluate(&gradient, (double[]){cases[k].dy, cases[k].x, evaluate(&forward, &cases[k].x)});
         cr_expect_eq(dx, cases[k].dx, "%s gives %g", cases[k].text, dx);
     }
@@ -114,7 +115,7 @@ Test(formula, the_gradient_of_the_longest_one_is_still_a_program)
             bool is_too_deep = k == 0 && tokens / 2 % 50 == 49;
             text = arena_printf(test_arena(), "%s%s", text, is_too_deep ? " if a else b" : links[k]);
         }
-        Formula forward = parsed(text), gradient = formula_gradient(&forward, 2, true);
+        Formula forward = parsed(text), gradient = formula_gradient(&forward, 2);
         cr_expect(program_is_sound(formula_encode(test_arena(), &gradient), 4, 2, 1), "%s", links[k]);
     }
 }

@@ -62,11 +62,11 @@ Test(formula_node, points_into_the_formula)
         {" x * q", "for the variable, write $q"},
         {" x * $qq", "11:6: "},
         {" x * $sizes", "a list is used as a number"},
-        {" x + sigmod(x)",
-         "11:6: in this formula, there is no function 'sigmod'; did you mean 'sigmoid'?"},
+        {" x + sigmod(x)", "11:6: in this formula, there is no function 'sigmod'; did you mean 'sigmoid'?"},
         {" gelu(x)", "that is an op"},
         {" torch.exp(x)", "a function's name has no dot"},
         {" x(1 + x)", "a product needs a '*'"},
+        {" \"clamp(x, min=0)\"", "arguments go by their position"},
         {" x ^ 2", "11:4: in this formula, a power is written **"},
         {" 2 x", "11:4: in this formula, expected an operator here"},
         {" x * * 2", "11:6: in this formula, expected a name or a number here"},
@@ -126,6 +126,35 @@ Test(mean_loss, takes_for_targets_what_the_outputs_do_not_need)
     int64_t label = 0;
     cr_expect(net_ignored_label(named.net, 1, &label) && label == -100);
     cr_expect_eq(good_model(framed(model, "")).net->outputs.count, 0);
+}
+
+Test(formula_node, of_parameters_alone_broadcasts_as_they_do)
+{
+    const Net *net = good_model("inputs: {x: {shape: [3, 4]}}\n"
+                                "net: [{op: parameter, name: p, shape: [4]}, {op: formula, name: s, value: "
+                                "exp(p)}, {op: mul, in: [x, s]}]")
+                         .net;
+    cr_expect(shape_equal(shape_of_sample(node_input(&net->block, &vec_last(net->block.nodes), 1)->shape),
+                          SHAPE(1, 4)));
+}
+
+Test(mean_loss, takes_a_random_mask_in_the_shape_of_what_is_trained)
+{
+    good_model(INPUTS "net: [{op: linear, out_features: 4}, noise, {op: mean_loss, in: [linear, noise]}]");
+}
+
+Test(formula_node, is_named_for_a_function_that_is_no_op)
+{
+    static const Case cases[] = {{"exp", "write it as a formula"},
+                                 {"convnext_block", "write include: convnext"}};
+    check_errors(INPUTS "net: [@]", cases, COUNT_OF(cases));
+}
+
+Test(mean_loss, refuses_weights_that_are_centred)
+{
+    static const Case cases[] = {{"{op: mean_loss, in: [x, w]}", "'w' gives the weights of 'mean_loss'"},
+                                 {"{op: l1_loss, in: [x, x, w]}", "cannot be centred"}};
+    check_errors("inputs: {x: {shape: [4]}, w: {shape: [1], mean: 3}}\nnet: [@]", cases, COUNT_OF(cases));
 }
 
 Test(mean_loss, refuses_weights_that_are_trained)
