@@ -111,7 +111,7 @@
     X(flatten)                /* x → y */ \
     X(identity)               /* x → x */ \
     X(stop_gradient)          /* x → x */ \
-    /* class_losses.c. `total` is F64[2]: the sum, and the mean's divisor. Rows from valid_rows I32[1] on, \
+    /* losses/classes.c. `total` is F64[2]: the sum, and the mean's divisor. Rows from valid_rows I32[1] on, \
        counted in the global batch, are left out, whatever they hold. A target has one I32 class for each \
        position outside `dim`. `weights` are F32 or I32, one for each row, and multiply its terms and its part \
        of the divisor; a row of weight 0 is left out */ \

@@ -1,5 +1,5 @@
 /* Losses and metrics that are a mean of terms, one for each element. */
-#include "graph/ops/losses.h"
+#include "graph/ops/losses/common.h"
 
 #include <inttypes.h>
 

@@ -4,7 +4,7 @@
 #include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
-#include "graph/ops/losses.h"
+#include "graph/ops/losses/common.h"
 
 #define CLASS_ATTRIBUTES                                                                                     \
     {"dim", ATTR_INT, .default_value = -1, .help = "the dimension of the classes"},                          \
