@@ -27,7 +27,9 @@ const OperatorSyntax operators[OPERATOR_COUNT] = {
 static double modulo(double a, double b)
 {
     double rest = fmod(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    if (rest == 0)
+        return copysign(0, b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 double operator_apply(Operator operation, double a, double b)

@@ -7,6 +7,7 @@
 static const Attribute attributes[] = {
     {"head_dim", ATTR_INT, .is_required = true, .range = AT_LEAST(2), .help = "features of one head"},
     {"theta", ATTR_FLOAT, .default_value = 10000, .range = {1, 1e30}, .help = "the base of the wavelengths"},
+    {"direction", ATTR_INT, .default_value = 1, .is_internal = true},
 };
 
 static bool infer(Inference *inference)
@@ -36,11 +37,20 @@ static void decompose(Builder *builder, const Node *node, ValueId *y)
         emit_formula_to(builder, SHAPE(rows, 1, 1, 1, half), NO_VALUES, ": 1 / theta ** (2 * i4 / head_dim)");
     Shape angles = SHAPE(rows, length, 1, 1, half);
     ValueId cosine = emit_formula_to(builder, angles, VALUES(frequency), "frequency: cos(i1 * frequency)");
-    ValueId sine = emit_formula_to(builder, angles, VALUES(frequency), "frequency: sin(i1 * frequency)");
+    ValueId sine =
+        emit_formula_to(builder, angles, VALUES(frequency), "frequency: direction * sin(i1 * frequency)");
     ValueId low = emit_slice(builder, x, 3, 0, 1), high = emit_slice(builder, x, 3, 1, 2);
     ValueId turned = emit_formula_to(builder, shape_of(builder, x), VALUES(low, high, cosine, sine),
                                      "low, high, c, s: high * c + low * s if i3 else low * c - high * s");
     *y = emit_reshape(builder, turned, shape);
+}
+
+/* A rotation's adjoint is the rotation back, which is cheaper than the gradient of its parts. */
+static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx)
+{
+    Setting *settings = settings_like_source(builder, &op_rope);
+    op_set_number(builder->block->arena, &op_rope, settings, "direction", -1);
+    dx[0] = emit_gradient(builder, &op_rope, settings, VALUES(dy), node->in.items[0]);
 }
 
 const Op op_rope = {
@@ -51,4 +61,5 @@ const Op op_rope = {
     ONE_INPUT,
     .infer = infer,
     .decompose = decompose,
+    .gradient = gradient,
 };
