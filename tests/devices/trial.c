@@ -63,13 +63,8 @@ static void emit_backward(Maker *maker, const Node *node, ValueId kept)
         return;
     builder->source = *node;
     builder->source.phase = PHASE_BACKWARD;
-    bool has_gradient = node->op->role == ROLE_LOSS;
-    ValueId *dy = arena_indices(maker->arena, node->out.count);
-    for (int k = 0; k < node->out.count; k++) {
-        dy[k] = whole_gradient(maker, node->out.items[k]);
-        has_gradient = has_gradient || dy[k] != NONE;
-    }
-    if (!has_gradient)
+    ValueId dy = whole_gradient(maker, node->out.items[0]);
+    if (dy == NONE && node->op->role != ROLE_LOSS)
         return;
     bool *wanted = arena_new(maker->arena, bool, node->in.count);
     ValueId *dx = arena_indices(maker->arena, node->in.count);
@@ -77,8 +72,7 @@ static void emit_backward(Maker *maker, const Node *node, ValueId kept)
         wanted[k] = maker->requires_grad[node->in.items[k]];
     builder->wanted = wanted;
     builder->kept = kept;
-    builder->result_gradients = dy;
-    node->op->gradient(builder, node, dy[0], dx);
+    node->op->gradient(builder, node, dy, dx);
     for (int k = 0; k < node->in.count; k++)
         if (wanted[k] && dx[k] != NONE)
             vec_push(maker->arena, &maker->terms[node->in.items[k]], dx[k]);

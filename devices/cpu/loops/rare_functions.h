@@ -90,8 +90,9 @@ INLINE Floats modulo(Floats a, Floats b)
 {
     Mask is_far = ~((absolute(a) < absolute(b) * 0x1p22F) & is_positive_and_finite(absolute(b) - 0x1p-100F));
     Doubles dividend = TO_DOUBLES(keep(~is_far, a)), divisor = TO_DOUBLES(choose(is_far, splat(1), b));
-    Ints whole = __builtin_convertvector(dividend / divisor, Ints);
-    Floats rest = TO_FLOATS(dividend - __builtin_convertvector(whole, Doubles) * divisor);
+    /* By way of floats, since gcc 12 at -O1 crashes on widening 16 integers to doubles. */
+    Floats whole = __builtin_convertvector(__builtin_convertvector(dividend / divisor, Ints), Floats);
+    Floats rest = TO_FLOATS(dividend - TO_DOUBLES(whole) * divisor);
     rest = choose((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest);
     if (any_lane(is_far))
         for (int lane = 0; lane < LANES; lane++)

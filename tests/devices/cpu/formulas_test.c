@@ -103,7 +103,7 @@ static void check_functions(void)
         int at = 0;
         for (int k = 0; k < SAMPLES; k++) {
             double exact = instruction_evaluate(opcode, sample(0, k), sample(1, k), 0);
-            double error = error_of(y[k], opcode == DFRUN_MODULO ? copysign(exact, sample(1, k)) : exact);
+            double error = error_of(y[k], exact);
             at = error > worst ? k : at;
             worst = fmax(worst, error);
         }
