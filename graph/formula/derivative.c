@@ -168,13 +168,14 @@ static void differentiate(Differentiation *pass, Instruction instruction, Adjoin
     }
 }
 
-/* Whether its slopes are all constants, so that a dy of 0 gives 0 without a guard. */
+/* Whether its slopes are all finite constants, so that a dy of 0 gives 0 without a guard. */
 static bool is_piecewise_linear(const Formula *formula)
 {
     vec_each (const Instruction, instruction, formula->code) {
         DfrunOpcode opcode = instruction->opcode;
-        bool scales = opcode == DFRUN_MULTIPLY &&
-                      formula->code.items[instruction->arguments[1]].opcode == DFRUN_CONSTANT;
+        Instruction second = formula->code.items[instruction->arguments[1]];
+        bool scales =
+            opcode == DFRUN_MULTIPLY && second.opcode == DFRUN_CONSTANT && isfinite((float)second.number);
         bool adds = opcode == DFRUN_ADD || opcode == DFRUN_SUBTRACT || opcode == DFRUN_NEGATE;
         bool chooses = opcode == DFRUN_RELU || opcode >= DFRUN_MIN;
         if (dfrun_argument_count(opcode) && !scales && !adds && !chooses)

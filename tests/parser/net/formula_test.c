@@ -16,7 +16,8 @@ static const char frame[] =
 
 static const char *stored_text(const char *formula)
 {
-    const Node *node = &vec_last(good_model(framed(frame, formula)).net->block.nodes);
+    const Net *net = good_model(framed(frame, formula)).net;
+    const Node *node = &vec_last(net->block.nodes);
     return setting_text(test_arena(), node_setting(node, "value"));
 }
 
