@@ -38,6 +38,31 @@ static void compile_group(Compiler *compiler, const FusionGroup *group)
         error_add_line(compiler->error, "in %s of '%s'", anchor->op->name, anchor->name);
 }
 
+static bool reads_other_layout(const Compiler *compiler, const Node *node)
+{
+    for (int k = 0; node && k < node->in.count; k++)
+        if (current_layout(compiler, node->in.items[k]) != PLAIN)
+            return true;
+    return false;
+}
+
+/* Prologues and epilogues are plain. One that reads a blocked image runs apart, where it needs fewer
+ * reorders. */
+static void compile_in_parts(Compiler *compiler, FusionGroup *group)
+{
+    if (reads_other_layout(compiler, group->prologue)) {
+        FusionGroup before = split_off(compiler, group, group->prologue);
+        compile_group(compiler, &before);
+    }
+    FusionGroup after = {0};
+    if (reads_other_layout(compiler, group->epilogue))
+        after = split_off(compiler, group, group->epilogue);
+    if (!compiler->has_failed)
+        compile_group(compiler, group);
+    if (after.count && !compiler->has_failed)
+        compile_group(compiler, &after);
+}
+
 bool cpu_compile(Context *context, Program *program, Error *error)
 {
     vec_each (const Buffer, buffer, program->buffers)
@@ -51,7 +76,7 @@ bool cpu_compile(Context *context, Program *program, Error *error)
     find_fusion_groups(&compiler);
     vec_each (const int, id, program->nodes)
         if (compiler.groups[*id]->runs_at == *id && !compiler.has_failed)
-            compile_group(&compiler, compiler.groups[*id]);
+            compile_in_parts(&compiler, compiler.groups[*id]);
     arena_free(&arena);
     return !compiler.has_failed;
 }

@@ -45,10 +45,13 @@ typedef struct {
     float number;
 } Step;
 
-/* For the piece that is `offset` elements into a span, a slot's data is at `at + (offset & moves)`. */
+/* A piece has four lines, each as long as a GEMM's panel is wide, so that it can lie in a tile of a matrix.
+ * Line l of a slot's piece p is at `at + p · advance + l · pitch`. */
+enum { PIECE_LINES = 4 };
+
 typedef struct {
     float *at;
-    int64_t moves;
+    int64_t advance, pitch;
 } Slot;
 
 typedef enum { STREAM_F32, STREAM_I32, STREAM_F64, STREAM_BF16, STREAM_INDEX } StreamType;
@@ -72,6 +75,14 @@ typedef struct {
     char *scratch;
     int64_t thread_stride, stages_offset, pieces_offset;
 } FormulaJob;
+
+/* The positions `start + row · pitch + column` of a matrix whose rows are `pitch` long. */
+typedef struct {
+    int64_t start, rows, columns, pitch;
+} MatrixTile;
+
+/* Runs a `map` on a tile. One panel of the tile's columns has at most SPAN positions. */
+typedef void MapTile(const FormulaJob *job, MatrixTile tile, int thread);
 
 /* The formula's positions are [outer, length, inner], and are reduced along `length`. Tasks are [outer, spans
  * of inner, parts of the length]. With several parts, a second loop over the results combines `partials`. */

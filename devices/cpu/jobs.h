@@ -115,8 +115,10 @@ typedef struct {
     const float *bias;        /* [columns] */
     const float *relu_output; /* fuses relu_grad: shaped as c, which is 0 where this is not above 0 */
     bool fuses_relu;
-    float *packed_b; /* scratch: [threads, a column block's panels, PANEL_DEPTH, a panel's columns] */
-    int64_t rows, columns, depth, row_blocks, block_columns;
+    const FormulaJob *epilogue; /* runs after those, on each tile of c that is finished */
+    MapTile *map_tile;
+    float *packed_b; /* scratch: [threads, a column block's panels, panel_depth, a panel's columns] */
+    int64_t rows, columns, depth, row_blocks, block_columns, panel_depth;
     int64_t a_row_stride, a_depth_stride, b_depth_stride, b_column_stride;
     Walk batch;
 } GemmJob;
@@ -315,7 +317,8 @@ typedef struct {
     const char *name;
     int lanes;
     int panel_columns, block_columns;
-    int piece;                         /* the floats in a formula's accumulator */
+    int piece; /* the floats in a formula's accumulator */
+    MapTile *map_tile;
 #define DECLARE_LOOP(name) Loop *name; /* NOLINT(bugprone-macro-parentheses) */
     EVERY_LOOP(DECLARE_LOOP)
 #undef DECLARE_LOOP

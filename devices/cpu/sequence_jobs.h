@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/common.h"
+#include "devices/cpu/formula_jobs.h"
 
 /* Tasks are ids; for the gradient, entries of the table. */
 typedef struct {
@@ -20,7 +21,8 @@ typedef struct {
 /* Layer norm or RMS norm of x[rows, width]. Tasks are its rows; for `reduce`, its columns. */
 typedef struct {
     const float *x, *weight, *bias, *dy;
-    const float *addend; /* to dx */
+    const float *addend;                   /* to dx */
+    const FormulaJob *prologue, *epilogue; /* forward: one writes x, and the other reads `out` */
     float *out, *dweight, *dbias;
     float *partial_sums; /* scratch: [threads, 2, padded_width] */
     int64_t width, padded_width;

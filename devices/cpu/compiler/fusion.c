@@ -1,19 +1,54 @@
 /* Greedy fusion from a table of rules. A group starts as its anchor, and each rule for that op may add a
- * node. */
+ * node. Products and norms then take any element-wise neighbour that is left. */
 #include "devices/cpu/compiler/fusion.h"
+
+#include "graph/elementwise.h"
+
+static NodeId id_of(const Compiler *compiler, const Node *node)
+{
+    return (NodeId)(node - compiler->block->nodes.items);
+}
 
 const Node *group_member(const Compiler *compiler, const FusionGroup *group, const Op *op)
 {
-    for (int k = 0; k < group->count; k++)
-        if (node_at(compiler, group->nodes[k])->op == op)
-            return node_at(compiler, group->nodes[k]);
+    for (int k = 0; k < group->count; k++) {
+        const Node *node = node_at(compiler, group->nodes[k]);
+        if (node->op == op && node != group->prologue && node != group->epilogue)
+            return node;
+    }
     return NULL;
+}
+
+FusionGroup split_off(const Compiler *compiler, FusionGroup *group, const Node *member)
+{
+    NodeId id = id_of(compiler, member);
+    int at = ints_find((IntVec){group->nodes, group->count, 0}, id);
+    group->nodes[at] = group->nodes[--group->count];
+    *(member == group->prologue ? &group->prologue : &group->epilogue) = NULL;
+    return (FusionGroup){.count = 1, .nodes = {id}, .runs_at = group->runs_at};
+}
+
+bool is_read_only_by(const Compiler *compiler, ValueId value, const Node *node)
+{
+    vec_each (const int, reader, compiler->values[value].readers)
+        if (node_at(compiler, *reader) != node)
+            return false;
+    const Buffer *buffer = &compiler->program->buffers.items[value];
+    return !buffer->must_be_plain && !buffer->state;
 }
 
 const Node *fused_with_writer(const Compiler *compiler, ValueId value, const Op *op)
 {
     NodeId writer = compiler->values[value].writer;
     return writer == NONE ? NULL : group_member(compiler, compiler->groups[writer], op);
+}
+
+bool is_done_by_pooling(const Compiler *compiler, const Node *node)
+{
+    if (node->op != &op_relu_grad)
+        return false;
+    const Node *pool = fused_with_writer(compiler, node->in.items[1], &op_max_pool2d);
+    return pool && pool->in.items[0] == node->in.items[1];
 }
 
 /* A value that must be plain may be read through a view, or by the engine. */
@@ -301,7 +336,7 @@ static void grow_group(Compiler *compiler, FusionGroup *group)
         const Node *node = rules[k].find(&growing, rules[k].candidate);
         if (!node)
             continue;
-        bool is_fused = try_fuse(compiler, group, (NodeId)(node - compiler->block->nodes.items));
+        bool is_fused = try_fuse(compiler, group, id_of(compiler, node));
         if (!is_fused)
             continue;
         if (rules[k].side == BEFORE)
@@ -309,6 +344,80 @@ static void grow_group(Compiler *compiler, FusionGroup *group)
         if (rules[k].side == AFTER)
             growing.tail = node->out.items[0];
     }
+}
+
+/* The members take turns on each tile. So one may touch what another writes only by reading that very value,
+ * later, and at the positions that it works on. */
+static bool may_share_tiles(const Compiler *compiler, const Node *writer, const Node *other)
+{
+    const Block *block = compiler->block;
+    vec_each (const int, result, writer->out) {
+        ValueId root = value_root(block, *result);
+        if (other != writer && writes_root(compiler, id_of(compiler, other), root))
+            return false;
+        for (int k = 0; k < other->in.count; k++) {
+            bool follows =
+                other->in.items[k] == *result && other > writer && (k == 0 || node_is_elementwise(other));
+            if (value_root(block, other->in.items[k]) == root && !follows)
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Fuses a node that reads or writes `value`, if it is element-wise over that value's positions. */
+static bool try_fuse_formula(Compiler *compiler, FusionGroup *group, NodeId id, ValueId value)
+{
+    const Block *block = compiler->block;
+    const Node *node = node_at(compiler, id);
+    if (!node_is_elementwise(node) || node->phase != node_at(compiler, group->nodes[0])->phase ||
+        !shape_equal(node_output(block, node, 0)->shape, block->values.items[value].shape) ||
+        is_done_by_pooling(compiler, node) || !may_share_tiles(compiler, node, node))
+        return false;
+    for (int k = 0; k < group->count; k++) {
+        const Node *member = node_at(compiler, group->nodes[k]);
+        if (!may_share_tiles(compiler, member, node) || !may_share_tiles(compiler, node, member))
+            return false;
+    }
+    return try_fuse(compiler, group, id);
+}
+
+static void add_epilogue(Compiler *compiler, FusionGroup *group)
+{
+    ValueId result = node_at(compiler, group->nodes[group->count - 1])->out.items[0];
+    vec_each (const int, reader, compiler->values[result].readers)
+        if (!group->epilogue && try_fuse_formula(compiler, group, *reader, result))
+            group->epilogue = node_at(compiler, *reader);
+}
+
+static void add_prologue(Compiler *compiler, FusionGroup *group)
+{
+    ValueId x = node_at(compiler, group->nodes[0])->in.items[0];
+    NodeId writer = compiler->values[x].writer;
+    if (writer != NONE && try_fuse_formula(compiler, group, writer, x))
+        group->prologue = node_at(compiler, writer);
+}
+
+/* In the order in which they choose. */
+static const struct {
+    const Op *anchors[3];
+    void (*add)(Compiler *compiler, FusionGroup *group);
+} formula_rules[] = {
+    {{&op_linear, &op_linear_grad_input, &op_matmul}, add_epilogue},
+    {{&op_layer_norm, &op_rms_norm}, add_epilogue},
+    {{&op_layer_norm, &op_rms_norm}, add_prologue},
+};
+
+/* From the last node to the first, so that a node that reads two products joins the one that ends later, and
+ * neither has to wait. */
+static void fuse_formulas(Compiler *compiler)
+{
+    IntVec nodes = compiler->program->nodes;
+    for (int rule = 0; rule < COUNT_OF(formula_rules); rule++)
+        for (int at = nodes.count - 1; at >= 0; at--)
+            for (int k = 0; k < COUNT_OF(formula_rules[rule].anchors); k++)
+                if (formula_rules[rule].anchors[k] == node_at(compiler, nodes.items[at])->op)
+                    formula_rules[rule].add(compiler, compiler->groups[nodes.items[at]]);
 }
 
 void find_fusion_groups(Compiler *compiler)
@@ -324,6 +433,8 @@ void find_fusion_groups(Compiler *compiler)
         if (compiler->context->may_fuse && may_anchor)
             grow_group(compiler, compiler->groups[*id]);
     }
+    if (compiler->context->may_fuse)
+        fuse_formulas(compiler);
 }
 
 bool cpu_joins(const Op *anchor, const Op *op, bool is_after)

@@ -9,6 +9,7 @@
 #include "devices/cpu/loops/gemm.h"
 #include "devices/cpu/loops/layer_norm.h"
 #include "devices/cpu/loops/losses.h"
+#include "devices/cpu/loops/map_tile.h"
 #include "devices/cpu/loops/pooling.h"
 #include "devices/cpu/loops/recurrent.h"
 #include "devices/cpu/loops/reduce.h"
@@ -24,5 +25,5 @@
 #define LOOPS_NAMED(text)                                                                                    \
     {                                                                                                        \
         .name = (text), .lanes = LANES, .panel_columns = PANEL_COLUMNS, .block_columns = BLOCK_COLUMNS,      \
-        .piece = PIECE, EVERY_LOOP(LIST_LOOP)                                                                \
+        .piece = PIECE, .map_tile = map_tile, EVERY_LOOP(LIST_LOOP)                                          \
     }

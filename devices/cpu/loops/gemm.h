@@ -41,7 +41,7 @@ INLINE void pack_transposed_panel(float *panel, const float *b, int64_t stride, 
 INLINE void pack_b(float *packed_b, const GemmJob *job, const float *b, int64_t depth, int64_t columns)
 {
     for (int64_t column = 0; column < columns; column += PANEL_COLUMNS) {
-        float *panel = packed_b + column * PANEL_DEPTH;
+        float *panel = packed_b + column * job->panel_depth;
         int64_t count = min_i64(PANEL_COLUMNS, columns - column);
         if (job->b_column_stride == 1)
             pack_panel(panel, b + column, job->b_depth_stride, depth, count);
@@ -73,6 +73,17 @@ INLINE void pack_a(float *packed_a, const float *a, int64_t stride, int64_t dept
     }
 }
 
+/* Sets all that depends on the column. */
+INLINE void aim_at_micro_tile(GemmArgs *micro, const GemmArgs *block, int64_t row, int64_t column)
+{
+    int64_t corner = row * block->c_row_stride + column;
+    micro->columns = min_i64(PANEL_COLUMNS, block->columns - column);
+    micro->b = block->b + column * block->panel_depth;
+    micro->c = block->c + corner;
+    micro->bias = block->bias ? block->bias + column : NULL;
+    micro->relu_output = block->relu_output ? block->relu_output + corner : NULL;
+}
+
 /* A micro-tile's rows of a stay in L1 while they are multiplied by each of the block's panels. */
 static void macro_kernel(GemmArgs block, int64_t rows)
 {
@@ -91,12 +102,7 @@ static void macro_kernel(GemmArgs block, int64_t rows)
             micro.a_depth_stride = MICRO_ROWS;
         }
         for (int64_t column = 0; column < block.columns; column += PANEL_COLUMNS) {
-            int64_t corner = row * block.c_row_stride + column;
-            micro.columns = min_i64(PANEL_COLUMNS, block.columns - column);
-            micro.b = block.b + column * PANEL_DEPTH;
-            micro.c = block.c + corner;
-            micro.bias = block.bias ? block.bias + column : NULL;
-            micro.relu_output = block.relu_output ? block.relu_output + corner : NULL;
+            aim_at_micro_tile(&micro, &block, row, column);
             micro_kernel(&micro, min_i64(MICRO_ROWS, rows - row));
         }
     }
@@ -104,10 +110,36 @@ static void macro_kernel(GemmArgs block, int64_t rows)
 
 typedef void MacroKernel(GemmArgs args, int64_t rows);
 
-/* One row block by one column block, in even slices of the depth. The epilogue's ReLU waits for the last. */
-INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first_row, int64_t rows,
-                       int64_t column, float *packed_b, MacroKernel *multiply, int terms_per_word)
+/* How a precision multiplies. `convert` is optional, and changes the packed b and the depth to suit. */
+typedef struct {
+    void (*convert)(GemmArgs *args);
+    MacroKernel *multiply;
+    int terms_per_word;
+} GemmMethod;
+
+/* The last slice of a block, a tile at a time. A tile has whole micro-tiles and whole pieces. */
+INLINE void multiply_with_epilogue(const GemmJob *job, GemmArgs args, int64_t rows, int thread,
+                                   MacroKernel *multiply)
 {
+    enum { FEWEST_ROWS = 12 };
+    _Static_assert(FEWEST_ROWS % MICRO_ROWS == 0 && FEWEST_ROWS % PIECE_LINES == 0,
+                   "tiles have no remainder");
+    int64_t step = max_i64(SPAN / args.columns / FEWEST_ROWS, 1) * FEWEST_ROWS;
+    for (; rows > 0; rows -= step) {
+        MatrixTile tile = {args.c - job->c, min_i64(step, rows), args.columns, job->columns};
+        multiply(args, tile.rows);
+        job->map_tile(job->epilogue, tile, thread);
+        args.a += tile.rows * args.a_row_stride;
+        args.c += tile.rows * args.c_row_stride;
+        args.relu_output = args.relu_output ? args.relu_output + tile.rows * args.c_row_stride : NULL;
+    }
+}
+
+/* One row block by one column block, in even slices of the depth. ReLU and the epilogue wait for the last. */
+INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first_row, int64_t rows,
+                       int64_t column, int thread, GemmMethod method)
+{
+    float *packed_b = job->packed_b + job->block_columns * job->panel_depth * thread;
     int64_t c_start = offsets[WALK_OUT] + first_row * job->columns + column;
     int64_t slices = divide_up(job->depth, PANEL_DEPTH);
     int64_t step = round_up(divide_up(job->depth, slices), LANES);
@@ -115,7 +147,7 @@ INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first
         bool is_last = term + step >= job->depth;
         GemmArgs args = {
             .a = job->a + offsets[WALK_FIRST] + first_row * job->a_row_stride +
-                 term / terms_per_word * job->a_depth_stride,
+                 term / method.terms_per_word * job->a_depth_stride,
             .b = packed_b,
             .c = job->c + c_start,
             .depth = min_i64(step, job->depth - term),
@@ -124,6 +156,7 @@ INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first
             .a_depth_stride = job->a_depth_stride,
             .b_depth_stride = PANEL_COLUMNS,
             .c_row_stride = job->columns,
+            .panel_depth = job->panel_depth,
             .accumulates = term > 0,
             .bias = job->bias ? job->bias + column : NULL,
             .relu_output = is_last && job->relu_output ? job->relu_output + c_start : NULL,
@@ -132,25 +165,29 @@ INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first
         const float *b =
             job->b + offsets[WALK_SECOND] + term * job->b_depth_stride + column * job->b_column_stride;
         pack_b(packed_b, job, b, args.depth, args.columns);
-        multiply(args, rows);
+        if (method.convert)
+            method.convert(&args);
+        if (is_last && job->epilogue)
+            multiply_with_epilogue(job, args, rows, thread, method.multiply);
+        else
+            method.multiply(args, rows);
     }
 }
 
-INLINE void gemm_blocks(const GemmJob *job, Tasks tasks, MacroKernel *multiply, int terms_per_word)
+INLINE void gemm_blocks(const GemmJob *job, Tasks tasks, GemmMethod method)
 {
     int64_t column_blocks = divide_up(job->columns, job->block_columns);
-    float *packed_b = job->packed_b + job->block_columns * PANEL_DEPTH * tasks.thread;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t row_block = task / column_blocks % job->row_blocks;
         int64_t first_row = job->rows * row_block / job->row_blocks,
                 end_row = job->rows * (row_block + 1) / job->row_blocks;
         Cursor matrix = cursor_at(&job->batch, task / column_blocks / job->row_blocks);
         gemm_block(job, matrix.offsets, first_row, end_row - first_row,
-                   task % column_blocks * job->block_columns, packed_b, multiply, terms_per_word);
+                   task % column_blocks * job->block_columns, tasks.thread, method);
     }
 }
 
 static void loop_gemm(const void *job, Tasks tasks)
 {
-    gemm_blocks(job, tasks, macro_kernel, 1);
+    gemm_blocks(job, tasks, (GemmMethod){NULL, macro_kernel, 1});
 }

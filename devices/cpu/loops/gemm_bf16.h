@@ -100,20 +100,28 @@ __attribute__((noinline)) static void bf16_micro_kernel(const GemmArgs *args, in
     }
 }
 
-/* As gemm_panel, for an a that is in pairs already and a panel that it may change. */
-static void bf16_macro_kernel(GemmArgs args, int64_t rows)
+static void pair_terms(GemmArgs *block)
 {
-    pack_panel_bf16((float *)args.b, args.depth, args.columns);
-    args.depth = divide_up(args.depth, 2);
-    for (; rows > 0; rows -= MICRO_ROWS) {
-        bf16_micro_kernel(&args, min_i64(rows, MICRO_ROWS));
-        args.a += MICRO_ROWS * args.a_row_stride;
-        args.c += MICRO_ROWS * args.c_row_stride;
-        args.relu_output = args.relu_output ? args.relu_output + MICRO_ROWS * args.c_row_stride : NULL;
+    for (int64_t column = 0; column < block->columns; column += PANEL_COLUMNS)
+        pack_panel_bf16((float *)block->b + column * block->panel_depth, block->depth,
+                        min_i64(PANEL_COLUMNS, block->columns - column));
+    block->depth = divide_up(block->depth, 2);
+}
+
+/* As macro_kernel, for operands that are in pairs. */
+static void bf16_macro_kernel(GemmArgs block, int64_t rows)
+{
+    for (int64_t row = 0; row < rows; row += MICRO_ROWS) {
+        GemmArgs micro = block;
+        micro.a += row * block.a_row_stride;
+        for (int64_t column = 0; column < block.columns; column += PANEL_COLUMNS) {
+            aim_at_micro_tile(&micro, &block, row, column);
+            bf16_micro_kernel(&micro, min_i64(MICRO_ROWS, rows - row));
+        }
     }
 }
 
 static void loop_gemm_bf16(const void *job, Tasks tasks)
 {
-    gemm_blocks(job, tasks, bf16_macro_kernel, 2);
+    gemm_blocks(job, tasks, (GemmMethod){pair_terms, bf16_macro_kernel, 2});
 }

@@ -7,6 +7,25 @@
 
 #define PIECE_VECTORS (VECTOR_REGISTERS / 2)
 #define PIECE (PIECE_VECTORS * LANES)
+#define LINE_VECTORS (PIECE_VECTORS / PIECE_LINES)
+#define PIECE_LINE (LINE_VECTORS * LANES)
+
+INLINE Slot contiguous_slot(float *at)
+{
+    return (Slot){at, PIECE, PIECE_LINE};
+}
+
+/* Every piece is the same memory. */
+INLINE Slot fixed_slot(float *piece)
+{
+    return (Slot){piece, 0, PIECE_LINE};
+}
+
+INLINE float *vector_of(const Slot *slot, int64_t piece, int vector)
+{
+    return slot->at + piece * slot->advance + vector / LINE_VECTORS * slot->pitch +
+           vector % LINE_VECTORS * LANES;
+}
 
 /* One thread's view of a job. */
 typedef struct {
@@ -33,15 +52,15 @@ static Machine start_machine(const FormulaJob *job, int thread)
     Machine machine = {job, (Slot *)scratch, (float *)(scratch + job->stages_offset)};
     float *piece = (float *)(scratch + job->pieces_offset);
     for (int k = job->input_count + job->result_count; k < job->slot_count; k++, piece += PIECE)
-        machine.slots[k] = (Slot){piece, 0};
+        machine.slots[k] = fixed_slot(piece);
     return machine;
 }
 
 /* a = f(a, b) for a piece, where the function is too long to be worth a copy for each vector. */
-static __attribute__((noinline)) void apply_in_memory(int opcode, float *a, const float *b)
+static __attribute__((noinline)) void apply_in_memory(int opcode, float *a, const Slot *b, int64_t piece)
 {
-    for (int64_t at = 0; at < PIECE; at += LANES) {
-        Floats x = load(a + at);
+    for (int k = 0; k < PIECE_VECTORS; k++, a += LANES) {
+        Floats x = load(a);
         switch (opcode) {
         case DFRUN_EXPM1: x = exponential_minus_one(x); break;
         case DFRUN_LOG: x = logarithm(x); break;
@@ -49,10 +68,10 @@ static __attribute__((noinline)) void apply_in_memory(int opcode, float *a, cons
         case DFRUN_SIN: x = sine_or_cosine(x, false); break;
         case DFRUN_COS: x = sine_or_cosine(x, true); break;
         case DFRUN_SOFTPLUS: x = softplus(x); break;
-        case DFRUN_MODULO: x = modulo(x, load(b + at)); break;
-        default: x = power(x, load(b + at));
+        case DFRUN_MODULO: x = modulo(x, load(vector_of(b, piece, k))); break;
+        default: x = power(x, load(vector_of(b, piece, k)));
         }
-        store(a + at, x);
+        store(a, x);
     }
 }
 
@@ -61,15 +80,10 @@ INLINE Floats truth(Mask mask)
     return keep(mask, splat(1));
 }
 
-INLINE float *slot_data(const Slot *slot, int64_t offset)
-{
-    return slot->at + (offset & slot->moves);
-}
-
 #define A accumulator[k]
-#define SLOT(index) slot_data(&slots[step->slots[index]], offset)
-#define B load(SLOT(0) + k * LANES)
-#define C load(SLOT(1) + k * LANES)
+#define SLOT(index) (&slots[step->slots[index]])
+#define B load(vector_of(SLOT(0), piece, k))
+#define C load(vector_of(SLOT(1), piece, k))
 #define NUMBER splat(step->number)
 #define EACH_VECTOR(...)                                                                                     \
     UNROLLED                                                                                                 \
@@ -98,7 +112,7 @@ static __attribute__((noinline)) void interpret(const Step *steps, const Slot *s
 {
     Floats accumulator[PIECE_VECTORS] = {0};
     _Alignas(BUFFER_ALIGNMENT) float spilled[PIECE];
-    int64_t offset = 0;
+    int64_t piece = 0;
     for (const Step *next = steps;;) {
         const Step *step = next++;
         switch (step->action) {
@@ -137,19 +151,18 @@ static __attribute__((noinline)) void interpret(const Step *steps, const Slot *s
         UNARY(DFRUN_RELU, relu(A))
         /* clang-format on */
         case ACTION(STEP_STORE, OPERAND_B): {
-            float *to = SLOT(0);
-            EACH_VECTOR(store(to + k * LANES, A));
+            const Slot to = *SLOT(0);
+            EACH_VECTOR(store(vector_of(&to, piece, k), A));
             break;
         }
         case ACTION(STEP_END, OPERAND_B):
-            offset += PIECE;
-            if (offset >= count)
+            if (++piece * PIECE >= count)
                 return;
             next = steps;
             break;
         default:
             EACH_VECTOR(store(spilled + k * LANES, A));
-            apply_in_memory(step->action / OPERAND_COUNT, spilled, SLOT(0));
+            apply_in_memory(step->action / OPERAND_COUNT, spilled, SLOT(0), piece);
             EACH_VECTOR(A = load(spilled + k * LANES));
         }
     }
@@ -169,12 +182,12 @@ INLINE Slot find_input(const Stream *input, float *stage, int64_t start, int64_t
     int64_t run = walk->dims[walk->rank - 1] - index[walk->rank - 1];
     if (run >= count && walk->strides[walk->rank - 1][WALK_FIRST] == 0) {
         fill_piece(stage, fetch(input, input->type, offset, 0));
-        return (Slot){stage, 0};
+        return fixed_slot(stage);
     }
     if (run >= count && input->type == STREAM_F32 && offset + round_up(count, PIECE) <= input->elements)
-        return (Slot){(float *)input->at + offset, -1};
+        return contiguous_slot((float *)input->at + offset);
     gather(input, start, count, stage);
-    return (Slot){stage, -1};
+    return contiguous_slot(stage);
 }
 
 /* At most SPAN positions. The results' slots are the caller's to set, with room for whole pieces. */
@@ -197,7 +210,7 @@ static void loop_map(const void *data, Tasks tasks)
         for (int k = job->input_count; k < streams; k++) {
             bool is_direct = job->streams[k].type == STREAM_F32 && count >= PIECE;
             machine.slots[k] =
-                (Slot){is_direct ? (float *)job->streams[k].at + at : stage_of(&machine, k), -1};
+                contiguous_slot(is_direct ? (float *)job->streams[k].at + at : stage_of(&machine, k));
         }
         evaluate_span(&machine, at, count);
         for (int k = job->input_count; k < streams; k++)

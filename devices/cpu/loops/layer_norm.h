@@ -1,7 +1,7 @@
 /* Layer norm and RMS norm. A row stays in L1, so the backward pass recomputes its statistics. */
 #pragma once
 
-#include "devices/cpu/loops/vector.h"
+#include "devices/cpu/loops/interpreter.h"
 
 /* The sum of the lanes, in every lane. */
 INLINE Floats horizontal_sum(Floats value)
@@ -48,13 +48,23 @@ INLINE void layer_norm_rows(LayerNormJob job, Tasks tasks, bool is_whole)
     }
 }
 
+/* A few rows at a time, which stay in L1 from the prologue to the epilogue. */
 static void loop_layer_norm(const void *data, Tasks tasks)
 {
     const LayerNormJob *job = data;
-    if (job->width % LANES)
-        layer_norm_rows(*job, tasks, false);
-    else
-        layer_norm_rows(*job, tasks, true);
+    const int64_t step = divide_up(2L * SPAN, job->width);
+    for (int64_t row = tasks.begin; row < tasks.end; row += step) {
+        Tasks rows = {row, min_i64(row + step, tasks.end), tasks.thread};
+        Tasks positions = {rows.begin * job->width, rows.end * job->width, tasks.thread};
+        if (job->prologue)
+            loop_map(job->prologue, positions);
+        if (job->width % LANES)
+            layer_norm_rows(*job, rows, false);
+        else
+            layer_norm_rows(*job, rows, true);
+        if (job->epilogue)
+            loop_map(job->epilogue, positions);
+    }
 }
 
 /* With g = dy · weight: dx = scale · (g - mean(g) - x̂ · mean(g · x̂)); an RMS norm has no mean(g). */
@@ -83,8 +93,8 @@ INLINE void layer_norm_grad_rows(LayerNormJob job, Tasks tasks, bool is_whole)
             int64_t left = is_whole ? LANES : job.width - at;
             Floats dx = statistics.scale * (load_some(dy + at, left) * load_some(job.weight + at, left) -
                                             g_mean - (load_some(x + at, left) - statistics.mean) * x_factor);
-            store_some(job.out + start + at, job.addend ? dx + load_some(job.addend + start + at, left) : dx,
-                       left);
+            store_some(job.out + start + at,
+                       job.addend ? rounded(dx) + load_some(job.addend + start + at, left) : dx, left);
         }
     }
 }

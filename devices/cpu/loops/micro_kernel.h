@@ -13,6 +13,7 @@ typedef struct {
     float *c;
     int64_t depth, columns;
     int64_t a_row_stride, a_depth_stride, b_depth_stride, c_row_stride;
+    int64_t panel_depth;      /* where b has several panels, each has room for this many terms */
     bool accumulates;         /* adds to what c holds */
     const float *bias;        /* or else starts from this, if there is one */
     const float *relu_output; /* see GemmJob */

@@ -194,7 +194,7 @@ static void loop_reduce(const void *data, Tasks tasks)
         length = max_i64(0, min_i64(length, (*job->valid_rows - job->first_row) * job->row_length));
     Terms terms = {start_machine(&job->formula, tasks.thread)};
     for (int k = job->formula.input_count; k < job->formula.input_count + job->formula.result_count; k++)
-        terms.machine.slots[k] = (Slot){stage_of(&terms.machine, k), -1};
+        terms.machine.slots[k] = contiguous_slot(stage_of(&terms.machine, k));
     int64_t limit = reduce_task(job, length, tasks.end - 1).end * job->inner;
     for (int64_t index = tasks.begin; index < tasks.end; index++) {
         ReduceTask task = reduce_task(job, length, index);

@@ -1,13 +1,10 @@
 /* Lowerings for the element-wise ops that are not formulas, and for a ReLU's gradient, which may be free. */
 #include "devices/cpu/lower/ops.h"
 
-/* Where ReLU and pooling were fused, the pooling's gradient has applied the ReLU mask already. */
 void lower_relu_grad(Lowering *lowering)
 {
     const Node *node = lowering->node;
-    ValueId y = node->in.items[1];
-    const Node *pool = fused_with_writer(lowering->compiler, y, &op_max_pool2d);
-    if (pool && pool->in.items[0] == y)
+    if (is_done_by_pooling(lowering->compiler, node))
         alias_or_copy(lowering, first_blocked_layout(lowering, node, 1, true));
     else
         lower_map(lowering);

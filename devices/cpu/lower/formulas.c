@@ -1,4 +1,6 @@
 /* Lowerings for element-wise nodes and `reduce`. They work in their inputs' layout where they can. */
+#include "devices/cpu/lower/formulas.h"
+
 #include "devices/cpu/compiler/steps.h"
 #include "devices/cpu/lower/ops.h"
 #include "devices/cpu/lower/strided.h"
@@ -8,6 +10,7 @@
 /* A node's formula, and how its positions are visited. */
 typedef struct {
     Lowering *lowering;
+    const Node *node;
     Formula formula;
     IntVec in;
     Shape shape;         /* of the positions */
@@ -19,7 +22,7 @@ typedef struct {
 
 static Shape shape_of_input(const Mapping *mapping, int input)
 {
-    return input_shape(mapping->lowering, mapping->lowering->node, input);
+    return input_shape(mapping->lowering, mapping->node, input);
 }
 
 static bool is_full(const Mapping *mapping, int input)
@@ -27,9 +30,9 @@ static bool is_full(const Mapping *mapping, int input)
     return shape_equal(shape_of_input(mapping, input), mapping->shape);
 }
 
-static Mapping begin_mapping(Lowering *lowering, IntVec in, Shape shape)
+static Mapping begin_mapping(Lowering *lowering, const Node *node, IntVec in, Shape shape)
 {
-    Mapping mapping = {lowering, node_formula(lowering->compiler->arena, lowering->node), in, shape};
+    Mapping mapping = {lowering, node, node_formula(lowering->compiler->arena, node), in, shape};
     for (int dim = 0; dim < MAX_RANK; dim++)
         mapping.order[dim] = dim;
     for (int k = 0; k < in.count && mapping.layout == PLAIN; k++)
@@ -182,7 +185,7 @@ static void add_input_streams(Mapping *mapping)
         *instruction = (Instruction){DFRUN_INPUT, .number = mapping->streams.count};
         vec_push(arena, &mapping->streams,
                  (Stream){.type = STREAM_INDEX,
-                          .origin = dim == 0 ? mapping->lowering->node->first_row : 0,
+                          .origin = dim == 0 ? mapping->node->first_row : 0,
                           .walk = plain_walk(mapping, line)});
     }
 }
@@ -202,7 +205,7 @@ static int64_t choose_span(const FormulaJob *job, int piece)
     return SPAN;
 }
 
-/* Fills the job but for its scratch. The first `results` outputs get streams. */
+/* Fills the job but for its scratch and pointers. The first `results` outputs get streams. */
 static void prepare_job(Mapping *mapping, FormulaJob *job, int results)
 {
     Lowering *lowering = mapping->lowering;
@@ -210,11 +213,15 @@ static void prepare_job(Mapping *mapping, FormulaJob *job, int results)
     add_input_streams(mapping);
     generate_steps(arena, job, &mapping->formula, mapping->streams.count);
     for (int k = 0; k < results; k++)
-        vec_push(arena, &mapping->streams, stream_of(mapping, lowering->node->out.items[k], mapping->layout));
+        vec_push(arena, &mapping->streams, stream_of(mapping, mapping->node->out.items[k], mapping->layout));
     job->streams = mapping->streams.items;
     job->span = choose_span(job, lowering->loops->piece);
+}
+
+static void attach_inputs(const Mapping *mapping, FormulaJob *job)
+{
     for (int k = 0; k < mapping->in.count; k++)
-        attach_input(lowering, &job->streams[k].at, lowering->node, k, input_layout(mapping, k));
+        attach_input(mapping->lowering, &job->streams[k].at, mapping->node, k, input_layout(mapping, k));
 }
 
 /* For the loop that was added last. */
@@ -240,29 +247,33 @@ static void clear_padding(Mapping *mapping)
         *result = formula_select(formula, is_real, *result, formula_constant(formula, 0));
 }
 
-/* Offers the memory of an input that is read for the last time, unless part of it is also broadcast. */
-static void allow_in_place(const Mapping *mapping)
+static bool is_full_input(const Lowering *lowering, const Node *node, int input)
 {
-    Lowering *lowering = mapping->lowering;
+    return shape_equal(input_shape(lowering, node, input), output_shape(lowering, node, 0));
+}
+
+/* Not if part of the input is also broadcast, or read by another member. */
+void allow_in_place(Lowering *lowering, const Node *node, int count)
+{
     const Program *program = lowering->compiler->program;
-    const PointerSlot *inputs = lowering->code->pointers.items;
-    for (int k = 0; k < mapping->in.count && lowering->kernel.may_overwrite == NONE; k++) {
+    const PointerSlot *pointers = lowering->code->pointers.items;
+    for (int k = 0; k < count && lowering->kernel.may_overwrite == NONE; k++) {
         size_t offset = 0;
-        BufferId root = program_root(program, inputs[k].buffer, &offset);
-        bool is_free = is_full(mapping, k) && (inputs[k].buffer != mapping->in.items[k] ||
-                                               !is_read_later(lowering, mapping->in.items[k]));
-        for (int other = 0; other < mapping->in.count; other++)
-            is_free &=
-                is_full(mapping, other) || program_root(program, inputs[other].buffer, &offset) != root;
+        BufferId root = program_root(program, pointers[k].buffer, &offset);
+        bool is_free = is_full_input(lowering, node, k) && (pointers[k].buffer != node->in.items[k] ||
+                                                            !is_read_later(lowering, node->in.items[k]));
+        for (int other = 0; other < lowering->code->pointers.count; other++)
+            is_free &= (other < count && is_full_input(lowering, node, other)) ||
+                       program_root(program, pointers[other].buffer, &offset) != root;
         if (is_free)
-            allow_overwrite(lowering, inputs[k].buffer);
+            allow_overwrite(lowering, pointers[k].buffer);
     }
 }
 
 void lower_map(Lowering *lowering)
 {
     const Node *node = lowering->node;
-    Mapping mapping = begin_mapping(lowering, node->in, output_shape(lowering, node, 0));
+    Mapping mapping = begin_mapping(lowering, node, node->in, output_shape(lowering, node, 0));
     bool spoils_padding = stored_elements(lowering->compiler, node->out.items[0], mapping.layout) !=
                               shape_elements(mapping.shape) &&
                           !keeps_zero(&mapping);
@@ -274,14 +285,66 @@ void lower_map(Lowering *lowering)
 
     FormulaJob *job = new_job(lowering, FormulaJob);
     prepare_job(&mapping, job, node->out.count);
+    attach_inputs(&mapping, job);
     for (int k = 0; k < node->out.count; k++)
         attach_output(lowering, &job->streams[job->input_count + k].at, node, k, mapping.layout);
-    allow_in_place(&mapping);
+    allow_in_place(lowering, node, node->in.count);
     int64_t positions = job->streams[job->input_count].elements;
     add_loop(lowering, lowering->loops->map, job, positions,
              positions * max_i64(steps_cost(job), node->in.count));
     vec_last(lowering->code->parallel_loops).grain = job->span;
     add_scratch(lowering, job);
+}
+
+/* What another member writes counts as written, not read: nothing is there when the kernel starts. */
+static void attach_fused_input(Lowering *lowering, void *slot, const Node *node, int input)
+{
+    const Compiler *compiler = lowering->compiler;
+    const FusionGroup *group = lowering->group;
+    ValueId value = node->in.items[input];
+    if (ints_find((IntVec){(int *)group->nodes, group->count, 0}, compiler->values[value].writer) != NONE)
+        write_buffer(lowering, slot, buffer_in(lowering, value, PLAIN));
+    else
+        attach_input(lowering, slot, node, input, PLAIN);
+}
+
+/* A prologue's or an epilogue's job. The input `replaced`, if any, lies in its first result. */
+static FormulaJob *fused_job(Lowering *lowering, const Node *node, ValueId replaced)
+{
+    Mapping mapping = begin_mapping(lowering, node, node->in, output_shape(lowering, node, 0));
+    settle_layout(&mapping, false);
+    FormulaJob *job = new_job(lowering, FormulaJob);
+    prepare_job(&mapping, job, node->out.count);
+    for (int k = 0; k < node->in.count; k++)
+        if (node->in.items[k] != replaced)
+            attach_fused_input(lowering, &job->streams[k].at, node, k);
+    for (int k = 0; k < node->out.count; k++)
+        attach_output(lowering, &job->streams[job->input_count + k].at, node, k, PLAIN);
+    for (int k = 0; k < node->in.count; k++)
+        if (node->in.items[k] == replaced)
+            write_buffer(lowering, &job->streams[k].at, buffer_in(lowering, node->out.items[0], PLAIN));
+    add_scratch(lowering, job);
+    return job;
+}
+
+const FormulaJob *attach_prologue(Lowering *lowering, void *slot)
+{
+    const Node *prologue = lowering->group->prologue;
+    const FormulaJob *job = prologue ? fused_job(lowering, prologue, NONE) : NULL;
+    attach_fused_input(lowering, slot, lowering->node, 0);
+    return job;
+}
+
+const FormulaJob *attach_epilogue(Lowering *lowering, void *slot, const Node *node)
+{
+    const Node *epilogue = lowering->group->epilogue;
+    if (!epilogue || !is_read_only_by(lowering->compiler, node->out.items[0], epilogue)) {
+        attach_output(lowering, slot, node, 0, PLAIN);
+        return epilogue ? fused_job(lowering, epilogue, NONE) : NULL;
+    }
+    const FormulaJob *job = fused_job(lowering, epilogue, node->out.items[0]);
+    write_buffer(lowering, slot, buffer_in(lowering, epilogue->out.items[0], PLAIN));
+    return job;
 }
 
 /* Orders the dimensions as kept, reduced, and the kept ones that come after the last reduced one. */
@@ -327,7 +390,7 @@ void lower_reduce(Lowering *lowering)
     const Node *node = lowering->node;
     const Block *block = lowering->compiler->block;
     IntVec terms = reduce_terms(node);
-    Mapping mapping = begin_mapping(lowering, terms, common_shape(block, terms));
+    Mapping mapping = begin_mapping(lowering, node, terms, common_shape(block, terms));
     Shape shape = mapping.shape;
     ReduceJob *job = new_job(lowering, ReduceJob);
     *job = (ReduceJob){.is_max = node_int(node, "operation") != DFRUN_REDUCE_SUM,
@@ -351,6 +414,7 @@ void lower_reduce(Lowering *lowering)
     }
     order_for_reduction(&mapping, job, result);
     prepare_job(&mapping, &job->formula, 0);
+    attach_inputs(&mapping, &job->formula);
     if (job->inner > 1) /* whole lines */
         job->formula.span = SPAN - (job->inner < SPAN ? SPAN % job->inner : 0);
     attach_input(lowering, &job->valid_rows, node, terms.count, PLAIN);

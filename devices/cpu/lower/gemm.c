@@ -1,6 +1,7 @@
 /* Lowering linear layers and matmul to GEMM. All work on plain tensors. */
 #include "devices/cpu/lower/gemm.h"
 
+#include "devices/cpu/lower/formulas.h"
 #include "devices/cpu/lower/ops.h"
 #include "devices/cpu/lower/strided.h"
 
@@ -67,6 +68,21 @@ static Matrix attach_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix 
     return (Matrix){a.rows, a.columns, is_transposed ? 1 : pitch, is_transposed ? pitch : 1};
 }
 
+/* An epilogue's operands come from memory, which is quick only in long runs. So its column blocks are as wide
+ * as L2 allows, unless that leaves a thread too few rows to repay packing one. */
+static void widen_for_epilogue(const Lowering *lowering, GemmJob *job, int64_t matrices)
+{
+    enum { FEW_ROWS = 2 * PACKING_ROWS, AMPLE_ROWS = 8 * PACKING_ROWS, PACKED_FLOATS = 1 << 16 };
+    if (job->rows < FEW_ROWS)
+        return;
+    int64_t row_blocks = matrices * max_i64(job->rows / AMPLE_ROWS, 1);
+    int64_t widest = min_i64(SPAN, PACKED_FLOATS / job->panel_depth);
+    int64_t blocks = max_i64(divide_up(job->columns, widest),
+                             divide_up(lowering->compiler->context->team.threads, row_blocks));
+    job->block_columns = max_i64(job->block_columns,
+                                 round_up(divide_up(job->columns, blocks), lowering->loops->panel_columns));
+}
+
 void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices)
 {
     job->rows = a.rows;
@@ -76,18 +92,28 @@ void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matr
     job->a_depth_stride = a.column_stride;
     job->b_depth_stride = b.row_stride;
     job->b_column_stride = b.column_stride;
+    job->panel_depth = min_i64(round_up(job->depth, lowering->loops->lanes), PANEL_DEPTH);
     job->block_columns = lowering->loops->block_columns;
     if (!lowering->is_bf16 && a.column_stride != 1 && a.rows * a.columns > CACHED_FLOATS)
         job->block_columns =
             max_i64(job->block_columns, (int64_t)PACKED_A_PANELS * lowering->loops->panel_columns);
+    if (lowering->group->epilogue)
+        widen_for_epilogue(lowering, job, matrices);
     int64_t width = job->block_columns, column_blocks = divide_up(b.columns, width);
     double multiplications =
         (double)matrices * (double)(a.rows + PACKING_ROWS) * (double)(a.columns * b.columns);
     int64_t work = multiplications < 1e18 ? (int64_t)multiplications / 4 : INT64_MAX;
     int threads = threads_for(lowering, work);
     job->row_blocks = count_row_blocks(job, matrices, width, threads);
-    write_new_buffer(lowering, &job->packed_b, width * PANEL_DEPTH * threads * (int64_t)sizeof(float));
+    write_new_buffer(lowering, &job->packed_b, width * job->panel_depth * threads * (int64_t)sizeof(float));
     add_loop(lowering, lowering->loops->gemm, job, matrices * job->row_blocks * column_blocks, work);
+}
+
+/* After add_gemm. `node` is the last member that the micro-kernel does. */
+static void attach_product(Lowering *lowering, GemmJob *job, const Node *node)
+{
+    job->epilogue = attach_epilogue(lowering, &job->c, node);
+    job->map_tile = lowering->loops->map_tile;
 }
 
 /* c = input 0 · input 1, where the second is one matrix for the whole batch. */
@@ -102,10 +128,10 @@ static void lower_by_weight(Lowering *lowering, bool transposes_weight)
     if (relu_grad)
         attach_input(lowering, &job->relu_output, relu_grad, 1, PLAIN);
     job->fuses_relu = relu != NULL;
-    const Node *epilogue = relu ? relu : relu_grad;
-    attach_output(lowering, &job->c, epilogue ? epilogue : node, 0, PLAIN);
     Matrix weight = transposed_if(transposes_weight, flat_matrix(input_shape(lowering, node, 1)));
     add_gemm(lowering, job, x, weight, 1);
+    const Node *activation = relu ? relu : relu_grad;
+    attach_product(lowering, job, activation ? activation : node);
 }
 
 void lower_linear(Lowering *lowering)
@@ -163,7 +189,6 @@ void lower_matmul(Lowering *lowering)
     GemmJob *job = new_job(lowering, GemmJob);
     attach_input(lowering, &job->a, node, 0, PLAIN);
     attach_input(lowering, &job->b, node, 1, PLAIN);
-    attach_output(lowering, &job->c, node, 0, PLAIN);
     Shape batch = output_shape(lowering, node, 0);
     batch.rank -= 2;
     job->batch = walk_over(batch);
@@ -172,4 +197,5 @@ void lower_matmul(Lowering *lowering)
     Matrix b = batch_of_matrices(&job->batch, WALK_SECOND, input_shape(lowering, node, 1));
     add_gemm(lowering, job, transposed_if(node_flag(node, "transpose_a"), a),
              transposed_if(node_flag(node, "transpose_b"), b), shape_elements(batch));
+    attach_product(lowering, job, node);
 }

@@ -12,7 +12,7 @@ Matrix transposed_if(bool condition, Matrix m);
 /* Every dimension but the last counts as rows. */
 Matrix flat_matrix(Shape shape);
 
-/* Adds the loop, once the job's operands are attached. */
+/* Adds the loop, once the job's a is attached. */
 void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices);
 /* Makes the anchor's result `output` the sums down the columns of a plain x[rows, columns]: a bias's
  * gradient. */

@@ -1,4 +1,5 @@
 /* Lowerings for embeddings, layer norms and attention. All work on plain tensors. */
+#include "devices/cpu/lower/formulas.h"
 #include "devices/cpu/lower/ops.h"
 #include "graph/ops/attention.h"
 
@@ -67,11 +68,12 @@ void lower_layer_norm(Lowering *lowering)
 {
     const Node *node = lowering->node;
     LayerNormJob *job = add_layer_norm_loop(lowering, lowering->loops->layer_norm);
-    BufferId x = attach_input(lowering, &job->x, node, 0, PLAIN);
+    const Node *prologue = lowering->group->prologue;
+    job->prologue = attach_prologue(lowering, &job->x);
     attach_input(lowering, &job->weight, node, 1, PLAIN);
     attach_input(lowering, &job->bias, node, 2, PLAIN);
-    attach_output(lowering, &job->out, node, 0, PLAIN);
-    allow_overwrite(lowering, x);
+    job->epilogue = attach_epilogue(lowering, &job->out, node);
+    allow_in_place(lowering, prologue ? prologue : node, prologue ? prologue->in.count : 1);
 }
 
 void lower_layer_norm_grad(Lowering *lowering)
