@@ -123,6 +123,8 @@ struct Op {
     WorkKind (*work_kind)(const Block *block, const Node *node);
     /* How many times longer they take than that rate says. 0 counts as 1. */
     double slowdown;
+    /* Floats that a back end keeps for the gradient, for each element of the result and as long as that. */
+    int kept_floats;
 };
 
 #define ATTRIBUTES(table) .attributes = (table), .attribute_count = COUNT_OF(table)

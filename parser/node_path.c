@@ -143,6 +143,12 @@ static bool fail_on_unknown_node(const Search *search)
 {
     int longest = (int)max_i64(search->path.count - 1, 1), length = longest + 1;
     Suggestion suggestion = {0};
+    /* A path into a node that exists is no misspelling of another's name. */
+    vec_each (const WrittenNode, node, search->nodes)
+        if (match_length(search, node->name))
+            suggestion.best = label_printf("%s", node->name);
+    if (*suggestion.best.text)
+        length = longest;
     while (!*suggestion.best.text && --length) {
         suggestion.wrong = path_start(search, length);
         vec_each (const WrittenNode, node, search->nodes)

@@ -23,7 +23,7 @@ static void count_flops_and_traffic(const Plan *plan, Budget *budgets)
 }
 
 /* By value. The result of an op that keeps its input's bytes aliases that input, and extends its lifetime. */
-static Lifetime *find_lifetimes(Arena *arena, const Block *block)
+static Lifetime *find_lifetimes(Arena *arena, const Block *block, bool trains)
 {
     Lifetime *lifetimes = arena_new(arena, Lifetime, block->values.count);
     ValueId *storage = arena_new(arena, ValueId, block->values.count);
@@ -34,6 +34,8 @@ static Lifetime *find_lifetimes(Arena *arena, const Block *block)
     }
     for (NodeId id = 0; id < block->nodes.count; id++) {
         const Node *node = &block->nodes.items[id];
+        if (trains && node->op->kept_floats)
+            lifetimes[node->out.items[0]].bytes *= 1 + (size_t)node->op->kept_floats;
         if (node->op->keeps_bytes)
             storage[node->out.items[0]] = storage[value_root(block, node->in.items[0])];
         vec_each (const int, input, node->in)
@@ -50,7 +52,7 @@ Budget *plan_budgets(Arena *arena, const Blueprint *blueprint, const Plan *plan)
     Arena scratch = {0};
     Budget *budgets = arena_new(arena, Budget, plan->places.count);
     count_flops_and_traffic(plan, budgets);
-    const Lifetime *lifetimes = find_lifetimes(&scratch, block);
+    const Lifetime *lifetimes = find_lifetimes(&scratch, block, plan->kind == PLAN_TRAIN);
     typedef VEC(Lifetime) LifetimeVec;
     LifetimeVec *working = arena_new(&scratch, LifetimeVec, plan->places.count);
     for (ValueId id = 0; id < block->values.count; id++) {

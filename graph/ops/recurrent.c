@@ -163,7 +163,7 @@ static double grad_flops(const Block *block, const Node *node)
 /* Against one large gemm: each step's product is small, and the cells lie between them. */
 #define SLOWDOWN 1.5
 
-#define RECURRENT_OP(name, help)                                                                             \
+#define RECURRENT_OP(name, help, kept)                                                                       \
     const Op op_##name = {#name,          help,                                                              \
                           ROLE_LAYER,     ATTRIBUTES(attributes),                                            \
                           ONE_INPUT,      .has_init = true,                                                  \
@@ -173,6 +173,7 @@ static double grad_flops(const Block *block, const Node *node)
                                   .role = ROLE_KERNEL,                                                       \
                                   ATTRIBUTES(layer_attributes),                                              \
                                   .gradient = gradient,                                                      \
+                                  .kept_floats = (kept),                                                     \
                                   .flops = flops,                                                            \
                                   .slowdown = SLOWDOWN,                                                      \
                                   OPERANDS("f32 f32 f32 f32 f32 -> f32", fits)};                             \
@@ -185,5 +186,5 @@ static double grad_flops(const Block *block, const Node *node)
                                                 "f32 f32 f32 f32 f32 f32 f32 -> f32 f32 f32 f32 f32?",       \
                                                 fits_grad)}
 
-RECURRENT_OP(lstm, "long short-term memory over a sequence");
-RECURRENT_OP(gru, "gated recurrent units over a sequence");
+RECURRENT_OP(lstm, "long short-term memory over a sequence", 5); /* the gates, and c */
+RECURRENT_OP(gru, "gated recurrent units over a sequence", 4);   /* the gates, and n's b */

@@ -27,7 +27,7 @@ static void add_op(const Blueprint *blueprint, const Block *block, const Node *n
         if (value->kind == VALUE_MICROBATCH_SUM && blueprint->recipe->sync_batch_norm)
             cost->all_reduces++;
         if (trains && value->kind == VALUE_ROWS && node->phase == PHASE_FORWARD && !node->op->keeps_bytes)
-            cost->activation_bytes += (double)value_bytes(value);
+            cost->activation_bytes += (double)value_bytes(value) * (1 + node->op->kept_floats);
     }
 }
 

@@ -64,6 +64,7 @@ Test(overrides, refuse_a_name_that_is_unknown_or_ambiguous)
     static const Case cases[] = {
         {"net.cal.if=false", "--set: this net has no node 'cal'; did you mean 'call'?"},
         {"net.cal.init.normal=1", "no node 'cal'; did you mean 'call'?"},
+        {"net.linear_1.0.bias=false", "no node 'linear_1.0'; did you mean 'linear_1'?"},
         {"net.head.bias=false", "it has linear, linear_1, linear_2, call, call.end"},
         {"blocks.b.net.attn.k.bias=false", "no node 'attn.k'; did you mean 'attn.q'?"},
         {"blocks.b.net.attn.k.bias=false", "      |              ^~~~~~\n"},

@@ -132,6 +132,16 @@ Test(data_parallel, optimizer_state_is_held_once_and_evenly)
     }
 }
 
+Test(budget, counts_the_gates_that_each_recurrent_layer_keeps)
+{
+    enum { LAYERS = 3, STATES_BYTES = 8 * 100 * 16 * sizeof(float) };
+    Design design = design_of("inputs: {x: {shape: [100, 2]}}\nnet: [{op: lstm, hidden_size: 16, num_layers: "
+                              "%d}, mean_loss]\ntrain: {batch_size: 8}\n",
+                              LAYERS);
+    cr_expect_geq(budgets_of(design)->working_bytes, LAYERS * 6 * STATES_BYTES);
+    cr_expect_lt(budgets_of(design)->working_bytes, (LAYERS + 1) * 6 * STATES_BYTES);
+}
+
 Test(pipeline, memory_does_not_grow_with_the_microbatches)
 {
     static const char *const devices[] = {"cpu:0, cpu:1", "0/cpu, 1/cpu, 2/cpu",

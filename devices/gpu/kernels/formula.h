@@ -32,5 +32,5 @@ HELPER float softplus(float a)
 HELPER float modulo(float a, float b)
 {
     float rest = fmod(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    return copysign(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest, b);
 }

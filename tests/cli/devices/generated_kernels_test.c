@@ -244,6 +244,9 @@ static void check_every_opcode(Gpu gpu)
                                          ? formula_unary(&formula, opcode, a)
                                          : formula_binary(&formula, opcode, a, b));
     formula_add_result(&formula, formula_select(&formula, a, b, formula_constant(&formula, 5)));
+    InstructionId inverse = formula_binary(&formula, DFRUN_DIVIDE, formula_constant(&formula, 1),
+                                           formula_binary(&formula, DFRUN_MODULO, a, b));
+    formula_add_result(&formula, formula_unary(&formula, DFRUN_SIGN, inverse)); /* shows a zero's sign */
     check(gpu, (Problem){"every opcode",
                          formula,
                          F32(AWKWARD, AWKWARD),
