@@ -17,7 +17,7 @@
 /* clang-format off */
 OF_ONE(fabs) OF_ONE(floor) OF_ONE(exp) OF_ONE(expm1) OF_ONE(log) OF_ONE(log1p) OF_ONE(sqrt)
 OF_ONE(sin) OF_ONE(cos) OF_ONE(tanh) OF_ONE(erf)
-OF_TWO(pow, float, f) OF_TWO(fmod, float, f) OF_TWO(fmax, double, )
+OF_TWO(pow, float, f) OF_TWO(fmod, float, f) OF_TWO(copysign, float, f) OF_TWO(fmax, double, )
 
 static inline float rsqrt(float a)
 {
