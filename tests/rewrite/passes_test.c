@@ -134,7 +134,7 @@ Test(data_parallel, optimizer_state_is_held_once_and_evenly)
 
 Test(budget, counts_the_gates_that_each_recurrent_layer_keeps)
 {
-    enum { LAYERS = 3, STATES_BYTES = 8 * 100 * 16 * sizeof(float) };
+    enum { LAYERS = 3, STATES_BYTES = sizeof(float) * 8 * 100 * 16 };
     Design design = design_of("inputs: {x: {shape: [100, 2]}}\nnet: [{op: lstm, hidden_size: 16, num_layers: "
                               "%d}, mean_loss]\ntrain: {batch_size: 8}\n",
                               LAYERS);
