@@ -261,7 +261,8 @@ static IntVec buffers_of(Program *program, IntVec values, const BufferId *buffer
     return list;
 }
 
-/* The first `operands` values are the node's own. Attention's parts, for one, grow with the square of them. */
+/* The first `operands` values are the node's own. Attention's parts, for one, grow with the square of them.
+ */
 static bool needs_far_more_memory(const Block *parts, int operands)
 {
     enum { MOST_GROWTH = 4 };

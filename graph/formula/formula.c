@@ -1,5 +1,6 @@
 #include "graph/formula/formula.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "base/syntax.h"
@@ -85,6 +86,7 @@ InstructionId formula_index(Formula *formula, int dim)
 
 static Instruction at(const Formula *formula, InstructionId id)
 {
+    assert(formula->code.items);
     return formula->code.items[id];
 }
 

@@ -51,7 +51,7 @@ const char *opcode_function_name(DfrunOpcode opcode);
  * formula reads dy, then those inputs, then the old result; its result k is the gradient of input k, in
  * dy's shape. A dy of 0 gives 0 even where the derivative is not finite, since it may come from a later
  * node's branch that is not taken. */
-Formula formula_gradient(const Formula *formula, int count);
+Formula formula_gradient(const Formula *forward, int count);
 
 /* print.c: for dumps. The inputs are a, b, …, and shared parts get names: "t0 = a * b; t0 + sin(t0)". */
 void formula_print(Text *out, const Formula *formula);

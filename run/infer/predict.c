@@ -72,8 +72,8 @@ static void warn_of_raw_output(const Setup *setup, ValueId output)
     is_read[output] = true;
     net_mark_ancestors(net, is_read);
     Label targets = {""};
-    for (int k = 0; k < net->input_count; k++) {
-        const InputSpec *input = &setup->model->data.inputs.items[k];
+    vec_each (const InputSpec, input, setup->model->data.inputs) {
+        ptrdiff_t k = input - setup->model->data.inputs.items;
         if (!is_read[net->block.nodes.items[k].out.items[0]] && input->role != INPUT_UNUSED &&
             input_is_normalised(input))
             targets = label_printf("%s%s'%s'", targets.text, *targets.text ? " and " : "", input->name);
