@@ -17,7 +17,7 @@ CFLAGS ?= -O2 -g
 JOBS ?= $(shell nproc)
 
 # In include order: a folder may include only those before it.
-FOLDERS := base graph devices engine parser rewrite data formats report rpc run cli
+FOLDERS := base hub text graph devices engine parser rewrite data formats report rpc run cli
 # These become shared objects, and no part of the program.
 PLUGIN_SOURCES := devices/gpu/driver/% devices/opencl/% devices/cuda/% rpc/mpi/plugin.c
 
@@ -88,17 +88,19 @@ demo:
 
 # One test program for each folder, linked with only the folders that its tests need.
 NEEDS_base := base
+NEEDS_hub := base hub
+NEEDS_text := base hub text
 NEEDS_graph := base graph
-NEEDS_parser := base graph parser
-NEEDS_rewrite := base graph devices parser rewrite tests/plans
-NEEDS_devices := base graph parser rewrite devices
-NEEDS_data := base graph data tests/pictures
-NEEDS_formats := base graph data formats
+NEEDS_parser := base hub graph parser
+NEEDS_rewrite := base hub graph devices parser rewrite tests/plans
+NEEDS_devices := base hub graph parser rewrite devices
+NEEDS_data := base hub text graph data tests/pictures
+NEEDS_formats := base hub text graph data formats
 NEEDS_report := base report
-NEEDS_engine := base graph parser rewrite devices engine data tests/plans
+NEEDS_engine := base hub text graph parser rewrite devices engine data tests/plans
 NEEDS_rpc := $(filter-out run cli,$(FOLDERS)) tests/plans tests/relay
 NEEDS_run := $(filter-out cli,$(FOLDERS))
-NEEDS_cli := base graph data formats report tests/relay
+NEEDS_cli := base hub text graph data formats report tests/relay
 TEST_FLAGS ?= -j$(JOBS) --timeout 300
 
 # Criterion takes symbols from nanomsg that nng also exports, so nanomsg must come first.

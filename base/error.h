@@ -58,6 +58,9 @@ typedef enum { NOTE_INFO, NOTE_WARNING } NoteLevel;
 typedef struct {
     void (*emit)(void *context, NoteLevel level, const char *text);
     void *context;
+    /* May be NULL. How far a long transfer has come, in bytes; `total` is 0 if unknown. A NULL `what` ends
+     * it. */
+    void (*progress)(void *context, const char *what, int64_t done, int64_t total);
 } Notes;
 
 void add_note(const Notes *notes, NoteLevel level, const char *format, ...) PRINTF_LIKE(3, 4);

@@ -45,6 +45,7 @@ typedef struct {
     WorkerOptions worker;
     InitOptions init;
     const char *weights;
+    const char *from; /* a pretrained model's folder or name, for `init` and `tokenize` */
     ExpectationVec expectations;
     int64_t timed_steps;
     bool wants_help, wants_json, wants_profile, is_quiet, skips_data;

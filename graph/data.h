@@ -41,7 +41,18 @@ typedef enum { SPLIT_TRAIN, SPLIT_EVAL, SPLIT_COUNT } Split;
 typedef struct {
     InputSpecVec inputs;
     SourceSpec sources[SPLIT_COUNT];
+    /* The tokenizer of `pretrained` (text/processor.h), if an input holds text; else NULL. Borrowed. */
+    const struct Processor *processor;
 } DataSpec;
+
+/* The first input that holds this part of the text, or NONE. */
+static inline int input_holding(const DataSpec *spec, TextPart part)
+{
+    for (int k = 0; k < spec->inputs.count; k++)
+        if (spec->inputs.items[k].holds == part)
+            return k;
+    return NONE;
+}
 
 static inline bool holds_out(const DataSpec *spec)
 {

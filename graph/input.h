@@ -11,6 +11,19 @@ typedef enum { CLASSES_COUNTED, CLASSES_LISTED, CLASSES_AUTO } ClassOrigin;
 /* What becomes of an empty cell. */
 typedef enum { MISSING_ERROR, MISSING_DROP, MISSING_MEAN, MISSING_UNKNOWN, MISSING_NUMBER } MissingRule;
 
+/* What an input gets of tokenized text, for each position of a window. */
+typedef enum {
+    HOLDS_NO_TEXT,
+    HOLDS_TOKENS,
+    HOLDS_NEXT,      /* the token that follows, or IGNORED_TOKEN where the loss does not cover that */
+    HOLDS_SEGMENTS,  /* which of the window's texts it is in, from 1; 0 for padding */
+    HOLDS_POSITIONS, /* within that text, from 0 */
+    HOLDS_TYPES,     /* the tokenizer's type id, which tells a pair's two texts apart */
+} TextPart;
+
+/* The default `ignore_index` of the losses. */
+enum { IGNORED_TOKEN = -100 };
+
 /* A feature reaches what a loss or metric judges; a target only what that is judged against. */
 typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
 
@@ -75,7 +88,10 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
     OPTION(NumberVec, background, (AFFECTS_RESULTS, .describe = describe_background), \
            "background", field_background, .bounds = {0, UINT8_MAX}, .rule = check_background) \
     /* `background: none`: clear parts show the colours that they store. */ \
-    DERIVED(bool, ignores_alpha, (AFFECTS_RESULTS, .describe = describe_ignored_alpha))
+    DERIVED(bool, ignores_alpha, (AFFECTS_RESULTS, .describe = describe_ignored_alpha)) \
+    \
+    OPTION(TextPart, holds, (AFFECTS_RESULTS, .highest = HOLDS_TYPES), \
+           "holds", field_text_part, .choices = text_parts, .rule = check_text_part)
 
 /* Likewise for the keys under an input's `augment`. */
 #define EVERY_AUGMENTATION_FIELD(OPTION) \

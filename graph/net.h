@@ -33,6 +33,9 @@ typedef struct {
     Init init;
     int layer;     /* the first node that uses it */
     ValueId value; /* in the net's block */
+    /* Of a parameter that no plan changes: the type that its file has, if that is one of 16 bits. It may then
+     * stay so in memory. Set before the blueprint is made. */
+    ElementType stored_type;
 } StateTensor;
 typedef VEC(StateTensor) StateVec;
 

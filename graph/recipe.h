@@ -18,6 +18,13 @@ typedef struct {
     Span span;
 } EarlyStopping;
 
+/* Low-rank adaptation, as in PEFT. */
+typedef struct {
+    int64_t rank; /* 0: none */
+    double alpha, dropout;
+    PatternVec targets; /* of linear layers */
+} Lora;
+
 typedef enum { PRECISION_FP32, PRECISION_BF16 } Precision;
 
 typedef struct {
@@ -31,6 +38,7 @@ typedef struct {
     Schedule schedule;
     double clip_grad_norm; /* 0: none */
     PatternVec freeze, no_decay;
+    Lora lora;
     bool sync_batch_norm;
     Precision precision;
     int64_t eval_every, checkpoint_every; /* in steps; 0: the default */

@@ -198,6 +198,28 @@ static bool check_resize(Reader *reader, Term term, void *target)
                    format_shape(shape).text);
 }
 
+/* In the order of TextPart, after HOLDS_NO_TEXT. */
+static const char *const text_parts[] = {"tokens", "next", "segments", "positions", "types", NULL};
+
+static bool field_text_part(Reader *reader, const Key *key, Term term, void *field)
+{
+    int index;
+    if (!read_choice(reader, term, key->choices, &index))
+        return false;
+    *(TextPart *)field = (TextPart)(HOLDS_TOKENS + index);
+    return true;
+}
+
+static bool check_text_part(Reader *reader, Term term, void *target)
+{
+    const InputSpec *input = target;
+    return (input->classes && input->has_shape && input->shape.rank == 1) ||
+           fail_on(reader, term,
+                   "an input that holds text has an integer for each position; write %s: {shape: [LENGTH], "
+                   "classes: COUNT, holds: %s}",
+                   input->name, term.tree->text);
+}
+
 static const char *const transforms[] = {"log1p", NULL};
 
 /* The keys are the rows of graph/input.h. read_inputs reads those without a reader itself. */

@@ -25,8 +25,17 @@ typedef VEC(Override) OverrideVec;
 /* Whether it may change what the net computes: it sets a var, an input, a block, a node or the outputs. */
 bool override_reaches_net(Override override);
 
+/* The key `pretrained`. */
+typedef struct {
+    const char *source;   /* a folder, ready to open, or a name on the hub; NULL without the key */
+    const char *revision; /* NULL: the hub's latest */
+    PatternVec reinit;    /* parameters that it does not give, such as a new head's */
+    Span span;
+} Pretrained;
+
 typedef struct {
     const char *name, *path;
+    Pretrained pretrained;
     DataSpec data;
     Recipe recipe;
     Placement placement;

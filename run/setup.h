@@ -6,15 +6,18 @@
 #include "parser/model.h"
 #include "rewrite/auto/choose.h"
 #include "run/provenance.h"
+#include "text/processor.h"
 
 struct Setup {
     Arena arena;
     const Notes *notes;
     Model *model;
-    OverrideVec overrides; /* borrowed */
-    Provenance provenance; /* of the weights or the checkpoint that the command starts from */
-    bool is_init;          /* those weights came from --init: training only starts from them */
-    StringVec files_read;  /* no output may replace these */
+    OverrideVec overrides;  /* borrowed */
+    Provenance provenance;  /* of the weights or the checkpoint that the command starts from */
+    bool is_init;           /* those weights came from --init: training only starts from them */
+    StringVec files_read;   /* no output may replace these */
+    Repository *pretrained; /* NULL without that key */
+    Processor *processor;   /* its tokenizer, if an input holds text; else NULL */
     Net *net;
     Blueprint *blueprint;
     const Cluster *cluster;             /* NULL unless the cost model needed one */

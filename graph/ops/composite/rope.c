@@ -10,6 +10,18 @@ static const Attribute attributes[] = {
     {"direction", ATTR_INT, .default_value = 1, .is_internal = true},
 };
 
+static bool check_positions(Inference *inference)
+{
+    Value positions = operand(inference, 1);
+    int64_t length = inference->shape.dims[1];
+    return (positions.type == TYPE_I32 && positions.classes <= MAX_EXACT_INDEX &&
+            shape_equal(shape_of_sample(positions.shape), SHAPE(length))) ||
+           reject(inference, NULL,
+                  "rope's second input gives the positions, so it needs the shape [%" PRId64
+                  "] and up to 2^24 classes, but it is %s",
+                  length, describe_operand(inference, 1).text);
+}
+
 static bool infer(Inference *inference)
 {
     Shape shape = inference->shape;
@@ -20,6 +32,12 @@ static bool infer(Inference *inference)
     if (shape.dims[1] > MAX_EXACT_INDEX)
         return reject(inference, NULL, "%s is past rope's limit of 2^24 positions",
                       describe_operand(inference, 0).text);
+    if (operand(inference, 0).type != TYPE_F32)
+        return reject(inference, NULL,
+                      "rope needs floats, but '%s' holds classes; put an embedding before it",
+                      operand(inference, 0).name);
+    if (inference->node.in.count > 1 && !check_positions(inference))
+        return false;
     return (depth % 2 == 0 && shape.dims[2] % depth == 0) ||
            reject(inference, "head_dim",
                   "head_dim is %" PRId64 "; it must be even, and divide the features of %s", depth,
@@ -36,9 +54,16 @@ static void decompose(Builder *builder, const Node *node, ValueId *y)
     ValueId frequency =
         emit_formula_to(builder, SHAPE(rows, 1, 1, 1, half), NO_VALUES, ": 1 / theta ** (2 * i4 / head_dim)");
     Shape angles = SHAPE(rows, length, 1, 1, half);
-    ValueId cosine = emit_formula_to(builder, angles, VALUES(frequency), "frequency: cos(i1 * frequency)");
-    ValueId sine =
-        emit_formula_to(builder, angles, VALUES(frequency), "frequency: direction * sin(i1 * frequency)");
+    ValueId angle = NONE;
+    if (node->in.count > 1) {
+        ValueId position = emit_reshape(builder, node->in.items[1], SHAPE(rows, length, 1, 1, 1));
+        angle =
+            emit_formula(builder, VALUES(position, frequency), "position, frequency: position * frequency");
+    } else {
+        angle = emit_formula_to(builder, angles, VALUES(frequency), "frequency: i1 * frequency");
+    }
+    ValueId cosine = emit_formula(builder, VALUES(angle), "angle: cos(angle)");
+    ValueId sine = emit_formula(builder, VALUES(angle), "angle: direction * sin(angle)");
     ValueId low = emit_slice(builder, x, 3, 0, 1), high = emit_slice(builder, x, 3, 1, 2);
     ValueId turned = emit_formula_to(builder, shape_of(builder, x), VALUES(low, high, cosine, sine),
                                      "low, high, c, s: high * c + low * s if i3 else low * c - high * s");
@@ -50,7 +75,9 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
 {
     Setting *settings = settings_like_source(builder, &op_rope);
     op_set_number(builder->block->arena, &op_rope, settings, "direction", -1);
-    dx[0] = emit_gradient(builder, &op_rope, settings, VALUES(dy), node->in.items[0]);
+    IntVec in = ints_copy(builder->block->arena, node->in.items, node->in.count);
+    in.items[0] = dy;
+    dx[0] = emit_gradient(builder, &op_rope, settings, in, node->in.items[0]);
 }
 
 const Op op_rope = {
@@ -58,7 +85,9 @@ const Op op_rope = {
     "rotates pairs of features by their position",
     ROLE_LAYER,
     ATTRIBUTES(attributes),
-    ONE_INPUT,
+    .min_inputs = 1,
+    .max_inputs = 2,
+    .takes_any_type = true,
     .infer = infer,
     .decompose = decompose,
     .gradient = gradient,
