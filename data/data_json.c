@@ -15,6 +15,8 @@ static const Field source_fields[] = {
     {SOURCE(file.path)},
     {SOURCE(delimiter), .highest = '~'},
     {SOURCE(decimal), .highest = '.'},
+    {SOURCE(pack)},
+    {SOURCE(too_long), .highest = TOO_LONG_DROP},
     {SOURCE(keeps_every_row)},
     {SOURCE(has_format1_rows)},
     {SOURCE(trained_tokens), .highest = INT64_MAX / 2},
@@ -156,6 +158,8 @@ static const char *input_from_json(Arena *arena, const Json *json, InputSpec *in
         return "shape";
     if (input->class_names.count + input->has_unknown_class > input->classes)
         return "classes";
+    if (input->holds && (!input->classes || input->shape.rank != 1 || input->columns.count > 2))
+        return "holds";
     if (!fits_channels(input, input->mean))
         return "mean";
     bool divides = fits_channels(input, input->std);
@@ -164,7 +168,8 @@ static const char *input_from_json(Arena *arena, const Json *json, InputSpec *in
     if (!divides)
         return "std";
     bool takes_number = input->missing == MISSING_MEAN || input->missing == MISSING_NUMBER;
-    if (input->missing == MISSING_UNKNOWN ? !input->has_unknown_class : takes_number && input->classes)
+    if (input->missing == MISSING_UNKNOWN ? !input->has_unknown_class && !input->holds
+                                          : takes_number && input->classes)
         return "missing";
     if (input->fills.count && (!takes_number || (input->fills.count > 1 && input->fills.count != elements)))
         return "fills";

@@ -12,8 +12,12 @@ typedef enum {
     SOURCE_IMAGES,
     SOURCE_TEXT,
     SOURCE_TOKENS,
+    SOURCE_JSONL,
     SOURCE_KIND_COUNT,
 } SourceKind;
+
+/* What becomes of a conversation that is longer than the window. */
+typedef enum { TOO_LONG_ERROR, TOO_LONG_CUT, TOO_LONG_DROP } TooLongRule;
 
 typedef struct {
     const char *path; /* ready to open; NULL when the model names none for this input */
@@ -29,6 +33,8 @@ typedef struct {
     double holdout;
     DataFile file;           /* of the other kinds; for pictures, a folder too */
     char delimiter, decimal; /* of a table; 0: as its content shows */
+    bool pack;               /* of JSON lines: several may share a window */
+    TooLongRule too_long;    /* likewise */
     /* For predictions: rows that `missing: drop` would remove stay, as do pictures in no class's folder. */
     bool keeps_every_row;
     /* The rows, and those held out, are the ones that a run of checkpoint format 1 had (docs/formats.md). */

@@ -58,6 +58,16 @@ static bool needs_table(Reader *reader, Term term, void *target)
            fail_on(reader, term, "'%s' says how to read a table, so it belongs beside 'csv'", term.key);
 }
 
+static bool needs_lines(Reader *reader, Term term, void *target)
+{
+    return ((const SourceSpec *)target)->kind == SOURCE_JSONL ||
+           fail_on(reader, term, "'%s' says how lines become windows, so it belongs beside 'jsonl'",
+                   term.key);
+}
+
+/* In the order of TooLongRule. */
+static const char *const too_long_rules[] = {"error", "cut", "drop", NULL};
+
 static Rule choose_source;
 
 /* In the order of SourceKind, after SOURCE_ABSENT. */
@@ -70,6 +80,9 @@ static const Key source_keys[] = {
     {"images", field_file, offsetof(SourceSpec, file), .rule = choose_source},
     {"text", field_file, offsetof(SourceSpec, file), .rule = choose_source},
     {"tokens", field_file, offsetof(SourceSpec, file), .rule = choose_source},
+    {"jsonl", field_file, offsetof(SourceSpec, file), .rule = choose_source},
+    {FIELD(SourceSpec, pack, field_boolean), .rule = needs_lines},
+    {FIELD(SourceSpec, too_long, field_choice), .choices = too_long_rules, .rule = needs_lines},
     {FIELD(SourceSpec, delimiter, field_character), .choices = delimiter_marks, .rule = needs_table},
     {FIELD(SourceSpec, decimal, field_character), .choices = decimal_marks, .rule = needs_table},
 };
@@ -95,6 +108,21 @@ static bool finish_source(Reader *reader, Term term, void *target)
 
 const Section source_section = {"a split of 'data'", KEYS(source_keys), finish_source};
 
+/* Unless they name columns of their own, the other parts of a text are those of the tokens' columns. */
+static void share_text_columns(Arena *arena, DataSpec *spec)
+{
+    int first = input_holding(spec, HOLDS_TOKENS);
+    const InputSpec *tokens = first == NONE ? NULL : &spec->inputs.items[first];
+    if (!tokens || (!tokens->columns.count && !reads_table(spec)))
+        return;
+    vec_each (InputSpec, input, spec->inputs) {
+        if (input->holds <= HOLDS_TOKENS || input->columns.count)
+            continue;
+        for (int k = 0; k < input_column_count(tokens); k++)
+            vec_push(arena, &input->columns, input_column(tokens, k));
+    }
+}
+
 static bool finish_data(Reader *reader, Term term, void *target)
 {
     (void)term;
@@ -109,6 +137,7 @@ static bool finish_data(Reader *reader, Term term, void *target)
     vec_each (InputSpec, input, ((DataSpec *)target)->inputs)
         if (reads_table(target) && !input->classes && !input->has_shape && !input->columns.count)
             input->shape = SHAPE(1);
+    share_text_columns(reader->arena, target);
     return true;
 }
 

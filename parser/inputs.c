@@ -108,6 +108,10 @@ static bool shape_by_columns(Reader *reader, Term term, void *target)
 {
     InputSpec *input = target;
     bool is_list = !strcmp(term.key, "columns");
+    if (input->holds)
+        return input->columns.count <= 2 ||
+               fail_on(reader, term, "a text is one column, or a pair of two, but this names %d",
+                       input->columns.count);
     vec_each (const char *, name, input->columns)
         input->has_patterns |= is_list && strchr(*name, '*');
     if (!input->has_shape && (is_list || !input->classes))
@@ -212,12 +216,27 @@ static bool field_text_part(Reader *reader, const Key *key, Term term, void *fie
 
 static bool check_text_part(Reader *reader, Term term, void *target)
 {
-    const InputSpec *input = target;
+    InputSpec *input = target;
+    input->knows_names = true;
+    if (input->class_origin != CLASSES_COUNTED || input->has_unknown_class)
+        return fail_on(
+            reader, term,
+            "the tokenizer numbers the text of '%s', so give a count as its 'classes', and no 'unknown'",
+            input->name);
     return (input->classes && input->has_shape && input->shape.rank == 1) ||
            fail_on(reader, term,
                    "an input that holds text has an integer for each position; write %s: {shape: [LENGTH], "
                    "classes: COUNT, holds: %s}",
                    input->name, term.tree->text);
+}
+
+/* The shape of an input that holds text does not follow from its columns, which are read first. */
+static bool read_text_part(Reader *reader, Term keys, InputSpec *input)
+{
+    static const Key key = {.choices = text_parts};
+    Term term = term_member(keys, "holds");
+    return term_follow(reader, &term) &&
+           (term_is_null(term) || field_text_part(reader, &key, term, &input->holds));
 }
 
 static const char *const transforms[] = {"log1p", NULL};
@@ -275,13 +294,13 @@ static bool read_classes(Reader *reader, Term term, InputSpec *input)
     return false;
 }
 
-/* `missing: unknown` needs that class too. */
+/* `missing: unknown` needs that class too, but a text that is unknown is just empty. */
 static bool read_unknown(Reader *reader, Term keys, InputSpec *input)
 {
     Term term = term_member(keys, "unknown"), missing = term_member(keys, "missing");
     if (!term_follow(reader, &term) || !term_follow(reader, &missing))
         return false;
-    bool is_implied = input->classes && !strcmp(missing.tree->text, "unknown");
+    bool is_implied = input->classes && !input->holds && !strcmp(missing.tree->text, "unknown");
     input->has_unknown_class = is_implied;
     if (!term_is_null(term) && !read_boolean(reader, term, &input->has_unknown_class))
         return false;
@@ -314,6 +333,7 @@ bool read_inputs(Reader *reader, Term inputs, Model *model)
         if (input.tree->kind == TREE_LIST)
             return fail_on(reader, input, "an input is a mapping; write %s: {shape: [...]}", input.key);
         if (!read_classes(reader, term_member(input, "classes"), &specs->items[k]) ||
+            !read_text_part(reader, input, &specs->items[k]) ||
             !read_unknown(reader, input, &specs->items[k]))
             return false;
     }
