@@ -31,8 +31,9 @@ typedef struct {
     StateRole role;
     Shape shape;
     Init init;
-    int layer;     /* the first node that uses it */
-    ValueId value; /* in the net's block */
+    int layer;       /* the first node that uses it */
+    ValueId value;   /* in the net's block */
+    bool is_adapter; /* LoRA's A or B */
     /* Of a parameter that no plan changes: the type that its file has, if that is one of 16 bits. It may then
      * stay so in memory. Set before the blueprint is made. */
     ElementType stored_type;
@@ -44,7 +45,16 @@ typedef struct {
     Span span;
     DeviceNameVec devices; /* its own `device`, else its nearest block's; or empty */
     bool has_own_devices;
+    bool is_adapter; /* part of the adapter of the last layer that is not, with which it stays */
 } Layer;
+
+/* A linear layer under LoRA (graph/lora.h). It acts as if its weight were W + scale · B·A, or the transpose
+ * of that product if the layer is `transposed`. */
+typedef struct {
+    int layer;        /* the node, whose name is PEFT's MODULE */
+    int weight, a, b; /* state tensors: W, A[rank, in] and B[out, rank] */
+    double scale;
+} LoraAdapter;
 
 typedef struct {
     const char *name;
@@ -58,6 +68,7 @@ typedef struct {
     VEC(Layer) layers; /* one for each node of the block */
     IntVec origins;    /* by value: FROM_DATA and FROM_STATE, as it is computed from either */
     StateVec state;
+    VEC(LoraAdapter) adapters;
     int64_t rows;
     int input_count;
     VEC(NamedValue) names;   /* all that `--output` may name: inputs, nodes, blocks, repeats */

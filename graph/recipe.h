@@ -22,7 +22,10 @@ typedef struct {
 typedef struct {
     int64_t rank; /* 0: none */
     double alpha, dropout;
-    PatternVec targets; /* of linear layers */
+    PatternVec targets;         /* of linear layers */
+    PatternVec modules_to_save; /* of parameters that are trained whole */
+    PatternVec fresh;           /* likewise, because they were not loaded: `reinit`. No key sets it */
+    Span span;
 } Lora;
 
 typedef enum { PRECISION_FP32, PRECISION_BF16 } Precision;

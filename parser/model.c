@@ -119,9 +119,12 @@ static bool read_model(Model *model, const Source *source, OverrideVec overrides
         return false;
 
     Term root = root_term(model), net = term_member(root, "net");
-    return read_inputs(&reader, term_member(root, "inputs"), model) &&
-           section_read(&reader, &model_section, root, model) &&
-           read_all_blocks(&reader, root, overrides, model->definition) &&
+    if (!read_inputs(&reader, term_member(root, "inputs"), model) ||
+        !section_read(&reader, &model_section, root, model))
+        return false;
+    vec_each (const Pattern, pattern, model->pretrained.reinit)
+        vec_push(&model->arena, &model->recipe.lora.fresh, *pattern);
+    return read_all_blocks(&reader, root, overrides, model->definition) &&
            (!term_is_null(net) || fail_on(&reader, net, "a model needs a 'net', its list of nodes"));
 }
 
@@ -154,8 +157,10 @@ Net *model_build_net(Model *model, const Notes *notes, Error *error)
 {
     Reader reader = reader_make(model, notes, error);
     Net *net = expand_net(&reader, root_term(model), model);
-    for (int k = 0; net && model->definition->is_unplaced && k < net->layers.count; k++)
-        net->layers.items[k] = (Layer){.span = net->layers.items[k].span};
+    for (int k = 0; net && model->definition->is_unplaced && k < net->layers.count; k++) {
+        net->layers.items[k].devices = (DeviceNameVec){0};
+        net->layers.items[k].has_own_devices = false;
+    }
     if (!net || !check_names_in_net(&reader, model, net)) {
         explain_lookalike(error);
         return NULL;

@@ -153,6 +153,30 @@ static const Key early_stopping_keys[] = {
 const Section early_stopping_section = {"train.early_stopping", KEYS(early_stopping_keys),
                                         finish_early_stopping};
 
+static bool finish_lora(Reader *reader, Term term, void *target)
+{
+    enum { PEFT_RANK = 8, PEFT_ALPHA = 8 };
+    Lora *lora = target;
+    if (term_is_null(term))
+        return true;
+    lora->rank = lora->rank ? lora->rank : PEFT_RANK;
+    lora->alpha = lora->alpha ? lora->alpha : PEFT_ALPHA;
+    lora->span = term_span(term);
+    return lora->targets.count ||
+           fail_on(
+               reader, term,
+               "'lora' needs 'targets', the linear layers to adapt, such as [\"*.q_proj\", \"*.v_proj\"]");
+}
+
+static const Key lora_keys[] = {
+    {FIELD(Lora, rank, field_int64), COUNT_FROM(1)},
+    {FIELD(Lora, alpha, field_number), POSITIVE},
+    {FIELD(Lora, targets, field_patterns)},
+    {FIELD(Lora, dropout, field_number), .bounds = {0, 1, .excludes_max = true}},
+    {FIELD(Lora, modules_to_save, field_patterns)},
+};
+const Section lora_section = {"train.lora", KEYS(lora_keys), finish_lora};
+
 static bool keep_batch_size_span(Reader *reader, Term term, void *target)
 {
     (void)reader;
@@ -197,6 +221,7 @@ static const Key train_keys[] = {
     {FIELD(Recipe, clip_grad_norm, field_number), POSITIVE},
     {FIELD(Recipe, freeze, field_patterns)},
     {FIELD(Recipe, no_decay, field_patterns)},
+    {FIELD(Recipe, lora, field_section), .section = &lora_section},
     {FIELD(Recipe, sync_batch_norm, field_boolean)},
     {FIELD(Recipe, precision, field_choice), .choices = precisions},
     {FIELD(Recipe, eval_every, field_int64), COUNT_FROM(1)},

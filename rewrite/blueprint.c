@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "graph/decompose.h"
+#include "graph/lora.h"
 
 Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, const Placement *placement,
                           Error *error)
@@ -30,7 +31,7 @@ void find_active_values(Blueprint *blueprint)
     blueprint->is_frozen = arena_new(blueprint->arena, bool, net->state.count);
     for (int k = 0; k < net->state.count; k++) {
         const StateTensor *tensor = &net->state.items[k];
-        blueprint->is_frozen[k] = any_pattern_matches(blueprint->recipe->freeze, tensor->name);
+        blueprint->is_frozen[k] = recipe_freezes(blueprint->recipe, tensor);
         requires_grad[tensor->value] = tensor->role == STATE_PARAMETER && !blueprint->is_frozen[k];
     }
     vec_each (const Node, node, block->nodes)

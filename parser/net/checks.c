@@ -1,6 +1,7 @@
 /* What can be checked only against the whole net. */
 #include <string.h>
 
+#include "graph/ops/ops.h"
 #include "parser/definition.h"
 #include "parser/limits.h"
 #include "parser/yaml/source.h"
@@ -109,6 +110,15 @@ static Label nearest_target(const Targets *targets, Pattern pattern)
     return did_you_mean(&suggestion);
 }
 
+static void explain_patterns(Reader *reader, const Targets *targets)
+{
+    if (targets->names.count)
+        error_add_line(
+            reader->error,
+            "patterns match from the start of a full name such as '%s'; '*' matches any characters",
+            vec_last(targets->names));
+}
+
 static bool require_match(Reader *reader, const Net *net, const Targets *targets, const char *key,
                           Pattern pattern)
 {
@@ -121,11 +131,8 @@ static bool require_match(Reader *reader, const Net *net, const Targets *targets
     if (net_find_value(net, pattern.text) != NONE)
         error_add_line(reader->error,
                        "that node has none of its own; a shared one goes by its first owner's name");
-    else if (targets->names.count)
-        error_add_line(
-            reader->error,
-            "patterns match from the start of a full name such as '%s'; '*' matches any characters",
-            vec_last(targets->names));
+    else
+        explain_patterns(reader, targets);
     return false;
 }
 
@@ -148,7 +155,7 @@ static bool warn_of_unmatched(Reader *reader, const Targets *targets, const char
 static bool check_parameter_patterns(Reader *reader, const Recipe *recipe, const Net *net, Arena *scratch)
 {
     Targets parameters = {.noun = "parameter"};
-    if (!recipe->freeze.count && !recipe->no_decay.count)
+    if (!recipe->freeze.count && !recipe->no_decay.count && !recipe->lora.modules_to_save.count)
         return true;
     vec_each (const StateTensor, tensor, net->state) {
         if (tensor->role == STATE_PARAMETER) {
@@ -159,7 +166,32 @@ static bool check_parameter_patterns(Reader *reader, const Recipe *recipe, const
     vec_each (const Pattern, pattern, recipe->freeze)
         if (!require_match(reader, net, &parameters, "freeze", *pattern))
             return false;
+    vec_each (const Pattern, pattern, recipe->lora.modules_to_save)
+        if (!require_match(reader, net, &parameters, "modules_to_save", *pattern))
+            return false;
     return warn_of_unmatched(reader, &parameters, "no_decay", recipe->no_decay);
+}
+
+static bool check_lora_targets(Reader *reader, const Lora *lora, const Net *net, Arena *scratch)
+{
+    Targets layers = {0};
+    if (!lora->rank)
+        return true;
+    vec_each (const Node, node, net->block.nodes)
+        if (node->op == &op_linear && !net->layers.items[node->layer].is_adapter)
+            vec_push(scratch, &layers.names, node->name);
+    vec_each (const Pattern, pattern, lora->targets) {
+        NameMatch match = find_match(reader, &layers, *pattern);
+        if (match == UNMATCHED) {
+            error_set_at(reader->error, STATUS_USAGE, pattern->span,
+                         "the pattern '%s' of 'targets' matches no linear layer%s", pattern->text,
+                         nearest_target(&layers, *pattern).text);
+            explain_patterns(reader, &layers);
+        }
+        if (match != MATCHED)
+            return false;
+    }
+    return true;
 }
 
 static bool check_pins(Reader *reader, const Placement *placement, const Net *net, Arena *scratch)
@@ -178,6 +210,7 @@ bool check_names_in_net(Reader *reader, const Model *model, const Net *net)
     Arena scratch = {0};
     bool ok = check_reported_names(reader, net) && check_weights_are_not_shifted(reader, model, net) &&
               check_early_stopping(reader, model->recipe.early_stopping, net) &&
+              check_lora_targets(reader, &model->recipe.lora, net, &scratch) &&
               check_parameter_patterns(reader, &model->recipe, net, &scratch) &&
               check_pins(reader, &model->placement, net, &scratch);
     arena_free(&scratch);

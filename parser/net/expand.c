@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/lora.h"
 #include "parser/limits.h"
 #include "parser/net/attributes.h"
 #include "parser/net/formula.h"
@@ -22,6 +23,7 @@ typedef struct BlockCall {
 typedef struct {
     Reader *reader;
     const Definition *definition;
+    const Lora *lora;
     Scope *vars;
     Net *net;
     Arena scratch;
@@ -70,7 +72,8 @@ static bool add_layer(Expander *expander, const BlockCall *call, ValueId *result
            (!formula_attribute(layer.op) ||
             read_formula(&expander->names, expander->list, call->term, &layer)) &&
            read_init(reader, term_member(call->term, "init"), &layer.init) &&
-           net_add_layer(expander->net, &layer, result, reader->error);
+           net_add_layer(expander->net, &layer, result, reader->error) &&
+           net_adapt_layer(expander->net, expander->lora, &layer, result, reader->error);
 }
 
 /* An argument stays in its caller's scope; a default is in the block's, where it may use other arguments. */
@@ -326,7 +329,7 @@ static bool read_outputs(Expander *expander, const NodeList *list, Term outputs,
 Net *expand_net(Reader *reader, Term root, const Model *model)
 {
     Net *net = net_new(reader->arena, model->recipe.batch_size);
-    Expander expander = {.reader = reader, .definition = model->definition, .vars = root.scope, .net = net};
+    Expander expander = {reader, model->definition, &model->recipe.lora, .vars = root.scope, .net = net};
     expander.names = (Names){.reader = reader, .net = net, .scratch = &expander.scratch};
     NodeList list = {.prefix = ""};
     bool ok = add_inputs(&expander, model->data.inputs);

@@ -53,7 +53,7 @@ static bool has_state(const Block *block, const Node *node)
     return false;
 }
 
-/* A layer without state or pin is colocated with its first input. */
+/* A layer without state or pin is colocated with its first input, and an adapter with its layer. */
 static void find_colocation(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
@@ -64,6 +64,12 @@ static void find_colocation(DeviceAssignment *assignment)
             assignment->producer[*output] = layer;
         if (node->op == &op_input || node->op->role == ROLE_PARAMETER)
             continue;
+        if (net->layers.items[layer].is_adapter) {
+            assignment->colocation_root[layer] = assignment->colocation_root[layer - 1];
+            blueprint->is_free[layer] = blueprint->is_free[layer - 1];
+            blueprint->reasons[layer] = "stays with the layer that it adapts";
+            continue;
+        }
         int first = assignment->producer[node->in.items[0]];
         bool follows =
             !assignment->pinned[layer].count && !has_state(&net->block, node) && first >= net->input_count;
