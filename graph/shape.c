@@ -6,14 +6,15 @@
 
 size_t type_size(ElementType type)
 {
-    static const size_t sizes[] = {[TYPE_F32] = 4, [TYPE_I32] = 4, [TYPE_F64] = 8, [TYPE_BF16] = 2};
+    static const size_t sizes[] = {
+        [TYPE_F32] = 4, [TYPE_I32] = 4, [TYPE_F64] = 8, [TYPE_BF16] = 2, [TYPE_F16] = 2};
     return sizes[type];
 }
 
 const char *type_name(ElementType type)
 {
     static const char *const names[] = {
-        [TYPE_F32] = "f32", [TYPE_I32] = "i32", [TYPE_F64] = "f64", [TYPE_BF16] = "bf16"};
+        [TYPE_F32] = "f32", [TYPE_I32] = "i32", [TYPE_F64] = "f64", [TYPE_BF16] = "bf16", [TYPE_F16] = "f16"};
     return names[type];
 }
 

@@ -5,7 +5,7 @@
 
 /* Classes are I32. F64 is for small sums that must not lose digits: statistics, losses, counts. BF16 is
  * only a way to store floats: arithmetic on it is fp32's. */
-typedef enum { TYPE_F32, TYPE_I32, TYPE_F64, TYPE_BF16, TYPE_COUNT } ElementType;
+typedef enum { TYPE_F32, TYPE_I32, TYPE_F64, TYPE_BF16, TYPE_F16, TYPE_COUNT } ElementType;
 
 /* Seven dimensions a sample, and the batch. */
 enum { MAX_RANK = 8 };

@@ -5,6 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "devices/cpu/compile.h"
 #include "devices/cpu/context.h"
 #include "devices/program.h"
@@ -18,6 +22,15 @@ struct Memory {
 /* Narrowest first. */
 static const char *const isa_names[] = {"baseline", "avx2", "avx512"};
 
+#if defined(__x86_64__)
+/* Older compilers' __builtin_cpu_supports does not know it. */
+static bool has_f16c(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+#endif
+
 /* `cap` is an index into isa_names. */
 static const Loops *widest_loops(int cap)
 {
@@ -25,7 +38,7 @@ static const Loops *widest_loops(int cap)
     if (cap >= 2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
         return &avx512_loops;
-    if (cap >= 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    if (cap >= 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c())
         return &avx2_loops;
 #endif
     (void)cap;

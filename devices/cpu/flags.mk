@@ -8,7 +8,7 @@ $(call built_from,threads): FILE_FLAGS := -fopenmp
 $(call built_from,loops/isa_baseline): FILE_FLAGS := $(LOOP_FLAGS)
 
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),)
-$(call built_from,loops/isa_avx2): FILE_FLAGS := $(LOOP_FLAGS) -mavx2 -mfma
+$(call built_from,loops/isa_avx2): FILE_FLAGS := $(LOOP_FLAGS) -mavx2 -mfma -mf16c
 AVX512_FLAGS := -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mprefer-vector-width=512
 $(call built_from,loops/isa_avx512): FILE_FLAGS := $(LOOP_FLAGS) $(AVX512_FLAGS)
 $(call built_from,loops/isa_avx512_bf16): FILE_FLAGS := $(LOOP_FLAGS) $(AVX512_FLAGS) -mavx512bf16

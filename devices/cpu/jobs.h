@@ -110,7 +110,9 @@ enum { MICRO_ROWS = 6, PANEL_DEPTH = 256 };
 /* Batched GEMM: c[rows, columns] = a[rows, depth] · b[depth, columns] for each index of `batch`. One of b's
  * strides is 1. Tasks are [batch, row blocks, column blocks]. */
 typedef struct {
-    const float *a, *b;
+    const float *a;
+    const void *b;
+    ElementType b_type; /* f32, or a weight's bf16 or f16, which is widened as it is read */
     float *c;
     const float *bias;        /* [columns] */
     const float *relu_output; /* fuses relu_grad: shaped as c, which is 0 where this is not above 0 */

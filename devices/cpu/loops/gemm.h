@@ -3,6 +3,7 @@
 #pragma once
 
 #include "devices/cpu/loops/micro_kernel.h"
+#include "devices/cpu/loops/stored.h"
 #include "devices/cpu/loops/strided.h"
 
 /* A column block is BLIS's NC. All of a is read once for each, which AVX-512's panels are wide enough by
@@ -11,25 +12,27 @@
 #define BLOCK_COLUMNS (BLOCK_PANELS * PANEL_COLUMNS)
 
 /* panel[term, column] = b[term · stride + column] */
-INLINE void pack_panel(float *panel, const float *b, int64_t stride, int64_t depth, int64_t columns)
+INLINE void pack_stored_panel(ElementType type, float *panel, const void *b, int64_t stride, int64_t depth,
+                              int64_t columns)
 {
     for (int64_t term = 0; term < depth; term++)
         for (int64_t column = 0; column < columns; column += LANES)
             store(panel + term * PANEL_COLUMNS + column,
-                  load_some(b + term * stride + column, columns - column));
+                  load_stored(b, type, term * stride + column, columns - column));
 }
 
 /* panel[term, column] = b[column · stride + term]. The depth is filled up to whole vectors. */
-INLINE void pack_transposed_panel(float *panel, const float *b, int64_t stride, int64_t depth,
-                                  int64_t columns)
+INLINE void pack_stored_transposed_panel(ElementType type, float *panel, const void *b, int64_t stride,
+                                         int64_t depth, int64_t columns)
 {
     for (int64_t column = 0; column < columns; column += LANES) {
         for (int64_t term = 0; term < depth; term += LANES) {
             Floats square[LANES];
             UNROLLED
             for (int k = 0; k < LANES; k++)
-                square[k] = column + k < columns ? load_some(b + (column + k) * stride + term, depth - term)
-                                                 : splat(0);
+                square[k] = column + k < columns
+                                ? load_stored(b, type, (column + k) * stride + term, depth - term)
+                                : splat(0);
             transpose(square);
             UNROLLED
             for (int k = 0; k < LANES; k++)
@@ -38,17 +41,35 @@ INLINE void pack_transposed_panel(float *panel, const float *b, int64_t stride, 
     }
 }
 
-INLINE void pack_b(float *packed_b, const GemmJob *job, const float *b, int64_t depth, int64_t columns)
+INLINE void pack_panel(float *panel, const float *b, int64_t stride, int64_t depth, int64_t columns)
+{
+    pack_stored_panel(TYPE_F32, panel, b, stride, depth, columns);
+}
+
+INLINE void pack_transposed_panel(float *panel, const float *b, int64_t stride, int64_t depth,
+                                  int64_t columns)
+{
+    pack_stored_transposed_panel(TYPE_F32, panel, b, stride, depth, columns);
+}
+
+INLINE void pack_stored_b(ElementType type, float *packed_b, const GemmJob *job, const void *b, int64_t depth,
+                          int64_t columns)
 {
     for (int64_t column = 0; column < columns; column += PANEL_COLUMNS) {
         float *panel = packed_b + column * job->panel_depth;
+        const void *first = element_at(b, type, column * job->b_column_stride);
         int64_t count = min_i64(PANEL_COLUMNS, columns - column);
         if (job->b_column_stride == 1)
-            pack_panel(panel, b + column, job->b_depth_stride, depth, count);
+            pack_stored_panel(type, panel, first, job->b_depth_stride, depth, count);
         else
-            pack_transposed_panel(panel, b + column * job->b_column_stride, job->b_column_stride, depth,
-                                  count);
+            pack_stored_transposed_panel(type, panel, first, job->b_column_stride, depth, count);
     }
+}
+
+/* `b` points into the job's b. */
+static void pack_b(float *packed_b, const GemmJob *job, const void *b, int64_t depth, int64_t columns)
+{
+    WITH_STORED_TYPE(pack_stored_b, job->b_type, packed_b, job, b, depth, columns);
 }
 
 /* The pitch leaves room for the last vector's surplus lanes. */
@@ -162,8 +183,9 @@ INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first
             .relu_output = is_last && job->relu_output ? job->relu_output + c_start : NULL,
             .fuses_relu = is_last && job->fuses_relu,
         };
-        const float *b =
-            job->b + offsets[WALK_SECOND] + term * job->b_depth_stride + column * job->b_column_stride;
+        const void *b =
+            element_at(job->b, job->b_type,
+                       offsets[WALK_SECOND] + term * job->b_depth_stride + column * job->b_column_stride);
         pack_b(packed_b, job, b, args.depth, args.columns);
         if (method.convert)
             method.convert(&args);

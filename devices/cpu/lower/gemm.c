@@ -124,6 +124,7 @@ static void lower_by_weight(Lowering *lowering, bool transposes_weight)
     GemmJob *job = new_job(lowering, GemmJob);
     Matrix x = attach_gemm_a(lowering, job, 0, flat_matrix(input_shape(lowering, node, 0)));
     attach_input(lowering, &job->b, node, 1, PLAIN);
+    job->b_type = node_input(lowering->compiler->block, node, 1)->type;
     attach_input(lowering, &job->bias, node, 2, PLAIN);
     if (relu_grad)
         attach_input(lowering, &job->relu_output, relu_grad, 1, PLAIN);
