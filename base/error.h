@@ -58,7 +58,7 @@ typedef enum { NOTE_INFO, NOTE_WARNING } NoteLevel;
 typedef struct {
     void (*emit)(void *context, NoteLevel level, const char *text);
     void *context;
-    /* May be NULL. How far a long transfer has come, in bytes; `total` is 0 if unknown. A NULL `what` ends
+    /* May be NULL. How far a download has come, in bytes. A NULL `what` ends
      * it. */
     void (*progress)(void *context, const char *what, int64_t done, int64_t total);
 } Notes;

@@ -8,11 +8,10 @@
 typedef struct {
     Arena *arena; /* borrowed; holds the strings, and the paths that are given out */
     const Notes *notes;
-    const char *source;   /* as the user gave it, for messages */
-    const char *revision; /* the commit's hash; NULL for a folder */
-    const char *folder;   /* has the files that are here so far */
-    const char *cache;    /* the model's part of the hub's cache; NULL for a folder */
-    bool is_offline;      /* no request may be made */
+    const char *source;    /* as the user gave it, for messages */
+    const char *revision;  /* the commit's hash; NULL for a folder */
+    const char *folder;    /* has the files that are here so far */
+    struct Remote *remote; /* NULL for a folder */
 } Repository;
 
 /* Whether `source` can only mean a folder, since it is not of the form NAME or OWNER/NAME. */
@@ -28,3 +27,6 @@ Repository *repository_open(Arena *arena, const char *source, const char *revisi
 bool repository_find(const Repository *repository, const char *name, const char **path, Error *error);
 /* The same for the content of a small file, which ends with a zero byte and lives in the arena. */
 bool repository_read(const Repository *repository, const char *name, const char **text, Error *error);
+
+/* For an error that says that a file is missing: adds a line if it may be missing only from the cache. */
+void repository_explain_absence(const Repository *repository, Error *error);

@@ -13,7 +13,7 @@ ENVIRONMENT_address := ASAN_OPTIONS=abort_on_error=1:intercept_tls_get_addr=0 GO
 ENVIRONMENT_thread := TSAN_OPTIONS=halt_on_error=1:abort_on_error=1:ignore_interceptors_accesses=1:atexit_sleep_ms=0 \
                       OMP_THREAD_LIMIT=1
 
-FOLDERS_address := base graph parser rewrite devices data formats report engine rpc run fuzz cli
+FOLDERS_address := base hub text graph parser rewrite devices data formats report engine rpc run fuzz cli
 FOLDERS_thread := base data engine rpc cli
 
 # Where a folder has a filter, it leaves out the tests that take long, that wait for a timeout, or that load

@@ -9,12 +9,17 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/printable.h"
 #include "run/record.h"
 
+static const double REDRAW_SECONDS = 0.2, PLAIN_LINE_SECONDS = 10;
+enum { WIDEST_BAR = 30, NARROWEST_BAR = 5 };
+
 static struct {
     bool is_quiet, is_live, has_colour;
-    bool shows_status; /* guarded by the lock of stderr */
+    bool shows_status;        /* guarded by the lock of stderr */
+    double transfer_shown_at; /* 0 between downloads */
 } console;
 
 /* The number of a closed standard stream would go to the next file opened, and our messages into that. */
@@ -81,6 +86,53 @@ void console_printf(const char *format, ...)
     arena_free(&arena);
 }
 
+/* A line as wide as the terminal would wrap, and could not be redrawn. */
+static void draw_bar(const char *figures, double fraction)
+{
+    int room = console_width() - 1, width = (int)min_i64(WIDEST_BAR, room - (int)strlen(figures) - 3);
+    Text line = {0};
+    if (width >= NARROWEST_BAR) {
+        text_printf(&line, "[");
+        for (int k = 0; k < width; k++)
+            text_printf(&line, "%c", k < (int)(fraction * width) ? '#' : '.');
+        text_printf(&line, "] ");
+    }
+    text_printf(&line, "%.*s", room, figures);
+    console_status(text_string(&line));
+    text_free(&line);
+}
+
+double console_progress_interval(void)
+{
+    return console.is_live ? REDRAW_SECONDS : PLAIN_LINE_SECONDS;
+}
+
+void console_progress(const char *figures, double fraction)
+{
+    if (console.is_live)
+        draw_bar(figures, fraction);
+    else
+        console_printf("%s\n", figures);
+}
+
+static void show_transfer(void *context, const char *what, int64_t done, int64_t total)
+{
+    (void)context;
+    double now = now_seconds();
+    if (!what) {
+        console.transfer_shown_at = 0;
+        console_status("");
+    } else if (!console.transfer_shown_at || now > console.transfer_shown_at + console_progress_interval()) {
+        console.transfer_shown_at = now;
+        Text figures = {0};
+        text_printf(&figures, "downloading %s of %s: ", format_bytes((double)done).text,
+                    format_bytes((double)total).text);
+        append_sanitized(&figures, what);
+        console_progress(text_string(&figures), (double)done / (double)max_i64(total, 1));
+        text_free(&figures);
+    }
+}
+
 static void show_message(const char *where, const char *level, const char *colour, const char *message,
                          const char *detail)
 {
@@ -111,7 +163,7 @@ static void emit_note(void *context, NoteLevel level, const char *text)
         show_message("", "note", "36", text, "");
 }
 
-const Notes console_notes = {emit_note, NULL};
+const Notes console_notes = {emit_note, NULL, show_transfer};
 
 Label format_rate(double per_second)
 {

@@ -15,6 +15,10 @@ int console_width(void);
 
 /* Replaces the status line; "" removes it. */
 void console_status(const char *line);
+/* A bar as the status line; or, where that cannot be, a line. Call it at most once in each interval of
+ * seconds. */
+void console_progress(const char *figures, double fraction);
+double console_progress_interval(void);
 /* Whole lines, which --quiet drops. */
 void console_printf(const char *format, ...) PRINTF_LIKE(1, 2);
 void console_error(const Error *error);

@@ -2,13 +2,9 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "cli/terminal/console.h"
 #include "run/progress.h"
-
-static const double REDRAW_SECONDS = 0.2, PLAIN_LINE_SECONDS = 10;
-enum { WIDEST_BAR = 30, NARROWEST_BAR = 5 };
 
 ProgressBar progress_bar_make(const TrainStart *start, int64_t batch_size, double now)
 {
@@ -22,22 +18,6 @@ static Label describe_position(const TrainStart *start, int64_t step)
                         step, start->steps);
 }
 
-/* A line as wide as the terminal would wrap, and could not be redrawn. */
-static void draw(const char *figures, double fraction)
-{
-    int room = console_width() - 1, width = (int)min_i64(WIDEST_BAR, room - (int)strlen(figures) - 3);
-    Text line = {0};
-    if (width >= NARROWEST_BAR) {
-        text_printf(&line, "[");
-        for (int k = 0; k < width; k++)
-            text_printf(&line, "%c", k < (int)(fraction * width) ? '#' : '.');
-        text_printf(&line, "] ");
-    }
-    text_printf(&line, "%.*s", room, figures);
-    console_status(text_string(&line));
-    text_free(&line);
-}
-
 void progress_bar_step(ProgressBar *bar, int64_t step, double loss, double now)
 {
     const TrainStart *start = &bar->start;
@@ -45,17 +25,14 @@ void progress_bar_step(ProgressBar *bar, int64_t step, double loss, double now)
         bar->loss_sum += loss;
         bar->steps_unshown++;
     }
-    if (now < bar->shown_at + (console_is_live() ? REDRAW_SECONDS : PLAIN_LINE_SECONDS))
+    if (now < bar->shown_at + console_progress_interval())
         return;
     double steps_per_second = (double)(step - start->first_step + 1) / (now - bar->began);
     Label figures = label_printf("%s  loss %s  %s samples/s  %s left", describe_position(start, step).text,
                                  format_score(bar->loss_sum / (double)bar->steps_unshown).text,
                                  format_rate(steps_per_second * (double)bar->batch_size).text,
                                  format_duration((double)(start->steps - step) / steps_per_second).text);
-    if (console_is_live())
-        draw(figures.text, (double)step / (double)start->steps);
-    else
-        console_printf("%s\n", figures.text);
+    console_progress(figures.text, (double)step / (double)start->steps);
     bar->shown_at = now;
     bar->loss_sum = 0;
     bar->steps_unshown = 0;
