@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/scalar.h"
 #include "devices/cpu_fallback.h"
 #include "devices/plugin_calls.h"
 #include "devices/program.h"
@@ -30,7 +31,16 @@ typedef struct {
     CpuFallback *fallback; /* in that case */
     BufferId scratch;
     DfrunRegion *regions; /* the inputs', then the outputs' */
+    const Value *stored,
+        *result; /* of an `assign` from 16 bits, which has none of the above but its buffers */
 } PreparedOp;
+
+/* Plugins know no type of 16 bits, so the host copies and widens such weights, a piece at a time. */
+enum { PIECE_ELEMENTS = 1 << 18 };
+typedef struct {
+    uint8_t stored[2 * PIECE_ELEMENTS];
+    float widened[PIECE_ELEMENTS];
+} StoredPiece;
 
 typedef struct {
     Arena arena;
@@ -40,8 +50,9 @@ typedef struct {
     pthread_mutex_t transfer_lock;
     VEC(PreparedOp) prepared_ops; /* to be freed */
     VEC(Fence *) fences;
-    Fence *drained; /* for transfers that must follow the kernels */
-    Context *cpu;   /* for fallbacks */
+    Fence *drained;     /* for transfers that must follow the kernels */
+    Context *cpu;       /* for fallbacks */
+    StoredPiece *piece; /* made when first needed */
 } Adapter;
 
 static Adapter *adapter_of(Context *context)
@@ -300,6 +311,19 @@ static bool add_kernel(Adapter *adapter, Program *program, Work work, DfrunKerne
     return true;
 }
 
+static void add_stored_assign(Adapter *adapter, Program *program, NodeId id)
+{
+    const Node *node = &program->block->nodes.items[id];
+    PreparedOp *prepared = arena_new(program->arena, PreparedOp, 1);
+    *prepared = (PreparedOp){node->in, node->out, .stored = node_input(program->block, node, 0),
+                             .result = node_output(program->block, node, 0)};
+    if (!adapter->piece)
+        adapter->piece = arena_new(&adapter->arena, StoredPiece, 1);
+    vec_push(program->arena, &program->kernels,
+             (Kernel){id, node->op->name, CPU_FALLBACK_METHOD, .reads = node->in, .writes = node->out,
+                      .may_overwrite = NONE, .code = prepared});
+}
+
 static bool compile_work(Adapter *adapter, Program *program, Work work, Error *error);
 
 static IntVec buffers_of(Program *program, IntVec values, const BufferId *buffers)
@@ -376,6 +400,10 @@ static bool compile(Context *context, Program *program, Error *error)
 {
     vec_each (const int, id, program->nodes) {
         const Node *node = &program->block->nodes.items[*id];
+        if (node->op == &op_assign && is_16_bit(node_input(program->block, node, 0)->type)) {
+            add_stored_assign(adapter_of(context), program, *id);
+            continue;
+        }
         if (node->op->role == ROLE_ENGINE ||
             compile_work(adapter_of(context), program, (Work){*id, program->block, node, node->in, node->out},
                          error))
@@ -407,9 +435,35 @@ static bool run_cpu_fallback(Context *context, const PreparedOp *prepared, const
     return ok;
 }
 
+static bool run_stored_assign(Context *context, const PreparedOp *prepared, const Region *regions,
+                              Error *error)
+{
+    StoredPiece *piece = adapter_of(context)->piece;
+    Region from = regions[prepared->in.items[0]], to = regions[prepared->out.items[0]];
+    ElementType type = prepared->stored->type, result_type = prepared->result->type;
+    Scalars scalars = {type == TYPE_BF16 ? SCALAR_BF16 : SCALAR_F16, piece->stored};
+    const void *result = result_type == type ? (void *)piece->stored : piece->widened;
+    if (!await_turn(context, KERNEL_QUEUE, error))
+        return false;
+    for (int64_t left = shape_elements(prepared->stored->shape); left > 0; left -= PIECE_ELEMENTS) {
+        size_t count = (size_t)min_i64(left, PIECE_ELEMENTS);
+        if (!read_memory(context, DOWNLOAD_QUEUE, piece->stored, from, count * type_size(type), error))
+            return false;
+        if (result_type != type)
+            scalars_to_floats(scalars, 0, (int64_t)count, piece->widened);
+        if (!write_memory(context, UPLOAD_QUEUE, to, result, count * type_size(result_type), error))
+            return false;
+        from.offset += count * type_size(type);
+        to.offset += count * type_size(result_type);
+    }
+    return true;
+}
+
 static bool launch(Context *context, const Kernel *kernel, const Region *regions, Error *error)
 {
     const PreparedOp *prepared = kernel->code;
+    if (prepared->stored)
+        return run_stored_assign(context, prepared, regions, error);
     if (prepared->fallback)
         return run_cpu_fallback(context, prepared, regions, error);
     IntVec in = prepared->in, out = prepared->out;

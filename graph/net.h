@@ -25,7 +25,8 @@ typedef struct {
 
 typedef enum { STATE_PARAMETER, STATE_STATISTIC, STATE_MOMENT } StateRole;
 
-/* A tensor that lasts from step to step. Always F32, though a GPU may also keep a rounded copy. */
+/* A tensor that lasts from step to step. F32 unless it is stored in 16 bits; a GPU may also keep a rounded
+ * copy. */
 typedef struct {
     const char *name; /* as in a PyTorch state_dict */
     StateRole role;

@@ -86,8 +86,11 @@ struct Op {
      * `f32/i32` allows either type, `same` is the first input's, and `state` is an f32 tensor that changes
      * in place, and so is on both sides. The last may end in `?` (optional) or `*` (any number). A bar
      * separates alternatives. NULL: it is always decomposed, and no back end sees it.
-     * `float` is f32, or bf16 if it has rows, and `any` adds i32 and f64 to that. `rounded`, `factor` and
-     * `term` are explained with Rounding, in graph/operands.h. */
+     * `float` is f32, or bf16 if it has rows, and `any` adds i32 and f64 to that. `rounded`, `factor`,
+     * `filter` and `term` are explained with Rounding, in graph/operands.h.
+     * A frozen weight may be stored as bf16 or f16. The CPU's kernel must read it so at a `factor` or a
+     * `stored` operand, and a GPU's if it is bf16; any other operand gets a widened copy. `bytes` is whatever
+     * the engine moves. */
     const char *signature;
     /* Of a node that reads bf16: whether a `float` result may be stored so too. NULL: it may. */
     bool (*rounds)(const Block *block, const Node *node, int result);

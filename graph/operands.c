@@ -8,6 +8,7 @@ enum {
     I32 = 1 << TYPE_I32,
     F64 = 1 << TYPE_F64,
     BF16 = 1 << TYPE_BF16,
+    F16 = 1 << TYPE_F16,
     AS_FIRST_INPUT = 0
 };
 
@@ -18,6 +19,7 @@ typedef struct {
     int elements; /* 0: any shape */
     bool is_changed;
     Rounding rounding; /* all but ROUNDING_NEVER add bf16 to the types, for an activation */
+    bool takes_stored;
 } Word;
 
 static const Word words[] = {
@@ -30,11 +32,13 @@ static const Word words[] = {
     {"f64[2]", F64, .elements = 2},
     {"f32/i32", .types = F32 | I32},
     {"f32/f64", .types = F32 | F64},
-    {"f32/bf16", .types = F32 | BF16},
+    {"stored", F32 | BF16 | F16, .takes_stored = true},
     {"float", F32, .rounding = ROUNDING_FOLLOWS},
     {"float/i32", F32 | I32, .rounding = ROUNDING_FOLLOWS},
     {"rounded", F32, .rounding = ROUNDING_STARTS},
-    {"factor", F32 | BF16, .rounding = ROUNDING_FACTOR},
+    {"factor", F32 | BF16 | F16, .rounding = ROUNDING_FACTOR, .takes_stored = true},
+    {"filter", F32 | BF16, .rounding = ROUNDING_FACTOR},
+    {"bytes", F32 | I32 | F64 | BF16 | F16, .rounding = ROUNDING_FOLLOWS, .takes_stored = true},
     {"term", F32 | I32 | F64, .rounding = ROUNDING_TERM},
     {"any", F32 | I32 | F64, .rounding = ROUNDING_FOLLOWS},
     {"same", AS_FIRST_INPUT, .rounding = ROUNDING_FOLLOWS},
@@ -67,9 +71,10 @@ typedef struct {
     int count;
 } StateOperands;
 
-/* Reads `text` up to the arrow, a bar or its end. `roundings` is NULL, or gets each operand's. */
+/* Reads `text` up to the arrow, a bar or its end. `roundings` and `takes_stored` are NULL, or get each
+ * operand's. */
 static bool matches_side(const Block *block, const Node *node, const char *text, IntVec operands,
-                         StateOperands *changed, Rounding *roundings)
+                         StateOperands *changed, Rounding *roundings, bool *takes_stored)
 {
     int next = 0;
     for (text += strspn(text, " "); !strchr("-|", *text); text += strspn(text, " ?*")) {
@@ -85,6 +90,8 @@ static bool matches_side(const Block *block, const Node *node, const char *text,
                 return false;
             if (roundings)
                 roundings[next] = word->rounding;
+            if (takes_stored)
+                takes_stored[next] = word->takes_stored;
             if (word->is_changed)
                 changed->items[changed->count++] = operands.items[next];
         }
@@ -98,8 +105,8 @@ static bool matches_signature(const Block *block, const Node *node, Roundings ro
         if (*form == '|')
             form++;
         StateOperands read = {0}, written = {0};
-        if (matches_side(block, node, form, node->in, &read, roundings.in) &&
-            matches_side(block, node, strchr(form, '>') + 1, node->out, &written, roundings.out) &&
+        if (matches_side(block, node, form, node->in, &read, roundings.in, roundings.takes_stored) &&
+            matches_side(block, node, strchr(form, '>') + 1, node->out, &written, roundings.out, NULL) &&
             ints_equal((IntVec){read.items, read.count, 0}, (IntVec){written.items, written.count, 0}))
             return true;
     }
@@ -109,7 +116,7 @@ static bool matches_signature(const Block *block, const Node *node, Roundings ro
 static Roundings no_roundings(Arena *arena, const Node *node)
 {
     return (Roundings){arena_new(arena, Rounding, node->in.count),
-                       arena_new(arena, Rounding, node->out.count)};
+                       arena_new(arena, Rounding, node->out.count), arena_new(arena, bool, node->in.count)};
 }
 
 bool weight_is_narrow(Shape weight)

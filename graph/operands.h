@@ -12,13 +12,14 @@ typedef enum {
     ROUNDING_NEVER,
     ROUNDING_FOLLOWS, /* `float`, `any`, `same`: it may be bf16, and as a result is so if an input is */
     ROUNDING_STARTS,  /* `rounded`: a `float` result that is bf16 whatever the inputs are */
-    ROUNDING_FACTOR,  /* `factor`: a `float` input, or else a weight, whose rounded copy is read instead */
+    ROUNDING_FACTOR,  /* `factor`, `filter`: a `float` input, or a weight, whose rounded copy is read */
     ROUNDING_TERM,    /* `term`: `any` input of a loss, which stays f32 from the last `rounded` result on */
     ROUNDING_NARROW,  /* `rounded`, of a product with a narrow weight: it is bf16 only if an input is */
 } Rounding;
 
 typedef struct {
     Rounding *in, *out; /* by operand */
+    bool *takes_stored; /* by input: `factor`, `stored` or `bytes`, which may be a weight in its 16 bits */
 } Roundings;
 
 /* Whether one side of the weight, as a matrix, is under the 8 elements that tensor cores take at once. bf16

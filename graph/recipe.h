@@ -42,6 +42,7 @@ typedef struct {
     double clip_grad_norm; /* 0: none */
     PatternVec freeze, no_decay;
     Lora lora;
+    bool trains_nothing; /* set by a command that only evaluates or predicts: all is as if frozen */
     bool sync_batch_norm;
     Precision precision;
     int64_t eval_every, checkpoint_every; /* in steps; 0: the default */

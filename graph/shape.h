@@ -3,8 +3,8 @@
 
 #include "base/text.h"
 
-/* Classes are I32. F64 is for small sums that must not lose digits: statistics, losses, counts. BF16 is
- * only a way to store floats: arithmetic on it is fp32's. */
+/* Classes are I32. F64 is for small sums that must not lose digits: statistics, losses, counts. BF16 and
+ * F16 are only ways to store floats: arithmetic on them is fp32's. */
 typedef enum { TYPE_F32, TYPE_I32, TYPE_F64, TYPE_BF16, TYPE_F16, TYPE_COUNT } ElementType;
 
 /* Seven dimensions a sample, and the batch. */
@@ -22,6 +22,11 @@ typedef struct {
 
 size_t type_size(ElementType type);
 const char *type_name(ElementType type);
+
+static inline bool is_16_bit(ElementType type)
+{
+    return type == TYPE_BF16 || type == TYPE_F16;
+}
 
 /* The product of dimensions begin … end-1. Anything above MAX_ELEMENTS is given as MAX_ELEMENTS + 1. */
 int64_t shape_product(Shape shape, int begin, int end);

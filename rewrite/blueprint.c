@@ -31,7 +31,8 @@ void find_active_values(Blueprint *blueprint)
     blueprint->is_frozen = arena_new(blueprint->arena, bool, net->state.count);
     for (int k = 0; k < net->state.count; k++) {
         const StateTensor *tensor = &net->state.items[k];
-        blueprint->is_frozen[k] = recipe_freezes(blueprint->recipe, tensor);
+        blueprint->is_frozen[k] =
+            blueprint->recipe->trains_nothing || recipe_freezes(blueprint->recipe, tensor);
         requires_grad[tensor->value] = tensor->role == STATE_PARAMETER && !blueprint->is_frozen[k];
     }
     vec_each (const Node, node, block->nodes)

@@ -32,6 +32,9 @@ bool insert_copies(Rewrite *rewrite);
 bool split_by_rank(Rewrite *rewrite);
 bool schedule_nodes(Rewrite *rewrite);
 
+/* The first half of round_values. */
+void widen_weights(Rewrite *rewrite);
+
 /* The expanded stage of a load or save plan. */
 void move_state(Rewrite *rewrite);
 

@@ -177,6 +177,7 @@ static void round_weights(Rewrite *rewrite, const Roundings *roundings)
 
 bool round_values(Rewrite *rewrite)
 {
+    widen_weights(rewrite);
     if (rewrite->blueprint->recipe->precision != PRECISION_BF16)
         return true;
     const Block *block = &rewrite->plan->block;

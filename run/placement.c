@@ -177,10 +177,22 @@ static bool apply_machine_topology(Setup *setup, const SessionConfig *config, Er
     return remake_blueprint(setup, error);
 }
 
+/* Weights that only training would change can then stay in their 16 bits. */
+static bool freeze_for_inference(Setup *setup, PlanKind kind, Error *error)
+{
+    Recipe *recipe = &setup->model->recipe;
+    if (kind == PLAN_TRAIN || recipe->trains_nothing)
+        return true;
+    vec_each (const StateTensor, tensor, setup->net->state)
+        recipe->trains_nothing |= is_16_bit(tensor->stored_type);
+    return !recipe->trains_nothing || remake_blueprint(setup, error);
+}
+
 static bool place(Setup *setup, const SessionConfig *config, PlanRequest request, bool needs_devices,
                   Error *error)
 {
-    if (!check_cluster_has_devices(setup, error) || !apply_machine_topology(setup, config, error) ||
+    if (!freeze_for_inference(setup, request.kind, error) || !check_cluster_has_devices(setup, error) ||
+        !apply_machine_topology(setup, config, error) ||
         !discard_choice_if_too_large(setup, request, error) ||
         !choose_if_auto(setup, config, request, needs_devices, error))
         return false;

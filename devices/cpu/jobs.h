@@ -24,6 +24,14 @@ typedef struct {
     Pixel *out;
 } CopyJob;
 
+/* Copies a weight of 16 bits, or widens it to floats. Tasks are elements. */
+typedef struct {
+    const uint16_t *in;
+    ElementType type;
+    void *out;
+    bool widens;
+} StoredCopyJob;
+
 /* out = Σ terms, added from the left. Tasks are elements. */
 typedef struct {
     const void **terms;
@@ -295,6 +303,8 @@ typedef struct {
     EVERY_PIXEL_LOOP(X) EVERY_RECURRENT_LOOP(X) \
     /* SumJob, RandomJob, StridedJob, ColumnSumJob, GemmJob, ThreadSums */ \
     X(sum_doubles) X(random) X(strided) X(column_sums) X(gemm) X(total_thread_sums) \
+    /* StoredCopyJob */ \
+    X(copy_stored) \
     /* LookupJob, PositionJob, LayerNormJob, AttentionJob */ \
     X(embedding) X(embedding_grad) X(add_positions) X(add_positions_grad) \
     X(layer_norm) X(layer_norm_grad) X(layer_norm_grad_reduce) EVERY_ATTENTION_LOOP(X) \

@@ -3,11 +3,14 @@
 
 #include "base/common.h"
 #include "devices/cpu/formula_jobs.h"
+#include "graph/shape.h"
 
 /* Tasks are ids; for the gradient, entries of the table. */
 typedef struct {
     const int32_t *ids;
-    float *table, *vectors; /* or their gradients */
+    void *table; /* or its gradient, which is f32 */
+    ElementType type;
+    float *vectors; /* or their gradients */
     int64_t id_count, entries, width;
 } LookupJob;
 

@@ -155,7 +155,7 @@ const Op op_conv2d = {
     .gradient = gradient,
     .flops = forward_flops,
     .work_kind = work_kind,
-    OPERANDS("float factor f32? -> rounded", fits),
+    OPERANDS("float filter f32? -> rounded", fits),
 };
 const Op op_conv2d_grad_input = {"conv2d_grad_input",
                                  .role = ROLE_KERNEL,
@@ -163,7 +163,7 @@ const Op op_conv2d_grad_input = {"conv2d_grad_input",
                                  .gradient = transposed_gradient,
                                  .flops = grad_input_flops,
                                  .work_kind = work_kind,
-                                 OPERANDS("float factor -> rounded", fits)};
+                                 OPERANDS("float filter -> rounded", fits)};
 const Op op_conv2d_grad_weight = {"conv2d_grad_weight",   .role = ROLE_KERNEL,
                                   ATTRIBUTES(attributes), .flops = grad_weight_flops,
                                   .work_kind = work_kind, OPERANDS("float float -> f32 f32?", fits)};

@@ -75,7 +75,7 @@ const Op op_embedding = {
     .has_init = true,
     .infer = infer_embedding,
     .gradient = embedding_gradient,
-    OPERANDS("i32 f32 -> rounded", fits_embedding),
+    OPERANDS("i32 stored -> rounded", fits_embedding),
 };
 const Op op_embedding_grad = {"embedding_grad", .role = ROLE_KERNEL, ATTRIBUTES(embedding_attributes),
                               OPERANDS("float i32 -> f32", fits_embedding_grad)};

@@ -33,9 +33,9 @@ static bool fits_input(const Operands *operands)
     Feed feed = (Feed)node_int(operands->node, "from");
     ElementType type = node_output(operands->block, operands->node, 0)->type;
     if (feed == FEED_DATA)
-        return operands->out[0].rank > 0;
+        return operands->out[0].rank > 0 && !is_16_bit(type);
     if (feed == FEED_STATE)
-        return type == TYPE_F32;
+        return type != TYPE_I32;
     return type == (feed == FEED_LEARNING_RATE ? TYPE_F32 : TYPE_I32) &&
            shape_equal(operands->out[0], SHAPE(1));
 }
@@ -71,7 +71,7 @@ static bool fits_join(const Operands *operands)
 }
 
 const Op op_input = {"input", .role = ROLE_ENGINE, ATTRIBUTES(input_attributes),
-                     OPERANDS("-> f32/i32", fits_input)};
+                     OPERANDS("-> i32 | -> stored", fits_input)};
 const Op op_output = {"output", .role = ROLE_ENGINE, ATTRIBUTES(output_attributes),
                       OPERANDS("f32/i32 -> | f64 ->", fits_output)};
 const Op op_copy = {
@@ -83,10 +83,10 @@ const Op op_copy = {
     .passes_through = true,
     .infer = infer_same_shape,
     .gradient = pass_gradient,
-    OPERANDS("any any* -> any any*", fits_copy),
+    OPERANDS("bytes bytes* -> bytes bytes*", fits_copy),
 };
 const Op op_join_rows = {"join_rows", .role = ROLE_ENGINE, OPERANDS("any same* -> same", fits_join)};
-const Op op_send = {"send", .role = ROLE_ENGINE, OPERANDS("any any* ->", fits_any_shapes)};
-const Op op_recv = {"recv", .role = ROLE_ENGINE, OPERANDS("-> any any*", fits_any_shapes)};
+const Op op_send = {"send", .role = ROLE_ENGINE, OPERANDS("bytes bytes* ->", fits_any_shapes)};
+const Op op_recv = {"recv", .role = ROLE_ENGINE, OPERANDS("-> bytes bytes*", fits_any_shapes)};
 const Op op_source_tick = {"source_tick", .role = ROLE_ENGINE, OPERANDS("->", fits_any_shapes)};
 const Op op_sink_tick = {"sink_tick", .role = ROLE_ENGINE, OPERANDS("->", fits_any_shapes)};

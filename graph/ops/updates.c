@@ -45,4 +45,4 @@ const Op op_adam_update = {
     "adam_update", .role = ROLE_KERNEL, ATTRIBUTES(adam_attributes),
     OPERANDS("f32 state state state f32[1] i32[1] f64[1]? -> f64[1] state state state", fits_update)};
 const Op op_assign = {"assign", .role = ROLE_KERNEL, .overwrites_state = true,
-                      OPERANDS("f32 -> f32/bf16", fits_one_shape)};
+                      OPERANDS("stored -> stored", fits_one_shape)};

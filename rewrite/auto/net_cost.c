@@ -37,7 +37,8 @@ static void add_state(const Blueprint *blueprint, const Node *layer, bool trains
         const Value *value = node_input(&blueprint->net->block, layer, k);
         if (value->state == NONE)
             continue;
-        double bytes = (double)value_bytes(value);
+        double bytes = (double)shape_elements(value->shape) *
+                       (double)type_size(blueprint->state.items[value->state].stored_type);
         cost->state_bytes += bytes;
         if (trains && is_trained(blueprint, value->state)) {
             cost->trained_bytes += bytes;

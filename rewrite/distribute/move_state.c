@@ -54,9 +54,11 @@ static void load_tensor(Physical *physical, int state)
         add_assign(physical, nearest[*holder], state_on(physical, state, *holder));
 }
 
+/* The host always takes floats, but feeds a tensor in the type of its slots. */
 static void output_state(Physical *physical, ValueId id, int64_t offset)
 {
     Value stored = physical_value(physical, id);
+    stored.type = TYPE_F32;
     ValueId plain = add_plain(physical, stored, stored.place);
     add_assign(physical, id, plain);
     Node *output = emit_like(physical, NULL, &op_output, io_device_for(physical->blueprint, stored.place),

@@ -58,7 +58,7 @@ ValueId view_of_shard(Physical *physical, ValueId of, StateShard shard)
 static Value whole_tensor(const Physical *physical, int state)
 {
     const StateTensor *tensor = &physical->blueprint->state.items[state];
-    Value value = value_make(tensor->name, TYPE_F32, VALUE_WHOLE, tensor->shape);
+    Value value = value_make(tensor->name, tensor->stored_type, VALUE_WHOLE, tensor->shape);
     value.state = state;
     return value;
 }

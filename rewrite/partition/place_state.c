@@ -1,5 +1,5 @@
-/* Decides which devices hold a replica of each state tensor, groups the gradients into buckets, and shards
- * each bucket and its optimizer state among the holders. */
+/* Decides which devices hold a replica of each state tensor and in what type, groups the gradients into
+ * buckets, and shards each bucket and its optimizer state among the holders. */
 #include "graph/operands.h"
 #include "rewrite/blueprint.h"
 
@@ -157,6 +157,8 @@ static void add_moments(Blueprint *blueprint, int state)
 static void add_rounded_slots(Blueprint *blueprint, int state, ShareVec readers)
 {
     StatePlacement *placed = &blueprint->state_placements[state];
+    if (is_16_bit(blueprint->state.items[state].stored_type))
+        return;
     vec_each (const Share, share, readers) {
         PlaceId place = share->place;
         if (!is_shipped_gpu(blueprint->places, place) || placed->holder_at[place] == NONE ||
@@ -168,21 +170,54 @@ static void add_rounded_slots(Blueprint *blueprint, int state, ShareVec readers)
     }
 }
 
-/* For each weight that a product reads as a factor, maybe in another shape. */
+/* By value: the tensor that it shows, maybe in another shape; or NONE. */
+static const int *find_shown_state(Arena *arena, const Block *block)
+{
+    int *state_in = arena_new(arena, int, block->values.count);
+    for (ValueId id = 0; id < block->values.count; id++)
+        state_in[id] = block->values.items[id].state;
+    vec_each (const Node, node, block->nodes)
+        if (node->op->keeps_bytes)
+            state_in[node->out.items[0]] = state_in[node->in.items[0]];
+    return state_in;
+}
+
+/* For each weight that a product reads as a factor. */
 static void place_rounded_copies(Blueprint *blueprint)
 {
     const Block *block = &blueprint->decomposed;
     Arena scratch = {0};
-    int *state_in = arena_new(&scratch, int, block->values.count); /* by value: the tensor that it shows */
-    for (ValueId id = 0; id < block->values.count; id++)
-        state_in[id] = block->values.items[id].state;
+    const int *state_in = find_shown_state(&scratch, block);
     vec_each (const Node, node, block->nodes) {
-        if (node->op->keeps_bytes)
-            state_in[node->out.items[0]] = state_in[node->in.items[0]];
         const Rounding *roundings = node_roundings(&scratch, block, node).in;
         for (int k = 0; k < node->in.count; k++)
             if (roundings[k] == ROUNDING_FACTOR && state_in[node->in.items[k]] != NONE)
                 add_rounded_slots(blueprint, state_in[node->in.items[k]], blueprint->shares[node->layer]);
+    }
+    arena_free(&scratch);
+}
+
+/* A parameter that nothing changes keeps its file's 16 bits if an op takes it so, as products and lookups do.
+ * The others are small, or would be widened for every reader. */
+static void keep_stored_types(Blueprint *blueprint)
+{
+    const Block *block = &blueprint->decomposed;
+    Arena scratch = {0};
+    const int *state_in = find_shown_state(&scratch, block);
+    vec_each (StateTensor, tensor, blueprint->state)
+        tensor->stored_type = TYPE_F32;
+    vec_each (const Node, node, block->nodes) {
+        const bool *takes_stored = NULL;
+        for (int k = 0; k < node->in.count; k++) {
+            int state = state_in[node->in.items[k]];
+            const StateTensor *tensor = state == NONE ? NULL : &blueprint->net->state.items[state];
+            if (!tensor || !is_16_bit(tensor->stored_type) || tensor->role != STATE_PARAMETER ||
+                is_trained(blueprint, state) || weight_is_narrow(tensor->shape))
+                continue;
+            takes_stored = takes_stored ? takes_stored : node_roundings(&scratch, block, node).takes_stored;
+            if (takes_stored[k])
+                blueprint->state.items[state].stored_type = tensor->stored_type;
+        }
     }
     arena_free(&scratch);
 }
@@ -202,6 +237,7 @@ void place_state(Blueprint *blueprint)
     for (int layer = 0; layer < net->layers.count; layer++)
         add_holders(blueprint, &scratch, layer);
     arena_free(&scratch);
+    keep_stored_types(blueprint);
     group_holders(blueprint);
     fill_buckets(blueprint);
     for (int state = 0; state < net->state.count; state++)

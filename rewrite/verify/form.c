@@ -51,12 +51,12 @@ static const char *fault_of_value(const Verifier *verifier, const Value *value)
         return "has an impossible shape";
     if (!is_own_place(verifier, value->place))
         return "is on none of the devices";
-    bool is_rounded = value->type == TYPE_BF16;
+    bool is_rounded = value->type == TYPE_BF16 && value->kind == VALUE_ROWS && value->slot == NONE;
     if (is_rounded && !is_shipped_gpu(verifier->plan->places, value->place))
         return "is bf16 on a device that does not know that type";
-    if (is_rounded && (value->kind == VALUE_ROWS) == (value->slot != NONE))
-        return "is bf16, but neither an activation nor a weight's rounded copy";
-    if (value->slot < NONE || (value->slot != NONE && value->type != TYPE_F32 && !is_rounded))
+    if (is_16_bit(value->type) && !is_rounded && value->kind != VALUE_WHOLE)
+        return "has 16 bits, but is neither a bf16 activation nor a weight";
+    if (value->slot < NONE || (value->slot != NONE && value->type != TYPE_F32 && !is_16_bit(value->type)))
         return "cannot be kept in its slot";
     bool is_view = value->base != NONE || value->offset != 0;
     if (is_view && !is_below(value->base, verifier->plan->block.values.count))
@@ -105,6 +105,29 @@ static bool has_real_first_row(const Block *block, const Node *node)
     return is_below(node->first_row, MAX_ELEMENTS / row_size + 1);
 }
 
+/* Every device copies and widens. Only a GPU rounds, and only to bf16. */
+static bool can_assign(DeviceKind kind, ElementType from, ElementType to)
+{
+    return to == from || to == TYPE_F32 || (to == TYPE_BF16 && kind_is_shipped_gpu(kind));
+}
+
+/* Of a sound node: whether its device can read its inputs of 16 bits, which its signature allows. */
+static bool device_knows_types(const Verifier *verifier, const Node *node)
+{
+    const Block *block = &verifier->plan->block;
+    DeviceKind kind = verifier->plan->places.items[node->place].kind;
+    if (node->op == &op_assign)
+        return can_assign(kind, node_input(block, node, 0)->type, node_output(block, node, 0)->type);
+    for (int k = 0; k < node->in.count && node->op->role != ROLE_ENGINE; k++) {
+        ElementType type = node_input(block, node, k)->type;
+        if (!is_16_bit(type) || (type == TYPE_BF16 && kind_is_shipped_gpu(kind)))
+            continue;
+        if (kind != DEVICE_CPU || !node_roundings(verifier->scratch, block, node).takes_stored[k])
+            return false;
+    }
+    return true;
+}
+
 static bool node_is_well_formed(const Verifier *verifier, NodeId id)
 {
     const Block *block = &verifier->plan->block;
@@ -119,7 +142,10 @@ static bool node_is_well_formed(const Verifier *verifier, NodeId id)
         !has_real_first_row(block, node))
         return refuse(verifier, id, "has an impossible phase, microbatch, bucket or first row");
     Label fault;
-    return node_is_sound(block, node, &fault) || refuse(verifier, id, "%s", fault.text);
+    if (!node_is_sound(block, node, &fault))
+        return refuse(verifier, id, "%s", fault.text);
+    return device_knows_types(verifier, node) ||
+           refuse(verifier, id, "has an operand of 16 bits that its device cannot take there");
 }
 
 bool plan_is_well_formed(const Verifier *verifier)

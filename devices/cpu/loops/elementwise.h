@@ -2,12 +2,22 @@
 #pragma once
 
 #include "base/random.h"
-#include "devices/cpu/loops/vector.h"
+#include "devices/cpu/loops/stored.h"
 
 static void loop_copy(const void *data, Tasks tasks)
 {
     const CopyJob *job = data;
     memmove(job->out + tasks.begin, job->in + tasks.begin, (size_t)(tasks.end - tasks.begin) * sizeof(Pixel));
+}
+
+static void loop_copy_stored(const void *data, Tasks tasks)
+{
+    const StoredCopyJob *job = data;
+    const uint16_t *from = job->in + tasks.begin;
+    if (job->widens)
+        widen(job->type, (float *)job->out + tasks.begin, from, tasks.end - tasks.begin);
+    else
+        memmove((uint16_t *)job->out + tasks.begin, from, (size_t)(tasks.end - tasks.begin) * sizeof *from);
 }
 
 static void loop_zero(const void *data, Tasks tasks)

@@ -1,7 +1,7 @@
 /* Looking up vectors by id or position, and adding up their gradients. */
 #pragma once
 
-#include "devices/cpu/loops/vector.h"
+#include "devices/cpu/loops/stored.h"
 
 INLINE void add_floats(float *sum, const float *first, const float *second, int64_t count)
 {
@@ -18,7 +18,8 @@ static void loop_embedding(const void *data, Tasks tasks)
     for (int64_t k = tasks.begin; k < tasks.end; k++) {
         int64_t id = job->ids[k];
         if (id >= 0 && id < job->entries)
-            memcpy(job->vectors + k * job->width, job->table + id * job->width, bytes);
+            widen(job->type, job->vectors + k * job->width,
+                  element_at(job->table, job->type, id * job->width), job->width);
         else
             memset(job->vectors + k * job->width, 0, bytes);
     }
@@ -28,13 +29,14 @@ static void loop_embedding(const void *data, Tasks tasks)
 static void loop_embedding_grad(const void *data, Tasks tasks)
 {
     const LookupJob *job = data;
-    memset(job->table + tasks.begin * job->width, 0,
+    float *table = job->table;
+    memset(table + tasks.begin * job->width, 0,
            (size_t)((tasks.end - tasks.begin) * job->width) * sizeof(float));
     for (int64_t k = 0; k < job->id_count; k++) {
         int64_t id = job->ids[k];
         if (id >= tasks.begin && id < tasks.end)
-            add_floats(job->table + id * job->width, job->table + id * job->width,
-                       job->vectors + k * job->width, job->width);
+            add_floats(table + id * job->width, table + id * job->width, job->vectors + k * job->width,
+                       job->width);
     }
 }
 

@@ -69,3 +69,8 @@ INLINE void widen_elements(ElementType type, float *to, const void *from, int64_
     for (int64_t at = 0; at < count; at += LANES)
         store_some(to + at, load_stored(from, type, at, count - at), count - at);
 }
+
+INLINE void widen(ElementType type, float *to, const void *from, int64_t count)
+{
+    WITH_STORED_TYPE(widen_elements, type, to, from, count);
+}

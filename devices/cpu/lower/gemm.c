@@ -190,6 +190,7 @@ void lower_matmul(Lowering *lowering)
     GemmJob *job = new_job(lowering, GemmJob);
     attach_input(lowering, &job->a, node, 0, PLAIN);
     attach_input(lowering, &job->b, node, 1, PLAIN);
+    job->b_type = node_input(lowering->compiler->block, node, 1)->type;
     Shape batch = output_shape(lowering, node, 0);
     batch.rank -= 2;
     job->batch = walk_over(batch);

@@ -16,6 +16,7 @@ void lower_embedding(Lowering *lowering)
     LookupJob *job = new_lookup_job(lowering, input_shape(lowering, node, 0), input_shape(lowering, node, 1));
     attach_input(lowering, &job->ids, node, 0, PLAIN);
     attach_input(lowering, &job->table, node, 1, PLAIN);
+    job->type = node_input(lowering->compiler->block, node, 1)->type;
     attach_output(lowering, &job->vectors, node, 0, PLAIN);
     add_loop(lowering, lowering->loops->embedding, job, job->id_count, job->id_count * job->width);
 }

@@ -15,6 +15,12 @@ static Shape as_four_dims(Shape shape)
 static void add_flat_conversion(GpuLowering *lowering, Tensor to, Tensor from)
 {
     int64_t count = tensor_elements(to);
+    if (from.type == TYPE_F16) {
+        ConvertJob job = {.count = count};
+        specialise(lowering, "KEEPS_BITS", to.type == TYPE_F16);
+        LAUNCH(lowering, convert_f16, groups_for(count), job, to, from);
+        return;
+    }
     if (to.type == TYPE_I32 || to.type == TYPE_F64) {
         count *= (int64_t)(type_size(to.type) / sizeof(float));
         to.type = from.type = TYPE_F32; /* moving a float keeps its bits */

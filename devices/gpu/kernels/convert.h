@@ -18,6 +18,25 @@ KERNEL(convert_flat, ConvertJob)
 }
 #endif
 
+/* No other kernel knows f16. It is copied as it is under KEEPS_BITS. */
+#ifdef KERNEL_convert_f16
+KERNEL(convert_f16, ConvertJob)
+{
+    enum { TO, FROM };
+    FOR_EACH (k, job.count) {
+        uint32_t bits = OPERAND(const uint16_t, FROM)[k], magnitude = bits & 0x7FFFU;
+        /* From one bias to the other, or from one all-ones exponent to the other. */
+        uint32_t exponent_shift = magnitude < 0x7C00U ? 127 - 15 : 255 - 31;
+        float value = magnitude < 0x400U ? (float)magnitude * (1.0F / (1 << 24))
+                                         : FLOAT_FROM_BITS((magnitude << 13) + (exponent_shift << 23));
+        if (KEEPS_BITS)
+            OPERAND(uint16_t, TO)[k] = (uint16_t)bits;
+        else
+            store(STORED(TO), k, FLOAT_FROM_BITS(BITS_OF_FLOAT(value) | (bits & 0x8000U) << 16));
+    }
+}
+#endif
+
 #ifdef KERNEL_convert_layout
 KERNEL(convert_layout, ConvertJob)
 {

@@ -200,10 +200,10 @@ Test(parts, have_bf16_only_in_activations_and_rounded_copies)
 {
     make_bf16_parts();
     training_value(training_node(&op_linear_grad_weight)->out.items[0])->type = TYPE_BF16;
-    assert_refused("neither an activation nor a weight's rounded copy");
+    assert_refused("neither a bf16 activation nor a weight");
     make_bf16_parts();
     training_value(training_node(&op_assign)->out.items[0])->kind = VALUE_ROWS;
-    assert_refused("neither an activation nor a weight's rounded copy");
+    assert_refused("neither a bf16 activation nor a weight");
 }
 
 Test(parts, have_bf16_only_in_operands_that_take_it)
@@ -215,8 +215,8 @@ Test(parts, have_bf16_only_in_operands_that_take_it)
     training_value(training_node(&op_sgd_update)->in.items[1])->type = TYPE_BF16;
     assert_refused("does not have the operands f32 state");
     make_bf16_parts();
-    training_node(&op_send)->in.items[0] = training_node(&op_assign)->out.items[0];
-    assert_refused("does not have the operands any any* ->");
+    training_value(training_node(&op_linear)->in.items[1])->type = TYPE_F16;
+    assert_refused("has an operand of 16 bits that its device cannot take there");
     make_bf16_parts();
     training_value(training_node(&op_flatten)->out.items[0])->type = TYPE_F32;
     assert_refused("does not have the operands float/i32 -> same");
