@@ -11,9 +11,10 @@ typedef struct {
     Span span;
     const Tree *arguments; /* a mapping from names to defaults, or null */
     Map argument_index;
-    StringVec inputs;
+    StringVec inputs; /* the optional ones last */
+    int required_inputs;
     Map input_index;
-    const Tree *net;
+    const Tree *requirements, *net;
 } BlockDefinition;
 
 typedef struct Definition {
@@ -45,6 +46,8 @@ bool read_inputs(Reader *reader, Term inputs, Model *model);
 bool read_all_blocks(Reader *reader, Term root, OverrideVec overrides, Definition *definition);
 /* net/blocks.c. One file's `blocks` section. */
 bool read_blocks(Reader *reader, Term blocks, Definition *definition);
+/* net/blocks.c. Fills the variables of a call's scope, and checks what the block requires of them. */
+bool bind_arguments(Reader *reader, const BlockDefinition *block, Term call, Scope *scope);
 
 /* net/expand.c. `net` and `outputs`. NULL on failure. */
 Net *expand_net(Reader *reader, Term root, const Model *model);

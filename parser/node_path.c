@@ -65,6 +65,8 @@ static void list_nodes(Search *search, Term owner)
 {
     Term net = term_member(owner, "net");
     take_inputs(search, term_member(owner, "inputs"));
+    if (list_length(term_member(owner, "optional_inputs")))
+        take_inputs(search, term_member(owner, "optional_inputs"));
     for (int k = 0; k < list_length(net); k++) {
         Term node = list_item(net, k), name = term_member(node, "name");
         bool is_mapping = node.tree->kind == TREE_MAPPING;

@@ -173,6 +173,18 @@ static void write_member(ModelWriter *writer, const char *key, const Tree *tree)
     write_as_given(writer, term_make(tree, NULL, key));
 }
 
+static void write_block_inputs(ModelWriter *writer, const char *key, const BlockDefinition *block, int begin,
+                               int end)
+{
+    if (begin == end)
+        return;
+    write_word(writer, key);
+    open_collection(writer, TREE_LIST, true);
+    for (int k = begin; k < end; k++)
+        write_word(writer, block->inputs.items[k]);
+    close_collection(writer, TREE_LIST);
+}
+
 static void write_blocks(ModelWriter *writer, const Definition *definition)
 {
     if (!definition->blocks.count)
@@ -183,11 +195,9 @@ static void write_blocks(ModelWriter *writer, const Definition *definition)
         write_word(writer, block->name);
         open_collection(writer, TREE_MAPPING, false);
         write_member(writer, "args", block->arguments);
-        write_word(writer, "inputs");
-        open_collection(writer, TREE_LIST, true);
-        vec_each (const char *, input, block->inputs)
-            write_word(writer, *input);
-        close_collection(writer, TREE_LIST);
+        write_block_inputs(writer, "inputs", block, 0, block->required_inputs);
+        write_block_inputs(writer, "optional_inputs", block, block->required_inputs, block->inputs.count);
+        write_member(writer, "requires", block->requirements);
         write_member(writer, "net", block->net);
         close_collection(writer, TREE_MAPPING);
     }
@@ -266,6 +276,7 @@ static void write_vars_of_net(ModelWriter *writer, const Definition *definition,
         mark_vars(definition, vars.tree, term_member(root, sections[k]).tree, is_used);
     vec_each (const BlockDefinition, block, definition->blocks) {
         mark_vars(definition, vars.tree, block->arguments, is_used);
+        mark_vars(definition, vars.tree, block->requirements, is_used);
         mark_vars(definition, vars.tree, block->net, is_used);
     }
     write_word(writer, "vars");

@@ -181,6 +181,7 @@ static const struct {
     {&source_section, "tokens", .literal = USE("text")},
     {&block_section, "args", .literal = MAPPING_OF("{}")},
     {&block_section, "inputs", .literal = USE("texts")},
+    {&block_section, "optional_inputs", .literal = USE("texts")},
     {&block_section, "net", .literal = USE("net")},
     {&node_section, "op", .literal = USE("callee")},
     {&node_section, "name", .literal = USE("text")},

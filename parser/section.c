@@ -4,10 +4,10 @@
 
 /* Where two have a key of one name, the first is the likelier meaning. */
 const Section *const all_sections[] = {
-    &train_section,          &optimizer_section, &schedule_section, &early_stopping_section, &lora_section,
-    &placement_section,      &model_section,     &input_section,    &augment_section,        &data_section,
-    &source_section,         &node_section,      &block_section,    &cluster_section,        &machine_section,
-    &cluster_device_section, &link_section,
+    &train_section,     &optimizer_section,      &schedule_section, &early_stopping_section, &lora_section,
+    &placement_section, &model_section,          &input_section,    &augment_section,        &data_section,
+    &source_section,    &node_section,           &block_section,    &requirement_section,    &cluster_section,
+    &machine_section,   &cluster_device_section, &link_section,
 };
 const int section_count = COUNT_OF(all_sections);
 

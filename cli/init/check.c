@@ -53,7 +53,7 @@ static bool plan_training(Setup *setup, Error *error)
 /* Without notes: the template has given those that matter now, and `train` gives the rest. */
 bool check_scaffold(Scaffold *scaffold, Error *error)
 {
-    if (!scaffold->data)
+    if (!scaffold->data || scaffold->pretrained)
         return true;
     Model *model =
         model_parse(scaffold->destination, text_string(&scaffold->text), (OverrideVec){0}, NULL, error);

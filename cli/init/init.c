@@ -16,8 +16,15 @@
 
 static const struct {
     const char *name;
-    bool (*write)(Scaffold *scaffold, Error *error);
-} templates[] = {{"table", write_table_model}, {"images", write_images_model}, {"text", write_text_model}};
+    bool (*write)(Scaffold *scaffold, Error *error); /* NULL if it needs --from */
+    bool (*write_tuning)(Scaffold *scaffold, Error *error);
+    FamilyKind kind; /* of the model that this starts from */
+} templates[] = {
+    {"table", write_table_model, write_table_model, FAMILY_ENCODER},
+    {"images", write_images_model, write_images_model, FAMILY_VISION},
+    {"text", write_text_model, write_text_tuning, FAMILY_DECODER},
+    {"chat", NULL, write_chat_tuning, FAMILY_DECODER},
+};
 
 /* The length of a control character, or of one that YAML takes for a line end; else 0. */
 static int control_length(const char *text)
@@ -174,8 +181,8 @@ static int find_template(const InitOptions *options, Error *error)
     }
     error_set(error, STATUS_USAGE, "there is no template '%s'%s", options->template,
               did_you_mean(&suggestion).text);
-    error_add_line(error,
-                   "the templates are table, images and text, as in `dfrun init table --data FILE.csv`");
+    error_add_line(
+        error, "the templates are table, images, text and chat, as in `dfrun init table --data FILE.csv`");
     return NONE;
 }
 
@@ -193,6 +200,11 @@ bool command_init(Setup *setup, const Options *options, Error *error)
                                          : NULL;
     if (flag && templates[template].write != write_table_model)
         return fail(error, STATUS_USAGE, "%s belongs to `dfrun init table`; remove it", flag);
+    if (!options->from && !templates[template].write)
+        return fail(error, STATUS_USAGE,
+                    "`dfrun init %s` starts from a pretrained model; add --from with its folder or its name, "
+                    "such as --from HuggingFaceTB/SmolLM2-135M-Instruct",
+                    init->template);
     Scaffold scaffold = {.destination = init->destination ? init->destination : "model.yaml",
                          .data = init->data,
                          .target = init->target,
@@ -201,8 +213,10 @@ bool command_init(Setup *setup, const Options *options, Error *error)
                          .decimal = init->decimal,
                          .notes = &console_notes};
     bool ok = check_new_model_path(&scaffold.arena, scaffold.destination, error) &&
-              templates[template].write(&scaffold, error) && check_scaffold(&scaffold, error) &&
-              write_new_file(scaffold.destination, &scaffold.text, error);
+              (options->from ? open_pretrained(&scaffold, options->from, templates[template].kind, error) &&
+                                   templates[template].write_tuning(&scaffold, error)
+                             : templates[template].write(&scaffold, error)) &&
+              check_scaffold(&scaffold, error) && write_new_file(scaffold.destination, &scaffold.text, error);
     if (ok)
         console_printf("wrote %s; %s: dfrun train %s --out runs/a\n", scaffold.destination,
                        init->data ? "next" : "put your data's path in it, then", scaffold.destination);

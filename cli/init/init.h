@@ -3,7 +3,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "base/vec.h"
+#include "formats/huggingface/family.h"
+#include "text/processor.h"
 
 /* The model file that a template is writing, and the flags that it is made from. */
 typedef struct {
@@ -15,11 +16,24 @@ typedef struct {
     const char *task, *delimiter, *decimal;
     const Notes *notes;
     Text text; /* the model */
+    /* With --from; else NULL. */
+    Repository *pretrained;
+    Family family;
+    Processor *processor; /* NULL for pictures */
 } Scaffold;
 
 bool write_table_model(Scaffold *scaffold, Error *error);
 bool write_images_model(Scaffold *scaffold, Error *error);
 bool write_text_model(Scaffold *scaffold, Error *error);
+/* These start from a pretrained model. */
+bool write_chat_tuning(Scaffold *scaffold, Error *error);
+bool write_text_tuning(Scaffold *scaffold, Error *error);
+
+/* Opens the model that --from names, which must be of this kind. Blocks. */
+bool open_pretrained(Scaffold *scaffold, const char *source, FamilyKind kind, Error *error);
+/* The keys `pretrained`, `include` and `vars`. `reinit` is a list's items, or NULL; `own_vars` whole lines.
+ */
+void write_pretrained(Scaffold *scaffold, const char *reinit, const char *own_vars);
 
 /* As a value of the model language, which may stand inside brackets. */
 const char *yaml_text(Scaffold *scaffold, const char *text);

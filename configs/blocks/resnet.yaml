@@ -17,14 +17,15 @@ blocks:
       - {op: add, in: [bn2, downsample]}
       - relu
 
-  # A 3×3 convolution at a quarter of the unit's channels, between two 1×1: ResNet-50 and deeper.
+  # A 3×3 convolution at a quarter of the unit's channels, between two 1×1: ResNet-50 and deeper. Wide
+  # ResNets have more `inner` channels, and ResNeXt also has `groups`.
   bottleneck:
-    args: {channels: null, stride: 1, widens: false}
+    args: {channels: null, stride: 1, widens: false, inner: $channels // 4, groups: 1}
     net:
-      - {<<: *conv, name: conv1, out_channels: $channels // 4, kernel_size: 1}
+      - {<<: *conv, name: conv1, out_channels: $inner, kernel_size: 1}
       - {op: batch_norm, name: bn1}
       - relu
-      - {<<: *conv, name: conv2, out_channels: $channels // 4, kernel_size: 3, padding: 1, stride: $stride}
+      - {<<: *conv, name: conv2, out_channels: $inner, kernel_size: 3, padding: 1, stride: $stride, groups: $groups}
       - {op: batch_norm, name: bn2}
       - relu
       - {<<: *conv, name: conv3, out_channels: $channels, kernel_size: 1}

@@ -3,8 +3,12 @@
 #include "parser/limits.h"
 #include "parser/yaml/source.h"
 
-static const Key block_keys[] = {{.name = "args"}, {.name = "inputs"}, {.name = "net"}};
+static const Key block_keys[] = {
+    {.name = "args"}, {.name = "inputs"}, {.name = "optional_inputs"}, {.name = "requires"}, {.name = "net"}};
 const Section block_section = {"a block", KEYS(block_keys)};
+
+static const Key requirement_keys[] = {{.name = "that"}, {.name = "else"}};
+const Section requirement_section = {"a requirement", KEYS(requirement_keys)};
 
 static bool read_arguments(Reader *reader, Term arguments, BlockDefinition *block)
 {
@@ -57,6 +61,10 @@ static bool read_block(Reader *reader, const Tree *name, Term term, Definition *
         !read_arguments(reader, term_member(term, "args"), &block) ||
         !read_block_inputs(reader, term_member(term, "inputs"), &block))
         return false;
+    block.required_inputs = block.inputs.count;
+    if (!read_block_inputs(reader, term_member(term, "optional_inputs"), &block))
+        return false;
+    block.requirements = term_member(term, "requires").tree;
     block.net = term_member(term, "net").tree;
     if (block.net->kind == TREE_NULL)
         return fail_at(reader->error, name->span, "the block '%s' needs a 'net', its list of nodes",
@@ -72,6 +80,48 @@ bool read_blocks(Reader *reader, Term blocks, Definition *definition)
         return false;
     for (int k = 0; k < blocks.tree->entries.count; k++)
         if (!read_block(reader, blocks.tree->entries.items[k].key, term_entry(blocks, k), definition))
+            return false;
+    return true;
+}
+
+static bool check_requirement(Reader *reader, Term requirement, Term call)
+{
+    if (!read_mapping(reader, &requirement) || !section_check_keys(reader, &requirement_section, requirement))
+        return false;
+    Term condition = term_member(requirement, "that"), complaint = term_member(requirement, "else");
+    if (term_is_null(condition) || term_is_null(complaint))
+        return fail_on(reader, requirement, "a requirement is {that: CONDITION, else: MESSAGE}");
+    bool holds;
+    const char *message;
+    return read_boolean(reader, condition, &holds) &&
+           (holds || (read_text(reader, complaint, &message) && fail_on(reader, call, "%s", message)));
+}
+
+/* An argument stays in its caller's scope; a default is in the block's, where it may use other arguments. */
+bool bind_arguments(Reader *reader, const BlockDefinition *block, Term call, Scope *scope)
+{
+    for (int k = 0; k < scope->count; k++) {
+        Term default_value = term_entry(term_make(block->arguments, scope, ""), k);
+        scope->variables[k] = (Variable){.name = default_value.key, .term = default_value};
+    }
+    for (int k = 0; k < call.tree->entries.count; k++) {
+        Term given = term_entry(call, k);
+        int index = map_get(scope->index, given.key);
+        if (index != NONE && !term_follow(reader, &given))
+            return false;
+        if (index != NONE && !term_is_null(given))
+            scope->variables[index].term = given;
+    }
+    for (int k = 0; k < scope->count; k++)
+        if (term_is_null(scope->variables[k].term))
+            return fail_on(reader, call, "block '%s' needs the argument '%s'; write {op: %s, %s: VALUE}",
+                           block->name, scope->variables[k].name, block->name, scope->variables[k].name);
+    Term requirements = term_make(block->requirements, scope, "requires");
+    if (!term_follow(reader, &requirements))
+        return false;
+    for (int k = 0; k < list_length(requirements); k++)
+        if (!reader_spend(reader, WORK_PER_NODE, call.span) ||
+            !check_requirement(reader, list_item(requirements, k), call))
             return false;
     return true;
 }

@@ -76,30 +76,6 @@ static bool add_layer(Expander *expander, const BlockCall *call, ValueId *result
            net_adapt_layer(expander->net, expander->lora, &layer, result, reader->error);
 }
 
-/* An argument stays in its caller's scope; a default is in the block's, where it may use other arguments. */
-static bool bind_arguments(Reader *reader, const BlockCall *call, Scope *scope)
-{
-    const BlockDefinition *block = call->node_entry->block;
-    for (int k = 0; k < scope->count; k++) {
-        Term default_value = term_entry(term_make(block->arguments, scope, ""), k);
-        scope->variables[k] = (Variable){.name = default_value.key, .term = default_value};
-    }
-    for (int k = 0; k < call->term.tree->entries.count; k++) {
-        Term given = term_entry(call->term, k);
-        int index = map_get(scope->index, given.key);
-        if (index != NONE && !term_follow(reader, &given))
-            return false;
-        if (index != NONE && !term_is_null(given))
-            scope->variables[index].term = given;
-    }
-    for (int k = 0; k < scope->count; k++)
-        if (term_is_null(scope->variables[k].term))
-            return fail_on(reader, call->term,
-                           "block '%s' needs the argument '%s'; write {op: %s, %s: VALUE}", block->name,
-                           scope->variables[k].name, block->name, scope->variables[k].name);
-    return true;
-}
-
 static bool check_block_call(Reader *reader, const BlockCall *call)
 {
     const BlockDefinition *block = call->node_entry->block;
@@ -110,11 +86,14 @@ static bool check_block_call(Reader *reader, const BlockCall *call)
                                                 : "use 'repeat' for a chain");
     if (call->depth == MAX_NESTING)
         return fail_on(reader, call->term, "blocks nest deeper than the limit of %d", MAX_NESTING);
-    if (call->node_entry->inputs.count != block->inputs.count)
+    int given = call->node_entry->inputs.count, most = block->inputs.count;
+    if (given < block->required_inputs || given > most)
         return fail_on(
             reader, call->term,
-            "block '%s' takes %d input%s, not %d; list them under 'in', and name them under its 'inputs'",
-            block->name, block->inputs.count, plural(block->inputs.count), call->node_entry->inputs.count);
+            "block '%s' takes %s%d input%s, not %d; list them under 'in', and name them under its 'inputs'",
+            block->name,
+            block->required_inputs < most ? label_printf("%d to ", block->required_inputs).text : "", most,
+            plural(most), given);
     Term init = term_member(call->term, "init");
     return term_is_null(init) ||
            fail_on(reader, init, "'init' is for one op, not a block; pass it in as an argument");
@@ -136,7 +115,7 @@ static bool call_block(Expander *expander, const BlockCall *call, ValueId *resul
         return false;
 
     scope.variables = allocate((size_t)scope.count, sizeof *scope.variables);
-    bool ok = bind_arguments(reader, call, &scope);
+    bool ok = bind_arguments(reader, block, call->term, &scope);
     *result = list.inputs.items[0];
     if (ok && !expand_list(expander, &list, term_make(block->net, &scope, "net"), result)) {
         error_add_line(reader->error, "in block '%s', called as '%s' at %s", block->name, call->name,

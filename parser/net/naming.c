@@ -91,6 +91,11 @@ static bool fail_on_unknown_name(Names *names, const NodeList *list, Term term, 
     return false;
 }
 
+bool names_is_left_out(const NodeList *list, const char *name)
+{
+    return block_input(list, name) >= list->inputs.count;
+}
+
 bool names_has(const Names *names, const NodeList *list, const char *name)
 {
     return block_input(list, name) != NONE ||
@@ -102,6 +107,11 @@ bool names_resolve(Names *names, const NodeList *list, Term term, const char **n
     if (!read_text(names->reader, term, name))
         return false;
     int input = block_input(list, *name);
+    if (input >= list->inputs.count)
+        return fail_on(
+            names->reader, term,
+            "this node needs '%s', which the call of block '%s' does not give; add it to that call's 'in'",
+            *name, list->block->name);
     if (input != NONE) {
         *value = list->inputs.items[input];
         return true;

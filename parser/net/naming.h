@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     const char *prefix;           /* of its nodes' full names: "" or "layer1.0." */
     const BlockDefinition *block; /* NULL for the net, whose inputs are names like any other */
-    IntVec inputs;                /* a ValueId for each input of the block */
+    IntVec inputs;                /* a ValueId for each input that the call gives */
 } NodeList;
 
 /* `first`, `second` and `third` in the model's arena, or NULL past a limit. */
@@ -34,6 +34,8 @@ const char *names_claim(Names *names, const NodeList *list, const char *name, Sp
 /* The first free one of `op`, `op_1`, `op_2`, … */
 const char *names_claim_default(Names *names, const NodeList *list, const char *op, Span span);
 
+/* Whether it is an optional input that this call of the block does not give. */
+bool names_is_left_out(const NodeList *list, const char *name);
 /* Whether the list has an input or an earlier node of this name. */
 bool names_has(const Names *names, const NodeList *list, const char *name);
 /* Reads the name of one of the list's inputs or earlier nodes. `name` is as written, without the prefix. */

@@ -120,7 +120,15 @@ static bool read_entry_inputs(Names *names, const NodeList *list, NodeEntry *nod
     Term inputs = term_member(node_entry->term, "in");
     if (!term_follow(names->reader, &inputs))
         return false;
-    for (int k = 0; k < list_length(inputs); k++) {
+    /* Optional inputs that the block's call lacks drop off the end. The first input always stays. */
+    int count = list_length(inputs);
+    for (const char *name; count > 1; count--) {
+        if (!read_text(names->reader, list_item(inputs, count - 1), &name))
+            return false;
+        if (!names_is_left_out(list, name))
+            break;
+    }
+    for (int k = 0; k < count; k++) {
         const char *name;
         ValueId value;
         if (!names_resolve(names, list, list_item(inputs, k), &name, &value))

@@ -7,6 +7,13 @@
 static const Attribute attributes[] = {
     {"head_dim", ATTR_INT, .is_required = true, .range = AT_LEAST(2), .help = "features of one head"},
     {"theta", ATTR_FLOAT, .default_value = 10000, .range = {1, 1e30}, .help = "the base of the wavelengths"},
+    {"factor", ATTR_FLOAT, .default_value = 1, .range = {1e-6, 1e30},
+     .help = "stretches the long wavelengths"},
+    {"original_length", ATTR_INT, .range = AT_LEAST(0), .help = "decides which are long; 0: all"},
+    {"low_freq_factor", ATTR_FLOAT, .default_value = 1, .range = {0, 1e30},
+     .help = "waves that fit in original_length this often, or less, are stretched"},
+    {"high_freq_factor", ATTR_FLOAT, .default_value = 4, .range = {0, 1e30},
+     .help = "those that fit this often, or more, are not"},
     {"direction", ATTR_INT, .default_value = 1, .is_internal = true},
 };
 
@@ -38,10 +45,24 @@ static bool infer(Inference *inference)
                       operand(inference, 0).name);
     if (inference->node.in.count > 1 && !check_positions(inference))
         return false;
+    if (node_number(&inference->node, "high_freq_factor") <= node_number(&inference->node, "low_freq_factor"))
+        return reject(inference, "high_freq_factor", "high_freq_factor must be more than low_freq_factor");
     return (depth % 2 == 0 && shape.dims[2] % depth == 0) ||
            reject(inference, "head_dim",
                   "head_dim is %" PRId64 "; it must be even, and divide the features of %s", depth,
                   describe_operand(inference, 0).text);
+}
+
+/* Llama 3's scaling, which without an original length is linear scaling. */
+static ValueId emit_frequencies(Builder *builder, const Node *node, Shape shape)
+{
+    ValueId plain = emit_formula_to(builder, shape, NO_VALUES, ": 1 / theta ** (2 * i4 / head_dim)");
+    if (node_number(node, "factor") == 1)
+        return plain;
+    ValueId kept = emit_formula(builder, VALUES(plain),
+                                "f: clamp((original_length * f / 6.283185307179586 - low_freq_factor) / "
+                                "(high_freq_factor - low_freq_factor), 0, 1)");
+    return emit_formula(builder, VALUES(plain, kept), "f, kept: (1 - kept) * f / factor + kept * f");
 }
 
 /* On [rows, positions, heads, 2, half]. All heads share the angles, and `frequency` is found once a row. */
@@ -51,8 +72,7 @@ static void decompose(Builder *builder, const Node *node, ValueId *y)
     int64_t rows = shape.dims[0], length = shape.dims[1], half = node_int(node, "head_dim") / 2;
     ValueId x =
         emit_reshape(builder, node->in.items[0], SHAPE(rows, length, shape.dims[2] / half / 2, 2, half));
-    ValueId frequency =
-        emit_formula_to(builder, SHAPE(rows, 1, 1, 1, half), NO_VALUES, ": 1 / theta ** (2 * i4 / head_dim)");
+    ValueId frequency = emit_frequencies(builder, node, SHAPE(rows, 1, 1, 1, half));
     Shape angles = SHAPE(rows, length, 1, 1, half);
     ValueId angle = NONE;
     if (node->in.count > 1) {
