@@ -85,10 +85,20 @@ void scalars_to_doubles(Scalars scalars, int64_t first, int64_t count, double *d
     types[scalars.type].decode(scalars.bytes + first * scalar_size(scalars.type), count, destination);
 }
 
+static void widen_bf16(const uint8_t *restrict bytes, int64_t count, float *restrict values)
+{
+    VECTOR_LOOP(k, count, uint16_t stored; memcpy(&stored, bytes + k * sizeof stored, sizeof stored);
+                values[k] = float_of_bits((uint32_t)stored << 16));
+}
+
 void scalars_to_floats(Scalars scalars, int64_t first, int64_t count, float *destination)
 {
     if (scalars.type == SCALAR_F32) {
         memcpy(destination, scalars.bytes + first * sizeof(float), count * sizeof(float));
+        return;
+    }
+    if (scalars.type == SCALAR_BF16) {
+        widen_bf16(scalars.bytes + first * sizeof(uint16_t), count, destination);
         return;
     }
     for (int64_t done = 0; done < count; done += SCALAR_CHUNK) {
@@ -112,5 +122,47 @@ int64_t floats_find_not_finite(const float *values, int64_t count)
     for (int64_t k = any ? 0 : first; k < count; k++)
         if (!isfinite(values[k]))
             return k;
+    return NONE;
+}
+
+/* Whether any element has all the bits of `exponent`. */
+#define EXPONENT_TEST(name, Bits)                                                                            \
+    static bool name(const uint8_t *bytes, int64_t count, Bits exponent)                                     \
+    {                                                                                                        \
+        Bits seen[LANES] = {0}, any = 0;                                                                     \
+        for (int64_t first = 0; first < count; first += LANES) {                                             \
+            for (int k = 0; k < LANES; k++) {                                                                \
+                Bits bits;                                                                                   \
+                memcpy(&bits, bytes + (first + k) * sizeof bits, sizeof bits);                               \
+                seen[k] |= (bits & exponent) == exponent;                                                    \
+            }                                                                                                \
+        }                                                                                                    \
+        for (int k = 0; k < LANES; k++)                                                                      \
+            any |= seen[k];                                                                                  \
+        return any;                                                                                          \
+    }
+
+EXPONENT_TEST(any_16_bit_exponent, uint16_t)
+EXPONENT_TEST(any_32_bit_exponent, uint32_t)
+
+/* False if the bits alone show that all are finite. `count` is a multiple of LANES. */
+static bool may_be_infinite(Scalars scalars, int64_t count)
+{
+    if (scalars.type == SCALAR_F16 || scalars.type == SCALAR_BF16)
+        return any_16_bit_exponent(scalars.bytes, count, scalars.type == SCALAR_F16 ? 0x7C00 : 0x7F80);
+    return scalars.type != SCALAR_F32 || any_32_bit_exponent(scalars.bytes, count, 0x7F800000);
+}
+
+int64_t scalars_find_not_finite(Scalars scalars, int64_t count)
+{
+    int64_t whole = count - count % LANES;
+    for (int64_t first = may_be_infinite(scalars, whole) ? 0 : whole; first < count; first += SCALAR_CHUNK) {
+        float values[SCALAR_CHUNK];
+        int64_t length = min_i64(count - first, SCALAR_CHUNK);
+        scalars_to_floats(scalars, first, length, values);
+        int64_t wrong = floats_find_not_finite(values, length);
+        if (wrong != NONE)
+            return first + wrong;
+    }
     return NONE;
 }

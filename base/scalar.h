@@ -63,3 +63,5 @@ void scalars_to_floats(Scalars scalars, int64_t first, int64_t count, float *des
 
 /* The first NaN or infinity, or NONE. */
 int64_t floats_find_not_finite(const float *values, int64_t count);
+/* The same, of what they would be as floats. */
+int64_t scalars_find_not_finite(Scalars scalars, int64_t count);

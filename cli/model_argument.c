@@ -78,6 +78,9 @@ bool open_model_argument(Setup *setup, CommandId command, Options *options, Erro
         options->weights = NULL;
     EarlierRun earlier = {options->weights, train->resumes ? train->folder : NULL,
                           options->wants_dump ? NULL : train->init, train->reinit, is_folder};
+    bool only_measures = command == COMMAND_CHECK || command == COMMAND_BENCH;
+    earlier.needs_weights = !only_measures && !options->wants_dump;
+    earlier.only_infers = !only_measures && command != COMMAND_TRAIN;
     return setup_open(setup, options->model, options->overrides, earlier, &console_notes, error) &&
            check_destinations(setup, command, options, error);
 }

@@ -2,13 +2,14 @@
  * offsets that count from its own end, and "__metadata__" to strings. */
 #include "formats/safetensors.h"
 
+#include <libdeflate.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/map.h"
+#include "base/random.h"
 #include "base/scalar.h"
-#include "base/vec.h"
 
 #define METADATA_KEY "__metadata__"
 
@@ -16,7 +17,8 @@ enum {
     LENGTH_SIZE = sizeof(uint64_t),
     HEADER_ALIGNMENT = 8,
     LARGEST_HEADER = 100000000,
-    CHUNK_ELEMENTS = 1 << 18
+    CHUNK_ELEMENTS = 1 << 18,
+    CHUNK_BYTES = 1 << 21,
 };
 
 struct Safetensors {
@@ -25,6 +27,8 @@ struct Safetensors {
     Json *header;
     VEC(StoredTensor) tensors;
     Map index;
+    StringVec paths;
+    VEC(Safetensors *) shards; /* if it has any, it has no content or header of its own */
 };
 
 typedef struct {
@@ -106,6 +110,7 @@ static bool add_tensor(Safetensors *file, const char *path, size_t data_start, B
         return fail(error, STATUS_FILE, "%s is damaged: tensor '%s' is %s %s, but has %s bytes", path,
                     tensor.name, tensor.dtype, format_shape(tensor.shape).text, format_count(bytes).text);
     tensor.bytes = file->content.bytes + data_start + range->begin;
+    tensor.size = (size_t)bytes;
     tensor.is_mapped = file->content.mapping != NULL;
     map_put(&file->arena, &file->index, tensor.name, file->tensors.count);
     vec_push(&file->arena, &file->tensors, tensor);
@@ -167,16 +172,49 @@ static bool parse(Safetensors *file, const char *path, Error *error)
 Safetensors *safetensors_open(const char *path, Error *error)
 {
     Safetensors *file = allocate(1, sizeof *file);
+    vec_push(&file->arena, &file->paths, arena_string(&file->arena, path));
     if (file_read(path, SIZE_MAX, &file->content, error) && parse(file, path, error))
         return file;
     safetensors_close(file);
     return NULL;
 }
 
+static bool add_shard(Safetensors *whole, const char *path, Error *error)
+{
+    Safetensors *shard = safetensors_open(path, error);
+    if (!shard)
+        return false;
+    vec_push(&whole->arena, &whole->shards, shard);
+    vec_push(&whole->arena, &whole->paths, shard->paths.items[0]);
+    vec_each (const StoredTensor, tensor, shard->tensors) {
+        if (safetensors_find(whole, tensor->name))
+            return fail(error, STATUS_FILE,
+                        "%s has '%s', and so has an earlier shard; download or copy the model again", path,
+                        tensor->name);
+        map_put(&whole->arena, &whole->index, tensor->name, whole->tensors.count);
+        vec_push(&whole->arena, &whole->tensors, *tensor);
+    }
+    return true;
+}
+
+Safetensors *safetensors_open_shards(StringVec paths, Error *error)
+{
+    Safetensors *whole = allocate(1, sizeof *whole);
+    vec_each (const char *, path, paths) {
+        if (!add_shard(whole, *path, error)) {
+            safetensors_close(whole);
+            return NULL;
+        }
+    }
+    return whole;
+}
+
 void safetensors_close(Safetensors *file)
 {
     if (!file)
         return;
+    vec_each (Safetensors *, shard, file->shards)
+        safetensors_close(*shard);
     json_free(file->header);
     file_release(&file->content);
     arena_free(&file->arena);
@@ -185,7 +223,15 @@ void safetensors_close(Safetensors *file)
 
 bool safetensors_check_unchanged(const Safetensors *file, Error *error)
 {
+    for (int k = 0; file && k < file->shards.count; k++)
+        if (!safetensors_check_unchanged(file->shards.items[k], error))
+            return false;
     return !file || file_check_unchanged(file->content, error);
+}
+
+StringVec safetensors_paths(const Safetensors *file)
+{
+    return file->paths;
 }
 
 int safetensors_count(const Safetensors *file)
@@ -214,14 +260,25 @@ bool stored_is_float(const StoredTensor *tensor)
     return find_dtype(tensor->dtype).is_float;
 }
 
+bool stored_fits(const StoredTensor *tensor, Shape shape)
+{
+    return stored_is_float(tensor) &&
+           shape_equal(shape_padded(tensor->shape, MAX_RANK), shape_padded(shape, MAX_RANK));
+}
+
+static void release_bytes(const StoredTensor *tensor, size_t begin, size_t end)
+{
+    if (tensor->is_mapped)
+        mapping_release_pages(tensor->bytes + begin, tensor->bytes + end);
+}
+
 void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination)
 {
     Dtype dtype = find_dtype(tensor->dtype);
     for (int64_t at = first, end; at < first + count; at = end) {
         end = min_i64(at + CHUNK_ELEMENTS, first + count);
         scalars_to_floats((Scalars){dtype.type, tensor->bytes}, at, end - at, destination + (at - first));
-        if (tensor->is_mapped)
-            mapping_release_pages(tensor->bytes + at * dtype.size, tensor->bytes + end * dtype.size);
+        release_bytes(tensor, at * dtype.size, end * dtype.size);
     }
 }
 
@@ -230,17 +287,33 @@ void stored_to_floats(const StoredTensor *tensor, float *destination)
     stored_read(tensor, 0, shape_elements(tensor->shape), destination);
 }
 
-int64_t stored_find_not_finite(const StoredTensor *tensor)
+void stored_copy(const StoredTensor *tensor, void *destination)
 {
-    int64_t elements = shape_elements(tensor->shape), found = NONE;
-    float *chunk = allocate((size_t)min_i64(elements, CHUNK_ELEMENTS) + 1, sizeof *chunk);
-    for (int64_t first = 0; first < elements && found == NONE; first += CHUNK_ELEMENTS) {
-        int64_t count = min_i64(elements - first, CHUNK_ELEMENTS);
-        stored_read(tensor, first, count, chunk);
-        int64_t wrong = floats_find_not_finite(chunk, count);
-        found = wrong == NONE ? NONE : first + wrong;
+    for (size_t at = 0, end; at < tensor->size; at = end) {
+        end = (size_t)min_i64((int64_t)at + CHUNK_BYTES, (int64_t)tensor->size);
+        memcpy((uint8_t *)destination + at, tensor->bytes + at, end - at);
+        release_bytes(tensor, at, end);
     }
-    free(chunk);
+}
+
+int64_t stored_scan(const StoredTensor *tensor, uint64_t *digest)
+{
+    Dtype dtype = find_dtype(tensor->dtype);
+    uint32_t crc = libdeflate_crc32(0, dtype.name, strlen(dtype.name));
+    int64_t found = NONE;
+    for (size_t at = 0, end; at < tensor->size; at = end) {
+        end = (size_t)min_i64((int64_t)at + CHUNK_BYTES, (int64_t)tensor->size);
+        if (digest)
+            crc = libdeflate_crc32(crc, tensor->bytes + at, end - at);
+        if (dtype.is_float && found == NONE) {
+            Scalars chunk = {dtype.type, tensor->bytes + at};
+            int64_t wrong = scalars_find_not_finite(chunk, (int64_t)(end - at) / dtype.size);
+            found = wrong == NONE ? NONE : (int64_t)at / dtype.size + wrong;
+        }
+        release_bytes(tensor, at, end);
+    }
+    if (digest)
+        *digest = random_key(crc, tensor->name);
     return found;
 }
 

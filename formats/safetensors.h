@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/vec.h"
 #include "graph/shape.h"
 
 typedef struct Safetensors Safetensors;
@@ -13,17 +14,22 @@ typedef struct {
     const char *dtype; /* as the file spells it: "F32", "I64" */
     Shape shape;
     const uint8_t *bytes; /* not aligned */
+    size_t size;
     bool is_mapped;
 } StoredTensor;
 
 /* Maps the file, and checks every offset and size in its header. */
 Safetensors *safetensors_open(const char *path, Error *error);
+/* Several files as one, without metadata. No name may be in two of them. */
+Safetensors *safetensors_open_shards(StringVec paths, Error *error);
 /* Takes NULL. */
 void safetensors_close(Safetensors *file);
 
 /* Fails if the file has been written to since it was opened. Takes NULL. */
 bool safetensors_check_unchanged(const Safetensors *file, Error *error);
 
+/* Its own, or those of its shards. Borrowed. */
+StringVec safetensors_paths(const Safetensors *file);
 int safetensors_count(const Safetensors *file);
 const StoredTensor *safetensors_tensor(const Safetensors *file, int index);
 /* Both give NULL for what is absent. */
@@ -33,11 +39,18 @@ const char *safetensors_metadata(const Safetensors *file, const char *key);
 /* F32, F64, F16 or BF16: what the next functions take. They release the pages that they have read, so a
  * mapped file never adds up to a second copy of the weights. */
 bool stored_is_float(const StoredTensor *tensor);
+/* Whether it is such a tensor of this shape, but for leading sizes of 1. Those move no element, and PyTorch's
+ * modules add them to broadcast over the batch. */
+bool stored_fits(const StoredTensor *tensor, Shape shape);
 /* Both write F32: elements first … first+count-1, or all. */
 void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination);
 void stored_to_floats(const StoredTensor *tensor, float *destination);
-/* The first element that is not finite as F32, or NONE. */
-int64_t stored_find_not_finite(const StoredTensor *tensor);
+
+/* These two take any type, and release pages likewise. This one writes the `size` bytes as they are. */
+void stored_copy(const StoredTensor *tensor, void *destination);
+/* Gives the first element that is not finite as F32, or NONE. `digest`, which may be NULL, gets a hash of the
+ * name, the type and the bytes. Runs record those, so it must never change. */
+int64_t stored_scan(const StoredTensor *tensor, uint64_t *digest);
 
 typedef struct {
     const char *name;

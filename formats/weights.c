@@ -3,18 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "formats/adapter.h"
 #include "formats/initial_values.h"
 
 enum { MOST_MISMATCHES_SHOWN = 12, MOST_EXTRAS_SHOWN = 4, MOST_NODES_SUGGESTED = 4 };
 
 struct Weights {
     Arena arena;
-    const Net *net;
-    uint64_t seed;
-    const char *path;
-    const Safetensors *file;
-    const StoredTensor **stored; /* for each tensor of the state; NULL: it is drawn */
+    WeightsOptions options;
+    WeightSource *sources; /* for each tensor of the state */
+    uint64_t base_digest;
 };
 
 static bool check_pattern(const Net *net, const Pattern *pattern, Error *error)
@@ -36,50 +34,31 @@ static bool check_pattern(const Net *net, const Pattern *pattern, Error *error)
                    did_you_mean(&suggestion).text);
 }
 
-/* How many of the file's names the net knows once `length` characters are dropped; NONE unless those are
- * the same in all names. */
-static int count_known(const Weights *weights, size_t length)
+static WeightSource *choose_sources(Arena *arena, const WeightsOptions *options, NameMatch file,
+                                    NameMatch base)
 {
-    int known = 0;
-    for (int k = 0; k < safetensors_count(weights->file); k++) {
-        const char *name = safetensors_tensor(weights->file, k)->name;
-        if (strncmp(name, safetensors_tensor(weights->file, 0)->name, length) != 0)
-            return NONE;
-        known += net_find_state(weights->net, name + length) != NONE;
+    WeightSource *sources = arena_new(arena, WeightSource, options->net->state.count);
+    for (int k = 0; k < options->net->state.count; k++) {
+        const StateTensor *tensor = &options->net->state.items[k];
+        if (any_pattern_matches(options->reinit, tensor->name))
+            sources[k].origin = ORIGIN_DRAWN;
+        else if (file.stored[k])
+            sources[k] = (WeightSource){ORIGIN_FILE, file.stored[k]};
+        else if (tensor->is_adapter || any_pattern_matches(options->new_layers, tensor->name))
+            sources[k].origin = options->is_init ? ORIGIN_DRAWN : ORIGIN_NONE;
+        else if (base.stored[k])
+            sources[k] = (WeightSource){ORIGIN_BASE, base.stored[k]};
     }
-    return known;
+    return sources;
 }
 
-/* Wrappers such as DistributedDataParallel put their own name before all others. Of the prefixes that all
- * names carry, the one to drop is the shortest that leaves the most names known. Returns its length. */
-static size_t choose_prefix(const Weights *weights, const Notes *notes)
+WeightSource *weights_locate(Arena *arena, const WeightsOptions *options)
 {
-    if (!safetensors_count(weights->file))
-        return 0;
-    const char *first = safetensors_tensor(weights->file, 0)->name;
-    size_t best = 0;
-    int most = count_known(weights, 0), known = 0;
-    for (const char *dot = strchr(first, '.'); dot && known != NONE; dot = strchr(dot + 1, '.')) {
-        known = count_known(weights, dot + 1 - first);
-        if (known > most) {
-            most = known;
-            best = dot + 1 - first;
-        }
-    }
-    if (best)
-        add_note(notes, NOTE_INFO, "every name in %s starts with '%.*s', which is dropped", weights->path,
-                 (int)best, first);
-    return best;
+    return choose_sources(arena, options, match_names(arena, options->net, options->file, false),
+                          match_names(arena, options->net, options->base, true));
 }
 
-/* PyTorch's batch norm keeps this counter, which nothing here needs. */
-static bool is_batch_counter(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return !strcmp(dot ? dot + 1 : name, "num_batches_tracked");
-}
-
-static void note_extras(const Weights *weights, StringVec extras, const Notes *notes)
+static void note_extras(const char *path, StringVec extras, const Notes *notes)
 {
     Text list = {0};
     for (int k = 0; k < min_i64(extras.count, MOST_EXTRAS_SHOWN); k++)
@@ -87,27 +66,29 @@ static void note_extras(const Weights *weights, StringVec extras, const Notes *n
     if (extras.count > MOST_EXTRAS_SHOWN)
         text_printf(&list, " and %d more", extras.count - MOST_EXTRAS_SHOWN);
     if (extras.count)
-        add_note(notes, NOTE_INFO, "%s has %d extra tensor%s that the net does not use: %s", weights->path,
+        add_note(notes, NOTE_INFO, "%s has %d extra tensor%s that the net does not use: %s", path,
                  extras.count, plural(extras.count), list.bytes);
     text_free(&list);
 }
 
-/* A shared tensor may be stored under any of its names, or several; its owner's name wins. */
-static void match_names(Weights *weights, const Notes *notes)
+static void note_names(const WeightsOptions *options, NameMatch file, NameMatch base)
 {
-    size_t prefix = choose_prefix(weights, notes);
-    StringVec extras = {0};
-    for (int k = 0; k < safetensors_count(weights->file); k++) {
-        const StoredTensor *stored = safetensors_tensor(weights->file, k);
-        const char *name = stored->name + prefix;
-        int state = net_find_state(weights->net, name);
-        if (state != NONE &&
-            (!weights->stored[state] || !strcmp(name, weights->net->state.items[state].name)))
-            weights->stored[state] = stored;
-        else if (state == NONE && !is_batch_counter(name))
-            vec_push(&weights->arena, &extras, stored->name);
-    }
-    note_extras(weights, extras, notes);
+    if (*file.dropped && strcmp(file.dropped, ADAPTER_PREFIX) != 0)
+        add_note(options->notes, NOTE_INFO, "every name taken from %s starts with '%s', which is dropped",
+                 options->path, file.dropped);
+    if (*file.added)
+        add_note(options->notes, NOTE_INFO, "the names in %s lack the net's prefix '%s', which is added",
+                 options->path, file.added);
+    note_extras(options->path, file.extras, options->notes);
+    note_extras(options->base_name, base.extras, options->notes);
+}
+
+/* The file that has the tensor, or else the lowest one. */
+static const char *name_of_source(const Weights *weights, int state)
+{
+    const WeightsOptions *options = &weights->options;
+    return weights->sources[state].origin == ORIGIN_FILE || !options->base ? options->path
+                                                                           : options->base_name;
 }
 
 static void describe_mismatch(const StateTensor *tensor, const StoredTensor *stored, Error *error)
@@ -146,27 +127,31 @@ static const char *list_nodes(Arena *arena, const StateTensor *state, IntVec mis
     return list;
 }
 
-static bool report_mismatches(Weights *weights, IntVec mismatches, bool is_init, Error *error)
+static const char *advise_on_mismatch(const Weights *weights, int state)
 {
-    const StateTensor *state = weights->net->state.items;
-    error_set(
-        error, STATUS_FILE, "%s does not fit the net: %d tensor%s missing or different; %s --reinit %s",
-        weights->path, mismatches.count, mismatches.count == 1 ? " is" : "s are",
-        is_init
-            ? "to draw new values for a layer, name it:"
-            : "use the model file that these weights were trained with, or train from them with --init and",
-        list_nodes(&weights->arena, state, mismatches));
+    if (name_of_source(weights, state) != weights->options.path)
+        return "make the net as the original is or, for a new layer, write pretrained: {from: SOURCE, "
+               "reinit: "
+               "[LAYERS]} with";
+    return weights->options.is_init
+               ? "to draw new values for a layer, name it: --reinit"
+               : "use the model file that these weights were trained with, or train from "
+                 "them with --init and --reinit";
+}
+
+/* They are all of one file. */
+static bool report_mismatches(Weights *weights, IntVec mismatches, Error *error)
+{
+    const StateTensor *state = weights->options.net->state.items;
+    error_set(error, STATUS_FILE, "%s does not fit the net: %d tensor%s missing or different; %s %s",
+              name_of_source(weights, mismatches.items[0]), mismatches.count,
+              mismatches.count == 1 ? " is" : "s are", advise_on_mismatch(weights, mismatches.items[0]),
+              list_nodes(&weights->arena, state, mismatches));
     for (int k = 0; k < min_i64(mismatches.count, MOST_MISMATCHES_SHOWN); k++)
-        describe_mismatch(&state[mismatches.items[k]], weights->stored[mismatches.items[k]], error);
+        describe_mismatch(&state[mismatches.items[k]], weights->sources[mismatches.items[k]].stored, error);
     if (mismatches.count > MOST_MISMATCHES_SHOWN)
         error_add_line(error, "and %d more", mismatches.count - MOST_MISMATCHES_SHOWN);
     return false;
-}
-
-/* Leading sizes of 1 move no element, and PyTorch's modules add them to broadcast over the batch. */
-static bool shapes_fit(Shape a, Shape b)
-{
-    return shape_equal(shape_padded(a, MAX_RANK), shape_padded(b, MAX_RANK));
 }
 
 static const StoredTensor *with_shape(Arena *arena, const StoredTensor *stored, Shape shape)
@@ -176,52 +161,76 @@ static const StoredTensor *with_shape(Arena *arena, const StoredTensor *stored, 
     return view;
 }
 
-/* Leaves in `stored` only what is to be read. */
-static bool check_fit(Weights *weights, const WeightsOptions *options, Error *error)
+/* Leaves in `sources` only what is to be read. */
+static bool check_fit(Weights *weights, Error *error)
 {
+    const WeightsOptions *options = &weights->options;
     IntVec mismatches = {0};
-    for (int k = 0; k < weights->net->state.count; k++) {
-        const StateTensor *tensor = &weights->net->state.items[k];
-        const StoredTensor *stored = weights->stored[k];
-        if ((options->needed && !options->needed[k]) || any_pattern_matches(options->reinit, tensor->name))
-            weights->stored[k] = NULL;
-        else if (!stored || !stored_is_float(stored) || !shapes_fit(stored->shape, tensor->shape))
+    for (int k = 0; k < options->net->state.count; k++) {
+        const StateTensor *tensor = &options->net->state.items[k];
+        WeightSource *source = &weights->sources[k];
+        const StoredTensor *stored = source->stored;
+        bool fits = stored && stored_fits(stored, tensor->shape);
+        if ((options->needed && !options->needed[k]) || source->origin == ORIGIN_DRAWN ||
+            (!fits && options->draws_misfits))
+            *source = (WeightSource){ORIGIN_DRAWN, NULL};
+        else if (fits)
+            source->stored = with_shape(&weights->arena, stored, tensor->shape);
+        else if (!stored && any_pattern_matches(options->new_layers, tensor->name))
+            return fail(
+                error, STATUS_USAGE,
+                "'%s' is new (pretrained.reinit), and has not been trained; train the model, and name "
+                "the run's folder in its place",
+                tensor->name);
+        else if (!mismatches.count ||
+                 name_of_source(weights, k) == name_of_source(weights, mismatches.items[0]))
             vec_push(&weights->arena, &mismatches, k);
-        else
-            weights->stored[k] = with_shape(&weights->arena, stored, tensor->shape);
     }
-    return !mismatches.count || report_mismatches(weights, mismatches, options->is_init, error);
+    return !mismatches.count || report_mismatches(weights, mismatches, error);
 }
 
-static bool check_finite(const Weights *weights, bool is_init, Error *error)
+/* One pass over the bytes gives the digest too. Its terms are added up, so their order does not matter. */
+static bool check_finite(Weights *weights, Error *error)
 {
-    for (int k = 0; k < weights->net->state.count; k++) {
-        int64_t wrong = weights->stored[k] ? stored_find_not_finite(weights->stored[k]) : NONE;
+    const WeightsOptions *options = &weights->options;
+    Map digested = {0};
+    for (int k = 0; k < options->net->state.count; k++) {
+        WeightSource source = weights->sources[k];
+        bool digests = options->wants_digest && source.origin == ORIGIN_BASE;
+        uint64_t digest = 0;
+        int64_t wrong = source.stored ? stored_scan(source.stored, digests ? &digest : NULL) : NONE;
         if (wrong != NONE)
             return fail(error, STATUS_FILE, "%s: element %s of '%s' is not finite; use other weights%s",
-                        weights->path, format_count(wrong).text, weights->stored[k]->name,
-                        is_init ? ", or draw new values for it with --reinit" : "");
+                        name_of_source(weights, k), format_count(wrong).text, source.stored->name,
+                        options->is_init ? ", or draw new values for it with --reinit" : "");
+        weights->base_digest += digest;
+        if (digests)
+            map_put(&weights->arena, &digested, source.stored->name, k);
+    }
+    for (int k = 0; options->wants_digest && k < safetensors_count(options->base); k++) {
+        const StoredTensor *stored = safetensors_tensor(options->base, k);
+        uint64_t digest = 0;
+        if (map_get(&digested, stored->name) == NONE)
+            stored_scan(stored, &digest);
+        weights->base_digest += digest;
     }
     return true;
 }
 
-Safetensors *weights_file_open(Arena *arena, const char *given, const char **path, Error *error)
+static bool match_files(Weights *weights, Error *error)
 {
-    bool is_folder = path_is_folder(given);
-    *path = is_folder ? path_join(arena, given, WEIGHTS_FILE_NAME) : arena_string(arena, given);
-    if (!is_folder || path_exists(*path))
-        return safetensors_open(*path, error);
-    error_set(error, STATUS_FILE, "the folder %s has no %s; give a run's folder, or a safetensors file",
-              given, WEIGHTS_FILE_NAME);
-    return NULL;
-}
-
-static bool match_file(Weights *weights, const WeightsOptions *options, Error *error)
-{
-    weights->file = options->file;
-    weights->path = options->path;
-    match_names(weights, options->notes);
-    return check_fit(weights, options, error) && check_finite(weights, options->is_init, error);
+    const WeightsOptions *options = &weights->options;
+    NameMatch file = match_names(&weights->arena, options->net, options->file, false);
+    NameMatch base = match_names(&weights->arena, options->net, options->base, true);
+    if (options->base && file.extras.count && !file.found)
+        return fail(
+            error, STATUS_FILE,
+            "%s has none of the net's tensors, only others such as '%.200s'; give weights of this model",
+            options->path, file.extras.items[0]);
+    note_names(options, file, base);
+    weights->sources = choose_sources(&weights->arena, options, file, base);
+    return ((!options->file && !options->base && !options->new_layers.count) || check_fit(weights, error)) &&
+           check_finite(weights, error);
 }
 
 Weights *weights_open(const WeightsOptions *options, Error *error)
@@ -230,10 +239,8 @@ Weights *weights_open(const WeightsOptions *options, Error *error)
         if (!check_pattern(options->net, pattern, error))
             return NULL;
     Weights *weights = allocate(1, sizeof *weights);
-    weights->net = options->net;
-    weights->seed = options->seed;
-    weights->stored = arena_new(&weights->arena, const StoredTensor *, options->net->state.count);
-    if (!options->file || match_file(weights, options, error))
+    weights->options = *options;
+    if (match_files(weights, error))
         return weights;
     weights_close(weights);
     return NULL;
@@ -249,30 +256,36 @@ void weights_close(Weights *weights)
 
 void weights_fill(const Weights *weights, int state, float *destination)
 {
-    const StateTensor *tensor = &weights->net->state.items[state];
-    if (weights->stored[state])
-        stored_to_floats(weights->stored[state], destination);
+    const StateTensor *tensor = &weights->options.net->state.items[state];
+    if (weights->sources[state].stored)
+        stored_to_floats(weights->sources[state].stored, destination);
     else
-        draw_initial_values(tensor->init, random_key(weights->seed, tensor->name),
+        draw_initial_values(tensor->init, random_key(weights->options.seed, tensor->name),
                             shape_elements(tensor->shape), destination);
 }
 
 const StoredTensor *weights_stored(const Weights *weights, int state)
 {
-    return weights->stored[state];
+    return weights->sources[state].stored;
+}
+
+uint64_t weights_base_digest(const Weights *weights)
+{
+    return weights->base_digest;
 }
 
 bool weights_check_unchanged(const Weights *weights, Error *error)
 {
-    return !weights || safetensors_check_unchanged(weights->file, error);
+    return !weights || (safetensors_check_unchanged(weights->options.file, error) &&
+                        safetensors_check_unchanged(weights->options.base, error));
 }
 
 const char *weights_path(const Weights *weights)
 {
-    return weights->path;
+    return weights->options.file ? weights->options.path : NULL;
 }
 
 const char *weights_metadata(const Weights *weights, const char *key)
 {
-    return weights->file ? safetensors_metadata(weights->file, key) : NULL;
+    return weights->options.file ? safetensors_metadata(weights->options.file, key) : NULL;
 }

@@ -39,6 +39,9 @@ bool check_file(Reader *reader, Term root);
 /* model.c. The keys of `vars` or `args`, which '$' must be able to name. */
 bool index_variables(Reader *reader, Term mapping, Map *index);
 
+/* pretrained.c. A source, or a mapping with one. */
+ReadField field_pretrained;
+
 /* inputs.c. The `inputs` section, into model->data. */
 bool read_inputs(Reader *reader, Term inputs, Model *model);
 

@@ -10,6 +10,7 @@
 static const Key model_keys[] = {
     {.name = "dfrun"},
     {FIELD(Model, name, field_text)},
+    {FIELD(Model, pretrained, field_pretrained)},
     {.name = "include"},
     {.name = "vars"},
     {.name = "inputs"},

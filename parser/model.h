@@ -27,7 +27,8 @@ bool override_reaches_net(Override override);
 
 /* The key `pretrained`. */
 typedef struct {
-    const char *source;   /* a folder, ready to open, or a name on the hub; NULL without the key */
+    const char *source; /* a folder, ready to open, or a name on the hub; NULL without the key */
+    bool is_folder;
     const char *revision; /* NULL: the hub's latest */
     PatternVec reinit;    /* parameters that it does not give, such as a new head's */
     Span span;

@@ -305,6 +305,57 @@ static void write_placeholder_table(ModelWriter *writer)
     close_collection(writer, TREE_MAPPING);
 }
 
+static void write_patterns(ModelWriter *writer, const char *key, PatternVec patterns)
+{
+    if (!patterns.count)
+        return;
+    write_word(writer, key);
+    open_collection(writer, TREE_LIST, true);
+    vec_each (const Pattern, pattern, patterns)
+        write_literal(writer, pattern->text);
+    close_collection(writer, TREE_LIST);
+}
+
+static void write_pretrained(ModelWriter *writer, const Pretrained *pretrained)
+{
+    if (!pretrained->source)
+        return;
+    write_word(writer, "pretrained");
+    open_collection(writer, TREE_MAPPING, true);
+    write_word(writer, "from");
+    const char *source = pretrained->source;
+    if (pretrained->is_folder)
+        source = path_join(writer->reader.arena, writer->current_folder,
+                           strncmp(source, "./", 2) == 0 ? source + 1 + strspn(source + 1, "/") : source);
+    write_literal(writer, source);
+    if (pretrained->revision) {
+        write_word(writer, "revision");
+        write_literal(writer, pretrained->revision);
+    }
+    write_patterns(writer, "reinit", pretrained->reinit);
+    close_collection(writer, TREE_MAPPING);
+}
+
+/* Of the recipe, only this changes the net. */
+static void write_lora(ModelWriter *writer, const Lora *lora)
+{
+    if (!lora->rank)
+        return;
+    write_word(writer, "train");
+    open_collection(writer, TREE_MAPPING, true);
+    write_word(writer, "lora");
+    open_collection(writer, TREE_MAPPING, true);
+    const char *const keys[] = {"rank", "alpha", "dropout"};
+    const double numbers[] = {(double)lora->rank, lora->alpha, lora->dropout};
+    for (int k = 0; k < COUNT_OF(keys); k++) {
+        write_word(writer, keys[k]);
+        write_word(writer, label_printf("%.17g", numbers[k]).text);
+    }
+    write_patterns(writer, "targets", lora->targets);
+    close_collection(writer, TREE_MAPPING);
+    close_collection(writer, TREE_MAPPING);
+}
+
 static void write_net(ModelWriter *writer, Model *model)
 {
     Term root = root_term(model);
@@ -318,6 +369,7 @@ static void write_net(ModelWriter *writer, Model *model)
     write_blocks(writer, model->definition);
     write_member(writer, "net", term_member(root, "net").tree);
     write_member(writer, "outputs", term_member(root, "outputs").tree);
+    write_lora(writer, &model->recipe.lora);
     close_collection(writer, TREE_MAPPING);
 }
 
@@ -329,6 +381,7 @@ static void write_model(ModelWriter *writer, Model *model, ResolvedPlacement cho
     write_word(writer, label_printf("%d", LANGUAGE_VERSION).text);
     write_word(writer, "name");
     write_literal(writer, model->name);
+    write_pretrained(writer, &model->pretrained);
     write_member(writer, "vars", term_member(root, "vars").tree);
     write_member(writer, "inputs", term_member(root, "inputs").tree);
     write_word(writer, "data");

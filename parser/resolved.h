@@ -17,5 +17,6 @@ typedef struct {
 /* Appends to `out`. Fails only for a path or a name that YAML cannot hold, or without a current folder. */
 bool model_write_resolved(Model *model, ResolvedPlacement choices, Text *out, Error *error);
 
-/* Likewise for just what decides the net's results: a model without recipe, placement or any path. */
+/* Likewise for just what decides the net's results: a model without placement or any path, and
+ * with only `lora` for a recipe. */
 bool model_write_net(Model *model, Text *out, Error *error);

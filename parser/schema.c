@@ -144,6 +144,12 @@ static Json *cluster_schema(const Key *key)
     return either(literal("{'type': 'string'}"), section_schema(&cluster_section));
 }
 
+static Json *pretrained_schema(const Key *key)
+{
+    (void)key;
+    return either(literal(USE("text")), section_schema(&pretrained_section));
+}
+
 /* A list's only item may stand in its place. */
 static Json *list_schema(const Section *section)
 {
@@ -159,6 +165,8 @@ static const struct {
     Json *(*make)(const Key *key);
 } special_keys[] = {
     {&model_section, "dfrun", .make = version_schema},
+    {&model_section, "pretrained", .make = pretrained_schema},
+    {&pretrained_section, "from", .literal = USE("text")},
     {&model_section, "include", .literal = USE("texts")},
     {&model_section, "vars", .literal = MAPPING_OF("{}")},
     {&model_section, "inputs", .literal = MAPPING_OF(USE("input"))},

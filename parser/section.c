@@ -7,7 +7,7 @@ const Section *const all_sections[] = {
     &train_section,     &optimizer_section,      &schedule_section, &early_stopping_section, &lora_section,
     &placement_section, &model_section,          &input_section,    &augment_section,        &data_section,
     &source_section,    &node_section,           &block_section,    &requirement_section,    &cluster_section,
-    &machine_section,   &cluster_device_section, &link_section,
+    &machine_section,   &cluster_device_section, &link_section,     &pretrained_section,
 };
 const int section_count = COUNT_OF(all_sections);
 

@@ -62,6 +62,6 @@ bool fail_on_unknown_key(Reader *reader, Entry entry, const char *owner, const c
 extern const Section model_section, input_section, augment_section, data_section, source_section,
     block_section, requirement_section, node_section, train_section, optimizer_section, schedule_section,
     early_stopping_section, lora_section, placement_section, cluster_section, machine_section,
-    cluster_device_section, link_section;
+    cluster_device_section, link_section, pretrained_section;
 extern const Section *const all_sections[];
 extern const int section_count;

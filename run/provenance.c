@@ -8,11 +8,12 @@
 #include "data/learned.h"
 #include "formats/checkpoint.h"
 #include "parser/resolved.h"
+#include "run/adapters.h"
 #include "run/identity.h"
 #include "run/run_files.h"
 
 /* A weights file has each under "dfrun." and its name. */
-static const char *const json_keys[] = {"learned", "layers", "rows"};
+static const char *const json_keys[] = {"learned", "layers", "rows", "pretrained", "lora"};
 
 Label fingerprint_held_rows(const Dataset *held, bool is_format1)
 {
@@ -89,6 +90,8 @@ Json *provenance_of(const Setup *setup, const Json *identity, Error *error)
         json_put(recorded, "rows", rows_to_json(setup, identity));
         json_put(recorded, "sample", sample_to_json(setup));
         json_put(recorded, "model", json_new_text(text_string(&model)));
+        if (setup->model->recipe.lora.rank)
+            json_put(recorded, "lora", adapters_record(&setup->model->recipe.lora));
     }
     text_free(&model);
     return recorded;
@@ -100,10 +103,11 @@ Json *provenance_metadata(const Json *recorded, const Json *learned, int64_t ste
     json_put(metadata, STEP_KEY, json_new_int(step));
     json_put(metadata, "dfrun.learned", json_clone(learned));
     /* Not the sample: weights get published, and a short row can be guessed from its hash. */
-    static const char *const keys[] = {"layers", "rows", "model"};
+    static const char *const keys[] = {"layers", "rows", "model", "pretrained", "lora"};
     for (int k = 0; k < COUNT_OF(keys); k++)
-        json_put(metadata, label_printf("dfrun.%s", keys[k]).text,
-                 json_clone(json_member(recorded, keys[k])));
+        if (json_member(recorded, keys[k]))
+            json_put(metadata, label_printf("dfrun.%s", keys[k]).text,
+                     json_clone(json_member(recorded, keys[k])));
     return metadata;
 }
 
@@ -199,11 +203,17 @@ bool provenance_open(Arena *arena, const char *given, Provenance *provenance, Er
         return false;
     provenance->learned = json_member(provenance->parsed, "dfrun.learned");
     provenance->layers = json_member(provenance->parsed, "dfrun.layers");
+    provenance->pretrained = json_member(provenance->parsed, "dfrun.pretrained");
+    provenance->lora = json_member(provenance->parsed, "dfrun.lora");
     provenance->model = safetensors_metadata(file, "dfrun.model");
     if (json_member(provenance->parsed, "dfrun.rows"))
         provenance->rows = rows_from_json(json_member(provenance->parsed, "dfrun.rows"));
-    if (json_member(provenance->parsed, PROGRESS_KEY))
+    const Json *progress = json_member(provenance->parsed, PROGRESS_KEY);
+    if (progress) {
         read_from_progress(provenance);
+        provenance->pretrained = json_member(json_member(progress, "provenance"), "pretrained");
+        provenance->lora = json_member(json_member(progress, "provenance"), "lora");
+    }
     /* Weights of format 1 record their layers, but not their rows. */
     if (provenance->layers && !provenance->rows.is_known)
         provenance->rows.is_format1 = true;

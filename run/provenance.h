@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     Safetensors *file;
     const char *path;
-    const Json *learned, *layers;
+    const Json *learned, *layers, *pretrained, *lora;
     const char *model; /* its text */
     TrainedRows rows;
     RowSample sample; /* row hashes; empty unless the run's checkpoint is there */

@@ -5,13 +5,13 @@
 #include "base/file.h"
 #include "data/holdout.h"
 #include "data/infer_spec.h"
-#include "data/learned.h"
 #include "data/name_order.h"
-#include "data/standardize.h"
 #include "engine/rank.h"
 #include "graph/ops/ops.h"
 #include "rewrite/budget.h"
+#include "run/adapters.h"
 #include "run/init_names.h"
+#include "run/pretrained.h"
 #include "run/run_files.h"
 
 static void add_file_read(Setup *setup, const char *path)
@@ -50,7 +50,7 @@ static bool apply_checkpoint(Setup *setup, const char *path, Error *error)
         provenance_close(&setup->provenance);
     bool ok = provenance_apply(&setup->provenance, setup->model, error);
     setup->model->data.sources[SPLIT_EVAL].has_format1_rows = setup->provenance.rows.is_format1;
-    provenance_close(&setup->provenance);
+    setup->is_resumed = true;
     return ok;
 }
 
@@ -65,15 +65,21 @@ static bool apply_earlier_run(Setup *setup, EarlierRun earlier, Error *error)
     if (weights && !provenance_open(&setup->arena, weights, &setup->provenance, error))
         return false;
     add_file_read(setup, setup->provenance.path);
+    StringVec shards = weights ? safetensors_paths(setup->provenance.file) : (StringVec){0};
+    vec_each (const char *, shard, shards)
+        add_file_read(setup, *shard);
     return setup->is_init || provenance_apply(&setup->provenance, setup->model, error);
 }
 
-static bool place_net(Setup *setup, const Notes *notes, Error *error)
+static bool build_net(Setup *setup, const Notes *notes, Error *error)
+{
+    setup->net = model_build_net(setup->model, notes, error);
+    return setup->net != NULL;
+}
+
+static bool place_net(Setup *setup, Error *error)
 {
     Model *model = setup->model;
-    setup->net = model_build_net(model, notes, error);
-    if (!setup->net)
-        return false;
     setup->blueprint = blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error);
     return setup->blueprint != NULL;
 }
@@ -94,26 +100,36 @@ static bool check_class_weights(const Setup *setup, Error *error)
 bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRun earlier, const Notes *notes,
                 Error *error)
 {
-    *setup = (Setup){.notes = notes, .overrides = overrides, .picture_check = CHECK_PICTURE_HEADERS};
+    *setup = (Setup){.notes = notes,
+                     .overrides = overrides,
+                     .needs_weights = earlier.needs_weights,
+                     .only_infers = earlier.only_infers,
+                     .picture_check = CHECK_PICTURE_HEADERS};
     Model *model = setup->model = model_read(path, overrides, notes, error);
     if (!model)
         return false;
     list_files_read(setup, earlier);
-    if (!apply_earlier_run(setup, earlier, error) ||
-        !infer_data_spec(&model->arena, &model->data, NULL, notes, error) || !place_net(setup, notes, error))
+    if (!apply_earlier_run(setup, earlier, error) || !pretrained_open(setup, error))
+        return false;
+    adapters_prepare(setup, earlier);
+    if (!infer_data_spec(&model->arena, &model->data, NULL, notes, error) || !build_net(setup, notes, error))
         return false;
     bool has_changed = false;
     if (setup->is_init && !adopt_init_names(setup, earlier.reinit, &has_changed, error))
         return false;
-    if (has_changed && !place_net(setup, NULL, error))
+    if ((has_changed && !build_net(setup, NULL, error)) || !adapters_match(setup, error) ||
+        !setup_find_weights(setup, earlier, error))
         return false;
-    return check_class_weights(setup, error);
+    /* The run will replace its checkpoint, whose space a mapping would keep. */
+    if (setup->is_resumed)
+        provenance_close(&setup->provenance);
+    return place_net(setup, error) && check_class_weights(setup, error);
 }
 
 bool setup_from_text(Setup *setup, const char *text, Error *error)
 {
     *setup = (Setup){.model = model_parse("built-in.yaml", text, (OverrideVec){0}, NULL, error)};
-    return setup->model && place_net(setup, NULL, error);
+    return setup->model && build_net(setup, NULL, error) && place_net(setup, error);
 }
 
 void setup_close(Setup *setup)
@@ -122,6 +138,10 @@ void setup_close(Setup *setup)
     provenance_close(&setup->provenance);
     for (int split = 0; split < SPLIT_COUNT; split++)
         dataset_close(setup->data[split]);
+    safetensors_close(setup->base.file);
+#pragma weak processor_free
+    if (setup->processor)
+        processor_free(setup->processor);
     model_free(setup->model);
     if (setup->choice && setup->choice->arena)
         arena_free(setup->choice->arena);
@@ -250,77 +270,4 @@ bool setup_split(Setup *setup, Split split, const bool *needed, Error *error)
 bool setup_data(Setup *setup, PlanKind kind, Error *error)
 {
     return setup_split(setup, split_for(kind), fed_inputs(setup, setup->plans[kind]), error);
-}
-
-/* Without weights, as when `predict --output` shows an input, the statistics are computed from the training
- * rows again. */
-static bool learn_statistics(Setup *setup, const bool *is_fed, Error *error)
-{
-    bool ok = setup_split(setup, SPLIT_TRAIN, is_fed, error) &&
-              statistics_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN], error);
-    dataset_close(setup->data[SPLIT_TRAIN]);
-    setup->data[SPLIT_TRAIN] = NULL;
-    return ok;
-}
-
-static bool restore_learned(Setup *setup, Error *error)
-{
-    DataSpec *spec = &setup->model->data;
-    const bool *is_fed = setup_fed_inputs(setup);
-    const char *path = weights_path(setup->weights);
-    if (!path)
-        return !statistics_are_wanted(spec, is_fed) || learn_statistics(setup, is_fed, error);
-    const Json *learned = setup->provenance.learned;
-    bool ok = statistics_restore(&setup->arena, spec, is_fed, learned, path, error);
-    /* A target is not fed, but predictions are given in its units. */
-    bool *only = arena_new(&setup->arena, bool, spec->inputs.count);
-    const Json *statistics = json_member(learned, "standardize");
-    for (int k = 0; ok && k < spec->inputs.count; k++) {
-        only[k] = !is_fed[k] && json_member(statistics, spec->inputs.items[k].name);
-        ok = standardize_restore(&setup->arena, spec, only, statistics, path, error);
-        only[k] = false;
-    }
-    return ok;
-}
-
-bool setup_trained_weights(Setup *setup, Error *error)
-{
-    const Provenance *provenance = &setup->provenance;
-    const Plan *plan = setup_main_plan(setup);
-    bool *is_used = arena_new(&setup->arena, bool, setup->blueprint->state.count);
-    vec_each (const Value, value, plan->block.values) {
-        if (value->state == NONE)
-            continue;
-        if (!provenance->file)
-            return fail(error, STATUS_USAGE,
-                        "the net needs the trained '%s'; name a run's folder in place of the model, or give "
-                        "--weights a safetensors file",
-                        setup->blueprint->state.items[value->state].name);
-        is_used[value->state] = true;
-    }
-    setup->weights =
-        weights_open(&(WeightsOptions){setup->net, .file = provenance->file, .path = provenance->path,
-                                       .needed = is_used, .notes = setup->notes},
-                     error);
-    return setup->weights && restore_learned(setup, error) &&
-           setup_plan(setup, (PlanRequest){PLAN_LOAD, .tensors = is_used}, error);
-}
-
-bool setup_initial_weights(Setup *setup, PatternVec reinit, Error *error)
-{
-    setup->weights =
-        weights_open(&(WeightsOptions){setup->net, setup->model->recipe.seed, setup->provenance.file,
-                                       setup->provenance.path, true, reinit, NULL, setup->notes},
-                     error);
-    return setup->weights != NULL;
-}
-
-void fill_from_weights(void *context, const Node *input, void *destination, size_t bytes)
-{
-    const Setup *setup = context;
-    int state = (int)node_int(input, "index");
-    if (state < setup->net->state.count)
-        weights_fill(setup->weights, state, destination);
-    else
-        memset(destination, 0, bytes);
 }

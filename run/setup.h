@@ -8,16 +8,27 @@
 #include "run/provenance.h"
 #include "text/processor.h"
 
+/* The pretrained model's weights. */
+typedef struct {
+    Safetensors *file; /* NULL unless the net has tensors that no other file gives */
+    /* The earlier run's file, and the digest that it has if it lacks tensors of these. Each may be NULL. */
+    const char *recorder, *recorded_digest;
+} BaseWeights;
+
 struct Setup {
     Arena arena;
     const Notes *notes;
     Model *model;
-    OverrideVec overrides;  /* borrowed */
-    Provenance provenance;  /* of the weights or the checkpoint that the command starts from */
-    bool is_init;           /* those weights came from --init: training only starts from them */
-    StringVec files_read;   /* no output may replace these */
-    Repository *pretrained; /* NULL without that key */
-    Processor *processor;   /* its tokenizer, if an input holds text; else NULL */
+    OverrideVec overrides;           /* borrowed */
+    Provenance provenance;           /* of the weights or the checkpoint that the command starts from */
+    bool is_init;                    /* those weights came from --init: training only starts from them */
+    bool is_resumed;                 /* they were a checkpoint, which is closed again */
+    bool needs_weights, only_infers; /* as in EarlierRun */
+    StringVec files_read;            /* no output may replace these */
+    Repository *pretrained;          /* NULL without that key, or until it is needed: see run/pretrained.h */
+    Processor *processor;            /* its tokenizer, if an input holds text; else NULL */
+    BaseWeights base;
+    bool *is_left_out; /* by tensor of the net: it is frozen and the base's, so a run does not save it */
     Net *net;
     Blueprint *blueprint;
     const Cluster *cluster;             /* NULL unless the cost model needed one */
@@ -37,7 +48,9 @@ typedef struct {
     const char *resumed_folder; /* which need not hold a checkpoint */
     const char *init;           /* ignored if there is a checkpoint to resume */
     PatternVec reinit;
-    bool has_model; /* the model is a run folder's resolved model, which that run may rewrite */
+    bool has_model;     /* the model is a run folder's resolved model, which that run may rewrite */
+    bool needs_weights; /* the command computes with them, so the pretrained ones may be downloaded */
+    bool only_infers;   /* it trains nothing */
 } EarlierRun;
 
 /* Reads the model and places its net. If that takes columns or classes from the data, they come from the
@@ -68,12 +81,30 @@ bool setup_data(Setup *setup, PlanKind kind, Error *error);
 bool setup_split(Setup *setup, Split split, const bool *needed, Error *error);
 Split split_for(PlanKind kind);
 
+/* The rest is in setup_weights.c. */
+
+/* A step of setup_open, before the blueprint: opens the base if the net needs it, and marks what stays in 16
+ * bits and what a run leaves out. */
+bool setup_find_weights(Setup *setup, EarlierRun earlier, Error *error);
+/* For inference with other shapes: model_build_net, with those marks. The state must stay the same. */
+Net *setup_build_net(Setup *setup, const Notes *notes, Error *error);
+
+/* Whether a run saves this tensor of the blueprint's state. */
+bool setup_saves(const Setup *setup, int state);
+bool setup_leaves_out_any(const Setup *setup);
+PlanRequest request_for_saved_state(Setup *setup);
+
+/* Opens Setup.weights, with nothing drawn. `needed` is by tensor of the net, or NULL for all. */
+bool setup_open_weights(Setup *setup, const bool *needed, Error *error);
+
 /* For a main plan that only reads state: matches the earlier run's weights to the net, restores what training
  * learned from the data, and adds the load plan. A plan without state needs no weights. */
 bool setup_trained_weights(Setup *setup, Error *error);
 
-/* For training: loads the weights of --init, and initializes the others randomly. */
+/* For training: loads the weights of --init and `pretrained`, and initializes the others randomly. */
 bool setup_initial_weights(Setup *setup, PatternVec reinit, Error *error);
+/* For resuming: opens just what the checkpoint leaves out, if anything. */
+bool setup_frozen_weights(Setup *setup, Error *error);
 
 /* A Host's `fill`, with a Setup as its context. The optimizer starts from zero. */
 void fill_from_weights(void *context, const Node *input, void *destination, size_t bytes);

@@ -152,10 +152,12 @@ static bool warn_of_unmatched(Reader *reader, const Targets *targets, const char
     return true;
 }
 
-static bool check_parameter_patterns(Reader *reader, const Recipe *recipe, const Net *net, Arena *scratch)
+static bool check_parameter_patterns(Reader *reader, const Model *model, const Net *net, Arena *scratch)
 {
+    const Recipe *recipe = &model->recipe;
     Targets parameters = {.noun = "parameter"};
-    if (!recipe->freeze.count && !recipe->no_decay.count && !recipe->lora.modules_to_save.count)
+    if (!model->pretrained.reinit.count && !recipe->freeze.count && !recipe->no_decay.count &&
+        !recipe->lora.modules_to_save.count)
         return true;
     vec_each (const StateTensor, tensor, net->state) {
         if (tensor->role == STATE_PARAMETER) {
@@ -168,6 +170,9 @@ static bool check_parameter_patterns(Reader *reader, const Recipe *recipe, const
             return false;
     vec_each (const Pattern, pattern, recipe->lora.modules_to_save)
         if (!require_match(reader, net, &parameters, "modules_to_save", *pattern))
+            return false;
+    vec_each (const Pattern, pattern, model->pretrained.reinit)
+        if (!require_match(reader, net, &parameters, "reinit", *pattern))
             return false;
     return warn_of_unmatched(reader, &parameters, "no_decay", recipe->no_decay);
 }
@@ -211,7 +216,7 @@ bool check_names_in_net(Reader *reader, const Model *model, const Net *net)
     bool ok = check_reported_names(reader, net) && check_weights_are_not_shifted(reader, model, net) &&
               check_early_stopping(reader, model->recipe.early_stopping, net) &&
               check_lora_targets(reader, &model->recipe.lora, net, &scratch) &&
-              check_parameter_patterns(reader, &model->recipe, net, &scratch) &&
+              check_parameter_patterns(reader, model, net, &scratch) &&
               check_pins(reader, &model->placement, net, &scratch);
     arena_free(&scratch);
     return ok;

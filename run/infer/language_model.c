@@ -114,7 +114,7 @@ static Net *build_shorter(Setup *setup, LanguageModel *model, int64_t positions)
             input->shape = SHAPE(positions);
     Error ignored;
     LanguageModel shorter;
-    Net *net = model_build_net(setup->model, NULL, &ignored);
+    Net *net = setup_build_net(setup, NULL, &ignored);
     if (net && have_same_state(net, setup->net) && language_model_find(net, &shorter, &ignored)) {
         *model = shorter;
         return net;
@@ -128,7 +128,7 @@ bool language_model_resize(Setup *setup, LanguageModel *model, int64_t positions
     Recipe *recipe = &setup->model->recipe;
     recipe->batch_size = recipe->microbatches = 1;
     Net *net = positions < model->window ? build_shorter(setup, model, positions) : NULL;
-    setup->net = net ? net : model_build_net(setup->model, NULL, error);
+    setup->net = net ? net : setup_build_net(setup, NULL, error);
     if (!setup->net)
         return false;
     setup->blueprint = blueprint_make(&setup->arena, setup->net, recipe, &setup->model->placement, error);

@@ -20,10 +20,11 @@ struct Saver {
     const Setup *setup;
     Folder *folder;
 
-    /* The blueprint's state, then the best copy of the net's. Their values lie end to end in `values`, whose
-     * pages cost nothing until they are written. */
+    /* What is saved of the blueprint's state, then the best copy of the net's part of that. Their values lie
+     * end to end in `values`, whose pages cost nothing until they are written. */
     NamedTensor *tensors;
     int state_count, net_count;
+    int *tensor_of_state; /* by tensor of the blueprint; NONE for what is not saved */
     float *values;
     NamedTensor *best_weights; /* the best copy again, under the net's own names */
     bool has_best;
@@ -50,23 +51,39 @@ struct Saver {
     Error error;
 };
 
-static int64_t count_elements(StateVec state)
+static int64_t count_saved_elements(const Setup *setup, StateVec state)
 {
     int64_t elements = 0;
-    vec_each (const StateTensor, tensor, state)
-        elements += shape_elements(tensor->shape);
+    for (int k = 0; k < state.count; k++)
+        elements += setup_saves(setup, k) ? shape_elements(state.items[k].shape) : 0;
     return elements;
 }
 
 double saver_bytes(const Setup *setup)
 {
-    int64_t best = setup->model->recipe.early_stopping.metric ? count_elements(setup->net->state) : 0;
-    return sizeof(float) * (double)(count_elements(setup->blueprint->state) + best);
+    int64_t best =
+        setup->model->recipe.early_stopping.metric ? count_saved_elements(setup, setup->net->state) : 0;
+    return sizeof(float) * (double)(count_saved_elements(setup, setup->blueprint->state) + best);
+}
+
+static StateVec select_state(Saver *saver)
+{
+    const Setup *setup = saver->setup;
+    StateVec saved = {0};
+    saver->tensor_of_state = arena_indices(&saver->arena, setup->blueprint->state.count);
+    for (int k = 0; k < setup->blueprint->state.count; k++) {
+        if (!setup_saves(setup, k))
+            continue;
+        saver->tensor_of_state[k] = saver->state_count++;
+        saver->net_count += k < setup->net->state.count;
+        vec_push(&saver->arena, &saved, setup->blueprint->state.items[k]);
+    }
+    return saved;
 }
 
 static void list_tensors(Saver *saver)
 {
-    StateVec state = saver->setup->blueprint->state;
+    StateVec state = select_state(saver);
     int count = state.count + (saver->setup->model->recipe.early_stopping.metric ? saver->net_count : 0);
     saver->tensors = arena_new(&saver->arena, NamedTensor, count);
     saver->values = allocate((size_t)saver_bytes(saver->setup), 1);
@@ -141,8 +158,6 @@ Saver *saver_open(const Setup *setup, Folder *folder, Error *error)
     Saver *saver = allocate(1, sizeof *saver);
     *saver = (Saver){.setup = setup,
                      .folder = folder,
-                     .state_count = setup->blueprint->state.count,
-                     .net_count = setup->net->state.count,
                      .snapshot_step = NONE,
                      .stored_weights_step = NONE,
                      .writer = pool_start("writer", 1, error),
@@ -168,7 +183,8 @@ void saver_close(Saver *saver)
 
 void saver_take(Saver *saver, const Node *output, const void *source, size_t bytes)
 {
-    memcpy(values_of(saver, (int)node_int(output, "index")) + node_int(output, "offset"), source, bytes);
+    int tensor = saver->tensor_of_state[node_int(output, "index")];
+    memcpy(values_of(saver, tensor) + node_int(output, "offset"), source, bytes);
 }
 
 bool saver_snapshot(Saver *saver, Session *session, int64_t step, Error *error)
@@ -193,7 +209,7 @@ bool saver_snapshot(Saver *saver, Session *session, int64_t step, Error *error)
 void saver_keep_as_best(Saver *saver)
 {
     memcpy(values_of(saver, saver->state_count), saver->values,
-           (size_t)count_elements(saver->setup->net->state) * sizeof(float));
+           (size_t)count_saved_elements(saver->setup, saver->setup->net->state) * sizeof(float));
     saver->has_best = true;
 }
 
@@ -269,8 +285,9 @@ static void prefer_finite_weights(Saver *saver, const Progress *progress)
     if (saver->has_best) {
         prepare_weights(saver, progress, saver->best_weights, record_step(progress->best));
     } else if (!saver->progress && !saver->stored_step && progress->step) {
-        for (int k = 0; k < saver->net_count; k++)
-            weights_fill(saver->setup->weights, k, values_of(saver, k));
+        for (int k = 0; k < saver->setup->net->state.count; k++)
+            if (saver->tensor_of_state[k] != NONE)
+                weights_fill(saver->setup->weights, k, values_of(saver, saver->tensor_of_state[k]));
         prepare_weights(saver, progress, saver->tensors, 0);
     }
 }
@@ -319,7 +336,7 @@ bool saver_restore(Saver *saver, const Checkpoint *checkpoint, const Progress *p
 void saver_fill(const Saver *saver, const Checkpoint *checkpoint, const Node *input, void *destination,
                 size_t bytes)
 {
-    const StoredTensor *stored =
-        safetensors_find(checkpoint->file, saver->tensors[node_int(input, "index")].name);
+    int tensor = saver->tensor_of_state[node_int(input, "index")];
+    const StoredTensor *stored = safetensors_find(checkpoint->file, saver->tensors[tensor].name);
     memcpy(destination, stored->bytes + (size_t)node_int(input, "offset") * sizeof(float), bytes);
 }

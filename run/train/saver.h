@@ -50,6 +50,6 @@ double saver_period(const Saver *saver);
 /* Checks that the checkpoint has every tensor, and loads its best weights if it should have them. */
 bool saver_restore(Saver *saver, const Checkpoint *checkpoint, const Progress *progress, const char *path,
                    Error *error);
-/* For the Host's `fill` of a load plan, after saver_restore. */
+/* For the Host's `fill` of a load plan, after saver_restore, and only for a tensor that is saved. */
 void saver_fill(const Saver *saver, const Checkpoint *checkpoint, const Node *input, void *destination,
                 size_t bytes);

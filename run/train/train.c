@@ -11,6 +11,7 @@
 #include "run/init_names.h"
 #include "run/leakage.h"
 #include "run/placement.h"
+#include "run/pretrained.h"
 #include "run/train/early_stopping.h"
 #include "run/train/trainer.h"
 
@@ -19,13 +20,13 @@ static bool has_eval_split(const Setup *setup)
     return setup->model->data.sources[SPLIT_EVAL].kind != SOURCE_ABSENT;
 }
 
-static bool check_options(const TrainOptions *options, Error *error)
+static bool check_options(const Setup *setup, const TrainOptions *options, Error *error)
 {
     if (options->resumes && (options->replaces || !options->folder))
         return fail(error, STATUS_USAGE, "%s",
                     options->replaces ? "--resume keeps a run and --force replaces it; give one of them"
                                       : "--resume needs the run's folder; add --out DIR");
-    if (options->reinit.count && !options->init)
+    if (options->reinit.count && !options->init && !setup->model->pretrained.source)
         return fail(error, STATUS_USAGE,
                     "--reinit makes exceptions to --init; without that, every parameter is drawn afresh");
     return true;
@@ -41,7 +42,7 @@ static bool make_plans(Setup *setup, const SessionConfig *config, const TrainOpt
     if (has_eval_split(setup) && !setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error))
         return false;
     return setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
-           setup_plan(setup, request_for_all_state(setup, PLAN_SAVE), error);
+           setup_plan(setup, request_for_saved_state(setup), error);
 }
 
 /* The trace is written at the end, which is too late to learn that its folder is missing. */
@@ -129,6 +130,7 @@ static bool resume_from(Trainer *trainer, const char *path, Error *error)
               identities_match(progress->identity, identity, path, error) &&
               check_length(progress, current.steps, path, error) &&
               saver_restore(trainer->saver, &trainer->checkpoint, progress, path, error) &&
+              setup_frozen_weights(setup, error) &&
               statistics_restore(&setup->arena, &setup->model->data, setup_fed_inputs(setup),
                                  progress->learned, path, error);
     progress->steps = current.steps;
@@ -169,7 +171,7 @@ static bool find_start(Trainer *trainer, Error *error)
 static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
 {
     Trainer *trainer = context;
-    if (trainer->checkpoint.file)
+    if (trainer->checkpoint.file && setup_saves(trainer->setup, (int)node_int(input, "index")))
         saver_fill(trainer->saver, &trainer->checkpoint, input, destination, bytes);
     else
         fill_from_weights(trainer->setup, input, destination, bytes);
@@ -186,6 +188,8 @@ static void take_state(void *context, const StepOrder *order, const Node *output
 static bool begin(Trainer *trainer, Error *error)
 {
     Setup *setup = trainer->setup;
+    if (setup->model->pretrained.source)
+        json_put(trainer->progress.provenance, "pretrained", pretrained_record(setup));
     trainer->session =
         session_open(setup, trainer->config, (Host){fill_state, take_state, trainer}, false, error);
     if (!trainer->session || !session_run_once(trainer->session, PLAN_LOAD, error) ||
@@ -320,7 +324,7 @@ bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions 
     TrainOptions options = *given;
     Trainer trainer = {setup, config, &options, .callbacks = callbacks};
     Split final_split = has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN;
-    bool ok = check_options(&options, error) && make_plans(setup, config, &options, error) &&
+    bool ok = check_options(setup, &options, error) && make_plans(setup, config, &options, error) &&
               expectations_check_keys(expectations, setup->net, final_split, error);
     ok = ok && open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
          begin(&trainer, error);

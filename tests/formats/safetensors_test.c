@@ -81,7 +81,7 @@ static void assert_converts(const char *dtype, const void *data, size_t size)
     float values[3];
     cr_assert(stored_is_float(tensor));
     stored_to_floats(tensor, values);
-    cr_assert(values[0] == 0 && values[1] == -2.5F && stored_find_not_finite(tensor) == 2, "%s", dtype);
+    cr_assert(values[0] == 0 && values[1] == -2.5F && stored_scan(tensor, NULL) == 2, "%s", dtype);
     safetensors_close(file);
 }
 

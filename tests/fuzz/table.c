@@ -85,7 +85,7 @@ static bool read_every_tensor(const char *path, Error *error)
         const StoredTensor *tensor = safetensors_tensor(file, k);
         REQUIRE(safetensors_find(file, tensor->name) == tensor, NULL);
         if (stored_is_float(tensor))
-            stored_find_not_finite(tensor);
+            stored_scan(tensor, &(uint64_t){0});
     }
     safetensors_close(file);
     return file != NULL;

@@ -1,0 +1,80 @@
+#include "run/adapters.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "formats/adapter.h"
+
+static void train_whole(Model *model, const char *pattern)
+{
+    vec_each (const Pattern, other, model->recipe.lora.fresh)
+        if (!strcmp(other->text, pattern))
+            return;
+    vec_push(&model->arena, &model->recipe.lora.fresh,
+             (Pattern){.text = arena_string(&model->arena, pattern)});
+}
+
+void adapters_prepare(Setup *setup, EarlierRun earlier)
+{
+    Recipe *recipe = &setup->model->recipe;
+    if (!recipe->lora.rank)
+        return;
+    if (earlier.only_infers && !file_has_adapters(setup->provenance.file)) {
+        recipe->lora = (Lora){0};
+        recipe->freeze = recipe->no_decay = (PatternVec){0}; /* they may name adapters */
+        return;
+    }
+    /* A resumed run gets no --reinit, or must ignore it. */
+    if (setup->is_resumed)
+        recipe->lora.fresh = (PatternVec){0};
+    else
+        vec_each (const Pattern, pattern, earlier.reinit)
+            train_whole(setup->model, pattern->text);
+    const Json *recorded = json_member(setup->provenance.lora, "trained_whole");
+    for (int k = 0; k < json_length(recorded); k++)
+        if (json_as_text(json_item(recorded, k)))
+            train_whole(setup->model, json_as_text(json_item(recorded, k)));
+}
+
+/* Whatever else a PEFT file has is of its `modules_to_save`. */
+static void train_saved_modules(Setup *setup)
+{
+    NameMatch match = match_names(&setup->arena, setup->net, setup->provenance.file, false);
+    for (int k = 0; k < setup->net->state.count; k++) {
+        const StateTensor *tensor = &setup->net->state.items[k];
+        if (match.stored[k] && !tensor->is_adapter && !strstr(match.stored[k]->name, ".base_layer."))
+            train_whole(setup->model, tensor->name);
+    }
+}
+
+bool adapters_match(Setup *setup, Error *error)
+{
+    const Provenance *provenance = &setup->provenance;
+    /* For a checkpoint, the run's identity says more. */
+    if (!provenance->file || setup->is_resumed)
+        return true;
+    Lora trained = {0};
+    json_as_int(json_member(provenance->lora, "rank"), &trained.rank);
+    json_as_number(json_member(provenance->lora, "alpha"), &trained.alpha);
+    if (!strcmp(path_name(&setup->arena, provenance->path), ADAPTER_FILE_NAME)) {
+        const char *config =
+            path_join(&setup->arena, path_folder(&setup->arena, provenance->path), ADAPTER_CONFIG_NAME);
+        vec_push(&setup->arena, &setup->files_read, config);
+        if (!adapter_config_read(config, &trained, error))
+            return false;
+        train_saved_modules(setup);
+    }
+    return adapters_check(setup->net, &setup->model->recipe.lora, provenance->file, provenance->path, trained,
+                          error);
+}
+
+Json *adapters_record(const Lora *lora)
+{
+    Json *record = json_new_object();
+    json_put(record, "rank", json_new_int(lora->rank));
+    json_put(record, "alpha", json_new_number(lora->alpha));
+    Json *patterns = json_put(record, "trained_whole", json_new_array());
+    vec_each (const Pattern, pattern, lora->fresh)
+        json_push(patterns, json_new_text(pattern->text));
+    return record;
+}

@@ -1,0 +1,190 @@
+#include "run/pretrained.h"
+
+#include <inttypes.h>
+#include <libdeflate.h>
+#include <string.h>
+
+#include "base/file.h"
+
+#pragma weak processor_open
+#pragma weak processor_file_names
+#pragma weak tokenizer_size
+
+enum { COMMIT_LENGTH = 40 };
+
+/* Those that decide which tokens a text becomes. */
+static const ProcessorFile tokenizer_files[] = {FILE_TOKENIZER, FILE_TOKENIZER_CONFIG, FILE_SPECIAL_TOKENS,
+                                                FILE_CHAT_TEMPLATE};
+
+static const char *recorded(const Setup *setup, const char *key)
+{
+    return json_as_text(json_member(setup->provenance.pretrained, key));
+}
+
+static bool is_commit(const char *revision)
+{
+    return revision && strlen(revision) == COMMIT_LENGTH &&
+           strspn(revision, "0123456789abcdef") == COMMIT_LENGTH;
+}
+
+/* A branch or a tag may have moved since. */
+static void restore_revision(Setup *setup)
+{
+    Pretrained *pretrained = &setup->model->pretrained;
+    const char *name = recorded(setup, "name"), *revision = recorded(setup, "revision");
+    if (name && !strcmp(name, pretrained->source) && is_commit(revision) && !is_commit(pretrained->revision))
+        pretrained->revision = arena_string(&setup->model->arena, revision);
+}
+
+bool pretrained_open_repository(Setup *setup, Error *error)
+{
+    Pretrained *pretrained = &setup->model->pretrained;
+    if (setup->pretrained)
+        return true;
+    if (pretrained->is_folder && !path_is_folder(pretrained->source)) {
+        error_set_at(error, STATUS_FILE, pretrained->span,
+                     "there is no folder %s; restore it, or give 'pretrained' the model's new place",
+                     pretrained->source);
+        return false;
+    }
+    setup->pretrained =
+        repository_open(&setup->arena, pretrained->source, pretrained->revision, setup->notes, error);
+    if (setup->pretrained)
+        pretrained->revision = setup->pretrained->revision;
+    return setup->pretrained != NULL;
+}
+
+static Label digest_of_text(const char *text)
+{
+    return text ? label_printf("%08x", libdeflate_crc32(0, text, strlen(text))) : label_printf("absent");
+}
+
+static bool fail_as_changed(const Setup *setup, const char *part, Error *error)
+{
+    const Pretrained *pretrained = &setup->model->pretrained;
+    error_set_at(
+        error, STATUS_FILE, pretrained->span,
+        "%s was trained with other %s than %s has now; restore that model, or give 'pretrained' a copy "
+        "of it as it was",
+        setup->base.recorder, part, pretrained->source);
+    return false;
+}
+
+/* A new run may take another template, but the ids must mean what they did. */
+static bool check_tokenizer(const Setup *setup, Error *error)
+{
+    const Json *digests = json_member(setup->provenance.pretrained, "tokenizer");
+    for (int k = 0; k < (setup->is_init ? 1 : COUNT_OF(tokenizer_files)); k++) {
+        const char *name = processor_file_names[tokenizer_files[k]];
+        const char *was = json_as_text(json_member(digests, name));
+        if (was && strcmp(was, digest_of_text(setup->processor->files.texts[tokenizer_files[k]]).text) != 0)
+            return fail_as_changed(setup, label_printf("content in %s", name).text, error);
+    }
+    return true;
+}
+
+static bool check_vocabulary(const Setup *setup, Error *error)
+{
+    int32_t size = tokenizer_size(setup->processor->tokenizer);
+    vec_each (const InputSpec, input, setup->model->data.inputs)
+        if ((input->holds == HOLDS_TOKENS || input->holds == HOLDS_NEXT) && input->classes < size)
+            return fail_at(error, input->span,
+                           "the tokenizer of %s has %s tokens, but input '%s' has only %s classes; write "
+                           "classes: %d",
+                           setup->pretrained->source, format_count(size).text, input->name,
+                           format_count(input->classes).text, size);
+    return true;
+}
+
+static const InputSpec *first_text_input(const DataSpec *spec)
+{
+    vec_each (const InputSpec, input, spec->inputs)
+        if (input->holds != HOLDS_NO_TEXT)
+            return input;
+    return NULL;
+}
+
+/* Also those that this command does not read: the folder is someone's model. */
+static void protect_folder(Setup *setup, const char *folder)
+{
+    StringVec names = list_folder(&setup->arena, folder);
+    vec_each (const char *, name, names)
+        vec_push(&setup->arena, &setup->files_read, path_join(&setup->arena, folder, *name));
+}
+
+bool pretrained_open(Setup *setup, Error *error)
+{
+    Model *model = setup->model;
+    const InputSpec *text = first_text_input(&model->data);
+    setup->base.recorder = setup->provenance.path;
+    if (recorded(setup, "tensors"))
+        setup->base.recorded_digest = arena_string(&setup->arena, recorded(setup, "tensors"));
+    if (!model->pretrained.source && text)
+        return fail_at(error, text->span,
+                       "input '%s' holds text, which needs a tokenizer; add pretrained: FOLDER, or a model's "
+                       "name on the hub",
+                       text->name);
+    if (!model->pretrained.source)
+        return true;
+    restore_revision(setup);
+    if (model->pretrained.is_folder)
+        protect_folder(setup, model->pretrained.source);
+    if (!text)
+        return true;
+    if (!pretrained_open_repository(setup, error))
+        return false;
+    if (!processor_open)
+        return true;
+    model->data.processor = setup->processor = processor_open(setup->pretrained, error);
+    return setup->processor && check_vocabulary(setup, error) && check_tokenizer(setup, error);
+}
+
+bool pretrained_open_base(Setup *setup, bool is_required, Error *error)
+{
+    Error ignored;
+    if (!pretrained_open_repository(setup, is_required ? error : &ignored))
+        return !is_required;
+    Repository repository = *setup->pretrained;
+    if (!is_required)
+        repository.remote = NULL;
+    const char *path;
+    setup->base.file = published_weights_open(&repository, &path, is_required ? error : &ignored);
+    if (!setup->base.file)
+        return !is_required;
+    if (!setup->model->pretrained.is_folder)
+        protect_folder(setup, repository.folder);
+    StringVec shards = safetensors_paths(setup->base.file);
+    vec_each (const char *, shard, shards)
+        vec_push(&setup->arena, &setup->files_read, *shard);
+    return true;
+}
+
+static Label digest_of_base(const Setup *setup)
+{
+    return label_printf("%016" PRIx64, weights_base_digest(setup->weights));
+}
+
+bool pretrained_check_base(const Setup *setup, Error *error)
+{
+    const char *was = setup->base.recorded_digest;
+    return !was || !setup->base.file || !strcmp(was, digest_of_base(setup).text) ||
+           fail_as_changed(setup, "weights", error);
+}
+
+Json *pretrained_record(const Setup *setup)
+{
+    const Pretrained *pretrained = &setup->model->pretrained;
+    Json *record = json_new_object();
+    /* Not a folder's path: weights get published. */
+    if (pretrained->revision) {
+        json_put(record, "name", json_new_text(pretrained->source));
+        json_put(record, "revision", json_new_text(pretrained->revision));
+    }
+    if (setup_leaves_out_any(setup))
+        json_put(record, "tensors", json_new_text(digest_of_base(setup).text));
+    Json *digests = setup->processor ? json_put(record, "tokenizer", json_new_object()) : NULL;
+    for (int k = 0; digests && k < COUNT_OF(tokenizer_files); k++)
+        json_put(digests, processor_file_names[tokenizer_files[k]],
+                 json_new_text(digest_of_text(setup->processor->files.texts[tokenizer_files[k]]).text));
+    return record;
+}
