@@ -55,6 +55,12 @@ typedef enum {
 
 enum { ANY_NUMBER = 1 << 16 };
 
+/* Where a node and its producer run. */
+typedef struct {
+    int64_t rows; /* the most that one device takes at once */
+    bool is_on_cpu;
+} Absorption;
+
 typedef struct Inference Inference;
 typedef struct Builder Builder;
 typedef struct Operands Operands;
@@ -115,6 +121,11 @@ struct Op {
     /* NULL, or the op that plans give this node, with the same attributes. A form that back ends of the
      * plain op would misread needs a name of its own. */
     const Op *(*variant)(const Block *block, const Node *node);
+    /* NULL, or may turn the node into one that also does the work of `producer`, and says whether it did.
+     * That writes its first input, which nothing else in the plan reads, on the same devices. */
+    bool (*absorb)(Builder *builder, const Node *producer, Node *node, Absorption where);
+    /* The shipped GPUs take its decomposition, though they have all else that the CPU has. */
+    bool has_cpu_kernel_only;
 
     /* Emits what training runs in place of `node`, writing the same output. NULL: the node itself. */
     void (*train)(Builder *builder, const Node *node);

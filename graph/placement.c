@@ -181,3 +181,11 @@ bool device_name_parse(const char *text, Span span, DeviceName *name, Error *err
     name->place.index = (int)index;
     return device_kind_parse(word.text, span, &name->place.kind, error);
 }
+
+bool shares_equal(ShareVec a, ShareVec b)
+{
+    for (int k = 0; k < a.count && a.count == b.count; k++)
+        if (a.items[k].place != b.items[k].place || a.items[k].weight != b.items[k].weight)
+            return false;
+    return a.count == b.count;
+}

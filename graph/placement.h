@@ -39,6 +39,9 @@ typedef struct {
 } Share;
 typedef VEC(Share) ShareVec;
 
+/* The same devices, with the same rows. */
+bool shares_equal(ShareVec a, ShareVec b);
+
 typedef enum { STRATEGY_AUTO, STRATEGY_DATA, STRATEGY_PIPELINE } Strategy;
 extern const char *const strategy_names[]; /* ends with NULL */
 

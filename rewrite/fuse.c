@@ -38,11 +38,13 @@ static bool lacks_kernel(const Block *block, const Node *node, const void *plan)
     (void)block;
     if (!node->op->signature)
         return true;
-    if (cpu_has_kernel(node) || node_is_elementwise(node))
+    bool on_cpu = cpu_has_kernel(node);
+    if ((on_cpu && !node->op->has_cpu_kernel_only) || node_is_elementwise(node))
         return false;
     vec_each (const Share, share, node->shares) {
         DeviceKind kind = kind_of(plan, share);
-        bool has_it = !kind_is_shipped(kind) && kind_runs_layer(kind, node->op->name);
+        bool has_it =
+            kind == DEVICE_CPU ? on_cpu : !kind_is_shipped(kind) && kind_runs_layer(kind, node->op->name);
         if (!has_it)
             return true;
     }
@@ -165,14 +167,6 @@ static bool has_kind(const Block *block, IntVec values, ValueKind kind)
     return false;
 }
 
-static bool same_devices(ShareVec a, ShareVec b)
-{
-    for (int k = 0; k < a.count && a.count == b.count; k++)
-        if (a.items[k].place != b.items[k].place || a.items[k].weight != b.items[k].weight)
-            return false;
-    return a.count == b.count;
-}
-
 /* A producer that is broadcast stays apart, or its work would be repeated. */
 static bool may_move(const Fusion *fusion, NodeId from, NodeId to)
 {
@@ -180,7 +174,7 @@ static bool may_move(const Fusion *fusion, NodeId from, NodeId to)
     const Node *producer = &block->nodes.items[from], *consumer = &block->nodes.items[to];
     bool passes_update = fusion->facts[from].changes_before != fusion->facts[to].changes_before;
     return fusion->facts[from].may_fuse && producer->op != &op_reduce && producer->phase == consumer->phase &&
-           same_devices(producer->shares, consumer->shares) &&
+           shares_equal(producer->shares, consumer->shares) &&
            shape_equal(domain_of(block, producer), domain_of(block, consumer)) &&
            !(passes_update && has_kind(block, fusion->facts[from].in, VALUE_WHOLE));
 }

@@ -35,6 +35,9 @@ bool schedule_nodes(Rewrite *rewrite);
 /* The first half of round_values. */
 void widen_weights(Rewrite *rewrite);
 
+/* The end of prune_to_targets. */
+void absorb_producers(Rewrite *rewrite);
+
 /* The expanded stage of a load or save plan. */
 void move_state(Rewrite *rewrite);
 

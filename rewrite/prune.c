@@ -65,5 +65,6 @@ bool prune_to_targets(Rewrite *rewrite)
     vec_each (const Node, node, nodes)
         if (any_flagged(is_needed, node->out))
             keep_node(rewrite, &builder, *node);
+    absorb_producers(rewrite);
     return true;
 }

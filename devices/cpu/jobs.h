@@ -100,6 +100,28 @@ typedef struct {
     const double *count;
 } LossJob;
 
+/* Enough rows to repay packing the weight, in whole micro-tiles and one slice of a GEMM's depth. */
+enum { LOSS_PIECE_ROWS = 252 };
+
+typedef struct {
+    int64_t next; /* the first target that no piece has seen */
+    int64_t rows, positions[LOSS_PIECE_ROWS];
+    bool has_rows;
+} LossPiece;
+
+/* Cross-entropy of x[targets, width] times a weight, a piece at a time. */
+typedef struct {
+    LossJob loss;
+    const float *x;
+    float *dx, *dbias;
+    float *gathered; /* scratch: [most_rows, width], of x and then of dx */
+    float *logits;   /* scratch: [most_rows, classes], which become their gradient */
+    int64_t targets, width, most_rows;
+    LossPiece *piece;
+    int64_t *sizes[3]; /* in the GEMMs' jobs, those that follow the piece's rows */
+    int size_count;
+} LinearLossJob;
+
 /* Tasks are elements. */
 typedef struct {
     const float *grad, *lr;
@@ -125,6 +147,7 @@ typedef struct {
     const float *bias;        /* [columns] */
     const float *relu_output; /* fuses relu_grad: shaped as c, which is 0 where this is not above 0 */
     bool fuses_relu;
+    bool accumulates;           /* adds to what c holds */
     const FormulaJob *epilogue; /* runs after those, on each tile of c that is finished */
     MapTile *map_tile;
     float *packed_b; /* scratch: [threads, a column block's panels, panel_depth, a panel's columns] */
@@ -314,6 +337,8 @@ typedef struct {
     X(softmax) X(softmax_grad) X(log_softmax) X(log_softmax_grad) \
     /* LossJob */ \
     X(cross_entropy) X(cross_entropy_count) X(cross_entropy_grad) X(accuracy) \
+    /* LinearLossJob */ \
+    X(begin_pieces) X(gather_piece) X(piece_loss) X(piece_bias_grad) X(scatter_piece) \
     /* UpdateJob */ \
     X(sum_of_squares) X(sgd_update) X(adam_update) \
     /* WinogradJob */ \

@@ -73,6 +73,8 @@ static void run_part(const ParallelLoop *parallel, int part)
 
 void team_run(const Team *team, const ParallelLoop *parallel)
 {
+    if (parallel->only_if && !*parallel->only_if)
+        return;
     if (parallel->threads == 1) {
         parallel->loop(parallel->job, (Tasks){0, parallel->count, 0});
         return;

@@ -16,8 +16,9 @@ typedef struct {
     Loop *loop;
     const void *job;
     int64_t count;
-    int64_t grain; /* a thread's part starts at a multiple of this */
-    int threads;   /* 1, or the whole team: libgomp ends the threads that a smaller region leaves out */
+    int64_t grain;       /* a thread's part starts at a multiple of this */
+    int threads;         /* 1, or the whole team: libgomp ends the threads that a smaller region leaves out */
+    const bool *only_if; /* NULL, or what an earlier loop sets: whether this one runs */
 } ParallelLoop;
 
 typedef struct {

@@ -123,6 +123,9 @@
     X(weighted_cross_entropy)       /* x, target, weights, [valid_rows] → total */ \
     X(weighted_cross_entropy_count) /* target, weights → count */ \
     X(weighted_cross_entropy_grad)  /* x, target, weights, count → dx */ \
+    /* losses/linear_cross_entropy.c: the two on linear(x, weight, [bias]), which is never stored */ \
+    X(linear_cross_entropy)      /* x, target, weight, [bias], [valid_rows] → total */ \
+    X(linear_cross_entropy_grad) /* x, target, weight, [bias], count → total, dx, [dweight, dbias] */ \
     /* updates.c. Element by element, so they also take flat shards of a tensor. lr is F32[1]; step is \
        I32[1], from 1. `squares` is F64[1], Σ grad² before clipping: not finite if an element is not. With \
        all_squares F64[1], grad is first multiplied by min(1, max_norm / (sqrt(all_squares) + 1e-6)) */ \

@@ -338,6 +338,15 @@ const Case cases[] = {
     {.net = LABELLED("5,1000", "5 classes=1000") "cross_entropy x t label_smoothing=0.1 weight=0.5"},
     {.net = LABELLED("6,3,7", "6,7 classes=3")
             "cross_entropy x t dim=1 ignore_index=1 class_weights=0.5,2,3 label_smoothing=0.2", .valid_rows = 4},
+    {.net = LABELLED("7,83,5", "7,83 classes=9") "y: linear x out_features=37; "
+            "cross_entropy y t ignore_index=2 label_smoothing=0.1 weight=0.5",
+     .absorbs = true, .piece = 30, .first_row = 2, .valid_rows = 8},
+    {.net = LABELLED("2,150,19", "2,150 classes=3") "y: linear x out_features=3 bias=0 transposed=1; "
+            "cross_entropy y t class_weights=0.5,2,3", .absorbs = true},
+    {.net = LABELLED("5,33", "5 classes=1100") "y: linear x out_features=1100 bias=0; cross_entropy y t",
+     .absorbs = true, .is_frozen = true},
+    {.net = LABELLED("4,3", "4 classes=1") "y: linear x out_features=2; cross_entropy y t ignore_index=0",
+     .absorbs = true},
     {.net = LABELLED("4,3", "4 classes=1") "cross_entropy x t ignore_index=0"},
     {.net = LABELLED("4,3", "4 classes=3") "cross_entropy x t", .first_row = 8, .valid_rows = 3},
     {.net = LABELLED("300,20", "300 classes=20") "accuracy x t top_k=3 ignore_index=2", .valid_rows = 290},

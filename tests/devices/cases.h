@@ -18,10 +18,12 @@ typedef struct {
 
     const char *update; /* an optimizer op with its attributes; NULL: plain SGD with momentum */
     double tolerance;   /* as a share of a tensor's largest element; 0: the usual */
-    bool is_frozen;     /* batch norm runs as in evaluation */
+    bool is_frozen;     /* batch norm runs as in evaluation, and a loss leaves out its layer's gradient */
     bool is_at_kinks;   /* finite differences do not give its gradient */
-    int64_t first_row;  /* of the rows in the global batch */
-    int valid_rows;     /* in evaluation; 0: all */
+    bool absorbs;      /* the loss takes over the linear layer before it, as plans have it for many classes */
+    int piece;         /* and the positions that its decomposition takes at a time; 0: all */
+    int64_t first_row; /* of the rows in the global batch */
+    int valid_rows;    /* in evaluation; 0: all */
 } Case;
 
 extern const Case cases[];

@@ -207,11 +207,30 @@ static void choose_start(Maker *maker, Trial *trial)
     }
 }
 
+/* The rule of plans would ask for thousands of classes. */
+static void absorb_last_layer(Maker *maker)
+{
+    const Op *op = &op_linear_cross_entropy;
+    Block *block = &maker->decomposed;
+    Builder builder = builder_make(block, NULL);
+    Node loss = builder.source = block->nodes.items[--block->nodes.count];
+    Node linear = block->nodes.items[--block->nodes.count];
+    Setting *settings = settings_like_source(&builder, op);
+    op_set_number(maker->arena, op, settings, "bias", node_flag(&linear, "bias"));
+    op_set_number(maker->arena, op, settings, "transposed", node_flag(&linear, "transposed"));
+    op_set_number(maker->arena, op, settings, "piece", maker->source->piece);
+    IntVec in = VALUES(linear.in.items[0], loss.in.items[1], linear.in.items[1], vec_last(linear.in));
+    in.count = linear.in.count + 1;
+    emit(&builder, op, settings, in, loss.out);
+}
+
 /* Every float input requires a gradient, as every parameter does. */
 static void begin_block(Maker *maker, Block *block)
 {
     const Net *net = maker->read.net;
     maker->decomposed = decompose_net(maker->arena, net, NULL, maker->form != FORM_EVALUATION);
+    if (maker->source->absorbs)
+        absorb_last_layer(maker);
     maker->slot_count = net->state.count;
     maker->terms = arena_new(maker->arena, IntVec, maker->decomposed.values.count);
     maker->requires_grad = arena_new(maker->arena, bool, maker->decomposed.values.count);

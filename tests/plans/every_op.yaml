@@ -69,3 +69,5 @@ net:
   - {op: cross_entropy, name: weighted, in: [logits, label, label]}
   - {op: huber_loss, in: [logits, amount, label]}
   - {op: mean_metric, in: logits}
+  - {op: linear, name: vocabulary, in: copied, out_features: 2048, bias: false}
+  - {op: cross_entropy, name: absorbing, in: [vocabulary, label]}

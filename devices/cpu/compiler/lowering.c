@@ -100,11 +100,16 @@ void add_flat_loop(Lowering *lowering, Loop *loop, const void *job, int64_t elem
     vec_last(lowering->code->parallel_loops).grain = BUFFER_ALIGNMENT / sizeof(float);
 }
 
-void add_total_loop(Lowering *lowering, ThreadSums *thread_sums, int width)
+void make_thread_sums(Lowering *lowering, ThreadSums *thread_sums)
 {
     thread_sums->threads = vec_last(lowering->code->parallel_loops).threads;
     thread_sums->parts = arena_allocate(lowering->compiler->program->arena, (size_t)thread_sums->threads,
                                         sizeof *thread_sums->parts);
+}
+
+void add_total_loop(Lowering *lowering, ThreadSums *thread_sums, int width)
+{
+    make_thread_sums(lowering, thread_sums);
     add_loop(lowering, lowering->loops->total_thread_sums, thread_sums, width, 0);
 }
 

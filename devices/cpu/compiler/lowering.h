@@ -44,7 +44,9 @@ int threads_for(const Lowering *lowering, int64_t work);
 void add_loop(Lowering *lowering, Loop *loop, const void *job, int64_t tasks, int64_t work);
 /* For tasks that are single elements: threads get whole cache lines. */
 void add_flat_loop(Lowering *lowering, Loop *loop, const void *job, int64_t elements, int64_t work);
-/* Adds the loop that totals `width` partial sums from each thread of the last loop. */
+/* Gives each thread of the last loop its partial sums. */
+void make_thread_sums(Lowering *lowering, ThreadSums *thread_sums);
+/* The same, and adds the loop that totals `width` of them. */
 void add_total_loop(Lowering *lowering, ThreadSums *thread_sums, int width);
 /* NULL stands for a failure that the compiler's error describes already, and returns false. */
 bool use_primitive(Lowering *lowering, const Primitive *primitive);

@@ -8,6 +8,7 @@
 #include "devices/cpu/loops/embedding.h"
 #include "devices/cpu/loops/gemm.h"
 #include "devices/cpu/loops/layer_norm.h"
+#include "devices/cpu/loops/linear_loss.h"
 #include "devices/cpu/loops/losses.h"
 #include "devices/cpu/loops/map_tile.h"
 #include "devices/cpu/loops/pooling.h"

@@ -178,7 +178,7 @@ INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first
             .b_depth_stride = PANEL_COLUMNS,
             .c_row_stride = job->columns,
             .panel_depth = job->panel_depth,
-            .accumulates = term > 0,
+            .accumulates = term > 0 || job->accumulates,
             .bias = job->bias ? job->bias + column : NULL,
             .relu_output = is_last && job->relu_output ? job->relu_output + c_start : NULL,
             .fuses_relu = is_last && job->fuses_relu,

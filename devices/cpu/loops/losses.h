@@ -61,29 +61,60 @@ INLINE Floats class_weights_from(const LossJob *job, int64_t first)
                               : keep(first_lanes(left), splat(1));
 }
 
+/* The logits of a target that counts. */
+typedef struct {
+    const float *x;
+    int64_t label;
+    float share; /* its row's weight */
+    LogSumExp logsumexp;
+} Fiber;
+
+INLINE void add_fiber_loss(const LossJob *job, Fiber fiber, double *sum, double *divisor)
+{
+    const Axis axis = job->axis;
+    const float max = fiber.logsumexp.max;
+    double log_sum = logf(fiber.logsumexp.sum), share = fiber.share,
+           weight = share * class_weight(job, fiber.label);
+    *sum += (1 - job->smoothing) * weight * (max - fiber.x[fiber.label * axis.inner] + log_sum);
+    *divisor += weight;
+    if (job->smoothing > 0) {
+        Floats gaps = {0};
+        for (int64_t at = 0; at < axis.length; at += LANES)
+            gaps += class_weights_from(job, at) * (max - fiber_load(fiber.x, axis, at));
+        *sum += share * (lane_sum(gaps) + job->weight_sum * log_sum) * job->smoothing / (double)axis.length;
+    }
+}
+
+/* dx may be the logits. */
+INLINE void store_fiber_gradient(const LossJob *job, Fiber fiber, float *dx)
+{
+    const Axis axis = job->axis;
+    float factor = *job->count == 0 ? 0 : (float)(job->factor / *job->count * fiber.share);
+    float uniform_weight = factor * job->smoothing / (float)axis.length;
+    float label_weight = factor * (1 - job->smoothing) * class_weight(job, fiber.label);
+    float scale = (label_weight + uniform_weight * job->weight_sum) / fiber.logsumexp.sum;
+    for (int64_t at = 0; at < axis.length; at += LANES) {
+        Floats exp_shifted = exponential(fiber_load(fiber.x, axis, at) - fiber.logsumexp.max);
+        fiber_store(dx, axis, at, exp_shifted * scale - class_weights_from(job, at) * uniform_weight);
+    }
+    dx[fiber.label * axis.inner] -= label_weight;
+}
+
+INLINE Fiber fiber_at(const LossJob *job, int64_t index, int64_t label)
+{
+    const float *x = job->x + fiber_start(job->axis, index);
+    return (Fiber){x, label, row_weight(job, index), logsumexp_of(x, job->axis)};
+}
+
 static void loop_cross_entropy(const void *data, Tasks tasks)
 {
     const LossJob *job = data;
-    const Axis axis = job->axis;
     double sum = 0, divisor = 0;
     tasks = valid_part(job, tasks);
-    for (int64_t fiber = tasks.begin; fiber < tasks.end; fiber++) {
-        int64_t label = class_at(job, fiber, axis.length);
-        if (label == NONE)
-            continue;
-        const float *x = job->x + fiber_start(axis, fiber);
-        LogSumExp logsumexp = logsumexp_of(x, axis);
-        double log_sum = logf(logsumexp.sum), share = row_weight(job, fiber),
-               weight = share * class_weight(job, label);
-        sum += (1 - job->smoothing) * weight * (logsumexp.max - x[label * axis.inner] + log_sum);
-        divisor += weight;
-        if (job->smoothing > 0) {
-            Floats gaps = {0};
-            for (int64_t at = 0; at < axis.length; at += LANES)
-                gaps += class_weights_from(job, at) * (logsumexp.max - fiber_load(x, axis, at));
-            sum +=
-                share * (lane_sum(gaps) + job->weight_sum * log_sum) * job->smoothing / (double)axis.length;
-        }
+    for (int64_t index = tasks.begin; index < tasks.end; index++) {
+        int64_t label = class_at(job, index, job->axis.length);
+        if (label != NONE)
+            add_fiber_loss(job, fiber_at(job, index, label), &sum, &divisor);
     }
     store_thread_sums(job, tasks, sum, divisor);
 }
@@ -103,25 +134,15 @@ static void loop_cross_entropy_grad(const void *data, Tasks tasks)
 {
     const LossJob *job = data;
     const Axis axis = job->axis;
-    double per_weight = *job->count == 0 ? 0 : job->factor / *job->count;
-    for (int64_t fiber = tasks.begin; fiber < tasks.end; fiber++) {
-        int64_t start = fiber_start(axis, fiber), label = class_at(job, fiber, axis.length);
-        float *dx = job->dx + start;
-        if (label == NONE || *job->count == 0) {
-            for (int64_t at = 0; at < axis.length; at += LANES)
-                fiber_store(dx, axis, at, splat(0));
+    for (int64_t index = tasks.begin; index < tasks.end; index++) {
+        int64_t label = class_at(job, index, axis.length);
+        float *dx = job->dx + fiber_start(axis, index);
+        if (label != NONE && *job->count != 0) {
+            store_fiber_gradient(job, fiber_at(job, index, label), dx);
             continue;
         }
-        LogSumExp logsumexp = logsumexp_of(job->x + start, axis);
-        float factor = (float)(per_weight * row_weight(job, fiber));
-        float uniform_weight = factor * job->smoothing / (float)axis.length;
-        float label_weight = factor * (1 - job->smoothing) * class_weight(job, label);
-        float scale = (label_weight + uniform_weight * job->weight_sum) / logsumexp.sum;
-        for (int64_t at = 0; at < axis.length; at += LANES) {
-            Floats exp_shifted = exponential(fiber_load(job->x + start, axis, at) - logsumexp.max);
-            fiber_store(dx, axis, at, exp_shifted * scale - class_weights_from(job, at) * uniform_weight);
-        }
-        dx[label * axis.inner] -= label_weight;
+        for (int64_t at = 0; at < axis.length; at += LANES)
+            fiber_store(dx, axis, at, splat(0));
     }
 }
 

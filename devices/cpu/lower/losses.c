@@ -1,8 +1,7 @@
 /* Lowerings for softmax, losses and metrics. All work on plain tensors. */
-#include "devices/cpu/lower/ops.h"
+#include "devices/cpu/lower/losses.h"
 
-/* An exponential, and starting on a fiber, cost about as much as moving this many floats. */
-enum { EXP_COST = 8, FIBER_COST = 128 };
+#include "devices/cpu/lower/ops.h"
 
 static Axis axis_of(const Node *node, Shape shape)
 {
@@ -42,8 +41,7 @@ void lower_softmax_grad(Lowering *lowering)
     lower_softmax_with(lowering, is_log ? loops->log_softmax_grad : loops->softmax_grad, true);
 }
 
-/* Once job->axis is known. */
-static void read_class_attributes(Lowering *lowering, LossJob *job)
+void read_class_attributes(Lowering *lowering, LossJob *job)
 {
     const Node *node = lowering->node;
     job->ignored = node_int(node, "ignore_index");
@@ -63,8 +61,7 @@ static void read_class_attributes(Lowering *lowering, LossJob *job)
     job->weight_sum = weights ? (float)sum : (float)job->axis.length;
 }
 
-/* A node's target is followed by its rows' weights, if it has any. Returns the index of the next input. */
-static int attach_target(Lowering *lowering, LossJob *job, int input)
+int attach_target(Lowering *lowering, LossJob *job, int input)
 {
     const Node *node = lowering->node;
     Shape shape = input_shape(lowering, node, input);

@@ -17,6 +17,8 @@ LowerOp lower_relu_grad, lower_accumulate, lower_uniform, lower_dropout;
 LowerOp lower_map, lower_reduce;
 /* gemm.c */
 LowerOp lower_linear, lower_linear_grad_input, lower_linear_grad_weight, lower_matmul;
+/* linear_loss.c */
+LowerOp lower_linear_loss;
 /* losses.c */
 LowerOp lower_softmax, lower_softmax_grad, lower_loss, lower_loss_grad, lower_class_count;
 /* pooling.c */

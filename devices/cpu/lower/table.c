@@ -63,6 +63,8 @@ static const struct {
                  {&op_weighted_cross_entropy, lower_loss},
                  {&op_weighted_cross_entropy_count, lower_class_count},
                  {&op_weighted_cross_entropy_grad, lower_loss_grad},
+                 {&op_linear_cross_entropy, lower_linear_loss},
+                 {&op_linear_cross_entropy_grad, lower_linear_loss},
                  {&op_accuracy, lower_loss},
                  {&op_accumulate, lower_accumulate},
                  {&op_sum_of_squares, lower_sum_of_squares},

@@ -6,13 +6,6 @@
 #include "graph/operands.h"
 #include "graph/ops/losses/common.h"
 
-#define CLASS_ATTRIBUTES                                                                                     \
-    {"dim", ATTR_INT, .default_value = -1, .help = "the dimension of the classes"},                          \
-    {                                                                                                        \
-        "ignore_index", ATTR_INT, .default_value = -100, .range = {-MAX_SIZE, MAX_SIZE},                     \
-                                  .help = "a label that does not count"                                      \
-    }
-
 /* Checks the target against the logits, and gives the size of their class dimension. */
 static bool infer_classifier(Inference *inference, int64_t *logits)
 {
@@ -84,13 +77,7 @@ static bool fits_weighted_count(const Operands *operands)
     return fits_weights(operands->in[1], operands->in[0]);
 }
 
-static const Attribute cross_entropy_attributes[] = {
-    CLASS_ATTRIBUTES,
-    {"label_smoothing", ATTR_FLOAT, .range = {0, 1}, .help = "share of the target spread over all classes"},
-    {"class_weights", ATTR_FLOATS, .is_optional = true, .range = AT_LEAST(0),
-     .help = "a weight for each class"},
-    WEIGHT_ATTRIBUTE,
-};
+static const Attribute cross_entropy_attributes[] = {CROSS_ENTROPY_ATTRIBUTES};
 
 static bool infer_cross_entropy(Inference *inference)
 {
@@ -132,6 +119,7 @@ const Op op_cross_entropy = {
     TARGET_AND_WEIGHTS,
     .infer = infer_cross_entropy,
     .variant = cross_entropy_variant,
+    .absorb = absorb_linear,
     .gradient = cross_entropy_gradient,
     OPERANDS("float i32 i32[1]? -> f64[2]", fits_classifier),
 };

@@ -8,6 +8,21 @@
         "weight", ATTR_FLOAT, .default_value = 1, .help = "its factor in the total loss"                     \
     }
 
+#define CLASS_ATTRIBUTES                                                                                     \
+    {"dim", ATTR_INT, .default_value = -1, .help = "the dimension of the classes"},                          \
+    {                                                                                                        \
+        "ignore_index", ATTR_INT, .default_value = -100, .range = {-MAX_SIZE, MAX_SIZE},                     \
+                                  .help = "a label that does not count"                                      \
+    }
+
+#define CROSS_ENTROPY_ATTRIBUTES                                                                             \
+    CLASS_ATTRIBUTES,                                                                                        \
+        {"label_smoothing", ATTR_FLOAT, .range = {0, 1},                                                     \
+         .help = "share of the target spread over all classes"},                                             \
+        {"class_weights", ATTR_FLOATS, .is_optional = true, .range = AT_LEAST(0),                            \
+         .help = "a weight for each class"},                                                                 \
+        WEIGHT_ATTRIBUTE
+
 /* A built-in loss reads a prediction, a target, and maybe a weight for each sample. */
 #define TARGET_AND_WEIGHTS .min_inputs = 2, .max_inputs = 3
 enum { SAMPLE_WEIGHTS = 2 };
@@ -16,3 +31,5 @@ enum { SAMPLE_WEIGHTS = 2 };
 bool shapes_agree(Shape a, Shape b);
 bool has_one_number_a_sample(Shape shape);
 bool check_sample_weights(Inference *inference);
+/* cross_entropy's `absorb` rule. */
+bool absorb_linear(Builder *builder, const Node *producer, Node *loss, Absorption where);
