@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
@@ -35,13 +36,18 @@ Json *json_new_array(void)
 
 Json *json_new_text(const char *text)
 {
-    json_t *string = json_string(text);
+    return json_new_sized_text(text, strlen(text));
+}
+
+Json *json_new_sized_text(const char *bytes, size_t size)
+{
+    json_t *string = json_stringn(bytes, size);
     if (string)
         return (Json *)string;
-    char *ascii = allocate(strlen(text) + 1, 1);
-    for (size_t k = 0; text[k]; k++)
-        ascii[k] = (char)(text[k] & 0x80 ? '?' : text[k]);
-    string = json_string(ascii);
+    char *ascii = allocate(size + 1, 1);
+    for (size_t k = 0; k < size; k++)
+        ascii[k] = (char)(bytes[k] & 0x80 ? '?' : bytes[k]);
+    string = json_stringn(ascii, size);
     free(ascii);
     return (Json *)string;
 }
@@ -89,6 +95,45 @@ Json *json_parse(const char *bytes, size_t size, const char *what, Error *error)
 {
     json_error_t problem;
     json_t *json = json_loadb(bytes, size, JSON_REJECT_DUPLICATES, &problem);
+    if (!json)
+        error_set(error, STATUS_FILE, "%s is not valid JSON: %s, at byte %d", what, problem.text,
+                  problem.position);
+    return (Json *)json;
+}
+
+/* Copies the text, with a fraction after each integer that Jansson would refuse. */
+static void widen_integers(const char *bytes, size_t size, Text *wide)
+{
+    bool is_quoted = false;
+    for (size_t k = 0, end; k < size; k = end) {
+        end = k + 1 + (is_quoted && bytes[k] == '\\' && k + 1 < size);
+        is_quoted ^= bytes[k] == '"';
+        bool is_number = !is_quoted && bytes[k] && strchr("-0123456789", bytes[k]);
+        while (is_number && end < size && bytes[end] && strchr("+-.0123456789Ee", bytes[end]))
+            end++;
+        text_append(wide, bytes + k, end - k);
+        if (!is_number)
+            continue;
+        char *rest;
+        errno = 0;
+        (void)strtoll(text_string(wide) + wide->size - (end - k), &rest, 10);
+        if (errno && !*rest)
+            text_append(wide, ".0", 2);
+    }
+}
+
+Json *json_parse_lenient(const char *bytes, size_t size, const char *what, Error *error)
+{
+    enum { FLAGS = JSON_DECODE_ANY | JSON_ALLOW_NUL };
+    size_t mark = size >= 3 && !memcmp(bytes, "\xEF\xBB\xBF", 3) ? 3 : 0;
+    json_error_t problem;
+    json_t *json = json_loadb(bytes + mark, size - mark, FLAGS, &problem);
+    if (!json && json_error_code(&problem) == json_error_numeric_overflow) {
+        Text wide = {0};
+        widen_integers(bytes + mark, size - mark, &wide);
+        json = json_loadb(wide.bytes, wide.size, FLAGS, &problem);
+        text_free(&wide);
+    }
     if (!json)
         error_set(error, STATUS_FILE, "%s is not valid JSON: %s, at byte %d", what, problem.text,
                   problem.position);
@@ -146,6 +191,11 @@ bool json_holds_object(const Json *json)
     return json_is_object(inner(json));
 }
 
+bool json_holds_null(const Json *json)
+{
+    return json_is_null(inner(json));
+}
+
 bool json_same(const Json *a, const Json *b)
 {
     return a == b || json_equal(inner(a), inner(b));
@@ -154,6 +204,17 @@ bool json_same(const Json *a, const Json *b)
 const char *json_as_text(const Json *json)
 {
     return json_string_value(inner(json));
+}
+
+size_t json_text_size(const Json *json)
+{
+    return json_string_length(inner(json));
+}
+
+bool json_as_bool(const Json *json, bool *truth)
+{
+    *truth = json_is_true(inner(json));
+    return json_is_boolean(inner(json));
 }
 
 bool json_as_int(const Json *json, int64_t *number)

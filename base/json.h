@@ -13,6 +13,8 @@ Json *json_new_object(void);
 Json *json_new_array(void);
 /* Bytes that are not UTF-8 become '?'. */
 Json *json_new_text(const char *text);
+/* UTF-8, which may hold zeros; otherwise as above. */
+Json *json_new_sized_text(const char *bytes, size_t size);
 Json *json_new_int(int64_t number);
 /* NaN and the infinities become null. */
 Json *json_new_number(double number);
@@ -26,6 +28,9 @@ Json *json_push(Json *array, Json *value);
 
 /* Repeated keys are an error. Fails with STATUS_FILE and a message that starts with `what`. */
 Json *json_parse(const char *bytes, size_t size, const char *what, Error *error);
+/* The same for what Python wrote, or would read: any value may stand alone, a string may hold zeros, the last
+ * of repeated keys wins, and an integer beyond 64 bits becomes a real. A byte-order mark is skipped. */
+Json *json_parse_lenient(const char *bytes, size_t size, const char *what, Error *error);
 
 enum { JSON_SHORT_DIGITS = 9, JSON_EXACT_DIGITS = 17 };
 
@@ -39,9 +44,13 @@ const char *json_next_key(const Json *object, const char *key);
 int json_length(const Json *array);
 const Json *json_item(const Json *array, int index);
 bool json_holds_object(const Json *json);
+bool json_holds_null(const Json *json);
 bool json_same(const Json *a, const Json *b);
 
 /* NULL or false for another type. */
 const char *json_as_text(const Json *json);
+/* In bytes, with any zeros inside; 0 for another type. */
+size_t json_text_size(const Json *json);
+bool json_as_bool(const Json *json, bool *truth);
 bool json_as_int(const Json *json, int64_t *number);
 bool json_as_number(const Json *json, double *number);

@@ -26,6 +26,8 @@ void tokenizer_free(Tokenizer *tokenizer);
 int32_t tokenizer_size(const Tokenizer *tokenizer);
 /* As the vocabulary spells it; NULL for an id that has no token. */
 const char *tokenizer_token(const Tokenizer *tokenizer, int32_t id);
+/* Its bytes, which only this tells for a token that holds a zero. */
+size_t tokenizer_token_size(const Tokenizer *tokenizer, int32_t id);
 /* Or NONE. */
 int32_t tokenizer_find(const Tokenizer *tokenizer, const char *token);
 /* Whether it is an added token that is marked `special`. */
