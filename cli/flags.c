@@ -254,6 +254,7 @@ const Flag flags[] = {
     {"--to", "FILE", PREDICT, take_file_or_output, INTO(predict.destination), ".npy for a raw tensor, else CSV (default: standard output)"},
     {"--keep", "COLUMN", PREDICT, take_texts, INTO(predict.kept_columns), "copy this column of the table into the results"},
     {"--data", "PATH", INIT, take_text, INTO(init.data), "the CSV file, folder of pictures or text to write the model for"},
+    {"--from", "SOURCE", INIT, take_text, INTO(from), "a pretrained model: its folder, or its name on Hugging Face"},
     {"--target", "COLUMN", INIT, take_text, INTO(init.target), "what to predict from a table (default: the last column)"},
     {"--task", "classify|regress", INIT, take_text, INTO(init.task), "whether a target of numbers holds classes or amounts"},
     {"--delimiter", "MARK", INIT, take_text, INTO(init.delimiter), "between a table's cells: comma, semicolon, tab, bar, space or colon"},

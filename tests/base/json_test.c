@@ -94,3 +94,21 @@ Test(json, refuses_damage_repeated_keys_and_deep_nesting)
         assert_contains(error.message, "the header is not valid JSON");
     }
 }
+
+Test(json, lenient_parsing_takes_what_python_writes)
+{
+    static const char text[] =
+        "\xEF\xBB\xBF{\"a\": 1, \"a\": \"x\\u0000\\\"99999999999999999999\", \"n\": null, "
+        "\"t\": true, \"i\": -7, \"long\": 1000000000000000019884624838656}";
+    Json *json = json_parse_lenient(text, strlen(text), "it", &error);
+    cr_assert(json, "%s", error.message);
+    int64_t small;
+    double large;
+    bool truth;
+    cr_assert_eq(json_text_size(json_member(json, "a")), 23);
+    cr_assert(json_holds_null(json_member(json, "n")) && !json_holds_null(json_member(json, "absent")));
+    cr_assert(json_as_bool(json_member(json, "t"), &truth) && truth);
+    cr_assert(json_as_int(json_member(json, "i"), &small) && small == -7);
+    cr_assert(json_as_number(json_member(json, "long"), &large) && large == 1e30);
+    json_free(json);
+}
