@@ -136,6 +136,8 @@ typedef struct {
 /* GEMM's blocking. The micro-kernel computes MICRO_ROWS rows (BLIS's MR) of one panel's columns (NR), and a
  * packed panel of b is at most PANEL_DEPTH terms deep (KC). */
 enum { MICRO_ROWS = 6, PANEL_DEPTH = 256 };
+/* With so few rows, a product with a weight is a GEMV. */
+enum { GEMV_ROWS = 4 };
 
 /* Batched GEMM: c[rows, columns] = a[rows, depth] · b[depth, columns] for each index of `batch`. One of b's
  * strides is 1. Tasks are [batch, row blocks, column blocks]. */
@@ -325,7 +327,7 @@ typedef struct {
 #define EVERY_LOOP(X) \
     EVERY_PIXEL_LOOP(X) EVERY_RECURRENT_LOOP(X) \
     /* SumJob, RandomJob, StridedJob, ColumnSumJob, GemmJob, ThreadSums */ \
-    X(sum_doubles) X(random) X(strided) X(column_sums) X(gemm) X(total_thread_sums) \
+    X(sum_doubles) X(random) X(strided) X(column_sums) X(gemm) X(gemv) X(total_thread_sums) \
     /* StoredCopyJob */ \
     X(copy_stored) \
     /* LookupJob, PositionJob, LayerNormJob, AttentionJob */ \

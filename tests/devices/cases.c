@@ -116,6 +116,10 @@ const Case cases[] = {
     /* Linear layers and matmul */
     {.net = "input shape=1,1; linear out_features=1"},
     {.net = "input shape=1,300; linear out_features=70"},
+    {.net = "input shape=1,203; linear out_features=171 transposed=1; relu; linear out_features=199 bias=0; silu"},
+    {.net = "input shape=2,77; linear out_features=430; relu; linear out_features=81 transposed=1; tanh"},
+    {.net = "x: input shape=1,3,190; h: linear out_features=190; add h x; linear out_features=1"},
+    {.net = "input shape=4,259; linear out_features=133; relu; linear out_features=5 transposed=1"},
     {.net = "input shape=37,531; linear out_features=83; relu; linear out_features=10 bias=0"},
     {.net = "input shape=128,96; linear out_features=256; relu; linear out_features=32"},
     {.net = "input shape=5,7,33; linear out_features=49 transposed=1; relu; linear out_features=17 transposed=1"},

@@ -7,6 +7,7 @@
 #include "devices/cpu/loops/elementwise.h"
 #include "devices/cpu/loops/embedding.h"
 #include "devices/cpu/loops/gemm.h"
+#include "devices/cpu/loops/gemv.h"
 #include "devices/cpu/loops/layer_norm.h"
 #include "devices/cpu/loops/linear_loss.h"
 #include "devices/cpu/loops/losses.h"

@@ -83,7 +83,7 @@ static void widen_for_epilogue(const Lowering *lowering, GemmJob *job, int64_t m
                                  round_up(divide_up(job->columns, blocks), lowering->loops->panel_columns));
 }
 
-void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices)
+static void set_sizes(GemmJob *job, Matrix a, Matrix b)
 {
     job->rows = a.rows;
     job->depth = a.columns;
@@ -92,6 +92,20 @@ void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matr
     job->a_depth_stride = a.column_stride;
     job->b_depth_stride = b.row_stride;
     job->b_column_stride = b.column_stride;
+}
+
+/* A weight seldom stays in cache from one step to the next, so even a small one is worth all threads. */
+static void add_gemv(Lowering *lowering, GemmJob *job, Matrix a, Matrix b)
+{
+    set_sizes(job, a, b);
+    add_flat_loop(lowering, lowering->loops->gemv, job, b.columns, b.rows * b.columns);
+    lowering->kernel.method =
+        arena_printf(lowering->compiler->program->arena, "gemv:%s", lowering->loops->name);
+}
+
+void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices)
+{
+    set_sizes(job, a, b);
     job->panel_depth = min_i64(round_up(job->depth, lowering->loops->lanes), PANEL_DEPTH);
     job->block_columns = lowering->loops->block_columns;
     if (!lowering->is_bf16 && a.column_stride != 1 && a.rows * a.columns > CACHED_FLOATS)
@@ -130,7 +144,10 @@ static void lower_by_weight(Lowering *lowering, bool transposes_weight)
         attach_input(lowering, &job->relu_output, relu_grad, 1, PLAIN);
     job->fuses_relu = relu != NULL;
     Matrix weight = transposed_if(transposes_weight, flat_matrix(input_shape(lowering, node, 1)));
-    add_gemm(lowering, job, x, weight, 1);
+    if (x.rows <= GEMV_ROWS)
+        add_gemv(lowering, job, x, weight);
+    else
+        add_gemm(lowering, job, x, weight, 1);
     const Node *activation = relu ? relu : relu_grad;
     attach_product(lowering, job, activation ? activation : node);
 }
