@@ -127,26 +127,30 @@ static const char *list_nodes(Arena *arena, const StateTensor *state, IntVec mis
     return list;
 }
 
-static const char *advise_on_mismatch(const Weights *weights, int state)
+static const char *advise_on_mismatches(Weights *weights, IntVec mismatches)
 {
-    if (name_of_source(weights, state) != weights->options.path)
-        return "make the net as the original is or, for a new layer, write pretrained: {from: SOURCE, "
-               "reinit: "
-               "[LAYERS]} with";
-    return weights->options.is_init
-               ? "to draw new values for a layer, name it: --reinit"
-               : "use the model file that these weights were trained with, or train from "
-                 "them with --init and --reinit";
+    const WeightsOptions *options = &weights->options;
+    const char *nodes = list_nodes(&weights->arena, options->net->state.items, mismatches);
+    if (name_of_source(weights, mismatches.items[0]) != options->path)
+        return arena_printf(&weights->arena,
+                            "make the net as the original is, or name a new layer under 'pretrained': {from: "
+                            "SOURCE, reinit: [%s]}",
+                            nodes);
+    return arena_printf(&weights->arena, "%s --reinit %s",
+                        options->is_init
+                            ? "to draw new values for a layer, name it:"
+                            : "use the model file that these weights were trained with, or train "
+                              "from them with --init and",
+                        nodes);
 }
 
 /* They are all of one file. */
 static bool report_mismatches(Weights *weights, IntVec mismatches, Error *error)
 {
     const StateTensor *state = weights->options.net->state.items;
-    error_set(error, STATUS_FILE, "%s does not fit the net: %d tensor%s missing or different; %s %s",
+    error_set(error, STATUS_FILE, "%s does not fit the net: %d tensor%s missing or different; %s",
               name_of_source(weights, mismatches.items[0]), mismatches.count,
-              mismatches.count == 1 ? " is" : "s are", advise_on_mismatch(weights, mismatches.items[0]),
-              list_nodes(&weights->arena, state, mismatches));
+              mismatches.count == 1 ? " is" : "s are", advise_on_mismatches(weights, mismatches));
     for (int k = 0; k < min_i64(mismatches.count, MOST_MISMATCHES_SHOWN); k++)
         describe_mismatch(&state[mismatches.items[k]], weights->sources[mismatches.items[k]].stored, error);
     if (mismatches.count > MOST_MISMATCHES_SHOWN)

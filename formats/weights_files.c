@@ -80,7 +80,13 @@ Safetensors *published_weights_open(const Repository *repository, const char **p
         return NULL;
     if (*path)
         return open_shards(repository, *path, error);
-    if (has_pickles(repository->arena, repository->folder))
+    Arena *arena = repository->arena;
+    if (path_exists(path_join(arena, repository->folder, WEIGHTS_FILE_NAME)) ||
+        path_exists(path_join(arena, repository->folder, ADAPTER_FILE_NAME)))
+        error_set(error, STATUS_FILE,
+                  "%s holds a run or an adapter, not a whole model; give it to --init or --weights",
+                  repository->source);
+    else if (has_pickles(arena, repository->folder))
         error_set(error, STATUS_FILE, "%s has " PICKLE_ADVICE, repository->source);
     else
         error_set(error, STATUS_FILE,
@@ -94,7 +100,7 @@ Safetensors *published_weights_open(const Repository *repository, const char **p
 
 Safetensors *weights_file_open(Arena *arena, const char *given, const char **path, Error *error)
 {
-    static const char *const names[] = {WEIGHTS_FILE_NAME, MODEL_FILE_NAME, ADAPTER_FILE_NAME};
+    static const char *const names[] = {WEIGHTS_FILE_NAME, ADAPTER_FILE_NAME, MODEL_FILE_NAME};
     if (!path_is_folder(given)) {
         *path = arena_string(arena, given);
         return safetensors_open(*path, error);

@@ -8,7 +8,8 @@
 #include "graph/recipe.h"
 
 typedef enum {
-    OVERRIDE_SET,     /* "PATH=VALUE": a bare name is a var; a list takes a number, or a node's name */
+    OVERRIDE_SET,     /* "PATH=VALUE": a bare name is a var, else a top-level key; a list takes a number, or a
+                         node's name */
     OVERRIDE_DEVICES, /* "A,B": replaces placement.devices */
     OVERRIDE_PLACE,   /* "PATTERN,PATTERN=A,B": pins that come after the file's */
     OVERRIDE_UNPLACE, /* "": drops `placement`, and the nodes' own devices */

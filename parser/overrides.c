@@ -65,14 +65,14 @@ static bool find_item(Change *change, const Tree *list, const Tree *key, int *in
                    list->entries.count);
 }
 
-/* `relu` as {op: relu}. A variable is left alone, since it may stand for a whole node. */
-static const Tree *as_mapping(Change *change, const Tree *node)
+/* `relu` as {op: relu}. A variable is left alone, since it may stand for a whole mapping. */
+static const Tree *as_mapping(Change *change, const char *key, const Tree *node)
 {
     if (!node || node->kind != TREE_SCALAR || strchr(node->text, '$'))
         return node;
     Tree *mapping = arena_new(change->arena, Tree, 1);
     *mapping = (Tree){.kind = TREE_MAPPING, .span = node->span, .text = ""};
-    vec_push(change->arena, &mapping->entries, (Entry){new_scalar(change, "op", node->span), node});
+    vec_push(change->arena, &mapping->entries, (Entry){new_scalar(change, key, node->span), node});
     return mapping;
 }
 
@@ -83,7 +83,9 @@ static const Tree *with_change(Change *change, const Tree *tree, int depth)
         return change->value;
     const Tree *key = change->path.items[depth];
     if (depth == change->node_depth)
-        tree = as_mapping(change, tree);
+        tree = as_mapping(change, "op", tree);
+    if (depth == 1 && !strcmp(change->path.items[0]->text, "pretrained"))
+        tree = as_mapping(change, "from", tree);
     if (tree && tree->kind == TREE_SCALAR) {
         error_set_at(change->error, STATUS_USAGE, key->span,
                      "'%s' is the single value '%.80s', so it has no '%s'; set all of it",
@@ -154,7 +156,7 @@ static bool locate_node(Change *change, const Tree *owner, int first)
 static bool locate_any_node(Change *change, const Tree *root)
 {
     const Tree **keys = change->path.items, *blocks = member(root, "blocks");
-    if (!strcmp(keys[0]->text, "net"))
+    if (change->path.count > 1 && !strcmp(keys[0]->text, "net"))
         return locate_node(change, root, 1);
     if (change->path.count < 4 || strcmp(keys[0]->text, "blocks") != 0 || strcmp(keys[2]->text, "net") != 0)
         return true;
@@ -207,7 +209,9 @@ static bool parse_set(Change *change, const Tree *root)
                        "expected PATH=VALUE, as in train.optimizer.lr=0.01");
     if (!split_path(change, equals))
         return false;
-    if (change->path.count == 1) {
+    const char *first = change->path.items[0]->text;
+    bool is_key = section_has_key(&model_section, first) && tree_find(member(root, "vars"), first) == NONE;
+    if (change->path.count == 1 && !is_key) {
         const Tree *name = change->path.items[--change->path.count];
         if (!check_var_exists(change, root, name))
             return false;
@@ -259,7 +263,7 @@ static bool parse_unplace(Change *change, const Tree *root)
 bool override_reaches_net(Override override)
 {
     return override.kind == OVERRIDE_SET &&
-           fnmatch("@(data|train|placement).*=*", override.assignment, FNM_EXTMATCH);
+           fnmatch("@(data|train|placement|pretrained).*=*", override.assignment, FNM_EXTMATCH);
 }
 
 const char *override_block(Arena *arena, Override override)

@@ -63,6 +63,11 @@ bool adapters_match(Setup *setup, Error *error)
         if (!adapter_config_read(config, &trained, error))
             return false;
         train_saved_modules(setup);
+    } else if (!trained.rank && setup->model->recipe.lora.rank && file_has_adapters(provenance->file)) {
+        add_note(
+            setup->notes, NOTE_WARNING,
+            "%s does not say which alpha its adapter was trained with; train.lora's %g is taken on trust",
+            provenance->path, setup->model->recipe.lora.alpha);
     }
     return adapters_check(setup->net, &setup->model->recipe.lora, provenance->file, provenance->path, trained,
                           error);

@@ -1,5 +1,6 @@
 #include "run/pretrained.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <libdeflate.h>
 #include <string.h>
@@ -42,9 +43,12 @@ bool pretrained_open_repository(Setup *setup, Error *error)
     if (setup->pretrained)
         return true;
     if (pretrained->is_folder && !path_is_folder(pretrained->source)) {
-        error_set_at(error, STATUS_FILE, pretrained->span,
-                     "there is no folder %s; restore it, or give 'pretrained' the model's new place",
-                     pretrained->source);
+        error_set_at(
+            error, STATUS_FILE, pretrained->span,
+            path_exists(pretrained->source)
+                ? "%s is a file; give 'pretrained' the model's folder, or give the file to --init"
+                : "there is no folder %s; restore it, or name its new place: --set pretrained.from=FOLDER",
+            pretrained->source);
         return false;
     }
     setup->pretrained =
@@ -104,12 +108,15 @@ static const InputSpec *first_text_input(const DataSpec *spec)
     return NULL;
 }
 
-/* Also those that this command does not read: the folder is someone's model. */
-static void protect_folder(Setup *setup, const char *folder)
+/* Also those that this command does not read. */
+static void protect_files(Setup *setup, const char *folder)
 {
+    static const char model_files[] = "@(*config.json|tokenizer.*|*tokens*.json|chat_template.*|vocab.*|"
+                                      "merges.txt|model*.safetensors*)";
     StringVec names = list_folder(&setup->arena, folder);
     vec_each (const char *, name, names)
-        vec_push(&setup->arena, &setup->files_read, path_join(&setup->arena, folder, *name));
+        if (!fnmatch(model_files, *name, FNM_EXTMATCH))
+            vec_push(&setup->arena, &setup->files_read, path_join(&setup->arena, folder, *name));
 }
 
 bool pretrained_open(Setup *setup, Error *error)
@@ -128,7 +135,7 @@ bool pretrained_open(Setup *setup, Error *error)
         return true;
     restore_revision(setup);
     if (model->pretrained.is_folder)
-        protect_folder(setup, model->pretrained.source);
+        protect_files(setup, model->pretrained.source);
     if (!text)
         return true;
     if (!pretrained_open_repository(setup, error))
@@ -136,6 +143,8 @@ bool pretrained_open(Setup *setup, Error *error)
     if (!processor_open)
         return true;
     model->data.processor = setup->processor = processor_open(setup->pretrained, error);
+    if (!model->pretrained.is_folder)
+        protect_files(setup, setup->pretrained->folder);
     return setup->processor && check_vocabulary(setup, error) && check_tokenizer(setup, error);
 }
 
@@ -152,7 +161,7 @@ bool pretrained_open_base(Setup *setup, bool is_required, Error *error)
     if (!setup->base.file)
         return !is_required;
     if (!setup->model->pretrained.is_folder)
-        protect_folder(setup, repository.folder);
+        protect_files(setup, repository.folder);
     StringVec shards = safetensors_paths(setup->base.file);
     vec_each (const char *, shard, shards)
         vec_push(&setup->arena, &setup->files_read, *shard);

@@ -28,6 +28,8 @@ typedef struct {
     X(csv, fuzz_csv, NULL)                                                                                   \
     X(picture, fuzz_picture, make_picture_seeds)                                                             \
     X(safetensors, fuzz_safetensors, NULL)                                                                   \
+    X(shard_index, fuzz_shard_index, NULL)                                                                   \
+    X(adapter_config, fuzz_adapter_config, NULL)                                                             \
     X(checkpoint, fuzz_checkpoint, NULL)                                                                     \
     X(frames, fuzz_frames, make_frame_seeds)                                                                 \
     X(plan, fuzz_plan, make_plan_seeds)
@@ -38,6 +40,8 @@ bool fuzz_array(Input input);
 bool fuzz_csv(Input input);
 bool fuzz_picture(Input input);
 bool fuzz_safetensors(Input input);
+bool fuzz_shard_index(Input input);
+bool fuzz_adapter_config(Input input);
 bool fuzz_checkpoint(Input input);
 bool fuzz_frames(Input input);
 bool fuzz_plan(Input input);
