@@ -21,6 +21,7 @@ typedef enum {
     COMMAND_BENCH,
     COMMAND_WORKER,
     COMMAND_INIT,
+    COMMAND_TOKENIZE,
     COMMAND_DEVICES,
     COMMAND_SCHEMA,
     COMMAND_COUNT,
@@ -45,7 +46,8 @@ typedef struct {
     WorkerOptions worker;
     InitOptions init;
     const char *weights;
-    const char *from; /* a pretrained model's folder or name, for `init` and `tokenize` */
+    const char *from;  /* a pretrained model's folder or name, for `init` and `tokenize` */
+    const char *lines; /* the file that `tokenize` reads; NULL: standard input */
     ExpectationVec expectations;
     int64_t timed_steps;
     bool wants_help, wants_json, wants_profile, is_quiet, skips_data;

@@ -2,6 +2,7 @@
  * roles of its special tokens, and the chat template. Once it is made, any number of threads may use it. */
 #pragma once
 
+#include "base/json.h"
 #include "base/vec.h"
 #include "hub/repository.h"
 #include "text/tokenizer/tokenizer.h"
@@ -29,9 +30,10 @@ typedef struct Processor {
     ProcessorFiles files;
     Tokenizer *tokenizer;
     int32_t bos, eos, pad;     /* each may be NONE */
-    IntVec end_tokens;         /* any of them ends an answer: `eos`, and those of generation_config.json */
+    IntVec end_tokens;         /* any ends an answer: `eos`, generation_config.json's, the template's */
+    Json *special_tokens;      /* their spellings, by "bos_token" and so on */
     const char *chat_template; /* its source; NULL if the model has none */
-    struct Chat *chat;         /* text/chat.c's own */
+    struct Chat *chat;         /* the parsed template; see conversation.h */
     Arena arena;
 } Processor;
 

@@ -10,6 +10,7 @@ bool command_generate(Setup *setup, const Options *options, Error *error);
 bool command_export(Setup *setup, const Options *options, Error *error);
 bool command_check(Setup *setup, const Options *options, Error *error);
 bool command_init(Setup *setup, const Options *options, Error *error);
+bool command_tokenize(Setup *setup, const Options *options, Error *error);
 bool command_bench(Setup *setup, const Options *options, Error *error);
 bool command_devices(Setup *setup, const Options *options, Error *error);
 bool command_schema(Setup *setup, const Options *options, Error *error);
