@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "data/sample.h"
+#include "data/text/window.h"
 
 static int compare_pieces(const void *a, const void *b)
 {
@@ -83,18 +84,24 @@ static void tabulate_bytes(Arena *arena, const BatchLayout *layout, BatchPiece *
     piece->table = (ByteTable){channels, shape_elements(input->shape) / channels, values};
 }
 
-bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layout, Error *error)
+BatchLayout batch_order(const LoaderOptions *options)
 {
     bool is_training = options->mode != LOADER_EVALUATION;
-    int64_t rows = loader_epoch_rows(options->dataset, is_training && options->shuffle);
-    *layout = (BatchLayout){
+    return (BatchLayout){
         .dataset = options->dataset,
         .is_training = is_training,
         .shuffle = is_training && options->shuffle,
         .batch_size = options->batch_size,
-        .epoch_batches = is_training ? rows / options->batch_size : divide_up(rows, options->batch_size),
+        .epoch_batches = is_training
+                             ? loader_epoch_steps(options->dataset, options->shuffle, options->batch_size)
+                             : divide_up(dataset_rows(options->dataset), options->batch_size),
         .order_key = random_key(options->seed, "row order"),
     };
+}
+
+bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layout, Error *error)
+{
+    *layout = batch_order(options);
     list_pieces(arena, options, layout);
     merge_pieces(layout);
     vec_each (BatchPiece, piece, layout->pieces) {
@@ -125,6 +132,16 @@ static RandomKey row_order(const BatchLayout *layout, int64_t batch)
 static int64_t row_at(const BatchLayout *layout, RandomKey order, int64_t position)
 {
     return layout->shuffle ? dataset_shuffled_row(layout->dataset, order, position) : position;
+}
+
+int64_t batch_count_tokens(const BatchLayout *layout, int64_t batch)
+{
+    int64_t tokens = 0;
+    for (int64_t k = 0; k < batch_valid_rows(layout, batch); k++) {
+        int64_t row = row_at(layout, row_order(layout, batch), first_position(layout, batch) + k);
+        tokens += dataset_count_row_text(layout->dataset, row).tokens;
+    }
+    return tokens;
 }
 
 const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRange rows)
@@ -168,6 +185,7 @@ static void draw_noise(const BatchPiece *piece, int64_t count, uint8_t *destinat
 
 void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint8_t *bytes)
 {
+    const DataSpec *spec = dataset_spec(layout->dataset);
     int64_t valid = batch_valid_rows(layout, batch);
     vec_each (const BatchPiece, piece, layout->pieces) {
         int64_t rows = piece->rows.end - piece->rows.begin;
@@ -178,6 +196,8 @@ void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint
         else
             read_rows(layout, piece, batch, count, scratch, destination);
         memset(destination + count * piece->row_size, 0, (rows - count) * piece->row_size);
+        for (int64_t row = count; spec->inputs.items[piece->input].holds && row < rows; row++)
+            window_pad(spec, piece->input, 0, (void *)(destination + row * piece->row_size));
     }
 }
 

@@ -25,6 +25,10 @@ typedef struct {
 } BatchLayout;
 
 bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layout, Error *error);
+/* Only which rows each batch has: a layout without pieces. */
+BatchLayout batch_order(const LoaderOptions *options);
+/* See loader_batch_tokens. */
+int64_t batch_count_tokens(const BatchLayout *layout, int64_t batch);
 
 /* The piece that holds all these rows, or NULL. */
 const BatchPiece *batch_find_piece(const BatchLayout *layout, int input, RowRange rows);

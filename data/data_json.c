@@ -64,6 +64,30 @@ static Json *fields_to_json(const Field *fields, int count, const void *owner)
     return object;
 }
 
+static bool needs_tokenizer(const SourceSpec *source)
+{
+    return source->kind == SOURCE_JSONL || source->kind == SOURCE_TEXT || source->kind == SOURCE_CSV;
+}
+
+static Json *processor_files_to_json(const ProcessorFiles *files)
+{
+    Json *json = json_new_object();
+    json_put(json, "source", path_to_json(files->source));
+    for (int k = 0; k < PROCESSOR_FILE_COUNT; k++)
+        if (files->texts[k])
+            json_put(json, processor_file_names[k], json_new_text(files->texts[k]));
+    return json;
+}
+
+bool processor_files_from_json(const Json *json, ProcessorFiles *files)
+{
+    const Json *given = json_member(json, "processor");
+    files->source = json_as_text(json_member(given, "source"));
+    for (int k = 0; k < PROCESSOR_FILE_COUNT; k++)
+        files->texts[k] = json_as_text(json_member(given, processor_file_names[k]));
+    return files->source && files->texts[FILE_TOKENIZER];
+}
+
 Json *data_spec_to_json(const DataSpec *spec)
 {
     Json *json = json_new_object(), *inputs = json_put(json, "inputs", json_new_array());
@@ -76,6 +100,9 @@ Json *data_spec_to_json(const DataSpec *spec)
         for (int k = 0; source->kind == SOURCE_ARRAYS && k < spec->inputs.count; k++)
             json_push(arrays, path_to_json(source->arrays[k].path));
     }
+    if (spec->processor &&
+        (needs_tokenizer(&spec->sources[SPLIT_TRAIN]) || needs_tokenizer(&spec->sources[SPLIT_EVAL])))
+        json_put(json, "processor", processor_files_to_json(&spec->processor->files));
     return json;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "graph/data.h"
+#include "text/processor.h"
 
 /* All that opening and reading need, with what was learned and without spans. The caller frees it, and
  * writes it with JSON_EXACT_DIGITS. */
@@ -11,6 +12,10 @@ Json *data_spec_to_json(const DataSpec *spec);
 
 /* Trusts nothing in the JSON. Fails with STATUS_DEVICE, since a peer sent it. */
 bool data_spec_from_json(Arena *arena, const Json *json, DataSpec *spec, Error *error);
+
+/* The files of the spec's processor, of which the rank makes its own. They borrow from the JSON. False if
+ * there are none: they are sent only if the data has text to tokenize. */
+bool processor_files_from_json(const Json *json, ProcessorFiles *files);
 
 typedef VEC(DataFile *) DataFileVec;
 

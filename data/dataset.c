@@ -17,6 +17,7 @@ enum { FORMAT1_FINGERPRINT_BYTES = 256 << 20 };
 static RowSource *(*const openers[])(const SourceRequest *request, Error *error) = {
     [SOURCE_ARRAYS] = open_arrays, [SOURCE_SYNTHETIC] = open_synthetic, [SOURCE_CSV] = open_csv,
     [SOURCE_IMAGES] = open_images, [SOURCE_TEXT] = open_tokens,         [SOURCE_TOKENS] = open_tokens,
+    [SOURCE_JSONL] = open_jsonl,
 };
 
 /* An open source, which under `holdout` may serve both splits. */
@@ -29,8 +30,8 @@ typedef struct {
 struct Dataset {
     const DataSpec *spec;
     SharedSource *shared;
-    const int64_t *source_rows; /* NULL: they follow each other from `first_row` on */
-    int64_t first_row, rows;
+    RowSource *source; /* the shared one, or this split's own layout of it */
+    RowSelection rows; /* of `source` */
     bool needed[];
 };
 
@@ -83,6 +84,18 @@ static bool can_share(const Dataset *dataset, const Dataset *sibling)
     return true;
 }
 
+static RowSelection rows_of_split(const SharedSource *shared, Split split)
+{
+    const Holdout *holdout = &shared->holdout;
+    int64_t training = holdout->training_rows, all = shared->source->rows;
+    if (!training)
+        return (RowSelection){.count = all};
+    if (split == SPLIT_TRAIN)
+        return (RowSelection){holdout->partition, 0, training};
+    return (RowSelection){holdout->partition ? holdout->partition + training : NULL, training,
+                          all - training};
+}
+
 Dataset *dataset_open(const DatasetOptions *options, Error *error)
 {
     int input_count = options->spec->inputs.count;
@@ -111,21 +124,23 @@ Dataset *dataset_open(const DatasetOptions *options, Error *error)
         return NULL;
     }
     dataset->shared = shared;
-    dataset->rows = shared->source->rows;
-    const Holdout *holdout = &shared->holdout;
-    if (holdout->training_rows) {
-        bool is_training = options->split == SPLIT_TRAIN;
-        dataset->first_row = is_training ? 0 : holdout->training_rows;
-        dataset->source_rows = holdout->partition ? holdout->partition + dataset->first_row : NULL;
-        dataset->rows = is_training ? holdout->training_rows : dataset->rows - holdout->training_rows;
+    dataset->source = shared->source;
+    dataset->rows = rows_of_split(shared, options->split);
+    if (!shared->source->lay_out)
+        return dataset;
+    dataset->source = shared->source->lay_out(shared->source, dataset->rows, error);
+    if (!dataset->source) {
+        dataset_close(dataset);
+        return NULL;
     }
+    dataset->rows = (RowSelection){.count = dataset->source->rows};
     return dataset;
 }
 
 Dataset *dataset_of_source(const DataSpec *spec, int input, RowSource *source)
 {
     Dataset *dataset = allocate(1, sizeof *dataset + spec->inputs.count * sizeof *dataset->needed);
-    *dataset = (Dataset){spec, allocate(1, sizeof(SharedSource)), .rows = source->rows};
+    *dataset = (Dataset){spec, allocate(1, sizeof(SharedSource)), source, {.count = source->rows}};
     dataset->shared->source = source;
     atomic_init(&dataset->shared->users, 1);
     dataset->needed[input] = true;
@@ -134,14 +149,17 @@ Dataset *dataset_of_source(const DataSpec *spec, int input, RowSource *source)
 
 void dataset_close(Dataset *dataset)
 {
-    if (dataset)
-        release_source(dataset->shared);
+    if (!dataset)
+        return;
+    if (dataset->source && dataset->source != dataset->shared->source)
+        dataset->source->close(dataset->source);
+    release_source(dataset->shared);
     free(dataset);
 }
 
 int64_t dataset_rows(const Dataset *dataset)
 {
-    return dataset->rows;
+    return dataset->rows.count;
 }
 
 const DataSpec *dataset_spec(const Dataset *dataset)
@@ -166,23 +184,23 @@ size_t dataset_scratch_size(const Dataset *dataset)
 
 static int64_t source_row(const Dataset *dataset, int64_t row)
 {
-    return dataset->source_rows ? dataset->source_rows[row] : dataset->first_row + row;
+    return selected_row(dataset->rows, row);
 }
 
 StringVec dataset_tag_names(const Dataset *dataset)
 {
-    return dataset->shared->source->tag_names;
+    return dataset->source->tag_names;
 }
 
 const char *dataset_tag(const Dataset *dataset, int64_t row, int tag)
 {
-    const RowSource *source = dataset->shared->source;
+    const RowSource *source = dataset->source;
     return source->tag(source, source_row(dataset, row), tag);
 }
 
 bool dataset_row_has_gap(const Dataset *dataset, int64_t row)
 {
-    const bool *gaps = dataset->shared->source->gaps;
+    const bool *gaps = dataset->source->gaps;
     return gaps && gaps[source_row(dataset, row)];
 }
 
@@ -197,40 +215,68 @@ int64_t dataset_empty_cells(const Dataset *dataset, int input)
     return counts ? counts[input] : 0;
 }
 
+TextCounts dataset_count_row_text(const Dataset *dataset, int64_t row)
+{
+    const RowSource *source = dataset->source;
+    if (source->count_text)
+        return source->count_text(source, source_row(dataset, row));
+    int tokens = input_holding(dataset->spec, HOLDS_TOKENS);
+    int64_t window = tokens == NONE ? 0 : dataset->spec->inputs.items[tokens].shape.dims[0];
+    return (TextCounts){window > 0, window, input_holding(dataset->spec, HOLDS_NEXT) == NONE ? 0 : window,
+                        window};
+}
+
+TextCounts dataset_count_text(const Dataset *dataset)
+{
+    TextCounts all = {0};
+    for (int64_t row = 0; input_holding(dataset->spec, HOLDS_TOKENS) != NONE && row < dataset->rows.count;
+         row++) {
+        TextCounts one = dataset_count_row_text(dataset, row);
+        all = (TextCounts){all.texts + one.texts, all.tokens + one.tokens,
+                           all.trained_tokens + one.trained_tokens, all.positions + one.positions};
+    }
+    return all;
+}
+
+bool dataset_has_empty_rows(const Dataset *dataset)
+{
+    return dataset->source->has_empty_rows;
+}
+
 int64_t dataset_shuffled_rows(const Dataset *dataset)
 {
-    return dataset->shared->source->window > 0 ? dataset->rows - 1 : dataset->rows;
+    return dataset->source->window > 0 ? dataset->rows.count - 1 : dataset->rows.count;
 }
 
 int64_t dataset_shuffled_row(const Dataset *dataset, RandomKey order, int64_t position)
 {
-    const RowSource *source = dataset->shared->source;
+    const RowSource *source = dataset->source;
     int64_t offset = source->window ? (int64_t)random_below(mix64(order), 0, source->window) : 0;
     return permuted_index(order, position, dataset_shuffled_rows(dataset)) + offset * source->rows;
 }
 
 bool dataset_check_reads(const Dataset *dataset, Error *error)
 {
-    const RowSource *source = dataset->shared->source;
+    const RowSource *source = dataset->source;
     return !source->check_reads || source->check_reads(source, error);
 }
 
 bool dataset_row_is_spared(const Dataset *dataset, int64_t row)
 {
-    const RowSource *source = dataset->shared->source;
+    const RowSource *source = dataset->source;
     return source->is_spared && source->is_spared(source, source_row(dataset, row));
 }
 
 void dataset_prefetch(const Dataset *dataset, int input, int64_t row)
 {
-    const RowSource *source = dataset->shared->source;
+    const RowSource *source = dataset->source;
     if (source->prefetch)
         source->prefetch(source, input, source_row(dataset, row));
 }
 
 Scalars dataset_read_raw(const Dataset *dataset, int input, int64_t row, void *scratch)
 {
-    const RowSource *source = dataset->shared->source;
+    const RowSource *source = dataset->source;
     return source->read(source, input, source_row(dataset, row), scratch);
 }
 
@@ -251,7 +297,7 @@ Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void
 
 bool dataset_has_bytes(const Dataset *dataset, int input)
 {
-    const RowSource *source = dataset->shared->source;
+    const RowSource *source = dataset->source;
     const InputSpec *spec = &dataset->spec->inputs.items[input];
     return source->gives_bytes && source->gives_bytes(source, input) && !spec->classes && !spec->log1p &&
            (!spec->augment.random_resized_crop || source->read_cropped);
@@ -261,7 +307,7 @@ static Scalars read_augmented(const Dataset *dataset, int input, int64_t row, co
                               void *scratch)
 {
     const InputSpec *spec = &dataset->spec->inputs.items[input];
-    const RowSource *source = dataset->shared->source;
+    const RowSource *source = dataset->source;
     if (draw && source->read_cropped && spec->augment.random_resized_crop) {
         InputSpec cropped = *spec;
         cropped.augment.random_resized_crop = false;
@@ -339,9 +385,9 @@ bool dataset_overlaps_sample(const Dataset *dataset, const RowSample *sample)
 
 static uint64_t hash_input(const Dataset *dataset, int input, bool is_format1, uint64_t hash)
 {
-    RowSource *source = dataset->shared->source;
+    RowSource *source = dataset->source;
     if (source->digest_picture && !dataset->spec->inputs.items[input].classes) {
-        for (int64_t row = 0; row < dataset->rows; row++)
+        for (int64_t row = 0; row < dataset->rows.count; row++)
             hash = is_format1 ? source->hash_picture(source, source_row(dataset, row), hash)
                               : mix64(hash ^ source->digest_picture(source, source_row(dataset, row)));
         return hash;
@@ -349,8 +395,9 @@ static uint64_t hash_input(const Dataset *dataset, int input, bool is_format1, u
     void *scratch = allocate(1, dataset_scratch_size(dataset));
     size_t size = shape_elements(dataset->spec->inputs.items[input].shape) *
                   scalar_size(dataset_read_raw(dataset, input, 0, scratch).type);
-    int64_t step = is_format1 ? divide_up(dataset->rows, max_i64(FORMAT1_FINGERPRINT_BYTES / size, 1)) : 1;
-    for (int64_t row = 0; row < dataset->rows; row += step)
+    int64_t step =
+        is_format1 ? divide_up(dataset->rows.count, max_i64(FORMAT1_FINGERPRINT_BYTES / size, 1)) : 1;
+    for (int64_t row = 0; row < dataset->rows.count; row += step)
         hash = hash_bytes(hash, dataset_read_raw(dataset, input, row, scratch).bytes, size);
     free(scratch);
     return hash;
@@ -358,7 +405,7 @@ static uint64_t hash_input(const Dataset *dataset, int input, bool is_format1, u
 
 static uint64_t hash_needed_inputs(const Dataset *dataset, bool is_format1)
 {
-    uint64_t hash = mix64(dataset->rows);
+    uint64_t hash = mix64(dataset->rows.count);
     for (int k = 0; k < dataset->spec->inputs.count; k++)
         if (dataset->needed[k])
             hash = hash_input(dataset, k, is_format1, hash);
@@ -377,5 +424,5 @@ uint64_t dataset_format1_fingerprint(const Dataset *dataset)
 
 uint64_t dataset_input_fingerprint(const Dataset *dataset, int input)
 {
-    return hash_input(dataset, input, false, mix64(dataset->rows));
+    return hash_input(dataset, input, false, mix64(dataset->rows.count));
 }

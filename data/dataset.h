@@ -27,6 +27,13 @@ typedef struct {
     uint64_t targets;             /* of a table: of all its targets, in order; else 0 */
 } RowSample;
 
+/* Of the inputs that hold text. */
+typedef struct {
+    int64_t texts; /* that start here */
+    int64_t tokens, trained_tokens;
+    int64_t positions; /* with the padding */
+} TextCounts;
+
 typedef struct {
     /* Outlives the dataset. Means and deviations are looked up at each read, so they may be learned after
      * opening (see data/standardize.h). */
@@ -58,7 +65,8 @@ int64_t dataset_rows(const Dataset *dataset);
 const DataSpec *dataset_spec(const Dataset *dataset);
 bool dataset_has_input(const Dataset *dataset, int input);
 
-/* Tags tell a user which row is which: a picture's file, or a table's kept columns. */
+/* Tags tell a user which row is which: a picture's file, a table's kept columns, or a line's number. A tag
+ * lasts until its thread asks for the next. */
 StringVec dataset_tag_names(const Dataset *dataset);
 const char *dataset_tag(const Dataset *dataset, int64_t row, int tag);
 /* Whether `missing: drop` would have removed the row, had the source not been told to keep every one. */
@@ -66,6 +74,12 @@ bool dataset_row_has_gap(const Dataset *dataset, int64_t row);
 /* Both count in the whole file, held out or not. */
 int64_t dataset_dropped_rows(const Dataset *dataset);
 int64_t dataset_empty_cells(const Dataset *dataset, int input);
+
+/* Of one row, and of all. Zeros unless an input holds text. */
+TextCounts dataset_count_row_text(const Dataset *dataset, int64_t row);
+TextCounts dataset_count_text(const Dataset *dataset);
+/* Whether a row of only padding adds nothing to a loss, so that such rows can fill a batch. */
+bool dataset_has_empty_rows(const Dataset *dataset);
 
 /* A shuffled epoch has this many rows, and visits them in an order that follows from `order`. Windows of
  * tokens then start at a random offset, so there is one fewer, and the row given is only good for reading. */

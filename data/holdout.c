@@ -31,8 +31,8 @@ typedef struct {
 static bool goes_by_content(const DataSpec *spec)
 {
     const SourceSpec *source = &spec->sources[SPLIT_TRAIN];
-    return !source->has_format1_rows &&
-           (source->kind == SOURCE_ARRAYS || source->kind == SOURCE_CSV || source->kind == SOURCE_IMAGES);
+    return !source->has_format1_rows && (source->kind == SOURCE_ARRAYS || source->kind == SOURCE_CSV ||
+                                         source->kind == SOURCE_IMAGES || source->kind == SOURCE_JSONL);
 }
 
 bool holdout_reads(const DatasetOptions *options, int input)
@@ -58,7 +58,7 @@ static double read_value(const GroupSplitter *splitter, int input, int64_t row, 
 static bool stratify_by(GroupSplitter *splitter, int input)
 {
     const InputSpec *spec = &splitter->spec->inputs.items[input];
-    if (spec->role != INPUT_TARGET || shape_elements(spec->shape) != 1)
+    if (spec->role != INPUT_TARGET || spec->holds || shape_elements(spec->shape) != 1)
         return false;
     for (int64_t row = 0; !spec->classes && row < splitter->source->rows; row++) {
         double value = splitter->source->digest_picture ? NAN : read_value(splitter, input, row, 0);
@@ -114,7 +114,7 @@ static bool allows_few_distinct_rows(const GroupSplitter *splitter)
     int64_t rows = splitter->source->rows, groups = 0;
     for (int64_t at = 0; at < rows; at = end_of_group(splitter, at))
         groups++;
-    if (FEWEST_REPEATS * groups > rows || splitter->source->digest_picture)
+    if (FEWEST_REPEATS * groups > rows || splitter->source->digest_picture || splitter->source->digest_text)
         return false;
     double possible = 1;
     for (int k = 0; k < splitter->spec->inputs.count; k++) {

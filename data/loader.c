@@ -114,11 +114,27 @@ int64_t loader_epoch_rows(const Dataset *training, bool shuffle)
     return shuffle ? dataset_shuffled_rows(training) : dataset_rows(training);
 }
 
+int64_t loader_epoch_steps(const Dataset *training, bool shuffle, int64_t batch_size)
+{
+    int64_t rows = loader_epoch_rows(training, shuffle);
+    return dataset_has_empty_rows(training) ? divide_up(rows, batch_size) : rows / batch_size;
+}
+
+int64_t loader_batch_tokens(const Dataset *training, const Recipe *recipe, int64_t batch)
+{
+    if (input_holding(dataset_spec(training), HOLDS_TOKENS) == NONE)
+        return 0;
+    BatchLayout order =
+        batch_order(&(LoaderOptions){training, .mode = LOADER_TRAINING, .batch_size = recipe->batch_size,
+                                     .shuffle = recipe->shuffle, .seed = recipe->seed});
+    return batch_count_tokens(&order, batch);
+}
+
 bool loader_check_batch_size(const Dataset *training, bool shuffle, int64_t batch_size, Span span,
                              Error *error)
 {
     int64_t rows = loader_epoch_rows(training, shuffle);
-    if (rows >= batch_size)
+    if (loader_epoch_steps(training, shuffle, batch_size))
         return true;
     bool has_holdout = holds_out(dataset_spec(training));
     error_set_at(error, STATUS_FILE, span,
@@ -130,9 +146,10 @@ bool loader_check_batch_size(const Dataset *training, bool shuffle, int64_t batc
 
 void loader_note_unreached_rows(const Dataset *training, const Recipe *recipe, const Notes *notes)
 {
-    int64_t rows = loader_epoch_rows(training, recipe->shuffle), epoch_steps = rows / recipe->batch_size;
+    int64_t rows = loader_epoch_rows(training, recipe->shuffle);
+    int64_t epoch_steps = loader_epoch_steps(training, recipe->shuffle, recipe->batch_size);
     int64_t steps = recipe->steps ? recipe->steps : min_i64(recipe->epochs, 2) * epoch_steps;
-    int64_t tail = rows % recipe->batch_size;
+    int64_t tail = max_i64(rows - epoch_steps * recipe->batch_size, 0);
     if (steps < epoch_steps || (steps == epoch_steps && tail && recipe->shuffle))
         add_note(notes, NOTE_INFO, "the run reaches %s of the %s training rows; the others need more steps",
                  format_count(steps * recipe->batch_size).text, format_count(rows).text);

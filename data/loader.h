@@ -12,10 +12,10 @@
 typedef struct Loader Loader;
 
 typedef enum {
-    /* Epoch follows epoch. Each is one order of the rows, without its last partial batch. Samples are
-       augmented. */
+    /* Epoch follows epoch. Each is one order of the rows, without its last partial batch unless empty
+       rows can fill that (dataset_has_empty_rows). Samples are augmented. */
     LOADER_TRAINING,
-    /* Every row once, in order. The last batch is padded with zeros. */
+    /* Every row once, in order. The last batch is padded with zeros, or with empty windows. */
     LOADER_EVALUATION,
     /* Training's batch 0, prepared at opening and served for every number. Of synthetic rows, an input with a
        scale of 1/255 gets random bytes. */
@@ -35,9 +35,12 @@ typedef struct {
     int request_count;
 } LoaderOptions;
 
-/* The rows of one epoch, of which the last partial batch is then dropped. */
+/* The rows of one epoch, before a last partial batch is dropped; and its batches. */
 int64_t loader_epoch_rows(const Dataset *training, bool shuffle);
-/* Training on fewer rows than one batch is STATUS_FILE. loader_open makes this check too. */
+int64_t loader_epoch_steps(const Dataset *training, bool shuffle, int64_t batch_size);
+/* The tokens of a training batch, without its padding; 0 unless an input holds text. */
+int64_t loader_batch_tokens(const Dataset *training, const Recipe *recipe, int64_t batch);
+/* An epoch without a batch is STATUS_FILE. loader_open makes this check too. */
 bool loader_check_batch_size(const Dataset *training, bool shuffle, int64_t batch_size, Span span,
                              Error *error);
 /* Tells of rows that the recipe never trains on. */

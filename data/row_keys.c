@@ -13,6 +13,9 @@ uint64_t hash_row(RowSource *source, const DataSpec *spec, InputRole role, int64
             continue;
         if (source->digest_picture && !input->classes) {
             hash = mix64(hash ^ source->digest_picture(source, row));
+        } else if (source->digest_text && input->holds) {
+            /* The other parts follow from the tokens. */
+            hash = input->holds == HOLDS_TOKENS ? mix64(hash ^ source->digest_text(source, k, row)) : hash;
         } else {
             Scalars raw = source->read(source, k, row, scratch);
             hash = hash_bytes(hash, raw.bytes, shape_elements(input->shape) * scalar_size(raw.type));

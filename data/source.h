@@ -5,6 +5,17 @@
 #include "base/scalar.h"
 #include "data/dataset.h"
 
+/* Some rows of a source: those listed, or without a list those from `first` on. */
+typedef struct {
+    const int64_t *listed;
+    int64_t first, count;
+} RowSelection;
+
+static inline int64_t selected_row(RowSelection selection, int64_t index)
+{
+    return selection.listed ? selection.listed[index] : selection.first + index;
+}
+
 /* The first member of each kind's own struct. */
 typedef struct RowSource RowSource;
 struct RowSource {
@@ -29,7 +40,13 @@ struct RowSource {
     Scalars (*read_cropped)(const RowSource *source, int64_t row, const RandomKey *crop, void *scratch);
     uint64_t (*digest_picture)(RowSource *source, int64_t row); /* the first call reads all files */
     uint64_t (*hash_picture)(const RowSource *source, int64_t row, uint64_t hash); /* for format 1 */
+    /* For an input that holds tokens: of the row's whole text, whatever the window. */
+    uint64_t (*digest_text)(const RowSource *source, int input, int64_t row);
+    /* In place of `read`: the rows of a split become those of another source, which borrows this one. */
+    RowSource *(*lay_out)(const RowSource *source, RowSelection selection, Error *error);
     /* See data/dataset.h for these. */
+    TextCounts (*count_text)(const RowSource *source, int64_t row); /* NULL: any window is full */
+    bool has_empty_rows;
     bool (*check_reads)(const RowSource *source, Error *error);
     bool (*is_spared)(const RowSource *source, int64_t row);
     StringVec tag_names;
@@ -53,6 +70,7 @@ RowSource *open_synthetic(const SourceRequest *request, Error *error);
 RowSource *open_csv(const SourceRequest *request, Error *error);
 RowSource *open_images(const SourceRequest *request, Error *error);
 RowSource *open_tokens(const SourceRequest *request, Error *error);
+RowSource *open_jsonl(const SourceRequest *request, Error *error);
 
 /* All rows of a source that the caller has made, which gives this one input. The dataset closes it. */
 Dataset *dataset_of_source(const DataSpec *spec, int input, RowSource *source);

@@ -1,8 +1,10 @@
-/* `synthetic`: classes drawn evenly, and raw numbers in [0, 1), which suit every transform and loss. */
+/* `synthetic`: classes drawn evenly, and raw numbers in [0, 1), which suit every transform and loss. A
+ * window of text is one text that fills it. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "data/source.h"
+#include "data/text/window.h"
 
 typedef struct {
     RowSource source;
@@ -19,7 +21,9 @@ static Scalars read_synthetic(const RowSource *source, int input, int64_t row, v
     if (spec->classes) {
         int32_t *labels = scratch;
         for (int64_t k = 0; k < elements; k++)
-            labels[k] = (int32_t)random_below(key, k, spec->classes);
+            labels[k] = (int32_t)(spec->holds <= HOLDS_NEXT
+                                      ? (int64_t)random_below(key, k, spec->classes)
+                                      : min_i64(part_of_full_window(spec->holds, k), spec->classes - 1));
         return (Scalars){SCALAR_I32, scratch};
     }
     float *values = scratch;

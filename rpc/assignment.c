@@ -103,6 +103,11 @@ static bool read_data_spec(RankAssignment *assigned, const Wire__Assignment *ass
 {
     Json *json = json_parse(assignment->data, strlen(assignment->data), "the description of the data", error);
     bool ok = json && data_spec_from_json(&assigned->arena, json, &assigned->data, error);
+    ProcessorFiles files;
+    if (ok && processor_files_from_json(json, &files)) {
+        assigned->data.processor = assigned->processor = processor_make(&files, error);
+        ok = assigned->processor != NULL;
+    }
     json_free(json);
     return ok;
 }
@@ -223,6 +228,7 @@ void rank_assignment_close(RankAssignment *assigned)
 {
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
         dataset_close(assigned->datasets[kind]);
+    processor_free(assigned->processor);
     arena_free(&assigned->arena);
     *assigned = (RankAssignment){0};
 }

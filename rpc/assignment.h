@@ -21,6 +21,7 @@ typedef struct {
     FeedOptions feed;
     Recipe recipe;
     DataSpec data;
+    struct Processor *processor; /* the one that `data` borrows; may be NULL */
     Dataset *datasets[PLAN_KIND_COUNT];
 } RankAssignment;
 

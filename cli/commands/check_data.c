@@ -81,6 +81,48 @@ static void describe_classes(Text *out, Setup *setup, int index)
                     format_count(input->classes - MOST_LISTED).text);
 }
 
+static Label format_share(int64_t part, int64_t whole)
+{
+    return label_printf("%.1f%%", 100 * (double)part / (double)max_i64(whole, 1));
+}
+
+/* Zeros unless the split has real text. A long one is a single text, whatever its windows. */
+static TextCounts count_text(const Setup *setup, Split split)
+{
+    const DataSpec *spec = &setup->model->data;
+    SourceKind kind = spec->sources[holds_out(spec) ? SPLIT_TRAIN : split].kind;
+    if (!setup->data[split] || kind < SOURCE_CSV)
+        return (TextCounts){0};
+    TextCounts counts = dataset_count_text(setup->data[split]);
+    if (kind == SOURCE_TEXT || kind == SOURCE_TOKENS)
+        counts.texts = 1;
+    return counts;
+}
+
+static void describe_text(Text *out, const Setup *setup)
+{
+    TextCounts counts[] = {count_text(setup, SPLIT_TRAIN), count_text(setup, SPLIT_EVAL)};
+    if (!counts[SPLIT_TRAIN].positions && !counts[SPLIT_EVAL].positions)
+        return;
+    const SourceSpec *sources = setup->model->data.sources;
+    bool has_lines = sources[SPLIT_TRAIN].kind == SOURCE_JSONL || sources[SPLIT_EVAL].kind == SOURCE_JSONL;
+    Table table = {.alignments = "lrrrr"};
+    table_add_titles(&table, has_lines ? "text|conversations|tokens|trained|windows filled"
+                                       : "text|texts|tokens|trained|windows filled");
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        TextCounts own = counts[split];
+        if (!own.positions)
+            continue;
+        table_add(&table, "%s", split_names[split]);
+        table_add(&table, "%s", format_count(own.texts).text);
+        table_add(&table, "%s", format_count(own.tokens).text);
+        table_add(&table, "%s", own.trained_tokens ? format_share(own.trained_tokens, own.tokens).text : "-");
+        table_add(&table, "%s", format_share(own.tokens, own.positions).text);
+    }
+    text_printf(out, "\n");
+    table_finish(&table, out);
+}
+
 void describe_data(Text *out, Setup *setup)
 {
     InputSpecVec inputs = setup->model->data.inputs;
@@ -103,8 +145,19 @@ void describe_data(Text *out, Setup *setup)
     }
     text_printf(out, "\n");
     table_finish(&table, out);
+    describe_text(out, setup);
     for (int k = 0; k < inputs.count; k++)
         describe_classes(out, setup, k);
+}
+
+static void put_text(Json *entry, TextCounts counts)
+{
+    if (!counts.positions)
+        return;
+    json_put(entry, "texts", json_new_int(counts.texts));
+    json_put(entry, "tokens", json_new_int(counts.tokens));
+    json_put(entry, "trained_tokens", json_new_int(counts.trained_tokens));
+    json_put(entry, "padding", json_new_int(counts.positions - counts.tokens));
 }
 
 static void put_split(Json *entry, Setup *setup, Split split)
@@ -113,6 +166,7 @@ static void put_split(Json *entry, Setup *setup, Split split)
     bool is_own = has_own_file(setup, split);
     json_put(entry, "rows", json_new_int(dataset_rows(dataset)));
     json_put(entry, "dropped_rows", json_new_int(is_own ? dataset_dropped_rows(dataset) : 0));
+    put_text(entry, count_text(setup, split));
     Json *missing = json_put(entry, "missing_values", json_new_object());
     Json *classes = json_put(entry, "classes", json_new_object());
     for (int k = 0; k < setup->model->data.inputs.count; k++) {

@@ -1,5 +1,6 @@
-/* `text` and `tokens`: windows over one long sequence, which is read in place. The second input's window
- * is one token later than the first's. */
+/* `text` and `tokens`: windows over one long sequence, which is read in place. Inputs get what they
+ * hold. In a model without `holds`, a text's tokens are its bytes, and the second input's window is one token
+ * later than the first's. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,20 +9,31 @@
 #include "data/gzip.h"
 #include "data/sample.h"
 #include "data/source.h"
+#include "data/text/text_file.h"
+#include "data/text/window.h"
+#include "text/processor.h"
 
 typedef struct {
     RowSource source;
-    ArrayFile file; /* only its content, unless it is a .npy file */
+    const InputSpec *inputs;
+    ArrayFile file;   /* only its content, unless it is a .npy file */
+    TokenSpool spool; /* in its place, for a text that is tokenized */
     Scalars tokens;
     int64_t count;
 } TokenStream;
 
 static Scalars read_window(const RowSource *source, int input, int64_t row, void *scratch)
 {
-    (void)scratch;
-    Scalars tokens = ((const TokenStream *)source)->tokens;
-    int64_t first = row % source->rows * source->window + row / source->rows + input;
-    return (Scalars){tokens.type, tokens.bytes + first * scalar_size(tokens.type)};
+    const TokenStream *stream = (const TokenStream *)source;
+    TextPart part = stream->inputs[input].holds;
+    if (part > HOLDS_NEXT) {
+        for (int64_t at = 0; at < source->window; at++)
+            ((int32_t *)scratch)[at] = part_of_full_window(part, at);
+        return (Scalars){SCALAR_I32, scratch};
+    }
+    int64_t first = row % source->rows * source->window + row / source->rows;
+    first += part ? part == HOLDS_NEXT : input;
+    return (Scalars){stream->tokens.type, stream->tokens.bytes + first * scalar_size(stream->tokens.type)};
 }
 
 static uint64_t digest_stream(const RowSource *source)
@@ -38,12 +50,24 @@ static bool check_reads(const RowSource *source, Error *error)
 static void close_stream(RowSource *source)
 {
     array_file_close(&((TokenStream *)source)->file);
+    spool_free(&((TokenStream *)source)->spool);
     free(source);
 }
 
-static bool check_inputs(const SourceRequest *request, const char *key, Error *error)
+static bool holds_text(const DataSpec *spec)
 {
+    vec_each (const InputSpec, input, spec->inputs)
+        if (input->holds)
+            return true;
+    return false;
+}
+
+static bool check_inputs(const SourceRequest *request, const char *key, int64_t *window, Error *error)
+{
+    if (holds_text(request->spec))
+        return check_text_inputs(request->spec, request->needed, key, window, error);
     const InputSpec *first = request->spec->inputs.items;
+    *window = first->shape.dims[0];
     for (int k = 0; k < request->spec->inputs.count; k++) {
         const InputSpec *input = first + k;
         if (k >= 2 && request->needed[k])
@@ -116,7 +140,8 @@ static bool check_bytes_fit(const InputSpec *input, const char *path, Error *err
         return true;
     return fail_at(error, input->span,
                    "`text` gives the bytes of %s, but input '%s' has %s classes, so its tokens are no bytes; "
-                   "name your tokenizer's ids under `tokens`, or write `classes: 256`",
+                   "name your tokenizer's ids under `tokens`, or write `classes: 256`; with `pretrained`, "
+                   "write `holds: tokens`",
                    path, input->name, format_count(input->classes).text);
 }
 
@@ -153,6 +178,18 @@ static bool open_tokens_file(TokenStream *stream, const SourceSpec *named, const
            fail(error, STATUS_FILE, "%s is big-endian; save array.astype('<i4')", path);
 }
 
+static bool tokenize_file(const SourceRequest *request, TokenStream *stream, const char *path, Error *error)
+{
+    const DataSpec *spec = request->spec;
+    stream->spool.path = path;
+    if (!check_has_tokenizer(spec, &stream->inputs[input_holding(spec, HOLDS_TOKENS)], error) ||
+        !text_file_tokenize(spec->processor->tokenizer, request->options->notes, &stream->spool, error))
+        return false;
+    stream->tokens = (Scalars){SCALAR_I32, (const uint8_t *)stream->spool.tokens};
+    stream->count = stream->spool.count;
+    return true;
+}
+
 static bool check_tokens(const TokenStream *stream, const InputSpec *input, const char *path, Error *error)
 {
     if (!sample_needs_check(input, stream->tokens.type))
@@ -173,17 +210,20 @@ static bool check_tokens(const TokenStream *stream, const InputSpec *input, cons
 static bool check_stream(const SourceRequest *request, TokenStream *stream, const char *path, Error *error)
 {
     const InputSpec *inputs = request->spec->inputs.items, *checked = NULL;
-    int64_t window = inputs->shape.dims[0];
-    stream->source.window = window;
+    int64_t window = stream->source.window;
+    TextRange range = {{[HOLDS_SEGMENTS] = 1, [HOLDS_POSITIONS] = window - 1}};
     stream->source.rows = max_i64(stream->count - 1, 0) / window;
     if (!stream->source.rows)
         return fail(error, STATUS_FILE,
                     "%s has %s token%s, but one window needs %s; shorten the shape of input '%s'", path,
                     format_count(stream->count).text, plural(stream->count), format_count(window + 1).text,
-                    inputs->name);
+                    inputs[max_i64(input_holding(request->spec, HOLDS_TOKENS), 0)].name);
     for (int k = 0; k < request->spec->inputs.count; k++) {
+        if (request->needed[k] && inputs[k].holds > HOLDS_NEXT &&
+            !check_text_range(&inputs[k], &range, path, error))
+            return false;
         bool is_implied = checked && !checked->has_ignored_label && checked->classes <= inputs[k].classes;
-        if (!request->needed[k] || is_implied)
+        if (!request->needed[k] || is_implied || inputs[k].holds > HOLDS_NEXT)
             continue;
         checked = &inputs[k];
         if (!check_tokens(stream, checked, path, error))
@@ -200,8 +240,11 @@ RowSource *open_tokens(const SourceRequest *request, Error *error)
                                  .close = close_stream,
                                  .digest_stream = digest_stream,
                                  .check_reads = check_reads};
-    if (check_inputs(request, named->kind == SOURCE_TEXT ? "text" : "tokens", error) &&
-        open_tokens_file(stream, named, request->spec->inputs.items, error) &&
+    stream->inputs = request->spec->inputs.items;
+    bool is_text = named->kind == SOURCE_TEXT;
+    if (check_inputs(request, is_text ? "text" : "tokens", &stream->source.window, error) &&
+        (is_text && holds_text(request->spec) ? tokenize_file(request, stream, named->file.path, error)
+                                              : open_tokens_file(stream, named, stream->inputs, error)) &&
         check_stream(request, stream, named->file.path, error))
         return &stream->source;
     close_stream(&stream->source);

@@ -18,7 +18,7 @@ static bool find_columns(Csv *csv, CsvInput *csv_input, Error *error)
 {
     const InputSpec *input = csv_input->input;
     int count = input_column_count(input);
-    if (count != shape_elements(input->shape))
+    if (!input->holds && count != shape_elements(input->shape))
         return fail_at(
             error, input->span,
             "input '%s' has shape %s, but reads %d column%s of %s; list one under `columns` for each "
@@ -55,6 +55,8 @@ CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed,
 
 bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell)
 {
+    if (csv_input->input->holds)
+        return !cell.size;
     if (!cell_is_missing(cell, !csv_input->input->classes))
         return false;
     if (cell_is_na(cell) && (csv_input->takes_na || map_get(&csv_input->classes.exact, "NA") != NONE))

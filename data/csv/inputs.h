@@ -18,7 +18,7 @@ Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *n
  * even when they are not needed, if the file has them, so that every reader keeps the same rows. */
 CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed, Error *error);
 
-/* A word such as NA is no gap where it is one of the classes. */
+/* A word such as NA is no gap where it is one of the classes, or a text. */
 bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell);
 /* The column whose missing value drops the current row, or NONE. */
 int csv_dropping_column(Csv *csv, CsvInput *csv_inputs, int count);

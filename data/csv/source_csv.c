@@ -10,6 +10,7 @@
 #include "data/sample.h"
 #include "data/source.h"
 #include "data/standardize.h"
+#include "data/text/text_column.h"
 
 /* Up to here a float holds every whole number. */
 static const double largest_exact = 0x1p24, largest_allowed = 1e38;
@@ -17,7 +18,10 @@ static const double largest_exact = 0x1p24, largest_allowed = 1e38;
 typedef struct {
     ScalarType type;
     int64_t width;
-    uint8_t *bytes; /* [rows, width]; NULL if the input is not needed */
+    uint8_t *bytes; /* [rows, width]; NULL if the input is not needed, or holds text */
+    /* Of an input that holds text: the one that has its column, which may be itself. */
+    int text_owner;
+    TextColumn *text;
 } Values;
 
 typedef struct {
@@ -57,14 +61,32 @@ static uint8_t *row_of(const Values *values, int64_t row)
 
 static Scalars read_table(const RowSource *source, int input, int64_t row, void *scratch)
 {
-    (void)scratch;
-    const Values *values = &((const CsvSource *)source)->values[input];
-    return (Scalars){values->type, row_of(values, row)};
+    const Values *all = ((const CsvSource *)source)->values, *values = &all[input];
+    if (values->width)
+        return (Scalars){values->type, row_of(values, row)};
+    text_column_read(all[values->text_owner].text, input, row, scratch);
+    return (Scalars){SCALAR_I32, scratch};
+}
+
+static uint64_t digest_table_text(const RowSource *source, int input, int64_t row)
+{
+    return text_column_digest(((const CsvSource *)source)->values[input].text, row);
+}
+
+static TextCounts count_table_text(const RowSource *source, int64_t row)
+{
+    const CsvSource *table = (const CsvSource *)source;
+    for (int k = 0; k < table->input_count; k++)
+        if (table->values[k].text)
+            return text_column_count(table->values[k].text, row);
+    return (TextCounts){0};
 }
 
 static void prefetch_table(const RowSource *source, int input, int64_t row)
 {
-    __builtin_prefetch(row_of(&((const CsvSource *)source)->values[input], row));
+    const Values *values = &((const CsvSource *)source)->values[input];
+    if (values->width)
+        __builtin_prefetch(row_of(values, row));
 }
 
 static const char *tag_of_row(const RowSource *source, int64_t row, int tag)
@@ -76,8 +98,10 @@ static const char *tag_of_row(const RowSource *source, int64_t row, int tag)
 static void close_table(RowSource *source)
 {
     CsvSource *table = (CsvSource *)source;
-    for (int k = 0; k < table->input_count; k++)
+    for (int k = 0; k < table->input_count; k++) {
         free(table->values[k].bytes);
+        text_column_close(table->values[k].text);
+    }
     free(table->gaps.bytes);
     free(table->tag_offsets.bytes);
     text_free(&table->tags);
@@ -231,6 +255,23 @@ static bool read_classes(Loading *loading, InputReader *reader, Values *values, 
     return true;
 }
 
+static bool read_texts(Loading *loading, InputReader *reader, Values *values, Error *error)
+{
+    Csv *csv = loading->csv;
+    IntVec columns = reader->csv_input->columns;
+    Arena arena = {0};
+    const char *texts[2] = {0};
+    bool ok = true;
+    for (int k = 0; ok && k < columns.count; k++) {
+        Cell cell = csv->row.cells[columns.items[k]];
+        ok = cell.size || note_empty_cell(loading, reader, k, error);
+        texts[k] = arena_string(&arena, csv_text(csv, cell));
+    }
+    ok = ok && text_column_add(values->text, texts, csv->row.line, error);
+    arena_free(&arena);
+    return ok;
+}
+
 /* Predictions are often pasted beside the rows that they are for. */
 static void warn_of_blank_row(Loading *loading)
 {
@@ -263,9 +304,12 @@ static bool add_gap(Loading *loading, const Cell *cells, Error *error)
     CsvSource *table = loading->table;
     if (!make_room(loading, error))
         return false;
-    for (const Values *values = table->values; values < table->values + table->input_count; values++)
+    for (const Values *values = table->values; values < table->values + table->input_count; values++) {
         if (values->width)
             memset(row_of(values, table->source.rows), 0, values->width * scalar_size(values->type));
+        if (values->text && !text_column_add(values->text, NULL, 0, error))
+            return false;
+    }
     *row_of(&table->gaps, table->source.rows) = true;
     finish_row(loading, cells);
     return true;
@@ -310,8 +354,9 @@ static bool read_row(Loading *loading, Error *error)
     for (int k = 0; k < table->input_count; k++) {
         Values *values = &table->values[k];
         InputReader *reader = &loading->inputs[k];
-        bool ok = values->type == SCALAR_I32 ? read_classes(loading, reader, values, error)
-                                             : read_numbers(loading, reader, values, error);
+        bool ok = values->text                 ? read_texts(loading, reader, values, error)
+                  : values->type == SCALAR_I32 ? read_classes(loading, reader, values, error)
+                                               : read_numbers(loading, reader, values, error);
         if (!ok)
             return false;
     }
@@ -333,7 +378,7 @@ static const char *describe_filling(const InputSpec *input)
     switch (input->missing) {
     case MISSING_DROP: return "such rows get no results";
     case MISSING_MEAN: return "the training mean is used";
-    case MISSING_UNKNOWN: return "the unknown class is used";
+    case MISSING_UNKNOWN: return input->holds ? "each is an empty text" : "the unknown class is used";
     default: return "the number under `missing` is used";
     }
 }
@@ -346,7 +391,7 @@ static void report_input(const Loading *loading, int index)
     Csv *csv = loading->csv;
     StringVec columns = {0};
     int64_t *total = &loading->table->source.empty_cells[index];
-    for (int k = 0; k < loading->table->values[index].width; k++) {
+    for (int k = 0; k < reader->csv_input->columns.count; k++) {
         *total += reader->empty_cells[k];
         if (reader->empty_cells[k])
             vec_push(&csv->arena, &columns,
@@ -416,9 +461,32 @@ static bool finish_loading(const Loading *loading, Error *error)
     for (int k = 0; k < loading->table->input_count; k++) {
         report_input(loading, k);
         warn_of_other_units(loading, k);
+        TextColumn *text = loading->table->values[k].text;
+        if (text && !text_column_finish(text, loading->request->needed, loading->csv->notes, error))
+            return false;
     }
     source->gaps = (const bool *)loading->table->gaps.bytes;
     return true;
+}
+
+/* The parts of a text are read once, by the input that holds its tokens. Returns the inputs that read. */
+static const bool *open_text_columns(Loading *loading, Error *error)
+{
+    const DataSpec *spec = loading->request->spec;
+    CsvSource *table = loading->table;
+    bool *reads = arena_new(&loading->csv->arena, bool, table->input_count);
+    for (int k = 0; k < table->input_count; k++)
+        reads[table->values[k].text_owner = text_column_owner(spec, k)] |= loading->request->needed[k];
+    for (int k = 0; k < table->input_count; k++) {
+        if (!reads[k] || !spec->inputs.items[k].holds)
+            continue;
+        table->values[k].text =
+            text_column_open(spec, k, spec->sources[loading->request->split].file.path, error);
+        if (!table->values[k].text)
+            return NULL;
+        table->source.digest_text = digest_table_text;
+    }
+    return reads;
 }
 
 static bool prepare(Loading *loading, Error *error)
@@ -426,7 +494,8 @@ static bool prepare(Loading *loading, Error *error)
     const SourceRequest *request = loading->request;
     CsvSource *table = loading->table;
     Csv *csv = loading->csv;
-    loading->csv_inputs = csv_resolve_inputs(csv, request->spec, request->needed, error);
+    const bool *reads = open_text_columns(loading, error);
+    loading->csv_inputs = reads ? csv_resolve_inputs(csv, request->spec, reads, error) : NULL;
     if (!loading->csv_inputs)
         return false;
     loading->inputs = arena_new(&csv->arena, InputReader, table->input_count);
@@ -434,8 +503,8 @@ static bool prepare(Loading *loading, Error *error)
         CsvInput *csv_input = &loading->csv_inputs[k];
         loading->inputs[k] = (InputReader){
             csv_input, .empty_cells = arena_new(&csv->arena, int64_t, csv_input->columns.count)};
-        table->values[k] = (Values){csv_input->input->classes ? SCALAR_I32 : SCALAR_F32,
-                                    .width = request->needed[k] ? csv_input->columns.count : 0};
+        table->values[k].type = csv_input->input->classes ? SCALAR_I32 : SCALAR_F32;
+        table->values[k].width = reads[k] && !csv_input->input->holds ? csv_input->columns.count : 0;
     }
     vec_each (const char *, name, request->options->kept_columns) {
         int column = csv_find_column(csv, *name, error);
@@ -459,6 +528,7 @@ RowSource *open_csv(const SourceRequest *request, Error *error)
     table->source = (RowSource){.read = read_table,
                                 .prefetch = prefetch_table,
                                 .tag = tag_of_row,
+                                .count_text = count_table_text,
                                 .close = close_table,
                                 .empty_cells = arena_new(&table->arena, int64_t, count)};
     table->input_count = count;

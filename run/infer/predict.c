@@ -154,6 +154,8 @@ static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
                     "--keep copies a column of a table, but this data is no CSV file; remove it");
     /* A holdout has the rows that it had in training, and so none with gaps. */
     source->keeps_every_row = source->kind != SOURCE_HOLDOUT;
+    /* Each line gets a row of its own. */
+    source->pack = sources[SPLIT_TRAIN].pack = false;
     setup->kept_columns = options->kept_columns;
     return setup_data(setup, PLAN_PREDICT, error) && check_holdout_leakage(setup, error);
 }

@@ -86,7 +86,7 @@ static bool open_data(Trainer *trainer, Error *error)
         return false;
     if (has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error))
         return false;
-    trainer->epoch_steps = loader_epoch_rows(setup->data[SPLIT_TRAIN], recipe->shuffle) / recipe->batch_size;
+    trainer->epoch_steps = loader_epoch_steps(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size);
     double steps =
         recipe->steps ? (double)recipe->steps : (double)recipe->epochs * (double)trainer->epoch_steps;
     if (steps > INT32_MAX)
