@@ -26,6 +26,7 @@ typedef struct {
     X(npy, fuzz_array, NULL)                                                                                 \
     X(idx, fuzz_array, NULL)                                                                                 \
     X(csv, fuzz_csv, NULL)                                                                                   \
+    X(jsonl, fuzz_jsonl, NULL)                                                                               \
     X(picture, fuzz_picture, make_picture_seeds)                                                             \
     X(safetensors, fuzz_safetensors, NULL)                                                                   \
     X(shard_index, fuzz_shard_index, NULL)                                                                   \
@@ -38,6 +39,7 @@ bool fuzz_model(Input input);
 bool fuzz_formula(Input input);
 bool fuzz_array(Input input);
 bool fuzz_csv(Input input);
+bool fuzz_jsonl(Input input);
 bool fuzz_picture(Input input);
 bool fuzz_safetensors(Input input);
 bool fuzz_shard_index(Input input);
