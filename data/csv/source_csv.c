@@ -7,9 +7,9 @@
 
 #include "data/csv/inputs.h"
 #include "data/csv/number.h"
+#include "data/csv/units.h"
 #include "data/sample.h"
 #include "data/source.h"
-#include "data/standardize.h"
 #include "data/text/text_column.h"
 
 /* Up to here a float holds every whole number. */
@@ -407,42 +407,6 @@ static void report_input(const Loading *loading, int index)
                  format_count(reader->unseen_names).text, plural(reader->unseen_names), input->name);
 }
 
-/* Another unit, or 12 where training had 12%, gives confident nonsense and no error. By Chebyshev's
- * inequality, at most one training row in 16 lies four deviations from the mean; among a few rows, though,
- * most may well be outliers. */
-static void warn_of_other_units(const Loading *loading, int index)
-{
-    enum { SAMPLED_ROWS = 1000, FEW_ROWS = 10 };
-    const CsvSource *table = loading->table;
-    const Values *values = &table->values[index];
-    const InputSpec *input = loading->csv_inputs[index].input;
-    if (!values->width || !standardize_is_known(input))
-        return;
-    Arena *arena = &loading->csv->arena;
-    float *scores = arena_new(arena, float, values->width);
-    int *far = arena_new(arena, int, values->width), *filled = arena_new(arena, int, values->width);
-    float limit = table->source.rows < FEW_ROWS ? 20 : 4;
-    for (int64_t row = 0; row < table->source.rows; row += divide_up(table->source.rows, SAMPLED_ROWS)) {
-        if (loading->keeps_every_row && *row_of(&table->gaps, row))
-            continue;
-        sample_convert(input, (Scalars){values->type, row_of(values, row)}, scores);
-        for (int k = 0; k < values->width; k++) {
-            filled[k] += !isnan(scores[k]);
-            far[k] += fabsf(scores[k]) > limit;
-        }
-    }
-    StringVec columns = {0};
-    for (int k = 0; k < values->width; k++)
-        if (2 * far[k] > filled[k])
-            vec_push(arena, &columns,
-                     arena_printf(arena, "'%s' (about %.4g in training)", input_column(input, k),
-                                  sample_restore(input, k, 0)));
-    if (columns.count)
-        add_note(loading->csv->notes, NOTE_WARNING,
-                 "%s: most numbers are far from those that training saw in %s; check the unit",
-                 loading->csv->row.path, list_names(columns).text);
-}
-
 static bool finish_loading(const Loading *loading, Error *error)
 {
     RowSource *source = &loading->table->source;
@@ -458,14 +422,17 @@ static bool finish_loading(const Loading *loading, Error *error)
                  "%s: dropped %s of %s rows for an empty cell (the first at %s)", path,
                  format_count(source->dropped_rows).text,
                  format_count(source->rows + source->dropped_rows).text, loading->first_dropped.text);
+    source->gaps = (const bool *)loading->table->gaps.bytes;
     for (int k = 0; k < loading->table->input_count; k++) {
         report_input(loading, k);
-        warn_of_other_units(loading, k);
-        TextColumn *text = loading->table->values[k].text;
-        if (text && !text_column_finish(text, loading->request->needed, loading->csv->notes, error))
+        const Values *values = &loading->table->values[k];
+        if (values->width)
+            csv_warn_of_other_units(loading->csv, loading->csv_inputs[k].input,
+                                    (Scalars){values->type, values->bytes}, source->rows, source->gaps);
+        if (values->text &&
+            !text_column_finish(values->text, loading->request->needed, loading->csv->notes, error))
             return false;
     }
-    source->gaps = (const bool *)loading->table->gaps.bytes;
     return true;
 }
 

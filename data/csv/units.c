@@ -1,0 +1,42 @@
+#include "data/csv/units.h"
+
+#include <math.h>
+
+#include "base/names.h"
+#include "data/sample.h"
+#include "data/standardize.h"
+
+/* Another unit, or 12 where training had 12%, gives confident nonsense and no error. By Chebyshev's
+ * inequality, at most one training row in 16 lies four deviations from the mean; among a few rows, though,
+ * most may well be outliers. */
+void csv_warn_of_other_units(Csv *csv, const InputSpec *input, Scalars values, int64_t rows, const bool *gaps)
+{
+    enum { SAMPLED_ROWS = 1000, FEW_ROWS = 10 };
+    if (!standardize_is_known(input))
+        return;
+    Arena *arena = &csv->arena;
+    int64_t width = shape_elements(input->shape);
+    float *scores = arena_new(arena, float, width);
+    int *far = arena_new(arena, int, width), *filled = arena_new(arena, int, width);
+    float limit = rows < FEW_ROWS ? 20 : 4;
+    for (int64_t row = 0; row < rows; row += divide_up(rows, SAMPLED_ROWS)) {
+        if (gaps && gaps[row])
+            continue;
+        sample_convert(input, (Scalars){values.type, values.bytes + row * width * scalar_size(values.type)},
+                       scores);
+        for (int k = 0; k < width; k++) {
+            filled[k] += !isnan(scores[k]);
+            far[k] += fabsf(scores[k]) > limit;
+        }
+    }
+    StringVec columns = {0};
+    for (int k = 0; k < width; k++)
+        if (2 * far[k] > filled[k])
+            vec_push(arena, &columns,
+                     arena_printf(arena, "'%s' (about %.4g in training)", input_column(input, k),
+                                  sample_restore(input, k, 0)));
+    if (columns.count)
+        add_note(csv->notes, NOTE_WARNING,
+                 "%s: most numbers are far from those that training saw in %s; check the unit", csv->row.path,
+                 list_names(columns).text);
+}
