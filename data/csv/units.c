@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/names.h"
+#include "data/classes.h"
 #include "data/sample.h"
 #include "data/standardize.h"
 

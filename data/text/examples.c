@@ -99,6 +99,18 @@ static Json *parse_line(const char *begin, const char *end, Error *error)
     return NULL;
 }
 
+static bool has_field(const Json *record, const char *key)
+{
+    return json_member(record, key) && !json_holds_null(json_member(record, key));
+}
+
+/* Of a record that example_encode has accepted. */
+static bool is_plain_text(const Json *record)
+{
+    return !has_field(record, "messages") &&
+           !(has_field(record, "prompt") && has_field(record, "completion"));
+}
+
 static bool read_line(Chunk *chunk, const char *begin, const char *end, Example *example, Error *error)
 {
     begin += byte_order_mark_size(begin, (size_t)(end - begin)); /* files that were joined have several */
@@ -111,9 +123,7 @@ static bool read_line(Chunk *chunk, const char *begin, const char *end, Example 
     if (ok && !example->tokens.count)
         ok = fail(error, STATUS_FILE, "this line gives no tokens; remove it");
     if (ok)
-        store_example(chunk, example,
-                      json_member(record, "text") && !json_member(record, "messages") &&
-                          !json_member(record, "completion"));
+        store_example(chunk, example, is_plain_text(record));
     json_free(record);
     return ok;
 }
