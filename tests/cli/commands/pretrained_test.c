@@ -165,7 +165,8 @@ Test(pretrained, a_restart_loads_the_base_again)
 {
     prepare_ranks();
     write_files();
-    Program *run = start_endless(LORA "--ranks 2 --restarts 1 --set train.checkpoint_every=7");
+    Program *run =
+        start_endless(LORA "--ranks 2 --strategy data --restarts 1 --set train.checkpoint_every=7");
     program_await_file(run, "run/checkpoint.safetensors", NULL);
     pid_t child;
     cr_assert_gt(count_children(run, &child), 0);
@@ -173,7 +174,7 @@ Test(pretrained, a_restart_loads_the_base_again)
     program_await_output(run, "restart 1 of 1");
     await_progress(run);
     program_signal(run, SIGINT);
-    assert_stopped_cleanly(run, SIGINT, LORA "--ranks 2");
+    assert_stopped_cleanly(run, SIGINT, LORA "--ranks 2 --strategy data");
 }
 
 /* From the weights in "run". */
