@@ -47,7 +47,7 @@ bool adapter_config_read(const char *path, Lora *trained, Error *error)
     FileContent content;
     if (!file_read(path, LARGEST_CONFIG, &content, error))
         return false;
-    Json *config = json_parse((const char *)content.bytes, content.size, path, error);
+    Json *config = json_parse_lenient((const char *)content.bytes, content.size, path, error);
     file_release(&content);
     bool ok = config != NULL;
     for (const char *key = json_next_key(config, NULL); ok && key; key = json_next_key(config, key))

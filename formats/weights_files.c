@@ -52,7 +52,7 @@ static Safetensors *open_shards(const Repository *repository, const char *index,
     FileContent content;
     if (!file_read(index, SIZE_MAX, &content, error))
         return NULL;
-    Json *json = json_parse((const char *)content.bytes, content.size, index, error);
+    Json *json = json_parse_lenient((const char *)content.bytes, content.size, index, error);
     file_release(&content);
     StringVec names = {0}, paths = {0};
     bool ok = json && list_shards(repository->arena, json_member(json, "weight_map"), index, &names, error) &&
