@@ -7,10 +7,6 @@
 
 #include "base/file.h"
 
-#pragma weak processor_open
-#pragma weak processor_file_names
-#pragma weak tokenizer_size
-
 enum { COMMIT_LENGTH = 40 };
 
 /* Those that decide which tokens a text becomes. */
@@ -58,9 +54,20 @@ bool pretrained_open_repository(Setup *setup, Error *error)
     return setup->pretrained != NULL;
 }
 
-static Label digest_of_text(const char *text)
+/* A tokenizer.json that was made from vocab.txt goes by that file, so that the conversion may change. */
+static bool digest_tokenizer(Setup *setup, Error *error)
 {
-    return text ? label_printf("%08x", libdeflate_crc32(0, text, strlen(text))) : label_printf("absent");
+    const Repository *repository = setup->pretrained;
+    for (int k = 0; k < COUNT_OF(tokenizer_files); k++) {
+        ProcessorFile file = tokenizer_files[k];
+        const char *text = setup->processor->files.texts[file];
+        if (text && !path_exists(path_join(&setup->arena, repository->folder, processor_file_names[file])) &&
+            !repository_read(repository, "vocab.txt", &text, error))
+            return false;
+        setup->base.tokenizer_digests[file] =
+            text ? arena_printf(&setup->arena, "%08x", libdeflate_crc32(0, text, strlen(text))) : "absent";
+    }
+    return true;
 }
 
 static bool fail_as_changed(const Setup *setup, const char *part, Error *error)
@@ -81,7 +88,7 @@ static bool check_tokenizer(const Setup *setup, Error *error)
     for (int k = 0; k < (setup->is_init ? 1 : COUNT_OF(tokenizer_files)); k++) {
         const char *name = processor_file_names[tokenizer_files[k]];
         const char *was = json_as_text(json_member(digests, name));
-        if (was && strcmp(was, digest_of_text(setup->processor->files.texts[tokenizer_files[k]]).text) != 0)
+        if (was && strcmp(was, setup->base.tokenizer_digests[tokenizer_files[k]]) != 0)
             return fail_as_changed(setup, label_printf("content in %s", name).text, error);
     }
     return true;
@@ -140,12 +147,11 @@ bool pretrained_open(Setup *setup, Error *error)
         return true;
     if (!pretrained_open_repository(setup, error))
         return false;
-    if (!processor_open)
-        return true;
     model->data.processor = setup->processor = processor_open(setup->pretrained, error);
     if (!model->pretrained.is_folder)
         protect_files(setup, setup->pretrained->folder);
-    return setup->processor && check_vocabulary(setup, error) && check_tokenizer(setup, error);
+    return setup->processor && check_vocabulary(setup, error) && digest_tokenizer(setup, error) &&
+           check_tokenizer(setup, error);
 }
 
 bool pretrained_open_base(Setup *setup, bool is_required, Error *error)
@@ -194,6 +200,6 @@ Json *pretrained_record(const Setup *setup)
     Json *digests = setup->processor ? json_put(record, "tokenizer", json_new_object()) : NULL;
     for (int k = 0; digests && k < COUNT_OF(tokenizer_files); k++)
         json_put(digests, processor_file_names[tokenizer_files[k]],
-                 json_new_text(digest_of_text(setup->processor->files.texts[tokenizer_files[k]]).text));
+                 json_new_text(setup->base.tokenizer_digests[tokenizer_files[k]]));
     return record;
 }

@@ -139,9 +139,7 @@ void setup_close(Setup *setup)
     for (int split = 0; split < SPLIT_COUNT; split++)
         dataset_close(setup->data[split]);
     safetensors_close(setup->base.file);
-#pragma weak processor_free
-    if (setup->processor)
-        processor_free(setup->processor);
+    processor_free(setup->processor);
     model_free(setup->model);
     if (setup->choice && setup->choice->arena)
         arena_free(setup->choice->arena);

@@ -8,12 +8,13 @@
 #include "run/provenance.h"
 #include "text/processor.h"
 
-/* The pretrained model's weights. */
+/* The pretrained model's weights, and what tells whether it has changed. */
 typedef struct {
     Safetensors *file; /* NULL unless the net has tensors that no other file gives */
     /* The earlier run's file, and the digest that it has if it lacks tensors of these. Each may be NULL. */
     const char *recorder, *recorded_digest;
-} BaseWeights;
+    const char *tokenizer_digests[PROCESSOR_FILE_COUNT]; /* of the present files */
+} BaseModel;
 
 struct Setup {
     Arena arena;
@@ -27,7 +28,7 @@ struct Setup {
     StringVec files_read;            /* no output may replace these */
     Repository *pretrained;          /* NULL without that key, or until it is needed: see run/pretrained.h */
     Processor *processor;            /* its tokenizer, if an input holds text; else NULL */
-    BaseWeights base;
+    BaseModel base;
     bool *is_left_out; /* by tensor of the net: it is frozen and the base's, so a run does not save it */
     Net *net;
     Blueprint *blueprint;
