@@ -185,6 +185,7 @@ static const struct {
     {&source_section, "arrays", .literal = MAPPING_OF(USE("text"))},
     {&source_section, "csv", .literal = USE("text")},
     {&source_section, "images", .literal = USE("text")},
+    {&source_section, "jsonl", .literal = USE("text")},
     {&source_section, "text", .literal = USE("text")},
     {&source_section, "tokens", .literal = USE("text")},
     {&block_section, "args", .literal = MAPPING_OF("{}")},

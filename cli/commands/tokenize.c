@@ -7,6 +7,7 @@
 #include "base/printable.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal/console.h"
+#include "data/text/examples.h"
 #include "text/chat.h"
 
 typedef struct {
@@ -120,14 +121,6 @@ static bool show_line(Viewer *viewer, const char *bytes, size_t size, int64_t li
     return ok;
 }
 
-/* A place in the template stays, below the message. */
-static void blame_line(Error *error, const char *name, int64_t line)
-{
-    if (*error->where)
-        error_add_line(error, "in %s", error->where);
-    snprintf(error->where, sizeof error->where, "%s:%lld", name, (long long)line);
-}
-
 static bool show_lines(Viewer *viewer, FILE *input, const char *name, Error *error)
 {
     struct stat status;
@@ -141,7 +134,7 @@ static bool show_lines(Viewer *viewer, FILE *input, const char *name, Error *err
             continue;
         ok = show_line(viewer, bytes, size, line, error);
         if (!ok)
-            blame_line(error, name, line);
+            error_place_at_line(error, name, line);
         if (is_awaited)
             fflush(stdout);
     }

@@ -50,6 +50,8 @@ typedef struct {
 
 void error_place_at_line(Error *error, const char *path, int64_t line)
 {
+    if (*error->where)
+        error_add_line(error, "in %s", error->where);
     snprintf(error->where, sizeof error->where, "%s:%" PRId64, path, line);
 }
 
@@ -85,6 +87,9 @@ static Json *parse_line(const char *begin, const char *end, Error *error)
         return NULL;
     }
     Json *record = json_parse(begin, (size_t)(end - begin), "this line", error);
+    /* Python would keep the last of repeated keys, but that loses a turn where a brace was forgotten. */
+    if (!record && !strstr(error->message, "duplicate object key"))
+        record = json_parse_lenient(begin, (size_t)(end - begin), "this line", error);
     if (json_holds_object(record))
         return record;
     if (record)

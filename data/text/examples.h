@@ -33,5 +33,5 @@ void examples_close(ExampleFile *file);
 /* The same, for only the counts. */
 bool examples_measure(const char *path, const Processor *processor, ExampleCounts *counts, Error *error);
 
-/* Makes an error point at a line of a data file. */
+/* Makes an error point at a line of a data file. A place in the template stays, below the message. */
 void error_place_at_line(Error *error, const char *path, int64_t line);

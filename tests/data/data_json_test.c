@@ -56,7 +56,9 @@ Test(data_json, comes_back_exactly)
  * input's fields makes are not written out, and cannot be missing. */
 Test(data_json, has_every_member_of_the_structs)
 {
-    const char *json = text_of(rich_spec());
+    DataSpec *spec = rich_spec();
+    spec->processor = &(Processor){0};
+    const char *json = text_of(spec);
     const char *at = arena_printf(test_arena(), "%s%s", read_whole("graph/input.h", NULL),
                                   read_whole("graph/data.h", NULL));
     int members = 0;
@@ -74,6 +76,23 @@ Test(data_json, has_every_member_of_the_structs)
         }
     }
     cr_assert_gt(members, 12);
+}
+
+Test(data_json, carries_the_tokenizer_only_for_text_that_needs_it)
+{
+    DataSpec *spec = rich_spec();
+    spec->processor = &(Processor){{"hub/name", {[FILE_TOKENIZER] = "{\"é\"}", [FILE_CHAT_TEMPLATE] = ""}}};
+    ProcessorFiles files;
+    Json *json = data_spec_to_json(spec);
+    cr_assert(processor_files_from_json(json, &files));
+    cr_expect_str_eq(files.texts[FILE_TOKENIZER], "{\"é\"}");
+    cr_expect(files.texts[FILE_CHAT_TEMPLATE] && !files.texts[FILE_TOKENIZER_CONFIG]);
+    json_free(json);
+
+    spec->sources[SPLIT_EVAL].kind = SOURCE_TOKENS;
+    json = data_spec_to_json(spec);
+    cr_expect_not(processor_files_from_json(json, &files));
+    json_free(json);
 }
 
 static void assert_refused(const DataSpec *spec, const char *key)
@@ -105,6 +124,7 @@ Test(data_json, refuses_what_no_model_could_say)
     REFUSES(inputs.items[0].background = NUMBERS(256), "background");
     REFUSES(inputs.items[0].missing = MISSING_UNKNOWN, "missing");
     REFUSES(inputs.items[1].classes = 1, "classes");
+    REFUSES(inputs.items[1].holds = HOLDS_SEGMENTS, "holds");
     REFUSES(sources[SPLIT_EVAL].kind = SOURCE_KIND_COUNT, "kind");
     REFUSES(sources[SPLIT_EVAL].kind = SOURCE_HOLDOUT, "holdout");
     REFUSES(sources[SPLIT_EVAL].kind = SOURCE_SYNTHETIC, "synthetic_rows");

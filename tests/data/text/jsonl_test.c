@@ -166,7 +166,7 @@ Test(jsonl, a_conversation_is_never_cut_in_silence)
 
 Test(jsonl, a_long_text_goes_on_in_the_next_window_and_loses_no_target)
 {
-    const char *line = "{\"text\": \"a b c d e f g\"}";
+    const char *line = "{\"id\": 99999999999999999999, \"messages\": null, \"text\": \"a b c d e f g\"}";
     DataSpec *whole = lines_spec(line, 16, false), *divided = lines_spec(line, 3, false);
     Dataset *datasets[] = {open_split(whole, SPLIT_TRAIN), open_split(divided, SPLIT_TRAIN)};
     const int32_t *next = read_sample(datasets[0], NEXT, 0, NULL);
@@ -214,6 +214,7 @@ Test(jsonl, bad_files_are_refused_by_their_cause)
         {"{\n \"text\": \"a\"\n}\n", "each record must be on one line"},
         {TWO_CHATS "\"a\"\n", "data:3: this line is no JSON object"},
         {TWO_CHATS "{\"text\": \"\xE9\"}\n", "JSON is UTF-8"},
+        {"{\"text\": \"a\", \"text\": \"b\"}", "duplicate object key"},
         {TWO_CHATS "{\"title\": \"a\"}\n", "data:3: "},
         {"{\"messages\": [{\"role\": \"user\", \"content\": \"a\"}]}\n", "assistant"},
     };
