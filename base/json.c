@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include <errno.h>
+#include <float.h>
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
@@ -162,6 +163,12 @@ static int append_piece(const char *bytes, size_t size, void *text)
 void json_write(Text *text, const Json *json, int digits)
 {
     json_dump_callback(inner(json), append_piece, text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
+}
+
+void json_write_indented(Text *text, const Json *json)
+{
+    json_dump_callback(inner(json), append_piece, text, JSON_INDENT(2) | JSON_REAL_PRECISION(DBL_DIG));
+    text_append(text, "\n", 1);
 }
 
 const Json *json_member(const Json *object, const char *key)

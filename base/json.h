@@ -36,6 +36,8 @@ enum { JSON_SHORT_DIGITS = 9, JSON_EXACT_DIGITS = 17 };
 
 /* Appends one line, without its newline. */
 void json_write(Text *text, const Json *json, int digits);
+/* Appends a whole file, for people to read too. Numbers keep the digits that anyone wrote. */
+void json_write_indented(Text *text, const Json *json);
 
 const Json *json_member(const Json *object, const char *key);
 /* For (key = json_next_key(object, NULL); key; key = json_next_key(object, key)). */

@@ -166,3 +166,21 @@ int64_t scalars_find_not_finite(Scalars scalars, int64_t count)
     }
     return NONE;
 }
+
+void floats_transpose(const float *from, int64_t rows, int64_t columns, float *to)
+{
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = 0; column < columns; column++)
+            to[column * rows + row] = from[row * columns + column];
+}
+
+uint16_t f16_from_float(float number)
+{
+    /* Beside 0.5, a float's last bit is worth what a subnormal float16's is, so the addition rounds. */
+    bool is_subnormal = fabsf(number) < 0x1p-14F;
+    float magnitude = fabsf(number) + (is_subnormal ? 0.5F : 0);
+    uint32_t bits;
+    memcpy(&bits, &magnitude, sizeof bits);
+    bits = is_subnormal ? bits - 0x3F000000 : (bits - ((127U - 15) << 23) + 0xFFF + (bits >> 13 & 1)) >> 13;
+    return (uint16_t)(bits | (signbit(number) ? 0x8000 : 0));
+}

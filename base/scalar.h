@@ -61,6 +61,11 @@ double scalar_highest(ScalarType type);
 void scalars_to_doubles(Scalars scalars, int64_t first, int64_t count, double *destination);
 void scalars_to_floats(Scalars scalars, int64_t first, int64_t count, float *destination);
 
+/* from[rows, columns] into to[columns, rows]. */
+void floats_transpose(const float *from, int64_t rows, int64_t columns, float *to);
+/* The nearest float16's bits, with ties to even. The number must be within its range. */
+uint16_t f16_from_float(float number);
+
 /* The first NaN or infinity, or NONE. */
 int64_t floats_find_not_finite(const float *values, int64_t count);
 /* The same, of what they would be as floats. */

@@ -219,6 +219,13 @@ static bool take_format(Options *options, const Flag *flag, const char *value, E
     return format != NONE;
 }
 
+static bool take_export_format(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    int format = choose(flag, value, export_format_names + 1, EXPORT_FORMAT_COUNT - 1, error);
+    options->export_format = (ExportFormat)(format + 1);
+    return format != NONE;
+}
+
 static bool take_transport(Options *options, const Flag *flag, const char *value, Error *error)
 {
     static const char *const names[] = {"nng", "mpi"};
@@ -264,7 +271,8 @@ const Flag flags[] = {
     {"--data", "FILE", TOKENIZE, take_file_or_output, INTO(lines), "JSON lines of strings or records (default: standard input)"},
     {"--json", NULL, TOKENIZE, take_switch, INTO(wants_json), "print JSON lines even on a terminal"},
     {"--no-data", NULL, CHECK, take_switch, INTO(skips_data), "do not read the data"},
-    {"--to", "FILE.onnx", EXPORT, take_new_file, INTO(predict.destination), "the file to write"},
+    {"--format", "onnx|huggingface|peft|gguf", EXPORT, take_export_format, 0, NULL, "default: gguf for a name that ends so, else onnx"},
+    {"--to", "PATH", EXPORT, take_new_file, INTO(predict.destination), "the file to write; for huggingface and peft, the folder"},
     {"--prompt", "TEXT", GENERATE, take_text, INTO(generate.text), "for a model of bytes (default: a newline)"},
     {"--prompt-ids", "ID,...", GENERATE, take_text, INTO(generate.ids), "for any model; ids then come out too"},
     {"--length", "N", GENERATE, take_count, INTO(generate.length), "tokens to add (default: 200)"},

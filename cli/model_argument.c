@@ -58,8 +58,7 @@ static bool check_destinations(Setup *setup, CommandId command, const Options *o
         vec_push(&setup->arena, &setup->files_read, options->session.peers.authority);
     if (destinations_collide(result, trace))
         return fail(error, STATUS_USAGE, "--to and --trace both name %s; give each a file of its own", trace);
-    return check_destination(setup, command == COMMAND_EXPORT ? DESTINATION_EXPORT : DESTINATION_PREDICTIONS,
-                             result, error) &&
+    return (command == COMMAND_EXPORT || check_destination(setup, DESTINATION_PREDICTIONS, result, error)) &&
            check_destination(setup, DESTINATION_TRACE, trace, error);
 }
 

@@ -7,6 +7,7 @@
 #include "rpc/launch/process_group.h"
 #include "rpc/worker.h"
 #include "run/expectation.h"
+#include "run/export/export.h"
 #include "run/infer/generate.h"
 #include "run/infer/predict.h"
 #include "run/train/train.h"
@@ -43,6 +44,7 @@ typedef struct {
     TrainOptions train;
     PredictOptions predict;
     GenerateOptions generate;
+    ExportFormat export_format;
     WorkerOptions worker;
     InitOptions init;
     const char *weights;

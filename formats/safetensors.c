@@ -340,20 +340,25 @@ static Json *list_of(const int64_t *numbers, int count)
     return list;
 }
 
+static const char *dtype_of(const NamedTensor *tensor)
+{
+    return tensor->dtype ? tensor->dtype : "F32";
+}
+
 static int64_t bytes_of(const NamedTensor *tensor)
 {
-    return shape_elements(tensor->shape) * (int64_t)sizeof(float);
+    return shape_elements(tensor->shape) * (int64_t)find_dtype(dtype_of(tensor)).size;
 }
 
 /* With its length before it, and padded so that the tensors are aligned for those who map them. */
-static Text make_header(const NamedTensor *tensors, int count, const Json *metadata)
+Text safetensors_header(const NamedTensor *tensors, int count, const Json *metadata)
 {
     Json *header = json_new_object();
     json_put(header, METADATA_KEY, describe_metadata(metadata));
     int64_t offset = 0;
     for (int k = 0; k < count; k++) {
         Json *entry = json_put(header, tensors[k].name, json_new_object());
-        json_put(entry, "dtype", json_new_text("F32"));
+        json_put(entry, "dtype", json_new_text(dtype_of(&tensors[k])));
         json_put(entry, "shape", list_of(tensors[k].shape.dims, tensors[k].shape.rank));
         json_put(entry, "data_offsets", list_of((int64_t[]){offset, offset + bytes_of(&tensors[k])}, 2));
         offset += bytes_of(&tensors[k]);
@@ -381,7 +386,7 @@ bool safetensors_write(const char *path, const NamedTensor *tensors, int count, 
     AtomicFile *file = atomic_open(path, error);
     if (!file)
         return false;
-    Text header = make_header(tensors, count, metadata);
+    Text header = safetensors_header(tensors, count, metadata);
     bool ok = atomic_write(file, header.bytes, header.size, error);
     text_free(&header);
     for (int k = 0; ok && k < count; k++)

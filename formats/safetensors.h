@@ -56,6 +56,7 @@ typedef struct {
     const char *name;
     Shape shape;
     const float *values;
+    const char *dtype; /* NULL: F32 */
 } NamedTensor;
 
 /* Blocks; atomic. The tensors go to the file straight from the caller's memory, as F32. `metadata` is
@@ -63,3 +64,5 @@ typedef struct {
  * and "format": "pt" is added. */
 bool safetensors_write(const char *path, const NamedTensor *tensors, int count, const Json *metadata,
                        Error *error);
+/* What that starts a file with, for a caller that makes the tensors one by one. The caller frees it. */
+Text safetensors_header(const NamedTensor *tensors, int count, const Json *metadata);

@@ -273,6 +273,11 @@ const StoredTensor *weights_stored(const Weights *weights, int state)
     return weights->sources[state].stored;
 }
 
+bool weights_are_from_base(const Weights *weights, int state)
+{
+    return weights->sources[state].origin == ORIGIN_BASE;
+}
+
 uint64_t weights_base_digest(const Weights *weights)
 {
     return weights->base_digest;

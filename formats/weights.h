@@ -49,6 +49,8 @@ void weights_fill(const Weights *weights, int state, float *destination);
 /* Borrowed, and in the shape that the net has. NULL for a tensor that is drawn, or not needed. */
 const StoredTensor *weights_stored(const Weights *weights, int state);
 
+bool weights_are_from_base(const Weights *weights, int state);
+
 /* Of all the base's tensors, however they are sharded. */
 uint64_t weights_base_digest(const Weights *weights);
 

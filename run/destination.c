@@ -5,7 +5,10 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/temporary.h"
 #include "data/pictures/folder.h"
+#include "formats/gguf/file.h"
+#include "formats/huggingface/folder.h"
 #include "formats/onnx/export.h"
 #include "run/run_files.h"
 
@@ -15,8 +18,9 @@ static const struct {
     const char *safe_names; /* a file that is called so may be replaced, whatever it holds */
     const char *start;      /* of an earlier result */
 } kinds[] = {
-    [DESTINATION_PREDICTIONS] = {"--to", "predictions", "!(*.safetensors|*.onnx|*.y?(a)ml)", "!(*)"},
-    [DESTINATION_EXPORT] = {"--to", "export", "*.onnx", ONNX_OPENING "*"},
+    [DESTINATION_PREDICTIONS] = {"--to", "predictions", "!(*.safetensors|*.onnx|*.gguf|*.y?(a)ml)", "!(*)"},
+    [DESTINATION_ONNX] = {"--to", "export", "*.onnx", ONNX_OPENING "*"},
+    [DESTINATION_GGUF] = {"--to", "export", "*.gguf", GGUF_MAGIC "*"},
     [DESTINATION_TRACE] = {"--trace", "trace", "", "{\"traceEvents\"*"},
 };
 
@@ -61,6 +65,27 @@ bool check_destination(const Setup *setup, DestinationKind kind, const char *pat
                   overwritten);
     arena_free(&arena);
     return !overwritten;
+}
+
+bool check_destination_folder(const Setup *setup, const char *path, Error *error)
+{
+    if (!path_exists(path))
+        return true;
+    if (!path_is_folder(path))
+        return fail(error, STATUS_USAGE, "--to %s is a file, but this format is a folder; name a new one",
+                    path);
+    Arena arena = {0};
+    const char *base = setup->model->pretrained.source;
+    StringVec names = list_folder(&arena, path);
+    bool is_read = base && paths_are_one_file(base, path), is_empty = true;
+    vec_each (const char *, name, names) {
+        is_read |= setup_reads_file(setup, path_join(&arena, path, *name));
+        is_empty &= !fnmatch("*" TEMPORARY_SUFFIX, *name, 0);
+    }
+    arena_free(&arena);
+    return is_empty || (!is_read && folder_holds_export(path)) ||
+           fail(error, STATUS_USAGE, "--to %s is a folder that holds %s; name a new one", path,
+                is_read ? "files that this command reads" : "files, and no earlier export");
 }
 
 bool destinations_collide(const char *a, const char *b)

@@ -2,7 +2,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/terminal/console.h"
-#include "run/infer/export.h"
+#include "run/export/export.h"
 
 static void show_ports(const char *side, const Json *ports)
 {
@@ -20,7 +20,7 @@ static void show_ports(const char *side, const Json *ports)
 
 bool command_export(Setup *setup, const Options *options, Error *error)
 {
-    Json *file = run_export(setup, &options->predict, error);
+    Json *file = run_export(setup, options->export_format, &options->predict, error);
     if (!file)
         return false;
     double bytes = 0;

@@ -16,6 +16,7 @@ typedef struct {
     const Net *net;
     const DataSpec *data;
     NodeId *producer; /* by value; NONE for state */
+    bool merges_adapters;
 } ComparedModel;
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     Arena arena;
     const Setup *setup;
     bool gives_scores;
+    const char *original;  /* NULL, or the pretrained model that `trained` is */
     const bool *is_needed; /* by value of the current net */
     ComparedModel current, trained;
     VEC(NodePair) pairs; /* the worklist; each pair is in it once */
@@ -61,6 +63,12 @@ static const char *value_name(ComparedModel side, ValueId value)
 static bool refuse(const ModelMatch *match, NodeId id, const char *what, const char *was, const char *is)
 {
     const char *path = match->setup->provenance.path;
+    if (match->original)
+        return fail_at(
+            match->error, match->current.net->layers.items[id].span,
+            "other programs would take this net for that of %s, but there %.200s is %.300s, and here "
+            "%.300s; undo the change, or export with --format onnx",
+            match->original, what, was, is);
     error_set_at(match->error, STATUS_FILE, match->current.net->layers.items[id].span,
                  "%s was trained with another model: %.200s was %.300s; now it is %.300s", path, what, was,
                  is);
@@ -117,6 +125,8 @@ static bool compare_inputs(ModelMatch *match, NodePair pair)
 {
     const InputSpec *current = &match->current.data->inputs.items[pair.current];
     const InputSpec *trained = &match->trained.data->inputs.items[pair.trained];
+    if (match->original)
+        return true;
     StringVec current_columns = columns_of(match, match->current.data, current);
     StringVec trained_columns = columns_of(match, match->trained.data, trained);
     if (!compare_names(match, pair.current, "column", current_columns, trained_columns) ||
@@ -138,11 +148,12 @@ static const char *node_text(ModelMatch *match, const Node *node)
     return keep_text(match, &text);
 }
 
-/* Goes back past the ops that are the identity at inference. */
+/* Goes back past the ops that are the identity at inference. An adapter's sum starts with its layer. */
 static ValueId skip_pass_throughs(ComparedModel side, ValueId value)
 {
     const Node *producer = producer_of(side, value);
-    while (producer && producer->op->passes_through) {
+    while (producer && (producer->op->passes_through ||
+                        (side.merges_adapters && side.net->layers.items[producer->layer].is_adapter))) {
         value = producer->in.items[0];
         producer = producer_of(side, value);
     }
@@ -189,6 +200,9 @@ static bool operands_correspond(const ModelMatch *match, ValueId current, ValueI
         return !strcmp(value_name(match->current, current), value_name(match->trained, trained));
     if (!is || !was || is->op != was->op)
         return false;
+    if (is->op == &op_input && match->original)
+        return match->current.data->inputs.items[is->layer].holds ==
+               match->trained.data->inputs.items[was->layer].holds;
     return is->op != &op_input || !strcmp(is->name, was->name);
 }
 
@@ -210,6 +224,14 @@ static bool compare_nodes(ModelMatch *match, NodePair pair)
                           operand_text(match, match->current, current, k));
         add_producers(match, current->in.items[k], trained->in.items[k]);
     }
+    return true;
+}
+
+static bool compare_pairs(ModelMatch *match)
+{
+    for (int k = 0; k < match->pairs.count; k++)
+        if (!compare_nodes(match, match->pairs.items[k]))
+            return false;
     return true;
 }
 
@@ -315,9 +337,7 @@ static bool compare_with_trained(ModelMatch *match, OverrideVec overrides, IntVe
     }
     match->trained = compared_model_make(&match->arena, net, &model->data);
     add_anchors(match, outputs);
-    bool ok = true;
-    for (int k = 0; ok && k < match->pairs.count; k++)
-        ok = compare_nodes(match, match->pairs.items[k]);
+    bool ok = compare_pairs(match);
     model_free(model);
     return ok;
 }
@@ -414,4 +434,22 @@ bool check_model_for_scores(Setup *setup, Error *error)
         if (op_is_reported(node->op))
             vec_push(&setup->arena, &scores, node->out.items[0]);
     return check_model(setup, scores, true, error);
+}
+
+bool check_model_is_original(Setup *setup, ValueId output, const char *text, Error *error)
+{
+    ModelMatch match = {.setup = setup, .original = setup->pretrained->source, .error = error};
+    Model *model = model_parse("the original's model", text, (OverrideVec){0}, NULL, error);
+    const Net *net = model ? model_build_net(model, NULL, error) : NULL;
+    bool ok = net != NULL;
+    if (ok) {
+        match.current = compared_model_make(&match.arena, setup->net, &setup->model->data);
+        match.current.merges_adapters = true;
+        match.trained = compared_model_make(&match.arena, net, &model->data);
+        add_producers(&match, output, net->outputs.items[0].value);
+        ok = compare_pairs(&match);
+    }
+    model_free(model);
+    arena_free(&match.arena);
+    return ok;
 }

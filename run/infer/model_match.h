@@ -11,3 +11,7 @@
 bool check_model_for_outputs(Setup *setup, IntVec outputs, Error *error);
 /* For the losses and metrics. */
 bool check_model_for_scores(Setup *setup, Error *error);
+
+/* Whether the value is what the first output of this model's text is, once adapters are merged. The text
+ * describes the setup's pretrained model. Fails with STATUS_USAGE. */
+bool check_model_is_original(Setup *setup, ValueId output, const char *text, Error *error);

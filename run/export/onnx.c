@@ -1,8 +1,8 @@
-#include "run/infer/export.h"
-
+/* The export to ONNX, with what a client needs to know of the data in its metadata. */
 #include "data/classes.h"
 #include "data/name_order.h"
 #include "formats/onnx/export.h"
+#include "run/export/formats.h"
 #include "run/infer/model_match.h"
 #include "run/infer/output_info.h"
 
@@ -80,14 +80,10 @@ static bool check_ports(const Setup *setup, IntVec outputs, Error *error)
     return check_output_units(setup, outputs, error);
 }
 
-Json *run_export(Setup *setup, const PredictOptions *options, Error *error)
+Json *export_as_onnx(Setup *setup, const PredictOptions *options, Error *error)
 {
     const char *path = options->destination;
     PlanRequest request;
-    if (!path) {
-        error_set(error, STATUS_USAGE, "where should the ONNX file go? Add --to FILE.onnx");
-        return NULL;
-    }
     if (!prediction_request(setup, options->outputs, &request, error))
         return NULL;
     NamedValue *outputs = arena_new(&setup->arena, NamedValue, request.outputs.count);
