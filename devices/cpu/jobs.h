@@ -134,7 +134,7 @@ typedef struct {
 } UpdateJob;
 
 /* GEMM's blocking. The micro-kernel computes MICRO_ROWS rows (BLIS's MR) of one panel's columns (NR), and a
- * packed panel of b is at most PANEL_DEPTH terms deep (KC). */
+ * packed panel of b is `panel_depth` terms deep (KC), mostly at most PANEL_DEPTH. */
 enum { MICRO_ROWS = 6, PANEL_DEPTH = 256 };
 /* With so few rows, a product with a weight is a GEMV. */
 enum { GEMV_ROWS = 4 };

@@ -162,7 +162,7 @@ INLINE void gemm_block(const GemmJob *job, const int64_t *offsets, int64_t first
 {
     float *packed_b = job->packed_b + job->block_columns * job->panel_depth * thread;
     int64_t c_start = offsets[WALK_OUT] + first_row * job->columns + column;
-    int64_t slices = divide_up(job->depth, PANEL_DEPTH);
+    int64_t slices = divide_up(job->depth, job->panel_depth);
     int64_t step = round_up(divide_up(job->depth, slices), LANES);
     for (int64_t term = 0; term < job->depth; term += step) {
         bool is_last = term + step >= job->depth;

@@ -83,6 +83,14 @@ static void widen_for_epilogue(const Lowering *lowering, GemmJob *job, int64_t m
                                  round_up(divide_up(job->columns, blocks), lowering->loops->panel_columns));
 }
 
+/* AVX-512's panels stream from L2 at any depth, and deeper ones spare passes over c. A transposed a is packed
+ * only PANEL_DEPTH deep. */
+static int64_t deepest_panel(const Lowering *lowering, Matrix a)
+{
+    bool is_deep = lowering->loops->lanes == 16 && a.column_stride == 1 && !lowering->is_bf16;
+    return is_deep ? 3 * PANEL_DEPTH : PANEL_DEPTH;
+}
+
 static void set_sizes(GemmJob *job, Matrix a, Matrix b)
 {
     job->rows = a.rows;
@@ -106,7 +114,7 @@ static void add_gemv(Lowering *lowering, GemmJob *job, Matrix a, Matrix b)
 void add_gemm(Lowering *lowering, GemmJob *job, Matrix a, Matrix b, int64_t matrices)
 {
     set_sizes(job, a, b);
-    job->panel_depth = min_i64(round_up(job->depth, lowering->loops->lanes), PANEL_DEPTH);
+    job->panel_depth = min_i64(round_up(job->depth, lowering->loops->lanes), deepest_panel(lowering, a));
     job->block_columns = lowering->loops->block_columns;
     if (!lowering->is_bf16 && a.column_stride != 1 && a.rows * a.columns > CACHED_FLOATS)
         job->block_columns =
