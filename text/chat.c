@@ -88,7 +88,7 @@ static bool encode_text(const Processor *processor, const Json *prompt, const Js
     return ok;
 }
 
-static const char *advise_on_key(const char *key)
+static const char *advise_on_form(const Json *record)
 {
     static const char *const advice[][2] = {
         {"conversations",
@@ -105,17 +105,16 @@ static const char *advise_on_key(const char *key)
         {"completion", "\"completion\" needs a \"prompt\" beside it"},
     };
     for (int k = 0; k < COUNT_OF(advice); k++)
-        if (!strcmp(key, advice[k][0]))
+        if (find_field(record, advice[k][0]))
             return advice[k][1];
-    return NULL;
+    return json_length(record) == NONE
+               ? NULL
+               : "write a list of messages as {\"messages\": [...]}, one conversation a line";
 }
 
 static bool fail_on_form(const Json *record, Error *error)
 {
     static const char *const keys[] = {"messages", "text", "prompt", "completion"};
-    const char *advice = json_length(record) == NONE
-                             ? NULL
-                             : "write a list of messages as {\"messages\": [...]}, one conversation a line";
     Label misspelt = {""};
     for (const char *key = json_next_key(record, NULL); key; key = json_next_key(record, key)) {
         Suggestion suggestion = {.wrong = key};
@@ -125,10 +124,8 @@ static bool fail_on_form(const Json *record, Error *error)
             misspelt = strcmp(key, suggestion.best.text) ? misspelt : label_printf("its \"%s\" is null", key);
         else if (*suggestion.best.text && strcmp(key, suggestion.best.text) != 0)
             misspelt = label_printf("rename \"%s\" to \"%s\"", key, suggestion.best.text);
-        else if (!advice)
-            advice = advise_on_key(key);
     }
-    advice = *misspelt.text ? misspelt.text : advice;
+    const char *advice = *misspelt.text ? misspelt.text : advise_on_form(record);
     return fail(error, STATUS_FILE,
                 "a record must be an object with \"messages\", with \"prompt\" and \"completion\", or with "
                 "\"text\"%s%s",

@@ -23,6 +23,7 @@ typedef struct {
 #define EVERY_TARGET(X)                                                                                      \
     X(model, fuzz_model, make_model_seeds)                                                                   \
     X(formula, fuzz_formula, NULL)                                                                           \
+    X(jinja, fuzz_jinja, make_jinja_seeds)                                                                   \
     X(npy, fuzz_array, NULL)                                                                                 \
     X(idx, fuzz_array, NULL)                                                                                 \
     X(csv, fuzz_csv, NULL)                                                                                   \
@@ -37,6 +38,7 @@ typedef struct {
 
 bool fuzz_model(Input input);
 bool fuzz_formula(Input input);
+bool fuzz_jinja(Input input);
 bool fuzz_array(Input input);
 bool fuzz_csv(Input input);
 bool fuzz_jsonl(Input input);
@@ -48,6 +50,7 @@ bool fuzz_checkpoint(Input input);
 bool fuzz_frames(Input input);
 bool fuzz_plan(Input input);
 InputVec make_model_seeds(Arena *arena);
+InputVec make_jinja_seeds(Arena *arena);
 InputVec make_picture_seeds(Arena *arena);
 InputVec make_frame_seeds(Arena *arena);
 InputVec make_plan_seeds(Arena *arena);

@@ -202,6 +202,10 @@ static Object find_item(Runtime *runtime, Object object, Object key)
 
 Object object_attribute(Runtime *runtime, Object object, String name)
 {
+    static const char *const mutators[] = {"clear", "pop", "popitem", "setdefault", "update"};
+    for (int k = 0; k < COUNT_OF(mutators) && object.kind == OBJECT_DICT; k++)
+        if (string_is(name, mutators[k])) /* the sandbox hides the method, which hides the item */
+            return UNDEFINED_OBJECT(name);
     Object found = object_method(runtime, object, name);
     if (!found.kind)
         found = find_item(runtime, object, STRING_OBJECT(name));

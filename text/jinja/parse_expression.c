@@ -123,9 +123,10 @@ static void parse_arguments(JinjaParser *parser, Tree *call)
     for (bool is_first = true; has_item(parser, is_first, ")"); is_first = false) {
         const Lexeme *first = parser->next;
         bool is_named = first->kind == LEXEME_NAME && lexeme_is(first + 1, "=");
-        parser->next += is_named ? 2 : 0;
+        parser->next += is_named ? 2 : IS_ANY(first, "*", "**");
+        bool is_plain = parser->next == first;
         const Tree *value = jinja_parse_expression(parser);
-        tree_add(parser, call, is_named ? tree_new(parser, TREE_KEYWORD, first, value) : value);
+        tree_add(parser, call, is_plain ? value : tree_new(parser, TREE_KEYWORD, first, value));
     }
 }
 

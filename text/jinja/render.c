@@ -71,19 +71,35 @@ static Object call_macro(Runtime *runtime, Object macro, Arguments arguments)
     return capture(runtime, scope, tree->parts.items[0]);
 }
 
+static void add_argument(Runtime *runtime, Scope *scope, const Tree *tree, Arguments *arguments)
+{
+    if (tree->kind != TREE_KEYWORD) {
+        runtime_push(runtime, &arguments->positional, evaluate(runtime, scope, tree));
+        return;
+    }
+    Object value = evaluate_part(runtime, scope, tree, 0);
+    if (string_is(tree->name, "*")) {
+        List items = object_items(runtime, value);
+        vec_each (Object, item, items)
+            runtime_push(runtime, &arguments->positional, *item);
+    } else if (!string_is(tree->name, "**")) {
+        dict_put(runtime, &arguments->named, STRING_OBJECT(tree->name), value);
+    } else if (value.kind == OBJECT_DICT) {
+        vec_each (Pair, pair, *value.dict)
+            dict_put(runtime, &arguments->named, STRING_OBJECT(object_string(runtime, pair->key)),
+                     pair->value);
+    } else {
+        object_refuse(runtime, value, "a dict");
+    }
+}
+
 /* A call, a filter or a test. */
 static Object evaluate_call(Runtime *runtime, Scope *scope, const Tree *tree)
 {
     Object first = evaluate_part(runtime, scope, tree, 0);
     Arguments arguments = {0};
-    for (int k = 1; k < tree->parts.count; k++) {
-        const Tree *part = tree->parts.items[k];
-        if (part->kind == TREE_KEYWORD)
-            dict_put(runtime, &arguments.named, STRING_OBJECT(part->name),
-                     evaluate_part(runtime, scope, part, 0));
-        else
-            runtime_push(runtime, &arguments.positional, evaluate(runtime, scope, part));
-    }
+    for (int k = 1; k < tree->parts.count; k++)
+        add_argument(runtime, scope, tree->parts.items[k], &arguments);
     runtime->at = tree->at;
     if (tree->kind == TREE_FILTER)
         return object_filter(runtime, first, tree->name, arguments);

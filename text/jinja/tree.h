@@ -15,7 +15,7 @@ typedef enum {
     TREE_CALL,       /* function, argument... */
     TREE_FILTER,     /* subject, argument... */
     TREE_TEST,       /* subject, argument... */
-    TREE_KEYWORD,    /* [value]: a named argument, or a macro's parameter with its default */
+    TREE_KEYWORD,    /* [value]: an argument with a name, * or **; a macro's parameter and its default */
     TREE_NOT,        /* operand */
     TREE_SIGN,       /* operand */
     TREE_AND,        /* left, right */
