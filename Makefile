@@ -174,7 +174,7 @@ lint: lint-python
 	clang-format --dry-run -Werror $(H_FILES)
 	scripts/check-structure $(FOLDERS)
 	shellcheck .ci/run $(filter-out %.txt,$(wildcard scripts/*)) packaging/*-files packaging/make-deb \
-	    packaging/completions/*.bash examples/ci/check-model
+	    packaging/completions/*.bash examples/ci/check-model examples/chat/make-chats
 	mandoc -T lint -W warning man/*
 	! mandoc -T lint man/* | grep -v 'referenced manual not found' # which depends on what is installed
 	@$(MAKE) -s -k -j$(JOBS) $(C_FILES:%.c=$(BUILD)/%.linted)
