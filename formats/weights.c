@@ -200,7 +200,7 @@ static bool check_finite(Weights *weights, Error *error)
     Map digested = {0};
     for (int k = 0; k < options->net->state.count; k++) {
         WeightSource source = weights->sources[k];
-        bool digests = options->wants_digest && source.origin == ORIGIN_BASE;
+        bool digests = options->wants_digest && source.stored && source.origin == ORIGIN_BASE;
         uint64_t digest = 0;
         int64_t wrong = source.stored ? stored_scan(source.stored, digests ? &digest : NULL) : NONE;
         if (wrong != NONE)

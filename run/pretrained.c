@@ -2,10 +2,10 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <libdeflate.h>
 #include <string.h>
 
 #include "base/file.h"
+#include "base/random.h"
 
 enum { COMMIT_LENGTH = 40 };
 
@@ -65,7 +65,7 @@ static bool digest_tokenizer(Setup *setup, Error *error)
             !repository_read(repository, "vocab.txt", &text, error))
             return false;
         setup->base.tokenizer_digests[file] =
-            text ? arena_printf(&setup->arena, "%08x", libdeflate_crc32(0, text, strlen(text))) : "absent";
+            text ? arena_printf(&setup->arena, "%016" PRIx64, hash_bytes(0, text, strlen(text))) : "absent";
     }
     return true;
 }

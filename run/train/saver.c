@@ -89,7 +89,7 @@ static void list_tensors(Saver *saver)
     saver->values = allocate((size_t)saver_bytes(saver->setup), 1);
     const float *next = saver->values;
     for (int k = 0; k < count; k++) {
-        const StateTensor *tensor = &state.items[k % state.count];
+        const StateTensor *tensor = &state.items[k < state.count ? k : k - state.count];
         const char *name =
             k < state.count ? tensor->name : arena_printf(&saver->arena, "%s:best", tensor->name);
         saver->tensors[k] = (NamedTensor){name, tensor->shape, next};
