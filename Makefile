@@ -147,6 +147,7 @@ bench:
 	$(BUILD)/bench-plan
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/time_training.py --build $(BUILD)
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_speed.py --build $(BUILD)
+	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/time_tokenizers.py --build $(BUILD)
 
 # A stamp for each file, so that only what changed is checked again.
 $(BUILD)/%.linted: %.c .clang-tidy .clang-format

@@ -23,6 +23,7 @@ typedef struct {
 #define EVERY_TARGET(X)                                                                                      \
     X(model, fuzz_model, make_model_seeds)                                                                   \
     X(formula, fuzz_formula, NULL)                                                                           \
+    X(tokenizer, fuzz_tokenizer, NULL)                                                                       \
     X(jinja, fuzz_jinja, make_jinja_seeds)                                                                   \
     X(npy, fuzz_array, NULL)                                                                                 \
     X(idx, fuzz_array, NULL)                                                                                 \
@@ -38,6 +39,7 @@ typedef struct {
 
 bool fuzz_model(Input input);
 bool fuzz_formula(Input input);
+bool fuzz_tokenizer(Input input);
 bool fuzz_jinja(Input input);
 bool fuzz_array(Input input);
 bool fuzz_csv(Input input);

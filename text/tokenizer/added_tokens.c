@@ -125,7 +125,7 @@ static bool stands_alone(Slice text, size_t begin, size_t end)
 }
 
 /* The token's bytes and the spaces that it takes. It may lie within those that the last one took. */
-static ByteRange widen(const TokenSearch *search, const AddedToken *token, size_t begin, size_t end)
+static ByteRange widen(TokenSearch *search, const AddedToken *token, size_t begin, size_t end)
 {
     Slice text = search->text;
     if (token->strips_left) {
@@ -134,9 +134,10 @@ static ByteRange widen(const TokenSearch *search, const AddedToken *token, size_
         begin = begin > search->covered ? begin : search->covered;
     }
     if (token->strips_right) {
-        end = end > search->covered ? end : search->covered;
+        end = end > search->spaces_end ? end : search->spaces_end;
         for (size_t at = end; at < text.size && is_whitespace(utf8_next(text.bytes, &at));)
             end = at;
+        search->spaces_end = end;
     }
     return (ByteRange){begin, end};
 }

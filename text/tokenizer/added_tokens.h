@@ -32,9 +32,10 @@ void load_added_tokens(Loader *loader, const Json *list, const Vocabulary *vocab
 typedef struct {
     const TokenTrie *trie;
     Slice text;
-    Marks plain;    /* pairs, between which special tokens are passed over */
-    size_t at;      /* where to look next */
-    size_t covered; /* the end of the last token, with the spaces that it took */
+    Marks plain;       /* pairs, between which special tokens are passed over */
+    size_t at;         /* where to look next */
+    size_t covered;    /* the end of the last token, with the spaces that it took */
+    size_t spaces_end; /* of the last spaces that a token took after it, so that none is read twice */
 } TokenSearch;
 
 /* Leftmost, then longest. `before` is the text between the last token and this; or after the last, if there

@@ -77,6 +77,14 @@ static void run_byte_level(const DecoderStep *step, Decoding *decoding)
     finish(&decoding->out, string_slice(""));
 }
 
+static Slice after_space(Text *room, Slice text)
+{
+    room->size = 0;
+    text_append(room, " ", 1);
+    text_append(room, text.bytes, text.size);
+    return text_slice(room);
+}
+
 static void run_word_piece(const DecoderStep *step, Decoding *decoding)
 {
     static const char *const cleanups[][2] = {
@@ -89,7 +97,7 @@ static void run_word_piece(const DecoderStep *step, Decoding *decoding)
         if (k && slice_starts_with(token, step->text))
             token = slice_part(token, step->text.size, token.size);
         else if (k)
-            token = replace(decoding, &(Rewrite){REWRITE_PREPEND, .text = {" ", 1}}, token);
+            token = after_space(&decoding->rooms[0], token);
         for (int n = 0; step->cleans_up && n < COUNT_OF(cleanups); n++)
             token = replace_text(decoding, string_slice(cleanups[n][0]), cleanups[n][1], token);
         finish(&decoding->out, token);

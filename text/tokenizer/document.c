@@ -161,6 +161,7 @@ static Merge read_merge(Scanner *scanner)
 static void read_merges(Scanner *scanner)
 {
     Document *document = scanner->document;
+    document->has_merges = true;
     for (bool has_begun = false; goes_on(scanner, &has_begun, ']');) {
         Merge merge = read_merge(scanner);
         scanner->is_lost |= document->merges.count == 4 * MOST_TOKENS;

@@ -13,6 +13,7 @@ typedef struct {
     Json *json;        /* in which those two members, if they were read, are 0 */
     SpellingVec vocab; /* in the loader's arena */
     VEC(Merge) merges;
+    bool has_merges;
     Arena scratch;
 } Document;
 

@@ -3,6 +3,9 @@
 
 #include "text/tokenizer/parts.h"
 
+/* An encoder that has had a longer text is freed, with the memory that this took. */
+enum { LONGEST_KEPT = 1 << 20 };
+
 typedef struct {
     size_t *at;
     size_t capacity;
@@ -151,6 +154,9 @@ bool encode_part(const Tokenizer *tokenizer, Passage passage, ByteRange part, To
                    (!encoder->met_vast_word ||
                     fail(error, STATUS_FILE, "the text has a word of more than %s; break it up",
                          format_bytes(LONGEST_WORD).text));
-    give_back(encoder);
+    if (size > LONGEST_KEPT)
+        encoder_free(encoder);
+    else
+        give_back(encoder);
     return is_done;
 }

@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-/* A text passes through each component of a Sequence in turn, and may grow in each. */
-enum { LONGEST_SEQUENCE = 64 };
+enum { LONGEST_SEQUENCE = 64, MOST_DOUBLINGS = 12 };
 
 void loader_fail(Loader *loader, const char *format, ...)
 {
@@ -21,6 +20,15 @@ void loader_refuse(Loader *loader, const char *what, const char *name)
 {
     loader_fail(loader, "the %s '%s' is not supported; use a model whose tokenizer does without it", what,
                 name);
+}
+
+void loader_count_growth(Loader *loader, size_t factor)
+{
+    for (size_t reached = 1; reached < factor; reached *= 2)
+        loader->doublings++;
+    if (loader->doublings > MOST_DOUBLINGS)
+        loader_fail(loader, "its replacements could make a text over %d times as long, which is the limit",
+                    1 << MOST_DOUBLINGS);
 }
 
 static void reject(Loader *loader, const char *key, const char *expected)

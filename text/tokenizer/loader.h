@@ -13,12 +13,16 @@ typedef struct {
     struct Regex **regexes; /* the tokenizer's list of them, for regexes_free */
     Error *error;
     bool has_failed;
+    int doublings; /* of a text's size, at worst, in the components so far */
 } Loader;
 
 /* The message follows "FILE: PART: ". */
 void loader_fail(Loader *loader, const char *format, ...) PRINTF_LIKE(2, 3);
 /* For a component or an option that exists, but not here. */
 void loader_refuse(Loader *loader, const char *what, const char *name);
+
+/* Counts a step that may make a text so many times as long, and fails if all together go too far. */
+void loader_count_growth(Loader *loader, size_t factor);
 
 /* NULL for a member that is absent or null. */
 const Json *given_member(const Json *object, const char *key);

@@ -46,7 +46,7 @@ void load_word_model(Loader *loader, const Document *document, WordModel *model)
     if (!document->vocab.count)
         loader_fail(loader, "'vocab' must map tokens to ids, but has none; download or save the file again");
     if (model->is_bpe) {
-        if (!json_as_int(json_member(json, "merges"), &(int64_t){0}))
+        if (!document->has_merges)
             load_list(loader, json, "merges");
         load_bpe(loader, json, document, &model->vocabulary, &model->bpe);
         model->bpe.unknown =

@@ -69,7 +69,9 @@ static void load_strip(Loader *loader, const Json *json, void *steps)
 
 static void load_prepend(Loader *loader, const Json *json, void *steps)
 {
-    add(loader, steps, (Rewrite){REWRITE_PREPEND, .text = load_text(loader, json, "prepend", NULL)});
+    Slice text = load_text(loader, json, "prepend", NULL);
+    loader_count_growth(loader, text.size);
+    add(loader, steps, (Rewrite){REWRITE_PREPEND, .text = text});
 }
 
 static void load_replace(Loader *loader, const Json *json, void *steps)

@@ -48,11 +48,9 @@ static bool find(const Search *search, ByteRange *match)
 
 bool search_next(Search *search, ByteRange *match)
 {
-    if (!search->text.size || !find(search, match))
+    if (search->at == search->text.size || !find(search, match))
         return false;
     if (search->has_matched && match->end == search->at) {
-        if (search->at == search->text.size)
-            return false;
         utf8_next(search->text.bytes, &search->at);
         if (!find(search, match))
             return false;

@@ -26,11 +26,17 @@ static int spell_bytes(int32_t c, int32_t result[4])
     return (int)bytes.size;
 }
 
-static void add(Loader *loader, PreTokenizer *pre_tokenizer, PreStep step)
+/* Once something follows it, the spelling of bytes is a step like any other. */
+static void spell_now(Loader *loader, PreTokenizer *pre_tokenizer)
 {
     if (pre_tokenizer->spells_bytes)
         vec_push(loader->arena, &pre_tokenizer->steps, (PreStep){.rewrite = {REWRITE_MAP, spell_bytes}});
     pre_tokenizer->spells_bytes = false;
+}
+
+static void add(Loader *loader, PreTokenizer *pre_tokenizer, PreStep step)
+{
+    spell_now(loader, pre_tokenizer);
     vec_push(loader->arena, &pre_tokenizer->steps, step);
 }
 
@@ -47,8 +53,8 @@ static void load_byte_level(Loader *loader, const Json *json, void *target)
             (PreStep){.rewrite = {REWRITE_PREPEND, .text = {" ", 1}, .unless_present = true}});
     if (load_flag(loader, json, "use_regex", true))
         add(loader, target, (PreStep){true, regex_pattern(loader, string_slice(gpt2_pattern)), ISOLATED});
-    if (pre_tokenizer->spells_bytes)
-        loader_refuse(loader, "repeated type", "ByteLevel");
+    loader_count_growth(loader, 2);
+    spell_now(loader, pre_tokenizer);
     pre_tokenizer->spells_bytes = true;
 }
 

@@ -46,6 +46,15 @@ static void map_characters(Editor *editor, CharacterMap *map)
     }
 }
 
+/* In bytes, of whole characters. */
+static size_t common_suffix(Slice a, Slice b)
+{
+    size_t size = 0, left = a.size, right = b.size;
+    while (left && right && utf8_previous(a.bytes, &left) == utf8_previous(b.bytes, &right))
+        size = a.size - left;
+    return size;
+}
+
 static void normalize_form(Editor *editor, NormalForm form)
 {
     Slice text = editor->piece.text;
@@ -57,8 +66,13 @@ static void normalize_form(Editor *editor, NormalForm form)
         if (end == begin + 1)
             continue;
         copy_until(editor, begin);
+        size_t before = editor->result->size;
         append_normalized(editor->result, slice_part(text, begin, end), form);
-        skip_until(editor, end);
+        /* The segment's unchanged end is taken back, so that marks within it keep their places. */
+        Slice normal = slice_part(text_slice(editor->result), before, editor->result->size);
+        size_t same = common_suffix(slice_part(text, begin, end), normal);
+        editor->result->size -= same;
+        skip_until(editor, end - same);
     }
 }
 
@@ -154,6 +168,9 @@ bool rewrite_keeps_seam(const Rewrite *rewrite, Matcher *matcher, Seam *seam)
     case REWRITE_FORM:
         if (!starts_segment(seam->left) || !starts_segment(seam->right))
             return false;
+        /* Others may compose with a mark that follows, and so be another character than they seem. */
+        if (rewrite->form.is_composed && !is_whitespace(seam->right) && !is_ideograph(seam->right))
+            return false;
         break;
     case REWRITE_REPLACE:
         if (may_match_at(&rewrite->pattern, matcher, *seam))
@@ -167,5 +184,9 @@ bool rewrite_keeps_seam(const Rewrite *rewrite, Matcher *matcher, Seam *seam)
 Rewrite load_replacement(Loader *loader, const Json *json)
 {
     Pattern pattern = load_pattern(loader, json);
-    return (Rewrite){REWRITE_REPLACE, .pattern = pattern, .text = load_text(loader, json, "content", NULL)};
+    Slice text = load_text(loader, json, "content", NULL);
+    /* A regex may match between any two bytes. */
+    size_t shortest = pattern.text.size;
+    loader_count_growth(loader, shortest ? (text.size + shortest - 1) / shortest : text.size + 1);
+    return (Rewrite){REWRITE_REPLACE, .pattern = pattern, .text = text};
 }

@@ -143,14 +143,15 @@ static size_t decompose(int32_t c, bool is_compatible, int32_t parts[LONGEST_DEC
     return (size_t)utf8proc_decompose_char(c, parts, LONGEST_DECOMPOSITION, options, NULL);
 }
 
-/* Only marks, and the vowels and finals of Hangul, join what is before them. */
+/* Only marks, and the vowels and finals of Hangul, join what is before them. U+11A7, just before the finals,
+ * must start a segment: utf8proc 2.8 would drop it after a syllable. */
 bool starts_segment(int32_t c)
 {
     if (c < 0xA0)
         return true;
     int32_t parts[LONGEST_DECOMPOSITION];
     decompose(c, true, parts);
-    return !is_mark(parts[0]) && !within(parts[0], 0x1160, 0x11FF);
+    return !is_mark(parts[0]) && !within(parts[0], 0x1161, 0x1175) && !within(parts[0], 0x11A8, 0x11C2);
 }
 
 static int combining_class(int32_t c)
