@@ -30,6 +30,7 @@ typedef enum {
 
 typedef struct {
     const char *template, *data, *target, *task, *delimiter, *decimal, *destination;
+    StringVec text_columns;
 } InitOptions;
 
 /* Strings point into the arguments, or into the arena. */

@@ -1,5 +1,6 @@
 # Your own pictures, learned by a new head on a pretrained ResNet-18 whose trunk stays as it is. A few dozen
-# pictures for each class often suffice. docs/pretrained.md says where the weights come from.
+# pictures for each class often suffice. docs/pretrained.md says where the weights come from, and how
+# `dfrun init images --from` writes such a model for other nets too.
 #
 #   dfrun train configs/finetune.yaml --set dir=photos --init model.safetensors --reinit fc --out runs/photos
 #   dfrun predict runs/photos --data new-photos/

@@ -1,5 +1,6 @@
 # GPT-2, with 124 million parameters. Hugging Face's openai-community/gpt2 loads as it is. Its tokens come
-# from its own tokenizer, so ids go in and come out; docs/generate.md shows how to make and read them.
+# from its own tokenizer, so ids go in and come out; docs/generate.md shows how to make and read them. For
+# a model that reads and writes text, use `dfrun init text --from openai-community/gpt2`.
 #
 #   dfrun generate configs/gpt2.yaml --weights model.safetensors --prompt-ids 15496,11 --length 20 --top-k 40
 #   dfrun train configs/gpt2.yaml --init model.safetensors --set tokens=book.npy

@@ -86,12 +86,17 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
            "resize", field_int64, .bounds = {1, MAX_SIZE}, .rule = check_resize) \
     /* Under clear parts, 0 to 255: a grey, or red, green and blue; empty: mid-grey. */ \
     OPTION(NumberVec, background, (AFFECTS_RESULTS, .describe = describe_background), \
-           "background", field_background, .bounds = {0, UINT8_MAX}, .rule = check_background) \
+           "background", field_background, .bounds = {0, UINT8_MAX}, .rule = check_picture_option) \
     /* `background: none`: clear parts show the colours that they store. */ \
     DERIVED(bool, ignores_alpha, (AFFECTS_RESULTS, .describe = describe_ignored_alpha)) \
     \
     OPTION(TextPart, holds, (AFFECTS_RESULTS, .highest = HOLDS_TYPES), \
-           "holds", field_text_part, .choices = text_parts, .rule = check_text_part)
+           "holds", field_text_part, .choices = text_parts, .rule = check_text_part) \
+    \
+    /* A picture is scaled to the shape along each axis by itself, so nothing is cut off. */ \
+    OPTION(bool, squeezes, (AFFECTS_RESULTS), "squeeze", field_boolean, .rule = check_squeeze) \
+    OPTION(bool, is_bicubic, (AFFECTS_RESULTS), \
+           "interpolation", field_interpolation, .choices = interpolations, .rule = check_picture_option)
 
 /* Likewise for the keys under an input's `augment`. */
 #define EVERY_AUGMENTATION_FIELD(OPTION) \

@@ -184,7 +184,7 @@ static bool field_background(Reader *reader, const Key *key, Term term, void *fi
     return false;
 }
 
-static bool check_background(Reader *reader, Term term, void *target)
+static bool check_picture_option(Reader *reader, Term term, void *target)
 {
     return needs_picture_shape(reader, term, target);
 }
@@ -200,6 +200,26 @@ static bool check_resize(Reader *reader, Term term, void *target)
                    "pictures resized to this are smaller than the shape %s that is cut from them; raise or "
                    "remove it",
                    format_shape(shape).text);
+}
+
+static bool check_squeeze(Reader *reader, Term term, void *target)
+{
+    const InputSpec *input = target;
+    return needs_picture_shape(reader, term, input) &&
+           (!input->squeezes || !input->resize ||
+            fail_on(reader, term,
+                    "'squeeze' keeps the whole picture, and 'resize' only its centre; remove one"));
+}
+
+static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
+
+static bool field_interpolation(Reader *reader, const Key *key, Term term, void *field)
+{
+    int index;
+    if (!read_choice(reader, term, key->choices, &index))
+        return false;
+    *(bool *)field = index == 1;
+    return true;
 }
 
 /* In the order of TextPart, after HOLDS_NO_TEXT. */

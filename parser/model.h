@@ -61,5 +61,11 @@ Model *model_parse(const char *path, const char *text, OverrideVec overrides, co
  * each input's role and ignored label. The net lives in the model's arena. NULL on failure. */
 Net *model_build_net(Model *model, const Notes *notes, Error *error);
 
+/* Whether a node of `net` itself calls this block. */
+bool model_calls_block(Model *model, const char *block);
+/* An argument of the first such call, or with a NULL `block` a var, evaluated: "1e-05", "[2, 2]", "silu", or
+ * "1" for true. It lives in the model's arena. NULL if there is none. */
+const char *model_setting(Model *model, const char *block, const char *name);
+
 /* Takes NULL. */
 void model_free(Model *model);

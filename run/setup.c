@@ -10,6 +10,7 @@
 #include "graph/ops/ops.h"
 #include "rewrite/budget.h"
 #include "run/adapters.h"
+#include "run/family_check.h"
 #include "run/init_names.h"
 #include "run/pretrained.h"
 #include "run/run_files.h"
@@ -118,7 +119,7 @@ bool setup_open(Setup *setup, const char *path, OverrideVec overrides, EarlierRu
     if (setup->is_init && !adopt_init_names(setup, earlier.reinit, &has_changed, error))
         return false;
     if ((has_changed && !build_net(setup, NULL, error)) || !adapters_match(setup, error) ||
-        !setup_find_weights(setup, earlier, error))
+        !setup_find_weights(setup, earlier, error) || !check_against_family(setup, error))
         return false;
     /* The run will replace its checkpoint, whose space a mapping would keep. */
     if (setup->is_resumed)

@@ -5,6 +5,7 @@
 #include "cli/commands/check_data.h"
 #include "data/infer_spec.h"
 #include "data/loader.h"
+#include "run/infer/predict.h"
 
 enum { MOST_DECODED_PICTURES = 2000 };
 
@@ -38,32 +39,37 @@ static void drop_advice_on_keys(Error *error)
         *advice = '\0';
 }
 
-static bool plan_training(Setup *setup, Error *error)
+static bool make_plan(Setup *setup, const Scaffold *scaffold, Error *error)
 {
     Model *model = setup->model;
+    model->data.processor = scaffold->processor;
     if (!infer_data_spec(&model->arena, &model->data, NULL, NULL, error))
         return false;
     setup->net = model_build_net(model, NULL, error);
     if (!setup->net)
         return false;
     setup->blueprint = blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error);
-    return setup->blueprint && setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error);
+    PlanRequest request = {.kind = PLAN_TRAIN};
+    return setup->blueprint &&
+           (!scaffold->only_predicts || prediction_request(setup, (StringVec){0}, &request, error)) &&
+           setup_plan(setup, request, error);
 }
 
 /* Without notes: the template has given those that matter now, and `train` gives the rest. */
 bool check_scaffold(Scaffold *scaffold, Error *error)
 {
-    if (!scaffold->data || scaffold->pretrained)
+    if (!scaffold->data)
         return true;
     Model *model =
         model_parse(scaffold->destination, text_string(&scaffold->text), (OverrideVec){0}, NULL, error);
     Setup setup = {.model = model, .picture_check = CHECK_PICTURE_HEADERS};
-    bool ok = model && plan_training(&setup, error) && check_scaffold_data(&setup, error);
+    bool ok = model && make_plan(&setup, scaffold, error) &&
+              (scaffold->only_predicts || check_scaffold_data(&setup, error));
     setup_close(&setup);
     if (ok)
         return true;
     drop_advice_on_keys(error);
-    error_add_line(error, "%s is not written, since it would not train; correct the data, and start again",
-                   scaffold->destination);
+    error_add_line(error, "%s is not written, since it would not %s; correct the data, and start again",
+                   scaffold->destination, scaffold->only_predicts ? "predict" : "train");
     return false;
 }

@@ -1,8 +1,10 @@
-/* `dfrun init images`: a convolutional net that is small enough to train on a CPU. */
+/* `dfrun init images`: a convolutional net that is small enough to train on a CPU, or a new head on a
+ * pretrained model. */
 #include "cli/init/init.h"
 #include "data/classes.h"
 #include "data/pictures/picture.h"
 #include "data/pictures/splits.h"
+#include "formats/huggingface/family_pictures.h"
 
 enum { SAMPLED_PICTURES = 32, LARGEST_SIDE = 64, SMALLEST_SIDE = 8, FEWEST_PICTURES = 5 };
 
@@ -103,6 +105,22 @@ static bool inspect_dataset(Scaffold *scaffold, PictureDataset *dataset, Error *
                 list.folders.count, plural(list.folders.count), FEWEST_PICTURES);
 }
 
+static void write_label_and_data(Scaffold *scaffold, const PictureDataset *dataset)
+{
+    text_printf(&scaffold->text,
+                "  label: {classes: auto} # the folders' names: %s\n\n"
+                "data:\n"
+                "  train: {images: %s}\n",
+                yaml_comment(scaffold, list_names(dataset->classes).text),
+                yaml_path(scaffold, dataset->train));
+    if (dataset->eval)
+        text_printf(&scaffold->text, "  eval: {images: %s}\n\n", yaml_path(scaffold, dataset->eval));
+    else
+        text_printf(&scaffold->text,
+                    "  eval: {holdout: %g} # pictures set aside to judge by; or {images: FOLDER}\n\n",
+                    dataset->pictures < 5000 ? 0.2 : 0.1);
+}
+
 static void write_inputs(Scaffold *scaffold, const PictureDataset *dataset)
 {
     int side = (int)dataset->side;
@@ -120,35 +138,40 @@ static void write_inputs(Scaffold *scaffold, const PictureDataset *dataset)
         "%s"
         "    # In training, pictures are shifted at random. Add `hflip: true` if a mirror image has the\n"
         "    # same class, as a cat does and a letter does not.\n"
-        "    augment: {crop_padding: %d}\n"
-        "  label: {classes: auto} # the folders' names: %s\n\n"
-        "data:\n"
-        "  train: {images: %s}\n",
-        side, side, scaling, (int)divide_up(side, 16),
-        yaml_comment(scaffold, list_names(dataset->classes).text), yaml_path(scaffold, dataset->train));
-    if (dataset->eval)
-        text_printf(&scaffold->text, "  eval: {images: %s}\n\n", yaml_path(scaffold, dataset->eval));
-    else
-        text_printf(&scaffold->text,
-                    "  eval: {holdout: %g} # pictures set aside to judge by; or {images: FOLDER}\n\n",
-                    dataset->pictures < 5000 ? 0.2 : 0.1);
+        "    augment: {crop_padding: %d}\n",
+        side, side, scaling, (int)divide_up(side, 16));
+    write_label_and_data(scaffold, dataset);
+}
+
+/* Looks at the pictures, and writes the heading. */
+static bool begin_model(Scaffold *scaffold, PictureDataset *dataset, Error *error)
+{
+    static const char *examples[] = {"cat", "dog"};
+    *dataset = (PictureDataset){"pictures", NULL, 1000, {examples, 2, 0}, LARGEST_SIDE};
+    if (scaffold->data && !inspect_dataset(scaffold, dataset, error))
+        return false;
+    write_heading(scaffold,
+                  arena_printf(&scaffold->arena,
+                               "Tells apart the classes of the pictures in %s, which has a folder for each.",
+                               dataset->train),
+                  "predict", "--data photo.jpg");
+    return true;
+}
+
+static int64_t training_rows(const PictureDataset *dataset)
+{
+    return dataset->eval ? dataset->pictures : dataset->pictures * 4 / 5;
 }
 
 bool write_images_model(Scaffold *scaffold, Error *error)
 {
-    static const char *examples[] = {"cat", "dog"};
-    PictureDataset dataset = {"pictures", NULL, 1000, {examples, 2, 0}, LARGEST_SIDE};
-    if (scaffold->data && !inspect_dataset(scaffold, &dataset, error))
+    PictureDataset dataset;
+    if (!begin_model(scaffold, &dataset, error))
         return false;
     int stages = dataset.side > 40 ? 4 : dataset.side >= 16 ? 3 : 2;
-    int64_t rows = dataset.eval ? dataset.pictures : dataset.pictures * 4 / 5;
+    int64_t rows = training_rows(&dataset);
     int batch_size = batch_size_for(rows, rows < 5000 ? 32 : 64),
         epochs = epochs_for(3000, rows, batch_size, 5, 40);
-    write_heading(scaffold,
-                  arena_printf(&scaffold->arena,
-                               "Tells apart the classes of the pictures in %s, which has a folder for each.",
-                               dataset.train),
-                  "predict", "--data photo.jpg");
     write_inputs(scaffold, &dataset);
     text_printf(
         &scaffold->text,
@@ -180,5 +203,58 @@ bool write_images_model(Scaffold *scaffold, Error *error)
         "  schedule: {type: cosine, warmup_steps: %d}\n",
         stages, stages == 4 ? 16 : 32, batch_size, epochs,
         (int)min_i64(epochs * (rows / batch_size) / 20, 200));
+    return true;
+}
+
+/* A few pictures train only the head, which is quick and cannot spoil the trunk. */
+static void write_tuning_recipe(Scaffold *scaffold, int64_t rows)
+{
+    enum { FEWEST_FOR_TRUNK = 2000 };
+    const Family *family = &scaffold->family;
+    bool is_vit = family->block != NULL, is_frozen = rows < FEWEST_FOR_TRUNK;
+    const char *trunk_rate = is_vit ? "5e-5" : "5e-4", *head_rate = is_vit ? "2e-3" : "1e-2";
+    int batch_size = batch_size_for(rows, is_frozen ? 16 : 32);
+    int epochs = epochs_for(is_frozen ? 100 : 1000, rows, batch_size, 3, 15);
+    text_printf(&scaffold->text,
+                "train:\n"
+                "  batch_size: %d\n"
+                "  epochs: %d\n"
+                "  optimizer: {type: adamw, lr: %s, weight_decay: 0.01}\n"
+                "  schedule: {type: cosine, warmup_steps: %d}\n",
+                batch_size, epochs, is_frozen ? head_rate : trunk_rate,
+                (int)min_i64(epochs * (rows / batch_size) / 20, 200));
+    if (is_frozen) {
+        text_printf(
+            &scaffold->text,
+            "  # Only the head learns. For pictures that are unlike photos, remove this and take lr: %s.\n"
+            "  freeze: [%s]\n",
+            trunk_rate, is_vit ? family->trunk : "conv1, bn1, \"layer*\"");
+    } else if (is_vit) {
+        int64_t side = (int64_t)(family_number(family, "size") / family_number(family, "patch"));
+        text_printf(&scaffold->text, "  microbatches: %d # more of them need less memory\n",
+                    (int)microbatches_for(family, batch_size, side * side + 1));
+    }
+}
+
+bool write_images_tuning(Scaffold *scaffold, Error *error)
+{
+    const Family *family = &scaffold->family;
+    Text *text = &scaffold->text;
+    PictureDataset dataset;
+    InputSpec image;
+    if (!family_read_pictures(scaffold->pretrained, family, &image, error) ||
+        !begin_model(scaffold, &dataset, error))
+        return false;
+    write_pretrained(scaffold, family->logits, "");
+    text_printf(text, "inputs:\n  image: # as the model was trained\n");
+    write_picture_keys(&image, text);
+    text_printf(text, "    # Add `augment: {hflip: true}` if a mirror image has the same class.\n");
+    write_label_and_data(scaffold, &dataset);
+    text_printf(text, "net:\n");
+    family_write_trunk(family, text);
+    family_write_head(family, "$label.classes", text);
+    text_printf(text, "  - {op: cross_entropy, in: [%s, label]}\n  - {op: accuracy, in: [%s, label]}\n\n",
+                family->logits, family->logits);
+    write_tuning_recipe(scaffold, training_rows(&dataset));
     return true;
 }

@@ -20,8 +20,8 @@ static const struct {
     bool (*write_tuning)(Scaffold *scaffold, Error *error);
     FamilyKind kind; /* of the model that this starts from */
 } templates[] = {
-    {"table", write_table_model, write_table_model, FAMILY_ENCODER},
-    {"images", write_images_model, write_images_model, FAMILY_VISION},
+    {"table", write_table_model, write_table_tuning, FAMILY_ENCODER},
+    {"images", write_images_model, write_images_tuning, FAMILY_VISION},
     {"text", write_text_model, write_text_tuning, FAMILY_DECODER},
     {"chat", NULL, write_chat_tuning, FAMILY_DECODER},
 };
@@ -186,40 +186,64 @@ static int find_template(const InitOptions *options, Error *error)
     return NONE;
 }
 
+static bool check_flags(const Options *options, int template, Error *error)
+{
+    const InitOptions *init = &options->init;
+    const char *flag = init->target               ? "--target"
+                       : init->task               ? "--task"
+                       : init->delimiter          ? "--delimiter"
+                       : init->decimal            ? "--decimal"
+                       : init->text_columns.count ? "--text"
+                                                  : NULL;
+    if (flag && templates[template].write != write_table_model)
+        return fail(error, STATUS_USAGE, "%s belongs to `dfrun init table`; remove it", flag);
+    if (options->from)
+        return true;
+    if (init->text_columns.count)
+        return fail(
+            error, STATUS_USAGE,
+            "--text needs a pretrained encoder; add --from with its folder or its name, such as --from "
+            "sentence-transformers/all-MiniLM-L6-v2");
+    return templates[template].write || fail(error, STATUS_USAGE,
+                                             "`dfrun init %s` starts from a pretrained model; add --from "
+                                             "with its folder or its name, such as "
+                                             "--from HuggingFaceTB/SmolLM2-135M-Instruct",
+                                             init->template);
+}
+
+static bool write_template(Scaffold *scaffold, int template, const char *from, Error *error)
+{
+    if (!from)
+        return templates[template].write(scaffold, error);
+    return open_pretrained(scaffold, from, templates[template].kind, error) &&
+           templates[template].write_tuning(scaffold, error);
+}
+
 bool command_init(Setup *setup, const Options *options, Error *error)
 {
     (void)setup;
     const InitOptions *init = &options->init;
     int template = find_template(init, error);
-    if (template == NONE)
+    if (template == NONE || !check_flags(options, template, error))
         return false;
-    const char *flag = init->target      ? "--target"
-                       : init->task      ? "--task"
-                       : init->delimiter ? "--delimiter"
-                       : init->decimal   ? "--decimal"
-                                         : NULL;
-    if (flag && templates[template].write != write_table_model)
-        return fail(error, STATUS_USAGE, "%s belongs to `dfrun init table`; remove it", flag);
-    if (!options->from && !templates[template].write)
-        return fail(error, STATUS_USAGE,
-                    "`dfrun init %s` starts from a pretrained model; add --from with its folder or its name, "
-                    "such as --from HuggingFaceTB/SmolLM2-135M-Instruct",
-                    init->template);
     Scaffold scaffold = {.destination = init->destination ? init->destination : "model.yaml",
                          .data = init->data,
                          .target = init->target,
                          .task = init->task,
                          .delimiter = init->delimiter,
                          .decimal = init->decimal,
+                         .text_columns = init->text_columns,
                          .notes = &console_notes};
     bool ok = check_new_model_path(&scaffold.arena, scaffold.destination, error) &&
-              (options->from ? open_pretrained(&scaffold, options->from, templates[template].kind, error) &&
-                                   templates[template].write_tuning(&scaffold, error)
-                             : templates[template].write(&scaffold, error)) &&
-              check_scaffold(&scaffold, error) && write_new_file(scaffold.destination, &scaffold.text, error);
-    if (ok)
+              write_template(&scaffold, template, options->from, error) && check_scaffold(&scaffold, error) &&
+              write_new_file(scaffold.destination, &scaffold.text, error);
+    if (ok && scaffold.only_predicts)
+        console_printf("wrote %s; next: dfrun predict %s --data %s\n", scaffold.destination,
+                       scaffold.destination, init->data ? init->data : "FILE.csv");
+    else if (ok)
         console_printf("wrote %s; %s: dfrun train %s --out runs/a\n", scaffold.destination,
                        init->data ? "next" : "put your data's path in it, then", scaffold.destination);
+    processor_free(scaffold.processor);
     text_free(&scaffold.text);
     arena_free(&scaffold.arena);
     return ok;

@@ -14,18 +14,22 @@ typedef struct {
     const char *target;      /* or NULL */
     /* Of a table, as the user typed them; or NULL. */
     const char *task, *delimiter, *decimal;
+    StringVec text_columns;
     const Notes *notes;
     Text text; /* the model */
     /* With --from; else NULL. */
     Repository *pretrained;
     Family family;
     Processor *processor; /* NULL for pictures */
+    bool only_predicts;   /* the model has nothing to train */
 } Scaffold;
 
 bool write_table_model(Scaffold *scaffold, Error *error);
 bool write_images_model(Scaffold *scaffold, Error *error);
 bool write_text_model(Scaffold *scaffold, Error *error);
 /* These start from a pretrained model. */
+bool write_table_tuning(Scaffold *scaffold, Error *error);
+bool write_images_tuning(Scaffold *scaffold, Error *error);
 bool write_chat_tuning(Scaffold *scaffold, Error *error);
 bool write_text_tuning(Scaffold *scaffold, Error *error);
 
@@ -34,6 +38,8 @@ bool open_pretrained(Scaffold *scaffold, const char *source, FamilyKind kind, Er
 /* The keys `pretrained`, `include` and `vars`. `reinit` is a list's items, or NULL; `own_vars` whole lines.
  */
 void write_pretrained(Scaffold *scaffold, const char *reinit, const char *own_vars);
+/* Of a transformer: as few as keep what the backward pass needs to about a gigabyte. */
+int64_t microbatches_for(const Family *family, int64_t batch_size, int64_t context);
 
 /* As a value of the model language, which may stand inside brackets. */
 const char *yaml_text(Scaffold *scaffold, const char *text);

@@ -1,10 +1,13 @@
 /* `dfrun init chat` and `dfrun init text --from`: a pretrained language model, adapted with LoRA. */
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 
 #include "cli/init/init.h"
+#include "data/text/examples.h"
+#include "data/text/text_file.h"
 
-enum { SHORTEST_CONTEXT = 256, CONTEXT_STEP = 64 };
+enum { SHORTEST_CONTEXT = 256, CONTEXT_STEP = 64, TEXT_CONTEXT = 512 };
 
 /* How much there is to train on. */
 typedef struct {
@@ -12,14 +15,6 @@ typedef struct {
     const char *train; /* the keys of the source */
     double holdout;    /* 0: too little data for one */
 } Corpus;
-
-/* As many windows as keep what the backward pass needs to about a gigabyte. */
-static int64_t windows_at_once(const Family *family, int64_t context)
-{
-    double floats = 10 * family_number(family, "width") + 3 * family_number(family, "hidden");
-    double window_bytes = (double)context * family_number(family, "layers") * floats * sizeof(float);
-    return max_i64((int64_t)(1e9 / window_bytes), 1);
-}
 
 static void write_recipe(Scaffold *scaffold, const Corpus *corpus)
 {
@@ -45,8 +40,8 @@ static void write_recipe(Scaffold *scaffold, const Corpus *corpus)
         "  optimizer: {type: adamw, lr: %.0e, weight_decay: 0}\n"
         "  schedule: {type: linear, warmup_steps: %" PRId64 "}\n"
         "  clip_grad_norm: 1\n",
-        family->linears, batch_size, divide_up(batch_size, windows_at_once(family, corpus->context)), epochs,
-        rate, min_i64(epochs * (windows / batch_size) / 20, 100));
+        family->linears, batch_size, microbatches_for(family, batch_size, corpus->context), epochs, rate,
+        min_i64(epochs * (windows / batch_size) / 20, 100));
 }
 
 static void write_model(Scaffold *scaffold, const Corpus *corpus)
@@ -71,21 +66,83 @@ static void write_model(Scaffold *scaffold, const Corpus *corpus)
     write_recipe(scaffold, corpus);
 }
 
+/* A twentieth, of at least a hundred; and no more than is quick to evaluate. */
+static double holdout_for(int64_t count)
+{
+    return count < 100 ? 0 : fmin(0.05, 500.0 / (double)count);
+}
+
+static bool measure_examples(Scaffold *scaffold, const char *path, Corpus *corpus, Error *error)
+{
+    ExampleCounts counts = {.count = 1000, .tokens = 200000, .longest_conversation = 1024};
+    if (scaffold->data && !examples_measure(path, scaffold->processor, &counts, error))
+        return false;
+    int64_t limit = scaffold->family.max_positions;
+    int64_t longest = max_i64(counts.longest_conversation, min_i64(counts.longest_text, TEXT_CONTEXT));
+    bool drops = scaffold->data && counts.longest_conversation > limit;
+    if (drops)
+        add_note(
+            scaffold->notes, NOTE_WARNING,
+            "the longest conversation has %s tokens, but the model takes only %s, so training leaves out "
+            "those that are longer; to keep their beginnings, write too_long: cut",
+            format_count(counts.longest_conversation).text, format_count(limit).text);
+    *corpus =
+        (Corpus){min_i64(max_i64(divide_up(longest, CONTEXT_STEP) * CONTEXT_STEP, SHORTEST_CONTEXT), limit),
+                 counts.tokens,
+                 arena_printf(&scaffold->arena, "jsonl: %s, pack: true%s", yaml_path(scaffold, path),
+                              drops ? ", too_long: drop" : ""),
+                 holdout_for(counts.count)};
+    return true;
+}
+
 bool write_chat_tuning(Scaffold *scaffold, Error *error)
 {
-    (void)error;
     const char *path = scaffold->data ? scaffold->data : "chats.jsonl";
-    Corpus corpus = {min_i64(512, scaffold->family.max_positions), 10000,
-                     arena_printf(&scaffold->arena, "jsonl: %s, pack: true", yaml_path(scaffold, path))};
-    write_heading(scaffold,
-                  arena_printf(&scaffold->arena, "Teaches %s to answer as the assistant does in %s.",
-                               scaffold->pretrained->source, path),
-                  "generate", "--chat 'Hello'");
+    Corpus corpus;
+    if (!measure_examples(scaffold, path, &corpus, error))
+        return false;
+    write_heading(
+        scaffold,
+        arena_printf(&scaffold->arena, "Teaches %s to answer as in %s.", scaffold->pretrained->source, path),
+        "generate", scaffold->processor->chat_template ? "--chat 'Hello'" : "--prompt 'The'");
     write_model(scaffold, &corpus);
+    return true;
+}
+
+static bool measure_plain_text(Scaffold *scaffold, const char *path, Corpus *corpus, Error *error)
+{
+    enum { FEWEST_WINDOWS = 8, FEWEST_TOKENS = 100 };
+    TokenSpool spool = {path};
+    bool ok =
+        !scaffold->data || text_file_tokenize(scaffold->processor->tokenizer, scaffold->notes, &spool, error);
+    int64_t tokens = scaffold->data ? spool.count : 1000000, context = TEXT_CONTEXT;
+    spool_free(&spool);
+    if (!ok)
+        return false;
+    if (tokens < FEWEST_TOKENS)
+        return fail(error, STATUS_FILE,
+                    "%s has %" PRId64
+                    " token%s, which is too little to learn from; give a text of at least %d",
+                    path, tokens, plural(tokens), FEWEST_TOKENS);
+    while (tokens / context < FEWEST_WINDOWS)
+        context /= 2;
+    context = min_i64(context, scaffold->family.max_positions);
+    *corpus = (Corpus){context, tokens, arena_printf(&scaffold->arena, "text: %s", yaml_path(scaffold, path)),
+                       holdout_for(tokens / context * 2)};
     return true;
 }
 
 bool write_text_tuning(Scaffold *scaffold, Error *error)
 {
-    return write_chat_tuning(scaffold, error);
+    const char *path = scaffold->data ? scaffold->data : "text.txt";
+    bool has_lines = !fnmatch("*.jsonl", path, 0) || !fnmatch("*.jsonl.gz", path, 0);
+    Corpus corpus;
+    if (!(has_lines ? measure_examples : measure_plain_text)(scaffold, path, &corpus, error))
+        return false;
+    write_heading(
+        scaffold,
+        arena_printf(&scaffold->arena, "Teaches %s to write as in %s.", scaffold->pretrained->source, path),
+        "generate", "--prompt 'The'");
+    write_model(scaffold, &corpus);
+    return true;
 }

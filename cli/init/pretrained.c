@@ -20,7 +20,15 @@ bool open_pretrained(Scaffold *scaffold, const char *source, FamilyKind kind, Er
         return fail(error, STATUS_USAGE, "%s is %s (%s), but this template needs %s; for that model, use %s",
                     source, kinds[family->kind].what, family->model_type, kinds[kind].what,
                     kinds[family->kind].templates);
-    return true;
+    scaffold->processor = kind == FAMILY_VISION ? NULL : processor_open(scaffold->pretrained, error);
+    return kind == FAMILY_VISION || scaffold->processor;
+}
+
+int64_t microbatches_for(const Family *family, int64_t batch_size, int64_t context)
+{
+    double floats = 10 * family_number(family, "width") + 3 * family_number(family, "hidden");
+    double row_bytes = (double)context * family_number(family, "layers") * floats * sizeof(float);
+    return divide_up(batch_size, max_i64((int64_t)(1e9 / row_bytes), 1));
 }
 
 /* A folder starts with a dot or a slash, so that it never passes for a name on the hub. */

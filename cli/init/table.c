@@ -112,16 +112,10 @@ static void write_categories(TableWriter *writer)
     }
 }
 
-static void write_inputs(TableWriter *writer)
+static void write_target(TableWriter *writer)
 {
     Scaffold *scaffold = writer->scaffold;
     const ColumnProfile *target = writer->analysis->target;
-    writer->target_input = take_name(writer, target->name);
-    text_printf(&scaffold->text, "inputs:\n");
-    write_numbers(writer, FEATURE_NUMERIC, "numbers", "Each column is scaled to mean 0 and deviation 1.");
-    write_numbers(writer, FEATURE_SKEWED, "amounts",
-                  "These span orders of magnitude, so their logarithms are used.");
-    write_categories(writer);
     text_printf(&scaffold->text, "  # What to predict. Training leaves out rows without it%s.\n",
                 writer->analysis->is_classifier ? "" : ", and predictions come back in its own units");
     begin_input(writer, writer->target_input, target);
@@ -134,6 +128,37 @@ static void write_inputs(TableWriter *writer)
         text_printf(&scaffold->text, "%s, missing: drop} # from %.10g to %.10g\n", scaling.text,
                     target->lowest, target->highest);
     }
+}
+
+static void reserve_usual_names(TableWriter *writer)
+{
+    static const char *const reserved[] = {"hidden",   "logits",   "prediction", "concat", "cross_entropy",
+                                           "accuracy", "mse_loss", "loss",       "null"};
+    for (int k = 0; k < COUNT_OF(reserved); k++)
+        map_put(&writer->scaffold->arena, &writer->taken, reserved[k], 0);
+}
+
+const char *write_target_input(const TableAnalysis *analysis, const char *const *reserved)
+{
+    TableWriter writer = {analysis->scaffold, analysis};
+    reserve_usual_names(&writer);
+    for (; *reserved; reserved++)
+        map_put(&writer.scaffold->arena, &writer.taken, *reserved, 0);
+    writer.target_input = take_name(&writer, analysis->target->name);
+    write_target(&writer);
+    return writer.target_input;
+}
+
+static void write_inputs(TableWriter *writer)
+{
+    Scaffold *scaffold = writer->scaffold;
+    writer->target_input = take_name(writer, writer->analysis->target->name);
+    text_printf(&scaffold->text, "inputs:\n");
+    write_numbers(writer, FEATURE_NUMERIC, "numbers", "Each column is scaled to mean 0 and deviation 1.");
+    write_numbers(writer, FEATURE_SKEWED, "amounts",
+                  "These span orders of magnitude, so their logarithms are used.");
+    write_categories(writer);
+    write_target(writer);
     for (int k = 0; k < writer->analysis->profile.columns.count; k++)
         if (writer->analysis->leaks_target[k])
             text_printf(&scaffold->text,
@@ -249,14 +274,11 @@ static void write_recipe(TableWriter *writer, int64_t rows, int64_t training_row
 static void write_model(TableWriter *writer, const char *path)
 {
     Scaffold *scaffold = writer->scaffold;
-    static const char *const reserved[] = {"hidden",   "logits",   "prediction", "concat", "cross_entropy",
-                                           "accuracy", "mse_loss", "loss",       "null"};
     /* The target's name stands in a formula, so it cannot be a word of that language either. */
     static const char *const for_log_link[] = {"log_ratio", "excess", "log_amount", "poisson_loss",
                                                "if",        "else",   "and",        "or",
                                                "not",       "true",   "false"};
-    for (int k = 0; k < COUNT_OF(reserved); k++)
-        map_put(&scaffold->arena, &writer->taken, reserved[k], 0);
+    reserve_usual_names(writer);
     for (int k = 0; writer->analysis->has_log_link && k < COUNT_OF(for_log_link); k++)
         map_put(&scaffold->arena, &writer->taken, for_log_link[k], 0);
     int64_t rows = filled_cells(writer->analysis->target);

@@ -349,30 +349,32 @@ static bool take_mark(TableAnalysis *analysis, const char *key, const char *give
                 list_names(names).text);
 }
 
+static bool begin_analysis(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
+{
+    *analysis = (TableAnalysis){scaffold, .source_keys = "",
+                                .source = {SOURCE_CSV, .file = {.path = scaffold->data}}};
+    SourceSpec *source = &analysis->source;
+    if (scaffold->task && strcmp(scaffold->task, "classify") != 0 && strcmp(scaffold->task, "regress") != 0)
+        return fail(error, STATUS_USAGE, "--task cannot be '%s'; give classify or regress", scaffold->task);
+    return take_mark(analysis, "delimiter", scaffold->delimiter, delimiter_marks, &source->delimiter,
+                     error) &&
+           take_mark(analysis, "decimal", scaffold->decimal, decimal_marks, &source->decimal, error);
+}
+
 static bool inspect_table(TableAnalysis *analysis, Error *error)
 {
     Scaffold *scaffold = analysis->scaffold;
-    SourceSpec source = {SOURCE_CSV, .file = {.path = scaffold->data}};
-    if (!take_mark(analysis, "delimiter", scaffold->delimiter, delimiter_marks, &source.delimiter, error) ||
-        !take_mark(analysis, "decimal", scaffold->decimal, decimal_marks, &source.decimal, error))
+    if (!scaffold->data)
+        make_example_profile(scaffold, &analysis->profile);
+    else if (!profile_table(&scaffold->arena, &analysis->source, scaffold->target, scaffold->notes,
+                            &analysis->profile, error))
         return false;
-    if (scaffold->data)
-        return profile_table(&scaffold->arena, &source, scaffold->target, scaffold->notes, &analysis->profile,
-                             error);
-    make_example_profile(scaffold, &analysis->profile);
-    return true;
+    return check_target(analysis, error) && choose_task(analysis, error);
 }
 
-bool analyse_table(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
+/* Always false. */
+static bool advise_on_marks(const TableAnalysis *analysis, Error *error)
 {
-    *analysis = (TableAnalysis){scaffold, .source_keys = ""};
-    if (scaffold->task && strcmp(scaffold->task, "classify") != 0 && strcmp(scaffold->task, "regress") != 0)
-        return fail(error, STATUS_USAGE, "--task cannot be '%s'; give classify or regress", scaffold->task);
-    if (inspect_table(analysis, error) && check_target(analysis, error) && choose_task(analysis, error) &&
-        choose_features(analysis, error)) {
-        warn_of_target_leakage(analysis);
-        return true;
-    }
     if (asks_for_key(error, "`decimal"))
         error_add_line(error, "`dfrun init` writes that key if you add --decimal point or --decimal comma");
     else if (asks_for_key(error, "`delimiter"))
@@ -381,4 +383,25 @@ bool analyse_table(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
         error_add_line(
             error, "the table has one column; if it should have more, add a flag such as --delimiter space");
     return false;
+}
+
+bool analyse_table(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
+{
+    if (!begin_analysis(scaffold, analysis, error))
+        return false;
+    if (!inspect_table(analysis, error) || !choose_features(analysis, error))
+        return advise_on_marks(analysis, error);
+    warn_of_target_leakage(analysis);
+    return true;
+}
+
+bool analyse_target(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
+{
+    if (!begin_analysis(scaffold, analysis, error))
+        return false;
+    if (scaffold->target && (!inspect_table(analysis, error) ||
+                             !check_reading(analysis, analysis->target, analysis->is_classifier, error)))
+        return advise_on_marks(analysis, error);
+    analysis->has_log_link = false; /* which needs a head of its own */
+    return true;
 }

@@ -11,6 +11,7 @@ typedef enum { FEATURE_NUMERIC, FEATURE_SKEWED, FEATURE_CATEGORICAL, FEATURE_UNU
 typedef struct {
     Scaffold *scaffold;
     const char *source_keys; /* to stand beside `csv`, each after a comma */
+    SourceSpec source;
     TableProfile profile;
     const ColumnProfile *target;
     bool is_classifier;
@@ -24,5 +25,11 @@ typedef struct {
 
 /* Reads the whole table. */
 bool analyse_table(Scaffold *scaffold, TableAnalysis *analysis, Error *error);
+/* Only the target and the task. Without --target, `target` stays NULL and nothing is read. */
+bool analyse_target(Scaffold *scaffold, TableAnalysis *analysis, Error *error);
+
+/* table.c. Appends the target's input, and returns its name, which is none of `reserved`. That ends with
+ * NULL. */
+const char *write_target_input(const TableAnalysis *analysis, const char *const *reserved);
 
 int64_t filled_cells(const ColumnProfile *column);

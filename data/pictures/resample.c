@@ -17,7 +17,7 @@ typedef struct {
     int64_t count, offset, stride;
 } ResampleAxis;
 
-/* A triangle (antialiased bilinear) filter: for each pixel of the sample, weights over `taps` pixels of the
+/* An antialiasing filter: for each pixel of the sample, weights over `taps` pixels of the
  * picture from `first` on. */
 typedef struct {
     int64_t taps;
@@ -56,8 +56,9 @@ static void choose_axes(PictureHeader header, const InputSpec *input, const Rand
                         : fmax((double)wanted_width / (double)width, (double)wanted_height / (double)height);
     ResampleAxis x = centre_axis(width, factor, wanted_width, 1),
                  y = centre_axis(height, factor, wanted_height, wanted_width);
-    if (crop) {
-        CropBox box = random_crop_box(*crop, height, width);
+    if (crop || input->squeezes) {
+        CropBox box =
+            crop ? random_crop_box(*crop, height, width) : (CropBox){.height = height, .width = width};
         x = (ResampleAxis){(double)box.left, (double)box.width, wanted_width, 0, 1};
         y = (ResampleAxis){(double)box.top, (double)box.height, wanted_height, 0, wanted_width};
     }
@@ -70,9 +71,20 @@ static void choose_axes(PictureHeader header, const InputSpec *input, const Rand
     *down = is_transposed ? x : y;
 }
 
-static Filter make_filter(Arena *arena, ResampleAxis axis, int64_t size, int reduction)
+/* A triangle, or Keys' cubic with a = -0.5: Pillow's bilinear and bicubic filters. */
+static double filter_weight(double distance, bool is_bicubic)
 {
-    double step = axis.length / reduction / (double)axis.count, radius = fmax(step, 1);
+    if (!is_bicubic)
+        return fmax(1 - distance, 0);
+    if (distance < 1)
+        return (1.5 * distance - 2.5) * distance * distance + 1;
+    return distance < 2 ? ((2.5 - 0.5 * distance) * distance - 4) * distance + 2 : 0;
+}
+
+static Filter make_filter(Arena *arena, ResampleAxis axis, int64_t size, int reduction, bool is_bicubic)
+{
+    double step = axis.length / reduction / (double)axis.count, spread = fmax(step, 1);
+    double radius = is_bicubic ? 2 * spread : spread;
     int64_t taps = min_i64((int64_t)ceil(2 * radius), size);
     Filter filter = {taps, arena_new(arena, int64_t, axis.count), arena_new(arena, float, axis.count *taps)};
     for (int64_t k = 0; k < axis.count; k++) {
@@ -81,7 +93,8 @@ static Filter make_filter(Arena *arena, ResampleAxis axis, int64_t size, int red
         filter.first[k] = first;
         float *weights = filter.weights + k * taps, sum = 0;
         for (int64_t tap = 0; tap < taps; tap++) {
-            weights[tap] = (float)fmax(1 - fabs((double)(first + tap) + 0.5 - centre) / radius, 0);
+            weights[tap] =
+                (float)filter_weight(fabs((double)(first + tap) + 0.5 - centre) / spread, is_bicubic);
             sum += weights[tap];
         }
         for (int64_t tap = 0; tap < taps; tap++)
@@ -104,8 +117,8 @@ static inline void store(void *sample, bool is_deep, int64_t at, float value)
 {
     if (is_deep)
         ((float *)sample)[at] = value;
-    else
-        ((uint8_t *)sample)[at] = (uint8_t)value;
+    else /* a cubic overshoots */
+        ((uint8_t *)sample)[at] = (uint8_t)min_i64(max_i64((int)value, 0), UINT8_MAX);
 }
 
 /* `line` starts at the filter's first pixel. Inlined, so that each depth has its own loop. */
@@ -135,11 +148,13 @@ static inline __attribute__((always_inline)) void filter_line(const float *line,
 
 /* A separable filter. Lines are blended first, since that vectorises, and one at a time, so that they stay in
  * the cache. */
-static void resample(Pixels pixels, ResampleAxis across, ResampleAxis down, Shape shape, void *sample)
+static void resample(Pixels pixels, ResampleAxis across, ResampleAxis down, const InputSpec *input,
+                     void *sample)
 {
     Arena arena = {0};
-    Filter columns = make_filter(&arena, across, pixels.width, pixels.reduction);
-    Filter lines = make_filter(&arena, down, pixels.height, pixels.reduction);
+    Shape shape = input->shape;
+    Filter columns = make_filter(&arena, across, pixels.width, pixels.reduction, input->is_bicubic);
+    Filter lines = make_filter(&arena, down, pixels.height, pixels.reduction, input->is_bicubic);
     int64_t left = columns.first[0], count = 3 * (columns.first[across.count - 1] + columns.taps - left);
     float *line = arena_new(&arena, float, count);
     memset(sample, 0, shape_elements(shape) * (pixels.is_deep ? sizeof(float) : 1));
@@ -188,7 +203,7 @@ bool picture_to_sample(FileContent file, const InputSpec *input, bool is_format1
     Pixels pixels;
     if (!picture_decode(file, header, ratio / least_filtered_ratio, background, &pixels, error))
         return false;
-    resample(pixels, across, down, input->shape, sample);
+    resample(pixels, across, down, input, sample);
     free(pixels.rgb);
     *type = pixels.is_deep ? SCALAR_F32 : SCALAR_U8;
     return !pixels.is_deep || check_floats(input, sample, error);

@@ -53,7 +53,7 @@ Label show_json(const Json *json)
 
 static bool is_null(const Json *json)
 {
-    return !strcmp(show_json(json).text, "null");
+    return !json || json_holds_null(json);
 }
 
 const Json *config_lookup(const Json *config, const char *keys, Label *found)
@@ -143,8 +143,9 @@ static const char *activation_op(const char *quoted)
 static const char *read_number(RuleType type, const Json *value, double *number)
 {
     if (type == RULE_FLAG) {
-        *number = !strcmp(show_json(value).text, "true");
-        return is_among(show_json(value).text, "true false") ? NULL : "true or false";
+        bool truth, is_flag = json_as_bool(value, &truth);
+        *number = is_flag && truth;
+        return is_flag ? NULL : "true or false";
     }
     if (json_length(value) == 2 && json_same(json_item(value, 0), json_item(value, 1)))
         value = json_item(value, 0); /* the sides of a square */
@@ -194,11 +195,17 @@ static bool read_setting(ConfigReader *reader, const SettingRule *rule)
 static bool apply_rules(ConfigReader *reader, const FamilyRules *rules)
 {
     Family *family = reader->family;
-    *family = (Family){rules,          rules->model_type,
-                       rules->kind,    rules->include,
-                       rules->block,   rules->trunk,
-                       rules->logits,  rules->token_table,
-                       rules->linears, .architecture = rules->architecture};
+    *family = (Family){rules,
+                       rules->model_type,
+                       rules->kind,
+                       rules->include,
+                       rules->block,
+                       rules->trunk,
+                       rules->logits,
+                       rules->token_table,
+                       rules->linears,
+                       rules->pooler,
+                       .architecture = rules->architecture};
     for (int k = 0; k < COUNT_OF(rules->settings); k++)
         for (const SettingRule *rule = rules->settings[k]; rule && (rule->var || rule->keys); rule++)
             if (!(rule->type == RULE_ONLY ? check_allowed(reader, rule) : read_setting(reader, rule)))
@@ -263,8 +270,7 @@ bool repository_read_json(const Repository *repository, const char *name, Json *
         return false;
     if (!text)
         return true;
-    text += strncmp(text, "\xEF\xBB\xBF", 3) ? 0 : 3; /* a byte order mark */
-    *json = json_parse(text, strlen(text), what, error);
+    *json = json_parse_lenient(text, strlen(text), what, error);
     return *json != NULL;
 }
 

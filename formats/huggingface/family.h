@@ -29,6 +29,7 @@ typedef struct {
     const char *trunk, *logits; /* the nodes before and after the head */
     const char *token_table;    /* a decoder's embedding */
     const char *linears;        /* patterns for the linear maps of a decoder's layers, as a list's items */
+    const char *pooler;         /* an encoder's layer between its trunk and its classifier */
     VEC(FamilyVar) vars;
     int64_t vocabulary; /* 0 for pictures */
     int64_t

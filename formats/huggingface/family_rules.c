@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static bool config_says(const Json *config, const char *keys, const char *value)
+bool config_says(const Json *config, const char *keys, const char *value)
 {
     return !strcmp(show_json(config_lookup(config, keys, &(Label){""})).text, value);
 }
@@ -35,7 +35,8 @@ static bool has_sliding_layers(const Json *config)
 
 /* clang-format off */
 static const SettingRule any_model[] = {
-    {RULE_ONLY, .keys = "quantization_config compression_config", .allowed = "", .lack = "quantized weights; use the model that they were made from"},
+    {RULE_ONLY, .keys = "quantization_config", .allowed = "", .lack = "quantized weights; use the model that they were made from"},
+    {RULE_ONLY, .keys = "compression_config", .allowed = "", .lack = "quantized weights; use the model that they were made from"},
     {RULE_ONLY, .keys = "auto_map", .allowed = "{}", .lack = "the model's own Python code"},
     {RULE_ONLY, .keys = "pruned_heads", .allowed = "{}", .lack = "layers with fewer heads than the others"},
     {RULE_ONLY, .keys = "per_layer_config", .allowed = "{}", .lack = "layers with settings of their own"},
@@ -143,7 +144,8 @@ static const SettingRule encoder[] = {
     {RULE_COUNT, "heads", "num_attention_heads", "12"},
     {RULE_NUMBER, "eps", "layer_norm_eps", .usual = "1e-12"},
     {RULE_ACTIVATION, "activation", "hidden_act", .usual = "\"gelu\""},
-    {RULE_ONLY, .keys = "is_decoder is_causal", .allowed = "false", .lack = "an encoder that cannot look ahead"},
+    {RULE_ONLY, .keys = "is_decoder", .allowed = "false", .lack = "an encoder that cannot look ahead"},
+    {RULE_ONLY, .keys = "is_causal", .allowed = "false", .lack = "an encoder that cannot look ahead"},
     {0},
 };
 
@@ -203,11 +205,11 @@ const FamilyRules family_rules[] = {
      "tokens, segments, positions", {any_model, gpt2}, "\"*.c_attn\", \"*.c_proj\", \"*.c_fc\"",
      .head = "", .logits = "lm_head"},
     {"bert", FAMILY_ENCODER, "bert", "bert_model", "bert", NULL, "BertForSequenceClassification",
-     "tokens, segments, types", {any_model, encoder, bert}, .logits = "classifier",
+     "tokens, segments, types", {any_model, encoder, bert}, .pooler = "bert.pooler", .logits = "classifier",
      .head = "  - {op: bert_pooler, name: bert.pooler, in: bert, width: $width}\n"
              "  - {op: dropout, p: $head_dropout}\n"},
     {"distilbert", FAMILY_ENCODER, "distilbert", "distilbert_model", "distilbert", NULL, "DistilBertForSequenceClassification",
-     "tokens, segments", {any_model, distilbert}, .logits = "classifier",
+     "tokens, segments", {any_model, distilbert}, .pooler = "pre_classifier", .logits = "classifier",
      .head = "  - {op: first_token, name: cls, in: distilbert}\n"
              "  - {op: linear, name: pre_classifier, out_features: $width, init: {normal: 0.02}}\n"
              "  - relu\n"

@@ -34,7 +34,7 @@ typedef struct FamilyRules {
     const char *include, *block, *trunk, *token_table, *architecture;
     const char *inputs;             /* of the block, if it reads text */
     const SettingRule *settings[4]; /* lists that end with a zeroed rule */
-    const char *linears;
+    const char *linears, *pooler;
     const char *nodes;  /* of a trunk that is no single block */
     const char *head;   /* the nodes between the trunk and the last linear layer */
     const char *logits; /* that layer's name */
@@ -55,5 +55,7 @@ extern const FamilyRules basic_resnet_rules, bottleneck_resnet_rules;
 
 /* The first of the keys that the config has, null or not, and in `found` which that was. Else NULL. */
 const Json *config_lookup(const Json *config, const char *keys, Label *found);
+/* Whether that value is written so in JSON; "null" also if it is absent. */
+bool config_says(const Json *config, const char *keys, const char *value);
 /* As JSON, and cut short if it is long; "null" for NULL. */
 Label show_json(const Json *json);

@@ -7,8 +7,8 @@
 
 #include "base/vec.h"
 #include "formats/npy_writer.h"
-#include "formats/safetensors.h"
 #include "tests/cli/program.h"
+#include "tests/cli/waves.h"
 
 TestSuite(shipped_blocks, .timeout = 600);
 
@@ -20,42 +20,11 @@ typedef struct {
     double before, after; /* the loss in one step of SGD, and in the evaluation after it */
 } Known;
 
-static float *wave(Shape shape, float amplitude, int phase)
-{
-    float *values = arena_new(test_arena(), float, shape_elements(shape));
-    for (int64_t k = 0; k < shape_elements(shape); k++)
-        values[k] = amplitude * (float)sin((double)(k * k + phase));
-    return values;
-}
-
 static void write_array(const char *name, Shape shape, const float *values)
 {
     Error error;
     NpyWriter *writer = npy_writer_open(scratch_path(name), TYPE_F32, shape, &error);
     cr_assert(writer && npy_writer_append(writer, values, ROWS, &error) && npy_writer_commit(writer, &error));
-}
-
-/* Each tensor follows from its name, so a block that names one differently gives another loss. */
-static void write_weights_like(const char *folder)
-{
-    Error error;
-    Safetensors *file =
-        safetensors_open(scratch_path(label_printf("%s/weights.safetensors", folder).text), &error);
-    cr_assert(file, "%s", error.message);
-    VEC(NamedTensor) tensors = {0};
-    for (int k = 0; k < safetensors_count(file); k++) {
-        const StoredTensor *stored = safetensors_tensor(file, k);
-        int phase = 0;
-        for (const char *at = stored->name; *at; at++)
-            phase += *at;
-        float *values = wave(stored->shape, 0.5F, phase);
-        for (int64_t j = 0; strstr(stored->name, "running_var") && j < shape_elements(stored->shape); j++)
-            values[j] += 1;
-        vec_push(test_arena(), &tensors, (NamedTensor){stored->name, stored->shape, values});
-    }
-    cr_assert(
-        safetensors_write(scratch_path("start.safetensors"), tensors.items, tensors.count, NULL, &error));
-    safetensors_close(file);
 }
 
 /* `nodes` read `moved`, which has a parameter in it, so the second loss depends on the gradient of the

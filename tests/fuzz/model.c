@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "data/feed.h"
+#include "formats/huggingface/family_pictures.h"
+#include "formats/huggingface/family_pooling.h"
 #include "graph/dump.h"
 #include "parser/resolved.h"
 #include "rewrite/budget.h"
@@ -104,5 +106,34 @@ bool fuzz_model(Input input)
         model_read(put_file(&setup.arena, "model.yaml", input), (OverrideVec){0}, &unheard_notes, &error);
     bool ok = setup.model && use_model(&setup, &error);
     setup_close(&setup);
+    return verdict(ok, &error);
+}
+
+/* The one text stands for each of a pretrained model's files of settings. */
+bool fuzz_config(Input input)
+{
+    static const char *const files[] = {"config.json", "preprocessor_config.json",
+                                        "sentence_bert_config.json"};
+    Error error = {0};
+    Arena arena = {0};
+    for (int k = 0; k < COUNT_OF(files); k++)
+        put_file(&arena, files[k], input);
+    put_file(&arena, "modules.json", text_input("[{\"type\": \"models.Pooling\", \"path\": \"\"}]"));
+    Repository *repository = repository_open(&arena, target_folder, NULL, &unheard_notes, &error);
+    REQUIRE(repository, &error);
+    Family family;
+    bool ok = family_open(repository, &family, &error);
+    if (ok && family.kind == FAMILY_VISION)
+        ok = family_read_pictures(repository, &family, &(InputSpec){0}, &error);
+    if (ok && family.kind == FAMILY_ENCODER)
+        ok = family_read_pooling(repository, &family, &(Pooling){0}, &error);
+    Text text = {0};
+    if (ok)
+        family_write_model(&family, 1, 2, &text);
+    Model *model = ok ? model_parse("m.yaml", text_string(&text), (OverrideVec){0}, NULL, &error) : NULL;
+    ok = model && model_build_net(model, NULL, &error);
+    model_free(model);
+    text_free(&text);
+    arena_free(&arena);
     return verdict(ok, &error);
 }

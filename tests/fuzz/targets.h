@@ -22,6 +22,7 @@ typedef struct {
 
 #define EVERY_TARGET(X)                                                                                      \
     X(model, fuzz_model, make_model_seeds)                                                                   \
+    X(config, fuzz_config, NULL)                                                                             \
     X(formula, fuzz_formula, NULL)                                                                           \
     X(tokenizer, fuzz_tokenizer, NULL)                                                                       \
     X(jinja, fuzz_jinja, make_jinja_seeds)                                                                   \
@@ -38,6 +39,7 @@ typedef struct {
     X(plan, fuzz_plan, make_plan_seeds)
 
 bool fuzz_model(Input input);
+bool fuzz_config(Input input);
 bool fuzz_formula(Input input);
 bool fuzz_tokenizer(Input input);
 bool fuzz_jinja(Input input);

@@ -71,6 +71,35 @@ Test(pictures, scaling_agrees_with_a_plain_triangle_filter)
     }
 }
 
+Test(pictures, are_squeezed_whole)
+{
+    DataSpec *spec = pictures_spec(scratch_png("a.png", 200, 100, coordinates), SHAPE(3, 10, 10));
+    spec->inputs.items[0].squeezes = true;
+    const float *sample = read_first(spec, NULL);
+    for (int k = 1; k < 9; k++) {
+        cr_assert_float_eq(sample[k], 20 * k + 9.5, 0.51);
+        cr_assert_float_eq(sample[100 + 10 * k], 10 * k + 4.5, 0.51);
+    }
+}
+
+static uint8_t cliff(int x, int y, int channel)
+{
+    (void)y;
+    return channel ? 255 * (x > 1) : 50 + 100 * (x > 1);
+}
+
+/* The values are Pillow's. */
+Test(pictures, bicubic_scaling_overshoots_within_a_byte)
+{
+    static const float expected[2][8] = {{50, 48, 43, 70, 130, 157, 152, 150},
+                                         {0, 0, 0, 52, 203, 255, 255, 255}};
+    DataSpec *spec = pictures_spec(scratch_png("a.png", 4, 4, cliff), SHAPE(3, 8, 8));
+    spec->inputs.items[0].is_bicubic = true;
+    const float *sample = read_first(spec, NULL);
+    for (int k = 0; k < 16; k++)
+        cr_assert_float_eq(sample[k / 8 * 64 + k % 8], expected[k / 8][k % 8], 0.01, "element %d", k);
+}
+
 Test(pictures, are_turned_upright_even_when_scaled_while_decoding)
 {
     /* For each orientation, the stored position of the upright picture's top left and top right. */

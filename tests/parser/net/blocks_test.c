@@ -67,6 +67,40 @@ Test(blocks, check_their_definitions)
     check_errors(INPUTS "blocks: @\nnet: a", cases, COUNT_OF(cases));
 }
 
+Test(blocks, optional_inputs_drop_off_the_end)
+{
+    static const char model[] =
+        INPUTS "blocks:\n"
+               "  sum: {optional_inputs: [b, c], net: {op: concat, name: all, in: [x, b, c]}}\n"
+               "  outer: {optional_inputs: b, net: {op: sum, name: inner, in: [x, b]}}\n"
+               "  needs: {optional_inputs: b, net: {op: add, in: [b, x]}}\n"
+               "net: [@]";
+    static const Case cases[] = {
+        {"sum", "sum.all(x)[4]"},
+        {"{op: sum, in: [x, x, x]}", "sum.all(x,x,x)[12]"},
+        {"outer", "outer.inner.all(x)[4]"},
+        {"{op: outer, in: [x, x]}", "outer.inner.all(x,x)[8]"},
+    };
+    check_nodes(model, cases, COUNT_OF(cases));
+    static const Case errors[] = {
+        {"{op: sum, in: [x, x, x, x]}", "block 'sum' takes 1 to 3 inputs, not 4"},
+        {"needs", "this node needs 'b', which the call of block 'needs' does not give"},
+    };
+    check_errors(model, errors, COUNT_OF(errors));
+}
+
+Test(blocks, requirements_refuse_a_call_in_their_own_words)
+{
+    static const char model[] = INPUTS "blocks: {a: {args: {n: 3}, requires: @, net: relu}}\nnet: [a]";
+    good_model(framed(model, "[{that: $n > 2, else: never}]"));
+    static const Case cases[] = {
+        {"[{that: $n > 2, else: never}, {that: $n % 2 == 0, else: $n is odd}]", "m.yaml:3:7: 3 is odd"},
+        {"{that: $n > 2}", "a requirement is {that: CONDITION, else: MESSAGE}"},
+        {"{that: $n > 2, els: no}", "did you mean 'else'"},
+    };
+    check_errors(model, cases, COUNT_OF(cases));
+}
+
 static Reading read_including(const char *files)
 {
     const char *text = framed(INPUTS "vars: {n: 5}\nnet: [a]\ninclude: @", files);

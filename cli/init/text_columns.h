@@ -1,0 +1,13 @@
+/* Finds a table's column of text, for an encoder. */
+#pragma once
+
+#include "cli/init/table_analysis.h"
+
+typedef struct {
+    StringVec names; /* one, or the two of a pair */
+    StringVec left_out;
+    int64_t longest; /* in tokens, among the first rows */
+} TextColumns;
+
+/* Those that --text names, or else the one with the most words. Blocks. */
+bool find_text_columns(const TableAnalysis *analysis, TextColumns *columns, Error *error);

@@ -1,0 +1,132 @@
+#include "run/family_check.h"
+
+#include <string.h>
+
+#include "formats/huggingface/family_pictures.h"
+#include "formats/huggingface/family_pooling.h"
+
+typedef struct {
+    Setup *setup;
+    Family family;
+    Text differences; /* with semicolons between */
+} Comparison;
+
+static void add_difference(Comparison *comparison, const char *what, const char *own, const char *original)
+{
+    Text *text = &comparison->differences;
+    text_printf(text, "%s%s is %s, not %s", text->size ? "; " : "", what, own, original);
+}
+
+static void compare_vars(Comparison *comparison)
+{
+    const Family *family = &comparison->family;
+    vec_each (const FamilyVar, var, family->vars) {
+        if (var->is_dropout || (family->block && !var->is_argument))
+            continue;
+        const char *own = model_setting(comparison->setup->model, family->block, var->name);
+        if (own && (!strcmp(var->value, "true") || !strcmp(var->value, "false")))
+            own = strcmp(own, "0") != 0 ? "true" : "false";
+        if (own && strcmp(own, var->value) != 0)
+            add_difference(comparison, var->name, own, var->value);
+    }
+}
+
+static void compare_tying(Comparison *comparison)
+{
+    const Family *family = &comparison->family;
+    const Net *net = comparison->setup->net;
+    int table = net_find_state(net, label_printf("%s.weight", family->token_table).text),
+        head = net_find_state(net, label_printf("%s.weight", family->logits).text);
+    if (table != NONE && head != NONE && (table == head) != family->ties_embeddings)
+        add_difference(comparison, family->logits,
+                       table == head ? "shared with the embedding" : "a weight of its own",
+                       table == head ? "a weight of its own" : "shared with the embedding");
+}
+
+static void compare_pooling(Comparison *comparison)
+{
+    Setup *setup = comparison->setup;
+    Pooling pooling;
+    Error error;
+    if (net_find_value(setup->net, EMBEDDING_NODE) == NONE)
+        return;
+    if (!family_read_pooling(setup->pretrained, &comparison->family, &pooling, &error))
+        add_note(setup->notes, NOTE_WARNING, "%s", error.message);
+    else if (!model_calls_block(setup->model, pooling.block) ||
+             model_calls_block(setup->model, "unit_length") != pooling.normalizes)
+        add_difference(
+            comparison, EMBEDDING_NODE, "pooled in its own way",
+            label_printf("by %s%s", pooling.block, pooling.normalizes ? " and unit_length" : " alone").text);
+}
+
+/* What a raw value becomes, in the first channel and the last. */
+static Label describe_normalisation(const InputSpec *input)
+{
+    return label_printf("(%.4g x - %.4g to %.4g) / %.4g to %.4g", input->scale, input->mean.items[0],
+                        vec_last(input->mean), input->std.items[0], vec_last(input->std));
+}
+
+static void compare_pictures(Comparison *comparison)
+{
+    Setup *setup = comparison->setup;
+    const InputSpec *own = &setup->model->data.inputs.items[0];
+    InputSpec original;
+    Error error;
+    if (own->shape.rank != 3 || own->classes || own->standardize)
+        return;
+    if (!family_read_pictures(setup->pretrained, &comparison->family, &original, &error))
+        add_note(setup->notes, NOTE_WARNING, "%s", error.message);
+    else if (strcmp(describe_normalisation(own).text, describe_normalisation(&original).text) != 0)
+        add_difference(comparison, "a pixel", describe_normalisation(own).text,
+                       describe_normalisation(&original).text);
+}
+
+/* The family's block that the net calls; "" for a ResNet's units; else NULL. */
+static const char *called_block(Model *model)
+{
+    for (int k = 0; family_block(k); k++)
+        if (model_calls_block(model, family_block(k)))
+            return family_block(k);
+    return model_calls_block(model, "basic") || model_calls_block(model, "bottleneck") ? "" : NULL;
+}
+
+static void compare(Comparison *comparison, const char *block)
+{
+    const Family *family = &comparison->family;
+    if (strcmp(block, family->block ? family->block : "") != 0) {
+        add_difference(comparison, "the net", *block ? block : "a ResNet",
+                       family->block ? family->block : "a ResNet");
+        return;
+    }
+    compare_vars(comparison);
+    if (family->kind == FAMILY_DECODER)
+        compare_tying(comparison);
+    else if (family->kind == FAMILY_ENCODER)
+        compare_pooling(comparison);
+    else
+        compare_pictures(comparison);
+}
+
+bool check_against_family(Setup *setup, Error *error)
+{
+    const char *block = setup->pretrained ? called_block(setup->model) : NULL, *config = NULL;
+    if (block && !repository_find(setup->pretrained, "config.json", &config, error))
+        return false;
+    if (!config)
+        return true;
+    Comparison comparison = {setup};
+    if (!family_open(setup->pretrained, &comparison.family, error)) {
+        /* The nodes around a ResNet's units are the user's, and may be just what this variant needs. */
+        if (!*block)
+            add_note(setup->notes, NOTE_WARNING, "%s; see that the net is this model's", error->message);
+        return !*block;
+    }
+    compare(&comparison, block);
+    if (comparison.differences.size)
+        add_note(setup->notes, NOTE_WARNING,
+                 "the net differs from %s: %s. Unless that is meant, have `dfrun init --from` write the "
+                 "model again",
+                 setup->pretrained->source, text_string(&comparison.differences));
+    text_free(&comparison.differences);
+    return true;
+}

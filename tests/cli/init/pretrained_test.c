@@ -1,0 +1,256 @@
+/* The models that `init --from` writes. */
+#include <criterion/criterion.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats/safetensors.h"
+#include "tests/cli/program.h"
+#include "tests/cli/waves.h"
+#include "tests/support/pictures.h"
+#include "tests/support/tiny_tokenizer.h"
+
+TestSuite(init_pretrained, .timeout = 600);
+
+#define SIZES "'vocab_size': 268, 'hidden_size': 12, 'num_hidden_layers': 2, 'num_attention_heads': 3, "
+#define LLAMA SIZES "'intermediate_size': 10, 'num_key_value_heads': 1, "
+#define BERT SIZES "'model_type': 'bert', 'intermediate_size': 10"
+#define CHAT "chat --data texts.jsonl"
+#define TABLE "table --data reviews.csv --target mood"
+#define IMAGES "images --data photos"
+
+/* With single quotes for JSON's double ones. */
+static void put_json(const char *name, const char *json)
+{
+    char *text = arena_string(test_arena(), json);
+    for (char *at = text; (at = strchr(at, '\''));)
+        *at = '"';
+    scratch_text(name, text);
+}
+
+static int picture;
+
+static uint8_t stripes(int x, int y, int channel)
+{
+    return (uint8_t)(37 * x + 11 * y * y + 70 * channel + 29 * picture);
+}
+
+static void write_data(void)
+{
+    put_json("texts.jsonl", "{'text': 'ABCDEFGHIJKLMNOP'}\n{'text': 'Z'}\n{'text': '0123456'}\n");
+    scratch_text("reviews.csv",
+                 "id,review,mood\n1,A B C,bad\n2,DE F,good\n3,G,bad\n4,HI J K L,good\n5,M N,bad\n6,O,good\n");
+    for (picture = 0; picture < 6; picture++)
+        scratch_png(label_printf("photos/%c/%d.png", "ab"[picture / 4], picture).text, 8, 8, stripes);
+}
+
+static const char *init_anew(const char *flags)
+{
+    remove(scratch_path("model.yaml"));
+    return dfrun_ok("init %s --from m", flags).err;
+}
+
+/* A model in the folder `m`, with waves for weights, and model.yaml for it. */
+static void make_model(const char *config, const char *flags)
+{
+    Error error;
+    put_json("m/config.json", arena_printf(test_arena(), "{%s}", config));
+    scratch_tiny_tokenizer("m");
+    NamedTensor pooler = {"pooler.dense.bias", SHAPE(12), wave(SHAPE(12), 1, 0)};
+    cr_assert(safetensors_write(scratch_path("m/model.safetensors"), &pooler, 1, NULL, &error));
+    init_anew(flags);
+    dfrun_ok("train model.yaml --out names --force --set pretrained.reinit=[\"*\"] --set data.eval=null "
+             "--set 'train={steps: 1, batch_size: 1}'");
+    write_weights_like("names");
+    cr_assert(!rename(scratch_path("start.safetensors"), scratch_path("m/model.safetensors")));
+}
+
+static double loss_of(const char *flags)
+{
+    return number_at(parse_json(dfrun_ok("eval model.yaml --json %s", flags).out), "loss");
+}
+
+/* The losses are those of transformers in double precision, with each text by itself. */
+Test(init_pretrained, each_family_computes_what_the_original_does)
+{
+    static const struct {
+        const char *config, *flags;
+        double loss;
+    } cases[] = {
+        {LLAMA
+         "'model_type': 'llama', 'mlp_bias': true, 'rope_scaling': {'rope_type': 'llama3', 'factor': 8, "
+         "'low_freq_factor': 1, 'high_freq_factor': 4, 'original_max_position_embeddings': 16}",
+         CHAT, 5.6034697},
+        {LLAMA "'model_type': 'qwen2', 'tie_word_embeddings': true", CHAT, 5.6776909},
+        {LLAMA "'model_type': 'qwen3', 'head_dim': 6", CHAT, 5.7003629},
+        {SIZES "'model_type': 'gpt2', 'n_positions': 32", CHAT, 5.9076540},
+        {BERT, TABLE, 0.6934075},
+        {SIZES "'model_type': 'distilbert', 'hidden_dim': 10", TABLE, 0.8634982},
+        {SIZES "'model_type': 'vit', 'intermediate_size': 10, 'image_size': 8, 'patch_size': 4", IMAGES,
+         0.6218781},
+    };
+    write_data();
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        make_model(cases[k].config, cases[k].flags);
+        double loss = loss_of(label_printf("--weights m/model.safetensors --data %.*s",
+                                           (int)strcspn(strstr(cases[k].flags, "data ") + 5, " "),
+                                           strstr(cases[k].flags, "data ") + 5)
+                                  .text);
+        cr_expect_float_eq(loss, cases[k].loss, 2e-6 * cases[k].loss, "%s: %.7f", cases[k].config, loss);
+    }
+}
+
+static void write_chats(int count, int longest)
+{
+    Text text = {0};
+    for (int k = 0; k < count; k++)
+        text_printf(
+            &text,
+            "{'messages': [{'role': 'user', 'content': '%0*d'}, {'role': 'assistant', 'content': 'YES'}]}\n",
+            k ? 3 : longest, k);
+    put_json("chats.jsonl", text_string(&text));
+    text_free(&text);
+}
+
+Test(init_pretrained, a_chat_model_trains_unedited_on_few_lines_or_many)
+{
+    write_data();
+    make_model(LLAMA "'model_type': 'llama'", CHAT);
+    write_chats(5, 3);
+    init_anew("chat --data chats.jsonl");
+    assert_contains(scratch_read("model.yaml"), "pretrained: ./m\n");
+    cr_assert_not(strstr(scratch_read("model.yaml"), "\n  eval:"));
+    cr_assert_not(strstr(dfrun_ok("train model.yaml --out few").err, "warning"));
+    cr_assert_lt(number_at(last_record("few", "train"), "loss"), loss_of("--data chats.jsonl"));
+
+    write_chats(120, 400);
+    init_anew("chat --data chats.jsonl");
+    assert_contains(scratch_read("model.yaml"), "context: 448 ");
+    dfrun_ok("train model.yaml --out many --epochs 1");
+    cr_assert(last_record("many", "eval"));
+}
+
+Test(init_pretrained, a_text_model_trains_unedited)
+{
+    write_data();
+    make_model(SIZES "'model_type': 'gpt2', 'n_positions': 32", CHAT);
+    scratch_text("book.txt", arena_printf(test_arena(), "%0300d", 7));
+    init_anew("text --data book.txt");
+    dfrun_ok("train model.yaml --out run");
+    cr_assert_lt(number_at(last_record("run", "train"), "loss"), loss_of("--data book.txt"));
+    dfrun_fails(2, "has learned 32 positions; lower `context` from 33", "check model.yaml --set context=33");
+    scratch_text("note.txt", "short");
+    dfrun_fails(3, "too little to learn from", "init text --from m --data note.txt --to other.yaml");
+}
+
+Test(init_pretrained, the_context_stays_within_a_sliding_window)
+{
+    write_data();
+    make_model(LLAMA "'model_type': 'mistral', 'sliding_window': 40", CHAT);
+    write_chats(5, 100);
+    assert_contains(init_anew("chat --data chats.jsonl"), "the model takes only 40");
+    assert_contains(scratch_read("model.yaml"), "context: 40 ");
+    dfrun_fails(2, "sliding window of 40 tokens", "train model.yaml --out run --set context=41");
+}
+
+Test(init_pretrained, a_model_that_does_not_match_its_config_is_told_of)
+{
+    write_data();
+    make_model(LLAMA "'model_type': 'llama'", CHAT);
+    static const char eval[] = "eval model.yaml --data texts.jsonl";
+    cr_assert_not(strstr(dfrun_ok(eval).err, "differs"));
+    assert_contains(dfrun_ok("%s --set layers=1", eval).err, ": layers is 1, not 2.");
+    put_json("m/config.json",
+             "{" LLAMA
+             "'model_type': 'llama', 'rope_theta': 50, 'mlp_bias': true, 'tie_word_embeddings': true}");
+    assert_contains(dfrun_ok(eval).err,
+                    "mlp_bias is false, not true; theta is 10000, not 50; lm_head is a weight of its own");
+    put_json("m/config.json", "{" LLAMA "'model_type': 'llama', 'rope_scaling': {'type': 'yarn'}}");
+    dfrun_fails(3, "rope_scaling.type: \"yarn\"", eval);
+}
+
+Test(init_pretrained, the_template_must_suit_the_model)
+{
+    write_data();
+    dfrun_fails(2, "add --from", "init " CHAT);
+    dfrun_fails(2, "--text needs a pretrained encoder", "init " TABLE " --text review");
+    dfrun_fails(3, "photos has no config.json", "init " CHAT " --from photos");
+    put_json("m/config.json", "{" BERT "}");
+    dfrun_fails(2, "for that model, use `dfrun init table`", "init " CHAT " --from m");
+
+    put_json("m/config.json", "{" LLAMA "'model_type': 'llama'}");
+    scratch_tiny_tokenizer("m");
+    put_json("m/tokenizer_config.json", "{'eos_token': '<|end|>'}");
+    write_chats(5, 3);
+    dfrun_fails(3, "no chat template", "init chat --data chats.jsonl --from m");
+    put_json("pairs.jsonl", "{'prompt': '1 + 1 =', 'completion': ' 2'}\n");
+    dfrun_ok("init chat --data pairs.jsonl --from m --to photos/model.yaml");
+    assert_contains(scratch_read("photos/model.yaml"), "pretrained: ../m\n");
+}
+
+Test(init_pretrained, an_encoder_gets_a_new_head_on_the_text_column)
+{
+    write_data();
+    make_model(BERT, TABLE);
+    assert_contains(init_anew(TABLE), "leaves out id");
+    assert_contains(scratch_read("model.yaml"), "reinit: [classifier]");
+    dfrun_ok("train model.yaml --out run");
+    assert_contains(dfrun_ok("predict run --data reviews.csv").out, "predicted_mood,p_bad,p_good\n");
+
+    scratch_text("two.csv", "a,tokens,b\nA B,1.5,C D\nE F,2,G H\nI J,3,K L\nM N,1,O P\nQ R,7,S T\n");
+    remove(scratch_path("model.yaml"));
+    dfrun_fails(2, "several columns of text (a, b)", "init table --from m --data two.csv --target tokens");
+    NamedTensor other = {"cls.bias", SHAPE(1), wave(SHAPE(1), 1, 0)};
+    cr_assert(safetensors_write(scratch_path("m/model.safetensors"), &other, 1, NULL, &(Error){0}));
+    init_anew("table --data two.csv --target tokens --text a --text b");
+    assert_contains(scratch_read("model.yaml"), "reinit: [bert.pooler, classifier]");
+    assert_contains(scratch_read("model.yaml"), "mse_loss");
+}
+
+static double sum_of_squares(const char *row)
+{
+    double sum = 0;
+    for (char *at = (char *)row; *at != '\n'; at += *at == ',')
+        sum += pow(strtod(at, &at), 2);
+    return sum;
+}
+
+Test(init_pretrained, without_a_target_an_encoder_gives_embeddings_or_its_own_classes)
+{
+    write_data();
+    make_model(BERT, TABLE);
+    const char *untrained = dfrun_ok("predict model.yaml --output embedding --data reviews.csv").out;
+    init_anew("table --data reviews.csv --text review");
+    cr_assert_str_eq(dfrun_ok("predict model.yaml").out, untrained);
+    const char *wider = strchr(dfrun_ok("predict model.yaml --set context=48").out, '\n') + 1;
+    cr_assert_float_eq(sum_of_squares(wider), sum_of_squares(strchr(untrained, '\n') + 1), 1e-4);
+
+    put_json("m/modules.json", "[{'type': 'm.Pooling', 'path': 'p'}, {'type': 'm.Normalize'}]");
+    put_json("m/p/config.json", "{'pooling_mode': 'max'}");
+    assert_contains(dfrun_ok("predict model.yaml").err, "not by max_of_tokens and unit_length");
+    init_anew("table --data reviews.csv --text review");
+    cr_assert_float_eq(sum_of_squares(strchr(dfrun_ok("predict model.yaml").out, '\n') + 1), 1, 1e-4);
+
+    put_json("m/config.json", "{" BERT ", 'architectures': ['BertForSequenceClassification'], "
+                              "'id2label': {'1': 'no, $never', '0': 'sure'}}");
+    init_anew("table --data reviews.csv --text review");
+    assert_contains(dfrun_ok("predict model.yaml --data reviews.csv").out,
+                    "predicted_label,p_sure,\"p_no, $never\"\n");
+    dfrun_ok("check model.yaml");
+}
+
+Test(init_pretrained, pictures_get_a_new_head)
+{
+    write_data();
+    make_model(SIZES "'model_type': 'vit', 'intermediate_size': 10, 'image_size': 4, 'patch_size': 2",
+               IMAGES);
+    cr_assert_not(strstr(dfrun_ok("train model.yaml --out run --steps 2").err, "differs"));
+    put_json("m/preprocessor_config.json", "{'image_std': 0.25}");
+    assert_contains(dfrun_ok("eval run").err, "a pixel is");
+
+    put_json("m/config.json", "{'architecture': 'resnext50_32x4d'}");
+    init_anew(IMAGES);
+    assert_contains(dfrun_ok("check model.yaml --no-data").out,
+                    "22,984,002 parameters, 4,098 of them trained");
+}
