@@ -76,6 +76,20 @@ static bool take_amount(Options *options, const Flag *flag, const char *value, E
            fail(error, STATUS_USAGE, "%s takes a number from 0 up, such as 0.8, not '%s'", flag->name, value);
 }
 
+static bool take_share(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    const double *share = field_of(options, flag);
+    return (take_amount(options, flag, value, error) && *share > 0 && *share <= 1) ||
+           fail(error, STATUS_USAGE, "%s takes a number above 0 and up to 1, such as 0.9, not '%s'",
+                flag->name, value);
+}
+
+static bool take_message(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    options->generate.is_chat = true;
+    return take_text(options, flag, value, error);
+}
+
 /* "90", "1.5h", "1h30m" */
 static bool take_duration(Options *options, const Flag *flag, const char *value, Error *error)
 {
@@ -274,11 +288,15 @@ const Flag flags[] = {
     {"--no-data", NULL, CHECK, take_switch, INTO(skips_data), "do not read the data"},
     {"--format", "onnx|huggingface|peft|gguf", EXPORT, take_export_format, 0, NULL, "default: gguf for a name that ends so, else onnx"},
     {"--to", "PATH", EXPORT, take_new_file, INTO(predict.destination), "the file to write; for huggingface and peft, the folder"},
-    {"--prompt", "TEXT", GENERATE, take_text, INTO(generate.text), "for a model of bytes (default: a newline)"},
-    {"--prompt-ids", "ID,...", GENERATE, take_text, INTO(generate.ids), "for any model; ids then come out too"},
-    {"--length", "N", GENERATE, take_count, INTO(generate.length), "tokens to add (default: 200)"},
-    {"--temperature", "T", GENERATE, take_amount, INTO(generate.sampling.temperature), "lower is tamer; 0 always takes the likeliest token (default: 1)"},
-    {"--top-k", "N", GENERATE, take_count_or_zero, INTO(generate.sampling.top_k), "choose among the N likeliest tokens (default: all)"},
+    {"--prompt", "TEXT", GENERATE, take_text, INTO(generate.text), "a text to continue (default: a newline)"},
+    {"--prompt-ids", "ID,...", GENERATE, take_text, INTO(generate.ids), "the same as tokens; ids then come out too"},
+    {"--chat", "[TEXT]", GENERATE, take_message, INTO(generate.message), "a message to answer; without one, a conversation"},
+    {"--system", "TEXT", GENERATE, take_text, INTO(generate.system), "a chat's system message"},
+    {"--length", "N", GENERATE, take_count, INTO(generate.length), "the most tokens to add (default: 200; in a chat, 1024)"},
+    {"--stop", "TEXT", GENERATE, take_texts, INTO(generate.stops), "end before this text; may be repeated"},
+    {"--temperature", "T", GENERATE, take_amount, INTO(generate.sampling.temperature), "lower is tamer; 0 always takes the likeliest token"},
+    {"--top-k", "N", GENERATE, take_count_or_zero, INTO(generate.sampling.top_k), "choose among the N likeliest tokens; 0 is all"},
+    {"--top-p", "P", GENERATE, take_share, INTO(generate.sampling.top_p), "choose among the likeliest that make up P of the probability"},
     {"--out", "DIR", TRAIN, take_text, INTO(train.folder), "the run's folder (default: runs/NAME-N)"},
     {"--resume", NULL, TRAIN, take_switch, INTO(train.resumes), "go on from the checkpoint in --out or RUN, if there is one"},
     {"--force", NULL, TRAIN, take_switch, INTO(train.replaces), "replace the run that --out holds"},

@@ -7,7 +7,8 @@ typedef struct Flag Flag;
 
 struct Flag {
     const char *name;
-    const char *value_name; /* NULL for a switch; starts with '[' if it may be left out */
+    const char *value_name; /* NULL for a switch; starts with '[' if it may be left out, and with
+                             * "[=" if it is then never the next argument */
     unsigned commands;      /* a bit for each CommandId */
     bool (*take)(Options *options, const Flag *flag, const char *value, Error *error);
     size_t offset;   /* of the field that it sets */

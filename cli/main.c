@@ -21,7 +21,7 @@ const Command commands[COMMAND_COUNT] = {
                        command_train},
     [COMMAND_EVAL] = {"eval", "RUN|MODEL", "gives the losses and metrics over the eval split", command_eval},
     [COMMAND_PREDICT] = {"predict", "RUN|MODEL", "computes a net's outputs for each sample", command_predict},
-    [COMMAND_GENERATE] = {"generate", "RUN|MODEL --prompt TEXT", "continues a prompt with a language model",
+    [COMMAND_GENERATE] = {"generate", "RUN|MODEL", "continues a text, or chats, with a language model",
                           command_generate},
     [COMMAND_EXPORT] = {"export", "RUN|MODEL --to PATH",
                         "writes a trained net for ONNX, transformers, PEFT or llama.cpp", command_export},

@@ -51,7 +51,7 @@ static bool parse_flag(Options *options, CommandId command, char ***at, Error *e
             value = next;
             ++*at;
         }
-        if (!value || !*value)
+        if (value ? !*value : *flag->value_name != '[')
             return fail(error, STATUS_USAGE, "%s needs a value: %s %s", name, name, flag->value_name);
     }
     return flag->take(options, flag, value, error);

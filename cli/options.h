@@ -8,7 +8,7 @@
 #include "rpc/worker.h"
 #include "run/expectation.h"
 #include "run/export/export.h"
-#include "run/infer/generate.h"
+#include "run/generate/options.h"
 #include "run/infer/predict.h"
 #include "run/train/train.h"
 

@@ -13,6 +13,7 @@ static const double DEBOUNCE_SECONDS = 0.1;
 
 static atomic_int caught;
 static double caught_at;
+static atomic_bool is_interrupted;
 
 static void install(int number, struct sigaction action)
 {
@@ -77,4 +78,22 @@ void catch_stop_signals(void)
 int caught_signal(void)
 {
     return atomic_load(&caught);
+}
+
+static void note_interrupt(int number)
+{
+    if (atomic_exchange(&is_interrupted, true))
+        die_of(number);
+}
+
+void catch_interrupt(bool is_on)
+{
+    atomic_store(&is_interrupted, false);
+    if (!is_ignored(SIGINT))
+        install(SIGINT, (struct sigaction){.sa_handler = is_on ? note_interrupt : die_of});
+}
+
+bool was_interrupted(void)
+{
+    return atomic_load(&is_interrupted);
 }

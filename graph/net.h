@@ -23,7 +23,7 @@ typedef struct {
     double scale;
 } Init;
 
-typedef enum { STATE_PARAMETER, STATE_STATISTIC, STATE_MOMENT } StateRole;
+typedef enum { STATE_PARAMETER, STATE_STATISTIC, STATE_MOMENT, STATE_CACHE } StateRole;
 
 /* A tensor that lasts from step to step. F32 unless it is stored in 16 bits; a GPU may also keep a rounded
  * copy. */
@@ -62,6 +62,8 @@ typedef struct {
     ValueId value;
 } NamedValue;
 
+typedef struct Decoding Decoding;
+
 enum { FROM_DATA = 1, FROM_STATE = 2 };
 
 typedef struct {
@@ -75,6 +77,7 @@ typedef struct {
     VEC(NamedValue) names;   /* all that `--output` may name: inputs, nodes, blocks, repeats */
     VEC(NamedValue) outputs; /* what `predict` gives by default; none if it cannot be known */
     Map name_index, state_index;
+    const Decoding *decoding; /* NULL unless it generates with a cache; see graph/decoding/decoding.h */
 } Net;
 
 /* One op, as the model file calls it. */

@@ -4,7 +4,7 @@
 
 const char *plan_kind_name(PlanKind kind)
 {
-    static const char *const names[PLAN_KIND_COUNT] = {"train", "eval", "predict", "load", "save"};
+    static const char *const names[PLAN_KIND_COUNT] = {"train", "eval", "predict", "prefill", "load", "save"};
     return names[kind];
 }
 

@@ -3,8 +3,16 @@
 
 #include "graph/block.h"
 
-/* A run's plans share one table of state. */
-typedef enum { PLAN_TRAIN, PLAN_EVAL, PLAN_PREDICT, PLAN_LOAD, PLAN_SAVE, PLAN_KIND_COUNT } PlanKind;
+/* A run's plans share one table of state. Prefill puts a prompt into the cache of keys and values. */
+typedef enum {
+    PLAN_TRAIN,
+    PLAN_EVAL,
+    PLAN_PREDICT,
+    PLAN_PREFILL,
+    PLAN_LOAD,
+    PLAN_SAVE,
+    PLAN_KIND_COUNT
+} PlanKind;
 
 typedef enum {
     STAGE_PARSED,

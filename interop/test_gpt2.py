@@ -76,6 +76,14 @@ class Gpt2(Case):
         got = self.dfrun("generate", MODEL, "--weights", published_weights(GPT2), *flags)
         self.assertEqual([int(token) for token in got.split(",")], expected)
 
+    def test_greedy_text_after_a_prompt_of_several_chunks_on_two_ranks(self) -> None:
+        prompt = windows(37)[0].reshape(1, -1)
+        expected = reference().generate(torch.tensor(prompt), max_new_tokens=20, do_sample=False)[0].tolist()
+        flags = ["--prompt-ids", ",".join(map(str, prompt[0])), "--length=20", "--temperature=0", "--json"]
+        flags += ["--set=context=1024", "--ranks=2", "--strategy=pipeline"]
+        got = json.loads(self.dfrun("generate", MODEL, "--weights", published_weights(GPT2), *flags))
+        self.assertEqual(got["prompt_ids"] + got["ids"], expected)
+
     def test_training_gives_pytorchs_losses(self) -> None:
         ids, targets = windows(BATCH * STEPS)
         expected = pytorch_losses(ids, targets)

@@ -52,7 +52,7 @@ typedef struct {
     bool *is_frozen;    /* by tensor of the net's state */
     bool *has_gradient; /* by value of `decomposed`: it depends on a trained parameter, and a loss on it */
 
-    StateVec state; /* the net's, then the optimizer's; `stored_type` is that of its slots */
+    StateVec state; /* the net's, its caches, then the optimizer's; `stored_type` is that of its slots */
     StatePlacement *state_placements; /* by state tensor */
     int slot_count, bucket_count;
 } Blueprint;

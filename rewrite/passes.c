@@ -1,5 +1,6 @@
 #include "rewrite/passes.h"
 
+#include "graph/decoding/decoding.h"
 #include "graph/decompose.h"
 #include "rewrite/verify/verify.h"
 
@@ -17,6 +18,9 @@ static bool decompose_layers(Rewrite *rewrite)
     const Blueprint *blueprint = rewrite->blueprint;
     if (rewrite->request.kind == PLAN_TRAIN)
         copy_block(&blueprint->decomposed, &rewrite->plan->block);
+    else if (rewrite->request.positions)
+        rewrite->plan->block =
+            decoding_step(blueprint->arena, blueprint->net, blueprint->recipe, rewrite->request.positions);
     else
         rewrite->plan->block = decompose_net(blueprint->arena, blueprint->net, blueprint->recipe, false);
     return true;

@@ -1,5 +1,5 @@
-/* `pruned`: dead-code elimination. Keeps what the targets (losses, metrics or predictions) need, and adds the
- * `output` nodes that hand them to the host. */
+/* `pruned`: dead-code elimination. Keeps what the targets (losses, metrics, predictions or caches) need, and
+ * adds the `output` nodes that hand them to the host. */
 #include "graph/builder.h"
 #include "rewrite/passes.h"
 
@@ -10,7 +10,7 @@ static bool *find_needed(Rewrite *rewrite, NodeVec nodes)
         is_needed[*output] = true;
     for (NodeId id = nodes.count - 1; id >= 0; id--) {
         const Node *node = &nodes.items[id];
-        if (op_is_reported(node->op) && rewrite->request.kind != PLAN_PREDICT)
+        if ((op_is_reported(node->op) && rewrite->request.kind != PLAN_PREDICT) || op_changes_state(node->op))
             is_needed[node->out.items[0]] = true;
         if (any_flagged(is_needed, node->out))
             vec_each (const int, input, node->in)
@@ -49,10 +49,11 @@ static bool has_targets(const Rewrite *rewrite, NodeVec nodes)
     vec_each (const Node, node, nodes)
         if (node->op->role == ROLE_LOSS || (node->op->role == ROLE_METRIC && kind == PLAN_EVAL))
             return true;
-    return kind == PLAN_PREDICT || fail_at(rewrite->error, vec_last(rewrite->blueprint->net->layers).span,
-                                           "the net ends without a loss, so there is nothing to %s; add one, "
-                                           "such as {op: cross_entropy, in: [PREDICTION, TARGET]}",
-                                           kind == PLAN_TRAIN ? "train" : "evaluate");
+    return kind == PLAN_PREDICT || kind == PLAN_PREFILL ||
+           fail_at(rewrite->error, vec_last(rewrite->blueprint->net->layers).span,
+                   "the net ends without a loss, so there is nothing to %s; add one, "
+                   "such as {op: cross_entropy, in: [PREDICTION, TARGET]}",
+                   kind == PLAN_TRAIN ? "train" : "evaluate");
 }
 
 bool prune_to_targets(Rewrite *rewrite)

@@ -105,7 +105,7 @@ Session *session_open(const Setup *setup, const SessionConfig *config, Host host
     prepare_reports(session);
     const Recipe *recipe = &setup->model->recipe;
     session->feed = (FeedOptions){.recipe = recipe, .repeats_one_batch = repeats_one_batch};
-    RankOptions options = {.batches = feed_from_datasets(&session->feed),
+    RankOptions options = {.batches = config->batches ? *config->batches : feed_from_datasets(&session->feed),
                            .precision = recipe->precision,
                            .cores = cores_for_threads(&session->arena, (int)config->threads),
                            .host = host};

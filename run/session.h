@@ -15,6 +15,7 @@ typedef struct {
     Peers peers;
     int (*stop_signal)(void); /* the number of a signal that asks this process to stop, or 0 */
     IntVec machines; /* by rank: the lowest rank on its machine. Empty unless a launcher has started them */
+    const BatchSource *batches; /* NULL, or what feeds rank 0 in place of the setup's data */
 } SessionConfig;
 
 typedef struct {

@@ -1,80 +1,152 @@
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/printable.h"
 #include "cli/commands/commands.h"
+#include "cli/signals.h"
 #include "cli/terminal/console.h"
+#include "run/generate/generate.h"
 
 typedef struct {
-    bool gives_ids, is_terminal;
-    int64_t count;
-    int last; /* token */
+    bool is_json;     /* nothing is shown until the end */
+    bool is_filtered; /* only printable text may pass */
+    bool has_text, is_line_ended;
     Printable filter;
     Text text;
-    Json *result; /* with --json, which shows nothing until the end */
 } TextDisplay;
 
 /* False once the reader has left or the disk is full; main tells those apart. */
 static bool show(TextDisplay *display)
 {
+    if (display->is_json)
+        return true;
     fwrite(text_string(&display->text), 1, display->text.size, stdout);
     display->text.size = 0;
     return !fflush(stdout);
 }
 
-/* A pipe or a file gets the raw bytes, and a terminal only printable text. */
-static bool stream_token(void *context, int token, bool is_new)
-{
-    (void)is_new;
-    TextDisplay *display = context;
-    uint8_t byte = (uint8_t)token;
-    if (display->gives_ids)
-        text_printf(&display->text, "%s%d", display->count ? "," : "", token);
-    else if (display->is_terminal)
-        printable_add(&display->filter, byte, &display->text);
-    else
-        text_append(&display->text, &byte, 1);
-    display->count++;
-    display->last = token;
-    return show(display);
-}
-
-static void end_stream(TextDisplay *display)
-{
-    printable_end(&display->filter, &display->text);
-    if (display->count && (display->gives_ids || (display->is_terminal && display->last != '\n')))
-        text_append(&display->text, "\n", 1);
-    show(display);
-}
-
-static bool collect_token(void *context, int token, bool is_new)
+static bool take_text(void *context, const Text *piece)
 {
     TextDisplay *display = context;
-    json_push((Json *)json_member(display->result, is_new ? "ids" : "prompt_ids"), json_new_int(token));
-    if (!display->gives_ids)
-        printable_add(&display->filter, (uint8_t)token, &display->text);
-    return true;
+    for (size_t k = 0; k < piece->size; k++) {
+        uint8_t byte = (uint8_t)piece->bytes[k];
+        if (display->is_filtered)
+            printable_add(&display->filter, byte, &display->text);
+        else
+            text_append(&display->text, &byte, 1);
+        display->has_text = true;
+        display->is_line_ended = byte == '\n';
+    }
+    return show(display) && !was_interrupted();
 }
 
-static void print_result(TextDisplay *display)
+static Json *ids_as_json(const int32_t *ids, int64_t count)
 {
-    printable_end(&display->filter, &display->text);
-    if (!display->gives_ids)
-        json_put(display->result, "text", json_new_text(text_string(&display->text)));
-    print_json(display->result);
+    Json *array = json_new_array();
+    for (int64_t k = 0; k < count; k++)
+        json_push(array, json_new_int(ids[k]));
+    return array;
+}
+
+static void print_completion(const Completion *completion, const Text *text)
+{
+    static const char *const endings[] = {[ENDED_BY_TOKEN] = "end_token",
+                                          [ENDED_BY_STOP] = "stop",
+                                          [ENDED_BY_LENGTH] = "length",
+                                          [ENDED_BY_CONTEXT] = "context",
+                                          [ENDED_BY_SINK] = "interrupt"};
+    int64_t first_new = completion->prompt_count;
+    Json *result = json_new_object();
+    json_put(result, "prompt_ids", ids_as_json(completion->ids, first_new));
+    json_put(result, "ids", ids_as_json(completion->ids + first_new, completion->count - first_new));
+    if (text)
+        json_put(result, "text", json_new_sized_text(text_string(text), text->size));
+    json_put(result, "stop_reason", json_new_text(endings[completion->ending]));
+    json_put(result, "tokens_per_second", json_new_number(completion->tokens_per_second));
+    print_json(result);
+    json_free(result);
+}
+
+/* A pipe or a file gets the very bytes, and a terminal only printable text. */
+static bool complete(Generator *generator, const Setup *setup, const GenerateOptions *options, bool is_json,
+                     Error *error)
+{
+    bool is_terminal = isatty(STDOUT_FILENO);
+    TextDisplay display = {is_json, is_json ? !setup->processor : is_terminal};
+    Completion completion;
+    bool ok = generator_complete(generator, (TextSink){take_text, &display}, &completion, error);
+    printable_end(&display.filter, &display.text);
+    bool ends_line = options->is_chat || (display.has_text && (options->ids || is_terminal));
+    if (!is_json && ends_line && !display.is_line_ended)
+        text_append(&display.text, "\n", 1);
+    show(&display);
+    if (ok && is_json)
+        print_completion(&completion, options->ids ? NULL : &display.text);
+    fflush(stdout);
+    if (ok)
+        generator_note_ending(generator, completion.ending);
+    text_free(&display.text);
+    return ok;
+}
+
+/* The next line that is not blank, without its end, or NULL after the last. */
+static const char *read_message(bool is_typed, char **line, size_t *capacity)
+{
+    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    for (;;) {
+        if (is_typed)
+            fputs("> ", stderr);
+        ssize_t size = getline(line, capacity, stdin);
+        if (size < 0)
+            return NULL;
+        char *message = *line;
+        while (size > 0 && (message[size - 1] == '\n' || message[size - 1] == '\r'))
+            message[--size] = '\0';
+        if (!strncmp(message, byte_order_mark, strlen(byte_order_mark)))
+            message += strlen(byte_order_mark);
+        if (message[strspn(message, " \t")])
+            return message;
+    }
+}
+
+/* Whoever types may try again after a message that was refused. */
+static bool converse(Generator *generator, const Setup *setup, const GenerateOptions *options, bool is_json,
+                     Error *error)
+{
+    bool is_typed = isatty(STDIN_FILENO), ok = true;
+    if (is_typed)
+        console_printf("Ctrl-C ends an answer, and Ctrl-D the conversation.\n");
+    char *line = NULL;
+    size_t capacity = 0;
+    const char *message;
+    while (ok && !ferror(stdout) && (message = read_message(is_typed, &line, &capacity))) {
+        if (generator_ask(generator, message, error)) {
+            catch_interrupt(is_typed);
+            ok = complete(generator, setup, options, is_json, error);
+            catch_interrupt(false);
+        } else if (is_typed) {
+            console_error(error);
+        } else {
+            ok = false;
+        }
+    }
+    if (is_typed && feof(stdin))
+        fputs("\n", stderr);
+    free(line);
+    return ok;
 }
 
 bool command_generate(Setup *setup, const Options *options, Error *error)
 {
-    TextDisplay display = {options->generate.ids != NULL, isatty(STDOUT_FILENO), .result = json_new_object()};
-    json_put(display.result, "prompt_ids", json_new_array());
-    json_put(display.result, "ids", json_new_array());
-    TokenSink sink = {options->wants_json ? collect_token : stream_token, &display};
-    bool ok = run_generation(setup, &options->session, &options->generate, sink, error);
-    if (!options->wants_json)
-        end_stream(&display);
-    else if (ok)
-        print_result(&display);
-    json_free(display.result);
-    text_free(&display.text);
+    GenerateOptions wanted = options->generate;
+    bool can_chat = setup->processor && setup->processor->chat_template;
+    if (!wanted.text && !wanted.ids)
+        wanted.is_chat |= wanted.system || (can_chat && isatty(STDIN_FILENO));
+    Generator *generator = generator_open(setup, &options->session, &wanted, error);
+    bool is_conversation = wanted.is_chat && !wanted.message;
+    bool ok = generator &&
+              (is_conversation ? converse : complete)(generator, setup, &wanted, options->wants_json, error);
+    generator_close(generator);
     return ok;
 }

@@ -51,6 +51,7 @@ typedef struct {
     float *logsumexp;        /* [rows, heads, queries]; may be absent forward */
     int64_t heads, kv_heads, queries, keys, depth, padded_depth;
     bool is_causal;
+    int64_t earlier_keys; /* under that mask: those before the first query's own */
     int threads;
     float *scratch; /* for each thread, ATTENTION_PANELS of padded_depth rows and two of KEY_BLOCK */
 
@@ -61,4 +62,22 @@ typedef struct {
 
 enum { ATTENTION_PANELS = 5 };
 
-#define EVERY_ATTENTION_LOOP(X) X(attention) X(attention_grad) X(attention_grad_reduce)
+/* Tasks are new positions for `append`, and as above for `attend_many`. For a single new position they are
+ * parts of the keys, and then heads. */
+typedef struct {
+    AttentionJob attention; /* its k and v are the cache; its q is scratch, if there is a rotation */
+    Sequence new_q, new_k, new_v;
+    const int32_t *positions;
+    const float *rotation; /* or absent */
+    float *partials;       /* scratch: [parts, heads, padded_depth + PARTIAL_HEAD_EXTRA] */
+    int64_t parts;
+} CacheJob;
+
+/* A maximum and a sum, in a cache line of their own. */
+enum { PARTIAL_HEAD_EXTRA = 16 };
+
+/* clang-format off */
+#define EVERY_ATTENTION_LOOP(X) \
+    X(attention) X(attention_grad) X(attention_grad_reduce) \
+    X(cache_append) X(cache_attend_many) X(cache_attend_one) X(cache_join_parts)
+/* clang-format on */

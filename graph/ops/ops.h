@@ -70,6 +70,11 @@
                                  Each run of one id sees only itself; a position of id 0 is seen by none, and \
                                  its y and logsumexp are 0 */ \
     X(grouped_attention_grad) /* dy, y, logsumexp, qkv, [segments] → dqkv */ \
+    /* cached_attention.c. Causal attention for T new positions of one text, whose first is positions[0]. It \
+       writes their k and v to those rows of keys and values [S, ·], as far as S allows, and each query sees \
+       the rows up to its own. With rotation[1, T, D / heads], the cosines and then the sines of a head's \
+       pairs, q and k are first turned as by `rope` */ \
+    X(cached_attention)       /* qkv, positions I32[1, T], keys, values, [rotation] → y, keys, values */ \
     /* recurrent.c */ \
     EVERY_RECURRENT_OP(X) \
     /* activations.c, which has their formulas: x → y, and dy, x → dx. The first three gradients read y in \

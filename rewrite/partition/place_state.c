@@ -1,5 +1,6 @@
 /* Decides which devices hold a replica of each state tensor and in what type, groups the gradients into
  * buckets, and shards each bucket and its optimizer state among the holders. */
+#include "graph/decoding/decoding.h"
 #include "graph/operands.h"
 #include "rewrite/blueprint.h"
 
@@ -49,6 +50,17 @@ static void add_holders(Blueprint *blueprint, Arena *scratch, int layer)
             vec_push(blueprint->arena, &placed->holders, *place);
         }
     }
+}
+
+/* A text is one row, so its keys and values stay on the one device that gets that. */
+static void add_cache(Blueprint *blueprint, StateTensor cache)
+{
+    StatePlacement *placed = &blueprint->state_placements[blueprint->state.count];
+    *placed = (StatePlacement){
+        places_with_rows(blueprint->arena, blueprint->recipe, blueprint->shares[cache.layer]),
+        arena_indices(blueprint->arena, blueprint->places.count), .bucket = NONE};
+    placed->holder_at[placed->holders.items[0]] = 0;
+    vec_push(blueprint->arena, &blueprint->state, cache);
 }
 
 /* Neighbouring tensors mostly have the same holders, and share their group. */
@@ -225,8 +237,9 @@ static void keep_stored_types(Blueprint *blueprint)
 void place_state(Blueprint *blueprint)
 {
     const Net *net = blueprint->net;
+    StateVec caches = net->decoding ? net->decoding->caches : (StateVec){0};
     blueprint->state_placements =
-        arena_new(blueprint->arena, StatePlacement, (1 + MAX_MOMENTS) * net->state.count);
+        arena_new(blueprint->arena, StatePlacement, (1 + MAX_MOMENTS) * net->state.count + caches.count);
     for (int state = 0; state < net->state.count; state++) {
         vec_push(blueprint->arena, &blueprint->state, net->state.items[state]);
         blueprint->state_placements[state].bucket = NONE;
@@ -238,6 +251,8 @@ void place_state(Blueprint *blueprint)
         add_holders(blueprint, &scratch, layer);
     arena_free(&scratch);
     keep_stored_types(blueprint);
+    vec_each (const StateTensor, cache, caches)
+        add_cache(blueprint, *cache);
     group_holders(blueprint);
     fill_buckets(blueprint);
     for (int state = 0; state < net->state.count; state++)

@@ -5,10 +5,12 @@
 
 #include "devices/cpu_fallback.h"
 #include "devices/manager.h"
+#include "graph/decoding/decoding.h"
 #include "graph/ops/ops.h"
+#include "run/generate/step_feed.h"
 #include "run/session.h"
 
-enum { BATCH = 7, LAST_ROWS = 3 };
+enum { BATCH = 7, LAST_ROWS = 3, CHUNK = 135 };
 
 /* The second step starts from the first one's state, and the last batch has rows that must be left out. A GPU
  * runs the second step of each plan as a graph. The timed steps name the kernels. */
@@ -23,6 +25,17 @@ static const StepOrder steps[] = {
     {PLAN_TRAIN, .step = 3, .batch = 0, .batch_end = 1, .is_timed = true},
 };
 
+/* Together they go past a GPU's tile of 256 keys. */
+static const StepOrder decoding_steps[] = {
+    {.plan = PLAN_LOAD},
+    {PLAN_PREFILL, .batch_end = 1},
+    {PLAN_PREFILL, .batch_end = 1},
+    {PLAN_PREDICT, .batch_end = 1},
+    {PLAN_PREDICT, .batch_end = 1},
+    {PLAN_PREDICT, .batch_end = 1, .is_timed = true},
+    {.plan = PLAN_SAVE},
+};
+
 /* One model on one device, and the numbers that it gave. */
 typedef struct {
     Setup setup;
@@ -30,7 +43,28 @@ typedef struct {
     float **state;
     int current; /* in `steps` */
     bool is_submitted;
+    FedRow text; /* for decoding */
+    int32_t position;
 } SelfTestRun;
+
+static bool plan_decoding(SelfTestRun *run, Error *error)
+{
+    Setup *setup = &run->setup;
+    Model *model = setup->model;
+    run->text.values = arena_new(&setup->arena, int32_t, 2L * CHUNK);
+    net_add_caches(setup->net, &model->recipe, (TextPorts){setup->net->outputs.items[0].value, 0, NONE, NONE},
+                   3L * CHUNK);
+    setup->blueprint = blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error);
+    return setup->blueprint && setup_plan(setup, (PlanRequest){PLAN_PREDICT, .positions = 1}, error) &&
+           setup_plan(setup, (PlanRequest){PLAN_PREFILL, .positions = CHUNK}, error);
+}
+
+static bool plan_training(Setup *setup, Error *error)
+{
+    return setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
+           setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) &&
+           setup_data(setup, PLAN_TRAIN, error) && setup_data(setup, PLAN_EVAL, error);
+}
 
 static bool prepare(SelfTestRun *run, const SelfTest *test, const char *device, bool is_bf16, Error *error)
 {
@@ -40,16 +74,14 @@ static bool prepare(SelfTestRun *run, const SelfTest *test, const char *device, 
                 "inputs: {%s}\nnet: [%s]\ntrain: {batch_size: %d, precision: %s, %s}\n"
                 "data: {train: {synthetic: %d}, eval: {synthetic: %d}}\n"
                 "placement: {devices: ['%s']}\n",
-                test->inputs, test->net, BATCH, is_bf16 ? "bf16" : "fp32", test->train, 2 * BATCH,
-                BATCH + LAST_ROWS, device);
+                test->inputs, test->net, test->decodes ? 1 : BATCH, is_bf16 ? "bf16" : "fp32", test->train,
+                2 * BATCH, BATCH + LAST_ROWS, device);
     bool is_placed = setup_from_text(setup, text_string(&text), error);
     text_free(&text);
-    return is_placed && setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error) &&
-           setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error) &&
+    return is_placed && (test->decodes ? plan_decoding(run, error) : plan_training(setup, error)) &&
            setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
            setup_plan(setup, request_for_all_state(setup, PLAN_SAVE), error) &&
-           setup_initial_weights(setup, (PatternVec){0}, error) && setup_data(setup, PLAN_TRAIN, error) &&
-           setup_data(setup, PLAN_EVAL, error);
+           setup_initial_weights(setup, (PatternVec){0}, error);
 }
 
 static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
@@ -65,6 +97,16 @@ static void take_state(void *context, const StepOrder *order, const Node *output
            bytes);
 }
 
+static void feed_text(SelfTestRun *run, int length)
+{
+    run->text.count = 2L * length;
+    for (int k = 0; k < length; k++, run->position++) {
+        run->text.values[k] =
+            (int32_t)random_below(0, run->position, run->setup.model->data.inputs.items->classes);
+        run->text.values[length + k] = run->position;
+    }
+}
+
 /* A sequence of just the current step. */
 static bool next_step(void *context, StepOrder *order)
 {
@@ -72,7 +114,9 @@ static bool next_step(void *context, StepOrder *order)
     if (run->is_submitted)
         return false;
     run->is_submitted = true;
-    *order = steps[run->current];
+    *order = (run->setup.net->decoding ? decoding_steps : steps)[run->current];
+    if (order->plan == PLAN_PREFILL || order->plan == PLAN_PREDICT)
+        feed_text(run, order->plan == PLAN_PREFILL ? CHUNK : 1);
     order->lr = run->setup.model->recipe.optimizer.lr;
     return true;
 }
@@ -126,10 +170,13 @@ static bool run_steps(Arena *arena, SelfTestRun *run, int64_t threads, SelfTestR
     run->state = arena_new(&setup->arena, float *, state.count);
     for (int k = 0; k < state.count; k++)
         run->state[k] = arena_new(&setup->arena, float, shape_elements(state.items[k].shape));
-    SessionConfig config = {threads, .stop_signal = never_stop};
+    BatchSource text = feed_from_rows(&run->text);
+    SessionConfig config = {threads, .stop_signal = never_stop,
+                            .batches = setup->net->decoding ? &text : NULL};
+    int step_count = setup->net->decoding ? COUNT_OF(decoding_steps) : COUNT_OF(steps);
     Session *session = session_open(setup, &config, (Host){fill_state, take_state, run}, false, error);
     bool ok = session != NULL;
-    for (; ok && run->current < COUNT_OF(steps); run->current++) {
+    for (; ok && run->current < step_count; run->current++) {
         run->is_submitted = false;
         ok = session_run(session, (StepSequence){next_step, keep_totals, .context = run}, error);
     }

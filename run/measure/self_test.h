@@ -15,6 +15,7 @@ typedef struct {
     const char *name;
     const char *inputs, *net, *train; /* the insides of a model's sections, in YAML's flow style */
     bool is_bf16;                     /* on the device; the CPU always has fp32 */
+    bool decodes; /* in place of training, it fills a cache of keys and values, which is compared */
 } SelfTest;
 
 extern const SelfTest self_tests[];

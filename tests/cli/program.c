@@ -116,7 +116,8 @@ Program *program_spawn(Conditions conditions, const char *const *arguments)
     if (!program->id) {
         setpgid(0, 0);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        bool is_connected = dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0 &&
+        const char *input = conditions.input ? conditions.input : "/dev/null";
+        bool is_connected = dup2(open(input, O_RDONLY | O_NOCTTY | O_CLOEXEC), STDIN_FILENO) >= 0 &&
                             dup2(out, STDOUT_FILENO) >= 0 && dup2(err, STDERR_FILENO) >= 0;
         impose(&conditions);
         if (path && is_connected && !chdir(folder))

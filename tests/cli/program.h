@@ -15,6 +15,7 @@ enum { PATIENCE_SECONDS = 120 };
 typedef struct {
     const char *environment[4]; /* "NAME=VALUE" */
     const char *folder;         /* to start in, inside the scratch folder; it is made */
+    const char *input;          /* the path of its standard input, such as a terminal's; NULL: an empty one */
     int terminal_columns;       /* not 0: standard error is a terminal this wide */
     int64_t largest_file;       /* not 0: in bytes; it limits the program's output too */
     int64_t address_space;      /* not 0: in bytes, as `ulimit -v` limits it */

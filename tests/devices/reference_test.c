@@ -166,6 +166,8 @@ Test(cases, reach_every_op)
     /* Every trial loads and saves its state with `assign`. */
     Map reached = {0};
     map_put(test_arena(), &reached, op_assign.name, true);
+    /* Its reference is a whole net without a cache, in tests/run/generate/decoder_test.c. */
+    map_put(test_arena(), &reached, op_cached_attention.name, true);
     for (int k = 0; k < case_count * FORM_COUNT; k++) {
         Arena arena = {0};
         const Case *source = &cases[k / FORM_COUNT];

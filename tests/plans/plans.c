@@ -66,7 +66,7 @@ Parts parts_of(Design design, int rank)
 {
     Parts parts = {0};
     for (PlanKind kind = 0; kind < PLAN_KIND_COUNT; kind++)
-        if (kind != PLAN_PREDICT)
+        if (kind != PLAN_PREDICT && kind != PLAN_PREFILL)
             parts.of[kind] = plan_part(test_arena(), plan_at(design, kind, STAGE_FINAL), rank);
     return parts;
 }

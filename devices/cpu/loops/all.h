@@ -3,6 +3,7 @@
 
 #include "devices/cpu/loops/attention.h"
 #include "devices/cpu/loops/batch_norm.h"
+#include "devices/cpu/loops/cached_attention.h"
 #include "devices/cpu/loops/direct_convolution.h"
 #include "devices/cpu/loops/elementwise.h"
 #include "devices/cpu/loops/embedding.h"

@@ -130,15 +130,15 @@ INLINE KeyBlock key_block_at(const QueryPanel *queries, int64_t begin)
 {
     if (!queries->job->is_causal)
         return (KeyBlock){begin, min_i64(begin + KEY_BLOCK, queries->end_key), 0};
-    int64_t end =
-        begin < queries->first ? min_i64(begin + KEY_BLOCK, queries->first) : begin + PANEL_COLUMNS / 2;
-    return (KeyBlock){begin, min_i64(min_i64(end, queries->end_key), queries->first + queries->count),
-                      max_i64(begin - queries->first, 0)};
+    int64_t own = queries->job->earlier_keys + queries->first;
+    int64_t end = begin < own ? min_i64(begin + KEY_BLOCK, own) : begin + PANEL_COLUMNS / 2;
+    return (KeyBlock){begin, min_i64(min_i64(end, queries->end_key), own + queries->count),
+                      max_i64(begin - own, 0)};
 }
 
 INLINE Mask is_visible(const QueryPanel *queries, int64_t key, int64_t column)
 {
-    int64_t hidden = queries->job->is_causal ? key - queries->first - column : 0;
+    int64_t hidden = queries->job->is_causal ? key - queries->job->earlier_keys - queries->first - column : 0;
     return (Ints){LANE_NUMBERS} >= (int32_t)max_i64(hidden, 0);
 }
 

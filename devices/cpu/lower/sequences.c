@@ -1,7 +1,7 @@
 /* Lowerings for embeddings, layer norms and attention. All work on plain tensors. */
 #include "devices/cpu/lower/formulas.h"
 #include "devices/cpu/lower/ops.h"
-#include "graph/ops/attention.h"
+#include "graph/ops/cached_attention.h"
 
 static LookupJob *new_lookup_job(Lowering *lowering, Shape ids, Shape table)
 {
@@ -123,14 +123,10 @@ static void share_groups(Lowering *lowering, AttentionJob *job, int64_t groups)
     add_loop(lowering, lowering->loops->attention_grad_reduce, job, job->keys, floats);
 }
 
-void lower_attention(Lowering *lowering)
+static AttentionJob attention_job(const Lowering *lowering, AttentionSizes sizes)
 {
-    const Node *node = lowering->node;
-    AttentionSizes sizes = attention_sizes(lowering->compiler->block, node);
-    int64_t width = sizes.heads * sizes.depth, columns = lowering->loops->panel_columns;
-    AttentionJob *job = new_job(lowering, AttentionJob);
-    *job = (AttentionJob){.y.pitch = width,
-                          .dy.pitch = width,
+    return (AttentionJob){.y.pitch = sizes.heads * sizes.depth,
+                          .dy.pitch = sizes.heads * sizes.depth,
                           .heads = sizes.heads,
                           .kv_heads = sizes.kv_heads,
                           .queries = sizes.queries,
@@ -138,6 +134,30 @@ void lower_attention(Lowering *lowering)
                           .depth = sizes.depth,
                           .padded_depth = round_up(sizes.depth, lowering->loops->lanes),
                           .is_causal = sizes.is_causal};
+}
+
+static int64_t attention_work(const Lowering *lowering)
+{
+    return lowering->kernel.flops < 1e18 ? (int64_t)lowering->kernel.flops / 4 : INT64_MAX;
+}
+
+/* The loop's own job starts with `job`. */
+static void add_panel_loop(Lowering *lowering, Loop *loop, AttentionJob *job, int64_t rows)
+{
+    int64_t columns = lowering->loops->panel_columns;
+    add_loop(lowering, loop, job, rows * job->heads * divide_up(job->queries, columns),
+             attention_work(lowering));
+    job->threads = vec_last(lowering->code->parallel_loops).threads;
+    int64_t floats = (ATTENTION_PANELS * job->padded_depth + 2L * KEY_BLOCK) * columns;
+    write_new_buffer(lowering, &job->scratch, floats * job->threads * (int64_t)sizeof(float));
+}
+
+void lower_attention(Lowering *lowering)
+{
+    const Node *node = lowering->node;
+    AttentionSizes sizes = attention_sizes(lowering->compiler->block, node);
+    AttentionJob *job = new_job(lowering, AttentionJob);
+    *job = attention_job(lowering, sizes);
     attach_part(lowering, sizes, 0, &job->q, &job->dq);
     attach_part(lowering, sizes, 1, &job->k, &job->dk);
     attach_part(lowering, sizes, 2, &job->v, &job->dv);
@@ -151,12 +171,49 @@ void lower_attention(Lowering *lowering)
         attach_output(lowering, &job->y.at, node, 0, PLAIN);
         attach_output(lowering, &job->logsumexp, node, 1, PLAIN);
     }
-    int64_t work = lowering->kernel.flops < 1e18 ? (int64_t)lowering->kernel.flops / 4 : INT64_MAX;
-    add_loop(lowering, sizes.is_gradient ? lowering->loops->attention_grad : lowering->loops->attention, job,
-             sizes.rows * sizes.heads * divide_up(sizes.queries, columns), work);
-    job->threads = vec_last(lowering->code->parallel_loops).threads;
-    int64_t floats = (ATTENTION_PANELS * job->padded_depth + 2L * KEY_BLOCK) * columns;
-    write_new_buffer(lowering, &job->scratch, floats * job->threads * (int64_t)sizeof(float));
+    add_panel_loop(lowering, sizes.is_gradient ? lowering->loops->attention_grad : lowering->loops->attention,
+                   job, sizes.rows);
     if (sizes.is_gradient)
         share_groups(lowering, job, sizes.rows * sizes.kv_heads);
+}
+
+static void add_single_query_loops(Lowering *lowering, CacheJob *job)
+{
+    const AttentionJob *attention = &job->attention;
+    int64_t work = 4 * min_i64(attention_work(lowering), MAX_ELEMENTS); /* it waits for memory */
+    job->parts = threads_for(lowering, work);
+    int64_t floats = job->parts * attention->heads * (attention->padded_depth + PARTIAL_HEAD_EXTRA);
+    write_new_buffer(lowering, &job->partials, floats * (int64_t)sizeof(float));
+    add_loop(lowering, lowering->loops->cache_attend_one, job, job->parts, work);
+    add_loop(lowering, lowering->loops->cache_join_parts, job, attention->heads, floats);
+}
+
+void lower_cached_attention(Lowering *lowering)
+{
+    const Node *node = lowering->node;
+    AttentionSizes sizes = cached_attention_sizes(lowering->compiler->block, node);
+    CacheJob *job = new_job(lowering, CacheJob);
+    AttentionJob *attention = &job->attention;
+    *attention = attention_job(lowering, sizes);
+    attention->k.pitch = attention->v.pitch = sizes.kv_heads * sizes.depth;
+    Sequence unused;
+    attach_part(lowering, sizes, 0, &job->new_q, &unused);
+    attach_part(lowering, sizes, 1, &job->new_k, &unused);
+    attach_part(lowering, sizes, 2, &job->new_v, &unused);
+    attach_input(lowering, &job->positions, node, cached_operand(sizes, CACHED_POSITIONS), PLAIN);
+    attach_output(lowering, &attention->y.at, node, 0, PLAIN);
+    attach_in_place(lowering, &attention->k.at, node, cached_operand(sizes, CACHED_KEYS), PLAIN);
+    attach_in_place(lowering, &attention->v.at, node, cached_operand(sizes, CACHED_VALUES), PLAIN);
+    int64_t floats = sizes.queries * attention->y.pitch;
+    if (attach_input(lowering, &job->rotation, node, cached_operand(sizes, CACHED_ROTATION), PLAIN) == NONE) {
+        attach_part(lowering, sizes, 0, &attention->q, &unused);
+    } else {
+        attention->q.pitch = attention->y.pitch;
+        write_new_buffer(lowering, &attention->q.at, floats * (int64_t)sizeof(float));
+    }
+    add_loop(lowering, lowering->loops->cache_append, job, sizes.queries, 2 * floats);
+    if (sizes.queries == 1)
+        add_single_query_loops(lowering, job);
+    else
+        add_panel_loop(lowering, lowering->loops->cache_attend_many, attention, 1);
 }

@@ -42,6 +42,7 @@ static const struct {
                  {&op_attention_grad, lower_attention},
                  {&op_grouped_attention, lower_attention},
                  {&op_grouped_attention_grad, lower_attention},
+                 {&op_cached_attention, lower_cached_attention},
                  {&op_softmax, lower_softmax},
                  {&op_softmax_grad, lower_softmax_grad},
                  {&op_log_softmax, lower_softmax},

@@ -52,6 +52,7 @@ Test(generate, continues_what_it_learned_past_the_end_of_its_window)
     cr_expect_str_eq(generated("--prompt ñaab --length 19 --temperature 0"), "ñaabbccñaabbccñaabbcc");
     cr_expect_str_eq(generated("--prompt aab --length 3 --top-k 1"), "aabbcc", "in a shorter window");
     cr_expect_str_eq(generated("--prompt-ids '[97, 97, 98]' --length 2 --top-k 1"), "97,97,98,98,99\n");
+    cr_expect_str_eq(generated("--prompt aab --temperature 0 --stop bbb --stop ñab --stop cña"), "aabbc");
 
     Ran ran =
         dfrun_ok("generate model.yaml --weights run --prompt ccñaabbccñaabb --length 3 --top-k 1 --json");
@@ -144,6 +145,7 @@ Test(generate, says_what_is_wrong_with_its_flags)
     } cases[] = {
         {"--prompt a", "the net needs the trained 'table.weight'; name a run's folder"},
         {"--prompt a --prompt-ids 1", "keep one"},
+        {"--chat a", "a chat needs the tokenizer and template of a pretrained model"},
         {"--prompt-ids 1,256", "from 0 to 255, as in 1,2,3; not '256'"},
         {"--prompt-ids 1,-2", "not '-2'"},
         {"--prompt-ids 1.5", "not '1.5'"},

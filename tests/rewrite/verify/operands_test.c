@@ -1,10 +1,29 @@
 /* Each op's signature and `fits` rule, on the nodes that the passes really make. */
 #include "graph/operands.h"
 
+#include "graph/decoding/decoding.h"
 #include "graph/formula/formula.h"
 #include "tests/plans/plans.h"
 
 typedef VEC(Plan *) PlanVec;
+
+/* No model can ask for `cached_attention`: decoding makes it. */
+static Plan *decoding_plan(void)
+{
+    Design design = design_of("inputs: {x: {shape: [5], classes: 9}}\n"
+                              "net: [{op: embedding, embedding_dim: 12}, {op: rope, name: r, head_dim: 6},\n"
+                              "  {op: attention, in: [r, r, r], num_heads: 2, causal: true},\n"
+                              "  {op: attention, num_heads: 2, causal: true}]\n"
+                              "train: {batch_size: 1}\n");
+    Net net = *design.blueprint->net;
+    const Recipe *recipe = &design.model->recipe;
+    net_add_caches(&net, recipe, (TextPorts){net.outputs.items[0].value, 0, NONE, NONE}, 20);
+    Error error;
+    Blueprint *blueprint = blueprint_make(test_arena(), &net, recipe, &design.model->placement, &error);
+    Plan *plan = plan_build(blueprint, (PlanRequest){PLAN_PREFILL, .positions = 3}, STAGE_FINAL, &error);
+    cr_assert(plan, "%s", error.message);
+    return plan;
+}
 
 static PlanVec plans_with_every_op(void)
 {
@@ -14,7 +33,8 @@ static PlanVec plans_with_every_op(void)
     for (int k = 0; k < COUNT_OF(recipes); k++) {
         Design design = every_op(recipes[k], "devices: [0/cpu, 1/cpu], pin: {logits: 1/cpu}");
         for (PlanKind kind = 0; kind < PLAN_KIND_COUNT; kind++)
-            vec_push(test_arena(), &plans, plan_at(design, kind, STAGE_FINAL));
+            vec_push(test_arena(), &plans,
+                     kind == PLAN_PREFILL ? decoding_plan() : plan_at(design, kind, STAGE_FINAL));
         vec_push(test_arena(), &plans, plan_at(design, PLAN_EVAL, STAGE_DECOMPOSED));
         vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_BACKWARD));
         vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_EXPANDED));

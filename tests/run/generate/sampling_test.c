@@ -1,4 +1,4 @@
-#include "run/infer/sampling.h"
+#include "run/generate/sampling.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
@@ -37,4 +37,35 @@ Test(sampling, keeps_the_top_k_and_of_equals_the_first)
     expect_odds((Sampling){1, 1}, (double[]){0, 1, 0, 0});
     expect_odds((Sampling){1, 3}, (double[]){2, 8, 4, 0});
     expect_odds((Sampling){1, 99}, (double[]){2, 8, 4, 2});
+}
+
+Test(sampling, keeps_the_fewest_that_have_top_p_of_what_top_k_left)
+{
+    expect_odds((Sampling){1, 0, 0.01}, (double[]){0, 1, 0, 0});
+    expect_odds((Sampling){1, 0, 0.6}, (double[]){0, 8, 4, 0});
+    expect_odds((Sampling){1, 0, 0.8}, (double[]){2, 8, 4, 0});
+    expect_odds((Sampling){1, 0, 0.99}, (double[]){2, 8, 4, 2});
+    expect_odds((Sampling){1, 2, 0.6}, (double[]){0, 1, 0, 0});
+    expect_odds((Sampling){0.5, 0, 0.6}, (double[]){0, 1, 0, 0});
+}
+
+/* Token t has the rank t · 7 mod 3001, and all are about as likely. */
+Test(sampling, finds_the_likeliest_in_a_large_vocabulary)
+{
+    enum { COUNT = 3001 };
+    static float logits[COUNT];
+    for (int token = 0; token < COUNT; token++)
+        logits[token] = -1e-6F * (float)(token * 7 % COUNT);
+    static const struct {
+        Sampling sampling;
+        int kept;
+    } cases[] = {{{0}, 1}, {{1, 5}, 5}, {{1, 0, 0.01}, 30}, {{1, 0, 0.5}, 1500}, {{1, 100, 0.205}, 21}};
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        int64_t worst = 0;
+        for (int draw = 0; draw < 200; draw++)
+            worst = max_i64(worst, sample_token(cases[k].sampling, logits, COUNT, random_split(2, draw)) * 7 %
+                                       COUNT);
+        cr_expect(worst < cases[k].kept && worst >= cases[k].kept * 9 / 10, "case %d reached rank %d", k,
+                  (int)worst);
+    }
 }

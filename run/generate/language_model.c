@@ -1,4 +1,4 @@
-#include "run/infer/language_model.h"
+#include "run/generate/language_model.h"
 
 #include "graph/ops/ops.h"
 
@@ -21,13 +21,13 @@ static const char *causal_setting(const Node *node)
     return NULL;
 }
 
-/* Walks back from the logits, and fails at a layer that looks ahead. `first_read` is an input that they
- * need, and `second_read` another. */
-static bool trace_logits(const Net *net, ValueId logits, int *first_read, int *second_read, Error *error)
+/* Walks back from the logits, and fails at a layer that looks ahead. The tokens are an input that they need
+ * beside the positions and segments, and `second_read` is another. */
+static bool trace_logits(const Net *net, TextPorts *ports, int *second_read, Error *error)
 {
     Arena scratch = {0};
     bool *is_needed = arena_new(&scratch, bool, net->block.values.count), ok = true;
-    is_needed[logits] = true;
+    is_needed[ports->logits] = true;
     for (NodeId id = net->block.nodes.count - 1; id >= 0; id--) {
         const Node *node = &net->block.nodes.items[id];
         if (!any_flagged(is_needed, node->out))
@@ -39,9 +39,9 @@ static bool trace_logits(const Net *net, ValueId logits, int *first_read, int *s
                          "generate needs a causal language model, but '%s' lets a position see later ones; "
                          "train the net with %s",
                          node->name, causal_setting(node));
-        if (id < net->input_count) {
-            *second_read = *first_read;
-            *first_read = id;
+        if (id < net->input_count && id != ports->positions && id != ports->segments) {
+            *second_read = ports->tokens;
+            ports->tokens = id;
         }
     }
     arena_free(&scratch);
@@ -56,15 +56,17 @@ static Span span_of(const Net *net, ValueId value)
     return (Span){0};
 }
 
-bool language_model_find(const Net *net, LanguageModel *found, Error *error)
+static bool find_in_net(const Net *net, const DataSpec *data, LanguageModel *found, Error *error)
 {
     ValueId id = find_logits(net);
     if (id == NONE)
         return fail(error, STATUS_USAGE,
                     "generate cannot tell which node has the logits; name it under 'outputs'");
     const Value *logits = &net->block.values.items[id];
-    int input = NONE, other = NONE;
-    bool is_causal = trace_logits(net, id, &input, &other, error);
+    TextPorts ports = {id, NONE, input_holding(data, HOLDS_POSITIONS), input_holding(data, HOLDS_SEGMENTS)};
+    int other = NONE;
+    bool is_causal = trace_logits(net, &ports, &other, error);
+    int input = ports.tokens;
     if (input == NONE || other != NONE)
         return fail_at(
             error, span_of(net, id),
@@ -88,9 +90,30 @@ bool language_model_find(const Net *net, LanguageModel *found, Error *error)
             "%s; use `dfrun predict` for this net",
             format_shape(SHAPE(window, tokens->classes)).text, logits->name,
             format_shape(shape_of_sample(logits->shape)).text);
-    *found = (LanguageModel){input, id, (int)window, (int)logits->shape.dims[2],
+    *found = (LanguageModel){ports, (int)window, (int)logits->shape.dims[2],
                              (int)min_i64(logits->shape.dims[2], tokens->classes)};
     return is_causal;
+}
+
+static bool check_companions(const Setup *setup, const LanguageModel *model, Error *error)
+{
+    vec_each (const InputSpec, input, setup->model->data.inputs)
+        if ((input->holds == HOLDS_POSITIONS || input->holds == HOLDS_SEGMENTS) &&
+            !shape_equal(input->shape, SHAPE(model->window)))
+            return fail_at(error, input->span,
+                           "generate needs '%s' to be as long as the tokens; give it the shape [%d]",
+                           input->name, model->window);
+    return true;
+}
+
+bool language_model_find(const Setup *setup, LanguageModel *found, Error *error)
+{
+    if (!find_in_net(setup->net, &setup->model->data, found, error) || !check_companions(setup, found, error))
+        return false;
+    if (setup->processor)
+        found->vocabulary = (int)min_i64(found->vocabulary, tokenizer_size(setup->processor->tokenizer));
+    found->has_cache = net_can_decode(setup->net, &setup->model->recipe, found->ports, &found->obstacle);
+    return true;
 }
 
 static bool have_same_state(const Net *a, const Net *b)
@@ -115,8 +138,11 @@ static Net *build_shorter(Setup *setup, LanguageModel *model, int64_t positions)
     Error ignored;
     LanguageModel shorter;
     Net *net = setup_build_net(setup, NULL, &ignored);
-    if (net && have_same_state(net, setup->net) && language_model_find(net, &shorter, &ignored)) {
-        *model = shorter;
+    if (net && have_same_state(net, setup->net) &&
+        find_in_net(net, &setup->model->data, &shorter, &ignored)) {
+        model->ports = shorter.ports;
+        model->window = shorter.window;
+        model->logit_count = shorter.logit_count;
         return net;
     }
     inputs->items = as_written;
@@ -129,8 +155,5 @@ bool language_model_resize(Setup *setup, LanguageModel *model, int64_t positions
     recipe->batch_size = recipe->microbatches = 1;
     Net *net = positions < model->window ? build_shorter(setup, model, positions) : NULL;
     setup->net = net ? net : setup_build_net(setup, NULL, error);
-    if (!setup->net)
-        return false;
-    setup->blueprint = blueprint_make(&setup->arena, setup->net, recipe, &setup->model->placement, error);
-    return setup->blueprint != NULL;
+    return setup->net != NULL;
 }
