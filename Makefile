@@ -125,7 +125,7 @@ test:
 
 # PYTHON may name an interpreter that has interop/requirements.txt already.
 test-interop:
-	@scripts/install-packages build
+	@scripts/install-packages build interop
 	@$(MAKE) -s -j$(JOBS) all
 	$(if $(PYTHON),,@scripts/make-venv $(BUILD)/venv-interop interop/requirements.txt)
 	DFRUN=$(abspath $(BUILD)/dfrun) $(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B -m unittest discover -s interop $(INTEROP_FLAGS)
@@ -137,7 +137,7 @@ $(BUILD)/bench-%: $(BUILD)/bench/%.o $(call objects_in,$(filter-out cli,$(FOLDER
 $(BUILD)/bench/peak.o: FILE_FLAGS := -ffp-contract=fast
 
 bench:
-	@scripts/install-packages build demo
+	@scripts/install-packages build demo interop
 	@$(MAKE) -s -j$(JOBS) all $(patsubst bench/%.c,$(BUILD)/bench-%,$(wildcard bench/*.c))
 	$(if $(PYTHON),,@scripts/make-venv $(BUILD)/venv-interop interop/requirements.txt)
 	$(BUILD)/bench-engine
@@ -148,6 +148,7 @@ bench:
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/time_training.py --build $(BUILD)
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_speed.py --build $(BUILD)
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/time_tokenizers.py --build $(BUILD)
+	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_language_models.py --build $(BUILD)
 
 # A stamp for each file, so that only what changed is checked again.
 $(BUILD)/%.linted: %.c .clang-tidy .clang-format

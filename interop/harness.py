@@ -55,6 +55,6 @@ class Case(unittest.TestCase):
     def assert_close(self, what: str, got: ArrayLike, expected: ArrayLike, tolerance: float) -> None:
         """The tolerance is a share of the largest expected value."""
         self.assertEqual(np.shape(got), np.shape(expected), what)
-        share = np.abs(np.subtract(got, expected)).max() / np.abs(expected).max()
+        share = np.abs(np.asarray(got) - np.asarray(expected)).max() / np.abs(np.asarray(expected)).max()
         print(f"{what}: differs by {share:.1e} of the largest value")
         self.assertLessEqual(share, tolerance, what)
