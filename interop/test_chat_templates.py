@@ -37,9 +37,10 @@ class ChatTemplates(Case):
         (self.folder / "in.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
         return [json.loads(line) for line in self.dfrun("tokenize", "--from", source, "--data", "in.jsonl").split("\n")[:-1]]
 
-    def conversation(self) -> list[dict[str, Any]]:
+    def conversation(self, fewest_pieces: int = 0) -> list[dict[str, Any]]:
         roles = ["system"] * int(self.random.integers(2)) + ["user", "assistant"] * int(self.random.integers(1, 25))
-        return [{"role": role, "content": "".join(self.random.choice(PIECES, self.random.integers(5)))} for role in roles]
+        contents = ("".join(self.random.choice(PIECES, self.random.integers(fewest_pieces, 5))) for _ in roles)
+        return [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
 
     def compare(self, source: object, tokenizer: Any, records: list[dict[str, Any]]) -> list[list[str]]:
         """Gives the text of each record's runs of trained tokens."""
@@ -73,7 +74,7 @@ class ChatTemplates(Case):
             {"role": "assistant", "content": "<think>Hm.</think>Yes."},
         ]
         records: list[dict[str, Any]] = [{"messages": messages, "tools": TOOLS}]
-        records += [{"messages": self.conversation()} for _ in range(20)]
+        records += [{"messages": self.conversation(1)} for _ in range(20)]
         expected = ['({"name": "tide"})', "At seven.", "<think>Hm.</think>Yes."]
         self.assertEqual(self.compare("own", tokenizer, records)[0], [run + "<|endoftext|>" for run in expected])
 

@@ -65,10 +65,10 @@ static void amend(Amendment *amendment, const Json *token, bool is_from_decoder)
     const char *content = added_token_content(token);
     if (!content)
         return;
-    int index = map_get(&amendment->by_content, content);
-    Json *entry =
-        index == NONE ? keep(amendment, content, json_new_object()) : amendment->entries.items[index];
-    if (index == NONE) {
+    int index = amendment->entries.count ? map_get(&amendment->by_content, content) : NONE;
+    bool is_new = index == NONE;
+    Json *entry = is_new ? keep(amendment, content, json_new_object()) : amendment->entries.items[index];
+    if (is_new) {
         int32_t id = tokenizer_find(amendment->tokenizer, content);
         json_put(entry, "id", json_new_int(id == NONE ? amendment->next_id++ : id));
         json_put(entry, "content", json_new_text(content));
@@ -78,7 +78,7 @@ static void amend(Amendment *amendment, const Json *token, bool is_from_decoder)
         !is_from_decoder || read_flag(token, "special", false) || read_flag(entry, "special", false);
     set_flag(amendment, entry, "special", is_special);
     static const char *const flags[] = {"single_word", "lstrip", "rstrip", "normalized"};
-    for (int k = 0; k < COUNT_OF(flags) && (index == NONE || is_from_decoder); k++)
+    for (int k = 0; k < COUNT_OF(flags) && (is_new || is_from_decoder); k++)
         set_flag(amendment, entry, flags[k],
                  read_flag(token, flags[k], !is_special && !strcmp(flags[k], "normalized")));
 }

@@ -34,8 +34,9 @@ static Object replace(const Invocation *call)
 
 static Object change_case(const Invocation *call)
 {
-    return STRING_OBJECT(
-        string_change_case(call->runtime, to_string(call).string, (LetterCase)call->variant));
+    Object changed = to_string(call);
+    changed.string = string_change_case(call->runtime, changed.string, (LetterCase)call->variant);
+    return changed;
 }
 
 static Object escape(const Invocation *call)

@@ -158,7 +158,7 @@ static void read_lexeme(Lexer *lexer)
             lexer->at++;
     } else if (strchr("+-*/%~<>=!()[]{}.,:|", first)) {
         kind = LEXEME_MARK;
-        lexer->at += 1 + (strchr("*/", first) ? bytes[begin + 1] == first
+        lexer->at += 1 + (strchr("*/", first) ? bytes[begin + 1] == bytes[begin]
                                               : strchr("<>=!", first) && bytes[begin + 1] == '=');
     } else {
         runtime_fail(lexer->runtime, "this character has no meaning in a tag");

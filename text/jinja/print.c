@@ -190,7 +190,7 @@ Object object_escape(Runtime *runtime, Object object)
     String string = object_to_string(runtime, object);
     Writer writer = {runtime};
     for (size_t k = 0; k < string.size; k++) {
-        const char *found = memchr(escaped, string.bytes[k], strlen(escaped));
+        const char *found = string.bytes[k] ? strchr(escaped, string.bytes[k]) : NULL;
         String piece = found ? string_of(entities[found - escaped]) : string_slice(string, k, k + 1);
         writer_add_bytes(&writer, piece.bytes, piece.size, string_origin(string, k));
     }

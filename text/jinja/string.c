@@ -1,7 +1,7 @@
 #include "text/jinja/string.h"
 
 #include <string.h>
-#include <unistr.h>
+#include <utf8proc.h>
 
 String string_of(const char *text)
 {
@@ -37,9 +37,11 @@ int64_t string_find(Runtime *runtime, String string, size_t at, String part)
 
 int32_t string_next(String string, size_t *at)
 {
-    ucs4_t character;
-    *at += u8_mbtouc(&character, (const uint8_t *)string.bytes + *at, string.size - *at);
-    return (int32_t)character;
+    int32_t character;
+    int64_t size =
+        utf8proc_iterate((const uint8_t *)string.bytes + *at, (int64_t)(string.size - *at), &character);
+    *at += max_i64(size, 1);
+    return size > 0 ? character : NONE;
 }
 
 size_t string_previous(String string, size_t at)
@@ -137,10 +139,9 @@ void writer_add_text(Writer *writer, const char *text)
 void writer_add_character(Writer *writer, int32_t character, Origin origin)
 {
     uint8_t bytes[4];
-    int size = u8_uctomb(bytes, (ucs4_t)character, sizeof bytes);
-    if (size < 0)
+    if (!utf8proc_codepoint_valid(character))
         runtime_fail(writer->runtime, "U+%04X is not a character", character);
-    writer_add_bytes(writer, bytes, size, origin);
+    writer_add_bytes(writer, bytes, utf8proc_encode_char(character, bytes), origin);
 }
 
 String writer_string(const Writer *writer)

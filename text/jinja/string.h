@@ -37,7 +37,7 @@ bool string_has_at(String string, size_t at, String part);
 /* The first place from `at` on, or NONE. */
 int64_t string_find(Runtime *runtime, String string, size_t at, String part);
 
-/* Gives the character at `*at`, and moves past it. */
+/* Gives the character at `*at`, or NONE if it is broken, and moves past it. */
 int32_t string_next(String string, size_t *at);
 /* Where the character before `at` begins. */
 size_t string_previous(String string, size_t at);

@@ -1,8 +1,5 @@
 #include "text/jinja/template.h"
 
-#include <string.h>
-#include <unistr.h>
-
 #include "text/jinja/parser.h"
 #include "text/jinja/render.h"
 
@@ -27,11 +24,11 @@ static Source normalize(Arena *arena, const char *name, const char *text)
 static void parse(Runtime *runtime, void *context)
 {
     JinjaTemplate *template = context;
-    const uint8_t *bytes = (const uint8_t *)template->source.text,
-                  *broken = u8_check(bytes, template->source.size);
-    runtime->at = broken ? broken - bytes : 0;
-    if (broken)
-        runtime_fail(runtime, "this is not UTF-8; save the template in that encoding");
+    String text = string_of(template->source.text);
+    for (size_t next = 0; next < text.size; runtime->at = next)
+        if (string_next(text, &next) == NONE)
+            runtime_fail(runtime, "this is not UTF-8; save the template in that encoding");
+    runtime->at = 0;
     if (template->source.size > TEMPLATE_MOST_BYTES)
         runtime_fail(runtime, "a template may have at most %s", format_bytes(TEMPLATE_MOST_BYTES).text);
     template->body = jinja_parse(runtime);

@@ -1,6 +1,5 @@
 /* A chat template. The seeds are the cases of tests/text/jinja_test.c. */
 #include <string.h>
-#include <unistr.h>
 
 #include "tests/fuzz/targets.h"
 #include "text/jinja/template.h"
@@ -20,9 +19,8 @@ static void render(Runtime *runtime, void *context)
     Trial *trial = context;
     String output =
         template_render(runtime, trial->template, object_from_json(runtime, trial->variables, 1).dict);
-    REQUIRE(!u8_check((const uint8_t *)output.bytes, output.size), NULL);
-    for (size_t at = 0; at < output.size; at++)
-        REQUIRE(string_origin(output, at) <= 1, NULL);
+    for (size_t at = 0; at < output.size;)
+        REQUIRE(string_origin(output, at) <= 1 && string_next(output, &at) != NONE, NULL);
 }
 
 bool fuzz_jinja(Input input)
