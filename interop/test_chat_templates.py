@@ -1,4 +1,4 @@
-"""Conversations get the ids of transformers' apply_chat_template, and the loss covers the assistant's turns."""
+"""Conversations get the ids of apply_chat_template, and the loss covers the answers."""
 
 import json
 from datetime import datetime
@@ -6,14 +6,29 @@ from itertools import groupby
 from typing import Any
 from unittest import mock
 
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from transformers.utils import chat_template_utils
 
 from harness import HERE, Case
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOOLS = [{"type": "function", "function": {"name": "tide", "description": "Höhe <m>", "parameters": {}}}]
-PIECES = ["The ferry", " leaves", "\n", "\n\n", "  ", "it's", "naïve", "日本語", "🙂", "'", '"', "\\", "<", "{{ x }}"]
+PIECES = [
+    "The ferry",
+    " leaves",
+    "\n",
+    "\n\n",
+    "  ",
+    "it's",
+    "naïve",
+    "日本語",
+    "🙂",
+    "'",
+    '"',
+    "\\",
+    "<",
+    "{{ x }}",
+]
 
 # It moves the system message, keeps only the last turn's reasoning, and does not end turns with eos_token.
 TEMPLATE = """
@@ -35,26 +50,41 @@ TEMPLATE = """
 class ChatTemplates(Case):
     def tokenize(self, source: object, records: list[Any]) -> list[dict[str, list[int]]]:
         (self.folder / "in.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-        return [json.loads(line) for line in self.dfrun("tokenize", "--from", source, "--data", "in.jsonl").split("\n")[:-1]]
+        return [
+            json.loads(line)
+            for line in self.dfrun("tokenize", "--from", source, "--data", "in.jsonl").split("\n")[:-1]
+        ]
 
     def conversation(self, fewest_pieces: int = 0) -> list[dict[str, Any]]:
-        roles = ["system"] * int(self.random.integers(2)) + ["user", "assistant"] * int(self.random.integers(1, 25))
-        contents = ("".join(self.random.choice(PIECES, self.random.integers(fewest_pieces, 5))) for _ in roles)
+        roles = ["system"] * int(self.random.integers(2)) + ["user", "assistant"] * int(
+            self.random.integers(1, 25)
+        )
+        contents = (
+            "".join(self.random.choice(PIECES, self.random.integers(fewest_pieces, 5))) for _ in roles
+        )
         return [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
 
-    def compare(self, source: object, tokenizer: Any, records: list[dict[str, Any]]) -> list[list[str]]:
+    def compare(
+        self, source: object, tokenizer: PreTrainedTokenizerBase, records: list[dict[str, Any]]
+    ) -> list[list[str]]:
         """Gives the text of each record's runs of trained tokens."""
         runs = []
         for record, got in zip(records, self.tokenize(source, records), strict=True):
-            expected = tokenizer.apply_chat_template(record["messages"], tools=record.get("tools"), return_dict=False)
+            expected = tokenizer.apply_chat_template(
+                record["messages"], tools=record.get("tools"), return_dict=False
+            )
             self.assertEqual(got["ids"], expected)
             groups = groupby(zip(got["ids"], got["trained"], strict=True), lambda pair: pair[1])
-            runs.append([tokenizer.decode([token for token, _ in run]) for is_trained, run in groups if is_trained])
+            runs.append(
+                [tokenizer.decode([token for token, _ in run]) for is_trained, run in groups if is_trained]
+            )
         return runs
 
     def test_a_published_template(self) -> None:
         records = [{"messages": self.conversation()} for _ in range(100)]
-        for record, runs in zip(records, self.compare(SMOL, AutoTokenizer.from_pretrained(SMOL), records), strict=True):
+        for record, runs in zip(
+            records, self.compare(SMOL, AutoTokenizer.from_pretrained(SMOL), records), strict=True
+        ):
             answers = [m["content"] + "<|im_end|>" for m in record["messages"] if m["role"] == "assistant"]
             for answer, run in zip(answers, runs, strict=True):
                 # The prompt's newline may share a token with white space that starts the answer.
@@ -67,7 +97,11 @@ class ChatTemplates(Case):
         messages = [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": "When?"},
-            {"role": "assistant", "content": "<think>Ask.</think>", "tool_calls": [{"function": {"name": "tide"}}]},
+            {
+                "role": "assistant",
+                "content": "<think>Ask.</think>",
+                "tool_calls": [{"function": {"name": "tide"}}],
+            },
             {"role": "tool", "content": "7"},
             {"role": "assistant", "content": "At seven."},
             {"role": "user", "content": "Sure?"},
@@ -76,7 +110,9 @@ class ChatTemplates(Case):
         records: list[dict[str, Any]] = [{"messages": messages, "tools": TOOLS}]
         records += [{"messages": self.conversation(1)} for _ in range(20)]
         expected = ['({"name": "tide"})', "At seven.", "<think>Hm.</think>Yes."]
-        self.assertEqual(self.compare("own", tokenizer, records)[0], [run + "<|endoftext|>" for run in expected])
+        self.assertEqual(
+            self.compare("own", tokenizer, records)[0], [run + "<|endoftext|>" for run in expected]
+        )
 
     def test_a_bert_without_tokenizer_json(self) -> None:
         source = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -90,4 +126,6 @@ class ChatTemplates(Case):
         with mock.patch.object(chat_template_utils, "datetime") as clock:
             clock.now.return_value = datetime.fromisoformat("2024-07-26")
             for template, output in cases:
-                self.assertEqual(chat_template_utils._compile_jinja_template(template).render(variables), output)
+                self.assertEqual(
+                    chat_template_utils._compile_jinja_template(template).render(variables), output
+                )
