@@ -97,15 +97,15 @@ bool tokenizer_encode_long(const Tokenizer *tokenizer, Passage passage, int thre
     Pool *pool = NULL;
     if (threads > 1 && !(pool = pool_start("tokenize", threads, error)))
         return false;
-    size_t window = pool ? (size_t)threads * CHUNKS_PER_THREAD : 1;
-    Chunk *chunks = allocate(window, sizeof *chunks);
-    for (size_t k = 0; k < window; k++) {
+    int64_t window = threads > 1 ? (int64_t)threads * CHUNKS_PER_THREAD : 1, started = 0, taken = 0;
+    Chunk *chunks = allocate((size_t)window, sizeof *chunks);
+    for (int64_t k = 0; k < window; k++) {
         chunks[k] = (Chunk){{encode_chunk, &chunks[k]}, tokenizer, passage};
         sem_init(&chunks[k].done, 0, 0);
     }
     bool is_well = true;
-    for (size_t at = 0, started = 0, taken = 0; is_well && (at < passage.size || taken < started);) {
-        if (at == passage.size || started - taken == window) {
+    for (size_t at = 0; is_well && (at < passage.size || taken < started);) {
+        if (at == passage.size || started - taken >= window) {
             is_well = hand_over(&chunks[taken++ % window], consumer, error);
             continue;
         }
@@ -118,7 +118,7 @@ bool tokenizer_encode_long(const Tokenizer *tokenizer, Passage passage, int thre
             encode_chunk(chunk);
     }
     pool_stop(pool);
-    for (size_t k = 0; k < window; k++) {
+    for (int64_t k = 0; k < window; k++) {
         tokens_free(&chunks[k].tokens);
         sem_destroy(&chunks[k].done);
     }

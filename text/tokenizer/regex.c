@@ -11,9 +11,12 @@
     X(onig_initialize)                                                                                       \
     X(onig_new)                                                                                              \
     X(onig_free)                                                                                             \
-    X(onig_match_with_param) X(onig_error_code_to_str) X(onig_new_match_param) X(onig_free_match_param)      \
-        X(onig_set_retry_limit_in_match_of_match_param) X(onig_set_match_stack_limit_size_of_match_param)    \
-            X(OnigEncodingUTF8) X(OnigSyntaxOniguruma)
+    X(onig_match_with_param)                                                                                 \
+    X(onig_error_code_to_str)                                                                                \
+    X(onig_new_match_param)                                                                                  \
+    X(onig_free_match_param)                                                                                 \
+    X(onig_set_retry_limit_in_match_of_match_param)                                                          \
+    X(onig_set_match_stack_limit_size_of_match_param) X(OnigEncodingUTF8) X(OnigSyntaxOniguruma)
 LAZY_LIBRARY(onig, "libonig.so.5", ONIG_FUNCTIONS);
 
 /* The limit on retries ends one attempt that takes exponential time. Oniguruma cannot count over many

@@ -21,7 +21,7 @@ void tokens_free(Tokens *tokens)
     *tokens = (Tokens){0};
 }
 
-static void index_tokens(Tokenizer *tokenizer)
+static void index_tokens(Loader *loader, Tokenizer *tokenizer)
 {
     Arena *arena = &tokenizer->arena;
     SpellingVec own = tokenizer->model.vocabulary.entries, added = {0};
@@ -34,8 +34,12 @@ static void index_tokens(Tokenizer *tokenizer)
     tokenizer->spellings = arena_new(arena, Slice, size);
     tokenizer->decoded = arena_new(arena, Slice, size);
     tokenizer->is_special = arena_new(arena, bool, size);
-    vec_each (const Spelling, spelling, own)
+    vec_each (const Spelling, spelling, own) {
+        if (tokenizer->spellings[spelling->id].bytes)
+            loader_fail(loader, "'vocab' gives the id %d twice; download or save the file again",
+                        spelling->id);
         tokenizer->spellings[spelling->id] = tokenizer->decoded[spelling->id] = spelling->text;
+    }
     vec_each (const AddedToken, token, tokenizer->added.tokens) {
         tokenizer->spellings[token->id] = token->content;
         tokenizer->decoded[token->id] = token->sought;
@@ -63,7 +67,8 @@ static void load_parts(Loader *loader, const Document *document, Tokenizer *toke
     const Json *added =
         enter(loader, document, "added_tokens") ? load_list(loader, document->json, loader->part) : NULL;
     load_added_tokens(loader, added, &tokenizer->model.vocabulary, tokenizer->normalizer, &tokenizer->added);
-    index_tokens(tokenizer);
+    loader->part = "model";
+    index_tokens(loader, tokenizer);
 }
 
 Tokenizer *tokenizer_parse(const char *json, size_t size, const char *name, Error *error)

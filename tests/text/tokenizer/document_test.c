@@ -24,6 +24,7 @@ Test(tokenizer_file, what_is_wrong_or_not_supported_is_named)
         {"{`model`: {`vocab`: {`a`: -1}}}", "'vocab' must map tokens to ids, but does not at byte 26"},
         {"{`model`: {`vocab`: {`a`: 99999999999}}}", "passes the limit of 4,194,304 ids"},
         {"{`model`: {`vocab`: {`\\ud800`: 0}}}", "'vocab' must map tokens to ids"},
+        {"{`model`: {`vocab`: {`a`: 0, `b`: 0}, `merges`: []}}", "gives the id 0 twice"},
         {"{`model`: {`merges`: [`a b c`]}}", "'merges' must list pairs of tokens"},
         {"{`model`: {`merges`: [`a b`", "but the file ends"},
         {"{`model`: {`vocab`: {`a`: 0}, `merges`: 0}}", "'merges' must be a list"},
