@@ -14,7 +14,7 @@
 #include "run/record.h"
 
 static const double REDRAW_SECONDS = 0.2, PLAIN_LINE_SECONDS = 10;
-enum { WIDEST_BAR = 30, NARROWEST_BAR = 5 };
+enum { WIDEST_BAR = 30, NARROWEST_BAR = 5, SMALLEST_SHOWN_FILE = 1 << 20 };
 
 static struct {
     bool is_quiet, is_live, has_colour;
@@ -122,7 +122,9 @@ static void show_transfer(void *context, const char *what, int64_t done, int64_t
     if (!what) {
         console.transfer_shown_at = 0;
         console_status("");
-    } else if (!console.transfer_shown_at || now > console.transfer_shown_at + console_progress_interval()) {
+    } else if (total >= SMALLEST_SHOWN_FILE &&
+               (!console.transfer_shown_at ||
+                now > console.transfer_shown_at + console_progress_interval())) {
         console.transfer_shown_at = now;
         Text figures = {0};
         text_printf(&figures, "downloading %s of %s: ", format_bytes((double)done).text,
