@@ -17,10 +17,12 @@ typedef struct {
     int64_t context;
 } Encoder;
 
-/* With room for longer texts in new rows. */
+/* With room for longer texts in new rows, and more of it where no training has to pay for the padding. */
 static void choose_context(Encoder *encoder, int64_t limit)
 {
-    encoder->context = min_i64(divide_up(encoder->columns.longest * 5 / 4, 32) * 32, limit);
+    int64_t shortest = encoder->scaffold->only_predicts ? 128 : 32;
+    encoder->context =
+        min_i64(max_i64(divide_up(encoder->columns.longest * 5 / 4, 32) * 32, shortest), limit);
 }
 
 static void write_start(Encoder *encoder, const char *reinit)
@@ -168,7 +170,7 @@ static void write_predictor(Encoder *encoder, const OwnHead *head, const char *p
     int count = head->labels.count;
     scaffold->only_predicts = true;
     text_printf(text,
-                "# Gives %s of %s for each text. To train on a column, start again with --target.\n#\n"
+                "# Gives %s of %s for each text.\n# To train on a column, start again with --target.\n#\n"
                 "#   dfrun predict %s --data %s --to %s\n\n",
                 count ? "the answer" : "the embedding", yaml_comment(scaffold, scaffold->pretrained->source),
                 yaml_comment(scaffold, scaffold->destination), yaml_comment(scaffold, path),

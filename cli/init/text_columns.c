@@ -113,7 +113,7 @@ bool find_text_columns(const TableAnalysis *analysis, TextColumns *columns, Erro
     Csv *csv = csv_open(&analysis->source, expected, analysis->target ? NULL : scaffold->notes, error);
     IntVec chosen = {0};
     bool ok =
-        csv &&
+        csv && (csv_classify_header(&csv->header) != HEADER_SAMPLE || csv_refuse_header(csv, error)) &&
         (scaffold->text_columns.count ? find_named_columns : guess_column)(analysis, csv, &chosen, error) &&
         measure_longest(scaffold->processor->tokenizer, csv, chosen, &columns->longest, error);
     for (int k = 0; ok && k < chosen.count; k++)

@@ -222,7 +222,7 @@ Test(init_pretrained, without_a_target_an_encoder_gives_embeddings_or_its_own_cl
     make_model(BERT, TABLE);
     const char *untrained = dfrun_ok("predict model.yaml --output embedding --data reviews.csv").out;
     init_anew("table --data reviews.csv --text review");
-    cr_assert_str_eq(dfrun_ok("predict model.yaml").out, untrained);
+    cr_assert_str_eq(dfrun_ok("predict model.yaml --set context=32").out, untrained);
     const char *wider = strchr(dfrun_ok("predict model.yaml --set context=48").out, '\n') + 1;
     cr_assert_float_eq(sum_of_squares(wider), sum_of_squares(strchr(untrained, '\n') + 1), 1e-4);
 
