@@ -3,8 +3,8 @@
 import csv
 import io
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import timm
@@ -30,7 +30,7 @@ TEXTS = [
 ]
 
 
-def stirred(model: torch.nn.Module) -> Any:
+def stirred(model: torch.nn.Module) -> torch.nn.Module:
     """Biases start at 0 and norms at 1, which would hide a mistake in either."""
     for tensor in model.parameters():
         if tensor.dim() == 1:
@@ -68,7 +68,7 @@ class Decoders(Family):
             losses += torch.nn.functional.cross_entropy(logits, ids[1:], reduction="none").tolist()
         self.assert_close(f"{what}, loss", got, np.mean(losses), 1e-5)
 
-    def check_tiny(self, kind: str, older: dict[str, Any] | None = None, **settings: Any) -> None:
+    def check_tiny(self, kind: str, older: dict[str, object] | None = None, **settings: object) -> None:
         """`older` rewrites config.json, in which None removes a key."""
         sizes = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 6}
         if kind != "GPT2":
@@ -131,9 +131,11 @@ class Encoders(Family):
         labels = [model.config.id2label[k] for k in expected.argmax(1).tolist()]
         self.assertEqual([row["predicted_label"] for row in rows], labels)
 
-    def check_tiny(self, kind: str, is_pair: bool, **settings: Any) -> None:
+    def check_tiny(self, kind: str, is_pair: bool, **settings: object) -> None:
         sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3}
-        config = getattr(transformers, f"{kind}Config")(num_labels=3, initializer_range=0.3, **sizes, **settings)
+        config = getattr(transformers, f"{kind}Config")(
+            num_labels=3, initializer_range=0.3, **sizes, **settings
+        )
         folder = self.folder / kind
         stirred(transformers.AutoModelForSequenceClassification.from_config(config)).save_pretrained(folder)
         transformers.AutoTokenizer.from_pretrained(MINI).save_pretrained(folder)
@@ -155,7 +157,9 @@ class Encoders(Family):
             mask = batch.attention_mask[..., None]
             expected = (states * mask).sum(1) / mask.sum(1)
             expected = torch.nn.functional.normalize(expected) if normalizes else expected
-            self.assert_close(f"{name}, embeddings", self.output("embedding", "d.csv"), expected.numpy(), 1e-4)
+            self.assert_close(
+                f"{name}, embeddings", self.output("embedding", "d.csv"), expected.numpy(), 1e-4
+            )
 
 
 class Pictures(Family):
@@ -170,7 +174,13 @@ class Pictures(Family):
             (self.folder / "photos" / "ab"[k // 3]).mkdir(parents=True, exist_ok=True)
             self.pictures[-1].save(self.folder / "photos" / "ab"[k // 3] / f"{k}.png")
 
-    def check(self, source: str | Path, what: str, pixels: torch.Tensor, embed: Any) -> None:
+    def check(
+        self,
+        source: str | Path,
+        what: str,
+        pixels: torch.Tensor,
+        embed: Callable[[torch.Tensor], torch.Tensor],
+    ) -> None:
         self.init("images", "--from", source, "--data", "photos")
         own = self.output("image", "photos")
         self.assert_close(f"{what}, pixels", own, pixels.numpy(), 0.02)
@@ -186,14 +196,16 @@ class Pictures(Family):
 
     def test_vit(self) -> None:
         sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "intermediate_size": 40}
-        config = transformers.ViTConfig(image_size=32, patch_size=8, qkv_bias=False, initializer_range=0.3, **sizes)
+        config = transformers.ViTConfig(
+            image_size=32, patch_size=8, qkv_bias=False, initializer_range=0.3, **sizes
+        )
         stirred(transformers.ViTModel(config)).save_pretrained(self.folder / "tiny")
         processor = transformers.ViTImageProcessor(size=32, resample=3, image_mean=[0.5, 0.4, 0.3])
         processor.save_pretrained(self.folder / "tiny")
         self.check_vit(self.folder / "tiny", "ViT")
         self.check_vit("google/vit-base-patch16-224", "google/vit-base-patch16-224")
 
-    def check_timm(self, source: str | Path, net: Any) -> None:
+    def check_timm(self, source: str | Path, net: torch.nn.Module) -> None:
         transform = timm.data.create_transform(**timm.data.resolve_data_config(net.pretrained_cfg))
         pixels = torch.stack([transform(picture) for picture in self.pictures])
         net.reset_classifier(0)
