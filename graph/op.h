@@ -59,6 +59,7 @@ enum { ANY_NUMBER = 1 << 16 };
 typedef struct {
     int64_t rows; /* the most that one device takes at once */
     bool is_on_cpu;
+    bool is_on_plugin; /* one from elsewhere, which may know ops only by name */
 } Absorption;
 
 typedef struct Inference Inference;

@@ -10,7 +10,9 @@ static Absorption absorption_on(const Rewrite *rewrite, ShareVec shares)
     Absorption where = {.is_on_cpu = true};
     for (int k = 0; k < shares.count; k++) {
         where.rows = max_i64(where.rows, parts[k].end - parts[k].begin);
-        where.is_on_cpu &= blueprint->places.items[shares.items[k].place].kind == DEVICE_CPU;
+        DeviceKind kind = blueprint->places.items[shares.items[k].place].kind;
+        where.is_on_cpu &= kind == DEVICE_CPU;
+        where.is_on_plugin |= !kind_is_shipped(kind);
     }
     return where;
 }

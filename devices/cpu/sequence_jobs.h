@@ -21,6 +21,13 @@ typedef struct {
     int64_t rows, length;
 } PositionJob;
 
+/* x[positions, heads, 2, half], by angles of [positions, half]. Tasks are positions. */
+typedef struct {
+    const float *x, *cosines, *sines;
+    float *y;
+    int64_t heads, half;
+} RotationJob;
+
 /* Layer norm or RMS norm of x[rows, width]. Tasks are its rows; for `reduce`, its columns. */
 typedef struct {
     const float *x, *weight, *bias, *dy;

@@ -61,6 +61,27 @@ static bool fits_broadcast(const Operands *operands)
     return true;
 }
 
+/* A gated unit, such as SwiGLU, as one formula. Its gradient is then one pass, which works the activation out
+ * again, so that is not kept. A ReLU keeps only its result anyway. */
+static bool absorb_activation(Builder *builder, const Node *producer, Node *node, Absorption where)
+{
+    if (!producer->op->gradient_op || producer->op->mask_reader || where.is_on_plugin ||
+        !shape_equal(shape_of(builder, node->in.items[0]), shape_of(builder, node->out.items[0])))
+        return false;
+    Arena scratch = {0};
+    Formula activation = node_formula(&scratch, producer), product = node_formula(&scratch, node);
+    Formula both = {.arena = &scratch, .folds_in_floats = true};
+    InstructionId in[] = {formula_input(&both, 0), formula_input(&both, 1)};
+    in[0] = formula_inline(&both, &activation, in)[activation.results.items[0]];
+    formula_add_result(&both, formula_inline(&both, &product, in)[product.results.items[0]]);
+    node->op = &op_map;
+    node->settings = formula_settings(builder->block->arena, &op_map, &both);
+    node->in = ints_copy(builder->block->arena, node->in.items, node->in.count);
+    node->in.items[0] = producer->in.items[0];
+    arena_free(&scratch);
+    return true;
+}
+
 #define BROADCASTING .takes_parameters = true, .infer = infer_broadcast
 
 const Op op_add = {
@@ -100,6 +121,7 @@ const Op op_mul = {
     TWO_INPUTS,
     BROADCASTING,
     .formula = "a, b: a * b",
+    .absorb = absorb_activation,
     .gradient = elementwise_gradient,
     OPERANDS("float float -> float", fits_broadcast),
 };

@@ -75,6 +75,8 @@
        the rows up to its own. With rotation[1, T, D / heads], the cosines and then the sines of a head's \
        pairs, q and k are first turned as by `rope` */ \
     X(cached_attention)       /* qkv, positions I32[1, T], keys, values, [rotation] → y, keys, values */ \
+    /* composite/rope.c. x[B, T, heads · 2 · half]; cos and sin are [B, T, 1, 1, half] */ \
+    X(rotate_halves)          /* x, cos, sin → y: a head's halves a, b become a·cos - b·sin, b·cos + a·sin */ \
     /* recurrent.c */ \
     EVERY_RECURRENT_OP(X) \
     /* activations.c, which has their formulas: x → y, and dy, x → dx. The first three gradients read y in \

@@ -185,6 +185,7 @@ const Case cases[] = {
     {.net = "x: input shape=4,21 mean=1; y: rms_norm; add y x"},
     {.net = "input shape=3,37,30; rope head_dim=10", .first_row = 5},
     {.net = "input shape=1,1,2; rope head_dim=2 theta=500"},
+    {.net = "input shape=2,5,120; rope head_dim=40"},
     {.net = "input shape=3,1,3; attention num_heads=1"},
     {.net = "input shape=2,9,36; attention num_heads=3 causal=1"},
     {.net = "input shape=2,64,192; attention num_heads=2 causal=1"},

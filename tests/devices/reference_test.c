@@ -7,7 +7,7 @@
 
 #include "base/map.h"
 #include "base/random.h"
-#include "graph/ops/ops.h"
+#include "graph/decompose.h"
 #include "tests/devices/notation.h"
 #include "tests/devices/runner.h"
 #include "tests/support/scratch.h"
@@ -175,7 +175,12 @@ Test(cases, reach_every_op)
         const Net *net = read_case_net(&arena, source->net).net;
         vec_each (const Node, node, net->block.nodes)
             map_put(test_arena(), &reached, node->op->name, true);
+        Block parts = trial.block;
+        Builder builder = builder_make(&parts, NULL);
         vec_each (const Node, node, trial.block.nodes)
+            if (!node->op->signature)
+                emit_decomposition(&builder, *node);
+        vec_each (const Node, node, parts.nodes)
             map_put(test_arena(), &reached, node->op->name, true);
         arena_free(&arena);
     }

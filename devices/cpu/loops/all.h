@@ -16,6 +16,7 @@
 #include "devices/cpu/loops/pooling.h"
 #include "devices/cpu/loops/recurrent.h"
 #include "devices/cpu/loops/reduce.h"
+#include "devices/cpu/loops/rope.h"
 #include "devices/cpu/loops/softmax.h"
 #include "devices/cpu/loops/strided.h"
 #include "devices/cpu/loops/updates.h"

@@ -52,6 +52,21 @@ void lower_positional_embedding(Lowering *lowering)
     add_loop(lowering, lowering->loops->add_positions, job, job->rows, shape_elements(x));
 }
 
+void lower_rotate_halves(Lowering *lowering)
+{
+    const Node *node = lowering->node;
+    Shape x = input_shape(lowering, node, 0);
+    RotationJob *job = new_job(lowering, RotationJob);
+    job->half = input_shape(lowering, node, 1).dims[4];
+    job->heads = x.dims[2] / job->half / 2;
+    BufferId first = attach_input(lowering, &job->x, node, 0, PLAIN);
+    attach_input(lowering, &job->cosines, node, 1, PLAIN);
+    attach_input(lowering, &job->sines, node, 2, PLAIN);
+    attach_output(lowering, &job->y, node, 0, PLAIN);
+    allow_overwrite(lowering, first);
+    add_loop(lowering, lowering->loops->rotate_halves, job, x.dims[0] * x.dims[1], shape_elements(x));
+}
+
 static LayerNormJob *add_layer_norm_loop(Lowering *lowering, Loop *loop)
 {
     const Node *node = lowering->node;

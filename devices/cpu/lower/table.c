@@ -38,6 +38,7 @@ static const struct {
                  {&op_embedding_grad, lower_embedding_grad},
                  {&op_positional_embedding, lower_positional_embedding},
                  {&op_positional_embedding_grad, lower_positional_embedding},
+                 {&op_rotate_halves, lower_rotate_halves},
                  {&op_attention, lower_attention},
                  {&op_attention_grad, lower_attention},
                  {&op_grouped_attention, lower_attention},

@@ -3,6 +3,7 @@
 
 #include "graph/decompose.h"
 #include "graph/inference.h"
+#include "graph/operands.h"
 
 static const Attribute attributes[] = {
     {"head_dim", ATTR_INT, .is_required = true, .range = AT_LEAST(2), .help = "features of one head"},
@@ -65,13 +66,11 @@ static ValueId emit_frequencies(Builder *builder, const Node *node, Shape shape)
     return emit_formula(builder, VALUES(plain, kept), "f, kept: (1 - kept) * f / factor + kept * f");
 }
 
-/* On [rows, positions, heads, 2, half]. All heads share the angles, and `frequency` is found once a row. */
+/* All heads share the angles, and `frequency` is found once a row. */
 static void decompose(Builder *builder, const Node *node, ValueId *y)
 {
     Shape shape = shape_of(builder, node->in.items[0]);
     int64_t rows = shape.dims[0], length = shape.dims[1], half = node_int(node, "head_dim") / 2;
-    ValueId x =
-        emit_reshape(builder, node->in.items[0], SHAPE(rows, length, shape.dims[2] / half / 2, 2, half));
     ValueId frequency = emit_frequencies(builder, node, SHAPE(rows, 1, 1, 1, half));
     Shape angles = SHAPE(rows, length, 1, 1, half);
     ValueId angle = NONE;
@@ -84,10 +83,7 @@ static void decompose(Builder *builder, const Node *node, ValueId *y)
     }
     ValueId cosine = emit_formula(builder, VALUES(angle), "angle: cos(angle)");
     ValueId sine = emit_formula(builder, VALUES(angle), "angle: direction * sin(angle)");
-    ValueId low = emit_slice(builder, x, 3, 0, 1), high = emit_slice(builder, x, 3, 1, 2);
-    ValueId turned = emit_formula_to(builder, shape_of(builder, x), VALUES(low, high, cosine, sine),
-                                     "low, high, c, s: high * c + low * s if i3 else low * c - high * s");
-    *y = emit_reshape(builder, turned, shape);
+    *y = emit_op(builder, &op_rotate_halves, NULL, VALUES(node->in.items[0], cosine, sine), shape);
 }
 
 /* A rotation's adjoint is the rotation back, which is cheaper than the gradient of its parts. */
@@ -112,3 +108,29 @@ const Op op_rope = {
     .decompose = decompose,
     .gradient = gradient,
 };
+
+/* On [rows, positions, heads, 2, half]. */
+static void decompose_rotation(Builder *builder, const Node *node, ValueId *y)
+{
+    const ValueId *in = node->in.items;
+    Shape shape = shape_of(builder, in[0]);
+    int64_t half = shape_of(builder, in[1]).dims[4];
+    Shape pairs = SHAPE(shape.dims[0], shape.dims[1], shape.dims[2] / half / 2, 2, half);
+    ValueId x = emit_reshape(builder, in[0], pairs);
+    ValueId low = emit_slice(builder, x, 3, 0, 1), high = emit_slice(builder, x, 3, 1, 2);
+    ValueId turned = emit_formula_to(builder, pairs, VALUES(low, high, in[1], in[2]),
+                                     "low, high, c, s: high * c + low * s if i3 else low * c - high * s");
+    *y = emit_reshape(builder, turned, shape);
+}
+
+static bool fits_rotation(const Operands *operands)
+{
+    Shape x = operands->in[0], angles = operands->in[1];
+    return x.rank == 3 && angles.rank == 5 && x.dims[2] % (2 * angles.dims[4]) == 0 &&
+           shape_equal(angles, SHAPE(x.dims[0], x.dims[1], 1, 1, angles.dims[4])) &&
+           shape_equal(operands->in[2], angles) && shape_equal(operands->out[0], x);
+}
+
+const Op op_rotate_halves = {"rotate_halves", .role = ROLE_KERNEL, .has_cpu_kernel_only = true,
+                             .decompose = decompose_rotation,
+                             OPERANDS("float f32 f32 -> float", fits_rotation)};
