@@ -42,6 +42,9 @@ void absorb_producers(Rewrite *rewrite)
         is_absorbed[writer] =
             shares_equal(shares[producer->layer], shares[node->layer]) &&
             node->op->absorb(&builder, producer, node, absorption_on(rewrite, shares[node->layer]));
+        /* The cost model looks for a layer's work where its parameters are. */
+        if (is_absorbed[writer])
+            node->layer = producer->layer;
     }
     for (NodeId id = 0; id < nodes.count; id++)
         if (!is_absorbed[id])

@@ -35,14 +35,18 @@ bool expectation_parse(Arena *arena, const char *text, Expectation *expectation,
                 text);
 }
 
-static StringVec keys_of(Arena *arena, const Net *net, Split split)
+static StringVec keys_of(Arena *arena, const Net *net, const DataSpec *data, Split split)
 {
     StringVec keys = {0};
     vec_push(arena, &keys, "loss");
     vec_each (const Node, node, net->block.nodes)
         if (op_is_reported(node->op) && strcmp(node->name, "loss") != 0)
             vec_push(arena, &keys, node->name);
+    if (find_next_token_loss(net, data))
+        vec_push(arena, &keys, "perplexity");
     vec_push(arena, &keys, "step");
+    if (feeds_tokens(data))
+        vec_push(arena, &keys, "tokens");
     vec_push(arena, &keys, split == SPLIT_EVAL ? "samples" : "lr");
     return keys;
 }
@@ -65,10 +69,11 @@ static bool check_key(const Expectation *expectation, StringVec keys, Error *err
     return false;
 }
 
-bool expectations_check_keys(ExpectationVec expectations, const Net *net, Split split, Error *error)
+bool expectations_check_keys(ExpectationVec expectations, const Net *net, const DataSpec *data, Split split,
+                             Error *error)
 {
     Arena arena = {0};
-    StringVec keys = keys_of(&arena, net, split);
+    StringVec keys = keys_of(&arena, net, data, split);
     bool ok = true;
     vec_each (const Expectation, expectation, expectations)
         ok = ok && check_key(expectation, keys, error);

@@ -15,7 +15,8 @@ typedef VEC(Expectation) ExpectationVec;
 bool expectation_parse(Arena *arena, const char *text, Expectation *expectation, Error *error);
 
 /* Before a run: whether each names a number that this net's records of `split` will have. */
-bool expectations_check_keys(ExpectationVec expectations, const Net *net, Split split, Error *error);
+bool expectations_check_keys(ExpectationVec expectations, const Net *net, const DataSpec *data, Split split,
+                             Error *error);
 
 /* Fails with STATUS_UNMET, and names every one that does not hold. */
 bool expectations_check(ExpectationVec expectations, const Json *record, Error *error);

@@ -121,6 +121,8 @@ static void put_recipe(Json *identity, const Recipe *recipe)
     put_schedule(identity, &recipe->schedule);
     put_patterns(identity, "freeze", recipe->freeze);
     put_patterns(identity, "no_decay", recipe->no_decay);
+    /* The adapters themselves are among the layers. */
+    put_patterns(identity, "lora.modules_to_save", recipe->lora.modules_to_save);
     if (recipe->early_stopping.metric)
         text_printf(&text, "%s patience=%" PRId64, recipe->early_stopping.metric,
                     recipe->early_stopping.patience);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "base/json.h"
+#include "data/dataset.h"
 #include "engine/rank.h"
 #include "graph/net.h"
+#include "graph/recipe.h"
 
 /* In all of these, `totals` is indexed by layer. */
 
@@ -15,8 +17,20 @@ const Node *first_nonfinite_loss(const Net *net, const MetricSum *totals);
 
 /* Holds only `split`. The caller frees it. */
 Json *record_new(Split split);
-/* Adds `loss`, then each loss and metric by name; null for one without samples. */
-void record_add_means(Json *record, const Net *net, const MetricSum *totals);
+/* Adds `tokens` if the data has such; `loss`; each loss and metric by name, null for one without samples; and
+ * a language model's `perplexity`. */
+void record_add_means(Json *record, const Net *net, const DataSpec *data, int64_t tokens,
+                      const MetricSum *totals);
+
+/* The first plain cross-entropy against the next tokens of the text, or NULL. */
+const Node *find_next_token_loss(const Net *net, const DataSpec *data);
+/* That loss's mean, which is the log of the perplexity. NaN without the loss, or without samples. */
+double next_token_loss(const Net *net, const DataSpec *data, const MetricSum *totals);
+/* Whether the inputs get text or a stream of tokens. */
+bool feeds_tokens(const DataSpec *data);
+/* Without padding, and 0 for other data: the tokens of a training batch, and of a whole split. */
+int64_t count_batch_tokens(const Dataset *training, const Recipe *recipe, int64_t batch);
+int64_t count_split_tokens(const Dataset *dataset);
 
 /* NaN if the key is absent, or its value is not finite. */
 double record_number(const Json *record, const char *key);

@@ -22,12 +22,17 @@ bool command_eval(Setup *setup, const Options *options, Error *error)
         confusions_make(setup, &request.outputs);
         return print_graph(setup, request, options, error);
     }
-    if (!expectations_check_keys(options->expectations, setup->net, SPLIT_EVAL, error))
+    if (!expectations_check_keys(options->expectations, setup->net, &setup->model->data, SPLIT_EVAL, error))
         return false;
     ConfusionVec confusions;
-    Json *record = run_evaluation(setup, &options->session, options->predict.data, &confusions, error);
+    double seconds;
+    Json *record =
+        run_evaluation(setup, &options->session, options->predict.data, &confusions, &seconds, error);
     if (!record)
         return false;
+    int64_t tokens = count_split_tokens(setup->data[SPLIT_EVAL]);
+    if (tokens)
+        console_printf("evaluated %s\n", describe_tokens(tokens, seconds).text);
     print_results(setup, record, confusions, options->wants_json);
     bool ok = expectations_check(options->expectations, record, error);
     json_free(record);

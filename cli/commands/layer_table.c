@@ -47,14 +47,6 @@ static size_t prefix_length(const char *name, int depth)
     return length;
 }
 
-static bool same_shares(ShareVec a, ShareVec b)
-{
-    for (int k = 0; a.count == b.count && k < a.count; k++)
-        if (a.items[k].place != b.items[k].place || a.items[k].weight != b.items[k].weight)
-            return false;
-    return a.count == b.count;
-}
-
 /* A row is a run of layers that share their devices and the start of their names. */
 static int end_of_row(const Blueprint *blueprint, int first, int depth)
 {
@@ -63,7 +55,7 @@ static int end_of_row(const Blueprint *blueprint, int first, int depth)
     int end = first + 1;
     while (end < blueprint->net->layers.count && prefix_length(nodes[end].name, depth) == length &&
            !memcmp(nodes[first].name, nodes[end].name, length) &&
-           same_shares(blueprint->shares[first], blueprint->shares[end]))
+           shares_equal(blueprint->shares[first], blueprint->shares[end]))
         end++;
     return end;
 }
@@ -123,5 +115,8 @@ void describe_layers(Text *out, const Blueprint *blueprint, bool is_full)
     text_printf(out, "%s parameter%s", format_count(all).text, plural(all));
     if (trained != all)
         text_printf(out, ", %s of them trained", format_count(trained).text);
+    if (net->adapters.count)
+        text_printf(out, " and %s frozen; LoRA adapts %s layer%s", format_count(all - trained).text,
+                    format_count(net->adapters.count).text, plural(net->adapters.count));
     text_printf(out, "\n");
 }

@@ -39,9 +39,9 @@ static void show_beginning(void *context, const TrainStart *start)
     display->bar = progress_bar_make(start, setup->net->rows, now_seconds());
 }
 
-static void show_step(void *context, int64_t step, double loss, double ended)
+static void show_step(void *context, const TrainStep *step)
 {
-    progress_bar_step(&((TrainDisplay *)context)->bar, step, loss, ended);
+    progress_bar_step(&((TrainDisplay *)context)->bar, step);
 }
 
 static void show_evaluation(void *context, const Json *record)
@@ -59,6 +59,7 @@ bool command_train(Setup *setup, const Options *options, Error *error)
     if (!run_training(setup, &options->session, &options->train, options->expectations, &callbacks, &training,
                       error))
         return false;
+    progress_bar_finish(&display.bar);
     console_printf(training.is_paused ? "paused; to go on, repeat the command with --resume --out %s\n"
                                       : "the weights are in %s\n",
                    training.folder);

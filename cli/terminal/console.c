@@ -172,6 +172,12 @@ Label format_rate(double per_second)
     return per_second < 10 ? label_printf("%.2g", per_second) : format_count((int64_t)(per_second + 0.5));
 }
 
+Label describe_tokens(int64_t tokens, double seconds)
+{
+    return label_printf("%s token%s at %s tokens/s", format_count(tokens).text, plural(tokens),
+                        format_rate((double)tokens / seconds).text);
+}
+
 void print_json(const Json *json)
 {
     Text text = {0};

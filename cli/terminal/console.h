@@ -26,6 +26,8 @@ void console_error(const Error *error);
 extern const Notes console_notes;
 
 Label format_rate(double per_second); /* 0.37, 7.4, 3,414 */
+/* "7,012 tokens at 350 tokens/s" */
+Label describe_tokens(int64_t tokens, double seconds);
 /* A loss or a metric, which is NaN over no samples. */
 Label format_score(double score);
 

@@ -94,8 +94,8 @@ static void join_segments(Arena *arena, const Blueprint *blueprint, const LayerC
     for (int layer = 0; layer < blueprint->net->layers.count; layer++) {
         if (!blueprint->is_free[layer])
             continue;
-        if (!net_cost->segments.count ||
-            (by_layer[layer].state_bytes > 0 && vec_last(net_cost->segments).cost.state_bytes > 0))
+        bool may_begin = by_layer[layer].state_bytes > 0 && !blueprint->net->layers.items[layer].is_adapter;
+        if (!net_cost->segments.count || (may_begin && vec_last(net_cost->segments).cost.state_bytes > 0))
             vec_push(arena, &net_cost->segments, (Segment){layer, .entering_bytes = crossing[layer]});
         layer_cost_add(&vec_last(net_cost->segments).cost, by_layer[layer]);
     }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "run/infer/data_flag.h"
 #include "run/infer/model_match.h"
 #include "run/leakage.h"
@@ -67,7 +68,8 @@ static bool evaluate_batches(Evaluation evaluation, Session *session, const Setu
                   evaluation.collector ? "; check that the inputs are scaled as they were for these weights"
                                        : label_printf(" after step %" PRId64, record_step(record)).text);
     json_put(record, "samples", json_new_int(evaluation.iterator.rows));
-    record_add_means(record, setup->net, evaluation.totals);
+    record_add_means(record, setup->net, &setup->model->data, count_split_tokens(setup->data[SPLIT_EVAL]),
+                     evaluation.totals);
     free(evaluation.totals);
     return ok;
 }
@@ -78,7 +80,7 @@ bool evaluate(Session *session, const Setup *setup, Json *record, Error *error)
 }
 
 Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, ConfusionVec *confusions,
-                     Error *error)
+                     double *seconds, Error *error)
 {
     PlanRequest request = {.kind = PLAN_EVAL};
     *confusions = confusions_make(setup, &request.outputs);
@@ -99,9 +101,11 @@ Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, 
     const char *step = weights_metadata(setup->weights, STEP_KEY);
     json_put(record, "step", json_new_int(step ? strtoll(step, NULL, 10) : 0));
     Session *session = session_open(setup, config, collector_host(&collector), false, error);
-    bool ok = session && session_run_once(session, PLAN_LOAD, error) &&
-              evaluate_batches(evaluation, session, setup, record, error) &&
-              session_write_trace(session, error);
+    bool ok = session && session_run_once(session, PLAN_LOAD, error);
+    double began = now_seconds();
+    ok = ok && evaluate_batches(evaluation, session, setup, record, error);
+    *seconds = now_seconds() - began;
+    ok = ok && session_write_trace(session, error);
     session_close(session);
     if (ok)
         return record;

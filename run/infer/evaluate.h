@@ -23,6 +23,6 @@ bool batch_iterator_next(void *context, StepOrder *order);
 bool evaluate(Session *session, const Setup *setup, Json *record, Error *error);
 
 /* The whole `eval` command; for `data`, see run/infer/data_flag.h. The caller frees the record; NULL on
- * failure. */
+ * failure. `seconds` is how long the pass took. */
 Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, ConfusionVec *confusions,
-                     Error *error);
+                     double *seconds, Error *error);

@@ -325,7 +325,7 @@ bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions 
     Trainer trainer = {setup, config, &options, .callbacks = callbacks};
     Split final_split = has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN;
     bool ok = check_options(setup, &options, error) && make_plans(setup, config, &options, error) &&
-              expectations_check_keys(expectations, setup->net, final_split, error);
+              expectations_check_keys(expectations, setup->net, &setup->model->data, final_split, error);
     ok = ok && open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
          begin(&trainer, error);
     if (ok && !train_to_end(&trainer, &options, result, error)) {

@@ -21,11 +21,18 @@ typedef struct {
     int64_t steps, epoch_steps;
 } TrainStart;
 
+typedef struct {
+    int64_t step;
+    int64_t tokens;              /* without padding; 0 for other data */
+    double loss, log_perplexity; /* each NaN if there is none */
+    double ended;                /* by now_seconds() */
+} TrainStep;
+
 /* All are called on the caller's thread. */
 typedef struct {
     void (*begin)(void *context, const TrainStart *start);
-    /* Steps are reported several at a time; `ended` is when this one finished. */
-    void (*step)(void *context, int64_t step, double loss, double ended);
+    /* Steps are reported several at a time. */
+    void (*step)(void *context, const TrainStep *step);
     void (*evaluated)(void *context, const Json *record);
     void *context;
     double started; /* when the time limit began to run, by now_seconds() */

@@ -2,6 +2,7 @@
  * this file decides whether to evaluate, save or stop. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "report/metric_record.h"
@@ -85,7 +86,8 @@ static void log_step(TrainLoop *loop)
         return;
     Json *record = json_clone(loop->progress->last[SPLIT_TRAIN]);
     for (const char *key = record_next_scalar(record, NULL); key; key = record_next_scalar(record, key))
-        if (isnan(record_number(record, key)))
+        if (isnan(record_number(record, key)) &&
+            (!strcmp(key, "loss") || find_reported(loop->trainer->setup->net, key)))
             json_put(record, key, json_new_number(0));
     folder_add_record(loop->trainer->folder, record);
     json_free(record);
@@ -134,8 +136,11 @@ static bool end_step(void *context, const StepResult *result, Error *error)
 {
     TrainLoop *loop = context;
     Trainer *trainer = loop->trainer;
+    const Setup *setup = trainer->setup;
     int64_t step = result->order.step;
-    double loss = total_loss(trainer->setup->net, result->totals);
+    TrainStep done = {step, count_batch_tokens(setup->data[SPLIT_TRAIN], loop->recipe, result->order.batch),
+                      total_loss(setup->net, result->totals),
+                      next_token_loss(setup->net, &setup->model->data, result->totals), result->ended};
     if (!check_finite(loop, result, error))
         return false;
     saver_commit(trainer->saver);
@@ -145,11 +150,11 @@ static bool end_step(void *context, const StepResult *result, Error *error)
     if (is_logged || may_end_segment) {
         Json *record = begin_record(loop, SPLIT_TRAIN);
         json_put(record, "lr", json_new_number(result->order.lr));
-        record_add_means(record, trainer->setup->net, result->totals);
+        record_add_means(record, setup->net, &setup->model->data, done.tokens, result->totals);
     }
     if (is_logged)
         log_step(loop);
-    trainer->callbacks->step(trainer->callbacks->context, step, loss, result->ended);
+    trainer->callbacks->step(trainer->callbacks->context, &done);
     if (result->ended < loop->flushed_at + FLUSH_SECONDS)
         return true;
     loop->flushed_at = result->ended;

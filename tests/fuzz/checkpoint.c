@@ -30,9 +30,9 @@ static void check_start(void *context, const TrainStart *start)
     REQUIRE(start->first_step >= 1 && start->first_step <= start->steps + 1, NULL);
 }
 
-static void ignore_step(void *context, int64_t step, double loss, double ended)
+static void ignore_step(void *context, const TrainStep *step)
 {
-    (void)context, (void)step, (void)loss, (void)ended;
+    (void)context, (void)step;
 }
 
 static void ignore_record(void *context, const Json *record)
