@@ -32,6 +32,14 @@ static bool allocate_buffers(CpuFallback *fallback, Error *error)
     return fallback->memory != NULL;
 }
 
+static bool bind_kernels(const CpuFallback *fallback, Error *error)
+{
+    vec_each (const Kernel, kernel, fallback->program.kernels)
+        if (!cpu_backend.bind(fallback->cpu, kernel, fallback->regions, error))
+            return false;
+    return true;
+}
+
 CpuFallback *cpu_fallback_make(Context *cpu, const Block *block, const Node *node, Error *error)
 {
     CpuFallback *fallback = allocate(1, sizeof *fallback);
@@ -45,7 +53,8 @@ CpuFallback *cpu_fallback_make(Context *cpu, const Block *block, const Node *nod
     fallback->program = program_make(&fallback->arena, &fallback->block, 0, NULL);
     vec_each (Buffer, buffer, fallback->program.buffers)
         buffer->must_be_plain = true;
-    if (cpu_backend.compile(cpu, &fallback->program, error) && allocate_buffers(fallback, error))
+    if (cpu_backend.compile(cpu, &fallback->program, error) && allocate_buffers(fallback, error) &&
+        bind_kernels(fallback, error))
         return fallback;
     cpu_fallback_free(fallback);
     return NULL;

@@ -148,13 +148,22 @@ static void *host_address(Region region)
     return region.memory->bytes + region.offset;
 }
 
-static bool launch(Context *context, const Kernel *kernel, const Region *regions, Error *error)
+/* Once, since a job that is written at each launch would have to reach every thread's cache again. */
+static bool bind_kernel(Context *context, const Kernel *kernel, const Region *regions, Error *error)
 {
+    (void)context, (void)error;
     const KernelCode *code = kernel->code;
     vec_each (const PointerSlot, pointer, code->pointers) {
         void *address = host_address(regions[pointer->buffer]);
         memcpy(pointer->slot, &address, sizeof address);
     }
+    return true;
+}
+
+static bool launch(Context *context, const Kernel *kernel, const Region *regions, Error *error)
+{
+    (void)regions;
+    const KernelCode *code = kernel->code;
     if (code->primitive && !onednn_run(context->onednn, code->primitive, code->arguments, error))
         return false;
     vec_each (const ParallelLoop, parallel, code->parallel_loops)
@@ -169,5 +178,6 @@ const Backend cpu_backend = {
     .release = release_memory,
     .host_address = host_address,
     .compile = cpu_compile,
+    .bind = bind_kernel,
     .launch = launch,
 };

@@ -18,7 +18,7 @@ typedef struct {
     BufferId buffer;
 } PointerSlot;
 
-/* What Kernel.code points to. A launch fills in the pointers, runs the oneDNN primitive if there is one, and
+/* What Kernel.code points to. Binding fills in the pointers. A launch runs the oneDNN primitive, if any, and
  * then the loops in order. */
 typedef struct {
     VEC(PointerSlot) pointers;

@@ -1,5 +1,5 @@
 /* The back end's own loops, and the job (the struct of arguments) that each is given. A job's sizes are fixed
- * when it is compiled, and its pointers at launch. An optional operand is NULL when absent.
+ * when it is compiled, and its pointers when bound. An optional operand is NULL when absent.
  *
  * `lanes` is the number of floats in a vector, and `rows` are the samples of a batch. A blocked image is
  * oneDNN's nChw16c, nChw8c or nChw4c: [rows, blocks, positions, lanes], with zeros in the lanes past its last

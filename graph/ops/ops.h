@@ -1,7 +1,7 @@
 /* Every op, with its operands: this is the contract between passes and back ends. Arithmetic is PyTorch's.
  * A back end needs kernels only for those that have neither a formula nor a decomposition.
  *
- * On the shipped GPUs, an operand may be BF16 in place of F32 where its op's `signature` says so.
+ * Where its op's `signature` says so, an operand may be BF16 on a shipped GPU, or a weight of BF16 or F16.
  * Operands are F32 unless marked. `[x]` may be left out. B is the node's own rows, at least one. An output
  * without rows, from inputs with rows, is the sum over just those rows; it is overwritten, never added
  * to. A gradient op has the attributes of its forward op. By the time a node is in a block, its `dim`,
@@ -141,7 +141,7 @@
     X(sgd_update)             /* grad, weight, [velocity if momentum], lr, [all_squares] → squares, weight, [velocity] */ \
     X(adam_update)            /* grad, weight, m, v, lr, step, [all_squares] → squares, weight, m, v */ \
     X(assign)                 /* x → the same elements; how state is loaded and saved, whatever its layout. \
-                                 Into BF16, it writes a weight's rounded copy */ \
+                                 It also widens a weight of 16 bits, or writes its rounded copy */ \
     /* Composite ops, which are always decomposed: no back end sees them. A new one goes in composite/ */ \
     X(formula) X(logsumexp) X(noise) X(one_hot) X(pad) X(group_norm) X(rope) \
     X(conv1d) X(max_pool1d) X(avg_pool1d) X(conv_transpose2d) \

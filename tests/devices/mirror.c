@@ -92,6 +92,7 @@ Device open_opencl(bool allows_bf16)
     mirrored.allocate = allocate_mirror;
     mirrored.release = release_mirror;
     mirrored.host_address = mirror_address;
+    mirrored.bind = NULL;
     mirrored.launch = launch_mirrored;
     Device device;
     Error error;

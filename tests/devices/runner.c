@@ -151,7 +151,9 @@ static void run_kernel(const Runner *runner, BoundProgram *bound, int index)
     }
     assign_memory(runner, bound, kernel->writes);
     Error error;
-    if (!runner->device->backend->launch(runner->device->context, kernel, bound->regions, &error))
+    const Device *device = runner->device;
+    if ((device->backend->bind && !device->backend->bind(device->context, kernel, bound->regions, &error)) ||
+        !device->backend->launch(device->context, kernel, bound->regions, &error))
         cr_assert_fail("%s", error.message);
     check_and_poison(runner, bound, kernel->reads, time);
     check_and_poison(runner, bound, kernel->writes, time);

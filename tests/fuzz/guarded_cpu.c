@@ -49,7 +49,8 @@ static bool launch(Context *context, const Kernel *kernel, const Region *regions
         memcpy(cpu->host_address(code->copies[*buffer]), cpu->host_address(regions[*buffer]),
                size_of(code, *buffer));
     }
-    bool ok = cpu->launch(context, &code->kernel, code->copies, error);
+    bool ok = cpu->bind(context, &code->kernel, code->copies, error) &&
+              cpu->launch(context, &code->kernel, code->copies, error);
     /* Before any result goes back, since one may take the place of an operand. */
     vec_each (const int, buffer, kernel->reads)
         REQUIRE(ints_find(kernel->writes, *buffer) != NONE ||
@@ -70,5 +71,6 @@ __attribute__((constructor)) static void wrap_cpu(void)
 {
     *guarded = *cpu;
     guarded->compile = compile;
+    guarded->bind = NULL;
     guarded->launch = launch;
 }

@@ -32,7 +32,7 @@ void use_bf16_if(Lowering *lowering, bool condition);
 /* A zeroed job that lasts as long as the kernel. */
 #define new_job(lowering, type) arena_new((lowering)->compiler->program->arena, type, 1)
 
-/* `slot` is the address of a pointer in a job; each launch points it at the buffer. */
+/* `slot` is the address of a pointer in a job; binding points it at the buffer. */
 void read_buffer(Lowering *lowering, void *slot, BufferId buffer);
 void write_buffer(Lowering *lowering, void *slot, BufferId buffer);
 BufferId write_new_buffer(Lowering *lowering, void *slot, int64_t bytes);
