@@ -1,3 +1,5 @@
+#include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -90,24 +92,15 @@ static bool complete(Generator *generator, const Setup *setup, const GenerateOpt
     return ok;
 }
 
-/* The next line that is not blank, without its end, or NULL after the last. */
-static const char *read_message(bool is_typed, char **line, size_t *capacity)
+/* Takes off the line's end, and any byte order mark. NULL if it is blank. */
+static const char *message_in(char *line, size_t size)
 {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    for (;;) {
-        if (is_typed)
-            fputs("> ", stderr);
-        ssize_t size = getline(line, capacity, stdin);
-        if (size < 0)
-            return NULL;
-        char *message = *line;
-        while (size > 0 && (message[size - 1] == '\n' || message[size - 1] == '\r'))
-            message[--size] = '\0';
-        if (!strncmp(message, byte_order_mark, strlen(byte_order_mark)))
-            message += strlen(byte_order_mark);
-        if (message[strspn(message, " \t")])
-            return message;
-    }
+    while (size > 0 && (line[size - 1] == '\n' || line[size - 1] == '\r'))
+        line[--size] = '\0';
+    if (!strncmp(line, byte_order_mark, strlen(byte_order_mark)))
+        line += strlen(byte_order_mark);
+    return line[strspn(line, " \t")] ? line : NULL;
 }
 
 /* Whoever types may try again after a message that was refused. */
@@ -119,20 +112,30 @@ static bool converse(Generator *generator, const Setup *setup, const GenerateOpt
         console_printf("Ctrl-C ends an answer, and Ctrl-D the conversation.\n");
     char *line = NULL;
     size_t capacity = 0;
-    const char *message;
-    while (ok && !ferror(stdout) && (message = read_message(is_typed, &line, &capacity))) {
-        if (generator_ask(generator, message, error)) {
+    for (int64_t number = 1; ok && !ferror(stdout); number++) {
+        fputs(is_typed ? "> " : "", stderr);
+        ssize_t size = getline(&line, &capacity, stdin);
+        if (size < 0) {
+            ok = feof(stdin) || fail(error, STATUS_FILE, "cannot read standard input: %s", strerror(errno));
+            fputs(is_typed ? "\n" : "", stderr);
+            break;
+        }
+        bool is_text = strlen(line) == (size_t)size ||
+                       fail(error, STATUS_USAGE, "the message is not UTF-8; convert it, as with iconv");
+        const char *message = message_in(line, (size_t)size);
+        if (is_text && !message)
+            continue;
+        if (is_text && generator_ask(generator, message, error)) {
             catch_interrupt(is_typed);
             ok = complete(generator, setup, options, is_json, error);
             catch_interrupt(false);
         } else if (is_typed) {
             console_error(error);
         } else {
+            error_add_line(error, "in line %" PRId64 " of standard input", number);
             ok = false;
         }
     }
-    if (is_typed && feof(stdin))
-        fputs("\n", stderr);
     free(line);
     return ok;
 }

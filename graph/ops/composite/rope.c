@@ -1,4 +1,5 @@
-/* Rotary position embedding, in the half-split form of Llama's weights on Hugging Face. */
+/* Rotary position embedding, in the half-split form of Llama's weights on Hugging Face. `cached_attention`
+ * pairs the features in the same way, and gets only its angles from here. */
 #include <inttypes.h>
 
 #include "graph/decompose.h"

@@ -195,6 +195,9 @@ Test(chat, says_what_is_wrong_with_its_flags)
     };
     for (int k = 0; k < COUNT_OF(cases); k++)
         dfrun_fails(2, cases[k].words, "generate model.yaml %s", cases[k].flags);
+    Conditions utf16 = {.input = scratch_bytes("lines", "\nh\0i\0", 5)};
+    assert_contains(assert_status(dfrun_under(utf16, "generate model.yaml --chat"), 2).err,
+                    "in line 2 of standard input");
     scratch_text("base/tokenizer_config.json", "{}");
     dfrun_fails(2, "has no chat template", "generate model.yaml --chat a");
 }
