@@ -59,7 +59,8 @@ static void add_cache(Blueprint *blueprint, StateTensor cache)
     *placed = (StatePlacement){
         places_with_rows(blueprint->arena, blueprint->recipe, blueprint->shares[cache.layer]),
         arena_indices(blueprint->arena, blueprint->places.count), .bucket = NONE};
-    placed->holder_at[placed->holders.items[0]] = 0;
+    for (int k = 0; k < placed->holders.count; k++)
+        placed->holder_at[placed->holders.items[k]] = k;
     vec_push(blueprint->arena, &blueprint->state, cache);
 }
 

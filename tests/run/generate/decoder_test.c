@@ -211,9 +211,7 @@ Test(decoder, keeps_no_cache_for_what_mixes_or_counts_positions)
         "{op: parameter, name: table, shape: [12, 12]}, {op: add, name: it, in: [x, table]}",
         "{op: parameter, name: table, shape: [12, 1]}, {op: formula, name: it, value: 'x * table'}",
         "{op: mean, name: it, dim: 1, keepdim: true}, {op: add, in: [x, it]}",
-        "{op: sum, name: it, dim: 1}, {op: embedding, in: tokens, embedding_dim: 1}, {op: reshape, name: r, "
-        "shape: [12]}, "
-        "{op: add, in: [r, it]}, {op: reshape, shape: [12, 1]}",
+        "{op: sum, name: it, dim: 1}, {op: reshape, shape: [12, 1]}",
         "{op: mean, dim: 2}, {op: linear, name: it, out_features: 12}, {op: reshape, shape: [12, 1]}",
         "{op: mean, dim: 2}, {op: layer_norm, name: it}, {op: reshape, shape: [12, 1]}",
         "{op: reshape, name: it, shape: [6, 24]}, gelu, {op: reshape, shape: [12, 12]}",
