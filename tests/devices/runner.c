@@ -7,7 +7,7 @@
 
 #include "devices/cpu/context.h"
 #include "devices/program.h"
-#include "graph/builder.h"
+#include "graph/decompose.h"
 #include "graph/operands.h"
 #include "rewrite/passes.h"
 #include "tests/support/scratch.h"
@@ -273,6 +273,14 @@ static Program compile(const Runner *runner, const Block *block)
     return program;
 }
 
+/* A mirrored GPU has host addresses, and so passes for a CPU in the plan. */
+static bool gpu_lacks(const Block *block, const Node *node, const void *device)
+{
+    (void)block;
+    return ((const Device *)device)->backend != &cpu_backend &&
+           (!node->op->signature || node->op->has_cpu_kernel_only);
+}
+
 /* The trial's block after the pass `fused`, with the same ValueIds and maybe more. */
 static const Block *fused_block(const Runner *runner)
 {
@@ -286,10 +294,12 @@ static const Block *fused_block(const Runner *runner)
     vec_push(arena, &shares, (Share){0, 1});
     vec_each (const Value, value, runner->trial->block.values)
         block_add_value(&plan->block, *value);
-    vec_each (const Node, node, runner->trial->block.nodes) {
-        block_add_node(&plan->block, *node);
-        vec_last(plan->block.nodes).shares = shares;
-    }
+    Builder builder = builder_make(&plan->block, NULL);
+    builder.is_training = runner->trial->is_training;
+    vec_each (const Node, node, runner->trial->block.nodes)
+        emit_or_decompose(&builder, *node, gpu_lacks, runner->device);
+    vec_each (Node, node, plan->block.nodes)
+        node->shares = shares;
     Error error;
     cr_assert(fuse_nodes(&(Rewrite){&(Blueprint){.arena = arena}, {.kind = plan->kind}, plan, arena, &error}),
               "%s", error.message);

@@ -15,7 +15,7 @@ Test(lora, an_adapter_stays_with_its_layer_and_is_shared_with_its_weight)
     const Net *net = design.blueprint->net;
     cr_assert_eq(net->adapters.count, 3);
     cr_expect_eq(net_find_state(net, "again.lora_A.weight"), net_find_state(net, "first.lora_A.weight"));
-    cr_expect_eq(trained_parameter_count(design.blueprint), 4 * 64 * 64);
+    cr_expect_eq(trained_parameter_count(design.blueprint), 4L * 64 * 64);
     for (int layer = 1; layer < net->layers.count; layer++)
         if (net->layers.items[layer].is_adapter)
             cr_expect(shares_equal(design.blueprint->shares[layer], design.blueprint->shares[layer - 1]));
