@@ -49,8 +49,8 @@ typedef struct {
     bool is_adapter; /* part of the adapter of the last layer that is not, with which it stays */
 } Layer;
 
-/* A linear layer under LoRA (graph/lora.h). It acts as if its weight were W + scale · B·A, or the transpose
- * of that product if the layer is `transposed`. */
+/* A linear layer under LoRA (graph/lora/adapt.h). It acts as if its weight were W + scale · B·A, or the
+ * transpose of that product if the layer is `transposed`. */
 typedef struct {
     int layer;        /* the node, whose name is PEFT's MODULE */
     int weight, a, b; /* state tensors: W, A[rank, in] and B[out, rank] */

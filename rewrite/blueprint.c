@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "graph/decompose.h"
-#include "graph/lora.h"
+#include "graph/lora/adapt.h"
 
 Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, const Placement *placement,
                           Error *error)

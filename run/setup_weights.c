@@ -3,7 +3,7 @@
 
 #include "data/learned.h"
 #include "data/standardize.h"
-#include "graph/lora.h"
+#include "graph/lora/adapt.h"
 #include "run/pretrained.h"
 
 static WeightsOptions options_of(const Setup *setup, const Net *net)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "graph/lora.h"
+#include "graph/lora/adapt.h"
 #include "parser/limits.h"
 #include "parser/net/attributes.h"
 #include "parser/net/formula.h"

@@ -1,4 +1,4 @@
-#include "graph/lora.h"
+#include "graph/lora/adapt.h"
 
 #include "graph/ops/ops.h"
 
