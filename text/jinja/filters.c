@@ -10,8 +10,13 @@
 
 static Object to_string(const Invocation *call)
 {
-    return (Object){OBJECT_STRING, call->variant || call->self.is_markup,
+    return (Object){OBJECT_STRING, call->self.is_markup,
                     .string = object_to_string(call->runtime, call->self)};
+}
+
+static Object mark_safe(const Invocation *call)
+{
+    return (Object){OBJECT_STRING, true, .string = to_string(call).string};
 }
 
 static Object call_method(const Invocation *call, const char *name, Arguments arguments)
@@ -336,8 +341,8 @@ static const Builtin filters[] = {
     {"tojson", to_json, {"ensure_ascii", "indent", "separators", "sort_keys"}},
     {"default", or_default, {"default_value", "boolean"}},
     {"d", or_default, {"default_value", "boolean"}},
-    {"string", to_string, {0}, false},
-    {"safe", to_string, {0}, true},
+    {"string", to_string},
+    {"safe", mark_safe},
     {"escape", escape},
     {"e", escape},
     {"replace", replace, {"old", "new", "count"}},
