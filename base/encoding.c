@@ -48,6 +48,11 @@ static void release_chunk(FileContent content, const void *chunk, size_t size)
         mapping_release_pages(chunk, (const char *)chunk + size);
 }
 
+size_t byte_order_mark_size(const void *bytes, size_t size)
+{
+    return size >= 3 && !memcmp(bytes, "\xEF\xBB\xBF", 3) ? 3 : 0;
+}
+
 bool is_utf8(FileContent content)
 {
     for (size_t done = 0; done < content.size;) {

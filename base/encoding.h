@@ -9,6 +9,9 @@ typedef enum { ENCODING_UTF8, ENCODING_UTF16_LE, ENCODING_UTF16_BE, ENCODING_WIN
 /* Of a mapped file, only a few pages are resident at a time. */
 bool is_utf8(FileContent content);
 
+/* Of UTF-8's, at the start of some bytes: 3 or 0. */
+size_t byte_order_mark_size(const void *bytes, size_t size);
+
 /* Valid UTF-8 is that. UTF-16 needs its byte-order mark, or two Latin characters among its first fifteen. All
  * else is Windows-1252: a guess among code pages is often wrong on a few names, and would change them. */
 bool encoding_detect(FileContent content, const char *path, Encoding *encoding, Error *error);

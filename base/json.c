@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/encoding.h"
 
 static void *allocate_for_jansson(size_t size)
 {
@@ -126,7 +127,7 @@ static void widen_integers(const char *bytes, size_t size, Text *wide)
 Json *json_parse_lenient(const char *bytes, size_t size, const char *what, Error *error)
 {
     enum { FLAGS = JSON_DECODE_ANY | JSON_ALLOW_NUL };
-    size_t mark = size >= 3 && !memcmp(bytes, "\xEF\xBB\xBF", 3) ? 3 : 0;
+    size_t mark = byte_order_mark_size(bytes, size);
     json_error_t problem;
     json_t *json = json_loadb(bytes + mark, size - mark, FLAGS, &problem);
     if (!json && json_error_code(&problem) == json_error_numeric_overflow) {

@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "base/encoding.h"
+
 #include "text/added_tokens.h"
 
 bool has_bert_tokenizer(const Json *tokenizer_config, const Json *model_config)
@@ -39,7 +41,7 @@ static void put_normalizer(Json *root, const Json *config)
 static Json *read_lines(Arena *arena, const char *text)
 {
     Json *ids = json_new_object();
-    text += strncmp(text, "\xEF\xBB\xBF", 3) ? 0 : 3;
+    text += byte_order_mark_size(text, strnlen(text, 3));
     for (int id = 0; *text; id++) {
         size_t length = strcspn(text, "\n");
         json_put(ids, arena_copy(arena, text, length - (length && text[length - 1] == '\r')),

@@ -5,6 +5,19 @@
 #include "base/names.h"
 #include "text/loss_mask.h"
 
+const char *const caveat_texts[CAVEAT_COUNT] = {
+    [CAVEAT_GREETING] = "the assistant speaks first, and that turn is only context; put a message before it "
+                        "to train on it",
+    [CAVEAT_OMITTED] =
+        "the chat template leaves out a message; move its text into another, such as the user's",
+    [CAVEAT_MOVED] =
+        "the chat template moves a message, such as the system's, past answers that are then "
+        "trained without it; let a line end at each answer, with \"weight\": 0 on the earlier ones",
+    [CAVEAT_REASONING] =
+        "the chat template leaves out an answer's reasoning, so that is not trained; let a line "
+        "end at each answer or, if the template drops the last one's too, use another",
+};
+
 typedef struct {
     Conversation conversation;
     const Json *input; /* a record, or the messages of a prompt */
@@ -36,10 +49,10 @@ static void encode_conversation(Runtime *runtime, void *context)
         conversation_add(conversation, json_member(job->input, "prompt"), "prompt");
     int first = conversation->messages.count;
     conversation_add(conversation, json_member(job->input, key), key);
-    String text = conversation_render(conversation, false);
-    conversation_tokenize(conversation, text, &job->example->tokens);
+    Transcript transcript = transcript_render(conversation);
+    conversation_tokenize(conversation, transcript.text, &job->example->tokens);
     fill(&job->example->trained, 0, job->example->tokens.count);
-    mark_answers(conversation, text, first, job->example, &job->spare);
+    mark_answers(conversation, transcript, first, job->example, &job->spare);
 }
 
 static bool encode_plain(const Tokenizer *tokenizer, const char *bytes, size_t size, Tokens *tokens,
@@ -136,6 +149,7 @@ bool example_encode(const Processor *processor, const Json *record, Example *exa
 {
     const Json *prompt = find_field(record, "prompt"), *completion = find_field(record, "completion");
     const Json *text = find_field(record, "text");
+    *example = (Example){example->tokens, example->trained};
     example->tokens.count = example->trained.count = 0;
     if (find_field(record, "messages") || (json_length(prompt) != NONE && json_length(completion) != NONE)) {
         Job job = {{processor}, record, example};
@@ -151,6 +165,7 @@ bool example_encode(const Processor *processor, const Json *record, Example *exa
     }
     if (!text)
         return fail_on_form(record, error);
+    example->is_plain_text = true;
     return json_as_text(text) ? encode_text(processor, NULL, text, example, error)
                               : fail(error, STATUS_FILE,
                                      "\"text\" must be a string; a list of messages belongs in \"messages\"");

@@ -202,8 +202,18 @@ static String render(Conversation *conversation, int count, bool adds_prompt)
     return template_render(&conversation->runtime, conversation->template, &conversation->variables);
 }
 
+/* A runaway template would otherwise take seconds for each line, and the most memory on each core. What has
+ * been allocated so far is a measure of the record. */
+static void fit_allowance(Allowance *left)
+{
+    int64_t size = JINJA_ALLOWANCE.bytes - left->bytes;
+    left->steps = min_i64(left->steps, 500000 + 500 * size);
+    left->bytes = min_i64(left->bytes, (8 << 20) + 1000 * size);
+}
+
 String conversation_render(Conversation *conversation, bool adds_prompt)
 {
+    fit_allowance(&conversation->runtime.left);
     return render(conversation, conversation->objects.count, adds_prompt);
 }
 

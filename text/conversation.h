@@ -47,6 +47,7 @@ void conversation_begin(Conversation *conversation, const Json *record);
 /* `key` is where the record has the list, for errors. */
 void conversation_add(Conversation *conversation, const Json *messages, const char *key);
 
+/* Once, after all messages are added. */
 String conversation_render(Conversation *conversation, bool adds_prompt);
 /* The first `count` messages and the generation prompt. It lasts until the next call. */
 String conversation_render_prompt(Conversation *conversation, int count);

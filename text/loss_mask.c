@@ -20,12 +20,6 @@ typedef struct {
     int64_t index;
 } Stop;
 
-/* Where a message's bytes are; empty if the template shows none. */
-typedef struct {
-    ByteRange bytes;
-    bool shows_calls;
-} Extent;
-
 typedef struct {
     Conversation *conversation;
     Runtime *runtime;
@@ -36,11 +30,6 @@ typedef struct {
     int rendered;
 } Masker;
 
-static int message_at(String text, size_t at)
-{
-    return message_of_origin(string_origin(text, at));
-}
-
 static _Noreturn void give_up(const Masker *masker, int turn, const char *reason)
 {
     error_set(masker->runtime->error, STATUS_FILE, "cannot tell which tokens of message %d to train on: %s",
@@ -48,19 +37,6 @@ static _Noreturn void give_up(const Masker *masker, int turn, const char *reason
     error_add_line(masker->runtime->error,
                    "change the conversation, or the chat template in a copy of the model's folder");
     runtime_abandon(masker->runtime);
-}
-
-static void measure_messages(Masker *masker)
-{
-    masker->extents = runtime_allocate(masker->runtime, masker->conversation->messages.count, sizeof(Extent));
-    for (size_t at = 0; at < masker->text.size; at++) {
-        int message = message_at(masker->text, at);
-        if (message == NONE)
-            continue;
-        Extent *extent = &masker->extents[message];
-        extent->bytes = (ByteRange){extent->bytes.end ? extent->bytes.begin : at, at + 1};
-        extent->shows_calls |= string_origin(masker->text, at) == origin_of_message(message, true);
-    }
 }
 
 static bool is_from_template(String text, size_t begin, size_t end)
@@ -92,14 +68,6 @@ static void locate_stops(Masker *masker, const Tokens *tokens)
     }
 }
 
-/* Where the last byte of any message before `end` ends; 0 if there is none. */
-static size_t find_anchor(String text, size_t end)
-{
-    while (end && message_at(text, end - 1) == NONE)
-        end--;
-    return end;
-}
-
 static size_t match_tail(const Masker *masker, int turn, size_t anchor, String tail)
 {
     ByteRange own = masker->extents[turn].bytes;
@@ -118,10 +86,6 @@ static size_t match_tail(const Masker *masker, int turn, size_t anchor, String t
 
 static size_t find_start(Masker *masker, int turn)
 {
-    if (!turn)
-        runtime_fail(masker->runtime,
-                     "the conversation starts with the assistant, whose turn has no prompt; put a "
-                     "system or user message first, or give it \"weight\": 0");
     ByteRange own = masker->extents[turn].bytes;
     size_t markup_begin = find_anchor(masker->text, own.begin);
     String markup = string_slice(masker->text, markup_begin, own.begin);
@@ -172,12 +136,9 @@ static Stop find_last_stop(const Masker *masker, int turn, size_t start, int sto
 static void check_shown(const Masker *masker, int turn)
 {
     const Json *message = masker->conversation->messages.items[turn];
-    const char *content = json_as_text(json_member(message, "content"));
-    const Extent *extent = &masker->extents[turn];
-    if (json_length(json_member(message, "tool_calls")) > 0 && !extent->shows_calls)
+    if (json_length(json_member(message, "tool_calls")) > 0 && !masker->extents[turn].shows_calls)
         give_up(masker, turn, "the chat template leaves out its tool_calls");
-    if (!extent->bytes.end && content &&
-        string_strip(masker->runtime, string_of(content), LEFT_SIDE, NULL).size)
+    if (transcript_omits(masker->conversation, (Transcript){masker->text, masker->extents}, turn))
         give_up(masker, turn, "the chat template leaves out its content");
 }
 
@@ -226,15 +187,22 @@ static int64_t find_first_token(const Masker *masker, size_t start, int next_sto
     return before.index + count_prefix_tokens(masker->conversation->processor->tokenizer, window, *spare);
 }
 
-void mark_answers(Conversation *conversation, String text, int first, Example *example, Tokens *spare)
+void mark_answers(Conversation *conversation, Transcript transcript, int first, Example *example,
+                  Tokens *spare)
 {
-    Masker masker = {conversation, &conversation->runtime, text};
-    measure_messages(&masker);
+    Masker masker = {conversation, &conversation->runtime, transcript.text, transcript.extents};
     locate_stops(&masker, &example->tokens);
-    size_t done = 0;
-    for (int turn = first, stop = 0; turn < conversation->messages.count; turn++) {
-        if (!is_trained(masker.runtime, conversation->messages.items[turn], turn))
+    size_t done = 0, latest = 0; /* `latest`: of the starts of the messages so far */
+    for (int turn = 0, stop = 0; turn < conversation->messages.count; turn++) {
+        size_t begin = transcript.extents[turn].bytes.begin;
+        latest = begin > latest ? begin : latest;
+        example->caveats[CAVEAT_OMITTED] |= transcript_omits(conversation, transcript, turn);
+        if (turn < first || !is_trained(masker.runtime, conversation->messages.items[turn], turn))
             continue;
+        if (!turn) { /* a greeting has no prompt */
+            example->caveats[CAVEAT_GREETING] = true;
+            continue;
+        }
         check_shown(&masker, turn);
         size_t start = find_start(&masker, turn);
         if (start < done)
@@ -246,10 +214,13 @@ void mark_answers(Conversation *conversation, String text, int first, Example *e
              k++)
             example->trained.ids[k] = 1;
         done = last.bytes.end;
+        example->caveats[CAVEAT_MOVED] |= latest >= done;
+        example->caveats[CAVEAT_REASONING] |= transcript_omits_reasoning(conversation, transcript, turn);
     }
     if (!done)
-        runtime_fail(masker.runtime,
-                     "the %s has no assistant's turn to train on; add a message with the role \"assistant\", "
-                     "or remove the line",
-                     first ? "completion" : "conversation");
+        runtime_fail(masker.runtime, "the %s has no assistant's turn to train on; %s, or remove the line",
+                     first ? "completion" : "conversation",
+                     example->caveats[CAVEAT_GREETING]
+                         ? "it starts with the assistant, so put a message before that"
+                         : "add a message with the role \"assistant\"");
 }

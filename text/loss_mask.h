@@ -3,11 +3,13 @@
 #pragma once
 
 #include "text/chat.h"
-#include "text/conversation.h"
+#include "text/transcript.h"
 
-/* `example` has the tokens of `text`, which is the whole conversation, and `trained` all zero. Marks the
- * assistant's turns from message `first` on, or fails the runtime. The caller frees `spare`. */
-void mark_answers(Conversation *conversation, String text, int first, Example *example, Tokens *spare);
+/* `example` has the tokens of the transcript, and `trained` all zero. Marks the
+ * assistant's turns from message `first` on and sets the caveats, or fails the runtime. The caller frees
+ * `spare`. */
+void mark_answers(Conversation *conversation, Transcript transcript, int first, Example *example,
+                  Tokens *spare);
 
 /* How many of the tokens `whole` lie entirely in a prefix of their text, which alone gives `prefix`. Tokens
  * may merge across the prefix's end, or split otherwise before it. */

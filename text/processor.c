@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/encoding.h"
 #include "text/added_tokens.h"
 #include "text/bert_vocabulary.h"
 #include "text/conversation.h"
@@ -193,9 +194,9 @@ Processor *processor_make(const ProcessorFiles *files, Error *error)
     processor->files.source = arena_string(&processor->arena, files->source);
     for (int file = 0; file < PROCESSOR_FILE_COUNT; file++) {
         const char *text = files->texts[file];
-        if (text) /* without a byte-order mark */
+        if (text)
             processor->files.texts[file] =
-                arena_string(&processor->arena, text + (strncmp(text, "\xEF\xBB\xBF", 3) ? 0 : 3));
+                arena_string(&processor->arena, text + byte_order_mark_size(text, strnlen(text, 3)));
     }
     Settings settings = {0};
     bool ok = (files->texts[FILE_TOKENIZER] || fail_without_tokenizer(files->source, error)) &&

@@ -1,9 +1,11 @@
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/encoding.h"
 #include "base/printable.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal/console.h"
@@ -13,6 +15,7 @@
 typedef struct {
     const Processor *processor;
     bool is_readable, has_color;
+    bool has_warned[CAVEAT_COUNT];
     Example example; /* `trained` stays empty for a string */
     Tokens unwrapped;
 } Viewer;
@@ -105,7 +108,7 @@ static void print_for_people(const Viewer *viewer, int64_t line)
 
 static bool show_line(Viewer *viewer, const char *bytes, size_t size, int64_t line, Error *error)
 {
-    Json *json = json_parse_lenient(bytes, size, "this line", error);
+    Json *json = json_line_parse(bytes, size, error);
     if (!json && (memchr(bytes, '\0', size) || (uint8_t)*bytes >= 0xFE))
         error_add_line(error, "the input seems to be UTF-16; save it as UTF-8");
     else if (!json)
@@ -121,6 +124,15 @@ static bool show_line(Viewer *viewer, const char *bytes, size_t size, int64_t li
     return ok;
 }
 
+static void warn_once(Viewer *viewer, const char *name, int64_t line)
+{
+    for (int k = 0; k < CAVEAT_COUNT; k++) {
+        if (viewer->example.caveats[k] && !viewer->has_warned[k])
+            add_note(&console_notes, NOTE_WARNING, "%s:%" PRId64 ": %s", name, line, caveat_texts[k]);
+        viewer->has_warned[k] |= viewer->example.caveats[k];
+    }
+}
+
 static bool show_lines(Viewer *viewer, FILE *input, const char *name, Error *error)
 {
     struct stat status;
@@ -129,11 +141,13 @@ static bool show_lines(Viewer *viewer, FILE *input, const char *name, Error *err
     size_t capacity = 0;
     ssize_t size;
     for (int64_t line = 1; ok && !ferror(stdout) && (size = getline(&bytes, &capacity, input)) >= 0; line++) {
-        size_t mark = strncmp(bytes, "\xEF\xBB\xBF", 3) ? 0 : 3;
+        size_t mark = byte_order_mark_size(bytes, (size_t)size);
         if (mark + strspn(bytes + mark, " \t\r\n") == (size_t)size)
             continue;
         ok = show_line(viewer, bytes, size, line, error);
-        if (!ok)
+        if (ok)
+            warn_once(viewer, name, line);
+        else
             error_place_at_line(error, name, line);
         if (is_awaited)
             fflush(stdout);

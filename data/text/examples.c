@@ -3,15 +3,16 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/encoding.h"
 #include "base/pool.h"
 #include "base/random.h"
 #include "data/text/text_file.h"
 #include "data/text/window.h"
-#include "text/chat.h"
 
 enum {
     SMALLEST_CHUNK = 8 << 10,
@@ -19,6 +20,7 @@ enum {
     CHUNKS_PER_THREAD = 8,
     MOST_LINE_BYTES = 256 << 20,
     LISTED_BAD_LINES = 8,
+    COUNTED_BAD_LINES = 100, /* each may have taken all the time that a template is allowed */
 };
 
 typedef struct {
@@ -32,19 +34,21 @@ typedef struct {
     char line_end;
     int64_t lines, capacity;
     BadLines bad;
+    atomic_int failures; /* also in chunks that are not yet added */
     ExampleFile *file;
 } LineReader;
 
 /* Its lines and tokens count from its own start. */
 typedef struct {
     Job job;
-    const LineReader *reader;
+    LineReader *reader;
     const char *begin, *end;
     int64_t lines, trained_tokens;
     int32_t highest_id;
     Arena arena;
     VEC(StoredExample) examples;
     Text tokens;
+    LineTally caveats[CAVEAT_COUNT];
     BadLines bad;
 } Chunk;
 
@@ -64,13 +68,21 @@ static void add_bad_line(BadLines *bad, int64_t line, const Error *error)
     bad->count++;
 }
 
-static void store_example(Chunk *chunk, const Example *example, bool is_text)
+static void add_lines(LineTally *tally, int64_t count, int64_t first)
 {
+    *tally = (LineTally){tally->count + count, tally->count ? tally->first : first};
+}
+
+static void store_example(Chunk *chunk, const Example *example)
+{
+    for (int k = 0; k < CAVEAT_COUNT; k++)
+        add_lines(&chunk->caveats[k], example->caveats[k], chunk->lines);
     const int32_t *ids = example->tokens.ids;
     int64_t length = example->tokens.count;
     vec_push(&chunk->arena, &chunk->examples,
              (StoredExample){(int64_t)(chunk->tokens.size / sizeof(uint32_t)), chunk->lines,
-                             hash_bytes(0, ids, (size_t)length * sizeof *ids), (int32_t)length, is_text});
+                             hash_bytes(0, ids, (size_t)length * sizeof *ids), (int32_t)length,
+                             example->is_plain_text});
     for (int64_t k = 0; k < length; k++) {
         uint32_t token = token_store(ids[k], 0, example->trained.ids[k]);
         text_append(&chunk->tokens, &token, sizeof token);
@@ -79,17 +91,23 @@ static void store_example(Chunk *chunk, const Example *example, bool is_text)
     }
 }
 
-static Json *parse_line(const char *begin, const char *end, Error *error)
+Json *json_line_parse(const char *bytes, size_t size, Error *error)
 {
-    if (end - begin > MOST_LINE_BYTES) {
+    if (size > MOST_LINE_BYTES) {
         error_set(error, STATUS_FILE, "this line is longer than the limit of %s; divide it",
                   format_bytes(MOST_LINE_BYTES).text);
         return NULL;
     }
-    Json *record = json_parse(begin, (size_t)(end - begin), "this line", error);
+    Json *json = json_parse(bytes, size, "this line", error);
     /* Python would keep the last of repeated keys, but that loses a turn where a brace was forgotten. */
-    if (!record && !strstr(error->message, "duplicate object key"))
-        record = json_parse_lenient(begin, (size_t)(end - begin), "this line", error);
+    if (!json && !strstr(error->message, "duplicate object key"))
+        json = json_parse_lenient(bytes, size, "this line", error);
+    return json;
+}
+
+static Json *parse_line(const char *begin, const char *end, Error *error)
+{
+    Json *record = json_line_parse(begin, (size_t)(end - begin), error);
     if (json_holds_object(record))
         return record;
     if (record)
@@ -104,18 +122,6 @@ static Json *parse_line(const char *begin, const char *end, Error *error)
     return NULL;
 }
 
-static bool has_field(const Json *record, const char *key)
-{
-    return json_member(record, key) && !json_holds_null(json_member(record, key));
-}
-
-/* Of a record that example_encode has accepted. */
-static bool is_plain_text(const Json *record)
-{
-    return !has_field(record, "messages") &&
-           !(has_field(record, "prompt") && has_field(record, "completion"));
-}
-
 static bool read_line(Chunk *chunk, const char *begin, const char *end, Example *example, Error *error)
 {
     begin += byte_order_mark_size(begin, (size_t)(end - begin)); /* files that were joined have several */
@@ -128,7 +134,7 @@ static bool read_line(Chunk *chunk, const char *begin, const char *end, Example 
     if (ok && !example->tokens.count)
         ok = fail(error, STATUS_FILE, "this line gives no tokens; remove it");
     if (ok)
-        store_example(chunk, example, is_plain_text(record));
+        store_example(chunk, example);
     json_free(record);
     return ok;
 }
@@ -147,8 +153,11 @@ static void read_chunk(void *context)
     for (const char *at = chunk->begin, *end; at < chunk->end; at = end) {
         end = end_of_line(chunk->reader, at);
         chunk->lines++;
-        if (!read_line(chunk, at, end, &example, &error))
-            add_bad_line(&chunk->bad, chunk->lines, &error);
+        if (read_line(chunk, at, end, &example, &error))
+            continue;
+        add_bad_line(&chunk->bad, chunk->lines, &error);
+        if (++chunk->reader->failures > COUNTED_BAD_LINES)
+            break;
     }
     example_free(&example);
 }
@@ -169,6 +178,8 @@ static bool add_examples(LineReader *reader, const Chunk *chunk, Error *error)
         int64_t *longest = example->is_text ? &counts->longest_text : &counts->longest_conversation;
         *longest = max_i64(*longest, example->length);
     }
+    for (int k = 0; k < CAVEAT_COUNT; k++)
+        add_lines(&file->caveats[k], chunk->caveats[k].count, reader->lines + chunk->caveats[k].first);
     counts->trained_tokens += chunk->trained_tokens;
     file->highest_id = (int32_t)max_i64(file->highest_id, chunk->highest_id);
     return spool_append(&file->spool, chunk->tokens.bytes, (int64_t)(chunk->tokens.size / sizeof(uint32_t)),
@@ -215,6 +226,10 @@ static bool refuse_bad_lines(const LineReader *reader, Error *error)
     const BadLines *bad = &reader->bad;
     *error = bad->first;
     error_place_at_line(error, reader->path, bad->lines[0]);
+    if (bad->count > COUNTED_BAD_LINES) {
+        error_add_line(error, "at least %d more lines are wrong", COUNTED_BAD_LINES);
+        return false;
+    }
     Text others = {0};
     for (int64_t k = 1; k < min_i64(bad->count, LISTED_BAD_LINES); k++)
         text_printf(&others, "%s%" PRId64, k > 1 ? ", " : "", bad->lines[k]);
@@ -248,7 +263,7 @@ static bool read_content(LineReader *reader, FileContent content, Error *error)
         return false;
     int threads = (int)min_i64(tokenizing_threads(), divide_up((int64_t)content.size, SMALLEST_CHUNK));
     int64_t share = (int64_t)content.size / max_i64((int64_t)threads * CHUNKS_PER_THREAD, 1);
-    while (reader->at < reader->end) {
+    while (reader->at < reader->end && reader->bad.count <= COUNTED_BAD_LINES) {
         const char *begin = reader->at;
         if (!read_round(reader, threads, min_i64(max_i64(share, SMALLEST_CHUNK), LARGEST_CHUNK), error))
             return false;

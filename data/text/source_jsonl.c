@@ -258,10 +258,17 @@ static bool report_lines(Lines *lines, const Notes *notes, Error *error)
                  format_count(lines->file.counts.tokens).text);
     if (idle.count)
         add_note(notes, NOTE_WARNING,
-                 "%s: dropped %s of %s lines for having no token to learn in the window, such as an "
-                 "assistant's turn (the first at line %" PRId64 ")",
+                 "%s: dropped %s of %s lines for having no token to learn in the window (the first at line "
+                 "%" PRId64 ")",
                  path, format_count(idle.count).text, format_count(lines->source.rows).text,
                  idle.first->line);
+    for (int k = 0; k < CAVEAT_COUNT; k++) {
+        LineTally tally = lines->file.caveats[k];
+        if (tally.count)
+            add_note(notes, NOTE_WARNING, "%s: in %s of %s lines (the first at line %" PRId64 ") %s", path,
+                     format_count(tally.count).text, format_count(lines->source.rows).text, tally.first,
+                     caveat_texts[k]);
+    }
     lines->source.dropped_rows += idle.count;
     return true;
 }

@@ -30,11 +30,6 @@ bool text_file_read(const char *path, FileContent *content, Error *error)
     return ok;
 }
 
-size_t byte_order_mark_size(const void *bytes, size_t size)
-{
-    return size >= 3 && !memcmp(bytes, "\xEF\xBB\xBF", 3) ? 3 : 0;
-}
-
 int tokenizing_threads(void)
 {
     Arena arena = {0};

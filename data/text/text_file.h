@@ -9,9 +9,6 @@
  * at a code page would let one damaged byte change every accent of the file. */
 bool text_file_read(const char *path, FileContent *content, Error *error);
 
-/* How many bytes a byte-order mark takes at the start of these. */
-size_t byte_order_mark_size(const void *bytes, size_t size);
-
 /* How many threads should tokenize. */
 int tokenizing_threads(void);
 

@@ -136,6 +136,47 @@ Test(chat, a_token_that_crosses_the_prompts_end_is_trained)
     expect_shown("{'prompt': 'he', 'completion': 'r'}", "h«er$»");
 }
 
+/* CAVEAT_COUNT means none. */
+static void expect_caveat(Caveat only)
+{
+    for (Caveat k = 0; k < CAVEAT_COUNT; k++)
+        cr_expect_eq(example.caveats[k], k == only, "%s", caveat_texts[k]);
+}
+
+Test(chat, a_greeting_is_context)
+{
+    use_template(NULL);
+    expect_shown(CHAT(ANSWER("a") "," USER("b") ANSWER("c")),
+                 "@assistant\na$\n@user\nb$\n@assistant\n«c$»\n");
+    expect_caveat(CAVEAT_GREETING);
+}
+
+Test(chat, the_last_answer_keeps_a_message_that_only_its_prompt_shows)
+{
+    use_template("{% for m in messages[1:] %}{% if m.role == 'user' %}[{{ messages[0].content if loop.last }}"
+                 "{{ m.content }}]{% else %} {{ m.content }}<|end|>{% endif %}{% endfor %}");
+    expect_shown(CHAT(SYSTEM("s") USER("a") ANSWER("b")), "[sa]« b$»");
+    expect_caveat(CAVEAT_COUNT);
+    expect_shown(TWO_ROUNDS, "[a]« b$»[sc]« d$»");
+    expect_caveat(CAVEAT_MOVED);
+    expect_shown("{'prompt': [" SYSTEM("s") USER("a") ANSWER("b") "], 'completion': [" USER("c")
+                     ANSWER("d") "]}",
+                 "[a] b$[sc]« d$»");
+    expect_caveat(CAVEAT_COUNT);
+    use_template("{% for m in messages[1:] %}{{ m.content }}<|end|>{% endfor %}");
+    expect_shown(TWO_ROUNDS, "a$«b$»c$«d$»");
+    expect_caveat(CAVEAT_OMITTED);
+}
+
+Test(chat, a_short_conversation_has_a_small_allowance)
+{
+    use_template("{% set long = 'b' * 80000 %}"
+                 "{% for k in range(2000) %}{% if 'a' in long %}{% endif %}{% endfor %}" EACH(
+                     "{{ m.content }}<|end|>"));
+    expect_refusal(CHAT(USER("a") ANSWER("b")), "too many steps");
+    cr_expect(encode(arena_printf(test_arena(), CHAT(USER("%50000d") ANSWER("b")), 1)), "%s", error.message);
+}
+
 Test(chat, earlier_turns_may_lose_their_reasoning)
 {
     use_template(EACH(
@@ -143,6 +184,11 @@ Test(chat, earlier_turns_may_lose_their_reasoning)
                      PROMPT("<|turn|>a<think>"));
     expect_shown(CHAT(USER("1") ANSWER("<think>2</think><3") "," USER("4") ANSWER("<think>5</think>6")),
                  "@u1$@a«<3$»@u4$@a<think>«5</think>6$»");
+    expect_caveat(CAVEAT_REASONING);
+    expect_shown(CHAT(USER("1") ANSWER("<think>2</think>3")), "@u1$@a<think>«2</think>3$»");
+    expect_caveat(CAVEAT_COUNT);
+    show(CHAT(USER("1") "{'role': 'assistant', 'content': '3', 'reasoning_content': '2'}"));
+    expect_caveat(CAVEAT_REASONING);
 }
 
 Test(chat, the_system_message_may_move_to_the_last_question)

@@ -231,6 +231,29 @@ Test(jsonl, every_bad_line_is_found_in_whichever_chunk)
     assert_contains(refusal, "2 more lines are wrong: 2003, 3004");
 }
 
+Test(jsonl, counting_bad_lines_stops_early)
+{
+    Text lines = {0};
+    text_printf(&lines, "%s", random_chats(0, 1000, 1));
+    for (int k = 0; k < 20000; k++)
+        text_printf(&lines, "{}\n");
+    const char *refusal = rows_of(lines_spec(lines.bytes, 20, false), TOKENS);
+    assert_contains(refusal, "data:1001: ");
+    assert_contains(refusal, "at least 100 more lines are wrong");
+    text_free(&lines);
+}
+
+Test(jsonl, lines_with_a_caveat_are_counted)
+{
+    const char *good = random_chats(0, 500, 1);
+    const char *greeting = "{\"messages\": [{\"role\": \"assistant\", \"content\": \"a\"}, "
+                           "{\"role\": \"assistant\", \"content\": \"b\"}]}\n";
+    DataSpec *spec =
+        lines_spec(arena_printf(test_arena(), "%s%s%s%s", good, greeting, good, greeting), 20, false);
+    rows_of(spec, SEGMENTS);
+    assert_contains(note_text(), "in 2 of 1,002 lines (the first at line 501) the assistant speaks first");
+}
+
 Test(jsonl, empty_windows_fill_the_last_batch_of_an_epoch)
 {
     DataSpec *spec = lines_spec(random_chats(0, 5, 1), 20, false);
