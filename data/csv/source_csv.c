@@ -354,6 +354,8 @@ static bool read_row(Loading *loading, Error *error)
     for (int k = 0; k < table->input_count; k++) {
         Values *values = &table->values[k];
         InputReader *reader = &loading->inputs[k];
+        if (!values->text && !values->width)
+            continue;
         bool ok = values->text                 ? read_texts(loading, reader, values, error)
                   : values->type == SCALAR_I32 ? read_classes(loading, reader, values, error)
                                                : read_numbers(loading, reader, values, error);
