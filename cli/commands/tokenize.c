@@ -10,6 +10,7 @@
 #include "cli/commands/commands.h"
 #include "cli/terminal/console.h"
 #include "data/text/examples.h"
+#include "data/text/text_file.h"
 #include "text/chat.h"
 
 typedef struct {
@@ -110,7 +111,7 @@ static bool show_line(Viewer *viewer, const char *bytes, size_t size, int64_t li
 {
     Json *json = json_line_parse(bytes, size, error);
     if (!json && (memchr(bytes, '\0', size) || (uint8_t)*bytes >= 0xFE))
-        error_add_line(error, "the input seems to be UTF-16; save it as UTF-8");
+        error_add_line(error, "the input seems to be UTF-16 or gzipped; name its file with --data");
     else if (!json)
         error_add_line(error, "each line must be a \"string\" in double quotes, or a whole record such as "
                               "{\"messages\": [...]}");
@@ -136,7 +137,7 @@ static void warn_once(Viewer *viewer, const char *name, int64_t line)
 static bool show_lines(Viewer *viewer, FILE *input, const char *name, Error *error)
 {
     struct stat status;
-    bool is_awaited = fstat(fileno(input), &status) || !S_ISREG(status.st_mode), ok = true;
+    bool is_awaited = !fstat(fileno(input), &status) && !S_ISREG(status.st_mode), ok = true;
     char *bytes = NULL;
     size_t capacity = 0;
     ssize_t size;
@@ -170,22 +171,39 @@ static bool show_input(const Processor *processor, FILE *input, const Options *o
     return ok;
 }
 
+/* A file is unpacked and converted as for training, into `content`. A pipe is answered line by line. */
+static FILE *open_lines(const char *path, FileContent *content, Error *error)
+{
+    struct stat status;
+    bool is_whole = !stat(path, &status) && S_ISREG(status.st_mode);
+    if (is_whole && !text_file_read(path, content, error))
+        return NULL;
+    FILE *input = is_whole
+                      ? fmemopen(content->size ? (void *)content->bytes : (char[1]){0}, content->size, "r")
+                      : fopen(path, "re");
+    if (!input)
+        error_set(error, STATUS_FILE, "cannot open %s: %s", path, strerror(errno));
+    return input;
+}
+
 bool command_tokenize(Setup *setup, const Options *options, Error *error)
 {
     (void)setup;
     if (!options->from)
         return fail(error, STATUS_USAGE,
                     "whose tokenizer? Give --from with a model's folder, or its name on Hugging Face");
-    FILE *input = options->lines ? fopen(options->lines, "re") : stdin;
-    if (!input)
-        return fail(error, STATUS_FILE, "cannot open %s: %s", options->lines, strerror(errno));
+    FileContent content = {0};
+    FILE *input = options->lines ? open_lines(options->lines, &content, error) : stdin;
     Arena arena = {0};
-    const Repository *repository = repository_open(&arena, options->from, NULL, &console_notes, error);
+    const Repository *repository =
+        input ? repository_open(&arena, options->from, NULL, &console_notes, error) : NULL;
     Processor *processor = repository ? processor_open(repository, error) : NULL;
     bool ok = processor && show_input(processor, input, options, error);
     processor_free(processor);
     arena_free(&arena);
-    if (input != stdin)
+    if (input && input != stdin)
         fclose(input);
+    ok = file_check_unchanged(content, error) && ok;
+    file_release(&content);
     return ok;
 }

@@ -147,7 +147,7 @@ static Object round_number(const Invocation *call)
     if (!object_is_number(call->self) || decimals < 0 || decimals > 20)
         runtime_fail(call->runtime, "'round' takes a number, and 0 to 20 decimals");
     if (call->self.kind != OBJECT_FLOAT || fabs(call->self.real) > 0x1p53)
-        return call->self;
+        return call->self.kind == OBJECT_BOOL ? INT_OBJECT(call->self.integer) : call->self;
     return FLOAT_OBJECT(strtod(label_printf("%.*f", (int)decimals, call->self.real).text, NULL));
 }
 

@@ -29,6 +29,20 @@ Test(tokenize, each_line_gives_one)
                      "{\"ids\": [97, 98, 267], \"trained\": [0, 1, 1]}\n");
 }
 
+Test(tokenize, a_file_is_read_as_for_training)
+{
+    scratch_bytes("wide.jsonl", "\xFF\xFE\"\0a\0\"\0", 8);
+    assert_contains(dfrun_ok("tokenize --from m --data wide.jsonl").out, "[97]");
+    scratch_text("in.jsonl", "");
+    cr_assert_str_empty(dfrun_ok("tokenize --from m --data in.jsonl").out);
+    scratch_text("in.jsonl", "{\"text\": \"a\", \"text\": \"b\"}");
+    dfrun_fails(3, "duplicate", "tokenize --from m --data in.jsonl");
+    scratch_text("in.jsonl", CONVERSATION "{\"messages\": [{\"role\": \"assistant\", \"content\": \"a\"}, "
+                                          "{\"role\": \"assistant\", \"content\": \"b\"}]}");
+    assert_contains(dfrun_ok("tokenize --from m --data in.jsonl").err,
+                    "in.jsonl:2: the assistant speaks first");
+}
+
 Test(tokenize, a_pipe_is_answered_line_by_line)
 {
     cr_assert(!mkfifo(scratch_path("pipe"), 0600));
