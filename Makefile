@@ -8,7 +8,7 @@
 # make demo     trains the CNN on Fashion-MNIST
 # make test     every test, and many again under sanitizers; `make test-FOLDER` runs one folder's
 # make test-quick   the tests that take under a minute together, once built
-# make test-interop   against PyTorch, timm, transformers and onnxruntime; downloads them and three models
+# make test-interop   against PyTorch, transformers, llama.cpp and others; downloads them and some models
 # make lint     format, clang-tidy, strict warnings, include direction, shell scripts, man pages, Python
 # bench, demo, test, test-interop and lint first install what scripts/packages.txt lists and this machine lacks.
 
