@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 
-/* A command has at most four at once. A signal handler reads them, so they take no lock and no heap. */
+/* A command has at most ten at once. A signal handler reads them, so they take no lock and no heap. */
 enum { MOST_TEMPORARIES = 16 };
 typedef enum { ENTRY_FREE, ENTRY_CLAIMED, ENTRY_FILLED } EntryState;
 

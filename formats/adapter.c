@@ -42,11 +42,11 @@ static bool check_setting(const Json *config, const char *key, const char *path,
     return is_plain;
 }
 
-bool adapter_config_read(const char *path, Lora *trained, Error *error)
+Json *adapter_config_read(const char *path, Lora *trained, Error *error)
 {
     FileContent content;
     if (!file_read(path, LARGEST_CONFIG, &content, error))
-        return false;
+        return NULL;
     Json *config = json_parse_lenient((const char *)content.bytes, content.size, path, error);
     file_release(&content);
     bool ok = config != NULL;
@@ -56,8 +56,46 @@ bool adapter_config_read(const char *path, Lora *trained, Error *error)
                 json_as_number(json_member(config, "lora_alpha"), &trained->alpha) && trained->alpha > 0))
         ok = fail(error, STATUS_FILE, "%s needs positive numbers for 'r' and 'lora_alpha'; restore the file",
                   path);
-    json_free(config);
-    return ok;
+    if (!ok)
+        json_free(config);
+    return ok ? config : NULL;
+}
+
+bool state_is_shared(const Net *net, int state)
+{
+    int readers = 0;
+    vec_each (const Node, node, net->block.nodes)
+        readers += ints_find(node->in, net->state.items[state].value) != NONE;
+    return readers > 1;
+}
+
+static bool is_saved_module(const Json *modules, const char *name)
+{
+    for (int k = 0; k < json_length(modules); k++) {
+        const char *module = json_as_text(json_item(modules, k));
+        if (module && !fnmatch(label_printf("?(*.)%s", module).text, name, FNM_EXTMATCH))
+            return true;
+    }
+    return false;
+}
+
+bool saved_modules_check(const Net *net, const Json *config, const char *path, Error *error)
+{
+    vec_each (const Node, node, net->block.nodes) {
+        if (!node->name || !is_saved_module(json_member(config, "modules_to_save"), node->name))
+            continue;
+        for (int k = 0; k < net->state.count; k++) {
+            if (ints_find(node->in, net->state.items[k].value) == NONE || !state_is_shared(net, k))
+                continue;
+            error_set_at(
+                error, STATUS_FILE, net->layers.items[node->layer].span,
+                "%s has '%s' under modules_to_save, so PEFT gave it a weight of its own, but the net "
+                "shares '%s' among layers; remove `share` from the model",
+                path, node->name, net->state.items[k].name);
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool is_adapter_name(const char *name)

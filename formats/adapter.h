@@ -1,6 +1,7 @@
 /* LoRA adapters in a file: a run's, or those of a PEFT folder. Every failure is STATUS_FILE. */
 #pragma once
 
+#include "base/json.h"
 #include "formats/weights_names.h"
 #include "graph/recipe.h"
 
@@ -14,8 +15,13 @@
 bool file_has_adapters(const Safetensors *file);
 
 /* Reads an adapter_config.json into `rank` and `alpha`. Refuses, by name, a setting that makes it anything
- * but plain LoRA. Blocks. */
-bool adapter_config_read(const char *path, Lora *trained, Error *error);
+ * but plain LoRA. The caller frees the result, which is NULL on failure. Blocks. */
+Json *adapter_config_read(const char *path, Lora *trained, Error *error);
+
+/* Whether several layers read it. PEFT cannot replace such a weight for all of them. */
+bool state_is_shared(const Net *net, int state);
+/* Fails if one of the config's `modules_to_save` has such a weight. */
+bool saved_modules_check(const Net *net, const Json *config, const char *path, Error *error);
 
 /* Fails, saying what to write, unless the file has just the net's adapters, or none. `trained` has their rank
  * and alpha, or zeros if those are not known. */

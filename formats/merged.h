@@ -15,7 +15,7 @@ typedef struct {
     const Net *net;
     const Weights *weights;
     VEC(MergedTensor) tensors;
-    bool is_untied; /* a layer that shared its weight has one of its own, since only it was adapted */
+    bool is_untied; /* a layer that shared its weight has one of its own, as when only it was adapted */
 } MergedModel;
 
 /* Of the state that was loaded. Borrows its arguments. */

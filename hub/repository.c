@@ -16,6 +16,7 @@ enum { LONGEST_NAME = 200, LARGEST_SMALL_FILE = 256 << 20 };
 typedef struct Remote {
     HubSettings settings;
     const char *cache, *locks; /* this model's folders */
+    bool has_answered;         /* so a file that is not in the cache may only be yet to come */
     bool is_cut_off;           /* the hub has failed once, and is not waited for again */
 } Remote;
 
@@ -30,6 +31,11 @@ bool source_is_path(const char *source)
         slashes += starts_part;
     }
     return starts_part || slashes > 1 || strstr(source, "--") || strlen(source) > LONGEST_NAME;
+}
+
+bool is_commit(const char *revision)
+{
+    return revision && is_hash(revision);
 }
 
 static bool stays_inside(Arena *arena, const char *name)
@@ -73,7 +79,9 @@ static bool ask_hub(const Repository *repository, const char *revision, const ch
             "%s is no folder, and %s refuses it (HTTP %ld); check the name, and if the model is private or "
             "gated, accept its terms on its page and set HF_TOKEN%s",
             source, hub, info->status, settings->token ? " to a token that may read it" : "");
-    return info->status == HTTP_OK || info->status == HTTP_NOT_FOUND ||
+    bool is_answer = info->status == HTTP_OK || info->status == HTTP_NOT_FOUND;
+    repository->remote->has_answered |= is_answer;
+    return is_answer ||
            fail(error, STATUS_FILE, "%s answers HTTP %ld for %s; try again later", hub, info->status, source);
 }
 
@@ -226,7 +234,7 @@ static bool fetch_file(const Repository *repository, const char *name, const cha
         return true;
     FileInfo info;
     if (!ask_hub(repository, repository->revision, name, &info, error)) {
-        if (!path_is_folder(repository->folder))
+        if (remote->has_answered || !path_is_folder(repository->folder))
             return false;
         fall_back_on_cache(repository, error);
         return true;

@@ -16,6 +16,8 @@ typedef struct {
 
 /* Whether `source` can only mean a folder, since it is not of the form NAME or OWNER/NAME. */
 bool source_is_path(const char *source);
+/* Whether it is one in full, and no branch or tag. Takes NULL. */
+bool is_commit(const char *revision);
 
 /* An existing folder comes before a name. `revision` is a branch, a tag or a commit, and NULL means `main`.
  * Blocks while it asks the hub which commit that is; a commit needs no asking. NULL on failure. */

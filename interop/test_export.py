@@ -15,7 +15,7 @@ import torch
 import transformers
 from PIL import Image
 
-from test_families import MINI, SMOL, TEXTS, Family, stirred
+from test_families import MINI, SMOL, SST2, TEXTS, Family, stirred
 from test_tokenizers import family_files
 
 GPT2 = "openai-community/gpt2"
@@ -27,7 +27,13 @@ TEKKEN = (
 
 
 class Decoders(Family):
-    def make(self, kind: str, tokenizer: Any, dtype: torch.dtype = torch.bfloat16, **settings: Any) -> None:
+    def make(
+        self,
+        kind: str,
+        tokenizer: transformers.PreTrainedTokenizerBase,
+        dtype: object = torch.bfloat16,
+        **settings: object,
+    ) -> None:
         sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
         if kind != "GPT2":
             sizes |= {"intermediate_size": 96, "num_key_value_heads": 2}
@@ -45,10 +51,18 @@ class Decoders(Family):
         (self.folder / "d.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in TEXTS))
         self.init("chat", "--from", "tiny", "--data", "d.jsonl")
 
-    def check(self, kind: str, *flags: str, **settings: Any) -> None:
+    def check(self, kind: str, *flags: str, **settings: object) -> None:
         tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
         self.make(kind, tokenizer, **settings)
-        self.dfrun("train", "model.yaml", "--out=run", "--force", "--steps=3", "--set=train.optimizer.lr=0.01", *flags)
+        self.dfrun(
+            "train",
+            "model.yaml",
+            "--out=run",
+            "--force",
+            "--steps=3",
+            "--set=train.optimizer.lr=0.01",
+            *flags,
+        )
         (self.folder / "one.jsonl").write_text(json.dumps({"text": TEXTS[2]}))
         self.dfrun("predict", "run", "--output=lm_head", "--data=one.jsonl", "--to=out.npy")
         ids = tokenizer(TEXTS[2]).input_ids
@@ -57,7 +71,9 @@ class Decoders(Family):
             self.dfrun("export", "run", "--format", form, "--to", name)
         models = {
             "merged": transformers.AutoModelForCausalLM.from_pretrained(self.folder / "merged"),
-            "adapter": peft.AutoPeftModelForCausalLM.from_pretrained(self.folder / "adapter", dtype=torch.float32),
+            "adapter": peft.AutoPeftModelForCausalLM.from_pretrained(
+                self.folder / "adapter", dtype=torch.float32
+            ),
         }
         for name, model in models.items():
             with torch.no_grad():
@@ -99,8 +115,8 @@ class Decoders(Family):
 
 
 class Classifiers(Family):
-    def predictions(self, data: str) -> list[dict[str, str]]:
-        self.dfrun("train", "model.yaml", "--out=run", "--force", "--steps=3", "--set=data.eval=null")
+    def predictions(self, data: str, *flags: str) -> list[dict[str, str]]:
+        self.dfrun("train", "model.yaml", "--out=run", "--force", "--steps=3", "--set=data.eval=null", *flags)
         self.dfrun("export", "run", "--format=huggingface", "--to=out")
         return list(csv.DictReader(io.StringIO(self.dfrun("predict", "run", "--data", data))))
 
@@ -111,7 +127,9 @@ class Classifiers(Family):
         self.init("table", "--from", MINI, "--data=d.csv", "--target=y", *flags)
         rows = self.predictions("d.csv")
         model = transformers.AutoModelForSequenceClassification.from_pretrained(self.folder / "out").eval()
-        batch = transformers.AutoTokenizer.from_pretrained(self.folder / "out")(texts, padding=True, return_tensors="pt")
+        batch = transformers.AutoTokenizer.from_pretrained(self.folder / "out")(
+            texts, padding=True, return_tensors="pt"
+        )
         with torch.no_grad():
             return rows, model.config, model(**batch).logits
 
@@ -133,4 +151,55 @@ class Classifiers(Family):
         own = [[float(row["p_a"]), float(row["p_b"])] for row in self.predictions("photos")]
         net = timm.create_model(f"local-dir:{self.folder / 'out'}", pretrained=True).eval()
         with torch.no_grad():
-            self.assert_close("ResNet-18", net(torch.from_numpy(self.output("image", "photos"))).softmax(1), own, 1e-3)
+            self.assert_close(
+                "ResNet-18", net(torch.from_numpy(self.output("image", "photos"))).softmax(1), own, 1e-3
+            )
+
+    def test_a_classifier_under_lora_loads_in_peft(self) -> None:
+        with (self.folder / "d.csv").open("w", newline="") as file:
+            csv.writer(file).writerows(
+                [("review", "y"), *((f"{text} {k}", "abc"[k % 3]) for k, text in enumerate(TEXTS * 3))]
+            )
+        texts = [f"{text} {k}" for k, text in enumerate(TEXTS * 3)]
+        for source, target in (MINI, "*.query"), (SST2, "*.q_lin"):
+            self.init("table", "--from", source, "--data=d.csv", "--target=y")
+            rows = self.predictions("d.csv", f'--set=train.lora={{rank: 2, targets: ["{target}"]}}')
+            out = self.folder / "adapter"
+            self.dfrun("export", "run", "--format=peft", "--to", out)
+            config = transformers.AutoConfig.from_pretrained(out / "model_config.json")
+            model = peft.AutoPeftModel.from_pretrained(
+                out, id2label=config.id2label, ignore_mismatched_sizes=True
+            )
+            batch = transformers.AutoTokenizer.from_pretrained(out)(texts, padding=True, return_tensors="pt")
+            own = [[float(row[f"p_{config.id2label[k]}"]) for k in range(3)] for row in rows]
+            with torch.no_grad():
+                self.assert_close(f"{source}, PEFT", model.eval()(**batch).logits.softmax(1), own, 1e-3)
+
+    def test_edited_picture_inputs(self) -> None:
+        for k in range(6):
+            path = Path(self.folder, "photos", "ab"[k % 2], f"{k}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(self.random.integers(0, 256, (9, 12, 3), dtype=np.uint8)).resize((120, 80)).save(
+                path
+            )
+        sizes: dict[str, Any] = {
+            "hidden_size": 16,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "intermediate_size": 8,
+        }
+        config = transformers.ViTConfig(image_size=32, patch_size=16, **sizes)
+        transformers.ViTForImageClassification(config).save_pretrained(self.folder / "vit")
+        transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(self.folder / "vit")
+        picture, out = Image.open(self.folder / "photos/a/0.png").convert("RGB"), self.folder / "out"
+        for source in "vit", "timm/resnet18.a1_in1k":
+            self.init("images", "--from", source, "--data=photos")
+            for keys in "resize: 40, interpolation: bicubic", "squeeze: true", "background: 0":
+                edit = f"--set=inputs.image={{shape: [3, 32, 32], scale: 1/128, mean: 1, std: 0.5, {keys}}}"
+                self.predictions("photos", edit)
+                if source == "vit":
+                    got = transformers.AutoImageProcessor.from_pretrained(out)(picture).pixel_values[0]
+                else:
+                    net = timm.create_model(f"local-dir:{out}")
+                    got = timm.data.create_transform(**timm.data.resolve_model_data_config(net))(picture)
+                self.assert_close(f"{source}, {keys}", got, self.output("image", "photos", edit)[0], 2e-2)

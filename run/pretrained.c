@@ -7,8 +7,6 @@
 #include "base/file.h"
 #include "base/random.h"
 
-enum { COMMIT_LENGTH = 40 };
-
 /* Those that decide which tokens a text becomes. */
 static const ProcessorFile tokenizer_files[] = {FILE_TOKENIZER, FILE_TOKENIZER_CONFIG, FILE_SPECIAL_TOKENS,
                                                 FILE_CHAT_TEMPLATE};
@@ -16,12 +14,6 @@ static const ProcessorFile tokenizer_files[] = {FILE_TOKENIZER, FILE_TOKENIZER_C
 static const char *recorded(const Setup *setup, const char *key)
 {
     return json_as_text(json_member(setup->provenance.pretrained, key));
-}
-
-static bool is_commit(const char *revision)
-{
-    return revision && strlen(revision) == COMMIT_LENGTH &&
-           strspn(revision, "0123456789abcdef") == COMMIT_LENGTH;
 }
 
 /* A branch or a tag may have moved since. */

@@ -72,6 +72,7 @@ typedef struct {
     int64_t layers, head_dim;
     float *rope_factors; /* [head_dim / 2], or NULL */
     GgufHeader header;
+    const Notes *notes;
     Error *error;
 } Export;
 
@@ -214,7 +215,7 @@ static bool make_header(Export *export, const char *name, const Family *family, 
     vec_each (const GgufTensor, tensor, export->tensors)
         gguf_put_tensor(&export->header, tensor->name, tensor->shape, tensor->type);
     return gguf_put_vocabulary(&export->header, processor, shape_of_module(export, "token_embd").dims[0],
-                               export->error);
+                               export->notes, export->error);
 }
 
 /* In each head, rows i and i + head_dim / 2 become rows 2i and 2i + 1. */
@@ -272,9 +273,9 @@ static bool write_file(const Export *export, const char *path)
 }
 
 bool gguf_export(const char *name, const Family *family, const MergedModel *model, const Processor *processor,
-                 const char *path, Error *error)
+                 const char *path, const Notes *notes, Error *error)
 {
-    Export export = {.model = model, .error = error};
+    Export export = {.model = model, .notes = notes, .error = error};
     bool ok = make_header(&export, name, family, processor) && write_file(&export, path);
     gguf_header_free(&export.header);
     arena_free(&export.arena);

@@ -9,4 +9,4 @@
 /* The model's net must be the family's. Blocks; atomic. What llama.cpp would compute differently is
  * STATUS_USAGE. */
 bool gguf_export(const char *name, const Family *family, const MergedModel *model, const Processor *processor,
-                 const char *path, Error *error);
+                 const char *path, const Notes *notes, Error *error);

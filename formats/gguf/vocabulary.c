@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "text/chat.h"
 #include "text/tokenizer/document.h"
 
 enum { TOKEN_NORMAL = 1, TOKEN_CONTROL = 3, TOKEN_USER_DEFINED, TOKEN_UNUSED, TOKEN_BYTE };
@@ -71,6 +72,36 @@ static const char *name_pre_tokenizer(Arena *arena, const Json *file)
             pre_tokenizers[k].ignores_merges == has_flag(json_member(file, "model"), "ignore_merges", false))
             return pre_tokenizers[k].name;
     return NULL;
+}
+
+/* Whether a normalizer or a pre-tokenizer does no more than llama.cpp's SentencePiece. */
+static bool only_marks_spaces(const Json *whole, const char *list_key)
+{
+    const Json *list = json_member(whole, list_key);
+    int count = list ? json_length(list) : json_holds_object(whole);
+    for (int k = 0; k < count; k++) {
+        const Json *step = list ? json_item(list, k) : whole;
+        if (!has_text(step, "replacement", "▁") && !has_text(step, "prepend", "▁") &&
+            !(has_text(step, "content", "▁") && has_text(json_member(step, "pattern"), "String", " ")))
+            return false;
+    }
+    return true;
+}
+
+static void note_stripping_tokens(const Json *file, const Notes *notes)
+{
+    const Json *added = json_member(file, "added_tokens");
+    for (int k = 0; k < json_length(added); k++) {
+        const Json *token = json_item(added, k);
+        if (has_flag(token, "lstrip", false) || has_flag(token, "rstrip", false)) {
+            add_note(
+                notes, NOTE_WARNING,
+                "the tokenizer drops the spaces beside '%s', but llama.cpp will keep them, and may answer "
+                "differently to a text that has such spaces",
+                json_as_text(json_member(token, "content")));
+            return;
+        }
+    }
 }
 
 static void put_merges(GgufHeader *header, const Document *document)
@@ -144,23 +175,59 @@ static void put_role(GgufHeader *header, const char *role, int32_t id)
         gguf_put_count(header, label_printf("tokenizer.ggml.%s_token_id", role).text, id);
 }
 
-/* llama.cpp stops at the tokens of three roles. It gives a prompt its first token as the post-processor does;
- * and, as in `generate`, no last one. */
-static void put_roles(GgufHeader *header, const Processor *processor)
+static bool chat_starts_without(const Processor *processor, int32_t token)
 {
-    static const char *const ends[] = {"eos", "eot", "eom"};
-    for (int k = 0; k < COUNT_OF(ends) && k < processor->end_tokens.count; k++)
-        put_role(header, ends[k], processor->end_tokens.items[k]);
+    Json *messages = json_new_array(), *message = json_new_object();
+    json_put(message, "role", json_new_text("user"));
+    json_put(message, "content", json_new_text("Hello"));
+    json_push(messages, message);
+    Tokens prompt = {0};
+    bool lacks = processor->chat_template && chat_encode_prompt(processor, messages, &prompt, &(Error){0}) &&
+                 prompt.count && prompt.ids[0] != token;
+    tokens_free(&prompt);
+    json_free(messages);
+    return lacks;
+}
+
+/* llama.cpp stops at the tokens of three roles. The last of the list is the one that the template adds. */
+static void put_ends(GgufHeader *header, const Processor *processor, const Notes *notes)
+{
+    static const char *const roles[] = {"eos", "eot", "eom"};
+    IntVec ends = processor->end_tokens;
+    int last = COUNT_OF(roles) - 1;
+    for (int k = 0; k < ends.count; k++) {
+        if (k < last || k == ends.count - 1)
+            put_role(header, roles[min_i64(k, last)], ends.items[k]);
+        else
+            add_note(notes, NOTE_WARNING,
+                     "a GGUF file can name only three end tokens, so llama.cpp may not stop at '%s'; give it "
+                     "that as a stop text",
+                     tokenizer_token(processor->tokenizer, ends.items[k]));
+    }
+}
+
+/* llama.cpp gives a prompt its first token as the post-processor does; and, as in `generate`, no last one.
+ * But it has one setting for plain prompts and for chats, which get only what their template writes. */
+static void put_roles(GgufHeader *header, const Processor *processor, const Notes *notes)
+{
+    put_ends(header, processor, notes);
     put_role(header, "padding", processor->pad);
     Tokens wrapped = {0};
     tokenizer_wrap(processor->tokenizer, &(Tokens){&(int32_t){NONE}, 1}, NULL, &wrapped, NULL);
     put_role(header, "bos", wrapped.ids[0] != NONE ? wrapped.ids[0] : processor->bos);
-    gguf_put_bool(header, "tokenizer.ggml.add_bos_token", wrapped.ids[0] != NONE);
+    bool differs = wrapped.ids[0] != NONE && chat_starts_without(processor, wrapped.ids[0]);
+    if (differs)
+        add_note(notes, NOTE_WARNING,
+                 "chats do not start with '%s', so llama.cpp is told not to add it; write it before a prompt "
+                 "that is no chat",
+                 tokenizer_token(processor->tokenizer, wrapped.ids[0]));
+    gguf_put_bool(header, "tokenizer.ggml.add_bos_token", wrapped.ids[0] != NONE && !differs);
     gguf_put_bool(header, "tokenizer.ggml.add_eos_token", false);
     tokens_free(&wrapped);
 }
 
-bool gguf_put_vocabulary(GgufHeader *header, const Processor *processor, int64_t size, Error *error)
+bool gguf_put_vocabulary(GgufHeader *header, const Processor *processor, int64_t size, const Notes *notes,
+                         Error *error)
 {
     const char *text = processor->files.texts[FILE_TOKENIZER];
     Arena arena = {0};
@@ -169,11 +236,14 @@ bool gguf_put_vocabulary(GgufHeader *header, const Processor *processor, int64_t
                                        string_slice(text));
     const Json *file = document.json, *model = json_member(file, "model");
     const char *pre_tokenizer = json_member(model, "merges") ? name_pre_tokenizer(&arena, file) : NULL;
-    bool is_sentencepiece = !pre_tokenizer && has_flag(model, "byte_fallback", false);
+    bool is_sentencepiece = !pre_tokenizer && has_flag(model, "byte_fallback", false) &&
+                            only_marks_spaces(json_member(file, "normalizer"), "normalizers") &&
+                            only_marks_spaces(json_member(file, "pre_tokenizer"), "pretokenizers");
     gguf_put_string(header, "tokenizer.ggml.model", is_sentencepiece ? "llama" : "gpt2");
     gguf_put_string(header, "tokenizer.ggml.pre", pre_tokenizer ? pre_tokenizer : "default");
     put_tokens(&arena, header, processor->tokenizer, file, size);
-    put_roles(header, processor);
+    put_roles(header, processor, notes);
+    note_stripping_tokens(file, notes);
     if (is_sentencepiece) {
         put_scores(&arena, header, processor->tokenizer, &document, size);
         gguf_put_bool(header, "tokenizer.ggml.add_space_prefix", adds_space_prefix(processor->tokenizer));

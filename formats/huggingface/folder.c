@@ -4,17 +4,22 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/temporary.h"
 #include "formats/adapter.h"
+#include "formats/huggingface/folder_pictures.h"
+#include "formats/weights_files.h"
 #include "graph/ops/ops.h"
 
-#define MODEL_FILE_NAME "model.safetensors"
 #define PICTURES_FILE_NAME "preprocessor_config.json"
+/* A classifier's config.json beside its adapter. Under that name, transformers would look for a whole model.
+ */
+#define ADAPTED_CONFIG_NAME "model_config.json"
 /* In the metadata of the weights. */
 #define EXPORT_KEY "dfrun.export"
 
 /* Besides the processor's. */
 static const char *const own_files[] = {MODEL_FILE_NAME, PICTURES_FILE_NAME, ADAPTER_FILE_NAME,
-                                        ADAPTER_CONFIG_NAME};
+                                        ADAPTER_CONFIG_NAME, ADAPTED_CONFIG_NAME};
 
 typedef struct {
     Arena arena;
@@ -22,13 +27,24 @@ typedef struct {
     const char *folder;
     VEC(MergedTensor) tensors; /* under the names that they get */
     StringVec written;
+    VEC(AtomicFile *) files; /* none replaces its forerunner before all are whole */
     Error *error;
 } Writer;
 
-static const char *new_path(Writer *writer, const char *name)
+static AtomicFile *open_file(Writer *writer, const char *name)
 {
-    vec_push(&writer->arena, &writer->written, name);
-    return path_join(&writer->arena, writer->folder, name);
+    AtomicFile *file = atomic_open(path_join(&writer->arena, writer->folder, name), writer->error);
+    if (file) {
+        vec_push(&writer->arena, &writer->written, name);
+        vec_push(&writer->arena, &writer->files, file);
+    }
+    return file;
+}
+
+static bool write_file(Writer *writer, const char *name, const char *bytes, size_t size)
+{
+    AtomicFile *file = open_file(writer, name);
+    return file && atomic_write(file, bytes, size, writer->error);
 }
 
 /* Takes `json`. */
@@ -36,7 +52,7 @@ static bool write_json(Writer *writer, const char *name, Json *json)
 {
     Text text = {0};
     json_write_indented(&text, json);
-    bool ok = file_write(new_path(writer, name), text.bytes, text.size, writer->error);
+    bool ok = write_file(writer, name, text.bytes, text.size);
     text_free(&text);
     json_free(json);
     return ok;
@@ -86,23 +102,19 @@ static bool write_weights(Writer *writer, const char *name)
                                    .dtype = narrow ? narrow->dtype : NULL});
         }
     }
-    AtomicFile *file = make_folder(writer->folder, writer->error)
-                           ? atomic_open(new_path(writer, name), writer->error)
-                           : NULL;
+    remove_abandoned_files(writer->folder);
+    AtomicFile *file = make_folder(writer->folder, writer->error) ? open_file(writer, name) : NULL;
     if (!file)
         return false;
     Json *metadata = json_new_object();
-    json_put(metadata, EXPORT_KEY, json_new_text(writer->export->original->source));
+    json_put(metadata, EXPORT_KEY, json_new_text("1"));
     Text header = safetensors_header(entries.items, entries.count, metadata);
     bool ok = atomic_write(file, header.bytes, header.size, writer->error);
     text_free(&header);
     json_free(metadata);
     for (int k = 0; ok && k < order.count; k++)
         ok = write_tensor(writer, order.items[k], file);
-    if (ok && weights_check_unchanged(writer->export->model->weights, writer->error))
-        return atomic_commit(file, writer->error);
-    atomic_abandon(file);
-    return false;
+    return ok && weights_check_unchanged(writer->export->model->weights, writer->error);
 }
 
 /* For the caller to free: an empty object if the original has no such file. NULL on failure. */
@@ -129,31 +141,47 @@ static bool write_generation_config(Writer *writer)
     return write_json(writer, name, config);
 }
 
+/* The first models leave it to config.json to say which class of tokenizer they have, and so which special
+ * tokens. An adapter's folder has no such file. */
+static bool name_tokenizer_class(Writer *writer)
+{
+    static const char *const classes[][2] = {
+        {"gpt2", "GPT2Tokenizer"}, {"bert", "BertTokenizer"}, {"distilbert", "DistilBertTokenizer"}};
+    const char *name = processor_file_names[FILE_TOKENIZER_CONFIG];
+    for (int k = 0; writer->export->processor && k < COUNT_OF(classes); k++) {
+        if (strcmp(writer->export->family->model_type, classes[k][0]) != 0)
+            continue;
+        Json *config = read_original(writer, name);
+        if (config && !json_member(config, "tokenizer_class")) {
+            json_put(config, "tokenizer_class", json_new_text(classes[k][1]));
+            return write_json(writer, name, config);
+        }
+        json_free(config);
+        return config != NULL;
+    }
+    return true;
+}
+
+static bool is_written(const Writer *writer, const char *name)
+{
+    vec_each (const char *, written, writer->written)
+        if (!strcmp(*written, name))
+            return true;
+    return false;
+}
+
 static bool write_tokenizer(Writer *writer)
 {
     const Processor *processor = writer->export->processor;
+    if (processor && writer->export->family->kind == FAMILY_DECODER && !write_generation_config(writer))
+        return false;
     for (int k = 0; processor && k < PROCESSOR_FILE_COUNT; k++) {
-        const char *text = processor->files.texts[k];
-        if (text && k != FILE_MODEL_CONFIG && k != FILE_GENERATION_CONFIG &&
-            !file_write(new_path(writer, processor_file_names[k]), text, strlen(text), writer->error))
+        const char *name = processor_file_names[k], *text = processor->files.texts[k];
+        if (text && k != FILE_MODEL_CONFIG && !is_written(writer, name) &&
+            !write_file(writer, name, text, strlen(text)))
             return false;
     }
-    return !processor || writer->export->family->kind != FAMILY_DECODER || write_generation_config(writer);
-}
-
-static Json *by_channel(const InputSpec *input, NumberVec numbers, double divisor)
-{
-    Json *list = json_new_array();
-    for (int k = 0; k < input->shape.dims[0]; k++)
-        json_push(list, json_new_number(numbers.items[numbers.count > 1 ? k : 0] / divisor));
-    return list;
-}
-
-/* Both libraries first divide a pixel by 255. The model's own scale may be another. */
-static void put_normalisation(Json *config, const InputSpec *input, const char *mean_key, const char *std_key)
-{
-    json_put(config, mean_key, by_channel(input, input->mean, input->scale * UINT8_MAX));
-    json_put(config, std_key, by_channel(input, input->std, input->scale * UINT8_MAX));
+    return true;
 }
 
 static bool write_preprocessor(Writer *writer)
@@ -164,16 +192,12 @@ static bool write_preprocessor(Writer *writer)
     Json *config = read_original(writer, PICTURES_FILE_NAME);
     if (!config)
         return false;
-    json_put(config, "do_rescale", json_new_bool(true));
-    json_put(config, "rescale_factor", json_new_number(1.0 / UINT8_MAX));
-    json_put(config, "do_normalize", json_new_bool(true));
-    put_normalisation(config, input, "image_mean", "image_std");
+    put_preprocessor_settings(config, input);
     return write_json(writer, PICTURES_FILE_NAME, config);
 }
 
 static void describe_for_timm(Json *config, const FolderExport *export)
 {
-    const InputSpec *input = export->pictures;
     const Json *given = json_member(config, "pretrained_cfg");
     Json *pictures =
         json_put(config, "pretrained_cfg", json_holds_object(given) ? json_clone(given) : json_new_object());
@@ -184,12 +208,19 @@ static void describe_for_timm(Json *config, const FolderExport *export)
         json_put(config, "num_classes", json_new_int(export->head.labels.count));
         json_put(pictures, "num_classes", json_new_int(export->head.labels.count));
     }
-    put_normalisation(pictures, input, "mean", "std");
-    Json *size = json_put(pictures, "input_size", json_new_array());
-    for (int dim = 0; dim < input->shape.rank; dim++)
-        json_push(size, json_new_int(input->shape.dims[dim]));
-    if (input->resize)
-        json_put(pictures, "crop_pct", json_new_number((double)input->shape.dims[1] / (double)input->resize));
+    put_timm_settings(pictures, export->pictures);
+}
+
+/* transformers 4 passes over `rope_parameters`, and takes its defaults for the keys that it knows. */
+static void spell_rope_both_ways(Json *config)
+{
+    const Json *rope = json_member(config, "rope_parameters");
+    if (!json_holds_object(rope) || json_next_key(json_member(config, "rope_scaling"), NULL))
+        return;
+    if (json_member(rope, "rope_theta"))
+        json_put(config, "rope_theta", json_clone(json_member(rope, "rope_theta")));
+    if (json_member(rope, "factor"))
+        json_put(config, "rope_scaling", json_clone(rope));
 }
 
 static void describe_for_transformers(Json *config, const Writer *writer)
@@ -197,6 +228,7 @@ static void describe_for_transformers(Json *config, const Writer *writer)
     const FolderExport *export = writer->export;
     json_push(json_put(config, "architectures", json_new_array()),
               json_new_text(export->family->architecture));
+    spell_rope_both_ways(config);
     if (export->model->is_untied)
         json_put(config, "tie_word_embeddings", json_new_bool(false));
     /* transformers loads all tensors in the type that is named here, and 16 bits would round most of a
@@ -220,10 +252,9 @@ static void describe_for_transformers(Json *config, const Writer *writer)
         json_put(config, "num_labels", json_new_int(export->head.labels.count));
 }
 
-static bool write_config(Writer *writer)
+static bool write_config(Writer *writer, const char *name)
 {
-    const char *name = processor_file_names[FILE_MODEL_CONFIG];
-    Json *config = read_original(writer, name);
+    Json *config = read_original(writer, processor_file_names[FILE_MODEL_CONFIG]);
     if (!config)
         return false;
     if (writer->export->family->block)
@@ -239,10 +270,8 @@ static bool remove_stale_files(Writer *writer)
     for (int k = 0; k < PROCESSOR_FILE_COUNT + COUNT_OF(own_files); k++) {
         const char *name =
             k < PROCESSOR_FILE_COUNT ? processor_file_names[k] : own_files[k - PROCESSOR_FILE_COUNT];
-        bool is_new = false;
-        vec_each (const char *, written, writer->written)
-            is_new |= !strcmp(*written, name);
-        if (!is_new && !remove_file(path_join(&writer->arena, writer->folder, name), writer->error))
+        if (!is_written(writer, name) &&
+            !remove_file(path_join(&writer->arena, writer->folder, name), writer->error))
             return false;
     }
     return true;
@@ -250,7 +279,14 @@ static bool remove_stale_files(Writer *writer)
 
 static bool finish(Writer *writer, bool ok)
 {
-    ok = ok && write_tokenizer(writer) && write_preprocessor(writer) && remove_stale_files(writer);
+    ok = ok && write_tokenizer(writer) && write_preprocessor(writer);
+    vec_each (AtomicFile *, file, writer->files) {
+        if (ok)
+            ok = atomic_commit(*file, writer->error);
+        else
+            atomic_abandon(*file);
+    }
+    ok = ok && remove_stale_files(writer);
     arena_free(&writer->arena);
     return ok;
 }
@@ -260,21 +296,14 @@ bool export_huggingface(const FolderExport *export, const char *folder, Error *e
     Writer writer = {.export = export, .folder = folder, .error = error};
     vec_each (const MergedTensor, tensor, export->model->tensors)
         vec_push(&writer.arena, &writer.tensors, *tensor);
-    return finish(&writer, write_weights(&writer, MODEL_FILE_NAME) && write_config(&writer));
+    return finish(&writer, write_weights(&writer, MODEL_FILE_NAME) &&
+                               write_config(&writer, processor_file_names[FILE_MODEL_CONFIG]));
 }
 
 static void add_to_adapter(Writer *writer, MergedTensor tensor)
 {
     tensor.name = arena_printf(&writer->arena, ADAPTER_PREFIX "%s", tensor.name);
     vec_push(&writer->arena, &writer->tensors, tensor);
-}
-
-static int count_readers(const Net *net, int state)
-{
-    int count = 0;
-    vec_each (const Node, node, net->block.nodes)
-        count += ints_find(node->in, net->state.items[state].value) != NONE;
-    return count;
 }
 
 /* PEFT replaces a saved module by a copy, which can have no adapter and share no weight. */
@@ -294,7 +323,7 @@ static bool add_saved_modules(Writer *writer, Json *modules)
         int layer = net->state.items[tensor->state].layer;
         if (!is_saved[layer])
             continue;
-        if (tensor->adapter || count_readers(net, tensor->state) > 1 ||
+        if (tensor->adapter || state_is_shared(net, tensor->state) ||
             net->block.nodes.items[layer].op == &op_parameter)
             return fail(
                 writer->error, STATUS_USAGE,
@@ -325,6 +354,14 @@ static void add_adapters(Writer *writer, Json *config)
     }
 }
 
+/* For AutoPeftModel. */
+static void put_base_class(Json *config, const char *class)
+{
+    Json *mapping = json_put(config, "auto_mapping", json_new_object());
+    json_put(mapping, "base_model_class", json_new_text(class));
+    json_put(mapping, "parent_library", json_new_text("transformers"));
+}
+
 static Json *adapter_config(const FolderExport *export, const Lora *lora)
 {
     Json *config = json_new_object();
@@ -337,6 +374,8 @@ static Json *adapter_config(const FolderExport *export, const Lora *lora)
     /* A classifier's task would make PEFT look for a head here, even if that is the original's. */
     if (export->family->kind == FAMILY_DECODER)
         json_put(config, "task_type", json_new_text("CAUSAL_LM"));
+    else if (export->family->block)
+        put_base_class(config, export->family->architecture);
     json_put(config, "r", json_new_int(lora->rank));
     json_put(config, "lora_alpha", json_new_number(lora->alpha));
     json_put(config, "lora_dropout", json_new_number(lora->dropout));
@@ -353,6 +392,9 @@ bool export_peft(const FolderExport *export, const Lora *lora, const char *folde
     if (json_length(modules))
         json_put(config, "modules_to_save", json_clone(modules));
     ok = ok && write_json(&writer, ADAPTER_CONFIG_NAME, json_clone(config));
+    ok = ok && name_tokenizer_class(&writer);
+    /* PEFT's own files have no place for the names of classes, or for timm's settings of pictures. */
+    ok = ok && (export->family->kind == FAMILY_DECODER || write_config(&writer, ADAPTED_CONFIG_NAME));
     json_free(modules);
     json_free(config);
     return finish(&writer, ok);

@@ -1,5 +1,5 @@
-/* Writes the folders that transformers, timm and PEFT load. Both functions block, and write each file
- * atomically. */
+/* Writes the folders that transformers, timm and PEFT load. Both functions block, and replace no file
+ * until all are written. */
 #pragma once
 
 #include "formats/huggingface/family.h"

@@ -190,6 +190,17 @@ Test(repository, a_silent_hub_is_waited_for_once_and_the_cache_serves)
     assert_contains(error.message, "cannot ask http://127.0.0.1");
 }
 
+Test(repository, a_hub_that_fails_midway_makes_no_file_absent)
+{
+    MockHub *hub = mock_hub_start();
+    const Repository *repository = open_model("owner/model", NULL);
+    const char *path;
+    cr_assert(repository_find(repository, "config.json", &path, &error) && path);
+    hub->token = "secret";
+    cr_assert_not(repository_find(repository, "1_Pooling/a b.json", &path, &error));
+    assert_contains(error.message, "HTTP 401");
+}
+
 Test(repository, a_proxy_is_used)
 {
     MockHub *hub = mock_hub_start();

@@ -208,6 +208,22 @@ Test(pretrained, a_peft_folder_gives_its_adapters_and_its_saved_modules)
     assert_same_run("from-peft", "from-run", 0);
 }
 
+Test(pretrained, a_saved_module_cannot_be_tied)
+{
+    dfrun_ok(TRAIN LORA NEW_HEAD "--out run --steps 1");
+    write_peft_folder(", \"modules_to_save\": [\"lm_head\"]");
+    dfrun_fails(3, "remove `share`", "eval model.yaml --weights peft " LORA);
+}
+
+Test(pretrained, an_adapter_for_another_base_gets_a_warning)
+{
+    dfrun_ok(TRAIN LORA "--out run --steps 1");
+    write_peft_folder(", \"base_model_name_or_path\": \"owner/base-Instruct\"");
+    assert_contains(dfrun_ok("eval model.yaml --weights peft " LORA).err, "made for owner/base-Instruct");
+    write_peft_folder(", \"base_model_name_or_path\": \"owner/Base\"");
+    cr_assert_null(strstr(dfrun_ok("eval model.yaml --weights peft " LORA).err, "warning"));
+}
+
 Test(pretrained, an_adapter_must_be_the_one_that_the_model_has)
 {
     static const char advice[] = "lora: {rank: 2, alpha: 4, targets: [\"*.q_proj\", \"*.down_proj\"]}";

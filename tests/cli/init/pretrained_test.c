@@ -101,6 +101,46 @@ Test(init_pretrained, each_family_computes_what_the_original_does)
     }
 }
 
+Test(init_pretrained, an_export_prepares_pictures_as_the_edited_input_does)
+{
+    write_data();
+    make_model(SIZES "'model_type': 'vit', 'intermediate_size': 10, 'image_size': 8, 'patch_size': 4",
+               IMAGES);
+    dfrun_ok("train model.yaml --out run --steps 1 --set inputs.image.squeeze=false "
+             "--set inputs.image.resize=11 --set inputs.image.interpolation=bicubic");
+    dfrun_ok("export run --format huggingface --to out");
+    dfrun_fails(2, "`transform`",
+                "export run --format huggingface --to out --set inputs.image.transform=log1p");
+    cr_assert(!remove(scratch_path("model.yaml")));
+    dfrun_ok("init " IMAGES " --from out");
+    assert_contains(scratch_read("model.yaml"), "resize: 11 ");
+    assert_contains(scratch_read("model.yaml"), "interpolation: bicubic");
+    cr_assert_null(strstr(scratch_read("model.yaml"), "squeeze"));
+}
+
+Test(init_pretrained, a_classifiers_adapter_goes_out_with_its_class_names)
+{
+    write_data();
+    make_model(SIZES "'model_type': 'vit', 'intermediate_size': 10, 'image_size': 8, 'patch_size': 4",
+               IMAGES);
+    dfrun_ok("train model.yaml --out run --steps 1 --set train.freeze=[] "
+             "--set 'train.lora={rank: 2, targets: [\"*.query\"]}'");
+    assert_contains(dfrun_ok("export run --format peft --to out").err, "renamed ViT's layers");
+    assert_contains(scratch_read("out/adapter_config.json"), "ViTForImageClassification");
+    assert_contains(scratch_read("out/model_config.json"), "\"1\": \"b\"");
+    cr_assert_not(scratch_exists("out/config.json"));
+}
+
+Test(init_pretrained, an_adapters_tokenizer_does_not_need_the_models_config)
+{
+    write_data();
+    make_model(SIZES "'model_type': 'gpt2', 'n_positions': 32", CHAT);
+    put_json("m/tokenizer_config.json", "{'eos_token': '<|end|>'}");
+    dfrun_ok("train model.yaml --out run --steps 1");
+    dfrun_ok("export run --format peft --to out");
+    assert_contains(scratch_read("out/tokenizer_config.json"), "GPT2Tokenizer");
+}
+
 static void write_chats(int count, int longest)
 {
     Text text = {0};

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/scalar.h"
 #include "formats/gguf/file.h"
 #include "tests/cli/program.h"
@@ -88,6 +89,72 @@ Test(export_pretrained, an_adapter_on_a_tied_head_unties_it)
     train_with("{rank: 2, targets: [lm_head]}");
     assert_merged_is_the_run("  - {op: linear, name: lm_head, out_features: 259, bias: false}\n");
     assert_contains(scratch_read("merged/config.json"), "\"tie_word_embeddings\": false");
+}
+
+Test(export_pretrained, a_head_that_the_net_unties_goes_out_untied)
+{
+    static const char head[] = "  - {op: linear, name: lm_head, out_features: 259, bias: false}\n";
+    write_tiny_llama("base", (TinyLlama){0});
+    write_model("model.yaml", "base", head, "null");
+    dfrun_ok("train model.yaml --out run --set pretrained.reinit=lm_head");
+    dfrun_ok("export run --format huggingface --to merged");
+    write_model("merged.yaml", "merged", head, "null");
+    cr_assert_float_eq(loss_of("merged.yaml"), loss_of("run"), 1e-5);
+    assert_contains(scratch_read("merged/config.json"), "\"tie_word_embeddings\": false");
+}
+
+static void replace_in(const char *name, const char *old, const char *new)
+{
+    const char *text = scratch_read(name), *at = strstr(text, old);
+    cr_assert(at, "%s lacks %s", name, old);
+    scratch_text(name, arena_printf(test_arena(), "%.*s%s%s", (int)(at - text), text, new, at + strlen(old)));
+}
+
+Test(export_pretrained, a_layer_between_the_head_and_the_loss_is_refused)
+{
+    write_tiny_llama("base", (TinyLlama){0});
+    write_model("model.yaml", "base", TINY_LLAMA_HEAD "  - {op: tanh, name: capped}\n", "null");
+    dfrun_ok("export model.yaml --to m.gguf");
+    replace_in("model.yaml", "[lm_head, next]", "[capped, next]");
+    dfrun_fails(2, "its loss reads 'capped'", "export model.yaml --to m.gguf");
+}
+
+Test(export_pretrained, rotary_settings_are_also_spelt_as_transformers_4_reads_them)
+{
+    write_tiny_llama("base", (TinyLlama){0});
+    write_model("model.yaml", "base", TINY_LLAMA_HEAD, "null");
+    replace_in("base/config.json", "\"rope_theta\": 10000",
+               "\"rope_parameters\": {\"rope_type\": \"linear\", \"factor\": 2, \"rope_theta\": 500}");
+    dfrun_ok("export model.yaml --format huggingface --to out --set net.model.theta=500 "
+             "--set net.model.rope_factor=2");
+    const Json *config = parse_json(scratch_read("out/config.json"));
+    cr_assert_eq(number_at(config, "rope_theta"), 500);
+    cr_assert_eq(number_at(json_member(config, "rope_scaling"), "factor"), 2);
+}
+
+Test(export_pretrained, a_full_disk_leaves_the_earlier_export_whole)
+{
+    write_tiny_llama("base", (TinyLlama){0});
+    write_model("model.yaml", "base", TINY_LLAMA_HEAD, "null");
+    replace_in("base/tokenizer.json", "{", arena_printf(test_arena(), "{%100000s", ""));
+    dfrun_ok("export model.yaml --format huggingface --to out");
+    double loss = loss_of("model.yaml");
+    int count = list_folder(test_arena(), scratch_path("out")).count;
+    dfrun_ok("train model.yaml --out run");
+    Ran ran = dfrun_under((Conditions){.largest_file = 90000}, "export run --format huggingface --to out");
+    assert_contains(assert_status(ran, 3).err, "tokenizer.json");
+    cr_assert_eq(loss_of("model.yaml --weights out"), loss);
+    cr_assert_eq(list_folder(test_arena(), scratch_path("out")).count, count);
+}
+
+Test(export_pretrained, an_adapters_own_chat_template_gets_a_warning)
+{
+    train_with("{rank: 2, targets: [" ON_PROJECTIONS "]}");
+    dfrun_ok("export run --format peft --to adapter");
+    cr_assert_null(strstr(dfrun_ok("eval model.yaml --weights adapter --data chats.jsonl").err, "warning"));
+    scratch_text("adapter/chat_template.jinja", "{{ messages[0].content }}");
+    assert_contains(dfrun_ok("eval model.yaml --weights adapter --data chats.jsonl").err,
+                    "is not the chat template of");
 }
 
 Test(export_pretrained, a_fully_trained_model_has_no_adapter_to_write)
@@ -273,5 +340,33 @@ Test(export_pretrained, gguf_refuses_a_tokenizer_that_llama_cpp_would_run_otherw
                  arena_printf(test_arena(), "{\"normalizer\": {\"type\": \"Lowercase\"}, %s",
                               scratch_read("base/tokenizer.json") + 1));
     dfrun_fails(2, "would read other tokens", "export model.yaml --to m.gguf");
+    replace_in("base/tokenizer.json", "\"merges\"", "\"byte_fallback\": true, \"merges\"");
+    dfrun_fails(2, "would read other tokens", "export model.yaml --to m.gguf");
     cr_assert_not(scratch_exists("m.gguf"));
+}
+
+Test(export_pretrained, gguf_starts_and_ends_a_chat_as_the_template_does)
+{
+    write_tiny_llama("base", (TinyLlama){0});
+    write_model("model.yaml", "base", TINY_LLAMA_HEAD, "null");
+    replace_in("base/tokenizer.json", "{",
+               "{\"post_processor\": {\"type\": \"TemplateProcessing\", \"single\": [{\"SpecialToken\": "
+               "{\"id\": \"<s>\", \"type_id\": 0}}, {\"Sequence\": {\"id\": \"A\", \"type_id\": 0}}], "
+               "\"pair\": [{\"Sequence\": {\"id\": \"A\", \"type_id\": 0}}, {\"Sequence\": {\"id\": \"B\", "
+               "\"type_id\": 1}}], "
+               "\"special_tokens\": {\"<s>\": {\"id\": \"<s>\", \"ids\": [256], \"tokens\": [\"<s>\"]}}}, ");
+    cr_assert_null(strstr(dfrun_ok("export model.yaml --to m.gguf").err, "warning"));
+    cr_assert_eq(number_at(read_gguf("m.gguf"), "tokenizer.ggml.add_bos_token"), 1);
+
+    replace_in("base/tokenizer_config.json", "{{ bos_token }}", "");
+    replace_in("base/tokenizer_config.json", "{{ eos_token }}", "<turn>");
+    replace_in("base/tokenizer.json", "\"rstrip\": false", "\"rstrip\": true");
+    scratch_text("base/generation_config.json", "{\"eos_token_id\": [65, 66]}");
+    const char *warnings = dfrun_ok("export model.yaml --to m.gguf").err;
+    assert_contains(warnings, "chats do not start with '<s>'");
+    assert_contains(warnings, "may not stop at 'B'");
+    assert_contains(warnings, "drops the spaces beside '<s>'");
+    const Json *gguf = read_gguf("m.gguf");
+    cr_assert_eq(number_at(gguf, "tokenizer.ggml.add_bos_token"), 0);
+    cr_assert_eq(number_at(gguf, "tokenizer.ggml.eom_token_id"), TINY_TURN);
 }

@@ -37,7 +37,9 @@ bool fuzz_adapter_config(Input input)
     Arena arena = {0};
     Error error = {0};
     Lora lora = {0};
-    bool ok = adapter_config_read(put_file(&arena, ADAPTER_CONFIG_NAME, input), &lora, &error);
+    Json *config = adapter_config_read(put_file(&arena, ADAPTER_CONFIG_NAME, input), &lora, &error);
+    bool ok = config != NULL;
+    json_free(config);
     REQUIRE(!ok || (lora.rank > 0 && lora.alpha > 0), NULL);
     arena_free(&arena);
     return verdict(ok, &error);
