@@ -32,6 +32,7 @@ typedef struct {
     bool is_folder;
     const char *revision; /* NULL: the hub's latest */
     PatternVec reinit;    /* parameters that it does not give, such as a new head's */
+    PatternVec changes;   /* the ways in which the net is meant to differ from it: see run/family_check.h */
     Span span;
 } Pretrained;
 

@@ -44,6 +44,7 @@ static const Key pretrained_keys[] = {
     {"from", .read = field_source},
     {FIELD(Pretrained, revision, field_text), .rule = check_revision},
     {FIELD(Pretrained, reinit, field_patterns)},
+    {FIELD(Pretrained, changes, field_patterns)},
 };
 const Section pretrained_section = {"pretrained", KEYS(pretrained_keys), finish_pretrained};
 

@@ -333,6 +333,7 @@ static void write_pretrained(ModelWriter *writer, const Pretrained *pretrained)
         write_literal(writer, pretrained->revision);
     }
     write_patterns(writer, "reinit", pretrained->reinit);
+    write_patterns(writer, "changes", pretrained->changes);
     close_collection(writer, TREE_MAPPING);
 }
 

@@ -1,5 +1,6 @@
 #include "run/family_check.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "formats/huggingface/family_pictures.h"
@@ -8,13 +9,22 @@
 typedef struct {
     Setup *setup;
     Family family;
-    Text differences; /* with semicolons between */
+    /* Those that `pretrained.changes` does not list: in words, and as its items. */
+    Text differences, names;
 } Comparison;
 
-static void add_difference(Comparison *comparison, const char *what, const char *own, const char *original)
+static void add_problem(Comparison *comparison, const char *name, const char *problem)
 {
-    Text *text = &comparison->differences;
-    text_printf(text, "%s%s is %s, not %s", text->size ? "; " : "", what, own, original);
+    if (any_pattern_matches(comparison->setup->model->pretrained.changes, name))
+        return;
+    text_printf(&comparison->differences, "%s%s", comparison->names.size ? "; " : "", problem);
+    text_printf(&comparison->names, "%s%s", comparison->names.size ? ", " : "", name);
+}
+
+static void add_difference(Comparison *comparison, const char *name, const char *own, const char *original)
+{
+    add_problem(comparison, name,
+                arena_printf(&comparison->setup->arena, "%s is %s, not %s", name, own, original));
 }
 
 static void compare_vars(Comparison *comparison)
@@ -26,6 +36,10 @@ static void compare_vars(Comparison *comparison)
         const char *own = model_setting(comparison->setup->model, family->block, var->name);
         if (own && (!strcmp(var->value, "true") || !strcmp(var->value, "false")))
             own = strcmp(own, "0") != 0 ? "true" : "false";
+        char *end = NULL;
+        double number = own ? strtod(own, &end) : 0;
+        if (end && !*end)
+            own = arena_string(&comparison->setup->arena, spell_number(number, 15).text);
         if (own && strcmp(own, var->value) != 0)
             add_difference(comparison, var->name, own, var->value);
     }
@@ -37,7 +51,12 @@ static void compare_tying(Comparison *comparison)
     const Net *net = comparison->setup->net;
     int table = net_find_state(net, label_printf("%s.weight", family->token_table).text),
         head = net_find_state(net, label_printf("%s.weight", family->logits).text);
-    if (table != NONE && head != NONE && (table == head) != family->ties_embeddings)
+    if (table == NONE || head == NONE)
+        return;
+    /* A head that `reinit` or --reinit names is meant to be new. */
+    bool is_new =
+        any_pattern_matches(comparison->setup->model->recipe.lora.fresh, net->state.items[head].name);
+    if (!is_new && (table == head) != family->ties_embeddings)
         add_difference(comparison, family->logits,
                        table == head ? "shared with the embedding" : "a weight of its own",
                        table == head ? "a weight of its own" : "shared with the embedding");
@@ -51,7 +70,7 @@ static void compare_pooling(Comparison *comparison)
     if (net_find_value(setup->net, EMBEDDING_NODE) == NONE)
         return;
     if (!family_read_pooling(setup->pretrained, &comparison->family, &pooling, &error))
-        add_note(setup->notes, NOTE_WARNING, "%s", error.message);
+        add_problem(comparison, EMBEDDING_NODE, error.message);
     else if (!model_calls_block(setup->model, pooling.block) ||
              model_calls_block(setup->model, "unit_length") != pooling.normalizes)
         add_difference(
@@ -75,9 +94,9 @@ static void compare_pictures(Comparison *comparison)
     if (own->shape.rank != 3 || own->classes || own->standardize)
         return;
     if (!family_read_pictures(setup->pretrained, &comparison->family, &original, &error))
-        add_note(setup->notes, NOTE_WARNING, "%s", error.message);
+        add_problem(comparison, "pixel", error.message);
     else if (strcmp(describe_normalisation(own).text, describe_normalisation(&original).text) != 0)
-        add_difference(comparison, "a pixel", describe_normalisation(own).text,
+        add_difference(comparison, "pixel", describe_normalisation(own).text,
                        describe_normalisation(&original).text);
 }
 
@@ -94,7 +113,7 @@ static void compare(Comparison *comparison, const char *block)
 {
     const Family *family = &comparison->family;
     if (strcmp(block, family->block ? family->block : "") != 0) {
-        add_difference(comparison, "the net", *block ? block : "a ResNet",
+        add_difference(comparison, "net", *block ? block : "a ResNet",
                        family->block ? family->block : "a ResNet");
         return;
     }
@@ -107,6 +126,25 @@ static void compare(Comparison *comparison, const char *block)
         compare_pictures(comparison);
 }
 
+/* A run's weights were trained in its own net, whatever the source says now. */
+static bool report_differences(const Comparison *comparison, Error *error)
+{
+    Setup *setup = comparison->setup;
+    const Pretrained *pretrained = &setup->model->pretrained;
+    const char *message = arena_printf(&setup->arena, "the net differs from %s: %s", pretrained->source,
+                                       text_string(&comparison->differences));
+    if (setup->provenance.pretrained && !setup->is_init) {
+        add_note(setup->notes, NOTE_WARNING, "%s", message);
+        return true;
+    }
+    error_set_at(error, STATUS_USAGE, pretrained->span, "%s", message);
+    error_add_line(error,
+                   "have `dfrun init --from` write the model again; or, if that is meant, add to "
+                   "'pretrained' the key changes: [%s]",
+                   text_string(&comparison->names));
+    return false;
+}
+
 bool check_against_family(Setup *setup, Error *error)
 {
     const char *block = setup->pretrained ? called_block(setup->model) : NULL, *config = NULL;
@@ -115,18 +153,14 @@ bool check_against_family(Setup *setup, Error *error)
     if (!config)
         return true;
     Comparison comparison = {setup};
-    if (!family_open(setup->pretrained, &comparison.family, error)) {
-        /* The nodes around a ResNet's units are the user's, and may be just what this variant needs. */
-        if (!*block)
-            add_note(setup->notes, NOTE_WARNING, "%s; see that the net is this model's", error->message);
-        return !*block;
-    }
-    compare(&comparison, block);
-    if (comparison.differences.size)
-        add_note(setup->notes, NOTE_WARNING,
-                 "the net differs from %s: %s. Unless that is meant, have `dfrun init --from` write the "
-                 "model again",
-                 setup->pretrained->source, text_string(&comparison.differences));
+    if (family_open(setup->pretrained, &comparison.family, error))
+        compare(&comparison, block);
+    else if (*block)
+        return false;
+    else /* The nodes around a ResNet's units are the user's, and may be just what this variant needs. */
+        add_problem(&comparison, "net", error->message);
+    bool ok = !comparison.names.size || report_differences(&comparison, error);
     text_free(&comparison.differences);
-    return true;
+    text_free(&comparison.names);
+    return ok;
 }

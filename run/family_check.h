@@ -5,5 +5,5 @@
 #include "run/setup.h"
 
 /* Once the net is built, and if Setup.pretrained is open. Only a net that calls a family's block is judged. A
- * difference is a warning, since it may be meant; a setting that the block lacks is an error. Blocks. */
+ * difference is an error, unless `pretrained.changes` names it or the weights are a run's. Blocks. */
 bool check_against_family(Setup *setup, Error *error);

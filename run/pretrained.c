@@ -6,6 +6,8 @@
 
 #include "base/file.h"
 #include "base/random.h"
+#include "formats/huggingface/family_rules.h"
+#include "graph/lora/adapt.h"
 
 /* Those that decide which tokens a text becomes. */
 static const ProcessorFile tokenizer_files[] = {FILE_TOKENIZER, FILE_TOKENIZER_CONFIG, FILE_SPECIAL_TOKENS,
@@ -164,6 +166,25 @@ bool pretrained_open_base(Setup *setup, bool is_required, Error *error)
     vec_each (const char *, shard, shards)
         vec_push(&setup->arena, &setup->files_read, *shard);
     return true;
+}
+
+bool pretrained_assume_types(Setup *setup, Error *error)
+{
+    Model *model = setup->model;
+    Json *config;
+    if (!setup->pretrained || setup->base.file || setup->provenance.path ||
+        !repository_read_json(setup->pretrained, "config.json", &config, &(Error){0}))
+        return true;
+    ElementType type = config_says(config, "dtype torch_dtype", "\"bfloat16\"")  ? TYPE_BF16
+                       : config_says(config, "dtype torch_dtype", "\"float16\"") ? TYPE_F16
+                                                                                 : TYPE_F32;
+    json_free(config);
+    vec_each (StateTensor, tensor, setup->net->state)
+        if (tensor->role == STATE_PARAMETER && recipe_freezes(&model->recipe, tensor) &&
+            !any_pattern_matches(model->pretrained.reinit, tensor->name))
+            tensor->stored_type = type;
+    setup->blueprint = blueprint_make(&setup->arena, setup->net, &model->recipe, &model->placement, error);
+    return setup->blueprint != NULL;
 }
 
 static Label digest_of_base(const Setup *setup)

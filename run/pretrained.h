@@ -14,6 +14,10 @@ bool pretrained_open_repository(Setup *setup, Error *error);
 /* Opens Setup.base. Without `is_required` it takes only what is here already, and never fails. */
 bool pretrained_open_base(Setup *setup, bool is_required, Error *error);
 
+/* For a plan that will not run, if the weights are not here yet: gives the frozen parameters the type that
+ * config.json states, and makes the blueprint again. */
+bool pretrained_assume_types(Setup *setup, Error *error);
+
 /* Once Setup.weights is open with a digest: fails if that is not the one that the earlier run recorded. */
 bool pretrained_check_base(const Setup *setup, Error *error);
 

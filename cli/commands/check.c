@@ -6,6 +6,7 @@
 #include "cli/terminal/table.h"
 #include "rewrite/budget.h"
 #include "run/placement.h"
+#include "run/pretrained.h"
 #include "run/setup_notes.h"
 
 /* Training, if the net has a loss and something to train; else whatever it can do. */
@@ -125,7 +126,7 @@ static void print_json_report(Setup *setup, const Plan *plan, const Budget *budg
 bool command_check(Setup *setup, const Options *options, Error *error)
 {
     PlanRequest request;
-    if (!main_request(setup, &request, error))
+    if (!pretrained_assume_types(setup, error) || !main_request(setup, &request, error))
         return false;
     if (options->wants_dump)
         return print_graph(setup, request, options, error);

@@ -5,7 +5,7 @@
 
 #include "cli/terminal/table.h"
 
-enum { MOST_ROWS = 40, DEEPEST_GROUP = 4, MOST_DEVICES = 8 };
+enum { MOST_ROWS = 40, MOST_FULL_ROWS = 200, DEEPEST_GROUP = 4, MOST_DEVICES = 8 };
 
 int64_t *parameters_by_layer(Arena *arena, const Net *net)
 {
@@ -83,6 +83,58 @@ static Label describe_output(const Net *net, const Node *node)
     return value->classes ? label_printf("%s of %s", shape.text, format_count(value->classes).text) : shape;
 }
 
+/* The length of a name up to its first part that is a number, as in "layers.12"; 0 if it has none. */
+static size_t unit_name_length(const char *name)
+{
+    for (const char *dot = name; (dot = strchr(dot, '.')); dot++) {
+        size_t digits = strspn(dot + 1, "0123456789");
+        if (digits && dot[1 + digits] == '.')
+            return (size_t)(dot - name) + 1 + digits;
+    }
+    return 0;
+}
+
+/* Whether two layers are the same part of two like units, on the same devices. */
+static bool rows_match(const Blueprint *blueprint, const int64_t *parameters, int one, int other)
+{
+    const Net *net = blueprint->net;
+    const Node *a = &net->block.nodes.items[one], *b = &net->block.nodes.items[other];
+    size_t length = unit_name_length(a->name), other_length = unit_name_length(b->name), stem = length;
+    while (stem && a->name[stem - 1] != '.')
+        stem--;
+    return length && other_length && !strncmp(a->name, b->name, stem) &&
+           !strcmp(a->name + length, b->name + other_length) && a->op == b->op &&
+           parameters[one] == parameters[other] &&
+           !strcmp(describe_output(net, a).text, describe_output(net, b).text) &&
+           shares_equal(blueprint->shares[one], blueprint->shares[other]);
+}
+
+/* The end of the units from `first` on that are like the one before; `first` if there is none. */
+static int end_of_repeats(const Blueprint *blueprint, const int64_t *parameters, int first)
+{
+    const Node *nodes = blueprint->net->block.nodes.items;
+    size_t length = first ? unit_name_length(nodes[first - 1].name) : 0;
+    if (!length || !strncmp(nodes[first].name, nodes[first - 1].name, length + 1))
+        return first;
+    int size = 1, end = first;
+    while (size < first && !strncmp(nodes[first - 1 - size].name, nodes[first - 1].name, length + 1))
+        size++;
+    while (end < blueprint->net->layers.count && rows_match(blueprint, parameters, end - size, end))
+        end++;
+    return end - (end - first) % size;
+}
+
+static void add_repeat_titles(Table *table, const Node *nodes, int first, int end)
+{
+    const char *before = nodes[first - 1].name, *last = nodes[end - 1].name;
+    int length = (int)unit_name_length(nodes[first].name);
+    if (strncmp(nodes[first].name, last, (size_t)length + 1) != 0)
+        table_add(table, "%.*s ... %.*s", length, nodes[first].name, (int)unit_name_length(last), last);
+    else
+        table_add(table, "%.*s", length, last);
+    table_add(table, "(as %.*s)", (int)unit_name_length(before), before);
+}
+
 void describe_layers(Text *out, const Blueprint *blueprint, bool is_full)
 {
     const Net *net = blueprint->net;
@@ -94,21 +146,28 @@ void describe_layers(Text *out, const Blueprint *blueprint, bool is_full)
         table_add_titles(&table, shows_reasons ? "devices|why" : "devices");
     int depth = is_full || net->layers.count <= MOST_ROWS ? INT_MAX : choose_depth(blueprint);
     for (int first = 0, end; first < net->layers.count; first = end) {
-        end = end_of_row(blueprint, first, depth);
+        end = is_full && net->layers.count > MOST_FULL_ROWS ? end_of_repeats(blueprint, parameters, first)
+                                                            : first;
+        bool repeats = end > first;
+        end = repeats ? end : end_of_row(blueprint, first, depth);
         const Node *node = &net->block.nodes.items[first];
         int64_t count = 0;
         for (int layer = first; layer < end; layer++)
             count += parameters[layer];
-        table_add(&table, "%.*s", (int)prefix_length(node->name, end - first > 1 ? depth : INT_MAX),
-                  node->name);
-        table_add(&table, "%s",
-                  end - first > 1 ? label_printf("(%d ops)", end - first).text : node->op->name);
+        if (repeats) {
+            add_repeat_titles(&table, net->block.nodes.items, first, end);
+        } else {
+            table_add(&table, "%.*s", (int)prefix_length(node->name, end - first > 1 ? depth : INT_MAX),
+                      node->name);
+            table_add(&table, "%s",
+                      end - first > 1 ? label_printf("(%d ops)", end - first).text : node->op->name);
+        }
         table_add(&table, "%s", describe_output(net, &net->block.nodes.items[end - 1]).text);
         table_add(&table, "%s", count ? format_count(count).text : "");
         if (shows_devices)
             table_add(&table, "%s", summarise_shares(&table.arena, blueprint, blueprint->shares[first]));
         if (shows_reasons)
-            table_add(&table, "%s", blueprint->reasons[first]);
+            table_add(&table, "%s", repeats ? "" : blueprint->reasons[first]);
     }
     table_finish(&table, out);
     int64_t all = net_parameter_count(net), trained = trained_parameter_count(blueprint);

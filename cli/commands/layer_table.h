@@ -3,7 +3,8 @@
 
 #include "rewrite/blueprint.h"
 
-/* Unless `is_full`, a long net is shown block by block, and without the reasons for its placement. */
+/* Unless `is_full`, a long net is shown block by block, and without the reasons for its placement. With
+ * it, only a very long net is shortened: units that repeat the one before share a row. */
 void describe_layers(Text *out, const Blueprint *blueprint, bool is_full);
 
 /* By layer: the parameters that it is the first to use. */

@@ -37,11 +37,11 @@ static void write_recipe(Scaffold *scaffold, const Corpus *corpus)
         "  batch_size: %" PRId64 " # windows\n"
         "  microbatches: %" PRId64 " # more of them need less memory, and change no result\n"
         "  epochs: %d\n"
-        "  optimizer: {type: adamw, lr: %.0e, weight_decay: 0}\n"
+        "  optimizer: {type: adamw, lr: %s, weight_decay: 0}\n"
         "  schedule: {type: linear, warmup_steps: %" PRId64 "}\n"
         "  clip_grad_norm: 1\n",
-        family->linears, batch_size, microbatches_for(family, batch_size, corpus->context), epochs, rate,
-        min_i64(epochs * (windows / batch_size) / 20, 100));
+        family->linears, batch_size, microbatches_for(family, batch_size, corpus->context), epochs,
+        spell_number(rate, 1).text, min_i64(epochs * (windows / batch_size) / 20, 100));
 }
 
 static void write_model(Scaffold *scaffold, const Corpus *corpus)
@@ -56,7 +56,8 @@ static void write_model(Scaffold *scaffold, const Corpus *corpus)
     family_write_text_inputs(family, "", text);
     text_printf(text, "\ndata:\n  train: {%s}\n", corpus->train);
     if (corpus->holdout > 0)
-        text_printf(text, "  eval: {holdout: %.2g} # set aside to judge by\n", corpus->holdout);
+        text_printf(text, "  eval: {holdout: %s} # set aside to judge by\n",
+                    spell_number(corpus->holdout, 2).text);
     else
         text_printf(text, "  # There is too little to set some aside as `eval: {holdout: 0.05}`.\n");
     text_printf(text, "\nnet:\n");
@@ -95,12 +96,21 @@ static bool measure_examples(Scaffold *scaffold, const char *path, Corpus *corpu
     return true;
 }
 
+static bool names_json_lines(const char *path)
+{
+    return !fnmatch("*.@(jsonl|ndjson|json)?(.gz)", path, FNM_EXTMATCH | FNM_CASEFOLD);
+}
+
 bool write_chat_tuning(Scaffold *scaffold, Error *error)
 {
     const char *path = scaffold->data ? scaffold->data : "chats.jsonl";
     Corpus corpus;
-    if (!measure_examples(scaffold, path, &corpus, error))
+    if (!measure_examples(scaffold, path, &corpus, error)) {
+        if (!names_json_lines(path))
+            error_add_line(error, "`init chat` reads lines such as {\"messages\": [...]}; for plain text, "
+                                  "use `dfrun init text`");
         return false;
+    }
     write_heading(
         scaffold,
         arena_printf(&scaffold->arena, "Teaches %s to answer as in %s.", scaffold->pretrained->source, path),
@@ -135,9 +145,8 @@ static bool measure_plain_text(Scaffold *scaffold, const char *path, Corpus *cor
 bool write_text_tuning(Scaffold *scaffold, Error *error)
 {
     const char *path = scaffold->data ? scaffold->data : "text.txt";
-    bool has_lines = !fnmatch("*.jsonl", path, 0) || !fnmatch("*.jsonl.gz", path, 0);
     Corpus corpus;
-    if (!(has_lines ? measure_examples : measure_plain_text)(scaffold, path, &corpus, error))
+    if (!(names_json_lines(path) ? measure_examples : measure_plain_text)(scaffold, path, &corpus, error))
         return false;
     write_heading(
         scaffold,

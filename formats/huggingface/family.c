@@ -181,7 +181,7 @@ static bool read_setting(ConfigReader *reader, const SettingRule *rule)
         var.number = rule_number(family, fallback);
         wanted = is_given ? read_number(rule->type, value, &var.number) : NULL;
         var.is_default = rule->usual && var.number == rule_number(family, rule->usual);
-        var.value = rule->type != RULE_FLAG ? arena_printf(reader->arena, "%.15g", var.number)
+        var.value = rule->type != RULE_FLAG ? arena_string(reader->arena, spell_number(var.number, 15).text)
                     : var.number            ? "true"
                                             : "false";
     }

@@ -63,6 +63,9 @@ const char *family_block(int index);
  * text, and `classes` the size of a classifier's head. An export compares the user's net with this one. */
 void family_write_model(const Family *family, int64_t context, int64_t classes, Text *text);
 
+/* As people write it: 1e-5 rather than 1e-05, rounded to so many digits. */
+Label spell_number(double number, int digits);
+
 /* The parts of that, as lines to go under `vars`, `inputs` and `net`. Those for text need the var `context`.
  * `token_keys` are further keys for the input `tokens`, each after a comma. `classes` is an expression. */
 void family_write_vars(const Family *family, Text *text);

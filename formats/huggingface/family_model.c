@@ -6,6 +6,15 @@
 
 enum { LINE_WIDTH = 100 };
 
+Label spell_number(double number, int digits)
+{
+    Label label = label_printf("%.*g", digits, number);
+    char *padding = strstr(label.text, "e-0");
+    if (padding)
+        memmove(padding + 2, padding + 3, strlen(padding + 2));
+    return label;
+}
+
 /* Only what the net reads. */
 static bool is_written(const Family *family, const FamilyVar *var)
 {

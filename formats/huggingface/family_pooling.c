@@ -111,9 +111,9 @@ bool family_read_pooling(const Repository *repository, const Family *family, Poo
 
 void family_write_pooling(const Family *family, const Pooling *pooling, Text *text)
 {
-    text_printf(text, "  - {op: %s, name: %s, in: [%s%s]}\n", pooling->block,
-                pooling->normalizes ? "pooled" : EMBEDDING_NODE, family->trunk,
+    text_printf(text, "  - {op: %s, name: pooled, in: [%s%s]}\n", pooling->block, family->trunk,
                 strcmp(pooling->block, "first_token") != 0 ? ", segments" : "");
-    if (pooling->normalizes)
-        text_printf(text, "  - {op: unit_length, name: %s}\n", EMBEDDING_NODE);
+    /* A block's result would go by its last node's name in the columns of `predict`. */
+    text_printf(text, "%s  - {op: identity, name: %s}\n", pooling->normalizes ? "  - unit_length\n" : "",
+                EMBEDDING_NODE);
 }

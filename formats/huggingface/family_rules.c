@@ -216,7 +216,8 @@ const FamilyRules family_rules[] = {
              "  - {op: dropout, p: $head_dropout}\n"},
     {"vit", FAMILY_VISION, "vit", "vit_model", "vit", NULL, "ViTForImageClassification",
      NULL, {any_model, encoder, vit}, .logits = "classifier",
-     .head = "  - {op: first_token, name: embedding}\n"},
+     .head = "  - first_token\n"
+             "  - {op: identity, name: embedding}\n"},
     {0},
 };
 

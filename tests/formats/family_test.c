@@ -176,12 +176,14 @@ Test(family, pools_as_sentence_transformers_does)
     static const Case cases[] = {
         {"'pooling_mode_mean_tokens': false, 'pooling_mode_cls_token': true",
          "first_token, name: pooled, in: [bert]"},
-        {"'pooling_mode': 'max'", "max_of_tokens, name: pooled, in: [bert, segments]} - {op: unit_length"},
+        {"'pooling_mode': 'max'", "max_of_tokens, name: pooled, in: [bert, segments]} - unit_length"},
         {"'pooling_mode_lasttoken': true", "has pooling_mode_lasttoken: true"},
         {"'pooling_mode_cls_token': true, 'pooling_mode_mean_tokens': true", "has pooling_mode_mean_tokens"},
         {"", "names no pooling"},
     };
-    cr_assert_str_eq(pooling_nodes(), "- {op: mean_of_tokens, name: embedding, in: [bert, segments]} ");
+    cr_assert_str_eq(
+        pooling_nodes(),
+        "- {op: mean_of_tokens, name: pooled, in: [bert, segments]} - {op: identity, name: embedding} ");
     put_json("modules.json", modules, ", {'type': 'm.Normalize'}");
     for (int k = 0; k < COUNT_OF(cases); k++) {
         put_json("p/config.json", "{@}", cases[k].settings);

@@ -81,7 +81,8 @@ Test(pretrained, untrained_adapters_are_dropped_and_an_untrained_head_is_refused
     cr_assert_str_eq(dfrun_ok("eval model.yaml --dump-graph " LORA).out,
                      dfrun_ok("eval model.yaml --dump-graph").out);
     dfrun_fails(2, "'lm_head.weight' is new", "eval model.yaml " NEW_HEAD);
-    dfrun_fails(3, "reinit: [lm_head]", TRAIN "--set net.lm_head.share=null --out run");
+    dfrun_fails(3, "reinit: [lm_head]",
+                TRAIN "--set net.lm_head.share=null --set pretrained.changes=lm_head --out run");
     dfrun_fails(2, "there are none", TRAIN "--set pretrained=null --out run " LORA);
 }
 

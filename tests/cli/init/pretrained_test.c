@@ -180,6 +180,11 @@ Test(init_pretrained, a_text_model_trains_unedited)
     dfrun_ok("train model.yaml --out run");
     cr_assert_lt(number_at(last_record("run", "train"), "loss"), loss_of("--data book.txt"));
     dfrun_fails(2, "has learned 32 positions; lower `context` from 33", "check model.yaml --set context=33");
+    dfrun_fails(3, "for plain text, use `dfrun init text`",
+                "init chat --from m --data book.txt --to other.yaml");
+    scratch_text("lines.NDJSON", scratch_read("texts.jsonl"));
+    dfrun_ok("init text --from m --data lines.NDJSON --to lines.yaml");
+    assert_contains(scratch_read("lines.yaml"), "{jsonl: lines.NDJSON");
     scratch_text("note.txt", "short");
     dfrun_fails(3, "too little to learn from", "init text --from m --data note.txt --to other.yaml");
 }
@@ -194,20 +199,55 @@ Test(init_pretrained, the_context_stays_within_a_sliding_window)
     dfrun_fails(2, "sliding window of 40 tokens", "train model.yaml --out run --set context=41");
 }
 
-Test(init_pretrained, a_model_that_does_not_match_its_config_is_told_of)
+Test(init_pretrained, a_model_that_does_not_match_its_config_is_refused)
 {
     write_data();
     make_model(LLAMA "'model_type': 'llama'", CHAT);
     static const char eval[] = "eval model.yaml --data texts.jsonl";
     cr_assert_not(strstr(dfrun_ok(eval).err, "differs"));
-    assert_contains(dfrun_ok("%s --set layers=1", eval).err, ": layers is 1, not 2.");
+    dfrun_fails(2, ": layers is 1, not 2", "eval model.yaml --data texts.jsonl --set layers=1");
+    cr_assert_not(
+        strstr(dfrun_ok("%s --set layers=1 --set pretrained.changes=[layers]", eval).err, "differs"));
+    dfrun_ok("train model.yaml --out cut --steps 1 --set layers=1 --set pretrained.changes=[layers]");
+    cr_assert_not(strstr(dfrun_ok("eval cut --data texts.jsonl").err, "differs"));
     put_json("m/config.json",
              "{" LLAMA
              "'model_type': 'llama', 'rope_theta': 50, 'mlp_bias': true, 'tie_word_embeddings': true}");
-    assert_contains(dfrun_ok(eval).err,
-                    "mlp_bias is false, not true; theta is 10000, not 50; lm_head is a weight of its own");
+    dfrun_fails(2, "mlp_bias is false, not true; theta is 10000, not 50; lm_head is a weight of its own",
+                eval);
+    dfrun_fails(2, "changes: [mlp_bias, lm_head]",
+                "train model.yaml --out run --set pretrained.changes=[theta]");
+    assert_contains(dfrun_ok("eval cut --data texts.jsonl").err, "theta is 10000, not 50");
     put_json("m/config.json", "{" LLAMA "'model_type': 'llama', 'rope_scaling': {'type': 'yarn'}}");
     dfrun_fails(3, "rope_scaling.type: \"yarn\"", eval);
+}
+
+static double planned_weight_bytes(const char *dtype)
+{
+    put_json("m/config.json",
+             arena_printf(test_arena(),
+                          "{'model_type': 'llama', 'num_hidden_layers': 12, 'rms_norm_eps': 1e-05, "
+                          "'torch_dtype': '%s'}",
+                          dtype));
+    init_anew(CHAT);
+    const Json *report = parse_json(dfrun_ok("check model.yaml --json").out);
+    return number_at(json_item(json_member(report, "devices"), 0), "weights_bytes");
+}
+
+Test(init_pretrained, a_large_model_is_checked_without_its_weights)
+{
+    write_data();
+    scratch_tiny_tokenizer("m");
+    cr_assert_float_eq(planned_weight_bytes("bfloat16") / planned_weight_bytes("float32"), 0.5, 0.01);
+    assert_contains(scratch_read("model.yaml"), "eps: 1e-5\n");
+    assert_contains(scratch_read("model.yaml"), "lr: 0.0002,");
+
+    const char *report = dfrun_ok("check model.yaml").out;
+    assert_contains(report, "\nmodel.layers.0.mlp.down_proj.lora_B ");
+    assert_contains(report, "\nmodel.layers.1 ... model.layers.11 ");
+    cr_assert_not(strstr(report, "model.layers.5"));
+    assert_contains(dfrun_ok("check model.yaml --devices cpu:0 --place model.layers.5=cpu:1").out,
+                    "\nmodel.layers.5.mlp.down_proj ");
 }
 
 Test(init_pretrained, the_template_must_suit_the_model)
@@ -263,12 +303,13 @@ Test(init_pretrained, without_a_target_an_encoder_gives_embeddings_or_its_own_cl
     const char *untrained = dfrun_ok("predict model.yaml --output embedding --data reviews.csv").out;
     init_anew("table --data reviews.csv --text review");
     cr_assert_str_eq(dfrun_ok("predict model.yaml --set context=32").out, untrained);
+    assert_contains(untrained, "embedding_0,embedding_1,");
     const char *wider = strchr(dfrun_ok("predict model.yaml --set context=48").out, '\n') + 1;
     cr_assert_float_eq(sum_of_squares(wider), sum_of_squares(strchr(untrained, '\n') + 1), 1e-4);
 
     put_json("m/modules.json", "[{'type': 'm.Pooling', 'path': 'p'}, {'type': 'm.Normalize'}]");
     put_json("m/p/config.json", "{'pooling_mode': 'max'}");
-    assert_contains(dfrun_ok("predict model.yaml").err, "not by max_of_tokens and unit_length");
+    dfrun_fails(2, "not by max_of_tokens and unit_length", "predict model.yaml");
     init_anew("table --data reviews.csv --text review");
     cr_assert_float_eq(sum_of_squares(strchr(dfrun_ok("predict model.yaml").out, '\n') + 1), 1, 1e-4);
 
@@ -286,11 +327,16 @@ Test(init_pretrained, pictures_get_a_new_head)
     make_model(SIZES "'model_type': 'vit', 'intermediate_size': 10, 'image_size': 4, 'patch_size': 2",
                IMAGES);
     cr_assert_not(strstr(dfrun_ok("train model.yaml --out run --steps 2").err, "differs"));
+    assert_contains(dfrun_ok("predict run --data photos --output embedding").out, ",embedding_0,");
     put_json("m/preprocessor_config.json", "{'image_std': 0.25}");
-    assert_contains(dfrun_ok("eval run").err, "a pixel is");
+    assert_contains(dfrun_ok("eval run").err, "pixel is");
+    dfrun_fails(2, "changes: [pixel]", "train model.yaml --out other");
 
     put_json("m/config.json", "{'architecture': 'resnext50_32x4d'}");
     init_anew(IMAGES);
+    put_json("m/config.json", "{'architecture': 'resnetblur50'}");
+    dfrun_fails(2, "changes: [net]", "check model.yaml --no-data");
+    put_json("m/config.json", "{'architecture': 'resnext50_32x4d'}");
     assert_contains(dfrun_ok("check model.yaml --no-data").out,
                     "22,984,002 parameters, 4,098 of them trained");
 }

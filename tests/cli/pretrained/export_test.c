@@ -184,7 +184,8 @@ Test(export_pretrained, a_net_that_is_not_the_familys_is_refused_by_name)
 {
     write_tiny_llama("base", (TinyLlama){0});
     write_model("model.yaml", "base", TINY_LLAMA_HEAD, "null");
-    dfrun_fails(2, "theta=500", "export model.yaml --to m.gguf --set net.model.theta=500");
+    dfrun_fails(2, "theta=500",
+                "export model.yaml --to m.gguf --set pretrained.changes=theta --set net.model.theta=500");
     write_model("model.yaml", "base", "  - tanh\n" TINY_LLAMA_HEAD, "null");
     dfrun_fails(2, "what 'lm_head' reads", "export model.yaml --format huggingface --to out");
     cr_assert(!scratch_exists("m.gguf") && !scratch_exists("out"));
