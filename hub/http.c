@@ -22,7 +22,8 @@ enum { MOST_REDIRECTS = 8, HTTP_PARTIAL = 206, HTTP_REDIRECTS = 300, HTTP_ERRORS
 static CURL *make_request(const HubSettings *settings, const char *url, Error *error)
 {
     if (!lazy_library_load(&curl_library)) {
-        error_set(error, STATUS_FILE, "downloads need libcurl (%s); install the package libcurl4", dlerror());
+        error_set(error, STATUS_DEVICE, "downloads need libcurl (%s); install the package libcurl4",
+                  dlerror());
         return NULL;
     }
     CURL *request = curl.curl_easy_init();

@@ -69,7 +69,8 @@ static bool ask_hub(const Repository *repository, const char *revision, const ch
     const HubSettings *settings = &repository->remote->settings;
     const char *source = repository->source, *hub = settings->endpoint;
     if (!http_head(settings, url_of(repository, revision, name), info, error))
-        return fail(error, STATUS_FILE,
+        return error->status == STATUS_FILE &&
+               fail(error, STATUS_FILE,
                     "cannot ask %s for %s: %s; check the network, https_proxy and SSL_CERT_FILE, or name a "
                     "folder that has the model",
                     hub, source, error->message);

@@ -1,5 +1,6 @@
 /* A pretrained model's files: a folder, or one revision of a model on a Hugging Face hub, which is kept in
- * that hub's own cache. Only this folder of the project makes HTTP requests. Every failure is STATUS_FILE. */
+ * that hub's own cache. Only this folder of the project makes HTTP requests. Every failure but a missing
+ * libcurl is STATUS_FILE. */
 #pragma once
 
 #include "base/arena.h"

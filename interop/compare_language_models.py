@@ -1,5 +1,7 @@
-"""Times SmolLM2-135M in turns, and prints a Markdown table: generation against llama.cpp, and an epoch of LoRA
-against PEFT, as whole programs. Each figure is the best of several runs. Leave the machine idle meanwhile.
+"""Times SmolLM2-135M in turns, and prints a Markdown table: generation against llama.cpp, and an epoch of
+LoRA against PEFT, as whole programs.
+
+Each figure is the best of several runs. Leave the machine idle meanwhile.
 """
 
 import argparse
@@ -86,12 +88,24 @@ def compare(dfrun: Path, rounds: int) -> None:
     write_chats()
     run(dfrun, "init", "chat", "--from", MODEL, "--data", "chats.jsonl")
     run(dfrun, "export", "model.yaml", "--to", "model.gguf")
-    recipe = {"batch_size": 1, "epochs": 1, "lora": {"rank": RANK, "targets": [f"*.{name}" for name in MODULES]}}
+    recipe = {
+        "batch_size": 1,
+        "epochs": 1,
+        "lora": {"rank": RANK, "targets": [f"*.{name}" for name in MODULES]},
+    }
     settings = [f"context={WINDOW}", "data.eval=null", f"train={json.dumps(recipe)}"]
     rival = [sys.executable, "-B", HERE / Path(__file__).name, "--rival"]
     commands = [
         [*rival, "llama.cpp"],
-        [dfrun, "generate", "model.yaml", "--prompt=1, 2, 3, 4,", "--temperature=0", f"--length={NEW_TOKENS}", "--json"],
+        [
+            dfrun,
+            "generate",
+            "model.yaml",
+            "--prompt=1, 2, 3, 4,",
+            "--temperature=0",
+            f"--length={NEW_TOKENS}",
+            "--json",
+        ],
         [*rival, "peft"],
         [dfrun, "train", "model.yaml", "--out=run", "--force", *(f"--set={setting}" for setting in settings)],
     ]
@@ -100,9 +114,12 @@ def compare(dfrun: Path, rounds: int) -> None:
     seconds = [min(ran.seconds for ran in side) for side in runs[2:]]
     memory = [min(ran.mebibytes for ran in side) for side in runs[2:]]
     print("\n| SmolLM2-135M | rival | its figure | dfrun's | ratio |\n| --- | --- | ---: | ---: | ---: |")
-    print(f"| generation, tokens a second | llama.cpp | {rates[0]:.0f} | {rates[1]:.0f} | {rates[1] / rates[0]:.2f} |")
-    print(f"| LoRA epoch, seconds | PEFT | {seconds[0]:.1f} | {seconds[1]:.1f} | {seconds[1] / seconds[0]:.2f} |")
-    print(f"| LoRA epoch, peak MiB | PEFT | {memory[0]:.0f} | {memory[1]:.0f} | {memory[1] / memory[0]:.2f} |")
+    for title, name, (theirs, ours) in [
+        ("generation, tokens a second", "llama.cpp", rates),
+        ("LoRA epoch, seconds", "PEFT", seconds),
+        ("LoRA epoch, peak MiB", "PEFT", memory),
+    ]:
+        print(f"| {title} | {name} | {theirs:.1f} | {ours:.1f} | {ours / theirs:.2f} |")
 
 
 def main() -> None:

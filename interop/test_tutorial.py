@@ -25,7 +25,13 @@ class Tutorial(Case):
         lines = (HERE.parent / "docs" / "chat.md").read_text().splitlines()
         for command in (line.removeprefix("$ ") for line in lines if line.startswith("$ ")):
             ran = subprocess.run(
-                command, shell=True, cwd=self.folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
+                command,
+                shell=True,
+                cwd=self.folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
             )
             self.assertEqual(ran.returncode, 0, f"{command}\n{ran.stderr}")
 
@@ -36,7 +42,9 @@ class Tutorial(Case):
         self.assert_learned("dfrun", [ask("run", question) for question in QUESTIONS])
         llama = llama_cpp.Llama(str(self.folder / "mine.gguf"), verbose=False)
         replies = [
-            llama.create_chat_completion([{"role": "user", "content": question}], temperature=0, max_tokens=60)
+            llama.create_chat_completion(
+                [{"role": "user", "content": question}], temperature=0, max_tokens=60
+            )
             for question in QUESTIONS
         ]
         self.assert_learned("llama.cpp", [reply["choices"][0]["message"]["content"] for reply in replies])
