@@ -118,13 +118,10 @@ static int survey(const Masker *masker, int turn, size_t begin, size_t end)
     return found;
 }
 
-/* `stop` is the first after `start`. Some templates end each of a turn's tool calls with one. */
-static Stop find_last_stop(const Masker *masker, int turn, size_t start, int stop)
+/* `stop` is the turn's first. Some templates end each of a turn's tool calls with one. */
+static Stop find_last_stop(const Masker *masker, int turn, int stop)
 {
     const Stop *stops = masker->stops.items;
-    if (stop == masker->stops.count || survey(masker, turn, start, stops[stop].bytes.begin) & HAS_OTHERS)
-        give_up(masker, turn,
-                "the chat template puts no end token after it, so the model would not learn to stop");
     while (stop + 1 < masker->stops.count &&
            survey(masker, turn, stops[stop].bytes.end, stops[stop + 1].bytes.begin) == HAS_OWN)
         stop++;
@@ -209,7 +206,11 @@ void mark_answers(Conversation *conversation, Transcript transcript, int first, 
             give_up(&masker, turn, "the chat template joins it to the turn before");
         while (stop < masker.stops.count && masker.stops.items[stop].bytes.begin < start)
             stop++;
-        Stop last = find_last_stop(&masker, turn, start, stop);
+        if (stop >= masker.stops.count ||
+            survey(&masker, turn, start, masker.stops.items[stop].bytes.begin) & HAS_OTHERS)
+            give_up(&masker, turn,
+                    "the chat template puts no end token after it, so the model would not learn to stop");
+        Stop last = find_last_stop(&masker, turn, stop);
         for (int64_t k = find_first_token(&masker, start, stop, &example->tokens, spare); k <= last.index;
              k++)
             example->trained.ids[k] = 1;
