@@ -139,6 +139,18 @@ Test(jsonl, a_holdout_takes_the_same_conversations_whatever_the_order_and_the_wi
     cr_expect_eq(sum_texts(with_holdout(lines_spec(twice, 20, false)), SPLIT_EVAL), 2 * held);
 }
 
+Test(jsonl, appended_lines_move_few_across_the_holdout)
+{
+    const char *held =
+        read_rows(with_holdout(lines_spec(random_chats(0, 200, 1), 20, false)), SPLIT_EVAL, TOKENS);
+    const char *later =
+        read_rows(with_holdout(lines_spec(random_chats(0, 210, 1), 20, false)), SPLIT_EVAL, TOKENS);
+    int kept = 0;
+    for (char *rest = arena_string(test_arena(), held); rest;)
+        kept += strstr(later, strsep(&rest, ";")) != NULL;
+    cr_assert_geq(kept, 36, "of 40");
+}
+
 Test(jsonl, a_conversation_is_never_cut_in_silence)
 {
     DataSpec *spec = lines_spec(CHAT("d", "e") "\n\n" CHAT("a", "b c") "\n" CHAT("a b c d e", "f"), 6, false);
