@@ -297,6 +297,7 @@ const Flag flags[] = {
     {"--temperature", "T", GENERATE, take_amount, INTO(generate.sampling.temperature), "lower is tamer; 0 always takes the likeliest token"},
     {"--top-k", "N", GENERATE, take_count_or_zero, INTO(generate.sampling.top_k), "choose among the N likeliest tokens; 0 is all"},
     {"--top-p", "P", GENERATE, take_share, INTO(generate.sampling.top_p), "choose among the likeliest that make up P of the probability"},
+    {"--repetition-penalty", "R", GENERATE, take_amount, INTO(generate.sampling.repetition_penalty), "above 1, tokens already in the text get less likely"},
     {"--out", "DIR", TRAIN, take_text, INTO(train.folder), "the run's folder (default: runs/NAME-N)"},
     {"--resume", NULL, TRAIN, take_switch, INTO(train.resumes), "go on from the checkpoint in --out or RUN, if there is one"},
     {"--force", NULL, TRAIN, take_switch, INTO(train.replaces), "replace the run that --out holds"},

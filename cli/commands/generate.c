@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/encoding.h"
 #include "base/printable.h"
 #include "cli/commands/commands.h"
 #include "cli/signals.h"
@@ -95,11 +96,9 @@ static bool complete(Generator *generator, const Setup *setup, const GenerateOpt
 /* Takes off the line's end, and any byte order mark. NULL if it is blank. */
 static const char *message_in(char *line, size_t size)
 {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
     while (size > 0 && (line[size - 1] == '\n' || line[size - 1] == '\r'))
         line[--size] = '\0';
-    if (!strncmp(line, byte_order_mark, strlen(byte_order_mark)))
-        line += strlen(byte_order_mark);
+    line += byte_order_mark_size(line, size);
     return line[strspn(line, " \t")] ? line : NULL;
 }
 
@@ -146,6 +145,10 @@ bool command_generate(Setup *setup, const Options *options, Error *error)
     bool can_chat = setup->processor && setup->processor->chat_template;
     if (!wanted.text && !wanted.ids)
         wanted.is_chat |= wanted.system || (can_chat && isatty(STDIN_FILENO));
+    if (can_chat && !wanted.text && !wanted.ids && !wanted.is_chat)
+        add_note(
+            setup->notes, NOTE_INFO,
+            "no prompt was given, so a newline is continued; --chat answers the lines of standard input");
     Generator *generator = generator_open(setup, &options->session, &wanted, error);
     bool is_conversation = wanted.is_chat && !wanted.message;
     bool ok = generator &&

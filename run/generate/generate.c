@@ -21,6 +21,7 @@ struct Generator {
     Decoder *decoder;
     Conversation conversation;
     Tokens tokens; /* the prompt, and what has been added to it */
+    float *logits; /* with the repetition penalty */
     int64_t draws;
 };
 
@@ -107,6 +108,7 @@ static bool prepare(Generator *generator, const SessionConfig *config, Error *er
         add_note(setup->notes, NOTE_INFO,
                  "'%s' allows no cache of keys and values, so each token takes a pass over the whole window",
                  model->obstacle);
+    generator->logits = arena_new(&setup->arena, float, model->vocabulary);
     generator->decoder = decoder_open(setup, config, *model, demand_of(generator), error);
     return generator->decoder != NULL;
 }
@@ -135,12 +137,15 @@ static bool choose_token(Generator *generator, int32_t *token, Error *error)
 {
     const Tokens *tokens = &generator->tokens;
     int64_t seen = min_i64(tokens->count, generator->context);
-    const float *logits = decoder_logits(generator->decoder, tokens->ids + tokens->count - seen, seen, error);
+    const int32_t *text = tokens->ids + tokens->count - seen;
+    const float *logits = decoder_logits(generator->decoder, text, seen, error);
     if (!logits)
         return false;
+    Sampling sampling = generator->options.sampling;
+    int vocabulary = generator->model.vocabulary;
+    penalize_repeats(sampling.repetition_penalty, text, seen, logits, vocabulary, generator->logits);
     RandomKey key = random_key(generator->setup->model->recipe.seed, "generate");
-    *token = sample_token(generator->options.sampling, logits, generator->model.vocabulary,
-                          random_split(key, generator->draws++));
+    *token = sample_token(sampling, generator->logits, vocabulary, random_split(key, generator->draws++));
     return true;
 }
 

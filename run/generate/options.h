@@ -16,5 +16,5 @@ typedef struct {
 
 #define GENERATE_DEFAULTS                                                                                    \
     {                                                                                                        \
-        .sampling = { -1, -1, -1 }                                                                           \
+        .sampling = { -1, -1, -1, -1 }                                                                       \
     }

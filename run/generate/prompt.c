@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/encoding.h"
 #include "text/chat.h"
 
 enum { BYTE_TOKENS = 256 };
@@ -122,10 +123,8 @@ static bool encode_turns(const Conversation *conversation, const Processor *proc
 /* JSON would make question marks of it. */
 static bool check_utf8(const char *text, const char *what, Error *error)
 {
-    Json *json = json_new_text(text);
-    bool is_valid = !strcmp(json_as_text(json), text);
-    json_free(json);
-    return is_valid || fail(error, STATUS_USAGE, "%s is not UTF-8; convert it, as with iconv", what);
+    return is_utf8((FileContent){(const uint8_t *)text, strlen(text)}) ||
+           fail(error, STATUS_USAGE, "%s is not UTF-8; convert it, as with iconv", what);
 }
 
 bool conversation_ask(Conversation *conversation, const Processor *processor, const char *message,

@@ -1,7 +1,9 @@
 #include "run/generate/sampling.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/arena.h"
 
@@ -128,6 +130,17 @@ static int draw_from_likeliest(Distribution all, int top_k, double top_p, double
     int token = ranked[accumulate(all, ranked, count, uniform * kept, &total) - 1].token;
     free(ranked);
     return token;
+}
+
+void penalize_repeats(double penalty, const int32_t *text, int64_t length, const float *logits, int count,
+                      float *penalized)
+{
+    memcpy(penalized, logits, (size_t)count * sizeof *logits);
+    for (int64_t k = 0; penalty > 0 && k < length; k++) {
+        double logit = logits[text[k]];
+        penalized[text[k]] =
+            (float)(logit < 0 ? fmax(logit * penalty, -FLT_MAX) : fmin(logit / penalty, FLT_MAX));
+    }
 }
 
 int sample_token(Sampling sampling, const float *logits, int count, RandomKey draw)

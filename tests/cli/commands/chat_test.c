@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/cli/devices/gpu_plugins.h"
 #include "tests/cli/plugin_paths.h"
 #include "tests/cli/program.h"
 #include "tests/cli/tiny_llama.h"
@@ -109,6 +110,24 @@ Test(chat, takes_its_sampling_and_end_tokens_from_the_generation_config)
     cr_expect(same_ids(result_of("--prompt ab --length 6"), result_of("--prompt ab --length 6 " ENDLESS)));
 }
 
+Test(chat, applies_the_repetition_penalty_of_the_generation_config_unless_a_flag_gives_one)
+{
+    const char *flags = "--prompt ab --length 6 " ENDLESS;
+    const Json *plain = result_of(flags);
+    const Json *penalized = result_of(label_printf("%s --repetition-penalty 9", flags).text);
+    cr_expect(!same_ids(plain, penalized));
+    scratch_text("base/generation_config.json", "{\"repetition_penalty\": 9}");
+    cr_expect(same_ids(penalized, result_of(flags)));
+    cr_expect(same_ids(plain, result_of(label_printf("%s --repetition-penalty 1", flags).text)));
+}
+
+Test(chat, says_that_a_pipe_is_read_only_in_a_chat)
+{
+    Conditions piped = {.input = scratch_text("lines", "Hello\n")};
+    assert_contains(assert_status(dfrun_under(piped, "generate model.yaml --length 1"), 0).err,
+                    "--chat answers the lines of standard input");
+}
+
 Test(chat, goes_past_its_window_to_the_models_limit_and_says_so)
 {
     Ran ran = dfrun_ok("generate model.yaml --prompt-ids 1,2,3 --length 9999 --json " ENDLESS);
@@ -127,6 +146,15 @@ Test(chat, gives_the_same_tokens_on_any_placement)
     for (int k = 0; k < COUNT_OF(placements); k++)
         cr_expect(same_ids(result_of(label_printf("%s %s", flags, placements[k]).text), first), "%s",
                   placements[k]);
+}
+
+/* The prompt is longer than a tile of keys. */
+Test(chat, gives_the_same_tokens_on_the_cuda_double)
+{
+    use_cuda_double();
+    Label flags = label_printf("--prompt %0270d --length 4 --temperature 1", 0);
+    cr_expect(
+        same_ids(result_of(label_printf("%s --devices cuda:0", flags.text).text), result_of(flags.text)));
 }
 
 Test(chat, answers_each_line_of_a_pipe_with_the_earlier_ones_in_view)

@@ -1,6 +1,7 @@
 #include "run/generate/sampling.h"
 
 #include <criterion/criterion.h>
+#include <float.h>
 #include <math.h>
 
 enum { TOKENS = 4, DRAWS = 20000 };
@@ -47,6 +48,24 @@ Test(sampling, keeps_the_fewest_that_have_top_p_of_what_top_k_left)
     expect_odds((Sampling){1, 0, 0.99}, (double[]){2, 8, 4, 2});
     expect_odds((Sampling){1, 2, 0.6}, (double[]){0, 1, 0, 0});
     expect_odds((Sampling){0.5, 0, 0.6}, (double[]){0, 1, 0, 0});
+}
+
+Test(sampling, penalizes_each_token_of_the_text_once)
+{
+    static const float logits[] = {4, -3, 6, -1, 0};
+    static const int32_t text[] = {0, 1, 0, 4, 1};
+    static const struct {
+        double penalty;
+        float expected[5];
+    } cases[] = {{2, {2, -6, 6, -1, 0}},
+                 {1, {4, -3, 6, -1, 0}},
+                 {0, {4, -3, 6, -1, 0}},
+                 {1e300, {0, -FLT_MAX, 6, -1, 0}}};
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        float penalized[COUNT_OF(logits)];
+        penalize_repeats(cases[k].penalty, text, COUNT_OF(text), logits, COUNT_OF(logits), penalized);
+        cr_expect_arr_eq(penalized, cases[k].expected, sizeof penalized, "case %d", k);
+    }
 }
 
 /* Token t has the rank t · 7 mod 3001, and all are about as likely. */
