@@ -118,7 +118,7 @@ typedef struct {
     float *logits;   /* scratch: [most_rows, classes], which become their gradient */
     int64_t targets, width, most_rows;
     LossPiece *piece;
-    int64_t *sizes[3]; /* in the GEMMs' jobs, those that follow the piece's rows */
+    int64_t *sizes[6]; /* in the jobs that pack and multiply, those that follow the piece's rows */
     int size_count;
 } LinearLossJob;
 
@@ -160,7 +160,7 @@ typedef struct {
 
 /* Packs a GEMM's a[lines, length] as bf16, two neighbouring terms to a word. The terms run along the lines,
  * which are then the tasks; or, if it is transposed, across them, and the tasks are pairs of lines. `pitch`
- * is in words, a multiple of the lanes. */
+ * is in words, a multiple of the lanes. Tasks past the last line do nothing. */
 typedef struct {
     const float *a;
     float *pairs;

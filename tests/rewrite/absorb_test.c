@@ -29,6 +29,15 @@ Test(absorb, a_loss_takes_a_wide_layer_that_only_it_reads_on_the_same_cpus)
         count_nodes(plan_at(language_model(2, 50000, "", ""), PLAN_PREDICT, STAGE_FINAL), &op_linear), 2);
 }
 
+Test(absorb, a_cpu_does_so_in_bf16_too)
+{
+    cr_expect_eq(count_absorbing(design_of("inputs: {x: {shape: [8]}, y: {classes: 3000}}\n"
+                                           "net: [{op: linear, name: head, out_features: 3000},\n"
+                                           "  {op: cross_entropy, in: [head, y]}]\n"
+                                           "train: {batch_size: 2, precision: bf16}\n")),
+                 1);
+}
+
 Test(absorb, a_gpu_makes_very_many_logits_in_pieces)
 {
     static const PlanKind kinds[] = {PLAN_TRAIN, PLAN_EVAL};

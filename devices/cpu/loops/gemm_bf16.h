@@ -24,7 +24,7 @@ INLINE void pack_panel_bf16(float *panel, int64_t depth, int64_t columns)
 /* Tasks are lines. */
 INLINE void pack_along_lines(PackBf16Job job, Tasks tasks)
 {
-    for (int64_t line = tasks.begin; line < tasks.end; line++) {
+    for (int64_t line = tasks.begin; line < min_i64(tasks.end, job.lines); line++) {
         const float *a = job.a + line * job.length;
         for (int64_t term = 0; term < job.length; term += 2 * LANES) {
             int64_t left = job.length - term;
@@ -38,7 +38,7 @@ INLINE void pack_along_lines(PackBf16Job job, Tasks tasks)
 /* Tasks are pairs of lines. */
 INLINE void pack_across_lines(PackBf16Job job, Tasks tasks)
 {
-    for (int64_t pair = tasks.begin; pair < tasks.end; pair++) {
+    for (int64_t pair = tasks.begin; pair < tasks.end && 2 * pair < job.lines; pair++) {
         const float *a = job.a + 2 * pair * job.length;
         bool has_second = 2 * pair + 1 < job.lines;
         for (int64_t at = 0; at < job.length; at += LANES) {

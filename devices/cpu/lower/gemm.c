@@ -42,30 +42,35 @@ static int64_t count_row_blocks(const GemmJob *job, int64_t matrices, int64_t bl
     return best;
 }
 
-/* Attaches the node's input as the job's a, and returns the matrix that GEMM will find there. In bf16 that is
- * a packed copy, with a stride for each pair of terms; a GEMM of few rows would not repay packing it. */
-static Matrix attach_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix a)
+PackBf16Job *add_packing(Lowering *lowering, GemmJob *job, Matrix *a)
 {
-    use_bf16_if(lowering, a.rows >= PACKING_ROWS);
-    if (!lowering->is_bf16) {
-        attach_input(lowering, &job->a, lowering->node, input, PLAIN);
-        return a;
-    }
+    use_bf16_if(lowering, a->rows >= PACKING_ROWS);
+    if (!lowering->is_bf16)
+        return NULL;
     PackBf16Job *pairs = new_job(lowering, PackBf16Job);
-    bool is_transposed = a.column_stride != 1;
-    int64_t lanes = lowering->loops->lanes, words = divide_up(a.columns, 2),
-            lines = is_transposed ? words : a.rows;
+    bool is_transposed = a->column_stride != 1;
+    int64_t lanes = lowering->loops->lanes, words = divide_up(a->columns, 2),
+            lines = is_transposed ? words : a->rows;
     /* An odd number of cache lines, so that lines do not compete for a cache's sets. */
-    int64_t pitch = (divide_up(is_transposed ? a.rows : words, lanes) | 1) * lanes;
-    *pairs = (PackBf16Job){.lines = a.columns,
-                           .length = is_transposed ? a.rows : a.columns,
+    int64_t pitch = (divide_up(is_transposed ? a->rows : words, lanes) | 1) * lanes;
+    *pairs = (PackBf16Job){.lines = is_transposed ? a->columns : a->rows,
+                           .length = is_transposed ? a->rows : a->columns,
                            .pitch = pitch,
                            .is_transposed = is_transposed};
-    attach_input(lowering, &pairs->a, lowering->node, input, PLAIN);
     BufferId packed = write_new_buffer(lowering, &pairs->pairs, lines * pitch * (int64_t)sizeof(float));
     write_buffer(lowering, &job->a, packed);
-    add_loop(lowering, lowering->compiler->context->bf16_loops->pack_bf16, pairs, lines, a.rows * a.columns);
-    return (Matrix){a.rows, a.columns, is_transposed ? 1 : pitch, is_transposed ? pitch : 1};
+    add_loop(lowering, lowering->compiler->context->bf16_loops->pack_bf16, pairs, lines,
+             a->rows * a->columns);
+    *a = (Matrix){a->rows, a->columns, is_transposed ? 1 : pitch, is_transposed ? pitch : 1};
+    return pairs;
+}
+
+/* Attaches the node's input as the job's a, and returns the matrix that GEMM will find there. */
+static Matrix attach_gemm_a(Lowering *lowering, GemmJob *job, int input, Matrix a)
+{
+    PackBf16Job *pairs = add_packing(lowering, job, &a);
+    attach_input(lowering, pairs ? &pairs->a : &job->a, lowering->node, input, PLAIN);
+    return a;
 }
 
 /* An epilogue's operands come from memory, which is quick only in long runs. So its column blocks are as wide

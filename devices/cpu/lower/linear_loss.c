@@ -23,15 +23,29 @@ static BufferId add_zeros(Lowering *lowering, int output)
     return attach_output(lowering, &job->out, lowering->node, output, PLAIN);
 }
 
-/* to = from · weight */
-static void add_product(Lowering *lowering, GemmJob *gemm, BufferId from, Matrix a, Matrix weight,
-                        BufferId to)
+/* Makes `from`, which has a line for each row of the piece, the GEMM's a. Returns the matrix that it finds.
+ */
+static Matrix attach_piece(Lowering *lowering, LinearLossJob *job, GemmJob *gemm, BufferId from, Matrix a)
 {
-    write_buffer(lowering, &gemm->a, from);
+    PackBf16Job *pairs = add_packing(lowering, gemm, &a);
+    write_buffer(lowering, pairs ? &pairs->a : &gemm->a, from);
+    if (pairs)
+        job->sizes[job->size_count++] = &pairs->lines;
+    return a;
+}
+
+/* to = from · weight */
+static GemmJob *add_product(Lowering *lowering, LinearLossJob *job, BufferId from, Matrix a, Matrix weight,
+                            BufferId to)
+{
+    GemmJob *gemm = new_job(lowering, GemmJob);
+    a = attach_piece(lowering, job, gemm, from, a);
     attach_input(lowering, &gemm->b, lowering->node, WEIGHT, PLAIN);
     gemm->b_type = node_input(lowering->compiler->block, lowering->node, WEIGHT)->type;
     write_buffer(lowering, &gemm->c, to);
     add_gemm(lowering, gemm, a, weight, 1);
+    job->sizes[job->size_count++] = &gemm->rows;
+    return gemm;
 }
 
 /* dweight += dlogitsᵀ · x, or xᵀ · dlogits when it is stored transposed. */
@@ -40,11 +54,11 @@ static void add_weight_grad(Lowering *lowering, LinearLossJob *job, PieceOperand
     bool is_transposed = node_flag(lowering->node, "transposed");
     GemmJob *gemm = new_job(lowering, GemmJob);
     gemm->accumulates = true;
-    write_buffer(lowering, &gemm->a, is_transposed ? piece.gathered : piece.logits);
+    Matrix a = attach_piece(lowering, job, gemm, is_transposed ? piece.gathered : piece.logits,
+                            transposed_if(true, is_transposed ? piece.rows : piece.scores));
     write_buffer(lowering, &gemm->b, is_transposed ? piece.logits : piece.gathered);
     write_buffer(lowering, &gemm->c, dweight);
-    add_gemm(lowering, gemm, transposed_if(true, is_transposed ? piece.rows : piece.scores),
-             is_transposed ? piece.scores : piece.rows, 1);
+    add_gemm(lowering, gemm, a, is_transposed ? piece.scores : piece.rows, 1);
     job->sizes[job->size_count++] = &gemm->depth;
 }
 
@@ -60,9 +74,7 @@ static void add_gradients(Lowering *lowering, LinearLossJob *job, PieceOperands 
         add_flat_loop(lowering, loops->piece_bias_grad, job, piece.scores.columns,
                       piece.scores.rows * piece.scores.columns);
     }
-    GemmJob *gemm = new_job(lowering, GemmJob);
-    add_product(lowering, gemm, piece.logits, piece.scores, piece.weight, piece.gathered);
-    job->sizes[job->size_count++] = &gemm->rows;
+    add_product(lowering, job, piece.logits, piece.scores, piece.weight, piece.gathered);
     write_buffer(lowering, &job->dx, results[DX]);
     add_loop(lowering, loops->scatter_piece, job, 1, 0);
 }
@@ -78,11 +90,10 @@ static void add_piece(Lowering *lowering, LinearLossJob *job, Matrix weight, con
     piece.logits = write_new_buffer(lowering, &job->logits, rows * classes * (int64_t)sizeof(float));
     add_loop(lowering, lowering->loops->gather_piece, job, 1, 0);
 
-    GemmJob *gemm = new_job(lowering, GemmJob);
+    GemmJob *gemm =
+        add_product(lowering, job, piece.gathered, piece.rows, transposed_if(true, weight), piece.logits);
     if (node_flag(node, "bias"))
         attach_input(lowering, &gemm->bias, node, BIAS, PLAIN);
-    add_product(lowering, gemm, piece.gathered, piece.rows, transposed_if(true, weight), piece.logits);
-    job->sizes[job->size_count++] = &gemm->rows;
     add_loop(lowering, lowering->loops->piece_loss, job, rows, rows * classes * EXP_COST);
     make_thread_sums(lowering, &job->loss.thread_sums);
     if (results[DX] != NONE)

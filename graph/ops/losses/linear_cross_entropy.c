@@ -31,8 +31,7 @@ bool absorb_linear(Builder *builder, const Node *producer, Node *loss, Absorptio
         return false;
     logits.dims[0] = where.rows;
     bool needs_pieces = logits.rank > 2 && logits.dims[1] > 1 && shape_elements(logits) > MOST_WHOLE_LOGITS;
-    /* The kernel's products are in fp32. */
-    if (!needs_pieces && (!where.is_on_cpu || builder->recipe->precision != PRECISION_FP32))
+    if (!needs_pieces && !where.is_on_cpu)
         return false;
 
     Arena *arena = builder->block->arena;

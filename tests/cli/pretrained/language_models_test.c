@@ -28,6 +28,12 @@ Test(language_models, logits_in_pieces_give_the_numbers_of_whole_ones_on_any_pla
         dfrun_ok("train model.yaml --out pieces --force %s", placements[k]);
         assert_same_run("whole", "pieces", 1e-5);
     }
+
+    /* Pieces round the same factors to bf16 as whole logits do. */
+    static const char *const in_bf16 = "train model.yaml --force --steps 1 --set train.precision=bf16";
+    assert_status(dfrun_under((Conditions){.environment = {"DFRUN_FUSE=0"}}, "%s --out whole", in_bf16), 0);
+    dfrun_ok("%s --out pieces", in_bf16);
+    assert_same_run("whole", "pieces", 1e-5);
 }
 
 Test(language_models, report_tokens_and_perplexity)

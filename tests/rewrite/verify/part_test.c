@@ -222,6 +222,45 @@ Test(parts, have_bf16_only_in_operands_that_take_it)
     assert_refused("does not have the operands float/i32 -> same");
 }
 
+/* A frozen head of F16, which its loss absorbs, on a worker's CPU. */
+static Node *make_absorbing_parts(void)
+{
+    design = design_of("inputs: {x: {shape: [5, 8]}, y: {shape: [5], classes: 2100}}\n"
+                       "net: [{op: linear, out_features: 8}, {op: linear, name: head, out_features: 2100},\n"
+                       "  {op: cross_entropy, in: [head, y]}]\n"
+                       "train: {batch_size: 4, freeze: [head]}\n"
+                       "placement: {ranks: 2}\n");
+    vec_each (StateTensor, tensor, design.blueprint->net->state)
+        tensor->stored_type = TYPE_F16;
+    design = on_machines(design, 1);
+    parts = parts_of(design, 1);
+    Error error;
+    cr_assert(parts_are_safe(design, parts, 1, &error), "%s", error.message);
+    return training_node(&op_linear_cross_entropy_grad);
+}
+
+Test(parts, may_not_mislead_a_loss_that_makes_its_logits)
+{
+    static const char *const lies[] = {"transposed", "bias", "dim"};
+    for (int k = 0; k < COUNT_OF(lies); k++) {
+        set_attribute(make_absorbing_parts(), lies[k], k == 0);
+        assert_refused("linear_cross_entropy_grad");
+    }
+    enum { WEIGHT = 2, INPUTS = 5, OUTPUTS = 2 };
+    cr_assert_eq(training_value(make_absorbing_parts()->in.items[WEIGHT])->type, TYPE_F16);
+    for (int k = 0; k < 2 * (INPUTS + OUTPUTS); k++) {
+        const Node *node = make_absorbing_parts();
+        int at = k / 2;
+        Value *operand = training_value(at < INPUTS ? node->in.items[at] : node->out.items[at - INPUTS]);
+        if (k % 2)
+            operand->shape.dims[operand->shape.rank - 1]++;
+        else
+            operand->type = at == WEIGHT ? TYPE_F32 : TYPE_F16;
+        Error error;
+        cr_expect_not(parts_are_safe(design, parts, 1, &error), "damage %d", k);
+    }
+}
+
 Test(parts, must_agree_on_the_type_in_a_slot)
 {
     make_bf16_parts();
