@@ -100,8 +100,9 @@ typedef struct {
     const double *count;
 } LossJob;
 
-/* Enough rows to repay packing the weight, in whole micro-tiles and one slice of a GEMM's depth. */
-enum { LOSS_PIECE_ROWS = 252 };
+/* Enough rows to repay packing the weight, and one slice of a GEMM's depth. It divides the usual windows: a
+ * last piece of a few rows would cost all the passes over the weight again. */
+enum { LOSS_PIECE_ROWS = 256 };
 
 typedef struct {
     int64_t next; /* the first target that no piece has seen */
