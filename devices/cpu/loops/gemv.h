@@ -1,12 +1,12 @@
 /* GEMV: a GemmJob of one matrix and at most GEMV_ROWS rows. It takes as long as reading b from memory once,
- * so nothing is packed, and several streams are prefetched at a time. Tasks are columns. The order of a sum
+ * so nothing is packed, and b is prefetched. Tasks are columns. The order of a sum
  * depends neither on the threads, nor on the rows, nor on b's type. */
 #pragma once
 
 #include "devices/cpu/loops/functions.h"
 #include "devices/cpu/loops/stored.h"
 
-enum { LINE_BYTES = 64, DOT_STREAMS = 4, BYTES_AHEAD = 2048, AXPY_TERMS = 8 };
+enum { LINE_BYTES = 64, BYTES_AHEAD = 4096, AXPY_TERMS = 8 };
 
 INLINE int64_t elements_in_line(ElementType type)
 {
@@ -28,62 +28,40 @@ INLINE float add_lanes(Floats sums)
     return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
 }
 
-/* The dot products of each row of a with a column of b from each stream. */
-typedef struct {
-    ElementType type;
-    int rows, streams;
-    const float *a;
-    int64_t a_row_stride;
-    const void *columns[DOT_STREAMS];
-    Floats sums[DOT_STREAMS][GEMV_ROWS];
-} Dots;
-
-INLINE void add_dot_terms(Dots *dots, int64_t term, int64_t count)
+/* Adds up to a vector of terms to each row's sum. */
+INLINE void add_dot_terms(ElementType type, const GemmJob *job, int rows, const void *column, int64_t term,
+                          int64_t count, Floats *sums)
 {
+    Floats b = load_stored(column, type, term, count);
     UNROLLED
-    for (int k = 0; k < dots->streams; k++) {
-        Floats b = load_stored(dots->columns[k], dots->type, term, count);
-        UNROLLED
-        for (int row = 0; row < dots->rows; row++)
-            dots->sums[k][row] += load_some(dots->a + row * dots->a_row_stride + term, count) * b;
-    }
+    for (int row = 0; row < rows; row++)
+        sums[row] += load_some(job->a + row * job->a_row_stride + term, count) * b;
 }
 
-INLINE void add_up_dots(Dots *dots, int64_t depth)
+/* One column after another, so that a thread goes through memory in one straight line: several at once get
+ * less from a memory that others use too. The vectors take turns between two sums, which hides an addition's
+ * latency. */
+INLINE void dot_products_sized(ElementType type, const GemmJob *shared, Tasks tasks, int rows)
 {
-    const int64_t step = elements_in_line(dots->type);
-    int64_t term = 0;
-    for (; term + step <= depth; term += step) {
-        UNROLLED
-        for (int k = 0; k < dots->streams; k++)
-            __builtin_prefetch((const char *)element_at(dots->columns[k], dots->type, term) + BYTES_AHEAD);
-        UNROLLED
-        for (int64_t lane = 0; lane < step; lane += LANES)
-            add_dot_terms(dots, term + lane, LANES);
-    }
-    for (; term < depth; term += LANES)
-        add_dot_terms(dots, term, depth - term);
-}
-
-/* Each stream takes a part of the columns, and so goes through memory in a straight line. One that runs out
- * repeats the last column. */
-INLINE void dot_products_sized(ElementType type, const GemmJob *job, Tasks tasks, int rows)
-{
-    const int streams = rows * DOT_STREAMS > VECTOR_REGISTERS / 2 ? DOT_STREAMS / 2 : DOT_STREAMS;
-    const int64_t part = divide_up(tasks.end - tasks.begin, streams), last = tasks.end - 1;
-    for (int64_t first = tasks.begin; first < tasks.begin + part; first++) {
-        Dots dots = {type, rows, streams, job->a, job->a_row_stride};
-        UNROLLED
-        for (int k = 0; k < streams; k++)
-            dots.columns[k] =
-                element_at(job->b, type, min_i64(first + k * part, last) * job->b_column_stride);
-        add_up_dots(&dots, job->depth);
-        UNROLLED
-        for (int k = 0; k < streams; k++) {
+    const GemmJob job = *shared;
+    for (int64_t k = tasks.begin; k < tasks.end; k++) {
+        const void *column = element_at(job.b, type, k * job.b_column_stride);
+        Floats sums[2][GEMV_ROWS] = {0};
+        int64_t term = 0;
+        for (; term + 2 * LANES <= job.depth; term += 2 * LANES) {
             UNROLLED
-            for (int row = 0; row < rows; row++)
-                job->c[row * job->columns + min_i64(first + k * part, last)] = add_lanes(dots.sums[k][row]);
+            for (int half = 0; half < 2; half++) {
+                if (half * LANES % elements_in_line(type) == 0)
+                    __builtin_prefetch((const char *)element_at(column, type, term + half * LANES) +
+                                       BYTES_AHEAD);
+                add_dot_terms(type, &job, rows, column, term + half * LANES, LANES, sums[half]);
+            }
         }
+        for (; term < job.depth; term += LANES)
+            add_dot_terms(type, &job, rows, column, term, job.depth - term, sums[0]);
+        UNROLLED
+        for (int row = 0; row < rows; row++)
+            job.c[row * job.columns + k] = add_lanes(sums[0][row] + sums[1][row]);
     }
 }
 
