@@ -101,7 +101,9 @@ bool net_adapt_layer(Net *net, const Lora *lora, const LayerCall *call, ValueId 
 bool recipe_freezes(const Recipe *recipe, const StateTensor *tensor)
 {
     const Lora *lora = &recipe->lora;
+    if (tensor->is_adapter)
+        return false;
     return any_pattern_matches(recipe->freeze, tensor->name) ||
-           (lora->rank && !tensor->is_adapter && !any_pattern_matches(lora->modules_to_save, tensor->name) &&
+           (lora->rank && !any_pattern_matches(lora->modules_to_save, tensor->name) &&
             !any_pattern_matches(lora->fresh, tensor->name));
 }

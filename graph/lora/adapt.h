@@ -9,5 +9,5 @@
  * the weight of an adapted one, this adds its adapter, and `*result` and the layer's name become the sum. */
 bool net_adapt_layer(Net *net, const Lora *lora, const LayerCall *call, ValueId *result, Error *error);
 
-/* By `freeze`; or by `lora`, which leaves only the adapters and what is trained whole. */
+/* By `freeze`; or by `lora`, which leaves only what is trained whole. Neither freezes an adapter. */
 bool recipe_freezes(const Recipe *recipe, const StateTensor *tensor);

@@ -53,6 +53,7 @@ Test(lora, equals_a_net_that_spells_it_out)
     dfrun_ok("train plain.yaml " TRAIN "--out plain --reinit '*.lora_A,*.lora_B'");
     Ran ran = dfrun_ok("train model.yaml " TRAIN "--out adapted");
     assert_contains(ran.err, "224 parameters, 60 of them trained and 164 frozen; LoRA adapts 2 layers");
+    assert_contains(dfrun_ok("check model.yaml --set train.freeze=[wide]").out, "60 of them trained");
     assert_same_run("plain", "adapted", ROUNDING);
     cr_expect_neq(*read_weight("adapted", "turned.lora_B.weight", NULL), 0);
     cr_expect_not(weight_differs("base", "adapted", "wide.weight"));
