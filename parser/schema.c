@@ -191,6 +191,8 @@ static const struct {
     {&block_section, "args", .literal = MAPPING_OF("{}")},
     {&block_section, "inputs", .literal = USE("texts")},
     {&block_section, "optional_inputs", .literal = USE("texts")},
+    {&requirement_section, "that", .literal = USE("boolean")},
+    {&requirement_section, "else", .literal = USE("text")},
     {&block_section, "net", .literal = USE("net")},
     {&node_section, "op", .literal = USE("callee")},
     {&node_section, "name", .literal = USE("text")},

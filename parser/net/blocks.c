@@ -3,8 +3,11 @@
 #include "parser/limits.h"
 #include "parser/yaml/source.h"
 
-static const Key block_keys[] = {
-    {.name = "args"}, {.name = "inputs"}, {.name = "optional_inputs"}, {.name = "requires"}, {.name = "net"}};
+static const Key block_keys[] = {{.name = "args"},
+                                 {.name = "inputs"},
+                                 {.name = "optional_inputs"},
+                                 {"requires", .item_section = &requirement_section},
+                                 {.name = "net"}};
 const Section block_section = {"a block", KEYS(block_keys)};
 
 static const Key requirement_keys[] = {{.name = "that"}, {.name = "else"}};
