@@ -196,10 +196,11 @@ class Classifiers(Family):
             self.init("images", "--from", source, "--data=photos")
             for keys in "resize: 40, interpolation: bicubic", "squeeze: true", "background: 0":
                 edit = f"--set=inputs.image={{shape: [3, 32, 32], scale: 1/128, mean: 1, std: 0.5, {keys}}}"
-                self.predictions("photos", edit)
+                flags = edit, "--set=pretrained.changes=[pixel]"
+                self.predictions("photos", *flags)
                 if source == "vit":
                     got = transformers.AutoImageProcessor.from_pretrained(out)(picture).pixel_values[0]
                 else:
                     net = timm.create_model(f"local-dir:{out}")
                     got = timm.data.create_transform(**timm.data.resolve_model_data_config(net))(picture)
-                self.assert_close(f"{source}, {keys}", got, self.output("image", "photos", edit)[0], 2e-2)
+                self.assert_close(f"{source}, {keys}", got, self.output("image", "photos", *flags)[0], 2e-2)

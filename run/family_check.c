@@ -78,11 +78,24 @@ static void compare_pooling(Comparison *comparison)
             label_printf("by %s%s", pooling.block, pooling.normalizes ? " and unit_length" : " alone").text);
 }
 
-/* What a raw value becomes, in the first channel and the last. */
+/* One number if all channels have the same. */
+static Label describe_channels(NumberVec numbers)
+{
+    Label first = label_printf("%.4g", numbers.items[0]), list = {""};
+    bool differ = false;
+    vec_each (const double, number, numbers) {
+        Label own = label_printf("%.4g", *number);
+        differ |= strcmp(own.text, first.text) != 0;
+        list = label_printf("%s%s%s", list.text, *list.text ? ", " : "", own.text);
+    }
+    return differ ? label_printf("[%s]", list.text) : first;
+}
+
+/* What a raw value becomes. */
 static Label describe_normalisation(const InputSpec *input)
 {
-    return label_printf("(%.4g x - %.4g to %.4g) / %.4g to %.4g", input->scale, input->mean.items[0],
-                        vec_last(input->mean), input->std.items[0], vec_last(input->std));
+    return label_printf("(%.4g x - %s) / %s", input->scale, describe_channels(input->mean).text,
+                        describe_channels(input->std).text);
 }
 
 static void compare_pictures(Comparison *comparison)

@@ -331,6 +331,8 @@ Test(init_pretrained, pictures_get_a_new_head)
     put_json("m/preprocessor_config.json", "{'image_std': 0.25}");
     assert_contains(dfrun_ok("eval run").err, "pixel is");
     dfrun_fails(2, "changes: [pixel]", "train model.yaml --out other");
+    put_json("m/preprocessor_config.json", "{'image_std': [0.5, 0.25, 0.5]}");
+    dfrun_fails(2, "/ [0.5, 0.25, 0.5]", "train model.yaml --out other");
 
     put_json("m/config.json", "{'architecture': 'resnext50_32x4d'}");
     init_anew(IMAGES);
