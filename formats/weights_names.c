@@ -112,7 +112,7 @@ static void try_prefixes(BestNaming *best, Naming naming, StringVec candidates, 
 static Naming choose_naming(Arena *arena, const Net *net, const Safetensors *file, bool is_base)
 {
     StringVec common = common_prefixes(arena, file), of_net = {0}, of_file = {0};
-    BestNaming best = {.known = NONE};
+    BestNaming best = {{net, file, "", ""}, NONE};
     vec_each (const char *, prefix, common) {
         Naming naming = {net, file, *prefix, ""};
         int known = count_known(naming);

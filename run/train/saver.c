@@ -69,14 +69,14 @@ double saver_bytes(const Setup *setup)
 static StateVec select_state(Saver *saver)
 {
     const Setup *setup = saver->setup;
-    StateVec saved = {0};
+    StateVec saved = {arena_new(&saver->arena, StateTensor, setup->blueprint->state.count)};
     saver->tensor_of_state = arena_indices(&saver->arena, setup->blueprint->state.count);
     for (int k = 0; k < setup->blueprint->state.count; k++) {
         if (!setup_saves(setup, k))
             continue;
         saver->tensor_of_state[k] = saver->state_count++;
         saver->net_count += k < setup->net->state.count;
-        vec_push(&saver->arena, &saved, setup->blueprint->state.items[k]);
+        saved.items[saved.count++] = setup->blueprint->state.items[k];
     }
     return saved;
 }
