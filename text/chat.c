@@ -66,18 +66,13 @@ static bool encode_plain(const Tokenizer *tokenizer, const char *bytes, size_t s
 static bool wrap_text(const Processor *processor, const Tokens *text, int64_t untrained, Example *example,
                       Error *error)
 {
-    Tokens frame = {0}, placeholder = {(int32_t[]){NONE}, 1};
-    tokenizer_wrap(processor->tokenizer, &placeholder, NULL, &frame, NULL);
-    int64_t before = 0;
-    while (before < frame.count && frame.ids[before] != NONE)
-        before++;
-    int32_t end = processor->eos == NONE && frame.count ? frame.ids[frame.count - 1] : processor->eos;
-    tokens_append(&example->tokens, frame.ids, before);
+    int32_t last = tokenizer_start_text(processor->tokenizer, &example->tokens);
+    int32_t end = processor->eos == NONE ? last : processor->eos;
+    int64_t before = example->tokens.count;
     tokens_append(&example->tokens, text->ids, text->count);
     tokens_append(&example->tokens, &end, 1);
     fill(&example->trained, 0, before + untrained);
     fill(&example->trained, 1, example->tokens.count);
-    tokens_free(&frame);
     return end != NONE ||
            fail(error, STATUS_FILE, "%s has no end token; name one as eos_token in its tokenizer_config.json",
                 processor->files.source);

@@ -212,18 +212,19 @@ static void put_roles(GgufHeader *header, const Processor *processor, const Note
 {
     put_ends(header, processor, notes);
     put_role(header, "padding", processor->pad);
-    Tokens wrapped = {0};
-    tokenizer_wrap(processor->tokenizer, &(Tokens){&(int32_t){NONE}, 1}, NULL, &wrapped, NULL);
-    put_role(header, "bos", wrapped.ids[0] != NONE ? wrapped.ids[0] : processor->bos);
-    bool differs = wrapped.ids[0] != NONE && chat_starts_without(processor, wrapped.ids[0]);
+    Tokens start = {0};
+    tokenizer_start_text(processor->tokenizer, &start);
+    int32_t first = start.count ? start.ids[0] : NONE;
+    tokens_free(&start);
+    put_role(header, "bos", first != NONE ? first : processor->bos);
+    bool differs = first != NONE && chat_starts_without(processor, first);
     if (differs)
         add_note(notes, NOTE_WARNING,
                  "chats do not start with '%s', so llama.cpp is told not to add it; write it before a prompt "
                  "that is no chat",
-                 tokenizer_token(processor->tokenizer, wrapped.ids[0]));
-    gguf_put_bool(header, "tokenizer.ggml.add_bos_token", wrapped.ids[0] != NONE && !differs);
+                 tokenizer_token(processor->tokenizer, first));
+    gguf_put_bool(header, "tokenizer.ggml.add_bos_token", first != NONE && !differs);
     gguf_put_bool(header, "tokenizer.ggml.add_eos_token", false);
-    tokens_free(&wrapped);
 }
 
 bool gguf_put_vocabulary(GgufHeader *header, const Processor *processor, int64_t size, const Notes *notes,

@@ -71,17 +71,6 @@ static bool read_bytes(const Setup *setup, const char *text, int vocabulary, Tok
     return true;
 }
 
-/* What the post-processor puts before a text, such as BOS. What it puts after would end the text. */
-static void add_start_tokens(const Tokenizer *tokenizer, Tokens *prompt)
-{
-    int32_t placeholder = tokenizer_size(tokenizer);
-    tokenizer_wrap(tokenizer, &(Tokens){&placeholder, 1, 1}, NULL, prompt, NULL);
-    int64_t before = 0;
-    while (before < prompt->count && prompt->ids[before] != placeholder)
-        before++;
-    prompt->count = before;
-}
-
 bool read_prompt(const Setup *setup, const GenerateOptions *options, int vocabulary, Tokens *prompt,
                  Error *error)
 {
@@ -90,7 +79,7 @@ bool read_prompt(const Setup *setup, const GenerateOptions *options, int vocabul
     const char *text = options->text ? options->text : "\n";
     if (!setup->processor)
         return read_bytes(setup, text, vocabulary, prompt, error);
-    add_start_tokens(setup->processor->tokenizer, prompt);
+    tokenizer_start_text(setup->processor->tokenizer, prompt);
     Error cause;
     if (!tokenizer_encode(setup->processor->tokenizer, (Passage){text, strlen(text)}, prompt, &cause))
         return fail(error, STATUS_USAGE, "cannot tokenize --prompt: %s", cause.message);

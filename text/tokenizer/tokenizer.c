@@ -135,6 +135,17 @@ void tokenizer_wrap(const Tokenizer *tokenizer, const Tokens *first, const Token
     post_process(&tokenizer->post_processor, first, second, tokens, types);
 }
 
+int32_t tokenizer_start_text(const Tokenizer *tokenizer, Tokens *tokens)
+{
+    int64_t end = tokens->count;
+    tokenizer_wrap(tokenizer, &(Tokens){&(int32_t){NONE}, 1}, NULL, tokens, NULL);
+    int32_t last = tokens->count > end ? tokens->ids[tokens->count - 1] : NONE;
+    while (end < tokens->count && tokens->ids[end] != NONE)
+        end++;
+    tokens->count = end;
+    return last;
+}
+
 void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, Text *text)
 {
     decode(&tokenizer->decoder, tokenizer->decoded, tokenizer->size, ids, count, text);

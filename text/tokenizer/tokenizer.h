@@ -63,6 +63,9 @@ bool tokenizer_encode_long(const Tokenizer *tokenizer, Passage passage, int thre
  * `second` and `types`, which gets a type id for each token, may be NULL. */
 void tokenizer_wrap(const Tokenizer *tokenizer, const Tokens *first, const Tokens *second, Tokens *tokens,
                     Tokens *types);
+/* Appends only what it puts before one sequence, such as BOS. Returns the last that it puts after it, or
+ * NONE. */
+int32_t tokenizer_start_text(const Tokenizer *tokenizer, Tokens *tokens);
 
 /* Appends the text, special tokens included. Broken characters become U+FFFD, and unknown ids nothing. */
 void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, Text *text);
