@@ -9,6 +9,7 @@
 typedef int ValueId; /* an index into Block.values */
 typedef int NodeId;  /* an index into Block.nodes */
 typedef struct Op Op;
+typedef struct Division Division;
 
 /* How a value relates to the batch. This is all that expansion needs to know about an op. */
 typedef enum {
@@ -55,15 +56,19 @@ typedef struct {
     int layer;               /* that node's index in the parsed net, or NONE */
     int state;               /* the state tensor that this node is about, as an update is; or NONE */
     Phase phase;
+    bool is_recomputed; /* a forward op that the backward pass runs again */
 
-    ShareVec shares; /* `placed` only: the devices that split its rows */
+    /* From `placed` until expansion: */
+    ShareVec shares;          /* the devices that split its rows */
+    const Division *division; /* from `divided` on, if those are sets */
 
     /* From expansion on: */
     PlaceId place;
     int64_t first_row; /* where its rows start in the global batch */
     int microbatch;    /* or NONE */
     int bucket;        /* the gradient bucket that it helps to exchange, or NONE */
-    int channel, peer; /* of a send or recv: its number, and the other rank */
+    const Op *within;  /* the collective whose tree it is part of, or NULL */
+    int channel, peer; /* of a send or recv: its number, and the other rank. A collective has a number too */
     IntVec after;      /* `final` only: the NodeIds of the same rank that it waits for */
 } Node;
 

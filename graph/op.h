@@ -62,6 +62,8 @@ typedef struct {
     bool is_on_plugin; /* one from elsewhere, which may know ops only by name */
 } Absorption;
 
+typedef struct Dimensions Dimensions;
+typedef struct Narrowing Narrowing;
 typedef struct Inference Inference;
 typedef struct Builder Builder;
 typedef struct Operands Operands;
@@ -127,6 +129,14 @@ struct Op {
     bool (*absorb)(Builder *builder, const Node *producer, Node *node, Absorption where);
     /* The shipped GPUs take its decomposition, though they have all else that the CPU has. */
     bool has_cpu_kernel_only;
+
+    /* Labels its operands' dimensions; see graph/sharding/dimensions.h. NULL: only its rows can be split. */
+    void (*dimensions)(Dimensions *dimensions);
+    /* NULL, or fits the attributes of a node to one member's share of a label. The node already has that
+     * member's operands. It may emit nodes that prepare an input. */
+    void (*narrow)(Builder *builder, Node *node, const Narrowing *share);
+    /* NULL, or whether a layer that several members share is decomposed, since its parts can be split. */
+    bool (*splits_in_parts)(const Block *block, const Node *node);
 
     /* Emits what training runs in place of `node`, writing the same output. NULL: the node itself. */
     void (*train)(Builder *builder, const Node *node);

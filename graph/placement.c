@@ -10,8 +10,11 @@ static struct {
     DeviceCatalog catalog;
 } kinds = {{{"cpu"}, {"cuda"}, {"opencl"}}, .count = DEVICE_FIRST_PLUGIN};
 
-const char *const strategy_names[] = {
-    [STRATEGY_AUTO] = "auto", [STRATEGY_DATA] = "data", [STRATEGY_PIPELINE] = "pipeline", NULL};
+const char *const strategy_names[] = {[STRATEGY_AUTO] = "auto",
+                                      [STRATEGY_DATA] = "data",
+                                      [STRATEGY_PIPELINE] = "pipeline",
+                                      [STRATEGY_SHARDED] = "sharded",
+                                      NULL};
 
 int device_kind_count(void)
 {
@@ -185,7 +188,8 @@ bool device_name_parse(const char *text, Span span, DeviceName *name, Error *err
 bool shares_equal(ShareVec a, ShareVec b)
 {
     for (int k = 0; k < a.count && a.count == b.count; k++)
-        if (a.items[k].place != b.items[k].place || a.items[k].weight != b.items[k].weight)
+        if (a.items[k].place != b.items[k].place || a.items[k].weight != b.items[k].weight ||
+            !ints_equal(a.items[k].members, b.items[k].members))
             return false;
     return a.count == b.count;
 }

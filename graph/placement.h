@@ -32,18 +32,37 @@ typedef struct {
 } DeviceName;
 typedef VEC(DeviceName) DeviceNameVec;
 
-/* A device's part of a node's rows. */
+/* A device's part of a node's rows. Under tensor parallelism, a set of devices of one kind stands for it. */
 typedef struct {
-    PlaceId place;
+    PlaceId place; /* of a set, its first member */
     double weight;
+    IntVec members; /* of a set; else none. A node's sets are of one size */
 } Share;
 typedef VEC(Share) ShareVec;
+
+static inline int share_size(const Share *share)
+{
+    return share->members.count ? share->members.count : 1;
+}
+
+static inline PlaceId share_member(const Share *share, int member)
+{
+    return share->members.count ? share->members.items[member] : share->place;
+}
 
 /* The same devices, with the same rows. */
 bool shares_equal(ShareVec a, ShareVec b);
 
-typedef enum { STRATEGY_AUTO, STRATEGY_DATA, STRATEGY_PIPELINE } Strategy;
+typedef enum { STRATEGY_AUTO, STRATEGY_DATA, STRATEGY_PIPELINE, STRATEGY_SHARDED } Strategy;
 extern const char *const strategy_names[]; /* ends with NULL */
+
+/* Which activations the backward pass makes again. */
+typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_ALL, RECOMPUTE_PATTERNS } RecomputeMode;
+
+typedef struct {
+    RecomputeMode mode;
+    PatternVec patterns; /* of nodes and blocks */
+} Recompute;
 
 typedef struct {
     Pattern pattern;
@@ -64,6 +83,11 @@ typedef struct {
     Strategy strategy;
     VEC(Pin) pins; /* a later one wins */
     int ranks;     /* 0: one more than the highest rank named */
+
+    int tensor_parallel; /* the devices in a set; 0 if it is not given, which only `auto` may make more than 1
+                          */
+    bool shards_state;   /* `auto` chose to keep state as STRATEGY_SHARDED does */
+    Recompute recompute;
 
     PipelineStageVec stages;    /* they settle what `auto` and `pipeline` would decide */
     DeviceNameVec chosen_among; /* if not empty, `stages` is ignored unless `devices` names just these */

@@ -10,9 +10,9 @@ const char *plan_kind_name(PlanKind kind)
 
 const char *stage_name(PlanStage stage)
 {
-    static const char *const names[STAGE_COUNT] = {"parsed", "decomposed", "pruned",   "backward",
-                                                   "placed", "fused",      "expanded", "rounded",
-                                                   "copies", "split",      "final"};
+    static const char *const names[STAGE_COUNT] = {"parsed",  "decomposed", "pruned",  "backward", "placed",
+                                                   "fused",   "recomputed", "divided", "expanded", "trees",
+                                                   "rounded", "copies",     "split",   "final"};
     return names[stage];
 }
 

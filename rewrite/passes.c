@@ -65,7 +65,7 @@ Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stag
     bool ok = true;
     while (ok && plan->stage < stage && plan->stage < STAGE_FINAL) {
         plan->stage++;
-        ok = passes[plan->stage](&rewrite);
+        ok = !passes[plan->stage] || passes[plan->stage](&rewrite);
         arena_free(&scratch);
     }
     arena_free(&scratch);

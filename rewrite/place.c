@@ -7,9 +7,9 @@ static ShareVec owners_of(const Blueprint *blueprint, int state)
     const StatePlacement *placed = &blueprint->state_placements[state];
     ShareVec shares = {0};
     vec_each (const StateShard, shard, placed->shards)
-        vec_push(blueprint->arena, &shares, (Share){shard->owner, 1});
+        vec_push(blueprint->arena, &shares, (Share){shard->owner, .weight = 1});
     if (!shares.count)
-        vec_push(blueprint->arena, &shares, (Share){placed->holders.items[0], 1});
+        vec_push(blueprint->arena, &shares, (Share){placed->holders.items[0], .weight = 1});
     return shares;
 }
 

@@ -293,3 +293,8 @@ const Op op_stop_gradient = {
     .infer = infer_same_shape,
     OPERANDS("float/i32 -> same", fits_one_shape),
 };
+
+static const Attribute shift_attributes[] = {{"by", ATTR_INT, .range = AT_LEAST(0)}};
+
+const Op op_shift = {"shift", .role = ROLE_KERNEL, ATTRIBUTES(shift_attributes),
+                     OPERANDS("i32 -> i32", fits_one_shape)};

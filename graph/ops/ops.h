@@ -114,6 +114,7 @@
     X(concat)                 /* a, b, … → y. An operand without rows is repeated for each */ \
     X(slice)                  /* x → y */ \
     X(slice_grad)             /* dy → dx, zero outside the slice */ \
+    X(shift)                  /* ids I32 → ids - `by`, as I32: how a member finds the rows of its part of a table */ \
     X(transpose)              /* x → y */ \
     X(reshape)                /* x → y in the output's shape; this and the next three keep the bytes */ \
     X(flatten)                /* x → y */ \
@@ -151,6 +152,12 @@
     X(output)                 /* x → to the host */ \
     X(copy)                   /* a, … → a, … on the node's device */ \
     X(join_rows)              /* a, b, … → their rows, one after another; becomes copies */ \
+    /* Collectives: a node on each of the `members`, side by side, with one channel and the same attributes. \
+       They work on tensors of `sizes`, laid end to end, of which member m's shard is bounds[m] … bounds[m+1]-1. \
+       A shard is an operand for each tensor that it overlaps. A member with no terms has no inputs */ \
+    X(all_reduce)             /* [a] → the `operation` of all members' a, with the same bits on each */ \
+    X(reduce_scatter)         /* [a, …] → its shard of their sums */ \
+    X(all_gather)             /* its shard → a, …. The shard may be a view of those, in its place */ \
     X(send)                   /* a, … → to the `recv` with the same channel, on the peer */ \
     X(recv)                   /* → a, … */ \
     X(source_tick)            /* the step begins on this rank */ \
@@ -160,6 +167,11 @@
 #define DECLARE_OP(name) extern const Op op_##name;
 EVERY_OP(DECLARE_OP)
 #undef DECLARE_OP
+
+static inline bool op_is_collective(const Op *op)
+{
+    return op == &op_all_reduce || op == &op_reduce_scatter || op == &op_all_gather;
+}
 
 /* The `from` attribute of `input`. With `index`: which input of the net, or which state tensor. */
 typedef enum { FEED_DATA, FEED_STATE, FEED_STEP, FEED_LEARNING_RATE, FEED_VALID_ROWS, FEED_COUNT } Feed;

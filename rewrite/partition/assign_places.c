@@ -162,7 +162,8 @@ bool resolve_shares(const Blueprint *blueprint, DeviceNameVec names, ShareVec *s
 {
     names = with_ranks(blueprint, spell_out_devices(blueprint->arena, names));
     vec_each (const DeviceName, name, names)
-        vec_push(blueprint->arena, shares, (Share){find_place(blueprint, name->place), name->weight});
+        vec_push(blueprint->arena, shares,
+                 (Share){find_place(blueprint, name->place), .weight = name->weight});
     return check_each_once(blueprint, names, error);
 }
 

@@ -90,7 +90,8 @@ bool fall_back_to_cpu(Blueprint *blueprint, const Placement *placement, Error *e
                 return fail_at(error, *pin,
                                "'%s' is pinned to a device that cannot run it: %s; pin it to another",
                                node->name, lack);
-            add_share(arena, &shares, (Share){first_place_of(blueprint, place.rank), share->weight});
+            add_share(arena, &shares,
+                      (Share){first_place_of(blueprint, place.rank), .weight = share->weight});
             blueprint->reasons[node->layer] = lack;
             note_once(blueprint, &noted, arena_printf(arena, "%s, so the CPU runs it", lack));
         }

@@ -291,7 +291,7 @@ static const Block *fused_block(const Runner *runner)
     vec_push(arena, &plan->places,
              (Place){.kind = is_accelerator(runner->device) ? DEVICE_OPENCL : DEVICE_CPU});
     ShareVec shares = {0};
-    vec_push(arena, &shares, (Share){0, 1});
+    vec_push(arena, &shares, (Share){0, .weight = 1});
     vec_each (const Value, value, runner->trial->block.values)
         block_add_value(&plan->block, *value);
     Builder builder = builder_make(&plan->block, NULL);
