@@ -125,8 +125,8 @@ static bool take_setting(Options *options, const Flag *flag, const char *value, 
                         OVERRIDE_SET);
 }
 
-/* A setting's value is YAML with variables, and a path is neither. */
-static bool take_path_setting(Options *options, const Flag *flag, const char *value, Error *error)
+/* A setting's value is YAML with variables, and a path or a pattern is neither. */
+static bool take_literal_setting(Options *options, const Flag *flag, const char *value, Error *error)
 {
     Text quoted = {0};
     for (const unsigned char *at = (const unsigned char *)value; *at; at++) {
@@ -315,10 +315,12 @@ const Flag flags[] = {
     {"--batch-size", "N", MODELS & ~GENERATE, SETS("train.batch_size"), "short for --set train.batch_size=N"},
     {"--seed", "N", MODELS, SETS("train.seed"), "short for --set train.seed=N"},
     {"--devices", "A,B", MODELS, take_devices, 0, NULL, "where to run: cpu:0,cpu:1"},
-    {"--strategy", "S", MODELS, SETS("placement.strategy"), "auto, data or pipeline"},
+    {"--strategy", "S", MODELS, SETS("placement.strategy"), "auto, data, sharded or pipeline"},
+    {"--tensor-parallel", "N", MODELS, SETS("placement.tensor_parallel"), "split each layer's features over N devices at a time"},
+    {"--recompute", "WHAT", MODELS, take_literal_setting, 0, "placement.recompute", "activations to make twice: auto, none, all or patterns"},
     {"--place", "PATTERN=A,B", MODELS, take_pins, 0, NULL, "pin the nodes that match to these devices"},
     {"--memory-limit", "SIZE", MODELS, SETS("placement.memory_limit"), "the most that one device may hold: 600M, 16G"},
-    {"--cluster", "FILE", PLANNING, take_path_setting, 0, "placement.cluster", "plan for the machines that this file describes"},
+    {"--cluster", "FILE", PLANNING, take_literal_setting, 0, "placement.cluster", "plan for the machines that this file describes"},
     {"--ranks", "N", MODELS, take_ranks, offsetof(Options, role.ranks), "placement.ranks", "processes on this machine; with --rank, in all"},
     {"--rank", "N", MODELS, take_count_or_zero, INTO(role.rank), "this process's number, from 0, if you start each rank by hand"},
     {"--coordinator", "ADDRESS", MODELS, take_text, INTO(role.coordinator), "where rank 0 awaits the others (default: as the launcher says)"},

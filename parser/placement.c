@@ -1,4 +1,6 @@
 /* The `placement` section. */
+#include <string.h>
+
 #include "parser/cluster.h"
 #include "parser/quantity.h"
 
@@ -49,9 +51,28 @@ static bool field_stages(Reader *reader, const Key *key, Term term, void *field)
     return true;
 }
 
+static const char *const recompute_words[] = {
+    [RECOMPUTE_AUTO] = "auto", [RECOMPUTE_NONE] = "none", [RECOMPUTE_ALL] = "all", NULL};
+
+/* One of the words, or patterns. */
+static bool field_recompute(Reader *reader, const Key *key, Term term, void *field)
+{
+    Recompute *recompute = field;
+    PatternVec patterns = {0};
+    if (!read_patterns(reader, term, &patterns))
+        return false;
+    *recompute = (Recompute){patterns.count ? RECOMPUTE_PATTERNS : RECOMPUTE_NONE, patterns};
+    for (int mode = 0; patterns.count == 1 && key->choices[mode]; mode++)
+        if (!strcmp(patterns.items->text, key->choices[mode]))
+            *recompute = (Recompute){.mode = (RecomputeMode)mode};
+    return true;
+}
+
 static const Key placement_keys[] = {
     {FIELD(Placement, devices, field_devices)},
     {FIELD(Placement, strategy, field_choice), .choices = strategy_names},
+    {FIELD(Placement, tensor_parallel, field_int), .bounds = {1, MAX_DEVICE_INDEX + 1}},
+    {FIELD(Placement, recompute, field_recompute), .choices = recompute_words},
     {"pin", .read = field_pins},
     {FIELD(Placement, ranks, field_int), .bounds = {1, MAX_RANKS}},
     {FIELD(Placement, stages, field_stages)},

@@ -239,6 +239,8 @@ static void write_placement(ModelWriter *writer, Term given, const Placement *pl
     }
     write_word(writer, "strategy");
     write_word(writer, strategy_names[placement->strategy]);
+    write_member(writer, "tensor_parallel", term_member(given, "tensor_parallel").tree);
+    write_member(writer, "recompute", term_member(given, "recompute").tree);
     write_member(writer, "pin", term_member(given, "pin").tree);
     if (choices.ranks > 1) {
         write_word(writer, "ranks");

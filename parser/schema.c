@@ -119,6 +119,11 @@ static Json *missing_schema(const Key *key)
     return words_or(word_list(key->choices), "{'type': ['number', 'string', 'null'], " EXPRESSION "}");
 }
 
+static Json *recompute_schema(const Key *key)
+{
+    return words_or(word_list(key->choices), USE("texts"));
+}
+
 static Json *background_schema(const Key *key)
 {
     return either(literal("{'const': 'none'}"),
@@ -204,6 +209,7 @@ static const struct {
     {&node_section, "device", .literal = USE("texts")},
     {&optimizer_section, "betas", .make = pair_schema},
     {&placement_section, "pin", .literal = MAPPING_OF(USE("texts"))},
+    {&placement_section, "recompute", .make = recompute_schema},
     {&placement_section, "cluster", .make = cluster_schema},
     {&placement_section, "stages", .literal = MAPPING_OF(USE("texts"))},
 };

@@ -199,7 +199,8 @@ static bool check_lora_targets(Reader *reader, const Lora *lora, const Net *net,
     return true;
 }
 
-static bool check_pins(Reader *reader, const Placement *placement, const Net *net, Arena *scratch)
+static bool check_placement_patterns(Reader *reader, const Placement *placement, const Net *net,
+                                     Arena *scratch)
 {
     Targets nodes = {.noun = "node or input", .index = net->name_index};
     vec_each (const NamedValue, named, net->names)
@@ -207,6 +208,11 @@ static bool check_pins(Reader *reader, const Placement *placement, const Net *ne
     vec_each (const Pin, pin, placement->pins)
         if (!require_match(reader, net, &nodes, "pin", pin->pattern))
             return false;
+    vec_each (const Pattern, pattern, placement->recompute.patterns)
+        if (!require_match(reader, net, &nodes, "recompute", *pattern)) {
+            error_add_line(reader->error, "in place of patterns, write just one of auto, none and all");
+            return false;
+        }
     return true;
 }
 
@@ -217,7 +223,7 @@ bool check_names_in_net(Reader *reader, const Model *model, const Net *net)
               check_early_stopping(reader, model->recipe.early_stopping, net) &&
               check_lora_targets(reader, &model->recipe.lora, net, &scratch) &&
               check_parameter_patterns(reader, model, net, &scratch) &&
-              check_pins(reader, &model->placement, net, &scratch);
+              check_placement_patterns(reader, &model->placement, net, &scratch);
     arena_free(&scratch);
     return ok;
 }

@@ -23,6 +23,20 @@ Test(placement, is_left_open_by_default)
               !placement.ranks);
 }
 
+Test(placement, reads_sets_and_what_to_recompute)
+{
+    Placement placement =
+        good_model(SMALL_MODEL "placement: {strategy: sharded, tensor_parallel: 2, recompute: 'f*, x'}")
+            .model->placement;
+    cr_assert(placement.strategy == STRATEGY_SHARDED && placement.tensor_parallel == 2);
+    cr_assert(placement.recompute.mode == RECOMPUTE_PATTERNS && placement.recompute.patterns.count == 2);
+    Recompute all = good_model(SMALL_MODEL "placement: {recompute: all}").model->placement.recompute;
+    cr_assert(all.mode == RECOMPUTE_ALL && !all.patterns.count);
+    cr_assert_eq(good_model(SMALL_MODEL "placement: {recompute: []}").model->placement.recompute.mode,
+                 RECOMPUTE_NONE);
+    cr_assert_eq(good_model(SMALL_MODEL).model->placement.recompute.mode, RECOMPUTE_AUTO);
+}
+
 Test(placement, gives_a_node_its_own_device_else_that_of_its_block)
 {
     const Net *net = good_model(INPUTS "blocks: {b: {net: [relu, {op: tanh, device: cpu:7}]}}\n"
@@ -43,6 +57,9 @@ Test(placement, is_checked)
         {"devices: []", "needs at least one device"},
         {"devices: 'cpu,'", "a comma with nothing beside it"},
         {"strategy: model", "must be one of auto, data, pipeline"},
+        {"tensor_parallel: 0", "'tensor_parallel' must be at least 1"},
+        {"recompute: FC", "the pattern 'FC' of 'recompute' matches no node or input; did you mean 'fc'?"},
+        {"recompute: true", "write just one of auto, none and all"},
         {"ranks: 0", "'ranks' must be at least 1"},
         {"pin: {FC: cpu}", "the pattern 'FC' of 'pin' matches no node or input; did you mean 'fc'?"},
         {"pin: {fc: cpu:0, cpu:1}", "the pin 'cpu:1' has no devices"},
