@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "graph/dump.h"
+#include "graph/dump/dump.h"
 #include "rpc/launch/process_group.h"
 #include "rpc/worker.h"
 #include "run/expectation.h"

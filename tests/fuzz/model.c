@@ -4,7 +4,7 @@
 #include "data/feed.h"
 #include "formats/huggingface/family_pictures.h"
 #include "formats/huggingface/family_pooling.h"
-#include "graph/dump.h"
+#include "graph/dump/dump.h"
 #include "parser/resolved.h"
 #include "rewrite/budget.h"
 #include "run/setup.h"

@@ -1,4 +1,4 @@
-#include "graph/dump.h"
+#include "graph/dump/dump.h"
 #include "tests/plans/plans.h"
 
 static void expect_dump(const char *model_name, PlanStage stage, const char *dump_name)

@@ -1,6 +1,6 @@
 /* A plan as a Graphviz picture: a box for each rank, each device, and each microbatch's forward or backward
  * pass, and a colour for each kind of work. */
-#include "graph/dump.h"
+#include "graph/dump/dump.h"
 #include "graph/ops/ops.h"
 
 typedef struct {

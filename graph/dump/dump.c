@@ -1,4 +1,4 @@
-#include "graph/dump.h"
+#include "graph/dump/dump.h"
 
 #include "base/json.h"
 #include "base/map.h"
