@@ -214,6 +214,22 @@ InstructionId *formula_inline(Formula *formula, const Formula *from, const Instr
     return copies;
 }
 
+Formula formula_with_offset(const Formula *formula, int dim, int64_t offset)
+{
+    Formula copy = {.arena = formula->arena};
+    InstructionId *copies = arena_indices(formula->arena, formula->code.count);
+    for (InstructionId id = 0; id < formula->code.count; id++) {
+        Instruction instruction = at(formula, id);
+        copies[id] = add_copy(&copy, instruction, copies);
+        if (instruction.opcode == DFRUN_INDEX && (int)instruction.number == dim)
+            copies[id] =
+                formula_binary(&copy, DFRUN_ADD, copies[id], formula_constant(&copy, (double)offset));
+    }
+    vec_each (const int, result, formula->results)
+        formula_add_result(&copy, copies[*result]);
+    return copy;
+}
+
 /* By instruction: whether a result depends on it. */
 static bool *find_live(const Formula *formula)
 {

@@ -33,6 +33,8 @@ InstructionId *formula_inline(Formula *formula, const Formula *from, const Instr
 /* A copy without dead code, whose inputs are those that it reads, in their order. `inputs` has an item for
  * each input, and keeps theirs. The first `always_kept` stay even if they are not read. */
 Formula formula_trimmed(const Formula *formula, IntVec *inputs, int always_kept);
+/* A copy that adds `offset` to the position along `dim`. */
+Formula formula_with_offset(const Formula *formula, int dim, int64_t offset);
 bool formula_has(const Formula *formula, DfrunOpcode opcode);
 
 /* As an ATTR_PROGRAM, without dead code. */

@@ -4,6 +4,7 @@
 #include "graph/inference.h"
 #include "graph/operands.h"
 #include "graph/ops/ops.h"
+#include "graph/sharding/rules.h"
 
 /* Defines the op and its gradient op. The further fields go to both. */
 #define ACTIVATION(op, text, meaning, ...)                                                                   \
@@ -16,9 +17,14 @@
                         .gradient = elementwise_gradient,                                                    \
                         .gradient_op = &op_##op##_grad,                                                      \
                         OPERANDS("float -> float", fits_one_shape),                                          \
+                        .dimensions = label_by_broadcasting,                                                 \
                         __VA_ARGS__};                                                                        \
-    const Op op_##op##_grad = {#op "_grad", .role = ROLE_KERNEL, .forward_op = &op_##op,                     \
-                               OPERANDS("float float -> float", fits_one_shape), __VA_ARGS__}
+    const Op op_##op##_grad = {#op "_grad",                                                                  \
+                               .role = ROLE_KERNEL,                                                          \
+                               .forward_op = &op_##op,                                                       \
+                               OPERANDS("float float -> float", fits_one_shape),                             \
+                               .dimensions = label_by_broadcasting,                                          \
+                               __VA_ARGS__}
 
 static const Attribute leaky_attributes[] = {
     {"negative_slope", ATTR_FLOAT, .default_value = 0.01, .help = "slope below zero"},
@@ -42,9 +48,11 @@ const Op op_relu = {"relu",
                     .gradient = elementwise_gradient,
                     .gradient_op = &op_relu_grad,
                     .mask_reader = &op_relu_grad,
-                    OPERANDS("float -> float", fits_one_shape)};
+                    OPERANDS("float -> float", fits_one_shape),
+                    .dimensions = label_by_broadcasting};
 const Op op_relu_grad = {"relu_grad", .role = ROLE_KERNEL, .forward_op = &op_relu,
-                         OPERANDS("float float -> float", fits_one_shape)};
+                         OPERANDS("float float -> float", fits_one_shape),
+                         .dimensions = label_by_broadcasting};
 
 ACTIVATION(sigmoid, "1 / (1 + exp(-x))", "sigmoid(x)", );
 ACTIVATION(tanh, "the hyperbolic tangent", "tanh(x)", );

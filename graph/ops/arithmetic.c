@@ -2,6 +2,7 @@
 #include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute parameter_attributes[] = {
     {"shape", ATTR_INTS, .is_required = true, .range = AT_LEAST(1), .help = "its shape, without a batch"},
@@ -94,6 +95,7 @@ const Op op_add = {
     .decompose = decompose_add,
     .gradient = add_gradient,
     OPERANDS("float float float* -> float", fits_broadcast),
+    .dimensions = label_as_sum,
 };
 const Op op_average = {
     "average",
@@ -103,6 +105,7 @@ const Op op_average = {
     BROADCASTING,
     .decompose = decompose_average,
     OPERANDS("float float float* -> float", fits_broadcast),
+    .dimensions = label_as_sum,
 };
 const Op op_sub = {
     "sub",
@@ -113,6 +116,7 @@ const Op op_sub = {
     .formula = "a, b: a - b",
     .gradient = elementwise_gradient,
     OPERANDS("float float -> float", fits_broadcast),
+    .dimensions = label_as_sum,
 };
 const Op op_mul = {
     "mul",
@@ -124,6 +128,7 @@ const Op op_mul = {
     .absorb = absorb_activation,
     .gradient = elementwise_gradient,
     OPERANDS("float float -> float", fits_broadcast),
+    .dimensions = label_by_broadcasting,
 };
 
 static const Attribute scale_attributes[] = {
@@ -141,4 +146,5 @@ const Op op_scale = {
     .formula = "x: x * factor + offset",
     .gradient = elementwise_gradient,
     OPERANDS("float -> float", fits_one_shape),
+    .dimensions = label_by_broadcasting,
 };

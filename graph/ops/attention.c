@@ -9,6 +9,7 @@
 #include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute attributes[] = {
     {"num_heads", ATTR_INT, .is_required = true, .range = AT_LEAST(1),
@@ -320,8 +321,40 @@ static double flops(const Block *block, const Node *node)
     return (sizes.is_gradient ? 10 : 4) * pairs * (double)(sizes.rows * sizes.heads * sizes.depth);
 }
 
+/* By key heads, each with its group of query heads. If there is just one, every member reads all of it. */
+static void label_heads(Dimensions *dimensions)
+{
+    AttentionSizes sizes = attention_sizes(dimensions->block, dimensions->node);
+    bool shares_keys = sizes.kv_heads == 1 && !sizes.is_packed;
+    const char *qkv = shares_keys ? "th, sk, sk" : "th, sh, sh";
+    if (sizes.is_packed)
+        qkv = "th";
+    label_dimensions(dimensions, sizes.is_gradient ? label_printf("th, th, ht, %s -> %s", qkv, qkv).text
+                                                   : label_printf("%s -> th, ht", qkv).text);
+    set_obstacle(dimensions, "ts", "mixes its positions");
+    int64_t units = shares_keys ? sizes.heads : sizes.kv_heads;
+    set_units(dimensions, 'h', units);
+    set_obstacle(dimensions, units == 1 ? "hk" : "k", "has only one key head");
+    if (!sizes.is_packed)
+        return;
+    OperandDimensions *packed = &dimensions->in[sizes.first_input];
+    packed->sectioned_dim = 2;
+    for (int which = 0; which < 3; which++)
+        packed->layout.sections[which] = attention_part(sizes, which).width;
+    if (sizes.is_gradient)
+        dimensions->out[0] = *packed;
+}
+
+static void narrow(Builder *builder, Node *node, const Narrowing *share)
+{
+    if (node_setting(node, "num_kv_heads").count && kv_heads_of(node) > 1)
+        narrow_setting(builder, node, "num_kv_heads", narrowed(share, kv_heads_of(node)));
+    narrow_setting(builder, node, "num_heads", narrowed(share, node_int(node, "num_heads")));
+}
+
 /* It is slower than one large gemm: its products are narrow, and a softmax lies between them. */
-#define ATTENTION ATTRIBUTES(attributes), .flops = flops, .slowdown = 2.5
+#define ATTENTION                                                                                            \
+    ATTRIBUTES(attributes), .flops = flops, .slowdown = 2.5, .dimensions = label_heads, .narrow = narrow
 #define FORWARD ATTENTION, .decompose = decompose, .train = train, .gradient = gradient
 
 const Op op_attention = {

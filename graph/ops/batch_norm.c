@@ -4,6 +4,7 @@
 #include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 enum { X, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR };
 
@@ -87,19 +88,8 @@ static Shape shape_of_role(char role, Shape x)
     }
 }
 
-/* `roles` has a letter for each input, then for each output. */
-static bool fits_roles(const Operands *operands, const char *roles, Shape x)
-{
-    int inputs = operands->node->in.count;
-    for (int k = 0; roles[k]; k++) {
-        Shape shape = k < inputs ? operands->in[k] : operands->out[k - inputs];
-        if (!shape_equal(shape, shape_of_role(roles[k], x)))
-            return false;
-    }
-    return true;
-}
-
-static bool fits(const Operands *operands)
+/* Such a letter for each input, then for each output. */
+static const char *roles_of(const Node *node)
 {
     static const struct {
         const Op *op;
@@ -110,21 +100,58 @@ static bool fits(const Operands *operands)
         {&op_batch_norm_grad_sums, "xxsgcc"}, {&op_batch_norm_grad_input, "xxsgcx"},
     };
     for (int k = 0; k < COUNT_OF(forms); k++)
-        if (forms[k].op == operands->node->op)
-            return operands->in[0].rank >= 2 && fits_roles(operands, forms[k].roles, operands->in[0]);
-    return false;
+        if (forms[k].op == node->op)
+            return forms[k].roles;
+    return "scccc";
 }
 
-static bool fits_track(const Operands *operands)
+static Shape data_shape(const Block *block, const Node *node)
 {
-    return fits_roles(operands, "scccc", SHAPE(1, shape_elements(operands->in[1])));
+    if (node->op == &op_batch_norm_track)
+        return SHAPE(1, shape_elements(node_input(block, node, 1)->shape));
+    return node_input(block, node, 0)->shape;
 }
+
+static bool fits(const Operands *operands)
+{
+    const char *roles = roles_of(operands->node);
+    Shape x = data_shape(operands->block, operands->node);
+    int inputs = operands->node->in.count;
+    for (int k = 0; roles[k]; k++) {
+        Shape shape = k < inputs ? operands->in[k] : operands->out[k - inputs];
+        if (x.rank < 2 || !shape_equal(shape, shape_of_role(roles[k], x)))
+            return false;
+    }
+    return true;
+}
+
+static void label_channels(Dimensions *dimensions)
+{
+    const char *roles = roles_of(dimensions->node);
+    Shape x = data_shape(dimensions->block, dimensions->node);
+    int inputs = dimensions->node->in.count;
+    int64_t channels = x.dims[1];
+    for (int k = 0; roles[k] && channels > 1; k++) {
+        OperandDimensions *operand = k < inputs ? &dimensions->in[k] : &dimensions->out[k - inputs];
+        operand->labels[roles[k] == 'x'] = letter_label('c');
+        for (int dim = 2; roles[k] == 'x' && dim < x.rank; dim++)
+            operand->labels[dim] = position_label(x.rank, dim);
+        if (roles[k] == 's' || roles[k] == 'g') {
+            operand->sectioned_dim = 0;
+            operand->layout = (Cut){.sections = {channels, channels}, .tail = roles[k] == 's'};
+        }
+    }
+    set_units(dimensions, 'c', channels);
+    set_obstacle(dimensions, ".", "normalises over it");
+}
+
+#define BATCH_NORM ATTRIBUTES(attributes), .dimensions = label_channels
 
 const Op op_batch_norm = {
     "batch_norm",
     "normalises each channel over the batch",
     ROLE_LAYER,
-    ATTRIBUTES(attributes),
+    BATCH_NORM,
     ONE_INPUT,
     .has_init = true,
     .infer = infer,
@@ -132,15 +159,15 @@ const Op op_batch_norm = {
     .gradient = gradient,
     OPERANDS("float f32 f32 f32 f32 -> float", fits),
 };
-const Op op_batch_norm_grad_frozen = {"batch_norm_grad_frozen", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+const Op op_batch_norm_grad_frozen = {"batch_norm_grad_frozen", .role = ROLE_KERNEL, BATCH_NORM,
                                       OPERANDS("float f32 f32 -> float", fits)};
-const Op op_batch_norm_sums = {"batch_norm_sums", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+const Op op_batch_norm_sums = {"batch_norm_sums", .role = ROLE_KERNEL, BATCH_NORM,
                                OPERANDS("float -> f64", fits)};
-const Op op_batch_norm_apply = {"batch_norm_apply", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+const Op op_batch_norm_apply = {"batch_norm_apply", .role = ROLE_KERNEL, BATCH_NORM,
                                 OPERANDS("float f64 f32 f32 -> float", fits)};
-const Op op_batch_norm_track = {"batch_norm_track", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
-                                OPERANDS("f64 state state -> state state", fits_track)};
-const Op op_batch_norm_grad_sums = {"batch_norm_grad_sums", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+const Op op_batch_norm_track = {"batch_norm_track", .role = ROLE_KERNEL, BATCH_NORM,
+                                OPERANDS("f64 state state -> state state", fits)};
+const Op op_batch_norm_grad_sums = {"batch_norm_grad_sums", .role = ROLE_KERNEL, BATCH_NORM,
                                     OPERANDS("float float f64 -> f64 f32 f32", fits)};
-const Op op_batch_norm_grad_input = {"batch_norm_grad_input", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
+const Op op_batch_norm_grad_input = {"batch_norm_grad_input", .role = ROLE_KERNEL, BATCH_NORM,
                                      OPERANDS("float float f64 f64 f32 -> float", fits)};

@@ -4,6 +4,7 @@
 #include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute attributes[] = {
     {"out_channels", ATTR_INT, .is_required = true, .range = AT_LEAST(1), .help = "channels of the result"},
@@ -144,29 +145,58 @@ static WorkKind work_kind(const Block *block, const Node *node)
     return WORK_SMALL_FILTERS;
 }
 
+/* By channels, or with several groups by those. As a layer, conv2d_grad_input gives the channels i. */
+static void label_channels(Dimensions *dimensions)
+{
+    static const char *const texts[][2] = {
+        [FORM_FORWARD] = {"ihw, oi, +o -> ohw", "ohw, o, o -> ohw"},
+        [FORM_GRAD_INPUT] = {"ohw, oi -> ihw", "ohw, o -> ohw"},
+        [FORM_GRAD_WEIGHT] = {"ohw, ihw -> oi, +o", "ohw, ohw -> o, o"},
+    };
+    const Node *node = dimensions->node;
+    LayerForm form = layer_form(node, &op_conv2d, &op_conv2d_grad_input);
+    int64_t groups = node_int(node, "groups");
+    label_dimensions(dimensions, texts[form][groups > 1]);
+    set_obstacle(dimensions, "hw", "has windows along it");
+    if (groups > 1)
+        set_units(dimensions, 'o', groups);
+    if (node->phase != PHASE_BACKWARD)
+        start_split_on(dimensions, form == FORM_GRAD_INPUT && groups == 1 ? 'i' : 'o');
+}
+
+static void narrow(Builder *builder, Node *node, const Narrowing *share)
+{
+    if (share->label == letter_label('o'))
+        narrow_setting(builder, node, "out_channels", narrowed(share, node_int(node, "out_channels")));
+    if (node_int(node, "groups") > 1)
+        narrow_setting(builder, node, "groups", narrowed(share, node_int(node, "groups")));
+    if (node->op == &op_conv2d)
+        narrow_setting(builder, node, "bias", node->in.count > 2);
+}
+
+#define CONVOLUTION                                                                                          \
+    ATTRIBUTES(attributes), .work_kind = work_kind, .dimensions = label_channels, .narrow = narrow
+
 const Op op_conv2d = {
     "conv2d",
     "convolution over height and width",
     ROLE_LAYER,
-    ATTRIBUTES(attributes),
+    CONVOLUTION,
     ONE_INPUT,
     .has_init = true,
     .infer = infer,
     .gradient = gradient,
     .flops = forward_flops,
-    .work_kind = work_kind,
     OPERANDS("float filter f32? -> rounded", fits),
 };
 const Op op_conv2d_grad_input = {"conv2d_grad_input",
                                  .role = ROLE_KERNEL,
-                                 ATTRIBUTES(attributes),
+                                 CONVOLUTION,
                                  .gradient = transposed_gradient,
                                  .flops = grad_input_flops,
-                                 .work_kind = work_kind,
                                  OPERANDS("float filter -> rounded", fits)};
-const Op op_conv2d_grad_weight = {"conv2d_grad_weight",   .role = ROLE_KERNEL,
-                                  ATTRIBUTES(attributes), .flops = grad_weight_flops,
-                                  .work_kind = work_kind, OPERANDS("float float -> f32 f32?", fits)};
+const Op op_conv2d_grad_weight = {"conv2d_grad_weight", .role = ROLE_KERNEL, CONVOLUTION,
+                                  .flops = grad_weight_flops, OPERANDS("float float -> f32 f32?", fits)};
 
 static void decompose_1d(Builder *builder, const Node *node, ValueId *y)
 {

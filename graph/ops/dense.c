@@ -4,6 +4,7 @@
 #include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute linear_attributes[] = {
     {"out_features", ATTR_INT, .is_required = true, .range = AT_LEAST(1),
@@ -65,11 +66,41 @@ static double linear_grad_weight_flops(const Block *block, const Node *node)
     return gemm_flops(node_input(block, node, 0), node_output(block, node, 0));
 }
 
+static void label_product(Dimensions *dimensions, LayerForm form, bool is_transposed)
+{
+    static const char *const texts[][2] = {
+        [FORM_FORWARD] = {"...i, oi, +o -> ...o", "...i, io, +o -> ...o"},
+        [FORM_GRAD_INPUT] = {"...o, oi -> ...i", "...o, io -> ...i"},
+        [FORM_GRAD_WEIGHT] = {"...o, ...i -> oi, +o", "...o, ...i -> io, +o"},
+    };
+    label_dimensions(dimensions, texts[form][is_transposed]);
+    set_obstacle(dimensions, ".", "is split only by features");
+    if (form == FORM_FORWARD)
+        start_split_on(dimensions, 'o');
+}
+
+static void linear_dimensions(Dimensions *dimensions)
+{
+    const Node *node = dimensions->node;
+    label_product(dimensions, layer_form(node, &op_linear, &op_linear_grad_input),
+                  node_flag(node, "transposed"));
+}
+
+static void narrow_linear(Builder *builder, Node *node, const Narrowing *share)
+{
+    if (share->label == letter_label('o'))
+        narrow_setting(builder, node, "out_features", narrowed(share, node_int(node, "out_features")));
+    if (node->op == &op_linear)
+        narrow_setting(builder, node, "bias", node->in.count > 2);
+}
+
+#define LINEAR ATTRIBUTES(linear_attributes), .dimensions = linear_dimensions, .narrow = narrow_linear
+
 const Op op_linear = {
     "linear",
     "x times a trained matrix, plus a bias",
     ROLE_LAYER,
-    ATTRIBUTES(linear_attributes),
+    LINEAR,
     ONE_INPUT,
     .has_init = true,
     .infer = infer_linear,
@@ -77,9 +108,9 @@ const Op op_linear = {
     .flops = linear_flops,
     OPERANDS("float factor f32? -> rounded", fits_linear),
 };
-const Op op_linear_grad_input = {"linear_grad_input", .role = ROLE_KERNEL, ATTRIBUTES(linear_attributes),
-                                 .flops = linear_flops, OPERANDS("float factor -> rounded", fits_linear)};
-const Op op_linear_grad_weight = {"linear_grad_weight", .role = ROLE_KERNEL, ATTRIBUTES(linear_attributes),
+const Op op_linear_grad_input = {"linear_grad_input", .role = ROLE_KERNEL, LINEAR, .flops = linear_flops,
+                                 OPERANDS("float factor -> rounded", fits_linear)};
+const Op op_linear_grad_weight = {"linear_grad_weight", .role = ROLE_KERNEL, LINEAR,
                                   .flops = linear_grad_weight_flops,
                                   OPERANDS("float float -> f32 f32?", fits_linear)};
 
@@ -189,6 +220,18 @@ static double matmul_flops(const Block *block, const Node *node)
     return 2 * (double)shape_elements(node_output(block, node, 0)->shape) * (double)depth;
 }
 
+static void matmul_dimensions(Dimensions *dimensions)
+{
+    const Node *node = dimensions->node;
+    bool swaps_a = node_flag(node, "transpose_a"), swaps_b = node_flag(node, "transpose_b");
+    if (node_input(dimensions->block, node, 1)->shape.rank == 2)
+        label_product(dimensions, FORM_FORWARD, !swaps_b);
+    else
+        label_dimensions(
+            dimensions,
+            label_printf("...%s, ...%s -> ...nm", swaps_a ? "kn" : "nk", swaps_b ? "mk" : "km").text);
+}
+
 const Op op_matmul = {
     "matmul",
     "each sample's matrix product",
@@ -200,4 +243,5 @@ const Op op_matmul = {
     .gradient = matmul_gradient,
     .flops = matmul_flops,
     OPERANDS("float factor -> rounded", fits_matmul),
+    .dimensions = matmul_dimensions,
 };

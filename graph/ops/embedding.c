@@ -4,6 +4,7 @@
 #include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static bool declare_table(Inference *inference, int64_t entries, int64_t width)
 {
@@ -65,6 +66,33 @@ static void embedding_gradient(Builder *builder, const Node *node, ValueId dy, V
                           node->in.items[1]);
 }
 
+/* By vocabulary: an id that is another member's gives zeros. */
+static void embedding_dimensions(Dimensions *dimensions)
+{
+    bool is_gradient = dimensions->node->op == &op_embedding_grad;
+    label_dimensions(dimensions, is_gradient ? "...d, ... -> vd" : "..., vd -> ...d");
+    set_units(dimensions, 'v', node_int(dimensions->node, "num_embeddings"));
+    start_split_on(dimensions, 'v');
+}
+
+static void narrow_embedding(Builder *builder, Node *node, const Narrowing *share)
+{
+    if (share->label == letter_label('d'))
+        narrow_setting(builder, node, "embedding_dim", narrowed(share, node_int(node, "embedding_dim")));
+    if (share->label != letter_label('v'))
+        return;
+    int64_t entries = narrowed(share, node_int(node, "num_embeddings"));
+    narrow_setting(builder, node, "num_embeddings", entries);
+    if (!share->own.begin)
+        return;
+    int index = node->op == &op_embedding_grad;
+    ValueId ids = node->in.items[index];
+    ValueId own = new_value(builder, "ids", TYPE_I32, VALUE_ROWS, builder_value(builder, ids).shape);
+    emit(builder, &op_shift, settings_with(builder, &op_shift, "by", (double)first_index(share, entries)),
+         VALUES(ids), VALUES(own));
+    replace_input(builder, node, index, own);
+}
+
 const Op op_embedding = {
     "embedding",
     "a trained vector for each id",
@@ -76,9 +104,15 @@ const Op op_embedding = {
     .infer = infer_embedding,
     .gradient = embedding_gradient,
     OPERANDS("i32 stored -> rounded", fits_embedding),
+    .dimensions = embedding_dimensions,
+    .narrow = narrow_embedding,
 };
-const Op op_embedding_grad = {"embedding_grad", .role = ROLE_KERNEL, ATTRIBUTES(embedding_attributes),
-                              OPERANDS("float i32 -> f32", fits_embedding_grad)};
+const Op op_embedding_grad = {"embedding_grad",
+                              .role = ROLE_KERNEL,
+                              ATTRIBUTES(embedding_attributes),
+                              OPERANDS("float i32 -> f32", fits_embedding_grad),
+                              .dimensions = embedding_dimensions,
+                              .narrow = narrow_embedding};
 
 static const Attribute positional_attributes[] = {
     {"max_length", ATTR_INT, .is_optional = true, .range = AT_LEAST(1),
@@ -127,6 +161,13 @@ static void positional_gradient(Builder *builder, const Node *node, ValueId dy, 
                               node->in.items[1]);
 }
 
+static void positional_dimensions(Dimensions *dimensions)
+{
+    bool is_gradient = dimensions->node->op == &op_positional_embedding_grad;
+    label_dimensions(dimensions, is_gradient ? "td -> _d" : "td, _d -> td");
+    set_obstacle(dimensions, "t", "counts positions along it");
+}
+
 const Op op_positional_embedding = {
     "positional_embedding",
     "adds a trained vector for each position",
@@ -138,7 +179,8 @@ const Op op_positional_embedding = {
     .infer = infer_positional,
     .gradient = positional_gradient,
     OPERANDS("float f32 -> float", fits_positional),
+    .dimensions = positional_dimensions,
 };
-const Op op_positional_embedding_grad = {"positional_embedding_grad", .role = ROLE_KERNEL,
-                                         ATTRIBUTES(positional_attributes),
-                                         OPERANDS("float -> f32", fits_positional_grad)};
+const Op op_positional_embedding_grad = {
+    "positional_embedding_grad", .role = ROLE_KERNEL, ATTRIBUTES(positional_attributes),
+    OPERANDS("float -> f32", fits_positional_grad), .dimensions = positional_dimensions};

@@ -3,6 +3,7 @@
 #include "graph/formula/parse.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 /* Doubles are only ever a sum's single number. */
 static bool fits_program(const Operands *operands, IntVec inputs, int results, Shape shape)
@@ -55,6 +56,72 @@ static bool map_rounds(const Block *block, const Node *node, int result)
     return rounds;
 }
 
+/* The positions at which the program runs. */
+static Shape program_shape(const Block *block, const Node *node)
+{
+    return node->op == &op_map ? node_output(block, node, 0)->shape : common_shape(block, reduce_terms(node));
+}
+
+/* Whether each result is a sum of inputs, with constant factors. */
+static bool is_linear(const Formula *formula)
+{
+    bool *is_sum = arena_new(formula->arena, bool, formula->code.count);
+    for (InstructionId id = 0; id < formula->code.count; id++) {
+        const Instruction *instruction = &formula->code.items[id];
+        int a = instruction->arguments[0], b = instruction->arguments[1];
+        if (instruction->opcode == DFRUN_ADD || instruction->opcode == DFRUN_SUBTRACT)
+            is_sum[id] = is_sum[a] && is_sum[b];
+        else if (instruction->opcode == DFRUN_MULTIPLY)
+            is_sum[id] = is_sum[a] && formula->code.items[b].opcode == DFRUN_CONSTANT;
+        else
+            is_sum[id] = instruction->opcode == DFRUN_INPUT;
+    }
+    vec_each (const int, result, formula->results)
+        if (!is_sum[*result])
+            return false;
+    return true;
+}
+
+static void program_dimensions(Dimensions *dimensions)
+{
+    const Node *node = dimensions->node;
+    Arena scratch = {0};
+    Formula formula = node_formula(&scratch, node);
+    Shape shape = program_shape(dimensions->block, node);
+    label_by_broadcasting(dimensions);
+    vec_each (const Instruction, instruction, formula.code) {
+        if (instruction->opcode != DFRUN_INDEX)
+            continue;
+        LabelFacts *facts = &dimensions->labels[position_label(shape.rank, (int)instruction->number)];
+        facts->units = shape.dims[(int)instruction->number];
+        if (facts->units > MAX_EXACT_INDEX)
+            facts->obstacle = "counts more than 2^24 positions along it";
+    }
+    if (node->op == &op_map)
+        dimensions->adds_inputs = node->in.count > 1 && node->out.count == 1 && is_linear(&formula);
+    else
+        for (int dim = 0; dim < shape.rank; dim++)
+            dimensions->labels[position_label(shape.rank, dim)].operation = (int)node_int(node, "operation");
+    arena_free(&scratch);
+}
+
+static void narrow_program(Builder *builder, Node *node, const Narrowing *share)
+{
+    Arena scratch = {0}, *arena = builder->block->arena;
+    Formula formula = node_formula(&scratch, node);
+    Shape shape = program_shape(builder->block, node);
+    for (int dim = 0; dim < shape.rank; dim++) {
+        if (position_label(shape.rank, dim) != share->label || !formula_has(&formula, DFRUN_INDEX))
+            continue;
+        formula = formula_with_offset(&formula, dim, first_index(share, shape.dims[dim]));
+        Setting *settings =
+            arena_copy(arena, node->settings, (size_t)node->op->attribute_count * sizeof(Setting));
+        settings[op_attribute_index(node->op, "program")] = formula_encode(arena, &formula);
+        node->settings = settings;
+    }
+    arena_free(&scratch);
+}
+
 static const Attribute map_attributes[] = {{"program", ATTR_PROGRAM, .is_required = true}};
 
 const Op op_map = {"map",
@@ -62,7 +129,9 @@ const Op op_map = {"map",
                    ATTRIBUTES(map_attributes),
                    .gradient = elementwise_gradient,
                    .rounds = map_rounds,
-                   OPERANDS("any* -> float float*", fits_map)};
+                   OPERANDS("any* -> float float*", fits_map),
+                   .dimensions = program_dimensions,
+                   .narrow = narrow_program};
 
 static bool fits_reduce(const Operands *operands)
 {
@@ -85,8 +154,12 @@ static const Attribute reduce_attributes[] = {
     {"has_valid_rows", .type = ATTR_BOOL},
 };
 
-const Op op_reduce = {"reduce", .role = ROLE_KERNEL, ATTRIBUTES(reduce_attributes),
-                      OPERANDS("any any* -> f32 | term term* -> f64[1] | term term* -> f64[2]", fits_reduce)};
+const Op op_reduce = {"reduce",
+                      .role = ROLE_KERNEL,
+                      ATTRIBUTES(reduce_attributes),
+                      OPERANDS("any any* -> f32 | term term* -> f64[1] | term term* -> f64[2]", fits_reduce),
+                      .dimensions = program_dimensions,
+                      .narrow = narrow_program};
 
 static const Attribute formula_attributes[] = {
     {"value", ATTR_FORMULA, .is_required = true, .help = "what to compute, from inputs and earlier nodes"},

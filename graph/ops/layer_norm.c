@@ -2,6 +2,7 @@
 #include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute layer_attributes[] = {
     {"eps", ATTR_FLOAT, .default_value = 1e-5, .range = AT_LEAST(0), .help = "added to the variance"},
@@ -49,6 +50,13 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
          VALUES(dy, node->in.items[0], node->in.items[1]), (IntVec){dx, node->in.count, 0});
 }
 
+static void norm_dimensions(Dimensions *dimensions)
+{
+    label_dimensions(dimensions, op_is_public(dimensions->node->op) ? "...d, d, d -> ...d"
+                                                                    : "...d, ...d, d -> ...d, d, d");
+    set_obstacle(dimensions, "d", "normalises over it");
+}
+
 const Op op_layer_norm = {
     "layer_norm",
     "normalises over the last dimension",
@@ -59,9 +67,11 @@ const Op op_layer_norm = {
     .infer = infer,
     .gradient = gradient,
     OPERANDS("float f32 f32? -> float", fits),
+    .dimensions = norm_dimensions,
 };
 const Op op_layer_norm_grad = {"layer_norm_grad", .role = ROLE_KERNEL, ATTRIBUTES(layer_attributes),
-                               OPERANDS("float float f32 -> float f32 f32?", fits)};
+                               OPERANDS("float float f32 -> float f32 f32?", fits),
+                               .dimensions = norm_dimensions};
 const Op op_rms_norm = {
     "rms_norm",
     "divides by the root mean square over the last dimension",
@@ -72,6 +82,7 @@ const Op op_rms_norm = {
     .infer = infer,
     .gradient = gradient,
     OPERANDS("float f32 -> float", fits),
+    .dimensions = norm_dimensions,
 };
 const Op op_rms_norm_grad = {"rms_norm_grad", .role = ROLE_KERNEL, ATTRIBUTES(rms_attributes),
-                             OPERANDS("float float f32 -> float f32", fits)};
+                             OPERANDS("float float f32 -> float f32", fits), .dimensions = norm_dimensions};

@@ -4,6 +4,7 @@
 #include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute concat_attributes[] = {
     {"dim", ATTR_INT, .default_value = 1, .help = "the dimension to join along"}};
@@ -71,6 +72,18 @@ static bool concat_rounds(const Block *block, const Node *node, int result)
     return true;
 }
 
+/* The label that broadcasting gives to the node's `dim`. */
+static int label_of_dim(const Block *block, const Node *node)
+{
+    return position_label(node_output(block, node, 0)->shape.rank, (int)node_int(node, "dim"));
+}
+
+static void concat_dimensions(Dimensions *dimensions)
+{
+    label_by_broadcasting(dimensions);
+    dimensions->labels[label_of_dim(dimensions->block, dimensions->node)].obstacle = "joins along it";
+}
+
 const Op op_concat = {
     "concat",
     "joins its inputs along a dimension",
@@ -83,6 +96,7 @@ const Op op_concat = {
     .gradient = concat_gradient,
     .rounds = concat_rounds,
     OPERANDS("float float* -> float | i32 i32* -> i32", fits_concat),
+    .dimensions = concat_dimensions,
 };
 
 static const Attribute slice_attributes[] = {
@@ -135,6 +149,37 @@ static void slice_gradient(Builder *builder, const Node *node, ValueId dy, Value
     dx[0] = emit_gradient(builder, &op_slice_grad, node->settings, VALUES(dy), node->in.items[0]);
 }
 
+/* Along `dim` it can be split only if it takes one of two or three equal sections, as of a gated unit. */
+static void slice_dimensions(Dimensions *dimensions)
+{
+    const Node *node = dimensions->node;
+    bool is_gradient = node->op == &op_slice_grad;
+    const Value *whole =
+        is_gradient ? node_output(dimensions->block, node, 0) : node_input(dimensions->block, node, 0);
+    int dim = (int)node_int(node, "dim");
+    int64_t start = node_int(node, "start"), width = node_int(node, "end") - start,
+            size = whole->shape.dims[dim];
+    label_by_broadcasting(dimensions);
+    LabelFacts *facts = &dimensions->labels[label_of_dim(dimensions->block, node)];
+    if (width == 1 || start % width || size % width || size / width > MAX_SECTIONS) {
+        facts->obstacle = "takes a range of it";
+    } else if (width < size) {
+        facts->units = width;
+        OperandDimensions *operand = is_gradient ? dimensions->out : dimensions->in;
+        operand->sectioned_dim = dim;
+        for (int k = 0; k < size / width; k++)
+            operand->layout.sections[k] = width;
+    }
+}
+
+static void narrow_slice(Builder *builder, Node *node, const Narrowing *share)
+{
+    if (share->label != label_of_dim(builder->block, node))
+        return;
+    narrow_setting(builder, node, "start", narrowed(share, node_int(node, "start")));
+    narrow_setting(builder, node, "end", narrowed(share, node_int(node, "end")));
+}
+
 const Op op_slice = {
     "slice",
     "a range of one dimension",
@@ -146,9 +191,15 @@ const Op op_slice = {
     .infer = infer_slice,
     .gradient = slice_gradient,
     OPERANDS("float -> float | i32 -> i32", fits_slice),
+    .dimensions = slice_dimensions,
+    .narrow = narrow_slice,
 };
-const Op op_slice_grad = {"slice_grad", .role = ROLE_KERNEL, ATTRIBUTES(slice_attributes),
-                          OPERANDS("float -> float | i32 -> i32", fits_slice)};
+const Op op_slice_grad = {"slice_grad",
+                          .role = ROLE_KERNEL,
+                          ATTRIBUTES(slice_attributes),
+                          OPERANDS("float -> float | i32 -> i32", fits_slice),
+                          .dimensions = slice_dimensions,
+                          .narrow = narrow_slice};
 
 static const Attribute transpose_attributes[] = {
     {"dims", ATTR_INTS, .is_required = true, .help = "the two dimensions to swap"}};
@@ -183,6 +234,15 @@ static void transpose_gradient(Builder *builder, const Node *node, ValueId dy, V
     dx[0] = emit_gradient(builder, &op_transpose, node->settings, VALUES(dy), node->in.items[0]);
 }
 
+static void transpose_dimensions(Dimensions *dimensions)
+{
+    label_dimensions(dimensions, "... ->");
+    dimensions->out[0] = dimensions->in[0];
+    for (int k = 0; k < 2; k++)
+        dimensions->out[0].labels[node_size(dimensions->node, "dims", k)] =
+            dimensions->in[0].labels[node_size(dimensions->node, "dims", 1 - k)];
+}
+
 const Op op_transpose = {
     "transpose",
     "swaps two dimensions",
@@ -193,6 +253,7 @@ const Op op_transpose = {
     .infer = infer_transpose,
     .gradient = transpose_gradient,
     OPERANDS("float -> float | i32 -> i32", fits_transpose),
+    .dimensions = transpose_dimensions,
 };
 
 static const Attribute reshape_attributes[] = {
@@ -251,7 +312,31 @@ static bool fits_reshape(const Operands *operands)
     return shape_elements(operands->in[0]) == shape_elements(operands->out[0]);
 }
 
-#define RENAMING ONE_INPUT, .takes_integers = true, .keeps_bytes = true
+static int64_t greatest_common_divisor(int64_t a, int64_t b)
+{
+    return b ? greatest_common_divisor(b, a % b) : a;
+}
+
+/* Two dimensions share a label if the sizes before them have one product: each is then the leading factor of
+ * the same run of elements. */
+static void reshape_dimensions(Dimensions *dimensions)
+{
+    const Value *x = node_input(dimensions->block, dimensions->node, 0);
+    Shape from = x->shape, to = node_output(dimensions->block, dimensions->node, 0)->shape;
+    int first = x->kind == VALUE_ROWS;
+    label_dimensions(dimensions, "... ->");
+    set_obstacle(dimensions, ".", "mixes it with another dimension");
+    for (int d = first; d < from.rank; d++)
+        for (int e = first; e < to.rank; e++) {
+            int64_t units = greatest_common_divisor(from.dims[d], to.dims[e]);
+            if (units == 1 || shape_product(from, first, d) != shape_product(to, first, e))
+                continue;
+            int label = dimensions->out[0].labels[e] = dimensions->in[0].labels[d];
+            dimensions->labels[label] = (LabelFacts){.units = from.dims[d] == to.dims[e] ? 0 : units};
+        }
+}
+
+#define RENAMING ONE_INPUT, .takes_integers = true, .keeps_bytes = true, .dimensions = reshape_dimensions
 
 const Op op_reshape = {
     "reshape",

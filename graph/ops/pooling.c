@@ -4,6 +4,7 @@
 #include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute attributes[] = {
     {"kernel_size", ATTR_SIZE, .is_required = true, .range = AT_LEAST(1), .help = "size of the window"},
@@ -105,6 +106,12 @@ static void global_gradient(Builder *builder, const Node *node, ValueId dy, Valu
     dx[0] = emit_gradient(builder, &op_global_avg_pool_grad, NULL, VALUES(dy), node->in.items[0]);
 }
 
+static void label_channels(Dimensions *dimensions)
+{
+    label_dimensions(dimensions, "chw, chw -> chw");
+    set_obstacle(dimensions, "hw", "pools along it");
+}
+
 const Op op_max_pool2d = {
     "max_pool2d",
     "the largest value of each window",
@@ -114,9 +121,11 @@ const Op op_max_pool2d = {
     .infer = infer_window,
     .gradient = max_gradient,
     OPERANDS("float -> float", fits_pool),
+    .dimensions = label_channels,
 };
 const Op op_max_pool2d_grad = {"max_pool2d_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
-                               OPERANDS("float float -> float", fits_pool_grad)};
+                               OPERANDS("float float -> float", fits_pool_grad),
+                               .dimensions = label_channels};
 const Op op_avg_pool2d = {
     "avg_pool2d",
     "the mean of each window",
@@ -126,9 +135,10 @@ const Op op_avg_pool2d = {
     .infer = infer_window,
     .gradient = average_gradient,
     OPERANDS("float -> float", fits_pool),
+    .dimensions = label_channels,
 };
 const Op op_avg_pool2d_grad = {"avg_pool2d_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
-                               OPERANDS("float -> float", fits_pool_grad)};
+                               OPERANDS("float -> float", fits_pool_grad), .dimensions = label_channels};
 const Op op_global_avg_pool = {
     "global_avg_pool",
     "the mean of each channel",
@@ -137,9 +147,10 @@ const Op op_global_avg_pool = {
     .infer = infer_global,
     .gradient = global_gradient,
     OPERANDS("float -> float", fits_pool),
+    .dimensions = label_channels,
 };
 const Op op_global_avg_pool_grad = {"global_avg_pool_grad", .role = ROLE_KERNEL,
-                                    OPERANDS("float -> float", fits_pool_grad)};
+                                    OPERANDS("float -> float", fits_pool_grad), .dimensions = label_channels};
 
 static void decompose_1d(Builder *builder, const Node *node, ValueId *y)
 {

@@ -5,6 +5,7 @@
 #include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute dropout_attributes[] = {
     {"p", ATTR_FLOAT, .default_value = 0.5, .range = {0, 1},
@@ -43,6 +44,33 @@ static bool fits_dropout(const Operands *operands)
     return shape_equal(operands->in[0], operands->out[0]);
 }
 
+static void dropout_dimensions(Dimensions *dimensions)
+{
+    label_by_broadcasting(dimensions);
+    Shape shape = node_input(dimensions->block, dimensions->node, 0)->shape;
+    for (int dim = 1; dim < shape.rank && node_number(dimensions->node, "p") != 0; dim++)
+        dimensions->labels[position_label(shape.rank, dim)].units = shape.dims[dim];
+}
+
+/* The numbers go by an element's index in the whole tensor. So a member draws them all, and uses its own. */
+static void narrow_dropout(Builder *builder, Node *node, const Narrowing *share)
+{
+    Shape shape = shape_of(builder, node->in.items[0]);
+    int dim = 1;
+    while (position_label(shape.rank, dim) != share->label)
+        dim++;
+    int64_t size = shape.dims[dim], start = first_index(share, size);
+    shape.dims[dim] = size / share->own.count * share->units;
+    Setting *settings = settings_with(builder, &op_uniform, "key", node_number(node, "key"));
+    ValueId all = emit_op(builder, &op_uniform, settings, VALUES(node->in.items[1]), shape);
+    vec_last(builder->block->nodes).first_row = node->first_row;
+    replace_input(builder, node, 1, emit_slice(builder, all, dim, start, start + size));
+    double p = node_number(node, "p");
+    node->settings =
+        program_settings(builder, &op_map, "x, u: 0 if u < %.17g else x * %.17g", p, p < 1 ? 1 / (1 - p) : 0);
+    node->op = &op_map;
+}
+
 const Op op_dropout = {
     "dropout",
     "zeroes random elements in training",
@@ -56,9 +84,14 @@ const Op op_dropout = {
     .train = train_dropout,
     .gradient = dropout_gradient,
     OPERANDS("float -> same", fits_dropout),
+    .dimensions = dropout_dimensions,
 };
-const Op op_dropout_apply = {"dropout_apply", .role = ROLE_KERNEL, ATTRIBUTES(dropout_attributes),
-                             OPERANDS("float i32[1] -> float", fits_dropout)};
+const Op op_dropout_apply = {"dropout_apply",
+                             .role = ROLE_KERNEL,
+                             ATTRIBUTES(dropout_attributes),
+                             OPERANDS("float i32[1] -> float", fits_dropout),
+                             .dimensions = dropout_dimensions,
+                             .narrow = narrow_dropout};
 
 static const Attribute uniform_attributes[] = {{"key", ATTR_INT, .range = {0, 0x1p53}}};
 

@@ -2,6 +2,7 @@
 #include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute reduction_attributes[] = {
     {"dim", ATTR_INTS, .is_required = true,
@@ -64,13 +65,18 @@ static double factor_of(const Builder *builder, const Node *node)
     return node->op == &op_mean ? 1 / (double)terms : 1;
 }
 
+static DfrunReduction operation_of(const Node *node)
+{
+    if (node->op == &op_max)
+        return DFRUN_REDUCE_MAX;
+    return node->op == &op_min ? DFRUN_REDUCE_MIN : DFRUN_REDUCE_SUM;
+}
+
 static void decompose(Builder *builder, const Node *node, ValueId *y)
 {
     Setting *settings = program_settings(builder, &op_reduce, "x: x");
     op_set_number(builder->block->arena, &op_reduce, settings, "factor", factor_of(builder, node));
-    if (node->op == &op_max || node->op == &op_min)
-        op_set_number(builder->block->arena, &op_reduce, settings, "operation",
-                      node->op == &op_max ? DFRUN_REDUCE_MAX : DFRUN_REDUCE_MIN);
+    op_set_number(builder->block->arena, &op_reduce, settings, "operation", operation_of(node));
     *y = emit_op(builder, &op_reduce, settings, node->in, kept_shape(builder, node));
     *y = emit_reshape(builder, *y, shape_of(builder, node->out.items[0]));
 }
@@ -94,11 +100,41 @@ static void extreme_gradient(Builder *builder, const Node *node, ValueId dy, Val
     dx[0] = emit_gradient(builder, &op_map, settings, VALUES(dy, x, y, ties), x);
 }
 
+static void reduction_dimensions(Dimensions *dimensions)
+{
+    const Node *node = dimensions->node;
+    int rank = node_input(dimensions->block, node, 0)->shape.rank, kept = 1;
+    label_dimensions(dimensions, "... ->");
+    for (int dim = 1; dim < rank; dim++) {
+        if (!((reduced_dims(node) >> dim) & 1))
+            dimensions->out[0].labels[kept++] = dimensions->in[0].labels[dim];
+        else
+            kept += node_flag(node, "keepdim");
+        dimensions->labels[position_label(rank, dim)].operation = operation_of(node);
+    }
+}
+
+/* A member's mean counts by its share of the terms. */
+static void narrow_mean(Builder *builder, Node *node, const Narrowing *share)
+{
+    Shape shape = shape_of(builder, node->in.items[0]);
+    for (int dim = 1; dim < shape.rank; dim++) {
+        if (position_label(shape.rank, dim) != share->label || !((reduced_dims(node) >> dim) & 1))
+            continue;
+        Setting *settings =
+            settings_with(builder, &op_scale, "factor", (double)share->own.count / (double)share->units);
+        replace_input(builder, node, 0, emit_op(builder, &op_scale, settings, node->in, shape));
+    }
+}
+
 #define REDUCTION ROLE_LAYER, ATTRIBUTES(reduction_attributes), ONE_INPUT, .infer = infer_reduction
-#define BY_REDUCE(rule) .decompose = decompose, .gradient = (rule), OPERANDS("float -> f32", fits_reduction)
+#define BY_REDUCE(rule)                                                                                      \
+    .decompose = decompose, .gradient = (rule), .dimensions = reduction_dimensions,                          \
+    OPERANDS("float -> f32", fits_reduction)
 
 const Op op_sum = {"sum", "the sum along dimensions", REDUCTION, BY_REDUCE(sum_gradient)};
-const Op op_mean = {"mean", "the mean along dimensions", REDUCTION, BY_REDUCE(sum_gradient)};
+const Op op_mean = {"mean", "the mean along dimensions", REDUCTION, BY_REDUCE(sum_gradient),
+                    .narrow = narrow_mean};
 const Op op_max = {"max", "the largest value along dimensions", REDUCTION, BY_REDUCE(extreme_gradient)};
 const Op op_min = {"min", "the smallest value along dimensions", REDUCTION, BY_REDUCE(extreme_gradient)};
 

@@ -2,6 +2,7 @@
 #include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute softmax_attributes[] = {
     {"dim", ATTR_INT, .default_value = -1, .help = "the dimension that sums to one"},
@@ -23,11 +24,20 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
     dx[0] = emit_gradient(builder, op, node->settings, VALUES(dy, node->out.items[0]), node->in.items[0]);
 }
 
+static void softmax_dimensions(Dimensions *dimensions)
+{
+    const Node *node = dimensions->node;
+    label_by_broadcasting(dimensions);
+    int label =
+        position_label(node_input(dimensions->block, node, 0)->shape.rank, (int)node_int(node, "dim"));
+    dimensions->labels[label].obstacle = "normalises over it";
+}
+
+#define SOFTMAX ATTRIBUTES(softmax_attributes), .dimensions = softmax_dimensions
 #define FORWARD                                                                                              \
-    ROLE_LAYER, ATTRIBUTES(softmax_attributes), ONE_INPUT, .infer = infer_softmax, .gradient = gradient,     \
-                                                           OPERANDS("float -> float", fits_softmax)
-#define BACKWARD                                                                                             \
-    .role = ROLE_KERNEL, ATTRIBUTES(softmax_attributes), OPERANDS("float float -> float", fits_softmax)
+    ROLE_LAYER, SOFTMAX, ONE_INPUT, .infer = infer_softmax, .gradient = gradient,                            \
+                                    OPERANDS("float -> float", fits_softmax)
+#define BACKWARD .role = ROLE_KERNEL, SOFTMAX, OPERANDS("float float -> float", fits_softmax)
 
 const Op op_softmax = {"softmax", "exp(x), scaled to sum to one", FORWARD};
 const Op op_softmax_grad = {"softmax_grad", BACKWARD};

@@ -4,6 +4,7 @@
 #include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute attributes[] = {
     {"scale_factor", ATTR_FLOATS, .is_optional = true, .range = {1e-6, 1e6},
@@ -61,6 +62,12 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
     dx[0] = emit_gradient(builder, &op_upsample_grad, node->settings, VALUES(dy), node->in.items[0]);
 }
 
+static void label_channels(Dimensions *dimensions)
+{
+    label_dimensions(dimensions, "chw -> chw");
+    set_obstacle(dimensions, "hw", "resamples along it");
+}
+
 const Op op_upsample = {
     "upsample",
     "resizes a picture",
@@ -71,6 +78,7 @@ const Op op_upsample = {
     .infer = infer,
     .gradient = gradient,
     OPERANDS("float -> float", fits),
+    .dimensions = label_channels,
 };
 const Op op_upsample_grad = {"upsample_grad", .role = ROLE_KERNEL, ATTRIBUTES(attributes),
-                             OPERANDS("float -> float", fits)};
+                             OPERANDS("float -> float", fits), .dimensions = label_channels};

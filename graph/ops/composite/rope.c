@@ -5,6 +5,7 @@
 #include "graph/decompose.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static const Attribute attributes[] = {
     {"head_dim", ATTR_INT, .is_required = true, .range = AT_LEAST(2), .help = "features of one head"},
@@ -97,6 +98,21 @@ static void gradient(Builder *builder, const Node *node, ValueId dy, ValueId *dx
     dx[0] = emit_gradient(builder, &op_rope, settings, in, node->in.items[0]);
 }
 
+static void label_heads(Dimensions *dimensions, int64_t depth)
+{
+    int64_t heads = node_input(dimensions->block, dimensions->node, 0)->shape.dims[2] / depth;
+    label_dimensions(dimensions, "th -> th");
+    set_units(dimensions, 'h', heads);
+    set_obstacle(dimensions, "t", "counts positions along it");
+    if (heads == 1)
+        set_obstacle(dimensions, "h", "has only one head");
+}
+
+static void rope_dimensions(Dimensions *dimensions)
+{
+    label_heads(dimensions, node_int(dimensions->node, "head_dim"));
+}
+
 const Op op_rope = {
     "rope",
     "rotates pairs of features by their position",
@@ -108,6 +124,7 @@ const Op op_rope = {
     .infer = infer,
     .decompose = decompose,
     .gradient = gradient,
+    .dimensions = rope_dimensions,
 };
 
 /* On [rows, positions, heads, 2, half]. */
@@ -132,6 +149,14 @@ static bool fits_rotation(const Operands *operands)
            shape_equal(operands->in[2], angles) && shape_equal(operands->out[0], x);
 }
 
-const Op op_rotate_halves = {"rotate_halves", .role = ROLE_KERNEL, .has_cpu_kernel_only = true,
+static void rotation_dimensions(Dimensions *dimensions)
+{
+    label_heads(dimensions, 2 * node_input(dimensions->block, dimensions->node, 1)->shape.dims[4]);
+}
+
+const Op op_rotate_halves = {"rotate_halves",
+                             .role = ROLE_KERNEL,
+                             .has_cpu_kernel_only = true,
                              .decompose = decompose_rotation,
-                             OPERANDS("float f32 f32 -> float", fits_rotation)};
+                             OPERANDS("float f32 f32 -> float", fits_rotation),
+                             .dimensions = rotation_dimensions};

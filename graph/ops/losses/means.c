@@ -5,6 +5,7 @@
 
 #include "graph/decompose.h"
 #include "graph/operands.h"
+#include "graph/sharding/rules.h"
 
 static Shape without_last_one(Shape shape)
 {
@@ -118,7 +119,7 @@ static const Attribute mean_metric_attributes[] = {
 
 #define MEAN_OF_TERMS                                                                                        \
     .min_inputs = 1, .max_inputs = 2, .takes_any_type = true, .has_no_target = true, .infer = infer_mean,    \
-    .decompose = decompose_mean
+    .decompose = decompose_mean, .dimensions = label_by_broadcasting
 
 const Op op_mean_loss = {"mean_loss",   "the mean of its input, to be minimised",
                          ROLE_LOSS,     ATTRIBUTES(weight_attributes),
