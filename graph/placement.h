@@ -84,13 +84,15 @@ typedef struct {
     VEC(Pin) pins; /* a later one wins */
     int ranks;     /* 0: one more than the highest rank named */
 
-    int tensor_parallel; /* the devices in a set; 0 if it is not given, which only `auto` may make more than 1
-                          */
-    bool shards_state;   /* `auto` chose to keep state as STRATEGY_SHARDED does */
+    int tensor_parallel; /* the devices in a set; 0 if it is not given */
     Recompute recompute;
 
     PipelineStageVec stages;    /* they settle what `auto` and `pipeline` would decide */
     DeviceNameVec chosen_among; /* if not empty, `stages` is ignored unless `devices` names just these */
+    /* The rest of what `auto` chose, which holds only with those stages. 0 counts as 1. */
+    int chosen_tensor_parallel, chosen_microbatches;
+    bool shards_state; /* as STRATEGY_SHARDED does */
+
     const Cluster *cluster;     /* NULL: the machines at hand */
     double memory_limit;        /* bytes for each device; 0: none */
     const int *machine_of_rank; /* equal for ranks that share a machine; NULL: none are known to */

@@ -33,8 +33,9 @@ typedef enum { PRECISION_FP32, PRECISION_BF16 } Precision;
 typedef struct {
     int64_t batch_size;
     Span batch_size_span;
-    int64_t epochs, steps; /* exactly one is above 0 */
-    int microbatches;      /* 1 … batch_size */
+    int64_t epochs, steps;       /* exactly one is above 0 */
+    int microbatches;            /* 1 … batch_size */
+    bool has_given_microbatches; /* else `auto` may give its blueprint a recipe with more */
     bool shuffle;
     uint64_t seed;
     Optimizer optimizer;

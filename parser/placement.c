@@ -77,6 +77,9 @@ static const Key placement_keys[] = {
     {FIELD(Placement, ranks, field_int), .bounds = {1, MAX_RANKS}},
     {FIELD(Placement, stages, field_stages)},
     {FIELD(Placement, chosen_among, field_devices)},
+    {FIELD(Placement, chosen_tensor_parallel, field_int), .bounds = {1, MAX_DEVICE_INDEX + 1}},
+    {FIELD(Placement, chosen_microbatches, field_int), .bounds = {1, INT32_MAX}},
+    {"chosen_sharded", field_boolean, .offset = offsetof(Placement, shards_state)},
     {FIELD(Placement, memory_limit, field_bytes)},
     {FIELD(Placement, cluster, field_cluster)},
 };

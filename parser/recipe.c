@@ -190,9 +190,10 @@ static bool excludes_epochs(Reader *reader, Term term, void *target)
            fail_on(reader, term, "'epochs' and 'steps' both give the run's length; keep one");
 }
 
-static bool fits_in_batch(Reader *reader, Term term, void *target)
+static bool keep_microbatches(Reader *reader, Term term, void *target)
 {
-    const Recipe *recipe = target;
+    Recipe *recipe = target;
+    recipe->has_given_microbatches = true;
     return recipe->microbatches <= recipe->batch_size ||
            fail_on(reader, term, "a batch_size of %lld cannot be cut into %d microbatches; each needs a row",
                    (long long)recipe->batch_size, recipe->microbatches);
@@ -213,7 +214,7 @@ static const Key train_keys[] = {
     {FIELD(Recipe, batch_size, field_int64), COUNT_FROM(1), .rule = keep_batch_size_span},
     {FIELD(Recipe, epochs, field_int64), COUNT_FROM(1)},
     {FIELD(Recipe, steps, field_int64), COUNT_FROM(1), .rule = excludes_epochs},
-    {FIELD(Recipe, microbatches, field_int), COUNT_FROM(1), .rule = fits_in_batch},
+    {FIELD(Recipe, microbatches, field_int), COUNT_FROM(1), .rule = keep_microbatches},
     {FIELD(Recipe, shuffle, field_boolean)},
     {FIELD(Recipe, seed, field_int64), NOT_NEGATIVE},
     {FIELD(Recipe, optimizer, field_section), .section = &optimizer_section},

@@ -213,6 +213,14 @@ static void write_devices(ModelWriter *writer, const char *key, DeviceNameVec na
     close_collection(writer, TREE_LIST);
 }
 
+static void write_unless_one(ModelWriter *writer, const char *key, int number)
+{
+    if (number <= 1)
+        return;
+    write_word(writer, key);
+    write_word(writer, label_printf("%d", number).text);
+}
+
 static void write_choice(ModelWriter *writer, const Placement *placement, int ranks)
 {
     write_word(writer, "stages");
@@ -221,6 +229,12 @@ static void write_choice(ModelWriter *writer, const Placement *placement, int ra
         write_devices(writer, stage->first.text, stage->devices, ranks);
     close_collection(writer, TREE_MAPPING);
     write_devices(writer, "chosen_among", placement->chosen_among, ranks);
+    write_unless_one(writer, "chosen_tensor_parallel", placement->chosen_tensor_parallel);
+    write_unless_one(writer, "chosen_microbatches", placement->chosen_microbatches);
+    if (placement->shards_state) {
+        write_word(writer, "chosen_sharded");
+        write_word(writer, "true");
+    }
 }
 
 static void write_placement(ModelWriter *writer, Term given, const Placement *placement,
@@ -242,10 +256,7 @@ static void write_placement(ModelWriter *writer, Term given, const Placement *pl
     write_member(writer, "tensor_parallel", term_member(given, "tensor_parallel").tree);
     write_member(writer, "recompute", term_member(given, "recompute").tree);
     write_member(writer, "pin", term_member(given, "pin").tree);
-    if (choices.ranks > 1) {
-        write_word(writer, "ranks");
-        write_word(writer, label_printf("%d", choices.ranks).text);
-    }
+    write_unless_one(writer, "ranks", choices.ranks);
     write_member(writer, "memory_limit", term_member(given, "memory_limit").tree);
     if (choices.has_chosen_stages)
         write_choice(writer, placement, choices.ranks);
