@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "parser/quantity.h"
+
 static void *field_of(Options *options, const Flag *flag)
 {
     return (char *)options + flag->offset;
@@ -90,24 +92,9 @@ static bool take_message(Options *options, const Flag *flag, const char *value, 
     return take_text(options, flag, value, error);
 }
 
-/* "90", "1.5h", "1h30m" */
 static bool take_duration(Options *options, const Flag *flag, const char *value, Error *error)
 {
-    static const char units[] = "smhd";
-    static const double unit_seconds[] = {1, 60, 3600, 86400};
-    double seconds = 0;
-    const char *at = value;
-    while (*at == '.' || (*at >= '0' && *at <= '9')) {
-        char *end;
-        double number = strtod(at, &end);
-        const char *unit = *end ? strchr(units, *end) : units;
-        if (end == at || !unit)
-            break;
-        seconds += number * unit_seconds[unit - units];
-        at = *end ? end + 1 : end;
-    }
-    *(double *)field_of(options, flag) = seconds;
-    return (!*at && seconds > 0 && isfinite(seconds)) ||
+    return parse_duration(value, field_of(options, flag)) ||
            fail(error, STATUS_USAGE, "%s takes a time such as 90s, 5m or 1h30m, not '%s'", flag->name, value);
 }
 
@@ -200,6 +187,16 @@ static bool take_expectation(Options *options, const Flag *flag, const char *val
     return true;
 }
 
+static bool take_plan_expectation(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    (void)flag;
+    Expectation expectation;
+    if (!expectation_parse_for_plan(&options->arena, value, &expectation, error))
+        return false;
+    vec_push(&options->arena, &options->expectations, expectation);
+    return true;
+}
+
 static int choose(const Flag *flag, const char *value, const char *const *names, int count, Error *error)
 {
     Label all = {""};
@@ -227,10 +224,21 @@ static bool take_format(Options *options, const Flag *flag, const char *value, E
 {
     static const char *const names[] = {[DUMP_TEXT] = "text", [DUMP_DOT] = "dot", [DUMP_JSON] = "json"};
     int format = choose(flag, value, names, COUNT_OF(names), error);
-    options->dump_format = (DumpFormat)format;
-    options->dump_stage = options->wants_dump ? options->dump_stage : STAGE_FINAL;
+    options->dump.format = (DumpFormat)format;
     options->wants_dump = true;
     return format != NONE;
+}
+
+static bool take_graph_nodes(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    options->wants_dump = true;
+    return take_patterns(options, flag, value, error);
+}
+
+static bool take_graph_index(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    options->wants_dump = true;
+    return take_count_or_zero(options, flag, value, error);
 }
 
 static bool take_export_format(Options *options, const Flag *flag, const char *value, Error *error)
@@ -307,6 +315,7 @@ const Flag flags[] = {
     {"--max-time", "TIME", TRAIN, take_duration, INTO(train.max_seconds), "end early, as a finished run does: 90s, 5m, 2h"},
     {"--log-every", "N", TRAIN, take_count, INTO(train.log_every), "a train record every N steps (default: 10)"},
     {"--expect", "CONDITION", TRAIN | EVAL, take_expectation, 0, NULL, "exit 1 unless it holds: 'accuracy>=0.9'"},
+    {"--expect", "CONDITION", CHECK, take_plan_expectation, 0, NULL, "exit 1 unless it holds: 'memory<=70GB', 'step_time<2s'"},
     {"--profile", NULL, BENCH, take_switch, INTO(wants_profile), "show where the time goes, by node and by kernel"},
     {"--steps", "N", BENCH, take_count, INTO(timed_steps), "steps to time (default: about a second's)"},
     {"--set", "PATH=VALUE", MODELS | EXPORT, SETS(NULL), "override a key (train.optimizer.lr=0.01) or a var"},
@@ -339,6 +348,10 @@ const Flag flags[] = {
     {"--threads", "N", MODELS | WORKER | DEVICES, take_count, INTO(session.threads), "cores to use (default: all that are allowed)"},
     {"--dump-graph", "[=STAGE]", PLANNING, take_stage, 0, NULL, "print the graph after a stage (default: final) and exit"},
     {"--graph-format", "text|dot|json", PLANNING, take_format, 0, NULL, "the form of that graph; implies --dump-graph"},
+    {"--graph-nodes", "PATTERN", PLANNING, take_graph_nodes, INTO(dump.nodes), "narrow that graph to the ops of these nodes"},
+    {"--graph-rank", "N", PLANNING, take_graph_index, INTO(dump.rank), "narrow it to one rank"},
+    {"--graph-microbatch", "N", PLANNING, take_graph_index, INTO(dump.microbatch), "narrow it to one microbatch, from 0"},
+    {"--unfold", NULL, PLANNING, take_switch, INTO(dump.unfolds), "show every repeat and device in that graph, or in check's report"},
     {"--trace", "FILE", RUNNING, take_new_file, INTO(session.trace_path), "write a Perfetto trace of a few steps"},
     {"--json", NULL, MODELS | EXPORT | DEVICES, take_switch, INTO(wants_json), "print the result as one JSON object"},
     {"--quiet", NULL, ALL, take_switch, INTO(is_quiet), "print only results, warnings and errors"},

@@ -154,6 +154,8 @@ int main(int count, char **arguments)
     shorten_spinning(arguments);
     Options options = {.started = now_seconds(),
                        .role.rank = NONE,
+                       .dump_stage = STAGE_FINAL,
+                       .dump = WHOLE_DUMP(DUMP_TEXT),
                        .session.stop_signal = caught_signal,
                        .generate = GENERATE_DEFAULTS};
     watch_signals();

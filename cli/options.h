@@ -58,7 +58,7 @@ typedef struct {
     const char *device; /* to test; NULL: every accelerator */
     bool wants_dump;
     PlanStage dump_stage;
-    DumpFormat dump_format;
+    DumpView dump; /* `check` also reads its `unfolds` */
 } Options;
 
 typedef struct {

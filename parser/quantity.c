@@ -40,31 +40,72 @@ static double take_prefix(const char **at, double base)
     return pow(base, (double)(prefix - prefixes + 1));
 }
 
+static bool lacks_unit(const char *text, Dimension dimension)
+{
+    char *end;
+    double number = strtod(text, &end);
+    return !end[strspn(end, " ")] && number > 0 &&
+           (number < dimension.least_bare || number > dimension.most_bare);
+}
+
+static bool parse_quantity(const char *text, Dimension dimension, double *quantity)
+{
+    char *end;
+    double number = strtod(text, &end);
+    const char *at = end + strspn(end, " ");
+    number *= take_prefix(&at, dimension.prefix_base);
+    for (const Unit *unit = dimension.units; unit->name; unit++) {
+        *quantity = number * unit->factor;
+        if (!strcmp(at, unit->name) && *quantity >= 1e-12 && *quantity <= 1e24)
+            return !lacks_unit(text, dimension);
+    }
+    return false;
+}
+
 static bool read_quantity(Reader *reader, Term term, Dimension dimension, double *quantity)
 {
     const char *text;
     if (!read_text(reader, term, &text))
         return false;
-    char *end;
-    double number = strtod(text, &end);
-    const char *at = end + strspn(end, " ");
-    if (!*at && number > 0 && (number < dimension.least_bare || number > dimension.most_bare))
+    if (lacks_unit(text, dimension))
         return fail_on(reader, term, "'%s' needs a unit after %s, as in %s", term.key, text,
                        dimension.example);
-    number *= take_prefix(&at, dimension.prefix_base);
-    for (const Unit *unit = dimension.units; unit->name; unit++) {
-        *quantity = number * unit->factor;
-        if (!strcmp(at, unit->name) && *quantity >= 1e-12 && *quantity <= 1e24)
-            return true;
-    }
-    return fail_on(reader, term, "'%s' must be above 0, and written like %s; not '%s'", term.key,
+    return parse_quantity(text, dimension, quantity) ||
+           fail_on(reader, term, "'%s' must be above 0, and written like %s; not '%s'", term.key,
                    dimension.example, text);
+}
+
+static const Dimension sizes = {1024, byte_units, "600M or 16GiB", 1e6, INFINITY};
+
+bool parse_bytes(const char *text, double *bytes)
+{
+    return parse_quantity(text, sizes, bytes);
+}
+
+bool parse_duration(const char *text, double *seconds)
+{
+    /* A longer name comes before one that starts it. */
+    static const Unit units[] = {{"ms", 1e-3}, {"us", 1e-6}, {"s", 1}, {"m", 60},
+                                 {"h", 3600},  {"d", 86400}, {"", 1}};
+    *seconds = 0;
+    while (*text == '.' || isdigit((unsigned char)*text)) {
+        char *end;
+        double number = strtod(text, &end);
+        const Unit *unit = units;
+        while (strncmp(end, unit->name, strlen(unit->name)) != 0)
+            unit++;
+        if (end == text || (*end && !*unit->name))
+            return false;
+        *seconds += number * unit->factor;
+        text = end + strlen(unit->name);
+    }
+    return !*text && *seconds > 0 && isfinite(*seconds);
 }
 
 bool field_bytes(Reader *reader, const Key *key, Term term, void *field)
 {
     (void)key;
-    return read_quantity(reader, term, (Dimension){1024, byte_units, "600M or 16GiB", 1e6, INFINITY}, field);
+    return read_quantity(reader, term, sizes, field);
 }
 
 bool field_rate(Reader *reader, const Key *key, Term term, void *field)

@@ -1,6 +1,6 @@
 #include <sys/resource.h>
 
-#include "cli/commands/choice_report.h"
+#include "cli/commands/check/choice_report.h"
 #include "cli/commands/commands.h"
 #include "cli/terminal/console.h"
 #include "cli/terminal/table.h"

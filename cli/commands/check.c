@@ -1,10 +1,12 @@
-#include "cli/commands/check_data.h"
-#include "cli/commands/choice_report.h"
+#include "cli/commands/check/choice_report.h"
+#include "cli/commands/check/data.h"
+#include "cli/commands/check/device_table.h"
+#include "cli/commands/check/layer_table.h"
+#include "cli/commands/check/verdict.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/layer_table.h"
 #include "cli/terminal/console.h"
-#include "cli/terminal/table.h"
-#include "rewrite/budget.h"
+#include "graph/dump/device_list.h"
+#include "run/measure/speeds.h"
 #include "run/placement.h"
 #include "run/pretrained.h"
 #include "run/setup_notes.h"
@@ -24,40 +26,23 @@ static bool main_request(Setup *setup, PlanRequest *request, Error *error)
     return has_loss || has_metric || prediction_request(setup, (StringVec){0}, request, error);
 }
 
-static void describe_budgets(Text *out, const Plan *plan, const Budget *budgets)
+/* A short report on a net that nothing limits or times needs none. */
+static bool needs_verdict(const Setup *setup)
 {
-    Table table = {.alignments = "lrrrrrrr"};
-    table_add_titles(&table, "device|weights|optimizer|working|memory|sends|receives|GFLOP");
-    for (PlaceId place = 0; place < plan->places.count; place++) {
-        const Budget *budget = &budgets[place];
-        const double bytes[] = {budget->state_bytes,  budget->optimizer_bytes, budget->working_bytes,
-                                budget_bytes(budget), budget->sent_bytes,      budget->received_bytes};
-        table_add(&table, "%s", plan_place_name(plan, place).text);
-        for (int k = 0; k < COUNT_OF(bytes); k++)
-            table_add(&table, "%s", format_bytes(bytes[k]).text);
-        table_add(&table, "%.3f", budget->flops / 1e9);
-    }
-    table_finish(&table, out);
+    return setup->cluster || setup->model->placement.memory_limit || net_is_long(setup->net) ||
+           setup->blueprint->places.count > SHORT_DEVICE_LIST;
 }
 
-static double predicted_seconds(const Setup *setup)
-{
-    if (setup->choice && setup->choice->winner != NONE)
-        return setup->choice->candidates.items[setup->choice->winner].estimate.seconds;
-    return estimate_plan(setup->blueprint, setup_main_plan(setup), setup->cluster, 0).seconds;
-}
-
-static void print_report(Setup *setup, const Plan *plan, const Budget *budgets)
+static void print_report(Setup *setup, const Plan *plan, const Budget *budgets, Verdict verdict, bool folds)
 {
     Text text = {0};
-    describe_layers(&text, setup->blueprint, true);
+    if (needs_verdict(setup))
+        describe_verdict(&text, setup, verdict);
+    describe_layers(&text, setup->blueprint, folds ? LAYERS_FOLDED : LAYERS_UNFOLDED);
     describe_choice(&text, setup);
     text_printf(&text, "\nOne %s step of %s sample%s:\n", plan_kind_name(plan->kind),
                 format_count(setup->net->rows).text, plural(setup->net->rows));
-    describe_budgets(&text, plan, budgets);
-    if (setup->cluster && !setup->choice)
-        text_printf(&text, "\nBy simulation, the step takes %s.\n",
-                    format_step(predicted_seconds(setup)).text);
+    describe_budgets(&text, plan, budgets, folds);
     text_printf(&text, "\nThe plan's %s ops are proved free of races and deadlock.\n",
                 format_count(plan->block.nodes.count).text);
     describe_data(&text, setup);
@@ -69,6 +54,7 @@ static void put_layers(Json *layers, Setup *setup)
 {
     const Net *net = setup->net;
     const int64_t *parameters = parameters_by_layer(&setup->arena, net);
+    DeviceLister lister = {&setup->arena, setup->blueprint->places, setup->blueprint->ranks, .folds = false};
     vec_each (const Node, node, net->block.nodes) {
         Json *layer = json_push(layers, json_new_object());
         json_put(layer, "name", json_new_text(node->name));
@@ -80,9 +66,7 @@ static void put_layers(Json *layers, Setup *setup)
                 json_push(dims, json_new_int(shape.dims[k]));
         }
         json_put(layer, "parameters", json_new_int(parameters[node->layer]));
-        json_put(layer, "devices",
-                 json_new_text(describe_shares(&setup->arena, setup->blueprint,
-                                               setup->blueprint->shares[node->layer])));
+        json_put(layer, "devices", json_new_text(list_shares(lister, setup->blueprint->shares[node->layer])));
         json_put(layer, "why", json_new_text(setup->blueprint->reasons[node->layer]));
     }
 }
@@ -103,7 +87,7 @@ static void put_budgets(Json *devices, const Plan *plan, const Budget *budgets)
     }
 }
 
-static void print_json_report(Setup *setup, const Plan *plan, const Budget *budgets)
+static Json *report_to_json(Setup *setup, const Plan *plan, const Budget *budgets, Verdict verdict)
 {
     Json *report = json_new_object();
     json_put(report, "name", json_new_text(setup->model->name));
@@ -112,15 +96,23 @@ static void print_json_report(Setup *setup, const Plan *plan, const Budget *budg
     json_put(report, "plan", json_new_text(plan_kind_name(plan->kind)));
     json_put(report, "ops", json_new_int(plan->block.nodes.count));
     json_put(report, "ranks", json_new_int(plan->ranks));
+    json_put(report, "fits", json_new_bool(verdict_fits(verdict)));
+    json_put(report, "memory_bytes", json_new_int((int64_t)verdict.most_bytes));
     if (setup->cluster)
-        json_put(report, "predicted_step_ms", json_new_number(1e3 * predicted_seconds(setup)));
+        json_put(report, "predicted_step_ms", json_new_number(1e3 * verdict.estimate.seconds));
     if (setup->choice)
         json_put(report, "auto", choice_to_json(setup));
     put_budgets(json_put(report, "devices", json_new_array()), plan, budgets);
     put_layers(json_put(report, "layers", json_new_array()), setup);
     json_put(report, "data", data_to_json(setup));
-    print_json(report);
-    json_free(report);
+    return report;
+}
+
+/* Speeds are otherwise known only to a cluster's description, or where `auto` had a choice. */
+static bool find_speeds_if_expected(Setup *setup, const Options *options, Error *error)
+{
+    return setup->cluster || !expects_step_time(options->expectations) ||
+           find_speeds(setup, &options->session, false, error);
 }
 
 bool command_check(Setup *setup, const Options *options, Error *error)
@@ -131,16 +123,23 @@ bool command_check(Setup *setup, const Options *options, Error *error)
     if (options->wants_dump)
         return print_graph(setup, request, options, error);
     if (!place_without_devices(setup, &options->session, request, error) ||
-        !build_main_plan(setup, request, error))
+        !build_main_plan(setup, request, error) || !find_speeds_if_expected(setup, options, error))
         return false;
     const Plan *plan = setup->plans[request.kind];
     const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, plan);
     /* What is wrong with the data comes last, below a report that is still of use. */
     bool data_is_sound = options->skips_data || check_data(setup, error);
-    if (options->wants_json)
-        print_json_report(setup, plan, budgets);
-    else
-        print_report(setup, plan, budgets);
+    Error shortage;
+    Verdict verdict = reach_verdict(setup, budgets, check_memory_limit(setup, budgets, &shortage));
+    Json *report = report_to_json(setup, plan, budgets, verdict);
+    Error unmet;
+    bool is_met = expectations_check_plan(options->expectations, report, &unmet);
+    bool has_keys = is_met || unmet.status == STATUS_UNMET;
+    if (has_keys && options->wants_json)
+        print_json(report);
+    else if (has_keys)
+        print_report(setup, plan, budgets, verdict, !options->dump.unfolds);
+    json_free(report);
     if (request.kind == PLAN_TRAIN)
         warn_of_idle_parameters(setup);
     /* Only a warning: the model may be meant for a larger machine. */
@@ -149,5 +148,9 @@ bool command_check(Setup *setup, const Options *options, Error *error)
         add_note(setup->notes, NOTE_WARNING, "%s", problem.message);
     if (!data_is_sound)
         error_add_line(error, "--no-data checks the model without its data");
-    return data_is_sound && check_memory_limit(setup, budgets, error);
+    if (!has_keys || (data_is_sound && verdict.is_within_limits && !is_met))
+        *error = unmet;
+    else if (data_is_sound && !verdict.is_within_limits)
+        *error = shortage;
+    return data_is_sound && verdict.is_within_limits && is_met;
 }

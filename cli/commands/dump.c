@@ -12,8 +12,10 @@ bool print_graph(Setup *setup, PlanRequest request, const Options *options, Erro
     if (!plan)
         return false;
     Text text = {0};
-    dump_plan(plan, options->wants_json ? DUMP_JSON : options->dump_format, &text);
+    DumpView view = options->dump;
+    view.format = options->wants_json ? DUMP_JSON : view.format;
+    bool ok = dump_view(plan, view, &text, error);
     fputs(text_string(&text), stdout);
     text_free(&text);
-    return true;
+    return ok;
 }

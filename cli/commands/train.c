@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "cli/commands/check/layer_table.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/layer_table.h"
 #include "cli/signals.h"
 #include "cli/terminal/console.h"
 #include "cli/terminal/progress_bar.h"
@@ -22,7 +22,7 @@ static void show_beginning(void *context, const TrainStart *start)
     catch_stop_signals();
     if (!display->has_begun) {
         Text table = {0};
-        describe_layers(&table, setup->blueprint, false);
+        describe_layers(&table, setup->blueprint, LAYERS_BRIEF);
         console_printf("%s\n", text_string(&table));
         text_free(&table);
         warn_of_idle_parameters(setup);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cli/commands/check_data.h"
+#include "cli/commands/check/data.h"
 #include "data/infer_spec.h"
 #include "data/loader.h"
 #include "run/infer/predict.h"

@@ -1,7 +1,8 @@
 /* A plan as a Graphviz picture: a box for each rank, each device, and each microbatch's forward or backward
  * pass, and a colour for each kind of work. */
-#include "graph/dump/dump.h"
+#include "graph/dump/writer.h"
 #include "graph/ops/ops.h"
+#include "graph/sharding/dimensions.h"
 
 typedef struct {
     const char *legend, *fill;
@@ -21,7 +22,8 @@ static const char CROSSING_COLOUR[] = "#c0392b", DATA_COLOUR[] = "#444444", ORDE
 
 static bool is_transfer(const Node *node)
 {
-    return node->op == &op_copy || node->op == &op_send || node->op == &op_recv || node->op == &op_join_rows;
+    return node->op == &op_copy || node->op == &op_send || node->op == &op_recv ||
+           node->op == &op_join_rows || op_is_collective(node->op);
 }
 
 static const Style *style_of(const Node *node)
@@ -43,20 +45,33 @@ static void write_escaped(Text *out, const char *text)
     }
 }
 
-static void write_node(Arena *arena, const Plan *plan, NodeId id, const char **names, Text *out)
+static void write_node(const Dump *dump, NodeId id)
 {
-    const Node *node = &plan->block.nodes.items[id];
+    Text *out = dump->out;
+    const Node *node = &dump->plan->block.nodes.items[id];
     IntVec shown = node->out.count ? node->out : node->in;
     text_printf(out, "    n%d [fillcolor=\"%s\", label=<<b>%s</b>", id, style_of(node)->fill, node->op->name);
     if (shown.count) {
         /* An update is known by the weight that it changes, not by its first output. */
         bool is_update = node->phase == PHASE_UPDATE && node->op->role == ROLE_KERNEL && shown.count > 1;
         text_printf(out, "<br/>");
-        write_escaped(out, names[shown.items[is_update ? 1 : 0]]);
+        write_escaped(out, dump->names[shown.items[is_update ? 1 : 0]]);
         text_printf(out, "%s", shown.count > 1 && !is_update ? ", …" : "");
     }
     if (node->shares.count)
-        text_printf(out, "<br/><i>%s</i>", node_devices(arena, plan, node));
+        text_printf(out, "<br/><i>%s</i>", node_devices(dump, node));
+    if (node->within)
+        text_printf(out, "<br/><i>part of %s</i>", node->within->name);
+    if (node->is_recomputed)
+        text_printf(out, "<br/><i>recomputed</i>");
+    const Division *division = node_division(dump->plan, node);
+    if (division && node->out.count && division->out->spread != SPREAD_WHOLE)
+        text_printf(out, "<br/><i>%s</i>", format_sharding(*division->out).text);
+    if (division && division->reason) {
+        text_printf(out, "<br/><i>gathered: ");
+        write_escaped(out, division->reason);
+        text_printf(out, "</i>");
+    }
     text_printf(out, ">];\n");
 }
 
@@ -80,25 +95,29 @@ static void open_microbatch_box(const Node *node, Text *out)
                 is_backward ? "#e0a46c" : "#7fa9d4", is_backward ? "#fff6ed" : "#eef5fc");
 }
 
-static void write_nodes_on(Arena *arena, const Plan *plan, PlaceId place, const char **names, Text *out)
+static void write_nodes_on(const Dump *dump, PlaceId place)
 {
+    const Plan *plan = dump->plan;
+    Text *out = dump->out;
     bool shows_microbatches = has_microbatches(plan);
     for (NodeId id = 0; id < plan->block.nodes.count; id++) {
         const Node *node = &plan->block.nodes.items[id];
-        if (node->place != place)
+        if (node->place != place || !dump->is_shown[id])
             continue;
         bool has_box = shows_microbatches && node->microbatch != NONE &&
                        (node->phase == PHASE_FORWARD || node->phase == PHASE_BACKWARD);
         if (has_box)
             open_microbatch_box(node, out);
-        write_node(arena, plan, id, names, out);
+        write_node(dump, id);
         if (has_box)
             text_printf(out, "    }\n");
     }
 }
 
-static void write_rank(Arena *arena, const Plan *plan, int rank, const char **names, Text *out)
+static void write_rank(const Dump *dump, int rank)
 {
+    const Plan *plan = dump->plan;
+    Text *out = dump->out;
     if (plan->ranks > 1)
         text_printf(out,
                     "  subgraph cluster_rank%d {\n  label=\"rank %d\"; style=dashed; color=\"#777777\";\n",
@@ -110,7 +129,7 @@ static void write_rank(Arena *arena, const Plan *plan, int rank, const char **na
         text_printf(out,
                     "    label=\"%s\"; style=\"rounded,filled\"; color=\"#bbbbbb\"; fillcolor=\"#f5f5f5\";\n",
                     format_device(plan->places.items[place]).text);
-        write_nodes_on(arena, plan, place, names, out);
+        write_nodes_on(dump, place);
         text_printf(out, "  }\n");
     }
     if (plan->ranks > 1)
@@ -138,8 +157,11 @@ static IntVec producers_of(Arena *arena, const Block *block, const Node *node, c
     return producers;
 }
 
-static void write_edge(NodeId from, NodeId to, bool carries_data, bool crosses, Text *out)
+static void write_edge(const Dump *dump, NodeId from, NodeId to, bool carries_data, bool crosses)
 {
+    Text *out = dump->out;
+    if (!dump->is_shown[from] || !dump->is_shown[to])
+        return;
     if (!carries_data)
         text_printf(out, "  n%d -> n%d [color=\"%s\", style=dashed, weight=0];\n", from, to, ORDER_COLOUR);
     else if (crosses)
@@ -149,19 +171,21 @@ static void write_edge(NodeId from, NodeId to, bool carries_data, bool crosses, 
 }
 
 /* A final plan shows what each op waits for: solid where data flows, dashed where only order matters. */
-static void write_edges(Arena *arena, const Plan *plan, Text *out)
+static void write_edges(const Dump *dump)
 {
+    Arena *arena = dump->arena;
+    const Plan *plan = dump->plan;
     const Block *block = &plan->block;
     IntVec *writers = arena_new(arena, IntVec, block->values.count);
     for (NodeId id = 0; id < block->nodes.count; id++) {
         const Node *node = &block->nodes.items[id];
-        IntVec producers = producers_of(arena, block, node, writers);
+        IntVec producers = dump->is_shown[id] ? producers_of(arena, block, node, writers) : (IntVec){0};
         IntVec sources = plan->stage == STAGE_FINAL ? node->after : producers;
         if (node->op == &op_recv)
-            write_edge(id - 1, id, true, true, out);
+            write_edge(dump, id - 1, id, true, true);
         vec_each (const int, source, sources)
-            write_edge(*source, id, ints_find(producers, *source) != NONE,
-                       block->nodes.items[*source].place != node->place, out);
+            write_edge(dump, *source, id, ints_find(producers, *source) != NONE,
+                       block->nodes.items[*source].place != node->place);
         vec_each (const int, written, node->out)
             vec_push(arena, &writers[value_root(block, *written)], id);
     }
@@ -185,18 +209,19 @@ static void write_legend(const Plan *plan, Text *out)
     text_printf(out, "</tr></table>>;\n");
 }
 
-void dump_dot(Arena *arena, const Plan *plan, Text *out)
+void dump_dot(const Dump *dump)
 {
-    const char **names = unique_value_names(arena, plan);
+    const Plan *plan = dump->plan;
+    Text *out = dump->out;
     text_printf(out, "digraph plan {\n  graph [fontname=Helvetica, newrank=true, nodesep=0.2, ranksep=0.22, "
                      "labelloc=t];\n");
     text_printf(out, "  node [fontname=Helvetica, fontsize=10, shape=box, style=\"rounded,filled\", "
                      "color=\"#777777\", height=0.3, margin=\"0.08,0.03\"];\n");
     text_printf(out, "  edge [color=\"%s\", arrowsize=0.6];\n", DATA_COLOUR);
-    write_nodes_on(arena, plan, NONE, names, out);
+    write_nodes_on(dump, NONE);
     for (int rank = 0; plan->stage >= STAGE_EXPANDED && rank < plan->ranks; rank++)
-        write_rank(arena, plan, rank, names, out);
-    write_edges(arena, plan, out);
+        write_rank(dump, rank);
+    write_edges(dump);
     write_legend(plan, out);
     text_printf(out, "}\n");
 }

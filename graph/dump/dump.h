@@ -5,14 +5,17 @@
 
 typedef enum { DUMP_TEXT, DUMP_DOT, DUMP_JSON } DumpFormat;
 
-/* Appends to `out`. */
+/* Which ops a dump shows, and how. */
+typedef struct {
+    DumpFormat format;
+    PatternVec nodes;         /* empty: all */
+    int64_t rank, microbatch; /* NONE: all */
+    bool unfolds;             /* else long lists are shortened, and a long text shows like ops once */
+} DumpView;
+
+#define WHOLE_DUMP(form) ((DumpView){form, .rank = NONE, .microbatch = NONE})
+
+/* Appends to `out`. Fails if the view is narrowed to what the plan lacks. */
+bool dump_view(const Plan *plan, DumpView view, Text *out, Error *error);
+/* Every op, unfolded. */
 void dump_plan(const Plan *plan, DumpFormat format, Text *out);
-
-/* Shared by the formats: */
-
-/* By ValueId. Where two values of one rank have the same name, the later is NAME~2, and so on. */
-const char **unique_value_names(Arena *arena, const Plan *plan);
-/* "cpu:0,cpu:1*2": where a node runs, from `placed` on; before that, "". */
-const char *node_devices(Arena *arena, const Plan *plan, const Node *node);
-
-void dump_dot(Arena *arena, const Plan *plan, Text *out);

@@ -22,7 +22,7 @@ Test(output, a_reader_that_has_left_ends_every_command_quietly)
         "schema",
         "devices",
         "check model.yaml --quiet",
-        "check model.yaml --dump-graph --set net.0.repeat=200",
+        "check model.yaml --dump-graph --unfold --set net.0.repeat=200",
         "train model.yaml --quiet --json --out run",
         "eval model.yaml --quiet --weights run",
         "bench model.yaml --quiet --steps 1",

@@ -181,7 +181,7 @@ Test(automatic, shortens_long_lists_of_devices)
     write_deep_model();
     scratch_text("cluster.yaml", "machines: [{count: 4, devices: [{kind: cuda, count: 8}]}]");
     assert_contains(dfrun_ok("check model.yaml --no-data --cluster cluster.yaml --strategy data").out,
-                    "0/cuda:0 ... 3/cuda:7 (32)");
+                    " 0-3/cuda:0-7 ");
 }
 
 static const Conditions own_cache = {.environment = {"XDG_CACHE_HOME=cache"}};

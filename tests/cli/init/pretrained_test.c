@@ -247,7 +247,7 @@ Test(init_pretrained, a_large_model_is_checked_without_its_weights)
     assert_contains(report, "\nmodel.layers.1 ... model.layers.11 ");
     cr_assert_not(strstr(report, "model.layers.5"));
     assert_contains(dfrun_ok("check model.yaml --devices cpu:0 --place model.layers.5=cpu:1").out,
-                    "\nmodel.layers.5.mlp.down_proj ");
+                    "The devices change at model.layers.5 (to cpu:1)");
 }
 
 Test(init_pretrained, the_template_must_suit_the_model)

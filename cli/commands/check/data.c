@@ -1,4 +1,4 @@
-#include "cli/commands/check_data.h"
+#include "cli/commands/check/data.h"
 
 #include <stdlib.h>
 

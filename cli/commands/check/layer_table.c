@@ -1,11 +1,12 @@
-#include "cli/commands/layer_table.h"
+#include "cli/commands/check/layer_table.h"
 
 #include <limits.h>
 #include <string.h>
 
 #include "cli/terminal/table.h"
+#include "graph/dump/device_list.h"
 
-enum { MOST_ROWS = 40, MOST_FULL_ROWS = 200, DEEPEST_GROUP = 4, MOST_DEVICES = 8 };
+enum { MOST_ROWS = 40, MOST_FULL_ROWS = 100, DEEPEST_GROUP = 4, MOST_CHANGES = 7, LINE_WIDTH = 110 };
 
 int64_t *parameters_by_layer(Arena *arena, const Net *net)
 {
@@ -15,27 +16,9 @@ int64_t *parameters_by_layer(Arena *arena, const Net *net)
     return counts;
 }
 
-const char *describe_shares(Arena *arena, const Blueprint *blueprint, ShareVec shares)
+bool net_is_long(const Net *net)
 {
-    Text text = {0};
-    vec_each (const Share, share, shares) {
-        text_printf(&text, "%s%s", text.size ? "," : "",
-                    format_place(blueprint->places.items[share->place], blueprint->ranks).text);
-        if (share->weight != 1)
-            text_printf(&text, "*%g", share->weight);
-    }
-    const char *result = arena_string(arena, text_string(&text));
-    text_free(&text);
-    return result;
-}
-
-static const char *summarise_shares(Arena *arena, const Blueprint *blueprint, ShareVec shares)
-{
-    if (shares.count <= MOST_DEVICES)
-        return describe_shares(arena, blueprint, shares);
-    ShareVec first = {.items = shares.items, .count = 1}, last = {.items = &vec_last(shares), .count = 1};
-    return arena_printf(arena, "%s ... %s (%d)", describe_shares(arena, blueprint, first),
-                        describe_shares(arena, blueprint, last), shares.count);
+    return net->layers.count > MOST_FULL_ROWS;
 }
 
 /* The length of a name's first `depth` parts. */
@@ -94,7 +77,7 @@ static size_t unit_name_length(const char *name)
     return 0;
 }
 
-/* Whether two layers are the same part of two like units, on the same devices. */
+/* Whether two layers are the same part of two like units. */
 static bool rows_match(const Blueprint *blueprint, const int64_t *parameters, int one, int other)
 {
     const Net *net = blueprint->net;
@@ -105,8 +88,7 @@ static bool rows_match(const Blueprint *blueprint, const int64_t *parameters, in
     return length && other_length && !strncmp(a->name, b->name, stem) &&
            !strcmp(a->name + length, b->name + other_length) && a->op == b->op &&
            parameters[one] == parameters[other] &&
-           !strcmp(describe_output(net, a).text, describe_output(net, b).text) &&
-           shares_equal(blueprint->shares[one], blueprint->shares[other]);
+           !strcmp(describe_output(net, a).text, describe_output(net, b).text);
 }
 
 /* The end of the units from `first` on that are like the one before; `first` if there is none. */
@@ -127,33 +109,96 @@ static int end_of_repeats(const Blueprint *blueprint, const int64_t *parameters,
 static void add_repeat_titles(Table *table, const Node *nodes, int first, int end)
 {
     const char *before = nodes[first - 1].name, *last = nodes[end - 1].name;
-    int length = (int)unit_name_length(nodes[first].name);
-    if (strncmp(nodes[first].name, last, (size_t)length + 1) != 0)
+    int length = (int)unit_name_length(nodes[first].name), units = 0;
+    for (int layer = first; layer < end; layer++)
+        units +=
+            strncmp(nodes[layer].name, nodes[layer - 1].name, unit_name_length(nodes[layer].name) + 1) != 0;
+    if (units > 1)
         table_add(table, "%.*s ... %.*s", length, nodes[first].name, (int)unit_name_length(last), last);
     else
         table_add(table, "%.*s", length, last);
-    table_add(table, "(as %.*s)", (int)unit_name_length(before), before);
+    table_add(table, "(%d more as %.*s)", units, (int)unit_name_length(before), before);
 }
 
-void describe_layers(Text *out, const Blueprint *blueprint, bool is_full)
+/* Of layers `first` to `end` - 1 together. */
+static const char *list_devices(DeviceLister lister, const Blueprint *blueprint, int first, int end)
+{
+    IntVec places = {0};
+    bool differ = false;
+    for (int layer = first; layer < end; layer++) {
+        if (layer > first && shares_equal(blueprint->shares[layer], blueprint->shares[layer - 1]))
+            continue;
+        differ = layer > first;
+        vec_each (const Share, share, blueprint->shares[layer])
+            for (int member = 0; member < share_size(share); member++)
+                vec_push(lister.arena, &places, share_member(share, member));
+    }
+    ints_sort_unique(&places);
+    return differ ? list_places(lister, places) : list_shares(lister, blueprint->shares[first]);
+}
+
+/* Where the devices change within rows of repeats: the cuts of a pipeline, or a pin. */
+static void describe_changes(Text *out, DeviceLister lister, const Blueprint *blueprint, IntVec layers)
+{
+    const Node *nodes = blueprint->net->block.nodes.items;
+    size_t line_start = out->size;
+    for (int k = 0; k < layers.count; k++) {
+        text_printf(out, k ? "," : "The devices change at");
+        if (layers.count > MOST_CHANGES && k == MOST_CHANGES / 2) {
+            text_printf(out, " %d more layers,", layers.count - k - 1);
+            k = layers.count - 1;
+        }
+        int layer = layers.items[k];
+        const char *name = nodes[layer].name;
+        size_t unit = unit_name_length(name);
+        bool starts_unit = strncmp(name, nodes[layer - 1].name, unit + 1) != 0;
+        const char *change = arena_printf(lister.arena, "%.*s (to %s)", starts_unit ? (int)unit : INT_MAX,
+                                          name, list_shares(lister, blueprint->shares[layer]));
+        bool wraps = out->size - line_start + strlen(change) > LINE_WIDTH;
+        line_start = wraps ? out->size : line_start;
+        text_printf(out, "%s%s", wraps ? "\n  " : " ", change);
+    }
+    text_printf(out, "%s", layers.count ? ".\n" : "");
+}
+
+static void describe_totals(Text *out, const Blueprint *blueprint)
 {
     const Net *net = blueprint->net;
-    bool shows_devices = blueprint->places.count > 1, shows_reasons = shows_devices && is_full;
+    int64_t all = net_parameter_count(net), trained = trained_parameter_count(blueprint);
+    text_printf(out, "%s parameter%s", format_count(all).text, plural(all));
+    if (trained != all)
+        text_printf(out, ", %s of them trained", format_count(trained).text);
+    if (net->adapters.count)
+        text_printf(out, " and %s frozen; LoRA adapts %s layer%s", format_count(all - trained).text,
+                    format_count(net->adapters.count).text, plural(net->adapters.count));
+    text_printf(out, "\n");
+}
+
+void describe_layers(Text *out, const Blueprint *blueprint, LayerDetail detail)
+{
+    const Net *net = blueprint->net;
+    bool shows_devices = blueprint->places.count > 1, shows_reasons = shows_devices && detail != LAYERS_BRIEF;
+    Arena scratch = {0};
+    DeviceLister lister = {&scratch, blueprint->places, blueprint->ranks, detail != LAYERS_UNFOLDED};
     Table table = {.alignments = shows_reasons ? "lllrll" : shows_devices ? "lllrl" : "lllr"};
-    const int64_t *parameters = parameters_by_layer(&table.arena, net);
+    const int64_t *parameters = parameters_by_layer(&scratch, net);
     table_add_titles(&table, "layer|op|output|parameters");
     if (shows_devices)
         table_add_titles(&table, shows_reasons ? "devices|why" : "devices");
-    int depth = is_full || net->layers.count <= MOST_ROWS ? INT_MAX : choose_depth(blueprint);
+    int depth = detail != LAYERS_BRIEF || net->layers.count <= MOST_ROWS ? INT_MAX : choose_depth(blueprint);
+    IntVec changes = {0};
     for (int first = 0, end; first < net->layers.count; first = end) {
-        end = is_full && net->layers.count > MOST_FULL_ROWS ? end_of_repeats(blueprint, parameters, first)
-                                                            : first;
+        end = detail == LAYERS_FOLDED && net_is_long(net) ? end_of_repeats(blueprint, parameters, first)
+                                                          : first;
         bool repeats = end > first;
         end = repeats ? end : end_of_row(blueprint, first, depth);
         const Node *node = &net->block.nodes.items[first];
         int64_t count = 0;
-        for (int layer = first; layer < end; layer++)
+        for (int layer = first; layer < end; layer++) {
             count += parameters[layer];
+            if (repeats && !shares_equal(blueprint->shares[layer], blueprint->shares[layer - 1]))
+                vec_push(&scratch, &changes, layer);
+        }
         if (repeats) {
             add_repeat_titles(&table, net->block.nodes.items, first, end);
         } else {
@@ -165,17 +210,12 @@ void describe_layers(Text *out, const Blueprint *blueprint, bool is_full)
         table_add(&table, "%s", describe_output(net, &net->block.nodes.items[end - 1]).text);
         table_add(&table, "%s", count ? format_count(count).text : "");
         if (shows_devices)
-            table_add(&table, "%s", summarise_shares(&table.arena, blueprint, blueprint->shares[first]));
+            table_add(&table, "%s", list_devices(lister, blueprint, first, end));
         if (shows_reasons)
             table_add(&table, "%s", repeats ? "" : blueprint->reasons[first]);
     }
     table_finish(&table, out);
-    int64_t all = net_parameter_count(net), trained = trained_parameter_count(blueprint);
-    text_printf(out, "%s parameter%s", format_count(all).text, plural(all));
-    if (trained != all)
-        text_printf(out, ", %s of them trained", format_count(trained).text);
-    if (net->adapters.count)
-        text_printf(out, " and %s frozen; LoRA adapts %s layer%s", format_count(all - trained).text,
-                    format_count(net->adapters.count).text, plural(net->adapters.count));
-    text_printf(out, "\n");
+    describe_changes(out, lister, blueprint, changes);
+    describe_totals(out, blueprint);
+    arena_free(&scratch);
 }

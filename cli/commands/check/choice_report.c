@@ -1,4 +1,4 @@
-#include "cli/commands/choice_report.h"
+#include "cli/commands/check/choice_report.h"
 
 #include <math.h>
 
