@@ -2,7 +2,8 @@
 
 bool node_decomposes(const Node *node)
 {
-    return node->op->decompose || (node_is_elementwise(node) && node->op != &op_map);
+    return (node->op->decompose && !node->op->splits_in_parts) ||
+           (node_is_elementwise(node) && node->op != &op_map);
 }
 
 static void replace_value(IntVec values, ValueId from, ValueId to)
@@ -81,15 +82,21 @@ static bool is_decomposed_first(const Block *block, const Node *node, const void
            (!node->op->signature || *(const bool *)is_training);
 }
 
-Block decompose_net(Arena *arena, const Net *net, const Recipe *recipe, bool is_training)
+Block decompose_net(Arena *arena, const Net *net, const Recipe *recipe, bool is_training,
+                    const bool *is_shared)
 {
     Block block = {.arena = arena};
     vec_each (const Value, value, net->block.values)
         block_add_value(&block, *value);
     Builder builder = builder_make(&block, recipe);
     builder.is_training = is_training;
-    vec_each (const Node, node, net->block.nodes)
-        emit_or_decompose(&builder, *node, is_decomposed_first, &is_training);
+    vec_each (const Node, node, net->block.nodes) {
+        if (is_shared && node->op->splits_in_parts && is_shared[node->layer] &&
+            node->op->splits_in_parts(&block, node))
+            emit_decomposition(&builder, *node);
+        else
+            emit_or_decompose(&builder, *node, is_decomposed_first, &is_training);
+    }
     vec_each (Node, node, block.nodes)
         if (node->op->variant)
             node->op = node->op->variant(&block, node);

@@ -6,7 +6,8 @@
 #include "graph/elementwise.h"
 #include "graph/net.h"
 
-/* It has a `decompose` rule, or is element-wise and so comes to one `map`. */
+/* It has a `decompose` rule, other than one that is only for `splits_in_parts`, or is element-wise and so
+ * comes to one `map`. */
 bool node_decomposes(const Node *node);
 
 /* Whether to decompose a node that can be. */
@@ -19,8 +20,10 @@ void emit_or_decompose(Builder *builder, Node node, DecomposeTest *test, const v
 void emit_decomposition(Builder *builder, Node node);
 
 /* The net as plans begin with it: without the ops that no back end has, nor in training those that have no
- * gradient rule. It keeps the net's ValueIds. */
-Block decompose_net(Arena *arena, const Net *net, const Recipe *recipe, bool is_training);
+ * gradient rule. It keeps the net's ValueIds. `is_shared` is NULL, or says by layer whether the members of a
+ * set share it; see `splits_in_parts`. */
+Block decompose_net(Arena *arena, const Net *net, const Recipe *recipe, bool is_training,
+                    const bool *is_shared);
 
 /* Each of these emits one node, and returns its result. Shapes and dimensions include the batch, and a
  * decomposition must work for any number of rows. Only a reshape may take a parameter alone. */

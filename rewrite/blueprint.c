@@ -13,7 +13,7 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
         .arena = arena, .net = net, .recipe = recipe, .machine_of_rank = placement->machine_of_rank};
     if (!assign_devices(blueprint, placement, error) || !fall_back_to_cpu(blueprint, placement, error))
         return NULL;
-    blueprint->decomposed = decompose_net(arena, net, recipe, true);
+    blueprint->decomposed = decompose_net(arena, net, recipe, true, NULL);
     find_active_values(blueprint);
     place_state(blueprint);
     return blueprint;

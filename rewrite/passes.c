@@ -22,7 +22,8 @@ static bool decompose_layers(Rewrite *rewrite)
         rewrite->plan->block =
             decoding_step(blueprint->arena, blueprint->net, blueprint->recipe, rewrite->request.positions);
     else
-        rewrite->plan->block = decompose_net(blueprint->arena, blueprint->net, blueprint->recipe, false);
+        rewrite->plan->block =
+            decompose_net(blueprint->arena, blueprint->net, blueprint->recipe, false, NULL);
     return true;
 }
 

@@ -331,8 +331,8 @@ typedef struct {
     X(sum_doubles) X(random) X(strided) X(column_sums) X(gemm) X(gemv) X(total_thread_sums) \
     /* StoredCopyJob */ \
     X(copy_stored) \
-    /* LookupJob, PositionJob, RotationJob, LayerNormJob, AttentionJob */ \
-    X(embedding) X(embedding_grad) X(add_positions) X(add_positions_grad) X(rotate_halves) \
+    /* LookupJob, ShiftJob, PositionJob, RotationJob, LayerNormJob, AttentionJob */ \
+    X(embedding) X(embedding_grad) X(shift) X(add_positions) X(add_positions_grad) X(rotate_halves) \
     X(layer_norm) X(layer_norm_grad) X(layer_norm_grad_reduce) EVERY_ATTENTION_LOOP(X) \
     /* FormulaJob, ReduceJob */ \
     X(map) X(reduce) X(reduce_partials) \

@@ -14,6 +14,13 @@ typedef struct {
     int64_t id_count, entries, width;
 } LookupJob;
 
+/* Tasks are ids. */
+typedef struct {
+    const int32_t *ids;
+    int32_t *shifted;
+    uint32_t by;
+} ShiftJob;
+
 /* y[rows, length] = x + table[length]. Tasks are rows; for the gradient, elements of the table. */
 typedef struct {
     const float *x;

@@ -15,7 +15,7 @@ bool is_attention(const Node *node)
 Block decompose_for_logits(Arena *arena, const Net *net, const Recipe *recipe, ValueId logits,
                            bool **is_needed)
 {
-    Block block = decompose_net(arena, net, recipe, false);
+    Block block = decompose_net(arena, net, recipe, false, NULL);
     *is_needed = arena_new(arena, bool, block.values.count);
     (*is_needed)[logits] = true;
     for (NodeId id = block.nodes.count - 1; id >= 0; id--)

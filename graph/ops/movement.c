@@ -381,5 +381,10 @@ const Op op_stop_gradient = {
 
 static const Attribute shift_attributes[] = {{"by", ATTR_INT, .range = AT_LEAST(0)}};
 
-const Op op_shift = {"shift", .role = ROLE_KERNEL, ATTRIBUTES(shift_attributes),
+const Op op_shift = {"shift",
+                     .role = ROLE_KERNEL,
+                     ATTRIBUTES(shift_attributes),
+                     ONE_INPUT,
+                     .takes_integers = true,
+                     .infer = infer_same_shape,
                      OPERANDS("i32 -> i32", fits_one_shape)};

@@ -37,16 +37,13 @@ static bool fits_sgd(const Operands *operands)
 const Op op_accumulate = {"accumulate", .role = ROLE_KERNEL,
                           OPERANDS("f32/f64 same* -> same", fits_one_shape), .dimensions = label_as_sum};
 const Op op_sum_of_squares = {"sum_of_squares", .role = ROLE_KERNEL,
-                              OPERANDS("f32 -> f64[1]", fits_any_shapes),
-                              .dimensions = label_by_broadcasting};
+                              OPERANDS("f32 -> f64[1]", fits_any_shapes)};
 const Op op_sgd_update = {"sgd_update", .role = ROLE_KERNEL, ATTRIBUTES(sgd_attributes),
                           OPERANDS("f32 state f32[1] f64[1]? -> f64[1] state | "
                                    "f32 state state f32[1] f64[1]? -> f64[1] state state",
-                                   fits_sgd),
-                          .dimensions = label_by_broadcasting};
+                                   fits_sgd)};
 const Op op_adam_update = {
     "adam_update", .role = ROLE_KERNEL, ATTRIBUTES(adam_attributes),
-    OPERANDS("f32 state state state f32[1] i32[1] f64[1]? -> f64[1] state state state", fits_update),
-    .dimensions = label_by_broadcasting};
+    OPERANDS("f32 state state state f32[1] i32[1] f64[1]? -> f64[1] state state state", fits_update)};
 const Op op_assign = {"assign", .role = ROLE_KERNEL, .overwrites_state = true,
                       OPERANDS("stored -> stored", fits_one_shape)};

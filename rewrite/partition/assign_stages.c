@@ -13,7 +13,7 @@ static double *cumulative_costs(const DeviceAssignment *assignment, IntVec free_
 {
     const Net *net = assignment->blueprint->net;
     Arena scratch = {0};
-    Block block = decompose_net(&scratch, net, assignment->blueprint->recipe, false);
+    Block block = decompose_net(&scratch, net, assignment->blueprint->recipe, false, NULL);
     double *by_root = arena_new(&scratch, double, net->layers.count);
     vec_each (const Node, node, block.nodes) {
         int root = assignment->colocation_root[node->layer];

@@ -94,7 +94,7 @@ const Node *first_bare_loss(const Net *net)
 /* What is subtracted from a target is in that target's units. NONE unless there is exactly one. */
 static int target_in_terms(Arena *scratch, const Net *net, ValueId output)
 {
-    Block block = decompose_net(scratch, net, NULL, false);
+    Block block = decompose_net(scratch, net, NULL, false, NULL);
     TargetSearch search = {scratch, &block, find_sources(scratch, &block), .output = output};
     bool *is_term = arena_new(scratch, bool, block.values.count);
     vec_each (const Node, node, net->block.nodes)

@@ -22,6 +22,7 @@ typedef struct {
     bool is_at_kinks;   /* finite differences do not give its gradient */
     bool absorbs;      /* the loss takes over the linear layer before it, as plans have it for many classes */
     int piece;         /* and the positions that its decomposition takes at a time; 0: all */
+    bool is_shared;    /* its layers are decomposed as for a set of devices */
     int64_t first_row; /* of the rows in the global batch */
     int valid_rows;    /* in evaluation; 0: all */
 } Case;

@@ -29,6 +29,12 @@ static void reference_accumulate(const Call *call)
     }
 }
 
+static void reference_shift(const Call *call)
+{
+    for (int64_t k = 0; k < call->out[0].count; k++)
+        call->out[0].at[k] = call->in[0].at[k] - node_number(call->node, "by");
+}
+
 /* Where element `index` of a slice from `start` lies in the whole. */
 static int64_t index_in_whole(const Node *node, Shape part, Shape whole, int64_t start, int64_t index)
 {
@@ -108,6 +114,7 @@ static const struct {
     {reference_accumulate,
      {&op_accumulate, &op_assign, &op_dropout, &op_reshape, &op_flatten, &op_identity, &op_stop_gradient}},
     {reference_slice, {&op_slice, &op_slice_grad}},
+    {reference_shift, {&op_shift}},
     {reference_concat, {&op_concat}},
     {reference_transpose, {&op_transpose}},
     {reference_classes, {&op_cross_entropy, &op_cross_entropy_grad, &op_accuracy}},

@@ -11,6 +11,8 @@ void reference_embedding(const Call *call)
     int64_t width = from.shape.dims[from.shape.rank - 1];
     for (int64_t k = 0; k < ids.count * width; k++) {
         int64_t entry = (int64_t)ids.at[k / width] * width + k % width;
+        if (entry < 0 || entry >= (is_gradient ? to : from).count)
+            continue;
         if (is_gradient)
             to.at[entry] += from.at[k];
         else

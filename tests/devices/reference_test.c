@@ -87,7 +87,7 @@ Test(reference, agrees_with_the_decomposition_where_an_op_has_both)
         Trial trial = make_trial(&arena, source, FORM_GRADIENTS);
         bool has_both = false;
         vec_each (const Node, node, trial.block.nodes)
-            has_both = has_both || (node->op->decompose && reference_of(node->op));
+            has_both = has_both || (node->op->decompose && node_decomposes(node) && reference_of(node->op));
         if (has_both)
             expect_close(&trial, run_decomposed_reference(&arena, &trial), run_reference(&arena, &trial),
                          1e-9, source->net);
@@ -156,7 +156,7 @@ Test(cases, know_values_of_every_formula_and_decomposition)
             map_put(test_arena(), &known,
                     vec_last(read_case_net(test_arena(), source->net).net->block.nodes).op->name, true);
     for (const Op *const *op = all_ops; op < all_ops + op_count; op++)
-        if (op_is_public(*op) && ((*op)->formula || (*op)->decompose))
+        if (op_is_public(*op) && ((*op)->formula || (*op)->decompose) && !(*op)->splits_in_parts)
             cr_expect(map_get(&known, (*op)->name) != NONE,
                       "tests/devices/cases.c needs a case that ends in %s and has a `.result`", (*op)->name);
 }

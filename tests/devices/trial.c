@@ -228,7 +228,9 @@ static void absorb_last_layer(Maker *maker)
 static void begin_block(Maker *maker, Block *block)
 {
     const Net *net = maker->read.net;
-    maker->decomposed = decompose_net(maker->arena, net, NULL, maker->form != FORM_EVALUATION);
+    bool *is_shared = arena_new(maker->arena, bool, net->block.nodes.count);
+    memset(is_shared, maker->source->is_shared, (size_t)net->block.nodes.count);
+    maker->decomposed = decompose_net(maker->arena, net, NULL, maker->form != FORM_EVALUATION, is_shared);
     if (maker->source->absorbs)
         absorb_last_layer(maker);
     maker->slot_count = net->state.count;

@@ -38,7 +38,7 @@ Test(decompose, writes_each_result_even_one_that_is_an_input_or_another_result)
     call.op = &three_results;
     add_call(net, call);
     cr_assert_neq(net_find_value(net, "n.input"), NONE);
-    Block block = decompose_net(test_arena(), net, NULL, false);
+    Block block = decompose_net(test_arena(), net, NULL, false, NULL);
     cr_assert_str_eq(describe(&block),
                      "n.map=map(a) n=softplus(n.map) n.again=identity(n) n.input=identity(a)");
 }
@@ -47,8 +47,8 @@ Test(decompose, gives_training_its_own_form)
 {
     Error error;
     const Net *net = try_op("noise distribution=1", "[4]", &error);
-    Block evaluation = decompose_net(test_arena(), net, NULL, false),
-          training = decompose_net(test_arena(), net, NULL, true);
+    Block evaluation = decompose_net(test_arena(), net, NULL, false, NULL),
+          training = decompose_net(test_arena(), net, NULL, true, NULL);
     cr_expect_str_eq(describe(&evaluation), "n=map()");
     cr_expect_str_eq(describe(&training), "step=input() n=uniform(step)");
 }
@@ -58,8 +58,8 @@ Test(decompose, keeps_an_op_without_a_gradient_rule_outside_training)
 {
     Error error;
     const Net *net = try_op("average", "[4] [4]", &error);
-    Block evaluation = decompose_net(test_arena(), net, NULL, false),
-          training = decompose_net(test_arena(), net, NULL, true);
+    Block evaluation = decompose_net(test_arena(), net, NULL, false, NULL),
+          training = decompose_net(test_arena(), net, NULL, true, NULL);
     cr_expect_str_eq(describe(&evaluation), "b=input() n=average(a)");
     cr_expect_str_eq(describe(&training), "b=input() n.add=add(a) n=scale(n.add)");
 }

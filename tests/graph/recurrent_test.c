@@ -50,7 +50,7 @@ Test(recurrent_ops, decompose_into_as_many_nodes_at_any_length_with_the_same_flo
     for (int k = 0; k < 2; k++) {
         const Net *net = net_of("lstm hidden_size=4 num_layers=2 bidirectional=1",
                                 label_printf("[%d,3]", lengths[k]).text);
-        Block block = decompose_net(test_arena(), net, NULL, true);
+        Block block = decompose_net(test_arena(), net, NULL, true, NULL);
         counts[k] = block.nodes.count;
         double flops = 0, expected = 2.0 * ROWS * lengths[k] * 2 * 16 * (3 + 4 + 8 + 4);
         vec_each (const Node, node, block.nodes)
@@ -86,7 +86,7 @@ Test(recurrent_ops, give_only_the_gradients_that_are_wanted_and_check_every_size
     } forms[] = {{{true}, 1}, {{[4] = true}, 4}, {{true, true}, 5}};
     for (int k = 0; k < 2 * COUNT_OF(forms); k++) {
         const Net *net = net_of(k % 2 ? "gru hidden_size=4" : "lstm hidden_size=4", "[7,3]");
-        Block block = decompose_net(test_arena(), net, NULL, true);
+        Block block = decompose_net(test_arena(), net, NULL, true, NULL);
         Builder builder = builder_make(&block, NULL);
         Node layer = builder.source = block.nodes.items[1];
         ValueId dx[5];

@@ -98,7 +98,7 @@ static Block planned(const char *call, const char *operands)
     Error error;
     const Net *net = try_op(call, operands, &error);
     cr_assert_not_null(net, "%s of %s: %s", call, operands, error.message);
-    return decompose_net(test_arena(), net, NULL, false);
+    return decompose_net(test_arena(), net, NULL, false, NULL);
 }
 
 Test(sequence_ops, attention_keeps_its_name_only_without_groups_and_segments)

@@ -10,7 +10,7 @@ INLINE void add_floats(float *sum, const float *first, const float *second, int6
                    count - at);
 }
 
-/* Readers of data refuse an id outside the table. */
+/* An id outside the table is another member's. */
 static void loop_embedding(const void *data, Tasks tasks)
 {
     const LookupJob *job = data;
@@ -38,6 +38,14 @@ static void loop_embedding_grad(const void *data, Tasks tasks)
             add_floats(table + id * job->width, table + id * job->width, job->vectors + k * job->width,
                        job->width);
     }
+}
+
+/* An id that wraps around is still outside the table. */
+static void loop_shift(const void *data, Tasks tasks)
+{
+    const ShiftJob *job = data;
+    for (int64_t k = tasks.begin; k < tasks.end; k++)
+        job->shifted[k] = (int32_t)((uint32_t)job->ids[k] - job->by);
 }
 
 static void loop_add_positions(const void *data, Tasks tasks)

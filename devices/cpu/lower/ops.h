@@ -24,7 +24,7 @@ LowerOp lower_softmax, lower_softmax_grad, lower_loss, lower_loss_grad, lower_cl
 /* pooling.c */
 LowerOp lower_pool, lower_pool_grad;
 /* sequences.c */
-LowerOp lower_embedding, lower_embedding_grad, lower_positional_embedding, lower_rotate_halves;
+LowerOp lower_embedding, lower_embedding_grad, lower_shift, lower_positional_embedding, lower_rotate_halves;
 LowerOp lower_layer_norm, lower_layer_norm_grad, lower_attention, lower_cached_attention;
 /* strided.c */
 LowerOp lower_concat, lower_slice, lower_slice_grad, lower_transpose;

@@ -33,6 +33,17 @@ void lower_embedding_grad(Lowering *lowering)
              (job->entries + job->id_count) * job->width);
 }
 
+void lower_shift(Lowering *lowering)
+{
+    const Node *node = lowering->node;
+    ShiftJob *job = new_job(lowering, ShiftJob);
+    job->by = (uint32_t)node_int(node, "by");
+    attach_input(lowering, &job->ids, node, 0, PLAIN);
+    attach_output(lowering, &job->shifted, node, 0, PLAIN);
+    int64_t count = shape_elements(input_shape(lowering, node, 0));
+    add_flat_loop(lowering, lowering->loops->shift, job, count, count);
+}
+
 void lower_positional_embedding(Lowering *lowering)
 {
     const Node *node = lowering->node;

@@ -36,6 +36,7 @@ static const struct {
                  {&op_rms_norm_grad, lower_layer_norm_grad},
                  {&op_embedding, lower_embedding},
                  {&op_embedding_grad, lower_embedding_grad},
+                 {&op_shift, lower_shift},
                  {&op_positional_embedding, lower_positional_embedding},
                  {&op_positional_embedding_grad, lower_positional_embedding},
                  {&op_rotate_halves, lower_rotate_halves},

@@ -26,7 +26,20 @@ typedef struct {
     int64_t tokens, entries, span, shift;
 } SortJob;
 
+typedef struct {
+    int64_t tokens, by;
+} ShiftJob;
+
 #ifdef ON_DEVICE
+
+#ifdef KERNEL_shift_ids
+KERNEL(shift_ids, ShiftJob)
+{
+    enum { SHIFTED, IDS };
+    FOR_EACH (k, job.tokens)
+        INTS(SHIFTED)[k] = (int32_t)((uint32_t)INTS(IDS)[k] - (uint32_t)job.by);
+}
+#endif
 
 #ifdef KERNEL_embedding
 KERNEL(embedding, EmbeddingJob)

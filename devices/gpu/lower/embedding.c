@@ -12,6 +12,13 @@ static void lower_embedding(GpuLowering *lowering)
     LAUNCH(lowering, embedding, groups_for(job.tokens * job.width / width), job, y, ids, table);
 }
 
+static void lower_shift(GpuLowering *lowering)
+{
+    Tensor ids = read_input(lowering, 0), shifted = write_output(lowering, 0);
+    ShiftJob job = {shape_elements(ids.shape), int_attribute(lowering, "by", 0)};
+    LAUNCH(lowering, shift_ids, groups_for(job.tokens), job, shifted, ids);
+}
+
 /* Ids in ascending order, and the token that each came from. */
 typedef struct {
     Tensor ids, tokens;
@@ -81,5 +88,6 @@ static void lower_embedding_grad(GpuLowering *lowering)
 const GpuOp gpu_embedding_ops[] = {
     {&op_embedding, lower_embedding},
     {&op_embedding_grad, lower_embedding_grad},
+    {&op_shift, lower_shift},
     {0},
 };

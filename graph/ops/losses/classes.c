@@ -122,22 +122,28 @@ const Op op_cross_entropy = {
     .absorb = absorb_linear,
     .gradient = cross_entropy_gradient,
     OPERANDS("float i32 i32[1]? -> f64[2]", fits_classifier),
+    .dimensions = classifier_dimensions,
+    .splits_in_parts = classes_can_split,
+    .decompose = decompose_cross_entropy,
 };
 const Op op_cross_entropy_count = {"cross_entropy_count", .role = ROLE_KERNEL,
                                    ATTRIBUTES(cross_entropy_attributes),
                                    OPERANDS("i32 -> f64[1]", fits_any_shapes)};
-const Op op_cross_entropy_grad = {"cross_entropy_grad", .role = ROLE_KERNEL,
-                                  ATTRIBUTES(cross_entropy_attributes),
-                                  OPERANDS("float i32 f64[1] -> float", fits_classifier)};
-const Op op_weighted_cross_entropy = {
-    "weighted_cross_entropy", .role = ROLE_LOSS, ATTRIBUTES(cross_entropy_attributes),
-    .gradient = cross_entropy_gradient, OPERANDS("float i32 float/i32 i32[1]? -> f64[2]", fits_weighted)};
+const Op op_cross_entropy_grad = {
+    "cross_entropy_grad", .role = ROLE_KERNEL, ATTRIBUTES(cross_entropy_attributes),
+    OPERANDS("float i32 f64[1] -> float", fits_classifier), .dimensions = classifier_dimensions};
+const Op op_weighted_cross_entropy = {"weighted_cross_entropy",
+                                      .role = ROLE_LOSS,
+                                      ATTRIBUTES(cross_entropy_attributes),
+                                      .gradient = cross_entropy_gradient,
+                                      OPERANDS("float i32 float/i32 i32[1]? -> f64[2]", fits_weighted),
+                                      .dimensions = classifier_dimensions};
 const Op op_weighted_cross_entropy_count = {"weighted_cross_entropy_count", .role = ROLE_KERNEL,
                                             ATTRIBUTES(cross_entropy_attributes),
                                             OPERANDS("i32 float/i32 -> f64[1]", fits_weighted_count)};
-const Op op_weighted_cross_entropy_grad = {"weighted_cross_entropy_grad", .role = ROLE_KERNEL,
-                                           ATTRIBUTES(cross_entropy_attributes),
-                                           OPERANDS("float i32 float/i32 f64[1] -> float", fits_weighted)};
+const Op op_weighted_cross_entropy_grad = {
+    "weighted_cross_entropy_grad", .role = ROLE_KERNEL, ATTRIBUTES(cross_entropy_attributes),
+    OPERANDS("float i32 float/i32 f64[1] -> float", fits_weighted), .dimensions = classifier_dimensions};
 
 static const Attribute accuracy_attributes[] = {
     CLASS_ATTRIBUTES,
@@ -165,4 +171,7 @@ const Op op_accuracy = {
     TWO_INPUTS,
     .infer = infer_accuracy,
     OPERANDS("float i32 i32[1]? -> f64[2]", fits_classifier),
+    .dimensions = classifier_dimensions,
+    .splits_in_parts = classes_can_split,
+    .decompose = decompose_accuracy,
 };

@@ -33,3 +33,9 @@ bool has_one_number_a_sample(Shape shape);
 bool check_sample_weights(Inference *inference);
 /* cross_entropy's `absorb` rule. */
 bool absorb_linear(Builder *builder, const Node *producer, Node *loss, Absorption where);
+
+/* split_classes.c: the rules by which cross_entropy and accuracy are split among the members of a set. */
+bool classes_can_split(const Block *block, const Node *node);
+void classifier_dimensions(Dimensions *dimensions);
+void decompose_cross_entropy(Builder *builder, const Node *node, ValueId *y);
+void decompose_accuracy(Builder *builder, const Node *node, ValueId *y);

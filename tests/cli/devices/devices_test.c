@@ -74,11 +74,11 @@ Test(devices, a_test_of_what_is_not_there_says_why)
 }
 
 /* Ops that keep their bytes reach no back end. One with a formula or a decomposition needs no kernel of its
- * own, and tests/devices/cases.c checks it. */
+ * own, and tests/devices/cases.c checks it. So it does `shift`, which only a set of several devices runs. */
 static bool needs_kernel(const Op *op)
 {
     return op->role != ROLE_ENGINE && op->role != ROLE_PARAMETER && !op->keeps_bytes && !op->formula &&
-           !op->forward_op && !op->decompose;
+           !op->forward_op && (!op->decompose || op->splits_in_parts) && op != &op_shift;
 }
 
 Test(devices, the_self_test_covers_every_kernel_and_opencl_runs_them_all)
