@@ -35,11 +35,20 @@ static IntVec renumbered(Arena *arena, IntVec ids, const int *new_ids)
     return copy;
 }
 
+static int count_kept_before(const NodeId *new_ids, NodeId end)
+{
+    while (end > 0 && new_ids[end - 1] == NONE)
+        end--;
+    return end > 0 ? new_ids[end - 1] + 1 : 0;
+}
+
 Plan *plan_part(Arena *arena, const Plan *plan, int rank)
 {
     Arena scratch = {0};
     Plan *part = arena_new(arena, Plan, 1);
-    *part = (Plan){plan->kind, plan->stage, {.arena = arena}, plan->places, plan->ranks, NULL};
+    *part = *plan;
+    part->block = (Block){.arena = arena};
+    part->reasons = NULL;
     const ValueId *new_values = keep_values(&scratch, plan, rank, &part->block);
     NodeId *new_nodes = arena_indices(&scratch, plan->block.nodes.count);
     for (NodeId id = 0; id < plan->block.nodes.count; id++) {
@@ -50,6 +59,10 @@ Plan *plan_part(Arena *arena, const Plan *plan, int rank)
         node.out = renumbered(arena, node.out, new_values);
         node.after = renumbered(arena, node.after, new_nodes);
         new_nodes[id] = block_add_node(&part->block, node);
+    }
+    for (PlanLoop *loop = part->loops; loop < part->loops + part->loop_count; loop++) {
+        loop->begin = count_kept_before(new_nodes, loop->begin);
+        loop->end = count_kept_before(new_nodes, loop->end);
     }
     arena_free(&scratch);
     return part;

@@ -32,6 +32,19 @@ typedef enum {
     STAGE_COUNT,
 } PlanStage;
 
+enum { MAX_LOOPS = 4, MAX_LOOP_COUNT = 1 << 24 };
+
+/* A step runs nodes begin … end-1, the loop's body, `count` times. They are those of the first iteration, and
+ * each further one is so many microbatches and rows on. See graph/schedule/loops.h. */
+typedef struct {
+    NodeId begin, end; /* NONE before the final stage */
+    int count;
+    int microbatches;
+    int64_t rows;
+    int first_microbatch; /* this one and all later hand their results on from iteration to iteration */
+    bool is_prelude;      /* the prelude goes through the microbatches in loops of its own */
+} PlanLoop;
+
 /* In the final stage the nodes stand in one total order for all ranks, in which a `recv` directly follows its
  * `send` and shares its position. */
 typedef struct {
@@ -41,6 +54,8 @@ typedef struct {
     PlaceVec places; /* the same in all plans of a run */
     int ranks;
     const char *const *reasons; /* by Node.layer, why it is where it is; NULL before `placed` */
+    PlanLoop loops[MAX_LOOPS];  /* in order */
+    int loop_count;
 } Plan;
 
 const char *plan_kind_name(PlanKind kind);
@@ -54,6 +69,22 @@ static inline int node_rank(const Plan *plan, const Node *node)
 static inline bool is_shipped_gpu(PlaceVec places, PlaceId place)
 {
     return kind_is_shipped_gpu(places.items[place].kind);
+}
+
+/* The loop whose body holds the node, or NULL. */
+static inline const PlanLoop *loop_around(const Plan *plan, NodeId id)
+{
+    for (const PlanLoop *loop = plan->loops; loop < plan->loops + plan->loop_count; loop++)
+        if (loop->begin <= id && id < loop->end)
+            return loop;
+    return NULL;
+}
+
+/* How often a step runs the node. */
+static inline int node_repeats(const Plan *plan, NodeId id)
+{
+    const PlanLoop *loop = loop_around(plan, id);
+    return loop ? loop->count : 1;
 }
 
 /* By place: whether it runs any kernel. */

@@ -55,7 +55,7 @@ Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stag
     Arena scratch = {0};
     Plan *plan = arena_new(blueprint->arena, Plan, 1);
     *plan = (Plan){request.kind,      STAGE_PARSED,     {.arena = blueprint->arena},
-                   blueprint->places, blueprint->ranks, NULL};
+                   blueprint->places, .ranks = blueprint->ranks};
     Rewrite rewrite = {blueprint, request, plan, &scratch, error};
     if (request.kind == PLAN_LOAD || request.kind == PLAN_SAVE) {
         move_state(&rewrite);

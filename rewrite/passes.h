@@ -8,6 +8,7 @@ typedef struct {
     IntVec outputs;      /* PLAN_PREDICT, PLAN_EVAL: the values of the net to hand over */
     const bool *tensors; /* PLAN_LOAD, PLAN_SAVE: by state tensor, which to move */
     int64_t positions;   /* of a net that decodes: the new ones that a step takes */
+    bool unrolls;        /* every microbatch gets nodes of its own, and there are no loops */
 } PlanRequest;
 
 /* Runs the passes up to `stage`; a final plan has also passed the verifier. Load and save plans begin at

@@ -45,6 +45,7 @@ typedef struct {
     const int32_t *step;
     float *y;
     uint64_t key, first_index;
+    uint64_t row_size; /* 0, or else step[1] is a number of rows to add to first_index */
     float p, factor;
 } RandomJob;
 

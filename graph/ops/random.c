@@ -44,6 +44,18 @@ static bool fits_dropout(const Operands *operands)
     return shape_equal(operands->in[0], operands->out[0]);
 }
 
+/* The last input is the step. In a loop, a second number follows it: the rows to add to Node.first_row. */
+static bool reads_step(const Operands *operands)
+{
+    Shape step = operands->in[operands->node->in.count - 1];
+    return shape_equal(step, SHAPE(1)) || shape_equal(step, SHAPE(2));
+}
+
+static bool fits_dropout_apply(const Operands *operands)
+{
+    return fits_dropout(operands) && reads_step(operands);
+}
+
 static void dropout_dimensions(Dimensions *dimensions)
 {
     label_by_broadcasting(dimensions);
@@ -89,7 +101,7 @@ const Op op_dropout = {
 const Op op_dropout_apply = {"dropout_apply",
                              .role = ROLE_KERNEL,
                              ATTRIBUTES(dropout_attributes),
-                             OPERANDS("float i32[1] -> float", fits_dropout),
+                             OPERANDS("float i32 -> float", fits_dropout_apply),
                              .dimensions = dropout_dimensions,
                              .narrow = narrow_dropout};
 
@@ -97,11 +109,11 @@ static const Attribute uniform_attributes[] = {{"key", ATTR_INT, .range = {0, 0x
 
 static bool fits_uniform(const Operands *operands)
 {
-    return operands->out[0].rank > 0;
+    return operands->out[0].rank > 0 && reads_step(operands);
 }
 
 const Op op_uniform = {"uniform", .role = ROLE_KERNEL, ATTRIBUTES(uniform_attributes),
-                       OPERANDS("i32[1] -> float", fits_uniform)};
+                       OPERANDS("i32 -> float", fits_uniform)};
 
 enum { NORMAL, UNIFORM };
 

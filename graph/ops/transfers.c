@@ -36,8 +36,9 @@ static bool fits_input(const Operands *operands)
         return operands->out[0].rank > 0 && !is_16_bit(type);
     if (feed == FEED_STATE)
         return type != TYPE_I32;
+    bool has_row_offset = feed == FEED_STEP && shape_equal(operands->out[0], SHAPE(2));
     return type == (feed == FEED_LEARNING_RATE ? TYPE_F32 : TYPE_I32) &&
-           shape_equal(operands->out[0], SHAPE(1));
+           (has_row_offset || shape_equal(operands->out[0], SHAPE(1)));
 }
 
 static bool fits_output(const Operands *operands)

@@ -53,10 +53,11 @@ static void loop_random(const void *data, Tasks tasks)
 {
     const RandomJob job = *(const RandomJob *)data;
     RandomKey key = random_split(job.key, (uint64_t)*job.step);
+    uint64_t first_index = job.first_index + (job.row_size ? job.row_size * (uint64_t)job.step[1] : 0);
     for (int64_t at = tasks.begin; at < tasks.end; at += LANES) {
         float draws[LANES];
         for (int lane = 0; lane < LANES; lane++)
-            draws[lane] = random_uniform(key, job.first_index + (uint64_t)(at + lane));
+            draws[lane] = random_uniform(key, first_index + (uint64_t)(at + lane));
         int64_t left = tasks.end - at;
         Floats u = load(draws);
         store_some(job.y + at, job.x ? keep(u >= job.p, load_some(job.x + at, left) * job.factor) : u, left);

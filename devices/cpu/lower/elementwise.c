@@ -37,6 +37,8 @@ static RandomJob *add_random_loop(Lowering *lowering)
     RandomJob *job = new_job(lowering, RandomJob);
     job->key = (uint64_t)node_int(node, "key");
     job->first_index = (uint64_t)(node->first_row * shape_product(shape, 1, shape.rank));
+    if (input_shape(lowering, node, node->in.count - 1).dims[0] > 1)
+        job->row_size = (uint64_t)shape_product(shape, 1, shape.rank);
     attach_input(lowering, &job->step, node, node->in.count - 1, PLAIN);
     attach_output(lowering, &job->y, node, 0, PLAIN);
     add_flat_loop(lowering, lowering->loops->random, job, shape_elements(shape),

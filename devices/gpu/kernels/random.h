@@ -6,6 +6,7 @@
 /* `count` vectors: dropout of x, or else uniform numbers. */
 typedef struct {
     int64_t count, first_index;
+    int64_t row_size; /* 0, or else the step is followed by a number of rows to add to first_index */
     uint64_t key;
     double p, factor;
 } RandomJob;
@@ -40,10 +41,11 @@ KERNEL(random, RandomJob)
 {
     enum { Y, STEP, X };
     uint64_t key = random_split(job.key, (uint64_t)*INTS(STEP));
+    int64_t first_index = job.first_index + (job.row_size ? job.row_size * INTS(STEP)[1] : 0);
     FOR_EACH (k, job.count) {
         Vector y = HAS(X) ? load_vector(STORED(X), k * VECTOR) : splat(0);
         FOR_LANES (lane) {
-            float u = random_uniform(key, (uint64_t)(job.first_index + k * VECTOR + lane));
+            float u = random_uniform(key, (uint64_t)(first_index + k * VECTOR + lane));
             y.at[lane] = !HAS(X) ? u : u < (float)job.p ? 0 : y.at[lane] * (float)job.factor;
         }
         store_vector(STORED(Y), k * VECTOR, y);

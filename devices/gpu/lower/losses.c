@@ -111,7 +111,7 @@ static void add_cross_entropy(GpuLowering *lowering, const Node *grad, Tensor co
 /* Several losses may read the same logits. */
 static bool is_gradient_of(const Node *grad, const Node *loss)
 {
-    if (!grad || last_input(loss) != NONE || grad->first_row != loss->first_row)
+    if (!grad || last_input(loss) != NONE)
         return false;
     for (int k = 0; k < loss->in.count; k++)
         if (grad->in.items[k] != loss->in.items[k])

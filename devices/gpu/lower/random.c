@@ -15,6 +15,8 @@ static void lower_random(GpuLowering *lowering)
                      .p = p,
                      .factor = p < 1 ? 1 / (1 - p) : 0};
     Tensor step = read_input(lowering, is_dropout);
+    if (shape_elements(step.shape) > 1)
+        job.row_size = shape_product(y.shape, 1, y.shape.rank);
     specialise(lowering, "VECTOR", width);
     LAUNCH(lowering, random, groups_for(job.count), job, y, step, x);
     work_in_place(lowering, y, x);
