@@ -22,7 +22,7 @@ typedef struct {
     int label, members;
     int64_t units;
     const char *title;
-} Split;
+} SplitNode;
 
 static int dim_with(const OperandDimensions *operand, int label)
 {
@@ -32,7 +32,7 @@ static int dim_with(const OperandDimensions *operand, int label)
     return NONE;
 }
 
-static Sharding sharding_of(const Split *split, const OperandDimensions *operand)
+static Sharding sharding_of(const SplitNode *split, const OperandDimensions *operand)
 {
     int dim = dim_with(operand, split->label);
     Cut cut = operand->sectioned_dim == dim ? operand->layout : (Cut){0};
@@ -54,7 +54,7 @@ static int64_t index_in_whole(Sharding sharding, Shape whole, int member, int64_
     return (index / inner / size * whole.dims[sharding.dim] + range->begin + at) * inner + index % inner;
 }
 
-static ValueId add_piece(const Split *split, Trial *piece, ValueId id, Sharding sharding, int member,
+static ValueId add_piece(const SplitNode *split, Trial *piece, ValueId id, Sharding sharding, int member,
                          bool is_read)
 {
     Value value = split->trial->block.values.items[id];
@@ -69,7 +69,7 @@ static ValueId add_piece(const Split *split, Trial *piece, ValueId id, Sharding 
 }
 
 /* The member's node is the trial's last. */
-static Trial member_trial(const Split *split, int member)
+static Trial member_trial(const SplitNode *split, int member)
 {
     const Node *whole = split->node;
     Trial piece = {.block.arena = split->arena,
@@ -105,7 +105,7 @@ static Trial member_trial(const Split *split, int member)
     return piece;
 }
 
-static void join_result(const Split *split, int result, int member, const double *own, double *joined)
+static void join_result(const SplitNode *split, int result, int member, const double *own, double *joined)
 {
     static const DfrunOpcode joins[] = {
         [DFRUN_REDUCE_SUM] = DFRUN_ADD, [DFRUN_REDUCE_MAX] = DFRUN_MAX, [DFRUN_REDUCE_MIN] = DFRUN_MIN};
@@ -120,7 +120,7 @@ static void join_result(const Split *split, int result, int member, const double
     }
 }
 
-static void check_split(const Split *split)
+static void check_split(const SplitNode *split)
 {
     const Block *block = &split->trial->block;
     IntVec out = split->node->out;
@@ -157,7 +157,7 @@ static int64_t finest_units(const Dimensions *dimensions, int label)
 /* Three members, which leaves one out of two units; and two, with half as many units where that can be. */
 static void check_trial(Arena *arena, const Trial *trial, const char *net, Map *split_ops)
 {
-    Split split = {arena, trial, .values = run_reference(arena, trial)};
+    SplitNode split = {arena, trial, .values = run_reference(arena, trial)};
     vec_each (const Node, node, trial->block.nodes) {
         split.node = node;
         split.dimensions = node_dimensions(arena, &trial->block, node);
@@ -174,14 +174,14 @@ static void check_trial(Arena *arena, const Trial *trial, const char *net, Map *
     }
 }
 
-static bool always(const Block *block, const Node *node, const void *context)
+static bool is_another(const Block *block, const Node *node, const void *kept)
 {
-    (void)block, (void)node, (void)context;
-    return true;
+    (void)block;
+    return node->op != kept;
 }
 
-/* As a back end with the fewest kernels gets it. */
-static Trial decomposed(Arena *arena, const Trial *trial)
+/* As a back end with the fewest kernels gets it, and one for `kept` unless that is NULL. */
+static Trial decomposed(Arena *arena, const Trial *trial, const Op *kept)
 {
     Trial parts = *trial;
     parts.block = (Block){.arena = arena};
@@ -190,7 +190,7 @@ static Trial decomposed(Arena *arena, const Trial *trial)
     Builder builder = builder_make(&parts.block, NULL);
     builder.is_training = trial->is_training;
     vec_each (const Node, node, trial->block.nodes)
-        emit_or_decompose(&builder, *node, always, NULL);
+        emit_or_decompose(&builder, *node, is_another, kept);
     parts.start = arena_new(arena, double *, parts.block.values.count);
     memcpy(parts.start, trial->start, (size_t)trial->block.values.count * sizeof *parts.start);
     return parts;
@@ -214,9 +214,13 @@ static void check_case(const Case *source, Map *split_ops)
         Arena arena = {0};
         Trial trial = make_trial(&arena, source, form);
         if (is_small(&trial)) {
-            Trial parts = decomposed(&arena, &trial);
+            Trial parts = decomposed(&arena, &trial, NULL);
             check_trial(&arena, &trial, source->net, split_ops);
             check_trial(&arena, &parts, source->net, split_ops);
+            if (strstr(source->net, "rope")) {
+                parts = decomposed(&arena, &trial, &op_rotate_halves);
+                check_trial(&arena, &parts, source->net, split_ops);
+            }
         }
         arena_free(&arena);
     }

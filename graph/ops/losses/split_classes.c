@@ -109,9 +109,8 @@ static void gradient_of_rest(Builder *builder, const Node *node, ValueId dy, Val
 static const Attribute attributes[] = {CROSS_ENTROPY_ATTRIBUTES};
 
 /* It lasts only until `fused`, so nothing looks for it by name. */
-static const Op op_rest = {"cross_entropy_of_sums",      .role = ROLE_LOSS,
-                           ATTRIBUTES(attributes),       .decompose = decompose_rest,
-                           .gradient = gradient_of_rest, .dimensions = label_by_broadcasting};
+static const Op op_rest = {"cross_entropy_of_sums", .role = ROLE_LOSS, ATTRIBUTES(attributes),
+                           .decompose = decompose_rest, .gradient = gradient_of_rest};
 
 void decompose_cross_entropy(Builder *builder, const Node *node, ValueId *y)
 {
