@@ -40,6 +40,7 @@ void absorb_producers(Rewrite *rewrite)
         NodeId writer = writers[node->in.items[0]];
         const Node *producer = &nodes.items[writer];
         is_absorbed[writer] =
+            share_size(shares[node->layer].items) == 1 &&
             shares_equal(shares[producer->layer], shares[node->layer]) &&
             node->op->absorb(&builder, producer, node, absorption_on(rewrite, shares[node->layer]));
         /* The cost model looks for a layer's work where its parameters are. */

@@ -109,8 +109,8 @@ static void finish_waiting(Backward *pass)
 static void finish_or_wait(Backward *pass, int state)
 {
     const Blueprint *blueprint = pass->blueprint;
-    const StatePlacement *placed = &blueprint->state_placements[state];
-    if (placed->bucket != NONE || !is_shipped_gpu(blueprint->places, placed->holders.items[0])) {
+    const StatePart *part = blueprint->state_placements[state].parts.items;
+    if (part->bucket != NONE || !is_shipped_gpu(blueprint->places, part->holders.items[0])) {
         finish_parameter(pass, state);
         return;
     }

@@ -4,16 +4,38 @@
 
 #include "graph/decompose.h"
 #include "graph/lora/adapt.h"
+#include "rewrite/partition/propagate.h"
+
+static void find_shared_layers(Blueprint *blueprint)
+{
+    int layers = blueprint->net->layers.count;
+    bool *is_shared = arena_new(blueprint->arena, bool, layers);
+    for (int layer = 0; layer < layers; layer++) {
+        is_shared[layer] = share_size(blueprint->shares[layer].items) > 1;
+        if (is_shared[layer])
+            blueprint->is_shared = is_shared;
+    }
+}
+
+Block decompose_shared(Arena *arena, const Blueprint *blueprint, bool is_training)
+{
+    return decompose_net(arena, blueprint->net, blueprint->recipe, is_training, blueprint->is_shared);
+}
 
 Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, const Placement *placement,
                           Error *error)
 {
     Blueprint *blueprint = arena_new(arena, Blueprint, 1);
-    *blueprint = (Blueprint){
-        .arena = arena, .net = net, .recipe = recipe, .machine_of_rank = placement->machine_of_rank};
+    *blueprint = (Blueprint){.arena = arena,
+                             .net = net,
+                             .recipe = recipe,
+                             .machine_of_rank = placement->machine_of_rank,
+                             .recompute = placement->recompute};
     if (!assign_devices(blueprint, placement, error) || !fall_back_to_cpu(blueprint, placement, error))
         return NULL;
-    blueprint->decomposed = decompose_net(arena, net, recipe, true, NULL);
+    find_shared_layers(blueprint);
+    blueprint->decomposed = decompose_shared(arena, blueprint, true);
+    blueprint->shardings = choose_shardings(blueprint);
     find_active_values(blueprint);
     place_state(blueprint);
     return blueprint;
@@ -64,10 +86,9 @@ int64_t trained_parameter_count(const Blueprint *blueprint)
     return count;
 }
 
-int rounded_slot(const Blueprint *blueprint, int state, PlaceId place)
+int rounded_slot(const Blueprint *blueprint, int slot)
 {
-    const int *slots = blueprint->state_placements[state].rounded_slots;
-    return slots ? slots[place] : NONE;
+    return blueprint->rounded_slots && slot != NONE ? blueprint->rounded_slots[slot] : NONE;
 }
 
 /* The row at weight / total of the range, rounded up. The factor just below 1 keeps a rounding error from

@@ -5,30 +5,36 @@
 #include "graph/net.h"
 #include "graph/plan.h"
 #include "graph/recipe.h"
+#include "graph/sharding/sharding.h"
 #include "rewrite/partition/groups.h"
 
-/* Elements offset … offset+count-1 of a trained tensor. As in ZeRO stage 1, only their owner gets their
- * summed gradient, keeps their optimizer state and updates them. */
+/* What one member of a set has of a state tensor, as a dense tensor of its own; or all of it. */
 typedef struct {
-    PlaceId owner;
-    int64_t offset, count;
-} StateShard;
-typedef VEC(StateShard) StateShardVec;
+    int state, member; /* member_ranges says which elements it has */
+    Shape shape;
+    IntVec holders;       /* the places that read it, in their group's order. None for a moment */
+    const int *holder_at; /* by place: its position among the holders, or NONE */
+    const Group *group;   /* of the holders */
+    bool is_replicated;   /* each holder has a slot for all of it; else only its shards have slots */
+    /* Of a parameter that is trained or sharded, and of its moments. Only a shard's owner gets its summed
+     * gradient, keeps its optimizer state and updates it. */
+    StateShardVec shards;
+    int first_slot; /* slots follow in the order of the holders, or else of the shards */
+    int bucket;     /* NONE unless its shards have several owners to choose from */
+} StatePart;
 
 /* Where one state tensor lives. */
 typedef struct {
-    IntVec holders;       /* the places with a replica. None for a moment, which is only sharded */
-    int *holder_at;       /* by place: its position among the holders, or NONE */
-    const Group *group;   /* of the holders */
-    StateShardVec shards; /* of a trained parameter, and of its moments */
-    int first_slot;       /* slots follow in the order of the holders, or of a moment's shards */
-    int *rounded_slots;   /* NULL, or by place: the slot of its rounded copy there, or NONE */
-    int bucket;           /* its gradient bucket; NONE unless the gradient is exchanged */
-    struct {
-        int64_t begin, end, total;
-    } in_bucket;                            /* in elements, with the bucket's tensors laid end to end */
+    Sharding sharding;
+    VEC(StatePart) parts;                   /* by member, without those at the end that get nothing */
     int moments[MAX_MOMENTS], moment_count; /* the optimizer's state for it, as entries of the table */
 } StatePlacement;
+
+/* Parts with the same holders, whose gradients and weights travel together. */
+typedef struct {
+    VEC(const StatePart *) parts;
+    const int64_t *bounds; /* of the holders' shards, with the parts laid end to end */
+} StateBucket;
 
 typedef struct {
     Arena *arena; /* borrowed; also holds the plans that are built from this */
@@ -39,9 +45,14 @@ typedef struct {
     int ranks;
     /* Equal for ranks that share a machine; NULL: none do. It must be set before place_state. */
     const int *machine_of_rank;
-    ShareVec *shares;     /* by layer */
-    const char **reasons; /* by layer */
-    StringVec fallbacks;  /* notes on ops that a device lacks, and that the CPU runs instead */
+    ShareVec *shares;      /* by layer */
+    const char **reasons;  /* by layer */
+    const bool *is_shared; /* by layer: its shares are sets. NULL if none's are */
+    int set_size;          /* of the strategy's sets; 1 without tensor parallelism */
+    bool shards_state;     /* a holder keeps only its shard of a parameter */
+    Recompute recompute;
+    const bool *recomputed_layers; /* by layer, under RECOMPUTE_AUTO: those that must be to fit; NULL: none */
+    StringVec fallbacks;           /* notes on ops that a device lacks, and that the CPU runs instead */
     int offered_ranks; /* `auto` may use only the first of them, and the others are then no part of the run */
     DeviceNameVec offered;  /* `placement.devices`, each with its rank */
     bool *is_free;          /* by layer: the strategy places it */
@@ -54,6 +65,9 @@ typedef struct {
 
     StateVec state; /* the net's, its caches, then the optimizer's; `stored_type` is that of its slots */
     StatePlacement *state_placements; /* by state tensor */
+    const Sharding *shardings;        /* by tensor of the net's state */
+    StateBucket *buckets;
+    int *rounded_slots; /* by slot: that of its rounded copy, or NONE. NULL in fp32 */
     int slot_count, bucket_count;
 } Blueprint;
 
@@ -64,16 +78,15 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
 bool is_trained(const Blueprint *blueprint, int state);
 int64_t trained_parameter_count(const Blueprint *blueprint);
 /* Under `precision: bf16`, a shipped GPU keeps a rounded copy of each weight that its products read. This is
- * that copy's slot, or NONE. */
-int rounded_slot(const Blueprint *blueprint, int state, PlaceId place);
+ * that copy's slot, or NONE; also for a `slot` of NONE. */
+int rounded_slot(const Blueprint *blueprint, int slot);
+/* As decompose_net, with the layers that sets share in the form in which they can be split. */
+Block decompose_shared(Arena *arena, const Blueprint *blueprint, bool is_training);
 
 /* Splits `rows` among the shares by their weights. Earlier devices take the remainder. */
 RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows);
 
 Group group_of(const Blueprint *blueprint, Arena *arena, IntVec places);
-/* A member's shard of a trained parameter, when the group splits the parameter's bucket evenly. It may be
- * empty. */
-StateShard member_shard(const StatePlacement *placed, const Group *group, int member);
 
 /* The first place of a rank: it holds the rank's ticks. */
 PlaceId first_place_of(const Blueprint *blueprint, int rank);

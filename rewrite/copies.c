@@ -138,7 +138,7 @@ bool insert_copies(Rewrite *rewrite)
             lower_join(&copier, node);
             continue;
         }
-        if (node->op == &op_copy && node->bucket == NONE) {
+        if (node->op == &op_copy && !node->within) {
             /* An explicit `copy` is itself the planned one, and later readers may use it. */
             copy_into(&copier, node->in.items[0], node->out.items[0], node->place);
             node->in.items[0] = vec_last(copier.pending).source;

@@ -22,8 +22,7 @@ static bool decompose_layers(Rewrite *rewrite)
         rewrite->plan->block =
             decoding_step(blueprint->arena, blueprint->net, blueprint->recipe, rewrite->request.positions);
     else
-        rewrite->plan->block =
-            decompose_net(blueprint->arena, blueprint->net, blueprint->recipe, false, NULL);
+        rewrite->plan->block = decompose_shared(blueprint->arena, blueprint, false);
     return true;
 }
 
@@ -33,7 +32,9 @@ static bool (*const passes[STAGE_COUNT])(Rewrite *) = {
     [STAGE_BACKWARD] = add_gradients,
     [STAGE_PLACED] = place_nodes,
     [STAGE_FUSED] = fuse_nodes,
-    [STAGE_EXPANDED] = expand_rows,
+    [STAGE_DIVIDED] = divide_nodes,
+    [STAGE_EXPANDED] = expand_nodes,
+    [STAGE_TREES] = lower_collectives,
     [STAGE_ROUNDED] = round_values,
     [STAGE_COPIES] = insert_copies,
     [STAGE_SPLIT] = split_by_rank,

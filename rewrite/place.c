@@ -1,15 +1,18 @@
 /* `placed`: a node takes its layer's devices. One that works on a state tensor, such as an update, takes the
- * owners of that tensor's shards, or else its first holder. */
+ * owners of that tensor's shards, or else its first holder. `divided` then says how a set's members share it.
+ */
+#include "rewrite/partition/propagate.h"
 #include "rewrite/passes.h"
 
 static ShareVec owners_of(const Blueprint *blueprint, int state)
 {
-    const StatePlacement *placed = &blueprint->state_placements[state];
     ShareVec shares = {0};
-    vec_each (const StateShard, shard, placed->shards)
-        vec_push(blueprint->arena, &shares, (Share){shard->owner, .weight = 1});
-    if (!shares.count)
-        vec_push(blueprint->arena, &shares, (Share){placed->holders.items[0], .weight = 1});
+    vec_each (const StatePart, part, blueprint->state_placements[state].parts) {
+        vec_each (const StateShard, shard, part->shards)
+            vec_push(blueprint->arena, &shares, (Share){shard->owner, .weight = 1});
+        if (!part->shards.count)
+            vec_push(blueprint->arena, &shares, (Share){part->holders.items[0], .weight = 1});
+    }
     return shares;
 }
 
@@ -24,4 +27,14 @@ bool place_nodes(Rewrite *rewrite)
     }
     rewrite->plan->reasons = blueprint->reasons;
     return true;
+}
+
+bool divide_nodes(Rewrite *rewrite)
+{
+    const Node *misfit =
+        rewrite->blueprint->is_shared ? divide_block(rewrite->blueprint, &rewrite->plan->block) : NULL;
+    return !misfit || fail(rewrite->error, STATUS_USAGE,
+                           "%s cannot take its parameters as they are split; pin it to one device with "
+                           "--place, and please report this",
+                           plan_describe_node(rewrite->plan, misfit).text);
 }

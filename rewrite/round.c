@@ -118,7 +118,7 @@ static void round_activations(Rewrite *rewrite, const Roundings *roundings)
 static ValueId master_of(const Physical *physical, ValueId id)
 {
     Value value = physical_value(physical, id);
-    bool has_copy = value.slot != NONE && rounded_slot(physical->blueprint, value.state, value.place) != NONE;
+    bool has_copy = rounded_slot(physical->blueprint, value.slot) != NONE;
     return has_copy ? value_root(physical->block, id) : NONE;
 }
 

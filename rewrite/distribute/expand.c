@@ -1,20 +1,33 @@
-/* `expanded`: one node for each microbatch and device, on its range of rows. Sums over rows are added up
- * where they are read. This file walks the block; expand_rows.c and expand_sums.c find the operands,
- * and sharded_update.c has the work on parameters. */
-#include "graph/ops/ops.h"
+/* `expanded`: one node for each microbatch and device, on its rows and its share of the split label. This
+ * file walks the block. The other expand_ files find the operands, and ask redistribute.h for those that do
+ * not lie as their readers want. */
 #include "rewrite/distribute/expansion.h"
 
 enum { MAX_EXPANDED_NODES = 4000000 };
-
-static const Value *logical_value(const Expansion *expansion, ValueId id)
-{
-    return &expansion->logical.values.items[id];
-}
 
 /* A reshape of a parameter, or of its gradient. */
 static bool is_view(const Block *block, const Node *node)
 {
     return node->op->keeps_bytes && !node_has_rows(block, node);
+}
+
+static void note_result(Expansion *expansion, const Node *node, int index)
+{
+    Arena *scratch = expansion->physical.scratch;
+    const Value *value = node_output(&expansion->logical, node, index);
+    ValueInfo *info = &expansion->infos[node->out.items[index]];
+    if (value->state != NONE)
+        return;
+    info->writer = node;
+    if (node->division)
+        info->sharding = node->division->out[index];
+    if (value->kind != VALUE_ROWS)
+        return;
+    info->members = node->op == &op_input ? 1 : share_size(node->shares.items);
+    int64_t count = (int64_t)expansion->microbatch_count * info->members;
+    info->as_written = info->as_whole = arena_new(scratch, MemberRows, count);
+    if (info->sharding.spread != SPREAD_WHOLE)
+        info->as_whole = arena_new(scratch, MemberRows, count);
 }
 
 /* An `accumulate` or a view of sums needs no node: its inputs' partial sums count directly towards its own.
@@ -23,112 +36,175 @@ static void analyse_values(Expansion *expansion)
 {
     const Block *logical = &expansion->logical;
     for (ValueId id = 0; id < logical->values.count; id++)
-        expansion->infos[id] = (ValueInfo){.reshaped = NONE, .enclosing_sum = id};
+        expansion->infos[id].enclosing_sum = id;
     for (NodeId id = logical->nodes.count - 1; id >= 0; id--) {
         const Node *node = &logical->nodes.items[id];
-        if (node->op == &op_input)
-            expansion->infos[node->out.items[0]].feed = node;
-        bool is_reshape = is_view(logical, node),
-             reads_sum = node->in.count && value_is_sum(node_input(logical, node, 0));
-        if (is_reshape && !reads_sum)
-            expansion->infos[node->out.items[0]].reshaped = node->in.items[0];
+        for (int k = 0; k < node->out.count; k++)
+            note_result(expansion, node, k);
         vec_each (const int, input, node->in) {
             expansion->infos[*input].is_read = true;
-            if (node->op == &op_accumulate || (is_reshape && reads_sum))
+            if ((node->op == &op_accumulate || is_view(logical, node)) &&
+                value_is_sum(logical_value(expansion, *input)))
                 expansion->infos[*input].enclosing_sum = expansion->infos[node->out.items[0]].enclosing_sum;
         }
     }
 }
 
-static void expand_once(Expansion *expansion, const Node *logical, int microbatch, RowRange rows,
-                        PlaceId place)
+ValueId new_physical_value(Expansion *expansion, const Reader *reader, ValueId logical, Sharding sharding)
 {
-    Arena *arena = expansion->physical.block->arena;
-    Node node = *logical;
-    node.shares = (ShareVec){0};
-    node.place = place;
-    node.microbatch = microbatch;
-    node.first_row = rows.begin;
-    node.in = ints_copy(arena, logical->in.items, logical->in.count);
-    node.out = ints_copy(arena, logical->out.items, logical->out.count);
-    vec_each (int, input, node.in)
-        *input = logical_value(expansion, *input)->kind == VALUE_ROWS
-                     ? fetch_rows(expansion, &node, *input, rows)
-                     : fetch_whole(expansion, &node, *input);
-    vec_each (int, output, node.out)
-        *output = logical_value(expansion, *output)->state != NONE
-                      ? fetch_whole(expansion, &node, *output)
-                      : new_physical_value(expansion, *output, rows, place);
-    block_add_node(expansion->physical.block, node);
-
-    for (int k = 0; k < node.out.count; k++) {
-        ValueId output = logical->out.items[k];
-        if (logical_value(expansion, output)->kind == VALUE_ROWS)
-            vec_push(expansion->physical.scratch, &expansion->infos[output].shards[microbatch].produced,
-                     (RowShard){node.out.items[k], rows, place});
-        else if (value_is_sum(logical_value(expansion, output)))
-            add_partial(expansion, &node, output, node.out.items[k]);
-    }
+    Physical *physical = &expansion->physical;
+    Value value = *logical_value(expansion, logical);
+    value.shape = member_shape(sharding, value.shape, reader->member);
+    if (value.kind == VALUE_ROWS)
+        value.shape.dims[0] = reader->rows.end - reader->rows.begin;
+    if (sharding.spread != SPREAD_WHOLE)
+        value.name = name_of_member(physical, value.name, reader->member);
+    return new_transient(physical, value, name_of_rows(physical, value.name, reader->rows),
+                         reader->node.place);
 }
 
-static void expand_over_rows(Expansion *expansion, const Node *node, int microbatch)
+ValueId feed_value(Expansion *expansion, const Reader *reader, ValueId logical)
+{
+    const Node *feed = expansion->infos[logical].writer;
+    ValueId value = new_physical_value(expansion, reader, logical, (Sharding){0});
+    Node *input = emit_with(&expansion->physical, &reader->node, &op_input, feed->settings,
+                            reader->node.place, NO_VALUES, VALUES(value));
+    input->name = feed->name;
+    input->first_row = reader->rows.begin;
+    input->bucket = NONE;
+    return value;
+}
+
+static void narrow_node(Expansion *expansion, Reader *reader, const Division *division)
+{
+    Narrowing share = {division->label, division->units,
+                       member_units(division->units, reader->members, reader->member)};
+    Emission emission = begin_emission(&expansion->physical, &reader->node);
+    reader->node.op->narrow(&emission.builder, &reader->node, &share);
+    end_emission(&emission);
+}
+
+/* All members have the same term of a sum that is not divided among them, so only the first one's counts. */
+static void note_written(Expansion *expansion, const Reader *writer, ValueId logical, ValueId value)
+{
+    const ValueInfo *info = &expansion->infos[logical];
+    if (info->as_written)
+        vec_push(expansion->physical.scratch,
+                 &info->as_written[writer->node.microbatch * info->members + writer->member].produced,
+                 (RowShard){value, writer->rows, writer->node.place});
+    else if (value_is_sum(logical_value(expansion, logical)) &&
+             (info->sharding.spread != SPREAD_WHOLE || writer->member == 0))
+        add_partial(expansion, writer, logical, value);
+}
+
+/* The reader's node is still the logical one, but for its place and microbatch. */
+static void expand_once(Expansion *expansion, Reader reader)
+{
+    Arena *arena = expansion->physical.block->arena;
+    Node logical = reader.node, *node = &reader.node;
+    const Division *division = logical.division;
+    node->shares = (ShareVec){0};
+    node->division = NULL;
+    node->first_row = reader.rows.begin;
+    node->in = ints_copy(arena, logical.in.items,
+                         logical.in.count - (division && division->has_addend && reader.member > 0));
+    node->out = ints_copy(arena, logical.out.items, logical.out.count);
+    for (int k = 0; k < node->in.count; k++) {
+        ValueId input = logical.in.items[k];
+        node->in.items[k] =
+            logical_value(expansion, input)->kind == VALUE_ROWS
+                ? fetch_rows(expansion, &reader, input, division ? division->in[k] : (Sharding){0})
+                : fetch_whole(expansion, &reader, input);
+    }
+    vec_each (int, output, node->out)
+        *output = logical_value(expansion, *output)->state != NONE
+                      ? fetch_whole(expansion, &reader, *output)
+                      : new_physical_value(expansion, &reader, *output, expansion->infos[*output].sharding);
+    if (division && division->label != NONE && node->op->narrow)
+        narrow_node(expansion, &reader, division);
+    block_add_node(expansion->physical.block, *node);
+    for (int k = 0; k < node->out.count; k++)
+        note_written(expansion, &reader, logical.out.items[k], node->out.items[k]);
+}
+
+static bool has_work(const Node *node, int members, int member)
+{
+    if (node->op == &op_output)
+        return member == 0;
+    return !node->division || !node->division->units ||
+           member_units(node->division->units, members, member).count > 0;
+}
+
+static void expand_over_grid(Expansion *expansion, const Node *node)
 {
     vec_each (const int, output, node->out)
         if (logical_value(expansion, *output)->kind == VALUE_MICROBATCH_SUM)
-            reset_partials(expansion, *output);
-    const RowRange *ranges = divide_rows(expansion->physical.scratch, node->shares,
-                                         microbatch_rows(expansion->blueprint->recipe, microbatch));
+            expansion->infos[*output].sums = NULL;
+    make_inputs_whole(expansion, node);
+    const RowRange *ranges =
+        divide_rows(expansion->physical.scratch, node->shares, expansion->microbatches[node->microbatch]);
     for (int k = 0; k < node->shares.count; k++) {
-        RowRange rows = ranges[k];
-        PlaceId place = node->shares.items[k].place;
-        if (rows.end > rows.begin)
-            expand_once(expansion, node, microbatch, rows,
-                        node->op == &op_output ? io_device_for(expansion->blueprint, place) : place);
-    }
-}
-
-static int bucket_of(const Expansion *expansion, const Node *node)
-{
-    return node->state == NONE ? NONE : expansion->blueprint->state_placements[node->state].bucket;
-}
-
-/* By node: whether it is the last of its bucket in its phase. */
-static bool *find_bucket_ends(const Expansion *expansion)
-{
-    Arena *scratch = expansion->physical.scratch;
-    bool *is_end = arena_new(scratch, bool, expansion->logical.nodes.count);
-    int *later_phase = arena_indices(scratch, expansion->blueprint->bucket_count);
-    for (NodeId id = expansion->logical.nodes.count - 1; id >= 0; id--) {
-        const Node *node = &expansion->logical.nodes.items[id];
-        int bucket = bucket_of(expansion, node);
-        if (bucket != NONE) {
-            is_end[id] = later_phase[bucket] != (int)node->phase;
-            later_phase[bucket] = (int)node->phase;
+        const Share *share = &node->shares.items[k];
+        Reader reader = {*node, share->place, 0, share_size(share), ranges[k]};
+        for (; ranges[k].end > ranges[k].begin && reader.member < reader.members; reader.member++) {
+            reader.node.place = share_member(share, reader.member);
+            if (node->op == &op_output)
+                reader.node.place = io_device_for(expansion->blueprint, share->place);
+            if (has_work(node, reader.members, reader.member))
+                expand_once(expansion, reader);
         }
     }
-    return is_end;
 }
 
-static void expand_per_step(Expansion *expansion, Node node, bool ends_bucket)
+/* Running statistics follow each microbatch, on the one holder of each part. */
+static void expand_on_holders(Expansion *expansion, Node node)
 {
-    int bucket = bucket_of(expansion, &node);
+    const StatePlacement *placed = &expansion->blueprint->state_placements[node.state];
+    vec_each (const StatePart, part, placed->parts) {
+        node.place = part->holders.items[0];
+        expand_once(expansion, (Reader){node, node.place, part->member, .members = placed->sharding.members});
+    }
+}
+
+/* By bucket and phase: the last node that works on it. */
+typedef NodeId BucketEnds[PHASE_UPDATE + 1];
+
+static BucketEnds *find_bucket_ends(const Expansion *expansion)
+{
+    BucketEnds *ends = arena_new(expansion->physical.scratch, BucketEnds, expansion->blueprint->bucket_count);
+    for (NodeId id = 0; id < expansion->logical.nodes.count; id++) {
+        const Node *node = &expansion->logical.nodes.items[id];
+        if (node->state != NONE)
+            vec_each (const StatePart, part, expansion->blueprint->state_placements[node->state].parts)
+                if (part->bucket != NONE)
+                    ends[part->bucket][node->phase] = id;
+    }
+    return ends;
+}
+
+/* A sharded part's gradient goes to its owners after every microbatch, so that no device keeps all of it. */
+static void expand_on_parts(Expansion *expansion, Node node, NodeId id, BucketEnds *ends)
+{
     node.shares = (ShareVec){0};
-    node.bucket = bucket;
-    if (node.state == NONE) {
-        output_partials(expansion, node);
-    } else if (bucket == NONE) {
-        expand_on_owners(expansion, (NodeVec){&node, 1, 1});
-    } else {
-        vec_push(expansion->physical.scratch, &expansion->waiting[bucket], node);
-        if (ends_bucket) {
-            expand_on_owners(expansion, expansion->waiting[bucket]);
-            expansion->waiting[bucket].count = 0;
+    vec_each (const StatePart, part, expansion->blueprint->state_placements[node.state].parts) {
+        if (part->is_replicated && node.microbatch < expansion->microbatch_count - 1)
+            continue;
+        node.bucket = part->bucket;
+        if (part->bucket == NONE) {
+            expand_on_owners(expansion, (PartWorkVec){&(PartWork){node, part}, 1, 1});
+            continue;
+        }
+        PartWorkVec *waiting = &expansion->buckets[part->bucket].waiting;
+        vec_push(expansion->physical.scratch, waiting, (PartWork){node, part});
+        if (ends[part->bucket][node.phase] == id) {
+            expand_on_owners(expansion, *waiting);
+            waiting->count = 0;
         }
     }
 }
 
 /* Nodes that run once a step go into the last microbatch, where their inputs have just been produced. */
-static void expand_microbatch(Expansion *expansion, int microbatch, bool is_prelude, const bool *ends_bucket)
+static void expand_microbatch(Expansion *expansion, int microbatch, bool is_prelude, BucketEnds *ends)
 {
     const Block *logical = &expansion->logical;
     for (NodeId id = 0; id < logical->nodes.count; id++) {
@@ -137,23 +213,28 @@ static void expand_microbatch(Expansion *expansion, int microbatch, bool is_prel
         if (node.op == &op_input || node.op == &op_accumulate || is_view(logical, &node) ||
             (node.phase == PHASE_PRELUDE) != is_prelude)
             continue;
-        if (node_has_rows(logical, &node))
-            expand_over_rows(expansion, &node, microbatch);
-        else if (node_input(logical, &node, 0)->kind == VALUE_MICROBATCH_SUM)
-            expand_once(expansion, &node, microbatch, (RowRange){0}, node.shares.items[0].place);
-        else if (microbatch == expansion->blueprint->recipe->microbatches - 1)
-            expand_per_step(expansion, node, ends_bucket[id]);
+        if (node_has_rows(logical, &node)) {
+            gather_weights(expansion, id, microbatch);
+            expand_over_grid(expansion, &node);
+        } else if (node_input(logical, &node, 0)->kind == VALUE_MICROBATCH_SUM) {
+            expand_on_holders(expansion, node);
+        } else if (node.state != NONE) {
+            expand_on_parts(expansion, node, id, ends);
+        } else if (microbatch == expansion->microbatch_count - 1) {
+            output_partials(expansion, node);
+        }
     }
 }
 
-static bool check_size(const Rewrite *rewrite)
+static bool check_size(const Expansion *expansion, Error *error)
 {
-    int microbatches = rewrite->blueprint->recipe->microbatches;
+    int microbatches = expansion->blueprint->recipe->microbatches;
     int64_t count = 0;
-    vec_each (const Node, node, rewrite->plan->block.nodes)
-        count += (int64_t)max_i64(node->shares.count, 1) * microbatches;
+    vec_each (const Node, node, expansion->logical.nodes)
+        count += node->shares.count ? (int64_t)node->shares.count * share_size(node->shares.items) : 1;
+    count *= expansion->microbatch_count;
     return count <= MAX_EXPANDED_NODES ||
-           fail(rewrite->error, STATUS_USAGE,
+           fail(error, STATUS_USAGE,
                 "over its devices and %d microbatch%s the step would have %s ops, past the limit of %s; use "
                 "fewer microbatches",
                 microbatches, microbatches == 1 ? "" : "es", format_count(count).text,
@@ -165,38 +246,43 @@ static void forget_fed_rows(Expansion *expansion)
 {
     for (ValueId id = 0; id < expansion->logical.values.count; id++) {
         ValueInfo *info = &expansion->infos[id];
-        if (!info->feed || !info->shards)
+        if (!is_fed(info) || !info->as_written)
             continue;
-        for (int microbatch = 1; microbatch < expansion->blueprint->recipe->microbatches; microbatch++)
-            info->shards[microbatch].fetched.count = 0;
+        for (int microbatch = 1; microbatch < expansion->microbatch_count; microbatch++)
+            info->as_written[microbatch].fetched.count = 0;
     }
 }
 
-bool expand_rows(Rewrite *rewrite)
+static void list_microbatches(Expansion *expansion)
 {
-    if (!check_size(rewrite))
-        return false;
+    const Recipe *recipe = expansion->blueprint->recipe;
+    RowRange *rows = arena_new(expansion->physical.scratch, RowRange, recipe->microbatches);
+    for (int microbatch = 0; microbatch < recipe->microbatches; microbatch++)
+        rows[microbatch] = microbatch_rows(recipe, microbatch);
+    expansion->microbatches = rows;
+    expansion->microbatch_count = recipe->microbatches;
+}
+
+bool expand_nodes(Rewrite *rewrite)
+{
     const Blueprint *blueprint = rewrite->blueprint;
     Arena *scratch = rewrite->scratch;
     Block *block = &rewrite->plan->block;
-    int microbatches = blueprint->recipe->microbatches;
-    Expansion expansion = {blueprint,
-                           *block,
-                           physical_make(blueprint, block, scratch),
-                           arena_new(scratch, ValueInfo, block->values.count),
-                           arena_new(scratch, IntVec, blueprint->state.count),
-                           .waiting = arena_new(scratch, NodeVec, blueprint->bucket_count)};
+    Block logical = *block;
     *block = (Block){.arena = block->arena};
+    Expansion expansion = {blueprint, logical, physical_make(blueprint, block, scratch),
+                           .infos = arena_new(scratch, ValueInfo, logical.values.count),
+                           .buckets = arena_new(scratch, BucketProgress, blueprint->bucket_count)};
+    list_microbatches(&expansion);
+    if (!check_size(&expansion, rewrite->error))
+        return false;
     analyse_values(&expansion);
-    for (ValueId id = 0; id < expansion.logical.values.count; id++)
-        if (logical_value(&expansion, id)->kind == VALUE_ROWS)
-            expansion.infos[id].shards = arena_new(scratch, MicrobatchShards, microbatches);
-
-    const bool *ends_bucket = find_bucket_ends(&expansion);
-    for (int microbatch = 0; microbatch < microbatches; microbatch++)
-        expand_microbatch(&expansion, microbatch, true, ends_bucket);
+    BucketEnds *ends = find_bucket_ends(&expansion);
+    for (int microbatch = 0; microbatch < expansion.microbatch_count; microbatch++)
+        expand_microbatch(&expansion, microbatch, true, ends);
     forget_fed_rows(&expansion);
-    for (int microbatch = 0; microbatch < microbatches; microbatch++)
-        expand_microbatch(&expansion, microbatch, false, ends_bucket);
+    for (int microbatch = 0; microbatch < expansion.microbatch_count; microbatch++)
+        expand_microbatch(&expansion, microbatch, false, ends);
+    drop_unread_nodes(&expansion.physical);
     return true;
 }

@@ -1,7 +1,5 @@
-/* Operands without rows. Each device keeps a running partial sum, and these are reduced in a fixed order:
- * here by an all-reduce for the readers of a small sum, and in sharded_update.c for a gradient. */
-#include "graph/builder.h"
-#include "rewrite/distribute/collectives.h"
+/* Operands without rows. Each device keeps a running partial sum, and these are reduced where they are read.
+ */
 #include "rewrite/distribute/expansion.h"
 
 static ValueId *table_by_place(const Expansion *expansion)
@@ -9,112 +7,114 @@ static ValueId *table_by_place(const Expansion *expansion)
     return arena_indices(expansion->physical.scratch, expansion->blueprint->places.count);
 }
 
-ValueId partial_on(const Expansion *expansion, ValueId logical, PlaceId place)
-{
-    const ValueInfo *info = &expansion->infos[logical];
-    return info->partials ? info->partials[place] : NONE;
-}
-
-void reset_partials(Expansion *expansion, ValueId logical)
+Sum *sum_of(Expansion *expansion, ValueId logical, int member)
 {
     ValueInfo *info = &expansion->infos[logical];
-    info->contributors.count = 0;
-    info->partials = info->nearest = NULL;
+    bool is_split = info->sharding.spread == SPREAD_SPLIT;
+    if (!info->sums)
+        info->sums = arena_new(expansion->physical.scratch, Sum, is_split ? info->sharding.members : 1);
+    return &info->sums[is_split ? member : 0];
 }
 
-void add_partial(Expansion *expansion, const Node *writer, ValueId logical, ValueId partial)
+void add_partial(Expansion *expansion, const Reader *writer, ValueId logical, ValueId partial)
 {
-    ValueId sum = expansion->infos[logical].enclosing_sum;
-    ValueInfo *info = &expansion->infos[sum];
-    if (!info->is_read)
-        return;
-    if (!info->partials)
-        info->partials = table_by_place(expansion);
-    partial = view_of(&expansion->physical, partial, 0, expansion->logical.values.items[sum].shape,
-                      expansion->logical.values.items[sum].name);
-    ValueId *running = &info->partials[writer->place];
-    if (*running != NONE) {
-        const char *name = arena_printf(expansion->physical.block->arena, "%s.so_far",
-                                        expansion->logical.values.items[sum].name);
-        *running =
-            emit_accumulate(&expansion->physical, writer, VALUES(*running, partial), name, writer->place);
-    } else {
-        *running = partial;
-        vec_push(expansion->physical.scratch, &info->contributors, writer->place);
-    }
-}
-
-/* Two devices exchange their partial sums and both add, which takes one round wherever they are. */
-static ValueId all_reduce_for_reader(Expansion *expansion, const Node *reader, ValueId logical)
-{
-    const Value *sum = &expansion->logical.values.items[logical];
-    const ValueInfo *info = &expansion->infos[logical];
-    const PlaceId *from = info->contributors.items;
     Physical *physical = &expansion->physical;
-    Node like = *reader;
+    logical = expansion->infos[logical].enclosing_sum;
+    if (!expansion->infos[logical].is_read)
+        return;
+    const Value *whole = logical_value(expansion, logical);
+    Sum *sum = sum_of(expansion, logical, writer->member);
+    PlaceId place = writer->node.place;
+    if (!sum->partials)
+        sum->partials = table_by_place(expansion);
+    partial =
+        view_of(physical, partial, 0,
+                member_shape(expansion->infos[logical].sharding, whole->shape, writer->member), whole->name);
+    if (sum->partials[place] != NONE) {
+        const char *name = arena_printf(physical->block->arena, "%s.so_far", whole->name);
+        partial =
+            emit_accumulate(physical, &writer->node, VALUES(sum->partials[place], partial), name, place);
+    } else {
+        vec_push(physical->scratch, &sum->contributors, place);
+    }
+    sum->partials[place] = partial;
+}
+
+static void find_totals(Expansion *expansion, const Reader *reader, ValueId logical, Sum *sum)
+{
+    Physical *physical = &expansion->physical;
+    Value total = physical_value(physical, sum->partials[sum->contributors.items[0]]);
+    total.name = logical_value(expansion, logical)->name;
+    Node like = reader->node;
     like.bucket = NONE;
-    if (sum->kind == VALUE_STEP_SUM && reader->state == NONE)
+    if (total.kind == VALUE_STEP_SUM && like.state == NONE)
         like.phase = PHASE_PRELUDE;
-    if (info->contributors.count == 2)
-        return emit_accumulate(physical, &like, VALUES(info->partials[from[0]], info->partials[from[1]]),
-                               sum->name, reader->place);
-    if (info->nearest[from[0]] == NONE) {
-        Group group = group_of(expansion->blueprint, physical->scratch, info->contributors);
-        all_reduce(physical, &like, &group, info->partials, sum->name, expansion->rotation++, info->nearest);
-    }
-    bool reader_contributes = info->partials[reader->place] != NONE;
-    return info->nearest[reader_contributes ? reader->place : from[0]];
+    const Group *group = group_among(physical, sum->contributors);
+    IntVec *terms = arena_new(physical->scratch, IntVec, group->members.count);
+    for (int k = 0; k < group->members.count; k++)
+        terms[k] = (IntVec){&sum->partials[group->members.items[k]], 1, 0};
+    const IntVec *totals = redistribute(physical, &like, (Bundle){group, &total, .count = 1}, SPREAD_PARTIAL,
+                                        SPREAD_WHOLE, terms, NULL);
+    sum->totals = table_by_place(expansion);
+    for (int k = 0; k < group->members.count; k++)
+        sum->totals[group->members.items[k]] = totals[k].items[0];
 }
 
-static ValueId fetch_total(Expansion *expansion, const Node *reader, ValueId logical)
+/* A reader that added nothing takes its set's, or else the first device's. */
+static ValueId nearest_in(const Sum *sum, const ValueId *by_place, const Reader *reader)
 {
-    const ValueInfo *info = &expansion->infos[logical];
-    ValueId first = info->partials[info->contributors.items[0]];
-    bool stays_local = expansion->logical.values.items[logical].kind == VALUE_MICROBATCH_SUM &&
-                       !expansion->blueprint->recipe->sync_batch_norm;
-    if (stays_local) {
-        /* Each device uses its own partial sum, and running statistics follow the first device's. */
-        ValueId own = info->partials[reader->place];
-        return reader->state == NONE && own != NONE ? own : first;
-    }
-    return info->contributors.count == 1 ? first : all_reduce_for_reader(expansion, reader, logical);
+    if (by_place[reader->node.place] != NONE)
+        return by_place[reader->node.place];
+    return by_place[by_place[reader->first_member] != NONE ? reader->first_member
+                                                           : sum->contributors.items[0]];
 }
 
-static ValueId feed_scalar(Expansion *expansion, const Node *reader, ValueId logical)
+static ValueId fetch_total(Expansion *expansion, const Reader *reader, ValueId logical)
 {
-    const Value *value = &expansion->logical.values.items[logical];
-    ValueId scalar = new_transient(&expansion->physical, *value, value->name, reader->place);
-    feed_value(expansion, reader, logical, scalar, 0);
-    return scalar;
+    Sum *sum = sum_of(expansion, logical, reader->member);
+    /* Each share then uses its own partial sum, and running statistics follow the first one's. */
+    if (logical_value(expansion, logical)->kind == VALUE_MICROBATCH_SUM &&
+        !expansion->blueprint->recipe->sync_batch_norm)
+        return reader->node.state == NONE ? nearest_in(sum, sum->partials, reader)
+                                          : sum->partials[sum->contributors.items[0]];
+    if (!sum->totals)
+        find_totals(expansion, reader, logical, sum);
+    return nearest_in(sum, sum->totals, reader);
 }
 
-ValueId fetch_whole(Expansion *expansion, const Node *reader, ValueId logical)
+static ValueId fetch_scalar(Expansion *expansion, Reader reader, ValueId logical)
 {
-    const Value *value = &expansion->logical.values.items[logical];
-    if (value->state != NONE)
-        return state_on(&expansion->physical, value->state, reader->place);
     ValueInfo *info = &expansion->infos[logical];
-    if (info->reshaped != NONE)
-        return view_of(&expansion->physical, fetch_whole(expansion, reader, info->reshaped), 0, value->shape,
-                       value->name);
-    if (!info->nearest)
-        info->nearest = table_by_place(expansion);
-    ValueId *nearest = &info->nearest[reader->place];
-    if (*nearest != NONE)
-        return *nearest;
+    if (!info->scalars)
+        info->scalars = table_by_place(expansion);
+    reader.rows = (RowRange){0};
+    if (info->scalars[reader.node.place] == NONE)
+        info->scalars[reader.node.place] = feed_value(expansion, &reader, logical);
+    return info->scalars[reader.node.place];
+}
+
+ValueId fetch_whole(Expansion *expansion, const Reader *reader, ValueId logical)
+{
+    const Value *value = logical_value(expansion, logical);
+    const ValueInfo *info = &expansion->infos[logical];
+    if (value->state != NONE)
+        return fetch_state(expansion, reader, value->state);
     if (value_is_sum(value))
-        *nearest = fetch_total(expansion, reader, logical);
-    else
-        *nearest = feed_scalar(expansion, reader, logical);
-    return *nearest;
+        return fetch_total(expansion, reader, logical);
+    if (is_fed(info))
+        return fetch_scalar(expansion, *reader, logical);
+    return view_of(&expansion->physical, fetch_whole(expansion, reader, info->writer->in.items[0]), 0,
+                   member_shape(info->sharding, value->shape, reader->member), value->name);
 }
 
 void output_partials(Expansion *expansion, Node output)
 {
-    const ValueInfo *info = &expansion->infos[output.in.items[0]];
-    vec_each (const int, place, info->contributors) {
-        output.in = ints_copy(expansion->physical.block->arena, &info->partials[*place], 1);
+    Sum *sum = sum_of(expansion, output.in.items[0], 0);
+    output.shares = (ShareVec){0};
+    vec_each (const int, place, sum->contributors) {
+        output.in = ints_copy(expansion->physical.block->arena, &sum->partials[*place], 1);
         output.place = *place;
         block_add_node(expansion->physical.block, output);
     }
+    *sum = (Sum){0};
 }

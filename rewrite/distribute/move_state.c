@@ -37,21 +37,20 @@ static void add_assign(Physical *physical, ValueId from, ValueId to)
     emit_like(physical, NULL, &op_assign, physical_value(physical, to).place, VALUES(from), VALUES(to));
 }
 
-static void load_tensor(Physical *physical, int state)
+static void load_tensor(Physical *physical, const StatePart *placed)
 {
-    const StatePlacement *placed = &physical->blueprint->state_placements[state];
-    if (!placed->holders.count) {
+    if (!placed->is_replicated) {
         for (int k = 0; k < placed->shards.count; k++) {
-            ValueId shard = state_shard(physical, state, k);
+            ValueId shard = state_shard(physical, placed, k);
             add_assign(physical, feed_state(physical, shard, placed->shards.items[k].offset), shard);
         }
         return;
     }
     ValueId *nearest = arena_indices(physical->scratch, physical->blueprint->places.count);
     broadcast(physical, NULL, placed->group,
-              feed_state(physical, state_on(physical, state, placed->holders.items[0]), 0), nearest);
+              feed_state(physical, replica_on(physical, placed, placed->holders.items[0]), 0), nearest);
     vec_each (const int, holder, placed->holders)
-        add_assign(physical, nearest[*holder], state_on(physical, state, *holder));
+        add_assign(physical, nearest[*holder], replica_on(physical, placed, *holder));
 }
 
 /* The host always takes floats, but feeds a tensor in the type of its slots. */
@@ -67,18 +66,17 @@ static void output_state(Physical *physical, ValueId id, int64_t offset)
 }
 
 /* Places are listed by rank, so the lowest holder is on rank 0 if any is. */
-static void save_tensor(Physical *physical, int state)
+static void save_tensor(Physical *physical, const StatePart *placed)
 {
-    const StatePlacement *placed = &physical->blueprint->state_placements[state];
-    if (!placed->holders.count) {
+    if (!placed->is_replicated) {
         for (int k = 0; k < placed->shards.count; k++)
-            output_state(physical, state_shard(physical, state, k), placed->shards.items[k].offset);
+            output_state(physical, state_shard(physical, placed, k), placed->shards.items[k].offset);
         return;
     }
     PlaceId lowest = 0;
     while (placed->holder_at[lowest] == NONE)
         lowest++;
-    output_state(physical, state_on(physical, state, lowest), 0);
+    output_state(physical, replica_on(physical, placed, lowest), 0);
 }
 
 void move_state(Rewrite *rewrite)
@@ -88,8 +86,8 @@ void move_state(Rewrite *rewrite)
         if (!rewrite->request.tensors[state])
             continue;
         if (rewrite->request.kind == PLAN_LOAD)
-            load_tensor(&physical, state);
+            load_tensor(&physical, rewrite->blueprint->state_placements[state].parts.items);
         else
-            save_tensor(&physical, state);
+            save_tensor(&physical, rewrite->blueprint->state_placements[state].parts.items);
     }
 }

@@ -97,6 +97,8 @@ static void settle_strategy(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
     const Placement *placement = assignment->placement;
+    blueprint->set_size = (int)max_i64(placement->tensor_parallel, 1);
+    blueprint->shards_state = placement->strategy == STRATEGY_SHARDED;
     blueprint->offered_ranks = blueprint->ranks;
     blueprint->offered = with_ranks(blueprint, assignment->devices);
     if (stages_apply(blueprint, placement))
@@ -158,13 +160,45 @@ static bool check_each_once(const Blueprint *blueprint, DeviceNameVec ranked, Er
     return true;
 }
 
+static bool check_set(const Blueprint *blueprint, const DeviceName *names, Error *error)
+{
+    for (const DeviceName *name = names + 1; name < names + blueprint->set_size; name++)
+        if (name->place.kind != names->place.kind || name->weight != names->weight)
+            return fail_at(
+                error, name->span,
+                "%s and %s would share each layer's features, but differ in %s; list the devices so that "
+                "each %d in a row are alike",
+                format_device_name(*names, blueprint->ranks).text,
+                format_device_name(*name, blueprint->ranks).text,
+                name->place.kind != names->place.kind ? "kind" : "weight", blueprint->set_size);
+    return true;
+}
+
+/* A list that the sets' size does not divide is a pin, which then has no sets. */
 bool resolve_shares(const Blueprint *blueprint, DeviceNameVec names, ShareVec *shares, Error *error)
 {
     names = with_ranks(blueprint, spell_out_devices(blueprint->arena, names));
-    vec_each (const DeviceName, name, names)
-        vec_push(blueprint->arena, shares,
-                 (Share){find_place(blueprint, name->place), .weight = name->weight});
+    int size = names.count % blueprint->set_size ? 1 : blueprint->set_size;
+    for (int first = 0; first < names.count; first += size) {
+        Share share = {find_place(blueprint, names.items[first].place), .weight = names.items[first].weight};
+        if (size > 1 && !check_set(blueprint, &names.items[first], error))
+            return false;
+        for (int k = first; size > 1 && k < first + size; k++)
+            vec_push(blueprint->arena, &share.members, find_place(blueprint, names.items[k].place));
+        vec_push(blueprint->arena, shares, share);
+    }
     return check_each_once(blueprint, names, error);
+}
+
+static bool check_whole_sets(const Blueprint *blueprint, DeviceNameVec names, const char *owner, Error *error)
+{
+    int count = with_ranks(blueprint, spell_out_devices(blueprint->arena, names)).count;
+    return count % blueprint->set_size == 0 ||
+           fail_at(error, names.items->span,
+                   "tensor parallelism takes the devices %d at a time, but %s has %d; name a multiple of %d, "
+                   "or change "
+                   "--tensor-parallel",
+                   blueprint->set_size, owner, count, blueprint->set_size);
 }
 
 bool find_places(DeviceAssignment *assignment, Error *error)
@@ -176,5 +210,9 @@ bool find_places(DeviceAssignment *assignment, Error *error)
     if (assignment->blueprint->has_chosen_stages && !count_ranks_of_stages(assignment, error))
         return false;
     collect_places(assignment);
-    return true;
+    vec_each (const PipelineStage, stage, assignment->stages)
+        if (!check_whole_sets(assignment->blueprint, stage->devices, "this stage", error))
+            return false;
+    return assignment->stages.count ||
+           check_whole_sets(assignment->blueprint, assignment->devices, "the run", error);
 }

@@ -49,7 +49,7 @@ void cut_pipeline(DeviceAssignment *assignment, IntVec free_layers, ShareVec dev
                          stages, 100 * (cost[end] - cost[begin]) / fmax(cost[count], 1));
         for (int k = begin; k < end; k++) {
             vec_push(blueprint->arena, &blueprint->shares[free_layers.items[k]],
-                     (Share){devices.items[stage].place, .weight = 1});
+                     (Share){devices.items[stage].place, 1, devices.items[stage].members});
             blueprint->reasons[free_layers.items[k]] = reason;
         }
     }

@@ -1,4 +1,5 @@
-/* Moves each layer that its device has no kernel for to the CPU of that device's rank. */
+/* Moves each layer that its device has no kernel for to the CPU of that device's rank. No set then shares it.
+ */
 #include <string.h>
 
 #include "graph/decompose.h"
@@ -81,7 +82,7 @@ bool fall_back_to_cpu(Blueprint *blueprint, const Placement *placement, Error *e
         vec_each (const Share, share, blueprint->shares[node->layer]) {
             Place place = blueprint->places.items[share->place];
             if (can_run(blueprint, share->place, node)) {
-                add_share(arena, &shares, *share);
+                add_share(arena, &shares, (Share){share->place, .weight = share->weight});
                 continue;
             }
             const char *lack = arena_printf(arena, "%s has no %s", format_device(place).text, node->op->name);

@@ -4,12 +4,13 @@
 
 enum { MACHINE, RANK, DEVICE, TIERS };
 
+enum { SHARD_MULTIPLE = 64 }; /* whole cache lines */
+
 /* A copy within a rank is cheaper than a message. */
 static const int max_fanout[TIERS] = {[MACHINE] = 4, [RANK] = 4, [DEVICE] = MAX_SUBGROUPS};
 
 typedef struct {
-    int at[TIERS]; /* the last is its position in the caller's list */
-    PlaceId place;
+    int at[TIERS]; /* the last is its place */
 } DeviceAddress;
 
 static int first_difference(const DeviceAddress *a, const DeviceAddress *b)
@@ -54,7 +55,7 @@ static void merge_members(Arena *arena, Group *group, int count)
 static Group build_tree(Arena *arena, const DeviceAddress *addresses, int count)
 {
     if (count == 1)
-        return (Group){.members = ints_copy(arena, &addresses->place, 1)};
+        return (Group){.members = ints_copy(arena, &addresses->at[DEVICE], 1)};
     int tier = first_difference(addresses, &addresses[count - 1]);
     int *starts = arena_new(arena, int, count + 1), units = 1;
     for (int k = 1; k < count; k++)
@@ -78,9 +79,27 @@ Group group_make(Arena *arena, PlaceVec places, const int *machine_of_rank, IntV
     DeviceAddress *sorted = arena_new(arena, DeviceAddress, members.count);
     for (int k = 0; k < members.count; k++) {
         int rank = places.items[members.items[k]].rank;
-        sorted[k] =
-            (DeviceAddress){{machine_of_rank ? machine_of_rank[rank] : rank, rank, k}, members.items[k]};
+        sorted[k] = (DeviceAddress){{machine_of_rank ? machine_of_rank[rank] : rank, rank, members.items[k]}};
     }
     qsort(sorted, (size_t)members.count, sizeof *sorted, compare_addresses);
     return build_tree(arena, sorted, members.count);
+}
+
+int64_t *even_bounds(Arena *arena, const int64_t *starts, int tensors, int members)
+{
+    int64_t *bounds = arena_new(arena, int64_t, members + 1), total = starts[tensors];
+    for (int member = 1; member <= members; member++) {
+        /* ⌈total · member / members⌉, without overflow. */
+        int64_t cut = total / members * member + divide_up(total % members * member, members);
+        while (cut > starts[1])
+            starts++;
+        bounds[member] = min_i64(starts[0] + round_up(cut - starts[0], SHARD_MULTIPLE), starts[1]);
+    }
+    return bounds;
+}
+
+StateShard shard_between(const int64_t *bounds, int64_t start, int64_t size)
+{
+    int64_t begin = max_i64(bounds[0] - start, 0), end = min_i64(bounds[1] - start, size);
+    return (StateShard){NONE, begin, max_i64(end - begin, 0)};
 }

@@ -16,17 +16,20 @@ typedef struct Group {
     bool spans_machines;
 } Group;
 
-/* `members` are distinct places, at least one. `machine_of_rank` NULL: each rank has its own machine. */
+/* `members` are distinct places, at least one, in any order. `machine_of_rank` NULL: each rank has its own
+ * machine. */
 Group group_make(Arena *arena, PlaceVec places, const int *machine_of_rank, IntVec members);
 
-/* Members begin … end-1 of a group. */
+/* Elements offset … offset+count-1 of a dense tensor, and the device that keeps them. */
 typedef struct {
-    int begin, end;
-} MemberRange;
+    PlaceId owner;
+    int64_t offset, count;
+} StateShard;
+typedef VEC(StateShard) StateShardVec;
 
-/* The members, in a group of `count`, whose shards overlap that of `member` in a group of `of`. */
-static inline MemberRange members_overlapping(int count, int member, int of)
-{
-    return (MemberRange){(int)((int64_t)member * count / of),
-                         (int)divide_up((int64_t)(member + 1) * count, of)};
-}
+/* Where the shards of so many members begin, and the last ends, if they split tensors evenly that are laid
+ * end to end. `starts` has the same for the tensors. A bound depends only on member / members, so groups of
+ * different sizes cut in the same places. */
+int64_t *even_bounds(Arena *arena, const int64_t *starts, int tensors, int members);
+/* What lies between two neighbouring bounds of the tensor that begins at `start`. It may be empty. */
+StateShard shard_between(const int64_t *bounds, int64_t start, int64_t size);

@@ -1,5 +1,5 @@
-/* Decides which devices hold a replica of each state tensor and in what type, groups the gradients into
- * buckets, and shards each bucket and its optimizer state among the holders. */
+/* Cuts each state tensor into its parts, decides which devices hold each and in what type, groups the parts
+ * into buckets, and shards each bucket and its optimizer state among the holders. */
 #include "graph/decoding/decoding.h"
 #include "graph/operands.h"
 #include "rewrite/blueprint.h"
@@ -14,103 +14,128 @@ enum {
      * net's buckets grow, as long as there are enough for the exchange to overlap the backward pass. */
     GPU_BUCKET_ELEMENTS = 6 << 20,
     GPU_BUCKET_COUNT = 16,
-    SHARD_MULTIPLE = 64, /* whole cache lines */
 };
 
-/* Microbatches have at most two sizes, and the first and the last show both. */
-static IntVec places_with_rows(Arena *arena, const Recipe *recipe, ShareVec shares)
+static StatePlacement *add_tensor(Blueprint *blueprint, StateTensor tensor, Sharding sharding)
+{
+    int state = blueprint->state.count;
+    StatePlacement *placed = &blueprint->state_placements[state];
+    vec_push(blueprint->arena, &blueprint->state, tensor);
+    placed->sharding = sharding;
+    int64_t parts = sharding.spread == SPREAD_SPLIT ? min_i64(sharding.members, sharding.cut.units) : 1;
+    for (int member = 0; member < parts; member++)
+        vec_push(blueprint->arena, &placed->parts,
+                 (StatePart){state, member, member_shape(sharding, tensor.shape, member),
+                             .is_replicated = true, .bucket = NONE});
+    return placed;
+}
+
+/* Those that get any. Microbatches have at most two sizes, and the first and the last show both. */
+static ShareVec shares_with_rows(Arena *arena, const Recipe *recipe, ShareVec shares)
 {
     const RowRange *first = divide_rows(arena, shares, microbatch_rows(recipe, 0));
     const RowRange *last = divide_rows(arena, shares, microbatch_rows(recipe, recipe->microbatches - 1));
-    IntVec places = {0};
+    ShareVec busy = {0};
     for (int k = 0; k < shares.count; k++)
         if (first[k].end > first[k].begin || last[k].end > last[k].begin)
-            vec_push(arena, &places, shares.items[k].place);
-    return places;
+            vec_push(arena, &busy, shares.items[k]);
+    return busy;
 }
 
-static void add_holders(Blueprint *blueprint, Arena *scratch, int layer)
+/* Each member holds its own part, or all of a tensor that is whole. Holders may be listed twice as yet. */
+static void add_holders(Arena *arena, StatePlacement *placed, ShareVec shares, bool takes_only_one)
+{
+    bool is_split = placed->sharding.spread == SPREAD_SPLIT;
+    vec_each (const Share, share, shares) {
+        for (int member = 0; member < (is_split ? placed->parts.count : share_size(share)); member++) {
+            IntVec *holders = &placed->parts.items[is_split ? member : 0].holders;
+            if (!takes_only_one || !holders->count)
+                vec_push(arena, holders, share_member(share, member));
+        }
+    }
+}
+
+static void add_holders_of_layer(Blueprint *blueprint, Arena *scratch, int layer)
 {
     const Block *block = &blueprint->net->block;
     const Node *node = &block->nodes.items[layer];
-    IntVec places = places_with_rows(scratch, blueprint->recipe, blueprint->shares[layer]);
     bool layer_trains = false;
-    for (int k = 0; k < node->in.count; k++) {
+    for (int k = 0; k < node->in.count && node->op->role != ROLE_PARAMETER; k++) {
         int state = node_input(block, node, k)->state;
         if (state == NONE)
             continue;
-        StatePlacement *placed = &blueprint->state_placements[state];
         bool is_statistic = blueprint->state.items[state].role == STATE_STATISTIC;
         layer_trains |= !is_statistic && !blueprint->is_frozen[state];
-        vec_each (const int, place, places) {
-            /* Running statistics that change have one holder, which updates them in one order. */
-            if (placed->holder_at[*place] != NONE || (is_statistic && layer_trains && placed->holders.count))
-                continue;
-            placed->holder_at[*place] = placed->holders.count;
-            vec_push(blueprint->arena, &placed->holders, *place);
-        }
+        /* Running statistics that change have one holder, which updates them in one order. */
+        add_holders(scratch, &blueprint->state_placements[state],
+                    shares_with_rows(scratch, blueprint->recipe, blueprint->shares[layer]),
+                    is_statistic && layer_trains);
     }
 }
 
-/* A text is one row, so its keys and values stay on the one device that gets that. */
-static void add_cache(Blueprint *blueprint, StateTensor cache)
+/* Parts with the same holders share their group. A parameter that nothing reads is kept on its layer's
+ * device. */
+static void group_holders(Blueprint *blueprint, Arena *scratch)
 {
-    StatePlacement *placed = &blueprint->state_placements[blueprint->state.count];
-    *placed = (StatePlacement){
-        places_with_rows(blueprint->arena, blueprint->recipe, blueprint->shares[cache.layer]),
-        arena_indices(blueprint->arena, blueprint->places.count), .bucket = NONE};
-    for (int k = 0; k < placed->holders.count; k++)
-        placed->holder_at[placed->holders.items[k]] = k;
-    vec_push(blueprint->arena, &blueprint->state, cache);
-}
-
-/* Neighbouring tensors mostly have the same holders, and share their group. */
-static void group_holders(Blueprint *blueprint)
-{
-    const StatePlacement *earlier = NULL;
+    Map known = {0};
+    VEC(const StatePart *) models = {0};
     for (int state = 0; state < blueprint->state.count; state++) {
-        StatePlacement *placed = &blueprint->state_placements[state];
-        if (earlier && ints_equal(earlier->holders, placed->holders)) {
-            placed->group = earlier->group;
-        } else if (placed->holders.count) {
-            Group group = group_of(blueprint, blueprint->arena, placed->holders);
-            placed->group = arena_copy(blueprint->arena, &group, sizeof group);
-            earlier = placed;
+        vec_each (StatePart, part, blueprint->state_placements[state].parts) {
+            if (!part->holders.count)
+                vec_push(scratch, &part->holders,
+                         blueprint->shares[blueprint->state.items[state].layer].items->place);
+            ints_sort_unique(&part->holders);
+            size_t bytes = (size_t)part->holders.count * sizeof(int);
+            int model = map_get_bytes(&known, part->holders.items, bytes);
+            if (model != NONE) {
+                part->group = models.items[model]->group;
+                part->holder_at = models.items[model]->holder_at;
+            } else {
+                map_put_bytes(scratch, &known, part->holders.items, bytes, models.count);
+                vec_push(scratch, &models, part);
+                Group group = group_of(blueprint, blueprint->arena, part->holders);
+                int *holder_at = arena_indices(blueprint->arena, blueprint->places.count);
+                for (int k = 0; k < group.members.count; k++)
+                    holder_at[group.members.items[k]] = k;
+                part->group = arena_copy(blueprint->arena, &group, sizeof group);
+                part->holder_at = holder_at;
+            }
+            part->holders = part->group->members;
         }
     }
 }
 
-/* Where a member's shard begins within the tensor. It depends only on member / members, so groups of
- * different sizes cut in the same places. */
-static int64_t shard_boundary(const StatePlacement *placed, int64_t member, int64_t members)
-{
-    int64_t total = placed->in_bucket.total, begin = placed->in_bucket.begin;
-    /* ⌈total · member / members⌉, without overflow. */
-    int64_t cut = total / members * member + divide_up(total % members * member, members);
-    return min_i64(round_up(max_i64(cut - begin, 0), SHARD_MULTIPLE), placed->in_bucket.end - begin);
-}
+/* One that is still being filled. */
+typedef struct {
+    const Group *group;
+    bool is_trained;
+    VEC(StatePart *) parts;
+    VEC(int64_t) starts; /* of the parts, laid end to end, and their end */
+} OpenBucket;
+typedef VEC(OpenBucket) OpenBucketVec;
 
-StateShard member_shard(const StatePlacement *placed, const Group *group, int member)
+static void close_bucket(Blueprint *blueprint, OpenBucket *open)
 {
-    int64_t offset = shard_boundary(placed, member, group->members.count);
-    return (StateShard){group->members.items[member], offset,
-                        shard_boundary(placed, member + 1, group->members.count) - offset};
-}
-
-static void shard_bucket(Blueprint *blueprint, IntVec tensors, int64_t elements)
-{
-    const Group *group = blueprint->state_placements[tensors.items[0]].group;
-    int bucket = group->members.count > 1 ? blueprint->bucket_count++ : NONE;
-    vec_each (const int, state, tensors) {
-        StatePlacement *placed = &blueprint->state_placements[*state];
-        placed->bucket = bucket;
-        placed->in_bucket.total = elements;
-        for (int member = 0; member < group->members.count; member++) {
-            StateShard shard = member_shard(placed, group, member);
+    IntVec holders = open->group->members;
+    StateBucket bucket = {
+        .bounds = even_bounds(blueprint->arena, open->starts.items, open->parts.count, holders.count)};
+    for (int k = 0; k < open->parts.count; k++) {
+        StatePart *part = open->parts.items[k];
+        vec_push(blueprint->arena, &bucket.parts, part);
+        part->bucket = holders.count > 1 ? blueprint->bucket_count : NONE;
+        part->is_replicated = !blueprint->shards_state || holders.count == 1;
+        for (int holder = 0; holder < holders.count; holder++) {
+            StateShard shard =
+                shard_between(&bucket.bounds[holder], open->starts.items[k], shape_elements(part->shape));
+            shard.owner = holders.items[holder];
             if (shard.count)
-                vec_push(blueprint->arena, &placed->shards, shard);
+                vec_push(blueprint->arena, &part->shards, shard);
         }
     }
+    if (holders.count > 1 && open->parts.count)
+        blueprint->buckets[blueprint->bucket_count++] = bucket;
+    open->parts.count = 0;
+    open->starts.count = 1;
 }
 
 /* The elements at which a bucket with these holders closes. */
@@ -123,30 +148,40 @@ static int64_t bucket_limit(const Blueprint *blueprint, IntVec holders, int64_t 
     return max_i64(limit, min_i64(GPU_BUCKET_ELEMENTS, all_elements / GPU_BUCKET_COUNT));
 }
 
-/* Gradient bucketing, from the last tensor to the first: the order in which the backward pass finishes
- * them. */
-static void fill_buckets(Blueprint *blueprint)
+static OpenBucket *open_bucket_for(Arena *scratch, OpenBucketVec *buckets, const Group *group,
+                                   bool is_trained)
 {
-    IntVec tensors = {0};
-    int64_t elements = 0, all_elements = trained_parameter_count(blueprint);
+    vec_each (OpenBucket, open, *buckets)
+        if (open->group == group && open->is_trained == is_trained)
+            return open;
+    vec_push(scratch, buckets, (OpenBucket){group, .is_trained = is_trained});
+    vec_push(scratch, &vec_last(*buckets).starts, 0);
+    return &vec_last(*buckets);
+}
+
+/* From the last tensor to the first: the order in which the backward pass finishes their gradients. */
+static void fill_buckets(Blueprint *blueprint, Arena *scratch)
+{
+    OpenBucketVec buckets = {0};
+    int64_t all_elements = trained_parameter_count(blueprint);
+    blueprint->buckets =
+        arena_new(blueprint->arena, StateBucket, (int64_t)blueprint->state.count * blueprint->set_size);
     for (int state = blueprint->state.count - 1; state >= 0; state--) {
-        if (!is_trained(blueprint, state))
+        bool trains = is_trained(blueprint, state);
+        if (!trains && !(blueprint->shards_state && blueprint->state.items[state].role == STATE_PARAMETER))
             continue;
-        StatePlacement *placed = &blueprint->state_placements[state];
-        if (tensors.count &&
-            (elements >= bucket_limit(blueprint, placed->holders, all_elements) ||
-             !ints_equal(blueprint->state_placements[tensors.items[0]].holders, placed->holders))) {
-            shard_bucket(blueprint, tensors, elements);
-            tensors.count = 0;
-            elements = 0;
+        vec_each (StatePart, part, blueprint->state_placements[state].parts) {
+            OpenBucket *open = open_bucket_for(scratch, &buckets, part->group, trains);
+            int64_t end = vec_last(open->starts) + shape_elements(part->shape);
+            vec_push(scratch, &open->parts, part);
+            vec_push(scratch, &open->starts, end);
+            if (end >= bucket_limit(blueprint, part->holders, all_elements))
+                close_bucket(blueprint, open);
         }
-        vec_push(blueprint->arena, &tensors, state);
-        placed->in_bucket.begin = elements;
-        elements += shape_elements(blueprint->state.items[state].shape);
-        placed->in_bucket.end = elements;
     }
-    if (tensors.count)
-        shard_bucket(blueprint, tensors, elements);
+    vec_each (OpenBucket, open, buckets)
+        if (open->parts.count)
+            close_bucket(blueprint, open);
 }
 
 static void add_moments(Blueprint *blueprint, int state)
@@ -161,26 +196,39 @@ static void add_moments(Blueprint *blueprint, int state)
         moment.init = (Init){INIT_ZEROS, 0};
         moment.value = NONE;
         placed->moments[k] = blueprint->state.count;
-        blueprint->state_placements[blueprint->state.count] =
-            (StatePlacement){.shards = placed->shards, .bucket = NONE};
-        vec_push(blueprint->arena, &blueprint->state, moment);
+        StatePlacement *own = add_tensor(blueprint, moment, placed->sharding);
+        vec_each (StatePart, part, own->parts) {
+            part->is_replicated = false;
+            part->shards = placed->parts.items[part->member].shards;
+        }
     }
 }
 
-static void add_rounded_slots(Blueprint *blueprint, int state, ShareVec readers)
+static void add_rounded_slot(Blueprint *blueprint, int slot)
 {
-    StatePlacement *placed = &blueprint->state_placements[state];
-    if (is_16_bit(blueprint->state.items[state].stored_type))
-        return;
+    if (blueprint->rounded_slots[slot] == NONE)
+        blueprint->rounded_slots[slot] = blueprint->slot_count++;
+}
+
+static void round_replicas(Blueprint *blueprint, const StatePart *part, ShareVec readers)
+{
     vec_each (const Share, share, readers) {
-        PlaceId place = share->place;
-        if (!is_shipped_gpu(blueprint->places, place) || placed->holder_at[place] == NONE ||
-            rounded_slot(blueprint, state, place) != NONE)
-            continue;
-        if (!placed->rounded_slots)
-            placed->rounded_slots = arena_indices(blueprint->arena, blueprint->places.count);
-        placed->rounded_slots[place] = blueprint->slot_count++;
+        for (int member = 0; member < share_size(share); member++) {
+            int holder = part->holder_at[share_member(share, member)];
+            if (is_shipped_gpu(blueprint->places, share->place) && holder != NONE)
+                add_rounded_slot(blueprint, part->first_slot + holder);
+        }
     }
+}
+
+/* Rounded shards are gathered in place of the masters, so every holder must be content with them. */
+static void round_shards(Blueprint *blueprint, const StatePart *part)
+{
+    vec_each (const int, place, part->holders)
+        if (!is_shipped_gpu(blueprint->places, *place))
+            return;
+    for (int index = 0; index < part->shards.count; index++)
+        add_rounded_slot(blueprint, part->first_slot + index);
 }
 
 /* By value: the tensor that it shows, maybe in another shape; or NONE. */
@@ -195,19 +243,30 @@ static const int *find_shown_state(Arena *arena, const Block *block)
     return state_in;
 }
 
-/* For each weight that a product reads as a factor. */
-static void place_rounded_copies(Blueprint *blueprint)
+/* For each weight that a product reads as a factor. A sharded one must have no other readers. */
+static void place_rounded_copies(Blueprint *blueprint, Arena *scratch)
 {
     const Block *block = &blueprint->decomposed;
-    Arena scratch = {0};
-    const int *state_in = find_shown_state(&scratch, block);
+    const int *state_in = find_shown_state(scratch, block);
+    bool *is_factor = arena_new(scratch, bool, blueprint->state.count),
+         *is_needed_exact = arena_new(scratch, bool, blueprint->state.count);
+    blueprint->rounded_slots = arena_indices(blueprint->arena, 2L * blueprint->slot_count);
     vec_each (const Node, node, block->nodes) {
-        const Rounding *roundings = node_roundings(&scratch, block, node).in;
-        for (int k = 0; k < node->in.count; k++)
-            if (roundings[k] == ROUNDING_FACTOR && state_in[node->in.items[k]] != NONE)
-                add_rounded_slots(blueprint, state_in[node->in.items[k]], blueprint->shares[node->layer]);
+        const Rounding *roundings = node_roundings(scratch, block, node).in;
+        for (int k = 0; k < node->in.count && node_has_rows(block, node); k++) {
+            int state = state_in[node->in.items[k]];
+            if (state == NONE || is_16_bit(blueprint->state.items[state].stored_type))
+                continue;
+            (roundings[k] == ROUNDING_FACTOR ? is_factor : is_needed_exact)[state] = true;
+            vec_each (const StatePart, part, blueprint->state_placements[state].parts)
+                if (part->is_replicated && roundings[k] == ROUNDING_FACTOR)
+                    round_replicas(blueprint, part, blueprint->shares[node->layer]);
+        }
     }
-    arena_free(&scratch);
+    for (int state = 0; state < blueprint->state.count; state++)
+        vec_each (const StatePart, part, blueprint->state_placements[state].parts)
+            if (!part->is_replicated && is_factor[state] && !is_needed_exact[state])
+                round_shards(blueprint, part);
 }
 
 /* A parameter that nothing changes keeps its file's 16 bits if an op takes it so, as products and lookups do.
@@ -238,32 +297,31 @@ static void keep_stored_types(Blueprint *blueprint)
 void place_state(Blueprint *blueprint)
 {
     const Net *net = blueprint->net;
+    Arena scratch = {0};
     StateVec caches = net->decoding ? net->decoding->caches : (StateVec){0};
     blueprint->state_placements =
         arena_new(blueprint->arena, StatePlacement, (1 + MAX_MOMENTS) * net->state.count + caches.count);
-    for (int state = 0; state < net->state.count; state++) {
-        vec_push(blueprint->arena, &blueprint->state, net->state.items[state]);
-        blueprint->state_placements[state].bucket = NONE;
-        blueprint->state_placements[state].holder_at =
-            arena_indices(blueprint->arena, blueprint->places.count);
-    }
-    Arena scratch = {0};
+    for (int state = 0; state < net->state.count; state++)
+        add_tensor(blueprint, net->state.items[state], blueprint->shardings[state]);
     for (int layer = 0; layer < net->layers.count; layer++)
-        add_holders(blueprint, &scratch, layer);
-    arena_free(&scratch);
+        add_holders_of_layer(blueprint, &scratch, layer);
     keep_stored_types(blueprint);
+    /* A text is one row, so its keys and values stay with the one share that gets that. */
     vec_each (const StateTensor, cache, caches)
-        add_cache(blueprint, *cache);
-    group_holders(blueprint);
-    fill_buckets(blueprint);
+        add_holders(&scratch, add_tensor(blueprint, *cache, (Sharding){0}),
+                    shares_with_rows(&scratch, blueprint->recipe, blueprint->shares[cache->layer]), false);
+    group_holders(blueprint, &scratch);
+    fill_buckets(blueprint, &scratch);
     for (int state = 0; state < net->state.count; state++)
         if (is_trained(blueprint, state))
             add_moments(blueprint, state);
     for (int state = 0; state < blueprint->state.count; state++) {
-        StatePlacement *placed = &blueprint->state_placements[state];
-        placed->first_slot = blueprint->slot_count;
-        blueprint->slot_count += placed->holders.count ? placed->holders.count : placed->shards.count;
+        vec_each (StatePart, part, blueprint->state_placements[state].parts) {
+            part->first_slot = blueprint->slot_count;
+            blueprint->slot_count += part->is_replicated ? part->holders.count : part->shards.count;
+        }
     }
     if (blueprint->recipe->precision == PRECISION_BF16)
-        place_rounded_copies(blueprint);
+        place_rounded_copies(blueprint, &scratch);
+    arena_free(&scratch);
 }
