@@ -18,7 +18,7 @@ static void check_dumps(const Plan *plan)
     for (DumpFormat format = DUMP_TEXT; format <= DUMP_JSON; format++) {
         Error error;
         Text text = {0};
-        dump_plan(plan, format, &text);
+        REQUIRE(dump_view(plan, WHOLE_DUMP(format), &text, &error), &error);
         Json *json = format == DUMP_JSON ? json_parse(text.bytes, text.size, "the dump", &error) : NULL;
         REQUIRE(json || format != DUMP_JSON, &error);
         json_free(json);
