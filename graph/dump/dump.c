@@ -33,7 +33,7 @@ static const char **unique_value_names(Arena *arena, const Plan *plan)
 void append_plain_name(Text *text, const char *name)
 {
     while (*name) {
-        size_t length = strcspn(name, "[#-~");
+        size_t length = strcspn(name, "[#@-~");
         text_append(text, name, length);
         name += length;
         name += strcspn(name, ".");

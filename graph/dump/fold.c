@@ -24,7 +24,7 @@ static const char *find_repeat(const char *name)
 {
     for (const char *dot = name; (dot = strchr(dot, '.')); dot++) {
         size_t digits = strspn(dot + 1, "0123456789");
-        if (digits && strchr(".:[#~-", dot[1 + digits]))
+        if (digits && strchr(".:[#@~-", dot[1 + digits]))
             return dot;
     }
     return NULL;

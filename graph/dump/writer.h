@@ -19,7 +19,7 @@ const char *node_reason(const Plan *plan, const Node *node);
 /* How a set shares the node, in the one stage that has this; else NULL. */
 const Division *node_division(const Plan *plan, const Node *node);
 
-/* Appends the name that the net gave a value: without rows, elements, a device or a ~2. */
+/* Appends the name that the net gave a value: without rows, elements, a member, a device or a ~2. */
 void append_plain_name(Text *text, const char *name);
 
 /* Sets `is_shown`. */

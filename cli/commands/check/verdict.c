@@ -67,8 +67,7 @@ static void describe_division(Text *out, const Setup *setup)
     if (stages.count > 1)
         text_printf(out, "%d stages, ", stages.count);
     if (ways > 1)
-        text_printf(out, "%s %d ways, ",
-                    setup->model->placement.strategy == STRATEGY_SHARDED ? "sharded" : "data parallel", ways);
+        text_printf(out, "%s %d ways, ", blueprint->shards_state ? "sharded" : "data parallel", ways);
     if (members > 1)
         text_printf(out, "tensor parallel %d ways, ", members);
     arena_free(&scratch);
