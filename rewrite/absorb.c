@@ -1,6 +1,7 @@
 /* The end of `pruned`: a node whose op has an `absorb` rule may take over the work of the one before it. */
 #include "devices/program.h"
 #include "graph/builder.h"
+#include "graph/elementwise.h"
 #include "rewrite/passes.h"
 
 static Absorption absorption_on(const Rewrite *rewrite, ShareVec shares)
@@ -39,8 +40,9 @@ void absorb_producers(Rewrite *rewrite)
             continue;
         NodeId writer = writers[node->in.items[0]];
         const Node *producer = &nodes.items[writer];
+        /* A set splits its weights by the ops that the blueprint saw. */
         is_absorbed[writer] =
-            share_size(shares[node->layer].items) == 1 &&
+            (share_size(shares[node->layer].items) == 1 || node_is_elementwise(producer)) &&
             shares_equal(shares[producer->layer], shares[node->layer]) &&
             node->op->absorb(&builder, producer, node, absorption_on(rewrite, shares[node->layer]));
         /* The cost model looks for a layer's work where its parameters are. */

@@ -58,7 +58,7 @@ static bool fits_dropout_apply(const Operands *operands)
 
 static void dropout_dimensions(Dimensions *dimensions)
 {
-    label_by_broadcasting(dimensions);
+    label_dimensions(dimensions, "... -> ...");
     Shape shape = node_input(dimensions->block, dimensions->node, 0)->shape;
     for (int dim = 1; dim < shape.rank && node_number(dimensions->node, "p") != 0; dim++)
         dimensions->labels[position_label(shape.rank, dim)].units = shape.dims[dim];

@@ -10,6 +10,8 @@ typedef struct {
     Arena *scratch;
     Sharding *shardings; /* by value */
     bool *is_settled;    /* by value without rows */
+    bool *is_gathered;   /* by value: an earlier node has taken it whole */
+    int *readers;        /* by value */
     /* While parameters are being chosen; else NULL: */
     const Node **views;      /* by value: the node that shows state as this */
     Cut (*wanted)[MAX_RANK]; /* by value and dimension: what later readers could follow */
@@ -185,6 +187,17 @@ static bool follow_state(Propagation *pass, Node *node)
     return true;
 }
 
+/* Whether following this input would cut another that is not split, though this one is at hand whole too. So
+ * a residual stream, once a norm has gathered it, stays whole. */
+static bool is_better_whole(const Propagation *pass, const Node *node, const Division *division, int input)
+{
+    for (int k = 0; k < node->in.count && pass->is_gathered[node->in.items[input]]; k++)
+        if (has_rows(pass, node->in.items[k]) && division->in[k].spread == SPREAD_SPLIT &&
+            pass->shardings[node->in.items[k]].spread != SPREAD_SPLIT)
+            return true;
+    return false;
+}
+
 static Division *follow_inputs(const Propagation *pass, const Dimensions *dimensions)
 {
     const Node *node = dimensions->node;
@@ -193,13 +206,15 @@ static Division *follow_inputs(const Propagation *pass, const Dimensions *dimens
         if (sharding.members != members_of(pass, node))
             continue;
         Division *division = follow(pass->block->arena, dimensions, k, sharding);
-        if (suits_settled(pass, node, division, pass->wanted != NULL))
+        if (suits_settled(pass, node, division, pass->wanted != NULL) &&
+            !is_better_whole(pass, node, division, k))
             return division;
     }
     return NULL;
 }
 
-/* Several partial sums are added first, so that one all-reduce serves them all. */
+/* Several partial sums are added first, so that one all-reduce serves them all. Not so one that another node
+ * reads too, which has its own. */
 static Division *add_partials(const Propagation *pass, const Dimensions *dimensions)
 {
     const Node *node = dimensions->node;
@@ -209,7 +224,7 @@ static Division *add_partials(const Propagation *pass, const Dimensions *dimensi
     if (first.spread != SPREAD_PARTIAL || first.operation || first.members != members_of(pass, node))
         return NULL;
     vec_each (const int, input, node->in)
-        if (!shardings_equal(pass->shardings[*input], first))
+        if (!shardings_equal(pass->shardings[*input], first) || pass->readers[*input] > 1)
             return NULL;
     Division *division = new_division(pass->block->arena, node);
     division->units = first.cut.units;
@@ -323,16 +338,27 @@ static bool divide_node(Propagation *pass, Node *node)
     if (!suits_settled(pass, node, division, true))
         return false;
     division->reason = why_gathered(pass, &dimensions, division);
+    for (int k = 0; k < node->in.count; k++)
+        pass->is_gathered[node->in.items[k]] |= division->in[k].spread == SPREAD_WHOLE;
     adopt(pass, node, division);
     return true;
 }
 
 static Propagation propagation_make(const Blueprint *blueprint, Block *block, Arena *scratch)
 {
-    vec_each (Node, node, block->nodes)
+    int *readers = arena_new(scratch, int, block->values.count);
+    vec_each (Node, node, block->nodes) {
         node->division = NULL;
-    return (Propagation){blueprint, block, scratch, arena_new(scratch, Sharding, block->values.count),
-                         .is_settled = arena_new(scratch, bool, block->values.count)};
+        vec_each (const int, input, node->in)
+            readers[*input]++;
+    }
+    return (Propagation){blueprint,
+                         block,
+                         scratch,
+                         arena_new(scratch, Sharding, block->values.count),
+                         .is_settled = arena_new(scratch, bool, block->values.count),
+                         .is_gathered = arena_new(scratch, bool, block->values.count),
+                         .readers = readers};
 }
 
 /* An update or a norm of a gradient, which works on shards of whatever part; or what reports on one. */
