@@ -149,6 +149,30 @@ bool write_all(int descriptor, const void *bytes, size_t size)
     return true;
 }
 
+bool write_all_at(int descriptor, const void *bytes, size_t size, int64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = pwrite(descriptor, (const char *)bytes + done, size - done, offset + (off_t)done);
+        if (written < 0 && errno != EINTR)
+            return false;
+        done += (size_t)max_i64(written, 0);
+    }
+    return true;
+}
+
+bool read_all_at(int descriptor, void *bytes, size_t size, int64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(descriptor, (char *)bytes + done, size - done, offset + (off_t)done);
+        if (!got)
+            errno = EIO;
+        if (got <= 0 && errno != EINTR)
+            return false;
+        done += (size_t)max_i64(got, 0);
+    }
+    return true;
+}
+
 AtomicFile *atomic_open(const char *path, Error *error)
 {
     AtomicFile *file = allocate(1, sizeof *file);
@@ -262,6 +286,12 @@ bool paths_are_one_file(const char *a, const char *b)
     struct stat first, second;
     return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino;
+}
+
+bool path_lies_under(const char *path, const char *root)
+{
+    size_t length = strlen(root);
+    return !strncmp(path, root, length) && (path[length] == '/' || !path[length] || root[length - 1] == '/');
 }
 
 bool make_folder(const char *path, Error *error)

@@ -42,6 +42,9 @@ void sync_folder(const char *path);
 
 /* Loops over short writes. False leaves the reason in errno. */
 bool write_all(int descriptor, const void *bytes, size_t size);
+/* The same at an offset, and for reads, where the file's end is EIO. */
+bool write_all_at(int descriptor, const void *bytes, size_t size, int64_t offset);
+bool read_all_at(int descriptor, void *bytes, size_t size, int64_t offset);
 
 /* Fine if it is not there. */
 bool remove_file(const char *path, Error *error);
@@ -49,6 +52,8 @@ bool remove_file(const char *path, Error *error);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 bool paths_are_one_file(const char *a, const char *b);
+/* Both are real paths. A folder lies under itself. */
+bool path_lies_under(const char *path, const char *root);
 /* The names in it, in no order; none if it cannot be read. */
 StringVec list_folder(Arena *arena, const char *path);
 /* With its parents; fine if it is there. */

@@ -61,8 +61,8 @@ static void reserve(Lifetime *lifetime, const Binding *binding, int index, Opera
     int after = node->op == &op_send || is_moved ? TRANSFER_SLACK : 0;
     if (node->bucket != NONE)
         after = EXCHANGE_SLACK;
-    /* Loading and saving have no kernels to hide behind, and would pin many tensors at once. */
-    if (is_staging && (binding->plan->kind == PLAN_LOAD || binding->plan->kind == PLAN_SAVE))
+    /* Loading and saving have no kernels to hide behind, and would pin many pieces at once. */
+    if (binding->plan->kind == PLAN_LOAD || binding->plan->kind == PLAN_SAVE)
         before = after = 0;
     /* The reports share a buffer, so none of them may take another's place; and nothing waits for a prefetch.
      */

@@ -71,6 +71,9 @@ static void find_slots(Rank *rank)
                 rank->slots[value->slot].bytes = value_bytes(value);
                 rank->slot_places[value->slot] = value->place;
             }
+            /* What moves in pieces stays plain, whichever layout an earlier plan would like. */
+            if (value->slot != NONE && value->base != NONE && (kind == PLAN_LOAD || kind == PLAN_SAVE))
+                rank->slots[value->slot].is_settled = true;
         }
     }
 }

@@ -20,6 +20,8 @@ typedef struct {
     int64_t batch, batch_end; /* which batch of the plan's data, and how far to read ahead */
     int64_t valid_rows;       /* of that batch */
     bool is_timed;
+    int64_t snapshot,
+        snapshot_start; /* of a save into a file: its number, and the byte where its tensors begin */
 } StepOrder;
 
 /* How far orders may run ahead of the steps that every rank has reported. */
@@ -43,7 +45,8 @@ typedef struct Step {
     Round round; /* the rank's own */
 } Step;
 
-/* Whole tensors enter and leave through these, on the devices' threads, several at once. */
+/* Pieces of state, and predictions, enter and leave through these, on the devices' threads, several at once.
+ */
 typedef struct {
     void (*fill)(void *context, const Node *input, void *destination, size_t bytes);
     void (*take)(void *context, const StepOrder *order, const Node *output, const void *source, size_t bytes);
@@ -57,7 +60,7 @@ typedef struct {
     BatchSource batches;                /* unused if no plan feeds this rank data */
     Precision precision;
     CoreShare cores;
-    Host host;                  /* rank 0 only */
+    Host host;
     const Transport *transport; /* NULL in a run of one rank */
 } RankOptions;
 

@@ -8,12 +8,11 @@
 #define CHECKSUM_KEY "dfrun.checksum"
 #define FORMAT_VERSION "2"
 
-/* The tensors' checksums are added up, so their order in the header does not matter. */
-static uint32_t tensor_checksum(const char *name, Shape shape, const void *values)
+/* What a tensor's data goes on from. The tensors' checksums are added up, so their order does not matter. */
+static uint32_t begin_checksum(const char *name, Shape shape)
 {
     uint32_t crc = libdeflate_crc32(0, name, strlen(name) + 1);
-    crc = libdeflate_crc32(crc, shape.dims, (size_t)shape.rank * sizeof *shape.dims);
-    return libdeflate_crc32(crc, values, (size_t)shape_elements(shape) * sizeof(float));
+    return libdeflate_crc32(crc, shape.dims, (size_t)shape.rank * sizeof *shape.dims);
 }
 
 static Label format_checksum(const char *progress, uint32_t tensors)
@@ -21,21 +20,44 @@ static Label format_checksum(const char *progress, uint32_t tensors)
     return label_printf("%08x", libdeflate_crc32(tensors, progress, strlen(progress)));
 }
 
-bool checkpoint_write(const char *path, const NamedTensor *tensors, int count, const Json *progress,
-                      Error *error)
+bool checkpoint_sum_tensors(const NamedTensor *tensors, int count, uint32_t *sum, Error *error)
 {
-    uint32_t sum = 0;
-    for (int k = 0; k < count; k++)
-        sum += tensor_checksum(tensors[k].name, tensors[k].shape, tensors[k].values);
+    *sum = 0;
+    for (const NamedTensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        uint32_t crc = begin_checksum(tensor->name, tensor->shape);
+        ChunkReader reader = {tensor, .error = error};
+        while (chunk_next(&reader))
+            crc = libdeflate_crc32(crc, reader.values, (size_t)reader.count * sizeof(float));
+        if (!chunks_end(&reader))
+            return false;
+        *sum += crc;
+    }
+    return true;
+}
+
+Text checkpoint_header(const NamedTensor *tensors, int count, const Json *progress, uint32_t sum)
+{
     Text text = {0};
     json_write(&text, progress, JSON_EXACT_DIGITS);
     Json *metadata = json_new_object();
     json_put(metadata, CHECKPOINT_FORMAT_KEY, json_new_text(FORMAT_VERSION));
     json_put(metadata, CHECKSUM_KEY, json_new_text(format_checksum(text_string(&text), sum).text));
     json_put(metadata, PROGRESS_KEY, json_new_text(text_string(&text)));
-    bool ok = safetensors_write(path, tensors, count, metadata, error);
+    Text header = safetensors_header(tensors, count, metadata);
     json_free(metadata);
     text_free(&text);
+    return header;
+}
+
+bool checkpoint_write(const char *path, const NamedTensor *tensors, int count, const Json *progress,
+                      Error *error)
+{
+    uint32_t sum;
+    if (!checkpoint_sum_tensors(tensors, count, &sum, error))
+        return false;
+    Text header = checkpoint_header(tensors, count, progress, sum);
+    bool ok = safetensors_write_with_header(path, header, tensors, count, error);
+    text_free(&header);
     return ok;
 }
 
@@ -48,7 +70,7 @@ static bool is_intact(const Safetensors *file)
         const StoredTensor *tensor = safetensors_tensor(file, k);
         if (strcmp(tensor->dtype, "F32") != 0)
             return false;
-        sum += tensor_checksum(tensor->name, tensor->shape, tensor->bytes);
+        sum += stored_crc32(tensor, begin_checksum(tensor->name, tensor->shape));
     }
     return progress && checksum && !strcmp(checksum, format_checksum(progress, sum).text);
 }

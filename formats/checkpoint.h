@@ -1,5 +1,5 @@
 /* Checkpoint files (docs/formats.md): safetensors, with the run's progress, a format version and a checksum
- * in the metadata. Every failure is STATUS_FILE and names the file. Both functions block. */
+ * in the metadata. Every failure is STATUS_FILE and names the file. Those that can fail block. */
 #pragma once
 
 #include "formats/safetensors.h"
@@ -13,6 +13,9 @@
 /* Atomic. `progress` is borrowed. */
 bool checkpoint_write(const char *path, const NamedTensor *tensors, int count, const Json *progress,
                       Error *error);
+/* Its first two steps, for tensors that already lie in the file. The caller frees the header. */
+bool checkpoint_sum_tensors(const NamedTensor *tensors, int count, uint32_t *sum, Error *error);
+Text checkpoint_header(const NamedTensor *tensors, int count, const Json *progress, uint32_t sum);
 
 typedef struct {
     Safetensors *file;

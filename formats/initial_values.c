@@ -68,18 +68,29 @@ static inline double normal_of_bits(uint64_t bits)
     }
 }
 
-void draw_initial_values(Init init, RandomKey key, int64_t count, float *destination)
+static void draw_run(Init init, RandomKey key, int64_t first, int64_t count, float *destination)
 {
     if (init.kind == INIT_NORMAL) {
         static pthread_once_t once = PTHREAD_ONCE_INIT;
         pthread_once(&once, build_layers);
         for (int64_t k = 0; k < count; k++)
-            destination[k] = (float)(init.scale * normal_of_bits(random_split(key, k)));
+            destination[k] = (float)(init.scale * normal_of_bits(random_split(key, first + k)));
     } else if (init.kind == INIT_UNIFORM) {
         for (int64_t k = 0; k < count; k++)
-            destination[k] = (float)(init.scale * signed_fraction(random_split(key, k)));
+            destination[k] = (float)(init.scale * signed_fraction(random_split(key, first + k)));
     } else {
         float value = init.kind == INIT_CONSTANT ? (float)init.scale : (float)(init.kind == INIT_ONES);
         VECTOR_LOOP(k, count, destination[k] = value);
     }
+}
+
+void draw_initial_values(Init init, RandomKey key, int64_t count, float *destination)
+{
+    draw_run(init, key, 0, count, destination);
+}
+
+void draw_piece(Draw draw, Piece piece, float *destination)
+{
+    for (PieceRun run = {0}; piece_next_run(&piece, &run);)
+        draw_run(draw.init, draw.key, run.in_tensor, run.count, destination + run.in_piece);
 }

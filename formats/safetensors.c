@@ -11,13 +11,9 @@
 #include "base/random.h"
 #include "base/scalar.h"
 
-#define METADATA_KEY "__metadata__"
-
 enum {
     LENGTH_SIZE = sizeof(uint64_t),
-    HEADER_ALIGNMENT = 8,
     LARGEST_HEADER = 100000000,
-    CHUNK_ELEMENTS = 1 << 18,
     CHUNK_BYTES = 1 << 21,
 };
 
@@ -255,6 +251,11 @@ const char *safetensors_metadata(const Safetensors *file, const char *key)
     return json_as_text(json_member(json_member(file->header, METADATA_KEY), key));
 }
 
+int64_t dtype_size(const char *name)
+{
+    return find_dtype(name).size;
+}
+
 bool stored_is_float(const StoredTensor *tensor)
 {
     return find_dtype(tensor->dtype).is_float;
@@ -266,17 +267,19 @@ bool stored_fits(const StoredTensor *tensor, Shape shape)
            shape_equal(shape_padded(tensor->shape, MAX_RANK), shape_padded(shape, MAX_RANK));
 }
 
+/* A fault maps the pages around its own too, and so some that were released before. */
 static void release_bytes(const StoredTensor *tensor, size_t begin, size_t end)
 {
     if (tensor->is_mapped)
-        mapping_release_pages(tensor->bytes + begin, tensor->bytes + end);
+        mapping_release_pages(tensor->bytes + (begin > CHUNK_BYTES ? begin - CHUNK_BYTES : 0),
+                              tensor->bytes + end);
 }
 
 void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination)
 {
     Dtype dtype = find_dtype(tensor->dtype);
     for (int64_t at = first, end; at < first + count; at = end) {
-        end = min_i64(at + CHUNK_ELEMENTS, first + count);
+        end = min_i64(at + TENSOR_CHUNK, first + count);
         scalars_to_floats((Scalars){dtype.type, tensor->bytes}, at, end - at, destination + (at - first));
         release_bytes(tensor, at * dtype.size, end * dtype.size);
     }
@@ -285,6 +288,39 @@ void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float
 void stored_to_floats(const StoredTensor *tensor, float *destination)
 {
     stored_read(tensor, 0, shape_elements(tensor->shape), destination);
+}
+
+void stored_read_piece(const StoredTensor *tensor, Piece piece, bool keeps_type, void *destination)
+{
+    Dtype dtype = find_dtype(tensor->dtype);
+    int64_t released = NONE, end = 0;
+    for (PieceRun run = {0}; piece_next_run(&piece, &run);) {
+        released = released == NONE ? run.in_tensor : released;
+        run.count = min_i64(run.count, TENSOR_CHUNK);
+        end = run.in_tensor + run.count;
+        if (keeps_type)
+            memcpy((uint8_t *)destination + run.in_piece * dtype.size,
+                   tensor->bytes + run.in_tensor * dtype.size, (size_t)(run.count * dtype.size));
+        else
+            scalars_to_floats((Scalars){dtype.type, tensor->bytes}, run.in_tensor, run.count,
+                              (float *)destination + run.in_piece);
+        if (end - released >= TENSOR_CHUNK) {
+            release_bytes(tensor, released * dtype.size, end * dtype.size);
+            released = end;
+        }
+    }
+    if (released != NONE)
+        release_bytes(tensor, released * dtype.size, end * dtype.size);
+}
+
+uint32_t stored_crc32(const StoredTensor *tensor, uint32_t crc)
+{
+    for (size_t at = 0, end; at < tensor->size; at = end) {
+        end = (size_t)min_i64((int64_t)at + CHUNK_BYTES, (int64_t)tensor->size);
+        crc = libdeflate_crc32(crc, tensor->bytes + at, end - at);
+        release_bytes(tensor, at, end);
+    }
+    return crc;
 }
 
 void stored_copy(const StoredTensor *tensor, void *destination)
@@ -315,84 +351,4 @@ int64_t stored_scan(const StoredTensor *tensor, uint64_t *digest)
     if (digest)
         *digest = random_key(crc, tensor->name);
     return found;
-}
-
-static Json *describe_metadata(const Json *metadata)
-{
-    Json *strings = json_new_object();
-    json_put(strings, "format", json_new_text("pt"));
-    for (const char *key = json_next_key(metadata, NULL); key; key = json_next_key(metadata, key)) {
-        const Json *value = json_member(metadata, key);
-        Text text = {0};
-        if (!json_as_text(value))
-            json_write(&text, value, JSON_EXACT_DIGITS);
-        json_put(strings, key, json_new_text(text.size ? text.bytes : json_as_text(value)));
-        text_free(&text);
-    }
-    return strings;
-}
-
-static Json *list_of(const int64_t *numbers, int count)
-{
-    Json *list = json_new_array();
-    for (int k = 0; k < count; k++)
-        json_push(list, json_new_int(numbers[k]));
-    return list;
-}
-
-static const char *dtype_of(const NamedTensor *tensor)
-{
-    return tensor->dtype ? tensor->dtype : "F32";
-}
-
-static int64_t bytes_of(const NamedTensor *tensor)
-{
-    return shape_elements(tensor->shape) * (int64_t)find_dtype(dtype_of(tensor)).size;
-}
-
-/* With its length before it, and padded so that the tensors are aligned for those who map them. */
-Text safetensors_header(const NamedTensor *tensors, int count, const Json *metadata)
-{
-    Json *header = json_new_object();
-    json_put(header, METADATA_KEY, describe_metadata(metadata));
-    int64_t offset = 0;
-    for (int k = 0; k < count; k++) {
-        Json *entry = json_put(header, tensors[k].name, json_new_object());
-        json_put(entry, "dtype", json_new_text(dtype_of(&tensors[k])));
-        json_put(entry, "shape", list_of(tensors[k].shape.dims, tensors[k].shape.rank));
-        json_put(entry, "data_offsets", list_of((int64_t[]){offset, offset + bytes_of(&tensors[k])}, 2));
-        offset += bytes_of(&tensors[k]);
-    }
-    Text text = {0};
-    uint64_t length = 0;
-    text_append(&text, &length, LENGTH_SIZE);
-    json_write(&text, header, JSON_EXACT_DIGITS);
-    json_free(header);
-    while (text.size % HEADER_ALIGNMENT)
-        text_append(&text, " ", 1);
-    length = text.size - LENGTH_SIZE;
-    memcpy(text.bytes, &length, LENGTH_SIZE);
-    return text;
-}
-
-bool safetensors_write(const char *path, const NamedTensor *tensors, int count, const Json *metadata,
-                       Error *error)
-{
-    for (int k = 0; k < count; k++)
-        if (!strcmp(tensors[k].name, METADATA_KEY))
-            return fail(error, STATUS_FILE,
-                        "cannot write %s: the format reserves the name '%s'; rename the node", path,
-                        METADATA_KEY);
-    AtomicFile *file = atomic_open(path, error);
-    if (!file)
-        return false;
-    Text header = safetensors_header(tensors, count, metadata);
-    bool ok = atomic_write(file, header.bytes, header.size, error);
-    text_free(&header);
-    for (int k = 0; ok && k < count; k++)
-        ok = atomic_write(file, tensors[k].values, bytes_of(&tensors[k]), error);
-    if (ok)
-        return atomic_commit(file, error);
-    atomic_abandon(file);
-    return false;
 }

@@ -4,7 +4,9 @@
 
 #include "base/json.h"
 #include "base/vec.h"
-#include "graph/shape.h"
+#include "graph/sharding/piece.h"
+
+#define METADATA_KEY "__metadata__"
 
 typedef struct Safetensors Safetensors;
 
@@ -36,6 +38,9 @@ const StoredTensor *safetensors_tensor(const Safetensors *file, int index);
 const StoredTensor *safetensors_find(const Safetensors *file, const char *name);
 const char *safetensors_metadata(const Safetensors *file, const char *key);
 
+/* In bytes; 0 for a type that is not known. */
+int64_t dtype_size(const char *name);
+
 /* F32, F64, F16 or BF16: what the next functions take. They release the pages that they have read, so a
  * mapped file never adds up to a second copy of the weights. */
 bool stored_is_float(const StoredTensor *tensor);
@@ -45,9 +50,13 @@ bool stored_fits(const StoredTensor *tensor, Shape shape);
 /* Both write F32: elements first … first+count-1, or all. */
 void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination);
 void stored_to_floats(const StoredTensor *tensor, float *destination);
+/* Writes F32, or the file's own type if `keeps_type`. */
+void stored_read_piece(const StoredTensor *tensor, Piece piece, bool keeps_type, void *destination);
 
-/* These two take any type, and release pages likewise. This one writes the `size` bytes as they are. */
+/* These three take any type, and release pages likewise. This one writes the `size` bytes as they are. */
 void stored_copy(const StoredTensor *tensor, void *destination);
+/* Goes on with a CRC-32, over the bytes. */
+uint32_t stored_crc32(const StoredTensor *tensor, uint32_t crc);
 /* Gives the first element that is not finite as F32, or NONE. `digest`, which may be NULL, gets a hash of the
  * name, the type and the bytes. Runs record those, so it must never change. */
 int64_t stored_scan(const StoredTensor *tensor, uint64_t *digest);
@@ -57,12 +66,37 @@ typedef struct {
     Shape shape;
     const float *values;
     const char *dtype; /* NULL: F32 */
+    struct {
+        const char *path;
+        int descriptor;
+        int64_t offset;
+    } file; /* where the values lie, if `values` is NULL */
 } NamedTensor;
 
-/* Blocks; atomic. The tensors go to the file straight from the caller's memory, as F32. `metadata` is
- * borrowed: an object or NULL. A member that is no string is stored as its JSON text, with exact digits,
- * and "format": "pt" is added. */
+enum { TENSOR_CHUNK = 1 << 18 }; /* in elements */
+
+/* Reads an F32 tensor, wherever it lies, in little memory. Start with the first two members. */
+typedef struct {
+    const NamedTensor *tensor;
+    Error *error;
+    const float *values; /* elements first … first+count-1, until the next call */
+    int64_t first, count;
+    float *buffer;
+    bool has_failed;
+} ChunkReader;
+
+/* False at the end, and after a failure. */
+bool chunk_next(ChunkReader *reader);
+/* Frees its memory. False after a failure. */
+bool chunks_end(ChunkReader *reader);
+
+/* Blocks; atomic. The tensors are F32. `metadata` is borrowed: an object or NULL. A member that is no string
+ * is stored as its JSON text, with exact digits, and "format": "pt" is added. */
 bool safetensors_write(const char *path, const NamedTensor *tensors, int count, const Json *metadata,
                        Error *error);
+bool safetensors_write_with_header(const char *path, Text header, const NamedTensor *tensors, int count,
+                                   Error *error);
 /* What that starts a file with, for a caller that makes the tensors one by one. The caller frees it. */
 Text safetensors_header(const NamedTensor *tensors, int count, const Json *metadata);
+/* Such a caller must check this too. */
+bool safetensors_check_names(const char *path, const NamedTensor *tensors, int count, Error *error);

@@ -258,14 +258,19 @@ void weights_close(Weights *weights)
     free(weights);
 }
 
+void weights_fill_piece(const Weights *weights, Piece piece, float *destination)
+{
+    const StateTensor *tensor = &weights->options.net->state.items[piece.state];
+    if (weights->sources[piece.state].stored)
+        stored_read_piece(weights->sources[piece.state].stored, piece, false, destination);
+    else
+        draw_piece((Draw){tensor->init, random_key(weights->options.seed, tensor->name)}, piece, destination);
+}
+
 void weights_fill(const Weights *weights, int state, float *destination)
 {
-    const StateTensor *tensor = &weights->options.net->state.items[state];
-    if (weights->sources[state].stored)
-        stored_to_floats(weights->sources[state].stored, destination);
-    else
-        draw_initial_values(tensor->init, random_key(weights->options.seed, tensor->name),
-                            shape_elements(tensor->shape), destination);
+    int64_t count = shape_elements(weights->options.net->state.items[state].shape);
+    weights_fill_piece(weights, (Piece){state, .count = count}, destination);
 }
 
 const StoredTensor *weights_stored(const Weights *weights, int state)

@@ -45,6 +45,7 @@ void weights_close(Weights *weights);
 /* Writes the whole of net->state.items[state]. What is not taken from a file is a pure function of the
  * seed, the tensor's name and the element's index. Several threads may fill at once. */
 void weights_fill(const Weights *weights, int state, float *destination);
+void weights_fill_piece(const Weights *weights, Piece piece, float *destination);
 
 /* Borrowed, and in the shape that the net has. NULL for a tensor that is drawn, or not needed. */
 const StoredTensor *weights_stored(const Weights *weights, int state);

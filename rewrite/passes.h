@@ -9,6 +9,9 @@ typedef struct {
     const bool *tensors; /* PLAN_LOAD, PLAN_SAVE: by state tensor, which to move */
     int64_t positions;   /* of a net that decodes: the new ones that a step takes */
     bool unrolls;        /* every microbatch gets nodes of its own, and there are no loops */
+    /* Each may be NULL, for none: */
+    const bool *is_drawn;      /* PLAN_LOAD: by state tensor, whether it starts from its initial values */
+    const bool *shares_folder; /* PLAN_SAVE: by rank, whether it writes its own pieces */
 } PlanRequest;
 
 /* Runs the passes up to `stage`; a final plan has also passed the verifier. Load and save plans begin at
@@ -44,6 +47,9 @@ void absorb_producers(Rewrite *rewrite);
 
 /* The expanded stage of a load or save plan. */
 void move_state(Rewrite *rewrite);
+/* The most working memory that such a plan takes on any device, and in an accelerator's staging. All plans
+ * share that memory, so only the largest counts. */
+double moving_bytes(const Blueprint *blueprint);
 
 typedef VEC(Node) NodeVec;
 

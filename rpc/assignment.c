@@ -137,12 +137,6 @@ static bool read_plans(RankAssignment *assigned, const Wire__Assignment *assignm
     return assignment->n_plans || malformed("no plan", error);
 }
 
-static bool lies_under(const char *path, const char *root)
-{
-    size_t length = strlen(root);
-    return !strncmp(path, root, length) && (path[length] == '/' || !path[length] || root[length - 1] == '/');
-}
-
 /* A relative path is looked for under the root, then where it leads from rank 0's directory. What lies
  * outside gets one answer, whether it exists or not. */
 static bool confine(Arena *arena, DataFile *file, const char *folder, const char *root, Error *error)
@@ -150,7 +144,7 @@ static bool confine(Arena *arena, DataFile *file, const char *folder, const char
     const char *candidates[] = {path_join(arena, root, file->path), path_join(arena, folder, file->path)};
     for (int k = 0; k < COUNT_OF(candidates); k++) {
         const char *real = own_string(arena, realpath(candidates[k], NULL));
-        if (real && lies_under(real, root)) {
+        if (real && path_lies_under(real, root)) {
             file->path = real;
             return true;
         }

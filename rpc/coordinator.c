@@ -86,14 +86,24 @@ static bool take_readiness(Coordinator *coordinator, const ControlMessage *contr
     return true;
 }
 
+static bool take_folder_reply(Coordinator *coordinator, const ControlMessage *control)
+{
+    Wire__FolderReply *reply = wire__folder_reply__unpack(NULL, control->size, control->bytes);
+    if (!reply)
+        return false;
+    coordinator->remotes[control->peer].has_replied = true;
+    coordinator->remotes[control->peer].accepts_folder = reply->accepts;
+    wire__folder_reply__free_unpacked(reply, NULL);
+    return true;
+}
+
 bool coordinator_on_control(void *context, const ControlMessage *control)
 {
     typedef bool Handler(Coordinator *, const ControlMessage *);
     static Handler *const handlers[CONTROL_COUNT] = {
-        [CONTROL_READY] = take_readiness,
-        [CONTROL_REPORT] = take_report,
-        [CONTROL_FAILURE] = take_failure,
-        [CONTROL_SIGNAL] = take_signal,
+        [CONTROL_READY] = take_readiness,           [CONTROL_REPORT] = take_report,
+        [CONTROL_FAILURE] = take_failure,           [CONTROL_SIGNAL] = take_signal,
+        [CONTROL_FOLDER_REPLY] = take_folder_reply,
     };
     Coordinator *coordinator = context;
     pthread_mutex_lock(&coordinator->lock);
@@ -123,6 +133,9 @@ void coordinator_order(Coordinator *coordinator, const StepOrder *order)
     message.batch_end = order->batch_end;
     message.valid_rows = order->valid_rows;
     message.is_timed = order->is_timed;
+    message.has_snapshot = message.has_snapshot_start = order->plan == PLAN_SAVE;
+    message.snapshot = order->snapshot;
+    message.snapshot_start = order->snapshot_start;
     pthread_mutex_lock(&coordinator->lock);
     coordinator->ordered_at[coordinator->ordered++ % MAX_STEPS_IN_FLIGHT] = now_seconds();
     pthread_mutex_unlock(&coordinator->lock);
@@ -144,7 +157,7 @@ static bool read_tasks(Coordinator *coordinator, const Wire__Report *report, dou
     TaskTime *times = arena_new(&coordinator->step_arena, TaskTime, report->n_tasks);
     for (size_t k = 0; k < report->n_tasks; k++) {
         const Wire__Task *task = report->tasks[k];
-        if (task->place >= (uint32_t)coordinator->places.count || task->phase > PHASE_UPDATE ||
+        if (task->place >= (uint32_t)coordinator->main->places.count || task->phase > PHASE_UPDATE ||
             task->queue >= DEVICE_QUEUE_COUNT)
             return false;
         labels[k] = (TaskLabel){task->name,       task->method,    task->node,        (PlaceId)task->place,
@@ -152,7 +165,7 @@ static bool read_tasks(Coordinator *coordinator, const Wire__Report *report, dou
                                 task->bytes,      task->has_queue, task->queue};
         times[k] = (TaskTime){task->begin + offset, task->end + offset};
     }
-    *step = (RemoteStep){step->reports, step->ended, (int)report->n_tasks, labels, times};
+    *step = (RemoteStep){step->reports, step->ended, (int)report->n_tasks, labels, times, step->written};
     return true;
 }
 
@@ -181,7 +194,8 @@ bool coordinator_collect(Coordinator *coordinator, int rank, int64_t sequence, i
     pthread_mutex_unlock(&coordinator->lock);
     if (!report)
         return coordinator_check(coordinator, error);
-    *step = (RemoteStep){(const MetricSum *)report->numbers, .ended = report->reported_at + offset};
+    *step = (RemoteStep){(const MetricSum *)report->numbers, .ended = report->reported_at + offset,
+                         .written = {report->digest, report->nonfinite}};
     bool fits = report->n_numbers == 2 * (size_t)report_count;
     if (fits && report->n_tasks)
         fits = read_tasks(coordinator, report, offset, step);

@@ -4,6 +4,7 @@
 
 #include "data/feed.h"
 #include "engine/rank.h"
+#include "formats/piece_writer.h"
 
 typedef struct Coordinator Coordinator;
 typedef struct ProcessGroup ProcessGroup;
@@ -28,9 +29,15 @@ typedef struct {
     int (*stop_signal)(void); /* a signal's number ends the wait for peers */
 } CoordinatorOptions;
 
+/* Starts or dials the other ranks of this plan. */
+Coordinator *coordinator_open(const CoordinatorOptions *options, const Plan *main, Error *error);
+/* At most once, before the next: blocks until each rank has said whether it can write to the snapshots of
+ * this stem, in a folder that has their probe. `accepts` is by rank. */
+bool coordinator_offer_folder(Coordinator *coordinator, const char *folder, const char *stem, bool *accepts,
+                              Error *error);
 /* Blocks until every rank has answered and has been sent its assignment. `run` is rank 0's own: this sets its
  * transport, and its share of the cores. */
-Coordinator *coordinator_open(const CoordinatorOptions *options, RankOptions *run, Error *error);
+bool coordinator_assign(Coordinator *coordinator, RankOptions *run, Error *error);
 /* Blocks until every rank has bound its plans. From then on, a failure anywhere aborts `own`. */
 bool coordinator_begin(Coordinator *coordinator, Rank *own, Error *error);
 /* Closes rank 0's own rank too. Blocks while it says goodbye, and until local ranks have ended. Takes NULL.
@@ -49,6 +56,7 @@ typedef struct {
     int task_count;
     const TaskLabel *labels;
     const TaskTime *times;
+    WriteTally written;
 } RemoteStep;
 
 /* Blocks until the rank has done that order. */

@@ -88,7 +88,7 @@ static const struct {
                         "the job's machines must be able to reach each other on any TCP port"},
 };
 
-static bool dial_ranks(Coordinator *coordinator, const RankOptions *run, Error *error)
+static bool dial_ranks(Coordinator *coordinator, Error *error)
 {
     const Peers *peers = &coordinator->options.peers;
     PeerLinksOptions links = {.ranks = coordinator->ranks,
@@ -106,10 +106,8 @@ static bool dial_ranks(Coordinator *coordinator, const RankOptions *run, Error *
     if (!coordinator->links)
         return false;
     coordinator->transport = peer_links_transport(coordinator->links);
-    int channels = count_channels(run);
     for (int rank = 1; rank < coordinator->ranks; rank++) {
         const RemoteRank *remote = &coordinator->remotes[rank];
-        link_open_channels(peer_link(coordinator->links, rank), channels);
         if (!peer_links_connect(coordinator->links,
                                 &(PeerOptions){rank, remote->title, remote->address, coordinator->authority,
                                                connect_timeout_or_default(peers->connect_timeout),
@@ -218,9 +216,38 @@ static bool send_assignment(Coordinator *coordinator, Wire__Assignment *assignme
                         format_bytes(LARGEST_CONTROL_MESSAGE).text);
 }
 
-static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main, Error *error)
+static bool has_replied(Coordinator *coordinator, int rank, bool *accepts)
+{
+    pthread_mutex_lock(&coordinator->lock);
+    bool answer = coordinator->remotes[rank].has_replied;
+    *accepts = coordinator->remotes[rank].accepts_folder;
+    pthread_mutex_unlock(&coordinator->lock);
+    return answer;
+}
+
+bool coordinator_offer_folder(Coordinator *coordinator, const char *folder, const char *stem, bool *accepts,
+                              Error *error)
+{
+    if (!await_connections(coordinator, error))
+        return false;
+    Wire__FolderOffer offer = WIRE__FOLDER_OFFER__INIT;
+    offer.folder = (char *)folder;
+    offer.stem = (char *)stem;
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        link_send_control(peer_link(coordinator->links, rank), CONTROL_FOLDER_OFFER, 0, &offer.base);
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        while (!has_replied(coordinator, rank, &accepts[rank]))
+            if (!poll_startup(coordinator, rank, error))
+                return false;
+    return true;
+}
+
+bool coordinator_assign(Coordinator *coordinator, RankOptions *run, Error *error)
 {
     Arena *arena = &coordinator->arena;
+    int channels = count_channels(run);
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        link_open_channels(peer_link(coordinator->links, rank), channels);
     Wire__Assignment *assignment =
         assignment_make(arena, run, coordinator->options.feed, coordinator->options.data);
     assignment->n_addresses = assignment->n_titles = (size_t)coordinator->ranks;
@@ -231,7 +258,7 @@ static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main,
         assignment->addresses[rank] = (char *)coordinator->remotes[rank].address;
         assignment->titles[rank] = (char *)coordinator->remotes[rank].title;
     }
-    const bool *computes = find_computing_ranks(coordinator, main);
+    const bool *computes = find_computing_ranks(coordinator, coordinator->main);
     share_cores(coordinator, computes, 0, assignment);
     if (assignment->has_core_count)
         run->cores = divide_cores(run->cores, (int)assignment->core_index, (int)assignment->core_count);
@@ -248,25 +275,22 @@ static bool assign(Coordinator *coordinator, RankOptions *run, const Plan *main,
     return true;
 }
 
-Coordinator *coordinator_open(const CoordinatorOptions *options, RankOptions *run, Error *error)
+Coordinator *coordinator_open(const CoordinatorOptions *options, const Plan *main, Error *error)
 {
-    const Plan *main = NULL;
-    for (int kind = 0; !main; kind++)
-        main = run->plans[kind];
     Coordinator *coordinator = allocate(1, sizeof *coordinator);
     coordinator->options = *options;
     coordinator->ranks = main->ranks;
     coordinator->origin = options->peers.group             ? RANKS_LAUNCHED
                           : options->peers.addresses.count ? RANKS_WORKERS
                                                            : RANKS_LOCAL;
-    coordinator->places = main->places;
+    coordinator->main = main;
     coordinator->remotes = arena_new(&coordinator->arena, RemoteRank, main->ranks);
     for (int rank = 0; rank < main->ranks; rank++)
         coordinator->remotes[rank] =
             (RemoteRank){"", "rank 0", .least_offset = -INFINITY, .most_offset = INFINITY};
     pthread_mutex_init(&coordinator->lock, NULL);
     sem_init(&coordinator->wake, 0, 0);
-    if (dial_ranks(coordinator, run, error) && assign(coordinator, run, main, error))
+    if (dial_ranks(coordinator, error))
         return coordinator;
     coordinator_close(coordinator);
     return NULL;

@@ -15,6 +15,7 @@ typedef struct {
     int cores; /* the lowest rank that has the same; NONE if it has its own */
     LocalRank local;
     bool is_ready, is_lost;
+    bool has_replied, accepts_folder;
     Wire__Report *reports[MAX_STEPS_IN_FLIGHT]; /* by sequence */
     int64_t reported;
     /* What must be added to its clock to give rank 0's lies between these: */
@@ -28,7 +29,7 @@ struct Coordinator {
     CoordinatorOptions options;
     int ranks;
     RankOrigin origin;
-    PlaceVec places;
+    const Plan *main;
     RemoteRank *remotes; /* by rank; the first is unused */
     const char *authority;
     PeerLinks *links;

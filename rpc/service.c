@@ -11,6 +11,7 @@
 #include "graph/ops/ops.h"
 #include "rpc/assignment.h"
 #include "rpc/plan_wire.h"
+#include "rpc/worker_host.h"
 
 static const double SIGNAL_POLL_SECONDS = 0.02, LINGER_SECONDS = 1;
 /* Peers open their data before they dial, which may take long; rank 0 watches over them meanwhile. */
@@ -35,14 +36,16 @@ struct Service {
     sem_t wake;
     Arena arena;
     RankAssignment assigned;
+    WorkerHost host;
     Transport inner_transport; /* the links, or MPI */
     Transport transport;       /* the engine's: it wraps that one, to hear of an abort */
     int report_counts[PLAN_KIND_COUNT];
     StepSlot slots[SLOT_COUNT];
-    bool has_forwarded_signal;
+    bool has_forwarded_signal, has_answered_offer;
 
     pthread_mutex_t lock; /* of all below */
     Arena assignment_arena;
+    const Wire__FolderOffer *offer;
     const Wire__Assignment *assignment;
     Rank *rank;
     int64_t ordered, reported;
@@ -122,6 +125,11 @@ static void report_step(Step *step)
     Wire__Report report = WIRE__REPORT__INIT;
     report.n_numbers = 2 * (size_t)service->report_counts[step->order.plan];
     report.numbers = (double *)step->reports;
+    Error error;
+    if (step->order.plan == PLAN_SAVE && !worker_host_finish_save(&service->host, &report, &error)) {
+        note_failure(service, &error, NONE);
+        return;
+    }
     pthread_mutex_lock(&service->lock);
     const Rank *rank = service->rank;
     service->reported++;
@@ -157,8 +165,9 @@ static bool take_order(Service *service, const ControlMessage *control)
     if (ok) {
         StepSlot *slot = &service->slots[service->ordered++ % SLOT_COUNT];
         slot->ordered_at = now_seconds();
-        slot->step.order = (StepOrder){order->plan,  control->sequence, order->step,       order->lr,
-                                       order->batch, order->batch_end,  order->valid_rows, order->is_timed};
+        slot->step.order = (StepOrder){
+            order->plan,      control->sequence, order->step,     order->lr,       order->batch,
+            order->batch_end, order->valid_rows, order->is_timed, order->snapshot, order->snapshot_start};
         free(slot->step.times);
         slot->step.times =
             order->is_timed ? allocate((size_t)rank_task_count(service->rank, order->plan), sizeof(TaskTime))
@@ -181,6 +190,10 @@ static bool on_control(void *context, const ControlMessage *control)
     } else if (control->kind == CONTROL_GOODBYE) {
         service->has_goodbye = true;
         ok = true;
+    } else if (control->kind == CONTROL_FOLDER_OFFER && !service->offer && !service->assignment) {
+        service->offer = unpack_into(&service->assignment_arena, &wire__folder_offer__descriptor,
+                                     control->bytes, control->size);
+        ok = service->offer != NULL;
     } else if (control->kind == CONTROL_ASSIGNMENT && !service->assignment) {
         service->assignment = unpack_into(&service->assignment_arena, &wire__assignment__descriptor,
                                           control->bytes, control->size);
@@ -287,6 +300,7 @@ static void prepare(Service *service, const Wire__Assignment *assignment)
         open_transport(service, assignment, &error)) {
         assigned->options.cores = choose_cores(service, assignment);
         assigned->options.transport = &service->transport;
+        assigned->options.host = worker_host_functions(&service->host);
         prepare_slots(service);
         rank = rank_open(&assigned->options, &error);
     }
@@ -300,6 +314,14 @@ static void prepare(Service *service, const Wire__Assignment *assignment)
         link_send_control(link_to_rank_0(service), CONTROL_READY, 0, NULL);
     else
         note_failure(service, &error, NONE);
+}
+
+static void answer_offer(Service *service, const Wire__FolderOffer *offer)
+{
+    Wire__FolderReply reply = WIRE__FOLDER_REPLY__INIT;
+    reply.accepts = worker_host_accepts(&service->host, offer, service->options->data_root);
+    link_send_control(link_to_rank_0(service), CONTROL_FOLDER_REPLY, 0, &reply.base);
+    service->has_answered_offer = true;
 }
 
 static void forward_signal(Service *service)
@@ -332,10 +354,13 @@ void service_run(Service *service)
         wait_for_posts(&service->wake, SIGNAL_POLL_SECONDS);
         forward_signal(service);
         pthread_mutex_lock(&service->lock);
+        const Wire__FolderOffer *offer = service->offer;
         const Wire__Assignment *assignment = service->assignment;
         bool has_failed = service->has_failed && !service->has_goodbye;
         is_over = service->has_goodbye || service->has_lost_rank_0;
         pthread_mutex_unlock(&service->lock);
+        if (offer && !service->has_answered_offer)
+            answer_offer(service, offer);
         if (has_failed && !has_reported_failure)
             report_failure(service);
         else if (assignment && !is_prepared && !has_failed && !is_over)
@@ -364,6 +389,7 @@ void service_close(Service *service)
     bool has_goodbye = service->has_goodbye;
     pthread_mutex_unlock(&service->lock);
     rank_close(rank);
+    worker_host_close(&service->host);
     mpi_transport_end(service->options->mpi);
     if (has_goodbye)
         linger(service);

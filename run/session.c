@@ -72,7 +72,7 @@ static void prepare_reports(Session *session)
             vec_push(&session->arena, &session->reported_layers, node->layer);
 }
 
-static bool open_coordinator(Session *session, RankOptions *rank_options, Error *error)
+static bool open_coordinator(Session *session, Error *error)
 {
     const SessionConfig *config = session->config;
     const Setup *setup = session->setup;
@@ -81,14 +81,31 @@ static bool open_coordinator(Session *session, RankOptions *rank_options, Error 
     /* `auto` may use fewer ranks than it was offered. */
     if (options.peers.addresses.count == setup->blueprint->offered_ranks - 1)
         options.peers.addresses.count = setup->blueprint->ranks - 1;
-    session->coordinator = coordinator_open(&options, rank_options, error);
+    session->coordinator = coordinator_open(&options, setup_main_plan(setup), error);
     return session->coordinator != NULL;
+}
+
+Session *session_connect(const Setup *setup, const SessionConfig *config, Error *error)
+{
+    Session *session = allocate(1, sizeof *session);
+    session->setup = setup;
+    session->config = config;
+    if (setup->blueprint->ranks == 1 || open_coordinator(session, error))
+        return session;
+    session_close(session);
+    return NULL;
+}
+
+bool session_offer_folder(Session *session, const char *folder, const char *stem, bool *accepts, Error *error)
+{
+    return !session->coordinator ||
+           coordinator_offer_folder(session->coordinator, folder, stem, accepts, error);
 }
 
 /* The other ranks bind while this one does. */
 static bool open_ranks(Session *session, RankOptions *options, Error *error)
 {
-    if (session->setup->blueprint->ranks > 1 && !open_coordinator(session, options, error))
+    if (session->coordinator && !coordinator_assign(session->coordinator, options, error))
         return false;
     session->rank = rank_open(options, error);
     if (!session->rank)
@@ -96,12 +113,10 @@ static bool open_ranks(Session *session, RankOptions *options, Error *error)
     return !session->coordinator || coordinator_begin(session->coordinator, session->rank, error);
 }
 
-Session *session_open(const Setup *setup, const SessionConfig *config, Host host, bool repeats_one_batch,
-                      Error *error)
+bool session_bind(Session *session, Host host, bool repeats_one_batch, Error *error)
 {
-    Session *session = allocate(1, sizeof *session);
-    session->setup = setup;
-    session->config = config;
+    const Setup *setup = session->setup;
+    const SessionConfig *config = session->config;
     prepare_reports(session);
     const Recipe *recipe = &setup->model->recipe;
     session->feed = (FeedOptions){.recipe = recipe, .repeats_one_batch = repeats_one_batch};
@@ -114,7 +129,14 @@ Session *session_open(const Setup *setup, const SessionConfig *config, Host host
         if (kind != PLAN_LOAD && kind != PLAN_SAVE)
             session->feed.data[kind] = setup->data[split_for(kind)];
     }
-    if (open_ranks(session, &options, error))
+    return open_ranks(session, &options, error);
+}
+
+Session *session_open(const Setup *setup, const SessionConfig *config, Host host, bool repeats_one_batch,
+                      Error *error)
+{
+    Session *session = session_connect(setup, config, error);
+    if (session && session_bind(session, host, repeats_one_batch, error))
         return session;
     session_close(session);
     return NULL;
@@ -181,6 +203,9 @@ static bool collect_remote(Session *session, StepResult *result, Error *error)
             return false;
         add_reports(session, sources, step.reports, result);
         result->ended = fmax(result->ended, step.ended);
+        if (step.written.nonfinite < NONE || step.written.nonfinite >= session->setup->blueprint->state.count)
+            return fail(error, STATUS_DEVICE, "rank %d broke the protocol: its report names no tensor", rank);
+        tally_add(&result->written, step.written);
         for (int task = 0; task < step.task_count; task++)
             timeline_add(&session->timeline, step.labels[task], order->step, step.times[task]);
     }
@@ -205,7 +230,7 @@ static bool collect(Session *session, StepResult *result, Error *error)
     PlanKind plan = step->order.plan;
     vec_each (const int, layer, session->reported_layers)
         session->totals[*layer] = (MetricSum){0};
-    *result = (StepResult){step->order, session->totals, NONE, step->ended};
+    *result = (StepResult){step->order, session->totals, NONE, step->ended, EMPTY_TALLY};
     add_reports(session, *report_sources_of(session, 0, plan), step->reports, result);
     if (step->order.is_timed)
         add_to_timeline(session, step);
@@ -275,6 +300,17 @@ bool session_run_once(Session *session, PlanKind plan, Error *error)
     if (!collect(session, &result, error))
         return false;
     return plan != PLAN_LOAD || weights_check_unchanged(session->setup->weights, error);
+}
+
+bool session_save(Session *session, int64_t snapshot, int64_t start, WriteTally *written, Error *error)
+{
+    StepResult result;
+    submit(session, (StepOrder){.plan = PLAN_SAVE, .snapshot = snapshot, .snapshot_start = start});
+    send_orders(session);
+    if (!collect(session, &result, error))
+        return false;
+    *written = result.written;
+    return true;
 }
 
 int session_stop_signal(const Session *session)

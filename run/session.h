@@ -23,6 +23,7 @@ typedef struct {
     const MetricSum *totals; /* by layer: each loss and metric, summed over the devices */
     int nonfinite_gradient;  /* a parameter whose gradient is not finite, or NONE */
     double ended;            /* when the last rank finished it */
+    WriteTally written;      /* by other ranks than 0 */
 } StepResult;
 
 /* Steps that follow each other without a pause. Both functions are called on the caller's thread. */
@@ -38,12 +39,20 @@ typedef struct {
 /* Blocks while every rank binds the setup's plans. Borrows all its arguments. */
 Session *session_open(const Setup *setup, const SessionConfig *config, Host host, bool repeats_one_batch,
                       Error *error);
+/* Its two halves. The second takes the plans that the setup has by then; close the session if it fails. */
+Session *session_connect(const Setup *setup, const SessionConfig *config, Error *error);
+bool session_bind(Session *session, Host host, bool repeats_one_batch, Error *error);
+/* Between them: see coordinator_offer_folder. */
+bool session_offer_folder(Session *session, const char *folder, const char *stem, bool *accepts,
+                          Error *error);
 /* Takes NULL. */
 void session_close(Session *session);
 
-/* Both block. After a failure the session can only be closed. */
+/* All three block. After a failure the session can only be closed. */
 bool session_run(Session *session, StepSequence steps, Error *error);
 bool session_run_once(Session *session, PlanKind plan, Error *error);
+/* Runs the save plan. `written` gets what other ranks have written to that snapshot. */
+bool session_save(Session *session, int64_t snapshot, int64_t start, WriteTally *written, Error *error);
 
 /* The number of a signal that asks any rank to stop, or 0. */
 int session_stop_signal(const Session *session);

@@ -104,6 +104,8 @@ bool setup_trained_weights(Setup *setup, Error *error);
 
 /* For training: loads the weights of --init and `pretrained`, and initializes the others randomly. */
 bool setup_initial_weights(Setup *setup, PatternVec reinit, Error *error);
+/* After that: a load plan in which each rank draws what it keeps of those others. */
+PlanRequest request_for_initial_state(Setup *setup);
 /* For resuming: opens just what the checkpoint leaves out, if anything. */
 bool setup_frozen_weights(Setup *setup, Error *error);
 

@@ -206,16 +206,27 @@ bool setup_frozen_weights(Setup *setup, Error *error)
     return !setup_leaves_out_any(setup) || open_weights(setup, &options, error);
 }
 
+PlanRequest request_for_initial_state(Setup *setup)
+{
+    PlanRequest request = request_for_all_state(setup, PLAN_LOAD);
+    StateVec state = setup->blueprint->state;
+    bool *is_drawn = arena_new(&setup->arena, bool, state.count);
+    for (int k = 0; k < state.count; k++)
+        is_drawn[k] = k >= setup->net->state.count || !weights_stored(setup->weights, k);
+    request.is_drawn = is_drawn;
+    return request;
+}
+
 void fill_from_weights(void *context, const Node *input, void *destination, size_t bytes)
 {
     const Setup *setup = context;
     int state = (int)node_int(input, "index");
-    const StoredTensor *stored =
-        state < setup->net->state.count ? weights_stored(setup->weights, state) : NULL;
+    ElementType type = setup->blueprint->state.items[state].stored_type;
+    Piece piece = piece_of_node(input, (int64_t)(bytes / type_size(type)));
     if (state >= setup->net->state.count)
         memset(destination, 0, bytes);
-    else if (stored && stored->size == bytes) /* F32, or a slot of 16 bits */
-        stored_copy(stored, destination);
+    else if (is_16_bit(type))
+        stored_read_piece(weights_stored(setup->weights, state), piece, true, destination);
     else
-        weights_fill(setup->weights, state, destination);
+        weights_fill_piece(setup->weights, piece, destination);
 }

@@ -2,6 +2,7 @@
 #include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/operands.h"
+#include "graph/sharding/piece.h"
 
 static const char *const feeds[] = {
     [FEED_DATA] = "data",        [FEED_STATE] = "state",           [FEED_STEP] = "step",
@@ -16,16 +17,36 @@ static const char *const results[] = {
     NULL,
 };
 
+static const char *const inits[] = {
+    [INIT_DEFAULT] = "default",
+    [INIT_ZEROS] = "zeros",
+    [INIT_ONES] = "ones",
+    [INIT_CONSTANT] = "constant",
+    [INIT_NORMAL] = "normal",
+    [INIT_UNIFORM] = "uniform",
+    NULL,
+};
+
+/* Those after `index` are for state: see graph/sharding/piece.h. */
 static const Attribute input_attributes[] = {
     {"from", ATTR_CHOICE, .choices = feeds},
     {"index", .type = ATTR_INT},
-    {"offset", .type = ATTR_INT}, /* of a shard of state, in elements */
+    {"offset", .type = ATTR_INT},
+    {"strides", ATTR_INTS, .is_optional = true},
+    {"runs", ATTR_INTS, .is_optional = true},
+    {"init", ATTR_CHOICE, .choices = inits},
+    {"scale", .type = ATTR_FLOAT},
+    {"key", ATTR_INTS, .is_optional = true, .range = {0, UINT32_MAX}},
 };
 
 static const Attribute output_attributes[] = {
     {"to", ATTR_CHOICE, .choices = results},
     {"index", .type = ATTR_INT},
     {"offset", .type = ATTR_INT},
+    {"strides", ATTR_INTS, .is_optional = true},
+    {"runs", ATTR_INTS, .is_optional = true},
+    /* For a rank that writes its own pieces: where their tensor begins among those that are saved. */
+    {"position", ATTR_INT, .is_optional = true, .may_stay_absent = true, .range = {0, 0x1p53}},
 };
 
 static bool fits_input(const Operands *operands)
@@ -35,7 +56,7 @@ static bool fits_input(const Operands *operands)
     if (feed == FEED_DATA)
         return operands->out[0].rank > 0 && !is_16_bit(type);
     if (feed == FEED_STATE)
-        return type != TYPE_I32;
+        return type != TYPE_I32 && piece_is_sound(operands->node, shape_elements(operands->out[0]));
     bool has_row_offset = feed == FEED_STEP && shape_equal(operands->out[0], SHAPE(2));
     return type == (feed == FEED_LEARNING_RATE ? TYPE_F32 : TYPE_I32) &&
            (has_row_offset || shape_equal(operands->out[0], SHAPE(1)));
@@ -45,7 +66,9 @@ static bool fits_output(const Operands *operands)
 {
     Result result = (Result)node_int(operands->node, "to");
     bool is_wide = node_input(operands->block, operands->node, 0)->type == TYPE_F64;
-    if (result == RESULT_PREDICTION || result == RESULT_STATE)
+    if (result == RESULT_STATE)
+        return !is_wide && piece_is_sound(operands->node, shape_elements(operands->in[0]));
+    if (result == RESULT_PREDICTION)
         return !is_wide;
     return is_wide && shape_equal(operands->in[0], SHAPE(result == RESULT_METRIC ? 2 : 1));
 }

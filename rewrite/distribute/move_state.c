@@ -1,18 +1,73 @@
-/* Load and save plans. Only rank 0 has the files, so tensors enter and leave there, and reach other
- * devices through the same copies as any value. */
+/* Load and save plans. State moves in pieces of bounded size, so no device needs room for more than its own.
+ * A piece of a file enters on rank 0, and one that is drawn where it is kept. A piece leaves from its own
+ * rank if that shares rank 0's folder, and else through rank 0. */
 #include "graph/builder.h"
+#include "graph/sharding/piece.h"
 #include "rewrite/distribute/collectives.h"
 #include "rewrite/passes.h"
 
-static void address_host(Physical *physical, Node *node, const char *direction, int choice, int state,
-                         int64_t offset)
+enum {
+    /* In elements. Pieces grow once a plan would have more than MOST_PIECES. */
+    SMALLEST_PIECE = 2 << 20,
+    MOST_PIECES = 16 << 10,
+    /* A slot that moves in pieces cannot have a back end's own layout, so one that might stays whole up to
+     * here. */
+    LARGEST_OWN_LAYOUT = 64 << 20,
+    /* Of working memory: a piece as it arrives, as it goes on, and a gap between them. */
+    PIECES_HELD = 3,
+};
+
+typedef struct {
+    Physical physical;
+    PlanRequest request;
+    int64_t piece_size;
+    int64_t position; /* of the tensor at hand, with those that move laid end to end */
+} Mover;
+
+static int64_t find_piece_size(const Blueprint *blueprint)
+{
+    int64_t share = 0;
+    vec_each (const StateTensor, tensor, blueprint->state)
+        share += shape_elements(tensor->shape) / MOST_PIECES;
+    return round_up(max_i64(share, 1), SMALLEST_PIECE);
+}
+
+/* Convolutions block their weights, and GPUs pad those of 16 bits. */
+static int64_t piece_size_for(const Blueprint *blueprint, int64_t usual, Shape shape, ElementType type,
+                              PlaceId place)
+{
+    bool may_have_layout = shape.rank > 2 || (is_16_bit(type) && is_shipped_gpu(blueprint->places, place));
+    int64_t count = shape_elements(shape);
+    return may_have_layout && count <= LARGEST_OWN_LAYOUT ? count : min_i64(count, usual);
+}
+
+static int64_t piece_size_of(const Mover *mover, ValueId id)
+{
+    Value slot = physical_value(&mover->physical, id);
+    return piece_size_for(mover->physical.blueprint, mover->piece_size, slot.shape, slot.type, slot.place);
+}
+
+/* Of a slot that holds `all`: what begins at its element `at`. */
+static Piece cut_piece(Piece all, int64_t at, int64_t size)
+{
+    all.offset += at;
+    all.count = min_i64(size, all.count - at);
+    return all;
+}
+
+static ValueId view_of_piece(Physical *physical, ValueId slot, int64_t at, Piece piece)
+{
+    return view_of_shard(physical, slot, (StateShard){.offset = at, .count = piece.count});
+}
+
+static Setting *address_host(Physical *physical, Node *node, const char *direction, int choice, Piece piece)
 {
     Arena *arena = physical->block->arena;
     Setting *settings = op_default_settings(arena, node->op);
     op_set_number(arena, node->op, settings, direction, choice);
-    op_set_number(arena, node->op, settings, "index", state);
-    op_set_number(arena, node->op, settings, "offset", (double)offset);
+    piece_to_settings(arena, node->op, settings, piece);
     node->settings = settings;
+    return settings;
 }
 
 /* A value in PyTorch's layout, which a back end's slot need not have. */
@@ -22,72 +77,135 @@ static ValueId add_plain(Physical *physical, Value stored, PlaceId place)
                          place);
 }
 
-static ValueId feed_state(Physical *physical, ValueId id, int64_t offset)
-{
-    Value stored = physical_value(physical, id);
-    PlaceId io_device = io_device_for(physical->blueprint, stored.place);
-    ValueId plain = add_plain(physical, stored, io_device);
-    address_host(physical, emit_like(physical, NULL, &op_input, io_device, NO_VALUES, VALUES(plain)), "from",
-                 FEED_STATE, stored.state, offset);
-    return plain;
-}
-
 static void add_assign(Physical *physical, ValueId from, ValueId to)
 {
     emit_like(physical, NULL, &op_assign, physical_value(physical, to).place, VALUES(from), VALUES(to));
 }
 
-static void load_tensor(Physical *physical, const StatePart *placed)
+/* What is no part of the net starts from zero. */
+static Draw draw_for(const Blueprint *blueprint, int state)
 {
-    if (!placed->is_replicated) {
-        for (int k = 0; k < placed->shards.count; k++) {
-            ValueId shard = state_shard(physical, placed, k);
-            add_assign(physical, feed_state(physical, shard, placed->shards.items[k].offset), shard);
+    const StateTensor *tensor = &blueprint->state.items[state];
+    if (state >= blueprint->net->state.count)
+        return (Draw){{.kind = INIT_ZEROS}};
+    return (Draw){tensor->init, random_key(blueprint->recipe->seed, tensor->name)};
+}
+
+static ValueId feed_piece(Mover *mover, Value stored, Piece piece)
+{
+    Physical *physical = &mover->physical;
+    bool is_drawn = mover->request.is_drawn && mover->request.is_drawn[piece.state];
+    PlaceId place = is_drawn ? stored.place : io_device_for(physical->blueprint, stored.place);
+    ValueId plain = add_plain(physical, stored, place);
+    Node *input = emit_like(physical, NULL, &op_input, place, NO_VALUES, VALUES(plain));
+    Setting *settings = address_host(physical, input, "from", FEED_STATE, piece);
+    if (is_drawn)
+        draw_to_settings(physical->block->arena, settings, draw_for(physical->blueprint, piece.state));
+    return plain;
+}
+
+/* Each of the slots gets `all`. `group` is that of their places, or NULL for a lone shard. */
+static void load_slots(Mover *mover, IntVec slots, const Group *group, Piece all)
+{
+    Physical *physical = &mover->physical;
+    ValueId *nearest = group ? arena_indices(physical->scratch, physical->blueprint->places.count) : NULL;
+    int64_t size = 0;
+    vec_each (const int, slot, slots)
+        size = max_i64(size, piece_size_of(mover, *slot));
+    for (int64_t at = 0; at < all.count; at += size) {
+        Piece piece = cut_piece(all, at, size);
+        Value first = physical_value(physical, view_of_piece(physical, slots.items[0], at, piece));
+        ValueId fed = feed_piece(mover, first, piece);
+        if (group)
+            broadcast(physical, NULL, group, fed, nearest);
+        vec_each (const int, slot, slots) {
+            ValueId view = view_of_piece(physical, *slot, at, piece);
+            add_assign(physical, group ? nearest[physical_value(physical, view).place] : fed, view);
         }
-        return;
     }
-    ValueId *nearest = arena_indices(physical->scratch, physical->blueprint->places.count);
-    broadcast(physical, NULL, placed->group,
-              feed_state(physical, replica_on(physical, placed, placed->holders.items[0]), 0), nearest);
-    vec_each (const int, holder, placed->holders)
-        add_assign(physical, nearest[*holder], replica_on(physical, placed, *holder));
 }
 
 /* The host always takes floats, but feeds a tensor in the type of its slots. */
-static void output_state(Physical *physical, ValueId id, int64_t offset)
+static void save_slot(Mover *mover, ValueId slot, Piece all)
 {
-    Value stored = physical_value(physical, id);
-    stored.type = TYPE_F32;
-    ValueId plain = add_plain(physical, stored, stored.place);
-    add_assign(physical, id, plain);
-    Node *output = emit_like(physical, NULL, &op_output, io_device_for(physical->blueprint, stored.place),
-                             VALUES(plain), NO_VALUES);
-    address_host(physical, output, "to", RESULT_STATE, stored.state, offset);
+    Physical *physical = &mover->physical;
+    const Blueprint *blueprint = physical->blueprint;
+    PlaceId place = physical_value(physical, slot).place;
+    int rank = blueprint->places.items[place].rank;
+    bool writes_itself = rank && mover->request.shares_folder && mover->request.shares_folder[rank];
+    int64_t size = piece_size_of(mover, slot);
+    for (int64_t at = 0; at < all.count; at += size) {
+        Piece piece = cut_piece(all, at, size);
+        ValueId view = view_of_piece(physical, slot, at, piece);
+        Value stored = physical_value(physical, view);
+        stored.type = TYPE_F32;
+        ValueId plain = add_plain(physical, stored, place);
+        add_assign(physical, view, plain);
+        Node *output =
+            emit_like(physical, NULL, &op_output, writes_itself ? place : io_device_for(blueprint, place),
+                      VALUES(plain), NO_VALUES);
+        Setting *settings = address_host(physical, output, "to", RESULT_STATE, piece);
+        if (writes_itself)
+            op_set_number(physical->block->arena, &op_output, settings, "position", (double)mover->position);
+    }
+}
+
+static void move_shards(Mover *mover, const StatePart *part, Piece all)
+{
+    for (int k = 0; k < part->shards.count; k++) {
+        ValueId slot = state_shard(&mover->physical, part, k);
+        Piece shard = cut_piece(all, part->shards.items[k].offset, part->shards.items[k].count);
+        if (mover->request.kind == PLAN_LOAD)
+            load_slots(mover, VALUES(slot), NULL, shard);
+        else
+            save_slot(mover, slot, shard);
+    }
 }
 
 /* Places are listed by rank, so the lowest holder is on rank 0 if any is. */
-static void save_tensor(Physical *physical, const StatePart *placed)
+static void move_replicas(Mover *mover, const StatePart *part, Piece all)
 {
-    if (!placed->is_replicated) {
-        for (int k = 0; k < placed->shards.count; k++)
-            output_state(physical, state_shard(physical, placed, k), placed->shards.items[k].offset);
+    Physical *physical = &mover->physical;
+    if (mover->request.kind == PLAN_SAVE) {
+        PlaceId lowest = 0;
+        while (part->holder_at[lowest] == NONE)
+            lowest++;
+        save_slot(mover, replica_on(physical, part, lowest), all);
         return;
     }
-    PlaceId lowest = 0;
-    while (placed->holder_at[lowest] == NONE)
-        lowest++;
-    output_state(physical, replica_on(physical, placed, lowest), 0);
+    IntVec slots = {0};
+    vec_each (const int, holder, part->holders)
+        vec_push(physical->scratch, &slots, replica_on(physical, part, *holder));
+    load_slots(mover, slots, part->group, all);
 }
 
 void move_state(Rewrite *rewrite)
 {
-    Physical physical = physical_make(rewrite->blueprint, &rewrite->plan->block, rewrite->scratch);
-    for (int state = 0; state < rewrite->blueprint->state.count; state++) {
-        if (!rewrite->request.tensors[state])
+    const Blueprint *blueprint = rewrite->blueprint;
+    Mover mover = {physical_make(blueprint, &rewrite->plan->block, rewrite->scratch), rewrite->request,
+                   .piece_size = find_piece_size(blueprint)};
+    for (int state = 0; state < blueprint->state.count; state++) {
+        if (!mover.request.tensors[state])
             continue;
-        if (rewrite->request.kind == PLAN_LOAD)
-            load_tensor(&physical, rewrite->blueprint->state_placements[state].parts.items);
-        else
-            save_tensor(&physical, rewrite->blueprint->state_placements[state].parts.items);
+        Shape shape = blueprint->state.items[state].shape;
+        const StatePlacement *placed = &blueprint->state_placements[state];
+        vec_each (const StatePart, part, placed->parts) {
+            Piece all =
+                member_piece(state, placed->sharding, shape, part->member, mover.request.kind == PLAN_SAVE);
+            (part->is_replicated ? move_replicas : move_shards)(&mover, part, all);
+        }
+        mover.position += shape_elements(shape);
     }
+}
+
+double moving_bytes(const Blueprint *blueprint)
+{
+    int64_t usual = find_piece_size(blueprint), largest = 0;
+    for (int state = 0; state < blueprint->state.count; state++) {
+        ElementType type = blueprint->state.items[state].stored_type;
+        vec_each (const StatePart, part, blueprint->state_placements[state].parts)
+            vec_each (const int, holder, part->holders)
+                largest = max_i64(largest, piece_size_for(blueprint, usual, part->shape, type, *holder));
+    }
+    return PIECES_HELD * sizeof(float) * (double)largest;
 }

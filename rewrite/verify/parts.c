@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "graph/ops/ops.h"
+#include "graph/sharding/piece.h"
 #include "rewrite/verify/verifier.h"
 #include "rewrite/verify/verify.h"
 
@@ -41,12 +42,15 @@ static bool feeds_known_rows(const PartCheck *check, NodeId id)
            refuse(verifier, id, "asks for rows outside the batch");
 }
 
-static bool is_for_host(const Node *node)
+/* A worker can only draw floats, and write its pieces of a save. */
+static bool is_for_host(const Plan *plan, const Node *node)
 {
-    if (node->op == &op_input)
-        return node_int(node, "from") == FEED_STATE;
-    return node->op == &op_output && node_int(node, "to") != RESULT_METRIC &&
-           node_int(node, "to") != RESULT_GRADIENT_SQUARES;
+    if (node->op == &op_input && node_int(node, "from") == FEED_STATE)
+        return !input_is_drawn(node) || node_output(&plan->block, node, 0)->type != TYPE_F32;
+    if (node->op == &op_output && node_int(node, "to") == RESULT_STATE)
+        return plan->kind != PLAN_SAVE || !node_setting(node, "position").count ||
+               node_input(&plan->block, node, 0)->type != TYPE_F32;
+    return node->op == &op_output && node_int(node, "to") == RESULT_PREDICTION;
 }
 
 static bool needs_only_a_worker(const PartCheck *check)
@@ -54,7 +58,7 @@ static bool needs_only_a_worker(const PartCheck *check)
     const Verifier *verifier = &check->verifier;
     for (NodeId id = 0; id < verifier->count; id++) {
         const Node *node = &verifier->nodes[id];
-        if (is_for_host(node))
+        if (is_for_host(verifier->plan, node))
             return refuse(verifier, id, "passes a tensor to or from the host, which only rank 0 may do");
         if (node->op == &op_input && node_int(node, "from") == FEED_DATA && !feeds_known_rows(check, id))
             return false;

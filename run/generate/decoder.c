@@ -22,6 +22,11 @@ enum {
 /* Far above what rounding could carry from later positions, as a Winograd convolution's does. */
 static const double LEAK_TOLERANCE = 1e-4;
 
+typedef struct {
+    float *values;
+    int64_t count;
+} SavedCache;
+
 struct Decoder {
     Setup *setup;
     SessionConfig config;
@@ -39,28 +44,35 @@ struct Decoder {
     int64_t capacity, chunk; /* of the cache and of prefill, in positions; no prefill if that is 0 */
     int32_t *cached;         /* the tokens whose keys and values the cache holds */
     int64_t cached_count;
-    Text *saved; /* by cache, while they move to larger ones */
+    SavedCache *saved; /* by cache, while they move to larger ones */
 };
 
+/* A cache's positions are outermost, so the old one is the start of the new one. */
 static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
 {
     const Decoder *decoder = context;
     fill_from_weights(decoder->setup, input, destination, bytes);
     int64_t cache = node_int(input, "index") - decoder->setup->net->state.count;
-    if (cache >= 0 && decoder->saved)
-        memcpy(destination, decoder->saved[cache].bytes, decoder->saved[cache].size);
+    if (cache < 0 || !decoder->saved)
+        return;
+    SavedCache saved = decoder->saved[cache];
+    Piece piece = piece_of_node(input, (int64_t)(bytes / sizeof(float)));
+    for (PieceRun run = {0}; piece_next_run(&piece, &run) && run.in_tensor < saved.count;)
+        memcpy((float *)destination + run.in_piece, saved.values + run.in_tensor,
+               (size_t)min_i64(run.count, saved.count - run.in_tensor) * sizeof(float));
 }
 
 static void take_result(void *context, const StepOrder *order, const Node *output, const void *source,
                         size_t bytes)
 {
     const Decoder *decoder = context;
-    if (order->plan == PLAN_SAVE)
-        text_append(&decoder->saved[node_int(output, "index") - decoder->setup->net->state.count], source,
-                    bytes);
-    else
-        memcpy(decoder->logits, (const float *)source + decoder->logits_at * decoder->model.logit_count,
-               decoder->model.vocabulary * sizeof(float));
+    if (order->plan == PLAN_SAVE) {
+        Piece piece = piece_of_node(output, (int64_t)(bytes / sizeof(float)));
+        piece_scatter(piece, source, decoder->saved[piece.state - decoder->setup->net->state.count].values);
+        return;
+    }
+    memcpy(decoder->logits, (const float *)source + decoder->logits_at * decoder->model.logit_count,
+           decoder->model.vocabulary * sizeof(float));
 }
 
 static bool next_step(void *context, StepOrder *order)
@@ -147,6 +159,10 @@ static bool grow_cache(Decoder *decoder, int64_t count, Error *error)
     Setup *setup = decoder->setup;
     int caches = setup->net->decoding->caches.count;
     decoder->saved = allocate((size_t)caches + 1, sizeof *decoder->saved);
+    for (int k = 0; k < caches; k++) {
+        int64_t elements = shape_elements(setup->blueprint->state.items[setup->net->state.count + k].shape);
+        decoder->saved[k] = (SavedCache){allocate((size_t)elements, sizeof(float)), elements};
+    }
     bool ok = session_run_once(decoder->session, PLAN_SAVE, error);
     session_close(decoder->session);
     decoder->session = NULL;
@@ -156,7 +172,7 @@ static bool grow_cache(Decoder *decoder, int64_t count, Error *error)
          setup_check_memory(setup, 0, error) && plan_prefill_and_save(decoder, error) &&
          setup_plan(setup, state_request(setup, PLAN_LOAD, 0), error) && start_session(decoder, error);
     for (int k = 0; k < caches; k++)
-        text_free(&decoder->saved[k]);
+        free(decoder->saved[k].values);
     free(decoder->saved);
     decoder->saved = NULL;
     if (!ok)

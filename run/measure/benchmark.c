@@ -94,9 +94,8 @@ static Session *open_on_one_batch(Setup *setup, const SessionConfig *config, Err
     SourceSpec *sources = setup->model->data.sources;
     sources[SPLIT_TRAIN] = (SourceSpec){SOURCE_SYNTHETIC, .synthetic_rows = recipe->batch_size};
     sources[SPLIT_EVAL] = (SourceSpec){.kind = SOURCE_ABSENT};
-    if (!setup_check_memory(setup, 0, error) ||
-        !setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) ||
-        !setup_initial_weights(setup, (PatternVec){0}, error) || !setup_data(setup, PLAN_TRAIN, error))
+    if (!setup_check_memory(setup, 0, error) || !setup_initial_weights(setup, (PatternVec){0}, error) ||
+        !setup_plan(setup, request_for_initial_state(setup), error) || !setup_data(setup, PLAN_TRAIN, error))
         return NULL;
     return session_open(setup, config, (Host){fill_from_weights, NULL, setup}, true, error);
 }

@@ -93,8 +93,8 @@ static void take_state(void *context, const StepOrder *order, const Node *output
                        size_t bytes)
 {
     (void)order;
-    memcpy(((SelfTestRun *)context)->state[node_int(output, "index")] + node_int(output, "offset"), source,
-           bytes);
+    Piece piece = piece_of_node(output, (int64_t)(bytes / sizeof(float)));
+    piece_scatter(piece, source, ((SelfTestRun *)context)->state[piece.state]);
 }
 
 static void feed_text(SelfTestRun *run, int length)

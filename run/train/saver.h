@@ -1,36 +1,25 @@
-/* Asynchronous checkpointing: a snapshot of the run's state is copied to the host, and a thread writes it
+/* Asynchronous checkpointing: a snapshot of the run's state is taken, and a thread makes the files of it
  * while training goes on.
  *
  * A save takes saver_snapshot, saver_prepare and, one step later, saver_commit. The delay keeps weights that
  * are about to diverge from replacing a good checkpoint. */
 #pragma once
 
-#include "formats/checkpoint.h"
-#include "run/progress.h"
-#include "run/session.h"
-#include "run/train/folder.h"
+#include "run/train/saved_state.h"
 
 typedef struct Saver Saver;
 
-/* The most memory that a saver takes. */
-double saver_bytes(const Setup *setup);
-
-/* Borrows both. */
-Saver *saver_open(const Setup *setup, Folder *folder, Error *error);
+/* Borrows all three. */
+Saver *saver_open(const Setup *setup, Folder *folder, SavedState *state, Error *error);
 /* Blocks until a write that is under way has ended. Takes NULL. */
 void saver_close(Saver *saver);
 
-/* For the Host's `take` of a save plan. */
-void saver_take(Saver *saver, const Node *output, const void *source, size_t bytes);
-
-/* Blocks until the last write has ended, then copies the devices' state as it is after `step`. Fails with
- * STATUS_DIVERGED if any of it is not finite. */
-bool saver_snapshot(Saver *saver, Session *session, int64_t step, Error *error);
-/* The snapshot's weights become the best: those that the weights file gets from now on. */
-void saver_keep_as_best(Saver *saver);
+/* Blocks until the last write has ended, and then while saved_state_capture does, unless it has the state of
+ * this step already. */
+bool saver_snapshot(Saver *saver, Session *session, const Progress *progress, Error *error);
 
 /* Pairs the snapshot with this progress, as a save that lasts until the next snapshot. One that is not due
- * stays in memory, for saver_write_after_failure. */
+ * is only kept for saver_write_after_failure. */
 void saver_prepare(Saver *saver, const Progress *progress, bool is_due);
 /* Call it once a step after the snapshot has been finite, or there is no next step. Starts to write a save
  * that is due: the checkpoint, then the weights and the curves. */
@@ -47,9 +36,6 @@ int64_t saver_stored_step(const Saver *saver);
 /* The default time between saves, in seconds. */
 double saver_period(const Saver *saver);
 
-/* Checks that the checkpoint has every tensor, and loads its best weights if it should have them. */
+/* Checks that the checkpoint has every tensor, and takes its best weights if it should have them. */
 bool saver_restore(Saver *saver, const Checkpoint *checkpoint, const Progress *progress, const char *path,
                    Error *error);
-/* For the Host's `fill` of a load plan, after saver_restore, and only for a tensor that is saved. */
-void saver_fill(const Saver *saver, const Checkpoint *checkpoint, const Node *input, void *destination,
-                size_t bytes);

@@ -37,12 +37,9 @@ static bool make_plans(Setup *setup, const SessionConfig *config, const TrainOpt
     if (options->resumes)
         restore_placement(setup, options->folder);
     if (!place_and_plan(setup, config, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
-        !setup_check_memory(setup, saver_bytes(setup), error))
+        !setup_check_memory(setup, saved_state_bytes(setup), error))
         return false;
-    if (has_eval_split(setup) && !setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error))
-        return false;
-    return setup_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
-           setup_plan(setup, request_for_saved_state(setup), error);
+    return !has_eval_split(setup) || setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error);
 }
 
 /* The trace is written at the end, which is too late to learn that its folder is missing. */
@@ -71,7 +68,8 @@ static bool open_folder(Trainer *trainer, Error *error)
     if (!folder_prepare_run(trainer->folder, trainer->setup, options->replaces, error) ||
         !check_trace_path(trainer->config->trace_path, error))
         return false;
-    trainer->saver = saver_open(trainer->setup, trainer->folder, error);
+    trainer->saved_state = saved_state_open(trainer->setup, trainer->folder);
+    trainer->saver = saver_open(trainer->setup, trainer->folder, trainer->saved_state, error);
     return trainer->saver != NULL;
 }
 
@@ -171,8 +169,10 @@ static bool find_start(Trainer *trainer, Error *error)
 static void fill_state(void *context, const Node *input, void *destination, size_t bytes)
 {
     Trainer *trainer = context;
-    if (trainer->checkpoint.file && setup_saves(trainer->setup, (int)node_int(input, "index")))
-        saver_fill(trainer->saver, &trainer->checkpoint, input, destination, bytes);
+    Piece piece = piece_of_node(input, (int64_t)(bytes / sizeof(float)));
+    const char *name = trainer->setup->blueprint->state.items[piece.state].name;
+    if (trainer->checkpoint.file && setup_saves(trainer->setup, piece.state))
+        stored_read_piece(safetensors_find(trainer->checkpoint.file, name), piece, false, destination);
     else
         fill_from_weights(trainer->setup, input, destination, bytes);
 }
@@ -181,7 +181,24 @@ static void take_state(void *context, const StepOrder *order, const Node *output
                        size_t bytes)
 {
     (void)order;
-    saver_take(((Trainer *)context)->saver, output, source, bytes);
+    saved_state_take(((Trainer *)context)->saved_state, output, source, bytes);
+}
+
+/* The load plan depends on what the run starts from, and the save plan on who shares its folder. */
+static bool open_session(Trainer *trainer, Error *error)
+{
+    Setup *setup = trainer->setup;
+    PlanRequest save = request_for_saved_state(setup);
+    PlanRequest load =
+        trainer->checkpoint.file ? request_for_all_state(setup, PLAN_LOAD) : request_for_initial_state(setup);
+    Session *session = session_connect(setup, trainer->config, error);
+    if (session && setup_plan(setup, load, error) &&
+        saved_state_connect(trainer->saved_state, session, &save, error) && setup_plan(setup, save, error) &&
+        session_bind(session, (Host){fill_state, take_state, trainer}, false, error))
+        trainer->session = session;
+    else
+        session_close(session);
+    return trainer->session != NULL;
 }
 
 /* The folder changes only now, when nothing is left that could refuse the run. */
@@ -190,9 +207,7 @@ static bool begin(Trainer *trainer, Error *error)
     Setup *setup = trainer->setup;
     if (setup->model->pretrained.source)
         json_put(trainer->progress.provenance, "pretrained", pretrained_record(setup));
-    trainer->session =
-        session_open(setup, trainer->config, (Host){fill_state, take_state, trainer}, false, error);
-    if (!trainer->session || !session_run_once(trainer->session, PLAN_LOAD, error) ||
+    if (!open_session(trainer, error) || !session_run_once(trainer->session, PLAN_LOAD, error) ||
         !safetensors_check_unchanged(trainer->checkpoint.file, error) ||
         !folder_begin_run(trainer->folder, trainer->progress.records, error))
         return false;
@@ -272,11 +287,13 @@ static void close_attempt(Trainer *trainer)
 {
     session_close(trainer->session);
     saver_close(trainer->saver);
+    saved_state_close(trainer->saved_state);
     checkpoint_close(&trainer->checkpoint);
     folder_close(trainer->folder);
     progress_free(&trainer->progress);
     trainer->session = NULL;
     trainer->saver = NULL;
+    trainer->saved_state = NULL;
     trainer->folder = NULL;
 }
 

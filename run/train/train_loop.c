@@ -21,6 +21,7 @@ typedef struct {
     int64_t submitted, segment_end;
     int64_t logged_step;
     double saved_at, flushed_at;
+    bool keeps_backups;
 } TrainLoop;
 
 static bool is_multiple(int64_t step, int64_t period)
@@ -58,14 +59,14 @@ static bool is_time_to_save(const TrainLoop *loop)
            now_seconds() >= loop->saved_at + saver_period(loop->trainer->saver);
 }
 
-/* Until its first checkpoint, a run keeps a backup in case it diverges: a snapshot that stays in memory,
+/* Until its first checkpoint, a run with little state keeps a backup in case it diverges: a snapshot
  * taken at steps 8, 16, 32 and so on. */
 static int64_t next_backup_step(const TrainLoop *loop, int64_t step)
 {
     int64_t next = FIRST_BACKUP_STEP;
     while (next <= step)
         next *= 2;
-    return saver_stored_step(loop->trainer->saver) ? INT64_MAX : next;
+    return saver_stored_step(loop->trainer->saver) || !loop->keeps_backups ? INT64_MAX : next;
 }
 
 static Json *begin_record(const TrainLoop *loop, Split split)
@@ -182,9 +183,9 @@ static bool track_best(TrainLoop *loop, const Json *record, Error *error)
         progress->misses++;
         return true;
     }
-    if (!saver_snapshot(loop->trainer->saver, loop->trainer->session, progress->step, error))
+    if (!saver_snapshot(loop->trainer->saver, loop->trainer->session, progress, error) ||
+        !saved_state_keep_as_best(loop->trainer->saved_state, error))
         return false;
-    saver_keep_as_best(loop->trainer->saver);
     json_free(progress->best);
     progress->best = json_clone(record);
     progress->misses = 0;
@@ -213,7 +214,7 @@ static bool evaluate_once(TrainLoop *loop, bool is_scheduled, Error *error)
 static bool prepare_save(TrainLoop *loop, bool is_due, Error *error)
 {
     Trainer *trainer = loop->trainer;
-    if (!saver_snapshot(trainer->saver, trainer->session, loop->progress->step, error) ||
+    if (!saver_snapshot(trainer->saver, trainer->session, loop->progress, error) ||
         !folder_flush(trainer->folder, error))
         return false;
     loop->progress->records = folder_record_count(trainer->folder);
@@ -297,7 +298,8 @@ bool train_loop(Trainer *trainer, Ending *ending, Error *error)
                       .first_step = progress->step,
                       .submitted = progress->step,
                       .logged_step = folder_last_step(trainer->folder),
-                      .saved_at = now_seconds()};
+                      .saved_at = now_seconds(),
+                      .keeps_backups = state_is_small(trainer->setup)};
     if (!run_segments(&loop, ending, error))
         return false;
     if (*ending == ENDED_FINISHED && !finish_training(&loop, error))

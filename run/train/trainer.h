@@ -11,6 +11,7 @@ typedef struct {
     const TrainCallbacks *callbacks;
 
     Folder *folder;
+    SavedState *saved_state;
     Saver *saver;
     Session *session;
     Checkpoint checkpoint; /* open only until its tensors are loaded */

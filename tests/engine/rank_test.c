@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "data/feed.h"
+#include "graph/sharding/piece.h"
 #include "tests/engine/switchboard.h"
 #include "tests/plans/mutation.h"
 
@@ -32,8 +33,11 @@ static void fill_state(void *context, const Node *input, void *destination, size
 {
     (void)context;
     RandomKey key = random_key((uint64_t)node_int(input, "index"), "state");
-    for (size_t k = 0; k < bytes / sizeof(float); k++)
-        ((float *)destination)[k] = 0.2F * random_uniform(key, (uint64_t)node_int(input, "offset") + k);
+    Piece piece = piece_of_node(input, (int64_t)(bytes / sizeof(float)));
+    for (PieceRun run = {0}; piece_next_run(&piece, &run);)
+        for (int64_t k = 0; k < run.count; k++)
+            ((float *)destination)[run.in_piece + k] =
+                0.2F * random_uniform(key, (uint64_t)(run.in_tensor + k));
 }
 
 /* What a run ends with. */
@@ -50,7 +54,8 @@ static void take_state(void *context, const StepOrder *order, const Node *output
 {
     (void)context, (void)order;
     if (being_saved)
-        memcpy(being_saved->elements[node_int(output, "index")] + node_int(output, "offset"), source, bytes);
+        piece_scatter(piece_of_node(output, (int64_t)(bytes / sizeof(float))), source,
+                      being_saved->elements[node_int(output, "index")]);
 }
 
 /* One thread for each device: libgomp's would mislead ThreadSanitizer. */
