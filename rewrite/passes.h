@@ -45,6 +45,9 @@ void widen_weights(Rewrite *rewrite);
 /* The end of prune_to_targets. */
 void absorb_producers(Rewrite *rewrite);
 
+/* The end of place_nodes. */
+void localize_data_work(Rewrite *rewrite);
+
 /* The expanded stage of a load or save plan. */
 void move_state(Rewrite *rewrite);
 /* The most working memory that such a plan takes on any device, and in an accelerator's staging. All plans

@@ -1,6 +1,7 @@
 /* Gives each layer of the net its devices: from a pin, its own `device`, its first input, or the strategy. */
 #include "graph/ops/ops.h"
 #include "rewrite/partition/assignment.h"
+#include "rewrite/partition/cuts.h"
 
 /* The first layer that reads an input, or NULL. */
 static const Node *first_reader(const Net *net, int input)
@@ -45,19 +46,12 @@ static void find_pins(DeviceAssignment *assignment)
     }
 }
 
-static bool has_state(const Block *block, const Node *node)
-{
-    for (int k = 0; k < node->in.count; k++)
-        if (node_input(block, node, k)->state != NONE)
-            return true;
-    return false;
-}
-
 /* A layer without state or pin is colocated with its first input, and an adapter with its layer. */
 static void find_colocation(DeviceAssignment *assignment)
 {
     Blueprint *blueprint = assignment->blueprint;
     const Net *net = blueprint->net;
+    bool has_stages = assignment->stages.count || assignment->placement->strategy == STRATEGY_PIPELINE;
     for (int layer = 0; layer < net->layers.count; layer++) {
         const Node *node = &net->block.nodes.items[layer];
         vec_each (const int, output, node->out)
@@ -72,9 +66,9 @@ static void find_colocation(DeviceAssignment *assignment)
         }
         int first = assignment->producer[node->in.items[0]];
         bool follows =
-            !assignment->pinned[layer].count && !has_state(&net->block, node) && first >= net->input_count;
-        /* Given stages override colocation, or a residual stream would stay on the first for ever. */
-        follows &= !assignment->stages.count || !blueprint->is_free[first];
+            !assignment->pinned[layer].count && !node_reads_state(&net->block, node) && first >= net->input_count;
+        /* Stages override colocation, or a residual stream would stay on the first for ever. */
+        follows &= !has_stages || !blueprint->is_free[first];
         assignment->colocation_root[layer] = follows ? assignment->colocation_root[first] : layer;
         blueprint->is_free[layer] = follows ? blueprint->is_free[first] : !assignment->pinned[layer].count;
         if (follows)

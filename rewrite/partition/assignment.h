@@ -22,7 +22,7 @@ bool resolve_shares(const Blueprint *blueprint, DeviceNameVec names, ShareVec *s
 
 /* assign_stages.c: pipelines. `free_layers` are the colocation roots that nothing pins, in order. */
 
-/* Cuts them into a stage for each device, by their work. */
+/* Cuts them into a stage for each share, by their work and by what would cross. */
 void cut_pipeline(DeviceAssignment *assignment, IntVec free_layers, ShareVec devices);
 /* Puts them into the assignment's stages. */
 bool fill_stages(DeviceAssignment *assignment, IntVec free_layers, Error *error);

@@ -164,6 +164,58 @@ Test(pipeline, stages_get_equal_work)
         cr_expect_float_eq(budgets[place].flops / budgets[0].flops, 1, 0.15);
 }
 
+/* Six residual blocks of unequal halves, each masked by a value that follows from data. */
+static Design residual_pipeline(const char *more_layers, const char *placement)
+{
+    return design_of("inputs: {x: {shape: [512]}, y: {shape: [512]}}\n"
+                     "blocks:\n"
+                     "  residual:\n"
+                     "    inputs: [x, mask]\n"
+                     "    net: [{op: layer_norm, in: x}, {op: linear, name: up, out_features: 2048}, relu,\n"
+                     "          {op: linear, name: down, out_features: 512}, {op: mul, in: [down, mask]},\n"
+                     "          {op: add, in: [x, mul]}]\n"
+                     "net:\n"
+                     "  - {op: sigmoid, name: soft, in: y}\n"
+                     "  - {op: scale, name: mask, factor: 2}\n"
+                     "  - {op: residual, name: body, in: [x, mask], repeat: 6}\n"
+                     "  - {op: mse_loss, in: [body, y]}\n%s"
+                     "train: {batch_size: 8, microbatches: 2}\n"
+                     "placement: {strategy: pipeline, %s}\n",
+                     more_layers, placement);
+}
+
+Test(pipeline, only_the_residual_stream_and_its_gradient_cross)
+{
+    for (int stages = 2; stages <= 6; stages++) {
+        const Budget *budgets = budgets_of(residual_pipeline("", label_printf("ranks: %d", stages).text));
+        for (int place = 1; place < stages; place++)
+            cr_expect_float_eq(budgets[place].received_bytes / (8 * 512 * sizeof(float)),
+                               place < stages - 1 ? 2 : 1, 0.01, "stage %d of %d", place, stages);
+    }
+}
+
+Test(pipeline, with_more_stages_than_blocks_cuts_within_them)
+{
+    const Budget *budgets = budgets_of(residual_pipeline("", "ranks: 12"));
+    for (int place = 0; place < 12; place++)
+        cr_expect_gt(budgets[place].flops, 8 * 2 * 512 * 2048, "stage %d", place);
+}
+
+Test(pipeline, counts_no_pruned_node_as_work)
+{
+    const Budget *budgets = budgets_of(
+        residual_pipeline("  - {op: linear, name: unread, in: body, out_features: 100000}\n", "ranks: 2"));
+    cr_expect_float_eq(budgets[0].flops / budgets[1].flops, 1, 0.1);
+}
+
+Test(pipeline, each_stage_makes_what_follows_from_data_unless_that_is_pinned)
+{
+    cr_expect_eq(count_nodes(plan_at(residual_pipeline("", "ranks: 3"), PLAN_TRAIN, STAGE_PLACED), &op_sigmoid),
+                 3);
+    Design pinned = residual_pipeline("", "ranks: 3, pin: {soft: 1/cpu}");
+    cr_expect_eq(count_nodes(plan_at(pinned, PLAN_TRAIN, STAGE_PLACED), &op_sigmoid), 1);
+}
+
 Test(pins, on_an_input_alone_are_refused)
 {
     static const char model[] =

@@ -1,0 +1,118 @@
+/* The end of `placed`: rematerialization across a pipeline. A value that follows from data alone, such as a
+ * mask, is made again by each stage that reads it, and so never travels. Pinned layers take no part. */
+#include "graph/ops/ops.h"
+#include "rewrite/passes.h"
+
+typedef struct {
+    ShareVec shares;
+    ValueId value;
+} LocalValue;
+
+typedef struct {
+    bool follows_from_data;
+    const Node *writer; /* of such a value, unless it is fed */
+    VEC(LocalValue) copies;
+} ValueFacts;
+
+typedef struct {
+    Rewrite *rewrite;
+    ValueFacts *facts; /* by value, as they were before */
+    bool has_repeated;
+} Localizer;
+
+/* A plugin may lack the op. */
+static bool takes_part(const Blueprint *blueprint, const Node *node)
+{
+    if (node->layer == NONE || node->state != NONE || !blueprint->is_free[node->layer])
+        return false;
+    vec_each (const Share, share, node->shares)
+        if (!kind_is_shipped(blueprint->places.items[share->place].kind))
+            return false;
+    return true;
+}
+
+static bool reads_only_data(const Localizer *pass, const Node *node)
+{
+    bool does = node->out.count && node->phase != PHASE_BACKWARD;
+    for (int k = 0; k < node->in.count; k++)
+        does &= pass->facts[node->in.items[k]].follows_from_data;
+    for (int k = 0; k < node->out.count; k++)
+        does &= node_output(&pass->rewrite->plan->block, node, k)->kind == VALUE_ROWS;
+    return does;
+}
+
+static ValueId value_for(Localizer *pass, const Node *reader, ValueId id);
+
+/* Adds the node, with operands that its own devices make. */
+static void add_localized(Localizer *pass, Node node)
+{
+    Block *block = &pass->rewrite->plan->block;
+    node.in = ints_copy(block->arena, node.in.items, node.in.count);
+    vec_each (int, input, node.in)
+        *input = value_for(pass, &node, *input);
+    block_add_node(block, node);
+}
+
+static ValueId value_for(Localizer *pass, const Node *reader, ValueId id)
+{
+    const ValueFacts *facts = &pass->facts[id];
+    if (!facts->writer || shares_equal(facts->writer->shares, reader->shares))
+        return id;
+    vec_each (const LocalValue, copy, facts->copies)
+        if (shares_equal(copy->shares, reader->shares))
+            return copy->value;
+    Block *block = &pass->rewrite->plan->block;
+    Node again = *facts->writer;
+    again.layer = reader->layer;
+    again.shares = reader->shares;
+    again.out = (IntVec){0};
+    vec_each (const int, output, facts->writer->out) {
+        vec_push(block->arena, &again.out, block_add_value(block, block->values.items[*output]));
+        vec_push(pass->rewrite->scratch, &pass->facts[*output].copies,
+                 (LocalValue){again.shares, vec_last(again.out)});
+    }
+    add_localized(pass, again);
+    pass->has_repeated = true;
+    return vec_last(facts->copies).value;
+}
+
+/* Drops the originals that only other stages read. */
+static void drop_unread(Localizer *pass, int original_values)
+{
+    Block *block = &pass->rewrite->plan->block;
+    NodeVec nodes = take_nodes(pass->rewrite);
+    bool *is_read = arena_new(pass->rewrite->scratch, bool, block->values.count);
+    for (NodeId id = nodes.count - 1; id >= 0; id--) {
+        Node *node = &nodes.items[id];
+        bool is_data_work = node->out.count && (node->out.items[0] >= original_values ||
+                                                pass->facts[node->out.items[0]].writer);
+        if (is_data_work && !any_flagged(is_read, node->out))
+            node->op = NULL;
+        for (int k = 0; node->op && k < node->in.count; k++)
+            is_read[node->in.items[k]] = true;
+    }
+    vec_each (const Node, node, nodes)
+        if (node->op)
+            block_add_node(block, *node);
+}
+
+void localize_data_work(Rewrite *rewrite)
+{
+    Block *block = &rewrite->plan->block;
+    int original_values = block->values.count;
+    Localizer pass = {rewrite, .facts = arena_new(rewrite->scratch, ValueFacts, original_values)};
+    NodeVec nodes = take_nodes(rewrite);
+    vec_each (const Node, node, nodes) {
+        if (node->op == &op_input)
+            pass.facts[node->out.items[0]].follows_from_data = true;
+        if (node->op == &op_input || !takes_part(rewrite->blueprint, node)) {
+            block_add_node(block, *node);
+            continue;
+        }
+        add_localized(&pass, *node);
+        for (int k = 0; k < node->out.count && reads_only_data(&pass, node); k++)
+            pass.facts[node->out.items[k]] = (ValueFacts){true, .writer = node};
+    }
+    if (pass.has_repeated)
+        drop_unread(&pass, original_values);
+}
