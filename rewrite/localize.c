@@ -1,5 +1,6 @@
-/* The end of `placed`: rematerialization across a pipeline. A value that follows from data alone, such as a
- * mask, is made again by each stage that reads it, and so never travels. Pinned layers take no part. */
+/* The end of `placed`: moves cheap work to where it saves transfers. A value that follows from data alone,
+ * such as a mask, is made again by each stage that reads it. The terms of a gradient are added before they
+ * travel. */
 #include "graph/ops/ops.h"
 #include "rewrite/passes.h"
 
@@ -21,9 +22,9 @@ typedef struct {
 } Localizer;
 
 /* A plugin may lack the op. */
-static bool takes_part(const Blueprint *blueprint, const Node *node)
+static bool may_take_work(const Blueprint *blueprint, const Node *node)
 {
-    if (node->layer == NONE || node->state != NONE || !blueprint->is_free[node->layer])
+    if (node->layer == NONE || node->state != NONE)
         return false;
     vec_each (const Share, share, node->shares)
         if (!kind_is_shipped(blueprint->places.items[share->place].kind))
@@ -84,8 +85,8 @@ static void drop_unread(Localizer *pass, int original_values)
     bool *is_read = arena_new(pass->rewrite->scratch, bool, block->values.count);
     for (NodeId id = nodes.count - 1; id >= 0; id--) {
         Node *node = &nodes.items[id];
-        bool is_data_work = node->out.count && (node->out.items[0] >= original_values ||
-                                                pass->facts[node->out.items[0]].writer);
+        bool is_data_work = node->out.count &&
+                            (node->out.items[0] >= original_values || pass->facts[node->out.items[0]].writer);
         if (is_data_work && !any_flagged(is_read, node->out))
             node->op = NULL;
         for (int k = 0; node->op && k < node->in.count; k++)
@@ -96,7 +97,7 @@ static void drop_unread(Localizer *pass, int original_values)
             block_add_node(block, *node);
 }
 
-void localize_data_work(Rewrite *rewrite)
+static void repeat_data_work(Rewrite *rewrite)
 {
     Block *block = &rewrite->plan->block;
     int original_values = block->values.count;
@@ -105,7 +106,8 @@ void localize_data_work(Rewrite *rewrite)
     vec_each (const Node, node, nodes) {
         if (node->op == &op_input)
             pass.facts[node->out.items[0]].follows_from_data = true;
-        if (node->op == &op_input || !takes_part(rewrite->blueprint, node)) {
+        if (node->op == &op_input || !may_take_work(rewrite->blueprint, node) ||
+            !rewrite->blueprint->is_free[node->layer]) {
             block_add_node(block, *node);
             continue;
         }
@@ -115,4 +117,68 @@ void localize_data_work(Rewrite *rewrite)
     }
     if (pass.has_repeated)
         drop_unread(&pass, original_values);
+}
+
+/* Each run of terms that lie on other devices becomes one term, there. `users` is by value: the latest node
+ * to write or read it. */
+static void add_terms_at_home(Rewrite *rewrite, Node sum, const Node *const *users)
+{
+    Block *block = &rewrite->plan->block;
+    IntVec terms = sum.in;
+    sum.in = (IntVec){0};
+    for (int begin = 0, end; begin < terms.count; begin = end) {
+        const Node *home = users[terms.items[begin]];
+        bool is_away = may_take_work(rewrite->blueprint, home) && !shares_equal(home->shares, sum.shares);
+        end = begin + 1;
+        while (is_away && end < terms.count && shares_equal(users[terms.items[end]]->shares, home->shares))
+            end++;
+        if (end - begin == 1) {
+            vec_push(block->arena, &sum.in, terms.items[begin]);
+            continue;
+        }
+        Node part = sum;
+        part.layer = users[terms.items[end - 1]]->layer;
+        part.shares = home->shares;
+        part.in = ints_copy(block->arena, terms.items + begin, end - begin);
+        if (part.in.count == terms.count) {
+            block_add_node(block, part);
+            return;
+        }
+        vec_push(block->arena, &sum.in, block_add_value(block, *node_output(block, &sum, 0)));
+        part.out = ints_copy(block->arena, &vec_last(sum.in), 1);
+        block_add_node(block, part);
+    }
+    block_add_node(block, sum);
+}
+
+static bool is_fan_in(const Block *block, const Node *node, const Node *const *users)
+{
+    bool is = node->op == &op_add && node->phase == PHASE_BACKWARD;
+    for (int k = 0; is && k < node->in.count; k++)
+        is = users[node->in.items[k]] &&
+             shape_equal(node_input(block, node, k)->shape, node_output(block, node, 0)->shape);
+    return is;
+}
+
+void localize_work(Rewrite *rewrite)
+{
+    if (rewrite->plan->places.count == 1)
+        return;
+    repeat_data_work(rewrite);
+    Block *block = &rewrite->plan->block;
+    const Node **users = arena_new(rewrite->scratch, const Node *, block->values.count);
+    NodeVec nodes = take_nodes(rewrite);
+    vec_each (Node, node, nodes) {
+        if (is_fan_in(block, node, users))
+            add_terms_at_home(rewrite, *node, users);
+        else
+            block_add_node(block, *node);
+        node->shares = vec_last(block->nodes).shares;
+        node->layer = vec_last(block->nodes).layer;
+        vec_each (const int, input, node->in)
+            if (users[*input])
+                users[*input] = node;
+        vec_each (const int, output, node->out)
+            users[*output] = node;
+    }
 }

@@ -46,7 +46,7 @@ void widen_weights(Rewrite *rewrite);
 void absorb_producers(Rewrite *rewrite);
 
 /* The end of place_nodes. */
-void localize_data_work(Rewrite *rewrite);
+void localize_work(Rewrite *rewrite);
 
 /* The expanded stage of a load or save plan. */
 void move_state(Rewrite *rewrite);

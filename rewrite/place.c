@@ -25,7 +25,7 @@ bool place_nodes(Rewrite *rewrite)
         else if (node->layer != NONE)
             node->shares = blueprint->shares[node->layer];
     }
-    localize_data_work(rewrite);
+    localize_work(rewrite);
     rewrite->plan->reasons = blueprint->reasons;
     return true;
 }

@@ -65,8 +65,8 @@ static void find_colocation(DeviceAssignment *assignment)
             continue;
         }
         int first = assignment->producer[node->in.items[0]];
-        bool follows =
-            !assignment->pinned[layer].count && !node_reads_state(&net->block, node) && first >= net->input_count;
+        bool follows = !assignment->pinned[layer].count && !node_reads_state(&net->block, node) &&
+                       first >= net->input_count;
         /* Stages override colocation, or a residual stream would stay on the first for ever. */
         follows &= !has_stages || !blueprint->is_free[first];
         assignment->colocation_root[layer] = follows ? assignment->colocation_root[first] : layer;

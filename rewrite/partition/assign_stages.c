@@ -49,7 +49,8 @@ static double *cumulative_work(Arena *arena, const Blueprint *blueprint, Segment
             !any_flagged(is_live, node->out))
             continue;
         double elements = (double)shape_elements(node_output(&block, node, 0)->shape);
-        sums[segment_of[node->layer] + 1] += passes * (node_flops(&block, node) + FLOPS_PER_ELEMENT * elements);
+        sums[segment_of[node->layer] + 1] +=
+            passes * (node_flops(&block, node) + FLOPS_PER_ELEMENT * elements);
     }
     for (int k = 0; k < segments.count; k++)
         sums[k + 1] += sums[k];

@@ -106,9 +106,9 @@ int *segments_by_layer(Arena *arena, const Blueprint *blueprint, SegmentVec segm
 
 typedef struct {
     const CutProblem *problem;
-    IntVec places;      /* the segments at which a stage may begin, and then their count */
+    IntVec places;       /* the segments at which a stage may begin, and then their count */
     bool spreads_memory; /* the load to balance is memory, not time */
-    int *cut, *trial;   /* by stage, and one more: where it begins, as an index into `places` */
+    int *cut, *trial;    /* by stage, and one more: where it begins, as an index into `places` */
 } Cutter;
 
 typedef struct {
@@ -121,11 +121,12 @@ static Burden burden_of(const Cutter *cutter, int stage, int begin, int end)
                                            cutter->places.items[end]);
     if (cutter->spreads_memory)
         return (Burden){load.memory_use, load.memory_use};
-    return load.memory_use > 1 ? (Burden){INFINITY, INFINITY} : (Burden){load.work, load.work + load.transfers};
+    return load.memory_use > 1 ? (Burden){INFINITY, INFINITY}
+                               : (Burden){load.work, load.work + load.transfers};
 }
 
-/* Stages first … last-1 each go as far as stays under the limit, and leave a place for each later one. Returns
- * the greatest burden; INFINITY, with the cut unchanged, if there is no such cut. */
+/* Stages first … last-1 each go as far as stays under the limit, and leave a place for each later one.
+ * Returns the greatest burden; INFINITY, with the cut unchanged, if there is no such cut. */
 static double cut_greedily(Cutter *cutter, int first, int last, double limit)
 {
     int *trial = cutter->trial, finish = cutter->cut[last];

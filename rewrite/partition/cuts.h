@@ -1,4 +1,5 @@
-/* Where a pipeline is cut. `strategy: pipeline` and `auto` differ only in what they know of a stage's cost. */
+/* Where a pipeline is cut. `strategy: pipeline` and `auto` differ only in what they know of a stage's cost.
+ */
 #pragma once
 
 #include "rewrite/blueprint.h"

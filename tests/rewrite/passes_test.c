@@ -210,8 +210,8 @@ Test(pipeline, counts_no_pruned_node_as_work)
 
 Test(pipeline, each_stage_makes_what_follows_from_data_unless_that_is_pinned)
 {
-    cr_expect_eq(count_nodes(plan_at(residual_pipeline("", "ranks: 3"), PLAN_TRAIN, STAGE_PLACED), &op_sigmoid),
-                 3);
+    cr_expect_eq(
+        count_nodes(plan_at(residual_pipeline("", "ranks: 3"), PLAN_TRAIN, STAGE_PLACED), &op_sigmoid), 3);
     Design pinned = residual_pipeline("", "ranks: 3, pin: {soft: 1/cpu}");
     cr_expect_eq(count_nodes(plan_at(pinned, PLAN_TRAIN, STAGE_PLACED), &op_sigmoid), 1);
 }
