@@ -2,6 +2,7 @@
 
 #include <criterion/criterion.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/random.h"
 #include "tests/cli/program.h"
@@ -154,13 +155,58 @@ static const char *grow_stage(NetBuilder *builder, const char *input, bool has_p
     return last;
 }
 
+/* Packed or separate q, k and v, with numbers of heads that two or three devices may not divide. */
+static const char *grow_attention(NetBuilder *builder, const char *x)
+{
+    int groups = 1 + draw_below(&builder->rng, 3), heads = groups * (1 + draw_below(&builder->rng, 2));
+    const char *in = NULL;
+    if (draw_below(&builder->rng, 2)) {
+        in = add_node(builder, "linear, in: %s, out_features: %d", x, 4 * (heads + 2 * groups));
+    } else {
+        const char *q = add_node(builder, "linear, in: %s, out_features: %d", x, 4 * heads);
+        q = add_node(builder, "rope, in: %s, head_dim: 4", q);
+        const char *k = add_node(builder, "linear, in: %s, out_features: %d, bias: false", x, 4 * groups);
+        const char *v = add_node(builder, "linear, in: %s, out_features: %d", x, 4 * groups);
+        in = arena_printf(test_arena(), "[%s, %s, %s]", q, k, v);
+    }
+    return add_node(builder, "attention, in: %s, num_heads: %d, num_kv_heads: %d, causal: true", in, heads,
+                    groups);
+}
+
+static const char *grow_mlp(NetBuilder *builder, const char *x)
+{
+    const char *hidden = add_node(builder, "linear, in: %s, out_features: 13, transposed: true", x);
+    hidden = draw_below(&builder->rng, 2) ? grow_activation(builder, hidden) : grow_dropout(builder, hidden);
+    return add_node(builder, "mul, in: [%s, %s]", hidden,
+                    add_node(builder, "linear, in: %s, out_features: 13", x));
+}
+
+/* A language model beside the rest, with a loss of its own. */
+static void grow_transformer(NetBuilder *builder)
+{
+    static const char *const norms[] = {"layer_norm", "rms_norm"};
+    static Extension *const halves[] = {grow_attention, grow_mlp};
+    builder->has_pictures = false;
+    builder->width = 8;
+    const char *table = add_node(builder, "embedding, in: ids, embedding_dim: 8, init: {normal: 0.5}"),
+               *last = table;
+    for (int count = 1 + draw_below(&builder->rng, 3); count; count--) {
+        const char *normed = add_node(builder, "%s, in: %s", PICK(&builder->rng, norms), last);
+        const char *inner = PICK(&builder->rng, halves)(builder, normed);
+        last = add_node(builder, "add, in: [%s, %s]", last, add_dense(builder, inner, ""));
+    }
+    last = add_node(builder, "linear, in: %s, out_features: 17, bias: false%s", last,
+                    draw_below(&builder->rng, 2) ? label_printf(", share: %s", table).text : "");
+    add_node(builder, "cross_entropy, in: [%s, next], ignore_index: 3, label_smoothing: 0.1", last);
+}
+
 /* Adam's eps is large too: it would turn the rounding in a gradient that should be zero into whole steps. */
 static void add_recipe(NetBuilder *builder)
 {
     static const char *const optimizers[] = {
         "sgd, lr: 0.03", "sgd, lr: 0.02, momentum: 0.9, weight_decay: 0.01", "adamw, lr: 0.01, eps: 0.01"};
-    int microbatches = 1 + draw_below(&builder->rng, 3),
-        rows = 4 * microbatches + draw_below(&builder->rng, 6);
+    static const int counts[] = {1, 1, 2, 3, 11}; /* the last makes a loop */
+    int microbatches = PICK(&builder->rng, counts), rows = 4 * microbatches + draw_below(&builder->rng, 6);
     text_printf(&builder->text, "train:\n  steps: 4\n  batch_size: %d\n  microbatches: %d\n", rows,
                 microbatches);
     text_printf(&builder->text, "  optimizer: {type: %s}\n", PICK(&builder->rng, optimizers));
@@ -168,7 +214,7 @@ static void add_recipe(NetBuilder *builder)
         text_printf(&builder->text, "  clip_grad_norm: 0.25\n");
 }
 
-RandomNet random_net(uint64_t seed)
+RandomNet random_net(uint64_t seed, bool has_transformer)
 {
     static const char *const downsamplers[] = {"max_pool2d, kernel_size: 2", "avg_pool2d, kernel_size: 3",
                                                "conv2d, out_channels: 2, kernel_size: 2, stride: 2"};
@@ -178,7 +224,9 @@ RandomNet random_net(uint64_t seed)
                                "  late: {shape: [3]}\n"
                                "  target: {shape: [4]}\n"
                                "  label: {classes: 4}\n"
-                               "data: {train: {synthetic: 40}, eval: {synthetic: 19}}\n"
+                               "  ids: {shape: [5], classes: 17}\n"
+                               "  next: {shape: [5], classes: 17}\n"
+                               "data: {train: {synthetic: 100}, eval: {synthetic: 19}}\n"
                                "net:\n");
     const char *last = grow_stage(&builder, "image", true);
     last = add_node(&builder, "%s, in: %s", PICK(&builder.rng, downsamplers), last);
@@ -186,41 +234,64 @@ RandomNet random_net(uint64_t seed)
     last = add_node(&builder, "linear, in: %s, out_features: 4", last);
     add_node(&builder, "cross_entropy, in: [%s, label]", last);
     add_node(&builder, "accuracy, in: [%s, label]", last);
+    if (has_transformer)
+        grow_transformer(&builder);
     add_recipe(&builder);
     RandomNet net = {arena_string(test_arena(), text_string(&builder.text)), builder.nodes};
     text_free(&builder.text);
     return net;
 }
 
-/* In any order, and now and then with weights so uneven that a device gets no rows. */
-static void add_devices(Text *flags, Rng *rng, const Machines *machines)
+static int count_devices(const Machines *machines)
+{
+    int count = 1;
+    while (count < COUNT_OF(machines->devices) && machines->devices[count])
+        count++;
+    return count;
+}
+
+/* A multiple of `set_size` devices in any order, now and then with weights so uneven that some get no rows.
+ */
+static void add_devices(Text *flags, Rng *rng, const Machines *machines, int set_size, bool has_weights)
 {
     static const char *const weights[] = {"", "", "", "", "*2", "*20"};
     Machines unused = *machines;
-    int left = 1;
-    while (left < COUNT_OF(unused.devices) && unused.devices[left])
-        left++;
-    for (int count = 1 + draw_below(rng, left); count; count--) {
+    int left = count_devices(machines);
+    const char *weight = "";
+    for (int count = set_size * (1 + draw_below(rng, left / set_size)); count; count--) {
         int chosen = draw_below(rng, left);
-        text_printf(flags, "%s%s%s", unused.devices[chosen], PICK(rng, weights), count > 1 ? "," : "");
+        weight = has_weights && count % set_size == 0 ? PICK(rng, weights) : weight;
+        text_printf(flags, "%s%s%s", unused.devices[chosen], weight, count > 1 ? "," : "");
         unused.devices[chosen] = unused.devices[--left];
     }
 }
 
+/* Sets need devices of one kind, and the others take long to compile each new kernel. */
+static bool has_only_cpus(const Machines *machines)
+{
+    for (int k = 0; k < count_devices(machines); k++)
+        if (!strstr(machines->devices[k], "cpu"))
+            return false;
+    return true;
+}
+
 const char *random_placement(const RandomNet *net, const Machines *machines, uint64_t seed)
 {
-    static const int pin_percentages[] = {0, 15, 50, 100};
+    static const char *const strategies[] = {"data", "pipeline", "sharded"};
+    static const int pin_percentages[] = {0, 0, 15, 50, 100}, set_sizes[] = {1, 1, 2, 2, 3};
     Rng rng = {random_key(seed, "placement"), 0};
     Text flags = {0};
-    text_printf(&flags, "%s --strategy %s --devices ", machines->flags ? machines->flags : "",
-                draw_below(&rng, 2) ? "data" : "pipeline");
-    add_devices(&flags, &rng, machines);
+    int set_size = has_only_cpus(machines) ? PICK(&rng, set_sizes) : 1;
+    text_printf(&flags, "%s --tensor-parallel %d", machines->flags ? machines->flags : "", set_size);
+    text_printf(&flags, " --recompute %s", draw_below(&rng, 3) ? "none" : "all");
+    text_printf(&flags, " --strategy %s --devices ", PICK(&rng, strategies));
+    add_devices(&flags, &rng, machines, set_size, true);
     int percentage = PICK(&rng, pin_percentages);
     vec_each (const char *, node, net->nodes) {
         if (draw_below(&rng, 100) >= percentage)
             continue;
         text_printf(&flags, " --place %s=", *node);
-        add_devices(&flags, &rng, machines);
+        add_devices(&flags, &rng, machines, 1, set_size == 1);
     }
     const char *result = arena_string(test_arena(), text_string(&flags));
     text_free(&flags);
@@ -237,7 +308,7 @@ static const char *train_as(uint64_t seed, const char *variant, const char *flag
 
 void check_random_net(uint64_t seed, const Machines *machines)
 {
-    RandomNet net = random_net(seed);
+    RandomNet net = random_net(seed, has_only_cpus(machines));
     scratch_text("model.yaml", net.text);
     cr_log_info("seed %" PRIu64 ":\n%s", seed, net.text); /* shown by --verbose */
     const char *alone = train_as(seed, "alone", "");

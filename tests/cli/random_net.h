@@ -9,7 +9,7 @@ typedef struct {
 } RandomNet;
 
 /* Small and well conditioned, so that rounding stays far below any real mistake. */
-RandomNet random_net(uint64_t seed);
+RandomNet random_net(uint64_t seed, bool has_transformer);
 
 /* The devices that placements are drawn from, such as "cpu:3" or "1/cpu:0", and flags that all of them get.
  */

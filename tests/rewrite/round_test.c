@@ -203,7 +203,7 @@ static int check_copies(Design design, const Plan *plan)
         }
         for (int k = 0; k < node->out.count; k++) {
             const Value *value = node_output(block, node, k);
-            int slot = rounded_slot(design.blueprint, value->slot);
+            int slot = is_rounded_copy(value) ? value->slot : rounded_slot(design.blueprint, value->slot);
             if (slot == NONE)
                 continue;
             cr_assert(is_rounded_copy(value) ? states[slot] == COPY_STALE : states[slot] != COPY_RENEWED,
