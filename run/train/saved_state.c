@@ -179,8 +179,14 @@ bool saved_state_connect(SavedState *saved, Session *session, PlanRequest *reque
         ok = session_offer_folder(session, folder, saved->stem, shares_folder, error);
     free(folder);
     snapshot_close(&probe);
+    int others = 0;
     for (int rank = 1; rank < ranks; rank++)
-        saved->has_other_writers |= shares_folder[rank];
+        others += shares_folder[rank];
+    saved->has_other_writers = others > 0;
+    if (ok && others < ranks - 1 && !state_is_small(saved->setup))
+        add_note(saved->setup->notes, NOTE_INFO,
+                 "saves go through rank 0 for %d rank%s that cannot write to %s", ranks - 1 - others,
+                 plural(ranks - 1 - others), saved->folder);
     request->shares_folder = shares_folder;
     return ok;
 }

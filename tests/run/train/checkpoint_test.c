@@ -2,8 +2,12 @@
 
 #include <criterion/criterion.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "formats/initial_values.h"
+#include "formats/piece_writer.h"
 #include "run/progress.h"
+#include "run/train/snapshot.h"
 #include "tests/support/scratch.h"
 
 TestSuite(checkpoint, .timeout = 60);
@@ -86,4 +90,95 @@ Test(checkpoint, progress_with_a_negative_count_is_refused)
     assert_contains(error.message, "the file was altered");
     progress_free(&progress);
     json_free(json);
+}
+
+#define STEM SNAPSHOT_PREFIX "0af"
+
+enum { START = 64, POSITION = 5, ELEMENTS = 2 * 17 * 3, MEMBERS = 3 };
+
+static const char *snapshot_path(int number)
+{
+    return scratch_path(snapshot_name(STEM, number).text);
+}
+
+static PieceWriter *open_writer(void)
+{
+    scratch_text(snapshot_name(STEM, PROBE_NUMBER).text, "");
+    PieceWriter *writer = piece_writer_open(scratch_path(""), STEM);
+    cr_assert(writer);
+    return writer;
+}
+
+/* In pieces of 7, which end within runs. Returns how many elements it has saved. */
+static int64_t draw_and_save(PieceWriter *writer, Draw draw, int member)
+{
+    Sharding sharding = {SPREAD_SPLIT, MEMBERS, 1, {5, {10, 5}, .tail = 2}, 0};
+    Piece loaded = member_piece(0, sharding, SHAPE(2, 17, 3), member, false);
+    Piece saved = member_piece(0, sharding, SHAPE(2, 17, 3), member, true);
+    float own[ELEMENTS];
+    draw_piece(draw, loaded, own);
+    int64_t count = 0;
+    for (; saved.offset < loaded.count; saved.offset += saved.count) {
+        saved.count = min_i64(7, loaded.count - saved.offset);
+        piece_writer_put(writer, 1, START, POSITION, saved, own + saved.offset);
+        for (PieceRun run = {0}; piece_next_run(&saved, &run);)
+            count += run.count;
+    }
+    return count;
+}
+
+Test(checkpoint, members_pieces_make_the_whole_tensor_and_a_lost_write_shows)
+{
+    Draw draw = {{INIT_NORMAL, 1}, 7};
+    Snapshot snapshot;
+    Error error;
+    cr_assert(snapshot_create(&snapshot, snapshot_path(1), START, POSITION + ELEMENTS, &error));
+    PieceWriter *writer = open_writer();
+    WriteTally total = EMPTY_TALLY, tally;
+    int64_t count = 0;
+    for (int member = 0; member < MEMBERS; member++) {
+        count += draw_and_save(writer, draw, member);
+        cr_assert(piece_writer_finish(writer, &tally, &error), "%s", error.message);
+        tally_add(&total, tally);
+    }
+    float whole[ELEMENTS];
+    draw_initial_values(draw.init, draw.key, ELEMENTS, whole);
+    cr_assert(count == ELEMENTS && total.nonfinite == NONE);
+    cr_assert_arr_eq(read_whole(snapshot_path(1), NULL) + START + POSITION * sizeof(float), whole,
+                     sizeof whole);
+    cr_assert(snapshot_verify(&snapshot, POSITION + ELEMENTS, total.digest, &error));
+    cr_assert(snapshot_write(&snapshot, POSITION + 40, &(float){0}, 1, &error));
+    cr_assert(!snapshot_verify(&snapshot, POSITION + ELEMENTS, total.digest, &error));
+    assert_contains(error.message, "lacks some of what the ranks wrote");
+    piece_writer_close(writer);
+    snapshot_close(&snapshot);
+}
+
+static bool writes(PieceWriter *writer, int number, int64_t start, int64_t position)
+{
+    WriteTally tally;
+    Error error;
+    piece_writer_put(writer, number, start, position, (Piece){.count = 2}, values);
+    return piece_writer_finish(writer, &tally, &error);
+}
+
+Test(checkpoint, a_writer_stays_within_the_snapshots_that_exist)
+{
+    cr_assert(!piece_writer_open(scratch_path(""), STEM), "there is no probe");
+    scratch_text(snapshot_name("notes", PROBE_NUMBER).text, "");
+    scratch_text(snapshot_name(STEM "/../notes", PROBE_NUMBER).text, "");
+    cr_assert(!piece_writer_open(scratch_path(""), "notes") &&
+              !piece_writer_open(scratch_path(""), STEM "/../notes"));
+    PieceWriter *writer = open_writer();
+    const char *other = scratch_text("other", "twelve bytes");
+    cr_assert(!symlink(other, snapshot_path(1)) && !writes(writer, 1, 0, 0));
+    cr_assert(!link(other, snapshot_path(2)) && !writes(writer, 2, 0, 0));
+    cr_assert_str_eq(read_whole(other, NULL), "twelve bytes");
+    cr_assert(!writes(writer, 3, 0, 0) && access(snapshot_path(3), F_OK));
+    scratch_text(snapshot_name(STEM, 4).text, "twelve bytes");
+    cr_assert(!writes(writer, 4, 8, 0) && !writes(writer, 4, 0, 2) && !writes(writer, 4, -4, 1) &&
+              !writes(writer, 4, 4, -1) && !writes(writer, 4, INT64_MAX, 0));
+    cr_assert_str_eq(read_whole(snapshot_path(4), NULL), "twelve bytes");
+    cr_assert(writes(writer, 4, 0, 1));
+    piece_writer_close(writer);
 }
