@@ -15,6 +15,7 @@
 #include "cli/terminal/console.h"
 #include "cli/version.h"
 #include "devices/plugins.h"
+#include "run/nccl.h"
 
 const Command commands[COMMAND_COUNT] = {
     [COMMAND_TRAIN] = {"train", "MODEL|RUN", "trains a net, evaluates it and saves its weights",
@@ -78,6 +79,8 @@ static bool run_command(CommandId command, Options *options, Error *error)
         return true;
     }
     console_start(options->is_quiet);
+    if (!options->session.peers.is_unsealed)
+        keep_nccl_off_the_network();
     bool is_rank_0 = true;
     if (command_has_ranks(command) && !join_launched_ranks(options, &is_rank_0, error))
         return false;

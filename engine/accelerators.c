@@ -1,7 +1,7 @@
 /* To the engine, an accelerator's task is done once its work is queued. Later work on the same queue follows
  * it anyway, and another queue waits for a fence behind it. Only if its dependant can do neither, as the host
  * cannot, does the task hold its lane until the work has ended. A fence is always placed before anything
- * waits for it, so queued work never depends on the host. */
+ * waits for it, so queued work never depends on the host; but see collectives.c. */
 #include <math.h>
 
 #include "base/clock.h"
@@ -78,6 +78,8 @@ static bool queue_action(const TaskContext *self, const Action *action, Error *e
     if (action->kernel)
         return device->backend->launch(device->context, action->kernel,
                                        self->local_device->regions[self->bound->binding.plan->kind], error);
+    if (action->kind == ACTION_COLLECTIVE)
+        return communicator_run(self->communicator, self->calls.items, self->calls.count, error);
     if (action->kind == ACTION_LAND && self->local_device->landed_batch == NONE)
         return true;
     for (int k = 0; k < action->reads.count; k++) {
@@ -181,6 +183,8 @@ static TaskOutcome queue_task(void *context, void *step_context, Error *error)
     vec_each (Fence *, fence, self->placed)
         ok = ok && device->backend->place_fence(device->context, self->action->queue, *fence, error);
     ok = ok && (!self->ended || block_until_ended(self, error));
+    if (self->action->kind == ACTION_FINISH)
+        ok = ok && communicators_are_sound(self->bound->communicators, self->local_device->place, error);
     if (self->action->kind == ACTION_FINISH && step->order.is_timed)
         ok = ok && read_timers(self, step->times, error);
     return ok ? TASK_DONE : action_failed(self->bound, culprit, error);
@@ -199,6 +203,8 @@ static bool queues_work(const TaskContext *self)
 
 static void prepare_queued(Arena *arena, TaskContext *self)
 {
+    if (self->action->kind == ACTION_COLLECTIVE)
+        prepare_collective(arena, self);
     if (self->action->kernel)
         self->kernels = arena_new(arena, const Kernel *, self->actions.count);
     for (int k = 0; k < self->actions.count; k++) {
@@ -271,4 +277,6 @@ void prepare_accelerator_tasks(Arena *arena, TaskContext *contexts, Task *tasks,
     }
     add_fences(arena, contexts, tasks, count);
     delay_exchanges(arena, contexts, tasks, count);
+    if (bound->communicators)
+        hold_back_collectives(arena, contexts, tasks, count);
 }

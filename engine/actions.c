@@ -236,6 +236,17 @@ static bool add_arrival(const Listing *listing, NodeId id, int device)
     return true;
 }
 
+static void add_collective(const Listing *listing, NodeId id, int device)
+{
+    const Node *node = &listing->binding->plan->block.nodes.items[id];
+    Action action = {ACTION_COLLECTIVE, id, device, .queue = COLLECTIVE_QUEUE};
+    vec_each (const int, value, node->in)
+        vec_push(listing->arena, &action.reads, operand_for(listing->binding, *value));
+    vec_each (const int, value, node->out)
+        vec_push(listing->arena, &action.writes, operand_for(listing->binding, *value));
+    add(listing, action);
+}
+
 static void add_engine_node(Listing *listing, NodeId id, int device)
 {
     const Node *node = &listing->binding->plan->block.nodes.items[id];
@@ -245,6 +256,8 @@ static void add_engine_node(Listing *listing, NodeId id, int device)
         add_end(listing, id, device);
     } else if (node->op == &op_copy) {
         add_copy(listing, id, device);
+    } else if (op_is_collective(node->op)) {
+        add_collective(listing, id, device);
     } else if (is_report(node)) {
         vec_push(listing->arena, &listing->reports, operand_for(listing->binding, node->in.items[0]));
     } else if (!feeds_scalar(node) && !add_arrival(listing, id, device)) {

@@ -74,6 +74,7 @@ typedef enum {
     ACTION_LAND,
     /* An accelerator's last move, after all its other work: it brings back the reports. */
     ACTION_FINISH,
+    ACTION_COLLECTIVE, /* a GPU's share of one */
 } ActionKind;
 
 typedef struct {

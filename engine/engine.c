@@ -317,6 +317,14 @@ bool engine_wait(Engine *engine, Round *round, Error *error)
     return !round->has_failed;
 }
 
+bool engine_is_idle(Engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    bool is_idle = !engine->current;
+    pthread_mutex_unlock(&engine->lock);
+    return is_idle;
+}
+
 void engine_finish_task(Engine *engine, int task, const Error *failure)
 {
     atomic_fetch_add(&engine->finishers, 1);

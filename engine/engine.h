@@ -64,6 +64,9 @@ void engine_submit(Engine *engine, Round *round);
 /* Blocks until the round is over. Fails if the engine had failed by then. */
 bool engine_wait(Engine *engine, Round *round, Error *error);
 
+/* Whether no round is under way. Any thread may ask. */
+bool engine_is_idle(Engine *engine);
+
 /* Any thread may call these. `failure` is NULL if the task went well. */
 void engine_finish_task(Engine *engine, int task, const Error *failure);
 void engine_fail(Engine *engine, const Error *failure);

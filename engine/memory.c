@@ -61,6 +61,11 @@ static void reserve(Lifetime *lifetime, const Binding *binding, int index, Opera
     int after = node->op == &op_send || is_moved ? TRANSFER_SLACK : 0;
     if (node->bucket != NONE)
         after = EXCHANGE_SLACK;
+    /* A collective starts where it stands, and the kernels go on beside it only if it is a bucket's. */
+    if (action->kind == ACTION_COLLECTIVE) {
+        before = 0;
+        after = node->op == &op_reduce_scatter && node->bucket != NONE ? EXCHANGE_SLACK : 0;
+    }
     /* Loading and saving have no kernels to hide behind, and would pin many pieces at once. */
     if (binding->plan->kind == PLAN_LOAD || binding->plan->kind == PLAN_SAVE)
         before = after = 0;

@@ -22,7 +22,8 @@ struct Rank {
     size_t *slot_offsets;
 
     Engine *engine;
-    void *batches; /* of options.batches; NULL if no plan feeds this rank data */
+    Communicators *communicators; /* NULL if it has no collective */
+    void *batches;                /* of options.batches; NULL if no plan feeds this rank data */
     BoundPlan bound[PLAN_KIND_COUNT];
 };
 
@@ -88,6 +89,7 @@ static void unblock_tasks(void *context, const Error *failure)
     const Rank *rank = context;
     if (rank->batches)
         rank->options.batches.cancel(rank->batches);
+    communicators_abort(rank->communicators);
     if (rank->options.transport)
         rank->options.transport->abort(rank->options.transport->context, failure);
 }
@@ -114,6 +116,8 @@ static bool start_engine(Rank *rank, Error *error)
         local_device->queue_lanes[UPLOAD_QUEUE] = add_lane(rank, &names, "uploads");
         local_device->queue_lanes[DOWNLOAD_QUEUE] = add_lane(rank, &names, "downloads");
         local_device->host_lane = add_lane(rank, &names, "feeds");
+        if (runs_collectives(&rank->options, local_device->place))
+            local_device->queue_lanes[COLLECTIVE_QUEUE] = add_lane(rank, &names, "collectives");
     }
     options.lanes = names.count;
     options.names = names.items;
@@ -310,12 +314,15 @@ static bool bind_plans(Rank *rank, Error *error)
     find_slots(rank);
     if ((takes_bytes(rank) && !open_batches(rank, error)) || !start_engine(rank, error) ||
         !on_every_local_device(rank, compile_local_device, false, error) || !lay_out_memory(rank, error) ||
-        !get_memory(rank, error))
+        !get_memory(rank, error) ||
+        !communicators_open(&rank->communicators, &rank->options, rank->local_devices.items,
+                            rank->local_device_of, rank->engine, error))
         return false;
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         if (!rank->options.plans[kind])
             continue;
         attach_memory(&rank->bound[kind].binding, rank->slots, rank->slot_offsets);
+        rank->bound[kind].communicators = rank->communicators;
         make_task_graph(&rank->arena, &rank->bound[kind]);
     }
     return on_every_local_device(rank, bind_local_device, false, error) && open_batches(rank, error);
@@ -348,6 +355,7 @@ void rank_close(Rank *rank)
         error_set(&reason, STATUS_DEVICE, "rank %d has closed", rank->options.rank);
         rank_abort(rank, &reason);
         on_every_local_device(rank, drain_local_device, true, &reason);
+        communicators_close(rank->communicators);
         on_every_local_device(rank, close_local_device, true, &reason);
         engine_stop(rank->engine);
     }
@@ -363,6 +371,7 @@ void rank_submit(Rank *rank, Step *step)
 {
     const BoundPlan *bound = &rank->bound[step->order.plan];
     step->round = (Round){bound->graph, step, .times = step->order.is_timed ? bound->task_times : NULL};
+    communicators_join_once(rank->communicators);
     engine_submit(rank->engine, &step->round);
 }
 
@@ -400,6 +409,10 @@ static void name_engine_action(const BoundPlan *bound, const Action *action, Tas
         label->is_exchange =
             op == &op_send || op == &op_recv ||
             (!is_tick && is_accelerator(&bound->binding.local_devices[action->device].device));
+    } else if (action->kind == ACTION_COLLECTIVE) {
+        label->name = op->name;
+        label->method = "nccl";
+        label->is_exchange = true;
     } else if (action->kind == ACTION_FINISH) {
         const char *fallback = bound->fallbacks[action->device];
         label->name = op_output.name;

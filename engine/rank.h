@@ -2,6 +2,7 @@
  * to. A step allocates nothing and decides nothing. */
 #pragma once
 
+#include "devices/gpu/driver/collectives.h"
 #include "devices/manager.h"
 #include "engine/batches.h"
 #include "engine/engine.h"
@@ -53,6 +54,13 @@ typedef struct {
     void *context;
 } Host;
 
+/* GPUs that run collectives together. */
+typedef struct {
+    IntVec members; /* places */
+    CommunicatorId id;
+} CollectiveGroup;
+typedef VEC(CollectiveGroup) CollectiveGroupVec;
+
 /* Everything here is borrowed for the rank's life. */
 typedef struct {
     int rank;
@@ -62,7 +70,15 @@ typedef struct {
     CoreShare cores;
     Host host;
     const Transport *transport; /* NULL in a run of one rank */
+
+    /* For collectives: */
+    CollectiveGroupVec shared_groups; /* those that span ranks */
+    double join_seconds;              /* in which a group's members must find each other, */
+    int (*stop_signal)(void);         /* unless this, which may be NULL, gives a signal's number */
 } RankOptions;
+
+/* On rank 0, which has the whole plans: fills in `shared_groups`, for all ranks. */
+bool name_shared_groups(Arena *arena, RankOptions *run, Error *error);
 
 /* Blocks while the devices open, compile and get their memory. */
 Rank *rank_open(const RankOptions *options, Error *error);

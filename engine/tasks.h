@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/binding.h"
+#include "engine/communicators.h"
 #include "engine/rank.h"
 
 typedef struct TaskContext TaskContext;
@@ -17,6 +18,7 @@ typedef struct {
     Binding binding;
     const RankOptions *options;
     Engine *engine;
+    const Communicators *communicators; /* NULL if the rank has no collective */
     void *batches;                 /* of the options' BatchSource; NULL if the plan feeds this rank no data */
     int64_t next_batch, batch_end; /* what that source is serving */
     TaskGraph *graph;
@@ -30,7 +32,7 @@ typedef struct {
 /* Once the binding has its memory. A round of the graph takes a Step as its context. */
 void make_task_graph(Arena *arena, BoundPlan *bound);
 
-/* The rest is between the two files. */
+/* The rest is between those files. */
 
 /* A region of an accelerator, or else an address on the host. */
 typedef struct {
@@ -57,6 +59,10 @@ struct TaskContext {
     const Kernel **kernels;       /* of a run */
     int plain_launches; /* how often it has run without a recording, up to the attempt to make one */
     Recording *recording;
+
+    /* Of a collective: */
+    Communicator *communicator;
+    VEC(CollectiveCall) calls;
 };
 
 /* Names the action's op and its device in front of the error. */
@@ -64,3 +70,7 @@ TaskOutcome action_failed(const BoundPlan *bound, const Action *action, Error *e
 
 /* Gives the accelerators' tasks their functions and their fences, once all tasks have their edges. */
 void prepare_accelerator_tasks(Arena *arena, TaskContext *contexts, Task *tasks, int count);
+
+/* collectives.c. The second adds edges, once all fences are in place. */
+void prepare_collective(Arena *arena, TaskContext *self);
+void hold_back_collectives(Arena *arena, const TaskContext *contexts, Task *tasks, int count);

@@ -78,6 +78,9 @@ typedef VEC(PipelineStage) PipelineStageVec;
 
 typedef struct Cluster Cluster;
 
+/* Among which CUDA devices NCCL runs the collectives, in place of trees. */
+typedef enum { NCCL_NOWHERE, NCCL_WITHIN_RANKS, NCCL_EVERYWHERE } NcclScope;
+
 typedef struct {
     DeviceNameVec devices; /* empty: cpu:0 */
     Strategy strategy;
@@ -96,6 +99,7 @@ typedef struct {
     const Cluster *cluster;     /* NULL: the machines at hand */
     double memory_limit;        /* bytes for each device; 0: none */
     const int *machine_of_rank; /* equal for ranks that share a machine; NULL: none are known to */
+    NcclScope nccl;
 } Placement;
 
 /* For qsort and bsearch: by rank, kind and index. */

@@ -31,6 +31,7 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
                              .recipe = recipe,
                              .machine_of_rank = placement->machine_of_rank,
                              .recompute = placement->recompute};
+    blueprint->nccl = placement->nccl;
     if (!assign_devices(blueprint, placement, error) || !fall_back_to_cpu(blueprint, placement, error))
         return NULL;
     find_shared_layers(blueprint);
@@ -113,6 +114,18 @@ RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows)
         parts[k].end = row_boundary(rows, before, total);
     }
     return parts;
+}
+
+bool cuda_devices_share_a_layer(const Blueprint *blueprint)
+{
+    for (int layer = 0; layer < blueprint->net->layers.count; layer++) {
+        int count = 0;
+        vec_each (const Share, share, blueprint->shares[layer])
+            count += blueprint->places.items[share->place].kind == DEVICE_CUDA ? share_size(share) : 0;
+        if (count > 1)
+            return true;
+    }
+    return false;
 }
 
 Group group_of(const Blueprint *blueprint, Arena *arena, IntVec places)

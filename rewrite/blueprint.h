@@ -50,6 +50,7 @@ typedef struct {
     const bool *is_shared; /* by layer: its shares are sets. NULL if none's are */
     int set_size;          /* of the strategy's sets; 1 without tensor parallelism */
     bool shards_state;     /* a holder keeps only its shard of a parameter */
+    NcclScope nccl;
     Recompute recompute;
     const bool *recomputed_layers; /* by layer, under RECOMPUTE_AUTO: those that must be to fit; NULL: none */
     StringVec fallbacks;           /* notes on ops that a device lacks, and that the CPU runs instead */
@@ -85,6 +86,9 @@ Block decompose_shared(Arena *arena, const Blueprint *blueprint, bool is_trainin
 
 /* Splits `rows` among the shares by their weights. Earlier devices take the remainder. */
 RowRange *divide_rows(Arena *arena, ShareVec shares, RowRange rows);
+
+/* Whether some layer has several of them. */
+bool cuda_devices_share_a_layer(const Blueprint *blueprint);
 
 Group group_of(const Blueprint *blueprint, Arena *arena, IntVec places);
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "graph/ops/ops.h"
+#include "graph/ops/collectives.h"
 #include "graph/schedule/lifetimes.h"
 
 static void count_flops_and_traffic(const Plan *plan, Budget *budgets)
@@ -10,6 +10,10 @@ static void count_flops_and_traffic(const Plan *plan, Budget *budgets)
     const Block *block = &plan->block;
     vec_each (const Node, node, block->nodes) {
         budgets[node->place].flops += node_flops(block, node);
+        if (op_is_collective(node->op)) {
+            budgets[node->place].sent_bytes += collective_traffic(block, node);
+            budgets[node->place].received_bytes += collective_traffic(block, node);
+        }
         for (int k = 0; k < node->in.count; k++) {
             const Value *source = node_input(block, node, k);
             if (node->op == &op_send || source->place != node->place)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "graph/builder.h"
+#include "graph/ops/collectives.h"
 #include "rewrite/distribute/physical.h"
 #include "rewrite/passes.h"
 
@@ -138,7 +139,14 @@ bool insert_copies(Rewrite *rewrite)
             lower_join(&copier, node);
             continue;
         }
-        if (node->op == &op_copy && !node->within) {
+        if (op_is_collective(node->op)) {
+            /* Nothing may come between its members. */
+            for (int k = 0; id >= first_unserved && k < nodes_in_unison(node); k++) {
+                localise_inputs(&copier, node + k);
+                add_pending_copies(&copier, node + k);
+            }
+            first_unserved = (NodeId)max_i64(first_unserved, id + nodes_in_unison(node));
+        } else if (node->op == &op_copy && !node->within) {
             /* An explicit `copy` is itself the planned one, and later readers may use it. */
             copy_into(&copier, node->in.items[0], node->out.items[0], node->place);
             node->in.items[0] = vec_last(copier.pending).source;

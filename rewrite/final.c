@@ -2,7 +2,7 @@
  * dependency edges. */
 #include <stdlib.h>
 
-#include "graph/ops/ops.h"
+#include "graph/ops/collectives.h"
 #include "graph/schedule/ancestry.h"
 #include "graph/schedule/hazards.h"
 #include "rewrite/passes.h"
@@ -82,8 +82,20 @@ static int compare_keys(const void *a, const void *b)
     return left->node - right->node;
 }
 
+/* Once the last member has its time. */
+static void join_members_in_time(const Node *node, ScheduleKey *key)
+{
+    Setting members = node_setting(node, "members");
+    if (members.numbers[members.count - 1] != node->place)
+        return;
+    for (int k = 1; k < members.count; k++)
+        key->time = max_i64(key->time, key[-k].time);
+    for (int k = 1; k < members.count; k++)
+        key[-k].time = key->time;
+}
+
 /* A topological order: no node's time is before that of one it depends on, and ties keep program order. A
- * send and its recv get the same time. */
+ * send and its recv get the same time, and so do the members of a collective. */
 static ScheduleKey *sorted_schedule(const Rewrite *rewrite)
 {
     const Block *block = &rewrite->plan->block;
@@ -101,6 +113,8 @@ static ScheduleKey *sorted_schedule(const Rewrite *rewrite)
             keys[id].time = max_i64(keys[id].time, keys[*earlier].time);
         if (node->op == &op_recv)
             keys[id].time = keys[id - 1].time = max_i64(keys[id].time, keys[id - 1].time);
+        if (op_is_collective(node->op))
+            join_members_in_time(node, &keys[id]);
     }
     qsort(keys, (size_t)block->nodes.count, sizeof *keys, compare_keys);
     return keys;
@@ -125,6 +139,7 @@ static void add_edges(Rewrite *rewrite)
     Hazards hazards = hazards_make(rewrite->scratch, block->values.count);
     Ancestry ancestry = ancestry_make(rewrite->scratch, block->nodes.count);
     NodeId *last_backward = arena_indices(rewrite->scratch, plan->places.count);
+    NodeId *last_collective = arena_indices(rewrite->scratch, plan->places.count);
     IntVec after = {0};
     for (NodeId id = 0; id < block->nodes.count; id++) {
         Node *node = &block->nodes.items[id];
@@ -133,6 +148,7 @@ static void add_edges(Rewrite *rewrite)
         bool is_forward_work = node->phase == PHASE_FORWARD && node->op != &op_send && node->op != &op_recv;
         if (is_forward_work && backward != NONE && block->nodes.items[backward].microbatch < node->microbatch)
             vec_push(rewrite->scratch, &after, backward);
+        follow_last_collective(rewrite->scratch, last_collective, block, id, &after);
         hazards_of_node(&hazards, block, id, &after);
         if (!after.count && node->op != &op_source_tick)
             vec_push(rewrite->scratch, &after, node_rank(plan, node)); /* rank r's source tick is node r */

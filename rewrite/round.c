@@ -3,6 +3,7 @@
  * devices take either type in any mixture. */
 #include "graph/builder.h"
 #include "graph/operands.h"
+#include "graph/ops/collectives.h"
 #include "rewrite/distribute/physical.h"
 #include "rewrite/passes.h"
 
@@ -35,6 +36,21 @@ static void unite(const Typing *typing, ValueId a, ValueId b)
     class_of(typing, a)->parent = class_of(typing, b)->parent;
 }
 
+/* Each tensor has one type on all members, and so have its shards. */
+static void unite_members(const Typing *typing, const Node *node)
+{
+    Collective collective = collective_of(node);
+    IntVec tensors = whole_operands(node), shards = shard_operands(node);
+    for (int k = 0; k < tensors.count; k++) {
+        unite(typing, tensors.items[k], whole_operands(node - collective.member).items[k]);
+        if (node->op == &op_all_reduce)
+            unite(typing, tensors.items[k], shards.items[k]);
+    }
+    for (CollectivePiece piece = {0}; node->op != &op_all_reduce && next_piece(collective, &piece);)
+        if (piece.member == collective.member)
+            unite(typing, tensors.items[piece.tensor], *shards.items++);
+}
+
 /* A copy has a result for each input, and a join one for all. */
 static void find_classes(const Typing *typing)
 {
@@ -42,7 +58,9 @@ static void find_classes(const Typing *typing)
     for (ValueId id = 0; id < block->values.count; id++)
         typing->classes[id].parent = value_root(block, id);
     vec_each (const Node, node, block->nodes)
-        if (node->out.count && (node->op->keeps_bytes || node->op->role == ROLE_ENGINE))
+        if (op_is_collective(node->op))
+            unite_members(typing, node);
+        else if (node->out.count && (node->op->keeps_bytes || node->op->role == ROLE_ENGINE))
             for (int k = 0; k < node->in.count; k++)
                 unite(typing, node->in.items[k], node->out.items[node->out.count > 1 ? k : 0]);
 }
@@ -166,12 +184,14 @@ static void round_weights(Rewrite *rewrite, const Roundings *roundings)
     Physical physical = physical_make(rewrite->blueprint, &rewrite->plan->block, rewrite->scratch);
     NodeVec nodes = take_nodes(rewrite);
     const IntVec *due = read_copies(&physical, nodes, roundings);
-    for (NodeId id = 0; id < nodes.count; id++) {
-        const Node *node = &nodes.items[id];
-        block_add_node(physical.block, *node);
-        vec_each (const int, master, due[id])
-            emit_like(&physical, node, &op_assign, node->place, VALUES(*master),
-                      VALUES(rounded_copy_of(&physical, *master)));
+    for (NodeId first = 0, end; first < nodes.count; first = end) {
+        end = first + nodes_in_unison(&nodes.items[first]);
+        for (NodeId id = first; id < end; id++)
+            block_add_node(physical.block, nodes.items[id]);
+        for (NodeId id = first; id < end; id++)
+            vec_each (const int, master, due[id])
+                emit_like(&physical, &nodes.items[id], &op_assign, nodes.items[id].place, VALUES(*master),
+                          VALUES(rounded_copy_of(&physical, *master)));
     }
 }
 

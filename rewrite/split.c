@@ -1,6 +1,20 @@
 /* `split`: a copy between ranks becomes a send and a recv with a channel of their own. */
-#include "graph/ops/ops.h"
+#include "graph/ops/collectives.h"
 #include "rewrite/passes.h"
+
+/* Theirs come last, since the links keep a table of the others. */
+static void number_collectives(Block *block, int channel)
+{
+    for (NodeId id = 0; id < block->nodes.count; id++) {
+        Node *first = &block->nodes.items[id];
+        if (!op_is_collective(first->op))
+            continue;
+        for (int k = 0; k < nodes_in_unison(first); k++)
+            first[k].channel = channel;
+        channel++;
+        id += nodes_in_unison(first) - 1;
+    }
+}
 
 bool split_by_rank(Rewrite *rewrite)
 {
@@ -26,5 +40,6 @@ bool split_by_rank(Rewrite *rewrite)
         block_add_node(&plan->block, send);
         block_add_node(&plan->block, recv);
     }
+    number_collectives(&plan->block, channels);
     return true;
 }

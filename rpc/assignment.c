@@ -33,6 +33,18 @@ static void put_places(Arena *arena, Wire__Assignment *assignment, PlaceVec plac
     }
 }
 
+static void put_groups(Arena *arena, Wire__Assignment *assignment, CollectiveGroupVec groups)
+{
+    assignment->groups = arena_new(arena, Wire__Group *, groups.count);
+    vec_each (CollectiveGroup, group, groups) {
+        Wire__Group *message = assignment->groups[assignment->n_groups++] = arena_new(arena, Wire__Group, 1);
+        wire__group__init(message);
+        message->n_members = (size_t)group->members.count;
+        message->members = group->members.items;
+        message->id = (ProtobufCBinaryData){sizeof group->id, (uint8_t *)&group->id};
+    }
+}
+
 static Wire__Plan *describe_data(Arena *arena, PlanKind kind, const Dataset *dataset, int inputs)
 {
     Wire__Plan *plan = arena_new(arena, Wire__Plan, 1);
@@ -66,6 +78,9 @@ Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const Fe
         assignment->plans[assignment->n_plans++] =
             describe_data(arena, kind, feed->data[kind], data->inputs.count);
     }
+    put_groups(arena, assignment, run->shared_groups);
+    assignment->has_join_seconds = true;
+    assignment->join_seconds = run->join_seconds;
     Json *json = data_spec_to_json(data);
     Text text = {0};
     json_write(&text, json, JSON_EXACT_DIGITS);
@@ -110,6 +125,20 @@ static bool read_data_spec(RankAssignment *assigned, const Wire__Assignment *ass
     }
     json_free(json);
     return ok;
+}
+
+static bool read_groups(RankAssignment *assigned, const Wire__Assignment *assignment, Error *error)
+{
+    assigned->options.join_seconds = assignment->join_seconds;
+    for (size_t k = 0; k < assignment->n_groups; k++) {
+        const Wire__Group *message = assignment->groups[k];
+        CollectiveGroup group = {.members = {message->members, (int)message->n_members, 0}};
+        if (message->id.len != sizeof group.id)
+            return malformed("a wrong id for a group of GPUs", error);
+        memcpy(&group.id, message->id.data, sizeof group.id);
+        vec_push(&assigned->arena, &assigned->options.shared_groups, group);
+    }
+    return true;
 }
 
 static bool read_plans(RankAssignment *assigned, const Wire__Assignment *assignment, int ranks, Error *error)
@@ -210,6 +239,7 @@ bool rank_assignment_open(RankAssignment *assigned, const Wire__Assignment *assi
         assignment->n_addresses != (size_t)ranks || assignment->n_titles != (size_t)ranks)
         return malformed("a wrong batch size or list of peers", error);
     if (!read_data_spec(assigned, assignment, error) || !read_plans(assigned, assignment, ranks, error) ||
+        !read_groups(assigned, assignment, error) ||
         !verify_parts(assigned->options.plans, rank, &assigned->data, assignment->batch_size, error))
         return false;
     for (size_t k = 0; k < assignment->n_plans; k++)

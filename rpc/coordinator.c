@@ -97,13 +97,22 @@ static bool take_folder_reply(Coordinator *coordinator, const ControlMessage *co
     return true;
 }
 
+static bool take_survey_reply(Coordinator *coordinator, const ControlMessage *control)
+{
+    Wire__SurveyReply **reply = &coordinator->remotes[control->peer].survey;
+    if (*reply)
+        return false;
+    *reply = wire__survey_reply__unpack(NULL, control->size, control->bytes);
+    return *reply != NULL;
+}
+
 bool coordinator_on_control(void *context, const ControlMessage *control)
 {
     typedef bool Handler(Coordinator *, const ControlMessage *);
     static Handler *const handlers[CONTROL_COUNT] = {
         [CONTROL_READY] = take_readiness,           [CONTROL_REPORT] = take_report,
         [CONTROL_FAILURE] = take_failure,           [CONTROL_SIGNAL] = take_signal,
-        [CONTROL_FOLDER_REPLY] = take_folder_reply,
+        [CONTROL_FOLDER_REPLY] = take_folder_reply, [CONTROL_SURVEY_REPLY] = take_survey_reply,
     };
     Coordinator *coordinator = context;
     pthread_mutex_lock(&coordinator->lock);

@@ -8,6 +8,7 @@
 
 typedef struct Coordinator Coordinator;
 typedef struct ProcessGroup ProcessGroup;
+struct Wire__SurveyReply;
 
 /* How to find the other ranks. Zeroes mean the defaults. */
 typedef struct {
@@ -31,6 +32,9 @@ typedef struct {
 
 /* Starts or dials the other ranks of this plan. */
 Coordinator *coordinator_open(const CoordinatorOptions *options, const Plan *main, Error *error);
+/* At most once: blocks until each rank above 0 has answered rpc/survey.h's questions. `replies` is by rank,
+ * and they last until the coordinator closes. */
+bool coordinator_survey(Coordinator *coordinator, const struct Wire__SurveyReply **replies, Error *error);
 /* At most once, before the next: blocks until each rank has said whether it can write to the snapshots of
  * this stem, in a folder that has their probe. `accepts` is by rank. */
 bool coordinator_offer_folder(Coordinator *coordinator, const char *folder, const char *stem, bool *accepts,

@@ -11,6 +11,7 @@
 #include "rpc/launch/process_group.h"
 #include "rpc/launch/rank_table.h"
 #include "rpc/link/address.h"
+#include "rpc/survey.h"
 
 static const double POLL_SECONDS = 0.001, NOTE_SECONDS = 2, LINGER_SECONDS = 0.3;
 
@@ -216,6 +217,28 @@ static bool send_assignment(Coordinator *coordinator, Wire__Assignment *assignme
                         format_bytes(LARGEST_CONTROL_MESSAGE).text);
 }
 
+static const Wire__SurveyReply *survey_reply(Coordinator *coordinator, int rank)
+{
+    pthread_mutex_lock(&coordinator->lock);
+    const Wire__SurveyReply *reply = coordinator->remotes[rank].survey;
+    pthread_mutex_unlock(&coordinator->lock);
+    return reply;
+}
+
+bool coordinator_survey(Coordinator *coordinator, const Wire__SurveyReply **replies, Error *error)
+{
+    if (!await_connections(coordinator, error))
+        return false;
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        link_send_control(peer_link(coordinator->links, rank), CONTROL_SURVEY, 0,
+                          &survey_make(&coordinator->arena, coordinator->main->places, rank)->base);
+    for (int rank = 1; rank < coordinator->ranks; rank++)
+        while (!(replies[rank] = survey_reply(coordinator, rank)))
+            if (!poll_startup(coordinator, rank, error))
+                return false;
+    return true;
+}
+
 static bool has_replied(Coordinator *coordinator, int rank, bool *accepts)
 {
     pthread_mutex_lock(&coordinator->lock);
@@ -352,6 +375,7 @@ void coordinator_close(Coordinator *coordinator)
     for (RemoteRank *remote = coordinator->remotes; remote < coordinator->remotes + coordinator->ranks;
          remote++) {
         local_rank_end(&remote->local, linger_seconds);
+        wire__survey_reply__free_unpacked(remote->survey, NULL);
         for (int slot = 0; slot < MAX_STEPS_IN_FLIGHT; slot++)
             wire__report__free_unpacked(remote->reports[slot], NULL);
     }

@@ -15,6 +15,7 @@ typedef struct {
     int cores; /* the lowest rank that has the same; NONE if it has its own */
     LocalRank local;
     bool is_ready, is_lost;
+    Wire__SurveyReply *survey;
     bool has_replied, accepts_folder;
     Wire__Report *reports[MAX_STEPS_IN_FLIGHT]; /* by sequence */
     int64_t reported;

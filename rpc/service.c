@@ -11,6 +11,7 @@
 #include "graph/ops/ops.h"
 #include "rpc/assignment.h"
 #include "rpc/plan_wire.h"
+#include "rpc/survey.h"
 #include "rpc/worker_host.h"
 
 static const double SIGNAL_POLL_SECONDS = 0.02, LINGER_SECONDS = 1;
@@ -41,10 +42,11 @@ struct Service {
     Transport transport;       /* the engine's: it wraps that one, to hear of an abort */
     int report_counts[PLAN_KIND_COUNT];
     StepSlot slots[SLOT_COUNT];
-    bool has_forwarded_signal, has_answered_offer;
+    bool has_forwarded_signal, has_answered_offer, has_answered_survey;
 
     pthread_mutex_t lock; /* of all below */
     Arena assignment_arena;
+    const Wire__Survey *survey;
     const Wire__FolderOffer *offer;
     const Wire__Assignment *assignment;
     Rank *rank;
@@ -190,6 +192,10 @@ static bool on_control(void *context, const ControlMessage *control)
     } else if (control->kind == CONTROL_GOODBYE) {
         service->has_goodbye = true;
         ok = true;
+    } else if (control->kind == CONTROL_SURVEY && !service->survey) {
+        service->survey =
+            unpack_into(&service->assignment_arena, &wire__survey__descriptor, control->bytes, control->size);
+        ok = service->survey != NULL;
     } else if (control->kind == CONTROL_FOLDER_OFFER && !service->offer && !service->assignment) {
         service->offer = unpack_into(&service->assignment_arena, &wire__folder_offer__descriptor,
                                      control->bytes, control->size);
@@ -316,6 +322,13 @@ static void prepare(Service *service, const Wire__Assignment *assignment)
         note_failure(service, &error, NONE);
 }
 
+static void answer_survey(Service *service, const Wire__Survey *survey)
+{
+    link_send_control(link_to_rank_0(service), CONTROL_SURVEY_REPLY, 0,
+                      &survey_answer(&service->arena, survey)->base);
+    service->has_answered_survey = true;
+}
+
 static void answer_offer(Service *service, const Wire__FolderOffer *offer)
 {
     Wire__FolderReply reply = WIRE__FOLDER_REPLY__INIT;
@@ -354,11 +367,14 @@ void service_run(Service *service)
         wait_for_posts(&service->wake, SIGNAL_POLL_SECONDS);
         forward_signal(service);
         pthread_mutex_lock(&service->lock);
+        const Wire__Survey *survey = service->survey;
         const Wire__FolderOffer *offer = service->offer;
         const Wire__Assignment *assignment = service->assignment;
         bool has_failed = service->has_failed && !service->has_goodbye;
         is_over = service->has_goodbye || service->has_lost_rank_0;
         pthread_mutex_unlock(&service->lock);
+        if (survey && !service->has_answered_survey)
+            answer_survey(service, survey);
         if (offer && !service->has_answered_offer)
             answer_offer(service, offer);
         if (has_failed && !has_reported_failure)

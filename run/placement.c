@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "rewrite/auto/effective_devices.h"
 #include "run/measure/speeds.h"
+#include "run/nccl.h"
 #include "run/run_files.h"
 #include "run/setup_notes.h"
 
@@ -192,7 +193,7 @@ static bool place(Setup *setup, const SessionConfig *config, PlanRequest request
                   Error *error)
 {
     if (!freeze_for_inference(setup, request.kind, error) || !check_cluster_has_devices(setup, error) ||
-        !apply_machine_topology(setup, config, error) ||
+        !apply_machine_topology(setup, config, error) || !settle_nccl(setup, config, needs_devices, error) ||
         !discard_choice_if_too_large(setup, request, error) ||
         !choose_if_auto(setup, config, request, needs_devices, error))
         return false;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "graph/ops/ops.h"
+#include "rpc/link/peer_links.h"
 
 /* About this much work is kept in flight. More would delay a stop; with less, waking this thread would take a
  * visible share of short steps. */
@@ -105,7 +106,8 @@ bool session_offer_folder(Session *session, const char *folder, const char *stem
 /* The other ranks bind while this one does. */
 static bool open_ranks(Session *session, RankOptions *options, Error *error)
 {
-    if (session->coordinator && !coordinator_assign(session->coordinator, options, error))
+    if (session->coordinator && (!name_shared_groups(&session->arena, options, error) ||
+                                 !coordinator_assign(session->coordinator, options, error)))
         return false;
     session->rank = rank_open(options, error);
     if (!session->rank)
@@ -123,7 +125,9 @@ bool session_bind(Session *session, Host host, bool repeats_one_batch, Error *er
     RankOptions options = {.batches = config->batches ? *config->batches : feed_from_datasets(&session->feed),
                            .precision = recipe->precision,
                            .cores = cores_for_threads(&session->arena, (int)config->threads),
-                           .host = host};
+                           .host = host,
+                           .join_seconds = connect_timeout_or_default(config->peers.connect_timeout),
+                           .stop_signal = config->stop_signal};
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         options.plans[kind] = setup->plans[kind];
         if (kind != PLAN_LOAD && kind != PLAN_SAVE)

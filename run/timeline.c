@@ -56,13 +56,16 @@ static void push_name(Json *events, const char *kind, const char *title, Track t
 
 static void name_tracks(Json *events, const Plan *plan, PlaceId place)
 {
-    static const char *const queues[] = {
-        [KERNEL_QUEUE] = "kernels", [UPLOAD_QUEUE] = "uploads", [DOWNLOAD_QUEUE] = "downloads"};
+    static const char *const queues[] = {[KERNEL_QUEUE] = "kernels",
+                                         [UPLOAD_QUEUE] = "uploads",
+                                         [DOWNLOAD_QUEUE] = "downloads",
+                                         [COLLECTIVE_QUEUE] = "collectives"};
     Place device = plan->places.items[place];
     Label name = format_device(device);
     push_name(events, "process_name", label_printf("rank %d", device.rank).text, device_track(plan, place));
     push_name(events, "thread_name", name.text, device_track(plan, place));
-    for (DeviceQueue queue = 0; device.kind != DEVICE_CPU && queue < DEVICE_QUEUE_COUNT; queue++)
+    DeviceQueue end = device.kind == DEVICE_CUDA ? DEVICE_QUEUE_COUNT : COLLECTIVE_QUEUE;
+    for (DeviceQueue queue = 0; device.kind != DEVICE_CPU && queue < end; queue++)
         push_name(events, "thread_name", label_printf("%s %s", name.text, queues[queue]).text,
                   queue_track(plan, place, queue));
 }

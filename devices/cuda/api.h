@@ -16,7 +16,7 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 #define CUDA_FUNCTIONS(X) \
     X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) \
     X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceTotalMem) X(cuDeviceGetAttribute) \
-    X(cuDeviceCanAccessPeer) \
+    X(cuDeviceCanAccessPeer) X(cuDeviceGetPCIBusId) \
     X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent) X(cuCtxEnablePeerAccess) \
     X(cuCtxSynchronize) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) \
     X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamWaitEvent) X(cuStreamBeginCapture) X(cuStreamEndCapture) \

@@ -62,6 +62,9 @@ char *compile_kernel(const DfrunDevice *device, const KernelSource *source, Dfru
 /* gemm.c */
 extern const Library cublaslt_library;
 
+/* nccl.c */
+extern const CollectiveLibrary nccl_library;
+
 /* graphs.c. A GpuGraph is a CUgraphExec. */
 bool begin_capture(DfrunDevice *device, DfrunError *error);
 GpuGraph *end_capture(DfrunDevice *device, DfrunError *error);

@@ -61,6 +61,7 @@ $(CUDA_DOUBLE): $(patsubst %.c,$(BUILD)/%.o,$(filter tests/cuda/%,$(C_FILES)))
 	ln -sf $(@F) $(@D)/libnvrtc.so.12
 	ln -sf $(@F) $(@D)/libcublasLt.so.13
 	ln -sf $(@F) $(@D)/libcudnn.so.9
+	ln -sf $(@F) $(@D)/libnccl.so.2
 
 SPILL_REPORT := $(BUILD)/tests/spills/report
 $(SPILL_REPORT): $(SPILL_REPORT).o

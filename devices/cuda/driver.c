@@ -121,4 +121,5 @@ const GpuDriver gpu_driver = {
     .libraries[PROBLEM_CONVOLUTION] = &cudnn_convolution,
     .libraries[PROBLEM_ATTENTION] = &cudnn_attention,
     .libraries[PROBLEM_RECURRENCE] = &cudnn_recurrence,
+    .collectives = &nccl_library,
 };

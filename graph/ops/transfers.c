@@ -94,22 +94,6 @@ static bool fits_join(const Operands *operands)
     return left == 0;
 }
 
-static const Attribute collective_attributes[] = {
-    {"members", ATTR_INTS, .is_required = true}, /* places, in the order of their shards */
-    {"sizes", ATTR_INTS, .is_required = true},
-    {"bounds", ATTR_INTS, .is_optional = true},
-    {"operation", ATTR_CHOICE, .choices = (const char *const[]){"sum", "max", "min", NULL}},
-};
-
-#define COLLECTIVE(name)                                                                                     \
-    {                                                                                                        \
-        name, .role = ROLE_ENGINE, ATTRIBUTES(collective_attributes),                                        \
-              OPERANDS("bytes* -> bytes*", fits_any_shapes)                                                  \
-    }
-const Op op_all_reduce = COLLECTIVE("all_reduce");
-const Op op_reduce_scatter = COLLECTIVE("reduce_scatter");
-const Op op_all_gather = COLLECTIVE("all_gather");
-
 const Op op_input = {"input", .role = ROLE_ENGINE, ATTRIBUTES(input_attributes),
                      OPERANDS("-> i32 | -> stored", fits_input)};
 const Op op_output = {"output", .role = ROLE_ENGINE, ATTRIBUTES(output_attributes),

@@ -2,9 +2,10 @@
 
 #include <math.h>
 
-#include "graph/ops/ops.h"
+#include "graph/ops/collectives.h"
 #include "rewrite/auto/cost_model.h"
 #include "rewrite/auto/effective_devices.h"
+#include "rewrite/auto/ring.h"
 
 typedef struct {
     double time;
@@ -72,10 +73,13 @@ static const Node *node_at(const Simulation *simulation, NodeId id)
     return &simulation->plan->block.nodes.items[id];
 }
 
-/* A send and its recv, which directly follows it, start and end as one. */
+/* A send and its recv, which directly follows it, start and end as one. So do a collective's members. */
 static NodeId task_of(const Simulation *simulation, NodeId id)
 {
-    return node_at(simulation, id)->op == &op_recv ? id - 1 : id;
+    const Node *node = node_at(simulation, id);
+    if (op_is_collective(node->op))
+        return id - collective_of(node).member;
+    return node->op == &op_recv ? id - 1 : id;
 }
 
 /* Inverts the `after` edges, into compressed sparse rows. */
@@ -149,6 +153,21 @@ static double copy_end_time(Simulation *simulation, const Node *copy)
     return end;
 }
 
+static double collective_end_time(Simulation *simulation, const Node *first)
+{
+    const Plan *plan = simulation->plan;
+    RingCost cost = ring_cost(plan, first, simulation->cluster, simulation->devices);
+    double end = simulation->now;
+    for (const Node *node = first; node < first + nodes_in_unison(first); node++) {
+        Port *device = &simulation->device_ports[node->place],
+             *rank = &simulation->rank_ports[node_rank(plan, node)];
+        end = fmax(end, pass_through(simulation, device, device, (LinkSpeed){0, 1}, cost.device_seconds));
+        if (cost.rank_seconds > 0 && (node == first || node_rank(plan, node) != node_rank(plan, node - 1)))
+            end = fmax(end, pass_through(simulation, rank, rank, (LinkSpeed){0, 1}, cost.rank_seconds));
+    }
+    return end + cost.latency;
+}
+
 /* When the op would end if it began now. */
 static double op_end_time(Simulation *simulation, NodeId id)
 {
@@ -158,6 +177,8 @@ static double op_end_time(Simulation *simulation, NodeId id)
         return send_end_time(simulation, node, node + 1);
     if (node->op == &op_copy)
         return copy_end_time(simulation, node);
+    if (op_is_collective(node->op))
+        return collective_end_time(simulation, node);
     if (node->op == &op_input || node->op == &op_output) {
         double bytes = bytes_of(simulation, node->op == &op_input ? node->out : node->in);
         if (is_cpu(simulation, node->place))

@@ -243,10 +243,17 @@ static void lower_collective(Physical *physical, const Node *first, const Node *
     }
 }
 
+/* For NCCL, to which every member must give a term. A pipeline's few sums are not worth loading it. */
 static bool stays_collective(const Rewrite *rewrite, const Node *first)
 {
-    (void)rewrite, (void)first;
-    return false;
+    const Plan *plan = rewrite->plan;
+    NcclScope scope = rewrite->blueprint->nccl;
+    for (const Node *node = first; node < first + node_setting(first, "members").count; node++)
+        if (scope == NCCL_NOWHERE || plan->places.items[node->place].kind != DEVICE_CUDA ||
+            (scope == NCCL_WITHIN_RANKS && node_rank(plan, node) != node_rank(plan, first)) ||
+            (node->op != &op_all_gather && !node->in.count))
+            return false;
+    return cuda_devices_share_a_layer(rewrite->blueprint);
 }
 
 bool lower_collectives(Rewrite *rewrite)

@@ -25,5 +25,9 @@ void report_refusal(const Verifier *verifier, NodeId id, const char *format, ...
 /* Every index but those in `after` and `peer` is in range, and every op has the operands that it needs. */
 bool plan_is_well_formed(const Verifier *verifier);
 
-/* That, and every invariant of verify.h that needs no look at another rank. */
+/* collectives.c, in this order, of a well-formed plan. */
+bool collective_members_are_gpus(const Verifier *verifier);
+bool collectives_are_complete(const Verifier *verifier);
+
+/* Those, and every invariant of verify.h that needs no look at another rank. */
 bool keeps_local_invariants(const Verifier *verifier);

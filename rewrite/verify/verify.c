@@ -1,6 +1,6 @@
 #include "rewrite/verify/verify.h"
 
-#include "graph/ops/ops.h"
+#include "graph/ops/collectives.h"
 #include "graph/schedule/ancestry.h"
 #include "graph/schedule/hazards.h"
 #include "rewrite/verify/verifier.h"
@@ -75,9 +75,11 @@ static bool values_are_local(const Verifier *verifier)
     return true;
 }
 
-/* An op that only moves bytes must not move a tensor onto itself. */
+/* An op that only moves bytes must not move a tensor onto itself. An all-gather's own rule sees to that. */
 static bool may_write_state(const Op *op, bool also_reads)
 {
+    if (op == &op_all_gather)
+        return true;
     if (op->role == ROLE_ENGINE || op->overwrites_state)
         return !also_reads;
     return op_changes_state(op);
@@ -116,6 +118,7 @@ static bool accesses_are_ordered(const Verifier *verifier)
     Hazards hazards = hazards_make(verifier->scratch, block->values.count);
     Ancestry ancestry = ancestry_make(verifier->scratch, verifier->count);
     NodeId *awaited_by = arena_indices(verifier->scratch, verifier->count);
+    NodeId *last_collective = arena_indices(verifier->scratch, verifier->plan->places.count);
     IntVec needed = {0};
     for (NodeId id = 0; id < verifier->count; id++) {
         IntVec after =
@@ -125,6 +128,7 @@ static bool accesses_are_ordered(const Verifier *verifier)
         ints_sort_unique(&after);
         ancestry_add(&ancestry, &after);
         needed.count = 0;
+        follow_last_collective(verifier->scratch, last_collective, block, id, &needed);
         ValueId unwritten = hazards_of_node(&hazards, block, id, &needed);
         if (unwritten != NONE)
             return refuse(verifier, id, "reads '%s' before it is written",
@@ -194,7 +198,8 @@ bool keeps_local_invariants(const Verifier *verifier)
 {
     return plan_is_well_formed(verifier) && edges_run_forward(verifier) && values_are_local(verifier) &&
            values_are_written_once(verifier) && accesses_are_ordered(verifier) &&
-           ticks_enclose_each_rank(verifier);
+           ticks_enclose_each_rank(verifier) && collective_members_are_gpus(verifier) &&
+           collectives_are_complete(verifier);
 }
 
 bool verify_plan(const Plan *plan, Error *error)

@@ -1,10 +1,10 @@
-/* A test double for libcuda, NVRTC, cuBLASLt and cuDNN: one shared object under all their names, which
+/* A test double for libcuda, NVRTC, cuBLASLt, cuDNN and NCCL: one shared object under all their names, which
  * computes on the CPU. It checks the plugin against our reading of NVIDIA's documentation, and says nothing
  * about a GPU.
  *
- * It has two devices. Queued work runs only when something waits for it, and new memory holds NaNs, so a
- * missing wait gives wrong numbers. A call that breaks a rule aborts the program. By a device's clock, each
- * launch, library call and copy takes a millisecond.
+ * It has two devices, or four with DOUBLE_FOUR_DEVICES set. Queued work runs only when something waits for
+ * it, and new memory holds NaNs, so a missing wait gives wrong numbers. A call that breaks a rule aborts the
+ * program. By a device's clock, each launch, library call and copy takes a millisecond.
  *
  * DFRUN_DOUBLE_LOG names a file, to which it appends a line for each of these. D is the device, and S counts
  * its streams, so that it is the DeviceQueue. What is captured has "captured " in front, and is not listed

@@ -7,11 +7,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { DEVICES = 2 };
+enum { MOST_DEVICES = 4 };
 
 pthread_mutex_t double_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static struct CUctx_st contexts[DEVICES] = {{.device = 0}, {.device = 1}};
+pthread_cond_t double_change = PTHREAD_COND_INITIALIZER;
+static struct CUctx_st contexts[MOST_DEVICES] = {{.device = 0}, {.device = 1}, {.device = 2}, {.device = 3}};
 static _Thread_local CUcontext current;
+
+static int device_count(void)
+{
+    return getenv("DOUBLE_FOUR_DEVICES") ? MOST_DEVICES : 2;
+}
 
 bool double_pretends(void)
 {
@@ -95,13 +101,13 @@ CUresult cuGetErrorString(CUresult status, const char **text)
 
 CUresult cuDeviceGetCount(int *count)
 {
-    *count = DEVICES;
+    *count = device_count();
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int index)
 {
-    REQUIRE(index >= 0 && index < DEVICES);
+    REQUIRE(index >= 0 && index < device_count());
     *device = index;
     return CUDA_SUCCESS;
 }
@@ -112,9 +118,15 @@ CUresult cuDeviceGetName(char *name, int room, CUdevice device)
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetPCIBusId(char *address, int room, CUdevice device)
+{
+    snprintf(address, (size_t)room, "0000:%02x:00.0", device);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 {
-    REQUIRE(device < DEVICES);
+    REQUIRE(device < device_count());
     *bytes = double_memory_bytes();
     return CUDA_SUCCESS;
 }
@@ -122,7 +134,8 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-    REQUIRE(device < DEVICES && (is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+    REQUIRE(device < device_count() &&
+            (is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
     int architecture = double_architecture();
     *value = is_major ? architecture / 10 : architecture % 10;
     return CUDA_SUCCESS;

@@ -15,6 +15,9 @@ struct CUctx_st {
 /* For blocks, streams and running work. It is recursive. */
 extern pthread_mutex_t double_lock;
 
+/* Signalled, under that lock, when a gate opens or has been queued. */
+extern pthread_cond_t double_change;
+
 /* 90 for compute capability 9.0. */
 int double_architecture(void);
 size_t double_memory_bytes(void);
@@ -27,6 +30,12 @@ CUresult free_resource(CUcontext owner, void *resource);
 /* As double_queue. `kind` and `detail` are for the log. */
 void queue_work(CUstream stream, const char *kind, const char *detail, void (*run)(void *arguments),
                 const void *arguments, size_t size);
+/* The same for work that the stream waits at until `*is_open`. Returns its position. */
+int64_t queue_gate(CUstream stream, const bool *is_open, void (*run)(void *arguments), const void *arguments,
+                   size_t size);
+/* Runs the work before that position. The lock must be held just once, since a shut gate lets it go. */
+void run_stream_to(CUstream stream, int64_t position);
+int stream_index(CUstream stream);
 /* For calls that may wait for the whole context, which would invalidate a capture in any thread. */
 void drain_context(void);
 

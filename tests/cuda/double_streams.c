@@ -7,6 +7,7 @@
 typedef struct Work {
     struct Work *next;
     void (*run)(void *arguments);
+    const bool *is_open; /* NULL unless it is a gate */
     size_t size;
     max_align_t arguments[];
 } Work;
@@ -82,18 +83,40 @@ static void append_all(WorkList *list, const WorkList *others)
         append(list, work->run, work->arguments, work->size);
 }
 
+static bool has_passed(Mark mark)
+{
+    return mark.stream->done >= mark.position;
+}
+
 static void run_to_mark(void *arguments)
 {
     const Mark *mark = arguments;
-    CUstream stream = mark->stream;
-    while (stream->done < mark->position) {
+    run_stream_to(mark->stream, mark->position);
+}
+
+/* Other threads may run the stream further while this one waits, so work stays queued until it can run. */
+void run_stream_to(CUstream stream, int64_t position)
+{
+    while (stream->done < position) {
         Work *work = stream->queued.first;
-        stream->queued.first = work->next;
-        if (work->run == run_to_mark || !double_pretends())
-            work->run(work->arguments);
-        stream->done++;
-        free(work);
+        const Mark *awaited = work->run == run_to_mark ? (void *)work->arguments : NULL;
+        if (awaited && !has_passed(*awaited)) {
+            run_to_mark(work->arguments);
+        } else if (work->is_open && !*work->is_open) {
+            pthread_cond_wait(&double_change, &double_lock);
+        } else {
+            stream->queued.first = work->next;
+            if (work->is_open || !double_pretends())
+                work->run(work->arguments);
+            stream->done++;
+            free(work);
+        }
     }
+}
+
+int stream_index(CUstream stream)
+{
+    return stream->index;
 }
 
 static Mark end_of(CUstream stream)
@@ -101,9 +124,16 @@ static Mark end_of(CUstream stream)
     return (Mark){stream, stream->queued.count, stream->milliseconds};
 }
 
-static bool has_passed(Mark mark)
+int64_t queue_gate(CUstream stream, const bool *is_open, void (*run)(void *arguments), const void *arguments,
+                   size_t size)
 {
-    return mark.stream->done >= mark.position;
+    begin_use(stream, false);
+    append(&stream->queued, run, arguments, size);
+    stream->queued.last->is_open = is_open;
+    stream->milliseconds++;
+    int64_t position = stream->queued.count - 1;
+    unlock();
+    return position;
 }
 
 void queue_work(CUstream stream, const char *kind, const char *detail, void (*run)(void *arguments),

@@ -8,6 +8,7 @@
 
 #include <dfrun/backend.h>
 
+#include "devices/gpu/driver/collectives.h"
 #include "devices/gpu/driver/queue.h"
 
 /* Each driver defines these for itself, as it does DfrunDevice, DfrunMemory and DfrunEvent. */
@@ -117,6 +118,7 @@ typedef struct GpuDriver {
     void (*release_graph)(DfrunDevice *device, GpuGraph *graph);
 
     const Library *libraries[PROBLEM_COUNT]; /* NULL where it has none */
+    const CollectiveLibrary *collectives;    /* likewise */
 } GpuDriver;
 
 extern __attribute__((visibility("default"))) const GpuDriver gpu_driver;

@@ -17,6 +17,7 @@ void use_cuda_double(void)
                                             "DFRUN_TF32", "DFRUN_CUDA_GRAPHS"};
     for (int k = 0; k < COUNT_OF(variables); k++)
         unsetenv(variables[k]);
+    setenv("DFRUN_NCCL", "0", 1);
 }
 
 static const GpuDriver *load_plugin(const char *name)

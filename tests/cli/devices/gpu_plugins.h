@@ -3,7 +3,8 @@
 
 #include "devices/gpu/driver/driver.h"
 
-/* Programs that the test starts get the double for all of NVIDIA's libraries. Skips the test without it. */
+/* Programs that the test starts get the double for all of NVIDIA's libraries. Skips the test without it.
+ * They leave NCCL alone until DFRUN_NCCL is unset. */
 void use_cuda_double(void);
 
 /* These load a driver into the test's own process. */

@@ -1,0 +1,33 @@
+#include "rewrite/auto/ring.h"
+
+#include <math.h>
+
+#include "graph/ops/collectives.h"
+
+/* In a ring, each link carries all but one participant's part. For small messages NCCL has algorithms of
+ * logarithmic depth. */
+static double pass_around(int participants, double bytes, LinkSpeed link, double *latency)
+{
+    *latency += ceil(log2(participants)) * link.latency;
+    return bytes * (participants - 1) / participants / link.rate;
+}
+
+/* A group lists a rank's members together. */
+RingCost ring_cost(const Plan *plan, const Node *first, const Cluster *cluster, const ClusterDevice *devices)
+{
+    LinkSpeed within = devices[first->place].link,
+              between = cluster->ranks.items[node_rank(plan, first)].link;
+    int members = nodes_in_unison(first), ranks = 1;
+    for (const Node *node = first + 1; node < first + members; node++) {
+        ranks += node_rank(plan, node) != node_rank(plan, node - 1);
+        within = slower_link(within, devices[node->place].link);
+        between = slower_link(between, cluster->ranks.items[node_rank(plan, node)].link);
+    }
+    double rounds = first->op == &op_all_reduce ? 2 : 1,
+           bytes = rounds * collective_bytes(&plan->block, first);
+    RingCost cost = {0};
+    cost.device_seconds = pass_around((int)divide_up(members, ranks), bytes, within, &cost.latency);
+    cost.rank_seconds = pass_around(ranks, bytes, between, &cost.latency);
+    cost.latency *= rounds;
+    return cost;
+}
