@@ -93,7 +93,7 @@ static void analyse(Fusion *fusion)
     }
 }
 
-static bool devices_join(const Plan *plan, const Node *anchor, const Op *op, bool is_after)
+bool devices_join(const Plan *plan, const Node *anchor, const Op *op, bool is_after)
 {
     vec_each (const Share, share, anchor->shares) {
         DeviceKind kind = kind_of(plan, share);

@@ -32,6 +32,7 @@ static bool (*const passes[STAGE_COUNT])(Rewrite *) = {
     [STAGE_BACKWARD] = add_gradients,
     [STAGE_PLACED] = place_nodes,
     [STAGE_FUSED] = fuse_nodes,
+    [STAGE_RECOMPUTED] = recompute_activations,
     [STAGE_DIVIDED] = divide_nodes,
     [STAGE_EXPANDED] = expand_nodes,
     [STAGE_TREES] = lower_collectives,
@@ -55,8 +56,11 @@ Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stag
 {
     Arena scratch = {0};
     Plan *plan = arena_new(blueprint->arena, Plan, 1);
-    *plan = (Plan){request.kind,      STAGE_PARSED,     {.arena = blueprint->arena},
-                   blueprint->places, .ranks = blueprint->ranks};
+    *plan = (Plan){request.kind,
+                   STAGE_PARSED,
+                   {.arena = blueprint->arena},
+                   blueprint->places,
+                   .ranks = blueprint->ranks};
     Rewrite rewrite = {blueprint, request, plan, &scratch, error};
     if (request.kind == PLAN_LOAD || request.kind == PLAN_SAVE) {
         move_state(&rewrite);

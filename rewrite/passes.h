@@ -31,6 +31,7 @@ bool prune_to_targets(Rewrite *rewrite);
 bool add_gradients(Rewrite *rewrite);
 bool place_nodes(Rewrite *rewrite);
 bool fuse_nodes(Rewrite *rewrite);
+bool recompute_activations(Rewrite *rewrite);
 bool divide_nodes(Rewrite *rewrite);
 bool expand_nodes(Rewrite *rewrite);
 bool lower_collectives(Rewrite *rewrite);
@@ -38,6 +39,9 @@ bool round_values(Rewrite *rewrite);
 bool insert_copies(Rewrite *rewrite);
 bool split_by_rank(Rewrite *rewrite);
 bool schedule_nodes(Rewrite *rewrite);
+
+/* Whether any of the anchor's back ends may fuse this op to it, where it comes after or before. */
+bool devices_join(const Plan *plan, const Node *anchor, const Op *op, bool is_after);
 
 /* The first half of round_values. */
 void widen_weights(Rewrite *rewrite);

@@ -30,10 +30,14 @@ bool place_nodes(Rewrite *rewrite)
     return true;
 }
 
+/* `recomputed` divides the nodes before it copies any, so that the copies change no node's division. */
 bool divide_nodes(Rewrite *rewrite)
 {
-    const Node *misfit =
-        rewrite->blueprint->is_shared ? divide_block(rewrite->blueprint, &rewrite->plan->block) : NULL;
+    Block *block = &rewrite->plan->block;
+    bool is_due = rewrite->blueprint->is_shared;
+    vec_each (const Node, node, block->nodes)
+        is_due &= !node->division;
+    const Node *misfit = is_due ? divide_block(rewrite->blueprint, block) : NULL;
     return !misfit || fail(rewrite->error, STATUS_USAGE,
                            "%s cannot take its parameters as they are split; pin it to one device with "
                            "--place, and please report this",

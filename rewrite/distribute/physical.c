@@ -198,7 +198,8 @@ static bool has_effect(const Block *block, const Node *node, const bool *is_read
     vec_each (const int, output, node->out)
         if (is_read[value_root(block, *output)] || block->values.items[*output].slot != NONE)
             return true;
-    return node->op == &op_output;
+    /* An unread copy is there so that its kernel is the same as its original's. */
+    return node->op == &op_output || node->is_recomputed;
 }
 
 void drop_unread_nodes(Physical *physical)
