@@ -1,5 +1,6 @@
 #include "base/machine.h"
 
+#include <malloc.h>
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
@@ -130,6 +131,12 @@ size_t machine_free_memory(void)
     if (!getrlimit(RLIMIT_AS, &address_space))
         bytes = fmin(bytes, (double)address_space.rlim_cur);
     return (size_t)fmin(fmin(bytes, cgroup_memory_limit("/")), 0x1p62);
+}
+
+size_t machine_heap_bytes(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
 }
 
 bool machine_grants(size_t bytes)

@@ -14,6 +14,8 @@ Cores machine_cores(Arena *arena);
 
 /* What could be allocated without swapping or meeting a limit. */
 size_t machine_free_memory(void);
+/* What malloc has given this process, and not had back. */
+size_t machine_heap_bytes(void);
 /* Whether the system would grant this much right now. */
 bool machine_grants(size_t bytes);
 

@@ -80,3 +80,14 @@ bool inventory_take(Arena *arena, Inventory *inventory, Error *error)
         add_kind(arena, inventory, kind);
     return true;
 }
+
+double accelerator_memory(Place place)
+{
+    Arena arena = {0};
+    Inventory inventory = {0};
+    add_kind(&arena, &inventory, place.kind);
+    double bytes =
+        place.index < inventory.devices.count ? inventory.devices.items[place.index].memory_bytes : 0;
+    arena_free(&arena);
+    return bytes > 0 ? bytes : INFINITY;
+}

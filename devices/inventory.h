@@ -25,3 +25,5 @@ typedef struct {
 
 /* Loads every back end, but opens no accelerator. */
 bool inventory_take(Arena *arena, Inventory *inventory, Error *error);
+/* In bytes; INFINITY if it is not here, or does not say. Loads only the back end of its kind. */
+double accelerator_memory(Place place);

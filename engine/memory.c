@@ -2,16 +2,7 @@
  * limits the size of an allocation. */
 #include "devices/program.h"
 #include "engine/binding.h"
-#include "graph/ops/ops.h"
-
-/* The buffers of a gradient's reduce-scatter or all-gather stay reserved for this many more actions of each
- * device. Reusing them at once would make the backward pass wait for the exchange that it is meant to hide.
- */
-enum { EXCHANGE_SLACK = 48 };
-/* Likewise a recv's buffer is reserved this many actions early, so that it can be posted while the device
- * is still at work, and a send's this many late, so that the device need not wait for the link. So is
- * whatever is moved to or from an accelerator; there, the smallest buffers are never used twice. */
-enum { TRANSFER_SLACK = 16 };
+#include "graph/schedule/slack.h"
 
 BlockLimits block_limits(const Device *device)
 {
@@ -57,20 +48,13 @@ static void reserve(Lifetime *lifetime, const Binding *binding, int index, Opera
     const Node *node = action_node(binding, action);
     bool is_staging = space_of(bound_program(binding, operand.device), operand.buffer) == SPACE_STAGING;
     bool is_moved = !action->kernel && is_accelerator(&binding->local_devices[operand.device].device);
-    int before = node->op == &op_recv || is_moved ? TRANSFER_SLACK : 0;
-    int after = node->op == &op_send || is_moved ? TRANSFER_SLACK : 0;
-    if (node->bucket != NONE)
-        after = EXCHANGE_SLACK;
-    /* A collective starts where it stands, and the kernels go on beside it only if it is a bucket's. */
-    if (action->kind == ACTION_COLLECTIVE) {
-        before = 0;
-        after = node->op == &op_reduce_scatter && node->bucket != NONE ? EXCHANGE_SLACK : 0;
-    }
+    Slack slack = slack_of(node, is_moved);
+    int before = slack.before, after = slack.after;
     /* Loading and saving have no kernels to hide behind, and would pin many pieces at once. */
     if (binding->plan->kind == PLAN_LOAD || binding->plan->kind == PLAN_SAVE)
         before = after = 0;
     /* The reports share a buffer, so none of them may take another's place; and nothing waits for a prefetch.
-     */
+     * The smallest buffers that are moved are never used twice. */
     bool is_kept = action->kind == ACTION_FINISH || (is_staging && node->op == &op_source_tick);
     if (is_kept || (is_moved && lifetime->bytes <= BUFFER_ALIGNMENT))
         before = after = binding->actions.count / binding->local_device_count + 1;

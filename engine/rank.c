@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/machine.h"
+#include "devices/allowance.h"
 #include "devices/program.h"
 #include "engine/tasks.h"
 #include "graph/ops/ops.h"
@@ -268,6 +269,47 @@ static bool each_value_fits(const Rank *rank, Error *error)
     return fits_in_memory(culprit, rank->options.rank, (double)most, error);
 }
 
+/* What the process holds besides its CPU devices' blocks. The heap has its plans, its data and its batches.
+ */
+static double process_bytes(Rank *rank)
+{
+    double bytes = PROGRAM_BYTES + (double)machine_heap_bytes() +
+                   message_allowances(&rank->arena, rank->main)[rank->options.rank];
+    vec_each (const LocalDevice, local_device, rank->local_devices)
+        bytes += (double)space_bytes(local_device, SPACE_STAGING);
+    return bytes;
+}
+
+/* The first CPU device that computes answers for the process. */
+static bool check_memory_limit(Rank *rank, Error *error)
+{
+    const bool *is_busy = busy_places(&rank->arena, rank->main);
+    double of_process = process_bytes(rank), limit = rank->options.memory_limit;
+    vec_each (const LocalDevice, local_device, rank->local_devices) {
+        DeviceKind kind = rank->main->places.items[local_device->place].kind;
+        if (!is_busy[local_device->place])
+            continue;
+        double state = (double)space_bytes(local_device, SPACE_STATE),
+               working = (double)space_bytes(local_device, SPACE_WORKING),
+               overhead = kind == DEVICE_CPU ? of_process : device_allowance(kind);
+        if (kind == DEVICE_CPU)
+            of_process = 0;
+        if (state + working + overhead <= limit)
+            continue;
+        error_set(error, STATUS_DEVICE, "%s needs %s of memory, past its limit of %s",
+                  plan_place_name(rank->main, local_device->place).text,
+                  format_bytes(state + working + overhead).text, format_bytes(limit).text);
+        error_add_line(error, "that is %s of state, %s of working memory, and %s for %s",
+                       format_bytes(state).text, format_bytes(working).text, format_bytes(overhead).text,
+                       kind == DEVICE_CPU ? "the program, its data and its batches" : "the driver");
+        error_add_line(error, "raise --memory-limit%s",
+                       rank->main->kind == PLAN_TRAIN ? " or train.microbatches, or add --recompute all"
+                                                      : ", or lower the batch size");
+        return false;
+    }
+    return true;
+}
+
 static bool get_memory(Rank *rank, Error *error)
 {
     double bytes = 0;
@@ -275,7 +317,8 @@ static bool get_memory(Rank *rank, Error *error)
         for (Space space = 0; space < SPACE_COUNT; space++)
             if (space == SPACE_STAGING || !is_accelerator(&local_device->device))
                 bytes += (double)space_bytes(local_device, space);
-    return fits_in_memory(rank->main, rank->options.rank, bytes, error) &&
+    return (!rank->options.memory_limit || check_memory_limit(rank, error)) &&
+           fits_in_memory(rank->main, rank->options.rank, bytes, error) &&
            on_every_local_device(rank, allocate_local_device, false, error);
 }
 
@@ -306,13 +349,15 @@ static bool takes_bytes(const Rank *rank)
     return false;
 }
 
-/* The batches take memory too, so they open last, unless compiling must know which of them are bytes. */
+/* The batches take memory too, so they open last, unless compiling must know which of them are bytes, or a
+ * limit must count them. */
 static bool bind_plans(Rank *rank, Error *error)
 {
     if (!find_local_devices(rank, error) || !each_value_fits(rank, error))
         return false;
     find_slots(rank);
-    if ((takes_bytes(rank) && !open_batches(rank, error)) || !start_engine(rank, error) ||
+    bool opens_first = takes_bytes(rank) || rank->options.memory_limit;
+    if ((opens_first && !open_batches(rank, error)) || !start_engine(rank, error) ||
         !on_every_local_device(rank, compile_local_device, false, error) || !lay_out_memory(rank, error) ||
         !get_memory(rank, error) ||
         !communicators_open(&rank->communicators, &rank->options, rank->local_devices.items,

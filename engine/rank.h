@@ -68,6 +68,7 @@ typedef struct {
     BatchSource batches;                /* unused if no plan feeds this rank data */
     Precision precision;
     CoreShare cores;
+    double memory_limit; /* bytes for each device; 0: none */
     Host host;
     const Transport *transport; /* NULL in a run of one rank */
 

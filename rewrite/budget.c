@@ -1,9 +1,11 @@
 #include "rewrite/budget.h"
 
-#include <stdlib.h>
+#include <math.h>
 
 #include "graph/ops/collectives.h"
 #include "graph/schedule/lifetimes.h"
+#include "graph/schedule/slack.h"
+#include "rewrite/passes.h"
 
 static void count_flops_and_traffic(const Plan *plan, Budget *budgets)
 {
@@ -26,56 +28,243 @@ static void count_flops_and_traffic(const Plan *plan, Budget *budgets)
     }
 }
 
-/* By value. The result of an op that keeps its input's bytes aliases that input, and extends its lifetime. */
-static Lifetime *find_lifetimes(Arena *arena, const Block *block, bool trains)
+typedef enum { USE_OTHER, USE_GRADIENT, USE_ACTIVATION, USE_SAVED, USE_COUNT } Use;
+
+/* One device's working memory. Its clock counts the device's own actions. */
+typedef struct {
+    VEC(Lifetime) lifetimes;
+    VEC(Use) uses; /* likewise */
+    int clock;
+} Workspace;
+
+typedef struct {
+    Arena *arena;
+    const Plan *plan;
+    Workspace *workspaces; /* by place */
+    /* By value: */
+    ValueId *storage;  /* what holds its bytes: an op that keeps its input's bytes only aliases that */
+    int *buffer;       /* of such a storage, in its workspace; NONE for state, and until it is touched */
+    bool *is_backward; /* the backward pass wrote it */
+} Tracing;
+
+static ValueId storage_of(const Tracing *tracing, ValueId id)
 {
-    Lifetime *lifetimes = arena_new(arena, Lifetime, block->values.count);
-    ValueId *storage = arena_new(arena, ValueId, block->values.count);
-    for (ValueId id = 0; id < block->values.count; id++) {
-        lifetimes[id] = UNUSED_LIFETIME;
-        lifetimes[id].bytes = value_bytes(&block->values.items[id]);
-        storage[id] = id;
-    }
-    for (NodeId id = 0; id < block->nodes.count; id++) {
-        const Node *node = &block->nodes.items[id];
-        if (trains && node->op->kept_floats)
-            lifetimes[node->out.items[0]].bytes *= 1 + (size_t)node->op->kept_floats;
-        if (node->op->keeps_bytes)
-            storage[node->out.items[0]] = storage[value_root(block, node->in.items[0])];
-        vec_each (const int, input, node->in)
-            lifetime_touch(&lifetimes[storage[value_root(block, *input)]], id);
-        vec_each (const int, output, node->out)
-            lifetime_touch(&lifetimes[storage[value_root(block, *output)]], id);
-    }
-    return lifetimes;
+    return tracing->storage[value_root(&tracing->plan->block, id)];
 }
 
-Budget *plan_budgets(Arena *arena, const Blueprint *blueprint, const Plan *plan)
+static int add_buffer(Arena *arena, Workspace *workspace, size_t bytes, Use use)
+{
+    Lifetime lifetime = UNUSED_LIFETIME;
+    lifetime.bytes = bytes;
+    vec_push(arena, &workspace->lifetimes, lifetime);
+    vec_push(arena, &workspace->uses, use);
+    return workspace->uses.count - 1;
+}
+
+static Use use_of(const Value *value)
+{
+    if (value->kind == VALUE_ROWS)
+        return USE_ACTIVATION;
+    return value->kind == VALUE_STEP_SUM ? USE_GRADIENT : USE_OTHER;
+}
+
+/* With the slack that the engine gives to transfers. NULL for state. */
+static Lifetime *touch(Tracing *tracing, const Node *node, ValueId operand)
+{
+    ValueId id = storage_of(tracing, operand);
+    const Value *value = &tracing->plan->block.values.items[id];
+    Workspace *workspace = &tracing->workspaces[value->place];
+    if (value->slot != NONE)
+        return NULL;
+    if (tracing->buffer[id] == NONE) {
+        tracing->buffer[id] = add_buffer(tracing->arena, workspace, value_bytes(value), use_of(value));
+        tracing->is_backward[id] = node->phase == PHASE_BACKWARD;
+    }
+    if (node->phase == PHASE_BACKWARD && !tracing->is_backward[id] && value->kind == VALUE_ROWS)
+        workspace->uses.items[tracing->buffer[id]] = USE_SAVED;
+    bool is_on_accelerator = tracing->plan->places.items[value->place].kind != DEVICE_CPU;
+    Slack slack = slack_of(node, is_on_accelerator && node->op->role == ROLE_ENGINE);
+    Lifetime *lifetime = &workspace->lifetimes.items[tracing->buffer[id]];
+    lifetime_touch(lifetime, (int)max_i64(workspace->clock - slack.before, 0));
+    lifetime_touch(lifetime, workspace->clock + slack.after);
+    return lifetime;
+}
+
+/* Back ends work in place where an op is memory-bound, and its result has the shape of its first input. The
+ * same comes of fusing such an op to the one before it. */
+static int donor_for(const Tracing *tracing, const Node *node)
+{
+    const Block *block = &tracing->plan->block;
+    if (node->op->role == ROLE_ENGINE || node->op->flops || !node->in.count ||
+        !kind_is_shipped(tracing->plan->places.items[node->place].kind) ||
+        !shape_equal(node_input(block, node, 0)->shape, node_output(block, node, 0)->shape))
+        return NONE;
+    return tracing->buffer[storage_of(tracing, node->in.items[0])];
+}
+
+static bool is_alias(const Tracing *tracing, const Node *node)
+{
+    const Block *block = &tracing->plan->block;
+    return node->op->keeps_bytes && node_output(block, node, 0)->base == NONE &&
+           block->values.items[storage_of(tracing, node->in.items[0])].slot == NONE;
+}
+
+static void trace_node(Tracing *tracing, const Node *node)
+{
+    const Plan *plan = tracing->plan;
+    if (is_alias(tracing, node)) {
+        tracing->storage[node->out.items[0]] = storage_of(tracing, node->in.items[0]);
+        return;
+    }
+    DeviceKind kind = plan->places.items[node->place].kind;
+    Workspace *workspace = &tracing->workspaces[node->place];
+    workspace->clock++;
+    vec_each (const int, input, node->in)
+        touch(tracing, node, *input);
+    for (int k = 0; k < node->out.count; k++) {
+        bool is_new = tracing->buffer[storage_of(tracing, node->out.items[k])] == NONE;
+        Lifetime *result = touch(tracing, node, node->out.items[k]);
+        if (!result || !is_new || k > 0)
+            continue;
+        result->donor = donor_for(tracing, node);
+        if (plan->kind == PLAN_TRAIN)
+            result->bytes *= 1 + (size_t)node->op->kept_floats;
+    }
+    size_t scratch = (size_t)scratch_allowance(&plan->block, node, kind);
+    if (scratch) {
+        int buffer = add_buffer(tracing->arena, workspace, scratch, USE_OTHER);
+        lifetime_touch(&workspace->lifetimes.items[buffer], workspace->clock);
+    }
+}
+
+/* After layout, which has shown where a buffer took the place of its donor. */
+static void divide_working_memory(const Workspace *workspace, Budget *budget)
+{
+    Arena arena = {0};
+    int end = workspace->clock + EXCHANGE_SLACK + 2;
+    double(*changes)[USE_COUNT] = arena_allocate(&arena, (size_t)end, sizeof *changes);
+    for (int k = 0; k < workspace->lifetimes.count; k++) {
+        const Lifetime *lifetime = &workspace->lifetimes.items[k];
+        const Lifetime *donor = lifetime->donor == NONE ? NULL : &workspace->lifetimes.items[lifetime->donor];
+        bool is_heir = donor && donor->offset == lifetime->offset;
+        changes[lifetime->first + is_heir][workspace->uses.items[k]] += (double)lifetime->bytes;
+        changes[lifetime->last + 1][workspace->uses.items[k]] -= (double)lifetime->bytes;
+    }
+    double live[USE_COUNT] = {0}, most = 0;
+    for (int time = 0; time < end; time++) {
+        double total = 0;
+        for (Use use = 0; use < USE_COUNT; use++)
+            total += live[use] += changes[time][use];
+        budget->saved_bytes = fmax(budget->saved_bytes, live[USE_SAVED]);
+        if (total <= most)
+            continue;
+        most = total;
+        budget->gradient_bytes = live[USE_GRADIENT];
+        budget->activation_bytes = live[USE_ACTIVATION] + live[USE_SAVED];
+    }
+    arena_free(&arena);
+}
+
+static void count_memory(const Blueprint *blueprint, const Plan *plan, Budget *budgets)
 {
     const Block *block = &plan->block;
-    Arena scratch = {0};
-    Budget *budgets = arena_new(arena, Budget, plan->places.count);
-    count_flops_and_traffic(plan, budgets);
-    const Lifetime *lifetimes = find_lifetimes(&scratch, block, plan->kind == PLAN_TRAIN);
-    typedef VEC(Lifetime) LifetimeVec;
-    LifetimeVec *working = arena_new(&scratch, LifetimeVec, plan->places.count);
+    Arena arena = {0};
+    Tracing tracing = {&arena,
+                       plan,
+                       arena_new(&arena, Workspace, plan->places.count),
+                       arena_new(&arena, ValueId, block->values.count),
+                       arena_indices(&arena, block->values.count),
+                       arena_new(&arena, bool, block->values.count)};
+    for (ValueId id = 0; id < block->values.count; id++)
+        tracing.storage[id] = id;
+    vec_each (const Node, node, block->nodes)
+        trace_node(&tracing, node);
     for (ValueId id = 0; id < block->values.count; id++) {
         const Value *value = &block->values.items[id];
         Budget *budget = &budgets[value->place];
         /* A weight takes its room even if only its rounded copy is read. */
-        if (lifetimes[id].first == NONE && (value->slot == NONE || value->base != NONE))
+        bool is_state = value->slot != NONE && value->base == NONE;
+        if (!is_state && tracing.buffer[id] == NONE)
             continue;
         if (!budget->largest || value_bytes(value) > value_bytes(budget->largest))
             budget->largest = value;
-        if (value->slot == NONE)
-            vec_push(&scratch, &working[value->place], lifetimes[id]);
-        else if (blueprint->state.items[value->state].role == STATE_MOMENT)
+        if (is_state && blueprint->state.items[value->state].role == STATE_MOMENT)
             budget->optimizer_bytes += (double)value_bytes(value);
-        else
+        else if (is_state)
             budget->state_bytes += (double)value_bytes(value);
     }
-    for (PlaceId place = 0; place < plan->places.count; place++)
-        budgets[place].working_bytes = (double)lay_out_lifetimes(working[place].items, working[place].count);
-    arena_free(&scratch);
+    for (PlaceId place = 0; place < plan->places.count; place++) {
+        Workspace *workspace = &tracing.workspaces[place];
+        budgets[place].working_bytes =
+            (double)lay_out_lifetimes(workspace->lifetimes.items, workspace->lifetimes.count);
+        divide_working_memory(workspace, &budgets[place]);
+    }
+    arena_free(&arena);
+}
+
+/* The loader works a few batches ahead, and further with small ones. */
+static double loader_bytes(double batch_bytes)
+{
+    enum { FEWEST_BATCHES = 3, MOST_BATCHES = 16, BYTES_AHEAD = 8 << 20 };
+    return fmax(FEWEST_BATCHES * batch_bytes, fmin(MOST_BATCHES * batch_bytes, BYTES_AHEAD));
+}
+
+/* By rank: what its process holds besides its devices' memory. Rank 0 also has the plans of all ranks. */
+static const double *process_bytes(Arena *arena, const Plan *plan)
+{
+    enum { PLANNED_NODE_BYTES = 2 << 10, BOUND_NODE_BYTES = 3 << 10 };
+    double *bytes = message_allowances(arena, plan), *batch_bytes = arena_new(arena, double, plan->ranks);
+    vec_each (const Node, node, plan->block.nodes) {
+        int rank = node_rank(plan, node);
+        bytes[0] += PLANNED_NODE_BYTES;
+        bytes[rank] += BOUND_NODE_BYTES;
+        if (node->op == &op_input && node_int(node, "from") == FEED_DATA)
+            batch_bytes[rank] += (double)value_bytes(node_output(&plan->block, node, 0));
+    }
+    for (int rank = 0; rank < plan->ranks; rank++)
+        bytes[rank] += PROGRAM_BYTES + loader_bytes(batch_bytes[rank]);
+    return bytes;
+}
+
+/* Loading and saving share the working memory, and keep a little of the files mapped. */
+static void count_moving(const Blueprint *blueprint, Budget *budgets)
+{
+    enum { MAPPED_BYTES = 8 << 20 };
+    double bytes = moving_bytes(blueprint);
+    for (PlaceId place = 0; place < blueprint->places.count; place++) {
+        Budget *budget = &budgets[place];
+        if (budget->state_bytes > 0)
+            budget->working_bytes = fmax(budget->working_bytes, bytes);
+        if (blueprint->places.items[place].kind == DEVICE_CPU)
+            budget->overhead_bytes += fmin(budget->state_bytes, MAPPED_BYTES);
+    }
+}
+
+static void count_overhead(const Plan *plan, Budget *budgets)
+{
+    Arena arena = {0};
+    const double *of_process = process_bytes(&arena, plan);
+    const bool *is_busy = busy_places(&arena, plan);
+    int counted_rank = NONE;
+    for (PlaceId id = 0; id < plan->places.count; id++) {
+        Place place = plan->places.items[id];
+        if (!is_busy[id])
+            continue;
+        budgets[id].overhead_bytes = device_allowance(place.kind);
+        if (place.kind == DEVICE_CPU && place.rank != counted_rank) {
+            budgets[id].overhead_bytes += of_process[place.rank];
+            counted_rank = place.rank;
+        }
+    }
+    arena_free(&arena);
+}
+
+Budget *plan_budgets(Arena *arena, const Blueprint *blueprint, const Plan *plan)
+{
+    Budget *budgets = arena_new(arena, Budget, plan->places.count);
+    count_flops_and_traffic(plan, budgets);
+    count_memory(blueprint, plan, budgets);
+    count_overhead(plan, budgets);
+    count_moving(blueprint, budgets);
     return budgets;
 }

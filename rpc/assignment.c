@@ -92,6 +92,8 @@ Wire__Assignment *assignment_make(Arena *arena, const RankOptions *run, const Fe
     assignment->batch_size = feed->recipe->batch_size;
     assignment->shuffle = feed->recipe->shuffle;
     assignment->allows_bf16 = run->precision == PRECISION_BF16;
+    assignment->has_memory_limit = run->memory_limit > 0;
+    assignment->memory_limit = run->memory_limit;
     assignment->seed = feed->recipe->seed;
     assignment->repeats_one_batch = feed->repeats_one_batch;
     return assignment;
@@ -232,7 +234,8 @@ bool rank_assignment_open(RankAssignment *assigned, const Wire__Assignment *assi
 {
     *assigned = (RankAssignment){
         .options = {rank, .batches = feed_from_datasets(&assigned->feed),
-                    .precision = assignment->allows_bf16 ? PRECISION_BF16 : PRECISION_FP32},
+                    .precision = assignment->allows_bf16 ? PRECISION_BF16 : PRECISION_FP32,
+                    .memory_limit = assignment->memory_limit > 0 ? assignment->memory_limit : 0},
         .feed = {.recipe = &assigned->recipe, .repeats_one_batch = assignment->repeats_one_batch},
         .recipe = {assignment->batch_size, .shuffle = assignment->shuffle, .seed = assignment->seed}};
     if (assignment->batch_size < 1 || assignment->batch_size > INT32_MAX ||

@@ -1,8 +1,8 @@
 #include "run/placement.h"
 
 #include "base/file.h"
-#include "rewrite/auto/effective_devices.h"
 #include "run/measure/speeds.h"
+#include "run/memory.h"
 #include "run/nccl.h"
 #include "run/run_files.h"
 #include "run/setup_notes.h"
@@ -77,32 +77,6 @@ const char *describe_stages(Arena *arena, PipelineStageVec stages, int ranks)
     return result;
 }
 
-static bool has_memory_limit(const Setup *setup)
-{
-    return setup->model->placement.cluster || setup->model->placement.memory_limit;
-}
-
-/* Against the same memory limits as `auto` uses. */
-static bool check_device_memory(const Setup *setup, const Plan *plan, const Budget *budgets, Error *error)
-{
-    const Placement *placement = &setup->model->placement;
-    Arena scratch = {0};
-    const ClusterDevice *devices = NULL;
-    if (placement->cluster)
-        devices = effective_devices(&scratch, placement->cluster, plan->places, busy_places(&scratch, plan),
-                                    placement->memory_limit);
-    bool ok = true;
-    for (PlaceId id = 0; ok && id < plan->places.count; id++) {
-        double limit = devices ? devices[id].memory : placement->memory_limit;
-        ok = budget_bytes(&budgets[id]) <= limit ||
-             fail(error, STATUS_DEVICE, "%s needs %s of memory, past its limit of %s",
-                  plan_place_name(plan, id).text, format_bytes(budget_bytes(&budgets[id])).text,
-                  format_bytes(limit).text);
-    }
-    arena_free(&scratch);
-    return ok;
-}
-
 static bool remake_blueprint(Setup *setup, Error *error)
 {
     setup->blueprint =
@@ -111,15 +85,17 @@ static bool remake_blueprint(Setup *setup, Error *error)
 }
 
 /* What `auto` chose earlier may not fit beside other pins, or with another batch or limit. */
-static bool discard_choice_if_too_large(Setup *setup, PlanRequest request, Error *error)
+static bool discard_choice_if_too_large(Setup *setup, const SessionConfig *config, PlanRequest request,
+                                        Error *error)
 {
     if (!setup->blueprint->has_chosen_stages || !has_memory_limit(setup))
         return true;
     const Plan *plan = plan_build(setup->blueprint, request, STAGE_FINAL, error);
-    if (!plan)
+    FittedPlan fitted;
+    if (!plan || !fit_plan(setup, config, plan, &fitted, error))
         return false;
     Error shortage;
-    if (check_device_memory(setup, plan, plan_budgets(&setup->arena, setup->blueprint, plan), &shortage))
+    if (check_device_memory(setup, fitted.plan, fitted.budgets, &shortage))
         return true;
     add_note(setup->notes, NOTE_INFO, "auto chooses again, since with its earlier choice %s",
              shortage.message);
@@ -194,7 +170,7 @@ static bool place(Setup *setup, const SessionConfig *config, PlanRequest request
 {
     if (!freeze_for_inference(setup, request.kind, error) || !check_cluster_has_devices(setup, error) ||
         !apply_machine_topology(setup, config, error) || !settle_nccl(setup, config, needs_devices, error) ||
-        !discard_choice_if_too_large(setup, request, error) ||
+        !discard_choice_if_too_large(setup, config, request, error) ||
         !choose_if_auto(setup, config, request, needs_devices, error))
         return false;
     add_placement_notes(setup);
@@ -206,12 +182,13 @@ bool place_without_devices(Setup *setup, const SessionConfig *config, PlanReques
     return place(setup, config, request, false, error);
 }
 
-bool build_main_plan(Setup *setup, PlanRequest request, Error *error)
+bool build_main_plan(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
 {
-    if (!setup->choice || !setup->choice->plan)
-        return setup_plan(setup, request, error);
-    setup->plans[request.kind] = setup->choice->plan;
-    return true;
+    if (setup->choice && setup->choice->plan)
+        setup->plans[request.kind] = setup->choice->plan;
+    else if (!setup_plan(setup, request, error))
+        return false;
+    return fit_main_plan(setup, config, error);
 }
 
 static const char *other_ways_to_fit(const Recipe *recipe)
@@ -262,7 +239,7 @@ bool place_and_plan(Setup *setup, const SessionConfig *config, PlanRequest reque
     if (setup->choice && setup->choice->winner == NONE)
         return fail_to_fit(setup, error);
     note_choice(setup);
-    if (!build_main_plan(setup, request, error))
+    if (!build_main_plan(setup, config, request, error))
         return false;
     if (setup->choice || !has_memory_limit(setup))
         return true;

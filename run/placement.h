@@ -13,8 +13,8 @@ bool place_and_plan(Setup *setup, const SessionConfig *config, PlanRequest reque
 /* For `check` and dumps, which need no devices or peers: what cannot be measured gets typical speeds. If
  * nothing fits, the placement stays data-parallel. */
 bool place_without_devices(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);
-/* Builds the main plan, or takes the one that `auto` built while choosing. */
-bool build_main_plan(Setup *setup, PlanRequest request, Error *error);
+/* Builds the main plan, or takes the one that `auto` built while choosing, and recomputes what it must. */
+bool build_main_plan(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);
 /* Refuses a main plan that is past `memory_limit` or the cluster's memory. */
 bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error);
 

@@ -125,6 +125,7 @@ bool session_bind(Session *session, Host host, bool repeats_one_batch, Error *er
     RankOptions options = {.batches = config->batches ? *config->batches : feed_from_datasets(&session->feed),
                            .precision = recipe->precision,
                            .cores = cores_for_threads(&session->arena, (int)config->threads),
+                           .memory_limit = setup->model->placement.memory_limit,
                            .host = host,
                            .join_seconds = connect_timeout_or_default(config->peers.connect_timeout),
                            .stop_signal = config->stop_signal};

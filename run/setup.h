@@ -35,6 +35,7 @@ struct Setup {
     const Cluster *cluster;             /* NULL unless the cost model needed one */
     const char *cluster_origin;         /* where its speeds came from, such as "measured just now" */
     Choice *choice;                     /* NULL unless `auto` had one to make */
+    const double *least_bytes;          /* NULL unless recomputation failed to fit; see FittedPlan */
     const Plan *plans[PLAN_KIND_COUNT]; /* NULL until asked for */
     Dataset *data[SPLIT_COUNT];         /* likewise */
     Weights *weights;                   /* likewise */

@@ -7,6 +7,7 @@
 #include "cli/terminal/console.h"
 #include "graph/dump/device_list.h"
 #include "run/measure/speeds.h"
+#include "run/memory.h"
 #include "run/placement.h"
 #include "run/pretrained.h"
 #include "run/setup_notes.h"
@@ -81,6 +82,10 @@ static void put_budgets(Json *devices, const Plan *plan, const Budget *budgets)
         json_put(device, "weights_bytes", json_new_int((int64_t)budget->state_bytes));
         json_put(device, "optimizer_bytes", json_new_int((int64_t)budget->optimizer_bytes));
         json_put(device, "working_bytes", json_new_int((int64_t)budget->working_bytes));
+        json_put(device, "overhead_bytes", json_new_int((int64_t)budget->overhead_bytes));
+        json_put(device, "gradients_bytes", json_new_int((int64_t)budget->gradient_bytes));
+        json_put(device, "activations_bytes", json_new_int((int64_t)budget->activation_bytes));
+        json_put(device, "memory_bytes", json_new_int((int64_t)budget_bytes(budget)));
         json_put(device, "sent_bytes", json_new_int((int64_t)budget->sent_bytes));
         json_put(device, "received_bytes", json_new_int((int64_t)budget->received_bytes));
         json_put(device, "flops", json_new_number(budget->flops));
@@ -123,14 +128,17 @@ bool command_check(Setup *setup, const Options *options, Error *error)
     if (options->wants_dump)
         return print_graph(setup, request, options, error);
     if (!place_without_devices(setup, &options->session, request, error) ||
-        !build_main_plan(setup, request, error) || !find_speeds_if_expected(setup, options, error))
+        !build_main_plan(setup, &options->session, request, error) ||
+        !find_speeds_if_expected(setup, options, error))
         return false;
     const Plan *plan = setup->plans[request.kind];
     const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, plan);
     /* What is wrong with the data comes last, below a report that is still of use. */
     bool data_is_sound = options->skips_data || check_data(setup, error);
     Error shortage;
-    Verdict verdict = reach_verdict(setup, budgets, check_memory_limit(setup, budgets, &shortage));
+    bool fits = check_memory_limit(setup, budgets, &shortage) &&
+                check_accelerators_here(setup, &options->session, budgets, &shortage);
+    Verdict verdict = reach_verdict(setup, budgets, fits);
     Json *report = report_to_json(setup, plan, budgets, verdict);
     Error unmet;
     bool is_met = expectations_check_plan(options->expectations, report, &unmet);

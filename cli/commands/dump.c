@@ -1,4 +1,5 @@
 #include "cli/commands/commands.h"
+#include "run/memory.h"
 #include "run/placement.h"
 
 bool print_graph(Setup *setup, PlanRequest request, const Options *options, Error *error)
@@ -6,8 +7,13 @@ bool print_graph(Setup *setup, PlanRequest request, const Options *options, Erro
     if (options->dump_stage >= STAGE_PLACED &&
         !place_without_devices(setup, &options->session, request, error))
         return false;
-    const Plan *plan = setup->choice && setup->choice->plan && options->dump_stage == STAGE_FINAL
-                           ? setup->choice->plan
+    /* Only the final plan shows what must be recomputed. */
+    bool needs_final = options->dump_stage == STAGE_FINAL ||
+                       (options->dump_stage >= STAGE_RECOMPUTED && has_memory_limit(setup));
+    if (needs_final && !build_main_plan(setup, &options->session, request, error))
+        return false;
+    const Plan *plan = options->dump_stage == STAGE_FINAL
+                           ? setup_main_plan(setup)
                            : plan_build(setup->blueprint, request, options->dump_stage, error);
     if (!plan)
         return false;

@@ -6,9 +6,10 @@
 #include "cli/terminal/table.h"
 #include "graph/dump/device_list.h"
 
-enum { COLUMNS = 7, MOST_ROWS = 8 };
+enum { COLUMNS = 9, MOST_ROWS = 8 };
 
-static const char titles[] = "device|weights|optimizer|working|memory|sends|receives|GFLOP";
+static const char titles[] =
+    "device|weights|gradients|optimizer|activations|other|memory|sends|receives|GFLOP";
 
 /* Bytes, but for the last. */
 typedef struct {
@@ -17,8 +18,9 @@ typedef struct {
 
 static Figures figures_of(const Budget *budget)
 {
-    return (Figures){{budget->state_bytes, budget->optimizer_bytes, budget->working_bytes,
-                      budget_bytes(budget), budget->sent_bytes, budget->received_bytes, budget->flops}};
+    return (Figures){{budget->state_bytes, budget->gradient_bytes, budget->optimizer_bytes,
+                      budget->activation_bytes, budget_other_bytes(budget), budget_bytes(budget),
+                      budget->sent_bytes, budget->received_bytes, budget->flops}};
 }
 
 typedef struct {
