@@ -111,6 +111,7 @@ const GpuDriver gpu_driver = {
     .seconds_between = seconds_between,
     .release_event = release_event,
     .build = build_kernel,
+    .builds_in_parallel = true,
     .release_kernel = release_kernel,
     .launch = launch_kernel,
     .begin_capture = begin_capture,

@@ -97,8 +97,7 @@ static void lower_node(GpuCompiler *compiler, const Node *node)
     end_kernel(&lowering, kernel_name(&lowering));
     finish_results(&lowering);
     if (compiler->has_failed)
-        error_add_line(compiler->error, "in %s of '%s'", node->op->name,
-                       node->name ? node->name : "the step");
+        blame_node(compiler, node);
 }
 
 bool gpu_compile(Gpu *gpu, Program *program, Error *error)
@@ -125,6 +124,7 @@ bool gpu_compile(Gpu *gpu, Program *program, Error *error)
             vec_each (const int, value, node->out)
                 compiler.values[value_root(block, *value)].version++;
     }
+    bool ok = finish_launches(&compiler);
     arena_free(&arena);
-    return !compiler.has_failed;
+    return ok;
 }

@@ -28,6 +28,7 @@ bool gpu_compile_unpack(Gpu *gpu, Program *program, PackedInput input, Kernel *k
     kernel->method = "bytes";
     vec_push(program->arena, &kernel->reads, bytes.buffer);
     vec_push(program->arena, &kernel->writes, floats.buffer);
+    bool ok = finish_launches(&compiler);
     arena_free(&arena);
-    return !compiler.has_failed;
+    return ok;
 }

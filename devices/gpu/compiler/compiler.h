@@ -22,6 +22,14 @@ typedef struct WrittenValue {
     Tensor tensor;
 } WrittenValue;
 
+/* A launch, which gets its kernel once that is built. */
+typedef struct {
+    const KernelBuild *build;
+    Calls *calls;
+    int call;
+    const Node *anchor;
+} PendingLaunch;
+
 struct GpuCompiler {
     Gpu *gpu;
     Program *program;
@@ -31,11 +39,16 @@ struct GpuCompiler {
     bool *is_done;         /* by NodeId: lowered or absorbed, or an engine's node that has been passed */
     Error *error;
     bool has_failed;
+    VEC(PendingLaunch) pending;
 };
 
 GpuLowering begin_kernel(GpuCompiler *compiler, const Node *anchor);
 /* Adds the kernel to the program, unless it has no calls. */
 void end_kernel(GpuLowering *lowering, const char *name);
+/* Adds to the error which node it is about. */
+void blame_node(GpuCompiler *compiler, const Node *node);
+/* Compiling ends with this, even after a failure. It waits for the kernels, and says whether all went well. */
+bool finish_launches(GpuCompiler *compiler);
 
 /* operands.c */
 /* After end_kernel: converts the results that were written in another format than their values'. */

@@ -151,12 +151,15 @@ static void add_source_launch(GpuLowering *lowering, KernelSource source, Launch
                     compiler->gpu->has_wide_indices || lowering->most_indices > MOST_SMALL_ELEMENTS);
     text_printf(&text, "%s%s", lowering->defines, source.text);
     source.text = text_string(&text);
-    if (launch.groups > INT32_MAX && !compiler->has_failed)
+    if (launch.groups > INT32_MAX && !compiler->has_failed) {
         error_set(compiler->error, STATUS_DEVICE,
                   "it has more lines than one launch can take; raise train.microbatches");
-    else if (!compiler->has_failed)
-        launch.kernel = gpu_kernel(compiler->gpu, source, compiler->error);
-    compiler->has_failed = !launch.kernel;
+        compiler->has_failed = true;
+    }
+    if (!compiler->has_failed)
+        vec_push(compiler->arena, &compiler->pending,
+                 (PendingLaunch){gpu_start_build(compiler->gpu, source), lowering->calls,
+                                 lowering->calls->count, lowering->node});
     text_free(&text);
     int entries = lowering->table.count;
     add_call(
@@ -184,6 +187,26 @@ void add_generated_launch(GpuLowering *lowering, const char *kernel, const char 
     add_source_launch(lowering, (KernelSource){entry.text, text, false},
                       (Launch){NULL, groups, job, job_size}, operands, count);
     note_method(lowering, "generated");
+}
+
+void blame_node(GpuCompiler *compiler, const Node *node)
+{
+    error_add_line(compiler->error, "in %s of '%s'", node->op->name, node->name ? node->name : "the step");
+}
+
+bool finish_launches(GpuCompiler *compiler)
+{
+    gpu_await_builds(compiler->gpu);
+    if (compiler->has_failed)
+        return false;
+    vec_each (const PendingLaunch, pending, compiler->pending) {
+        if (!check_plugin(pending->build->kernel, &pending->build->reason, compiler->error)) {
+            blame_node(compiler, pending->anchor);
+            return false;
+        }
+        pending->calls->items[pending->call].launch.kernel = pending->build->kernel;
+    }
+    return true;
 }
 
 bool has_library(const GpuLowering *lowering, ProblemKind kind)

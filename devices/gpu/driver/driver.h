@@ -104,6 +104,8 @@ typedef struct GpuDriver {
 
     /* Compiles the source, unless kernel_cache.h has it. */
     GpuKernel *(*build)(DfrunDevice *device, const KernelSource *source, DfrunError *error);
+    /* Whether any threads may call `build` at once, while the device's own goes on planning. */
+    bool builds_in_parallel;
     void (*release_kernel)(DfrunDevice *device, GpuKernel *kernel);
     /* Queues it on KERNEL_QUEUE. */
     bool (*launch)(DfrunDevice *device, const Launch *launch, const DfrunRegion *operands, DfrunError *error);
