@@ -49,6 +49,7 @@ struct DnnGraph {
     Execution *execution; /* its own until dnn_finish, and then the device's */
     Binding bindings[MOST_BINDINGS];
     int binding_count;
+    size_t zeroed_words; /* of the workspace, before each run */
 
     /* Until dnn_finish: */
     Dnn *owner;
@@ -457,6 +458,8 @@ void dnn_finish(DnnGraph *graph, DnnLimits limits)
     } else {
         graph->execution = shared_execution(graph, operations, limits);
         *answer = graph->execution->answer;
+        if (limits.zeroes_workspace && answer->workspace_bytes)
+            graph->zeroed_words = (answer->workspace_bytes - DNN_WORKSPACE_ALIGNMENT + 3) / 4;
     }
     if (answer->plan)
         answer->plan = graph;
@@ -480,6 +483,8 @@ bool dnn_run(DfrunDevice *device, void *plan, const DfrunRegion *operands, Dfrun
     }
     DnnDescriptor pack;
     if (!cuda_enter(device, error) ||
+        (graph->zeroed_words && !CUDA_CALL(error, cuMemsetD32Async, (uintptr_t)space, 0, graph->zeroed_words,
+                                           device->streams[KERNEL_QUEUE])) ||
         !dnn_check(dnn.cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack), error))
         return false;
     cudnnStatus_t status = finalize(

@@ -60,6 +60,7 @@ DnnDescriptor dnn_float(DnnGraph *graph, float number);
 typedef struct {
     bool allows_tensor_cores; /* which take floats as TF32 */
     int64_t most_workspace_bytes;
+    bool zeroes_workspace; /* before each run */
 } DnnLimits;
 
 /* Chooses an engine. The graph becomes the answer's plan, or is freed; it may be NULL. */

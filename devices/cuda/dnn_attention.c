@@ -293,7 +293,9 @@ static void plan_attention(DfrunDevice *device, const void *described, LibraryAn
         describe_gradient(graph, problem, scale);
     else
         describe_forward(graph, problem, scale);
-    dnn_finish(graph, (DnnLimits){true, MOST_WORKSPACE_BYTES});
+    /* On Hopper, earlier gradients are reported to read workspace that they have not written. */
+    bool zeroes_workspace = graph && problem->is_gradient && dnn_version() < 91800;
+    dnn_finish(graph, (DnnLimits){true, MOST_WORKSPACE_BYTES, zeroes_workspace});
 }
 
 const Library cudnn_attention = {"cudnn", plan_attention, dnn_run, dnn_release};

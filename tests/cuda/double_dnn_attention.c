@@ -29,6 +29,7 @@ typedef struct {
     Term terms[MOST_TERMS];
     Step steps[MOST_STEPS];
     int term_count, step_count;
+    Engine engine;
 } Computation;
 
 static int64_t elements_of(const BoundTensor *tensor)
@@ -269,10 +270,21 @@ static void run_step(const Computation *job, const Step *step)
         run_pointwise(job, step);
 }
 
+/* Before version 9.18, a gradient needs it zeroed. */
+static void use_workspace(const Computation *job)
+{
+    bool is_gradient = job->steps[0].type != CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR;
+    const char *bytes = job->engine.workspace;
+    for (size_t k = 0; is_gradient && cudnnGetVersion() < 91800 && k < job->engine.workspace_bytes; k++)
+        REQUIRE(bytes[k] == 0);
+    memset(job->engine.workspace, 0xFF, job->engine.workspace_bytes);
+}
+
 /* Virtual integers and booleans are kept as floats. */
 static void compute(void *arguments)
 {
     Computation *job = arguments;
+    use_workspace(job);
     Term *end = job->terms + job->term_count;
     for (Term *term = job->terms; term < end; term++) {
         size_t span = 1;
@@ -294,6 +306,7 @@ static void queue_attention(CUstream stream, const Descriptor *const *operations
                             const Descriptor *pack)
 {
     Computation job = read_computation(operations, count, pack);
+    job.engine = double_engine();
     check_stored_terms(&job);
     double_queue(stream, compute, &job, sizeof job);
 }

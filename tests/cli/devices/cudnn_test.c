@@ -221,6 +221,18 @@ Test(cudnn, attention_in_bf16_is_fused_in_all_its_forms)
     EXPECT_ATTENTION(pretended_profile(""), "  kernel\n", 10);
 }
 
+Test(cudnn, early_versions_get_a_zeroed_workspace_for_the_gradient_of_attention)
+{
+    use_doubles_cudnn();
+    write_attention_model();
+    setenv("DOUBLE_DNN_VERSION", "91701", 1);
+    check_attention("");
+    cr_expect_eq(count_in("log", "fill "), 5);
+    setenv("DOUBLE_DNN_VERSION", "91800", 1);
+    check_attention("");
+    cr_expect_eq(count_in("log", "fill "), 0);
+}
+
 /* As on an A100, only the gradient is declined at this depth, so it needs spans after the mask was made. */
 Test(cudnn, declined_attention_gives_the_same_numbers_and_says_why)
 {
