@@ -1,10 +1,12 @@
-/* Lowers attention and its gradient: in bf16 to the driver's library, and otherwise to the tiled kernels. */
+/* Lowers attention and its gradient: in bf16 to the driver's library, and otherwise to the tiled kernels. Also
+ * rope's rotation. */
 #include "graph/ops/attention.h"
 
 #include <math.h>
 
 #include "devices/gpu/driver/attention.h"
 #include "devices/gpu/kernels/attention.h"
+#include "devices/gpu/kernels/rope.h"
 #include "devices/gpu/lower/tables.h"
 
 /* A library's gradient keeps a bf16 for each score, in whole tiles, so that it needs no atomics. A call takes
@@ -247,10 +249,23 @@ static void lower_attention(GpuLowering *lowering)
         lower_to_tiles(&attention);
 }
 
+static void lower_rotation(GpuLowering *lowering)
+{
+    Tensor x = read_input(lowering, 0), cosines = read_input(lowering, 1), sines = read_input(lowering, 2);
+    Tensor y = write_output(lowering, 0);
+    int64_t half = cosines.shape.dims[4];
+    int width = vector_width(half, TENSORS(y, x, cosines, sines));
+    RotationJob job = {shape_product(x.shape, 0, 2), x.shape.dims[2] / half / 2, half / width};
+    specialise(lowering, "VECTOR", width);
+    LAUNCH(lowering, rotate_halves, groups_for(tensor_elements(x) / width / 2), job, y, x, cosines, sines);
+    work_in_place(lowering, y, x);
+}
+
 const GpuOp gpu_attention_ops[] = {
     {&op_attention, lower_attention},
     {&op_attention_grad, lower_attention},
     {&op_grouped_attention, lower_attention},
     {&op_grouped_attention_grad, lower_attention},
+    {&op_rotate_halves, lower_rotation},
     {0},
 };

@@ -154,9 +154,6 @@ static void rotation_dimensions(Dimensions *dimensions)
     label_heads(dimensions, 2 * node_input(dimensions->block, dimensions->node, 1)->shape.dims[4]);
 }
 
-const Op op_rotate_halves = {"rotate_halves",
-                             .role = ROLE_KERNEL,
-                             .has_cpu_kernel_only = true,
-                             .decompose = decompose_rotation,
+const Op op_rotate_halves = {"rotate_halves", .role = ROLE_KERNEL, .decompose = decompose_rotation,
                              OPERANDS("float f32 f32 -> float", fits_rotation),
                              .dimensions = rotation_dimensions};
