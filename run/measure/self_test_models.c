@@ -134,7 +134,7 @@ const SelfTest self_tests[] = {
     {"decoding", "x: {shape: [8], classes: 31}",
      "{op: embedding, embedding_dim: 36}, {op: rope, name: q, head_dim: 18}, {op: slice, name: v, dim: 2, end: 18}, "
      "{op: rope, name: k, head_dim: 18}, {op: attention, in: [q, k, v], num_heads: 2, num_kv_heads: 1, causal: true}, "
-     "{op: attention, num_heads: 2, causal: true}, {op: attention, num_heads: 1, causal: true}", "", .decodes = true},
+     "{op: attention, num_heads: 3, causal: true}, {op: attention, num_heads: 1, causal: true}", "", .decodes = true},
     /* Only bf16 reaches cuDNN's attention, cuBLASLt's activations, and the tensor cores. */
     {"bf16 linear",
      THROUGH("3, 67", "{op: linear, out_features: 301}, {op: gelu, approximate: tanh}, {op: linear, out_features: 33}",

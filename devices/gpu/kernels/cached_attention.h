@@ -53,54 +53,116 @@ KERNEL(cache_append, CacheJob)
 }
 #endif
 
-/* For a tile of keys, each thread scores one. Then the threads of each feature split the tile, and each keeps
- * an online softmax of its own; these are joined at the end. */
+/* A team of threads takes a key, and each of them a vector of its features, so that loads are coalesced. Each
+ * team keeps an online softmax over its own keys, IN_FLIGHT at a time; these are joined at the end. */
 #ifdef KERNEL_cache_attend
+enum { TEAM = FEATURES / VECTOR, TEAMS = GROUP_SIZE / TEAM, IN_FLIGHT = 8 };
+
+/* One head of the cache: `keys` positions, a pitch apart. */
+typedef struct {
+    Index start, pitch, keys;
+} CachedHead;
+
+/* Past the last key it loads that one, since a branch around each load would have it wait for the one before.
+ */
+HELPER Vector load_cached(Stored cache, CachedHead head, Index key, Index feature)
+{
+    return load_vector(cache, head.start + min_index(key, head.keys - 1) * head.pitch + feature);
+}
+
+/* Of the team's keys from `first` on, which are TEAMS apart. `shared` is [IN_FLIGHT, GROUP_SIZE]. */
+HELPER void score_keys(float *scores, LOCAL float *shared, Stored query, Stored cache, CachedHead head,
+                       Index first, Index depth)
+{
+    float parts[IN_FLIGHT] = {0};
+    for (Index feature = THREAD % TEAM * VECTOR; feature < depth; feature += FEATURES) {
+        Vector q = load_vector(query, feature);
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; k++) {
+            Vector key = load_cached(cache, head, first + k * TEAMS, feature);
+            FOR_LANES (lane)
+                parts[k] += q.at[lane] * key.at[lane];
+        }
+    }
+    UNROLL
+    for (int k = 0; k < IN_FLIGHT; k++) {
+        shared[k * GROUP_SIZE + THREAD] = parts[k];
+        scores[k] = first + k * TEAMS < head.keys ? 0 : -INFINITY;
+    }
+    BARRIER();
+    for (int member = 0; member < TEAM; member++) {
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; k++)
+            scores[k] += shared[k * GROUP_SIZE + THREAD / TEAM * TEAM + member];
+    }
+    BARRIER();
+}
+
+/* y = output / sum, where both are relative to e^highest. */
+typedef struct {
+    float highest, sum;
+    Vector output;
+} Attended;
+
+HELPER void raise_to(Attended *attended, float highest)
+{
+    float rescale = exp(attended->highest - highest);
+    attended->highest = highest;
+    attended->sum *= rescale;
+    FOR_LANES (lane)
+        attended->output.at[lane] *= rescale;
+}
+
+HELPER void add_weighted(Attended *attended, float score, float count, Vector value)
+{
+    float weight = exp(score - attended->highest);
+    attended->sum += weight * count;
+    FOR_LANES (lane)
+        attended->output.at[lane] += weight * value.at[lane];
+}
+
 KERNEL(cache_attend, CacheJob)
 {
     enum { Y, QUERIES, KEYS, VALUES, POSITIONS };
-    enum { SPLITS = GROUP_SIZE / FEATURES };
-    SHARED float scores[GROUP_SIZE], maxima[GROUP_SIZE], sums[GROUP_SIZE], outputs[GROUP_SIZE];
-    Index depth = (Index)job.depth, pitch = (Index)job.kv_heads * depth, position = GROUP;
-    Index feature = FEATURES * divmod(&position, (depth - 1) / FEATURES + 1) + THREAD % FEATURES;
-    Index query = position * depth, head = divmod(&position, (Index)job.heads);
-    Index kv_start = head / (Index)(job.heads / job.kv_heads) * depth, first = 0;
-    Index keys = min_index(cached_positions(&job, INTS(POSITIONS)[0]) + position + 1, (Index)job.capacity);
-    float highest = -3e38F, sum = 0, output = 0;
+    SHARED float shared[IN_FLIGHT * GROUP_SIZE];
+    SHARED Attended of_threads[GROUP_SIZE];
+    Index depth = (Index)job.depth, position = GROUP;
+    Index feature = FEATURES * divmod(&position, (depth - 1) / FEATURES + 1) + THREAD % TEAM * VECTOR;
+    Index query = position * depth, own_head = divmod(&position, (Index)job.heads), first = 0;
+    CachedHead head = {
+        own_head / (Index)(job.heads / job.kv_heads) * depth, (Index)job.kv_heads * depth,
+        min_index(cached_positions(&job, INTS(POSITIONS)[0]) + position + 1, (Index)job.capacity)};
+    Attended own = {-3e38F, 0, splat(0)};
     do {
-        int count = (int)min_index(GROUP_SIZE, keys - first);
-        float score = 0;
-        for (Index at = 0; THREAD < count && at < depth; at++)
-            score += FLOATS(QUERIES)[query + at] * FLOATS(KEYS)[(first + THREAD) * pitch + kv_start + at];
-        scores[THREAD] = score;
-        BARRIER();
-        float before = highest;
-        for (int k = THREAD / FEATURES; k < count; k += SPLITS)
+        Index key = first + THREAD / TEAM;
+        Vector values[IN_FLIGHT];
+        float scores[IN_FLIGHT], highest = own.highest;
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; k++)
+            values[k] = load_cached(STORED(VALUES), head, key + k * TEAMS, feature < depth ? feature : 0);
+        score_keys(scores, shared, advanced(STORED(QUERIES), query), STORED(KEYS), head, key, depth);
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; k++)
             highest = greatest(highest, scores[k]);
-        sum *= exp(before - highest);
-        output *= exp(before - highest);
-        for (int k = THREAD / FEATURES; k < count && feature < depth; k += SPLITS) {
-            float weight = exp(scores[k] - highest);
-            sum += weight;
-            output += weight * FLOATS(VALUES)[(first + k) * pitch + kv_start + feature];
-        }
-        BARRIER();
-        first += GROUP_SIZE;
-    } while (first < keys);
-    maxima[THREAD] = highest;
-    sums[THREAD] = sum;
-    outputs[THREAD] = output;
+        raise_to(&own, highest);
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; k++)
+            add_weighted(&own, scores[k], 1, values[k]);
+        first += IN_FLIGHT * TEAMS;
+    } while (first < head.keys);
+    of_threads[THREAD] = own;
     BARRIER();
-    if (THREAD < FEATURES && feature < depth) {
-        sum = output = 0;
-        for (int k = THREAD; k < GROUP_SIZE; k += FEATURES)
-            highest = greatest(highest, maxima[k]);
-        for (int k = THREAD; k < GROUP_SIZE; k += FEATURES) {
-            sum += sums[k] * exp(maxima[k] - highest);
-            output += outputs[k] * exp(maxima[k] - highest);
-        }
-        store(STORED(Y), query + feature, output / sum);
-    }
+    if (THREAD >= TEAM || feature >= depth)
+        return;
+    float highest = own.highest;
+    for (int k = THREAD + TEAM; k < GROUP_SIZE; k += TEAM)
+        highest = greatest(highest, of_threads[k].highest);
+    raise_to(&own, highest);
+    for (int k = THREAD + TEAM; k < GROUP_SIZE; k += TEAM)
+        add_weighted(&own, of_threads[k].highest, of_threads[k].sum, of_threads[k].output);
+    FOR_LANES (lane)
+        own.output.at[lane] /= own.sum;
+    store_vector(STORED(Y), query + feature, own.output);
 }
 #endif
 

@@ -33,6 +33,7 @@ static void lower_cached_attention(GpuLowering *lowering)
     LAUNCH(lowering, cache_append, groups_for(tensor_elements(y)), job, queries, keys, values, q, k, v,
            positions, rotation);
     int64_t features = power_of_two_for(max_i64(sizes.depth, WARP_SIZE), GROUP_SIZE);
+    specialise(lowering, "VECTOR", min_i64(vector_width(sizes.depth, TENSORS(y, queries, keys, values)), 4));
     specialise(lowering, "FEATURES", features);
     LAUNCH(lowering, cache_attend, sizes.queries * sizes.heads * divide_up(sizes.depth, features), job, y,
            queries, keys, values, positions);
