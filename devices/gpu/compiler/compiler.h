@@ -47,7 +47,8 @@ GpuLowering begin_kernel(GpuCompiler *compiler, const Node *anchor);
 void end_kernel(GpuLowering *lowering, const char *name);
 /* Adds to the error which node it is about. */
 void blame_node(GpuCompiler *compiler, const Node *node);
-/* Compiling ends with this, even after a failure. It waits for the kernels, and says whether all went well. */
+/* Compiling ends with this, even after a failure. It waits for the kernels, and says whether all went well.
+ */
 bool finish_launches(GpuCompiler *compiler);
 
 /* operands.c */

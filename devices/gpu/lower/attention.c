@@ -1,5 +1,5 @@
-/* Lowers attention and its gradient: in bf16 to the driver's library, and otherwise to the tiled kernels. Also
- * rope's rotation. */
+/* Lowers attention and its gradient: in bf16 to the driver's library, and otherwise to the tiled kernels.
+ * Also rope's rotation. */
 #include "graph/ops/attention.h"
 
 #include <math.h>
@@ -262,10 +262,7 @@ static void lower_rotation(GpuLowering *lowering)
 }
 
 const GpuOp gpu_attention_ops[] = {
-    {&op_attention, lower_attention},
-    {&op_attention_grad, lower_attention},
-    {&op_grouped_attention, lower_attention},
-    {&op_grouped_attention_grad, lower_attention},
-    {&op_rotate_halves, lower_rotation},
-    {0},
+    {&op_attention, lower_attention},         {&op_attention_grad, lower_attention},
+    {&op_grouped_attention, lower_attention}, {&op_grouped_attention_grad, lower_attention},
+    {&op_rotate_halves, lower_rotation},      {0},
 };
