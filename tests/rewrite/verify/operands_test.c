@@ -39,6 +39,8 @@ static PlanVec plans_with_every_op(void)
         vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_BACKWARD));
         vec_push(test_arena(), &plans, plan_at(design, PLAN_TRAIN, STAGE_EXPANDED));
     }
+    Design set = every_op(recipes[0], "devices: [0/cpu, 1/cpu], strategy: data, tensor_parallel: 2");
+    vec_push(test_arena(), &plans, plan_at(set, PLAN_TRAIN, STAGE_FINAL));
     return plans;
 }
 
