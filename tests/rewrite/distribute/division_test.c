@@ -74,6 +74,23 @@ Test(division, a_layer_costs_two_all_reduces_each_way_and_no_gather)
     cr_expect_eq(collectives_of_rows(three, &op_all_gather), 0);
 }
 
+Test(division, a_residual_stream_is_whole_after_its_first_norm)
+{
+    /* The one begins as partial sums, and the other split. */
+    static const char *const starts[] = {"{op: embedding, name: h, in: ids, embedding_dim: 8}",
+                                         "{op: linear, name: h, in: y, out_features: 8}"};
+    for (int k = 0; k < COUNT_OF(starts); k++) {
+        Design design = design_of("inputs: {ids: {classes: 9}, y: {shape: [8]}}\n"
+                                  "net: [%s, layer_norm, {op: linear, out_features: 16}, relu,\n"
+                                  "  {op: linear, name: down, out_features: 8}, {op: add, in: [h, down]},\n"
+                                  "  {op: rms_norm, name: last}, {op: mse_loss, in: [last, y]}]\n"
+                                  "placement: {" SET_OF_FOUR "}\n",
+                                  starts[k]);
+        const Node *sum = find_node(plan_at(design, PLAN_EVAL, STAGE_DIVIDED), &op_add, NONE);
+        cr_expect_eq(sum->division->out[0].spread, SPREAD_WHOLE, "after %s", starts[k]);
+    }
+}
+
 Test(division, a_large_all_reduce_costs_each_member_under_twice_its_size)
 {
     Design few = transformer(1, SET_OF_FOUR), more = transformer(2, SET_OF_FOUR);
