@@ -121,6 +121,17 @@ static void record_when_due(TaskContext *self)
         *fallback = arena_printf(&self->local_device->arena, "launches (no graphs: %s)", reason.message);
 }
 
+static int iteration_of(const TaskContext *self)
+{
+    return task_iteration(self->bound->graph, self->task);
+}
+
+static ActionTimer *timer_of(const TaskContext *self, int action)
+{
+    const BoundPlan *bound = self->bound;
+    return &bound->timers[instance_number(bound->binding.loops, (Instance){action, iteration_of(self)})];
+}
+
 /* Leaves the action that failed in `*culprit`. */
 static bool queue_actions(TaskContext *self, bool is_timed, const Action **culprit, Error *error)
 {
@@ -131,17 +142,41 @@ static bool queue_actions(TaskContext *self, bool is_timed, const Action **culpr
         return device->backend->replay(device->context, self->recording, error);
     vec_each (const int, index, self->actions) {
         const Action *action = *culprit = &self->bound->binding.actions.items[*index];
-        if (!(is_timed ? queue_timed(self, action, &self->bound->timers[*index], error)
+        if (!(is_timed ? queue_timed(self, action, timer_of(self, *index), error)
                        : queue_action(self, action, error)))
             return false;
     }
     return true;
 }
 
-static bool is_queued_on(const Binding *binding, int index, int device)
+static int count_instances(const Binding *binding)
 {
-    return binding->actions.items[index].device == device &&
-           is_queued(binding, &binding->actions.items[index]);
+    return (int)instance_number(binding->loops, (Instance){binding->actions.count, 0});
+}
+
+static const Action *action_of_instance(const Binding *binding, int number)
+{
+    return &binding->actions.items[instance_at(binding->loops, number).task];
+}
+
+static bool is_queued_on(const Binding *binding, int number, int device)
+{
+    const Action *action = action_of_instance(binding, number);
+    return action->device == device && is_queued(binding, action);
+}
+
+void make_timers(BoundPlan *bound)
+{
+    const Binding *binding = &bound->binding;
+    int count = count_instances(binding);
+    bound->timers = arena_new(&binding->local_devices->arena, ActionTimer, count);
+    for (int number = 0; number < count; number++) {
+        const Action *action = action_of_instance(binding, number);
+        const Device *device = &binding->local_devices[action->device].device;
+        if (is_queued(binding, action))
+            bound->timers[number] = (ActionTimer){device->backend->new_fence(device->context, true),
+                                                  device->backend->new_fence(device->context, true), 0};
+    }
 }
 
 /* Once the device has finished. Its clock is set against the host's by the earliest that has no action begin
@@ -150,8 +185,8 @@ static bool read_timers(const TaskContext *finish, TaskTime *times, Error *error
 {
     const BoundPlan *bound = finish->bound;
     const Device *device = &finish->local_device->device;
-    int count = bound->binding.actions.count;
-    Fence *last = bound->timers[finish->actions.items[0]].end;
+    int count = count_instances(&bound->binding);
+    Fence *last = timer_of(finish, finish->actions.items[0])->end;
     double ended = -INFINITY;
     for (int index = 0; index < count; index++) {
         const ActionTimer *timer = &bound->timers[index];
@@ -170,6 +205,24 @@ static bool read_timers(const TaskContext *finish, TaskTime *times, Error *error
     return true;
 }
 
+/* This and the next give NULL in an iteration in which the edge does not count. */
+static Fence *fence_to_await(const TaskContext *self, const FencedEdge *edge)
+{
+    int iteration = iteration_of(self);
+    if (edge->kind == EDGE_ONCE)
+        return iteration == 0 ? edge->fences[0] : NULL;
+    iteration -= edge->kind == EDGE_CARRIED;
+    return iteration < 0 ? NULL : edge->fences[iteration % ITERATION_RING];
+}
+
+static Fence *fence_to_place(const TaskContext *self, const FencedEdge *edge)
+{
+    int iteration = iteration_of(self);
+    if (edge->kind == EDGE_ONCE)
+        return !self->loop || iteration == self->loop->count - 1 ? edge->fences[0] : NULL;
+    return edge->fences[iteration % ITERATION_RING];
+}
+
 static TaskOutcome queue_task(void *context, void *step_context, Error *error)
 {
     TaskContext *self = context;
@@ -177,11 +230,17 @@ static TaskOutcome queue_task(void *context, void *step_context, Error *error)
     const Device *device = &self->local_device->device;
     const Action *culprit = self->action;
     bool ok = true;
-    vec_each (Fence *, fence, self->awaited)
-        ok = ok && device->backend->queue_wait(device->context, self->action->queue, *fence, error);
+    vec_each (const FencedEdge, edge, self->awaited) {
+        Fence *fence = fence_to_await(self, edge);
+        if (ok && fence)
+            ok = device->backend->queue_wait(device->context, self->action->queue, fence, error);
+    }
     ok = ok && queue_actions(self, step->order.is_timed, &culprit, error);
-    vec_each (Fence *, fence, self->placed)
-        ok = ok && device->backend->place_fence(device->context, self->action->queue, *fence, error);
+    vec_each (const FencedEdge, edge, self->placed) {
+        Fence *fence = fence_to_place(self, edge);
+        if (ok && fence)
+            ok = device->backend->place_fence(device->context, self->action->queue, fence, error);
+    }
     ok = ok && (!self->ended || block_until_ended(self, error));
     if (self->action->kind == ACTION_FINISH)
         ok = ok && communicators_are_sound(self->bound->communicators, self->local_device->place, error);
@@ -190,10 +249,10 @@ static TaskOutcome queue_task(void *context, void *step_context, Error *error)
     return ok ? TASK_DONE : action_failed(self->bound, culprit, error);
 }
 
-static Fence *new_fence(const TaskContext *self, bool is_timed)
+static Fence *new_fence(const TaskContext *self)
 {
     const Device *device = &self->local_device->device;
-    return device->backend->new_fence(device->context, is_timed);
+    return device->backend->new_fence(device->context, false);
 }
 
 static bool queues_work(const TaskContext *self)
@@ -201,42 +260,53 @@ static bool queues_work(const TaskContext *self)
     return is_queued(&self->bound->binding, self->action);
 }
 
-static void prepare_queued(Arena *arena, TaskContext *self)
+static void list_kernels(Arena *arena, TaskContext *self)
 {
-    if (self->action->kind == ACTION_COLLECTIVE)
-        prepare_collective(arena, self);
-    if (self->action->kernel)
-        self->kernels = arena_new(arena, const Kernel *, self->actions.count);
-    for (int k = 0; k < self->actions.count; k++) {
-        int index = self->actions.items[k];
-        self->bound->timers[index] = (ActionTimer){new_fence(self, true), new_fence(self, true), 0};
-        if (self->kernels)
-            self->kernels[k] = self->bound->binding.actions.items[index].kernel;
+    self->kernels = arena_new(arena, const Kernel *, self->actions.count);
+    for (int k = 0; k < self->actions.count; k++)
+        self->kernels[k] = self->bound->binding.actions.items[self->actions.items[k]].kernel;
+}
+
+static void make_host_wait(TaskContext *contexts, const TaskContext *self, IntVec awaited)
+{
+    vec_each (const int, id, awaited) {
+        TaskContext *earlier = &contexts[*id];
+        if (queues_work(earlier) && !earlier->ended &&
+            !(queues_work(self) &&
+              shares_fences(&earlier->local_device->device, &self->local_device->device)))
+            earlier->ended = new_fence(earlier);
     }
 }
 
-/* Each edge has a fence of its own, so that no two threads wait for one. */
+/* Each edge has fences of its own, so that no two threads wait for one. */
+static void make_queue_wait(Arena *arena, TaskContext *contexts, const Task *tasks, int task,
+                            bool are_carried)
+{
+    TaskContext *self = &contexts[task];
+    IntVec awaited = are_carried ? tasks[task].carried : tasks[task].after;
+    vec_each (const int, id, awaited) {
+        TaskContext *earlier = &contexts[*id];
+        if (!queues_work(earlier) || earlier->ended || tasks[*id].lane == tasks[task].lane)
+            continue;
+        FencedEdge edge = {.kind = EDGE_ONCE};
+        if (self->loop && earlier->loop == self->loop)
+            edge.kind = are_carried ? EDGE_CARRIED : EDGE_IN_ITERATION;
+        for (int k = 0; k < (edge.kind == EDGE_ONCE ? 1 : ITERATION_RING); k++)
+            edge.fences[k] = new_fence(earlier);
+        vec_push(arena, &earlier->placed, edge);
+        vec_push(arena, &self->awaited, edge);
+    }
+}
+
 static void add_fences(Arena *arena, TaskContext *contexts, const Task *tasks, int count)
 {
     for (int task = 0; task < count; task++) {
-        const TaskContext *self = &contexts[task];
-        vec_each (const int, id, tasks[task].after) {
-            TaskContext *earlier = &contexts[*id];
-            if (queues_work(earlier) && !earlier->ended &&
-                !(queues_work(self) &&
-                  shares_fences(&earlier->local_device->device, &self->local_device->device)))
-                earlier->ended = new_fence(earlier, false);
-        }
+        make_host_wait(contexts, &contexts[task], tasks[task].after);
+        make_host_wait(contexts, &contexts[task], tasks[task].carried);
     }
     for (int task = 0; task < count; task++) {
-        TaskContext *self = &contexts[task];
-        vec_each (const int, id, tasks[task].after) {
-            TaskContext *earlier = &contexts[*id];
-            if (!queues_work(earlier) || earlier->ended || tasks[*id].lane == tasks[task].lane)
-                continue;
-            vec_push(arena, &earlier->placed, new_fence(earlier, false));
-            vec_push(arena, &self->awaited, vec_last(earlier->placed));
-        }
+        make_queue_wait(arena, contexts, tasks, task, false);
+        make_queue_wait(arena, contexts, tasks, task, true);
     }
 }
 
@@ -257,17 +327,19 @@ static void delay_exchanges(Arena *arena, const TaskContext *contexts, Task *tas
 void prepare_accelerator_tasks(Arena *arena, TaskContext *contexts, Task *tasks, int count)
 {
     BoundPlan *bound = contexts->bound;
-    bound->timers = arena_new(arena, ActionTimer, bound->binding.actions.count);
     bound->fallbacks = arena_new(arena, const char *_Atomic, bound->binding.local_device_count);
     for (int index = 0; index < count; index++) {
         TaskContext *self = &contexts[index];
         Task *task = &tasks[index];
         if (queues_work(self)) {
-            prepare_queued(arena, self);
+            if (self->action->kernel)
+                list_kernels(arena, self);
+            if (self->action->kind == ACTION_COLLECTIVE)
+                prepare_collective(arena, self);
             task->lane = self->local_device->queue_lanes[self->action->queue];
             task->run = queue_task;
         } else if (self->action->kind == ACTION_CATCH_UP) {
-            self->ended = new_fence(self, false);
+            self->ended = new_fence(self);
             task->lane = self->local_device->queue_lanes[KERNEL_QUEUE];
             task->run = catch_up;
         } else if (self->action->kind == ACTION_PREFETCH) {

@@ -3,6 +3,7 @@
 #include "devices/program.h"
 #include "engine/binding.h"
 #include "graph/ops/ops.h"
+#include "graph/schedule/loops.h"
 
 typedef struct {
     Arena *arena;
@@ -39,10 +40,10 @@ bool is_report(const Node *node)
            (node_int(node, "to") == RESULT_METRIC || node_int(node, "to") == RESULT_GRADIENT_SQUARES);
 }
 
-static bool feeds_scalar(const Node *node)
+/* The source tick writes the scalars, but for those that a loop feeds in each iteration. */
+static bool is_fed_by_tick(const Plan *plan, NodeId id)
 {
-    return node->op == &op_input && node_int(node, "from") != FEED_DATA &&
-           node_int(node, "from") != FEED_STATE;
+    return feeds_scalar(&plan->block.nodes.items[id]) && !loop_around(plan, id);
 }
 
 static Operand operand_for(const Binding *binding, ValueId id)
@@ -137,7 +138,7 @@ static void add_start(const Listing *listing, NodeId tick, int device)
     OperandVec scalars = {0};
     for (NodeId id = 0; id < block->nodes.count; id++) {
         const Node *node = &block->nodes.items[id];
-        if (feeds_scalar(node) && binding->local_device_of[node->place] != NONE) {
+        if (is_fed_by_tick(binding->plan, id) && binding->local_device_of[node->place] != NONE) {
             vec_push(listing->arena, &binding->scalars, (int)node_int(node, "from"));
             vec_push(listing->arena, &scalars, operand_for(binding, node->out.items[0]));
         }
@@ -260,7 +261,7 @@ static void add_engine_node(Listing *listing, NodeId id, int device)
         add_collective(listing, id, device);
     } else if (is_report(node)) {
         vec_push(listing->arena, &listing->reports, operand_for(listing->binding, node->in.items[0]));
-    } else if (!feeds_scalar(node) && !add_arrival(listing, id, device)) {
+    } else if (!is_fed_by_tick(listing->binding->plan, id) && !add_arrival(listing, id, device)) {
         OperandVec results = {0};
         vec_each (const int, value, node->out)
             vec_push(listing->arena, &results, operand_for(listing->binding, *value));
@@ -308,7 +309,65 @@ static void count_bytes(Arena *arena, Binding *binding)
     }
 }
 
-void list_actions(Arena *arena, Binding *binding)
+static void find_loops(Arena *arena, Binding *binding)
+{
+    const Plan *plan = binding->plan;
+    binding->loops.count = 0;
+    for (int k = 0, index = 0; k < plan->loop_count; k++) {
+        TaskLoop loop = {.count = plan->loops[k].count};
+        while (binding->actions.items[index].node < plan->loops[k].begin)
+            index++;
+        loop.begin = index;
+        while (binding->actions.items[index].node < plan->loops[k].end)
+            index++;
+        loop.end = index;
+        vec_push(arena, &binding->loops, loop);
+    }
+}
+
+static void move_back(const Listing *listing, NodeId id, TwinBuffers twins)
+{
+    const Binding *binding = listing->binding;
+    int index = twins.leaving.device;
+    const Device *device = &binding->local_devices[index].device;
+    Operand from = twins.leaving;
+    if (is_accelerator(device) && !copies_directly(device, device)) {
+        from = staging_for(binding, from);
+        add(listing, (Action){ACTION_MOVE, id, index, just(listing, twins.leaving), just(listing, from),
+                              .queue = DOWNLOAD_QUEUE});
+    }
+    add(listing, (Action){ACTION_MOVE, id, index, just(listing, from), just(listing, twins.entering),
+                          .queue = UPLOAD_QUEUE});
+}
+
+/* Ends each loop's body with the moves that its twins need. */
+static bool close_loops(const Listing *listing, Error *error)
+{
+    Binding *binding = listing->binding;
+    find_loops(listing->arena, binding);
+    if (!find_twin_buffers(listing->arena, binding, error))
+        return false;
+    const Action *actions = binding->actions.items;
+    int count = binding->actions.count;
+    binding->actions.count = binding->actions.capacity = 0;
+    binding->actions.items = NULL;
+    for (int index = 0; index < count; index++) {
+        add(listing, actions[index]);
+        int loop = loop_of_task(binding->loops, index);
+        if (loop == NONE || index + 1 < binding->loops.items[loop].end)
+            continue;
+        vec_each (const TwinBuffers, twins, binding->twins)
+            if (twins->loop == loop && twins->is_moved)
+                move_back(listing, actions[index].node, *twins);
+    }
+    find_loops(listing->arena, binding);
+    return instance_number(binding->loops, (Instance){binding->actions.count, 0}) <= INT32_MAX ||
+           fail(error, STATUS_USAGE,
+                "a step would run more than %s tasks on one rank; use fewer microbatches",
+                format_count(INT32_MAX).text);
+}
+
+bool list_actions(Arena *arena, Binding *binding, Error *error)
 {
     const Block *block = &binding->plan->block;
     Listing listing = {arena, binding, arena_new(arena, int, binding->local_device_count),
@@ -324,5 +383,8 @@ void list_actions(Arena *arena, Binding *binding)
         if (node->op->role == ROLE_ENGINE && binding->local_device_of[node->place] != NONE)
             add_engine_node(&listing, id, binding->local_device_of[node->place]);
     }
+    if (binding->plan->loop_count && !close_loops(&listing, error))
+        return false;
     count_bytes(arena, binding);
+    return true;
 }

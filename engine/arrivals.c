@@ -5,15 +5,18 @@
 #include "graph/ops/ops.h"
 
 /* What is prefetched is on the device twice, and all at once. So that microbatches still bound the memory,
- * those after the first come ahead only up to this size, and this share of the largest block. */
+ * those after the first come ahead only up to this size, and this share of the largest block. With
+ * loops, which read other rows in each iteration, none of those do. */
 enum { MOST_PREFETCHED_BYTES = 256 << 20, PREFETCHED_SHARE = 32 };
 
-static bool may_prefetch(const LocalDevice *local_device, const Node *node, size_t batch_bytes)
+static bool may_prefetch(const LocalDevice *local_device, const Plan *plan, const Node *node,
+                         size_t batch_bytes)
 {
     size_t most = local_device->limits.most_bytes;
     if (node->microbatch <= 0)
         return batch_bytes <= most;
-    return batch_bytes <= MOST_PREFETCHED_BYTES && batch_bytes <= most / PREFETCHED_SHARE;
+    return !plan->loop_count && batch_bytes <= MOST_PREFETCHED_BYTES &&
+           batch_bytes <= most / PREFETCHED_SHARE;
 }
 
 static bool take_as_bytes(const Device *device, Program *program, const ByteTable *table, Arrival *arrival,
@@ -27,14 +30,14 @@ static bool take_as_bytes(const Device *device, Program *program, const ByteTabl
     return device->backend->compile_unpack(device->context, program, input, unpack, error);
 }
 
-static void prefetch_what_fits(const LocalDevice *local_device, Program *program, Arrivals *arrivals,
-                               StateLayout *landing)
+static void prefetch_what_fits(const LocalDevice *local_device, const Plan *plan, Program *program,
+                               Arrivals *arrivals, StateLayout *landing)
 {
     BufferId batch = program_add_buffer(program, 0);
     vec_each (Arrival, arrival, arrivals->inputs) {
         size_t bytes = program->buffers.items[batch].bytes + ACCELERATOR_ALIGNMENT + arrival->bytes;
         arrival->is_prefetched =
-            may_prefetch(local_device, &program->block->nodes.items[arrival->node], bytes);
+            may_prefetch(local_device, plan, &plan->block.nodes.items[arrival->node], bytes);
         if (arrival->is_prefetched)
             program_pack(program, batch, arrival->buffer, ACCELERATOR_ALIGNMENT);
     }
@@ -70,6 +73,6 @@ bool plan_arrivals(LocalDevice *local_device, const Plan *plan, const BatchSourc
             return false;
         vec_push(program->arena, &arrivals->inputs, arrival);
     }
-    prefetch_what_fits(local_device, program, arrivals, landing);
+    prefetch_what_fits(local_device, plan, program, arrivals, landing);
     return true;
 }

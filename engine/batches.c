@@ -13,12 +13,23 @@ RowRequest rows_fed_by(const Plan *plan, const Node *input)
     return (RowRequest){(int)node_int(input, "index"), {input->first_row, input->first_row + rows}};
 }
 
+RowRequest rows_moved_on(RowRequest request, int64_t rows)
+{
+    return (RowRequest){request.input, {request.rows.begin + rows, request.rows.end + rows}};
+}
+
 RowRequestVec rows_fed(Arena *arena, const Plan *plan, int rank)
 {
     RowRequestVec requests = {0};
-    vec_each (const Node, node, plan->block.nodes)
-        if (feeds_data(node) && (rank == NONE || node_rank(plan, node) == rank))
-            vec_push(arena, &requests, rows_fed_by(plan, node));
+    for (NodeId id = 0; id < plan->block.nodes.count; id++) {
+        const Node *node = &plan->block.nodes.items[id];
+        if (!feeds_data(node) || (rank != NONE && node_rank(plan, node) != rank))
+            continue;
+        const PlanLoop *loop = loop_around(plan, id);
+        vec_push(arena, &requests, rows_fed_by(plan, node));
+        for (int iteration = 1; loop && iteration < loop->count; iteration++)
+            vec_push(arena, &requests, rows_moved_on(rows_fed_by(plan, node), iteration * loop->rows));
+    }
     return requests;
 }
 

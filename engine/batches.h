@@ -53,8 +53,9 @@ typedef struct {
     const void *context;
 } BatchSource;
 
-/* What one `input` node of data asks for. */
+/* What one `input` node of data asks for; in a loop, in the first iteration. */
 RowRequest rows_fed_by(const Plan *plan, const Node *input);
+RowRequest rows_moved_on(RowRequest request, int64_t rows);
 /* What the plan feeds to this rank, or to any for NONE. */
 RowRequestVec rows_fed(Arena *arena, const Plan *plan, int rank);
 /* Marks the inputs of the net that have such rows. Returns whether there are any. */

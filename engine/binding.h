@@ -85,9 +85,18 @@ typedef struct {
     const Kernel *kernel;  /* which has its own operands */
     DeviceQueue queue;     /* if it is queued */
     IntVec after;          /* earlier actions */
+    IntVec carried;        /* in a loop: other actions, of the iteration before */
     bool follows_exchange; /* an accelerator's kernel that needs gradients from elsewhere */
     size_t bytes;          /* for profiles: what a kernel reads and writes, or what a move moves */
 } Action;
+
+/* What a loop's first iteration reads, and what each leaves in its place for the next. Both are roots. */
+typedef struct {
+    int loop;
+    Operand entering, leaving;
+    bool
+        is_moved; /* they are alive at once, so each iteration ends with a move; else they share an address */
+} TwinBuffers;
 
 typedef struct {
     const Plan *plan;
@@ -96,7 +105,9 @@ typedef struct {
     int *local_device_of; /* by PlaceId; NONE on other ranks */
     /* The source tick is first, and writes the scalars. The sink tick is last, and reads the reports. */
     VEC(Action) actions;
-    IntVec scalars; /* the Feed of each */
+    IntVec scalars;    /* the Feed of each */
+    TaskLoopVec loops; /* the actions of each of the plan's loops; there may be none */
+    VEC(TwinBuffers) twins;
 } Binding;
 
 static inline const Node *action_node(const Binding *binding, const Action *action)
@@ -123,7 +134,10 @@ bool plan_arrivals(LocalDevice *local_device, const Plan *plan, const BatchSourc
                    StateLayout *landing, Error *error);
 
 /* actions.c */
-void list_actions(Arena *arena, Binding *binding);
+bool list_actions(Arena *arena, Binding *binding, Error *error);
+
+/* twins.c, for list_actions. Fails if a back end has not compiled each microbatch like the one before. */
+bool find_twin_buffers(Arena *arena, Binding *binding, Error *error);
 
 /* memory.c */
 BlockLimits block_limits(const Device *device);
@@ -142,7 +156,7 @@ void attach_memory(Binding *binding, const StateLayout *slots, const size_t *slo
 Space space_of(const Program *program, BufferId buffer);
 
 /* order.c */
-/* Fills in `after` and `follows_exchange`. */
+/* Fills in `after`, `carried` and `follows_exchange`. */
 void order_actions(Arena *arena, Binding *binding);
 /* By action, the task that it belongs to. A task is one action, or a run of an accelerator's kernels, and
  * tasks are numbered in the order of their first actions. */

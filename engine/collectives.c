@@ -81,14 +81,27 @@ static bool is_fellow_member(const TaskContext *contexts, IntVec members, const 
     return members.count > 0;
 }
 
+static void wait_for_visits(Arena *arena, TaskLoopVec twice, Instance own, IntVec visits, Task *task)
+{
+    IntVec *edges = own.iteration ? &task->carried : &task->after;
+    vec_each (const int, visit, visits) {
+        Instance earlier = instance_at(twice, *visit);
+        if (!own.iteration || is_carried_edge(twice, earlier, own))
+            vec_push(arena, edges, earlier.task);
+    }
+    ints_sort_unique(edges);
+}
+
 /* A collective stalls whatever is queued behind it, or waits on the host, until other devices get to it. They
  * may need any earlier work of this rank for that. So the host queues all earlier work first; these edges
  * need no fences. The next batch is nothing that they could need. */
 void hold_back_collectives(Arena *arena, const TaskContext *contexts, Task *tasks, int count)
 {
     IntVec earlier = {0}, members = {0}, since = {0};
-    for (int task = 0; task < count; task++) {
-        const TaskContext *self = &contexts[task];
+    TaskLoopVec twice = visiting_twice(arena, contexts->bound->task_loops);
+    for (int visit = 0; visit < instance_number(twice, (Instance){count, 0}); visit++) {
+        Instance own = instance_at(twice, visit);
+        const TaskContext *self = &contexts[own.task];
         if (!is_queued(&self->bound->binding, self->action) || self->action->kind == ACTION_LAND)
             continue;
         if (self->action->kind == ACTION_COLLECTIVE) {
@@ -98,11 +111,9 @@ void hold_back_collectives(Arena *arena, const TaskContext *contexts, Task *task
                 since = spare;
                 since.count = members.count = 0;
             }
-            vec_push(arena, &members, task);
-            vec_each (const int, id, earlier)
-                vec_push(arena, &tasks[task].after, *id);
-            ints_sort_unique(&tasks[task].after);
+            vec_push(arena, &members, own.task);
+            wait_for_visits(arena, twice, own, earlier, &tasks[own.task]);
         }
-        vec_push(arena, &since, task);
+        vec_push(arena, &since, visit);
     }
 }

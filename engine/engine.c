@@ -1,5 +1,5 @@
-/* List scheduling by dependency counters: a task is ready when its count of unfinished predecessors reaches
- * zero. Each lane keeps its ready tasks in a pairing heap, ordered by turn. A task without a lane is run
+/* List scheduling by dependency counters: a task is ready when all its predecessors have counted themselves
+ * in. Each lane keeps its ready tasks in a pairing heap, ordered by turn. A task without a lane is run
  * inline, by the thread that made it ready. */
 #include "engine/engine.h"
 
@@ -14,9 +14,21 @@
 static const double SPIN_SECONDS = 2e-3;
 
 typedef struct {
-    IntVec successors;
-    int turn;               /* its place in its lane's order */
-    atomic_int waiting_for; /* set back as soon as it reaches 0, ready for the next round */
+    int length, count;
+    IntVec roots;                     /* those that wait for nothing in their own iteration */
+    atomic_int ended[ITERATION_RING]; /* by iteration */
+} LoopState;
+
+typedef struct {
+    IntVec successors;                       /* outside its loop, which its last iteration releases */
+    IntVec same_successors, next_successors; /* in its loop: in the same iteration, and in the next */
+    LoopState *loop;                         /* or NULL */
+    int same_edges;                          /* how many of those that it waits for are in its loop */
+    int iteration;
+    int64_t first_instance;
+    int64_t turn; /* its place in its lane's order */
+    /* By iteration, how many of its predecessors have ended. Set back as soon as all have. */
+    atomic_int arrivals[ITERATION_RING];
     /* Links in the one heap or list of ready tasks that holds it: */
     int child, sibling;
 } TaskState;
@@ -24,7 +36,7 @@ typedef struct {
 struct TaskGraph {
     const Task *tasks;
     TaskState *states;
-    int count;
+    int64_t instances;
     IntVec roots;
 };
 
@@ -50,7 +62,7 @@ struct Engine {
     const Round *awaited; /* by the latest waiter: the others need not wake a lone one */
     Error error;
     atomic_bool has_failed;
-    atomic_int tasks_left;
+    _Atomic int64_t tasks_left;
     atomic_int finishers; /* threads inside engine_finish_task, which engine_stop must outwait */
 };
 
@@ -63,19 +75,101 @@ typedef struct {
 } RunningTask;
 static _Thread_local RunningTask *running;
 
-TaskGraph *task_graph_make(Arena *arena, const Task *tasks, int count)
+int64_t instance_number(TaskLoopVec loops, Instance instance)
+{
+    int64_t number = instance.task;
+    vec_each (const TaskLoop, loop, loops) {
+        int iterations_before = instance.task >= loop->end ? loop->count - 1 : instance.iteration;
+        if (instance.task >= loop->begin)
+            number += (int64_t)iterations_before * (loop->end - loop->begin);
+    }
+    return number;
+}
+
+Instance instance_at(TaskLoopVec loops, int64_t number)
+{
+    vec_each (const TaskLoop, loop, loops) {
+        int64_t length = loop->end - loop->begin, within = number - loop->begin;
+        if (within < 0)
+            break;
+        if (within < loop->count * length)
+            return (Instance){loop->begin + (int)(within % length), (int)(within / length)};
+        number -= (loop->count - 1) * length;
+    }
+    return (Instance){(int)number, 0};
+}
+
+int loop_of_task(TaskLoopVec loops, int task)
+{
+    for (int k = 0; k < loops.count; k++)
+        if (loops.items[k].begin <= task && task < loops.items[k].end)
+            return k;
+    return NONE;
+}
+
+TaskLoopVec visiting_twice(Arena *arena, TaskLoopVec loops)
+{
+    TaskLoopVec twice = {0};
+    vec_each (const TaskLoop, loop, loops)
+        vec_push(arena, &twice, (TaskLoop){loop->begin, loop->end, 2});
+    return twice;
+}
+
+bool is_carried_edge(TaskLoopVec twice, Instance earlier, Instance later)
+{
+    return earlier.iteration < later.iteration && earlier.task != later.task &&
+           loop_of_task(twice, earlier.task) == loop_of_task(twice, later.task);
+}
+
+static void add_edges(Arena *arena, TaskGraph *graph, int task)
+{
+    TaskState *state = &graph->states[task];
+    vec_each (const int, id, graph->tasks[task].after) {
+        TaskState *earlier = &graph->states[*id];
+        bool is_in_loop = state->loop && earlier->loop == state->loop;
+        vec_push(arena, is_in_loop ? &earlier->same_successors : &earlier->successors, task);
+        state->same_edges += is_in_loop;
+    }
+    vec_each (const int, id, graph->tasks[task].carried)
+        vec_push(arena, &graph->states[*id].next_successors, task);
+    if (!graph->tasks[task].after.count)
+        vec_push(arena, &graph->roots, task);
+    if (state->loop && !state->same_edges)
+        vec_push(arena, &state->loop->roots, task);
+}
+
+TaskGraph *task_graph_with_loops(Arena *arena, const Task *tasks, int count, TaskLoopVec loops)
 {
     TaskGraph *graph = arena_new(arena, TaskGraph, 1);
-    *graph = (TaskGraph){tasks, arena_new(arena, TaskState, count), .count = count};
+    *graph = (TaskGraph){tasks, arena_new(arena, TaskState, count),
+                         .instances = instance_number(loops, (Instance){count, 0})};
+    vec_each (const TaskLoop, loop, loops) {
+        LoopState *state = arena_new(arena, LoopState, 1);
+        state->length = loop->end - loop->begin;
+        state->count = loop->count;
+        for (int task = loop->begin; task < loop->end; task++)
+            graph->states[task].loop = state;
+    }
     for (int task = 0; task < count; task++) {
-        atomic_init(&graph->states[task].waiting_for, tasks[task].after.count);
-        graph->states[task].turn = tasks[task].yields_to ? 2 * tasks[task].yields_to + 1 : 2 * task;
-        if (!tasks[task].after.count)
-            vec_push(arena, &graph->roots, task);
-        vec_each (const int, earlier, tasks[task].after)
-            vec_push(arena, &graph->states[*earlier].successors, task);
+        graph->states[task].first_instance = instance_number(loops, (Instance){task, 0});
+        add_edges(arena, graph, task);
     }
     return graph;
+}
+
+TaskGraph *task_graph_make(Arena *arena, const Task *tasks, int count)
+{
+    return task_graph_with_loops(arena, tasks, count, (TaskLoopVec){0});
+}
+
+int task_iteration(const TaskGraph *graph, int task)
+{
+    return graph->states[task].iteration;
+}
+
+static int64_t current_instance(const TaskState *state)
+{
+    return state->first_instance + (state->loop ? (int64_t)state->iteration * state->loop->length : 0);
 }
 
 static int heap_meld(TaskState *states, int a, int b)
@@ -109,9 +203,12 @@ static int heap_pop(TaskState *states, int root)
 }
 
 /* A task without a lane joins `*own`, the calling thread's list. */
-static void make_ready(Engine *engine, TaskGraph *graph, int task, int *inline_tasks)
+static void make_ready(Engine *engine, TaskGraph *graph, Instance instance, int *inline_tasks)
 {
+    int task = instance.task, yields_to = graph->tasks[task].yields_to;
     TaskState *state = &graph->states[task];
+    state->iteration = instance.iteration;
+    state->turn = 2 * current_instance(state) + (yields_to ? 2 * (int64_t)(yields_to - task) + 1 : 0);
     state->child = state->sibling = NONE;
     if (graph->tasks[task].lane == NONE) {
         state->sibling = *inline_tasks;
@@ -130,9 +227,9 @@ static void make_ready(Engine *engine, TaskGraph *graph, int task, int *inline_t
 /* Counts as one more task, so that the round cannot end while its roots are being released. */
 static void begin_round(Engine *engine, const Round *round, int *inline_tasks)
 {
-    atomic_store(&engine->tasks_left, round->graph->count + 1);
+    atomic_store(&engine->tasks_left, round->graph->instances + 1);
     vec_each (const int, root, round->graph->roots)
-        make_ready(engine, round->graph, *root, inline_tasks);
+        make_ready(engine, round->graph, (Instance){*root, 0}, inline_tasks);
 }
 
 /* Takes one off the round's tasks. Whoever takes the last ends the round and begins the next, whose extra
@@ -154,20 +251,59 @@ static void count_down(Engine *engine, int *inline_tasks)
     }
 }
 
+/* A later iteration also waits for the task's own iteration before, and a loop's root for end_in_loop. */
+static int count_edges(const TaskGraph *graph, Instance instance)
+{
+    const Task *task = &graph->tasks[instance.task];
+    int same_edges = graph->states[instance.task].same_edges;
+    if (instance.iteration == 0)
+        return task->after.count;
+    return same_edges + task->carried.count + 1 + (!same_edges && instance.iteration >= ITERATION_RING - 1);
+}
+
+static void release(Engine *engine, TaskGraph *graph, IntVec tasks, int iteration, int *inline_tasks)
+{
+    vec_each (const int, task, tasks) {
+        Instance instance = {*task, iteration};
+        atomic_int *arrivals = &graph->states[*task].arrivals[iteration % ITERATION_RING];
+        int edges = count_edges(graph, instance);
+        if (edges == 1 || atomic_fetch_add(arrivals, 1) == edges - 1) {
+            atomic_store_explicit(arrivals, 0, memory_order_relaxed);
+            make_ready(engine, graph, instance, inline_tasks);
+        }
+    }
+}
+
+/* An iteration that is over lets the one after the next begin. So the ring of counters never wraps. */
+static void end_in_loop(Engine *engine, TaskGraph *graph, Instance ended, int *inline_tasks)
+{
+    const TaskState *state = &graph->states[ended.task];
+    LoopState *loop = state->loop;
+    int next = ended.iteration + 1, admitted = ended.iteration + ITERATION_RING - 1;
+    release(engine, graph, state->same_successors, ended.iteration, inline_tasks);
+    if (next == loop->count)
+        return;
+    release(engine, graph, state->next_successors, next, inline_tasks);
+    release(engine, graph, (IntVec){&ended.task, 1, 1}, next, inline_tasks);
+    atomic_int *count = &loop->ended[ended.iteration % ITERATION_RING];
+    if (admitted < loop->count && atomic_fetch_add(count, 1) == loop->length - 1) {
+        atomic_store(count, 0);
+        release(engine, graph, loop->roots, admitted, inline_tasks);
+    }
+}
+
 static void end_task(Engine *engine, int task, int *inline_tasks)
 {
     const Round *round = engine->current;
     TaskGraph *graph = round->graph;
+    const TaskState *state = &graph->states[task];
+    Instance ended = {task, state->iteration};
     if (round->times)
-        round->times[task].end = now_seconds();
-    vec_each (const int, successor, graph->states[task].successors) {
-        atomic_int *waiting_for = &graph->states[*successor].waiting_for;
-        int edges = graph->tasks[*successor].after.count;
-        if (edges == 1 || atomic_fetch_sub(waiting_for, 1) == 1) {
-            atomic_store_explicit(waiting_for, edges, memory_order_relaxed);
-            make_ready(engine, graph, *successor, inline_tasks);
-        }
-    }
+        round->times[current_instance(state)].end = now_seconds();
+    if (state->loop)
+        end_in_loop(engine, graph, ended, inline_tasks);
+    if (!state->loop || ended.iteration == state->loop->count - 1)
+        release(engine, graph, state->successors, 0, inline_tasks);
     count_down(engine, inline_tasks);
 }
 
@@ -176,7 +312,7 @@ static void run_task(Engine *engine, int index, int *inline_tasks)
     const Round *round = engine->current;
     const Task *task = &round->graph->tasks[index];
     if (round->times)
-        round->times[index].begin = now_seconds();
+        round->times[current_instance(&round->graph->states[index])].begin = now_seconds();
     if (task->run && (round->survives_failure || !atomic_load(&engine->has_failed))) {
         Error error;
         RunningTask this_task = {engine, index, false}, *outer = running;

@@ -58,8 +58,14 @@ static void reserve(Lifetime *lifetime, const Binding *binding, int index, Opera
     bool is_kept = action->kind == ACTION_FINISH || (is_staging && node->op == &op_source_tick);
     if (is_kept || (is_moved && lifetime->bytes <= BUFFER_ALIGNMENT))
         before = after = binding->actions.count / binding->local_device_count + 1;
-    lifetime_touch(lifetime, (int)max_i64(index - before * binding->local_device_count, 0));
-    lifetime_touch(lifetime, index + after * binding->local_device_count);
+    int first = index - before * binding->local_device_count,
+        last = index + after * binding->local_device_count;
+    lifetime_touch(lifetime, (int)max_i64(first, 0));
+    lifetime_touch(lifetime, last);
+    int loop = loop_of_task(binding->loops, index);
+    if (loop != NONE)
+        wrap_slack(lifetime, node, first, last, binding->loops.items[loop].begin,
+                   binding->loops.items[loop].end);
 }
 
 static bool fits_a_block(const Binding *binding, const Action *action, int device, BufferId root,
@@ -109,6 +115,18 @@ static bool trace_lifetimes(Arena *scratch, const Binding *binding, SpaceLifetim
     return true;
 }
 
+static void pair_twins(const Binding *binding, SpaceLifetimes *lifetimes)
+{
+    for (int k = 0; k < binding->twins.count; k++) {
+        TwinBuffers twins = binding->twins.items[k];
+        Lifetime *own = lifetimes[twins.entering.device][SPACE_WORKING];
+        if (twins.is_moved)
+            continue;
+        own[twins.entering.buffer].pair = own[twins.leaving.buffer].pair = k + 1;
+        lifetime_touch(&own[twins.leaving.buffer], binding->loops.items[twins.loop].end);
+    }
+}
+
 /* Sets the offsets of those that are ever alive. */
 static void lay_out_space(LocalDevice *local_device, Space space, Lifetime *lifetimes, int count,
                           size_t *offsets)
@@ -145,6 +163,7 @@ bool lay_out_buffers(Arena *arena, Binding *binding, Error *error)
         for (Space space = SPACE_WORKING; space < SPACE_COUNT; space++)
             lifetimes[device][space] = unused_lifetimes(&scratch, bound_program(binding, device));
     bool ok = trace_lifetimes(&scratch, binding, lifetimes, error);
+    pair_twins(binding, lifetimes);
     for (int device = 0; ok && device < binding->local_device_count; device++) {
         LocalDevice *local_device = &binding->local_devices[device];
         int count = bound_program(binding, device)->buffers.count;

@@ -1,6 +1,9 @@
 /* Says what each action waits for, and which of an accelerator's kernels are handed over together. All that
  * an action waits for is before it, and all that a run waits for is before its first kernel. So the earliest
- * unfinished task can always proceed, and binding cannot add a deadlock. */
+ * unfinished task can always proceed, and binding cannot add a deadlock.
+ *
+ * A loop's body is visited twice, and what the second visit waits for in the first is carried from iteration
+ * to iteration. Until the edges are stored, numbers are those of visits. */
 #include "devices/program.h"
 #include "engine/binding.h"
 #include "graph/schedule/ancestry.h"
@@ -9,14 +12,20 @@
 typedef struct {
     Arena *scratch;
     Binding *binding;
+    TaskLoopVec loops; /* each with a count of 2 */
     Hazards hazards;
     IntVec *ends;      /* by NodeId: the actions after which a CPU's node is done */
     NodeId next_node;  /* the first without them */
     int *last_in_line; /* by local device */
-    /* By action: whether a later one waits for it; and whether that is one of its accelerator's. */
+    /* By visit: whether a later one waits for it; and whether that is one of its accelerator's. */
     bool *is_awaited, *is_awaited_there;
     OperandVec room;
 } Ordering;
+
+static Action *visited(const Ordering *ordering, int visit)
+{
+    return &ordering->binding->actions.items[instance_at(ordering->loops, visit).task];
+}
 
 static bool is_cpu_node(const Binding *binding, const Node *node)
 {
@@ -55,7 +64,7 @@ static void pass_nodes_before(Ordering *ordering, NodeId id)
  * accelerator needs neither: its line is stricter, and its moves should start as early as memory allows. */
 static void follow_plan(Ordering *ordering, int index, IntVec *after)
 {
-    const Action *action = &ordering->binding->actions.items[index];
+    const Action *action = visited(ordering, index);
     pass_nodes_before(ordering, action->node);
     if (is_accelerator(&ordering->binding->local_devices[action->device].device))
         return;
@@ -71,7 +80,7 @@ static void follow_hazards(Ordering *ordering, int index, bool are_written, IntV
 {
     const Binding *binding = ordering->binding;
     OperandVec operands =
-        action_operands(ordering->scratch, &binding->actions.items[index], are_written, &ordering->room);
+        action_operands(ordering->scratch, visited(ordering, index), are_written, &ordering->room);
     vec_each (const Operand, operand, operands) {
         const Program *program = bound_program(binding, operand->device);
         int64_t begin =
@@ -86,14 +95,15 @@ static void follow_hazards(Ordering *ordering, int index, bool are_written, IntV
 }
 
 /* `sources` wrote what it reads. */
-static bool follows_exchange(const Binding *binding, const Action *action, IntVec sources)
+static bool follows_exchange(const Ordering *ordering, const Action *action, IntVec sources)
 {
+    const Binding *binding = ordering->binding;
     const Node *node = action_node(binding, action);
     if (!action->kernel || !is_queued(binding, action) ||
         (node->bucket == NONE && node->phase != PHASE_UPDATE))
         return false;
     vec_each (const int, source, sources)
-        if (!is_in_line(binding, &binding->actions.items[*source]))
+        if (!is_in_line(binding, visited(ordering, *source)))
             return true;
     return false;
 }
@@ -102,10 +112,10 @@ static bool follows_exchange(const Binding *binding, const Action *action, IntVe
 static void follow_loose_ends(const Ordering *ordering, int index, IntVec *after)
 {
     const Binding *binding = ordering->binding;
-    const Action *action = &binding->actions.items[index];
-    bool is_sink = index == binding->actions.count - 1;
+    const Action *action = visited(ordering, index);
+    bool is_sink = action == &vec_last(binding->actions);
     for (int k = 0; (is_sink || action->kind == ACTION_FINISH) && k < index; k++) {
-        const Action *earlier = &binding->actions.items[k];
+        const Action *earlier = visited(ordering, k);
         if (is_sink ? !ordering->is_awaited[k]
                     : earlier->device == action->device && is_queued(binding, earlier) &&
                           !ordering->is_awaited_there[k])
@@ -116,11 +126,14 @@ static void follow_loose_ends(const Ordering *ordering, int index, IntVec *after
 static void find_edges(Ordering *ordering, int index, IntVec *after)
 {
     const Binding *binding = ordering->binding;
-    Action *action = &binding->actions.items[index];
+    Action *action = visited(ordering, index);
+    bool is_first_visit = instance_at(ordering->loops, index).iteration == 0;
     follow_hazards(ordering, index, false, after);
-    action->follows_exchange = follows_exchange(binding, action, *after);
+    if (is_first_visit)
+        action->follows_exchange = follows_exchange(ordering, action, *after);
     follow_hazards(ordering, index, true, after);
-    follow_plan(ordering, index, after);
+    if (is_first_visit)
+        follow_plan(ordering, index, after);
     follow_loose_ends(ordering, index, after);
     if (is_in_line(binding, action)) {
         if (ordering->last_in_line[action->device] != NONE)
@@ -133,16 +146,33 @@ static void find_edges(Ordering *ordering, int index, IntVec *after)
     vec_each (const int, earlier, *after) {
         ordering->is_awaited[*earlier] = true;
         ordering->is_awaited_there[*earlier] |=
-            is_queued(binding, action) && binding->actions.items[*earlier].device == action->device;
+            is_queued(binding, action) && visited(ordering, *earlier)->device == action->device;
     }
+}
+
+static void store_edges(Arena *arena, const Ordering *ordering, int visit, IntVec after)
+{
+    Instance own = instance_at(ordering->loops, visit);
+    int kept = 0;
+    vec_each (const int, id, after) {
+        Instance earlier = instance_at(ordering->loops, *id);
+        if (!own.iteration || is_carried_edge(ordering->loops, earlier, own))
+            after.items[kept++] = earlier.task;
+    }
+    after.count = kept;
+    ints_sort_unique(&after);
+    Action *action = visited(ordering, visit);
+    *(own.iteration ? &action->carried : &action->after) = ints_copy(arena, after.items, after.count);
 }
 
 void order_actions(Arena *arena, Binding *binding)
 {
     Arena scratch = {0};
-    int count = binding->actions.count;
+    TaskLoopVec loops = visiting_twice(&scratch, binding->loops);
+    int count = (int)instance_number(loops, (Instance){binding->actions.count, 0});
     Ordering ordering = {&scratch,
                          binding,
+                         loops,
                          hazards_make(&scratch, SPACE_COUNT * binding->local_device_count),
                          arena_new(&scratch, IntVec, binding->plan->block.nodes.count),
                          .last_in_line = arena_indices(&scratch, binding->local_device_count),
@@ -154,36 +184,56 @@ void order_actions(Arena *arena, Binding *binding)
         after.count = 0;
         find_edges(&ordering, index, &after);
         ancestry_add(&ancestry, &after);
-        binding->actions.items[index].after = ints_copy(arena, after.items, after.count);
+        store_edges(arena, &ordering, index, after);
     }
     arena_free(&scratch);
+}
+
+static void mark_run_ends(const Binding *binding, const Action *action, IntVec awaited, bool *ends_run)
+{
+    vec_each (const int, earlier, awaited)
+        ends_run[*earlier] |= !is_queued(binding, action) || action->queue != KERNEL_QUEUE ||
+                              action->device != binding->actions.items[*earlier].device;
 }
 
 /* By action: whether something waits for it that is not on its kernel queue, as a transfer does. */
 static const bool *find_run_ends(Arena *arena, const Binding *binding)
 {
     bool *ends_run = arena_new(arena, bool, binding->actions.count);
-    vec_each (const Action, action, binding->actions)
-        vec_each (const int, earlier, action->after)
-            ends_run[*earlier] |= !is_queued(binding, action) || action->queue != KERNEL_QUEUE ||
-                                  action->device != binding->actions.items[*earlier].device;
+    vec_each (const Action, action, binding->actions) {
+        mark_run_ends(binding, action, action->after, ends_run);
+        mark_run_ends(binding, action, action->carried, ends_run);
+    }
     return ends_run;
+}
+
+static bool adds_no_wait(const Binding *binding, const Action *action, IntVec awaited, IntVec awaited_by_run)
+{
+    vec_each (const int, id, awaited) {
+        const Action *earlier = &binding->actions.items[*id];
+        bool is_own =
+            earlier->device == action->device &&
+            (is_in_line(binding, earlier) || (earlier->follows_exchange && action->follows_exchange));
+        if (!is_own && ints_find(awaited_by_run, *id) == NONE)
+            return false;
+    }
+    return true;
 }
 
 /* A kernel joins a run if that then waits for no further transfer or device, and the line for no exchange. */
 static bool may_join(const Binding *binding, const Action *first, const Action *action)
 {
-    if (first->follows_exchange != action->follows_exchange)
-        return false;
-    vec_each (const int, id, action->after) {
-        const Action *earlier = &binding->actions.items[*id];
-        bool is_own =
-            earlier->device == action->device &&
-            (is_in_line(binding, earlier) || (earlier->follows_exchange && action->follows_exchange));
-        if (!is_own && ints_find(first->after, *id) == NONE)
-            return false;
-    }
-    return true;
+    return first->follows_exchange == action->follows_exchange &&
+           adds_no_wait(binding, action, action->after, first->after) &&
+           adds_no_wait(binding, action, action->carried, first->carried);
+}
+
+static bool is_at_loop_edge(const Binding *binding, int index)
+{
+    vec_each (const TaskLoop, loop, binding->loops)
+        if (index == loop->begin || index == loop->end)
+            return true;
+    return false;
 }
 
 const int *group_into_tasks(Arena *arena, const Binding *binding, int *task_count)
@@ -194,6 +244,9 @@ const int *group_into_tasks(Arena *arena, const Binding *binding, int *task_coun
     *task_count = 0;
     for (int index = 0; index < binding->actions.count; index++) {
         const Action *action = &binding->actions.items[index];
+        for (int device = 0; is_at_loop_edge(binding, index) && device < binding->local_device_count;
+             device++)
+            open_run[device] = NONE;
         if (!action->kernel || !is_queued(binding, action)) {
             task_of[index] = (*task_count)++;
             continue;

@@ -217,8 +217,8 @@ static bool lay_out_memory(Rank *rank, Error *error)
                                    rank->local_devices.count, .local_device_of = rank->local_device_of};
         bound->options = &rank->options;
         bound->engine = rank->engine;
-        list_actions(&rank->arena, &bound->binding);
-        if (!lay_out_buffers(&rank->arena, &bound->binding, error))
+        if (!list_actions(&rank->arena, &bound->binding, error) ||
+            !lay_out_buffers(&rank->arena, &bound->binding, error))
             return false;
     }
     vec_each (LocalDevice, local_device, rank->local_devices) {
@@ -414,7 +414,10 @@ void rank_close(Rank *rank)
 
 void rank_submit(Rank *rank, Step *step)
 {
-    const BoundPlan *bound = &rank->bound[step->order.plan];
+    BoundPlan *bound = &rank->bound[step->order.plan];
+    if (step->order.is_timed && !bound->task_times)
+        bound->task_times = arena_new(&rank->arena, TaskTime,
+                                      instance_number(bound->task_loops, (Instance){bound->task_count, 0}));
     step->round = (Round){bound->graph, step, .times = step->order.is_timed ? bound->task_times : NULL};
     communicators_join_once(rank->communicators);
     engine_submit(rank->engine, &step->round);
@@ -441,7 +444,8 @@ IntVec reporting_nodes(Arena *arena, const Plan *plan, int rank)
 
 int rank_task_count(const Rank *rank, PlanKind plan)
 {
-    return rank->bound[plan].binding.actions.count;
+    const Binding *binding = &rank->bound[plan].binding;
+    return (int)instance_number(binding->loops, (Instance){binding->actions.count, 0});
 }
 
 /* What the host does for an accelerator goes on beside the device's own work, as a link does. */
@@ -472,12 +476,14 @@ static void name_engine_action(const BoundPlan *bound, const Action *action, Tas
 TaskLabel rank_task_label(const Rank *rank, PlanKind plan, int task)
 {
     const Binding *binding = &rank->bound[plan].binding;
-    const Action *action = &binding->actions.items[task];
+    Instance instance = instance_at(binding->loops, task);
+    const Action *action = &binding->actions.items[instance.task];
     const Node *node = action_node(binding, action);
+    const PlanLoop *loop = loop_around(binding->plan, action->node);
     TaskLabel label = {.method = "",
                        .node = node->name ? node->name : "",
                        .place = binding->local_devices[action->device].place,
-                       .microbatch = node->microbatch,
+                       .microbatch = node->microbatch + (loop ? instance.iteration * loop->microbatches : 0),
                        .phase = node->phase,
                        .bytes = (double)action->bytes,
                        .is_queued = is_queued(binding, action),

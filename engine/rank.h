@@ -96,8 +96,8 @@ void rank_abort(Rank *rank, const Error *reason);
 /* The `output` nodes of one rank that give a MetricSum, in order. */
 IntVec reporting_nodes(Arena *arena, const Plan *plan, int rank);
 
-/* A task, for profiles and traces: there, each kernel is one, even where a run of them is launched at once.
- * The strings live as long as the rank. */
+/* A task, for profiles and traces: there, each kernel is one, even where a run of them is launched at once,
+ * and so is each iteration of it in a loop. The strings live as long as the rank. */
 typedef struct {
     const char *name;
     const char *method; /* may be empty */

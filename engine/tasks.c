@@ -37,16 +37,33 @@ static TaskOutcome copy_on_host(void *context, void *step, Error *error)
     return TASK_DONE;
 }
 
-static void write_scalars(const TaskContext *self, const StepOrder *order)
+/* How far the task's rows are from those of its loop's first iteration. */
+static int64_t row_offset(const TaskContext *self)
 {
-    const Binding *binding = &self->bound->binding;
-    for (int k = 0; k < binding->scalars.count; k++) {
-        Feed feed = (Feed)binding->scalars.items[k];
-        if (feed == FEED_LEARNING_RATE)
-            *(float *)self->to[k].address = (float)order->lr;
-        else
-            *(int32_t *)self->to[k].address = (int32_t)(feed == FEED_STEP ? order->step : order->valid_rows);
+    return self->loop ? task_iteration(self->bound->graph, self->task) * self->loop->rows : 0;
+}
+
+/* Kernels know their rows in the first iteration. So the valid rows count from that, and the step may bring
+ * the offset with it. */
+static void write_scalar(const TaskContext *self, int index, Feed feed, const StepOrder *order)
+{
+    void *address = self->to[index].address;
+    if (feed == FEED_LEARNING_RATE) {
+        *(float *)address = (float)order->lr;
+        return;
     }
+    int64_t offset = row_offset(self);
+    int32_t numbers[] = {(int32_t)(feed == FEED_STEP ? order->step : max_i64(order->valid_rows - offset, 0)),
+                         (int32_t)offset};
+    memcpy(address, numbers, self->action->writes.items[index].bytes);
+}
+
+static TaskOutcome feed_scalar(void *context, void *step, Error *error)
+{
+    (void)error;
+    const TaskContext *self = context;
+    write_scalar(self, 0, self->feed, &((Step *)step)->order);
+    return TASK_DONE;
 }
 
 static TaskOutcome begin_step(void *context, void *step_context, Error *error)
@@ -54,6 +71,8 @@ static TaskOutcome begin_step(void *context, void *step_context, Error *error)
     (void)error;
     BoundPlan *bound = ((TaskContext *)context)->bound;
     Step *step = step_context;
+    if (step->order.is_timed && !bound->timers)
+        make_timers(bound);
     step->began = now_seconds();
     const StepOrder *order = &step->order;
     bool follows_on = bound->next_batch == order->batch && bound->batch_end == order->batch_end;
@@ -64,7 +83,8 @@ static TaskOutcome begin_step(void *context, void *step_context, Error *error)
     }
     bound->next_batch = order->batch + 1;
     bound->batch_end = order->batch_end;
-    write_scalars(context, order);
+    for (int k = 0; k < bound->binding.scalars.count; k++)
+        write_scalar(context, k, (Feed)bound->binding.scalars.items[k], order);
     return TASK_DONE;
 }
 
@@ -72,10 +92,14 @@ static TaskOutcome begin_step(void *context, void *step_context, Error *error)
 static void note_host_times(const BoundPlan *bound, Step *step)
 {
     const Binding *binding = &bound->binding;
-    for (int index = 0; index < binding->actions.count; index++)
-        if (!is_queued(binding, &binding->actions.items[index]))
-            step->times[index] = bound->task_times[bound->task_of[index]];
-    step->times[binding->actions.count - 1].end = now_seconds();
+    int64_t count = instance_number(binding->loops, (Instance){binding->actions.count, 0});
+    for (int64_t number = 0; number < count; number++) {
+        Instance action = instance_at(binding->loops, number);
+        Instance task = {bound->task_of[action.task], action.iteration};
+        if (!is_queued(binding, &binding->actions.items[action.task]))
+            step->times[number] = bound->task_times[instance_number(bound->task_loops, task)];
+    }
+    step->times[count - 1].end = now_seconds();
 }
 
 static TaskOutcome end_step(void *context, void *step_context, Error *error)
@@ -105,7 +129,8 @@ static TaskOutcome feed_rows(void *context, void *step, Error *error)
     const BatchSource *source = &self->bound->options->batches;
     const StepOrder *order = &((Step *)step)->order;
     bool ok = (self->takes_bytes ? source->copy_bytes : source->copy)(
-        self->bound->batches, order->plan, order->batch, self->request, self->to->address, error);
+        self->bound->batches, order->plan, order->batch, rows_moved_on(self->request, row_offset(self)),
+        self->to->address, error);
     return ok ? TASK_DONE : TASK_FAILED;
 }
 
@@ -124,8 +149,10 @@ static TaskOutcome take_tensor(void *context, void *step, Error *error)
     (void)error;
     const TaskContext *self = context;
     const Host *host = &self->bound->options->host;
-    host->take(host->context, &((Step *)step)->order, action_node(&self->bound->binding, self->action),
-               self->from->address, self->action->reads.items->bytes);
+    Node output = *action_node(&self->bound->binding, self->action);
+    output.first_row += row_offset(self);
+    host->take(host->context, &((Step *)step)->order, &output, self->from->address,
+               self->action->reads.items->bytes);
     return TASK_DONE;
 }
 
@@ -140,7 +167,8 @@ static TaskOutcome begin_transfer(void *context, void *step, Error *error)
     (void)error;
     TaskContext *self = context;
     const Transport *transport = self->bound->options->transport;
-    self->transfer.sequence = ((Step *)step)->order.sequence;
+    self->transfer.sequence =
+        ((Step *)step)->order.sequence * MAX_LOOP_COUNT + task_iteration(self->bound->graph, self->task);
     transport->start(transport->context, &self->transfer);
     return TASK_PENDING;
 }
@@ -172,6 +200,9 @@ static Task node_task(Arena *arena, TaskContext *self)
         self->takes_bytes =
             self->action->writes.items->bytes < value_bytes(node_output(&plan->block, node, 0));
         task = (Task){self->local_device->host_lane, feed_rows, .context = self};
+    } else if (node->op == &op_input && node_int(node, "from") != FEED_STATE) {
+        self->feed = (Feed)node_int(node, "from");
+        task.run = feed_scalar;
     } else if (node->op == &op_input || node->op == &op_output) {
         task = (Task){self->local_device->host_lane, node->op == &op_input ? feed_state : take_tensor,
                       .context = self};
@@ -205,6 +236,7 @@ static Task begin_task(Arena *arena, BoundPlan *bound, const Action *action, int
                           action,
                           &binding->local_devices[action->device],
                           index,
+                          loop_around(binding->plan, action->node),
                           .from = locate(arena, binding, action->reads),
                           .to = locate(arena, binding, action->writes)};
     if (action->kind == ACTION_NODE)
@@ -216,16 +248,23 @@ static Task begin_task(Arena *arena, BoundPlan *bound, const Action *action, int
 }
 
 /* Whoever submits a step may hold a lock that its on_done takes. So if that thread could reach the sink tick
- * through tasks without lanes, the tick gets one. */
-static void keep_end_off_submitter(Arena *arena, Task *tasks, int count)
+ * through tasks without lanes, the tick gets one. A loop has more ways there than its edges show. */
+static void keep_end_off_submitter(Arena *arena, Task *tasks, int count, bool has_loops)
 {
     bool *is_reached = arena_new(arena, bool, count);
     is_reached[0] = true;
     for (int task = 1; task < count; task++)
         vec_each (const int, earlier, tasks[task].after)
             is_reached[task] |= tasks[task].lane == NONE && is_reached[*earlier];
-    if (is_reached[count - 1])
+    if (is_reached[count - 1] || has_loops)
         tasks[count - 1].lane = 0;
+}
+
+static void add_edges(Arena *arena, const BoundPlan *bound, int task, IntVec actions, IntVec *edges)
+{
+    vec_each (const int, earlier, actions)
+        if (bound->task_of[*earlier] != task)
+            vec_push(arena, edges, bound->task_of[*earlier]);
 }
 
 void make_task_graph(Arena *arena, BoundPlan *bound)
@@ -234,7 +273,10 @@ void make_task_graph(Arena *arena, BoundPlan *bound)
     int count;
     order_actions(arena, binding);
     bound->task_of = group_into_tasks(arena, binding, &count);
-    bound->task_times = arena_new(arena, TaskTime, count);
+    bound->task_count = count;
+    vec_each (const TaskLoop, loop, binding->loops)
+        vec_push(arena, &bound->task_loops,
+                 (TaskLoop){bound->task_of[loop->begin], bound->task_of[loop->end], loop->count});
     Task *tasks = arena_new(arena, Task, count);
     TaskContext *contexts = arena_new(arena, TaskContext, count);
     for (int index = 0; index < binding->actions.count; index++) {
@@ -243,13 +285,14 @@ void make_task_graph(Arena *arena, BoundPlan *bound)
         if (!contexts[task].action)
             tasks[task] = begin_task(arena, bound, action, task, &contexts[task]);
         vec_push(arena, &contexts[task].actions, index);
-        vec_each (const int, earlier, action->after)
-            if (bound->task_of[*earlier] != task)
-                vec_push(arena, &tasks[task].after, bound->task_of[*earlier]);
+        add_edges(arena, bound, task, action->after, &tasks[task].after);
+        add_edges(arena, bound, task, action->carried, &tasks[task].carried);
     }
-    for (int task = 0; task < count; task++)
+    for (int task = 0; task < count; task++) {
         ints_sort_unique(&tasks[task].after);
+        ints_sort_unique(&tasks[task].carried);
+    }
     prepare_accelerator_tasks(arena, contexts, tasks, count);
-    keep_end_off_submitter(arena, tasks, count);
-    bound->graph = task_graph_make(arena, tasks, count);
+    keep_end_off_submitter(arena, tasks, count, binding->loops.count > 0);
+    bound->graph = task_graph_with_loops(arena, tasks, count, bound->task_loops);
 }

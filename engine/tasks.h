@@ -5,6 +5,7 @@
 #include "engine/binding.h"
 #include "engine/communicators.h"
 #include "engine/rank.h"
+#include "graph/ops/ops.h"
 
 typedef struct TaskContext TaskContext;
 
@@ -22,9 +23,12 @@ typedef struct {
     void *batches;                 /* of the options' BatchSource; NULL if the plan feeds this rank no data */
     int64_t next_batch, batch_end; /* what that source is serving */
     TaskGraph *graph;
-    const int *task_of;   /* by action */
-    TaskTime *task_times; /* for the round of a timed step */
-    ActionTimer *timers;  /* by action */
+    const int *task_of; /* by action */
+    TaskLoopVec task_loops;
+    int task_count;
+    /* These have an item for each iteration, so they are only made for the first timed step: */
+    TaskTime *task_times; /* by instance of a task */
+    ActionTimer *timers;  /* by instance of an action */
     /* By local device: NULL, or a method that says why its kernels are not replayed. */
     const char *_Atomic *fallbacks;
 } BoundPlan;
@@ -41,22 +45,31 @@ typedef struct {
     void *address;
 } Location;
 
+/* An edge between two queues. One within a loop takes a fence for each of the iterations that may overlap. */
+typedef struct {
+    enum { EDGE_ONCE, EDGE_IN_ITERATION, EDGE_CARRIED } kind;
+    Fence *fences[ITERATION_RING];
+} FencedEdge;
+typedef VEC(FencedEdge) FencedEdgeVec;
+
 /* All that a task needs, looked up before the first step. */
 struct TaskContext {
     BoundPlan *bound;
     const Action *action; /* the first */
     LocalDevice *local_device;
     int task;
+    const PlanLoop *loop; /* or NULL */
     IntVec actions;
     Location *from, *to; /* of the action's reads and writes */
     RowRequest request;  /* of an input of data */
     bool takes_bytes;    /* likewise */
+    Feed feed;           /* of an input of a loop's scalar */
     Transfer transfer;
 
     /* Of queued work: */
-    VEC(Fence *) awaited, placed; /* before it, and after it */
-    Fence *ended;                 /* NULL, or what the host waits for before the task is done */
-    const Kernel **kernels;       /* of a run */
+    FencedEdgeVec awaited, placed; /* before it, and after it */
+    Fence *ended;                  /* NULL, or what the host waits for before the task is done */
+    const Kernel **kernels;        /* of a run */
     int plain_launches; /* how often it has run without a recording, up to the attempt to make one */
     Recording *recording;
 
@@ -67,6 +80,9 @@ struct TaskContext {
 
 /* Names the action's op and its device in front of the error. */
 TaskOutcome action_failed(const BoundPlan *bound, const Action *action, Error *error);
+
+/* While no task runs. */
+void make_timers(BoundPlan *bound);
 
 /* Gives the accelerators' tasks their functions and their fences, once all tasks have their edges. */
 void prepare_accelerator_tasks(Arena *arena, TaskContext *contexts, Task *tasks, int count);

@@ -9,7 +9,8 @@ typedef struct {
     size_t size;
 } Bytes;
 
-/* One `send` or `recv` of one step. Both ends name it by (sequence, channel), and agree on its size. */
+/* One `send` or `recv` of one step. Both ends name it by (sequence, channel), and agree on its size. The
+ * sequence grows with the step, and within a step with a loop's iteration. */
 typedef struct Transfer {
     bool is_send;
     int peer, channel;

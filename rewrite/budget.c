@@ -4,6 +4,7 @@
 
 #include "graph/ops/collectives.h"
 #include "graph/schedule/lifetimes.h"
+#include "graph/schedule/loops.h"
 #include "graph/schedule/slack.h"
 #include "rewrite/passes.h"
 
@@ -11,20 +12,22 @@ static void count_flops_and_traffic(const Plan *plan, Budget *budgets)
 {
     const Block *block = &plan->block;
     vec_each (const Node, node, block->nodes) {
-        budgets[node->place].flops += node_flops(block, node);
+        double repeats = node_repeats(plan, (NodeId)(node - block->nodes.items));
+        budgets[node->place].flops += repeats * node_flops(block, node);
         if (op_is_collective(node->op)) {
-            budgets[node->place].sent_bytes += collective_traffic(block, node);
-            budgets[node->place].received_bytes += collective_traffic(block, node);
+            budgets[node->place].sent_bytes += repeats * collective_traffic(block, node);
+            budgets[node->place].received_bytes += repeats * collective_traffic(block, node);
         }
         for (int k = 0; k < node->in.count; k++) {
             const Value *source = node_input(block, node, k);
             if (node->op == &op_send || source->place != node->place)
-                budgets[source->place].sent_bytes += (double)value_bytes(source);
+                budgets[source->place].sent_bytes += repeats * (double)value_bytes(source);
         }
         for (int k = 0; k < node->out.count; k++)
             if (node->op == &op_recv ||
                 (node->op == &op_copy && node_input(block, node, k)->place != node->place))
-                budgets[node->place].received_bytes += (double)value_bytes(node_output(block, node, k));
+                budgets[node->place].received_bytes +=
+                    repeats * (double)value_bytes(node_output(block, node, k));
     }
 }
 
@@ -35,6 +38,7 @@ typedef struct {
     VEC(Lifetime) lifetimes;
     VEC(Use) uses; /* likewise */
     int clock;
+    int body_begin, body_end; /* by that clock, of the loop that is being traced */
 } Workspace;
 
 typedef struct {
@@ -45,6 +49,7 @@ typedef struct {
     ValueId *storage;  /* what holds its bytes: an op that keeps its input's bytes only aliases that */
     int *buffer;       /* of such a storage, in its workspace; NONE for state, and until it is touched */
     bool *is_backward; /* the backward pass wrote it */
+    NodeId *last_use;
 } Tracing;
 
 static ValueId storage_of(const Tracing *tracing, ValueId id)
@@ -87,6 +92,10 @@ static Lifetime *touch(Tracing *tracing, const Node *node, ValueId operand)
     Lifetime *lifetime = &workspace->lifetimes.items[tracing->buffer[id]];
     lifetime_touch(lifetime, (int)max_i64(workspace->clock - slack.before, 0));
     lifetime_touch(lifetime, workspace->clock + slack.after);
+    tracing->last_use[id] = (NodeId)(node - tracing->plan->block.nodes.items);
+    if (loop_around(tracing->plan, tracing->last_use[id]) && value->place == node->place)
+        wrap_slack(lifetime, node, workspace->clock - slack.before, workspace->clock + slack.after,
+                   workspace->body_begin, workspace->body_end);
     return lifetime;
 }
 
@@ -137,6 +146,49 @@ static void trace_node(Tracing *tracing, const Node *node)
     }
 }
 
+static void enter_loop(Tracing *tracing, const PlanLoop *loop)
+{
+    const Plan *plan = tracing->plan;
+    for (Workspace *workspace = tracing->workspaces; workspace < tracing->workspaces + plan->places.count;
+         workspace++)
+        workspace->body_begin = workspace->body_end = workspace->clock + 1;
+    for (NodeId id = loop->begin; id < loop->end; id++) {
+        const Node *node = &plan->block.nodes.items[id];
+        tracing->workspaces[node->place].body_end += !is_alias(tracing, node);
+    }
+}
+
+/* As in binding, what dies in a loop's body shares its address with its twin. */
+static void pair_twins(Tracing *tracing, const PlanLoop *loop)
+{
+    const Block *block = &tracing->plan->block;
+    const NodeId *twins = find_twins(tracing->arena, tracing->plan, loop);
+    for (NodeId id = 0; id < loop->begin; id++) {
+        const Node *node = &block->nodes.items[id];
+        for (int k = 0; twins[id] != NONE && k < node->out.count; k++) {
+            ValueId entering = storage_of(tracing, node->out.items[k]);
+            ValueId leaving = storage_of(tracing, block->nodes.items[twins[id]].out.items[k]);
+            Lifetime *lifetimes = tracing->workspaces[node->place].lifetimes.items;
+            if (tracing->last_use[entering] >= loop->begin && entering != leaving)
+                lifetimes[tracing->buffer[entering]].pair = lifetimes[tracing->buffer[leaving]].pair =
+                    entering + 1;
+        }
+    }
+}
+
+static void trace_plan(Tracing *tracing)
+{
+    const Plan *plan = tracing->plan;
+    for (NodeId id = 0; id < plan->block.nodes.count; id++) {
+        const PlanLoop *loop = loop_around(plan, id);
+        if (loop && id == loop->begin)
+            enter_loop(tracing, loop);
+        trace_node(tracing, &plan->block.nodes.items[id]);
+    }
+    for (int k = 0; k < plan->loop_count && plan->stage == STAGE_FINAL; k++)
+        pair_twins(tracing, &plan->loops[k]);
+}
+
 /* After layout, which has shown where a buffer took the place of its donor. */
 static void divide_working_memory(const Workspace *workspace, Budget *budget)
 {
@@ -174,11 +226,11 @@ static void count_memory(const Blueprint *blueprint, const Plan *plan, Budget *b
                        arena_new(&arena, Workspace, plan->places.count),
                        arena_new(&arena, ValueId, block->values.count),
                        arena_indices(&arena, block->values.count),
-                       arena_new(&arena, bool, block->values.count)};
+                       arena_new(&arena, bool, block->values.count),
+                       arena_indices(&arena, block->values.count)};
     for (ValueId id = 0; id < block->values.count; id++)
         tracing.storage[id] = id;
-    vec_each (const Node, node, block->nodes)
-        trace_node(&tracing, node);
+    trace_plan(&tracing);
     for (ValueId id = 0; id < block->values.count; id++) {
         const Value *value = &block->values.items[id];
         Budget *budget = &budgets[value->place];
@@ -218,8 +270,9 @@ static const double *process_bytes(Arena *arena, const Plan *plan)
         int rank = node_rank(plan, node);
         bytes[0] += PLANNED_NODE_BYTES;
         bytes[rank] += BOUND_NODE_BYTES;
+        double repeats = node_repeats(plan, (NodeId)(node - plan->block.nodes.items));
         if (node->op == &op_input && node_int(node, "from") == FEED_DATA)
-            batch_bytes[rank] += (double)value_bytes(node_output(&plan->block, node, 0));
+            batch_bytes[rank] += repeats * (double)value_bytes(node_output(&plan->block, node, 0));
     }
     for (int rank = 0; rank < plan->ranks; rank++)
         bytes[rank] += PROGRAM_BYTES + loader_bytes(batch_bytes[rank]);

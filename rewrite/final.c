@@ -1,11 +1,11 @@
-/* `final`: schedules the ops of all ranks in one total order, adds each rank's ticks, and gives each op its
- * dependency edges. */
+/* `final`: schedules the ops of all ranks in one total order, marks the loops, adds each rank's ticks, and
+ * gives each op its dependency edges. */
 #include <stdlib.h>
 
 #include "graph/ops/collectives.h"
 #include "graph/schedule/ancestry.h"
 #include "graph/schedule/hazards.h"
-#include "rewrite/passes.h"
+#include "rewrite/loops.h"
 
 typedef struct {
     int64_t time;
@@ -48,6 +48,11 @@ static PipelineDepths find_depths(const Blueprint *blueprint, Arena *scratch)
         depths.count = (int)max_i64(depths.count, *depth + 1);
     }
     return depths;
+}
+
+int count_pipeline_stages(const Blueprint *blueprint, Arena *scratch)
+{
+    return find_depths(blueprint, scratch).count;
 }
 
 /* 1F1B (one forward, one backward): a microbatch goes down the stages and back up, one stage in each time
@@ -181,8 +186,10 @@ bool schedule_nodes(Rewrite *rewrite)
     const ScheduleKey *keys = sorted_schedule(rewrite);
     NodeVec nodes = take_nodes(rewrite);
     add_ticks(rewrite, &op_source_tick);
+    int64_t *times = arena_new(rewrite->scratch, int64_t, rewrite->plan->ranks + nodes.count);
     for (int k = 0; k < nodes.count; k++)
-        block_add_node(&rewrite->plan->block, nodes.items[keys[k].node]);
+        times[block_add_node(&rewrite->plan->block, nodes.items[keys[k].node])] = keys[k].time;
+    form_loops(rewrite, times);
     add_edges(rewrite);
     add_sinks(rewrite);
     return true;

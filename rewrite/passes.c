@@ -52,7 +52,7 @@ NodeVec take_nodes(Rewrite *rewrite)
     return nodes;
 }
 
-Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stage, Error *error)
+static Plan *run_passes(const Blueprint *blueprint, PlanRequest request, PlanStage stage, Error *error)
 {
     Arena scratch = {0};
     Plan *plan = arena_new(blueprint->arena, Plan, 1);
@@ -61,7 +61,7 @@ Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stag
                    {.arena = blueprint->arena},
                    blueprint->places,
                    .ranks = blueprint->ranks};
-    Rewrite rewrite = {blueprint, request, plan, &scratch, error};
+    Rewrite rewrite = {blueprint, request, plan, &scratch, .error = error};
     if (request.kind == PLAN_LOAD || request.kind == PLAN_SAVE) {
         move_state(&rewrite);
         plan->stage = STAGE_EXPANDED;
@@ -75,7 +75,15 @@ Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stag
         arena_free(&scratch);
     }
     arena_free(&scratch);
-    if (ok && stage == STAGE_FINAL)
-        ok = verify_plan(plan, error);
     return ok ? plan : NULL;
+}
+
+/* Some schedules have no period, as when two stages change one tensor. Those are unrolled. */
+Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stage, Error *error)
+{
+    Plan *plan = run_passes(blueprint, request, stage, error);
+    if (!plan || stage != STAGE_FINAL || verify_plan(plan, error))
+        return plan;
+    request.unrolls = true;
+    return plan->loop_count ? plan_build(blueprint, request, stage, error) : NULL;
 }

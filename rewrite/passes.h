@@ -25,6 +25,7 @@ typedef struct {
     Plan *plan;
     Arena *scratch; /* freed after the pass */
     Error *error;
+    VEC(RowRange) microbatches; /* from expansion on: those that get nodes, by Node.microbatch; see loops.h */
 } Rewrite;
 
 bool prune_to_targets(Rewrite *rewrite);

@@ -146,6 +146,33 @@ static bool node_from_wire(Arena *arena, const Wire__Node *message, Node *node, 
                 message->op);
 }
 
+static Wire__Loop *loop_to_wire(Arena *arena, const PlanLoop *loop)
+{
+    Wire__Loop *message = arena_new(arena, Wire__Loop, 1);
+    wire__loop__init(message);
+    message->begin = loop->begin;
+    message->end = loop->end;
+    message->count = loop->count;
+    message->microbatches = loop->microbatches;
+    message->rows = loop->rows;
+    message->first_microbatch = loop->first_microbatch;
+    message->is_prelude = loop->is_prelude;
+    return message;
+}
+
+static bool loops_from_wire(const Wire__Plan *message, Plan *plan, Error *error)
+{
+    if (message->n_loops > MAX_LOOPS)
+        return fail(error, STATUS_DEVICE, "the plan has too many loops");
+    for (size_t k = 0; k < message->n_loops; k++) {
+        const Wire__Loop *loop = message->loops[k];
+        plan->loops[plan->loop_count++] = (PlanLoop){loop->begin,        loop->end,  loop->count,
+                                                     loop->microbatches, loop->rows, loop->first_microbatch,
+                                                     loop->is_prelude};
+    }
+    return true;
+}
+
 Wire__Plan *plan_to_wire(Arena *arena, const Plan *part)
 {
     Wire__Plan *message = arena_new(arena, Wire__Plan, 1);
@@ -157,6 +184,9 @@ Wire__Plan *plan_to_wire(Arena *arena, const Plan *part)
         message->values[message->n_values++] = value_to_wire(arena, value);
     vec_each (const Node, node, part->block.nodes)
         message->nodes[message->n_nodes++] = node_to_wire(arena, node);
+    message->loops = arena_new(arena, Wire__Loop *, part->loop_count);
+    for (int k = 0; k < part->loop_count; k++)
+        message->loops[message->n_loops++] = loop_to_wire(arena, &part->loops[k]);
     return message;
 }
 
@@ -176,5 +206,5 @@ Plan *plan_from_wire(Arena *arena, const Wire__Plan *message, PlaceVec places, i
             return NULL;
         vec_push(arena, &plan->block.nodes, node);
     }
-    return plan;
+    return loops_from_wire(message, plan, error) ? plan : NULL;
 }

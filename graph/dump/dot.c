@@ -62,6 +62,8 @@ static void write_node(const Dump *dump, NodeId id)
         text_printf(out, "<br/><i>%s</i>", node_devices(dump, node));
     if (node->within)
         text_printf(out, "<br/><i>part of %s</i>", node->within->name);
+    if (loop_around(dump->plan, id))
+        text_printf(out, "<br/><i>%d times</i>", node_repeats(dump->plan, id));
     if (node->is_recomputed)
         text_printf(out, "<br/><i>recomputed</i>");
     const Division *division = node_division(dump->plan, node);

@@ -90,6 +90,18 @@ static Json *node_json(const Dump *dump, NodeId id)
     return op;
 }
 
+static void put_loops(Json *loops, const Plan *plan)
+{
+    for (const PlanLoop *loop = plan->loops; loop < plan->loops + plan->loop_count; loop++) {
+        Json *object = json_push(loops, json_new_object());
+        put_index(object, "begin", loop->begin);
+        put_index(object, "end", loop->end);
+        json_put(object, "count", json_new_int(loop->count));
+        json_put(object, "microbatches", json_new_int(loop->microbatches));
+        json_put(object, "rows", json_new_int(loop->rows));
+    }
+}
+
 void dump_json(const Dump *dump)
 {
     const Plan *plan = dump->plan;
@@ -97,6 +109,8 @@ void dump_json(const Dump *dump)
     json_put(root, "plan", json_new_text(plan_kind_name(plan->kind)));
     json_put(root, "stage", json_new_text(stage_name(plan->stage)));
     put_index(root, "ranks", plan->ranks);
+    if (plan->loop_count)
+        put_loops(json_put(root, "loops", json_new_array()), plan);
     Json *ops = json_put(root, "ops", json_new_array());
     for (NodeId id = 0; id < plan->block.nodes.count; id++)
         if (dump->is_shown[id])

@@ -87,6 +87,16 @@ static int count_microbatches(const Plan *plan)
     return count;
 }
 
+/* In a loop, an op works on another microbatch in each iteration. */
+static bool works_on(const Plan *plan, NodeId id, int64_t microbatch)
+{
+    const PlanLoop *loop = loop_around(plan, id);
+    int64_t distance = microbatch - plan->block.nodes.items[id].microbatch;
+    if (!loop || distance <= 0)
+        return distance == 0;
+    return distance % loop->microbatches == 0 && distance / loop->microbatches < loop->count;
+}
+
 static bool fail_on_nothing(DumpView view, Error *error)
 {
     return fail(error, STATUS_USAGE, "no op%s%s%s is in the plan; narrow the dump less",
@@ -107,7 +117,7 @@ bool narrow_dump(Dump *dump, DumpView view, Error *error)
     for (NodeId id = 0; id < plan->block.nodes.count; id++) {
         const Node *node = &plan->block.nodes.items[id];
         dump->is_shown[id] &= (view.rank == NONE || is_on_rank(plan, node, view.rank)) &&
-                              (view.microbatch == NONE || node->microbatch == view.microbatch);
+                              (view.microbatch == NONE || works_on(plan, id, view.microbatch));
         shows_any |= dump->is_shown[id];
     }
     return shows_any || fail_on_nothing(view, error);

@@ -116,6 +116,8 @@ static void write_remarks(const Plan *plan, const Node *node, Text *out)
         text_printf(out, "  # gathered: %s", division->reason);
     if (node->within)
         text_printf(out, "  # part of %s", node->within->name);
+    if (loop_around(plan, (NodeId)(node - plan->block.nodes.items)))
+        text_printf(out, "  # x%d", node_repeats(plan, (NodeId)(node - plan->block.nodes.items)));
     if (node->is_recomputed)
         text_printf(out, "  # recomputed");
 }
@@ -164,6 +166,23 @@ static void write_folded(const Dump *dump, FoldVec folds)
     }
 }
 
+static void write_loops(const Plan *plan, Text *out)
+{
+    for (const PlanLoop *loop = plan->loops; loop < plan->loops + plan->loop_count; loop++) {
+        Label stride = label_printf("%d microbatch%s and %s row%s", loop->microbatches,
+                                    loop->microbatches == 1 ? "" : "es", format_count(loop->rows).text,
+                                    loop->rows == 1 ? "" : "s");
+        if (loop->begin == NONE)
+            text_printf(
+                out,
+                "# loop: %s microbatches have no ops of their own; `final` repeats others, in steps of %s\n",
+                format_count((int64_t)(loop->count - 1) * loop->microbatches).text, stride.text);
+        else
+            text_printf(out, "# loop: ops %d to %d run %s times, in steps of %s\n", loop->begin,
+                        loop->end - 1, format_count(loop->count).text, stride.text);
+    }
+}
+
 void dump_text(const Dump *dump)
 {
     const Plan *plan = dump->plan;
@@ -175,6 +194,7 @@ void dump_text(const Dump *dump)
         text_printf(dump->out, ", narrowed to %s of %s ops", format_count(count).text,
                     format_count(plan->block.nodes.count).text);
     text_printf(dump->out, "\n");
+    write_loops(plan, dump->out);
     FoldVec folds = dump->folds && count > MOST_OPS ? fold_nodes(dump) : (FoldVec){0};
     if (folds.count && folds.count < count) {
         text_printf(dump->out, "# %s ops, folded into %s; --unfold shows all\n", format_count(count).text,

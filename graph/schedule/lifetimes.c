@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/ordered_set.h"
+#include "graph/schedule/pairs.h"
 
 /* Small buffers have a heap of their own, where they cannot keep large gaps from joining. */
 enum { ALIGNMENT = 64, SMALL_BYTES = 16 << 10 };
@@ -110,7 +111,7 @@ static bool can_inherit(const Lifetime *heir, const Lifetime *donor)
            padded(donor) == padded(heir);
 }
 
-size_t lay_out_in_blocks(Lifetime *lifetimes, int count, BlockLimits limits)
+static size_t replay_allocations(Lifetime *lifetimes, int count, BlockLimits limits)
 {
     Arena arena = {0};
     LifetimeEvent *events = arena_new(&arena, LifetimeEvent, 2 * (size_t)count);
@@ -150,6 +151,20 @@ size_t lay_out_in_blocks(Lifetime *lifetimes, int count, BlockLimits limits)
             lifetimes[k].offset += (size_t)large.size;
     arena_free(&arena);
     return (size_t)(large.size + small.size);
+}
+
+size_t lay_out_in_blocks(Lifetime *lifetimes, int count, BlockLimits limits)
+{
+    if (!has_pairs(lifetimes, count))
+        return replay_allocations(lifetimes, count, limits);
+    Arena arena = {0};
+    Lifetime *merged = arena_copy(&arena, lifetimes, (size_t)count * sizeof *lifetimes);
+    const int *hosts = merge_pairs(&arena, merged, count);
+    size_t size = replay_allocations(merged, count, limits);
+    for (int k = 0; k < count; k++)
+        lifetimes[k].offset = merged[hosts[k]].offset;
+    arena_free(&arena);
+    return size;
 }
 
 size_t lay_out_lifetimes(Lifetime *lifetimes, int count)

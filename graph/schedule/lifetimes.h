@@ -9,6 +9,9 @@ typedef struct {
     int first, last; /* the tasks, in order, from which and to which it is alive; first NONE: never */
     int donor;       /* for in-place reuse: NONE, or one whose memory it takes if that ends where it begins */
     size_t offset;   /* the answer, a multiple of 64 */
+    /* 0, or a number that it shares with one other of its size. The two get one offset, and between them only
+     * others of that size use it. */
+    int pair;
 } Lifetime;
 
 #define UNUSED_LIFETIME ((Lifetime){.first = NONE, .last = NONE, .donor = NONE})

@@ -4,6 +4,7 @@
 
 #include "graph/ops/collectives.h"
 #include "graph/ops/ops.h"
+#include "graph/schedule/lifetimes.h"
 
 enum {
     /* After a gradient's reduce-scatter or all-gather, which the backward pass is meant to hide. */
@@ -27,4 +28,15 @@ static inline Slack slack_of(const Node *node, bool is_moved)
     if (node->bucket != NONE)
         slack.after = EXCHANGE_SLACK;
     return slack;
+}
+
+/* For an operand that a node of a loop's body reserves from `first` to `last`. The body is begin … end-1.
+ * Slack that passes one end of it goes on at the other, but for a bucket's, which would cost too much memory.
+ */
+static inline void wrap_slack(Lifetime *lifetime, const Node *node, int first, int last, int begin, int end)
+{
+    if (node->bucket == NONE && first < begin)
+        lifetime_touch(lifetime, end - 1);
+    if (node->bucket == NONE && last >= end)
+        lifetime_touch(lifetime, begin);
 }

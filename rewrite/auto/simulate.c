@@ -37,6 +37,7 @@ typedef struct {
     Port *device_ports, *rank_ports;
     Heap events; /* the ends of the ops that are running */
     double now;
+    double entered[MAX_LOOPS], left[MAX_LOOPS]; /* when all before a loop's body had ended, and that too */
 } Simulation;
 
 static bool precedes(QueuedOp a, QueuedOp b)
@@ -231,6 +232,25 @@ static void end_op(Simulation *simulation, NodeId id)
     }
 }
 
+static void note_progress(Simulation *simulation, NodeId id)
+{
+    for (int k = 0; k < simulation->plan->loop_count; k++) {
+        if (id < simulation->plan->loops[k].begin)
+            simulation->entered[k] = simulation->now;
+        if (id < simulation->plan->loops[k].end)
+            simulation->left[k] = simulation->now;
+    }
+}
+
+/* A body is a period of the steady state, so each further iteration puts off the end as much as the first. */
+static double repeated_seconds(const Simulation *simulation)
+{
+    double seconds = 0;
+    for (int k = 0; k < simulation->plan->loop_count; k++)
+        seconds += (simulation->plan->loops[k].count - 1) * (simulation->left[k] - simulation->entered[k]);
+    return seconds;
+}
+
 double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevice *devices)
 {
     Simulation simulation = {.plan = plan, .cluster = cluster, .devices = devices};
@@ -244,8 +264,9 @@ double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevi
     while (simulation.events.count) {
         QueuedOp event = heap_pop(&simulation.events);
         simulation.now = event.time;
+        note_progress(&simulation, event.node);
         end_op(&simulation, event.node);
     }
     arena_free(&simulation.arena);
-    return simulation.now;
+    return simulation.now + repeated_seconds(&simulation);
 }

@@ -2,6 +2,7 @@
  * file walks the block. The other expand_ files find the operands, and ask redistribute.h for those that do
  * not lie as their readers want. */
 #include "rewrite/distribute/expansion.h"
+#include "rewrite/loops.h"
 
 enum { MAX_EXPANDED_NODES = 4000000 };
 
@@ -253,27 +254,19 @@ static void forget_fed_rows(Expansion *expansion)
     }
 }
 
-static void list_microbatches(Expansion *expansion)
-{
-    const Recipe *recipe = expansion->blueprint->recipe;
-    RowRange *rows = arena_new(expansion->physical.scratch, RowRange, recipe->microbatches);
-    for (int microbatch = 0; microbatch < recipe->microbatches; microbatch++)
-        rows[microbatch] = microbatch_rows(recipe, microbatch);
-    expansion->microbatches = rows;
-    expansion->microbatch_count = recipe->microbatches;
-}
-
 bool expand_nodes(Rewrite *rewrite)
 {
     const Blueprint *blueprint = rewrite->blueprint;
     Arena *scratch = rewrite->scratch;
     Block *block = &rewrite->plan->block;
+    choose_microbatches(rewrite);
     Block logical = *block;
     *block = (Block){.arena = block->arena};
     Expansion expansion = {blueprint, logical, physical_make(blueprint, block, scratch),
                            .infos = arena_new(scratch, ValueInfo, logical.values.count),
                            .buckets = arena_new(scratch, BucketProgress, blueprint->bucket_count)};
-    list_microbatches(&expansion);
+    expansion.microbatches = rewrite->microbatches.items;
+    expansion.microbatch_count = rewrite->microbatches.count;
     if (!check_size(&expansion, rewrite->error))
         return false;
     analyse_values(&expansion);

@@ -213,7 +213,7 @@ static Level given_level(const Tree *tree, const Node *first)
     return level;
 }
 
-static void lower_collective(Physical *physical, const Node *first, const Node **by_place)
+static void lower_collective(Physical *physical, const Node *first, const Node **by_place, int rotation)
 {
     Setting members = node_setting(first, "members"), sizes = node_setting(first, "sizes");
     IntVec places = {arena_new(physical->scratch, int, members.count), members.count, 0};
@@ -229,6 +229,7 @@ static void lower_collective(Physical *physical, const Node *first, const Node *
                  by_place,
                  (int)node_int(first, "operation")};
     tree.like.within = first->op;
+    tree.like.channel = rotation;
     for (int k = 0; k < sizes.count; k++)
         tree.starts[k + 1] = tree.starts[k] + (int64_t)sizes.numbers[k];
     if (first->op != &op_all_reduce) {
@@ -262,11 +263,14 @@ bool lower_collectives(Rewrite *rewrite)
     Physical physical = physical_make(rewrite->blueprint, block, rewrite->scratch);
     const Node **by_place = arena_new(rewrite->scratch, const Node *, rewrite->plan->places.count);
     NodeVec nodes = take_nodes(rewrite);
+    int rotation = 0; /* the same in every microbatch, since a loop needs them alike */
     for (NodeId id = 0, count; id < nodes.count; id += count) {
         const Node *node = &nodes.items[id];
+        if (id > 0 && node->microbatch != node[-1].microbatch)
+            rotation = 0;
         count = op_is_collective(node->op) ? node_setting(node, "members").count : 1;
         if (op_is_collective(node->op) && !stays_collective(rewrite, node))
-            lower_collective(&physical, node, by_place);
+            lower_collective(&physical, node, by_place, rotation++);
         else
             for (int k = 0; k < count; k++)
                 block_add_node(block, node[k]);

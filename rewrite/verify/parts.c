@@ -38,7 +38,9 @@ static bool feeds_known_rows(const PartCheck *check, NodeId id)
     const InputSpec *input = &check->data->inputs.items[index];
     if (value->type != input_type(input) || !shape_equal(shape_of_sample(value->shape), input->shape))
         return refuse(verifier, id, "does not have the type and shape of the input '%.100s'", input->name);
-    return node->first_row + value->shape.dims[0] <= check->batch_size ||
+    const PlanLoop *loop = loop_around(verifier->plan, id);
+    int64_t offset = loop ? (loop->count - 1) * loop->rows : 0; /* in the last iteration */
+    return node->first_row + offset + value->shape.dims[0] <= check->batch_size ||
            refuse(verifier, id, "asks for rows outside the batch");
 }
 
@@ -63,6 +65,15 @@ static bool needs_only_a_worker(const PartCheck *check)
         if (node->op == &op_input && node_int(node, "from") == FEED_DATA && !feeds_known_rows(check, id))
             return false;
     }
+    return true;
+}
+
+static bool loops_fit_batch(const PartCheck *check)
+{
+    const Plan *plan = check->verifier.plan;
+    for (const PlanLoop *loop = plan->loops; loop < plan->loops + plan->loop_count; loop++)
+        if (loop->count * loop->rows > check->batch_size)
+            return refuse(&check->verifier, NONE, "a loop has more rows than the batch");
     return true;
 }
 
@@ -160,7 +171,7 @@ static bool is_part_of_run(const Plan *part, PlanKind kind, const Plan *first, i
 static bool check_part(PartCheck *check)
 {
     const Verifier *verifier = &check->verifier;
-    return keeps_local_invariants(verifier) && channels_are_distinct(verifier) &&
+    return keeps_local_invariants(verifier) && loops_fit_batch(check) && channels_are_distinct(verifier) &&
            needs_only_a_worker(check) && each_mask_has_one_reader(verifier) && memory_is_consistent(check);
 }
 

@@ -29,5 +29,8 @@ bool plan_is_well_formed(const Verifier *verifier);
 bool collective_members_are_gpus(const Verifier *verifier);
 bool collectives_are_complete(const Verifier *verifier);
 
+/* loops.c, likewise. */
+bool loops_are_periodic(const Verifier *verifier);
+
 /* Those, and every invariant of verify.h that needs no look at another rank. */
 bool keeps_local_invariants(const Verifier *verifier);

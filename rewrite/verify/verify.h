@@ -6,7 +6,9 @@
  *    side by side and agree, and each device's collectives follow each other by edges.
  * 3. Every edge runs forward in the plan's order, within one rank. So there is no deadlock.
  * 4. Each rank has one source tick, and every op of the rank comes after it by the rank's own edges.
- * 5. Each rank has one sink tick, and every op of the rank comes before it. */
+ * 5. Each rank has one sink tick, and every op of the rank comes before it.
+ * 6. Each loop's body is one period of its microbatches, and parts no send from its recv. What it reads from
+ *    before it is the same for all of them, or has a twin in the body. */
 #pragma once
 
 #include "base/error.h"

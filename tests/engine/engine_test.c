@@ -97,6 +97,31 @@ Test(engine, independent_tasks_run_at_once)
     cr_assert_eq(joined, 20);
 }
 
+typedef struct {
+    int runs, meets_in;
+} Meeting;
+
+static TaskOutcome meet_once(void *context, void *barrier, Error *failure)
+{
+    Meeting *meeting = context;
+    return meeting->runs++ == meeting->meets_in ? meet(barrier, NULL, failure) : TASK_DONE;
+}
+
+/* A barrier between them would be a pipeline's bubble. */
+Test(engine, the_iterations_of_a_loop_overlap)
+{
+    pthread_barrier_t barrier;
+    pthread_barrier_init(&barrier, NULL, 2);
+    Meeting ahead = {.meets_in = 4}, behind = {.meets_in = 3};
+    int joined = 0;
+    Task tasks[] = {
+        {0, meet_once, &ahead}, {1, meet_once, &behind, AFTER(0)}, {2, count_run, &joined, AFTER(1)}};
+    TaskLoopVec loops = {&(TaskLoop){0, 2, 9}, 1, 1};
+    Round round = {task_graph_with_loops(test_arena(), tasks, COUNT_OF(tasks), loops), &barrier};
+    cr_assert(run_round(&round));
+    cr_assert(ahead.runs == 9 && behind.runs == 9 && joined == 1);
+}
+
 static TaskOutcome take_turn(void *turn, void *turns, Error *failure)
 {
     (void)failure;

@@ -190,6 +190,31 @@ Test(rank, every_placement_gives_the_result_of_one_device)
     }
 }
 
+Test(rank, loops_give_the_bits_of_the_unrolled_plan)
+{
+    static const struct {
+        int microbatches, loops; /* 16 are of two sizes. The prelude doubles the loops */
+        const char *placement;
+    } cases[] = {
+        {16, 4, ""},
+        {8, 2, "ranks: 3"},
+        {16, 4, "ranks: 2, strategy: pipeline"},
+        {24, 2, "devices: [cpu:0, cpu:1, cpu:2], strategy: pipeline, recompute: all"},
+        {8, 2, "ranks: 3, strategy: sharded"},
+        {12, 2, "ranks: 6, strategy: pipeline, tensor_parallel: 3"},
+    };
+    for (int k = 0; k < COUNT_OF(cases); k++) {
+        Design design = design_of("%s\ntrain: {batch_size: 24, microbatches: %d, clip_grad_norm: 1}\n"
+                                  "placement: {%s}\n",
+                                  read_whole("tests/plans/every_op.yaml", NULL), cases[k].microbatches,
+                                  cases[k].placement);
+        cr_expect_eq(training_plan(design)->loop_count, cases[k].loops, "%s", cases[k].placement);
+        Trained looped = train(design);
+        design.unrolls = true;
+        expect_same_training(looped, train(design), SAME_BITS, cases[k].placement);
+    }
+}
+
 /* Every device owns a shard, and shards straddle tensors. Through `side`, `shift` can have holders that add
  * nothing to its gradient. */
 static Design crowded_net(const char *recipe, const char *placement)
@@ -257,9 +282,10 @@ Test(rank, a_shard_that_straddles_those_within_a_rank_is_still_summed_right)
     expect_same_training(train(design), train(crowded_net("", "")), ROUNDING, "unequal ranks");
 }
 
-static size_t working_bytes(const char *devices, int microbatches, PlaceId place)
+static size_t working_bytes(const char *devices, int microbatches, bool unrolls, PlaceId place)
 {
     Design design = pipeline_of(12, devices, microbatches);
+    design.unrolls = unrolls;
     int index = design.blueprint->places.items[place].rank;
     Rank *rank = open_rank(design, parts_of(design, index), index);
     size_t bytes = rank_device_use(rank, place).working_bytes;
@@ -272,9 +298,15 @@ Test(rank, a_pipelines_memory_does_not_grow_with_the_microbatches)
     static const char *const devices[] = {"cpu:0, cpu:1, cpu:2", "0/cpu, 1/cpu, 2/cpu"};
     for (int k = 0; k < COUNT_OF(devices); k++) {
         for (PlaceId place = 0; place < 3; place++) {
-            size_t few = working_bytes(devices[k], 8, place), many = working_bytes(devices[k], 32, place);
+            size_t few = working_bytes(devices[k], 8, true, place);
+            size_t many = working_bytes(devices[k], 32, true, place);
+            size_t looped = working_bytes(devices[k], 32, false, place);
             cr_expect(few > 0 && 10 * many <= 11 * few, "%s: stage %d takes %zu, then %zu", devices[k], place,
                       few, many);
+            /* Two microbatches in flight cannot take turns in a period of three, so they need a third's room.
+             */
+            cr_expect_leq(10 * looped, (place == 1 ? 13 : 11) * few, "%s: stage %d takes %zu, in a loop %zu",
+                          devices[k], place, few, looped);
         }
     }
 }
@@ -341,21 +373,37 @@ static bool runs_to_its_end(Arena *arena, Design design, Parts parts)
     return rank != NULL;
 }
 
-Test(rank, damaged_parts_that_pass_the_verifier_run_to_their_end)
+static void run_mutants(Design design, int mutants)
 {
-    enum { MUTANTS = 600 };
-    Design design =
-        every_op("optimizer: {type: adam}", "devices: [1/cpu], pin: {logits: [0/cpu, 1/cpu:0, 1/cpu:1]}");
     Parts parts = parts_of(design, 1);
     int runs = 0;
-    for (uint64_t seed = 0; seed < MUTANTS; seed++) {
+    for (uint64_t seed = 0; seed < (uint64_t)mutants; seed++) {
         Arena arena = {0};
         Parts mutant = copy_parts(&arena, parts, 1);
         mutate(&arena, mutant, seed);
         runs += parts_are_safe(design, mutant, 1, &error) && runs_to_its_end(&arena, design, mutant);
         arena_free(&arena);
     }
-    cr_expect_gt(runs, MUTANTS / 10);
+    cr_expect_gt(runs, mutants / 10);
+}
+
+Test(rank, damaged_parts_that_pass_the_verifier_run_to_their_end)
+{
+    run_mutants(
+        every_op("optimizer: {type: adam}", "devices: [1/cpu], pin: {logits: [0/cpu, 1/cpu:0, 1/cpu:1]}"),
+        600);
+}
+
+Test(rank, so_do_damaged_parts_with_loops)
+{
+    run_mutants(
+        design_of("inputs: {x: {shape: [2, 3, 3]}, y: {classes: 3}}\n"
+                  "data: {train: {synthetic: 24}}\n"
+                  "net: [batch_norm, relu, dropout, flatten, {op: linear, name: logits, out_features: 3},\n"
+                  "      {op: cross_entropy, name: loss, in: [logits, y]}]\n"
+                  "train: {batch_size: 24, microbatches: 12}\n"
+                  "placement: {devices: [1/cpu], pin: {logits: 0/cpu, loss: 0/cpu}}\n"),
+        600);
 }
 
 /* Back ends fuse by patterns, which near misses must not lead astray. */

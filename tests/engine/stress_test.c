@@ -62,17 +62,28 @@ static Extent draw_extent(RandomKey key)
                     min_i64(begin + (int64_t)random_below(key, 2, 7), CELLS)};
 }
 
-static void order_tasks(Arena *arena, Task *tasks, int count)
+static void order_tasks(Arena *arena, Task *tasks, int count, TaskLoopVec loops)
 {
+    TaskLoopVec twice = visiting_twice(arena, loops);
+    count = (int)instance_number(twice, (Instance){count, 0});
     Hazards hazards = hazards_make(arena, STORAGES);
     Ancestry ancestry = ancestry_make(arena, count);
     for (int k = 0; k < count; k++) {
-        const Instruction *instruction = tasks[k].context;
-        hazards_read(&hazards, instruction->reads[0], k, &tasks[k].after);
-        hazards_read(&hazards, instruction->reads[1], k, &tasks[k].after);
-        hazards_write(&hazards, instruction->write, k, &tasks[k].after);
-        ints_sort_unique(&tasks[k].after);
-        ancestry_add(&ancestry, &tasks[k].after);
+        Instance own = instance_at(twice, k);
+        const Instruction *instruction = tasks[own.task].context;
+        IntVec after = {0};
+        hazards_read(&hazards, instruction->reads[0], k, &after);
+        hazards_read(&hazards, instruction->reads[1], k, &after);
+        hazards_write(&hazards, instruction->write, k, &after);
+        ints_sort_unique(&after);
+        ancestry_add(&ancestry, &after);
+        vec_each (const int, id, after) {
+            Instance earlier = instance_at(twice, *id);
+            if (!own.iteration)
+                ints_add_once(arena, &tasks[own.task].after, earlier.task);
+            else if (is_carried_edge(twice, earlier, own))
+                vec_push(arena, &tasks[own.task].carried, earlier.task);
+        }
     }
 }
 
@@ -95,18 +106,21 @@ static bool agrees_with_program_order(int seed, int count, Pool *pool)
         int lane = (int)random_below(key, 1, (uint64_t)lanes + 1) - 1; /* or NONE */
         tasks[k] = (Task){lane, run_instruction, .context = &program[k]};
     }
-    order_tasks(&arena, tasks, count);
+    TaskLoop loop = {count / 3, seed % 2 ? count - count / 4 : count / 3, 2 + seed % 7};
+    TaskLoopVec loops = {&loop, 1, 1};
+    order_tasks(&arena, tasks, count, loops);
 
     Cells threaded = {0}, in_order = {0};
-    TaskGraph *graph = task_graph_make(&arena, tasks, count);
+    TaskGraph *graph = task_graph_with_loops(&arena, tasks, count, loops);
     Round rounds[ROUNDS];
     for (int k = 0; k < ROUNDS; k++) {
         rounds[k] = (Round){graph, .context = &threaded};
         engine_submit(engine, &rounds[k]);
     }
     cr_assert(engine_wait(engine, &rounds[ROUNDS - 1], &error));
-    for (int k = 0; k < ROUNDS * count; k++)
-        execute(&program[k % count], &in_order);
+    int64_t instances = instance_number(loops, (Instance){count, 0});
+    for (int k = 0; k < ROUNDS * instances; k++)
+        execute(&program[instance_at(loops, k % instances).task], &in_order);
     engine_stop(engine);
     arena_free(&arena);
     return memcmp(&threaded, &in_order, sizeof threaded) == 0;

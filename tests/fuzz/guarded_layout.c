@@ -33,8 +33,10 @@ static GuardedBuffer home_of(const LocalDevice *local_device, const Buffer *root
 }
 
 /* First checks the place that the engine gave it. A CPU has one block in each space. */
-static void move_buffer(const LocalDevice *local_device, PlanKind kind, BufferId buffer)
+static void move_buffer(const Binding *binding, int device, BufferId buffer)
 {
+    const LocalDevice *local_device = &binding->local_devices[device];
+    PlanKind kind = binding->plan->kind;
     const Program *program = &local_device->programs[kind];
     Region *region = &local_device->regions[kind][buffer];
     const MemoryBlock *block = local_device->blocks[space_of(program, buffer)].items;
@@ -42,8 +44,11 @@ static void move_buffer(const LocalDevice *local_device, PlanKind kind, BufferId
         return;
     size_t bytes = buffer_bytes(&program->buffers.items[buffer]), offset = 0;
     REQUIRE(bytes <= block->bytes && region->offset <= block->bytes - bytes, NULL);
-    GuardedBuffer home =
-        home_of(local_device, &program->buffers.items[program_root(program, buffer, &offset)]);
+    BufferId root = program_root(program, buffer, &offset);
+    vec_each (const TwinBuffers, twins, binding->twins)
+        if (!twins->is_moved && twins->leaving.device == device && twins->leaving.buffer == root)
+            root = twins->entering.buffer;
+    GuardedBuffer home = home_of(local_device, &program->buffers.items[root]);
     REQUIRE(bytes <= home.bytes && offset <= home.bytes - bytes, NULL);
     *region = (Region){home.region.memory, home.region.offset + offset};
 }
@@ -54,7 +59,7 @@ static void move_operands(const Binding *binding, const Action *action)
     for (int are_written = 0; are_written < 2; are_written++) {
         OperandVec operands = action_operands(&arena, action, are_written, &room);
         vec_each (const Operand, operand, operands)
-            move_buffer(&binding->local_devices[operand->device], binding->plan->kind, operand->buffer);
+            move_buffer(binding, operand->device, operand->buffer);
     }
 }
 

@@ -15,6 +15,7 @@ static const struct {
      false},
     {"tests/fuzz/inputs/model/good-residual.yaml", "", true},
     {"tests/fuzz/inputs/model/good-sequence.yaml", "", true},
+    {"tests/fuzz/inputs/model/good-loops.yaml", "", true},
 };
 
 static Input pack(Arena *arena, const RankOptions *run, FeedOptions feed, const DataSpec *data)
@@ -60,6 +61,7 @@ static const Plan *plan_of_one(Arena *arena, const Plan *whole, Node node)
 {
     Plan *plan = arena_copy(arena, whole, sizeof *whole);
     Block *block = &plan->block;
+    plan->loop_count = 0;
     *block = (Block){.arena = arena};
     Node recv = node_make(&op_recv, NULL), send = node_make(&op_send, NULL);
     recv.peer = send.peer = recv.channel = 0;

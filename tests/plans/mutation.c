@@ -132,6 +132,20 @@ static void change_place(Mutator *mutator, Place *place)
         change_int(mutator, way == 1 ? &place->rank : &place->index);
 }
 
+static void change_loop(Mutator *mutator, Plan *part)
+{
+    PlanLoop *loop = &part->loops[draw(mutator, part->loop_count)];
+    int *numbers[] = {&loop->begin,        &loop->end,        &loop->count,
+                      &loop->microbatches, &part->loop_count, &loop->first_microbatch};
+    int way = draw(mutator, COUNT_OF(numbers) + 2);
+    if (way < COUNT_OF(numbers))
+        change_int(mutator, numbers[way]);
+    else if (way == COUNT_OF(numbers))
+        loop->rows = other_number(mutator, loop->rows);
+    else
+        loop->is_prelude = !loop->is_prelude;
+}
+
 Parts copy_parts(Arena *arena, Parts parts, int rank)
 {
     for (Plan **part = parts.of; part < parts.of + PLAN_KIND_COUNT; part++) {
@@ -166,6 +180,8 @@ void mutate(Arena *arena, Parts parts, uint64_t seed)
     int way = draw(&mutator, 32);
     if (way == 0)
         change_place(&mutator, &part->places.items[draw(&mutator, part->places.count)]);
+    else if (way >= 24 && part->loop_count > 0 && part->loop_count <= MAX_LOOPS)
+        change_loop(&mutator, part);
     else if (way < 12)
         change_value(&mutator, &block->values.items[draw(&mutator, block->values.count)]);
     else

@@ -48,7 +48,7 @@ Plan *plan_at(Design design, PlanKind kind, PlanStage stage)
     const Blueprint *blueprint = design.blueprint;
     bool *all = arena_new(test_arena(), bool, blueprint->state.count);
     memset(all, true, (size_t)blueprint->state.count * sizeof *all);
-    PlanRequest request = {kind, .tensors = all};
+    PlanRequest request = {kind, .tensors = all, .unrolls = design.unrolls};
     for (int k = 0; kind == PLAN_PREDICT && k < blueprint->net->outputs.count; k++)
         vec_push(test_arena(), &request.outputs, blueprint->net->outputs.items[k].value);
     Error error;

@@ -11,6 +11,7 @@
 typedef struct {
     const Model *model;
     const Blueprint *blueprint; /* NULL only from try_design */
+    bool unrolls;               /* its plans have no loops */
 } Design;
 
 Design try_design(const char *text, Error *error);

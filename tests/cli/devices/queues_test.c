@@ -344,6 +344,8 @@ Test(queues, later_microbatches_go_up_in_their_turn_through_memory_that_is_reuse
     dfrun_ok(TRAIN "--out cpu");
     dfrun_ok(TRAIN "--out opencl --devices opencl:0");
     assert_same_run("cpu", "opencl", ROUNDING);
+    cr_expect_leq(planned_bytes("--batch-size 128 --set train.microbatches=32"), 16 << 20, "in a loop");
+    setenv("DFRUN_UNROLL", "1", 1);
     double few = planned_bytes("--batch-size 64 --set train.microbatches=16");
     double many = planned_bytes("--batch-size 128 --set train.microbatches=32");
     cr_expect_geq(few, 3 * (7 << 20), "what is prefetched, its landing and its staging");

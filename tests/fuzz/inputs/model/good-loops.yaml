@@ -1,0 +1,7 @@
+inputs: {x: {shape: [3]}, y: {classes: 2}}
+data: {train: {synthetic: 16}}
+net:
+  - {op: linear, out_features: 2}
+  - {op: dropout, name: logits}
+  - {op: cross_entropy, in: [logits, y]}
+train: {batch_size: 8, microbatches: 8}
