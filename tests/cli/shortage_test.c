@@ -19,7 +19,8 @@ static void raise_limit_until_it_works(const char *flags, int64_t step)
                               "train model.yaml --steps 2 --threads 2 --out run --force %s", flags);
         if (ran.status == 0)
             break;
-        if (ran.status == LOADER_FAILED && !refusals)
+        /* libgomp's constructor allocates before `main`. */
+        if (!refusals && (ran.status == LOADER_FAILED || strstr(ran.err, "libgomp: Out of memory")))
             continue;
         cr_assert(ran.status == 4 && strstr(ran.err, "error: "), "with %d MiB, status %d:\n%s",
                   (int)(limit / MIB), ran.status, ran.err);
