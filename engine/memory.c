@@ -48,11 +48,8 @@ static void reserve(Lifetime *lifetime, const Binding *binding, int index, Opera
     const Node *node = action_node(binding, action);
     bool is_staging = space_of(bound_program(binding, operand.device), operand.buffer) == SPACE_STAGING;
     bool is_moved = !action->kernel && is_accelerator(&binding->local_devices[operand.device].device);
-    Slack slack = slack_of(node, is_moved);
+    Slack slack = slack_of(binding->plan, node, is_moved);
     int before = slack.before, after = slack.after;
-    /* Loading and saving have no kernels to hide behind, and would pin many pieces at once. */
-    if (binding->plan->kind == PLAN_LOAD || binding->plan->kind == PLAN_SAVE)
-        before = after = 0;
     /* The reports share a buffer, so none of them may take another's place; and nothing waits for a prefetch.
      * The smallest buffers that are moved are never used twice. */
     bool is_kept = action->kind == ACTION_FINISH || (is_staging && node->op == &op_source_tick);

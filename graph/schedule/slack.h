@@ -4,6 +4,7 @@
 
 #include "graph/ops/collectives.h"
 #include "graph/ops/ops.h"
+#include "graph/plan.h"
 #include "graph/schedule/lifetimes.h"
 
 enum {
@@ -18,8 +19,11 @@ typedef struct {
     int before, after;
 } Slack;
 
-static inline Slack slack_of(const Node *node, bool is_moved)
+static inline Slack slack_of(const Plan *plan, const Node *node, bool is_moved)
 {
+    /* Loading and saving have no kernels to hide behind, and would pin many pieces at once. */
+    if (plan->kind == PLAN_LOAD || plan->kind == PLAN_SAVE)
+        return (Slack){0};
     /* A collective starts where it stands, and the kernels go on beside it only if it is a bucket's. */
     if (op_is_collective(node->op))
         return (Slack){0, node->op == &op_reduce_scatter && node->bucket != NONE ? EXCHANGE_SLACK : 0};

@@ -183,6 +183,30 @@ Test(loading, sends_few_copies_of_the_weights_from_any_device)
     }
 }
 
+Test(plans, move_a_table_of_100_gb_in_little_memory)
+{
+    Design design =
+        design_of("inputs: {id: {shape: [4], classes: 100_000_000}, y: {shape: [4, 256]}}\n"
+                  "net: [{op: embedding, name: e, embedding_dim: 256}, {op: mse_loss, in: [e, y]}]\n"
+                  "train: {optimizer: {type: sgd, momentum: 0}}\n"
+                  "placement: {strategy: sharded, devices: [cpu:0], ranks: 4}");
+    const bool all[] = {true, true, true, true};
+    const PlanRequest requests[] = {{PLAN_LOAD, .tensors = all},
+                                    {PLAN_SAVE, .tensors = all},
+                                    {PLAN_LOAD, .tensors = all, .is_drawn = all},
+                                    {PLAN_SAVE, .tensors = all, .shares_folder = all}};
+    cr_assert(design.blueprint->state.count == 1 && moving_bytes(design.blueprint) <= 24 << 20);
+    for (int k = 0; k < COUNT_OF(requests); k++) {
+        Error error;
+        const Plan *plan = plan_build(design.blueprint, requests[k], STAGE_FINAL, &error);
+        cr_assert(plan, "%s", error.message);
+        const Budget *budgets = plan_budgets(test_arena(), design.blueprint, plan);
+        for (PlaceId place = 0; place < plan->places.count; place++)
+            cr_expect_leq(budgets[place].working_bytes, moving_bytes(design.blueprint));
+        cr_expect_eq(count_nodes(plan, &op_send) == 0, requests[k].is_drawn || requests[k].shares_folder);
+    }
+}
+
 Test(plans, grow_no_faster_than_the_devices)
 {
     static const char deep_net[] =

@@ -121,6 +121,37 @@ Test(parts, may_not_call_the_host)
     assert_refused("only rank 0");
 }
 
+static void set_list(Node *node, const char *name, const double *numbers, int count)
+{
+    op_set(test_arena(), node->op, (Setting *)node->settings, name, numbers, count);
+}
+
+Test(parts, may_draw_only_sound_pieces)
+{
+    static const double wrong[][6] = {
+        {8, 0, 0, 2, 4, 2},      /* more in the runs than the member has */
+        {8, 4, 0, 2, 7, 2},      /* past the stride */
+        {8, 4, 4, 2, 0, 2},      /* out of order */
+        {8, 4, 0, 0, 4, 2},      /* empty */
+        {0x1p53, 4, 0, 2, 4, 2}, /* past any tensor */
+    };
+    Node *input = find_node(parts.of[PLAN_LOAD], &op_recv, 1);
+    input->op = &op_input;
+    input->settings = op_default_settings(test_arena(), &op_input);
+    set_attribute(input, "from", FEED_STATE);
+    set_attribute(input, "offset", 16);
+    set_list(input, "key", (double[]){1, 2}, 2);
+    set_list(input, "strides", (double[]){8, 4}, 2);
+    set_list(input, "runs", (double[]){0, 2, 4, 2}, 4);
+    Error refusal;
+    cr_assert(parts_are_safe(design, parts, 1, &refusal), "%s", refusal.message);
+    for (int k = 0; k < COUNT_OF(wrong); k++) {
+        set_list(input, "strides", wrong[k], 2);
+        set_list(input, "runs", wrong[k] + 2, 4);
+        cr_expect(!parts_are_safe(design, parts, 1, &refusal), "case %d", k);
+    }
+}
+
 Test(parts, need_channels_of_their_own_to_other_ranks)
 {
     training_node(&op_send)->channel = training_node(&op_recv)->channel;
