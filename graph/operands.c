@@ -31,7 +31,6 @@ static const Word words[] = {
     {"f64[1]", F64, .elements = 1},
     {"f64[2]", F64, .elements = 2},
     {"f32/i32", .types = F32 | I32},
-    {"f32/f64", .types = F32 | F64},
     {"stored", F32 | BF16 | F16, .takes_stored = true},
     {"float", F32, .rounding = ROUNDING_FOLLOWS},
     {"float/i32", F32 | I32, .rounding = ROUNDING_FOLLOWS},

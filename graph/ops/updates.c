@@ -35,7 +35,8 @@ static bool fits_sgd(const Operands *operands)
 }
 
 const Op op_accumulate = {"accumulate", .role = ROLE_KERNEL,
-                          OPERANDS("f32/f64 same* -> same", fits_one_shape), .dimensions = label_as_sum};
+                          OPERANDS("float float* -> float | f64 f64* -> f64", fits_one_shape),
+                          .dimensions = label_as_sum};
 const Op op_sum_of_squares = {"sum_of_squares", .role = ROLE_KERNEL,
                               OPERANDS("f32 -> f64[1]", fits_any_shapes)};
 const Op op_sgd_update = {"sgd_update", .role = ROLE_KERNEL, ATTRIBUTES(sgd_attributes),
