@@ -2,8 +2,9 @@
 
 #include <math.h>
 
+#include "base/map.h"
 #include "graph/ops/attention.h"
-#include "graph/ops/ops.h"
+#include "graph/ops/collectives.h"
 
 #define MIB 1048576.0
 
@@ -79,6 +80,25 @@ double scratch_allowance(const Block *block, const Node *node, DeviceKind kind)
     if (node->op->role == ROLE_ENGINE || !node->op->flops)
         return 0;
     return kind == DEVICE_CPU ? cpu_scratch(block, node) : gpu_scratch(block, node, kind);
+}
+
+/* A guess: by default NCCL has 4 MiB for each direction of each of a few dozen channels. */
+double *communicator_allowances(Arena *arena, const Plan *plan)
+{
+    double *bytes = arena_new(arena, double, plan->places.count);
+    Map groups = {0};
+    vec_each (const Node, node, plan->block.nodes) {
+        if (nodes_in_unison(node) == 1)
+            continue;
+        Collective collective = collective_of(node);
+        size_t size = (size_t)collective.members.count * sizeof *collective.members.numbers;
+        if (map_get_bytes(&groups, collective.members.numbers, size) != NONE)
+            continue;
+        map_put_bytes(arena, &groups, collective.members.numbers, size, 0);
+        for (int member = 0; member < collective.members.count; member++)
+            bytes[collective_place(collective, member)] += 256 * MIB;
+    }
+    return bytes;
 }
 
 /* A large message goes from buffer to buffer. Both ends keep copies of small ones, a few for each channel. */

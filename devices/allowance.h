@@ -14,5 +14,8 @@ double device_allowance(DeviceKind kind);
 /* The scratch space or workspace that a node's kernel has while it runs. */
 double scratch_allowance(const Block *block, const Node *node, DeviceKind kind);
 
+/* By place: the buffers of its NCCL communicators. */
+double *communicator_allowances(Arena *arena, const Plan *plan);
+
 /* By rank: what its links keep of messages in flight. */
 double *message_allowances(Arena *arena, const Plan *plan);

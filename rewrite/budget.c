@@ -297,13 +297,14 @@ static void count_overhead(const Plan *plan, Budget *budgets)
 {
     Arena arena = {0};
     const double *of_process = process_bytes(&arena, plan);
+    const double *of_nccl = communicator_allowances(&arena, plan);
     const bool *is_busy = busy_places(&arena, plan);
     int counted_rank = NONE;
     for (PlaceId id = 0; id < plan->places.count; id++) {
         Place place = plan->places.items[id];
         if (!is_busy[id])
             continue;
-        budgets[id].overhead_bytes = device_allowance(place.kind);
+        budgets[id].overhead_bytes = device_allowance(place.kind) + of_nccl[id];
         if (place.kind == DEVICE_CPU && place.rank != counted_rank) {
             budgets[id].overhead_bytes += of_process[place.rank];
             counted_rank = place.rank;

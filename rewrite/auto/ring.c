@@ -12,14 +12,16 @@ static double pass_around(int participants, double bytes, LinkSpeed link, double
     return bytes * (participants - 1) / participants / link.rate;
 }
 
-/* A group lists a rank's members together. */
-RingCost ring_cost(const Plan *plan, const Node *first, const Cluster *cluster, const ClusterDevice *devices)
+RingCost ring_cost(const Plan *plan, const Node *first, const Cluster *cluster, const ClusterDevice *devices,
+                   const Node **leaders)
 {
     LinkSpeed within = devices[first->place].link,
               between = cluster->ranks.items[node_rank(plan, first)].link;
-    int members = nodes_in_unison(first), ranks = 1;
-    for (const Node *node = first + 1; node < first + members; node++) {
-        ranks += node_rank(plan, node) != node_rank(plan, node - 1);
+    int members = nodes_in_unison(first), ranks = 0;
+    for (const Node *node = first; node < first + members; node++)
+        leaders[node_rank(plan, node)] = node;
+    for (const Node *node = first; node < first + members; node++) {
+        ranks += leaders[node_rank(plan, node)] == node;
         within = slower_link(within, devices[node->place].link);
         between = slower_link(between, cluster->ranks.items[node_rank(plan, node)].link);
     }

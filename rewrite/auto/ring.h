@@ -11,5 +11,7 @@ typedef struct {
     double latency;
 } RingCost;
 
-/* Of the collective that begins at this node of a whole plan. `devices` is by place. */
-RingCost ring_cost(const Plan *plan, const Node *first, const Cluster *cluster, const ClusterDevice *devices);
+/* Of the collective that begins at this node of a whole plan. `devices` is by place. `leaders` is by rank,
+ * and gets one member for each rank that has any. */
+RingCost ring_cost(const Plan *plan, const Node *first, const Cluster *cluster, const ClusterDevice *devices,
+                   const Node **leaders);

@@ -35,7 +35,8 @@ typedef struct {
     NodeId *successors;
     SimulatedLane *lanes; /* by place */
     Port *device_ports, *rank_ports;
-    Heap events; /* the ends of the ops that are running */
+    const Node **leaders; /* for ring_cost */
+    Heap events;          /* the ends of the ops that are running */
     double now;
     double entered[MAX_LOOPS], left[MAX_LOOPS]; /* when all before a loop's body had ended, and that too */
 } Simulation;
@@ -157,13 +158,13 @@ static double copy_end_time(Simulation *simulation, const Node *copy)
 static double collective_end_time(Simulation *simulation, const Node *first)
 {
     const Plan *plan = simulation->plan;
-    RingCost cost = ring_cost(plan, first, simulation->cluster, simulation->devices);
+    RingCost cost = ring_cost(plan, first, simulation->cluster, simulation->devices, simulation->leaders);
     double end = simulation->now;
     for (const Node *node = first; node < first + nodes_in_unison(first); node++) {
         Port *device = &simulation->device_ports[node->place],
              *rank = &simulation->rank_ports[node_rank(plan, node)];
         end = fmax(end, pass_through(simulation, device, device, (LinkSpeed){0, 1}, cost.device_seconds));
-        if (cost.rank_seconds > 0 && (node == first || node_rank(plan, node) != node_rank(plan, node - 1)))
+        if (cost.rank_seconds > 0 && simulation->leaders[node_rank(plan, node)] == node)
             end = fmax(end, pass_through(simulation, rank, rank, (LinkSpeed){0, 1}, cost.rank_seconds));
     }
     return end + cost.latency;
@@ -257,6 +258,7 @@ double simulate_step(const Plan *plan, const Cluster *cluster, const ClusterDevi
     simulation.lanes = arena_new(&simulation.arena, SimulatedLane, plan->places.count);
     simulation.device_ports = arena_new(&simulation.arena, Port, plan->places.count);
     simulation.rank_ports = arena_new(&simulation.arena, Port, plan->ranks);
+    simulation.leaders = arena_new(&simulation.arena, const Node *, plan->ranks);
     find_successors(&simulation);
     for (NodeId id = 0; id < plan->block.nodes.count; id++)
         if (plan->block.nodes.items[id].op == &op_source_tick)

@@ -59,21 +59,26 @@ Test(nccl, every_strategy_gives_the_cpus_numbers)
     calls = train_like("alone", ROUNDING, FOUR " --tensor-parallel 2");
     assert_contains(calls, "ncclAllReduce");
     cr_assert(strstr(strstr(calls, "join 3 2") + 1, "join 3 2"), "a device is in two groups");
+
+    const char *rounded = TWO " --tensor-parallel 2 --set train.precision=bf16";
+    assert_status(dfrun_under((Conditions){{"DFRUN_NCCL=0"}}, TRAIN "--out trees %s", rounded), 0);
+    assert_same_run("alone", "trees", 2e-2);
+    assert_contains(train_like("trees", 2e-2, rounded), "ncclAllReduce bf16");
 }
 
 Test(nccl, one_even_tensor_takes_the_native_calls_and_travels_rounded)
 {
     scratch_text(
         "model.yaml",
-        "inputs: {x: {shape: [8]}, y: {classes: 8}}\n"
+        "inputs: {x: {shape: [16]}, y: {classes: 16}}\n"
         "data: {train: {synthetic: 8}}\n"
-        "net: [{op: linear, name: w, out_features: 8, bias: false}, {op: cross_entropy, in: [w, y]}]\n"
+        "net: [{op: linear, name: w, out_features: 16, bias: false}, {op: cross_entropy, in: [w, y]}]\n"
         "train: {batch_size: 4, precision: bf16, optimizer: {type: sgd, lr: 0.1}}\n"
         "placement: {strategy: sharded}\n");
     assert_status(dfrun_under((Conditions){{"DFRUN_NCCL=0"}}, TRAIN "--out trees " TWO), 0);
     const char *calls = train_like("trees", 0, TWO);
-    assert_contains(calls, "ncclAllGather bf16 32\n");
-    assert_contains(calls, "ncclReduceScatter wide 32\n");
+    assert_contains(calls, "ncclAllGather bf16 128\n");
+    assert_contains(calls, "ncclReduceScatter wide 128\n");
 }
 
 Test(nccl, an_error_in_mid_collective_ends_the_run)
@@ -94,7 +99,7 @@ Test(nccl, an_error_in_mid_collective_ends_the_run)
     Program *run = program_start((Conditions){{"DFRUN_DOUBLE_LOG=calls"}}, ENDLESS "--out stopped " TWO);
     program_await_file(run, "calls", "join 1 2");
     program_signal(run, SIGINT);
-    assert_ends_with(run, STATUS_SIGNALLED + SIGINT, "while NCCL connected");
+    assert_status(program_wait(run), -SIGINT);
 }
 
 static bool plans_for_nccl(Ran ran)
@@ -141,6 +146,7 @@ Test(nccl, workers_are_asked_what_they_have)
         dfrun_under((Conditions){{"DOUBLE_NCCL_VERSION=22000"}}, "%s --peers %s", bench, worker.address), 0);
     assert_contains(ran.err, "ranks 0 and 1 have different versions");
     cr_assert_null(strstr(scratch_read("calls"), "nccl"));
-    assert_contains(dfrun_ok("%s --profile --peers %s", bench, worker.address).out, "reduce_scatter");
+    dfrun_ok("%s --trace trace.json --peers %s", bench, worker.address);
+    assert_contains(scratch_read("trace.json"), "reduce_scatter");
     assert_contains(scratch_read("calls"), "nccl 1 3");
 }

@@ -3,6 +3,7 @@
 
 #include "graph/decoding/decoding.h"
 #include "graph/formula/formula.h"
+#include "graph/ops/collectives.h"
 #include "tests/plans/plans.h"
 
 typedef VEC(Plan *) PlanVec;
@@ -88,8 +89,11 @@ static void try_changed_operands(Block *block, const Node *node, IntVec operands
             expect_unsound(block, node, "an operand seven times as large");
         *value = kept;
         value->type = kept.type == TYPE_F64 ? TYPE_I32 : TYPE_F64;
+        /* Only the other members show the type of a tensor of which this one has no shard. */
+        bool may_lack_shard = (node->op == &op_reduce_scatter || node->op == &op_all_gather) &&
+                              operands.items == whole_operands(node).items;
         bool takes_any_width =
-            node->op == &op_send || node->op == &op_recv ||
+            may_lack_shard || node->op == &op_send || node->op == &op_recv ||
             ((node->op == &op_map || node->op == &op_reduce) &&
              (kept.type == TYPE_F64 || shape_elements(kept.shape) == 1) && ints_find(node->in, *id) != NONE);
         if (!takes_any_width)
