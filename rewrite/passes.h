@@ -5,10 +5,11 @@
 
 typedef struct {
     PlanKind kind;
-    IntVec outputs;      /* PLAN_PREDICT, PLAN_EVAL: the values of the net to hand over */
-    const bool *tensors; /* PLAN_LOAD, PLAN_SAVE: by state tensor, which to move */
-    int64_t positions;   /* of a net that decodes: the new ones that a step takes */
-    bool unrolls;        /* every microbatch gets nodes of its own, and there are no loops */
+    IntVec outputs;        /* PLAN_PREDICT, PLAN_EVAL: the values of the net to hand over */
+    const bool *tensors;   /* PLAN_LOAD, PLAN_SAVE: by state tensor, which to move */
+    int64_t positions;     /* of a net that decodes: the new ones that a step takes */
+    bool unrolls;          /* every microbatch gets nodes of its own, and there are no loops */
+    bool is_fed_on_rank_0; /* its data is in no file, so other ranks get copies */
     /* Each may be NULL, for none: */
     const bool *is_drawn;      /* PLAN_LOAD: by state tensor, whether it starts from its initial values */
     const bool *shares_folder; /* PLAN_SAVE: by rank, whether it writes its own pieces */

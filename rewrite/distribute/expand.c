@@ -68,8 +68,11 @@ ValueId feed_value(Expansion *expansion, const Reader *reader, ValueId logical)
 {
     const Node *feed = expansion->infos[logical].writer;
     ValueId value = new_physical_value(expansion, reader, logical, (Sharding){0});
-    Node *input = emit_with(&expansion->physical, &reader->node, &op_input, feed->settings,
-                            reader->node.place, NO_VALUES, VALUES(value));
+    PlaceId *place = &expansion->physical.block->values.items[value].place;
+    if (expansion->is_fed_on_rank_0 && node_int(feed, "from") == FEED_DATA)
+        *place = io_device_for(expansion->physical.blueprint, *place);
+    Node *input = emit_with(&expansion->physical, &reader->node, &op_input, feed->settings, *place, NO_VALUES,
+                            VALUES(value));
     input->name = feed->name;
     input->first_row = reader->rows.begin;
     input->bucket = NONE;
@@ -265,6 +268,7 @@ bool expand_nodes(Rewrite *rewrite)
     Expansion expansion = {blueprint, logical, physical_make(blueprint, block, scratch),
                            .infos = arena_new(scratch, ValueInfo, logical.values.count),
                            .buckets = arena_new(scratch, BucketProgress, blueprint->bucket_count)};
+    expansion.is_fed_on_rank_0 = rewrite->request.is_fed_on_rank_0;
     expansion.microbatches = rewrite->microbatches.items;
     expansion.microbatch_count = rewrite->microbatches.count;
     if (!check_size(&expansion, rewrite->error))

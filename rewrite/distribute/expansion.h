@@ -71,6 +71,7 @@ typedef struct {
     ValueInfo *infos;        /* by logical value */
     BucketProgress *buckets; /* by bucket */
     int uses;                /* counts the nodes that have read sharded weights */
+    bool is_fed_on_rank_0;
 } Expansion;
 
 /* The physical node that is about to be added, with its place, microbatch and phase set, and where it stands
@@ -95,7 +96,7 @@ static inline bool is_fed(const ValueInfo *info)
 /* expand.c */
 /* A new physical value for the reader's share of a logical one. */
 ValueId new_physical_value(Expansion *expansion, const Reader *reader, ValueId logical, Sharding sharding);
-/* Adds an `input` node on the reader's device, and returns its value. */
+/* Adds an `input` node for the reader, on its device if that may be, and returns its value. */
 ValueId feed_value(Expansion *expansion, const Reader *reader, ValueId logical);
 
 /* expand_rows.c */

@@ -115,7 +115,7 @@ static bool start_session(Decoder *decoder, Error *error)
 static PlanRequest predict_request(const Decoder *decoder)
 {
     return (PlanRequest){PLAN_PREDICT, ints_copy(&decoder->setup->arena, &decoder->model.ports.logits, 1),
-                         .positions = decoder->model.has_cache};
+                         .positions = decoder->model.has_cache, .is_fed_on_rank_0 = true};
 }
 
 /* Those that the main plan uses, from this one of the table on. */
@@ -134,7 +134,9 @@ static bool plan_prefill_and_save(Decoder *decoder, Error *error)
     bool may_grow = decoder->model.has_cache && decoder->capacity < decoder->demand.longest;
     setup->plans[PLAN_SAVE] = NULL;
     return (!decoder->chunk ||
-            setup_plan(setup, (PlanRequest){PLAN_PREFILL, .positions = decoder->chunk}, error)) &&
+            setup_plan(setup,
+                       (PlanRequest){PLAN_PREFILL, .positions = decoder->chunk, .is_fed_on_rank_0 = true},
+                       error)) &&
            (!may_grow || setup_plan(setup, state_request(setup, PLAN_SAVE, setup->net->state.count), error));
 }
 
@@ -250,22 +252,6 @@ static bool check_causality(Decoder *decoder, Error *error)
                 decoder->setup->net->block.values.items[model.ports.logits].name);
 }
 
-/* Other ranks read their inputs from files, and the text is in none. */
-static bool check_fed_on_rank0(const Setup *setup, Error *error)
-{
-    const Plan *plan = setup_main_plan(setup);
-    vec_each (const Node, node, plan->block.nodes) {
-        if (node->op != &op_input || node_int(node, "from") != FEED_DATA || !node_rank(plan, node))
-            continue;
-        const char *reader = setup->net->block.nodes.items[node->layer].name;
-        return fail(
-            error, STATUS_USAGE,
-            "generate makes its tokens on rank 0, but '%s' reads them on rank %d; add --place %s=0/cpu",
-            reader, node_rank(plan, node), reader);
-    }
-    return true;
-}
-
 /* A new session would start the other ranks again, and lose the trace, so those runs get all at once. */
 static void size_cache(Decoder *decoder)
 {
@@ -305,8 +291,8 @@ static bool prepare(Decoder *decoder, Error *error)
         decoder->chunk = 0;
     make_rows(decoder);
     return place_and_plan(setup, &decoder->config, predict_request(decoder), error) &&
-           check_fed_on_rank0(setup, error) && setup_check_memory(setup, 0, error) &&
-           plan_prefill_and_save(decoder, error) && setup_trained_weights(setup, error);
+           setup_check_memory(setup, 0, error) && plan_prefill_and_save(decoder, error) &&
+           setup_trained_weights(setup, error);
 }
 
 Decoder *decoder_open(Setup *setup, const SessionConfig *config, LanguageModel model, Demand demand,

@@ -67,15 +67,18 @@ Test(generate, follows_the_seed_whatever_the_placement_and_length)
     train_causal_model(1);
     const char *first = generated("--prompt-ids 1 --length 20 --seed 1");
     cr_expect_str_neq(generated("--prompt-ids 1 --length 20 --seed 2"), first);
-    static const char *const placements[] = {"", "--devices cpu:0,cpu:1 --strategy data",
-                                             "--ranks 2 --strategy data", "--ranks 2 --strategy pipeline"};
+    static const char *const placements[] = {"",
+                                             "--devices cpu:0,cpu:1 --strategy data",
+                                             "--ranks 2 --strategy data",
+                                             "--ranks 2 --strategy pipeline",
+                                             "--ranks 2 --strategy data --tensor-parallel 2",
+                                             "--place table=1/cpu"};
     for (int k = 0; k < COUNT_OF(placements); k++)
         cr_expect_str_eq(
             generated(label_printf("--prompt-ids 1 --length 20 --seed 1 %s", placements[k]).text), first,
             "%s", placements[k]);
     const char *shorter = generated("--prompt-ids 1 --length 5 --seed 1");
     cr_expect_eq(strncmp(shorter, first, strlen(shorter) - 1), 0, "%s does not start %s", shorter, first);
-    dfrun_fails(2, "--place table=0/cpu", "generate model.yaml --weights run --place table=1/cpu");
 }
 
 Test(generate, keeps_the_whole_window_if_a_parameter_depends_on_it)
