@@ -333,7 +333,8 @@ typedef struct {
     /* StoredCopyJob */ \
     X(copy_stored) \
     /* LookupJob, ShiftJob, PositionJob, RotationJob, LayerNormJob, AttentionJob */ \
-    X(embedding) X(embedding_grad) X(shift) X(add_positions) X(add_positions_grad) X(rotate_halves) \
+    X(embedding) X(embedding_grad) X(add_embedding_grad) X(shift) \
+    X(add_positions) X(add_positions_grad) X(rotate_halves) \
     X(layer_norm) X(layer_norm_grad) X(layer_norm_grad_reduce) EVERY_ATTENTION_LOOP(X) \
     /* FormulaJob, ReduceJob */ \
     X(map) X(reduce) X(reduce_partials) \

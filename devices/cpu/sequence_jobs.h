@@ -12,6 +12,9 @@ typedef struct {
     ElementType type;
     float *vectors; /* or their gradients */
     int64_t id_count, entries, width;
+    /* Of a gradient that is added to `base`, which may be `table` itself. Lists of each entry's ids: */
+    const float *base;
+    int32_t *first, *next; /* by entry, and by id */
 } LookupJob;
 
 /* Tasks are ids. */

@@ -140,6 +140,13 @@ static const Node *residual_add(const GrowingGroup *growing, const Op *op)
     return if_elementwise_pair(growing->compiler, only_reader(growing->compiler, growing->tail, op));
 }
 
+/* Not a collective's sum, whose other term may be long in coming. */
+static const Node *sum_of_gradients(const GrowingGroup *growing, const Op *op)
+{
+    const Node *sum = residual_add(growing, op);
+    return sum && !sum->within ? sum : NULL;
+}
+
 /* The ReLU's result is then never stored. So its only other readers may be max_pool2d_grad and the relu_grad
  * straight after it, which the argmax and the ReLU mask can serve. */
 static const Node *pool_after_relu(const GrowingGroup *growing, const Op *op)
@@ -227,6 +234,7 @@ static const struct {
     {&op_batch_norm_grad_sums, &op_add, BEFORE, gradient_add},
     {&op_layer_norm_grad, &op_add, AFTER, residual_add},
     {&op_rms_norm_grad, &op_add, AFTER, residual_add},
+    {&op_embedding_grad, &op_accumulate, AFTER, sum_of_gradients},
     {&op_linear, &op_relu, AFTER, sole_consumer},
     {&op_linear_grad_input, &op_relu_grad, AFTER, sole_consumer},
 };

@@ -40,6 +40,32 @@ static void loop_embedding_grad(const void *data, Tasks tasks)
     }
 }
 
+/* An entry's vectors are summed in the same order, and only then added, so that fusion changes no bit. */
+static void loop_add_embedding_grad(const void *data, Tasks tasks)
+{
+    const LookupJob *job = data;
+    int64_t width = job->width;
+    for (int64_t entry = tasks.begin; entry < tasks.end; entry++)
+        job->first[entry] = NONE;
+    for (int64_t k = job->id_count - 1; k >= 0; k--) {
+        int64_t id = job->ids[k];
+        if (id >= tasks.begin && id < tasks.end) {
+            job->next[k] = job->first[id];
+            job->first[id] = (int32_t)k;
+        }
+    }
+    for (int64_t entry = tasks.begin; entry < tasks.end; entry++) {
+        float *row = (float *)job->table + entry * width;
+        const float *base = job->base + entry * width;
+        for (int64_t at = 0; at < width && (job->first[entry] != NONE || row != base); at += LANES) {
+            Floats sum = {0};
+            for (int64_t k = job->first[entry]; k != NONE; k = job->next[k])
+                sum += load_some(job->vectors + k * width + at, width - at);
+            store_some(row + at, load_some(base + at, width - at) + sum, width - at);
+        }
+    }
+}
+
 /* An id that wraps around is still outside the table. */
 static void loop_shift(const void *data, Tasks tasks)
 {

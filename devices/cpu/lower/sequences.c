@@ -28,9 +28,15 @@ void lower_embedding_grad(Lowering *lowering)
         new_lookup_job(lowering, input_shape(lowering, node, 1), output_shape(lowering, node, 0));
     attach_input(lowering, &job->ids, node, 1, PLAIN);
     attach_input(lowering, &job->vectors, node, 0, PLAIN);
-    attach_output(lowering, &job->table, node, 0, PLAIN);
-    add_loop(lowering, lowering->loops->embedding_grad, job, job->entries,
-             (job->entries + job->id_count) * job->width);
+    const Node *sum = fused_node(lowering, &op_accumulate);
+    attach_output(lowering, &job->table, sum ? sum : node, 0, PLAIN);
+    if (sum) {
+        allow_overwrite(lowering, attach_input(lowering, &job->base, sum, addend_index(sum, node), PLAIN));
+        write_new_buffer(lowering, &job->first, job->entries * (int64_t)sizeof *job->first);
+        write_new_buffer(lowering, &job->next, job->id_count * (int64_t)sizeof *job->next);
+    }
+    add_loop(lowering, sum ? lowering->loops->add_embedding_grad : lowering->loops->embedding_grad, job,
+             job->entries, (job->entries + job->id_count) * job->width);
 }
 
 void lower_shift(Lowering *lowering)
