@@ -1,11 +1,12 @@
 #include "graph/dump/device_list.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_RANGES = 5, MOST_GROUPS = 3 };
 
 typedef struct {
-    Place place;
+    Place place; /* first, for compare_places */
     double weight;
 } Listed;
 typedef VEC(Listed) ListedVec;
@@ -70,6 +71,8 @@ static void append_folded(Text *text, DeviceLister lister, ShareVec shares)
         for (int member = 0; member < share_size(share); member++)
             vec_push(&scratch, &devices,
                      (Listed){lister.places.items[share_member(share, member)], share->weight});
+    if (devices.count && share_size(shares.items) == 1)
+        qsort(devices.items, (size_t)devices.count, sizeof *devices.items, compare_places);
     DeviceGroupVec groups = group_devices(&scratch, devices);
     bool is_cut = groups.count > MOST_GROUPS;
     for (int k = 0; k < groups.count; k += is_cut && !k ? groups.count - 1 : 1) {

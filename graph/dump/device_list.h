@@ -1,4 +1,4 @@
-/* Lists of devices as text, in full or folded into ranges. */
+/* Lists of devices as text, in full or folded into ranges. Folding sorts them, unless they form sets. */
 #pragma once
 
 #include "graph/placement.h"

@@ -6,7 +6,8 @@
 #include "cli/terminal/table.h"
 #include "graph/dump/device_list.h"
 
-enum { COLUMNS = 9, MOST_ROWS = 8 };
+/* The columns before MEMORY are its parts. */
+enum { COLUMNS = 9, MEMORY = 5, MOST_ROWS = 8 };
 
 static const char titles[] =
     "device|weights|gradients|optimizer|activations|other|memory|sends|receives|GFLOP";
@@ -44,12 +45,14 @@ static DeviceRow widened(DeviceRow row, const Budget *budget)
     return row;
 }
 
-/* The widest gap between a row's devices, as a part of its column's largest figure. */
+/* The widest gap between a row's devices, as a part of its column's largest figure, or of the most memory. */
 static double spread_of(DeviceRow row, Figures largest)
 {
     double spread = 0;
-    for (int k = 0; k < COLUMNS; k++)
-        spread = fmax(spread, largest.in[k] > 0 ? (row.most.in[k] - row.least.in[k]) / largest.in[k] : 0);
+    for (int k = 0; k < COLUMNS; k++) {
+        double scale = largest.in[max_i64(k, MEMORY)];
+        spread = fmax(spread, scale > 0 ? (row.most.in[k] - row.least.in[k]) / scale : 0);
+    }
     return spread;
 }
 
@@ -101,10 +104,8 @@ void describe_budgets(Text *out, const Plan *plan, const Budget *budgets, bool f
     bool has_joined = rows.count < plan->places.count;
     table_finish(&table, out);
     if (spread > 0)
-        text_printf(
-            out,
-            "A row has its devices' largest figures; they differ by at most %.0f%% of a column's largest.\n",
-            ceil(100 * spread));
+        text_printf(out, "A row has its devices' largest figures; they differ by at most %.0f%%.\n",
+                    ceil(100 * spread));
     else if (has_joined)
         text_printf(out, "A row's figures are those of each of its devices.\n");
 }
