@@ -48,7 +48,7 @@ static void reserve(Lifetime *lifetime, const Binding *binding, int index, Opera
     const Node *node = action_node(binding, action);
     bool is_staging = space_of(bound_program(binding, operand.device), operand.buffer) == SPACE_STAGING;
     bool is_moved = !action->kernel && is_accelerator(&binding->local_devices[operand.device].device);
-    Slack slack = slack_of(binding->plan, node, is_moved);
+    Slack slack = slack_of(binding->plan, node, is_moved, lifetime->bytes);
     int before = slack.before, after = slack.after;
     /* The reports share a buffer, so none of them may take another's place; and nothing waits for a prefetch.
      * The smallest buffers that are moved are never used twice. */

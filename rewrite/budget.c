@@ -88,8 +88,9 @@ static Lifetime *touch(Tracing *tracing, const Node *node, ValueId operand)
     if (node->phase == PHASE_BACKWARD && !tracing->is_backward[id] && value->kind == VALUE_ROWS)
         workspace->uses.items[tracing->buffer[id]] = USE_SAVED;
     bool is_on_accelerator = tracing->plan->places.items[value->place].kind != DEVICE_CPU;
-    Slack slack = slack_of(tracing->plan, node, is_on_accelerator && node->op->role == ROLE_ENGINE);
     Lifetime *lifetime = &workspace->lifetimes.items[tracing->buffer[id]];
+    Slack slack =
+        slack_of(tracing->plan, node, is_on_accelerator && node->op->role == ROLE_ENGINE, lifetime->bytes);
     lifetime_touch(lifetime, (int)max_i64(workspace->clock - slack.before, 0));
     lifetime_touch(lifetime, workspace->clock + slack.after);
     tracing->last_use[id] = (NodeId)(node - tracing->plan->block.nodes.items);

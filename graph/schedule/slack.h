@@ -13,24 +13,30 @@ enum {
     /* Before a recv, so that it can be posted while the device is still at work, and after a send, so that
      * the device need not wait for the link. On both sides of a move to or from an accelerator. */
     TRANSFER_SLACK = 16,
+    /* A bucket's buffer of this size gets less: the few kernels that make another like it take long enough.
+     */
+    LARGE_BUCKET_BYTES = 32 << 20,
 };
 
 typedef struct {
     int before, after;
 } Slack;
 
-static inline Slack slack_of(const Plan *plan, const Node *node, bool is_moved)
+static inline Slack slack_of(const Plan *plan, const Node *node, bool is_moved, size_t bytes)
 {
     /* Loading and saving have no kernels to hide behind, and would pin many pieces at once. */
     if (plan->kind == PLAN_LOAD || plan->kind == PLAN_SAVE)
         return (Slack){0};
+    /* A tree takes several actions where a collective takes one. */
+    int exchange =
+        bytes < LARGE_BUCKET_BYTES ? EXCHANGE_SLACK : EXCHANGE_SLACK / (op_is_collective(node->op) ? 4 : 2);
     /* A collective starts where it stands, and the kernels go on beside it only if it is a bucket's. */
     if (op_is_collective(node->op))
-        return (Slack){0, node->op == &op_reduce_scatter && node->bucket != NONE ? EXCHANGE_SLACK : 0};
+        return (Slack){0, node->op == &op_reduce_scatter && node->bucket != NONE ? exchange : 0};
     Slack slack = {node->op == &op_recv || is_moved ? TRANSFER_SLACK : 0,
                    node->op == &op_send || is_moved ? TRANSFER_SLACK : 0};
     if (node->bucket != NONE)
-        slack.after = EXCHANGE_SLACK;
+        slack.after = exchange;
     return slack;
 }
 

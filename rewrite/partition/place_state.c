@@ -14,6 +14,9 @@ enum {
      * net's buckets grow, as long as there are enough for the exchange to overlap the backward pass. */
     GPU_BUCKET_ELEMENTS = 6 << 20,
     GPU_BUCKET_COUNT = 16,
+    /* A sharded part this many times the size of the bucket before, as an embedding is, gets its own. Else
+     * the backward pass would gather it for the sake of a neighbour. */
+    OUTSIZE_FACTOR = 8,
 };
 
 static StatePlacement *add_tensor(Blueprint *blueprint, StateTensor tensor, Sharding sharding)
@@ -111,6 +114,7 @@ typedef struct {
     bool is_trained;
     VEC(StatePart *) parts;
     VEC(int64_t) starts; /* of the parts, laid end to end, and their end */
+    int64_t last_size;   /* of the one before, with these holders */
 } OpenBucket;
 typedef VEC(OpenBucket) OpenBucketVec;
 
@@ -134,6 +138,7 @@ static void close_bucket(Blueprint *blueprint, OpenBucket *open)
     }
     if (holders.count > 1 && open->parts.count)
         blueprint->buckets[blueprint->bucket_count++] = bucket;
+    open->last_size = vec_last(open->starts);
     open->parts.count = 0;
     open->starts.count = 1;
 }
@@ -172,10 +177,15 @@ static void fill_buckets(Blueprint *blueprint, Arena *scratch)
             continue;
         vec_each (StatePart, part, blueprint->state_placements[state].parts) {
             OpenBucket *open = open_bucket_for(scratch, &buckets, part->group, trains);
-            int64_t end = vec_last(open->starts) + shape_elements(part->shape);
+            int64_t size = shape_elements(part->shape),
+                    limit = bucket_limit(blueprint, part->holders, all_elements);
+            if (blueprint->shards_state && open->parts.count &&
+                size > OUTSIZE_FACTOR * max_i64(limit, open->last_size))
+                close_bucket(blueprint, open);
+            int64_t end = vec_last(open->starts) + size;
             vec_push(scratch, &open->parts, part);
             vec_push(scratch, &open->starts, end);
-            if (end >= bucket_limit(blueprint, part->holders, all_elements))
+            if (end >= limit)
                 close_bucket(blueprint, open);
         }
     }

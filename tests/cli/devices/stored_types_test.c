@@ -127,6 +127,15 @@ Test(stored_types, change_no_bit_on_two_ranks)
     expect_the_bits_of_floats("--ranks 2 --strategy pipeline --set train.microbatches=2");
 }
 
+Test(stored_types, change_no_bit_when_sharded)
+{
+    expect_the_bits_of_floats("--devices cpu:0,cpu:1,cpu:2 --strategy sharded");
+    dfrun_ok(TRAIN "--out whole --devices cpu:0,cpu:1,cpu:2 --strategy data");
+    assert_same_run("whole", "run-bf16", 0);
+    expect_the_bits_of_floats("--ranks 2 --strategy sharded --set train.microbatches=2");
+    expect_the_bits_of_floats("--devices opencl:0,opencl:1 --strategy sharded --set train.precision=bf16");
+}
+
 /* `lazy` runs a kernel only when it is waited for, so the host must not widen into memory still in use. */
 Test(stored_types, change_no_bit_on_plugins)
 {
@@ -154,6 +163,8 @@ Test(stored_types, take_half_the_memory_and_no_rounded_copy)
     cr_expect_eq(weights_bytes("--set pretrained=./bf16 --devices cuda:0 --set train.precision=bf16"),
                  2 * frozen + 4 * adapters);
     cr_expect_eq(weights_bytes("--set pretrained=./bf16 --set train.lora=null"), 4 * frozen);
+    cr_expect_float_eq(weights_bytes("--set pretrained=./f16 --devices cpu:0,cpu:1 --strategy sharded"),
+                       (2 * frozen + 4 * adapters) / 2, 200);
 }
 
 Test(stored_types, are_kept_by_all_matrices_when_nothing_is_trained)
