@@ -82,7 +82,6 @@ double scratch_allowance(const Block *block, const Node *node, DeviceKind kind)
     return kind == DEVICE_CPU ? cpu_scratch(block, node) : gpu_scratch(block, node, kind);
 }
 
-/* A guess: by default NCCL has 4 MiB for each direction of each of a few dozen channels. */
 double *communicator_allowances(Arena *arena, const Plan *plan)
 {
     double *bytes = arena_new(arena, double, plan->places.count);
@@ -96,7 +95,7 @@ double *communicator_allowances(Arena *arena, const Plan *plan)
             continue;
         map_put_bytes(arena, &groups, collective.members.numbers, size, 0);
         for (int member = 0; member < collective.members.count; member++)
-            bytes[collective_place(collective, member)] += 256 * MIB;
+            bytes[collective_place(collective, member)] += COMMUNICATOR_BYTES;
     }
     return bytes;
 }

@@ -6,6 +6,8 @@
 enum {
     /* Of a process: the code and libraries that it touches, and its threads' stacks. */
     PROGRAM_BYTES = 24 << 20,
+    /* A guess: by default NCCL has 4 MiB for each direction of each of a few dozen channels. */
+    COMMUNICATOR_BYTES = 256 << 20,
 };
 
 /* What a driver and its libraries take on a device of this kind; 0 for the CPU. */

@@ -119,11 +119,34 @@ static void repeat_data_work(Rewrite *rewrite)
         drop_unread(&pass, original_values);
 }
 
+static bool writes_any(const Node *node, IntVec values)
+{
+    vec_each (const int, output, node->out)
+        if (ints_find(values, *output) != NONE)
+            return true;
+    return false;
+}
+
+/* Another device waits for the sum, so it comes before the parameters' gradients that its terms do not need.
+ */
+static void add_early(Block *block, Node sum)
+{
+    NodeId at = block_add_node(block, sum);
+    Node *nodes = block->nodes.items;
+    for (; nodes[at - 1].phase == PHASE_UPDATE || nodes[at - 1].layer == sum.layer; at--) {
+        if (writes_any(&nodes[at - 1], sum.in) || nodes[at - 1].phase < PHASE_BACKWARD)
+            break;
+        nodes[at] = nodes[at - 1];
+    }
+    nodes[at] = sum;
+}
+
 /* Each run of terms that lie on other devices becomes one term, there. `users` is by value: the latest node
  * to write or read it. */
-static void add_terms_at_home(Rewrite *rewrite, Node sum, const Node *const *users)
+static void add_terms_at_home(Rewrite *rewrite, Node *whole, const Node *const *users)
 {
     Block *block = &rewrite->plan->block;
+    Node sum = *whole;
     IntVec terms = sum.in;
     sum.in = (IntVec){0};
     for (int begin = 0, end; begin < terms.count; begin = end) {
@@ -141,12 +164,13 @@ static void add_terms_at_home(Rewrite *rewrite, Node sum, const Node *const *use
         part.shares = home->shares;
         part.in = ints_copy(block->arena, terms.items + begin, end - begin);
         if (part.in.count == terms.count) {
-            block_add_node(block, part);
+            add_early(block, part);
+            *whole = part;
             return;
         }
         vec_push(block->arena, &sum.in, block_add_value(block, *node_output(block, &sum, 0)));
         part.out = ints_copy(block->arena, &vec_last(sum.in), 1);
-        block_add_node(block, part);
+        add_early(block, part);
     }
     block_add_node(block, sum);
 }
@@ -170,11 +194,9 @@ void localize_work(Rewrite *rewrite)
     NodeVec nodes = take_nodes(rewrite);
     vec_each (Node, node, nodes) {
         if (is_fan_in(block, node, users))
-            add_terms_at_home(rewrite, *node, users);
+            add_terms_at_home(rewrite, node, users);
         else
             block_add_node(block, *node);
-        node->shares = vec_last(block->nodes).shares;
-        node->layer = vec_last(block->nodes).layer;
         vec_each (const int, input, node->in)
             if (users[*input])
                 users[*input] = node;

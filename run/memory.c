@@ -94,6 +94,18 @@ static double total_flops(const Plan *plan, bool only_recomputed)
     return flops;
 }
 
+void note_recomputation(Setup *setup)
+{
+    const char *recomputed = describe_recomputation(&setup->arena, setup->blueprint);
+    if (!recomputed)
+        return;
+    const Plan *plan = setup_main_plan(setup);
+    double added = total_flops(plan, true);
+    add_note(setup->notes, NOTE_INFO,
+             "to fit in memory, the backward pass recomputes %s, which adds %.0f%% to the arithmetic",
+             recomputed, ceil(100 * added / (total_flops(plan, false) - added)));
+}
+
 bool fit_main_plan(Setup *setup, const SessionConfig *config, Error *error)
 {
     const Plan *plan = setup_main_plan(setup);
@@ -102,31 +114,22 @@ bool fit_main_plan(Setup *setup, const SessionConfig *config, Error *error)
     FittedPlan fitted;
     if (!fit_plan(setup, config, plan, &fitted, error))
         return false;
-    plan = setup->plans[PLAN_TRAIN] = fitted.plan;
+    setup->plans[PLAN_TRAIN] = fitted.plan;
     setup->least_bytes = fitted.fits ? NULL : fitted.least_bytes;
-    const char *recomputed = describe_recomputation(&setup->arena, setup->blueprint);
-    if (!recomputed)
-        return true;
-    double added = total_flops(plan, true);
-    add_note(setup->notes, NOTE_INFO,
-             "to fit in memory, the backward pass recomputes %s, which adds %.0f%% to the arithmetic",
-             recomputed, ceil(100 * added / (total_flops(plan, false) - added)));
+    note_recomputation(setup);
     return true;
 }
 
 static void advise_on_recomputation(const Setup *setup, PlaceId id, const Budget *budget, double memory,
                                     Error *error)
 {
-    RecomputeMode mode = setup->blueprint->recompute.mode;
     double excess = budget_bytes(budget) - memory;
     if (setup->least_bytes && setup->least_bytes[id] > memory && budget->activation_bytes > excess / 2)
         error_add_line(error, "with activations recomputed, it would still lack at least %s",
                        format_bytes(setup->least_bytes[id] - memory).text);
-    else if ((mode == RECOMPUTE_NONE || mode == RECOMPUTE_PATTERNS) && budget->activation_bytes > excess)
-        error_add_line(error, "--recompute auto may make it fit, with the same results");
 }
 
-static void describe_needs(const Budget *budget, Error *error)
+void describe_needs(const Budget *budget, Error *error)
 {
     error_add_line(
         error,

@@ -14,6 +14,11 @@ bool fit_plan(Setup *setup, const SessionConfig *config, const Plan *plan, Fitte
  */
 bool fit_main_plan(Setup *setup, const SessionConfig *config, Error *error);
 
+/* That note, if the blueprint has layers that were picked. */
+void note_recomputation(Setup *setup);
+
+/* Adds lines on what the memory holds, and names a tensor that takes much of it. */
+void describe_needs(const Budget *budget, Error *error);
 /* Refuses a plan that is past `memory_limit` or the cluster's memory. */
 bool check_device_memory(const Setup *setup, const Plan *plan, const Budget *budgets, Error *error);
 /* For `check`, without a cluster file: refuses a main plan that is past an accelerator of this machine. */

@@ -1,6 +1,11 @@
 #include "run/placement.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/file.h"
+#include "rewrite/auto/advice.h"
+#include "rewrite/auto/net_cost.h"
 #include "run/measure/speeds.h"
 #include "run/memory.h"
 #include "run/nccl.h"
@@ -22,7 +27,7 @@ void restore_placement(Setup *setup, const char *folder)
     Error ignored;
     Placement *placement = &setup->model->placement;
     const char *path = resolved_model_path(&setup->arena, folder);
-    if (!has_choice(setup->blueprint) || !path)
+    if (!awaits_choice(setup->blueprint) || !path)
         return;
     /* Whatever is wrong with that file only means choosing again. */
     Model *earlier = model_read(path, (OverrideVec){0}, NULL, &ignored);
@@ -31,6 +36,9 @@ void restore_placement(Setup *setup, const char *folder)
         Placement restored = *placement;
         restored.stages = copy_stages(&setup->arena, earlier->placement.stages);
         restored.chosen_among = device_names_copy(&setup->arena, earlier->placement.chosen_among);
+        restored.chosen_tensor_parallel = earlier->placement.chosen_tensor_parallel;
+        restored.chosen_microbatches = earlier->placement.chosen_microbatches;
+        restored.shards_state = earlier->placement.shards_state;
         Blueprint *blueprint =
             blueprint_make(&setup->arena, setup->net, &setup->model->recipe, &restored, &ignored);
         if (blueprint && blueprint->has_chosen_stages) {
@@ -84,46 +92,96 @@ static bool remake_blueprint(Setup *setup, Error *error)
     return setup->blueprint != NULL;
 }
 
-/* What `auto` chose earlier may not fit beside other pins, or with another batch or limit. */
-static bool discard_choice_if_too_large(Setup *setup, const SessionConfig *config, PlanRequest request,
-                                        Error *error)
+/* Auto's microbatches must change only the rounding, which a batch norm that was frozen may now spoil. */
+static bool keeps_rows_apart(const Setup *setup, PlanRequest request)
 {
-    if (!setup->blueprint->has_chosen_stages || !has_memory_limit(setup))
+    if (setup->blueprint->recipe->microbatches == setup->model->recipe.microbatches)
+        return true;
+    Arena scratch = {0};
+    Blueprint borrowed = *setup->blueprint;
+    borrowed.arena = &scratch;
+    Error ignored;
+    const Plan *plan = plan_build(&borrowed, request, STAGE_BACKWARD, &ignored);
+    bool does = plan && !plan_mixes_rows(plan);
+    arena_free(&scratch);
+    return does;
+}
+
+static bool forget_choice(Setup *setup, const char *objection, Error *error)
+{
+    add_note(setup->notes, NOTE_INFO, "auto chooses again, since with its earlier choice %s", objection);
+    setup->model->placement.stages = (PipelineStageVec){0};
+    setup->model->placement.chosen_among = (DeviceNameVec){0};
+    return remake_blueprint(setup, error);
+}
+
+/* What `auto` chose earlier may not fit beside other pins, or with another batch or limit. If it does, its
+ * plan is the main one. */
+static bool review_earlier_choice(Setup *setup, const SessionConfig *config, PlanRequest request,
+                                  Error *error)
+{
+    if (!setup->blueprint->has_chosen_stages)
+        return true;
+    if (!keeps_rows_apart(setup, request))
+        return forget_choice(setup, "batch norm would see only part of the batch", error);
+    if (!has_memory_limit(setup))
         return true;
     const Plan *plan = plan_build(setup->blueprint, request, STAGE_FINAL, error);
     FittedPlan fitted;
     if (!plan || !fit_plan(setup, config, plan, &fitted, error))
         return false;
     Error shortage;
-    if (check_device_memory(setup, fitted.plan, fitted.budgets, &shortage))
-        return true;
-    add_note(setup->notes, NOTE_INFO, "auto chooses again, since with its earlier choice %s",
-             shortage.message);
-    setup->model->placement.stages = (PipelineStageVec){0};
-    setup->model->placement.chosen_among = (DeviceNameVec){0};
-    return remake_blueprint(setup, error);
+    if (!check_device_memory(setup, fitted.plan, fitted.budgets, &shortage))
+        return forget_choice(setup, shortage.message, error);
+    setup->plans[request.kind] = fitted.plan;
+    return true;
+}
+
+static Scenario scenario_of(const Setup *setup, const Cluster *cluster, PlanRequest request)
+{
+    return (Scenario){setup->net, setup->model->recipe, setup->model->placement, cluster, request};
+}
+
+static const Budget *budget_on(const Plan *plan, const Budget *budgets, Place place)
+{
+    const Place *found =
+        bsearch(&place, plan->places.items, (size_t)plan->places.count, sizeof place, compare_places);
+    return &budgets[found - plan->places.items];
+}
+
+/* Where nothing fits, the nearest stands in, so that a report can show it. */
+static void adopt_choice(Setup *setup, const Scenario *scenario)
+{
+    Choice *choice = setup->choice;
+    const Candidate *nearest = &choice->candidates.items[choice->nearest];
+    if (choice->winner == NONE) {
+        const Budget *budgets = plan_budgets(&setup->arena, choice->blueprint, choice->plan);
+        choice->advice = advise_on_memory(&setup->arena, scenario, nearest->estimate,
+                                          budget_on(choice->plan, budgets, nearest->estimate.fullest));
+    } else if (!choice->picks_microbatches && scenario->request.kind == PLAN_TRAIN) {
+        choice->advice = advise_on_microbatches(&setup->arena, scenario, nearest->estimate.seconds);
+    }
+    setup->model->placement = choice->placement;
+    setup->blueprint = choice->blueprint;
+    setup->plans[scenario->request.kind] = choice->plan;
 }
 
 static bool choose_if_auto(Setup *setup, const SessionConfig *config, PlanRequest request, bool needs_devices,
                            Error *error)
 {
-    Placement *placement = &setup->model->placement;
-    if (placement->cluster) {
-        setup->cluster = placement->cluster;
+    if (setup->model->placement.cluster) {
+        setup->cluster = setup->model->placement.cluster;
         setup->cluster_origin = "from the cluster's description";
     }
-    if (!has_choice(setup->blueprint))
+    if (!awaits_choice(setup->blueprint) || setup->blueprint->offered.count == 1)
         return true;
     if (!setup->cluster && !find_speeds(setup, config, needs_devices, error))
         return false;
-    Choice *choice = setup->choice = arena_new(&setup->arena, Choice, 1);
-    if (!choose_stages(setup->blueprint, placement, setup->cluster, request, choice, error))
+    Scenario scenario = scenario_of(setup, setup->cluster, request);
+    setup->choice = arena_new(&setup->arena, Choice, 1);
+    if (!choose_placement(setup->blueprint, &scenario, (SearchGoal){0}, setup->choice, error))
         return false;
-    if (choice->winner != NONE) {
-        placement->stages = choice->candidates.items[choice->winner].stages;
-        placement->chosen_among = setup->blueprint->offered;
-        setup->blueprint = choice->blueprint;
-    }
+    adopt_choice(setup, &scenario);
     return true;
 }
 
@@ -170,7 +228,7 @@ static bool place(Setup *setup, const SessionConfig *config, PlanRequest request
 {
     if (!freeze_for_inference(setup, request.kind, error) || !check_cluster_has_devices(setup, error) ||
         !apply_machine_topology(setup, config, error) || !settle_nccl(setup, config, needs_devices, error) ||
-        !discard_choice_if_too_large(setup, config, request, error) ||
+        !review_earlier_choice(setup, config, request, error) ||
         !choose_if_auto(setup, config, request, needs_devices, error))
         return false;
     add_placement_notes(setup);
@@ -182,67 +240,142 @@ bool place_without_devices(Setup *setup, const SessionConfig *config, PlanReques
     return place(setup, config, request, false, error);
 }
 
+/* For one device that the net does not fit otherwise. Unless the user's limit is in the way, a failure is
+ * left to binding, which knows the memory exactly. */
+static void pick_microbatches(Setup *setup, const Scenario *scenario)
+{
+    Choice *choice = arena_new(&setup->arena, Choice, 1);
+    Error ignored;
+    bool is_of_use = choose_placement(setup->blueprint, scenario, (SearchGoal){0}, choice, &ignored);
+    if (is_of_use && choice->winner == NONE)
+        is_of_use = setup->cluster || choice->candidates.items[choice->nearest].estimate.memory ==
+                                          scenario->placement.memory_limit;
+    if (!is_of_use) {
+        if (choice->arena)
+            arena_free(choice->arena);
+        return;
+    }
+    if (!setup->cluster) {
+        setup->cluster = scenario->cluster;
+        setup->cluster_origin = "typical of the device's kind";
+    }
+    setup->choice = choice;
+    setup->least_bytes = NULL;
+    adopt_choice(setup, scenario);
+}
+
+/* Recomputation comes first, since it keeps every bit. */
+static bool fit_one_device(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
+{
+    FittedPlan fitted;
+    if (!fit_plan(setup, config, setup->plans[request.kind], &fitted, error))
+        return false;
+    setup->plans[request.kind] = fitted.plan;
+    setup->least_bytes = fitted.fits ? NULL : fitted.least_bytes;
+    if (fitted.fits && !setup->blueprint->recomputed_layers)
+        return true;
+    Scenario scenario = scenario_of(
+        setup, setup->cluster ? setup->cluster : unmeasured_cluster(setup, config, true), request);
+    const char *advice = NULL;
+    if (fitted.fits)
+        advice =
+            advise_on_microbatches(&setup->arena, &scenario,
+                                   estimate_plan(setup->blueprint, fitted.plan, scenario.cluster, 0).seconds);
+    else
+        pick_microbatches(setup, &scenario);
+    if (!setup->choice || setup->choice->winner != NONE)
+        note_recomputation(setup);
+    if (advice)
+        add_note(setup->notes, NOTE_INFO, "%s", advice);
+    return true;
+}
+
 bool build_main_plan(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
 {
-    if (setup->choice && setup->choice->plan)
-        setup->plans[request.kind] = setup->choice->plan;
-    else if (!setup_plan(setup, request, error))
+    if (setup->choice) {
+        if (setup->choice->winner != NONE)
+            note_recomputation(setup);
+        return true;
+    }
+    if (!setup->plans[request.kind] && !setup_plan(setup, request, error))
         return false;
+    const Recipe *recipe = &setup->model->recipe;
+    bool may_pick =
+        awaits_choice(setup->blueprint) && !recipe->has_given_microbatches && recipe->batch_size > 1;
+    if (may_pick && (request.kind == PLAN_TRAIN || has_memory_limit(setup)))
+        return fit_one_device(setup, config, request, error);
     return fit_main_plan(setup, config, error);
 }
 
-static const char *other_ways_to_fit(const Recipe *recipe)
+static bool fail_with_advice(const char *lines, Error *error)
 {
-    return recipe->microbatches < recipe->batch_size ? "lower batch_size, or raise train.microbatches"
-                                                     : "or make the net or its samples smaller";
-}
-
-static bool fail_to_fit(const Setup *setup, Error *error)
-{
-    error_set(error, STATUS_DEVICE, "no placement fits in the devices' memory: %s", setup->choice->reason);
-    if (setup->choice->advice)
-        error_add_line(error, "%s", setup->choice->advice);
-    else
-        error_add_line(error, "add devices, %s", other_ways_to_fit(&setup->model->recipe));
+    while (*lines) {
+        size_t length = strcspn(lines, "\n");
+        error_add_line(error, "%.*s", (int)length, lines);
+        lines += length + (lines[length] != '\0');
+    }
     return false;
 }
 
-bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error)
+static bool fail_to_choose(const Setup *setup, const Budget *budgets, Error *error)
+{
+    const Choice *choice = setup->choice;
+    const Candidate *nearest = &choice->candidates.items[choice->nearest];
+    if (setup->blueprint->offered.count > 1 || check_device_memory(setup, choice->plan, budgets, error)) {
+        error_set(error, STATUS_DEVICE, "no placement fits in the devices' memory: %s", choice->reason);
+        describe_needs(budget_on(choice->plan, budgets, nearest->estimate.fullest), error);
+    } else if (nearest->microbatches > 1 || nearest->recomputes) {
+        error_add_line(error, "this is the least that auto found, with %s microbatch%s%s",
+                       format_count(nearest->microbatches).text, nearest->microbatches > 1 ? "es" : "",
+                       nearest->recomputes ? " and recomputation" : "");
+    }
+    return fail_with_advice(choice->advice, error);
+}
+
+bool check_memory_limit(Setup *setup, const SessionConfig *config, PlanRequest request, const Budget *budgets,
+                        Error *error)
 {
     if (!has_memory_limit(setup))
         return true;
     if (setup->choice)
-        return setup->choice->winner != NONE || fail_to_fit(setup, error);
-    if (check_device_memory(setup, setup_main_plan(setup), budgets, error))
+        return setup->choice->winner != NONE || fail_to_choose(setup, budgets, error);
+    const Plan *plan = setup_main_plan(setup);
+    if (check_device_memory(setup, plan, budgets, error))
         return true;
-    error_add_line(error, "name more devices and leave the strategy to auto, %s",
-                   other_ways_to_fit(&setup->model->recipe));
-    return false;
+    const Placement *placement = &setup->model->placement;
+    Scenario scenario = scenario_of(
+        setup, placement->cluster ? placement->cluster : unmeasured_cluster(setup, config, false), request);
+    StepEstimate shortage = estimate_plan(setup->blueprint, plan, scenario.cluster, placement->memory_limit);
+    return fail_with_advice(
+        advise_on_memory(&setup->arena, &scenario, shortage, budget_on(plan, budgets, shortage.fullest)),
+        error);
 }
 
 static void note_choice(Setup *setup)
 {
     const Choice *choice = setup->choice;
-    if (!choice || choice->winner == NONE)
-        return;
     const Candidate *winner = &choice->candidates.items[choice->winner];
-    add_note(setup->notes, NOTE_INFO, "auto chose %s (%s): %s; `dfrun check` compares them", winner->title,
-             describe_stages(&setup->arena, winner->stages, setup->blueprint->offered_ranks), choice->reason);
+    bool has_picked = choice->picks_microbatches && winner->microbatches > 1;
+    add_note(setup->notes, NOTE_INFO, "auto chose %s (%s)%s: %s%s", winner->title,
+             describe_stages(&setup->arena, winner->stages, setup->blueprint->offered_ranks),
+             has_picked ? label_printf(" with %s microbatches", format_count(winner->microbatches).text).text
+                        : "",
+             choice->reason, choice->candidates.count > 1 ? "; `dfrun check` compares them" : "");
     if (choice->advice)
         add_note(setup->notes, NOTE_INFO, "%s", choice->advice);
 }
 
 bool place_and_plan(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error)
 {
-    if (!place(setup, config, request, true, error))
+    if (!place(setup, config, request, true, error) || !build_main_plan(setup, config, request, error))
         return false;
-    if (setup->choice && setup->choice->winner == NONE)
-        return fail_to_fit(setup, error);
-    note_choice(setup);
-    if (!build_main_plan(setup, config, request, error))
-        return false;
-    if (setup->choice || !has_memory_limit(setup))
+    if (setup->choice && setup->choice->winner != NONE) {
+        note_choice(setup);
+        return true;
+    }
+    if (!setup->choice && !has_memory_limit(setup))
         return true;
     const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, setup_main_plan(setup));
-    return check_memory_limit(setup, budgets, error);
+    return setup->choice ? fail_to_choose(setup, budgets, error)
+                         : check_memory_limit(setup, config, request, budgets, error);
 }

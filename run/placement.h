@@ -11,12 +11,14 @@ void restore_placement(Setup *setup, const char *folder);
 bool place_and_plan(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);
 
 /* For `check` and dumps, which need no devices or peers: what cannot be measured gets typical speeds. If
- * nothing fits, the placement stays data-parallel. */
+ * nothing fits, the placement is the nearest. */
 bool place_without_devices(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);
-/* Builds the main plan, or takes the one that `auto` built while choosing, and recomputes what it must. */
+/* Builds the main plan, or takes the one that `auto` built while choosing. To fit, it recomputes; and on one
+ * device it then picks the microbatches. */
 bool build_main_plan(Setup *setup, const SessionConfig *config, PlanRequest request, Error *error);
-/* Refuses a main plan that is past `memory_limit` or the cluster's memory. */
-bool check_memory_limit(const Setup *setup, const Budget *budgets, Error *error);
+/* Refuses a main plan that is past `memory_limit` or the cluster's memory, and says what would fit. */
+bool check_memory_limit(Setup *setup, const SessionConfig *config, PlanRequest request, const Budget *budgets,
+                        Error *error);
 
 /* "cpu:0, cpu:1 | cpu:2", with long groups cut short. */
 const char *describe_stages(Arena *arena, PipelineStageVec stages, int ranks);

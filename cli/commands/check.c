@@ -40,7 +40,7 @@ static void print_report(Setup *setup, const Plan *plan, const Budget *budgets, 
     if (needs_verdict(setup))
         describe_verdict(&text, setup, verdict);
     describe_layers(&text, setup->blueprint, folds ? LAYERS_FOLDED : LAYERS_UNFOLDED);
-    describe_choice(&text, setup);
+    describe_choice(&text, setup, folds);
     text_printf(&text, "\nOne %s step of %s sample%s:\n", plan_kind_name(plan->kind),
                 format_count(setup->net->rows).text, plural(setup->net->rows));
     describe_budgets(&text, plan, budgets, folds);
@@ -136,7 +136,7 @@ bool command_check(Setup *setup, const Options *options, Error *error)
     /* What is wrong with the data comes last, below a report that is still of use. */
     bool data_is_sound = options->skips_data || check_data(setup, error);
     Error shortage;
-    bool fits = check_memory_limit(setup, budgets, &shortage) &&
+    bool fits = check_memory_limit(setup, &options->session, request, budgets, &shortage) &&
                 check_accelerators_here(setup, &options->session, budgets, &shortage);
     Verdict verdict = reach_verdict(setup, budgets, fits);
     Json *report = report_to_json(setup, plan, budgets, verdict);

@@ -1,46 +1,50 @@
-/* `strategy: auto`: enumerates partitions, simulates the likely ones, and takes the fastest that fits. */
+/* `strategy: auto`: lists partitions, ranks them by a formula, simulates those that could win, and takes the
+ * fastest that fits. */
 #pragma once
 
-#include "graph/cluster.h"
-#include "rewrite/passes.h"
-
-/* What the cost model expects of a final plan. */
-typedef struct {
-    double seconds; /* of a step */
-    /* The device with the least room to spare: */
-    Place fullest;
-    double bytes, memory;
-} StepEstimate;
-
-StepEstimate estimate_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
-                           double memory_limit);
+#include "rewrite/auto/trial.h"
 
 typedef struct {
     const char *title;
     PipelineStageVec stages;
-    int device_count;
-    bool is_simulated; /* else only its seconds are known, roughly, and it cannot win */
+    int device_count, set_size, microbatches;
+    bool is_sharded, recomputes;
+    bool is_simulated; /* else its estimate has only the formula's seconds, and it cannot win */
+    bool seems_to_fit; /* by the formula */
     StepEstimate estimate;
 } Candidate;
 
 bool candidate_fits(const Candidate *candidate);
+/* "cpu:0 alone", "sharded on 8 devices with 4 microbatches" */
+Label candidate_name(const Candidate *candidate);
 
 typedef struct {
     VEC(Candidate) candidates; /* the simplest first */
     int winner;                /* NONE if none fits */
-    const char *reason;        /* why it won, or what comes nearest to fitting */
-    const char *advice;        /* on `microbatches`, or NULL */
+    int nearest;               /* the winner, or else the one that comes nearest to fitting; or NONE */
+    const char *reason;        /* why it won, or what the nearest lacks */
+    const char *advice;        /* NULL, or lines that the caller adds: see advice.h */
+    bool picks_microbatches;
 
-    /* The winner's: */
+    /* The nearest's: */
     Arena *arena; /* the caller frees it, unless it is NULL */
+    Placement placement;
     Blueprint *blueprint;
     const Plan *plan;
 } Choice;
 
-/* Whether `auto` is still to choose, and has more than one device and any node to put on them. */
-bool has_choice(const Blueprint *open);
+/* Zeroed: the search for a run. */
+typedef struct {
+    bool may_mix_rows; /* it picks the microbatches even where they change more than the rounding */
+    /* With either of these, it plans only what seems to do, and may find no nearest: */
+    bool takes_any;      /* the first that fits will do */
+    double most_seconds; /* 0: no bound */
+} SearchGoal;
 
-/* `open` is the placement's blueprint without stages. What the choice holds besides the winner's plan lives
+/* Whether `auto` is still to choose, and has any node to place. */
+bool awaits_choice(const Blueprint *open);
+
+/* `open` is the scenario's blueprint, without stages. What the choice holds besides the nearest's plan lives
  * in that one's arena. */
-bool choose_stages(const Blueprint *open, const Placement *placement, const Cluster *cluster,
-                   PlanRequest request, Choice *choice, Error *error);
+bool choose_placement(const Blueprint *open, const Scenario *scenario, SearchGoal goal, Choice *choice,
+                      Error *error);

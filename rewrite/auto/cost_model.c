@@ -26,17 +26,28 @@ OpCost node_cost(const Block *block, const Node *node)
         if (op->slowdown > 0)
             cost.amounts[kind] *= op->slowdown;
     }
-    double bytes = total_bytes(block, node->in) + total_bytes(block, node->out);
-    cost.amounts[WORK_CACHED_BYTES] = fmin(bytes, CACHE_BYTES);
-    cost.amounts[WORK_MEMORY_BYTES] = bytes - cost.amounts[WORK_CACHED_BYTES];
+    cost.amounts[WORK_MEMORY_BYTES] = total_bytes(block, node->in) + total_bytes(block, node->out);
     cost.amounts[WORK_LAUNCHES] = 1;
+    return with_cached_bytes(cost);
+}
+
+OpCost with_cached_bytes(OpCost cost)
+{
+    double cached = fmin(cost.amounts[WORK_MEMORY_BYTES], CACHE_BYTES * cost.amounts[WORK_LAUNCHES]);
+    cost.amounts[WORK_CACHED_BYTES] += cached;
+    cost.amounts[WORK_MEMORY_BYTES] -= cached;
     return cost;
 }
 
 void op_cost_add(OpCost *sum, OpCost term)
 {
+    op_cost_add_times(sum, term, 1);
+}
+
+void op_cost_add_times(OpCost *sum, OpCost term, double factor)
+{
     for (int kind = 0; kind < WORK_KIND_COUNT; kind++)
-        sum->amounts[kind] += term.amounts[kind];
+        sum->amounts[kind] += factor * term.amounts[kind];
 }
 
 double op_cost_seconds(OpCost cost, Speed speed)

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "graph/ops/collectives.h"
+#include "graph/schedule/slack.h"
 #include "rewrite/auto/cost_model.h"
 #include "rewrite/auto/effective_devices.h"
 #include "rewrite/auto/ring.h"
@@ -84,23 +85,55 @@ static NodeId task_of(const Simulation *simulation, NodeId id)
     return node->op == &op_recv ? id - 1 : id;
 }
 
+static bool gathers_weights(const Node *node)
+{
+    return (node->op == &op_all_gather || node->within == &op_all_gather) && node->bucket != NONE &&
+           node->op != &op_send;
+}
+
+/* By node: NONE, or a kernel that it waits for without an edge. Sharded weights are ready to be gathered from
+ * the step's start, but the memory that takes them is free only a few actions before their turn. */
+static const NodeId *find_memory_waits(Simulation *simulation)
+{
+    const Plan *plan = simulation->plan;
+    NodeId *waits = arena_indices(&simulation->arena, plan->block.nodes.count);
+    IntVec *latest_kernels = arena_new(&simulation->arena, IntVec, plan->places.count); /* at each action */
+    for (NodeId id = 0; id < plan->block.nodes.count; id++) {
+        const Node *node = node_at(simulation, id);
+        IntVec *latest = &latest_kernels[node->place];
+        if (gathers_weights(node) && latest->count > TRANSFER_SLACK)
+            waits[id] = latest->items[latest->count - 1 - TRANSFER_SLACK];
+        NodeId kernel = node->op->role != ROLE_ENGINE ? id : latest->count ? vec_last(*latest) : NONE;
+        if (!node->op->keeps_bytes)
+            vec_push(&simulation->arena, latest, kernel);
+    }
+    return waits;
+}
+
 /* Inverts the `after` edges, into compressed sparse rows. */
 static void find_successors(Simulation *simulation)
 {
     int count = simulation->plan->block.nodes.count;
     int *first = simulation->first_successor = arena_new(&simulation->arena, int, count + 1);
     simulation->waiting_for = arena_new(&simulation->arena, int, count);
+    const NodeId *waits = find_memory_waits(simulation);
     for (NodeId id = 0; id < count; id++) {
-        simulation->waiting_for[task_of(simulation, id)] += node_at(simulation, id)->after.count;
+        simulation->waiting_for[task_of(simulation, id)] +=
+            node_at(simulation, id)->after.count + (waits[id] != NONE);
+        if (waits[id] != NONE)
+            first[waits[id]]++;
         vec_each (const int, earlier, node_at(simulation, id)->after)
             first[task_of(simulation, *earlier)]++;
     }
     for (NodeId id = 0; id < count; id++)
         first[id + 1] += first[id];
     simulation->successors = arena_new(&simulation->arena, NodeId, first[count]);
-    for (NodeId id = 0; id < count; id++)
+    for (NodeId id = 0; id < count; id++) {
+        if (waits[id] != NONE)
+            simulation->successors[--first[waits[id]]] = task_of(simulation, id);
         vec_each (const int, earlier, node_at(simulation, id)->after)
             simulation->successors[--first[task_of(simulation, *earlier)]] = task_of(simulation, id);
+    }
 }
 
 static bool is_cpu(const Simulation *simulation, PlaceId place)

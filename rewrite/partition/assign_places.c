@@ -83,13 +83,33 @@ static bool same_names(DeviceNameVec a, DeviceNameVec b)
     return true;
 }
 
-/* Stages that `auto` chose apply only under `auto`, and on the devices that it chose among. */
+static bool agrees_with_settings(const Recipe *recipe, const Placement *placement)
+{
+    int set_size = (int)max_i64(placement->chosen_tensor_parallel, 1), count = placement->chosen_microbatches;
+    return (!placement->tensor_parallel || placement->tensor_parallel == set_size) &&
+           count <= recipe->batch_size &&
+           (count <= 1 || !recipe->has_given_microbatches || count == recipe->microbatches);
+}
+
+/* What `auto` chose applies only under `auto`, and on the devices that it chose among. */
 static bool stages_apply(const Blueprint *blueprint, const Placement *placement)
 {
     if (!placement->chosen_among.count)
         return placement->strategy != STRATEGY_DATA;
-    return placement->strategy == STRATEGY_AUTO &&
+    return placement->strategy == STRATEGY_AUTO && agrees_with_settings(blueprint->recipe, placement) &&
            same_names(with_ranks(blueprint, placement->chosen_among), blueprint->offered);
+}
+
+/* The model's own recipe stays as it is, and with it the run's identity. */
+static void apply_choice(Blueprint *blueprint, const Placement *placement)
+{
+    blueprint->set_size = (int)max_i64(placement->chosen_tensor_parallel, 1);
+    blueprint->shards_state = placement->shards_state;
+    if (placement->chosen_microbatches > 1) {
+        Recipe *recipe = arena_copy(blueprint->arena, blueprint->recipe, sizeof *recipe);
+        recipe->microbatches = placement->chosen_microbatches;
+        blueprint->recipe = recipe;
+    }
 }
 
 /* Weights say how rows are to be split, and so leave `auto` nothing to choose. */
@@ -104,6 +124,8 @@ static void settle_strategy(DeviceAssignment *assignment)
     if (stages_apply(blueprint, placement))
         assignment->stages = placement->stages;
     blueprint->has_chosen_stages = assignment->stages.count && placement->chosen_among.count;
+    if (blueprint->has_chosen_stages)
+        apply_choice(blueprint, placement);
     blueprint->awaits_auto = placement->strategy == STRATEGY_AUTO && !assignment->stages.count;
     vec_each (const DeviceName, name, blueprint->offered)
         blueprint->awaits_auto &= name->weight == 1;

@@ -1,7 +1,11 @@
 #include "run/measure/measure.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
+#include "base/machine.h"
+#include "base/pool.h"
 #include "run/measure/benchmark.h"
 
 bool measure_cluster(Cluster *cluster, const SessionConfig *config, Precision precision, Error *error)
@@ -12,6 +16,51 @@ bool measure_cluster(Cluster *cluster, const SessionConfig *config, Precision pr
         return true;
     error_add_line(error, "while measuring the devices for `strategy: auto`");
     return false;
+}
+
+typedef struct {
+    pthread_t thread;
+    int cpu;
+    double share; /* of its core that it got */
+} Spinner;
+
+static void *spin(void *context)
+{
+    static const double SECONDS = 0.02; /* several of the scheduler's time slices */
+    Spinner *spinner = context;
+    cpu_set_t own;
+    CPU_ZERO(&own);
+    CPU_SET(spinner->cpu, &own);
+    sched_setaffinity(0, sizeof own, &own);
+    double start = now_seconds(), end = start;
+    while (end - start < SECONDS)
+        end = now_seconds();
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    spinner->share = ((double)used.tv_sec + 1e-9 * (double)used.tv_nsec) / (end - start);
+    return NULL;
+}
+
+bool machine_is_busy(void)
+{
+    static const double LEAST_SHARE = 0.8;
+    Arena arena = {0};
+    Cores cores = machine_cores(&arena);
+    Spinner *spinners = arena_new(&arena, Spinner, cores.usable);
+    Error ignored;
+    int count = 0;
+    for (; count < cores.usable; count++) {
+        spinners[count].cpu = cores.cpus.items[count];
+        if (!thread_start(&spinners[count].thread, "probe", spin, &spinners[count], &ignored))
+            break;
+    }
+    double shares = 0;
+    for (int k = 0; k < count; k++) {
+        pthread_join(spinners[k].thread, NULL);
+        shares += spinners[k].share;
+    }
+    arena_free(&arena);
+    return shares < LEAST_SHARE * count;
 }
 
 bool microbenchmark_run(Microbenchmark *benchmark, const char *model, const SessionConfig *config,

@@ -7,7 +7,10 @@
 /* Replaces all speeds of a cluster whose devices and ranks are listed. Blocks for about a second. */
 bool measure_cluster(Cluster *cluster, const SessionConfig *config, Precision precision, Error *error);
 
-/* Its two halves. */
+/* Whether other programs take much of this process's cores right now. Blocks for a few milliseconds. */
+bool machine_is_busy(void);
+
+/* The two halves of measure_cluster. */
 bool measure_devices(Cluster *cluster, const SessionConfig *config, Precision precision, Error *error);
 bool measure_links(Cluster *cluster, const SessionConfig *config, Error *error);
 

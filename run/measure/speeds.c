@@ -1,5 +1,6 @@
 #include "run/measure/speeds.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -10,10 +11,11 @@
 #include "base/machine.h"
 #include "base/random.h"
 #include "devices/inventory.h"
+#include "rpc/survey.h"
 #include "run/measure/measure.h"
 
 enum {
-    CACHE_VERSION = 2, /* of the cost model and its micro-benchmarks */
+    CACHE_VERSION = 3, /* of the cost model and its micro-benchmarks */
     LARGEST_CACHE = 64 << 20,
     MOST_RANKS_TO_SHOW = 16, /* the most that `check` and dumps start only to measure them */
 };
@@ -49,7 +51,17 @@ static bool share_memory(const Cluster *cluster, Place a, Place b)
            (a.kind == DEVICE_CPU || a.rank == b.rank);
 }
 
-/* Other machines are taken to have as much as this one. Returns whether this machine has all its devices. */
+/* The CPU devices of a machine divide its memory. */
+static double part_of_memory(const Cluster *cluster, Place place, double bytes)
+{
+    int sharers = 0;
+    vec_each (const ClusterDevice, other, cluster->devices)
+        sharers += share_memory(cluster, place, other->place);
+    return bytes / sharers;
+}
+
+/* Other machines are taken to have as much as this one, until they say. Returns whether this machine has all
+ * its devices. */
 static bool find_memory(Arena *arena, Cluster *cluster)
 {
     Inventory inventory = {0};
@@ -62,11 +74,7 @@ static bool find_memory(Arena *arena, Cluster *cluster)
     double free_bytes = (double)machine_free_memory();
     vec_each (ClusterDevice, device, cluster->devices) {
         if (device->place.kind == DEVICE_CPU) {
-            int sharers = 0;
-            vec_each (const ClusterDevice, other, cluster->devices)
-                if (share_memory(cluster, device->place, other->place))
-                    sharers++;
-            device->memory = free_bytes / sharers;
+            device->memory = part_of_memory(cluster, device->place, free_bytes);
             continue;
         }
         const FoundDevice *found = find_here(inventory, device->place);
@@ -74,6 +82,49 @@ static bool find_memory(Arena *arena, Cluster *cluster)
         has_all &= found != NULL;
     }
     return has_all;
+}
+
+static bool is_elsewhere(const Cluster *cluster, const ClusterDevice *device)
+{
+    return cluster->ranks.items[device->place.rank].machine != 0;
+}
+
+static void take_memory(Cluster *cluster, const Wire__SurveyReply *const *replies)
+{
+    size_t asked = 0; /* accelerators of the device's rank, before it */
+    vec_each (ClusterDevice, device, cluster->devices) {
+        if (!is_elsewhere(cluster, device))
+            continue;
+        const Wire__SurveyReply *reply = replies[device->place.rank];
+        asked = device[-1].place.rank == device->place.rank ? asked : 0;
+        double bytes = 0;
+        if (device->place.kind == DEVICE_CPU)
+            bytes = part_of_memory(cluster, device->place, reply->free_bytes);
+        else if (kind_is_shipped_gpu(device->place.kind) && asked < reply->n_accelerator_bytes)
+            bytes = reply->accelerator_bytes[asked++];
+        if (bytes > 0)
+            device->memory = bytes;
+    }
+}
+
+/* Memory comes and goes, so each run that chooses asks anew. */
+static bool ask_for_memory(Setup *setup, const SessionConfig *config, Cluster *cluster, Error *error)
+{
+    bool spans_machines = false;
+    vec_each (const ClusterDevice, device, cluster->devices)
+        spans_machines |= is_elsewhere(cluster, device);
+    if (!spans_machines)
+        return true;
+    const Wire__SurveyReply **replies =
+        arena_new(&setup->arena, const Wire__SurveyReply *, cluster->ranks.count);
+    CoordinatorOptions options = {config->peers, .notes = setup->notes, .stop_signal = config->stop_signal};
+    Plan outline = {.places = setup->blueprint->places, .ranks = cluster->ranks.count};
+    Coordinator *coordinator = coordinator_open(&options, &outline, error);
+    bool ok = coordinator && coordinator_survey(coordinator, replies, error);
+    if (ok)
+        take_memory(cluster, replies);
+    coordinator_close(coordinator);
+    return ok;
 }
 
 /* The cache key: all that the speeds depend on. */
@@ -123,6 +174,8 @@ static FigureVec list_figures(Arena *arena, Cluster *cluster)
     vec_each (ClusterDevice, device, cluster->devices) {
         vec_push(arena, &figures, &device->link.latency);
         vec_push(arena, &figures, &device->link.rate);
+        if (is_elsewhere(cluster, device))
+            vec_push(arena, &figures, &device->memory);
     }
     vec_each (ClusterRank, rank, cluster->ranks) {
         vec_push(arena, &figures, &rank->link.latency);
@@ -131,8 +184,9 @@ static FigureVec list_figures(Arena *arena, Cluster *cluster)
     return figures;
 }
 
-/* Changes nothing unless the file is whole, and for these conditions. */
-static bool read_cache(const char *path, const char *conditions, FigureVec figures)
+/* Changes nothing unless the file is whole, and for these conditions. What was measured on a busy machine
+ * serves only as long as nothing better can be had. */
+static bool read_cache(const char *path, const char *conditions, FigureVec figures, bool can_measure)
 {
     FileContent content;
     Error ignored;
@@ -142,6 +196,8 @@ static bool read_cache(const char *path, const char *conditions, FigureVec figur
     const Json *numbers = json_member(cache, "figures");
     const char *cached = json_as_text(json_member(cache, "conditions"));
     bool ok = cached && !strcmp(cached, conditions) && json_length(numbers) == figures.count;
+    if (ok && can_measure && json_member(cache, "busy"))
+        ok = machine_is_busy();
     double number;
     for (int k = 0; ok && k < figures.count; k++)
         ok = json_as_number(json_item(numbers, k), &number) && number > 0;
@@ -152,13 +208,16 @@ static bool read_cache(const char *path, const char *conditions, FigureVec figur
     return ok;
 }
 
-static bool write_cache(const char *path, const char *conditions, FigureVec figures, Error *error)
+static bool write_cache(const char *path, const char *conditions, FigureVec figures, bool was_busy,
+                        Error *error)
 {
     Json *cache = json_new_object();
     json_put(cache, "conditions", json_new_text(conditions));
+    if (was_busy)
+        json_put(cache, "busy", json_new_bool(true));
     Json *numbers = json_put(cache, "figures", json_new_array());
     vec_each (double *, figure, figures)
-        json_push(numbers, json_new_number(**figure));
+        json_push(numbers, json_new_number(fmin(**figure, DBL_MAX)));
     Text text = {0};
     json_write(&text, cache, JSON_EXACT_DIGITS);
     text_append(&text, "\n", 1);
@@ -166,6 +225,14 @@ static bool write_cache(const char *path, const char *conditions, FigureVec figu
     text_free(&text);
     json_free(cache);
     return ok;
+}
+
+const Cluster *unmeasured_cluster(Setup *setup, const SessionConfig *config, bool has_this_memory)
+{
+    Cluster *cluster = typical_cluster(&setup->arena, setup->blueprint, config);
+    if (has_this_memory)
+        find_memory(&setup->arena, cluster);
+    return cluster;
 }
 
 bool find_speeds(Setup *setup, const SessionConfig *config, bool needs_devices, Error *error)
@@ -180,20 +247,26 @@ bool find_speeds(Setup *setup, const SessionConfig *config, bool needs_devices, 
         folder ? arena_printf(arena, "%s/speeds-%016" PRIx64 ".json", folder, random_key(0, conditions))
                : NULL;
     FigureVec figures = list_figures(arena, cluster);
-    if (path && read_cache(path, conditions, figures)) {
+    if (path && read_cache(path, conditions, figures, needs_devices || is_local)) {
         setup->cluster_origin = arena_printf(arena, "measured earlier; remove %s to measure again", path);
-        return true;
+        return !needs_devices || ask_for_memory(setup, config, cluster, error);
     }
     if (!needs_devices && !is_local) {
         setup->cluster_origin = "typical of their kinds, since the devices are not at hand; see --cluster";
         return true;
     }
     add_note(setup->notes, NOTE_INFO, "measuring the devices and links, once, for `strategy: auto`");
-    if (!measure_cluster(cluster, config, setup->model->recipe.precision, error))
+    bool was_busy = machine_is_busy();
+    if (!ask_for_memory(setup, config, cluster, error) ||
+        !measure_cluster(cluster, config, setup->model->recipe.precision, error))
         return false;
-    setup->cluster_origin = "measured just now";
+    was_busy = was_busy || machine_is_busy();
+    setup->cluster_origin = was_busy
+                                ? "measured just now, on a busy machine, and will be again once it is idle"
+                                : "measured just now";
     Error unsaved;
-    if (path && !(make_folder(folder, &unsaved) && write_cache(path, conditions, figures, &unsaved)))
+    if (path &&
+        !(make_folder(folder, &unsaved) && write_cache(path, conditions, figures, was_busy, &unsaved)))
         add_note(setup->notes, NOTE_INFO, "the measurements are not kept: %s", unsaved.message);
     return true;
 }

@@ -4,8 +4,8 @@
 #include "base/json.h"
 #include "run/setup.h"
 
-/* Nothing if it had no choice to make. */
-void describe_choice(Text *out, Setup *setup);
+/* Nothing if it had no choice to make. If it `folds`, only the few placements that matter most. */
+void describe_choice(Text *out, Setup *setup, bool folds);
 /* For a setup that has one. */
 Json *choice_to_json(const Setup *setup);
 

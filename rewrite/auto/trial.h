@@ -1,0 +1,48 @@
+/* Plans a placement, as a run would, to learn whether it fits and how long its step takes. */
+#pragma once
+
+#include "graph/cluster.h"
+#include "rewrite/budget.h"
+#include "rewrite/passes.h"
+
+/* All that a plan follows from. */
+typedef struct {
+    const Net *net;
+    Recipe recipe;
+    Placement placement;
+    const Cluster *cluster;
+    PlanRequest request;
+} Scenario;
+
+/* What the cost model expects of a final plan. */
+typedef struct {
+    double seconds; /* of a step */
+    /* The device with the least room to spare: */
+    Place fullest;
+    double bytes, memory;
+    double activation_bytes; /* of those bytes */
+} StepEstimate;
+
+StepEstimate estimate_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
+                           double memory_limit);
+
+/* Of the fullest device; 1 is full. */
+static inline double memory_use(StepEstimate estimate)
+{
+    return estimate.bytes / estimate.memory;
+}
+
+typedef struct {
+    Arena *arena; /* holds the rest, and is emptied for each new plan */
+    Blueprint *blueprint;
+    const Plan *plan;
+    StepEstimate estimate; /* its seconds are 0 until trial_simulate */
+    double ops_planned;    /* grows with every plan */
+} Trial;
+
+/* Recomputes what it takes to fit, if the placement allows that; all, if nothing fits. `guesses` is NULL, or
+ * by stage what its devices would need without: they spare building that plan. */
+bool trial_plan(Trial *trial, const Scenario *scenario, const Budget *guesses, Error *error);
+void trial_simulate(Trial *trial, const Scenario *scenario);
+
+bool plan_recomputes(const Plan *plan);
