@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "graph/ops/ops.h"
+#include "graph/op.h"
 
 Piece member_piece(int state, Sharding sharding, Shape whole, int member, bool is_saved)
 {
@@ -65,8 +65,9 @@ bool piece_is_sound(const Node *node, int64_t count)
     }
     if (piece.offset < 0 || piece.offset > MAX_ELEMENTS)
         return false;
-    return !runs || (end <= piece.stride && covered <= piece.own_stride &&
-                     (piece.offset + count) / piece.own_stride <= MAX_ELEMENTS / piece.stride);
+    return !runs ||
+           (end <= piece.stride && covered <= piece.own_stride && piece.stride > 0 && piece.own_stride > 0 &&
+            (piece.offset + count) / piece.own_stride <= MAX_ELEMENTS / piece.stride);
 }
 
 bool piece_next_run(const Piece *piece, PieceRun *run)
@@ -97,12 +98,12 @@ void piece_scatter(Piece piece, const float *values, float *tensor)
         memcpy(tensor + run.in_tensor, values + run.in_piece, (size_t)run.count * sizeof *values);
 }
 
-void draw_to_settings(Arena *arena, Setting *settings, Draw draw)
+void draw_to_settings(Arena *arena, const Op *op, Setting *settings, Draw draw)
 {
     double key[] = {(double)(draw.key >> 32), (double)(uint32_t)draw.key};
-    op_set_number(arena, &op_input, settings, "init", draw.init.kind);
-    op_set_number(arena, &op_input, settings, "scale", draw.init.scale);
-    op_set(arena, &op_input, settings, "key", key, COUNT_OF(key));
+    op_set_number(arena, op, settings, "init", draw.init.kind);
+    op_set_number(arena, op, settings, "scale", draw.init.scale);
+    op_set(arena, op, settings, "key", key, COUNT_OF(key));
 }
 
 bool input_is_drawn(const Node *input)

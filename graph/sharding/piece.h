@@ -39,6 +39,6 @@ typedef struct {
     RandomKey key;
 } Draw;
 
-void draw_to_settings(Arena *arena, Setting *settings, Draw draw);
+void draw_to_settings(Arena *arena, const Op *op, Setting *settings, Draw draw);
 bool input_is_drawn(const Node *input);
 Draw draw_of_input(const Node *input);

@@ -1,6 +1,8 @@
 /* Load and save plans. State moves in pieces of bounded size, so no device needs room for more than its own.
  * A piece of a file enters on rank 0, and one that is drawn where it is kept. A piece leaves from its own
  * rank if that shares rank 0's folder, and else through rank 0. */
+#include <assert.h>
+
 #include "graph/builder.h"
 #include "graph/sharding/piece.h"
 #include "rewrite/distribute/collectives.h"
@@ -100,7 +102,8 @@ static ValueId feed_piece(Mover *mover, Value stored, Piece piece)
     Node *input = emit_like(physical, NULL, &op_input, place, NO_VALUES, VALUES(plain));
     Setting *settings = address_host(physical, input, "from", FEED_STATE, piece);
     if (is_drawn)
-        draw_to_settings(physical->block->arena, settings, draw_for(physical->blueprint, piece.state));
+        draw_to_settings(physical->block->arena, &op_input, settings,
+                         draw_for(physical->blueprint, piece.state));
     return plain;
 }
 
@@ -109,6 +112,7 @@ static void load_slots(Mover *mover, IntVec slots, const Group *group, Piece all
 {
     Physical *physical = &mover->physical;
     ValueId *nearest = group ? arena_indices(physical->scratch, physical->blueprint->places.count) : NULL;
+    assert(slots.count > 0);
     int64_t size = 0;
     vec_each (const int, slot, slots)
         size = max_i64(size, piece_size_of(mover, *slot));
