@@ -113,6 +113,8 @@ bool gpu_compile(Gpu *gpu, Program *program, Error *error)
                             arena_new(&arena, GpuValue, block->values.count),
                             arena_new(&arena, bool, block->nodes.count),
                             error};
+    vec_each (const int, id, program->nodes)
+        compiler.is_training |= block->nodes.items[*id].phase == PHASE_BACKWARD;
     vec_each (const int, id, program->nodes) {
         const Node *node = &block->nodes.items[*id];
         if (compiler.is_done[*id] || compiler.has_failed)

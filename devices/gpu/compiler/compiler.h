@@ -38,7 +38,7 @@ struct GpuCompiler {
     GpuValue *values;      /* likewise */
     bool *is_done;         /* by NodeId: lowered or absorbed, or an engine's node that has been passed */
     Error *error;
-    bool has_failed;
+    bool has_failed, is_training;
     VEC(PendingLaunch) pending;
 };
 

@@ -75,3 +75,8 @@ bool is_needed_later(const GpuLowering *lowering, ValueId value)
     return lowering->block->values.items[value].slot != NONE ||
            !are_done_before(lowering, uses_of_root(lowering, value)->accessors, lowering->block->nodes.count);
 }
+
+bool is_training(const GpuLowering *lowering)
+{
+    return lowering->compiler->is_training;
+}

@@ -59,6 +59,9 @@ const Node *next_node(const GpuLowering *lowering, const Node *node);
 /* Whether something outside this kernel still needs the value, so that it must be stored. */
 bool is_needed_later(const GpuLowering *lowering, ValueId value);
 
+/* Whether the device has a backward pass in this plan. */
+bool is_training(const GpuLowering *lowering);
+
 /* operands.c. A ValueId may be NONE, which gives an absent tensor. Asking twice gives the same. */
 
 /* NONE if the node has no such operand. */

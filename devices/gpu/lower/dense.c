@@ -43,11 +43,13 @@ static GemmOperands write_activated(GpuLowering *lowering, TensorLayout layout)
 {
     ValueId product = output_of(lowering->node, 0);
     const Node *gelu = later_reader(lowering, product, &op_gelu), *reader = only_reader(lowering, product);
+    /* Storing it changes how the GELU rounds, and that may not depend on what is recomputed. */
+    bool stores_product = is_training(lowering) || is_needed_later(lowering, product);
     if (lowering->node->op == &op_linear && absorb_gelu(lowering, gelu))
         return (GemmOperands){.c = write_value(lowering, output_of(gelu, 0), layout),
                               .epilogue = GEMM_GELU,
-                              .preactivation = write_value(
-                                  lowering, is_needed_later(lowering, product) ? product : NONE, layout)};
+                              .preactivation =
+                                  write_value(lowering, stores_product ? product : NONE, layout)};
     if (lowering->node->op == &op_linear_grad_input && reader && reader->op == &op_gelu_grad &&
         input_of(reader, 1) != product && absorb_gelu(lowering, reader))
         return (GemmOperands){.c = write_value(lowering, output_of(reader, 0), layout),
