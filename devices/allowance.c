@@ -79,6 +79,8 @@ double scratch_allowance(const Block *block, const Node *node, DeviceKind kind)
     /* Memory-bound ops need next to none. */
     if (node->op->role == ROLE_ENGINE || !node->op->flops)
         return 0;
+    if (node->op->kept_floats)
+        return node->op->kept_floats * (double)value_bytes(node_output(block, node, 0));
     return kind == DEVICE_CPU ? cpu_scratch(block, node) : gpu_scratch(block, node, kind);
 }
 
@@ -98,6 +100,49 @@ double *communicator_allowances(Arena *arena, const Plan *plan)
             bytes[collective_place(collective, member)] += COMMUNICATOR_BYTES;
     }
     return bytes;
+}
+
+Leftover leftover_for(const Block *block, const Node *const *writers, const Node *node, int input,
+                      DeviceKind kind)
+{
+    const Node *writer = writers[node->in.items[input]];
+    if (input != 1 || !writer || !kind_is_shipped(kind))
+        return (Leftover){0};
+    double bytes = (double)value_bytes(node_input(block, node, 0));
+    if (is_recurrent_gradient(node) && kind == DEVICE_CPU)
+        return (Leftover){writer->op->kept_floats * bytes, false};
+    if (node->op == &op_max_pool2d_grad)
+        return (Leftover){1.25 * bytes, true};
+    const Node *before = writer->op->mask_reader == node->op ? writers[writer->in.items[0]] : NULL;
+    return before && before->op == &op_batch_norm_apply ? (Leftover){bytes / 16, true} : (Leftover){0};
+}
+
+bool writes_blocked_image(const Block *block, const Node *node, bool reads_one)
+{
+    static const Op *const ops[] = {&op_conv2d,
+                                    &op_conv2d_grad_input,
+                                    &op_batch_norm,
+                                    &op_batch_norm_apply,
+                                    &op_max_pool2d,
+                                    &op_max_pool2d_grad,
+                                    &op_avg_pool2d,
+                                    &op_avg_pool2d_grad,
+                                    &op_global_avg_pool_grad,
+                                    &op_batch_norm_grad_input};
+    Shape shape = node_output(block, node, 0)->shape;
+    for (int k = 0; shape.rank == 4 && k < COUNT_OF(ops); k++)
+        if (node->op == ops[k])
+            return true;
+    return reads_one && node->op->role != ROLE_ENGINE &&
+           shape_equal(shape, node_input(block, node, 0)->shape);
+}
+
+/* With the widest vectors. */
+size_t blocked_image_bytes(const Value *value)
+{
+    enum { LANES = 16 };
+    int64_t channels = value->shape.dims[1];
+    return value_bytes(value) / (size_t)channels * (size_t)round_up(channels, LANES);
 }
 
 /* A large message goes from buffer to buffer. Both ends keep copies of small ones, a few for each channel. */

@@ -19,5 +19,20 @@ double scratch_allowance(const Block *block, const Node *node, DeviceKind kind);
 /* By place: the buffers of its NCCL communicators. */
 double *communicator_allowances(Arena *arena, const Plan *plan);
 
+/* What a forward kernel leaves for a gradient's, such as gates, an argmax or a mask. */
+typedef struct {
+    double bytes;
+    bool replaces_input; /* which the gradient then does not read */
+} Leftover;
+
+/* For one of a node's inputs. `writers` is by value, and may have NULL. */
+Leftover leftover_for(const Block *block, const Node *const *writers, const Node *node, int input,
+                      DeviceKind kind);
+
+/* Whether the CPU keeps the node's first result as an image in blocks of channels, given whether it so keeps
+ * the first input; and the size of such an image. */
+bool writes_blocked_image(const Block *block, const Node *node, bool reads_one);
+size_t blocked_image_bytes(const Value *value);
+
 /* By rank: what its links keep of messages in flight. */
 double *message_allowances(Arena *arena, const Plan *plan);

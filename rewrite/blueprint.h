@@ -53,6 +53,7 @@ typedef struct {
     NcclScope nccl;
     Recompute recompute;
     const bool *recomputed_layers; /* by layer, under RECOMPUTE_AUTO: those that must be to fit; NULL: none */
+    double heap_bytes;             /* that rank 0 has with its data open; 0 until then */
     StringVec fallbacks;           /* notes on ops that a device lacks, and that the CPU runs instead */
     int offered_ranks; /* `auto` may use only the first of them, and the others are then no part of the run */
     DeviceNameVec offered;  /* `placement.devices`, each with its rank */

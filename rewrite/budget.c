@@ -49,6 +49,8 @@ typedef struct {
     ValueId *storage;  /* what holds its bytes: an op that keeps its input's bytes only aliases that */
     int *buffer;       /* of such a storage, in its workspace; NONE for state, and until it is touched */
     bool *is_backward; /* the backward pass wrote it */
+    bool *is_blocked;  /* see writes_blocked_image */
+    const Node **writers;
     NodeId *last_use;
 } Tracing;
 
@@ -119,6 +121,41 @@ static bool is_alias(const Tracing *tracing, const Node *node)
            block->values.items[storage_of(tracing, node->in.items[0])].slot == NONE;
 }
 
+static void trace_read(Tracing *tracing, const Node *node, int index)
+{
+    const Plan *plan = tracing->plan;
+    Workspace *workspace = &tracing->workspaces[node->place];
+    ValueId input = node->in.items[index];
+    int buffer = tracing->buffer[storage_of(tracing, input)];
+    Leftover leftover =
+        leftover_for(&plan->block, tracing->writers, node, index, plan->places.items[node->place].kind);
+    if (!leftover.replaces_input)
+        touch(tracing, node, input);
+    if (leftover.bytes == 0 || buffer == NONE)
+        return;
+    Use use = tracing->is_backward[storage_of(tracing, input)] ? USE_ACTIVATION : USE_SAVED;
+    int left = add_buffer(tracing->arena, workspace, (size_t)leftover.bytes, use);
+    lifetime_touch(&workspace->lifetimes.items[left], workspace->lifetimes.items[buffer].first + 1);
+    lifetime_touch(&workspace->lifetimes.items[left], workspace->clock);
+}
+
+static void trace_write(Tracing *tracing, const Node *node, int index)
+{
+    const Block *block = &tracing->plan->block;
+    ValueId output = node->out.items[index];
+    bool is_new = tracing->buffer[storage_of(tracing, output)] == NONE;
+    Lifetime *result = touch(tracing, node, output);
+    tracing->writers[output] = node;
+    if (!result || !is_new || index > 0)
+        return;
+    result->donor = donor_for(tracing, node);
+    tracing->is_blocked[output] =
+        tracing->plan->places.items[node->place].kind == DEVICE_CPU &&
+        writes_blocked_image(block, node, node->in.count && tracing->is_blocked[node->in.items[0]]);
+    if (tracing->is_blocked[output] && storage_of(tracing, output) == output)
+        result->bytes = blocked_image_bytes(node_output(block, node, 0));
+}
+
 static void trace_node(Tracing *tracing, const Node *node)
 {
     const Plan *plan = tracing->plan;
@@ -129,17 +166,10 @@ static void trace_node(Tracing *tracing, const Node *node)
     DeviceKind kind = plan->places.items[node->place].kind;
     Workspace *workspace = &tracing->workspaces[node->place];
     workspace->clock++;
-    vec_each (const int, input, node->in)
-        touch(tracing, node, *input);
-    for (int k = 0; k < node->out.count; k++) {
-        bool is_new = tracing->buffer[storage_of(tracing, node->out.items[k])] == NONE;
-        Lifetime *result = touch(tracing, node, node->out.items[k]);
-        if (!result || !is_new || k > 0)
-            continue;
-        result->donor = donor_for(tracing, node);
-        if (plan->kind == PLAN_TRAIN)
-            result->bytes *= 1 + (size_t)node->op->kept_floats;
-    }
+    for (int k = 0; k < node->in.count; k++)
+        trace_read(tracing, node, k);
+    for (int k = 0; k < node->out.count; k++)
+        trace_write(tracing, node, k);
     size_t scratch = (size_t)scratch_allowance(&plan->block, node, kind);
     if (scratch) {
         int buffer = add_buffer(tracing->arena, workspace, scratch, USE_OTHER);
@@ -222,13 +252,16 @@ static void count_memory(const Blueprint *blueprint, const Plan *plan, Budget *b
 {
     const Block *block = &plan->block;
     Arena arena = {0};
+    int count = block->values.count;
     Tracing tracing = {&arena,
                        plan,
                        arena_new(&arena, Workspace, plan->places.count),
-                       arena_new(&arena, ValueId, block->values.count),
-                       arena_indices(&arena, block->values.count),
-                       arena_new(&arena, bool, block->values.count),
-                       arena_indices(&arena, block->values.count)};
+                       .storage = arena_new(&arena, ValueId, count),
+                       .buffer = arena_indices(&arena, count),
+                       .is_backward = arena_new(&arena, bool, count),
+                       .is_blocked = arena_new(&arena, bool, count),
+                       .writers = arena_new(&arena, const Node *, count),
+                       .last_use = arena_indices(&arena, count)};
     for (ValueId id = 0; id < block->values.count; id++)
         tracing.storage[id] = id;
     trace_plan(&tracing);
@@ -262,21 +295,25 @@ static double loader_bytes(double batch_bytes)
     return fmax(FEWEST_BATCHES * batch_bytes, fmin(MOST_BATCHES * batch_bytes, BYTES_AHEAD));
 }
 
-/* By rank: what its process holds besides its devices' memory. Rank 0 also has the plans of all ranks. */
-static const double *process_bytes(Arena *arena, const Plan *plan)
+/* By rank: what its process holds besides its devices' memory. Rank 0 also has the plans of all ranks, and
+ * the rest of its heap is taken for data, which any rank that is fed has too. */
+static const double *process_bytes(Arena *arena, const Blueprint *blueprint, const Plan *plan)
 {
-    enum { PLANNED_NODE_BYTES = 2 << 10, BOUND_NODE_BYTES = 3 << 10 };
+    enum { PLANNED_NODE_BYTES = 2 << 10, BOUND_NODE_BYTES = 3 << 10, BACK_END_BYTES = 8 << 20 };
     double *bytes = message_allowances(arena, plan), *batch_bytes = arena_new(arena, double, plan->ranks);
     vec_each (const Node, node, plan->block.nodes) {
         int rank = node_rank(plan, node);
-        bytes[0] += PLANNED_NODE_BYTES;
         bytes[rank] += BOUND_NODE_BYTES;
         double repeats = node_repeats(plan, (NodeId)(node - plan->block.nodes.items));
         if (node->op == &op_input && node_int(node, "from") == FEED_DATA)
             batch_bytes[rank] += repeats * (double)value_bytes(node_output(&plan->block, node, 0));
     }
+    double plan_bytes = PLANNED_NODE_BYTES * (double)plan->block.nodes.count;
+    double data_bytes = fmax(blueprint->heap_bytes - plan_bytes, 0);
+    bytes[0] += plan_bytes;
     for (int rank = 0; rank < plan->ranks; rank++)
-        bytes[rank] += PROGRAM_BYTES + loader_bytes(batch_bytes[rank]);
+        bytes[rank] += PROGRAM_BYTES + BACK_END_BYTES + loader_bytes(batch_bytes[rank]) +
+                       (rank == 0 || batch_bytes[rank] > 0 ? data_bytes : 0);
     return bytes;
 }
 
@@ -294,10 +331,10 @@ static void count_moving(const Blueprint *blueprint, Budget *budgets)
     }
 }
 
-static void count_overhead(const Plan *plan, Budget *budgets)
+static void count_overhead(const Blueprint *blueprint, const Plan *plan, Budget *budgets)
 {
     Arena arena = {0};
-    const double *of_process = process_bytes(&arena, plan);
+    const double *of_process = process_bytes(&arena, blueprint, plan);
     const double *of_nccl = communicator_allowances(&arena, plan);
     const bool *is_busy = busy_places(&arena, plan);
     int counted_rank = NONE;
@@ -319,7 +356,7 @@ Budget *plan_budgets(Arena *arena, const Blueprint *blueprint, const Plan *plan)
     Budget *budgets = arena_new(arena, Budget, plan->places.count);
     count_flops_and_traffic(plan, budgets);
     count_memory(blueprint, plan, budgets);
-    count_overhead(plan, budgets);
+    count_overhead(blueprint, plan, budgets);
     count_moving(blueprint, budgets);
     return budgets;
 }

@@ -102,8 +102,9 @@ void note_recomputation(Setup *setup)
     const Plan *plan = setup_main_plan(setup);
     double added = total_flops(plan, true);
     add_note(setup->notes, NOTE_INFO,
-             "to fit in memory, the backward pass recomputes %s, which adds %.0f%% to the arithmetic",
-             recomputed, ceil(100 * added / (total_flops(plan, false) - added)));
+             "to fit in memory%s, the backward pass recomputes %s, which adds %.0f%% to the arithmetic",
+             setup->blueprint->heap_bytes > 0 ? " beside the data" : "", recomputed,
+             ceil(100 * added / (total_flops(plan, false) - added)));
 }
 
 bool fit_main_plan(Setup *setup, const SessionConfig *config, Error *error)
@@ -118,6 +119,23 @@ bool fit_main_plan(Setup *setup, const SessionConfig *config, Error *error)
     setup->least_bytes = fitted.fits ? NULL : fitted.least_bytes;
     note_recomputation(setup);
     return true;
+}
+
+bool make_room_for_data(Setup *setup, const SessionConfig *config, Error *error)
+{
+    Blueprint *blueprint = setup->blueprint;
+    blueprint->heap_bytes = (double)machine_heap_bytes();
+    const Plan *plan = setup_main_plan(setup);
+    Error shortage;
+    if (!has_memory_limit(setup) || setup->least_bytes ||
+        check_device_memory(setup, plan, plan_budgets(&setup->arena, blueprint, plan), &shortage))
+        return true;
+    if (blueprint->recomputed_layers) {
+        blueprint->recomputed_layers = NULL;
+        if (!setup_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error))
+            return false;
+    }
+    return fit_main_plan(setup, config, error);
 }
 
 static void advise_on_recomputation(const Setup *setup, PlaceId id, const Budget *budget, double memory,

@@ -16,6 +16,9 @@ bool fit_main_plan(Setup *setup, const SessionConfig *config, Error *error);
 
 /* That note, if the blueprint has layers that were picked. */
 void note_recomputation(Setup *setup);
+/* Once the data is open: counts it in all budgets from now on, and recomputes more if the limit then asks for
+ * that. */
+bool make_room_for_data(Setup *setup, const SessionConfig *config, Error *error);
 
 /* Adds lines on what the memory holds, and names a tensor that takes much of it. */
 void describe_needs(const Budget *budget, Error *error);

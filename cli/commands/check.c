@@ -131,12 +131,15 @@ bool command_check(Setup *setup, const Options *options, Error *error)
         !build_main_plan(setup, &options->session, request, error) ||
         !find_speeds_if_expected(setup, options, error))
         return false;
-    const Plan *plan = setup->plans[request.kind];
-    const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, plan);
     /* What is wrong with the data comes last, below a report that is still of use. */
     bool data_is_sound = options->skips_data || check_data(setup, error);
+    if (!options->skips_data && data_is_sound && !make_room_for_data(setup, &options->session, error))
+        return false;
+    const Plan *plan = setup->plans[request.kind];
+    const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, plan);
     Error shortage;
     bool fits = check_memory_limit(setup, &options->session, request, budgets, &shortage) &&
+                check_device_memory(setup, plan, budgets, &shortage) &&
                 check_accelerators_here(setup, &options->session, budgets, &shortage);
     Verdict verdict = reach_verdict(setup, budgets, fits);
     Json *report = report_to_json(setup, plan, budgets, verdict);

@@ -2,7 +2,6 @@
  * transfer stay reserved for a fixed number of their device's actions around it. */
 #pragma once
 
-#include "graph/ops/collectives.h"
 #include "graph/ops/ops.h"
 #include "graph/plan.h"
 #include "graph/schedule/lifetimes.h"

@@ -67,6 +67,9 @@ static void note_node(Analysis *analysis, NodeId id)
         }
         analysis->origins[*output] = made;
         activations->values[*output].writer = node->phase == PHASE_FORWARD ? id : NONE;
+        if (node->op->kept_floats &&
+            analysis->plan->places.items[node->shares.items->place].kind == DEVICE_CPU)
+            activations->values[*output].kept_floats = node->op->kept_floats;
         if (node->op->keeps_bytes)
             activations->values[*output].storage = activations->values[node->in.items[0]].storage;
     }
@@ -220,8 +223,8 @@ Activations find_activations(Arena *arena, const Blueprint *blueprint, const Pla
                          arena_new(arena, NodeId, block->nodes.count)};
     for (ValueId id = 0; id < block->values.count; id++) {
         int state = block->values.items[id].state;
-        activations.values[id] =
-            (Activation){NONE, NONE, id, (double)value_bytes(&block->values.items[id]), NONE};
+        activations.values[id] = (Activation){NONE, NONE, id, (double)value_bytes(&block->values.items[id]),
+                                              .last_forward_reader = NONE};
         analysis.origins[id] =
             (Origin){state != NONE, state != NONE && is_trained(blueprint, state), .writer = NONE};
     }
@@ -239,8 +242,7 @@ double bytes_saved(const Activations *activations, ValueId id, Fate fate)
     const Activation *value = &activations->values[id];
     if (fate == FATE_KEPT || !value->is_saved)
         return 0;
-    int kept_floats = activations->block->nodes.items[value->writer].op->kept_floats;
-    return value->bytes * (kept_floats + (fate == FATE_DROPPED));
+    return value->bytes * (value->kept_floats + (fate == FATE_DROPPED));
 }
 
 /* A value's last reader is its writer's gradient, if that reads it. */

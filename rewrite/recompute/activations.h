@@ -11,6 +11,7 @@ typedef struct {
 
     /* Of a storage, with all its reshapings: */
     double bytes;               /* of the global batch, in f32, on one member of a set */
+    int kept_floats;            /* see Op; only the CPU keeps any */
     NodeId last_forward_reader; /* or NONE */
     bool is_saved;              /* the backward pass reads it */
     bool may_drop;              /* a copy of its writer could stand in for it */

@@ -26,8 +26,7 @@ typedef struct {
 static Fate fate_if_kept(const Activations *activations, ValueId id)
 {
     const Activation *value = &activations->values[id];
-    bool keeps_more = activations->block->nodes.items[value->writer].op->kept_floats > 0;
-    return keeps_more && value->is_saved ? FATE_RERUN : FATE_KEPT;
+    return value->kept_floats && value->is_saved ? FATE_RERUN : FATE_KEPT;
 }
 
 static bool is_chosen(const Activations *activations, const bool *layers, NodeId id)

@@ -10,6 +10,7 @@
 #include "run/identity.h"
 #include "run/init_names.h"
 #include "run/leakage.h"
+#include "run/memory.h"
 #include "run/placement.h"
 #include "run/pretrained.h"
 #include "run/train/early_stopping.h"
@@ -343,8 +344,8 @@ bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions 
     Split final_split = has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN;
     bool ok = check_options(setup, &options, error) && make_plans(setup, config, &options, error) &&
               expectations_check_keys(expectations, setup->net, &setup->model->data, final_split, error);
-    ok = ok && open_folder(&trainer, error) && open_data(&trainer, error) && find_start(&trainer, error) &&
-         begin(&trainer, error);
+    ok = ok && open_folder(&trainer, error) && open_data(&trainer, error) &&
+         make_room_for_data(setup, config, error) && find_start(&trainer, error) && begin(&trainer, error);
     if (ok && !train_to_end(&trainer, &options, result, error)) {
         int64_t weights_step = save_after_failure(&trainer, error->status);
         add_advice(&trainer, weights_step, error);

@@ -139,7 +139,7 @@ Test(budget, counts_the_gates_that_each_recurrent_layer_keeps)
                               "%d}, mean_loss]\ntrain: {batch_size: 8}\n",
                               LAYERS);
     cr_expect_geq(budgets_of(design)->working_bytes, LAYERS * 6 * STATES_BYTES);
-    cr_expect_lt(budgets_of(design)->working_bytes, (LAYERS + 1) * 6 * STATES_BYTES);
+    cr_expect_lt(budgets_of(design)->working_bytes, (LAYERS + 2) * 6 * STATES_BYTES);
 }
 
 Test(pipeline, memory_does_not_grow_with_the_microbatches)
@@ -147,8 +147,8 @@ Test(pipeline, memory_does_not_grow_with_the_microbatches)
     static const char *const devices[] = {"cpu:0, cpu:1", "0/cpu, 1/cpu, 2/cpu",
                                           "cpu:0, cpu:1, cpu:2, cpu:3"};
     for (int k = 0; k < COUNT_OF(devices); k++) {
-        const Budget *few = budgets_of(pipeline_of(12, devices[k], 8)),
-                     *many = budgets_of(pipeline_of(12, devices[k], 32));
+        const Budget *few = budgets_of(pipeline_of(12, devices[k], 16)),
+                     *many = budgets_of(pipeline_of(12, devices[k], 64));
         for (int place = 0; place < k + 2; place++) {
             cr_expect_gt(few[place].working_bytes, 0);
             cr_expect_leq(many[place].working_bytes, 1.1 * few[place].working_bytes, "%s: stage %d",
