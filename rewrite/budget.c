@@ -295,11 +295,17 @@ static double loader_bytes(double batch_bytes)
     return fmax(FEWEST_BATCHES * batch_bytes, fmin(MOST_BATCHES * batch_bytes, BYTES_AHEAD));
 }
 
-/* By rank: what its process holds besides its devices' memory. Rank 0 also has the plans of all ranks, and
- * the rest of its heap is taken for data, which any rank that is fed has too. */
-static const double *process_bytes(Arena *arena, const Blueprint *blueprint, const Plan *plan)
+enum { PLANNED_NODE_BYTES = 2 << 10, BOUND_NODE_BYTES = 3 << 10, BACK_END_BYTES = 8 << 20 };
+
+/* All of rank 0's heap but the plans is taken for data, which the other ranks open too. */
+static double data_bytes(const Blueprint *blueprint, const Plan *plan)
 {
-    enum { PLANNED_NODE_BYTES = 2 << 10, BOUND_NODE_BYTES = 3 << 10, BACK_END_BYTES = 8 << 20 };
+    return fmax(blueprint->heap_bytes - PLANNED_NODE_BYTES * (double)plan->block.nodes.count, 0);
+}
+
+/* By rank: what its process holds besides its devices' memory and its data. Rank 0 has the plans of all. */
+static const double *process_bytes(Arena *arena, const Plan *plan)
+{
     double *bytes = message_allowances(arena, plan), *batch_bytes = arena_new(arena, double, plan->ranks);
     vec_each (const Node, node, plan->block.nodes) {
         int rank = node_rank(plan, node);
@@ -308,12 +314,9 @@ static const double *process_bytes(Arena *arena, const Blueprint *blueprint, con
         if (node->op == &op_input && node_int(node, "from") == FEED_DATA)
             batch_bytes[rank] += repeats * (double)value_bytes(node_output(&plan->block, node, 0));
     }
-    double plan_bytes = PLANNED_NODE_BYTES * (double)plan->block.nodes.count;
-    double data_bytes = fmax(blueprint->heap_bytes - plan_bytes, 0);
-    bytes[0] += plan_bytes;
+    bytes[0] += PLANNED_NODE_BYTES * (double)plan->block.nodes.count;
     for (int rank = 0; rank < plan->ranks; rank++)
-        bytes[rank] += PROGRAM_BYTES + BACK_END_BYTES + loader_bytes(batch_bytes[rank]) +
-                       (rank == 0 || batch_bytes[rank] > 0 ? data_bytes : 0);
+        bytes[rank] += PROGRAM_BYTES + BACK_END_BYTES + loader_bytes(batch_bytes[rank]);
     return bytes;
 }
 
@@ -334,7 +337,7 @@ static void count_moving(const Blueprint *blueprint, Budget *budgets)
 static void count_overhead(const Blueprint *blueprint, const Plan *plan, Budget *budgets)
 {
     Arena arena = {0};
-    const double *of_process = process_bytes(&arena, blueprint, plan);
+    const double *of_process = process_bytes(&arena, plan);
     const double *of_nccl = communicator_allowances(&arena, plan);
     const bool *is_busy = busy_places(&arena, plan);
     int counted_rank = NONE;
@@ -344,7 +347,8 @@ static void count_overhead(const Blueprint *blueprint, const Plan *plan, Budget 
             continue;
         budgets[id].overhead_bytes = device_allowance(place.kind) + of_nccl[id];
         if (place.kind == DEVICE_CPU && place.rank != counted_rank) {
-            budgets[id].overhead_bytes += of_process[place.rank];
+            budgets[id].data_bytes = data_bytes(blueprint, plan);
+            budgets[id].overhead_bytes += of_process[place.rank] + budgets[id].data_bytes;
             counted_rank = place.rank;
         }
     }

@@ -12,6 +12,7 @@ typedef struct {
     /* A GPU's driver. On a rank's first CPU device that computes: the program, its plans, its data, the loader's
      * batches, messages in flight, and what loading and saving hold. */
     double overhead_bytes;
+    double data_bytes; /* of that */
 
     /* Parts of the working memory, at the moment when it is fullest: */
     double gradient_bytes;   /* of parameters */

@@ -155,6 +155,8 @@ void describe_needs(const Budget *budget, Error *error)
         format_bytes(budget->state_bytes).text, format_bytes(budget->gradient_bytes).text,
         format_bytes(budget->optimizer_bytes).text, format_bytes(budget->activation_bytes).text,
         format_bytes(budget_other_bytes(budget)).text);
+    if (budget->data_bytes > budget_other_bytes(budget) / 4)
+        error_add_line(error, "of the last, the data takes %s", format_bytes(budget->data_bytes).text);
     const Value *largest = budget->largest;
     if (largest && 4 * (double)value_bytes(largest) > budget_bytes(budget) - budget->optimizer_bytes)
         error_add_line(error, "the largest tensor is '%s' %s, of %s", largest->name,

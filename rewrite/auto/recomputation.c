@@ -11,8 +11,9 @@
 #include "rewrite/recompute/activations.h"
 
 enum { MOST_BUILDS = 4 };
-/* A little more is saved than is lacking, since the copies take room too. */
-static const double MARGIN = 1.1;
+/* A little more is saved than is lacking, since the copies take room too: a part of that, or of the device's
+ * memory if this is less. */
+static const double MARGIN_OF_EXCESS = 0.1, MARGIN_OF_MEMORY = 0.02;
 
 /* For the global batch, in f32, on one member of a set. */
 typedef struct {
@@ -155,10 +156,11 @@ static bool pick_more(const Blueprint *blueprint, const Budget *budgets, const C
     for (PlaceId place = 0; place < blueprint->places.count; place++) {
         Market *market = &markets[place];
         double excess = budget_bytes(&budgets[place]) - devices[place].memory;
+        double margin = fmin(MARGIN_OF_EXCESS * excess, MARGIN_OF_MEMORY * devices[place].memory);
         if (excess > 0)
             market->wanted = build == MOST_BUILDS - 1
                                  ? INFINITY
-                                 : offered_bytes(market, layers) + MARGIN * ldexp(excess, build);
+                                 : offered_bytes(market, layers) + ldexp(excess + margin, build);
     }
     bool has_picked = false;
     for (PlaceId place = 0; place < blueprint->places.count; place++)

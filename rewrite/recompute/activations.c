@@ -151,7 +151,7 @@ static void join_neighbours(Analysis *analysis, NodeId anchor, NodeId from, bool
  * its bits are those of the two apart, and a checkpoint may lie between them. */
 static void find_kernels(Analysis *analysis)
 {
-    enum { LONGEST_JOIN = 3 };
+    enum { MOST_AFTER = 3, MOST_BEFORE = 2 };
     const Block *block = &analysis->plan->block;
     IntVec *kernels = analysis->activations->kernels;
     for (NodeId id = 0; id < block->nodes.count; id++)
@@ -160,9 +160,9 @@ static void find_kernels(Analysis *analysis)
         const Node *node = &block->nodes.items[id];
         if (node_is_elementwise(node))
             continue;
-        join_neighbours(analysis, id, id, true, LONGEST_JOIN);
+        join_neighbours(analysis, id, id, true, MOST_AFTER);
         if (node->phase == PHASE_BACKWARD)
-            join_neighbours(analysis, id, id, false, LONGEST_JOIN);
+            join_neighbours(analysis, id, id, false, MOST_BEFORE);
     }
     for (NodeId id = 0; id < block->nodes.count; id++)
         vec_push(analysis->arena, &kernels[root_of(analysis, id)], id);

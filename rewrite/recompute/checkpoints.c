@@ -1,7 +1,7 @@
 /* Gradient checkpointing. The forward pass is cut into segments, and only what crosses a cut is kept. The
- * backward pass then holds those checkpoints and one segment, so the cuts are those that make this sum least:
- * a shortest path for each bound on a segment's size. They fall where the net is narrow, and a plain chain of
- * n layers gets about √n of them. */
+ * backward pass then holds one segment, and the checkpoints before it. For each bound on a segment's size, a
+ * shortest path gives the cuts with the smallest checkpoints, and the bound with the lowest peak wins. So
+ * cuts fall where the net is narrow, and a plain chain of n layers gets about √n of them. */
 #include <math.h>
 
 #include "rewrite/recompute/activations.h"
@@ -18,8 +18,8 @@ typedef struct {
     const Activations *activations;
     const Fate *fates; /* as they would be without cuts */
     /* By the position of a cut, which is before that node; of the best way to reach it: */
-    double *price;   /* of the checkpoints so far */
-    double *largest; /* segment */
+    double *price; /* of the checkpoints so far */
+    double *peak;  /* of the backward pass through the segments so far */
     NodeId *previous;
 } Search;
 
@@ -51,42 +51,49 @@ static Fate *fates_without_cuts(Arena *arena, const Activations *activations, co
     return fates;
 }
 
+typedef struct {
+    double size, price;
+    double widest; /* its largest value; about two gradients of that size are alive at once */
+} Stretch;
+
 /* Adds a node to the start of a segment that ends before `end`. */
-static void add_to_segment(const Search *search, NodeId id, NodeId end, double *size, double *price)
+static void add_to_segment(const Search *search, NodeId id, NodeId end, Stretch *segment)
 {
     const Activations *activations = search->activations;
     vec_each (const int, output, activations->block->nodes.items[id].out) {
         const Activation *value = &activations->values[*output];
         Fate fate = search->fates[*output];
+        if (fate == FATE_DROPPED)
+            segment->widest = fmax(segment->widest, value->bytes);
         if (fate == FATE_DROPPED && value->last_forward_reader >= end) {
-            *price += value->bytes * (value->is_saved ? SAVED_PRICE : UNSAVED_PRICE);
+            segment->price += value->bytes * (value->is_saved ? SAVED_PRICE : UNSAVED_PRICE);
             fate = fate_if_kept(activations, *output);
         }
-        *size += bytes_saved(activations, *output, fate);
+        segment->size += bytes_saved(activations, *output, fate);
     }
 }
 
-/* A segment of one node is allowed, whatever its size. Returns the memory that the best cuts need. */
+/* A segment of one node is allowed, whatever its size. Returns the peak of the best cuts. */
 static double find_cuts(const Search *search, double bound)
 {
     NodeId count = search->activations->forward_end;
     for (NodeId end = 1; end <= count; end++) {
-        double size = 0, price = 0;
+        Stretch segment = {0};
         search->price[end] = INFINITY;
         for (NodeId start = end - 1; start >= 0 && end - start <= MOST_SEGMENT_NODES; start--) {
-            add_to_segment(search, start, end, &size, &price);
-            if (size > bound && start < end - 1)
+            add_to_segment(search, start, end, &segment);
+            if (segment.size > bound && start < end - 1)
                 break;
-            double total = search->price[start] + price, largest = fmax(search->largest[start], size);
-            if (total > search->price[end] ||
-                (total == search->price[end] && largest >= search->largest[end]))
+            double price = search->price[start] + segment.price;
+            double peak = fmax(search->peak[start], price + segment.size + 2 * segment.widest);
+            if (price > search->price[end] || (price == search->price[end] && peak >= search->peak[end]))
                 continue;
-            search->price[end] = total;
-            search->largest[end] = largest;
+            search->price[end] = price;
+            search->peak[end] = peak;
             search->previous[end] = start;
         }
     }
-    return search->price[count] + search->largest[count];
+    return search->peak[count];
 }
 
 static double best_bound(const Search *search)

@@ -101,11 +101,14 @@ static IntVec *find_state_readers(Arena *arena, const Activations *activations, 
     return readers;
 }
 
-static const bool *matching_layers(Arena *arena, const Net *net, PatternVec patterns)
+/* A node that has absorbed another has that one's layer, and its own name. */
+static const bool *matching_layers(Arena *arena, const Net *net, const Block *block, PatternVec patterns)
 {
     bool *matches = arena_new(arena, bool, net->layers.count);
-    vec_each (const Node, node, net->block.nodes)
-        matches[node->layer] = any_pattern_matches(patterns, node->name);
+    vec_each (const Node, node, block->nodes)
+        if (node->phase == PHASE_FORWARD && node->layer != NONE)
+            matches[node->layer] |= any_pattern_matches(patterns, net->block.nodes.items[node->layer].name) ||
+                                    (node->name && any_pattern_matches(patterns, node->name));
     return matches;
 }
 
@@ -118,7 +121,8 @@ bool recompute_activations(Rewrite *rewrite)
     if (rewrite->request.kind != PLAN_TRAIN || mode == RECOMPUTE_NONE || (mode == RECOMPUTE_AUTO && !layers))
         return true;
     if (mode == RECOMPUTE_PATTERNS)
-        layers = matching_layers(scratch, blueprint->net, blueprint->recompute.patterns);
+        layers =
+            matching_layers(scratch, blueprint->net, &rewrite->plan->block, blueprint->recompute.patterns);
     if (!divide_nodes(rewrite))
         return false;
 

@@ -99,6 +99,16 @@ static bool open_data(Trainer *trainer, Error *error)
     return trainer->progress.provenance != NULL;
 }
 
+static bool fit_beside_data(Setup *setup, const SessionConfig *config, Error *error)
+{
+    if (!has_memory_limit(setup))
+        return true;
+    if (!make_room_for_data(setup, config, error))
+        return false;
+    const Plan *plan = setup_main_plan(setup);
+    return check_device_memory(setup, plan, plan_budgets(&setup->arena, setup->blueprint, plan), error);
+}
+
 static bool start_afresh(Trainer *trainer, Error *error)
 {
     Setup *setup = trainer->setup;
@@ -345,7 +355,7 @@ bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions 
     bool ok = check_options(setup, &options, error) && make_plans(setup, config, &options, error) &&
               expectations_check_keys(expectations, setup->net, &setup->model->data, final_split, error);
     ok = ok && open_folder(&trainer, error) && open_data(&trainer, error) &&
-         make_room_for_data(setup, config, error) && find_start(&trainer, error) && begin(&trainer, error);
+         fit_beside_data(setup, config, error) && find_start(&trainer, error) && begin(&trainer, error);
     if (ok && !train_to_end(&trainer, &options, result, error)) {
         int64_t weights_step = save_after_failure(&trainer, error->status);
         add_advice(&trainer, weights_step, error);

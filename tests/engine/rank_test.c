@@ -1,4 +1,5 @@
 /* Real plans, bound to the CPU and run. */
+#include "devices/allowance.h"
 #include "engine/rank.h"
 
 #include <math.h>
@@ -14,6 +15,7 @@ enum { MAX_TEST_RANKS = 17, STEPS = 3 };
 static Switchboard board;
 static Dataset *data;
 static Error error;
+static double memory_limit;
 
 static void set_up(void)
 {
@@ -69,6 +71,7 @@ static Rank *try_rank(Design design, Parts parts, int rank, const Transport *tra
     RankOptions options = {rank, .batches = feed_from_datasets(&feed),
                            .cores = {{first_cpu, 1, 0}, .is_shared = true},
                            .host = {.fill = fill_state, .take = take_state}, .transport = transport};
+    options.memory_limit = memory_limit;
     for (PlanKind kind = 0; kind < PLAN_KIND_COUNT; kind++)
         options.plans[kind] = parts.of[kind];
     return rank_open(&options, &error);
@@ -349,6 +352,19 @@ Test(rank, an_abort_ends_a_step_that_waits_for_its_peer)
     cr_expect_not(rank_wait(rank, step, &error));
     cr_expect_str_eq(error.message, reason.message);
     rank_close(rank);
+}
+
+Test(rank, binding_holds_its_own_layout_against_the_limit)
+{
+    Design design = pipeline_of(4, "cpu:0", 1);
+    Rank *rank = open_rank(design, parts_of(design, 0), 0);
+    DeviceUse use = rank_device_use(rank, 0);
+    rank_close(rank);
+    memory_limit = PROGRAM_BYTES + (double)(use.state_bytes + use.working_bytes) - 1;
+    cr_assert_null(try_rank(design, parts_of(design, 0), 0, NULL));
+    assert_contains(error.message, "past its limit");
+    memory_limit += 64 << 20;
+    rank_close(open_rank(design, parts_of(design, 0), 0));
 }
 
 Test(rank, a_tensor_beyond_any_memory_is_refused_by_name)

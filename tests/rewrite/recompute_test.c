@@ -74,6 +74,15 @@ Test(recompute, a_chain_needs_the_square_root_of_its_memory)
                       (2 * sqrt(layers) + 4) * activation, "%d layers", layers);
 }
 
+/* Their gradients' kernels follow each other without a gap, and must not draw all copies to the first. */
+Test(recompute, residual_units_are_made_again_one_after_another)
+{
+    const char *unit = "{op: linear, out_features: 32}, batch_norm, relu, {op: linear, out_features: 32},"
+                       "{op: batch_norm, name: main}, {op: add, in: [x, main]}, relu";
+    cr_expect_lt(budgets_of(chain(16, unit, "all"))->activation_bytes,
+                 0.35 * budgets_of(chain(16, unit, "none"))->activation_bytes);
+}
+
 Test(recompute, a_recurrent_layer_gives_up_its_gates_even_if_its_result_is_kept)
 {
     const char *unit = "{op: lstm, hidden_size: 32}";

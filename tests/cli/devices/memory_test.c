@@ -103,7 +103,7 @@ Test(memory, the_data_counts_too)
                  "train: {batch_size: 4, steps: 1}\n");
     int mebibytes = (int)(number_at(first_device(""), "memory_bytes") / (1 << 20));
     dfrun_fails(4, "past its limit", "check model.yaml --memory-limit %dM", mebibytes + 1);
-    dfrun_fails(4, "the program, its data and its batches", "train model.yaml --memory-limit %dM",
+    dfrun_fails(4, "the data takes", "train model.yaml --memory-limit %dM",
                 mebibytes + 1);
     dfrun_ok("train model.yaml --memory-limit %dM", mebibytes + 64);
 }
