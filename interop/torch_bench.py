@@ -237,10 +237,11 @@ def main() -> None:
         times.append(1e3 * (time.perf_counter() - start))
     times = times[WARM_UP_STEPS:]
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    result = {"step_ms": statistics.median(times), "step_ms_min": min(times), "peak_bytes": peak}
+    if is_on_gpu:
+        result["reserved_bytes"] = torch.cuda.memory_reserved()
     if os.environ.get("RANK", "0") == "0":
-        print(
-            json.dumps({"step_ms": statistics.median(times), "step_ms_min": min(times), "peak_bytes": peak})
-        )
+        print(json.dumps(result))
 
 
 if __name__ == "__main__":

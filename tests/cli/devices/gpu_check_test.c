@@ -88,15 +88,17 @@ Test(devices_gpu_check, bf16_must_stay_near_fp32_and_repeat_its_bits)
 
 Test(devices_gpu_check, compares_with_the_fastest_mode_of_pytorch_that_works)
 {
-    write_stand_in("dfrun", "echo 'step        40.000 ms (median of 30; least 39.000 ms)'");
+    write_stand_in("dfrun", "echo 'step        40.000 ms (median of 30; least 39.000 ms)'\n"
+                            "echo 'memory      8.0 GiB planned'");
     write_stand_in("python", "case $* in\n"
                              "-c*) echo 2.0 . ;;\n"
                              "*eager) echo '{\"step_ms\": 100.5, \"step_ms_min\": 1}' ;;\n"
-                             "*compiled) echo '{\"step_ms\": 50.0, \"step_ms_min\": 1}' ;;\n"
+                             "*compiled) echo '{\"step_ms\": 50.0, \"reserved_bytes\": 1610612736}' ;;\n"
                              "*) exit 1 ;;\n"
                              "esac");
     const char *log = check("DFRUN=./dfrun PYTHON=./python", "cuda:0 gpt2", true);
-    assert_contains(log, "40.0 ms   1.25 times the speed of PyTorch, compiled");
+    assert_contains(log, "40.0 ms    8.0 GiB   1.25 times the speed of PyTorch, compiled");
+    assert_contains(log, "50.0 ms    1.5 GiB");
     assert_contains(log, "PyTorch, graphs            failed");
 
     write_stand_in(
