@@ -70,7 +70,7 @@ static void write_node(const Dump *dump, NodeId id)
     if (division && node->out.count && division->out->spread != SPREAD_WHOLE)
         text_printf(out, "<br/><i>%s</i>", format_sharding(*division->out).text);
     if (division && division->reason) {
-        text_printf(out, "<br/><i>gathered: ");
+        text_printf(out, "<br/><i>");
         write_escaped(out, division->reason);
         text_printf(out, "</i>");
     }

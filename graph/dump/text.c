@@ -113,7 +113,7 @@ static void write_remarks(const Plan *plan, const Node *node, Text *out)
     if (plan->stage == STAGE_PLACED && node_reason(plan, node) && node->phase != PHASE_BACKWARD)
         text_printf(out, "  # %s", node_reason(plan, node));
     if (division && division->reason)
-        text_printf(out, "  # gathered: %s", division->reason);
+        text_printf(out, "  # %s", division->reason);
     if (node->within)
         text_printf(out, "  # part of %s", node->within->name);
     if (loop_around(plan, (NodeId)(node - plan->block.nodes.items)))

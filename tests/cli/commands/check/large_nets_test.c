@@ -158,3 +158,22 @@ Test(large_nets, a_dump_narrows_in_every_format)
                 "--graph-rank 0",
                 dump);
 }
+
+Test(large_nets, dumps_show_sets_shardings_collectives_and_recomputation)
+{
+    const char *dump = CHECK "--devices cpu:0,cpu:1 --strategy data --tensor-parallel 2 --set layers=2 "
+                             "--set blocks.layer.net.1=layer_norm --recompute all --dump-graph=";
+    const char *divided = dfrun_ok("%sdivided", dump).out;
+    assert_contains(divided, "\ncpu:0+cpu:1  layers.0.up f32[64, 512]{split on 1} = linear(x, ");
+    assert_contains(divided, "is gathered: layer_norm normalises over it");
+    assert_contains(divided, "  # recomputed\n");
+    const char *json = dfrun_ok("%sdivided --json", dump).out;
+    assert_contains(json, "\"read_shardings\": [\"whole\", \"split on 0\", \"split on 0\"]");
+    assert_contains(json, "\"gathered\": \"'layers.0.up' is split");
+    assert_contains(json, "\"recomputed\": true");
+    const char *expanded = dfrun_ok("%sexpanded", dump).out;
+    assert_contains(expanded, " = all_gather(layers.0.up@0) members=cpu:0,cpu:1 channel=");
+    cr_assert(!strstr(expanded, "sizes=") && !strstr(expanded, "bounds="));
+    assert_contains(dfrun_ok("%strees", dump).out, "  # part of all_gather");
+    assert_contains(dfrun_ok("%strees --json", dump).out, "\"part_of\": \"all_gather\"");
+}
