@@ -99,9 +99,13 @@ char *arena_vprintf(Arena *arena, const char *format, va_list arguments)
 {
     va_list again;
     va_copy(again, arguments);
-    size_t size = (size_t)max_i64(vsnprintf(NULL, 0, format, arguments), 0) + 1;
+    char brief[256] = "";
+    size_t size = (size_t)max_i64(vsnprintf(brief, sizeof brief, format, arguments), 0) + 1;
     char *text = arena_allocate(arena, 1, size);
-    vsnprintf(text, size, format, again);
+    if (size <= sizeof brief)
+        memcpy(text, brief, size - 1);
+    else
+        vsnprintf(text, size, format, again);
     va_end(again);
     return text;
 }
@@ -121,6 +125,16 @@ int *arena_indices(Arena *arena, int count)
     for (int k = 0; k < count; k++)
         indices[k] = NONE;
     return indices;
+}
+
+void arena_adopt(Arena *arena, Arena *other)
+{
+    ArenaChunk **end = &other->chunks;
+    while (*end)
+        end = &(*end)->next;
+    *end = arena->chunks;
+    arena->chunks = other->chunks;
+    *other = (Arena){0};
 }
 
 void arena_free(Arena *arena)

@@ -36,5 +36,8 @@ char *arena_vprintf(Arena *arena, const char *format, va_list arguments) PRINTF_
 /* `count` indices, all NONE. */
 int *arena_indices(Arena *arena, int count) NEVER_NULL;
 
+/* What `other` holds now lives as long as `arena`. `other` is left empty and ready. */
+void arena_adopt(Arena *arena, Arena *other);
+
 /* Leaves the arena empty and ready. */
 void arena_free(Arena *arena);

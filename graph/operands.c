@@ -47,7 +47,7 @@ static const Word words[] = {
 static const Word *find_word(const char *text, size_t length)
 {
     for (const Word *word = words; word < words + COUNT_OF(words); word++)
-        if (strncmp(word->text, text, length) == 0 && !word->text[length])
+        if (*word->text == *text && strncmp(word->text, text, length) == 0 && !word->text[length])
             return word;
     return NULL;
 }

@@ -115,7 +115,7 @@ bool fit_main_plan(Setup *setup, const SessionConfig *config, Error *error)
     FittedPlan fitted;
     if (!fit_plan(setup, config, plan, &fitted, error))
         return false;
-    setup->plans[PLAN_TRAIN] = fitted.plan;
+    setup_take_plan(setup, fitted.plan, fitted.budgets);
     setup->least_bytes = fitted.fits ? NULL : fitted.least_bytes;
     note_recomputation(setup);
     return true;

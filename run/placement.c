@@ -133,7 +133,7 @@ static bool review_earlier_choice(Setup *setup, const SessionConfig *config, Pla
     Error shortage;
     if (!check_device_memory(setup, fitted.plan, fitted.budgets, &shortage))
         return forget_choice(setup, shortage.message, error);
-    setup->plans[request.kind] = fitted.plan;
+    setup_take_plan(setup, fitted.plan, fitted.budgets);
     return true;
 }
 
@@ -155,15 +155,15 @@ static void adopt_choice(Setup *setup, const Scenario *scenario)
     Choice *choice = setup->choice;
     const Candidate *nearest = &choice->candidates.items[choice->nearest];
     if (choice->winner == NONE) {
-        const Budget *budgets = plan_budgets(&setup->arena, choice->blueprint, choice->plan);
-        choice->advice = advise_on_memory(&setup->arena, scenario, nearest->estimate,
-                                          budget_on(choice->plan, budgets, nearest->estimate.fullest));
+        choice->advice =
+            advise_on_memory(&setup->arena, scenario, nearest->estimate,
+                             budget_on(choice->plan, choice->budgets, nearest->estimate.fullest));
     } else if (!choice->picks_microbatches && scenario->request.kind == PLAN_TRAIN) {
         choice->advice = advise_on_microbatches(&setup->arena, scenario, nearest->estimate.seconds);
     }
     setup->model->placement = choice->placement;
     setup->blueprint = choice->blueprint;
-    setup->plans[scenario->request.kind] = choice->plan;
+    setup_take_plan(setup, choice->plan, choice->budgets);
 }
 
 static bool choose_if_auto(Setup *setup, const SessionConfig *config, PlanRequest request, bool needs_devices,
@@ -270,7 +270,7 @@ static bool fit_one_device(Setup *setup, const SessionConfig *config, PlanReques
     FittedPlan fitted;
     if (!fit_plan(setup, config, setup->plans[request.kind], &fitted, error))
         return false;
-    setup->plans[request.kind] = fitted.plan;
+    setup_take_plan(setup, fitted.plan, fitted.budgets);
     setup->least_bytes = fitted.fits ? NULL : fitted.least_bytes;
     if (fitted.fits && !setup->blueprint->recomputed_layers)
         return true;
@@ -280,7 +280,7 @@ static bool fit_one_device(Setup *setup, const SessionConfig *config, PlanReques
     if (fitted.fits)
         advice =
             advise_on_microbatches(&setup->arena, &scenario,
-                                   estimate_plan(setup->blueprint, fitted.plan, scenario.cluster, 0).seconds);
+                                   estimate_plan(fitted.plan, fitted.budgets, scenario.cluster, 0).seconds);
     else
         pick_microbatches(setup, &scenario);
     if (!setup->choice || setup->choice->winner != NONE)
@@ -345,7 +345,7 @@ bool check_memory_limit(Setup *setup, const SessionConfig *config, PlanRequest r
     const Placement *placement = &setup->model->placement;
     Scenario scenario = scenario_of(
         setup, placement->cluster ? placement->cluster : unmeasured_cluster(setup, config, false), request);
-    StepEstimate shortage = estimate_plan(setup->blueprint, plan, scenario.cluster, placement->memory_limit);
+    StepEstimate shortage = estimate_plan(plan, budgets, scenario.cluster, placement->memory_limit);
     return fail_with_advice(
         advise_on_memory(&setup->arena, &scenario, shortage, budget_on(plan, budgets, shortage.fullest)),
         error);
@@ -375,7 +375,7 @@ bool place_and_plan(Setup *setup, const SessionConfig *config, PlanRequest reque
     }
     if (!setup->choice && !has_memory_limit(setup))
         return true;
-    const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, setup_main_plan(setup));
+    const Budget *budgets = setup_budgets(setup);
     return setup->choice ? fail_to_choose(setup, budgets, error)
                          : check_memory_limit(setup, config, request, budgets, error);
 }

@@ -162,6 +162,20 @@ const Plan *setup_main_plan(const Setup *setup)
     return setup->plans[kind];
 }
 
+void setup_take_plan(Setup *setup, const Plan *plan, const Budget *budgets)
+{
+    setup->plans[plan->kind] = setup->budgeted_plan = plan;
+    setup->budgets = budgets;
+}
+
+const Budget *setup_budgets(Setup *setup)
+{
+    const Plan *plan = setup_main_plan(setup);
+    if (plan != setup->budgeted_plan)
+        setup_take_plan(setup, plan, plan_budgets(&setup->arena, setup->blueprint, plan));
+    return setup->budgets;
+}
+
 PlanRequest request_for_all_state(Setup *setup, PlanKind kind)
 {
     bool *all = arena_new(&setup->arena, bool, setup->blueprint->state.count);
@@ -170,11 +184,10 @@ PlanRequest request_for_all_state(Setup *setup, PlanKind kind)
 }
 
 /* A lower bound, which spares the back ends shapes that could never run. Binding knows the exact figure. */
-bool setup_check_memory(const Setup *setup, double host_bytes, Error *error)
+bool setup_check_memory(Setup *setup, double host_bytes, Error *error)
 {
-    Arena scratch = {0};
     const Plan *plan = setup_main_plan(setup);
-    const Budget *budgets = plan_budgets(&scratch, setup->blueprint, plan);
+    const Budget *budgets = setup_budgets(setup);
     double bytes = host_bytes;
     for (PlaceId place = 0; place < plan->places.count; place++) {
         const Budget *budget = &budgets[place];
@@ -184,7 +197,6 @@ bool setup_check_memory(const Setup *setup, double host_bytes, Error *error)
         bytes += budget->state_bytes + budget->optimizer_bytes;
         bytes += budget->largest->slot == NONE ? (double)value_bytes(budget->largest) : 0;
     }
-    arena_free(&scratch);
     return fits_in_memory(plan, 0, bytes, error);
 }
 

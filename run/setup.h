@@ -37,8 +37,10 @@ struct Setup {
     Choice *choice;                     /* NULL unless `auto` had one to make */
     const double *least_bytes;          /* NULL unless recomputation failed to fit; see FittedPlan */
     const Plan *plans[PLAN_KIND_COUNT]; /* NULL until asked for */
-    Dataset *data[SPLIT_COUNT];         /* likewise */
-    Weights *weights;                   /* likewise */
+    const Plan *budgeted_plan;          /* see setup_budgets */
+    const Budget *budgets;
+    Dataset *data[SPLIT_COUNT]; /* NULL until asked for */
+    Weights *weights;           /* likewise */
     /* For the datasets that are opened from now on: */
     PictureCheckLevel picture_check;
     StringVec kept_columns;
@@ -69,13 +71,17 @@ bool setup_from_text(Setup *setup, const char *text, Error *error);
 /* Adds a final plan. The first is the run's main plan: see run/placement.h. */
 bool setup_plan(Setup *setup, PlanRequest request, Error *error);
 const Plan *setup_main_plan(const Setup *setup);
+/* Makes this the main plan, whose budgets are known. */
+void setup_take_plan(Setup *setup, const Plan *plan, const Budget *budgets);
+/* Of the main plan, by place; worked out once. */
+const Budget *setup_budgets(Setup *setup);
 /* For a load or save plan of training. */
 PlanRequest request_for_all_state(Setup *setup, PlanKind kind);
 /* By input: whether the main plan reads it. */
 const bool *setup_fed_inputs(Setup *setup);
 
 /* Refuses a main plan whose state alone, with `host_bytes` more, cannot fit on this machine. */
-bool setup_check_memory(const Setup *setup, double host_bytes, Error *error);
+bool setup_check_memory(Setup *setup, double host_bytes, Error *error);
 
 /* Opens the split that a plan is fed from, for just the inputs that it reads. */
 bool setup_data(Setup *setup, PlanKind kind, Error *error);

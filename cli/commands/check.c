@@ -136,7 +136,7 @@ bool command_check(Setup *setup, const Options *options, Error *error)
     if (!options->skips_data && data_is_sound && !make_room_for_data(setup, &options->session, error))
         return false;
     const Plan *plan = setup->plans[request.kind];
-    const Budget *budgets = plan_budgets(&setup->arena, setup->blueprint, plan);
+    const Budget *budgets = setup_budgets(setup);
     Error shortage;
     bool fits = check_memory_limit(setup, &options->session, request, budgets, &shortage) &&
                 check_device_memory(setup, plan, budgets, &shortage) &&

@@ -12,7 +12,7 @@ static const double DEVICE_MARGIN = 1.05, INTRICACY_MARGIN = 1.02;
 static const double TIME_DOUBT = 1.5, MEMORY_DOUBT = 1.15;
 /* Planning takes time in proportion to the ops. These bound what is cheap, and the search once a plan fits
  * and before. */
-static const double CHEAP_OPS = 1e5, OPS_TO_COMPARE = 2.5e6, OPS_TO_FIT = 5e6;
+static const double CHEAP_OPS = 1e5, OPS_TO_COMPARE = 4e6, OPS_TO_FIT = 5e6;
 enum { MOST_RECUTS = 6 };
 
 typedef struct {
@@ -178,6 +178,7 @@ static void keep_trial(PartitionSearch *search, int index, const Candidate *cand
     choice->placement = placement_of(search, candidate);
     choice->blueprint = search->trial.blueprint;
     choice->plan = search->trial.plan;
+    choice->budgets = search->trial.budgets;
 }
 
 static bool is_worth_planning(const PartitionSearch *search, int index)
@@ -206,8 +207,10 @@ static void try_partition(PartitionSearch *search, int index)
     Candidate *candidate = &search->choice->candidates.items[index];
     for (int recuts = 0; recuts <= MOST_RECUTS && is_worth_planning(search, index); recuts++) {
         Candidate attempt = make_candidate(search, partition);
-        if (!simulate(search, partition, &attempt))
+        if (!simulate(search, partition, &attempt)) {
+            candidate->obstacle = recuts ? NULL : arena_string(search->open->arena, search->error->message);
             return;
+        }
         if (is_best_so_far(search->choice, &attempt))
             keep_trial(search, index, &attempt);
         if (!recuts || memory_use(attempt.estimate) < memory_use(candidate->estimate))
@@ -276,6 +279,10 @@ static const char *explain_win(Arena *arena, const Choice *choice)
     const Candidate *winner = &choice->candidates.items[choice->winner];
     const Candidate *second = best_other(choice, true), *unfit = best_other(choice, false);
     double seconds = winner->estimate.seconds;
+    vec_each (const Candidate, other, choice->candidates)
+        if (other->obstacle && other->estimate.seconds * handicap(other, winner) < seconds)
+            return arena_printf(arena, "%s seems faster, but cannot be planned: %s",
+                                candidate_name(other).text, other->obstacle);
     if (unfit && unfit->estimate.seconds < seconds)
         return arena_printf(arena, "it is the fastest that fits; %s needs %s on a device that has %s",
                             candidate_name(unfit).text, format_bytes(unfit->estimate.bytes).text,

@@ -9,8 +9,9 @@ typedef struct {
     PipelineStageVec stages;
     int device_count, set_size, microbatches;
     bool is_sharded, recomputes;
-    bool is_simulated; /* else its estimate has only the formula's seconds, and it cannot win */
-    bool seems_to_fit; /* by the formula */
+    bool is_simulated;    /* else its estimate has only the formula's seconds, and it cannot win */
+    bool seems_to_fit;    /* by the formula */
+    const char *obstacle; /* NULL, or why it could not be planned */
     StepEstimate estimate;
 } Candidate;
 
@@ -31,6 +32,7 @@ typedef struct {
     Placement placement;
     Blueprint *blueprint;
     const Plan *plan;
+    const Budget *budgets;
 } Choice;
 
 /* Zeroed: the search for a run. */

@@ -180,14 +180,20 @@ static bool search(Blueprint *blueprint, const ClusterDevice *devices, Market *m
     blueprint->recomputed_layers = layers;
     for (int build = 0; build < MOST_BUILDS && pick_more(blueprint, budgets, devices, markets, build, layers);
          build++) {
-        const Plan *plan = plan_build(blueprint, (PlanRequest){.kind = PLAN_TRAIN}, STAGE_FINAL, error);
-        if (!plan)
-            return false;
-        budgets = plan_budgets(blueprint->arena, blueprint, plan);
-        if (all_fit(blueprint, budgets, devices)) {
+        Arena arena = {0};
+        Blueprint borrowed = *blueprint;
+        borrowed.arena = &arena;
+        Plan *plan = plan_build(&borrowed, (PlanRequest){.kind = PLAN_TRAIN}, STAGE_FINAL, error);
+        budgets = plan ? plan_budgets(blueprint->arena, blueprint, plan) : NULL;
+        if (plan && all_fit(blueprint, budgets, devices)) {
+            arena_adopt(blueprint->arena, &arena);
+            plan->block.arena = blueprint->arena;
             *fitted = (FittedPlan){plan, budgets, .fits = true};
             return true;
         }
+        arena_free(&arena);
+        if (!budgets)
+            return false;
     }
     for (PlaceId place = 0; place < blueprint->places.count; place++)
         least_bytes[place] = budget_bytes(&budgets[place]);

@@ -21,13 +21,13 @@ static StepEstimate find_fullest(PlaceVec places, const Budget *budgets, const C
     return estimate;
 }
 
-StepEstimate estimate_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
+StepEstimate estimate_plan(const Plan *plan, const Budget *budgets, const Cluster *cluster,
                            double memory_limit)
 {
     Arena scratch = {0};
     const ClusterDevice *devices =
         effective_devices(&scratch, cluster, plan->places, busy_places(&scratch, plan), memory_limit);
-    StepEstimate estimate = find_fullest(plan->places, plan_budgets(&scratch, blueprint, plan), devices);
+    StepEstimate estimate = find_fullest(plan->places, budgets, devices);
     estimate.seconds = simulate_step(plan, cluster, devices);
     arena_free(&scratch);
     return estimate;
@@ -56,6 +56,7 @@ static void consider(Trial *trial, const Scenario *scenario, FittedPlan fitted)
     trial->ops_planned += fitted.plan->block.nodes.count;
     if (!trial->plan || memory_use(estimate) < memory_use(trial->estimate)) {
         trial->plan = fitted.plan;
+        trial->budgets = fitted.budgets;
         trial->estimate = estimate;
     }
 }

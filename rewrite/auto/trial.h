@@ -23,7 +23,7 @@ typedef struct {
     double activation_bytes; /* of those bytes */
 } StepEstimate;
 
-StepEstimate estimate_plan(const Blueprint *blueprint, const Plan *plan, const Cluster *cluster,
+StepEstimate estimate_plan(const Plan *plan, const Budget *budgets, const Cluster *cluster,
                            double memory_limit);
 
 /* Of the fullest device; 1 is full. */
@@ -36,6 +36,7 @@ typedef struct {
     Arena *arena; /* holds the rest, and is emptied for each new plan */
     Blueprint *blueprint;
     const Plan *plan;
+    const Budget *budgets;
     StepEstimate estimate; /* its seconds are 0 until trial_simulate */
     double ops_planned;    /* grows with every plan */
 } Trial;

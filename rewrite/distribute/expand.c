@@ -230,13 +230,31 @@ static void expand_microbatch(Expansion *expansion, int microbatch, bool is_prel
     }
 }
 
-static bool check_size(const Expansion *expansion, Error *error)
+/* Without collectives, sums and copies. */
+static int64_t count_expanded_nodes(const Expansion *expansion)
 {
-    int microbatches = expansion->blueprint->recipe->microbatches;
     int64_t count = 0;
     vec_each (const Node, node, expansion->logical.nodes)
         count += node->shares.count ? (int64_t)node->shares.count * share_size(node->shares.items) : 1;
-    count *= expansion->microbatch_count;
+    return count * expansion->microbatch_count;
+}
+
+/* An array that doubles leaves its old copies in the arena, whereas room that is never touched costs nothing.
+ */
+static void reserve_room(Block *empty, int64_t nodes)
+{
+    enum { LARGE_PLAN = 1 << 15, NODES_FOR_EACH = 2, VALUES_FOR_EACH = 3 };
+    if (nodes < LARGE_PLAN)
+        return;
+    empty->nodes.capacity = (int)(NODES_FOR_EACH * nodes);
+    empty->nodes.items = arena_new(empty->arena, Node, empty->nodes.capacity);
+    empty->values.capacity = (int)(VALUES_FOR_EACH * nodes);
+    empty->values.items = arena_new(empty->arena, Value, empty->values.capacity);
+}
+
+static bool check_size(const Expansion *expansion, int64_t count, Error *error)
+{
+    int microbatches = expansion->blueprint->recipe->microbatches;
     return count <= MAX_EXPANDED_NODES ||
            fail(error, STATUS_USAGE,
                 "over its devices and %d microbatch%s the step would have %s ops, past the limit of %s; use "
@@ -271,8 +289,10 @@ bool expand_nodes(Rewrite *rewrite)
     expansion.is_fed_on_rank_0 = rewrite->request.is_fed_on_rank_0;
     expansion.microbatches = rewrite->microbatches.items;
     expansion.microbatch_count = rewrite->microbatches.count;
-    if (!check_size(&expansion, rewrite->error))
+    int64_t count = count_expanded_nodes(&expansion);
+    if (!check_size(&expansion, count, rewrite->error))
         return false;
+    reserve_room(block, count);
     analyse_values(&expansion);
     BucketEnds *ends = find_bucket_ends(&expansion);
     for (int microbatch = 0; microbatch < expansion.microbatch_count; microbatch++)

@@ -18,6 +18,8 @@ Label format_step(double seconds)
 static const char *verdict(const Choice *choice, int index)
 {
     const Candidate *candidate = &choice->candidates.items[index];
+    if (candidate->obstacle)
+        return "cannot be planned";
     if (!candidate->is_simulated)
         return candidate->seems_to_fit ? "rough estimate" : "seems too large";
     if (index == choice->winner)

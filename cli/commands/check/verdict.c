@@ -19,10 +19,10 @@ Verdict reach_verdict(const Setup *setup, const Budget *budgets, bool is_within_
                         .fullest = plan->places.items[fullest],
                         .bytes = bytes,
                         .memory = limit > 0 ? limit : INFINITY}};
-    if (setup->choice && setup->choice->winner != NONE)
-        verdict.estimate = setup->choice->candidates.items[setup->choice->winner].estimate;
+    if (setup->choice)
+        verdict.estimate = setup->choice->candidates.items[setup->choice->nearest].estimate;
     else if (setup->cluster)
-        verdict.estimate = estimate_plan(setup->blueprint, plan, setup->cluster, limit);
+        verdict.estimate = estimate_plan(plan, budgets, setup->cluster, limit);
     return verdict;
 }
 
