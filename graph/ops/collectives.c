@@ -8,7 +8,7 @@ enum { MEMBERS, SIZES, BOUNDS, OPERATION };
 
 static const Attribute attributes[] = {
     [MEMBERS] = {"members", ATTR_INTS, .is_required = true}, /* places, in the order of their shards */
-    [SIZES] = {"sizes", ATTR_INTS, .is_required = true},
+    [SIZES] = {"sizes", ATTR_INTS, .is_required = true, .range = {1, MAX_ELEMENTS}},
     [BOUNDS] = {"bounds", ATTR_INTS, .is_optional = true},
     [OPERATION] = {"operation", ATTR_CHOICE, .choices = (const char *const[]){"sum", "max", "min", NULL}},
 };
@@ -89,7 +89,7 @@ double collective_traffic(const Block *block, const Node *node)
 
 static bool has_whole_tensors(const Block *block, Collective collective, IntVec operands)
 {
-    if (collective.member == NONE || !operands.count || operands.count != collective.sizes.count)
+    if (!operands.count || operands.count != collective.sizes.count)
         return false;
     for (int k = 0; k < operands.count; k++)
         if ((double)shape_elements(block->values.items[operands.items[k]].shape) !=
@@ -102,8 +102,8 @@ static bool fits_all_reduce(const Operands *operands)
 {
     const Node *node = operands->node;
     Collective collective = collective_of(node);
-    if (!has_whole_tensors(operands->block, collective, node->in) ||
-        !has_whole_tensors(operands->block, collective, node->out))
+    if (collective.member == NONE || !has_whole_tensors(operands->block, collective, node->out) ||
+        (node->in.count && !has_whole_tensors(operands->block, collective, node->in)))
         return false;
     for (int k = 0; k < node->in.count; k++)
         if (node_input(operands->block, node, k)->type != node_output(operands->block, node, k)->type)
@@ -146,7 +146,9 @@ static bool fits_shards(const Operands *operands)
     const Block *block = operands->block;
     Collective collective = collective_of(operands->node);
     IntVec tensors = whole_operands(operands->node), shards = shard_operands(operands->node);
-    if (!has_whole_tensors(block, collective, tensors) || !bounds_cover_tensors(collective))
+    bool lacks_terms = operands->node->op == &op_reduce_scatter && !tensors.count;
+    if (collective.member == NONE || !(lacks_terms || has_whole_tensors(block, collective, tensors)) ||
+        !bounds_cover_tensors(collective))
         return false;
     int next = 0;
     for (CollectivePiece piece = {0}; next_piece(collective, &piece) && piece.member <= collective.member;) {
@@ -157,7 +159,7 @@ static bool fits_shards(const Operands *operands)
         ValueId id = shards.items[next++];
         const Value *shard = &block->values.items[id];
         if (shape_elements(shard->shape) != piece.count ||
-            shard->type != block->values.items[tensors.items[piece.tensor]].type ||
+            (!lacks_terms && shard->type != block->values.items[tensors.items[piece.tensor]].type) ||
             !is_apart_or_in_place(block, id, tensors, piece))
             return false;
     }

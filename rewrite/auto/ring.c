@@ -28,7 +28,7 @@ RingCost ring_cost(const Plan *plan, const Node *first, const Cluster *cluster, 
     double rounds = first->op == &op_all_reduce ? 2 : 1,
            bytes = rounds * collective_bytes(&plan->block, first);
     RingCost cost = {0};
-    cost.device_seconds = pass_around((int)divide_up(members, ranks), bytes, within, &cost.latency);
+    cost.device_seconds = pass_around((int)ceil((double)members / ranks), bytes, within, &cost.latency);
     cost.rank_seconds = pass_around(ranks, bytes, between, &cost.latency);
     cost.latency *= rounds;
     return cost;

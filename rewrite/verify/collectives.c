@@ -8,13 +8,15 @@
 #include "base/map.h"
 #include "rewrite/verify/verifier.h"
 
-bool collective_members_are_gpus(const Verifier *verifier)
+bool collectives_suit_nccl(const Verifier *verifier)
 {
     PlaceVec places = verifier->plan->places;
     NodeId *named_by = arena_indices(verifier->scratch, places.count);
     for (NodeId id = 0; id < verifier->count; id++) {
         if (!op_is_collective(verifier->nodes[id].op))
             continue;
+        if (!whole_operands(&verifier->nodes[id]).count)
+            return refuse(verifier, id, "has no term, which only a tree allows");
         Setting members = collective_of(&verifier->nodes[id]).members;
         for (int k = 0; k < members.count; k++) {
             double place = members.numbers[k];

@@ -26,7 +26,7 @@ void report_refusal(const Verifier *verifier, NodeId id, const char *format, ...
 bool plan_is_well_formed(const Verifier *verifier);
 
 /* collectives.c, in this order, of a well-formed plan. */
-bool collective_members_are_gpus(const Verifier *verifier);
+bool collectives_suit_nccl(const Verifier *verifier);
 bool collectives_are_complete(const Verifier *verifier);
 
 /* loops.c, likewise. */

@@ -198,7 +198,7 @@ bool keeps_local_invariants(const Verifier *verifier)
 {
     return plan_is_well_formed(verifier) && edges_run_forward(verifier) && values_are_local(verifier) &&
            values_are_written_once(verifier) && accesses_are_ordered(verifier) &&
-           ticks_enclose_each_rank(verifier) && collective_members_are_gpus(verifier) &&
+           ticks_enclose_each_rank(verifier) && collectives_suit_nccl(verifier) &&
            collectives_are_complete(verifier) && loops_are_periodic(verifier);
 }
 

@@ -128,6 +128,13 @@ Test(nccl_plans, members_must_agree)
     assert_refused(plan, "has no channel of its own");
 }
 
+Test(nccl_plans, every_member_must_have_a_term)
+{
+    Plan *plan = small_plan();
+    find_node(plan, &op_reduce_scatter, 1)->in.count = 0;
+    assert_refused(plan, "has no term");
+}
+
 Test(nccl_plans, members_must_be_distinct_gpus)
 {
     static const double wrong[] = {-1, 4, 0x1p53, 2};
