@@ -108,6 +108,8 @@ void assignment_set_parts(Arena *arena, Wire__Assignment *assignment, const Rank
         plan->values = part->values;
         plan->n_nodes = part->n_nodes;
         plan->nodes = part->nodes;
+        plan->n_loops = part->n_loops;
+        plan->loops = part->loops;
     }
 }
 

@@ -54,7 +54,7 @@ Test(nccl, every_strategy_gives_the_cpus_numbers)
     assert_same_run("again", "run", 0);
     train_like("again", 0, TWO_RANKS);
 
-    assert_contains(train_like("alone", ROUNDING, TWO " --strategy sharded --set train.microbatches=7"),
+    assert_contains(train_like("alone", ROUNDING, TWO_RANKS " --strategy sharded --set train.microbatches=7"),
                     "ncclReduce");
     calls = train_like("alone", ROUNDING, FOUR " --tensor-parallel 2");
     assert_contains(calls, "ncclAllReduce");
