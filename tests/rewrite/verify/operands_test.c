@@ -91,7 +91,7 @@ static void try_changed_operands(Block *block, const Node *node, IntVec operands
         value->type = kept.type == TYPE_F64 ? TYPE_I32 : TYPE_F64;
         /* Only the other members show the type of a tensor of which this one has no shard. */
         bool may_lack_shard = (node->op == &op_reduce_scatter || node->op == &op_all_gather) &&
-                              operands.items == whole_operands(node).items;
+                              ints_find(whole_operands(node), *id) != NONE;
         bool takes_any_width =
             may_lack_shard || node->op == &op_send || node->op == &op_recv ||
             ((node->op == &op_map || node->op == &op_reduce) &&
