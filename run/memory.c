@@ -125,10 +125,10 @@ bool make_room_for_data(Setup *setup, const SessionConfig *config, Error *error)
 {
     Blueprint *blueprint = setup->blueprint;
     blueprint->heap_bytes = (double)machine_heap_bytes();
-    const Plan *plan = setup_main_plan(setup);
+    setup->budgeted_plan = NULL;
     Error shortage;
-    if (!has_memory_limit(setup) || setup->least_bytes ||
-        check_device_memory(setup, plan, plan_budgets(&setup->arena, blueprint, plan), &shortage))
+    if (!has_memory_limit(setup) || setup->least_bytes || (setup->choice && setup->choice->winner == NONE) ||
+        check_device_memory(setup, setup_main_plan(setup), setup_budgets(setup), &shortage))
         return true;
     if (blueprint->recomputed_layers) {
         blueprint->recomputed_layers = NULL;

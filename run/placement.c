@@ -163,6 +163,7 @@ static void adopt_choice(Setup *setup, const Scenario *scenario)
     }
     setup->model->placement = choice->placement;
     setup->blueprint = choice->blueprint;
+    setup->blueprint->heap_bytes = 0; /* a trial only allowed for the data */
     setup_take_plan(setup, choice->plan, choice->budgets);
 }
 

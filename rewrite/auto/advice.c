@@ -199,7 +199,7 @@ static void try_more_devices(Adviser *adviser, bool is_auto, double use)
 static void try_higher_limit(Adviser *adviser, StepEstimate shortage)
 {
     const ClusterDevice *device = cluster_find(adviser->scenario->cluster, shortage.fullest);
-    double mebibytes = ceil(shortage.bytes / (1 << 20));
+    double mebibytes = ceil((shortage.bytes + TRIAL_HEAP_BYTES) / (1 << 20));
     if (shortage.memory == adviser->scenario->placement.memory_limit &&
         (!device || device->memory >= shortage.bytes))
         add_line(adviser, label_printf("--memory-limit %.0fM", mebibytes).text, "it", shortage, "");

@@ -22,8 +22,8 @@ typedef struct {
     PartitionSpace space;
     PartitionVec partitions; /* one for each candidate */
     Trial trial;
-    double least_ratio; /* of simulated seconds to the formula's, so far; 0 before the first */
-    bool has_planned;
+    int simulations;
+    double least_ratio; /* of simulated seconds to the formula's, so far */
     Choice *choice;
     Error *error;
 } PartitionSearch;
@@ -106,9 +106,9 @@ static bool simulate(PartitionSearch *search, const Partition *partition, Candid
     trial_simulate(&search->trial, &scenario);
     candidate->estimate = search->trial.estimate;
     candidate->recomputes = plan_recomputes(search->trial.plan);
-    candidate->is_simulated = search->has_planned = true;
+    candidate->is_simulated = true;
     double ratio = candidate->estimate.seconds / partition->seconds;
-    search->least_ratio = search->least_ratio ? fmin(search->least_ratio, ratio) : ratio;
+    search->least_ratio = search->simulations++ ? fmin(search->least_ratio, ratio) : ratio;
     return true;
 }
 
@@ -195,7 +195,9 @@ static bool is_worth_planning(const PartitionSearch *search, int index)
     if (choice->winner == NONE)
         return search->trial.ops_planned < OPS_TO_FIT;
     const Candidate *winner = &choice->candidates.items[choice->winner];
-    double hoped = partition->seconds * search->least_ratio;
+    /* That the formula flattered one partition says little about the others. */
+    double hoped =
+        partition->seconds * (search->simulations > 1 ? search->least_ratio : fmin(search->least_ratio, 1));
     hoped *= ops < CHEAP_OPS ? 1 / TIME_DOUBT : handicap(&choice->candidates.items[index], winner);
     return is_for_a_run && ops < OPS_TO_COMPARE && hoped < winner->estimate.seconds;
 }
@@ -324,8 +326,8 @@ bool choose_placement(const Blueprint *open, const Scenario *scenario, SearchGoa
     PartitionSearch search = {open, scenario, goal, space, .choice = choice, .error = error};
     error_set(error, STATUS_USAGE, "auto finds no way to use these devices; name a --strategy");
     search_partitions(&search);
-    if (search.has_planned)
+    if (search.simulations)
         choice->reason =
             choice->winner == NONE ? explain_failure(open, choice) : explain_win(open->arena, choice);
-    return search.has_planned;
+    return search.simulations > 0;
 }

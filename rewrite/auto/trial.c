@@ -108,6 +108,7 @@ bool trial_plan(Trial *trial, const Scenario *scenario, const Budget *guesses, E
     trial->blueprint = blueprint_make(trial->arena, scenario->net, recipe, &scenario->placement, error);
     if (!trial->blueprint)
         return false;
+    trial->blueprint->heap_bytes = TRIAL_HEAP_BYTES;
     FittedPlan fitted = {0};
     bool *is_busy = arena_new(trial->arena, bool, trial->blueprint->places.count);
     if (guesses)

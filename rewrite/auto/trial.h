@@ -32,6 +32,9 @@ static inline double memory_use(StepEstimate estimate)
     return estimate.bytes / estimate.memory;
 }
 
+/* A trial leaves this much for the data, which is opened only later. */
+enum { TRIAL_HEAP_BYTES = 8 << 20 };
+
 typedef struct {
     Arena *arena; /* holds the rest, and is emptied for each new plan */
     Blueprint *blueprint;

@@ -105,8 +105,7 @@ static bool fit_beside_data(Setup *setup, const SessionConfig *config, Error *er
         return true;
     if (!make_room_for_data(setup, config, error))
         return false;
-    const Plan *plan = setup_main_plan(setup);
-    return check_device_memory(setup, plan, plan_budgets(&setup->arena, setup->blueprint, plan), error);
+    return check_device_memory(setup, setup_main_plan(setup), setup_budgets(setup), error);
 }
 
 static bool start_afresh(Trainer *trainer, Error *error)

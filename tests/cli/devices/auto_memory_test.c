@@ -126,6 +126,15 @@ Test(auto_memory, is_no_slower_than_the_usual_layouts_and_keeps_what_is_given)
     cr_expect(number_at(kept, "tensor_parallel") == 4 && number_at(kept, "microbatches") == 16);
 }
 
+Test(auto_memory, shards_the_example_of_eight_billion_parameters)
+{
+    scratch_text("model.yaml", read_whole("examples/cluster/large_llama.yaml", NULL));
+    scratch_text("gpus.yaml", read_whole("examples/cluster/large_gpus.yaml", NULL));
+    const Json *report = checked("--cluster gpus.yaml --ranks 1");
+    cr_expect_float_eq(number_at(report, "parameters"), 8.03e9, 1e7);
+    cr_expect_str_eq(json_as_text(json_member(chosen_in(report), "placement")), "sharded");
+}
+
 Test(auto_memory, simulates_gathers_no_earlier_than_their_memory_is_free)
 {
     /* The first layers take long and weigh nothing; the last are the reverse. Gathered from the step's start,

@@ -193,8 +193,8 @@ Test(automatic, splits_a_net_that_fits_no_device_and_trains_it)
     write_deep_model();
     const char *train = "train model.yaml --batch-size 16 --log-every 1";
     dfrun_ok("%s --out one", train);
-    dfrun_fails(4, "cpu:0 needs", "%s --memory-limit 100M", train);
-    Ran ran = dfrun_under(own_cache, "%s --out cut --devices cpu:0,cpu:1 --memory-limit 100M", train);
+    dfrun_fails(4, "cpu:0 needs", "%s --memory-limit 120M", train);
+    Ran ran = dfrun_under(own_cache, "%s --out cut --devices cpu:0,cpu:1 --memory-limit 120M", train);
     assert_contains(assert_status(ran, 0).err, "auto chose");
     assert_same_records("one", "cut", 1e-5);
     ran = dfrun_under(own_cache, "%s --devices cpu:0,cpu:1 --memory-limit 20M", train);
@@ -232,14 +232,27 @@ Test(automatic, measures_once_and_only_what_it_must)
     assert_contains(check_small("--ranks 2"), "measured just now");
 }
 
-Test(automatic, measures_workers_and_gives_the_numbers_of_one_device)
+Test(automatic, measures_workers_asks_for_their_memory_and_gives_the_numbers_of_one_device)
 {
     write_stateful_model();
     dfrun_ok("train model.yaml --out one");
-    Ran ran = dfrun_under(own_cache, "train model.yaml --strategy auto --out far --peers %s",
-                          start_worker().address);
+    Worker worker = start_worker();
+    Ran ran = dfrun_under(own_cache, "train model.yaml --strategy auto --out far --peers %s", worker.address);
     assert_contains(assert_status(ran, 0).err, "auto chose");
     assert_same_run("one", "far", 1e-4);
+
+    /* The speeds are known by now, but memory is asked for each time. No sanitizer can live under a limit. */
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    program_signal(worker.program, SIGKILL);
+    program_wait(worker.program);
+    program_await_output(program_start((Conditions){.address_space = 900 << 20},
+                                       "worker --threads 1 --listen %s", worker.address),
+                         "listening on ");
+    scratch_text("large.yaml", "inputs: {x: {shape: [16384]}}\n"
+                               "net: [{op: linear, out_features: 16384}, mean_loss]\n");
+    ran = dfrun_under(own_cache, "bench large.yaml --peers %s --memory-limit 1G", worker.address);
+    assert_contains(assert_status(ran, 4).err, "on 1/cpu:0, which has 900.0 MiB");
+#endif
 }
 
 Test(automatic, leaves_the_last_peers_alone_if_they_get_no_work)
@@ -255,7 +268,7 @@ Test(automatic, keeps_its_choice_while_the_devices_stay)
 {
     write_deep_model();
     scratch_text("quick.yaml", "machines: [{devices: [{kind: cpu, count: 2, link: " SLOW "}]}]");
-    const char *train = "train model.yaml --batch-size 16 --steps 4 --resume --memory-limit 100M";
+    const char *train = "train model.yaml --batch-size 16 --steps 4 --resume --memory-limit 120M";
     dfrun_ok("%s --out whole --cluster quick.yaml", train);
     dfrun_ok("%s --out run --cluster quick.yaml --stop-after 1", train);
     assert_contains(scratch_read("run/model.yaml"), "chosen_tensor_parallel: 2");
@@ -274,14 +287,14 @@ Test(automatic, chooses_again_only_if_its_choice_no_longer_fits)
     write_deep_model();
     /* Alone, a CPU device has the other's memory too. */
     scratch_text("halves.yaml",
-                 "machines: [{devices: [{kind: cpu, count: 2, memory: 100M, link: {latency: 1s}}]}]");
+                 "machines: [{devices: [{kind: cpu, count: 2, memory: 120M, link: {latency: 1s}}]}]");
     const char *train = "train model.yaml --batch-size 16 --steps 4 --resume --out run --cluster halves.yaml";
     assert_contains(dfrun_ok("%s --stop-after 1", train).err, "auto chose one device");
     Ran ran = dfrun_ok("%s --stop-after 2", train);
     assert_contains(ran.err, "keeps this run's placement: cpu:0");
     cr_assert_null(strstr(ran.err, "again"));
 
-    ran = dfrun_ok("train run/model.yaml --out tight --cluster halves.yaml --memory-limit 100M");
+    ran = dfrun_ok("train run/model.yaml --out tight --cluster halves.yaml --memory-limit 120M");
     assert_contains(ran.err, "auto chooses again, since with its earlier choice cpu:0 needs");
     assert_contains(scratch_read("tight/model.yaml"), "'cpu:1']\n  chosen_among");
 }

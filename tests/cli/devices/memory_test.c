@@ -51,7 +51,7 @@ static void write_long_net(void)
                                "data: {train: {synthetic: 32768}}\n"
                                "blocks: {unit: {net: [{op: linear, out_features: 8}, silu]}}\n"
                                "net: [{op: unit, name: h, in: x, repeat: 32}, {op: mse_loss, in: [h, y]}]\n"
-                               "train: {batch_size: 32768, steps: 1}\n");
+                               "train: {batch_size: 32768, microbatches: 1, steps: 1}\n");
 }
 
 static const Json *first_device(const char *flags)
@@ -76,7 +76,8 @@ Test(memory, a_limit_is_met_by_recomputing_or_else_refused)
     assert_contains(dfrun_ok("train model.yaml --out tight %s", limit.text).err, "(silu)");
     assert_same_weights("free", "tight", 0);
     assert_contains(dfrun_ok("check model.yaml %s --dump-graph=recomputed", limit.text).out, "# recomputed");
-    dfrun_fails(4, "--recompute auto may make it fit", "train model.yaml --recompute none %s", limit.text);
+    dfrun_fails(4, "with --recompute auto, cpu:0 alone would fit", "train model.yaml --recompute none %s",
+                limit.text);
     dfrun_fails(4, "with activations recomputed, it would still lack", "train model.yaml --memory-limit 20M");
 }
 
@@ -103,8 +104,7 @@ Test(memory, the_data_counts_too)
                  "train: {batch_size: 4, steps: 1}\n");
     int mebibytes = (int)(number_at(first_device(""), "memory_bytes") / (1 << 20));
     dfrun_fails(4, "past its limit", "check model.yaml --memory-limit %dM", mebibytes + 1);
-    dfrun_fails(4, "the data takes", "train model.yaml --memory-limit %dM",
-                mebibytes + 1);
+    dfrun_fails(4, "the data takes", "train model.yaml --memory-limit %dM", mebibytes + 1);
     dfrun_ok("train model.yaml --memory-limit %dM", mebibytes + 64);
 }
 
