@@ -215,72 +215,70 @@ static void renumber_microbatches(const Rewrite *rewrite)
 }
 
 /* The body's own copy of a scalar that depends on the rows, which is fed in each iteration. */
-static ValueId feed_again(Block *block, const Node *feed, const Node *reader)
+static Node feed_again(Block *block, Node feed, const Node *reader)
 {
-    Value value = *node_output(block, feed, 0);
-    if (feeds(feed, FEED_STEP))
+    Value value = *node_output(block, &feed, 0);
+    if (feeds(&feed, FEED_STEP))
         value.shape = SHAPE(2);
     value.name = arena_printf(block->arena, "%s.in_loop", value.name);
-    ValueId id = block_add_value(block, value);
-    Node node = *feed;
-    node.out = ints_copy(block->arena, &id, 1);
-    node.layer = reader->layer;
-    node.phase = reader->phase;
-    node.microbatch = reader->microbatch;
-    block_add_node(block, node);
-    return id;
+    feed.out = ints_copy(block->arena, &(int){block_add_value(block, value)}, 1);
+    feed.layer = reader->layer;
+    feed.phase = reader->phase;
+    feed.microbatch = reader->microbatch;
+    return feed;
 }
 
-/* Adds the body's scalars to the block, and makes its nodes read them. */
-static void feed_body(Rewrite *rewrite, NodeVec nodes, const PlanLoop *loop, const NodeId *scalar_feeds,
-                      int value_count)
+/* Returns the feeds of the body's scalars, which its nodes now read. */
+static NodeVec give_own_scalars(Rewrite *rewrite, const PlanLoop *loop)
 {
     Block *block = &rewrite->plan->block;
-    ValueId *copies = arena_indices(rewrite->scratch, value_count);
-    for (NodeId id = loop->begin; id < loop->end; id++) {
-        Node *node = &nodes.items[id];
-        for (int k = 0; k < node->in.count; k++) {
+    NodeId *feed_of = arena_indices(rewrite->scratch, block->values.count);
+    ValueId *copies = arena_indices(rewrite->scratch, block->values.count);
+    NodeVec added = {0};
+    for (NodeId id = 0; id < loop->end; id++) {
+        Node *node = &block->nodes.items[id];
+        if (feeds(node, FEED_STEP) || feeds(node, FEED_VALID_ROWS))
+            feed_of[node->out.items[0]] = id;
+        for (int k = 0; id >= loop->begin && k < node->in.count; k++) {
             ValueId input = node->in.items[k];
-            if (scalar_feeds[input] == NONE)
+            if (feed_of[input] == NONE)
                 continue;
-            if (copies[input] == NONE)
-                copies[input] = feed_again(block, &nodes.items[scalar_feeds[input]], node);
+            if (copies[input] == NONE) {
+                vec_push(rewrite->scratch, &added,
+                         feed_again(block, block->nodes.items[feed_of[input]], node));
+                copies[input] = vec_last(added).out.items[0];
+            }
             node->in = ints_copy(block->arena, node->in.items, node->in.count);
             node->in.items[k] = copies[input];
         }
     }
+    return added;
 }
 
-static void feed_loops(Rewrite *rewrite)
+static void begin_body_with(Plan *plan, PlanLoop *loop, NodeVec added)
 {
-    Plan *plan = rewrite->plan;
-    Block *block = &plan->block;
-    int value_count = block->values.count;
-    NodeVec nodes = take_nodes(rewrite);
-    NodeId *scalar_feeds = arena_indices(rewrite->scratch, value_count);
-    for (NodeId id = 0; id < nodes.count; id++)
-        if (feeds(&nodes.items[id], FEED_STEP) || feeds(&nodes.items[id], FEED_VALID_ROWS))
-            scalar_feeds[nodes.items[id].out.items[0]] = id;
-    NodeId next = 0;
-    for (PlanLoop *loop = plan->loops; loop < plan->loops + plan->loop_count; loop++) {
-        while (next < loop->begin)
-            block_add_node(block, nodes.items[next++]);
-        NodeId begin = block->nodes.count;
-        feed_body(rewrite, nodes, loop, scalar_feeds, value_count);
-        while (next < loop->end)
-            block_add_node(block, nodes.items[next++]);
-        loop->begin = begin;
-        loop->end = block->nodes.count;
+    if (!added.count)
+        return;
+    size_t moved = (size_t)(plan->block.nodes.count - loop->begin);
+    vec_each (const Node, node, added)
+        block_add_node(&plan->block, *node);
+    Node *body = &plan->block.nodes.items[loop->begin];
+    memmove(body + added.count, body, moved * sizeof *body);
+    memcpy(body, added.items, (size_t)added.count * sizeof *body);
+    loop->end += added.count;
+    for (PlanLoop *later = loop + 1; later < plan->loops + plan->loop_count; later++) {
+        later->begin += added.count;
+        later->end += added.count;
     }
-    while (next < nodes.count)
-        block_add_node(block, nodes.items[next++]);
 }
 
 void form_loops(Rewrite *rewrite, const int64_t *times)
 {
-    if (!rewrite->plan->loop_count)
+    Plan *plan = rewrite->plan;
+    if (!plan->loop_count)
         return;
-    find_bodies(rewrite->plan, times);
+    find_bodies(plan, times);
     renumber_microbatches(rewrite);
-    feed_loops(rewrite);
+    for (PlanLoop *loop = plan->loops; loop < plan->loops + plan->loop_count; loop++)
+        begin_body_with(plan, loop, give_own_scalars(rewrite, loop));
 }

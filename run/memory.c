@@ -90,7 +90,8 @@ static double total_flops(const Plan *plan, bool only_recomputed)
     double flops = 0;
     vec_each (const Node, node, plan->block.nodes)
         if (node->is_recomputed || !only_recomputed)
-            flops += node_flops(&plan->block, node);
+            flops +=
+                node_repeats(plan, (NodeId)(node - plan->block.nodes.items)) * node_flops(&plan->block, node);
     return flops;
 }
 

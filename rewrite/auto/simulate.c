@@ -24,6 +24,7 @@ typedef struct {
 /* When each direction of a link is free again. */
 typedef struct {
     double out, in;
+    double out_load[MAX_LOOPS], in_load[MAX_LOOPS]; /* the seconds that each loop's body takes of it */
 } Port;
 
 typedef struct {
@@ -40,6 +41,8 @@ typedef struct {
     Heap events;          /* the ends of the ops that are running */
     double now;
     double entered[MAX_LOOPS], left[MAX_LOOPS]; /* when all before a loop's body had ended, and that too */
+    double busiest_port[MAX_LOOPS];             /* the greatest load */
+    const PlanLoop *loop;                       /* of the op that is being started, or NULL */
 } Simulation;
 
 static bool precedes(QueuedOp a, QueuedOp b)
@@ -150,8 +153,15 @@ static double bytes_of(const Simulation *simulation, IntVec values)
 }
 
 /* Transfers queue for a link, but their latencies overlap. Returns when this one has arrived. */
-static double pass_through(const Simulation *simulation, Port *from, Port *to, LinkSpeed link, double bytes)
+static double pass_through(Simulation *simulation, Port *from, Port *to, LinkSpeed link, double bytes)
 {
+    if (simulation->loop) {
+        int k = (int)(simulation->loop - simulation->plan->loops);
+        from->out_load[k] += bytes / link.rate;
+        to->in_load[k] += bytes / link.rate;
+        simulation->busiest_port[k] =
+            fmax(simulation->busiest_port[k], fmax(from->out_load[k], to->in_load[k]));
+    }
     from->out = fmax(from->out, simulation->now) + bytes / link.rate;
     to->in = fmax(to->in, simulation->now) + bytes / link.rate;
     return fmax(from->out, to->in) + link.latency;
@@ -208,6 +218,7 @@ static double op_end_time(Simulation *simulation, NodeId id)
 {
     const Node *node = node_at(simulation, id);
     const ClusterDevice *device = &simulation->devices[node->place];
+    simulation->loop = loop_around(simulation->plan, id);
     if (node->op == &op_send)
         return send_end_time(simulation, node, node + 1);
     if (node->op == &op_copy)
@@ -276,12 +287,14 @@ static void note_progress(Simulation *simulation, NodeId id)
     }
 }
 
-/* A body is a period of the steady state, so each further iteration puts off the end as much as the first. */
+/* A body is a period of the steady state, so each further iteration puts off the end as much as the first.
+ * Its transfers may have had a head start, though, which later iterations lack. */
 static double repeated_seconds(const Simulation *simulation)
 {
     double seconds = 0;
     for (int k = 0; k < simulation->plan->loop_count; k++)
-        seconds += (simulation->plan->loops[k].count - 1) * (simulation->left[k] - simulation->entered[k]);
+        seconds += (simulation->plan->loops[k].count - 1) *
+                   fmax(simulation->left[k] - simulation->entered[k], simulation->busiest_port[k]);
     return seconds;
 }
 

@@ -275,6 +275,23 @@ static void forget_fed_rows(Expansion *expansion)
     }
 }
 
+/* Once the first microbatch has shown their size. An array that grows by doubling leaves as much again behind
+ * in its arena, while room that is never used costs nothing. */
+static void make_room(Block *block, int microbatches)
+{
+    int64_t factor = 2 * (int64_t)microbatches;
+    Block roomy = {block->arena};
+    roomy.nodes.capacity = (int)min_i64(factor * block->nodes.count, 2 * (int64_t)MAX_EXPANDED_NODES);
+    roomy.values.capacity = (int)min_i64(factor * block->values.count, 2 * (int64_t)MAX_EXPANDED_NODES);
+    roomy.nodes.items = arena_new(block->arena, Node, roomy.nodes.capacity);
+    roomy.values.items = arena_new(block->arena, Value, roomy.values.capacity);
+    vec_each (const Node, node, block->nodes)
+        block_add_node(&roomy, *node);
+    vec_each (const Value, value, block->values)
+        block_add_value(&roomy, *value);
+    *block = roomy;
+}
+
 bool expand_nodes(Rewrite *rewrite)
 {
     const Blueprint *blueprint = rewrite->blueprint;
@@ -298,8 +315,11 @@ bool expand_nodes(Rewrite *rewrite)
     for (int microbatch = 0; microbatch < expansion.microbatch_count; microbatch++)
         expand_microbatch(&expansion, microbatch, true, ends);
     forget_fed_rows(&expansion);
-    for (int microbatch = 0; microbatch < expansion.microbatch_count; microbatch++)
+    for (int microbatch = 0; microbatch < expansion.microbatch_count; microbatch++) {
+        if (microbatch == 1)
+            make_room(block, expansion.microbatch_count);
         expand_microbatch(&expansion, microbatch, false, ends);
+    }
     drop_unread_nodes(&expansion.physical);
     return true;
 }

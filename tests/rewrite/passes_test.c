@@ -54,8 +54,10 @@ Test(shards, that_are_empty_cost_their_device_nothing)
 Test(shards, cover_each_row_once_whatever_the_microbatches)
 {
     for (int microbatches = 1; microbatches <= 6; microbatches++) {
-        const Plan *plan = training_plan(every_op(label_printf("microbatches: %d", microbatches).text,
-                                                  "devices: [cpu:0, cpu:1*2, cpu:2, cpu:3, cpu:4]"));
+        Design design = every_op(label_printf("microbatches: %d", microbatches).text,
+                                 "devices: [cpu:0, cpu:1*2, cpu:2, cpu:3, cpu:4]");
+        design.unrolls = true;
+        const Plan *plan = training_plan(design);
         int covered[12] = {0};
         vec_each (const Node, node, plan->block.nodes)
             for (int row = 0;
