@@ -1,8 +1,11 @@
 /* What the passes promise beyond safety: who works on which rows, and what that costs. */
+#include <math.h>
 #include <string.h>
 
 #include "base/map.h"
+#include "base/random.h"
 #include "rewrite/budget.h"
+#include "rewrite/partition/cuts.h"
 #include "tests/plans/plans.h"
 
 static Design wide_net(int batch_size, const char *placement)
@@ -216,6 +219,44 @@ Test(pipeline, each_stage_makes_what_follows_from_data_unless_that_is_pinned)
         count_nodes(plan_at(residual_pipeline("", "ranks: 3"), PLAN_TRAIN, STAGE_PLACED), &op_sigmoid), 3);
     Design pinned = residual_pipeline("", "ranks: 3, pin: {soft: 1/cpu}");
     cr_expect_eq(count_nodes(plan_at(pinned, PLAN_TRAIN, STAGE_PLACED), &op_sigmoid), 1);
+}
+
+static StageLoad summed_work(const void *context, int stage, int begin, int end)
+{
+    const double *before = context;
+    return (StageLoad){.work = (before[end] - before[begin]) / (1 + stage % 2)};
+}
+
+/* The reference tries every cut. */
+static double least_bottleneck(const double *before, int stage, int stages, int begin, int count)
+{
+    if (stage == stages - 1)
+        return summed_work(before, stage, begin, count).work;
+    double least = INFINITY;
+    for (int end = begin + 1; end <= count - (stages - 1 - stage); end++)
+        least = fmin(least, fmax(summed_work(before, stage, begin, end).work,
+                                 least_bottleneck(before, stage + 1, stages, end, count)));
+    return least;
+}
+
+Test(pipeline, its_slowest_stage_is_as_fast_as_any_cut_makes_it)
+{
+    enum { COUNT = 16, MOST_STAGES = 5 };
+    Segment segments[COUNT] = {0};
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        double before[COUNT + 1] = {0}, slowest = 0;
+        for (int k = 0; k < COUNT; k++)
+            before[k + 1] = before[k] + 1 + (double)random_below(seed, (uint64_t)k, 20);
+        int stages = 1 + (int)(seed % MOST_STAGES), bounds[MOST_STAGES + 1];
+        cr_assert(
+            cut_stages(&(CutProblem){{segments, COUNT, COUNT}, stages, summed_work, before, 1}, bounds));
+        cr_assert(bounds[0] == 0 && bounds[stages] == COUNT);
+        for (int stage = 0; stage < stages; stage++) {
+            cr_assert_lt(bounds[stage], bounds[stage + 1]);
+            slowest = fmax(slowest, summed_work(before, stage, bounds[stage], bounds[stage + 1]).work);
+        }
+        cr_expect_float_eq(slowest, least_bottleneck(before, 0, stages, 0, COUNT), 0.2, "seed %d", (int)seed);
+    }
 }
 
 Test(pins, on_an_input_alone_are_refused)

@@ -1,7 +1,7 @@
 /* Mixed precision on GPUs: which values become bf16, and when the weights' rounded copies are written. */
 #include <string.h>
 
-#include "rewrite/auto/partition.h"
+#include "rewrite/auto/net_cost.h"
 #include "rewrite/budget.h"
 #include "tests/plans/plans.h"
 
@@ -262,27 +262,25 @@ Test(round, budgets_count_both_a_weight_and_its_copy)
     }
 }
 
-/* On a device with room for three quarters of the net's activations in fp32. */
-static bool seems_to_fit(const char *precision, DeviceKind kind)
+static double expected_activation_bytes(const char *precision, DeviceKind kind)
 {
-    Design design = design_of("inputs: {x: {shape: [4]}, y: {classes: 3}}\n"
-                              "net: [{op: linear, name: logits, out_features: 3}, " LOSS "]\n"
-                              "train: {batch_size: 4096, precision: %s}\n",
+    Design design = design_of("inputs: {x: {shape: [16]}, y: {classes: 16}}\n"
+                              "net: [{op: linear, out_features: 512, repeat: 4},"
+                              " {op: linear, name: logits, out_features: 16}, " LOSS "]\n"
+                              "train: {precision: %s}\n",
                               precision);
     NetCost cost;
     Error error;
-    cr_assert(
-        net_cost_find(test_arena(), design.blueprint, (PlanRequest){.kind = PLAN_TRAIN}, &cost, &error));
-    Replica replica = {typical_device((Place){.kind = kind}), 1};
-    replica.device.memory = 0.75 * cost_of_segments(&cost, 0, cost.segments.count).activation_bytes;
-    PartitionStage stage = {.replicas = {&replica, 1, 1}, .memory_fraction = 1};
-    Cluster cluster = {.devices = {&replica.device, 1, 1}, .ranks = {&(ClusterRank){0}, 1, 1}};
-    return partition_cut(&(Partition){.stages = {&stage, 1, 1}}, &cluster, &cost);
+    cr_assert(net_cost_open(test_arena(), design.blueprint, &design.model->placement,
+                            (PlanRequest){.kind = PLAN_TRAIN}, &cost, &error));
+    return cost_of_segments(cost_table(&cost, (CostKey){kind, .set_size = 1}), 0, cost.segments.count)
+        .saved_bytes;
 }
 
 Test(round, the_search_expects_half_the_activations_on_a_gpu)
 {
-    cr_expect(seems_to_fit("bf16", DEVICE_CUDA));
-    cr_expect_not(seems_to_fit("fp32", DEVICE_CUDA));
-    cr_expect_not(seems_to_fit("bf16", DEVICE_CPU));
+    double whole = expected_activation_bytes("fp32", DEVICE_CUDA);
+    cr_expect_float_eq(whole, 4 * 512 * sizeof(float), 256);
+    cr_expect_float_eq(expected_activation_bytes("bf16", DEVICE_CUDA) / whole, 0.5, 0.02);
+    cr_expect_float_eq(expected_activation_bytes("bf16", DEVICE_CPU) / whole, 1, 0.02);
 }
