@@ -140,11 +140,17 @@ static const Node *residual_add(const GrowingGroup *growing, const Op *op)
     return if_elementwise_pair(growing->compiler, only_reader(growing->compiler, growing->tail, op));
 }
 
-/* Not a collective's sum, whose other term may be long in coming. */
+/* Not a collective's sum, whose other term may be long in coming. And only as the later term: the first
+ * microbatch must not take the second one's sum, since a loop needs that to be compiled like all after it. */
 static const Node *sum_of_gradients(const GrowingGroup *growing, const Op *op)
 {
     const Node *sum = residual_add(growing, op);
-    return sum && !sum->within ? sum : NULL;
+    if (!sum || sum->within)
+        return NULL;
+    const Compiler *compiler = growing->compiler;
+    ValueId other = value_root(compiler->block, sum->in.items[addend_index(sum, growing->anchor)]);
+    IntVec writers = compiler->uses[other].writers;
+    return !writers.count || vec_last(writers) < id_of(compiler, growing->anchor) ? sum : NULL;
 }
 
 /* The ReLU's result is then never stored. So its only other readers may be max_pool2d_grad and the relu_grad
