@@ -31,14 +31,15 @@ static bool would_choose(Arena *arena, const Scenario *scenario, SearchGoal goal
     Choice choice = {.winner = NONE};
     const Blueprint *open =
         blueprint_make(arena, scenario->net, &scenario->recipe, &scenario->placement, &ignored);
-    if (open && awaits_choice(open) && choose_placement(open, scenario, goal, &choice, &ignored) &&
-        choice.winner != NONE) {
+    bool fits = open && awaits_choice(open) && choose_placement(open, scenario, goal, &choice, &ignored) &&
+                choice.winner != NONE;
+    if (fits) {
         *winner = choice.candidates.items[choice.winner];
         *mixes_rows = plan_mixes_rows(choice.plan);
     }
     if (choice.arena)
         arena_free(choice.arena);
-    return choice.winner != NONE;
+    return fits;
 }
 
 static Scenario with_free_microbatches(Scenario scenario)

@@ -151,9 +151,7 @@ static double handicap(const Candidate *candidate, const Candidate *rival)
 {
     if (candidate->device_count != rival->device_count)
         return candidate->device_count > rival->device_count ? DEVICE_MARGIN : 1 / DEVICE_MARGIN;
-    if (intricacy(candidate) != intricacy(rival))
-        return intricacy(candidate) > intricacy(rival) ? INTRICACY_MARGIN : 1 / INTRICACY_MARGIN;
-    return 1;
+    return pow(INTRICACY_MARGIN, intricacy(candidate) - intricacy(rival));
 }
 
 static bool is_best_so_far(const Choice *choice, const Candidate *candidate)
@@ -188,7 +186,7 @@ static bool is_worth_planning(const PartitionSearch *search, int index)
     double ops = search->trial.ops_planned + expected_ops(search, partition);
     bool is_for_a_run = !search->goal.takes_any && !search->goal.most_seconds;
     /* What the formula takes for too large may come nearest, and one of them must be shown. */
-    if (partition->memory_use * partition->memory_fraction > MEMORY_DOUBT)
+    if (partition->memory_use * partition->memory_fraction > (is_for_a_run ? MEMORY_DOUBT : 1))
         return is_for_a_run && choice->winner == NONE && (choice->nearest == NONE || ops < CHEAP_OPS);
     if (search->goal.most_seconds && (partition->seconds > search->goal.most_seconds || ops > CHEAP_OPS))
         return false;
@@ -294,12 +292,12 @@ static const char *explain_win(Arena *arena, const Choice *choice)
                                                                       : "there is no other";
     if (!second)
         return "the others are slower, or too large, by the rough estimate";
-    if (second->estimate.seconds < seconds)
+    if (second->estimate.seconds < seconds && handicap(second, winner) > 1)
         return arena_printf(arena, "%s would gain under %.0f%%, and this is simpler",
                             candidate_name(second).text,
                             100 * (fmax(handicap(second, winner), seconds / second->estimate.seconds) - 1));
     if (second->estimate.seconds < 1.01 * seconds)
-        return arena_printf(arena, "the next best, %s, is no faster", candidate_name(second).text);
+        return arena_printf(arena, "the next best, %s, is about as fast", candidate_name(second).text);
     return arena_printf(arena, "the next best, %s, takes %.0f%% longer", candidate_name(second).text,
                         100 * (second->estimate.seconds / seconds - 1));
 }

@@ -126,6 +126,7 @@ static StageDevice stage_as_one_device(const Formula *formula, int index)
     const PartitionStage *stage = &partition->stages.items[index];
     const ClusterDevice *members = stage->replicas.items->members;
     StageDevice merged = {.replicas = stage->replicas.count,
+                          .device = &stage->replicas.items->device,
                           .in_flight = microbatches_in_flight(partition, index),
                           .members = link_between(space->cluster, members, members + partition->set_size - 1),
                           .others = link_among_replicas(formula, stage)};

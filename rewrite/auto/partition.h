@@ -53,7 +53,7 @@ bool partition_move_rows(Partition *partition, StepEstimate shortage);
 /* estimate.c. Picks the microbatches and cuts the stages: as fast as fits, or else as small as can be. */
 void partition_tune(Partition *partition, const PartitionSpace *space);
 /* The formula's figures for the memory of a stage's devices, without recomputation. */
-Budget stage_budget(const Partition *partition, const PartitionSpace *space, int stage);
+Budget stage_budget(const Partition *partition, const PartitionSpace *space, int index);
 
 /* As the model language has it. */
 PipelineStageVec partition_stages(Arena *arena, const Partition *partition, const NetCost *net_cost);

@@ -71,7 +71,8 @@ SegmentVec find_segments(Arena *arena, const Blueprint *blueprint)
     const Net *net = blueprint->net;
     Arena scratch = {0};
     const bool *is_live = find_live_values(&scratch, net, &net->block);
-    const Segment *at = find_crossings(&scratch, blueprint, is_live), *narrowest = NULL;
+    const Segment *at = find_crossings(&scratch, blueprint, is_live);
+    int narrowest = NONE; /* since the last layer with state */
     SegmentVec segments = {0};
     bool has_state = false;
     vec_each (const Node, node, net->block.nodes) {
@@ -79,14 +80,14 @@ SegmentVec find_segments(Arena *arena, const Blueprint *blueprint)
             continue;
         if (!segments.count)
             vec_push(arena, &segments, (Segment){.first_layer = node->layer});
-        if (!narrowest || !is_wider(&at[node->layer], narrowest))
-            narrowest = &at[node->layer];
+        if (narrowest == NONE || !is_wider(&at[node->layer], &at[narrowest]))
+            narrowest = node->layer;
         if (!any_flagged(is_live, node->out) || !node_reads_state(&net->block, node))
             continue;
         if (has_state)
-            vec_push(arena, &segments, *narrowest);
+            vec_push(arena, &segments, at[narrowest]);
         has_state = true;
-        narrowest = NULL;
+        narrowest = NONE;
     }
     arena_free(&scratch);
     return segments;
@@ -194,13 +195,13 @@ static void even_out(Cutter *cutter, int first, int last)
 }
 
 /* Among the places that at most so many values cross. Returns as cut_greedily does. */
-static double cut_where_few_cross(Arena *arena, Cutter *cutter, int most_values)
+static double cut_where_few_cross(Cutter *cutter, int most_values)
 {
     const CutProblem *problem = cutter->problem;
     cutter->places.count = 0;
     for (int k = 0; k <= problem->segments.count; k++)
         if (k == problem->segments.count || problem->segments.items[k].entering_values <= most_values)
-            vec_push(arena, &cutter->places, k);
+            cutter->places.items[cutter->places.count++] = k;
     cutter->cut[problem->stage_count] = cutter->places.count - 1;
     return cutter->places.count > problem->stage_count ? minimise(cutter, 0, problem->stage_count, INFINITY)
                                                        : INFINITY;
@@ -210,23 +211,24 @@ bool cut_stages(const CutProblem *problem, int *bounds)
 {
     Arena scratch = {0};
     int count = problem->stage_count, widest = 0;
-    Cutter cutter = {problem, .cut = arena_new(&scratch, int, count + 1),
+    Cutter cutter = {problem, .places.items = arena_new(&scratch, int, problem->segments.count + 1),
+                     .cut = arena_new(&scratch, int, count + 1),
                      .trial = arena_new(&scratch, int, count + 1)};
     /* However the costs turn out, each stage has a segment. */
     for (int stage = 0; stage < count; stage++)
         cutter.cut[stage] = stage;
-    double allowed = problem->slack * cut_where_few_cross(&scratch, &cutter, INT_MAX);
+    double allowed = problem->slack * cut_where_few_cross(&cutter, INT_MAX);
     cutter.spreads_memory = isinf(allowed);
     if (cutter.spreads_memory)
-        allowed = cut_where_few_cross(&scratch, &cutter, INT_MAX);
+        allowed = cut_where_few_cross(&cutter, INT_MAX);
     for (int stage = 1; stage < count; stage++)
         widest = (int)max_i64(widest, problem->segments.items[cutter.cut[stage]].entering_values);
     /* Within a residual block, its input crosses too. So the fewest values cross between such blocks. */
     int most_values = 1;
-    while (most_values < widest && !(cut_where_few_cross(&scratch, &cutter, most_values) < allowed))
+    while (most_values < widest && !(cut_where_few_cross(&cutter, most_values) < allowed))
         most_values *= 2;
     if (widest > 1 && most_values >= widest)
-        cut_where_few_cross(&scratch, &cutter, INT_MAX);
+        cut_where_few_cross(&cutter, INT_MAX);
     even_out(&cutter, 0, count);
     for (int stage = 0; stage <= count; stage++)
         bounds[stage] = cutter.places.items[cutter.cut[stage]];
