@@ -135,6 +135,7 @@ size_t machine_free_memory(void)
 
 size_t machine_heap_bytes(void)
 {
+    malloc_trim(0);
     struct mallinfo2 heap = mallinfo2();
     return heap.uordblks + heap.hblkhd;
 }

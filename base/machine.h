@@ -14,7 +14,7 @@ Cores machine_cores(Arena *arena);
 
 /* What could be allocated without swapping or meeting a limit. */
 size_t machine_free_memory(void);
-/* What malloc has given this process, and not had back. */
+/* What malloc has given this process, and not had back. The rest is returned to the system first. */
 size_t machine_heap_bytes(void);
 /* Whether the system would grant this much right now. */
 bool machine_grants(size_t bytes);

@@ -117,6 +117,13 @@ Leftover leftover_for(const Block *block, const Node *const *writers, const Node
     return before && before->op == &op_batch_norm_apply ? (Leftover){bytes / 16, true} : (Leftover){0};
 }
 
+bool is_added_in_place(const Node *const *writers, const Node *node, int input, DeviceKind kind)
+{
+    const Node *writer = writers[node->in.items[input]];
+    return node->op == &op_accumulate && node->in.count == 2 && input == 1 && kind_is_shipped(kind) &&
+           writer && writer->op == &op_embedding_grad;
+}
+
 bool writes_blocked_image(const Block *block, const Node *node, bool reads_one)
 {
     static const Op *const ops[] = {&op_conv2d,

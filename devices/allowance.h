@@ -29,6 +29,9 @@ typedef struct {
 Leftover leftover_for(const Block *block, const Node *const *writers, const Node *node, int input,
                       DeviceKind kind);
 
+/* Whether that input is never stored, since its writer adds it straight to the node's other one. */
+bool is_added_in_place(const Node *const *writers, const Node *node, int input, DeviceKind kind);
+
 /* Whether the CPU keeps the node's first result as an image in blocks of channels, given whether it so keeps
  * the first input; and the size of such an image. */
 bool writes_blocked_image(const Block *block, const Node *node, bool reads_one);

@@ -127,8 +127,10 @@ static void trace_read(Tracing *tracing, const Node *node, int index)
     Workspace *workspace = &tracing->workspaces[node->place];
     ValueId input = node->in.items[index];
     int buffer = tracing->buffer[storage_of(tracing, input)];
-    Leftover leftover =
-        leftover_for(&plan->block, tracing->writers, node, index, plan->places.items[node->place].kind);
+    DeviceKind kind = plan->places.items[node->place].kind;
+    if (buffer != NONE && is_added_in_place(tracing->writers, node, index, kind))
+        workspace->lifetimes.items[buffer].bytes = 0;
+    Leftover leftover = leftover_for(&plan->block, tracing->writers, node, index, kind);
     if (!leftover.replaces_input)
         touch(tracing, node, input);
     if (leftover.bytes == 0 || buffer == NONE)
@@ -295,12 +297,16 @@ static double loader_bytes(double batch_bytes)
     return fmax(FEWEST_BATCHES * batch_bytes, fmin(MOST_BATCHES * batch_bytes, BYTES_AHEAD));
 }
 
-enum { PLANNED_NODE_BYTES = 2 << 10, BOUND_NODE_BYTES = 3 << 10, BACK_END_BYTES = 8 << 20 };
+enum { PLANNED_NODE_BYTES = 2 << 10, BOUND_NODE_BYTES = 5 << 10 };
+/* Of any process's heap: before binding, and what back ends then add. */
+enum { SETUP_BYTES = 8 << 20, BACK_END_BYTES = 6 << 20 };
 
-/* All of rank 0's heap but the plans is taken for data, which the other ranks open too. */
+/* The rest of rank 0's heap is taken for data, which the other ranks open too. It is counted in large steps,
+ * so that `check` and a run agree. */
 static double data_bytes(const Blueprint *blueprint, const Plan *plan)
 {
-    return fmax(blueprint->heap_bytes - PLANNED_NODE_BYTES * (double)plan->block.nodes.count, 0);
+    double bytes = blueprint->heap_bytes - PLANNED_NODE_BYTES * (double)plan->block.nodes.count;
+    return SETUP_BYTES * floor(fmax(bytes, 0) / SETUP_BYTES);
 }
 
 /* By rank: what its process holds besides its devices' memory and its data. Rank 0 has the plans of all. */
@@ -316,7 +322,7 @@ static const double *process_bytes(Arena *arena, const Plan *plan)
     }
     bytes[0] += PLANNED_NODE_BYTES * (double)plan->block.nodes.count;
     for (int rank = 0; rank < plan->ranks; rank++)
-        bytes[rank] += PROGRAM_BYTES + BACK_END_BYTES + loader_bytes(batch_bytes[rank]);
+        bytes[rank] += PROGRAM_BYTES + SETUP_BYTES + BACK_END_BYTES + loader_bytes(batch_bytes[rank]);
     return bytes;
 }
 
@@ -334,6 +340,9 @@ static void count_moving(const Blueprint *blueprint, Budget *budgets)
     }
 }
 
+/* Of the working memory. Fusion changes the order of the buffers, and so where the layout leaves gaps. */
+static const double GAPS = 0.02;
+
 static void count_overhead(const Blueprint *blueprint, const Plan *plan, Budget *budgets)
 {
     Arena arena = {0};
@@ -345,7 +354,8 @@ static void count_overhead(const Blueprint *blueprint, const Plan *plan, Budget 
         Place place = plan->places.items[id];
         if (!is_busy[id])
             continue;
-        budgets[id].overhead_bytes = device_allowance(place.kind) + of_nccl[id];
+        budgets[id].overhead_bytes =
+            device_allowance(place.kind) + of_nccl[id] + floor(GAPS * budgets[id].working_bytes);
         if (place.kind == DEVICE_CPU && place.rank != counted_rank) {
             budgets[id].data_bytes = data_bytes(blueprint, plan);
             budgets[id].overhead_bytes += of_process[place.rank] + budgets[id].data_bytes;

@@ -9,8 +9,8 @@ typedef struct {
     double state_bytes; /* parameters, their rounded copies, and running statistics */
     double optimizer_bytes;
     double working_bytes; /* all that lives for less than a step, sharing memory by lifetime */
-    /* A GPU's driver. On a rank's first CPU device that computes: the program, its plans, its data, the loader's
-     * batches, messages in flight, and what loading and saving hold. */
+    /* A margin on that, and a GPU's driver. On a rank's first CPU device that computes: the program, its
+     * plans, its data, the loader's batches, messages in flight, and what loading and saving hold. */
     double overhead_bytes;
     double data_bytes; /* of that */
 

@@ -85,7 +85,7 @@ Test(memory, the_data_counts_too)
 {
     if (machine_heap_bytes() < 100 << 10)
         cr_skip_test("a sanitizer has replaced malloc");
-    enum { ROWS = 4096, COLUMNS = 1024 };
+    enum { ROWS = 3072, COLUMNS = 1024 };
     Text table = {0};
     for (int column = 0; column < COLUMNS; column++)
         text_printf(&table, "c%d,", column);
