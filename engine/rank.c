@@ -269,11 +269,15 @@ static bool each_value_fits(const Rank *rank, Error *error)
     return fits_in_memory(culprit, rank->options.rank, (double)most, error);
 }
 
-/* What the process holds besides its CPU devices' blocks. The heap has its plans, its data and its batches.
- */
+/* What the process holds besides its CPU devices' blocks. The heap has its plans, its data and its batches;
+ * its tasks are still to come. */
 static double process_bytes(Rank *rank)
 {
-    double bytes = PROGRAM_BYTES + (double)machine_heap_bytes() +
+    enum { TASK_BYTES = 1 << 10 };
+    double tasks = 0;
+    for (int kind = 0; kind < PLAN_KIND_COUNT; kind++)
+        tasks += rank->bound[kind].binding.actions.count;
+    double bytes = PROGRAM_BYTES + (double)machine_heap_bytes() + TASK_BYTES * tasks +
                    message_allowances(&rank->arena, rank->main)[rank->options.rank];
     vec_each (const LocalDevice, local_device, rank->local_devices)
         bytes += (double)space_bytes(local_device, SPACE_STAGING);
