@@ -86,8 +86,10 @@ double accelerator_memory(Place place)
     Arena arena = {0};
     Inventory inventory = {0};
     add_kind(&arena, &inventory, place.kind);
-    double bytes =
-        place.index < inventory.devices.count ? inventory.devices.items[place.index].memory_bytes : 0;
+    double bytes = 0;
+    vec_each (const FoundDevice, found, inventory.devices)
+        if (found->place.index == place.index)
+            bytes = found->memory_bytes;
     arena_free(&arena);
     return bytes > 0 ? bytes : INFINITY;
 }

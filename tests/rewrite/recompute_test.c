@@ -55,7 +55,7 @@ static const Budget *budgets_of(Design design)
 Test(recompute, all_keeps_only_the_residual_stream)
 {
     enum { LAYERS = 24 };
-    const double stream = 64 * 256 * 64 * sizeof(float);
+    const double stream = sizeof(float) * 64 * 256 * 64;
     Design all = transformer(LAYERS, "", "recompute: all");
     cr_expect_gt(budgets_of(transformer(LAYERS, "", "recompute: none"))->saved_bytes, 15 * LAYERS * stream);
     cr_expect_leq(budgets_of(all)->saved_bytes, (LAYERS + 2) * stream);
@@ -68,7 +68,7 @@ Test(recompute, all_keeps_only_the_residual_stream)
 Test(recompute, a_chain_needs_the_square_root_of_its_memory)
 {
     const char *unit = "{op: linear, out_features: 32}, tanh";
-    const double activation = 256 * 64 * 32 * sizeof(float);
+    const double activation = sizeof(float) * 256 * 64 * 32;
     for (int layers = 16; layers <= 256; layers *= 4)
         cr_expect_leq(budgets_of(chain(layers, unit, "all"))->activation_bytes,
                       (2 * sqrt(layers) + 4) * activation, "%d layers", layers);
