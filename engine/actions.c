@@ -315,10 +315,10 @@ static void find_loops(Arena *arena, Binding *binding)
     binding->loops.count = 0;
     for (int k = 0, index = 0; k < plan->loop_count; k++) {
         TaskLoop loop = {.count = plan->loops[k].count};
-        while (binding->actions.items[index].node < plan->loops[k].begin)
+        while (index < binding->actions.count && binding->actions.items[index].node < plan->loops[k].begin)
             index++;
         loop.begin = index;
-        while (binding->actions.items[index].node < plan->loops[k].end)
+        while (index < binding->actions.count && binding->actions.items[index].node < plan->loops[k].end)
             index++;
         loop.end = index;
         vec_push(arena, &binding->loops, loop);

@@ -78,7 +78,7 @@ static Plan *run_passes(const Blueprint *blueprint, PlanRequest request, PlanSta
     return ok ? plan : NULL;
 }
 
-/* Some schedules have no period, as when two stages change one tensor. Those are unrolled. */
+/* Whether a schedule has a period shows only at the end. One that has none is unrolled. */
 Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stage, Error *error)
 {
     Plan *plan = run_passes(blueprint, request, stage, error);

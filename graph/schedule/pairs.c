@@ -77,11 +77,16 @@ static void free_before(Holes *holes, int task)
     }
 }
 
+static bool is_heir(const Lifetime *lifetimes, int heir, int donor)
+{
+    return lifetimes[heir].donor == donor && lifetimes[donor].first < lifetimes[heir].first &&
+           lifetimes[donor].last == lifetimes[heir].first && lifetimes[donor].bytes == lifetimes[heir].bytes;
+}
+
 static bool ends_in_time(const Holes *holes, const Hole *hole, int index)
 {
-    const Lifetime *closer = &holes->lifetimes[hole->closer];
-    int last = holes->lifetimes[index].last;
-    return last < closer->first || (last == closer->first && closer->donor == index);
+    return holes->lifetimes[index].last < holes->lifetimes[hole->closer].first ||
+           is_heir(holes->lifetimes, hole->closer, index);
 }
 
 /* Its donor's hole, or else the free one that closes soonest after it ends; or NULL. */
@@ -90,8 +95,7 @@ static Hole *find_hole(Holes *holes, int index)
     const Lifetime *lifetime = &holes->lifetimes[index];
     free_before(holes, lifetime->first);
     Hole *hole = lifetime->donor == NONE ? NULL : holes->hole_of[lifetime->donor];
-    if (hole && hole->occupant == lifetime->donor && holes->lifetimes[hole->host].bytes == lifetime->bytes &&
-        holes->lifetimes[lifetime->donor].last == lifetime->first && ends_in_time(holes, hole, index))
+    if (hole && is_heir(holes->lifetimes, index, hole->occupant) && ends_in_time(holes, hole, index))
         return hole;
     hole = (Hole *)ordered_set_first_from(holes->free, lifetime->last);
     if (hole && !ends_in_time(holes, hole, index))
@@ -140,12 +144,14 @@ const int *merge_pairs(Arena *arena, Lifetime *lifetimes, int count)
         hosts[k] = k;
     fill_holes(arena, lifetimes, count, hosts);
     for (int k = 0; k < count; k++) {
-        Lifetime *lifetime = &lifetimes[k];
+        int donor = lifetimes[k].donor;
+        if (donor != NONE && lifetimes[donor].pair)
+            lifetimes[k].donor = is_heir(lifetimes, k, donor) ? hosts[donor] : NONE;
+    }
+    for (int k = 0; k < count; k++) {
         if (hosts[k] != k) {
-            lifetime_touch(&lifetimes[hosts[k]], lifetime->last);
-            lifetime->first = NONE;
-        } else if (lifetime->donor != NONE && lifetimes[lifetime->donor].pair) {
-            lifetime->donor = hosts[lifetime->donor];
+            lifetime_touch(&lifetimes[hosts[k]], lifetimes[k].last);
+            lifetimes[k].first = NONE;
         }
     }
     return hosts;

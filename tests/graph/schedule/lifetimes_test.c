@@ -51,6 +51,48 @@ Test(lifetimes, buffers_that_live_together_never_overlap)
     }
 }
 
+/* Returns how many pairs it has made, of lifetimes that are as large and far apart. */
+static int draw_pairs(Lifetime *lifetimes)
+{
+    int pairs = 0;
+    for (Lifetime *a = lifetimes; a < lifetimes + COUNT; a += 3) {
+        for (Lifetime *b = lifetimes; b < lifetimes + COUNT && !a->pair && a->first != NONE; b++)
+            if (!b->pair && b->bytes == a->bytes && b->first > a->last + 8)
+                a->pair = b->pair = ++pairs;
+    }
+    return pairs;
+}
+
+Test(lifetimes, a_pair_shares_an_offset_and_collides_with_nothing)
+{
+    int pairs = 0;
+    for (int seed = 0; seed < 500; seed++) {
+        Lifetime lifetimes[COUNT];
+        draw_lifetimes(random_key((uint64_t)seed, "lifetimes"), lifetimes);
+        pairs += draw_pairs(lifetimes);
+        size_t size = lay_out_lifetimes(lifetimes, COUNT);
+        int faults = 0;
+        for (int k = 0; k < COUNT; k++) {
+            faults += lifetimes[k].offset + lifetimes[k].bytes > size;
+            for (int earlier = 0; earlier < k; earlier++) {
+                bool is_pair = lifetimes[k].pair && lifetimes[k].pair == lifetimes[earlier].pair;
+                faults += is_pair ? lifetimes[k].offset != lifetimes[earlier].offset
+                                  : collide(lifetimes, earlier, k);
+            }
+        }
+        cr_assert_eq(faults, 0, "seed %d", seed);
+    }
+    cr_expect_gt(pairs, 500);
+}
+
+Test(lifetimes, a_running_sum_stays_in_place_between_the_two_of_its_pair)
+{
+    Lifetime chain[10];
+    for (int k = 0; k < COUNT_OF(chain); k++)
+        chain[k] = (Lifetime){1 << 20, k, k + 1, .donor = k - 1, .pair = k == 2 || k == 7};
+    cr_expect_eq(lay_out_lifetimes(chain, COUNT_OF(chain)), 1 << 20);
+}
+
 Test(lifetimes, a_chain_needs_two_buffers_or_one_in_place)
 {
     for (int in_place = 0; in_place < 2; in_place++) {
