@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/scalar.h"
 #include "formats/piece_writer.h"
@@ -16,6 +17,9 @@ enum {
     HEADER_RESERVE = 16 << 10,
     PAGE_BYTES = 4 << 10,
 };
+
+/* Of a capture into a file, until one has been timed. */
+static const double BYTES_PER_SECOND = 1e9;
 
 typedef struct {
     int state;
@@ -35,12 +39,13 @@ struct SavedState {
     NamedTensor *named; /* room for all, and the best */
 
     Snapshot latest, best;
-    bool has_best;
+    bool has_latest, has_best;
+    double capture_seconds;
     /* Of snapshots in files: */
-    int64_t last_number;
+    int64_t last_number, start; /* of the one that is being captured */
     unsigned new_mode;
     PieceWriter *writer;
-    bool has_other_writers, is_verified;
+    bool has_other_writers, needs_verifying;
     uint64_t digest;
 };
 
@@ -59,7 +64,7 @@ static double copy_bytes(const Setup *setup)
     return sizeof(float) * (double)(count_saved_elements(setup, setup->blueprint->state) + best);
 }
 
-bool state_is_small(const Setup *setup)
+static bool state_is_small(const Setup *setup)
 {
     return copy_bytes(setup) <= SMALL_STATE_BYTES;
 }
@@ -96,6 +101,7 @@ SavedState *saved_state_open(const Setup *setup, const Folder *folder)
         saved->net_count += is_nets;
         saved->net_elements = is_nets ? saved->elements : saved->net_elements;
     }
+    saved->capture_seconds = sizeof(float) * (double)saved->elements / BYTES_PER_SECOND;
     saved->named = arena_new(arena, NamedTensor, saved->tensors.count + saved->net_count);
     return saved;
 }
@@ -198,7 +204,7 @@ void saved_state_take(SavedState *saved, const Node *output, const void *source,
     if (saved->is_in_memory)
         piece_scatter(piece, source, saved->latest.values + position);
     else
-        piece_writer_put(saved->writer, saved->last_number, saved->latest.start, position, piece, source);
+        piece_writer_put(saved->writer, saved->last_number, saved->start, position, piece, source);
 }
 
 static int64_t header_room(SavedState *saved, const Progress *progress)
@@ -222,23 +228,58 @@ static int find_nonfinite_in_memory(const SavedState *saved)
     return NONE;
 }
 
+static bool check_finite(const SavedState *saved, int nonfinite, int64_t step, Error *error)
+{
+    return nonfinite == NONE || fail(error, STATUS_DIVERGED, "'%s' is not finite after step %" PRId64,
+                                     saved->setup->blueprint->state.items[nonfinite].name, step);
+}
+
+static bool capture_in_memory(SavedState *saved, Session *session, const Progress *progress, Error *error)
+{
+    saved->has_latest = renew(saved, &saved->latest, 0, saved->elements, error) &&
+                        session_run_once(session, PLAN_SAVE, error) &&
+                        check_finite(saved, find_nonfinite_in_memory(saved), progress->step, error);
+    return saved->has_latest;
+}
+
+static bool capture_in_file(SavedState *saved, Session *session, const Progress *progress, Error *error)
+{
+    Snapshot next = {0};
+    WriteTally tally, own;
+    saved->start = header_room(saved, progress);
+    bool ok = renew(saved, &next, saved->start, saved->elements, error) &&
+              session_save(session, saved->last_number, saved->start, &tally, error) &&
+              piece_writer_finish(saved->writer, &own, error);
+    if (ok)
+        tally_add(&tally, own);
+    if (!ok || !check_finite(saved, tally.nonfinite, progress->step, error)) {
+        snapshot_close(&next);
+        return false;
+    }
+    snapshot_close(&saved->latest);
+    saved->latest = next;
+    saved->has_latest = true;
+    saved->digest = tally.digest;
+    saved->needs_verifying = saved->has_other_writers;
+    return true;
+}
+
 bool saved_state_capture(SavedState *saved, Session *session, const Progress *progress, Error *error)
 {
-    WriteTally tally, own = EMPTY_TALLY;
-    int64_t start = saved->is_in_memory ? 0 : header_room(saved, progress);
-    if (!renew(saved, &saved->latest, start, saved->elements, error) ||
-        !session_save(session, saved->last_number, start, &tally, error))
-        return false;
-    if (saved->is_in_memory)
-        own.nonfinite = find_nonfinite_in_memory(saved);
-    else if (!piece_writer_finish(saved->writer, &own, error))
-        return false;
-    tally_add(&tally, own);
-    saved->digest = tally.digest;
-    saved->is_verified = !saved->has_other_writers;
-    return tally.nonfinite == NONE ||
-           fail(error, STATUS_DIVERGED, "'%s' is not finite after step %" PRId64,
-                saved->setup->blueprint->state.items[tally.nonfinite].name, progress->step);
+    double began = now_seconds();
+    bool ok = (saved->is_in_memory ? capture_in_memory : capture_in_file)(saved, session, progress, error);
+    saved->capture_seconds = now_seconds() - began;
+    return ok;
+}
+
+bool saved_state_has_copy(const SavedState *saved)
+{
+    return saved->has_latest;
+}
+
+double saved_state_capture_cost(const SavedState *saved)
+{
+    return state_is_small(saved->setup) ? 0 : saved->capture_seconds;
 }
 
 /* Fills the weights of a snapshot: with a checkpoint's best, or without one with the initial ones. */
@@ -264,13 +305,14 @@ static bool fill_weights(SavedState *saved, Snapshot *snapshot, const Checkpoint
 
 bool saved_state_capture_initial(SavedState *saved, Error *error)
 {
-    saved->is_verified = true;
+    saved->needs_verifying = false;
     return renew(saved, &saved->latest, 0, saved->elements, error) &&
            fill_weights(saved, &saved->latest, NULL, error);
 }
 
 void saved_state_release(SavedState *saved)
 {
+    saved->has_latest = false;
     if (!saved->is_in_memory)
         snapshot_close(&saved->latest);
 }
@@ -278,9 +320,9 @@ void saved_state_release(SavedState *saved)
 /* A file system that loses a write from another machine need not say so. */
 static bool verify(SavedState *saved, Error *error)
 {
-    saved->is_verified =
-        saved->is_verified || snapshot_verify(&saved->latest, saved->elements, saved->digest, error);
-    return saved->is_verified;
+    saved->needs_verifying =
+        saved->needs_verifying && !snapshot_verify(&saved->latest, saved->elements, saved->digest, error);
+    return !saved->needs_verifying;
 }
 
 static bool renew_best(SavedState *saved, Error *error)

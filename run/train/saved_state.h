@@ -10,8 +10,6 @@
 
 typedef struct SavedState SavedState;
 
-/* Whether a copy of it costs so little that a run may take some that it will hardly need. */
-bool state_is_small(const Setup *setup);
 /* The most memory that one takes. */
 double saved_state_bytes(const Setup *setup);
 
@@ -29,9 +27,13 @@ void saved_state_take(SavedState *saved, const Node *output, const void *source,
 /* Copies the devices' state, in place of the last copy. Fails with STATUS_DIVERGED if any of it is not
  * finite. `progress` is about as long as the one that will be written with it. */
 bool saved_state_capture(SavedState *saved, Session *session, const Progress *progress, Error *error);
-/* The same, of only the weights that the run started from. */
+/* Whether there is a copy. One in a file outlasts a capture that fails. */
+bool saved_state_has_copy(const SavedState *saved);
+/* About what a capture would take, in seconds; 0 for state so small that this never matters. */
+double saved_state_capture_cost(const SavedState *saved);
+/* Like a capture, of only the weights that the run started from. */
 bool saved_state_capture_initial(SavedState *saved, Error *error);
-/* Frees the disk of that copy, once it is written. */
+/* Gives up the copy, which frees its disk. */
 void saved_state_release(SavedState *saved);
 
 /* The copy's weights become the best. After a failure there are none. */

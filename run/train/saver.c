@@ -118,9 +118,13 @@ bool saver_snapshot(Saver *saver, Session *session, const Progress *progress, Er
     if (saver->snapshot_step == progress->step)
         return true;
     double began = now_seconds();
-    drop_save(saver);
+    if (saver->stored_step) /* the disk need not have room for a third */
+        saved_state_release(saver->state);
     saver->snapshot_step = NONE;
-    if (!saved_state_capture(saver->state, session, progress, error))
+    bool ok = saved_state_capture(saver->state, session, progress, error);
+    if (ok || !saved_state_has_copy(saver->state))
+        drop_save(saver);
+    if (!ok)
         return false;
     saver->snapshot_step = progress->step;
     saver->snapshot_seconds = now_seconds() - began;

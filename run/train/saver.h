@@ -15,7 +15,7 @@ Saver *saver_open(const Setup *setup, Folder *folder, SavedState *state, Error *
 void saver_close(Saver *saver);
 
 /* Blocks until the last write has ended, and then while saved_state_capture does, unless it has the state of
- * this step already. */
+ * this step already. If that fails before the first checkpoint, a save that lies in a file stays prepared. */
 bool saver_snapshot(Saver *saver, Session *session, const Progress *progress, Error *error);
 
 /* Pairs the snapshot with this progress, as a save that lasts until the next snapshot. One that is not due

@@ -11,6 +11,8 @@
 #include "run/train/trainer.h"
 
 static const double FLUSH_SECONDS = 1;
+/* A backup may take this share of the time of the training that it protects. */
+static const double MOST_BACKUP_OVERHEAD = 0.5;
 enum { DEFAULT_LOG_EVERY = 10, FIRST_BACKUP_STEP = 8 };
 
 typedef struct {
@@ -20,8 +22,7 @@ typedef struct {
     int64_t first_step; /* done before this loop began */
     int64_t submitted, segment_end;
     int64_t logged_step;
-    double saved_at, flushed_at;
-    bool keeps_backups;
+    double saved_at, backed_up_at, flushed_at;
 } TrainLoop;
 
 static bool is_multiple(int64_t step, int64_t period)
@@ -59,14 +60,21 @@ static bool is_time_to_save(const TrainLoop *loop)
            now_seconds() >= loop->saved_at + saver_period(loop->trainer->saver);
 }
 
-/* Until its first checkpoint, a run with little state keeps a backup in case it diverges: a snapshot
+/* Until its first checkpoint, a run keeps a backup in case it fails: a snapshot
  * taken at steps 8, 16, 32 and so on. */
 static int64_t next_backup_step(const TrainLoop *loop, int64_t step)
 {
     int64_t next = FIRST_BACKUP_STEP;
     while (next <= step)
         next *= 2;
-    return saver_stored_step(loop->trainer->saver) || !loop->keeps_backups ? INT64_MAX : next;
+    return saver_stored_step(loop->trainer->saver) ? INT64_MAX : next;
+}
+
+static bool is_time_to_back_up(const TrainLoop *loop, int64_t step)
+{
+    return next_backup_step(loop, step - 1) == step &&
+           saved_state_capture_cost(loop->trainer->saved_state) <=
+               MOST_BACKUP_OVERHEAD * (now_seconds() - loop->backed_up_at);
 }
 
 static Json *begin_record(const TrainLoop *loop, Split split)
@@ -219,8 +227,9 @@ static bool prepare_save(TrainLoop *loop, bool is_due, Error *error)
         return false;
     loop->progress->records = folder_record_count(trainer->folder);
     saver_prepare(trainer->saver, loop->progress, is_due);
+    loop->backed_up_at = now_seconds();
     if (is_due)
-        loop->saved_at = now_seconds();
+        loop->saved_at = loop->backed_up_at;
     return true;
 }
 
@@ -231,10 +240,9 @@ static bool save_if_wanted(TrainLoop *loop, Error *error)
     if (step == loop->first_step)
         return true;
     bool is_due = is_multiple(step, loop->recipe->checkpoint_every) || is_time_to_save(loop);
-    bool is_backup_step = next_backup_step(loop, step - 1) == step;
     /* A new best has overwritten the last snapshot, so it becomes the backup. */
     bool is_new_best = record_step(loop->progress->best) == step;
-    if (!is_due && !is_backup_step && !is_new_best)
+    if (!is_due && !is_time_to_back_up(loop, step) && !is_new_best)
         return true;
     return prepare_save(loop, is_due, error);
 }
@@ -299,7 +307,7 @@ bool train_loop(Trainer *trainer, Ending *ending, Error *error)
                       .submitted = progress->step,
                       .logged_step = folder_last_step(trainer->folder),
                       .saved_at = now_seconds(),
-                      .keeps_backups = state_is_small(trainer->setup)};
+                      .backed_up_at = now_seconds()};
     if (!run_segments(&loop, ending, error))
         return false;
     if (*ending == ENDED_FINISHED && !finish_training(&loop, error))

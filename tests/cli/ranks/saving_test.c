@@ -111,6 +111,41 @@ Test(saving, a_worker_writes_only_under_its_data_root_and_a_failure_there_loses_
     assert_matches_one_device("run", "");
 }
 
+#define NO_BEST "--set train.early_stopping=null --set train.eval_every=1000000 --log-every 1 "
+
+Test(saving, a_backup_outlasts_a_failure_during_the_next_one)
+{
+    Worker worker = launch_worker(new_worker(), NULL, "");
+    Program *run = program_start((Conditions){0},
+                                 ENDLESS LIMITED NO_BEST
+                                 "--set train.optimizer.lr=0.001 --out run --strategy sharded --peers %s",
+                                 worker.address);
+    program_await_file(run, "run/metrics.jsonl", "\"step\": 33,");
+    cr_assert(!prlimit(program_id(worker.program), RLIMIT_FSIZE, &(struct rlimit){8192, 8192}, NULL));
+    Ran ran = program_wait(run);
+    assert_status(ran, 3);
+    assert_contains(ran.err, "the checkpoint of step");
+    cr_assert(!has_temporaries("run/*.dfrun-tmp"));
+    assert_contains(
+        dfrun_ok(ENDLESS NO_BEST "--set train.optimizer.lr=0.001 --out run --resume --max-time 0.01s").err,
+        "resum");
+}
+
+Test(saving, a_large_run_keeps_a_backup_too)
+{
+    Program *run = program_start((Conditions){0}, ENDLESS NO_BEST
+                                 "--out run --set classes=3400000 --set train.optimizer.lr=0.001 "
+                                 "--ranks 2 --tensor-parallel 2 --threads 2");
+    program_await_file(run, "run/metrics.jsonl", "\"step\": 33,");
+    pid_t child;
+    cr_assert_eq(count_children(run, &child), 1);
+    kill(child, SIGKILL);
+    Ran ran = program_wait(run);
+    assert_status(ran, 4);
+    assert_contains(ran.err, "the checkpoint of step");
+    cr_assert(scratch_exists("run/checkpoint.safetensors") && !has_temporaries("run/*.dfrun-tmp"));
+}
+
 /* If it is, the run stays frozen. */
 static bool is_caught_saving(void *run)
 {
