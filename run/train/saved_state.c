@@ -247,8 +247,12 @@ static bool capture_in_file(SavedState *saved, Session *session, const Progress 
     Snapshot next = {0};
     WriteTally tally, own;
     saved->start = header_room(saved, progress);
-    bool ok = renew(saved, &next, saved->start, saved->elements, error) &&
-              session_save(session, saved->last_number, saved->start, &tally, error) &&
+    if (!renew(saved, &next, saved->start, saved->elements, error)) {
+        saved_state_release(saved); /* the disk may have room for only one */
+        if (!renew(saved, &next, saved->start, saved->elements, error))
+            return false;
+    }
+    bool ok = session_save(session, saved->last_number, saved->start, &tally, error) &&
               piece_writer_finish(saved->writer, &own, error);
     if (ok)
         tally_add(&tally, own);

@@ -28,6 +28,14 @@ Snapshot snapshot_in_memory(int64_t elements)
     return (Snapshot){.values = allocate((size_t)elements + 1, sizeof(float))};
 }
 
+/* A full disk shows here, before any rank writes, unless the file system cannot set room aside. */
+static bool reserve(int descriptor, int64_t bytes)
+{
+    if (!fallocate(descriptor, 0, 0, bytes))
+        return true;
+    return errno != ENOSPC && errno != EDQUOT && !ftruncate(descriptor, bytes);
+}
+
 static bool create(Snapshot *snapshot, const char *path, mode_t mode, int64_t start, int64_t elements,
                    Error *error)
 {
@@ -36,7 +44,7 @@ static bool create(Snapshot *snapshot, const char *path, mode_t mode, int64_t st
     memcpy(snapshot->path, path, strlen(path) + 1);
     snapshot->descriptor = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     snapshot->has_name = snapshot->descriptor >= 0;
-    if (snapshot->has_name && !ftruncate(snapshot->descriptor, byte_at(snapshot, elements)))
+    if (snapshot->has_name && reserve(snapshot->descriptor, byte_at(snapshot, elements)))
         return true;
     cannot_write(path, error);
     snapshot_close(snapshot);

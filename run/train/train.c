@@ -263,7 +263,7 @@ static void add_advice(const Trainer *trainer, int64_t weights_step, Error *erro
         error_add_line(error, "this run had not saved, so %s still holds the earlier one", folder);
     else if (has_diverged && weights_step != NONE)
         error_add_line(error, "the weights of step %" PRId64 " are in %s", weights_step, folder);
-    else if (step)
+    else if (step && path_exists(folder_file(trainer->folder, RUN_CHECKPOINT)))
         error_add_line(error,
                        "the checkpoint of step %" PRId64 " is in %s; go on with --resume and that --out",
                        step, folder);

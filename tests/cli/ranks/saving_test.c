@@ -1,8 +1,10 @@
 /* State that is loaded and saved piece by piece. Under a memory limit, even a small net's goes straight to
  * the run's folder. */
 #include <glob.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -144,6 +146,30 @@ Test(saving, a_large_run_keeps_a_backup_too)
     assert_status(ran, 4);
     assert_contains(ran.err, "the checkpoint of step");
     cr_assert(scratch_exists("run/checkpoint.safetensors") && !has_temporaries("run/*.dfrun-tmp"));
+}
+
+/* The checkpoint takes 2.4 MB, and the weights half as much. */
+Test(saving, backups_need_no_more_room_than_the_result)
+{
+    const char *disk = scratch_path("disk");
+    if (mkdir(disk, 0700) || unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+        mount("tmpfs", disk, "tmpfs", 0, "size=4m"))
+        cr_skip_test("this needs the right to make namespaces");
+    dfrun_ok(TRAIN LIMITED NO_BEST
+             "--out disk/run --set classes=30000 --steps 20 --ranks 2 --strategy sharded");
+    cr_assert(scratch_exists("disk/run/weights.safetensors"));
+    cr_assert(!umount2(disk, MNT_DETACH));
+}
+
+Test(saving, a_folder_that_is_gone_is_not_said_to_hold_a_checkpoint)
+{
+    Program *run = program_start((Conditions){0}, ENDLESS LIMITED
+                                 "--set train.optimizer.lr=0.001 --out run --set train.checkpoint_every=1");
+    program_await_file(run, "run/weights.safetensors", NULL);
+    cr_assert(!rename(scratch_path("run"), scratch_path("moved")));
+    Ran ran = program_wait(run);
+    assert_status(ran, 3);
+    cr_assert(!strstr(ran.err, "the checkpoint of step"), "%s", ran.err);
 }
 
 /* If it is, the run stays frozen. */
