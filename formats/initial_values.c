@@ -84,11 +84,6 @@ static void draw_run(Init init, RandomKey key, int64_t first, int64_t count, flo
     }
 }
 
-void draw_initial_values(Init init, RandomKey key, int64_t count, float *destination)
-{
-    draw_run(init, key, 0, count, destination);
-}
-
 void draw_piece(Draw draw, Piece piece, float *destination)
 {
     for (PieceRun run = {0}; piece_next_run(&piece, &run);)

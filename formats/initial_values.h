@@ -3,7 +3,5 @@
 
 #include "graph/sharding/piece.h"
 
-/* Element k is a pure function of `init`, `key` and k. Several threads may draw at once. */
-void draw_initial_values(Init init, RandomKey key, int64_t count, float *destination);
-/* The same numbers, for just a piece of the tensor. */
+/* The tensor's element k is a pure function of `draw` and k. Several threads may draw at once. */
 void draw_piece(Draw draw, Piece piece, float *destination);

@@ -275,21 +275,6 @@ static void release_bytes(const StoredTensor *tensor, size_t begin, size_t end)
                               tensor->bytes + end);
 }
 
-void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination)
-{
-    Dtype dtype = find_dtype(tensor->dtype);
-    for (int64_t at = first, end; at < first + count; at = end) {
-        end = min_i64(at + TENSOR_CHUNK, first + count);
-        scalars_to_floats((Scalars){dtype.type, tensor->bytes}, at, end - at, destination + (at - first));
-        release_bytes(tensor, at * dtype.size, end * dtype.size);
-    }
-}
-
-void stored_to_floats(const StoredTensor *tensor, float *destination)
-{
-    stored_read(tensor, 0, shape_elements(tensor->shape), destination);
-}
-
 void stored_read_piece(const StoredTensor *tensor, Piece piece, bool keeps_type, void *destination)
 {
     Dtype dtype = find_dtype(tensor->dtype);

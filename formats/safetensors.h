@@ -47,9 +47,6 @@ bool stored_is_float(const StoredTensor *tensor);
 /* Whether it is such a tensor of this shape, but for leading sizes of 1. Those move no element, and PyTorch's
  * modules add them to broadcast over the batch. */
 bool stored_fits(const StoredTensor *tensor, Shape shape);
-/* Both write F32: elements first … first+count-1, or all. */
-void stored_read(const StoredTensor *tensor, int64_t first, int64_t count, float *destination);
-void stored_to_floats(const StoredTensor *tensor, float *destination);
 /* Writes F32, or the file's own type if `keeps_type`. */
 void stored_read_piece(const StoredTensor *tensor, Piece piece, bool keeps_type, void *destination);
 

@@ -101,7 +101,7 @@ static void write_weight(OnnxWriter *writer, const OnnxWeight *weight)
     int64_t elements = shape_elements(weight->stored->shape);
     for (int64_t first = 0; writer->ok && first < elements; first += CHUNK_ELEMENTS) {
         int64_t count = min_i64(elements - first, CHUNK_ELEMENTS);
-        stored_read(weight->stored, first, count, writer->chunk);
+        stored_read_piece(weight->stored, (Piece){.offset = first, .count = count}, false, writer->chunk);
         write_bytes(writer, writer->chunk, (size_t)count * sizeof *writer->chunk);
     }
 }

@@ -80,7 +80,7 @@ static const float *values_in(const Safetensors *file, const char *name, int64_t
     cr_assert(tensor, "the weights have no '%s'", name);
     *count = tensor ? shape_elements(tensor->shape) : 0;
     float *values = arena_new(test_arena(), float, *count);
-    stored_to_floats(tensor, values);
+    stored_read_piece(tensor, (Piece){.count = shape_elements(tensor->shape)}, false, values);
     return values;
 }
 

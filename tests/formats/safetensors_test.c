@@ -60,7 +60,7 @@ Test(safetensors, reads_back_tensors_and_metadata)
         float values[3];
         const StoredTensor *stored = safetensors_find(file, tensors[k].name);
         cr_assert(stored == safetensors_tensor(file, k) && shape_equal(stored->shape, tensors[k].shape));
-        stored_to_floats(stored, values);
+        stored_read_piece(stored, (Piece){.count = shape_elements(stored->shape)}, false, values);
         if (tensors[k].values)
             cr_assert_arr_eq(values, tensors[k].values, shape_elements(stored->shape) * sizeof *values);
     }
@@ -80,7 +80,7 @@ static void assert_converts(const char *dtype, const void *data, size_t size)
     const StoredTensor *tensor = safetensors_find(file, "t");
     float values[3];
     cr_assert(stored_is_float(tensor));
-    stored_to_floats(tensor, values);
+    stored_read_piece(tensor, (Piece){.count = shape_elements(tensor->shape)}, false, values);
     cr_assert(values[0] == 0 && values[1] == -2.5F && stored_scan(tensor, NULL) == 2, "%s", dtype);
     safetensors_close(file);
 }

@@ -241,10 +241,10 @@ static void assert_share_below(const float *values, double limit, double chance)
 Test(initial_values, follow_their_distributions_into_the_tails)
 {
     float *values = arena_new(test_arena(), float, DRAWS);
-    draw_initial_values((Init){INIT_NORMAL, 0.5}, random_key(0, "normal"), DRAWS, values);
+    draw_piece((Draw){{INIT_NORMAL, 0.5}, random_key(0, "normal")}, (Piece){.count = DRAWS}, values);
     for (int quarters = -17; quarters <= 17; quarters++)
         assert_share_below(values, 0.5 * quarters / 4, 0.5 * erfc(-quarters / 4.0 / sqrt(2)));
-    draw_initial_values((Init){INIT_UNIFORM, 2}, random_key(0, "uniform"), DRAWS, values);
+    draw_piece((Draw){{INIT_UNIFORM, 2}, random_key(0, "uniform")}, (Piece){.count = DRAWS}, values);
     for (int halves = -4; halves <= 4; halves++)
         assert_share_below(values, halves / 2.0, (halves + 4) / 8.0);
 }
@@ -252,10 +252,10 @@ Test(initial_values, follow_their_distributions_into_the_tails)
 Test(initial_values, keep_their_values)
 {
     float values[2];
-    draw_initial_values((Init){INIT_NORMAL, 1}, 7, 2, values);
+    draw_piece((Draw){{INIT_NORMAL, 1}, 7}, (Piece){.count = 2}, values);
     cr_assert_eq(values[1], 0x1.5236d6p-4F);
-    draw_initial_values((Init){INIT_UNIFORM, 1}, 7, 2, values);
+    draw_piece((Draw){{INIT_UNIFORM, 1}, 7}, (Piece){.count = 2}, values);
     cr_assert_eq(values[1], 0x1.130f36p-5F);
-    draw_initial_values((Init){.kind = INIT_ZEROS}, 7, 2, values);
+    draw_piece((Draw){{.kind = INIT_ZEROS}, 7}, (Piece){.count = 2}, values);
     cr_assert_eq(values[1], 0);
 }

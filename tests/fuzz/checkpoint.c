@@ -17,7 +17,7 @@ static void write_with_progress(Arena *arena, const char *path, const Json *prog
     for (int k = 0; k < count; k++) {
         const StoredTensor *tensor = safetensors_tensor(stored, k);
         float *values = arena_new(arena, float, shape_elements(tensor->shape));
-        stored_to_floats(tensor, values);
+        stored_read_piece(tensor, (Piece){.count = shape_elements(tensor->shape)}, false, values);
         tensors[k] = (NamedTensor){tensor->name, tensor->shape, values};
     }
     REQUIRE(checkpoint_write(path, tensors, count, progress, &error), &error);

@@ -298,7 +298,10 @@ static void assert_rows(const Json *gguf, const char *name, const char *merged, 
     for (int k = 0; k < shape_elements(stored->shape); k++) {
         float expected;
         double got = NAN;
-        stored_read(stored, (k / WIDTH / 4 * 4 + rows[k / WIDTH % 4]) * WIDTH + k % WIDTH, 1, &expected);
+        stored_read_piece(
+            stored,
+            (Piece){.offset = (k / WIDTH / 4 * 4 + rows[k / WIDTH % 4]) * WIDTH + k % WIDTH, .count = 1},
+            false, &expected);
         json_as_number(json_item(json_member(gguf, name), k), &got);
         cr_assert_float_eq(got, expected, 0x1p-11 * fabsf(expected) + 0x1p-25, "%s[%d]", name, k);
     }

@@ -142,7 +142,7 @@ Test(checkpoint, members_pieces_make_the_whole_tensor_and_a_lost_write_shows)
         tally_add(&total, tally);
     }
     float whole[ELEMENTS];
-    draw_initial_values(draw.init, draw.key, ELEMENTS, whole);
+    draw_piece(draw, (Piece){.count = ELEMENTS}, whole);
     cr_assert(count == ELEMENTS && total.nonfinite == NONE);
     cr_assert_arr_eq(read_whole(snapshot_path(1), NULL) + START + POSITION * sizeof(float), whole,
                      sizeof whole);
