@@ -190,17 +190,21 @@ static BucketEnds *find_bucket_ends(const Expansion *expansion)
 static void expand_on_parts(Expansion *expansion, Node node, NodeId id, BucketEnds *ends)
 {
     node.shares = (ShareVec){0};
-    vec_each (const StatePart, part, expansion->blueprint->state_placements[node.state].parts) {
+    const StatePlacement *placed = &expansion->blueprint->state_placements[node.state];
+    vec_each (const StatePart, part, placed->parts) {
         if (part->is_replicated && node.microbatch < expansion->microbatch_count - 1)
             continue;
         node.bucket = part->bucket;
-        if (part->bucket == NONE) {
+        if (part->bucket == NONE)
             expand_on_owners(expansion, (PartWorkVec){&(PartWork){node, part}, 1, 1});
-            continue;
-        }
-        PartWorkVec *waiting = &expansion->buckets[part->bucket].waiting;
-        vec_push(expansion->physical.scratch, waiting, (PartWork){node, part});
-        if (ends[part->bucket][node.phase] == id) {
+        else
+            vec_push(expansion->physical.scratch, &expansion->buckets[part->bucket].waiting,
+                     (PartWork){node, part});
+    }
+    /* Only now, since two parts are in one bucket if sets list the same devices in different orders. */
+    vec_each (const StatePart, part, placed->parts) {
+        PartWorkVec *waiting = part->bucket == NONE ? NULL : &expansion->buckets[part->bucket].waiting;
+        if (waiting && waiting->count && ends[part->bucket][node.phase] == id) {
             expand_on_owners(expansion, *waiting);
             waiting->count = 0;
         }

@@ -56,15 +56,14 @@ static const IntVec *gather_bucket(Expansion *expansion, const Node *like, const
                         SPREAD_SPLIT, SPREAD_WHOLE, shards, replicas);
 }
 
-/* The sharded tensor that an input shows, maybe through views; or NULL. */
-static const StatePlacement *sharded_input(const Expansion *expansion, ValueId id)
+/* The tensor that an input shows, maybe through views; or NULL. */
+static const StatePlacement *shown_state(const Expansion *expansion, ValueId id)
 {
     while (logical_value(expansion, id)->kind == VALUE_WHOLE && expansion->infos[id].writer &&
            !is_fed(&expansion->infos[id]))
         id = expansion->infos[id].writer->in.items[0];
     int state = logical_value(expansion, id)->state;
-    const StatePlacement *placed = state == NONE ? NULL : &expansion->blueprint->state_placements[state];
-    return placed && !placed->parts.items->is_replicated ? placed : NULL;
+    return state == NONE ? NULL : &expansion->blueprint->state_placements[state];
 }
 
 static bool is_at_hand(const Expansion *expansion, const BucketProgress *progress, const Node *like)
@@ -79,9 +78,11 @@ static bool gather_for(Expansion *expansion, const Node *reader, const Node *ear
 {
     bool reads_others = false;
     vec_each (const int, input, reader->in) {
-        const StatePlacement *placed = sharded_input(expansion, *input);
+        const StatePlacement *placed = shown_state(expansion, *input);
         for (int k = 0; placed && k < placed->parts.count; k++) {
             const StatePart *part = &placed->parts.items[k];
+            if (part->is_replicated)
+                continue;
             BucketProgress *progress = &expansion->buckets[part->bucket];
             if (earlier && progress->last_reader == earlier && progress->last_use == expansion->uses)
                 continue;

@@ -57,6 +57,20 @@ Test(sharded, a_resume_may_change_the_placement)
     assert_same_run("whole", "run", 1e-5);
 }
 
+/* With the first pin both halves of the table have the same holders. With the others, one half has just one.
+ */
+Test(sharded, the_sets_that_share_a_tensor_may_overlap)
+{
+    static const char *const pins[] = {"cpu:1,cpu:0", "cpu:0,cpu:2", "cpu:2,cpu:1"};
+    dfrun_ok(TRAIN "--out whole");
+    for (int k = 0; k < COUNT_OF(pins); k++) {
+        dfrun_ok(TRAIN "--out run --force --devices cpu:0,cpu:1 --strategy sharded --tensor-parallel 2 "
+                       "--place head=%s",
+                 pins[k]);
+        assert_same_run("whole", "run", 1e-5);
+    }
+}
+
 Test(sharded, adding_to_a_tied_tables_gradient_in_place_changes_no_bit)
 {
     const char *train = TRAIN "--set train.microbatches=2 " SHARDED;
