@@ -232,7 +232,7 @@ static bool place(Setup *setup, const SessionConfig *config, PlanRequest request
         !review_earlier_choice(setup, config, request, error) ||
         !choose_if_auto(setup, config, request, needs_devices, error))
         return false;
-    add_placement_notes(setup);
+    add_placement_notes(setup, request.is_fed_on_rank_0);
     return true;
 }
 

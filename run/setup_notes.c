@@ -4,7 +4,7 @@
 #include "devices/plugins.h"
 
 /* Microbatches come in at most two sizes, which the first and the last have. */
-static void warn_of_idle_devices(const Setup *setup)
+static void warn_of_idle_devices(const Setup *setup, bool is_generating)
 {
     const Blueprint *blueprint = setup->blueprint;
     const Recipe *recipe = blueprint->recipe;
@@ -32,14 +32,18 @@ static void warn_of_idle_devices(const Setup *setup)
         count++;
     }
     arena_free(&scratch);
-    if (!count)
+    /* Sharded weights are reason enough to generate on more devices. */
+    if (!count || (is_generating && blueprint->shards_state))
         return;
     bool has_microbatches = recipe->microbatches > 1;
-    add_note(setup->notes, NOTE_WARNING, "%s%s no samples, since a %s has only %s; raise batch_size%s",
+    Label reason = is_generating ? label_printf("a text is just one; use --tensor-parallel to share its work")
+                                 : label_printf("a %s has only %s; raise batch_size%s",
+                                                has_microbatches ? "microbatch" : "batch",
+                                                format_count(sizes[0].end - sizes[0].begin).text,
+                                                has_microbatches ? ", or lower train.microbatches" : "");
+    add_note(setup->notes, NOTE_WARNING, "%s%s no samples, since %s",
              format_place(blueprint->places.items[first], blueprint->ranks).text,
-             count > 1 ? label_printf(" and %d more get", count - 1).text : " gets",
-             has_microbatches ? "microbatch" : "batch", format_count(sizes[0].end - sizes[0].begin).text,
-             has_microbatches ? ", or lower train.microbatches" : "");
+             count > 1 ? label_printf(" and %d more get", count - 1).text : " gets", reason.text);
 }
 
 static void note_fp32_arithmetic(const Setup *setup)
@@ -54,11 +58,11 @@ static void note_fp32_arithmetic(const Setup *setup)
     }
 }
 
-void add_placement_notes(const Setup *setup)
+void add_placement_notes(const Setup *setup, bool is_generating)
 {
     const Blueprint *blueprint = setup->blueprint;
     if (!blueprint->awaits_auto)
-        warn_of_idle_devices(setup);
+        warn_of_idle_devices(setup, is_generating);
     vec_each (const char *, text, blueprint->fallbacks)
         add_note(setup->notes, NOTE_INFO, "%s", *text);
     if (!setup->model->placement.devices.count && blueprint->places.count == 1 && gpu_seems_present())

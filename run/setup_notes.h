@@ -4,7 +4,7 @@
 #include "run/setup.h"
 
 /* Tells of ops that fall back to the CPU, and the like, once the placement is settled. */
-void add_placement_notes(const Setup *setup);
+void add_placement_notes(const Setup *setup, bool is_generating);
 
 /* Warns of each parameter that is not frozen but that no gradient reaches. */
 void warn_of_idle_parameters(const Setup *setup);

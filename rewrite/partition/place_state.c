@@ -69,10 +69,12 @@ static void add_holders_of_layer(Blueprint *blueprint, Arena *scratch, int layer
             continue;
         bool is_statistic = blueprint->state.items[state].role == STATE_STATISTIC;
         layer_trains |= !is_statistic && !blueprint->is_frozen[state];
+        /* A device without rows needs no replica, but it has room for a shard. */
+        ShareVec shares = blueprint->shares[layer];
+        if (is_statistic || !blueprint->shards_state)
+            shares = shares_with_rows(scratch, blueprint->recipe, shares);
         /* Running statistics that change have one holder, which updates them in one order. */
-        add_holders(scratch, &blueprint->state_placements[state],
-                    shares_with_rows(scratch, blueprint->recipe, blueprint->shares[layer]),
-                    is_statistic && layer_trains);
+        add_holders(scratch, &blueprint->state_placements[state], shares, is_statistic && layer_trains);
     }
 }
 

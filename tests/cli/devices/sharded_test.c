@@ -71,6 +71,21 @@ Test(sharded, the_sets_that_share_a_tensor_may_overlap)
     }
 }
 
+Test(sharded, a_device_without_rows_keeps_its_shard)
+{
+    const Json *report =
+        parse_json(dfrun_ok("check model.yaml --no-data --json --set width=256 --batch-size 1 " SHARDED).out);
+    const Json *devices = json_member(report, "devices");
+    cr_expect_lt(number_at(json_item(devices, 0), "weights_bytes"),
+                 1.1 * number_at(json_item(devices, 2), "weights_bytes"));
+    dfrun_ok(TRAIN "--out whole --batch-size 1");
+    dfrun_ok(TRAIN "--out run --batch-size 1 " SHARDED);
+    assert_same_run("whole", "run", 1e-6);
+    const char *generate = "generate run --prompt the --length 1 " SHARDED;
+    cr_expect_null(strstr(dfrun_ok("%s", generate).err, "no samples"));
+    assert_contains(dfrun_ok("%s --strategy data", generate).err, "use --tensor-parallel");
+}
+
 Test(sharded, adding_to_a_tied_tables_gradient_in_place_changes_no_bit)
 {
     const char *train = TRAIN "--set train.microbatches=2 " SHARDED;
