@@ -312,11 +312,6 @@ static bool fits_reshape(const Operands *operands)
     return shape_elements(operands->in[0]) == shape_elements(operands->out[0]);
 }
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b)
-{
-    return b ? greatest_common_divisor(b, a % b) : a;
-}
-
 /* Two dimensions share a label if the sizes before them have one product: each is then the leading factor of
  * the same run of elements. */
 static void reshape_dimensions(Dimensions *dimensions)
@@ -328,7 +323,7 @@ static void reshape_dimensions(Dimensions *dimensions)
     set_obstacle(dimensions, ".", "mixes it with another dimension");
     for (int d = first; d < from.rank; d++)
         for (int e = first; e < to.rank; e++) {
-            int64_t units = greatest_common_divisor(from.dims[d], to.dims[e]);
+            int64_t units = common_units(from.dims[d], to.dims[e]);
             if (units == 1 || shape_product(from, first, d) != shape_product(to, first, e))
                 continue;
             int label = dimensions->out[0].labels[e] = dimensions->in[0].labels[d];

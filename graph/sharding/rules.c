@@ -94,6 +94,11 @@ void start_split_on(Dimensions *dimensions, char letter)
             dimensions->labels[label].starts_split |= dimensions->in[k].labels[dim] == label;
 }
 
+int64_t common_units(int64_t a, int64_t b)
+{
+    return b ? common_units(b, a % b) : a;
+}
+
 int64_t narrowed(const Narrowing *share, int64_t whole)
 {
     return whole / share->units * share->own.count;

@@ -22,6 +22,9 @@ void set_obstacle(Dimensions *dimensions, const char *letters, const char *obsta
 void set_units(Dimensions *dimensions, char letter, int64_t units);
 void start_split_on(Dimensions *dimensions, char letter);
 
+/* The most units at which both of these can be cut: their greatest common divisor. */
+int64_t common_units(int64_t a, int64_t b);
+
 /* A member's part of an attribute or a size, of which the whole node has `whole`. */
 int64_t narrowed(const Narrowing *share, int64_t whole);
 /* Where that part starts, given its size. Only for a label with `units`, and a dimension without sections. */

@@ -243,19 +243,6 @@ static int64_t count_expanded_nodes(const Expansion *expansion)
     return count * expansion->microbatch_count;
 }
 
-/* An array that doubles leaves its old copies in the arena, whereas room that is never touched costs nothing.
- */
-static void reserve_room(Block *empty, int64_t nodes)
-{
-    enum { LARGE_PLAN = 1 << 15, NODES_FOR_EACH = 2, VALUES_FOR_EACH = 3 };
-    if (nodes < LARGE_PLAN)
-        return;
-    empty->nodes.capacity = (int)(NODES_FOR_EACH * nodes);
-    empty->nodes.items = arena_new(empty->arena, Node, empty->nodes.capacity);
-    empty->values.capacity = (int)(VALUES_FOR_EACH * nodes);
-    empty->values.items = arena_new(empty->arena, Value, empty->values.capacity);
-}
-
 static bool check_size(const Expansion *expansion, int64_t count, Error *error)
 {
     int microbatches = expansion->blueprint->recipe->microbatches;
@@ -279,14 +266,16 @@ static void forget_fed_rows(Expansion *expansion)
     }
 }
 
-/* Once the first microbatch has shown their size. An array that grows by doubling leaves as much again behind
- * in its arena, while room that is never used costs nothing. */
-static void make_room(Block *block, int microbatches)
+/* An array that grows by doubling leaves as much again behind in its arena, while room that is never used
+ * costs nothing. */
+static void make_room(Block *block, int64_t nodes, int64_t values)
 {
-    int64_t factor = 2 * (int64_t)microbatches;
+    enum { LARGE_PLAN = 1 << 15 };
+    if (nodes < LARGE_PLAN || nodes <= block->nodes.capacity)
+        return;
     Block roomy = {block->arena};
-    roomy.nodes.capacity = (int)min_i64(factor * block->nodes.count, 2 * (int64_t)MAX_EXPANDED_NODES);
-    roomy.values.capacity = (int)min_i64(factor * block->values.count, 2 * (int64_t)MAX_EXPANDED_NODES);
+    roomy.nodes.capacity = (int)min_i64(nodes, 2 * (int64_t)MAX_EXPANDED_NODES);
+    roomy.values.capacity = (int)min_i64(values, 3 * (int64_t)MAX_EXPANDED_NODES);
     roomy.nodes.items = arena_new(block->arena, Node, roomy.nodes.capacity);
     roomy.values.items = arena_new(block->arena, Value, roomy.values.capacity);
     vec_each (const Node, node, block->nodes)
@@ -313,15 +302,17 @@ bool expand_nodes(Rewrite *rewrite)
     int64_t count = count_expanded_nodes(&expansion);
     if (!check_size(&expansion, count, rewrite->error))
         return false;
-    reserve_room(block, count);
+    make_room(block, 2 * count, 3 * count);
     analyse_values(&expansion);
     BucketEnds *ends = find_bucket_ends(&expansion);
     for (int microbatch = 0; microbatch < expansion.microbatch_count; microbatch++)
         expand_microbatch(&expansion, microbatch, true, ends);
     forget_fed_rows(&expansion);
     for (int microbatch = 0; microbatch < expansion.microbatch_count; microbatch++) {
+        /* The first microbatch has shown their size. */
         if (microbatch == 1)
-            make_room(block, expansion.microbatch_count);
+            make_room(block, 2L * expansion.microbatch_count * block->nodes.count,
+                      2L * expansion.microbatch_count * block->values.count);
         expand_microbatch(&expansion, microbatch, false, ends);
     }
     drop_unread_nodes(&expansion.physical);

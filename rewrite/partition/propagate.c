@@ -1,6 +1,7 @@
 #include "rewrite/partition/propagate.h"
 
 #include "graph/decompose.h"
+#include "graph/sharding/rules.h"
 
 /* Only values with rows are ever converted. The others, which are state, its views, its gradients and the
  * sums that belong to it, are settled once, and every node must take them as they are. */
@@ -231,11 +232,6 @@ static Division *add_partials(const Propagation *pass, const Dimensions *dimensi
     for (int k = 0; k < operand_count(node); k++)
         division->in[k] = first;
     return division;
-}
-
-static int64_t common_units(int64_t a, int64_t b)
-{
-    return b ? common_units(b, a % b) : a;
 }
 
 /* What suits both the node and the readers of its results; if they disagree, the node. Zeroed: any. */
