@@ -237,6 +237,9 @@ RandomNet random_net(uint64_t seed, bool has_transformer)
     if (has_transformer)
         grow_transformer(&builder);
     add_recipe(&builder);
+    if (has_transformer && !draw_below(&builder.rng, 3))
+        text_printf(&builder.text, "  freeze: [n0, \"*.%s\"]\n",
+                    draw_below(&builder.rng, 2) ? "bias" : "weight");
     RandomNet net = {arena_string(test_arena(), text_string(&builder.text)), builder.nodes};
     text_free(&builder.text);
     return net;
@@ -291,7 +294,8 @@ const char *random_placement(const RandomNet *net, const Machines *machines, uin
         if (draw_below(&rng, 100) >= percentage)
             continue;
         text_printf(&flags, " --place %s=", *node);
-        add_devices(&flags, &rng, machines, 1, set_size == 1);
+        bool has_sets = set_size > 1 && draw_below(&rng, 3);
+        add_devices(&flags, &rng, machines, has_sets ? set_size : 1, set_size == 1 || has_sets);
     }
     const char *result = arena_string(test_arena(), text_string(&flags));
     text_free(&flags);
