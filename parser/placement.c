@@ -68,6 +68,19 @@ static bool field_recompute(Reader *reader, const Key *key, Term term, void *fie
     return true;
 }
 
+/* Without `chosen_among`, the stages are the user's, and what else `auto` chose would go unheeded. */
+static bool needs_chosen_among(Reader *reader, Term term, void *target)
+{
+    const Placement *placement = target;
+    if (placement->chosen_among.count)
+        return true;
+    term_error(reader, term, "'%s' is a record of `auto`, and holds only beside 'chosen_among'", term.key);
+    error_add_line(
+        reader->error,
+        "for a placement of your own, write 'tensor_parallel', 'strategy: sharded' or 'train.microbatches'");
+    return false;
+}
+
 static const Key placement_keys[] = {
     {FIELD(Placement, devices, field_devices)},
     {FIELD(Placement, strategy, field_choice), .choices = strategy_names},
@@ -77,9 +90,11 @@ static const Key placement_keys[] = {
     {FIELD(Placement, ranks, field_int), .bounds = {1, MAX_RANKS}},
     {FIELD(Placement, stages, field_stages)},
     {FIELD(Placement, chosen_among, field_devices)},
-    {FIELD(Placement, chosen_tensor_parallel, field_int), .bounds = {1, MAX_DEVICE_INDEX + 1}},
-    {FIELD(Placement, chosen_microbatches, field_int), .bounds = {1, INT32_MAX}},
-    {"chosen_sharded", field_boolean, .offset = offsetof(Placement, shards_state)},
+    {FIELD(Placement, chosen_tensor_parallel, field_int), .bounds = {1, MAX_DEVICE_INDEX + 1},
+     .rule = needs_chosen_among},
+    {FIELD(Placement, chosen_microbatches, field_int), .bounds = {1, INT32_MAX}, .rule = needs_chosen_among},
+    {"chosen_sharded", field_boolean, .offset = offsetof(Placement, shards_state),
+     .rule = needs_chosen_among},
     {FIELD(Placement, memory_limit, field_bytes)},
     {FIELD(Placement, cluster, field_cluster)},
 };

@@ -309,6 +309,11 @@ static double data_bytes(const Blueprint *blueprint, const Plan *plan)
     return SETUP_BYTES * floor(fmax(bytes, 0) / SETUP_BYTES);
 }
 
+double least_process_bytes(void)
+{
+    return PROGRAM_BYTES + SETUP_BYTES + BACK_END_BYTES;
+}
+
 /* By rank: what its process holds besides its devices' memory and its data. Rank 0 has the plans of all. */
 static const double *process_bytes(Arena *arena, const Plan *plan)
 {
@@ -322,7 +327,7 @@ static const double *process_bytes(Arena *arena, const Plan *plan)
     }
     bytes[0] += PLANNED_NODE_BYTES * (double)plan->block.nodes.count;
     for (int rank = 0; rank < plan->ranks; rank++)
-        bytes[rank] += PROGRAM_BYTES + SETUP_BYTES + BACK_END_BYTES + loader_bytes(batch_bytes[rank]);
+        bytes[rank] += least_process_bytes() + loader_bytes(batch_bytes[rank]);
     return bytes;
 }
 

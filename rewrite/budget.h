@@ -37,5 +37,8 @@ static inline double budget_other_bytes(const Budget *budget)
     return budget->working_bytes - budget->gradient_bytes - budget->activation_bytes + budget->overhead_bytes;
 }
 
+/* What a process is counted for, however small its net. */
+double least_process_bytes(void);
+
 /* One for each place. */
 Budget *plan_budgets(Arena *arena, const Blueprint *blueprint, const Plan *plan);

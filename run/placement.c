@@ -1,6 +1,5 @@
 #include "run/placement.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -142,22 +141,13 @@ static Scenario scenario_of(const Setup *setup, const Cluster *cluster, PlanRequ
     return (Scenario){setup->net, setup->model->recipe, setup->model->placement, cluster, request};
 }
 
-static const Budget *budget_on(const Plan *plan, const Budget *budgets, Place place)
-{
-    const Place *found =
-        bsearch(&place, plan->places.items, (size_t)plan->places.count, sizeof place, compare_places);
-    return &budgets[found - plan->places.items];
-}
-
 /* Where nothing fits, the nearest stands in, so that a report can show it. */
 static void adopt_choice(Setup *setup, const Scenario *scenario)
 {
     Choice *choice = setup->choice;
     const Candidate *nearest = &choice->candidates.items[choice->nearest];
     if (choice->winner == NONE) {
-        choice->advice =
-            advise_on_memory(&setup->arena, scenario, nearest->estimate,
-                             budget_on(choice->plan, choice->budgets, nearest->estimate.fullest));
+        choice->advice = advise_on_memory(&setup->arena, scenario, choice->plan, choice->budgets);
     } else if (!choice->picks_microbatches && scenario->request.kind == PLAN_TRAIN) {
         choice->advice = advise_on_microbatches(&setup->arena, scenario, nearest->estimate.seconds);
     }
@@ -346,10 +336,7 @@ bool check_memory_limit(Setup *setup, const SessionConfig *config, PlanRequest r
     const Placement *placement = &setup->model->placement;
     Scenario scenario = scenario_of(
         setup, placement->cluster ? placement->cluster : unmeasured_cluster(setup, config, false), request);
-    StepEstimate shortage = estimate_plan(plan, budgets, scenario.cluster, placement->memory_limit);
-    return fail_with_advice(
-        advise_on_memory(&setup->arena, &scenario, shortage, budget_on(plan, budgets, shortage.fullest)),
-        error);
+    return fail_with_advice(advise_on_memory(&setup->arena, &scenario, plan, budgets), error);
 }
 
 static void note_choice(Setup *setup)

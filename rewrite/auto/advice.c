@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "devices/allowance.h"
 #include "rewrite/auto/net_cost.h"
 
 static const double WORTHWHILE_GAIN = 1.1;
@@ -15,8 +16,20 @@ typedef struct {
     Text lines;
 } Adviser;
 
-static Scenario left_to_auto(Scenario scenario)
+static bool has_weights(DeviceNameVec names)
 {
+    vec_each (const DeviceName, name, names)
+        if (name->weight != 1)
+            return true;
+    return false;
+}
+
+static Scenario left_to_auto(Arena *arena, Scenario scenario)
+{
+    DeviceNameVec *devices = &scenario.placement.devices;
+    *devices = device_names_copy(arena, *devices);
+    vec_each (DeviceName, name, *devices)
+        name->weight = 1;
     scenario.placement.strategy = STRATEGY_AUTO;
     scenario.placement.stages = (PipelineStageVec){0};
     scenario.placement.chosen_among = (DeviceNameVec){0};
@@ -35,7 +48,7 @@ static bool would_choose(Arena *arena, const Scenario *scenario, SearchGoal goal
                 choice.winner != NONE;
     if (fits) {
         *winner = choice.candidates.items[choice.winner];
-        *mixes_rows = plan_mixes_rows(choice.plan);
+        *mixes_rows = choice.mixes_rows;
     }
     if (choice.arena)
         arena_free(choice.arena);
@@ -85,8 +98,10 @@ const char *advise_on_microbatches(Arena *arena, const Scenario *scenario, doubl
 static void add_line(Adviser *adviser, const char *change, const char *subject, StepEstimate estimate,
                      const char *warning)
 {
-    text_printf(&adviser->lines, "%swith %s, %s would fit, in %s%s", adviser->lines.size ? "\n" : "", change,
-                subject, format_bytes(estimate.bytes).text, warning);
+    Label size = estimate.bytes > 0 ? label_printf("in %s", format_bytes(estimate.bytes).text)
+                                    : (Label){"by the rough estimate"};
+    text_printf(&adviser->lines, "%swith %s, %s would fit, %s%s", adviser->lines.size ? "\n" : "", change,
+                subject, size.text, warning);
 }
 
 static bool would_fit(const Scenario *scenario, StepEstimate *estimate, bool *mixes_rows)
@@ -157,7 +172,7 @@ static void try_more_microbatches(Adviser *adviser)
 static Scenario with_more_machines(Adviser *adviser, int times)
 {
     Arena *arena = &adviser->scratch;
-    Scenario grown = left_to_auto(*adviser->scenario);
+    Scenario grown = left_to_auto(arena, *adviser->scenario);
     const Cluster *given = grown.cluster;
     int ranks = adviser->blueprint->offered_ranks;
     Cluster *cluster = arena_new(arena, Cluster, 1);
@@ -197,12 +212,11 @@ static void try_more_devices(Adviser *adviser, bool is_auto, double use)
 }
 
 /* The plan that overflows has been made, so its own size will do, if the limit is all that is in the way. */
-static void try_higher_limit(Adviser *adviser, StepEstimate shortage)
+static void try_higher_limit(Adviser *adviser, const Plan *plan, const Budget *budgets, StepEstimate shortage)
 {
-    const ClusterDevice *device = cluster_find(adviser->scenario->cluster, shortage.fullest);
     double mebibytes = ceil((shortage.bytes + TRIAL_HEAP_BYTES) / (1 << 20));
     if (shortage.memory == adviser->scenario->placement.memory_limit &&
-        (!device || device->memory >= shortage.bytes))
+        memory_use(estimate_memory(plan, budgets, adviser->scenario->cluster, 0)) <= 1)
         add_line(adviser, label_printf("--memory-limit %.0fM", mebibytes).text, "it", shortage, "");
 }
 
@@ -218,18 +232,36 @@ static void try_lifting_settings(Adviser *adviser, bool is_auto, bool has_activa
     changed.placement.recompute = (Recompute){.mode = RECOMPUTE_AUTO};
     if ((mode == RECOMPUTE_NONE || mode == RECOMPUTE_PATTERNS) && (is_auto || has_activations))
         try_change(adviser, "--recompute auto", &changed, is_auto);
-    changed = left_to_auto(*scenario);
+    changed = left_to_auto(&adviser->scratch, *scenario);
     if (!is_auto && adviser->blueprint->offered.count > 1)
-        try_change(adviser, "--strategy auto", &changed, true);
+        try_change(adviser,
+                   has_weights(scenario->placement.devices) ? "--strategy auto and no weights on the devices"
+                                                            : "--strategy auto",
+                   &changed, true);
     changed.placement.tensor_parallel = 0;
     if (scenario->placement.tensor_parallel && !adviser->lines.size)
         try_change(adviser, is_auto ? "no --tensor-parallel" : "--strategy auto and no --tensor-parallel",
                    &changed, true);
 }
 
-const char *advise_on_memory(Arena *arena, const Scenario *scenario, StepEstimate shortage,
-                             const Budget *budget)
+static void add_last_resort(Adviser *adviser, StepEstimate shortage)
 {
+    bool is_cpu = shortage.fullest.kind == DEVICE_CPU;
+    double fixed_bytes = is_cpu ? least_process_bytes() : device_allowance(shortage.fullest.kind);
+    if (shortage.memory > fixed_bytes)
+        text_printf(&adviser->lines, "%smake the net or its samples smaller",
+                    adviser->lines.size ? "\nor " : "");
+    else
+        text_printf(&adviser->lines, "%sno net fits in %s, since %s is set aside for the %s",
+                    adviser->lines.size ? "\n" : "", format_bytes(shortage.memory).text,
+                    format_bytes(fixed_bytes).text, is_cpu ? "program" : "driver");
+}
+
+const char *advise_on_memory(Arena *arena, const Scenario *scenario, const Plan *plan, const Budget *budgets)
+{
+    StepEstimate shortage =
+        estimate_memory(plan, budgets, scenario->cluster, scenario->placement.memory_limit);
+    const Budget *budget = budget_on(plan, budgets, shortage.fullest);
     Adviser adviser = {.scenario = scenario};
     Error ignored;
     adviser.blueprint =
@@ -241,10 +273,9 @@ const char *advise_on_memory(Arena *arena, const Scenario *scenario, StepEstimat
             try_more_devices(&adviser, is_auto, memory_use(shortage));
     }
     bool is_hopeless = !adviser.lines.size;
-    try_higher_limit(&adviser, shortage);
+    try_higher_limit(&adviser, plan, budgets, shortage);
     if (is_hopeless)
-        text_printf(&adviser.lines, "%smake the net or its samples smaller",
-                    adviser.lines.size ? "\nor " : "");
+        add_last_resort(&adviser, shortage);
     const char *advice = arena_string(arena, text_string(&adviser.lines));
     text_free(&adviser.lines);
     arena_free(&adviser.scratch);

@@ -13,6 +13,8 @@ static const double TIME_DOUBT = 1.5, MEMORY_DOUBT = 1.15;
 /* Planning takes time in proportion to the ops. These bound what is cheap, and the search once a plan fits
  * and before. */
 static const double CHEAP_OPS = 1e5, OPS_TO_COMPARE = 4e6, OPS_TO_FIT = 5e6;
+/* A refusal does not wait for a larger plan than this, to prove what the formula leaves in no doubt. */
+static const double OPS_TO_ADVISE = 3e5;
 enum { MOST_RECUTS = 6 };
 
 typedef struct {
@@ -230,6 +232,12 @@ static bool is_more_promising(const PartitionSearch *search, int a, int b)
     return left->seconds * handicap(&candidates[a], &candidates[b]) < right->seconds;
 }
 
+static bool needs_no_proof(const PartitionSearch *search, const Partition *partition)
+{
+    return search->goal.takes_any && search->choice->winner == NONE &&
+           partition->memory_use * MEMORY_DOUBT <= 1 && expected_ops(search, partition) > OPS_TO_ADVISE;
+}
+
 static void search_partitions(PartitionSearch *search)
 {
     Arena *arena = search->open->arena;
@@ -239,7 +247,7 @@ static void search_partitions(PartitionSearch *search)
     bool *was_tried = arena_new(arena, bool, count);
     vec_each (const Partition, partition, search->partitions)
         vec_push(arena, &choice->candidates, make_candidate(search, partition));
-    search->trial.arena = arena_new(arena, Arena, 1);
+    search->trial = (Trial){arena_new(arena, Arena, 1), .falls_back_on_all = true};
     choice->arena = arena_new(arena, Arena, 1);
     for (int tries = 0; tries < count; tries++) {
         int next = NONE;
@@ -247,6 +255,10 @@ static void search_partitions(PartitionSearch *search)
             if (!was_tried[k] && (next == NONE || is_more_promising(search, k, next)))
                 next = k;
         was_tried[next] = true;
+        if (needs_no_proof(search, &search->partitions.items[next])) {
+            choice->winner = choice->nearest = next;
+            break;
+        }
         try_partition(search, next);
     }
     arena_free(search->trial.arena);
@@ -310,6 +322,7 @@ bool choose_placement(const Blueprint *open, const Scenario *scenario, SearchGoa
     NetCost net_cost;
     if (!net_cost_open(open->arena, open, placement, scenario->request, &net_cost, error))
         return false;
+    choice->mixes_rows = net_cost.mixes_rows;
     choice->picks_microbatches =
         !scenario->recipe.has_given_microbatches && (goal.may_mix_rows || !net_cost.mixes_rows);
     PartitionSpace space = {&net_cost,
@@ -327,5 +340,5 @@ bool choose_placement(const Blueprint *open, const Scenario *scenario, SearchGoa
     if (search.simulations)
         choice->reason =
             choice->winner == NONE ? explain_failure(open, choice) : explain_win(open->arena, choice);
-    return search.simulations > 0;
+    return choice->nearest != NONE;
 }

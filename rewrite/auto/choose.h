@@ -26,6 +26,7 @@ typedef struct {
     const char *reason;        /* why it won, or what the nearest lacks */
     const char *advice;        /* NULL, or lines that the caller adds: see advice.h */
     bool picks_microbatches;
+    bool mixes_rows; /* other microbatches would change more than the rounding */
 
     /* The nearest's: */
     Arena *arena; /* the caller frees it, unless it is NULL */
@@ -39,7 +40,8 @@ typedef struct {
 typedef struct {
     bool may_mix_rows; /* it picks the microbatches even where they change more than the rounding */
     /* With either of these, it plans only what seems to do, and may find no nearest: */
-    bool takes_any;      /* the first that fits will do */
+    bool
+        takes_any; /* the first that fits will do; a large one may win on the formula alone, without a plan */
     double most_seconds; /* 0: no bound */
 } SearchGoal;
 

@@ -21,6 +21,17 @@ static StepEstimate find_fullest(PlaceVec places, const Budget *budgets, const C
     return estimate;
 }
 
+StepEstimate estimate_memory(const Plan *plan, const Budget *budgets, const Cluster *cluster,
+                             double memory_limit)
+{
+    Arena scratch = {0};
+    StepEstimate estimate = find_fullest(
+        plan->places, budgets,
+        effective_devices(&scratch, cluster, plan->places, busy_places(&scratch, plan), memory_limit));
+    arena_free(&scratch);
+    return estimate;
+}
+
 StepEstimate estimate_plan(const Plan *plan, const Budget *budgets, const Cluster *cluster,
                            double memory_limit)
 {
@@ -31,6 +42,13 @@ StepEstimate estimate_plan(const Plan *plan, const Budget *budgets, const Cluste
     estimate.seconds = simulate_step(plan, cluster, devices);
     arena_free(&scratch);
     return estimate;
+}
+
+const Budget *budget_on(const Plan *plan, const Budget *budgets, Place place)
+{
+    const Place *found =
+        bsearch(&place, plan->places.items, (size_t)plan->places.count, sizeof place, compare_places);
+    return &budgets[found - plan->places.items];
 }
 
 bool plan_recomputes(const Plan *plan)
@@ -121,7 +139,7 @@ bool trial_plan(Trial *trial, const Scenario *scenario, const Budget *guesses, E
         devices_for(trial, scenario, fitted.plan ? busy_places(trial->arena, fitted.plan) : is_busy);
     if (!fit_by_recomputing(trial->blueprint, devices, &fitted, error))
         return false;
-    if (!fitted.fits)
+    if (!fitted.fits && trial->falls_back_on_all)
         return recompute_all(trial, scenario, error);
     if (!fitted.plan)
         return build(trial, scenario, &fitted, error);

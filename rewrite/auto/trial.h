@@ -23,8 +23,13 @@ typedef struct {
     double activation_bytes; /* of those bytes */
 } StepEstimate;
 
+/* Its seconds are 0. */
+StepEstimate estimate_memory(const Plan *plan, const Budget *budgets, const Cluster *cluster,
+                             double memory_limit);
 StepEstimate estimate_plan(const Plan *plan, const Budget *budgets, const Cluster *cluster,
                            double memory_limit);
+
+const Budget *budget_on(const Plan *plan, const Budget *budgets, Place place);
 
 /* Of the fullest device; 1 is full. */
 static inline double memory_use(StepEstimate estimate)
@@ -36,7 +41,8 @@ static inline double memory_use(StepEstimate estimate)
 enum { TRIAL_HEAP_BYTES = 8 << 20 };
 
 typedef struct {
-    Arena *arena; /* holds the rest, and is emptied for each new plan */
+    Arena *arena;           /* holds the rest, and is emptied for each new plan */
+    bool falls_back_on_all; /* recomputes all if nothing less fits, as only a choice of `auto` does */
     Blueprint *blueprint;
     const Plan *plan;
     const Budget *budgets;
@@ -44,7 +50,7 @@ typedef struct {
     double ops_planned;    /* grows with every plan */
 } Trial;
 
-/* Recomputes what it takes to fit, if the placement allows that; all, if nothing fits. `guesses` is NULL, or
+/* Recomputes what it takes to fit, if the placement allows that. `guesses` is NULL, or
  * by stage what its devices would need without: they spare building that plan. */
 bool trial_plan(Trial *trial, const Scenario *scenario, const Budget *guesses, Error *error);
 void trial_simulate(Trial *trial, const Scenario *scenario);

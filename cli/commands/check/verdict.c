@@ -88,10 +88,7 @@ static void describe_placement(Text *out, Setup *setup, const Plan *plan)
     int microbatches = setup->blueprint->recipe->microbatches;
     if (microbatches > 1)
         text_printf(out, ", in %s microbatches", format_count(microbatches).text);
-    bool recomputes = false;
-    vec_each (const Node, node, plan->block.nodes)
-        recomputes |= node->is_recomputed;
-    text_printf(out, "%s.\n", recomputes ? ", with recomputation" : "");
+    text_printf(out, "%s.\n", plan_recomputes(plan) ? ", with recomputation" : "");
 }
 
 void describe_verdict(Text *out, Setup *setup, Verdict verdict)

@@ -85,6 +85,41 @@ Test(auto_memory, what_it_advises_for_a_named_strategy_fits)
     dfrun_fails(4, "with --strategy auto, ", "check model.yaml --no-data %s", flags);
 }
 
+Test(auto_memory, advises_nothing_that_would_not_help)
+{
+    scratch_text("model.yaml", "inputs: {x: {shape: [32768]}}\n"
+                               "net: [{op: linear, out_features: 32768}, mean_loss]\n"
+                               "train: {batch_size: 64, optimizer: {type: adamw}}\n");
+    const char *check = "check model.yaml --no-data";
+    assert_contains(dfrun_fails(4, "no net fits in 30.0 MiB", "%s --memory-limit 30M", check).err,
+                    "the program");
+    /* The second device is the fullest under the limit, but the first lacks memory of its own. */
+    scratch_text("two.yaml", "machines: [{devices: [{kind: cuda, memory: 11G}, {kind: cuda, memory: 40G}]}]");
+    Ran ran =
+        dfrun_fails(4, "cuda:1 needs", "%s --cluster two.yaml --strategy data --memory-limit 10G", check);
+    cr_expect_null(strstr(ran.err, "--memory-limit"), "%s", ran.err);
+    dfrun_fails(4, "and no weights on the devices, tensor parallel",
+                "%s --cluster two.yaml --devices 'cuda:0*2,cuda:1' --memory-limit 10G", check);
+}
+
+Test(auto_memory, refuses_a_part_of_its_choice_that_would_go_unheeded)
+{
+    write_wide_model("layer_norm");
+    dfrun_fails(
+        2, "holds only beside 'chosen_among'",
+        "check model.yaml --set 'placement.stages={linear: cpu}' --set placement.chosen_microbatches=4");
+}
+
+Test(auto_memory, advises_a_large_plan_without_building_it)
+{
+    scratch_text("model.yaml", read_whole("examples/cluster/large_llama.yaml", NULL));
+    scratch_text("gpus.yaml", read_whole("examples/cluster/large_gpus.yaml", NULL));
+    dfrun_fails(4, "would fit, by the rough estimate",
+                "check model.yaml --no-data --cluster gpus.yaml --set width=8192 --set layers=80 "
+                "--batch-size 1024 --set train.microbatches=16 --strategy pipeline --set "
+                "'placement.stages={model: 0/cuda:0}'");
+}
+
 Test(auto_memory, splits_a_table_that_fits_no_device_or_says_how_many_it_takes)
 {
     scratch_text("gpus.yaml", GPUS);
