@@ -10,7 +10,7 @@ all-tests:
 # load OpenCL, CUDA or MPI; and of the CPU's comparisons with the references, all but AVX2's.
 SLOW_devices := opencl*/*|reference/*|bf16/stays_*|cpu/baseline_*|cpu/avx512_*|formulas/*baseline|formulas/*avx512|attention/baseline_*|attention/avx512_*|attention/the_decomposition*
 SLOW_rpc := mpi/*|peer_links/*|handshake/silent_*
-SLOW_cli := automatic/*|configs/*|cu*/*|devices*/*|generated_kernels/*|gpu_precision/*|queues/*|launch*/*|nccl/*|placement/*|ranks*/*|stored_types/*_on_*
+SLOW_cli := automatic/*|configs/*|cu*/*|devices*/*|generated_kernels/*|gpu_precision/*|queues/*|launch*/*|loops/*|memory/*gpu*|nccl/*|placement/*|ranks*/*|sharded/*|stored_types/*_on_*
 
 test-quick:
 	@$(MAKE) -s -j$(JOBS) all $(FOLDERS:%=$(BUILD)/test-%) $(BUILD)/test-fuzz

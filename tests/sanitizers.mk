@@ -25,7 +25,7 @@ PRETRAINED := pretrained/*|*_pretrained/*|text_data/*|tokenize/*|chat/!(gives_th
 FILTER_address_cli := @(commands/*|export/*|format1/*|keeping/force*|output/*|provenance/*|scores/*|resolved/*|resume/*|slips/*|usage/*|$(ACROSS_RANKS)|$(PRETRAINED))
 FILTER_thread_base := pool/*
 FILTER_thread_data := loader/*
-FILTER_thread_engine := !(rank/damaged_*|rank/rewired_*|rank/many_*|rank/a_pipelines_*)
+FILTER_thread_engine := !(rank/damaged_*|rank/so_do_damaged_*|rank/rewired_*|rank/many_*|rank/a_pipelines_*)
 FILTER_thread_rpc := @(assignment|frames|handshake|link|seal)/*
 FILTER_thread_cli := @($(ACROSS_RANKS)|resume/goes_on_*|keeping/force*|keeping/divergence*)
 

@@ -164,6 +164,30 @@ Test(engine, a_failure_cancels_what_follows_and_is_told_once)
     cr_expect_eq(before, 2);
 }
 
+static TaskOutcome go_wrong_later(void *runs, void *message, Error *failure)
+{
+    return ++*(int *)runs == 5 ? go_wrong(message, NULL, failure) : TASK_DONE;
+}
+
+/* The task that is ahead may have begun one more iteration. */
+Test(engine, a_failure_in_a_loop_ends_its_round_and_the_next)
+{
+    char message[] = "in the fifth";
+    int ahead = 0, failing = 0, behind = 0, after = 0;
+    Task tasks[] = {{0, count_run, .context = &ahead},
+                    {1, go_wrong_later, &failing, AFTER(0), .carried = AFTER(2)},
+                    {NONE, count_run, &behind, AFTER(1)},
+                    {2, count_run, &after, AFTER(2)}};
+    TaskLoopVec loops = {&(TaskLoop){0, 3, 100}, 1, 1};
+    Round round = {task_graph_with_loops(test_arena(), tasks, COUNT_OF(tasks), loops), message};
+    for (int k = 0; k < 2; k++) {
+        cr_assert_not(run_round(&round));
+        cr_expect_str_eq(error.message, message);
+    }
+    cr_expect(ahead == 5 || ahead == 6, "%d", ahead);
+    cr_expect(failing == 5 && behind == 4 && after == 0 && failures_announced == 1);
+}
+
 Test(engine, a_pending_task_holds_its_successors_but_not_its_lane)
 {
     int runs = 0;
