@@ -137,11 +137,6 @@ bool fusion_is_allowed(void)
     return !fuse || strcmp(fuse, "0") != 0;
 }
 
-bool may_share_kernel(const Node *a, const Node *b)
-{
-    return a->microbatch == b->microbatch || a->microbatch == NONE || b->microbatch == NONE;
-}
-
 bool same_pooling(const Node *a, const Node *b)
 {
     static const char *const sizes[] = {"kernel_size", "stride", "padding"};

@@ -37,9 +37,6 @@ size_t buffer_bytes(const Buffer *buffer);
 
 /* False under DFRUN_FUSE=0, which gives each node its own kernel. */
 bool fusion_is_allowed(void);
-/* False for nodes of two microbatches. A loop needs each to be compiled like the next, and may end between
- * them. */
-bool may_share_kernel(const Node *a, const Node *b);
 
 /* Whether two pooling nodes have the same windows, so that one's argmax serves the other. */
 bool same_pooling(const Node *a, const Node *b);

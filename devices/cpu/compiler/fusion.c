@@ -2,7 +2,6 @@
  * node. Products and norms then take any element-wise neighbour that is left. */
 #include "devices/cpu/compiler/fusion.h"
 
-#include "devices/program.h"
 #include "graph/elementwise.h"
 
 static NodeId id_of(const Compiler *compiler, const Node *node)
@@ -141,11 +140,17 @@ static const Node *residual_add(const GrowingGroup *growing, const Op *op)
     return if_elementwise_pair(growing->compiler, only_reader(growing->compiler, growing->tail, op));
 }
 
-/* Not a collective's sum, whose other term may be long in coming. */
+/* Not a collective's sum, whose other term may be long in coming. And only as the later term: the first
+ * microbatch must not take the second one's sum, since a loop needs that to be compiled like all after it. */
 static const Node *sum_of_gradients(const GrowingGroup *growing, const Op *op)
 {
     const Node *sum = residual_add(growing, op);
-    return sum && !sum->within ? sum : NULL;
+    if (!sum || sum->within)
+        return NULL;
+    const Compiler *compiler = growing->compiler;
+    ValueId other = value_root(compiler->block, sum->in.items[addend_index(sum, growing->anchor)]);
+    IntVec writers = compiler->uses[other].writers;
+    return !writers.count || vec_last(writers) < id_of(compiler, growing->anchor) ? sum : NULL;
 }
 
 /* The ReLU's result is then never stored. So its only other readers may be max_pool2d_grad and the relu_grad
@@ -311,8 +316,7 @@ static bool may_run_at(const Compiler *compiler, const FusionGroup *group, NodeI
  * changes. */
 static bool try_fuse(Compiler *compiler, FusionGroup *group, NodeId id)
 {
-    if (compiler->groups[id]->count > 1 ||
-        !may_share_kernel(node_at(compiler, group->nodes[0]), node_at(compiler, id)))
+    if (compiler->groups[id]->count > 1)
         return false;
     FusionGroup larger = *group;
     larger.nodes[larger.count++] = id;

@@ -21,7 +21,7 @@ static bool are_done_before(const GpuLowering *lowering, IntVec nodes, NodeId en
 
 bool absorb(GpuLowering *lowering, const Node *node)
 {
-    if (!node || !fusion_is_allowed() || !may_share_kernel(lowering->node, node))
+    if (!node || !fusion_is_allowed())
         return false;
     NodeId id = id_of(lowering, node);
     if (lowering->compiler->is_done[id] || node->op->role == ROLE_ENGINE)
