@@ -232,10 +232,15 @@ static bool is_more_promising(const PartitionSearch *search, int a, int b)
     return left->seconds * handicap(&candidates[a], &candidates[b]) < right->seconds;
 }
 
-static bool needs_no_proof(const PartitionSearch *search, const Partition *partition)
+/* Of those not tried that seem to take at most so much of the memory; or NONE. */
+static int most_promising(const PartitionSearch *search, const bool *was_tried, double most_use)
 {
-    return search->goal.takes_any && search->choice->winner == NONE &&
-           partition->memory_use * MEMORY_DOUBT <= 1 && expected_ops(search, partition) > OPS_TO_ADVISE;
+    int best = NONE;
+    for (int k = 0; k < search->partitions.count; k++)
+        if (!was_tried[k] && !(search->partitions.items[k].memory_use > most_use) &&
+            (best == NONE || is_more_promising(search, k, best)))
+            best = k;
+    return best;
 }
 
 static void search_partitions(PartitionSearch *search)
@@ -250,15 +255,16 @@ static void search_partitions(PartitionSearch *search)
     search->trial = (Trial){arena_new(arena, Arena, 1), .falls_back_on_all = true};
     choice->arena = arena_new(arena, Arena, 1);
     for (int tries = 0; tries < count; tries++) {
-        int next = NONE;
-        for (int k = 0; k < count; k++)
-            if (!was_tried[k] && (next == NONE || is_more_promising(search, k, next)))
-                next = k;
-        was_tried[next] = true;
-        if (needs_no_proof(search, &search->partitions.items[next])) {
-            choice->winner = choice->nearest = next;
-            break;
+        int next = most_promising(search, was_tried, INFINITY);
+        if (search->goal.takes_any && choice->winner == NONE &&
+            expected_ops(search, &search->partitions.items[next]) > OPS_TO_ADVISE) {
+            int roomy = most_promising(search, was_tried, 1 / MEMORY_DOUBT);
+            if (roomy != NONE) {
+                choice->winner = choice->nearest = roomy;
+                break;
+            }
         }
+        was_tried[next] = true;
         try_partition(search, next);
     }
     arena_free(search->trial.arena);

@@ -175,7 +175,7 @@ Test(automatic, tells_when_microbatches_are_too_small_to_share)
     assert_contains(dfrun_ok("%s %s", check, small).err,
                     "cuda:1 gets no samples, since a microbatch has only 1");
     cr_assert_null(strstr(dfrun_ok("%s --batch-size 3 --set train.microbatches=2", check).err, "no samples"));
-    dfrun_fails(4, "make the net or its samples smaller", "%s --memory-limit 2M %s", check, small);
+    dfrun_fails(4, "make the net or its samples smaller", "%s --memory-limit 513M %s", check, small);
 }
 
 Test(automatic, shortens_long_lists_of_devices)
