@@ -218,6 +218,29 @@ Test(rank, loops_give_the_bits_of_the_unrolled_plan)
     }
 }
 
+/* `near` joins the kernel of `joined`, two stages later. So the kernel of some microbatch has nodes on both
+ * sides of the body's start, and that of another on both sides of its end. */
+Test(rank, a_kernel_may_straddle_the_edges_of_a_loop)
+{
+    Design design = design_of("inputs: {x: {shape: [2, 3, 3]}, y: {classes: 3}}\n"
+                              "data: {train: {synthetic: 24}}\n"
+                              "net:\n"
+                              "  - {op: conv2d, name: stem, in: x, out_channels: 2, kernel_size: 1}\n"
+                              "  - {op: batch_norm, name: near}\n"
+                              "  - {op: tanh, name: far, in: stem}\n"
+                              "  - {op: add, name: joined, in: [near, far]}\n"
+                              "  - relu\n"
+                              "  - flatten\n"
+                              "  - {op: linear, name: logits, out_features: 3}\n"
+                              "  - {op: cross_entropy, in: [logits, y]}\n"
+                              "train: {batch_size: 24, microbatches: 12}\n"
+                              "placement: {devices: [cpu:0], pin: {far: cpu:1, joined: cpu:0}}\n");
+    cr_assert_gt(training_plan(design)->loop_count, 0);
+    Trained looped = train(design);
+    design.unrolls = true;
+    expect_same_training(looped, train(design), SAME_BITS, "a skip connection");
+}
+
 /* Every device owns a shard, and shards straddle tensors. Through `side`, `shift` can have holders that add
  * nothing to its gradient. */
 static Design crowded_net(const char *recipe, const char *placement)
