@@ -1,5 +1,7 @@
 #include "rewrite/distribute/collectives.h"
 
+#include <assert.h>
+
 #include "graph/builder.h"
 #include "graph/elementwise.h"
 
@@ -162,6 +164,7 @@ void all_reduce_small(Physical *physical, const Node *like, const Node *const *n
             vec_push(physical->scratch, &terms, nodes[*place]->in.items[0]);
         }
     }
+    assert(terms.count > 0);
     if (terms.count > 2) {
         const Group *group = group_among(physical, contributors);
         IntVec totals = all_reduce_across_machines(&collective, group, like->channel, true);

@@ -1,5 +1,6 @@
 /* Operands with rows: a reader gets exactly its rows and its share of their features, from wherever they are.
  * Features that are split otherwise than it wants, or partial, are first made whole. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "graph/decompose.h"
@@ -75,6 +76,7 @@ static ValueId take_rows(Expansion *expansion, const Reader *reader, ValueId log
             return some;
         vec_push(physical->scratch, &parts, some);
     }
+    assert(parts.count > 0);
     ValueId value = parts.items[0];
     if (parts.count > 1) {
         value = new_physical_value(expansion, reader, logical, sharding);

@@ -1,6 +1,8 @@
 /* Weights and their gradients, a bucket at a time. Gradients are reduce-scattered, and each shard is updated
  * on its owner. Replicas are then all-gathered, as in ZeRO stage 1. Sharded weights are all-gathered before
  * their readers instead, as in stage 3. */
+#include <assert.h>
+
 #include "rewrite/distribute/expansion.h"
 
 /* Gathered weights are kept for a reader that comes within this many readers of sharded weights: those of
@@ -258,6 +260,7 @@ static void expand_on_bucket(Expansion *expansion, PartWorkVec waiting)
         vec_each (const PartWork, item, waiting)
             if (item->part == *part && item->node.op != &op_output)
                 vec_push(expansion->physical.scratch, &work, *item);
+    assert(work.count > 0);
     scatter_gradients(expansion, work);
     if (work.items->node.microbatch < expansion->microbatch_count - 1)
         return;

@@ -83,7 +83,9 @@ static void add_holders_of_layer(Blueprint *blueprint, Arena *scratch, int layer
 static void group_holders(Blueprint *blueprint, Arena *scratch)
 {
     Map known = {0};
-    VEC(const StatePart *) models = {0};
+    const StatePart **models =
+        arena_new(scratch, const StatePart *, (int64_t)blueprint->state.count * blueprint->set_size);
+    int model_count = 0;
     for (int state = 0; state < blueprint->state.count; state++) {
         vec_each (StatePart, part, blueprint->state_placements[state].parts) {
             if (!part->holders.count)
@@ -93,11 +95,11 @@ static void group_holders(Blueprint *blueprint, Arena *scratch)
             size_t bytes = (size_t)part->holders.count * sizeof(int);
             int model = map_get_bytes(&known, part->holders.items, bytes);
             if (model != NONE) {
-                part->group = models.items[model]->group;
-                part->holder_at = models.items[model]->holder_at;
+                part->group = models[model]->group;
+                part->holder_at = models[model]->holder_at;
             } else {
-                map_put_bytes(scratch, &known, part->holders.items, bytes, models.count);
-                vec_push(scratch, &models, part);
+                map_put_bytes(scratch, &known, part->holders.items, bytes, model_count);
+                models[model_count++] = part;
                 Group group = group_of(blueprint, blueprint->arena, part->holders);
                 int *holder_at = arena_indices(blueprint->arena, blueprint->places.count);
                 for (int k = 0; k < group.members.count; k++)
