@@ -10,9 +10,11 @@
 
 bool measure_cluster(Cluster *cluster, const SessionConfig *config, Precision precision, Error *error)
 {
-    SessionConfig untraced = *config;
-    untraced.trace_path = NULL;
-    if (measure_devices(cluster, &untraced, precision, error) && measure_links(cluster, &untraced, error))
+    /* The command's trace and feed are for its own net. */
+    SessionConfig own = *config;
+    own.trace_path = NULL;
+    own.batches = NULL;
+    if (measure_devices(cluster, &own, precision, error) && measure_links(cluster, &own, error))
         return true;
     error_add_line(error, "while measuring the devices for `strategy: auto`");
     return false;
