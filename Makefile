@@ -57,9 +57,10 @@ include devices/checks.mk
 -include tests/checks.mk
 -include packaging/install.mk
 
+# The warnings are kept, so that lint need not compile the file again.
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
-	$(COMPILE) -c $< -o $@
+	$(COMPILE) -c $< -o $@ 2>$@.warnings; status=$$?; cat $@.warnings >&2; exit $$status
 
 $(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
 	@mkdir -p $(@D)
@@ -74,9 +75,9 @@ $(SHIPPED).bin: configs/blocks $(call files_in,configs/blocks,*.yaml)
 	for file in $(filter %.yaml,$^); do printf '%s\0' $$(basename $$file .yaml); cat $$file; printf '\0'; done >$@
 
 # -MMD leaves out system headers, as which the generated ones count.
-$(foreach stem,$(basename $(call sources_in,rpc tests/rpc bench)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(WIRE).h
-$(foreach stem,$(basename $(call sources_in,formats/onnx tests/formats/onnx) tests/cli/commands/export_test.c),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(ONNX).h
-$(BUILD)/report/tensorboard.o $(BUILD)/report/tensorboard.linted: $(EVENT).h
+$(foreach stem,$(basename $(call sources_in,rpc tests/rpc bench)),$(BUILD)/$(stem).o): $(WIRE).h
+$(foreach stem,$(basename $(call sources_in,formats/onnx tests/formats/onnx) tests/cli/commands/export_test.c),$(BUILD)/$(stem).o): $(ONNX).h
+$(BUILD)/report/tensorboard.o: $(EVENT).h
 
 $(BUILD)/dfrun: $(BUILD)/cli/main.o $(call objects_in,$(FOLDERS))
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBRARIES) -o $@
@@ -151,10 +152,9 @@ bench:
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_language_models.py --build $(BUILD)
 
 # A stamp for each file, so that only what changed is checked again.
-$(BUILD)/%.linted: %.c .clang-tidy .clang-format
-	@mkdir -p $(@D)
+$(BUILD)/%.linted: %.c $(BUILD)/%.o .clang-tidy .clang-format
 	clang-format --dry-run -Werror $<
-	$(COMPILE) -Werror -MT $@ -MF $@.d -c $< -o /dev/null
+	diff /dev/null $(BUILD)/$*.o.warnings
 	clang-tidy --quiet $< -- $(LANGUAGE) $(filter -m% -D%,$(FILE_FLAGS)) >$@.log 2>&1 || { cat $@.log; false; }
 	@touch $@
 
@@ -187,4 +187,4 @@ format:
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard $(C_FILES:%.c=$(BUILD)/%.d) $(C_FILES:%.c=$(BUILD)/%.linted.d))
+-include $(wildcard $(C_FILES:%.c=$(BUILD)/%.d))

@@ -32,7 +32,7 @@ FUZZ_CC ?= clang
 
 TARGET_OBJECTS = $(filter-out %/libfuzzer.o %/mutators.o %_test.o,$(call objects_in,tests/fuzz)) \
                  $(BUILD)/tests/engine/switchboard.o $(call objects_in,tests/pictures $(filter-out cli,$(FOLDERS)))
-$(foreach stem,$(basename $(wildcard tests/fuzz/*.c)),$(BUILD)/$(stem).o $(BUILD)/$(stem).linted): $(BUILD)/generated/wire.pb-c.h
+$(foreach stem,$(basename $(wildcard tests/fuzz/*.c)),$(BUILD)/$(stem).o): $(BUILD)/generated/wire.pb-c.h
 GUARDS := -Wl,--wrap=cpu_backend,--wrap=attach_memory,--wrap=rank_close
 
 $(BUILD)/test-fuzz: $(BUILD)/tests/fuzz/replay_test.o $(TARGET_OBJECTS) $(call objects_in,tests/support)
