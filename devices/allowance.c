@@ -15,14 +15,6 @@ double device_allowance(DeviceKind kind)
     return kind == DEVICE_OPENCL ? 64 * MIB : 0;
 }
 
-static double total_bytes(const Block *block, IntVec operands)
-{
-    double bytes = 0;
-    vec_each (const int, id, operands)
-        bytes += (double)value_bytes(&block->values.items[*id]);
-    return bytes;
-}
-
 static bool is_convolution(const Node *node)
 {
     return node->op == &op_conv2d || node->op == &op_conv2d_grad_input || node->op == &op_conv2d_grad_weight;

@@ -73,6 +73,14 @@ size_t value_bytes(const Value *value)
     return (size_t)shape_elements(value->shape) * type_size(value->type);
 }
 
+double total_bytes(const Block *block, IntVec values)
+{
+    double bytes = 0;
+    vec_each (const int, id, values)
+        bytes += (double)value_bytes(&block->values.items[*id]);
+    return bytes;
+}
+
 ValueId value_root(const Block *block, ValueId id)
 {
     ValueId base = block->values.items[id].base;

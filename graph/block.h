@@ -101,6 +101,7 @@ static inline const Value *node_output(const Block *block, const Node *node, int
 }
 
 size_t value_bytes(const Value *value);
+double total_bytes(const Block *block, IntVec values);
 /* The value that holds this one's elements: its base, or itself. */
 ValueId value_root(const Block *block, ValueId id);
 bool value_is_sum(const Value *value);

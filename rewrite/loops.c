@@ -120,13 +120,18 @@ static int count_iterations(int microbatches, int period)
                : 0;
 }
 
+bool microbatches_make_a_loop(int microbatches, int stages)
+{
+    return count_iterations(microbatches, stages) >= 2;
+}
+
 static void list_run(Rewrite *rewrite, int first, int end, int period)
 {
-    int count = period ? count_iterations(end - first, period) : 0;
-    if (count < 2) {
+    if (!period || !microbatches_make_a_loop(end - first, period)) {
         list_rows(rewrite, first, end);
         return;
     }
+    int count = count_iterations(end - first, period);
     Plan *plan = rewrite->plan;
     RowRange rows = microbatch_rows(rewrite->blueprint->recipe, first);
     plan->loops[plan->loop_count++] = (PlanLoop){
@@ -141,7 +146,7 @@ void choose_microbatches(Rewrite *rewrite)
     const Recipe *recipe = rewrite->blueprint->recipe;
     int count = recipe->microbatches, larger = (int)(recipe->batch_size % count);
     int period = count > 1 ? count_pipeline_stages(rewrite->blueprint, rewrite->scratch) : 1;
-    bool has_loops = count_iterations((int)max_i64(larger, count - larger), period) >= 2 &&
+    bool has_loops = microbatches_make_a_loop((int)max_i64(larger, count - larger), period) &&
                      period <= MAX_LOOP_PERIOD && count <= MAX_LOOP_COUNT &&
                      recipe->batch_size <= INT32_MAX && loops_are_allowed(rewrite) &&
                      !has_fixed_rows(rewrite) && separate_prelude(rewrite);

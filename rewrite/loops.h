@@ -1,7 +1,6 @@
 /* Keeps a plan's size from growing with the microbatches. Expansion makes nodes only for those that fill the
  * pipeline, one period of the steady state, and those that drain it. `final` then marks that period as a
- * loop.
- */
+ * loop. */
 #pragma once
 
 #include "rewrite/passes.h"
@@ -17,3 +16,6 @@ void form_loops(Rewrite *rewrite, const int64_t *times);
 
 /* final.c */
 int count_pipeline_stages(const Blueprint *blueprint, Arena *scratch);
+
+/* Whether so many of one size are enough for a loop. */
+bool microbatches_make_a_loop(int microbatches, int stages);

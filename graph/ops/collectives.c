@@ -68,17 +68,9 @@ IntVec shard_operands(const Node *node)
     return node->op == &op_all_gather ? node->in : node->out;
 }
 
-static double bytes_of(const Block *block, IntVec values)
-{
-    double bytes = 0;
-    vec_each (const int, id, values)
-        bytes += (double)value_bytes(&block->values.items[*id]);
-    return bytes;
-}
-
 double collective_bytes(const Block *block, const Node *node)
 {
-    return bytes_of(block, whole_operands(node));
+    return total_bytes(block, whole_operands(node));
 }
 
 double collective_traffic(const Block *block, const Node *node)

@@ -5,14 +5,6 @@
 /* About this much of an op's operands is still in a cache from the op before it. */
 static const double CACHE_BYTES = 2 << 20;
 
-static double total_bytes(const Block *block, IntVec operands)
-{
-    double bytes = 0;
-    vec_each (const int, id, operands)
-        bytes += (double)value_bytes(&block->values.items[*id]);
-    return bytes;
-}
-
 OpCost node_cost(const Block *block, const Node *node)
 {
     const Op *op = node->op;

@@ -4,6 +4,7 @@
 #include "devices/allowance.h"
 #include "rewrite/auto/effective_devices.h"
 #include "rewrite/auto/partition.h"
+#include "rewrite/loops.h"
 
 /* The links' speeds are known here, so a narrow cut is worth little beyond them. */
 static const double NARROW_CUT_SLACK = 1.1;
@@ -114,7 +115,7 @@ static void divide_work(const Formula *formula, const PartitionStage *stage, Sta
 static int microbatches_in_flight(const Partition *partition, int index)
 {
     int stages = partition->stages.count, count = stages - index;
-    if (partition->microbatches >= 3 * stages + 2)
+    if (microbatches_make_a_loop(partition->microbatches, stages))
         return (int)divide_up(stages, stages / count);
     return (int)min_i64(count, partition->microbatches);
 }

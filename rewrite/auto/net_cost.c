@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "graph/ops/ops.h"
+#include "graph/ops/collectives.h"
 
 /* A batch norm may refuse a single one. */
 enum { MINIATURE_ROWS = 2 };
@@ -79,14 +79,10 @@ static int segment_of_node(const Miniature *miniature, const Node *node)
 
 static double bytes_received(const Miniature *miniature, const Node *node)
 {
-    double bytes = 0, members = miniature->blueprint->set_size;
-    if (op_is_collective(node->op)) {
-        IntVec whole = node->op == &op_reduce_scatter ? node->in : node->out;
-        vec_each (const int, id, whole)
-            bytes += (double)value_bytes(&miniature->block->values.items[*id]);
-        return (node->op == &op_all_reduce ? 2 : 1) * bytes * (members - 1) / members;
-    }
-    for (int k = 0; members > 1 && k < node->in.count; k++)
+    if (op_is_collective(node->op))
+        return collective_traffic(miniature->block, node);
+    double bytes = 0;
+    for (int k = 0; miniature->blueprint->set_size > 1 && k < node->in.count; k++)
         if (node_input(miniature->block, node, k)->place != node->place)
             bytes += (double)value_bytes(node_input(miniature->block, node, k));
     return bytes;

@@ -144,14 +144,6 @@ static bool is_cpu(const Simulation *simulation, PlaceId place)
     return simulation->plan->places.items[place].kind == DEVICE_CPU;
 }
 
-static double bytes_of(const Simulation *simulation, IntVec values)
-{
-    double bytes = 0;
-    vec_each (const int, id, values)
-        bytes += (double)value_bytes(&simulation->plan->block.values.items[*id]);
-    return bytes;
-}
-
 /* Transfers queue for a link, but their latencies overlap. Returns when this one has arrived. */
 static double pass_through(Simulation *simulation, Port *from, Port *to, LinkSpeed link, double bytes)
 {
@@ -171,7 +163,7 @@ static double send_end_time(Simulation *simulation, const Node *send, const Node
 {
     const ClusterDevice *from = &simulation->devices[send->place], *to = &simulation->devices[recv->place];
     LinkSpeed link = link_between(simulation->cluster, from, to);
-    double bytes = bytes_of(simulation, send->in);
+    double bytes = total_bytes(&simulation->plan->block, send->in);
     /* Within a machine the link is its own cores, which copy at both ends. */
     if (machine_of(simulation->cluster, from->place) == machine_of(simulation->cluster, to->place)) {
         double seconds = link.latency + bytes / link.rate;
@@ -226,7 +218,7 @@ static double op_end_time(Simulation *simulation, NodeId id)
     if (op_is_collective(node->op))
         return collective_end_time(simulation, node);
     if (node->op == &op_input || node->op == &op_output) {
-        double bytes = bytes_of(simulation, node->op == &op_input ? node->out : node->in);
+        double bytes = total_bytes(&simulation->plan->block, node->op == &op_input ? node->out : node->in);
         if (is_cpu(simulation, node->place))
             return simulation->now + 2 * bytes / device->speed.per_second[WORK_MEMORY_BYTES];
         return simulation->now + (device->link.latency + bytes / device->link.rate);
