@@ -194,7 +194,7 @@ Test(pipeline, only_the_residual_stream_and_its_gradient_cross)
     for (int stages = 2; stages <= 6; stages++) {
         const Budget *budgets = budgets_of(residual_pipeline("", label_printf("ranks: %d", stages).text));
         for (int place = 1; place < stages; place++)
-            cr_expect_float_eq(budgets[place].received_bytes / (8 * 512 * sizeof(float)),
+            cr_expect_float_eq(budgets[place].received_bytes / (8.0 * 512 * sizeof(float)),
                                place < stages - 1 ? 2 : 1, 0.01, "stage %d of %d", place, stages);
     }
 }

@@ -280,7 +280,7 @@ static double expected_activation_bytes(const char *precision, DeviceKind kind)
 Test(round, the_search_expects_half_the_activations_on_a_gpu)
 {
     double whole = expected_activation_bytes("fp32", DEVICE_CUDA);
-    cr_expect_float_eq(whole, 4 * 512 * sizeof(float), 256);
+    cr_expect_float_eq(whole, 4.0 * 512 * sizeof(float), 256);
     cr_expect_float_eq(expected_activation_bytes("bf16", DEVICE_CUDA) / whole, 0.5, 0.02);
     cr_expect_float_eq(expected_activation_bytes("bf16", DEVICE_CPU) / whole, 1, 0.02);
 }
