@@ -54,6 +54,7 @@ static bool parse_flag(Options *options, CommandId command, char ***at, Error *e
         if (value ? !*value : *flag->value_name != '[')
             return fail(error, STATUS_USAGE, "%s needs a value: %s %s", name, name, flag->value_name);
     }
+    vec_push(&options->arena, &options->given_flags, flag->name);
     return flag->take(options, flag, value, error);
 }
 

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "cli/init_options.h"
 #include "graph/dump/dump.h"
 #include "rpc/launch/process_group.h"
 #include "rpc/worker.h"
@@ -28,16 +29,12 @@ typedef enum {
     COMMAND_COUNT,
 } CommandId;
 
-typedef struct {
-    const char *template, *data, *target, *task, *delimiter, *decimal, *destination;
-    StringVec text_columns;
-} InitOptions;
-
 /* Strings point into the arguments, or into the arena. */
 typedef struct {
     Arena arena;
     double started; /* when the program did, by now_seconds() */
     const char *model;
+    StringVec given_flags; /* their names */
     OverrideVec overrides;
     SessionConfig session;
     RoleFlags role;

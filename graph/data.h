@@ -33,8 +33,16 @@ typedef struct {
     double holdout;
     DataFile file;           /* of the other kinds; for pictures, a folder too */
     char delimiter, decimal; /* of a table; 0: as its content shows */
-    bool pack;               /* of JSON lines: several may share a window */
-    TooLongRule too_long;    /* likewise */
+    DateOrder date_order;    /* likewise */
+    const char *sheet;       /* of a workbook; or NULL */
+    /* Of a table of series: the column of times, or NULL; and those that tell the series apart. */
+    const char *time;
+    StringVec series;
+    /* Of a holdout: the column by which it takes the latest rows, or whole groups; or NULL. */
+    const char *latest, *groups;
+    DataFile masks;       /* of pictures */
+    bool pack;            /* of JSON lines: several may share a window */
+    TooLongRule too_long; /* likewise */
     /* For predictions: rows that `missing: drop` would remove stay, as do pictures in no class's folder. */
     bool keeps_every_row;
     /* The rows, and those held out, are the ones that a run of checkpoint format 1 had (docs/formats.md). */

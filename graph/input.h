@@ -21,6 +21,26 @@ typedef enum {
     HOLDS_TYPES,     /* the tokenizer's type id, which tells a pair's two texts apart */
 } TextPart;
 
+/* What an input gets of a table's cell. */
+typedef enum {
+    CELL_VALUE,
+    CELL_MISSING, /* 1 if it is empty, else 0 */
+    CELL_WORDS,   /* their hashes, padded with 0 */
+    CELL_PICTURE, /* the file that it names */
+    /* Of a date or a time, as floats: */
+    CELL_TIME, /* days since 1970 */
+    CELL_TIME_OF_DAY,
+    CELL_TIME_OF_YEAR,
+    /* and as classes: */
+    CELL_HOUR,
+    CELL_WEEKDAY,
+    CELL_DAY,
+    CELL_MONTH,
+} CellPart;
+
+/* Of a date such as 03/04/2025. */
+typedef enum { DATE_ORDER_UNKNOWN, DATE_ORDER_DMY, DATE_ORDER_MDY } DateOrder;
+
 /* The default `ignore_index` of the losses. */
 enum { IGNORED_TOKEN = -100 };
 
@@ -96,14 +116,34 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
     /* A picture is scaled to the shape along each axis by itself, so nothing is cut off. */ \
     OPTION(bool, squeezes, (AFFECTS_RESULTS), "squeeze", field_boolean, .rule = check_squeeze) \
     OPTION(bool, is_bicubic, (AFFECTS_RESULTS), \
-           "interpolation", field_interpolation, .choices = interpolations, .rule = check_picture_option)
+           "interpolation", field_interpolation, .choices = interpolations, .rule = check_picture_option) \
+    \
+    OPTION(CellPart, cell_part, (AFFECTS_RESULTS, .highest = CELL_MONTH), \
+           "as", field_choice, .choices = cell_parts, .rule = check_cell_part) \
+    /* As the training table showed it. */ \
+    DERIVED(DateOrder, date_order, (NOT_COMPARED, .highest = DATE_ORDER_MDY)) \
+    /* Of a series: the first and the last, where 0 is the last step that is known. */ \
+    OPTION(NumberVec, steps, (AFFECTS_RESULTS), "steps", field_numbers) \
+    \
+    /* `transform: quantile`. The quantiles are [elements, any count], of raw values; none until learned. */ \
+    DERIVED(bool, is_quantile, (AFFECTS_RESULTS)) \
+    DERIVED(NumberVec, quantiles, (NOT_COMPARED)) \
+    /* Raw values are held near their training range: [elements, 2]; none until learned. */ \
+    OPTION(bool, clamp, (AFFECTS_RESULTS), "clamp", field_boolean, .rule = check_clamp) \
+    DERIVED(NumberVec, ranges, (NOT_COMPARED))
 
 /* Likewise for the keys under an input's `augment`. */
 #define EVERY_AUGMENTATION_FIELD(OPTION) \
     OPTION(bool, hflip, (AFFECTS_TRAINING), "hflip", field_boolean) \
     OPTION(int64_t, crop_padding, (AFFECTS_TRAINING), \
            "crop_padding", field_int64, .bounds = {0, MAX_SIZE}) \
-    OPTION(bool, random_resized_crop, (AFFECTS_TRAINING), "random_resized_crop", field_boolean)
+    OPTION(bool, random_resized_crop, (AFFECTS_TRAINING), "random_resized_crop", field_boolean) \
+    OPTION(double, rotation, (AFFECTS_TRAINING), "rotation", field_number, .bounds = {0, 180}) \
+    OPTION(double, brightness, (AFFECTS_TRAINING), "brightness", field_number, .bounds = {0, 1}) \
+    OPTION(double, contrast, (AFFECTS_TRAINING), "contrast", field_number, .bounds = {0, 1}) \
+    OPTION(double, saturation, (AFFECTS_TRAINING), "saturation", field_number, .bounds = {0, 1}) \
+    OPTION(double, hue, (AFFECTS_TRAINING), "hue", field_number, .bounds = {0, 0.5}) \
+    OPTION(double, mixup, (AFFECTS_TRAINING), "mixup", field_number, .bounds = {0, 100})
 /* clang-format on */
 
 #define AS_MEMBER(type, member, ...) type member;
@@ -138,6 +178,18 @@ bool input_is_augmented(const InputSpec *input);
 static inline ElementType input_type(const InputSpec *input)
 {
     return input->classes ? TYPE_I32 : TYPE_F32;
+}
+
+static inline bool input_reads_dates(const InputSpec *input)
+{
+    return input->cell_part >= CELL_TIME;
+}
+
+/* Whether a table has a column for each element of a sample. */
+static inline bool input_has_column_per_element(const InputSpec *input)
+{
+    return !input->holds && !input->steps.count && input->cell_part != CELL_WORDS &&
+           input->cell_part != CELL_PICTURE;
 }
 
 /* Whether the net cannot be built before the data, or what training learned from it, has been looked at. */

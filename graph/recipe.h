@@ -28,6 +28,12 @@ typedef struct {
     Span span;
 } Lora;
 
+/* The rate of the parameters that match `patterns[k]` is multiplied by `factors[k]`. The last match wins. */
+typedef struct {
+    PatternVec patterns;
+    const double *factors;
+} RateScales;
+
 typedef enum { PRECISION_FP32, PRECISION_BF16 } Precision;
 
 typedef struct {
@@ -42,6 +48,8 @@ typedef struct {
     Schedule schedule;
     double clip_grad_norm; /* 0: none */
     PatternVec freeze, no_decay;
+    RateScales lr_scale;
+    double ema; /* the decay of the weights' moving average; 0: none */
     Lora lora;
     bool trains_nothing; /* set by a command that only evaluates or predicts: all is as if frozen */
     bool sync_batch_norm;

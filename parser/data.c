@@ -65,6 +65,23 @@ static bool needs_lines(Reader *reader, Term term, void *target)
                    term.key);
 }
 
+static bool needs_holdout(Reader *reader, Term term, void *target)
+{
+    return ((const SourceSpec *)target)->kind == SOURCE_HOLDOUT ||
+           fail_on(reader, term, "'%s' says which rows are held out, so it belongs beside 'holdout'",
+                   term.key);
+}
+
+static bool needs_pictures(Reader *reader, Term term, void *target)
+{
+    return ((const SourceSpec *)target)->kind == SOURCE_IMAGES ||
+           fail_on(reader, term, "'%s' go with a folder of pictures, so they belong beside 'images'",
+                   term.key);
+}
+
+/* In the order of DateOrder. */
+static const char *const date_orders[] = {"auto", "dmy", "mdy", NULL};
+
 /* In the order of TooLongRule. */
 static const char *const too_long_rules[] = {"error", "cut", "drop", NULL};
 
@@ -85,6 +102,13 @@ static const Key source_keys[] = {
     {FIELD(SourceSpec, too_long, field_choice), .choices = too_long_rules, .rule = needs_lines},
     {FIELD(SourceSpec, delimiter, field_character), .choices = delimiter_marks, .rule = needs_table},
     {FIELD(SourceSpec, decimal, field_character), .choices = decimal_marks, .rule = needs_table},
+    {FIELD(SourceSpec, date_order, field_choice), .choices = date_orders, .rule = needs_table},
+    {FIELD(SourceSpec, sheet, field_text), .rule = needs_table},
+    {FIELD(SourceSpec, time, field_text), .rule = needs_table},
+    {FIELD(SourceSpec, series, field_texts), .rule = needs_table},
+    {FIELD(SourceSpec, latest, field_text), .rule = needs_holdout},
+    {FIELD(SourceSpec, groups, field_text), .rule = needs_holdout},
+    {FIELD(SourceSpec, masks, field_file), .rule = needs_pictures},
 };
 
 static bool choose_source(Reader *reader, Term term, void *target)

@@ -20,11 +20,23 @@ static bool field_shape(Reader *reader, const Key *key, Term term, void *field)
                    format_shape(*shape).text, format_count(MAX_ELEMENTS).text);
 }
 
+/* For a reader that sets more than its own field. */
+static InputSpec *input_around(const Key *key, void *field)
+{
+    return (InputSpec *)((char *)field - key->offset);
+}
+
+static const char *const transforms[] = {"log1p", "quantile", NULL};
+
 static bool field_transform(Reader *reader, const Key *key, Term term, void *field)
 {
+    InputSpec *input = input_around(key, field);
     int index;
-    *(bool *)field = true;
-    return read_choice(reader, term, key->choices, &index);
+    if (!read_choice(reader, term, key->choices, &index))
+        return false;
+    input->log1p = index == 0;
+    input->is_quantile = index == 1;
+    return true;
 }
 
 static bool needs_floats(Reader *reader, Term term, void *target)
@@ -95,13 +107,8 @@ static bool field_columns(Reader *reader, const Key *key, Term term, void *field
         return fail_on(reader, term, "an input has 'column' or 'columns'; keep one");
     if (term.tree->kind == TREE_LIST && !strcmp(key->name, "column"))
         return fail_on(reader, term, "'column' is one name; for a list, write 'columns'");
-    for (int k = 0; k < list_length(term); k++) {
-        const char *name;
-        if (!read_text(reader, list_item(term, k), &name))
-            return false;
-        vec_push(reader->arena, columns, name);
-    }
-    return columns->count || fail_on(reader, term, "'columns' needs at least one name");
+    return field_texts(reader, key, term, field) &&
+           (columns->count || fail_on(reader, term, "'columns' needs at least one name"));
 }
 
 static bool shape_by_columns(Reader *reader, Term term, void *target)
@@ -112,6 +119,8 @@ static bool shape_by_columns(Reader *reader, Term term, void *target)
         return input->columns.count <= 2 ||
                fail_on(reader, term, "a text is one column, or a pair of two, but this names %d",
                        input->columns.count);
+    if (!input_has_column_per_element(input))
+        return true;
     vec_each (const char *, name, input->columns)
         input->has_patterns |= is_list && strchr(*name, '*');
     if (!input->has_shape && (is_list || !input->classes))
@@ -119,12 +128,6 @@ static bool shape_by_columns(Reader *reader, Term term, void *target)
     return input->has_patterns || shape_elements(input->shape) == input->columns.count ||
            fail_on(reader, term, "the shape %s does not hold %d column%s; change or remove it",
                    format_shape(input->shape).text, input->columns.count, plural(input->columns.count));
-}
-
-/* For a reader that sets more than its own field. */
-static InputSpec *input_around(const Key *key, void *field)
-{
-    return (InputSpec *)((char *)field - key->offset);
 }
 
 /* In the order of MissingRule. */
@@ -250,16 +253,54 @@ static bool check_text_part(Reader *reader, Term term, void *target)
                    input->name, term.tree->text);
 }
 
-/* The shape of an input that holds text does not follow from its columns, which are read first. */
-static bool read_text_part(Reader *reader, Term keys, InputSpec *input)
+/* In the order of CellPart. */
+static const char *const cell_parts[] = {"value",   "missing",     "words",        "picture",
+                                         "time",    "time_of_day", "time_of_year", "hour",
+                                         "weekday", "day",         "month",        NULL};
+
+static bool check_words(Reader *reader, Term term, InputSpec *input)
 {
-    static const Key key = {.choices = text_parts};
-    Term term = term_member(keys, "holds");
-    return term_follow(reader, &term) &&
-           (term_is_null(term) || field_text_part(reader, &key, term, &input->holds));
+    input->knows_names = true;
+    return (input->classes > 1 && input->class_origin == CLASSES_COUNTED && !input->has_unknown_class &&
+            input->missing <= MISSING_DROP && input->has_shape && input->shape.rank == 1) ||
+           fail_on(
+               reader, term,
+               "words are hashed into a count of classes, and an empty cell has none; write %s: {as: words, "
+               "shape: [MOST_WORDS], classes: 4096}, with no 'unknown'",
+               input->name);
 }
 
-static const char *const transforms[] = {"log1p", NULL};
+static bool check_cell_part(Reader *reader, Term term, void *target)
+{
+    InputSpec *input = target;
+    if (input->cell_part && input->holds)
+        return fail_on(reader, term, "'holds' gives '%s' a tokenizer's text, so it takes no 'as'; remove one",
+                       input->name);
+    switch (input->cell_part) {
+    case CELL_MISSING:
+        return (!input->classes && !input->missing) ||
+               fail_on(reader, term,
+                       "'as: missing' gives a float for every cell, empty or not; remove the '%s' of '%s'",
+                       input->classes ? "classes" : "missing", input->name);
+    case CELL_WORDS: return check_words(reader, term, input);
+    default: return true;
+    }
+}
+
+static bool check_clamp(Reader *reader, Term term, void *target)
+{
+    return !((const InputSpec *)target)->clamp || needs_floats(reader, term, target);
+}
+
+/* These decide whether the shape follows from the columns, which are read before them. */
+static bool read_parts(Reader *reader, Term keys, InputSpec *input)
+{
+    Term holds = term_member(keys, "holds"), as = term_member(keys, "as");
+    return term_follow(reader, &holds) && term_follow(reader, &as) &&
+           (term_is_null(holds) ||
+            field_text_part(reader, &(Key){.choices = text_parts}, holds, &input->holds)) &&
+           (term_is_null(as) || field_choice(reader, &(Key){.choices = cell_parts}, as, &input->cell_part));
+}
 
 /* The keys are the rows of graph/input.h. read_inputs reads those without a reader itself. */
 #define KEY_OF(owner, member, key, ...) {key, .offset = offsetof(owner, member), .read = __VA_ARGS__},
@@ -353,8 +394,7 @@ bool read_inputs(Reader *reader, Term inputs, Model *model)
         if (input.tree->kind == TREE_LIST)
             return fail_on(reader, input, "an input is a mapping; write %s: {shape: [...]}", input.key);
         if (!read_classes(reader, term_member(input, "classes"), &specs->items[k]) ||
-            !read_text_part(reader, input, &specs->items[k]) ||
-            !read_unknown(reader, input, &specs->items[k]))
+            !read_parts(reader, input, &specs->items[k]) || !read_unknown(reader, input, &specs->items[k]))
             return false;
     }
     for (int k = 0; k < specs->count; k++)

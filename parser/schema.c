@@ -191,6 +191,7 @@ static const struct {
     {&source_section, "csv", .literal = USE("text")},
     {&source_section, "images", .literal = USE("text")},
     {&source_section, "jsonl", .literal = USE("text")},
+    {&source_section, "masks", .literal = USE("text")},
     {&source_section, "text", .literal = USE("text")},
     {&source_section, "tokens", .literal = USE("text")},
     {&block_section, "args", .literal = MAPPING_OF("{}")},
@@ -231,7 +232,7 @@ static Json *key_schema(const Section *section, const Key *key)
     bool is_whole = key->read == field_int || key->read == field_int64;
     if (is_whole || key->read == field_number || key->read == field_numbers)
         return number_schema((NumberType){key->bounds, is_whole}, key->read == field_numbers);
-    if (key->read == field_patterns || key->read == field_devices)
+    if (key->read == field_texts || key->read == field_patterns || key->read == field_devices)
         return literal(USE("texts"));
     return literal(key->read == field_boolean ? USE("boolean")
                    : key->read == field_text  ? USE("text")

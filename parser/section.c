@@ -53,6 +53,18 @@ bool field_text(Reader *reader, const Key *key, Term term, void *field)
     return read_text(reader, term, field);
 }
 
+bool field_texts(Reader *reader, const Key *key, Term term, void *field)
+{
+    (void)key;
+    for (int k = 0; k < list_length(term); k++) {
+        const char *text;
+        if (!read_text(reader, list_item(term, k), &text))
+            return false;
+        vec_push(reader->arena, (StringVec *)field, text);
+    }
+    return true;
+}
+
 bool field_choice(Reader *reader, const Key *key, Term term, void *field)
 {
     return read_choice(reader, term, key->choices, field);

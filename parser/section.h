@@ -39,6 +39,7 @@ ReadField field_int;      /* int */
 ReadField field_int64;    /* int64_t or uint64_t */
 ReadField field_boolean;  /* bool */
 ReadField field_text;     /* const char * */
+ReadField field_texts;    /* StringVec */
 ReadField field_choice;   /* an enum, in the order of `choices` */
 ReadField field_patterns; /* PatternVec */
 ReadField field_devices;  /* DeviceNameVec */

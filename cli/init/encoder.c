@@ -208,7 +208,7 @@ bool write_table_tuning(Scaffold *scaffold, Error *error)
 {
     Encoder encoder = {scaffold};
     OwnHead head;
-    if (scaffold->task && !scaffold->target)
+    if (scaffold->flags->task && !scaffold->target)
         return fail(error, STATUS_USAGE, "--task says what a target holds; name that with --target COLUMN");
     if (!analyse_target(scaffold, &encoder.analysis, error) || !read_own_head(scaffold, &head, error) ||
         !find_text_columns(&encoder.analysis, &encoder.columns, error))

@@ -14,16 +14,21 @@
 #include "data/unicode.h"
 #include "run/run_files.h"
 
+#define READING_A_TABLE "--target --delimiter --decimal --date-order --sheet "
+
 static const struct {
     const char *name;
-    bool (*write)(Scaffold *scaffold, Error *error); /* NULL if it needs --from */
-    bool (*write_tuning)(Scaffold *scaffold, Error *error);
-    FamilyKind kind; /* of the model that this starts from */
+    bool (*write)(Scaffold *scaffold, Error *error);        /* NULL if it needs --from */
+    bool (*write_tuning)(Scaffold *scaffold, Error *error); /* NULL if it takes no --from */
+    FamilyKind kind;                                        /* of the model that this starts from */
+    const char *flags;                                      /* beside --data and --to; a space follows each */
 } templates[] = {
-    {"table", write_table_model, write_table_tuning, FAMILY_ENCODER},
-    {"images", write_images_model, write_images_tuning, FAMILY_VISION},
-    {"text", write_text_model, write_text_tuning, FAMILY_DECODER},
-    {"chat", NULL, write_chat_tuning, FAMILY_DECODER},
+    {"table", write_table_model, write_table_tuning, FAMILY_ENCODER,
+     READING_A_TABLE "--from --task --text --weight --latest --groups "},
+    {"images", write_images_model, write_images_tuning, FAMILY_VISION,
+     READING_A_TABLE "--from --task --masks "},
+    {"text", write_text_model, write_text_tuning, FAMILY_DECODER, "--from "},
+    {"chat", NULL, write_chat_tuning, FAMILY_DECODER, "--from "},
 };
 
 /* The length of a control character, or of one that YAML takes for a line end; else 0. */
@@ -181,22 +186,33 @@ static int find_template(const InitOptions *options, Error *error)
     }
     error_set(error, STATUS_USAGE, "there is no template '%s'%s", options->template,
               did_you_mean(&suggestion).text);
-    error_add_line(
-        error, "the templates are table, images, text and chat, as in `dfrun init table --data FILE.csv`");
+    Text names = {0};
+    for (int k = 0; k < COUNT_OF(templates); k++)
+        text_printf(&names, "%s%s",
+                    !k                            ? ""
+                    : k + 1 < COUNT_OF(templates) ? ", "
+                                                  : " and ",
+                    templates[k].name);
+    error_add_line(error, "the templates are %s, as in `dfrun init table --data FILE.csv`",
+                   text_string(&names));
+    text_free(&names);
     return NONE;
 }
 
+static bool takes_flag(int template, const char *flag)
+{
+    return strstr(templates[template].flags, label_printf("%s ", flag).text);
+}
+
+/* Flags that no template lists are for all. */
 static bool check_flags(const Options *options, int template, Error *error)
 {
     const InitOptions *init = &options->init;
-    const char *flag = init->target               ? "--target"
-                       : init->task               ? "--task"
-                       : init->delimiter          ? "--delimiter"
-                       : init->decimal            ? "--decimal"
-                       : init->text_columns.count ? "--text"
-                                                  : NULL;
-    if (flag && templates[template].write != write_table_model)
-        return fail(error, STATUS_USAGE, "%s belongs to `dfrun init table`; remove it", flag);
+    vec_each (const char *, flag, options->given_flags)
+        for (int other = 0; other < COUNT_OF(templates) && !takes_flag(template, *flag); other++)
+            if (takes_flag(other, *flag))
+                return fail(error, STATUS_USAGE, "%s belongs to `dfrun init %s`; remove it", *flag,
+                            templates[other].name);
     if (options->from)
         return true;
     if (init->text_columns.count)
@@ -229,10 +245,7 @@ bool command_init(Setup *setup, const Options *options, Error *error)
     Scaffold scaffold = {.destination = init->destination ? init->destination : "model.yaml",
                          .data = init->data,
                          .target = init->target,
-                         .task = init->task,
-                         .delimiter = init->delimiter,
-                         .decimal = init->decimal,
-                         .text_columns = init->text_columns,
+                         .flags = init,
                          .notes = &console_notes};
     bool ok = check_new_model_path(&scaffold.arena, scaffold.destination, error) &&
               write_template(&scaffold, template, options->from, error) && check_scaffold(&scaffold, error) &&

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/init_options.h"
 #include "formats/huggingface/family.h"
 #include "text/processor.h"
 
@@ -12,9 +13,7 @@ typedef struct {
     const char *destination; /* of the model */
     const char *data;        /* as the user typed it; NULL for a model with placeholders */
     const char *target;      /* or NULL */
-    /* Of a table, as the user typed them; or NULL. */
-    const char *task, *delimiter, *decimal;
-    StringVec text_columns;
+    const InitOptions *flags;
     const Notes *notes;
     Text text; /* the model */
     /* With --from; else NULL. */

@@ -274,20 +274,20 @@ static bool choose_task(TableAnalysis *analysis, Error *error)
 {
     const Scaffold *scaffold = analysis->scaffold;
     const ColumnProfile *target = analysis->target;
-    bool is_told_classes = scaffold->task && !strcmp(scaffold->task, "classify");
-    if (!is_told_classes && (scaffold->task ? target->words : has_stray_words(target)))
+    bool is_told_classes = scaffold->flags->task && !strcmp(scaffold->flags->task, "classify");
+    if (!is_told_classes && (scaffold->flags->task ? target->words : has_stray_words(target)))
         return fail(error, STATUS_FILE,
                     "%s:%" PRId64
                     ": column '%s' %s numbers, but here it has %s; correct or empty that cell, or "
                     "give --task classify",
                     scaffold->data, target->first_word_line, target->name,
-                    scaffold->task ? "must hold" : "holds", target->first_word.text);
+                    scaffold->flags->task ? "must hold" : "holds", target->first_word.text);
     bool has_codes = !target->words && target->is_whole &&
                      (target->has_leading_zeros ||
                       (target->distinct.count <= MOST_NUMBERED_CLASSES && repeats_values(target) &&
                        !tails_off_like_counts(&analysis->profile, target)));
     analysis->is_classifier =
-        scaffold->task ? is_told_classes : target->words || (has_codes && !target->has_infinity);
+        scaffold->flags->task ? is_told_classes : target->words || (has_codes && !target->has_infinity);
     if (analysis->is_classifier &&
         (target->is_varied || 2 * (int64_t)target->distinct.count > filled_cells(target)))
         return fail(error, STATUS_FILE,
@@ -295,7 +295,7 @@ static bool choose_task(TableAnalysis *analysis, Error *error)
                     target->name, scaffold->data, target->words ? "is neither numbers nor" : "holds no",
                     list_names(target->distinct).text, target->words ? "" : ", or --task regress");
     measure_imbalance(analysis);
-    bool has_choice = !scaffold->task && !target->words && target->is_whole;
+    bool has_choice = !scaffold->flags->task && !target->words && target->is_whole;
     if (analysis->is_classifier)
         add_note(scaffold->notes, NOTE_INFO, "the task is to classify: '%s' is taken for classes%s",
                  target->name, has_choice ? "; if its numbers are amounts, give --task regress" : "");
@@ -310,7 +310,7 @@ static bool choose_task(TableAnalysis *analysis, Error *error)
 /* For a model without data. */
 static void make_example_profile(Scaffold *scaffold, TableProfile *profile)
 {
-    bool has_amounts = scaffold->task && !strcmp(scaffold->task, "regress");
+    bool has_amounts = scaffold->flags->task && !strcmp(scaffold->flags->task, "regress");
     static const char *numbers[] = {"1.5", "2.5"}, *colours[] = {"red", "green"}, *answers[] = {"yes", "no"};
     enum { ROWS = 1000 };
     if (!scaffold->target)
@@ -354,11 +354,13 @@ static bool begin_analysis(Scaffold *scaffold, TableAnalysis *analysis, Error *e
     *analysis = (TableAnalysis){scaffold, .source_keys = "",
                                 .source = {SOURCE_CSV, .file = {.path = scaffold->data}}};
     SourceSpec *source = &analysis->source;
-    if (scaffold->task && strcmp(scaffold->task, "classify") != 0 && strcmp(scaffold->task, "regress") != 0)
-        return fail(error, STATUS_USAGE, "--task cannot be '%s'; give classify or regress", scaffold->task);
-    return take_mark(analysis, "delimiter", scaffold->delimiter, delimiter_marks, &source->delimiter,
+    if (scaffold->flags->task && strcmp(scaffold->flags->task, "classify") != 0 &&
+        strcmp(scaffold->flags->task, "regress") != 0)
+        return fail(error, STATUS_USAGE, "--task cannot be '%s'; give classify or regress",
+                    scaffold->flags->task);
+    return take_mark(analysis, "delimiter", scaffold->flags->delimiter, delimiter_marks, &source->delimiter,
                      error) &&
-           take_mark(analysis, "decimal", scaffold->decimal, decimal_marks, &source->decimal, error);
+           take_mark(analysis, "decimal", scaffold->flags->decimal, decimal_marks, &source->decimal, error);
 }
 
 static bool inspect_table(TableAnalysis *analysis, Error *error)

@@ -61,7 +61,7 @@ static bool guess_column(const TableAnalysis *analysis, Csv *csv, IntVec *chosen
 
 static bool find_named_columns(const TableAnalysis *analysis, Csv *csv, IntVec *chosen, Error *error)
 {
-    vec_each (const char *, name, analysis->scaffold->text_columns) {
+    vec_each (const char *, name, analysis->scaffold->flags->text_columns) {
         int column = csv_find_column(csv, *name, error);
         if (column == NONE)
             return false;
@@ -99,23 +99,24 @@ bool find_text_columns(const TableAnalysis *analysis, TextColumns *columns, Erro
     Scaffold *scaffold = analysis->scaffold;
     Arena *arena = &scaffold->arena;
     *columns = (TextColumns){0};
-    if (scaffold->text_columns.count > 2)
+    if (scaffold->flags->text_columns.count > 2)
         return fail(error, STATUS_USAGE, "an encoder reads one text or a pair, so give --text at most twice");
     if (!scaffold->data) {
-        columns->names = scaffold->text_columns;
+        columns->names = scaffold->flags->text_columns;
         if (!columns->names.count)
             vec_push(arena, &columns->names, "text");
         columns->longest = 100;
         return true;
     }
-    StringVec expected = scaffold->target ? (StringVec){&scaffold->target, 1, 0} : scaffold->text_columns;
+    StringVec expected =
+        scaffold->target ? (StringVec){&scaffold->target, 1, 0} : scaffold->flags->text_columns;
     /* With a target, the analysis has given the file's notes. */
     Csv *csv = csv_open(&analysis->source, expected, analysis->target ? NULL : scaffold->notes, error);
     IntVec chosen = {0};
-    bool ok =
-        csv && (csv_classify_header(&csv->header) != HEADER_SAMPLE || csv_refuse_header(csv, error)) &&
-        (scaffold->text_columns.count ? find_named_columns : guess_column)(analysis, csv, &chosen, error) &&
-        measure_longest(scaffold->processor->tokenizer, csv, chosen, &columns->longest, error);
+    bool ok = csv && (csv_classify_header(&csv->header) != HEADER_SAMPLE || csv_refuse_header(csv, error)) &&
+              (scaffold->flags->text_columns.count ? find_named_columns : guess_column)(analysis, csv,
+                                                                                        &chosen, error) &&
+              measure_longest(scaffold->processor->tokenizer, csv, chosen, &columns->longest, error);
     for (int k = 0; ok && k < chosen.count; k++)
         vec_push(arena, &columns->names, arena_string(arena, csv->columns.items[chosen.items[k]].name));
     for (int k = 0; ok && k < csv->columns.count; k++)

@@ -18,7 +18,7 @@ static bool find_columns(Csv *csv, CsvInput *csv_input, Error *error)
 {
     const InputSpec *input = csv_input->input;
     int count = input_column_count(input);
-    if (!input->holds && count != shape_elements(input->shape))
+    if (input_has_column_per_element(input) && count != shape_elements(input->shape))
         return fail_at(
             error, input->span,
             "input '%s' has shape %s, but reads %d column%s of %s; list one under `columns` for each "

@@ -1,0 +1,16 @@
+/* The arguments of `dfrun init`, as the user typed them; NULL, 0 or empty if absent. */
+#pragma once
+
+#include "base/vec.h"
+
+typedef struct {
+    const char *template, *data, *target, *destination;
+    const char *delimiter, *decimal, *date_order, *sheet; /* how a table is read */
+    const char *task, *weight, *latest, *groups;
+    StringVec text_columns;
+    /* Of a forecast. */
+    int64_t horizon;
+    const char *time;
+    StringVec series;
+    const char *masks;
+} InitOptions;
