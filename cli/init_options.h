@@ -7,6 +7,7 @@ typedef struct {
     const char *template, *data, *target, *destination;
     const char *delimiter, *decimal, *date_order, *sheet; /* how a table is read */
     const char *task, *weight, *latest, *groups;
+    bool at_random;
     StringVec text_columns;
     /* Of a forecast. */
     int64_t horizon;

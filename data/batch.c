@@ -47,7 +47,8 @@ static bool imitates_bytes(const LoaderOptions *options, const InputSpec *input)
 {
     return options->mode == LOADER_BENCHMARK &&
            dataset_spec(options->dataset)->sources[SPLIT_TRAIN].kind == SOURCE_SYNTHETIC &&
-           input->scale == 1.0 / UINT8_MAX && !input->classes && !input->log1p && !input->standardize;
+           input->scale == 1.0 / UINT8_MAX && !input->classes && input_is_affine(input) &&
+           !input->standardize;
 }
 
 static bool place_piece(const LoaderOptions *options, BatchPiece *piece, size_t *size, Error *error)

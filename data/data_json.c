@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "data/quantiles.h"
+
 /* Far above any real sample, and low enough that a peer cannot ask for terabytes of scratch memory. */
 enum { MOST_SAMPLE_VALUES = 1 << 28 };
 
@@ -15,7 +17,7 @@ static const Field source_fields[] = {
     {SOURCE(file.path)},
     {SOURCE(delimiter), .highest = '~'},
     {SOURCE(decimal), .highest = '.'},
-    {SOURCE(date_order), .highest = DATE_ORDER_MDY},
+    {SOURCE(date_order), .highest = DATE_ORDER_YMD},
     {SOURCE(sheet)},
     {SOURCE(time)},
     {SOURCE(series)},
@@ -194,6 +196,10 @@ static const char *input_from_json(Arena *arena, const Json *json, InputSpec *in
         return "classes";
     if (input->holds && (!input->classes || input->shape.rank != 1 || input->columns.count > 2))
         return "holds";
+    if (input->cell_part == CELL_WORDS && (input->classes < 2 || input->shape.rank != 1))
+        return "cell_part";
+    if (!quantiles_are_sound(input))
+        return "quantiles";
     if (!fits_channels(input, input->mean))
         return "mean";
     bool divides = fits_channels(input, input->std);

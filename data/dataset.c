@@ -299,8 +299,8 @@ bool dataset_has_bytes(const Dataset *dataset, int input)
 {
     const RowSource *source = dataset->source;
     const InputSpec *spec = &dataset->spec->inputs.items[input];
-    return source->gives_bytes && source->gives_bytes(source, input) && !spec->classes && !spec->log1p &&
-           (!spec->augment.random_resized_crop || source->read_cropped);
+    return source->gives_bytes && source->gives_bytes(source, input) && !spec->classes &&
+           input_is_affine(spec) && (!spec->augment.random_resized_crop || source->read_cropped);
 }
 
 static Scalars read_augmented(const Dataset *dataset, int input, int64_t row, const RandomKey *draw,

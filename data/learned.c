@@ -7,6 +7,7 @@
 #include "data/classes.h"
 #include "data/infer_spec.h"
 #include "data/name_order.h"
+#include "data/quantiles.h"
 #include "data/source.h"
 #include "data/standardize.h"
 
@@ -24,6 +25,13 @@ static Json *section_of(Json *learned, const char *key)
     return section ? section : json_put(learned, key, json_new_object());
 }
 
+static void put_numbers(Json *learned, const char *key, const InputSpec *input, NumberVec numbers)
+{
+    Json *list = json_put(section_of(learned, key), input->name, json_new_array());
+    vec_each (const double, number, numbers)
+        json_push(list, json_new_number(*number));
+}
+
 Json *learned_to_json(const DataSpec *spec)
 {
     Json *learned = json_new_object();
@@ -35,11 +43,12 @@ Json *learned_to_json(const DataSpec *spec)
             json_put(section_of(learned, "classes"), input->name,
                      input->class_names.count ? names_to_json(input->class_names)
                                               : json_new_int(input->classes - input->has_unknown_class));
-        if (input->missing != MISSING_MEAN)
-            continue;
-        Json *fills = json_put(section_of(learned, "fills"), input->name, json_new_array());
-        vec_each (const double, fill, input->fills)
-            json_push(fills, json_new_number(*fill));
+        if (input->missing == MISSING_MEAN)
+            put_numbers(learned, "fills", input, input->fills);
+        if (input->ranges.count)
+            put_numbers(learned, "ranges", input, input->ranges);
+        if (input->quantiles.count)
+            put_numbers(learned, "quantiles", input, input->quantiles);
     }
     return learned;
 }
@@ -116,9 +125,11 @@ static bool wants_fills(const DataSpec *spec, const bool *needed, int input)
 
 bool statistics_are_wanted(const DataSpec *spec, const bool *needed)
 {
-    for (int k = 0; k < spec->inputs.count; k++)
-        if (wants_fills(spec, needed, k))
+    for (int k = 0; k < spec->inputs.count; k++) {
+        const InputSpec *input = &spec->inputs.items[k];
+        if (wants_fills(spec, needed, k) || ((input->is_quantile || input->clamp) && (!needed || needed[k])))
             return true;
+    }
     return standardize_is_wanted(spec, needed);
 }
 
@@ -154,21 +165,47 @@ bool statistics_learn(Arena *arena, DataSpec *spec, const Dataset *training, Err
         if (wants_fills(spec, NULL, k) && dataset_has_input(training, k) &&
             !learn_fills(arena, &spec->inputs.items[k], k, training, error))
             return false;
+    for (int k = 0; k < spec->inputs.count; k++)
+        if (range_is_learned(spec, &spec->inputs.items[k]) && dataset_has_input(training, k))
+            quantiles_learn(arena, &spec->inputs.items[k], k, training);
     standardize_learn(arena, spec, training);
     return dataset_check_reads(training, error);
+}
+
+static NumberVec learned_numbers(Arena *arena, const Json *learned, const char *key, const InputSpec *input)
+{
+    const Json *list = json_member(json_member(learned, key), input->name);
+    NumberVec numbers = {0};
+    for (double number; json_as_number(json_item(list, numbers.count), &number);)
+        vec_push(arena, &numbers, number);
+    return numbers;
+}
+
+/* An input that is not needed takes what there is, since predictions are given in a target's units. */
+static bool restore_quantiles(Arena *arena, InputSpec *input, bool is_needed, const Json *learned,
+                              const char *path, Error *error)
+{
+    input->ranges = learned_numbers(arena, learned, "ranges", input);
+    if (input->is_quantile)
+        input->quantiles = learned_numbers(arena, learned, "quantiles", input);
+    bool is_whole = (!input->clamp || input->ranges.count) && (!input->is_quantile || input->quantiles.count);
+    if (quantiles_are_sound(input) && is_whole)
+        return true;
+    input->ranges = input->quantiles = (NumberVec){0};
+    return !is_needed || (!input->clamp && !input->is_quantile) ||
+           refuse(input, input->is_quantile ? "quantiles" : "ranges", path, error);
 }
 
 bool statistics_restore(Arena *arena, DataSpec *spec, const bool *needed, const Json *learned,
                         const char *path, Error *error)
 {
     for (int k = 0; k < spec->inputs.count; k++) {
+        InputSpec *input = &spec->inputs.items[k];
+        if (!restore_quantiles(arena, input, !needed || needed[k], learned, path, error))
+            return false;
         if (!wants_fills(spec, needed, k))
             continue;
-        InputSpec *input = &spec->inputs.items[k];
-        const Json *fills = json_member(json_member(learned, "fills"), input->name);
-        input->fills = (NumberVec){0};
-        for (double fill; json_as_number(json_item(fills, input->fills.count), &fill);)
-            vec_push(arena, &input->fills, fill);
+        input->fills = learned_numbers(arena, learned, "fills", input);
         if (input->fills.count != shape_elements(input->shape))
             return refuse(input, "means for empty cells", path, error);
     }

@@ -1,7 +1,7 @@
 /* What training learns from its data, kept with the weights so that later commands need no training data:
  *
  *   {"columns": {INPUT: [NAME, …]}, "classes": {INPUT: [NAME, …] or COUNT}, "fills": {INPUT: [NUMBER, …]},
- *    "standardize": {INPUT: {"mean": […], "std": […]}}}
+ *    "standardize": {INPUT: {"mean": […], "std": […]}}, "ranges": {INPUT: […]}, "quantiles": {INPUT: […]}}
  *
  * Everything is allocated in `arena`, and must be set before any loader starts. `learned` may be NULL; `path`
  * is where it came from, for errors, which are STATUS_FILE. */
@@ -20,8 +20,8 @@ StringVec learned_names(Arena *arena, const Json *learned, const char *key, cons
  * another order are put in the learned one. */
 bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, const char *path, Error *error);
 
-/* Statistics are the fills of `missing: mean`, and the means and deviations of `standardize`. A NULL
- * `needed` means all inputs. */
+/* Statistics are the fills of `missing: mean`, those of data/quantiles.h, and the means and deviations of
+ * `standardize`. A NULL `needed` means all inputs. */
 bool statistics_are_wanted(const DataSpec *spec, const bool *needed);
 /* For each input that `training` has. Blocks while it reads every row. */
 bool statistics_learn(Arena *arena, DataSpec *spec, const Dataset *training, Error *error);

@@ -6,6 +6,8 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
+#include "data/quantiles.h"
+
 size_t sample_buffer_size(const InputSpec *input)
 {
     return round_up(shape_elements(input->shape) * LARGEST_SCALAR_SIZE, alignof(max_align_t));
@@ -26,9 +28,30 @@ static double number_for_run(NumberVec numbers, int run)
     return numbers.items[numbers.count > 1 ? run : 0];
 }
 
+static int64_t channel_of(const InputSpec *input, int64_t element)
+{
+    return element / (shape_elements(input->shape) / sample_channels(input));
+}
+
+/* Until training has learned the ranges, as while a source is checked, values stay as they are. */
+static void apply_order_statistics(const InputSpec *input, int64_t first, int64_t count, double *values)
+{
+    int64_t length = shape_elements(input->shape) / sample_channels(input);
+    for (int64_t k = 0; input->quantiles.count && k < count; k++)
+        values[k] = quantile_rank(channel_quantiles(input, (first + k) / length), values[k]);
+    for (int64_t k = 0; input->clamp && !input->is_quantile && input->ranges.count && k < count; k++) {
+        ValueRange limits = channel_limits(input, (first + k) / length);
+        values[k] = values[k] < limits.lowest    ? limits.lowest
+                    : values[k] > limits.highest ? limits.highest
+                                                 : values[k];
+    }
+}
+
 void sample_scale(const InputSpec *input, Scalars raw, int64_t first, int64_t count, double *destination)
 {
     scalars_to_doubles(raw, first, count, destination);
+    if (input->is_quantile || input->clamp)
+        apply_order_statistics(input, first, count, destination);
     for (int64_t k = 0; input->log1p && k < count; k++)
         destination[k] = log1p(destination[k]);
     double scale = input->scale;
@@ -101,8 +124,8 @@ static void convert_classes(Scalars raw, int64_t elements, int32_t *destination)
 
 static bool keeps_values(const InputSpec *input)
 {
-    return !input->log1p && input->scale == 1 && sample_runs(input) == 1 && input->mean.items[0] == 0 &&
-           input->std.items[0] == 1;
+    return input_is_affine(input) && input->scale == 1 && sample_runs(input) == 1 &&
+           input->mean.items[0] == 0 && input->std.items[0] == 1;
 }
 
 void sample_convert(const InputSpec *input, Scalars raw, void *destination)
@@ -110,7 +133,7 @@ void sample_convert(const InputSpec *input, Scalars raw, void *destination)
     int64_t elements = shape_elements(input->shape);
     if (input->classes)
         convert_classes(raw, elements, destination);
-    else if (raw.type == SCALAR_U8 && !input->log1p)
+    else if (raw.type == SCALAR_U8 && input_is_affine(input))
         convert_bytes_fastest(input, raw.bytes, elements, destination);
     else if (keeps_values(input))
         scalars_to_floats(raw, 0, elements, destination);
@@ -203,5 +226,7 @@ double sample_restore(const InputSpec *input, int64_t element, double value)
 {
     int run = (int)(element / (shape_elements(input->shape) / sample_runs(input)));
     double raw = (value * number_for_run(input->std, run) + number_for_run(input->mean, run)) / input->scale;
+    if (input->quantiles.count)
+        return quantile_at_rank(channel_quantiles(input, channel_of(input, element)), raw);
     return input->log1p ? expm1(raw) : raw;
 }

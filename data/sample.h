@@ -13,13 +13,14 @@ int64_t sample_channels(const InputSpec *input);
 /* A sample falls into this many equal runs of elements that share a mean and a deviation. */
 int sample_runs(const InputSpec *input);
 
-/* transform(raw) * scale, for elements first … first+count-1. */
+/* transform(clamp(raw)) * scale, for elements first … first+count-1. */
 void sample_scale(const InputSpec *input, Scalars raw, int64_t first, int64_t count, double *destination);
 
 /* Writes the whole sample in input_type(). Classes must have passed sample_check. */
 void sample_convert(const InputSpec *input, Scalars raw, void *destination);
 
-/* For an input without classes or log1p: what sample_convert makes of each byte, [sample_runs(), 256]. */
+/* For an input without classes that is affine: what sample_convert makes of each byte, [sample_runs(), 256].
+ */
 void sample_convert_every_byte(const InputSpec *input, float *destination);
 
 /* False if no value of this type could fail sample_check. */

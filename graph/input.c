@@ -34,6 +34,12 @@ static void describe_ignored_alpha(Text *text, const Field *field, const void *o
         text_printf(text, " background=none");
 }
 
+static void describe_quantile(Text *text, const Field *field, const void *owner)
+{
+    if (field_get_integer(field, owner))
+        text_printf(text, " transform=quantile");
+}
+
 #define UNWRAP(...) __VA_ARGS__
 #define AS_DERIVED_FIELD(type, member, field) {FIELD_OF(InputSpec, member), .effect = UNWRAP field},
 #define AS_FIELD(type, member, field, ...) AS_DERIVED_FIELD(type, member, field)
@@ -100,7 +106,7 @@ bool input_is_shifted(const InputSpec *input)
 
 bool input_is_normalised(const InputSpec *input)
 {
-    bool is_scaled = input->log1p || input->scale != 1;
+    bool is_scaled = !input_is_affine(input) || input->scale != 1;
     vec_each (const double, deviation, input->std)
         is_scaled |= *deviation != 1;
     return !input->classes && (is_scaled || input_is_shifted(input));

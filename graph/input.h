@@ -39,7 +39,7 @@ typedef enum {
 } CellPart;
 
 /* Of a date such as 03/04/2025. */
-typedef enum { DATE_ORDER_UNKNOWN, DATE_ORDER_DMY, DATE_ORDER_MDY } DateOrder;
+typedef enum { DATE_ORDER_UNKNOWN, DATE_ORDER_DMY, DATE_ORDER_MDY, DATE_ORDER_YMD } DateOrder;
 
 /* The default `ignore_index` of the losses. */
 enum { IGNORED_TOKEN = -100 };
@@ -120,17 +120,24 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
     \
     OPTION(CellPart, cell_part, (AFFECTS_RESULTS, .highest = CELL_MONTH), \
            "as", field_choice, .choices = cell_parts, .rule = check_cell_part) \
-    /* As the training table showed it. */ \
-    DERIVED(DateOrder, date_order, (NOT_COMPARED, .highest = DATE_ORDER_MDY)) \
+    /* How the training table wrote each column of dates, as in "d/m/y". */ \
+    DERIVED(StringVec, date_formats, (NOT_COMPARED)) \
     /* Of a series: the first and the last, where 0 is the last step that is known. */ \
     OPTION(NumberVec, steps, (AFFECTS_RESULTS), "steps", field_numbers) \
     \
-    /* `transform: quantile`. The quantiles are [elements, any count], of raw values; none until learned. */ \
-    DERIVED(bool, is_quantile, (AFFECTS_RESULTS)) \
+    /* `transform: quantile`. The quantiles are [channels, any count], of raw values; none until learned. */ \
+    DERIVED(bool, is_quantile, (AFFECTS_RESULTS, .describe = describe_quantile)) \
     DERIVED(NumberVec, quantiles, (NOT_COMPARED)) \
-    /* Raw values are held near their training range: [elements, 2]; none until learned. */ \
+    /* Raw values are held near their training range: [channels, 2]; none until learned. */ \
     OPTION(bool, clamp, (AFFECTS_RESULTS), "clamp", field_boolean, .rule = check_clamp) \
-    DERIVED(NumberVec, ranges, (NOT_COMPARED))
+    DERIVED(NumberVec, ranges, (NOT_COMPARED)) \
+    \
+    /* The picture whose crops, flips and rotation it shares, or NULL; and whether its values are labels, which \
+       are never blended. Known once the net is built. */ \
+    DERIVED(const char *, follows, (NOT_COMPARED)) \
+    DERIVED(bool, is_mask, (NOT_COMPARED)) \
+    /* Of masks: the values whose pixels have no class. */ \
+    OPTION(StringVec, void_values, (AFFECTS_TRAINING), "void", field_texts)
 
 /* Likewise for the keys under an input's `augment`. */
 #define EVERY_AUGMENTATION_FIELD(OPTION) \
@@ -215,6 +222,12 @@ static inline double input_background(const InputSpec *input, int channel)
 {
     NumberVec given = input->background;
     return given.count ? given.items[given.count > 1 ? channel : 0] : MID_GREY;
+}
+
+/* Whether its values are only scaled and shifted. */
+static inline bool input_is_affine(const InputSpec *input)
+{
+    return !input->log1p && !input->is_quantile && !input->clamp;
 }
 
 /* Whether a mean is subtracted from its values; and whether they are changed in any way. */

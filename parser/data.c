@@ -80,7 +80,7 @@ static bool needs_pictures(Reader *reader, Term term, void *target)
 }
 
 /* In the order of DateOrder. */
-static const char *const date_orders[] = {"auto", "dmy", "mdy", NULL};
+static const char *const date_orders[] = {"auto", "dmy", "mdy", "ymd", NULL};
 
 /* In the order of TooLongRule. */
 static const char *const too_long_rules[] = {"error", "cut", "drop", NULL};

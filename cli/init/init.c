@@ -24,7 +24,7 @@ static const struct {
     const char *flags;                                      /* beside --data and --to; a space follows each */
 } templates[] = {
     {"table", write_table_model, write_table_tuning, FAMILY_ENCODER,
-     READING_A_TABLE "--from --task --text --weight --latest --groups "},
+     READING_A_TABLE "--from --task --text --weight --latest --groups --at-random "},
     {"images", write_images_model, write_images_tuning, FAMILY_VISION,
      READING_A_TABLE "--from --task --masks "},
     {"text", write_text_model, write_text_tuning, FAMILY_DECODER, "--from "},

@@ -55,7 +55,7 @@ CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed,
 
 bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell)
 {
-    if (csv_input->input->holds)
+    if (csv_input->input->holds || csv_input->input->cell_part == CELL_WORDS)
         return !cell.size;
     if (!cell_is_missing(cell, !csv_input->input->classes))
         return false;
@@ -63,6 +63,14 @@ bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell)
         return false;
     return csv_input->input->class_origin != CLASSES_LISTED ||
            class_index_find(&csv_input->classes, csv_text(csv, cell)) == NONE;
+}
+
+bool csv_input_number(Csv *csv, CsvInput *csv_input, int column, double *number, Error *error)
+{
+    if (csv_input->input->cell_part != CELL_MISSING)
+        return csv_number(csv, column, number, error);
+    *number = cell_is_missing(csv->row.cells[column], true);
+    return true;
 }
 
 int csv_dropping_column(Csv *csv, CsvInput *csv_inputs, int count)

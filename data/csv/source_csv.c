@@ -8,6 +8,7 @@
 #include "data/csv/inputs.h"
 #include "data/csv/number.h"
 #include "data/csv/units.h"
+#include "data/csv/words.h"
 #include "data/sample.h"
 #include "data/source.h"
 #include "data/text/text_column.h"
@@ -40,6 +41,8 @@ typedef struct {
     IntVec numbers;
     int64_t *empty_cells; /* for each of its columns */
     int64_t unseen_names;
+    int64_t cut_texts, most_words;
+    FarValues far;
 } InputReader;
 
 typedef struct {
@@ -187,8 +190,9 @@ static bool read_numbers(Loading *loading, InputReader *reader, Values *values, 
     for (int k = 0; k < values->width; k++, at++) {
         int column = reader->csv_input->columns.items[k];
         double number;
-        if (!csv_number(loading->csv, column, &number, error))
+        if (!csv_input_number(loading->csv, reader->csv_input, column, &number, error))
             return false;
+        count_far_value(&reader->far, input, k, number, loading->csv->row.line);
         if (isnan(number) && !note_empty_cell(loading, reader, k, error))
             return false;
         if (isnan(number) && input->missing == MISSING_DROP)
@@ -272,6 +276,34 @@ static bool read_texts(Loading *loading, InputReader *reader, Values *values, Er
     return ok;
 }
 
+static bool read_words(Loading *loading, InputReader *reader, Values *values, Error *error)
+{
+    const InputSpec *input = reader->csv_input->input;
+    int32_t *words = (int32_t *)row_of(values, loading->table->source.rows);
+    memset(words, 0, values->width * sizeof *words);
+    int64_t count = 0;
+    for (int k = 0; k < reader->csv_input->columns.count; k++) {
+        Cell cell = loading->csv->row.cells[reader->csv_input->columns.items[k]];
+        if (!cell.size && input->missing == MISSING_DROP && !note_empty_cell(loading, reader, k, error))
+            return false;
+        int64_t at = min_i64(count, values->width);
+        count += hash_words(csv_text(loading->csv, cell), input->classes, words + at, values->width - at);
+    }
+    reader->cut_texts += count > values->width;
+    reader->most_words = max_i64(reader->most_words, count);
+    return true;
+}
+
+static bool read_input(Loading *loading, InputReader *reader, Values *values, Error *error)
+{
+    if (values->text)
+        return read_texts(loading, reader, values, error);
+    if (reader->csv_input->input->cell_part == CELL_WORDS)
+        return read_words(loading, reader, values, error);
+    return values->type == SCALAR_I32 ? read_classes(loading, reader, values, error)
+                                      : read_numbers(loading, reader, values, error);
+}
+
 /* Predictions are often pasted beside the rows that they are for. */
 static void warn_of_blank_row(Loading *loading)
 {
@@ -353,13 +385,7 @@ static bool read_row(Loading *loading, Error *error)
         *row_of(&table->gaps, table->source.rows) = false;
     for (int k = 0; k < table->input_count; k++) {
         Values *values = &table->values[k];
-        InputReader *reader = &loading->inputs[k];
-        if (!values->text && !values->width)
-            continue;
-        bool ok = values->text                 ? read_texts(loading, reader, values, error)
-                  : values->type == SCALAR_I32 ? read_classes(loading, reader, values, error)
-                                               : read_numbers(loading, reader, values, error);
-        if (!ok)
+        if ((values->text || values->width) && !read_input(loading, &loading->inputs[k], values, error))
             return false;
     }
     finish_row(loading, csv->row.cells);
@@ -407,6 +433,23 @@ static void report_input(const Loading *loading, int index)
         add_note(csv->notes, NOTE_INFO,
                  "%s: %s cell%s with a name that input '%s' lacks: the unknown class is used", path,
                  format_count(reader->unseen_names).text, plural(reader->unseen_names), input->name);
+    if (reader->cut_texts)
+        add_note(csv->notes, NOTE_INFO,
+                 "%s: input '%s' takes only the first %s words of %s longer text%s; the shape [%" PRId64
+                 "] fits all",
+                 path, input->name, format_count(input->shape.dims[0]).text,
+                 format_count(reader->cut_texts).text, plural(reader->cut_texts), reader->most_words);
+}
+
+/* Once for a column, however many inputs read it. */
+static void warn_of_far_values(const Loading *loading, int index)
+{
+    const InputReader *reader = &loading->inputs[index];
+    for (const InputReader *other = loading->inputs; reader->far.count && other < reader; other++)
+        if (other->far.count == reader->far.count && other->far.line == reader->far.line &&
+            other->far.value == reader->far.value)
+            return;
+    csv_warn_of_far_values(loading->csv, reader->csv_input->input, reader->far);
 }
 
 static bool finish_loading(const Loading *loading, Error *error)
@@ -431,6 +474,7 @@ static bool finish_loading(const Loading *loading, Error *error)
         if (values->width)
             csv_warn_of_other_units(loading->csv, loading->csv_inputs[k].input,
                                     (Scalars){values->type, values->bytes}, source->rows, source->gaps);
+        warn_of_far_values(loading, k);
         if (values->text &&
             !text_column_finish(values->text, loading->request->needed, loading->csv->notes, error))
             return false;
@@ -473,7 +517,10 @@ static bool prepare(Loading *loading, Error *error)
         loading->inputs[k] = (InputReader){
             csv_input, .empty_cells = arena_new(&csv->arena, int64_t, csv_input->columns.count)};
         table->values[k].type = csv_input->input->classes ? SCALAR_I32 : SCALAR_F32;
-        table->values[k].width = reads[k] && !csv_input->input->holds ? csv_input->columns.count : 0;
+        if (reads[k] && !csv_input->input->holds)
+            table->values[k].width = csv_input->input->cell_part == CELL_WORDS
+                                         ? csv_input->input->shape.dims[0]
+                                         : csv_input->columns.count;
     }
     vec_each (const char *, name, request->options->kept_columns) {
         int column = csv_find_column(csv, *name, error);

@@ -1,8 +1,11 @@
 #include "data/csv/units.h"
 
+#include <float.h>
+#include <inttypes.h>
 #include <math.h>
 
 #include "data/classes.h"
+#include "data/quantiles.h"
 #include "data/sample.h"
 #include "data/standardize.h"
 
@@ -39,4 +42,35 @@ void csv_warn_of_other_units(Csv *csv, const InputSpec *input, Scalars values, i
         add_note(csv->notes, NOTE_WARNING,
                  "%s: most numbers are far from those that training saw in %s; check the unit", csv->row.path,
                  list_names(columns).text);
+}
+
+static int64_t channel_of_column(const InputSpec *input, int column)
+{
+    return column * sample_channels(input) / input_column_count(input);
+}
+
+void count_far_value(FarValues *far, const InputSpec *input, int column, double value, int64_t line)
+{
+    if (!input->ranges.count || input->role != INPUT_FEATURE || !input_has_column_per_element(input))
+        return;
+    /* Training saw its values as the table holds them: as floats, where those are exact enough. */
+    ValueRange limits = channel_limits(input, channel_of_column(input, column));
+    double rounding = fabs(value) * FLT_EPSILON;
+    if ((value < limits.lowest - rounding || value > limits.highest + rounding) && !far->count++)
+        *far = (FarValues){1, line, column, value};
+}
+
+void csv_warn_of_far_values(const Csv *csv, const InputSpec *input, FarValues far)
+{
+    if (!far.count)
+        return;
+    ValueRange range = channel_range(input, channel_of_column(input, far.column));
+    add_note(csv->notes, NOTE_WARNING,
+             "%s:%" PRId64 ": column '%s' has %.7g, far outside the %.7g to %.7g of training%s; %s",
+             csv->row.path, far.line, input_column(input, far.column), far.value, range.lowest, range.highest,
+             far.count > 1 ? label_printf(" (the first of %s such cells)", format_count(far.count).text).text
+                           : "",
+             input->clamp || input->is_quantile
+                 ? "the net sees it as near that range, so check the value, or train on rows like it"
+                 : "check the value, or train with `clamp: true`, since the prediction may be far off");
 }

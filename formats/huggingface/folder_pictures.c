@@ -5,8 +5,8 @@ enum { PILLOW_BILINEAR = 2, PILLOW_BICUBIC = 3 };
 /* NULL if there is none. */
 static const char *find_obstacle(const InputSpec *input, bool is_timm)
 {
-    if (input->log1p)
-        return "`transform`";
+    if (!input_is_affine(input))
+        return input->clamp ? "`clamp`" : "`transform`";
     if (is_timm && input->shape.dims[0] != 3)
         return "other than 3 channels";
     bool is_square = input->shape.dims[1] == input->shape.dims[2];

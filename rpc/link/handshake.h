@@ -11,7 +11,7 @@
 
 #include "rpc/link/seal.h"
 
-enum { PROTOCOL_VERSION = 4 };
+enum { PROTOCOL_VERSION = 5 };
 
 /* What the dialling rank says of itself. In a run, the lower rank of two dials. */
 typedef struct {

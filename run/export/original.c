@@ -72,7 +72,7 @@ static bool fold_units(Arena *arena, MergedModel *model, const char *head, const
     MergedTensor *bias = merged_find(model, arena_printf(arena, "%s.bias", head));
     bool is_kept_apart =
         format == EXPORT_PEFT && (weight->adapter || weights_are_from_base(model->weights, weight->state));
-    if (target->log1p || target->mean.count > 1 || target->std.count > 1 || is_kept_apart)
+    if (!input_is_affine(target) || target->mean.count > 1 || target->std.count > 1 || is_kept_apart)
         return fail_at(
             error, target->span,
             "this format cannot turn the head's results back into the units of '%s'; train without "

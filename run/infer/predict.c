@@ -95,6 +95,13 @@ bool check_output_units(const Setup *setup, IntVec outputs, Error *error)
             warn_of_raw_output(setup, *output);
         const InputSpec *target =
             info.kind == OUTPUT_REGRESSION ? &setup->model->data.inputs.items[info.target] : NULL;
+        if (target && target->is_quantile && !target->quantiles.count) {
+            error_set_at(error, STATUS_FILE, target->span,
+                         "the weights hold no quantiles of '%s', so its predictions have no units; use "
+                         "weights that were trained with this model",
+                         target->name);
+            return false;
+        }
         if (!target || !target->standardize ||
             json_member(json_member(setup->provenance.learned, "standardize"), target->name))
             continue;
