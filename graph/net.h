@@ -23,7 +23,7 @@ typedef struct {
     double scale;
 } Init;
 
-typedef enum { STATE_PARAMETER, STATE_STATISTIC, STATE_MOMENT, STATE_CACHE } StateRole;
+typedef enum { STATE_PARAMETER, STATE_STATISTIC, STATE_MOMENT, STATE_AVERAGE, STATE_CACHE } StateRole;
 
 /* A tensor that lasts from step to step. F32 unless it is stored in 16 bits; a GPU may also keep a rounded
  * copy. */

@@ -4,7 +4,8 @@
 
 const char *plan_kind_name(PlanKind kind)
 {
-    static const char *const names[PLAN_KIND_COUNT] = {"train", "eval", "predict", "prefill", "load", "save"};
+    static const char *const names[PLAN_KIND_COUNT] = {"train", "eval", "predict", "prefill",
+                                                       "load",  "save", "swap"};
     return names[kind];
 }
 

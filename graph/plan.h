@@ -3,7 +3,8 @@
 
 #include "graph/block.h"
 
-/* A run's plans share one table of state. Prefill puts a prompt into the cache of keys and values. */
+/* A run's plans share one table of state. Prefill puts a prompt into the cache of keys and values. Swap
+ * exchanges the net's state with its moving average, before and after an evaluation. */
 typedef enum {
     PLAN_TRAIN,
     PLAN_EVAL,
@@ -11,6 +12,7 @@ typedef enum {
     PLAN_PREFILL,
     PLAN_LOAD,
     PLAN_SAVE,
+    PLAN_SWAP,
     PLAN_KIND_COUNT
 } PlanKind;
 
@@ -60,6 +62,12 @@ typedef struct {
 
 const char *plan_kind_name(PlanKind kind);
 const char *stage_name(PlanStage stage);
+
+/* Such a plan reads no data, and computes nothing. */
+static inline bool only_moves_state(PlanKind kind)
+{
+    return kind == PLAN_LOAD || kind == PLAN_SAVE || kind == PLAN_SWAP;
+}
 
 static inline int node_rank(const Plan *plan, const Node *node)
 {

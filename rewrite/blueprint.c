@@ -79,6 +79,17 @@ bool is_trained(const Blueprint *blueprint, int state)
            blueprint->has_gradient[blueprint->net->state.items[state].value];
 }
 
+bool has_averages(const Blueprint *blueprint)
+{
+    return blueprint->state.count && vec_last(blueprint->state).role == STATE_AVERAGE;
+}
+
+int initial_source(const Blueprint *blueprint, int state)
+{
+    bool is_average = blueprint->state.items[state].role == STATE_AVERAGE;
+    return is_average ? blueprint->state_placements[state].averaged : state;
+}
+
 int64_t trained_parameter_count(const Blueprint *blueprint)
 {
     int64_t count = 0;

@@ -12,12 +12,12 @@
 typedef struct {
     int state, member; /* member_ranges says which elements it has */
     Shape shape;
-    IntVec holders;       /* the places that read it, in their group's order. None for a moment */
+    IntVec holders;       /* the places that read it, in their group's order. None for a moment or average */
     const int *holder_at; /* by place: its position among the holders, or NONE */
     const Group *group;   /* of the holders */
     bool is_replicated;   /* each holder has a slot for all of it; else only its shards have slots */
-    /* Of a parameter that is trained or sharded, and of its moments. Only a shard's owner gets its summed
-     * gradient, keeps its optimizer state and updates it. */
+    /* Of a parameter that is trained or sharded, of a moment and of an average. Only a shard's owner gets its
+     * summed gradient, keeps its optimizer state and its average, and updates it. */
     StateShardVec shards;
     int first_slot; /* slots follow in the order of the holders, or else of the shards */
     int bucket;     /* NONE unless its shards have several owners to choose from */
@@ -28,6 +28,8 @@ typedef struct {
     Sharding sharding;
     VEC(StatePart) parts;                   /* by member, without those at the end that get nothing */
     int moments[MAX_MOMENTS], moment_count; /* the optimizer's state for it, as entries of the table */
+    int average;  /* likewise, its moving average under `train.ema`. NONE for what training cannot change */
+    int averaged; /* of such an average, its tensor; else NONE */
 } StatePlacement;
 
 /* Parts with the same holders, whose gradients and weights travel together. */
@@ -65,7 +67,8 @@ typedef struct {
     bool *is_frozen;    /* by tensor of the net's state */
     bool *has_gradient; /* by value of `decomposed`: it depends on a trained parameter, and a loss on it */
 
-    StateVec state; /* the net's, its caches, then the optimizer's; `stored_type` is that of its slots */
+    /* The net's, its caches, the optimizer's, then the averages; `stored_type` is that of its slots. */
+    StateVec state;
     StatePlacement *state_placements; /* by state tensor */
     const Sharding *shardings;        /* by tensor of the net's state */
     StateBucket *buckets;
@@ -78,6 +81,9 @@ Blueprint *blueprint_make(Arena *arena, const Net *net, const Recipe *recipe, co
                           Error *error);
 
 bool is_trained(const Blueprint *blueprint, int state);
+bool has_averages(const Blueprint *blueprint);
+/* The tensor whose initial values this one starts from, if that is the net's: itself, or what it averages. */
+int initial_source(const Blueprint *blueprint, int state);
 int64_t trained_parameter_count(const Blueprint *blueprint);
 /* Under `precision: bf16`, a shipped GPU keeps a rounded copy of each weight that its products read. This is
  * that copy's slot, or NONE; also for a `slot` of NONE. */

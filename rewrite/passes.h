@@ -15,8 +15,8 @@ typedef struct {
     const bool *shares_folder; /* PLAN_SAVE: by rank, whether it writes its own pieces */
 } PlanRequest;
 
-/* Runs the passes up to `stage`; a final plan has also passed the verifier. Load and save plans begin at
- * STAGE_EXPANDED. The plan lives in the blueprint's arena. */
+/* Runs the passes up to `stage`; a final plan has also passed the verifier. Plans that only move state begin
+ * at STAGE_EXPANDED. The plan lives in the blueprint's arena. */
 Plan *plan_build(const Blueprint *blueprint, PlanRequest request, PlanStage stage, Error *error);
 
 /* What a pass works on. It replaces or extends plan->block, whose arrays no one else shares. */
@@ -54,7 +54,7 @@ void absorb_producers(Rewrite *rewrite);
 /* The end of place_nodes. */
 void localize_work(Rewrite *rewrite);
 
-/* The expanded stage of a load or save plan. */
+/* The expanded stage of a load, save or swap plan. */
 void move_state(Rewrite *rewrite);
 /* The most working memory that such a plan takes on any device, and in an accelerator's staging. All plans
  * share that memory, so only the largest counts. */

@@ -141,6 +141,7 @@
     X(sum_of_squares)         /* grad → squares */ \
     X(sgd_update)             /* grad, weight, [velocity if momentum], lr, [all_squares] → squares, weight, [velocity] */ \
     X(adam_update)            /* grad, weight, m, v, lr, step, [all_squares] → squares, weight, m, v */ \
+    X(ema_update)             /* value, average → average + (1 - `decay`) · (value - average) */ \
     X(assign)                 /* x → the same elements; how state is loaded and saved, whatever its layout. \
                                  It also widens a weight of 16 bits, or writes its rounded copy */ \
     /* Composite ops, which are always decomposed: no back end sees them. A new one goes in composite/ */ \

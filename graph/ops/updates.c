@@ -19,6 +19,10 @@ static const Attribute adam_attributes[] = {
     {"max_norm", .type = ATTR_FLOAT},
 };
 
+static const Attribute ema_attributes[] = {
+    {"decay", ATTR_FLOAT, .range = {0, 1}},
+};
+
 /* The outputs after the first are the weight and its moments. */
 static bool fits_update(const Operands *operands)
 {
@@ -46,5 +50,7 @@ const Op op_sgd_update = {"sgd_update", .role = ROLE_KERNEL, ATTRIBUTES(sgd_attr
 const Op op_adam_update = {
     "adam_update", .role = ROLE_KERNEL, ATTRIBUTES(adam_attributes),
     OPERANDS("f32 state state state f32[1] i32[1] f64[1]? -> f64[1] state state state", fits_update)};
+const Op op_ema_update = {"ema_update", .role = ROLE_KERNEL, ATTRIBUTES(ema_attributes),
+                          OPERANDS("f32 state -> state", fits_one_shape)};
 const Op op_assign = {"assign", .role = ROLE_KERNEL, .overwrites_state = true,
                       OPERANDS("stored -> stored", fits_one_shape)};

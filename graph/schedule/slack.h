@@ -24,7 +24,7 @@ typedef struct {
 static inline Slack slack_of(const Plan *plan, const Node *node, bool is_moved, size_t bytes)
 {
     /* Loading and saving have no kernels to hide behind, and would pin many pieces at once. */
-    if (plan->kind == PLAN_LOAD || plan->kind == PLAN_SAVE)
+    if (only_moves_state(plan->kind))
         return (Slack){0};
     /* A tree takes several actions where a collective takes one. */
     int exchange =
