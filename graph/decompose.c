@@ -82,6 +82,12 @@ static bool is_decomposed_first(const Block *block, const Node *node, const void
            (!node->op->signature || *(const bool *)is_training);
 }
 
+/* A metric's kernel takes no sample weights. */
+static bool is_weighted_metric(const Node *node)
+{
+    return node->op->role == ROLE_METRIC && node->in.count > 2;
+}
+
 Block decompose_net(Arena *arena, const Net *net, const Recipe *recipe, bool is_training,
                     const bool *is_shared)
 {
@@ -91,8 +97,11 @@ Block decompose_net(Arena *arena, const Net *net, const Recipe *recipe, bool is_
     Builder builder = builder_make(&block, recipe);
     builder.is_training = is_training;
     vec_each (const Node, node, net->block.nodes) {
-        if (is_shared && node->op->splits_in_parts && is_shared[node->layer] &&
-            node->op->splits_in_parts(&block, node))
+        if (node->op->is_host_metric)
+            continue;
+        bool is_split = is_shared && node->op->splits_in_parts && is_shared[node->layer] &&
+                        node->op->splits_in_parts(&block, node);
+        if (is_split || is_weighted_metric(node))
             emit_decomposition(&builder, *node);
         else
             emit_or_decompose(&builder, *node, is_decomposed_first, &is_training);

@@ -72,7 +72,7 @@ void op_set_number(Arena *arena, const Op *op, Setting *settings, const char *na
 
 bool node_prefers_higher(const Node *node)
 {
-    return node->op->role == ROLE_METRIC &&
+    return node->op->role == ROLE_METRIC && !node->op->prefers_lower &&
            (op_attribute_index(node->op, "higher_is_better") == NONE || node_flag(node, "higher_is_better"));
 }
 

@@ -15,6 +15,7 @@ typedef enum {
     ATTR_INTS,
     ATTR_FLOATS,
     ATTR_FORMULA, /* the bytes of a formula's text; see graph/formula/parse.h */
+    ATTR_NAME,    /* the bytes of another node's full name */
     ATTR_PROGRAM, /* the numbers of a formula's instructions; see dfrun/formula.h */
 } AttributeType;
 
@@ -87,6 +88,8 @@ struct Op {
     bool passes_through;   /* outside training, its result is its input */
     bool may_change_later; /* its attributes follow the input's size, or matter only in training */
     bool has_no_target;    /* a loss or metric whose inputs are terms, not a prediction and a target */
+    bool is_host_metric;   /* no plan has it: rank 0 computes it from its inputs (run/infer/host_metrics.h) */
+    bool prefers_lower;    /* a metric that measures an error */
 
     /* The shape rule: checks the inputs, declares parameters and gives the result's shape. */
     bool (*infer)(Inference *inference);
@@ -182,7 +185,7 @@ void op_set_number(Arena *arena, const Op *op, Setting *settings, const char *na
 
 /* For a metric: whether a larger value is a better one. */
 bool node_prefers_higher(const Node *node);
-/* The text of an ATTR_FORMULA. */
+/* The text of an ATTR_FORMULA or an ATTR_NAME. */
 char *setting_text(Arena *arena, Setting setting);
 
 double node_flops(const Block *block, const Node *node);

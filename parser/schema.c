@@ -264,6 +264,7 @@ static Json *attribute_type(const Attribute *attribute)
     case ATTR_CHOICE: return choice_schema(attribute->choices);
     case ATTR_SIZE: return with_lengths(number_schema(type, true), 1, 2);
     case ATTR_FORMULA:
+    case ATTR_NAME:
     case ATTR_PROGRAM: return literal("{'type': 'string'}");
     case ATTR_INTS:
     case ATTR_FLOATS: break;

@@ -49,7 +49,7 @@ static bool has_targets(const Rewrite *rewrite, NodeVec nodes)
     vec_each (const Node, node, nodes)
         if (node->op->role == ROLE_LOSS || (node->op->role == ROLE_METRIC && kind == PLAN_EVAL))
             return true;
-    return kind == PLAN_PREDICT || kind == PLAN_PREFILL ||
+    return kind == PLAN_PREDICT || kind == PLAN_PREFILL || rewrite->request.outputs.count ||
            fail_at(rewrite->error, vec_last(rewrite->blueprint->net->layers).span,
                    "the net ends without a loss, so there is nothing to %s; add one, "
                    "such as {op: cross_entropy, in: [PREDICTION, TARGET]}",

@@ -49,7 +49,7 @@ void describe_attributes(Text *text, const Node *node, const char *skipped)
         if (attribute->is_internal || !strcmp(attribute->name, skipped) ||
             is_default(attribute, node->settings[k]))
             continue;
-        if (attribute->type == ATTR_FORMULA)
+        if (attribute->type == ATTR_FORMULA || attribute->type == ATTR_NAME)
             describe_formula(text, attribute->name, node->settings[k]);
         else
             describe_numbers(text, attribute->name, node->settings[k].numbers, node->settings[k].count);

@@ -23,7 +23,7 @@ static void write_formula(const Attribute *attribute, Setting setting, Text *out
 {
     Arena scratch = {0};
     text_printf(out, "\"");
-    if (attribute->type == ATTR_FORMULA) {
+    if (attribute->type != ATTR_PROGRAM) {
         text_printf(out, "%s", setting_text(&scratch, setting));
     } else {
         Formula formula = formula_decode(&scratch, setting);
@@ -41,7 +41,7 @@ static void write_settings(const Node *node, Text *out)
         if (is_default(attribute, setting) || (op_is_collective(node->op) && attribute->type == ATTR_INTS))
             continue;
         text_printf(out, " %s=", attribute->name);
-        if (attribute->type == ATTR_FORMULA || attribute->type == ATTR_PROGRAM) {
+        if (attribute->type >= ATTR_FORMULA) {
             write_formula(attribute, setting, out);
             continue;
         }

@@ -30,6 +30,17 @@ NumberType attribute_number_type(const Attribute *attribute)
     return type;
 }
 
+static bool read_node_name(Reader *reader, Term term, NumberVec *bytes)
+{
+    const char *name;
+    if (!read_text(reader, term, &name))
+        return false;
+    *bytes = (NumberVec){0};
+    for (; *name; name++)
+        vec_push(reader->arena, bytes, (unsigned char)*name);
+    return true;
+}
+
 /* One number goes to `*numbers->items`; a list replaces `*numbers`. */
 static bool read_setting(Reader *reader, Term term, const Attribute *attribute, NumberVec *numbers)
 {
@@ -53,6 +64,7 @@ static bool read_setting(Reader *reader, Term term, const Attribute *attribute, 
                (numbers->count == 1 || numbers->count == 2 ||
                 fail_on(reader, term, "'%s' takes one number or [height, width], not %d numbers", term.key,
                         numbers->count));
+    case ATTR_NAME: return read_node_name(reader, term, numbers);
     case ATTR_FORMULA: /* read_formula knows the names */
     case ATTR_PROGRAM: numbers->count = 0; return true;
     case ATTR_INTS:

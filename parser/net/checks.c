@@ -55,6 +55,38 @@ static bool check_weights_are_not_shifted(Reader *reader, const Model *model, co
     return true;
 }
 
+static bool check_baseline(Reader *reader, const Net *net, const Node *metric)
+{
+    const char *name = setting_text(reader->arena, node_setting(metric, "baseline"));
+    Span span = net->layers.items[metric->layer].span;
+    Suggestion suggestion = {.wrong = name};
+    vec_each (const Node, node, net->block.nodes) {
+        if (node->op->role != ROLE_METRIC || node == metric)
+            continue;
+        suggest(&suggestion, node->name);
+        if (strcmp(node->name, name) != 0)
+            continue;
+        bool may_match = node->op == metric->op || node->op->has_no_target || metric->op->has_no_target;
+        return (may_match && node_prefers_higher(node) == node_prefers_higher(metric)) ||
+               fail_at(reader->error, span, "'%s' cannot be compared with its baseline '%s'; %s",
+                       metric->name, name,
+                       may_match ? "set higher_is_better so that they agree" : "give both the same op");
+    }
+    return fail_at(
+        reader->error, span,
+        "'baseline' takes the full name of another metric, and the net has no other called '%.200s'%s", name,
+        did_you_mean(&suggestion).text);
+}
+
+static bool check_baselines(Reader *reader, const Net *net)
+{
+    vec_each (const Node, node, net->block.nodes)
+        if (node->op->role == ROLE_METRIC && node_setting(node, "baseline").count &&
+            !check_baseline(reader, net, node))
+            return false;
+    return true;
+}
+
 static bool check_early_stopping(Reader *reader, EarlyStopping stopping, const Net *net)
 {
     if (!stopping.metric || !strcmp(stopping.metric, "loss"))
@@ -220,6 +252,7 @@ bool check_names_in_net(Reader *reader, const Model *model, const Net *net)
 {
     Arena scratch = {0};
     bool ok = check_reported_names(reader, net) && check_weights_are_not_shifted(reader, model, net) &&
+              check_baselines(reader, net) &&
               check_early_stopping(reader, model->recipe.early_stopping, net) &&
               check_lora_targets(reader, &model->recipe.lora, net, &scratch) &&
               check_parameter_patterns(reader, model, net, &scratch) &&

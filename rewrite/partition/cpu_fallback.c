@@ -7,7 +7,7 @@
 
 static bool needs_kernel(const Op *op)
 {
-    return op->role != ROLE_ENGINE && op->role != ROLE_PARAMETER && !op->keeps_bytes;
+    return op->role != ROLE_ENGINE && op->role != ROLE_PARAMETER && !op->keeps_bytes && !op->is_host_metric;
 }
 
 /* Where the user put this very node on its devices, or NULL. */

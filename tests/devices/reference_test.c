@@ -185,7 +185,8 @@ Test(cases, reach_every_op)
         arena_free(&arena);
     }
     for (const Op *const *op = all_ops; op < all_ops + op_count; op++)
-        cr_expect((*op)->role == ROLE_ENGINE || map_get(&reached, (*op)->name) != NONE,
+        cr_expect((*op)->role == ROLE_ENGINE || (*op)->is_host_metric ||
+                      map_get(&reached, (*op)->name) != NONE,
                   "no case in tests/devices/cases.c has %s", (*op)->name);
 }
 

@@ -149,14 +149,21 @@ static const Attribute accuracy_attributes[] = {
     CLASS_ATTRIBUTES,
     {"top_k", ATTR_INT, .default_value = 1, .range = AT_LEAST(1),
      .help = "how many of the highest logits count as right"},
+    BASELINE_ATTRIBUTE,
 };
+
+bool infer_class_metric(Inference *inference, int64_t *logits)
+{
+    return infer_classifier(inference, logits) && require_classes(inference, *logits, max_i64(*logits, 2)) &&
+           check_sample_weights(inference);
+}
 
 static bool infer_accuracy(Inference *inference)
 {
     if (inference->shape.rank == 1)
         reshape_operand(inference, 0, SHAPE(inference->net->rows, 1));
     int64_t logits = 0, top_k = node_int(&inference->node, "top_k");
-    if (!infer_classifier(inference, &logits) || !require_classes(inference, logits, max_i64(logits, 2)))
+    if (!infer_class_metric(inference, &logits))
         return false;
     return top_k <= logits ||
            reject(inference, "top_k", "top_k is %" PRId64 ", but there are only %" PRId64 " logits; lower it",
@@ -168,7 +175,7 @@ const Op op_accuracy = {
     "the share of right predictions",
     ROLE_METRIC,
     ATTRIBUTES(accuracy_attributes),
-    TWO_INPUTS,
+    TARGET_AND_WEIGHTS,
     .infer = infer_accuracy,
     OPERANDS("float i32 i32[1]? -> f64[2]", fits_classifier),
     .dimensions = classifier_dimensions,

@@ -37,7 +37,11 @@ bool check_sample_weights(Inference *inference)
 {
     if (inference->node.in.count <= SAMPLE_WEIGHTS)
         return true;
-    if (!has_one_number_a_sample(operand(inference, SAMPLE_WEIGHTS).shape))
+    Shape weights = operand(inference, SAMPLE_WEIGHTS).shape;
+    const Op *op = inference->node.op;
+    bool weighs_elements = op->is_host_metric && op_attribute_index(op, "dim") == NONE &&
+                           shapes_agree(weights, inference->shape);
+    if (!has_one_number_a_sample(weights) && !weighs_elements)
         return reject(inference, NULL,
                       "the third input of %s is one weight for each sample, not %s; to weigh each "
                       "element, give a formula and the weights to mean_loss",
@@ -115,6 +119,7 @@ static void mean_gradient(Builder *builder, const Node *node, ValueId dy, ValueI
 
 static const Attribute mean_metric_attributes[] = {
     {"higher_is_better", ATTR_BOOL, .default_value = true, .help = "which way early stopping looks"},
+    BASELINE_ATTRIBUTE,
 };
 
 #define MEAN_OF_TERMS                                                                                        \
@@ -127,7 +132,7 @@ const Op op_mean_loss = {"mean_loss",   "the mean of its input, to be minimised"
 const Op op_mean_metric = {"mean_metric", "the mean of its input, only reported", ROLE_METRIC,
                            ATTRIBUTES(mean_metric_attributes), MEAN_OF_TERMS};
 
-static bool infer_regression(Inference *inference)
+bool infer_regression(Inference *inference)
 {
     if (!shapes_agree(operand(inference, 0).shape, operand(inference, 1).shape))
         return reject(inference, NULL,

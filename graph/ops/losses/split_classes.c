@@ -54,7 +54,7 @@ static ValueId emit_target(Builder *builder, const Node *node)
 static ValueId emit_weights(Builder *builder, const Node *node, ValueId target)
 {
     Label counts = label_printf("target != ignore_index and target >= 0 and target < %" PRId64,
-                                count_classes(builder->block, node));
+                                max_i64(count_classes(builder->block, node), 2));
     if (node->in.count <= SAMPLE_WEIGHTS)
         return emit_formula(builder, VALUES(target), "target: 1 if %s else 0", counts.text);
     Shape shape = shape_of(builder, target);
@@ -132,16 +132,23 @@ void decompose_cross_entropy(Builder *builder, const Node *node, ValueId *y)
 }
 
 /* As in the kernels, a NaN on either side ranks the other class higher. */
-void decompose_accuracy(Builder *builder, const Node *node, ValueId *y)
+static ValueId emit_is_right(Builder *builder, const Node *node, ValueId target)
 {
     int dim = (int)node_int(node, "dim");
-    ValueId x = node->in.items[0], target = emit_target(builder, node);
+    ValueId x = node->in.items[0];
+    if (count_classes(builder->block, node) == 1)
+        return emit_formula(builder, VALUES(x, target), "x, target: (x > 0) == target");
     ValueId own =
         emit_sum_over_classes(builder, VALUES(x, target), "x, target: x if i%d == target else 0", dim);
     ValueId ahead = emit_sum_over_classes(
         builder, VALUES(x, target, own),
         "x, target, own: 0 if i%d == target else 1 - (x < own if i%d < target else x <= own)", dim, dim);
-    ValueId is_right = emit_formula(builder, VALUES(ahead), "ahead: ahead < top_k");
+    return emit_formula(builder, VALUES(ahead), "ahead: ahead < top_k");
+}
+
+void decompose_accuracy(Builder *builder, const Node *node, ValueId *y)
+{
+    ValueId target = emit_target(builder, node), is_right = emit_is_right(builder, node, target);
     ValueId weights = emit_weights(builder, node, target);
     *y = emit_total(builder, &op_mean_metric, VALUES(is_right, weights));
 }

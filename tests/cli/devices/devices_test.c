@@ -78,7 +78,8 @@ Test(devices, a_test_of_what_is_not_there_says_why)
 static bool needs_kernel(const Op *op)
 {
     return op->role != ROLE_ENGINE && op->role != ROLE_PARAMETER && !op->keeps_bytes && !op->formula &&
-           !op->forward_op && (!op->decompose || op->splits_in_parts) && op != &op_shift;
+           !op->forward_op && (!op->decompose || op->splits_in_parts) && op != &op_shift &&
+           !op->is_host_metric;
 }
 
 Test(devices, the_self_test_covers_every_kernel_and_opencl_runs_them_all)

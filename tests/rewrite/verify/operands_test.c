@@ -48,7 +48,8 @@ static PlanVec plans_with_every_op(void)
 Test(operands, every_op_has_a_check_that_its_nodes_pass)
 {
     for (int k = 0; k < op_count; k++)
-        cr_assert(all_ops[k]->signature ? all_ops[k]->fits != NULL : all_ops[k]->decompose != NULL,
+        cr_assert(all_ops[k]->signature ? all_ops[k]->fits != NULL
+                                        : all_ops[k]->decompose || all_ops[k]->is_host_metric,
                   "%s needs OPERANDS(...), or a decomposition", all_ops[k]->name);
     PlanVec plans = plans_with_every_op();
     for (int k = 0; k < op_count; k++) {
