@@ -22,6 +22,7 @@ typedef enum { TOO_LONG_ERROR, TOO_LONG_CUT, TOO_LONG_DROP } TooLongRule;
 typedef struct {
     const char *path; /* ready to open; NULL when the model names none for this input */
     Span span;
+    const char *member; /* of a .npz file; NULL: the one with the input's name */
 } DataFile;
 
 /* A new field also needs a row in data/data_json.c. */
