@@ -299,6 +299,7 @@ const Flag flags[] = {
     {"--horizon", "N", INIT, take_count, INTO(init.horizon), "how many steps a forecast reaches ahead"},
     {"--time", "COLUMN", INIT, take_text, INTO(init.time), "the dates or times of a forecast"},
     {"--series", "COLUMN", INIT, take_texts, INTO(init.series), "what tells a forecast's series apart; may be repeated"},
+    {"--known", "COLUMN", INIT, take_texts, INTO(init.known), "a column that a forecast knows in advance; may be repeated"},
     {"--masks", "FOLDER", INIT, take_text, INTO(init.masks), "the pictures' masks, for segmentation"},
     {"--to", "FILE", INIT, take_new_file, INTO(init.destination), "the new model file (default: model.yaml)"},
     {"--data", "FILE", TOKENIZE, take_file_or_output, INTO(lines), "JSON lines of strings or records (default: standard input)"},

@@ -12,6 +12,6 @@ typedef struct {
     /* Of a forecast. */
     int64_t horizon;
     const char *time;
-    StringVec series;
+    StringVec series, known;
     const char *masks;
 } InitOptions;

@@ -21,6 +21,10 @@ static const Field source_fields[] = {
     {SOURCE(sheet)},
     {SOURCE(time)},
     {SOURCE(series)},
+    {SOURCE(absent_is_zero)},
+    {SOURCE(frequency)},
+    {SOURCE(has_last_trained)},
+    {SOURCE(last_trained)},
     {SOURCE(latest)},
     {SOURCE(groups)},
     {SOURCE(masks.path)},
@@ -184,6 +188,15 @@ static bool is_colour(NumberVec numbers)
     return numbers.count <= 1 || numbers.count == 3;
 }
 
+static bool steps_fit(const InputSpec *input)
+{
+    vec_each (const double, step, input->steps)
+        if (!(*step >= -FARTHEST_STEP && *step <= FARTHEST_STEP))
+            return false;
+    return !input->steps.count ||
+           input_step_count(input) * input_column_count(input) == shape_elements(input->shape);
+}
+
 static const char *input_from_json(Arena *arena, const Json *json, InputSpec *input)
 {
     const char *wrong = fields_from_json(arena, input_fields, input_field_count, json, input);
@@ -200,6 +213,8 @@ static const char *input_from_json(Arena *arena, const Json *json, InputSpec *in
         return "cell_part";
     if (!quantiles_are_sound(input))
         return "quantiles";
+    if (!steps_fit(input))
+        return "steps";
     if (!fits_channels(input, input->mean))
         return "mean";
     bool divides = fits_channels(input, input->std);

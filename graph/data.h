@@ -39,6 +39,10 @@ typedef struct {
     /* Of a table of series: the column of times, or NULL; and those that tell the series apart. */
     const char *time;
     StringVec series;
+    bool absent_is_zero;   /* what a step without a row holds; else a gap */
+    const char *frequency; /* as in "15 minutes"; NULL until it is given or learned */
+    bool has_last_trained;
+    double last_trained; /* learned: the latest time that training reads, in seconds since 1970 */
     /* Of a holdout: the column by which it takes the latest rows, or whole groups; or NULL. */
     const char *latest, *groups;
     DataFile masks;       /* of pictures */
@@ -77,6 +81,17 @@ static inline bool holds_out(const DataSpec *spec)
 static inline bool reads_table(const DataSpec *spec)
 {
     return spec->sources[SPLIT_TRAIN].kind == SOURCE_CSV || spec->sources[SPLIT_EVAL].kind == SOURCE_CSV;
+}
+
+/* The split that says how a table is read as series; `time` is NULL if none does. */
+static inline Split series_split(const DataSpec *spec)
+{
+    return spec->sources[SPLIT_TRAIN].time ? SPLIT_TRAIN : SPLIT_EVAL;
+}
+
+static inline bool reads_series(const DataSpec *spec)
+{
+    return spec->sources[series_split(spec)].time != NULL;
 }
 
 /* Or NONE. */

@@ -41,6 +41,9 @@ typedef enum {
 /* Of a date such as 03/04/2025. */
 typedef enum { DATE_ORDER_UNKNOWN, DATE_ORDER_DMY, DATE_ORDER_MDY, DATE_ORDER_YMD } DateOrder;
 
+/* Of a series, before or after the last that is known. */
+enum { FARTHEST_STEP = 100000 };
+
 /* The default `ignore_index` of the losses. */
 enum { IGNORED_TOKEN = -100 };
 
@@ -123,7 +126,10 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
     /* How the training table wrote each column of dates, as in "d/m/y". */ \
     DERIVED(StringVec, date_formats, (NOT_COMPARED)) \
     /* Of a series: the first and the last, where 0 is the last step that is known. */ \
-    OPTION(NumberVec, steps, (AFFECTS_RESULTS), "steps", field_numbers) \
+    OPTION(NumberVec, steps, (AFFECTS_RESULTS), "steps", field_numbers, .rule = shape_by_steps) \
+    /* Gaps, and all steps after 0, repeat the latest value a multiple of this many steps before; 0: none. */ \
+    OPTION(int64_t, season, (AFFECTS_RESULTS, .highest = FARTHEST_STEP), \
+           "season", field_int64, .bounds = {1, FARTHEST_STEP}, .rule = check_season) \
     \
     /* `transform: quantile`. The quantiles are [channels, any count], of raw values; none until learned. */ \
     DERIVED(bool, is_quantile, (AFFECTS_RESULTS, .describe = describe_quantile)) \
@@ -208,6 +214,22 @@ static inline bool input_awaits_data(const InputSpec *input)
 static inline int input_column_count(const InputSpec *input)
 {
     return input->columns.count ? input->columns.count : 1;
+}
+
+/* Without `steps`, an input of a series reads step 0. */
+static inline int64_t input_first_step(const InputSpec *input)
+{
+    return input->steps.count ? (int64_t)input->steps.items[0] : 0;
+}
+
+static inline int64_t input_last_step(const InputSpec *input)
+{
+    return input->steps.count ? (int64_t)vec_last(input->steps) : 0;
+}
+
+static inline int64_t input_step_count(const InputSpec *input)
+{
+    return input_last_step(input) - input_first_step(input) + 1;
 }
 
 static inline const char *input_column(const InputSpec *input, int index)

@@ -65,6 +65,23 @@ static bool needs_lines(Reader *reader, Term term, void *target)
                    term.key);
 }
 
+static bool needs_time(Reader *reader, Term term, void *target)
+{
+    return ((const SourceSpec *)target)->time ||
+           fail_on(reader, term, "'%s' is about series, so it belongs beside 'time: COLUMN'", term.key);
+}
+
+static const char *const absent_rows[] = {"gap", "zero", NULL};
+
+static bool field_absent(Reader *reader, const Key *key, Term term, void *field)
+{
+    int index;
+    if (!read_choice(reader, term, key->choices, &index))
+        return false;
+    *(bool *)field = index == 1;
+    return true;
+}
+
 static bool needs_holdout(Reader *reader, Term term, void *target)
 {
     return ((const SourceSpec *)target)->kind == SOURCE_HOLDOUT ||
@@ -105,7 +122,10 @@ static const Key source_keys[] = {
     {FIELD(SourceSpec, date_order, field_choice), .choices = date_orders, .rule = needs_table},
     {FIELD(SourceSpec, sheet, field_text), .rule = needs_table},
     {FIELD(SourceSpec, time, field_text), .rule = needs_table},
-    {FIELD(SourceSpec, series, field_texts), .rule = needs_table},
+    {FIELD(SourceSpec, series, field_texts), .rule = needs_time},
+    {FIELD(SourceSpec, frequency, field_text), .rule = needs_time},
+    {"absent", field_absent, offsetof(SourceSpec, absent_is_zero), .choices = absent_rows,
+     .rule = needs_time},
     {FIELD(SourceSpec, latest, field_text), .rule = needs_holdout},
     {FIELD(SourceSpec, groups, field_text), .rule = needs_holdout},
     {FIELD(SourceSpec, masks, field_file), .rule = needs_pictures},
@@ -147,6 +167,26 @@ static void share_text_columns(Arena *arena, DataSpec *spec)
     }
 }
 
+static bool check_series(Reader *reader, const DataSpec *spec)
+{
+    const SourceSpec *train = &spec->sources[SPLIT_TRAIN], *eval = &spec->sources[SPLIT_EVAL];
+    if (eval->time && train->kind == SOURCE_CSV)
+        return fail_at(reader->error, eval->span,
+                       "'eval' is read as 'train' is, so 'time' and its keys belong only there");
+    if (train->time && (eval->latest || eval->groups))
+        return fail_at(reader->error, eval->span, "a holdout of series takes the latest times; remove '%s'",
+                       eval->latest ? "latest" : "groups");
+    vec_each (const InputSpec, input, spec->inputs) {
+        bool is_number_or_class =
+            !input->holds && (input->cell_part <= CELL_MISSING || input_reads_dates(input));
+        if (reads_series(spec) && !is_number_or_class)
+            return fail_at(reader->error, input->span,
+                           "series hold numbers, classes and times, but '%s' is none of these; remove it",
+                           input->name);
+    }
+    return true;
+}
+
 static bool finish_data(Reader *reader, Term term, void *target)
 {
     (void)term;
@@ -162,7 +202,7 @@ static bool finish_data(Reader *reader, Term term, void *target)
         if (reads_table(target) && !input->classes && !input->has_shape && !input->columns.count)
             input->shape = SHAPE(1);
     share_text_columns(reader->arena, target);
-    return true;
+    return check_series(reader, target);
 }
 
 static const Key data_keys[] = {

@@ -287,6 +287,42 @@ static bool check_cell_part(Reader *reader, Term term, void *target)
     }
 }
 
+static bool is_step(double number)
+{
+    return number >= -FARTHEST_STEP && number <= FARTHEST_STEP && number == (int)number;
+}
+
+/* [steps] of one column, and [columns, steps] of several, as conv1d takes them. */
+static bool shape_by_steps(Reader *reader, Term term, void *target)
+{
+    InputSpec *input = target;
+    const double *steps = input->steps.items;
+    if (input->steps.count != 2 || !is_step(steps[0]) || !is_step(steps[1]) || steps[0] > steps[1])
+        return fail_on(reader, term,
+                       "'steps' is [FIRST, LAST]: whole numbers within %s of 0, the last step that is "
+                       "known, as in [-27, 0] for a history and [1, 7] for what follows",
+                       format_count(FARTHEST_STEP).text);
+    if (input->has_shape)
+        return fail_on(reader, term, "the shape of '%s' follows from its 'steps'; remove 'shape'",
+                       input->name);
+    if (input->has_patterns)
+        return fail_on(reader, term, "an input with 'steps' takes no patterns; list the columns of '%s'",
+                       input->name);
+    int64_t count = input_step_count(input);
+    input->shape = input->columns.count > 1 ? SHAPE(input->columns.count, count) : SHAPE(count);
+    return input->has_shape = true;
+}
+
+static bool check_season(Reader *reader, Term term, void *target)
+{
+    const InputSpec *input = target;
+    if (!input->steps.count || input->cell_part)
+        return fail_on(reader, term,
+                       "'season' repeats a series' own values, so '%s' needs 'steps', and no 'as'",
+                       input->name);
+    return true;
+}
+
 static bool check_clamp(Reader *reader, Term term, void *target)
 {
     return !((const InputSpec *)target)->clamp || needs_floats(reader, term, target);
