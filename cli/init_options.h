@@ -4,7 +4,8 @@
 #include "base/vec.h"
 
 typedef struct {
-    const char *template, *data, *target, *destination;
+    const char *template, *data, *destination;
+    StringVec targets;
     const char *delimiter, *decimal, *date_order, *sheet; /* how a table is read */
     const char *task, *weight, *latest, *groups;
     bool at_random;
@@ -13,5 +14,5 @@ typedef struct {
     int64_t horizon;
     const char *time;
     StringVec series, known;
-    const char *masks;
+    const char *masks, *pictures;
 } InitOptions;

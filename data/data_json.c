@@ -27,6 +27,7 @@ static const Field source_fields[] = {
     {SOURCE(last_trained)},
     {SOURCE(latest)},
     {SOURCE(groups)},
+    {SOURCE(pictures.path)},
     {SOURCE(masks.path)},
     {SOURCE(pack)},
     {SOURCE(too_long), .highest = TOO_LONG_DROP},
@@ -215,6 +216,8 @@ static const char *input_from_json(Arena *arena, const Json *json, InputSpec *in
         return "quantiles";
     if (!steps_fit(input))
         return "steps";
+    if (input->labels.count && (input->classes || input->cell_part || elements != input->labels.count))
+        return "labels";
     if (!fits_channels(input, input->mean))
         return "mean";
     bool divides = fits_channels(input, input->std);
@@ -280,6 +283,8 @@ DataFileVec data_spec_files(Arena *arena, DataSpec *spec, Split split, const boo
     DataFileVec files = {0};
     if (source->kind >= SOURCE_CSV)
         vec_push(arena, &files, &source->file);
+    if (source->pictures.path)
+        vec_push(arena, &files, &source->pictures);
     if (source->kind != SOURCE_ARRAYS)
         return files;
     bool any_is_needed = !needed;

@@ -45,6 +45,7 @@ typedef struct {
     double last_trained; /* learned: the latest time that training reads, in seconds since 1970 */
     /* Of a holdout: the column by which it takes the latest rows, or whole groups; or NULL. */
     const char *latest, *groups;
+    DataFile pictures;    /* of a table: the folder in which its cells name files; or no path */
     DataFile masks;       /* of pictures */
     bool pack;            /* of JSON lines: several may share a window */
     TooLongRule too_long; /* likewise */

@@ -138,12 +138,14 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
     OPTION(bool, clamp, (AFFECTS_RESULTS), "clamp", field_boolean, .rule = check_clamp) \
     DERIVED(NumberVec, ranges, (NOT_COMPARED)) \
     \
-    /* The picture whose crops, flips and rotation it shares, or NULL; and whether its values are labels, which \
-       are never blended. Known once the net is built. */ \
+    /* The picture whose crops, flips and rotation it shares, or NULL; and whether it has a label for each \
+       pixel, which is never blended. Known once the net is built. */ \
     DERIVED(const char *, follows, (NOT_COMPARED)) \
     DERIVED(bool, is_mask, (NOT_COMPARED)) \
     /* Of masks: the values whose pixels have no class. */ \
-    OPTION(StringVec, void_values, (AFFECTS_TRAINING), "void", field_texts)
+    OPTION(StringVec, void_values, (AFFECTS_TRAINING), "void", field_texts) \
+    /* A cell names any of these; each has an element, 1 if it is named and else 0. */ \
+    OPTION(StringVec, labels, (AFFECTS_RESULTS), "labels", field_texts, .rule = check_labels)
 
 /* Likewise for the keys under an input's `augment`. */
 #define EVERY_AUGMENTATION_FIELD(OPTION) \
@@ -202,7 +204,7 @@ static inline bool input_reads_dates(const InputSpec *input)
 static inline bool input_has_column_per_element(const InputSpec *input)
 {
     return !input->holds && !input->steps.count && input->cell_part != CELL_WORDS &&
-           input->cell_part != CELL_PICTURE;
+           input->cell_part != CELL_PICTURE && !input->labels.count;
 }
 
 /* Whether the net cannot be built before the data, or what training learned from it, has been looked at. */

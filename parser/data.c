@@ -128,6 +128,7 @@ static const Key source_keys[] = {
      .rule = needs_time},
     {FIELD(SourceSpec, latest, field_text), .rule = needs_holdout},
     {FIELD(SourceSpec, groups, field_text), .rule = needs_holdout},
+    {FIELD(SourceSpec, pictures, field_file), .rule = needs_table},
     {FIELD(SourceSpec, masks, field_file), .rule = needs_pictures},
 };
 

@@ -270,6 +270,21 @@ static bool check_words(Reader *reader, Term term, InputSpec *input)
                input->name);
 }
 
+static bool check_named_picture(Reader *reader, Term term, const InputSpec *input)
+{
+    if (input->columns.count > 1)
+        return fail_on(reader, term,
+                       "a picture is named by one column; give each of these an input of its own");
+    if (input->missing > MISSING_DROP)
+        return fail_on(reader, term,
+                       "nothing can stand in for a picture; give '%s' `missing: drop`, or no 'missing'",
+                       input->name);
+    return input->has_shape ||
+           fail_on(reader, term,
+                   "pictures are scaled to their input's shape; give '%s' one, such as [3, 64, 64]",
+                   input->name);
+}
+
 static bool check_cell_part(Reader *reader, Term term, void *target)
 {
     InputSpec *input = target;
@@ -283,6 +298,7 @@ static bool check_cell_part(Reader *reader, Term term, void *target)
                        "'as: missing' gives a float for every cell, empty or not; remove the '%s' of '%s'",
                        input->classes ? "classes" : "missing", input->name);
     case CELL_WORDS: return check_words(reader, term, input);
+    case CELL_PICTURE: return check_named_picture(reader, term, input);
     default: return true;
     }
 }
@@ -320,6 +336,29 @@ static bool check_season(Reader *reader, Term term, void *target)
         return fail_on(reader, term,
                        "'season' repeats a series' own values, so '%s' needs 'steps', and no 'as'",
                        input->name);
+    return true;
+}
+
+static bool check_labels(Reader *reader, Term term, void *target)
+{
+    InputSpec *input = target;
+    Map seen = {0};
+    vec_each (const char *, label, input->labels) {
+        if (map_get(&seen, *label) != NONE)
+            return fail_on(reader, term, "the label '%.80s' is listed twice; keep one", *label);
+        map_put(reader->arena, &seen, *label, 0);
+    }
+    if (!input->labels.count)
+        return fail_on(reader, term, "'labels' needs at least one name");
+    if (input->classes || input->cell_part || input->steps.count || input->has_shape || input->has_patterns ||
+        input->columns.count > 1 || input->missing > MISSING_DROP || input->mean.count > 1 ||
+        input->std.count > 1)
+        return fail_on(
+            reader, term,
+            "'labels' gives a 0 or 1 for each name, from one column; write %s: {column: NAME, labels: "
+            "[...]}",
+            input->name);
+    input->shape = SHAPE(input->labels.count);
     return true;
 }
 

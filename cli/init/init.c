@@ -26,7 +26,7 @@ static const struct {
     {"table", write_table_model, write_table_tuning, FAMILY_ENCODER,
      READING_A_TABLE "--from --task --text --weight --latest --groups --at-random "},
     {"images", write_images_model, write_images_tuning, FAMILY_VISION,
-     READING_A_TABLE "--from --task --masks "},
+     READING_A_TABLE "--from --task --masks --pictures --groups --latest "},
     {"text", write_text_model, write_text_tuning, FAMILY_DECODER, "--from "},
     {"chat", NULL, write_chat_tuning, FAMILY_DECODER, "--from "},
 };
@@ -213,6 +213,9 @@ static bool check_flags(const Options *options, int template, Error *error)
             if (takes_flag(other, *flag))
                 return fail(error, STATUS_USAGE, "%s belongs to `dfrun init %s`; remove it", *flag,
                             templates[other].name);
+    if (init->targets.count > 1 && templates[template].write != write_images_model)
+        return fail(error, STATUS_USAGE, "`dfrun init %s` predicts one column; give --target once",
+                    init->template);
     if (options->from)
         return true;
     if (init->text_columns.count)
@@ -244,7 +247,7 @@ bool command_init(Setup *setup, const Options *options, Error *error)
         return false;
     Scaffold scaffold = {.destination = init->destination ? init->destination : "model.yaml",
                          .data = init->data,
-                         .target = init->target,
+                         .target = init->targets.count ? init->targets.items[0] : NULL,
                          .flags = init,
                          .notes = &console_notes};
     bool ok = check_new_model_path(&scaffold.arena, scaffold.destination, error) &&
