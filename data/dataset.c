@@ -258,13 +258,20 @@ int64_t dataset_shuffled_row(const Dataset *dataset, RandomKey order, int64_t po
 bool dataset_check_reads(const Dataset *dataset, Error *error)
 {
     const RowSource *source = dataset->source;
+    for (int k = 0; k < dataset->spec->inputs.count; k++)
+        if (source_pictures(source, k) && !picture_files_check_reads(source->pictures[k], error))
+            return false;
     return !source->check_reads || source->check_reads(source, error);
 }
 
 bool dataset_row_is_spared(const Dataset *dataset, int64_t row)
 {
     const RowSource *source = dataset->source;
-    return source->is_spared && source->is_spared(source, source_row(dataset, row));
+    for (int k = 0; k < dataset->spec->inputs.count; k++)
+        if (source_pictures(source, k) &&
+            picture_files_has_failed(source->pictures[k], source_row(dataset, row)))
+            return false;
+    return source->pictures != NULL;
 }
 
 void dataset_prefetch(const Dataset *dataset, int input, int64_t row)
@@ -299,20 +306,23 @@ bool dataset_has_bytes(const Dataset *dataset, int input)
 {
     const RowSource *source = dataset->source;
     const InputSpec *spec = &dataset->spec->inputs.items[input];
-    return source->gives_bytes && source->gives_bytes(source, input) && !spec->classes &&
-           input_is_affine(spec) && (!spec->augment.random_resized_crop || source->read_cropped);
+    if (spec->classes || !input_is_affine(spec))
+        return false;
+    if (source_pictures(source, input))
+        return picture_files_give_bytes(source->pictures[input]);
+    return source->gives_bytes && source->gives_bytes(source, input) && !spec->augment.random_resized_crop;
 }
 
 static Scalars read_augmented(const Dataset *dataset, int input, int64_t row, const RandomKey *draw,
                               void *scratch)
 {
     const InputSpec *spec = &dataset->spec->inputs.items[input];
-    const RowSource *source = dataset->source;
-    if (draw && source->read_cropped && spec->augment.random_resized_crop) {
+    const PictureFiles *pictures = source_pictures(dataset->source, input);
+    if (draw && pictures && spec->augment.random_resized_crop) {
         InputSpec cropped = *spec;
         cropped.augment.random_resized_crop = false;
         RandomKey crop = mix64(*draw);
-        Scalars raw = source->read_cropped(source, source_row(dataset, row), &crop, scratch);
+        Scalars raw = picture_files_read(pictures, source_row(dataset, row), &crop, scratch);
         return augment_sample(&cropped, raw, *draw, scratch);
     }
     Scalars raw = dataset_read_filled(dataset, input, row, scratch);
@@ -385,11 +395,11 @@ bool dataset_overlaps_sample(const Dataset *dataset, const RowSample *sample)
 
 static uint64_t hash_input(const Dataset *dataset, int input, bool is_format1, uint64_t hash)
 {
-    RowSource *source = dataset->source;
-    if (source->digest_picture && !dataset->spec->inputs.items[input].classes) {
+    PictureFiles *pictures = source_pictures(dataset->source, input);
+    if (pictures) {
         for (int64_t row = 0; row < dataset->rows.count; row++)
-            hash = is_format1 ? source->hash_picture(source, source_row(dataset, row), hash)
-                              : mix64(hash ^ source->digest_picture(source, source_row(dataset, row)));
+            hash = is_format1 ? picture_files_format1_hash(pictures, source_row(dataset, row), hash)
+                              : mix64(hash ^ picture_files_digest(pictures, source_row(dataset, row)));
         return hash;
     }
     void *scratch = allocate(1, dataset_scratch_size(dataset));

@@ -61,7 +61,7 @@ static bool stratify_by(GroupSplitter *splitter, int input)
     if (spec->role != INPUT_TARGET || spec->holds || shape_elements(spec->shape) != 1)
         return false;
     for (int64_t row = 0; !spec->classes && row < splitter->source->rows; row++) {
-        double value = splitter->source->digest_picture ? NAN : read_value(splitter, input, row, 0);
+        double value = source_pictures(splitter->source, input) ? NAN : read_value(splitter, input, row, 0);
         if (value != 0 && value != 1)
             return false;
     }
@@ -114,7 +114,7 @@ static bool allows_few_distinct_rows(const GroupSplitter *splitter)
     int64_t rows = splitter->source->rows, groups = 0;
     for (int64_t at = 0; at < rows; at = end_of_group(splitter, at))
         groups++;
-    if (FEWEST_REPEATS * groups > rows || splitter->source->digest_picture || splitter->source->digest_text)
+    if (FEWEST_REPEATS * groups > rows || splitter->source->pictures || splitter->source->digest_text)
         return false;
     double possible = 1;
     for (int k = 0; k < splitter->spec->inputs.count; k++) {

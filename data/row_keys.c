@@ -11,8 +11,8 @@ uint64_t hash_row(RowSource *source, const DataSpec *spec, InputRole role, int64
         const InputSpec *input = &spec->inputs.items[k];
         if (input->role != role)
             continue;
-        if (source->digest_picture && !input->classes) {
-            hash = mix64(hash ^ source->digest_picture(source, row));
+        if (source_pictures(source, k)) {
+            hash = mix64(hash ^ picture_files_digest(source->pictures[k], row));
         } else if (source->digest_text && input->holds) {
             /* The other parts follow from the tokens. */
             hash = input->holds == HOLDS_TOKENS ? mix64(hash ^ source->digest_text(source, k, row)) : hash;

@@ -4,6 +4,7 @@
 
 #include "base/scalar.h"
 #include "data/dataset.h"
+#include "data/pictures/picture_files.h"
 
 /* Some rows of a source: those listed, or without a list those from `first` on. */
 typedef struct {
@@ -29,17 +30,15 @@ struct RowSource {
 
     /* The rest is zero where it does not apply. */
 
-    /* Whether every read of this input, cropped or not, gives SCALAR_U8. */
+    /* Whether every read of this input, if it has no `pictures`, gives SCALAR_U8. */
     bool (*gives_bytes)(const RowSource *source, int input);
 
     /* Rows are windows of this many tokens, end to end. Row r + k * rows is row r, k tokens later. */
     int64_t window;
     uint64_t (*digest_stream)(const RowSource *source); /* of all its tokens */
-    /* For pictures, which feed the float input: a random crop is cut from the whole file, and hashing does
-     * not decode. A read that fails gives zeros. */
-    Scalars (*read_cropped)(const RowSource *source, int64_t row, const RandomKey *crop, void *scratch);
-    uint64_t (*digest_picture)(RowSource *source, int64_t row); /* the first call reads all files */
-    uint64_t (*hash_picture)(const RowSource *source, int64_t row, uint64_t hash); /* for format 1 */
+    /* For each input, the picture files that `read` takes it from, or NULL. With them, a random crop is cut
+     * from the whole file, and hashing does not decode. */
+    PictureFiles **pictures;
     /* For an input that holds tokens: of the row's whole text, whatever the window. */
     uint64_t (*digest_text)(const RowSource *source, int input, int64_t row);
     /* In place of `read`: the rows of a split become those of another source, which borrows this one. */
@@ -48,13 +47,17 @@ struct RowSource {
     TextCounts (*count_text)(const RowSource *source, int64_t row); /* NULL: any window is full */
     bool has_empty_rows;
     bool (*check_reads)(const RowSource *source, Error *error);
-    bool (*is_spared)(const RowSource *source, int64_t row);
     StringVec tag_names;
     const char *(*tag)(const RowSource *source, int64_t row, int tag);
     const bool *gaps;     /* for each row */
     int64_t *empty_cells; /* for each input */
     int64_t dropped_rows;
 };
+
+static inline PictureFiles *source_pictures(const RowSource *source, int input)
+{
+    return source->pictures ? source->pictures[input] : NULL;
+}
 
 /* Borrowed while opening, but for `spec`, which outlives the source. */
 typedef struct {

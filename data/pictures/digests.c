@@ -8,7 +8,7 @@
 #include "data/pictures/picture.h"
 
 typedef struct {
-    const PictureList *list;
+    PictureFileVec files;
     const char *root;
     uint64_t *digests;
     atomic_int next;
@@ -17,11 +17,11 @@ typedef struct {
 static void *digest_files(void *context)
 {
     DigestQueue *queue = context;
-    for (int k; (k = atomic_fetch_add(&queue->next, 1)) < queue->list->files.count;) {
-        const char *path = queue->list->files.items[k].path;
+    for (int k; (k = atomic_fetch_add(&queue->next, 1)) < queue->files.count;) {
+        const char *path = queue->files.items[k].path;
         FileContent content;
         Error ignored; /* reading the row reports it later */
-        if (!check_inside_root(path, queue->root, &ignored) ||
+        if (!path || !check_inside_root(path, queue->root, &ignored) ||
             !file_read(path, MOST_PICTURE_BYTES, &content, &ignored))
             continue;
         queue->digests[k] = hash_bytes(0, content.bytes, content.size);
@@ -30,9 +30,9 @@ static void *digest_files(void *context)
     return NULL;
 }
 
-const uint64_t *digest_pictures(Arena *arena, const PictureList *list, const char *root)
+const uint64_t *digest_pictures(Arena *arena, PictureFileVec files, const char *root)
 {
-    DigestQueue queue = {list, root, .digests = arena_new(arena, uint64_t, list->files.count)};
+    DigestQueue queue = {files, root, .digests = arena_new(arena, uint64_t, files.count)};
     int wanted = machine_cores(arena).usable - 1, started = 0;
     pthread_t *threads = arena_new(arena, pthread_t, wanted);
     Error ignored; /* fewer threads only take longer */

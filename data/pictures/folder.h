@@ -11,8 +11,10 @@ typedef struct {
     int folder; /* an index into `folders`; NONE for a picture that lies in none */
 } PictureFile;
 
+typedef VEC(PictureFile) PictureFileVec;
+
 typedef struct {
-    VEC(PictureFile) files;
+    PictureFileVec files;
     StringVec folders;     /* those directly below the top that hold a picture */
     StringVec class_names; /* for each of them, its name as UTF-8 */
     int64_t skipped;       /* files of other kinds; hidden ones do not count */
