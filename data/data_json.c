@@ -208,6 +208,9 @@ static const char *input_from_json(Arena *arena, const Json *json, InputSpec *in
         return "shape";
     if (input->class_names.count + input->has_unknown_class > input->classes)
         return "classes";
+    if (input_reads_dates(input) &&
+        input->classes != date_part_classes(input->cell_part) + input->has_unknown_class)
+        return "cell_part";
     if (input->holds && (!input->classes || input->shape.rank != 1 || input->columns.count > 2))
         return "holds";
     if (input->cell_part == CELL_WORDS && (input->classes < 2 || input->shape.rank != 1))

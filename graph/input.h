@@ -200,6 +200,16 @@ static inline bool input_reads_dates(const InputSpec *input)
     return input->cell_part >= CELL_TIME;
 }
 
+/* 0 unless the part is one of a date's classes. */
+static inline int date_part_classes(CellPart part)
+{
+    return part == CELL_HOUR      ? 24
+           : part == CELL_WEEKDAY ? 7
+           : part == CELL_DAY     ? 31
+           : part == CELL_MONTH   ? 12
+                                  : 0;
+}
+
 /* Whether a table has a column for each element of a sample. */
 static inline bool input_has_column_per_element(const InputSpec *input)
 {

@@ -198,6 +198,15 @@ static bool finish_data(Reader *reader, Term term, void *target)
     if (sources[SPLIT_EVAL].kind == SOURCE_HOLDOUT && sources[SPLIT_TRAIN].kind == SOURCE_ABSENT)
         return fail_at(reader->error, sources[SPLIT_EVAL].span,
                        "'holdout' needs a 'train' split to take its rows from");
+    const SourceSpec *eval = &sources[SPLIT_EVAL];
+    if (eval->latest && eval->groups)
+        return fail_at(reader->error, eval->span,
+                       "a holdout takes the 'latest' rows or whole 'groups'; keep one");
+    if ((eval->latest || eval->groups) && sources[SPLIT_TRAIN].kind != SOURCE_CSV)
+        return fail_at(
+            reader->error, eval->span,
+            "'%s' names a column, but data.train is no table; remove it, or give 'eval' data of its own",
+            eval->latest ? "latest" : "groups");
     /* A float input that reads the column of its own name is [1], like any other of one column. */
     vec_each (InputSpec, input, ((DataSpec *)target)->inputs)
         if (reads_table(target) && !input->classes && !input->has_shape && !input->columns.count)

@@ -430,6 +430,27 @@ static bool read_classes(Reader *reader, Term term, InputSpec *input)
     return false;
 }
 
+/* The calendar has the classes of a date's part. */
+static bool imply_date_classes(Reader *reader, Term keys, InputSpec *input)
+{
+    static const char *const weekdays[] = {"Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"};
+    if (!input_reads_dates(input))
+        return true;
+    CellPart part = input->cell_part;
+    int count = date_part_classes(part);
+    if (input->classes && (input->classes != count || input->class_origin != CLASSES_COUNTED))
+        return fail_on(reader, term_member(keys, "classes"), "'as: %s' gives %s; remove 'classes'",
+                       cell_parts[part],
+                       count ? label_printf("%d classes by itself", count).text : "a float");
+    input->classes = count;
+    input->knows_names = count > 0;
+    for (int k = 0; k < count; k++)
+        vec_push(reader->arena, &input->class_names,
+                 part == CELL_WEEKDAY ? weekdays[k]
+                                      : arena_printf(reader->arena, "%d", k + (part != CELL_HOUR)));
+    return true;
+}
+
 /* `missing: unknown` needs that class too, but a text that is unknown is just empty. */
 static bool read_unknown(Reader *reader, Term keys, InputSpec *input)
 {
@@ -469,7 +490,9 @@ bool read_inputs(Reader *reader, Term inputs, Model *model)
         if (input.tree->kind == TREE_LIST)
             return fail_on(reader, input, "an input is a mapping; write %s: {shape: [...]}", input.key);
         if (!read_classes(reader, term_member(input, "classes"), &specs->items[k]) ||
-            !read_parts(reader, input, &specs->items[k]) || !read_unknown(reader, input, &specs->items[k]))
+            !read_parts(reader, input, &specs->items[k]) ||
+            !imply_date_classes(reader, input, &specs->items[k]) ||
+            !read_unknown(reader, input, &specs->items[k]))
             return false;
     }
     for (int k = 0; k < specs->count; k++)

@@ -105,6 +105,7 @@ bool replace_eval_data(Setup *setup, StringVec entries, Error *error)
                                        .file = {.path = path},
                                        .delimiter = usual.delimiter,
                                        .decimal = usual.decimal,
+                                       .date_order = usual.date_order,
                                        .pack = usual.pack,
                                        .too_long = usual.too_long,
                                        .has_format1_rows = usual.has_format1_rows && kind >= SOURCE_TEXT};
