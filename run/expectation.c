@@ -97,7 +97,7 @@ static StringVec keys_of(Arena *arena, const Net *net, const DataSpec *data, Spl
     StringVec keys = {0};
     vec_push(arena, &keys, "loss");
     vec_each (const Node, node, net->block.nodes)
-        if (op_is_reported(node->op) && strcmp(node->name, "loss") != 0)
+        if (is_recorded(node, split) && strcmp(node->name, "loss") != 0)
             vec_push(arena, &keys, node->name);
     if (find_next_token_loss(net, data))
         vec_push(arena, &keys, "perplexity");
@@ -132,8 +132,14 @@ bool expectations_check_keys(ExpectationVec expectations, const Net *net, const 
     Arena arena = {0};
     StringVec keys = keys_of(&arena, net, data, split);
     bool ok = true;
-    vec_each (const Expectation, expectation, expectations)
+    vec_each (const Expectation, expectation, expectations) {
+        const Node *node = find_reported(net, expectation->key);
+        if (ok && node && !is_recorded(node, split))
+            ok = fail(error, STATUS_USAGE,
+                      "--expect '%s': only evaluations report '%s'; give the model a data.eval",
+                      expectation->text, node->name);
         ok = ok && check_key(expectation, keys, "the net", error);
+    }
     arena_free(&arena);
     return ok;
 }
@@ -155,7 +161,7 @@ bool expectations_check(ExpectationVec expectations, const Json *record, Error *
                 &unmet, "%sexpected %s, but %s %s", unmet.size ? "; " : "", expectation->text,
                 expectation->key,
                 isnan(value)
-                    ? "is no number, since no sample counted towards it"
+                    ? "is no number, since too few samples counted towards it"
                     : label_printf("is %s", (expectation->format ? expectation->format(value) : printed).text)
                           .text);
     }

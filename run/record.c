@@ -39,6 +39,16 @@ Json *record_new(Split split)
     return record;
 }
 
+Split record_split(const Json *record)
+{
+    return strcmp(json_as_text(json_member(record, "split")), "train") ? SPLIT_EVAL : SPLIT_TRAIN;
+}
+
+bool is_recorded(const Node *node, Split split)
+{
+    return op_is_reported(node->op) && (split == SPLIT_EVAL || !node->op->is_host_metric);
+}
+
 /* Its first input gets whole windows, and its second the same one token later. */
 static bool is_token_stream(const DataSpec *data)
 {
@@ -97,11 +107,12 @@ double next_token_loss(const Net *net, const DataSpec *data, const MetricSum *to
 void record_add_means(Json *record, const Net *net, const DataSpec *data, int64_t tokens,
                       const MetricSum *totals)
 {
+    Split split = record_split(record);
     if (feeds_tokens(data) && !find_reported(net, "tokens"))
         json_put(record, "tokens", json_new_int(tokens));
     json_put(record, "loss", json_new_number(total_loss(net, totals)));
     vec_each (const Node, node, net->block.nodes)
-        if (op_is_reported(node->op) && strcmp(node->name, "loss") != 0)
+        if (is_recorded(node, split) && strcmp(node->name, "loss") != 0)
             json_put(record, node->name, json_new_number(mean_of(totals[node->layer])));
     if (find_next_token_loss(net, data) && !find_reported(net, "perplexity"))
         json_put(record, "perplexity", json_new_number(exp(next_token_loss(net, data, totals))));

@@ -17,6 +17,9 @@ const Node *first_nonfinite_loss(const Net *net, const MetricSum *totals);
 
 /* Holds only `split`. The caller frees it. */
 Json *record_new(Split split);
+Split record_split(const Json *record);
+/* Whether that split's records have this node. A host metric covers a whole split, which no step does. */
+bool is_recorded(const Node *node, Split split);
 /* Adds `tokens` if the data has such; `loss`; each loss and metric by name, null for one without samples; and
  * a language model's `perplexity`. */
 void record_add_means(Json *record, const Net *net, const DataSpec *data, int64_t tokens,

@@ -205,10 +205,25 @@ Split split_for(PlanKind kind)
     return kind == PLAN_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL;
 }
 
+/* Training learns the statistics of what only a host metric reads, too. */
+static void mark_inputs_of_host_metrics(Setup *setup, bool *is_fed)
+{
+    const Net *net = setup->net;
+    bool *is_read = arena_new(&setup->arena, bool, net->block.values.count);
+    vec_each (const Node, node, net->block.nodes)
+        if (node->op->is_host_metric)
+            is_read[node->out.items[0]] = true;
+    net_mark_ancestors(net, is_read);
+    for (int k = 0; k < net->input_count; k++)
+        is_fed[k] |= is_read[net->block.nodes.items[k].out.items[0]];
+}
+
 static bool *fed_inputs(Setup *setup, const Plan *plan)
 {
     bool *is_fed = arena_new(&setup->arena, bool, setup->net->input_count);
     mark_fed_inputs(plan, NONE, is_fed);
+    if (plan->kind == PLAN_TRAIN)
+        mark_inputs_of_host_metrics(setup, is_fed);
     return is_fed;
 }
 

@@ -6,6 +6,7 @@
 #include "cli/commands/commands.h"
 #include "cli/terminal/console.h"
 #include "graph/dump/device_list.h"
+#include "run/infer/evaluate.h"
 #include "run/measure/speeds.h"
 #include "run/memory.h"
 #include "run/placement.h"
@@ -20,7 +21,7 @@ static bool main_request(Setup *setup, PlanRequest *request, Error *error)
         has_loss |= node->op->role == ROLE_LOSS;
         has_metric |= node->op->role == ROLE_METRIC;
     }
-    *request = (PlanRequest){.kind = has_loss ? PLAN_TRAIN : PLAN_EVAL};
+    *request = has_loss ? (PlanRequest){.kind = PLAN_TRAIN} : evaluation_request(setup, NULL);
     if (!has_loss)
         add_note(setup->notes, NOTE_INFO, "the net has no loss, so it cannot be trained; checking it for %s",
                  has_metric ? "eval" : "predict");

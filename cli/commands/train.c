@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "cli/commands/check/layer_table.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/eval_baselines.h"
 #include "cli/signals.h"
 #include "cli/terminal/console.h"
 #include "cli/terminal/progress_bar.h"
@@ -49,6 +50,16 @@ static void show_evaluation(void *context, const Json *record)
     progress_bar_evaluated(&((TrainDisplay *)context)->bar, record, now_seconds());
 }
 
+/* The run has succeeded whether or not its targets can be read again. */
+static void judge_result(Setup *setup, const Options *options, const TrainResult *training)
+{
+    ComparisonVec comparisons;
+    Error ignored;
+    if (!training->is_paused && record_split(training->record) == SPLIT_EVAL &&
+        compare_with_baselines(setup, &options->session, training->record, &comparisons, &ignored))
+        note_unbeaten_baselines(setup->notes, comparisons);
+}
+
 bool command_train(Setup *setup, const Options *options, Error *error)
 {
     if (options->wants_dump)
@@ -60,6 +71,7 @@ bool command_train(Setup *setup, const Options *options, Error *error)
                       error))
         return false;
     progress_bar_finish(&display.bar);
+    judge_result(setup, options, &training);
     console_printf(training.is_paused ? "paused; to go on, repeat the command with --resume --out %s\n"
                                       : "the weights are in %s\n",
                    training.folder);

@@ -200,7 +200,9 @@ void describe_record(Text *text, const Json *record)
         if (!has_skipped && json_same(json_member(record, key), json_member(record, "loss")))
             has_skipped = true;
         else
-            text_printf(text, "  %s %s", key, format_score(record_number(record, key)).text);
+            text_printf(text, "  %s %s", key,
+                        isnan(record_number(record, key)) ? "(no value)"
+                                                          : format_score(record_number(record, key)).text);
     }
 }
 

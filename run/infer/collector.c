@@ -13,7 +13,7 @@ double collector_bytes(const Setup *setup, IntVec outputs)
 Collector collector_make(Setup *setup, IntVec outputs)
 {
     Arena *arena = &setup->arena;
-    Collector collector = {setup, arena_new(arena, size_t, outputs.count),
+    Collector collector = {setup, outputs, arena_new(arena, size_t, outputs.count),
                            arena_new(arena, char *, outputs.count)};
     for (int k = 0; k < outputs.count; k++) {
         size_t bytes = value_bytes(&setup->net->block.values.items[outputs.items[k]]);
@@ -34,8 +34,8 @@ static void fill_state(void *context, const Node *input, void *destination, size
     fill_from_weights(((Collector *)context)->setup, input, destination, bytes);
 }
 
-static void take_rows(void *context, const StepOrder *order, const Node *output, const void *source,
-                      size_t bytes)
+void collector_take(void *context, const StepOrder *order, const Node *output, const void *source,
+                    size_t bytes)
 {
     memcpy(collected_row(context, (int)node_int(output, "index"), order->batch, output->first_row), source,
            bytes);
@@ -43,5 +43,5 @@ static void take_rows(void *context, const StepOrder *order, const Node *output,
 
 Host collector_host(Collector *collector)
 {
-    return (Host){fill_state, take_rows, collector};
+    return (Host){fill_state, collector_take, collector};
 }

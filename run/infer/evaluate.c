@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "run/infer/data_flag.h"
+#include "run/infer/host_metrics.h"
 #include "run/infer/model_match.h"
 #include "run/leakage.h"
 #include "run/placement.h"
@@ -35,9 +36,11 @@ typedef struct {
     BatchIterator iterator;
     const Net *net;
     MetricSum *totals;
+    const Collector *collector;
+    HostMetrics *host_metrics;
     /* Only in the `eval` command: */
+    bool is_command;
     ConfusionVec confusions;
-    Collector *collector;
     void *scratch;
 } Evaluation;
 
@@ -49,24 +52,27 @@ static bool add_batch(void *context, const StepResult *result, Error *error)
         evaluation->totals[layer].sum += result->totals[layer].sum;
         evaluation->totals[layer].count += result->totals[layer].count;
     }
-    if (evaluation->collector)
-        confusions_add(evaluation->confusions, evaluation->collector, &result->order, evaluation->scratch);
+    host_metrics_add(evaluation->host_metrics, &result->order);
+    confusions_add(evaluation->confusions, evaluation->collector, &result->order, evaluation->scratch);
     return true;
 }
 
-static bool evaluate_batches(Evaluation evaluation, Session *session, const Setup *setup, Json *record,
-                             Error *error)
+static bool evaluate_batches(Evaluation evaluation, Session *session, Json *record, Error *error)
 {
+    const Setup *setup = evaluation.collector->setup;
     evaluation.iterator = batch_iterator_make(session, setup, PLAN_EVAL);
     evaluation.net = setup->net;
     evaluation.totals = allocate((size_t)setup->net->layers.count, sizeof(MetricSum));
-    StepSequence steps = {batch_iterator_next, add_batch, &evaluation,
-                          evaluation.confusions.count ? COLLECTED_BATCHES : 0};
-    bool ok = session_run(session, steps, error);
+    evaluation.host_metrics = host_metrics_begin(evaluation.collector);
+    bool collects = evaluation.collector->outputs.count > 0;
+    StepSequence steps = {batch_iterator_next, add_batch, &evaluation, collects ? COLLECTED_BATCHES : 0};
+    bool ok = session_run(session, steps, error) &&
+              (!collects || dataset_check_reads(setup->data[SPLIT_EVAL], error));
+    host_metrics_end(evaluation.host_metrics, evaluation.totals);
     if (ok && first_nonfinite_loss(setup->net, evaluation.totals))
         ok = fail(error, STATUS_DIVERGED, "the loss over the eval split is not finite%s",
-                  evaluation.collector ? "; check that the inputs are scaled as they were for these weights"
-                                       : label_printf(" after step %" PRId64, record_step(record)).text);
+                  evaluation.is_command ? "; check that the inputs are scaled as they were for these weights"
+                                        : label_printf(" after step %" PRId64, record_step(record)).text);
     json_put(record, "samples", json_new_int(evaluation.iterator.rows));
     record_add_means(record, setup->net, &setup->model->data, count_split_tokens(setup->data[SPLIT_EVAL]),
                      evaluation.totals);
@@ -74,26 +80,35 @@ static bool evaluate_batches(Evaluation evaluation, Session *session, const Setu
     return ok;
 }
 
-bool evaluate(Session *session, const Setup *setup, Json *record, Error *error)
+PlanRequest evaluation_request(Setup *setup, ConfusionVec *confusions)
 {
-    return evaluate_batches((Evaluation){0}, session, setup, record, error);
+    PlanRequest request = {.kind = PLAN_EVAL};
+    if (confusions)
+        *confusions = confusions_make(setup, &request.outputs);
+    host_metrics_request(setup, &request.outputs);
+    return request;
+}
+
+bool evaluate(Session *session, const Collector *collector, Json *record, Error *error)
+{
+    return evaluate_batches((Evaluation){.collector = collector}, session, record, error);
 }
 
 Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, ConfusionVec *confusions,
                      double *seconds, Error *error)
 {
-    PlanRequest request = {.kind = PLAN_EVAL};
-    *confusions = confusions_make(setup, &request.outputs);
+    PlanRequest request = evaluation_request(setup, confusions);
     if (!place_and_plan(setup, config, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error))
         return NULL;
     if (!setup_trained_weights(setup, error) || !check_model_for_scores(setup, error))
         return NULL;
     if (!replace_eval_data(setup, data, error) || !setup_data(setup, PLAN_EVAL, error) ||
-        !check_holdout_leakage(setup, error))
+        !check_holdout_leakage(setup, error) || !host_metrics_check(setup, error))
         return NULL;
     Collector collector = collector_make(setup, request.outputs);
     Evaluation evaluation = {
+        .is_command = true,
         .confusions = *confusions,
         .collector = &collector,
         .scratch = arena_allocate(&setup->arena, 1, dataset_scratch_size(setup->data[SPLIT_EVAL]))};
@@ -103,7 +118,7 @@ Json *run_evaluation(Setup *setup, const SessionConfig *config, StringVec data, 
     Session *session = session_open(setup, config, collector_host(&collector), false, error);
     bool ok = session && session_run_once(session, PLAN_LOAD, error);
     double began = now_seconds();
-    ok = ok && evaluate_batches(evaluation, session, setup, record, error);
+    ok = ok && evaluate_batches(evaluation, session, record, error);
     *seconds = now_seconds() - began;
     ok = ok && session_write_trace(session, error);
     session_close(session);

@@ -18,9 +18,12 @@ BatchIterator batch_iterator_make(const Session *session, const Setup *setup, Pl
 /* A StepSequence's `next`, for a context that starts with a BatchIterator. */
 bool batch_iterator_next(void *context, StepOrder *order);
 
-/* Blocks. Adds `samples`, the losses and the metrics to the record. Fails with STATUS_DIVERGED if a loss is
- * not finite. */
-bool evaluate(Session *session, const Setup *setup, Json *record, Error *error);
+/* The eval plan, with the outputs that its metrics need; and, unless `confusions` is NULL, those too. */
+PlanRequest evaluation_request(Setup *setup, ConfusionVec *confusions);
+
+/* The session's host gives those outputs to the collector. Blocks. Adds `samples`, the losses and the metrics
+ * to the record. Fails with STATUS_DIVERGED if a loss is not finite. */
+bool evaluate(Session *session, const Collector *collector, Json *record, Error *error);
 
 /* The whole `eval` command; for `data`, see run/infer/data_flag.h. The caller frees the record; NULL on
  * failure. `seconds` is how long the pass took. */

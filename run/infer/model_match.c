@@ -265,11 +265,12 @@ static void add_scorers(ModelMatch *match, OpRole role)
     }
 }
 
-/* A mean_loss does not read the output itself, so add_scorers misses the target that gives its units. */
+/* A mean_loss does not read the output itself, and metrics count only for scores; so add_scorers misses the
+ * target that gives its units. */
 static void add_target_of(ModelMatch *match, ValueId output)
 {
     OutputInfo info = output_info_of(match->current.net, output);
-    if (info.scorer && info.scorer->op->has_no_target) {
+    if (info.scorer && (info.scorer->op->has_no_target || info.scorer->op->is_host_metric)) {
         const Node *input = node_at(match->current, info.target);
         add_producers(match, input->out.items[0], net_find_value(match->trained.net, input->name));
     }

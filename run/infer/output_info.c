@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/decompose.h"
+#include "run/infer/metrics.h"
 
 /* By value: the earliest one that has the same elements in the same order. */
 static const ValueId *find_sources(Arena *arena, const Block *block)
@@ -16,17 +17,38 @@ static const ValueId *find_sources(Arena *arena, const Block *block)
     return sources;
 }
 
-/* Which input the value is, or NONE. Value.input would also name it for a slice of integers. */
-static int input_number(const Block *block, ValueId value)
+/* Value.input would also name it for a slice of integers. */
+int input_number(const Block *block, ValueId value)
 {
     int input = block->values.items[value].input;
     return input != NONE && block->nodes.items[input].out.items[0] == value ? input : NONE;
+}
+
+int input_behind(const Net *net, ValueId value)
+{
+    Arena scratch = {0};
+    int input = input_number(&net->block, find_sources(&scratch, &net->block)[value]);
+    arena_free(&scratch);
+    return input;
+}
+
+/* A metric takes an input that stands in for a prediction in that input's own units. */
+static OutputKind kind_for_host_metric(const Net *net, const Node *scorer)
+{
+    if (!scores_classes(scorer))
+        return input_number(&net->block, scorer->in.items[0]) == NONE ? OUTPUT_REGRESSION : OUTPUT_RAW;
+    MetricLayout layout = metric_layout(net, scorer);
+    if (layout.positions == 1 && node_input(&net->block, scorer, 1)->classes)
+        return OUTPUT_CLASSIFICATION;
+    return layout.logits == 1 ? OUTPUT_MULTILABEL : OUTPUT_RAW;
 }
 
 static OutputKind kind_for_scorer(const Net *net, const Node *scorer)
 {
     const Value *target = node_input(&net->block, scorer, 1);
     const char *op = scorer->op->name;
+    if (scorer->op->is_host_metric)
+        return kind_for_host_metric(net, scorer);
     if (!strcmp(op, "mse_loss") || !strcmp(op, "l1_loss") || !strcmp(op, "huber_loss"))
         return target->classes ? OUTPUT_RAW : OUTPUT_REGRESSION;
     if (target->classes && shape_elements(shape_of_sample(target->shape)) == 1)

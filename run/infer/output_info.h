@@ -22,6 +22,10 @@ typedef struct {
 /* The first loss that names no prediction and target, or NULL. */
 const Node *first_bare_loss(const Net *net);
 
+/* Which input the value is, or NONE. The second looks through ops that keep all elements in their order. */
+int input_number(const Block *block, ValueId value);
+int input_behind(const Net *net, ValueId value);
+
 OutputInfo output_info_of(const Net *net, ValueId id);
 
 /* For OUTPUT_CLASSIFICATION: how many classes there are, and the argmax. A single logit is thresholded at

@@ -83,7 +83,7 @@ static void warn_of_raw_output(const Setup *setup, ValueId output)
         add_note(
             setup->notes, NOTE_WARNING,
             "'%s' is given as the net computes it, and the net sees %s normalised; for a target's own units, "
-            "add {op: l1_loss, in: [%s, TARGET], weight: 0}",
+            "add {op: mae, in: [%s, TARGET]}",
             name, targets.text, name);
 }
 

@@ -2,13 +2,21 @@
 
 #include <math.h>
 
+#include "run/infer/metrics.h"
 #include "run/record.h"
 
 bool check_monitored_metric(const Setup *setup, const Json *record, Error *error)
 {
     const char *metric = setup->model->recipe.early_stopping.metric;
-    return !isnan(record_number(record, metric)) ||
-           fail(error, STATUS_FILE,
+    const Node *node = find_reported(setup->net, metric);
+    if (!isnan(record_number(record, metric)))
+        return true;
+    if (node && node->op->is_host_metric)
+        return fail(
+            error, STATUS_FILE,
+            "early stopping watches '%s', which has no value: %s; change data.eval, or watch the loss",
+            metric, why_no_value(node->op));
+    return fail(error, STATUS_FILE,
                 "early stopping watches '%s', but no sample of the eval split counts towards it; give "
                 "data.eval labels that are not ignored",
                 metric);

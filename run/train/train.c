@@ -8,6 +8,8 @@
 #include "data/loader.h"
 #include "graph/ops/ops.h"
 #include "run/identity.h"
+#include "run/infer/evaluate.h"
+#include "run/infer/host_metrics.h"
 #include "run/init_names.h"
 #include "run/leakage.h"
 #include "run/memory.h"
@@ -33,14 +35,18 @@ static bool check_options(const Setup *setup, const TrainOptions *options, Error
     return true;
 }
 
-static bool make_plans(Setup *setup, const SessionConfig *config, const TrainOptions *options, Error *error)
+static bool make_plans(Trainer *trainer, Error *error)
 {
-    if (options->resumes)
-        restore_placement(setup, options->folder);
-    if (!place_and_plan(setup, config, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
-        !setup_check_memory(setup, saved_state_bytes(setup), error))
+    Setup *setup = trainer->setup;
+    PlanRequest evaluation = has_eval_split(setup) ? evaluation_request(setup, NULL) : (PlanRequest){0};
+    if (trainer->options->resumes)
+        restore_placement(setup, trainer->options->folder);
+    if (!place_and_plan(setup, trainer->config, (PlanRequest){.kind = PLAN_TRAIN}, error) ||
+        !setup_check_memory(setup, saved_state_bytes(setup) + collector_bytes(setup, evaluation.outputs),
+                            error))
         return false;
-    return !has_eval_split(setup) || setup_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error);
+    trainer->collector = collector_make(setup, evaluation.outputs);
+    return !has_eval_split(setup) || setup_plan(setup, evaluation, error);
 }
 
 /* The trace is written at the end, which is too late to learn that its folder is missing. */
@@ -83,7 +89,7 @@ static bool open_data(Trainer *trainer, Error *error)
     if (!loader_check_batch_size(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size,
                                  recipe->batch_size_span, error))
         return false;
-    if (has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error))
+    if ((has_eval_split(setup) && !setup_data(setup, PLAN_EVAL, error)) || !host_metrics_check(setup, error))
         return false;
     trainer->epoch_steps = loader_epoch_steps(setup->data[SPLIT_TRAIN], recipe->shuffle, recipe->batch_size);
     double steps =
@@ -187,11 +193,14 @@ static void fill_state(void *context, const Node *input, void *destination, size
         fill_from_weights(trainer->setup, input, destination, bytes);
 }
 
-static void take_state(void *context, const StepOrder *order, const Node *output, const void *source,
-                       size_t bytes)
+static void take_output(void *context, const StepOrder *order, const Node *output, const void *source,
+                        size_t bytes)
 {
-    (void)order;
-    saved_state_take(((Trainer *)context)->saved_state, output, source, bytes);
+    Trainer *trainer = context;
+    if (order->plan == PLAN_EVAL)
+        collector_take(&trainer->collector, order, output, source, bytes);
+    else
+        saved_state_take(trainer->saved_state, output, source, bytes);
 }
 
 /* The load plan depends on what the run starts from, and the save plan on who shares its folder. */
@@ -204,7 +213,7 @@ static bool open_session(Trainer *trainer, Error *error)
     Session *session = session_connect(setup, trainer->config, error);
     if (session && setup_plan(setup, load, error) &&
         saved_state_connect(trainer->saved_state, session, &save, error) && setup_plan(setup, save, error) &&
-        session_bind(session, (Host){fill_state, take_state, trainer}, false, error))
+        session_bind(session, (Host){fill_state, take_output, trainer}, false, error))
         trainer->session = session;
     else
         session_close(session);
@@ -351,7 +360,7 @@ bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions 
     TrainOptions options = *given;
     Trainer trainer = {setup, config, &options, .callbacks = callbacks};
     Split final_split = has_eval_split(setup) ? SPLIT_EVAL : SPLIT_TRAIN;
-    bool ok = check_options(setup, &options, error) && make_plans(setup, config, &options, error) &&
+    bool ok = check_options(setup, &options, error) && make_plans(&trainer, error) &&
               expectations_check_keys(expectations, setup->net, &setup->model->data, final_split, error);
     ok = ok && open_folder(&trainer, error) && open_data(&trainer, error) &&
          fit_beside_data(setup, config, error) && find_start(&trainer, error) && begin(&trainer, error);

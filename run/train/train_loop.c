@@ -206,7 +206,7 @@ static bool evaluate_once(TrainLoop *loop, bool is_scheduled, Error *error)
     if (!eval_period(loop) || record_step(loop->progress->last[SPLIT_EVAL]) == loop->progress->step)
         return true;
     Json *record = begin_record(loop, SPLIT_EVAL);
-    if (!evaluate(trainer->session, trainer->setup, record, error))
+    if (!evaluate(trainer->session, &trainer->collector, record, error))
         return false;
     folder_add_record(trainer->folder, record);
     trainer->callbacks->evaluated(trainer->callbacks->context, record);

@@ -1,6 +1,7 @@
 /* A training run's state, shared by train.c, which prepares and ends the run, and train_loop.c. */
 #pragma once
 
+#include "run/infer/collector.h"
 #include "run/train/saver.h"
 #include "run/train/train.h"
 
@@ -14,6 +15,7 @@ typedef struct {
     SavedState *saved_state;
     Saver *saver;
     Session *session;
+    Collector collector;   /* of the eval plan's outputs */
     Checkpoint checkpoint; /* open only until its tensors are loaded */
     Progress progress;
     int64_t epoch_steps;
