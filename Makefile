@@ -151,11 +151,14 @@ bench:
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/time_tokenizers.py --build $(BUILD)
 	$(or $(PYTHON),$(BUILD)/venv-interop/bin/python) -B interop/compare_language_models.py --build $(BUILD)
 
+# With huge pages and fewer system calls for its heap, clang-tidy is a sixth faster.
+LARGE_HEAP := GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864:glibc.malloc.trim_threshold=268435456
+
 # A stamp for each file, so that only what changed is checked again.
 $(BUILD)/%.linted: %.c $(BUILD)/%.o .clang-tidy .clang-format
 	clang-format --dry-run -Werror $<
 	diff /dev/null $(BUILD)/$*.o.warnings
-	clang-tidy --quiet $< -- $(LANGUAGE) $(filter -m% -D%,$(FILE_FLAGS)) >$@.log 2>&1 || { cat $@.log; false; }
+	$(LARGE_HEAP) clang-tidy --quiet $< -- $(LANGUAGE) $(filter -m% -D%,$(FILE_FLAGS)) >$@.log 2>&1 || { cat $@.log; false; }
 	@touch $@
 
 stamps_in = $(patsubst %.c,$(BUILD)/%.linted,$(call sources_in,$(1)))
