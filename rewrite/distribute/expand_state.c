@@ -15,7 +15,7 @@ static const StateBucket *bucket_of(const Expansion *expansion, const StatePart 
     return &expansion->blueprint->buckets[part->bucket];
 }
 
-/* Of the holder at this position, which must own a shard. */
+/* The shard of the holder at this position; another's if it owns none. */
 static int shard_index(const StatePart *part, int holder)
 {
     int low = 0, high = part->shards.count - 1;

@@ -109,7 +109,7 @@ Test(columns, words_have_fixed_classes_in_any_spelling)
 
 Test(columns, texts_are_padded_or_cut_with_a_note)
 {
-    DataSpec *spec = table_spec("a,b\nlate again,\n,\n\"Again, late\",late late\n");
+    DataSpec *spec = table_spec("a,b,c\nlate again,,1\n,,2\n\"Again, late\",late late,3\n");
     InputSpec *x = add_columns(spec, "x", "a|b", 1000);
     x->cell_part = CELL_WORDS;
     x->shape = SHAPE(3);
