@@ -14,7 +14,7 @@ typedef struct {
     Map seen;
     int64_t count, gaps_among_numbers;
     double origin, last, sums[3]; /* of powers of the distance from the first number */
-    int64_t rises, falls;
+    double last_value;            /* as in the sample */
     double squared_steps;
     int64_t na_cells;
     bool takes_na, quotes_na, quotes_names;
@@ -26,8 +26,8 @@ static void add_number(ColumnProfile *column, ColumnCounts *counts, double numbe
         column->lowest = column->highest = counts->origin = number;
     double step = counts->count ? number - counts->last : 0;
     counts->count++;
-    counts->rises += step > 0;
-    counts->falls += step < 0;
+    column->rises += step > 0;
+    column->falls += step < 0;
     counts->squared_steps += step * step;
     column->is_whole &= number == floor(number);
     column->lowest = fmin(column->lowest, number);
@@ -39,8 +39,13 @@ static void add_number(ColumnProfile *column, ColumnCounts *counts, double numbe
     counts->sums[2] += distance * distance * distance;
 }
 
-/* Returns the cell's value for ColumnProfile.sample. */
-static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column, ColumnCounts *counts)
+static double hash_cell(Cell cell)
+{
+    return (double)(hash_bytes(0, cell.text, cell.size) >> 11);
+}
+
+/* Returns its number; -infinity for a gap, and NaN for anything else. */
+static double count_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column, ColumnCounts *counts)
 {
     Cell cell = csv->row.cells[index];
     bool is_name = counts->takes_na && cell_is_na(cell);
@@ -65,10 +70,8 @@ static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column,
             cell.size > 1 && *cell.text == '0' && cell.text[1] >= '0' && cell.text[1] <= '9';
         double number;
         Error error; /* it matters only if the column is to be read as numbers */
-        if (csv_number(csv, index, &number, &error)) {
-            add_number(column, counts, number);
+        if (csv_number(csv, index, &number, &error))
             return number;
-        }
         if (!column->number_error) {
             column->number_error = arena_copy(arena, &error, sizeof error);
             column->has_infinity = cell_is_infinite(cell);
@@ -77,13 +80,29 @@ static double add_cell(Arena *arena, Csv *csv, int index, ColumnProfile *column,
         column->first_word = csv_quote(csv, cell);
         column->first_word_line = csv->row.line;
     }
-    return (double)(hash_bytes(0, cell.text, cell.size) >> 11);
+    return NAN;
+}
+
+/* Returns the cell's value for ColumnProfile.sample. */
+static double add_cell(Arena *arena, Csv *csv, CsvDates *dates, int index, ColumnProfile *column,
+                       ColumnCounts *counts)
+{
+    double value = count_cell(arena, csv, index, column, counts);
+    if (column->dates.may_be_dates && !isinf(value)) {
+        double days = add_to_date_profile(arena, dates, index, &column->dates);
+        value = column->dates.is_dates ? days : value;
+    }
+    if (isfinite(value))
+        add_number(column, counts, value);
+    value = isnan(value) ? hash_cell(csv->row.cells[index]) : value;
+    column->runs += !column->runs || value != counts->last_value;
+    return counts->last_value = value;
 }
 
 static void finish_column(ColumnProfile *column, const ColumnCounts *counts)
 {
     /* "none" is a gap among numbers, but a name among names. */
-    if (column->numbers > column->words)
+    if (column->numbers > column->words || column->dates.is_dates)
         column->missing += counts->gaps_among_numbers;
     else
         column->words += counts->gaps_among_numbers;
@@ -93,7 +112,7 @@ static void finish_column(ColumnProfile *column, const ColumnCounts *counts)
     double variance = fmax(counts->sums[1] / count - mean * mean, 0);
     column->mean = counts->origin + mean;
     column->deviation = sqrt(variance);
-    column->is_monotonic = max_i64(counts->rises, counts->falls) == counts->count - 1;
+    column->is_monotonic = max_i64(column->rises, column->falls) == counts->count - 1;
     double step = (counts->last - counts->origin) / fmax(count - 1, 1);
     if (step != 0)
         column->step_variation = sqrt(fmax(counts->squared_steps / (count - 1) / (step * step) - 1, 0));
@@ -114,13 +133,18 @@ static bool lacks_target(Csv *csv, TableProfile *profile, ColumnCounts *counts)
     return true;
 }
 
-static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, ColumnCounts *all_counts, Error *error)
+static bool read_rows(Arena *arena, Csv *csv, CsvDates *dates, TableProfile *profile,
+                      ColumnCounts *all_counts, Error *error)
 {
     int room = (int)min_i64(MOST_SAMPLED_ROWS, MOST_SAMPLED_CELLS / csv->columns.count + ALWAYS_SAMPLED);
-    vec_each (const CsvColumn, column, csv->columns)
-        vec_push(arena, &profile->columns,
-                 (ColumnProfile){arena_string(arena, column->name), column->duplicate != NONE,
-                                 .is_whole = true, .sample = arena_new(arena, double, room)});
+    for (int k = 0; k < csv->columns.count; k++) {
+        const CsvColumn *column = &csv->columns.items[k];
+        vec_push(
+            arena, &profile->columns,
+            (ColumnProfile){arena_string(arena, column->name), column->duplicate != NONE,
+                            .dates = guess_date_profile(dates, k, column->folded_name, k == profile->target),
+                            .is_whole = true, .sample = arena_new(arena, double, room)});
+    }
     CsvStep step;
     while ((step = csv_next(csv, error)) == CSV_ROW) {
         for (int k = 0; k < csv->columns.count; k++)
@@ -132,7 +156,7 @@ static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, ColumnCount
             profile->rows < room ? profile->rows : (int64_t)random_below(0, profile->rows, profile->rows + 1);
         profile->rows++;
         for (int k = 0; k < csv->columns.count; k++) {
-            double value = add_cell(arena, csv, k, &profile->columns.items[k], &all_counts[k]);
+            double value = add_cell(arena, csv, dates, k, &profile->columns.items[k], &all_counts[k]);
             if (slot < room)
                 profile->columns.items[k].sample[slot] = value;
         }
@@ -145,12 +169,13 @@ static bool read_rows(Arena *arena, Csv *csv, TableProfile *profile, ColumnCount
     return step == CSV_END && (profile->rows || profile->rows_without_target || csv_refuse_empty(csv, error));
 }
 
-static bool read_table(Arena *arena, Csv *csv, int target, TableProfile *profile, Error *error)
+static bool read_table(Arena *arena, Csv *csv, CsvDates *dates, int target, TableProfile *profile,
+                       Error *error)
 {
     *profile = (TableProfile){.target = target};
     ColumnCounts *all_counts = arena_new(&csv->arena, ColumnCounts, csv->columns.count),
                  *target_counts = &all_counts[target];
-    if (!read_rows(arena, csv, profile, all_counts, error))
+    if (!read_rows(arena, csv, dates, profile, all_counts, error))
         return false;
     bool marks_gaps = target_counts->quotes_names && !target_counts->quotes_na;
     for (int k = 0; k < csv->columns.count; k++)
@@ -163,7 +188,7 @@ static bool read_table(Arena *arena, Csv *csv, int target, TableProfile *profile
     all_counts = arena_new(&csv->arena, ColumnCounts, csv->columns.count);
     all_counts[target].takes_na = true;
     csv_rewind(csv);
-    return read_rows(arena, csv, profile, all_counts, error);
+    return read_rows(arena, csv, dates, profile, all_counts, error);
 }
 
 static int find_target(Csv *csv, const char *name, Error *error)
@@ -182,7 +207,8 @@ bool profile_table(Arena *arena, const SourceSpec *source, const char *target, c
     /* A target may be one of a sample's cells by chance. */
     bool ok = index != NONE &&
               (csv_classify_header(&csv->header) != HEADER_SAMPLE || csv_refuse_header(csv, error)) &&
-              read_table(arena, csv, index, profile, error);
+              read_table(arena, csv, csv_dates_open(csv, source->date_order, (InputSpecVec){0}), index,
+                         profile, error);
     csv_close(csv);
     return ok;
 }

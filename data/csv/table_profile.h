@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/csv/date_profile.h"
 #include "graph/data.h"
 
 typedef struct {
@@ -16,12 +17,16 @@ typedef struct {
     const Error *number_error; /* the first that reading it as numbers would meet, or NULL */
     bool has_infinity;         /* that error is about an infinity */
     bool may_hold_lists;       /* such as 2,12 */
-    /* [sampled_rows]: a cell's number, -infinity for a gap, and for anything else a hash of its text. */
+    DateProfile dates;
+    /* [sampled_rows]: a cell's number, or under `is_dates` its days since 1970; -infinity for a gap; and for
+     * anything else a hash of its text. */
     double *sample;
+    int64_t runs; /* of rows that follow each other with one such value */
 
-    /* Of the numbers: */
+    /* Of the numbers, or under `is_dates` of the days: */
     double lowest, highest, mean, deviation, skew;
     bool is_whole;
+    int64_t rises, falls;   /* from each to the next */
     bool is_monotonic;      /* each is above the one before, or each below */
     double step_variation;  /* from each to the next: the deviation over the mean */
     bool has_leading_zeros; /* as codes do: 007 */

@@ -1,0 +1,48 @@
+/* What the cells of each column show about how its dates are written. It depends on the file alone. */
+#pragma once
+
+#include "data/csv/csv.h"
+#include "data/dates/parse.h"
+
+/* The first cell of some kind, and how many there are. */
+typedef struct {
+    int64_t count, line;
+    Cell cell;
+} DateWitness;
+
+typedef struct {
+    int64_t cells;  /* that are not missing; the survey leaves a column early if few of them are dates */
+    int64_t dates;  /* that can be read in some way, and are no plain numbers */
+    int64_t remote; /* those that lie centuries from now */
+    int64_t in_utc, in_local_time; /* with a time of day, and with or without an offset */
+
+    /* Of those like 03/04/2025: */
+    int64_t ordered, ambiguous;     /* the latter are two different days */
+    int64_t year_first;             /* they could also start with the year */
+    DateWitness only[READ_YMD + 1]; /* one order fits */
+    char separator;
+    bool mixes_separators;
+    bool has_value[2][100]; /* in the first and the last of three short numbers */
+
+    /* Of those that have one reading: */
+    int64_t whole_dates, swappable;    /* the latter have a day that could be a month */
+    int64_t month_changes, next_years; /* from one like Mar-24 to the next; the latter keep the month */
+
+    DateWitness short_years, near_century[2]; /* in the first and last decades of those with two digits */
+
+    /* Of plain numbers: */
+    int64_t numbers, votes[READING_COUNT], fits[READING_COUNT];
+    int64_t whole_days; /* in the unit that they suggest */
+    TimePrecision digits_precision;
+} DateSurvey;
+
+/* One for each column, in the table's arena. Reads the whole table, and leaves its errors to csv_next. */
+const DateSurvey *survey_dates(Csv *csv);
+
+/* Of a column's numbers: what most of them suggest. READ_AS_IS if nothing, or if most cells are no numbers.
+ */
+DateReading likeliest_unit(const DateSurvey *survey);
+
+/* Whether a column of this unit may have the number. Only a whole day passes in a size that suggests another.
+ */
+bool number_fits_reading(const WrittenDate *number, DateReading reading, Moment *moment);
