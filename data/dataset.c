@@ -373,6 +373,11 @@ HeldRows dataset_held_rows(Arena *arena, const Dataset *dataset)
     return (HeldRows){rows, bits};
 }
 
+const Holdout *dataset_holdout(const Dataset *dataset)
+{
+    return &dataset->shared->holdout;
+}
+
 uint64_t dataset_holdout_fingerprint(const Dataset *dataset)
 {
     return dataset->shared->holdout.fingerprint;

@@ -1,14 +1,17 @@
 /* A stratified group split. Rows with the same features are a group, groups are taken in the order of a hash
  * of those features, and each class has a quota. So the order of the file plays no part, and rows that are
- * added later move few of the others. */
+ * added later move few of the others. A column may name the groups instead, or give the time at which the
+ * rows are cut in two. */
 #include "data/holdout.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/map.h"
 #include "data/permutation.h"
 #include "data/row_keys.h"
+#include "data/unicode.h"
 
 typedef struct {
     uint64_t key;    /* equal within a group */
@@ -30,7 +33,9 @@ typedef struct {
 
 static bool goes_by_content(const DataSpec *spec)
 {
-    const SourceSpec *source = &spec->sources[SPLIT_TRAIN];
+    const SourceSpec *source = &spec->sources[SPLIT_TRAIN], *eval = &spec->sources[SPLIT_EVAL];
+    if (eval->latest || eval->groups)
+        return true;
     return !source->has_format1_rows && (source->kind == SOURCE_ARRAYS || source->kind == SOURCE_CSV ||
                                          source->kind == SOURCE_IMAGES || source->kind == SOURCE_JSONL);
 }
@@ -212,30 +217,145 @@ static bool lack_memory(int64_t rows, Error *error)
                 format_count(rows).text);
 }
 
+static void stratify(GroupSplitter *splitter)
+{
+    for (int k = 0; k < splitter->spec->inputs.count; k++)
+        if (stratify_by(splitter, k))
+            return;
+}
+
+static void split_by_features(GroupSplitter *splitter, const Notes *notes, int64_t wanted, bool *is_held,
+                              Holdout *holdout)
+{
+    for (int64_t row = 0; row < splitter->source->rows; row++)
+        splitter->rows[row] = (KeyedRow){hash_inputs(splitter, INPUT_FEATURE, row, 0), .row = row};
+    stratify(splitter);
+    sort_rows(splitter);
+    if (allows_few_distinct_rows(splitter)) {
+        add_note(
+            notes, NOTE_INFO,
+            "the features allow only a few different rows, so the holdout has the same cases as training");
+        ungroup_rows(splitter);
+    }
+    holdout->fingerprint = take_groups(splitter, wanted, is_held);
+}
+
+/* Integers that are ordered as the numbers are. */
+static uint64_t ordered_bits(double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &(double){value + 0}, sizeof bits); /* without the sign of -0 */
+    return bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
+}
+
+/* Cuts between two times, as near to `wanted` rows from the end as can be. */
+static void take_latest(const GroupSplitter *splitter, int64_t wanted, bool *is_held, Holdout *holdout)
+{
+    int64_t rows = splitter->source->rows, cut = end_of_group(splitter, 0);
+    for (int64_t at = cut; at < rows; at = end_of_group(splitter, at))
+        cut = llabs(rows - at - wanted) < llabs(rows - cut - wanted) ? at : cut;
+    for (int64_t at = cut; at < rows; at++)
+        is_held[splitter->rows[at].row] = true;
+    const double *values = holdout->values.rows;
+    holdout->first[SPLIT_TRAIN] = values[splitter->rows[0].row];
+    holdout->last[SPLIT_TRAIN] = values[splitter->rows[cut - 1].row];
+    holdout->first[SPLIT_EVAL] = values[splitter->rows[cut].row];
+    holdout->last[SPLIT_EVAL] = values[splitter->rows[rows - 1].row];
+}
+
+Label format_holdout_value(const Holdout *holdout, double value)
+{
+    return holdout->values.are_times ? format_time(value, holdout->values.precision)
+                                     : label_printf("%.15g", value);
+}
+
+/* Its classes are learned from all rows, so those of held-out groups keep the weights that they were drawn
+ * with. */
+static void warn_of_groups_as_classes(const DataSpec *spec, const Notes *notes)
+{
+    Arena arena = {0};
+    const char *groups = spec->sources[SPLIT_EVAL].groups, *folded = fold_name(&arena, groups);
+    vec_each (const InputSpec, input, spec->inputs)
+        for (int k = 0; input->role == INPUT_FEATURE && input->classes && !input->cell_part &&
+                        k < input_column_count(input);
+             k++)
+            if (!strcmp(fold_name(&arena, input_column(input, k)), folded))
+                add_note(notes, NOTE_WARNING,
+                         "input '%s' reads '%s', but training sees none of the held-out groups, so it can "
+                         "only mislead there; take that column out",
+                         input->name, groups);
+    arena_free(&arena);
+}
+
+static bool refuse_one_value(const SourceSpec *named, const Holdout *holdout, Error *error)
+{
+    if (named->groups)
+        error_set_at(error, STATUS_FILE, named->span,
+                     "all rows are of one group in column '%s', so none can be held out; name another "
+                     "column, or remove `groups`",
+                     named->groups);
+    else
+        error_set_at(
+            error, STATUS_FILE, named->span,
+            "all rows have %s in column '%s', so none is the latest; name another column, or remove `latest`",
+            format_holdout_value(holdout, holdout->values.rows[0]).text, named->latest);
+    return false;
+}
+
+static bool split_by_column(GroupSplitter *splitter, const Notes *notes, int64_t wanted, bool *is_held,
+                            Holdout *holdout, Error *error)
+{
+    const SourceSpec *named = &splitter->spec->sources[SPLIT_EVAL];
+    int64_t rows = splitter->source->rows, held = 0;
+    holdout->values = splitter->source->holdout_values;
+    if (!holdout->values.rows)
+        return fail_at(error, named->span, "`%s` is for the rows of a plain table; remove it",
+                       named->groups ? "groups" : "latest");
+    for (int64_t row = 0; row < rows; row++)
+        splitter->rows[row] = (KeyedRow){ordered_bits(holdout->values.rows[row]), .row = row};
+    if (named->groups)
+        stratify(splitter);
+    sort_rows(splitter);
+    if (end_of_group(splitter, 0) == rows)
+        return refuse_one_value(named, holdout, error);
+    if (named->groups) {
+        take_groups(splitter, wanted, is_held);
+        for (int64_t at = 0; at < rows; at = end_of_group(splitter, at))
+            holdout->groups[is_held[splitter->rows[at].row] ? SPLIT_EVAL : SPLIT_TRAIN]++;
+        warn_of_groups_as_classes(splitter->spec, notes);
+    } else {
+        take_latest(splitter, wanted, is_held, holdout);
+    }
+    for (const KeyedRow *row = splitter->rows; row < splitter->rows + rows; row++) {
+        held += is_held[row->row];
+        holdout->fingerprint +=
+            is_held[row->row] ? mix64(hash_inputs(splitter, INPUT_FEATURE, row->row, row->key)) : 0;
+    }
+    if (held > 2 * wanted + 1 || 2 * held + 1 < wanted)
+        add_note(notes, NOTE_WARNING,
+                 "the holdout has %s of %s rows, not %s, since those with one value of '%s' stay together",
+                 format_count(held).text, format_count(rows).text, format_count(wanted).text,
+                 named->groups ? named->groups : named->latest);
+    return true;
+}
+
 static bool mark_by_content(RowSource *source, const DatasetOptions *options, int64_t wanted, bool *is_held,
-                            uint64_t *fingerprint, Error *error)
+                            Holdout *holdout, Error *error)
 {
     GroupSplitter splitter = {source, options->spec, .rows = calloc(source->rows, sizeof(KeyedRow)),
                               .stratum_count = 1};
     if (!splitter.rows)
         return lack_memory(source->rows, error);
     splitter.scratch = allocate(1, hash_row_scratch_size(splitter.spec));
-    for (int64_t row = 0; row < source->rows; row++)
-        splitter.rows[row] = (KeyedRow){hash_inputs(&splitter, INPUT_FEATURE, row, 0), .row = row};
-    for (int k = 0; k < splitter.spec->inputs.count; k++)
-        if (stratify_by(&splitter, k))
-            break;
-    sort_rows(&splitter);
-    if (allows_few_distinct_rows(&splitter)) {
-        add_note(
-            options->notes, NOTE_INFO,
-            "the features allow only a few different rows, so the holdout has the same cases as training");
-        ungroup_rows(&splitter);
-    }
-    *fingerprint = take_groups(&splitter, wanted, is_held);
+    const SourceSpec *named = &options->spec->sources[SPLIT_EVAL];
+    bool ok = true;
+    if (named->latest || named->groups)
+        ok = split_by_column(&splitter, options->notes, wanted, is_held, holdout, error);
+    else
+        split_by_features(&splitter, options->notes, wanted, is_held, holdout);
     free(splitter.scratch);
     free(splitter.rows);
-    return true;
+    return ok;
 }
 
 static bool mark_as_given(const HeldRows *given, int64_t rows, bool *is_held, Error *error)
@@ -250,12 +370,12 @@ static bool mark_as_given(const HeldRows *given, int64_t rows, bool *is_held, Er
 }
 
 static bool mark_rows(RowSource *source, const DatasetOptions *options, int64_t wanted, bool *is_held,
-                      uint64_t *fingerprint, Error *error)
+                      Holdout *holdout, Error *error)
 {
     if (options->given_holdout)
         return mark_as_given(options->given_holdout, source->rows, is_held, error);
     if (goes_by_content(options->spec))
-        return mark_by_content(source, options, wanted, is_held, fingerprint, error);
+        return mark_by_content(source, options, wanted, is_held, holdout, error);
     RandomKey key = random_key(0, "holdout");
     for (int64_t row = 0; row < source->rows; row++)
         is_held[row] = permuted_index(key, row, source->rows) < wanted;
@@ -305,7 +425,7 @@ bool holdout_choose(RowSource *source, const DatasetOptions *options, Holdout *h
     bool *is_held = calloc(rows, sizeof *is_held);
     if (!is_held)
         return lack_memory(rows, error);
-    bool ok = mark_rows(source, options, wanted, is_held, &holdout->fingerprint, error) &&
+    bool ok = mark_rows(source, options, wanted, is_held, holdout, error) &&
               partition_rows(is_held, rows, named->span, holdout, error);
     free(is_held);
     return ok;

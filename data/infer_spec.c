@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "data/csv/dates.h"
 #include "data/csv/inputs.h"
 #include "data/csv/number.h"
 #include "data/pictures/folder.h"
@@ -15,7 +16,7 @@ typedef struct {
     Arena *arena; /* the spec's */
     DataSpec *spec;
     Split split;
-    bool *wants_names; /* for each input */
+    bool *wants_names, *wants_dates; /* for each input */
     const Notes *notes;
     Error *error;
 } SpecInference;
@@ -206,11 +207,24 @@ static bool find_names(const SpecInference *inference, Csv *csv)
     return true;
 }
 
+static bool find_date_formats(const SpecInference *inference, Csv *csv)
+{
+    const CsvInput *csv_inputs =
+        csv_resolve_inputs(csv, inference->spec, inference->wants_dates, inference->error);
+    for (int k = 0; csv_inputs && k < inference->spec->inputs.count; k++)
+        for (int at = 0; inference->wants_dates[k] && at < csv_inputs[k].columns.count; at++)
+            vec_push(inference->arena, &inference->spec->inputs.items[k].date_formats,
+                     arena_string(inference->arena,
+                                  csv_date_format(csv->dates, csv_inputs[k].columns.items[at]).text));
+    return csv_inputs;
+}
+
 static bool survey_table(const SpecInference *inference)
 {
     Csv *csv =
         csv_open_for(inference->spec, &inference->spec->sources[inference->split], NULL, inference->error);
-    bool ok = csv && resolve_all_patterns(inference, csv) && find_names(inference, csv);
+    bool ok = csv && resolve_all_patterns(inference, csv) && find_names(inference, csv) &&
+              find_date_formats(inference, csv);
     csv_close(csv);
     return ok;
 }
@@ -284,6 +298,7 @@ bool infer_data_spec(Arena *arena, DataSpec *spec, const bool *named, const Note
                                spec,
                                spec->sources[SPLIT_TRAIN].kind == SOURCE_ABSENT ? SPLIT_EVAL : SPLIT_TRAIN,
                                arena_new(arena, bool, spec->inputs.count),
+                               arena_new(arena, bool, spec->inputs.count),
                                notes,
                                error};
     bool has_work = false;
@@ -291,7 +306,9 @@ bool infer_data_spec(Arena *arena, DataSpec *spec, const bool *named, const Note
         const InputSpec *input = &spec->inputs.items[k];
         inference.wants_names[k] = input->classes && !input->knows_names &&
                                    (input->class_origin == CLASSES_AUTO || (named && named[k]));
-        has_work |= inference.wants_names[k] || input->has_patterns;
+        inference.wants_dates[k] =
+            input_reads_dates(input) && !input->date_formats.count && named && named[k];
+        has_work |= inference.wants_names[k] || inference.wants_dates[k] || input->has_patterns;
     }
     if (has_work && spec->sources[inference.split].kind == SOURCE_CSV)
         return survey_table(&inference);

@@ -43,6 +43,9 @@ Json *learned_to_json(const DataSpec *spec)
             json_put(section_of(learned, "classes"), input->name,
                      input->class_names.count ? names_to_json(input->class_names)
                                               : json_new_int(input->classes - input->has_unknown_class));
+        for (int k = 0; k < input->date_formats.count; k++)
+            json_put(section_of(learned, "dates"), input_column(input, k),
+                     json_new_text(input->date_formats.items[k]));
         if (input->missing == MISSING_MEAN)
             put_numbers(learned, "fills", input, input->fills);
         if (input->ranges.count)
@@ -97,6 +100,15 @@ StringVec learned_names(Arena *arena, const Json *learned, const char *key, cons
                : (StringVec){0};
 }
 
+static void restore_date_formats(Arena *arena, InputSpec *input, const Json *formats)
+{
+    input->date_formats = (StringVec){0};
+    for (int k = 0; k < input_column_count(input); k++) {
+        const char *format = json_as_text(json_member(formats, input_column(input, k)));
+        vec_push(arena, &input->date_formats, arena_string(arena, format ? format : ""));
+    }
+}
+
 bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, const char *path, Error *error)
 {
     vec_each (InputSpec, input, spec->inputs) {
@@ -114,6 +126,8 @@ bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, co
         input->is_reordered |= order_columns_as(arena, input, columns);
         input->is_reordered |=
             order_classes_as(arena, input, learned_names(arena, learned, "classes", input));
+        if (input_reads_dates(input) && !input->has_patterns && json_member(learned, "dates"))
+            restore_date_formats(arena, input, json_member(learned, "dates"));
     }
     return true;
 }

@@ -1,7 +1,8 @@
 /* What training learns from its data, kept with the weights so that later commands need no training data:
  *
  *   {"columns": {INPUT: [NAME, …]}, "classes": {INPUT: [NAME, …] or COUNT}, "fills": {INPUT: [NUMBER, …]},
- *    "standardize": {INPUT: {"mean": […], "std": […]}}, "ranges": {INPUT: […]}, "quantiles": {INPUT: […]}}
+ *    "dates": {COLUMN: FORMAT}, "standardize": {INPUT: {"mean": […], "std": […]}}, "ranges": {INPUT: […]},
+ * "quantiles": {INPUT: […]}}
  *
  * Everything is allocated in `arena`, and must be set before any loader starts. `learned` may be NULL; `path`
  * is where it came from, for errors, which are STATUS_FILE. */

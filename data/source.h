@@ -4,6 +4,7 @@
 
 #include "base/scalar.h"
 #include "data/dataset.h"
+#include "data/dates/calendar.h"
 #include "data/pictures/picture_files.h"
 
 /* Some rows of a source: those listed, or without a list those from `first` on. */
@@ -16,6 +17,13 @@ static inline int64_t selected_row(RowSelection selection, int64_t index)
 {
     return selection.listed ? selection.listed[index] : selection.first + index;
 }
+
+/* Of the column that a holdout's `latest` or `groups` names. */
+typedef struct {
+    const double *rows; /* a number, seconds since 1970, or the hash of a group's name */
+    bool are_times;
+    TimePrecision precision;
+} HoldoutValues;
 
 /* The first member of each kind's own struct. */
 typedef struct RowSource RowSource;
@@ -52,6 +60,7 @@ struct RowSource {
     const bool *gaps;     /* for each row */
     int64_t *empty_cells; /* for each input */
     int64_t dropped_rows;
+    HoldoutValues holdout_values;
 };
 
 static inline PictureFiles *source_pictures(const RowSource *source, int input)

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "data/holdout.h"
 #include "data/infer_spec.h"
 #include "data/learned.h"
 #include "run/identity.h"
@@ -28,22 +29,48 @@ typedef struct {
     Dataset *splits[SPLIT_COUNT]; /* NULL if it cannot be opened */
 } Resplit;
 
-static void resplit_open(Resplit *resplit, Setup *setup, double holdout)
+typedef struct {
+    double share; /* 0: none */
+    const char *latest, *groups;
+} HoldoutRule;
+
+static HoldoutRule present_rule(const Setup *setup)
+{
+    const SourceSpec *eval = &setup->model->data.sources[SPLIT_EVAL];
+    return (HoldoutRule){eval->holdout, eval->latest, eval->groups};
+}
+
+static bool is_same_column(const char *a, const char *b)
+{
+    return a && b ? !strcmp(a, b) : a == b;
+}
+
+static Label describe_rule(HoldoutRule rule)
+{
+    if (!rule.latest && !rule.groups)
+        return label_printf("%.6g", rule.share);
+    return label_printf("%.6g with `%s: %.80s`", rule.share, rule.latest ? "latest" : "groups",
+                        rule.latest ? rule.latest : rule.groups);
+}
+
+static void resplit_open(Resplit *resplit, Setup *setup, HoldoutRule rule)
 {
     resplit->spec = setup->model->data;
     InputSpecVec *inputs = &resplit->spec.inputs;
     inputs->items = arena_copy(&setup->arena, inputs->items, (size_t)inputs->count * sizeof *inputs->items);
     SourceSpec *eval = &resplit->spec.sources[SPLIT_EVAL];
     provenance_apply_rows(setup->provenance.rows, &resplit->spec);
-    eval->holdout = holdout;
-    eval->kind = holdout ? SOURCE_HOLDOUT : SOURCE_ABSENT;
+    eval->holdout = rule.share;
+    eval->latest = rule.latest;
+    eval->groups = rule.groups;
+    eval->kind = rule.share ? SOURCE_HOLDOUT : SOURCE_ABSENT;
     Error ignored; /* the run reports any real problem when it opens the data */
     DatasetOptions options = {&resplit->spec, SPLIT_TRAIN, .needed = used_inputs(setup)};
     Dataset *training = dataset_open(&options, &ignored);
     options.split = SPLIT_EVAL;
     options.sibling = training;
     resplit->splits[SPLIT_TRAIN] = training;
-    resplit->splits[SPLIT_EVAL] = holdout && training ? dataset_open(&options, &ignored) : NULL;
+    resplit->splits[SPLIT_EVAL] = rule.share && training ? dataset_open(&options, &ignored) : NULL;
 }
 
 static void resplit_close(Resplit *resplit)
@@ -98,7 +125,7 @@ static bool format1_means_match(Setup *setup)
     if (!infer_data_spec(&setup->model->arena, &setup->model->data, used_inputs(setup), NULL, &ignored))
         return false;
     Resplit resplit;
-    resplit_open(&resplit, setup, setup->model->data.sources[SPLIT_EVAL].holdout);
+    resplit_open(&resplit, setup, present_rule(setup));
     const Dataset *training = resplit.splits[SPLIT_TRAIN];
     bool matches = training && statistics_learn(&setup->arena, &resplit.spec, training, &ignored);
     vec_each (const InputSpec, input, resplit.spec.inputs)
@@ -106,6 +133,19 @@ static bool format1_means_match(Setup *setup)
             matches = means_match(input, json_member(json_member(learned, input->name), "mean"));
     resplit_close(&resplit);
     return matches;
+}
+
+static bool is_latest_as_before(const Setup *setup)
+{
+    return setup->provenance.rows.latest &&
+           is_same_column(present_rule(setup).latest, setup->provenance.rows.latest);
+}
+
+/* A table that has grown holds out other rows, but none that training could have seen. */
+static bool is_later_than_training(const Setup *setup, const Dataset *held)
+{
+    return held && is_latest_as_before(setup) &&
+           dataset_holdout(held)->first[SPLIT_EVAL] > setup->provenance.rows.trained_until;
 }
 
 static bool holdout_is_as_in_training(Setup *setup)
@@ -122,7 +162,8 @@ bool check_holdout_leakage(Setup *setup, Error *error)
     TrainedRows rows = provenance->rows;
     bool is_format1_without_checkpoint = rows.is_format1 && !rows.is_known;
     bool can_compare = rows.trained || is_format1_without_checkpoint;
-    if (!has_real_holdout(&setup->model->data) || !can_compare || holdout_is_as_in_training(setup))
+    if (!has_real_holdout(&setup->model->data) || !can_compare || holdout_is_as_in_training(setup) ||
+        is_later_than_training(setup, setup->data[SPLIT_EVAL]))
         return true;
     bool had_none = rows.is_known && !rows.held_out;
     error_set_at(error, STATUS_FILE, setup->model->data.sources[SPLIT_EVAL].span,
@@ -139,7 +180,7 @@ static bool has_trained_rows(Setup *setup)
 {
     TrainedRows rows = setup->provenance.rows;
     Resplit whole;
-    resplit_open(&whole, setup, 0);
+    resplit_open(&whole, setup, (HoldoutRule){0});
     const Dataset *all = whole.splits[SPLIT_TRAIN];
     bool is_same = all && (dataset_overlaps_sample(all, &setup->provenance.sample) ||
                            !strcmp(fingerprint_rows(all, rows.is_format1).text, rows.trained));
@@ -151,11 +192,14 @@ static bool has_trained_rows(Setup *setup)
  * that. */
 static bool is_subset_of_holdout(Setup *setup, const Dataset *earlier)
 {
-    double holdout = setup->model->data.sources[SPLIT_EVAL].holdout;
-    if (holdout == setup->provenance.rows.holdout || dataset_trained_tokens(earlier))
+    HoldoutRule rule = present_rule(setup);
+    TrainedRows rows = setup->provenance.rows;
+    if ((rule.share == rows.holdout && is_same_column(rule.latest, rows.latest) &&
+         is_same_column(rule.groups, rows.groups)) ||
+        dataset_trained_tokens(earlier))
         return true;
     Resplit now;
-    resplit_open(&now, setup, holdout);
+    resplit_open(&now, setup, rule);
     HeldRows held_before = dataset_held_rows(&setup->arena, earlier);
     HeldRows held_now =
         now.splits[SPLIT_EVAL] ? dataset_held_rows(&setup->arena, now.splits[SPLIT_EVAL]) : held_before;
@@ -164,6 +208,16 @@ static bool is_subset_of_holdout(Setup *setup, const Dataset *earlier)
         if (held_now.bits[k] & ~held_before.bits[k])
             return false;
     return true;
+}
+
+static bool will_be_later_than_training(Setup *setup)
+{
+    Resplit now = {0};
+    if (is_latest_as_before(setup))
+        resplit_open(&now, setup, present_rule(setup));
+    bool is_later = is_later_than_training(setup, now.splits[SPLIT_EVAL]);
+    resplit_close(&now);
+    return is_later;
 }
 
 static bool refuse_holdout(const Setup *setup, const char *advice, Error *error)
@@ -181,9 +235,12 @@ bool prevent_holdout_leakage(Setup *setup, Error *error)
         return true;
     if (!infer_data_spec(&setup->model->arena, spec, used_inputs(setup), setup->notes, error))
         return false;
+    if (will_be_later_than_training(setup))
+        return true;
     Resplit earlier = {0};
+    HoldoutRule rule = {rows.holdout, rows.latest, rows.groups};
     if (rows.holdout)
-        resplit_open(&earlier, setup, rows.holdout);
+        resplit_open(&earlier, setup, rule);
     bool is_same = holdout_matches(earlier.splits[SPLIT_EVAL], rows);
     bool is_subset = is_same && is_subset_of_holdout(setup, earlier.splits[SPLIT_EVAL]);
     if (is_same) {
@@ -193,7 +250,8 @@ bool prevent_holdout_leakage(Setup *setup, Error *error)
     resplit_close(&earlier);
     if (is_same)
         return is_subset ||
-               refuse_holdout(setup, label_printf("hold out %.6g as that run did", rows.holdout).text, error);
+               refuse_holdout(
+                   setup, label_printf("hold out %s as that run did", describe_rule(rule).text).text, error);
     if (rows.trained && has_trained_rows(setup))
         return refuse_holdout(setup, "name a file of unseen rows under data.eval, or train without --init",
                               error);

@@ -1,10 +1,12 @@
 #include "run/provenance.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
+#include "data/holdout.h"
 #include "data/learned.h"
 #include "formats/checkpoint.h"
 #include "parser/resolved.h"
@@ -35,7 +37,16 @@ static Json *rows_to_json(const Setup *setup, const Json *identity)
                         : json_clone(json_member(identity, "data.train")));
     if (!holds_out(spec))
         return rows;
-    json_put(rows, "holdout", json_new_number(spec->sources[SPLIT_EVAL].holdout));
+    const SourceSpec *eval = &spec->sources[SPLIT_EVAL];
+    json_put(rows, "holdout", json_new_number(eval->holdout));
+    if (eval->groups)
+        json_put(rows, "groups", json_new_text(eval->groups));
+    if (eval->latest) {
+        json_put(rows, "latest", json_new_text(eval->latest));
+        /* As text, which keeps every digit however the JSON is written. */
+        json_put(rows, "trained_until",
+                 json_new_text(label_printf("%.17g", dataset_holdout(training)->last[SPLIT_TRAIN]).text));
+    }
     json_put(rows, "held_out",
              json_new_text(fingerprint_held_rows(setup->data[SPLIT_EVAL], is_format1).text));
     if (dataset_trained_tokens(training))
@@ -118,6 +129,10 @@ static TrainedRows rows_from_json(const Json *json)
     TrainedRows rows = {true, format == 1, .trained = json_as_text(json_member(json, "trained")),
                         .held_out = json_as_text(json_member(json, "held_out"))};
     json_as_number(json_member(json, "holdout"), &rows.holdout);
+    rows.latest = json_as_text(json_member(json, "latest"));
+    rows.groups = json_as_text(json_member(json, "groups"));
+    const char *until = json_as_text(json_member(json, "trained_until"));
+    rows.trained_until = until ? strtod(until, NULL) : INFINITY;
     json_as_int(json_member(json, "trained_tokens"), &rows.trained_tokens);
     rows.holdout = rows.holdout > 0 && rows.holdout < 1 ? rows.holdout : 0;
     rows.trained_tokens = min_i64(max_i64(rows.trained_tokens, 0), INT64_MAX / 2);

@@ -12,8 +12,10 @@
 
 typedef struct {
     bool is_known; /* false for weights from elsewhere, and for those of format 1 without their checkpoint */
-    bool is_format1; /* the rows were chosen and fingerprinted as checkpoint format 1 did */
-    double holdout;  /* 0: none. Under format 1 it is only the share that the eval split had */
+    bool is_format1;             /* the rows were chosen and fingerprinted as checkpoint format 1 did */
+    double holdout;              /* 0: none. Under format 1 it is only the share that the eval split had */
+    const char *latest, *groups; /* the holdout's column, or NULL */
+    double trained_until;        /* under `latest`: the highest value that was trained on */
     int64_t trained_tokens;
     const char *trained, *held_out; /* fingerprints; NULL for synthetic rows, or without that split */
 } TrainedRows;

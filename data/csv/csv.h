@@ -46,7 +46,8 @@ typedef struct {
     Map usual_cells; /* see data/csv/quotes.c */
     int sampled_rows;
     bool has_needed_quotes;
-    const char *released; /* the pages before this have been released */
+    struct CsvDates *dates; /* see data/csv/dates.h; set by csv_open_for */
+    const char *released;   /* the pages before this have been released */
     Text text;
 } Csv;
 

@@ -1,5 +1,6 @@
 #include "data/csv/inputs.h"
 
+#include "data/csv/dates.h"
 #include "data/csv/number.h"
 
 Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *notes, Error *error)
@@ -11,6 +12,8 @@ Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *n
             vec_push(&arena, &expected, input_column(input, k));
     Csv *csv = csv_open(source, expected, notes, error);
     arena_free(&arena);
+    if (csv)
+        csv->dates = csv_dates_open(csv, source->date_order, spec->inputs);
     return csv;
 }
 
@@ -57,6 +60,8 @@ bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell)
 {
     if (csv_input->input->holds || csv_input->input->cell_part == CELL_WORDS)
         return !cell.size;
+    if (input_reads_dates(csv_input->input))
+        return cell_is_missing(cell, true);
     if (!cell_is_missing(cell, !csv_input->input->classes))
         return false;
     if (cell_is_na(cell) && (csv_input->takes_na || map_get(&csv_input->classes.exact, "NA") != NONE))
@@ -67,6 +72,8 @@ bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell)
 
 bool csv_input_number(Csv *csv, CsvInput *csv_input, int column, double *number, Error *error)
 {
+    if (input_reads_dates(csv_input->input))
+        return csv_date_part(csv->dates, column, csv_input->input->cell_part, number, error);
     if (csv_input->input->cell_part != CELL_MISSING)
         return csv_number(csv, column, number, error);
     *number = cell_is_missing(csv->row.cells[column], true);

@@ -20,7 +20,8 @@ CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed,
 
 /* A word such as NA is no gap where it is one of the classes, or a text. */
 bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell);
-/* What a float input gets of one of its columns in the current row; NaN for a gap. */
+/* What a float input, or one with a date's classes, gets of one of its columns in the current row; NaN for a
+ * gap. */
 bool csv_input_number(Csv *csv, CsvInput *csv_input, int column, double *number, Error *error);
 /* The column whose missing value drops the current row, or NONE. */
 int csv_dropping_column(Csv *csv, CsvInput *csv_inputs, int count);

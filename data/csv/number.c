@@ -32,9 +32,9 @@ bool cell_is_missing(Cell cell, bool is_for_number)
     /* Letter case matters among names: Na and Nan may be meant. */
     static const char *const anywhere[] = {"NA",   "N/A",  "n/a", "NaN",  "nan", "#N/A", "#NA",
                                            "null", "NULL", "?",   "<NA>", "\\N", NULL};
-    static const char *const for_numbers[] = {"-",       "--",      "–",     "—",       ".",
-                                              "none",    "-nan",    "n.a.",  "missing", "#NV",
-                                              "#DIV/0!", "#VALUE!", "#NUM!", "#NULL!",  NULL};
+    static const char *const for_numbers[] = {"-",     "--",     "–",       "—",   ".",       "none",
+                                              "-nan",  "n.a.",   "missing", "#NV", "#DIV/0!", "#VALUE!",
+                                              "#NUM!", "#NULL!", "NaT",     NULL};
     if (!cell.size || is_digit(*cell.text))
         return !cell.size;
     return is_for_number ? is_one_of(cell, anywhere, strncasecmp) || is_one_of(cell, for_numbers, strncasecmp)

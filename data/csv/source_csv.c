@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/csv/dates.h"
+#include "data/csv/holdout_column.h"
 #include "data/csv/inputs.h"
 #include "data/csv/number.h"
 #include "data/csv/units.h"
@@ -31,6 +33,7 @@ typedef struct {
     int input_count;
     Values *values;     /* for each input */
     Values gaps;        /* bool: see dataset_row_has_gap */
+    Values holdout;     /* double: see HoldoutValues */
     Values tag_offsets; /* int64, into `tags` */
     Text tags;
 } CsvSource;
@@ -52,6 +55,7 @@ typedef struct {
     CsvInput *csv_inputs;
     InputReader *inputs;
     IntVec kept;
+    HoldoutColumn holdout;
     int64_t capacity; /* in rows */
     bool keeps_every_row, has_met_blank_row;
     Label first_dropped;
@@ -106,6 +110,7 @@ static void close_table(RowSource *source)
         text_column_close(table->values[k].text);
     }
     free(table->gaps.bytes);
+    free(table->holdout.bytes);
     free(table->tag_offsets.bytes);
     text_free(&table->tags);
     arena_free(&table->arena);
@@ -135,7 +140,8 @@ static bool make_room(Loading *loading, Error *error)
     for (int k = 0; k < table->input_count; k++)
         if (!resize_values(loading, &table->values[k], error))
             return false;
-    return resize_values(loading, &table->gaps, error) && resize_values(loading, &table->tag_offsets, error);
+    return resize_values(loading, &table->gaps, error) && resize_values(loading, &table->holdout, error) &&
+           resize_values(loading, &table->tag_offsets, error);
 }
 
 /* Times and sums of money need more digits than a float has, until their mean is subtracted. In place,
@@ -169,7 +175,7 @@ static bool note_empty_cell(Loading *loading, InputReader *reader, int index, Er
               cell.size ? csv_quote(csv, cell).text : "", input->name,
               input->classes ? "`missing: drop` or `missing: unknown`"
                              : "`missing: mean`, `missing: drop` or `missing: NUMBER`");
-    if (input->classes && cell.size)
+    if (input->classes && cell.size && !input_reads_dates(input))
         error_add_line(error, "if that is a name, list it with the others under `classes`");
     return false;
 }
@@ -259,6 +265,20 @@ static bool read_classes(Loading *loading, InputReader *reader, Values *values, 
     return true;
 }
 
+static bool read_date_classes(Loading *loading, InputReader *reader, Values *values, Error *error)
+{
+    CsvInput *csv_input = reader->csv_input;
+    int32_t *numbers = (int32_t *)row_of(values, loading->table->source.rows);
+    for (int k = 0; k < values->width; k++) {
+        double number;
+        if (!csv_input_number(loading->csv, csv_input, csv_input->columns.items[k], &number, error) ||
+            (isnan(number) && !note_empty_cell(loading, reader, k, error)))
+            return false;
+        numbers[k] = isnan(number) ? (int32_t)csv_input->input->classes - 1 : (int32_t)number;
+    }
+    return true;
+}
+
 static bool read_texts(Loading *loading, InputReader *reader, Values *values, Error *error)
 {
     Csv *csv = loading->csv;
@@ -300,6 +320,8 @@ static bool read_input(Loading *loading, InputReader *reader, Values *values, Er
         return read_texts(loading, reader, values, error);
     if (reader->csv_input->input->cell_part == CELL_WORDS)
         return read_words(loading, reader, values, error);
+    if (date_part_classes(reader->csv_input->input->cell_part))
+        return read_date_classes(loading, reader, values, error);
     return values->type == SCALAR_I32 ? read_classes(loading, reader, values, error)
                                       : read_numbers(loading, reader, values, error);
 }
@@ -388,6 +410,9 @@ static bool read_row(Loading *loading, Error *error)
         if ((values->text || values->width) && !read_input(loading, &loading->inputs[k], values, error))
             return false;
     }
+    if (table->holdout.width &&
+        !holdout_column_read(&loading->holdout, (double *)row_of(&table->holdout, table->source.rows), error))
+        return false;
     finish_row(loading, csv->row.cells);
     return true;
 }
@@ -468,6 +493,8 @@ static bool finish_loading(const Loading *loading, Error *error)
                  format_count(source->dropped_rows).text,
                  format_count(source->rows + source->dropped_rows).text, loading->first_dropped.text);
     source->gaps = (const bool *)loading->table->gaps.bytes;
+    source->holdout_values.rows = (const double *)loading->table->holdout.bytes;
+    csv_note_dates(loading->csv->dates);
     for (int k = 0; k < loading->table->input_count; k++) {
         report_input(loading, k);
         const Values *values = &loading->table->values[k];
@@ -516,7 +543,9 @@ static bool prepare(Loading *loading, Error *error)
         CsvInput *csv_input = &loading->csv_inputs[k];
         loading->inputs[k] = (InputReader){
             csv_input, .empty_cells = arena_new(&csv->arena, int64_t, csv_input->columns.count)};
-        table->values[k].type = csv_input->input->classes ? SCALAR_I32 : SCALAR_F32;
+        table->values[k].type = csv_input->input->classes                  ? SCALAR_I32
+                                : csv_input->input->cell_part == CELL_TIME ? SCALAR_F64
+                                                                           : SCALAR_F32;
         if (reads[k] && !csv_input->input->holds)
             table->values[k].width = csv_input->input->cell_part == CELL_WORDS
                                          ? csv_input->input->shape.dims[0]
@@ -530,6 +559,9 @@ static bool prepare(Loading *loading, Error *error)
         vec_push(&table->arena, &table->source.tag_names,
                  arena_string(&table->arena, csv->columns.items[column].name));
     }
+    if (!holdout_column_open(&loading->holdout, csv, request, &table->source.holdout_values, error))
+        return false;
+    table->holdout = (Values){SCALAR_F64, .width = loading->holdout.key ? 1 : 0};
     csv->gives_every_row = loading->keeps_every_row;
     table->gaps = (Values){SCALAR_BOOL, .width = loading->keeps_every_row ? 1 : 0};
     table->tag_offsets = (Values){SCALAR_I64, .width = loading->kept.count};

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "data/classes.h"
+#include "data/dates/calendar.h"
 #include "data/quantiles.h"
 #include "data/sample.h"
 #include "data/standardize.h"
@@ -15,7 +16,7 @@
 void csv_warn_of_other_units(Csv *csv, const InputSpec *input, Scalars values, int64_t rows, const bool *gaps)
 {
     enum { SAMPLED_ROWS = 1000, FEW_ROWS = 10 };
-    if (!standardize_is_known(input))
+    if (!standardize_is_known(input) || input_reads_dates(input))
         return;
     Arena *arena = &csv->arena;
     int64_t width = shape_elements(input->shape);
@@ -49,6 +50,12 @@ static int64_t channel_of_column(const InputSpec *input, int column)
     return column * sample_channels(input) / input_column_count(input);
 }
 
+static Label format_value(const InputSpec *input, double value)
+{
+    return input->cell_part == CELL_TIME ? format_time(value * SECONDS_PER_DAY, TIME_IN_DAYS)
+                                         : label_printf("%.7g", value);
+}
+
 void count_far_value(FarValues *far, const InputSpec *input, int column, double value, int64_t line)
 {
     if (!input->ranges.count || input->role != INPUT_FEATURE || !input_has_column_per_element(input))
@@ -66,8 +73,9 @@ void csv_warn_of_far_values(const Csv *csv, const InputSpec *input, FarValues fa
         return;
     ValueRange range = channel_range(input, channel_of_column(input, far.column));
     add_note(csv->notes, NOTE_WARNING,
-             "%s:%" PRId64 ": column '%s' has %.7g, far outside the %.7g to %.7g of training%s; %s",
-             csv->row.path, far.line, input_column(input, far.column), far.value, range.lowest, range.highest,
+             "%s:%" PRId64 ": column '%s' has %s, far outside the %s to %s of training%s; %s", csv->row.path,
+             far.line, input_column(input, far.column), format_value(input, far.value).text,
+             format_value(input, range.lowest).text, format_value(input, range.highest).text,
              far.count > 1 ? label_printf(" (the first of %s such cells)", format_count(far.count).text).text
                            : "",
              input->clamp || input->is_quantile

@@ -4,6 +4,7 @@
 
 #include "cli/terminal/table.h"
 #include "data/classes.h"
+#include "data/holdout.h"
 #include "data/learned.h"
 #include "data/loader.h"
 
@@ -123,6 +124,28 @@ static void describe_text(Text *out, const Setup *setup)
     table_finish(&table, out);
 }
 
+static void describe_holdout(Text *out, const Setup *setup)
+{
+    const SourceSpec *eval = &setup->model->data.sources[SPLIT_EVAL];
+    if (!setup->data[SPLIT_EVAL] || (!eval->latest && !eval->groups))
+        return;
+    const Holdout *holdout = dataset_holdout(setup->data[SPLIT_EVAL]);
+    Table table = {.alignments = eval->latest ? "lrr" : "lr"};
+    table_add(&table, "held out by %s", eval->latest ? eval->latest : eval->groups);
+    table_add_titles(&table, eval->latest ? "from|to" : "groups");
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        table_add(&table, "%s", split_names[split]);
+        if (eval->groups) {
+            table_add(&table, "%s", format_count(holdout->groups[split]).text);
+            continue;
+        }
+        table_add(&table, "%s", format_holdout_value(holdout, holdout->first[split]).text);
+        table_add(&table, "%s", format_holdout_value(holdout, holdout->last[split]).text);
+    }
+    text_printf(out, "\n");
+    table_finish(&table, out);
+}
+
 void describe_data(Text *out, Setup *setup)
 {
     InputSpecVec inputs = setup->model->data.inputs;
@@ -145,6 +168,7 @@ void describe_data(Text *out, Setup *setup)
     }
     text_printf(out, "\n");
     table_finish(&table, out);
+    describe_holdout(out, setup);
     describe_text(out, setup);
     for (int k = 0; k < inputs.count; k++)
         describe_classes(out, setup, k);
@@ -160,12 +184,23 @@ static void put_text(Json *entry, TextCounts counts)
     json_put(entry, "padding", json_new_int(counts.positions - counts.tokens));
 }
 
+static void put_holdout(Json *entry, const SourceSpec *eval, const Holdout *holdout, Split split)
+{
+    if (eval->groups)
+        json_put(entry, "groups", json_new_int(holdout->groups[split]));
+    if (eval->latest) {
+        json_put(entry, "from", json_new_text(format_holdout_value(holdout, holdout->first[split]).text));
+        json_put(entry, "to", json_new_text(format_holdout_value(holdout, holdout->last[split]).text));
+    }
+}
+
 static void put_split(Json *entry, Setup *setup, Split split)
 {
     const Dataset *dataset = setup->data[split];
     bool is_own = has_own_file(setup, split);
     json_put(entry, "rows", json_new_int(dataset_rows(dataset)));
     json_put(entry, "dropped_rows", json_new_int(is_own ? dataset_dropped_rows(dataset) : 0));
+    put_holdout(entry, &setup->model->data.sources[SPLIT_EVAL], dataset_holdout(dataset), split);
     put_text(entry, count_text(setup, split));
     Json *missing = json_put(entry, "missing_values", json_new_object());
     Json *classes = json_put(entry, "classes", json_new_object());
