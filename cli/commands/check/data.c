@@ -7,6 +7,7 @@
 #include "data/holdout.h"
 #include "data/learned.h"
 #include "data/loader.h"
+#include "run/infer/host_metrics.h"
 
 enum { MOST_LISTED = 20, MOST_COUNTED = 1 << 20 };
 
@@ -21,6 +22,8 @@ bool check_data(Setup *setup, Error *error)
         if (spec->sources[split].kind != SOURCE_ABSENT &&
             !setup_split(setup, split, setup_fed_inputs(setup), error))
             return false;
+    if (!host_metrics_check(setup, error))
+        return false;
     const Dataset *training = setup->data[SPLIT_TRAIN];
     /* Only a warning, like a lack of memory: the real data may be larger. */
     Error problem;
