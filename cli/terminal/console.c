@@ -197,7 +197,7 @@ void describe_record(Text *text, const Json *record)
     bool has_skipped = false;
     text_printf(text, "loss %s", format_score(loss).text);
     for (const char *key = json_next_key(record, "loss"); key; key = json_next_key(record, key)) {
-        if (!has_skipped && json_same(json_member(record, key), json_member(record, "loss")))
+        if (!has_skipped && !isnan(loss) && json_same(json_member(record, key), json_member(record, "loss")))
             has_skipped = true;
         else
             text_printf(text, "  %s %s", key,

@@ -140,7 +140,8 @@ Test(metrics, serve_training_and_resume)
     cr_expect(json_same(read_records("a", "eval"), read_records("b", "eval")));
     expect_scores(parse_json(dfrun_ok("eval a --json").out), "mae",
                   number_at(last_record("a", "eval"), "mae"), 3);
-    assert_contains(dfrun_ok("train model.yaml --out c --lr 1e-6").err, "against 3.000 for naive");
+    assert_contains(dfrun_ok("train model.yaml --out c --set train.optimizer.lr=1e-6").err,
+                    "against 3.000 for naive");
 
     dfrun_fails(2, "only evaluations report 'mae'",
                 "train model.yaml --set data.eval=null --set train.early_stopping=null --expect mae<1");
