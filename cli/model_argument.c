@@ -53,7 +53,7 @@ static bool check_destinations(Setup *setup, CommandId command, const Options *o
 {
     const char *result = options->predict.destination, *trace = options->session.trace_path;
     vec_each (const char *, entry, options->predict.data)
-        vec_push(&setup->arena, &setup->files_read, data_entry_path(&setup->model->data, *entry));
+        vec_push(&setup->arena, &setup->files_read, data_entry_path(setup, *entry, &(const char *){0}));
     if (options->session.peers.authority)
         vec_push(&setup->arena, &setup->files_read, options->session.peers.authority);
     if (destinations_collide(result, trace))

@@ -3,6 +3,7 @@
 
 #include "parser/definition.h"
 #include "parser/marks.h"
+#include "parser/part_path.h"
 
 static bool fail_on_unknown_input(Reader *reader, Entry entry)
 {
@@ -12,10 +13,24 @@ static bool fail_on_unknown_input(Reader *reader, Entry entry)
     return fail_on_unknown_key(reader, entry, "the model", "input", known);
 }
 
+static bool read_archive(Reader *reader, Term term, DataFile *files)
+{
+    const char *path;
+    if (!read_path(reader, term, &path))
+        return false;
+    for (int k = 0; k < reader->data->inputs.count; k++)
+        files[k] = (DataFile){path, term_span(term), reader->data->inputs.items[k].name};
+    return is_npz_path(path) ||
+           fail_on(reader, term,
+                   "'arrays' is one .npz file, or a mapping with a file for each input: {INPUT: FILE}");
+}
+
 static bool field_arrays(Reader *reader, const Key *key, Term term, void *field)
 {
     (void)key;
     DataFile *files = *(DataFile **)field = arena_new(reader->arena, DataFile, reader->data->inputs.count);
+    if (term.tree->kind == TREE_SCALAR)
+        return read_archive(reader, term, files);
     if (!read_mapping(reader, &term))
         return false;
     for (int k = 0; k < term.tree->entries.count; k++) {
@@ -27,6 +42,8 @@ static bool field_arrays(Reader *reader, const Key *key, Term term, void *field)
             (!term_is_null(path) && !read_path(reader, path, &files[input].path)))
             return false;
         files[input].span = term_span(path);
+        if (files[input].path)
+            files[input].path = split_off_part(reader->arena, files[input].path, &files[input].member);
     }
     return term.tree->entries.count ||
            fail_on(reader, term, "'arrays' needs a file for each input: {INPUT: FILE}");
@@ -61,7 +78,9 @@ static bool needs_table(Reader *reader, Term term, void *target)
 static bool needs_lines(Reader *reader, Term term, void *target)
 {
     return ((const SourceSpec *)target)->kind == SOURCE_JSONL ||
-           fail_on(reader, term, "'%s' says how lines become windows, so it belongs beside 'jsonl'",
+           fail_on(reader, term,
+                   "'%s' says how lines become windows, so it belongs beside 'jsonl' in a model whose inputs "
+                   "hold text",
                    term.key);
 }
 
@@ -132,6 +151,14 @@ static const Key source_keys[] = {
     {FIELD(SourceSpec, masks, field_file), .rule = needs_pictures},
 };
 
+static bool any_input_holds_text(const DataSpec *spec)
+{
+    vec_each (const InputSpec, input, spec->inputs)
+        if (input->holds)
+            return true;
+    return false;
+}
+
 static bool choose_source(Reader *reader, Term term, void *target)
 {
     SourceSpec *source = target;
@@ -141,6 +168,8 @@ static bool choose_source(Reader *reader, Term term, void *target)
     do
         source->kind++;
     while (strcmp(source_keys[source->kind - 1].name, term.key) != 0);
+    if (source->kind == SOURCE_JSONL && !any_input_holds_text(reader->data))
+        source->kind = SOURCE_CSV;
     source->span = term_span(term);
     return true;
 }

@@ -187,7 +187,9 @@ static const struct {
     {&input_section, "missing", .make = missing_schema},
     {&input_section, "unknown", .literal = USE("boolean")},
     {&input_section, "background", .make = background_schema},
-    {&source_section, "arrays", .literal = MAPPING_OF(USE("text"))},
+    {&source_section, "arrays",
+     .literal =
+         "{'anyOf': [{'type': 'string', 'pattern': '[.][nN][pP][zZ]$'}, " MAPPING_OF(USE("text")) "]}"},
     {&source_section, "csv", .literal = USE("text")},
     {&source_section, "images", .literal = USE("text")},
     {&source_section, "jsonl", .literal = USE("text")},

@@ -1,10 +1,13 @@
 #include "data/arrays/array_file.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/classes.h"
 #include "data/gzip.h"
+#include "data/zip/archive.h"
 
 #define NPY_MAGIC "\x93NUMPY"
 
@@ -145,11 +148,11 @@ static bool parse_npy_dictionary(const char *header, const char *path, ArrayFile
 }
 
 /* The magic, two bytes of version, the dictionary's length (2 bytes in version 1, then 4), the dictionary. */
-static bool parse_npy(const char *path, ArrayFile *array, Error *error)
+static bool parse_npy(const char *path, FileContent content, ArrayFile *array, Error *error)
 {
     enum { VERSION_AT = 6, LENGTH_AT = 8 };
-    const uint8_t *bytes = array->content.bytes;
-    size_t size = array->content.size;
+    const uint8_t *bytes = content.bytes;
+    size_t size = content.size;
     if (size < LENGTH_AT + sizeof(uint32_t))
         return header_is_cut(path, error);
     int version = bytes[VERSION_AT];
@@ -183,13 +186,13 @@ static bool find_idx_type(FileContent content, ScalarType *type)
 }
 
 /* Two zeros, the type, the rank, then four bytes for each dimension. All is big-endian. */
-static bool parse_idx(const char *path, ArrayFile *array, Error *error)
+static bool parse_idx(const char *path, FileContent content, ArrayFile *array, Error *error)
 {
-    const uint8_t *at = array->content.bytes + 4;
+    const uint8_t *at = content.bytes + 4;
     int rank = at[-1];
     if (rank > MAX_RANK)
         return too_many_dimensions(path, error);
-    if (array->content.size < 4 + rank * sizeof(uint32_t))
+    if (content.size < 4 + rank * sizeof(uint32_t))
         return header_is_cut(path, error);
     for (; array->shape.rank < rank; at += sizeof(uint32_t)) {
         uint32_t size;
@@ -201,7 +204,8 @@ static bool parse_idx(const char *path, ArrayFile *array, Error *error)
     return true;
 }
 
-static bool check_size(const char *path, const ArrayFile *array, bool is_npy, Error *error)
+static bool check_size(const char *path, FileContent content, const ArrayFile *array, bool is_npy,
+                       Error *error)
 {
     Shape shape = array->shape;
     if (!shape.rank || !shape.dims[0])
@@ -215,7 +219,7 @@ static bool check_size(const char *path, const ArrayFile *array, bool is_npy, Er
         return fail(error, STATUS_FILE,
                     "%s has empty rows: its shape is %s; save an array with a sample a row", path,
                     format_shape(shape).text);
-    size_t present = array->content.bytes + array->content.size - array->elements.bytes;
+    size_t present = content.bytes + content.size - array->elements.bytes;
     if (claimed > (double)present)
         return fail(error, STATUS_FILE,
                     "%s is cut short in row %s: its header claims shape %s, which takes %s, but %s follow; "
@@ -234,13 +238,12 @@ static bool check_size(const char *path, const ArrayFile *array, bool is_npy, Er
     return true;
 }
 
-static bool parse(const char *path, ArrayFile *array, Error *error)
+static bool parse(const char *path, FileContent content, ArrayFile *array, Error *error)
 {
-    FileContent content = array->content;
     if (starts_with(content.bytes, content.size, NPY_MAGIC))
-        return parse_npy(path, array, error) && check_size(path, array, true, error);
+        return parse_npy(path, content, array, error) && check_size(path, content, array, true, error);
     if (find_idx_type(content, &array->elements.type))
-        return parse_idx(path, array, error) && check_size(path, array, false, error);
+        return parse_idx(path, content, array, error) && check_size(path, content, array, false, error);
     if (!content.size)
         return fail(error, STATUS_FILE, "%s is empty; download or save it again", path);
     int k = 0;
@@ -249,12 +252,69 @@ static bool parse(const char *path, ArrayFile *array, Error *error)
     return fail(error, STATUS_FILE, "%s is %s; %s", path, mistakes[k].what, mistakes[k].advice);
 }
 
+/* NONE on failure. */
+static int find_member(const Archive *archive, const char *path, const char *member, const char *input,
+                       Error *error)
+{
+    Arena arena = {0};
+    const char *wanted = member ? member : input;
+    int index = archive_find(archive, arena_printf(&arena, "%s.npy", wanted), false);
+    StringVec names = archive_names(archive), arrays = {0};
+    vec_each (const char *, name, names)
+        if (!fnmatch("*.npy", *name, 0))
+            vec_push(&arena, &arrays, arena_copy(&arena, *name, strlen(*name) - strlen(".npy")));
+    if (index == NONE && !arrays.count)
+        error_set(error, STATUS_FILE,
+                  "%s is a zip archive without NumPy arrays, such as a PyTorch file or a workbook; save the "
+                  "arrays with numpy.savez, or name a table under `csv`",
+                  path);
+    else if (index == NONE)
+        error_set(error, STATUS_FILE,
+                  "%s has no array '%s', only %s; name one for input '%s' after the file, as in %s:%s", path,
+                  wanted, list_names(arrays).text, input, path_name(&arena, path), arrays.items[0]);
+    arena_free(&arena);
+    return index;
+}
+
+static bool parse_member(const char *path, const char *member, const char *input, ArrayFile *array,
+                         Error *error)
+{
+    Archive *archive = archive_open(path, array->content, error);
+    int index = archive ? find_member(archive, path, member, input, error) : NONE;
+    FileContent loaded;
+    bool is_in_place, ok = index != NONE && archive_load(archive, index, &loaded, &is_in_place, error);
+    archive_close(archive);
+    if (!ok)
+        return false;
+    if (!is_in_place) {
+        file_release(&array->content);
+        array->content = loaded;
+    }
+    array->member = label_printf(":%s", member ? member : input);
+    Text name = {0};
+    text_printf(&name, "%s%s", path, array->member.text);
+    ok = parse(text_string(&name), loaded, array, error);
+    text_free(&name);
+    return ok;
+}
+
 bool array_file_open(const char *path, ArrayFile *array, Error *error)
+{
+    return array_file_open_for(path, NULL, NULL, array, error);
+}
+
+bool array_file_open_for(const char *path, const char *member, const char *input, ArrayFile *array,
+                         Error *error)
 {
     *array = (ArrayFile){0};
     if (!file_read_unpacked(path, &array->content, error))
         return false;
-    if (!parse(path, array, error)) {
+    bool ok = input && is_zip_archive(array->content) ? parse_member(path, member, input, array, error)
+              : member                                ? fail(error, STATUS_FILE,
+                                                             "%s is no zip archive, so it has no array '%s'; save it with numpy.savez", path,
+                                                             member)
+                                                      : parse(path, array->content, array, error);
+    if (!ok) {
         array_file_close(array);
         return false;
     }

@@ -1,20 +1,26 @@
-/* An array in a .npy or IDX file, gzipped or not, kept in the type and layout that it was saved in. */
+/* An array in a .npy or IDX file, gzipped or not, or in a .npz file, kept in the type and layout that it was
+ * saved in. */
 #pragma once
 
 #include "base/file.h"
 #include "base/scalar.h"
+#include "base/text.h"
 #include "graph/shape.h"
 
 typedef struct {
-    FileContent content;
-    Scalars elements; /* within `content` */
-    Shape shape;      /* rows first, and at least one of them */
+    FileContent content; /* the file's, or its member's if that was unpacked */
+    Label member;        /* for messages: ":NAME" in a .npz file, else empty */
+    Scalars elements;    /* within `content` */
+    Shape shape;         /* rows first, and at least one of them */
     size_t row_size;
     bool is_big_endian, is_column_major;
 } ArrayFile;
 
 /* Tells the format by content, and checks that the file holds all that its header claims. Blocks. */
 bool array_file_open(const char *path, ArrayFile *array, Error *error);
+/* The same, but a .npz file gives its array `member`, or without one the array that is named like `input`. */
+bool array_file_open_for(const char *path, const char *member, const char *input, ArrayFile *array,
+                         Error *error);
 /* Takes a zeroed ArrayFile too. */
 void array_file_close(ArrayFile *array);
 

@@ -1,4 +1,4 @@
-/* `arrays`: a .npy or IDX file for each input. */
+/* `arrays`: a .npy or IDX file, or a member of a .npz file, for each input. */
 #include <stdlib.h>
 
 #include "data/arrays/array_file.h"
@@ -104,18 +104,18 @@ static bool check_named(const SourceRequest *request, Error *error)
     return true;
 }
 
-static bool open_files(const SourceRequest *request, Arrays *arrays, Error *error)
+static bool open_files(Arena *arena, const SourceRequest *request, Arrays *arrays, Error *error)
 {
     const DataFile *named = request->spec->sources[request->split].arrays;
     const char *first_path = NULL;
     for (int k = 0; k < arrays->count; k++) {
         const InputSpec *input = &request->spec->inputs.items[k];
-        const char *path = named[k].path;
         ArrayFile *file = &arrays->files[k];
         if (!request->needed[k])
             continue;
-        if (!array_file_open(path, file, error) || !check_shape(input, path, file, error) ||
-            !check_values(input, path, file, error)) {
+        bool is_open = array_file_open_for(named[k].path, named[k].member, input->name, file, error);
+        const char *path = arena_printf(arena, "%s%s", named[k].path, file->member.text);
+        if (!is_open || !check_shape(input, path, file, error) || !check_values(input, path, file, error)) {
             error_set_at(error, error->status, named[k].span, "%s", error->message);
             return false;
         }
@@ -144,7 +144,10 @@ RowSource *open_arrays(const SourceRequest *request, Error *error)
                                  .check_reads = check_reads,
                                  .gives_bytes = arrays_give_bytes};
     arrays->count = count;
-    if (check_named(request, error) && open_files(request, arrays, error))
+    Arena arena = {0};
+    bool ok = check_named(request, error) && open_files(&arena, request, arrays, error);
+    arena_free(&arena);
+    if (ok)
         return &arrays->source;
     close_arrays(&arrays->source);
     return NULL;

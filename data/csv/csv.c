@@ -1,18 +1,21 @@
 #include "data/csv/csv.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/encoding.h"
+#include "base/machine.h"
 #include "base/names.h"
+#include "data/convert/records.h"
+#include "data/convert/workbook.h"
 #include "data/csv/header.h"
 #include "data/csv/quotes.h"
 #include "data/csv/totals.h"
 #include "data/csv/windows_1252.h"
 #include "data/gzip.h"
 #include "data/unicode.h"
+#include "data/zip/archive.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
@@ -27,18 +30,26 @@ static bool check_not_other_format(const char *path, FileContent content, Error 
 {
     static const struct {
         const char *magic, *advice;
+        const char *before, *after; /* the path, in a command */
     } others[] = {
-        {"PK\3\4", "is a workbook or a zip archive; save the sheet as CSV, or unzip it"},
-        {"\xD0\xCF\x11\xE0", "is a workbook; save the sheet as CSV"},
-        {"PAR1\x15", "is a Parquet file; export it as CSV"},
+        {"\xD0\xCF\x11\xE0",
+         "is a workbook in Excel's old format (.xls), or has a password; save it as .xlsx, without one",
+         "Gnumeric converts an .xls file: ssconvert '", "' table.xlsx"},
+        {"PAR1\x15", "is a Parquet file; convert it to CSV",
+         "DuckDB does that: duckdb -c \"COPY (FROM read_parquet('", "')) TO 'table.csv'\""},
         {"\x93NUMPY", "is a NumPy array; name it under `arrays`"},
         {"<!DOCTYPE", "is a web page; download the raw file"},
         {"<html", "is a web page; download the raw file"},
         {"<?xml", "is XML; export it as CSV"},
     };
-    for (int k = 0; k < COUNT_OF(others); k++)
-        if (starts_with(content, others[k].magic))
-            return fail(error, STATUS_FILE, "%s %s", path, others[k].advice);
+    for (int k = 0; k < COUNT_OF(others); k++) {
+        if (!starts_with(content, others[k].magic))
+            continue;
+        error_set(error, STATUS_FILE, "%s %s", path, others[k].advice);
+        if (others[k].before)
+            error_add_line(error, "%s%s%s", others[k].before, path, others[k].after);
+        return false;
+    }
     return true;
 }
 
@@ -50,16 +61,6 @@ static bool check_is_text(const char *path, FileContent content, Error *error)
            fail(error, STATUS_FILE,
                 "%s has zero bytes, so it is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV",
                 path);
-}
-
-/* An object with its first key, perhaps within an array; or an array of arrays. */
-static bool is_json(const char *at, const char *end)
-{
-    char start[4] = "";
-    for (int count = 0; at < end && count < 3; at++)
-        if (!isspace((uint8_t)*at))
-            start[count++] = *at;
-    return !strncmp(start, "{\"", 2) || !strcmp(start, "[{\"") || !strncmp(start, "[[", 2);
 }
 
 /* Skips byte-order marks, and Excel's "sep=;" line. */
@@ -141,39 +142,84 @@ static void add_unnamed_column(Csv *csv)
              "%s: each row has one cell more than the header, so the first is its name", header->path);
 }
 
-/* Sets the table's content, as UTF-8. */
-static bool read_text(Csv *csv, const SourceSpec *source, Error *error)
+/* Puts the text of a workbook's sheet, or of JSON records, in place of the content. */
+static bool convert(Csv *csv, const SourceSpec *source, StringVec expected, Error *error)
+{
+    FileContent raw = csv->content;
+    /* The text may move as it grows, and its values need room too. */
+    ConvertedTable table = {source->file.path, .most_bytes = machine_free_memory() / 3};
+    bool ok = is_zip_archive(raw) ? convert_workbook(raw, source->sheet, csv->notes, &table, error)
+                                  : convert_records(raw, expected, &table, error);
+    ok = file_check_unchanged(raw, error) && ok;
+    file_release(&raw);
+    const char *text = table.text.bytes;
+    csv->content = (FileContent){(const uint8_t *)text, table.text.size};
+    if (ok)
+        csv->header = (CsvScanner){
+            table.path,          ',', text, text + table.text.size, .next_line = 1, .form = table.form,
+            .width = table.width};
+    return ok;
+}
+
+static bool decode(Csv *csv, const SourceSpec *source, Encoding encoding, Error *error)
+{
+    FileContent raw = csv->content;
+    csv->content = (FileContent){0};
+    bool ok = encoding == ENCODING_WINDOWS_1252
+                  ? csv_decode_windows_1252(raw, start_scanning(source, raw), &csv->content, error)
+                  : encoding_to_utf8(raw, encoding, source->file.path, &csv->content, error);
+    ok = ok && file_check_unchanged(raw, error);
+    file_release(&raw);
+    return ok;
+}
+
+/* Sets the table's content, as UTF-8, and puts the header's scanner at its start. */
+static bool read_text(Csv *csv, const SourceSpec *source, StringVec expected, Error *error)
 {
     const char *path = source->file.path;
     if (path_is_folder(path))
         return fail(error, STATUS_FILE, "%s is a folder, but a table is one CSV file; name that file", path);
+    if (!file_read_unpacked(path, &csv->content, error) || !check_not_other_format(path, csv->content, error))
+        return false;
+    if (is_zip_archive(csv->content))
+        return convert(csv, source, expected, error);
+    if (source->sheet)
+        return fail(error, STATUS_FILE, "%s is no workbook, so it has no sheet '%s'; name none", path,
+                    source->sheet);
     Encoding encoding;
-    if (!file_read_unpacked(path, &csv->content, error) ||
-        !check_not_other_format(path, csv->content, error) ||
-        !encoding_detect(csv->content, path, &encoding, error))
+    if (!encoding_detect(csv->content, path, &encoding, error))
         return false;
-    if (encoding == ENCODING_UTF8)
-        return check_is_text(path, csv->content, error);
-    if (encoding == ENCODING_WINDOWS_1252 && !check_is_text(path, csv->content, error))
+    bool is_utf16 = encoding == ENCODING_UTF16_LE || encoding == ENCODING_UTF16_BE;
+    if ((is_utf16 && !decode(csv, source, encoding, error)) || !check_is_text(path, csv->content, error))
         return false;
-    FileContent raw = csv->content;
-    bool ok = encoding == ENCODING_WINDOWS_1252
-                  ? csv_decode_windows_1252(raw, start_scanning(source, raw), &csv->content, error)
-                  : encoding_to_utf8(raw, encoding, path, &csv->content, error);
-    ok = ok && file_check_unchanged(raw, error);
-    file_release(&raw);
-    return ok && check_is_text(path, csv->content, error);
+    if (!csv->has_format1_rows && is_json_table(path, csv->content))
+        return convert(csv, source, expected, error);
+    if (encoding == ENCODING_WINDOWS_1252 && !decode(csv, source, encoding, error))
+        return false;
+    csv->header = start_scanning(source, csv->content);
+    return true;
+}
+
+/* In CSV such columns stand side by side. Among records they are likelier one key, spelt in two ways. */
+static void warn_of_like_keys(Csv *csv)
+{
+    vec_each (const CsvColumn, column, csv->columns) {
+        if (column->duplicate == NONE)
+            continue;
+        add_note(csv->notes, NOTE_WARNING,
+                 "%s: the keys '%s' and '%s' are two columns; if they are one, spell it one way",
+                 csv->header.path, column->name, csv->columns.items[column->duplicate].name);
+        return;
+    }
 }
 
 static bool read_header(Csv *csv, const SourceSpec *source, StringVec expected, Error *error)
 {
     const char *path = source->file.path;
-    csv->header = start_scanning(source, csv->content);
-    if (!csv->has_format1_rows && is_json(csv->header.at, csv->header.end))
-        return fail(error, STATUS_FILE, "%s is JSON or JSON lines, but a table is CSV; export it as CSV",
-                    path);
-    int titles, matches;
-    if (!csv_find_header(&csv->header, expected, &titles, &matches, error))
+    bool has_records = csv->header.form == TABLE_RECORDS;
+    int titles = 0, matches = 0;
+    if (has_records ? csv_scan(&csv->header, error) != CSV_ROW
+                    : !csv_find_header(&csv->header, expected, &titles, &matches, error))
         return false;
     if (csv_has_row_names(&csv->header))
         add_unnamed_column(csv);
@@ -184,6 +230,8 @@ static bool read_header(Csv *csv, const SourceSpec *source, StringVec expected, 
                  path, csv->header.line);
     for (int k = 0; k < csv->header.count; k++)
         add_column(csv, csv->header.cells[k], source->decimal);
+    if (has_records)
+        warn_of_like_keys(csv);
     csv->row = csv_scanner_fork(&csv->header);
     csv->lookahead = csv_scanner_fork(&csv->header);
     csv->released = (const char *)csv->content.bytes;
@@ -196,8 +244,8 @@ Csv *csv_open(const SourceSpec *source, StringVec expected, const Notes *notes, 
     csv->has_format1_rows = source->has_format1_rows;
     csv->notes = notes;
     csv->is_decimal_given = source->decimal;
-    bool ok = read_text(csv, source, error) && read_header(csv, source, expected, error);
-    if (ok && (csv->has_format1_rows || csv_find_totals(csv, error)))
+    bool ok = read_text(csv, source, expected, error) && read_header(csv, source, expected, error);
+    if (ok && (csv->has_format1_rows || csv->header.form == TABLE_RECORDS || csv_find_totals(csv, error)))
         return csv;
     csv_close(csv);
     return NULL;
@@ -230,7 +278,7 @@ void csv_release_pages_before(Csv *csv, const char *at)
 /* Headers repeat where files were joined, or where a report has one on each page. */
 static bool repeats_header(Csv *csv)
 {
-    if (csv->row.count < 2 || !csv_rows_are_equal(&csv->row, &csv->header))
+    if (csv->row.form == TABLE_RECORDS || csv->row.count < 2 || !csv_rows_are_equal(&csv->row, &csv->header))
         return false;
     csv->repeated_headers++;
     if (csv->repeated_headers == 1)
@@ -249,14 +297,6 @@ static bool is_totals(Csv *csv)
     return found;
 }
 
-static void pad_row(CsvScanner *row, int width)
-{
-    row->capacity = (int)max_i64(row->capacity, width);
-    row->cells = reallocate(row->cells, row->capacity, sizeof(Cell));
-    while (row->count < width)
-        row->cells[row->count++] = (Cell){.text = ""};
-}
-
 /* Surplus empty cells are allowed only if every row has them. Otherwise they show that cells have shifted. */
 static bool check_width(Csv *csv, Error *error)
 {
@@ -271,7 +311,7 @@ static bool check_width(Csv *csv, Error *error)
     while (!row->cells[filled - 1].size)
         filled--;
     if (row->count == csv->padded_width && row->count >= named && filled <= width) {
-        pad_row(row, width);
+        csv_pad_row(row, width);
         return true;
     }
     csv_error(row, error, "this row has %d cell%s, but the header in line %" PRId64 " has %d; %s", row->count,
@@ -302,7 +342,7 @@ CsvStep csv_next(Csv *csv, Error *error)
         if (csv->is_sample)
             return check_sample(csv, error) ? CSV_ROW : CSV_FAILED;
         if (csv->gives_every_row) {
-            pad_row(row, csv->columns.count);
+            csv_pad_row(row, csv->columns.count);
             break;
         }
     }
@@ -326,9 +366,12 @@ static void explain_absent_column(Csv *csv, const char *name, Error *error)
             text_printf(&all, "%s%s", k ? ", " : "", csv_quote(csv, csv->header.cells[k]).text);
     }
     csv_error(&csv->header, error, "there is no column '%s'%s", name, did_you_mean(&suggestion).text);
-    error_add_line(error, "the header has %s%s", text_string(&all),
+    bool has_records = csv->header.form == TABLE_RECORDS;
+    error_add_line(error, "the %s %s%s", has_records ? "records have" : "header has", text_string(&all),
                    csv->columns.count > MOST_LISTED ? ", …" : "");
-    if (csv->columns.count == 1)
+    if (has_records && !*suggestion.best.text)
+        error_add_line(error, "name one of these, or give a record the key, with null if it has no value");
+    else if (csv->columns.count == 1 && csv->header.form == TABLE_CSV)
         error_add_line(error, "if that is several names, say what parts them with `delimiter`, beside `csv`");
     else if (!*suggestion.best.text)
         error_add_line(error, "add the column, or name one of these");

@@ -1,4 +1,5 @@
-/* A table in a CSV file, as people and their programs save it, read row by row. Ambiguous input
+/* A table in a CSV file, as people and their programs save it, read row by row. JSON records and workbooks
+ * are first converted to text (data/convert/converted.h). Ambiguous input
  * is an error that names the model key that resolves it. Failures are STATUS_FILE; all of these may block. */
 #pragma once
 

@@ -122,6 +122,8 @@ static HeaderKind classify(const CsvScanner *header, const ColumnSummary *column
 
 HeaderKind csv_classify_header(const CsvScanner *header)
 {
+    if (header->form == TABLE_RECORDS)
+        return HEADER_NAMES;
     ColumnSummary *columns = allocate(header->count, sizeof *columns);
     summarize_columns(header, columns);
     HeaderKind kind = classify(header, columns);

@@ -35,7 +35,7 @@ bool cell_is_missing(Cell cell, bool is_for_number)
     static const char *const for_numbers[] = {"-",     "--",     "–",       "—",   ".",       "none",
                                               "-nan",  "n.a.",   "missing", "#NV", "#DIV/0!", "#VALUE!",
                                               "#NUM!", "#NULL!", "NaT",     NULL};
-    if (!cell.size || is_digit(*cell.text))
+    if (!cell.size || is_digit(*cell.text) || (cell.is_string && !is_for_number))
         return !cell.size;
     return is_for_number ? is_one_of(cell, anywhere, strncasecmp) || is_one_of(cell, for_numbers, strncasecmp)
                          : is_one_of(cell, anywhere, strncmp);
@@ -43,7 +43,7 @@ bool cell_is_missing(Cell cell, bool is_for_number)
 
 bool cell_is_na(Cell cell)
 {
-    return cell.size == 2 && !memcmp(cell.text, "NA", 2);
+    return !cell.is_string && cell.size == 2 && !memcmp(cell.text, "NA", 2);
 }
 
 bool cell_as_integer(Cell cell, int64_t *integer)
@@ -275,6 +275,20 @@ static bool looks_like_lists(const Csv *csv, int index)
     return fits && !has_steady_decimals && signs_of_lists > signs_of_decimals;
 }
 
+/* A converted table has quotes around its text, so any other cell has a type: no decimal mark is in doubt. */
+static bool is_typed(const Csv *csv, Cell cell)
+{
+    return csv->row.form != TABLE_CSV && !cell.is_quoted;
+}
+
+static ParsedNumber parse_typed(Cell cell)
+{
+    bool is_true = is_one_of(cell, (const char *const[]){"true", NULL}, strncasecmp);
+    if (is_true || is_one_of(cell, (const char *const[]){"false", NULL}, strncasecmp))
+        return (ParsedNumber){true, is_true};
+    return parse_number(cell, '.');
+}
+
 static bool look_ahead(Csv *csv)
 {
     Error ignored; /* csv_next reports it later */
@@ -286,7 +300,7 @@ static bool look_ahead(Csv *csv)
     for (int k = 0; k < csv->lookahead.count && k < csv->columns.count; k++) {
         CsvColumn *column = &csv->columns.items[k];
         Cell cell = csv->lookahead.cells[k];
-        if (column->has_points || column->has_commas ||
+        if (column->has_points || column->has_commas || is_typed(csv, cell) ||
             (!memchr(cell.text, '.', cell.size) && !memchr(cell.text, ',', cell.size)))
             continue;
         bool by_point = parse_number(cell, '.').is_valid, by_comma = parse_number(cell, ',').is_valid;
@@ -300,7 +314,7 @@ static bool look_ahead(Csv *csv)
 static char infer_decimal_mark(Csv *csv, const CsvColumn *column, Cell cell)
 {
     bool has_point = memchr(cell.text, '.', cell.size);
-    if (has_point && csv->row.delimiter == ',')
+    if (has_point && csv->row.delimiter == ',' && csv->row.form == TABLE_CSV)
         return '.';
     while (!column->has_points && !column->has_commas && look_ahead(csv))
         continue;
@@ -328,8 +342,8 @@ static bool refuse_list(Csv *csv, const CsvColumn *column, Cell cell, Error *err
 
 static bool parse_in_column(Csv *csv, CsvColumn *column, Cell cell, ParsedNumber *parsed, Error *error)
 {
-    if (column->decimal) {
-        *parsed = parse_number(cell, column->decimal);
+    if (is_typed(csv, cell) || column->decimal) {
+        *parsed = is_typed(csv, cell) ? parse_typed(cell) : parse_number(cell, column->decimal);
         if (parsed->is_valid)
             return true;
     }
@@ -402,7 +416,7 @@ bool csv_number(Csv *csv, int index, double *number, Error *error)
 {
     CsvColumn *column = &csv->columns.items[index];
     Cell cell = csv->row.cells[index];
-    if (!column->unit && parse_plain(cell, column->decimal, number)) {
+    if (!column->unit && parse_plain(cell, (char)(is_typed(csv, cell) ? '.' : column->decimal), number)) {
         column->has_plain_numbers |= *number != 0;
         return true;
     }

@@ -1,5 +1,6 @@
 #include "data/csv/scan.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,8 +19,13 @@ void csv_error(const CsvScanner *scanner, Error *error, const char *format, ...)
 
 CsvScanner csv_scanner_fork(const CsvScanner *scanner)
 {
-    return (CsvScanner){scanner->path, scanner->delimiter, scanner->at, scanner->end,
-                        .next_line = scanner->next_line};
+    return (CsvScanner){scanner->path,
+                        scanner->delimiter,
+                        scanner->at,
+                        scanner->end,
+                        .next_line = scanner->next_line,
+                        .form = scanner->form,
+                        .width = scanner->width};
 }
 
 static inline bool ends_cell(char byte, char delimiter)
@@ -145,12 +151,45 @@ static bool scan_row(CsvScanner *scanner, bool *is_blank, Error *error)
     return true;
 }
 
+void csv_pad_row(CsvScanner *scanner, int width)
+{
+    if (scanner->capacity < width) {
+        scanner->capacity = width;
+        scanner->cells = reallocate(scanner->cells, width, sizeof(Cell));
+    }
+    while (scanner->count < width)
+        scanner->cells[scanner->count++] = (Cell){.text = ""};
+}
+
+/* See data/convert/converted.h. */
+static bool scan_converted_row(CsvScanner *scanner, bool *is_blank, Error *error)
+{
+    enum { MOST_DIGITS = 15 };
+    int64_t line = 0;
+    for (int k = 0; k < MOST_DIGITS && scanner->at < scanner->end && isdigit((uint8_t)*scanner->at); k++)
+        line = 10 * line + (*scanner->at++ - '0');
+    scanner->at += scanner->at < scanner->end;
+    if (scanner->form == TABLE_SHEET)
+        scanner->empty_rows += max_i64(line - scanner->next_line, 0);
+    scanner->next_line = line;
+    if (!scan_row(scanner, is_blank, error))
+        return false;
+    scanner->next_line = line + 1;
+    csv_pad_row(scanner, scanner->width);
+    if (scanner->form != TABLE_RECORDS)
+        return true;
+    for (Cell *cell = scanner->cells; cell < scanner->cells + scanner->count; cell++)
+        cell->is_string = cell->is_quoted;
+    *is_blank = false;
+    return true;
+}
+
 CsvStep csv_scan(CsvScanner *scanner, Error *error)
 {
     scanner->blank_lines = scanner->empty_rows = 0;
     while (scanner->at < scanner->end) {
         bool is_blank = true;
-        if (!scan_row(scanner, &is_blank, error))
+        if (!(scanner->form ? scan_converted_row : scan_row)(scanner, &is_blank, error))
             return CSV_FAILED;
         if (!is_blank)
             return CSV_ROW;

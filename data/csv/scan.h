@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "data/convert/converted.h"
 
 enum { CSV_MOST_ROW_BYTES = 16 << 20, CSV_MOST_COLUMNS = 100000 };
 
@@ -10,6 +11,7 @@ typedef struct {
     const char *text;
     uint32_t size;
     bool is_quoted;
+    bool is_string; /* of JSON, which has null for a gap */
 } Cell;
 
 /* Start as (CsvScanner){path, delimiter, at, end, .next_line = 1}. */
@@ -22,14 +24,19 @@ typedef struct {
     int count, capacity;
     /* What was passed over on the way to it: lines with nothing, and rows of empty cells. */
     int64_t blank_lines, empty_rows;
+    TableForm form;
+    int width; /* of every row of a converted table */
 } CsvScanner;
 
 typedef enum { CSV_ROW, CSV_END, CSV_FAILED } CsvStep;
 
-/* Moves to the next row that has a cell which is not empty. */
+/* Moves to the next record, or the next row that has a cell which is not empty. */
 CsvStep csv_scan(CsvScanner *scanner, Error *error);
 /* One that goes on from the same place, and has cells of its own. */
 CsvScanner csv_scanner_fork(const CsvScanner *scanner);
+
+/* Adds empty cells to the current row. */
+void csv_pad_row(CsvScanner *scanner, int width);
 
 Cell csv_trimmed_cell(const char *begin, const char *end);
 bool cell_equals(Cell a, Cell b);

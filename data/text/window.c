@@ -77,7 +77,7 @@ bool check_text_inputs(const DataSpec *spec, const bool *needed, const char *key
         if (needed[k] && !input->holds)
             return fail_at(error, input->span,
                            "`%s` feeds inputs by what they hold, so '%s' gets nothing; give it `holds`, or "
-                           "remove it",
+                           "remove it; a table goes under `csv`",
                            key, input->name);
         if (needed[k] && !shape_equal(input->shape, first->shape))
             return fail_at(error, input->span,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "parser/part_path.h"
 
 /* The input that the entry starts with, or NONE. */
 static int named_input(const DataSpec *spec, const char *entry)
@@ -16,9 +17,17 @@ static int named_input(const DataSpec *spec, const char *entry)
     return NONE;
 }
 
-const char *data_entry_path(const DataSpec *spec, const char *entry)
+const char *data_entry_path(Setup *setup, const char *entry, const char **part)
 {
-    return named_input(spec, entry) == NONE ? entry : strchr(entry, '=') + 1;
+    const char *path = named_input(&setup->model->data, entry) == NONE ? entry : strchr(entry, '=') + 1;
+    return split_off_part(&setup->arena, path, part);
+}
+
+/* In another archive, an input's array is called what the model's own is. */
+static const char *usual_member(const DataSpec *spec, int input)
+{
+    const DataFile *files = spec->sources[spec->sources[SPLIT_EVAL].arrays ? SPLIT_EVAL : SPLIT_TRAIN].arrays;
+    return files && files[input].member ? files[input].member : spec->inputs.items[input].name;
 }
 
 static bool replace_by_arrays(Setup *setup, StringVec entries, Error *error)
@@ -26,9 +35,14 @@ static bool replace_by_arrays(Setup *setup, StringVec entries, Error *error)
     DataSpec *spec = &setup->model->data;
     const bool *is_fed = setup_fed_inputs(setup);
     DataFile *files = arena_new(&setup->arena, DataFile, spec->inputs.count);
+    const char *archive = NULL;
     vec_each (const char *, entry, entries) {
         int input = named_input(spec, *entry);
-        const char *path = data_entry_path(spec, *entry);
+        const char *member, *path = data_entry_path(setup, *entry, &member);
+        if (input == NONE && !member && !archive && is_npz_path(path)) {
+            archive = path;
+            continue;
+        }
         /* A bare path is for the first input that the net reads. */
         for (int k = 0; input == NONE && k < spec->inputs.count; k++)
             if (is_fed[k])
@@ -36,8 +50,12 @@ static bool replace_by_arrays(Setup *setup, StringVec entries, Error *error)
         if (input == NONE || files[input].path)
             return fail(error, STATUS_USAGE, "--data %s: say which input it is for, once, as INPUT=PATH",
                         *entry);
-        files[input].path = path;
+        files[input] =
+            (DataFile){path, .member = !member && is_npz_path(path) ? usual_member(spec, input) : member};
     }
+    for (int input = 0; archive && input < spec->inputs.count; input++)
+        if (!files[input].path)
+            files[input] = (DataFile){archive, .member = usual_member(spec, input)};
     for (int input = 0; input < spec->inputs.count; input++)
         if (is_fed[input] && !files[input].path)
             return fail(error, STATUS_USAGE, "the output also needs the input '%s'; add --data %s=PATH",
@@ -45,6 +63,9 @@ static bool replace_by_arrays(Setup *setup, StringVec entries, Error *error)
     spec->sources[SPLIT_EVAL] = (SourceSpec){SOURCE_ARRAYS, .arrays = files};
     return true;
 }
+
+#define TABLE_ENDINGS "*.@([ct]sv|xls|xls[xmb]|ods|parquet)?(.gz)"
+#define JSON_ENDINGS "*.@(jsonl|ndjson|json)?(.gz)"
 
 typedef struct {
     const char *pattern;
@@ -62,8 +83,10 @@ static SourceKind kind_by_ending(const Ending *endings, int count, const char *p
 /* A net that was trained on arrays may be given a photo or a table, and the other way round. */
 static SourceKind kind_of_path(const char *path, SourceKind usual)
 {
-    static const Ending endings[] = {
-        {"*.npy?(.gz)", SOURCE_ARRAYS}, {"*.[ct]sv?(.gz)", SOURCE_CSV}, {"*.@(jpg|jpeg|png)", SOURCE_IMAGES}};
+    static const Ending endings[] = {{"*.np[yz]?(.gz)", SOURCE_ARRAYS},
+                                     {TABLE_ENDINGS, SOURCE_CSV},
+                                     {JSON_ENDINGS, SOURCE_CSV},
+                                     {"*.@(jpg|jpeg|png)", SOURCE_IMAGES}};
     if (usual == SOURCE_TEXT || usual == SOURCE_TOKENS)
         return usual;
     if (path_is_folder(path) && usual != SOURCE_CSV)
@@ -71,24 +94,45 @@ static SourceKind kind_of_path(const char *path, SourceKind usual)
     return kind_by_ending(endings, COUNT_OF(endings), path, usual >= SOURCE_CSV ? usual : SOURCE_ARRAYS);
 }
 
-/* Inputs that hold text take it from any kind of file. A table may well be named .txt. */
-static SourceKind kind_of_text_path(const char *path, SourceKind usual)
+/* For a model that reads its text from a table: whether JSON lines are such a table too, or are texts and
+ * conversations. Those go by the file's first bytes. Lines such as {"text": …} may be either; they are a
+ * table if more than their text is wanted. */
+static bool are_lines_a_table(const Setup *setup, const char *path)
 {
-    static const Ending endings[] = {{"*.@(jsonl|ndjson|json)?(.gz)", SOURCE_JSONL},
-                                     {"*.[ct]sv?(.gz)", SOURCE_CSV},
+    const DataSpec *spec = &setup->model->data;
+    if (!file_start_matches(path, "*\"@(text|messages|prompt)\"*([ ]):*"))
+        return true;
+    bool wants_more = setup->kept_columns.count;
+    vec_each (const InputSpec, input, spec->inputs)
+        wants_more |= !input->holds;
+    const char *column = input_column(&spec->inputs.items[input_holding(spec, HOLDS_TOKENS)], 0);
+    if (!strcmp(column, "text"))
+        return wants_more;
+    return wants_more || file_start_matches(path, label_printf("*\"%s\"*", column).text);
+}
+
+/* Inputs that hold text take it from any kind of file. A table may well be named .txt. */
+static SourceKind kind_of_text_path(const Setup *setup, const char *path, SourceKind usual)
+{
+    static const Ending endings[] = {{JSON_ENDINGS, SOURCE_JSONL},
+                                     {TABLE_ENDINGS, SOURCE_CSV},
+                                     {"*.npz", SOURCE_ARRAYS},
                                      {"*.@(npy|bin)?(.gz)", SOURCE_TOKENS},
                                      {"*.@(txt|md)?(.gz)", SOURCE_TEXT}};
     SourceKind kind =
         kind_by_ending(endings, COUNT_OF(endings), path, usual >= SOURCE_CSV ? usual : SOURCE_JSONL);
-    return kind == SOURCE_TEXT && usual == SOURCE_CSV ? usual : kind;
+    bool is_table = usual == SOURCE_CSV &&
+                    (kind == SOURCE_TEXT || (kind == SOURCE_JSONL && are_lines_a_table(setup, path)));
+    return is_table ? SOURCE_CSV : kind;
 }
 
-static SourceKind kind_of_entry(const DataSpec *spec, const char *entry, SourceKind usual)
+static SourceKind kind_of_entry(const Setup *setup, const char *entry, const char *path, SourceKind usual)
 {
+    const DataSpec *spec = &setup->model->data;
     if (named_input(spec, entry) != NONE)
         return SOURCE_ARRAYS;
-    return input_holding(spec, HOLDS_TOKENS) == NONE ? kind_of_path(entry, usual)
-                                                     : kind_of_text_path(entry, usual);
+    return input_holding(spec, HOLDS_TOKENS) == NONE ? kind_of_path(path, usual)
+                                                     : kind_of_text_path(setup, path, usual);
 }
 
 bool replace_eval_data(Setup *setup, StringVec entries, Error *error)
@@ -97,12 +141,13 @@ bool replace_eval_data(Setup *setup, StringVec entries, Error *error)
         return true;
     SourceSpec *sources = setup->model->data.sources;
     SourceSpec usual = sources[sources[SPLIT_EVAL].kind >= SOURCE_CSV ? SPLIT_EVAL : SPLIT_TRAIN];
-    const char *path = entries.items[0];
-    SourceKind kind = kind_of_entry(&setup->model->data, path, usual.kind);
+    const char *sheet, *path = data_entry_path(setup, entries.items[0], &sheet);
+    SourceKind kind = kind_of_entry(setup, entries.items[0], path, usual.kind);
     if (kind == SOURCE_ARRAYS)
         return replace_by_arrays(setup, entries, error);
     sources[SPLIT_EVAL] = (SourceSpec){kind,
                                        .file = {.path = path},
+                                       .sheet = sheet,
                                        .delimiter = usual.delimiter,
                                        .decimal = usual.decimal,
                                        .date_order = usual.date_order,

@@ -150,6 +150,7 @@ static bool check_array_fits(const PredictOptions *options, PlanRequest request,
 static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
 {
     SourceSpec *sources = setup->model->data.sources, *source = &sources[SPLIT_EVAL];
+    setup->kept_columns = options->kept_columns;
     if (!replace_eval_data(setup, options->data, error))
         return false;
     if (source->kind == SOURCE_ABSENT)
@@ -158,12 +159,11 @@ static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
     SourceKind file_kind = source->kind == SOURCE_HOLDOUT ? sources[SPLIT_TRAIN].kind : source->kind;
     if (options->kept_columns.count && file_kind != SOURCE_CSV)
         return fail(error, STATUS_USAGE,
-                    "--keep copies a column of a table, but this data is no CSV file; remove it");
+                    "--keep copies a column of a table, but this data is no table; remove it");
     /* A holdout has the rows that it had in training, and so none with gaps. */
     source->keeps_every_row = source->kind != SOURCE_HOLDOUT;
     /* Each line gets a row of its own. */
     source->pack = sources[SPLIT_TRAIN].pack = false;
-    setup->kept_columns = options->kept_columns;
     return setup_data(setup, PLAN_PREDICT, error) && check_holdout_leakage(setup, error);
 }
 

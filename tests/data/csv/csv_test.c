@@ -136,9 +136,9 @@ Test(csv, errors_name_the_line_and_the_cause)
     static const Case cases[] = {
         {"", "is empty"},
         {"a,b\n", "a header but no rows"},
-        {"PK\3\4", "is a workbook"},
-        {"{\"a\": 1, \"b\": 2}\n{\"a\": 3, \"b\": 4}\n", "is JSON"},
-        {"[\n  {\"a\": 1}\n]\n", "is JSON"},
+        {"PK\3\4", "is cut short or damaged"},
+        {"\xD0\xCF\x11\xE0", "ssconvert"},
+        {"PAR1\x15", "read_parquet"},
         {"a,b\n-Infinity,2\n", "t.csv:2: column 'a' has '-Infinity', and a net cannot compute with infinity"},
         {"a,b\n1,\"x\r\ny\"\nwide,z\n", "t.csv:4: column 'a' has 'wide', which is not a number"},
         {"a,b\n1,2\n,2\n", "t.csv:3: column 'a' is empty"},
