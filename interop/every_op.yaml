@@ -113,6 +113,7 @@ net:
 
   - {op: flatten, name: flat, in: sequence}
   - {op: reshape, name: single, in: arithmetic, shape: [1]}
+  - {op: piecewise_linear, name: pieces, in: flat, bins: 3, embedding_dim: 2, init: {normal: 1}}
   - {op: concat, name: features, in: [channels, flat, single, curves]}
   - {op: batch_norm, name: normed, eps: 0.1}
   - {op: linear, name: hidden, out_features: 5, transposed: true, bias: false}
@@ -120,6 +121,6 @@ net:
   - {op: cross_entropy, in: [logits, label]}
 
 outputs: [logits, pooled, channels, framed, resized, series, extremes, ids, seen, sequence, grouped, indicators,
-          constant, arithmetic, noise, odd, formulas, bent, curves, gated, final_states]
+          constant, arithmetic, noise, odd, formulas, bent, curves, gated, final_states, pieces]
 
 train: {batch_size: 8, steps: 10, optimizer: {lr: 0.02}}

@@ -63,6 +63,8 @@ const Case cases[] = {
     {.net = "input shape=1,4; pad pad=-1,2", .result = "0.909297 0.14112 -0.756802 0 0"},
     {.net = "input shape=1,4,2; group_norm num_groups=2 eps=0.1",
      .result = "0.729697 0.767342 1.09512 1.75298 1.92599 1.10892 -0.645982 -0.86043"},
+    {.net = "input shape=1,3 values=-0.5,0.45,0.9; piecewise_linear bins=4 embedding_dim=2", /* by numpy.interp */
+     .result = "-1.26292 0.643654 0.398379 0.0180071 0.125527 -0.857775"},
     {.net = "input shape=1,3,8; rope head_dim=4 theta=100; slice dim=1 start=2",
      .result = "0.2638 -0.917392 -0.936567 0.745549 0.421294 0.171236 1.11292 -0.889286"},
     {.net = "input shape=1,3,6; rope head_dim=6 theta=100 factor=8; slice dim=1 start=2",
@@ -315,6 +317,7 @@ const Case cases[] = {
     {.net = PRIVATE "logsumexp dim=2,3"},
 
     /* Formulas, and what the shared pass fuses. formulas_test.c has random ones */
+    {.net = "input shape=5,7; sigmoid; piecewise_linear bins=19 embedding_dim=3"},
     {.net = "x: input shape=5,3,67; formula x = x * i0 + i1 - 0.1 * i2", .first_row = 6},
     {.net = "x: input shape=3,5,19; k: input shape=3,5,1 classes=4; u: parameter shape=19; v: parameter shape=5,1;"
             "s: parameter shape=1; formula x k u v s = sin(x * u + k) * v + s * (k == 2)"},

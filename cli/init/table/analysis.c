@@ -1,11 +1,11 @@
-#include "cli/init/table_analysis.h"
+#include "cli/init/table/analysis.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-#include "cli/init/column_heuristics.h"
+#include "cli/init/table/column_heuristics.h"
 #include "data/classes.h"
 #include "data/unicode.h"
 #include "parser/marks.h"

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "cli/init/text_columns.h"
+#include "cli/init/table/text_columns.h"
 #include "data/classes.h"
 #include "formats/huggingface/family_pooling.h"
 #include "formats/weights_files.h"

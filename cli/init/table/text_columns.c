@@ -1,4 +1,4 @@
-#include "cli/init/text_columns.h"
+#include "cli/init/table/text_columns.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/map.h"
-#include "cli/init/table_analysis.h"
+#include "cli/init/table/analysis.h"
 #include "data/classes.h"
 
 enum { LINE_WIDTH = 100 };

@@ -1,4 +1,4 @@
-#include "cli/init/column_heuristics.h"
+#include "cli/init/table/column_heuristics.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Finds a table's column of text, for an encoder. */
 #pragma once
 
-#include "cli/init/table_analysis.h"
+#include "cli/init/table/analysis.h"
 
 typedef struct {
     StringVec names; /* one, or the two of a pair */
