@@ -65,6 +65,8 @@ typedef enum { INPUT_FEATURE, INPUT_TARGET, INPUT_UNUSED } InputRole;
     DERIVED(const char *, name, (NOT_COMPARED)) \
     /* Known once the net is built. */ \
     DERIVED(InputRole, role, (NOT_COMPARED, .highest = INPUT_UNUSED)) \
+    /* A loss or metric takes it, as it is, for the samples' weights. Known likewise. */ \
+    DERIVED(bool, is_weight, (NOT_COMPARED)) \
     /* Its columns or classes are in the order of its weights, not as the model lists them. */ \
     DERIVED(bool, is_reordered, (NOT_COMPARED)) \
     \

@@ -216,6 +216,17 @@ void net_mark_ancestors(const Net *net, bool *is_needed)
     }
 }
 
+static bool weighs_samples(const Net *net, const InputSpec *input, ValueId value)
+{
+    if (input->standardize || input->is_quantile || (input->mean.count && input->mean.items[0] != 0))
+        return false;
+    vec_each (const Node, node, net->block.nodes)
+        if (op_is_reported(node->op) && node->in.count == (node->op->has_no_target ? 2 : 3) &&
+            vec_last(node->in) == value)
+            return true;
+    return false;
+}
+
 void net_assign_roles(const Net *net, InputSpecVec inputs)
 {
     Arena scratch = {0};
@@ -238,6 +249,7 @@ void net_assign_roles(const Net *net, InputSpecVec inputs)
     net_mark_ancestors(net, feeds_target);
     for (int k = 0; k < inputs.count; k++) {
         ValueId value = net->block.nodes.items[k].out.items[0];
+        inputs.items[k].is_weight = weighs_samples(net, &inputs.items[k], value);
         if (feeds_prediction[value])
             inputs.items[k].role = INPUT_FEATURE;
         else

@@ -203,6 +203,10 @@ static bool read_numbers(Loading *loading, InputReader *reader, Values *values, 
             return false;
         if (isnan(number) && input->missing == MISSING_DROP)
             number = 0;
+        if (input->is_weight && number * input->scale < 0)
+            return csv_fail(&loading->csv->row, error,
+                            "column '%s' has %.10g, but a row's weight cannot be negative; correct it",
+                            loading->csv->columns.items[column].name, number);
         if (input->log1p ? number <= -1 || isinf(number) : fabs(number * input->scale) > largest_allowed)
             return refuse_number(loading->csv, input, column, number, error);
         if (values->type == SCALAR_F32 && fabs(number) > largest_exact &&
