@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/mixup.h"
 #include "data/sample.h"
 #include "data/text/window.h"
 
@@ -51,7 +52,8 @@ static bool imitates_bytes(const LoaderOptions *options, const InputSpec *input)
            !input->standardize;
 }
 
-static bool place_piece(const LoaderOptions *options, BatchPiece *piece, size_t *size, Error *error)
+static bool place_piece(const LoaderOptions *options, bool mixes, BatchPiece *piece, size_t *size,
+                        Error *error)
 {
     const InputSpec *input = &dataset_spec(options->dataset)->inputs.items[piece->input];
     if (!dataset_has_input(options->dataset, piece->input) || piece->rows.begin < 0 ||
@@ -59,13 +61,13 @@ static bool place_piece(const LoaderOptions *options, BatchPiece *piece, size_t 
         return fail(error, STATUS_DEVICE, "the plan asks for rows of input '%s' that no batch has",
                     input->name);
     piece->offset = *size = (size_t)round_up((int64_t)*size, sizeof(float));
-    piece->is_noise = imitates_bytes(options, input);
-    piece->holds_bytes = piece->is_noise || dataset_has_bytes(options->dataset, piece->input);
+    piece->is_noise = !mixes && imitates_bytes(options, input);
+    piece->holds_bytes = piece->is_noise || (!mixes && dataset_has_bytes(options->dataset, piece->input));
     piece->row_size = shape_elements(input->shape) * (piece->holds_bytes ? 1 : type_size(input_type(input)));
     piece->augment_key =
         hash_bytes(random_key(options->seed, "augmentation"), input->name, strlen(input->name));
     size_t bytes;
-    if (__builtin_mul_overflow(piece->row_size, piece->rows.end - piece->rows.begin, &bytes) ||
+    if (__builtin_mul_overflow(piece->row_size, piece->rows.end - piece->rows.begin + mixes, &bytes) ||
         __builtin_add_overflow(*size, bytes, size))
         return fail(error, STATUS_DEVICE, "a batch of input '%s' cannot fit in memory; lower batch_size",
                     input->name);
@@ -97,6 +99,8 @@ BatchLayout batch_order(const LoaderOptions *options)
                              ? loader_epoch_steps(options->dataset, options->shuffle, options->batch_size)
                              : divide_up(dataset_rows(options->dataset), options->batch_size),
         .order_key = random_key(options->seed, "row order"),
+        .mixup_key = random_key(options->seed, "mixup"),
+        .mixup_alpha = is_training ? mixup_alpha(dataset_spec(options->dataset)) : 0,
     };
 }
 
@@ -106,7 +110,7 @@ bool batch_layout(Arena *arena, const LoaderOptions *options, BatchLayout *layou
     list_pieces(arena, options, layout);
     merge_pieces(layout);
     vec_each (BatchPiece, piece, layout->pieces) {
-        if (!place_piece(options, piece, &layout->size, error))
+        if (!place_piece(options, layout->mixup_alpha > 0, piece, &layout->size, error))
             return false;
         tabulate_bytes(arena, layout, piece);
     }
@@ -130,9 +134,13 @@ static RandomKey row_order(const BatchLayout *layout, int64_t batch)
     return random_split(layout->order_key, batch / layout->epoch_batches);
 }
 
+/* The position past the last is the first again, for the sake of mixup. */
 static int64_t row_at(const BatchLayout *layout, RandomKey order, int64_t position)
 {
-    return layout->shuffle ? dataset_shuffled_row(layout->dataset, order, position) : position;
+    const Dataset *dataset = layout->dataset;
+    if (!layout->shuffle)
+        return position < dataset_rows(dataset) ? position : 0;
+    return dataset_shuffled_row(dataset, order, position < dataset_shuffled_rows(dataset) ? position : 0);
 }
 
 int64_t batch_count_tokens(const BatchLayout *layout, int64_t batch)
@@ -177,6 +185,18 @@ static void read_rows(const BatchLayout *layout, const BatchPiece *piece, int64_
     }
 }
 
+/* A sample's partner is the next in the epoch's order, so a rank reads only one row more than its own. */
+static void read_mixed_rows(const BatchLayout *layout, const BatchPiece *piece, int64_t batch, int64_t count,
+                            void *scratch, uint8_t *destination)
+{
+    const InputSpec *input = &dataset_spec(layout->dataset)->inputs.items[piece->input];
+    RandomKey step_key = random_split(layout->mixup_key, batch);
+    read_rows(layout, piece, batch, count + 1, scratch, destination);
+    for (int64_t k = 0; k < count; k++, destination += piece->row_size)
+        mix_samples(input, draw_mixture(layout->mixup_alpha, random_split(step_key, piece->rows.begin + k)),
+                    destination, destination + piece->row_size);
+}
+
 static void draw_noise(const BatchPiece *piece, int64_t count, uint8_t *destination)
 {
     uint64_t first = piece->rows.begin * piece->row_size;
@@ -194,6 +214,8 @@ void batch_prepare(const BatchLayout *layout, int64_t batch, void *scratch, uint
         uint8_t *destination = bytes + piece->offset;
         if (piece->is_noise)
             draw_noise(piece, count, destination);
+        else if (layout->mixup_alpha > 0 && count)
+            read_mixed_rows(layout, piece, batch, count, scratch, destination);
         else
             read_rows(layout, piece, batch, count, scratch, destination);
         memset(destination + count * piece->row_size, 0, (rows - count) * piece->row_size);
@@ -206,7 +228,7 @@ bool batch_check_reads(const BatchLayout *layout, int64_t batch, Error *error)
 {
     if (dataset_check_reads(layout->dataset, error))
         return true;
-    for (int64_t k = 0; k < batch_valid_rows(layout, batch); k++) {
+    for (int64_t k = 0; k < batch_valid_rows(layout, batch) + (layout->mixup_alpha > 0); k++) {
         int64_t row = row_at(layout, row_order(layout, batch), first_position(layout, batch) + k);
         if (!dataset_row_is_spared(layout->dataset, row))
             return false;

@@ -19,7 +19,8 @@ typedef struct {
     const Dataset *dataset;
     bool is_training, shuffle;
     int64_t batch_size, epoch_batches;
-    RandomKey order_key;
+    RandomKey order_key, mixup_key;
+    double mixup_alpha;     /* above 0, each piece has room for one more row: the partner of its last */
     VEC(BatchPiece) pieces; /* by input and row; those of one input neither overlap nor touch */
     size_t size;            /* of all pieces, in bytes */
 } BatchLayout;

@@ -8,6 +8,7 @@
 #include "data/holdout.h"
 #include "data/permutation.h"
 #include "data/pictures/augment.h"
+#include "data/pictures/colour_jitter.h"
 #include "data/row_keys.h"
 #include "data/sample.h"
 #include "data/source.h"
@@ -323,10 +324,12 @@ static Scalars read_augmented(const Dataset *dataset, int input, int64_t row, co
         cropped.augment.random_resized_crop = false;
         RandomKey crop = mix64(*draw);
         Scalars raw = picture_files_read(pictures, source_row(dataset, row), &crop, scratch);
-        return augment_sample(&cropped, raw, *draw, scratch);
+        return augment_sample(&cropped, jitter_sample(spec, raw, true, *draw, scratch), *draw, scratch);
     }
     Scalars raw = dataset_read_filled(dataset, input, row, scratch);
-    return draw ? augment_sample(spec, raw, *draw, scratch) : raw;
+    return draw ? augment_sample(spec, jitter_sample(spec, raw, pictures != NULL, *draw, scratch), *draw,
+                                 scratch)
+                : raw;
 }
 
 void dataset_read_bytes(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,

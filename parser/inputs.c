@@ -87,6 +87,11 @@ static bool needs_pictures(Reader *reader, Term term, void *target)
     const InputSpec *input = target;
     if (!input_is_augmented(input))
         return true;
+    if ((input->augment.saturation > 0 || input->augment.hue > 0) && input->shape.rank == 3 &&
+        input->shape.dims[0] != 3)
+        return fail_on(reader, term, "'%s' needs red, green and blue, but '%s' is %s; remove it",
+                       input->augment.hue > 0 ? "hue" : "saturation", input->name,
+                       format_shape(input->shape).text);
     return needs_floats(reader, term, target) &&
            (input->shape.rank == 3 ||
             fail_on(reader, term,

@@ -154,6 +154,27 @@ Model *model_parse(const char *path, const char *text, OverrideVec overrides, co
                           notes, error);
 }
 
+/* Mixup acts on whole samples, whichever input asks for it. */
+static bool check_mixup(InputSpecVec inputs, Error *error)
+{
+    const InputSpec *asking = NULL;
+    vec_each (const InputSpec, input, inputs)
+        asking = !asking && input->augment.mixup > 0 ? input : asking;
+    for (const InputSpec *input = inputs.items; asking && input < inputs.items + inputs.count; input++) {
+        if (input->augment.mixup > 0 && input->augment.mixup != asking->augment.mixup)
+            return fail_at(
+                error, input->span,
+                "'mixup' mixes all inputs alike, but '%s' and '%s' give it different values; keep one",
+                asking->name, input->name);
+        if (input->is_mask || (input->role == INPUT_TARGET && input->classes && input->shape.rank >= 2))
+            return fail_at(
+                error, asking->span,
+                "'mixup' blends two samples, but '%s' is a mask, and masks are never blended; remove 'mixup'",
+                input->name);
+    }
+    return true;
+}
+
 Net *model_build_net(Model *model, const Notes *notes, Error *error)
 {
     Reader reader = reader_make(model, notes, error);
@@ -173,7 +194,7 @@ Net *model_build_net(Model *model, const Notes *notes, Error *error)
         input->has_ignored_label = input->classes && net_ignored_label(net, k, &input->ignored_label);
     }
     net_assign_roles(net, model->data.inputs);
-    return net;
+    return check_mixup(model->data.inputs, error) ? net : NULL;
 }
 
 void model_free(Model *model)
