@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "data/loader.h"
+#include "data/pictures/named_pictures.h"
 
 enum { CORES_PER_LOADER = 4, FEWEST_LOADERS = 2 };
 
@@ -17,7 +18,8 @@ typedef struct {
 static int loader_threads(const Dataset *dataset, int cores)
 {
     const SourceSpec *sources = dataset_spec(dataset)->sources;
-    if (sources[SPLIT_TRAIN].kind == SOURCE_IMAGES || sources[SPLIT_EVAL].kind == SOURCE_IMAGES)
+    if (sources[SPLIT_TRAIN].kind == SOURCE_IMAGES || sources[SPLIT_EVAL].kind == SOURCE_IMAGES ||
+        first_named_picture(dataset_spec(dataset)) != NONE)
         return cores;
     return (int)max_i64(divide_up(cores, CORES_PER_LOADER), min_i64(cores, FEWEST_LOADERS));
 }

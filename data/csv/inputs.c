@@ -1,6 +1,7 @@
 #include "data/csv/inputs.h"
 
 #include "data/csv/dates.h"
+#include "data/csv/labels.h"
 #include "data/csv/number.h"
 
 Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *notes, Error *error)
@@ -46,7 +47,8 @@ CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed,
         csv_inputs[k].input = input;
         if (!needed[k] && input->missing != MISSING_DROP)
             continue;
-        csv_inputs[k].classes = class_index_make(&csv->arena, input);
+        csv_inputs[k].classes =
+            (input->labels.count ? label_index_make : class_index_make)(&csv->arena, input);
         if (find_columns(csv, &csv_inputs[k], error))
             continue;
         if (needed[k])
@@ -62,6 +64,9 @@ bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell)
         return !cell.size;
     if (input_reads_dates(csv_input->input))
         return cell_is_missing(cell, true);
+    if (csv_input->input->labels.count) /* an empty cell has no labels */
+        return cell.size && cell_is_missing(cell, false) &&
+               class_index_find(&csv_input->classes, csv_text(csv, cell)) == NONE;
     if (!cell_is_missing(cell, !csv_input->input->classes))
         return false;
     if (cell_is_na(cell) && (csv_input->takes_na || map_get(&csv_input->classes.exact, "NA") != NONE))

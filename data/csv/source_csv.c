@@ -8,7 +8,9 @@
 #include "data/csv/dates.h"
 #include "data/csv/holdout_column.h"
 #include "data/csv/inputs.h"
+#include "data/csv/labels.h"
 #include "data/csv/number.h"
+#include "data/csv/picture_columns.h"
 #include "data/csv/units.h"
 #include "data/csv/words.h"
 #include "data/sample.h"
@@ -21,7 +23,7 @@ static const double largest_exact = 0x1p24, largest_allowed = 1e38;
 typedef struct {
     ScalarType type;
     int64_t width;
-    uint8_t *bytes; /* [rows, width]; NULL if the input is not needed, or holds text */
+    uint8_t *bytes; /* [rows, width]; NULL if the input is not needed, or holds text or pictures */
     /* Of an input that holds text: the one that has its column, which may be itself. */
     int text_owner;
     TextColumn *text;
@@ -46,6 +48,8 @@ typedef struct {
     int64_t unseen_names;
     int64_t cut_texts, most_words;
     FarValues far;
+    bool names_pictures;
+    PictureNameVec picture_names;
 } InputReader;
 
 typedef struct {
@@ -71,6 +75,8 @@ static Scalars read_table(const RowSource *source, int input, int64_t row, void 
     const Values *all = ((const CsvSource *)source)->values, *values = &all[input];
     if (values->width)
         return (Scalars){values->type, row_of(values, row)};
+    if (source_pictures(source, input))
+        return picture_files_read(source->pictures[input], row, NULL, scratch);
     text_column_read(all[values->text_owner].text, input, row, scratch);
     return (Scalars){SCALAR_I32, scratch};
 }
@@ -108,6 +114,7 @@ static void close_table(RowSource *source)
     for (int k = 0; k < table->input_count; k++) {
         free(table->values[k].bytes);
         text_column_close(table->values[k].text);
+        picture_files_close(source_pictures(source, k));
     }
     free(table->gaps.bytes);
     free(table->holdout.bytes);
@@ -173,8 +180,9 @@ static bool note_empty_cell(Loading *loading, InputReader *reader, int index, Er
     csv_error(&csv->row, error, "column '%s' %s%s; fill it in, or give input '%s' %s",
               csv->columns.items[column].name, cell.size ? "has no value, only " : "is empty",
               cell.size ? csv_quote(csv, cell).text : "", input->name,
-              input->classes ? "`missing: drop` or `missing: unknown`"
-                             : "`missing: mean`, `missing: drop` or `missing: NUMBER`");
+              reader->names_pictures || input->labels.count ? "`missing: drop`"
+              : input->classes                              ? "`missing: drop` or `missing: unknown`"
+                               : "`missing: mean`, `missing: drop` or `missing: NUMBER`");
     if (input->classes && cell.size && !input_reads_dates(input))
         error_add_line(error, "if that is a name, list it with the others under `classes`");
     return false;
@@ -318,6 +326,29 @@ static bool read_words(Loading *loading, InputReader *reader, Values *values, Er
     return true;
 }
 
+static bool read_label_cell(Loading *loading, InputReader *reader, Values *values, Error *error)
+{
+    Csv *csv = loading->csv;
+    int column = reader->csv_input->columns.items[0];
+    bool is_missing = csv_input_cell_is_missing(csv, reader->csv_input, csv->row.cells[column]);
+    if (is_missing && !note_empty_cell(loading, reader, 0, error))
+        return false;
+    return read_labels(&reader->csv_input->classes, is_missing ? "" : csv_text(csv, csv->row.cells[column]),
+                       (float *)row_of(values, loading->table->source.rows), error) ||
+           csv_fail(&csv->row, error, "column '%s': %s", csv->columns.items[column].name, error->message);
+}
+
+static bool read_picture_name(Loading *loading, InputReader *reader, Error *error)
+{
+    Csv *csv = loading->csv;
+    Cell cell = csv->row.cells[reader->csv_input->columns.items[0]];
+    bool is_missing = csv_input_cell_is_missing(csv, reader->csv_input, cell);
+    vec_push(
+        &csv->arena, &reader->picture_names,
+        (PictureName){is_missing ? NULL : arena_string(&csv->arena, csv_text(csv, cell)), csv->row.line});
+    return !is_missing || note_empty_cell(loading, reader, 0, error);
+}
+
 static bool read_input(Loading *loading, InputReader *reader, Values *values, Error *error)
 {
     if (values->text)
@@ -326,6 +357,8 @@ static bool read_input(Loading *loading, InputReader *reader, Values *values, Er
         return read_words(loading, reader, values, error);
     if (date_part_classes(reader->csv_input->input->cell_part))
         return read_date_classes(loading, reader, values, error);
+    if (reader->csv_input->input->labels.count)
+        return read_label_cell(loading, reader, values, error);
     return values->type == SCALAR_I32 ? read_classes(loading, reader, values, error)
                                       : read_numbers(loading, reader, values, error);
 }
@@ -368,6 +401,9 @@ static bool add_gap(Loading *loading, const Cell *cells, Error *error)
         if (values->text && !text_column_add(values->text, NULL, 0, error))
             return false;
     }
+    for (InputReader *reader = loading->inputs; reader < loading->inputs + table->input_count; reader++)
+        if (reader->names_pictures)
+            vec_push(&loading->csv->arena, &reader->picture_names, (PictureName){0});
     *row_of(&table->gaps, table->source.rows) = true;
     finish_row(loading, cells);
     return true;
@@ -411,6 +447,8 @@ static bool read_row(Loading *loading, Error *error)
         *row_of(&table->gaps, table->source.rows) = false;
     for (int k = 0; k < table->input_count; k++) {
         Values *values = &table->values[k];
+        if (loading->inputs[k].names_pictures && !read_picture_name(loading, &loading->inputs[k], error))
+            return false;
         if ((values->text || values->width) && !read_input(loading, &loading->inputs[k], values, error))
             return false;
     }
@@ -502,7 +540,11 @@ static bool finish_loading(const Loading *loading, Error *error)
     for (int k = 0; k < loading->table->input_count; k++) {
         report_input(loading, k);
         const Values *values = &loading->table->values[k];
-        if (values->width)
+        const InputReader *reader = &loading->inputs[k];
+        if (reader->names_pictures && !open_picture_column(&loading->table->arena, loading->request, k,
+                                                           reader->picture_names, source, error))
+            return false;
+        if (values->width && !reader->csv_input->input->labels.count)
             csv_warn_of_other_units(loading->csv, loading->csv_inputs[k].input,
                                     (Scalars){values->type, values->bytes}, source->rows, source->gaps);
         warn_of_far_values(loading, k);
@@ -533,6 +575,26 @@ static const bool *open_text_columns(Loading *loading, Error *error)
     return reads;
 }
 
+/* The columns that name pictures come first, whether or not they are asked for. */
+static bool choose_tags(Loading *loading, Error *error)
+{
+    CsvSource *table = loading->table;
+    Csv *csv = loading->csv;
+    for (int k = 0; k < table->input_count; k++)
+        if (loading->inputs[k].names_pictures)
+            ints_add_once(&csv->arena, &loading->kept, loading->csv_inputs[k].columns.items[0]);
+    vec_each (const char *, name, loading->request->options->kept_columns) {
+        int column = csv_find_column(csv, *name, error);
+        if (column == NONE)
+            return false;
+        ints_add_once(&csv->arena, &loading->kept, column);
+    }
+    vec_each (const int, column, loading->kept)
+        vec_push(&table->arena, &table->source.tag_names,
+                 arena_string(&table->arena, csv->columns.items[*column].name));
+    return true;
+}
+
 static bool prepare(Loading *loading, Error *error)
 {
     const SourceRequest *request = loading->request;
@@ -550,19 +612,12 @@ static bool prepare(Loading *loading, Error *error)
         table->values[k].type = csv_input->input->classes                  ? SCALAR_I32
                                 : csv_input->input->cell_part == CELL_TIME ? SCALAR_F64
                                                                            : SCALAR_F32;
-        if (reads[k] && !csv_input->input->holds)
-            table->values[k].width = csv_input->input->cell_part == CELL_WORDS
-                                         ? csv_input->input->shape.dims[0]
-                                         : csv_input->columns.count;
+        loading->inputs[k].names_pictures = reads[k] && csv_input->input->cell_part == CELL_PICTURE;
+        if (reads[k] && !csv_input->input->holds && !loading->inputs[k].names_pictures)
+            table->values[k].width = shape_elements(csv_input->input->shape);
     }
-    vec_each (const char *, name, request->options->kept_columns) {
-        int column = csv_find_column(csv, *name, error);
-        if (column == NONE)
-            return false;
-        vec_push(&csv->arena, &loading->kept, column);
-        vec_push(&table->arena, &table->source.tag_names,
-                 arena_string(&table->arena, csv->columns.items[column].name));
-    }
+    if (!choose_tags(loading, error))
+        return false;
     if (!holdout_column_open(&loading->holdout, csv, request, &table->source.holdout_values, error))
         return false;
     table->holdout = (Values){SCALAR_F64, .width = loading->holdout.key ? 1 : 0};

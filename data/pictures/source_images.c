@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "data/classes.h"
+#include "data/pictures/named_pictures.h"
 #include "data/pictures/splits.h"
 #include "data/source.h"
 
@@ -153,7 +154,9 @@ RowSource *open_images(const SourceRequest *request, Error *error)
                                  .tag = path_of_row,
                                  .close = close_images};
     vec_push(arena, &images->source.tag_names, "file");
-    images->picture_input = first_input_of_type(request->spec, TYPE_F32);
+    images->picture_input = first_named_picture(request->spec);
+    if (images->picture_input == NONE)
+        images->picture_input = first_input_of_type(request->spec, TYPE_F32);
     if (find_rows(images, request, error))
         return &images->source;
     close_images(&images->source);

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "data/pictures/named_pictures.h"
+#include "data/pictures/picture.h"
 #include "parser/part_path.h"
 
 /* The input that the entry starts with, or NONE. */
@@ -131,8 +133,43 @@ static SourceKind kind_of_entry(const Setup *setup, const char *entry, const cha
     const DataSpec *spec = &setup->model->data;
     if (named_input(spec, entry) != NONE)
         return SOURCE_ARRAYS;
+    if (first_named_picture(spec) != NONE &&
+        (path_is_folder(path) || picture_type_of_name(path) != PICTURE_NONE))
+        return SOURCE_IMAGES;
     return input_holding(spec, HOLDS_TOKENS) == NONE ? kind_of_path(path, usual)
                                                      : kind_of_text_path(setup, path, usual);
+}
+
+/* In place of a table, a folder gives one picture a sample, and its class. */
+static bool check_pictures_suffice(Setup *setup, const char *path, Error *error)
+{
+    const DataSpec *spec = &setup->model->data;
+    const bool *is_fed = setup_fed_inputs(setup);
+    int picture = first_named_picture(spec);
+    for (int k = 0; picture != NONE && k < spec->inputs.count; k++) {
+        const InputSpec *input = &spec->inputs.items[k];
+        bool is_class = k == first_input_of_type(spec, TYPE_I32) && input->role == INPUT_TARGET &&
+                        input_column_count(input) == 1;
+        if (is_fed[k] && k != picture && !is_class)
+            return fail(
+                error, STATUS_USAGE,
+                "--data %s has only pictures, but input '%s' reads the column '%s'; give a table that has "
+                "it, and that names the pictures in '%s'",
+                path, input->name, input_column(input, 0), input_column(&spec->inputs.items[picture], 0));
+    }
+    return true;
+}
+
+/* A second entry may be the folder of a table's pictures. Another table's folder is never taken over, since
+ * the same names may mean other pictures there. */
+static const char *folder_of_pictures(const DataSpec *spec, StringVec *entries)
+{
+    if (first_named_picture(spec) != NONE && entries->count == 2 && path_is_folder(entries->items[1]))
+        return entries->items[--entries->count];
+    for (const SourceSpec *source = spec->sources; source < spec->sources + SPLIT_COUNT; source++)
+        if (source->pictures.path && paths_are_one_file(source->file.path, entries->items[0]))
+            return source->pictures.path;
+    return NULL;
 }
 
 bool replace_eval_data(Setup *setup, StringVec entries, Error *error)
@@ -145,9 +182,13 @@ bool replace_eval_data(Setup *setup, StringVec entries, Error *error)
     SourceKind kind = kind_of_entry(setup, entries.items[0], path, usual.kind);
     if (kind == SOURCE_ARRAYS)
         return replace_by_arrays(setup, entries, error);
+    if (kind == SOURCE_IMAGES && !check_pictures_suffice(setup, path, error))
+        return false;
+    const char *pictures = kind == SOURCE_CSV ? folder_of_pictures(&setup->model->data, &entries) : NULL;
     sources[SPLIT_EVAL] = (SourceSpec){kind,
                                        .file = {.path = path},
                                        .sheet = sheet,
+                                       .pictures = {.path = pictures},
                                        .delimiter = usual.delimiter,
                                        .decimal = usual.decimal,
                                        .date_order = usual.date_order,

@@ -30,9 +30,15 @@ static void put_raw_headers(Setup *setup, const OutputInfo *info, Text *text)
     StringVec columns = {0};
     vec_each (const InputSpec, input, setup->model->data.inputs)
         if (!strcmp(input->name, info->value->name))
-            columns = input->columns;
+            columns = input->labels.count ? input->labels : input->columns;
     for (int64_t k = 0; k < info->width; k++)
         csv_put_text(text, element_name(&setup->arena, info->value->name, columns, info->width, k));
+}
+
+/* Whether the output's probabilities follow a cell with the likely labels. */
+static bool lists_labels(const Setup *setup, const OutputInfo *info)
+{
+    return info->kind == OUTPUT_MULTILABEL && target_of(setup, info)->labels.count;
 }
 
 /* Returns the class names, if any. `prefix` tells apart the headers of several outputs. */
@@ -41,10 +47,13 @@ static const char **put_headers(Setup *setup, const OutputInfo *info, const char
     Arena *arena = &setup->arena;
     const InputSpec *target = target_of(setup, info);
     int64_t values = info->kind == OUTPUT_CLASSIFICATION ? 1 : info->width;
+    StringVec columns = target->labels.count ? target->labels : target->columns;
+    if (lists_labels(setup, info))
+        csv_put_text(text, arena_printf(arena, "%spredicted_%s", prefix, input_column(target, 0)));
     for (int64_t k = 0; k < values; k++)
         csv_put_text(text, arena_printf(arena, "%s%s_%s", prefix,
                                         info->kind == OUTPUT_MULTILABEL ? "p" : "predicted",
-                                        element_name(arena, target->name, target->columns, values, k)));
+                                        element_name(arena, target->name, columns, values, k)));
     if (info->kind != OUTPUT_CLASSIFICATION)
         return NULL;
     const char **names = arena_new(arena, const char *, output_class_count(info));
@@ -96,9 +105,21 @@ static void put_class(const OutputInfo *info, const char **names, const float *l
         csv_put_number(text, exp(logits[k] - highest) / sum, PROBABILITY_DIGITS);
 }
 
+static void put_labels(StringVec labels, const float *logits, Text *text)
+{
+    Text cell = {0};
+    for (int k = 0; k < labels.count; k++)
+        if (logits[k] > 0)
+            text_printf(&cell, "%s%s", cell.size ? ";" : "", labels.items[k]);
+    csv_put_text(text, text_string(&cell));
+    text_free(&cell);
+}
+
 static void put_numbers(const Setup *setup, const OutputInfo *info, const void *row, Text *text)
 {
     const float *values = row;
+    if (lists_labels(setup, info))
+        put_labels(target_of(setup, info)->labels, values, text);
     for (int64_t k = 0; k < info->width; k++) {
         if (info->kind == OUTPUT_REGRESSION)
             csv_put_number(text, sample_restore(target_of(setup, info), k, values[k]), REGRESSION_DIGITS);
@@ -111,9 +132,10 @@ static void put_numbers(const Setup *setup, const OutputInfo *info, const void *
     }
 }
 
-static void put_empty_cells(const OutputInfo *info, bool is_alone, Text *text)
+static void put_empty_cells(const Setup *setup, const OutputInfo *info, bool is_alone, Text *text)
 {
-    int64_t cells = info->kind == OUTPUT_CLASSIFICATION ? 1 + output_class_count(info) : info->width;
+    int64_t cells = info->kind == OUTPUT_CLASSIFICATION ? 1 + output_class_count(info)
+                                                        : lists_labels(setup, info) + info->width;
     /* Readers skip a blank line, and later rows would then be out of step. */
     if (cells == 1 && is_alone)
         text_printf(text, "\"\"");
@@ -134,7 +156,7 @@ void prediction_table_add(const PredictionTable *table, const Collector *collect
             const OutputInfo *info = &table->outputs.items[k];
             const void *values = collected_row(collector, k, order->batch, index);
             if (dataset_row_has_gap(dataset, row))
-                put_empty_cells(info, !tags && table->outputs.count == 1, text);
+                put_empty_cells(table->setup, info, !tags && table->outputs.count == 1, text);
             else if (info->kind == OUTPUT_CLASSIFICATION)
                 put_class(info, table->class_names[k], values, text);
             else
