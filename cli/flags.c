@@ -287,7 +287,7 @@ const Flag flags[] = {
     {"--from", "SOURCE", INIT | TOKENIZE, take_text, INTO(from), "a pretrained model: its folder, or its name on Hugging Face"},
     {"--target", "COLUMN", INIT, take_texts, INTO(init.targets), "what to predict from a table (default: the last column)"},
     {"--text", "COLUMN", INIT, take_texts, INTO(init.text_columns), "what an encoder reads of a table; twice for a pair"},
-    {"--task", "classify|regress", INIT, take_text, INTO(init.task), "whether a target of numbers holds classes or amounts"},
+    {"--task", "classify|label|regress", INIT, take_text, INTO(init.task), "whether a target of numbers holds classes or amounts"},
     {"--delimiter", "MARK", INIT, take_text, INTO(init.delimiter), "between a table's cells: comma, semicolon, tab, bar, space or colon"},
     {"--decimal", "MARK", INIT, take_text, INTO(init.decimal), "a table's decimal mark: point or comma"},
     {"--date-order", "dmy|mdy|ymd", INIT, take_text, INTO(init.date_order), "whether a table's dates have the day or the month first"},

@@ -5,6 +5,7 @@
 #include "cli/commands/check/data.h"
 #include "data/infer_spec.h"
 #include "data/loader.h"
+#include "data/pictures/named_pictures.h"
 #include "run/infer/predict.h"
 
 enum { MOST_DECODED_PICTURES = 2000 };
@@ -13,7 +14,8 @@ static bool check_scaffold_data(Setup *setup, Error *error)
 {
     const DataSpec *spec = &setup->model->data;
     int64_t pictures = 0;
-    for (int split = 0; split < SPLIT_COUNT && spec->sources[SPLIT_TRAIN].kind == SOURCE_IMAGES; split++) {
+    bool has_pictures = spec->sources[SPLIT_TRAIN].kind == SOURCE_IMAGES || first_named_picture(spec) != NONE;
+    for (int split = 0; split < SPLIT_COUNT && has_pictures; split++) {
         if (!setup_split(setup, split, setup_fed_inputs(setup), error))
             return false;
         pictures += dataset_rows(setup->data[split]);

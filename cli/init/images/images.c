@@ -1,0 +1,322 @@
+/* `dfrun init images`: a convolutional net that is small enough to train on a CPU, or a new head on a
+ * pretrained model. */
+#include <math.h>
+#include <string.h>
+
+#include "cli/init/images/picture_dataset.h"
+#include "data/pictures/picture.h"
+#include "formats/huggingface/family_pictures.h"
+
+enum { SAMPLED_PICTURES = 32, LARGEST_SIDE = 64, SMALLEST_SIDE = 8 };
+
+/* Of evenly spaced pictures, upright. */
+typedef struct {
+    int side;      /* the mean of the shorter ones, within the bounds above */
+    double aspect; /* the geometric mean of width over height */
+    bool is_deep, sizes_differ;
+} PictureSizes;
+
+static bool read_header(const char *path, PictureHeader *header, Error *error)
+{
+    FileContent file;
+    if (!file_read(path, MOST_PICTURE_BYTES, &file, error))
+        return false;
+    bool ok = picture_read_header(file, header, error);
+    file_release(&file);
+    return ok || fail(error, error->status, "%s: %s", path, error->message);
+}
+
+static bool measure_pictures(PictureFileVec files, PictureSizes *sizes, Error *error)
+{
+    *sizes = (PictureSizes){LARGEST_SIDE, 1};
+    int64_t sum = 0, count = min_i64(files.count, SAMPLED_PICTURES);
+    PictureHeader header, first = {0};
+    for (int64_t k = 0; k < count; k++) {
+        if (!read_header(files.items[k * files.count / count].path, &header, error))
+            return false;
+        first = k ? first : header;
+        sum += min_i64(header.width, header.height);
+        sizes->aspect *= pow((double)header.width / (double)header.height,
+                             (picture_is_transposed(header) ? -1 : 1) / (double)count);
+        sizes->is_deep |= header.is_deep;
+        sizes->sizes_differ |= header.width != first.width || header.height != first.height;
+    }
+    if (count)
+        sizes->side = (int)min_i64(max_i64(sum / count, SMALLEST_SIDE), LARGEST_SIDE);
+    return true;
+}
+
+static bool reads_a_table(const Scaffold *scaffold)
+{
+    if (!scaffold->data)
+        return scaffold->target != NULL;
+    return path_exists(scaffold->data) ? !path_is_folder(scaffold->data) && !is_picture(scaffold->data)
+                                       : scaffold->target != NULL;
+}
+
+static bool check_no_table_flags(const Scaffold *scaffold, Error *error)
+{
+    const InitOptions *flags = scaffold->flags;
+    const struct {
+        const char *name, *value;
+    } given[] = {
+        {"--target", scaffold->target},      {"--task", flags->task},
+        {"--pictures", flags->pictures},     {"--groups", flags->groups},
+        {"--latest", flags->latest},         {"--sheet", flags->sheet},
+        {"--decimal", flags->decimal},       {"--delimiter", flags->delimiter},
+        {"--date-order", flags->date_order},
+    };
+    for (int k = 0; k < COUNT_OF(given); k++)
+        if (given[k].value)
+            return fail(error, STATUS_USAGE,
+                        "%s is for a table that names pictures; give such a table as --data, or remove it",
+                        given[k].name);
+    return true;
+}
+
+/* Looks at the pictures, and writes the heading. */
+static bool begin_model(Scaffold *scaffold, PictureDataset *dataset, PictureSizes *sizes, Error *error)
+{
+    bool ok = reads_a_table(scaffold)
+                  ? inspect_picture_table(scaffold, dataset, error)
+                  : check_no_table_flags(scaffold, error) && inspect_class_folders(scaffold, dataset, error);
+    if (!ok || !measure_pictures(dataset->files, sizes, error))
+        return false;
+    if (dataset->target.task == PREDICTS_NUMBERS && sizes->sizes_differ)
+        add_note(
+            scaffold->notes, NOTE_INFO,
+            "the pictures differ in size, and the net sees all at one; if a target counts pixels, it learns "
+            "a share of the picture's width or height better");
+    write_heading(scaffold, dataset->purpose, "predict",
+                  dataset->column ? "--data new.csv --to predictions.csv # or a folder of pictures, or one"
+                                  : "--data photo.jpg");
+    return true;
+}
+
+static void begin_inputs(Scaffold *scaffold, const PictureDataset *dataset, const char *comment)
+{
+    text_printf(&scaffold->text, "inputs:\n  image:%s\n", comment);
+    if (dataset->column)
+        text_printf(&scaffold->text,
+                    "    column: %s\n    as: picture\n    missing: drop # rows that name none are left out\n",
+                    yaml_text(scaffold, dataset->column));
+}
+
+static void write_target_and_data(Scaffold *scaffold, const PictureDataset *dataset)
+{
+    text_printf(&scaffold->text, "%s\ndata:\n%s\n", dataset->target.input, dataset->sources);
+}
+
+static const char advice_for_numbers[] =
+    "    # Nothing is changed at random, since a shift or a flip would falsify a position, and colour jitter "
+    "a\n"
+    "    # shade. If the target stays true under them, add `augment: {crop_padding: 4, hflip: true}`.\n";
+
+/* A class is seldom in doubt without the picture's edges. A label or a number may depend on any part. */
+static void write_shape(Text *text, PictureTask task, PictureSizes sizes)
+{
+    double stretch = task == PREDICTS_CLASS ? 1 : fmin(fmax(sizes.aspect, 0.25), 4);
+    text_printf(text,
+                "    # [channels, height, width]. %s\n"
+                "    # Twice the size shows finer detail, and takes four times as long.\n"
+                "    shape: [3, %ld, %ld]\n%s",
+                task == PREDICTS_CLASS ? "Each picture is scaled to cover this, and its centre is cut out."
+                                       : "Each picture is scaled to this, and nothing is cut off.",
+                lround(sizes.side / fmin(stretch, 1)), lround(sizes.side * fmax(stretch, 1)),
+                task == PREDICTS_CLASS ? "" : "    squeeze: true\n");
+}
+
+static void write_inputs(Scaffold *scaffold, const PictureDataset *dataset, PictureSizes sizes)
+{
+    Text *text = &scaffold->text;
+    PictureTask task = dataset->target.task;
+    begin_inputs(scaffold, dataset, "");
+    write_shape(text, task, sizes);
+    if (sizes.is_deep)
+        text_printf(
+            text,
+            "    standardize: true # pictures of more than 8 bits often use a small part of their range\n");
+    else
+        text_printf(text, "    scale: 1/255\n    mean: 0.5\n    std: 0.25\n");
+    if (task == PREDICTS_NUMBERS)
+        text_printf(text, "%s", advice_for_numbers);
+    else
+        text_printf(
+            text,
+            "    # In training, pictures are shifted at random. Add `hflip: true` if a mirror image has the\n"
+            "    # same %s, as a cat does and a letter does not.\n"
+            "    augment: {crop_padding: %d}\n",
+            task == PREDICTS_CLASS ? "class" : "labels", (int)divide_up(sizes.side, 16));
+    write_target_and_data(scaffold, dataset);
+}
+
+static const char *output_count(Scaffold *scaffold, PictureTarget target)
+{
+    return target.task == PREDICTS_CLASS ? arena_printf(&scaffold->arena, "$%s.classes", target.name)
+                                         : arena_printf(&scaffold->arena, "%d", (int)target.width);
+}
+
+static void write_loss_and_metrics(Text *text, PictureTarget target, const char *output)
+{
+    static const char *const scorers[][4] = {
+        [PREDICTS_CLASS] = {"cross_entropy", "accuracy", "f1", "auc"},
+        [PREDICTS_LABELS] = {"bce_with_logits", "f1", "auc"},
+        [PREDICTS_NUMBERS] = {"mse_loss", "mae", "rmse", "r2"},
+    };
+    int count =
+        target.task == PREDICTS_LABELS || (target.task == PREDICTS_CLASS && target.width != 2) ? 3 : 4;
+    for (int k = 0; k < count; k++)
+        text_printf(text, "  - {op: %s, in: [%s, %s]}\n", scorers[target.task][k], output, target.name);
+    text_printf(text, "\n");
+}
+
+static void write_trunk(Text *text, int stages)
+{
+    text_printf(
+        text,
+        "blocks:\n"
+        "  filters:\n"
+        "    args: {channels: null}\n"
+        "    net:\n"
+        "      - {op: conv2d, name: conv, out_channels: $channels, kernel_size: 3, padding: 1, bias: false}\n"
+        "      - {op: batch_norm, name: norm}\n"
+        "      - relu\n"
+        "  halve:\n"
+        "    args: {channels: null}\n"
+        "    net:\n"
+        "      - {op: filters, channels: $channels}\n"
+        "      - {op: max_pool2d, kernel_size: 2}\n\n"
+        "net:\n"
+        "  # Each stage halves the picture and doubles the channels.\n"
+        "  - {op: halve, name: stages, repeat: %d, channels: $width * 2 ** $i}\n"
+        "  - {op: filters, name: last, channels: $last_width}\n",
+        stages);
+}
+
+/* Gives the output's name. */
+static const char *write_head(Scaffold *scaffold, PictureTarget target)
+{
+    const char *output = target.task == PREDICTS_NUMBERS ? "prediction" : "logits";
+    text_printf(
+        &scaffold->text, "%s  - {op: dropout, p: $dropout}\n  - {op: linear, name: %s, out_features: %s%s}\n",
+        target.task == PREDICTS_NUMBERS
+            ? "  # The mean over the picture tells how much there is of a thing, and a small map tells "
+              "where.\n"
+              "  - {op: global_avg_pool, name: amounts}\n"
+              "  - {op: conv2d, name: map, in: last, out_channels: 8, kernel_size: 1}\n"
+              "  - {op: flatten, name: places}\n"
+              "  - {op: concat, in: [amounts, places]}\n"
+            : "  - global_avg_pool\n",
+        output, output_count(scaffold, target), target.task == PREDICTS_NUMBERS ? ", init: zeros" : "");
+    return output;
+}
+
+static int warmup_steps(int epochs, int64_t rows, int batch_size)
+{
+    return (int)min_i64(epochs * (rows / batch_size) / 20, 200);
+}
+
+bool write_images_model(Scaffold *scaffold, Error *error)
+{
+    Text *text = &scaffold->text;
+    PictureDataset dataset;
+    PictureSizes sizes;
+    if (!begin_model(scaffold, &dataset, &sizes, error))
+        return false;
+    int stages = sizes.side > 40 ? 4 : sizes.side >= 16 ? 3 : 2;
+    int64_t rows = dataset.training_rows;
+    int batch_size = batch_size_for(rows, rows < 5000 ? 32 : 64),
+        epochs = epochs_for(3000, rows, batch_size, 5, 40);
+    text_printf(text,
+                "# To try another value: --set vars.lr=1e-3\n"
+                "vars:\n"
+                "  width: %d # channels of the first stage\n"
+                "  last_width: 128\n"
+                "  dropout: %s # raise it if the training loss falls far below the eval loss\n"
+                "  lr: 2e-3\n\n",
+                stages == 4 ? 16 : 32, dataset.target.task == PREDICTS_NUMBERS ? "0" : "0.2");
+    write_inputs(scaffold, &dataset, sizes);
+    write_trunk(text, stages);
+    write_loss_and_metrics(text, dataset.target, write_head(scaffold, dataset.target));
+    text_printf(text,
+                "train:\n"
+                "  batch_size: %d\n"
+                "  epochs: %d\n"
+                "  optimizer: {type: adamw, lr: $lr, weight_decay: 0.05}\n"
+                "  schedule: {type: cosine, warmup_steps: %d}\n",
+                batch_size, epochs, warmup_steps(epochs, rows, batch_size));
+    return true;
+}
+
+/* A few pictures train only the head, which is quick and cannot spoil the trunk. But a trunk that was trained
+ * on classes has learned to ignore sizes and positions, so for numbers it learns sooner. */
+static bool freezes_trunk(const PictureDataset *dataset)
+{
+    return dataset->training_rows < (dataset->target.task == PREDICTS_NUMBERS ? 200 : 2000);
+}
+
+static const char *tuning_rate(const Family *family, bool is_frozen)
+{
+    bool is_vit = family->block != NULL;
+    return is_frozen ? (is_vit ? "2e-3" : "1e-2") : (is_vit ? "5e-5" : "5e-4");
+}
+
+static void write_tuning_recipe(Scaffold *scaffold, int64_t rows, bool is_frozen)
+{
+    const Family *family = &scaffold->family;
+    bool is_vit = family->block != NULL;
+    int batch_size = batch_size_for(rows, is_frozen ? 16 : 32);
+    int epochs = epochs_for(is_frozen ? 100 : 1000, rows, batch_size, 3, 15);
+    text_printf(&scaffold->text,
+                "train:\n"
+                "  batch_size: %d\n"
+                "  epochs: %d\n"
+                "  optimizer: {type: adamw, lr: $lr, weight_decay: 0.01}\n"
+                "  schedule: {type: cosine, warmup_steps: %d}\n",
+                batch_size, epochs, warmup_steps(epochs, rows, batch_size));
+    if (is_frozen) {
+        text_printf(
+            &scaffold->text,
+            "  # Only the head learns. For pictures that are unlike photos, remove this and take lr: %s.\n"
+            "  freeze: [%s]\n",
+            tuning_rate(family, false), is_vit ? family->trunk : "conv1, bn1, \"layer*\"");
+    } else if (is_vit) {
+        int64_t side = (int64_t)(family_number(family, "size") / family_number(family, "patch"));
+        text_printf(&scaffold->text, "  microbatches: %d # more of them need less memory\n",
+                    (int)microbatches_for(family, batch_size, side * side + 1));
+    }
+}
+
+bool write_images_tuning(Scaffold *scaffold, Error *error)
+{
+    const Family *family = &scaffold->family;
+    Text *text = &scaffold->text;
+    PictureDataset dataset;
+    PictureSizes sizes;
+    InputSpec image;
+    if (!family_read_pictures(scaffold->pretrained, family, &image, error) ||
+        !begin_model(scaffold, &dataset, &sizes, error))
+        return false;
+    PictureTask task = dataset.target.task;
+    if (task != PREDICTS_CLASS) {
+        image.squeezes = true;
+        image.resize = 0;
+    }
+    bool is_frozen = freezes_trunk(&dataset);
+    write_pretrained(scaffold, family->logits,
+                     label_printf("  lr: %s\n", tuning_rate(family, is_frozen)).text);
+    begin_inputs(scaffold, &dataset, task == PREDICTS_CLASS ? " # as the model was trained" : "");
+    write_picture_keys(&image, text);
+    if (task == PREDICTS_NUMBERS)
+        text_printf(text, "%s", advice_for_numbers);
+    else
+        text_printf(text, "    # Add `augment: {hflip: true}` if a mirror image has the same %s.\n",
+                    task == PREDICTS_CLASS ? "class" : "labels");
+    write_target_and_data(scaffold, &dataset);
+    text_printf(text, "net:\n");
+    family_write_trunk(family, text);
+    family_write_head(family, output_count(scaffold, dataset.target), text);
+    write_loss_and_metrics(text, dataset.target, family->logits);
+    write_tuning_recipe(scaffold, dataset.training_rows, is_frozen);
+    return true;
+}

@@ -1,0 +1,199 @@
+/* The data of `dfrun init images --data TABLE`. */
+#include <string.h>
+
+#include "cli/init/images/table_target.h"
+#include "cli/init/table/analysis.h"
+#include "data/classes.h"
+#include "data/csv/number.h"
+#include "data/pictures/named_pictures.h"
+#include "data/pictures/picture.h"
+
+enum { SAMPLED_ROWS = 100, EXAMPLE_ROWS = 1000 };
+
+/* Only the flags that say how the table is read. */
+static bool describe_source(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
+{
+    const InitOptions *flags = scaffold->flags;
+    const char *task = flags->task, *target = scaffold->target;
+    if (task && strcmp(task, "classify") != 0 && strcmp(task, "regress") != 0 && strcmp(task, "label") != 0)
+        return fail(error, STATUS_USAGE, "--task cannot be '%s'; give classify, label or regress", task);
+    if (flags->pictures && scaffold->data && !path_is_folder(flags->pictures))
+        return fail(error, STATUS_FILE, "--pictures %s is no folder; give the one that holds the pictures",
+                    flags->pictures);
+    InitOptions reading = *flags;
+    reading.task = NULL;
+    scaffold->flags = &reading;
+    scaffold->target = NULL;
+    bool ok = analyse_target(scaffold, analysis, error);
+    scaffold->flags = flags;
+    scaffold->target = target;
+    analysis->source.pictures.path = flags->pictures;
+    return ok;
+}
+
+/* For each column, the filled cells of the first rows; or all those of just one column. */
+static PictureNameVec *read_names(Csv *csv, int only, Error *error)
+{
+    PictureNameVec *names = arena_new(&csv->arena, PictureNameVec, csv->columns.count);
+    CsvStep step = CSV_ROW;
+    csv_rewind(csv);
+    int64_t rows = 0;
+    for (; (only != NONE || rows < SAMPLED_ROWS) && (step = csv_next(csv, error)) == CSV_ROW; rows++)
+        for (int k = 0; k < csv->columns.count; k++)
+            if ((only == NONE || k == only) && !cell_is_missing(csv->row.cells[k], true))
+                vec_push(&csv->arena, &names[k],
+                         (PictureName){arena_string(&csv->arena, csv_text(csv, csv->row.cells[k])),
+                                       csv->row.line});
+    return step != CSV_FAILED && (rows || csv_refuse_empty(csv, error)) ? names : NULL;
+}
+
+/* From 0 to 2, the share of names with an ending plus that of different ones. Row numbers and classes fit
+ * files such as 1.jpg too, so this decides among columns. */
+static double likeness_to_files(Arena *arena, PictureNameVec names, bool counts_different)
+{
+    Map seen = {0};
+    int endings = 0;
+    vec_each (const PictureName, name, names) {
+        map_put(arena, &seen, name->text, 0);
+        endings += picture_type_of_name(name->text) != PICTURE_NONE;
+    }
+    return (endings + (counts_different ? (double)seen.count : 0)) / names.count;
+}
+
+static bool is_named_as_target(const Scaffold *scaffold, Csv *csv, int column)
+{
+    Error ignored;
+    vec_each (const char *, name, scaffold->flags->targets)
+        if (csv_find_column(csv, *name, &ignored) == column)
+            return true;
+    return false;
+}
+
+/* Names with a picture's ending count even if their files are not found, so that the error is about those. */
+static int find_picture_column(Scaffold *scaffold, Csv *csv, PictureSearch *search, Error *error)
+{
+    const PictureNameVec *names = read_names(csv, NONE, error);
+    int best = NONE, rival = NONE;
+    double highest = 0;
+    for (int pass = 0; names && pass < 2 && best == NONE; pass++) {
+        for (int k = 0; k < csv->columns.count; k++) {
+            if (!names[k].count || !*csv->columns.items[k].name)
+                continue;
+            /* The folders are searched for bare ids only if no column has endings. */
+            bool has_endings = likeness_to_files(&csv->arena, names[k], false) > 0.5;
+            if (pass ? is_named_as_target(scaffold, csv, k) : !has_endings)
+                continue;
+            double found = (double)count_named_pictures(search, names[k]) / names[k].count;
+            double score = 2 * found + likeness_to_files(&csv->arena, names[k], true);
+            if (!has_endings && found <= 0.5)
+                continue;
+            rival = score > highest ? NONE : score == highest && rival == NONE ? k : rival;
+            best = score > highest ? k : best;
+            highest = score > highest ? score : highest;
+        }
+    }
+    if (rival != NONE)
+        add_note(scaffold->notes, NOTE_WARNING,
+                 "the model reads the pictures of column '%s'; if '%s' is meant, write that as the `column` "
+                 "of 'image'",
+                 csv->columns.items[best].name, csv->columns.items[rival].name);
+    if (names && best == NONE)
+        error_set(error, STATUS_FILE,
+                  "no column of %s names pictures in or below %s; give their folder with --pictures, or for "
+                  "a table "
+                  "without pictures use `dfrun init table`",
+                  scaffold->data, scaffold->flags->pictures ? scaffold->flags->pictures : "its folder");
+    return best;
+}
+
+static void note_unused_columns(Scaffold *scaffold, const Csv *csv, int pictures, IntVec targets)
+{
+    StringVec names = {0};
+    for (int k = 0; k < csv->columns.count; k++)
+        if (k != pictures && ints_find(targets, k) == NONE && *csv->columns.items[k].name)
+            vec_push(&scaffold->arena, &names, csv->columns.items[k].name);
+    if (names.count)
+        add_note(scaffold->notes, NOTE_INFO, "the model sees only the pictures of '%s', and not %s",
+                 csv->columns.items[pictures].name, list_names(names).text);
+}
+
+/* There is no model yet to put a key in. */
+static bool advise_on_flags(Error *error)
+{
+    char *advice = strstr(error->detail, "name the pictures' folder");
+    if (advice) {
+        while (advice > error->detail && advice[-1] == ' ')
+            advice--;
+        *advice = '\0';
+        error_add_line(error, "give the pictures' folder with --pictures FOLDER");
+    }
+    return false;
+}
+
+/* Leaves in `folder` where the pictures are. */
+static bool read_table(Scaffold *scaffold, const SourceSpec *source, PictureDataset *dataset,
+                       const char **folder, Error *error)
+{
+    Csv *csv = csv_open(source, scaffold->flags->targets, NULL, error);
+    PictureSearch *search = picture_search_make(&scaffold->arena, source, NULL);
+    bool ok = csv && (csv_classify_header(&csv->header) != HEADER_SAMPLE || csv_refuse_header(csv, error));
+    int column = ok ? find_picture_column(scaffold, csv, search, error) : NONE;
+    IntVec targets;
+    ok = column != NONE && find_target_columns(scaffold, csv, column, &targets, error);
+    const PictureNameVec *names = ok ? read_names(csv, column, error) : NULL;
+    NamedPictures found;
+    if (names)
+        dataset->column = arena_string(&scaffold->arena, csv->columns.items[column].name);
+    ok = names &&
+         (find_named_pictures(search, dataset->column, names[column], scaffold->notes, &found, error) ||
+          advise_on_flags(error)) &&
+         choose_picture_target(scaffold, csv, targets, &dataset->target, error);
+    if (ok) {
+        note_unused_columns(scaffold, csv, column, targets);
+        dataset->files = found.files;
+        *folder = found.folder;
+    }
+    csv_close(csv);
+    return ok && (dataset->files.count >= FEWEST_PICTURES ||
+                  fail(error, STATUS_FILE, "%s names %d picture%s; a model needs at least %d", scaffold->data,
+                       dataset->files.count, plural(dataset->files.count), FEWEST_PICTURES));
+}
+
+static const char *key_for(Scaffold *scaffold, const char *key, const char *value)
+{
+    return value ? arena_printf(&scaffold->arena, ", %s: %s", key, yaml_text(scaffold, value)) : "";
+}
+
+bool inspect_picture_table(Scaffold *scaffold, PictureDataset *dataset, Error *error)
+{
+    Arena *arena = &scaffold->arena;
+    const char *path = scaffold->data ? scaffold->data : "pictures.csv", *folder = scaffold->flags->pictures;
+    TableAnalysis reading;
+    *dataset = (PictureDataset){.column = "file"};
+    if (!describe_source(scaffold, &reading, error))
+        return false;
+    if (scaffold->data ? !read_table(scaffold, &reading.source, dataset, &folder, error)
+                       : !choose_plain_target(scaffold, scaffold->target, &dataset->target, error))
+        return false;
+    /* With the folder written down, pictures that are added elsewhere cannot be taken for these. */
+    bool names_folder =
+        folder && (scaffold->flags->pictures || !paths_are_one_file(folder, path_folder(arena, path)));
+    int64_t rows = scaffold->data ? dataset->files.count : EXAMPLE_ROWS;
+    dataset->purpose = arena_printf(arena, "Predicts %s from the pictures that %s names.",
+                                    dataset->target.task == PREDICTS_CLASS    ? "a class"
+                                    : dataset->target.task == PREDICTS_LABELS ? "labels"
+                                    : dataset->target.width == 1              ? "a number"
+                                                                              : "numbers",
+                                    path);
+    dataset->sources = arena_printf(
+        arena,
+        "  train: {csv: %s%s%s%s}\n  eval: {holdout: %g%s%s} # pictures set aside to judge by; or {csv: "
+        "FILE}\n",
+        yaml_path(scaffold, path), reading.source_keys, names_folder ? ", pictures: " : "",
+        names_folder ? yaml_path(scaffold, scaffold->flags->pictures ? scaffold->flags->pictures : folder)
+                     : "",
+        picture_holdout(rows), key_for(scaffold, "groups", scaffold->flags->groups),
+        key_for(scaffold, "latest", scaffold->flags->latest));
+    dataset->training_rows = rows * 4 / 5;
+    return true;
+}
