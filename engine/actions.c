@@ -40,6 +40,12 @@ bool is_report(const Node *node)
            (node_int(node, "to") == RESULT_METRIC || node_int(node, "to") == RESULT_GRADIENT_SQUARES);
 }
 
+FedScalar scalar_fed_by(const Node *input)
+{
+    Setting factor = node_setting(input, "factor");
+    return (FedScalar){(Feed)node_int(input, "from"), factor.count ? factor.numbers[0] : 1};
+}
+
 /* The source tick writes the scalars, but for those that a loop feeds in each iteration. */
 static bool is_fed_by_tick(const Plan *plan, NodeId id)
 {
@@ -139,7 +145,7 @@ static void add_start(const Listing *listing, NodeId tick, int device)
     for (NodeId id = 0; id < block->nodes.count; id++) {
         const Node *node = &block->nodes.items[id];
         if (is_fed_by_tick(binding->plan, id) && binding->local_device_of[node->place] != NONE) {
-            vec_push(listing->arena, &binding->scalars, (int)node_int(node, "from"));
+            vec_push(listing->arena, &binding->scalars, scalar_fed_by(node));
             vec_push(listing->arena, &scalars, operand_for(binding, node->out.items[0]));
         }
     }

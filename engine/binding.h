@@ -7,6 +7,7 @@
 #include "devices/manager.h"
 #include "engine/batches.h"
 #include "engine/engine.h"
+#include "graph/ops/ops.h"
 #include "graph/plan.h"
 #include "graph/schedule/lifetimes.h"
 
@@ -98,6 +99,14 @@ typedef struct {
         is_moved; /* they are alive at once, so each iteration ends with a move; else they share an address */
 } TwinBuffers;
 
+/* What an `input` of one of a step's scalars asks for. */
+typedef struct {
+    Feed feed;
+    double factor; /* of a learning rate */
+} FedScalar;
+
+FedScalar scalar_fed_by(const Node *input);
+
 typedef struct {
     const Plan *plan;
     LocalDevice *local_devices;
@@ -105,7 +114,7 @@ typedef struct {
     int *local_device_of; /* by PlaceId; NONE on other ranks */
     /* The source tick is first, and writes the scalars. The sink tick is last, and reads the reports. */
     VEC(Action) actions;
-    IntVec scalars;    /* the Feed of each */
+    VEC(FedScalar) scalars;
     TaskLoopVec loops; /* the actions of each of the plan's loops; there may be none */
     VEC(TwinBuffers) twins;
 } Binding;

@@ -74,7 +74,7 @@ static void find_slots(Rank *rank)
                 rank->slot_places[value->slot] = value->place;
             }
             /* What moves in pieces stays plain, whichever layout an earlier plan would like. */
-            if (value->slot != NONE && value->base != NONE && (kind == PLAN_LOAD || kind == PLAN_SAVE))
+            if (value->slot != NONE && value->base != NONE && only_moves_state(kind))
                 rank->slots[value->slot].is_settled = true;
         }
     }

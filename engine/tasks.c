@@ -45,11 +45,12 @@ static int64_t row_offset(const TaskContext *self)
 
 /* Kernels know their rows in the first iteration. So the valid rows count from that, and the step may bring
  * the offset with it. */
-static void write_scalar(const TaskContext *self, int index, Feed feed, const StepOrder *order)
+static void write_scalar(const TaskContext *self, int index, FedScalar scalar, const StepOrder *order)
 {
     void *address = self->to[index].address;
+    Feed feed = scalar.feed;
     if (feed == FEED_LEARNING_RATE) {
-        *(float *)address = (float)order->lr;
+        *(float *)address = (float)(order->lr * scalar.factor);
         return;
     }
     int64_t offset = row_offset(self);
@@ -62,7 +63,7 @@ static TaskOutcome feed_scalar(void *context, void *step, Error *error)
 {
     (void)error;
     const TaskContext *self = context;
-    write_scalar(self, 0, self->feed, &((Step *)step)->order);
+    write_scalar(self, 0, self->scalar, &((Step *)step)->order);
     return TASK_DONE;
 }
 
@@ -84,7 +85,7 @@ static TaskOutcome begin_step(void *context, void *step_context, Error *error)
     bound->next_batch = order->batch + 1;
     bound->batch_end = order->batch_end;
     for (int k = 0; k < bound->binding.scalars.count; k++)
-        write_scalar(context, k, (Feed)bound->binding.scalars.items[k], order);
+        write_scalar(context, k, bound->binding.scalars.items[k], order);
     return TASK_DONE;
 }
 
@@ -201,7 +202,7 @@ static Task node_task(Arena *arena, TaskContext *self)
             self->action->writes.items->bytes < value_bytes(node_output(&plan->block, node, 0));
         task = (Task){self->local_device->host_lane, feed_rows, .context = self};
     } else if (node->op == &op_input && node_int(node, "from") != FEED_STATE) {
-        self->feed = (Feed)node_int(node, "from");
+        self->scalar = scalar_fed_by(node);
         task.run = feed_scalar;
     } else if (node->op == &op_input || node->op == &op_output) {
         task = (Task){self->local_device->host_lane, node->op == &op_input ? feed_state : take_tensor,

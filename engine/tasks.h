@@ -63,7 +63,7 @@ struct TaskContext {
     Location *from, *to; /* of the action's reads and writes */
     RowRequest request;  /* of an input of data */
     bool takes_bytes;    /* likewise */
-    Feed feed;           /* of an input of a loop's scalar */
+    FedScalar scalar;    /* of an input of a loop's scalar */
     Transfer transfer;
 
     /* Of queued work: */

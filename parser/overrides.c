@@ -183,12 +183,16 @@ static bool check_var_exists(Change *change, const Tree *root, const Tree *name)
     return false;
 }
 
+/* In these mappings each key is a pattern, which has dots of its own, and the last match wins. */
+static bool is_among_patterns(const Change *change)
+{
+    return path_starts(change, "placement", "pin") || path_starts(change, "train", "lr_scale");
+}
+
 static bool split_path(Change *change, const char *end)
 {
     for (const char *at = change->source->text; at <= end; at++) {
-        /* A pin's key is a pattern, which has dots of its own. */
-        const char *dot =
-            path_starts(change, "placement", "pin") ? NULL : memchr(at, '.', (size_t)(end - at));
+        const char *dot = is_among_patterns(change) ? NULL : memchr(at, '.', (size_t)(end - at));
         const Tree *key = piece_of_flag(change, at, dot ? dot : end);
         if (!key->size)
             return fail_at(change->error, key->span,
@@ -289,8 +293,8 @@ const Tree *apply_override(Arena *arena, const Definition *definition, const Tre
                      .node_depth = NONE};
     if (!parsers[override.kind](&change, root))
         return NULL;
-    /* A pin moves to the end, where it wins. */
-    if (change.path.count == 3 && path_starts(&change, "placement", "pin"))
+    /* A pattern moves to the end, where it wins. */
+    if (change.path.count == 3 && is_among_patterns(&change))
         change.displaced = vec_last(change.path)->text;
     return with_change(&change, root, 0);
 }

@@ -199,6 +199,35 @@ static bool keep_microbatches(Reader *reader, Term term, void *target)
                    (long long)recipe->batch_size, recipe->microbatches);
 }
 
+/* A null factor, as --set may give, takes its entry away. */
+static bool field_rate_scales(Reader *reader, const Key *key, Term term, void *field)
+{
+    RateScales *scales = field;
+    NumberVec factors = {0};
+    if (!read_mapping(reader, &term)) {
+        error_add_line(reader->error, "give each pattern its factor, as in lr_scale: {encoder: 0.1}");
+        return false;
+    }
+    for (int k = 0; k < term.tree->entries.count; k++) {
+        Term patterns = term_make(term.tree->entries.items[k].key, term.scope, term.key);
+        Term value = term_entry(term, k);
+        double factor;
+        if (!term_follow(reader, &value))
+            return false;
+        if (term_is_null(value) && !value.tree->size)
+            return fail_on(reader, patterns, "the pattern '%s' has no factor; write PATTERN: FACTOR",
+                           patterns.tree->text);
+        if (term_is_null(value))
+            continue;
+        if (!field_number(reader, key, value, &factor) || !read_patterns(reader, patterns, &scales->patterns))
+            return false;
+        while (factors.count < scales->patterns.count)
+            vec_push(reader->arena, &factors, factor);
+    }
+    scales->factors = factors.items;
+    return true;
+}
+
 static const char *const precisions[] = {[PRECISION_FP32] = "fp32", [PRECISION_BF16] = "bf16", NULL};
 
 static bool finish_train(Reader *reader, Term term, void *target)
@@ -222,6 +251,8 @@ static const Key train_keys[] = {
     {FIELD(Recipe, clip_grad_norm, field_number), POSITIVE},
     {FIELD(Recipe, freeze, field_patterns)},
     {FIELD(Recipe, no_decay, field_patterns)},
+    {FIELD(Recipe, lr_scale, field_rate_scales), NOT_NEGATIVE},
+    {FIELD(Recipe, ema, field_number), .bounds = {0, 1, .excludes_max = true}},
     {FIELD(Recipe, lora, field_section), .section = &lora_section},
     {FIELD(Recipe, sync_batch_norm, field_boolean)},
     {FIELD(Recipe, precision, field_choice), .choices = precisions},

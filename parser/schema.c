@@ -114,6 +114,13 @@ static Json *pair_schema(const Key *key)
     return with_lengths(number_schema((NumberType){.bounds = key->bounds}, true), 2, 2);
 }
 
+static Json *factors_schema(const Key *key)
+{
+    Json *schema = literal(MAPPING_OF("{}"));
+    json_put(schema, "additionalProperties", number_schema((NumberType){.bounds = key->bounds}, false));
+    return schema;
+}
+
 static Json *missing_schema(const Key *key)
 {
     return words_or(word_list(key->choices), "{'type': ['number', 'string', 'null'], " EXPRESSION "}");
@@ -210,6 +217,7 @@ static const struct {
     {&node_section, "share", .literal = USE("text")},
     {&node_section, "init", .make = init_schema},
     {&node_section, "device", .literal = USE("texts")},
+    {&train_section, "lr_scale", .make = factors_schema},
     {&optimizer_section, "betas", .make = pair_schema},
     {&placement_section, "pin", .literal = MAPPING_OF(USE("texts"))},
     {&placement_section, "recompute", .make = recompute_schema},

@@ -8,6 +8,11 @@
 enum { UPDATE_BUCKET_ELEMENTS = 32 << 20 };
 
 typedef struct {
+    double factor;
+    ValueId rate;
+} ScaledRate;
+
+typedef struct {
     Rewrite *rewrite;
     const Blueprint *blueprint;
     Builder builder;
@@ -17,6 +22,7 @@ typedef struct {
     IntVec squares;    /* and the terms of that norm's square */
     IntVec waiting;    /* the parameters of GPUs whose gradients are complete, but not yet used */
     int64_t waiting_elements;
+    VEC(ScaledRate) rates; /* those that have been fed */
 } Backward;
 
 static bool has_gradient(const Backward *pass, const Node *node)
@@ -48,6 +54,30 @@ static void set_source_to_parameter(Backward *pass, int state, Phase phase)
     pass->builder.source.phase = phase;
 }
 
+/* The host scales the rate, so an update op knows nothing of `lr_scale`. Each factor is fed once. */
+static ValueId emit_rate(Backward *pass, const char *parameter)
+{
+    RateScales scales = pass->blueprint->recipe->lr_scale;
+    double factor = 1;
+    for (int k = 0; k < scales.patterns.count; k++)
+        if (pattern_matches(scales.patterns.items[k].text, parameter))
+            factor = scales.factors[k];
+    if (factor == 1)
+        return emit_scalar(&pass->builder, FEED_LEARNING_RATE);
+    vec_each (const ScaledRate, known, pass->rates)
+        if (known->factor == factor)
+            return known->rate;
+    Builder own = builder_make(pass->builder.block, pass->blueprint->recipe);
+    own.source = pass->builder.source;
+    ValueId rate = emit_scalar(&own, FEED_LEARNING_RATE);
+    Setting *settings = settings_with(&own, &op_input, "from", FEED_LEARNING_RATE);
+    op_set_number(own.block->arena, &op_input, settings, "factor", factor);
+    vec_last(own.block->nodes).settings = settings;
+    own.block->values.items[rate].name = arena_printf(own.block->arena, "lr*%g", factor);
+    vec_push(pass->rewrite->scratch, &pass->rates, (ScaledRate){factor, rate});
+    return rate;
+}
+
 static void emit_update(Backward *pass, int state, ValueId all_squares)
 {
     Builder *builder = &pass->builder;
@@ -67,7 +97,7 @@ static void emit_update(Backward *pass, int state, ValueId all_squares)
         vec_push(scratch, &in, block_add_value(builder->block, moment));
         vec_push(scratch, &out, vec_last(in));
     }
-    vec_push(scratch, &in, emit_scalar(builder, FEED_LEARNING_RATE));
+    vec_push(scratch, &in, emit_rate(pass, tensor->name));
     if (optimizer->type->reads_step)
         vec_push(scratch, &in, emit_scalar(builder, FEED_STEP));
     if (all_squares != NONE)

@@ -276,7 +276,8 @@ static void count_memory(const Blueprint *blueprint, const Plan *plan, Budget *b
             continue;
         if (!budget->largest || value_bytes(value) > value_bytes(budget->largest))
             budget->largest = value;
-        if (is_state && blueprint->state.items[value->state].role == STATE_MOMENT)
+        StateRole role = is_state ? blueprint->state.items[value->state].role : STATE_PARAMETER;
+        if (role == STATE_MOMENT || role == STATE_AVERAGE)
             budget->optimizer_bytes += (double)value_bytes(value);
         else if (is_state)
             budget->state_bytes += (double)value_bytes(value);

@@ -62,7 +62,7 @@ static Plan *run_passes(const Blueprint *blueprint, PlanRequest request, PlanSta
                    blueprint->places,
                    .ranks = blueprint->ranks};
     Rewrite rewrite = {blueprint, request, plan, &scratch, .error = error};
-    if (request.kind == PLAN_LOAD || request.kind == PLAN_SAVE) {
+    if (only_moves_state(request.kind)) {
         move_state(&rewrite);
         plan->stage = STAGE_EXPANDED;
     } else if (stage == STAGE_PARSED) {

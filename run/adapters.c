@@ -22,7 +22,8 @@ void adapters_prepare(Setup *setup, EarlierRun earlier)
         return;
     if (earlier.only_infers && !file_has_adapters(setup->provenance.file)) {
         recipe->lora = (Lora){0};
-        recipe->freeze = recipe->no_decay = (PatternVec){0}; /* they may name adapters */
+        /* These may name adapters. */
+        recipe->freeze = recipe->no_decay = recipe->lr_scale.patterns = (PatternVec){0};
         return;
     }
     /* A resumed run gets no --reinit, or must ignore it. */

@@ -102,6 +102,14 @@ static void put_patterns(Json *identity, const char *name, PatternVec patterns)
     put_text(identity, "train", name, &text);
 }
 
+static void put_rate_scales(Json *identity, RateScales scales)
+{
+    Text text = {0};
+    for (int k = 0; k < scales.patterns.count; k++)
+        describe_numbers(&text, scales.patterns.items[k].text, &scales.factors[k], 1);
+    put_text(identity, "train", "lr_scale", &text);
+}
+
 /* The run's length, and how often it evaluates and saves, may change. */
 static void put_recipe(Json *identity, const Recipe *recipe)
 {
@@ -121,6 +129,8 @@ static void put_recipe(Json *identity, const Recipe *recipe)
     put_schedule(identity, &recipe->schedule);
     put_patterns(identity, "freeze", recipe->freeze);
     put_patterns(identity, "no_decay", recipe->no_decay);
+    put_rate_scales(identity, recipe->lr_scale);
+    put_number(identity, "ema", recipe->ema, 0);
     /* The adapters themselves are among the layers. */
     put_patterns(identity, "lora.modules_to_save", recipe->lora.modules_to_save);
     if (recipe->early_stopping.metric)

@@ -131,7 +131,7 @@ bool session_bind(Session *session, Host host, bool repeats_one_batch, Error *er
                            .stop_signal = config->stop_signal};
     for (int kind = 0; kind < PLAN_KIND_COUNT; kind++) {
         options.plans[kind] = setup->plans[kind];
-        if (kind != PLAN_LOAD && kind != PLAN_SAVE)
+        if (!only_moves_state(kind))
             session->feed.data[kind] = setup->data[split_for(kind)];
     }
     return open_ranks(session, &options, error);

@@ -211,8 +211,10 @@ PlanRequest request_for_initial_state(Setup *setup)
     PlanRequest request = request_for_all_state(setup, PLAN_LOAD);
     StateVec state = setup->blueprint->state;
     bool *is_drawn = arena_new(&setup->arena, bool, state.count);
-    for (int k = 0; k < state.count; k++)
-        is_drawn[k] = k >= setup->net->state.count || !weights_stored(setup->weights, k);
+    for (int k = 0; k < state.count; k++) {
+        int source = initial_source(setup->blueprint, k);
+        is_drawn[k] = source >= setup->net->state.count || !weights_stored(setup->weights, source);
+    }
     request.is_drawn = is_drawn;
     return request;
 }
@@ -220,9 +222,10 @@ PlanRequest request_for_initial_state(Setup *setup)
 void fill_from_weights(void *context, const Node *input, void *destination, size_t bytes)
 {
     const Setup *setup = context;
-    int state = (int)node_int(input, "index");
+    int state = initial_source(setup->blueprint, (int)node_int(input, "index"));
     ElementType type = setup->blueprint->state.items[state].stored_type;
     Piece piece = piece_of_node(input, (int64_t)(bytes / type_size(type)));
+    piece.state = state;
     if (state >= setup->net->state.count)
         memset(destination, 0, bytes);
     else if (is_16_bit(type))

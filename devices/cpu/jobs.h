@@ -135,6 +135,13 @@ typedef struct {
     bool is_nesterov, is_decoupled;
 } UpdateJob;
 
+/* Tasks are elements. */
+typedef struct {
+    const float *value;
+    float *average;
+    float share; /* of the value: 1 - decay */
+} EmaJob;
+
 /* GEMM's blocking. The micro-kernel computes MICRO_ROWS rows (BLIS's MR) of one panel's columns (NR), and a
  * packed panel of b is `panel_depth` terms deep (KC), mostly at most PANEL_DEPTH. */
 enum { MICRO_ROWS = 6, PANEL_DEPTH = 256 };
@@ -344,8 +351,8 @@ typedef struct {
     X(cross_entropy) X(cross_entropy_count) X(cross_entropy_grad) X(accuracy) \
     /* LinearLossJob */ \
     X(begin_pieces) X(gather_piece) X(piece_loss) X(piece_bias_grad) X(scatter_piece) \
-    /* UpdateJob */ \
-    X(sum_of_squares) X(sgd_update) X(adam_update) \
+    /* UpdateJob, EmaJob */ \
+    X(sum_of_squares) X(sgd_update) X(adam_update) X(ema_update) \
     /* WinogradJob */ \
     X(winograd_filters) X(winograd_grad_filters) \
     /* DirectWeightGradJob */ \

@@ -37,6 +37,8 @@ static const Attribute input_attributes[] = {
     {"init", ATTR_CHOICE, .choices = inits},
     {"scale", .type = ATTR_FLOAT},
     {"key", ATTR_INTS, .is_optional = true, .range = {0, UINT32_MAX}},
+    /* But this one multiplies the learning rate. */
+    {"factor", ATTR_FLOAT, .is_optional = true, .may_stay_absent = true},
 };
 
 static const Attribute output_attributes[] = {

@@ -189,7 +189,7 @@ static bool check_parameter_patterns(Reader *reader, const Model *model, const N
     const Recipe *recipe = &model->recipe;
     Targets parameters = {.noun = "parameter"};
     if (!model->pretrained.reinit.count && !recipe->freeze.count && !recipe->no_decay.count &&
-        !recipe->lora.modules_to_save.count)
+        !recipe->lr_scale.patterns.count && !recipe->lora.modules_to_save.count)
         return true;
     vec_each (const StateTensor, tensor, net->state) {
         if (tensor->role == STATE_PARAMETER) {
@@ -199,6 +199,9 @@ static bool check_parameter_patterns(Reader *reader, const Model *model, const N
     }
     vec_each (const Pattern, pattern, recipe->freeze)
         if (!require_match(reader, net, &parameters, "freeze", *pattern))
+            return false;
+    vec_each (const Pattern, pattern, recipe->lr_scale.patterns)
+        if (!require_match(reader, net, &parameters, "lr_scale", *pattern))
             return false;
     vec_each (const Pattern, pattern, recipe->lora.modules_to_save)
         if (!require_match(reader, net, &parameters, "modules_to_save", *pattern))

@@ -184,10 +184,11 @@ static LayerCost cost_of_tensor(const Miniature *miniature, int state)
     double bytes = elements * (double)type_size(blueprint->state.items[state].stored_type);
     bool is_rounded = rounded_slot(blueprint, part->first_slot) != NONE;
     bool trains = miniature->net_cost->request.kind == PLAN_TRAIN && is_trained(blueprint, state);
+    bool is_averaged = miniature->net_cost->request.kind == PLAN_TRAIN && placed->average != NONE;
     return (LayerCost){.state_bytes = is_rounded ? 1.5 * bytes : bytes,
                        .gathered_bytes = is_rounded ? bytes / 2 : bytes,
                        .trained_bytes = trains ? bytes : 0,
-                       .moment_bytes = trains ? bytes * placed->moment_count : 0};
+                       .moment_bytes = bytes * ((trains ? placed->moment_count : 0) + is_averaged)};
 }
 
 static void add_state(const Miniature *miniature)

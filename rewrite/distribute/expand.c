@@ -315,6 +315,8 @@ bool expand_nodes(Rewrite *rewrite)
                       2L * expansion.microbatch_count * block->values.count);
         expand_microbatch(&expansion, microbatch, false, ends);
     }
+    if (rewrite->request.kind == PLAN_TRAIN)
+        update_averages(&expansion);
     drop_unread_nodes(&expansion.physical);
     return true;
 }

@@ -29,35 +29,6 @@ static int shard_index(const StatePart *part, int holder)
     return low;
 }
 
-/* Returns the whole parts, by holder: their replicas, or new values. A sharded part travels rounded if it
- * can. */
-static const IntVec *gather_bucket(Expansion *expansion, const Node *like, const StateBucket *bucket)
-{
-    Physical *physical = &expansion->physical;
-    const StatePart *first = bucket->parts.items[0];
-    IntVec *shards = arena_new(physical->scratch, IntVec, first->holders.count);
-    IntVec *replicas =
-        first->is_replicated ? arena_new(physical->scratch, IntVec, first->holders.count) : NULL;
-    Value *tensors = arena_new(physical->scratch, Value, bucket->parts.count);
-    for (int k = 0; k < bucket->parts.count; k++) {
-        const StatePart *part = bucket->parts.items[k];
-        tensors[k] = value_of_part(physical, part);
-        for (int index = 0; index < part->shards.count; index++) {
-            ValueId shard = state_shard(physical, part, index);
-            if (!replicas && rounded_slot(expansion->blueprint, physical_value(physical, shard).slot) != NONE)
-                shard = rounded_copy_of(physical, shard);
-            tensors[k].type = physical_value(physical, shard).type;
-            vec_push(physical->scratch, &shards[part->holder_at[part->shards.items[index].owner]], shard);
-        }
-        for (int holder = 0; replicas && holder < part->holders.count; holder++)
-            vec_push(physical->scratch, &replicas[holder],
-                     replica_on(physical, part, part->holders.items[holder]));
-    }
-    return redistribute(physical, like,
-                        (Bundle){first->group, tensors, bucket->parts.count, .bounds = bucket->bounds},
-                        SPREAD_SPLIT, SPREAD_WHOLE, shards, replicas);
-}
-
 /* The tensor that an input shows, maybe through views; or NULL. */
 static const StatePlacement *shown_state(const Expansion *expansion, ValueId id)
 {
@@ -89,7 +60,7 @@ static bool gather_for(Expansion *expansion, const Node *reader, const Node *ear
             if (earlier && progress->last_reader == earlier && progress->last_use == expansion->uses)
                 continue;
             if (!is_at_hand(expansion, progress, like))
-                progress->gathered = gather_bucket(expansion, like, bucket_of(expansion, part));
+                progress->gathered = gather_bucket(&expansion->physical, like, bucket_of(expansion, part));
             progress->last_reader = reader;
             progress->last_use = expansion->uses;
             progress->microbatch = like->microbatch;
@@ -266,7 +237,7 @@ static void expand_on_bucket(Expansion *expansion, PartWorkVec waiting)
         return;
     expand_on_shards(expansion, work);
     if (op_changes_state(work.items->node.op) && work.items->part->is_replicated)
-        gather_bucket(expansion, &work.items->node, bucket);
+        gather_bucket(&expansion->physical, &work.items->node, bucket);
 }
 
 void expand_on_owners(Expansion *expansion, PartWorkVec work)

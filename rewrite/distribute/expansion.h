@@ -120,3 +120,7 @@ ValueId fetch_state(Expansion *expansion, const Reader *reader, int state);
 /* For one phase's nodes on the parts of one bucket: sums the gradients on the owners of their shards. In the
  * last microbatch, it also runs the nodes there, and gathers the replicas if they changed. */
 void expand_on_owners(Expansion *expansion, PartWorkVec work);
+
+/* averages.c */
+/* For the end of a training step. */
+void update_averages(Expansion *expansion);

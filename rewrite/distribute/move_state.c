@@ -1,11 +1,12 @@
-/* Load and save plans. State moves in pieces of bounded size, so no device needs room for more than its own.
- * A piece of a file enters on rank 0, and one that is drawn where it is kept. A piece leaves from its own
- * rank if that shares rank 0's folder, and else through rank 0. */
+/* Load, save and swap plans. State moves in pieces of bounded size, so no device needs room for more than its
+ * own. A piece of a file enters on rank 0, and one that is drawn where it is kept. A piece leaves from its
+ * own rank if that shares rank 0's folder, and else through rank 0. */
 #include <assert.h>
 
 #include "graph/builder.h"
 #include "graph/sharding/piece.h"
 #include "rewrite/distribute/collectives.h"
+#include "rewrite/distribute/redistribute.h"
 #include "rewrite/passes.h"
 
 enum {
@@ -84,9 +85,10 @@ static void add_assign(Physical *physical, ValueId from, ValueId to)
     emit_like(physical, NULL, &op_assign, physical_value(physical, to).place, VALUES(from), VALUES(to));
 }
 
-/* What is no part of the net starts from zero. */
+/* An average starts as its tensor does, and all else that is no part of the net from zero. */
 static Draw draw_for(const Blueprint *blueprint, int state)
 {
+    state = initial_source(blueprint, state);
     const StateTensor *tensor = &blueprint->state.items[state];
     if (state >= blueprint->net->state.count)
         return (Draw){{.kind = INIT_ZEROS}};
@@ -183,11 +185,54 @@ static void move_replicas(Mover *mover, const StatePart *part, Piece all)
     load_slots(mover, slots, part->group, all);
 }
 
+static void swap_slots(Mover *mover, ValueId a, ValueId b)
+{
+    Physical *physical = &mover->physical;
+    Piece all = {.count = shape_elements(physical_value(physical, a).shape)};
+    int64_t size = piece_size_of(mover, b);
+    for (int64_t at = 0; at < all.count; at += size) {
+        Piece piece = cut_piece(all, at, size);
+        ValueId from_a = view_of_piece(physical, a, at, piece),
+                from_b = view_of_piece(physical, b, at, piece);
+        Value stored = physical_value(physical, from_a);
+        ValueId aside = add_plain(physical, stored, stored.place);
+        add_assign(physical, from_a, aside);
+        add_assign(physical, from_b, from_a);
+        add_assign(physical, aside, from_b);
+    }
+}
+
+/* Each owner swaps its shards with their averages, and replicas then follow as they do an update. */
+static void swap_averages(Mover *mover)
+{
+    Physical *physical = &mover->physical;
+    const Blueprint *blueprint = physical->blueprint;
+    for (int state = 0; state < blueprint->net->state.count; state++) {
+        vec_each (const StatePart, part, blueprint->state_placements[state].parts) {
+            const StatePart *average = average_of_part(blueprint, part);
+            for (int k = 0; average && k < average->shards.count; k++) {
+                ValueId own = owned_shard(physical, part, k);
+                swap_slots(mover, own, state_shard(physical, average, k));
+            }
+        }
+    }
+    Node like = node_make(NULL, NULL);
+    for (like.bucket = 0; like.bucket < blueprint->bucket_count; like.bucket++) {
+        const StateBucket *bucket = &blueprint->buckets[like.bucket];
+        if (bucket->parts.items[0]->is_replicated)
+            gather_bucket(physical, &like, bucket);
+    }
+}
+
 void move_state(Rewrite *rewrite)
 {
     const Blueprint *blueprint = rewrite->blueprint;
     Mover mover = {physical_make(blueprint, &rewrite->plan->block, rewrite->scratch), rewrite->request,
                    .piece_size = find_piece_size(blueprint)};
+    if (mover.request.kind == PLAN_SWAP) {
+        swap_averages(&mover);
+        return;
+    }
     for (int state = 0; state < blueprint->state.count; state++) {
         if (!mover.request.tensors[state])
             continue;

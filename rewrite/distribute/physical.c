@@ -96,6 +96,18 @@ ValueId state_shard(Physical *physical, const StatePart *part, int index)
                        shard.owner);
 }
 
+ValueId owned_shard(Physical *physical, const StatePart *part, int index)
+{
+    return part->shards.count ? state_shard(physical, part, index)
+                              : replica_on(physical, part, part->holders.items[0]);
+}
+
+const StatePart *average_of_part(const Blueprint *blueprint, const StatePart *part)
+{
+    int average = blueprint->state_placements[part->state].average;
+    return average == NONE ? NULL : &blueprint->state_placements[average].parts.items[part->member];
+}
+
 ValueId rounded_copy_of(Physical *physical, ValueId master)
 {
     Value value = physical_value(physical, master);

@@ -38,6 +38,10 @@ Value value_of_part(const Physical *physical, const StatePart *part);
 ValueId replica_on(Physical *physical, const StatePart *part, PlaceId place);
 /* Shard `index` of a part, on its owner. */
 ValueId state_shard(Physical *physical, const StatePart *part, int index);
+/* The same; or all of a part that has no shards, on its first holder. */
+ValueId owned_shard(Physical *physical, const StatePart *part, int index);
+/* The moving average of a part, with a shard for each owned_shard of that; or NULL. */
+const StatePart *average_of_part(const Blueprint *blueprint, const StatePart *part);
 /* The rounded copy of a replica or a shard that has a slot of its own. It must have one. */
 ValueId rounded_copy_of(Physical *physical, ValueId master);
 

@@ -61,3 +61,29 @@ const IntVec *redistribute(Physical *physical, const Node *like, Bundle bundle, 
     physical->collective_count++;
     return results;
 }
+
+const IntVec *gather_bucket(Physical *physical, const Node *like, const StateBucket *bucket)
+{
+    const StatePart *first = bucket->parts.items[0];
+    IntVec *shards = arena_new(physical->scratch, IntVec, first->holders.count);
+    IntVec *replicas =
+        first->is_replicated ? arena_new(physical->scratch, IntVec, first->holders.count) : NULL;
+    Value *tensors = arena_new(physical->scratch, Value, bucket->parts.count);
+    for (int k = 0; k < bucket->parts.count; k++) {
+        const StatePart *part = bucket->parts.items[k];
+        tensors[k] = value_of_part(physical, part);
+        for (int index = 0; index < part->shards.count; index++) {
+            ValueId shard = state_shard(physical, part, index);
+            if (!replicas && rounded_slot(physical->blueprint, physical_value(physical, shard).slot) != NONE)
+                shard = rounded_copy_of(physical, shard);
+            tensors[k].type = physical_value(physical, shard).type;
+            vec_push(physical->scratch, &shards[part->holder_at[part->shards.items[index].owner]], shard);
+        }
+        for (int holder = 0; replicas && holder < part->holders.count; holder++)
+            vec_push(physical->scratch, &replicas[holder],
+                     replica_on(physical, part, part->holders.items[holder]));
+    }
+    return redistribute(physical, like,
+                        (Bundle){first->group, tensors, bucket->parts.count, .bounds = bucket->bounds},
+                        SPREAD_SPLIT, SPREAD_WHOLE, shards, replicas);
+}

@@ -19,3 +19,7 @@ typedef struct {
  * `results`, or new values if that is NULL. `like` is as for emit_like. */
 const IntVec *redistribute(Physical *physical, const Node *like, Bundle bundle, Spread from, Spread to,
                            const IntVec *given, const IntVec *results);
+
+/* All-gathers a bucket's shards. Returns the whole parts, by holder: their replicas, or new values. A sharded
+ * part travels rounded if it can. */
+const IntVec *gather_bucket(Physical *physical, const Node *like, const StateBucket *bucket);

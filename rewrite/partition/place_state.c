@@ -1,5 +1,5 @@
 /* Cuts each state tensor into its parts, decides which devices hold each and in what type, groups the parts
- * into buckets, and shards each bucket and its optimizer state among the holders. */
+ * into buckets, and shards each bucket, its optimizer state and its averages among the holders. */
 #include "graph/decoding/decoding.h"
 #include "graph/operands.h"
 #include "rewrite/blueprint.h"
@@ -25,6 +25,7 @@ static StatePlacement *add_tensor(Blueprint *blueprint, StateTensor tensor, Shar
     StatePlacement *placed = &blueprint->state_placements[state];
     vec_push(blueprint->arena, &blueprint->state, tensor);
     placed->sharding = sharding;
+    placed->average = placed->averaged = NONE;
     int64_t parts = sharding.spread == SPREAD_SPLIT ? min_i64(sharding.members, sharding.cut.units) : 1;
     for (int member = 0; member < parts; member++)
         vec_push(blueprint->arena, &placed->parts,
@@ -58,7 +59,8 @@ static void add_holders(Arena *arena, StatePlacement *placed, ShareVec shares, b
     }
 }
 
-static void add_holders_of_layer(Blueprint *blueprint, Arena *scratch, int layer)
+/* Marks the running statistics that it changes in `is_tracked`. */
+static void add_holders_of_layer(Blueprint *blueprint, Arena *scratch, int layer, bool *is_tracked)
 {
     const Block *block = &blueprint->net->block;
     const Node *node = &block->nodes.items[layer];
@@ -75,6 +77,7 @@ static void add_holders_of_layer(Blueprint *blueprint, Arena *scratch, int layer
             shares = shares_with_rows(scratch, blueprint->recipe, shares);
         /* Running statistics that change have one holder, which updates them in one order. */
         add_holders(scratch, &blueprint->state_placements[state], shares, is_statistic && layer_trains);
+        is_tracked[state] |= is_statistic && layer_trains;
     }
 }
 
@@ -198,24 +201,41 @@ static void fill_buckets(Blueprint *blueprint, Arena *scratch)
             close_bucket(blueprint, open);
 }
 
+/* A tensor like this one, named NAME:SUFFIX, which lies only where that is updated. Returns its entry. */
+static int add_companion(Blueprint *blueprint, int state, StateRole role, const char *suffix)
+{
+    const StatePlacement *placed = &blueprint->state_placements[state];
+    StateTensor tensor = blueprint->state.items[state];
+    tensor.name = arena_printf(blueprint->arena, "%s:%s", tensor.name, suffix);
+    tensor.role = role;
+    tensor.init = (Init){INIT_ZEROS, 0};
+    tensor.value = NONE;
+    StatePlacement *own = add_tensor(blueprint, tensor, placed->sharding);
+    vec_each (StatePart, part, own->parts) {
+        const StatePart *followed = &placed->parts.items[part->member];
+        part->is_replicated = false;
+        part->shards = followed->shards;
+        if (!part->shards.count)
+            vec_push(blueprint->arena, &part->shards,
+                     (StateShard){.owner = followed->holders.items[0], .count = shape_elements(part->shape)});
+    }
+    return blueprint->state.count - 1;
+}
+
 static void add_moments(Blueprint *blueprint, int state)
 {
     const Optimizer *optimizer = &blueprint->recipe->optimizer;
     StatePlacement *placed = &blueprint->state_placements[state];
     placed->moment_count = optimizer_moment_count(optimizer);
-    for (int k = 0; k < placed->moment_count; k++) {
-        StateTensor moment = blueprint->state.items[state];
-        moment.name = arena_printf(blueprint->arena, "%s:%s", moment.name, optimizer->type->moments[k]);
-        moment.role = STATE_MOMENT;
-        moment.init = (Init){INIT_ZEROS, 0};
-        moment.value = NONE;
-        placed->moments[k] = blueprint->state.count;
-        StatePlacement *own = add_tensor(blueprint, moment, placed->sharding);
-        vec_each (StatePart, part, own->parts) {
-            part->is_replicated = false;
-            part->shards = placed->parts.items[part->member].shards;
-        }
-    }
+    for (int k = 0; k < placed->moment_count; k++)
+        placed->moments[k] = add_companion(blueprint, state, STATE_MOMENT, optimizer->type->moments[k]);
+}
+
+static void add_average(Blueprint *blueprint, int state)
+{
+    int average = add_companion(blueprint, state, STATE_AVERAGE, "ema");
+    blueprint->state_placements[state].average = average;
+    blueprint->state_placements[average].averaged = state;
 }
 
 static void add_rounded_slot(Blueprint *blueprint, int slot)
@@ -314,11 +334,12 @@ void place_state(Blueprint *blueprint)
     Arena scratch = {0};
     StateVec caches = net->decoding ? net->decoding->caches : (StateVec){0};
     blueprint->state_placements =
-        arena_new(blueprint->arena, StatePlacement, (1 + MAX_MOMENTS) * net->state.count + caches.count);
+        arena_new(blueprint->arena, StatePlacement, (2 + MAX_MOMENTS) * net->state.count + caches.count);
     for (int state = 0; state < net->state.count; state++)
         add_tensor(blueprint, net->state.items[state], blueprint->shardings[state]);
+    bool *is_tracked = arena_new(&scratch, bool, net->state.count);
     for (int layer = 0; layer < net->layers.count; layer++)
-        add_holders_of_layer(blueprint, &scratch, layer);
+        add_holders_of_layer(blueprint, &scratch, layer, is_tracked);
     keep_stored_types(blueprint);
     /* A text is one row, so its keys and values stay with the one share that gets that. */
     vec_each (const StateTensor, cache, caches)
@@ -329,6 +350,10 @@ void place_state(Blueprint *blueprint)
     for (int state = 0; state < net->state.count; state++)
         if (is_trained(blueprint, state))
             add_moments(blueprint, state);
+    /* What never changes is its own average. */
+    for (int state = 0; blueprint->recipe->ema && state < net->state.count; state++)
+        if (is_trained(blueprint, state) || is_tracked[state])
+            add_average(blueprint, state);
     for (int state = 0; state < blueprint->state.count; state++) {
         vec_each (StatePart, part, blueprint->state_placements[state].parts) {
             part->first_slot = blueprint->slot_count;

@@ -31,7 +31,7 @@ static bool feeds_known_rows(const PartCheck *check, NodeId id)
     const Node *node = &verifier->nodes[id];
     const Value *value = node_output(&verifier->plan->block, node, 0);
     int64_t index = node_int(node, "index");
-    if (verifier->plan->kind == PLAN_LOAD || verifier->plan->kind == PLAN_SAVE)
+    if (only_moves_state(verifier->plan->kind))
         return refuse(verifier, id, "asks for data, which this plan has none of");
     if (index < 0 || index >= check->data->inputs.count)
         return refuse(verifier, id, "asks for an input that the data does not have");

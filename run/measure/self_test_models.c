@@ -130,6 +130,7 @@ const SelfTest self_tests[] = {
     {"adam", TWO_LAYERS, "optimizer: {type: adam, lr: 0.01, eps: 1e-3, weight_decay: 0.1}"},
     {"adamw, clipped", TWO_LAYERS,
      "optimizer: {type: adamw, lr: 0.01, eps: 1e-3, weight_decay: 0.5}, clip_grad_norm: 0.5"},
+    {"moving average", TWO_LAYERS, MOMENTUM ", ema: 0.7, lr_scale: {'*.bias': 2}"},
     /* Each attention's results go into the next one's keys. */
     {"decoding", "x: {shape: [8], classes: 31}",
      "{op: embedding, embedding_dim: 36}, {op: rope, name: q, head_dim: 18}, {op: slice, name: v, dim: 2, end: 18}, "

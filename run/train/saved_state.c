@@ -127,10 +127,29 @@ static int64_t position_at(const SavedState *saved, int index)
     return saved->positions[saved->tensors.items[index].state];
 }
 
-static NamedTensor named_in(const SavedState *saved, const Snapshot *snapshot, int index)
+/* Of what a file of weights gets for one of the net's tensors: its moving average, if it has one. The best
+ * weights are only those, each at its tensor's own position. */
+static int64_t weight_position(const SavedState *saved, const Snapshot *snapshot, int index)
+{
+    int average = saved->setup->blueprint->state_placements[saved->tensors.items[index].state].average;
+    return average == NONE || snapshot == &saved->best ? position_at(saved, index)
+                                                       : saved->positions[average];
+}
+
+static NamedTensor named_at(const SavedState *saved, const Snapshot *snapshot, int index, int64_t position)
 {
     const StateTensor *tensor = tensor_at(saved, index);
-    return snapshot_tensor(snapshot, tensor->name, tensor->shape, position_at(saved, index));
+    return snapshot_tensor(snapshot, tensor->name, tensor->shape, position);
+}
+
+static NamedTensor named_in(const SavedState *saved, const Snapshot *snapshot, int index)
+{
+    return named_at(saved, snapshot, index, position_at(saved, index));
+}
+
+static NamedTensor weight_in(const SavedState *saved, const Snapshot *snapshot, int index)
+{
+    return named_at(saved, snapshot, index, weight_position(saved, snapshot, index));
 }
 
 /* Lists a checkpoint's tensors in `named`, and returns their count. */
@@ -300,7 +319,8 @@ static bool fill_weights(SavedState *saved, Snapshot *snapshot, const Checkpoint
                 stored_read_piece(safetensors_find(checkpoint->file, tensor.best_name), piece, false, chunk);
             else
                 weights_fill_piece(saved->setup->weights, piece, chunk);
-            ok = snapshot_write(snapshot, position_at(saved, k) + at, chunk, piece.count, error);
+            ok =
+                snapshot_write(snapshot, weight_position(saved, snapshot, k) + at, chunk, piece.count, error);
         }
     }
     free(chunk);
@@ -339,9 +359,10 @@ static bool renew_best(SavedState *saved, Error *error)
 
 bool saved_state_keep_as_best(SavedState *saved, Error *error)
 {
-    NamedTensor weights = snapshot_tensor(&saved->latest, "", SHAPE(saved->net_elements), 0);
-    saved->has_best =
-        verify(saved, error) && renew_best(saved, error) && snapshot_copy_in(&saved->best, 0, weights, error);
+    saved->has_best = verify(saved, error) && renew_best(saved, error);
+    for (int k = 0; saved->has_best && k < saved->net_count; k++)
+        saved->has_best =
+            snapshot_copy_in(&saved->best, position_at(saved, k), weight_in(saved, &saved->latest, k), error);
     return saved->has_best;
 }
 
@@ -375,7 +396,7 @@ bool saved_state_write_weights(SavedState *saved, bool are_best, const char *pat
                                Error *error)
 {
     for (int k = 0; k < saved->net_count; k++)
-        saved->named[k] = named_in(saved, are_best ? &saved->best : &saved->latest, k);
+        saved->named[k] = weight_in(saved, are_best ? &saved->best : &saved->latest, k);
     return safetensors_write(path, saved->named, saved->net_count, metadata, error);
 }
 

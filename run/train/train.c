@@ -1,6 +1,7 @@
 /* Prepares a training run, afresh or from a checkpoint, restarts it after a lost peer, and ends it. The steps
  * are in train_loop.c. */
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -46,7 +47,10 @@ static bool make_plans(Trainer *trainer, Error *error)
                             error))
         return false;
     trainer->collector = collector_make(setup, evaluation.outputs);
-    return !has_eval_split(setup) || setup_plan(setup, evaluation, error);
+    if (!has_eval_split(setup))
+        return true;
+    return setup_plan(setup, evaluation, error) &&
+           (!has_averages(setup->blueprint) || setup_plan(setup, (PlanRequest){.kind = PLAN_SWAP}, error));
 }
 
 /* The trace is written at the end, which is too late to learn that its folder is missing. */
@@ -114,11 +118,27 @@ static bool fit_beside_data(Setup *setup, const SessionConfig *config, Error *er
     return check_device_memory(setup, setup_main_plan(setup), setup_budgets(setup), error);
 }
 
+/* The average starts from the initial weights. Random ones spoil it until they have faded. */
+static void warn_of_slow_average(const Setup *setup, int64_t steps)
+{
+    const double MOST_INITIAL_SHARE = 0.05, SPANS_IN_A_RUN = 10;
+    double share = pow(setup->model->recipe.ema, (double)steps);
+    if (share <= MOST_INITIAL_SHARE || setup->is_init || setup->model->pretrained.source)
+        return;
+    double suited = fmax(1 - SPANS_IN_A_RUN / (double)steps, 0);
+    double unit = pow(10, floor(log10(1 - suited)));
+    add_note(setup->notes, NOTE_WARNING,
+             "with train.ema at %g, the weights kept after %" PRId64
+             " step%s are still %.0f%% the random initial ones; train longer, or set train.ema to %.9g",
+             setup->model->recipe.ema, steps, plural(steps), 100 * share, unit * floor(suited / unit + 1e-6));
+}
+
 static bool start_afresh(Trainer *trainer, Error *error)
 {
     Setup *setup = trainer->setup;
     if (!statistics_learn(&setup->arena, &setup->model->data, setup->data[SPLIT_TRAIN], error))
         return false;
+    warn_of_slow_average(setup, trainer->progress.steps);
     trainer->progress.learned = learned_to_json(&setup->model->data);
     return setup_initial_weights(setup, trainer->options->reinit, error) && check_init_names(setup, error);
 }

@@ -200,13 +200,20 @@ static bool track_best(TrainLoop *loop, const Json *record, Error *error)
     return true;
 }
 
+/* Under `train.ema`, the average and the weights change places. */
+static bool swap_averages(const Trainer *trainer, Error *error)
+{
+    return !trainer->setup->plans[PLAN_SWAP] || session_run_once(trainer->session, PLAN_SWAP, error);
+}
+
 static bool evaluate_once(TrainLoop *loop, bool is_scheduled, Error *error)
 {
     Trainer *trainer = loop->trainer;
     if (!eval_period(loop) || record_step(loop->progress->last[SPLIT_EVAL]) == loop->progress->step)
         return true;
     Json *record = begin_record(loop, SPLIT_EVAL);
-    if (!evaluate(trainer->session, &trainer->collector, record, error))
+    if (!swap_averages(trainer, error) || !evaluate(trainer->session, &trainer->collector, record, error) ||
+        !swap_averages(trainer, error))
         return false;
     folder_add_record(trainer->folder, record);
     trainer->callbacks->evaluated(trainer->callbacks->context, record);

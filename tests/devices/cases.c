@@ -404,12 +404,13 @@ const Case cases[] = {
     {.net = "x: input shape=5,3 values=4,-1,0.5;" WEIGHTS("5,3", "1,0,2") "y: formula x = sqrt(x); mean_loss y w"},
 
     /* Optimizers */
-    {.net = "input shape=3,301; linear out_features=61", .update = "sgd_update"},
+    {.net = "input shape=3,301; linear out_features=61", .update = "sgd_update", .ema = 0.9},
     {.net = "input shape=3,301; linear out_features=61",
      .update = "sgd_update momentum=0.8 nesterov=1 weight_decay=0.1 max_norm=20"},
     {.net = "input shape=3,301; linear out_features=61", .update = "adam_update weight_decay=0.1 eps=0.01"},
     {.net = "input shape=2,32,5,5;" SAME(32) ";" SAME(7),
-     .update = "adam_update weight_decay=0.1 decoupled=1 beta1=0.7 beta2=0.9 max_norm=20"},
+     .update = "adam_update weight_decay=0.1 decoupled=1 beta1=0.7 beta2=0.9 max_norm=20",
+     .ema = 0.3},
 
     /* Whole nets */
     {.net = "x: input shape=8,1,12,12; t: input shape=8 classes=10;" SAME(32) " x; batch_norm; relu;"

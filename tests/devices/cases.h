@@ -17,6 +17,7 @@ typedef struct {
     const char *gradient; /* of the first input, where the result's is 1; for kinks and ties */
 
     const char *update; /* an optimizer op with its attributes; NULL: plain SGD with momentum */
+    double ema;         /* the decay of a moving average after each update; 0: none */
     double tolerance;   /* as a share of a tensor's largest element; 0: the usual */
     bool is_frozen;     /* batch norm runs as in evaluation, and a loss leaves out its layer's gradient */
     bool is_at_kinks;   /* finite differences do not give its gradient */

@@ -123,6 +123,7 @@ static const struct {
     {reference_squares, {&op_sum_of_squares}},
     {reference_sgd, {&op_sgd_update}},
     {reference_adam, {&op_adam_update}},
+    {reference_ema, {&op_ema_update}},
 };
 
 Reference *reference_of(const Op *wanted)

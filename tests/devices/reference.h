@@ -43,4 +43,4 @@ Reference reference_batch_norm_sums, reference_batch_norm, reference_batch_norm_
 Reference reference_embedding, reference_positional_embedding, reference_layer_norm,
     reference_layer_norm_grad, reference_attention, reference_recurrent;
 Reference reference_softmax, reference_classes, reference_class_count, reference_squares, reference_sgd,
-    reference_adam;
+    reference_adam, reference_ema;

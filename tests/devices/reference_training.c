@@ -179,3 +179,10 @@ void reference_adam(const Call *call)
         weight[k] -= lr * first[k] / (1 - pow(beta1, step)) / deviation;
     }
 }
+
+void reference_ema(const Call *call)
+{
+    double *average = call->out[0].at, decay = node_number(call->node, "decay");
+    for (int64_t k = 0; k < call->in[0].count; k++)
+        average[k] = decay * average[k] + (1 - decay) * call->in[0].at[k];
+}

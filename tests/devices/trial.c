@@ -107,6 +107,13 @@ static void emit_update(Maker *maker, ValueId weight, ValueId gradient)
     }
     emit(builder, node.op, node.settings, in, out);
     emit_output(maker, out.items[0]);
+    if (!maker->source->ema)
+        return;
+    Value average = builder_value(builder, weight);
+    average.state = maker->slot_count++;
+    ValueId kept = block_add_value(builder->block, average);
+    emit(builder, &op_ema_update, settings_with(builder, &op_ema_update, "decay", maker->source->ema),
+         VALUES(weight, kept), VALUES(kept));
 }
 
 /* Returns the gradients of the decomposed net's inputs and parameters, by ValueId. */

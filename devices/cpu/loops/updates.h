@@ -99,3 +99,13 @@ static void loop_adam_update(const void *data, Tasks tasks)
     };
     update_all(*job, tasks, constants, adam_step);
 }
+
+static void loop_ema_update(const void *data, Tasks tasks)
+{
+    EmaJob job = *(const EmaJob *)data;
+    for (int64_t at = tasks.begin; at < tasks.end; at += LANES) {
+        Floats average = load_some(job.average + at, tasks.end - at);
+        average += (load_some(job.value + at, tasks.end - at) - average) * job.share;
+        store_some(job.average + at, average, tasks.end - at);
+    }
+}

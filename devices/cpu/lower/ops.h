@@ -29,6 +29,6 @@ LowerOp lower_layer_norm, lower_layer_norm_grad, lower_attention, lower_cached_a
 /* strided.c */
 LowerOp lower_concat, lower_slice, lower_slice_grad, lower_transpose;
 /* updates.c */
-LowerOp lower_sum_of_squares, lower_sgd_update, lower_adam_update;
+LowerOp lower_sum_of_squares, lower_sgd_update, lower_adam_update, lower_ema_update;
 /* upsample.c */
 LowerOp lower_upsample;

@@ -73,6 +73,7 @@ static const struct {
                  {&op_sum_of_squares, lower_sum_of_squares},
                  {&op_sgd_update, lower_sgd_update},
                  {&op_adam_update, lower_adam_update},
+                 {&op_ema_update, lower_ema_update},
                  {&op_assign, lower_assign},
                  RECURRENT_LOWERINGS};
 

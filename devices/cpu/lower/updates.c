@@ -54,3 +54,16 @@ void lower_adam_update(Lowering *lowering)
     job->is_decoupled = node_flag(lowering->node, "decoupled");
     lower_update(lowering, job, lowering->loops->adam_update);
 }
+
+void lower_ema_update(Lowering *lowering)
+{
+    enum { VALUE, AVERAGE };
+    const Node *node = lowering->node;
+    EmaJob *job = new_job(lowering, EmaJob);
+    Layout layout = current_layout(lowering->compiler, node->in.items[VALUE]);
+    attach_input(lowering, &job->value, node, VALUE, layout);
+    attach_in_place(lowering, &job->average, node, AVERAGE, layout);
+    job->share = (float)(1 - node_number(node, "decay"));
+    int64_t elements = stored_elements(lowering->compiler, node->in.items[VALUE], layout);
+    add_flat_loop(lowering, lowering->loops->ema_update, job, elements, 2 * elements);
+}

@@ -1,5 +1,5 @@
-/* SGD and Adam, with weight decay and clipping by the global norm. One launch takes many tensors, and each
- * group a chunk of one. */
+/* SGD and Adam, with weight decay and clipping by the global norm, and the moving average. One launch takes
+ * many tensors, and each group a chunk of one. */
 #pragma once
 
 #include "devices/gpu/kernels/reductions.h"
@@ -30,7 +30,14 @@ typedef struct {
     double momentum, beta1, beta2, eps, max_norm;
 } UpdateJob;
 
-#ifdef KERNEL_update
+/* The same for a moving average. */
+enum { EMA_VALUE, EMA_AVERAGE, EMA_OPERANDS };
+
+typedef struct {
+    double share; /* of the value: 1 - decay */
+} EmaJob;
+
+#if defined(KERNEL_update) || defined(KERNEL_ema_update)
 /* One of a chunk's tensors. The last vector may be cut short. */
 typedef struct {
     Stored stored;
@@ -62,7 +69,9 @@ HELPER void store_to(Chunk chunk, int first, Vector vector)
             if (first + lane < chunk.count)
                 store(chunk.stored, first + lane, vector.at[lane]);
 }
+#endif
 
+#ifdef KERNEL_update
 /* What is the same for all of a tensor's elements. Decoupled weight decay (AdamW) scales the weight; the L2
  * kind adds to the gradient. */
 typedef struct {
@@ -151,5 +160,28 @@ KERNEL(tensor_squares, UpdateJob)
     TableEntry entry = TABLE_ENTRY(GROUP);
     if (THREAD == 0)
         *TABLE_OPERAND(double, entry) = squares;
+}
+#endif
+
+#ifdef KERNEL_ema_update
+KERNEL(ema_update, EmaJob)
+{
+    enum { TENSOR_OF_CHUNK, UPDATED };
+    int index = INTS(TENSOR_OF_CHUNK)[GROUP];
+    UpdatedTensor tensor = OPERAND(UpdatedTensor, UPDATED)[index];
+    Index start = (GROUP - (Index)tensor.first_chunk) * UPDATE_CHUNK;
+    int count = (int)min_index((Index)tensor.count - start, UPDATE_CHUNK);
+    Chunk chunks[EMA_OPERANDS];
+    UNROLL
+    for (int k = 0; k < EMA_OPERANDS; k++) {
+        TableEntry entry = TABLE_ENTRY(index * EMA_OPERANDS + k);
+        chunks[k] = chunk_at(TABLE_OPERAND(char, entry), false, start, count);
+    }
+    for (int first = THREAD * VECTOR; first < count; first += GROUP_SIZE * VECTOR) {
+        Vector value = load_from(chunks[EMA_VALUE], first), average = load_from(chunks[EMA_AVERAGE], first);
+        FOR_LANES (lane)
+            average.at[lane] += (value.at[lane] - average.at[lane]) * (float)job.share;
+        store_to(chunks[EMA_AVERAGE], first, average);
+    }
 }
 #endif

@@ -1,5 +1,5 @@
-/* Lowers the optimizers' updates, and the sums of squares that clipping needs. Those that stand together
- * share one launch, which also writes the weights' rounded copies. */
+/* Lowers the optimizers' updates, the sums of squares that clipping needs, and moving averages. Those that
+ * stand together share one launch, which also writes the weights' rounded copies. */
 #include "devices/gpu/kernels/updates.h"
 
 #include "devices/gpu/lower/tables.h"
@@ -7,7 +7,7 @@
 typedef struct {
     GpuLowering *lowering;
     VEC(UpdatedTensor) tensors;
-    VEC(Tensor) operands; /* UPDATED_OPERANDS for each tensor */
+    VEC(Tensor) operands; /* UPDATED_OPERANDS or EMA_OPERANDS for each tensor */
     VEC(Tensor) squares;
     IntVec tensor_of_chunk;
 } Bucket;
@@ -19,12 +19,18 @@ static int formula_of(const Node *node)
     return node->op == &op_adam_update ? UPDATE_ADAM : UPDATE_NONE;
 }
 
-/* Whether they differ only in their tensors and their weight decay. The step's scalars follow the state. */
-static bool may_share_launch(const Node *a, const Node *b)
+/* The step's scalars follow the state, with the rate first. */
+static ValueId rate_of(const Node *node)
+{
+    return node->op == &op_ema_update ? NONE : input_of(node, node->out.count);
+}
+
+/* Whether they differ only in their tensors, their weight decay and their rate. */
+static bool are_alike(const Node *a, const Node *b)
 {
     if (a->op != b->op || a->in.count != b->in.count || a->out.count != b->out.count)
         return false;
-    for (int k = a->out.count; k < a->in.count; k++)
+    for (int k = a->out.count + 1; k < a->in.count; k++)
         if (a->in.items[k] != b->in.items[k])
             return false;
     for (int k = 0; k < a->op->attribute_count; k++)
@@ -46,6 +52,15 @@ static Tensor write_rounded_copy(GpuLowering *lowering, ValueId weight, TensorLa
     return write_value(lowering, assign->out.items[0], own);
 }
 
+static void add_chunks(Bucket *bucket, int64_t count, double weight_decay)
+{
+    Arena *arena = bucket->lowering->arena;
+    UpdatedTensor tensor = {count, bucket->tensor_of_chunk.count, weight_decay};
+    for (int64_t first = 0; first < count; first += UPDATE_CHUNK)
+        vec_push(arena, &bucket->tensor_of_chunk, bucket->tensors.count);
+    vec_push(arena, &bucket->tensors, tensor);
+}
+
 /* The work is element by element, so the state takes the gradient's layout where it has none yet. */
 static void add_tensor(Bucket *bucket, const Node *node)
 {
@@ -64,33 +79,57 @@ static void add_tensor(Bucket *bucket, const Node *node)
     for (int k = 0; k < UPDATED_OPERANDS; k++)
         vec_push(lowering->arena, &bucket->operands, operands[k]);
     vec_push(lowering->arena, &bucket->squares, write_output_of(lowering, node, 0));
-
-    UpdatedTensor tensor = {tensor_elements(operands[UPDATED_GRAD]), bucket->tensor_of_chunk.count,
-                            weight == NONE ? 0 : node_number(node, "weight_decay")};
-    for (int64_t first = 0; first < tensor.count; first += UPDATE_CHUNK)
-        vec_push(lowering->arena, &bucket->tensor_of_chunk, bucket->tensors.count);
-    vec_push(lowering->arena, &bucket->tensors, tensor);
+    add_chunks(bucket, tensor_elements(operands[UPDATED_GRAD]),
+               weight == NONE ? 0 : node_number(node, "weight_decay"));
 }
 
-/* Between a bucket's nodes stand their reports, the running sum of their squares, and copies that are not
- * fused. */
-static void fill_bucket(Bucket *bucket)
+static void add_average(Bucket *bucket, const Node *node)
 {
     GpuLowering *lowering = bucket->lowering;
-    add_tensor(bucket, lowering->node);
+    ValueId value = node->in.items[EMA_VALUE], average = node->in.items[EMA_AVERAGE];
+    TensorLayout layout =
+        settle_layout(lowering, average, layout_of_value(lowering, value) & LAYOUT_CHANNELS_LAST);
+    vec_push(lowering->arena, &bucket->operands, read_value(lowering, value, layout));
+    read_value(lowering, average, layout);
+    vec_push(lowering->arena, &bucket->operands, write_value(lowering, average, layout));
+    add_chunks(bucket, tensor_elements(vec_last(bucket->operands)), 0);
+}
+
+/* Between a bucket's nodes stand their reports, the running sum of their squares, copies that are not fused,
+ * and the updates at other rates, which make a bucket of their own. */
+static Bucket fill_bucket(GpuLowering *lowering, void (*add)(Bucket *, const Node *))
+{
+    Bucket bucket = {lowering};
+    add(&bucket, lowering->node);
     for (const Node *node = lowering->node; (node = next_node(lowering, node));) {
         if (node->op->role == ROLE_ENGINE || node->op == &op_accumulate || node->op == &op_assign)
             continue;
-        if (!may_share_launch(lowering->node, node) || !absorb(lowering, node))
-            return;
-        add_tensor(bucket, node);
+        if (!are_alike(lowering->node, node))
+            break;
+        if (rate_of(node) != rate_of(lowering->node))
+            continue;
+        if (!absorb(lowering, node))
+            break;
+        add(&bucket, node);
     }
+    return bucket;
+}
+
+static Tensor upload_owners(const Bucket *bucket)
+{
+    IntVec owners = bucket->tensor_of_chunk;
+    return upload_constants(bucket->lowering, owners.items, (size_t)owners.count * sizeof(int32_t));
+}
+
+static Tensor upload_tensors(const Bucket *bucket)
+{
+    return upload_constants(bucket->lowering, bucket->tensors.items,
+                            (size_t)bucket->tensors.count * sizeof(UpdatedTensor));
 }
 
 static void lower_update(GpuLowering *lowering)
 {
-    Bucket bucket = {lowering};
-    fill_bucket(&bucket);
+    Bucket bucket = fill_bucket(lowering, add_tensor);
     UpdateJob job = {.is_nesterov = int_attribute(lowering, "nesterov", 0),
                      .is_decoupled = int_attribute(lowering, "decoupled", 0),
                      .momentum = float_attribute(lowering, "momentum", 0),
@@ -105,10 +144,8 @@ static void lower_update(GpuLowering *lowering)
 
     int chunks = bucket.tensor_of_chunk.count;
     Tensor squares = new_scratch(lowering, TYPE_F64, SHAPE(chunks));
-    Tensor owners =
-        upload_constants(lowering, bucket.tensor_of_chunk.items, (size_t)chunks * sizeof(int32_t));
-    Tensor tensors = upload_constants(lowering, bucket.tensors.items,
-                                      (size_t)bucket.tensors.count * sizeof(UpdatedTensor));
+    Tensor owners = upload_owners(&bucket);
+    Tensor tensors = upload_tensors(&bucket);
     specialise(lowering, "FORMULA", formula);
     specialise(lowering, "VECTOR", vector_width(4, bucket.operands.items, bucket.operands.count));
     set_table(lowering, bucket.operands.items, bucket.operands.count);
@@ -117,9 +154,21 @@ static void lower_update(GpuLowering *lowering)
     LAUNCH(lowering, tensor_squares, bucket.tensors.count, job, squares, tensors);
 }
 
+static void lower_ema_update(GpuLowering *lowering)
+{
+    Bucket bucket = fill_bucket(lowering, add_average);
+    EmaJob job = {1 - float_attribute(lowering, "decay", 0)};
+    Tensor owners = upload_owners(&bucket);
+    Tensor tensors = upload_tensors(&bucket);
+    specialise(lowering, "VECTOR", vector_width(4, bucket.operands.items, bucket.operands.count));
+    set_table(lowering, bucket.operands.items, bucket.operands.count);
+    LAUNCH(lowering, ema_update, bucket.tensor_of_chunk.count, job, owners, tensors);
+}
+
 const GpuOp gpu_update_ops[] = {
     {&op_sum_of_squares, lower_update},
     {&op_sgd_update, lower_update},
     {&op_adam_update, lower_update},
+    {&op_ema_update, lower_ema_update},
     {0},
 };
