@@ -62,15 +62,17 @@ void curves_add(Curves *curves, const Json *record)
     }
 }
 
-static Label describe_run(const Curves *curves, int64_t steps)
+static Label describe_run(const Curves *curves, int64_t steps, int64_t kept_step)
 {
     if (!curves->quantities.count)
         return label_printf("no records yet");
-    Label length = label_printf("%s step%s", format_count(steps).text, plural(steps));
-    if (!curves->epoch)
-        return length;
-    return label_printf("%s · %s epoch%s", length.text, format_count(curves->epoch).text,
-                        plural(curves->epoch));
+    Label text = label_printf("%s step%s", format_count(steps).text, plural(steps));
+    if (curves->epoch)
+        text = label_printf("%s · %s epoch%s", text.text, format_count(curves->epoch).text,
+                            plural(curves->epoch));
+    if (kept_step != NONE)
+        text = label_printf("%s · weights kept: step %s", text.text, format_count(kept_step).text);
+    return text;
 }
 
 /* The loss comes first and the learning rate last. A model's only loss equals the total, and shares its
@@ -97,13 +99,14 @@ static int choose_panels(const Curves *curves, Arena *arena, const CurvePanel **
     return count;
 }
 
-void curves_draw(const Curves *curves, const char *title, Text *svg)
+void curves_draw(const Curves *curves, const char *title, int64_t kept_step, Text *svg)
 {
     Arena arena = {0};
     const CurvePanel **panels = arena_new(&arena, const CurvePanel *, curves->quantities.count);
     int count = choose_panels(curves, &arena, panels);
     int64_t steps = max_i64(curves->order.step[RECORD_TRAIN], curves->order.step[RECORD_EVAL]);
-    draw_curve_page(svg, title, describe_run(curves, steps).text, steps, panels, count);
+    steps = max_i64(steps, kept_step); /* not every step has a record */
+    draw_curve_page(svg, title, describe_run(curves, steps, kept_step).text, steps, kept_step, panels, count);
     arena_free(&arena);
 }
 

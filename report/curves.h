@@ -15,8 +15,9 @@ Curves *curves_new(void) NEVER_NULL;
 /* Reads a line of metrics.jsonl. Ignores one whose step is not above the previous one of its split. */
 void curves_add(Curves *curves, const Json *record);
 
-/* Appends a whole document. The title may hold any bytes. */
-void curves_draw(const Curves *curves, const char *title, Text *svg);
+/* Appends a whole document. The title may hold any bytes. `kept_step` is that of the run's weights, or NONE.
+ */
+void curves_draw(const Curves *curves, const char *title, int64_t kept_step, Text *svg);
 
 /* Takes NULL. */
 void curves_free(Curves *curves);

@@ -46,6 +46,18 @@ void series_add(Series *series, int64_t step, double value)
     series->points[series->count++] = point;
 }
 
+const SeriesPoint *series_point_at(const Series *series, int64_t step)
+{
+    const SeriesPoint *nearest = NULL;
+    for (const SeriesPoint *point = series->points; step >= 0 && point < series->points + series->count;
+         point++)
+        if (!nearest || fabs(point->step - (double)step) < fabs(nearest->step - (double)step))
+            nearest = point;
+    bool has_it =
+        nearest && nearest->finite_records && (nearest->records > 1 || nearest->step == (double)step);
+    return has_it ? nearest : NULL;
+}
+
 /* The turning point test: pure noise turns at two points in three, a trend hardly ever. It works on any
  * scale. */
 bool series_is_noisy(const Series *series)

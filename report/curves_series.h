@@ -24,6 +24,9 @@ typedef struct {
 /* `value` is NaN for a record that is not finite. */
 void series_add(Series *series, int64_t step, double value);
 
+/* The point that has a finite record of this step; or NULL. Of points that are means, the nearest. */
+const SeriesPoint *series_point_at(const Series *series, int64_t step);
+
 /* Whether jitter hides the trend. */
 bool series_is_noisy(const Series *series);
 /* Keeps the steps and the gaps. */

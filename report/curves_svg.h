@@ -1,4 +1,4 @@
-/* The look of the curves: the page, and the panels on it. */
+/* The look of one run's curves. */
 #pragma once
 
 #include "report/curves_series.h"
@@ -12,5 +12,5 @@ typedef struct {
     bool is_exact; /* never smoothed */
 } CurvePanel;
 
-void draw_curve_page(Text *svg, const char *title, const char *subtitle, int64_t last_step,
+void draw_curve_page(Text *svg, const char *title, const char *subtitle, int64_t last_step, int64_t kept_step,
                      const CurvePanel *const *panels, int count);

@@ -334,7 +334,7 @@ bool folder_sync(const Folder *folder, Error *error)
     return !fdatasync(folder->metrics) || fail_with_errno("write", folder->files[RUN_RECORDS], error);
 }
 
-void folder_draw_curves(const Folder *folder, Text *svg)
+void folder_draw_curves(const Folder *folder, int64_t kept_step, Text *svg)
 {
-    curves_draw(folder->curves, folder->title, svg);
+    curves_draw(folder->curves, folder->title, kept_step, svg);
 }

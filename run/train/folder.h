@@ -46,5 +46,5 @@ bool folder_flush(Folder *folder, Error *error);
 /* Waits until what was flushed is on the disk. Any thread may call it. */
 bool folder_sync(const Folder *folder, Error *error);
 
-/* curves.svg, of all records so far. */
-void folder_draw_curves(const Folder *folder, Text *svg);
+/* curves.svg, of all records so far, with the step of the weights marked. */
+void folder_draw_curves(const Folder *folder, int64_t kept_step, Text *svg);

@@ -151,7 +151,7 @@ void saver_prepare(Saver *saver, const Progress *progress, bool is_due)
 
 static void start_writing(Saver *saver)
 {
-    folder_draw_curves(saver->folder, &saver->curves);
+    folder_draw_curves(saver->folder, saver->weights_step, &saver->curves);
     if (saver->progress)
         saver->stored_step = record_step(saver->progress);
     saver->stored_weights_step = saver->weights_step;

@@ -27,16 +27,21 @@ static void add(Curves *curves, const char *split, int64_t step, double loss, co
     json_free(record);
 }
 
-static const char *draw_and_free(Curves *curves, const char *title)
+static const char *draw_with_kept(Curves *curves, const char *title, int64_t kept_step)
 {
     Text text = {0};
-    curves_draw(curves, title, &text);
+    curves_draw(curves, title, kept_step, &text);
     const char *svg = arena_string(test_arena(), text_string(&text));
     text_free(&text);
     curves_free(curves);
     cr_assert(!strstr(svg, "nan") && !strstr(svg, "inf"), "%s", svg);
     assert_contains(svg, "</svg>\n");
     return svg;
+}
+
+static const char *draw_and_free(Curves *curves, const char *title)
+{
+    return draw_with_kept(curves, title, NONE);
 }
 
 static int occurrences(const char *text, const char *part)
@@ -170,4 +175,17 @@ Test(curves, labels_ticks_with_round_numbers)
     cr_assert_str_eq(labels_of(axis_for_values((double[]){2.3, 0.2, 0.09}, 3)), "0.1 0.2 0.5 1 2");
     cr_assert_str_eq(labels_of(axis_for_values((double[]){1e-6, 1, 1e6}, 3)),
                      "1e-6 0.0001 0.01 1 100 1e4 1e6");
+}
+
+Test(curves, marks_the_kept_step_and_gives_its_evaluation)
+{
+    for (int kept = 20; kept <= 25; kept += 5) {
+        Curves *curves = curves_new();
+        for (int step = 10; step <= 40; step += 10)
+            add(curves, "eval", step, step == 20 ? 0.4321 : 1, NULL, 0);
+        const char *svg = draw_with_kept(curves, "run", kept);
+        assert_contains(svg, label_printf("weights kept: step %d<", kept).text);
+        cr_expect_eq(occurrences(svg, "stroke-dasharray"), 1);
+        cr_expect_eq(occurrences(svg, ">0.4321<"), kept == 20, "only an evaluated step has a value");
+    }
 }
