@@ -13,9 +13,7 @@ static void print_results(Setup *setup, Json *record, ComparisonVec comparisons,
         json_put(record, "classifiers", confusions_to_json(setup, confusions));
     print_record(record, as_json);
     Text text = {0};
-    if (as_json)
-        note_unbeaten_baselines(setup->notes, comparisons);
-    else
+    if (!as_json)
         describe_comparisons(&text, comparisons);
     for (int k = 0; !as_json && k < confusions.count; k++)
         describe_confusion(&text, setup, &confusions.items[k]);

@@ -225,9 +225,8 @@ void host_metrics_add(HostMetrics *metrics, const StepOrder *order)
         bool has_classes = scores_classes(metric->node);
         int64_t ignored = has_classes ? node_int(metric->node, "ignore_index") : 0;
         for (int64_t index = 0; index < order->valid_rows; index++) {
-            for (int k = 0; k < MOST_OPERANDS; k++)
-                if (metric->operands[k].numbers)
-                    read_operand(metrics, &metric->operands[k], order->batch, index);
+            for (int k = has_classes ? TARGET : PREDICTION; k < metric->node->in.count; k++)
+                read_operand(metrics, &metric->operands[k], order->batch, index);
             if (has_classes)
                 observe_logits(metric,
                                collected_row(metrics->collector, metric->operands[PREDICTION].output,
