@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/csv/labels.h"
 #include "data/csv/table_profile.h"
 #include "data/learned.h"
 #include "run/infer/model_match.h"
@@ -50,12 +51,23 @@ static void read_every_row(Setup *setup)
     read_samples(setup->data[SPLIT_EVAL]);
 }
 
+static void read_as_labels(Arena *arena, Input input)
+{
+    static const char *names[] = {"a", "no", "x1 x2", "1"};
+    InputSpec tags = {.name = "tags", .labels = {names, COUNT_OF(names), 0}};
+    ClassIndex index = label_index_make(arena, &tags);
+    const char *cell = arena_printf(arena, "%.*s", (int)input.size, input.size ? (const char *)input.bytes : "");
+    Error error = {0};
+    verdict(read_labels(&index, cell, (float[COUNT_OF(names)]){0}, &error), &error);
+}
+
 bool fuzz_csv(Input input)
 {
     Arena arena = {0};
     Error error = {0};
     SourceSpec source = {SOURCE_CSV, .file.path = put_file(&arena, "table.csv", input)};
     verdict(profile_table(&arena, &source, NULL, &unheard_notes, &(TableProfile){0}, &error), &error);
+    read_as_labels(&arena, input);
     Setup setup;
     bool ok = open_setup(&arena, &setup, NULL, &error) && learn_from_table(&setup, &error);
     if (ok)
