@@ -364,7 +364,7 @@ static bool check_labels(Reader *reader, Term term, void *target)
             "[...]}",
             input->name);
     input->shape = SHAPE(input->labels.count);
-    return true;
+    return input->has_shape = true;
 }
 
 static bool check_clamp(Reader *reader, Term term, void *target)

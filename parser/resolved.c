@@ -10,7 +10,8 @@
 #include "parser/definition.h"
 
 /* The keys of a split of `data` under which every value is a path. */
-static const char *const path_keys[] = {"arrays", "csv", "images", "text", "tokens", "jsonl"};
+static const char *const path_keys[] = {"arrays", "csv",   "images",   "text",
+                                        "tokens", "jsonl", "pictures", "masks"};
 
 typedef struct {
     Reader reader;

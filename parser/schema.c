@@ -201,6 +201,7 @@ static const struct {
     {&source_section, "images", .literal = USE("text")},
     {&source_section, "jsonl", .literal = USE("text")},
     {&source_section, "masks", .literal = USE("text")},
+    {&source_section, "pictures", .literal = USE("text")},
     {&source_section, "text", .literal = USE("text")},
     {&source_section, "tokens", .literal = USE("text")},
     {&block_section, "args", .literal = MAPPING_OF("{}")},
