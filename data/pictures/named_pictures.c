@@ -10,7 +10,7 @@
 #include "data/pictures/picture.h"
 #include "data/unicode.h"
 
-enum { DEEPEST_FOLDER = 4, MOST_NAMED = 10 };
+enum { DEEPEST_FOLDER = 4, MOST_NAMED = 10, MOST_COMPARED = 4 };
 
 /* A picture or a folder. The first entry is the top folder, and every other comes after its parent. */
 typedef struct {
@@ -150,6 +150,24 @@ static int home_of(const PictureSearch *search, int picture, StringVec parts)
     return folder;
 }
 
+/* A link gives a file a second path, but makes no second picture; the shorter stays. The row's candidates
+ * start at `first`. */
+static void add_candidate(PictureSearch *search, Candidate candidate, int first, CandidateVec *candidates)
+{
+    const char *path = search->entries.items[candidate.entry].path;
+    for (int k = first; k < min_i64(candidates->count, first + MOST_COMPARED); k++) {
+        const char *other = search->entries.items[candidates->items[k].entry].path;
+        if (!paths_are_one_file(path, other))
+            continue;
+        if (strlen(other) <= strlen(path))
+            return;
+        memmove(&candidates->items[k], &candidates->items[k + 1],
+                (--candidates->count - k) * sizeof candidate);
+        break;
+    }
+    vec_push(search->arena, candidates, candidate);
+}
+
 static void add_candidates(PictureSearch *search, const char *name, int row, CandidateVec *candidates)
 {
     Arena scratch = {0};
@@ -163,13 +181,8 @@ static void add_candidates(PictureSearch *search, const char *name, int row, Can
         at = parts.count ? map_get(&search->first_postings, vec_last(parts)) : NONE;
     for (; at != NONE; at = search->postings.items[at].next) {
         int entry = search->postings.items[at].entry, home = home_of(search, entry, parts);
-        /* A link gives a file a second path, but makes no second picture. */
-        for (int k = first; home != NONE && k < min_i64(candidates->count, first + MOST_NAMED); k++)
-            if (paths_are_one_file(search->entries.items[candidates->items[k].entry].path,
-                                   search->entries.items[entry].path))
-                home = NONE;
         if (home != NONE)
-            vec_push(search->arena, candidates, (Candidate){row, entry, home});
+            add_candidate(search, (Candidate){row, entry, home}, first, candidates);
     }
     arena_free(&scratch);
 }
