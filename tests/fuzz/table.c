@@ -56,7 +56,8 @@ static void read_as_labels(Arena *arena, Input input)
     static const char *names[] = {"a", "no", "x1 x2", "1"};
     InputSpec tags = {.name = "tags", .labels = {names, COUNT_OF(names), 0}};
     ClassIndex index = label_index_make(arena, &tags);
-    const char *cell = arena_printf(arena, "%.*s", (int)input.size, input.size ? (const char *)input.bytes : "");
+    const char *cell =
+        arena_printf(arena, "%.*s", (int)input.size, input.size ? (const char *)input.bytes : "");
     Error error = {0};
     verdict(read_labels(&index, cell, (float[COUNT_OF(names)]){0}, &error), &error);
 }

@@ -1,4 +1,5 @@
 /* Pictures that a table names: how their files are found, and the models that `init images` writes. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/random.h"
@@ -13,7 +14,8 @@ static int bar_place, bar_colour;
 
 static uint8_t paint_bar(int x, int y, int channel)
 {
-    return (uint8_t)((x == bar_place && channel == bar_colour ? 200 : 0) + random_bits(bar_place + 8 * channel, x + 8 * y) % 32);
+    return (uint8_t)((x == bar_place && channel == bar_colour ? 200 : 0) +
+                     random_bits(bar_place + 8 * channel, x + 8 * y) % 32);
 }
 
 /* An upright bar, red or green. */
@@ -33,9 +35,9 @@ static void write_bars(int count)
         write_bar(label_printf("bars/%d.png", k).text, k);
         const char *colour = bar_colour ? "green" : "red";
         bool is_left = bar_place < SIDE / 2;
-        text_printf(&text, "%d,%d.5,%d.5,%s,%s%s,%s%s,%s,%s\n", k, bar_place, SIDE - bar_place, colour, bar_colour ? "" : "red",
-                    is_left ? ";on the left" : "", bar_colour ? "green" : "red", is_left ? " left" : "",
-                    bar_colour ? "no" : "yes", is_left ? "Yes" : "No");
+        text_printf(&text, "%d,%d.5,%d.5,%s,%s%s,%s%s,%s,%s\n", k, bar_place, SIDE - bar_place, colour,
+                    bar_colour ? "" : "red", is_left ? ";on the left" : "", bar_colour ? "green" : "red",
+                    is_left ? " left" : "", bar_colour ? "no" : "yes", is_left ? "Yes" : "No");
     }
     scratch_text("bars.csv", text_string(&text));
     text_free(&text);
@@ -43,9 +45,10 @@ static void write_bars(int count)
 
 static void write_reader(void)
 {
-    scratch_text("model.yaml", "inputs: {image: {column: file, as: picture, shape: [3, 8, 8], missing: drop}}\n"
-                               "data: {eval: {csv: set/list.csv}}\n"
-                               "net: [{op: global_avg_pool, name: mean}]\n");
+    scratch_text("model.yaml",
+                 "inputs: {image: {column: file, as: picture, shape: [3, 8, 8], missing: drop}}\n"
+                 "data: {eval: {csv: set/list.csv}}\n"
+                 "net: [{op: global_avg_pool, name: mean}]\n");
 }
 
 /* The results for a table of these rows, without their names. */
@@ -78,7 +81,8 @@ Test(picture_table, names_are_paths_or_are_looked_for)
         "1,a\n2,b.v2\n3,\n",
         "1,part 1/a\n2,part 2/b.v2.PNG\n3,\n",
         "1,C:\\Users\\me\\photos\\part 1\\a.png\n2,/gone/photos/part 2/b.v2.PNG\n3,\n",
-        arena_printf(test_arena(), "1,%s\n2,photos/part 2/b.v2.PNG\n3,\n", scratch_path("set/photos/part 1/a.png")),
+        arena_printf(test_arena(), "1,%s\n2,photos/part 2/b.v2.PNG\n3,\n",
+                     scratch_path("set/photos/part 1/a.png")),
     };
     for (int k = 0; k < COUNT_OF(spellings); k++)
         cr_assert_str_eq(means_of("set/list.csv", spellings[k]), expected, "%s", spellings[k]);
@@ -116,10 +120,12 @@ Test(picture_table, cells_list_labels_in_many_ways)
     scratch_text("model.yaml", "inputs: {tags: {labels: [cat, traffic light, \"a, b\", 7], missing: drop}}\n"
                                "data: {eval: {csv: tags.csv}}\n"
                                "net: [identity]\n");
-    scratch_text("tags.csv", "n,tags\n1,Cat; traffic light\n2,\"a, b|7\"\n3,7 cat\n4,\"['cat', \"\"traffic light\"\"]\"\n"
-                             "5,\n6,[]\n7,NA\n8,7.0\n9,['cat' '7']\n");
+    scratch_text("tags.csv",
+                 "n,tags\n1,Cat; traffic light\n2,\"a, b|7\"\n3,7 cat\n4,\"['cat', \"\"traffic light\"\"]\"\n"
+                 "5,\n6,[]\n7,NA\n8,7.0\n9,['cat' '7']\n");
     cr_assert_str_eq(dfrun_ok("predict model.yaml --output tags").out,
-                     "cat,traffic light,\"a, b\",7\n1,1,0,0\n0,0,1,1\n1,0,0,1\n1,1,0,0\n0,0,0,0\n0,0,0,0\n,,,\n0,0,0,1\n1,0,0,1\n");
+                     "cat,traffic light,\"a, "
+                     "b\",7\n1,1,0,0\n0,0,1,1\n1,0,0,1\n1,1,0,0\n0,0,0,0\n0,0,0,0\n,,,\n0,0,0,1\n1,0,0,1\n");
     scratch_text("tags.csv", "n,tags\n1,cat\n2,cat;traffic lihgt\n");
     dfrun_fails(3, "tags.csv:3: error: column 'tags': 'traffic lihgt' is not among", "predict model.yaml");
 }
@@ -129,8 +135,10 @@ static const Json *init_and_train(const char *flags)
     remove(scratch_path("model.yaml"));
     cr_assert(shell("rm -rf run"));
     dfrun_ok("init images --data bars.csv %s", flags);
-    return parse_json(dfrun_ok("train model.yaml --out run --json --threads 1 --set vars.width=4 --set vars.last_width=16 "
-                               "--set vars.lr=0.02 --set inputs.image.augment=null --set train.epochs=20").out);
+    return parse_json(
+        dfrun_ok("train model.yaml --out run --json --threads 1 --set vars.width=4 --set vars.last_width=16 "
+                 "--set vars.lr=0.02 --set inputs.image.augment=null --set train.epochs=20")
+            .out);
 }
 
 Test(picture_table, init_learns_positions)
@@ -140,8 +148,10 @@ Test(picture_table, init_learns_positions)
     const char *model = scratch_read("model.yaml");
     assert_contains(model, "{csv: bars.csv, pictures: bars}");
     cr_assert_not(strstr(model, "\n    augment:"));
-    assert_contains(dfrun_ok("predict run --data bars.csv --keep x").out, "id,x,predicted_x,predicted_mirrored\n0,0.5,");
-    assert_contains(dfrun_ok("predict run --data bars").out, "file,predicted_x,predicted_mirrored\nbars/0.png,");
+    assert_contains(dfrun_ok("predict run --data bars.csv --keep x").out,
+                    "id,x,predicted_x,predicted_mirrored\n0,0.5,");
+    assert_contains(dfrun_ok("predict run --data bars").out,
+                    "file,predicted_x,predicted_mirrored\nbars/0.png,");
     assert_contains(dfrun_ok("predict run --data bars/7.png").out, "\nbars/7.png,");
     dfrun_fails(2, "has only pictures, but input 'targets' reads the column 'x'", "eval run --data bars");
 }
@@ -151,7 +161,7 @@ Test(picture_table, init_learns_labels)
     write_bars(80);
     cr_assert_gt(number_at(init_and_train("--target tags"), "auc"), 0.9);
     assert_contains(dfrun_ok("predict run --data bars.csv").out,
-                    "id,predicted_tags,p_on the left,p_red\n0,on the left;red,");
+                    "id,predicted_tags,p_on the left,p_red\n0,\"on the left;red\",");
 }
 
 Test(picture_table, init_tells_the_kinds_of_target_apart)
@@ -170,7 +180,8 @@ Test(picture_table, init_tells_the_kinds_of_target_apart)
         dfrun_ok("init images --data bars.csv --to %d.yaml %s", k, cases[k][0]);
         assert_contains(scratch_read(label_printf("%d.yaml", k).text), cases[k][1]);
     }
-    dfrun_fails(3, "bars.csv:2: error: column 'colour' has 'red'", "init images --data bars.csv --target x,colour");
+    dfrun_fails(3, "bars.csv:2: error: column 'colour' has 'red'",
+                "init images --data bars.csv --target x,colour");
     dfrun_fails(2, "--target is for a table", "init images --data bars --target x");
     scratch_text("elsewhere/bars.csv", scratch_read("bars.csv"));
     dfrun_fails(3, "--pictures", "init images --data elsewhere/bars.csv --target x");
@@ -191,14 +202,15 @@ static void write_mixed_model(void)
                                "  - {op: concat, in: [pixels, x]}\n"
                                "  - {op: linear, name: logits, out_features: 2}\n"
                                "  - {op: cross_entropy, in: [logits, colour]}\n"
-                               "train: {batch_size: 8, epochs: 3}\n");
+                               "train: {batch_size: 8, epochs: 3}\n"
+                               "placement: {strategy: data}\n");
 }
 
 Test(picture_table, workers_and_resumed_runs_see_the_same_blends, .init = prepare_ranks)
 {
     write_mixed_model();
     Worker worker = start_worker();
-    check_training_on("--workers %s", worker.address);
+    check_training_on("--peers %s", worker.address);
     dfrun_ok(TRAIN "--out whole");
     dfrun_ok(TRAIN "--out parts --steps 4");
     dfrun_ok(TRAIN "--out parts --resume");
@@ -207,7 +219,7 @@ Test(picture_table, workers_and_resumed_runs_see_the_same_blends, .init = prepar
     cr_assert(weight_differs("whole", "plain", "logits.weight"));
     dfrun_fails(2, "input 'x' reads the column 'mirrored'", "predict whole --data bars");
     write_bar("bars/3.png", 4);
-    dfrun_fails(2, "data", TRAIN "--out whole --resume --steps 20");
+    dfrun_fails(3, "the data has changed", TRAIN "--out whole --resume --steps 20");
 }
 
 Test(picture_table, a_worker_reads_no_picture_outside_its_root, .init = prepare_ranks)
@@ -215,13 +227,14 @@ Test(picture_table, a_worker_reads_no_picture_outside_its_root, .init = prepare_
     write_mixed_model();
     cr_assert(shell("mkdir far && cp bars.csv far && ln -s ../bars far/bars"));
     Worker worker = launch_worker(new_worker(), "far", "");
-    dfrun_fails(3, "this rank may read only what is within", TRAIN "--out run --workers %s", worker.address);
+    dfrun_fails(3, "this rank may read only what is within", TRAIN "--out run --peers %s", worker.address);
 }
 
 Test(picture_table, mixup_is_refused_beside_a_mask)
 {
-    scratch_text("model.yaml", "inputs: {x: {shape: [3, 4, 4], augment: {mixup: 1}}, y: {shape: [4, 4], classes: 3}}\n"
-                               "net: [{op: conv2d, name: c, in: x, out_channels: 3, kernel_size: 1},\n"
-                               "      {op: cross_entropy, in: [c, y], dim: 1}]\n");
+    scratch_text("model.yaml",
+                 "inputs: {x: {shape: [3, 4, 4], augment: {mixup: 1}}, y: {shape: [4, 4], classes: 3}}\n"
+                 "net: [{op: conv2d, name: c, in: x, out_channels: 3, kernel_size: 1},\n"
+                 "      {op: cross_entropy, in: [c, y], dim: 1}]\n");
     dfrun_fails(2, "masks are never blended", "check model.yaml --no-data");
 }

@@ -37,7 +37,9 @@ static void reference_jitter(ColourJitter jitter, double pixels[PIXELS][3])
         for (int k = 0; k < PIXELS; k++)
             mean += grey_of(pixels[k]) / PIXELS;
         for (int k = 0; k < PIXELS; k++) {
-            double other = kind == JITTER_CONTRAST ? mean : kind == JITTER_SATURATION ? grey_of(pixels[k]) : 0;
+            double other = kind == JITTER_CONTRAST     ? mean
+                           : kind == JITTER_SATURATION ? grey_of(pixels[k])
+                                                       : 0;
             if (kind == JITTER_HUE)
                 reference_hue(pixels[k], amount);
             for (int c = 0; c < 3 && kind != JITTER_HUE; c++)
@@ -53,7 +55,8 @@ Test(colour_jitter, agrees_with_its_reference_for_bytes_and_floats)
     uint8_t bytes[COUNT];
     float floats[COUNT], shares[COUNT];
     for (int k = 0; k < COUNT; k++) {
-        floats[k] = bytes[k] = k % PIXELS < 3 ? k % PIXELS * 127 : random_bits(1, k); /* greys first */
+        floats[k] = bytes[k] =
+            k % PIXELS < 3 ? k % PIXELS * 127 : (uint8_t)random_bits(1, k); /* greys first */
         shares[k] = floats[k] / 255;
     }
     const struct {
@@ -63,7 +66,8 @@ Test(colour_jitter, agrees_with_its_reference_for_bytes_and_floats)
     } arrays[] = {{"|u1", bytes, 255, 0.502}, {"<f4", floats, 255, 0.002}, {"<f4", shares, 1, 0.002}};
     for (int a = 0; a < COUNT_OF(arrays); a++) {
         DataSpec *spec = spec_of(SHAPE(3, 1, PIXELS), 0,
-                                 npy_file("x", arrays[a].dtype, "(1, 3, 1, 37)", arrays[a].data, a ? sizeof floats : sizeof bytes));
+                                 npy_file("x", arrays[a].dtype, "(1, 3, 1, 37)", arrays[a].data,
+                                          a ? sizeof floats : sizeof bytes));
         spec->inputs.items->augment = all_colours;
         Dataset *dataset = open_split(spec, SPLIT_TRAIN);
         for (RandomKey draw = 0; draw < 100; draw++) {
@@ -74,7 +78,8 @@ Test(colour_jitter, agrees_with_its_reference_for_bytes_and_floats)
             const float *sample = read_sample(dataset, 0, 0, &draw);
             double worst = 0;
             for (int k = 0; k < COUNT; k++)
-                worst = fmax(worst, fabs(sample[k] * 255 / arrays[a].white - expected[k % PIXELS][k / PIXELS]));
+                worst =
+                    fmax(worst, fabs(sample[k] * 255 / arrays[a].white - expected[k % PIXELS][k / PIXELS]));
             cr_assert_leq(worst, arrays[a].tolerance, "array %d, draw %d: off by %g", a, (int)draw, worst);
         }
         cr_assert_arr_eq(read_sample(dataset, 0, 0, NULL), a == 2 ? shares : floats, sizeof floats);
@@ -100,7 +105,8 @@ Test(colour_jitter, draws_every_order_and_the_whole_range)
     cr_assert_eq(orders, ORDERS);
     const float ends[][2] = {{0.4F, 1.6F}, {0.3F, 1.7F}, {0, 2}, {-0.5F, 0.5F}};
     for (int k = 0; k < JITTER_KINDS; k++)
-        cr_assert(fabsf(lowest[k] - ends[k][0]) < 0.01 && fabsf(highest[k] - ends[k][1]) < 0.01, "kind %d", k);
+        cr_assert(fabsf(lowest[k] - ends[k][0]) < 0.01 && fabsf(highest[k] - ends[k][1]) < 0.01, "kind %d",
+                  k);
 }
 
 /* Under Beta(α, α), λ(1 - λ) has the mean α / (4α + 2). */
@@ -130,12 +136,13 @@ enum { ROWS = 12, BATCH = 6 };
 static const void *prepare(const Dataset *dataset, LoaderMode mode, int64_t batch, int input, RowRange rows)
 {
     RowRequest request = {input, rows};
-    LoaderOptions options = {dataset, .mode = mode, .batch_size = BATCH, .shuffle = true, .requests = &request,
-                             .request_count = 1};
+    LoaderOptions options = {dataset,         .mode = mode,         .batch_size = BATCH,
+                             .shuffle = true, .requests = &request, .request_count = 1};
     BatchLayout layout;
     Error error;
     cr_assert(batch_layout(test_arena(), &options, &layout, &error));
-    uint8_t *bytes = arena_allocate(test_arena(), 1, layout.size), *fed = arena_allocate(test_arena(), BATCH, sizeof(float[ROWS]));
+    uint8_t *bytes = arena_allocate(test_arena(), 1, layout.size),
+            *fed = arena_allocate(test_arena(), BATCH, sizeof(float[ROWS]));
     batch_prepare(&layout, batch, arena_allocate(test_arena(), 1, dataset_scratch_size(dataset)), bytes);
     batch_copy_rows(&layout, layout.pieces.items, batch, bytes, rows, fed);
     return fed;
@@ -148,7 +155,8 @@ Test(mixup, blends_all_inputs_alike_whichever_rows_a_rank_has)
     uint8_t pictures[ROWS][ROWS] = {0};
     for (int k = 0; k < ROWS; k++)
         pictures[k][k] = 1;
-    DataSpec *spec = spec_of(SHAPE(1, 1, ROWS), 0, npy_file("x", "|u1", "(12, 12)", pictures, sizeof pictures));
+    DataSpec *spec =
+        spec_of(SHAPE(1, 1, ROWS), 0, npy_file("x", "|u1", "(12, 12)", pictures, sizeof pictures));
     spec->inputs.items->augment.mixup = 4;
     add_input(spec, "class", SCALAR_SHAPE, ROWS, counting_file("class", ROWS));
     add_input(spec, "number", SCALAR_SHAPE, 0, counting_file("number", ROWS));
@@ -173,6 +181,7 @@ Test(mixup, blends_all_inputs_alike_whichever_rows_a_rank_has)
                              sizeof(float[ROWS]));
         }
     }
-    cr_assert_arr_eq(prepare(dataset, LOADER_EVALUATION, 0, NUMBER, all), ((float[]){0, 1, 2, 3, 4, 5}), sizeof(float[BATCH]));
+    cr_assert_arr_eq(prepare(dataset, LOADER_EVALUATION, 0, NUMBER, all), ((float[]){0, 1, 2, 3, 4, 5}),
+                     sizeof(float[BATCH]));
     dataset_close(dataset);
 }
