@@ -111,7 +111,7 @@ Json *data_spec_to_json(const DataSpec *spec)
     for (const SourceSpec *source = spec->sources; source < spec->sources + SPLIT_COUNT; source++) {
         Json *object = json_push(sources, fields_to_json(source_fields, COUNT_OF(source_fields), source));
         Json *arrays = json_put(object, "arrays", json_new_array());
-        Json *members = json_put(object, "members", json_new_array());
+        Json *members = json_put(object, "member", json_new_array());
         for (int k = 0; source->kind == SOURCE_ARRAYS && k < spec->inputs.count; k++) {
             json_push(arrays, path_to_json(source->arrays[k].path));
             json_push(members, path_to_json(source->arrays[k].member));
@@ -253,7 +253,7 @@ static const char *source_from_json(Arena *arena, const Json *json, DataSpec *sp
         source->arrays = arena_new(arena, DataFile, spec->inputs.count);
         for (int k = 0; k < spec->inputs.count; k++)
             if (!text_from_json(arena, json_item(json_member(json, "arrays"), k), &source->arrays[k].path) ||
-                !text_from_json(arena, json_item(json_member(json, "members"), k), &source->arrays[k].member))
+                !text_from_json(arena, json_item(json_member(json, "member"), k), &source->arrays[k].member))
                 return "arrays";
     }
     if (source->kind == SOURCE_SYNTHETIC && !source->synthetic_rows)

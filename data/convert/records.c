@@ -48,7 +48,8 @@ bool is_json_table(const char *path, FileContent content)
     for (int count = 0; at < content.size && count < 3; at++)
         if (!isspace(content.bytes[at]) && content.bytes[at] != RECORD_SEPARATOR)
             start[count++] = (char)content.bytes[at];
-    return !fnmatch("@(?(\\[){[\"}]|\\[\\[)*", start, FNM_EXTMATCH) ||
+    const char *inner = start + (*start == '[');
+    return *inner == '[' || !strncmp(inner, "{\"", 2) || !strncmp(inner, "{}", 2) ||
            !fnmatch("*.@(json|jsonl|ndjson)?(.gz)", path, FNM_EXTMATCH | FNM_CASEFOLD);
 }
 

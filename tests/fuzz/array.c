@@ -1,6 +1,7 @@
-/* npy and IDX files, gzipped or not, read as numbers and as labels of the shape that they claim. */
+/* npy, IDX and npz files, gzipped or not, read as numbers and as labels of the shape that they claim. */
 #include "data/arrays/array_file.h"
 #include "data/learned.h"
+#include "tests/data/zip_writer.h"
 #include "tests/fuzz/samples.h"
 #include "tests/fuzz/targets.h"
 
@@ -21,7 +22,7 @@ bool fuzz_array(Input input)
     Error error = {0};
     ArrayFile file;
     const char *path = put_file(&arena, "array", input);
-    bool ok = verdict(array_file_open(path, &file, &error), &error);
+    bool ok = verdict(array_file_open_for(path, NULL, "x", &file, &error), &error);
     if (ok) {
         Shape shape = shape_of_sample(file.shape);
         InputSpec numbers = {"x",
@@ -31,10 +32,22 @@ bool fuzz_array(Input input)
                              .std = {&(double){1}, 1, 1},
                              .standardize = true,
                              .augment = {shape.rank == 3, shape.rank == 3, shape.rank == 3}};
-        read_as(&arena, (InputSpec){"y", .shape = shape, .classes = 200}, path, &error);
+        read_as(&arena, (InputSpec){"x", .shape = shape, .classes = 200}, path, &error);
         ok = read_as(&arena, numbers, path, &error);
         array_file_close(&file);
     }
     arena_free(&arena);
     return ok;
+}
+
+InputVec make_npz_seeds(Arena *arena)
+{
+    static const char array[] =
+        "\x93NUMPY\1\0\x3A\0{'descr': '|u1', 'fortran_order': False, 'shape': (4,), }\n\1\2\3";
+    InputVec seeds = {0};
+    for (int flags = 0; flags <= (ZIP_DEFLATED | ZIP_64); flags++) {
+        ZipMember archive = write_zip(arena, &(ZipMember){"x.npy", array, sizeof array}, 1, flags);
+        vec_push(arena, &seeds, (Input){archive.bytes, archive.size});
+    }
+    return seeds;
 }

@@ -1,13 +1,15 @@
-/* Two targets on a table's model, which learns its columns, classes and statistics: from a CSV file when it
+/* Targets on a table's model, which learns its columns, classes and statistics: from a table when it
  * trains, and from the weights' metadata afterwards. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/convert/workbook.h"
 #include "data/csv/labels.h"
 #include "data/csv/table_profile.h"
 #include "data/learned.h"
 #include "run/infer/model_match.h"
 #include "run/leakage.h"
+#include "tests/data/zip_writer.h"
 #include "tests/fuzz/samples.h"
 #include "tests/fuzz/targets.h"
 
@@ -76,6 +78,43 @@ bool fuzz_csv(Input input)
     setup_close(&setup);
     arena_free(&arena);
     return verdict(ok, &error);
+}
+
+/* Checksums would stop nearly every change to a whole file, so the input is the archive's members. */
+static Input zip_parts(Arena *arena, Input input)
+{
+    VEC(ZipMember) parts = {0};
+    const uint8_t *end = input.bytes + input.size, *name_end;
+    for (const uint8_t *at = input.bytes; at < end && (name_end = memchr(at + 1, '\n', end - at - 1));) {
+        const char *name = arena_copy(arena, at + 1, name_end - at - 1);
+        at = memchr(name_end, '\f', end - name_end);
+        at = at ? at : end;
+        vec_push(arena, &parts, (ZipMember){name, name_end + 1, (size_t)(at - name_end - 1)});
+    }
+    ZipMember archive = write_zip(arena, parts.items, parts.count, ZIP_STORED);
+    return (Input){archive.bytes, archive.size};
+}
+
+/* A few bytes may stand for many cells, or for rows far apart, which would take all the fuzzer's time. */
+static bool is_small_sheet(const ConvertedTable *table)
+{
+    const char *last = strrchr(text_string(&table->text), '\n');
+    return table->width < 100 && (!last || strtol(last + 1, NULL, 10) < 10000);
+}
+
+bool fuzz_workbook(Input input)
+{
+    Arena arena = {0};
+    Error error = {0};
+    Input file = zip_parts(&arena, input);
+    ConvertedTable table = {"table.xlsx", .most_bytes = 1 << 16};
+    bool ok =
+        verdict(convert_workbook((FileContent){file.bytes, file.size}, NULL, &unheard_notes, &table, &error),
+                &error) &&
+        (!is_small_sheet(&table) || fuzz_csv(file));
+    text_free(&table.text);
+    arena_free(&arena);
+    return ok;
 }
 
 /* An input that starts with the header gets its length put in front, so that a header can grow and shrink.

@@ -28,7 +28,10 @@ typedef struct {
     X(jinja, fuzz_jinja, make_jinja_seeds)                                                                   \
     X(npy, fuzz_array, NULL)                                                                                 \
     X(idx, fuzz_array, NULL)                                                                                 \
+    X(npz, fuzz_array, make_npz_seeds)                                                                       \
     X(csv, fuzz_csv, NULL)                                                                                   \
+    X(records, fuzz_csv, NULL)                                                                               \
+    X(workbook, fuzz_workbook, NULL)                                                                         \
     X(jsonl, fuzz_jsonl, NULL)                                                                               \
     X(picture, fuzz_picture, make_picture_seeds)                                                             \
     X(safetensors, fuzz_safetensors, NULL)                                                                   \
@@ -45,6 +48,7 @@ bool fuzz_tokenizer(Input input);
 bool fuzz_jinja(Input input);
 bool fuzz_array(Input input);
 bool fuzz_csv(Input input);
+bool fuzz_workbook(Input input);
 bool fuzz_jsonl(Input input);
 bool fuzz_picture(Input input);
 bool fuzz_safetensors(Input input);
@@ -54,6 +58,7 @@ bool fuzz_checkpoint(Input input);
 bool fuzz_frames(Input input);
 bool fuzz_plan(Input input);
 InputVec make_model_seeds(Arena *arena);
+InputVec make_npz_seeds(Arena *arena);
 InputVec make_jinja_seeds(Arena *arena);
 InputVec make_picture_seeds(Arena *arena);
 InputVec make_frame_seeds(Arena *arena);

@@ -145,4 +145,7 @@ Test(text_data, a_table_of_texts_trains_on_two_ranks_and_predicts_each_row)
     const char *rows = dfrun_ok("predict alone --data reviews.csv --keep review").out;
     assert_contains(rows, "review,predicted_mood,p_down,p_up\ngood,");
     assert_contains(rows, "\n,,,\nawful,");
+    scratch_text("new.jsonl", "{\"text\": \"other\", \"review\": \"good\"}\n");
+    const char *row = dfrun_ok("predict alone --data new.jsonl --keep review").out;
+    cr_assert(!strncmp(rows, row, strlen("review,predicted_mood,p_down,p_up\ngood,up,0.123")), "%s", row);
 }

@@ -1,7 +1,9 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
+#include "data/arrays/array_file.h"
 #include "tests/data/fixtures.h"
+#include "tests/data/zip_writer.h"
 #include "tests/support/scratch.h"
 
 static void assert_refused(const char *path, const char *words)
@@ -169,11 +171,64 @@ Test(array_file, refuses_damaged_headers)
 
 Test(array_file, names_files_given_by_mistake)
 {
-    assert_refused(scratch_text("a", "PK\x03\x04 and more"), ".npz");
+    assert_refused(scratch_text("a", "PK\x03\x04 and more"), "cut short or damaged");
     assert_refused(scratch_text("a", "\x80\x04\x95"), "pickle");
     assert_refused(scratch_text("a", "\x89HDF\r\n"), "HDF5");
     assert_refused(scratch_text("a", "version https://git-lfs.example/spec"), "git lfs pull");
     assert_refused(scratch_text("a", "1,2\n3,4\n"), "neither");
     assert_refused(scratch_path("absent"), "No such file");
     assert_refused(scratch_path(""), "directory");
+}
+
+TestSuite(npz, .timeout = 60);
+
+static ZipMember member_of(const char *name, const char *path)
+{
+    ZipMember member = {name};
+    member.bytes = read_whole(path, &member.size);
+    return member;
+}
+
+static ZipMember small_npz(int flags)
+{
+    ZipMember members[] = {member_of("other.npy", npy_file("a", "<f8", "(2,)", VALUES(double, 7, 8))),
+                           member_of("x.npy", npy_file("b", "<f4", "(3,)", VALUES(float, 1, 2, 3))),
+                           member_of("objects.npy", npy_file("c", "|O", "(1,)", "\x80\x04", 2))};
+    return write_zip(test_arena(), members, COUNT_OF(members), flags);
+}
+
+static DataSpec *npz_spec(ZipMember archive, const char *member)
+{
+    DataSpec *spec = spec_of(SCALAR_SHAPE, 0, scratch_bytes("d.npz", archive.bytes, archive.size));
+    spec->sources[SPLIT_TRAIN].arrays[0].member = member;
+    return spec;
+}
+
+Test(npz, gives_the_named_array_and_maps_one_that_is_stored)
+{
+    for (int flags = 0; flags <= (ZIP_DEFLATED | ZIP_64); flags++) {
+        assert_floats(npz_spec(small_npz(flags), NULL), VALUES(float, 1, 2, 3));
+        assert_floats(npz_spec(small_npz(flags), "other"), VALUES(float, 7, 8));
+        ArrayFile file;
+        cr_assert(array_file_open_for(scratch_path("d.npz"), NULL, "x", &file, &(Error){0}));
+        cr_assert_eq(file.content.mapping != NULL, !(flags & ZIP_DEFLATED));
+        array_file_close(&file);
+    }
+}
+
+Test(npz, refuses_what_is_absent_pickled_or_damaged)
+{
+    ZipMember archive = small_npz(ZIP_STORED);
+    assert_contains(open_error(npz_spec(archive, "y"), STATUS_FILE), "no array 'y', only other, x, objects");
+    assert_contains(open_error(npz_spec(archive, "objects"), STATUS_FILE), "d.npz:objects holds pickled");
+    *(char *)memmem(archive.bytes, archive.size, VALUES(float, 1, 2, 3)) ^= 1;
+    assert_contains(open_error(npz_spec(archive, NULL), STATUS_FILE),
+                    "'x.npy' that cannot be read (CRC error)");
+    archive.size -= 30;
+    assert_contains(open_error(npz_spec(archive, NULL), STATUS_FILE), "cut short or damaged");
+    archive = small_npz(ZIP_DEFLATED);
+    ((char *)memmem(archive.bytes, archive.size, "x.npy", 5))[20] ^= 1;
+    assert_contains(open_error(npz_spec(archive, NULL), STATUS_FILE), "cannot be read");
+    assert_contains(open_error(npz_spec(member_of("", counting_file("e", 2)), "x"), STATUS_FILE),
+                    "no zip archive");
 }
