@@ -7,7 +7,6 @@
 #include "data/sample.h"
 #include "data/source.h"
 #include "parser/values/values.h"
-#include "run/infer/metrics.h"
 #include "run/infer/output_info.h"
 
 enum { PREDICTION, TARGET, WEIGHTS, MOST_OPERANDS };
@@ -35,6 +34,17 @@ struct HostMetrics {
     void *scratch;
     VEC(HostMetric) all;
 };
+
+MetricLayout pooled_layout(const Setup *setup, const Node *node)
+{
+    MetricLayout layout = metric_layout(setup->net, node);
+    int target = scores_classes(node) ? NONE : input_behind(setup->net, node->in.items[TARGET]);
+    if (target != NONE) {
+        layout.inner = input_step_count(&setup->model->data.inputs.items[target]);
+        layout.columns /= layout.inner;
+    }
+    return layout;
+}
 
 void host_metrics_request(Setup *setup, IntVec *outputs)
 {
@@ -69,7 +79,7 @@ static void warn_of_lost_units(const Setup *setup, const Node *node)
 static bool check_size(const Setup *setup, const Node *node, Error *error)
 {
     int64_t rows = dataset_rows(setup->data[SPLIT_EVAL]);
-    double bytes = accumulator_bytes(node->op, metric_layout(setup->net, node), rows);
+    double bytes = accumulator_bytes(node->op, pooled_layout(setup, node), rows);
     Span span = setup->net->layers.items[node->layer].span;
     if (bytes > (double)MOST_RANKED * sizeof(RankedSample))
         return fail_at(error, span,
@@ -134,9 +144,9 @@ HostMetrics *host_metrics_begin(const Collector *collector)
     vec_each (const Node, node, net->block.nodes) {
         if (!node->op->is_host_metric)
             continue;
-        HostMetric metric = {node, .accumulator =
-                                       accumulator_make(&metrics->arena, node->op, metric_layout(net, node),
-                                                        dataset_rows(metrics->dataset))};
+        HostMetric metric = {node, .accumulator = accumulator_make(&metrics->arena, node->op,
+                                                                   pooled_layout(collector->setup, node),
+                                                                   dataset_rows(metrics->dataset))};
         for (int k = 0; k < MOST_OPERANDS; k++)
             metric.operands[k] = operand_make(metrics, node, k);
         vec_push(&metrics->arena, &metrics->all, metric);
@@ -171,8 +181,10 @@ static void observe_numbers(HostMetric *metric)
 {
     const double *actual = metric->operands[TARGET].numbers,
                  *predicted = metric->operands[PREDICTION].numbers;
-    for (int64_t k = 0; k < metric->accumulator.layout.positions; k++)
-        observe_number(&metric->accumulator.number_totals[k], actual[k], predicted[k], weight_at(metric, k));
+    MetricLayout layout = metric->accumulator.layout;
+    for (int64_t k = 0; k < layout.positions; k++)
+        observe_number(&metric->accumulator.number_totals[column_of(layout, k)], actual[k], predicted[k],
+                       weight_at(metric, k));
 }
 
 /* The first of the highest logits, as `predict` has it; NONE if one is NaN. */

@@ -3,8 +3,12 @@
 #pragma once
 
 #include "run/infer/collector.h"
+#include "run/infer/metrics.h"
 
 typedef struct HostMetrics HostMetrics;
+
+/* As metric_layout, but all steps of one column of a series count as that column's samples. */
+MetricLayout pooled_layout(const Setup *setup, const Node *node);
 
 /* Adds what they read to an eval plan's outputs, in the setup's arena. */
 void host_metrics_request(Setup *setup, IntVec *outputs);

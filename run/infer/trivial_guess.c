@@ -6,8 +6,8 @@
 
 #include "data/classes.h"
 #include "graph/ops/ops.h"
+#include "run/infer/host_metrics.h"
 #include "run/infer/input_scan.h"
-#include "run/infer/metrics.h"
 #include "run/infer/output_info.h"
 
 /* Past this many values, the mean stands in for the median. */
@@ -39,7 +39,7 @@ struct Guesser {
     double *class_weights; /* [columns, classes] */
     /* For numbers, by column: */
     NumberTotals *totals;
-    Weighted *values; /* NULL, or [columns, rows] */
+    Weighted *values; /* NULL, or [positions, rows] */
     int64_t rows;
     double *constants, *term_sums;
 };
@@ -201,7 +201,7 @@ static void add_guesser(const Setup *setup, const GuessRule *rule, const Node *n
     if (target == NONE || (node->in.count > 2 && weights == NONE))
         return;
     Arena *arena = scan->arena;
-    MetricLayout layout = metric_layout(setup->net, node);
+    MetricLayout layout = pooled_layout(setup, node);
     bool has_classes = scores_classes(node);
     Guesser guesser = {rule,
                        node,
@@ -214,13 +214,14 @@ static void add_guesser(const Setup *setup, const GuessRule *rule, const Node *n
     if (has_classes) {
         guesser.classes = max_i64(layout.logits, 2);
         guesser.ignored = node_int(node, "ignore_index");
-        guesser.class_weights = arena_new(arena, double, layout.columns *guesser.classes);
+        guesser.class_weights =
+            arena_allocate(arena, (size_t)(layout.columns * guesser.classes), sizeof(double));
     } else {
         guesser.totals = arena_new(arena, NumberTotals, layout.columns);
         guesser.constants = arena_new(arena, double, layout.columns);
         guesser.term_sums = arena_new(arena, double, layout.columns);
-        if (rule->wants_median && layout.columns <= MOST_SORTED / guesser.rows)
-            guesser.values = arena_new(arena, Weighted, layout.columns * guesser.rows);
+        if (rule->wants_median && layout.positions <= MOST_SORTED / guesser.rows)
+            guesser.values = arena_new(arena, Weighted, layout.positions * guesser.rows);
     }
     vec_push(arena, guessers, guesser);
 }
@@ -239,7 +240,7 @@ static void count_row(void *context, int64_t row)
             if (guesser->values)
                 guesser->values[k * guesser->rows + row] = (Weighted){target, weight};
             if (guesser->totals) {
-                observe_number(&guesser->totals[k], target, target, weight);
+                observe_number(&guesser->totals[column_of(guesser->layout, k)], target, target, weight);
                 continue;
             }
             int64_t number =
@@ -264,20 +265,23 @@ static double weighted_median(Weighted *values, int64_t count, double weight)
 
 static void choose_constants(const Guesser *guesser)
 {
+    int64_t count = guesser->layout.inner * guesser->rows;
     for (int64_t k = 0; guesser->totals && k < guesser->layout.columns; k++)
-        guesser->constants[k] = guesser->values ? weighted_median(guesser->values + k * guesser->rows,
-                                                                  guesser->rows, guesser->totals[k].weight)
-                                                : guesser->totals[k].mean;
+        guesser->constants[k] =
+            guesser->values ? weighted_median(guesser->values + k * count, count, guesser->totals[k].weight)
+                            : guesser->totals[k].mean;
 }
 
 static void score_row(void *context, int64_t row)
 {
     (void)row;
     vec_each (const Guesser, guesser, *(GuesserVec *)context)
-        for (int64_t k = 0; guesser->rule->term && k < guesser->layout.columns; k++)
-            guesser->term_sums[k] +=
-                weight_at(guesser, k) *
-                guesser->rule->term(guesser->node, guesser->targets->row[k] - guesser->constants[k]);
+        for (int64_t k = 0; guesser->rule->term && k < guesser->layout.positions; k++) {
+            int64_t column = column_of(guesser->layout, k);
+            double difference = guesser->targets->row[k] - guesser->constants[column];
+            guesser->term_sums[column] +=
+                weight_at(guesser, k) * guesser->rule->term(guesser->node, difference);
+        }
 }
 
 const TrivialGuess *find_trivial_guesses(Setup *setup, int threads, Error *error)
