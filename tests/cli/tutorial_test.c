@@ -37,6 +37,10 @@ Test(tutorial, of_pictures)
     size_t size;
     const char *bytes = read_whole(scratch_path("photos/dog/0.jpg"), &size);
     scratch_bytes("rex.jpg", bytes, size);
+    scratch_text("pets.csv", "file,weight\n"
+                             "photos/cat/0.png,4.1\nphotos/cat/1.png,3.5\nphotos/cat/2.png,5.2\n"
+                             "photos/dog/0.jpg,31\nphotos/dog/1.jpg,24.5\nphotos/dog/2.jpg,28\n");
     assert_contains(follow("docs/pictures.md"), "file,predicted_label,p_cat,p_dog\nrex.jpg,dog,");
     assert_contains(scratch_read("sorted.csv"), "\nunsorted/cat/0.png,cat,");
+    assert_contains(scratch_read("weights.csv"), "file,predicted_weight\nphotos/cat/0.png,");
 }
