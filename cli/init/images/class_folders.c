@@ -93,7 +93,7 @@ bool inspect_class_folders(Scaffold *scaffold, PictureDataset *dataset, Error *e
         arena_printf(arena, "  train: {images: %s}\n  eval: %s\n", yaml_path(scaffold, paths.train), eval);
     dataset->training_rows = paths.eval ? pictures : pictures * 4 / 5;
     dataset->target =
-        (PictureTarget){PREDICTS_CLASS, list.folders.count, "label",
+        (PictureTarget){PREDICTS_CLASS, 1, "label",
                         arena_printf(arena, "  label: {classes: auto} # the folders' names: %s\n",
                                      yaml_comment(scaffold, list_names(list.folders).text))};
     return true;

@@ -158,15 +158,16 @@ static const char *output_count(Scaffold *scaffold, PictureTarget target)
 
 static void write_loss_and_metrics(Text *text, PictureTarget target, const char *output)
 {
-    static const char *const scorers[][4] = {
-        [PREDICTS_CLASS] = {"cross_entropy", "accuracy", "f1", "auc"},
+    static const char *const scorers[][5] = {
+        [PREDICTS_CLASS] = {"cross_entropy", "accuracy", "f1"},
         [PREDICTS_LABELS] = {"bce_with_logits", "f1", "auc"},
         [PREDICTS_NUMBERS] = {"mse_loss", "mae", "rmse", "r2"},
     };
-    int count =
-        target.task == PREDICTS_LABELS || (target.task == PREDICTS_CLASS && target.width != 2) ? 3 : 4;
-    for (int k = 0; k < count; k++)
-        text_printf(text, "  - {op: %s, in: [%s, %s]}\n", scorers[target.task][k], output, target.name);
+    for (const char *const *op = scorers[target.task]; *op; op++)
+        text_printf(text, "  - {op: %s, in: [%s, %s]}\n", *op, output, target.name);
+    if (target.task == PREDICTS_CLASS)
+        text_printf(text, "  - {op: auc, in: [%s, %s], if: $%s.classes == 2}\n", output, target.name,
+                    target.name);
     text_printf(text, "\n");
 }
 

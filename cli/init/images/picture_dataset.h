@@ -10,9 +10,10 @@ typedef enum { PREDICTS_CLASS, PREDICTS_LABELS, PREDICTS_NUMBERS } PictureTask;
 
 typedef struct {
     PictureTask task;
-    int64_t width;     /* how many classes, labels or numbers */
+    int64_t width;     /* how many labels or numbers */
     const char *name;  /* of the input */
     const char *input; /* its lines in the model */
+    bool is_list;      /* of labels in one cell, which may be empty */
 } PictureTarget;
 
 typedef struct {

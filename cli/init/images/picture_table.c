@@ -1,4 +1,5 @@
 /* The data of `dfrun init images --data TABLE`. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "cli/init/images/table_target.h"
@@ -31,20 +32,64 @@ static bool describe_source(Scaffold *scaffold, TableAnalysis *analysis, Error *
     return ok;
 }
 
-/* For each column, the filled cells of the first rows; or all those of just one column. */
-static PictureNameVec *read_names(Csv *csv, int only, Error *error)
+static void add_name(Csv *csv, int column, PictureNameVec *names)
+{
+    Cell cell = csv->row.cells[column];
+    if (!cell_is_missing(cell, true))
+        vec_push(&csv->arena, names,
+                 (PictureName){arena_string(&csv->arena, csv_text(csv, cell)), csv->row.line});
+}
+
+/* For each column, the filled cells of the first rows. */
+static PictureNameVec *sample_names(Csv *csv, Error *error)
 {
     PictureNameVec *names = arena_new(&csv->arena, PictureNameVec, csv->columns.count);
     CsvStep step = CSV_ROW;
-    csv_rewind(csv);
-    int64_t rows = 0;
-    for (; (only != NONE || rows < SAMPLED_ROWS) && (step = csv_next(csv, error)) == CSV_ROW; rows++)
+    int rows = 0;
+    for (; rows < SAMPLED_ROWS && (step = csv_next(csv, error)) == CSV_ROW; rows++)
         for (int k = 0; k < csv->columns.count; k++)
-            if ((only == NONE || k == only) && !cell_is_missing(csv->row.cells[k], true))
-                vec_push(&csv->arena, &names[k],
-                         (PictureName){arena_string(&csv->arena, csv_text(csv, csv->row.cells[k])),
-                                       csv->row.line});
+            add_name(csv, k, &names[k]);
     return step != CSV_FAILED && (rows || csv_refuse_empty(csv, error)) ? names : NULL;
+}
+
+/* Of the rows that have their targets, since training drops the others. */
+static bool read_names(Csv *csv, int pictures, IntVec columns, PictureTarget target, PictureNameVec *names,
+                       Error *error)
+{
+    CsvStep step;
+    for (csv_rewind(csv); (step = csv_next(csv, error)) == CSV_ROW;) {
+        bool is_dropped = false;
+        vec_each (const int, column, columns) {
+            Cell cell = csv->row.cells[*column];
+            is_dropped |=
+                (cell.size || !target.is_list) && cell_is_missing(cell, target.task == PREDICTS_NUMBERS);
+        }
+        if (!is_dropped)
+            add_name(csv, pictures, names);
+    }
+    return step == CSV_END;
+}
+
+/* As in a table with a row for each label of a picture, or for each object in it. */
+static void warn_of_repeats(Scaffold *scaffold, PictureNameVec names, PictureFileVec files)
+{
+    Arena scratch = {0};
+    Map seen = {0};
+    int first = NONE;
+    for (int k = 0; k < files.count; k++) {
+        if (first == NONE && map_get(&seen, files.items[k].path) != NONE)
+            first = k;
+        map_put(&scratch, &seen, files.items[k].path, k);
+    }
+    int64_t repeats = files.count - (int64_t)seen.count;
+    if (repeats)
+        add_note(scaffold->notes, NOTE_WARNING,
+                 "%s:%" PRId64
+                 ": an earlier row names %s too (%s repeat%s in all), and each row is a sample; if a "
+                 "picture has several labels, put them in one cell, as in cat;outdoor",
+                 scaffold->data, names.items[first].line, files.items[first].path, format_count(repeats).text,
+                 plural(repeats));
+    arena_free(&scratch);
 }
 
 /* From 0 to 2, the share of names with an ending plus that of different ones. Row numbers and classes fit
@@ -72,7 +117,7 @@ static bool is_named_as_target(const Scaffold *scaffold, Csv *csv, int column)
 /* Names with a picture's ending count even if their files are not found, so that the error is about those. */
 static int find_picture_column(Scaffold *scaffold, Csv *csv, PictureSearch *search, Error *error)
 {
-    const PictureNameVec *names = read_names(csv, NONE, error);
+    const PictureNameVec *names = sample_names(csv, error);
     int best = NONE, rival = NONE;
     double highest = 0;
     for (int pass = 0; names && pass < 2 && best == NONE; pass++) {
@@ -131,32 +176,41 @@ static bool advise_on_flags(Error *error)
 }
 
 /* Leaves in `folder` where the pictures are. */
-static bool read_table(Scaffold *scaffold, const SourceSpec *source, PictureDataset *dataset,
+static bool read_table(Scaffold *scaffold, Csv *csv, PictureSearch *search, PictureDataset *dataset,
                        const char **folder, Error *error)
 {
-    Csv *csv = csv_open(source, scaffold->flags->targets, NULL, error);
-    PictureSearch *search = picture_search_make(&scaffold->arena, source, NULL);
-    bool ok = csv && (csv_classify_header(&csv->header) != HEADER_SAMPLE || csv_refuse_header(csv, error));
-    int column = ok ? find_picture_column(scaffold, csv, search, error) : NONE;
+    if (csv_classify_header(&csv->header) == HEADER_SAMPLE)
+        return csv_refuse_header(csv, error);
+    int column = find_picture_column(scaffold, csv, search, error);
     IntVec targets;
-    ok = column != NONE && find_target_columns(scaffold, csv, column, &targets, error);
-    const PictureNameVec *names = ok ? read_names(csv, column, error) : NULL;
+    PictureNameVec names = {0};
     NamedPictures found;
-    if (names)
-        dataset->column = arena_string(&scaffold->arena, csv->columns.items[column].name);
-    ok = names &&
-         (find_named_pictures(search, dataset->column, names[column], scaffold->notes, &found, error) ||
-          advise_on_flags(error)) &&
-         choose_picture_target(scaffold, csv, targets, &dataset->target, error);
-    if (ok) {
-        note_unused_columns(scaffold, csv, column, targets);
-        dataset->files = found.files;
-        *folder = found.folder;
-    }
+    if (column == NONE || !find_target_columns(scaffold, csv, column, &targets, error) ||
+        !choose_picture_target(scaffold, csv, targets, &dataset->target, error) ||
+        !read_names(csv, column, targets, dataset->target, &names, error))
+        return false;
+    if (names.count < FEWEST_PICTURES)
+        return fail(error, STATUS_FILE,
+                    "%s has %d row%s with a picture and its target; a model needs at least %d",
+                    scaffold->data, names.count, plural(names.count), FEWEST_PICTURES);
+    dataset->column = arena_string(&scaffold->arena, csv->columns.items[column].name);
+    if (!find_named_pictures(search, dataset->column, names, scaffold->notes, &found, error))
+        return advise_on_flags(error);
+    warn_of_repeats(scaffold, names, found.files);
+    note_unused_columns(scaffold, csv, column, targets);
+    dataset->files = found.files;
+    *folder = found.folder;
+    return true;
+}
+
+static bool inspect_file(Scaffold *scaffold, const SourceSpec *source, PictureDataset *dataset,
+                         const char **folder, Error *error)
+{
+    Csv *csv = csv_open(source, scaffold->flags->targets, NULL, error);
+    bool ok = csv && read_table(scaffold, csv, picture_search_make(&scaffold->arena, source, NULL), dataset,
+                                folder, error);
     csv_close(csv);
-    return ok && (dataset->files.count >= FEWEST_PICTURES ||
-                  fail(error, STATUS_FILE, "%s names %d picture%s; a model needs at least %d", scaffold->data,
-                       dataset->files.count, plural(dataset->files.count), FEWEST_PICTURES));
+    return ok;
 }
 
 static const char *key_for(Scaffold *scaffold, const char *key, const char *value)
@@ -172,7 +226,7 @@ bool inspect_picture_table(Scaffold *scaffold, PictureDataset *dataset, Error *e
     *dataset = (PictureDataset){.column = "file"};
     if (!describe_source(scaffold, &reading, error))
         return false;
-    if (scaffold->data ? !read_table(scaffold, &reading.source, dataset, &folder, error)
+    if (scaffold->data ? !inspect_file(scaffold, &reading.source, dataset, &folder, error)
                        : !choose_plain_target(scaffold, scaffold->target, &dataset->target, error))
         return false;
     /* With the folder written down, pictures that are added elsewhere cannot be taken for these. */

@@ -80,12 +80,6 @@ bool choose_plain_target(Scaffold *scaffold, const char *column, PictureTarget *
     *target = (PictureTarget){analysis.is_classifier ? PREDICTS_CLASS : PREDICTS_NUMBERS, 1,
                               write_target_input(&analysis, reserved)};
     target->input = take_written(scaffold, &scaffold->text);
-    if (analysis.is_classifier) {
-        StringVec names = analysis.target->distinct;
-        names.items = arena_copy(&scaffold->arena, names.items, names.count * sizeof *names.items);
-        merge_spellings(&names);
-        target->width = names.count;
-    }
     return true;
 }
 
@@ -218,7 +212,7 @@ static bool choose_single_target(Scaffold *scaffold, Csv *csv, int column, Pictu
     write_list(scaffold, &text, "labels", labels);
     if (survey.gaps)
         text_printf(&text, "    missing: drop # rows with a word such as NA\n");
-    *target = (PictureTarget){PREDICTS_LABELS, labels.count, "labels", take_written(scaffold, &text)};
+    *target = (PictureTarget){PREDICTS_LABELS, labels.count, "labels", take_written(scaffold, &text), true};
     return true;
 }
 

@@ -167,7 +167,7 @@ Test(picture_table, init_learns_labels)
 Test(picture_table, init_tells_the_kinds_of_target_apart)
 {
     static const char *const cases[][2] = {
-        {"--target colour", "{op: auc, in: [logits, colour]}"},
+        {"--target colour", "{op: auc, in: [logits, colour], if: $colour.classes == 2}"},
         {"--target x", "{op: r2, in: [prediction, x]}"},
         {"--target words", "labels: [green, left, red]"},
         {"--target words --task classify", "{op: cross_entropy, in: [logits, words]}"},
@@ -183,6 +183,10 @@ Test(picture_table, init_tells_the_kinds_of_target_apart)
     dfrun_fails(3, "bars.csv:2: error: column 'colour' has 'red'",
                 "init images --data bars.csv --target x,colour");
     dfrun_fails(2, "--target is for a table", "init images --data bars --target x");
+    scratch_text("more.csv",
+                 arena_printf(test_arena(), "%s3,1.5,,,,,,\ngone,,,,,,,\n", scratch_read("bars.csv")));
+    assert_contains(dfrun_ok("init images --data more.csv --target x --to more.yaml").err,
+                    "more.csv:34: an earlier row names bars/3.png too");
     scratch_text("elsewhere/bars.csv", scratch_read("bars.csv"));
     dfrun_fails(3, "--pictures", "init images --data elsewhere/bars.csv --target x");
     dfrun_ok("init images --data elsewhere/bars.csv --target x --pictures bars");
