@@ -135,7 +135,7 @@ static void complete_arguments(Completion *completion, CommandId command, char *
     bool wants_positional = *positionals;
     for (FlagUsage flag; words[1]; words++) {
         if (!takes_next_word(command, *words, &flag)) {
-            if (**words != '-')
+            if (**words != '-' && !strstr(positionals, "..."))
                 wants_positional = false;
             continue;
         }
@@ -149,6 +149,8 @@ static void complete_arguments(Completion *completion, CommandId command, char *
         offer_flags(completion, command);
     else if (strstr(positionals, "MODEL"))
         puts(":models");
+    else if (strstr(positionals, "RUN"))
+        puts(":folders");
     else if (strstr(positionals, "DEVICE"))
         offer_devices(completion);
     else

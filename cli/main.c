@@ -26,6 +26,8 @@ const Command commands[COMMAND_COUNT] = {
                           command_generate},
     [COMMAND_EXPORT] = {"export", "RUN|MODEL --to PATH",
                         "writes a trained net for ONNX, transformers, PEFT or llama.cpp", command_export},
+    [COMMAND_COMPARE] = {"compare", "RUN...", "shows what differed between runs, and how each did",
+                         command_compare},
     [COMMAND_CHECK] = {"check", "MODEL",
                        "validates a model and its data, and shows shapes, placement and memory",
                        command_check},

@@ -67,6 +67,10 @@ static const char **positional_of(Options *options, CommandId command)
 
 static bool take_positional(Options *options, CommandId command, const char *argument, Error *error)
 {
+    if (command == COMMAND_COMPARE) {
+        vec_push(&options->arena, &options->runs, argument);
+        return true;
+    }
     if (*commands[command].positionals && !*positional_of(options, command)) {
         *positional_of(options, command) = argument;
         return true;
@@ -100,10 +104,13 @@ bool options_parse(Options *options, CommandId command, char **arguments, Error 
             return false;
     }
     bool needs_positional = *commands[command].positionals && *commands[command].positionals != '[';
-    return options->wants_help || *positional_of(options, command) || !needs_positional ||
+    return options->wants_help || *positional_of(options, command) || options->runs.count ||
+           !needs_positional ||
            fail(error, STATUS_USAGE, "which %s? The form is: dfrun %s %s",
-                command == COMMAND_INIT ? "template" : "model", commands[command].name,
-                commands[command].positionals);
+                command == COMMAND_INIT      ? "template"
+                : command == COMMAND_COMPARE ? "runs"
+                                             : "model",
+                commands[command].name, commands[command].positionals);
 }
 
 bool describe_flag(CommandId command, int index, FlagUsage *usage)

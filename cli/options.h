@@ -19,6 +19,7 @@ typedef enum {
     COMMAND_PREDICT,
     COMMAND_GENERATE,
     COMMAND_EXPORT,
+    COMMAND_COMPARE,
     COMMAND_CHECK,
     COMMAND_BENCH,
     COMMAND_WORKER,
@@ -34,6 +35,7 @@ typedef struct {
     Arena arena;
     double started; /* when the program did, by now_seconds() */
     const char *model;
+    StringVec runs;        /* to compare */
     StringVec given_flags; /* their names */
     OverrideVec overrides;
     SessionConfig session;

@@ -76,37 +76,47 @@ static Label describe_run(const Curves *curves, int64_t steps, int64_t kept_step
 }
 
 /* The loss comes first and the learning rate last. A model's only loss equals the total, and shares its
- * panel. Returns the count. */
-static int choose_panels(const Curves *curves, Arena *arena, const CurvePanel **panels)
+ * panel. */
+CurvePanelVec curves_panels(Arena *arena, const Curves *curves)
 {
-    int loss = map_get(&curves->by_name, "loss"), rate = map_get(&curves->by_name, "lr"), count = 0;
+    int loss = map_get(&curves->by_name, "loss"), rate = map_get(&curves->by_name, "lr");
+    CurvePanelVec panels = {0};
     CurvePanel *total = arena_new(arena, CurvePanel, 1);
     if (loss != NONE) {
         *total = curves->quantities.items[loss]->panel;
-        panels[count++] = total;
+        vec_push(arena, &panels, total);
     }
     for (int k = 0; k < curves->quantities.count; k++) {
         const Quantity *quantity = curves->quantities.items[k];
         if (k == loss || k == rate)
             continue;
         if (quantity->differs_from_loss)
-            panels[count++] = &quantity->panel;
+            vec_push(arena, &panels, &quantity->panel);
         else if (!total->alias)
             total->alias = quantity->panel.name;
     }
     if (rate != NONE)
-        panels[count++] = &curves->quantities.items[rate]->panel;
-    return count;
+        vec_push(arena, &panels, &curves->quantities.items[rate]->panel);
+    return panels;
+}
+
+const CurvePanel *curves_find_panel(const Curves *curves, const char *name)
+{
+    int index = map_get(&curves->by_name, name);
+    return index == NONE ? NULL : &curves->quantities.items[index]->panel;
+}
+
+int64_t curves_last_step(const Curves *curves)
+{
+    return max_i64(curves->order.step[RECORD_TRAIN], curves->order.step[RECORD_EVAL]);
 }
 
 void curves_draw(const Curves *curves, const char *title, int64_t kept_step, Text *svg)
 {
     Arena arena = {0};
-    const CurvePanel **panels = arena_new(&arena, const CurvePanel *, curves->quantities.count);
-    int count = choose_panels(curves, &arena, panels);
-    int64_t steps = max_i64(curves->order.step[RECORD_TRAIN], curves->order.step[RECORD_EVAL]);
-    steps = max_i64(steps, kept_step); /* not every step has a record */
-    draw_curve_page(svg, title, describe_run(curves, steps, kept_step).text, steps, kept_step, panels, count);
+    int64_t steps = max_i64(curves_last_step(curves), kept_step); /* not every step has a record */
+    draw_curve_page(svg, title, describe_run(curves, steps, kept_step).text, steps, kept_step,
+                    curves_panels(&arena, curves));
     arena_free(&arena);
 }
 

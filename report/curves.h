@@ -19,5 +19,16 @@ void curves_add(Curves *curves, const Json *record);
  */
 void curves_draw(const Curves *curves, const char *title, int64_t kept_step, Text *svg);
 
+enum { MOST_COMPARED_CURVES = 32 };
+
+typedef struct {
+    const Curves *curves;
+    const char *name, *description; /* for the legend; any bytes */
+    int64_t kept_step;
+} ComparedCurves;
+
+/* The same for several runs in one picture. `warning` may be NULL. */
+void curves_draw_comparison(const ComparedCurves *runs, int count, const char *warning, Text *svg);
+
 /* Takes NULL. */
 void curves_free(Curves *curves);

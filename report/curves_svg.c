@@ -72,10 +72,10 @@ static void draw_panel(Page *page, const CurvePanel *panel, int64_t kept_step)
 }
 
 void draw_curve_page(Text *svg, const char *title, const char *subtitle, int64_t last_step, int64_t kept_step,
-                     const CurvePanel *const *panels, int count)
+                     CurvePanelVec panels)
 {
-    Page page = page_begin(svg, title, subtitle, 0, count, last_step);
-    for (int k = 0; k < count; k++)
-        draw_panel(&page, panels[k], kept_step);
+    Page page = page_begin(svg, title, subtitle, 0, panels.count, last_step);
+    vec_each (const CurvePanel *const, panel, panels)
+        draw_panel(&page, *panel, kept_step);
     page_end(&page);
 }

@@ -1,6 +1,8 @@
 /* The look of one run's curves. */
 #pragma once
 
+#include "base/vec.h"
+#include "report/curves.h"
 #include "report/curves_series.h"
 #include "report/metric_record.h"
 
@@ -11,6 +13,13 @@ typedef struct {
     Series series[RECORD_SPLITS];
     bool is_exact; /* never smoothed */
 } CurvePanel;
+typedef VEC(const CurvePanel *) CurvePanelVec;
+
+/* Those to draw, in order. */
+CurvePanelVec curves_panels(Arena *arena, const Curves *curves);
+/* Also one that is not drawn. NULL if no record has this name. */
+const CurvePanel *curves_find_panel(const Curves *curves, const char *name);
+int64_t curves_last_step(const Curves *curves);
 
 void draw_curve_page(Text *svg, const char *title, const char *subtitle, int64_t last_step, int64_t kept_step,
-                     const CurvePanel *const *panels, int count);
+                     CurvePanelVec panels);

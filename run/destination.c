@@ -10,6 +10,7 @@
 #include "formats/gguf/file.h"
 #include "formats/huggingface/folder.h"
 #include "formats/onnx/export.h"
+#include "report/curves.h"
 #include "run/run_files.h"
 
 /* Patterns for fnmatch(3). */
@@ -21,6 +22,7 @@ static const struct {
     [DESTINATION_PREDICTIONS] = {"--to", "predictions", "!(*.safetensors|*.onnx|*.gguf|*.y?(a)ml)", "!(*)"},
     [DESTINATION_ONNX] = {"--to", "export", "*.onnx", ONNX_OPENING "*"},
     [DESTINATION_GGUF] = {"--to", "export", "*.gguf", GGUF_MAGIC "*"},
+    [DESTINATION_CURVES] = {"--to", "curves of dfrun", "", CURVES_PATTERN},
     [DESTINATION_TRACE] = {"--trace", "trace", "", "{\"traceEvents\"*"},
 };
 

@@ -21,6 +21,7 @@ static const struct {
     [RUN_RECORDS] = {"metrics.jsonl", .pattern = "?({\"split\": \"@(train|eval)\", \"step\": *)"},
     [RUN_MODEL] = {"model.yaml", .pattern = RESOLVED_HEADING "*"},
     [RUN_ALTERNATE_MODEL] = {"model.resolved.yaml", .pattern = RESOLVED_HEADING "*"},
+    [RUN_OUTCOME] = {"outcome.json", .pattern = "?({\"state\": \"*\", \"seconds\": *)"},
 };
 
 const char *run_file_path(Arena *arena, const char *folder, RunFile file)
@@ -79,4 +80,21 @@ const char *resolved_model_path(Arena *arena, const char *folder)
             return path;
     }
     return NULL;
+}
+
+Json *outcome_read(const char *folder)
+{
+    enum { MOST_BYTES = 1 << 20 };
+    Arena arena = {0};
+    const char *path = run_file_path(&arena, folder, RUN_OUTCOME);
+    Error ignored;
+    FileContent content;
+    Json *outcome = NULL;
+    if (file_has_content(path) && !run_file_is_foreign(folder, RUN_OUTCOME) &&
+        file_read(path, MOST_BYTES, &content, &ignored)) {
+        outcome = json_parse((const char *)content.bytes, content.size, path, &ignored);
+        file_release(&content);
+    }
+    arena_free(&arena);
+    return outcome;
 }

@@ -10,6 +10,7 @@ typedef enum {
     RUN_RECORDS,
     RUN_MODEL,
     RUN_ALTERNATE_MODEL, /* model.resolved.yaml, used where a model.yaml has to stay */
+    RUN_OUTCOME,
     RUN_FILE_COUNT,
 } RunFile;
 
@@ -25,3 +26,17 @@ bool run_may_replace(const Setup *setup, const char *folder, RunFile file);
 
 /* The path of the resolved model (run/train/resolved_model.h); NULL if the folder has none. */
 const char *resolved_model_path(Arena *arena, const char *folder);
+
+/* How a run stands: the `state` of its outcome, or what `compare` makes of that. */
+#define OUTCOME_RUNNING "running"
+#define OUTCOME_FINISHED "finished"
+#define OUTCOME_STOPPED_EARLY "stopped early"
+#define OUTCOME_OUT_OF_TIME "out of time"
+#define OUTCOME_PAUSED "paused"
+#define OUTCOME_INTERRUPTED "interrupted"
+#define OUTCOME_DIVERGED "diverged"
+#define OUTCOME_FAILED "failed"
+#define OUTCOME_UNFINISHED "unfinished"
+
+/* The folder's outcome.json, which the caller frees; NULL if it has none that can be read. Blocks. */
+Json *outcome_read(const char *folder);

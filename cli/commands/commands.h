@@ -8,6 +8,7 @@ bool command_eval(Setup *setup, const Options *options, Error *error);
 bool command_predict(Setup *setup, const Options *options, Error *error);
 bool command_generate(Setup *setup, const Options *options, Error *error);
 bool command_export(Setup *setup, const Options *options, Error *error);
+bool command_compare(Setup *setup, const Options *options, Error *error);
 bool command_check(Setup *setup, const Options *options, Error *error);
 bool command_init(Setup *setup, const Options *options, Error *error);
 bool command_tokenize(Setup *setup, const Options *options, Error *error);

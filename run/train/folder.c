@@ -32,6 +32,8 @@ struct Folder {
     EventFile *events; /* NULL until the folder is this run's */
     Curves *curves;
     ResolvedModel model;
+    Text outcome;
+    bool may_write_outcome;
 
     bool is_replacing;
     const char *staged[SAVED_FILES];
@@ -88,6 +90,22 @@ static bool make_numbered_folder(Folder *folder, Error *error)
     }
 }
 
+/* A `compare` holds a shared lock for a moment. Some network file systems have no locks; a run there goes
+ * ahead without one. */
+static bool take_lock(int descriptor)
+{
+    enum { TRIES = 1000, PAUSE_MICROSECONDS = 1000 };
+    for (int k = 0; k < TRIES; k++) {
+        if (!flock(descriptor, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK)
+            return true;
+        if (flock(descriptor, LOCK_SH | LOCK_NB))
+            return false;
+        flock(descriptor, LOCK_UN);
+        usleep(PAUSE_MICROSECONDS);
+    }
+    return false;
+}
+
 static bool lock(Folder *folder, Error *error)
 {
     for (int file = 0; file < RUN_FILE_COUNT; file++)
@@ -97,8 +115,7 @@ static bool lock(Folder *folder, Error *error)
     int metrics = open(folder->files[RUN_RECORDS], O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (metrics < 0)
         return fail_with_errno("write", folder->files[RUN_RECORDS], error);
-    /* Some network file systems have no locks; a run there goes ahead without one. */
-    if (flock(metrics, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) {
+    if (!take_lock(metrics)) {
         close(metrics);
         return fail(error, STATUS_FILE, "another dfrun is writing to %s", folder->path);
     }
@@ -144,6 +161,7 @@ void folder_close(Folder *folder)
     curves_free(folder->curves);
     text_free(&folder->unwritten);
     text_free(&folder->model.text);
+    text_free(&folder->outcome);
     arena_free(&folder->arena);
     free(folder);
 }
@@ -171,7 +189,7 @@ static bool run_writes(const Folder *folder, RunFile file, bool replaces)
         return replaces;
     if (file == RUN_MODEL || file == RUN_ALTERNATE_MODEL)
         return file == folder->model.file && !folder->model.is_up_to_date;
-    return true;
+    return file != RUN_OUTCOME; /* a run can do without */
 }
 
 bool folder_prepare_run(Folder *folder, const Setup *setup, bool replaces, Error *error)
@@ -179,6 +197,7 @@ bool folder_prepare_run(Folder *folder, const Setup *setup, bool replaces, Error
     folder->is_replacing =
         replaces && (path_exists(folder->files[RUN_CHECKPOINT]) || path_exists(folder->files[RUN_WEIGHTS]));
     folder->model = resolved_model_prepare(setup, folder->path);
+    folder->may_write_outcome = run_may_replace(setup, folder->path, RUN_OUTCOME);
     for (RunFile file = 0; file < RUN_FILE_COUNT; file++) {
         /* --force replaces a run's tensors, even the weights that the new run starts from. */
         bool holds_tensors = file == RUN_CHECKPOINT || file == RUN_WEIGHTS;
@@ -280,6 +299,25 @@ static bool write_records(Folder *folder, Error *error)
     return ok;
 }
 
+/* Whatever keeps it from being written, the files that matter report. An old one must not stay in its place.
+ */
+static void write_outcome(const Folder *folder)
+{
+    Error ignored;
+    const char *path = folder->files[RUN_OUTCOME];
+    if (folder->may_write_outcome && !file_write(path, folder->outcome.bytes, folder->outcome.size, &ignored))
+        remove_file(path, &ignored);
+}
+
+void folder_set_outcome(Folder *folder, const Json *outcome)
+{
+    text_free(&folder->outcome);
+    json_write(&folder->outcome, outcome, JSON_SHORT_DIGITS);
+    text_append(&folder->outcome, "\n", 1);
+    if (folder->events)
+        write_outcome(folder);
+}
+
 static bool install_staged(const Folder *folder, RunFile file, Error *error)
 {
     return !rename(folder->staged[file], folder->files[file]) ||
@@ -296,6 +334,7 @@ bool folder_install_staged(Folder *folder, Error *error)
     if (!remove_file(folder->files[RUN_CHECKPOINT], error) || !install_staged(folder, RUN_WEIGHTS, error) ||
         !resolved_model_write(&folder->model, error))
         return false;
+    write_outcome(folder);
     if (ftruncate(folder->metrics, 0) != 0)
         return fail_with_errno("write", folder->files[RUN_RECORDS], error);
     if (!write_records(folder, error) || !folder_sync(folder, error))

@@ -36,6 +36,9 @@ const char *folder_destination(const Folder *folder, RunFile file);
  * replacing. */
 bool folder_install_staged(Folder *folder, Error *error);
 
+/* Writes outcome.json, once the folder is this run's. Never fails, and leaves someone else's file alone. */
+void folder_set_outcome(Folder *folder, const Json *outcome);
+
 /* Only buffers. */
 void folder_add_record(Folder *folder, const Json *record);
 int64_t folder_record_count(const Folder *folder);

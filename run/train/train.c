@@ -251,6 +251,7 @@ static bool begin(Trainer *trainer, Error *error)
         !folder_begin_run(trainer->folder, trainer->progress.records, error))
         return false;
     checkpoint_close(&trainer->checkpoint);
+    outcome_begin(trainer);
     TrainStart start = {folder_path(trainer->folder), trainer->progress.step + 1, trainer->progress.steps,
                         trainer->epoch_steps};
     trainer->callbacks->begin(trainer->callbacks->context, &start);
@@ -322,6 +323,21 @@ static bool finish(Trainer *trainer, Ending ending, TrainResult *result, Error *
     return true;
 }
 
+/* `failure` is NULL for a run that has its result. */
+static const char *final_state(const Trainer *trainer, const TrainResult *result, const Error *failure)
+{
+    if (failure && failure->status > STATUS_SIGNALLED)
+        return OUTCOME_INTERRUPTED;
+    if (failure)
+        return failure->status == STATUS_DIVERGED ? OUTCOME_DIVERGED : OUTCOME_FAILED;
+    if (result->is_paused)
+        return OUTCOME_PAUSED;
+    if (trainer->progress.step == trainer->progress.steps)
+        return OUTCOME_FINISHED;
+    return is_out_of_patience(trainer->setup, &trainer->progress) ? OUTCOME_STOPPED_EARLY
+                                                                  : OUTCOME_OUT_OF_TIME;
+}
+
 static void close_attempt(Trainer *trainer)
 {
     session_close(trainer->session);
@@ -389,6 +405,8 @@ bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions 
         add_advice(&trainer, weights_step, error);
         ok = false;
     }
+    outcome_store(&trainer, final_state(&trainer, result, ok ? NULL : error));
+    json_free(trainer.outcome.flags);
     close_attempt(&trainer);
     return ok;
 }

@@ -251,6 +251,8 @@ static bool save_if_wanted(TrainLoop *loop, Error *error)
     bool is_new_best = record_step(loop->progress->best) == step;
     if (!is_due && !is_time_to_back_up(loop, step) && !is_new_best)
         return true;
+    if (is_due)
+        outcome_store(loop->trainer, OUTCOME_RUNNING);
     return prepare_save(loop, is_due, error);
 }
 

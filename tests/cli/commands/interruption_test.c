@@ -123,7 +123,7 @@ Test(interruption, thirty_kills_lose_nothing)
     assert_goes_on_as_if_unbroken(number_after(dfrun_ok("%s --stop-after 1", line).err, "after step "));
     glob_t files;
     cr_assert(!glob(scratch_path("run/*"), 0, NULL, &files));
-    cr_assert_eq(files.gl_pathc, 6, "the killed processes left files behind");
+    cr_assert_eq(files.gl_pathc, 7, "the killed processes left files behind");
     globfree(&files);
 }
 

@@ -103,7 +103,7 @@ Test(keeping, force_keeps_the_old_run_until_the_new_one_has_saved)
     dfrun_fails(5, "still holds the earlier one", "train model.yaml --out run --force " DIVERGING(20));
     assert_status(
         dfrun_under((Conditions){.largest_file = 2000}, "train model.yaml --out run --force --quiet"), 3);
-    cr_assert_eq(count_files("run/*"), 6);
+    cr_assert_eq(count_files("run/*"), 7);
     Program *program = program_start((Conditions){0}, ENDLESS "--force");
     program_await_output(program, "eval loss");
     program_signal(program, SIGKILL);
@@ -116,7 +116,7 @@ Test(keeping, force_keeps_the_old_run_until_the_new_one_has_saved)
     assert_same_run("fresh", "run", 0);
     cr_assert_str_eq(scratch_read("run/curves.svg"), scratch_read("fresh/curves.svg"));
     cr_assert_str_eq(scratch_read("run/model.yaml"), scratch_read("fresh/model.yaml"));
-    cr_assert_eq(count_files("run/*"), 6);
+    cr_assert_eq(count_files("run/*"), 7);
 }
 
 Test(keeping, a_replaced_file_keeps_its_mode)

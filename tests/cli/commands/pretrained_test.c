@@ -110,6 +110,18 @@ Test(pretrained, a_run_saves_only_what_it_trains_and_resumes_bit_for_bit)
     cr_assert(weight_differs("run", "next", "lm_head.weight"));
 }
 
+Test(pretrained, a_moving_average_covers_only_the_adapters)
+{
+    const char *flags = LORA "--set train.ema=0.5 --set train.lr_scale.*.lora_B=16 --set train.eval_every=2";
+    dfrun_ok(TRAIN "%s --out whole", flags);
+    cr_assert_eq(count_tensors("whole/checkpoint.safetensors"), 4 * (2 * 4));
+    dfrun_ok(TRAIN "%s --out run --stop-after 3", flags);
+    dfrun_ok("train run --resume --threads 1 --log-every 1");
+    assert_same_run("whole", "run", 0);
+    cr_assert_float_eq(loss_of(dfrun_ok("eval run --json")), last_loss("run"), 1e-5);
+    dfrun_ok("eval model.yaml %s", flags);
+}
+
 Test(pretrained, frozen_weights_from_init_are_saved)
 {
     dfrun_ok(TRAIN LORA "--out adapted");
