@@ -433,12 +433,14 @@ static void add_members_of_nulls(Records *records, StringVec expected)
 
 static bool convert(Records *records, FileContent content, StringVec expected)
 {
-    if (!read_records(records, content) || !check_not_wrapped(records, expected))
+    if (!read_records(records, content))
         return false;
     if (!records->keys.count)
         return fail(records->error, STATUS_FILE,
                     "%s is empty; a table in JSON has a record for each sample, such as {\"size\": 1}",
                     records->table->path);
+    if (!check_not_wrapped(records, expected))
+        return false;
     add_members_of_nulls(records, expected);
     records->is_writing = true;
     return write_row(records, true) && read_records(records, content);
