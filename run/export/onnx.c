@@ -74,9 +74,14 @@ static Json *make_metadata(Setup *setup, const OnnxExport *export)
 
 static bool check_ports(const Setup *setup, IntVec outputs, Error *error)
 {
-    vec_each (const InputSpec, input, setup->model->data.inputs)
+    vec_each (const InputSpec, input, setup->model->data.inputs) {
         if (!check_listed_order(input, "an ONNX file", error))
             return false;
+        if (input->is_quantile || input->clamp || input->cell_part || input->steps.count)
+            return fail_at(error, input->span,
+                           "an ONNX file cannot prepare input '%s' as training did; use `dfrun predict`",
+                           input->name);
+    }
     return check_output_units(setup, outputs, error);
 }
 
