@@ -64,8 +64,8 @@ static bool place_piece(const LoaderOptions *options, bool mixes, BatchPiece *pi
     piece->is_noise = !mixes && imitates_bytes(options, input);
     piece->holds_bytes = piece->is_noise || (!mixes && dataset_has_bytes(options->dataset, piece->input));
     piece->row_size = shape_elements(input->shape) * (piece->holds_bytes ? 1 : type_size(input_type(input)));
-    piece->augment_key =
-        hash_bytes(random_key(options->seed, "augmentation"), input->name, strlen(input->name));
+    const char *leader = input->follows ? input->follows : input->name;
+    piece->augment_key = hash_bytes(random_key(options->seed, "augmentation"), leader, strlen(leader));
     size_t bytes;
     if (__builtin_mul_overflow(piece->row_size, piece->rows.end - piece->rows.begin + mixes, &bytes) ||
         __builtin_add_overflow(*size, bytes, size))

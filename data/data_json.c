@@ -263,6 +263,8 @@ static const char *source_from_json(Arena *arena, const Json *json, DataSpec *sp
         return "holdout";
     if (source->kind >= SOURCE_CSV && !source->file.path)
         return "file.path";
+    if (source->masks.path && source->kind != SOURCE_IMAGES)
+        return "masks.path";
     if (source->delimiter && strchr("\"\r\n", source->delimiter))
         return "delimiter";
     return source->decimal && !strchr(".,", source->decimal) ? "decimal" : NULL;
@@ -290,6 +292,8 @@ DataFileVec data_spec_files(Arena *arena, DataSpec *spec, Split split, const boo
     DataFileVec files = {0};
     if (source->kind >= SOURCE_CSV)
         vec_push(arena, &files, &source->file);
+    if (source->masks.path)
+        vec_push(arena, &files, &source->masks);
     if (source->pictures.path)
         vec_push(arena, &files, &source->pictures);
     if (source->kind != SOURCE_ARRAYS)

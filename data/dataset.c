@@ -62,7 +62,7 @@ static SharedSource *open_source(const DatasetOptions *options, const bool *need
     for (int k = 0; k < spec->inputs.count; k++)
         opened[k] = needed[k] || (splits && holdout_reads(options, k));
     request.needed = opened;
-    RowSource *source = openers[named->kind](&request, error);
+    RowSource *source = (named->masks.path ? open_masked_images : openers[named->kind])(&request, error);
     free(opened);
     if (!source)
         return NULL;
@@ -282,6 +282,12 @@ void dataset_prefetch(const Dataset *dataset, int input, int64_t row)
         source->prefetch(source, input, source_row(dataset, row));
 }
 
+const PictureFile *dataset_picture(const Dataset *dataset, int input, int64_t row)
+{
+    const PictureFiles *pictures = input == NONE ? NULL : source_pictures(dataset->source, input);
+    return pictures ? picture_files_at(pictures, source_row(dataset, row)) : NULL;
+}
+
 Scalars dataset_read_raw(const Dataset *dataset, int input, int64_t row, void *scratch)
 {
     const RowSource *source = dataset->source;
@@ -311,25 +317,28 @@ bool dataset_has_bytes(const Dataset *dataset, int input)
         return false;
     if (source_pictures(source, input))
         return picture_files_give_bytes(source->pictures[input]);
-    return source->gives_bytes && source->gives_bytes(source, input) && !spec->augment.random_resized_crop;
+    return source->gives_bytes && source->gives_bytes(source, input) &&
+           !leading_picture(dataset->spec, spec)->augment.random_resized_crop;
 }
 
 static Scalars read_augmented(const Dataset *dataset, int input, int64_t row, const RandomKey *draw,
                               void *scratch)
 {
     const InputSpec *spec = &dataset->spec->inputs.items[input];
+    if (!draw)
+        return dataset_read_filled(dataset, input, row, scratch);
     const PictureFiles *pictures = source_pictures(dataset->source, input);
-    if (draw && pictures && spec->augment.random_resized_crop) {
-        InputSpec cropped = *spec;
-        cropped.augment.random_resized_crop = false;
-        RandomKey crop = mix64(*draw);
-        Scalars raw = picture_files_read(pictures, source_row(dataset, row), &crop, scratch);
-        return augment_sample(&cropped, jitter_sample(spec, raw, true, *draw, scratch), *draw, scratch);
+    Geometry geometry = draw_geometry(leading_picture(dataset->spec, spec), *draw);
+    Scalars raw;
+    if (pictures && geometry.box.width) {
+        /* That box is cut from the whole file instead. */
+        raw = picture_files_read(pictures, source_row(dataset, row), &(RandomKey){mix64(*draw)}, scratch);
+        geometry.box = (CropBox){0};
+    } else {
+        raw = dataset_read_filled(dataset, input, row, scratch);
     }
-    Scalars raw = dataset_read_filled(dataset, input, row, scratch);
-    return draw ? augment_sample(spec, jitter_sample(spec, raw, pictures != NULL, *draw, scratch), *draw,
-                                 scratch)
-                : raw;
+    return apply_geometry(spec, geometry, jitter_sample(spec, raw, pictures != NULL, *draw, scratch),
+                          scratch);
 }
 
 void dataset_read_bytes(const Dataset *dataset, int input, int64_t row, const RandomKey *draw, void *scratch,

@@ -7,6 +7,7 @@
 #include "data/csv/dates.h"
 #include "data/csv/inputs.h"
 #include "data/csv/number.h"
+#include "data/masks/survey.h"
 #include "data/pictures/folder.h"
 #include "data/sample.h"
 #include "data/source.h"
@@ -277,7 +278,10 @@ static bool survey_input(const SpecInference *inference, int index)
     if (!inference->wants_names[index])
         return true;
     if (kind == SOURCE_IMAGES && index == first_input_of_type(inference->spec, TYPE_I32))
-        return survey_pictures(inference, input);
+        return inference->spec->sources[inference->split].masks.path
+                   ? survey_masks(inference->arena, inference->spec, inference->split, index,
+                                  inference->notes, inference->error)
+                   : survey_pictures(inference, input);
     if (input->class_origin != CLASSES_AUTO)
         return true;
     if (kind == SOURCE_ARRAYS || kind == SOURCE_TOKENS)

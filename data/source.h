@@ -81,6 +81,7 @@ RowSource *open_arrays(const SourceRequest *request, Error *error);
 RowSource *open_synthetic(const SourceRequest *request, Error *error);
 RowSource *open_csv(const SourceRequest *request, Error *error);
 RowSource *open_images(const SourceRequest *request, Error *error);
+RowSource *open_masked_images(const SourceRequest *request, Error *error);
 RowSource *open_tokens(const SourceRequest *request, Error *error);
 RowSource *open_jsonl(const SourceRequest *request, Error *error);
 
@@ -90,6 +91,9 @@ Dataset *dataset_of_source(const DataSpec *spec, int input, RowSource *source);
 /* A dataset's row as its source gives it, and the same with its empty cells filled. */
 Scalars dataset_read_raw(const Dataset *dataset, int input, int64_t row, void *scratch);
 Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void *scratch);
+
+/* The file that an input's sample is read from. NULL if it is no picture's, or the input is NONE. */
+const PictureFile *dataset_picture(const Dataset *dataset, int input, int64_t row);
 
 /* Among all rows of the source, held out or not. */
 int64_t dataset_highest_label(const Dataset *dataset, int input);

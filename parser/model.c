@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "parser/definition.h"
+#include "parser/followers.h"
 #include "parser/yaml/lookalikes.h"
 #include "parser/yaml/source.h"
 
@@ -194,7 +195,9 @@ Net *model_build_net(Model *model, const Notes *notes, Error *error)
         input->has_ignored_label = input->classes && net_ignored_label(net, k, &input->ignored_label);
     }
     net_assign_roles(net, model->data.inputs);
-    return check_mixup(model->data.inputs, error) ? net : NULL;
+    return find_followers(net, model->data.inputs, notes, error) && check_mixup(model->data.inputs, error)
+               ? net
+               : NULL;
 }
 
 void model_free(Model *model)

@@ -30,6 +30,8 @@ static void list_files_read(Setup *setup, EarlierRun earlier)
     for (const SourceSpec *source = model->data.sources; source < model->data.sources + SPLIT_COUNT;
          source++) {
         add_file_read(setup, source->file.path);
+        add_file_read(setup, source->masks.path);
+        add_file_read(setup, source->pictures.path);
         for (int k = 0; source->arrays && k < model->data.inputs.count; k++)
             add_file_read(setup, source->arrays[k].path);
     }

@@ -3,9 +3,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "data/pictures/bilinear.h"
 #include "data/sample.h"
 
-enum { DRAW_BOX, DRAW_TOP, DRAW_LEFT, DRAW_FLIP, DRAW_AREA, DRAW_RATIO };
+enum { DRAW_BOX, DRAW_TOP, DRAW_LEFT, DRAW_FLIP, DRAW_AREA, DRAW_RATIO, DRAW_ANGLE };
 enum { BOX_ATTEMPTS = 10 };
 
 static const double smallest_area = 0.08, widest_ratio = 4.0 / 3;
@@ -35,25 +36,6 @@ CropBox random_crop_box(RandomKey draw, int64_t height, int64_t width)
     box.top = (height - box.height) / 2;
     box.left = (width - box.width) / 2;
     return box;
-}
-
-/* The two source pixels that an output pixel lies between, and the second one's weight. */
-typedef struct {
-    int32_t before, after;
-    float weight;
-} Tap;
-
-/* Pixels are squares whose centres are matched, as with align_corners=False. */
-static Tap tap_at(int64_t index, int64_t from_size, int64_t to_size)
-{
-    double position = fmax(((double)index + 0.5) * (double)from_size / (double)to_size - 0.5, 0);
-    int32_t before = (int32_t)position;
-    return (Tap){before, (int32_t)min_i64(before + 1, from_size - 1), (float)(position - before)};
-}
-
-static inline float blend(float before, float after, float weight)
-{
-    return before * (1 - weight) + after * weight;
 }
 
 /* Bilinear. The box is never larger than the picture, so there is nothing to antialias. Columns go a
@@ -131,30 +113,158 @@ static uint8_t *buffer_without(Scalars sample, const InputSpec *input, uint8_t *
     return sample.bytes == scratch ? scratch + sample_buffer_size(input) : scratch;
 }
 
-Scalars augment_sample(const InputSpec *input, Scalars raw, RandomKey draw, uint8_t *scratch)
-{
-    Augmentation asked = input->augment;
-    Shape shape = input->shape.rank < 2 ? shape_padded(input->shape, 2) : input->shape;
-    PictureShape picture = {shape_product(shape, 0, shape.rank - 2), shape.dims[shape.rank - 2],
-                            shape.dims[shape.rank - 1]};
+typedef struct {
+    double y, x;
+} Point;
 
-    if (asked.random_resized_crop) {
+static bool is_inside(const Geometry *geometry, Point point)
+{
+    return point.y >= 0 && point.y < (double)geometry->height && point.x >= 0 &&
+           point.x < (double)geometry->width;
+}
+
+/* Where a point of the result comes from, before the box is stretched; false if that is outside. */
+static bool trace_back(const Geometry *geometry, double sine, double cosine, Point *point)
+{
+    double height = (double)geometry->height, width = (double)geometry->width;
+    Point shifted = {point->y + (double)geometry->down,
+                     (geometry->is_flipped ? width - point->x : point->x) + (double)geometry->right};
+    double y = shifted.y - height / 2, x = shifted.x - width / 2;
+    *point = (Point){height / 2 + x * sine + y * cosine, width / 2 + x * cosine - y * sine};
+    return is_inside(geometry, shifted) && is_inside(geometry, *point);
+}
+
+/* Along one axis: the stretch of a sample's `size` pixels that the box covers. */
+typedef struct {
+    double start, length;
+    int64_t size;
+} Stretch;
+
+/* `share` runs from 0 to 1 along the stretch. */
+static Tap tap_within(Stretch stretch, double share, bool is_nearest)
+{
+    double position = stretch.start + share * stretch.length;
+    if (!is_nearest)
+        position = fmax(fmin(position - 0.5, stretch.start + stretch.length - 1), stretch.start);
+    int32_t before = (int32_t)min_i64((int64_t)position, stretch.size - 1);
+    return (Tap){before, (int32_t)min_i64(before + 1, stretch.size - 1), (float)(position - before)};
+}
+
+/* A value of the type that the net is fed. */
+typedef union {
+    float number;
+    int32_t label;
+} Element;
+
+/* Inverse mapping: all steps at once, so that a pixel is interpolated only once, and at any scale. */
+static void warp(const InputSpec *input, PictureShape picture, Geometry geometry,
+                 const Element *restrict from, Element *restrict to)
+{
+    double height = (double)geometry.height, width = (double)geometry.width;
+    double step = width / (double)picture.width, sine = sin(geometry.angle), cosine = cos(geometry.angle);
+    CropBox box = geometry.box.width ? geometry.box : (CropBox){0, 0, geometry.height, geometry.width};
+    Stretch lines = {(double)box.top / step, (double)box.height / step, picture.height};
+    Stretch columns = {(double)box.left / step, (double)box.width / step, picture.width};
+    Element outside = {.label = input->has_ignored_label ? (int32_t)input->ignored_label : 0};
+    bool is_nearest = input->is_mask || input->classes;
+    int64_t area = picture.height * picture.width;
+    for (int64_t at = 0; at < area; at++) {
+        int64_t y = at / picture.width, x = at % picture.width;
+        Point point = {((double)y + 0.5) * step, ((double)x + 0.5) * step};
+        if (!trace_back(&geometry, sine, cosine, &point)) {
+            for (int64_t plane = 0; plane < picture.planes; plane++)
+                to[plane * area + at] = outside;
+            continue;
+        }
+        Tap row = tap_within(lines, point.y / height, is_nearest);
+        Tap column = tap_within(columns, point.x / width, is_nearest);
+        for (int64_t plane = 0; plane < picture.planes; plane++) {
+            const Element *above = from + plane * area + row.before * picture.width,
+                          *below = from + plane * area + row.after * picture.width;
+            to[plane * area + at] = above[column.before];
+            if (!is_nearest)
+                to[plane * area + at].number =
+                    blend(blend(above[column.before].number, above[column.after].number, column.weight),
+                          blend(below[column.before].number, below[column.after].number, column.weight),
+                          row.weight);
+        }
+    }
+}
+
+static Scalars warp_sample(const InputSpec *input, PictureShape picture, Geometry geometry, Scalars raw,
+                           uint8_t *scratch)
+{
+    int64_t elements = shape_elements(input->shape);
+    uint8_t *from = buffer_without(raw, input, scratch);
+    uint8_t *to = buffer_without((Scalars){.bytes = from}, input, scratch);
+    if (input->classes)
+        sample_convert(input, raw, from);
+    else
+        scalars_to_floats(raw, 0, elements, (float *)from);
+    warp(input, picture, geometry, (const Element *)from, (Element *)to);
+    if (input->classes || raw.type != SCALAR_U8 || geometry.box.width)
+        return (Scalars){input->classes ? SCALAR_I32 : SCALAR_F32, to};
+    for (int64_t k = 0; k < elements; k++)
+        from[k] = (uint8_t)lrintf(((const float *)to)[k]);
+    return (Scalars){SCALAR_U8, from};
+}
+
+const InputSpec *leading_picture(const DataSpec *spec, const InputSpec *input)
+{
+    vec_each (const InputSpec, picture, spec->inputs)
+        if (input->follows && !strcmp(picture->name, input->follows))
+            return picture;
+    return input;
+}
+
+static PictureShape picture_shape(const InputSpec *input)
+{
+    Shape shape = input->shape.rank < 2 ? shape_padded(input->shape, 2) : input->shape;
+    return (PictureShape){shape_product(shape, 0, shape.rank - 2), shape.dims[shape.rank - 2],
+                          shape.dims[shape.rank - 1]};
+}
+
+Geometry draw_geometry(const InputSpec *picture, RandomKey draw)
+{
+    Augmentation asked = picture->augment;
+    PictureShape shape = picture_shape(picture);
+    Geometry geometry = {shape.height, .width = shape.width};
+    if (asked.random_resized_crop)
+        geometry.box = random_crop_box(random_split(draw, DRAW_BOX), shape.height, shape.width);
+    if (asked.rotation > 0)
+        geometry.angle = asked.rotation * (M_PI / 180) * (2.0 * random_uniform(draw, DRAW_ANGLE) - 1);
+    if (asked.crop_padding) {
+        uint64_t places = 2 * (uint64_t)asked.crop_padding + 1;
+        geometry.down = (int64_t)random_below(draw, DRAW_TOP, places) - asked.crop_padding;
+        geometry.right = (int64_t)random_below(draw, DRAW_LEFT, places) - asked.crop_padding;
+    }
+    geometry.is_flipped = asked.hflip && random_below(draw, DRAW_FLIP, 2);
+    return geometry;
+}
+
+/* Where nothing turns and no label is at stake, each step has a faster way of its own. */
+Scalars apply_geometry(const InputSpec *input, Geometry geometry, Scalars raw, uint8_t *scratch)
+{
+    PictureShape picture = picture_shape(input);
+    bool is_shifted = geometry.down || geometry.right;
+    bool is_special = input->is_mask || input->classes || picture.height != geometry.height ||
+                      picture.width != geometry.width;
+    if (geometry.angle != 0 || (is_special && (geometry.box.width || is_shifted)))
+        return warp_sample(input, picture, geometry, raw, scratch);
+
+    if (geometry.box.width) {
         uint8_t *decoded = buffer_without(raw, input, scratch);
-        scalars_to_floats(raw, 0, shape_elements(shape), (float *)decoded);
+        scalars_to_floats(raw, 0, shape_elements(input->shape), (float *)decoded);
         uint8_t *to = buffer_without((Scalars){SCALAR_F32, decoded}, input, scratch);
-        CropBox box = random_crop_box(random_split(draw, DRAW_BOX), picture.height, picture.width);
-        resize_box(picture, box, (const float *)decoded, (float *)to);
+        resize_box(picture, geometry.box, (const float *)decoded, (float *)to);
         raw = (Scalars){SCALAR_F32, to};
     }
-    if (asked.crop_padding) {
+    if (is_shifted) {
         uint8_t *to = buffer_without(raw, input, scratch);
-        uint64_t places = 2 * (uint64_t)asked.crop_padding + 1;
-        shift(picture, scalar_size(raw.type),
-              (int64_t)random_below(draw, DRAW_TOP, places) - asked.crop_padding,
-              (int64_t)random_below(draw, DRAW_LEFT, places) - asked.crop_padding, raw.bytes, to);
+        shift(picture, scalar_size(raw.type), geometry.down, geometry.right, raw.bytes, to);
         raw.bytes = to;
     }
-    if (asked.hflip && random_below(draw, DRAW_FLIP, 2)) {
+    if (geometry.is_flipped) {
         uint8_t *to = buffer_without(raw, input, scratch);
         mirror(picture, scalar_size(raw.type), raw.bytes, to);
         raw.bytes = to;

@@ -6,6 +6,8 @@
 #include "base/scalar.h"
 #include "data/pictures/picture.h"
 
+enum { MOST_PNG_CHUNK_BYTES = 64 << 20 };
+
 /* Without `pixels`, it fills in the header, whose type is set and whose orientation is 1. With them, whose
  * reduction and background are set, it gets that header and decodes. The caller frees them in any case. */
 typedef bool PictureReader(FileContent file, PictureHeader *header, Pixels *pixels, Error *error);

@@ -166,6 +166,16 @@ bool picture_read_header(FileContent file, PictureHeader *header, Error *error)
     return formats[found.type].read(file, header, NULL, error);
 }
 
+bool picture_file_header(const char *path, PictureHeader *header, Error *error)
+{
+    FileContent file;
+    if (!file_read(path, MOST_PICTURE_BYTES, &file, error))
+        return false;
+    bool ok = picture_read_header(file, header, error);
+    file_release(&file);
+    return ok || fail(error, error->status, "%s: %s", path, error->message);
+}
+
 bool picture_decode(FileContent file, PictureHeader header, double most_reduction, Background background,
                     Pixels *pixels, Error *error)
 {

@@ -55,6 +55,9 @@ PictureType picture_type_of_name(const char *name);
 /* Also refuses a picture past the limit, and most files that are cut short. */
 bool picture_read_header(FileContent file, PictureHeader *header, Error *error);
 
+/* The same from a path, which its messages name. Blocks. */
+bool picture_file_header(const char *path, PictureHeader *header, Error *error);
+
 /* After picture_read_header. A JPEG is made up to `most_reduction` times smaller while it is decoded. Of an
  * animation or of several pages, it gives the first. Of a PNG whose `is_deep` the caller has cleared, it
  * gives the high bytes. */
@@ -64,4 +67,27 @@ bool picture_decode(FileContent file, PictureHeader header, double most_reductio
 static inline bool picture_is_transposed(PictureHeader header)
 {
     return header.orientation >= 5;
+}
+
+/* Whether the upright picture's columns, or its lines, run backwards along the stored axis that has them. */
+static inline bool picture_is_mirrored(PictureHeader header)
+{
+    int orientation = header.orientation;
+    return orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7;
+}
+
+static inline bool picture_is_upside_down(PictureHeader header)
+{
+    int orientation = header.orientation;
+    return orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8;
+}
+
+static inline int64_t upright_width(PictureHeader header)
+{
+    return picture_is_transposed(header) ? header.height : header.width;
+}
+
+static inline int64_t upright_height(PictureHeader header)
+{
+    return picture_is_transposed(header) ? header.width : header.height;
 }

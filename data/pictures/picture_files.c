@@ -24,11 +24,37 @@ struct PictureFiles {
     const InputSpec *input;
     const char *root;
     bool is_format1;
+    PictureDecoder *decode;
+    const void *context;
     Failure *failure;
     atomic_bool *has_failed; /* by row */
     const uint64_t *digests; /* NULL until asked for */
     bool has_only_bytes;     /* every picture has been checked, and none is deep */
 };
+
+static bool decode_picture(const void *context, FileContent file, int64_t row, const RandomKey *crop,
+                           void *sample, ScalarType *type, Error *error)
+{
+    (void)row;
+    const PictureFiles *pictures = context;
+    if (sample)
+        return picture_to_sample(file, pictures->input, pictures->is_format1, crop, sample, type, error);
+    PictureHeader header = {0};
+    bool ok = picture_read_header(file, &header, error);
+    *type = header.is_deep ? SCALAR_F32 : SCALAR_U8;
+    return ok;
+}
+
+void picture_files_set_decoder(PictureFiles *pictures, PictureDecoder *decode, const void *context)
+{
+    pictures->decode = decode;
+    pictures->context = context;
+}
+
+const PictureFile *picture_files_at(const PictureFiles *pictures, int64_t row)
+{
+    return &pictures->files.items[row];
+}
 
 PictureFiles *picture_files_open(PictureFileVec files, const DatasetOptions *options, int input)
 {
@@ -38,6 +64,7 @@ PictureFiles *picture_files_open(PictureFileVec files, const DatasetOptions *opt
     pictures->input = &options->spec->inputs.items[input];
     pictures->root = options->root ? arena_string(arena, options->root) : NULL;
     pictures->is_format1 = options->spec->sources[SPLIT_TRAIN].has_format1_rows;
+    picture_files_set_decoder(pictures, decode_picture, pictures);
     pictures->failure = arena_new(arena, Failure, 1);
     pictures->has_failed = arena_new(arena, atomic_bool, files.count);
     pthread_mutex_init(&pictures->failure->lock, NULL);
@@ -81,13 +108,8 @@ static bool load_picture(const PictureFiles *pictures, int64_t row, const Random
     FileContent file;
     if (!check_inside_root(path, pictures->root, error) || !file_read(path, MOST_PICTURE_BYTES, &file, error))
         return false;
-    PictureHeader header = {0};
     bool has_changed = pictures->digests && pictures->digests[row] != hash_bytes(0, file.bytes, file.size);
-    bool ok = !has_changed && (sample ? picture_to_sample(file, pictures->input, pictures->is_format1, crop,
-                                                          sample, type, error)
-                                      : picture_read_header(file, &header, error));
-    if (!sample)
-        *type = header.is_deep ? SCALAR_F32 : SCALAR_U8;
+    bool ok = !has_changed && pictures->decode(pictures->context, file, row, crop, sample, type, error);
     if (has_changed || (ok && pictures->has_only_bytes && *type != SCALAR_U8))
         ok = fail(
             error, STATUS_FILE,

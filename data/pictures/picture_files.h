@@ -2,6 +2,7 @@
  * in memory; a picture is decoded each time it is read, by the thread that asks. */
 #pragma once
 
+#include "base/file.h"
 #include "base/scalar.h"
 #include "data/dataset.h"
 #include "data/pictures/folder.h"
@@ -13,6 +14,14 @@ typedef struct PictureFiles PictureFiles;
 PictureFiles *picture_files_open(PictureFileVec files, const DatasetOptions *options, int input);
 /* Takes NULL. */
 void picture_files_close(PictureFiles *pictures);
+
+/* For files that are not simply scaled, such as masks. As picture_to_sample; without a sample it checks only
+ * the header, and `type` is the widest that the file may give. Set it before the first read. */
+typedef bool PictureDecoder(const void *context, FileContent file, int64_t row, const RandomKey *crop,
+                            void *sample, ScalarType *type, Error *error);
+void picture_files_set_decoder(PictureFiles *pictures, PictureDecoder *decode, const void *context);
+
+const PictureFile *picture_files_at(const PictureFiles *pictures, int64_t row);
 
 /* Whether pictures can have the input's shape. */
 bool check_picture_shape(const InputSpec *input, Error *error);

@@ -5,8 +5,6 @@
 
 #include "data/pictures/format.h"
 
-enum { MOST_CHUNK_BYTES = 64 << 20 };
-
 static bool succeeded(int failure, const PictureHeader *header, Error *error)
 {
     return !failure || picture_is_damaged(header, spng_strerror(failure), error);
@@ -77,7 +75,7 @@ bool read_png(FileContent file, PictureHeader *header, Pixels *pixels, Error *er
     spng_ctx *codec = spng_ctx_new(0);
     if (!codec)
         return picture_lacks_memory(error);
-    spng_set_chunk_limits(codec, MOST_CHUNK_BYTES, MOST_CHUNK_BYTES);
+    spng_set_chunk_limits(codec, MOST_PNG_CHUNK_BYTES, MOST_PNG_CHUNK_BYTES);
     bool ok = read_with_library(codec, file, header, pixels, error);
     spng_ctx_free(codec);
     return ok;

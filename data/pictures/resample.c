@@ -48,8 +48,7 @@ static void choose_axes(PictureHeader header, const InputSpec *input, const Rand
                         ResampleAxis *across, ResampleAxis *down)
 {
     bool is_transposed = picture_is_transposed(header);
-    int64_t width = is_transposed ? header.height : header.width,
-            height = is_transposed ? header.width : header.height;
+    int64_t width = upright_width(header), height = upright_height(header);
     int64_t wanted_height = input->shape.dims[1], wanted_width = input->shape.dims[2];
     double factor = input->resize
                         ? (double)input->resize / (double)min_i64(width, height)
@@ -62,13 +61,22 @@ static void choose_axes(PictureHeader header, const InputSpec *input, const Rand
         x = (ResampleAxis){(double)box.left, (double)box.width, wanted_width, 0, 1};
         y = (ResampleAxis){(double)box.top, (double)box.height, wanted_height, 0, wanted_width};
     }
-    int orientation = header.orientation;
-    if (orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7)
+    if (picture_is_mirrored(header))
         reverse_axis(&x, width);
-    if (orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8)
+    if (picture_is_upside_down(header))
         reverse_axis(&y, height);
     *across = is_transposed ? y : x;
     *down = is_transposed ? x : y;
+}
+
+PictureWindow picture_window(int64_t height, int64_t width, const InputSpec *input, const RandomKey *crop)
+{
+    ResampleAxis x, y;
+    choose_axes((PictureHeader){.width = width, .height = height, .orientation = 1}, input, crop, &x, &y);
+    double across = x.length / (double)x.count, down = y.length / (double)y.count;
+    int64_t lines_above = y.offset / y.stride;
+    return (PictureWindow){y.start - (double)lines_above * down, x.start - (double)x.offset * across,
+                           (double)input->shape.dims[1] * down, (double)input->shape.dims[2] * across};
 }
 
 /* A triangle, or Keys' cubic with a = -0.5: Pillow's bilinear and bicubic filters. */
@@ -194,6 +202,12 @@ bool picture_to_sample(FileContent file, const InputSpec *input, bool is_format1
         return false;
     if (is_format1 && header.type == PICTURE_PNG)
         header.is_deep = false;
+    return picture_scale(file, header, input, crop, sample, type, error);
+}
+
+bool picture_scale(FileContent file, PictureHeader header, const InputSpec *input, const RandomKey *crop,
+                   void *sample, ScalarType *type, Error *error)
+{
     ResampleAxis across, down;
     choose_axes(header, input, crop, &across, &down);
     double ratio = fmin(across.length / (double)across.count, down.length / (double)down.count);

@@ -37,22 +37,31 @@ bool check_data(Setup *setup, Error *error)
            statistics_learn(&setup->arena, spec, training, error);
 }
 
-/* The rows of each class, for an input that has one class in a sample; else NULL. */
+static bool counts_pixels(const InputSpec *input)
+{
+    return input->is_mask && input->role == INPUT_TARGET && shape_elements(input->shape) > 1;
+}
+
+/* The rows of each class, for an input that has one class in a sample; a mask's pixels; else NULL. */
 static const int64_t *count_classes(Setup *setup, Split split, int index)
 {
     const Dataset *dataset = setup->data[split];
     const InputSpec *input = &setup->model->data.inputs.items[index];
     if (!dataset || !dataset_has_input(dataset, index) || !input->classes || input->classes > MOST_COUNTED ||
-        shape_elements(input->shape) != 1 || setup->model->data.sources[SPLIT_TRAIN].kind == SOURCE_SYNTHETIC)
+        (shape_elements(input->shape) != 1 && !counts_pixels(input)) ||
+        setup->model->data.sources[SPLIT_TRAIN].kind == SOURCE_SYNTHETIC)
         return NULL;
     int64_t *counts = arena_new(&setup->arena, int64_t, input->classes);
     void *scratch = allocate(1, dataset_scratch_size(dataset));
+    int64_t elements = shape_elements(input->shape);
+    int32_t *labels = allocate((size_t)elements, sizeof *labels);
     for (int64_t row = 0; row < dataset_rows(dataset); row++) {
-        int32_t label;
-        dataset_read(dataset, index, row, NULL, scratch, &label);
-        if (label >= 0 && label < input->classes)
-            counts[label]++;
+        dataset_read(dataset, index, row, NULL, scratch, labels);
+        for (const int32_t *label = labels; label < labels + elements; label++)
+            if (*label >= 0 && *label < input->classes)
+                counts[*label]++;
     }
+    free(labels);
     free(scratch);
     return counts;
 }
@@ -71,7 +80,8 @@ static void describe_classes(Text *out, Setup *setup, int index)
     if (!counts[SPLIT_TRAIN] && !counts[SPLIT_EVAL])
         return;
     Table table = {.alignments = "lrr"};
-    table_add(&table, "%s: %s classes", input->name, format_count(input->classes).text);
+    table_add(&table, "%s: %s%s classes", input->name, counts_pixels(input) ? "pixels of " : "",
+              format_count(input->classes).text);
     table_add_titles(&table, "train|eval");
     for (int64_t k = 0; k < min_i64(input->classes, MOST_LISTED); k++) {
         table_add(&table, "%s", class_name(&setup->arena, input, k));
@@ -216,7 +226,7 @@ static void put_split(Json *entry, Setup *setup, Split split)
         for (int64_t number = 0; list && number < input->classes; number++) {
             Json *one = json_push(list, json_new_object());
             json_put(one, "name", json_new_text(class_name(&setup->arena, input, number)));
-            json_put(one, "rows", json_new_int(counts[number]));
+            json_put(one, counts_pixels(input) ? "pixels" : "rows", json_new_int(counts[number]));
         }
     }
 }
