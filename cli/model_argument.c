@@ -64,6 +64,11 @@ static bool check_destinations(Setup *setup, CommandId command, const Options *o
 
 bool open_model_argument(Setup *setup, CommandId command, Options *options, Error *error)
 {
+    PredictOptions *predict = &options->predict;
+    if (predict->masks && predict->data.count != 1)
+        return fail(error, STATUS_USAGE, "--masks go with one folder of pictures; give that with --data");
+    if (predict->masks)
+        vec_push(&options->arena, &predict->data, predict->masks);
     bool is_folder = path_is_folder(options->model);
     if (!fnmatch("*.safetensors", options->model, 0))
         return fail(error, STATUS_USAGE,

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/temporary.h"
 #include "data/pictures/folder.h"
+#include "data/pictures/png_writer.h"
 #include "formats/gguf/file.h"
 #include "formats/huggingface/folder.h"
 #include "formats/onnx/export.h"
@@ -51,7 +52,7 @@ static const char *describe_overwritten(Arena *arena, const Setup *setup, Destin
         return has_content ? "a model or a file of a run" : "a file of a run, or pass for one";
     if (!has_content || file_start_matches(path, kinds[kind].start))
         return NULL;
-    if (is_picture(path))
+    if (is_picture(path) && (kind != DESTINATION_PREDICTIONS || !png_is_written_here(path)))
         return "a picture";
     if (fnmatch(kinds[kind].safe_names, path, FNM_CASEFOLD | FNM_EXTMATCH) == 0)
         return NULL;

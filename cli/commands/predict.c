@@ -1,5 +1,6 @@
 #include "cli/commands/commands.h"
 #include "cli/terminal/console.h"
+#include "run/infer/pictures/file_names.h"
 
 static void print_result(const char *path, Shape shape)
 {
@@ -28,7 +29,10 @@ bool command_predict(Setup *setup, const Options *options, Error *error)
     Shape written;
     if (!run_prediction(setup, &options->session, &predict, &written, error))
         return false;
-    if (predict.destination)
+    if (destination_takes_pictures(predict.destination))
+        console_printf("wrote %s picture%s to %s\n", format_count(written.dims[0]).text,
+                       plural(written.dims[0]), predict.destination);
+    else if (predict.destination)
         console_printf("wrote %s to %s\n", format_shape(written).text, predict.destination);
     if (options->wants_json)
         print_result(predict.destination, written);

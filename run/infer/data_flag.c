@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "data/masks/pairs.h"
 #include "data/pictures/named_pictures.h"
 #include "data/pictures/picture.h"
 #include "parser/part_path.h"
@@ -172,6 +173,22 @@ static const char *folder_of_pictures(const DataSpec *spec, StringVec *entries)
     return NULL;
 }
 
+/* A second entry is the folder of the pictures' masks. The model's own is never taken over, since the same
+ * names may mean other pictures there. */
+static bool take_masks(Setup *setup, SourceSpec usual, StringVec *entries, const char **masks, Error *error)
+{
+    const DataSpec *spec = &setup->model->data;
+    int mask = mask_input(spec);
+    if (mask == NONE || (!usual.masks.path && !spec->inputs.items[mask].is_mask))
+        return true;
+    if (entries->count == 2)
+        *masks = entries->items[--entries->count];
+    return *masks || !setup_fed_inputs(setup)[mask] ||
+           fail(error, STATUS_USAGE,
+                "--data %s has only pictures, but input '%s' needs their masks; add --masks FOLDER",
+                entries->items[0], spec->inputs.items[mask].name);
+}
+
 bool replace_eval_data(Setup *setup, StringVec entries, Error *error)
 {
     if (!entries.count)
@@ -182,13 +199,16 @@ bool replace_eval_data(Setup *setup, StringVec entries, Error *error)
     SourceKind kind = kind_of_entry(setup, entries.items[0], path, usual.kind);
     if (kind == SOURCE_ARRAYS)
         return replace_by_arrays(setup, entries, error);
-    if (kind == SOURCE_IMAGES && !check_pictures_suffice(setup, path, error))
+    const char *masks = NULL;
+    if (kind == SOURCE_IMAGES &&
+        (!check_pictures_suffice(setup, path, error) || !take_masks(setup, usual, &entries, &masks, error)))
         return false;
     const char *pictures = kind == SOURCE_CSV ? folder_of_pictures(&setup->model->data, &entries) : NULL;
     sources[SPLIT_EVAL] = (SourceSpec){kind,
                                        .file = {.path = path},
                                        .sheet = sheet,
                                        .pictures = {.path = pictures},
+                                       .masks = {.path = masks},
                                        .delimiter = usual.delimiter,
                                        .decimal = usual.decimal,
                                        .date_order = usual.date_order,

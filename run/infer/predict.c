@@ -12,6 +12,8 @@
 #include "run/infer/data_flag.h"
 #include "run/infer/evaluate.h"
 #include "run/infer/model_match.h"
+#include "run/infer/pictures/file_names.h"
+#include "run/infer/pictures/picture_output.h"
 #include "run/infer/prediction_table.h"
 #include "run/leakage.h"
 #include "run/placement.h"
@@ -19,7 +21,8 @@
 typedef struct {
     BatchIterator iterator;
     Collector collector;
-    /* One of these three takes the results. */
+    /* One of these four takes the results. */
+    PictureOutput *pictures;
     NpyWriter *array;
     AtomicFile *file;
     FILE *stream;
@@ -91,7 +94,7 @@ bool check_output_units(const Setup *setup, IntVec outputs, Error *error)
 {
     vec_each (const int, output, outputs) {
         OutputInfo info = output_info_of(setup->net, *output);
-        if (info.kind == OUTPUT_RAW && first_bare_loss(setup->net))
+        if (info.kind == OUTPUT_RAW && info.value->input == NONE && first_bare_loss(setup->net))
             warn_of_raw_output(setup, *output);
         const InputSpec *target =
             info.kind == OUTPUT_REGRESSION ? &setup->model->data.inputs.items[info.target] : NULL;
@@ -133,14 +136,16 @@ static bool is_array_name(const char *path)
     return length >= 4 && !strcasecmp(path + length - 4, ".npy");
 }
 
-static bool check_array_fits(const PredictOptions *options, PlanRequest request, Error *error)
+static bool check_destination_fits(const PredictOptions *options, PlanRequest request, Error *error)
 {
     const char *path = options->destination;
-    if (!is_array_name(path))
+    bool takes_pictures = destination_takes_pictures(path);
+    if (!takes_pictures && !is_array_name(path))
         return true;
     if (options->kept_columns.count)
         return fail(error, STATUS_USAGE,
-                    "%s holds only numbers, so it cannot --keep a column; write to a .csv file", path);
+                    "%s holds only %s, so it cannot --keep a column; write to a .csv file", path,
+                    takes_pictures ? "pictures" : "numbers");
     return request.outputs.count == 1 ||
            fail(error, STATUS_USAGE,
                 "%s holds one tensor, but there are %d outputs; choose one with --output", path,
@@ -195,6 +200,8 @@ static bool show_rows(const char *rows, size_t size, FILE *stream)
 static bool write_batch(void *context, const StepResult *result, Error *error)
 {
     Prediction *prediction = context;
+    if (prediction->pictures)
+        return picture_output_write(prediction->pictures, &prediction->collector, &result->order, error);
     if (prediction->array)
         return write_array_rows(prediction, &result->order, error);
     Text *text = &prediction->text;
@@ -258,26 +265,48 @@ static bool predict_table(Prediction *prediction, const SessionConfig *config, c
     return false;
 }
 
+static bool predict_pictures(Prediction *prediction, const SessionConfig *config, const char *destination,
+                             Error *error)
+{
+    if (!picture_output_begin(prediction->pictures, destination, error) ||
+        !predict_batches(prediction, config, error))
+        return false;
+    picture_output_finish(prediction->pictures);
+    return true;
+}
+
 bool run_prediction(Setup *setup, const SessionConfig *config, const PredictOptions *options, Shape *written,
                     Error *error)
 {
     PlanRequest request;
     if (!prediction_request(setup, options->outputs, &request, error) ||
-        !check_array_fits(options, request, error))
+        !check_destination_fits(options, request, error))
         return false;
     if (!place_and_plan(setup, config, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error))
         return false;
     if (!setup_trained_weights(setup, error) || !check_model_for_outputs(setup, request.outputs, error))
         return false;
-    bool writes_array = is_array_name(options->destination);
+    PictureOutput *pictures = NULL;
+    if (destination_takes_pictures(options->destination)) {
+        pictures = picture_output_make(setup, request.outputs.items[0], error);
+        if (!pictures)
+            return false;
+    }
+    bool writes_array = !pictures && is_array_name(options->destination);
     bool can_write = writes_array ? check_output_order(setup, request.outputs, error)
                                   : check_output_units(setup, request.outputs, error);
     if (!can_write || !open_data(setup, options, error))
         return false;
     const Value *output = &setup->net->block.values.items[request.outputs.items[0]];
     *written = shape_with_rows(dataset_rows(setup->data[SPLIT_EVAL]), shape_of_sample(output->shape));
-    Prediction prediction = {.collector = collector_make(setup, request.outputs), .stream = options->stream};
+    Prediction prediction = {
+        .collector = collector_make(setup, request.outputs), .pictures = pictures, .stream = options->stream};
+    if (pictures)
+        return predict_pictures(&prediction, config, options->destination, error);
+    if (!writes_array && output_is_mask(setup, request.outputs.items[0]))
+        add_note(setup->notes, NOTE_INFO,
+                 "a table has each pixel's raw scores; for masks, give --to FOLDER/, with its slash");
     if (writes_array)
         return predict_array(&prediction, config, options->destination, output->type, *written, error);
     return predict_table(&prediction, config, options->destination, request.outputs, error);

@@ -8,8 +8,9 @@
 typedef struct {
     StringVec outputs; /* names of nodes or inputs; empty: the model's `outputs` */
     StringVec data;    /* see run/infer/data_flag.h; empty: the `eval` split */
+    const char *masks; /* or NULL; the command line's parser makes it the last of `data` */
     StringVec kept_columns;
-    const char *destination; /* a .npy file, or else CSV; NULL: CSV to `stream` */
+    const char *destination; /* a .npy file, a folder or a .png file, or else CSV; NULL: CSV to `stream` */
     FILE *stream;
 } PredictOptions;
 
