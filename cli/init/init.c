@@ -232,6 +232,10 @@ static bool check_flags(const Options *options, int template, Error *error)
 
 static bool write_template(Scaffold *scaffold, int template, const char *from, Error *error)
 {
+    if (scaffold->flags->masks && from)
+        return fail(error, STATUS_USAGE, "with --masks, the net starts from nothing; remove --from");
+    if (scaffold->flags->masks)
+        return write_segmentation_model(scaffold, error);
     if (!from)
         return templates[template].write(scaffold, error);
     return open_pretrained(scaffold, from, templates[template].kind, error) &&

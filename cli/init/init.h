@@ -25,6 +25,7 @@ typedef struct {
 
 bool write_table_model(Scaffold *scaffold, Error *error);
 bool write_images_model(Scaffold *scaffold, Error *error);
+bool write_segmentation_model(Scaffold *scaffold, Error *error);
 bool write_text_model(Scaffold *scaffold, Error *error);
 /* These start from a pretrained model. */
 bool write_table_tuning(Scaffold *scaffold, Error *error);
