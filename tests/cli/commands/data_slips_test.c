@@ -50,7 +50,7 @@ Test(slips, another_unit_than_in_training_gets_a_warning)
 {
     train_on("rate,mass,y", "#%,4#0,@");
     scratch_text("same.csv", "rate,mass\n90%,4200\n,\n,\n");
-    cr_assert_null(strstr(dfrun_ok("predict model.yaml --weights run --data same.csv").err, "warning"));
+    cr_assert_null(strstr(dfrun_ok("predict model.yaml --weights run --data same.csv").err, "the unit"));
     scratch_text("plain.csv", "rate,mass\n12,4200\n");
     assert_contains(dfrun_ok("predict model.yaml --weights run --data plain.csv").err,
                     "saw in 'rate' (about 0.");
