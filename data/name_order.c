@@ -62,6 +62,7 @@ bool order_columns_as(Arena *arena, InputSpec *input, StringVec trained)
     if (!from || has_channels)
         return false;
     permute_names(arena, &input->columns, from);
+    permute_names(arena, &input->date_formats, from);
     permute_numbers(arena, &input->mean, from);
     permute_numbers(arena, &input->std, from);
     return true;

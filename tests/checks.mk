@@ -26,7 +26,7 @@ test-devices: export GOMP_SPINCOUNT := 10000
 include tests/sanitizers.mk
 
 # libFuzzer's targets, and the test that replays their stored inputs.
-FUZZ_TARGETS := model config formula tokenizer jinja npy idx npz csv records workbook jsonl picture safetensors shard_index adapter_config checkpoint frames plan
+FUZZ_TARGETS := model config formula tokenizer jinja npy idx dates npz csv records workbook jsonl picture safetensors shard_index adapter_config checkpoint frames plan
 FUZZ_SECONDS ?= 300
 FUZZ_CC ?= clang
 

@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 #include <math.h>
 
+enum { FEWEST_ROUND_TIMES = 10 };
+
 static bool matches(const char *pattern, const char *name)
 {
     return !fnmatch(pattern, name, FNM_EXTMATCH);
@@ -14,11 +16,14 @@ static bool numbers_are_dates(const DateSurvey *survey, DateReading unit, const 
     bool says_date = matches("@(?(*[!a-z])date*|*date?(s)?([!a-z]*)|*datum*|?(*[!a-z])day|fecha*)", name) &&
                      !matches("*@(candi|man|vali|accommo)date*", name);
     bool says_time =
-        says_date || matches("@(*@(time|stamp|epoch|created|updated|modified)*|?(*[!a-z])@(ts|at|dt))", name);
+        says_date ||
+        matches("@(*@(time|stamp|epoch|created|updated|modified)*|?(*[!a-z])@(ts|at|on|dt|when|start|end))",
+                name);
     if (unit == READ_SERIAL)
         return says_date;
     if (unit != READ_DIGITS)
-        return says_time || survey->whole_days == survey->numbers;
+        return says_time ||
+               (survey->whole_minutes == survey->numbers && survey->numbers >= FEWEST_ROUND_TIMES);
     if (survey->digits_precision == TIME_IN_MONTHS)
         return says_time || matches("*@(month|period|yyyymm)*", name);
     return survey->digits_precision >= TIME_IN_DAYS && (says_time || survey->votes[unit] == survey->numbers);

@@ -1,5 +1,6 @@
 #include "data/csv/date_survey.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "data/csv/number.h"
@@ -39,7 +40,7 @@ static void add_number(DateSurvey *survey, const WrittenDate *number)
     Moment moment;
     for (DateReading reading = READ_DIGITS; reading < READING_COUNT; reading++) {
         survey->fits[reading] += number_fits_reading(number, reading, &moment);
-        survey->whole_days += reading == vote && moment.precision == TIME_IN_DAYS;
+        survey->whole_minutes += reading == vote && fmod(moment.seconds, 60) == 0;
         if (reading == READ_DIGITS && vote == READ_DIGITS && survey->votes[vote] == 1)
             survey->digits_precision = moment.precision;
     }

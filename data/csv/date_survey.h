@@ -32,7 +32,7 @@ typedef struct {
 
     /* Of plain numbers: */
     int64_t numbers, votes[READING_COUNT], fits[READING_COUNT];
-    int64_t whole_days; /* in the unit that they suggest */
+    int64_t whole_minutes; /* in the unit that they suggest */
     TimePrecision digits_precision;
 } DateSurvey;
 

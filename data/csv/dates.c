@@ -144,6 +144,13 @@ static DateReading find_order(CsvDates *dates, int column)
     return survey->ambiguous || may_start_with_year(survey) ? READ_AS_IS : READ_DMY;
 }
 
+static bool advise_order_flags(Error *error)
+{
+    error_add_line(error, "`dfrun init` takes that key as --date-order; other commands as --set "
+                          "data.train.date_order=ORDER, or under data.eval if that names a table");
+    return false;
+}
+
 static bool refuse_order(CsvDates *dates, int column, Error *error)
 {
     Csv *csv = dates->csv;
@@ -166,10 +173,7 @@ static bool refuse_order(CsvDates *dates, int column, Error *error)
               name_of(dates, column), csv_quote(csv, csv->row.cells[column]).text,
               doubts_year ? "the day, the month or the year" : "the day or the month",
               doubts_year ? "," : " or", doubts_year ? " or `ymd`" : "");
-    error_add_line(
-        error,
-        "`dfrun init` takes it as --date-order, and other commands as --set data.train.date_order=dmy");
-    return false;
+    return advise_order_flags(error);
 }
 
 /* A spreadsheet that expects the other order converts the cells that it can, wrongly, and leaves the rest. */
@@ -240,11 +244,13 @@ static bool refuse_cell(CsvDates *dates, int column, const WrittenDate *written,
     Label cell = csv_quote(csv, csv->row.cells[column]);
     for (DateReading other = READ_DMY; dates->given && written->kind == DATE_NEEDS_ORDER && other <= READ_MDY;
          other++)
-        if (!read_date(written, other, &(Moment){0}))
-            return csv_fail(
+        if (!read_date(written, other, &(Moment){0})) {
+            csv_error(
                 &csv->row, error,
                 "column '%s' has %s, which does not fit `date_order: %s`; correct the cell, or that key",
                 name_of(dates, column), cell.text, reading_names[dates->given]);
+            return advise_order_flags(error);
+        }
     csv_error(&csv->row, error, "column '%s' has %s, which %s%s", name_of(dates, column), cell.text, problem,
               strchr(problem, ';') ? "" : "; correct it, or leave the cell empty");
     if (!written->has_form && !dates->columns[column].has_cells)
@@ -329,6 +335,14 @@ static void note_column(const CsvDates *dates, int index)
     const Notes *notes = dates->csv->notes;
     Label where = label_printf("%.100s: column '%.60s'", dates->csv->row.path, name_of(dates, index));
     const char *trained = column->trained ? column->trained : "";
+    const DateSurvey *survey = dates->surveys ? &dates->surveys[index] : NULL;
+    if (survey && column->order && column->order != READ_YMD && survey->ambiguous && !dates->given &&
+        !shown_order(survey))
+        add_note(notes, NOTE_INFO, "%s is read with the %s first, as %s; if that is wrong, set `date_order`",
+                 where.text, column->order == READ_DMY ? "day" : "month",
+                 *trained == *reading_names[column->order] && trained[1] == survey->separator
+                     ? "in training"
+                     : "the other dates are");
     if (column->has_short_years)
         add_note(notes, NOTE_INFO, "%s has years of two digits, which are taken to lie from %d to %d",
                  where.text, FIRST_SHORT_YEAR, FIRST_SHORT_YEAR + 99);

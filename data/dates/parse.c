@@ -381,8 +381,12 @@ static bool parse_number(DateParser parser)
     if (digits == 2 && parser.end - parser.at == 5 && (take(&parser, ".19") || take(&parser, ".20")))
         return false;
     double number = (double)whole + take_fraction(&parser);
-    if ((take(&parser, "e+") || take(&parser, "E+")) && count_digits(&parser) == 2)
-        number = round(number * pow(10, take_digits(&parser, 2)));
+    if (take(&parser, "e+") || take(&parser, "E+") || take(&parser, "e") || take(&parser, "E")) {
+        digits = count_digits(&parser);
+        if (digits < 1 || digits > 2)
+            return false;
+        number = round(number * pow(10, take_digits(&parser, digits)));
+    }
     if (parser.at != parser.end)
         return false;
     parser.written->kind = DATE_NUMBER;

@@ -32,6 +32,7 @@ typedef struct {
     X(csv, fuzz_csv, NULL)                                                                                   \
     X(records, fuzz_csv, NULL)                                                                               \
     X(workbook, fuzz_workbook, NULL)                                                                         \
+    X(dates, fuzz_dates, NULL)                                                                               \
     X(jsonl, fuzz_jsonl, NULL)                                                                               \
     X(picture, fuzz_picture, make_picture_seeds)                                                             \
     X(safetensors, fuzz_safetensors, NULL)                                                                   \
@@ -49,6 +50,7 @@ bool fuzz_jinja(Input input);
 bool fuzz_array(Input input);
 bool fuzz_csv(Input input);
 bool fuzz_workbook(Input input);
+bool fuzz_dates(Input input);
 bool fuzz_jsonl(Input input);
 bool fuzz_picture(Input input);
 bool fuzz_safetensors(Input input);
