@@ -255,9 +255,11 @@ static bool take_name(DateParser *parser)
     }
     if (is_filler(word) || (parser->count == 3 && !parser->has_clock && date_word_is(word, "utc")))
         return true;
-    if (parser->has_clock && word.size >= 3 && word.size <= 4 && word.text[word.size - 1] == 'T')
-        parser->written->problem = "names a zone that could be several; write its offset, as in +01:00";
-    return parser->written->problem;
+    bool is_zone = parser->has_clock && word.size >= 3 && word.size <= 4 && word.text[word.size - 1] == 'T';
+    if (is_zone)
+        parser->written->problem =
+            "names a zone that is unknown, or could be several; write its offset, as in +01:00";
+    return is_zone;
 }
 
 static bool take_separator(DateParser *parser)
