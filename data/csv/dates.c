@@ -16,6 +16,9 @@ typedef struct {
     DateReading order, unit;
     bool has_short_years, has_cells, has_other_offset;
     int64_t clock_lines[2]; /* of the first time of day without an offset, and with one */
+    /* The last cell that was read: other inputs want it too, and so do the next rows of a sorted table. */
+    Cell last_cell;
+    Moment last_moment;
 } DateColumn;
 
 struct CsvDates {
@@ -295,7 +298,7 @@ static bool has_some_reading(const WrittenDate *written)
     return false;
 }
 
-bool csv_date(CsvDates *dates, int column, Moment *moment, Error *error)
+static bool read_moment(CsvDates *dates, int column, Moment *moment, Error *error)
 {
     Cell cell = dates->csv->row.cells[column];
     *moment = (Moment){NAN};
@@ -313,6 +316,19 @@ bool csv_date(CsvDates *dates, int column, Moment *moment, Error *error)
     dates->columns[column].has_cells = true;
     return written.kind == DATE_NUMBER || moment->precision <= TIME_IN_DAYS ||
            check_offset(dates, column, *moment, error);
+}
+
+bool csv_date(CsvDates *dates, int index, Moment *moment, Error *error)
+{
+    DateColumn *column = &dates->columns[index];
+    Cell cell = dates->csv->row.cells[index];
+    if (column->last_cell.size && cell_equals(cell, column->last_cell))
+        *moment = column->last_moment;
+    else if (!read_moment(dates, index, moment, error))
+        return false;
+    column->last_cell = cell;
+    column->last_moment = *moment;
+    return true;
 }
 
 bool csv_date_part(CsvDates *dates, int column, CellPart part, double *value, Error *error)

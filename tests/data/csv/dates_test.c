@@ -234,6 +234,26 @@ Test(dates, neither_hide_totals_nor_look_like_them)
     }
 }
 
+Test(dates, make_a_row_a_sample_unless_it_has_the_gaps_of_totals)
+{
+    const char *payments = "date,paid\n", *samples = "date,shop,sold\n", *subtotals = samples;
+    for (int row = 0, cents = 0, day_cents = 0; row < 24; row++) {
+        int amount = 500 + row * 7919 % 9000, day = row / 6 + 1;
+        payments = arena_printf(test_arena(), "%s2024-01-%02d,%.2f\n", payments, row + 1,
+                                (row < 23 ? amount : cents) / 100.0);
+        Label line = label_printf("2024-01-%02d,s%d,%.2f\n", day, row % 6, amount / 100.0);
+        cents += amount;
+        day_cents = amount + (row % 6 ? day_cents : 0);
+        samples = arena_printf(test_arena(), "%s%s", samples, line.text);
+        subtotals = arena_printf(
+            test_arena(), "%s%s%s", subtotals, line.text,
+            row % 6 < 5 ? "" : label_printf("2024-01-%02d,,%.2f\n", day, day_cents / 100.0).text);
+    }
+    assert_contains(read_part(payments, CELL_TIME, MISSING_ERROR), "19745; 19746");
+    cr_expect_str_eq(read_part(subtotals, CELL_TIME, MISSING_ERROR),
+                     read_part(samples, CELL_TIME, MISSING_ERROR));
+}
+
 Test(dates, are_told_from_codes_and_amounts_in_a_profile)
 {
     const char *text = "day,vague,sold_on,packed,year,price,code,y\n";
