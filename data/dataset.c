@@ -309,16 +309,29 @@ Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void
     return (Scalars){SCALAR_F64, scratch};
 }
 
+/* The files that a table names for a picture and its target may differ in size, and so would their boxes. */
+static bool crops_whole_file(const Dataset *dataset, int input)
+{
+    const InputSpec *picture = leading_picture(dataset->spec, &dataset->spec->inputs.items[input]);
+    vec_each (const InputSpec, other, dataset->spec->inputs)
+        if (other != picture && other->cell_part == CELL_PICTURE &&
+            leading_picture(dataset->spec, other) == picture)
+            return false;
+    return source_pictures(dataset->source, input) != NULL;
+}
+
 bool dataset_has_bytes(const Dataset *dataset, int input)
 {
     const RowSource *source = dataset->source;
     const InputSpec *spec = &dataset->spec->inputs.items[input];
     if (spec->classes || !input_is_affine(spec))
         return false;
+    if (leading_picture(dataset->spec, spec)->augment.random_resized_crop &&
+        !crops_whole_file(dataset, input))
+        return false;
     if (source_pictures(source, input))
         return picture_files_give_bytes(source->pictures[input]);
-    return source->gives_bytes && source->gives_bytes(source, input) &&
-           !leading_picture(dataset->spec, spec)->augment.random_resized_crop;
+    return source->gives_bytes && source->gives_bytes(source, input);
 }
 
 static Scalars read_augmented(const Dataset *dataset, int input, int64_t row, const RandomKey *draw,
@@ -330,8 +343,7 @@ static Scalars read_augmented(const Dataset *dataset, int input, int64_t row, co
     const PictureFiles *pictures = source_pictures(dataset->source, input);
     Geometry geometry = draw_geometry(leading_picture(dataset->spec, spec), *draw);
     Scalars raw;
-    if (pictures && geometry.box.width) {
-        /* That box is cut from the whole file instead. */
+    if (geometry.box.width && crops_whole_file(dataset, input)) {
         raw = picture_files_read(pictures, source_row(dataset, row), &(RandomKey){mix64(*draw)}, scratch);
         geometry.box = (CropBox){0};
     } else {

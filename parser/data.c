@@ -240,6 +240,15 @@ static bool finish_data(Reader *reader, Term term, void *target)
     vec_each (InputSpec, input, ((DataSpec *)target)->inputs)
         if (reads_table(target) && !input->classes && !input->has_shape && !input->columns.count)
             input->shape = SHAPE(1);
+    bool may_read_masks = sources[SPLIT_TRAIN].masks.path || sources[SPLIT_EVAL].masks.path ||
+                          sources[SPLIT_TRAIN].kind == SOURCE_ABSENT ||
+                          sources[SPLIT_TRAIN].kind == SOURCE_SYNTHETIC;
+    vec_each (const InputSpec, input, ((DataSpec *)target)->inputs)
+        if (input->void_values.count && (!input->classes || !may_read_masks))
+            return fail_at(reader->error, input->span,
+                           "'void' is for the classes of `masks`, which '%s' does not get; for other labels, "
+                           "give the losses and metrics an `ignore_index`",
+                           input->name);
     share_text_columns(reader->arena, target);
     return check_series(reader, target);
 }

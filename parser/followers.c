@@ -126,7 +126,8 @@ bool find_followers(const Net *net, InputSpecVec inputs, const Notes *notes, Err
                 input->role == INPUT_UNUSED)
                 continue;
             ok = gather_followers(inputs, is_target, k, error);
-            warn_of_strays(inputs, is_target, input, notes);
+            if (ok)
+                warn_of_strays(inputs, is_target, input, notes);
         }
     }
     arena_free(&scratch);

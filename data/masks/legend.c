@@ -136,8 +136,8 @@ static bool refuse_pixel(const Legend *legend, const MaskPixels *mask, uint32_t 
     Label known = input->class_names.count ? list_names(input->class_names)
                                            : label_printf("0 to %" PRId64, input->classes - 1);
     const char *advice = "correct the mask, or list the value under `classes` or `void`";
-    if (mask->header.type == PICTURE_JPEG)
-        advice = "JPEG does not keep values, so save the mask as PNG from its original";
+    if (mask->is_lossy)
+        advice = "its compression does not keep values, so save the mask as PNG from its original";
     else if (mask->kind == MASK_GREY && input->classes == 2 && (code == 1 || code == UINT8_MAX))
         advice = "if masks mark the object with both 1 and 255, write `classes: [0, 1-255]`";
     return fail(error, STATUS_FILE, "its value %s is none of the classes of input '%s' (%s); %s",

@@ -3,11 +3,12 @@
 #include <math.h>
 #include <spng.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "data/pictures/format.h"
 
-/* How far a JPEG's channels drift apart where it was grey. */
-enum { JPEG_TINT = 24 };
+/* How far a lossy file's channels drift apart where it was grey. */
+enum { LOSSY_TINT = 24 };
 
 static uint32_t pack_colour(uint32_t red, uint32_t green, uint32_t blue)
 {
@@ -86,7 +87,7 @@ static void code_pixels(const uint8_t *rgb, int64_t count, MaskPixels *mask)
         mask->codes[k] = pack_colour(rgb[0], rgb[1], rgb[2]);
         tint = (int)max_i64(tint, max_i64(abs(rgb[0] - rgb[1]), abs(rgb[2] - rgb[1])));
     }
-    mask->kind = tint > (mask->header.type == PICTURE_JPEG ? JPEG_TINT : 0) ? MASK_COLOUR : MASK_GREY;
+    mask->kind = tint > (mask->is_lossy ? LOSSY_TINT : 0) ? MASK_COLOUR : MASK_GREY;
     for (int64_t k = 0; mask->kind == MASK_GREY && k < count; k++)
         mask->codes[k] = mask->codes[k] >> 8 & UINT8_MAX;
 }
@@ -124,6 +125,8 @@ bool mask_decode(FileContent file, MaskPixels *mask, Error *error)
     *mask = (MaskPixels){0};
     if (!picture_read_header(file, &mask->header, error))
         return false;
+    mask->is_lossy = mask->header.type == PICTURE_JPEG ||
+                     (mask->header.type == PICTURE_WEBP && !memmem(file.bytes, file.size, "VP8L", 4));
     mask->codes = calloc(mask->header.width * mask->header.height, sizeof *mask->codes);
     if (!mask->codes)
         return picture_lacks_memory(error);

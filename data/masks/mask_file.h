@@ -15,6 +15,7 @@ enum { INDEX_SHIFT = 24, COLOUR_BITS = 0xFFFFFF };
 typedef struct {
     PictureHeader header;
     MaskKind kind;
+    bool is_lossy;   /* a JPEG, or such a WebP */
     uint32_t *codes; /* [height, width], as stored. Release with free(). */
 } MaskPixels;
 

@@ -25,7 +25,7 @@ typedef struct {
 /* What the first mask of each sort is wanted for. */
 typedef enum {
     FIRST_BAD,
-    FIRST_JPEG,
+    FIRST_LOSSY,
     FIRST_BLURRED,
     FIRST_UP_TO_ONE,  /* it has 1, and nothing higher */
     FIRST_ONLY_WHITE, /* it has 255, and nothing else but 0 */
@@ -79,23 +79,65 @@ static ValueSet collect_values(Arena *arena, const MaskPixels *mask)
     return set;
 }
 
+static double channel_of(const SeenValue *value, int channel)
+{
+    return value->kind == MASK_GREY ? value->code : value->code >> 8 * channel & UINT8_MAX;
+}
+
+/* Whether it lies well within the line between two colours that are far apart. */
+static bool is_blend_of(const SeenValue *value, const SeenValue *from, const SeenValue *to)
+{
+    const double least_length = 100, least_share = 0.04, rounding = 2;
+    double along = 0, length = 0, distance = 0; /* squared */
+    for (int channel = 0; channel < 3; channel++) {
+        double offset = channel_of(value, channel) - channel_of(from, channel);
+        double step = channel_of(to, channel) - channel_of(from, channel);
+        along += offset * step;
+        length += step * step;
+        distance += offset * offset;
+    }
+    return length > least_length * least_length && along > least_share * length &&
+           along < (1 - least_share) * length && distance - along * along / length < rounding * rounding;
+}
+
+static bool is_blend(const ValueSet *set, const SeenValue *value)
+{
+    vec_each (const SeenValue, from, set->values)
+        vec_each (const SeenValue, to, set->values)
+            if (from->is_solid && to->is_solid && is_blend_of(value, from, to))
+                return true;
+    return false;
+}
+
 /* Antialiasing and lossy compression leave many values that lie only along edges. A few such values are
- * classes of thin things, unless they are greys between those of the solid ones. */
+ * classes of thin things, unless they are blends of the solid ones. */
 static bool is_blurred(const ValueSet *set)
 {
-    enum { FEWEST_BLENDS = 3, MANY_BLENDS = 32 };
-    uint32_t darkest = UINT32_MAX, brightest = 0;
-    int solid = 0, between = 0;
-    vec_each (const SeenValue, value, set->values) {
-        solid += value->is_solid;
-        darkest = value->is_solid && value->code < darkest ? value->code : darkest;
-        brightest = value->is_solid && value->code > brightest ? value->code : brightest;
-    }
+    enum { MANY = 32 };
+    int solid = 0, blends = 0;
     vec_each (const SeenValue, value, set->values)
-        between += !value->is_solid && value->kind == MASK_GREY && value->code > darkest &&
-                   value->code < brightest && brightest - darkest > WHITE / 2;
+        solid += value->is_solid;
     int thin = set->values.count - solid;
-    return (thin >= MANY_BLENDS && thin > solid) || (between >= FEWEST_BLENDS && between > solid);
+    if (thin <= solid || thin >= MANY)
+        return thin > solid;
+    vec_each (const SeenValue, value, set->values)
+        blends += !value->is_solid && is_blend(set, value);
+    return blends > solid;
+}
+
+/* Too few to be sure of. */
+static void warn_of_blends(const Survey *survey, const Notes *notes)
+{
+    enum { MOST_COMPARED = 256 };
+    vec_each (const SeenValue, value, survey->seen.values) {
+        if (value->is_solid || survey->seen.values.count > MOST_COMPARED || !is_blend(&survey->seen, value))
+            continue;
+        add_note(notes, NOTE_WARNING,
+                 "%s: the value %s is a class, but has only thin lines and specks; if smoothing has left it, "
+                 "list the `classes` with ranges such as 0-127, or put it under `void`",
+                 survey->folder, mask_value_name(mask_value_of(value->kind, value->code)).text);
+        return;
+    }
 }
 
 static bool is_void(const Survey *survey, SeenValue seen)
@@ -112,7 +154,7 @@ static void note_sort(Survey *survey, MaskSort sort, bool holds, int file)
         survey->first[sort] = file;
 }
 
-static void merge_values(Survey *survey, int file, const ValueSet *set, PictureType type)
+static void merge_values(Survey *survey, int file, const ValueSet *set, bool is_lossy)
 {
     bool has_one = false, has_white = false, has_others = false;
     vec_each (const SeenValue, value, set->values) {
@@ -123,10 +165,9 @@ static void merge_values(Survey *survey, int file, const ValueSet *set, PictureT
         has_white |= value->kind == MASK_GREY && value->code == WHITE;
         has_others |= value->kind != MASK_GREY || (value->code > 1 && value->code != WHITE);
     }
-    bool is_jpeg = type == PICTURE_JPEG;
-    note_sort(survey, FIRST_JPEG, is_jpeg, file);
+    note_sort(survey, FIRST_LOSSY, is_lossy, file);
     note_sort(survey, FIRST_BLURRED, is_blurred(set), file);
-    note_sort(survey, FIRST_UP_TO_ONE, has_one && !has_white && !has_others && !is_jpeg, file);
+    note_sort(survey, FIRST_UP_TO_ONE, has_one && !has_white && !has_others && !is_lossy, file);
     note_sort(survey, FIRST_ONLY_WHITE, has_white && !has_one && !has_others, file);
     note_sort(survey, FIRST_MIXED, has_one && has_white, file);
 }
@@ -152,7 +193,7 @@ static void survey_files(void *context)
         ValueSet set = ok ? collect_values(&arena, &mask) : (ValueSet){0};
         pthread_mutex_lock(&survey->lock);
         if (ok)
-            merge_values(survey, k, &set, mask.header.type);
+            merge_values(survey, k, &set, mask.is_lossy);
         else if (k < survey->first[FIRST_BAD])
             survey->error = error;
         note_sort(survey, FIRST_BAD, !ok, k);
@@ -265,10 +306,10 @@ static bool is_black_and_white(const Survey *survey)
 
 static bool cut_blurred(Survey *survey, MaskValueVec *values, const Notes *notes, Error *error)
 {
-    const char *jpeg = first_path(survey, FIRST_JPEG), *blurred = first_path(survey, FIRST_BLURRED);
-    const char *example = jpeg ? jpeg : blurred ? blurred : survey->folder;
-    const char *cause = jpeg ? "is a JPEG, which does not keep values"
-                             : "has values between its classes', as smoothing or scaling leaves them";
+    const char *lossy = first_path(survey, FIRST_LOSSY), *blurred = first_path(survey, FIRST_BLURRED);
+    const char *example = lossy ? lossy : blurred ? blurred : survey->folder;
+    const char *cause = lossy ? "is compressed as photos are, which does not keep values"
+                              : "has values between its classes', as smoothing or scaling leaves them";
     if (!is_black_and_white(survey)) {
         error_set(error, STATUS_FILE,
                   "%s %s; save masks as PNG from their originals, with no smoothing, and scale them only by "
@@ -290,7 +331,7 @@ static bool cut_blurred(Survey *survey, MaskValueVec *values, const Notes *notes
 
 static bool choose_values(Survey *survey, MaskValueVec *values, const Notes *notes, Error *error)
 {
-    if (first_path(survey, FIRST_JPEG) || is_blurred(&survey->seen))
+    if (first_path(survey, FIRST_LOSSY) || is_blurred(&survey->seen))
         return cut_blurred(survey, values, notes, error);
     if (survey->seen.values.count > MOST_VALUES)
         return fail(error, STATUS_FILE,
@@ -298,6 +339,7 @@ static bool choose_values(Survey *survey, MaskValueVec *values, const Notes *not
                     "number, write `classes: [0, 1-65535]`",
                     survey->folder, format_count(MOST_VALUES).text);
     *values = distinct_values(survey);
+    warn_of_blends(survey, notes);
     const char *ones = first_path(survey, FIRST_UP_TO_ONE), *whites = first_path(survey, FIRST_ONLY_WHITE);
     if (values->count != 3 || values->items[0].low || !ones || !whites || first_path(survey, FIRST_MIXED))
         return true;

@@ -40,3 +40,36 @@ void write_photos(const char *folder, int count)
         scratch_jpeg(label_printf("%s/dog/%d.jpg", folder, k).text, 12, 12 + k, bluish, 0);
     }
 }
+
+static int box_number;
+
+static bool is_in_box(int x, int y)
+{
+    int left = box_number % 5, top = box_number % 7;
+    return x >= left && x < left + 10 && y >= top && y < top + 9;
+}
+
+uint8_t box_colour(bool is_box, int channel)
+{
+    return is_box == (channel == 0) ? 220 : 40;
+}
+
+static uint8_t paint_box(int x, int y, int channel)
+{
+    return box_colour(is_in_box(x, y), channel);
+}
+
+static uint8_t paint_box_mask(int x, int y, int channel)
+{
+    return is_in_box(x, y) && channel == 1 ? 200 : 0;
+}
+
+void write_boxes(const char *photos, const char *masks, int count)
+{
+    for (box_number = 0; box_number < count; box_number++) {
+        int width = box_number % 2 ? 20 : 16;
+        scratch_jpeg(arena_printf(test_arena(), "%s/%d.jpg", photos, box_number), width, 16, paint_box, 0);
+        scratch_png(arena_printf(test_arena(), "%s/%d_mask.png", masks, box_number), width, 16,
+                    paint_box_mask);
+    }
+}

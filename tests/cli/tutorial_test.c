@@ -44,3 +44,13 @@ Test(tutorial, of_pictures)
     assert_contains(scratch_read("sorted.csv"), "\nunsorted/cat/0.png,cat,");
     assert_contains(scratch_read("weights.csv"), "file,predicted_weight\nphotos/cat/0.png,");
 }
+
+Test(tutorial, of_segmentation)
+{
+    write_boxes("photos", "masks", 5);
+    write_boxes("more/photos", "more/masks", 2);
+    write_boxes("new", "unseen", 2);
+    follow("docs/segmentation.md");
+    cr_assert_gt(number_at(last_record("run", "eval"), "iou"), 0.8);
+    cr_assert(scratch_exists("found/1.png") && scratch_exists("one.png"));
+}

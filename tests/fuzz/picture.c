@@ -1,4 +1,8 @@
-/* Picture files of every format, decoded and scaled: about the centre, and as a random crop in grey. */
+/* Picture files of every format, decoded and scaled: about the centre, and as a random crop in grey; and as
+ * masks. */
+#include <stdlib.h>
+
+#include "data/masks/legend.h"
 #include "data/pictures/resample.h"
 #include "data/sample.h"
 #include "tests/fuzz/targets.h"
@@ -19,6 +23,21 @@ static bool scale(Arena *arena, FileContent file, Shape shape, const RandomKey *
     return picture_to_sample(file, &input, crop != NULL, crop, sample, &(ScalarType){0}, error);
 }
 
+/* The name that a pixel's value gets must lead back to that pixel. A picture need not be fit for a mask. */
+static void decode_as_mask(FileContent file)
+{
+    MaskPixels mask;
+    Error error = {0};
+    if (!verdict(mask_decode(file, &mask, &error), &error))
+        return;
+    uint32_t code = mask.codes[mask.header.width * mask.header.height - 1];
+    MaskValue value;
+    REQUIRE(mask_value_parse(mask_value_name(mask_value_of(mask.kind, code)).text, &value) &&
+                mask_value_covers(value, mask.kind, code),
+            NULL);
+    free(mask.codes);
+}
+
 bool fuzz_picture(Input input)
 {
     Arena arena = {0};
@@ -29,6 +48,9 @@ bool fuzz_picture(Input input)
               (header.width * header.height > MOST_DECODED_PIXELS ||
                (scale(&arena, file, SHAPE(3, 9, 12), NULL, &error) &&
                 scale(&arena, file, SHAPE(1, 2, 2), &(RandomKey){input.size}, &error)));
+    if (ok && header.width * header.height <= MOST_DECODED_PIXELS)
+        decode_as_mask(file);
+    mask_value_parse(arena_copy(&arena, input.bytes, input.size), &(MaskValue){0});
     arena_free(&arena);
     return verdict(ok, &error);
 }
