@@ -163,6 +163,7 @@ ValueRange channel_range(const InputSpec *input, int64_t channel)
 ValueRange channel_limits(const InputSpec *input, int64_t channel)
 {
     ValueRange range = channel_range(input, channel);
-    double margin = (range.highest - range.lowest) / 4;
+    /* Later rows are expected to lie beyond the times of training, and a trend should reach them. */
+    double margin = (range.highest - range.lowest) * (input->cell_part == CELL_TIME ? 1.5 : 0.25);
     return (ValueRange){range.lowest - margin, range.highest + margin};
 }

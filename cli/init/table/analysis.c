@@ -5,217 +5,65 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/names.h"
 #include "cli/init/table/column_heuristics.h"
 #include "data/classes.h"
 #include "data/unicode.h"
 #include "parser/marks.h"
 
-enum { FEWEST_ROWS = 5, MOST_NUMBERED_CLASSES = 20, ROWS_PER_CATEGORY = 4 };
-
-int64_t filled_cells(const ColumnProfile *column)
-{
-    return column->numbers + column->words;
-}
-
-/* A few words among numbers are typos, and no reason to take every number for a name. */
-static bool has_stray_words(const ColumnProfile *column)
-{
-    return column->words && column->numbers >= 9 * column->words &&
-           column->distinct.count > MOST_NUMBERED_CLASSES;
-}
-
-static bool repeats_values(const ColumnProfile *column)
-{
-    return !column->is_varied &&
-           column->distinct.count <= max_i64(filled_cells(column) / ROWS_PER_CATEGORY, 2);
-}
-
-/* Amounts that span orders of magnitude. */
-static bool is_skewed(const ColumnProfile *column)
-{
-    return column->lowest >= 0 && column->skew > 1.5 && column->highest > 100 &&
-           column->deviation > column->mean / 2;
-}
-
-static bool is_named_as_id(Arena *arena, const char *name)
-{
-    const char *folded = fold_name(arena, name);
-    size_t length = strlen(folded), given = strlen(name);
-    if (length < 2 || strcmp(folded + length - 2, "id") != 0)
-        return false;
-    if (length == 2 || strchr(" _-.", folded[length - 3]))
-        return true;
-    return name[given - 2] == 'I' && islower((uint8_t)name[given - 3]); /* as in "userId" */
-}
-
-/* Codes that look like numbers. A name only tells what recurring numbers stand for; it drops no column. */
-static bool holds_codes(const TableAnalysis *analysis, const ColumnProfile *column)
-{
-    return column->is_whole &&
-           (column->has_leading_zeros ||
-            (repeats_values(column) && is_named_as_id(&analysis->scaffold->arena, column->name)));
-}
-
-/* A column with one value and gaps is a checkbox, so a category. */
-static bool holds_names(const TableAnalysis *analysis, const ColumnProfile *column)
-{
-    return column->words || column->may_hold_lists || column->distinct.count == 1 ||
-           holds_codes(analysis, column);
-}
-
-/* `key` starts with its backquote. */
-static bool asks_for_key(const Error *error, const char *key)
+bool asks_for_key(const Error *error, const char *key)
 {
     return strstr(error->message, key) || strstr(error->detail, key);
 }
 
-static const char *reason_to_leave_out(const TableAnalysis *analysis, const ColumnProfile *column)
+const ColumnProfile *find_flagged_column(const TableAnalysis *analysis, const char *flag, const char *name,
+                                         Error *error)
 {
     Arena *arena = &analysis->scaffold->arena;
-    int64_t filled = filled_cells(column), rows = analysis->profile.rows;
-    if (!*column->name || column->has_duplicate_name)
-        return *column->name ? "another column has the same name" : "it has no name";
-    if (!filled)
-        return analysis->profile.rows_without_target ? "it is empty in every row that has a target"
-                                                     : "it is empty";
-    if (10 * filled < rows)
-        return "it is empty in over 90% of the rows";
-    if (filled < FEWEST_ROWS && 2 * filled < rows)
-        return "too few of its cells are filled";
-    if (column->distinct.count < 2)
-        return rows - filled < FEWEST_ROWS ? "it has only one value" : NULL;
-    if (has_stray_words(column) ||
-        (column->words && column->numbers > column->words && !repeats_values(column)))
-        return arena_printf(arena, "it holds numbers, but line %" PRId64 " has %s; correct that to use it",
-                            column->first_word_line, column->first_word.text);
-    if (column->may_hold_lists && !repeats_values(column))
-        return "it seems to hold lists, and few rows share one; if they are numbers, add --decimal comma";
-    if (holds_names(analysis, column))
-        return repeats_values(column) ? NULL : "few rows share a value, as with ids, dates and free text";
-    if (column->number_error && !column->has_infinity && !asks_for_key(column->number_error, "`decimal"))
-        return arena_printf(arena, "%s: %s", column->number_error->where, column->number_error->message);
+    const ColumnProfile *found = NULL;
+    const char *folded = fold_name(arena, name);
+    Suggestion suggestion = {.wrong = name};
+    vec_each (const ColumnProfile, column, analysis->profile.columns) {
+        if (!strcmp(column->name, name) || (!found && !strcmp(fold_name(arena, column->name), folded)))
+            found = column;
+        suggest(&suggestion, column->name);
+    }
+    if (!analysis->scaffold->data)
+        error_set(error, STATUS_USAGE, "%s names a column, so it needs a table; add --data FILE", flag);
+    else if (!found)
+        error_set(error, STATUS_FILE, "%s has no column '%s', which %s names%s", analysis->scaffold->data,
+                  name, flag, did_you_mean(&suggestion).text);
+    else if (found == analysis->target)
+        error_set(error, STATUS_USAGE, "%s names the target, '%s'; give another column", flag, name);
+    else
+        return found;
     return NULL;
 }
 
-/* A model that `train` would refuse is of no use, and a typo should not turn numbers into names unnoticed. */
-static bool check_reading(const TableAnalysis *analysis, const ColumnProfile *column, bool as_names,
-                          Error *error)
+/* Negative weights are refused where a model reads them, which gives their line. */
+static bool find_weights(TableAnalysis *analysis, Error *error)
 {
-    if (as_names && column->words && column->numbers >= 9 * column->words)
-        add_note(analysis->scaffold->notes, NOTE_WARNING,
-                 "%s:%" PRId64 ": column '%s' has %s among numbers, so all its cells are taken for names; "
-                 "if that is a slip, correct it and start again",
-                 analysis->scaffold->data, column->first_word_line, column->name, column->first_word.text);
-    else if (as_names && column->may_hold_lists)
-        add_note(
-            analysis->scaffold->notes, NOTE_INFO,
-            "column '%s' seems to hold lists, so its cells are taken for names; if they are numbers, add "
-            "--decimal comma",
-            column->name);
-    if (as_names || !column->number_error)
+    const Scaffold *scaffold = analysis->scaffold;
+    if (!scaffold->flags->weight)
         return true;
-    *error = *column->number_error;
-    return false;
-}
-
-static bool is_input(const TableAnalysis *analysis, int index)
-{
-    return index != analysis->profile.target && !analysis->reasons[index];
-}
-
-/* Where nothing else is left, as in a table of x and y, a column that looks like ids is what the user means.
- */
-static void leave_out_ids(TableAnalysis *analysis)
-{
-    int count = analysis->profile.columns.count;
-    const char **signs = arena_new(&analysis->scaffold->arena, const char *, count);
-    bool has_others = false;
-    for (int k = 0; k < count; k++) {
-        if (is_input(analysis, k))
-            signs[k] = evidence_of_ids(&analysis->profile, &analysis->profile.columns.items[k]);
-        has_others |= is_input(analysis, k) && !signs[k];
-    }
-    for (int k = 0; k < count; k++) {
-        if (signs[k] && has_others)
-            analysis->reasons[k] = signs[k];
-        else if (signs[k])
-            add_note(
-                analysis->scaffold->notes, NOTE_WARNING,
-                "column '%s' is used, since there is no other, but %s; if it is one, nothing can be learned",
-                analysis->profile.columns.items[k].name, signs[k]);
-        else if (is_input(analysis, k) &&
-                 has_distinct_integers(&analysis->profile, &analysis->profile.columns.items[k]))
-            add_note(analysis->scaffold->notes, NOTE_INFO,
-                     "column '%s' is used, though no two rows share a number; if it holds ids, take it out "
-                     "of the model",
-                     analysis->profile.columns.items[k].name);
-    }
-}
-
-static Label column_title(const TableAnalysis *analysis, int index)
-{
-    const char *name = analysis->profile.columns.items[index].name;
-    return *name ? label_printf("'%s'", name) : label_printf("column %d", index + 1);
-}
-
-static bool choose_features(TableAnalysis *analysis, Error *error)
-{
-    Scaffold *scaffold = analysis->scaffold;
-    int count = analysis->profile.columns.count, used = 0;
-    analysis->feature_kinds = arena_new(&scaffold->arena, FeatureKind, count);
-    analysis->reasons = arena_new(&scaffold->arena, const char *, count);
-    for (int k = 0; k < count; k++)
-        if (k != analysis->profile.target)
-            analysis->reasons[k] = reason_to_leave_out(analysis, &analysis->profile.columns.items[k]);
-    leave_out_ids(analysis);
-    for (int k = 0; k < count; k++) {
-        const ColumnProfile *column = &analysis->profile.columns.items[k];
-        bool has_names = column == analysis->target ? analysis->is_classifier : holds_names(analysis, column);
-        if (!analysis->reasons[k] && !check_reading(analysis, column, has_names, error))
-            return false;
-        if (!is_input(analysis, k)) {
-            analysis->feature_kinds[k] = FEATURE_UNUSED;
-            continue;
-        }
-        used++;
-        if (has_names)
-            analysis->feature_kinds[k] = FEATURE_CATEGORICAL;
-        else
-            analysis->feature_kinds[k] = is_skewed(column) ? FEATURE_SKEWED : FEATURE_NUMERIC;
-    }
-    if (!used)
-        error_set(error, STATUS_FILE,
-                  "%s has no column to predict '%s' from; add some that hold numbers or categories",
-                  scaffold->data, analysis->target->name);
-    for (int k = 0; k < count; k++) {
-        const ColumnProfile *column = &analysis->profile.columns.items[k];
-        if (!*column->name && !filled_cells(column))
-            continue; /* what a delimiter at the end of each line leaves */
-        if (analysis->reasons[k] && used)
-            add_note(scaffold->notes, NOTE_INFO, "left out %s: %s", column_title(analysis, k).text,
-                     analysis->reasons[k]);
-        else if (analysis->reasons[k])
-            error_add_line(error, "not %s: %s", column_title(analysis, k).text, analysis->reasons[k]);
-    }
-    return used > 0;
-}
-
-/* The column stays, since only the user knows whether it is available at prediction time. */
-static void warn_of_target_leakage(TableAnalysis *analysis)
-{
-    const TableProfile *profile = &analysis->profile;
-    analysis->leaks_target = arena_new(&analysis->scaffold->arena, bool, profile->columns.count);
-    for (int k = 0; k < profile->columns.count; k++) {
-        analysis->leaks_target[k] =
-            is_input(analysis, k) &&
-            column_leaks_target(profile, &profile->columns.items[k], analysis->is_classifier);
-        if (analysis->leaks_target[k])
-            add_note(
-                analysis->scaffold->notes, NOTE_WARNING,
-                "column '%s' alone gives '%s' away; take it out of the model unless it is known before the "
-                "target is",
-                profile->columns.items[k].name, analysis->target->name);
-    }
+    const ColumnProfile *weight = find_flagged_column(analysis, "--weight", scaffold->flags->weight, error);
+    analysis->weight = weight;
+    if (!weight)
+        return false;
+    if (weight->words)
+        return fail(error, STATUS_FILE,
+                    "%s:%" PRId64 ": column '%s' has %s, but a row's weight is a number; correct it",
+                    scaffold->data, weight->first_word_line, weight->name, weight->first_word.text);
+    if (weight->missing)
+        return fail(error, STATUS_FILE,
+                    "column '%s' of %s is empty in %s row%s; give each a weight, or 0 to leave it out",
+                    weight->name, scaffold->data, format_count(weight->missing).text,
+                    plural(weight->missing));
+    return check_reading(analysis, weight, false, error) &&
+           (weight->lowest != 0 || weight->highest != 0 ||
+            fail(error, STATUS_FILE,
+                 "column '%s' of %s is 0 in every row, so none would count; give another --weight",
+                 weight->name, scaffold->data));
 }
 
 static bool check_target(TableAnalysis *analysis, Error *error)
@@ -227,7 +75,7 @@ static bool check_target(TableAnalysis *analysis, Error *error)
     if (!scaffold->target)
         add_note(scaffold->notes, NOTE_WARNING,
                  "the model predicts the last column, '%s'; for another, give --target COLUMN", target->name);
-    if (target->words > target->numbers && profile->doubtful_nas >= FEWEST_ROWS &&
+    if (target->words > target->numbers && profile->doubtful_nas >= FEWEST_CELLS &&
         10 * profile->doubtful_nas >= profile->rows + profile->rows_without_target)
         return fail(error, STATUS_FILE,
                     "column '%s' of %s has NA in %s rows, which may be a class or a gap; give the class "
@@ -249,7 +97,7 @@ static bool check_target(TableAnalysis *analysis, Error *error)
                                     profile->first_gap_word.text)
                            .text
                      : "");
-    if (filled_cells(target) < FEWEST_ROWS || target->distinct.count < 2)
+    if (filled_cells(target) < FEWEST_CELLS || target->distinct.count < 2)
         return fail(
             error, STATUS_FILE,
             "column '%s' of %s has %s, which is too little to learn from; add rows, or give another --target",
@@ -349,16 +197,36 @@ static bool take_mark(TableAnalysis *analysis, const char *key, const char *give
                 list_names(names).text);
 }
 
+static bool take_date_order(TableAnalysis *analysis, const char *given, Error *error)
+{
+    static const char *const orders[] = {
+        [DATE_ORDER_DMY] = "dmy", [DATE_ORDER_MDY] = "mdy", [DATE_ORDER_YMD] = "ymd"};
+    for (DateOrder order = DATE_ORDER_DMY; given && order <= DATE_ORDER_YMD; order++) {
+        if (strcasecmp(given, orders[order]) != 0)
+            continue;
+        analysis->source.date_order = order;
+        analysis->source_keys = arena_printf(&analysis->scaffold->arena, "%s, date_order: %s",
+                                             analysis->source_keys, orders[order]);
+        return true;
+    }
+    return !given || fail(error, STATUS_USAGE, "--date-order cannot be '%s'; give dmy, mdy or ymd", given);
+}
+
 static bool begin_analysis(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
 {
     *analysis = (TableAnalysis){scaffold, .source_keys = "",
                                 .source = {SOURCE_CSV, .file = {.path = scaffold->data}}};
     SourceSpec *source = &analysis->source;
+    source->sheet = scaffold->flags->sheet;
+    if (source->sheet)
+        analysis->source_keys =
+            arena_printf(&scaffold->arena, ", sheet: %s", yaml_text(scaffold, source->sheet));
     if (scaffold->flags->task && strcmp(scaffold->flags->task, "classify") != 0 &&
         strcmp(scaffold->flags->task, "regress") != 0)
         return fail(error, STATUS_USAGE, "--task cannot be '%s'; give classify or regress",
                     scaffold->flags->task);
-    return take_mark(analysis, "delimiter", scaffold->flags->delimiter, delimiter_marks, &source->delimiter,
+    return take_date_order(analysis, scaffold->flags->date_order, error) &&
+           take_mark(analysis, "delimiter", scaffold->flags->delimiter, delimiter_marks, &source->delimiter,
                      error) &&
            take_mark(analysis, "decimal", scaffold->flags->decimal, decimal_marks, &source->decimal, error);
 }
@@ -371,7 +239,7 @@ static bool inspect_table(TableAnalysis *analysis, Error *error)
     else if (!profile_table(&scaffold->arena, &analysis->source, scaffold->target, scaffold->notes,
                             &analysis->profile, error))
         return false;
-    return check_target(analysis, error) && choose_task(analysis, error);
+    return check_target(analysis, error) && choose_task(analysis, error) && find_weights(analysis, error);
 }
 
 /* Always false. */
@@ -379,6 +247,8 @@ static bool advise_on_marks(const TableAnalysis *analysis, Error *error)
 {
     if (asks_for_key(error, "`decimal"))
         error_add_line(error, "`dfrun init` writes that key if you add --decimal point or --decimal comma");
+    else if (asks_for_key(error, "`date_order"))
+        error_add_line(error, "`dfrun init` writes that key if you add --date-order dmy or --date-order mdy");
     else if (asks_for_key(error, "`delimiter"))
         error_add_line(error, "`dfrun init` writes that key if you add a flag such as --delimiter semicolon");
     else if (analysis->profile.columns.count == 1)
@@ -391,9 +261,9 @@ bool analyse_table(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
 {
     if (!begin_analysis(scaffold, analysis, error))
         return false;
-    if (!inspect_table(analysis, error) || !choose_features(analysis, error))
+    if (!inspect_table(analysis, error) || !choose_holdout(analysis, error) ||
+        !choose_features(analysis, error))
         return advise_on_marks(analysis, error);
-    warn_of_target_leakage(analysis);
     return true;
 }
 

@@ -1,11 +1,35 @@
-/* Infers the task and the features for `dfrun init table`: numbers are standardized, categories embedded, and
- * the rest left out with a reason. */
+/* What `dfrun init table` infers from a table: the task, the holdout, and how each column is fed. */
 #pragma once
 
 #include "cli/init/init.h"
 #include "data/csv/table_profile.h"
 
-typedef enum { FEATURE_NUMERIC, FEATURE_SKEWED, FEATURE_CATEGORICAL, FEATURE_UNUSED } FeatureKind;
+typedef enum {
+    FEATURE_UNUSED,
+    FEATURE_NUMERIC,
+    FEATURE_SKEWED,
+    FEATURE_CATEGORICAL,
+    FEATURE_WORDS,
+    FEATURE_TREND, /* a time that later rows will lie beyond */
+    FEATURE_DATE,  /* one that they will lie among, as a date of birth */
+    FEATURE_CLOCK, /* a time of day alone */
+} FeatureKind;
+
+/* The cycles of the calendar that a column of times can show. */
+typedef struct {
+    bool time_of_day, weekday, day, time_of_year;
+} Cycles;
+
+typedef struct {
+    FeatureKind kind;
+    const char *reason;  /* why it is left out, or NULL */
+    bool leaks_target;   /* it alone predicts the target */
+    bool is_group_trait; /* all rows of a group of the holdout share its value */
+    Cycles cycles;
+    int bends;          /* of a trend */
+    bool levels_off;    /* it has not kept up to the end, so it is not carried on */
+    int64_t most_words; /* in a cell */
+} Feature;
 
 /* It lives in the scaffold's arena. */
 typedef struct {
@@ -14,22 +38,36 @@ typedef struct {
     SourceSpec source;
     TableProfile profile;
     const ColumnProfile *target;
+    const ColumnProfile *weight, *latest, *groups; /* or NULL */
     bool is_classifier;
-    double rare_share;          /* of the rows, those outside the commonest class; 1 for amounts */
-    bool is_imbalanced;         /* a few rows carry most of the target: rare events, or skewed amounts */
-    bool has_log_link;          /* for such amounts, if none is negative */
-    FeatureKind *feature_kinds; /* for each column */
-    const char **reasons;       /* for each that is not used */
-    bool *leaks_target;         /* for each: it alone predicts the target */
+    double rare_share;  /* of the rows, those outside the commonest class; 1 for amounts */
+    bool is_imbalanced; /* a few rows carry most of the target: rare events, or skewed amounts */
+    bool has_log_link;  /* for such amounts, if none is negative */
+    Feature *features;  /* for each column */
 } TableAnalysis;
 
 /* Reads the whole table. */
 bool analyse_table(Scaffold *scaffold, TableAnalysis *analysis, Error *error);
-/* Only the target and the task. Without --target, `target` stays NULL and nothing is read. */
+/* Only the target, the task and the weights. Without --target, `target` stays NULL and nothing is read. */
 bool analyse_target(Scaffold *scaffold, TableAnalysis *analysis, Error *error);
+/* The column that a flag names, which may not be the target. NULL on failure. */
+const ColumnProfile *find_flagged_column(const TableAnalysis *analysis, const char *flag, const char *name,
+                                         Error *error);
+/* Whether the error says to write a key, which starts with its backquote. */
+bool asks_for_key(const Error *error, const char *key);
 
-/* table.c. Appends the target's input, and returns its name, which is none of `reserved`. That ends with
- * NULL. */
+/* features.c. After the holdout is chosen. */
+bool choose_features(TableAnalysis *analysis, Error *error);
+/* Fails if `train` would, and warns of a typo that turns numbers into names. */
+bool check_reading(const TableAnalysis *analysis, const ColumnProfile *column, bool as_names, Error *error);
+
+/* holdout.c. Sets `latest` or `groups`, or neither, and says why. */
+bool choose_holdout(TableAnalysis *analysis, Error *error);
+/* The key `data`, which holds out this share of the rows. */
+void write_data(const TableAnalysis *analysis, const char *path, double share);
+
+/* inputs.c. Appends the target's input and the weights', whose names are none of `reserved`. That ends with
+ * NULL. Returns them as a loss lists them after the prediction. */
 const char *write_target_input(const TableAnalysis *analysis, const char *const *reserved);
-
-int64_t filled_cells(const ColumnProfile *column);
+/* table.c. Appends the loss and the metrics that fit the task; `judges` is what write_target_input gave. */
+void write_scores(const TableAnalysis *analysis, const char *prediction, const char *judges);

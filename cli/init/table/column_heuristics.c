@@ -1,12 +1,42 @@
 #include "cli/init/table/column_heuristics.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/random.h"
+#include "data/unicode.h"
 
-enum { FEWEST_ROWS = 20 };
+enum { FEWEST_ROWS = 20, ROWS_PER_CATEGORY = 4 };
+
+int64_t filled_cells(const ColumnProfile *column)
+{
+    return column->numbers + column->words;
+}
+
+bool has_stray_words(const ColumnProfile *column)
+{
+    return column->words && column->numbers >= 9 * column->words &&
+           column->distinct.count > MOST_NUMBERED_CLASSES;
+}
+
+bool repeats_values(const ColumnProfile *column)
+{
+    return !column->is_varied &&
+           column->distinct.count <= max_i64(filled_cells(column) / ROWS_PER_CATEGORY, 2);
+}
+
+bool is_named_as_id(Arena *arena, const char *name)
+{
+    const char *folded = fold_name(arena, name);
+    size_t length = strlen(folded), given = strlen(name);
+    if (length < 2 || strcmp(folded + length - 2, "id") != 0)
+        return false;
+    if (length == 2 || strchr(" _-.", folded[length - 3]))
+        return true;
+    return name[given - 2] == 'I' && islower((uint8_t)name[given - 3]); /* as in "userId" */
+}
 
 typedef struct {
     double key, target;
@@ -155,4 +185,215 @@ bool column_leaks_target(const TableProfile *profile, const ColumnProfile *colum
     error -= is_classifier ? distinct - 1 : 0;
     return error < most_error * chance * count ||
            (4 * ties >= 3 * count && error_in_ties < most_error * chance * ties);
+}
+
+/* Classes are told apart in this many dimensions, which several may share. */
+enum { TARGET_DIMENSIONS = 8 };
+
+/* One-way analysis of variance of the target, over a column's values in their order. */
+typedef struct {
+    double rows, values;
+    double noise;   /* what either sum of squares below comes to if the column tells nothing */
+    double between; /* of the values' means about the mean of all */
+    double steps;   /* of the differences between neighbouring values' means */
+    double largest_step;
+    /* Von Neumann's ratio, less the noise: near 0 for a smooth curve, and near 1 if order means nothing. */
+    double roughness;
+} Variation;
+
+/* [rows, TARGET_DIMENSIONS], for the caller to free: a class as a one-hot vector, and an amount as its rank.
+ */
+static double *target_vectors(const TableProfile *profile, bool is_classifier)
+{
+    int rows = profile->sampled_rows;
+    double *vectors = allocate((size_t)rows * TARGET_DIMENSIONS, sizeof *vectors);
+    ValueAndTarget *pairs = sorted_pairs(profile->columns.items[profile->target].sample, NULL, rows);
+    for (int first = 0, end = 0, number = 0; first < rows; first = end, number++) {
+        while (end < rows && pairs[end].key == pairs[first].key)
+            end++;
+        for (int k = first; k < end; k++)
+            vectors[pairs[k].row * TARGET_DIMENSIONS + (is_classifier ? number % TARGET_DIMENSIONS : 0)] =
+                is_classifier ? 1 : (first + end) / 2.0 / rows;
+    }
+    free(pairs);
+    return vectors;
+}
+
+static double squared_distance(const double *a, const double *b)
+{
+    double sum = 0;
+    for (int d = 0; d < TARGET_DIMENSIONS; d++)
+        sum += (a[d] - b[d]) * (a[d] - b[d]);
+    return sum;
+}
+
+static Variation analyse_variation(const TableProfile *profile, const ColumnProfile *column,
+                                   bool is_classifier)
+{
+    static const double zero[TARGET_DIMENSIONS];
+    int rows = profile->sampled_rows;
+    double *targets = target_vectors(profile, is_classifier);
+    ValueAndTarget *pairs = sorted_pairs(column->sample, NULL, rows);
+    Variation variation = {0};
+    double total[TARGET_DIMENSIONS] = {0}, last[TARGET_DIMENSIONS] = {0};
+    double last_count = 0, within = 0, squared_counts = 0, step_weights = 0;
+    for (int first = 0, end = 0; first < rows; first = end) {
+        while (end < rows && pairs[end].key == pairs[first].key)
+            end++;
+        if (!isfinite(pairs[first].key))
+            continue;
+        double count = end - first, mean[TARGET_DIMENSIONS] = {0},
+               weight = count * last_count / (count + last_count);
+        for (int k = first; k < end; k++)
+            for (int d = 0; d < TARGET_DIMENSIONS; d++)
+                mean[d] += targets[pairs[k].row * TARGET_DIMENSIONS + d] / count;
+        for (int k = first; k < end; k++)
+            within += squared_distance(&targets[(size_t)pairs[k].row * TARGET_DIMENSIONS], mean);
+        for (int d = 0; d < TARGET_DIMENSIONS; d++)
+            total[d] += count * mean[d];
+        double step = weight * squared_distance(mean, last);
+        variation.steps += step;
+        variation.largest_step = fmax(variation.largest_step, step);
+        variation.between += count * squared_distance(mean, zero);
+        variation.rows += count;
+        variation.values++;
+        step_weights += weight;
+        squared_counts += count * count;
+        last_count = count;
+        memcpy(last, mean, sizeof last);
+    }
+    free(pairs);
+    free(targets);
+    if (variation.values < 2 || variation.rows == variation.values)
+        return (Variation){0};
+    variation.between -= squared_distance(total, zero) / variation.rows;
+    variation.noise = (variation.values - 1) * within / (variation.rows - variation.values);
+    double variance =
+        (variation.between - variation.noise) / (variation.rows - squared_counts / variation.rows);
+    variation.roughness =
+        variance > 0 ? (variation.steps - variation.noise) / (2 * step_weights) / variance : 0;
+    return variation;
+}
+
+/* As postcodes are: of one length, thinly spread, and ending in any digit, which prices and sizes do not. */
+static bool is_scattered(const TableProfile *profile, const ColumnProfile *column)
+{
+    if (column->lowest < 100 || floor(log10(column->lowest)) != floor(log10(column->highest)) ||
+        column->distinct.count < 8 || column->highest - column->lowest < 10.0 * column->distinct.count)
+        return false;
+    ValueAndTarget *pairs = sorted_pairs(column->sample, NULL, profile->sampled_rows);
+    int endings[10] = {0}, values = 0, commonest = 0;
+    for (int k = 0; k < profile->sampled_rows; k++) {
+        if (!isfinite(pairs[k].key) || (k && pairs[k].key == pairs[k - 1].key))
+            continue;
+        values++;
+        commonest = (int)max_i64(commonest, ++endings[(int)fmod(pairs[k].key, 10)]);
+    }
+    free(pairs);
+    return 5 * commonest < 2 * values;
+}
+
+bool holds_years(const ColumnProfile *column)
+{
+    return !column->words && column->is_whole && column->lowest >= 1800 && column->highest <= 2100;
+}
+
+const char *evidence_of_codes(const TableProfile *profile, const ColumnProfile *column, bool is_classifier)
+{
+    if (column->words || !column->is_whole || column->lowest < -1 || column->number_error ||
+        column->distinct.count < 4 || 2 * (int64_t)column->distinct.count > column->numbers ||
+        holds_years(column))
+        return NULL;
+    Variation variation = analyse_variation(profile, column, is_classifier);
+    if (variation.values < 4)
+        return NULL;
+    double beyond_chance = variation.noise * (1 + 5 * sqrt(3 / (variation.values - 1)));
+    bool scatters = variation.rows >= 8 * variation.values && is_scattered(profile, column);
+    if (scatters && (variation.between <= beyond_chance || variation.roughness > 0.25))
+        return "a few scattered numbers of one length recur";
+    /* A curve with one threshold or one peak is still a curve, and over a few values it looks rough. */
+    bool is_rough = variation.values < 8
+                        ? variation.roughness > 1 && variation.largest_step < 0.9 * variation.steps
+                        : variation.roughness > 0.6 && variation.largest_step < 0.45 * variation.steps;
+    return is_rough && variation.steps > beyond_chance
+               ? "the target differs as much between neighbouring numbers as between distant ones"
+               : NULL;
+}
+
+typedef struct {
+    double rows, time, mean[TARGET_DIMENSIONS];
+    double squared_error; /* of that mean */
+} Level;
+
+/* Of the rows whose time is above `start`, by at most `window`. */
+static Level level_in_window(const TableProfile *profile, const ColumnProfile *times, const double *targets,
+                             double start, double window)
+{
+    Level level = {0};
+    for (int row = 0; row < profile->sampled_rows; row++) {
+        if (times->sample[row] <= start || times->sample[row] > start + window)
+            continue;
+        const double *target = &targets[(size_t)row * TARGET_DIMENSIONS];
+        /* Welford's updates. */
+        level.rows++;
+        level.squared_error += squared_distance(target, level.mean) * (level.rows - 1) / level.rows;
+        level.time += (times->sample[row] - level.time) / level.rows;
+        for (int d = 0; d < TARGET_DIMENSIONS; d++)
+            level.mean[d] += (target[d] - level.mean[d]) / level.rows;
+    }
+    level.squared_error /= fmax(level.rows * (level.rows - 1), 1);
+    return level;
+}
+
+bool trend_has_ended(const TableProfile *profile, const ColumnProfile *times, bool is_classifier,
+                     double window)
+{
+    if (times->highest - times->lowest < 2.5 * window)
+        return false;
+    double *targets = target_vectors(profile, is_classifier);
+    for (int row = 0; !is_classifier && row < profile->sampled_rows; row++)
+        targets[(size_t)row * TARGET_DIMENSIONS] = profile->columns.items[profile->target].sample[row];
+    Level first = level_in_window(profile, times, targets, nextafter(times->lowest, -INFINITY), window),
+          before = level_in_window(profile, times, targets, times->highest - 2 * window, window),
+          last = level_in_window(profile, times, targets, times->highest - window, window);
+    free(targets);
+    if (first.rows < 2 || before.rows < 2 || last.rows < 2)
+        return false;
+    double expected[TARGET_DIMENSIONS], share = (last.time - before.time) / (last.time - first.time);
+    for (int d = 0; d < TARGET_DIMENSIONS; d++)
+        expected[d] = before.mean[d] + share * (last.mean[d] - first.mean[d]);
+    double miss = squared_distance(last.mean, expected);
+    return miss > squared_distance(last.mean, before.mean) &&
+           miss > 4 * (last.squared_error + before.squared_error);
+}
+
+int find_group_traits(const TableProfile *profile, const ColumnProfile *groups, bool *is_trait)
+{
+    int rows = profile->sampled_rows, count = 0, ties = 0;
+    ValueAndTarget *pairs = sorted_pairs(groups->sample, NULL, rows);
+    for (int k = 1; k < rows; k++)
+        ties += isfinite(pairs[k].key) && pairs[k].key == pairs[k - 1].key;
+    for (int index = 0; index < profile->columns.count; index++) {
+        const double *sample = profile->columns.items[index].sample;
+        int within = 0, between = 0; /* changes from row to row */
+        for (int k = 1; k < rows && 100 * within <= ties; k++)
+            if (isfinite(pairs[k].key) && sample[pairs[k].row] != sample[pairs[k - 1].row])
+                ++*(pairs[k].key == pairs[k - 1].key ? &within : &between);
+        /* A column that seldom changes at all agrees within groups by chance. */
+        is_trait[index] = sample != groups->sample && 100 * within <= ties &&
+                          (double)between * ties >= 10.0 * (rows - ties) * (within + 1) / 2;
+        count += is_trait[index];
+    }
+    free(pairs);
+    return count;
+}
+
+bool may_be_dates_of_birth(const ColumnProfile *column)
+{
+    return column->highest - column->lowest > 25 * DAYS_PER_YEAR && orderliness(column) < 0.9;
+}
+
+double orderliness(const ColumnProfile *column)
+{
+    return (double)max_i64(column->rises, column->falls) / fmax((double)(column->rises + column->falls), 1);
 }

@@ -1,7 +1,35 @@
-/* Heuristics that tell ids, counts and target leakage from a column's values, whatever its name. */
+/* Heuristics that tell ids, codes, counts, groups and target leakage from a column's values. */
 #pragma once
 
 #include "data/csv/table_profile.h"
+
+enum { FEWEST_CELLS = 5, MOST_NUMBERED_CLASSES = 20 };
+#define DAYS_PER_YEAR 365.25
+
+int64_t filled_cells(const ColumnProfile *column);
+/* A few words among numbers are typos, and no reason to take every number for a name. */
+bool has_stray_words(const ColumnProfile *column);
+/* Often enough to learn something of each. */
+bool repeats_values(const ColumnProfile *column);
+bool is_named_as_id(Arena *arena, const char *name);
+bool holds_years(const ColumnProfile *column);
+/* The share of its changes from row to row that go the commoner way: 1 if it is sorted, and 0.5 if shuffled.
+ */
+double orderliness(const ColumnProfile *column);
+/* For a column of dates: they span a generation, in no order, and so do not tell when the rows came to be. */
+bool may_be_dates_of_birth(const ColumnProfile *column);
+
+/* Why recurring whole numbers are taken for names rather than amounts; NULL if they are not. */
+const char *evidence_of_codes(const TableProfile *profile, const ColumnProfile *column, bool is_classifier);
+
+/* A backtest over windows of this length: the target's latest slope is nearer to zero than to its slope over
+ * the whole time, by more than chance. */
+bool trend_has_ended(const TableProfile *profile, const ColumnProfile *times, bool is_classifier,
+                     double window);
+
+/* Marks the columns whose value is the same for rows that share one of `groups`, and differs otherwise, as a
+ * patient's age does. Returns their count. */
+int find_group_traits(const TableProfile *profile, const ColumnProfile *groups, bool *is_trait);
 
 /* Why a column of numbers is taken for ids; NULL if it is not. */
 const char *evidence_of_ids(const TableProfile *profile, const ColumnProfile *column);

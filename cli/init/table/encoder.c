@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "cli/init/table/column_heuristics.h"
 #include "cli/init/table/text_columns.h"
 #include "data/classes.h"
 #include "formats/huggingface/family_pooling.h"
@@ -25,14 +26,21 @@ static void choose_context(Encoder *encoder, int64_t limit)
         min_i64(max_i64(divide_up(encoder->columns.longest * 5 / 4, 32) * 32, shortest), limit);
 }
 
+static Label rate_var(const Family *family)
+{
+    double width = family_number(family, "width");
+    return label_printf("  lr: %s\n", width < 768 ? "1e-4" : width < 1024 ? "4e-5" : "2e-5");
+}
+
 static void write_start(Encoder *encoder, const char *reinit)
 {
     Scaffold *scaffold = encoder->scaffold;
     StringVec names = encoder->columns.names;
     write_pretrained(scaffold, reinit,
                      label_printf("  context: %" PRId64 " # tokens of a text, up to %" PRId64
-                                  "; the rest is cut off\n",
-                                  encoder->context, scaffold->family.max_positions)
+                                  "; the rest is cut off\n%s",
+                                  encoder->context, scaffold->family.max_positions,
+                                  scaffold->only_predicts ? "" : rate_var(&scaffold->family).text)
                          .text);
     const char *first = yaml_text(scaffold, names.items[0]);
     const char *columns = names.count == 1 ? arena_printf(&scaffold->arena, "column: %s", first)
@@ -78,18 +86,15 @@ static void write_recipe(const Encoder *encoder, int64_t rows)
     int batch_size = batch_size_for(rows, rows < 5000 ? 16 : 32);
     int epochs = epochs_for(100, rows, batch_size, rows < 50000 ? 3 : 2, 20);
     text_printf(&encoder->scaffold->text,
-                "train:\n"
+                "\ntrain:\n"
                 "  batch_size: %d\n"
                 "  microbatches: %" PRId64 " # more of them need less memory\n"
                 "  epochs: %d\n"
-                "  optimizer: {type: adamw, lr: %s, weight_decay: 0.01}\n"
+                "  optimizer: {type: adamw, lr: $lr, weight_decay: 0.01}\n"
                 "  schedule: {type: linear, warmup_steps: %" PRId64 "}\n"
                 "  no_decay: [\"*.bias\", \"*LayerNorm\"%s]\n"
                 "  clip_grad_norm: 1\n",
                 batch_size, microbatches_for(family, batch_size, encoder->context), epochs,
-                family_number(family, "width") < 768    ? "1e-4"
-                : family_number(family, "width") < 1024 ? "4e-5"
-                                                        : "2e-5",
                 min_i64(epochs * (rows / batch_size) / 10, 500),
                 family_var(family, "token_types") ? "" : ", \"*layer_norm\"");
 }
@@ -103,7 +108,7 @@ static bool write_trainable(Encoder *encoder, const char *path, Error *error)
     const TableAnalysis *analysis = &encoder->analysis;
     Text *text = &scaffold->text;
     const char *reinit;
-    if (!list_new_layers(scaffold, &reinit, error))
+    if (!choose_holdout(&encoder->analysis, error) || !list_new_layers(scaffold, &reinit, error))
         return false;
     int64_t rows = filled_cells(analysis->target);
     double holdout = rows < 10000 ? 0.2 : fmin(0.1, 5000.0 / (double)rows);
@@ -113,24 +118,15 @@ static bool write_trainable(Encoder *encoder, const char *path, Error *error)
                   "predict", "--data new.csv --to predictions.csv");
     choose_context(encoder, scaffold->family.max_positions);
     write_start(encoder, reinit);
-    const char *target = write_target_input(analysis, reserved);
-    text_printf(text,
-                "\ndata:\n  train: {csv: %s%s}\n  eval: {holdout: %.2g} # rows set aside to judge by; or "
-                "{csv: FILE}\n",
-                yaml_path(scaffold, path), analysis->source_keys, holdout);
+    const char *judges = write_target_input(analysis, reserved);
+    write_data(analysis, path, holdout);
     write_trunk(encoder);
     text_printf(text, "  # The head:\n");
-    family_write_head(&scaffold->family,
-                      analysis->is_classifier ? label_printf("$%s.classes", target).text : "1", text);
-    if (analysis->is_classifier)
-        text_printf(
-            text,
-            "  - {op: cross_entropy, in: [classifier, %s]}\n  - {op: accuracy, in: [classifier, %s]}\n\n",
-            target, target);
-    else
-        text_printf(text,
-                    "  - {op: mse_loss, in: [classifier, %s]} # always guessing the mean gives about 1\n\n",
-                    target);
+    family_write_head(
+        &scaffold->family,
+        analysis->is_classifier ? label_printf("$%.*s.classes", (int)strcspn(judges, ","), judges).text : "1",
+        text);
+    write_scores(analysis, "classifier", judges);
     write_recipe(encoder, rows - llround(holdout * (double)rows));
     return true;
 }
@@ -208,8 +204,11 @@ bool write_table_tuning(Scaffold *scaffold, Error *error)
 {
     Encoder encoder = {scaffold};
     OwnHead head;
-    if (scaffold->flags->task && !scaffold->target)
+    const InitOptions *flags = scaffold->flags;
+    if (flags->task && !scaffold->target)
         return fail(error, STATUS_USAGE, "--task says what a target holds; name that with --target COLUMN");
+    if ((flags->weight || flags->latest || flags->groups || flags->at_random) && !scaffold->target)
+        return fail(error, STATUS_USAGE, "weights and holdouts are for training; add --target COLUMN");
     if (!analyse_target(scaffold, &encoder.analysis, error) || !read_own_head(scaffold, &head, error) ||
         !find_text_columns(&encoder.analysis, &encoder.columns, error))
         return false;

@@ -1,185 +1,115 @@
-/* `dfrun init table`: writes the model for a table's analysis. */
-#include <ctype.h>
+/* `dfrun init table`: writes the net and the recipe for a table's analysis. docs/tables.md has the evidence
+ * for their sizes. */
 #include <math.h>
 #include <string.h>
 
-#include "base/map.h"
-#include "cli/init/table/analysis.h"
-#include "data/classes.h"
+#include "cli/init/table/column_heuristics.h"
+#include "cli/init/table/inputs.h"
 
 enum { LINE_WIDTH = 100 };
 
 typedef struct {
-    Scaffold *scaffold;
-    const TableAnalysis *analysis;
-    Map taken; /* names of inputs and nodes */
-    const char *target_input;
-    StringVec joined; /* what the first layer reads */
-    Text embeddings;
-} TableWriter;
+    double holdout;
+    int width, bins, batch_size, epochs;
+    double dropout, lr, weight_decay, ema;
+} Sizes;
 
-/* A name for an input or a node that is like `wanted`, and that nothing else has. */
-static const char *take_name(TableWriter *writer, const char *wanted)
+/* Where a few rows carry the target, large or noisy steps make the level of all predictions swing from epoch
+ * to epoch, and early stopping would keep one such swing. So steps are small, a batch holds some rare events,
+ * and the weights decay within a few epochs. Dropout would bias such predictions: the exponential of a noisy
+ * logit has another mean without the noise. */
+static Sizes choose_sizes(const TableAnalysis *analysis)
 {
-    Arena *arena = &writer->scaffold->arena;
-    char *plain = arena_printf(arena, "%s%.40s", isdigit((uint8_t)*wanted) ? "column_" : "", wanted);
-    char *end = plain;
-    for (const char *at = plain; *at; at++) {
-        if (isalnum((uint8_t)*at))
-            *end++ = (char)tolower(*at);
-        else if (end > plain && end[-1] != '_')
-            *end++ = '_';
+    enum { LARGEST_BATCH = 512, FEWEST_BATCHES = 50 };
+    int64_t rows = filled_cells(analysis->target);
+    int64_t enough_to_judge = analysis->is_imbalanced ? 200000 : analysis->latest ? 2000 : 10000;
+    Sizes sizes = {.holdout = rows < enough_to_judge ? 0.2 : 0.1};
+    int64_t training_rows = rows - llround(sizes.holdout * (double)rows);
+    double telling_rows = (double)rows * (analysis->is_imbalanced ? analysis->rare_share : 1);
+    sizes.width = telling_rows < 500 && analysis->is_imbalanced ? 64 : telling_rows < 20000 ? 128 : 256;
+    sizes.bins = telling_rows < 2000 ? 16 : telling_rows < 5000 ? 32 : 48;
+    sizes.batch_size = batch_size_for(training_rows, rows < 500      ? 16
+                                                     : rows < 2500   ? 32
+                                                     : rows < 200000 ? 128
+                                                                     : LARGEST_BATCH);
+    while (sizes.batch_size * analysis->rare_share < 2 && sizes.batch_size < LARGEST_BATCH &&
+           training_rows / sizes.batch_size / 2 >= FEWEST_BATCHES)
+        sizes.batch_size *= 2;
+    sizes.epochs =
+        epochs_for(analysis->is_imbalanced ? 6000 : 20000, training_rows, sizes.batch_size, 10, 100);
+    sizes.dropout = analysis->is_imbalanced ? 0 : 0.1;
+    sizes.lr = analysis->is_imbalanced ? 1e-3 : 5e-3;
+    sizes.weight_decay =
+        analysis->is_imbalanced ? fmin(0.5, 200.0 * sizes.batch_size / (double)training_rows) : 0.2;
+    sizes.ema = 1 - 1 / fmin(fmax(2.0 * (double)training_rows / sizes.batch_size, 10), 200);
+    return sizes;
+}
+
+static void write_vars(const TableAnalysis *analysis, const TableInputs *inputs, Sizes sizes)
+{
+    Text *text = &analysis->scaffold->text;
+    const ColumnProfile *target = analysis->target;
+    text_printf(text,
+                "\nvars: # to try others: dfrun train MODEL --set width=64\n"
+                "  width: %d\n"
+                "  depth: 2\n"
+                "  dropout: %g # %s\n"
+                "  lr: %g\n",
+                sizes.width, sizes.dropout,
+                analysis->is_imbalanced ? "any would bias the level of these predictions"
+                                        : "raise it if the training loss falls far below the eval loss",
+                sizes.lr);
+    if (inputs->has_bins)
+        text_printf(
+            text,
+            "  bins: %d # for each number; more find finer thresholds, given enough rows\n  curves: 2\n",
+            sizes.bins);
+    if (analysis->has_log_link)
+        text_printf(text, "  mean: %.4g # of the target, in units of its `std`\n  largest: %.4g\n",
+                    target->mean / target->deviation, target->highest / target->deviation);
+}
+
+static void write_concat(Text *text, const char *name, StringVec parts)
+{
+    size_t line_start = text->size;
+    text_printf(text, "  - {op: %s, name: %s, in: ", parts.count > 1 ? "concat" : "identity", name);
+    for (int k = 0; k < parts.count; k++) {
+        bool wraps = k && text->size - line_start + strlen(parts.items[k]) > LINE_WIDTH;
+        line_start = wraps ? text->size + 2 : line_start;
+        text_printf(text, "%s%s", !k ? "[" : wraps ? ",\n      " : ", ", parts.items[k]);
     }
-    if (end > plain && end[-1] == '_')
-        end--;
-    *end = '\0';
-    const char *stem = *plain ? plain : "column", *name = stem;
-    for (int number = 2; map_get(&writer->taken, name) != NONE; number++)
-        name = arena_printf(arena, "%s_%d", stem, number);
-    map_put(arena, &writer->taken, name, 0);
-    return name;
+    text_printf(text, "]}\n");
 }
 
-static void begin_input(TableWriter *writer, const char *name, const ColumnProfile *column)
+static void write_metrics(const TableAnalysis *analysis, const char *prediction, const char *judges)
 {
-    text_printf(&writer->scaffold->text, "  %s: {", name);
-    if (strcmp(name, column->name) != 0)
-        text_printf(&writer->scaffold->text, "column: %s, ", yaml_text(writer->scaffold, column->name));
+    static const char *const of_classes[] = {"accuracy", "f1", NULL}, *const of_amounts[] = {"mae", "rmse",
+                                                                                             "r2", NULL};
+    Text *text = &analysis->scaffold->text;
+    for (const char *const *metric = analysis->is_classifier ? of_classes : of_amounts; *metric; metric++)
+        text_printf(text, "  - {op: %s, in: [%s, %s]}\n", *metric, prediction, judges);
+    /* The table may gain a class, or spell one in two ways. */
+    if (analysis->is_classifier)
+        text_printf(text, "  - {op: auc, in: [%s, %s], if: $%.*s.classes == 2}\n", prediction, judges,
+                    (int)strcspn(judges, ","), judges);
 }
 
-static void write_numbers(TableWriter *writer, FeatureKind kind, const char *name, const char *comment)
+void write_scores(const TableAnalysis *analysis, const char *prediction, const char *judges)
 {
-    Scaffold *scaffold = writer->scaffold;
-    Text *text = &scaffold->text;
-    size_t line_start = 0;
-    for (int k = 0; k < writer->analysis->profile.columns.count; k++) {
-        if (writer->analysis->feature_kinds[k] != kind)
-            continue;
-        const char *column = yaml_text(scaffold, writer->analysis->profile.columns.items[k].name);
-        if (!line_start) {
-            name = take_name(writer, name);
-            vec_push(&scaffold->arena, &writer->joined, name);
-            text_printf(text, "  # %s\n  %s:\n", comment, name);
-            line_start = text->size;
-            text_printf(text, "    columns: [%s", column);
-        } else if (text->size - line_start + strlen(column) > LINE_WIDTH) {
-            line_start = text->size + 2;
-            text_printf(text, ",\n              %s", column);
-        } else {
-            text_printf(text, ", %s", column);
-        }
-    }
-    if (line_start)
-        text_printf(text,
-                    "]\n%s    standardize: true\n    missing: mean # for an empty cell; or error, drop, or a "
-                    "number\n",
-                    kind == FEATURE_SKEWED ? "    transform: log1p\n" : "");
-}
-
-static void end_with_values(TableWriter *writer, const ColumnProfile *column)
-{
-    enum { SHOWN = 4 };
-    StringVec names = column->distinct;
-    names.count = (int)min_i64(names.count, SHOWN);
-    const char *list = yaml_comment(writer->scaffold, list_names(names).text);
-    text_printf(&writer->scaffold->text, "} # %d: %s%s\n", column->distinct.count, list,
-                column->distinct.count > SHOWN && !strstr(list, "…") ? ", …" : "");
-}
-
-static void write_categories(TableWriter *writer)
-{
-    Scaffold *scaffold = writer->scaffold;
-    for (int k = 0; k < writer->analysis->profile.columns.count; k++) {
-        const ColumnProfile *column = &writer->analysis->profile.columns.items[k];
-        if (writer->analysis->feature_kinds[k] != FEATURE_CATEGORICAL)
-            continue;
-        if (!writer->embeddings.size) {
-            text_printf(&scaffold->text,
-                        "  # Categories. An empty cell, or a name that training did not see, "
-                        "is the class \"unknown\".\n");
-            text_printf(&writer->embeddings,
-                        "  # Each category learns a short vector for each of its names.\n");
-        }
-        const char *name = take_name(writer, column->name);
-        begin_input(writer, name, column);
-        text_printf(&scaffold->text, "classes: auto, unknown: true, missing: unknown");
-        end_with_values(writer, column);
-        vec_push(&scaffold->arena, &writer->joined,
-                 take_name(writer, arena_printf(&scaffold->arena, "%.30s_vector", name)));
-        text_printf(&writer->embeddings,
-                    "  - {op: embedding, name: %s, in: %s, embedding_dim: %d, init: {normal: 0.1}}\n",
-                    vec_last(writer->joined), name, (int)min_i64(column->distinct.count / 2 + 2, 16));
-    }
-}
-
-static void write_target(TableWriter *writer)
-{
-    Scaffold *scaffold = writer->scaffold;
-    const ColumnProfile *target = writer->analysis->target;
-    text_printf(&scaffold->text, "  # What to predict. Training leaves out rows without it%s.\n",
-                writer->analysis->is_classifier ? "" : ", and predictions come back in its own units");
-    begin_input(writer, writer->target_input, target);
-    if (writer->analysis->is_classifier) {
-        text_printf(&scaffold->text, "classes: auto, missing: drop");
-        end_with_values(writer, target);
-    } else {
-        Label scaling = writer->analysis->has_log_link ? label_printf("std: %.4g", target->deviation)
-                                                       : (Label){"standardize: true"};
-        text_printf(&scaffold->text, "%s, missing: drop} # from %.10g to %.10g\n", scaling.text,
-                    target->lowest, target->highest);
-    }
-}
-
-static void reserve_usual_names(TableWriter *writer)
-{
-    static const char *const reserved[] = {"hidden",   "logits",   "prediction", "concat", "cross_entropy",
-                                           "accuracy", "mse_loss", "loss",       "null"};
-    for (int k = 0; k < COUNT_OF(reserved); k++)
-        map_put(&writer->scaffold->arena, &writer->taken, reserved[k], 0);
-}
-
-const char *write_target_input(const TableAnalysis *analysis, const char *const *reserved)
-{
-    TableWriter writer = {analysis->scaffold, analysis};
-    reserve_usual_names(&writer);
-    for (; *reserved; reserved++)
-        map_put(&writer.scaffold->arena, &writer.taken, *reserved, 0);
-    writer.target_input = take_name(&writer, analysis->target->name);
-    write_target(&writer);
-    return writer.target_input;
-}
-
-static void write_inputs(TableWriter *writer)
-{
-    Scaffold *scaffold = writer->scaffold;
-    writer->target_input = take_name(writer, writer->analysis->target->name);
-    text_printf(&scaffold->text, "inputs:\n");
-    write_numbers(writer, FEATURE_NUMERIC, "numbers", "Each column is scaled to mean 0 and deviation 1.");
-    write_numbers(writer, FEATURE_SKEWED, "amounts",
-                  "These span orders of magnitude, so their logarithms are used.");
-    write_categories(writer);
-    write_target(writer);
-    for (int k = 0; k < writer->analysis->profile.columns.count; k++)
-        if (writer->analysis->leaks_target[k])
-            text_printf(&scaffold->text,
-                        "  # '%s' alone gives the target away. Take it out unless it is known in time.\n",
-                        yaml_comment(scaffold, writer->analysis->profile.columns.items[k].name));
-    for (int k = 0, listed = 0; k < writer->analysis->profile.columns.count; k++)
-        if (writer->analysis->reasons[k])
-            text_printf(&scaffold->text, "%s  #   '%s': %s\n",
-                        listed++ ? "" : "  # Columns that are left out:\n",
-                        yaml_comment(scaffold, writer->analysis->profile.columns.items[k].name),
-                        yaml_comment(scaffold, writer->analysis->reasons[k]));
+    text_printf(&analysis->scaffold->text, "  - {op: %s, in: [%s, %s]}%s\n",
+                analysis->is_classifier ? "cross_entropy" : "mse_loss", prediction, judges,
+                analysis->is_classifier ? "" : " # in standardized units");
+    write_metrics(analysis, prediction, judges);
 }
 
 /* Poisson regression. Unlike the squared error of logarithms it has the mean for its best answer, and unlike
  * that of amounts it is not ruled by the largest few. */
-static void write_log_link(TableWriter *writer)
+static void write_log_link(const TableAnalysis *analysis, const TableInputs *inputs)
 {
-    const ColumnProfile *target = writer->analysis->target;
-    const char *name = writer->target_input;
+    Text *text = &analysis->scaffold->text;
+    const char *name = inputs->target;
     text_printf(
-        &writer->scaffold->text,
+        text,
         "  # The amounts are skewed, so the net learns their logarithm, by a Poisson loss under which\n"
         "  # predictions add up to the true total. A `transform` on the target would make them too low.\n"
         "  - {op: linear, name: log_ratio, out_features: 1, init: zeros} # to the mean\n"
@@ -189,113 +119,79 @@ static void write_log_link(TableWriter *writer)
         "  - {op: formula, name: log_amount, value: log($largest) + (excess if excess < 0 else "
         "log1p(excess))}\n"
         "  - {op: formula, name: prediction, value: exp(log_amount)}\n"
-        "  - op: formula # half the Poisson deviance\n"
+        "  - op: formula\n"
+        "    name: deviance # half of Poisson's\n"
         "    value: prediction - %s + (%s * (log(%s) - log_amount) if %s > 0 else 0)\n"
-        "  - {op: mean_loss, name: poisson_loss, weight: 1 / $mean}\n"
-        "  # Only reported: always guessing the mean gives about 1. It also gives predictions their units.\n"
-        "  - {op: mse_loss, in: [prediction, %s], weight: 0}\n\n"
-        "outputs: [prediction]\n\n"
-        "vars: {mean: %.4g, largest: %.4g} # of the target, in units of its `std`\n\n",
-        name, name, name, name, name, target->mean / target->deviation, target->highest / target->deviation);
+        "  - {op: mean_loss, name: poisson_loss, in: [deviance%s%s], weight: 1 / $mean}\n",
+        name, name, name, name, inputs->weight ? ", " : "", inputs->weight ? inputs->weight : "");
+    write_metrics(analysis, "prediction", inputs->judges);
+    text_printf(text, "\noutputs: [prediction]\n");
 }
 
-static void write_blocks(TableWriter *writer, int width)
+/* Hidden layers that saw the time could learn each day by heart, and would go anywhere after the last. */
+static void write_trends(const TableAnalysis *analysis, const TableInputs *inputs)
 {
-    Text *text = &writer->scaffold->text;
-    text_printf(text,
-                "blocks:\n"
-                "  layer:\n"
-                "    net:\n"
-                "      - {op: linear, out_features: %d}\n"
-                "      - relu\n",
-                width);
-    /* Dropout would bias these predictions: the exponential of a noisy logit has another mean without the
-     * noise. */
-    if (!writer->analysis->is_imbalanced)
+    Arena *arena = &analysis->scaffold->arena;
+    Text *text = &analysis->scaffold->text;
+    StringVec parts = {0};
+    text_printf(text, "  # Only the last layer sees the time, so that no day is learned by heart.\n");
+    if (inputs->features.count) {
         text_printf(
             text,
-            "      - {op: dropout, p: 0.1} # raise it if the training loss falls far below the eval loss\n");
-}
-
-static void write_net(TableWriter *writer)
-{
-    Text *text = &writer->scaffold->text;
-    const char *target = writer->target_input;
-    text_printf(text, "\nnet:\n%s", text_string(&writer->embeddings));
-    if (writer->joined.count > 1) {
-        text_printf(text, "  - {op: concat, in: [");
-        for (int k = 0; k < writer->joined.count; k++)
-            text_printf(text, "%s%s", k ? ", " : "", writer->joined.items[k]);
-        text_printf(text, "]}\n");
+            "  - {op: formula, name: drift, value: hidden * %s / 20} # each kind of row has its own slope\n",
+            inputs->trends.items[0]);
+        vec_push(arena, &parts, "hidden");
+        vec_push(arena, &parts, "drift");
     }
-    text_printf(text, "  - {op: layer, name: hidden, repeat: 2}\n");
-    if (writer->analysis->is_classifier)
-        text_printf(text,
-                    "  - {op: linear, name: logits, out_features: $%s.classes}\n"
-                    "  - {op: cross_entropy, in: [logits, %s]}\n"
-                    "  - {op: accuracy, in: [logits, %s]}\n\n",
-                    target, target, target);
-    else if (writer->analysis->has_log_link)
-        write_log_link(writer);
-    else
-        text_printf(text,
-                    "  - {op: linear, name: prediction, out_features: 1}\n"
-                    "  # In standardized units: always guessing the mean gives about 1.\n"
-                    "  - {op: mse_loss, in: [prediction, %s]}\n\n",
-                    target);
+    vec_each (const char *, trend, inputs->trends)
+        vec_push(arena, &parts, *trend);
+    write_concat(text, "with_trend", parts);
 }
 
-/* Where a few rows carry the target, large or noisy steps make the level of all predictions swing from epoch
- * to epoch, and early stopping would keep one such swing. So steps are small, a batch holds some rare events,
- * and the weights decay within a few epochs. */
-static void write_recipe(TableWriter *writer, int64_t rows, int64_t training_rows)
+static void write_net(const TableAnalysis *analysis, const TableInputs *inputs)
 {
-    enum { LARGEST_BATCH = 512, FEWEST_BATCHES = 50 };
-    const TableAnalysis *analysis = writer->analysis;
-    Text *text = &writer->scaffold->text;
-    int batch_size = batch_size_for(training_rows, rows < 5000 ? 32 : rows < 200000 ? 128 : LARGEST_BATCH);
-    while (batch_size * analysis->rare_share < 2 && batch_size < LARGEST_BATCH &&
-           training_rows / batch_size / 2 >= FEWEST_BATCHES)
-        batch_size *= 2;
-    text_printf(text, "train:\n  batch_size: %d\n  epochs: %d\n", batch_size,
-                epochs_for(analysis->is_imbalanced ? 6000 : 20000, training_rows, batch_size, 10, 60));
-    if (analysis->is_imbalanced)
-        text_printf(text,
-                    "  optimizer: {type: adamw, lr: 1e-3, weight_decay: %.2g}\n  no_decay: [\"*.bias\"]\n",
-                    fmin(0.5, 200.0 * batch_size / (double)training_rows));
-    else
-        text_printf(text, "  optimizer: {type: adamw, lr: 3e-3, weight_decay: 0.05}\n");
+    Text *text = &analysis->scaffold->text;
+    if (inputs->has_words)
+        text_printf(text, "\ninclude: [pooling]\n");
     text_printf(text,
+                "\nblocks:\n"
+                "  layer:\n"
+                "    net:\n"
+                "      - {op: linear, out_features: $width}\n"
+                "      - relu\n"
+                "      - {op: dropout, p: $dropout}\n\n"
+                "net:\n%s",
+                inputs->encoders);
+    if (inputs->features.count) {
+        write_concat(text, "features", inputs->features);
+        text_printf(text, "  - {op: layer, name: hidden, repeat: $depth}\n");
+    }
+    if (inputs->trends.count)
+        write_trends(analysis, inputs);
+    if (analysis->has_log_link) {
+        write_log_link(analysis, inputs);
+        return;
+    }
+    const char *prediction = analysis->is_classifier ? "logits" : "prediction";
+    text_printf(text, "  - {op: linear, name: %s, out_features: %s%s}\n", prediction,
+                analysis->is_classifier ? label_printf("$%s.classes", inputs->target).text : "1",
+                inputs->trends.count ? ", init: zeros" : "");
+    write_scores(analysis, prediction, inputs->judges);
+}
+
+static void write_recipe(Text *text, Sizes sizes)
+{
+    text_printf(text,
+                "\ntrain:\n"
+                "  batch_size: %d\n"
+                "  epochs: %d\n"
+                "  optimizer: {type: adamw, lr: $lr, weight_decay: %.2g}\n"
+                "  ema: %.3g # evaluations and the saved weights are of this moving average\n"
+                "  no_decay: [\"*.bias\"]\n"
                 "  schedule: {type: cosine}\n"
                 "  # Stops after this many epochs without a better eval loss, and keeps the best weights.\n"
-                "  early_stopping: {metric: loss, patience: 15}\n");
-}
-
-static void write_model(TableWriter *writer, const char *path)
-{
-    Scaffold *scaffold = writer->scaffold;
-    /* The target's name stands in a formula, so it cannot be a word of that language either. */
-    static const char *const for_log_link[] = {"log_ratio", "excess", "log_amount", "poisson_loss",
-                                               "if",        "else",   "and",        "or",
-                                               "not",       "true",   "false"};
-    reserve_usual_names(writer);
-    for (int k = 0; writer->analysis->has_log_link && k < COUNT_OF(for_log_link); k++)
-        map_put(&scaffold->arena, &writer->taken, for_log_link[k], 0);
-    int64_t rows = filled_cells(writer->analysis->target);
-    double holdout = rows < (writer->analysis->is_imbalanced ? 200000 : 10000) ? 0.2 : 0.1;
-    write_heading(scaffold,
-                  arena_printf(&scaffold->arena, "Predicts '%s' from the other columns of %s.",
-                               writer->analysis->target->name, path),
-                  "predict", "--data new.csv --to predictions.csv");
-    write_inputs(writer);
-    text_printf(&scaffold->text,
-                "\ndata:\n  train: {csv: %s%s}\n  eval: {holdout: %g} # rows set aside to judge by; or {csv: "
-                "FILE}\n\n",
-                yaml_path(scaffold, path), writer->analysis->source_keys, holdout);
-    write_blocks(writer, rows < 5000 || (double)rows * writer->analysis->rare_share < 500 ? 64 : 256);
-    write_net(writer);
-    write_recipe(writer, rows, rows - llround(holdout * (double)rows));
-    text_free(&writer->embeddings);
+                "  early_stopping: {metric: loss, patience: 25}\n",
+                sizes.batch_size, sizes.epochs, sizes.weight_decay, sizes.ema);
 }
 
 bool write_table_model(Scaffold *scaffold, Error *error)
@@ -303,7 +199,16 @@ bool write_table_model(Scaffold *scaffold, Error *error)
     TableAnalysis analysis;
     if (!analyse_table(scaffold, &analysis, error))
         return false;
-    write_model(&(TableWriter){scaffold, .analysis = &analysis},
-                scaffold->data ? scaffold->data : "data.csv");
+    const char *path = scaffold->data ? scaffold->data : "data.csv";
+    Sizes sizes = choose_sizes(&analysis);
+    write_heading(scaffold,
+                  arena_printf(&scaffold->arena, "Predicts '%s' from the other columns of %s.",
+                               analysis.target->name, path),
+                  "predict", "--data new.csv --to predictions.csv");
+    TableInputs inputs = write_inputs(&analysis);
+    write_data(&analysis, path, sizes.holdout);
+    write_vars(&analysis, &inputs, sizes);
+    write_net(&analysis, &inputs);
+    write_recipe(&scaffold->text, sizes);
     return true;
 }

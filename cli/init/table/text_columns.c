@@ -8,13 +8,12 @@
 
 enum { MEASURED_ROWS = 5000 };
 
-/* Scripts without spaces count by characters, which there take three bytes. */
-static int64_t count_words(Cell cell)
+int64_t count_spaced_words(const char *text, size_t size)
 {
     int64_t words = 0;
     bool is_counted = false;
-    for (uint32_t k = 0; k < cell.size; k++) {
-        uint8_t byte = (uint8_t)cell.text[k];
+    for (size_t k = 0; k < size; k++) {
+        uint8_t byte = (uint8_t)text[k];
         bool is_letter = isalpha(byte) || byte >= 0x80;
         words += (is_letter && !is_counted) || (byte >= 0xE3 && byte < 0xF0);
         is_counted = !isspace(byte) && (is_counted || is_letter);
@@ -34,8 +33,9 @@ static bool guess_column(const TableAnalysis *analysis, Csv *csv, IntVec *chosen
     CsvStep step = CSV_END;
     for (; rows < MEASURED_ROWS && (step = csv_next(csv, error)) == CSV_ROW; rows++)
         for (int k = 0; k < csv->columns.count; k++)
-            words[k] +=
-                is_target(analysis, k) || !*csv->columns.items[k].name ? 0 : count_words(csv->row.cells[k]);
+            words[k] += is_target(analysis, k) || !*csv->columns.items[k].name
+                            ? 0
+                            : count_spaced_words(csv->row.cells[k].text, csv->row.cells[k].size);
     if (step == CSV_FAILED || (!rows && !csv_refuse_empty(csv, error)))
         return false;
     csv_rewind(csv);

@@ -17,14 +17,15 @@ static bool infer(Inference *inference)
                       describe_operand(inference, 0).text);
     int64_t numbers = shape_product(*shape, 1, shape->rank), bins = node_int(&inference->node, "bins");
     int64_t curves = node_int(&inference->node, "embedding_dim");
-    if (!declare_weight(inference, "weight", SHAPE(numbers, curves, bins), (Init){INIT_ZEROS, 0}, bins, curves))
+    if (!declare_weight(inference, "weight", SHAPE(numbers, curves, bins), (Init){INIT_ZEROS, 0}, bins,
+                        curves))
         return false;
     *shape = SHAPE(shape->dims[0], numbers * curves);
     return true;
 }
 
-/* On [rows, numbers, curves, bins]. A weight is a curve's rise over one bin. Each ramp has its mean over [0, 1]
- * taken off, so that learning a rise does not shift the whole curve. */
+/* On [rows, numbers, curves, bins]. A weight is a curve's rise over one bin. Each ramp has its mean over [0,
+ * 1] taken off, so that learning a rise does not shift the whole curve. */
 static void decompose(Builder *builder, const Node *node, ValueId *y)
 {
     ValueId weight = node->in.items[1];

@@ -102,7 +102,7 @@ Test(slips, a_given_decimal_mark_leaves_out_a_column_that_has_the_other)
     write_table("t.csv", "version\tmass\ty", "1.@\t#,5\t@", "");
     assert_contains(dfrun_ok("init table --data t.csv --target y --decimal comma").err,
                     "left out 'version': t.csv:2:");
-    assert_contains(scratch_read("model.yaml"), "columns: [mass]");
+    assert_contains(scratch_read("model.yaml"), "&numbers [mass]");
 }
 
 Test(slips, init_leaves_out_a_column_that_training_would_refuse)

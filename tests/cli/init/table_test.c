@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "data/dates/calendar.h"
 #include "tests/cli/program.h"
 
 TestSuite(init_table, .timeout = 300);
@@ -66,14 +67,16 @@ Test(init_table, amounts_that_are_often_zero_are_predicted_without_bias)
     assert_predictions_add_up(0.15);
 }
 
-Test(init_table, amounts_have_no_ceiling_and_do_not_overflow)
+Test(init_table, a_value_far_outside_gives_no_absurd_amount)
 {
     write_rows("a,if", 1000, claim); /* a name that a formula could not use */
     init_anew("--target if");
     dfrun_ok("train model.yaml --out run --threads 1");
     scratch_text("far.csv", "a\n1e6\n");
-    double far = sum_last_column(dfrun_ok("predict run --data far.csv --keep a").out);
-    cr_assert(isfinite(far) && far > 10 * sum_last_column(scratch_read("t.csv")), "%g", far);
+    Ran far = dfrun_ok("predict run --data far.csv --keep a");
+    double mean = sum_last_column(scratch_read("t.csv")) / 1000, amount = sum_last_column(far.out);
+    cr_assert(amount > mean && amount < 30 * mean, "%g", amount);
+    assert_contains(far.err, "far outside");
 }
 
 static Label fraud(int row, double a, double b)
@@ -102,8 +105,8 @@ Test(init_table, ids_are_found_by_their_values)
     assert_contains(notes, "left out 'record': it counts up or down");
     assert_contains(notes, "left out 'ticket': each row has a number of its own");
     assert_contains(notes, "column 'phone' is used, though no two rows share a number");
-    assert_contains(scratch_read("model.yaml"), "columns: [phone, age, year]");
-    assert_contains(scratch_read("model.yaml"), "columns: [paid]");
+    assert_contains(scratch_read("model.yaml"), "&numbers [phone, age, year]");
+    assert_contains(scratch_read("model.yaml"), "&amounts [paid]");
     cr_assert_null(strstr(notes, "warning"), "%s", notes);
 }
 
@@ -116,7 +119,7 @@ Test(init_table, a_shuffled_range_is_ids_at_any_size_and_a_name_drops_no_column)
 {
     write_rows("number,pipe ID,y", 12, passenger);
     assert_contains(init_anew("--target y"), "left out 'number'");
-    assert_contains(scratch_read("model.yaml"), "columns: [\"pipe ID\"]");
+    assert_contains(scratch_read("model.yaml"), "&numbers [\"pipe ID\"]");
 }
 
 static Label car(int row, double a, double b)
@@ -128,7 +131,7 @@ Test(init_table, a_measurement_that_the_table_is_sorted_by_stays)
 {
     write_rows("mileage,a,y", 300, car);
     init_anew("--target y");
-    assert_contains(scratch_read("model.yaml"), "columns: [mileage, a]");
+    assert_contains(scratch_read("model.yaml"), "&numbers [mileage, a]");
 }
 
 static Label visits(int row, double a, double b)
@@ -170,7 +173,7 @@ Test(init_table, a_column_that_gives_the_target_away_is_named_and_a_similar_name
         const char *notes = init_anew(targets[k]);
         assert_contains(notes, "column 'tax' alone gives");
         cr_assert(!strstr(notes, "price_last_year") && !strstr(notes, "place"), "%s", notes);
-        assert_contains(scratch_read("model.yaml"), "columns: [price_last_year, tax");
+        assert_contains(scratch_read("model.yaml"), "&numbers [price_last_year, tax");
     }
 }
 
@@ -250,7 +253,7 @@ Test(init_table, the_default_table_of_r_needs_only_its_delimiter)
     write_rows("\"a\" \"y\"", 60, spaced);
     dfrun_fails(3, "--delimiter space", "init table --data t.csv");
     init_anew("--delimiter space");
-    assert_contains(scratch_read("model.yaml"), "columns: [a]");
+    assert_contains(scratch_read("model.yaml"), "&numbers [a]");
 }
 
 static Label vast(int row, double a, double b)
@@ -276,4 +279,178 @@ Test(init_table, no_model_passes_for_a_file_of_a_run)
     cr_assert_not(scratch_exists("run/model.resolved.yaml"));
     dfrun_ok("init table --to run/other.yaml");
     dfrun_ok("init table --to model.resolved.yaml");
+}
+
+static void train_briefly(int epochs)
+{
+    dfrun_ok("train model.yaml --out run --force --threads 1 --epochs %d --set width=32", epochs);
+}
+
+static double predict_one(const char *header, const char *row)
+{
+    scratch_text("one.csv", label_printf("%s\n%s\n", header, row).text);
+    return sum_last_column(
+        dfrun_ok("predict run --data one.csv --keep %.*s", (int)strcspn(header, ","), header).out);
+}
+
+static Label parcel(int row, double a, double b)
+{
+    int depot = (int)random_below(5, row, 30), stops = (int)random_below(6, row, 12);
+    double time = 2 * random_normal(7, depot) + (stops > 5) + 0.3 * b;
+    return label_printf("%d,%d,%d,%d,%.0f,%d,%.2f", 1 + depot, 10000 + (int)random_below(8, row % 23, 90000),
+                        stops, 99 + 50 * (row % 17), 40 + 10 * a, 2001 + row % 19, time + (row % 19 % 2));
+}
+
+Test(init_table, codes_are_told_from_counts_and_measurements_by_their_values)
+{
+    write_rows("p,q,stops,price,age,year,y", 1500, parcel);
+    const char *notes = init_anew("--target y");
+    assert_contains(notes, "'p' is taken for codes, since the target differs");
+    assert_contains(notes, "'q' is taken for codes, since a few scattered");
+    assert_contains(scratch_read("model.yaml"), "&numbers [stops, price, age, year]");
+}
+
+static Label stripe(int row, double a, double b)
+{
+    (void)a;
+    double x = random_uniform(3, row);
+    return label_printf("%.4f,%.2f,%s", x, b, (int)(8 * x) % 2 ? "odd" : "even");
+}
+
+Test(init_table, thresholds_are_learned)
+{
+    write_rows("x,noise,y", 800, stripe);
+    init_anew("--target y");
+    dfrun_ok(
+        "train model.yaml --threads 1 --epochs 15 --set width=32 --expect accuracy>=0.9 --expect auc>=0.9 "
+        "--expect f1>=0.9");
+}
+
+static Label complaint(int row, double a, double b)
+{
+    bool is_rude = row % 2, is_gap = row / 2 % 2;
+    return label_printf("order %d was %s I think,%s,Ann Lee%d,%.2f", row, is_rude ? "RUDE" : "kind",
+                        is_gap ? "" : label_printf("%.2f", a).text, row, 4 * is_rude + 2 * is_gap + 0.1 * b);
+}
+
+Test(init_table, words_and_gaps_count)
+{
+    write_rows("note,a,name,y", 400, complaint);
+    assert_contains(init_anew("--target y"), "left out 'name'");
+    train_briefly(15);
+    cr_assert_float_eq(predict_one("note,a", "order 7000 was kind I think,0"), 0, 0.7);
+    cr_assert_float_eq(predict_one("note,a", "order 7000 was kind I think,"), 2, 0.7);
+    cr_assert_float_eq(predict_one("note,a", "order 7000 was rude I think,0"), 4, 0.7);
+}
+
+static Label vote(int row, double a, double b)
+{
+    (void)b;
+    return label_printf("%.2f,%d,%d.5", a, row % 2 ? 9 : 1, row % 2 * 10);
+}
+
+Test(init_table, weights_count_in_training_only_and_bad_ones_are_refused)
+{
+    write_rows("a,w,y", 300, vote);
+    init_anew("--target y --weight W");
+    train_briefly(15);
+    cr_assert_float_eq(predict_one("a", "0"), 9.5, 1.5);
+    const char *rows = scratch_read("t.csv");
+    static const struct {
+        const char *row, *message;
+    } bad[] = {
+        {"1,-2,3", "t.csv:302: error: column 'w' has -2, but a row's weight cannot be negative"},
+        {"1,high,3", "t.csv:302: column 'w' has 'high'"},
+        {"1,,3", "is empty in 1 row"},
+        {"1,inf,3", "'inf'"},
+    };
+    for (int k = 0; k < COUNT_OF(bad); k++) {
+        scratch_text("t.csv", arena_printf(test_arena(), "%s%s\n", rows, bad[k].row));
+        dfrun_fails(3, bad[k].message, "init table --data t.csv --weight w --to m.yaml");
+        dfrun_fails(3, "t.csv:302:", "train model.yaml --steps 1");
+    }
+    dfrun_fails(2, "--weight names the target", "init table --data t.csv --weight y --to m.yaml");
+    dfrun_fails(3, "has no column 'size'", "init table --data t.csv --weight size --to m.yaml");
+}
+
+/* Days from Monday, 2024-01-01. */
+static Label date_of(int day)
+{
+    return format_time((19723.0 + day) * SECONDS_PER_DAY, TIME_IN_DAYS);
+}
+
+static Label sale(int row, double a, double b)
+{
+    (void)a;
+    int day = row / 3;
+    return label_printf("%s,s%d,%.1f", date_of(day).text, row % 3, 100 + 0.5 * day + 30 * (day % 7 > 4) + b);
+}
+
+Test(init_table, a_trend_reaches_into_the_future_but_not_for_ever)
+{
+    write_rows("date,shop,y", 600, sale);
+    assert_contains(init_anew("--target y"), "the latest rows by 'date' are held out");
+    cr_assert_null(strstr(scratch_read("model.yaml"), "time_of_year"));
+    train_briefly(40);
+    cr_assert_float_eq(predict_one("date,shop", label_printf("%s,s1", date_of(280).text).text), 240, 15);
+    cr_assert_float_eq(predict_one("date,shop", label_printf("%s,s1", date_of(285).text).text), 272, 15);
+    cr_assert_lt(predict_one("date,shop", "2204-01-01,s1"), 400);
+    cr_assert_null(strstr(init_anew("--target y --at-random"), "held out"));
+    cr_assert_null(strstr(scratch_read("model.yaml"), "latest"));
+    write_rows("date,shop,y", 2400, sale);
+    init_anew("--target y");
+    assert_contains(scratch_read("model.yaml"), "as: time_of_year");
+}
+
+static Label month_start(int row, double a, double b)
+{
+    (void)a;
+    return label_printf("%02d/%02d/2020,%.2f", 1 + row % 12, 1 + row / 12, b);
+}
+
+Test(init_table, dates_that_read_two_ways_need_their_order)
+{
+    write_rows("date,y", 144, month_start);
+    dfrun_fails(3, "--date-order dmy", "init table --data t.csv --target y");
+    dfrun_fails(2, "give dmy, mdy or ymd", "init table --data t.csv --date-order european");
+    init_anew("--target y --date-order dmy");
+    assert_contains(scratch_read("model.yaml"), "date_order: dmy");
+}
+
+static Label checkup(int row, double a, double b)
+{
+    (void)b;
+    int person = row / 4;
+    return label_printf("%d,%d,%.2f,%.2f", 1 + person, 20 + (int)random_below(3, person, 12), a,
+                        3 * random_normal(4, person) + a);
+}
+
+static Label shuffled_checkup(int row, double a, double b)
+{
+    int person = row % 100;
+    return label_printf("P%d,%.2f,%.2f,%s", person, a, b, person % 3 ? "well" : "ill");
+}
+
+static Label sorted_by_age(int row, double a, double b)
+{
+    return label_printf("%d,%d,%.2f,%.2f", 20 + row / 8, (20 + row / 8) / 10, a, b + row / 100.0);
+}
+
+Test(init_table, whole_groups_are_held_out_where_rows_belong_together)
+{
+    write_rows("pt,age,a,y", 400, checkup);
+    assert_contains(init_anew("--target y"), "whole groups are held out: 'pt'");
+    assert_contains(scratch_read("model.yaml"), "groups: pt}");
+    assert_contains(scratch_read("model.yaml"), "&numbers [age, a]");
+    init_anew("--target y --latest pt");
+    assert_contains(scratch_read("model.yaml"), "latest: pt}");
+    dfrun_fails(2, "give one", "init table --data t.csv --groups pt --at-random --to m.yaml");
+    write_rows("who,a,b,y", 400, shuffled_checkup);
+    assert_contains(init_anew("--target y"), "which all have one target");
+    init_anew("--target y --at-random");
+    assert_contains(scratch_read("model.yaml"), "who: {classes: auto");
+    write_rows("age,decade,a,y", 400, sorted_by_age);
+    assert_contains(init_anew("--target y"), "rows are held out at random");
+    init_anew("--target y --groups age");
+    assert_contains(scratch_read("model.yaml"), "groups: age}");
 }
