@@ -2,7 +2,7 @@
  * from the file, and from what training remembered; never from which other columns are read. */
 #pragma once
 
-#include "data/csv/date_survey.h"
+#include "data/csv/dates/survey.h"
 
 typedef struct CsvDates CsvDates;
 

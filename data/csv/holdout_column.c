@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "data/csv/date_profile.h"
+#include "data/csv/dates/profile.h"
 #include "data/csv/number.h"
 #include "data/unicode.h"
 

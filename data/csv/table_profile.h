@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/csv/date_profile.h"
+#include "data/csv/dates/profile.h"
 #include "graph/data.h"
 
 typedef struct {

@@ -9,9 +9,6 @@
 
 enum { LONGEST_DATE = 120, MOST_DIGITS = 19 };
 
-static const char no_date[] = "is no date or time", no_such_day[] = "the calendar does not have",
-                  no_such_time[] = "the clock does not have";
-
 typedef struct {
     /* 'n' for one or two digits, 'Y' for four, 'y' for two after an apostrophe, 'M' for a month's name, 'Q'
      * and 'W' for the number of a quarter or a week. */
@@ -170,7 +167,7 @@ static void set_clock(WrittenDate *written, int hour, int minute, double second)
 {
     bool ends_day = hour == 24 && !minute && second == 0;
     if ((hour > 23 && !ends_day) || minute > 59 || second >= 61)
-        written->problem = no_such_time;
+        written->problem = NO_SUCH_TIME;
     written->clock.seconds = 3600 * hour + 60 * minute + (second >= 60 ? 59 : second);
 }
 
@@ -191,7 +188,7 @@ static bool take_clock(DateParser *parser, bool is_packed)
     double fraction = count == 3 ? take_fraction(parser) : 0;
     int half = take_half_of_day(parser);
     if (half != NONE && parts[0] > 12 && !half)
-        parser->written->problem = no_such_time;
+        parser->written->problem = NO_SUCH_TIME;
     if (half != NONE && parts[0] <= 12)
         parts[0] = parts[0] % 12 + half;
     set_clock(parser->written, parts[0], parts[1], parts[2] + fraction);
@@ -281,11 +278,6 @@ static bool take_separator(DateParser *parser)
     return parser->at > start;
 }
 
-static int full_year(int short_year)
-{
-    return FIRST_SHORT_YEAR + (short_year + 100 - FIRST_SHORT_YEAR % 100) % 100;
-}
-
 /* ISO's first week is the one with the 4th of January. */
 static bool set_week(WrittenDate *written, int year, int week, int weekday)
 {
@@ -313,7 +305,7 @@ static bool assign_fields(DateParser *parser, const char *roles, TimePrecision p
     }
     written->date = date;
     if (week != NONE && !set_week(written, date.year, week, date.day))
-        written->problem = no_such_day;
+        written->problem = NO_SUCH_DAY;
     if (!parser->has_clock)
         written->clock.precision = precision;
     return precision == TIME_IN_DAYS || (!parser->has_clock && written->weekday == NONE);
@@ -408,101 +400,6 @@ WrittenDate parse_date(const char *text, size_t size)
         ok = is_digit(*parser.at) ? take_number(&parser) : take_separator(&parser) || take_name(&parser);
     written.has_form = ok && arrange_fields(&parser);
     if (!written.has_form)
-        written.problem = no_date;
+        written.problem = NO_DATE;
     return written;
-}
-
-static const char *add_day(CalendarDay date, int weekday, Moment *moment)
-{
-    if (date.year < 1 || date.month < 1 || date.month > 12 || date.day < 1 ||
-        date.day > days_in_month(date.year, date.month))
-        return no_such_day;
-    int64_t days = days_from_calendar(date);
-    moment->seconds += (double)(days * SECONDS_PER_DAY);
-    return weekday == NONE || weekday == weekday_of(days) ? NULL : "falls on another weekday";
-}
-
-static const char *read_in_order(const WrittenDate *written, DateReading reading, Moment *moment)
-{
-    const int *fields = written->fields;
-    int year = written->has_short_year ? full_year(fields[2]) : fields[2];
-    if (reading == READ_YMD && written->has_short_year)
-        return add_day((CalendarDay){full_year(fields[0]), fields[1], fields[2]}, written->weekday, moment);
-    if (reading != READ_DMY && reading != READ_MDY)
-        return no_such_day;
-    int month = reading == READ_DMY;
-    return add_day((CalendarDay){year, fields[month], fields[!month]}, written->weekday, moment);
-}
-
-/* The year has four digits, and each further unit two. */
-static const char *read_digits(double number, Moment *moment)
-{
-    static const TimePrecision precisions[] = {TIME_IN_YEARS,   TIME_IN_MONTHS,  TIME_IN_DAYS,
-                                               TIME_IN_MINUTES, TIME_IN_MINUTES, TIME_IN_SECONDS};
-    if (number < 1000 || number >= 1e14 || number != floor(number))
-        return no_date;
-    int64_t rest = (int64_t)number, scale = 1;
-    int count = 1, units[] = {0, 1, 1, 0, 0, 0};
-    for (; rest / scale >= 10000; scale *= 100)
-        count++;
-    for (int k = 0; k < count; k++, scale /= 100) {
-        units[k] = (int)(rest / scale);
-        rest %= scale;
-    }
-    if (units[0] < 1000)
-        return no_date;
-    WrittenDate clock = {0};
-    set_clock(&clock, units[3], units[4], units[5]);
-    *moment = (Moment){clock.clock.seconds, precisions[count - 1]};
-    return clock.problem ? clock.problem : add_day((CalendarDay){units[0], units[1], units[2]}, NONE, moment);
-}
-
-static const char *read_count(double number, DateReading reading, Moment *moment)
-{
-    enum { SERIAL_OF_1970 = 25569, FIRST_SOUND_SERIAL = 61 };  /* spreadsheets have a 29th of February 1900 */
-    const double first = -62135596800.0, end = 253402300800.0; /* of the years 1 to 9999 */
-    double seconds = reading == READ_SERIAL ? round((number - SERIAL_OF_1970) * SECONDS_PER_DAY)
-                                            : number / pow(1000, reading - READ_SECONDS);
-    if (seconds < first || seconds >= end || (reading == READ_SERIAL && number < FIRST_SOUND_SERIAL))
-        return no_date;
-    *moment = (Moment){seconds, fmod(seconds, SECONDS_PER_DAY) == 0 ? TIME_IN_DAYS : TIME_IN_SECONDS};
-    return NULL;
-}
-
-const char *read_date(const WrittenDate *written, DateReading reading, Moment *moment)
-{
-    *moment = written->clock;
-    if (written->problem)
-        return written->problem;
-    if (written->kind == DATE_NEEDS_ORDER)
-        return read_in_order(written, reading, moment);
-    if (written->kind == DATE_PLAIN)
-        return moment->lacks_date ? NULL : add_day(written->date, written->weekday, moment);
-    if (reading == READ_DIGITS)
-        return read_digits(written->number, moment);
-    return reading > READ_DIGITS ? read_count(written->number, reading, moment) : no_date;
-}
-
-DateReading likeliest_reading(const WrittenDate *number)
-{
-    Moment moment;
-    if (!read_digits(number->number, &moment)) {
-        int year = calendar_from_days((int64_t)floor(moment_days(moment))).year;
-        /* Seconds since 1970 start with 17 or 18 in our time. */
-        bool is_long = moment.precision > TIME_IN_DAYS;
-        if (year >= (is_long                             ? 1950
-                     : moment.precision == TIME_IN_YEARS ? 1000
-                                                         : 1600) &&
-            year < (is_long ? 2100 : 2400))
-            return READ_DIGITS;
-    }
-    double size = fabs(number->number);
-    if (number->number >= 25569 && number->number < 73051) /* 1970 to 2099 */
-        return READ_SERIAL;
-    if (size < 1e8 || size >= 1e19)
-        return READ_AS_IS;
-    return size < 1e10   ? READ_SECONDS
-           : size < 1e13 ? READ_MILLISECONDS
-           : size < 1e16 ? READ_MICROSECONDS
-                         : READ_NANOSECONDS;
 }

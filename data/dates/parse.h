@@ -7,6 +7,15 @@
 /* Those from FIRST_SHORT_YEAR on, for a century, may have two digits. */
 enum { FIRST_SHORT_YEAR = 1950 };
 
+static inline int full_year(int short_year)
+{
+    return FIRST_SHORT_YEAR + (short_year + 100 - FIRST_SHORT_YEAR % 100) % 100;
+}
+
+#define NO_DATE "is no date or time"
+#define NO_SUCH_DAY "the calendar does not have"
+#define NO_SUCH_TIME "the clock does not have"
+
 typedef enum {
     /* Of three numbers, as in 03/04/25: the values of DateOrder. */
     READ_AS_IS = DATE_ORDER_UNKNOWN,

@@ -1,4 +1,4 @@
-#include "data/csv/date_profile.h"
+#include "data/csv/dates/profile.h"
 
 #include <fnmatch.h>
 #include <math.h>

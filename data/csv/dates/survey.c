@@ -1,4 +1,4 @@
-#include "data/csv/date_survey.h"
+#include "data/csv/dates/survey.h"
 
 #include <math.h>
 #include <stdlib.h>
