@@ -28,3 +28,10 @@ class Package(Case):
         for library in ("libwebpdemux", "libgif", "libstb", "libtiff"):
             self.assertIn(library, needs)
             self.assertNotIn(library, linked)
+
+    def test_it_only_recommends_the_libraries_for_workbooks(self) -> None:
+        recommended = self.command("dpkg-deb", "--field", self.package, "Recommends").stdout
+        needs = self.command("dpkg-deb", "--field", self.package, "Depends").stdout
+        for library in ("libzip", "libexpat"):
+            self.assertIn(library, recommended)
+            self.assertNotIn(library, needs)

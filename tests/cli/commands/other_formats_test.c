@@ -64,6 +64,8 @@ Test(other_formats, every_kind_of_table_trains_alike_on_every_rank)
     dfrun_fails(3, "several sheets", "eval ods --data t.ods");
     dfrun_fails(2, "a file that this command reads", "predict csv --data t.ods:Notes --to t.ods");
     dfrun_ok("init table --data t.jsonl --target sold --to json.yaml");
+    dfrun_ok("init table --data t.ods --sheet 'Q 1' --target sold --to ods.yaml");
+    dfrun_ok("check ods.yaml");
 }
 
 static ZipMember array(const char *name, const char *values)
