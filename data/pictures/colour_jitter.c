@@ -80,19 +80,20 @@ static inline float dimming(float sixths)
 {
     float away = __builtin_fabsf(sixths);
     away = __builtin_fabsf(away - 6 * (float)(int)(away * (1.0F / 6) + 0.5F));
-    return lesser(greater(away - 1, 0), 1);
+    return (__builtin_fabsf(away - 1) - __builtin_fabsf(away - 2) + 1) / 2; /* away - 1, held from 0 to 1 */
 }
 
-/* HSV's value and chroma stay as they are. */
+/* HSV's value and chroma stay as they are. Without branches, so that it vectorises. */
 static void turn_hue(int64_t pixels, float *restrict red, float *restrict green, float *restrict blue,
                      float turn)
 {
     VECTOR_LOOP(k, pixels, {
         float r = red[k], g = green[k], b = blue[k];
         float top = greater(r, greater(g, b)), chroma = top - lesser(r, lesser(g, b));
-        float around_red = g - b, around_green = b - r + 2 * chroma, around_blue = r - g + 4 * chroma;
-        float scaled = top == r ? around_red : top == g ? around_green : around_blue;
-        float hue = scaled / greater(chroma, 1e-30F) + 6 * turn;
+        int is_red = top == r, is_green = (top == g) & !is_red, is_blue = 1 - is_red - is_green;
+        float scaled = (float)is_red * (g - b) + (float)is_green * (b - r + 2 * chroma) +
+                       (float)is_blue * (r - g + 4 * chroma);
+        float hue = scaled / (chroma + 1e-30F) + 6 * turn;
         red[k] = top - chroma * dimming(hue);
         green[k] = top - chroma * dimming(hue - 2);
         blue[k] = top - chroma * dimming(hue - 4);
