@@ -4,6 +4,8 @@
 
 #include "base/names.h"
 
+static const char spaces[] = " \t\r\n";
+
 typedef struct {
     const char *begin, *end;
 } Piece;
@@ -11,9 +13,9 @@ typedef struct {
 /* `pairs` has each opening mark before its closing one. */
 static Piece unwrap(Piece piece, const char *pairs)
 {
-    while (piece.begin < piece.end && *piece.begin == ' ')
+    while (piece.begin < piece.end && strchr(spaces, *piece.begin))
         piece.begin++;
-    while (piece.begin < piece.end && piece.end[-1] == ' ')
+    while (piece.begin < piece.end && strchr(spaces, piece.end[-1]))
         piece.end--;
     for (; *pairs && piece.end - piece.begin >= 2; pairs += 2)
         if (*piece.begin == pairs[0] && piece.end[-1] == pairs[1])

@@ -4,7 +4,7 @@
 #include "data/classes.h"
 
 /* In the order in which they are tried. */
-#define LABEL_SEPARATORS ";|, "
+#define LABEL_SEPARATORS ";|\n, "
 
 /* The pieces between separators, without the brackets of a list, and without quotes or spaces around them. */
 StringVec split_labels(Arena *arena, const char *text, char separator);

@@ -92,7 +92,9 @@ static HeadInfo describe_head(Arena *arena, OutputInfo info, const InputSpec *ta
     bool is_one_logit = info.kind == OUTPUT_CLASSIFICATION && info.width == 1;
     HeadInfo head = {.problem = problems[is_one_logit ? OUTPUT_MULTILABEL : info.kind]};
     for (int k = 0; k < info.width; k++) {
-        if (target->classes)
+        if (target->labels.count == info.width)
+            vec_push(arena, &head.labels, target->labels.items[k]);
+        else if (info.kind == OUTPUT_CLASSIFICATION)
             vec_push(arena, &head.labels, class_name(arena, target, k + is_one_logit));
         else if (info.width == input_column_count(target))
             vec_push(arena, &head.labels, input_column(target, k));

@@ -120,9 +120,10 @@ Test(picture_table, cells_list_labels_in_many_ways)
     scratch_text("model.yaml", "inputs: {tags: {labels: [cat, traffic light, \"a, b\", 7], missing: drop}}\n"
                                "data: {eval: {csv: tags.csv}}\n"
                                "net: [identity]\n");
-    scratch_text("tags.csv",
-                 "n,tags\n1,Cat; traffic light\n2,\"a, b|7\"\n3,7 cat\n4,\"['cat', \"\"traffic light\"\"]\"\n"
-                 "5,\n6,[]\n7,NA\n8,7.0\n9,['cat' '7']\n");
+    scratch_text(
+        "tags.csv",
+        "n,tags\n1,Cat; traffic light\n2,\"a, b|7\"\n3,\"7\r\ncat 7\"\n4,\"['cat', \"\"traffic light\"\"]\"\n"
+        "5,\n6,[]\n7,NA\n8,7.0\n9,['cat' '7']\n");
     cr_assert_str_eq(dfrun_ok("predict model.yaml --output tags").out,
                      "cat,traffic light,\"a, "
                      "b\",7\n1,1,0,0\n0,0,1,1\n1,0,0,1\n1,1,0,0\n0,0,0,0\n0,0,0,0\n,,,\n0,0,0,1\n1,0,0,1\n");
