@@ -194,22 +194,37 @@ static void write_trunk(Text *text, int stages)
         stages);
 }
 
-/* Gives the output's name. */
-static const char *write_head(Scaffold *scaffold, PictureTarget target)
+/* The features of the node `trunk`, for numbers. A mean alone would have to learn positions from the padding.
+ */
+static void write_amounts_and_places(Text *text, const char *trunk)
 {
-    const char *output = target.task == PREDICTS_NUMBERS ? "prediction" : "logits";
     text_printf(
-        &scaffold->text, "%s  - {op: dropout, p: $dropout}\n  - {op: linear, name: %s, out_features: %s%s}\n",
-        target.task == PREDICTS_NUMBERS
-            ? "  # The mean over the picture tells how much there is of a thing, and a small map tells "
-              "where.\n"
-              "  - {op: global_avg_pool, name: amounts}\n"
-              "  - {op: conv2d, name: map, in: last, out_channels: 8, kernel_size: 1}\n"
-              "  - {op: flatten, name: places}\n"
-              "  - {op: concat, in: [amounts, places]}\n"
-            : "  - global_avg_pool\n",
-        output, output_count(scaffold, target), target.task == PREDICTS_NUMBERS ? ", init: zeros" : "");
-    return output;
+        text,
+        "  # The mean over the picture tells how much there is of a thing, and a small map tells where.\n"
+        "  - {op: global_avg_pool, name: embedding}\n"
+        "  - {op: conv2d, name: map, in: %s, out_channels: 8, kernel_size: 1}\n"
+        "  - {op: flatten, name: places}\n"
+        "  - {op: concat, in: [embedding, places]}\n",
+        trunk);
+}
+
+static void write_output(Scaffold *scaffold, PictureTarget target, const char *name)
+{
+    text_printf(&scaffold->text, "  - {op: linear, name: %s, out_features: %s%s}\n", name,
+                output_count(scaffold, target), target.task == PREDICTS_NUMBERS ? ", init: zeros" : "");
+}
+
+static void write_head(Scaffold *scaffold, PictureTarget target)
+{
+    Text *text = &scaffold->text;
+    const char *output = target.task == PREDICTS_NUMBERS ? "prediction" : "logits";
+    if (target.task == PREDICTS_NUMBERS)
+        write_amounts_and_places(text, "last");
+    else
+        text_printf(text, "  - global_avg_pool\n");
+    text_printf(text, "  - {op: dropout, p: $dropout}\n");
+    write_output(scaffold, target, output);
+    write_loss_and_metrics(text, target, output);
 }
 
 static int warmup_steps(int epochs, int64_t rows, int batch_size)
@@ -238,7 +253,7 @@ bool write_images_model(Scaffold *scaffold, Error *error)
                 stages == 4 ? 16 : 32, dataset.target.task == PREDICTS_NUMBERS ? "0" : "0.2");
     write_inputs(scaffold, &dataset, sizes);
     write_trunk(text, stages);
-    write_loss_and_metrics(text, dataset.target, write_head(scaffold, dataset.target));
+    write_head(scaffold, dataset.target);
     text_printf(text,
                 "train:\n"
                 "  batch_size: %d\n"
@@ -249,20 +264,22 @@ bool write_images_model(Scaffold *scaffold, Error *error)
     return true;
 }
 
-/* A few pictures train only the head, which is quick and cannot spoil the trunk. But a trunk that was trained
- * on classes has learned to ignore sizes and positions, so for numbers it learns sooner. */
-static bool freezes_trunk(const PictureDataset *dataset)
+/* A few pictures train only the head, which is quick and cannot spoil the trunk. But a ViT's head sees only
+ * the class token, which has learned to ignore sizes and positions, so for numbers its trunk learns sooner.
+ */
+static bool freezes_trunk(const Family *family, const PictureDataset *dataset)
 {
-    return dataset->training_rows < (dataset->target.task == PREDICTS_NUMBERS ? 200 : 2000);
+    return dataset->training_rows < (family->block && dataset->target.task == PREDICTS_NUMBERS ? 200 : 2000);
 }
 
-static const char *tuning_rate(const Family *family, bool is_frozen)
+static const char *tuning_rate(const Family *family, PictureTask task, bool is_frozen)
 {
-    bool is_vit = family->block != NULL;
-    return is_frozen ? (is_vit ? "2e-3" : "1e-2") : (is_vit ? "5e-5" : "5e-4");
+    if (family->block)
+        return is_frozen ? "2e-3" : "5e-5";
+    return !is_frozen ? "5e-4" : task == PREDICTS_NUMBERS ? "3e-3" : "1e-2";
 }
 
-static void write_tuning_recipe(Scaffold *scaffold, int64_t rows, bool is_frozen)
+static void write_tuning_recipe(Scaffold *scaffold, int64_t rows, PictureTask task, bool is_frozen)
 {
     const Family *family = &scaffold->family;
     bool is_vit = family->block != NULL;
@@ -280,7 +297,7 @@ static void write_tuning_recipe(Scaffold *scaffold, int64_t rows, bool is_frozen
             &scaffold->text,
             "  # Only the head learns. For pictures that are unlike photos, remove this and take lr: %s.\n"
             "  freeze: [%s]\n",
-            tuning_rate(family, false), is_vit ? family->trunk : "conv1, bn1, \"layer*\"");
+            tuning_rate(family, task, false), is_vit ? family->trunk : "conv1, bn1, \"layer*\"");
     } else if (is_vit) {
         int64_t side = (int64_t)(family_number(family, "size") / family_number(family, "patch"));
         text_printf(&scaffold->text, "  microbatches: %d # more of them need less memory\n",
@@ -303,9 +320,9 @@ bool write_images_tuning(Scaffold *scaffold, Error *error)
         image.squeezes = true;
         image.resize = 0;
     }
-    bool is_frozen = freezes_trunk(&dataset);
-    write_pretrained(scaffold, family->logits,
-                     label_printf("  lr: %s\n", tuning_rate(family, is_frozen)).text);
+    bool is_frozen = freezes_trunk(family, &dataset), has_map = !family->block && task == PREDICTS_NUMBERS;
+    write_pretrained(scaffold, label_printf("%s%s", has_map ? "map, " : "", family->logits).text,
+                     label_printf("  lr: %s\n", tuning_rate(family, task, is_frozen)).text);
     begin_inputs(scaffold, &dataset, task == PREDICTS_CLASS ? " # as the model was trained" : "");
     write_picture_keys(&image, text);
     if (task == PREDICTS_NUMBERS)
@@ -316,8 +333,13 @@ bool write_images_tuning(Scaffold *scaffold, Error *error)
     write_target_and_data(scaffold, &dataset);
     text_printf(text, "net:\n");
     family_write_trunk(family, text);
-    family_write_head(family, output_count(scaffold, dataset.target), text);
+    if (has_map) {
+        write_amounts_and_places(text, "layer4");
+        write_output(scaffold, dataset.target, family->logits);
+    } else {
+        family_write_head(family, output_count(scaffold, dataset.target), text);
+    }
     write_loss_and_metrics(text, dataset.target, family->logits);
-    write_tuning_recipe(scaffold, dataset.training_rows, is_frozen);
+    write_tuning_recipe(scaffold, dataset.training_rows, task, is_frozen);
     return true;
 }

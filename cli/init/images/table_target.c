@@ -70,7 +70,7 @@ static const char *take_written(Scaffold *scaffold, Text *text)
 bool choose_plain_target(Scaffold *scaffold, const char *column, PictureTarget *target, Error *error)
 {
     static const char *const reserved[] = {
-        "image", "stages", "last",    "amounts",         "map",    "places", "f1",         "auc", "mae",
+        "image", "stages", "last",    "embedding",       "map",    "places", "f1",         "auc", "mae",
         "rmse",  "r2",     "dropout", "global_avg_pool", "vit",    "cls",    "classifier", "fc",  "conv1",
         "bn1",   "layer1", "layer2",  "layer3",          "layer4", NULL};
     TableAnalysis analysis;

@@ -341,4 +341,6 @@ Test(init_pretrained, pictures_get_a_new_head)
     put_json("m/config.json", "{'architecture': 'resnext50_32x4d'}");
     assert_contains(dfrun_ok("check model.yaml --no-data").out,
                     "22,984,002 parameters, 4,098 of them trained");
+    init_anew("images --target age --task regress");
+    assert_contains(dfrun_ok("check model.yaml --no-data").out, "18,833 of them trained");
 }
