@@ -55,6 +55,7 @@ static bool add_plans(Setup *setup, Error *error)
     int count = add_plan(setup, (PlanRequest){.kind = PLAN_TRAIN}, error);
     count += add_plan(setup, (PlanRequest){.kind = PLAN_EVAL}, error);
     count += prediction.outputs.count && add_plan(setup, prediction, error);
+    count += has_averages(setup->blueprint) && add_plan(setup, (PlanRequest){.kind = PLAN_SWAP}, error);
     return count && add_plan(setup, request_for_all_state(setup, PLAN_LOAD), error) &&
            add_plan(setup, request_for_all_state(setup, PLAN_SAVE), error);
 }

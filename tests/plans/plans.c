@@ -66,7 +66,8 @@ Parts parts_of(Design design, int rank)
 {
     Parts parts = {0};
     for (PlanKind kind = 0; kind < PLAN_KIND_COUNT; kind++)
-        if (kind != PLAN_PREDICT && kind != PLAN_PREFILL)
+        if (kind != PLAN_PREDICT && kind != PLAN_PREFILL &&
+            (kind != PLAN_SWAP || has_averages(design.blueprint)))
             parts.of[kind] = plan_part(test_arena(), plan_at(design, kind, STAGE_FINAL), rank);
     return parts;
 }

@@ -18,17 +18,18 @@ static void prepare(void)
     use_cuda_double();
     unsetenv("DFRUN_NCCL");
     setenv("DOUBLE_FOUR_DEVICES", "1", 1);
-    scratch_text("model.yaml",
-                 "inputs: {x: {shape: [9]}, y: {classes: 9}}\n"
-                 "data: {train: {synthetic: 28}, eval: {synthetic: 7}}\n"
-                 "net:\n"
-                 "  - {op: linear, name: up, out_features: 18}\n"
-                 "  - relu\n"
-                 "  - {op: linear, name: down, out_features: 9}\n"
-                 "  - {op: linear, name: logits, out_features: 9}\n"
-                 "  - {op: cross_entropy, in: [logits, y]}\n"
-                 "train: {batch_size: 14, epochs: 2, optimizer: {type: sgd, lr: 0.1, momentum: 0.9}}\n"
-                 "placement: {strategy: data}\n");
+    scratch_text(
+        "model.yaml",
+        "inputs: {x: {shape: [9]}, y: {classes: 9}}\n"
+        "data: {train: {synthetic: 28}, eval: {synthetic: 7}}\n"
+        "net:\n"
+        "  - {op: linear, name: up, out_features: 18}\n"
+        "  - relu\n"
+        "  - {op: linear, name: down, out_features: 9}\n"
+        "  - {op: linear, name: logits, out_features: 9}\n"
+        "  - {op: cross_entropy, in: [logits, y]}\n"
+        "train: {batch_size: 14, epochs: 2, ema: 0.5, optimizer: {type: sgd, lr: 0.1, momentum: 0.9}}\n"
+        "placement: {strategy: data}\n");
 }
 
 TestSuite(nccl, .init = prepare, .timeout = 600);

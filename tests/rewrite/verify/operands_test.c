@@ -29,7 +29,7 @@ static Plan *decoding_plan(void)
 static PlanVec plans_with_every_op(void)
 {
     static const char *const recipes[] = {"optimizer: {type: sgd}", "optimizer: {type: sgd, momentum: 0.9}",
-                                          "optimizer: {type: adam}, clip_grad_norm: 1"};
+                                          "clip_grad_norm: 1, ema: 0.9, lr_scale: {logits: 2}"};
     PlanVec plans = {0};
     for (int k = 0; k < COUNT_OF(recipes); k++) {
         Design design = every_op(recipes[k], "devices: [0/cpu, 1/cpu], pin: {logits: 1/cpu}");
