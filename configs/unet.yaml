@@ -4,7 +4,8 @@
 #   dfrun train configs/unet.yaml --out runs/unet
 #   dfrun predict runs/unet --to masks.npy                [pictures, classes, height, width]
 #
-# This data has no masks, so the end of the net makes them. For masks of your own, replace the input `label` by
+# For folders of pictures and masks, `dfrun init images --masks` writes such a net (docs/segmentation.md).
+# This data has no masks, so the end of the net makes them. For masks in arrays, replace the input `label` by
 # `mask: {shape: [28, 28], classes: N}`, give `logits` N channels, add `include: dice_loss`, and replace all
 # after `masks` by
 #

@@ -32,7 +32,8 @@ static bool is_grid(const InputSpec *input)
 static bool lies_over(const InputSpec *input, const InputSpec *picture)
 {
     int64_t width = side(input, 1), own_width = side(picture, 1);
-    if (!width || input->role == INPUT_UNUSED || width * side(picture, 2) != side(input, 2) * own_width)
+    if (!width || !own_width || input->role == INPUT_UNUSED ||
+        width * side(picture, 2) != side(input, 2) * own_width)
         return false;
     return width == own_width || (is_grid(input) && (width % own_width == 0 || own_width % width == 0));
 }

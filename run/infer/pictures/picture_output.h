@@ -10,7 +10,7 @@ bool output_is_mask(const Setup *setup, ValueId output);
 
 /* In the setup's arena; STATUS_USAGE if the output is neither. Call it before the data is opened: for masks,
  * it has the net see the whole of each picture. */
-PictureOutput *picture_output_make(Setup *setup, ValueId output, Error *error);
+PictureOutput *picture_output_make(Setup *setup, ValueId id, Error *error);
 /* Once the data is open: names all files, and refuses before any is written. Blocks. */
 bool picture_output_begin(PictureOutput *output, const char *destination, Error *error);
 /* For the collector's first output. Blocks. */

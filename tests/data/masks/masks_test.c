@@ -187,7 +187,7 @@ Test(masks, rotation_keeps_to_its_degrees_either_way)
     double lowest = 0, highest = 0;
     for (int k = 0; k < 200; k++) {
         const float *sample = read_sample(dataset, 0, 0, &(RandomKey){random_split(1, k)});
-        const float *centre = sample + 11 * SIDE + 11;
+        const float *centre = &sample[11 * SIDE + 11];
         double across = centre[1] - centre[0], down = centre[SIDE] - centre[0];
         cr_assert_float_eq(hypot(across, down), 1, 1e-4);
         cr_assert_float_eq(centre[0] + centre[SIDE + 1], SIDE - 1, 1e-4);
