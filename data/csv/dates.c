@@ -104,7 +104,7 @@ static DateReading shown_order(const DateSurvey *survey)
 {
     bool day_first = survey->only[READ_DMY].count, month_first = survey->only[READ_MDY].count;
     if (day_first == month_first || may_start_with_year(survey) ||
-        (survey->mixes_separators && survey->ambiguous))
+        (survey->mixes_separators && survey->ambiguous.count))
         return READ_AS_IS;
     return day_first ? READ_DMY : READ_MDY;
 }
@@ -144,13 +144,13 @@ static DateReading find_order(CsvDates *dates, int column)
     if (order && !survey->only[order == READ_DMY ? READ_MDY : READ_DMY].count && order != READ_YMD)
         return order;
     /* Cells such as 01/01/2024 are the same either way. */
-    return survey->ambiguous || may_start_with_year(survey) ? READ_AS_IS : READ_DMY;
+    return survey->ambiguous.count || may_start_with_year(survey) ? READ_AS_IS : READ_DMY;
 }
 
 static bool advise_order_flags(Error *error)
 {
-    error_add_line(error, "`dfrun init` takes that key as --date-order; other commands as --set "
-                          "data.train.date_order=ORDER, or under data.eval if that names a table");
+    error_add_line(error, "`dfrun init` takes that key as in --date-order dmy; other commands as in --set "
+                          "data.train.date_order=dmy, or under data.eval if that names a table");
     return false;
 }
 
@@ -169,11 +169,13 @@ static bool refuse_order(CsvDates *dates, int column, Error *error)
             " has %s; no one `date_order` fits, so write all dates alike, best as 2024-12-31",
             is_day_odd ? "day" : "month", usual.line, csv_quote(csv, usual.cell).text);
     }
-    csv_error(&csv->row, error,
+    DateWitness open =
+        survey->ambiguous.count ? survey->ambiguous : (DateWitness){1, csv->row.line, csv->row.cells[column]};
+    csv_error(&(CsvScanner){csv->row.path, .line = open.line}, error,
               "column '%s' has %s, and nothing shows whether %s comes first; say which with `date_order: "
               "dmy`%s `mdy`%s, "
               "beside `csv`",
-              name_of(dates, column), csv_quote(csv, csv->row.cells[column]).text,
+              name_of(dates, column), csv_quote(csv, open.cell).text,
               doubts_year ? "the day, the month or the year" : "the day or the month",
               doubts_year ? "," : " or", doubts_year ? " or `ymd`" : "");
     return advise_order_flags(error);
@@ -184,7 +186,7 @@ static bool check_not_half_converted(CsvDates *dates, int column, Error *error)
 {
     enum { FEWEST_CELLS = 8 };
     const DateSurvey *survey = csv_date_survey(dates, column);
-    if (survey->ambiguous || survey->ordered < FEWEST_CELLS || survey->whole_dates < FEWEST_CELLS ||
+    if (survey->ambiguous.count || survey->ordered < FEWEST_CELLS || survey->whole_dates < FEWEST_CELLS ||
         survey->swappable < survey->whole_dates)
         return true;
     Csv *csv = dates->csv;
@@ -352,7 +354,7 @@ static void note_column(const CsvDates *dates, int index)
     Label where = label_printf("%.100s: column '%.60s'", dates->csv->row.path, name_of(dates, index));
     const char *trained = column->trained ? column->trained : "";
     const DateSurvey *survey = dates->surveys ? &dates->surveys[index] : NULL;
-    if (survey && column->order && column->order != READ_YMD && survey->ambiguous && !dates->given &&
+    if (survey && column->order && column->order != READ_YMD && survey->ambiguous.count && !dates->given &&
         !shown_order(survey))
         add_note(notes, NOTE_INFO, "%s is read with the %s first, as %s; if that is wrong, set `date_order`",
                  where.text, column->order == READ_DMY ? "day" : "month",

@@ -247,8 +247,6 @@ static bool advise_on_marks(const TableAnalysis *analysis, Error *error)
 {
     if (asks_for_key(error, "`decimal"))
         error_add_line(error, "`dfrun init` writes that key if you add --decimal point or --decimal comma");
-    else if (asks_for_key(error, "`date_order"))
-        error_add_line(error, "`dfrun init` writes that key if you add --date-order dmy or --date-order mdy");
     else if (asks_for_key(error, "`delimiter"))
         error_add_line(error, "`dfrun init` writes that key if you add a flag such as --delimiter semicolon");
     else if (analysis->profile.columns.count == 1)

@@ -75,7 +75,8 @@ static bool add_ordered(ColumnSurvey *column, const WrittenDate *written)
     if (!survey->ordered++)
         survey->separator = written->separator;
     survey->mixes_separators |= written->separator != survey->separator;
-    survey->ambiguous += day_first && month_first && written->fields[0] != written->fields[1];
+    if (day_first && month_first && written->fields[0] != written->fields[1])
+        witness(column, &survey->ambiguous);
     survey->year_first += year_first;
     if (day_first != month_first || !day_first)
         witness(column, &survey->only[day_first ? READ_DMY : month_first ? READ_MDY : READ_YMD]);

@@ -17,7 +17,8 @@ typedef struct {
     int64_t in_utc, in_local_time; /* with a time of day, and with or without an offset */
 
     /* Of those like 03/04/2025: */
-    int64_t ordered, ambiguous;     /* the latter are two different days */
+    int64_t ordered;
+    DateWitness ambiguous;          /* they are two different days */
     int64_t year_first;             /* they could also start with the year */
     DateWitness only[READ_YMD + 1]; /* one order fits */
     char separator;

@@ -137,7 +137,7 @@ Test(dates, a_column_settles_what_a_cell_leaves_open)
         {"01/01/2024\n01/01/2025", "2024-01-01|2025-01-01"},
         {"03/04/2025;04/13/2025", "2025-03-04"},
         {"03/04/2025;13.04.2025", "date_order: dmy"},
-        {"03/04/2025\n05/06/2025", "t.csv:2: column 'date' has '03/04/2025', and nothing shows"},
+        {"01/01/2025\n03/04/2025", "t.csv:3: column 'date' has '03/04/2025', and nothing shows"},
         {"03/04/2025\n13.04.2025", "date_order: dmy"},
         {"13/01/2024\n01/14/2024\n15/01/2024",
          "t.csv:3: column 'date' has '01/14/2024', with the month first, but line 2"},
