@@ -181,7 +181,7 @@ static void add_candidates(PictureSearch *search, const char *name, int row, Can
         at = parts.count ? map_get(&search->first_postings, vec_last(parts)) : NONE;
     for (; at != NONE; at = search->postings.items[at].next) {
         int entry = search->postings.items[at].entry, home = home_of(search, entry, parts);
-        if (home != NONE)
+        if (home != NONE && kind_of_path(search, search->entries.items[entry].path) == S_IFREG)
             add_candidate(search, (Candidate){row, entry, home}, first, candidates);
     }
     arena_free(&scratch);

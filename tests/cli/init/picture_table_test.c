@@ -89,6 +89,8 @@ Test(picture_table, names_are_paths_or_are_looked_for)
 
     assert_refused("1,photos/part 1/a.png\n\n2,b.v2.PNG\n", "set/list.csv:4: column 'file' names 'b.v2.PNG'");
     assert_refused("1,val/a.png\n2,val/b.v2.PNG\n", "none of the 2 names");
+    cr_assert(shell("mkfifo set/photos/pipe.png && ln -s .. set/photos/loop"));
+    assert_refused("1,a\n2,pipe\n", "set/list.csv:3: column 'file' names 'pipe'");
     write_bar("set/photos/part 1/a.jpg", 1);
     assert_refused("1,a\n", "set/list.csv:2: 'a' may be");
     scratch_text("set/broken.png", "no picture");
