@@ -248,6 +248,14 @@ static bool take_export_format(Options *options, const Flag *flag, const char *v
     return format != NONE;
 }
 
+static bool take_export_ports(Options *options, const Flag *flag, const char *value, Error *error)
+{
+    static const char *const names[] = {"columns", "tensors"};
+    int ports = choose(flag, value, names, COUNT_OF(names), error);
+    options->export_ports = (ExportPorts)(PORTS_COLUMNS + ports);
+    return ports != NONE;
+}
+
 static bool take_transport(Options *options, const Flag *flag, const char *value, Error *error)
 {
     static const char *const names[] = {"nng", "mpi"};
@@ -309,6 +317,7 @@ const Flag flags[] = {
     {"--json", NULL, TOKENIZE, take_switch, INTO(wants_json), "print JSON lines even on a terminal"},
     {"--no-data", NULL, CHECK, take_switch, INTO(skips_data), "do not read the data"},
     {"--format", "onnx|huggingface|peft|gguf", EXPORT, take_export_format, 0, NULL, "default: gguf for a name that ends so, else onnx"},
+    {"--ports", "columns|tensors", EXPORT, take_export_ports, 0, NULL, "what ONNX takes and gives (default: columns for a table)"},
     {"--to", "PATH", EXPORT, take_new_file, INTO(predict.destination), "the file to write; for huggingface and peft, the folder"},
     {"--to", "FILE", COMPARE, take_new_file, INTO(predict.destination), "draw all the runs' curves in this SVG picture"},
     {"--prompt", "TEXT", GENERATE, take_text, INTO(generate.text), "a text to continue (default: a newline)"},

@@ -45,6 +45,7 @@ typedef struct {
     PredictOptions predict;
     GenerateOptions generate;
     ExportFormat export_format;
+    ExportPorts export_ports;
     WorkerOptions worker;
     InitOptions init;
     const char *weights;

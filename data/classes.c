@@ -12,7 +12,7 @@
 enum { AMBIGUOUS = INT32_MAX };
 
 /* Programs write a column of integers as 7.0 as soon as it has a gap, so one file may and the next not. */
-static const char *fold_class_name(Arena *arena, const char *name)
+const char *fold_class_name(Arena *arena, const char *name)
 {
     const char *folded = fold_name(arena, name);
     bool is_integer =

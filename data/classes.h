@@ -13,6 +13,8 @@ typedef struct {
 
 ClassIndex class_index_make(Arena *arena, const InputSpec *input);
 
+/* The same for names that differ just in letter case, spaces or a final ".0". */
+const char *fold_class_name(Arena *arena, const char *name);
 /* The exact name, else the only one that differs just in letter case, spaces or a final ".0", else NONE. */
 int class_index_find(ClassIndex *index, const char *name);
 /* The same, but a name that is not found is the unknown class, or else STATUS_FILE with a message for the

@@ -92,12 +92,12 @@ class Export(Case):
         (fed,) = session.run(None, {"level": np.array([2, 3], np.float32)})
         self.assertEqual(fed.tolist(), [1.5, 2.5])
 
-    def test_the_metadata_suffices_to_serve_a_table(self) -> None:
+    def test_the_metadata_suffices_to_serve_a_table_as_tensors(self) -> None:
         model = self.folder / "model.yaml"
         model.write_text(TABLE_MODEL)
         (self.folder / "table.csv").write_text(TABLE)
         self.dfrun("train", model, "--out=run")
-        session = self.export(model)
+        session = self.export(model, "--ports=tensors")
         metadata = session.get_modelmeta().custom_metadata_map
         inputs = json.loads(metadata["dfrun.inputs"])
         self.assertEqual(inputs["sizes"]["columns"], ["height", "weight"])

@@ -20,7 +20,7 @@ static void show_ports(const char *side, const Json *ports)
 
 bool command_export(Setup *setup, const Options *options, Error *error)
 {
-    Json *file = run_export(setup, options->export_format, &options->predict, error);
+    Json *file = run_export(setup, options->export_format, options->export_ports, &options->predict, error);
     if (!file)
         return false;
     double bytes = 0;

@@ -27,18 +27,20 @@ static bool is_one_of(Cell cell, const char *const *words, int (*compare)(const 
     return false;
 }
 
+/* Letter case matters among names: Na and Nan may be meant. */
+const char *const missing_anywhere[] = {"NA",   "N/A",  "n/a", "NaN",  "nan", "#N/A", "#NA",
+                                        "null", "NULL", "?",   "<NA>", "\\N", NULL};
+const char *const missing_among_numbers[] = {"-",     "--",     "–",       "—",   ".",       "none",
+                                             "-nan",  "n.a.",   "missing", "#NV", "#DIV/0!", "#VALUE!",
+                                             "#NUM!", "#NULL!", "NaT",     NULL};
+
 bool cell_is_missing(Cell cell, bool is_for_number)
 {
-    /* Letter case matters among names: Na and Nan may be meant. */
-    static const char *const anywhere[] = {"NA",   "N/A",  "n/a", "NaN",  "nan", "#N/A", "#NA",
-                                           "null", "NULL", "?",   "<NA>", "\\N", NULL};
-    static const char *const for_numbers[] = {"-",     "--",     "–",       "—",   ".",       "none",
-                                              "-nan",  "n.a.",   "missing", "#NV", "#DIV/0!", "#VALUE!",
-                                              "#NUM!", "#NULL!", "NaT",     NULL};
     if (!cell.size || is_digit(*cell.text) || (cell.is_string && !is_for_number))
         return !cell.size;
-    return is_for_number ? is_one_of(cell, anywhere, strncasecmp) || is_one_of(cell, for_numbers, strncasecmp)
-                         : is_one_of(cell, anywhere, strncmp);
+    return is_for_number ? is_one_of(cell, missing_anywhere, strncasecmp) ||
+                               is_one_of(cell, missing_among_numbers, strncasecmp)
+                         : is_one_of(cell, missing_anywhere, strncmp);
 }
 
 bool cell_is_na(Cell cell)

@@ -5,6 +5,8 @@
 
 /* Empty, NA, #N/A and the like. Where numbers belong, more counts as missing: "-", "none", #DIV/0!. */
 bool cell_is_missing(Cell cell, bool is_for_number);
+/* Those marks; each list ends with NULL. */
+extern const char *const missing_anywhere[], *const missing_among_numbers[];
 bool cell_is_na(Cell cell);
 /* With either decimal mark. Infinity counts, though csv_number refuses it. */
 bool cell_is_number(Cell cell);

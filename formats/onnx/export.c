@@ -1,8 +1,10 @@
 #include "formats/onnx/export.h"
 
+#include "formats/onnx/columns.h"
 #include "formats/onnx/file.h"
-#include "formats/onnx/formula.h"
+#include "formats/onnx/numbers.h"
 #include "formats/onnx/operators.h"
+#include "formats/onnx/results.h"
 #include "graph/decompose.h"
 
 typedef struct {
@@ -11,7 +13,9 @@ typedef struct {
     const bool *is_needed; /* by value */
     OnnxGraph graph;
     OnnxValue *values;         /* by value */
-    const char **output_names; /* by value; NULL for the others */
+    const char **output_names; /* by value; NULL for the others, and for all under `has_columns` */
+    const char **input_names;  /* by input; NULL unless it is fed as a tensor */
+    OnnxColumns columns;
     OnnxWeightVec weights;
 } Exporter;
 
@@ -63,7 +67,8 @@ static Exporter exporter_make(Arena *arena, const OnnxExport *export)
                       find_needed(&block, export),
                       {.arena = arena},
                       .values = arena_new(arena, OnnxValue, block.values.count),
-                      .output_names = arena_new(arena, const char *, block.values.count)};
+                      .output_names = arena_new(arena, const char *, block.values.count),
+                      .input_names = arena_new(arena, const char *, export->net->input_count)};
 }
 
 static bool check_needed(const Exporter *exporter, const char *path, Error *error)
@@ -89,52 +94,31 @@ bool onnx_check_export(const OnnxExport *export, const char *path, Error *error)
     return ok;
 }
 
-/* Skipped where it would change nothing. Several numbers go along a sample's first dimension. */
-static const char *apply_per_channel(OnnxGraph *graph, const char *operation, const char *x,
-                                     NumberVec numbers, int rank, double neutral)
-{
-    Shape shape = {.rank = numbers.count > 1 ? rank : 0};
-    for (int k = 0; k < shape.rank; k++)
-        shape.dims[k] = k ? 1 : numbers.count;
-    vec_each (const double, number, numbers)
-        if (*number != neutral)
-            return onnx_apply(graph, operation, x, onnx_floats(graph, shape, numbers.items));
-    return x;
-}
-
-static const char *normalise(OnnxGraph *graph, const InputSpec *input, const char *x)
-{
-    if (input->fills.count) {
-        const char *fills =
-            onnx_floats(graph, input->fills.count > 1 ? input->shape : (Shape){0}, input->fills.items);
-        x = onnx_apply(graph, "Where", onnx_apply(graph, "IsNaN", x), fills, x);
-    }
-    if (input->log1p)
-        x = onnx_compute(graph, "x: log1p(x)", x);
-    if (input->scale != 1)
-        x = onnx_apply(graph, "Mul", x, onnx_float(graph, input->scale));
-    x = apply_per_channel(graph, "Sub", x, input->mean, input->shape.rank, 0);
-    return apply_per_channel(graph, "Div", x, input->std, input->shape.rank, 1);
-}
-
-/* Inputs, then outputs, have the first claim on their names: those are what a server's clients see. */
+/* Columns, other inputs and then outputs have the first claim on their names: those are what a server's
+ * clients see. */
 static void add_ports(Exporter *exporter)
 {
     const OnnxExport *export = exporter->export;
     OnnxGraph *graph = &exporter->graph;
+    const InputSpec *inputs = export->data->inputs.items;
+    bool *reads_cells = arena_new(graph->arena, bool, export->net->input_count);
+    for (int k = 0; k < export->net->input_count; k++)
+        reads_cells[k] = export->has_columns && exporter->is_needed[input_value(export, k)] &&
+                         onnx_reads_cells(export->data, &inputs[k]);
+    exporter->columns = onnx_add_columns(graph, export->data, reads_cells);
     for (int k = 0; k < export->net->input_count; k++) {
-        const InputSpec *input = &export->data->inputs.items[k];
-        if (exporter->is_needed[input_value(export, k)])
-            vec_push(
-                graph->arena, &graph->inputs,
-                onnx_port(graph->arena, onnx_new_name(graph, input->name), input_type(input), input->shape));
+        if (!exporter->is_needed[input_value(export, k)] || reads_cells[k])
+            continue;
+        const char *name = exporter->input_names[k] = onnx_new_name(graph, inputs[k].name);
+        vec_push(graph->arena, &graph->inputs,
+                 onnx_port(graph->arena, name, onnx_element(input_type(&inputs[k])), inputs[k].shape));
     }
-    for (int k = 0; k < export->output_count; k++) {
-        NamedValue output = export->outputs[k];
+    for (int k = 0; !export->has_columns && k < export->output_count; k++) {
+        OnnxOutput output = export->outputs[k];
         const Value *value = &exporter->block.values.items[output.value];
         const char *name = exporter->output_names[output.value] = onnx_new_name(graph, output.name);
         vec_push(graph->arena, &graph->outputs,
-                 onnx_port(graph->arena, name, value->type, shape_of_sample(value->shape)));
+                 onnx_port(graph->arena, name, onnx_element(value->type), shape_of_sample(value->shape)));
     }
 }
 
@@ -158,7 +142,11 @@ static void add_inputs(Exporter *exporter)
         if (!exporter->is_needed[id])
             continue;
         graph->scope = input->name;
-        const char *fed = input->classes ? input->name : normalise(graph, input, input->name);
+        const char *fed = exporter->input_names[k];
+        if (!fed)
+            fed = onnx_read_columns(&exporter->columns, input);
+        else if (!input->classes)
+            fed = onnx_normalise(graph, input, fed, ONNX__ELEMENT__FLOAT);
         exporter->values[id] = onnx_value(fed, &exporter->block.values.items[id]);
         if (exporter->output_names[id])
             finish_output(exporter, id, graph->nodes.count);
@@ -179,6 +167,14 @@ static void add_weights(Exporter *exporter)
     }
 }
 
+static bool is_output(const OnnxExport *export, ValueId id)
+{
+    for (int k = 0; k < export->output_count; k++)
+        if (export->outputs[k].value == id)
+            return true;
+    return false;
+}
+
 static void add_node(Exporter *exporter, const Node *node)
 {
     OnnxGraph *graph = &exporter->graph;
@@ -192,11 +188,33 @@ static void add_node(Exporter *exporter, const Node *node)
         if (exporter->output_names[*id]) {
             finish_output(exporter, *id, kept_nodes);
             kept_nodes = graph->nodes.count;
-        } else if (*id < exporter->export->net->block.values.count) {
+        } else if (*id < exporter->export->net->block.values.count && !is_output(exporter->export, *id)) {
             const char *name = onnx_new_name(graph, exporter->block.values.items[*id].name);
             if (onnx_rename(graph, kept_nodes, exporter->values[*id].name, name))
                 exporter->values[*id].name = name;
         }
+    }
+}
+
+static void add_results(Exporter *exporter)
+{
+    OnnxGraph *graph = &exporter->graph;
+    for (int k = 0; k < exporter->export->output_count; k++) {
+        const OnnxOutput *output = &exporter->export->outputs[k];
+        const Value *value = &exporter->block.values.items[output->value];
+        graph->scope = output->name;
+        onnx_add_results(graph, output, value, onnx_dense(graph, &exporter->values[output->value], value),
+                         exporter->columns.is_dropped);
+    }
+}
+
+static const char *element_name(Onnx__Element element)
+{
+    switch (element) {
+    case ONNX__ELEMENT__INT64: return "int64";
+    case ONNX__ELEMENT__DOUBLE: return "float64";
+    case ONNX__ELEMENT__STRING: return "string";
+    default: return "float32";
     }
 }
 
@@ -206,7 +224,7 @@ static Json *describe_ports(PortVec ports)
     for (int k = 0; k < ports.count; k++) {
         const Onnx__TensorType *tensor = ports.items[k]->type->tensor;
         Json *port = json_put(all, ports.items[k]->name, json_new_object());
-        json_put(port, "type", json_new_text(tensor->element == ONNX__ELEMENT__INT64 ? "int64" : "float32"));
+        json_put(port, "type", json_new_text(element_name(tensor->element)));
         Json *shape = json_put(port, "shape", json_new_array());
         for (size_t d = 0; d < tensor->shape->n_dims; d++) {
             const Onnx__Dimension *dim = tensor->shape->dims[d];
@@ -221,7 +239,7 @@ static Json *describe_file(const OnnxGraph *graph, const char *path, size_t size
     Json *file = json_new_object();
     json_put(file, "file", json_new_text(path));
     json_put(file, "bytes", json_new_int((int64_t)size));
-    json_put(file, "operator_set", json_new_int(ONNX_OPERATOR_SET));
+    json_put(file, "operator_set", json_new_int(onnx_operator_set(graph)));
     json_put(file, "inputs", describe_ports(graph->inputs));
     json_put(file, "outputs", describe_ports(graph->outputs));
     return file;
@@ -236,11 +254,17 @@ static Json *write_export(Exporter *exporter, const char *path, Error *error)
     vec_each (const Node, node, exporter->block.nodes)
         if (any_flagged(exporter->is_needed, node->out))
             add_node(exporter, node);
+    Json *metadata = json_clone(export->metadata);
+    if (export->has_columns) {
+        add_results(exporter);
+        json_put(metadata, "dfrun.columns", onnx_describe_columns(&exporter->columns));
+    }
+    onnx_upgrade_nodes(&exporter->graph);
     size_t size;
-    if (!onnx_write_file(path, &exporter->graph, export->name, exporter->weights, export->weights,
-                         export->metadata, &size, error))
-        return NULL;
-    return describe_file(&exporter->graph, path, size);
+    bool ok = onnx_write_file(path, &exporter->graph, export->name, exporter->weights, export->weights,
+                              metadata, &size, error);
+    json_free(metadata);
+    return ok ? describe_file(&exporter->graph, path, size) : NULL;
 }
 
 Json *onnx_export(const OnnxExport *export, const char *path, Error *error)

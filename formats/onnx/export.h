@@ -7,12 +7,29 @@
 /* How each exported file starts: with the format's version and the producer. */
 #define ONNX_OPENING "\010\010\022\005dfrun"
 
+/* The output with the probability of each class or label. */
+#define ONNX_PROBABILITIES "probabilities"
+
+/* What an output of the net says of its target. */
+typedef enum { ONNX_AS_IT_IS, ONNX_CLASS, ONNX_LABELS, ONNX_QUANTITIES } OnnxMeaning;
+
+typedef struct {
+    const char *name;
+    ValueId value;
+    /* These count only under `has_columns`. */
+    OnnxMeaning meaning;
+    const InputSpec *target;
+    const char *prefix; /* of its results' names */
+} OnnxOutput;
+
 typedef struct {
     const char *name;
     const Net *net;
     const DataSpec *data;      /* with what training learned */
-    const NamedValue *outputs; /* different values, each with rows */
+    const OnnxOutput *outputs; /* different values, each with rows */
     int output_count;
+    bool has_columns;       /* it takes a table's columns and gives those of `predict`, in place of the net's
+                               tensors */
     const Weights *weights; /* holds, from a file, every tensor that the outputs need */
     const Json *metadata;   /* an object */
 } OnnxExport;

@@ -45,20 +45,31 @@ static Onnx__Property *property_of(Arena *arena, const char *key, const Json *va
     return property;
 }
 
-static Onnx__Model model_message(Arena *arena, Onnx__Graph *graph, const Json *metadata)
+static Onnx__OperatorSet *operator_set(Arena *arena, const char *domain, int version)
+{
+    Onnx__OperatorSet *operators = arena_new(arena, Onnx__OperatorSet, 1);
+    onnx__operator_set__init(operators);
+    operators->domain = arena_string(arena, domain);
+    operators->version = version;
+    return operators;
+}
+
+static Onnx__Model model_message(Arena *arena, Onnx__Graph *graph, int version, const Json *metadata)
 {
     VEC(Onnx__Property *) properties = {0};
     for (const char *key = json_next_key(metadata, NULL); key; key = json_next_key(metadata, key))
         vec_push(arena, &properties, property_of(arena, key, json_member(metadata, key)));
-    Onnx__OperatorSet *operators = arena_new(arena, Onnx__OperatorSet, 1);
-    onnx__operator_set__init(operators);
-    operators->domain = arena_string(arena, "");
-    operators->version = ONNX_OPERATOR_SET;
+    VEC(Onnx__OperatorSet *) sets = {0};
+    vec_push(arena, &sets, operator_set(arena, "", version));
+    for (size_t k = 0; k < graph->n_nodes && sets.count == 1; k++)
+        if (graph->nodes[k]->domain)
+            vec_push(arena, &sets, operator_set(arena, ONNX_ML_DOMAIN, ONNX_ML_OPERATOR_SET));
     Onnx__Model model = ONNX__MODEL__INIT;
     model.ir_version = ONNX_IR_VERSION;
     model.producer = arena_string(arena, "dfrun");
     model.graph = graph;
-    model.operator_set = operators;
+    model.n_operator_sets = (size_t)sets.count;
+    model.operator_sets = sets.items;
     model.n_metadata = (size_t)properties.count;
     model.metadata = properties.items;
     return model;
@@ -150,7 +161,7 @@ bool onnx_write_file(const char *path, const OnnxGraph *graph, const char *name,
                      const Weights *source, const Json *metadata, size_t *size, Error *error)
 {
     Onnx__Graph message = graph_message(graph, name, weights);
-    Onnx__Model model = model_message(graph->arena, &message, metadata);
+    Onnx__Model model = model_message(graph->arena, &message, onnx_operator_set(graph), metadata);
     *size = onnx__model__get_packed_size(&model);
     return onnx_check_size(path, (double)*size, error) &&
            write_model(graph->arena, path, &model, weights, source, error);

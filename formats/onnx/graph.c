@@ -84,11 +84,16 @@ static int64_t *copy_ints(Arena *arena, Shape values)
     return copy;
 }
 
-void onnx_set_ints(OnnxGraph *graph, const char *attribute, Shape values)
+void onnx_set_int_list(OnnxGraph *graph, const char *attribute, const int64_t *values, int64_t count)
 {
     Onnx__Attribute *added = add_attribute(graph, attribute, ONNX__ATTRIBUTE__KIND__INTEGERS);
-    added->n_integers = (size_t)values.rank;
-    added->integers = copy_ints(graph->arena, values);
+    added->n_integers = (size_t)count;
+    added->integers = arena_copy(graph->arena, values, (size_t)count * sizeof *values);
+}
+
+void onnx_set_ints(OnnxGraph *graph, const char *attribute, Shape values)
+{
+    onnx_set_int_list(graph, attribute, values.dims, values.rank);
 }
 
 void onnx_set_float(OnnxGraph *graph, const char *attribute, double value)
@@ -101,6 +106,26 @@ void onnx_set_float(OnnxGraph *graph, const char *attribute, double value)
 void onnx_set_text(OnnxGraph *graph, const char *attribute, const char *value)
 {
     add_attribute(graph, attribute, ONNX__ATTRIBUTE__KIND__TEXT)->text = arena_string(graph->arena, value);
+}
+
+static char **copy_texts(Arena *arena, StringVec texts)
+{
+    char **copy = arena_new(arena, char *, texts.count);
+    for (int k = 0; k < texts.count; k++)
+        copy[k] = arena_string(arena, texts.items[k]);
+    return copy;
+}
+
+void onnx_set_texts(OnnxGraph *graph, const char *attribute, StringVec values)
+{
+    Onnx__Attribute *added = add_attribute(graph, attribute, ONNX__ATTRIBUTE__KIND__TEXTS);
+    added->n_texts = (size_t)values.count;
+    added->texts = copy_texts(graph->arena, values);
+}
+
+void onnx_set_domain(OnnxGraph *graph, const char *domain)
+{
+    vec_last(graph->nodes)->domain = arena_string(graph->arena, domain);
 }
 
 Onnx__Tensor *onnx_tensor(Arena *arena, const char *name, Onnx__Element element, Shape shape)
@@ -160,14 +185,49 @@ const char *onnx_float(OnnxGraph *graph, double value)
     return onnx_floats(graph, (Shape){0}, &value);
 }
 
+const char *onnx_doubles(OnnxGraph *graph, Shape shape, const double *values)
+{
+    size_t size = (size_t)shape_elements(shape) * sizeof *values;
+    Onnx__Tensor *tensor = onnx_tensor(graph->arena, NULL, ONNX__ELEMENT__DOUBLE, shape);
+    return add_constant(graph, with_bytes(tensor, arena_copy(graph->arena, values, size), size));
+}
+
+const char *onnx_double(OnnxGraph *graph, double value)
+{
+    return onnx_doubles(graph, (Shape){0}, &value);
+}
+
+static const char *text_constant(OnnxGraph *graph, Shape shape, StringVec texts)
+{
+    Onnx__Tensor *tensor = onnx_tensor(graph->arena, NULL, ONNX__ELEMENT__STRING, shape);
+    tensor->n_texts = (size_t)texts.count;
+    tensor->texts = copy_texts(graph->arena, texts);
+    return add_constant(graph, tensor);
+}
+
+const char *onnx_text(OnnxGraph *graph, const char *text)
+{
+    return text_constant(graph, (Shape){0}, (StringVec){&text, 1, 1});
+}
+
+const char *onnx_texts(OnnxGraph *graph, StringVec texts)
+{
+    return text_constant(graph, SHAPE(texts.count), texts);
+}
+
+const char *onnx_int_tensor(OnnxGraph *graph, Shape shape, const int64_t *values)
+{
+    return add_constant(graph, int_tensor(graph->arena, shape, values));
+}
+
 const char *onnx_int(OnnxGraph *graph, int64_t value)
 {
-    return add_constant(graph, int_tensor(graph->arena, (Shape){0}, &value));
+    return onnx_int_tensor(graph, (Shape){0}, &value);
 }
 
 const char *onnx_int_list(OnnxGraph *graph, const int64_t *values, int64_t count)
 {
-    return add_constant(graph, int_tensor(graph->arena, SHAPE(count), values));
+    return onnx_int_tensor(graph, SHAPE(count), values);
 }
 
 const char *onnx_ints(OnnxGraph *graph, Shape values)
@@ -226,12 +286,44 @@ const char *onnx_slice(OnnxGraph *graph, const char *x, int64_t dim, int64_t sta
     return onnx_apply(graph, "Slice", x, starts, ends, onnx_ints(graph, SHAPE(dim)));
 }
 
+const char *onnx_gather(OnnxGraph *graph, const char *x, int64_t dim, const char *indices)
+{
+    const char *y = onnx_apply(graph, "Gather", x, indices);
+    onnx_set_int(graph, "axis", dim);
+    return y;
+}
+
+const char *onnx_convert(OnnxGraph *graph, const char *x, Onnx__Element element)
+{
+    const char *y = onnx_apply(graph, "Cast", x);
+    onnx_set_int(graph, "to", element);
+    return y;
+}
+
+/* From set 18 on, every reduction takes its axes as an operand. No other operator in use has changed its
+ * form. */
+void onnx_upgrade_nodes(OnnxGraph *graph)
+{
+    for (int k = 0; graph->handles_text && k < graph->nodes.count; k++) {
+        Onnx__Node *node = graph->nodes.items[k];
+        if (strncmp(node->operation, "Reduce", strlen("Reduce")) != 0 || !node->n_attributes ||
+            strcmp(node->attributes[0]->name, "axes") != 0)
+            continue;
+        const Onnx__Attribute *axes = *node->attributes++;
+        node->n_attributes--;
+        const char *operands[] = {node->inputs[0],
+                                  onnx_int_list(graph, axes->integers, (int64_t)axes->n_integers)};
+        node->inputs = copy_texts(graph->arena, (StringVec){operands, 2, 2});
+        node->n_inputs = 2;
+    }
+}
+
 Onnx__Element onnx_element(ElementType type)
 {
     return type == TYPE_I32 ? ONNX__ELEMENT__INT64 : ONNX__ELEMENT__FLOAT;
 }
 
-Onnx__Port *onnx_port(Arena *arena, const char *name, ElementType type, Shape sample)
+Onnx__Port *onnx_port(Arena *arena, const char *name, Onnx__Element element, Shape sample)
 {
     struct Parts {
         Onnx__Port port;
@@ -251,7 +343,7 @@ Onnx__Port *onnx_port(Arena *arena, const char *name, ElementType type, Shape sa
     }
     parts->shape.n_dims = (size_t)sample.rank + 1;
     parts->shape.dims = parts->list;
-    parts->tensor.element = onnx_element(type);
+    parts->tensor.element = element;
     parts->tensor.shape = &parts->shape;
     parts->type.tensor = &parts->tensor;
     parts->port.type = &parts->type;

@@ -13,11 +13,7 @@ OnnxValue onnx_value(const char *name, const Value *value)
 
 const char *onnx_cast(OnnxGraph *graph, OnnxValue x, Onnx__Element element)
 {
-    if (x.element == element)
-        return x.name;
-    const char *y = onnx_apply(graph, "Cast", x.name);
-    onnx_set_int(graph, "to", element);
-    return y;
+    return x.element == element ? x.name : onnx_convert(graph, x.name, element);
 }
 
 const char *onnx_expand(OnnxGraph *graph, OnnxValue x, Shape shape)

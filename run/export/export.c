@@ -21,8 +21,8 @@ static int64_t bytes_in(Arena *arena, const char *path)
     return bytes;
 }
 
-static bool check_request(const Setup *setup, ExportFormat format, const PredictOptions *options,
-                          Error *error)
+static bool check_request(const Setup *setup, ExportFormat format, ExportPorts ports,
+                          const PredictOptions *options, Error *error)
 {
     static const char *const examples[] = {[EXPORT_ONNX] = "FILE.onnx",
                                            [EXPORT_HUGGINGFACE] = "FOLDER",
@@ -34,21 +34,25 @@ static bool check_request(const Setup *setup, ExportFormat format, const Predict
     if (format != EXPORT_ONNX && options->outputs.count)
         return fail(error, STATUS_USAGE, "--format %s writes the whole model, so drop --output",
                     export_format_names[format]);
+    if (format != EXPORT_ONNX && ports)
+        return fail(error, STATUS_USAGE, "--ports is for ONNX files, so drop it for --format %s",
+                    export_format_names[format]);
     if (format == EXPORT_ONNX || format == EXPORT_GGUF)
         return check_destination(setup, format == EXPORT_ONNX ? DESTINATION_ONNX : DESTINATION_GGUF, path,
                                  error);
     return check_destination_folder(setup, path, error);
 }
 
-Json *run_export(Setup *setup, ExportFormat format, const PredictOptions *options, Error *error)
+Json *run_export(Setup *setup, ExportFormat format, ExportPorts ports, const PredictOptions *options,
+                 Error *error)
 {
     const char *path = options->destination;
     if (format == EXPORT_BY_NAME)
         format = path && !fnmatch("*.gguf", path, FNM_CASEFOLD) ? EXPORT_GGUF : EXPORT_ONNX;
-    if (!check_request(setup, format, options, error))
+    if (!check_request(setup, format, ports, options, error))
         return NULL;
     if (format == EXPORT_ONNX)
-        return export_as_onnx(setup, options, error);
+        return export_as_onnx(setup, ports, options, error);
     if (!export_as_original(setup, format, path, error))
         return NULL;
     Json *written = json_new_object();

@@ -14,6 +14,14 @@ typedef enum {
 
 extern const char *const export_format_names[EXPORT_FORMAT_COUNT];
 
+/* What an ONNX file takes and gives. */
+typedef enum {
+    PORTS_BY_SOURCE, /* columns if the model reads a table, unless through a tokenizer */
+    PORTS_COLUMNS,   /* a table's cells, and the columns that `predict` writes */
+    PORTS_TENSORS,   /* the net's inputs and outputs */
+} ExportPorts;
+
 /* Blocks. Of the options it takes `outputs` and `destination`. Describes what it wrote, for the caller to
  * free; NULL on failure. */
-Json *run_export(Setup *setup, ExportFormat format, const PredictOptions *options, Error *error);
+Json *run_export(Setup *setup, ExportFormat format, ExportPorts ports, const PredictOptions *options,
+                 Error *error);

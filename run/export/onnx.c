@@ -1,6 +1,9 @@
 /* The export to ONNX, with what a client needs to know of the data in its metadata. */
 #include "data/classes.h"
+#include "data/csv/words.h"
 #include "data/name_order.h"
+#include "data/quantiles.h"
+#include "data/sample.h"
 #include "formats/onnx/export.h"
 #include "run/export/formats.h"
 #include "run/infer/model_match.h"
@@ -26,15 +29,46 @@ static Json *list_numbers(NumberVec numbers)
     return list;
 }
 
+static Json *list_texts(StringVec texts)
+{
+    Json *list = json_new_array();
+    vec_each (const char *, text, texts)
+        json_push(list, json_new_text(*text));
+    return list;
+}
+
+/* How the input comes from its columns. */
+static void describe_reading(Json *about, const InputSpec *input)
+{
+    static const char *const parts[] = {[CELL_MISSING] = "missing",
+                                        [CELL_WORDS] = "words",
+                                        [CELL_PICTURE] = "picture",
+                                        [CELL_TIME] = "time",
+                                        [CELL_TIME_OF_DAY] = "time_of_day",
+                                        [CELL_TIME_OF_YEAR] = "time_of_year",
+                                        [CELL_HOUR] = "hour",
+                                        [CELL_WEEKDAY] = "weekday",
+                                        [CELL_DAY] = "day",
+                                        [CELL_MONTH] = "month"};
+    if (input->columns.count)
+        json_put(about, "columns", list_texts(input->columns));
+    if (input->cell_part)
+        json_put(about, "as", json_new_text(parts[input->cell_part]));
+    if (input->cell_part == CELL_WORDS)
+        json_put(about, "rule", json_new_text(WORD_RULE));
+    if (input->labels.count)
+        json_put(about, "labels", list_texts(input->labels));
+    if (input->steps.count)
+        json_put(about, "steps", list_numbers(input->steps));
+    if (input->season)
+        json_put(about, "season", json_new_int(input->season));
+}
+
 /* What a client needs to turn names into an input's numbers, or a prediction into its target's terms. */
 static Json *input_to_json(Arena *arena, const InputSpec *input)
 {
     Json *about = json_new_object();
-    if (input->columns.count) {
-        Json *columns = json_put(about, "columns", json_new_array());
-        vec_each (const char *, column, input->columns)
-            json_push(columns, json_new_text(*column));
-    }
+    describe_reading(about, input);
     if (input->classes) {
         json_put(about, "classes", json_new_int(input->classes));
         Json *names = input->class_names.count ? json_put(about, "class_names", json_new_array()) : NULL;
@@ -42,8 +76,13 @@ static Json *input_to_json(Arena *arena, const InputSpec *input)
             json_push(names, json_new_text(class_name(arena, input, k)));
         return about;
     }
-    if (input->log1p)
-        json_put(about, "transform", json_new_text("log1p"));
+    if (input->log1p || input->is_quantile)
+        json_put(about, "transform", json_new_text(input->log1p ? "log1p" : "quantile"));
+    if (input->quantiles.count && input->role == INPUT_TARGET) {
+        Json *quantiles = json_put(about, "quantiles", json_new_array());
+        for (int64_t channel = 0; channel < sample_channels(input); channel++)
+            json_push(quantiles, list_numbers(channel_quantiles(input, channel)));
+    }
     json_put(about, "scale", json_new_number(input->scale));
     json_put(about, "mean", list_numbers(input->mean));
     json_put(about, "std", list_numbers(input->std));
@@ -56,13 +95,17 @@ static Json *make_metadata(Setup *setup, const OnnxExport *export)
     vec_each (const InputSpec, input, export->data->inputs)
         json_put(inputs, input->name, input_to_json(&setup->arena, input));
     Json *targets = json_put(metadata, "dfrun.targets", json_new_object());
-    for (int k = 0; k < export->output_count; k++) {
-        OutputInfo info = output_info_of(setup->net, export->outputs[k].value);
-        if (info.target == NONE)
+    for (const OnnxOutput *output = export->outputs; output < export->outputs + export->output_count;
+         output++) {
+        /* Quantities in their own units are named after their columns, and need nothing of their target. */
+        if (!output->target || (export->has_columns && output->meaning == ONNX_QUANTITIES))
             continue;
-        const char *target = export->data->inputs.items[info.target].name;
-        json_put(targets, export->outputs[k].name, json_new_text(target));
-        const Json *names = json_member(json_member(inputs, target), "class_names");
+        const char *name = export->has_columns && output->meaning
+                               ? arena_printf(&setup->arena, "%s" ONNX_PROBABILITIES, output->prefix)
+                               : output->name;
+        json_put(targets, name, json_new_text(output->target->name));
+        const Json *target = json_member(inputs, output->target->name);
+        const Json *names = json_member(target, output->target->labels.count ? "labels" : "class_names");
         if (names && !json_member(metadata, "class_names"))
             json_put(metadata, "class_names", json_clone(names));
     }
@@ -72,35 +115,51 @@ static Json *make_metadata(Setup *setup, const OnnxExport *export)
     return metadata;
 }
 
-static bool check_ports(const Setup *setup, IntVec outputs, Error *error)
+/* Order means nothing where columns and classes go by their names. */
+static bool check_ports(const Setup *setup, bool has_columns, IntVec outputs, Error *error)
 {
-    vec_each (const InputSpec, input, setup->model->data.inputs) {
-        if (!check_listed_order(input, "an ONNX file", error))
+    const DataSpec *spec = &setup->model->data;
+    vec_each (const InputSpec, input, spec->inputs) {
+        bool goes_by_names = has_columns && reads_table(spec) && input_has_column_per_element(input);
+        if (!goes_by_names && !check_listed_order(input, "an ONNX file", error))
             return false;
-        if (input->is_quantile || input->clamp || input->cell_part || input->steps.count)
-            return fail_at(error, input->span,
-                           "an ONNX file cannot prepare input '%s' as training did; use `dfrun predict`",
-                           input->name);
     }
     return check_output_units(setup, outputs, error);
 }
 
-Json *export_as_onnx(Setup *setup, const PredictOptions *options, Error *error)
+static OnnxOutput describe_output(Setup *setup, const char *name, ValueId value, bool is_alone)
+{
+    OutputInfo info = output_info_of(setup->net, value);
+    OnnxOutput output = {name, value, .prefix = is_alone ? "" : arena_printf(&setup->arena, "%s.", name)};
+    if (info.target == NONE)
+        return output;
+    output.target = &setup->model->data.inputs.items[info.target];
+    output.meaning = info.kind == OUTPUT_CLASSIFICATION ? ONNX_CLASS
+                     : info.kind == OUTPUT_MULTILABEL   ? ONNX_LABELS
+                                                        : ONNX_QUANTITIES;
+    return output;
+}
+
+Json *export_as_onnx(Setup *setup, ExportPorts ports, const PredictOptions *options, Error *error)
 {
     const char *path = options->destination;
     PlanRequest request;
     if (!prediction_request(setup, options->outputs, &request, error))
         return NULL;
-    NamedValue *outputs = arena_new(&setup->arena, NamedValue, request.outputs.count);
-    for (int k = 0; k < request.outputs.count; k++) {
+    const DataSpec *spec = &setup->model->data;
+    bool has_columns =
+        ports ? ports == PORTS_COLUMNS : reads_table(spec) && input_holding(spec, HOLDS_TOKENS) == NONE;
+    int count = request.outputs.count;
+    OnnxOutput *outputs = arena_new(&setup->arena, OnnxOutput, count);
+    for (int k = 0; k < count; k++) {
         ValueId value = request.outputs.items[k];
-        outputs[k] = (NamedValue){name_of_output(setup->net, options->outputs, value), value};
+        outputs[k] =
+            describe_output(setup, name_of_output(setup->net, options->outputs, value), value, count == 1);
     }
-    OnnxExport export = {setup->model->name, setup->net, &setup->model->data, outputs,
-                         .output_count = request.outputs.count};
+    OnnxExport export = {setup->model->name, setup->net, spec, outputs, count, .has_columns = has_columns};
     if (!onnx_check_export(&export, path, error) || !setup_plan(setup, request, error) ||
         !setup_trained_weights(setup, error) || !check_model_for_outputs(setup, request.outputs, error) ||
-        !check_ports(setup, request.outputs, error))
+        !check_ports(setup, has_columns, request.outputs, error))
         return NULL;
     export.weights = setup->weights;
     Json *metadata = make_metadata(setup, &export);

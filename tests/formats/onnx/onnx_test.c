@@ -32,7 +32,7 @@ static OnnxValue *translate_map(OnnxGraph *graph, Block *block, const Formula *f
     for (int k = 0; k < formula->results.count; k++)
         vec_push(test_arena(), &node.out,
                  block_add_value(block, value_make("y", TYPE_F32, VALUE_ROWS, SHAPE(8, 3))));
-    vec_push(test_arena(), &graph->inputs, onnx_port(test_arena(), "x", TYPE_F32, SHAPE(5)));
+    vec_push(test_arena(), &graph->inputs, onnx_port(test_arena(), "x", ONNX__ELEMENT__FLOAT, SHAPE(5)));
     OnnxValue *values = arena_new(test_arena(), OnnxValue, block->values.count);
     onnx_translate(graph, block, &node, values);
     return values;

@@ -1,0 +1,244 @@
+"""An export that is fed a table's cells gives what `dfrun predict` writes for that table."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from harness import HERE, Case
+
+Table = Mapping[str, Sequence[object]]
+onnxruntime.set_default_logger_severity(4)
+
+NAMES = ["red", "New York", "Café", "Straße", "Co", "CO", "7", "a.b (c)", "東京"]
+SPELLINGS = ["RED", " new   york ", "CAFE\u0301", "STRASSE", "cO", "7.0", "07", "axb (c)", "A.B (C)", "", "NA", "?"]
+TEXTS = ["Don't STOP, naïve Straße!", "東京タワー 한국어 ok", "ｆｕｌｌ ½ ❤️👍 co\xadop", "", "a " * 20]
+PARTS = ["time", "time_of_day", "time_of_year", "hour", "weekday", "day", "month"]
+
+
+def documented_word_classes() -> Callable[[str, int, int], list[int]]:
+    """The function that users copy."""
+    blocks = re.findall(r"```python\n(.*?)```", (HERE.parent / "docs/onnx.md").read_text(), re.DOTALL)
+    scope: dict[str, Any] = {}
+    exec(next(block for block in blocks if "def word_classes" in block), scope)
+    function: Callable[[str, int, int], list[int]] = scope["word_classes"]
+    return function
+
+
+class Columns(Case):
+    def save(self, name: str, table: Table) -> None:
+        with (self.folder / name).open("w", newline="") as file:
+            csv.writer(file).writerows([table, *zip(*table.values(), strict=True)])
+
+    def train(self, table: Table, inputs: str, net: str, rest: str = "") -> None:
+        self.save("train.csv", table)
+        (self.folder / "model.yaml").write_text(
+            f"inputs: {{{inputs}}}\ndata: {{train: {{csv: train.csv}}}}\nnet: [{net}]\n{rest}\n"
+            "train: {batch_size: 4, steps: 40, optimizer: {type: adam, lr: 0.03}}\n"
+        )
+        self.dfrun("train", "model.yaml", "--out=run")
+
+    def export(self, *flags: str) -> onnxruntime.InferenceSession:
+        self.dfrun("export", "run", "--to=net.onnx", *flags)
+        onnx.checker.check_model(self.folder / "net.onnx", full_check=True)
+        return onnxruntime.InferenceSession(self.folder / "net.onnx")
+
+    def serve(self, session: onnxruntime.InferenceSession, table: Table, **tensors: object) -> dict[str, Any]:
+        inputs = json.loads(session.get_modelmeta().custom_metadata_map["dfrun.inputs"])
+        for port in session.get_inputs():
+            if port.type == "tensor(string)":
+                tensors[port.name] = np.array(table[port.name], str).astype(object)
+            elif port.type == "tensor(double)":
+                cells = np.array(table[port.name], object)
+                tensors[port.name] = np.where(cells == "", np.nan, cells).astype(float)
+            elif port.name not in tensors:
+                hashed, about = documented_word_classes(), inputs[port.name]
+                texts = table[about.get("columns", [port.name])[0]]
+                tensors[port.name] = [hashed(str(text), port.shape[1], about["classes"]) for text in texts]
+        names = [port.name for port in session.get_outputs()]
+        return dict(zip(names, session.run(None, tensors), strict=True))
+
+    def predicted(self, table: Table, *flags: str) -> dict[str, list[str]]:
+        self.save("new.csv", table)
+        header, *rows = csv.reader(io.StringIO(self.dfrun("predict", "run", "--data=new.csv", *flags)))
+        return {name: [row[k] for row in rows] for k, name in enumerate(header)}
+
+    def assert_cells(self, served: Any, cells: Sequence[Any], tolerance: float = 2e-5) -> None:
+        if served.dtype == object:
+            self.assertEqual(served.tolist(), cells)
+            return
+        expected = np.where(np.array(cells) == "", "nan", cells).astype(float).reshape(served.shape)
+        np.testing.assert_allclose(served, expected, 0, tolerance * np.nanmax(np.abs(expected)))
+
+    def assert_agrees(self, table: Table, **tensors: object) -> dict[str, Any]:
+        served, written = self.serve(self.export(), table, **tensors), self.predicted(table)
+        for name, values in served.items():
+            start = name.removesuffix("robabilities") + "_"
+            shares = [cells for column, cells in written.items() if column.startswith(start)]
+            self.assert_cells(values, written.get(name) or np.transpose(shares).tolist())
+        return served
+
+    def assert_same_inputs(self, table: Table, *inputs: str) -> None:
+        """Compares what the net is fed, in which no error can hide behind a small weight."""
+        served = self.serve(self.export(*(f"--output={name}" for name in inputs)), table)
+        for name, values in zip(inputs, served.values(), strict=True):
+            with self.subTest(name):
+                written = self.predicted({**table, "row": range(len(values))}, f"--output={name}")
+                self.assert_cells(values, np.transpose(list(written.values())).tolist(), 5e-7)
+
+    def assert_refused(self, table: Table, reason: str, *flags: str) -> None:
+        with self.subTest(table), self.assertRaisesRegex(Exception, reason):
+            self.serve(self.export(*flags), table)
+
+    def train_on_x(self, table: Table, inputs: str, *learned: str) -> None:
+        """For tests of inputs alone. Only those that the net reads learn their statistics."""
+        rows = len(next(iter(table.values())))
+        net = "".join(f"{{op: reshape, name: flat_{name}, in: {name}, shape: [-1]}}, " for name in learned)
+        net += f"{{op: concat, in: [x, x{''.join(f', flat_{name}' for name in learned)}]}}, "
+        net += "{op: linear, out_features: 1}, {op: l1_loss, in: [linear, x]}"
+        self.train({**table, "x": range(rows)}, f"x: {{shape: [1], standardize: true}}, {inputs}", net)
+
+    def test_numbers(self) -> None:
+        def draw(rows: int, spread: float) -> Table:
+            normal = self.random.normal(0, spread, (4, rows))
+            return {
+                "tied": ["" if k % 7 == 0 else round(a) for k, a in enumerate(normal[0])],
+                "skewed": ["" if k % 5 == 0 else round(np.exp(a), 4) for k, a in enumerate(normal[1])],
+                "flat": [3] * rows,
+                "stamp": (1.7e9 + 100 * normal[2]).round(1).tolist(),
+                "latitude": (59.9 + normal[3] / 1000).round(6).tolist(),
+            }
+
+        inputs = {
+            "ranks": "columns: [tied, skewed, flat, latitude], transform: quantile, missing: mean",
+            "held": "columns: [tied, skewed], clamp: true, standardize: true, missing: -2",
+            "logs": "column: skewed, transform: log1p, clamp: true, scale: 3, standardize: true, missing: mean",
+            "large": "column: stamp, standardize: true",
+            "large_rank": "column: stamp, transform: quantile, standardize: true",
+            "gaps": "columns: [tied, skewed], as: missing",
+        }
+        written_inputs = ", ".join(f"{name}: {{{keys}}}" for name, keys in inputs.items())
+        self.train_on_x(draw(900, 1), written_inputs, *inputs)
+        self.assert_same_inputs(draw(300, 3), *inputs)
+        ports = self.export("--output=ranks", "--output=held", "--output=gaps").get_inputs()
+        self.assertEqual([port.name for port in ports], ["tied", "skewed", "flat", "latitude"])
+        self.assert_refused({"stamp": [1, ""]}, "column 'stamp' has an empty cell", "--output=large")
+        self.assert_refused({"stamp": [np.inf]}, "infinite", "--output=large")
+        self.assert_refused({"skewed": [-1]}, "above -1", "--output=logs")
+
+        raw = np.array([[-9, 0.5], [np.nan, 900]], np.float32)
+        (served,) = self.export("--output=held", "--ports=tensors").run(None, {"held": raw})
+        written = self.predicted({"tied": [-9, ""], "skewed": [0.5, 900]}, "--output=held")
+        self.assert_cells(served, np.transpose(list(written.values())).tolist())
+
+    def test_names(self) -> None:
+        rows = 5000
+        self.train_on_x(
+            {
+                "name": [NAMES[k % len(NAMES)] for k in range(rows)],
+                "shop": [f"Shop number {k}" for k in range(rows)],
+                "region": ["EU", "NA"] * (rows // 2),
+                "code": [1, 2] * (rows // 2),
+            },
+            "open: {column: name, classes: auto, unknown: true, missing: unknown}, shop: {classes: auto}, "
+            "closed: {column: name, classes: auto}, gap: {column: name, as: missing}, region: {classes: auto}, "
+            "listed: {column: region, classes: [eu, na], missing: unknown}, "
+            "code: {classes: auto}, amount: {column: code}",
+        )
+        self.assert_same_inputs({"name": [*NAMES, *SPELLINGS, "none", "new"]}, "open", "gap")
+        self.assert_same_inputs({"shop": [f"SHOP  Number {k}" for k in range(0, rows, 7)]}, "shop")
+        self.assert_same_inputs({"region": ["NA", "eu"], "code": ["2.0", "1"]}, "region", "code", "amount")
+        self.assert_same_inputs({"region": ["NA", "EU", "N/A", ""]}, "listed")
+        for name in ("new", "cO"):
+            self.assert_refused({"name": ["red", name]}, "not among its classes", "--output=closed")
+        self.assert_refused({"name": ["red", "NA"]}, "empty cell", "--output=closed")
+        self.assert_refused({"code": ["1,5"]}, "no plain number", "--output=amount")
+
+    def test_class_numbers(self) -> None:
+        self.train_on_x({"n": [0, 1, 2, 1]}, "n: {classes: 3}, open: {column: n, classes: 3, missing: unknown}")
+        self.assert_same_inputs({"n": [2, 0, "", 9, -1, 0.5]}, "open")
+        for number in (-1, 3, 0.5):
+            self.assert_refused({"n": [number]}, "no class number from 0 to 2", "--output=n")
+
+    def test_dates(self) -> None:
+        rules = ["mean"] * 3 + ["unknown"] * 4
+        inputs = (f"{p}: {{column: t, as: {p}, missing: {r}}}" for p, r in zip(PARTS, rules, strict=True))
+        self.train_on_x({"t": [f"{day}.03.2024 10:00" for day in range(13, 21)]}, ", ".join(inputs), *PARTS[:3])
+        moments = [datetime(1890, 1, 1) + timedelta(seconds=int(s)) for s in self.random.integers(0, 7e9, 2000)]
+        days = [datetime(year, 1, 1) + timedelta(k) for year in (1900, 2000, 2023) for k in range(-2, 368)]
+        zones = ["Z", "+01:00", "-09:30", "+14"]
+        for times in (
+            [moment.isoformat("T "[k % 2]) for k, moment in enumerate(moments)],
+            [moment.isoformat() + ".25" + zones[k % 4] for k, moment in enumerate(moments)],
+            [day.date().isoformat() for day in days] + ["", "NaT"],
+            ["2024-02", "1999-12"],
+            ["2024", "1999"],
+        ):
+            self.assert_same_inputs({"t": times}, *PARTS)
+        self.assert_same_inputs({"t": ["9:05", "23:59:59", ""]}, "hour", "time_of_day")
+        for cell in ("03/04/2024", "2024-13-01", "2024-01-01T25:00", "1700000000"):
+            self.assert_refused({"t": [cell]}, "no ISO 8601 time", "--output=time")
+        self.assert_refused({"t": ["2023-02-29"]}, "a day that its month lacks", "--output=time")
+        self.assert_refused({"t": ["14:30"]}, "a time without a date", "--output=weekday")
+
+    def test_words(self) -> None:
+        self.train_on_x({"note": TEXTS}, "note: {as: words, shape: [8], classes: 4096}")
+        self.assert_same_inputs({"note": TEXTS}, "note")
+
+    def test_each_kind_of_target_and_dropped_rows(self) -> None:
+        x = self.random.normal(size=64)
+        table = {
+            "x": x.tolist(),
+            "size": np.exp(x).tolist(),
+            "count": (3 * x).round().tolist(),
+            "kind": [NAMES[int(a > 0) + int(a > 1)] for a in x],
+            "sign": ["yes" if a > 0 else "no" for a in x],
+            "tags": [";".join(["big"] * int(a > 0) + ["not small"] * int(a > -1)) for a in x],
+        }
+        heads = {
+            "logged": ("column: size, transform: log1p, standardize: true", 1, "mse_loss"),
+            "ranked": ("columns: [size, count], transform: quantile", 2, "l1_loss"),
+            "kind": ("classes: auto", 3, "cross_entropy"),
+            "sign": ("classes: auto", 1, "bce_with_logits"),
+            "tags": ("labels: [big, not small]", 2, "bce_with_logits"),
+        }
+        self.train(
+            table,
+            "x: {shape: [1], missing: drop}, " + ", ".join(f"{n}: {{{h[0]}}}" for n, h in heads.items()),
+            ", ".join(
+                f"{{op: linear, name: of_{name}, in: x, out_features: {width}}}, "
+                f"{{op: {loss}, name: {name}_loss, in: [of_{name}, {name}]}}"
+                for name, (_, width, loss) in heads.items()
+            ),
+            f"outputs: [{', '.join(f'of_{name}' for name in heads)}]",
+        )
+        served = self.assert_agrees({"x": [*np.linspace(-6, 6, 50), ""], "row": range(51)})
+        self.assertEqual(len(served), 9)
+        self.assertLessEqual({"", "big;not small"}, set(served["of_tags.predicted_tags"]))
+
+    def test_what_init_writes_for_a_table(self) -> None:
+        rows = 600
+        size, noise = self.random.normal(size=(2, rows))
+        table: dict[str, Sequence[object]] = {
+            "floor area": ["" if k % 9 == 0 else round(a, 3) for k, a in enumerate(size)],
+            "income": np.exp(8 + 2 * noise).round(2).tolist(),
+            "town": self.random.choice([*NAMES[:4], ""], rows).tolist(),
+            "zip": self.random.choice([10115, 20095, 80331], rows).tolist(),
+            "note": [" ".join(self.random.choice([f"word{k}" for k in range(80)], 7)) for _ in size],
+            "sold": [str(datetime(2021, 1, 1) + timedelta(hours=41 * k)) for k in range(rows)],
+        }
+        targets = {"level": 50 + 9 * size, "amount": np.exp(5 + 2 * size), "kind": np.where(size > 0, "a", "b")}
+        for name, values in targets.items():
+            with self.subTest(name):
+                self.setUp()
+                self.save("train.csv", {**table, name: values.tolist()})
+                self.dfrun("init", "table", "--data=train.csv", "--target", name, "--to=model.yaml")
+                self.dfrun("train", "model.yaml", "--out=run", "--epochs=3")
+                self.assertIn(f"predicted_{name}", self.assert_agrees(table))
