@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from numpy.typing import ArrayLike
 
 from harness import HERE, Case
 
@@ -52,24 +53,43 @@ class Export(Case):
         onnx.checker.check_model(self.folder / "net.onnx", full_check=True)
         return onnxruntime.InferenceSession(self.folder / "net.onnx")
 
+    def every_input(self, rows: int) -> dict[str, ArrayLike]:
+        return {
+            "image": self.random.random((rows, 2, 7, 8), np.float32),
+            "amounts": self.random.random((rows, 3), np.float32),
+            "level": self.random.random(rows, np.float32),
+            "words": self.random.integers(0, 11, (rows, 2, 3)),
+            "segments": self.random.integers(0, 3, (rows, 5)),
+        }
+
     def test_every_op_at_any_batch_size(self) -> None:
         self.dfrun("train", EVERY_OP, "--out=run")
         session = self.export(EVERY_OP)
         self.assertLessEqual({"logits", "formulas", "resized"}, {port.name for port in session.get_outputs()})
         for rows in (1, 13):
-            raw = {
-                "image": self.random.random((rows, 2, 7, 8), np.float32),
-                "amounts": self.random.random((rows, 3), np.float32),
-                "level": self.random.random(rows, np.float32),
-                "words": self.random.integers(0, 11, (rows, 2, 3)),
-                "segments": self.random.integers(0, 3, (rows, 5)),
-            }
+            raw = self.every_input(rows)
             data = self.arrays("eval", **raw)
             for output, served in zip(session.get_outputs(), session.run(None, raw), strict=True):
                 expected = self.predict(EVERY_OP, "run", "--output", output.name, *data)
                 self.assert_close(f"every op, '{output.name}' at batch size {rows}", served, expected, 1e-4)
         names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
         self.assertEqual(names, ["cat", "dog", 'naïve, "quoted"'])
+
+    def test_every_op_in_the_operator_set_for_strings(self) -> None:
+        """A list of labels raises the set, under which the net must compute the same."""
+        model = self.folder / "model.yaml"
+        text = EVERY_OP.read_text().replace("inputs:\n", "inputs:\n  tags: {labels: [a, b]}\n", 1)
+        head = "  - {op: linear, name: tagged, in: amounts, out_features: 2}\n"
+        head += "  - {op: bce_with_logits, name: tags_loss, in: [tagged, tags]}\n"
+        model.write_text(text.replace("\nnet:\n", "\nnet:\n" + head, 1))
+        self.dfrun("train", model, "--out=run")
+        bare = self.export(model)
+        names = [port.name for port in bare.get_outputs() if port.name != "logits"]
+        session = self.export(model, "--ports=columns", *(f"--output={name}" for name in (*names, "tagged")))
+        self.assertEqual(onnx.load(self.folder / "net.onnx").opset_import[0].version, 20)
+        raw = self.every_input(5)
+        for name, served, expected in zip(names, session.run(names, raw), bare.run(names, raw), strict=True):
+            np.testing.assert_allclose(served, expected, 1e-5, 1e-6, err_msg=name)
 
     def test_formulas_keep_their_digits_and_their_nans(self) -> None:
         model = self.folder / "model.yaml"

@@ -36,6 +36,15 @@ static const char *operations_of(const Onnx__Graph *graph)
     return list;
 }
 
+static const Onnx__Node *first_node(const Onnx__Graph *graph, const char *operation)
+{
+    size_t k = 0;
+    while (k < graph->n_nodes && strcmp(graph->nodes[k]->operation, operation) != 0)
+        k++;
+    cr_assert_lt(k, graph->n_nodes, "there is no %s", operation);
+    return graph->nodes[k];
+}
+
 static const char *property_of(const Onnx__Model *model, const char *key)
 {
     for (size_t k = 0; k < model->n_metadata; k++)
@@ -145,12 +154,8 @@ static bool is_known(Map *names, const char *name)
     return was_known;
 }
 
-Test(export, defines_each_value_once_and_before_its_use_for_every_op)
+static void assert_defined_once_and_before_use(const Onnx__Graph *graph)
 {
-    scratch_text("model.yaml", read_whole("interop/every_op.yaml", NULL));
-    dfrun_ok("train model.yaml --out run");
-    dfrun_ok("export model.yaml --weights run --to net.onnx --output logits --output image --output ids");
-    const Onnx__Graph *graph = read_model()->graph;
     Map names = {0};
     for (size_t k = 0; k < graph->n_inputs; k++)
         cr_expect_not(is_known(&names, graph->inputs[k]->name));
@@ -164,9 +169,18 @@ Test(export, defines_each_value_once_and_before_its_use_for_every_op)
         for (size_t j = 0; j < node->n_outputs; j++)
             cr_expect_not(is_known(&names, node->outputs[j]), "%s", node->outputs[j]);
     }
-    cr_assert_eq(graph->n_outputs, 3);
     for (size_t k = 0; k < graph->n_outputs; k++)
         cr_expect(is_known(&names, graph->outputs[k]->name));
+}
+
+Test(export, defines_each_value_once_and_before_its_use_for_every_op)
+{
+    scratch_text("model.yaml", read_whole("interop/every_op.yaml", NULL));
+    dfrun_ok("train model.yaml --out run");
+    dfrun_ok("export model.yaml --weights run --to net.onnx --output logits --output image --output ids");
+    const Onnx__Graph *graph = read_model()->graph;
+    cr_assert_eq(graph->n_outputs, 3);
+    assert_defined_once_and_before_use(graph);
 }
 
 Test(export, replaces_only_exports)
@@ -201,4 +215,79 @@ Test(export, says_what_stands_in_its_way_and_leaves_no_file)
     assert_status(
         dfrun_under((Conditions){.largest_file = 400}, "export model.yaml --weights run --to net.onnx"), 3);
     cr_expect_not(scratch_exists("net.onnx"));
+}
+
+static void train_on_a_table(const char *target, const char *head)
+{
+    scratch_text("table.csv", "floor area,colour,sold,note,price,kind\n"
+                              "50,red,2024-01-05,a b,10,low\n"
+                              ",blue,2024-02-11,b,200,high\n"
+                              "70,red,2024-03-17,,35,low\n"
+                              "90,green,2024-04-23,c,900,high\n");
+    scratch_text("model.yaml",
+                 arena_printf(test_arena(),
+                              "inputs:\n"
+                              "  rank: {columns: [floor area], transform: quantile, missing: mean}\n"
+                              "  gaps: {columns: [floor area, note], as: missing}\n"
+                              "  time: {columns: [sold], as: time, standardize: true, clamp: true}\n"
+                              "  colour: {classes: auto}\n"
+                              "  note: {as: words, shape: [3], classes: 16}\n"
+                              "  y: {%s}\n"
+                              "data: {train: {csv: table.csv}}\n"
+                              "net:\n"
+                              "  - {op: embedding, name: hue, in: colour, embedding_dim: 2}\n"
+                              "  - {op: embedding, in: note, embedding_dim: 2}\n"
+                              "  - {op: mean, dim: 1}\n"
+                              "  - {op: concat, in: [rank, gaps, time, hue, mean]}\n"
+                              "%s"
+                              "train: {batch_size: 2}\n",
+                              target, head));
+    dfrun_ok("train model.yaml --out run");
+}
+
+static const char *ports_of(Ran ran, const char *side)
+{
+    const Json *ports = json_member(parse_json(ran.out), side);
+    const char *list = "";
+    for (const char *name = json_next_key(ports, NULL); name; name = json_next_key(ports, name))
+        list = arena_printf(test_arena(), "%s%s: %s; ", list, name,
+                            json_as_text(json_member(json_member(ports, name), "type")));
+    return list;
+}
+
+Test(export, takes_each_column_once_and_gives_a_class_by_its_name)
+{
+    train_on_a_table("column: kind, classes: auto", "  - {op: linear, out_features: 2}\n"
+                                                    "  - {op: cross_entropy, in: [linear, y]}\n");
+    Ran ran = dfrun_ok("export run --to net.onnx --json");
+    cr_expect_str_eq(ports_of(ran, "inputs"),
+                     "floor area: float64; note: string; sold: string; colour: string; note_1: int64; ");
+    cr_expect_str_eq(ports_of(ran, "outputs"), "predicted_kind: string; probabilities: float32; ");
+    const Onnx__Model *model = read_model();
+    assert_defined_once_and_before_use(model->graph);
+    cr_assert_eq(model->n_operator_sets, 2);
+    cr_expect_eq(model->operator_sets[0]->version, 20);
+    cr_expect_eq(first_node(model->graph, "ReduceMean")->n_inputs, 2, "that set has its axes as an operand");
+    cr_expect_str_eq(first_node(model->graph, "LabelEncoder")->attributes[0]->texts[2], "red");
+    cr_expect(json_same(parse_json(property_of(model, "class_names")), parse_json("[\"high\", \"low\"]")));
+    assert_contains(property_of(model, "dfrun.inputs"), "CRC-32");
+}
+
+Test(export, gives_a_quantity_in_its_units_or_else_the_bare_tensors)
+{
+    train_on_a_table("column: price, transform: quantile", "  - {op: linear, out_features: 1}\n"
+                                                           "  - {op: mse_loss, in: [linear, y]}\n");
+    cr_expect_str_eq(ports_of(dfrun_ok("export run --to net.onnx --json"), "outputs"), "predicted_price: float64; ");
+
+    Ran ran = dfrun_ok("export run --to net.onnx --json --ports tensors");
+    cr_expect_str_eq(ports_of(ran, "inputs"),
+                     "rank: float32; gaps: float32; time: float32; colour: int64; note: int64; ");
+    cr_expect_str_eq(ports_of(ran, "outputs"), "linear: float32; ");
+    const Onnx__Model *model = read_model();
+    cr_assert_eq(model->n_operator_sets, 1);
+    cr_expect_eq(model->operator_sets[0]->version, 17);
+    assert_contains(operations_of(model->graph), "Gather LessOrEqual Where");
+    const Json *target = json_member(parse_json(property_of(model, "dfrun.inputs")), "y");
+    cr_expect(json_same(json_member(target, "quantiles"), parse_json("[[10.0, 35.0, 200.0, 900.0]]")));
+    dfrun_fails(2, "--ports is for ONNX", "export run --to net.gguf --ports tensors");
 }
