@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from numpy.typing import NDArray
+from PIL import Image
 
 from harness import HERE, Case
 
@@ -18,7 +20,20 @@ Table = Mapping[str, Sequence[object]]
 onnxruntime.set_default_logger_severity(4)
 
 NAMES = ["red", "New York", "Café", "Straße", "Co", "CO", "7", "a.b (c)", "東京"]
-SPELLINGS = ["RED", " new   york ", "CAFE\u0301", "STRASSE", "cO", "7.0", "07", "axb (c)", "A.B (C)", "", "NA", "?"]
+SPELLINGS = [
+    "RED",
+    " new   york ",
+    "CAFE\u0301",
+    "STRASSE",
+    "cO",
+    "7.0",
+    "07",
+    "axb (c)",
+    "A.B (C)",
+    "",
+    "NA",
+    "?",
+]
 TEXTS = ["Don't STOP, naïve Straße!", "東京タワー 한국어 ok", "ｆｕｌｌ ½ ❤️👍 co\xadop", "", "a " * 20]
 PARTS = ["time", "time_of_day", "time_of_year", "hour", "weekday", "day", "month"]
 
@@ -70,7 +85,7 @@ class Columns(Case):
         header, *rows = csv.reader(io.StringIO(self.dfrun("predict", "run", "--data=new.csv", *flags)))
         return {name: [row[k] for row in rows] for k, name in enumerate(header)}
 
-    def assert_cells(self, served: Any, cells: Sequence[Any], tolerance: float = 2e-5) -> None:
+    def assert_cells(self, served: NDArray[Any], cells: Sequence[Any], tolerance: float = 2e-5) -> None:
         if served.dtype == object:
             self.assertEqual(served.tolist(), cells)
             return
@@ -112,14 +127,14 @@ class Columns(Case):
                 "tied": ["" if k % 7 == 0 else round(a) for k, a in enumerate(normal[0])],
                 "skewed": ["" if k % 5 == 0 else round(np.exp(a), 4) for k, a in enumerate(normal[1])],
                 "flat": [3] * rows,
-                "stamp": (1.7e9 + 100 * normal[2]).round(1).tolist(),
+                "stamp": (1.7 * 10**9 + 100 * normal[2]).round(1).tolist(),
                 "latitude": (59.9 + normal[3] / 1000).round(6).tolist(),
             }
 
         inputs = {
             "ranks": "columns: [tied, skewed, flat, latitude], transform: quantile, missing: mean",
             "held": "columns: [tied, skewed], clamp: true, standardize: true, missing: -2",
-            "logs": "column: skewed, transform: log1p, clamp: true, scale: 3, standardize: true, missing: mean",
+            "logs": "column: skewed, transform: log1p, clamp: true, scale: 3, mean: 1, missing: mean",
             "large": "column: stamp, standardize: true",
             "large_rank": "column: stamp, transform: quantile, standardize: true",
             "gaps": "columns: [tied, skewed], as: missing",
@@ -148,8 +163,8 @@ class Columns(Case):
                 "code": [1, 2] * (rows // 2),
             },
             "open: {column: name, classes: auto, unknown: true, missing: unknown}, shop: {classes: auto}, "
-            "closed: {column: name, classes: auto}, gap: {column: name, as: missing}, region: {classes: auto}, "
-            "listed: {column: region, classes: [eu, na], missing: unknown}, "
+            "closed: {column: name, classes: auto}, gap: {column: name, as: missing}, "
+            "region: {classes: auto}, listed: {column: region, classes: [eu, na], missing: unknown}, "
             "code: {classes: auto}, amount: {column: code}",
         )
         self.assert_same_inputs({"name": [*NAMES, *SPELLINGS, "none", "new"]}, "open", "gap")
@@ -162,7 +177,9 @@ class Columns(Case):
         self.assert_refused({"code": ["1,5"]}, "no plain number", "--output=amount")
 
     def test_class_numbers(self) -> None:
-        self.train_on_x({"n": [0, 1, 2, 1]}, "n: {classes: 3}, open: {column: n, classes: 3, missing: unknown}")
+        self.train_on_x(
+            {"n": [0, 1, 2, 1]}, "n: {classes: 3}, open: {column: n, classes: 3, missing: unknown}"
+        )
         self.assert_same_inputs({"n": [2, 0, "", 9, -1, 0.5]}, "open")
         for number in (-1, 3, 0.5):
             self.assert_refused({"n": [number]}, "no class number from 0 to 2", "--output=n")
@@ -170,8 +187,12 @@ class Columns(Case):
     def test_dates(self) -> None:
         rules = ["mean"] * 3 + ["unknown"] * 4
         inputs = (f"{p}: {{column: t, as: {p}, missing: {r}}}" for p, r in zip(PARTS, rules, strict=True))
-        self.train_on_x({"t": [f"{day}.03.2024 10:00" for day in range(13, 21)]}, ", ".join(inputs), *PARTS[:3])
-        moments = [datetime(1890, 1, 1) + timedelta(seconds=int(s)) for s in self.random.integers(0, 7e9, 2000)]
+        self.train_on_x(
+            {"t": [f"{day}.03.2024 10:00" for day in range(13, 21)]}, ", ".join(inputs), *PARTS[:3]
+        )
+        moments = [
+            datetime(1890, 1, 1) + timedelta(seconds=int(s)) for s in self.random.integers(0, 7 * 10**9, 2000)
+        ]
         days = [datetime(year, 1, 1) + timedelta(k) for year in (1900, 2000, 2023) for k in range(-2, 368)]
         zones = ["Z", "+01:00", "-09:30", "+14"]
         for times in (
@@ -234,7 +255,11 @@ class Columns(Case):
             "note": [" ".join(self.random.choice([f"word{k}" for k in range(80)], 7)) for _ in size],
             "sold": [str(datetime(2021, 1, 1) + timedelta(hours=41 * k)) for k in range(rows)],
         }
-        targets = {"level": 50 + 9 * size, "amount": np.exp(5 + 2 * size), "kind": np.where(size > 0, "a", "b")}
+        targets = {
+            "level": 50 + 9 * size,
+            "amount": np.exp(5 + 2 * size),
+            "kind": np.where(size > 0, "a", "b"),
+        }
         for name, values in targets.items():
             with self.subTest(name):
                 self.setUp()
@@ -242,3 +267,38 @@ class Columns(Case):
                 self.dfrun("init", "table", "--data=train.csv", "--target", name, "--to=model.yaml")
                 self.dfrun("train", "model.yaml", "--out=run", "--epochs=3")
                 self.assertIn(f"predicted_{name}", self.assert_agrees(table))
+
+    def pictures(self, count: int, size: int) -> NDArray[np.float32]:
+        """Saves them as photos/0.png and so on, and gives them as a net takes them."""
+        pixels = self.random.integers(0, 256, (count, size, size, 3), np.uint8)
+        (self.folder / "photos").mkdir()
+        for k, picture in enumerate(pixels):
+            Image.fromarray(picture).save(self.folder / f"photos/{k:02}.png")
+        return pixels.transpose(0, 3, 1, 2).astype(np.float32)
+
+    def test_pictures_beside_columns(self) -> None:
+        pixels = self.pictures(8, 4)
+        table: Table = {
+            "file": [f"photos/{k:02}.png" for k in range(8)],
+            "age": range(8),
+            "pet": ["cat", "dog"] * 4,
+        }
+        self.train(
+            table,
+            "image: {column: file, as: picture, shape: [3, 4, 4], standardize: true}, "
+            "age: {shape: [1], transform: quantile}, pet: {classes: auto}",
+            "{op: flatten, in: image}, {op: concat, in: [flatten, age]}, {op: linear, out_features: 2}, "
+            "{op: cross_entropy, in: [linear, pet]}",
+        )
+        self.assertEqual(list(self.assert_agrees(table, image=pixels)), ["predicted_pet", "probabilities"])
+
+    def test_what_init_writes_for_masks(self) -> None:
+        pixels = self.pictures(12, 32)
+        (self.folder / "masks").mkdir()
+        for k, picture in enumerate(pixels):
+            Image.fromarray((picture[0] > 127).astype(np.uint8)).save(self.folder / f"masks/{k:02}.png")
+        self.dfrun("init", "images", "--data=photos", "--masks=masks", "--to=model.yaml")
+        self.dfrun("train", "model.yaml", "--out=run", "--epochs=2")
+        self.dfrun("predict", "run", "--data=photos", "--to=logits.npy")
+        (served,) = self.serve(self.export(), {}, image=pixels).values()
+        self.assert_close("a mask's logits", served, np.load(self.folder / "logits.npy"), 1e-4)

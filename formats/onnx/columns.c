@@ -14,12 +14,6 @@ bool onnx_reads_cells(const DataSpec *spec, const InputSpec *input)
            input_column_count(input) * input_step_count(input) == shape_elements(input->shape);
 }
 
-/* A series may count its steps in place of times. */
-static bool reads_calendar(const DataSpec *spec, const InputSpec *input)
-{
-    return input_reads_dates(input);
-}
-
 /* Whose cell an input gets at this step: under `season`, the future repeats the past. */
 static int64_t step_read(const InputSpec *input, int64_t step)
 {
@@ -45,8 +39,8 @@ static void note_reader(OnnxColumns *columns, const InputSpec *input, const char
 static void mark_text_columns(OnnxColumns *columns)
 {
     vec_each (const InputSpec, input, columns->spec->inputs) {
-        bool reads_text = input->class_names.count || reads_calendar(columns->spec, input) ||
-                          !onnx_reads_cells(columns->spec, input);
+        bool reads_text =
+            input->class_names.count || input_reads_dates(input) || !onnx_reads_cells(columns->spec, input);
         for (int k = 0; reads_text && k < input_column_count(input); k++) {
             int index = map_get(&columns->by_name, input_column(input, k));
             if (index != NONE)
@@ -121,7 +115,7 @@ static const char *read_column(const OnnxColumns *columns, const InputSpec *inpu
                             column->is_text ? onnx_text_is_missing(graph, cells, true)
                                             : onnx_apply(graph, "IsNaN", cells),
                             ONNX__ELEMENT__DOUBLE);
-    if (reads_calendar(columns->spec, input)) {
+    if (input_reads_dates(input)) {
         if (!column->moment.seconds)
             column->moment = onnx_parse_time(graph, cells, column->name);
         return onnx_time_part(graph, column->moment, input->cell_part, true, column->name);

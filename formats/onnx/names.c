@@ -109,8 +109,8 @@ static const char **list_spellings(Arena *arena, StringVec names)
     return spellings;
 }
 
-/* The code within a group. ONNX folds case only by the host's locale, but a pattern can ignore it. So each bit
- * of the code is told by a pattern of all the names that have that bit. */
+/* The code within a group. ONNX folds case only by the host's locale, but a pattern can ignore it. So each
+ * bit of the code is told by a pattern of all the names that have that bit. */
 static const char *match_group(OnnxGraph *graph, const char **spellings, int count, const char *text)
 {
     const char *code = onnx_double(graph, 0);

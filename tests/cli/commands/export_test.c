@@ -277,7 +277,8 @@ Test(export, gives_a_quantity_in_its_units_or_else_the_bare_tensors)
 {
     train_on_a_table("column: price, transform: quantile", "  - {op: linear, out_features: 1}\n"
                                                            "  - {op: mse_loss, in: [linear, y]}\n");
-    cr_expect_str_eq(ports_of(dfrun_ok("export run --to net.onnx --json"), "outputs"), "predicted_price: float64; ");
+    cr_expect_str_eq(ports_of(dfrun_ok("export run --to net.onnx --json"), "outputs"),
+                     "predicted_price: float64; ");
 
     Ran ran = dfrun_ok("export run --to net.onnx --json --ports tensors");
     cr_expect_str_eq(ports_of(ran, "inputs"),
