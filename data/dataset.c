@@ -15,8 +15,23 @@
 
 enum { FORMAT1_FINGERPRINT_BYTES = 256 << 20 };
 
+static RowSource *open_table(const SourceRequest *request, Error *error)
+{
+    if (reads_series(request->spec))
+        return open_series(request, error);
+    vec_each (const InputSpec, input, request->spec->inputs) {
+        if (!input->steps.count)
+            continue;
+        error_set_at(error, STATUS_USAGE, input->span,
+                     "'%s' has 'steps', so the table needs an order; add 'time: COLUMN' beside 'csv'",
+                     input->name);
+        return NULL;
+    }
+    return open_csv(request, error);
+}
+
 static RowSource *(*const openers[])(const SourceRequest *request, Error *error) = {
-    [SOURCE_ARRAYS] = open_arrays, [SOURCE_SYNTHETIC] = open_synthetic, [SOURCE_CSV] = open_csv,
+    [SOURCE_ARRAYS] = open_arrays, [SOURCE_SYNTHETIC] = open_synthetic, [SOURCE_CSV] = open_table,
     [SOURCE_IMAGES] = open_images, [SOURCE_TEXT] = open_tokens,         [SOURCE_TOKENS] = open_tokens,
     [SOURCE_JSONL] = open_jsonl,
 };
@@ -199,6 +214,17 @@ const char *dataset_tag(const Dataset *dataset, int64_t row, int tag)
     return source->tag(source, source_row(dataset, row), tag);
 }
 
+bool dataset_has_steps(const Dataset *dataset)
+{
+    return dataset->source->step_tag != NULL;
+}
+
+const char *dataset_step_tag(const Dataset *dataset, int64_t row, int64_t step, int tag)
+{
+    const RowSource *source = dataset->source;
+    return source->step_tag(source, source_row(dataset, row), step, tag);
+}
+
 bool dataset_row_has_gap(const Dataset *dataset, int64_t row)
 {
     const bool *gaps = dataset->source->gaps;
@@ -298,7 +324,7 @@ Scalars dataset_read_filled(const Dataset *dataset, int input, int64_t row, void
 {
     const InputSpec *spec = &dataset->spec->inputs.items[input];
     Scalars raw = dataset_read_raw(dataset, input, row, scratch);
-    if (!spec->fills.count || !dataset_empty_cells(dataset, input))
+    if (!spec->fills.count || (!dataset_empty_cells(dataset, input) && !dataset_has_steps(dataset)))
         return raw;
     double *values = scratch;
     int64_t elements = shape_elements(spec->shape);
@@ -431,6 +457,8 @@ static uint64_t hash_input(const Dataset *dataset, int input, bool is_format1, u
                               : mix64(hash ^ picture_files_digest(pictures, source_row(dataset, row)));
         return hash;
     }
+    if (dataset->source->digest_rows)
+        return dataset->source->digest_rows(dataset->source, input, dataset->rows, hash);
     void *scratch = allocate(1, dataset_scratch_size(dataset));
     size_t size = shape_elements(dataset->spec->inputs.items[input].shape) *
                   scalar_size(dataset_read_raw(dataset, input, 0, scratch).type);

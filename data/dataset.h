@@ -69,6 +69,9 @@ bool dataset_has_input(const Dataset *dataset, int input);
  * lasts until its thread asks for the next. */
 StringVec dataset_tag_names(const Dataset *dataset);
 const char *dataset_tag(const Dataset *dataset, int64_t row, int tag);
+/* A window of a series has tags at each of its steps, and those above are of step 0. */
+bool dataset_has_steps(const Dataset *dataset);
+const char *dataset_step_tag(const Dataset *dataset, int64_t row, int64_t step, int tag);
 /* Whether `missing: drop` would have removed the row, had the source not been told to keep every one. */
 bool dataset_row_has_gap(const Dataset *dataset, int64_t row);
 /* Both count in the whole file, held out or not. */

@@ -404,7 +404,9 @@ bool holdout_choose(RowSource *source, const DatasetOptions *options, Holdout *h
 {
     const SourceSpec *named = &options->spec->sources[SPLIT_EVAL];
     int64_t rows = source->rows, wanted = max_i64(llround(named->holdout * (double)rows), 1);
-    *holdout = (Holdout){0};
+    *holdout = (Holdout){source->training_rows, .fingerprint = source->held_fingerprint};
+    if (holdout->training_rows)
+        return true;
     if (wanted >= rows) {
         error_set_at(error, STATUS_FILE, named->span,
                      "a holdout of %g leaves none of the %s row%s to train on; lower it, or add data",

@@ -8,6 +8,7 @@
 #include "data/infer_spec.h"
 #include "data/name_order.h"
 #include "data/quantiles.h"
+#include "data/series/memory.h"
 #include "data/source.h"
 #include "data/standardize.h"
 
@@ -53,6 +54,7 @@ Json *learned_to_json(const DataSpec *spec)
         if (input->quantiles.count)
             put_numbers(learned, "quantiles", input, input->quantiles);
     }
+    series_put_learned(spec, learned);
     return learned;
 }
 
@@ -129,7 +131,7 @@ bool learned_restore_names(Arena *arena, DataSpec *spec, const Json *learned, co
         if (input_reads_dates(input) && !input->has_patterns && json_member(learned, "dates"))
             restore_date_formats(arena, input, json_member(learned, "dates"));
     }
-    return true;
+    return series_restore(arena, spec, learned, path, error);
 }
 
 static bool wants_fills(const DataSpec *spec, const bool *needed, int input)
@@ -170,7 +172,7 @@ static bool learn_fills(Arena *arena, InputSpec *input, int index, const Dataset
     return known == width ||
            fail(error, STATUS_FILE,
                 "column '%s' is empty in every training row, so it has no mean; take it out of input '%s'",
-                input_column(input, known), input->name);
+                input_column(input, known / (int)input_step_count(input)), input->name);
 }
 
 bool statistics_learn(Arena *arena, DataSpec *spec, const Dataset *training, Error *error)

@@ -15,6 +15,8 @@ size_t sample_buffer_size(const InputSpec *input)
 
 int64_t sample_channels(const InputSpec *input)
 {
+    if (input->steps.count)
+        return input_column_count(input);
     return input->shape.rank ? input->shape.dims[0] : 1;
 }
 

@@ -7,7 +7,8 @@
 /* Bytes that hold a sample of this input in any type; a multiple of malloc's alignment. */
 size_t sample_buffer_size(const InputSpec *input);
 
-/* How many indices the first dimension has: the most means and deviations that an input can have. */
+/* How many indices the first dimension has, or with `steps` how many columns: the most means and deviations
+ * that an input can have. */
 int64_t sample_channels(const InputSpec *input);
 
 /* A sample falls into this many equal runs of elements that share a mean and a deviation. */

@@ -51,12 +51,18 @@ struct RowSource {
     uint64_t (*digest_text)(const RowSource *source, int input, int64_t row);
     /* In place of `read`: the rows of a split become those of another source, which borrows this one. */
     RowSource *(*lay_out)(const RowSource *source, RowSelection selection, Error *error);
+    /* Of a source that has made its own holdout: the rows from this one on, and their fingerprint. */
+    int64_t training_rows;
+    uint64_t held_fingerprint;
+    /* In place of hashing each sample, where they overlap. */
+    uint64_t (*digest_rows)(const RowSource *source, int input, RowSelection rows, uint64_t hash);
     /* See data/dataset.h for these. */
     TextCounts (*count_text)(const RowSource *source, int64_t row); /* NULL: any window is full */
     bool has_empty_rows;
     bool (*check_reads)(const RowSource *source, Error *error);
     StringVec tag_names;
     const char *(*tag)(const RowSource *source, int64_t row, int tag);
+    const char *(*step_tag)(const RowSource *source, int64_t row, int64_t step, int tag);
     const bool *gaps;     /* for each row */
     int64_t *empty_cells; /* for each input */
     int64_t dropped_rows;
@@ -80,6 +86,7 @@ typedef struct {
 RowSource *open_arrays(const SourceRequest *request, Error *error);
 RowSource *open_synthetic(const SourceRequest *request, Error *error);
 RowSource *open_csv(const SourceRequest *request, Error *error);
+RowSource *open_series(const SourceRequest *request, Error *error);
 RowSource *open_images(const SourceRequest *request, Error *error);
 RowSource *open_masked_images(const SourceRequest *request, Error *error);
 RowSource *open_tokens(const SourceRequest *request, Error *error);

@@ -207,8 +207,8 @@ static bool check_series(Reader *reader, const DataSpec *spec)
         return fail_at(reader->error, eval->span, "a holdout of series takes the latest times; remove '%s'",
                        eval->latest ? "latest" : "groups");
     vec_each (const InputSpec, input, spec->inputs) {
-        bool is_number_or_class =
-            !input->holds && (input->cell_part <= CELL_MISSING || input_reads_dates(input));
+        bool is_number_or_class = !input->holds && !input->labels.count &&
+                                  (input->cell_part <= CELL_MISSING || input_reads_dates(input));
         if (reads_series(spec) && !is_number_or_class)
             return fail_at(reader->error, input->span,
                            "series hold numbers, classes and times, but '%s' is none of these; remove it",

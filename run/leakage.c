@@ -198,6 +198,8 @@ static bool is_subset_of_holdout(Setup *setup, const Dataset *earlier)
          is_same_column(rule.groups, rows.groups)) ||
         dataset_trained_tokens(earlier))
         return true;
+    if (reads_series(&setup->model->data))
+        return rule.share < rows.holdout;
     Resplit now;
     resplit_open(&now, setup, rule);
     HeldRows held_before = dataset_held_rows(&setup->arena, earlier);

@@ -6,6 +6,7 @@
 #include "data/holdout.h"
 #include "data/infer_spec.h"
 #include "data/name_order.h"
+#include "data/series/memory.h"
 #include "engine/rank.h"
 #include "graph/ops/ops.h"
 #include "rewrite/budget.h"
@@ -289,7 +290,8 @@ bool setup_split(Setup *setup, Split split, const bool *needed, Error *error)
             !check_listed_order(&spec->inputs.items[k], "a file of numbers", error))
             return false;
     }
-    if (!learn_class_names(setup, split, is_read, error))
+    if (!learn_class_names(setup, split, is_read, error) ||
+        !series_learn(&setup->model->arena, &setup->model->data, error))
         return false;
     setup->data[split] = dataset_open(&options, error);
     return setup->data[split] != NULL;

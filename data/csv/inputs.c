@@ -1,8 +1,11 @@
 #include "data/csv/inputs.h"
 
+#include <math.h>
+
 #include "data/csv/dates.h"
 #include "data/csv/labels.h"
 #include "data/csv/number.h"
+#include "data/sample.h"
 
 Csv *csv_open_for(const DataSpec *spec, const SourceSpec *source, const Notes *notes, Error *error)
 {
@@ -82,6 +85,43 @@ bool csv_input_number(Csv *csv, CsvInput *csv_input, int column, double *number,
     if (csv_input->input->cell_part != CELL_MISSING)
         return csv_number(csv, column, number, error);
     *number = cell_is_missing(csv->row.cells[column], true);
+    return true;
+}
+
+bool csv_check_number(Csv *csv, const InputSpec *input, int column, double number, Error *error)
+{
+    const double largest_allowed = 1e38;
+    if (input->is_weight && number * input->scale < 0)
+        return csv_fail(&csv->row, error,
+                        "column '%s' has %.10g, but a row's weight cannot be negative; correct it",
+                        csv->columns.items[column].name, number);
+    if (!(input->log1p ? number <= -1 || isinf(number) : fabs(number * input->scale) > largest_allowed))
+        return true;
+    return csv_fail(&csv->row, error, "column '%s' has %s, but input '%s' %s",
+                    csv->columns.items[column].name, csv_quote(csv, csv->row.cells[column]).text, input->name,
+                    input->log1p && number <= -1
+                        ? "needs values above -1; correct it, or remove the `transform`"
+                        : "is a 32-bit float; correct it, or give a smaller `scale`");
+}
+
+bool csv_input_class(Csv *csv, CsvInput *csv_input, Cell cell, int32_t *number, Error *error)
+{
+    const InputSpec *input = csv_input->input;
+    if (input->class_names.count)
+        return class_index_number(&csv_input->classes, csv_text(csv, cell), number, error);
+    int64_t index;
+    bool is_index = cell_as_integer(cell, &index);
+    if (is_index && sample_check_class(input, (double)index, error))
+        *number = (int32_t)index;
+    else if (input->has_unknown_class)
+        *number = (int32_t)input->classes - 1;
+    else if (is_index)
+        return fail(error, STATUS_FILE, "%s; if the numbers are names, write `classes: auto`",
+                    error->message);
+    else
+        return fail(error, STATUS_FILE,
+                    "%s is not a class number, and input '%s' has no class names; list them under `classes`",
+                    csv_quote(csv, cell).text, input->name);
     return true;
 }
 

@@ -23,5 +23,9 @@ bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell);
 /* What a float input, or one with a date's classes, gets of one of its columns in the current row; NaN for a
  * gap. */
 bool csv_input_number(Csv *csv, CsvInput *csv_input, int column, double *number, Error *error);
+/* Whether the input can take that number. */
+bool csv_check_number(Csv *csv, const InputSpec *input, int column, double number, Error *error);
+/* Of a cell that is not missing. The caller puts the place before an error's message. */
+bool csv_input_class(Csv *csv, CsvInput *csv_input, Cell cell, int32_t *number, Error *error);
 /* The column whose missing value drops the current row, or NONE. */
 int csv_dropping_column(Csv *csv, CsvInput *csv_inputs, int count);

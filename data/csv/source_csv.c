@@ -18,7 +18,7 @@
 #include "data/text/text_column.h"
 
 /* Up to here a float holds every whole number. */
-static const double largest_exact = 0x1p24, largest_allowed = 1e38;
+static const double largest_exact = 0x1p24;
 
 typedef struct {
     ScalarType type;
@@ -188,15 +188,6 @@ static bool note_empty_cell(Loading *loading, InputReader *reader, int index, Er
     return false;
 }
 
-static bool refuse_number(Csv *csv, const InputSpec *input, int column, double number, Error *error)
-{
-    return csv_fail(&csv->row, error, "column '%s' has %s, but input '%s' %s",
-                    csv->columns.items[column].name, csv_quote(csv, csv->row.cells[column]).text, input->name,
-                    input->log1p && number <= -1
-                        ? "needs values above -1; correct it, or remove the `transform`"
-                        : "is a 32-bit float; correct it, or give a smaller `scale`");
-}
-
 static bool read_numbers(Loading *loading, InputReader *reader, Values *values, Error *error)
 {
     const InputSpec *input = reader->csv_input->input;
@@ -211,12 +202,8 @@ static bool read_numbers(Loading *loading, InputReader *reader, Values *values, 
             return false;
         if (isnan(number) && input->missing == MISSING_DROP)
             number = 0;
-        if (input->is_weight && number * input->scale < 0)
-            return csv_fail(&loading->csv->row, error,
-                            "column '%s' has %.10g, but a row's weight cannot be negative; correct it",
-                            loading->csv->columns.items[column].name, number);
-        if (input->log1p ? number <= -1 || isinf(number) : fabs(number * input->scale) > largest_allowed)
-            return refuse_number(loading->csv, input, column, number, error);
+        if (!csv_check_number(loading->csv, input, column, number, error))
+            return false;
         if (values->type == SCALAR_F32 && fabs(number) > largest_exact &&
             !widen_to_f64(loading, values, at, error))
             return false;
@@ -225,27 +212,6 @@ static bool read_numbers(Loading *loading, InputReader *reader, Values *values, 
         else
             ((double *)values->bytes)[at] = number;
     }
-    return true;
-}
-
-static bool number_class(Csv *csv, CsvInput *csv_input, Cell cell, int32_t *number, Error *error)
-{
-    const InputSpec *input = csv_input->input;
-    if (input->class_names.count)
-        return class_index_number(&csv_input->classes, csv_text(csv, cell), number, error);
-    int64_t index;
-    bool is_index = cell_as_integer(cell, &index);
-    if (is_index && sample_check_class(input, (double)index, error))
-        *number = (int32_t)index;
-    else if (input->has_unknown_class)
-        *number = (int32_t)input->classes - 1;
-    else if (is_index)
-        return fail(error, STATUS_FILE, "%s; if the numbers are names, write `classes: auto`",
-                    error->message);
-    else
-        return fail(error, STATUS_FILE,
-                    "%s is not a class number, and input '%s' has no class names; list them under `classes`",
-                    csv_quote(csv, cell).text, input->name);
     return true;
 }
 
@@ -265,7 +231,7 @@ static bool read_classes(Loading *loading, InputReader *reader, Values *values, 
             if (!note_empty_cell(loading, reader, k, error))
                 return false;
             continue;
-        } else if (number_class(csv, reader->csv_input, cell, &numbers[k], error)) {
+        } else if (csv_input_class(csv, reader->csv_input, cell, &numbers[k], error)) {
             map_put_bytes(&csv->arena, &reader->seen, cell.text, cell.size, reader->numbers.count);
             vec_push(&csv->arena, &reader->numbers, numbers[k]);
         } else {

@@ -7,6 +7,7 @@
 #include "data/classes.h"
 #include "data/csv/writer.h"
 #include "data/sample.h"
+#include "data/series/view.h"
 
 /* A float comes back exactly from nine digits, of which about seven mean something. */
 enum { PROBABILITY_DIGITS = 6, REGRESSION_DIGITS = 7, EXACT_DIGITS = 9 };
@@ -25,14 +26,14 @@ static const char *element_name(Arena *arena, const char *name, StringVec column
     return width == 1 ? name : arena_printf(arena, "%s_%" PRId64, name, element);
 }
 
-static void put_raw_headers(Setup *setup, const OutputInfo *info, Text *text)
+static void put_raw_headers(Setup *setup, const OutputInfo *info, int64_t steps, Text *text)
 {
     StringVec columns = {0};
     vec_each (const InputSpec, input, setup->model->data.inputs)
         if (!strcmp(input->name, info->value->name))
             columns = input->labels.count ? input->labels : input->columns;
-    for (int64_t k = 0; k < info->width; k++)
-        csv_put_text(text, element_name(&setup->arena, info->value->name, columns, info->width, k));
+    for (int64_t k = 0; k < info->width / steps; k++)
+        csv_put_text(text, element_name(&setup->arena, info->value->name, columns, info->width / steps, k));
 }
 
 /* Whether the output's probabilities follow a cell with the likely labels. */
@@ -42,11 +43,12 @@ static bool lists_labels(const Setup *setup, const OutputInfo *info)
 }
 
 /* Returns the class names, if any. `prefix` tells apart the headers of several outputs. */
-static const char **put_headers(Setup *setup, const OutputInfo *info, const char *prefix, Text *text)
+static const char **put_headers(Setup *setup, const OutputInfo *info, const char *prefix, int64_t steps,
+                                Text *text)
 {
     Arena *arena = &setup->arena;
     const InputSpec *target = target_of(setup, info);
-    int64_t values = info->kind == OUTPUT_CLASSIFICATION ? 1 : info->width;
+    int64_t values = info->kind == OUTPUT_CLASSIFICATION ? 1 : info->width / steps;
     StringVec columns = target->labels.count ? target->labels : target->columns;
     if (lists_labels(setup, info))
         csv_put_text(text, arena_printf(arena, "%spredicted_%s", prefix, input_column(target, 0)));
@@ -64,9 +66,35 @@ static const char **put_headers(Setup *setup, const OutputInfo *info, const char
     return names;
 }
 
+/* A forecast has a row for each step, if those are the last dimension of every output. */
+static void find_steps(PredictionTable *table, IntVec outputs)
+{
+    const Setup *setup = table->setup;
+    const InputSpec *target = NULL;
+    vec_each (const InputSpec, input, setup->model->data.inputs)
+        target = !target && input_is_forecast(input) ? input : target;
+    if (!target || !dataset_has_steps(setup->data[SPLIT_EVAL]))
+        return;
+    int64_t steps = input_step_count(target);
+    vec_each (const int, output, outputs) {
+        OutputInfo info = output_info_of(setup->net, *output);
+        Shape shape = info.value->shape;
+        bool has_steps = info.kind == OUTPUT_RAW
+                             ? steps == 1 || (shape.rank > 1 && shape.dims[shape.rank - 1] == steps)
+                             : input_step_count(target_of(setup, &info)) == steps &&
+                                   input_first_step(target_of(setup, &info)) == input_first_step(target);
+        if (!has_steps)
+            return;
+    }
+    table->first_step = input_first_step(target);
+    table->steps = steps;
+}
+
 PredictionTable prediction_table_begin(Setup *setup, IntVec outputs, Text *text)
 {
-    PredictionTable table = {setup, .class_names = arena_new(&setup->arena, const char **, outputs.count)};
+    PredictionTable table = {setup, .class_names = arena_new(&setup->arena, const char **, outputs.count),
+                             .steps = 1};
+    find_steps(&table, outputs);
     StringVec tags = dataset_tag_names(setup->data[SPLIT_EVAL]);
     vec_each (const char *, tag, tags)
         csv_put_text(text, *tag);
@@ -75,9 +103,9 @@ PredictionTable prediction_table_begin(Setup *setup, IntVec outputs, Text *text)
         vec_push(&setup->arena, &table.outputs, info);
         const char *prefix = outputs.count > 1 ? arena_printf(&setup->arena, "%s.", info.value->name) : "";
         if (info.kind == OUTPUT_RAW)
-            put_raw_headers(setup, &info, text);
+            put_raw_headers(setup, &info, table.steps, text);
         else
-            table.class_names[k] = put_headers(setup, &info, prefix, text);
+            table.class_names[k] = put_headers(setup, &info, prefix, table.steps, text);
     }
     csv_end_row(text);
     return table;
@@ -115,12 +143,14 @@ static void put_labels(StringVec labels, const float *logits, Text *text)
     text_free(&cell);
 }
 
-static void put_numbers(const Setup *setup, const OutputInfo *info, const void *row, Text *text)
+static void put_numbers(const PredictionTable *table, const OutputInfo *info, const void *row, int64_t step,
+                        Text *text)
 {
+    const Setup *setup = table->setup;
     const float *values = row;
     if (lists_labels(setup, info))
         put_labels(target_of(setup, info)->labels, values, text);
-    for (int64_t k = 0; k < info->width; k++) {
+    for (int64_t k = step; k < info->width; k += table->steps) {
         if (info->kind == OUTPUT_REGRESSION)
             csv_put_number(text, sample_restore(target_of(setup, info), k, values[k]), REGRESSION_DIGITS);
         else if (info->kind == OUTPUT_MULTILABEL)
@@ -132,10 +162,11 @@ static void put_numbers(const Setup *setup, const OutputInfo *info, const void *
     }
 }
 
-static void put_empty_cells(const Setup *setup, const OutputInfo *info, bool is_alone, Text *text)
+static void put_empty_cells(const Setup *setup, const OutputInfo *info, int64_t steps, bool is_alone,
+                            Text *text)
 {
     int64_t cells = info->kind == OUTPUT_CLASSIFICATION ? 1 + output_class_count(info)
-                                                        : lists_labels(setup, info) + info->width;
+                                                        : lists_labels(setup, info) + info->width / steps;
     /* Readers skip a blank line, and later rows would then be out of step. */
     if (cells == 1 && is_alone)
         text_printf(text, "\"\"");
@@ -148,19 +179,22 @@ void prediction_table_add(const PredictionTable *table, const Collector *collect
 {
     const Dataset *dataset = table->setup->data[SPLIT_EVAL];
     int tags = dataset_tag_names(dataset).count;
-    for (int64_t index = 0; index < order->valid_rows; index++) {
+    for (int64_t line = 0; line < order->valid_rows * table->steps; line++) {
+        int64_t index = line / table->steps, step = line % table->steps;
         int64_t row = order->batch * table->setup->net->rows + index;
         for (int tag = 0; tag < tags; tag++)
-            csv_put_text(text, dataset_tag(dataset, row, tag));
+            csv_put_text(text, dataset_has_steps(dataset)
+                                   ? dataset_step_tag(dataset, row, table->first_step + step, tag)
+                                   : dataset_tag(dataset, row, tag));
         for (int k = 0; k < table->outputs.count; k++) {
             const OutputInfo *info = &table->outputs.items[k];
             const void *values = collected_row(collector, k, order->batch, index);
             if (dataset_row_has_gap(dataset, row))
-                put_empty_cells(table->setup, info, !tags && table->outputs.count == 1, text);
+                put_empty_cells(table->setup, info, table->steps, !tags && table->outputs.count == 1, text);
             else if (info->kind == OUTPUT_CLASSIFICATION)
                 put_class(info, table->class_names[k], values, text);
             else
-                put_numbers(table->setup, info, values, text);
+                put_numbers(table, info, values, step, text);
         }
         csv_end_row(text);
     }

@@ -9,6 +9,7 @@ typedef struct {
     const Setup *setup;
     VEC(OutputInfo) outputs;
     const char ***class_names; /* for each classification output */
+    int64_t first_step, steps; /* a sample has this many rows: 1 unless it is a forecast */
 } PredictionTable;
 
 /* Appends the header. Needs the `eval` split open. */
