@@ -34,7 +34,7 @@ const Command commands[COMMAND_COUNT] = {
     [COMMAND_BENCH] = {"bench", "MODEL", "times training steps on synthetic data", command_bench},
     [COMMAND_WORKER] = {"worker", "", "serves as a rank for the runs that name it in --peers",
                         command_worker},
-    [COMMAND_INIT] = {"init", "table|images|text|chat",
+    [COMMAND_INIT] = {"init", "table|forecast|images|text|chat",
                       "looks at your data and writes a commented model for it", command_init},
     [COMMAND_TOKENIZE] = {"tokenize", "",
                           "shows the tokens that a pretrained model sees, and which are trained",

@@ -27,6 +27,7 @@ static const struct {
      READING_A_TABLE "--from --task --text --weight --latest --groups --at-random "},
     {"images", write_images_model, write_images_tuning, FAMILY_VISION,
      READING_A_TABLE "--from --task --masks --pictures --groups --latest "},
+    {"forecast", write_forecast_model, .flags = READING_A_TABLE "--horizon --time --series --known "},
     {"text", write_text_model, write_text_tuning, FAMILY_DECODER, "--from "},
     {"chat", NULL, write_chat_tuning, FAMILY_DECODER, "--from "},
 };

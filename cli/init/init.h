@@ -27,6 +27,7 @@ bool write_table_model(Scaffold *scaffold, Error *error);
 bool write_images_model(Scaffold *scaffold, Error *error);
 bool write_segmentation_model(Scaffold *scaffold, Error *error);
 bool write_text_model(Scaffold *scaffold, Error *error);
+bool write_forecast_model(Scaffold *scaffold, Error *error);
 /* These start from a pretrained model. */
 bool write_table_tuning(Scaffold *scaffold, Error *error);
 bool write_images_tuning(Scaffold *scaffold, Error *error);

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "data/dates/calendar.h"
 #include "tests/support/pictures.h"
 #include "tests/support/scratch.h"
 
@@ -18,6 +19,25 @@ void write_penguins(const char *name, int rows, bool has_labels)
                     row % 2 ? "Dream" : "Biscoe",
                     row == 7 ? "" : label_printf("%.1f", 35 + 8 * kind + random_normal(1, row)).text,
                     3000 + 1000 * kind + 50 * random_normal(2, row), sexes[row % 7 % 3]);
+    }
+    scratch_text(name, text_string(&text));
+    text_free(&text);
+}
+
+void write_sales(const char *name, int days, int planned_days)
+{
+    static const char *const shops[] = {"harbour", "market", "station"};
+    int64_t first_day = days_from_calendar((CalendarDay){2024, 1, 1});
+    Text text = {0};
+    text_printf(&text, "date,shop,promotion,sales\n");
+    for (int row = 0; row < days * COUNT_OF(shops); row++) {
+        int day = row / COUNT_OF(shops), shop = row % COUNT_OF(shops),
+            promotion = random_uniform(1, row) < 0.1F;
+        double sales = (40 << 2 * shop) * (1 + day / 500.0) * (day % 7 > 4 ? 1.5 : 1) *
+                       (1 + 0.3 * promotion) * (1 + 0.04 * random_normal(2, row));
+        text_printf(&text, "%s,%s,%d,%s\n",
+                    format_time((double)(first_day + day) * SECONDS_PER_DAY, TIME_IN_DAYS).text, shops[shop],
+                    promotion, day < days - planned_days ? label_printf("%.0f", sales).text : "");
     }
     scratch_text(name, text_string(&text));
     text_free(&text);

@@ -30,6 +30,19 @@ Test(tutorial, of_tables)
     assert_contains(scratch_read("masses.csv"), "body_mass_g,predicted_body_mass_g\n");
 }
 
+Test(tutorial, of_forecasts)
+{
+    write_sales("sales.csv", 200, 0);
+    write_sales("newer.csv", 228, 0);
+    write_sales("planned.csv", 207, 7);
+    const char *results = follow("docs/forecasts.md");
+    assert_contains(results, "last_season_mae");
+    assert_contains(results, "date,shop,predicted_sales\n2024-07-19,harbour,");
+    assert_contains(scratch_read("backtest.csv"), "date,shop,last_known,sales,predicted_sales\n");
+    cr_assert_lt(number_at(last_record("runs/b", "eval"), "mae"),
+                 0.8 * number_at(last_record("runs/a", "eval"), "mae"));
+}
+
 Test(tutorial, of_pictures)
 {
     write_photos("photos", 20);

@@ -212,7 +212,7 @@ static bool take_date_order(TableAnalysis *analysis, const char *given, Error *e
     return !given || fail(error, STATUS_USAGE, "--date-order cannot be '%s'; give dmy, mdy or ymd", given);
 }
 
-static bool begin_analysis(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
+bool begin_analysis(Scaffold *scaffold, TableAnalysis *analysis, Error *error)
 {
     *analysis = (TableAnalysis){scaffold, .source_keys = "",
                                 .source = {SOURCE_CSV, .file = {.path = scaffold->data}}};
@@ -242,8 +242,7 @@ static bool inspect_table(TableAnalysis *analysis, Error *error)
     return check_target(analysis, error) && choose_task(analysis, error) && find_weights(analysis, error);
 }
 
-/* Always false. */
-static bool advise_on_marks(const TableAnalysis *analysis, Error *error)
+bool advise_on_marks(const TableAnalysis *analysis, Error *error)
 {
     if (asks_for_key(error, "`decimal"))
         error_add_line(error, "`dfrun init` writes that key if you add --decimal point or --decimal comma");

@@ -46,6 +46,11 @@ typedef struct {
     Feature *features;  /* for each column */
 } TableAnalysis;
 
+/* Only the source, from the flags that say how a table is read. */
+bool begin_analysis(Scaffold *scaffold, TableAnalysis *analysis, Error *error);
+/* Adds the flag for a key that the error asks for. Always false. */
+bool advise_on_marks(const TableAnalysis *analysis, Error *error);
+
 /* Reads the whole table. */
 bool analyse_table(Scaffold *scaffold, TableAnalysis *analysis, Error *error);
 /* Only the target, the task and the weights. Without --target, `target` stays NULL and nothing is read. */

@@ -1,0 +1,24 @@
+/* What `dfrun init forecast` finds in a table of series. Values that will be held out play no part in it. */
+#pragma once
+
+#include "cli/init/table/analysis.h"
+#include "data/series/frequency.h"
+
+/* It lives in the scaffold's arena. */
+typedef struct {
+    TableAnalysis table; /* only its source, profile and target */
+    const char *target;
+    StringVec known_numbers, known_categories; /* in advance */
+    StringVec unused;
+    Frequency frequency;
+    int64_t horizon;
+    int64_t season;  /* 1 if there is none */
+    int64_t seasons; /* in the history that the net reads */
+    double holdout;
+    int64_t training_values;
+    int64_t training_steps; /* of a typical series */
+    double least_change;    /* from step to step, on average, in one of the quietest series */
+} ForecastAnalysis;
+
+/* Reads the whole table, and says what it found. Without --data, it describes an example. */
+bool analyse_series(Scaffold *scaffold, ForecastAnalysis *analysis, Error *error);
