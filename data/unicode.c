@@ -45,3 +45,11 @@ const char *fold_name(Arena *arena, const char *name)
     *end = '\0';
     return folded;
 }
+
+const char *separate_accents(Arena *arena, const char *name)
+{
+    uint8_t *mapped = utf8proc_NFD((const uint8_t *)name);
+    const char *separated = arena_string(arena, mapped ? (const char *)mapped : name);
+    free(mapped);
+    return separated;
+}

@@ -12,3 +12,5 @@ void append_as_utf8(Text *text, const char *bytes, size_t size);
 
 /* The same for names that differ only in letter case, in spaces, or in how accents are encoded. */
 const char *fold_name(Arena *arena, const char *name);
+/* NFD: with each accent as a character of its own. */
+const char *separate_accents(Arena *arena, const char *name);

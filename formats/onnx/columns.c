@@ -20,14 +20,21 @@ static int64_t step_read(const InputSpec *input, int64_t step)
     return input->season && step > 0 ? step - input->season * divide_up(step, input->season) : step;
 }
 
+static OnnxColumn *find_column(const OnnxColumns *columns, const char *name)
+{
+    int index = map_get(&columns->by_name, name);
+    return index == NONE || !columns->all.count ? NULL : &columns->all.items[index];
+}
+
 static void note_reader(OnnxColumns *columns, const InputSpec *input, const char *name)
 {
     Arena *arena = columns->graph->arena;
-    if (map_get(&columns->by_name, name) == NONE) {
+    OnnxColumn *column = find_column(columns, name);
+    if (!column) {
         map_put(arena, &columns->by_name, name, columns->all.count);
         vec_push(arena, &columns->all, (OnnxColumn){name, .first_step = INT64_MAX, .last_step = INT64_MIN});
+        column = &vec_last(columns->all);
     }
-    OnnxColumn *column = &columns->all.items[map_get(&columns->by_name, name)];
     column->has_steps |= input->steps.count > 0;
     for (int64_t step = input_first_step(input); step <= input_last_step(input); step++) {
         column->first_step = min_i64(column->first_step, step_read(input, step));
@@ -42,9 +49,9 @@ static void mark_text_columns(OnnxColumns *columns)
         bool reads_text =
             input->class_names.count || input_reads_dates(input) || !onnx_reads_cells(columns->spec, input);
         for (int k = 0; reads_text && k < input_column_count(input); k++) {
-            int index = map_get(&columns->by_name, input_column(input, k));
-            if (index != NONE)
-                columns->all.items[index].is_text = true;
+            OnnxColumn *column = find_column(columns, input_column(input, k));
+            if (column)
+                column->is_text = true;
         }
     }
 }

@@ -26,7 +26,7 @@ const char *onnx_add_node(OnnxGraph *graph, const char *operation, const char *c
     while (operands[node->n_inputs])
         node->n_inputs++;
     node->inputs = arena_new(graph->arena, char *, node->n_inputs);
-    for (size_t k = 0; k < node->n_inputs; k++)
+    for (size_t k = 0; operands[k]; k++)
         node->inputs[k] = arena_string(graph->arena, operands[k]);
     node->operation = arena_string(graph->arena, operation);
     node->name = scoped_name(graph, operation);

@@ -2,12 +2,11 @@
 
 #include <ctype.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 #include "data/classes.h"
 #include "data/csv/number.h"
+#include "data/unicode.h"
 #include "formats/onnx/numbers.h"
 
 /* Larger patterns overflow the cache of RE2's automaton, and more of them take seconds to load. */
@@ -83,10 +82,9 @@ static const char *spellings_of(Arena *arena, const char *name, const char *fold
         text_printf(&pattern, "(?:[.,]0{0,2})?");
     else if (strcasecmp(name, folded) != 0)
         add_alternative(&pattern, name);
-    char *decomposed = (char *)utf8proc_NFD((const uint8_t *)folded);
-    if (decomposed && strcmp(decomposed, folded) != 0)
+    const char *decomposed = separate_accents(arena, folded);
+    if (strcmp(decomposed, folded) != 0)
         add_alternative(&pattern, decomposed);
-    free(decomposed);
     const char *spellings = arena_string(arena, text_string(&pattern));
     text_free(&pattern);
     return spellings;
