@@ -19,6 +19,7 @@ typedef struct {
     const RunComparison *comparison;
     StringVec scores;
     bool names_records; /* some run's scores are not those of its kept weights */
+    bool marks_best;
 } Report;
 
 static bool has_name(StringVec names, const char *name)
@@ -51,7 +52,7 @@ static Label format_step(int64_t step)
     return step == NONE ? label_printf("-") : format_count(step);
 }
 
-static void add_results(const Report *report, const RunSummary *run, Table *table)
+static void add_results(Report *report, const RunSummary *run, Table *table)
 {
     table_add(table, "%s", run->state);
     if (run->steps == NONE || run->step == run->steps)
@@ -67,7 +68,9 @@ static void add_results(const Report *report, const RunSummary *run, Table *tabl
         table_add(table, "-");
     vec_each (const char *const, score, report->scores) {
         double value = record_number(run->record, *score);
-        table_add(table, "%s", isnan(value) ? "-" : format_score(value).text);
+        bool is_best = has_best_score(report->comparison, run, *score);
+        report->marks_best |= is_best;
+        table_add(table, "%s%s", is_best ? "*" : "", isnan(value) ? "-" : format_score(value).text);
     }
 }
 
@@ -153,7 +156,7 @@ static void print_tables(const RunComparison *comparison)
         text_printf(&whole, "\n");
         describe_by_run(&report, (DifferenceVec){0}, true, &whole);
     }
-    printf("%s", text_string(&whole));
+    printf("%s%s", text_string(&whole), report.marks_best ? "* the best in that metric\n" : "");
     text_free(&whole);
     text_free(&by_run);
     text_free(&by_key);

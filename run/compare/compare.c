@@ -32,7 +32,8 @@ static void compare_flags(RunComparison *comparison)
     for (int flag = 0; flag < COUNT_OF(flags); flag++) {
         const char **values = new_values(comparison);
         for (int k = 0; k < comparison->runs.count; k++)
-            values[k] = json_as_text(json_member(comparison->runs.items[k].flags, flags[flag]));
+            values[k] = json_as_text(
+                json_member(json_member(comparison->runs.items[k].outcome, "flags"), flags[flag]));
         add_if_different(comparison, flags[flag], values, false);
     }
 }
@@ -49,16 +50,17 @@ static bool was_evaluated(const RunSummary *run)
     return json_member(run->record, "samples") != NULL;
 }
 
-/* A holdout's own fingerprint is the same for its rows in any order. */
+/* A run without an outcome has only fingerprints that cover its features too. */
 static bool were_judged_apart(const RunSummary *a, const RunSummary *b)
 {
-    if (a->held_out && b->held_out && !strcmp(a->held_out, b->held_out))
-        return false;
+    if (a->judged && b->judged)
+        return strcmp(a->judged, b->judged) != 0;
+    if (a->held_out && b->held_out)
+        return strcmp(a->held_out, b->held_out) != 0;
     if (a->rows[SPLIT_EVAL] && b->rows[SPLIT_EVAL])
         return strcmp(a->rows[SPLIT_EVAL], b->rows[SPLIT_EVAL]) != 0;
-    return (a->held_out && b->held_out) ||
-           (was_evaluated(a) && was_evaluated(b) &&
-            record_number(a->record, "samples") != record_number(b->record, "samples"));
+    return was_evaluated(a) && was_evaluated(b) &&
+           record_number(a->record, "samples") != record_number(b->record, "samples");
 }
 
 static const char *find_caveat(RunComparison *comparison)
@@ -72,10 +74,10 @@ static const char *find_caveat(RunComparison *comparison)
             other = !other && were_judged_apart(a, b) ? b : other;
         }
         if (other)
-            return arena_printf(
-                &comparison->arena,
-                "%s was judged on other rows or columns than %s%s, so their scores do not compare", a->folder,
-                other->folder, more ? label_printf(" and %d more", more).text : "");
+            return arena_printf(&comparison->arena,
+                                "%s was judged on other rows or %s than %s%s, so their scores do not compare",
+                                a->folder, a->judged && other->judged ? "targets" : "columns", other->folder,
+                                more ? label_printf(" and %d more", more).text : "");
     }
     return NULL;
 }
@@ -92,7 +94,8 @@ static void compare_rows(RunComparison *comparison, const Notes *notes)
             add_if_different(comparison, keys[split], values, true);
     }
     if (comparison->caveat)
-        add_note(notes, NOTE_WARNING, "%s; judge all on one file with `dfrun eval RUN --data FILE`",
+        add_note(notes, NOTE_WARNING,
+                 "%s; give all one data.eval that is a file, or a holdout with `groups` or `latest`",
                  comparison->caveat);
     vec_each (const RunSummary, run, comparison->runs)
         if (run->record && !was_evaluated(run))
@@ -126,6 +129,28 @@ void comparison_close(RunComparison *comparison)
     vec_each (RunSummary, run, comparison->runs)
         summary_close(run);
     arena_free(&comparison->arena);
+}
+
+static const char *which_is_better(const RunSummary *run, const char *score)
+{
+    return json_as_text(json_member(json_member(run->outcome, "better"), score));
+}
+
+bool has_best_score(const RunComparison *comparison, const RunSummary *run, const char *score)
+{
+    const char *better = which_is_better(run, score);
+    double own = record_number(run->record, score);
+    if (comparison->caveat || !better || !was_evaluated(run))
+        return false;
+    bool beats_one = false;
+    vec_each (const RunSummary, other, comparison->runs) {
+        double lead = was_evaluated(other) ? own - record_number(other->record, score) : NAN;
+        lead *= strcmp(better, "higher") ? -1 : 1;
+        if (lead < 0)
+            return false;
+        beats_one |= lead > 0;
+    }
+    return beats_one;
 }
 
 static Json *new_null(void)
@@ -163,6 +188,10 @@ static Json *run_to_json(const RunComparison *comparison, int index)
     json_put(json, "kept_step", count_to_json(run->kept_step));
     json_put(json, "seconds", json_new_number(run->seconds));
     json_put(json, "record", run->record ? json_clone(run->record) : new_null());
+    Json *best = json_put(json, "best_in", json_new_array());
+    for (const char *key = json_next_key(run->record, NULL); key; key = json_next_key(run->record, key))
+        if (has_best_score(comparison, run, key))
+            json_push(best, json_new_text(key));
     return json;
 }
 
@@ -234,7 +263,9 @@ static const char *describe_run(RunComparison *comparison, int index)
         if (!strncmp(key, "vars.", 5) || !strncmp(key, "train.", 6))
             key = strchr(key, '.') + 1;
         const char *value = difference->values[index];
-        if (value &&
+        /* A fingerprint is worth its room only if nothing else explains the run. */
+        bool is_noise = !strncmp(key, "rows.", 5) && strchr(text_string(&text), '=');
+        if (value && !is_noise &&
             (comparison->differences.count <= FEW || !is_that_of_most(comparison, difference, value)))
             text_printf(&text, "%s%s=%s", text.size ? " · " : "", key,
                         abridge_value(&comparison->arena, comparison, difference, index, VALUE_ROOM));

@@ -15,6 +15,10 @@ typedef struct {
 bool comparison_open(RunComparison *comparison, StringVec folders, const Notes *notes, Error *error);
 void comparison_close(RunComparison *comparison);
 
+/* Whether no run has a better evaluation in this metric, and some run has a worse. Never of a loss, nor under
+ * a caveat. */
+bool has_best_score(const RunComparison *comparison, const RunSummary *run, const char *score);
+
 /* The caller frees it. */
 Json *comparison_to_json(const RunComparison *comparison);
 /* Writes all runs' curves as one picture. */

@@ -132,7 +132,7 @@ static void read_outcome(const SummaryReader *reader)
 {
     RunSummary *summary = reader->summary;
     bool is_held = is_locked(path_of(reader, RUN_RECORDS));
-    Json *outcome = outcome_read(summary->folder);
+    const Json *outcome = summary->outcome = outcome_read(summary->folder);
     const char *state = OUTCOME_RUNNING;
     take_text(reader, outcome, "state", &state);
     summary->seconds = record_number(outcome, "seconds");
@@ -147,10 +147,8 @@ static void read_outcome(const SummaryReader *reader)
     }
     raise_count(outcome, "step", &summary->step);
     raise_count(outcome, "steps", &summary->steps);
-    if (json_holds_object(json_member(outcome, "flags")))
-        summary->flags = json_clone(json_member(outcome, "flags"));
     take_rows(reader, outcome);
-    json_free(outcome);
+    take_text(reader, outcome, "judged", &summary->judged);
 }
 
 /* Of two that rank alike, the later counts. */
@@ -234,7 +232,7 @@ bool summary_read(Arena *arena, const char *folder, RunSummary *summary, const N
 void summary_close(RunSummary *summary)
 {
     json_free(summary->record);
-    json_free(summary->flags);
+    json_free(summary->outcome);
     curves_free(summary->curves);
     *summary = (RunSummary){0};
 }

@@ -14,9 +14,9 @@ typedef struct {
     double seconds;         /* NaN if unknown */
     /* The evaluation of the kept weights; else the latest evaluation; else the latest record; else NULL. */
     Json *record;
-    Json *flags; /* those that are no part of a model; may be NULL */
+    Json *outcome; /* may be NULL */
     /* Fingerprints; each may be NULL: */
-    const char *rows[SPLIT_COUNT], *held_out;
+    const char *rows[SPLIT_COUNT], *held_out, *judged;
     Curves *curves;
 } RunSummary;
 

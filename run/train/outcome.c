@@ -1,5 +1,6 @@
 /* outcome.json (docs/formats.md): how a run stands, and how long it has taken. No other file of a run depends
  * on timing, and nothing but `compare` depends on this one. */
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -28,6 +29,43 @@ static void copy_member(Json *to, const Json *from, const char *key)
         json_put(to, key, json_clone(json_member(from, key)));
 }
 
+/* Tells sets of eval rows apart by their targets, whichever features the net reads. Targets that are sorted
+ * say little, so which rows a holdout picked counts too, and so do the pictures of a folder. */
+static Label fingerprint_judged_rows(const Setup *setup, const Json *identity)
+{
+    const Dataset *eval = setup->data[SPLIT_EVAL];
+    const DataSpec *spec = dataset_spec(eval);
+    uint64_t hash = 0;
+    bool is_cut_by_time = spec->sources[SPLIT_EVAL].latest != NULL;
+    for (int k = 0; k < spec->inputs.count; k++) {
+        const InputSpec *input = &spec->inputs.items[k];
+        if (input->role == INPUT_TARGET && !input->is_weight && dataset_has_input(eval, k))
+            hash += dataset_input_fingerprint(eval, k);
+        is_cut_by_time |= input->steps.count > 0;
+    }
+    if (!hash || spec->sources[holds_out(spec) ? SPLIT_TRAIN : SPLIT_EVAL].kind == SOURCE_IMAGES)
+        return label_printf("%s", json_as_text(json_member(identity, "data.eval")));
+    Arena arena = {0};
+    if (holds_out(spec) && !is_cut_by_time) {
+        HeldRows held = dataset_held_rows(&arena, eval);
+        hash = hash_bytes(hash, held.bits, (size_t)divide_up(held.rows, 8));
+    }
+    arena_free(&arena);
+    return label_printf("%" PRId64 " rows with fingerprint %016" PRIx64, dataset_rows(eval), hash);
+}
+
+/* Not the losses, whose scale is each model's own. */
+static Json *describe_metrics(const Setup *setup)
+{
+    Json *metrics = json_new_object();
+    vec_each (const Node, node, setup->net->block.nodes)
+        if (node->op->role == ROLE_METRIC)
+            json_put(metrics, node->name, json_new_text(node_prefers_higher(node) ? "higher" : "lower"));
+    if (find_next_token_loss(setup->net, &setup->model->data) && !find_reported(setup->net, "perplexity"))
+        json_put(metrics, "perplexity", json_new_text("lower"));
+    return metrics;
+}
+
 void outcome_begin(Trainer *trainer)
 {
     Outcome *outcome = &trainer->outcome;
@@ -40,6 +78,8 @@ void outcome_begin(Trainer *trainer)
         copy_member(outcome->flags, json_member(earlier, "flags"), "--reinit");
         json_free(earlier);
         put_start(outcome->flags, trainer);
+        if (trainer->setup->data[SPLIT_EVAL])
+            outcome->judged = fingerprint_judged_rows(trainer->setup, trainer->progress.identity);
         if (trainer->config->threads)
             json_put(outcome->flags, "--threads",
                      json_new_text(label_printf("%d", (int)trainer->config->threads).text));
@@ -64,6 +104,9 @@ void outcome_store(const Trainer *trainer, const char *state)
     json_put(json, "flags", json_clone(outcome->flags));
     copy_member(json, trainer->progress.identity, "data.train");
     copy_member(json, trainer->progress.identity, "data.eval");
+    if (*outcome->judged.text)
+        json_put(json, "judged", json_new_text(outcome->judged.text));
+    json_put(json, "better", describe_metrics(trainer->setup));
     folder_set_outcome(trainer->folder, json);
     json_free(json);
 }

@@ -10,6 +10,7 @@ typedef struct {
     Json *flags;            /* NULL until it has begun */
     double earlier_seconds; /* that other processes took; NaN if they did not say */
     int64_t first_step;     /* done by those */
+    Label judged;           /* a fingerprint of the eval rows; empty without any */
 } Outcome;
 
 typedef struct {

@@ -94,7 +94,7 @@ Test(compare, warns_of_other_rows_and_keeps_names_as_text_in_the_picture)
     dfrun_ok(TRAIN "--out a");
     dfrun_ok(TRAIN "--out <b>& --set data.eval.synthetic=21 --set net.accuracy.name=hits");
     Ran ran = dfrun_ok("compare a <b>& --to all.svg --json");
-    assert_contains(ran.err, "warning: a was judged on other rows or columns than <b>&");
+    assert_contains(ran.err, "warning: a was judged on other rows or targets than <b>&");
     assert_contains(ran.out, "\"judged_on_different_rows\": true");
     const char *svg = scratch_read("all.svg");
     assert_contains(svg, ">&lt;b&gt;&amp;</tspan>");
@@ -102,6 +102,65 @@ Test(compare, warns_of_other_rows_and_keeps_names_as_text_in_the_picture)
     assert_contains(svg, ">hits<");
     cr_expect(!strstr(svg, "<b>") && !strstr(svg, "nan"));
     dfrun_ok("compare a all.svg --to all.svg");
+}
+
+/* The classes are sorted, so any holdout of this table has the same sequence of them. */
+static void write_table_model(const char *first_class)
+{
+    Text table = {0};
+    text_printf(&table, "id,a,b,y\n");
+    for (int row = 0; row < 40; row++)
+        text_printf(&table, "%d,%d,%d,%s\n", row, row * 7 % 41, row,
+                    !row       ? first_class
+                    : row < 20 ? "n"
+                               : "y");
+    scratch_text("table.csv", text_string(&table));
+    text_free(&table);
+    scratch_text("model.yaml", "inputs: {x: {columns: [a], standardize: true}, y: {classes: auto}}\n"
+                               "data: {train: {csv: table.csv}, eval: {holdout: 0.25}}\n"
+                               "net:\n"
+                               "  - {op: linear, name: logits, in: x, out_features: 2}\n"
+                               "  - {op: cross_entropy, in: [logits, y]}\n"
+                               "  - {op: auc, in: [logits, y]}\n"
+                               "  - {op: mean_metric, name: miss, in: [logits], higher_is_better: false}\n"
+                               "train: {batch_size: 10, steps: 9, optimizer: {type: sgd, lr: 1}}\n");
+}
+
+static Ran compare_features(const char *eval)
+{
+    dfrun_ok(TRAIN "--out a --force --set 'data.eval=%s'", eval);
+    dfrun_ok(TRAIN "--out b --force --set 'data.eval=%s' --set inputs.x.columns=[a,b]", eval);
+    return dfrun_ok("compare a b");
+}
+
+Test(compare, warns_only_if_the_judged_rows_or_targets_differ)
+{
+    write_table_model("n");
+    Ran ran = compare_features("{holdout: 0.25}");
+    assert_contains(ran.err, "a was judged on other rows or targets than b");
+    cr_expect(!strchr(ran.out, '*'), "%s", ran.out);
+    cr_expect_str_empty(compare_features("{holdout: 0.25, groups: id}").err);
+    cr_expect_str_empty(compare_features("{holdout: 0.6, latest: id}").err);
+    cr_expect_str_empty(compare_features("{csv: table.csv}").err);
+    write_table_model("y");
+    dfrun_ok(TRAIN "--out relabelled --set 'data.eval={csv: table.csv}'");
+    assert_contains(dfrun_ok("compare a relabelled").err, "other rows or targets");
+}
+
+Test(compare, marks_the_best_run_in_each_metric)
+{
+    write_table_model("n");
+    Ran ran = compare_features("{csv: table.csv}");
+    assert_contains(ran.out, "*1.000");
+    assert_contains(ran.out, "\n* the best");
+    ran = dfrun_ok("compare a b --json");
+    bool misses_less =
+        number_at(last_record("a", "eval"), "miss") < number_at(last_record("b", "eval"), "miss");
+    cr_expect(
+        json_same(json_member(run_in(ran, 0), "best_in"), parse_json(misses_less ? "[\"miss\"]" : "[]")));
+    cr_expect(json_same(json_member(run_in(ran, 1), "best_in"),
+                        parse_json(misses_less ? "[\"auc\"]" : "[\"auc\", \"miss\"]")));
+    cr_expect(!strchr(dfrun_ok("compare a a").out, '*'), "a tie of all has no best");
 }
 
 Test(compare, refuses_what_is_no_run_and_replaces_no_other_file)
