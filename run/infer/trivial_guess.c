@@ -284,6 +284,19 @@ static void score_row(void *context, int64_t row)
         }
 }
 
+/* If they do not, as in a single row, a constant taken from them is perfect and sets no bar. */
+static bool targets_vary(const Guesser *guesser)
+{
+    for (int64_t column = 0; column < guesser->layout.columns; column++) {
+        int64_t present = 0;
+        for (int64_t k = 0; k < guesser->classes; k++)
+            present += guesser->class_weights[column * guesser->classes + k] != 0;
+        if (guesser->totals ? guesser->totals[column].deviations != 0 : present > 1)
+            return true;
+    }
+    return false;
+}
+
 const TrivialGuess *find_trivial_guesses(Setup *setup, int threads, Error *error)
 {
     Arena scratch = {0};
@@ -304,6 +317,8 @@ const TrivialGuess *find_trivial_guesses(Setup *setup, int threads, Error *error
     }
     ok = ok && (!has_terms || scan_rows(&scan, score_row, &guessers, error));
     vec_each (const Guesser, guesser, guessers) {
+        if (!targets_vary(guesser))
+            continue;
         TrivialGuess guess = guesser->rule->guess(guesser);
         guesses[guesser->node->layer] =
             (TrivialGuess){guess.score, arena_string(&setup->arena, guess.answer)};

@@ -112,6 +112,10 @@ Test(metrics, eval_says_when_the_net_is_no_better)
     Ran ran = dfrun_fails(1, "auc is no number", "eval model.yaml --expect auc>0");
     assert_contains(ran.err, "'auc' has no value: the eval split must have samples of both classes");
     assert_contains(ran.out, "auc (no value)");
+    cr_expect_null(strstr(ran.out, "baseline"), "one class alone sets no bar: %s", ran.out);
+
+    write_model("x,y\n1,1.5\n", "x: {}, y: {}", "{op: mse_loss, in: [p, y]}, {op: mae, in: [p, y]}");
+    cr_expect_null(json_member(evaluate(""), "baselines"));
 }
 
 /* Only the baseline reads `last`, yet its statistics are learned, and it is scored in its own units. */
