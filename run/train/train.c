@@ -118,18 +118,24 @@ static bool fit_beside_data(Setup *setup, const SessionConfig *config, Error *er
     return check_device_memory(setup, setup_main_plan(setup), setup_budgets(setup), error);
 }
 
-/* The average starts from the initial weights. Random ones spoil it until they have faded. */
+/* The average starts from the initial weights, which hide what training did until they have faded. */
+static bool is_average_slow(const Setup *setup, int64_t steps)
+{
+    const double MOST_INITIAL_SHARE = 0.05;
+    return pow(setup->model->recipe.ema, (double)steps) > MOST_INITIAL_SHARE;
+}
+
 static void warn_of_slow_average(const Setup *setup, int64_t steps)
 {
-    const double MOST_INITIAL_SHARE = 0.05, SPANS_IN_A_RUN = 10;
-    double share = pow(setup->model->recipe.ema, (double)steps);
-    if (share <= MOST_INITIAL_SHARE || setup->is_init || setup->model->pretrained.source)
+    const double SPANS_IN_A_RUN = 10;
+    if (!is_average_slow(setup, steps))
         return;
+    double share = pow(setup->model->recipe.ema, (double)steps);
     double suited = fmax(1 - SPANS_IN_A_RUN / (double)steps, 0);
     double unit = pow(10, floor(log10(1 - suited)));
     add_note(setup->notes, NOTE_WARNING,
              "with train.ema at %g, the weights kept after %" PRId64
-             " step%s are still %.0f%% the random initial ones; train longer, or set train.ema to %.9g",
+             " step%s are still %.0f%% the initial ones; train longer, or set train.ema to %.9g",
              setup->model->recipe.ema, steps, plural(steps), 100 * share, unit * floor(suited / unit + 1e-6));
 }
 
@@ -405,7 +411,10 @@ bool run_training(Setup *setup, const SessionConfig *config, const TrainOptions 
         add_advice(&trainer, weights_step, error);
         ok = false;
     }
-    outcome_store(&trainer, final_state(&trainer, result, ok ? NULL : error));
+    const char *state = final_state(&trainer, result, ok ? NULL : error);
+    if (!strcmp(state, OUTCOME_OUT_OF_TIME) && !is_average_slow(setup, trainer.progress.steps))
+        warn_of_slow_average(setup, trainer.progress.step);
+    outcome_store(&trainer, state);
     json_free(trainer.outcome.flags);
     close_attempt(&trainer);
     return ok;

@@ -45,7 +45,11 @@ Test(ema, starts_from_the_drawn_weights_and_warns_while_they_last)
     dfrun_ok(TRAIN "--out still --steps 1 --set train.optimizer.lr=0");
     Ran ran = dfrun_ok(TRAIN "--out run --set train.optimizer.lr=0 --set train.ema=0.99 --ranks 2");
     cr_expect_not(weight_differs("still", "run", "conv.weight"));
-    assert_contains(ran.err, "after 15 steps are still 86% the random initial ones");
+    assert_contains(ran.err, "after 15 steps are still 86% the initial ones");
+    ran = dfrun_ok(TRAIN "--out head --init run --reinit logits --set train.ema=0.99");
+    assert_contains(ran.err, "86% the initial ones");
+    ran = dfrun_ok(TRAIN "--out short --steps 1e9 --max-time 0.01 --set train.ema=0.99999");
+    assert_contains(ran.err, "the initial ones");
 }
 
 Test(ema, holds_on_any_placement_and_resumes_on_another)
