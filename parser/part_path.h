@@ -12,7 +12,7 @@ static inline const char *split_off_part(Arena *arena, const char *path, const c
     *part = NULL;
     for (const char *colon = path; (colon = strchr(colon, ':')) && colon[1]; colon++) {
         const char *file = arena_copy(arena, path, colon - path);
-        if (!fnmatch("*.@(npz|xlsx|xlsm|ods)", file, FNM_CASEFOLD | FNM_EXTMATCH) && !path_exists(path)) {
+        if (!fnmatch("*.@(npz|xlsx|xlsm)", file, FNM_CASEFOLD | FNM_EXTMATCH) && !path_exists(path)) {
             *part = colon + 1;
             return file;
         }

@@ -1,4 +1,4 @@
-/* What the readers of the two kinds of workbook share: the XML in the archive, and the choice of a sheet. */
+/* What workbook.c does for xlsx.c: it parses the XML in the archive, chooses a sheet, and keeps its cells. */
 #pragma once
 
 #include "data/convert/converted.h"
@@ -44,13 +44,9 @@ void workbook_start_sheet(Workbook *book, const char *name, bool is_hidden);
 bool workbook_meet_content(Workbook *book);
 /* Rows count from 1 and columns from 0, and cells come in that order. */
 bool workbook_put_cell(Workbook *book, int64_t row, int64_t column, const char *text, bool is_text);
-/* The number with the fewest digits that give the same double, as a spreadsheet shows 0.10000000000000001. It
- * may lie in `room`. */
-const char *shortest_number(const char *number, Label *room);
 
 /* Always false. */
 bool workbook_is_damaged(Workbook *book, const char *reason);
 bool workbook_lacks_result(Workbook *book, int64_t row, int64_t column);
 
 bool read_xlsx(Workbook *book);
-bool read_ods(Workbook *book);

@@ -127,24 +127,9 @@ bool workbook_lacks_result(Workbook *book, int64_t row, int64_t column)
               " has never been calculated; open the workbook in a spreadsheet "
               "and save it",
               column_letters(max_i64(column, 0)).text, row);
-    error_add_line(book->error, "or, with Gnumeric: ssconvert --recalc %s calculated.xlsx", path);
+    error_add_line(book->error, "or, with Gnumeric: ssconvert --recalc '%s' calculated.xlsx", path);
     snprintf(book->error->where, sizeof book->error->where, "%.480s:%" PRId64, path, row);
     return false;
-}
-
-const char *shortest_number(const char *number, Label *room)
-{
-    enum { FEWEST_DIGITS = 15, MOST_DIGITS = 17 };
-    if (strlen(number) <= FEWEST_DIGITS || !strchr(number, '.'))
-        return number;
-    char *end;
-    double value = strtod(number, &end);
-    for (int digits = FEWEST_DIGITS; !*end && digits <= MOST_DIGITS; digits++) {
-        *room = label_printf("%.*g", digits, value);
-        if (strtod(room->text, NULL) == value)
-            return room->text;
-    }
-    return number;
 }
 
 void workbook_start_sheet(Workbook *book, const char *name, bool is_hidden)
@@ -209,6 +194,12 @@ static bool refuse_other_archive(const Workbook *book)
     StringVec names = archive_names(book->archive);
     if (archive_find(book->archive, "xl/workbook.bin", true) != NONE)
         return fail(book->error, STATUS_FILE, "%s is a binary workbook (.xlsb); save it as .xlsx", path);
+    if (archive_find(book->archive, "content.xml", true) != NONE) {
+        error_set(book->error, STATUS_FILE, "%s is an OpenDocument file, such as .ods; save it as .xlsx",
+                  path);
+        error_add_line(book->error, "LibreOffice does that: soffice --convert-to xlsx '%s'", path);
+        return false;
+    }
     if (names.count && !fnmatch("*.npy", names.items[0], 0))
         return fail(book->error, STATUS_FILE, "%s holds NumPy arrays; name it under `arrays`", path);
     return fail(book->error, STATUS_FILE,
@@ -218,8 +209,7 @@ static bool refuse_other_archive(const Workbook *book)
 
 static bool read_workbook(Workbook *book)
 {
-    bool is_xlsx = archive_find(book->archive, "xl/workbook.xml", true) != NONE;
-    if (!is_xlsx && archive_find(book->archive, "content.xml", true) == NONE)
+    if (archive_find(book->archive, "xl/workbook.xml", true) == NONE)
         return refuse_other_archive(book);
     if (!lazy_library_load(&expat_library))
         return fail(
@@ -227,7 +217,7 @@ static bool read_workbook(Workbook *book)
             "%s needs the library Expat, which cannot be loaded (%s); install it, as with `apt install "
             "libexpat1`, or save the sheet as CSV",
             book->table->path, dlerror());
-    return is_xlsx ? read_xlsx(book) : read_ods(book);
+    return read_xlsx(book);
 }
 
 bool convert_workbook(FileContent content, const char *sheet, const Notes *notes, ConvertedTable *table,

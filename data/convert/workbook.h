@@ -1,4 +1,4 @@
-/* A sheet of an .xlsx or .ods workbook as a table. Its lines are the sheet's row numbers. */
+/* A sheet of an .xlsx workbook as a table. Its lines are the sheet's row numbers. */
 #pragma once
 
 #include "base/file.h"

@@ -230,6 +230,23 @@ static Label format_serial(const char *number, int shows, bool counts_from_1904)
                         has_clock ? "T" : "", has_clock ? clock.text : "");
 }
 
+/* The number with the fewest digits that give the same double, as a spreadsheet shows 0.10000000000000001. It
+ * may lie in `room`. */
+static const char *shortest_number(const char *number, Label *room)
+{
+    enum { FEWEST_DIGITS = 15, MOST_DIGITS = 17 };
+    if (strlen(number) <= FEWEST_DIGITS || !strchr(number, '.'))
+        return number;
+    char *end;
+    double value = strtod(number, &end);
+    for (int digits = FEWEST_DIGITS; !*end && digits <= MOST_DIGITS; digits++) {
+        *room = label_printf("%.*g", digits, value);
+        if (strtod(room->text, NULL) == value)
+            return room->text;
+    }
+    return number;
+}
+
 /* NULL if the cell names a string that is not there. */
 static const char *cell_value(Xlsx *xlsx, Label *room, bool *is_text)
 {

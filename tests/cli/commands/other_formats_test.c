@@ -18,31 +18,38 @@ static void save_zip(const char *name, const ZipMember *members, int count)
     scratch_bytes(name, archive.bytes, archive.size);
 }
 
-/* One table as t.csv, t.jsonl, and the second sheet of t.ods. */
+static ZipMember part(const char *name, const char *text)
+{
+    return (ZipMember){name, text, strlen(text)};
+}
+
+/* One table as t.csv, t.jsonl, and the second sheet of t.xlsx. */
 static void write_tables(void)
 {
     enum { ROWS = 40 };
     static const char *const kinds[] = {"no", "yes"};
-    Text csv = {0}, json = {0}, ods = {0};
-#define CELL(text) "<table-cell><p>" text "</p></table-cell>"
+    Text csv = {0}, json = {0}, sheet = {0};
+#define CELL(text) "<c t='str'><v>" text "</v></c>"
     text_printf(&csv, "at.x,sold\n");
-    text_printf(&ods, "<body><table t:name='Notes'><table-row>" CELL(
-                          "none") "</table-row></table>"
-                                  "<table t:name='Q 1'><table-row>" CELL("at.x") CELL("sold") "</table-row>");
+    text_printf(&sheet, "<sheetData><row>" CELL("at.x") CELL("sold") "</row>");
     for (int k = 0; k < ROWS; k++) {
         double x = k * 7 % ROWS / 8.0;
         text_printf(&csv, "%g,%s\n", x, kinds[x > 2]);
         text_printf(&json, "{\"sold\": \"%s\", \"at\": {\"x\": %g}}\n", kinds[x > 2], x);
-        text_printf(
-            &ods,
-            "<table-row><table-cell office:value-type='float' office:value='%g'/>" CELL("%s") "</table-row>",
-            x, kinds[x > 2]);
+        text_printf(&sheet, "<row><c><v>%g</v></c>" CELL("%s") "</row>", x, kinds[x > 2]);
     }
-    text_printf(&ods, "</table></body>");
+    text_printf(&sheet, "</sheetData>");
     save_text("t.csv", &csv);
     save_text("t.jsonl", &json);
-    save_zip("t.ods", &(ZipMember){"content.xml", ods.bytes, ods.size}, 1);
-    text_free(&ods);
+    const ZipMember parts[] = {
+        part("xl/_rels/workbook.xml.rels",
+             "<R><Relationship Id='a' Target='a'/><Relationship Id='b' Target='b'/></R>"),
+        part("xl/workbook.xml", "<W><sheet name='Notes' r:id='a'/><sheet name='Q 1' r:id='b'/></W>"),
+        part("xl/a", "<row>" CELL("none") "</row>"),
+        part("xl/b", sheet.bytes),
+    };
+    save_zip("t.xlsx", parts, COUNT_OF(parts));
+    text_free(&sheet);
 }
 
 Test(other_formats, every_kind_of_table_trains_alike_on_every_rank)
@@ -55,17 +62,17 @@ Test(other_formats, every_kind_of_table_trains_alike_on_every_rank)
                  "train: {batch_size: 8, epochs: 1}\n");
     dfrun_ok(TRAIN "--ranks 2 --out csv");
     dfrun_ok(TRAIN "--ranks 2 --out json --set 'data.train={jsonl: t.jsonl}'");
-    dfrun_ok(TRAIN "--ranks 2 --out ods --set 'data.train={csv: t.ods, sheet: Q 1}'");
+    dfrun_ok(TRAIN "--ranks 2 --out xlsx --set 'data.train={csv: t.xlsx, sheet: Q 1}'");
     assert_same_run("csv", "json", 0);
-    assert_same_run("csv", "ods", 0);
+    assert_same_run("csv", "xlsx", 0);
     const char *rows = dfrun_ok("predict json --data t.csv --keep at.x").out;
     cr_assert_str_eq(dfrun_ok("predict csv --data t.jsonl --keep at.x").out, rows);
-    cr_assert_str_eq(dfrun_ok("predict csv --data 't.ods:Q 1' --keep at.x").out, rows);
-    dfrun_fails(3, "several sheets", "eval ods --data t.ods");
-    dfrun_fails(2, "a file that this command reads", "predict csv --data t.ods:Notes --to t.ods");
+    cr_assert_str_eq(dfrun_ok("predict csv --data 't.xlsx:Q 1' --keep at.x").out, rows);
+    dfrun_fails(3, "several sheets", "eval xlsx --data t.xlsx");
+    dfrun_fails(2, "a file that this command reads", "predict csv --data t.xlsx:Notes --to t.xlsx");
     dfrun_ok("init table --data t.jsonl --target sold --to json.yaml");
-    dfrun_ok("init table --data t.ods --sheet 'Q 1' --target sold --to ods.yaml");
-    dfrun_ok("check ods.yaml");
+    dfrun_ok("init table --data t.xlsx --sheet 'Q 1' --target sold --to xlsx.yaml");
+    dfrun_ok("check xlsx.yaml");
 }
 
 static ZipMember array(const char *name, const char *values)

@@ -260,6 +260,8 @@ Test(converted, a_workbook_that_would_be_misread_is_refused)
                     "(of t.csv), but no workbook");
     assert_contains(cells_of(save_zip("a.npz", (ZipMember[]){part("x.npy", "a")}, 1), NULL),
                     "under `arrays`");
+    assert_contains(cells_of(save_zip("a.ods", (ZipMember[]){part("content.xml", "a")}, 1), NULL),
+                    "soffice --convert-to xlsx");
 }
 
 Test(converted, a_sheet_has_titles_and_totals_and_keeps_its_row_numbers)
@@ -288,31 +290,4 @@ Test(converted, one_of_several_sheets_must_be_named)
     cr_expect_str_eq(cells_of(path, NULL), "a 2:1");
     cr_expect_str_eq(cells_of(path, "Other"), "b 2:2");
     assert_contains(cells_of(scratch_text("t.csv", "a\n1\n"), "Data"), "is no workbook");
-}
-
-#define ODS_CELL(attributes, content) "<table:table-cell " attributes ">" content "</table:table-cell>"
-#define ODS_TEXT(text) ODS_CELL("office:value-type='string'", "<text:p>" text "</text:p>")
-#define ODS_VALUE(type, value)                                                                               \
-    ODS_CELL("office:value-type='" type "' office:" value, "<text:p>shown</text:p>")
-#define ODS_ROWS(count, cells)                                                                               \
-    "<table:table-row table:number-rows-repeated='" #count "'>" cells "</table:table-row>"
-#define ODS_GAPS(count) ODS_CELL("table:number-columns-repeated='" #count "'", "")
-
-Test(converted, an_open_document_has_repeats_and_comments)
-{
-    /* clang-format off */
-    ZipMember content = part("content.xml",
-        "<office:spreadsheet><table:table table:name='Empty'>" ODS_ROWS(9, ODS_GAPS(9)) "</table:table>"
-        "<table:table table:name='Data'>"
-        ODS_ROWS(1, ODS_TEXT("a") ODS_TEXT("b<text:s text:c='2'/><text:span>c</text:span>") ODS_TEXT("d") ODS_GAPS(16000))
-        ODS_ROWS(2, ODS_VALUE("percentage", "value='0.125' table:number-columns-repeated='2'")
-                    ODS_VALUE("date", "date-value='2024-02-03'"))
-        ODS_ROWS(3, ODS_GAPS(3))
-        ODS_ROWS(1, ODS_VALUE("boolean", "boolean-value='true'")
-                    ODS_CELL("", "<office:annotation><text:p>no</text:p></office:annotation><text:p>x</text:p><text:p>y</text:p>")
-                    ODS_VALUE("time", "time-value='PT13H05M09S'"))
-        ODS_ROWS(1048000, ODS_GAPS(16384)) "</table:table></office:spreadsheet>");
-    /* clang-format on */
-    cr_expect_str_eq(cells_of(save_zip("t.ods", &content, 1), NULL),
-                     "a|b  c|d 2:0.125|0.125|2024-02-03 3:0.125|0.125|2024-02-03 7:TRUE|x\ny|13:05:09");
 }
