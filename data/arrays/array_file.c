@@ -309,11 +309,14 @@ bool array_file_open_for(const char *path, const char *member, const char *input
     *array = (ArrayFile){0};
     if (!file_read_unpacked(path, &array->content, error))
         return false;
-    bool ok = input && is_zip_archive(array->content) ? parse_member(path, member, input, array, error)
-              : member                                ? fail(error, STATUS_FILE,
-                                                             "%s is no zip archive, so it has no array '%s'; save it with numpy.savez", path,
-                                                             member)
-                                                      : parse(path, array->content, array, error);
+    bool ok;
+    if (input && is_zip_archive(array->content))
+        ok = parse_member(path, member, input, array, error);
+    else if (member)
+        ok = fail(error, STATUS_FILE,
+                  "%s is no zip archive, so it has no array '%s'; save it with numpy.savez", path, member);
+    else
+        ok = parse(path, array->content, array, error);
     if (!ok) {
         array_file_close(array);
         return false;

@@ -1,11 +1,19 @@
 /* What workbook.c does for xlsx.c: it parses the XML in the archive, chooses a sheet, and keeps its cells. */
 #pragma once
 
+#include "base/map.h"
 #include "data/convert/converted.h"
 #include "data/zip/archive.h"
 
 /* As in Excel and LibreOffice at their largest. */
 enum { SHEET_MOST_ROWS = 1 << 24, SHEET_MOST_COLUMNS = 1 << 14 };
+
+/* A value that stands in the rows below its own too. */
+typedef struct {
+    const char *text;
+    bool is_text;
+    int64_t last_row;
+} MergedCell;
 
 typedef struct {
     ConvertedTable *table;
@@ -18,7 +26,9 @@ typedef struct {
     /* The current sheet. Only the chosen one's cells are kept. */
     const char *sheet;
     bool is_hidden, has_content, is_chosen;
-    int64_t last_row;
+    int64_t last_row, next_column;
+    Map merges;             /* from the column and the row of a merge's first cell to its last row */
+    VEC(MergedCell) merged; /* the latest of each column */
 
     /* While a part is parsed: */
     Text text; /* the characters that came while `takes_text` was set */
@@ -44,6 +54,12 @@ void workbook_start_sheet(Workbook *book, const char *name, bool is_hidden);
 bool workbook_meet_content(Workbook *book);
 /* Rows count from 1 and columns from 0, and cells come in that order. */
 bool workbook_put_cell(Workbook *book, int64_t row, int64_t column, const char *text, bool is_text);
+/* From now on, that cell's value also fills the rest of these rows, where they have other content. */
+bool workbook_note_merge(Workbook *book, int64_t column, int64_t first_row, int64_t last_row);
+/* Forgets the cells, but not the merges. */
+void workbook_restart_sheet(Workbook *book);
+/* Fills the merged cells at the row's end. Only the last row needs the call. */
+bool workbook_finish_row(Workbook *book);
 
 /* Always false. */
 bool workbook_is_damaged(Workbook *book, const char *reason);

@@ -155,14 +155,66 @@ bool workbook_meet_content(Workbook *book)
     return book->is_chosen;
 }
 
+bool workbook_note_merge(Workbook *book, int64_t column, int64_t first_row, int64_t last_row)
+{
+    enum { ENTRY_BYTES = 128 };
+    const int64_t place[] = {column, first_row};
+    if (book->is_chosen && last_row > first_row)
+        map_put_bytes(&book->arena, &book->merges, place, sizeof place, (int)last_row);
+    return converted_check_size(book->table, book->merges.count * ENTRY_BYTES, book->error);
+}
+
+void workbook_restart_sheet(Workbook *book)
+{
+    book->table->text.size = 0;
+    book->last_row = 0;
+    book->merged.count = 0;
+}
+
+static bool fill_merged_cells(Workbook *book, int64_t end)
+{
+    for (int64_t column = book->next_column; column < min_i64(end, book->merged.count); column++) {
+        MergedCell cell = book->merged.items[column];
+        if (book->last_row <= cell.last_row &&
+            !converted_put_cell(book->table, (int)column, cell.text, strlen(cell.text), cell.is_text,
+                                book->error))
+            return false;
+    }
+    return true;
+}
+
+bool workbook_finish_row(Workbook *book)
+{
+    return fill_merged_cells(book, SHEET_MOST_COLUMNS);
+}
+
+static void keep_if_merged(Workbook *book, int64_t column, const char *text, bool is_text)
+{
+    const int64_t place[] = {column, book->last_row};
+    int last_row = map_get_bytes(&book->merges, place, sizeof place);
+    if (last_row == NONE)
+        return;
+    while (book->merged.count <= column)
+        vec_push(&book->arena, &book->merged, (MergedCell){0});
+    book->merged.items[column] = (MergedCell){arena_string(&book->arena, text), is_text, last_row};
+}
+
 bool workbook_put_cell(Workbook *book, int64_t row, int64_t column, const char *text, bool is_text)
 {
     if (row < 1 || row > SHEET_MOST_ROWS || column < 0 || column >= SHEET_MOST_COLUMNS)
         return workbook_is_damaged(book, "a cell lies outside the sheet");
-    if (row < book->last_row || (row == book->last_row && column <= book->table->column))
+    if (row < book->last_row || (row == book->last_row && column < book->next_column))
         return workbook_is_damaged(book, "its cells are out of order");
-    if (row > book->last_row)
+    if (row > book->last_row) {
+        if (!workbook_finish_row(book))
+            return false;
         converted_start_row(book->table, book->last_row = row);
+        book->next_column = 0;
+    }
+    if (!fill_merged_cells(book, column))
+        return false;
+    keep_if_merged(book, column, text, is_text);
+    book->next_column = column + 1;
     return converted_put_cell(book->table, (int)column, text, strlen(text), is_text, book->error);
 }
 

@@ -11,7 +11,8 @@
 #include "base/map.h"
 #include "data/convert/sheets.h"
 
-enum { SHOWS_DATE = 1, SHOWS_TIME = 2 };
+/* What a number format shows: these flags, or ZERO_PADDING times the digits of a format such as 00000. */
+enum { SHOWS_DATE = 1, SHOWS_TIME = 2, ZERO_PADDING = 4, MOST_PADDED_DIGITS = 30 };
 
 typedef struct {
     const char *name, *part;
@@ -97,6 +98,9 @@ static bool start_in_workbook(void *context, const char *element, const char **a
 /* A duration, such as [h]:mm, stays a number of days. An m is a month unless hours or seconds are shown. */
 static int classify_format(const char *code)
 {
+    size_t zeros = strspn(code, "0");
+    if (zeros <= MOST_PADDED_DIGITS && (!code[zeros] || code[zeros] == ';'))
+        return ZERO_PADDING * (int)zeros;
     int shows = 0;
     bool has_m = false;
     for (const char *at = code; *at && *at != ';'; at++) {
@@ -263,7 +267,12 @@ static const char *cell_value(Xlsx *xlsx, Label *room, bool *is_text)
     if (*type && !is(type, "n"))
         return value;
     int shows = xlsx->style < xlsx->styles.count ? xlsx->styles.items[xlsx->style] : 0;
-    *room = shows ? format_serial(value, shows, xlsx->counts_from_1904) : (Label){""};
+    int digits = shows / ZERO_PADDING, length = (int)strlen(value);
+    *room = (Label){""};
+    if (length < digits && strspn(value, "0123456789") == (size_t)length)
+        *room = label_printf("%0*d%s", digits - length, 0, value);
+    else if (shows && !digits)
+        *room = format_serial(value, shows, xlsx->counts_from_1904);
     return *room->text ? room->text : shortest_number(value, room);
 }
 
@@ -289,15 +298,33 @@ static bool finish_cell(Xlsx *xlsx)
     return !*value || workbook_put_cell(book, xlsx->row, xlsx->column, value, is_text);
 }
 
-/* A cell without a reference such as B7 follows the one before it. */
+/* Of the letters in a reference such as B7, which it moves past; or NONE. */
+static int64_t take_column(const char **reference)
+{
+    int64_t letters = 0;
+    for (int k = 0; isalpha((uint8_t) * *reference) && k < 4; k++)
+        letters = 26 * letters + toupper((uint8_t) * (*reference)++) - 'A' + 1;
+    return letters - 1;
+}
+
+/* A range such as B7:C9. */
+static bool note_merge(Workbook *book, const char *range)
+{
+    int64_t column = take_column(&range);
+    const char *last = strchr(range, ':');
+    if (!last++)
+        return true;
+    take_column(&last);
+    return workbook_note_merge(book, column, strtoll(range, NULL, 10), to_index(last));
+}
+
+/* A cell without a reference follows the one before it. */
 static void start_cell(Xlsx *xlsx, const char **attributes)
 {
-    const char *reference = xml_attribute(attributes, "r"), *at = reference;
-    int64_t letters = 0;
-    for (; isalpha((uint8_t)*at) && at - reference < 4; at++)
-        letters = 26 * letters + toupper((uint8_t)*at) - 'A' + 1;
-    xlsx->column = letters ? letters - 1 : xlsx->column + 1;
-    xlsx->row = *at ? to_index(at) : xlsx->row;
+    const char *reference = xml_attribute(attributes, "r");
+    int64_t column = take_column(&reference);
+    xlsx->column = column != NONE ? column : xlsx->column + 1;
+    xlsx->row = *reference ? to_index(reference) : xlsx->row;
     xlsx->style = max_i64(to_index(xml_attribute(attributes, "s")), 0);
     *stpncpy(xlsx->type.text, xml_attribute(attributes, "t"), sizeof "inlineStr") = '\0';
     xlsx->has_formula = false;
@@ -316,6 +343,8 @@ static bool start_in_sheet(void *context, const char *element, const char **attr
         const char *number = xml_attribute(attributes, "r");
         xlsx->row = *number ? to_index(number) : xlsx->row + 1;
         xlsx->column = NONE;
+    } else if (is(element, "mergeCell")) {
+        return note_merge(xlsx->book, xml_attribute(attributes, "ref"));
     }
     return true;
 }
@@ -325,6 +354,25 @@ static bool end_in_sheet(void *context, const char *element)
     Xlsx *xlsx = context;
     xlsx->book->takes_text = false;
     return !is(element, "c") || finish_cell(xlsx);
+}
+
+static bool parse_sheet(Xlsx *xlsx, const Sheet *sheet)
+{
+    xlsx->row = 0;
+    return workbook_parse(xlsx->book, sheet->part, (XmlHandlers){start_in_sheet, end_in_sheet, xlsx});
+}
+
+/* A sheet lists its merged cells after all others, so one that has any is read again. */
+static bool read_sheet(Xlsx *xlsx, const Sheet *sheet)
+{
+    Workbook *book = xlsx->book;
+    workbook_start_sheet(book, sheet->name, sheet->is_hidden);
+    if (!parse_sheet(xlsx, sheet))
+        return false;
+    if (!book->is_chosen || !book->merges.count)
+        return true;
+    workbook_restart_sheet(book);
+    return parse_sheet(xlsx, sheet) && workbook_finish_row(book);
 }
 
 bool read_xlsx(Workbook *book)
@@ -340,12 +388,9 @@ bool read_xlsx(Workbook *book)
     if (xlsx.strings_part && archive_find(book->archive, xlsx.strings_part, true) != NONE &&
         !workbook_parse(book, xlsx.strings_part, (XmlHandlers){start_in_strings, end_in_strings, &xlsx}))
         return false;
-    vec_each (const Sheet, sheet, xlsx.sheets) {
-        workbook_start_sheet(book, sheet->name, sheet->is_hidden);
-        xlsx.row = 0;
-        if (!workbook_parse(book, sheet->part, (XmlHandlers){start_in_sheet, end_in_sheet, &xlsx}))
+    vec_each (const Sheet, sheet, xlsx.sheets)
+        if (!read_sheet(&xlsx, sheet))
             return false;
-    }
     /* Libraries that cannot calculate write 0 for every result, and ask the spreadsheet to do it. */
     return !xlsx.asks_for_calculation || !xlsx.formula_row || xlsx.has_results ||
            workbook_lacks_result(book, xlsx.formula_row, xlsx.formula_column);

@@ -231,7 +231,10 @@ Test(converted, a_cell_gives_its_value_whatever_it_shows)
     cr_expect_str_eq(cell_as_read("<workbookPr date1904='1'/>", "", "<c s='1'><v>43863</v></c>"),
                      "2024-02-03");
     cr_expect_str_eq(cell_as_read("", "h:mm AM/PM", "<c s='2'><v>0.573266782407</v></c>"), "13:45:30.250");
+    cr_expect_str_eq(cell_as_read("", "00000", "<c s='2'><v>2.5</v></c>"), "2.5");
     static const Case formats[] = {
+        {"0000000", "0045325"},
+        {"000;@", "45325"},
         {"d-mmm", "2024-02-03"},
         {"[$-409]mmmm;@", "2024-02-03"},
         {"yyyy\\-mm\\-dd h:mm", "2024-02-03T00:00:00"},
@@ -277,6 +280,25 @@ Test(converted, a_sheet_has_titles_and_totals_and_keeps_its_row_numbers)
     spec->sources[SPLIT_TRAIN] =
         (SourceSpec){SOURCE_CSV, .file.path = path, .decimal = ',', .keeps_every_row = true};
     cr_expect_str_eq(read_rows(spec, SPLIT_TRAIN, 0), "101.5; 0; 0; 202.25; 7; 0");
+}
+
+#define MERGE(range) "<mergeCell ref='" range "'/>"
+
+Test(converted, a_merged_cell_stands_in_each_of_its_rows)
+{
+    /* clang-format off */
+    const char *path = xlsx("", "",
+        ROW(TEXT("Sales")) ROW("")
+        ROW(TEXT("k") TEXT("v") TEXT("w"))
+        ROW(TEXT("north") NUMBER(1) NUMBER(5))
+        ROW("<c/>" NUMBER(2))
+        ROW("<c/>" NUMBER(9))
+        ROW(TEXT("east, south") "<c/>" NUMBER(7))
+        ROW("<c/>" NUMBER(4))
+        MERGE("A1:C2") MERGE("C7:C8") MERGE("A4:A5") MERGE("C4:C6") MERGE("A7:B7") MERGE("B"),
+        "hidden", ROW(TEXT("other")) MERGE("A7:A8"));
+    /* clang-format on */
+    cr_expect_str_eq(cells_of(path, NULL), "k|v|w 4:north|1|5 5:north|2|5 6:|9|5 7:east, south||7 8:|4|7");
 }
 
 Test(converted, one_of_several_sheets_must_be_named)
