@@ -1,4 +1,4 @@
-#include "data/csv/units.h"
+#include "data/table/units.h"
 
 #include <float.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "data/csv/picture_columns.h"
+#include "data/table/picture_columns.h"
 
 bool open_picture_column(Arena *arena, const SourceRequest *request, int input, PictureNameVec names,
                          RowSource *source, Error *error)

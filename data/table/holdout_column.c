@@ -1,4 +1,4 @@
-#include "data/csv/holdout_column.h"
+#include "data/table/holdout_column.h"
 
 #include <inttypes.h>
 #include <math.h>
