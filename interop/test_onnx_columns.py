@@ -302,3 +302,39 @@ class Columns(Case):
         self.dfrun("predict", "run", "--data=photos", "--to=logits.npy")
         (served,) = self.serve(self.export(), {}, image=pixels).values()
         self.assert_close("a mask's logits", served, np.load(self.folder / "logits.npy"), 1e-4)
+
+    def assert_forecasts(self, times: Sequence[object], *flags: str) -> None:
+        """Of two shops, whose last 7 steps have a price and an event, but no sales yet."""
+        known = len(times) - 7
+        wave = 20 + 5 * np.sin(np.arange(len(times)) * 2 * np.pi / 7) + self.random.normal(size=(2, len(times)))
+        grid: dict[str, NDArray[Any]] = {
+            "when": np.array([times, times], object),
+            "shop": np.repeat([["north"], ["south"]], len(times), 1),
+            "sales": np.where(np.arange(len(times)) < known, wave.round(2).astype(object), ""),
+            "price": self.random.choice(np.array([1.5, 2.5, 4, ""], object), wave.shape),
+            "event": self.random.choice(["fair", "sale", ""], wave.shape),
+        }
+        self.save("train.csv", {name: cells.ravel().tolist() for name, cells in grid.items()})
+        known_ahead = "--known=price", "--known=event"
+        self.dfrun("init", "forecast", "--data=train.csv", "--target=sales", "--horizon=7", *known_ahead, *flags)
+        self.dfrun("train", "model.yaml", "--out=run", "--steps=60")
+        session, windows = self.export(), {}
+        for name, about in json.loads(session.get_modelmeta().custom_metadata_map["dfrun.columns"]).items():
+            first, last = about.get("steps", (0, 0))
+            cells = grid[name][:, known - 1 + first : known + last]
+            windows[name] = (cells if "steps" in about else cells[:, 0]).tolist()
+        rows = csv.DictReader(io.StringIO(self.dfrun("predict", "run", "--data=train.csv")))
+        served = self.serve(session, windows)["predicted_sales"]
+        self.assertEqual(served.shape, (2, 7))
+        self.assert_cells(served, [row["predicted_sales"] for row in rows])
+        windows["sales"][0][3] = ""
+        self.assert_refused(windows, "column 'sales' has a gap")
+
+    def test_what_init_writes_for_a_forecast(self) -> None:
+        self.assert_forecasts([f"{datetime(2021, 1, 1) + timedelta(k):%F}" for k in range(1000)])
+
+    def test_a_forecast_by_the_hour_in_a_time_zone(self) -> None:
+        self.assert_forecasts([f"{datetime(2021, 1, 1) + timedelta(hours=k):%FT%R}+05:00" for k in range(600)])
+
+    def test_a_forecast_over_counted_steps(self) -> None:
+        self.assert_forecasts(range(1000, 1300), "--time=when")

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "data/classes.h"
+#include "data/series/frequency.h"
 #include "formats/onnx/names.h"
 #include "formats/onnx/numbers.h"
 
@@ -12,6 +13,21 @@ bool onnx_reads_cells(const DataSpec *spec, const InputSpec *input)
 {
     return reads_table(spec) && (input_has_column_per_element(input) || input->steps.count) &&
            input_column_count(input) * input_step_count(input) == shape_elements(input->shape);
+}
+
+/* Of a series' steps. The times of any other table count to the second. */
+static TimeUnit time_unit(const DataSpec *spec)
+{
+    const char *text = spec->sources[series_split(spec)].frequency;
+    Frequency frequency;
+    Error ignored; /* training has read it */
+    return text && frequency_parse(text, &frequency, &ignored) ? frequency.unit : UNIT_SECOND;
+}
+
+/* A series may count its steps in place of times. */
+static bool reads_calendar(const DataSpec *spec, const InputSpec *input)
+{
+    return input_reads_dates(input) && time_unit(spec) != UNIT_NUMBER;
 }
 
 /* Whose cell an input gets at this step: under `season`, the future repeats the past. */
@@ -46,8 +62,8 @@ static void note_reader(OnnxColumns *columns, const InputSpec *input, const char
 static void mark_text_columns(OnnxColumns *columns)
 {
     vec_each (const InputSpec, input, columns->spec->inputs) {
-        bool reads_text =
-            input->class_names.count || input_reads_dates(input) || !onnx_reads_cells(columns->spec, input);
+        bool reads_text = input->class_names.count || reads_calendar(columns->spec, input) ||
+                          !onnx_reads_cells(columns->spec, input);
         for (int k = 0; reads_text && k < input_column_count(input); k++) {
             OnnxColumn *column = find_column(columns, input_column(input, k));
             if (column)
@@ -122,10 +138,11 @@ static const char *read_column(const OnnxColumns *columns, const InputSpec *inpu
                             column->is_text ? onnx_text_is_missing(graph, cells, true)
                                             : onnx_apply(graph, "IsNaN", cells),
                             ONNX__ELEMENT__DOUBLE);
-    if (input_reads_dates(input)) {
+    if (reads_calendar(columns->spec, input)) {
         if (!column->moment.seconds)
             column->moment = onnx_parse_time(graph, cells, column->name);
-        return onnx_time_part(graph, column->moment, input->cell_part, true, column->name);
+        return onnx_time_part(graph, column->moment, input->cell_part, time_unit(columns->spec) < UNIT_DAY,
+                              column->name);
     }
     if (input->class_names.count)
         return onnx_find_class(graph, input, cells, column->name);
