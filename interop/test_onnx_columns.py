@@ -244,6 +244,21 @@ class Columns(Case):
         self.assertEqual(len(served), 9)
         self.assertLessEqual({"", "big;not small"}, set(served["of_tags.predicted_tags"]))
 
+    def test_columns_and_classes_that_the_model_lists_in_another_order(self) -> None:
+        table: Table = {"a": range(8), "b": [5, 1] * 4, "pet": ["cat", "dog"] * 4}
+        net = "{op: linear, in: x, out_features: 2}, {op: cross_entropy, in: [linear, pet]}"
+        self.train(table, "x: {columns: [a, b], transform: quantile}, pet: {classes: [cat, dog]}", net)
+        other = (
+            (self.folder / "model.yaml").read_text().replace("a, b", "b, a").replace("cat, dog", "dog, cat")
+        )
+        (self.folder / "other.yaml").write_text(other)
+        self.dfrun("export", "other.yaml", "--weights=run", "--to=other.onnx")
+        session = onnxruntime.InferenceSession(self.folder / "other.onnx")
+        served, written = self.serve(session, table), self.predicted(table)
+        self.assert_cells(served["predicted_pet"], written["predicted_pet"])
+        for k, name in enumerate(json.loads(session.get_modelmeta().custom_metadata_map["class_names"])):
+            self.assert_cells(served["probabilities"][:, k], written[f"p_{name}"])
+
     def test_what_init_writes_for_a_table(self) -> None:
         rows = 600
         size, noise = self.random.normal(size=(2, rows))
@@ -306,7 +321,9 @@ class Columns(Case):
     def assert_forecasts(self, times: Sequence[object], *flags: str) -> None:
         """Of two shops, whose last 7 steps have a price and an event, but no sales yet."""
         known = len(times) - 7
-        wave = 20 + 5 * np.sin(np.arange(len(times)) * 2 * np.pi / 7) + self.random.normal(size=(2, len(times)))
+        wave = (
+            20 + 5 * np.sin(np.arange(len(times)) * 2 * np.pi / 7) + self.random.normal(size=(2, len(times)))
+        )
         grid: dict[str, NDArray[Any]] = {
             "when": np.array([times, times], object),
             "shop": np.repeat([["north"], ["south"]], len(times), 1),
@@ -316,7 +333,9 @@ class Columns(Case):
         }
         self.save("train.csv", {name: cells.ravel().tolist() for name, cells in grid.items()})
         known_ahead = "--known=price", "--known=event"
-        self.dfrun("init", "forecast", "--data=train.csv", "--target=sales", "--horizon=7", *known_ahead, *flags)
+        self.dfrun(
+            "init", "forecast", "--data=train.csv", "--target=sales", "--horizon=7", *known_ahead, *flags
+        )
         self.dfrun("train", "model.yaml", "--out=run", "--steps=60")
         session, windows = self.export(), {}
         for name, about in json.loads(session.get_modelmeta().custom_metadata_map["dfrun.columns"]).items():
@@ -334,7 +353,9 @@ class Columns(Case):
         self.assert_forecasts([f"{datetime(2021, 1, 1) + timedelta(k):%F}" for k in range(1000)])
 
     def test_a_forecast_by_the_hour_in_a_time_zone(self) -> None:
-        self.assert_forecasts([f"{datetime(2021, 1, 1) + timedelta(hours=k):%FT%R}+05:00" for k in range(600)])
+        self.assert_forecasts(
+            [f"{datetime(2021, 1, 1) + timedelta(hours=k):%FT%R}+05:00" for k in range(600)]
+        )
 
     def test_a_forecast_over_counted_steps(self) -> None:
         self.assert_forecasts(range(1000, 1300), "--time=when")

@@ -107,7 +107,7 @@ Test(provenance, another_order_is_refused_wherever_numbers_have_no_names)
     dfrun_ok("predict run --output x --to x.npy");
     write_other_model("[a, b, c]", "[b, a, c]");
     dfrun_fails(3, "columns: a, b, c", "predict other.yaml --weights run --data x.npy");
-    dfrun_fails(3, "columns: a, b, c", "export other.yaml --weights run --to net.onnx");
+    dfrun_fails(3, "columns: a, b, c", "export other.yaml --weights run --to net.onnx --ports tensors");
     write_other_model("classes: auto", "classes: [dog, cat]");
     dfrun_fails(3, "classes: cat, dog", "predict other.yaml --weights run --to logits.npy");
     dfrun_fails(3, "class_weights", "eval other.yaml --weights run --set net.4.class_weights=[1,2]");
