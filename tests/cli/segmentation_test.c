@@ -87,6 +87,10 @@ Test(segmentation, predicts_whole_upright_masks_and_replaces_only_its_own)
     dfrun_ok("predict run --data new --to found");
     dfrun_fails(2, "among the data", "predict run --data new --to masks/");
     dfrun_fails(2, "among the data", "predict run --data new --to new/found/");
+    dfrun_fails(2, "after a folder that does not exist", "predict run --data new --to none/../masks/");
+    scratch_png("nested/masks/c.png", 20, 20, paint_corner);
+    dfrun_fails(2, "masks/c.png among the data", "predict run --data nested --to ./");
+    dfrun_fails(2, "written as PNG", "predict run --data new/a.jpg --to one.jpg");
     dfrun_fails(2, "there are 3 samples", "predict run --data new --to one.png");
     cr_assert_eq(symlink("../found/deep/b.png", scratch_path("masks/b.png")), 0);
     dfrun_fails(2, "which is part of the data", "predict run --data new --to found/");
@@ -115,4 +119,23 @@ Test(segmentation, writes_pictures_in_their_own_units)
     cr_assert_arr_eq(read_mask("b.png").codes, read_mask("a.png").codes, 48 * sizeof(uint32_t));
     dfrun_fails(2, "so it is no picture", "predict model.yaml --data a.png --to b.png --output flat");
     dfrun_fails(2, "a file that this command reads", "predict model.yaml --data b.png --to b.png");
+}
+
+Test(segmentation, names_the_results_of_a_table_as_its_pictures_lie)
+{
+    scratch_jpeg("scans/1/a.jpg", 8, 6, paint_ramps, 1);
+    scratch_jpeg("scans/2/a.jpg", 8, 6, paint_ramps, 1);
+    scratch_text("t.csv", "image\nscans/1/a.jpg\nscans/2/a.jpg\n");
+    scratch_text("model.yaml",
+                 "inputs: {image: {as: picture, shape: [3, 6, 8]}}\n"
+                 "net: [{op: formula, name: copy, value: image + 0}, {op: mse_loss, in: [copy, image]}]\n");
+    dfrun_ok("predict model.yaml --data t.csv --to found/");
+    cr_assert(scratch_exists("found/1/a.png") && scratch_exists("found/2/a.png"));
+    dfrun_fails(2, "among the data in scans/1", "predict model.yaml --data t.csv --to scans/");
+
+    scratch_text("pair.yaml", "inputs:\n"
+                              "  image: {as: picture, shape: [3, 8, 8], squeeze: true}\n"
+                              "  clean: {as: picture, shape: [3, 8, 8]}\n"
+                              "net: [{op: relu, name: y, in: image}, {op: mse_loss, in: [y, clean]}]\n");
+    assert_contains(dfrun_ok("check pair.yaml --no-data").err, "show different parts of their files");
 }
