@@ -55,13 +55,29 @@ static bool orient_mask(const MaskedImages *images, int64_t row, PictureHeader *
                 upright_width(picture), upright_height(picture));
 }
 
+/* For bce_with_logits, which takes any number for a target. */
+static bool check_shares(const InputSpec *input, const MaskPixels *mask, Error *error)
+{
+    if (mask->kind != MASK_GREY)
+        return fail(error, STATUS_FILE, "it has colours, but input '%s' takes greys; give that `classes`",
+                    input->name);
+    uint32_t highest = 0;
+    for (int64_t at = 0; at < mask->header.width * mask->header.height; at++)
+        highest = mask->codes[at] > highest ? mask->codes[at] : highest;
+    double share = highest * input->scale;
+    const double rounding = 1e-2;
+    return (share < 1 + rounding && (highest != 1 || mask->is_lossy || share > rounding)) ||
+           fail(error, STATUS_FILE,
+                "its highest value %" PRIu32 " becomes %.3g in input '%s', where 1 marks the object; write "
+                "`scale: 1/%" PRIu32 "`, or `classes: auto`",
+                highest, share, input->name, highest);
+}
+
 /* All pixels, so that whether a stray value is found does not depend on the crop. */
 static bool label_pixels(const MaskedImages *images, MaskPixels *mask, Error *error)
 {
     if (!images->mask->classes)
-        return mask->kind == MASK_GREY ||
-               fail(error, STATUS_FILE, "it has colours, but input '%s' takes greys; give that `classes`",
-                    images->mask->name);
+        return check_shares(images->mask, mask, error);
     uint32_t last = ~mask->codes[0];
     int32_t label = 0;
     for (int64_t at = 0; at < mask->header.width * mask->header.height; at++) {
