@@ -217,11 +217,31 @@ Test(masks, views_stay_apart_and_doubtful_targets_are_told_of)
     static const char dense[] =
         "flatten, {op: linear, name: y, out_features: %d}, {op: reshape, name: z, shape: %s}, "
         "{op: mse_loss, in: [z, mask]}";
+    cr_assert(opens(flipped, "columns: [age, max]", source, arena_printf(test_arena(), dense, 2, "[2]")));
+    cr_assert_null(strstr(note_text(), "at random"), "%s", note_text());
+    cr_assert(
+        opens(flipped, "columns: [nose_x, nose_y]", source, arena_printf(test_arena(), dense, 2, "[2]")));
+    assert_contains(note_text(), "of shape [2] is not; if it holds positions");
     cr_assert(opens(flipped, "shape: [4, 4]", source, arena_printf(test_arena(), dense, 16, "[4, 4]")));
     cr_assert_null(model->data.inputs.items[TARGET].follows);
-    cr_assert_null(strstr(note_text(), "at random"), "%s", note_text());
+    assert_contains(note_text(), "of shape [4, 4] is not; if it holds positions");
+    cr_assert(opens(flipped, "shape: [6, 6]", source, arena_printf(test_arena(), dense, 36, "[6, 6]")));
+    assert_contains(note_text(), "of shape [6, 6] is not; if it lies over");
     cr_assert(opens(flipped, "shape: [576]", source, arena_printf(test_arena(), dense, AREA, "[576]")));
     assert_contains(note_text(), "the target 'mask' of shape [576] is not");
+}
+
+Test(masks, features_follow_where_the_net_merges_their_pixels)
+{
+    static const char source[] = "{synthetic: 4}", flipped[] = "shape: [1, 24, 24], augment: {hflip: true}";
+    static const char net[] = "{op: conv2d, name: a, in: image, out_channels: 1, kernel_size: 1}, "
+                              "{op: %s, name: b}, {op: %s, name: c, in: mask}, {op: concat, in: [b, c]}, "
+                              "flatten, {op: linear, out_features: 1}, mean_loss";
+    cr_assert(opens(flipped, flipped, source, arena_printf(test_arena(), net, "relu", "relu")), "%s",
+              error.message);
+    cr_assert_str_eq(model->data.inputs.items[TARGET].follows, "image");
+    cr_assert(opens(flipped, flipped, source, arena_printf(test_arena(), net, "flatten", "flatten")));
+    cr_assert_null(model->data.inputs.items[TARGET].follows);
 }
 
 enum { STORED_WIDTH = 96, STORED_HEIGHT = 72 };
@@ -378,6 +398,22 @@ Test(masks, values_become_classes_or_are_refused)
     assert_contains(read_stripes("classes: 2, void: 255", "{op: reshape, name: y, shape: [16, 16]}, "
                                                           "{op: bce_with_logits, in: [y, mask]}"),
                     "not all that reads it can ignore pixels");
+}
+
+Test(masks, of_floats_must_end_at_one)
+{
+    static const char source[] = "{images: photos, masks: masks}", image[] = "shape: [1, 16, 16]";
+    static const char net[] =
+        "{op: conv2d, name: y, out_channels: 1, kernel_size: 1}, {op: bce_with_logits, in: [y, mask]}";
+    write_striped("photos/a", &(StripedMask){GREY, {0, 255}});
+    write_striped("masks/a", &(StripedMask){GREY, {0, 255}});
+    cr_assert(opens(image, "shape: [1, 16, 16], scale: 1/255", source, net), "%s", error.message);
+    cr_assert_not(opens(image, image, source, net));
+    assert_contains(error.message, "`scale: 1/255`");
+    write_striped("masks/a", &(StripedMask){GREY, {0, 1}});
+    cr_assert(opens(image, image, source, net), "%s", error.message);
+    cr_assert_not(opens(image, "shape: [1, 16, 16], scale: 1/255", source, net));
+    assert_contains(error.message, "its highest value 1 becomes 0.00392");
 }
 
 Test(masks, are_found_by_their_names)
