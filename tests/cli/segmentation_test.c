@@ -133,9 +133,11 @@ Test(segmentation, names_the_results_of_a_table_as_its_pictures_lie)
     cr_assert(scratch_exists("found/1/a.png") && scratch_exists("found/2/a.png"));
     dfrun_fails(2, "among the data in scans/1", "predict model.yaml --data t.csv --to scans/");
 
-    scratch_text("pair.yaml", "inputs:\n"
-                              "  image: {as: picture, shape: [3, 8, 8], squeeze: true}\n"
-                              "  clean: {as: picture, shape: [3, 8, 8]}\n"
-                              "net: [{op: relu, name: y, in: image}, {op: mse_loss, in: [y, clean]}]\n");
+    scratch_text(
+        "pair.yaml",
+        "inputs:\n"
+        "  image: {as: picture, shape: [3, 8, 8], squeeze: true}\n"
+        "  clean: {as: picture, shape: [3, 8, 8]}\n"
+        "net: [{op: linear, name: y, in: image, out_features: 8}, {op: mse_loss, in: [y, clean]}]\n");
     assert_contains(dfrun_ok("check pair.yaml --no-data").err, "show different parts of their files");
 }
