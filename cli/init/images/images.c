@@ -1,50 +1,12 @@
 /* `dfrun init images`: a convolutional net that is small enough to train on a CPU, or a new head on a
  * pretrained model. */
 #include <math.h>
-#include <string.h>
 
 #include "cli/init/images/picture_dataset.h"
 #include "data/pictures/picture.h"
 #include "formats/huggingface/family_pictures.h"
 
-enum { SAMPLED_PICTURES = 32, LARGEST_SIDE = 64, SMALLEST_SIDE = 8 };
-
-/* Of evenly spaced pictures, upright. */
-typedef struct {
-    int side;      /* the mean of the shorter ones, within the bounds above */
-    double aspect; /* the geometric mean of width over height */
-    bool is_deep, sizes_differ;
-} PictureSizes;
-
-static bool read_header(const char *path, PictureHeader *header, Error *error)
-{
-    FileContent file;
-    if (!file_read(path, MOST_PICTURE_BYTES, &file, error))
-        return false;
-    bool ok = picture_read_header(file, header, error);
-    file_release(&file);
-    return ok || fail(error, error->status, "%s: %s", path, error->message);
-}
-
-static bool measure_pictures(PictureFileVec files, PictureSizes *sizes, Error *error)
-{
-    *sizes = (PictureSizes){LARGEST_SIDE, 1};
-    int64_t sum = 0, count = min_i64(files.count, SAMPLED_PICTURES);
-    PictureHeader header, first = {0};
-    for (int64_t k = 0; k < count; k++) {
-        if (!read_header(files.items[k * files.count / count].path, &header, error))
-            return false;
-        first = k ? first : header;
-        sum += min_i64(header.width, header.height);
-        sizes->aspect *= pow((double)header.width / (double)header.height,
-                             (picture_is_transposed(header) ? -1 : 1) / (double)count);
-        sizes->is_deep |= header.is_deep;
-        sizes->sizes_differ |= header.width != first.width || header.height != first.height;
-    }
-    if (count)
-        sizes->side = (int)min_i64(max_i64(sum / count, SMALLEST_SIDE), LARGEST_SIDE);
-    return true;
-}
+enum { LARGEST_SIDE = 64, SMALLEST_SIDE = 8 };
 
 static bool reads_a_table(const Scaffold *scaffold)
 {
@@ -54,32 +16,13 @@ static bool reads_a_table(const Scaffold *scaffold)
                                        : scaffold->target != NULL;
 }
 
-static bool check_no_table_flags(const Scaffold *scaffold, Error *error)
-{
-    const InitOptions *flags = scaffold->flags;
-    const struct {
-        const char *name, *value;
-    } given[] = {
-        {"--target", scaffold->target},      {"--task", flags->task},
-        {"--pictures", flags->pictures},     {"--groups", flags->groups},
-        {"--latest", flags->latest},         {"--sheet", flags->sheet},
-        {"--decimal", flags->decimal},       {"--delimiter", flags->delimiter},
-        {"--date-order", flags->date_order},
-    };
-    for (int k = 0; k < COUNT_OF(given); k++)
-        if (given[k].value)
-            return fail(error, STATUS_USAGE,
-                        "%s is for a table that names pictures; give such a table as --data, or remove it",
-                        given[k].name);
-    return true;
-}
-
 /* Looks at the pictures, and writes the heading. */
 static bool begin_model(Scaffold *scaffold, PictureDataset *dataset, PictureSizes *sizes, Error *error)
 {
     bool ok = reads_a_table(scaffold)
                   ? inspect_picture_table(scaffold, dataset, error)
-                  : check_no_table_flags(scaffold, error) && inspect_class_folders(scaffold, dataset, error);
+                  : check_no_table_flags(scaffold, "give such a table as --data, or remove it", error) &&
+                        inspect_class_folders(scaffold, dataset, error);
     if (!ok || !measure_pictures(dataset->files, sizes, error))
         return false;
     if (dataset->target.task == PREDICTS_NUMBERS && sizes->sizes_differ)
@@ -112,17 +55,23 @@ static const char advice_for_numbers[] =
     "a\n"
     "    # shade. If the target stays true under them, add `augment: {crop_padding: 4, hflip: true}`.\n";
 
+static int shorter_side(PictureSizes sizes)
+{
+    return (int)fmin(fmax(sizes.shorter_side, SMALLEST_SIDE), LARGEST_SIDE);
+}
+
 /* A class is seldom in doubt without the picture's edges. A label or a number may depend on any part. */
 static void write_shape(Text *text, PictureTask task, PictureSizes sizes)
 {
-    double stretch = task == PREDICTS_CLASS ? 1 : fmin(fmax(sizes.aspect, 0.25), 4);
+    double stretch = task == PREDICTS_CLASS ? 1 : fmin(fmax(sizes.width / sizes.height, 0.25), 4);
     text_printf(text,
                 "    # [channels, height, width]. %s\n"
                 "    # Twice the size shows finer detail, and takes four times as long.\n"
                 "    shape: [3, %ld, %ld]\n%s",
                 task == PREDICTS_CLASS ? "Each picture is scaled to cover this, and its centre is cut out."
                                        : "Each picture is scaled to this, and nothing is cut off.",
-                lround(sizes.side / fmin(stretch, 1)), lround(sizes.side * fmax(stretch, 1)),
+                lround(shorter_side(sizes) / fmin(stretch, 1)),
+                lround(shorter_side(sizes) * fmax(stretch, 1)),
                 task == PREDICTS_CLASS ? "" : "    squeeze: true\n");
 }
 
@@ -132,12 +81,7 @@ static void write_inputs(Scaffold *scaffold, const PictureDataset *dataset, Pict
     PictureTask task = dataset->target.task;
     begin_inputs(scaffold, dataset, "");
     write_shape(text, task, sizes);
-    if (sizes.is_deep)
-        text_printf(
-            text,
-            "    standardize: true # pictures of more than 8 bits often use a small part of their range\n");
-    else
-        text_printf(text, "    scale: 1/255\n    mean: 0.5\n    std: 0.25\n");
+    text_printf(text, "%s", picture_scaling(sizes));
     if (task == PREDICTS_NUMBERS)
         text_printf(text, "%s", advice_for_numbers);
     else
@@ -146,7 +90,7 @@ static void write_inputs(Scaffold *scaffold, const PictureDataset *dataset, Pict
             "    # In training, pictures are shifted at random. Add `hflip: true` if a mirror image has the\n"
             "    # same %s, as a cat does and a letter does not.\n"
             "    augment: {crop_padding: %d}\n",
-            task == PREDICTS_CLASS ? "class" : "labels", (int)divide_up(sizes.side, 16));
+            task == PREDICTS_CLASS ? "class" : "labels", (int)divide_up(shorter_side(sizes), 16));
     write_target_and_data(scaffold, dataset);
 }
 
@@ -227,11 +171,6 @@ static void write_head(Scaffold *scaffold, PictureTarget target)
     write_loss_and_metrics(text, target, output);
 }
 
-static int warmup_steps(int epochs, int64_t rows, int batch_size)
-{
-    return (int)min_i64(epochs * (rows / batch_size) / 20, 200);
-}
-
 bool write_images_model(Scaffold *scaffold, Error *error)
 {
     Text *text = &scaffold->text;
@@ -239,7 +178,7 @@ bool write_images_model(Scaffold *scaffold, Error *error)
     PictureSizes sizes;
     if (!begin_model(scaffold, &dataset, &sizes, error))
         return false;
-    int stages = sizes.side > 40 ? 4 : sizes.side >= 16 ? 3 : 2;
+    int stages = shorter_side(sizes) > 40 ? 4 : shorter_side(sizes) >= 16 ? 3 : 2;
     int64_t rows = dataset.training_rows;
     int batch_size = batch_size_for(rows, rows < 5000 ? 32 : 64),
         epochs = epochs_for(3000, rows, batch_size, 5, 40);

@@ -25,6 +25,18 @@ typedef struct {
     PictureTarget target;
 } PictureDataset;
 
+/* Of evenly spaced pictures, upright; without any, of an example. */
+typedef struct {
+    double height, width; /* geometric means */
+    double shorter_side;  /* its mean */
+    bool is_deep, sizes_differ;
+} PictureSizes;
+
+bool measure_pictures(PictureFileVec files, PictureSizes *sizes, Error *error);
+/* The lines of the pictures' input that bring their values near 0. */
+const char *picture_scaling(PictureSizes sizes);
+bool check_no_table_flags(const Scaffold *scaffold, const char *advice, Error *error);
+
 /* class_folders.c: a folder for each class, or splits of such. */
 bool inspect_class_folders(Scaffold *scaffold, PictureDataset *dataset, Error *error);
 /* picture_table.c. Reads the whole table. */
@@ -33,4 +45,9 @@ bool inspect_picture_table(Scaffold *scaffold, PictureDataset *dataset, Error *e
 static inline double picture_holdout(int64_t pictures)
 {
     return pictures < 5000 ? 0.2 : 0.1;
+}
+
+static inline int warmup_steps(int epochs, int64_t rows, int batch_size)
+{
+    return (int)min_i64(epochs * (rows / batch_size) / 20, 200);
 }

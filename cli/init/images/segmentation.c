@@ -5,17 +5,16 @@
 #include "cli/init/images/picture_dataset.h"
 #include "data/classes.h"
 #include "data/masks/survey.h"
-#include "data/pictures/picture.h"
 
 /* The net halves each side three times. */
-enum { SIDE_STEP = 8, SMALLEST_SIDE = 16, LARGEST_AREA = 80 * 80, SAMPLED_PICTURES = 32, STEPS = 600 };
+enum { SIDE_STEP = 8, SMALLEST_SIDE = 16, LARGEST_AREA = 80 * 80, STEPS = 600 };
 
 typedef struct {
     SourceSpec train, eval; /* the second has no paths for a holdout */
     int64_t pictures;       /* in `train` */
     InputSpec mask;
-    bool has_void, drops, is_deep;
-    int64_t height, width;
+    bool has_void, drops;
+    PictureSizes sizes;
 } Segmentation;
 
 static SourceSpec folders_below(Scaffold *scaffold, const char *name)
@@ -56,24 +55,11 @@ static void adopt_splits(Scaffold *scaffold, Segmentation *task)
              train, eval, both.count > 2 ? "; the model uses no other" : "");
 }
 
-/* The geometric means of evenly spaced pictures' sides, scaled down to what a CPU gets through. */
-static bool choose_shape(PictureFileVec pictures, Segmentation *task, Error *error)
+/* A side of the pictures, scaled down to what a CPU gets through. */
+static int scale_side(PictureSizes sizes, double side)
 {
-    double log_height = 0, log_width = 0, count = 0;
-    for (int64_t k = 0; k < pictures.count; k += divide_up(pictures.count, SAMPLED_PICTURES)) {
-        PictureHeader header;
-        if (!picture_file_header(pictures.items[k].path, &header, error))
-            return false;
-        log_height += log((double)upright_height(header));
-        log_width += log((double)upright_width(header));
-        task->is_deep |= header.is_deep;
-        count++;
-    }
-    double height = exp(log_height / count), width = exp(log_width / count);
-    double steps = fmin(sqrt(LARGEST_AREA / (height * width)), 1) / SIDE_STEP;
-    task->height = max_i64(llround(height * steps) * SIDE_STEP, SMALLEST_SIDE);
-    task->width = max_i64(llround(width * steps) * SIDE_STEP, SMALLEST_SIDE);
-    return true;
+    double steps = fmin(sqrt(LARGEST_AREA / (sizes.height * sizes.width)), 1) / SIDE_STEP;
+    return (int)max_i64(llround(side * steps) * SIDE_STEP, SMALLEST_SIDE);
 }
 
 static bool inspect_masks(Scaffold *scaffold, Segmentation *task, Error *error)
@@ -92,7 +78,7 @@ static bool inspect_masks(Scaffold *scaffold, Segmentation *task, Error *error)
         return fail(error, STATUS_FILE, "%s has %s picture%s with a mask; give at least %d",
                     task->train.file.path, format_count(task->pictures).text, plural(task->pictures),
                     FEWEST_PICTURES);
-    if (!choose_shape(pairs.pictures, task, error) ||
+    if (!measure_pictures(pairs.pictures, &task->sizes, error) ||
         !learn_mask_classes(&scaffold->arena, pairs.masks, task->train.masks.path, &task->mask,
                             scaffold->notes, error))
         return false;
@@ -109,6 +95,8 @@ static bool inspect_masks(Scaffold *scaffold, Segmentation *task, Error *error)
 
 static void write_inputs(Scaffold *scaffold, const Segmentation *task)
 {
+    int height = scale_side(task->sizes, task->sizes.height),
+        width = scale_side(task->sizes, task->sizes.width);
     text_printf(
         &scaffold->text,
         "vars:\n"
@@ -130,11 +118,8 @@ static void write_inputs(Scaffold *scaffold, const Segmentation *task)
         "    shape: [$lines, $columns]\n"
         "    classes: auto # the masks' values: %s\n"
         "%s%s\n",
-        (int)task->height, (int)task->width,
-        task->is_deep
-            ? "    standardize: true # pictures of more than 8 bits often use a small part of their range\n"
-            : "    scale: 1/255\n    mean: 0.5\n    std: 0.25\n",
-        (int)divide_up(min_i64(task->height, task->width), 16), list_names(task->mask.class_names).text,
+        height, width, picture_scaling(task->sizes), (int)divide_up(min_i64(height, width), 16),
+        list_names(task->mask.class_names).text,
         task->has_void ? "    void: 255 # such pixels count in no loss and no metric\n" : "",
         task->drops ? "    missing: drop # pictures without a mask are left out\n" : "");
 }
@@ -203,23 +188,20 @@ static void write_recipe(Scaffold *scaffold, const Segmentation *task)
                 "  epochs: %d # real scenes need several times as many\n"
                 "  optimizer: {type: adamw, lr: $lr, weight_decay: 0.01}\n"
                 "  schedule: {type: cosine, warmup_steps: %d}\n",
-                batch_size, epochs, (int)min_i64(epochs * (rows / batch_size) / 20, 200));
+                batch_size, epochs, warmup_steps(epochs, rows, batch_size));
 }
 
 bool write_segmentation_model(Scaffold *scaffold, Error *error)
 {
     static const char *examples[] = {"0", "255"};
-    const InitOptions *flags = scaffold->flags;
-    if (scaffold->target || flags->task || flags->pictures || flags->groups || flags->latest)
-        return fail(error, STATUS_USAGE,
-                    "with --masks, the data is two folders; remove the flags that are for a table");
+    if (!check_no_table_flags(scaffold, "with --masks the data is two folders, so remove it", error))
+        return false;
     Segmentation task = {.train = {SOURCE_IMAGES,
                                    .file = {.path = scaffold->data ? scaffold->data : "pictures"},
                                    .masks = {.path = scaffold->flags->masks}},
                          .pictures = 1000,
                          .mask = {"mask", .classes = 1, .class_origin = CLASSES_AUTO},
-                         .height = 64,
-                         .width = 64};
+                         .sizes = {64, 64}};
     if (!scaffold->data)
         task.mask.class_names = (StringVec){examples, COUNT_OF(examples), 0};
     else if (!inspect_masks(scaffold, &task, error))
