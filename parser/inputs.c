@@ -280,6 +280,12 @@ static bool check_named_picture(Reader *reader, Term term, const InputSpec *inpu
     if (input->columns.count > 1)
         return fail_on(reader, term,
                        "a picture is named by one column; give each of these an input of its own");
+    if (input->classes)
+        return fail_on(
+            reader, term,
+            "a picture that a table names gives floats; remove the 'classes' of '%s', or for masks "
+            "write {images: FOLDER, masks: FOLDER}",
+            input->name);
     if (input->missing > MISSING_DROP)
         return fail_on(reader, term,
                        "nothing can stand in for a picture; give '%s' `missing: drop`, or no 'missing'",

@@ -6,12 +6,6 @@ bool open_picture_column(Arena *arena, const SourceRequest *request, int input, 
     const DatasetOptions *options = request->options;
     const InputSpec *spec = &request->spec->inputs.items[input];
     const SourceSpec *table = &request->spec->sources[request->split];
-    if (spec->classes)
-        return fail_at(
-            error, spec->span,
-            "a picture that a table names gives floats, but input '%s' has classes; remove them, or "
-            "for masks write {images: FOLDER, masks: FOLDER}",
-            spec->name);
     NamedPictures found;
     if (!check_picture_shape(spec, error) ||
         !find_named_pictures(picture_search_make(arena, table, options->root), input_column(spec, 0), names,

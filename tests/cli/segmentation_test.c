@@ -141,3 +141,19 @@ Test(segmentation, names_the_results_of_a_table_as_its_pictures_lie)
         "net: [{op: linear, name: y, in: image, out_features: 8}, {op: mse_loss, in: [y, clean]}]\n");
     assert_contains(dfrun_ok("check pair.yaml --no-data").err, "show different parts of their files");
 }
+
+Test(segmentation, masks_in_the_wrong_place_lead_to_the_right_one)
+{
+    write_boxes("set/images", "set/masks", 6);
+    assert_contains(dfrun_ok("init images --data set").err, "give --data set/images --masks set/masks");
+    dfrun_fails(2, "--sheet is for a table",
+                "init images --data set/images --masks set/masks --sheet a --to b.yaml");
+    scratch_png("a.png", 8, 6, paint_ramps);
+    scratch_text("t.csv", "image,mask\na.png,a_mask.png\na.png,b_mask.png\n");
+    dfrun_fails(2, "--masks FOLDER in place of the table",
+                "init images --data t.csv --target mask --to c.yaml");
+    scratch_text("d.yaml", "inputs: {mask: {as: picture, shape: [8, 8], classes: 2}}\n"
+                           "data: {train: {csv: t.csv}}\n"
+                           "net: [one_hot]\n");
+    dfrun_fails(2, "for masks write {images: FOLDER, masks: FOLDER}", "check d.yaml");
+}

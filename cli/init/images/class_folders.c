@@ -1,4 +1,6 @@
 /* The data of `dfrun init images --data FOLDER`. */
+#include <fnmatch.h>
+
 #include "cli/init/images/picture_dataset.h"
 #include "data/classes.h"
 #include "data/pictures/splits.h"
@@ -65,6 +67,28 @@ static bool check_enough_pictures(const char *path, const PictureList *list, int
                 plural(list->folders.count), FEWEST_PICTURES);
 }
 
+static const char *find_folder(StringVec folders, const char *pattern)
+{
+    vec_each (const char *, folder, folders)
+        if (!fnmatch(pattern, *folder, FNM_CASEFOLD | FNM_EXTMATCH))
+            return *folder;
+    return NULL;
+}
+
+/* Only beside a folder of plain pictures, since `mask` and `no_mask` are classes. */
+static void warn_of_masks(Scaffold *scaffold, const char *path, StringVec folders)
+{
+    const char *pictures = find_folder(folders, "*@(image|img|photo|picture)?(s)");
+    const char *masks = find_folder(folders, "*@(mask?(s)|label?(s)|annotation?(s)|segmentation*|trimaps)");
+    if (pictures && masks && pictures != masks)
+        add_note(
+            scaffold->notes, NOTE_WARNING,
+            "the model tells the pictures in %s from those in %s; if those are their masks, give --data %s "
+            "--masks %s",
+            pictures, masks, path_join(&scaffold->arena, path, pictures),
+            path_join(&scaffold->arena, path, masks));
+}
+
 bool inspect_class_folders(Scaffold *scaffold, PictureDataset *dataset, Error *error)
 {
     enum { EXAMPLE_PICTURES = 1000 };
@@ -81,6 +105,7 @@ bool inspect_class_folders(Scaffold *scaffold, PictureDataset *dataset, Error *e
     report_skipped_files(&list, scaffold->notes);
     if (scaffold->data && !check_enough_pictures(paths.train, &list, dataset->files.count, error))
         return false;
+    warn_of_masks(scaffold, paths.train, list.folders);
     int64_t pictures = scaffold->data ? dataset->files.count : EXAMPLE_PICTURES;
     const char *eval =
         paths.eval

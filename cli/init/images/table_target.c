@@ -6,6 +6,7 @@
 #include "cli/init/table/analysis.h"
 #include "data/csv/labels.h"
 #include "data/csv/number.h"
+#include "data/pictures/picture.h"
 #include "data/unicode.h"
 
 enum { LINE_WIDTH = 100, MOST_LABELS = 30000 };
@@ -180,6 +181,13 @@ static bool choose_single_target(Scaffold *scaffold, Csv *csv, int column, Pictu
     CellSurvey survey;
     if (!survey_cells(csv, column, &survey, error))
         return false;
+    if (survey.texts.names.count && !scaffold->flags->task &&
+        picture_type_of_name(survey.texts.names.items[0]) != PICTURE_NONE)
+        return fail(
+            error, STATUS_USAGE,
+            "column '%s' names pictures too; for masks give --data FOLDER --masks FOLDER in place of the "
+            "table, or else another --target",
+            name);
     int most_in_a_cell;
     char separator = find_separator(survey.texts.names);
     StringVec labels = list_labels(&csv->arena, survey.texts.names, separator, &most_in_a_cell);
