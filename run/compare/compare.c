@@ -50,11 +50,19 @@ static bool was_evaluated(const RunSummary *run)
     return json_member(run->record, "samples") != NULL;
 }
 
+/* As after a table's rows were reordered. */
+static bool hold_out_alike(const RunSummary *a, const RunSummary *b)
+{
+    const Json *targets = json_member(a->outcome, "held_targets");
+    return a->held_out && b->held_out && !strcmp(a->held_out, b->held_out) && targets &&
+           json_same(targets, json_member(b->outcome, "held_targets"));
+}
+
 /* A run without an outcome has only fingerprints that cover its features too. */
 static bool were_judged_apart(const RunSummary *a, const RunSummary *b)
 {
     if (a->judged && b->judged)
-        return strcmp(a->judged, b->judged) != 0;
+        return strcmp(a->judged, b->judged) != 0 && !hold_out_alike(a, b);
     if (a->held_out && b->held_out)
         return strcmp(a->held_out, b->held_out) != 0;
     if (a->rows[SPLIT_EVAL] && b->rows[SPLIT_EVAL])

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "data/source.h"
 #include "run/record.h"
 #include "run/train/trainer.h"
 
@@ -29,6 +30,32 @@ static void copy_member(Json *to, const Json *from, const char *key)
         json_put(to, key, json_clone(json_member(from, key)));
 }
 
+static bool is_judged(const Dataset *eval, int index)
+{
+    const InputSpec *input = &dataset_spec(eval)->inputs.items[index];
+    return input->role == INPUT_TARGET && !input->is_weight && dataset_has_input(eval, index);
+}
+
+/* The same for the rows in any order, as a holdout's fingerprint of their features is. */
+static Label fingerprint_held_targets(const Dataset *eval)
+{
+    InputSpecVec inputs = dataset_spec(eval)->inputs;
+    void *scratch = allocate(1, dataset_scratch_size(eval));
+    uint64_t sum = 0;
+    for (int k = 0; k < inputs.count; k++) {
+        if (is_judged(eval, k) && inputs.items[k].cell_part == CELL_PICTURE)
+            sum += dataset_input_fingerprint(eval, k);
+        else if (is_judged(eval, k))
+            for (int64_t row = 0; row < dataset_rows(eval); row++) {
+                Scalars raw = dataset_read_raw(eval, k, row, scratch);
+                sum += mix64(
+                    hash_bytes(0, raw.bytes, shape_elements(inputs.items[k].shape) * scalar_size(raw.type)));
+            }
+    }
+    free(scratch);
+    return label_printf("%016" PRIx64, sum);
+}
+
 /* Tells sets of eval rows apart by their targets, whichever features the net reads. Targets that are sorted
  * say little, so which rows a holdout picked counts too, and so do the pictures of a folder. */
 static Label fingerprint_judged_rows(const Setup *setup, const Json *identity)
@@ -38,10 +65,9 @@ static Label fingerprint_judged_rows(const Setup *setup, const Json *identity)
     uint64_t hash = 0;
     bool is_cut_by_time = spec->sources[SPLIT_EVAL].latest != NULL;
     for (int k = 0; k < spec->inputs.count; k++) {
-        const InputSpec *input = &spec->inputs.items[k];
-        if (input->role == INPUT_TARGET && !input->is_weight && dataset_has_input(eval, k))
+        if (is_judged(eval, k))
             hash += dataset_input_fingerprint(eval, k);
-        is_cut_by_time |= input->steps.count > 0;
+        is_cut_by_time |= spec->inputs.items[k].steps.count > 0;
     }
     if (!hash || spec->sources[holds_out(spec) ? SPLIT_TRAIN : SPLIT_EVAL].kind == SOURCE_IMAGES)
         return label_printf("%s", json_as_text(json_member(identity, "data.eval")));
@@ -80,6 +106,9 @@ void outcome_begin(Trainer *trainer)
         put_start(outcome->flags, trainer);
         if (trainer->setup->data[SPLIT_EVAL])
             outcome->judged = fingerprint_judged_rows(trainer->setup, trainer->progress.identity);
+        const DataSpec *data = &trainer->setup->model->data;
+        if (holds_out(data) && data->sources[SPLIT_TRAIN].kind == SOURCE_CSV)
+            outcome->held_targets = fingerprint_held_targets(trainer->setup->data[SPLIT_EVAL]);
         if (trainer->config->threads)
             json_put(outcome->flags, "--threads",
                      json_new_text(label_printf("%d", (int)trainer->config->threads).text));
@@ -106,6 +135,8 @@ void outcome_store(const Trainer *trainer, const char *state)
     copy_member(json, trainer->progress.identity, "data.eval");
     if (*outcome->judged.text)
         json_put(json, "judged", json_new_text(outcome->judged.text));
+    if (*outcome->held_targets.text)
+        json_put(json, "held_targets", json_new_text(outcome->held_targets.text));
     json_put(json, "better", describe_metrics(trainer->setup));
     folder_set_outcome(trainer->folder, json);
     json_free(json);

@@ -7,10 +7,10 @@
 
 /* What outcome.json takes from the run's start. */
 typedef struct {
-    Json *flags;            /* NULL until it has begun */
-    double earlier_seconds; /* that other processes took; NaN if they did not say */
-    int64_t first_step;     /* done by those */
-    Label judged;           /* a fingerprint of the eval rows; empty without any */
+    Json *flags;                /* NULL until it has begun */
+    double earlier_seconds;     /* that other processes took; NaN if they did not say */
+    int64_t first_step;         /* done by those */
+    Label judged, held_targets; /* fingerprints of the eval rows; each may be empty */
 } Outcome;
 
 typedef struct {

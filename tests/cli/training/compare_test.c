@@ -105,11 +105,11 @@ Test(compare, warns_of_other_rows_and_keeps_names_as_text_in_the_picture)
 }
 
 /* The classes are sorted, so any holdout of this table has the same sequence of them. */
-static void write_table_model(const char *first_class)
+static void write_table_model(const char *first_class, int first_row)
 {
     Text table = {0};
     text_printf(&table, "id,a,b,y\n");
-    for (int row = 0; row < 40; row++)
+    for (int k = 0, row = first_row; k < 40; k++, row = (row + 1) % 40)
         text_printf(&table, "%d,%d,%d,%s\n", row, row * 7 % 41, row,
                     !row       ? first_class
                     : row < 20 ? "n"
@@ -135,21 +135,24 @@ static Ran compare_features(const char *eval)
 
 Test(compare, warns_only_if_the_judged_rows_or_targets_differ)
 {
-    write_table_model("n");
+    write_table_model("n", 7);
+    dfrun_ok(TRAIN "--out reordered");
+    write_table_model("n", 0);
     Ran ran = compare_features("{holdout: 0.25}");
     assert_contains(ran.err, "a was judged on other rows or targets than b");
     cr_expect(!strchr(ran.out, '*'), "%s", ran.out);
+    cr_expect_str_empty(dfrun_ok("compare a reordered").err);
     cr_expect_str_empty(compare_features("{holdout: 0.25, groups: id}").err);
     cr_expect_str_empty(compare_features("{holdout: 0.6, latest: id}").err);
     cr_expect_str_empty(compare_features("{csv: table.csv}").err);
-    write_table_model("y");
+    write_table_model("y", 0);
     dfrun_ok(TRAIN "--out relabelled --set 'data.eval={csv: table.csv}'");
     assert_contains(dfrun_ok("compare a relabelled").err, "other rows or targets");
 }
 
 Test(compare, marks_the_best_run_in_each_metric)
 {
-    write_table_model("n");
+    write_table_model("n", 0);
     Ran ran = compare_features("{csv: table.csv}");
     assert_contains(ran.out, "*1.000");
     assert_contains(ran.out, "\n* the best");
