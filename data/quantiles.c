@@ -164,6 +164,13 @@ ValueRange channel_limits(const InputSpec *input, int64_t channel)
 {
     ValueRange range = channel_range(input, channel);
     /* Later rows are expected to lie beyond the times of training, and a trend should reach them. */
-    double margin = (range.highest - range.lowest) * (input->cell_part == CELL_TIME ? 1.5 : 0.25);
-    return (ValueRange){range.lowest - margin, range.highest + margin};
+    double share = input->cell_part == CELL_TIME ? 1.5 : 0.25,
+           margin = share * (range.highest - range.lowest);
+    ValueRange limits = {range.lowest - margin, range.highest + margin};
+    /* A logarithm puts 0 far below amounts of 1,000 and more, however wide their range is. */
+    if (input->log1p) {
+        double low = log1p(range.lowest), high = log1p(range.highest);
+        limits.lowest = fmin(fmax(limits.lowest, expm1(low - share * (high - low))), range.lowest);
+    }
+    return limits;
 }

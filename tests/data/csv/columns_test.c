@@ -85,6 +85,19 @@ Test(columns, clamp_holds_far_values_and_they_are_told_of_once)
     cr_assert(note && !strstr(note + 40, "column 'a' has"), "%s", note_text());
 }
 
+Test(columns, a_small_amount_is_far_by_its_logarithm)
+{
+    DataSpec *spec = table_spec("a\n1023\n16383\n");
+    InputSpec *x = add_columns(spec, "x", "a", 0);
+    x->clamp = x->log1p = true;
+    learn(spec);
+    cr_assert_float_eq(channel_limits(x, 0).lowest, 511, 1e-9);
+    cr_assert_eq(channel_limits(x, 0).highest, 20223);
+    scratch_text("t.csv", "a\n600\n0\n");
+    read_rows(spec, SPLIT_TRAIN, 0);
+    assert_contains(note_text(), "t.csv:3: column 'a' has 0, far outside the 1023 to 16383 of training;");
+}
+
 Test(columns, ranges_that_fall_are_refused)
 {
     DataSpec *spec = table_spec("a\n1\n");
