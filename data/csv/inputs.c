@@ -63,8 +63,10 @@ CsvInput *csv_resolve_inputs(Csv *csv, const DataSpec *spec, const bool *needed,
 
 bool csv_input_cell_is_missing(Csv *csv, CsvInput *csv_input, Cell cell)
 {
-    if (csv_input->input->holds || csv_input->input->cell_part == CELL_WORDS)
+    if (csv_input->input->holds)
         return !cell.size;
+    if (csv_input->input->cell_part == CELL_WORDS) /* as a string of JSON too, so that all formats agree */
+        return cell_is_missing((Cell){cell.text, cell.size}, false);
     if (input_reads_dates(csv_input->input))
         return cell_is_missing(cell, true);
     if (csv_input->input->labels.count) /* an empty cell has no labels */

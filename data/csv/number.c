@@ -283,12 +283,11 @@ static bool is_typed(const Csv *csv, Cell cell)
     return csv->row.form != TABLE_CSV && !cell.is_quoted;
 }
 
-static ParsedNumber parse_typed(Cell cell)
+static ParsedNumber parse_truth(Cell cell)
 {
     bool is_true = is_one_of(cell, (const char *const[]){"true", NULL}, strncasecmp);
-    if (is_true || is_one_of(cell, (const char *const[]){"false", NULL}, strncasecmp))
-        return (ParsedNumber){true, is_true};
-    return parse_number(cell, '.');
+    return (ParsedNumber){is_true || is_one_of(cell, (const char *const[]){"false", NULL}, strncasecmp),
+                          is_true};
 }
 
 static bool look_ahead(Csv *csv)
@@ -345,10 +344,13 @@ static bool refuse_list(Csv *csv, const CsvColumn *column, Cell cell, Error *err
 static bool parse_in_column(Csv *csv, CsvColumn *column, Cell cell, ParsedNumber *parsed, Error *error)
 {
     if (is_typed(csv, cell) || column->decimal) {
-        *parsed = is_typed(csv, cell) ? parse_typed(cell) : parse_number(cell, column->decimal);
+        *parsed = parse_number(cell, (char)(is_typed(csv, cell) ? '.' : column->decimal));
         if (parsed->is_valid)
             return true;
     }
+    *parsed = parse_truth(cell);
+    if (parsed->is_valid)
+        return true;
     ParsedNumber by_point = parse_number(cell, '.'), by_comma = parse_number(cell, ',');
     if (cell_is_infinite(cell))
         return csv_fail(

@@ -155,8 +155,11 @@ static bool read_words(Loading *loading, InputReader *reader, Values *values, Er
     int64_t count = 0;
     for (int k = 0; k < reader->csv_input->columns.count; k++) {
         Cell cell = loading->csv->row.cells[reader->csv_input->columns.items[k]];
-        if (!cell.size && input->missing == MISSING_DROP && !note_empty_cell(loading, reader, k, error))
-            return false;
+        if (csv_input_cell_is_missing(loading->csv, reader->csv_input, cell)) {
+            if (input->missing == MISSING_DROP && !note_empty_cell(loading, reader, k, error))
+                return false;
+            continue;
+        }
         int64_t at = min_i64(count, values->width);
         count += hash_words(csv_text(loading->csv, cell), input->classes, words + at, values->width - at);
     }

@@ -98,6 +98,13 @@ Test(columns, a_small_amount_is_far_by_its_logarithm)
     assert_contains(note_text(), "t.csv:3: column 'a' has 0, far outside the 1023 to 16383 of training;");
 }
 
+Test(columns, truth_values_are_numbers_in_csv_too)
+{
+    DataSpec *spec = table_spec("a\nTrue\nFALSE\n0.5\ntrue\n");
+    add_columns(spec, "x", "a", 0);
+    cr_assert_str_eq(read_rows(spec, SPLIT_TRAIN, 0), "1; 0; 0.5; 1");
+}
+
 Test(columns, ranges_that_fall_are_refused)
 {
     DataSpec *spec = table_spec("a\n1\n");
@@ -122,10 +129,10 @@ Test(columns, words_have_fixed_classes_in_any_spelling)
 
 Test(columns, texts_are_padded_or_cut_with_a_note)
 {
-    DataSpec *spec = table_spec("a,b,c\nlate again,,1\n,,2\n\"Again, late\",late late,3\n");
+    DataSpec *spec = table_spec("a,b,c\nlate again,,1\n,,2\n\"Again, late\",late late,3\nNA,late,4\n");
     InputSpec *x = add_columns(spec, "x", "a|b", 1000);
     x->cell_part = CELL_WORDS;
     x->shape = SHAPE(3);
-    cr_assert_str_eq(read_rows(spec, SPLIT_TRAIN, 0), "472 901 0; 0 0 0; 901 472 472");
+    cr_assert_str_eq(read_rows(spec, SPLIT_TRAIN, 0), "472 901 0; 0 0 0; 901 472 472; 472 0 0");
     assert_contains(note_text(), "takes only the first 3 words of 1 longer text; the shape [4] fits all");
 }
