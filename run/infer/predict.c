@@ -1,6 +1,7 @@
 #include "run/infer/predict.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -152,6 +153,14 @@ static bool check_destination_fits(const PredictOptions *options, PlanRequest re
                 request.outputs.count);
 }
 
+static void warn_of_misleading_name(const Setup *setup, const char *path)
+{
+    if (path &&
+        !fnmatch("*.@(xls|xlsx|ods|json|jsonl|ndjson|npz|parquet)", path, FNM_CASEFOLD | FNM_EXTMATCH))
+        add_note(setup->notes, NOTE_WARNING,
+                 "%s gets CSV, whatever its ending; name it .csv, or .npy for an array", path);
+}
+
 static bool open_data(Setup *setup, const PredictOptions *options, Error *error)
 {
     SourceSpec *sources = setup->model->data.sources, *source = &sources[SPLIT_EVAL];
@@ -282,6 +291,7 @@ bool run_prediction(Setup *setup, const SessionConfig *config, const PredictOpti
     if (!prediction_request(setup, options->outputs, &request, error) ||
         !check_destination_fits(options, request, error))
         return false;
+    warn_of_misleading_name(setup, options->destination);
     if (!place_and_plan(setup, config, request, error) ||
         !setup_check_memory(setup, collector_bytes(setup, request.outputs), error))
         return false;

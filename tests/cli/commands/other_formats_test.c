@@ -70,6 +70,7 @@ Test(other_formats, every_kind_of_table_trains_alike_on_every_rank)
     cr_assert_str_eq(dfrun_ok("predict csv --data 't.xlsx:Q 1' --keep at.x").out, rows);
     dfrun_fails(3, "several sheets", "eval xlsx --data t.xlsx");
     dfrun_fails(2, "a file that this command reads", "predict csv --data t.xlsx:Notes --to t.xlsx");
+    assert_contains(dfrun_ok("predict csv --data t.csv --to out.xlsx").err, "out.xlsx gets CSV");
     dfrun_ok("init table --data t.jsonl --target sold --to json.yaml");
     dfrun_ok("init table --data t.xlsx --sheet 'Q 1' --target sold --to xlsx.yaml");
     dfrun_ok("check xlsx.yaml");
