@@ -12,6 +12,7 @@
 #include "cli/init/check.h"
 #include "cli/terminal/console.h"
 #include "data/unicode.h"
+#include "parser/part_path.h"
 #include "run/run_files.h"
 
 #define READING_A_TABLE "--target --delimiter --decimal --date-order --sheet "
@@ -255,6 +256,11 @@ bool command_init(Setup *setup, const Options *options, Error *error)
                          .target = init->targets.count ? init->targets.items[0] : NULL,
                          .flags = init,
                          .notes = &console_notes};
+    InitOptions flags = *init;
+    if (init->data && !init->sheet) {
+        scaffold.data = flags.data = split_off_part(&scaffold.arena, init->data, &flags.sheet);
+        scaffold.flags = &flags;
+    }
     bool ok = check_new_model_path(&scaffold.arena, scaffold.destination, error) &&
               write_template(&scaffold, template, options->from, error) && check_scaffold(&scaffold, error) &&
               write_new_file(scaffold.destination, &scaffold.text, error);

@@ -234,9 +234,7 @@ static bool check_choice(const Workbook *book, const Notes *notes)
                     book->wanted, list_names(book->filled).text);
     error_set(book->error, STATUS_FILE, "%s has %s (%s); name the one with the table", path,
               book->shown.count ? "several sheets" : "only hidden sheets", list_names(book->filled).text);
-    error_add_line(book->error,
-                   "that is `sheet: NAME` beside `csv`, --sheet NAME for `dfrun init`, and --data "
-                   "FILE:NAME for `eval` and `predict`");
+    error_add_line(book->error, "that is `sheet: NAME` beside `csv` in a model, or --data FILE:NAME");
     return false;
 }
 

@@ -74,6 +74,8 @@ Test(other_formats, every_kind_of_table_trains_alike_on_every_rank)
     dfrun_ok("init table --data t.jsonl --target sold --to json.yaml");
     dfrun_ok("init table --data t.xlsx --sheet 'Q 1' --target sold --to xlsx.yaml");
     dfrun_ok("check xlsx.yaml");
+    dfrun_ok("init table --data 't.xlsx:Q 1' --target sold --to named.yaml");
+    dfrun_ok("check named.yaml");
 }
 
 static ZipMember array(const char *name, const char *values)
