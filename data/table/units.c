@@ -22,12 +22,14 @@ void csv_warn_of_other_units(Csv *csv, const InputSpec *input, Scalars values, i
     int64_t width = shape_elements(input->shape);
     float *scores = arena_new(arena, float, width);
     int *far = arena_new(arena, int, width), *filled = arena_new(arena, int, width);
+    InputSpec unclamped = *input;
+    unclamped.clamp = false;
     float limit = rows < FEW_ROWS ? 20 : 4;
     for (int64_t row = 0; row < rows; row += divide_up(rows, SAMPLED_ROWS)) {
         if (gaps && gaps[row])
             continue;
-        sample_convert(input, (Scalars){values.type, values.bytes + row * width * scalar_size(values.type)},
-                       scores);
+        sample_convert(&unclamped,
+                       (Scalars){values.type, values.bytes + row * width * scalar_size(values.type)}, scores);
         for (int k = 0; k < width; k++) {
             filled[k] += !isnan(scores[k]);
             far[k] += fabsf(scores[k]) > limit;
