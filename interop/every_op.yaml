@@ -113,7 +113,8 @@ net:
 
   - {op: flatten, name: flat, in: sequence}
   - {op: reshape, name: single, in: arithmetic, shape: [1]}
-  - {op: piecewise_linear, name: pieces, in: flat, bins: 3, embedding_dim: 2, init: {normal: 1}}
+  - {op: piecewise_linear, in: flat, bins: 3, embedding_dim: 2, init: {normal: 1}}
+  - {op: layer_scale, name: pieces, init: {normal: 1}}
   - {op: concat, name: features, in: [channels, flat, single, curves]}
   - {op: batch_norm, name: normed, eps: 0.1}
   - {op: linear, name: hidden, out_features: 5, transposed: true, bias: false}

@@ -146,7 +146,7 @@
                                  It also widens a weight of 16 bits, or writes its rounded copy */ \
     /* Composite ops, which are always decomposed: no back end sees them. A new one goes in composite/ */ \
     X(formula) X(logsumexp) X(noise) X(one_hot) X(pad) X(group_norm) X(rope) \
-    X(conv1d) X(max_pool1d) X(avg_pool1d) X(conv_transpose2d) X(piecewise_linear) \
+    X(conv1d) X(max_pool1d) X(avg_pool1d) X(conv_transpose2d) X(piecewise_linear) X(layer_scale) \
     X(mean_loss) X(mean_metric) X(mse_loss) X(l1_loss) X(huber_loss) X(bce_with_logits) \
     /* losses/host_metrics.c. No plan has these either */ \
     X(auc) X(f1) X(iou) X(mae) X(rmse) X(r2) \

@@ -63,6 +63,7 @@ const Case cases[] = {
     {.net = "input shape=1,4; pad pad=-1,2", .result = "0.909297 0.14112 -0.756802 0 0"},
     {.net = "input shape=1,4,2; group_norm num_groups=2 eps=0.1",
      .result = "0.729697 0.767342 1.09512 1.75298 1.92599 1.10892 -0.645982 -0.86043"},
+    {.net = "input shape=1,2,2; layer_scale", .result = "-0.806907 -0.254072 -0.135323 0.211462"},
     {.net = "input shape=1,3 values=-0.5,0.45,0.9; piecewise_linear bins=4 embedding_dim=2", /* by numpy.interp */
      .result = "-1.26292 0.643654 0.398379 0.0180071 0.125527 -0.857775"},
     {.net = "input shape=1,3,8; rope head_dim=4 theta=100; slice dim=1 start=2",

@@ -84,6 +84,7 @@ static const Case accepted[] = {
     {"upsample size=7", "[2,3,9]", "[2, 7, 7]"},
     {"pad pad=1,2,-1,0", "[2,3,4]", "[2, 2, 7]"},
     {"group_norm num_groups=2", "[6,5]", "[6, 5] n.weight[6] n.bias[6]"},
+    {"layer_scale", "[3,5]", "[3, 5] n.weight[5]"},
     {"piecewise_linear bins=8 embedding_dim=2", "[3]", "[6] n.weight[3, 2, 8]"},
     {"rope head_dim=4", "[3,8]", "[3, 8]"},
     {"one_hot", "9[2]", "[2, 9]"},

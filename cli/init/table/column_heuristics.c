@@ -293,6 +293,30 @@ static bool is_scattered(const TableProfile *profile, const ColumnProfile *colum
     return 5 * commonest < 2 * values;
 }
 
+/* Von Neumann's ratio again, of the roots of how often each value occurs, whose noise has a variance of 1/4.
+ * Counts and ratings thin out smoothly from a mode; codes are equally common, or in no order. */
+static bool has_smooth_histogram(const TableProfile *profile, const ColumnProfile *column)
+{
+    int rows = profile->sampled_rows;
+    ValueAndTarget *pairs = sorted_pairs(column->sample, NULL, rows);
+    double values = 0, sum = 0, squares = 0, steps = 0, last = 0;
+    for (int first = 0, end = 0; first < rows; first = end) {
+        while (end < rows && pairs[end].key == pairs[first].key)
+            end++;
+        if (!isfinite(pairs[first].key))
+            continue;
+        double root = sqrt(end - first);
+        steps += values ? (root - last) * (root - last) : 0;
+        values++;
+        sum += root;
+        squares += root * root;
+        last = root;
+    }
+    free(pairs);
+    double spread = squares - sum * sum / values;
+    return spread > values && steps < 1.3 * spread;
+}
+
 bool holds_years(const ColumnProfile *column)
 {
     return !column->words && column->is_whole && column->lowest >= 1800 && column->highest <= 2100;
@@ -315,7 +339,10 @@ const char *evidence_of_codes(const TableProfile *profile, const ColumnProfile *
     bool is_rough = variation.values < 8
                         ? variation.roughness > 1 && variation.largest_step < 0.9 * variation.steps
                         : variation.roughness > 0.6 && variation.largest_step < 0.45 * variation.steps;
-    return is_rough && variation.steps > beyond_chance
+    /* Ids may be numbered by popularity, and with many of them there is much to lose. */
+    enum { MOST_COUNTS = 48 };
+    bool may_be_counts = variation.values <= MOST_COUNTS && has_smooth_histogram(profile, column);
+    return is_rough && variation.steps > beyond_chance && !may_be_counts
                ? "the target differs as much between neighbouring numbers as between distant ones"
                : NULL;
 }

@@ -51,6 +51,16 @@ static bool has_recurring_trait(const TableProfile *profile, const bool *is_trai
     return false;
 }
 
+/* The same groups return at nearly every time or in nearly every year, as shops and states do. */
+static bool is_panel(const TableProfile *profile, int64_t groups, const ColumnProfile *clock)
+{
+    vec_each (const ColumnProfile, column, profile->columns)
+        if ((column == clock || (holds_years(column) && column->distinct.count > 1)) &&
+            groups * column->distinct.count <= 2 * profile->rows)
+            return true;
+    return false;
+}
+
 /* Why the column's values are taken for groups; NULL if they are not. */
 static const char *evidence_of_groups(const TableAnalysis *analysis, const ColumnProfile *column,
                                       const ColumnProfile *clock, bool *is_trait)
@@ -79,9 +89,7 @@ static const char *evidence_of_groups(const TableAnalysis *analysis, const Colum
         return NULL;
     if (is_trait[profile->target])
         return "has several rows for each, which all have one target";
-    /* In a panel, the same groups return at every time. */
-    bool is_panel = clock && groups * clock->distinct.count <= 2 * profile->rows;
-    if (!are_small || is_panel)
+    if (!are_small || is_panel(profile, groups, clock))
         return NULL;
     return stand_together ? "has a short run of rows for each"
            : traits >= 2  ? "has a few rows for each, which agree in other columns"

@@ -347,10 +347,10 @@ static void write_remarks(const TableAnalysis *analysis)
 TableInputs write_inputs(const TableAnalysis *analysis)
 {
     /* The net's nodes; and since inputs stand in formulas, the words of that language. */
-    static const char *const reserved[] = {"features", "hidden",     "drift",    "with_trend",   "log_ratio",
-                                           "excess",   "log_amount", "deviance", "poisson_loss", "pi",
-                                           "if",       "else",       "and",      "or",           "not",
-                                           "true",     "false",      NULL};
+    static const char *const reserved[] = {"features",  "gates",  "hidden",     "drift",    "with_trend",
+                                           "log_ratio", "excess", "log_amount", "deviance", "poisson_loss",
+                                           "pi",        "if",     "else",       "and",      "or",
+                                           "not",       "true",   "false",      NULL};
     Scaffold *scaffold = analysis->scaffold;
     TableWriter writer = begin_writer(analysis, reserved);
     text_printf(&scaffold->text, "inputs:\n");

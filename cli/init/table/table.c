@@ -20,7 +20,7 @@ typedef struct {
  * logit has another mean without the noise. */
 static Sizes choose_sizes(const TableAnalysis *analysis)
 {
-    enum { LARGEST_BATCH = 512, FEWEST_BATCHES = 50 };
+    enum { LARGEST_BATCH = 512, FEWEST_BATCHES = 50, MOST_FINELY_BINNED = 64 };
     int64_t rows = filled_cells(analysis->target);
     int64_t enough_to_judge = analysis->is_imbalanced ? 200000 : analysis->latest ? 2000 : 10000;
     Sizes sizes = {.holdout = rows < enough_to_judge ? 0.2 : 0.1};
@@ -28,6 +28,8 @@ static Sizes choose_sizes(const TableAnalysis *analysis)
     double telling_rows = (double)rows * (analysis->is_imbalanced ? analysis->rare_share : 1);
     sizes.width = telling_rows < 500 && analysis->is_imbalanced ? 64 : telling_rows < 20000 ? 128 : 256;
     sizes.bins = telling_rows < 2000 ? 16 : telling_rows < 5000 ? 32 : 48;
+    if (analysis->profile.columns.count > MOST_FINELY_BINNED) /* for the sake of speed */
+        sizes.bins = 16;
     sizes.batch_size = batch_size_for(training_rows, rows < 500      ? 16
                                                      : rows < 2500   ? 32
                                                      : rows < 200000 ? 128
@@ -164,7 +166,10 @@ static void write_net(const TableAnalysis *analysis, const TableInputs *inputs)
                 inputs->encoders);
     if (inputs->features.count) {
         write_concat(text, "features", inputs->features);
-        text_printf(text, "  - {op: layer, name: hidden, repeat: $depth}\n");
+        text_printf(
+            text, "  # Under its fast rate and decay, the factors of features that tell nothing fall to 0.\n"
+                  "  - {op: layer_scale, name: gates}\n"
+                  "  - {op: layer, name: hidden, repeat: $depth}\n");
     }
     if (inputs->trends.count)
         write_trends(analysis, inputs);
@@ -179,19 +184,21 @@ static void write_net(const TableAnalysis *analysis, const TableInputs *inputs)
     write_scores(analysis, prediction, inputs->judges);
 }
 
-static void write_recipe(Text *text, Sizes sizes)
+static void write_recipe(Text *text, Sizes sizes, bool has_gates)
 {
     text_printf(text,
                 "\ntrain:\n"
                 "  batch_size: %d\n"
                 "  epochs: %d\n"
                 "  optimizer: {type: adamw, lr: $lr, weight_decay: %.2g}\n"
+                "%s"
                 "  ema: %.3g # evaluations and the saved weights are of this moving average\n"
                 "  no_decay: [\"*.bias\"]\n"
                 "  schedule: {type: cosine}\n"
                 "  # Stops after this many epochs without a better eval loss, and keeps the best weights.\n"
                 "  early_stopping: {metric: loss, patience: 25}\n",
-                sizes.batch_size, sizes.epochs, sizes.weight_decay, sizes.ema);
+                sizes.batch_size, sizes.epochs, sizes.weight_decay,
+                has_gates ? "  lr_scale: {gates: 25}\n" : "", sizes.ema);
 }
 
 bool write_table_model(Scaffold *scaffold, Error *error)
@@ -209,6 +216,6 @@ bool write_table_model(Scaffold *scaffold, Error *error)
     write_data(&analysis, path, sizes.holdout);
     write_vars(&analysis, &inputs, sizes);
     write_net(&analysis, &inputs);
-    write_recipe(&scaffold->text, sizes);
+    write_recipe(&scaffold->text, sizes, inputs.features.count > 0);
     return true;
 }

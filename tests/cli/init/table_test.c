@@ -337,6 +337,10 @@ Test(init_table, words_and_gaps_count)
 {
     write_rows("note,a,name,y", 400, complaint);
     assert_contains(init_anew("--target y"), "left out 'name'");
+    Ran checked = dfrun_ok("check model.yaml");
+    const char *told = strstr(checked.err, "200 empty cells");
+    cr_assert(told && !strstr(told + 1, "200 empty cells"), "%s", checked.err);
+    assert_contains(checked.out, " 200\n");
     train_briefly(15);
     cr_assert_float_eq(predict_one("note,a", "order 7000 was kind I think,0"), 0, 0.7);
     cr_assert_float_eq(predict_one("note,a", "order 7000 was kind I think,"), 2, 0.7);
@@ -402,6 +406,20 @@ Test(init_table, a_trend_reaches_into_the_future_but_not_for_ever)
     assert_contains(scratch_read("model.yaml"), "as: time_of_year");
 }
 
+static Label plateau(int row, double a, double b)
+{
+    (void)a;
+    return label_printf("%s,%.1f", date_of(row).text, fmin(row, 100) + b);
+}
+
+Test(init_table, a_trend_that_has_ended_is_not_carried_on)
+{
+    write_rows("date,y", 300, plateau);
+    assert_contains(init_anew("--target y"), "later rows get the last level");
+    train_briefly(40);
+    cr_assert_float_eq(predict_one("date", date_of(500).text), 100, 12);
+}
+
 static Label month_start(int row, double a, double b)
 {
     (void)a;
@@ -431,6 +449,11 @@ static Label shuffled_checkup(int row, double a, double b)
     return label_printf("P%d,%.2f,%.2f,%s", person, a, b, person % 3 ? "well" : "ill");
 }
 
+static Label state_in_year(int row, double a, double b)
+{
+    return label_printf("S%d,%d,%.2f,%.2f", row / 8, 2000 + row % 8, a, b);
+}
+
 static Label sorted_by_age(int row, double a, double b)
 {
     return label_printf("%d,%d,%.2f,%.2f", 20 + row / 8, (20 + row / 8) / 10, a, b + row / 100.0);
@@ -449,6 +472,8 @@ Test(init_table, whole_groups_are_held_out_where_rows_belong_together)
     assert_contains(init_anew("--target y"), "which all have one target");
     init_anew("--target y --at-random");
     assert_contains(scratch_read("model.yaml"), "who: {classes: auto");
+    write_rows("state,year,a,y", 400, state_in_year);
+    assert_contains(init_anew("--target y"), "rows are held out at random");
     write_rows("age,decade,a,y", 400, sorted_by_age);
     assert_contains(init_anew("--target y"), "rows are held out at random");
     init_anew("--target y --groups age");
