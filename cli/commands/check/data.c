@@ -1,6 +1,7 @@
 #include "cli/commands/check/data.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/terminal/table.h"
 #include "data/classes.h"
@@ -159,6 +160,21 @@ static void describe_holdout(Text *out, const Setup *setup)
     table_finish(&table, out);
 }
 
+/* As an input of ranks does beside one of values. */
+static bool repeats_gaps(InputSpecVec inputs, const Dataset *dataset, int index)
+{
+    const InputSpec *input = &inputs.items[index];
+    for (int other = 0; other < index; other++) {
+        bool is_same = dataset_empty_cells(dataset, other) == dataset_empty_cells(dataset, index) &&
+                       input_column_count(&inputs.items[other]) == input_column_count(input);
+        for (int k = 0; is_same && k < input_column_count(input); k++)
+            is_same = !strcmp(input_column(&inputs.items[other], k), input_column(input, k));
+        if (is_same)
+            return true;
+    }
+    return false;
+}
+
 void describe_data(Text *out, Setup *setup)
 {
     InputSpecVec inputs = setup->model->data.inputs;
@@ -172,7 +188,7 @@ void describe_data(Text *out, Setup *setup)
             continue;
         int64_t empty = 0;
         for (int k = 0; k < inputs.count; k++)
-            empty += dataset_empty_cells(dataset, k);
+            empty += repeats_gaps(inputs, dataset, k) ? 0 : dataset_empty_cells(dataset, k);
         bool is_own = has_own_file(setup, split);
         table_add(&table, "%s%s", split_names[split], is_own ? "" : " (held out)");
         table_add(&table, "%s", format_count(dataset_rows(dataset)).text);
