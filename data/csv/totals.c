@@ -10,7 +10,6 @@
 
 #include "data/csv/number.h"
 #include "data/csv/running_sums.h"
-#include "data/dates/parse.h"
 
 enum {
     LAST_ROWS = 10,
@@ -25,7 +24,7 @@ typedef struct {
     Arena arena;
     VEC(int64_t) totals;
     RunningSums all, group, ahead; /* the samples so far, those since the last totals, and some that follow */
-    Map words; /* of the samples: all that look like labels, and the first of the others but for dates */
+    Map words; /* of the samples: all that look like labels, and the first of the others */
     ParsedRow row, next, last[LAST_ROWS];
     const char *edge;   /* where the last few rows start */
     const char *footer; /* the start of the trailing rows that have a label or no number */
@@ -131,27 +130,6 @@ static bool has_sample_word(const TotalsSearch *search, const ParsedRow *row)
     return false;
 }
 
-/* A month or a year may label a sum of days, so only a day or a time counts. */
-static bool is_date(Cell cell)
-{
-    WrittenDate written = parse_date(cell.text, cell.size);
-    return written.has_form && written.clock.precision >= TIME_IN_DAYS;
-}
-
-/* A row of just a date and numbers is that day's own, even as the payment that settles all rows above it. */
-static bool is_dated_sample(const TotalsSearch *search, const ParsedRow *row, const RunningSums *sums)
-{
-    bool has_date = false;
-    for (int k = 0; k < search->all.width; k++) {
-        if (!isnan(row->numbers[k]) || (!row->cells[k].size && sums->columns[k].filled < sums->rows))
-            continue;
-        if (!is_date(row->cells[k]))
-            return false;
-        has_date = true;
-    }
-    return has_date;
-}
-
 static bool has_numbers(const TotalsSearch *search, const ParsedRow *row)
 {
     for (int k = 0; k < search->all.width; k++)
@@ -166,7 +144,7 @@ static bool has_numbers(const TotalsSearch *search, const ParsedRow *row)
 static bool is_significant_match(const TotalsSearch *search, const ParsedRow *row, const RunningSums *sums,
                                  double trials)
 {
-    if (sums->rows < 2 || !sums_match_any(sums, row) || is_dated_sample(search, row, sums))
+    if (sums->rows < 2 || !sums_match_any(sums, row))
         return false;
     SumMatches matches = sums_count_matches(sums, row);
     int others = matches.others + matches.weak_means, numbers = matches.sums + matches.means + others;
@@ -259,7 +237,7 @@ static void add_sample(TotalsSearch *search)
     /* The first row may be a grand total, so its label is a sample's word only once another sample has it. */
     for (int k = 0; k < width; k++)
         if (isnan(row->numbers[k]) && row->cells[k].size &&
-            (k == row->label ? !is_first : search->words.count < MOST_WORDS && !is_date(row->cells[k])))
+            (k == row->label ? !is_first : search->words.count < MOST_WORDS))
             map_put_bytes(&search->arena, &search->words, row->cells[k].text, row->cells[k].size, 0);
 }
 

@@ -226,7 +226,7 @@ Test(dates, neither_hide_totals_nor_look_like_them)
         }
         const char *plain = read_part(text, CELL_TIME, MISSING_ERROR);
         cr_expect_null(strstr(plain, "t.csv"), "%s", plain);
-        const char *labels[] = {"Total", ""};
+        const char *labels[] = {"Total", "", "2024-01-31"};
         for (int label = 0; label < COUNT_OF(labels); label++)
             cr_expect_str_eq(read_part(arena_printf(test_arena(), "%s%s,%d\n", text, labels[label], sum),
                                        CELL_TIME, MISSING_ERROR),
@@ -234,22 +234,19 @@ Test(dates, neither_hide_totals_nor_look_like_them)
     }
 }
 
-Test(dates, make_a_row_a_sample_unless_it_has_the_gaps_of_totals)
+Test(dates, may_stand_beside_the_totals_of_their_day)
 {
-    const char *payments = "date,paid\n", *samples = "date,shop,sold\n", *subtotals = samples;
-    for (int row = 0, cents = 0, day_cents = 0; row < 24; row++) {
-        int amount = 500 + row * 7919 % 9000, day = row / 6 + 1;
-        payments = arena_printf(test_arena(), "%s2024-01-%02d,%.2f\n", payments, row + 1,
-                                (row < 23 ? amount : cents) / 100.0);
-        Label line = label_printf("2024-01-%02d,s%d,%.2f\n", day, row % 6, amount / 100.0);
-        cents += amount;
-        day_cents = amount + (row % 6 ? day_cents : 0);
+    const char *samples = "date,shop,sold,paid\n", *subtotals = samples;
+    for (int row = 0, day_sold = 0, day_paid = 0; row < 24; row++) {
+        int sold = 500 + row * 7919 % 9000, paid = 300 + row * 6841 % 7000, day = row / 6 + 1;
+        Label line = label_printf("2024-01-%02d,s%d,%d,%d\n", day, row % 6, sold, paid);
+        day_sold = sold + (row % 6 ? day_sold : 0);
+        day_paid = paid + (row % 6 ? day_paid : 0);
         samples = arena_printf(test_arena(), "%s%s", samples, line.text);
         subtotals = arena_printf(
             test_arena(), "%s%s%s", subtotals, line.text,
-            row % 6 < 5 ? "" : label_printf("2024-01-%02d,,%.2f\n", day, day_cents / 100.0).text);
+            row % 6 < 5 ? "" : label_printf("2024-01-%02d,,%d,%d\n", day, day_sold, day_paid).text);
     }
-    assert_contains(read_part(payments, CELL_TIME, MISSING_ERROR), "19745; 19746");
     cr_expect_str_eq(read_part(subtotals, CELL_TIME, MISSING_ERROR),
                      read_part(samples, CELL_TIME, MISSING_ERROR));
 }
